@@ -1,0 +1,73 @@
+// Package task is the private protocol from the coordinator to the workers.
+//
+// Each stage and target has one subject in the run log, and the last message on it says whether a try is open.
+// Nothing is acknowledged or resent: a worker that starts reads the last message of each subject and carries on.
+package task
+
+import (
+	"encoding/json"
+	"strings"
+	"time"
+)
+
+// Version is the format of Message.
+const Version = 1
+
+// DefaultBackend serves the stages that have no `via`.
+const DefaultBackend = "default"
+
+// Message opens a try, asks for it to be wound up, or closes it. One that closes has only V and Closed.
+type Message struct {
+	V      int  `json:"v"`
+	Closed bool `json:"closed,omitempty"`
+	// Stop means that the run is stopping: begin nothing, and report when what is under way has ended.
+	Stop bool `json:"stop,omitempty"`
+
+	// ID is unique to this try, across runs and stores, and the same in each message about it.
+	ID     string `json:"id,omitempty"`
+	Run    string `json:"run,omitempty"`
+	Stage  string `json:"stage,omitempty"`
+	Action string `json:"action,omitempty"`
+	Try    int    `json:"try,omitempty"`
+	// Retry means that this work has failed before, in this run or in the one that it retries.
+	Retry bool `json:"retry,omitempty"`
+	Check bool `json:"check,omitempty"`
+
+	Target        string `json:"target,omitempty"`
+	Address       string `json:"address,omitempty"`
+	Parent        string `json:"parent,omitempty"`
+	ParentAddress string `json:"parent_address,omitempty"`
+
+	// With holds the stage's parameters and then the target's own: each an object, or the name of a blob with one.
+	With []json.RawMessage `json:"with,omitempty"`
+
+	// Opened is when the try began and Deadline when it must end. Limit is the timeout that the deadline comes from.
+	Opened   time.Time     `json:"opened,omitzero"`
+	Deadline time.Time     `json:"deadline,omitzero"`
+	Limit    time.Duration `json:"limit,omitempty"`
+}
+
+// Subject returns the subject of one target's work in a stage. Any part may be a wildcard.
+func Subject(service, backend, run, stage, target string) string {
+	return strings.Join([]string{"muster.task", service, backend, run, stage, target}, ".")
+}
+
+// Worker names the holder of a backend, in leases and in messages.
+func Worker(service, backend string) string {
+	if backend == DefaultBackend {
+		return service
+	}
+	return service + "/" + backend
+}
+
+// Span prints a duration as a plan would have it: 15m, not 15m0s.
+func Span(d time.Duration) string {
+	s := d.String()
+	if strings.HasSuffix(s, "m0s") {
+		s = strings.TrimSuffix(s, "0s")
+	}
+	if strings.HasSuffix(s, "h0m") {
+		s = strings.TrimSuffix(s, "0m")
+	}
+	return s
+}

@@ -1,0 +1,76 @@
+package labtest
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+// Process is a program that runs in a process group of its own until the test ends.
+type Process struct {
+	cmd  *exec.Cmd
+	log  string
+	done chan struct{}
+}
+
+// Start runs cmd. Output that the caller has not redirected goes to a file, whose end is shown if the test fails.
+func Start(t testing.TB, cmd *exec.Cmd) *Process {
+	t.Helper()
+	p := &Process{cmd: cmd, log: filepath.Join(t.TempDir(), "output"), done: make(chan struct{})}
+	log, err := os.Create(p.log)
+	require.NoError(t, err)
+	defer log.Close()
+	if cmd.Stdout == nil {
+		cmd.Stdout = log
+	}
+	if cmd.Stderr == nil {
+		cmd.Stderr = log
+	}
+	if cmd.SysProcAttr == nil {
+		cmd.SysProcAttr = &syscall.SysProcAttr{}
+	}
+	cmd.SysProcAttr.Setpgid = true
+	require.NoError(t, cmd.Start())
+	go func() {
+		_ = cmd.Wait() // the exit status is in ProcessState
+		close(p.done)
+	}()
+	t.Cleanup(func() {
+		p.Kill()
+		if out := p.Output(); t.Failed() && out != "" {
+			t.Logf("%s (pid %d) said:\n%s", filepath.Base(cmd.Path), cmd.Process.Pid, out[max(0, len(out)-3000):])
+		}
+	})
+	return p
+}
+
+// Signal sends a signal to the process and its children, unless it has ended.
+func (p *Process) Signal(sig syscall.Signal) {
+	select {
+	case <-p.done:
+	default:
+		_ = syscall.Kill(-p.cmd.Process.Pid, sig) // it may have ended this very moment
+	}
+}
+
+// Kill ends the process and its children with SIGKILL, and waits for it.
+func (p *Process) Kill() {
+	p.Signal(syscall.SIGKILL)
+	<-p.done
+}
+
+// Wait returns the exit code once the process has ended.
+func (p *Process) Wait() int {
+	<-p.done
+	return p.cmd.ProcessState.ExitCode()
+}
+
+// Output returns what the process has printed so far.
+func (p *Process) Output() string {
+	out, _ := os.ReadFile(p.log)
+	return string(out)
+}

@@ -1,0 +1,18 @@
+package action
+
+import "github.com/muster-fleet/muster/pkg/api"
+
+var (
+	maasWatcher    = Service{Name: "maas-watcher", Noun: api.NounMachine}
+	kvmProvisioner = Service{Name: "kvm-provisioner", Noun: api.NounVM}
+	saltBridge     = Service{Name: "salt-bridge", Noun: api.NounMinion}
+	portProber     = Service{Name: "port-prober", Noun: api.NounPort}
+)
+
+// Builtin returns the actions that plans can use.
+func Builtin() []Action {
+	return []Action{
+		PortWait.Action(),
+		EventWait.Action(),
+	}
+}

@@ -1,0 +1,24 @@
+package action
+
+import (
+	"time"
+
+	"github.com/muster-fleet/muster/pkg/api"
+)
+
+// EventWait waits until anyone publishes muster.event.custom.<event>.<target>.
+// It has no service: the coordinator reads every event anyway.
+var EventWait = Spec[EventWaitParams]{Name: "event.wait", Effect: Waits, Timeout: time.Hour}
+
+// EventWaitParams are the parameters of event.wait.
+type EventWaitParams struct {
+	Event string `json:"event"`
+}
+
+// Validate checks the parameters.
+func (p *EventWaitParams) Validate() error {
+	if err := api.CheckToken(p.Event); err != nil {
+		return badKey("event", "%v", err)
+	}
+	return nil
+}

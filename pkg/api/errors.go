@@ -1,0 +1,32 @@
+package api
+
+import "fmt"
+
+// Error is a refusal. On the bus it is the body {"error": {"code", "message"}}, since `nats request` hides headers.
+type Error struct {
+	Code    string `json:"code"`
+	Message string `json:"message"`
+}
+
+// Error codes. The codes are stable; the messages are not.
+const (
+	CodeBadRequest  = "bad_request"
+	CodeBadPlan     = "bad_plan"
+	CodeNotFound    = "not_found"
+	CodeConflict    = "conflict"
+	CodeStoreFull   = "store_full"
+	CodeUnavailable = "unavailable" // asking again may help
+)
+
+// Errorf returns an Error with a formatted message.
+func Errorf(code, format string, args ...any) *Error {
+	return &Error{Code: code, Message: fmt.Sprintf(format, args...)}
+}
+
+func (e *Error) Error() string { return e.Message }
+
+// Is compares codes, so errors.Is(err, &api.Error{Code: api.CodeNotFound}) holds whatever the message.
+func (e *Error) Is(target error) bool {
+	other, ok := target.(*Error)
+	return ok && other.Code == e.Code
+}

@@ -1,0 +1,70 @@
+package api
+
+import "time"
+
+// Event is a CloudEvent in structured JSON. Its Type is "muster.<noun>.<what>" and its Subject is the target's name.
+// Data is a Fact, an Outcome or a Refusal.
+type Event[Data any] struct {
+	SpecVersion string    `json:"specversion"`
+	ID          string    `json:"id"`
+	Source      string    `json:"source"`
+	Type        string    `json:"type"`
+	Subject     string    `json:"subject"`
+	Time        time.Time `json:"time"`
+	Data        Data      `json:"data"`
+}
+
+// Nouns. Each belongs to one service, and the coordinator takes an action's outcome from no other noun.
+const (
+	NounMachine = "machine" // maas-watcher
+	NounVM      = "vm"      // kvm-provisioner
+	NounMinion  = "minion"  // salt-bridge
+	NounPort    = "port"    // port-prober
+	NounCommand = "command" // the coordinator
+	NounCustom  = "custom"  // anyone; see Signal
+)
+
+// What an event says about its noun.
+const (
+	WhatStatus     = "status"     // machine: a Fact whose State is the MAAS status
+	WhatUp         = "up"         // vm: a Fact
+	WhatDown       = "down"       // vm: a Fact
+	WhatRegistered = "registered" // minion: a Fact
+	WhatReachable  = "reachable"  // minion: a Fact
+	WhatResult     = "result"     // any worker's noun: the Outcome of a try
+	WhatProgress   = "progress"   // any worker's noun: an Outcome that is still Running, and says why
+	WhatRefused    = "refused"    // command: a Refusal
+)
+
+// Fact is something a worker saw, whether or not a run asked.
+type Fact struct {
+	State    string `json:"state"`
+	Previous string `json:"previous,omitempty"`
+	Message  string `json:"message,omitempty"` // the backend's own reason
+	Address  string `json:"address,omitempty"`
+	Parent   string `json:"parent,omitempty"` // a VM's hypervisor
+}
+
+// Outcome answers one try of one target's work in a stage.
+type Outcome struct {
+	Run   string `json:"run"`
+	Stage string `json:"stage"`
+	Try   int    `json:"try"`
+	// Task tells this try from one of an earlier run that had the same id.
+	Task string `json:"task"`
+	Result
+}
+
+// Refusal says why a published command was not carried out.
+type Refusal struct {
+	Command  string `json:"command"`  // its subject
+	Sequence uint64 `json:"sequence"` // its place in StreamCommands, which `nats pub -J` prints
+	Error    *Error `json:"error"`
+}
+
+// Signal is the body of muster.event.custom.<event>.<name>, which ends an event.wait. An empty body says yes.
+type Signal struct {
+	OK      *bool  `json:"ok,omitempty"`
+	Message string `json:"message,omitempty"`
+	Run     string `json:"run,omitempty"` // if set, other runs take no notice
+}

@@ -1,0 +1,99 @@
+package api
+
+import "time"
+
+// Status is the state of a run, of a stage, or of one target's work in a stage.
+type Status string
+
+// Statuses, and what can have them.
+const (
+	Pending   Status = "pending"   // stage, target
+	Running   Status = "running"   // run, stage, target
+	Stopping  Status = "stopping"  // run: the verdict is certain, and changes under way have yet to report
+	Succeeded Status = "succeeded" // run, stage, target
+	Degraded  Status = "degraded"  // run, stage: it lost targets, within its limits
+	Failed    Status = "failed"    // run, stage, target
+	Cancelled Status = "cancelled" // run
+	Ignored   Status = "ignored"   // target
+	Skipped   Status = "skipped"   // target; a stage that a stop cut short
+)
+
+// Final tells whether the status is one that things end in.
+func (s Status) Final() bool {
+	return s != "" && s != Pending && s != Running && s != Stopping
+}
+
+// Reasons that muster itself gives. Actions add their own, such as "state_failed".
+const (
+	ReasonTimeout         = "timeout"
+	ReasonUnreachable     = "unreachable" // the backend could not be asked
+	ReasonWorkerSilent    = "worker_silent"
+	ReasonParentFailed    = "parent_failed"
+	ReasonLostEarlier     = "lost_earlier"
+	ReasonRunStopped      = "run_stopped"
+	ReasonAlreadyDeployed = "already_deployed"
+	ReasonIgnored         = "ignored"       // by the stage's `ignore`
+	ReasonOutsideLimit    = "outside_limit" // of the retry of a cancelled run
+	ReasonSignalled       = "signalled"     // an event.wait was told {"ok": false}
+	ReasonInvalid         = "invalid"       // the worker cannot use the task's parameters or secrets
+)
+
+// Result is how one target's work in a stage stands.
+type Result struct {
+	Status  Status         `json:"status"`
+	Reason  string         `json:"reason,omitempty"`
+	Message string         `json:"message,omitempty"`
+	Changed bool           `json:"changed"`
+	Changes map[string]any `json:"changes,omitzero"`
+	Address string         `json:"address,omitempty"` // learnt from the backend
+}
+
+// Target is one row of a report.
+type Target struct {
+	Name   string            `json:"name"`
+	Parent string            `json:"parent,omitempty"`
+	Labels map[string]string `json:"labels,omitempty"`
+	Result
+	Attempts int       `json:"attempts"`
+	Started  time.Time `json:"started,omitzero"`
+	Finished time.Time `json:"finished,omitzero"`
+}
+
+// Stage is one stage of a report. Total leaves out the ignored targets.
+type Stage struct {
+	Name      string `json:"name"`
+	Action    string `json:"action"`
+	Status    Status `json:"status"`
+	GateOpen  bool   `json:"gate_open"`
+	Total     int    `json:"total"`
+	Succeeded int    `json:"succeeded"`
+	Failed    int    `json:"failed"`
+	Ignored   int    `json:"ignored"`
+	Skipped   int    `json:"skipped"`
+	Running   int    `json:"running"`
+	// Targets holds every target in the CLI's report. On the bus it holds the run's first failures;
+	// SubjectRunTargets pages through the rest.
+	Targets []Target `json:"targets"`
+}
+
+// Report is the state of a run.
+type Report struct {
+	Run    string `json:"run"`
+	Name   string `json:"name"`
+	Status Status `json:"status"`
+	// Message says why the run stopped, if it did.
+	Message   string    `json:"message,omitempty"`
+	Check     bool      `json:"check"`
+	Simulated bool      `json:"simulated,omitempty"`
+	RetryOf   string    `json:"retry_of,omitempty"`
+	Started   time.Time `json:"started"`
+	Finished  time.Time `json:"finished,omitzero"`
+	// Total counts the targets that take part in the run, and Lost those that failed in any stage.
+	Total int `json:"total"`
+	Lost  int `json:"lost"`
+	// Services are the workers that the run needs, and Missing those of them that nobody runs at the moment.
+	// A backend other than the default follows a slash: "maas-watcher/east".
+	Services []string `json:"services,omitempty"`
+	Missing  []string `json:"missing,omitempty"`
+	Stages   []Stage  `json:"stages,omitempty"`
+}

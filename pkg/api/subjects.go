@@ -1,0 +1,54 @@
+// Package api holds muster's public contract on the bus: its subjects, and the JSON that travels on them.
+// It does no I/O.
+package api
+
+import "strings"
+
+// Requests. No stream captures these subjects, since a stream would answer in the service's place.
+const (
+	SubjectRunStart   = "muster.api.run.start"   // StartRequest, or a bare plan → Started
+	SubjectRunGet     = "muster.api.run.get"     // RunRequest → Report, with the first failures only
+	SubjectRunList    = "muster.api.run.list"    // ListRequest → RunList
+	SubjectRunTargets = "muster.api.run.targets" // TargetsRequest → TargetsPage
+	SubjectRunWait    = "muster.api.run.wait"    // WaitRequest → Report, or one word
+	SubjectRunRetry   = "muster.api.run.retry"   // RetryRequest → Started
+	SubjectRunCancel  = "muster.api.run.cancel"  // RunRequest → Report
+	SubjectHostsGet   = "muster.api.hosts.get"   // HostsRequest → HostsPage
+
+	SubjectModelValue = "muster.api.reclass.value" // ValueRequest → Value
+	SubjectModelPlan  = "muster.api.reclass.plan"  // no body → ModelPlan
+)
+
+// Commands take the same bodies as the requests, and are kept until a coordinator takes them.
+const (
+	CommandStart  = "muster.cmd.run.start"
+	CommandRetry  = "muster.cmd.run.retry"
+	CommandCancel = "muster.cmd.run.cancel"
+)
+
+// The JetStream streams.
+const (
+	StreamEvents   = "MUSTER_EVENTS"   // muster.event.>
+	StreamCommands = "MUSTER_COMMANDS" // muster.cmd.>
+	StreamLog      = "MUSTER_LOG"      // muster.run.>, and the coordinator's own subjects
+)
+
+const eventPrefix = "muster.event."
+
+// EventSubject returns muster.event.<noun>.<what>.<name>.
+func EventSubject(noun, what, name string) string {
+	return eventPrefix + noun + "." + what + "." + name
+}
+
+// SplitEventSubject undoes EventSubject. The name keeps its dots.
+func SplitEventSubject(subject string) (noun, what, name string, ok bool) {
+	rest, ok := strings.CutPrefix(subject, eventPrefix)
+	parts := strings.SplitN(rest, ".", 3)
+	if !ok || len(parts) < 3 {
+		return "", "", "", false
+	}
+	return parts[0], parts[1], parts[2], true
+}
+
+// RunSubjects returns the wildcard that matches a run's whole log.
+func RunSubjects(run string) string { return "muster.run." + run + ".>" }
