@@ -12,6 +12,10 @@ var (
 // Builtin returns the actions that plans can use.
 func Builtin() []Action {
 	return []Action{
+		SaltRegistered.Action(),
+		SaltReachable.Action(),
+		SaltRefresh.Action(),
+		SaltState.Action(),
 		PortWait.Action(),
 		EventWait.Action(),
 	}
