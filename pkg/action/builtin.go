@@ -12,6 +12,7 @@ var (
 // Builtin returns the actions that plans can use.
 func Builtin() []Action {
 	return []Action{
+		VMPresent.Action(),
 		SaltRegistered.Action(),
 		SaltReachable.Action(),
 		SaltRefresh.Action(),
