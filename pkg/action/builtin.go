@@ -12,6 +12,9 @@ var (
 // Builtin returns the actions that plans can use.
 func Builtin() []Action {
 	return []Action{
+		MAASEnlist.Action(),
+		MAASWait.Action(),
+		MAASDeploy.Action(),
 		VMPresent.Action(),
 		SaltRegistered.Action(),
 		SaltReachable.Action(),

@@ -1,0 +1,194 @@
+package action
+
+import (
+	"maps"
+	"net"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/muster-fleet/muster/internal/maas"
+)
+
+// MAASEnlist makes MAAS know a machine. A machine that is new to MAAS starts commissioning.
+var MAASEnlist = Spec[MAASEnlistParams]{
+	Name: "maas.enlist", Service: maasWatcher, Effect: Changes, Timeout: 5 * time.Minute,
+}
+
+// MAASWait waits for a machine to show a status. Each retry applies one remedy.
+var MAASWait = Spec[MAASWaitParams]{
+	Name: "maas.wait", Service: maasWatcher, Effect: Remedies, Timeout: 15 * time.Minute,
+}
+
+// MAASDeploy installs an operating system on a machine, and waits until it is Deployed.
+var MAASDeploy = Spec[MAASDeployParams]{
+	Name: "maas.deploy", Service: maasWatcher, Effect: Changes, Timeout: 30 * time.Minute,
+}
+
+// MAASEnlistParams are the parameters of maas.enlist: a machine, as salt-formula-maas describes one.
+type MAASEnlistParams struct {
+	PXEInterfaceMAC []string `json:"pxe_interface_mac"`
+	// Interface is the formula's older form. Its MAC wins over PXEInterfaceMAC.
+	Interface MAASInterface `json:"interface"`
+	// PowerParameters holds power_type and that driver's settings. Without any, a new machine's power is manual.
+	PowerParameters map[string]any `json:"power_parameters"`
+	// Architecture is amd64/generic for a new machine, unless set.
+	Architecture           string `json:"architecture"`
+	IgnoreDeployedMachines bool   `json:"ignore_deployed_machines"`
+
+	// The formula's other keys are read only to be refused with a reason.
+	Interfaces   any `json:"interfaces"`
+	DiskLayout   any `json:"disk_layout"`
+	DistroSeries any `json:"distro_series"`
+	HWEKernel    any `json:"hwe_kernel"`
+}
+
+// MAASInterface is a machine's first network interface. maas.enlist applies only MAC.
+type MAASInterface struct {
+	MAC     string `json:"mac"`
+	Mode    string `json:"mode"`
+	IP      string `json:"ip"`
+	Subnet  string `json:"subnet"`
+	Gateway string `json:"gateway"`
+}
+
+// Validate checks the parameters. It leaves the MACs in PXEInterfaceMAC and the keys of PowerParameters as MAAS
+// spells them.
+func (p *MAASEnlistParams) Validate() error {
+	switch {
+	case p.Interface != MAASInterface{MAC: p.Interface.MAC}:
+		return badKey("interface", "maas.enlist applies only mac; set mode, ip, subnet and gateway in MAAS")
+	case p.Interfaces != nil:
+		return badKey("interfaces", "maas.enlist does not configure interfaces; set them in MAAS")
+	case p.DiskLayout != nil:
+		return badKey("disk_layout", "maas.enlist does not lay out disks; set the layout in MAAS")
+	case p.DistroSeries != nil:
+		return badKey("distro_series", "belongs to a maas.deploy stage")
+	case p.HWEKernel != nil:
+		return badKey("hwe_kernel", "belongs to a maas.deploy stage")
+	}
+	if err := p.validateMACs(); err != nil {
+		return err
+	}
+	return p.validatePower()
+}
+
+func (p *MAASEnlistParams) validateMACs() error {
+	key, given := "pxe_interface_mac", p.PXEInterfaceMAC
+	if p.Interface.MAC != "" {
+		key, given = "interface", []string{p.Interface.MAC}
+	}
+	if len(given) == 0 {
+		return badKey(key, "is needed: MAAS knows a machine by the MAC address that it boots from")
+	}
+	p.PXEInterfaceMAC = nil
+	for _, text := range given {
+		mac, err := net.ParseMAC(strings.TrimSpace(text))
+		if err != nil || len(mac) != 6 {
+			return badKey(key, "%.40q is not a MAC address such as 52:54:00:12:34:56", text)
+		}
+		if !slices.Contains(p.PXEInterfaceMAC, mac.String()) {
+			p.PXEInterfaceMAC = append(p.PXEInterfaceMAC, mac.String())
+		}
+	}
+	return nil
+}
+
+// powerAliases maps the formula's names for power settings to MAAS's.
+var powerAliases = map[string]string{
+	"power_password":      "power_pass",
+	"power_nova_id":       "nova_id",
+	"power_os_tenantname": "os_tenantname",
+	"power_os_username":   "os_username",
+	"power_os_password":   "os_password",
+	"power_os_authurl":    "os_authurl",
+}
+
+func (p *MAASEnlistParams) validatePower() error {
+	const key = "power_parameters"
+	if _, whole := AsReference(p.PowerParameters); whole || len(p.PowerParameters) == 0 {
+		return nil
+	}
+	power := map[string]any{}
+	for _, name := range slices.Sorted(maps.Keys(p.PowerParameters)) {
+		value := p.PowerParameters[name]
+		switch value.(type) {
+		case nil:
+			continue
+		case string, float64, bool:
+		default:
+			if _, ok := AsReference(value); !ok {
+				return badKey(key, "%s must be a single value, or a reference to a secret", name)
+			}
+		}
+		own, isAlias := powerAliases[name]
+		if !isAlias {
+			own = name
+		} else if p.PowerParameters[own] != nil {
+			return badKey(key, "%s and %s are the same setting; keep one", name, own)
+		}
+		power[own] = value
+	}
+	if kind := power["power_type"]; len(power) > 0 && (kind == nil || kind == "") {
+		return badKey(key, "needs a power_type, such as ipmi: without one MAAS would use none of these settings")
+	}
+	p.PowerParameters = power
+	return nil
+}
+
+// MAASWaitParams are the parameters of maas.wait.
+type MAASWaitParams struct {
+	// Status lists the statuses of which any will do, in any letter case. The default is Ready.
+	Status []string `json:"status"`
+	// IgnoreDeployedMachines leaves a machine that is Deployed when first seen alone for the rest of the run.
+	IgnoreDeployedMachines bool `json:"ignore_deployed_machines"`
+	// OverrideFailedTesting lets a retry accept a machine whose hardware tests failed.
+	OverrideFailedTesting bool `json:"override_failed_testing"`
+}
+
+// Validate checks the parameters, and leaves Status as MAAS spells it.
+func (p *MAASWaitParams) Validate() error {
+	given := p.Status
+	if len(given) == 0 {
+		given = []string{maas.Ready.String()}
+	}
+	p.Status = nil
+	// The formula writes several as "Ready|Deployed".
+	for text := range strings.SplitSeq(strings.Join(given, "|"), "|") {
+		status, ok := maas.ParseStatus(text)
+		if !ok {
+			var names []string
+			for _, s := range maas.Statuses() {
+				names = append(names, s.String())
+			}
+			return badKey("status", "%.40q is not one of MAAS's: %s", text, strings.Join(names, ", "))
+		}
+		p.Status = append(p.Status, status.String())
+	}
+	return nil
+}
+
+// Timeout allows for an installation when Deployed is awaited.
+func (p *MAASWaitParams) Timeout() time.Duration {
+	if slices.Contains(p.Status, maas.Deployed.String()) {
+		return MAASDeploy.Timeout
+	}
+	return MAASWait.Timeout
+}
+
+// MAASDeployParams are the parameters of maas.deploy. MAAS chooses what is not set.
+type MAASDeployParams struct {
+	DistroSeries string `json:"distro_series"`
+	HWEKernel    string `json:"hwe_kernel"`
+	// UserData is the text that cloud-init gets, or a reference to a secret that holds it.
+	UserData any `json:"user_data"`
+}
+
+// Validate checks the parameters.
+func (p *MAASDeployParams) Validate() error {
+	_, isText := p.UserData.(string)
+	if _, isReference := AsReference(p.UserData); p.UserData != nil && !isText && !isReference {
+		return badKey("user_data", "must be text, as in `user_data: |`, or a reference to a secret")
+	}
+	return nil
+}
