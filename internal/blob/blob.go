@@ -55,9 +55,12 @@ func Get(ctx context.Context, js jetstream.JetStream, name string) ([]byte, erro
 // Ref returns the JSON string that stands in a message for the object that was stored under name.
 func Ref(name string) json.RawMessage { return json.RawMessage(`"` + name + `"`) }
 
+// IsRef tells whether field came from Ref.
+func IsRef(field json.RawMessage) bool { return len(field) >= 2 && field[0] == '"' }
+
 // Inline undoes Ref: it returns the blob if field is a JSON string, and otherwise field itself.
 func Inline(ctx context.Context, js jetstream.JetStream, field json.RawMessage) (json.RawMessage, error) {
-	if len(field) < 2 || field[0] != '"' {
+	if !IsRef(field) {
 		return field, nil
 	}
 	return Get(ctx, js, string(field[1:len(field)-1]))

@@ -14,6 +14,13 @@ type Event[Data any] struct {
 	Data        Data      `json:"data"`
 }
 
+// NewEvent returns the event that a service publishes on EventSubject(noun, what, name), without its Time.
+func NewEvent[Data any](id, service, noun, what, name string, data Data) Event[Data] {
+	return Event[Data]{
+		SpecVersion: "1.0", ID: id, Source: "/muster/" + service, Type: "muster." + noun + "." + what, Subject: name, Data: data,
+	}
+}
+
 // Nouns. Each belongs to one service, and the coordinator takes an action's outcome from no other noun.
 const (
 	NounMachine = "machine" // maas-watcher

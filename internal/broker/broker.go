@@ -1,0 +1,112 @@
+// Package broker embeds a NATS server, with JetStream and synced writes, in this process.
+package broker
+
+import (
+	"cmp"
+	"crypto/rand"
+	"fmt"
+	"net"
+	"net/url"
+	"time"
+
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
+	"github.com/rs/zerolog"
+
+	"github.com/muster-fleet/muster/pkg/bus"
+)
+
+const user = "muster"
+
+// Config says where a broker keeps its store and where it listens.
+type Config struct {
+	Dir string
+	// Listen is host:port, where port 0 picks a free one. Empty opens no port at all.
+	Listen string
+	// Password defaults to a random one.
+	Password string
+	Log      zerolog.Logger
+}
+
+// Broker is a running server.
+type Broker struct {
+	server   *server.Server
+	password string
+}
+
+// Start returns once the server takes connections.
+func Start(cfg Config) (*Broker, error) {
+	password := cmp.Or(cfg.Password, rand.Text())
+	options := &server.Options{
+		JetStream: true, StoreDir: cfg.Dir, SyncAlways: true, NoSigs: true, DontListen: cfg.Listen == "",
+		Username: user, Password: password,
+		// The streams carry their own limits. Left to itself, the server would refuse them on a small machine.
+		JetStreamMaxStore: 1 << 50, JetStreamMaxMemory: 1 << 50,
+	}
+	if cfg.Listen != "" {
+		address, err := net.ResolveTCPAddr("tcp", cfg.Listen)
+		if err != nil {
+			return nil, fmt.Errorf("listen on %s: %w", cfg.Listen, err)
+		}
+		options.Port = cmp.Or(address.Port, server.RANDOM_PORT)
+		if address.IP != nil {
+			options.Host = address.IP.String()
+		}
+	}
+	s, err := server.NewServer(options)
+	if err != nil {
+		return nil, fmt.Errorf("start NATS: %w", err)
+	}
+	log := &logger{log: cfg.Log.With().Str("service", "nats").Logger(), fatal: make(chan error, 1)}
+	s.SetLoggerV2(log, false, false, false)
+	s.Start()
+	for deadline := time.Now().Add(time.Minute); len(log.fatal) > 0 || !s.ReadyForConnections(20*time.Millisecond); {
+		if time.Now().After(deadline) {
+			log.Fatalf("not ready after a minute")
+		}
+		if len(log.fatal) > 0 {
+			s.Shutdown()
+			return nil, fmt.Errorf("start NATS: %w", <-log.fatal)
+		}
+	}
+	return &Broker{server: s, password: password}, nil
+}
+
+// URL returns the address of a broker that listens, credentials included.
+func (b *Broker) URL() string {
+	address := *b.server.Addr().(*net.TCPAddr)
+	if address.IP.IsUnspecified() {
+		address.IP = net.IPv4(127, 0, 0, 1)
+	}
+	return (&url.URL{Scheme: "nats", User: url.UserPassword(user, b.password), Host: address.String()}).String()
+}
+
+// Connect opens a connection within the process.
+func (b *Broker) Connect(name string) (*nats.Conn, error) {
+	return bus.Connect("", name, nats.InProcessServer(b.server), nats.UserInfo(user, b.password))
+}
+
+// Stop shuts the server down and waits for it.
+func (b *Broker) Stop() {
+	b.server.Shutdown()
+	b.server.WaitForShutdown()
+}
+
+// logger keeps the server from exiting the process on a fatal error.
+type logger struct {
+	log   zerolog.Logger
+	fatal chan error
+}
+
+func (l *logger) Noticef(format string, args ...any) { l.log.Debug().Msgf(format, args...) }
+func (l *logger) Warnf(format string, args ...any)   { l.log.Debug().Msgf(format, args...) }
+func (l *logger) Errorf(format string, args ...any)  { l.log.Error().Msgf(format, args...) }
+func (l *logger) Debugf(string, ...any)              {}
+func (l *logger) Tracef(string, ...any)              {}
+
+func (l *logger) Fatalf(format string, args ...any) {
+	select {
+	case l.fatal <- fmt.Errorf(format, args...):
+	default:
+	}
+}

@@ -1,0 +1,177 @@
+// Package lease lets one of several processes hold a name at a time.
+//
+// A lease is a key in a bucket whose entries expire. Its holder renews it five times in each lifetime, and stops
+// acting a fifth of a lifetime before it could expire, counted from when the last renewal was sent.
+package lease
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/google/uuid"
+	"github.com/nats-io/nats.go/jetstream"
+	"github.com/rs/zerolog"
+)
+
+// Bucket holds the leases. Its TTL is their lifetime.
+const Bucket = "MUSTER_LEASES"
+
+// pause is how long a standby waits between bids.
+const pause = 250 * time.Millisecond
+
+var errLost = errors.New("the lease was lost")
+
+// Claim is a bid for a lease.
+type Claim struct {
+	Name string
+	// Holder defaults to a random id. A claim takes over at once from a lease with the same holder.
+	Holder string
+	// Prepare, if set, runs before each bid that finds no bucket.
+	Prepare func(context.Context) error
+	Log     zerolog.Logger
+}
+
+// Lease is a lease that was won.
+type Lease struct {
+	claim    Claim
+	kv       jetstream.KeyValue
+	lifetime time.Duration
+	revision uint64
+	until    atomic.Pointer[time.Time]
+}
+
+// Valid tells whether the holder may still act. A process that was paused learns it here before any timer fires.
+func (l *Lease) Valid() bool { return time.Now().Before(*l.until.Load()) }
+
+// Hold calls act whenever it holds the lease, until ctx ends. The context that act gets ends when the lease is in
+// doubt. When act returns, the lease is handed over and bid for again.
+func Hold(ctx context.Context, js jetstream.JetStream, claim Claim, act func(context.Context, *Lease) error) {
+	if claim.Holder == "" {
+		claim.Holder = uuid.NewString()
+	}
+	var said string
+	for {
+		l, err := win(ctx, js, claim)
+		if err == nil {
+			claim.Log.Info().Msg("active")
+			said, err = "", l.serve(ctx, act)
+		}
+		if ctx.Err() != nil {
+			return
+		}
+		if err != nil && err.Error() != said {
+			said = err.Error()
+			claim.Log.Warn().Err(err).Msg("standing by")
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(pause):
+		}
+	}
+}
+
+func win(ctx context.Context, js jetstream.JetStream, claim Claim) (*Lease, error) {
+	kv, err := js.KeyValue(ctx, Bucket)
+	if errors.Is(err, jetstream.ErrBucketNotFound) {
+		if claim.Prepare == nil {
+			return nil, errors.New("no coordinator has set this server up yet")
+		}
+		if err := claim.Prepare(ctx); err != nil {
+			return nil, err
+		}
+		kv, err = js.KeyValue(ctx, Bucket)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("open %s: %w", Bucket, err)
+	}
+	status, err := kv.Status(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("read %s: %w", Bucket, err)
+	}
+	l := &Lease{claim: claim, kv: kv, lifetime: status.TTL()}
+	return l, l.renew(ctx)
+}
+
+// renew writes the key if it is free or ours. It reads the key only after a conflict, which may be with a renewal of
+// its own whose answer was lost.
+func (l *Lease) renew(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, max(l.lifetime/10, time.Second))
+	defer cancel()
+	sent, name, holder := time.Now(), l.claim.Name, []byte(l.claim.Holder)
+	revision, err := l.kv.Update(ctx, name, holder, l.revision)
+	if err != nil && ctx.Err() == nil {
+		entry, getErr := l.kv.Get(ctx, name)
+		switch {
+		case errors.Is(getErr, jetstream.ErrKeyNotFound):
+			revision, err = l.kv.Create(ctx, name, holder)
+		case getErr == nil && string(entry.Value()) == l.claim.Holder:
+			revision, err = l.kv.Update(ctx, name, holder, entry.Revision())
+		case getErr == nil:
+			return errors.New("another copy is active")
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("write the lease: %w", err)
+	}
+	until := sent.Add(l.lifetime * 4 / 5)
+	l.revision = revision
+	l.until.Store(&until)
+	return nil
+}
+
+func (l *Lease) serve(ctx context.Context, act func(context.Context, *Lease) error) error {
+	held, end := context.WithCancelCause(ctx)
+	kept := make(chan struct{})
+	go func() {
+		defer close(kept)
+		l.keep(held, end)
+	}()
+	err := act(held, l)
+	if errors.Is(context.Cause(held), errLost) {
+		err = errLost
+	}
+	end(nil)
+	<-kept
+
+	release, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+	defer cancel()
+	_ = l.kv.Delete(release, l.claim.Name, jetstream.LastRevision(l.revision)) // failing that, it expires
+	return err
+}
+
+func (l *Lease) keep(held context.Context, end context.CancelCauseFunc) {
+	expiry := time.AfterFunc(time.Until(*l.until.Load()), func() { end(errLost) })
+	defer expiry.Stop()
+	for wait := l.lifetime / 5; ; {
+		select {
+		case <-held.Done():
+			return
+		case <-time.After(wait):
+		}
+		if !l.Valid() {
+			end(errLost)
+			return
+		}
+		// A renewal is seen through, so that the release that follows knows the key's revision.
+		if wait = pause; l.renew(context.WithoutCancel(held)) == nil {
+			wait = l.lifetime / 5
+			expiry.Reset(time.Until(*l.until.Load()))
+		}
+	}
+}
+
+// Held tells whether anyone holds the named lease.
+func Held(ctx context.Context, js jetstream.JetStream, name string) (bool, error) {
+	kv, err := js.KeyValue(ctx, Bucket)
+	if err == nil {
+		_, err = kv.Get(ctx, name)
+	}
+	if errors.Is(err, jetstream.ErrKeyNotFound) {
+		return false, nil
+	}
+	return err == nil, err
+}

@@ -1,0 +1,39 @@
+// Package simclock is the fast clock of rehearsals and tests.
+//
+// A clock that simply ran 500 times faster would let a busy processor look like a dead host. This one moves in steps,
+// and only while the process has nothing else to do, so the time that muster itself takes does not count.
+package simclock
+
+import (
+	"context"
+	"runtime/metrics"
+	"time"
+
+	"github.com/jonboulle/clockwork"
+)
+
+const (
+	step = time.Second
+	tick = time.Millisecond
+	// patience is how many busy ticks may pass without a step, so that time moves even if the process never rests.
+	patience = 100
+)
+
+// Start returns a clock that shows the real time now, and then runs fast until ctx ends.
+func Start(ctx context.Context) clockwork.Clock {
+	clock := clockwork.NewFakeClockAt(time.Now().Truncate(time.Second))
+	go func() {
+		goroutines := []metrics.Sample{
+			{Name: "/sched/goroutines/runnable:goroutines"}, {Name: "/sched/goroutines/running:goroutines"},
+		}
+		for busy := 0; ctx.Err() == nil; busy++ {
+			time.Sleep(tick)
+			metrics.Read(goroutines)
+			if alone := goroutines[0].Value.Uint64()+goroutines[1].Value.Uint64() <= 1; alone || busy >= patience {
+				clock.Advance(step)
+				busy = 0
+			}
+		}
+	}()
+	return clock
+}

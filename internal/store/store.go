@@ -1,0 +1,73 @@
+// Package store declares the streams and buckets that muster keeps in JetStream, and reads and writes them in bulk.
+package store
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/muster-fleet/muster/internal/blob"
+	"github.com/muster-fleet/muster/internal/lease"
+	"github.com/muster-fleet/muster/pkg/api"
+)
+
+// Defaults of Layout.
+const (
+	DefaultLogSize = 2 << 30
+	// DefaultLease outlasts the election of a JetStream leader, which takes up to 8 s.
+	DefaultLease = 15 * time.Second
+)
+
+// Layout sizes the store. Zero values take the defaults.
+type Layout struct {
+	// LogSize bounds the run log. Events, commands and blobs together reserve half as much again, so that none of
+	// them can take the room that another needs.
+	LogSize int64
+	// Replicas defaults to 3 on a cluster, and otherwise to 1.
+	Replicas int
+	Lease    time.Duration
+	// Memory keeps everything off the disk, for rehearsals.
+	Memory bool
+}
+
+// Ensure creates what is missing, and brings the rest in line with the layout.
+func Ensure(ctx context.Context, js jetstream.JetStream, layout Layout) error {
+	size, replicas, storage := cmp.Or(layout.LogSize, DefaultLogSize), layout.Replicas, jetstream.FileStorage
+	if replicas == 0 && js.Conn().ConnectedClusterName() != "" {
+		replicas = 3
+	}
+	if layout.Memory {
+		storage = jetstream.MemoryStorage
+	}
+	for _, cfg := range []jetstream.StreamConfig{{
+		// An age limit would eat the start of a live run, so the coordinator purges finished runs itself.
+		Name: api.StreamLog, Subjects: []string{"muster.run.>", "muster.task.>", "muster.log.>"},
+		MaxBytes: size, Discard: jetstream.DiscardNew, AllowAtomicPublish: true,
+	}, {
+		Name: api.StreamEvents, Subjects: []string{"muster.event.>"},
+		MaxBytes: size / 4, MaxAge: 7 * 24 * time.Hour, AllowAtomicPublish: true,
+	}, {
+		Name: api.StreamCommands, Subjects: []string{"muster.cmd.>"},
+		MaxBytes: size / 16, Discard: jetstream.DiscardNew,
+	}} {
+		cfg.Replicas, cfg.Storage = replicas, storage
+		if _, err := js.CreateOrUpdateStream(ctx, cfg); err != nil {
+			return fmt.Errorf("set up %s, which reserves %d MiB: %w", cfg.Name, cfg.MaxBytes>>20, err)
+		}
+	}
+	if _, err := js.CreateOrUpdateObjectStore(ctx, jetstream.ObjectStoreConfig{
+		Bucket: blob.Bucket, MaxBytes: size * 3 / 16, Replicas: replicas, Storage: storage,
+	}); err != nil {
+		return fmt.Errorf("set up %s: %w", blob.Bucket, err)
+	}
+	// Last, because the other services take it as the sign that the rest is there.
+	if _, err := js.CreateOrUpdateKeyValue(ctx, jetstream.KeyValueConfig{
+		Bucket: lease.Bucket, TTL: cmp.Or(layout.Lease, DefaultLease), MaxBytes: 1 << 20, Replicas: replicas, Storage: storage,
+	}); err != nil {
+		return fmt.Errorf("set up %s: %w", lease.Bucket, err)
+	}
+	return nil
+}

@@ -1,0 +1,35 @@
+package store
+
+import (
+	"context"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"github.com/synadia-io/orbit.go/jetstreamext"
+)
+
+// The size at which a batch is cut. The server's own limit is 1,000 messages.
+const (
+	BatchMessages = 500
+	BatchBytes    = 4 << 20
+)
+
+// Append stores all of the messages or none, with one sync, and returns the last one's sequence.
+// After an error they may or may not be stored.
+func Append(ctx context.Context, js jetstream.JetStream, messages []*nats.Msg) (uint64, error) {
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	if len(messages) == 1 {
+		ack, err := js.PublishMsg(ctx, messages[0])
+		if err != nil {
+			return 0, err
+		}
+		return ack.Sequence, nil
+	}
+	ack, err := jetstreamext.PublishMsgBatch(ctx, js, messages)
+	if err != nil {
+		return 0, err
+	}
+	return ack.Sequence, nil
+}

@@ -1,0 +1,78 @@
+// Package bus connects to muster's NATS server, and makes and serves its JSON requests.
+package bus
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/muster-fleet/muster/pkg/api"
+)
+
+// Connect opens a connection that reconnects for ever. servers is one URL or several with commas between.
+// Nothing is buffered while it is down, so a write that was given up on cannot arrive later.
+func Connect(servers, name string, options ...nats.Option) (*nats.Conn, error) {
+	conn, err := nats.Connect(servers, append(Options(name), options...)...)
+	if err != nil {
+		var bad *url.Error // its text quotes the URL, password and all
+		if errors.As(err, &bad) {
+			return nil, errors.New("the NATS server's address is not a URL such as nats://user:password@host:4222")
+		}
+		return nil, fmt.Errorf("connect to NATS at %s: %w", hosts(servers), err)
+	}
+	return conn, nil
+}
+
+// Options returns the options that Connect uses.
+func Options(name string) []nats.Option {
+	return []nats.Option{
+		nats.Name(name), nats.MaxReconnects(-1), nats.ReconnectWait(250 * time.Millisecond), nats.ReconnectBufSize(-1),
+		// A frozen server is left for another well within a lease.
+		nats.PingInterval(2 * time.Second), nats.MaxPingsOutstanding(2),
+	}
+}
+
+// hosts leaves out the credentials.
+func hosts(servers string) string {
+	list := strings.Split(servers, ",")
+	for i, server := range list {
+		list[i] = server[strings.LastIndex(server, "@")+1:]
+	}
+	return strings.Join(list, ",")
+}
+
+// Request sends body as JSON and decodes the answer. A refusal is an *api.Error, and so is getting no answer,
+// with api.CodeUnavailable.
+func Request[Answer any](ctx context.Context, conn *nats.Conn, subject string, body any) (*Answer, error) {
+	data, err := json.Marshal(body)
+	if err != nil {
+		return nil, fmt.Errorf("encode the request for %s: %w", subject, err)
+	}
+	msg, err := conn.RequestWithContext(ctx, subject, data)
+	switch {
+	case errors.Is(err, nats.ErrMaxPayload):
+		return nil, api.Errorf(api.CodeBadRequest, "the request for %s is larger than the server allows", subject)
+	case errors.Is(err, nats.ErrNoResponders):
+		return nil, api.Errorf(api.CodeUnavailable, "no service answers %s", subject)
+	case err != nil:
+		return nil, api.Errorf(api.CodeUnavailable, "no answer to %s: %v", subject, err)
+	}
+	if msg.Header.Get(errorCodeHeader) != "" {
+		var refusal errorBody
+		if err := json.Unmarshal(msg.Data, &refusal); err != nil || refusal.Error == nil {
+			return nil, fmt.Errorf("%s refused with an unreadable error", subject)
+		}
+		return nil, refusal.Error
+	}
+	answer := new(Answer)
+	if err := json.Unmarshal(msg.Data, answer); err != nil {
+		return nil, fmt.Errorf("decode the answer to %s: %w", subject, err)
+	}
+	return answer, nil
+}

@@ -1,0 +1,107 @@
+package worker
+
+import (
+	"context"
+	"encoding/json"
+	"slices"
+	"sync"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/muster-fleet/muster/internal/lease"
+	"github.com/muster-fleet/muster/internal/store"
+	"github.com/muster-fleet/muster/internal/task"
+	"github.com/muster-fleet/muster/pkg/api"
+)
+
+// follower keeps one goroutine running for each open try.
+type follower struct {
+	w       *Worker
+	js      jetstream.JetStream
+	held    *lease.Lease
+	tries   map[string]*try // by subject; a try stays until it is closed, also once it has reported
+	running sync.WaitGroup
+}
+
+// follow serves tasks until ctx ends. It acts on nothing until it has caught up with the log, where a try that it has
+// just read may already be closed.
+func (w *Worker) follow(ctx context.Context, js jetstream.JetStream, held *lease.Lease) error {
+	f := &follower{w: w, js: js, held: held, tries: map[string]*try{}}
+	defer f.running.Wait()
+	return store.Persist(ctx, func() error { return f.read(ctx) }, func(err error) {
+		w.cfg.Log.Warn().Err(err).Msg("reading the tasks again")
+	})
+}
+
+func (f *follower) read(ctx context.Context) error {
+	// A try that is not read again has been closed and purged.
+	backlog := map[string]task.Message{}
+	for subject := range f.tries {
+		backlog[subject] = task.Message{Closed: true}
+	}
+	query := store.Query{
+		Stream: api.StreamLog, Subjects: task.Subject(f.w.service.Name, f.w.cfg.Backend, "*", "*", ">"), Latest: true,
+		CaughtUp: func() error {
+			for subject, msg := range backlog {
+				f.apply(ctx, subject, msg)
+			}
+			backlog = nil
+			return nil
+		},
+	}
+	return store.Follow(ctx, f.js, query, func(m store.Message) error {
+		var msg task.Message
+		switch err := json.Unmarshal(m.Data, &msg); {
+		case err != nil || msg.V > task.Version:
+			f.w.cfg.Log.Error().Err(err).Str("subject", m.Subject).Msg("cannot read a task; is the coordinator newer?")
+		case backlog != nil:
+			backlog[m.Subject] = msg
+		default:
+			f.apply(ctx, m.Subject, msg)
+		}
+		return nil
+	})
+}
+
+func (f *follower) apply(ctx context.Context, subject string, msg task.Message) {
+	current := f.tries[subject]
+	if current != nil && current.msg.ID != msg.ID {
+		current.cancel()
+		delete(f.tries, subject)
+		current = nil
+	}
+	if msg.Closed {
+		return
+	}
+	if current != nil {
+		if msg.Stop {
+			current.stopped.Store(true)
+			current.wakeUp()
+		}
+		return
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	t := &try{w: f.w, js: f.js, held: f.held, msg: msg, cancel: cancel, wake: make(chan struct{}, 1)}
+	t.stopped.Store(msg.Stop)
+	f.tries[subject] = t
+	f.w.track(t)
+	f.running.Go(func() {
+		defer f.w.forget(t)
+		t.run(ctx)
+	})
+}
+
+func (w *Worker) track(t *try) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.byTarget[t.msg.Target] = append(w.byTarget[t.msg.Target], t)
+}
+
+func (w *Worker) forget(t *try) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	name := t.msg.Target
+	if w.byTarget[name] = slices.DeleteFunc(w.byTarget[name], func(o *try) bool { return o == t }); len(w.byTarget[name]) == 0 {
+		delete(w.byTarget, name)
+	}
+}

@@ -1,0 +1,140 @@
+package worker
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/muster-fleet/muster/internal/blob"
+	"github.com/muster-fleet/muster/pkg/action"
+	"github.com/muster-fleet/muster/pkg/api"
+	"github.com/muster-fleet/muster/pkg/bus"
+)
+
+// bind gathers the task's parameters, looks up its secrets, and returns the action's Func with them in place.
+func (t *try) bind(ctx context.Context) (look, error) {
+	params := action.Params{}
+	for _, layer := range t.msg.With {
+		data, err := t.w.params.inline(ctx, t.js, layer)
+		if err != nil {
+			return nil, err
+		}
+		if err := json.Unmarshal(data, &params); err != nil {
+			return nil, Fail(api.ReasonInvalid, "unreadable parameters: %v", err)
+		}
+	}
+	for key, raw := range params {
+		var value any
+		decoder := json.NewDecoder(bytes.NewReader(raw))
+		decoder.UseNumber()
+		err := decoder.Decode(&value)
+		if err == nil {
+			value, err = t.reveal(ctx, value)
+		}
+		if err == nil {
+			params[key], err = json.Marshal(value)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	bound, err := t.handler.bind(params)
+	if err != nil {
+		return nil, Fail(api.ReasonInvalid, "%v", err)
+	}
+	return bound, nil
+}
+
+// reveal replaces each reference in v by its value.
+func (t *try) reveal(ctx context.Context, v any) (_ any, err error) {
+	if ref, ok := action.AsReference(v); ok {
+		if ref.Secret != "" {
+			v, err = t.readSecret(ref.Secret)
+		} else {
+			v, err = t.askModel(ctx, ref.Model)
+		}
+		t.secrets.add(v)
+		return v, err
+	}
+	switch v := v.(type) {
+	case map[string]any:
+		for key := range maps.Keys(v) {
+			if v[key], err = t.reveal(ctx, v[key]); err != nil {
+				return nil, err
+			}
+		}
+	case []any:
+		for i := range v {
+			if v[i], err = t.reveal(ctx, v[i]); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return v, nil
+}
+
+func (t *try) readSecret(name string) (string, error) {
+	if t.w.cfg.Secrets == "" {
+		return "", Fail(api.ReasonInvalid, "secret %q: %s has no secrets directory; set MUSTER_SECRETS", name, t.w.service.Name)
+	}
+	root, err := os.OpenRoot(t.w.cfg.Secrets)
+	if err != nil {
+		return "", Fail(api.ReasonInvalid, "secret %q: %v", name, err)
+	}
+	defer root.Close()
+	data, err := root.ReadFile(name)
+	if err != nil {
+		return "", Fail(api.ReasonInvalid, "secret %q: %v", name, err)
+	}
+	return strings.TrimRight(string(data), "\r\n"), nil
+}
+
+func (t *try) askModel(ctx context.Context, ref string) (any, error) {
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	answer, err := bus.Request[api.Value](ctx, t.w.cfg.Conn, api.SubjectModelValue, api.ValueRequest{Ref: ref})
+	if errors.Is(err, &api.Error{Code: api.CodeUnavailable}) {
+		return nil, fmt.Errorf("look up %s in the model: %w", ref, err)
+	}
+	if err != nil {
+		return nil, Fail(api.ReasonInvalid, "look up %s in the model: %v", ref, err)
+	}
+	return answer.Value, nil
+}
+
+// paramCache spares each target of a stage the download of the same large parameters.
+type paramCache struct {
+	mu    sync.Mutex
+	blobs map[string]json.RawMessage
+}
+
+const cachedBlobs = 16
+
+func (c *paramCache) inline(ctx context.Context, js jetstream.JetStream, layer json.RawMessage) (json.RawMessage, error) {
+	if !blob.IsRef(layer) {
+		return layer, nil
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if data, ok := c.blobs[string(layer)]; ok {
+		return data, nil
+	}
+	data, err := blob.Inline(ctx, js, layer)
+	if err != nil {
+		return nil, err
+	}
+	if c.blobs == nil || len(c.blobs) >= cachedBlobs {
+		c.blobs = map[string]json.RawMessage{}
+	}
+	c.blobs[string(layer)] = data
+	return data, nil
+}

@@ -1,0 +1,206 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/muster-fleet/muster/internal/lease"
+	"github.com/muster-fleet/muster/internal/task"
+	"github.com/muster-fleet/muster/pkg/action"
+	"github.com/muster-fleet/muster/pkg/api"
+)
+
+const (
+	// lastLookLimit bounds the look that decides, in real time. The coordinator's backstop allows for it.
+	lastLookLimit = 30 * time.Second
+	// askAgain is the first pause after a backend could not be asked. It doubles up to askAgainMax.
+	askAgain    = time.Second
+	askAgainMax = 30 * time.Second
+	// checkAsks is how often a check asks a backend that does not answer.
+	checkAsks = 3
+	// progressEvery spaces a try's progress events, and spares quick tries any.
+	progressEvery = 5 * time.Second
+)
+
+// try drives one task from its first look to its outcome.
+type try struct {
+	w       *Worker
+	js      jetstream.JetStream
+	held    *lease.Lease
+	msg     task.Message
+	cancel  context.CancelFunc
+	wake    chan struct{}
+	stopped atomic.Bool
+
+	// The rest belongs to the try's own goroutine.
+	handler  handler
+	task     *Task
+	bound    look
+	secrets  secrets
+	seen     *answer // the last Waiting or Working
+	failures int     // looks in a row that could not ask
+	said     string
+	saidAt   time.Time
+}
+
+func (t *try) wakeUp() {
+	select {
+	case t.wake <- struct{}{}:
+	default:
+	}
+}
+
+func (t *try) run(ctx context.Context) {
+	m := t.msg
+	t.task = &Task{
+		ID: m.ID, Run: m.Run, Stage: m.Stage, Action: m.Action, Try: m.Try, Retry: m.Retry, Check: m.Check, Opened: m.Opened,
+		Target: m.Target, Address: m.Address, Parent: m.Parent, ParentAddress: m.ParentAddress,
+		Log:      t.w.cfg.Log.With().Str("run", m.Run).Str("stage", m.Stage).Str("target", m.Target).Logger(),
+		mayBegin: func() bool { return !t.stopped.Load() && t.held.Valid() && ctx.Err() == nil },
+	}
+	if t.w.cfg.OnTry != nil {
+		t.w.cfg.OnTry(t.task)
+	}
+	result := t.pursue(ctx)
+	if ctx.Err() == nil {
+		t.report(api.WhatResult, result)
+	}
+}
+
+// pursue looks until there is an outcome. Its result means nothing once ctx has ended.
+func (t *try) pursue(ctx context.Context) api.Result {
+	var known bool
+	if t.handler, known = t.w.handlers[t.msg.Action]; !known {
+		return t.end(api.Failed, api.ReasonInvalid, fmt.Sprintf("this %s cannot do %s", t.w.service.Name, t.msg.Action))
+	}
+	clock := t.w.cfg.Clock
+	t.saidAt = clock.Now()
+	inTime, expire := context.WithCancel(ctx)
+	defer expire()
+	if left := clock.Until(t.msg.Deadline); left > 0 {
+		defer clock.AfterFunc(left, expire).Stop()
+	} else {
+		expire()
+	}
+	for inTime.Err() == nil {
+		err := t.look(inTime)
+		if result, over := t.judge(err); over {
+			return result
+		}
+		t.pause(inTime, err)
+	}
+	if ctx.Err() != nil {
+		return api.Result{}
+	}
+	return t.lastLook(ctx)
+}
+
+func (t *try) look(ctx context.Context) error {
+	if t.bound == nil {
+		var err error
+		if t.bound, err = t.bind(ctx); err != nil {
+			return err
+		}
+	}
+	return t.bound(ctx, t.task)
+}
+
+// judge tells whether what a look returned ends the try.
+func (t *try) judge(err error) (result api.Result, over bool) {
+	var a *answer
+	switch {
+	case err == nil:
+		return t.end(api.Succeeded, "", t.task.result.Message), true
+	case errors.Is(err, errWouldChange):
+		return t.end(api.Succeeded, "", "would change"), true
+	case !errors.As(err, &a):
+		t.failures++
+		if t.msg.Check && t.failures >= checkAsks {
+			return t.fail(api.ReasonUnreachable, err.Error()), true
+		}
+	case a.status == api.Failed:
+		return t.fail(a.reason, a.message), true
+	case a.status != api.Running:
+		return t.end(a.status, a.reason, a.message), true
+	case t.msg.Check && !a.underWay:
+		return t.end(api.Succeeded, "", "would wait: "+a.message), true
+	default:
+		t.failures = 0
+		if !errors.Is(err, errTooLate) || t.seen == nil {
+			t.seen = a
+		}
+	}
+	if underWay := t.seen != nil && t.seen.underWay && !errors.Is(err, errTooLate); t.stopped.Load() && !underWay {
+		return t.end(api.Skipped, api.ReasonRunStopped, err.Error()), true
+	}
+	return api.Result{}, false
+}
+
+// pause waits for the next look, and says what the try is waiting for once that has taken a while.
+func (t *try) pause(ctx context.Context, why error) {
+	clock, wait := t.w.cfg.Clock, t.handler.every
+	if t.failures > 0 {
+		wait = min(askAgain<<min(t.failures-1, 5), askAgainMax)
+	}
+	again := clock.NewTimer(wait)
+	defer again.Stop()
+	var due <-chan time.Time
+	if why.Error() != t.said {
+		timer := clock.NewTimer(clock.Until(t.saidAt.Add(progressEvery)))
+		defer timer.Stop()
+		due = timer.Chan()
+	}
+	for {
+		select {
+		case <-due:
+			t.said, t.saidAt = why.Error(), clock.Now()
+			t.report(api.WhatProgress, api.Result{Status: api.Running, Message: t.said})
+			continue
+		case <-again.Chan():
+		case <-t.wake:
+		case <-ctx.Done():
+		}
+		return
+	}
+}
+
+// lastLook decides a try whose time is up, be it that it ran out while no worker was there.
+func (t *try) lastLook(ctx context.Context) api.Result {
+	ctx, cancel := context.WithTimeout(ctx, lastLookLimit)
+	defer cancel()
+	t.task.last = true
+	err := t.look(ctx)
+	if result, over := t.judge(err); over {
+		return result
+	}
+	if t.failures > 0 {
+		return t.fail(api.ReasonUnreachable, fmt.Sprintf("no answer after %s: %v", task.Span(t.msg.Limit), err))
+	}
+	return t.fail(api.ReasonTimeout, t.seen.message+" after "+task.Span(t.msg.Limit))
+}
+
+// fail ends the try as a failure, unless it is a wait under --check, which fails nobody.
+func (t *try) fail(reason, message string) api.Result {
+	if t.msg.Check && t.handler.effect != action.Changes {
+		return t.end(api.Succeeded, "", "would wait: "+message)
+	}
+	return t.end(api.Failed, reason, message)
+}
+
+func (t *try) end(status api.Status, reason, message string) api.Result {
+	result := t.task.result
+	result.Status, result.Reason, result.Message = status, reason, message
+	return result
+}
+
+func (t *try) report(what string, result api.Result) {
+	result.Message = clip(t.secrets.scrub(result.Message))
+	result.Changes = t.secrets.scrubChanges(result.Changes)
+	t.task.Log.Debug().Str("status", string(result.Status)).Str("reason", result.Reason).Msg(result.Message)
+	t.w.publish(what, t.msg.Target, api.Outcome{Run: t.msg.Run, Stage: t.msg.Stage, Try: t.msg.Try, Task: t.msg.ID, Result: result})
+}

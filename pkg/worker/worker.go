@@ -1,0 +1,158 @@
+// Package worker holds all the bus handling of a service that acts on a backend: its lease, its tasks and their
+// deadlines, secrets, and the events that it publishes. The service supplies one Func for each action.
+//
+// One copy of a worker holds each backend. A standby that takes over continues the same tries, so a Func must be safe
+// to call again at any point, and must keep nothing that it cannot read back from the backend.
+package worker
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/jonboulle/clockwork"
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"github.com/rs/zerolog"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/muster-fleet/muster/internal/lease"
+	"github.com/muster-fleet/muster/internal/task"
+	"github.com/muster-fleet/muster/pkg/action"
+	"github.com/muster-fleet/muster/pkg/api"
+)
+
+// Config is what every worker needs. Only Conn is required.
+type Config struct {
+	Conn *nats.Conn
+	// Backend is the name by which a stage's `via` picks this worker. Empty serves the stages that have none.
+	Backend string
+	// Secrets is the directory in which {secret: NAME} is looked up.
+	Secrets string
+	// Holder identifies this copy in its lease. Leave it empty unless something else, such as a lock on an embedded
+	// store, ensures that no other live process uses the same: a successor then need not wait for the lease to expire.
+	Holder string
+	// Clock drives deadlines and polls. Leases and network timeouts use real time.
+	Clock clockwork.Clock
+	Log   zerolog.Logger
+	// OnTry, if set, is called before the first look of each try.
+	OnTry func(*Task)
+}
+
+// Func takes one look at a target, and at most the steps towards its goal that need no waiting. It returns
+//
+//   - nil, when the target is as the parameters ask;
+//   - Waiting or Working, to be called again after Wake or the action's interval;
+//   - Fail or Ignore, to end the try;
+//   - any other error, when the backend could not be asked. That says nothing about the target: it is called again.
+//
+// At the deadline ctx ends, and the Func is called once more with Task.Last set. References to secrets in the
+// parameters have been replaced by their values, and those values are scrubbed from whatever the try reports.
+type Func[P any] func(ctx context.Context, t *Task, params P) error
+
+// Worker serves the actions of one service on one backend.
+type Worker struct {
+	cfg      Config
+	service  action.Service
+	handlers map[string]handler
+	watchers []func(context.Context) error
+	outbox   outbox
+	params   paramCache
+
+	mu       sync.Mutex
+	byTarget map[string][]*try
+}
+
+type look func(context.Context, *Task) error
+
+type handler struct {
+	effect action.Effect
+	every  time.Duration
+	bind   func(action.Params) (look, error)
+}
+
+// New returns a worker with no actions. Add them with Handle, then call Run.
+func New(cfg Config, service action.Service) *Worker {
+	if cfg.Clock == nil {
+		cfg.Clock = clockwork.NewRealClock()
+	}
+	if cfg.Backend == "" {
+		cfg.Backend = task.DefaultBackend
+	}
+	cfg.Log = cfg.Log.With().Str("service", task.Worker(service.Name, cfg.Backend)).Logger()
+	return &Worker{
+		cfg: cfg, service: service, outbox: newOutbox(),
+		handlers: map[string]handler{}, byTarget: map[string][]*try{},
+	}
+}
+
+// Handle makes fn serve an action. A try that is waiting is looked at again every so often, and whenever it is woken.
+func Handle[P any](w *Worker, spec action.Spec[P], every time.Duration, fn Func[P]) {
+	bind := func(params action.Params) (look, error) {
+		p, err := spec.Decode(params)
+		return func(ctx context.Context, t *Task) error { return fn(ctx, t, p) }, err
+	}
+	w.handlers[spec.Name] = handler{effect: spec.Effect, every: every, bind: bind}
+}
+
+// Watch adds a function that runs for as long as the worker holds its backend, and again each time it regains it.
+// It should ride out the backend's faults: if it returns an error, the worker gives up its lease and starts over.
+func (w *Worker) Watch(watch func(ctx context.Context) error) { w.watchers = append(w.watchers, watch) }
+
+// Clock returns the worker's clock, which is never nil.
+func (w *Worker) Clock() clockwork.Clock { return w.cfg.Clock }
+
+// Log returns the worker's logger.
+func (w *Worker) Log() *zerolog.Logger { return &w.cfg.Log }
+
+// Wake has every open try of a target looked at again. A look that is under way is followed by another.
+func (w *Worker) Wake(target string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, t := range w.byTarget[target] {
+		t.wakeUp()
+	}
+}
+
+// Targets returns the targets that have an open try, in no order.
+func (w *Worker) Targets() []string {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	targets := make([]string, 0, len(w.byTarget))
+	for target := range w.byTarget {
+		targets = append(targets, target)
+	}
+	return targets
+}
+
+// Publish queues muster.event.<the service's noun>.<what>.<name>, and never blocks. Events are stored in the order
+// they were queued. A name that cannot be part of a subject is logged and dropped.
+func (w *Worker) Publish(what, name string, fact api.Fact) {
+	if err := api.CheckName(name); err != nil {
+		w.cfg.Log.Warn().Err(err).Msg("not publishing an event about this name")
+		return
+	}
+	fact.Message = clip(fact.Message)
+	w.publish(what, name, fact)
+}
+
+// Run serves until ctx ends, as a standby whenever another copy holds the backend.
+func (w *Worker) Run(ctx context.Context) error {
+	js, err := jetstream.New(w.cfg.Conn)
+	if err != nil {
+		return fmt.Errorf("open JetStream: %w", err)
+	}
+	claim := lease.Claim{Name: task.Worker(w.service.Name, w.cfg.Backend), Holder: w.cfg.Holder, Log: w.cfg.Log}
+	lease.Hold(ctx, js, claim, func(ctx context.Context, held *lease.Lease) error {
+		defer w.outbox.clear()
+		g, ctx := errgroup.WithContext(ctx)
+		g.Go(func() error { return w.outbox.send(ctx, js, w.cfg.Log) })
+		g.Go(func() error { return w.follow(ctx, js, held) })
+		for _, watch := range w.watchers {
+			g.Go(func() error { return watch(ctx) })
+		}
+		return g.Wait()
+	})
+	return nil
+}
