@@ -10,10 +10,12 @@ import (
 	"fmt"
 
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/muster-fleet/muster/pkg/api"
 )
 
 // Bucket is the object store.
-const Bucket = "MUSTER_BLOBS"
+const Bucket = api.BucketBlobs
 
 // Name returns the name that data is stored under.
 func Name(data []byte) string {

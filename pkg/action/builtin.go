@@ -24,3 +24,13 @@ func Builtin() []Action {
 		EventWait.Action(),
 	}
 }
+
+// Find returns the action of that name.
+func Find(name string) (Action, bool) {
+	for _, a := range Builtin() {
+		if a.Name == name {
+			return a, true
+		}
+	}
+	return Action{}, false
+}

@@ -28,6 +28,7 @@ const (
 	ReasonTimeout         = "timeout"
 	ReasonUnreachable     = "unreachable" // the backend could not be asked
 	ReasonWorkerSilent    = "worker_silent"
+	ReasonInterrupted     = "interrupted" // the time ran out during an outage, with a step of muster's own still to take
 	ReasonParentFailed    = "parent_failed"
 	ReasonLostEarlier     = "lost_earlier"
 	ReasonRunStopped      = "run_stopped"
@@ -51,6 +52,7 @@ type Result struct {
 // Target is one row of a report.
 type Target struct {
 	Name   string            `json:"name"`
+	Stage  string            `json:"stage,omitempty"` // in a TargetsPage
 	Parent string            `json:"parent,omitempty"`
 	Labels map[string]string `json:"labels,omitempty"`
 	Result

@@ -33,6 +33,9 @@ const (
 	StreamLog      = "MUSTER_LOG"      // muster.run.>, and the coordinator's own subjects
 )
 
+// BucketBlobs is the object store that holds what is too large for a message.
+const BucketBlobs = "MUSTER_BLOBS"
+
 const eventPrefix = "muster.event."
 
 // EventSubject returns muster.event.<noun>.<what>.<name>.

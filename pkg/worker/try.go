@@ -82,7 +82,8 @@ func (t *try) pursue(ctx context.Context) api.Result {
 	t.saidAt = clock.Now()
 	inTime, expire := context.WithCancel(ctx)
 	defer expire()
-	if left := clock.Until(t.msg.Deadline); left > 0 {
+	left := clock.Until(t.msg.Deadline)
+	if left > 0 {
 		defer clock.AfterFunc(left, expire).Stop()
 	} else {
 		expire()
@@ -97,7 +98,7 @@ func (t *try) pursue(ctx context.Context) api.Result {
 	if ctx.Err() != nil {
 		return api.Result{}
 	}
-	return t.lastLook(ctx)
+	return t.lastLook(ctx, left <= 0)
 }
 
 func (t *try) look(ctx context.Context) error {
@@ -169,8 +170,9 @@ func (t *try) pause(ctx context.Context, why error) {
 	}
 }
 
-// lastLook decides a try whose time is up, be it that it ran out while no worker was there.
-func (t *try) lastLook(ctx context.Context) api.Result {
+// lastLook decides a try whose time is up. If it ran out during an outage and the next step was muster's to take,
+// the target is not to blame, and the coordinator gives it the time again.
+func (t *try) lastLook(ctx context.Context, outage bool) api.Result {
 	ctx, cancel := context.WithTimeout(ctx, lastLookLimit)
 	defer cancel()
 	t.task.last = true
@@ -180,6 +182,9 @@ func (t *try) lastLook(ctx context.Context) api.Result {
 	}
 	if t.failures > 0 {
 		return t.fail(api.ReasonUnreachable, fmt.Sprintf("no answer after %s: %v", task.Span(t.msg.Limit), err))
+	}
+	if outage && errors.Is(err, errTooLate) {
+		return t.fail(api.ReasonInterrupted, "the time ran out while no "+t.w.service.Name+" was there to act")
 	}
 	return t.fail(api.ReasonTimeout, t.seen.message+" after "+task.Span(t.msg.Limit))
 }

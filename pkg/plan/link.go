@@ -1,0 +1,185 @@
+package plan
+
+import (
+	"cmp"
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/muster-fleet/muster/internal/suggest"
+	"github.com/muster-fleet/muster/pkg/action"
+)
+
+// linkStages ties each stage to its targets and to the stages that it follows.
+func (p *parser) linkStages() {
+	work := 0
+	for i, source := range p.stages {
+		s := &p.plan.Stages[i]
+		s.After = p.after(i, source.fields["after"])
+		if s.Targets = p.members(source.fields["targets"]); work+len(s.Targets) > maxWork {
+			p.fail(source.node, "summed over its stages, a plan may have at most %d targets", maxWork)
+			return
+		}
+		work += len(s.Targets)
+		s.Ignored = p.ignored(s, source.fields["ignore"])
+		p.checkParams(s, source)
+		for j, n := range items(source.fields["limits"]) {
+			p.checkLimit(s, s.Limits[j], n)
+		}
+		for j, n := range items(source.fields["concurrency"]) {
+			p.checkPer(s, s.Concurrency[j].Per, n)
+		}
+	}
+	visited := map[int]bool{}
+	for i := range p.stages {
+		p.checkOrder([]int{i}, visited)
+	}
+}
+
+func (p *parser) after(index int, n *yaml.Node) []int {
+	if n == nil && index > 0 {
+		return []int{index - 1}
+	}
+	var after []int
+	for _, name := range items(n) {
+		if i, ok := p.stage(name); ok {
+			after = append(after, i)
+		}
+	}
+	return after
+}
+
+// checkOrder looks for a cycle, going on from the last stage of path.
+func (p *parser) checkOrder(path []int, visited map[int]bool) {
+	last := path[len(path)-1]
+	if first := slices.Index(path, last); first < len(path)-1 {
+		var names []string
+		for _, i := range path[first:] {
+			names = append(names, p.plan.Stages[i].Name)
+		}
+		source := p.stages[last]
+		p.fail(cmp.Or(source.fields["after"], source.node), "stages wait for each other: %s", strings.Join(names, " after "))
+	}
+	if !visited[last] {
+		visited[last] = true
+		for _, earlier := range p.plan.Stages[last].After {
+			p.checkOrder(append(path, earlier), visited)
+		}
+	}
+}
+
+func (p *parser) members(n *yaml.Node) []int {
+	var members []int
+	for _, name := range items(n) {
+		group, ok := p.plan.Groups[p.text(name, "a stage's targets")]
+		if !ok {
+			p.fail(name, "no group is named %.80q under targets%s", name.Value, suggest.Nearest(name.Value, sortedKeys(p.plan.Groups)))
+		}
+		members = unique(append(members, group...))
+	}
+	return members
+}
+
+func unique(list []int) []int {
+	seen := make(map[int]bool, len(list))
+	return slices.DeleteFunc(list, func(i int) bool {
+		again := seen[i]
+		seen[i] = true
+		return again
+	})
+}
+
+// ignored refuses a plain name that matches nobody, since a slip would let the stage act on the very host to be spared.
+func (p *parser) ignored(s *Stage, n *yaml.Node) []int {
+	ignored := map[int]bool{}
+	for _, item := range items(n) {
+		names, err := expand(p.text(item, "ignore"))
+		if _, isGroup := p.plan.Groups[strings.Split(item.Value, "[")[0]]; err != nil || isGroup {
+			names = []string{item.Value}
+		}
+		for _, name := range names {
+			matches, found, err := p.match(name)
+			if err != nil {
+				p.fail(item, "ignore: %v", err)
+			} else if !found && !isPattern(name) {
+				p.fail(item, "ignore: %s", p.plan.unknown(name))
+				break
+			}
+			for _, i := range matches {
+				ignored[i] = true
+			}
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(s.Targets), func(i int) bool { return !ignored[i] })
+}
+
+// match spares a long list of plain names a search of the plan for each.
+func (p *parser) match(term string) (targets []int, found bool, err error) {
+	_, isGroup := p.plan.Groups[term]
+	if i, ok := p.byName[strings.ToLower(term)]; ok && !isGroup && p.plan.Targets[i].Name == term {
+		return []int{i}, true, nil
+	}
+	return p.plan.match(term)
+}
+
+// checkParams validates each target's merged parameters, and gives the stage the longest default timeout among them.
+func (p *parser) checkParams(s *Stage, source stageSource) {
+	ignored := map[int]bool{}
+	for _, i := range s.Ignored {
+		ignored[i] = true
+	}
+	longest, sharedChecked := time.Duration(0), false
+	for _, i := range s.Targets {
+		t, written := &p.plan.Targets[i], p.targets[i]
+		if source.action.NeedsParent && t.Parent == "" && !ignored[i] {
+			p.fail(written.node, "%s has no parent, which %s needs in stage %s", t.Name, s.Action, s.Name)
+			return
+		}
+		own := t.With[s.Name]
+		if ignored[i] || (len(own) == 0 && sharedChecked) {
+			continue
+		}
+		sharedChecked = sharedChecked || len(own) == 0
+		merged := action.Params{}
+		maps.Copy(merged, s.With)
+		maps.Copy(merged, own)
+		timeout, err := source.action.Check(merged)
+		if err != nil {
+			var key string
+			if bad, ok := errors.AsType[*action.KeyError](err); ok {
+				key = bad.Key
+			}
+			at := cmp.Or(written.params[[2]string{s.Name, key}], source.params[key], source.fields["with"], source.node)
+			p.fail(at, "stage %s, for %s: %v", s.Name, t.Name, err)
+			return
+		}
+		longest = max(longest, timeout)
+	}
+	s.Timeout = cmp.Or(s.Timeout, longest)
+}
+
+// checkLimit refuses a limit that could never be breached because it names a label that nobody has.
+func (p *parser) checkLimit(s *Stage, l Limit, n *yaml.Node) {
+	if !p.anyTarget(s, l.Covers) {
+		p.fail(n, "where: no target of stage %s has these labels", s.Name)
+	}
+	if l.CountParents {
+		p.checkPer(s, "parent", n)
+	}
+	p.checkPer(s, l.Per, n)
+}
+
+func (p *parser) checkPer(s *Stage, per string, n *yaml.Node) {
+	if per != "" && !p.anyTarget(s, func(t *Target) bool { return t.Group(per) != "" }) {
+		p.fail(n, "no target of stage %s has a %.80q", s.Name, per)
+	}
+}
+
+// anyTarget is true of a stage without targets.
+func (p *parser) anyTarget(s *Stage, test func(*Target) bool) bool {
+	return len(s.Targets) == 0 || slices.ContainsFunc(s.Targets, func(i int) bool { return test(&p.plan.Targets[i]) })
+}

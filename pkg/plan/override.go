@@ -1,0 +1,83 @@
+package plan
+
+import (
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/muster-fleet/muster/internal/suggest"
+)
+
+// override applies one [STAGE.]KEY=VALUE to the document. A stage's key without a stage goes to every stage.
+func (p *parser) override(root *yaml.Node, text string) {
+	name, value, hasValue := strings.Cut(text, "=")
+	here := &yaml.Node{}
+	p.origin[here] = "--set " + name // the value may be a secret, put here by mistake
+	var document yaml.Node
+	if !hasValue || yaml.Unmarshal([]byte(value), &document) != nil || len(document.Content) == 0 {
+		p.fail(here, "write [STAGE.]KEY=VALUE, with a value as a plan would have it")
+		return
+	}
+	node := document.Content[0]
+	if p.claim(node, p.origin[here]); !p.weigh(node, 1, 0) {
+		return
+	}
+	path := strings.Split(name, ".")
+	if len(path) == 1 && slices.Contains(planKeys, name) {
+		*root = *p.with(root, path, node)
+		return
+	}
+	if len(path) == 1 && !slices.Contains(stageKeys, name) {
+		p.fail(here, "unknown key%s", suggest.Nearest(name, slices.Concat(planKeys, stageKeys)))
+		return
+	}
+	stages := items(p.value(root, "stages"))
+	names := make([]string, len(stages))
+	for i, stage := range stages {
+		if names[i] = p.text(p.value(stage, "name"), "name"); len(path) == 1 {
+			stages[i] = p.with(stage, path, node)
+		} else if names[i] == path[0] {
+			stages[i] = p.with(stage, path[1:], node)
+		}
+	}
+	if len(path) > 1 && !slices.Contains(names, path[0]) {
+		p.fail(here, "no stage is named %.80q%s", path[0], suggest.Nearest(path[0], names))
+	}
+	*root = *p.with(root, []string{"stages"}, &yaml.Node{Kind: yaml.SequenceNode, Content: stages})
+}
+
+func (p *parser) claim(n *yaml.Node, origin string) {
+	p.origin[n] = origin
+	for _, child := range n.Content {
+		p.claim(child, origin)
+	}
+}
+
+func (p *parser) value(n *yaml.Node, key string) *yaml.Node {
+	for _, entry := range p.pairs(n, "what is overridden") {
+		if entry.key.Value == key {
+			return entry.value
+		}
+	}
+	return nil
+}
+
+// with returns a copy of a map that has value at path. The map itself may be shared through an alias.
+func (p *parser) with(n *yaml.Node, path []string, value *yaml.Node) *yaml.Node {
+	if len(path) == 0 {
+		return value
+	}
+	key, result := &yaml.Node{Kind: yaml.ScalarNode, Value: path[0]}, &yaml.Node{Kind: yaml.MappingNode}
+	p.origin[key] = p.origin[value]
+	if n != nil {
+		result.Line = n.Line
+	}
+	for _, entry := range p.pairs(n, "what is overridden") {
+		if entry.key.Value != key.Value {
+			result.Content = append(result.Content, entry.key, entry.value)
+		}
+	}
+	result.Content = append(result.Content, key, p.with(p.value(n, key.Value), path[1:], value))
+	return result
+}

@@ -1,0 +1,68 @@
+package plan
+
+import (
+	"cmp"
+	"fmt"
+	"regexp"
+	"strconv"
+	"strings"
+)
+
+var hostRange = regexp.MustCompile(`\[(?:(\d{1,9}):(\d{1,9})|([a-z]):([a-z])|([A-Z]):([A-Z]))(?::(\d{1,9}))?]`)
+
+// expand writes out the ranges in a name, as Ansible's inventories do: cmp[01:03], cmp[1:9:2], rack-[a:c].
+func expand(name string) ([]string, error) {
+	const longest = 512
+	names := []string{""}
+	for rest := name; ; {
+		at := hostRange.FindStringSubmatchIndex(rest)
+		if at == nil {
+			if strings.ContainsAny(rest, "[]") || len(name) > longest {
+				return nil, fmt.Errorf("%.80q is no name, and no range such as cmp[01:40], cmp[1:9:2] or rack-[a:c]", name)
+			}
+			for i := range names {
+				names[i] += rest
+			}
+			return names, nil
+		}
+		values, err := rangeValues(hostRange.FindStringSubmatch(rest), maxTargets/len(names))
+		if err != nil || len(name) > longest {
+			return nil, fmt.Errorf("%.80s: %w", name, cmp.Or(err, fmt.Errorf("longer than %d bytes", longest)))
+		}
+		longer := make([]string, 0, len(names)*len(values))
+		for _, head := range names {
+			for _, value := range values {
+				longer = append(longer, head+rest[:at[0]]+value)
+			}
+		}
+		names, rest = longer, rest[at[1]:]
+	}
+}
+
+// rangeValues lists the values of one match of hostRange.
+func rangeValues(m []string, most int) ([]string, error) {
+	first, _ := strconv.Atoi(m[1])
+	last, _ := strconv.Atoi(m[2])
+	step, _ := strconv.Atoi(cmp.Or(m[7], "1"))
+	format := "%d"
+	switch {
+	case m[1] == "":
+		first, last, format = int((m[3] + m[5])[0]), int((m[4] + m[6])[0]), "%c"
+	case len(m[1]) > 1 && m[1][0] == '0':
+		if len(m[1]) != len(m[2]) {
+			return nil, fmt.Errorf("the ends of the padded range %s must be equally long", m[0])
+		}
+		format = "%0" + strconv.Itoa(len(m[1])) + "d"
+	}
+	if last < first || step == 0 {
+		return nil, fmt.Errorf("the range %s must count upwards", m[0])
+	}
+	if (last-first)/step >= most {
+		return nil, fmt.Errorf("a plan may have at most %d targets", maxTargets)
+	}
+	var values []string
+	for i := first; i <= last; i += step {
+		values = append(values, fmt.Sprintf(format, i))
+	}
+	return values, nil
+}

@@ -1,0 +1,194 @@
+package plan
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/muster-fleet/muster/internal/suggest"
+	"github.com/muster-fleet/muster/pkg/api"
+)
+
+// reader takes values out of YAML nodes. It notes each fault and carries on with a zero value, so that one reading
+// finds several.
+type reader struct {
+	file   string
+	origin map[*yaml.Node]string // the nodes that came from an override
+	faults []error
+}
+
+func (r *reader) fail(n *yaml.Node, format string, args ...any) {
+	fault := &Error{File: r.file, Line: n.Line, Message: fmt.Sprintf(format, args...)}
+	if origin, ok := r.origin[n]; ok {
+		fault.File, fault.Line = origin, 0
+	}
+	repeated := slices.ContainsFunc(r.faults, func(e error) bool { return e.Error() == fault.Error() })
+	if len(r.faults) < maxFaults && !repeated {
+		r.faults = append(r.faults, fault)
+	}
+}
+
+func (r *reader) failed() bool { return len(r.faults) > 0 }
+
+func unalias(n *yaml.Node) *yaml.Node {
+	if n.Kind == yaml.AliasNode {
+		return n.Alias
+	}
+	return n
+}
+
+func isNull(n *yaml.Node) bool { return n == nil || n.ShortTag() == "!!null" }
+
+type pair struct{ key, value *yaml.Node }
+
+// pairs returns a map's entries in order, followed by those that `<<` merges in.
+func (r *reader) pairs(n *yaml.Node, what string) []pair {
+	if isNull(n) {
+		return nil
+	}
+	if n.Kind != yaml.MappingNode {
+		r.fail(n, "%s must be a map of keys and values", what)
+		return nil
+	}
+	var own, merged []pair
+	seen := map[string]int{}
+	for entry := range slices.Chunk(n.Content, 2) {
+		key, value := unalias(entry[0]), unalias(entry[1])
+		first, twice := seen[key.Value]
+		switch {
+		case key.ShortTag() == "!!merge":
+			for _, source := range items(value) {
+				merged = append(merged, r.pairs(source, "what << merges")...)
+			}
+		case key.Kind != yaml.ScalarNode:
+			r.fail(key, "a key of %s must be a word; a value that starts with { or [ needs quotes", what)
+		case twice:
+			r.fail(key, "%.80q is given twice, first on line %d", key.Value, first)
+		default:
+			seen[key.Value] = key.Line
+			own = append(own, pair{key, value})
+		}
+	}
+	for _, p := range merged {
+		if _, overridden := seen[p.key.Value]; !overridden {
+			seen[p.key.Value] = p.key.Line
+			own = append(own, p)
+		}
+	}
+	return own
+}
+
+// fields returns a map's values by key, less the empty ones. Any key but the given ones is a fault.
+func (r *reader) fields(n *yaml.Node, what string, keys ...string) map[string]*yaml.Node {
+	fields := map[string]*yaml.Node{}
+	for _, p := range r.pairs(n, what) {
+		if !slices.Contains(keys, p.key.Value) {
+			r.fail(p.key, "unknown key %.80q in %s%s", p.key.Value, what, suggest.Nearest(p.key.Value, keys))
+		} else if !isNull(p.value) {
+			fields[p.key.Value] = p.value
+		}
+	}
+	return fields
+}
+
+// items returns a list's entries. A single value is a list of one.
+func items(n *yaml.Node) []*yaml.Node {
+	if isNull(n) {
+		return nil
+	}
+	if n.Kind != yaml.SequenceNode {
+		return []*yaml.Node{n}
+	}
+	list := make([]*yaml.Node, len(n.Content))
+	for i, item := range n.Content {
+		list[i] = unalias(item)
+	}
+	return list
+}
+
+// text returns a value as it was typed, so that 22.10 stays 22.10 and 007 stays 007.
+func (r *reader) text(n *yaml.Node, what string) string {
+	if isNull(n) {
+		return ""
+	}
+	if n.Kind != yaml.ScalarNode {
+		r.fail(n, "%s must be a single value, not a list or a map", what)
+	}
+	return n.Value
+}
+
+func (r *reader) token(n *yaml.Node, what string) string {
+	text := r.text(n, what)
+	if n != nil {
+		if err := api.CheckToken(text); err != nil {
+			r.fail(n, "%s: %v", what, err)
+		}
+	}
+	return text
+}
+
+func (r *reader) flag(n *yaml.Node, what string) bool {
+	switch strings.ToLower(r.text(n, what)) {
+	case "true", "yes", "on":
+		return true
+	case "false", "no", "off", "":
+	default:
+		r.fail(n, "%s must be true or false, not %.40q", what, n.Value)
+	}
+	return false
+}
+
+func (r *reader) count(n *yaml.Node, what string, least int) int {
+	if n == nil {
+		return 0
+	}
+	value, err := strconv.ParseInt(r.text(n, what), 10, 32)
+	if err != nil || int(value) < least {
+		r.fail(n, "%s must be a whole number, %d or more, not %.40q", what, least, n.Value)
+	}
+	return int(value)
+}
+
+func (r *reader) percent(n *yaml.Node, what string) Percent {
+	if n == nil {
+		return ""
+	}
+	p, ok := parsePercent(r.text(n, what))
+	if !ok {
+		r.fail(n, "%s must be a number from 0 to 100, such as 25 or \"12.5%%\", not %.40q", what, n.Value)
+	}
+	return p
+}
+
+func (r *reader) duration(n *yaml.Node, what string, least time.Duration) time.Duration {
+	if n == nil {
+		return 0
+	}
+	text := strings.ToLower(strings.ReplaceAll(r.text(n, what), " ", ""))
+	if strings.Trim(text, "0123456789.") == "" {
+		text += "s"
+	}
+	d, err := time.ParseDuration(text)
+	switch {
+	case err != nil:
+		r.fail(n, "%s must be a duration such as 90s, 15m or 1h30m, or a number of seconds, not %.40q", what, n.Value)
+	case d < least || d > maxDuration:
+		r.fail(n, "%s must be at least %s and at most a year", what, least)
+	}
+	return d
+}
+
+func (r *reader) labels(n *yaml.Node, what string) map[string]string {
+	labels := map[string]string{}
+	for _, p := range r.pairs(n, what) {
+		labels[p.key.Value] = r.text(p.value, "label "+p.key.Value)
+	}
+	return labels
+}
+
+func sortedKeys[V any](m map[string]V) []string { return slices.Sorted(maps.Keys(m)) }

@@ -1,0 +1,174 @@
+package plan
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/muster-fleet/muster/pkg/action"
+	"github.com/muster-fleet/muster/pkg/api"
+)
+
+const maxLabels = 2048 // bytes, for one target
+
+// targetSource is where a target was first written, and its parameters by stage and key.
+type targetSource struct {
+	node   *yaml.Node
+	params map[[2]string]*yaml.Node
+}
+
+func (p *parser) readGroups(n *yaml.Node) {
+	p.plan.Groups, p.byName = map[string][]int{}, map[string]int{}
+	for _, group := range p.pairs(n, "targets, which holds groups by name,") {
+		if group.value.Kind == yaml.MappingNode {
+			p.fail(group.value, "group %.80s must be a list of targets; this version reads no sources", group.key.Value)
+			continue
+		}
+		var members []int
+		for _, entry := range items(group.value) {
+			if members = append(members, p.readEntry(entry)...); len(p.faults) == maxFaults {
+				return
+			}
+		}
+		if err := api.CheckName(group.key.Value); err != nil {
+			p.fail(group.key, "a group's name: %v", err)
+		}
+		p.plan.Groups[group.key.Value] = unique(members)
+	}
+}
+
+// readEntry reads one entry of a group, and returns the targets that it stands for.
+func (p *parser) readEntry(n *yaml.Node) []int {
+	f := map[string]*yaml.Node{"name": n}
+	before := len(p.faults)
+	if n.Kind == yaml.MappingNode {
+		f = p.fields(n, "a target", "name", "address", "parent", "labels", "with")
+	}
+	if isNull(f["name"]) {
+		if len(p.faults) == before {
+			p.fail(n, "this target has no name")
+		}
+		return nil
+	}
+	t := Target{Address: p.text(f["address"], "address"), Parent: p.text(f["parent"], "parent")}
+	if _, err := netip.ParseAddr(t.Address); t.Address != "" && err != nil && !isHostName(t.Address) {
+		p.fail(f["address"], "address %.80q is neither an IP address nor a host name", t.Address)
+	}
+	if err := api.CheckName(t.Parent); t.Parent != "" && err != nil {
+		p.fail(f["parent"], "parent: %v", err)
+	}
+	t.Labels = p.labels(f["labels"], "labels")
+	source := targetSource{node: n, params: map[[2]string]*yaml.Node{}}
+	t.With = p.ownParams(f["with"], source)
+
+	names, err := expand(p.text(f["name"], "a target's name"))
+	if err != nil {
+		p.fail(f["name"], "%v", err)
+	}
+	if len(p.faults) > before || !p.weigh(n, len(names)-1, 0) {
+		return nil
+	}
+	members := make([]int, 0, len(names))
+	for _, t.Name = range names {
+		if members = append(members, p.define(t, source)); len(p.faults) > before {
+			return nil
+		}
+	}
+	return members
+}
+
+func isHostName(s string) bool { return api.CheckName(s) == nil && !strings.ContainsAny(s, ":/@+") }
+
+func (p *parser) ownParams(n *yaml.Node, source targetSource) map[string]action.Params {
+	with := map[string]action.Params{}
+	for _, entry := range p.pairs(n, "with, which holds parameters by stage name,") {
+		i, ok := p.stage(entry.key)
+		if !ok {
+			continue
+		}
+		params, nodes := p.params(entry.value, p.stages[i].action)
+		with[entry.key.Value] = params
+		for key, node := range nodes {
+			source.params[[2]string{entry.key.Value, key}] = node
+		}
+	}
+	return with
+}
+
+// define adds a target, or adds to one that is known, and returns its index.
+func (p *parser) define(t Target, source targetSource) int {
+	if err := api.CheckName(t.Name); err != nil {
+		p.fail(source.node, "a target's name: %v", err)
+	}
+	i, known := p.byName[strings.ToLower(t.Name)]
+	if !known {
+		if i = len(p.plan.Targets); i == maxTargets {
+			p.fail(source.node, "a plan may have at most %d targets", maxTargets)
+			return 0
+		}
+		p.byName[strings.ToLower(t.Name)] = i
+		p.plan.Targets = append(p.plan.Targets, Target{Name: t.Name})
+		p.targets = append(p.targets, targetSource{node: source.node})
+	}
+	into := &p.plan.Targets[i]
+	agree := func(what, old, given string) string {
+		if old != "" && given != "" && old != given {
+			p.fail(source.node, "%s has another %s than on line %d", t.Name, what, p.targets[i].node.Line)
+		}
+		return cmp.Or(old, given)
+	}
+	agree("letter case", into.Name, t.Name)
+	into.Address, into.Parent = agree("address", into.Address, t.Address), agree("parent", into.Parent, t.Parent)
+	size := 0
+	for label, value := range t.Labels {
+		put(&into.Labels, label, agree(label+" label", into.Labels[label], value))
+	}
+	for label, value := range into.Labels {
+		size += len(label) + len(value)
+	}
+	if size > maxLabels {
+		p.fail(source.node, "a target's labels may have at most %d bytes", maxLabels)
+	}
+	for at, node := range source.params {
+		stage, key := at[0], at[1]
+		params := into.With[stage]
+		put(&params, key, []byte(agree(key+" for stage "+stage, string(params[key]), string(t.With[stage][key]))))
+		put(&into.With, stage, params)
+		put(&p.targets[i].params, at, node)
+	}
+	return i
+}
+
+// put makes the map when it is first needed. Most targets have neither labels nor parameters.
+func put[M ~map[K]V, K comparable, V any](m *M, key K, value V) {
+	if *m == nil {
+		*m = M{}
+	}
+	(*m)[key] = value
+}
+
+func (p *parser) checkParents() {
+	for i, t := range p.plan.Targets {
+		for chain := []string{t.Name}; t.Parent != ""; {
+			parent, isTarget := p.byName[strings.ToLower(t.Parent)]
+			switch {
+			case !isTarget:
+				t = Target{}
+				continue
+			case p.plan.Targets[parent].Name != t.Parent:
+				p.fail(p.targets[i].node, "parent %s differs from target %s only in letter case", t.Parent, p.plan.Targets[parent].Name)
+			case slices.Contains(chain, t.Parent):
+				p.fail(p.targets[i].node, "parents form a cycle: %s on %s", strings.Join(chain, " on "), t.Parent)
+			case len(chain) == maxDepth:
+				p.fail(p.targets[i].node, "a chain of parents may be at most %d long", maxDepth)
+			default:
+				chain, t = append(chain, t.Parent), p.plan.Targets[parent]
+				continue
+			}
+			return
+		}
+	}
+}
