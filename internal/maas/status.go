@@ -103,6 +103,9 @@ func (s Status) String() string {
 	return statuses[s].name
 }
 
+// Label returns the word for a known status in a filter.
+func (s Status) Label() string { return statuses[s].label }
+
 // Busy tells whether an operation is under way, so that the status will change by itself.
 func (s Status) Busy() bool { return s.Known() && statuses[s].next != nil }
 

@@ -1,0 +1,189 @@
+package maas
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"os"
+	"regexp"
+	"strings"
+	"time"
+)
+
+const (
+	// readLimit allows for a list of the whole fleet, which costs MAAS about 40 ms a machine.
+	readLimit = 5 * time.Minute
+	// quickLimit bounds every other read.
+	quickLimit = time.Minute
+	// writeLimit outlasts the 90 s for which MAAS itself repeats a write that meets a database conflict.
+	writeLimit = 2 * time.Minute
+	// readsAtOnce leaves most of a region's 16 request slots to others.
+	readsAtOnce = 4
+	maxAnswer   = 512 << 20
+)
+
+// Config says where a MAAS is and how to sign in.
+type Config struct {
+	// URL is the region's, such as http://maas.example:5240/MAAS. The API's own root will do too.
+	URL string
+	// APIKey is consumer_key:token_key:token_secret.
+	APIKey string
+	// CAFile, if set, holds the only authorities that are trusted, in PEM.
+	CAFile string
+	// HTTPClient, if set, replaces the network. CAFile must then be empty.
+	HTTPClient *http.Client
+}
+
+// Client asks one MAAS. It sends each request once: whether to repeat one depends on what the machine shows by then.
+type Client struct {
+	root        *url.URL
+	credentials string
+	http        http.Client
+	reads       chan struct{}
+}
+
+// NewClient checks the configuration, and sends nothing.
+func NewClient(cfg Config) (*Client, error) {
+	c := &Client{reads: make(chan struct{}, readsAtOnce)}
+	var err error
+	if c.root, err = apiRoot(cfg.URL); err != nil {
+		return nil, err
+	}
+	if c.credentials, err = credentials(cfg.APIKey); err != nil {
+		return nil, err
+	}
+	switch {
+	case cfg.HTTPClient == nil:
+		if c.http.Transport, err = transport(cfg.CAFile); err != nil {
+			return nil, err
+		}
+	case cfg.CAFile != "":
+		return nil, errors.New("a CA file for MAAS cannot be combined with an HTTP client of the caller's")
+	default:
+		c.http = *cfg.HTTPClient
+	}
+	// Each request carries the secret itself, and a redirected POST would arrive as a GET that seems to succeed.
+	c.http.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
+	return c, nil
+}
+
+// Close drops the connections that are idle.
+func (c *Client) Close() { c.http.CloseIdleConnections() }
+
+func apiRoot(text string) (*url.URL, error) {
+	u, err := url.Parse(strings.TrimSpace(text))
+	if err != nil || u.Hostname() == "" || u.Scheme != "http" && u.Scheme != "https" || u.User != nil || u.RawQuery != "" {
+		return nil, errors.New("the MAAS URL must look like http://maas.example:5240/MAAS, with no user name or query")
+	}
+	path := strings.TrimSuffix(strings.TrimRight(u.Path, "/"), "/api/2.0")
+	return &url.URL{Scheme: u.Scheme, Host: u.Host, Path: cmp.Or(path, "/MAAS") + "/api/2.0/"}, nil
+}
+
+var apiKey = regexp.MustCompile(`^([\w.~-]+):([\w.~-]+):([\w.~-]+)$`)
+
+// credentials returns the part of the Authorization header that never changes.
+func credentials(key string) (string, error) {
+	parts := apiKey.FindStringSubmatch(strings.TrimSpace(strings.TrimPrefix(key, "\ufeff")))
+	if parts == nil {
+		return "", errors.New("the MAAS API key must be three words joined by colons, as `maas apikey --username NAME` prints")
+	}
+	return fmt.Sprintf(`OAuth oauth_version="1.0", oauth_signature_method="PLAINTEXT", `+
+		`oauth_consumer_key="%s", oauth_token="%s", oauth_signature="%%26%s"`, parts[1], parts[2], parts[3]), nil
+}
+
+func transport(caFile string) (*http.Transport, error) {
+	t := &http.Transport{Proxy: http.ProxyFromEnvironment, MaxIdleConnsPerHost: 16, IdleConnTimeout: time.Minute}
+	if caFile == "" {
+		return t, nil
+	}
+	pem, err := os.ReadFile(caFile)
+	if err != nil {
+		return nil, fmt.Errorf("read the CA file for MAAS: %w", err)
+	}
+	t.TLSClientConfig = &tls.Config{RootCAs: x509.NewCertPool()}
+	if !t.TLSClientConfig.RootCAs.AppendCertsFromPEM([]byte(strings.TrimPrefix(string(pem), "\ufeff"))) {
+		return nil, fmt.Errorf("%s holds no certificate in PEM", caFile)
+	}
+	return t, nil
+}
+
+// request is one call. MAAS takes parameters only as a form: it accepts JSON, and silently ignores it.
+type request struct {
+	method string
+	path   string
+	query  url.Values
+	form   url.Values
+	limit  time.Duration
+}
+
+func (c *Client) get(ctx context.Context, r request, answer any) (http.Header, error) {
+	select {
+	case c.reads <- struct{}{}:
+		defer func() { <-c.reads }()
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	r.method, r.limit = http.MethodGet, cmp.Or(r.limit, quickLimit)
+	return c.send(ctx, r, answer)
+}
+
+// write discards the answer: the machine in it can show an old status and an old address.
+func (c *Client) write(ctx context.Context, r request) error {
+	r.method, r.limit = cmp.Or(r.method, http.MethodPost), writeLimit
+	_, err := c.send(ctx, r, &struct{}{})
+	return err
+}
+
+func (c *Client) send(ctx context.Context, r request, answer any) (http.Header, error) {
+	ctx, cancel := context.WithTimeout(ctx, r.limit)
+	defer cancel()
+	address := c.root.String() + r.path
+	if len(r.query) > 0 {
+		address += "?" + r.query.Encode()
+	}
+	req, err := http.NewRequestWithContext(ctx, r.method, address, strings.NewReader(r.form.Encode()))
+	if err != nil {
+		return nil, c.unanswered(err)
+	}
+	req.Header.Set("Authorization",
+		fmt.Sprintf(`%s, oauth_nonce="%s", oauth_timestamp="%d"`, c.credentials, rand.Text(), time.Now().Unix()))
+	req.Header.Set("User-Agent", "muster")
+	if r.method != http.MethodGet {
+		req.Header.Set("Content-Type", "application/x-www-form-urlencoded")
+	}
+	resp, err := c.http.Do(req)
+	if err != nil {
+		return nil, c.unanswered(err)
+	}
+	defer resp.Body.Close()
+	body, err := io.ReadAll(io.LimitReader(resp.Body, maxAnswer))
+	if err != nil {
+		return nil, c.unanswered(err)
+	}
+	if resp.StatusCode != http.StatusOK {
+		return nil, newError(resp, body)
+	}
+	if err := json.Unmarshal(body, answer); err != nil {
+		return nil, fmt.Errorf("%s does not answer as MAAS does; check the URL: %w", c.root, err)
+	}
+	return resp.Header, nil
+}
+
+// unanswered names the server in place of the request, whose query can list a hundred machines.
+func (c *Client) unanswered(err error) error {
+	if whole, ok := errors.AsType[*url.Error](err); ok {
+		err = whole.Err
+	}
+	if _, ok := errors.AsType[x509.UnknownAuthorityError](err); ok {
+		return fmt.Errorf("MAAS at %s: %w; give muster the CA's certificate", c.root.Host, err)
+	}
+	return fmt.Errorf("MAAS at %s: %w", c.root.Host, err)
+}

@@ -1,0 +1,73 @@
+package maassim
+
+import (
+	"cmp"
+	"net/http"
+	"slices"
+	"sort"
+	"strconv"
+	"time"
+
+	"github.com/muster-fleet/muster/internal/maas"
+)
+
+var levels = []string{"DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL"}
+
+type event struct {
+	maas.Event
+	machine *machine
+	visible time.Time
+}
+
+func (s *MAAS) log(m *machine, level, kind, description string) {
+	now := s.cfg.Clock.Now()
+	s.lastEvent++
+	s.events = append(s.events, event{machine: m, visible: now.Add(s.eventLag), Event: maas.Event{
+		ID: s.lastEvent, SystemID: m.SystemID, Level: level, Type: kind, Description: description,
+		Created: now.UTC().Format(maas.EventTime),
+	}})
+	if level == "DEBUG" {
+		return
+	}
+	m.StatusMessage = kind
+	if description != "" {
+		m.StatusMessage += " - " + description
+	}
+}
+
+func (s *MAAS) queryEvents(r *http.Request) answer {
+	level := slices.Index(levels, cmp.Or(r.Form.Get("level"), "INFO"))
+	limit, err := strconv.Atoi(cmp.Or(r.Form.Get("limit"), "100"))
+	switch {
+	case r.Form.Get("op") != "query":
+		return unrecognised(r)
+	case level < 0:
+		return text(http.StatusBadRequest, "Unrecognised log level: %s", r.Form.Get("level"))
+	case err != nil || limit < 0 || limit > maas.MaxEvents:
+		return text(http.StatusBadRequest, "Requested number of events %d is greater than limit: %d", limit, maas.MaxEvents)
+	case r.Form.Has("after") && r.Form.Has("before"):
+		return text(http.StatusBadRequest, "There is undetermined behaviour when both `after` and `before` are specified.")
+	}
+	after, _ := strconv.ParseInt(r.Form.Get("after"), 10, 64)
+	before, _ := strconv.ParseInt(r.Form.Get("before"), 10, 64)
+	now, page := s.cfg.Clock.Now(), []maas.Event{}
+	for _, e := range s.events[sort.Search(len(s.events), func(i int) bool { return s.events[i].ID > after }):] {
+		e.Hostname = e.machine.Hostname
+		if slices.Index(levels, e.Level) >= level && !e.visible.After(now) && (before == 0 || e.ID < before) &&
+			s.byID[e.SystemID] != nil && admits(r.Form["id"], e.SystemID) && admits(r.Form["hostname"], e.Hostname) {
+			page = append(page, e.Event)
+		}
+	}
+	if limit = min(limit, len(page)); r.Form.Has("after") {
+		page = page[:limit]
+	} else {
+		page = page[len(page)-limit:]
+	}
+	slices.Reverse(page)
+	return ok(map[string]any{"count": len(page), "events": page})
+}
+
+// admits tells whether a value passes a filter, which it does if there is none.
+func admits(filter []string, value string) bool {
+	return filter == nil || slices.Contains(filter, value)
+}

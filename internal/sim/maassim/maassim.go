@@ -1,0 +1,219 @@
+// Package maassim is a simulated MAAS 3.4. It speaks the real HTTP protocol on loopback, so rehearsals and tests run
+// the real client. It has the calls that muster makes, and those with which a test plays another operator.
+//
+// Its methods take a machine's name in the short or the full form, in any letter case.
+package maassim
+
+import (
+	"cmp"
+	"crypto/rand"
+	"fmt"
+	"net"
+	"net/http"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/jonboulle/clockwork"
+
+	"github.com/muster-fleet/muster/internal/maas"
+)
+
+// User is the administrator whom the API key belongs to.
+const User = "admin"
+
+// Config describes a simulated MAAS. Every field may be left out.
+type Config struct {
+	Clock clockwork.Clock
+	// Seed and a machine's name decide how long each of its operations takes.
+	Seed uint64
+	// Commission and Deploy are typical durations, by default 3m and 6m. Each operation is within a quarter of them.
+	Commission, Deploy time.Duration
+	// OnDeployed is called when an installation has ended well. It may call the simulator.
+	OnDeployed func(fqdn string)
+
+	// Domains, Architectures and Series, where set, are all that this MAAS has. Otherwise it has whatever is asked for.
+	// It always has its default domain, maas.
+	Domains, Architectures, Series []string
+}
+
+// MAAS is a running simulator.
+type MAAS struct {
+	// URL and APIKey are what a client needs.
+	URL, APIKey string
+
+	cfg    Config
+	server *http.Server
+	routes *http.ServeMux
+
+	mu        sync.Mutex
+	machines  []*machine // in the order of creation
+	byID      map[string]*machine
+	byName    map[string]*machine // by key
+	byMAC     map[string]*machine
+	created   int
+	events    []event
+	lastEvent int64
+	faults    map[string][]injected // by key
+	counts    map[string]*Counts    // by key
+	load      Load
+	nonces    nonces
+	down      bool
+	eventLag  time.Duration
+	closed    bool
+}
+
+// New starts a MAAS with no machines.
+func New(cfg Config) (*MAAS, error) {
+	if cfg.Clock == nil {
+		cfg.Clock = clockwork.NewRealClock()
+	}
+	cfg.Commission, cfg.Deploy = cmp.Or(cfg.Commission, 3*time.Minute), cmp.Or(cfg.Deploy, 6*time.Minute)
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		return nil, fmt.Errorf("start the simulated MAAS: %w", err)
+	}
+	s := &MAAS{
+		URL: "http://" + listener.Addr().String() + "/MAAS", APIKey: rand.Text() + ":" + rand.Text() + ":" + rand.Text(),
+		cfg: cfg, byID: map[string]*machine{}, byName: map[string]*machine{}, byMAC: map[string]*machine{},
+		faults: map[string][]injected{}, counts: map[string]*Counts{},
+	}
+	s.route()
+	s.server = &http.Server{Handler: s, ReadHeaderTimeout: time.Minute}
+	go func() { _ = s.server.Serve(listener) }() // it ends with Close
+	return s, nil
+}
+
+// Close stops the server and all operations under way.
+func (s *MAAS) Close() {
+	s.server.Close()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.closed = true
+	for _, m := range s.machines {
+		m.halt()
+	}
+}
+
+// Machine is a machine that is there before anyone enlists it. Only Name is required.
+type Machine struct {
+	// Name is a full name, or a short one in the default domain.
+	Name string
+	// Status is New if unset. Commissioning, Testing, Deploying and Releasing go on by themselves.
+	Status maas.Status
+	// MACs default to one that is made up.
+	MACs []string
+	// Owner defaults to User in the statuses that have an owner.
+	Owner  string
+	Locked bool
+}
+
+// Add puts a machine there. That counts as no request, and one that is Deployed already is not passed to OnDeployed.
+func (s *MAAS) Add(given Machine) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.byName[key(given.Name)] != nil {
+		return fmt.Errorf("cannot add %s: MAAS has one machine for each short name", given.Name)
+	}
+	m := s.newMachine(given.Name, given.MACs)
+	m.Architecture, m.PowerType, m.Status, m.Locked = "amd64/generic", "ipmi", given.Status, given.Locked
+	switch m.Status {
+	case maas.New, maas.Missing, maas.Ready, maas.Reserved, maas.Retired, maas.Broken:
+		m.Owner = given.Owner
+	default:
+		m.Owner, m.poweredOn = cmp.Or(given.Owner, User), true
+	}
+	m.commissioned = m.Status != maas.New && m.Status != maas.Commissioning && m.Status != maas.FailedCommissioning
+	if m.Status == maas.Deployed || m.Status == maas.Deploying || m.Status == maas.FailedDeployment {
+		m.OS, m.DistroSeries = "ubuntu", defaultSeries
+	}
+	if m.Status != maas.New {
+		m.StatusMessage = m.Status.String()
+	}
+	s.proceed(m)
+	return nil
+}
+
+// Look returns a machine's record as a client would read it. That counts as no request.
+func (s *MAAS) Look(name string) (maas.Machine, bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if m := s.byName[key(name)]; m != nil {
+		return m.record().Machine, true
+	}
+	return maas.Machine{}, false
+}
+
+// UserData returns what the machine's latest installation was given for cloud-init.
+func (s *MAAS) UserData(name string) string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if m := s.byName[key(name)]; m != nil {
+		return m.userData
+	}
+	return ""
+}
+
+// Writes counts the requests to change one machine.
+type Writes struct {
+	Enlisted, Commissioned, Deployed, Released int
+	// Other counts every other write, such as an update or a deletion.
+	Other int
+}
+
+// Counts holds every write that was asked for one machine, whatever became of the operation that it started.
+type Counts struct {
+	// Writes are those that MAAS accepted, also if the answer was lost.
+	Writes
+	Refused Writes
+}
+
+// Counts returns what was asked for a machine, which need not exist.
+func (s *MAAS) Counts(name string) Counts {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if counts := s.counts[key(name)]; counts != nil {
+		return *counts
+	}
+	return Counts{}
+}
+
+func (s *MAAS) count(name, op string, accepted bool) {
+	if s.counts[key(name)] == nil {
+		s.counts[key(name)] = &Counts{}
+	}
+	writes := &s.counts[key(name)].Refused
+	if accepted {
+		writes = &s.counts[key(name)].Writes
+	}
+	switch op {
+	case "create":
+		writes.Enlisted++
+	case "commission":
+		writes.Commissioned++
+	case "deploy":
+		writes.Deployed++
+	case "release":
+		writes.Released++
+	default:
+		writes.Other++
+	}
+}
+
+// Load is the reading that MAAS has done for its clients.
+type Load struct {
+	// Lists counts the queries for machines, and Records the machines in their answers.
+	Lists, Records int
+}
+
+// Load returns the load so far.
+func (s *MAAS) Load() Load {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.load
+}
+
+func key(name string) string {
+	short, _, _ := strings.Cut(strings.ToLower(name), ".")
+	return short
+}
