@@ -1,0 +1,95 @@
+package salt
+
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"time"
+)
+
+// EventKind says what happened to a minion.
+type EventKind int
+
+// The kinds of event that Events passes on.
+const (
+	KeyAccepted   EventKind = iota + 1 // its key was accepted, or it signed in with one that was
+	KeyRefused                         // it tried to sign in with a key that is pending, rejected or denied
+	KeyRemoved                         // someone deleted or rejected a key of its
+	MinionStarted                      // it has connected
+	JobReturned                        // it has answered a job
+)
+
+// Event is something that the master saw of one minion.
+type Event struct {
+	Kind   EventKind
+	Minion string
+	// JID is the job that returned. Return is nil if the master cut the answer short; the job cache has all of it.
+	JID    string
+	Return *Return
+}
+
+// Events follows the master's event bus until ctx ends or the stream breaks, and always returns an error.
+// Salt replays nothing, so opened is the moment to catch up on what was missed. Neither function may block.
+func (c *Client) Events(ctx context.Context, opened func(), each func(Event)) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	slow := time.AfterFunc(patience, cancel)
+	body, err := c.authorized(ctx, http.MethodGet, "/events", nil)
+	slow.Stop()
+	if err != nil {
+		return fmt.Errorf("open Salt's event stream: %w", err)
+	}
+	defer body.Close()
+	opened()
+	lines := bufio.NewScanner(body)
+	lines.Buffer(nil, maxAnswer)
+	for lines.Scan() {
+		if data, ok := bytes.CutPrefix(lines.Bytes(), []byte("data:")); ok {
+			if event := parseEvent(data); event.Kind != 0 && event.Minion != "" {
+				each(event)
+			}
+		}
+	}
+	return fmt.Errorf("read Salt's event stream: %w", cmp.Or(lines.Err(), io.EOF))
+}
+
+// parseEvent gives an event of no kind for all that is not understood.
+func parseEvent(line []byte) Event {
+	var raw struct {
+		Tag  string
+		Data struct {
+			ID, Act, JID, Cmd string
+			Return
+		}
+	}
+	if json.Unmarshal(line, &raw) != nil {
+		return Event{}
+	}
+	data := raw.Data
+	event := Event{Minion: data.ID}
+	// A minion can send an event under any tag, but the master marks it as that minion's.
+	fromMinion := data.Cmd == "_minion_event"
+	switch {
+	case raw.Tag == "salt/minion/"+data.ID+"/start":
+		event.Kind = MinionStarted
+	case fromMinion:
+	case (raw.Tag == "salt/auth" || raw.Tag == "salt/key") && data.Act == "accept":
+		event.Kind = KeyAccepted
+	case raw.Tag == "salt/auth":
+		event.Kind = KeyRefused
+	case raw.Tag == "salt/key":
+		event.Kind = KeyRemoved
+	case raw.Tag == "salt/job/"+data.JID+"/ret/"+data.ID:
+		event.Kind, event.JID = JobReturned, data.JID
+		if data.Value != nil && !strings.Contains(string(line), "VALUE_TRIMMED") {
+			event.Return = &data.Return
+		}
+	}
+	return event
+}
