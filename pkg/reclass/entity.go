@@ -1,0 +1,126 @@
+package reclass
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// entity is what the file of a node or class says. It never changes, so nodes share their classes.
+type entity struct {
+	classes      []include
+	applications []string
+	environment  string
+	// parameters and exports hold a *sourceMap, or nil.
+	parameters, exports source
+}
+
+// include is an entry of a list of classes.
+type include struct {
+	name string // absolute, but it may hold references
+	at   position
+}
+
+func parseEntity(name, path string, data []byte) (*entity, error) {
+	e := &entity{}
+	top, err := parseDocument(path, data)
+	if top == nil {
+		return e, err
+	}
+	d := &decoder{file: path, anchors: map[*yaml.Node]*anchor{}}
+	if top.Kind != yaml.MappingNode {
+		return nil, d.at(top).errorf("expected a map with keys such as classes and parameters")
+	}
+	sections, err := d.pairs(top)
+	if err != nil {
+		return nil, err
+	}
+	for _, section := range sections {
+		switch section.key {
+		case "classes":
+			e.classes, err = d.names(section)
+		case "applications":
+			var names []include
+			names, err = d.names(section)
+			for _, application := range names {
+				e.applications = append(e.applications, application.name)
+			}
+		case "parameters":
+			e.parameters, err = d.tree(section)
+		case "exports":
+			e.exports, err = d.tree(section)
+		case "environment":
+			var environment source
+			if environment, err = d.decode(section.value); environment.value != nil {
+				e.environment = unalias(section.value).Value
+			}
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return e, e.makeAbsolute(name)
+}
+
+// makeAbsolute rewrites relative class names: each leading dot drops a segment of the entity's own name.
+func (e *entity) makeAbsolute(own string) error {
+	segments := strings.Split(own, ".")
+	for i, class := range e.classes {
+		if strings.Contains(class.name, " ") {
+			return class.at.errorf("the class name %q holds a space", class.name)
+		}
+		rest := strings.TrimLeft(class.name, ".")
+		if dots := len(class.name) - len(rest); dots > 0 {
+			kept := segments[:max(len(segments)-dots, 0)]
+			e.classes[i].name = strings.Join(append(slices.Clip(kept), rest), ".")
+		}
+	}
+	return nil
+}
+
+func (d *decoder) tree(section pair) (source, error) {
+	tree, err := d.decode(section.value)
+	if _, isMap := tree.value.(*sourceMap); err == nil && !isMap && tree.value != nil {
+		err = tree.at.errorf("%s must be a map", section.key)
+	}
+	return tree, err
+}
+
+func (d *decoder) names(section pair) ([]include, error) {
+	list := unalias(section.value)
+	if list.ShortTag() == "!!null" {
+		return nil, nil
+	}
+	if list.Kind != yaml.SequenceNode {
+		return nil, d.at(list).errorf("%s must be a list", section.key)
+	}
+	var names []include
+	for _, n := range list.Content {
+		value, _ := d.scalar(unalias(n))
+		name, _ := value.(string)
+		if name == "" {
+			return nil, d.at(n).errorf("each entry of %s must be a name", section.key)
+		}
+		names = append(names, include{name, d.at(n)})
+	}
+	return names, nil
+}
+
+// position is a place in a file. The line is 0 if it is not known.
+type position struct {
+	file string
+	line int
+}
+
+func (p position) String() string {
+	if p.line == 0 {
+		return p.file
+	}
+	return fmt.Sprintf("%s:%d", p.file, p.line)
+}
+
+func (p position) errorf(format string, args ...any) error {
+	return fmt.Errorf("%s: %w", p, fmt.Errorf(format, args...))
+}

@@ -1,0 +1,157 @@
+package reclass
+
+import (
+	"cmp"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"math"
+	"math/big"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// The types of plain scalars in YAML 1.1, as PyYAML tells them. Go's YAML libraries follow 1.2.
+var (
+	booleans = map[string]bool{
+		"yes": true, "Yes": true, "YES": true, "no": false, "No": false, "NO": false,
+		"true": true, "True": true, "TRUE": true, "false": false, "False": false, "FALSE": false,
+		"on": true, "On": true, "ON": true, "off": false, "Off": false, "OFF": false,
+	}
+	intSyntax   = regexp.MustCompile(`^[-+]?(0b[01_]+|0x[\da-fA-F_]+|0[0-7_]*|[1-9][\d_]*(:[0-5]?\d)*)$`)
+	floatSyntax = regexp.MustCompile(`^(([-+]?\d[\d_]*\.[\d_]*|\.\d[\d_]*)([eE][-+]\d+)?` +
+		`|[-+]?\d[\d_]*(:[0-5]?\d)+\.[\d_]*|[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN))$`)
+	timeSyntax = regexp.MustCompile(`^(\d{4})-(\d\d?)-(\d\d?)` +
+		`(?:(?:[Tt]|[ \t]+)(\d\d?):(\d\d):(\d\d)(?:\.(\d*))?(?:[ \t]*(Z|([-+])(\d\d?)(?::(\d\d))?))?)?$`)
+)
+
+func implicitTag(text string) string {
+	switch text {
+	case "", "~", "null", "Null", "NULL":
+		return "!!null"
+	case "=", "<<":
+		return "!!value"
+	}
+	if _, ok := booleans[text]; ok {
+		return "!!bool"
+	}
+	switch {
+	case !strings.Contains("+-.0123456789", text[:1]):
+	case intSyntax.MatchString(text):
+		return "!!int"
+	case floatSyntax.MatchString(text):
+		return "!!float"
+	case len(text) >= len(time.DateOnly) && timeSyntax.MatchString(text):
+		return "!!timestamp"
+	}
+	return "!!str"
+}
+
+// scalar gives a scalar its type. An error does not quote the text, which may be a password.
+func (d *decoder) scalar(n *yaml.Node) (value any, err error) {
+	if n.Kind != yaml.ScalarNode {
+		return nil, d.at(n).errorf("expected a single value, not a list or a map; quote text that starts with { or [")
+	}
+	tag := n.Tag
+	if n.Style == 0 {
+		tag = implicitTag(n.Value)
+	}
+	ok := true
+	switch tag {
+	case "!!null":
+	case "!!str":
+		value = n.Value
+	case "!!bool":
+		value, ok = booleans[strings.ToLower(n.Value)]
+	case "!!int":
+		value, ok = parseInt(n.Value)
+	case "!!float":
+		value, ok = parseFloat(n.Value)
+	case "!!timestamp":
+		value, ok = parseTimestamp(n.Value)
+	case "!!binary":
+		data, err := base64.StdEncoding.DecodeString(strings.Join(strings.Fields(n.Value), ""))
+		value, ok = binary(data), err == nil
+	case "!!value":
+		return nil, d.at(n).errorf("YAML 1.1 reserves a bare %s; quote it", n.Value)
+	default:
+		return nil, d.at(n).errorf("unknown tag; quote text that starts with !")
+	}
+	if !ok {
+		return nil, d.at(n).errorf("not a valid %s; quote it if it is text", tag[2:])
+	}
+	return value, nil
+}
+
+func cutSign(text string) (digits string, negative bool) {
+	digits, negative = strings.CutPrefix(strings.ReplaceAll(text, "_", ""), "-")
+	return strings.TrimPrefix(digits, "+"), negative
+}
+
+func parseInt(text string) (any, bool) {
+	digits, negative := cutSign(text)
+	base := 0 // by prefix
+	if strings.Contains(digits, ":") {
+		base = 10
+	}
+	total := new(big.Int)
+	for place := range strings.SplitSeq(digits, ":") {
+		n, ok := new(big.Int).SetString(place, base)
+		if !ok {
+			return nil, false
+		}
+		total.Add(total.Mul(total, big.NewInt(60)), n)
+	}
+	if negative {
+		total.Neg(total)
+	}
+	if total.IsInt64() {
+		return total.Int64(), true
+	}
+	return total, true
+}
+
+func parseFloat(text string) (total float64, ok bool) {
+	digits, negative := cutSign(strings.ToLower(text))
+	if digits == ".inf" || digits == ".nan" {
+		digits = digits[1:]
+	}
+	places, weight := strings.Split(digits, ":"), 1.0
+	for i := len(places) - 1; i >= 0; i-- { // in PyYAML's order, so as to round as it does
+		n, err := strconv.ParseFloat(places[i], 64)
+		if err != nil && !errors.Is(err, strconv.ErrRange) {
+			return 0, false
+		}
+		total, weight = total+float64(n*weight), weight*60
+	}
+	if negative {
+		total = math.Copysign(total, -1)
+	}
+	return total, true
+}
+
+func parseTimestamp(text string) (timestamp, bool) {
+	m := timeSyntax.FindStringSubmatch(text)
+	if m == nil {
+		return "", false
+	}
+	out, layout := fmt.Sprintf("%s-%02s-%02s", m[1], m[2], m[3]), time.DateOnly
+	if m[4] != "" {
+		out, layout = fmt.Sprintf("%s %02s:%s:%s", out, m[4], m[5], m[6]), time.DateTime
+	}
+	if _, err := time.Parse(layout, out); err != nil {
+		return "", false
+	}
+	if micro := (m[7] + "000000")[:6]; micro != "000000" {
+		out += "." + micro
+	}
+	if m[8] != "" {
+		zone := fmt.Sprintf("%s%02s:%02s", cmp.Or(m[9], "+"), m[10], m[11])
+		out += strings.Replace(zone, "-00:00", "+00:00", 1)
+	}
+	return timestamp(out), true
+}

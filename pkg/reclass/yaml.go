@@ -1,0 +1,211 @@
+package reclass
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"slices"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// source is a value as a file gives it: a scalar, a *template, a []source or a *sourceMap.
+type source struct {
+	value any
+	at    position
+}
+
+type sourceMap struct{ entries []sourceEntry }
+
+type sourceEntry struct {
+	key any // a scalar
+	source
+}
+
+// maxAliased bounds the values that a file's aliases may stand for.
+const maxAliased = 1_000_000
+
+// decoder reads a file's YAML as PyYAML does.
+type decoder struct {
+	file    string
+	anchors map[*yaml.Node]*anchor
+	values  int // so far, with aliases counted as copies
+	aliased int
+	merging []*yaml.Node
+}
+
+type anchor struct {
+	source
+	values int // 0 until it has been read to its end
+}
+
+type pair struct {
+	key   any
+	line  int
+	value *yaml.Node
+}
+
+// parseDocument returns a file's only document, or nil if it is empty.
+func parseDocument(path string, data []byte) (*yaml.Node, error) {
+	var document, second yaml.Node
+	stream := yaml.NewDecoder(bytes.NewReader(data))
+	err := stream.Decode(&document)
+	if err == nil {
+		if err = stream.Decode(&second); err == nil {
+			return nil, position{path, second.Line}.errorf("a second YAML document starts here; reclass reads only one")
+		}
+	}
+	if !errors.Is(err, io.EOF) {
+		return nil, syntaxError(path, err)
+	}
+	if len(document.Content) == 0 || document.Content[0].ShortTag() == "!!null" {
+		return nil, nil
+	}
+	return document.Content[0], nil
+}
+
+var yamlErrorLine = regexp.MustCompile(`(?s)^yaml: (?:unmarshal errors:\s*)?line (\d+): (.*)`)
+
+func syntaxError(path string, err error) error {
+	if m := yamlErrorLine.FindStringSubmatch(err.Error()); m != nil {
+		return fmt.Errorf("%s:%s: %s", path, m[1], m[2])
+	}
+	return fmt.Errorf("%s: %w", path, err)
+}
+
+func (d *decoder) at(n *yaml.Node) position { return position{d.file, n.Line} }
+
+func unalias(n *yaml.Node) *yaml.Node {
+	if n.Kind == yaml.AliasNode {
+		return n.Alias
+	}
+	return n
+}
+
+// decode reads a collection once, however many aliases or merge keys lead to it.
+func (d *decoder) decode(use *yaml.Node) (source, error) {
+	n := unalias(use)
+	if n.Kind == yaml.ScalarNode {
+		return d.build(n)
+	}
+	if a := d.anchors[n]; a != nil {
+		if a.values == 0 {
+			return source{}, d.at(use).errorf("an alias stands for something that contains it")
+		}
+		d.values += a.values
+		return a.source, d.countAliased(use, a.values)
+	}
+	a, before := &anchor{}, d.values
+	d.anchors[n] = a
+	built, err := d.build(n)
+	a.source, a.values = built, d.values-before
+	return built, err
+}
+
+func (d *decoder) countAliased(n *yaml.Node, values int) error {
+	if d.aliased += values; d.aliased > maxAliased {
+		return d.at(n).errorf("the aliases expand to more than %d values", maxAliased)
+	}
+	return nil
+}
+
+func (d *decoder) build(n *yaml.Node) (source, error) {
+	d.values++
+	s := source{at: d.at(n)}
+	switch {
+	case n.Kind == yaml.ScalarNode:
+		value, err := d.scalar(n)
+		if text, ok := value.(string); ok {
+			if value, err = parseText(text); err != nil {
+				err = s.at.errorf("%w", err)
+			}
+		}
+		s.value = value
+		return s, err
+	case n.ShortTag() == "!!seq":
+		list := make([]source, len(n.Content))
+		for i, element := range n.Content {
+			var err error
+			if list[i], err = d.decode(element); err != nil {
+				return s, err
+			}
+		}
+		s.value = list
+	case n.ShortTag() == "!!map":
+		pairs, err := d.pairs(n)
+		if err != nil {
+			return s, err
+		}
+		m := &sourceMap{entries: make([]sourceEntry, len(pairs))}
+		for i, p := range pairs {
+			value, err := d.decode(p.value)
+			if err != nil {
+				return s, err
+			}
+			value.at.line = p.line
+			m.entries[i] = sourceEntry{p.key, value}
+		}
+		s.value = m
+	default:
+		return s, s.at.errorf("the tag %s is not supported", n.Tag)
+	}
+	return s, nil
+}
+
+// pairs lists a map's entries, with those that merge keys bring in first.
+// A repeated key keeps its first place and takes its last value.
+func (d *decoder) pairs(n *yaml.Node) ([]pair, error) {
+	var merged, own []pair
+	for entry := range slices.Chunk(n.Content, 2) {
+		if entry[0].ShortTag() == "!!merge" {
+			pairs, err := d.mergeKey(entry[1])
+			if err != nil {
+				return nil, err
+			}
+			merged = append(merged, pairs...)
+			continue
+		}
+		key, err := d.scalar(unalias(entry[0]))
+		if err != nil {
+			return nil, err
+		}
+		own = append(own, pair{key, entry[0].Line, entry[1]})
+	}
+	var unique []pair
+	places := map[any]int{}
+	for _, p := range append(merged, own...) {
+		id := keyIdentity(p.key)
+		if i, repeated := places[id]; repeated {
+			unique[i].value, unique[i].line = p.value, p.line
+		} else {
+			places[id], unique = len(unique), append(unique, p)
+		}
+	}
+	return unique, nil
+}
+
+// mergeKey lists the entries that the value of a << key brings in, those that win last.
+func (d *decoder) mergeKey(value *yaml.Node) (all []pair, err error) {
+	maps := []*yaml.Node{value}
+	if list := unalias(value); list.Kind == yaml.SequenceNode {
+		maps = list.Content
+	}
+	for _, use := range slices.Backward(maps) {
+		n := unalias(use)
+		if n.Kind != yaml.MappingNode || slices.Contains(d.merging, n) {
+			return nil, d.at(use).errorf("<< needs another map, or a list of them")
+		}
+		if err := d.countAliased(use, 1+len(n.Content)/2); err != nil {
+			return nil, err
+		}
+		d.merging = append(d.merging, n)
+		pairs, err := d.pairs(n)
+		if err != nil {
+			return nil, err
+		}
+		d.merging, all = d.merging[:len(d.merging)-1], append(all, pairs...)
+	}
+	return all, nil
+}
