@@ -26,6 +26,8 @@ type job struct {
 	refusal error
 	// heard is when the job was sent or last asked after, and missing since when the minion has not known of it.
 	heard, missing time.Time
+	// silent tells that the minion did not answer when it was last asked.
+	silent bool
 }
 
 // next moves on to the try's next job.
@@ -69,24 +71,26 @@ func (b *bridge) pursue(ctx context.Context, t *worker.Task, j *job, w work) (sa
 		return salt.Return{}, worker.Fail(reasonJobLost,
 			"the minion is no longer %s and gave no result for job %s; it may have restarted", w.doing, jid)
 	}
-	return salt.Return{}, working(w, jid)
+	return salt.Return{}, j.working(w, jid)
 }
 
 // stillRunning asks the minion after a job. It returns nil if there is cause to look for the answer in the job cache.
 func (b *bridge) stillRunning(ctx context.Context, t *worker.Task, j *job, jid string, w work) error {
 	if b.w.Clock().Since(j.heard) < interval/2 {
-		return working(w, jid)
+		return j.working(w, jid)
 	}
 	running, err := b.running.Ask(ctx, t.Target)
 	if err != nil {
 		return err
 	}
 	j.heard = b.w.Clock().Now()
-	switch processes, answered := running[t.Target]; {
+	processes, answered := running[t.Target]
+	j.silent = !answered
+	switch {
 	case slices.ContainsFunc(processes, func(p salt.Process) bool { return p.JID == jid }):
 		j.missing = time.Time{}
-		return working(w, jid)
-	case !answered: // it may be cut off, and at work all the same
+		return j.working(w, jid)
+	case j.silent: // it may be cut off, and at work all the same
 		j.missing = time.Time{}
 	case j.missing.IsZero():
 		j.missing = j.heard
@@ -123,8 +127,13 @@ func (b *bridge) publish(ctx context.Context, t *worker.Task, j *job, jid string
 			return j.refusal
 		}
 		j.heard = b.w.Clock().Now()
-		return working(w, jid)
+		return j.working(w, jid)
 	})
 }
 
-func working(w work, jid string) error { return worker.Working("still %s (job %s)", w.doing, jid) }
+func (j *job) working(w work, jid string) error {
+	if j.silent {
+		return worker.Working("the minion stopped answering while %s (job %s)", w.doing, jid)
+	}
+	return worker.Working("still %s (job %s)", w.doing, jid)
+}

@@ -1,0 +1,142 @@
+package saltsim
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"fmt"
+	"net/http"
+)
+
+type object = map[string]any
+
+// lowstate is as much of a command as the simulator understands. It takes no target but a list.
+type lowstate struct {
+	Client     string   `json:"client"`
+	Function   string   `json:"fun"`
+	Target     []string `json:"tgt"`
+	TargetType string   `json:"tgt_type"`
+	JID        string   `json:"jid"`
+	Match      string   `json:"match"`
+	Args       struct {
+		Mods []string `json:"mods"`
+		Test bool     `json:"test"`
+	} `json:"kwarg"`
+}
+
+// stream is one reader of /events.
+type stream struct {
+	queued []byte
+	filled chan struct{}
+	end    context.CancelFunc
+}
+
+func (s *Master) handler() http.Handler {
+	mux := http.NewServeMux()
+	mux.HandleFunc("POST /login", s.serveLogin)
+	mux.HandleFunc("POST /{$}", s.serveCommands)
+	mux.HandleFunc("GET /events", s.serveEvents)
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		var known bool
+		s.locked(func() {
+			s.counts.Requests++
+			known = s.tokens[r.Header.Get("X-Auth-Token")]
+		})
+		if !known && r.URL.Path != "/login" {
+			http.Error(w, "No permission", http.StatusUnauthorized)
+			return
+		}
+		mux.ServeHTTP(w, r)
+	})
+}
+
+func (s *Master) serveLogin(w http.ResponseWriter, r *http.Request) {
+	var given struct{ Username, Password, EAuth string }
+	err := json.NewDecoder(r.Body).Decode(&given)
+	if err != nil || given.Username != s.Username || given.Password != s.Password || given.EAuth != s.EAuth {
+		http.Error(w, "Could not authenticate using provided credentials", http.StatusUnauthorized)
+		return
+	}
+	token := rand.Text()
+	s.locked(func() {
+		s.counts.Logins++
+		s.tokens[token] = true
+	})
+	body, _ := json.Marshal(object{"return": []object{{"token": token, "user": s.Username, "eauth": s.EAuth}}})
+	reply(w, body)
+}
+
+func (s *Master) serveCommands(w http.ResponseWriter, r *http.Request) {
+	var commands []lowstate
+	if err := json.NewDecoder(r.Body).Decode(&commands); err != nil {
+		http.Error(w, err.Error(), http.StatusBadRequest)
+		return
+	}
+	body, err := s.runAll(commands)
+	if err != nil {
+		http.Error(w, err.Error(), http.StatusBadRequest)
+		return
+	}
+	reply(w, body)
+}
+
+func (s *Master) runAll(commands []lowstate) ([]byte, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	results := make([]any, len(commands))
+	for i, low := range commands {
+		switch {
+		case low.Client == "local" && low.TargetType == "list":
+			results[i] = s.ask(low)
+		case low.Client == "local_async" && low.TargetType == "list":
+			results[i] = s.publish(low)
+		case low.Client == "runner" && low.Function == "jobs.list_job":
+			results[i] = s.listJob(low.JID)
+		case low.Client == "wheel" && low.Function == "key.list_all":
+			results[i] = object{"data": object{"success": true, "return": s.listKeys()}}
+		case low.Client == "wheel" && low.Function == "key.accept":
+			results[i] = object{"data": object{"success": true, "return": s.acceptKey(low.Match)}}
+		default:
+			return nil, fmt.Errorf("this form of %s %s is not simulated", low.Client, low.Function)
+		}
+	}
+	return json.Marshal(object{"return": results})
+}
+
+func reply(w http.ResponseWriter, body []byte) {
+	w.Header().Set("Content-Type", "application/json")
+	_, _ = w.Write(body) // a client that has gone needs no answer
+}
+
+func (s *Master) serveEvents(w http.ResponseWriter, r *http.Request) {
+	ctx, end := context.WithCancel(r.Context())
+	defer end()
+	st := &stream{queued: []byte("retry: 400\n"), filled: make(chan struct{}, 1), end: end}
+	s.locked(func() { s.streams[st] = true })
+	defer s.locked(func() { delete(s.streams, st) })
+	w.Header().Set("Content-Type", "text/event-stream")
+	for {
+		var text []byte
+		s.locked(func() { text, st.queued = st.queued, nil })
+		if _, err := w.Write(text); err != nil || http.NewResponseController(w).Flush() != nil {
+			return
+		}
+		select {
+		case <-st.filled:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// fire sends an event to those who are listening now.
+func (s *Master) fire(tag string, data object) {
+	event, _ := json.Marshal(object{"tag": tag, "data": data}) // plain values
+	for st := range s.streams {
+		st.queued = fmt.Appendf(st.queued, "tag: %s\ndata: %s\n\n", tag, event)
+		select {
+		case st.filled <- struct{}{}:
+		default:
+		}
+	}
+}

@@ -1,0 +1,156 @@
+package saltsim
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+)
+
+// quickJob is the typical duration of any job but a state.
+const quickJob = time.Second
+
+// Salt's return codes.
+const (
+	codeError       = 1
+	codeStateFailed = 2
+)
+
+type job struct {
+	function string
+	returns  map[string]result
+}
+
+type result struct {
+	Return any `json:"return"`
+	Code   int `json:"retcode"`
+}
+
+// matching returns the minions of a list target that have an accepted key.
+func (s *Master) matching(target []string) (minions []*minion) {
+	for _, id := range target {
+		if m := s.minions[id]; m != nil && m.key == accepted {
+			minions = append(minions, m)
+		}
+	}
+	return minions
+}
+
+// ask serves the local client. Unlike a real master, it does not wait for the silent.
+func (s *Master) ask(low lowstate) object {
+	answers := object{}
+	for _, m := range s.matching(low.Target) {
+		answers[m.id] = false
+		if m.receives() {
+			answers[m.id] = s.execute(m, low).Return
+		}
+	}
+	return answers
+}
+
+// publish serves the local_async client.
+func (s *Master) publish(low lowstate) object {
+	minions := s.matching(low.Target)
+	if len(minions) == 0 {
+		return object{}
+	}
+	if low.JID == "" {
+		low.JID = fmt.Sprintf("%s%06d", s.cfg.Clock.Now().UTC().Format("20060102150405"), len(s.jobs))
+	}
+	if s.jobs[low.JID] == nil {
+		s.jobs[low.JID] = &job{function: low.Function, returns: map[string]result{}}
+	}
+	var ids []string
+	for _, m := range minions {
+		ids = append(ids, m.id)
+		if m.receives() && !slices.Contains(m.seen, low.JID) {
+			m.seen = append(m.seen, low.JID)
+			s.begin(m, low)
+		}
+	}
+	return object{"jid": low.JID, "minions": ids}
+}
+
+func (s *Master) begin(m *minion, low lowstate) {
+	takes := quickJob
+	if low.Function == "state.sls" {
+		for jid, function := range m.running {
+			if strings.HasPrefix(function, "state.") {
+				busy := fmt.Sprintf("The function %q is running as PID 4242 and was started earlier with jid %s", function, jid)
+				s.finish(m, low.JID, result{[]string{busy}, codeError})
+				return
+			}
+		}
+		if takes = s.cfg.State; !low.Args.Test {
+			s.counts.Applied[m.id]++
+		}
+	}
+	m.running[low.JID] = low.Function
+	s.later(m, takes, func() {
+		delete(m.running, low.JID)
+		s.finish(m, low.JID, s.execute(m, low))
+	})
+}
+
+func (s *Master) finish(m *minion, jid string, r result) {
+	j := s.jobs[jid]
+	if _, repeated := j.returns[m.id]; !repeated {
+		j.returns[m.id] = r
+	}
+	s.fire("salt/job/"+jid+"/ret/"+m.id, object{
+		"cmd": "_return", "id": m.id, "jid": jid, "fun": j.function, "return": r.Return, "retcode": r.Code,
+	})
+}
+
+func (s *Master) listJob(jid string) object {
+	if j := s.jobs[jid]; j != nil {
+		return object{"jid": jid, "Function": j.function, "Result": j.returns}
+	}
+	return object{"jid": jid, "Function": "unknown-function", "Result": object{}}
+}
+
+func (s *Master) execute(m *minion, low lowstate) result {
+	switch low.Function {
+	case "test.ping", "saltutil.refresh_grains":
+		return result{Return: true}
+	case "saltutil.refresh_pillar":
+		s.counts.Refreshed[m.id]++
+		return result{Return: true}
+	case "saltutil.sync_all":
+		return result{Return: object{"grains": []string{}, "modules": []string{}, "states": []string{}}}
+	case "pillar.ls":
+		if m.strikes(RefreshFails) {
+			return result{Return: []string{"_errors"}}
+		}
+		return result{Return: []string{}}
+	case "saltutil.running":
+		processes := []object{}
+		for jid, function := range m.running {
+			processes = append(processes, object{"jid": jid, "fun": function})
+		}
+		return result{Return: processes}
+	case "state.sls":
+		return m.apply(low.Args.Mods, low.Args.Test)
+	}
+	return result{fmt.Sprintf("'%s' is not available.", low.Function), codeError}
+}
+
+func (m *minion) apply(names []string, test bool) result {
+	states, code := object{}, 0
+	for i, name := range names {
+		state := object{"__id__": name, "__sls__": name, "__run_num__": i, "result": true, "changes": object{}}
+		switch {
+		case i == 0 && !test && m.strikes(StateFails):
+			state["result"], state["comment"], code = false, "simulated failure: the package could not be installed", codeStateFailed
+		case m.applied[name]:
+			state["comment"] = "All specified packages are already installed"
+		case test:
+			state["result"], state["comment"] = nil, "The package would be installed"
+		default:
+			state["changes"], state["comment"] = object{name: object{"old": "", "new": "1.0"}}, "The package was installed"
+			m.applied[name] = true
+		}
+		states[fmt.Sprintf("pkg_|-%s_|-%[1]s_|-installed", name)] = state
+	}
+	return result{states, code}
+}
