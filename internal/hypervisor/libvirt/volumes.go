@@ -1,0 +1,186 @@
+package libvirt
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"path"
+	"slices"
+
+	virt "github.com/digitalocean/go-libvirt"
+	"libvirt.org/go/libvirtxml"
+
+	"github.com/muster-fleet/muster/internal/hypervisor"
+)
+
+// filePools are the kinds of pool that can hold qcow2 overlays.
+var filePools = []string{"dir", "fs", "netfs"}
+
+func (c *conn) Volume(ctx context.Context, pool, name string) (hypervisor.Volume, error) {
+	return ask(ctx, c, func() (hypervisor.Volume, error) {
+		handle, err := c.lookUp(pool, name)
+		if err != nil {
+			return hypervisor.Volume{}, err
+		}
+		return c.describe(handle)
+	})
+}
+
+func (c *conn) Volumes(ctx context.Context, pool string) ([]hypervisor.Volume, error) {
+	return ask(ctx, c, func() ([]hypervisor.Volume, error) {
+		handle, err := c.pool(pool)
+		if err != nil {
+			return nil, err
+		}
+		handles, _, err := c.rpc.StoragePoolListAllVolumes(handle, 1, 0)
+		if err != nil {
+			return nil, err
+		}
+		var volumes []hypervisor.Volume
+		for _, handle := range handles {
+			volume, err := c.describe(handle)
+			if hasCode(err, virt.ErrNoStorageVol) {
+				continue // deleted since it was listed
+			}
+			if err != nil {
+				return nil, err
+			}
+			volumes = append(volumes, volume)
+		}
+		return volumes, nil
+	})
+}
+
+func (c *conn) CreateVolume(ctx context.Context, pool string, volume hypervisor.Volume) (string, error) {
+	return ask(ctx, c, func() (string, error) {
+		handle, err := c.pool(pool)
+		if err != nil {
+			return "", err
+		}
+		out := libvirtxml.StorageVolume{
+			Name:       volume.Name,
+			Capacity:   &libvirtxml.StorageVolumeSize{Value: volume.Capacity},
+			Allocation: &libvirtxml.StorageVolumeSize{},
+			Target: &libvirtxml.StorageVolumeTarget{
+				Format: &libvirtxml.StorageVolumeTargetFormat{Type: string(volume.Format)},
+			},
+		}
+		if volume.Backing != "" {
+			base, err := c.rpc.StorageVolLookupByName(handle, volume.Backing)
+			if err != nil {
+				return "", err
+			}
+			out.BackingStore = &libvirtxml.StorageVolumeBackingStore{
+				Path:   base.Key, // a file's key is its path
+				Format: &libvirtxml.StorageVolumeTargetFormat{Type: string(volume.BackingFormat)},
+			}
+		}
+		text, err := out.Marshal()
+		if err != nil {
+			return "", err
+		}
+		made, err := c.rpc.StorageVolCreateXML(handle, text, 0)
+		return made.Key, err
+	})
+}
+
+// Upload takes a connection of its own, since a stream holds up every other call on the one that it uses,
+// and since closing the connection is the only sure way to abort it.
+func (c *conn) Upload(ctx context.Context, pool, name string, content io.Reader) error {
+	handle, err := ask(ctx, c, func() (virt.StorageVol, error) { return c.lookUp(pool, name) })
+	if err != nil {
+		return err
+	}
+	own, err := open(ctx, c.to, c.patience)
+	if err != nil {
+		return err
+	}
+	defer own.Close()
+	defer context.AfterFunc(c.life, func() { own.end(context.Cause(c.life)) })()
+	source := abortingReader{content, own.end}
+	return own.await(ctx, func() error { return own.rpc.StorageVolUpload(handle, source, 0, 0, 0) })
+}
+
+// abortingReader makes a failure to read the reason why a connection ended.
+type abortingReader struct {
+	io.Reader
+	abort context.CancelCauseFunc
+}
+
+func (r abortingReader) Read(p []byte) (int, error) {
+	n, err := r.Reader.Read(p)
+	if err != nil && !errors.Is(err, io.EOF) {
+		r.abort(err)
+	}
+	return n, err
+}
+
+func (c *conn) DeleteVolume(ctx context.Context, pool, name string) error {
+	return c.do(ctx, func() error {
+		handle, err := c.lookUp(pool, name)
+		if err != nil {
+			return err
+		}
+		return c.rpc.StorageVolDelete(handle, 0)
+	})
+}
+
+func (c *conn) pool(name string) (virt.StoragePool, error) {
+	handle, err := c.rpc.StoragePoolLookupByName(name)
+	if hasCode(err, virt.ErrNoStoragePool) {
+		return handle, &hypervisor.Refusal{Message: fmt.Sprintf(
+			"there is no storage pool %q: make one with virsh pool-define-as, pool-start and pool-autostart", name)}
+	}
+	if err != nil {
+		return handle, err
+	}
+	text, err := c.rpc.StoragePoolGetXMLDesc(handle, 0)
+	if err != nil {
+		return handle, err
+	}
+	var pool libvirtxml.StoragePool
+	if err := pool.Unmarshal(text); err != nil {
+		return handle, fmt.Errorf("read the XML of storage pool %s: %w", name, err)
+	}
+	if !slices.Contains(filePools, pool.Type) {
+		return handle, &hypervisor.Refusal{Message: fmt.Sprintf(
+			"storage pool %q is of type %s, and overlays need dir, fs or netfs", name, pool.Type)}
+	}
+	return handle, nil
+}
+
+func (c *conn) lookUp(pool, name string) (virt.StorageVol, error) {
+	handle, err := c.pool(pool)
+	if err != nil {
+		return virt.StorageVol{}, err
+	}
+	return c.rpc.StorageVolLookupByName(handle, name)
+}
+
+func (c *conn) describe(handle virt.StorageVol) (hypervisor.Volume, error) {
+	text, err := c.rpc.StorageVolGetXMLDesc(handle, 0)
+	if hasCode(err, virt.ErrNoStorageVol) {
+		// The file was removed behind libvirt's back, and its name stays taken until the pool is read again.
+		// That fails while the pool is busy, and is then left to the next look.
+		if pool, err := c.rpc.StoragePoolLookupByName(handle.Pool); err == nil {
+			_ = c.rpc.StoragePoolRefresh(pool, 0)
+		}
+	}
+	if err != nil {
+		return hypervisor.Volume{}, err
+	}
+	var in libvirtxml.StorageVolume
+	if err := in.Unmarshal(text); err != nil {
+		return hypervisor.Volume{}, fmt.Errorf("read the XML of volume %s: %w", handle.Name, err)
+	}
+	target := value(in.Target)
+	volume := hypervisor.Volume{
+		Name: in.Name, Path: target.Path,
+		Format: hypervisor.Format(value(target.Format).Type), Capacity: value(in.Capacity).Value,
+	}
+	if base := in.BackingStore; base != nil {
+		volume.Backing, volume.BackingFormat = path.Base(base.Path), hypervisor.Format(value(base.Format).Type)
+	}
+	return volume, nil
+}

@@ -1,0 +1,118 @@
+package virtsim
+
+import (
+	"context"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/muster-fleet/muster/internal/hypervisor"
+)
+
+type domain struct {
+	hypervisor.Domain
+	status hypervisor.Status
+}
+
+func (c *conn) Domain(ctx context.Context, name string) (out hypervisor.Domain, status hypervisor.Status, err error) {
+	err = c.withDomain(ctx, name, func(d *domain) error {
+		out, status = clone(d.Domain), d.status
+		return nil
+	})
+	return out, status, err
+}
+
+func (c *conn) Define(ctx context.Context, d hypervisor.Domain) error {
+	return c.call(ctx, func() error {
+		if strings.Contains(d.Name, "/") {
+			return refuse("name %s cannot contain '/'", d.Name)
+		}
+		if c.host.domains[d.Name] != nil {
+			return fmt.Errorf("%w: domain %s", hypervisor.ErrExists, d.Name)
+		}
+		c.host.domains[d.Name] = &domain{clone(d), hypervisor.Status{State: hypervisor.Stopped}}
+		count := c.sim.counts[d.Name]
+		count.Defined++
+		c.sim.counts[d.Name] = count
+		return nil
+	})
+}
+
+func (c *conn) Autostart(ctx context.Context, name string) error {
+	return c.withDomain(ctx, name, func(d *domain) error {
+		d.status.Autostart = true
+		return nil
+	})
+}
+
+// Start goes on when its caller has gone, as libvirt's does.
+func (c *conn) Start(ctx context.Context, name string) error {
+	started := make(chan struct{})
+	if err := c.withDomain(ctx, name, func(d *domain) error {
+		if err := c.mayStart(d); err != nil {
+			return err
+		}
+		d.status.State = hypervisor.Starting
+		c.sim.running.Go(func() { c.sim.start(c.host, d, started) })
+		return nil
+	}); err != nil {
+		return err
+	}
+	select {
+	case <-started:
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	case <-c.life.Done():
+		return errClosed
+	}
+}
+
+func (c *conn) mayStart(d *domain) error {
+	if d.status.State != hypervisor.Stopped {
+		return refuse("domain is already running")
+	}
+	for _, disk := range d.Disks {
+		if v := c.host.volumes[path.Base(disk.Path)]; v == nil || (v.Backing != "" && c.host.volumes[v.Backing] == nil) {
+			return refuse("cannot access storage file '%s'", disk.Path)
+		}
+	}
+	if c.sim.strikes(FailsToStart, d.Name) {
+		return refuse("cannot set up guest memory: Cannot allocate memory (simulated)")
+	}
+	return nil
+}
+
+func (s *Sim) start(h *host, d *domain, started chan<- struct{}) {
+	select {
+	case <-s.cfg.Clock.After(s.startTime(d.Name)):
+	case <-s.life.Done():
+		return
+	}
+	s.mu.Lock()
+	count := s.counts[d.Name]
+	count.Started++
+	s.counts[d.Name] = count
+	h.change(d, hypervisor.Running, "")
+	s.mu.Unlock()
+	if s.cfg.OnStart != nil {
+		s.cfg.OnStart(d.Name)
+	}
+	close(started)
+}
+
+func (c *conn) withDomain(ctx context.Context, name string, request func(*domain) error) error {
+	return c.call(ctx, func() error {
+		d := c.host.domains[name]
+		if d == nil {
+			return fmt.Errorf("%w: domain %s", hypervisor.ErrNotFound, name)
+		}
+		return request(d)
+	})
+}
+
+func clone(d hypervisor.Domain) hypervisor.Domain {
+	d.Disks, d.NICs = slices.Clone(d.Disks), slices.Clone(d.NICs)
+	return d
+}

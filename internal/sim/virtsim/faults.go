@@ -1,0 +1,53 @@
+package virtsim
+
+import "github.com/muster-fleet/muster/internal/hypervisor"
+
+// Fault is something that goes wrong.
+type Fault int
+
+// Faults.
+const (
+	// Unreachable drops a hypervisor's connections and turns new ones away. Its VMs keep running.
+	Unreachable Fault = iota
+	// FailsToStart has the hypervisor refuse to start a VM.
+	FailsToStart
+)
+
+// Always is the number of times for a fault that does not pass.
+const Always = -1
+
+type subject struct {
+	fault Fault
+	name  string
+}
+
+// Inject has a fault strike the named hypervisor or VM the next so many times. Zero times lifts it.
+func (s *Sim) Inject(name string, fault Fault, times int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.faults[subject{fault, name}] = times
+	if fault == Unreachable && times != 0 {
+		for c := range s.host(name).conns {
+			c.drop()
+		}
+	}
+}
+
+// PowerOff stops a running VM, as `virsh destroy` would.
+func (s *Sim) PowerOff(name string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, h := range s.hosts {
+		if d := h.domains[name]; d != nil && d.status.State == hypervisor.Running {
+			h.change(d, hypervisor.Stopped, "destroyed")
+		}
+	}
+}
+
+func (s *Sim) strikes(fault Fault, name string) bool {
+	left := s.faults[subject{fault, name}]
+	if left > 0 {
+		s.faults[subject{fault, name}]--
+	}
+	return left != 0
+}

@@ -1,0 +1,97 @@
+package virtsim
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/muster-fleet/muster/internal/hypervisor"
+)
+
+const poolDir = "/var/lib/libvirt/images/"
+
+type volume struct {
+	hypervisor.Volume
+	uploaded []byte
+}
+
+// Uploaded returns what has been written to a hypervisor's volume.
+func (s *Sim) Uploaded(host, name string) []byte {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if v := s.host(host).volumes[name]; v != nil {
+		return slices.Clone(v.uploaded)
+	}
+	return nil
+}
+
+func (c *conn) Volume(ctx context.Context, pool, name string) (out hypervisor.Volume, err error) {
+	err = c.withVolume(ctx, pool, name, func(v *volume) { out = v.Volume })
+	return out, err
+}
+
+func (c *conn) Volumes(ctx context.Context, pool string) (out []hypervisor.Volume, err error) {
+	err = c.inPool(ctx, pool, func() error {
+		for _, v := range c.host.volumes {
+			out = append(out, v.Volume)
+		}
+		return nil
+	})
+	return out, err
+}
+
+func (c *conn) CreateVolume(ctx context.Context, pool string, v hypervisor.Volume) (path string, err error) {
+	err = c.inPool(ctx, pool, func() error {
+		switch {
+		case v.Backing != "" && c.host.volumes[v.Backing] == nil:
+			return fmt.Errorf("%w: volume %s", hypervisor.ErrNotFound, v.Backing)
+		case c.host.volumes[v.Name] != nil:
+			return fmt.Errorf("%w: volume %s", hypervisor.ErrExists, v.Name)
+		case strings.Contains(v.Name, "/"):
+			return refuse("volume name '%s' cannot contain '/'", v.Name)
+		}
+		v.Path = poolDir + v.Name
+		c.host.volumes[v.Name], path = &volume{Volume: v}, v.Path
+		return nil
+	})
+	return path, err
+}
+
+func (c *conn) Upload(ctx context.Context, pool, name string, content io.Reader) error {
+	if _, err := c.Volume(ctx, pool, name); err != nil {
+		return err
+	}
+	data, broken := io.ReadAll(content)
+	if err := c.withVolume(ctx, pool, name, func(v *volume) {
+		v.uploaded = append(data, v.uploaded[min(len(data), len(v.uploaded)):]...)
+	}); err != nil {
+		return err
+	}
+	return broken
+}
+
+func (c *conn) DeleteVolume(ctx context.Context, pool, name string) error {
+	return c.withVolume(ctx, pool, name, func(*volume) { delete(c.host.volumes, name) })
+}
+
+func (c *conn) withVolume(ctx context.Context, pool, name string, request func(*volume)) error {
+	return c.inPool(ctx, pool, func() error {
+		v := c.host.volumes[name]
+		if v == nil {
+			return fmt.Errorf("%w: volume %s", hypervisor.ErrNotFound, name)
+		}
+		request(v)
+		return nil
+	})
+}
+
+func (c *conn) inPool(ctx context.Context, pool string, request func() error) error {
+	return c.call(ctx, func() error {
+		if pool != Pool {
+			return refuse("there is no storage pool %q", pool)
+		}
+		return request()
+	})
+}

@@ -1,0 +1,155 @@
+package fleet
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/muster-fleet/muster/internal/hypervisor"
+	"github.com/muster-fleet/muster/pkg/api"
+)
+
+// The pause before connecting again, when no task is asking, doubles from minRedial to maxRedial.
+const (
+	minRedial = time.Second
+	maxRedial = time.Minute
+)
+
+// gone is the state of a domain that vanished while its hypervisor could not be reached.
+const gone hypervisor.State = "gone"
+
+// link is the connection to one hypervisor, made again whenever it is lost.
+type link struct {
+	fleet *Fleet
+	host  hypervisor.Host
+	hurry chan struct{}
+	// published is the last state published of each domain. It belongs to run.
+	published map[string]hypervisor.State
+
+	mu      sync.Mutex
+	attempt *attempt // the one that is connected, under way or next
+}
+
+// attempt is one try at connecting. Its conn and err may be read once done is closed.
+type attempt struct {
+	done chan struct{}
+	conn hypervisor.Conn
+	err  error
+}
+
+func newLink(f *Fleet, host hypervisor.Host) *link {
+	return &link{
+		fleet: f, host: host, hurry: make(chan struct{}, 1),
+		published: map[string]hypervisor.State{}, attempt: &attempt{done: make(chan struct{})},
+	}
+}
+
+func (l *link) connection(ctx context.Context) (hypervisor.Conn, error) {
+	l.mu.Lock()
+	a := l.attempt
+	l.mu.Unlock()
+	select {
+	case l.hurry <- struct{}{}:
+	default:
+	}
+	select {
+	case <-a.done:
+		return a.conn, a.err
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+}
+
+func (l *link) run(ctx context.Context) {
+	log := l.fleet.w.Log().With().Str("hypervisor", l.host.Name).Logger()
+	for pause := minRedial; ; pause = min(2*pause, maxRedial) {
+		err := l.serve(ctx)
+		switch {
+		case ctx.Err() != nil:
+			return
+		case err == nil:
+			log.Warn().Msg("lost the connection to libvirt")
+			pause = minRedial
+		case pause == minRedial:
+			log.Warn().Err(err).Msg("cannot reach libvirt")
+		}
+		select {
+		case <-l.fleet.w.Clock().After(pause):
+		case <-l.hurry:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// serve connects, and publishes until the connection is lost. It returns an error only if it could not connect.
+func (l *link) serve(ctx context.Context) error {
+	a := l.attempt
+	var events <-chan hypervisor.Event
+	if a.conn, events, a.err = l.connect(ctx); a.err != nil {
+		l.renew()
+		close(a.done)
+		return a.err
+	}
+	defer l.renew()
+	defer a.conn.Close()
+	defer context.AfterFunc(ctx, a.conn.Close)()
+	close(a.done)
+	for event := range events {
+		l.publish(event)
+	}
+	return nil
+}
+
+// connect reads every domain afresh, since events were missed while there was no connection.
+func (l *link) connect(ctx context.Context) (hypervisor.Conn, <-chan hypervisor.Event, error) {
+	conn, err := l.fleet.cfg.Dial(ctx, l.host)
+	if err != nil {
+		return nil, nil, err
+	}
+	states, events, err := conn.Watch(ctx)
+	if err != nil {
+		conn.Close()
+		return nil, nil, err
+	}
+	for name := range l.published {
+		if _, exists := states[name]; !exists {
+			l.publish(hypervisor.Event{Domain: name, State: gone})
+			delete(l.published, name)
+		}
+	}
+	for name, state := range states {
+		l.publish(hypervisor.Event{Domain: name, State: state})
+	}
+	return conn, events, nil
+}
+
+// renew makes callers wait for the next attempt. Whoever hurried the last one has had an answer.
+func (l *link) renew() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	select {
+	case <-l.hurry:
+	default:
+	}
+	l.attempt = &attempt{done: make(chan struct{})}
+}
+
+// publish queues the event before it wakes the domain's tries, so that vm.up precedes the outcome that it leads to.
+func (l *link) publish(event hypervisor.Event) {
+	previous := l.published[event.Domain]
+	if event.State == previous || event.State == hypervisor.Starting {
+		return
+	}
+	l.published[event.Domain] = event.State
+	fact := api.Fact{State: string(event.State), Previous: string(previous), Message: event.Why, Parent: l.host.Name}
+	if parent, known := l.fleet.parents.Load(event.Domain); known {
+		fact.Parent, _ = parent.(string)
+	}
+	what := api.WhatDown
+	if event.State == hypervisor.Running {
+		what = api.WhatUp
+	}
+	l.fleet.w.Publish(what, event.Domain, fact)
+	l.fleet.w.Wake(event.Domain)
+}

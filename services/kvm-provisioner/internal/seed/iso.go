@@ -1,0 +1,86 @@
+package seed
+
+import (
+	"bytes"
+	"encoding/binary"
+	"slices"
+	"strings"
+)
+
+// The blocks of an ISO 9660 file system. The first 16 are unused.
+const (
+	blockSize = 2048
+
+	primaryBlock     = 16
+	terminatorBlock  = 17
+	littlePathsBlock = 18
+	bigPathsBlock    = 19
+	rootBlock        = 20
+	firstFileBlock   = 21
+)
+
+const (
+	flagDirectory = 2
+	self, parent  = "\x00", "\x01"
+)
+
+type file struct{ name, content string }
+
+// iso lays out a file system with one directory of a few files, which must be sorted by name. It works in memory,
+// where the libraries for this go through a scratch directory, in which a killed worker would leave the VM's secrets.
+func iso(label string, files []file) []byte {
+	image := make([]byte, firstFileBlock*blockSize)
+	root := slices.Concat(record(self, rootBlock, blockSize, flagDirectory), record(parent, rootBlock, blockSize, flagDirectory))
+	for _, f := range files {
+		// Linux shows USER-DATA.;1 as user-data.
+		root = append(root, record(strings.ToUpper(f.name)+".;1", len(image)/blockSize, len(f.content), 0)...)
+		image = append(image, f.content...)
+		image = append(image, make([]byte, blockSize-len(image)%blockSize)...)
+	}
+	copy(image[primaryBlock*blockSize:], primaryDescriptor(label, len(image)/blockSize))
+	copy(image[terminatorBlock*blockSize:], "\xffCD001\x01")
+	copy(image[littlePathsBlock*blockSize:], pathTable(binary.LittleEndian))
+	copy(image[bigPathsBlock*blockSize:], pathTable(binary.BigEndian))
+	copy(image[rootBlock*blockSize:], root)
+	return image
+}
+
+func primaryDescriptor(label string, blocks int) []byte {
+	d := make([]byte, blockSize)
+	copy(d, "\x01CD001\x01")
+	copy(d[8:], bytes.Repeat([]byte(" "), 64)) // the names of the system and the volume
+	copy(d[40:], label)
+	copy(d[80:], both32(blocks))
+	copy(d[120:], slices.Concat(both16(1), both16(1), both16(blockSize))) // volume 1 of 1
+	copy(d[132:], both32(len(pathTable(binary.BigEndian))))
+	binary.LittleEndian.PutUint32(d[140:], littlePathsBlock)
+	binary.BigEndian.PutUint32(d[148:], bigPathsBlock)
+	copy(d[156:], record(self, rootBlock, blockSize, flagDirectory))
+	copy(d[190:], bytes.Repeat([]byte(" "), 623))            // the publisher and the like
+	copy(d[813:], strings.Repeat("0000000000000000\x00", 4)) // four dates, all unset
+	d[881] = 1                                               // the version of the directory records
+	return d
+}
+
+// pathTable lists the root directory, which is its own parent.
+func pathTable(order binary.AppendByteOrder) []byte {
+	return append(order.AppendUint16(order.AppendUint32([]byte{1, 0}, rootBlock), 1), 0, 0)
+}
+
+func record(name string, block, size int, flags byte) []byte {
+	epoch := []byte{70, 1, 1, 0, 0, 0, 0}
+	r := slices.Concat([]byte{0, 0}, both32(block), both32(size), epoch, []byte{flags, 0, 0}, both16(1))
+	r = append(append(r, byte(len(name))), name...)
+	r = append(r, make([]byte, len(r)%2)...)
+	r[0] = byte(len(r))
+	return r
+}
+
+// both32 and both16 write a number in each byte order.
+func both32(n int) []byte {
+	return binary.BigEndian.AppendUint32(binary.LittleEndian.AppendUint32(nil, uint32(n)), uint32(n))
+}
+
+func both16(n uint16) []byte {
+	return binary.BigEndian.AppendUint16(binary.LittleEndian.AppendUint16(nil, n), n)
+}

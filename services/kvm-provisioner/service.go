@@ -1,0 +1,62 @@
+// Package kvmprovisioner serves vm.present through libvirt, and publishes vm.up and vm.down for every domain of the
+// hypervisors that it watches.
+package kvmprovisioner
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/muster-fleet/muster/internal/hypervisor"
+	"github.com/muster-fleet/muster/internal/hypervisor/libvirt"
+	"github.com/muster-fleet/muster/pkg/action"
+	"github.com/muster-fleet/muster/pkg/worker"
+	"github.com/muster-fleet/muster/services/kvm-provisioner/internal/fleet"
+	"github.com/muster-fleet/muster/services/kvm-provisioner/internal/image"
+	"github.com/muster-fleet/muster/services/kvm-provisioner/internal/provision"
+)
+
+// interval is a fallback, since libvirt's events wake a try.
+const interval = 10 * time.Second
+
+// Config configures the service. It needs either URI or Dial.
+type Config struct {
+	Worker worker.Config
+	// URI is a libvirt URI, in which {host} stands for a target's parent. Without {host}, every VM is made on the one
+	// hypervisor that it names.
+	URI string
+	// Pool is the storage pool for images and disks. It defaults to "default".
+	Pool string
+	// Hypervisors are watched from the start. Any other is watched once a task has named it.
+	Hypervisors []string
+	// Dial, if set, replaces libvirt, and URI is not used.
+	Dial hypervisor.Dialer
+	// HTTPClient fetches images. It defaults to http.DefaultClient.
+	HTTPClient *http.Client
+}
+
+// Run serves until ctx ends. It returns an error at once if the URI cannot be used.
+func Run(ctx context.Context, cfg Config) error {
+	site := fleet.Config{Dial: cfg.Dial, Hosts: cfg.Hypervisors}
+	if site.Dial == nil {
+		var err error
+		if site.Dial, err = libvirt.NewDialer(cfg.URI, libvirt.DefaultPatience); err != nil {
+			return fmt.Errorf("the libvirt URI: %w", err)
+		}
+		site.Single = !strings.Contains(cfg.URI, libvirt.HostVariable)
+	}
+	w := worker.New(cfg.Worker, action.VMPresent.Service)
+	p := &provision.Provisioner{
+		Fleet:  fleet.New(w, site),
+		Images: image.NewFetcher(cmp.Or(cfg.HTTPClient, http.DefaultClient), *w.Log()),
+		Pool:   cmp.Or(cfg.Pool, "default"),
+		Wake:   w.Wake,
+	}
+	w.Watch(p.Fleet.Run)
+	w.Watch(p.Images.Run)
+	worker.Handle(w, action.VMPresent, interval, p.Present)
+	return w.Run(ctx)
+}
