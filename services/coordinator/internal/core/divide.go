@@ -1,0 +1,110 @@
+package core
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/muster-fleet/muster/pkg/api"
+	"github.com/muster-fleet/muster/pkg/plan"
+	"github.com/muster-fleet/muster/services/coordinator/internal/threshold"
+)
+
+// divide puts the stage's works into their batches, limits and concurrency slots, and returns the counters.
+func (s *stage) divide() (counters []*counter) {
+	var works []*work
+	for _, w := range s.works {
+		if w.workLedger = (workLedger{}); w.result.Reason != api.ReasonIgnored {
+			works = append(works, w)
+		}
+	}
+	count := func(scope string, works []*work, rules ...threshold.Rule) *counter {
+		c := &counter{scope: "stage " + s.Name + scope, works: works}
+		if !s.IgnoreErrors {
+			c.rules = rules
+		}
+		for _, w := range works {
+			w.counters = append(w.counters, c)
+		}
+		counters = append(counters, c)
+		return c
+	}
+	for i, batch := range cut(works, s.Serial) {
+		scope := fmt.Sprintf(", batch %d", i+1)
+		s.batches = append(s.batches, count(scope, batch, threshold.MaxPercent(s.MaxFail), threshold.NotAllFailed{}))
+		for _, w := range batch {
+			w.batch = i
+		}
+	}
+	count("", works, threshold.MaxPercent(s.MaxFail), threshold.MinSucceeded(1))
+	for _, limit := range s.Limits {
+		covered := slices.DeleteFunc(slices.Clone(works), func(w *work) bool { return !limit.Covers(w.target.Target) })
+		groups := group(covered, limit.Per)
+		for _, value := range slices.Sorted(maps.Keys(groups)) {
+			c := count(scopeOf(limit, value), groups[value], rulesOf(limit)...)
+			if limit.CountParents {
+				c.parents = map[string]*threshold.Tally{}
+				for _, w := range c.works {
+					c.parents[w.unit()] = &threshold.Tally{}
+				}
+			}
+		}
+	}
+	for _, window := range s.Concurrency {
+		for _, members := range group(works, window.Per) {
+			shared := &slot{max: window.Max}
+			for _, w := range members {
+				w.slots = append(w.slots, shared)
+			}
+		}
+	}
+	return counters
+}
+
+// cut makes batches as Ansible does: percentages are rounded down but to no less than 1, and the last size repeats.
+func cut(works []*work, sizes []plan.Batch) (batches [][]*work) {
+	for total := len(works); len(works) > 0 && len(sizes) > 0; {
+		batch := sizes[min(len(batches), len(sizes)-1)]
+		size := cmp.Or(batch.Count, total)
+		if batch.Percent != "" {
+			size = max(batch.Percent.Of(total), 1)
+		}
+		size = min(size, len(works))
+		batches, works = append(batches, works[:size]), works[size:]
+	}
+	return batches
+}
+
+func group(works []*work, per string) map[string][]*work {
+	groups := map[string][]*work{}
+	for _, w := range works {
+		var value string
+		if per != "" {
+			value = w.target.Group(per)
+		}
+		groups[value] = append(groups[value], w)
+	}
+	return groups
+}
+
+func rulesOf(limit plan.Limit) []threshold.Rule {
+	rules := []threshold.Rule{threshold.MaxPercent(limit.MaxFail), threshold.MinSucceeded(limit.MinSucceeded)}
+	if limit.MaxFailures != nil {
+		rules = append(rules, threshold.MaxFailures(*limit.MaxFailures))
+	}
+	return rules
+}
+
+func scopeOf(limit plan.Limit, value string) (scope string) {
+	for _, label := range slices.Sorted(maps.Keys(limit.Where)) {
+		scope += ", " + label + " " + limit.Where[label]
+	}
+	switch {
+	case limit.Per == "":
+		return scope
+	case value == "":
+		return scope + ", no " + limit.Per
+	}
+	return scope + ", " + limit.Per + " " + value
+}

@@ -1,0 +1,100 @@
+package core
+
+import (
+	"cmp"
+	"encoding/json"
+	"slices"
+
+	"github.com/muster-fleet/muster/internal/task"
+	"github.com/muster-fleet/muster/pkg/action"
+)
+
+// ModelService is the service that looks parameters up in the model.
+const ModelService = "reclass"
+
+// InlineParams is the size above which a task's parameters belong in the object store.
+const InlineParams = 8 << 10
+
+// Order is a message for a worker. It is stored together with the record that it follows from.
+type Order struct {
+	Subject string
+	Message task.Message
+}
+
+func (s *stage) hasWorker() bool { return s.action.Service.Name != "" }
+
+func (s *stage) backend() string { return cmp.Or(s.Via, task.DefaultBackend) }
+
+func (s *stage) worker() string { return task.Worker(s.action.Service.Name, s.backend()) }
+
+// writes tells whether the work may change its target. Such work holds the target's lock, and a stop waits for it.
+func (w *work) writes() bool {
+	effect := w.stage.action.Effect
+	remedies := effect == action.Remedies && (w.stage.Retries > 0 || w.redo)
+	return !w.run.start.Check && (effect == action.Changes || remedies)
+}
+
+// order tells the worker how the work's try stands now.
+func (w *work) order() *Order {
+	s, t := w.stage, w.target
+	if !s.hasWorker() {
+		return nil
+	}
+	order := &Order{Subject: task.Subject(s.action.Service.Name, s.backend(), w.run.id, s.Name, t.Name)}
+	if w.task == "" {
+		order.Message = task.Message{V: task.Version, Closed: true}
+		return order
+	}
+	order.Message = task.Message{
+		V: task.Version, Stop: w.recalled, ID: w.task, Run: w.run.id, Stage: s.Name, Action: s.Action,
+		Try: w.attempts, Retry: w.redo, Check: w.run.start.Check,
+		Target: t.Name, Address: t.address(), Parent: t.Parent, ParentAddress: t.parent.address(),
+		With: w.params(), Opened: w.opened, Deadline: w.deadline, Limit: w.limit(),
+	}
+	return order
+}
+
+func (t *target) address() string {
+	if t == nil {
+		return ""
+	}
+	return cmp.Or(t.Address, t.learnt)
+}
+
+func (w *work) params() []json.RawMessage {
+	layers := []json.RawMessage{w.stage.with, encode(w.target.With[w.stage.Name])}
+	return slices.DeleteFunc(layers, func(layer json.RawMessage) bool { return layer == nil })
+}
+
+// Room returns how many more bytes of log the run needs at most, if its records are terse.
+func (r *Run) Room() int64 {
+	const summary, perStage = 64 << 10, 1 << 10
+	return r.room + summary + perStage*int64(len(r.stages))
+}
+
+// logCost allows for every try: its two records and two orders, with their subjects and headers.
+func (w *work) logCost() int64 {
+	const fixed = 1800
+	size := fixed + 8*(len(w.target.Name)+len(w.stage.Name)+len(w.run.id)) + len(w.target.Parent)
+	for _, layer := range w.params() {
+		size += min(len(layer), InlineParams)
+	}
+	return int64(size) * int64(1+w.stage.Retries)
+}
+
+// services lists the workers that the run needs, or only those that its unfinished work needs.
+func (r *Run) services(unfinished bool) (names []string) {
+	for _, s := range r.stages {
+		if s.hasWorker() && len(s.works) > 0 && (!unfinished || s.tally.Unfinished > 0) {
+			names = append(names, s.worker())
+		}
+	}
+	if r.start.Plan.UsesModel && len(names) > 0 {
+		names = append(names, ModelService)
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// Needs lists the services without which the run cannot go on.
+func (r *Run) Needs() []string { return r.services(true) }

@@ -1,0 +1,79 @@
+package core
+
+import (
+	"time"
+
+	"github.com/muster-fleet/muster/pkg/api"
+	"github.com/muster-fleet/muster/pkg/plan"
+)
+
+// Version is the format of Record, and of the plan within it.
+const Version = 1
+
+// Record is a decision, as the log stores it.
+type Record struct {
+	api.Record
+
+	Start *Start `json:"start,omitempty"` // started
+	// Task identifies a try, which must end by Deadline. Until is when all of the work's tries must have ended.
+	Task     string    `json:"task,omitempty"`
+	Deadline time.Time `json:"deadline,omitzero"`
+	Until    time.Time `json:"until,omitzero"`
+	At       time.Time `json:"at,omitzero"`        // again: when the next try is due
+	Reopened []Ref     `json:"reopened,omitempty"` // retried
+}
+
+// Start is all that a run is made from.
+type Start struct {
+	// UID tells this run from any other that has had its id.
+	UID string `json:"uid"`
+	// Digest identifies what was asked for, so that asking again can be told from asking for something else.
+	Digest string     `json:"digest"`
+	Plan   *plan.Plan `json:"plan"`
+	// Only holds the targets within --limit. Empty means all.
+	Only      []int `json:"only,omitempty"`
+	Check     bool  `json:"check,omitempty"`
+	Simulated bool  `json:"simulated,omitempty"`
+	// Events is the last event that was stored before the run began.
+	Events uint64 `json:"events"`
+
+	RetryOf string `json:"retry_of,omitempty"`
+	// Kept is the work that stands from that run, and Failed the work that failed there and is now done again.
+	Kept   []Kept `json:"kept,omitempty"`
+	Failed []Ref  `json:"failed,omitempty"`
+}
+
+// Ref names one target's work in a stage.
+type Ref struct {
+	Stage  string `json:"stage"`
+	Target string `json:"target"`
+}
+
+// Kept is finished work that a retry takes over.
+type Kept struct {
+	Ref
+	Result   api.Result `json:"result"`
+	Attempts int        `json:"attempts,omitempty"`
+	Started  time.Time  `json:"started,omitzero"`
+	Finished time.Time  `json:"finished,omitzero"`
+}
+
+// Started returns the first record of a run.
+func Started(id string, now time.Time, start *Start) Record {
+	return Record{Record: api.Record{V: Version, Kind: api.KindStarted, Run: id, Time: now}, Start: start}
+}
+
+// record begins a record about the run, or about one piece of its work.
+func (r *Run) record(kind string, now time.Time, w *work) *Record {
+	rec := &Record{Record: api.Record{V: Version, Kind: kind, Run: r.id, Time: now}}
+	if w != nil {
+		rec.Stage, rec.Target, rec.Try = w.stage.Name, w.target.Name, w.attempts
+	}
+	return rec
+}
+
+func (r *Run) ended(w *work, now time.Time, result api.Result) *Record {
+	rec := r.record(api.KindEnded, now, w)
+	rec.Result = &result
+	return rec
+}

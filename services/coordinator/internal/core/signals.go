@@ -1,0 +1,57 @@
+package core
+
+import (
+	"cmp"
+	"encoding/json"
+
+	"github.com/muster-fleet/muster/pkg/api"
+)
+
+// Signal returns the records that note a custom event for each event.wait that it concerns. A work keeps the latest
+// until its next try, so the event may come before the stage does. sequence is the event's place in its stream.
+func (r *Run) Signal(m Moment, sequence uint64, event, name string, signal api.Signal) (records []*Record) {
+	t := r.byName[name]
+	if t == nil || sequence <= r.start.Events || cmp.Or(signal.Run, r.id) != r.id {
+		return nil
+	}
+	result := api.Result{Status: api.Succeeded, Message: signal.Message}
+	if signal.OK != nil && !*signal.OK {
+		result.Status, result.Reason = api.Failed, api.ReasonSignalled
+		result.Message = cmp.Or(result.Message, `the event said {"ok": false}`)
+	}
+	for _, w := range t.works {
+		repeated := w.signal != nil && w.signal.Status == result.Status
+		if !w.stage.hasWorker() && !w.done() && !repeated && w.event() == event {
+			rec := r.record(api.KindSignal, m.Now, w)
+			rec.Result = new(trim(result, m.Terse))
+			records = append(records, rec)
+		}
+	}
+	return records
+}
+
+// signalled ends the open try of an event.wait, if it can.
+func (r *Run) signalled(w *work, m Moment) *Record {
+	switch {
+	case w.stage.hasWorker() || w.task == "":
+		return nil
+	case r.start.Check:
+		return r.ended(w, m.Now, api.Result{Status: api.Succeeded, Message: "would wait for " + w.signalSubject()})
+	case w.signal != nil:
+		return r.conclude(w, m, m.Now, *w.signal)
+	}
+	return nil
+}
+
+func (w *work) event() (event string) {
+	raw, own := w.target.With[w.stage.Name]["event"]
+	if !own {
+		raw = w.stage.With["event"]
+	}
+	_ = json.Unmarshal(raw, &event) // the plan was validated
+	return event
+}
+
+func (w *work) signalSubject() string {
+	return api.EventSubject(api.NounCustom, w.event(), w.target.Name)
+}

@@ -1,0 +1,115 @@
+// Package threshold decides whether too much has failed, and whether it still could.
+//
+// Every rule is monotone: once it is breached, nothing that becomes of the unfinished can undo that, not even their
+// leaving the count. So a verdict does not depend on the order of events. An empty tally breaches nothing.
+package threshold
+
+import (
+	"fmt"
+
+	"github.com/muster-fleet/muster/pkg/api"
+	"github.com/muster-fleet/muster/pkg/plan"
+)
+
+// Tally counts a group by how each member stands.
+type Tally struct {
+	Unfinished, Succeeded, Failed, Skipped int
+}
+
+// Add counts n more members with a status. Ignored members are not counted.
+func (t *Tally) Add(status api.Status, n int) {
+	switch status {
+	case api.Succeeded:
+		t.Succeeded += n
+	case api.Failed:
+		t.Failed += n
+	case api.Skipped:
+		t.Skipped += n
+	case api.Ignored:
+	default:
+		t.Unfinished += n
+	}
+}
+
+// Total is the size of the group.
+func (t Tally) Total() int { return t.Unfinished + t.Succeeded + t.Failed + t.Skipped }
+
+// Status is how the group stands when it is counted as one, as a hypervisor is by its VMs.
+func (t Tally) Status() api.Status {
+	switch {
+	case t.Failed > 0:
+		return api.Failed
+	case t.Unfinished > 0:
+		return api.Running
+	case t.Succeeded > 0:
+		return api.Succeeded
+	case t.Skipped > 0:
+		return api.Skipped
+	}
+	return api.Ignored
+}
+
+// Rule is one limit.
+type Rule interface {
+	Breached(Tally) bool
+	// Explain puts a breach into words. noun is what the tally counts, in the plural.
+	Explain(t Tally, noun string) string
+}
+
+// Safe tells whether the rule would hold even if all the unfinished failed.
+func Safe(rule Rule, t Tally) bool {
+	t.Failed, t.Unfinished = t.Failed+t.Unfinished, 0
+	return !rule.Breached(t)
+}
+
+// MaxPercent is breached by more failures than that share of the total.
+type MaxPercent plan.Percent
+
+// Breached implements Rule.
+func (p MaxPercent) Breached(t Tally) bool {
+	return t.Failed > 0 && t.Failed > plan.Percent(p).Of(t.Total())
+}
+
+// Explain implements Rule.
+func (p MaxPercent) Explain(t Tally, noun string) string {
+	return fmt.Sprintf("%d of %d %s failed, and %s%% allows %d", t.Failed, t.Total(), noun, p, plan.Percent(p).Of(t.Total()))
+}
+
+// MaxFailures is breached by more failures than that.
+type MaxFailures int
+
+// Breached implements Rule.
+func (n MaxFailures) Breached(t Tally) bool { return t.Failed > int(n) }
+
+// Explain implements Rule.
+func (n MaxFailures) Explain(t Tally, noun string) string {
+	return fmt.Sprintf("%d of %d %s failed, and max_failures allows %d", t.Failed, t.Total(), noun, n)
+}
+
+// MinSucceeded is breached when that many, or all of a smaller group, can no longer succeed.
+type MinSucceeded int
+
+// Breached implements Rule.
+func (n MinSucceeded) Breached(t Tally) bool {
+	return t.Succeeded+t.Unfinished < min(int(n), t.Total())
+}
+
+// Explain implements Rule.
+func (n MinSucceeded) Explain(t Tally, noun string) string {
+	if left := t.Succeeded + t.Unfinished; left > 0 {
+		return fmt.Sprintf("only %d of %d %s can succeed, and %d must", left, t.Total(), noun, min(int(n), t.Total()))
+	}
+	return fmt.Sprintf("0 of %d %s can succeed", t.Total(), noun)
+}
+
+// NotAllFailed is breached when every member has failed. Unlike MinSucceeded(1), it lets a batch pass that holds
+// a target which was lost earlier.
+type NotAllFailed struct{}
+
+// Breached implements Rule.
+func (NotAllFailed) Breached(t Tally) bool { return t.Failed > 0 && t.Failed == t.Total() }
+
+// Explain implements Rule.
+func (NotAllFailed) Explain(t Tally, noun string) string {
+	return fmt.Sprintf("%d of %d %s failed, which is the whole batch", t.Failed, t.Total(), noun)
+}
