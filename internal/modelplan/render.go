@@ -1,0 +1,112 @@
+package modelplan
+
+import (
+	"bytes"
+	"path/filepath"
+	"regexp"
+	"slices"
+
+	"go.yaml.in/yaml/v3"
+)
+
+const (
+	header = `Generated from a reclass model. Each {model: ...} is looked up there when it is needed.
+Any share of the hosts may fail; set max_fail_percentage, or limits per role, to stop sooner.`
+	// lineWidth is the length up to which a list or map is written on one line.
+	lineWidth = 100
+)
+
+type target struct {
+	Name    string            `yaml:"name"`
+	Address string            `yaml:"address,omitempty"`
+	Parent  string            `yaml:"parent,omitempty"`
+	Labels  map[string]string `yaml:"labels"`
+	With    map[string]params `yaml:"with,omitempty"`
+}
+
+// sectionStart finds the lines that get a blank line before them.
+var sectionStart = regexp.MustCompile(`(?m)^(targets:|stages:)$|^  # .*$`)
+
+func (s *site) render(dir string) ([]byte, error) {
+	groups := map[string][]*host{}
+	for _, h := range s.sortedHosts() {
+		groups[h.group()] = append(groups[h.group()], h)
+	}
+	var b builder
+	stages := &yaml.Node{Kind: yaml.SequenceNode}
+	for _, st := range s.stages(groups) {
+		n := b.node(st)
+		n.HeadComment = st.comment
+		stages.Content = append(stages.Content, n)
+	}
+	targets := &yaml.Node{Kind: yaml.MappingNode}
+	for _, group := range groupOrder {
+		list := &yaml.Node{Kind: yaml.SequenceNode}
+		for _, h := range groups[group] {
+			labels := map[string]string{"role": h.role()}
+			list.Content = append(list.Content, b.node(target{h.name, h.address, h.parent, labels, h.with}))
+		}
+		if list.Content != nil {
+			targets.Content = append(targets.Content, b.node(group), list)
+		}
+	}
+	document := &yaml.Node{Kind: yaml.MappingNode, HeadComment: header, Content: []*yaml.Node{
+		b.node("name"), b.node(s.name(dir)), b.node("targets"), targets, b.node("stages"), stages,
+	}}
+	if b.err != nil {
+		return nil, b.err
+	}
+	var out bytes.Buffer
+	encoder := yaml.NewEncoder(&out)
+	encoder.SetIndent(2)
+	if err := encoder.Encode(document); err != nil {
+		return nil, err
+	}
+	spaced := sectionStart.ReplaceAll(out.Bytes(), []byte("\n$0"))
+	return bytes.Replace(spaced, []byte("\nstages:\n\n"), []byte("\nstages:\n"), 1), nil
+}
+
+// name is the model's _param:cluster_name, else the name of its directory.
+func (s *site) name(dir string) string {
+	for _, h := range s.sortedHosts() {
+		if node := s.node(h.name); node != nil {
+			if name, ok := s.key(node, "_param", "cluster_name").value.(string); ok {
+				return name
+			}
+		}
+	}
+	if absolute, err := filepath.Abs(dir); err == nil {
+		dir = absolute
+	}
+	return filepath.Base(dir)
+}
+
+// builder makes YAML nodes, and keeps the first error.
+type builder struct{ err error }
+
+func (b *builder) node(value any) *yaml.Node {
+	n := &yaml.Node{}
+	if b.err == nil {
+		b.err = n.Encode(value)
+	}
+	// A stage or target has a line for each key, and a lone group needs no brackets.
+	for entry := range slices.Chunk(n.Content, 2) {
+		if compact(entry[1]); entry[0].Value == "targets" && len(entry[1].Content) == 1 {
+			*entry[1] = *entry[1].Content[0]
+		}
+	}
+	return n
+}
+
+// compact puts short lists and maps, and references of any length, on one line. It returns the node's length there.
+func compact(n *yaml.Node) int {
+	width := len(n.Value) + len(", ")
+	for _, child := range n.Content {
+		width += compact(child)
+	}
+	isReference := n.Kind == yaml.MappingNode && len(n.Content) == 2 && n.Content[0].Value == "model"
+	if n.Kind != yaml.ScalarNode && (width <= lineWidth || isReference) {
+		n.Style = yaml.FlowStyle
+	}
+	return width
+}

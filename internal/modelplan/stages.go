@@ -1,0 +1,141 @@
+package modelplan
+
+import (
+	"reflect"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/muster-fleet/muster/pkg/action"
+)
+
+// The stages for which hosts have parameters of their own.
+const (
+	stageEnlist = "enlist"
+	stageDeploy = "deploy"
+	stageSystem = "system"
+	stageVMs    = "vms"
+)
+
+// Each host is in one group.
+const (
+	groupHypervisors = "hypervisors"
+	groupExisting    = "existing_hypervisors" // which MAAS does not deploy
+	groupMachines    = "other_machines"
+	groupVMs         = "vms"
+)
+
+var groupOrder = []string{groupHypervisors, groupExisting, groupMachines, groupVMs}
+
+func (h *host) group() string {
+	switch {
+	case h.hypervisor && h.inMAAS:
+		return groupHypervisors
+	case h.hypervisor:
+		return groupExisting
+	case h.inMAAS:
+		return groupMachines
+	}
+	return groupVMs
+}
+
+type stage struct {
+	Name         string   `yaml:"name"`
+	Action       string   `yaml:"action"`
+	Targets      []string `yaml:"targets"`
+	Ignore       []string `yaml:"ignore,omitempty"`
+	With         params   `yaml:"with,omitempty"`
+	Timeout      string   `yaml:"timeout,omitempty"`
+	Retries      int      `yaml:"retries,omitempty"`
+	IgnoreErrors bool     `yaml:"ignore_errors,omitempty"`
+
+	comment string
+}
+
+// outline lists the stages of a site that has every kind of host.
+func (s *site) outline() []stage {
+	var (
+		machines    = []string{groupHypervisors, groupMachines}
+		metal       = []string{groupHypervisors, groupExisting, groupMachines}
+		hypervisors = []string{groupHypervisors, groupExisting}
+		vms         = []string{groupVMs}
+	)
+	enlist, ready := params{}, params{"status": "Ready"}
+	if s.maas.ignoreDeployed {
+		enlist["ignore_deployed_machines"], ready["ignore_deployed_machines"] = true, true
+	}
+	return []stage{
+		{Name: stageEnlist, Action: action.MAASEnlist.Name, Targets: machines, With: enlist,
+			comment: "MAAS commissions and deploys the machines."},
+		{Name: "ready", Action: action.MAASWait.Name, Targets: machines, With: ready,
+			Timeout: duration(s.maas.readyTimeout), Retries: s.maas.attempts},
+		{Name: stageDeploy, Action: action.MAASDeploy.Name, Targets: machines,
+			Timeout: duration(s.maas.deployTimeout), Retries: s.maas.attempts},
+
+		{Name: "registered", Action: action.SaltRegistered.Name, Targets: metal,
+			comment: "The physical hosts' minions come up."},
+		{Name: "reachable", Action: action.SaltReachable.Name, Targets: metal},
+		{Name: "refresh", Action: action.SaltRefresh.Name, Targets: metal},
+
+		{Name: "minion", Action: action.SaltState.Name, Targets: hypervisors, With: params{"states": []string{"salt.minion"}},
+			Retries: 1, IgnoreErrors: true,
+			comment: "Salt sets up the hypervisors. salt.minion restarts the minion, so its answer may be lost."},
+		{Name: stageSystem, Action: action.SaltState.Name, Targets: hypervisors},
+		{Name: "libvirt", Action: action.SaltState.Name, Targets: hypervisors, With: params{"states": []string{"libvirt"}}},
+
+		{Name: stageVMs, Action: action.VMPresent.Name, Targets: vms,
+			comment: "The VMs start, and their minions come up."},
+		{Name: "vms-registered", Action: action.SaltRegistered.Name, Targets: vms},
+		{Name: "vms-reachable", Action: action.SaltReachable.Name, Targets: vms},
+		{Name: "last-refresh", Action: action.SaltRefresh.Name, Targets: []string{groupMachines, groupVMs}},
+	}
+}
+
+// stages fits the outline to the groups that the site has.
+func (s *site) stages(groups map[string][]*host) (stages []stage) {
+	for _, st := range s.outline() {
+		st.Targets = slices.DeleteFunc(slices.Clone(st.Targets), func(group string) bool { return groups[group] == nil })
+		var acting []*host
+		for _, group := range st.Targets {
+			for _, h := range groups[group] {
+				if (h.ignored && st.Name != stageEnlist) || (st.Name == stageSystem && h.with[stageSystem] == nil) {
+					st.Ignore = append(st.Ignore, h.name)
+					delete(h.with, st.Name)
+				} else {
+					acting = append(acting, h)
+				}
+			}
+		}
+		if acting != nil {
+			st.hoist(acting)
+			stages = append(stages, st)
+		}
+	}
+	return stages
+}
+
+// hoist moves the parameters that all hosts share to the stage.
+func (st *stage) hoist(hosts []*host) {
+	if st.With == nil {
+		st.With = params{}
+	}
+	for name, value := range hosts[0].with[st.Name] {
+		if slices.ContainsFunc(hosts, func(h *host) bool { return !reflect.DeepEqual(h.with[st.Name][name], value) }) {
+			continue
+		}
+		st.With[name] = value
+		for _, h := range hosts {
+			delete(h.with[st.Name], name)
+		}
+	}
+	for _, h := range hosts {
+		if len(h.with[st.Name]) == 0 {
+			delete(h.with, st.Name)
+		}
+	}
+}
+
+// duration writes 15m for 15m0s, and 2h for 2h0m0s.
+func duration(d time.Duration) string {
+	return strings.NewReplacer("h0m0s", "h", "m0s", "m").Replace(d.String())
+}
