@@ -1,0 +1,12 @@
+classes:
+  - site.common
+parameters:
+  linux:
+    network:
+      enabled: true
+      interface:
+        eth0:
+          enabled: true
+          type: eth
+          address: ${_param:single_address}
+          netmask: 255.255.255.0
