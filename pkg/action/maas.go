@@ -144,6 +144,12 @@ type MAASWaitParams struct {
 	IgnoreDeployedMachines bool `json:"ignore_deployed_machines"`
 	// OverrideFailedTesting lets a retry accept a machine whose hardware tests failed.
 	OverrideFailedTesting bool `json:"override_failed_testing"`
+
+	// These say what a retry installs when Deployed is awaited, as in MAASDeployParams. Without DistroSeries it is
+	// the release and the kernel of the installation that failed.
+	DistroSeries string `json:"distro_series"`
+	HWEKernel    string `json:"hwe_kernel"`
+	UserData     any    `json:"user_data"`
 }
 
 // Validate checks the parameters, and leaves Status as MAAS spells it.
@@ -165,7 +171,7 @@ func (p *MAASWaitParams) Validate() error {
 		}
 		p.Status = append(p.Status, status.String())
 	}
-	return nil
+	return validateUserData(p.UserData)
 }
 
 // Timeout allows for an installation when Deployed is awaited.
@@ -185,9 +191,11 @@ type MAASDeployParams struct {
 }
 
 // Validate checks the parameters.
-func (p *MAASDeployParams) Validate() error {
-	_, isText := p.UserData.(string)
-	if _, isReference := AsReference(p.UserData); p.UserData != nil && !isText && !isReference {
+func (p *MAASDeployParams) Validate() error { return validateUserData(p.UserData) }
+
+func validateUserData(userData any) error {
+	_, isText := userData.(string)
+	if _, isReference := AsReference(userData); userData != nil && !isText && !isReference {
 		return badKey("user_data", "must be text, as in `user_data: |`, or a reference to a secret")
 	}
 	return nil

@@ -1,0 +1,150 @@
+package machine
+
+import (
+	"context"
+	"errors"
+	"net/http"
+
+	"github.com/muster-fleet/muster/internal/maas"
+	"github.com/muster-fleet/muster/pkg/worker"
+)
+
+const (
+	// writesAtOnce spares MAAS the database conflicts that parallel writes cause.
+	writesAtOnce = 4
+	// maxConflicts bounds the repeats after such a conflict, which can be permanent.
+	maxConflicts = 3
+)
+
+// bootKeys names the changes that power a machine on, by the status that they bring.
+var bootKeys = map[maas.Status]string{maas.Commissioning: "commission", maas.Deploying: "deploy"}
+
+// change is one write, and how the report shows it.
+type change struct {
+	key   string
+	value any
+	send  func() error
+	// sent, if set, is called once MAAS has accepted the write.
+	sent func()
+
+	before maas.Machine
+}
+
+// write makes a change that was decided on from the record in hand. It returns what the action is to answer, which is
+// never success: the next look reads what came of it.
+//
+// MAAS has no conditional writes, and would release or alter a machine that someone has deployed meanwhile. So the
+// record is read once more when nothing but the write is left to wait for.
+func (l *look) write(ctx context.Context, c change) error {
+	if l.task.Check {
+		return l.task.Change(c.key, c.value, c.send)
+	}
+	if l.task.Last() || l.worker.Clock().Now().Before(l.notBefore) {
+		return worker.Waiting("%s, waiting to %s", l.status(), c.key)
+	}
+	select {
+	case l.writes <- struct{}{}:
+		defer func() { <-l.writes }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	c.before = l.machine
+	if moved, err := l.moved(ctx, c.before); moved || err != nil {
+		return l.again(err)
+	}
+	var tried bool
+	err := l.task.Change(c.key, c.value, func() error {
+		tried, l.current = true, false
+		return c.send()
+	})
+	switch {
+	case !tried:
+		return err
+	case err != nil:
+		return l.failedWrite(ctx, c, err)
+	case c.sent != nil:
+		c.sent()
+	}
+	l.unconfirmed = nil
+	l.worker.Wake(l.task.Target)
+	return worker.Working("asked MAAS to %s", c.key)
+}
+
+func (l *look) failedWrite(ctx context.Context, c change, err error) error {
+	l.unsure = true
+	answer, answered := errors.AsType[*maas.Error](err)
+	switch {
+	case answered && answer.RetryAfter > 0:
+		if answer.Code == http.StatusConflict {
+			l.conflicts++
+		}
+		if l.conflicts >= maxConflicts {
+			return worker.Fail(reasonRefused, "cannot %s: MAAS reported a database conflict %d times; "+
+				"check that no other machine has the same BMC address", c.key, l.conflicts)
+		}
+		l.unconfirmed, l.notBefore = &c, l.worker.Clock().Now().Add(answer.RetryAfter)
+		return worker.Waiting("%s, waiting to %s: %v", l.status(), c.key, err)
+	case !answered || !answer.Refused():
+		l.unconfirmed = &c
+		return err
+	case answer.BMCUnreachable() && l.exists:
+		return worker.Fail(reasonBMC, "cannot %s: %s", c.key, answer.Message)
+	case answer.BMCUnreachable(): // the machine has been created all the same
+		l.unconfirmed = &c
+	}
+	// A refusal may only mean that an earlier request, or someone else's, came first.
+	if moved, err := l.moved(ctx, c.before); moved || err != nil {
+		return l.again(err)
+	}
+	return worker.Fail(reasonRefused, "cannot %s: %s", c.key, answer.Message)
+}
+
+// moved reads the machine, and tells whether it is no longer as it was.
+func (l *look) moved(ctx context.Context, before maas.Machine) (moved bool, err error) {
+	l.machine, l.exists, err = l.fleet.Read(ctx, l.task.Target)
+	return !l.shows(before), err
+}
+
+// shows compares all that decides whether a write is allowed.
+func (l *look) shows(m maas.Machine) bool {
+	now := l.machine
+	return now.SystemID == m.SystemID && now.Status == m.Status && now.Owner == m.Owner && now.Locked == m.Locked
+}
+
+// again asks for another look: at once, or after the worker's pause if MAAS could not be asked.
+func (l *look) again(err error) error {
+	if err != nil {
+		return err
+	}
+	l.worker.Wake(l.task.Target)
+	return worker.Waiting("%s", l.status())
+}
+
+func (l *look) status() string {
+	if !l.exists {
+		return "not in MAAS"
+	}
+	return l.machine.Status.String()
+}
+
+// mayTake refuses a machine that is locked or another user's. MAAS would let an administrator take the latter.
+func (l *look) mayTake(ctx context.Context) error {
+	m := l.machine
+	if m.Locked {
+		return worker.Fail(reasonNotOurs, "%s and locked", m.Status)
+	}
+	if m.Owner == "" {
+		return nil
+	}
+	if l.user.Load() == nil {
+		user, err := l.client.WhoAmI(ctx)
+		if err != nil {
+			return err
+		}
+		l.user.Store(&user)
+	}
+	if me := l.user.Load().Name; m.Owner != me {
+		return worker.Fail(reasonNotOurs, "%s, and owned by %s; the API key is %s's", m.Status, m.Owner, me)
+	}
+	return nil
+}
