@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,8 +17,6 @@ type Message struct {
 	Data     []byte
 	Sequence uint64
 	Stored   time.Time
-	// Pending counts the matching messages behind this one. At 0 the reader has caught up.
-	Pending uint64
 }
 
 // Query selects messages of a stream.
@@ -26,6 +25,8 @@ type Query struct {
 	Subjects string // a filter; empty takes all
 	// After skips the messages up to this sequence.
 	After uint64
+	// From, if set, skips instead the messages that were stored before this time.
+	From time.Time
 	// Latest starts with only the last message of each subject.
 	Latest bool
 	// CaughtUp, if set, is called once everything stored before the reading began has been handled.
@@ -60,6 +61,8 @@ func follow(ctx context.Context, js jetstream.JetStream, q Query, handle func(Me
 	}
 	if q.Latest {
 		cfg.DeliverPolicy, cfg.OptStartSeq = jetstream.DeliverLastPerSubjectPolicy, 0
+	} else if !q.From.IsZero() {
+		cfg.DeliverPolicy, cfg.OptStartSeq, cfg.OptStartTime = jetstream.DeliverByStartTimePolicy, 0, &q.From
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
@@ -73,6 +76,10 @@ func follow(ctx context.Context, js jetstream.JetStream, q Query, handle func(Me
 		}
 	}()
 
+	end, err := q.end(ctx, js)
+	if err != nil {
+		return fmt.Errorf("read %s: %w", q.Stream, err)
+	}
 	consumer, err := js.CreateConsumer(ctx, q.Stream, cfg)
 	if err != nil {
 		return fmt.Errorf("read %s: %w", q.Stream, err)
@@ -86,9 +93,8 @@ func follow(ctx context.Context, js jetstream.JetStream, q Query, handle func(Me
 	}
 	defer messages.Stop()
 
-	backlog := consumer.CachedInfo().NumPending
-	for count := uint64(1); ; count++ {
-		if backlog == 0 && q.CaughtUp != nil {
+	for count, at := uint64(1), q.After; ; count++ {
+		if at >= end && q.CaughtUp != nil {
 			if err := q.CaughtUp(); err != nil {
 				return err
 			}
@@ -101,8 +107,28 @@ func follow(ctx context.Context, js jetstream.JetStream, q Query, handle func(Me
 		if err := handle(m); err != nil {
 			return err
 		}
-		backlog = min(max(backlog, 1)-1, m.Pending)
+		at = m.Sequence
 	}
+}
+
+// end returns the sequence at which a reader has caught up. It asks the stream's leader, since the reader itself may
+// be served by a replica that is behind.
+func (q Query) end(ctx context.Context, js jetstream.JetStream) (uint64, error) {
+	if q.CaughtUp == nil {
+		return 0, nil
+	}
+	stream, err := js.Stream(ctx, q.Stream)
+	if err != nil {
+		return 0, err
+	}
+	last, err := stream.GetLastMsgForSubject(ctx, cmp.Or(q.Subjects, ">"))
+	if errors.Is(err, jetstream.ErrMsgNotFound) || (err == nil && last.Time.Before(q.From)) {
+		return 0, nil
+	}
+	if err != nil {
+		return 0, err
+	}
+	return last.Sequence, nil
 }
 
 func next(ctx context.Context, messages jetstream.MessagesContext, count uint64) (Message, error) {
@@ -120,7 +146,7 @@ func next(ctx context.Context, messages jetstream.MessagesContext, count uint64)
 	if meta.Sequence.Consumer != count {
 		return Message{}, errors.New("a delivery was lost")
 	}
-	return Message{msg.Subject(), msg.Data(), meta.Sequence.Stream, meta.Timestamp, meta.NumPending}, nil
+	return Message{msg.Subject(), msg.Data(), meta.Sequence.Stream, meta.Timestamp}, nil
 }
 
 // Persist calls attempt until it returns nil or ctx ends, pausing after each error, which it passes to failed.

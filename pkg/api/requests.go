@@ -28,6 +28,8 @@ type Started struct {
 	// Joined tells that the run was there already.
 	Joined   bool     `json:"joined,omitempty"`
 	Warnings []string `json:"warnings,omitempty"`
+	// Missing are the services that the run needs and that nobody runs at the moment. The run waits for them.
+	Missing []string `json:"missing,omitempty"`
 }
 
 // RunRequest names a run.

@@ -194,7 +194,7 @@ func (r *Run) finish(now time.Time) *Record {
 	default:
 		rec.Status = api.Succeeded
 	}
-	rec.Summary = r.Report()
+	rec.Summary, rec.Digest = r.Report(), r.start.Digest
 	rec.Summary.Status, rec.Summary.Finished = rec.Status, now
 	return rec
 }

@@ -66,15 +66,36 @@ func (w *work) params() []json.RawMessage {
 	return slices.DeleteFunc(layers, func(layer json.RawMessage) bool { return layer == nil })
 }
 
+// LargeParams returns the parameters that orders will carry and that are larger than InlineParams.
+func (r *Run) LargeParams() (layers []json.RawMessage) {
+	for _, s := range r.stages {
+		layers = append(layers, s.with)
+		for _, w := range s.works {
+			layers = append(layers, encode(w.target.With[s.Name]))
+		}
+	}
+	return slices.DeleteFunc(layers, func(layer json.RawMessage) bool { return len(layer) <= InlineParams })
+}
+
 // Room returns how many more bytes of log the run needs at most, if its records are terse.
 func (r *Run) Room() int64 {
 	const summary, perStage = 64 << 10, 1 << 10
 	return r.room + summary + perStage*int64(len(r.stages))
 }
 
+// RoomFor returns how much more the run would need if these works were open again.
+func (r *Run) RoomFor(refs []Ref) (room int64) {
+	for _, ref := range refs {
+		if w, err := r.find(ref); err == nil {
+			room += w.cost
+		}
+	}
+	return room
+}
+
 // logCost allows for every try: its two records and two orders, with their subjects and headers.
 func (w *work) logCost() int64 {
-	const fixed = 1800
+	const fixed = 3 << 10
 	size := fixed + 8*(len(w.target.Name)+len(w.stage.Name)+len(w.run.id)) + len(w.target.Parent)
 	for _, layer := range w.params() {
 		size += min(len(layer), InlineParams)

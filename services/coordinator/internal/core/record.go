@@ -21,6 +21,7 @@ type Record struct {
 	Until    time.Time `json:"until,omitzero"`
 	At       time.Time `json:"at,omitzero"`        // again: when the next try is due
 	Reopened []Ref     `json:"reopened,omitempty"` // retried
+	Digest   string    `json:"digest,omitempty"`   // finished: that of Start
 }
 
 // Start is all that a run is made from.

@@ -190,6 +190,9 @@ func (r *Run) ID() string { return r.id }
 // Start returns what the run was made from.
 func (r *Run) Start() *Start { return r.start }
 
+// Began returns when the run started.
+func (r *Run) Began() time.Time { return r.started }
+
 // Finished tells whether the run's last record has been applied.
 func (r *Run) Finished() bool { return r.finished != nil }
 

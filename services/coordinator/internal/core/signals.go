@@ -3,6 +3,7 @@ package core
 import (
 	"cmp"
 	"encoding/json"
+	"slices"
 
 	"github.com/muster-fleet/muster/pkg/api"
 )
@@ -28,6 +29,11 @@ func (r *Run) Signal(m Moment, sequence uint64, event, name string, signal api.S
 		}
 	}
 	return records
+}
+
+// TakesSignals tells whether the run has an event.wait.
+func (r *Run) TakesSignals() bool {
+	return slices.ContainsFunc(r.stages, func(s *stage) bool { return !s.hasWorker() })
 }
 
 // signalled ends the open try of an event.wait, if it can.

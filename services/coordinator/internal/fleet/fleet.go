@@ -1,0 +1,107 @@
+// Package fleet folds the workers' facts into one view of every host. It stores nothing: the view is read back from
+// the last event on each subject, so it reaches as far back as the events do.
+package fleet
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"path"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/muster-fleet/muster/internal/store"
+	"github.com/muster-fleet/muster/pkg/api"
+)
+
+const pageBytes = 512 << 10
+
+// View is the latest that is known of each host.
+type View struct {
+	ready chan struct{}
+	mu    sync.Mutex
+	hosts map[string]api.Host
+}
+
+// New returns a view that answers once Follow has caught up.
+func New() *View { return &View{ready: make(chan struct{}), hosts: map[string]api.Host{}} }
+
+// Follow keeps the view current until ctx ends or the reading fails.
+func (v *View) Follow(ctx context.Context, js jetstream.JetStream) error {
+	query := store.Query{Stream: api.StreamEvents, Subjects: "muster.event.>", Latest: true, CaughtUp: func() error {
+		close(v.ready)
+		return nil
+	}}
+	return store.Follow(ctx, js, query, func(m store.Message) error {
+		v.fold(m)
+		return nil
+	})
+}
+
+func (v *View) fold(m store.Message) {
+	noun, what, name, _ := api.SplitEventSubject(m.Subject)
+	var event api.Event[api.Fact]
+	if what == api.WhatResult || what == api.WhatProgress || json.Unmarshal(m.Data, &event) != nil || event.Data.State == "" {
+		return
+	}
+	seen := &api.Sighting{State: event.Data.State, Message: event.Data.Message, Time: cmp.Or(event.Time, m.Stored)}
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	host := v.hosts[name]
+	switch noun {
+	case api.NounMachine:
+		host.Machine = seen
+	case api.NounVM:
+		host.VM = seen
+	case api.NounMinion:
+		host.Minion = seen
+	default:
+		return
+	}
+	host.Name, host.Address, host.Parent = name, cmp.Or(event.Data.Address, host.Address), cmp.Or(event.Data.Parent, host.Parent)
+	v.hosts[name] = host
+}
+
+// Page answers a request for hosts.
+func (v *View) Page(ctx context.Context, request api.HostsRequest, now time.Time) (*api.HostsPage, error) {
+	glob := cmp.Or(request.Match, "*")
+	if _, err := path.Match(glob, ""); err != nil {
+		return nil, api.Errorf(api.CodeBadRequest, "%.80q is not a glob", glob)
+	}
+	select {
+	case <-v.ready:
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	var names []string
+	for name := range v.hosts {
+		if matches, _ := path.Match(glob, name); name > request.After && (matches || request.Match == "") {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	page, size := &api.HostsPage{Hosts: []api.Host{}}, 0
+	for i, name := range names {
+		if size > pageBytes {
+			page.Next = names[i-1]
+			break
+		}
+		host := v.hosts[name]
+		host.Machine, host.VM, host.Minion = aged(host.Machine, now), aged(host.VM, now), aged(host.Minion, now)
+		data, _ := json.Marshal(host)
+		page.Hosts, size = append(page.Hosts, host), size+len(data)
+	}
+	return page, nil
+}
+
+func aged(s *api.Sighting, now time.Time) *api.Sighting {
+	if s == nil {
+		return nil
+	}
+	return &api.Sighting{State: s.State, Message: s.Message, Time: s.Time, AgeSeconds: int64(max(now.Sub(s.Time), 0).Seconds())}
+}

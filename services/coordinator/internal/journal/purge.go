@@ -1,0 +1,67 @@
+package journal
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/muster-fleet/muster/internal/blob"
+	"github.com/muster-fleet/muster/pkg/api"
+)
+
+// Garbage is what nothing needs any longer.
+type Garbage struct {
+	Runs []string
+	// Tasks and Commands are the sequences below which those messages go.
+	Tasks, Commands uint64
+	// Blobs is the time before which a blob that has not been stored again goes.
+	Blobs time.Time
+}
+
+// Purge deletes garbage and all but the last cursor, and measures the log again.
+func (j *Journal) Purge(ctx context.Context, garbage Garbage) error {
+	errs := []error{j.stream.Purge(ctx, jetstream.WithPurgeSubject(cursorSubject), jetstream.WithPurgeKeep(1))}
+	for _, id := range garbage.Runs {
+		errs = append(errs, j.stream.Purge(ctx, jetstream.WithPurgeSubject(api.RunSubjects(id))))
+	}
+	// To the server, a sequence of 0 or 1 means everything.
+	if garbage.Tasks > 1 {
+		errs = append(errs, j.stream.Purge(ctx, jetstream.WithPurgeSubject("muster.task.>"), jetstream.WithPurgeSequence(garbage.Tasks)))
+	}
+	if garbage.Commands > 1 {
+		commands, err := j.js.Stream(ctx, api.StreamCommands)
+		if err == nil {
+			err = commands.Purge(ctx, jetstream.WithPurgeSequence(garbage.Commands))
+		}
+		errs = append(errs, err)
+	}
+	errs = append(errs, j.purgeBlobs(ctx, garbage.Blobs))
+	info, err := j.stream.Info(ctx)
+	if err = errors.Join(append(errs, err)...); err != nil {
+		return fmt.Errorf("purge: %w", err)
+	}
+	j.measure(info)
+	return nil
+}
+
+func (j *Journal) purgeBlobs(ctx context.Context, before time.Time) error {
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	bucket, err := j.js.ObjectStore(ctx, blob.Bucket)
+	if err != nil {
+		return err
+	}
+	objects, err := bucket.List(ctx)
+	if errors.Is(err, jetstream.ErrNoObjectsFound) {
+		return nil
+	}
+	for _, object := range objects {
+		if object.ModTime.Before(before) {
+			err = errors.Join(err, bucket.Delete(ctx, object.Name))
+		}
+	}
+	return err
+}

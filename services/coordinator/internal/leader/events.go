@@ -1,0 +1,149 @@
+package leader
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"time"
+
+	"github.com/muster-fleet/muster/internal/store"
+	"github.com/muster-fleet/muster/pkg/api"
+	"github.com/muster-fleet/muster/pkg/bus"
+	"github.com/muster-fleet/muster/services/coordinator/internal/core"
+)
+
+// hearing is what the loop knows of how far it has heard. A deadline may pass only up to a time for which it has
+// seen that no event is waiting to be read.
+type hearing struct {
+	since, through time.Time
+	// A probe at this time found this sequence to be the last. The time is zero once the cursor has got there.
+	probed time.Time
+	last   uint64
+}
+
+func (l *leader) readEvents(ctx context.Context, after uint64) error {
+	return store.Follow(ctx, l.JS, store.Query{Stream: api.StreamEvents, After: after}, func(m store.Message) error {
+		select {
+		case l.events <- m:
+			return nil
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	})
+}
+
+// alarm returns when to probe next. While a probe is outstanding, the events that it found keep the loop turning.
+func (l *leader) alarm() (at time.Time) {
+	if !l.deciding || !l.hearing.probed.IsZero() {
+		return at
+	}
+	m := l.moment()
+	for _, run := range l.live {
+		at = core.Earliest(at, run.Alarm(m))
+	}
+	return at
+}
+
+func (l *leader) probe(ctx context.Context) error {
+	now := l.Clock.Now()
+	events, err := l.JS.Stream(ctx, api.StreamEvents)
+	if err != nil {
+		return fmt.Errorf("find the last event: %w", err)
+	}
+	l.hearing.probed, l.hearing.last = now, 0
+	if state := events.CachedInfo().State; state.Msgs > 0 {
+		l.hearing.last = state.LastSeq
+	}
+	l.catchUp()
+	return nil
+}
+
+func (l *leader) catchUp() {
+	h := &l.hearing
+	if h.probed.IsZero() || l.journal.Cursor.Events < h.last {
+		return
+	}
+	if h.through, h.probed = h.probed, (time.Time{}); h.since.IsZero() {
+		h.since = l.Clock.Now()
+	}
+}
+
+// hear folds one event. Anyone may have published it, so one that makes no sense is passed over.
+func (l *leader) hear(ctx context.Context, m store.Message) error {
+	switch noun, what, name, _ := api.SplitEventSubject(m.Subject); {
+	case noun == api.NounCustom:
+		if err := l.signal(ctx, m, l.live...); err != nil {
+			return err
+		}
+	case what == api.WhatResult || what == api.WhatProgress:
+		var event api.Event[api.Outcome]
+		if json.Unmarshal(m.Data, &event) != nil || event.Subject != name || l.runs[event.Data.Run] == nil {
+			break
+		}
+		run := l.runs[event.Data.Run]
+		if err := l.write(ctx, run, run.Hear(l.moment(), noun, event)); err != nil {
+			return err
+		}
+	}
+	l.journal.Cursor.Events = m.Sequence
+	if l.catchUp(); l.journal.Full() {
+		return l.commit(ctx)
+	}
+	return nil
+}
+
+// signal offers a custom event to runs. One whose body is unreadable says neither yes nor no.
+func (l *leader) signal(ctx context.Context, m store.Message, runs ...*liveRun) error {
+	_, event, name, _ := api.SplitEventSubject(m.Subject)
+	signal, err := bus.Decode[api.Signal](bytes.TrimPrefix(m.Data, []byte("\uFEFF")))
+	if err != nil {
+		l.Log.Warn().Err(err).Str("subject", m.Subject).Msg(`passing over an event whose body is not {"ok", "message", "run"}`)
+		return nil
+	}
+	for _, run := range runs {
+		for _, rec := range run.Signal(l.moment(), m.Sequence, event, name, signal) {
+			if l.journal.Full() {
+				if err := l.commit(ctx); err != nil {
+					return err
+				}
+			}
+			if err := l.write(ctx, run, rec); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// signalMissed offers a new run the custom events that the loop heard while the run was being prepared.
+func (l *leader) signalMissed(ctx context.Context, run *liveRun) error {
+	heard := l.journal.Cursor.Events
+	if !run.TakesSignals() || run.Start().Events >= heard {
+		return nil
+	}
+	query := store.Query{Stream: api.StreamEvents, Subjects: api.EventSubject(api.NounCustom, "*", ">"), After: run.Start().Events}
+	return store.Read(ctx, l.JS, query, func(m store.Message) error {
+		if m.Sequence > heard {
+			return store.ErrEnough
+		}
+		return l.signal(ctx, m, run)
+	})
+}
+
+// lastEvent returns the sequence of the last event that was stored before a time or, given none, before now.
+func (l *leader) lastEvent(ctx context.Context, before time.Time) (uint64, error) {
+	events, err := l.JS.Stream(ctx, api.StreamEvents)
+	if err != nil {
+		return 0, fmt.Errorf("find the last event: %w", err)
+	}
+	last := events.CachedInfo().State.LastSeq
+	if before.IsZero() {
+		return last, nil
+	}
+	err = store.Read(ctx, l.JS, store.Query{Stream: api.StreamEvents, From: before}, func(m store.Message) error {
+		last = m.Sequence - 1
+		return store.ErrEnough
+	})
+	return last, err
+}

@@ -1,0 +1,103 @@
+package leader
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/muster-fleet/muster/pkg/api"
+	"github.com/muster-fleet/muster/services/coordinator/internal/core"
+	"github.com/muster-fleet/muster/services/coordinator/internal/journal"
+)
+
+// Each run reserves the room that it needs to finish. New work is refused if it would take what is used and reserved
+// past admitPercent of the log. Details may take it on to tersePercent, and are left out from there.
+const (
+	admitPercent = 80
+	tersePercent = 90
+)
+
+const (
+	sweepEvery = time.Minute
+	// blobGrace spares a plan that has been uploaded but not started yet.
+	blobGrace = time.Hour
+	// errStoreFailed is JetStream's code for a stream that is full.
+	errStoreFailed jetstream.ErrorCode = 10077
+)
+
+// committed returns how much of the log is used or reserved, and its size. A log without a limit has none.
+func (l *leader) committed() (used, size int64) {
+	used, size = l.journal.Space()
+	for _, run := range l.live {
+		used += run.Room()
+	}
+	return used, size
+}
+
+func (l *leader) admit(room int64) error {
+	used, size := l.committed()
+	if free := size/100*admitPercent - used; size > 0 && room > free {
+		return api.Errorf(api.CodeStoreFull,
+			"the store is full: this may need %s of the run log, and %s of its %s is neither used nor reserved for runs "+
+				"under way. Wait for them, or give the coordinator a larger MUSTER_STORE_SIZE or a shorter MUSTER_RETAIN",
+			humanize.IBytes(uint64(room)), humanize.IBytes(uint64(max(free, 0))), humanize.IBytes(uint64(size)))
+	}
+	return nil
+}
+
+// blobError makes a refusal of a full object store.
+func blobError(err error) error {
+	if fault, ok := errors.AsType[*jetstream.APIError](err); ok && fault.ErrorCode == errStoreFailed {
+		return api.Errorf(api.CodeStoreFull, "the store is full: %s has no room for this plan. "+
+			"Give the coordinator a larger MUSTER_STORE_SIZE or a shorter MUSTER_RETAIN", api.BucketBlobs)
+	}
+	return err
+}
+
+func (l *leader) sweepRegularly(ctx context.Context) error {
+	every := sweepEvery
+	if l.Retain > 0 {
+		every = max(min(every, l.Retain/2), time.Second)
+	}
+	ticker := time.NewTicker(every)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-ticker.C:
+		}
+		if err := l.tell(ctx, func() error { return l.sweep(ctx) }); err != nil {
+			return err
+		}
+	}
+}
+
+// sweep purges the runs that are past their time, and what the rest no longer need. A task that was closed stays
+// until the sweep after, so that its worker sees that.
+func (l *leader) sweep(ctx context.Context) error {
+	if !l.Leads() {
+		return errors.New("the lease ran out before a sweep")
+	}
+	garbage := journal.Garbage{Tasks: l.swept, Commands: l.journal.Cursor.Commands + 1}
+	oldest := time.Now()
+	l.swept = l.journal.Last()
+	for _, run := range l.live {
+		l.swept, oldest = min(l.swept, run.first), core.Earliest(oldest, run.Began())
+	}
+	for id, rec := range l.finished {
+		if l.Retain > 0 && l.Clock.Since(rec.Time) > l.Retain {
+			garbage.Runs = append(garbage.Runs, id)
+			delete(l.finished, id)
+			l.recent.Store(nil)
+		} else {
+			oldest = core.Earliest(oldest, rec.Summary.Started)
+		}
+	}
+	// A run stores its blobs, or renews them, as it begins.
+	garbage.Blobs = oldest.Add(-blobGrace)
+	return l.journal.Purge(ctx, garbage)
+}
