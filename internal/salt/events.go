@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"strings"
 	"time"
 )
 
@@ -64,7 +63,7 @@ func parseEvent(line []byte) Event {
 	var raw struct {
 		Tag  string
 		Data struct {
-			ID, Act, JID, Cmd string
+			ID, Act, JID string
 			Return
 		}
 	}
@@ -73,13 +72,10 @@ func parseEvent(line []byte) Event {
 	}
 	data := raw.Data
 	event := Event{Minion: data.ID}
-	// A minion can send an event under any tag, but the master marks it as that minion's.
-	fromMinion := data.Cmd == "_minion_event"
 	switch {
 	case raw.Tag == "salt/minion/"+data.ID+"/start":
 		event.Kind = MinionStarted
-	case fromMinion:
-	case (raw.Tag == "salt/auth" || raw.Tag == "salt/key") && data.Act == "accept":
+	case (raw.Tag == "salt/auth" || raw.Tag == "salt/key") && (data.Act == "accept" || data.Act == "accepted"):
 		event.Kind = KeyAccepted
 	case raw.Tag == "salt/auth":
 		event.Kind = KeyRefused
@@ -87,7 +83,7 @@ func parseEvent(line []byte) Event {
 		event.Kind = KeyRemoved
 	case raw.Tag == "salt/job/"+data.JID+"/ret/"+data.ID:
 		event.Kind, event.JID = JobReturned, data.JID
-		if data.Value != nil && !strings.Contains(string(line), "VALUE_TRIMMED") {
+		if data.Value != nil && !bytes.Contains(line, []byte("VALUE_TRIMMED")) {
 			event.Return = &data.Return
 		}
 	}

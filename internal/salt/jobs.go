@@ -61,17 +61,17 @@ type Job struct {
 // Job looks a job up in the master's cache.
 func (c *Client) Job(ctx context.Context, jid string) (Job, error) {
 	var answer struct {
-		JID, Function string
-		Result        map[string]Return
+		JID, Function, Error string
+		Result               map[string]Return
 	}
 	if err := c.run(ctx, lowstate{"client": "runner", "fun": "jobs.list_job", "jid": jid}, &answer); err != nil {
 		return Job{}, err
 	}
 	// Anything short of a plain "unknown" must not pass for one, or the job would be published again.
-	if answer.JID != jid || answer.Function == "" {
+	if answer.JID != jid || (answer.Function == "" && answer.Error == "") {
 		return Job{}, fmt.Errorf("the master's answer about job %s does not describe it", jid)
 	}
-	return Job{Published: answer.Function != "unknown-function", Returns: answer.Result}, nil
+	return Job{Published: answer.Function != "", Returns: answer.Result}, nil
 }
 
 // Ping returns those of the minions that answer.

@@ -40,7 +40,7 @@ func (s *Master) matching(target []string) (minions []*minion) {
 func (s *Master) ask(low lowstate) object {
 	answers := object{}
 	for _, m := range s.matching(low.Target) {
-		answers[m.id] = false
+		answers[m.id] = "Minion did not return. [No response]"
 		if m.receives() {
 			answers[m.id] = s.execute(m, low).Return
 		}
@@ -106,7 +106,7 @@ func (s *Master) listJob(jid string) object {
 	if j := s.jobs[jid]; j != nil {
 		return object{"jid": jid, "Function": j.function, "Result": j.returns}
 	}
-	return object{"jid": jid, "Function": "unknown-function", "Result": object{}}
+	return object{"jid": jid, "Error": "Cannot contact returner or no job with this jid", "Result": object{}}
 }
 
 func (s *Master) execute(m *minion, low lowstate) result {

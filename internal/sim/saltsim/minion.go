@@ -76,7 +76,7 @@ func (s *Master) Rebuild(name string) {
 func (s *Master) Reject(name string) {
 	s.locked(func() {
 		s.minion(name).key = rejected
-		s.fire("salt/key", object{"id": name, "act": "reject", "result": true})
+		s.fire("salt/key", object{"id": name, "act": "rejected", "result": true})
 	})
 }
 
@@ -156,7 +156,7 @@ func (s *Master) acceptKey(id string) map[string][]string {
 		return map[string][]string{}
 	}
 	m.key = accepted
-	s.fire("salt/key", object{"id": id, "act": "accept", "result": true})
+	s.fire("salt/key", object{"id": id, "act": "accepted", "result": true})
 	if m.up {
 		s.signIn(m)
 	}
