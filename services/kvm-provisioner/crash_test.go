@@ -1,0 +1,149 @@
+package kvmprovisioner_test
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/muster-fleet/muster/internal/bustest"
+	"github.com/muster-fleet/muster/internal/hypervisor"
+	"github.com/muster-fleet/muster/internal/sim/virtsim"
+	"github.com/muster-fleet/muster/pkg/api"
+)
+
+var errCut = errors.New("cut off")
+
+// interceptor stands between the service and each of its writes. An upload is two writes, of which the first is a part.
+type interceptor func(conn hypervisor.Conn, call string, write func() error) error
+
+func intercept(dial hypervisor.Dialer, around interceptor) hypervisor.Dialer {
+	return func(ctx context.Context, host hypervisor.Host) (hypervisor.Conn, error) {
+		conn, err := dial(ctx, host)
+		return &intercepted{conn, around}, err
+	}
+}
+
+type intercepted struct {
+	hypervisor.Conn
+	around interceptor
+}
+
+func (c *intercepted) Define(ctx context.Context, d hypervisor.Domain) error {
+	return c.around(c.Conn, "Define", func() error { return c.Conn.Define(ctx, d) })
+}
+
+func (c *intercepted) Autostart(ctx context.Context, name string) error {
+	return c.around(c.Conn, "Autostart", func() error { return c.Conn.Autostart(ctx, name) })
+}
+
+func (c *intercepted) Start(ctx context.Context, name string) error {
+	return c.around(c.Conn, "Start", func() error { return c.Conn.Start(ctx, name) })
+}
+
+func (c *intercepted) CreateVolume(ctx context.Context, pool string, v hypervisor.Volume) (path string, err error) {
+	err = c.around(c.Conn, "CreateVolume", func() error {
+		path, err = c.Conn.CreateVolume(ctx, pool, v)
+		return err
+	})
+	return path, err
+}
+
+func (c *intercepted) Upload(ctx context.Context, pool, name string, content io.Reader) error {
+	whole, err := io.ReadAll(content)
+	for _, part := range [][]byte{whole[:len(whole)/2], whole} {
+		if err == nil {
+			err = c.around(c.Conn, "Upload", func() error { return c.Conn.Upload(ctx, pool, name, bytes.NewReader(part)) })
+		}
+	}
+	return err
+}
+
+// assertWhole checks a VM of kvm01 against one of the same name that was made undisturbed on kvm02.
+func (s *site) assertWhole(try bustest.Try) {
+	name := try.Target
+	assert.Equal(s.t, once, s.Counts()[name])
+	try.Parent = "kvm02"
+	s.succeeds(try)
+	base := s.volumes("kvm01")["muster."+name+".system.qcow2"].Backing
+	assert.Equal(s.t, virtsim.Image(), s.Uploaded("kvm01", base))
+	seed := "muster." + name + ".cloud-init.iso"
+	assert.True(s.t, bytes.Equal(s.Uploaded("kvm02", seed), s.Uploaded("kvm01", seed)), "the cloud-init disk is whole")
+	_, status, err := s.connect("kvm01").Domain(s.t.Context(), name)
+	require.NoError(s.t, err)
+	assert.Equal(s.t, hypervisor.Status{State: hypervisor.Running, Autostart: true}, status)
+}
+
+func TestAWorkerDiesAfterEachWrite(t *testing.T) {
+	const writes = 11 // 4 for the image, 1 for the disk, 3 for cloud-init and 3 for the domain
+	for fatal := range int32(writes) {
+		t.Run(fmt.Sprint(fatal+1), func(t *testing.T) {
+			s := newSite(t)
+			var done atomic.Int32
+			died := make(chan struct{})
+			s.cfg.Dial = intercept(s.Dial, func(conn hypervisor.Conn, _ string, write func() error) error {
+				if done.Load() > fatal {
+					return errCut
+				}
+				if err := write(); err != nil || done.Add(1) <= fatal {
+					return err
+				}
+				conn.Close()
+				close(died)
+				return errCut
+			})
+			stop := s.serve()
+			try := vm("ctl01", with{"image": imageURL})
+			opened := s.Open(try)
+			<-died
+			stop()
+			s.cfg.Dial = s.Dial
+			s.serve()
+			assert.Equal(t, api.Succeeded, opened.Result().Status)
+			s.assertWhole(try)
+			assert.Len(t, s.volumes("kvm01"), 4, "no part of an upload is left")
+		})
+	}
+}
+
+func TestAFlakyConnectionMakesNothingTwice(t *testing.T) {
+	for seed := range uint64(5) {
+		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
+			s := newSite(t)
+			var mu sync.Mutex
+			dice := rand.New(rand.NewPCG(seed, 0))
+			s.cfg.Dial = intercept(s.Dial, func(conn hypervisor.Conn, _ string, write func() error) error {
+				mu.Lock()
+				roll := dice.IntN(12)
+				mu.Unlock()
+				if roll > 1 {
+					return write()
+				}
+				if roll == 1 {
+					_ = write() // only the answer is lost
+				}
+				conn.Close()
+				return errCut
+			})
+			s.serve()
+			tries := map[*bustest.Opened]bustest.Try{}
+			for i := range 6 {
+				try := vm(fmt.Sprint("vm", i), with{"image": imageURL})
+				tries[s.Open(try)] = try
+			}
+			for opened, try := range tries {
+				result := opened.Result()
+				require.Equal(t, api.Succeeded, result.Status, result.Message)
+				s.assertWhole(try)
+			}
+		})
+	}
+}

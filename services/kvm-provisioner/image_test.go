@@ -1,0 +1,120 @@
+package kvmprovisioner_test
+
+import (
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/muster-fleet/muster/internal/bustest"
+	"github.com/muster-fleet/muster/internal/hypervisor"
+	"github.com/muster-fleet/muster/internal/sim/virtsim"
+	"github.com/muster-fleet/muster/pkg/api"
+)
+
+// serveImages runs the service with an image server that answers in this process, so that the fast clock waits for it.
+func (s *site) serveImages(handler http.HandlerFunc) {
+	s.cfg.HTTPClient = &http.Client{Transport: inProcess(handler)}
+	s.serve()
+}
+
+type inProcess http.HandlerFunc
+
+func (handler inProcess) RoundTrip(r *http.Request) (*http.Response, error) {
+	w := httptest.NewRecorder()
+	handler(w, r)
+	return w.Result(), nil
+}
+
+func qcow2With(offset int, value byte) []byte {
+	image := virtsim.Image()
+	image[offset] = value
+	return image
+}
+
+func TestAnImageIsFetchedOnceForEachHypervisor(t *testing.T) {
+	s := newSite(t)
+	var requests atomic.Int32
+	s.serveImages(func(w http.ResponseWriter, _ *http.Request) {
+		requests.Add(1)
+		_, _ = w.Write(virtsim.Image())
+	})
+	var tries []*bustest.Opened
+	for i := range 20 {
+		try := vm(fmt.Sprint("vm", i), with{"image": imageURL})
+		try.Parent = fmt.Sprint("kvm", i%2)
+		tries = append(tries, s.Open(try))
+	}
+	for _, try := range tries {
+		assert.Equal(t, api.Succeeded, try.Result().Status)
+	}
+	assert.EqualValues(t, 2, requests.Load())
+}
+
+func TestWhatAnImageMayBe(t *testing.T) {
+	raw := make([]byte, 2<<20)
+	copy(raw[510:], "\x55\xaa")
+	images := map[string][]byte{
+		"/raw": raw, "/large": qcow2With(27, 4), "/overlay": qcow2With(15, 104), "/external": qcow2With(79, 4),
+		"/page": []byte(strings.Repeat("<p>Please log in</p>", 99)), "/empty": {},
+	}
+	s := newSite(t)
+	s.serveImages(func(w http.ResponseWriter, r *http.Request) {
+		if images[r.URL.Path] == nil {
+			w.WriteHeader(http.StatusNotFound)
+		}
+		_, _ = w.Write(images[r.URL.Path])
+	})
+	from := func(path string) bustest.Try { return vm(path, with{"image": "https://images.example/" + path}) }
+	for path, want := range map[string]string{
+		"missing": "404 Not Found", "page": "neither qcow2 nor a raw disk", "empty": "neither qcow2 nor a raw disk",
+		"overlay": "depends on another file", "external": "depends on another file",
+	} {
+		s.fails(from(path), "bad_image", want)
+	}
+	assert.Empty(t, s.volumes("kvm01"))
+
+	assert.Equal(t, "16385MiB", s.succeeds(from("large")).Changes["disk system"])
+	tight := from("raw")
+	tight.With["disks"] = []with{{"size": "1MiB"}}
+	s.fails(tight, "bad_image", "disk system has 1MiB, and the image needs 2MiB")
+	s.succeeds(from("raw"))
+	assert.Equal(t, hypervisor.Raw, s.volumes("kvm01")["muster.raw.system.qcow2"].BackingFormat)
+}
+
+func TestAnImageServerThatIsDownIsAskedAgain(t *testing.T) {
+	s := newSite(t)
+	var up atomic.Bool
+	s.serveImages(func(w http.ResponseWriter, _ *http.Request) {
+		if !up.Load() {
+			w.WriteHeader(http.StatusServiceUnavailable)
+		}
+		_, _ = w.Write(virtsim.Image())
+	})
+	try := vm("ctl01", with{"image": imageURL})
+	try.Timeout = time.Minute
+	s.fails(try, api.ReasonUnreachable, "fetch the image: its server answers 503")
+
+	opened := s.Open(vm("ctl01", with{"image": imageURL}))
+	opened.Progress("503")
+	up.Store(true)
+	assert.Equal(t, api.Succeeded, opened.Result().Status)
+}
+
+func TestFetchingAnImageAfreshSparesTheOneInUse(t *testing.T) {
+	s := newSite(t)
+	s.serve()
+	s.succeeds(vm("old", with{"image": imageURL}))
+	base := s.volumes("kvm01")["muster.old.system.qcow2"].Backing
+	receipt := base[:strings.LastIndex(base, ".")] + ".complete"
+	assert.NoError(t, s.connect("kvm01").DeleteVolume(t.Context(), virtsim.Pool, receipt))
+
+	s.succeeds(vm("new", with{"image": imageURL}))
+	assert.NotEqual(t, base, s.volumes("kvm01")["muster.new.system.qcow2"].Backing)
+	assert.Contains(t, s.volumes("kvm01"), base)
+}

@@ -1,0 +1,233 @@
+package kvmprovisioner_test
+
+import (
+	"context"
+	"maps"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/muster-fleet/muster/internal/bustest"
+	"github.com/muster-fleet/muster/internal/hypervisor"
+	"github.com/muster-fleet/muster/internal/sim/virtsim"
+	"github.com/muster-fleet/muster/pkg/action"
+	"github.com/muster-fleet/muster/pkg/api"
+	kvmprovisioner "github.com/muster-fleet/muster/services/kvm-provisioner"
+)
+
+const imageURL = "https://images.example/noble.img"
+
+var once = virtsim.Count{Defined: 1, Started: 1}
+
+type with = map[string]any
+
+// site is a bus and simulated hypervisors. Change cfg before calling serve.
+type site struct {
+	*bustest.Bus
+	*virtsim.Sim
+	t   *testing.T
+	cfg kvmprovisioner.Config
+}
+
+func newSite(t *testing.T) *site {
+	b := bustest.Start(t)
+	sim := virtsim.New(virtsim.Config{Clock: b.Clock})
+	t.Cleanup(sim.Close)
+	return &site{b, sim, t, kvmprovisioner.Config{Worker: b.Worker(), Dial: sim.Dial, HTTPClient: sim.HTTPClient()}}
+}
+
+func (s *site) serve() (stop func()) {
+	cfg := s.cfg
+	return s.Go(func(ctx context.Context) error { return kvmprovisioner.Run(ctx, cfg) })
+}
+
+func (s *site) succeeds(try bustest.Try) api.Result {
+	s.t.Helper()
+	result := s.Do(try)
+	require.Equal(s.t, api.Succeeded, result.Status, result.Message)
+	return result
+}
+
+func (s *site) fails(try bustest.Try, reason, message string) {
+	s.t.Helper()
+	result := s.Do(try)
+	assert.Equal(s.t, api.Failed, result.Status)
+	assert.Equal(s.t, reason, result.Reason)
+	assert.Contains(s.t, result.Message, message)
+}
+
+func (s *site) connect(host string) hypervisor.Conn {
+	conn, err := s.Dial(s.t.Context(), hypervisor.Host{Name: host})
+	require.NoError(s.t, err)
+	return conn
+}
+
+func (s *site) volumes(host string) map[string]hypervisor.Volume {
+	volumes, err := s.connect(host).Volumes(s.t.Context(), virtsim.Pool)
+	require.NoError(s.t, err)
+	byName := map[string]hypervisor.Volume{}
+	for _, volume := range volumes {
+		byName[volume.Name] = volume
+	}
+	return byName
+}
+
+// vm is a try of a VM on kvm01.
+func vm(name string, params with) bustest.Try {
+	all := with{"memory": "4GiB"}
+	maps.Copy(all, params)
+	return bustest.Try{Action: action.VMPresent.Action(), Target: name, Parent: "kvm01", With: all}
+}
+
+func TestAVMIsMadeOnce(t *testing.T) {
+	s := newSite(t)
+	s.serve()
+	try := vm("ctl01", with{
+		"cpu": 2, "image": imageURL, "disks": []with{{}, {"name": "data", "size": "100GiB"}},
+		"nics": []with{{"bridge": "br-mgmt"}, {"network": "ctl", "mac": "52:54:00:AA:BB:CC"}},
+	})
+	assert.Equal(t, with{
+		"image": "fetched", "disk system": "8GiB", "disk data": "100GiB", "cloud_init": "written",
+		"domain": "2 vCPU, 4GiB on kvm01", "autostart": true, "state": "running",
+	}, s.succeeds(try).Changes)
+	assert.Equal(t, api.Result{Status: api.Succeeded, Message: "running on kvm01"}, s.Do(try))
+	assert.Equal(t, map[string]virtsim.Count{"ctl01": once}, s.Counts())
+
+	domain, _, err := s.connect("kvm01").Domain(t.Context(), "ctl01")
+	require.NoError(t, err)
+	assert.Equal(t, hypervisor.Domain{
+		Name: "ctl01", UUID: "14033b42-645b-5cd8-aec6-69971373ca27", Mark: "muster", CPUs: 2, MemoryMiB: 4096,
+		Disks: []hypervisor.Disk{
+			{Path: "/var/lib/libvirt/images/muster.ctl01.system.qcow2", Format: hypervisor.Qcow2},
+			{Path: "/var/lib/libvirt/images/muster.ctl01.data.qcow2", Format: hypervisor.Qcow2},
+			{Path: "/var/lib/libvirt/images/muster.ctl01.cloud-init.iso", Format: hypervisor.Raw, ReadOnly: true},
+		},
+		NICs: []hypervisor.NIC{
+			{Bridge: "br-mgmt", Model: "virtio", MAC: "52:88:69:dc:50:b5"},
+			{Network: "ctl", Model: "virtio", MAC: "52:54:00:aa:bb:cc"},
+		},
+	}, domain)
+	assert.Empty(t, s.volumes("kvm01")["muster.ctl01.data.qcow2"].Backing)
+}
+
+func TestABlankVMHasOneVolume(t *testing.T) {
+	s := newSite(t)
+	s.serve()
+	s.succeeds(vm("ctl01", nil))
+	assert.Len(t, s.volumes("kvm01"), 1)
+}
+
+func TestCheckWritesNothing(t *testing.T) {
+	s := newSite(t)
+	s.serve()
+	try := vm("ctl01", with{"image": imageURL})
+	try.Check = true
+	assert.Equal(t, with{"image": "fetched", "domain": "1 vCPU, 4GiB on kvm01"}, s.succeeds(try).Changes)
+	assert.Empty(t, s.volumes("kvm01"))
+	assert.Empty(t, s.Counts())
+
+	s.succeeds(vm("ctl01", nil))
+	assert.False(t, s.succeeds(try).Changed)
+	s.PowerOff("ctl01")
+	assert.Equal(t, with{"state": "running"}, s.succeeds(try).Changes)
+	assert.Equal(t, once, s.Counts()["ctl01"])
+}
+
+func TestAnotherToolsDomainIsOnlyStarted(t *testing.T) {
+	s := newSite(t)
+	theirs := hypervisor.Domain{Name: "ctl01", CPUs: 4, MemoryMiB: 512, NICs: []hypervisor.NIC{{Bridge: "br0"}}}
+	require.NoError(t, s.connect("kvm01").Define(t.Context(), theirs))
+	s.serve()
+	result := s.succeeds(vm("ctl01", with{"image": imageURL}))
+	assert.Equal(t, with{"state": "running"}, result.Changes)
+	assert.Equal(t, "running on kvm01; not made by muster; has 4 vCPU, not 1; has 512MiB of memory, not 4GiB; "+
+		"its disks number 0, not 1; has NICs on [br0], not [default]", result.Message)
+	assert.Empty(t, s.volumes("kvm01"))
+}
+
+func TestARetryStartsTheSameDomain(t *testing.T) {
+	s := newSite(t)
+	s.Inject("ctl01", virtsim.FailsToStart, 1)
+	s.serve()
+	s.fails(vm("ctl01", nil), "start_failed", "kvm01: cannot set up guest memory")
+	s.succeeds(vm("ctl01", nil))
+	assert.Equal(t, once, s.Counts()["ctl01"])
+}
+
+func TestAGuestThatStopsAtOnceIsNotStartedForEver(t *testing.T) {
+	s := newSite(t)
+	s.cfg.Dial = intercept(s.Dial, func(_ hypervisor.Conn, call string, write func() error) error {
+		if call == "Start" {
+			defer s.PowerOff("ctl01")
+		}
+		return write()
+	})
+	s.serve()
+	s.fails(vm("ctl01", nil), "start_failed", "stopped again")
+	assert.Equal(t, once, s.Counts()["ctl01"])
+}
+
+func TestWhatCannotWorkFailsAtOnce(t *testing.T) {
+	s := newSite(t)
+	s.cfg.Pool = "fast"
+	s.serve()
+	s.fails(vm("ctl01", nil), "hypervisor_refused", `kvm01: there is no storage pool "fast"`)
+	s.fails(vm("rack/ctl01", nil), api.ReasonInvalid, "no /")
+	s.fails(vm(strings.Repeat("a", 201), nil), api.ReasonInvalid, "at most 200")
+	assert.ErrorContains(t, kvmprovisioner.Run(t.Context(), kvmprovisioner.Config{}), "the libvirt URI: needs a form")
+}
+
+func TestAnUnreachableHypervisorIsAskedUntilTheDeadline(t *testing.T) {
+	s := newSite(t)
+	s.Inject("kvm01", virtsim.Unreachable, virtsim.Always)
+	s.serve()
+	try := vm("ctl01", nil)
+	try.Timeout = time.Minute
+	s.fails(try, api.ReasonUnreachable, "connect to kvm01: no route to host")
+
+	s.Inject("kvm01", virtsim.Unreachable, 3)
+	s.succeeds(vm("ctl01", nil))
+}
+
+func TestAFrozenHypervisorHoldsUpNoOther(t *testing.T) {
+	s := newSite(t)
+	frozen := make(chan struct{})
+	s.cfg.Dial = func(ctx context.Context, host hypervisor.Host) (hypervisor.Conn, error) {
+		if host.Name == "kvm01" {
+			close(frozen)
+			<-ctx.Done()
+		}
+		return s.Dial(ctx, host)
+	}
+	s.serve()
+	s.Open(vm("ctl01", nil))
+	<-frozen
+	try := vm("ctl02", nil)
+	try.Parent = "kvm02"
+	assert.Equal(t, "running on kvm02", s.succeeds(try).Message)
+}
+
+func TestEventsWhenNoRunAsks(t *testing.T) {
+	s := newSite(t)
+	conn := s.connect("kvm01")
+	require.NoError(t, conn.Define(t.Context(), hypervisor.Domain{Name: "web01"}))
+	s.cfg.Hypervisors = []string{"kvm01"}
+	s.serve()
+	next := func(what string) api.Fact { return s.Fact(api.NounVM, what, "web01") }
+	assert.Equal(t, api.Fact{State: "stopped", Parent: "kvm01"}, next(api.WhatDown))
+
+	require.NoError(t, conn.Start(t.Context(), "web01"))
+	assert.Equal(t, api.Fact{State: "running", Previous: "stopped", Parent: "kvm01"}, next(api.WhatUp))
+	s.PowerOff("web01")
+	assert.Equal(t, api.Fact{State: "stopped", Previous: "running", Message: "destroyed", Parent: "kvm01"}, next(api.WhatDown))
+
+	require.NoError(t, conn.Start(t.Context(), "web01"))
+	next(api.WhatUp)
+	s.Inject("kvm01", virtsim.Unreachable, virtsim.Always)
+	s.PowerOff("web01")
+	s.Inject("kvm01", virtsim.Unreachable, 0)
+	assert.Equal(t, api.Fact{State: "stopped", Previous: "running", Parent: "kvm01"}, next(api.WhatDown), "missed, then read")
+}
