@@ -37,7 +37,7 @@ func (r Return) States() ([]State, error) {
 	}
 	if json.Unmarshal(r.Value, &outcomes) != nil || outcomes == nil {
 		text := r.Text()
-		if r.Value != nil && r.Value[0] == '[' && strings.Contains(text, " is running as PID ") {
+		if bytes.HasPrefix(r.Value, []byte("[")) && strings.Contains(text, " is running as PID ") {
 			return nil, ErrBusy
 		}
 		return nil, errors.New(text)

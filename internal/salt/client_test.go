@@ -1,0 +1,166 @@
+package salt_test
+
+import (
+	"encoding/pem"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/muster-fleet/muster/internal/salt"
+	"github.com/muster-fleet/muster/internal/sim/saltsim"
+)
+
+func connect(t *testing.T, cfg salt.Config) *salt.Client {
+	c, err := salt.New(cfg)
+	require.NoError(t, err)
+	t.Cleanup(c.Close)
+	return c
+}
+
+// answer is a salt-api that lets anyone in, and gives one answer to all else.
+func answer(body string) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == "/login" {
+			_, _ = io.WriteString(w, `{"return": [{"token": "abc"}]}`)
+			return
+		}
+		_, _ = io.WriteString(w, body)
+	}
+}
+
+func serve(t *testing.T, handler http.HandlerFunc) *salt.Client {
+	server := httptest.NewServer(handler)
+	t.Cleanup(server.Close)
+	return connect(t, salt.Config{URL: server.URL + "/", Username: "muster", Password: "hunter2"})
+}
+
+func TestUnusableConfigurations(t *testing.T) {
+	empty := filepath.Join(t.TempDir(), "empty.pem")
+	require.NoError(t, os.WriteFile(empty, nil, 0o600))
+	for want, cfg := range map[string]salt.Config{
+		"must look like":     {URL: "salt.example:8000"},
+		"no credentials":     {URL: "https://muster:hunter2@salt.example"},
+		"needs a username":   {URL: "https://salt.example"},
+		"no PEM certificate": {URL: "https://salt.example", Username: "muster", Password: "hunter2", CAFile: empty},
+	} {
+		_, err := salt.New(cfg)
+		require.ErrorContains(t, err, want)
+		assert.NotContains(t, err.Error(), "hunter2")
+	}
+}
+
+func TestCallersShareALoginAndItsRenewal(t *testing.T) {
+	m, err := saltsim.New(saltsim.Config{})
+	require.NoError(t, err)
+	defer m.Close()
+	m.Add("web1")
+	c := connect(t, salt.Config{URL: m.URL, Username: m.Username, Password: m.Password, EAuth: m.EAuth})
+	for logins := 1; logins <= 2; logins++ {
+		var callers sync.WaitGroup
+		for range 20 {
+			callers.Go(func() {
+				keys, err := c.Keys(t.Context())
+				assert.NoError(t, err)
+				assert.Equal(t, map[string]salt.Key{"web1": {Accepted: true}}, keys)
+			})
+		}
+		callers.Wait()
+		assert.Equal(t, logins, m.Counts().Logins)
+		m.RestartAPI()
+	}
+
+	_, err = connect(t, salt.Config{URL: m.URL, Username: m.Username, Password: "hunter2"}).Keys(t.Context())
+	assert.EqualError(t, err, "ask salt-api for key.list_all: log in as muster with eauth pam: 401 Unauthorized")
+}
+
+func TestPrivateCA(t *testing.T) {
+	server := httptest.NewTLSServer(answer(`{"return": [{}]}`))
+	defer server.Close()
+	cfg := salt.Config{URL: server.URL, Username: "muster", Password: "hunter2"}
+	_, err := connect(t, cfg).Ping(t.Context(), []string{"web1"})
+	require.ErrorContains(t, err, "certificate")
+
+	text := string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw}))
+	cfg.CAFile = filepath.Join(t.TempDir(), "ca.pem")
+	require.NoError(t, os.WriteFile(cfg.CAFile, []byte("\ufeff"+strings.ReplaceAll(text, "\n", "\r\n")), 0o600))
+	_, err = connect(t, cfg).Ping(t.Context(), []string{"web1"})
+	assert.NoError(t, err)
+}
+
+func TestARedirectIsNotFollowed(t *testing.T) {
+	c := serve(t, func(w http.ResponseWriter, r *http.Request) {
+		assert.Equal(t, "/login", r.URL.Path)
+		http.Redirect(w, r, "/elsewhere", http.StatusTemporaryRedirect)
+	})
+	_, err := c.Keys(t.Context())
+	assert.ErrorContains(t, err, "307")
+}
+
+func TestNoNameIsAGlob(t *testing.T) {
+	c := serve(t, func(http.ResponseWriter, *http.Request) { t.Error("a request was sent") })
+	for _, id := range []string{"", "*", "web?", "web[12]", "web1,web2"} {
+		assert.ErrorContains(t, c.Accept(t.Context(), id), "not the id of one minion")
+	}
+}
+
+func TestEveryFormOfSilence(t *testing.T) {
+	c := serve(t, answer(`{"return": [{"up": true, "old": false, "new": "Minion did not return.", "odd": null}]}`))
+	answered, err := c.Ping(t.Context(), []string{"up", "old", "new", "odd", "absent"})
+	require.NoError(t, err)
+	assert.Equal(t, map[string]bool{"up": true}, answered)
+}
+
+func TestABrokenAnswerIsNeitherNoKeysNorAnUnknownJob(t *testing.T) {
+	for _, body := range []string{
+		``, `<html>`, `{}`, `{"return": []}`, `{"return": [{}]}`, `{"return": [null]}`, `{"return": ["Exception occurred"]}`,
+		`{"return": [{"data": {"success": false, "return": "Exception occurred"}}]}`,
+	} {
+		c := serve(t, answer(body))
+		_, err := c.Keys(t.Context())
+		assert.Error(t, err, body)
+		_, err = c.Job(t.Context(), "1")
+		assert.Error(t, err, body)
+	}
+}
+
+func TestJobID(t *testing.T) {
+	at := time.Date(2026, 3, 1, 13, 4, 5, 6000, time.FixedZone("", 3600))
+	assert.Regexp(t, `^20260301120405000006_\d+$`, salt.JobID(at, "a"))
+	assert.Equal(t, salt.JobID(at, "a"), salt.JobID(at.UTC(), "a"))
+	assert.NotEqual(t, salt.JobID(at, "a"), salt.JobID(at, "b"))
+}
+
+func TestEvents(t *testing.T) {
+	c := serve(t, answer(`retry: 400
+tag: salt/auth
+data: {"tag": "salt/auth", "data": {"id": "a", "act": "pend"}}
+
+data: {"tag": "salt/key", "data": {"id": "a", "act": "accepted"}}
+data: {"tag": "salt/minion/a/start", "data": {"id": "a"}}
+data: {"tag": "salt/job/1/new", "data": {"jid": "1"}}
+data: {"tag": "custom", "data": [
+data: {"tag": "salt/job/1/ret/a", "data": {"id": "a", "jid": "1", "return": false, "retcode": 2}}
+data: {"tag": "salt/job/2/ret/a", "data": {"id": "a", "jid": "2", "return": "VALUE_TRIMMED"}}
+data: {"tag": "salt/key", "data": {"id": "a", "act": "delete"}}
+`))
+	var events []salt.Event
+	err := c.Events(t.Context(), func() {}, func(e salt.Event) { events = append(events, e) })
+	require.ErrorIs(t, err, io.EOF)
+	assert.Equal(t, []salt.Event{
+		{Kind: salt.KeyRefused, Minion: "a"},
+		{Kind: salt.KeyAccepted, Minion: "a"},
+		{Kind: salt.MinionStarted, Minion: "a"},
+		{Kind: salt.JobReturned, Minion: "a", JID: "1", Return: &salt.Return{Value: []byte("false"), Code: 2}},
+		{Kind: salt.JobReturned, Minion: "a", JID: "2"},
+		{Kind: salt.KeyRemoved, Minion: "a"},
+	}, events)
+}

@@ -1,0 +1,20 @@
+#!/usr/bin/env bash
+# Installs salt-master, salt-api and salt-minion from PyPI, in a virtual environment under $TOOLS.
+set -euo pipefail
+
+# Before 3008.2, salt-api's tokens vanish within a minute.
+packages=(salt==3008.4 CherryPy==18.10.0)
+venv=${TOOLS:?set TOOLS to the directory for the tools}/salt
+
+if [[ -f $venv/installed && $(<"$venv/installed") == "${packages[*]}" ]]; then
+	exit 0
+fi
+
+if ! python3 -c 'import ensurepip' 2>/dev/null; then
+	DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=300 install -qy --no-install-recommends python3-venv
+fi
+python3 -m venv --clear "$venv"
+"$venv/bin/pip" install --quiet --disable-pip-version-check "${packages[@]}"
+mkdir -p "$TOOLS/bin"
+ln -sf "$venv"/bin/salt-{master,api,minion} "$TOOLS/bin/"
+echo "${packages[*]}" >"$venv/installed"

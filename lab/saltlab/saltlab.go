@@ -1,0 +1,191 @@
+// Package saltlab runs a real salt-master, salt-api and minions on loopback, for as long as a test lasts.
+//
+// The minions act on the machine that runs the test. A state must therefore keep to its minion's scratch directory,
+// which it finds in the grain `scratch`.
+package saltlab
+
+import (
+	_ "embed" // for sitecustomize
+	"fmt"
+	"maps"
+	"os"
+	"os/exec"
+	"os/user"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/uuid"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.yaml.in/yaml/v3"
+
+	"github.com/muster-fleet/muster/internal/salt"
+	"github.com/muster-fleet/muster/lab/labtest"
+)
+
+//go:embed sitecustomize.py
+var sitecustomize string
+
+const (
+	loopback = "127.0.0.1"
+	patience = 3 * time.Minute
+)
+
+// permissions are those that docs/salt.md asks for, and no more.
+var permissions = []any{
+	"test.ping", "state.sls", "pillar.ls",
+	"saltutil.running", "saltutil.sync_all", "saltutil.refresh_grains", "saltutil.refresh_pillar",
+	map[string]any{"@wheel": []string{"key.list_all", "key.accept"}},
+	map[string]any{"@runner": []string{"jobs.list_job"}},
+}
+
+// Master is a salt-master with its salt-api. It accepts no key unasked.
+type Master struct {
+	URL, Username, Password, EAuth string
+	// Client is logged in with the above.
+	Client *salt.Client
+
+	t                       testing.TB
+	dir                     string
+	publishPort, returnPort int
+	api                     *labtest.Process
+}
+
+// Minion is a running salt-minion.
+type Minion struct {
+	*labtest.Process
+	// Scratch is the directory that states may change.
+	Scratch string
+}
+
+// Start starts a master, and returns once its API serves requests.
+func Start(t testing.TB) *Master {
+	t.Helper()
+	// Not t.TempDir, whose name can outgrow the path of a Unix socket.
+	dir, err := os.MkdirTemp("", "salt")
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, os.RemoveAll(dir)) })
+
+	apiPort := labtest.FreePort(t)
+	m := &Master{
+		URL: fmt.Sprintf("http://%s:%d", loopback, apiPort), Username: "muster", Password: uuid.NewString(), EAuth: "sharedsecret",
+		t: t, dir: dir, publishPort: labtest.FreePort(t), returnPort: labtest.FreePort(t),
+	}
+	m.Client, err = salt.New(salt.Config{URL: m.URL, Username: m.Username, Password: m.Password, EAuth: m.EAuth})
+	require.NoError(t, err)
+	m.write("python/sitecustomize.py", sitecustomize)
+	m.configure("master", "master", map[string]any{
+		"interface":             loopback,
+		"publish_port":          m.publishPort,
+		"ret_port":              m.returnPort,
+		"worker_threads":        3,
+		"file_roots":            map[string]any{"base": []string{filepath.Join(dir, "states")}},
+		"pillar_roots":          map[string]any{"base": []string{filepath.Join(dir, "pillar")}},
+		"rest_cherrypy":         map[string]any{"host": loopback, "port": apiPort, "disable_ssl": true},
+		"netapi_enable_clients": []string{"local", "local_async", "runner", "wheel"},
+		"sharedsecret":          m.Password,
+		"external_auth": map[string]any{m.EAuth: map[string]any{
+			m.Username: permissions,
+		}},
+	})
+	m.run("salt-master", "master")
+	m.startAPI()
+	return m
+}
+
+// RestartAPI kills salt-api and starts it again, which voids every token and ends every event stream.
+func (m *Master) RestartAPI() {
+	m.t.Helper()
+	m.api.Kill()
+	m.startAPI()
+}
+
+func (m *Master) startAPI() {
+	m.t.Helper()
+	m.api = m.run("salt-api", "master")
+	require.EventuallyWithT(m.t, func(t *assert.CollectT) {
+		_, err := m.Client.Keys(m.t.Context())
+		assert.NoError(t, err)
+	}, patience, 250*time.Millisecond, "waiting for salt-api")
+}
+
+// WriteState saves an SLS file under a name such as linux.system.
+func (m *Master) WriteState(name, sls string) {
+	m.t.Helper()
+	m.write(filepath.Join("states", strings.ReplaceAll(name, ".", "/")+".sls"), sls)
+}
+
+// WriteModule saves an execution module for the minions to sync.
+func (m *Master) WriteModule(name, python string) {
+	m.t.Helper()
+	m.write(filepath.Join("states", "_modules", name+".py"), python)
+}
+
+// WritePillar sets the pillar of every minion.
+func (m *Master) WritePillar(sls string) {
+	m.t.Helper()
+	m.write("pillar/all.sls", sls)
+	m.write("pillar/top.sls", "base: {'*': [all]}")
+}
+
+// StartMinion starts a minion and returns at once; it presents its key a few seconds later.
+// An id that was started before keeps its key and its scratch directory.
+func (m *Master) StartMinion(id string) *Minion {
+	m.t.Helper()
+	home := filepath.Join("minions", id)
+	scratch := filepath.Join(m.dir, home, "scratch")
+	require.NoError(m.t, os.MkdirAll(scratch, 0o700))
+	// A minion that was killed leaves this behind, and its successor would refuse to start until the process is reaped.
+	require.NoError(m.t, os.RemoveAll(filepath.Join(m.dir, home, "pid")))
+	m.configure(home, "minion", map[string]any{
+		"pidfile":              "pid",
+		"id":                   id,
+		"master":               loopback,
+		"master_port":          m.returnPort,
+		"publish_port":         m.publishPort,
+		"acceptance_wait_time": 1,
+		"grains":               map[string]any{"scratch": scratch},
+	})
+	return &Minion{Process: m.run("salt-minion", home), Scratch: scratch}
+}
+
+// ForgetKey makes the minion present a new key when it is next started, as a rebuilt host does.
+func (m *Master) ForgetKey(id string) {
+	m.t.Helper()
+	require.NoError(m.t, os.RemoveAll(filepath.Join(m.dir, "minions", id, "pki")))
+}
+
+// configure writes the configuration of a daemon that keeps all its files under home.
+func (m *Master) configure(home, file string, settings map[string]any) {
+	m.t.Helper()
+	me, err := user.Current()
+	require.NoError(m.t, err)
+	// Salt puts the relative paths under root_dir.
+	maps.Copy(settings, map[string]any{
+		"user":                me.Username,
+		"root_dir":            filepath.Join(m.dir, home),
+		"sock_dir":            "s",
+		"pki_dir":             "pki",
+		"enable_fqdns_grains": false,
+	})
+	text, err := yaml.Marshal(settings)
+	require.NoError(m.t, err)
+	m.write(filepath.Join(home, file), string(text))
+}
+
+func (m *Master) run(program, home string) *labtest.Process {
+	m.t.Helper()
+	cmd := exec.Command(labtest.Program(m.t, program), "--config-dir", filepath.Join(m.dir, home))
+	cmd.Dir = m.dir
+	cmd.Env = append(os.Environ(), "PYTHONPATH="+filepath.Join(m.dir, "python"), "TMPDIR="+m.dir, "HOME="+m.dir)
+	return labtest.Start(m.t, cmd)
+}
+
+func (m *Master) write(name, text string) {
+	m.t.Helper()
+	path := filepath.Join(m.dir, name)
+	require.NoError(m.t, os.MkdirAll(filepath.Dir(path), 0o700))
+	require.NoError(m.t, os.WriteFile(path, []byte(text), 0o600))
+}

@@ -1,0 +1,9 @@
+// Command muster-salt-bridge runs that service alone.
+package main
+
+import (
+	"github.com/muster-fleet/muster/internal/daemon"
+	saltbridge "github.com/muster-fleet/muster/services/salt-bridge"
+)
+
+func main() { daemon.Main("salt-bridge", saltbridge.Serve) }

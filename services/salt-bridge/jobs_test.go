@@ -1,0 +1,156 @@
+package saltbridge_test
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"net/http"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/muster-fleet/muster/internal/bustest"
+	"github.com/muster-fleet/muster/internal/sim/saltsim"
+	"github.com/muster-fleet/muster/pkg/api"
+)
+
+// slow is a master whose states last long enough for a test to interfere.
+var slow = saltsim.Config{State: 20 * time.Minute}
+
+func TestRefresh(t *testing.T) {
+	s := start(t, saltsim.Config{})
+	s.master.Inject("web1", saltsim.RefreshFails, 1)
+	failed(t, s.Do(refresh("web1")), "refresh_failed", "pillar does not render")
+	result := s.Do(refresh("web1"))
+	succeeded(t, result, "fresh")
+	assert.False(t, result.Changed)
+	assert.Equal(t, 2, s.master.Counts().Refreshed["web1"])
+}
+
+func TestStatesFailAreMendedAndAreThenDone(t *testing.T) {
+	s := start(t, saltsim.Config{})
+	s.master.Inject("web1", saltsim.StateFails, 1)
+	try := apply("web1", "ntp", "rsyslog")
+
+	result := s.Do(try)
+	failed(t, result, "state_failed", "1 of 2 states failed: ntp (pkg.installed): simulated failure")
+	assert.Equal(t, map[string]any{"states": []any{"rsyslog (pkg.installed)"}}, result.Changes)
+	succeeded(t, s.Do(try), "2 states succeeded, 1 changed")
+	assert.False(t, s.Do(try).Changed)
+}
+
+func TestAJobThatEndedWithNoBridgeIsFoundNotRepeated(t *testing.T) {
+	s := start(t, slow)
+	try := s.Open(apply("web1", "ntp"))
+	try.Progress("still applying ntp")
+	s.stop()
+	<-s.Clock.After(2 * slow.State)
+	s.master.Boot("web1") // so that it would not drop a repeated job
+	s.startBridge()
+	succeeded(t, try.Result(), "1 changed")
+	assert.Equal(t, 1, s.master.Counts().Applied["web1"])
+}
+
+func TestAJobThatDiesWithItsMinionIsLost(t *testing.T) {
+	s := start(t, slow)
+	try := s.Open(apply("web1", "ntp"))
+	try.Progress("still applying ntp")
+	s.master.Boot("web1")
+	failed(t, try.Result(), "job_lost", "may have restarted")
+	assert.Equal(t, 1, s.master.Counts().Applied["web1"])
+}
+
+func TestASilentMinionsJobIsNotLost(t *testing.T) {
+	s := start(t, slow)
+	try := s.Open(apply("web1", "ntp"))
+	try.Progress("still applying ntp")
+	s.master.Inject("web1", saltsim.DoesNotAnswer, saltsim.Always)
+	try.Progress("stopped answering")
+	succeeded(t, try.Result(), "1 changed")
+}
+
+func TestARetryWaitsForTheJobThatTimedOut(t *testing.T) {
+	s := start(t, slow)
+	failed(t, s.Do(briefly(apply("web1", "ntp"))), api.ReasonTimeout, "still applying ntp")
+	retry := s.Open(apply("web1", "ntp"))
+	retry.Progress("busy with state.sls")
+	succeeded(t, retry.Result(), "0 changed")
+}
+
+func TestTwoTriesThatRaceForAMinionTakeTurns(t *testing.T) {
+	s := prepare(t, saltsim.Config{})
+	tries := []*bustest.Opened{s.Open(apply("web1", "a")), s.Open(apply("web1", "b")), s.Open(apply("web1", "c"))}
+	s.startBridge()
+	for _, try := range tries {
+		succeeded(t, try.Result(), "1 changed")
+	}
+	assert.Equal(t, 3, s.master.Counts().Applied["web1"])
+}
+
+func TestAStoppingRunAwaitsItsJobAndBeginsNoOther(t *testing.T) {
+	s := start(t, slow)
+	running := s.Open(apply("web1", "ntp"))
+	running.Progress("still applying ntp")
+	waiting := s.Open(apply("web1", "rsyslog"))
+	running.Stop()
+	waiting.Stop()
+	assert.Equal(t, api.Skipped, waiting.Result().Status)
+	succeeded(t, running.Result(), "1 changed")
+	assert.Equal(t, 1, s.master.Counts().Applied["web1"])
+}
+
+func TestEachTryAppliesItsStateOnceWhateverIsLost(t *testing.T) {
+	for seed := range uint64(4) {
+		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
+			s := prepare(t, saltsim.Config{Seed: seed})
+			var mu sync.Mutex
+			random := rand.New(rand.NewPCG(seed, 0))
+			roll := func(sides int) int {
+				mu.Lock()
+				defer mu.Unlock()
+				return random.IntN(sides)
+			}
+			s.through(func(_ string, deliver func() (*http.Response, error)) (*http.Response, error) {
+				switch roll(6) {
+				case 0:
+					return nil, errDropped
+				case 1:
+					return loseAnswer(deliver)
+				}
+				return deliver()
+			})
+			s.startBridge()
+
+			var tries []*bustest.Opened
+			once := map[string]int{}
+			for i := range 10 {
+				name := fmt.Sprint("cmp", i)
+				s.master.Add(name)
+				tries, once[name] = append(tries, s.Open(apply(name, "ntp"))), 1
+			}
+			for range 5 {
+				<-s.Clock.After(time.Duration(roll(30)) * time.Second)
+				s.master.RestartAPI()
+				s.stop()
+				s.startBridge()
+			}
+			for _, try := range tries {
+				succeeded(t, try.Result(), "1 changed")
+			}
+			assert.Equal(t, once, s.master.Counts().Applied)
+		})
+	}
+}
+
+func TestAForbiddenFunctionIsNamedInTheVerdict(t *testing.T) {
+	s := start(t, saltsim.Config{})
+	s.through(func(request string, deliver func() (*http.Response, error)) (*http.Response, error) {
+		if strings.Contains(request, "state.sls") {
+			return &http.Response{StatusCode: http.StatusUnauthorized, Body: http.NoBody}, nil
+		}
+		return deliver()
+	})
+	failed(t, s.Do(briefly(apply("web1", "ntp"))), api.ReasonUnreachable, "state.sls: 401 Unauthorized: the master's external_auth")
+}

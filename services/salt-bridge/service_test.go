@@ -1,0 +1,163 @@
+package saltbridge_test
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/muster-fleet/muster/internal/bustest"
+	"github.com/muster-fleet/muster/internal/sim/saltsim"
+	"github.com/muster-fleet/muster/pkg/action"
+	"github.com/muster-fleet/muster/pkg/api"
+	saltbridge "github.com/muster-fleet/muster/services/salt-bridge"
+)
+
+// site is a bus, a simulated master with the minion web1, and a bridge between them.
+type site struct {
+	*bustest.Bus
+	master *saltsim.Master
+	stop   func()
+	// network, if set, stands between the bridge and the master.
+	network atomic.Pointer[network]
+}
+
+// network is given a request's path and body, and a function that delivers it.
+type network func(request string, deliver func() (*http.Response, error)) (*http.Response, error)
+
+var errDropped = errors.New("connection dropped")
+
+func start(t *testing.T, cfg saltsim.Config) *site {
+	s := prepare(t, cfg)
+	s.startBridge()
+	return s
+}
+
+func prepare(t *testing.T, cfg saltsim.Config) *site {
+	s := &site{Bus: bustest.Start(t)}
+	cfg.Clock = s.Clock
+	var err error
+	s.master, err = saltsim.New(cfg)
+	require.NoError(t, err)
+	t.Cleanup(s.master.Close)
+	s.master.Add("web1")
+	return s
+}
+
+func (s *site) startBridge() {
+	m, cfg := s.master, s.Worker()
+	cfg.Holder = "only"
+	s.stop = s.Go(func(ctx context.Context) error {
+		return saltbridge.Run(ctx, saltbridge.Config{
+			Worker: cfg, URL: m.URL, Username: m.Username, Password: m.Password, EAuth: m.EAuth,
+			HTTPClient: &http.Client{Transport: s},
+		})
+	})
+}
+
+func (s *site) through(n network) { s.network.Store(&n) }
+
+func (s *site) RoundTrip(r *http.Request) (*http.Response, error) {
+	deliver := func() (*http.Response, error) { return http.DefaultTransport.RoundTrip(r) }
+	n := s.network.Load()
+	if n == nil {
+		return deliver()
+	}
+	body, _ := r.GetBody()
+	request := bytes.NewBufferString(r.URL.Path + " ")
+	_, _ = io.Copy(request, body)
+	return (*n)(request.String(), deliver)
+}
+
+// loseAnswer delivers a request, and drops what comes back.
+func loseAnswer(deliver func() (*http.Response, error)) (*http.Response, error) {
+	if resp, err := deliver(); err == nil {
+		resp.Body.Close()
+	}
+	return nil, errDropped
+}
+
+func registered(target string) bustest.Try {
+	return bustest.Try{Action: action.SaltRegistered.Action(), Target: target}
+}
+
+func reachable(target string) bustest.Try {
+	return bustest.Try{Action: action.SaltReachable.Action(), Target: target}
+}
+
+func refresh(target string) bustest.Try {
+	return bustest.Try{Action: action.SaltRefresh.Action(), Target: target}
+}
+
+func apply(target string, states ...string) bustest.Try {
+	return bustest.Try{
+		Action: action.SaltState.Action(), Target: target, With: map[string]any{"states": states}, Timeout: 24 * time.Hour,
+	}
+}
+
+func accepting(try bustest.Try) bustest.Try {
+	try.With = map[string]any{"accept": true}
+	return try
+}
+
+func briefly(try bustest.Try) bustest.Try {
+	try.Timeout = 2 * time.Minute
+	return try
+}
+
+func checking(try bustest.Try) bustest.Try {
+	try.Check = true
+	return try
+}
+
+func succeeded(t *testing.T, result api.Result, message string) {
+	t.Helper()
+	assert.Equal(t, api.Succeeded, result.Status)
+	assert.Contains(t, result.Message, message)
+}
+
+func failed(t *testing.T, result api.Result, reason, message string) {
+	t.Helper()
+	assert.Equal(t, api.Failed, result.Status)
+	assert.Equal(t, reason, result.Reason)
+	assert.Contains(t, result.Message, message)
+}
+
+func TestUnusableSettingsEndRunAtOnce(t *testing.T) {
+	assert.ErrorContains(t, saltbridge.Run(t.Context(), saltbridge.Config{URL: "salt:8000"}), "URL must look like")
+}
+
+func TestAMasterThatCannotBeAskedIsNotAMissingMinion(t *testing.T) {
+	s := prepare(t, saltsim.Config{})
+	s.through(func(string, func() (*http.Response, error)) (*http.Response, error) { return nil, errDropped })
+	s.startBridge()
+	for _, try := range []bustest.Try{registered("web1"), reachable("web1"), refresh("web1"), apply("web1", "ntp")} {
+		failed(t, s.Do(briefly(try)), api.ReasonUnreachable, "connection dropped")
+	}
+}
+
+func TestCheckWritesNothingAndNoWaitFails(t *testing.T) {
+	s := start(t, saltsim.Config{})
+	s.master.Reject("old")
+	s.master.Boot("new")
+	waiting := s.Open(registered("new"))
+	waiting.Progress("waiting to be accepted")
+	waiting.Close()
+
+	assert.Equal(t, map[string]any{"key": "accepted"}, s.Do(checking(accepting(registered("new")))).Changes)
+	succeeded(t, s.Do(checking(registered("new"))), "would wait: its key is still waiting")
+	succeeded(t, s.Do(checking(registered("old"))), "would wait: the master has rejected")
+	succeeded(t, s.Do(checking(reachable("absent"))), "would wait")
+	succeeded(t, s.Do(checking(apply("absent", "ntp"))), "would wait")
+	succeeded(t, s.Do(checking(refresh("web1"))), "would refresh")
+	succeeded(t, s.Do(checking(apply("web1", "ntp"))), "1 of 1 state would change")
+	assert.Empty(t, s.master.Counts().Applied)
+	assert.Empty(t, s.master.Counts().Refreshed)
+}
