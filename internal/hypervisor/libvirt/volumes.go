@@ -98,20 +98,27 @@ func (c *conn) Upload(ctx context.Context, pool, name string, content io.Reader)
 	}
 	defer own.Close()
 	defer context.AfterFunc(c.life, func() { own.end(context.Cause(c.life)) })()
-	source := abortingReader{content, own.end}
+	source := uploadSource{content, own.end}
 	return own.await(ctx, func() error { return own.rpc.StorageVolUpload(handle, source, 0, 0, 0) })
 }
 
-// abortingReader makes a failure to read the reason why a connection ended.
-type abortingReader struct {
-	io.Reader
-	abort context.CancelCauseFunc
+// minPacket keeps a source that trickles from costing a packet for every few bytes, which is slow through SSH.
+const minPacket = 256 << 10
+
+// uploadSource reads in large pieces, and makes a failure to read the reason why a connection ended.
+type uploadSource struct {
+	content io.Reader
+	abort   context.CancelCauseFunc
 }
 
-func (r abortingReader) Read(p []byte) (int, error) {
-	n, err := r.Reader.Read(p)
+func (s uploadSource) Read(p []byte) (n int, err error) {
+	for err == nil && n < min(len(p), minPacket) {
+		var more int
+		more, err = s.content.Read(p[n:])
+		n += more
+	}
 	if err != nil && !errors.Is(err, io.EOF) {
-		r.abort(err)
+		s.abort(err)
 	}
 	return n, err
 }

@@ -1,6 +1,7 @@
 package virtsim
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"io"
@@ -14,7 +15,16 @@ const poolDir = "/var/lib/libvirt/images/"
 
 type volume struct {
 	hypervisor.Volume
-	uploaded []byte
+	// What was uploaded is kept without its trailing zeros, which are most of a cloud-init disk.
+	head []byte
+	size int
+}
+
+func (v *volume) read() []byte { return slices.Concat(v.head, make([]byte, v.size-len(v.head))) }
+
+func (v *volume) write(data []byte) {
+	data = append(data, v.read()[min(len(data), v.size):]...)
+	v.head, v.size = bytes.Clone(bytes.TrimRight(data, "\x00")), len(data)
 }
 
 // Uploaded returns what has been written to a hypervisor's volume.
@@ -22,7 +32,7 @@ func (s *Sim) Uploaded(host, name string) []byte {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if v := s.host(host).volumes[name]; v != nil {
-		return slices.Clone(v.uploaded)
+		return v.read()
 	}
 	return nil
 }
@@ -64,9 +74,7 @@ func (c *conn) Upload(ctx context.Context, pool, name string, content io.Reader)
 		return err
 	}
 	data, broken := io.ReadAll(content)
-	if err := c.withVolume(ctx, pool, name, func(v *volume) {
-		v.uploaded = append(data, v.uploaded[min(len(data), len(v.uploaded)):]...)
-	}); err != nil {
+	if err := c.withVolume(ctx, pool, name, func(v *volume) { v.write(data) }); err != nil {
 		return err
 	}
 	return broken

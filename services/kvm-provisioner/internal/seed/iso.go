@@ -19,6 +19,9 @@ const (
 	firstFileBlock   = 21
 )
 
+// minSize is for BusyBox, which finds no label on a disk that ends before the places where other file systems have theirs.
+const minSize = 128 << 10
+
 const (
 	flagDirectory = 2
 	self, parent  = "\x00", "\x01"
@@ -37,6 +40,7 @@ func iso(label string, files []file) []byte {
 		image = append(image, f.content...)
 		image = append(image, make([]byte, blockSize-len(image)%blockSize)...)
 	}
+	image = append(image, make([]byte, max(0, minSize-len(image)))...)
 	copy(image[primaryBlock*blockSize:], primaryDescriptor(label, len(image)/blockSize))
 	copy(image[terminatorBlock*blockSize:], "\xffCD001\x01")
 	copy(image[littlePathsBlock*blockSize:], pathTable(binary.LittleEndian))

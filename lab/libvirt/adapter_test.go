@@ -1,0 +1,79 @@
+// Package libvirt_test runs the libvirt adapter and kvm-provisioner against a real libvirtd.
+package libvirt_test
+
+import (
+	"os"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/muster-fleet/muster/internal/hypervisor"
+	"github.com/muster-fleet/muster/internal/hypervisor/hypervisortest"
+	"github.com/muster-fleet/muster/internal/hypervisor/libvirt"
+	"github.com/muster-fleet/muster/lab/virtlab"
+)
+
+var kvm01 = hypervisor.Host{Name: "kvm01", Address: "127.0.0.1"}
+
+func dialer(t *testing.T, uri string, patience time.Duration) hypervisor.Dialer {
+	dial, err := libvirt.NewDialer(uri, patience)
+	require.NoError(t, err)
+	return dial
+}
+
+func read(t *testing.T, path string) []byte {
+	content, err := os.ReadFile(path)
+	require.NoError(t, err)
+	return content
+}
+
+var transports = map[string]func(*virtlab.Lab) string{
+	"unix": func(lab *virtlab.Lab) string { return lab.URI },
+	"tls":  (*virtlab.Lab).TLSURI,
+	"ssh": func(lab *virtlab.Lab) string {
+		uri, _ := lab.SSHURI()
+		return uri
+	},
+}
+
+func TestConformance(t *testing.T) {
+	for name, uri := range transports {
+		t.Run(name, func(t *testing.T) {
+			lab := virtlab.Start(t)
+			hypervisortest.Run(t, hypervisortest.Subject{
+				Dial: dialer(t, uri(lab), libvirt.DefaultPatience), Host: kvm01, Pool: lab.Pool,
+				Image: read(t, lab.Image), PowerOff: lab.PowerOff,
+				Uploaded: func(volume string) []byte { return read(t, lab.VolumePath(volume)) },
+			})
+		})
+	}
+}
+
+func TestAFrozenDaemonCountsAsLost(t *testing.T) {
+	lab := virtlab.Start(t)
+	for name, uri := range transports {
+		dial := dialer(t, uri(lab), 2*time.Second)
+		conn, err := dial(t.Context(), kvm01)
+		require.NoError(t, err, name)
+		_, events, err := conn.Watch(t.Context())
+		require.NoError(t, err, name)
+
+		thaw := lab.Freeze()
+		_, _, err = conn.Domain(t.Context(), "any")
+		assert.EqualError(t, err, "libvirt has not answered for 2s", name)
+		_, open := <-events
+		assert.False(t, open, name)
+		_, err = dial(t.Context(), kvm01)
+		assert.EqualError(t, err, "libvirt has not answered for 2s", name)
+		thaw()
+	}
+}
+
+func TestAnUnknownHostKeyIsTurnedAway(t *testing.T) {
+	uri, knownHosts := virtlab.Start(t).SSHURI()
+	require.NoError(t, os.WriteFile(knownHosts, nil, 0o600))
+	_, err := dialer(t, uri, libvirt.DefaultPatience)(t.Context(), kvm01)
+	assert.ErrorContains(t, err, "key is unknown")
+}

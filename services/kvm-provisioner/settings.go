@@ -1,0 +1,14 @@
+package kvmprovisioner
+
+import (
+	"context"
+
+	"github.com/muster-fleet/muster/internal/settings"
+	"github.com/muster-fleet/muster/pkg/worker"
+)
+
+// Serve is Run with the Config that the settings describe.
+func Serve(ctx context.Context, s *settings.Settings, w worker.Config) error {
+	libvirt := s.Backends[w.Backend].Libvirt
+	return Run(ctx, Config{Worker: w, URI: libvirt.URI, Pool: libvirt.Pool})
+}
