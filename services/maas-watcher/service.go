@@ -33,7 +33,9 @@ type Config struct {
 // Run serves until ctx ends. It returns an error only for settings that cannot be right: a MAAS that does not answer
 // is asked again.
 func Run(ctx context.Context, cfg Config) error {
-	client, err := maas.NewClient(maas.Config{URL: cfg.URL, APIKey: cfg.APIKey, CAFile: cfg.CAFile, HTTPClient: cfg.HTTPClient})
+	client, err := maas.NewClient(maas.Config{
+		URL: cfg.URL, APIKey: cfg.APIKey, CAFile: cfg.CAFile, HTTPClient: cfg.HTTPClient,
+	})
 	if err != nil {
 		return err
 	}

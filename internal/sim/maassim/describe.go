@@ -74,7 +74,7 @@ func (s *MAAS) checkDescription(form url.Values, self *machine) complaints {
 	case strings.Contains(short, "_"):
 		wrong.add("hostname", "Host label cannot contain underscore: '%s'.", short)
 	case domain != "" && domain != defaultDomain && !admits(s.cfg.Domains, domain):
-		wrong.add("hostname", "Nonexistant domain.") //nolint:misspell // MAAS's spelling
+		wrong.add("hostname", "Nonexistant domain.") // MAAS's spelling
 	case holder != nil && holder != self:
 		wrong.add("hostname", "Node with this Hostname already exists.")
 	}

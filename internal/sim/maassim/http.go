@@ -137,7 +137,8 @@ func (s *MAAS) authenticate(header string) (fault string) {
 	parts := strings.Split(s.APIKey, ":")
 	sent, _ := strconv.ParseInt(fields["timestamp"], 10, 64)
 	switch {
-	case !strings.HasPrefix(header, "OAuth ") || fields["signature_method"] != "PLAINTEXT" || fields["consumer_key"] != parts[0]:
+	case !strings.HasPrefix(header, "OAuth ") || fields["signature_method"] != "PLAINTEXT",
+		fields["consumer_key"] != parts[0]:
 		return "Invalid API key."
 	case fields["token"] != parts[1]:
 		return "'Invalid access token: " + fields["token"] + "'"

@@ -127,10 +127,12 @@ func (l *look) enteredDuringTry(ctx context.Context, statuses ...maas.Status) (m
 	if skew := theirNow.Sub(l.worker.Clock().Now()); !theirNow.IsZero() && skew.Abs() > sameClock {
 		opened = opened.Add(skew)
 	}
+	opened = opened.Truncate(time.Second)
 	for _, e := range events {
-		status, changed := e.Entered()
-		if changed && slices.Contains(statuses, status) && !e.Time().Before(opened.Truncate(time.Second)) {
-			return status, true, nil
+		if status, changed := e.Entered(); changed && slices.Contains(statuses, status) && !e.Time().Before(opened) {
+			// What began and ended within the opening second, as with a dead BMC, may be what the last try failed on.
+			overAtOnce := status.Busy() && !l.machine.Status.Busy() && !events[0].Time().After(opened)
+			return status, !overAtOnce, nil
 		}
 	}
 	return 0, false, nil

@@ -36,10 +36,10 @@ type change struct {
 // MAAS has no conditional writes, and would release or alter a machine that someone has deployed meanwhile. So the
 // record is read once more when nothing but the write is left to wait for.
 func (l *look) write(ctx context.Context, c change) error {
-	if l.task.Check {
-		return l.task.Change(c.key, c.value, c.send)
+	if l.task.Check || l.task.Last() {
+		return l.task.Change(c.key, c.value, c.send) // which sends nothing, and says why
 	}
-	if l.task.Last() || l.worker.Clock().Now().Before(l.notBefore) {
+	if l.worker.Clock().Now().Before(l.notBefore) {
 		return worker.Waiting("%s, waiting to %s", l.status(), c.key)
 	}
 	select {

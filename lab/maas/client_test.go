@@ -1,0 +1,166 @@
+package maas_test
+
+import (
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"net/url"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/muster-fleet/muster/internal/maas"
+)
+
+func clientOf(t *testing.T, handler http.HandlerFunc) *maas.Client {
+	server := httptest.NewServer(handler)
+	t.Cleanup(server.Close)
+	client, err := maas.NewClient(maas.Config{URL: server.URL, APIKey: "a:b:c"})
+	require.NoError(t, err)
+	return client
+}
+
+func playing(t *testing.T, name string) *maas.Client {
+	body := recording(t, name)
+	return clientOf(t, func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(body) })
+}
+
+func replaying(t *testing.T, e exchange) *maas.Client {
+	return clientOf(t, func(w http.ResponseWriter, _ *http.Request) {
+		for key, value := range e.Headers {
+			w.Header().Set(key, value)
+		}
+		w.WriteHeader(e.Status)
+		_, _ = io.WriteString(w, e.Body)
+	})
+}
+
+func named(t *testing.T, name string) exchange {
+	all := exchanges(t)
+	i := slices.IndexFunc(all, func(e exchange) bool { return e.Case == name })
+	require.GreaterOrEqual(t, i, 0, name)
+	return all[i]
+}
+
+func TestClientReadsMachines(t *testing.T) {
+	machines, err := playing(t, "machines.json").AllMachines(t.Context())
+	require.NoError(t, err)
+	raw := decode[[]map[string]any](t, recording(t, "machines.json"))
+	require.Len(t, machines, 11)
+	addresses := map[string]string{}
+	for i, m := range machines {
+		assert.Equal(t, raw[i]["status_name"], m.Status.String())
+		assert.Equal(t, m.Hostname == "locked01", m.Locked)
+		assert.True(t, m.Domain.Default)
+		assert.NotEmpty(t, m.MACs())
+		if m.Address() != "" {
+			addresses[m.FQDN] = m.Address()
+		}
+	}
+	assert.Equal(t, map[string]string{"deployed01.maas": "127.0.11.15", "locked01.maas": "127.0.11.17"}, addresses)
+
+	m := decode[maas.Machine](t, recording(t, "machine_deployed.json"))
+	assert.Equal(t, []string{"admin", "ubuntu", "jammy", "ga-22.04", "amd64/generic", "ipmi"},
+		[]string{m.Owner, m.OS, m.DistroSeries, m.HWEKernel, m.Architecture, m.PowerType})
+	assert.Equal(t, []string{"52:54:00:00:00:08", "52:54:00:01:00:08"}, m.MACs())
+}
+
+// statusesOf returns the statuses that a machine went through, oldest first.
+func statusesOf(events []maas.Event, hostname string) (statuses []maas.Status) {
+	for _, e := range slices.Backward(events) {
+		if status, changed := e.Entered(); changed && e.Hostname == hostname {
+			statuses = append(statuses, status)
+		}
+	}
+	return statuses
+}
+
+func TestClientReadsEvents(t *testing.T) {
+	for name, count := range map[string]int{"debug": 59, "info": 10, "empty": 0, "bmc_unreachable": 12} {
+		events, err := playing(t, "events_"+name+".json").EventsAfter(t.Context(), 0)
+		require.NoError(t, err)
+		require.Len(t, events, count)
+		for _, e := range events {
+			_, changed := e.Entered()
+			assert.Equal(t, e.Type == maas.StatusChanged, changed, e)
+			assert.WithinDuration(t, time.Date(2026, 12, 25, 11, 11, 0, 0, time.UTC), e.Time(), 5*time.Minute)
+		}
+	}
+	last, err := playing(t, "events_debug.json").LastEventID(t.Context())
+	require.NoError(t, err)
+	assert.EqualValues(t, 605, last)
+}
+
+func TestClientReadsResults(t *testing.T) {
+	for name, want := range map[string][2]string{
+		"results_commissioning_failed.json": {"20-maas-01-install-lldpd", "E: Unable to fetch some archives\n"},
+		"results_installation_failed.json":  {"/tmp/install.log", named(t, "installation log as text").Body},
+	} {
+		scripts, err := playing(t, name).FailedScripts(t.Context(), "abc123", maas.InstallationResults)
+		require.NoError(t, err)
+		require.Len(t, scripts, 1)
+		assert.Equal(t, want, [2]string{scripts[0].Name, string(scripts[0].Output)})
+	}
+	none := replaying(t, named(t, "installation log when there is none"))
+	scripts, err := none.FailedScripts(t.Context(), "abc123", maas.InstallationResults)
+	require.NoError(t, err)
+	assert.Empty(t, scripts)
+
+	user, err := replaying(t, named(t, "whoami")).WhoAmI(t.Context())
+	require.NoError(t, err)
+	assert.Equal(t, maas.User{Name: "admin", Admin: true}, user)
+}
+
+func TestClientReadsEveryError(t *testing.T) {
+	var read int
+	for _, e := range exchanges(t) {
+		if e.Status < http.StatusBadRequest {
+			continue
+		}
+		read++
+		var answer *maas.Error
+		require.ErrorAs(t, replaying(t, e).Commission(t.Context(), "abc123"), &answer, e.Case)
+		assert.NotEmpty(t, answer.Message, e.Case)
+		assert.NotRegexp(t, "[\n{<]|Authorization Error", answer.Message, e.Case)
+		conflict := e.Case == "create, BMC address already used"
+		assert.Equal(t, conflict, answer.RetryAfter == 5*time.Second, e.Case)
+		assert.Equal(t, e.Status != http.StatusUnauthorized && !conflict, answer.Refused(), e.Case)
+		assert.Equal(t, strings.HasSuffix(e.Case, "no rack reaches the BMC"), answer.BMCUnreachable(), e.Case)
+		assert.Equal(t, e.Case == "create, dotted hostname", answer.UnknownDomain(), e.Case)
+		assert.Equal(t, e.Case == "timestamp 400 s old", strings.Contains(answer.Message, "clock"), e.Case)
+	}
+	assert.Greater(t, read, 50)
+}
+
+func TestClientSendsWhatMAASAccepted(t *testing.T) {
+	var method, path string
+	var form url.Values
+	client := clientOf(t, func(w http.ResponseWriter, r *http.Request) {
+		assert.NoError(t, r.ParseForm())
+		method, path, form = r.Method, r.URL.RequestURI(), r.PostForm
+		_, _ = io.WriteString(w, "{}")
+	})
+	matches := func(name string, err error) {
+		require.NoError(t, err)
+		want := named(t, name).Request
+		wantForm, err := url.ParseQuery(want.Body)
+		require.NoError(t, err)
+		assert.Equal(t, []any{want.Method, want.URL, wantForm}, []any{method, path, form}, name)
+	}
+	ctx := t.Context()
+	matches("deploy straight from Ready",
+		client.Deploy(ctx, "7tyd3g", maas.Image{DistroSeries: "jammy", UserData: "#cloud-config\n"}))
+	matches("release while powered on", client.Release(ctx, "f8qrys"))
+	matches("commission, no rack reaches the BMC", client.Commission(ctx, "pwr3q6"))
+	matches("override_failed_testing, wrong state", client.OverrideFailedTesting(ctx, "qgtsbd"))
+	matches("update power address",
+		client.Update(ctx, "f8qrys", maas.Description{Power: map[string]any{"power_address": "127.1.9.9"}}))
+	matches("create, no rack reaches the BMC", client.Create(ctx, maas.Description{
+		Hostname: "nobmc01", Architecture: "amd64/generic", MACs: []string{"52:54:00:00:00:3b"}, PowerType: "ipmi",
+		Power: map[string]any{"power_address": "127.1.0.60", "power_user": "bmc", "power_pass": "example"},
+	}))
+}

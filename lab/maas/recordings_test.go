@@ -1,0 +1,41 @@
+// Package maas_test holds the MAAS client and the simulated MAAS to answers recorded from a real MAAS 3.4.
+package maas_test
+
+import (
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/muster-fleet/muster/lab/labtest"
+)
+
+func recording(t *testing.T, name string) []byte {
+	t.Helper()
+	data, err := os.ReadFile(filepath.Join(labtest.Samples(t), "maas", name))
+	require.NoError(t, err)
+	return data
+}
+
+func decode[T any](t *testing.T, data []byte) (value T) {
+	t.Helper()
+	require.NoError(t, json.Unmarshal(data, &value), "%s", data)
+	return value
+}
+
+// exchange is a row of exchanges.json.
+type exchange struct {
+	Case    string
+	Request struct {
+		Method, URL, Body string
+		ContentType       string `json:"content_type"`
+	}
+	Status  int
+	Headers map[string]string
+	Body    string
+	Excerpt json.RawMessage `json:"body_excerpt"`
+}
+
+func exchanges(t *testing.T) []exchange { return decode[[]exchange](t, recording(t, "exchanges.json")) }

@@ -1,0 +1,135 @@
+package maaswatcher_test
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"net/http"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/muster-fleet/muster/internal/bustest"
+	"github.com/muster-fleet/muster/internal/maas"
+	"github.com/muster-fleet/muster/internal/sim/maassim"
+	"github.com/muster-fleet/muster/pkg/api"
+	maaswatcher "github.com/muster-fleet/muster/services/maas-watcher"
+)
+
+func TestALostAnswerRepeatsNoWrite(t *testing.T) {
+	s := watched(t)
+	s.maas.Inject(host, maassim.LoseAnswer, maassim.Always)
+	s.maas.Inject(host, maassim.FailDeployment, 2)
+	assert.True(t, s.succeeds(enlist(host, nil)).Changed)
+	s.succeeds(wait(host, nil))
+	s.fails(deploy(host, nil), "deployment_failed", "")
+	s.fails(retry(deploy(host, nil)), "deployment_failed", "")
+	assert.True(t, s.succeeds(retry(deploy(host, nil))).Changed)
+	assert.Equal(t, maassim.Counts{Writes: maassim.Writes{Enlisted: 1, Deployed: 3, Released: 2}}, s.maas.Counts(host))
+}
+
+func TestASuccessorAppliesNoSecondRemedy(t *testing.T) {
+	s := newSite(t, in(maas.FailedDeployment))
+	s.maas.Inject(host, maassim.FailDeployment, 1)
+	stop := s.start()
+	try := s.Open(retry(deploy(host, nil)))
+	s.until(maas.Deploying)
+	stop()
+	s.until(maas.FailedDeployment)
+	stop = s.start()
+	assert.Equal(t, "deployment_failed", try.Result().Reason)
+	s.accepted(host, maassim.Writes{Released: 1, Deployed: 1})
+
+	stop()
+	try = s.Open(retry(deploy(host, nil)))
+	s.start()
+	assert.Equal(t, api.Succeeded, try.Result().Status, "a try that nobody has begun still gets its remedy")
+}
+
+func TestASuccessorDoesNotIgnoreAMachineThatWasAwaited(t *testing.T) {
+	s := newSite(t, in(maas.Ready))
+	try := s.Open(wait(host, with{"status": []string{"Deployed"}, "ignore_deployed_machines": true}))
+	require.NoError(t, s.operator.Deploy(t.Context(), s.machine(host).SystemID, maas.Image{}))
+	s.until(maas.Deployed)
+	s.start()
+	assert.Equal(t, api.Succeeded, try.Result().Status)
+}
+
+func TestRestartsAtAnyMomentChangeNoOutcome(t *testing.T) {
+	for seed := range uint64(3) {
+		s, dice := newSite(t), rand.New(rand.NewPCG(seed, 0))
+		var tries []*bustest.Opened
+		for i := range 8 {
+			name := fmt.Sprint("cmp", i)
+			require.NoError(t, s.maas.Add(maassim.Machine{Name: name, Status: maas.FailedDeployment}))
+			s.maas.Inject(name, maassim.FailDeployment, i%2)
+			tries = append(tries, s.Open(within(24*time.Hour, retry(deploy(name, nil)))))
+		}
+		for range 12 {
+			stop := s.start()
+			<-s.Clock.After(time.Duration(dice.IntN(25)) * time.Second)
+			stop()
+		}
+		s.start()
+		for i, try := range tries {
+			assert.Equal(t, []api.Status{api.Succeeded, api.Failed}[i%2], try.Result().Status, "seed %d, cmp%d", seed, i)
+			assert.Equal(t, 1, s.maas.Counts(fmt.Sprint("cmp", i)).Deployed, "seed %d, cmp%d", seed, i)
+		}
+	}
+}
+
+func TestAMachineDeployedJustBeforeItsReleaseIsSpared(t *testing.T) {
+	s := newSite(t, in(maas.FailedDeployment))
+	var once sync.Once
+	s.intercept(func(r *http.Request, send roundTripper) (*http.Response, error) {
+		if strings.Contains(r.URL.Path, "/results/") { // the watcher has decided, and is saving the log
+			once.Do(func() {
+				id := s.machine(host).SystemID
+				assert.NoError(t, s.operator.Release(t.Context(), id))
+				s.until(maas.Ready)
+				assert.NoError(t, s.operator.Deploy(t.Context(), id, maas.Image{}))
+				s.until(maas.Deployed)
+			})
+		}
+		return send(r)
+	})
+	s.start()
+	s.succeeds(retry(deploy(host, nil)))
+	s.accepted(host, maassim.Writes{Released: 1, Deployed: 1})
+}
+
+func TestAnOutageInsideAWaitFailsNobody(t *testing.T) {
+	s := watched(t, in(maas.Ready))
+	try := s.Open(deploy(host, nil))
+	s.until(maas.Deploying)
+	s.maas.SetDown(true)
+	<-s.Clock.After(5 * time.Minute)
+	s.maas.SetDown(false)
+	assert.Equal(t, api.Succeeded, try.Result().Status)
+
+	s.maas.SetDown(true)
+	s.fails(within(time.Minute, wait(host, nil)), api.ReasonUnreachable, "MAAS answered 502")
+}
+
+func TestAnExpiredTryGetsALook(t *testing.T) {
+	s := watched(t, in(maas.Deployed), maassim.Machine{Name: "late", Status: maas.Ready})
+	s.succeeds(within(-time.Hour, deploy(host, nil)))
+	assert.Equal(t, api.Failed, s.Do(within(-time.Hour, deploy("late", nil))).Status)
+	s.untouched("late")
+}
+
+func TestAWrongKeyIsExplainedAndNotQuoted(t *testing.T) {
+	s := newSite(t, in(maas.Ready))
+	s.config.APIKey += "x"
+	s.start()
+	result := s.fails(within(time.Minute, wait(host, nil)), api.ReasonUnreachable, "the API key was not accepted")
+	for part := range strings.SplitSeq(s.maas.APIKey, ":") {
+		assert.NotContains(t, result.Message, part)
+	}
+
+	s.config.APIKey = "half:a-key"
+	assert.ErrorContains(t, maaswatcher.Run(t.Context(), s.config), "three words joined by colons")
+}

@@ -1,0 +1,14 @@
+package maaswatcher
+
+import (
+	"context"
+
+	"github.com/muster-fleet/muster/internal/settings"
+	"github.com/muster-fleet/muster/pkg/worker"
+)
+
+// Serve is Run with the Config that the settings describe.
+func Serve(ctx context.Context, s *settings.Settings, w worker.Config) error {
+	maas := s.Backends[w.Backend].MAAS
+	return Run(ctx, Config{Worker: w, URL: maas.URL, APIKey: maas.APIKey, CAFile: maas.CAFile})
+}

@@ -1,0 +1,159 @@
+package maaswatcher_test
+
+import (
+	"context"
+	"net/http"
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/muster-fleet/muster/internal/bustest"
+	"github.com/muster-fleet/muster/internal/maas"
+	"github.com/muster-fleet/muster/internal/sim/maassim"
+	"github.com/muster-fleet/muster/pkg/action"
+	"github.com/muster-fleet/muster/pkg/api"
+	maaswatcher "github.com/muster-fleet/muster/services/maas-watcher"
+)
+
+const (
+	host     = "kvm01.dc1.example"
+	mac      = "52:54:00:ab:00:01"
+	password = "correct-horse"
+)
+
+type with = map[string]any
+
+// site is a bus, a simulated MAAS, and another operator's client for it.
+type site struct {
+	*bustest.Bus
+	t        *testing.T
+	maas     *maassim.MAAS
+	operator *maas.Client
+	config   maaswatcher.Config
+}
+
+func newSite(t *testing.T, machines ...maassim.Machine) *site {
+	t.Helper()
+	s := &site{Bus: bustest.Start(t), t: t}
+	var err error
+	s.maas, err = maassim.New(maassim.Config{
+		Clock: s.Clock, Commission: time.Minute, Deploy: 2 * time.Minute,
+		Domains: []string{"dc1.example"}, Series: []string{"focal", "jammy"},
+	})
+	require.NoError(t, err)
+	t.Cleanup(s.maas.Close)
+	for _, m := range machines {
+		require.NoError(t, s.maas.Add(m))
+	}
+	s.operator, err = maas.NewClient(maas.Config{URL: s.maas.URL, APIKey: s.maas.APIKey})
+	require.NoError(t, err)
+	s.config = maaswatcher.Config{Worker: s.Worker(), URL: s.maas.URL, APIKey: s.maas.APIKey}
+	s.config.Worker.Secrets = t.TempDir()
+	require.NoError(t, os.WriteFile(filepath.Join(s.config.Worker.Secrets, "bmc"), []byte(password+"\r\n"), 0o600))
+	return s
+}
+
+// watched is a site whose watcher runs.
+func watched(t *testing.T, machines ...maassim.Machine) *site {
+	t.Helper()
+	s := newSite(t, machines...)
+	s.start()
+	return s
+}
+
+func (s *site) start() (stop func()) {
+	cfg := s.config
+	return s.Go(func(ctx context.Context) error { return maaswatcher.Run(ctx, cfg) })
+}
+
+type roundTripper func(*http.Request) (*http.Response, error)
+
+func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
+
+// intercept puts a function between MAAS and the watchers that start from now on.
+func (s *site) intercept(f func(r *http.Request, send roundTripper) (*http.Response, error)) {
+	network := &http.Transport{}
+	s.t.Cleanup(network.CloseIdleConnections)
+	s.config.HTTPClient = &http.Client{Transport: roundTripper(func(r *http.Request) (*http.Response, error) {
+		return f(r, network.RoundTrip)
+	})}
+}
+
+func (s *site) machine(name string) maas.Machine {
+	m, _ := s.maas.Look(name)
+	return m
+}
+
+// until lets simulated time pass until the host shows a status.
+func (s *site) until(status maas.Status) {
+	for s.machine(host).Status != status {
+		<-s.Clock.After(time.Second)
+	}
+}
+
+func (s *site) succeeds(try bustest.Try) api.Result {
+	s.t.Helper()
+	result := s.Do(try)
+	require.Equal(s.t, api.Succeeded, result.Status, result.Message)
+	return result
+}
+
+func (s *site) fails(try bustest.Try, reason, message string) api.Result {
+	s.t.Helper()
+	result := s.Do(try)
+	require.Equal(s.t, api.Failed, result.Status, result.Message)
+	assert.Equal(s.t, reason, result.Reason, result.Message)
+	assert.Contains(s.t, result.Message, message)
+	return result
+}
+
+func (s *site) accepted(name string, want maassim.Writes) {
+	s.t.Helper()
+	assert.Equal(s.t, want, s.maas.Counts(name).Writes, name)
+}
+
+func (s *site) untouched(name string) {
+	s.t.Helper()
+	assert.Zero(s.t, s.maas.Counts(name), name)
+}
+
+func in(status maas.Status) maassim.Machine {
+	return maassim.Machine{Name: host, Status: status, MACs: []string{mac}}
+}
+
+func enlist(name string, more with) bustest.Try {
+	params := with{"pxe_interface_mac": []string{"52-54-00-AB-00-01"}, "power_parameters": with{
+		"power_type": "ipmi", "power_address": "192.0.2.7", "power_password": with{"secret": "bmc"},
+	}}
+	for key, value := range more {
+		params[key] = value
+	}
+	return bustest.Try{Action: action.MAASEnlist.Action(), Target: name, With: params}
+}
+
+func wait(name string, params with) bustest.Try {
+	return bustest.Try{Action: action.MAASWait.Action(), Target: name, With: params}
+}
+
+func deploy(name string, params with) bustest.Try {
+	return bustest.Try{Action: action.MAASDeploy.Action(), Target: name, With: params}
+}
+
+func retry(try bustest.Try) bustest.Try {
+	try.Retry = true
+	return try
+}
+
+func check(try bustest.Try) bustest.Try {
+	try.Check = true
+	return try
+}
+
+func within(timeout time.Duration, try bustest.Try) bustest.Try {
+	try.Timeout = timeout
+	return try
+}
