@@ -70,7 +70,8 @@ func Start(t testing.TB) *Master {
 
 	apiPort := labtest.FreePort(t)
 	m := &Master{
-		URL: fmt.Sprintf("http://%s:%d", loopback, apiPort), Username: "muster", Password: uuid.NewString(), EAuth: "sharedsecret",
+		URL:      fmt.Sprintf("http://%s:%d", loopback, apiPort),
+		Username: "muster", Password: uuid.NewString(), EAuth: "sharedsecret",
 		t: t, dir: dir, publishPort: labtest.FreePort(t), returnPort: labtest.FreePort(t),
 	}
 	m.Client, err = salt.New(salt.Config{URL: m.URL, Username: m.Username, Password: m.Password, EAuth: m.EAuth})

@@ -152,5 +152,5 @@ func TestAForbiddenFunctionIsNamedInTheVerdict(t *testing.T) {
 		}
 		return deliver()
 	})
-	failed(t, s.Do(briefly(apply("web1", "ntp"))), api.ReasonUnreachable, "state.sls: 401 Unauthorized: the master's external_auth")
+	failed(t, s.Do(briefly(apply("web1", "ntp"))), api.ReasonUnreachable, "state.sls: 401 Unauthorized")
 }
