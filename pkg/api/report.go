@@ -73,6 +73,8 @@ type Stage struct {
 	Ignored   int    `json:"ignored"`
 	Skipped   int    `json:"skipped"`
 	Running   int    `json:"running"`
+	// IgnoreErrors tells that the stage's failures lose nobody.
+	IgnoreErrors bool `json:"ignore_errors,omitempty"`
 	// Targets holds every target in the CLI's report. On the bus it holds the run's first failures;
 	// SubjectRunTargets pages through the rest.
 	Targets []Target `json:"targets"`
@@ -90,6 +92,8 @@ type Report struct {
 	RetryOf   string    `json:"retry_of,omitempty"`
 	Started   time.Time `json:"started"`
 	Finished  time.Time `json:"finished,omitzero"`
+	// Interrupted is set by the CLI on an unfinished embedded run that no process is driving.
+	Interrupted bool `json:"interrupted,omitempty"`
 	// Total counts the targets that take part in the run, and Lost those that failed in any stage.
 	Total int `json:"total"`
 	Lost  int `json:"lost"`

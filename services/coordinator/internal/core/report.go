@@ -28,7 +28,7 @@ func (r *Run) Report() *api.Report {
 		report.Stages = append(report.Stages, api.Stage{
 			Name: s.Name, Action: s.Action, Status: r.status(s), GateOpen: s.gate, Total: s.tally.Total(),
 			Succeeded: s.tally.Succeeded, Failed: s.tally.Failed, Skipped: s.tally.Skipped, Running: s.running,
-			Ignored: len(s.works) - s.tally.Total(), Targets: []api.Target{},
+			Ignored: len(s.works) - s.tally.Total(), IgnoreErrors: s.IgnoreErrors, Targets: []api.Target{},
 		})
 	}
 	left := firstFailures

@@ -28,12 +28,12 @@ func (l *leader) handlers() map[string]bus.Handler {
 			return l.fleet.Page(ctx, r, l.Clock.Now())
 		}),
 	}
-	if l.Leads == nil {
-		return handlers
-	}
 	handlers[api.SubjectRunStart] = func(ctx context.Context, body []byte) (any, error) {
 		started, err := l.start(ctx, body, origin{})
 		return l.warn(ctx, started, err)
+	}
+	if l.Leads == nil {
+		return handlers
 	}
 	handlers[api.SubjectRunRetry] = bus.JSON(func(ctx context.Context, r api.RetryRequest) (any, error) {
 		started, err := l.retry(ctx, r, origin{})

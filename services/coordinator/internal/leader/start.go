@@ -130,6 +130,9 @@ func (l *leader) begin(ctx context.Context, id string, start *core.Start, from o
 		if live := l.runs[id]; live != nil {
 			known = live.Start().Digest
 		}
+		if known == "" && l.Leads == nil {
+			return false, api.Errorf(api.CodeNotFound, "there is no run %s to join, and this store is open only for reading", id)
+		}
 		if known == "" {
 			return false, l.admit(run.Room() + journal.InlineRecord)
 		}

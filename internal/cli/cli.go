@@ -1,0 +1,155 @@
+// Package cli is the muster command. Results go to standard output; progress and logs go to standard error.
+package cli
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"runtime/debug"
+	"strings"
+
+	"github.com/rs/zerolog"
+	"github.com/spf13/cobra"
+
+	"github.com/muster-fleet/muster/internal/cli/view"
+	"github.com/muster-fleet/muster/internal/settings"
+	"github.com/muster-fleet/muster/pkg/api"
+)
+
+// exit is an exit code. As an error, it is one about which all has been said.
+type exit int
+
+const (
+	exitSucceeded   exit = 0
+	exitFailed      exit = 1
+	exitBadInput    exit = 2
+	exitDegraded    exit = 3
+	exitInterrupted exit = 130
+)
+
+func (e exit) Error() string { return fmt.Sprintf("exit code %d", int(e)) }
+
+// IO is what the command is connected to.
+type IO struct {
+	In       io.Reader
+	Out, Err io.Writer
+	Getenv   func(string) string
+}
+
+type app struct {
+	IO
+	settings *settings.Settings
+	screen   *view.Screen
+	log      zerolog.Logger
+
+	json, allowDegraded bool
+}
+
+// Run runs the command, and returns its exit code.
+func Run(ctx context.Context, args []string, streams IO) int {
+	a := &app{IO: streams, screen: view.NewScreen(streams.Err, streams.Getenv)}
+	root := a.rootCommand()
+	root.SetArgs(args)
+	root.SetOut(a.Out)
+	root.SetErr(a.Err)
+	err := root.ExecuteContext(ctx)
+	if code, ok := errors.AsType[exit](err); ok || err == nil {
+		return int(code)
+	}
+	if ctx.Err() != nil {
+		return int(exitInterrupted)
+	}
+	for line := range strings.Lines(err.Error()) {
+		a.screen.Say("muster: %s", strings.TrimRight(line, "\n"))
+	}
+	if a.json {
+		refusal := api.Errorf(api.CodeBadRequest, "%v", err)
+		errors.As(err, &refusal)
+		_ = a.printJSON(map[string]any{"error": refusal}) // the exit code says as much
+	}
+	return int(exitBadInput)
+}
+
+func (a *app) rootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "muster",
+		Short: "Bring a site up, and say as early as is certain whether enough of it came up",
+		Long: "muster brings a site up through MAAS, libvirt and Salt, and says as early as it can be certain whether\n" +
+			"enough of it came up. Start with `muster demo`.\n\n" +
+			"Exit codes: 0 succeeded, 1 failed or cancelled, 2 bad input or settings, 3 degraded.",
+		SilenceUsage: true, SilenceErrors: true,
+	}
+	if build, ok := debug.ReadBuildInfo(); ok {
+		root.Version = build.Main.Version
+	}
+	flags := root.PersistentFlags()
+	given := map[string]*string{
+		"server":  flags.String("server", "", "`URL` of a NATS server (default $NATS_URL); without one, muster embeds its own"),
+		"context": flags.String("context", "", "`name` of a nats CLI context that describes the server"),
+		"data":    flags.String("data", "", "`directory` of the embedded stores (default ~/.local/state/muster)"),
+		"config":  flags.String("config", "", "settings `file` (default muster.yaml)"),
+	}
+	root.PersistentPreRunE = func(*cobra.Command, []string) (err error) {
+		values := map[string]string{}
+		for key, value := range given {
+			values[key] = *value
+		}
+		if a.settings, err = settings.Load(values, a.Getenv); err == nil {
+			a.log = a.screen.Logger(a.settings.Level(zerolog.WarnLevel))
+		}
+		return err
+	}
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
+	})
+	for _, group := range []struct {
+		title    string
+		commands []*cobra.Command
+	}{
+		{"Try:", []*cobra.Command{a.demoCommand(), a.rehearseCommand(), a.planCommand(), a.validateCommand()}},
+		{"Run:", []*cobra.Command{a.runCommand(), a.resumeCommand(), a.retryCommand(), a.cancelCommand()}},
+		{"Look:", []*cobra.Command{a.runsCommand(), a.statusCommand(), a.watchCommand(), a.hostsCommand()}},
+		{"Serve:", []*cobra.Command{a.upCommand(), a.envCommand()}},
+	} {
+		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
+		for _, cmd := range group.commands {
+			cmd.GroupID = group.title
+			root.AddCommand(cmd)
+		}
+	}
+	return root
+}
+
+func (a *app) jsonFlag(cmd *cobra.Command) {
+	cmd.Flags().BoolVar(&a.json, "json", false, "print the result as JSON")
+}
+
+// verdictFlags are those of a command that follows a run to its end.
+func (a *app) verdictFlags(cmd *cobra.Command) {
+	a.jsonFlag(cmd)
+	cmd.Flags().BoolVar(&a.allowDegraded, "allow-degraded", false, "exit with 0, not 3, if targets were lost within the limits")
+}
+
+func (a *app) printJSON(value any) error {
+	encoder := json.NewEncoder(a.Out)
+	encoder.SetIndent("", "  ")
+	encoder.SetEscapeHTML(false)
+	return encoder.Encode(value)
+}
+
+// oneRun takes a run's id as the only argument.
+func oneRun(cmd *cobra.Command, args []string) error {
+	if len(args) != 1 {
+		return fmt.Errorf("%s takes the id of one run; `muster runs` lists them", cmd.CommandPath())
+	}
+	return checkID(args[0])
+}
+
+func checkID(id string) error {
+	if err := api.CheckToken(id); err != nil {
+		return fmt.Errorf("a run's id: %w", err)
+	}
+	return nil
+}

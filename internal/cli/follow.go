@@ -1,0 +1,159 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/muster-fleet/muster/internal/cli/view"
+	"github.com/muster-fleet/muster/pkg/api"
+)
+
+// follow shows a run's progress until it ends, prints its report, and returns its verdict as an exit code.
+func (a *app) follow(ctx context.Context, s *session, id string) error {
+	report, err := a.track(ctx, s, id)
+	if ctx.Err() != nil {
+		a.sayHowToGoOn(s, id)
+		return exitInterrupted
+	}
+	if err != nil && s.ownerLeft() {
+		// That process ends with its run, unless it was interrupted. The store says which.
+		if s, err = a.read(ctx, s.store); err != nil {
+			return err
+		}
+		defer s.close()
+		return a.follow(ctx, s, id)
+	}
+	if err != nil {
+		return err
+	}
+	if err := a.print(s, report); err != nil {
+		return err
+	}
+	switch {
+	case !report.Status.Final():
+		return exitInterrupted
+	case report.Status == api.Succeeded, report.Status == api.Degraded && a.allowDegraded:
+		return nil
+	case report.Status == api.Degraded:
+		return exitDegraded
+	}
+	return exitFailed
+}
+
+// ownerLeft tells whether the session led to another process that had the store open, and that has gone.
+func (s *session) ownerLeft() bool { return s.store != "" && s.lock == nil && s.conn.IsClosed() }
+
+func (a *app) sayHowToGoOn(s *session, id string) {
+	switch {
+	case s.host == nil:
+		a.screen.Say("Detached; the run goes on. Follow it with `muster watch %s`, or stop it with `muster cancel %s`.", id, id)
+	case s.store != "":
+		a.screen.Say("Interrupted; what the backends have begun goes on. Take the run on with `muster resume %s`.", id)
+	}
+}
+
+// track returns the whole report once the run has ended, or at once if nothing drives it.
+func (a *app) track(ctx context.Context, s *session, id string) (*api.Report, error) {
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	var failed chan error
+	if s.host != nil {
+		failed = s.host.Failed
+	}
+	closed := s.conn.StatusChanged(nats.CLOSED)
+	if s.conn.IsClosed() {
+		return nil, nats.ErrConnectionClosed
+	}
+	go func() {
+		select {
+		case err := <-failed:
+			stop(err)
+		case <-closed:
+			stop(nats.ErrConnectionClosed)
+		case <-ctx.Done():
+		}
+	}()
+	report, err := s.Get(ctx, id)
+	if err == nil && !report.Status.Final() && !s.idle {
+		err = a.showProgress(ctx, s, report)
+	}
+	if err == nil {
+		report, err = s.Report(ctx, id)
+	}
+	if err != nil && ctx.Err() != nil {
+		err = context.Cause(ctx)
+	}
+	return report, err
+}
+
+func (a *app) showProgress(ctx context.Context, s *session, report *api.Report) error {
+	progress := view.NewProgress(a.screen, report)
+	ctx, stop := context.WithCancel(ctx)
+	counted := make(chan struct{})
+	go func() {
+		defer close(counted)
+		a.count(ctx, s, report, progress)
+	}()
+	err := s.Watch(ctx, report.Run, progress.Record)
+	stop()
+	<-counted
+	progress.Close()
+	return err
+}
+
+// count keeps the stages' counts fresh, and says when a service or the coordinator is missing.
+func (a *app) count(ctx context.Context, s *session, report *api.Report, progress *view.Progress) {
+	ticker := time.NewTicker(progress.Every())
+	defer ticker.Stop()
+	var missing []string
+	for id := report.Run; ; {
+		if report != nil {
+			progress.Counts(report)
+			a.missing(slices.DeleteFunc(slices.Clone(report.Missing), func(name string) bool { return slices.Contains(missing, name) }))
+			missing = report.Missing
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+		}
+		report, _ = s.Get(ctx, id) // the client tells of a delay, and the run outlasts it
+	}
+}
+
+func (a *app) missing(services []string) {
+	if len(services) > 0 {
+		a.screen.Say("warning: the run needs %s, which nobody runs. Its work waits for that, up to its timeout.", strings.Join(services, " and "))
+	}
+}
+
+// show prints a run as it stands.
+func (a *app) show(ctx context.Context, s *session, id string) error {
+	report, err := s.Report(ctx, id)
+	if err != nil {
+		return err
+	}
+	a.missing(report.Missing)
+	return a.print(s, report)
+}
+
+func (a *app) print(s *session, report *api.Report) error {
+	if report.Interrupted = s.idle && !report.Status.Final(); a.json {
+		return a.printJSON(report)
+	}
+	view.Summary(a.Out, report, view.Colours(a.Out, a.Getenv))
+	var err error
+	switch {
+	case report.Simulated || report.Check:
+	case report.Interrupted:
+		_, err = fmt.Fprintf(a.Out, "\nNothing is driving this run. Take it on with: muster resume %s\n", report.Run)
+	case report.Status.Final() && report.Status != api.Succeeded:
+		_, err = fmt.Fprintf(a.Out, "\nTo go on from here, keeping what succeeded: muster retry %s\n", report.Run)
+	}
+	return err
+}

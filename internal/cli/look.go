@@ -1,0 +1,138 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/muster-fleet/muster/internal/cli/view"
+	"github.com/muster-fleet/muster/internal/local"
+	"github.com/muster-fleet/muster/pkg/api"
+)
+
+// recentRuns is how many runs are listed, and how many embedded stores are read, unless more are asked for.
+const recentRuns = 20
+
+func (a *app) statusCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "status RUN", Short: "Show how a run stands"}
+	a.jsonFlag(cmd)
+	return a.withRun(cmd, a.show)
+}
+
+func (a *app) watchCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "watch RUN", Short: "Follow a run, and exit with its verdict"}
+	a.verdictFlags(cmd)
+	return a.withRun(cmd, a.follow)
+}
+
+// eachStore calls f with the server or, without one, with `muster up`'s store and those of the last runs.
+// id is the run that a store was made for, if it was. A store that cannot be read is passed over with a warning.
+func (a *app) eachStore(ctx context.Context, last int, f func(s *session, id string) error) error {
+	if a.settings.HasServer() {
+		s, err := a.dial(ctx)
+		if err != nil {
+			return err
+		}
+		defer s.close()
+		return f(s, "")
+	}
+	ids := local.RunIDs(a.settings.Data)
+	for _, id := range append(ids[:min(last, len(ids))], "") {
+		store := local.RunStore(a.settings.Data, id)
+		if id == "" {
+			store = local.ServerStore(a.settings.Data)
+		}
+		if !store.Exists() {
+			continue
+		}
+		s, err := a.read(ctx, store)
+		if err == nil {
+			err = f(s, id)
+			s.close()
+		}
+		if errors.Is(err, &api.Error{Code: api.CodeBadRequest}) || ctx.Err() != nil {
+			return err
+		}
+		if err != nil {
+			a.screen.Say("warning: %s: %v", store, err)
+		}
+	}
+	return nil
+}
+
+func (a *app) runsCommand() *cobra.Command {
+	var last uint16
+	cmd := &cobra.Command{
+		Use: "runs", Short: "List the runs, newest first", Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			list := api.RunList{Runs: []api.Report{}}
+			err := a.eachStore(cmd.Context(), int(last), func(s *session, id string) error {
+				runs, err := s.Runs(cmd.Context())
+				for _, run := range runs {
+					// A retry's store also holds a copy of the runs before it.
+					if run.Interrupted = s.idle && !run.Status.Final(); id == "" || id == run.Run {
+						list.Runs = append(list.Runs, run)
+					}
+				}
+				return err
+			})
+			if err != nil {
+				return err
+			}
+			slices.SortStableFunc(list.Runs, func(a, b api.Report) int { return b.Started.Compare(a.Started) })
+			if list.Runs = list.Runs[:min(int(last), len(list.Runs))]; a.json {
+				return a.printJSON(list)
+			}
+			view.Runs(a.Out, list.Runs)
+			return nil
+		},
+	}
+	a.jsonFlag(cmd)
+	cmd.Flags().Uint16VarP(&last, "last", "n", recentRuns, "list at most this `number`")
+	return cmd
+}
+
+func (a *app) hostsCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "hosts [GLOB]", Short: "Show each host's latest machine, VM and minion state, and its age", Args: cobra.MaximumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			known := map[string]api.Host{}
+			err := a.eachStore(cmd.Context(), recentRuns, func(s *session, _ string) error {
+				hosts, err := s.Hosts(cmd.Context(), cmp.Or(args...))
+				for _, host := range hosts {
+					other := known[host.Name]
+					known[host.Name] = api.Host{
+						Name: host.Name, Address: cmp.Or(other.Address, host.Address), Parent: cmp.Or(other.Parent, host.Parent),
+						Machine: later(host.Machine, other.Machine), VM: later(host.VM, other.VM), Minion: later(host.Minion, other.Minion),
+					}
+				}
+				return err
+			})
+			if err != nil {
+				return err
+			}
+			page := api.HostsPage{Hosts: []api.Host{}}
+			for _, name := range slices.Sorted(maps.Keys(known)) {
+				page.Hosts = append(page.Hosts, known[name])
+			}
+			if a.json {
+				return a.printJSON(page)
+			}
+			view.Hosts(a.Out, page.Hosts)
+			return nil
+		},
+	}
+	a.jsonFlag(cmd)
+	return cmd
+}
+
+func later(a, b *api.Sighting) *api.Sighting {
+	if a == nil || (b != nil && b.Time.After(a.Time)) {
+		return b
+	}
+	return a
+}

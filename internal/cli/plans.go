@@ -1,0 +1,164 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/muster-fleet/muster/internal/cli/view"
+	"github.com/muster-fleet/muster/internal/modelplan"
+	"github.com/muster-fleet/muster/pkg/api"
+	"github.com/muster-fleet/muster/pkg/client"
+	"github.com/muster-fleet/muster/pkg/plan"
+)
+
+// planFlags say which plan, and which part of it.
+type planFlags struct {
+	model, limit string
+	set          []string
+	check        bool
+}
+
+func (f *planFlags) register(cmd *cobra.Command) {
+	cmd.Args = cobra.MaximumNArgs(1)
+	flags := cmd.Flags()
+	flags.StringVar(&f.model, "model", "", "`directory` of a reclass model, whose plan is used unless a plan is named")
+	flags.StringVarP(&f.limit, "limit", "l", "", "only the targets that an Ansible `pattern` picks")
+	flags.StringArrayVar(&f.set, "set", nil, "override a key of the plan, as `[STAGE.]KEY=VALUE`")
+}
+
+func (f *planFlags) registerCheck(cmd *cobra.Command) {
+	cmd.Flags().BoolVar(&f.check, "check", false, "change nothing, and say what would be changed")
+}
+
+// checked is a plan that has passed the checks that the coordinator will make again.
+type checked struct {
+	*plan.Plan
+	only    []int
+	request api.StartRequest
+}
+
+func (a *app) loadPlan(f *planFlags, args []string) (*checked, error) {
+	a.settings.Model = cmp.Or(f.model, a.settings.Model)
+	switch {
+	case len(args) == 1:
+		text, err := a.readPlan(args[0])
+		if err != nil {
+			return nil, err
+		}
+		return a.check(f, args[0], text)
+	case f.model == "":
+		return nil, errors.New("name a plan, or a model with --model")
+	}
+	text, err := a.generate()
+	if err != nil {
+		return nil, err
+	}
+	return a.check(f, "the model's plan", text)
+}
+
+func (a *app) readPlan(name string) ([]byte, error) {
+	source := a.In
+	if name != "-" {
+		if info, err := os.Stat(name); err == nil && info.IsDir() {
+			return nil, fmt.Errorf("%s is a directory; for a model, write --model %s", name, name)
+		}
+		file, err := os.Open(name)
+		if err != nil {
+			return nil, err
+		}
+		defer file.Close()
+		source = file
+	}
+	// The plan travels as UTF-8, whatever mark it was saved with.
+	return io.ReadAll(io.LimitReader(transform.NewReader(source, unicode.BOMOverride(encoding.Nop.NewDecoder())), plan.MaxSize+1))
+}
+
+func (a *app) generate() ([]byte, error) {
+	result, err := modelplan.Generate(a.settings.Model)
+	if err != nil {
+		return nil, err
+	}
+	a.warn(result.Warnings)
+	return result.Plan, nil
+}
+
+func (a *app) warn(warnings []string) {
+	for _, warning := range warnings {
+		a.screen.Say("warning: %s", warning)
+	}
+}
+
+func (a *app) check(f *planFlags, name string, text []byte) (*checked, error) {
+	p, err := plan.Parse(name, text, f.set...)
+	if err != nil {
+		return nil, api.Errorf(api.CodeBadPlan, "%v", err)
+	}
+	c := &checked{Plan: p, request: api.StartRequest{Plan: client.Plan(text), Set: f.set, Check: f.check}}
+	if c.request.Limit, err = expandLimit(f.limit); err != nil || f.limit == "" {
+		return c, err
+	}
+	var unmatched []string
+	c.only, unmatched, err = p.Select(c.request.Limit)
+	a.warn(unmatched)
+	return c, err
+}
+
+// expandLimit puts the names that a file holds, one to a line, in the place of each @file.
+func expandLimit(limit string) (string, error) {
+	terms := strings.Split(limit, ",")
+	for i, term := range terms {
+		if file, ok := strings.CutPrefix(strings.TrimSpace(term), "@"); ok {
+			data, err := os.ReadFile(file)
+			if err != nil {
+				return "", fmt.Errorf("--limit: %w", err)
+			}
+			terms[i] = strings.Join(strings.Fields(strings.TrimPrefix(string(data), "\uFEFF")), ",") + ","
+		}
+	}
+	return strings.Join(terms, ","), nil
+}
+
+func (a *app) validateCommand() *cobra.Command {
+	var f planFlags
+	cmd := &cobra.Command{
+		Use: "validate PLAN", Short: "Check a plan, and show its stages",
+		RunE: func(_ *cobra.Command, args []string) error {
+			c, err := a.loadPlan(&f, args)
+			if err != nil {
+				return err
+			}
+			view.Plan(a.Out, c.Plan, c.only)
+			return nil
+		},
+	}
+	f.register(cmd)
+	return cmd
+}
+
+func (a *app) planCommand() *cobra.Command {
+	var model string
+	cmd := &cobra.Command{
+		Use: "plan --model DIR", Short: "Print the plan that a reclass model implies", Args: cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error {
+			if a.settings.Model = cmp.Or(model, a.settings.Model); a.settings.Model == "" {
+				return errors.New("name the model's directory with --model")
+			}
+			text, err := a.generate()
+			if err == nil {
+				_, err = a.Out.Write(text)
+			}
+			return err
+		},
+	}
+	cmd.Flags().StringVar(&model, "model", "", "`directory` of the model (default $MUSTER_MODEL)")
+	return cmd
+}

@@ -1,0 +1,119 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/muster-fleet/muster/examples"
+	"github.com/muster-fleet/muster/internal/local"
+	"github.com/muster-fleet/muster/internal/sim"
+	"github.com/muster-fleet/muster/internal/simclock"
+	"github.com/muster-fleet/muster/internal/store"
+	"github.com/muster-fleet/muster/services/coordinator"
+)
+
+func (a *app) rehearseCommand() *cobra.Command {
+	var (
+		f     planFlags
+		fails []string
+		seed  uint64
+	)
+	cmd := &cobra.Command{
+		Use: "rehearse PLAN", Short: "Run a plan against a simulated site, on a fast clock",
+		Long: "Runs the real coordinator and workers against a simulated MAAS, hypervisors and Salt master. It touches no\n" +
+			"real address, needs no credentials, and keeps nothing.",
+		Example: "  muster rehearse site.yaml --fail kvm02\n  muster rehearse --model /srv/salt/reclass --fail cmp001:deploy",
+		RunE: func(cmd *cobra.Command, args []string) error {
+			c, err := a.loadPlan(&f, args)
+			if err != nil {
+				return err
+			}
+			site := sim.Config{Seed: seed}
+			for _, text := range fails {
+				fault, err := sim.ParseFault(c.Plan, text)
+				if err != nil {
+					return fmt.Errorf("--fail: %w", err)
+				}
+				site.Faults = append(site.Faults, fault)
+			}
+			return a.rehearse(cmd.Context(), c, site)
+		},
+	}
+	f.register(cmd)
+	f.registerCheck(cmd)
+	a.verdictFlags(cmd)
+	cmd.Flags().StringSliceVar(&fails, "fail", nil, "make a host dead, or fail in one stage: `NAME[:STAGE]`; a short name will do")
+	cmd.Flags().Uint64Var(&seed, "seed", 1, "the `number` that decides how long each simulated step takes")
+	return cmd
+}
+
+func (a *app) demoCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "demo", Short: "Rehearse the bundled example site", Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			c, err := a.check(&planFlags{}, "site.yaml", examples.Site)
+			if err != nil {
+				return err
+			}
+			a.screen.Say("In this demo kvm02 fails commissioning once, and cmp05 never deploys. The plan tolerates that loss.")
+			a.allowDegraded = true
+			return a.rehearse(cmd.Context(), c, sim.Config{Seed: 1, Faults: []sim.Fault{
+				{Target: "kvm02.dc1.example", Stage: "ready", Once: true},
+				{Target: "cmp05.dc1.example", Stage: "deploy"},
+			}})
+		},
+	}
+	a.jsonFlag(cmd)
+	return cmd
+}
+
+func (a *app) rehearse(ctx context.Context, c *checked, cfg sim.Config) error {
+	if c.UsesModel && a.settings.Model == "" {
+		return errors.New("the plan looks values up in a model: name its directory with --model")
+	}
+	ticking, stop := context.WithCancel(context.WithoutCancel(ctx))
+	defer stop()
+	cfg.Plan, cfg.Clock = c.Plan, simclock.Start(ticking)
+	site, err := sim.New(cfg)
+	if err != nil {
+		return err
+	}
+	defer site.Close()
+	host, err := local.Scratch(cfg.Clock, a.log)
+	if err != nil {
+		return err
+	}
+	s := (&session{host: host}).use(host.Conn)
+	defer s.close()
+
+	// No worker is ever away here, and simulated time must not run out on one that is merely busy.
+	leader := coordinator.Config{Store: store.Layout{Memory: true, LogSize: 1 << 40}, Grace: 1000 * time.Hour, Simulated: true}
+	services := []local.Service{local.Coordinator(leader), site.Signaller()}
+	for _, name := range local.Needs(c.Plan, c.only) {
+		if name != local.Model {
+			services = append(services, site.Service(name))
+			continue
+		}
+		model, err := local.Services(a.settings, name)
+		if err != nil {
+			return err
+		}
+		services = append(services, model...)
+	}
+	if err := host.Prepare(ctx, leader.Store); err != nil {
+		return err
+	}
+	if err := host.Serve(ctx, services...); err != nil {
+		return err
+	}
+	c.request.ID = "rehearsal"
+	started, err := s.Start(ctx, c.request)
+	if err != nil {
+		return err
+	}
+	return a.follow(ctx, s, started.Run)
+}

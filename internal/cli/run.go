@@ -1,0 +1,152 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/muster-fleet/muster/internal/local"
+	"github.com/muster-fleet/muster/internal/runid"
+	"github.com/muster-fleet/muster/pkg/api"
+)
+
+var errDetach = errors.New("--detach needs a server to go on with the run: start `muster up`, then eval \"$(muster env)\"")
+
+func (a *app) runCommand() *cobra.Command {
+	var (
+		f      planFlags
+		id     string
+		detach bool
+	)
+	cmd := &cobra.Command{
+		Use: "run PLAN", Short: "Run a plan, or the plan of a model, and follow it",
+		Example: "  muster run site.yaml --id build-417\n  muster run --model /srv/salt/reclass --limit 'cmp*' --check",
+		RunE: func(cmd *cobra.Command, args []string) error {
+			ctx := cmd.Context()
+			c, err := a.loadPlan(&f, args)
+			if err != nil {
+				return err
+			}
+			c.request.ID = cmp.Or(id, runid.New())
+			if err := checkID(c.request.ID); err != nil {
+				return err
+			}
+			if a.settings.HasServer() {
+				return a.runOnServer(ctx, c, detach)
+			}
+			if detach {
+				return errDetach
+			}
+			return a.runEmbedded(ctx, c)
+		},
+	}
+	f.register(cmd)
+	f.registerCheck(cmd)
+	a.verdictFlags(cmd)
+	cmd.Flags().StringVar(&id, "id", "", "the run's `id`; the same id with the same plan joins or resumes that run")
+	cmd.Flags().BoolVar(&detach, "detach", false, "print the id and leave the run to the server")
+	return cmd
+}
+
+func (a *app) runOnServer(ctx context.Context, c *checked, detach bool) error {
+	s, err := a.dial(ctx)
+	if err != nil {
+		return err
+	}
+	defer s.close()
+	started, err := s.Start(ctx, c.request)
+	if err != nil {
+		return err
+	}
+	return a.proceed(ctx, s, started, detach)
+}
+
+func (a *app) runEmbedded(ctx context.Context, c *checked) error {
+	id, needs := c.request.ID, local.Needs(c.Plan, c.only)
+	store := local.RunStore(a.settings.Data, id)
+	if store.Exists() {
+		s, err := a.read(ctx, store)
+		if err != nil {
+			return err
+		}
+		defer s.close()
+		// A coordinator that only reads can still tell whether this is the same plan.
+		started, err := s.Start(ctx, c.request)
+		if err == nil {
+			if err := a.wake(ctx, s, id, nil); err != nil {
+				return err
+			}
+			return a.proceed(ctx, s, started, false)
+		}
+		if !errors.Is(err, &api.Error{Code: api.CodeNotFound}) {
+			return err
+		}
+		s.close() // whoever made the store was killed before the run began
+	}
+	return a.inNewStore(ctx, id, needs, nil, func(s *session) (*api.Started, error) { return s.Start(ctx, c.request) })
+}
+
+// inNewStore makes a store for the run that start begins, and follows that. The store is removed if the run is refused.
+// from, if not nil, is the session of a finished run, which the store begins as a copy of.
+func (a *app) inNewStore(
+	ctx context.Context, id string, needs []string, from *session, start func(*session) (*api.Started, error),
+) error {
+	store := local.RunStore(a.settings.Data, id)
+	var source *local.Lock
+	origin := store
+	if from != nil {
+		from.shut()
+		source, origin = from.lock, from.store
+	}
+	if _, err := a.services(origin, needs); err != nil {
+		return err
+	}
+	s, err := reach(ctx, store)
+	if err != nil {
+		return err
+	}
+	defer s.close()
+	made := s.lock != nil && !store.Exists()
+	if s.lock != nil {
+		if err = s.lock.Init(a.settings.Model, source); from != nil {
+			from.close()
+		}
+		if err == nil {
+			err = a.drive(ctx, s, needs, nil)
+		}
+	}
+	refused := err != nil
+	var started *api.Started
+	if err == nil {
+		started, err = start(s)
+		refusal, ok := errors.AsType[*api.Error](err)
+		refused = ok && refusal.Code != api.CodeUnavailable
+	}
+	if made && refused {
+		s.shut()
+		err = errors.Join(err, os.RemoveAll(string(store)))
+	}
+	if err != nil {
+		return err
+	}
+	return a.proceed(ctx, s, started, false)
+}
+
+// proceed follows a run that has been started, or only names it.
+func (a *app) proceed(ctx context.Context, s *session, started *api.Started, detach bool) error {
+	if started.Joined {
+		a.screen.Say("Run %s exists already.", started.Run)
+	}
+	if !detach {
+		return a.follow(ctx, s, started.Run)
+	}
+	if a.missing(started.Missing); a.json {
+		return a.printJSON(started)
+	}
+	_, err := fmt.Fprintln(a.Out, started.Run)
+	return err
+}

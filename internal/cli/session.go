@@ -1,0 +1,166 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/muster-fleet/muster/internal/local"
+	"github.com/muster-fleet/muster/pkg/api"
+	"github.com/muster-fleet/muster/pkg/client"
+	"github.com/muster-fleet/muster/services/coordinator"
+)
+
+// session is a way to a coordinator. That is on a server, or in another muster process that has the store open,
+// or in this one, which then has the lock.
+type session struct {
+	*client.Client
+	conn  *nats.Conn
+	store local.Store // empty for a server
+	lock  *local.Lock
+	host  *local.Host
+	// idle tells that the coordinator only reads: nothing drives the store's runs.
+	idle bool
+}
+
+func (s *session) use(conn *nats.Conn) *session {
+	s.conn, s.Client = conn, client.New(conn)
+	return s
+}
+
+// shut stops what this process runs, but keeps the lock.
+func (s *session) shut() {
+	if s.host != nil {
+		s.host.Close()
+	} else if s.conn != nil {
+		s.conn.Close()
+	}
+	s.host, s.conn = nil, nil
+}
+
+func (s *session) close() {
+	if s.shut(); s.lock != nil {
+		s.lock.Release()
+		s.lock = nil
+	}
+}
+
+// open reaches the coordinator that knows a run, without waking anything.
+func (a *app) open(ctx context.Context, id string) (*session, error) {
+	if a.settings.HasServer() {
+		return a.dial(ctx)
+	}
+	for _, store := range []local.Store{local.RunStore(a.settings.Data, id), local.ServerStore(a.settings.Data)} {
+		if store.Exists() {
+			return a.read(ctx, store)
+		}
+	}
+	return nil, api.Errorf(api.CodeNotFound, "there is no run %q under %s; for one on a server, set NATS_URL", id, a.settings.Data)
+}
+
+func (a *app) dial(ctx context.Context) (*session, error) {
+	conn, err := a.settings.Connect("muster")
+	if err != nil {
+		return nil, err
+	}
+	js, _ := jetstream.New(conn) // only an option can make it fail
+	_, err = js.Stream(ctx, api.StreamLog)
+	if errors.Is(err, jetstream.ErrStreamNotFound) || errors.Is(err, jetstream.ErrJetStreamNotEnabled) {
+		conn.Close()
+		return nil, errors.New("no coordinator has set this NATS server up: start muster-coordinator on it, with JetStream enabled")
+	}
+	s := new(session).use(conn)
+	s.OnDelay = func(err error) { a.screen.Say("waiting for a coordinator: %v", err) }
+	return s, nil
+}
+
+// reach connects to whoever serves a store, or else locks it and starts nothing yet.
+func reach(ctx context.Context, store local.Store) (*session, error) {
+	lock, conn, err := store.Reach(ctx)
+	s := &session{store: store, lock: lock}
+	if conn != nil {
+		s.use(conn)
+	}
+	return s, err
+}
+
+// read is reach, with a coordinator that only reads if nobody serves the store.
+func (a *app) read(ctx context.Context, store local.Store) (*session, error) {
+	s, err := reach(ctx, store)
+	if err == nil && s.lock != nil {
+		s.idle = true
+		err = a.host(ctx, s, "")
+	}
+	if err != nil {
+		s.close()
+		return nil, err
+	}
+	return s, nil
+}
+
+// host starts NATS on a locked store and, if the session is idle, a coordinator that only reads.
+func (a *app) host(ctx context.Context, s *session, listen string) (err error) {
+	if s.host, err = s.lock.Open(listen, a.log); err != nil {
+		return err
+	}
+	s.use(s.host.Conn)
+	if err := s.host.Prepare(ctx, a.settings.Store); err != nil || !s.idle {
+		return err
+	}
+	return s.host.Serve(ctx, local.Coordinator(coordinator.Config{ReadOnly: true}))
+}
+
+// drive makes this process the one that drives a locked store: it runs the coordinator and the named services.
+// Whatever first publishes is taken before anything is decided.
+func (a *app) drive(ctx context.Context, s *session, names []string, first func() error) error {
+	if s.store == local.ServerStore(a.settings.Data) {
+		return errors.New("that run belongs to `muster up`, which is not running; start it, and the run goes on")
+	}
+	services, err := a.services(s.store, names)
+	if err != nil {
+		return err
+	}
+	s.shut()
+	s.idle = false
+	if err := a.host(ctx, s, "127.0.0.1:0"); err != nil {
+		return err
+	}
+	if first != nil {
+		if err := first(); err != nil {
+			return err
+		}
+	}
+	// Workers come after the coordinator, which may first have to call some of their tasks off.
+	if err := s.host.Serve(ctx, local.Coordinator(coordinator.Config{Store: a.settings.Store, Grace: a.settings.Grace})); err != nil {
+		return err
+	}
+	if _, err := s.Runs(ctx); err != nil {
+		return err
+	}
+	return s.host.Serve(ctx, services...)
+}
+
+// services returns the named services. The model is the one that the store's run began with, unless another is set.
+func (a *app) services(store local.Store, names []string) ([]local.Service, error) {
+	if store.Exists() && slices.Contains(names, local.Model) {
+		note, err := store.Note()
+		if err != nil {
+			return nil, err
+		}
+		a.settings.Model = cmp.Or(a.settings.Model, note.Model)
+	}
+	return local.Services(a.settings, names...)
+}
+
+// wake has this process drive an interrupted run. It leaves any other as it is.
+func (a *app) wake(ctx context.Context, s *session, id string, first func() error) error {
+	report, err := s.Get(ctx, id)
+	if err != nil || !s.idle || report.Status.Final() {
+		return err
+	}
+	return a.drive(ctx, s, report.Services, first)
+}

@@ -1,0 +1,88 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"net/url"
+	"strings"
+
+	"github.com/rs/zerolog"
+	"github.com/spf13/cobra"
+
+	"github.com/muster-fleet/muster/internal/local"
+	"github.com/muster-fleet/muster/services/coordinator"
+)
+
+func (a *app) upCommand() *cobra.Command {
+	var listen, model string
+	cmd := &cobra.Command{
+		Use: "up", Short: "Serve NATS, the coordinator and every configured service, until interrupted", Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			ctx := cmd.Context()
+			a.settings.Model = cmp.Or(model, a.settings.Model)
+			names := local.Configured(a.settings)
+			services, err := local.Services(a.settings, names...)
+			if err != nil {
+				return err
+			}
+			s, err := reach(ctx, local.ServerStore(a.settings.Data))
+			if err != nil {
+				return err
+			}
+			defer s.close()
+			if s.lock == nil {
+				return fmt.Errorf("`muster up` is running already on %s", a.settings.Data)
+			}
+			a.log = a.settings.Logger(a.Err, zerolog.InfoLevel)
+			if err := s.lock.Init("", nil); err != nil {
+				return err
+			}
+			if err := a.host(ctx, s, listen); err != nil {
+				return err
+			}
+			leader := local.Coordinator(coordinator.Config{Store: a.settings.Store, Grace: a.settings.Grace, Retain: a.settings.Retain})
+			if err := s.host.Serve(ctx, append(services, leader)...); err != nil {
+				return err
+			}
+			address, err := url.Parse(s.store.Address())
+			if err != nil {
+				return err
+			}
+			a.screen.Say("muster is up on %s, with: %s.", address.Host, strings.Join(append([]string{leader.Name}, names...), ", "))
+			a.screen.Say("In another terminal: eval \"$(muster env)\"")
+			select {
+			case <-ctx.Done():
+				return nil
+			case err := <-s.host.Failed:
+				return err
+			}
+		},
+	}
+	cmd.Flags().StringVar(&listen, "listen", "127.0.0.1:4222", "the `host:port` for NATS; port 0 picks a free one")
+	cmd.Flags().StringVar(&model, "model", "", "`directory` of the reclass model (default $MUSTER_MODEL)")
+	return cmd
+}
+
+func (a *app) envCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "env", Short: "Print the NATS_URL of `muster up`, credentials included, for a shell", Args: cobra.NoArgs,
+		Example: `  eval "$(muster env)"`,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			store := local.ServerStore(a.settings.Data)
+			notUp := fmt.Errorf("`muster up` is not running on %s", a.settings.Data)
+			if !store.Exists() {
+				return notUp
+			}
+			s, err := reach(cmd.Context(), store)
+			if err != nil {
+				return err
+			}
+			defer s.close()
+			if s.lock != nil {
+				return notUp
+			}
+			_, err = fmt.Fprintf(a.Out, "export NATS_URL='%s'\n", store.Address())
+			return err
+		},
+	}
+}

@@ -1,0 +1,174 @@
+package view
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/muster-fleet/muster/pkg/api"
+)
+
+const (
+	// manyTargets is the size above which a log names only the targets that have trouble.
+	manyTargets = 200
+	shownWaits  = 5
+)
+
+// Progress shows a run as it goes. A terminal gets a line for each setback, above a live table. Anything else, such as
+// a CI log, gets a line for each step.
+type Progress struct {
+	screen  *Screen
+	started time.Time
+	verbose bool
+	stage   int // the width of that column
+
+	mu     sync.Mutex
+	waits  map[[2]string]string // by stage and target
+	latest time.Time
+	logged time.Time // when the counts last were
+}
+
+// NewProgress begins to show a run.
+func NewProgress(screen *Screen, report *api.Report) *Progress {
+	p := &Progress{
+		screen: screen, started: report.Started, verbose: screen.fd < 0 && report.Total <= manyTargets,
+		waits: map[[2]string]string{}, logged: time.Now(),
+	}
+	for _, stage := range report.Stages {
+		p.stage = max(p.stage, len(stage.Name))
+	}
+	screen.Say("%s: %s, %s.", title(report), plural(report.Total, "target", "targets"), plural(len(report.Stages), "stage", "stages"))
+	return p
+}
+
+// Every returns how often Counts should be called.
+func (p *Progress) Every() time.Duration {
+	if p.screen.fd >= 0 {
+		return 200 * time.Millisecond
+	}
+	return time.Second
+}
+
+// Record shows one record of the run's log.
+func (p *Progress) Record(rec api.Record) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.latest = rec.Time
+	work := [2]string{rec.Stage, rec.Target}
+	if rec.Kind != api.KindSignal && rec.Kind != api.KindRecalled {
+		delete(p.waits, work)
+	}
+	switch rec.Kind {
+	case api.KindNote:
+		if p.waits[work] = printable(rec.Message); p.verbose || rec.Try == 0 { // before its first try, it waits for a run
+			p.line(rec, api.Pending, rec.Target+": "+rec.Message)
+		}
+	case api.KindAgain:
+		p.line(rec, api.Degraded, fmt.Sprintf("%s: try %d failed, trying again (%s)", rec.Target, rec.Try, cause(*rec.Result)))
+	case api.KindEnded:
+		p.ended(rec)
+	case api.KindRetried:
+		p.line(rec, api.Running, "retry: "+rec.Message)
+	case api.KindStopping:
+		p.line(rec, rec.Status, "stopping: "+rec.Message)
+	}
+}
+
+func (p *Progress) ended(rec api.Record) {
+	result := *rec.Result
+	text := rec.Target + " " + string(result.Status)
+	if rec.Try > 1 {
+		text += fmt.Sprintf(" on try %d", rec.Try)
+	}
+	if why := cause(result); why != "" {
+		text += " (" + why + ")"
+	}
+	if result.Status == api.Failed || rec.Try > 1 || (p.verbose && result.Status != api.Skipped) {
+		p.line(rec, result.Status, text)
+	}
+}
+
+func (p *Progress) line(rec api.Record, status api.Status, text string) {
+	p.screen.print(fmt.Sprintf("%s  %-*s  %s\n", p.clock(rec.Time), p.stage, rec.Stage, p.screen.palette.paint(status, printable(text))))
+}
+
+// clock gives the time since the run started.
+func (p *Progress) clock(t time.Time) string {
+	seconds := int(max(t.Sub(p.started), 0).Seconds())
+	return fmt.Sprintf("%d:%02d:%02d", seconds/3600, seconds/60%60, seconds%60)
+}
+
+// Counts shows how the stages stand.
+func (p *Progress) Counts(report *api.Report) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	now := time.Now()
+	if report.Simulated {
+		now = p.latest
+	}
+	if p.screen.fd < 0 {
+		p.logCounts(report, now)
+		return
+	}
+	rows := [][]string{{""}}
+	for _, s := range report.Stages {
+		counts := fmt.Sprintf("%d/%d", s.Succeeded, s.Total)
+		for _, other := range []struct {
+			n      int
+			status api.Status
+		}{{s.Running, api.Running}, {s.Failed, api.Failed}, {s.Skipped, api.Skipped}, {s.Ignored, api.Ignored}} {
+			if other.n > 0 {
+				counts += ", " + p.screen.palette.paint(other.status, fmt.Sprintf("%d %s", other.n, other.status))
+			}
+		}
+		rows = append(rows, []string{s.Name, p.bar(s), counts})
+	}
+	panel := append(table(rows), fmt.Sprintf("%s %s", p.clock(now), report.Status))
+	waits := slices.SortedFunc(maps.Keys(p.waits), func(a, b [2]string) int { return slices.Compare(a[:], b[:]) })
+	for _, work := range waits[:min(len(waits), shownWaits)] {
+		panel = append(panel, p.screen.palette.paint(api.Pending, fmt.Sprintf("  %s: %s", work[1], p.waits[work])))
+	}
+	p.screen.show(panel)
+}
+
+// logCounts keeps the log of a large run alive.
+func (p *Progress) logCounts(report *api.Report, now time.Time) {
+	if p.verbose || time.Since(p.logged) < 30*time.Second {
+		return
+	}
+	p.logged = time.Now()
+	for _, s := range report.Stages {
+		if s.Status == api.Running {
+			text := fmt.Sprintf("%d of %d succeeded, %d running, %d failed", s.Succeeded, s.Total, s.Running, s.Failed)
+			p.line(api.Record{Time: now, Stage: s.Name}, api.Running, text)
+		}
+	}
+}
+
+func (p *Progress) bar(s api.Stage) string {
+	const width = 20
+	var bar strings.Builder
+	sum, drawn := 0, 0
+	for _, part := range []struct {
+		n      int
+		status api.Status
+		glyph  string
+	}{
+		{s.Succeeded, api.Succeeded, "█"}, {s.Failed, api.Failed, "×"}, {s.Skipped, api.Skipped, "-"}, {s.Running, api.Running, "▒"},
+	} {
+		sum += part.n
+		end := sum * width / max(s.Total, 1)
+		bar.WriteString(p.screen.palette.paint(part.status, strings.Repeat(part.glyph, end-drawn)))
+		drawn = end
+	}
+	return bar.String() + p.screen.palette.paint(api.Pending, strings.Repeat("·", width-drawn))
+}
+
+// Close takes the table away.
+func (p *Progress) Close() {
+	p.screen.show(nil)
+	p.screen.Say("")
+}

@@ -1,0 +1,122 @@
+package view
+
+import (
+	"fmt"
+	"io"
+	"strings"
+	"time"
+	"unicode"
+
+	"github.com/charmbracelet/x/ansi"
+
+	"github.com/muster-fleet/muster/internal/task"
+	"github.com/muster-fleet/muster/pkg/api"
+)
+
+// Palette tells whether to use colour.
+type Palette bool
+
+// Colours returns the palette for a writer.
+func Colours(w io.Writer, getenv func(string) string) Palette {
+	return terminal(w, getenv) >= 0 && getenv("NO_COLOR") == ""
+}
+
+// paint shows text in the colour of a status.
+func (p Palette) paint(status api.Status, text string) string {
+	var style ansi.Style
+	switch status {
+	case api.Succeeded:
+		style = style.ForegroundColor(ansi.Green)
+	case api.Degraded, api.Stopping:
+		style = style.ForegroundColor(ansi.Yellow)
+	case api.Failed, api.Cancelled:
+		style = style.ForegroundColor(ansi.Red)
+	case api.Running:
+		style = style.ForegroundColor(ansi.Cyan)
+	default:
+		style = style.Faint()
+	}
+	if !p {
+		return text
+	}
+	return style.Styled(text)
+}
+
+// printable keeps a backend's words on their line, and from steering the terminal.
+func printable(text string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsControl(r) {
+			return ' '
+		}
+		return r
+	}, text)
+}
+
+// table aligns cells, which may be coloured, in columns.
+func table(rows [][]string) []string {
+	var widths []int
+	for _, row := range rows {
+		for i, cell := range row {
+			if i == len(widths) {
+				widths = append(widths, 0)
+			}
+			widths[i] = max(widths[i], ansi.StringWidth(cell))
+		}
+	}
+	lines := make([]string, len(rows))
+	for i, row := range rows {
+		var line strings.Builder
+		for j, cell := range row {
+			line.WriteString(cell + strings.Repeat(" ", widths[j]-ansi.StringWidth(cell)+2))
+		}
+		lines[i] = strings.TrimRight(line.String(), " ")
+	}
+	return lines
+}
+
+func printLines(w io.Writer, lines ...string) {
+	for _, line := range lines {
+		_, _ = fmt.Fprintln(w, line) // a reader that has gone changes no verdict
+	}
+}
+
+// span rounds a duration to what a person cares about.
+func span(d time.Duration) string {
+	switch {
+	case d >= 48*time.Hour:
+		return fmt.Sprintf("%dd", d/(24*time.Hour))
+	case d >= time.Hour:
+		return task.Span(d.Round(time.Minute))
+	case d >= time.Second:
+		return task.Span(d.Round(time.Second))
+	}
+	return max(d, 0).Round(time.Millisecond).String()
+}
+
+// number leaves a zero out of a table.
+func number(n int) string {
+	if n == 0 {
+		return "-"
+	}
+	return fmt.Sprint(n)
+}
+
+func plural(n int, one, many string) string {
+	if n == 1 {
+		return "1 " + one
+	}
+	return fmt.Sprintf("%d %s", n, many)
+}
+
+// some joins the first names, and counts the rest.
+func some(names []string, most int) string {
+	if len(names) <= most {
+		return strings.Join(names, ", ")
+	}
+	return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
+}
+
+// cause says why a result is what it is.
+func cause(result api.Result) string {
+	return printable(strings.Trim(result.Reason+": "+result.Message, ": "))
+}

@@ -1,0 +1,66 @@
+// Package daemon is the main function of a service that runs as an executable of its own.
+package daemon
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/nats-io/nats.go"
+	"github.com/rs/zerolog"
+
+	"github.com/muster-fleet/muster/internal/settings"
+	"github.com/muster-fleet/muster/pkg/worker"
+)
+
+// Serve runs a service until ctx ends. A service that is no worker takes only the connection and the log from w.
+type Serve func(ctx context.Context, s *settings.Settings, w worker.Config) error
+
+// Main serves until SIGINT or SIGTERM. It exits with 2 if the settings are wrong.
+func Main(service string, serve Serve) {
+	if err := run(service, serve); err != nil {
+		fmt.Fprintf(os.Stderr, "muster-%s: %v\n", service, err)
+		os.Exit(2)
+	}
+}
+
+func run(service string, serve Serve) error {
+	config := flag.String("config", "", "the settings `file` (default muster.yaml); MUSTER_* variables win over it")
+	server := flag.String("server", "", "the NATS server's `URL`, or several with commas between (default $NATS_URL)")
+	backend := flag.String("backend", "", "serve the stages whose via has this `name`")
+	if flag.Parse(); flag.NArg() > 0 {
+		return errors.New("takes no arguments; see -help")
+	}
+	s, err := settings.Load(map[string]string{"config": *config, "server": *server, "backend": *backend}, os.Getenv)
+	if err != nil {
+		return err
+	}
+	if !s.HasServer() {
+		return errors.New("no NATS server is named: set NATS_URL, or pass -server")
+	}
+	if err := s.Lacks(service, s.Backend); err != nil {
+		return err
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	log := s.Logger(os.Stderr, zerolog.InfoLevel)
+	errClosed := errors.New("NATS closed the connection for good")
+	conn, err := s.Connect(service, nats.RetryOnFailedConnect(true),
+		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) { log.Warn().Err(err).Msg("NATS") }),
+		nats.ClosedHandler(func(conn *nats.Conn) { fail(errors.Join(errClosed, conn.LastError())) }))
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	err = serve(ctx, s, worker.Config{Conn: conn, Backend: s.Backend, Secrets: s.Secrets, Log: log})
+	if errors.Is(context.Cause(ctx), errClosed) {
+		return context.Cause(ctx)
+	}
+	return err
+}

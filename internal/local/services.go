@@ -1,0 +1,106 @@
+package local
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/muster-fleet/muster/internal/daemon"
+	"github.com/muster-fleet/muster/internal/settings"
+	"github.com/muster-fleet/muster/internal/task"
+	"github.com/muster-fleet/muster/pkg/action"
+	"github.com/muster-fleet/muster/pkg/plan"
+	"github.com/muster-fleet/muster/pkg/worker"
+	"github.com/muster-fleet/muster/services/coordinator"
+	kvmprovisioner "github.com/muster-fleet/muster/services/kvm-provisioner"
+	maaswatcher "github.com/muster-fleet/muster/services/maas-watcher"
+	portprober "github.com/muster-fleet/muster/services/port-prober"
+	"github.com/muster-fleet/muster/services/reclass"
+	saltbridge "github.com/muster-fleet/muster/services/salt-bridge"
+)
+
+// Model is the name of the service that answers for the model.
+const Model = "reclass"
+
+var serves = map[string]daemon.Serve{
+	"maas-watcher":    maaswatcher.Serve,
+	"kvm-provisioner": kvmprovisioner.Serve,
+	"salt-bridge":     saltbridge.Serve,
+	"port-prober":     portprober.Serve,
+	Model:             reclass.Serve,
+}
+
+// Coordinator returns the coordinator, with what the host gives each service filled in.
+func Coordinator(cfg coordinator.Config) Service {
+	s := Service{Name: coordinator.Name, Run: func(ctx context.Context, w worker.Config) error {
+		cfg.Conn, cfg.Holder, cfg.Clock, cfg.Log = w.Conn, w.Holder, w.Clock, w.Log
+		return coordinator.Run(ctx, cfg)
+	}}
+	if cfg.ReadOnly {
+		s.Name = ""
+	}
+	return s
+}
+
+// Needs lists the services that a plan needs for some of its targets, or for all if none are given.
+// They are named as in a report.
+func Needs(p *plan.Plan, only []int) (names []string) {
+	picked := func(target int) bool {
+		_, found := slices.BinarySearch(only, target)
+		return found || len(only) == 0
+	}
+	for _, stage := range p.Stages {
+		if a, _ := action.Find(stage.Action); a.Service.Name != "" && slices.ContainsFunc(stage.Targets, picked) {
+			names = append(names, task.Worker(a.Service.Name, cmp.Or(stage.Via, task.DefaultBackend)))
+		}
+	}
+	if p.UsesModel {
+		names = append(names, Model)
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// Split undoes task.Worker.
+func Split(name string) (service, backend string) {
+	service, backend, _ = strings.Cut(name, "/")
+	return service, cmp.Or(backend, task.DefaultBackend)
+}
+
+// Services returns the named services, or an error that says which settings they lack.
+func Services(s *settings.Settings, names ...string) (services []Service, err error) {
+	for _, name := range names {
+		service, backend := Split(name)
+		serve := serves[service]
+		if serve == nil {
+			return nil, fmt.Errorf("this muster has no %s", service)
+		}
+		err = errors.Join(err, s.Lacks(service, backend))
+		services = append(services, Service{Name: name, Run: func(ctx context.Context, w worker.Config) error {
+			w.Backend, w.Secrets = backend, s.Secrets
+			return serve(ctx, s, w)
+		}})
+	}
+	return services, err
+}
+
+// Configured lists the services that the settings point at a backend, and those that need none.
+func Configured(s *settings.Settings) (names []string) {
+	for _, backend := range slices.Sorted(maps.Keys(s.Backends)) {
+		b, isDefault := s.Backends[backend], backend == task.DefaultBackend
+		for service, wanted := range map[string]bool{
+			"maas-watcher": b.MAAS.URL != "", "kvm-provisioner": b.Libvirt.URI != "", "salt-bridge": b.Salt.URL != "",
+			"port-prober": isDefault, Model: isDefault && s.Model != "",
+		} {
+			if wanted {
+				names = append(names, task.Worker(service, backend))
+			}
+		}
+	}
+	slices.Sort(names)
+	return names
+}

@@ -1,0 +1,48 @@
+package settings
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"os"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/rs/zerolog"
+	"github.com/synadia-io/orbit.go/natscontext"
+	"golang.org/x/term"
+
+	"github.com/muster-fleet/muster/pkg/bus"
+)
+
+// HasServer tells whether a NATS server was named.
+func (s *Settings) HasServer() bool { return s.Server != "" || s.Context != "" }
+
+// Connect connects to the server. An address wins over a context.
+func (s *Settings) Connect(name string, options ...nats.Option) (*nats.Conn, error) {
+	if s.Creds != "" {
+		options = append(options, nats.UserCredentials(s.Creds))
+	}
+	if s.Server != "" {
+		return bus.Connect(s.Server, name, options...)
+	}
+	conn, _, err := natscontext.Connect(s.Context, append(bus.Options(name), options...)...)
+	if err != nil {
+		return nil, fmt.Errorf("connect to NATS in context %s: %w", s.Context, err)
+	}
+	return conn, nil
+}
+
+// Logger returns a logger that writes lines to a terminal, and JSON to anything else.
+func (s *Settings) Logger(w io.Writer, fallback zerolog.Level) zerolog.Logger {
+	if file, ok := w.(*os.File); ok && term.IsTerminal(int(file.Fd())) {
+		w = zerolog.ConsoleWriter{Out: w, TimeFormat: time.TimeOnly, NoColor: os.Getenv("NO_COLOR") != ""}
+	}
+	return zerolog.New(w).Level(s.Level(fallback)).With().Timestamp().Logger()
+}
+
+// Level returns the level of logging that is set, or else the fallback.
+func (s *Settings) Level(fallback zerolog.Level) zerolog.Level {
+	level, _ := zerolog.ParseLevel(cmp.Or(s.LogLevel, fallback.String())) // Load checked it
+	return level
+}

@@ -1,0 +1,238 @@
+// Package settings gathers what muster's programs are configured with: from flags, then MUSTER_* variables,
+// then muster.yaml. The setting maas.api_key is MUSTER_MAAS_API_KEY in the one and api_key under maas in the other.
+package settings
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/rs/zerolog"
+
+	"github.com/muster-fleet/muster/internal/store"
+	"github.com/muster-fleet/muster/internal/task"
+	"github.com/muster-fleet/muster/pkg/api"
+)
+
+// Settings are all settings. A program reads those that concern it.
+type Settings struct {
+	// Server, Context and Creds say how to reach NATS.
+	Server, Context, Creds string
+	Data, Model, Secrets   string
+	LogLevel               string
+	// Backend names the backend that a worker of its own serves.
+	Backend string
+	// Backends holds the default one under task.DefaultBackend, and the others by their `via`.
+	Backends map[string]*Backend
+
+	Store         store.Layout
+	Retain, Grace time.Duration
+}
+
+// Backend holds the addresses and credentials of one backend of each kind.
+type Backend struct {
+	MAAS    struct{ URL, APIKey, CAFile string }
+	Libvirt struct{ URI, Pool string }
+	Salt    struct{ URL, Username, Password, EAuth, CAFile string }
+}
+
+// setting is one key, and where its value goes.
+type setting struct {
+	key    string
+	set    func(string) error
+	isPath bool
+	// isSecret allows key_file in its place.
+	isSecret bool
+	// alias is the variable that the nats CLI reads.
+	alias string
+}
+
+func text(into *string) func(string) error {
+	return func(value string) error {
+		*into = value
+		return nil
+	}
+}
+
+func (s *Settings) general() []setting {
+	return []setting{
+		{key: "server", set: text(&s.Server), isSecret: true, alias: "NATS_URL"},
+		{key: "context", set: text(&s.Context), alias: "NATS_CONTEXT"},
+		{key: "creds", set: text(&s.Creds), isPath: true, alias: "NATS_CREDS"},
+		{key: "data", set: text(&s.Data), isPath: true},
+		{key: "model", set: text(&s.Model), isPath: true},
+		{key: "secrets", set: text(&s.Secrets), isPath: true},
+		{key: "backend", set: func(value string) error {
+			s.Backend = value
+			return api.CheckToken(value)
+		}},
+		{key: "log_level", set: func(value string) error {
+			if _, err := zerolog.ParseLevel(value); err != nil {
+				return errors.New("must be debug, info, warn or error")
+			}
+			s.LogLevel = value
+			return nil
+		}},
+		{key: "store.size", set: func(value string) error {
+			size, err := humanize.ParseBytes(value)
+			if s.Store.LogSize = int64(size); err != nil || size < 4<<20 || size > 1<<48 {
+				return errors.New("must be a size of at least 4MiB, such as 2GiB")
+			}
+			return nil
+		}},
+		{key: "store.replicas", set: func(value string) (err error) {
+			if s.Store.Replicas, err = strconv.Atoi(value); err != nil || s.Store.Replicas < 1 || s.Store.Replicas > 5 {
+				return errors.New("must be a number from 1 to 5")
+			}
+			return nil
+		}},
+		{key: "lease", set: duration(&s.Store.Lease, time.Second)},
+		{key: "grace", set: duration(&s.Grace, time.Second)},
+		{key: "retain", set: duration(&s.Retain, time.Second)},
+	}
+}
+
+func duration(into *time.Duration, least time.Duration) func(string) error {
+	return func(value string) (err error) {
+		if *into, err = time.ParseDuration(value); err != nil || *into < least {
+			return fmt.Errorf("must be a duration of at least %s, such as 90s or 720h", least)
+		}
+		return nil
+	}
+}
+
+func (b *Backend) settings() []setting {
+	return []setting{
+		{key: "maas.url", set: text(&b.MAAS.URL)},
+		{key: "maas.api_key", set: text(&b.MAAS.APIKey), isSecret: true},
+		{key: "maas.ca_file", set: text(&b.MAAS.CAFile), isPath: true},
+		{key: "libvirt.uri", set: text(&b.Libvirt.URI)},
+		{key: "libvirt.pool", set: text(&b.Libvirt.Pool)},
+		{key: "salt.url", set: text(&b.Salt.URL)},
+		{key: "salt.username", set: text(&b.Salt.Username)},
+		{key: "salt.password", set: text(&b.Salt.Password), isSecret: true},
+		{key: "salt.eauth", set: text(&b.Salt.EAuth)},
+		{key: "salt.ca_file", set: text(&b.Salt.CAFile), isPath: true},
+	}
+}
+
+// value is a setting as one source gives it.
+type value struct {
+	text   string
+	origin string // for errors
+	dir    string // what a relative path starts from
+}
+
+// source looks a key up. It gives no text for one that it does not set.
+type source func(key string) value
+
+func variable(key string) string {
+	return "MUSTER_" + strings.ToUpper(strings.ReplaceAll(key, ".", "_"))
+}
+
+// Load reads the settings. flags holds those given on the command line, by key; "config" names the file.
+func Load(flags map[string]string, getenv func(string) string) (*Settings, error) {
+	s := &Settings{Backend: task.DefaultBackend, Backends: map[string]*Backend{}, Retain: 30 * 24 * time.Hour}
+	file, err := readFile(cmp.Or(flags["config"], getenv("MUSTER_CONFIG")))
+	if err != nil {
+		return nil, err
+	}
+	fromFlags := func(key string) value { return value{text: flags[key], origin: "--" + key} }
+	fromVariables := func(key string) value { return value{text: getenv(variable(key)), origin: variable(key)} }
+	for _, setting := range s.general() {
+		fromAlias := func(key string) value {
+			if key != setting.key || setting.alias == "" {
+				return value{}
+			}
+			return value{text: getenv(setting.alias), origin: setting.alias}
+		}
+		err = errors.Join(err, setting.load(fromFlags, fromVariables, fromAlias, file.under("")))
+	}
+	// The variables describe the backend that this process is for, which is the default one unless it is told another.
+	for _, name := range append(file.backends, task.DefaultBackend, s.Backend) {
+		sources := []source{file.under("backends." + name + ".")}
+		if name == task.DefaultBackend {
+			sources = append(sources, file.under(""))
+		}
+		if name == s.Backend {
+			sources = append([]source{fromVariables}, sources...)
+		}
+		if s.Backends[name] == nil {
+			s.Backends[name] = &Backend{}
+			for _, setting := range s.Backends[name].settings() {
+				err = errors.Join(err, setting.load(sources...))
+			}
+		}
+	}
+	if s.Data == "" {
+		s.Data = filepath.Join(cmp.Or(getenv("XDG_STATE_HOME"), filepath.Join(getenv("HOME"), ".local", "state")), "muster")
+	}
+	return s, err
+}
+
+// load takes the value from the first source that has one.
+func (s setting) load(sources ...source) error {
+	for _, lookUp := range sources {
+		v := lookUp(s.key)
+		if indirect := lookUp(s.key + "_file"); s.isSecret && indirect.text != "" {
+			if v.text != "" {
+				return fmt.Errorf("%s and %s are both set; keep one", v.origin, indirect.origin)
+			}
+			data, err := os.ReadFile(indirect.path())
+			if err != nil {
+				return fmt.Errorf("%s: %w", indirect.origin, err)
+			}
+			v = value{text: strings.TrimRight(strings.TrimPrefix(string(data), "\uFEFF"), "\r\n"), origin: indirect.origin}
+			if v.text == "" {
+				return fmt.Errorf("%s: the file is empty", v.origin)
+			}
+		}
+		if v.text == "" {
+			continue
+		}
+		if s.isPath {
+			v.text = v.path()
+		}
+		if err := s.set(v.text); err != nil {
+			return fmt.Errorf("%s: %w", v.origin, err)
+		}
+		return nil
+	}
+	return nil
+}
+
+func (v value) path() string {
+	if filepath.IsAbs(v.text) {
+		return v.text
+	}
+	return filepath.Join(v.dir, v.text)
+}
+
+// Lacks returns an error that names a setting without which a service cannot serve a backend, if there is one.
+func (s *Settings) Lacks(service, backend string) error {
+	b := cmp.Or(s.Backends[backend], &Backend{})
+	needed := map[string][][2]string{
+		"maas-watcher":    {{"maas.url", b.MAAS.URL}, {"maas.api_key", b.MAAS.APIKey}},
+		"kvm-provisioner": {{"libvirt.uri", b.Libvirt.URI}},
+		"salt-bridge":     {{"salt.url", b.Salt.URL}, {"salt.username", b.Salt.Username}, {"salt.password", b.Salt.Password}},
+		"reclass":         {{"model", s.Model}},
+	}
+	var missing []string
+	for _, need := range needed[service] {
+		if key := need[0]; need[1] == "" && backend == s.Backend {
+			missing = append(missing, variable(key))
+		} else if need[1] == "" {
+			missing = append(missing, "backends."+backend+"."+key+" in muster.yaml")
+		}
+	}
+	if len(missing) > 0 {
+		return fmt.Errorf("%s is not configured: set %s", task.Worker(service, backend), strings.Join(missing, " and "))
+	}
+	return nil
+}

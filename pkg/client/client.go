@@ -1,0 +1,197 @@
+// Package client starts, follows and steers runs from Go. A refusal is an *api.Error.
+//
+// A request that no coordinator answers is repeated for as long as a standby may need to take over.
+// Wait and Watch go on until their context ends.
+package client
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/muster-fleet/muster/internal/blob"
+	"github.com/muster-fleet/muster/internal/runid"
+	"github.com/muster-fleet/muster/internal/store"
+	"github.com/muster-fleet/muster/pkg/api"
+	"github.com/muster-fleet/muster/pkg/bus"
+)
+
+const (
+	patience    = 40 * time.Second
+	answerLimit = 15 * time.Second
+	inlinePlan  = 256 << 10
+)
+
+var errUnavailable = &api.Error{Code: api.CodeUnavailable}
+
+// Client talks to whichever coordinator leads. It is safe for concurrent use.
+type Client struct {
+	// OnDelay, if set, is called when a request has gone unanswered for a second and is being repeated.
+	OnDelay func(error)
+
+	js jetstream.JetStream
+}
+
+// New returns a client on a connection, such as bus.Connect gives.
+func New(conn *nats.Conn) *Client {
+	js, _ := jetstream.New(conn) // only an option can make it fail
+	return &Client{js: js}
+}
+
+// request is for what is safe to ask twice.
+func request[Answer any](ctx context.Context, c *Client, subject string, body any) (*Answer, error) {
+	began, told := time.Now(), false
+	for pause := 5 * time.Millisecond; ; pause = min(2*pause, 500*time.Millisecond) {
+		answer, err := requestOnce[Answer](ctx, c, subject, body)
+		if !errors.Is(err, errUnavailable) || time.Since(began) > patience {
+			return answer, err
+		}
+		if !told && c.OnDelay != nil && time.Since(began) > time.Second {
+			told = true
+			c.OnDelay(err)
+		}
+		select {
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		case <-time.After(pause):
+		}
+	}
+}
+
+func requestOnce[Answer any](ctx context.Context, c *Client, subject string, body any) (*Answer, error) {
+	ctx, cancel := context.WithTimeout(ctx, answerLimit)
+	defer cancel()
+	return bus.Request[Answer](ctx, c.js.Conn(), subject, body)
+}
+
+// Plan returns the text of a plan, in YAML or JSON, as api.StartRequest takes it.
+func Plan(text []byte) json.RawMessage {
+	data, _ := json.Marshal(string(text))
+	return data
+}
+
+// Start starts a run, or joins the one with that id. A plan that is too large for a message goes through the store.
+func (c *Client) Start(ctx context.Context, start api.StartRequest) (*api.Started, error) {
+	if start.ID == "" {
+		start.ID = runid.New() // so that asking again starts no second run
+	}
+	if len(start.Plan) > inlinePlan {
+		text := string(start.Plan)
+		_ = json.Unmarshal(start.Plan, &text) // a plan that is a JSON object stays as it is
+		name, err := blob.Put(ctx, c.js, []byte(text))
+		if err != nil {
+			return nil, fmt.Errorf("upload the plan: %w", err)
+		}
+		start.Plan, start.PlanRef = nil, name
+	}
+	return request[api.Started](ctx, c, api.SubjectRunStart, start)
+}
+
+// Retry gives failed targets another go. It is asked only once, since each retry of a live run counts.
+func (c *Client) Retry(ctx context.Context, retry api.RetryRequest) (*api.Started, error) {
+	if _, err := c.Get(ctx, retry.Run); err != nil { // which outwaits a takeover
+		return nil, err
+	}
+	return requestOnce[api.Started](ctx, c, api.SubjectRunRetry, retry)
+}
+
+// Cancel stops a run. It does not wait for the changes that are under way.
+func (c *Client) Cancel(ctx context.Context, run string) (*api.Report, error) {
+	return request[api.Report](ctx, c, api.SubjectRunCancel, api.RunRequest{Run: run})
+}
+
+// Get returns a run's counts and its first failures.
+func (c *Client) Get(ctx context.Context, run string) (*api.Report, error) {
+	return request[api.Report](ctx, c, api.SubjectRunGet, api.RunRequest{Run: run})
+}
+
+// Wait is Get, once the run has ended.
+func (c *Client) Wait(ctx context.Context, run string) (*api.Report, error) {
+	for {
+		report, err := request[api.Report](ctx, c, api.SubjectRunWait, api.WaitRequest{Run: run, Timeout: "10s"})
+		if (err == nil && report.Status.Final()) || (err != nil && !errors.Is(err, errUnavailable)) {
+			return report, err
+		}
+	}
+}
+
+// Report is Get with every target of every stage. While the run goes on, the targets may be ahead of the counts.
+func (c *Client) Report(ctx context.Context, run string) (*api.Report, error) {
+	report, err := c.Get(ctx, run)
+	if err != nil {
+		return nil, err
+	}
+	stages := map[string]*api.Stage{}
+	for i := range report.Stages {
+		stage := &report.Stages[i]
+		stage.Targets, stages[stage.Name] = []api.Target{}, stage
+	}
+	for next := (api.TargetsRequest{Run: run}); ; {
+		page, err := request[api.TargetsPage](ctx, c, api.SubjectRunTargets, next)
+		if err != nil {
+			return nil, err
+		}
+		for _, target := range page.Targets {
+			if stage := stages[target.Stage]; stage != nil {
+				target.Stage = ""
+				stage.Targets = append(stage.Targets, target)
+			}
+		}
+		if next.Offset = page.Next; page.Next == 0 {
+			return report, nil
+		}
+	}
+}
+
+// Runs returns every run, newest first and without its stages.
+func (c *Client) Runs(ctx context.Context) ([]api.Report, error) {
+	runs := []api.Report{}
+	for next := (api.ListRequest{}); ; {
+		page, err := request[api.RunList](ctx, c, api.SubjectRunList, next)
+		if err != nil {
+			return nil, err
+		}
+		if runs, next.Offset = append(runs, page.Runs...), page.Next; page.Next == 0 {
+			return runs, nil
+		}
+	}
+}
+
+// Hosts returns the hosts whose names match a glob, or all of them if it is empty.
+func (c *Client) Hosts(ctx context.Context, match string) ([]api.Host, error) {
+	hosts := []api.Host{}
+	for next := (api.HostsRequest{Match: match}); ; {
+		page, err := request[api.HostsPage](ctx, c, api.SubjectHostsGet, next)
+		if err != nil {
+			return nil, err
+		}
+		if hosts, next.After = append(hosts, page.Hosts...), page.Next; page.Next == "" {
+			return hosts, nil
+		}
+	}
+}
+
+// Watch passes each record of a run to handle, once and in order, from the first. It returns after the last.
+func (c *Client) Watch(ctx context.Context, run string, handle func(api.Record)) error {
+	if _, err := c.Get(ctx, run); err != nil {
+		return err
+	}
+	query := store.Query{Stream: api.StreamLog, Subjects: api.RunSubjects(run)}
+	return store.Persist(ctx, func() error {
+		return store.Follow(ctx, c.js, query, func(m store.Message) error {
+			var record api.Record
+			if query.After = m.Sequence; json.Unmarshal(m.Data, &record) == nil {
+				handle(record)
+			}
+			if record.Kind == api.KindFinished {
+				return store.ErrEnough
+			}
+			return nil
+		})
+	}, func(error) {}) // the connection's own handlers tell of an outage
+}

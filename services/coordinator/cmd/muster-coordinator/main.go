@@ -1,0 +1,9 @@
+// Command muster-coordinator runs that service alone.
+package main
+
+import (
+	"github.com/muster-fleet/muster/internal/daemon"
+	"github.com/muster-fleet/muster/services/coordinator"
+)
+
+func main() { daemon.Main("coordinator", coordinator.Serve) }

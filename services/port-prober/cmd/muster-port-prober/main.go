@@ -1,0 +1,9 @@
+// Command muster-port-prober runs that service alone.
+package main
+
+import (
+	"github.com/muster-fleet/muster/internal/daemon"
+	portprober "github.com/muster-fleet/muster/services/port-prober"
+)
+
+func main() { daemon.Main("port-prober", portprober.Serve) }
