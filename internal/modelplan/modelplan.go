@@ -4,7 +4,6 @@ package modelplan
 
 import (
 	"fmt"
-	"strings"
 
 	"github.com/muster-fleet/muster/pkg/plan"
 )
@@ -74,10 +73,9 @@ func (s *site) review(unwritten []string) {
 				"salt.registered stages, since they are not accepted automatically by", node.Name)
 		}
 	}
-	for _, node := range s.nodes {
-		for _, warning := range node.Warnings {
-			if _, rest, ok := strings.Cut(warning, ": class "); ok {
-				class, _, _ := strings.Cut(rest, " ")
+	for _, h := range s.sortedHosts() {
+		if node := s.node(h.name); node != nil {
+			for _, class := range node.Skipped {
 				s.warnings.add("missing classes were skipped, as reclass-config.yml allows", class)
 			}
 		}

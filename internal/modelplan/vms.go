@@ -29,6 +29,7 @@ func (s *site) readHypervisors() {
 		h := s.addHypervisor(node, control)
 		for _, cluster := range control.at("cluster").entries() {
 			if cluster.at("engine").text() != "virt" {
+				s.warnings.add("clusters of salt:control are left out, because their engine is not virt", cluster.name())
 				continue
 			}
 			for _, entry := range cluster.at("node").entries() {
@@ -51,6 +52,7 @@ func (s *site) addHypervisor(node *reclass.Node, control key) *host {
 	h := s.hosts[node.Name]
 	if h == nil || !h.inMAAS {
 		h = s.addHost(node.Name, control)
+		s.warnings.add("hypervisors that are not in maas:region:machines must be running already", node.Name)
 	}
 	h.hypervisor = true
 	var states []string

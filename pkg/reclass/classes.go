@@ -1,7 +1,6 @@
 package reclass
 
 import (
-	"fmt"
 	"slices"
 	"strings"
 )
@@ -89,8 +88,8 @@ func (w *walker) skip(name string, at position) error {
 	if matches, _ := s.skippable.MatchString(name); !matches || !s.SkipMissingClasses {
 		return at.errorf("class %s not found under %s", name, s.classesDir)
 	}
-	if s.WarnOfSkipped {
-		w.node.Warnings = append(w.node.Warnings, fmt.Sprintf("%s: class %s not found; skipped", at, name))
+	if s.WarnOfSkipped && !slices.Contains(w.node.Skipped, name) {
+		w.node.Skipped = append(w.node.Skipped, name)
 	}
 	return nil
 }

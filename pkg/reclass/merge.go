@@ -101,6 +101,9 @@ func (r *resolver) merge(c *cell) (any, error) {
 		forgiven []error
 	)
 	for i, l := range c.layers {
+		if _, isReference := l.value.(*template); isReference {
+			l.verbatim = true
+		}
 		var err error
 		if l.value, err = r.follow(l.value); err != nil {
 			var missing *missingError
@@ -164,14 +167,14 @@ func (s *settings) combine(earlier, later kind) (extends, allowed bool) {
 
 // join makes one branch of several lists or several maps.
 func (r *resolver) join(c *cell, layers []layer, isList bool) (*branch, error) {
-	if copied, ok := layers[0].value.(*branch); ok && len(layers) == 1 {
-		return copied, nil
+	verbatim := len(layers) == 1 && layers[0].verbatim
+	if shared, ok := layers[0].value.(*branch); ok && verbatim {
+		return shared, nil
 	}
 	b := &branch{isList: isList}
 	if !isList {
 		b.byName = map[string]*cell{}
 	}
-	verbatim := len(layers) == 1 && layers[0].verbatim
 	for _, l := range layers {
 		before := len(b.cells)
 		switch v := l.value.(type) {
@@ -185,7 +188,7 @@ func (r *resolver) join(c *cell, layers []layer, isList bool) (*branch, error) {
 			}
 		case *branch:
 			for _, child := range v.cells {
-				b.add(c, child.key, source{child, child.layers[len(child.layers)-1].at}, false)
+				b.add(c, child.key, source{child, child.layers[len(child.layers)-1].at}, isList)
 			}
 		default: // a scalar that a list extends
 			b.add(c, nil, l.source, true)

@@ -32,7 +32,9 @@ type Node struct {
 	Applications []string
 	Parameters   *Map
 	Exports      *Map
-	// Warnings name the classes that were skipped, and the missing references that later values made harmless.
+	// Skipped are the missing classes that ignore_class_notfound let pass, unless its warning is switched off.
+	Skipped []string
+	// Warnings tell of the missing references that later values made harmless.
 	Warnings []string
 }
 
@@ -92,7 +94,7 @@ func (m *Model) resolve(name string, file *modelFile) (_ *Node, err error) {
 	r := newResolver(m.settings, w.parameters)
 	node.Parameters = r.renderRoot(r.root)
 	node.Exports = r.renderRoot(newRoot(w.exports))
-	node.Warnings = append(node.Warnings, r.warnings...)
+	node.Warnings = r.warnings
 	if err := r.err(); err != nil {
 		return nil, err
 	}

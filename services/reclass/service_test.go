@@ -1,0 +1,124 @@
+package reclass_test
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/muster-fleet/muster/internal/bustest"
+	"github.com/muster-fleet/muster/pkg/api"
+	"github.com/muster-fleet/muster/pkg/bus"
+	"github.com/muster-fleet/muster/pkg/plan"
+	"github.com/muster-fleet/muster/services/reclass"
+)
+
+const password = "cfg01.dc1.example:maas:region:machines:kvm01:power_parameters:power_pass"
+
+type fixture struct {
+	*bustest.Bus
+	t   *testing.T
+	dir string
+}
+
+// start serves a copy of the example model.
+func start(t *testing.T) fixture {
+	f := fixture{bustest.Start(t), t, t.TempDir()}
+	require.NoError(t, os.CopyFS(f.dir, os.DirFS("../../examples/model")))
+	f.Go(func(ctx context.Context) error {
+		return reclass.Run(ctx, reclass.Config{Conn: f.Conn, Model: f.dir, Log: f.Log})
+	})
+	require.Eventually(t, func() bool {
+		_, err := f.value(password)
+		return !errors.Is(err, &api.Error{Code: api.CodeUnavailable})
+	}, 30*time.Second, 10*time.Millisecond)
+	return f
+}
+
+func (f fixture) value(ref string) (any, error) {
+	ctx, cancel := context.WithTimeout(f.t.Context(), 30*time.Second)
+	defer cancel()
+	answer, err := bus.Request[api.Value](ctx, f.Conn, api.SubjectModelValue, api.ValueRequest{Ref: ref})
+	if err != nil {
+		return nil, err
+	}
+	return answer.Value, nil
+}
+
+func (f fixture) plan() (*api.ModelPlan, error) {
+	ctx, cancel := context.WithTimeout(f.t.Context(), 30*time.Second)
+	defer cancel()
+	return bus.Request[api.ModelPlan](ctx, f.Conn, api.SubjectModelPlan, struct{}{})
+}
+
+func (f fixture) write(file, text string) {
+	require.NoError(f.t, os.WriteFile(filepath.Join(f.dir, file), []byte(text), 0o644))
+}
+
+func TestValues(t *testing.T) {
+	f := start(t)
+	var asking sync.WaitGroup
+	for range 10 {
+		for ref, want := range map[string]any{
+			password: "example-only",
+			"dbs02.dc1.example:_param:single_address": "192.0.2.24", // this node has no file
+			"kvm01.dc1.example:virt:disk:small:0":     map[string]any{"system": map[string]any{"size": 20480.0}},
+		} {
+			asking.Go(func() {
+				value, err := f.value(ref)
+				assert.NoError(t, err)
+				assert.Equal(t, want, value)
+			})
+		}
+	}
+	asking.Wait()
+}
+
+func TestRefusals(t *testing.T) {
+	f := start(t)
+	for ref, code := range map[string]string{
+		"":                            api.CodeBadRequest,
+		"cfg01.dc1.example":           api.CodeBadRequest,
+		"cfg01.dc1.example:maas:gone": api.CodeNotFound,
+		"gone.dc1.example:linux":      api.CodeNotFound,
+		"../reclass-config:x":         api.CodeNotFound,
+	} {
+		_, err := f.value(ref)
+		require.ErrorIs(t, err, &api.Error{Code: code}, ref)
+	}
+}
+
+func TestEditsAreSeenAtOnce(t *testing.T) {
+	f := start(t)
+	f.write("nodes/cfg01.dc1.example.yml", "classes: [site.machines")
+	_, err := f.value(password)
+	require.ErrorIs(t, err, &api.Error{Code: api.CodeUnavailable}, "a worker should ask again")
+	require.ErrorContains(t, err, "cfg01.dc1.example.yml")
+	_, err = f.plan()
+	require.ErrorIs(t, err, &api.Error{Code: api.CodeBadPlan})
+
+	f.write("nodes/cfg01.dc1.example.yml", "classes: [site.common, site.machines]\nparameters: {_param: {ipmi_password: new}}")
+	value, err := f.value(password)
+	require.NoError(t, err)
+	require.Equal(t, "new", value)
+}
+
+func TestPlan(t *testing.T) {
+	answer, err := start(t).plan()
+	require.NoError(t, err)
+	parsed, err := plan.Parse("plan.yaml", []byte(answer.Plan))
+	require.NoError(t, err)
+	require.Len(t, parsed.Targets, 7)
+	require.NotEmpty(t, answer.Warnings)
+}
+
+func TestABadModelStopsTheServiceAtOnce(t *testing.T) {
+	require.ErrorContains(t, reclass.Run(t.Context(), reclass.Config{}), "MUSTER_MODEL")
+	require.ErrorContains(t, reclass.Run(t.Context(), reclass.Config{Model: t.TempDir()}), "not a reclass model")
+}
