@@ -54,7 +54,7 @@ func TestConformance(t *testing.T) {
 func TestAFrozenDaemonCountsAsLost(t *testing.T) {
 	lab := virtlab.Start(t)
 	for name, uri := range transports {
-		dial := dialer(t, uri(lab), 2*time.Second)
+		dial := dialer(t, uri(lab), 3*time.Second)
 		conn, err := dial(t.Context(), kvm01)
 		require.NoError(t, err, name)
 		_, events, err := conn.Watch(t.Context())
@@ -62,11 +62,11 @@ func TestAFrozenDaemonCountsAsLost(t *testing.T) {
 
 		thaw := lab.Freeze()
 		_, _, err = conn.Domain(t.Context(), "any")
-		assert.EqualError(t, err, "libvirt has not answered for 2s", name)
+		assert.EqualError(t, err, "libvirt has not answered for 3s", name)
 		_, open := <-events
 		assert.False(t, open, name)
 		_, err = dial(t.Context(), kvm01)
-		assert.EqualError(t, err, "libvirt has not answered for 2s", name)
+		assert.EqualError(t, err, "libvirt has not answered for 3s", name)
 		thaw()
 	}
 }

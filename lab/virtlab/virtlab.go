@@ -69,7 +69,9 @@ func Start(t testing.TB) *Lab {
 	l.launch(libvirtd)
 	l.awaitDaemon()
 
-	images := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { http.ServeFile(w, r, l.Image) }))
+	images := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		http.ServeFile(w, r, l.Image)
+	}))
 	t.Cleanup(images.Close)
 	l.ImageURL = images.URL + "/guest.qcow2"
 	return l
@@ -88,7 +90,9 @@ func tool(t testing.TB, name string) string {
 func (l *Lab) socket() string { return filepath.Join(l.dir, "run/libvirt/libvirt-sock") }
 
 // VolumePath returns where a volume of the pool can be read from outside the daemon's namespaces.
-func (l *Lab) VolumePath(volume string) string { return filepath.Join(l.dir, "pool", volume) }
+func (l *Lab) VolumePath(volume string) string {
+	return filepath.Join(l.dir, "var/lib/libvirt/images", volume)
+}
 
 func (l *Lab) write(name, content string) string {
 	path := filepath.Join(l.dir, name)
@@ -98,10 +102,10 @@ func (l *Lab) write(name, content string) string {
 }
 
 func (l *Lab) configure() {
-	for _, dir := range []string{"dev", "pool", "run/lock", "var/lib", "var/log/libvirt", "var/cache"} {
+	for _, dir := range []string{"dev", "run/lock", "var/lib/libvirt/images", "var/log/libvirt", "var/cache"} {
 		require.NoError(l.t, os.MkdirAll(filepath.Join(l.dir, dir), 0o755))
 	}
-	// Debian's libvirtd needs its own accounts to exist, even if it is told to use others.
+	// Guests run as libvirt-qemu, as on a real hypervisor. Only the packages that start services make that account.
 	l.write("etc/passwd", "root:*:0:0::/:/bin/false\nlibvirt-qemu:*:64055:64055::/:/bin/false\n")
 	l.write("etc/group", "root:*:0:\nlibvirt-qemu:*:64055:\n")
 	l.write("etc/libvirt/libvirtd.conf", fmt.Sprintf(`auth_unix_rw = "none"
@@ -113,16 +117,14 @@ key_file = "%[1]s/serverkey.pem"
 log_filters = "2:qemu.qemu_driver"
 log_outputs = "3:stderr 2:file:/var/log/libvirt/libvirtd.log"
 `, l.writeCertificates()))
-	l.write("etc/libvirt/qemu.conf", `user = "root"
-group = "root"
-namespaces = []
+	l.write("etc/libvirt/qemu.conf", `namespaces = []
 security_driver = "none"
 cgroup_controllers = []
 remember_owner = 0
 stdio_handler = "file"
 `)
-	l.write("etc/libvirt/storage/default.xml", fmt.Sprintf(
-		`<pool type="dir"><name>default</name><target><path>%s</path></target></pool>`, l.VolumePath("")))
+	l.write("etc/libvirt/storage/default.xml",
+		`<pool type="dir"><name>default</name><target><path>/var/lib/libvirt/images</path></target></pool>`)
 	l.write("etc/libvirt/qemu/networks/default.xml",
 		`<network><name>default</name><forward mode="bridge"/><bridge name="br0"/></network>`)
 	for _, dir := range []string{"storage", "qemu/networks"} {

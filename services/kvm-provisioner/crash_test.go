@@ -73,11 +73,11 @@ func (s *site) assertWhole(try bustest.Try) {
 	assert.Equal(s.t, once, s.Counts()[name])
 	try.Parent = "kvm02"
 	s.succeeds(try)
-	base := s.volumes("kvm01")["muster."+name+".system.qcow2"].Backing
+	base := s.volumes()["muster."+name+".system.qcow2"].Backing
 	assert.Equal(s.t, virtsim.Image(), s.Uploaded("kvm01", base))
 	seed := "muster." + name + ".cloud-init.iso"
 	assert.True(s.t, bytes.Equal(s.Uploaded("kvm02", seed), s.Uploaded("kvm01", seed)), "the cloud-init disk is whole")
-	_, status, err := s.connect("kvm01").Domain(s.t.Context(), name)
+	_, status, err := s.connect().Domain(s.t.Context(), name)
 	require.NoError(s.t, err)
 	assert.Equal(s.t, hypervisor.Status{State: hypervisor.Running, Autostart: true}, status)
 }
@@ -109,7 +109,7 @@ func TestAWorkerDiesAfterEachWrite(t *testing.T) {
 			s.serve()
 			assert.Equal(t, api.Succeeded, opened.Result().Status)
 			s.assertWhole(try)
-			assert.Len(t, s.volumes("kvm01"), 4, "no part of an upload is left")
+			assert.Len(t, s.volumes(), 4, "no part of an upload is left")
 		})
 	}
 }

@@ -77,14 +77,14 @@ func TestWhatAnImageMayBe(t *testing.T) {
 	} {
 		s.fails(from(path), "bad_image", want)
 	}
-	assert.Empty(t, s.volumes("kvm01"))
+	assert.Empty(t, s.volumes())
 
 	assert.Equal(t, "16385MiB", s.succeeds(from("large")).Changes["disk system"])
 	tight := from("raw")
 	tight.With["disks"] = []with{{"size": "1MiB"}}
 	s.fails(tight, "bad_image", "disk system has 1MiB, and the image needs 2MiB")
 	s.succeeds(from("raw"))
-	assert.Equal(t, hypervisor.Raw, s.volumes("kvm01")["muster.raw.system.qcow2"].BackingFormat)
+	assert.Equal(t, hypervisor.Raw, s.volumes()["muster.raw.system.qcow2"].BackingFormat)
 }
 
 func TestAnImageServerThatIsDownIsAskedAgain(t *testing.T) {
@@ -110,11 +110,11 @@ func TestFetchingAnImageAfreshSparesTheOneInUse(t *testing.T) {
 	s := newSite(t)
 	s.serve()
 	s.succeeds(vm("old", with{"image": imageURL}))
-	base := s.volumes("kvm01")["muster.old.system.qcow2"].Backing
+	base := s.volumes()["muster.old.system.qcow2"].Backing
 	receipt := base[:strings.LastIndex(base, ".")] + ".complete"
-	assert.NoError(t, s.connect("kvm01").DeleteVolume(t.Context(), virtsim.Pool, receipt))
+	assert.NoError(t, s.connect().DeleteVolume(t.Context(), virtsim.Pool, receipt))
 
 	s.succeeds(vm("new", with{"image": imageURL}))
-	assert.NotEqual(t, base, s.volumes("kvm01")["muster.new.system.qcow2"].Backing)
-	assert.Contains(t, s.volumes("kvm01"), base)
+	assert.NotEqual(t, base, s.volumes()["muster.new.system.qcow2"].Backing)
+	assert.Contains(t, s.volumes(), base)
 }

@@ -59,14 +59,16 @@ func (s *site) fails(try bustest.Try, reason, message string) {
 	assert.Contains(s.t, result.Message, message)
 }
 
-func (s *site) connect(host string) hypervisor.Conn {
-	conn, err := s.Dial(s.t.Context(), hypervisor.Host{Name: host})
+// connect connects to kvm01.
+func (s *site) connect() hypervisor.Conn {
+	conn, err := s.Dial(s.t.Context(), hypervisor.Host{Name: "kvm01"})
 	require.NoError(s.t, err)
 	return conn
 }
 
-func (s *site) volumes(host string) map[string]hypervisor.Volume {
-	volumes, err := s.connect(host).Volumes(s.t.Context(), virtsim.Pool)
+// volumes returns those of kvm01.
+func (s *site) volumes() map[string]hypervisor.Volume {
+	volumes, err := s.connect().Volumes(s.t.Context(), virtsim.Pool)
 	require.NoError(s.t, err)
 	byName := map[string]hypervisor.Volume{}
 	for _, volume := range volumes {
@@ -96,7 +98,7 @@ func TestAVMIsMadeOnce(t *testing.T) {
 	assert.Equal(t, api.Result{Status: api.Succeeded, Message: "running on kvm01"}, s.Do(try))
 	assert.Equal(t, map[string]virtsim.Count{"ctl01": once}, s.Counts())
 
-	domain, _, err := s.connect("kvm01").Domain(t.Context(), "ctl01")
+	domain, _, err := s.connect().Domain(t.Context(), "ctl01")
 	require.NoError(t, err)
 	assert.Equal(t, hypervisor.Domain{
 		Name: "ctl01", UUID: "14033b42-645b-5cd8-aec6-69971373ca27", Mark: "muster", CPUs: 2, MemoryMiB: 4096,
@@ -110,14 +112,14 @@ func TestAVMIsMadeOnce(t *testing.T) {
 			{Network: "ctl", Model: "virtio", MAC: "52:54:00:aa:bb:cc"},
 		},
 	}, domain)
-	assert.Empty(t, s.volumes("kvm01")["muster.ctl01.data.qcow2"].Backing)
+	assert.Empty(t, s.volumes()["muster.ctl01.data.qcow2"].Backing)
 }
 
 func TestABlankVMHasOneVolume(t *testing.T) {
 	s := newSite(t)
 	s.serve()
 	s.succeeds(vm("ctl01", nil))
-	assert.Len(t, s.volumes("kvm01"), 1)
+	assert.Len(t, s.volumes(), 1)
 }
 
 func TestCheckWritesNothing(t *testing.T) {
@@ -126,7 +128,7 @@ func TestCheckWritesNothing(t *testing.T) {
 	try := vm("ctl01", with{"image": imageURL})
 	try.Check = true
 	assert.Equal(t, with{"image": "fetched", "domain": "1 vCPU, 4GiB on kvm01"}, s.succeeds(try).Changes)
-	assert.Empty(t, s.volumes("kvm01"))
+	assert.Empty(t, s.volumes())
 	assert.Empty(t, s.Counts())
 
 	s.succeeds(vm("ctl01", nil))
@@ -139,13 +141,13 @@ func TestCheckWritesNothing(t *testing.T) {
 func TestAnotherToolsDomainIsOnlyStarted(t *testing.T) {
 	s := newSite(t)
 	theirs := hypervisor.Domain{Name: "ctl01", CPUs: 4, MemoryMiB: 512, NICs: []hypervisor.NIC{{Bridge: "br0"}}}
-	require.NoError(t, s.connect("kvm01").Define(t.Context(), theirs))
+	require.NoError(t, s.connect().Define(t.Context(), theirs))
 	s.serve()
 	result := s.succeeds(vm("ctl01", with{"image": imageURL}))
 	assert.Equal(t, with{"state": "running"}, result.Changes)
 	assert.Equal(t, "running on kvm01; not made by muster; has 4 vCPU, not 1; has 512MiB of memory, not 4GiB; "+
 		"its disks number 0, not 1; has NICs on [br0], not [default]", result.Message)
-	assert.Empty(t, s.volumes("kvm01"))
+	assert.Empty(t, s.volumes())
 }
 
 func TestARetryStartsTheSameDomain(t *testing.T) {
@@ -212,7 +214,7 @@ func TestAFrozenHypervisorHoldsUpNoOther(t *testing.T) {
 
 func TestEventsWhenNoRunAsks(t *testing.T) {
 	s := newSite(t)
-	conn := s.connect("kvm01")
+	conn := s.connect()
 	require.NoError(t, conn.Define(t.Context(), hypervisor.Domain{Name: "web01"}))
 	s.cfg.Hypervisors = []string{"kvm01"}
 	s.serve()

@@ -29,7 +29,8 @@ func TestConformance(t *testing.T) {
 func TestFaultsStrikeAsOftenAsAsked(t *testing.T) {
 	ctx := t.Context()
 	var started []string
-	sim := virtsim.New(virtsim.Config{Clock: simclock.Start(ctx), OnStart: func(name string) { started = append(started, name) }})
+	onStart := func(name string) { started = append(started, name) }
+	sim := virtsim.New(virtsim.Config{Clock: simclock.Start(ctx), OnStart: onStart})
 	defer sim.Close()
 	sim.Inject(kvm01.Name, virtsim.Unreachable, 1)
 	sim.Inject("ctl01", virtsim.FailsToStart, 2)

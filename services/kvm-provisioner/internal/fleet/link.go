@@ -61,7 +61,10 @@ func (l *link) connection(ctx context.Context) (hypervisor.Conn, error) {
 }
 
 func (l *link) run(ctx context.Context) {
-	log := l.fleet.w.Log().With().Str("hypervisor", l.host.Name).Logger()
+	log := *l.fleet.w.Log()
+	if l.host.Name != "" {
+		log = log.With().Str("hypervisor", l.host.Name).Logger()
+	}
 	for pause := minRedial; ; pause = min(2*pause, maxRedial) {
 		err := l.serve(ctx)
 		switch {

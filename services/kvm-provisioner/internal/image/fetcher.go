@@ -139,7 +139,7 @@ func (f *Fetcher) get(ctx context.Context, address string) (io.ReadCloser, error
 	}
 	response.Body.Close()
 	answer := fmt.Sprintf("its server answers %d %s", status, http.StatusText(status))
-	if status >= http.StatusInternalServerError || status == http.StatusRequestTimeout || status == http.StatusTooManyRequests {
+	if status/100 == 5 || status == http.StatusRequestTimeout || status == http.StatusTooManyRequests {
 		return nil, errors.New(answer)
 	}
 	return nil, Unusable(answer)

@@ -64,6 +64,10 @@ func (l look) createDisk(ctx context.Context, name string, disk action.VMDisk, f
 // image returns the VM's image once it is on the hypervisor, and until then sees that it is being fetched.
 func (l look) image(ctx context.Context) (image.Image, error) {
 	fetching := worker.Waiting("still fetching the image to %s", l.task.Parent)
+	if l.fetchErr != nil {
+		// Not Waiting, which would reset the pause between attempts, and hide the cause from a timeout.
+		fetching = fmt.Errorf("%w; trying again", l.fetchErr)
+	}
 	if l.fetch != nil {
 		over, err := l.fetch.Result()
 		if !over {

@@ -33,7 +33,7 @@ type file struct{ name, content string }
 // where the libraries for this go through a scratch directory, in which a killed worker would leave the VM's secrets.
 func iso(label string, files []file) []byte {
 	image := make([]byte, firstFileBlock*blockSize)
-	root := slices.Concat(record(self, rootBlock, blockSize, flagDirectory), record(parent, rootBlock, blockSize, flagDirectory))
+	root := append(record(self, rootBlock, blockSize, flagDirectory), record(parent, rootBlock, blockSize, flagDirectory)...)
 	for _, f := range files {
 		// Linux shows USER-DATA.;1 as user-data.
 		root = append(root, record(strings.ToUpper(f.name)+".;1", len(image)/blockSize, len(f.content), 0)...)
