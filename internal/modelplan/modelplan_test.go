@@ -115,7 +115,8 @@ func TestSecretsBecomeReferences(t *testing.T) {
 	model, err := modelplan.Open(example(t, edits...))
 	require.NoError(t, err)
 	for _, rest := range strings.Split(g.text, "{model: '")[1:] {
-		path := strings.Split(rest[:strings.Index(rest, "'")], ":")
+		ref, _, _ := strings.Cut(rest, "'")
+		path := strings.Split(ref, ":")
 		value, err := model.Value(path[0], path[1:])
 		require.NoError(t, err)
 		data, _ := json.Marshal(value)

@@ -40,7 +40,7 @@ func implicitTag(text string) string {
 		return "!!bool"
 	}
 	switch {
-	case !strings.Contains("+-.0123456789", text[:1]):
+	case !strings.ContainsAny(text[:1], "+-.0123456789"):
 	case intSyntax.MatchString(text):
 		return "!!int"
 	case floatSyntax.MatchString(text):
