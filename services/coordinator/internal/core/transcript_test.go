@@ -1,0 +1,171 @@
+package core_test
+
+import (
+	"cmp"
+	"flag"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/muster-fleet/muster/internal/task"
+	"github.com/muster-fleet/muster/pkg/api"
+	"github.com/muster-fleet/muster/pkg/plan"
+	"github.com/muster-fleet/muster/services/coordinator/internal/core"
+)
+
+var update = flag.Bool("update", false, "rewrite the transcripts with what happens now")
+
+// A transcript is a plan, a line of "---", and then commands, each after "> " and followed by the decisions that it
+// leads to, indented. Targets are named as NAME, or NAME@STAGE where several of their tries are open.
+//
+//	start [id=ID] [limit=PATTERN] [check=yes]   ok | fail | timeout | interrupted | deployed | stopped TARGET...
+//	signal | refuse EVENT TARGET                again: the last worker's event is delivered once more
+//	pass DURATION                               outage DURATION: the coordinator is away, and then replays its log
+//	retry [limit=PATTERN] [from=STAGE]          cancel
+func TestTranscripts(t *testing.T) {
+	files, err := filepath.Glob("testdata/*.txt")
+	require.NoError(t, err)
+	require.NotEmpty(t, files)
+	for _, file := range files {
+		t.Run(filepath.Base(file), func(t *testing.T) {
+			want, err := os.ReadFile(file)
+			require.NoError(t, err)
+			head, script, _ := strings.Cut(string(want), "\n---\n")
+			s := &scene{world: newWorld(t)}
+			s.plan, err = plan.Parse(file, []byte(head))
+			require.NoError(t, err)
+			s.onRecord = s.describe
+			s.out.WriteString(head + "\n---\n")
+			for line := range strings.Lines(script) {
+				if !strings.HasPrefix(line, "  ") {
+					s.out.WriteString(line)
+				}
+				if command, ok := strings.CutPrefix(line, "> "); ok {
+					s.do(strings.Fields(command))
+					s.settle()
+				}
+			}
+			if *update {
+				require.NoError(t, os.WriteFile(file, []byte(s.out.String()), 0o600))
+				return
+			}
+			require.Equal(t, string(want), s.out.String(), "if this is right, run go test -update")
+		})
+	}
+}
+
+type scene struct {
+	*world
+	plan  *plan.Plan
+	out   strings.Builder
+	again func()
+}
+
+var answers = map[string]api.Result{
+	"ok":          {Status: api.Succeeded},
+	"fail":        {Status: api.Failed, Reason: "broken"},
+	"timeout":     {Status: api.Failed, Reason: api.ReasonTimeout},
+	"interrupted": {Status: api.Failed, Reason: api.ReasonInterrupted},
+	"deployed":    {Status: api.Ignored, Reason: api.ReasonAlreadyDeployed},
+	"stopped":     {Status: api.Skipped},
+}
+
+func (s *scene) do(words []string) {
+	options := map[string]string{}
+	for _, word := range words[1:] {
+		key, value, _ := strings.Cut(word, "=")
+		options[key] = value
+	}
+	switch verb := words[0]; verb {
+	case "start":
+		start := &core.Start{Plan: s.plan, Check: options["check"] != ""}
+		if options["limit"] != "" {
+			start.Only, _, _ = s.plan.Select(options["limit"])
+		}
+		s.start(cmp.Or(options["id"], "first"), start)
+	case "again":
+		s.again()
+	case "pass":
+		s.pass(s.duration(words[1]))
+	case "outage":
+		s.now = s.now.Add(s.duration(words[1]))
+		s.restart()
+	case "signal", "refuse":
+		for _, rec := range s.last().Signal(s.moment(), 1, words[1], words[2], api.Signal{OK: new(verb == "signal")}) {
+			s.write(rec)
+		}
+	case "cancel":
+		s.write(s.last().Cancel(s.now))
+	case "retry":
+		if err := s.retry(options["limit"], options["from"]); err != nil {
+			fmt.Fprintf(&s.out, "  refused: %v\n", err)
+		}
+	default:
+		require.Contains(s.t, answers, verb)
+		for _, name := range words[1:] {
+			open := s.open()
+			i := slices.IndexFunc(open, func(m task.Message) bool { return name == m.Target || name == m.Target+"@"+m.Stage })
+			require.GreaterOrEqual(s.t, i, 0, "%s has no open try after:\n%s", name, &s.out)
+			s.again = s.answer(open[i], answers[verb])
+			s.settle()
+		}
+	}
+}
+
+func (s *scene) last() *core.Run { return s.runs[len(s.runs)-1] }
+
+func (s *scene) duration(text string) time.Duration {
+	d, err := time.ParseDuration(text)
+	require.NoError(s.t, err)
+	return d
+}
+
+func (s *scene) retry(limit, from string) error {
+	if !s.last().Finished() {
+		rec, err := s.last().Retry(s.now, limit, from)
+		s.write(rec)
+		return err
+	}
+	start, err := s.last().Sequel(limit, from)
+	if err == nil {
+		s.start(fmt.Sprint("retry", len(s.runs)), start)
+	}
+	return err
+}
+
+func (s *scene) describe(rec core.Record) {
+	var text string
+	switch rec.Kind {
+	case api.KindStarted, api.KindSignal:
+		return
+	case api.KindTry:
+		text = fmt.Sprintf("try %d, until %s", rec.Try, task.Span(rec.Deadline.Sub(epoch)))
+	case api.KindAgain:
+		text = fmt.Sprintf("%s; again at %s", rec.Result.Reason, task.Span(rec.At.Sub(epoch)))
+	case api.KindEnded:
+		text = strings.Join([]string{string(rec.Result.Status), rec.Result.Reason}, " ")
+		if rec.Result.Message != "" {
+			text += " (" + rec.Result.Message + ")"
+		}
+	case api.KindGate:
+		text = "gate opens"
+	case api.KindNote:
+		text = rec.Message
+	case api.KindStopping:
+		rec.Stage, text = "", "stopping: "+rec.Message
+	case api.KindRetried:
+		text = "retried: " + rec.Message
+	default:
+		text = rec.Kind + " " + string(rec.Status)
+	}
+	if len(s.runs) == 1 {
+		rec.Run = ""
+	}
+	fmt.Fprintf(&s.out, "  %s\n", strings.Join(strings.Fields(strings.Join([]string{rec.Run, rec.Stage, rec.Target, text}, " ")), " "))
+}
