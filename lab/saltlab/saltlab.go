@@ -78,15 +78,16 @@ func Start(t testing.TB) *Master {
 	require.NoError(t, err)
 	m.write("python/sitecustomize.py", sitecustomize)
 	m.configure("master", "master", map[string]any{
-		"interface":             loopback,
-		"publish_port":          m.publishPort,
-		"ret_port":              m.returnPort,
-		"worker_threads":        3,
-		"file_roots":            map[string]any{"base": []string{filepath.Join(dir, "states")}},
-		"pillar_roots":          map[string]any{"base": []string{filepath.Join(dir, "pillar")}},
-		"rest_cherrypy":         map[string]any{"host": loopback, "port": apiPort, "disable_ssl": true},
-		"netapi_enable_clients": []string{"local", "local_async", "runner", "wheel"},
-		"sharedsecret":          m.Password,
+		"interface":                  loopback,
+		"publish_port":               m.publishPort,
+		"ret_port":                   m.returnPort,
+		"worker_threads":             3,
+		"fileserver_list_cache_time": 0, // so that a file is served as soon as it is written
+		"file_roots":                 map[string]any{"base": []string{filepath.Join(dir, "states")}},
+		"pillar_roots":               map[string]any{"base": []string{filepath.Join(dir, "pillar")}},
+		"rest_cherrypy":              map[string]any{"host": loopback, "port": apiPort, "disable_ssl": true},
+		"netapi_enable_clients":      []string{"local", "local_async", "runner", "wheel"},
+		"sharedsecret":               m.Password,
 		"external_auth": map[string]any{m.EAuth: map[string]any{
 			m.Username: permissions,
 		}},
@@ -138,10 +139,10 @@ func (m *Master) StartMinion(id string) *Minion {
 	home := filepath.Join("minions", id)
 	scratch := filepath.Join(m.dir, home, "scratch")
 	require.NoError(m.t, os.MkdirAll(scratch, 0o700))
-	// A minion that was killed leaves this behind, and its successor would refuse to start until the process is reaped.
-	require.NoError(m.t, os.RemoveAll(filepath.Join(m.dir, home, "pid")))
+	// A killed minion leaves its claim here, which would stop its successor until the process has been reaped.
+	require.NoError(m.t, os.RemoveAll(filepath.Join(m.dir, home, "run")))
 	m.configure(home, "minion", map[string]any{
-		"pidfile":              "pid",
+		"pidfile":              "run/pid",
 		"id":                   id,
 		"master":               loopback,
 		"master_port":          m.returnPort,
