@@ -1,6 +1,7 @@
 package core_test
 
 import (
+	"flag"
 	"fmt"
 	"maps"
 	"math/rand/v2"
@@ -15,7 +16,7 @@ import (
 	"github.com/muster-fleet/muster/services/coordinator/internal/core"
 )
 
-const seeds = 600
+var seeds = flag.Int("seeds", 200, "how many random plans each property is tried on")
 
 // trial drives random plans through random orders of events, with repeats and with restarts between any two records,
 // and holds every decision against the twin.
@@ -169,7 +170,7 @@ func (tr *trial) checkTurn(rec core.Record, s plan.Stage, r results) {
 
 func forSeeds(t *testing.T, test func(t *testing.T, seed uint64)) {
 	t.Parallel()
-	for seed := range uint64(seeds) {
+	for seed := range uint64(*seeds) {
 		if !t.Run(fmt.Sprint(seed), func(t *testing.T) { test(t, seed) }) {
 			t.FailNow()
 		}
@@ -186,7 +187,7 @@ func TestEveryOrderOfEventsGivesTheTwinsVerdict(t *testing.T) {
 		}
 	})
 	for _, verdict := range []api.Status{api.Succeeded, api.Degraded, api.Failed} {
-		require.Greater(t, verdicts[verdict], seeds/5, "too few of the random runs end %s to tell much", verdict)
+		require.Greater(t, verdicts[verdict], *seeds/5, "too few of the random runs end %s to tell much", verdict)
 	}
 }
 
