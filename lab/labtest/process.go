@@ -4,8 +4,10 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 )
@@ -73,4 +75,14 @@ func (p *Process) Wait() int {
 func (p *Process) Output() string {
 	out, _ := os.ReadFile(p.log)
 	return string(out)
+}
+
+// PID returns the process's id.
+func (p *Process) PID() int { return p.cmd.Process.Pid }
+
+// Await returns once the process has printed text.
+func (p *Process) Await(t testing.TB, text string) {
+	t.Helper()
+	printed := func() bool { return strings.Contains(p.Output(), text) }
+	require.Eventually(t, printed, 2*time.Minute, 20*time.Millisecond, "%s does not print %q", filepath.Base(p.cmd.Path), text)
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/plan"
@@ -63,12 +64,14 @@ func (s *stage) divide() (counters []*counter) {
 }
 
 // cut makes batches as Ansible does: percentages are rounded down but to no less than 1, and the last size repeats.
+// Unlike the limits this uses floats, so that a play gets the very batches that it had: 58% of 50 is 28.
 func cut(works []*work, sizes []plan.Batch) (batches [][]*work) {
 	for total := len(works); len(works) > 0 && len(sizes) > 0; {
 		batch := sizes[min(len(batches), len(sizes)-1)]
 		size := cmp.Or(batch.Count, total)
 		if batch.Percent != "" {
-			size = max(batch.Percent.Of(total), 1)
+			percent, _ := strconv.ParseFloat(string(batch.Percent), 64)
+			size = max(int(percent/100*float64(total)), 1)
 		}
 		size = min(size, len(works))
 		batches, works = append(batches, works[:size]), works[size:]

@@ -1,0 +1,137 @@
+package cli_test
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/muster-fleet/muster/pkg/api"
+)
+
+func TestBadInputExitsWith2AndLeavesNothing(t *testing.T) {
+	u := newUser(t)
+	good := u.doorPlan(newDoor(t, true), "1m")
+	typo := u.file("targets: {all: [a]}\nstages:\n  - {name: s, action: maas.wait, targets: all, timout: 1m}")
+	for message, args := range map[string][]string{
+		typo + `:3: unknown key "timout" in a stage; did you mean "timeout"?`: {"run", typo},
+		"set MUSTER_MAAS_URL and MUSTER_MAAS_API_KEY":                         {"run", "../../examples/site.yaml"},
+		"no dots":              {"run", good, "--id", "a.b"},
+		"picks no target":      {"run", good, "--limit", "c"},
+		"--set door.retries":   {"run", good, "--set", "door.retries=many"},
+		"needs a server":       {"run", good, "--detach"},
+		"unknown flag":         {"run", good, "--force"},
+		"name a plan":          {"run"},
+		"there is no run":      {"status", "nope"},
+		"is not running":       {"env"},
+		`did you mean "door"?`: {"rehearse", good, "--fail", "a:dor"},
+	} {
+		assert.Empty(t, u.exits(2, args...).says(message).out.String())
+	}
+	left, err := os.ReadDir(u.env["MUSTER_DATA"])
+	require.NoError(t, err)
+	assert.Empty(t, left)
+
+	refusal := decode[struct{ Error api.Error }](u.exits(2, "run", typo, "--json"))
+	assert.Equal(t, api.CodeBadPlan, refusal.Error.Code)
+}
+
+func TestSettingsThatAWorkerRefusesStartNoRun(t *testing.T) {
+	u := newUser(t)
+	u.env["MUSTER_MAAS_URL"], u.env["MUSTER_MAAS_API_KEY"] = "http://127.0.0.1:1/MAAS", "not-three-parts"
+	c := u.exits(2, "run", u.file("targets: {all: [a]}\nstages: [{name: s, action: maas.wait, targets: all}]")).says("maas-watcher")
+	assert.NotContains(t, c.err.String(), "not-three-parts")
+	assert.Empty(t, decode[api.RunList](u.exits(0, "runs", "--json")).Runs)
+}
+
+func TestExitCodesFollowTheVerdict(t *testing.T) {
+	t.Parallel()
+	u := newUser(t)
+	plan := u.doorPlan(newDoor(t, false), "100ms")
+	u.exits(0, "run", plan, "--limit", "@"+u.file("\uFEFFa\r\n\r\n"))
+	u.exits(0, "run", plan, "--check")
+	u.exits(0, "run", plan, "--allow-degraded")
+	u.exits(1, "run", plan, "--set", "max_fail_percentage=49")
+	assert.Contains(t, u.exits(3, "run", plan).out.String(), "b in door: timeout: 127.0.0.1:")
+}
+
+func TestAnInterruptedRunIsResumedByItsID(t *testing.T) {
+	t.Parallel()
+	u, b := newUser(t), newDoor(t, false)
+	plan := u.doorPlan(b, "10m")
+	first := u.begin("run", plan, "--id", "job").says("a succeeded")
+	watcher := u.begin("watch", "job").says("a succeeded")
+	assert.Equal(t, "running", u.exits(0, "status", "job", "--json").results()["door b"])
+	first.interrupt()
+	first.exits(130).says("muster resume job")
+	assert.Contains(t, watcher.exits(130).out.String(), "muster resume job")
+	assert.Contains(t, u.exits(0, "runs").out.String(), "interrupted")
+
+	u.exits(2, "run", plan, "--id", "job", "--set", "timeout=1m").says("another plan")
+	second := u.begin("run", plan, "--id", "job").says("a succeeded")
+	joiner := u.begin("run", plan, "--id", "job", "--json").says("exists already")
+	b.open.Store(true)
+	second.exits(0)
+	for _, target := range decode[api.Report](joiner.exits(0)).Stages[0].Targets {
+		assert.Equal(t, 1, target.Attempts)
+	}
+	u.exits(0, "resume", "job")
+}
+
+func TestRetryAfterTheEndKeepsWhatSucceeded(t *testing.T) {
+	t.Parallel()
+	u, b := newUser(t), newDoor(t, false)
+	first := decode[api.Report](u.exits(3, "run", u.doorPlan(b, "100ms"), "--id", "first", "--json"))
+	u.exits(3, "retry", "first", "--id", "second")
+	b.open.Store(true)
+	third := decode[api.Report](u.exits(0, "retry", "second", "--id", "third", "--json"))
+	assert.Equal(t, "second", third.RetryOf)
+	assert.Equal(t, first.Stages[0].Targets[0], third.Stages[0].Targets[0])
+
+	u.exits(2, "retry", "third", "--id", "fourth").says("nothing to retry")
+	assert.NoDirExists(t, filepath.Join(u.env["MUSTER_DATA"], "runs", "fourth"))
+	assert.Len(t, decode[api.RunList](u.exits(0, "runs", "--json")).Runs, 3)
+}
+
+func TestCancelStopsARunThatIsLiveOrInterrupted(t *testing.T) {
+	t.Parallel()
+	u := newUser(t)
+	plan := u.doorPlan(newDoor(t, false), "10m")
+	live := u.begin("run", plan, "--id", "live").says("a succeeded")
+	assert.Equal(t, "skipped run_stopped", u.exits(0, "cancel", "live", "--json").results()["door b"])
+	live.exits(1)
+
+	idle := u.begin("run", plan, "--id", "idle").says("a succeeded")
+	idle.interrupt()
+	idle.exits(130)
+	assert.Equal(t, api.Cancelled, decode[api.Report](u.exits(0, "cancel", "idle", "--json")).Status)
+	u.exits(1, "resume", "idle")
+}
+
+func TestUpServesClientsAndKeepsTheirRunsOverARestart(t *testing.T) {
+	t.Parallel()
+	u, b := newUser(t), newDoor(t, false)
+	serve := func() *command {
+		up := u.begin("up", "--listen", "127.0.0.1:0").says("muster is up")
+		u.env["NATS_URL"] = strings.Split(u.exits(0, "env").out.String(), "'")[1]
+		return up
+	}
+	up := serve()
+	u.exits(2, "up", "--listen", "127.0.0.1:0").says("running already")
+	id := strings.TrimSpace(u.exits(0, "run", u.doorPlan(b, "10m"), "--detach").out.String())
+	needy := u.file("targets: {all: [a]}\nstages: [{name: s, action: maas.wait, targets: all, via: east}]")
+	follower := u.begin("run", needy).says("needs maas-watcher/east, which nobody runs")
+	follower.interrupt()
+	follower.exits(130).says("the run goes on")
+	up.interrupt()
+	up.exits(0)
+
+	delete(u.env, "NATS_URL")
+	u.exits(2, "resume", id).says("belongs to `muster up`")
+	serve()
+	b.open.Store(true)
+	u.exits(0, "watch", id)
+}
