@@ -2,8 +2,10 @@ package settings
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"io"
+	"net/url"
 	"os"
 	"time"
 
@@ -27,6 +29,9 @@ func (s *Settings) Connect(name string, options ...nats.Option) (*nats.Conn, err
 		return bus.Connect(s.Server, name, options...)
 	}
 	conn, _, err := natscontext.Connect(s.Context, append(bus.Options(name), options...)...)
+	if _, bad := errors.AsType[*url.Error](err); bad { // its text quotes the URL, password and all
+		return nil, fmt.Errorf("the address in NATS context %s is not a URL", s.Context)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("connect to NATS in context %s: %w", s.Context, err)
 	}

@@ -13,6 +13,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/muster-fleet/muster/internal/suggest"
+	"github.com/muster-fleet/muster/internal/yamldoc"
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
@@ -33,14 +34,14 @@ func readFile(name string) (*file, error) {
 	if err != nil {
 		return nil, fmt.Errorf("read the settings: %w", err)
 	}
-	var document yaml.Node
-	if err := yaml.Unmarshal(data, &document); err != nil {
-		return nil, fmt.Errorf("%s: %s", f.name, strings.TrimPrefix(err.Error(), "yaml: "))
+	root, fault := yamldoc.Read(data)
+	if fault != nil {
+		return nil, fmt.Errorf("%s:%d: %s", f.name, fault.Line, fault.Message)
 	}
-	if len(document.Content) == 0 {
+	if root == nil {
 		return f, nil
 	}
-	return f, f.read(document.Content[0], "", keys(slices.Concat(new(Settings).general(), new(Backend).settings())))
+	return f, f.read(root, "", keys(slices.Concat(new(Settings).general(), new(Backend).settings())))
 }
 
 func keys(settings []setting) (keys []string) {
@@ -55,11 +56,12 @@ func keys(settings []setting) (keys []string) {
 // read takes in the map at prefix, under which the given keys are valid.
 func (f *file) read(n *yaml.Node, prefix string, valid []string) error {
 	if n = cmp.Or(n.Alias, n); n.Kind != yaml.MappingNode && n.ShortTag() != "!!null" {
-		return fmt.Errorf("%s:%d: %s must be a map of keys and values", f.name, n.Line, cmp.Or(strings.Trim(prefix, "."), "the file"))
+		what := cmp.Or(strings.Trim(prefix, "."), "the file")
+		return fmt.Errorf("%s:%d: %s must be a map of keys and values", f.name, n.Line, what)
 	}
 	for entry := range slices.Chunk(n.Content, 2) {
 		key, node := entry[0].Value, cmp.Or(entry[1].Alias, entry[1])
-		origin := fmt.Sprintf("%s:%d: %s", f.name, entry[0].Line, prefix+key)
+		origin := fmt.Sprintf("%s:%d: %s", f.name, entry[0].Line, prefix+yamldoc.Key(key))
 		var inner, heads []string
 		for _, path := range valid {
 			head, rest, nested := strings.Cut(path, ".")
@@ -74,7 +76,7 @@ func (f *file) read(n *yaml.Node, prefix string, valid []string) error {
 		case prefix == "" && key == "backends":
 			err = f.read(node, "backends.", nil)
 		case prefix == "backends.":
-			if err := api.CheckToken(key); err != nil {
+			if err := api.CheckToken(yamldoc.Key(key)); err != nil {
 				return fmt.Errorf("%s: %w", origin, err)
 			}
 			f.backends = append(f.backends, key)
@@ -83,6 +85,8 @@ func (f *file) read(n *yaml.Node, prefix string, valid []string) error {
 			err = f.read(node, prefix+key+".", inner)
 		case !slices.Contains(valid, key):
 			return fmt.Errorf("%s is no setting%s", origin, suggest.Nearest(key, append(heads, "backends")))
+		case node.Kind == yaml.SequenceNode && strings.HasSuffix(prefix+key, hypervisors):
+			node, err = joined(node, origin)
 		case node.Kind != yaml.ScalarNode:
 			return fmt.Errorf("%s must be a single value; one that starts with { or [ needs quotes", origin)
 		}
@@ -94,6 +98,18 @@ func (f *file) read(n *yaml.Node, prefix string, valid []string) error {
 		}
 	}
 	return nil
+}
+
+// joined writes a list as a variable would have it, with commas.
+func joined(list *yaml.Node, origin string) (*yaml.Node, error) {
+	var items []string
+	for _, item := range list.Content {
+		if item = cmp.Or(item.Alias, item); item.Kind != yaml.ScalarNode {
+			return nil, fmt.Errorf("%s must be a list of names", origin)
+		}
+		items = append(items, item.Value)
+	}
+	return &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!str", Value: strings.Join(items, ",")}, nil
 }
 
 func (f *file) under(prefix string) source {

@@ -8,9 +8,11 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
+	"unicode"
 
 	"github.com/dustin/go-humanize"
 	"github.com/rs/zerolog"
@@ -38,8 +40,12 @@ type Settings struct {
 // Backend holds the addresses and credentials of one backend of each kind.
 type Backend struct {
 	MAAS    struct{ URL, APIKey, CAFile string }
-	Libvirt struct{ URI, Pool string }
-	Salt    struct{ URL, Username, Password, EAuth, CAFile string }
+	Libvirt struct {
+		URI, Pool string
+		// Hypervisors are watched even when no run names them.
+		Hypervisors []string
+	}
+	Salt struct{ URL, Username, Password, EAuth, CAFile string }
 }
 
 // setting is one key, and where its value goes.
@@ -107,6 +113,23 @@ func duration(into *time.Duration, least time.Duration) func(string) error {
 	}
 }
 
+// hypervisors is the one setting that is a list.
+const hypervisors = "libvirt.hypervisors"
+
+func names(into *[]string) func(string) error {
+	return func(value string) error {
+		for _, name := range strings.FieldsFunc(value, func(r rune) bool { return r == ',' || unicode.IsSpace(r) }) {
+			if api.CheckName(name) != nil || strings.ContainsAny(name, "/@") {
+				return errors.New("must list host names or addresses, with no ranges or URIs")
+			}
+			if !slices.Contains(*into, name) {
+				*into = append(*into, name)
+			}
+		}
+		return nil
+	}
+}
+
 func (b *Backend) settings() []setting {
 	return []setting{
 		{key: "maas.url", set: text(&b.MAAS.URL)},
@@ -114,6 +137,7 @@ func (b *Backend) settings() []setting {
 		{key: "maas.ca_file", set: text(&b.MAAS.CAFile), isPath: true},
 		{key: "libvirt.uri", set: text(&b.Libvirt.URI)},
 		{key: "libvirt.pool", set: text(&b.Libvirt.Pool)},
+		{key: hypervisors, set: names(&b.Libvirt.Hypervisors)},
 		{key: "salt.url", set: text(&b.Salt.URL)},
 		{key: "salt.username", set: text(&b.Salt.Username)},
 		{key: "salt.password", set: text(&b.Salt.Password), isSecret: true},
@@ -145,6 +169,7 @@ func Load(flags map[string]string, getenv func(string) string) (*Settings, error
 	}
 	fromFlags := func(key string) value { return value{text: flags[key], origin: "--" + key} }
 	fromVariables := func(key string) value { return value{text: getenv(variable(key)), origin: variable(key)} }
+	home, rank := getenv("HOME"), map[string]int{}
 	for _, setting := range s.general() {
 		fromAlias := func(key string) value {
 			if key != setting.key || setting.alias == "" {
@@ -152,7 +177,12 @@ func Load(flags map[string]string, getenv func(string) string) (*Settings, error
 			}
 			return value{text: getenv(setting.alias), origin: setting.alias}
 		}
-		err = errors.Join(err, setting.load(fromFlags, fromVariables, fromAlias, file.under("")))
+		from, fault := setting.load(home, fromFlags, fromVariables, fromAlias, file.under(""))
+		rank[setting.key], err = from, errors.Join(err, fault)
+	}
+	// Both say which server to use, so --context must beat a NATS_URL that a shell still has.
+	if rank["context"] < rank["server"] {
+		s.Server = ""
 	}
 	// The variables describe the backend that this process is for, which is the default one unless it is told another.
 	for _, name := range append(file.backends, task.DefaultBackend, s.Backend) {
@@ -166,48 +196,59 @@ func Load(flags map[string]string, getenv func(string) string) (*Settings, error
 		if s.Backends[name] == nil {
 			s.Backends[name] = &Backend{}
 			for _, setting := range s.Backends[name].settings() {
-				err = errors.Join(err, setting.load(sources...))
+				_, fault := setting.load(home, sources...)
+				err = errors.Join(err, fault)
 			}
 		}
 	}
 	if s.Data == "" {
-		s.Data = filepath.Join(cmp.Or(getenv("XDG_STATE_HOME"), filepath.Join(getenv("HOME"), ".local", "state")), "muster")
+		s.Data = filepath.Join(cmp.Or(getenv("XDG_STATE_HOME"), filepath.Join(home, ".local", "state")), "muster")
 	}
 	return s, err
 }
 
-// load takes the value from the first source that has one.
-func (s setting) load(sources ...source) error {
-	for _, lookUp := range sources {
+// load takes the value from the first source that has one, and returns that source's place in the list.
+func (s setting) load(home string, sources ...source) (from int, err error) {
+	for i, lookUp := range sources {
 		v := lookUp(s.key)
 		if indirect := lookUp(s.key + "_file"); s.isSecret && indirect.text != "" {
 			if v.text != "" {
-				return fmt.Errorf("%s and %s are both set; keep one", v.origin, indirect.origin)
+				return i, fmt.Errorf("%s and %s are both set; keep one", v.origin, indirect.origin)
 			}
-			data, err := os.ReadFile(indirect.path())
-			if err != nil {
-				return fmt.Errorf("%s: %w", indirect.origin, err)
-			}
-			v = value{text: strings.TrimRight(strings.TrimPrefix(string(data), "\uFEFF"), "\r\n"), origin: indirect.origin}
-			if v.text == "" {
-				return fmt.Errorf("%s: the file is empty", v.origin)
+			if v, err = indirect.read(home); err != nil {
+				return i, fmt.Errorf("%s: %w", indirect.origin, err)
 			}
 		}
 		if v.text == "" {
 			continue
 		}
 		if s.isPath {
-			v.text = v.path()
+			v.text = v.path(home)
 		}
 		if err := s.set(v.text); err != nil {
-			return fmt.Errorf("%s: %w", v.origin, err)
+			return i, fmt.Errorf("%s: %w", v.origin, err)
 		}
-		return nil
+		return i, nil
 	}
-	return nil
+	return len(sources), nil
 }
 
-func (v value) path() string {
+// read returns the secret in the file that v names. Its errors leave the name out, which may be the secret itself.
+func (v value) read(home string) (value, error) {
+	data, err := os.ReadFile(v.path(home))
+	if err != nil {
+		return v, fmt.Errorf("cannot read the file that it names: %w", errors.Unwrap(err))
+	}
+	if v.text = strings.TrimRight(strings.TrimPrefix(string(data), "\uFEFF"), "\r\n"); v.text == "" {
+		return v, errors.New("the file is empty")
+	}
+	return v, nil
+}
+
+func (v value) path(home string) string {
+	if rest, ok := strings.CutPrefix(v.text, "~/"); ok && home != "" {
+		return filepath.Join(home, rest)
+	}
 	if filepath.IsAbs(v.text) {
 		return v.text
 	}

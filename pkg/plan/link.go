@@ -16,13 +16,13 @@ import (
 
 // linkStages ties each stage to its targets and to the stages that it follows.
 func (p *parser) linkStages() {
+	p.finder = newFinder(&p.plan)
 	work := 0
 	for i, source := range p.stages {
 		s := &p.plan.Stages[i]
 		s.After = p.after(i, source.fields["after"])
 		if s.Targets = p.members(source.fields["targets"]); work+len(s.Targets) > maxWork {
-			p.fail(source.node, "summed over its stages, a plan may have at most %d targets", maxWork)
-			return
+			p.giveUp(source.node, "summed over its stages, a plan may have at most %d targets", maxWork)
 		}
 		work += len(s.Targets)
 		s.Ignored = p.ignored(s, source.fields["ignore"])
@@ -40,6 +40,12 @@ func (p *parser) linkStages() {
 	}
 }
 
+func (p *parser) spend(n *yaml.Node, steps int) {
+	if err := p.finder.spend(steps); err != nil {
+		p.giveUp(n, "%v", err)
+	}
+}
+
 func (p *parser) after(index int, n *yaml.Node) []int {
 	if n == nil && index > 0 {
 		return []int{index - 1}
@@ -50,7 +56,7 @@ func (p *parser) after(index int, n *yaml.Node) []int {
 			after = append(after, i)
 		}
 	}
-	return after
+	return unique(after)
 }
 
 // checkOrder looks for a cycle, going on from the last stage of path.
@@ -77,11 +83,12 @@ func (p *parser) members(n *yaml.Node) []int {
 	for _, name := range items(n) {
 		group, ok := p.plan.Groups[p.text(name, "a stage's targets")]
 		if !ok {
-			p.fail(name, "no group is named %.80q under targets%s", name.Value, suggest.Nearest(name.Value, sortedKeys(p.plan.Groups)))
+			p.fail(name, "no group is named %.80q under targets%s", name.Value, suggest.Nearest(name.Value, p.finder.groups))
 		}
-		members = unique(append(members, group...))
+		p.spend(name, len(group))
+		members = append(members, group...)
 	}
-	return members
+	return slices.Clip(unique(members))
 }
 
 func unique(list []int) []int {
@@ -93,45 +100,35 @@ func unique(list []int) []int {
 	})
 }
 
-// ignored refuses a plain name that matches nobody, since a slip would let the stage act on the very host to be spared.
+// ignored refuses a name that matches nobody, since a slip would let the stage act on the very host to be spared.
+// cmp[01:03] is a range here, as it is under targets, and never positions in a group.
 func (p *parser) ignored(s *Stage, n *yaml.Node) []int {
 	ignored := map[int]bool{}
 	for _, item := range items(n) {
 		names, err := expand(p.text(item, "ignore"))
-		if _, isGroup := p.plan.Groups[strings.Split(item.Value, "[")[0]]; err != nil || isGroup {
+		if err != nil {
 			names = []string{item.Value}
 		}
 		for _, name := range names {
-			matches, found, err := p.match(name)
+			matches, found, err := p.finder.match(name)
 			if err != nil {
-				p.fail(item, "ignore: %v", err)
-			} else if !found && !isPattern(name) {
-				p.fail(item, "ignore: %s", p.plan.unknown(name))
+				p.giveUp(item, "ignore: %v", err)
+			}
+			if !found && !hasWildcard(name) {
+				p.fail(item, "ignore: %s", p.finder.unknown(name))
 				break
 			}
-			for _, i := range matches {
-				ignored[i] = true
-			}
+			mark(ignored, matches)
 		}
 	}
 	return slices.DeleteFunc(slices.Clone(s.Targets), func(i int) bool { return !ignored[i] })
 }
 
-// match spares a long list of plain names a search of the plan for each.
-func (p *parser) match(term string) (targets []int, found bool, err error) {
-	_, isGroup := p.plan.Groups[term]
-	if i, ok := p.byName[strings.ToLower(term)]; ok && !isGroup && p.plan.Targets[i].Name == term {
-		return []int{i}, true, nil
-	}
-	return p.plan.match(term)
-}
-
 // checkParams validates each target's merged parameters, and gives the stage the longest default timeout among them.
 func (p *parser) checkParams(s *Stage, source stageSource) {
 	ignored := map[int]bool{}
-	for _, i := range s.Ignored {
-		ignored[i] = true
-	}
+	mark(ignored, s.Ignored)
+	p.weighShared(s, source)
 	longest, sharedChecked := time.Duration(0), false
 	for _, i := range s.Targets {
 		t, written := &p.plan.Targets[i], p.targets[i]
@@ -162,8 +159,25 @@ func (p *parser) checkParams(s *Stage, source stageSource) {
 	s.Timeout = cmp.Or(s.Timeout, longest)
 }
 
+// weighShared refuses a stage whose large parameters would have to be checked anew for very many targets.
+func (p *parser) weighShared(s *Stage, source stageSource) {
+	size := 0
+	for _, value := range s.With {
+		size += len(value)
+	}
+	for _, i := range s.Targets {
+		if len(p.plan.Targets[i].With[s.Name]) == 0 {
+			continue
+		}
+		if p.shared += size; p.shared > maxShared {
+			p.giveUp(source.node, "stage %s has too large a `with` for so many targets that have their own", s.Name)
+		}
+	}
+}
+
 // checkLimit refuses a limit that could never be breached because it names a label that nobody has.
 func (p *parser) checkLimit(s *Stage, l Limit, n *yaml.Node) {
+	p.spend(n, len(s.Targets)*len(l.Where))
 	if !p.anyTarget(s, l.Covers) {
 		p.fail(n, "where: no target of stage %s has these labels", s.Name)
 	}

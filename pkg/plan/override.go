@@ -1,29 +1,30 @@
 package plan
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
 
 	"github.com/muster-fleet/muster/internal/suggest"
+	"github.com/muster-fleet/muster/internal/yamldoc"
 )
 
 // override applies one [STAGE.]KEY=VALUE to the document. A stage's key without a stage goes to every stage.
 func (p *parser) override(root *yaml.Node, text string) {
 	name, value, hasValue := strings.Cut(text, "=")
 	here := &yaml.Node{}
-	p.origin[here] = "--set " + name // the value may be a secret, put here by mistake
-	var document yaml.Node
-	if !hasValue || yaml.Unmarshal([]byte(value), &document) != nil || len(document.Content) == 0 {
+	p.origin[here] = "--set " + yamldoc.Key(name) // the value may be a secret, put here by mistake
+	node, fault := yamldoc.Read([]byte(value))
+	if !hasValue || fault != nil || (node == nil && value != "null" && value != "~") {
 		p.fail(here, "write [STAGE.]KEY=VALUE, with a value as a plan would have it")
 		return
 	}
-	node := document.Content[0]
-	if p.claim(node, p.origin[here]); !p.weigh(node, 1, 0) {
-		return
-	}
-	path := strings.Split(name, ".")
+	node = cmp.Or(node, &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!null"})
+	path, stages := strings.Split(name, "."), items(p.value(root, "stages"))
+	p.claim(node, p.origin[here])
+	p.weigh(node, 1, len(path))
 	if len(path) == 1 && slices.Contains(planKeys, name) {
 		*root = *p.with(root, path, node)
 		return
@@ -32,17 +33,17 @@ func (p *parser) override(root *yaml.Node, text string) {
 		p.fail(here, "unknown key%s", suggest.Nearest(name, slices.Concat(planKeys, stageKeys)))
 		return
 	}
-	stages := items(p.value(root, "stages"))
 	names := make([]string, len(stages))
 	for i, stage := range stages {
 		if names[i] = p.text(p.value(stage, "name"), "name"); len(path) == 1 {
+			p.weigh(node, 1, 0)
 			stages[i] = p.with(stage, path, node)
 		} else if names[i] == path[0] {
 			stages[i] = p.with(stage, path[1:], node)
 		}
 	}
 	if len(path) > 1 && !slices.Contains(names, path[0]) {
-		p.fail(here, "no stage is named %.80q%s", path[0], suggest.Nearest(path[0], names))
+		p.fail(here, "no stage is named %.80q%s", yamldoc.Key(path[0]), suggest.Nearest(path[0], names))
 	}
 	*root = *p.with(root, []string{"stages"}, &yaml.Node{Kind: yaml.SequenceNode, Content: stages})
 }
@@ -70,7 +71,9 @@ func (p *parser) with(n *yaml.Node, path []string, value *yaml.Node) *yaml.Node 
 	}
 	key, result := &yaml.Node{Kind: yaml.ScalarNode, Value: path[0]}, &yaml.Node{Kind: yaml.MappingNode}
 	p.origin[key] = p.origin[value]
-	if n != nil {
+	if n == nil || p.origin[n] != "" {
+		p.origin[result] = p.origin[value]
+	} else {
 		result.Line = n.Line
 	}
 	for _, entry := range p.pairs(n, "what is overridden") {

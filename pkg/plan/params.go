@@ -3,10 +3,7 @@ package plan
 import (
 	"encoding"
 	"encoding/json"
-	"path/filepath"
 	"reflect"
-	"regexp"
-	"strconv"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -70,21 +67,24 @@ func (p *parser) param(n *yaml.Node, key string, t reflect.Type) any {
 		}
 		return object
 	case reflect.Map:
-		p.pairs(n, key)
+		if p.reference(p.pairs(n, key))["secret"] != nil {
+			p.fail(n, "%s must be a map, and a secret is text: name the secret under one of its keys", key)
+		}
 	default:
 	}
-	return p.freeForm(n, key)
+	return p.freeForm(n, key, false)
 }
 
-// passwordKey matches the keys under which a literal is taken for a secret.
-var passwordKey = regexp.MustCompile(`(?i)(^|[_-])(pass|passwd|password|passphrase|secret|token|(api|private|secret)_?key)$`)
+// flags are the words that Salt, Ansible and cloud-init read as true or false when they have no quotes.
+var flags = map[string]bool{"true": true, "yes": true, "on": true, "false": false, "no": false, "off": false}
 
-func (p *parser) freeForm(n *yaml.Node, key string) any {
+// freeForm reads a value of any shape. guarded tells that it is a secret because of a key further out.
+func (p *parser) freeForm(n *yaml.Node, key string, guarded bool) any {
 	switch n.Kind {
 	case yaml.SequenceNode:
 		list := []any{}
 		for _, item := range items(n) {
-			list = append(list, p.freeForm(item, key))
+			list = append(list, p.freeForm(item, key, guarded))
 		}
 		return list
 	case yaml.MappingNode:
@@ -94,41 +94,25 @@ func (p *parser) freeForm(n *yaml.Node, key string) any {
 		}
 		object := map[string]any{}
 		for _, entry := range entries {
-			object[entry.key.Value] = p.freeForm(entry.value, entry.key.Value)
+			inner := entry.key.Value
+			if holdsSecret(inner) {
+				p.refuseSecret(entry.key, inner)
+			}
+			object[inner] = p.freeForm(entry.value, inner, guarded || guardsValues(key, len(entries), entry))
 		}
 		return object
 	default:
 	}
+	flag, isFlag := flags[strings.ToLower(n.Value)]
 	switch tag := n.ShortTag(); {
 	case tag == "!!null":
 		return nil
-	case tag == "!!bool":
-		value, _ := strconv.ParseBool(n.Value)
-		return value
-	case n.Value != "" && passwordKey.MatchString(key):
-		p.fail(n, `%s: a plan may not hold a secret; write {secret: NAME} or {model: "NODE:path:to:key"}`, key)
+	case isFlag && (n.Style == 0 || tag == "!!bool"):
+		return flag
+	case n.Value != "" && (guarded || isPasswordKey(key) || passwordsKey.MatchString(key) || holdsSecret(n.Value)):
+		p.refuseSecret(n, key)
 	case (tag == "!!int" || tag == "!!float") && json.Valid([]byte(n.Value)):
 		return json.Number(n.Value)
 	}
 	return n.Value
-}
-
-// reference returns the entries as a reference to a secret, or nil if they are not one.
-func (p *parser) reference(entries []pair) map[string]any {
-	if len(entries) != 1 || entries[0].value.Kind != yaml.ScalarNode {
-		return nil
-	}
-	value := entries[0].value
-	object := map[string]any{entries[0].key.Value: value.Value}
-	ref, ok := action.AsReference(object)
-	switch node, path, _ := strings.Cut(ref.Model, ":"); {
-	case !ok:
-		return nil
-	case ref.Secret != "" && !filepath.IsLocal(ref.Secret):
-		p.fail(value, "secret must name a file within the service's secrets directory")
-	case ref.Model != "" && (node == "" || path == ""):
-		p.fail(value, `model must be "NODE:path:to:key"`)
-	}
-	p.plan.UsesModel = p.plan.UsesModel || ref.Model != ""
-	return object
 }

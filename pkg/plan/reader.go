@@ -11,6 +11,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/muster-fleet/muster/internal/suggest"
+	"github.com/muster-fleet/muster/internal/yamldoc"
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
@@ -20,20 +21,38 @@ type reader struct {
 	file   string
 	origin map[*yaml.Node]string // the nodes that came from an override
 	faults []error
+	// failures also counts the faults that were left out as repeats, as those of an anchor are.
+	failures int
+}
+
+// givingUp is the panic that ends a reading whose going on would be costly and tell nothing more.
+type givingUp struct{}
+
+func catchGivingUp() {
+	if cause := recover(); cause != nil && cause != (givingUp{}) {
+		panic(cause)
+	}
 }
 
 func (r *reader) fail(n *yaml.Node, format string, args ...any) {
-	fault := &Error{File: r.file, Line: n.Line, Message: fmt.Sprintf(format, args...)}
+	fault := &Error{File: r.file, Line: n.Line, Message: fmt.Sprintf("%.1000s", fmt.Sprintf(format, args...))}
 	if origin, ok := r.origin[n]; ok {
 		fault.File, fault.Line = origin, 0
 	}
-	repeated := slices.ContainsFunc(r.faults, func(e error) bool { return e.Error() == fault.Error() })
-	if len(r.faults) < maxFaults && !repeated {
+	if !slices.ContainsFunc(r.faults, func(e error) bool { return e.Error() == fault.Error() }) {
 		r.faults = append(r.faults, fault)
+	}
+	if r.failures++; r.failures == maxFaults {
+		panic(givingUp{})
 	}
 }
 
-func (r *reader) failed() bool { return len(r.faults) > 0 }
+func (r *reader) giveUp(n *yaml.Node, format string, args ...any) {
+	r.fail(n, format, args...)
+	panic(givingUp{})
+}
+
+func (r *reader) failed() bool { return r.failures > 0 }
 
 func unalias(n *yaml.Node) *yaml.Node {
 	if n.Kind == yaml.AliasNode {
@@ -68,7 +87,7 @@ func (r *reader) pairs(n *yaml.Node, what string) []pair {
 		case key.Kind != yaml.ScalarNode:
 			r.fail(key, "a key of %s must be a word; a value that starts with { or [ needs quotes", what)
 		case twice:
-			r.fail(key, "%.80q is given twice, first on line %d", key.Value, first)
+			r.fail(key, "%.80q is given twice, first on line %d", yamldoc.Key(key.Value), first)
 		default:
 			seen[key.Value] = key.Line
 			own = append(own, pair{key, value})
@@ -88,7 +107,7 @@ func (r *reader) fields(n *yaml.Node, what string, keys ...string) map[string]*y
 	fields := map[string]*yaml.Node{}
 	for _, p := range r.pairs(n, what) {
 		if !slices.Contains(keys, p.key.Value) {
-			r.fail(p.key, "unknown key %.80q in %s%s", p.key.Value, what, suggest.Nearest(p.key.Value, keys))
+			r.fail(p.key, "unknown key %.80q in %s%s", yamldoc.Key(p.key.Value), what, suggest.Nearest(p.key.Value, keys))
 		} else if !isNull(p.value) {
 			fields[p.key.Value] = p.value
 		}
@@ -147,7 +166,7 @@ func (r *reader) count(n *yaml.Node, what string, least int) int {
 	if n == nil {
 		return 0
 	}
-	value, err := strconv.ParseInt(r.text(n, what), 10, 32)
+	value, err := strconv.ParseInt(strings.TrimSuffix(r.text(n, what), ".0"), 10, 32)
 	if err != nil || int(value) < least {
 		r.fail(n, "%s must be a whole number, %d or more, not %.40q", what, least, n.Value)
 	}
@@ -186,7 +205,11 @@ func (r *reader) duration(n *yaml.Node, what string, least time.Duration) time.D
 func (r *reader) labels(n *yaml.Node, what string) map[string]string {
 	labels := map[string]string{}
 	for _, p := range r.pairs(n, what) {
-		labels[p.key.Value] = r.text(p.value, "label "+p.key.Value)
+		label := p.key.Value
+		value := r.text(p.value, "label "+yamldoc.Key(label))
+		if labels[label] = value; holdsSecret(label + ": " + value) {
+			r.fail(p.value, "label %.80s: a plan may not hold a secret", yamldoc.Key(label))
+		}
 	}
 	return labels
 }

@@ -43,10 +43,10 @@ func (p *parser) readStages(root, n *yaml.Node, maxFail Percent) {
 }
 
 func (p *parser) readStage(n *yaml.Node, maxFail Percent) {
-	before := len(p.faults)
+	before := p.failures
 	f := p.fields(n, "a stage", stageKeys...)
 	for _, key := range []string{"name", "action", "targets"} {
-		if f[key] == nil && len(p.faults) == before {
+		if f[key] == nil && p.failures == before {
 			p.fail(n, "this stage has no %s", key)
 		}
 	}
@@ -64,6 +64,9 @@ func (p *parser) readStage(n *yaml.Node, maxFail Percent) {
 		Limits:       each(f["limits"], p.limit),
 		Serial:       each(f["serial"], p.batch),
 		Concurrency:  each(f["concurrency"], p.window),
+	}
+	if len(s.Limits) > maxLimits || len(s.Concurrency) > maxLimits {
+		p.fail(n, "a stage may have at most %d limits, and as many kinds of concurrency", maxLimits)
 	}
 	if first := p.stageIndex(s.Name); first >= 0 && s.Name != "" {
 		p.fail(f["name"], "two stages are named %s; the first is on line %d", s.Name, p.stages[first].node.Line)
@@ -110,7 +113,7 @@ func (p *parser) stage(n *yaml.Node) (index int, ok bool) {
 }
 
 func (p *parser) limit(n *yaml.Node) Limit {
-	before := len(p.faults)
+	before := p.failures
 	f := p.fields(n, "a limit", "per", "where", "count", "max_fail_percentage", "max_failures", "min_succeeded")
 	l := Limit{
 		Per:          p.text(f["per"], "per"),
@@ -128,7 +131,7 @@ func (p *parser) limit(n *yaml.Node) Limit {
 	default:
 		p.fail(f["count"], "count must be parent or target; to limit each value of a label, write per")
 	}
-	if cmp.Or(f["max_fail_percentage"], f["max_failures"], f["min_succeeded"]) == nil && len(p.faults) == before {
+	if cmp.Or(f["max_fail_percentage"], f["max_failures"], f["min_succeeded"]) == nil && p.failures == before {
 		p.fail(n, "a limit needs max_failures, max_fail_percentage or min_succeeded")
 	}
 	return l

@@ -18,44 +18,51 @@ const maxLabels = 2048 // bytes, for one target
 type targetSource struct {
 	node   *yaml.Node
 	params map[[2]string]*yaml.Node
+	labels int // bytes
 }
 
 func (p *parser) readGroups(n *yaml.Node) {
 	p.plan.Groups, p.byName = map[string][]int{}, map[string]int{}
-	for _, group := range p.pairs(n, "targets, which holds groups by name,") {
+	groups := p.pairs(n, "targets, which holds groups by name,")
+	for _, group := range groups {
 		if group.value.Kind == yaml.MappingNode {
 			p.fail(group.value, "group %.80s must be a list of targets; this version reads no sources", group.key.Value)
 			continue
 		}
 		var members []int
 		for _, entry := range items(group.value) {
-			if members = append(members, p.readEntry(entry)...); len(p.faults) == maxFaults {
-				return
-			}
+			members = append(members, p.readEntry(entry)...)
 		}
 		if err := api.CheckName(group.key.Value); err != nil {
 			p.fail(group.key, "a group's name: %v", err)
 		}
 		p.plan.Groups[group.key.Value] = unique(members)
 	}
+	for _, group := range groups {
+		name := group.key.Value
+		i, isTarget := p.byName[strings.ToLower(name)]
+		if isTarget && p.plan.Targets[i].Name == name && !slices.Contains(p.plan.Groups[name], i) {
+			p.fail(p.targets[i].node, "%s is a group, and groups do not nest; give a stage a list of groups", name)
+		}
+	}
 }
 
 // readEntry reads one entry of a group, and returns the targets that it stands for.
 func (p *parser) readEntry(n *yaml.Node) []int {
 	f := map[string]*yaml.Node{"name": n}
-	before := len(p.faults)
+	before := p.failures
 	if n.Kind == yaml.MappingNode {
 		f = p.fields(n, "a target", "name", "address", "parent", "labels", "with")
 	}
 	if isNull(f["name"]) {
-		if len(p.faults) == before {
+		if p.failures == before {
 			p.fail(n, "this target has no name")
 		}
 		return nil
 	}
 	t := Target{Address: p.text(f["address"], "address"), Parent: p.text(f["parent"], "parent")}
 	if _, err := netip.ParseAddr(t.Address); t.Address != "" && err != nil && !isHostName(t.Address) {
-		p.fail(f["address"], "address %.80q is neither an IP address nor a host name", t.Address)
+		p.fail(f["address"], "address must be an IP address or a host name, with no port")
 	}
 	if err := api.CheckName(t.Parent); t.Parent != "" && err != nil {
 		p.fail(f["parent"], "parent: %v", err)
@@ -68,12 +75,13 @@ func (p *parser) readEntry(n *yaml.Node) []int {
 	if err != nil {
 		p.fail(f["name"], "%v", err)
 	}
-	if len(p.faults) > before || !p.weigh(n, len(names)-1, 0) {
+	if p.failures > before {
 		return nil
 	}
+	p.weigh(n, len(names)-1, 0)
 	members := make([]int, 0, len(names))
 	for _, t.Name = range names {
-		if members = append(members, p.define(t, source)); len(p.faults) > before {
+		if members = append(members, p.define(t, source)); p.failures > before {
 			return nil
 		}
 	}
@@ -106,8 +114,7 @@ func (p *parser) define(t Target, source targetSource) int {
 	i, known := p.byName[strings.ToLower(t.Name)]
 	if !known {
 		if i = len(p.plan.Targets); i == maxTargets {
-			p.fail(source.node, "a plan may have at most %d targets", maxTargets)
-			return 0
+			p.giveUp(source.node, "a plan may have at most %d targets", maxTargets)
 		}
 		p.byName[strings.ToLower(t.Name)] = i
 		p.plan.Targets = append(p.plan.Targets, Target{Name: t.Name})
@@ -122,14 +129,13 @@ func (p *parser) define(t Target, source targetSource) int {
 	}
 	agree("letter case", into.Name, t.Name)
 	into.Address, into.Parent = agree("address", into.Address, t.Address), agree("parent", into.Parent, t.Parent)
-	size := 0
 	for label, value := range t.Labels {
+		if into.Labels[label] == "" {
+			p.targets[i].labels += len(label) + len(value)
+		}
 		put(&into.Labels, label, agree(label+" label", into.Labels[label], value))
 	}
-	for label, value := range into.Labels {
-		size += len(label) + len(value)
-	}
-	if size > maxLabels {
+	if p.targets[i].labels > maxLabels {
 		p.fail(source.node, "a target's labels may have at most %d bytes", maxLabels)
 	}
 	for at, node := range source.params {

@@ -10,5 +10,5 @@ import (
 // Serve is Run with the Config that the settings describe.
 func Serve(ctx context.Context, s *settings.Settings, w worker.Config) error {
 	libvirt := s.Backends[w.Backend].Libvirt
-	return Run(ctx, Config{Worker: w, URI: libvirt.URI, Pool: libvirt.Pool})
+	return Run(ctx, Config{Worker: w, URI: libvirt.URI, Pool: libvirt.Pool, Hypervisors: libvirt.Hypervisors})
 }

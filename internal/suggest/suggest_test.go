@@ -1,0 +1,21 @@
+package suggest_test
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/muster-fleet/muster/internal/suggest"
+)
+
+func TestNearest(t *testing.T) {
+	valid := []string{"name", "retries", "retry_delay", "max_fail_percentage", "Ready"}
+	for word, want := range map[string]string{
+		"retrys": "retries", "READY": "Ready", "max_fail": "max_fail_percentage", "": "name",
+		"retry_delay" + strings.Repeat("é", 1<<20): "retry_delay",
+	} {
+		assert.Equal(t, `; did you mean "`+want+`"?`, suggest.Nearest(word, valid))
+	}
+	assert.Empty(t, suggest.Nearest("word", nil))
+}

@@ -1,0 +1,62 @@
+package yamldoc
+
+import (
+	"bytes"
+	"encoding/json"
+	"math"
+	"strconv"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// readJSON reads valid JSON. The YAML parser refuses some, such as the surrogate pairs that Python writes.
+func readJSON(data []byte) *yaml.Node {
+	r := &jsonReader{data: data, decoder: json.NewDecoder(bytes.NewReader(data)), line: 1}
+	r.decoder.UseNumber()
+	if root := r.node(); root.Tag != "!!null" {
+		return root
+	}
+	return nil
+}
+
+type jsonReader struct {
+	data    []byte
+	decoder *json.Decoder
+	offset  int64 // up to which the lines have been counted
+	line    int
+}
+
+func (r *jsonReader) node() *yaml.Node {
+	token, _ := r.decoder.Token() // the text is valid
+	r.line += bytes.Count(r.data[r.offset:r.decoder.InputOffset()], []byte("\n"))
+	r.offset = r.decoder.InputOffset()
+	n := &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!null", Line: r.line}
+	switch token := token.(type) {
+	case string:
+		n.Tag, n.Style, n.Value = "!!str", yaml.DoubleQuotedStyle, token
+	case bool:
+		n.Tag, n.Value = "!!bool", strconv.FormatBool(token)
+	case json.Number:
+		n.Tag, n.Value = "!!float", decimal(token)
+	case json.Delim:
+		if n.Kind, n.Tag = yaml.SequenceNode, "!!seq"; token == '{' {
+			n.Kind, n.Tag = yaml.MappingNode, "!!map"
+		}
+		for r.decoder.More() {
+			n.Content = append(n.Content, r.node())
+		}
+		_, _ = r.decoder.Token() // the closing bracket
+	}
+	return n
+}
+
+// decimal writes a number of ordinary size without its exponent.
+func decimal(number json.Number) string {
+	if strings.ContainsAny(string(number), "eE") {
+		if value, err := number.Float64(); err == nil && math.Abs(value) < 1e15 && math.Abs(value) > 1e-15 {
+			return strconv.FormatFloat(value, 'f', -1, 64)
+		}
+	}
+	return string(number)
+}

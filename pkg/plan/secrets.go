@@ -1,0 +1,86 @@
+package plan
+
+import (
+	"path/filepath"
+	"regexp"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/muster-fleet/muster/internal/yamldoc"
+	"github.com/muster-fleet/muster/pkg/action"
+)
+
+// A plan is stored on the bus as it is, so what looks like a secret is refused, and never quoted.
+
+var (
+	// passwordKey matches the keys under which a literal is taken for a secret. k_g is IPMI's BMC key.
+	passwordKey = regexp.MustCompile(`(?i)(password|passphrase|rootpw|bindpw|secret|token` +
+		`|(api|private|secret|access)[_-]?key|(^|[_.-])(pass|passwd|psk|k_g)|[_-]pwd)$`)
+	// forwardingKey matches nginx's directives, whose pass is a verb.
+	forwardingKey = regexp.MustCompile(`(?i)(proxy|fastcgi|uwsgi|grpc)_pass$`)
+	// passwordsKey matches the keys of a map or list whose every value is a secret.
+	passwordsKey = regexp.MustCompile(`(?i)(^|[_-])(passwords|chpasswd)$`)
+
+	// secretText matches a private key, a URL with a password, and the two ways to feed chpasswd.
+	secretText = regexp.MustCompile(`PRIVATE KEY-----|://[^\s/:@]*:[^\s/@]+@` +
+		`|:.*\|\s*(sudo )?chpasswd|(?s:chpasswd:.*?\blist:)`)
+	assignment = regexp.MustCompile(`(?:^|[^\w/.-])([\w.-]+)["']?[ \t]*[:=][ \t]*["']?`)
+	// noLiteral matches an assigned value that is empty, a flag, or computed by a shell or a template.
+	noLiteral = regexp.MustCompile(`^(?i:$|[\s"']|(true|false|yes|no|null)\b|\$[({]|\$[a-z_]\w*(["'\s]|$)|\{\{)`)
+)
+
+func isPasswordKey(key string) bool {
+	return passwordKey.MatchString(key) && !forwardingKey.MatchString(key)
+}
+
+// holdsSecret looks into a text, such as cloud-init's user data or a script.
+func holdsSecret(text string) bool {
+	if secretText.MatchString(text) {
+		return true
+	}
+	for {
+		at := assignment.FindStringSubmatchIndex(text)
+		if at == nil {
+			return false
+		}
+		key := text[at[2]:at[3]]
+		if text = text[at[1]:]; isPasswordKey(key) && !noLiteral.MatchString(text) {
+			return true
+		}
+	}
+}
+
+// guardsValues tells whether an entry holds secrets, given the key and the size of the map that it is in.
+// One value alone under a password is a reference gone wrong; a larger map is settings about passwords.
+func guardsValues(outer string, size int, entry pair) bool {
+	if outer == "chpasswd" {
+		return entry.key.Value != "users" && entry.key.Value != "expire"
+	}
+	return passwordsKey.MatchString(outer) || (size == 1 && entry.value.Kind == yaml.ScalarNode && isPasswordKey(outer))
+}
+
+func (r *reader) refuseSecret(n *yaml.Node, key string) {
+	r.fail(n, `%.80s: a plan may not hold a secret; write {secret: NAME} or {model: "NODE:path:to:key"} for the whole value`,
+		yamldoc.Key(key))
+}
+
+// reference returns the entries as a reference to a secret, or nil if they are not one.
+func (p *parser) reference(entries []pair) map[string]any {
+	if len(entries) != 1 || entries[0].value.Kind != yaml.ScalarNode {
+		return nil
+	}
+	kind, value := entries[0].key.Value, entries[0].value
+	object := map[string]any{kind: p.text(value, kind)}
+	ref, ok := action.AsReference(object)
+	switch node, path, _ := strings.Cut(ref.Model, ":"); {
+	case kind == "secret" && !filepath.IsLocal(ref.Secret):
+		p.fail(value, "secret must name a file within the service's secrets directory")
+	case !ok:
+		return nil
+	case kind == "model" && (node == "" || path == ""):
+		p.fail(value, `model must be "NODE:path:to:key"`)
+	}
+	p.plan.UsesModel = p.plan.UsesModel || ref.Model != ""
+	return object
+}
