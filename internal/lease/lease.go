@@ -22,7 +22,10 @@ const Bucket = "MUSTER_LEASES"
 // pause is how long a standby waits between bids.
 const pause = 250 * time.Millisecond
 
-var errLost = errors.New("the lease was lost")
+var (
+	errLost  = errors.New("the lease was lost")
+	errTaken = errors.New("another copy is active")
+)
 
 // Claim is a bid for a lease.
 type Claim struct {
@@ -41,10 +44,18 @@ type Lease struct {
 	lifetime time.Duration
 	revision uint64
 	until    atomic.Pointer[time.Time]
+	held     context.Context
+	end      context.CancelCauseFunc
 }
 
 // Valid tells whether the holder may still act. A process that was paused learns it here before any timer fires.
-func (l *Lease) Valid() bool { return time.Now().Before(*l.until.Load()) }
+// Once it is false it stays so, and the holder's context has ended.
+func (l *Lease) Valid() bool {
+	if !time.Now().Before(*l.until.Load()) {
+		l.end(errLost)
+	}
+	return l.held.Err() == nil
+}
 
 // Hold calls act whenever it holds the lease, until ctx ends. The context that act gets ends when the lease is in
 // doubt. When act returns, the lease is handed over and bid for again.
@@ -111,7 +122,7 @@ func (l *Lease) renew(ctx context.Context) error {
 		case getErr == nil && string(entry.Value()) == l.claim.Holder:
 			revision, err = l.kv.Update(ctx, name, holder, entry.Revision())
 		case getErr == nil:
-			return errors.New("another copy is active")
+			return errTaken
 		}
 	}
 	if err != nil {
@@ -124,17 +135,17 @@ func (l *Lease) renew(ctx context.Context) error {
 }
 
 func (l *Lease) serve(ctx context.Context, act func(context.Context, *Lease) error) error {
-	held, end := context.WithCancelCause(ctx)
+	l.held, l.end = context.WithCancelCause(ctx)
 	kept := make(chan struct{})
 	go func() {
 		defer close(kept)
-		l.keep(held, end)
+		l.keep()
 	}()
-	err := act(held, l)
-	if errors.Is(context.Cause(held), errLost) {
+	err := act(l.held, l)
+	if errors.Is(context.Cause(l.held), errLost) {
 		err = errLost
 	}
-	end(nil)
+	l.end(nil)
 	<-kept
 
 	release, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
@@ -143,23 +154,26 @@ func (l *Lease) serve(ctx context.Context, act func(context.Context, *Lease) err
 	return err
 }
 
-func (l *Lease) keep(held context.Context, end context.CancelCauseFunc) {
-	expiry := time.AfterFunc(time.Until(*l.until.Load()), func() { end(errLost) })
+func (l *Lease) keep() {
+	expiry := time.AfterFunc(time.Until(*l.until.Load()), func() { l.end(errLost) })
 	defer expiry.Stop()
 	for wait := l.lifetime / 5; ; {
 		select {
-		case <-held.Done():
-			return
+		case <-l.held.Done():
 		case <-time.After(wait):
 		}
 		if !l.Valid() {
-			end(errLost)
 			return
 		}
 		// A renewal is seen through, so that the release that follows knows the key's revision.
-		if wait = pause; l.renew(context.WithoutCancel(held)) == nil {
+		switch err := l.renew(context.WithoutCancel(l.held)); {
+		case err == nil:
 			wait = l.lifetime / 5
 			expiry.Reset(time.Until(*l.until.Load()))
+		case errors.Is(err, errTaken):
+			l.end(errLost)
+		default:
+			wait = pause
 		}
 	}
 }

@@ -100,8 +100,14 @@ func follow(ctx context.Context, js jetstream.JetStream, q Query, handle func(Me
 			}
 			q.CaughtUp = nil
 		}
-		m, err := next(ctx, messages, count)
-		if err != nil {
+		var m Message
+		if q.CaughtUp == nil {
+			m, err = next(ctx, messages, count)
+		} else if m, err = q.nextStored(ctx, js, messages, count, at); errors.Is(err, errPurged) {
+			count, end = count-1, at
+			continue
+		}
+		if err := cmp.Or(context.Cause(ctx), err); err != nil {
 			return fmt.Errorf("read %s: %w", q.Stream, err)
 		}
 		if err := handle(m); err != nil {
@@ -131,13 +137,30 @@ func (q Query) end(ctx context.Context, js jetstream.JetStream) (uint64, error) 
 	return last.Sequence, nil
 }
 
+var errPurged = errors.New("what was left to read has been purged")
+
+// nextStored is next for a reader that is catching up, and must not wait for a message that is no longer there.
+func (q Query) nextStored(
+	ctx context.Context, js jetstream.JetStream, messages jetstream.MessagesContext, count, at uint64,
+) (Message, error) {
+	for range 15 {
+		patience, cancel := context.WithTimeout(ctx, time.Second)
+		m, err := next(patience, messages, count)
+		cancel()
+		if !errors.Is(err, context.DeadlineExceeded) || ctx.Err() != nil {
+			return m, err
+		}
+		if end, err := q.end(ctx, js); err != nil || at >= end {
+			return Message{}, cmp.Or(err, errPurged)
+		}
+	}
+	return Message{}, errors.New("the server delivers nothing")
+}
+
 func next(ctx context.Context, messages jetstream.MessagesContext, count uint64) (Message, error) {
 	msg, err := messages.Next(jetstream.NextContext(ctx))
-	if ctx.Err() != nil {
-		return Message{}, context.Cause(ctx)
-	}
 	if err != nil {
-		return Message{}, err
+		return Message{}, cmp.Or(context.Cause(ctx), err)
 	}
 	meta, err := msg.Metadata()
 	if err != nil {

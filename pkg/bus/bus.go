@@ -7,7 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
-	"strings"
+	"regexp"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -38,14 +38,11 @@ func Options(name string) []nats.Option {
 	}
 }
 
+// credentials takes in commas, which a password may hold, even at the price of a host that has no credentials.
+var credentials = regexp.MustCompile(`(^|,)[^@]*(@[^,@]*)*@`)
+
 // hosts leaves out the credentials.
-func hosts(servers string) string {
-	list := strings.Split(servers, ",")
-	for i, server := range list {
-		list[i] = server[strings.LastIndex(server, "@")+1:]
-	}
-	return strings.Join(list, ",")
-}
+func hosts(servers string) string { return credentials.ReplaceAllString(servers, "$1") }
 
 // Request sends body as JSON and decodes the answer. A refusal is an *api.Error, and so is getting no answer,
 // with api.CodeUnavailable.

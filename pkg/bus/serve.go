@@ -51,6 +51,9 @@ func Decode[Request any](body []byte) (Request, error) {
 	if err := decoder.Decode(&request); err != nil {
 		return request, api.Errorf(api.CodeBadRequest, "bad request: %s", strings.TrimPrefix(err.Error(), "json: "))
 	}
+	if len(bytes.TrimSpace(body[decoder.InputOffset():])) > 0 {
+		return request, api.Errorf(api.CodeBadRequest, "bad request: more follows the JSON value")
+	}
 	return request, nil
 }
 

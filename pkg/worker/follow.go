@@ -101,7 +101,8 @@ func (w *Worker) forget(t *try) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	name := t.msg.Target
-	if w.byTarget[name] = slices.DeleteFunc(w.byTarget[name], func(o *try) bool { return o == t }); len(w.byTarget[name]) == 0 {
+	w.byTarget[name] = slices.DeleteFunc(w.byTarget[name], func(o *try) bool { return o == t })
+	if len(w.byTarget[name]) == 0 {
 		delete(w.byTarget, name)
 	}
 }

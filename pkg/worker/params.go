@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync"
 	"time"
+	"unicode/utf8"
 
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -95,7 +96,11 @@ func (t *try) readSecret(name string) (string, error) {
 	if err != nil {
 		return "", Fail(api.ReasonInvalid, "secret %q: %v", name, err)
 	}
-	return strings.TrimRight(string(data), "\r\n"), nil
+	secret := strings.TrimRight(strings.TrimPrefix(string(data), "\uFEFF"), "\r\n")
+	if secret == "" || !utf8.ValidString(secret) {
+		return "", Fail(api.ReasonInvalid, "secret %q: the file is empty, or is not UTF-8 text", name)
+	}
+	return secret, nil
 }
 
 func (t *try) askModel(ctx context.Context, ref string) (any, error) {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"net/url"
 	"slices"
 	"strconv"
 	"strings"
@@ -21,15 +22,15 @@ const (
 	minSecret = 4
 )
 
-// secrets are the values that a try looked up, longest first.
-type secrets []string
+// secrets are the values that a try looked up, in each form in which a backend may quote them.
+type secrets map[string]bool
 
-func (s *secrets) add(value any) {
+func (s secrets) add(value any) {
 	switch value := value.(type) {
 	case string:
-		if len(value) >= minSecret {
-			*s = append(*s, value)
-			slices.SortFunc(*s, func(a, b string) int { return cmp.Compare(len(b), len(a)) })
+		s.addForms(value)
+		for line := range strings.Lines(value) { // a parser quotes only the line at fault
+			s.addForms(strings.TrimSpace(line))
 		}
 	case float64:
 		s.add(strconv.FormatFloat(value, 'f', -1, 64))
@@ -44,10 +45,28 @@ func (s *secrets) add(value any) {
 	}
 }
 
+func (s secrets) addForms(secret string) {
+	if len(secret) < minSecret {
+		return
+	}
+	inGo := strconv.Quote(secret)
+	inJSON, _ := json.Marshal(secret) // a string always marshals
+	for _, form := range []string{secret, inGo[1 : len(inGo)-1], string(inJSON[1 : len(inJSON)-1]), url.QueryEscape(secret)} {
+		s[form] = true
+	}
+}
+
+// scrub masks the longest secrets first, so that one which holds another leaves no remnant.
 func (s secrets) scrub(text string) string {
-	for _, secret := range s {
-		quoted := strconv.Quote(secret) // as %q prints it
-		text = strings.ReplaceAll(strings.ReplaceAll(text, secret, mask), quoted[1:len(quoted)-1], mask)
+	var found []string
+	for secret := range s {
+		if strings.Contains(text, secret) {
+			found = append(found, secret)
+		}
+	}
+	slices.SortFunc(found, func(a, b string) int { return cmp.Or(len(b)-len(a), strings.Compare(a, b)) })
+	for _, secret := range found {
+		text = strings.ReplaceAll(text, secret, mask)
 	}
 	return text
 }
@@ -69,6 +88,10 @@ func (s secrets) scrubValue(value any) any {
 	switch value := value.(type) {
 	case string:
 		return s.scrub(value)
+	case float64:
+		if s[strconv.FormatFloat(value, 'f', -1, 64)] {
+			return mask
+		}
 	case map[string]any:
 		clean := make(map[string]any, len(value))
 		for key, v := range value {

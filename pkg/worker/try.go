@@ -57,6 +57,7 @@ func (t *try) wakeUp() {
 
 func (t *try) run(ctx context.Context) {
 	m := t.msg
+	t.secrets = secrets{}
 	t.task = &Task{
 		ID: m.ID, Run: m.Run, Stage: m.Stage, Action: m.Action, Try: m.Try, Retry: m.Retry, Check: m.Check, Opened: m.Opened,
 		Target: m.Target, Address: m.Address, Parent: m.Parent, ParentAddress: m.ParentAddress,
@@ -67,7 +68,8 @@ func (t *try) run(ctx context.Context) {
 		t.w.cfg.OnTry(t.task)
 	}
 	result := t.pursue(ctx)
-	if ctx.Err() == nil {
+	// A holder that wakes from a pause finds its tries expired. Their outcome is for the next holder to say.
+	if t.held.Valid() && ctx.Err() == nil {
 		t.report(api.WhatResult, result)
 	}
 }
@@ -207,5 +209,6 @@ func (t *try) report(what string, result api.Result) {
 	result.Message = clip(t.secrets.scrub(result.Message))
 	result.Changes = t.secrets.scrubChanges(result.Changes)
 	t.task.Log.Debug().Str("status", string(result.Status)).Str("reason", result.Reason).Msg(result.Message)
-	t.w.publish(what, t.msg.Target, api.Outcome{Run: t.msg.Run, Stage: t.msg.Stage, Try: t.msg.Try, Task: t.msg.ID, Result: result})
+	m := t.msg
+	t.w.publish(what, m.Target, api.Outcome{Run: m.Run, Stage: m.Stage, Try: m.Try, Task: m.ID, Result: result})
 }

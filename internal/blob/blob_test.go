@@ -1,0 +1,44 @@
+package blob_test
+
+import (
+	"encoding/json"
+	"strings"
+	"testing"
+
+	"github.com/nats-io/nats.go/jetstream"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/muster-fleet/muster/internal/blob"
+	"github.com/muster-fleet/muster/internal/bustest"
+)
+
+func TestBlobs(t *testing.T) {
+	js, ctx := bustest.Start(t).JS, t.Context()
+	bucket, err := js.ObjectStore(ctx, blob.Bucket)
+	require.NoError(t, err)
+	data := json.RawMessage(`{"a": "` + strings.Repeat("x", 3<<20) + `"}`)
+	put := func() *jetstream.ObjectInfo {
+		name, err := blob.Put(ctx, js, data)
+		require.NoError(t, err)
+		require.Equal(t, blob.Name(data), name)
+		got, err := blob.Inline(ctx, js, blob.Ref(name))
+		require.NoError(t, err)
+		require.Equal(t, data, got)
+		info, err := bucket.GetInfo(ctx, name)
+		require.NoError(t, err)
+		return info
+	}
+	first, second := put(), put()
+	assert.Equal(t, first.NUID, second.NUID, "the chunks stay, for whoever is reading them")
+	assert.True(t, second.ModTime.After(first.ModTime), "the age is renewed")
+
+	require.NoError(t, bucket.Delete(ctx, first.Name))
+	_, err = blob.Get(ctx, js, first.Name)
+	require.ErrorIs(t, err, jetstream.ErrObjectNotFound)
+	assert.NotEqual(t, first.NUID, put().NUID, "what was deleted is stored again")
+
+	small, err := blob.Inline(ctx, js, json.RawMessage(`{}`))
+	require.NoError(t, err)
+	assert.JSONEq(t, `{}`, string(small))
+}
