@@ -22,8 +22,11 @@ import (
 )
 
 const (
-	patience    = 40 * time.Second
-	answerLimit = 15 * time.Second
+	patience = 40 * time.Second
+	// A request to a leader that has frozen is never answered, so it is soon made again. One that starts a run or
+	// replays one has longer.
+	quickAnswer = 5 * time.Second
+	slowAnswer  = 20 * time.Second
 	inlinePlan  = 256 << 10
 )
 
@@ -64,7 +67,11 @@ func request[Answer any](ctx context.Context, c *Client, subject string, body an
 }
 
 func requestOnce[Answer any](ctx context.Context, c *Client, subject string, body any) (*Answer, error) {
-	ctx, cancel := context.WithTimeout(ctx, answerLimit)
+	limit := quickAnswer
+	if subject == api.SubjectRunStart || subject == api.SubjectRunRetry || subject == api.SubjectRunTargets {
+		limit = slowAnswer
+	}
+	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	return bus.Request[Answer](ctx, c.js.Conn(), subject, body)
 }
@@ -113,7 +120,7 @@ func (c *Client) Get(ctx context.Context, run string) (*api.Report, error) {
 // Wait is Get, once the run has ended.
 func (c *Client) Wait(ctx context.Context, run string) (*api.Report, error) {
 	for {
-		report, err := request[api.Report](ctx, c, api.SubjectRunWait, api.WaitRequest{Run: run, Timeout: "10s"})
+		report, err := request[api.Report](ctx, c, api.SubjectRunWait, api.WaitRequest{Run: run, Timeout: "3s"})
 		if (err == nil && report.Status.Final()) || (err != nil && !errors.Is(err, errUnavailable)) {
 			return report, err
 		}
