@@ -52,18 +52,7 @@ func Follow(ctx context.Context, js jetstream.JetStream, q Query, handle func(Me
 	return err
 }
 
-const heartbeat = 2 * time.Second
-
 func follow(ctx context.Context, js jetstream.JetStream, q Query, handle func(Message) error) error {
-	cfg := jetstream.ConsumerConfig{
-		FilterSubject: q.Subjects, DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: q.After + 1,
-		AckPolicy: jetstream.AckNonePolicy, MemoryStorage: true, Replicas: 1, InactiveThreshold: time.Minute,
-	}
-	if q.Latest {
-		cfg.DeliverPolicy, cfg.OptStartSeq = jetstream.DeliverLastPerSubjectPolicy, 0
-	} else if !q.From.IsZero() {
-		cfg.DeliverPolicy, cfg.OptStartSeq, cfg.OptStartTime = jetstream.DeliverByStartTimePolicy, 0, &q.From
-	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	moved := js.Conn().StatusChanged(nats.RECONNECTING, nats.DISCONNECTED, nats.CLOSED)
@@ -75,40 +64,32 @@ func follow(ctx context.Context, js jetstream.JetStream, q Query, handle func(Me
 		case <-ctx.Done():
 		}
 	}()
+	failed := func(err error) error { return fmt.Errorf("read %s: %w", q.Stream, cmp.Or(context.Cause(ctx), err)) }
 
 	end, err := q.end(ctx, js)
 	if err != nil {
-		return fmt.Errorf("read %s: %w", q.Stream, err)
+		return failed(err)
 	}
-	consumer, err := js.CreateConsumer(ctx, q.Stream, cfg)
+	feed, err := openFeed(ctx, js, q)
 	if err != nil {
-		return fmt.Errorf("read %s: %w", q.Stream, err)
+		return failed(err)
 	}
-	// No answer is awaited: a consumer that is left behind expires.
-	defer js.Conn().PublishRequest( //nolint:errcheck // see above
-		"$JS.API.CONSUMER.DELETE."+q.Stream+"."+consumer.CachedInfo().Name, js.Conn().NewInbox(), nil)
-	messages, err := consumer.Messages(jetstream.PullHeartbeat(heartbeat), jetstream.WithMessagesErrOnMissingHeartbeat(true))
-	if err != nil {
-		return fmt.Errorf("read %s: %w", q.Stream, err)
-	}
-	defer messages.Stop()
-
-	for count, at := uint64(1), q.After; ; count++ {
+	defer feed.close()
+	for at := q.After; ; {
 		if at >= end && q.CaughtUp != nil {
 			if err := q.CaughtUp(); err != nil {
 				return err
 			}
 			q.CaughtUp = nil
 		}
-		var m Message
-		if q.CaughtUp == nil {
-			m, err = next(ctx, messages, count)
-		} else if m, err = q.nextStored(ctx, js, messages, count, at); errors.Is(err, errPurged) {
-			count, end = count-1, at
-			continue
+		m, err := feed.next(ctx)
+		if errors.Is(err, errIdle) { // what was left to catch up with may have been purged
+			if end, err = q.end(ctx, js); err == nil {
+				continue
+			}
 		}
-		if err := cmp.Or(context.Cause(ctx), err); err != nil {
-			return fmt.Errorf("read %s: %w", q.Stream, err)
+		if err != nil || ctx.Err() != nil {
+			return failed(err)
 		}
 		if err := handle(m); err != nil {
 			return err
@@ -135,41 +116,6 @@ func (q Query) end(ctx context.Context, js jetstream.JetStream) (uint64, error) 
 		return 0, err
 	}
 	return last.Sequence, nil
-}
-
-var errPurged = errors.New("what was left to read has been purged")
-
-// nextStored is next for a reader that is catching up, and must not wait for a message that is no longer there.
-func (q Query) nextStored(
-	ctx context.Context, js jetstream.JetStream, messages jetstream.MessagesContext, count, at uint64,
-) (Message, error) {
-	for range 15 {
-		patience, cancel := context.WithTimeout(ctx, time.Second)
-		m, err := next(patience, messages, count)
-		cancel()
-		if !errors.Is(err, context.DeadlineExceeded) || ctx.Err() != nil {
-			return m, err
-		}
-		if end, err := q.end(ctx, js); err != nil || at >= end {
-			return Message{}, cmp.Or(err, errPurged)
-		}
-	}
-	return Message{}, errors.New("the server delivers nothing")
-}
-
-func next(ctx context.Context, messages jetstream.MessagesContext, count uint64) (Message, error) {
-	msg, err := messages.Next(jetstream.NextContext(ctx))
-	if err != nil {
-		return Message{}, cmp.Or(context.Cause(ctx), err)
-	}
-	meta, err := msg.Metadata()
-	if err != nil {
-		return Message{}, err
-	}
-	if meta.Sequence.Consumer != count {
-		return Message{}, errors.New("a delivery was lost")
-	}
-	return Message{msg.Subject(), msg.Data(), meta.Sequence.Stream, meta.Timestamp}, nil
 }
 
 // Persist calls attempt until it returns nil or ctx ends, pausing after each error, which it passes to failed.

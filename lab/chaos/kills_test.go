@@ -66,7 +66,7 @@ func TestEveryRunEndsAsAnUndisturbedOneDoes(t *testing.T) {
 	for _, nodes := range []int{1, 3} {
 		t.Run(fmt.Sprint(nodes, "_NATS_nodes"), func(t *testing.T) {
 			s := newStorm(t, nodes)
-			undisturbed := s.round(func() { <-time.After(100 * time.Millisecond) })
+			undisturbed := s.round(func() { <-time.After(time.Second) })
 			require.Equal(t, "degraded", undisturbed["run"])
 			require.Equal(t, "failed parent_failed, 0 tries", undisturbed["vms vm4.lab"])
 			require.Equal(t, "succeeded , 2 tries", undisturbed["ready kvm1.lab"])
@@ -171,7 +171,7 @@ func (s *storm) disturb() {
 		// One node at a time is what a cluster of three is meant to survive.
 		defer require.Eventually(s.t, s.nats.Healthy, 2*time.Minute, 50*time.Millisecond, "NATS does not recover")
 	}
-	s.t.Logf("%s: %s, pause %t", time.Now().Format(time.TimeOnly), name, pause)
+	s.t.Logf("%s %s %s", time.Now().Format(time.TimeOnly), map[bool]string{true: "pausing", false: "killing"}[pause], name)
 	if pause {
 		s.struck["SIGSTOP "+name]++
 		victim.Signal(syscall.SIGSTOP)
