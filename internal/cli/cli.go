@@ -129,7 +129,7 @@ func (a *app) jsonFlag(cmd *cobra.Command) {
 // verdictFlags are those of a command that follows a run to its end.
 func (a *app) verdictFlags(cmd *cobra.Command) {
 	a.jsonFlag(cmd)
-	cmd.Flags().BoolVar(&a.allowDegraded, "allow-degraded", false, "exit with 0, not 3, if targets were lost within the limits")
+	cmd.Flags().BoolVar(&a.allowDegraded, "allow-degraded", false, "exit with 0, not 3, after losses within the limits")
 }
 
 func (a *app) printJSON(value any) error {

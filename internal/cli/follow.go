@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -20,8 +21,7 @@ func (a *app) follow(ctx context.Context, s *session, id string) error {
 		a.sayHowToGoOn(s, id)
 		return exitInterrupted
 	}
-	if err != nil && s.ownerLeft() {
-		// That process ends with its run, unless it was interrupted. The store says which.
+	if s.ownerLeft(err) {
 		if s, err = a.read(ctx, s.store); err != nil {
 			return err
 		}
@@ -45,8 +45,11 @@ func (a *app) follow(ctx context.Context, s *session, id string) error {
 	return exitFailed
 }
 
-// ownerLeft tells whether the session led to another process that had the store open, and that has gone.
-func (s *session) ownerLeft() bool { return s.store != "" && s.lock == nil && s.conn.IsClosed() }
+// ownerLeft tells whether an error means that the process which had the store open has gone. It has finished its run
+// or was interrupted, and the store says which.
+func (s *session) ownerLeft(err error) bool {
+	return s.store != "" && s.lock == nil && errors.Is(err, nats.ErrConnectionClosed)
+}
 
 func (a *app) sayHowToGoOn(s *session, id string) {
 	switch {
@@ -61,23 +64,15 @@ func (a *app) sayHowToGoOn(s *session, id string) {
 func (a *app) track(ctx context.Context, s *session, id string) (*api.Report, error) {
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
-	var failed chan error
-	if s.host != nil {
-		failed = s.host.Failed
+	if host := s.host; host != nil {
+		go func() {
+			select {
+			case err := <-host.Failed:
+				stop(err)
+			case <-ctx.Done():
+			}
+		}()
 	}
-	closed := s.conn.StatusChanged(nats.CLOSED)
-	if s.conn.IsClosed() {
-		return nil, nats.ErrConnectionClosed
-	}
-	go func() {
-		select {
-		case err := <-failed:
-			stop(err)
-		case <-closed:
-			stop(nats.ErrConnectionClosed)
-		case <-ctx.Done():
-		}
-	}()
 	report, err := s.Get(ctx, id)
 	if err == nil && !report.Status.Final() && !s.idle {
 		err = a.showProgress(ctx, s, report)
@@ -114,7 +109,8 @@ func (a *app) count(ctx context.Context, s *session, report *api.Report, progres
 	for id := report.Run; ; {
 		if report != nil {
 			progress.Counts(report)
-			a.missing(slices.DeleteFunc(slices.Clone(report.Missing), func(name string) bool { return slices.Contains(missing, name) }))
+			told := func(name string) bool { return slices.Contains(missing, name) }
+			a.missing(slices.DeleteFunc(slices.Clone(report.Missing), told))
 			missing = report.Missing
 		}
 		select {
@@ -128,7 +124,8 @@ func (a *app) count(ctx context.Context, s *session, report *api.Report, progres
 
 func (a *app) missing(services []string) {
 	if len(services) > 0 {
-		a.screen.Say("warning: the run needs %s, which nobody runs. Its work waits for that, up to its timeout.", strings.Join(services, " and "))
+		names := strings.Join(services, " and ")
+		a.screen.Say("warning: the run needs %s, which nobody runs. Its work waits for that, up to its timeout.", names)
 	}
 }
 

@@ -98,7 +98,8 @@ func (a *app) runsCommand() *cobra.Command {
 
 func (a *app) hostsCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "hosts [GLOB]", Short: "Show each host's latest machine, VM and minion state, and its age", Args: cobra.MaximumNArgs(1),
+		Use: "hosts [GLOB]", Short: "Show each host's latest machine, VM and minion state, and its age",
+		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			known := map[string]api.Host{}
 			err := a.eachStore(cmd.Context(), recentRuns, func(s *session, _ string) error {

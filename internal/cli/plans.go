@@ -79,7 +79,8 @@ func (a *app) readPlan(name string) ([]byte, error) {
 		source = file
 	}
 	// The plan travels as UTF-8, whatever mark it was saved with.
-	return io.ReadAll(io.LimitReader(transform.NewReader(source, unicode.BOMOverride(encoding.Nop.NewDecoder())), plan.MaxSize+1))
+	source = transform.NewReader(source, unicode.BOMOverride(encoding.Nop.NewDecoder()))
+	return io.ReadAll(io.LimitReader(source, plan.MaxSize+1))
 }
 
 func (a *app) generate() ([]byte, error) {

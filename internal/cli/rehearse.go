@@ -46,7 +46,7 @@ func (a *app) rehearseCommand() *cobra.Command {
 	f.register(cmd)
 	f.registerCheck(cmd)
 	a.verdictFlags(cmd)
-	cmd.Flags().StringSliceVar(&fails, "fail", nil, "make a host dead, or fail in one stage: `NAME[:STAGE]`; a short name will do")
+	cmd.Flags().StringSliceVar(&fails, "fail", nil, "make `NAME[:STAGE]` dead, or fail in one stage; a short name will do")
 	cmd.Flags().Uint64Var(&seed, "seed", 1, "the `number` that decides how long each simulated step takes")
 	return cmd
 }

@@ -77,10 +77,13 @@ func (a *app) runEmbedded(ctx context.Context, c *checked) error {
 		// A coordinator that only reads can still tell whether this is the same plan.
 		started, err := s.Start(ctx, c.request)
 		if err == nil {
-			if err := a.wake(ctx, s, id, nil); err != nil {
-				return err
-			}
+			err = a.wake(ctx, s, id, nil)
+		}
+		if err == nil {
 			return a.proceed(ctx, s, started, false)
+		}
+		if s.ownerLeft(err) {
+			return a.runEmbedded(ctx, c)
 		}
 		if !errors.Is(err, &api.Error{Code: api.CodeNotFound}) {
 			return err

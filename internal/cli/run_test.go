@@ -42,7 +42,8 @@ func TestBadInputExitsWith2AndLeavesNothing(t *testing.T) {
 func TestSettingsThatAWorkerRefusesStartNoRun(t *testing.T) {
 	u := newUser(t)
 	u.env["MUSTER_MAAS_URL"], u.env["MUSTER_MAAS_API_KEY"] = "http://127.0.0.1:1/MAAS", "not-three-parts"
-	c := u.exits(2, "run", u.file("targets: {all: [a]}\nstages: [{name: s, action: maas.wait, targets: all}]")).says("maas-watcher")
+	plan := u.file("targets: {all: [a]}\nstages: [{name: s, action: maas.wait, targets: all}]")
+	c := u.exits(2, "run", plan).says("maas-watcher")
 	assert.NotContains(t, c.err.String(), "not-three-parts")
 	assert.Empty(t, decode[api.RunList](u.exits(0, "runs", "--json")).Runs)
 }

@@ -59,7 +59,8 @@ func (a *app) open(ctx context.Context, id string) (*session, error) {
 			return a.read(ctx, store)
 		}
 	}
-	return nil, api.Errorf(api.CodeNotFound, "there is no run %q under %s; for one on a server, set NATS_URL", id, a.settings.Data)
+	return nil, api.Errorf(api.CodeNotFound,
+		"there is no run %q under %s; for one on a server, set NATS_URL", id, a.settings.Data)
 }
 
 func (a *app) dial(ctx context.Context) (*session, error) {
@@ -71,7 +72,7 @@ func (a *app) dial(ctx context.Context) (*session, error) {
 	_, err = js.Stream(ctx, api.StreamLog)
 	if errors.Is(err, jetstream.ErrStreamNotFound) || errors.Is(err, jetstream.ErrJetStreamNotEnabled) {
 		conn.Close()
-		return nil, errors.New("no coordinator has set this NATS server up: start muster-coordinator on it, with JetStream enabled")
+		return nil, errors.New("this NATS server is not set up: enable JetStream, and start muster-coordinator on it")
 	}
 	s := new(session).use(conn)
 	s.OnDelay = func(err error) { a.screen.Say("waiting for a coordinator: %v", err) }
@@ -135,7 +136,8 @@ func (a *app) drive(ctx context.Context, s *session, names []string, first func(
 		}
 	}
 	// Workers come after the coordinator, which may first have to call some of their tasks off.
-	if err := s.host.Serve(ctx, local.Coordinator(coordinator.Config{Store: a.settings.Store, Grace: a.settings.Grace})); err != nil {
+	leader := local.Coordinator(coordinator.Config{Store: a.settings.Store, Grace: a.settings.Grace})
+	if err := s.host.Serve(ctx, leader); err != nil {
 		return err
 	}
 	if _, err := s.Runs(ctx); err != nil {

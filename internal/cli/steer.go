@@ -22,7 +22,10 @@ func (a *app) withRun(cmd *cobra.Command, f func(ctx context.Context, s *session
 			return err
 		}
 		defer s.close()
-		return f(cmd.Context(), s, args[0])
+		if err = f(cmd.Context(), s, args[0]); s.ownerLeft(err) {
+			return cmd.RunE(cmd, args)
+		}
+		return err
 	}
 	return cmd
 }
@@ -128,7 +131,7 @@ func (a *app) cancelCommand() *cobra.Command {
 		if err == nil && !s.idle {
 			_, err = s.Cancel(ctx, id)
 		}
-		if err != nil && !s.ownerLeft() {
+		if err != nil {
 			return err
 		}
 		if detach {

@@ -91,9 +91,10 @@ targets:
     - {name: c, parent: b}
     - d
 stages:
-  - {name: closed, action: port.wait, targets: all, with: {host: 127.0.0.77, port: 1, state: stopped}, timeout: 2s,
-     try_timeout: 500ms, retries: 1, retry_delay: 10ms, serial: [1, 100%%], concurrency: {per: rack, max: 1}, barrier: true,
-     max_fail_percentage: 62.5, limits: [{per: rack, max_failures: 1}, {where: {rack: r1}, count: parent, min_succeeded: 1}]}
+  - {name: closed, action: port.wait, targets: all, with: {host: 127.0.0.77, port: 1, state: stopped},
+     timeout: 2s, try_timeout: 500ms, retries: 1, retry_delay: 10ms, serial: [1, 100%%], concurrency: {per: rack, max: 1},
+     barrier: true, max_fail_percentage: 62.5,
+     limits: [{per: rack, max_failures: 1}, {where: {rack: r1}, count: parent, min_succeeded: 1}]}
   - {name: large, action: port.wait, targets: all, with: {host: 127.0.0.77, port: 1, search_regex: %s},
      timeout: 10ms, ignore: d, ignore_errors: true}
 `, listener.Addr().(*net.TCPAddr).Port, strings.Repeat("x", 300<<10)), 0o600))
@@ -125,7 +126,8 @@ stages:
 	run.exits(130)
 
 	for _, id := range []string{"ended", "sequel", "interrupted"} {
-		require.NoError(t, os.WriteFile(filepath.Join(data, id+".json"), []byte(u.exits(0, "status", id, "--json").out.String()), 0o600))
+		report := u.exits(0, "status", id, "--json").out.String()
+		require.NoError(t, os.WriteFile(filepath.Join(data, id+".json"), []byte(report), 0o600))
 	}
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	require.NoError(t, err)

@@ -139,7 +139,8 @@ func (s *storm) started(id string) (vms int) {
 
 // checkBackends asks the backends themselves how often each thing was done.
 func (s *storm) checkBackends(id string) {
-	for i, want := range []maassim.Writes{{Enlisted: 1, Commissioned: 1, Deployed: 1}, {Enlisted: 1, Deployed: 1}, {Enlisted: 1, Deployed: 1}} {
+	for i := range 3 {
+		want := maassim.Writes{Enlisted: 1, Commissioned: []int{1, 0, 0}[i], Deployed: 1}
 		machine, vm := fmt.Sprintf("%s-kvm%d.lab", id, i+1), fmt.Sprintf("%s-vm%d.lab", id, i+1)
 		assert.Equal(s.t, want, s.maas.Counts(machine).Writes, machine)
 		assert.Equal(s.t, []int{1, 1, 0}[i], s.salt.Counts().Applied[machine], machine)
@@ -159,7 +160,11 @@ func (s *storm) upTo(d time.Duration) <-chan time.Time {
 func (s *storm) disturb() {
 	<-s.upTo(2 * time.Second)
 	pause, index := s.dice.IntN(4) == 0, s.dice.IntN(len(chaosServices)+1)
-	name, victim, restart := "nats-server", (*labtest.Process)(nil), func() {}
+	var (
+		name    = "nats-server"
+		victim  *labtest.Process
+		restart func()
+	)
 	if index < len(chaosServices) {
 		name = chaosServices[index]
 		copies := s.services[name]

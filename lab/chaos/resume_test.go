@@ -27,7 +27,8 @@ func TestAKilledRunIsResumedAfterItsDeadlines(t *testing.T) {
 	sh := musterlab.NewShell(t, "MUSTER_MAAS_URL="+region.URL, "MUSTER_MAAS_API_KEY="+region.APIKey, "MUSTER_GRACE=5s")
 	plan := sh.File(`
 targets: {all: [done.lab, meanwhile.lab, dead.lab, later.lab]}
-stages: [{name: deploy, action: maas.deploy, targets: all, serial: [1, 3], concurrency: 2, timeout: ` + timeout.String() + `}]`)
+stages: [{name: deploy, action: maas.deploy, targets: all, serial: [1, 3],
+  concurrency: 2, timeout: ` + timeout.String() + `}]`)
 
 	run := sh.Start("muster", "run", plan, "--id", "job")
 	require.Eventually(t, func() bool {

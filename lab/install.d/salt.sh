@@ -11,6 +11,7 @@ if [[ -f $venv/installed && $(<"$venv/installed") == "${packages[*]}" ]]; then
 fi
 
 if ! python3 -c 'import ensurepip' 2>/dev/null; then
+	apt-get -qq -o DPkg::Lock::Timeout=300 update
 	DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=300 install -qy --no-install-recommends python3-venv
 fi
 python3 -m venv --clear "$venv"

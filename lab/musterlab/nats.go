@@ -15,6 +15,13 @@ import (
 	"github.com/muster-fleet/muster/lab/labtest"
 )
 
+const nodeConfig = `
+server_name: %s
+listen: %q
+http: %q
+jetstream {store_dir: %q, sync_interval: always, max_file_store: 8GB}
+`
+
 // NATS is one server or a cluster, with JetStream and synced writes.
 type NATS struct {
 	// URL lists every node.
@@ -44,8 +51,7 @@ func StartNATS(t testing.TB, nodes int) *NATS {
 		dir := t.TempDir()
 		node := &Node{Name: fmt.Sprint("n", i), t: t, config: filepath.Join(dir, "nats.conf")}
 		node.monitor = fmt.Sprint("127.0.0.1:", labtest.FreePort(t))
-		config := fmt.Sprintf("server_name: %s\nlisten: %q\nhttp: %q\njetstream {store_dir: %q, sync_interval: always, max_file_store: 8GB}\n",
-			node.Name, strings.TrimPrefix(urls[i], "nats://"), node.monitor, dir)
+		config := fmt.Sprintf(nodeConfig, node.Name, strings.TrimPrefix(urls[i], "nats://"), node.monitor, dir)
 		if nodes > 1 {
 			config += fmt.Sprintf("cluster {name: lab, listen: %q, routes: [%s]}\n",
 				strings.TrimPrefix(routes[i], "nats://"), strings.Join(routes, ", "))

@@ -73,13 +73,15 @@ func TestAPlanFromTheNATSCLIBootsAGuestAndAppliesAState(t *testing.T) {
 	}
 	require.Equal(t, 0, sh.Run("muster", "runs").Code)
 
-	answer := sh.Run("nats", "request", "--raw", "muster.api.run.start", fmt.Sprintf(sitePlan, libvirt.ImageURL, libvirt.SSHPort(guest)))
+	plan := fmt.Sprintf(sitePlan, libvirt.ImageURL, libvirt.SSHPort(guest))
+	answer := sh.Run("nats", "request", "--raw", "muster.api.run.start", plan)
 	require.Regexp(t, `^\{"run":"[\w-]+"\}`, answer.Out, answer.Err)
 	run := strings.Split(answer.Out, `"`)[3]
 	events.Await(t, "muster.event.vm.up."+guest)
 	minion := salt.StartMinion(guest)
 
-	answer = sh.Run("nats", "request", "--raw", "--timeout", "5m", "muster.api.run.wait", fmt.Sprintf(`{"run": %q, "format": "text"}`, run))
+	wait := fmt.Sprintf(`{"run": %q, "format": "text"}`, run)
+	answer = sh.Run("nats", "request", "--raw", "--timeout", "5m", "muster.api.run.wait", wait)
 	require.Equal(t, "succeeded", strings.TrimSpace(answer.Out), sh.Run("muster", "status", run).Out)
 	events.Await(t, "muster.event.machine.status.kvm01.lab.example")
 	events.Await(t, "muster.event.minion.registered."+guest)

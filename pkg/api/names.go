@@ -27,7 +27,7 @@ func CheckToken(s string) error {
 // and holds no character that a glob or a shell gives a meaning to.
 func CheckName(s string) error {
 	if len(s) > maxName || !name.MatchString(s) {
-		return fmt.Errorf("%.80q must be 1 to %d letters, digits or any of - _ : / @ +, with single dots between them", s, maxName)
+		return fmt.Errorf("%.80q must be 1 to %d letters, digits or any of - _ : / @ +, with single dots between", s, maxName)
 	}
 	return nil
 }

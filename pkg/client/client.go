@@ -1,7 +1,7 @@
 // Package client starts, follows and steers runs from Go. A refusal is an *api.Error.
 //
 // A request that no coordinator answers is repeated for as long as a standby may need to take over.
-// Wait and Watch go on until their context ends.
+// Wait and Watch go on until their context ends or the connection is closed.
 package client
 
 import (
@@ -51,6 +51,9 @@ func request[Answer any](ctx context.Context, c *Client, subject string, body an
 	began, told := time.Now(), false
 	for pause := 5 * time.Millisecond; ; pause = min(2*pause, 500*time.Millisecond) {
 		answer, err := requestOnce[Answer](ctx, c, subject, body)
+		if err != nil && c.js.Conn().IsClosed() {
+			return nil, nats.ErrConnectionClosed
+		}
 		if !errors.Is(err, errUnavailable) || time.Since(began) > patience {
 			return answer, err
 		}
@@ -189,7 +192,9 @@ func (c *Client) Watch(ctx context.Context, run string, handle func(api.Record))
 		return err
 	}
 	query := store.Query{Stream: api.StreamLog, Subjects: api.RunSubjects(run)}
-	return store.Persist(ctx, func() error {
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	_ = store.Persist(ctx, func() error {
 		return store.Follow(ctx, c.js, query, func(m store.Message) error {
 			var record api.Record
 			if query.After = m.Sequence; json.Unmarshal(m.Data, &record) == nil {
@@ -200,5 +205,10 @@ func (c *Client) Watch(ctx context.Context, run string, handle func(api.Record))
 			}
 			return nil
 		})
-	}, func(error) {}) // the connection's own handlers tell of an outage
+	}, func(error) {
+		if c.js.Conn().IsClosed() {
+			stop(nats.ErrConnectionClosed)
+		}
+	})
+	return context.Cause(ctx)
 }

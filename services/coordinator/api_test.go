@@ -19,7 +19,8 @@ func TestAPlanStartsInEveryFormThatTheBusTakes(t *testing.T) {
 	r := newRig(t)
 	r.lead()
 	r.work()
-	const asJSON = `{"targets": {"all": ["a"]}, "stages": [{"name": "s", "action": "salt.state", "targets": "all", "with": {"states": ["x"]}}]}`
+	const asJSON = `{"targets": {"all": ["a"]},
+		"stages": [{"name": "s", "action": "salt.state", "targets": "all", "with": {"states": ["x"]}}]}`
 	for _, body := range []string{statePlan("a"), "\uFEFF" + asJSON, `{"id": "named", "plan": ` + asJSON + `}`} {
 		var started api.Started
 		require.NoError(t, json.Unmarshal([]byte(r.ask(api.SubjectRunStart, body)), &started))
@@ -35,7 +36,7 @@ func TestRefusalsSayWhyInTheBodyAndStartNothing(t *testing.T) {
 	r.lead()
 	plan, _ := json.Marshal(statePlan("a"))
 	for _, c := range []struct{ subject, body, code, message string }{
-		{api.SubjectRunStart, statePlan("a") + "\nnmae: x", api.CodeBadPlan, `plan:3: unknown key "nmae"`},
+		{api.SubjectRunStart, statePlan("a") + "\nnam: x", api.CodeBadPlan, `plan:3: unknown key "nam"`},
 		{api.SubjectRunStart, `{"id": "a.b", "plan": ` + string(plan) + `}`, api.CodeBadRequest, "no dots"},
 		{api.SubjectRunStart, `{"limit": "b", "plan": ` + string(plan) + `}`, api.CodeBadRequest, "picks no target"},
 		{api.SubjectRunStart, `{"id": "x"}`, api.CodeBadRequest, "exactly one of"},
@@ -130,8 +131,7 @@ stages:
 	require.NoError(t, err)
 	require.Len(t, report.Stages[0].Targets, targets)
 	assert.Equal(t, "h1200", report.Stages[0].Targets[targets-1].Name)
-	r.start("again", fmt.Sprintf(
-		"targets: {one: [h1]}\nstages: [{name: s, action: salt.state, targets: one, with: {states: x, pillar: {motd: %s}}}]", motd))
+	r.start("again", strings.Replace(statePlan("h1"), "ntp", "ntp, pillar: {motd: "+motd+"}", 1))
 	r.verdict("again")
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -156,7 +156,8 @@ func TestHostsShowsTheLatestOfEachKindAndItsAge(t *testing.T) {
 	require.NoError(t, err)
 	require.Len(t, hosts, 2)
 	assert.Equal(t, []any{"shut off", "kvm01.dc"}, []any{hosts[0].VM.State, hosts[0].Parent})
-	assert.Equal(t, []any{"Deployed", int64(60), int64(1)}, []any{hosts[1].Machine.State, hosts[1].Machine.AgeSeconds, hosts[1].Minion.AgeSeconds})
+	assert.Equal(t, "Deployed", hosts[1].Machine.State)
+	assert.Equal(t, []int64{60, 1}, []int64{hosts[1].Machine.AgeSeconds, hosts[1].Minion.AgeSeconds})
 	hosts, err = r.Hosts(t.Context(), "kvm*")
 	require.NoError(t, err)
 	assert.Len(t, hosts, 1)

@@ -73,7 +73,9 @@ func statePlan(targets string) string {
 	return "targets: {all: [" + targets + "]}\nstages: [{name: apply, action: salt.state, targets: all, with: {states: ntp}}]"
 }
 
-func request(id, plan string) api.StartRequest { return api.StartRequest{ID: id, Plan: client.Plan([]byte(plan))} }
+func request(id, plan string) api.StartRequest {
+	return api.StartRequest{ID: id, Plan: client.Plan([]byte(plan))}
+}
 
 func (r *rig) start(id, plan string) *api.Started {
 	r.t.Helper()

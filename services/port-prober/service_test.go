@@ -31,7 +31,9 @@ func listen(t *testing.T, greeting string) (int, func() error) {
 }
 
 func probe(with map[string]any) bustest.Try {
-	return bustest.Try{Action: action.PortWait.Action(), Target: "web01", Address: "127.0.0.1", With: with, Timeout: time.Minute}
+	return bustest.Try{
+		Action: action.PortWait.Action(), Target: "web01", Address: "127.0.0.1", With: with, Timeout: time.Minute,
+	}
 }
 
 func TestPortWait(t *testing.T) {
@@ -63,10 +65,10 @@ func TestPortWait(t *testing.T) {
 func TestOurOwnFaultIsNotAStoppedPort(t *testing.T) {
 	for reason, fault := range map[string]error{api.ReasonUnreachable: syscall.EMFILE, api.ReasonTimeout: &net.DNSError{}} {
 		b := bustest.Start(t)
-		dial := func(context.Context, string, string) (net.Conn, error) { return nil, &net.OpError{Op: "dial", Err: fault} }
-		b.Go(func(ctx context.Context) error {
-			return portprober.Run(ctx, portprober.Config{Worker: b.Worker(), Dial: dial})
-		})
+		cfg := portprober.Config{Worker: b.Worker(), Dial: func(context.Context, string, string) (net.Conn, error) {
+			return nil, &net.OpError{Op: "dial", Err: fault}
+		}}
+		b.Go(func(ctx context.Context) error { return portprober.Run(ctx, cfg) })
 		result := b.Do(probe(map[string]any{"port": 22, "state": "stopped"}))
 		assert.Equal(t, api.Failed, result.Status)
 		assert.Equal(t, reason, result.Reason)

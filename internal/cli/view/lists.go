@@ -30,7 +30,7 @@ func Plan(w io.Writer, p *plan.Plan, only []int) {
 			after = append(after, p.Stages[i].Name)
 		}
 		mayFail := string(s.MaxFail) + "%" + when(len(s.Serial) > 0, " of a batch") +
-			when(len(s.Limits) > 0, ", and "+plural(len(s.Limits), "further limit", "further limits"))
+			when(len(s.Limits) > 0, ", and "+plural(len(s.Limits), "further limit"))
 		if s.IgnoreErrors {
 			mayFail = "all, losing nobody"
 		}
@@ -40,7 +40,7 @@ func Plan(w io.Writer, p *plan.Plan, only []int) {
 		})
 	}
 	printLines(w, table(rows)...)
-	targets := plural(cmp.Or(len(only), len(p.Targets)), "target", "targets")
+	targets := plural(cmp.Or(len(only), len(p.Targets)), "target")
 	printLines(w, "", "The plan is valid: "+targets+when(p.MaxLost != "", ", of which "+string(p.MaxLost)+"% may be lost")+".")
 }
 

@@ -40,7 +40,7 @@ func NewProgress(screen *Screen, report *api.Report) *Progress {
 	for _, stage := range report.Stages {
 		p.stage = max(p.stage, len(stage.Name))
 	}
-	screen.Say("%s: %s, %s.", title(report), plural(report.Total, "target", "targets"), plural(len(report.Stages), "stage", "stages"))
+	screen.Say("%s: %s, %s.", title(report), plural(report.Total, "target"), plural(len(report.Stages), "stage"))
 	return p
 }
 
@@ -92,7 +92,8 @@ func (p *Progress) ended(rec api.Record) {
 }
 
 func (p *Progress) line(rec api.Record, status api.Status, text string) {
-	p.screen.print(fmt.Sprintf("%s  %-*s  %s\n", p.clock(rec.Time), p.stage, rec.Stage, p.screen.palette.paint(status, printable(text))))
+	text = p.screen.palette.paint(status, printable(text))
+	p.screen.print(fmt.Sprintf("%s  %-*s  %s\n", p.clock(rec.Time), p.stage, rec.Stage, text))
 }
 
 // clock gives the time since the run started.
@@ -157,7 +158,8 @@ func (p *Progress) bar(s api.Stage) string {
 		status api.Status
 		glyph  string
 	}{
-		{s.Succeeded, api.Succeeded, "█"}, {s.Failed, api.Failed, "×"}, {s.Skipped, api.Skipped, "-"}, {s.Running, api.Running, "▒"},
+		{s.Succeeded, api.Succeeded, "█"}, {s.Failed, api.Failed, "×"},
+		{s.Skipped, api.Skipped, "-"}, {s.Running, api.Running, "▒"},
 	} {
 		sum += part.n
 		end := sum * width / max(s.Total, 1)

@@ -25,7 +25,7 @@ func Summary(w io.Writer, report *api.Report, palette Palette) {
 	printLines(w, table(rows)...)
 
 	section(w, "Succeeded after a retry:", list(report, func(t api.Target) string {
-		return when(t.Status == api.Succeeded && t.Attempts > 1, plural(t.Attempts, "try", "tries"))
+		return when(t.Status == api.Succeeded && t.Attempts > 1, plural(t.Attempts, "try"))
 	}))
 	section(w, "Left alone:", list(report, leftAlone()))
 	section(w, "Would change:", list(report, func(t api.Target) string {
@@ -91,7 +91,9 @@ func failures(report *api.Report) (lines []string) {
 	for _, s := range report.Stages {
 		for _, t := range s.Targets {
 			parents[t.Name] = t.Parent
-			failedItself[t.Name] = failedItself[t.Name] || (t.Status == api.Failed && t.Reason != api.ReasonParentFailed && !s.IgnoreErrors)
+			if t.Status == api.Failed && t.Reason != api.ReasonParentFailed && !s.IgnoreErrors {
+				failedItself[t.Name] = true
+			}
 		}
 	}
 	for _, s := range report.Stages {
@@ -145,5 +147,5 @@ func verdict(report *api.Report, palette Palette) string {
 		took = " after " + span(report.Finished.Sub(report.Started)) + when(report.Simulated, " of simulated time")
 	}
 	return fmt.Sprintf("%s: %s%s. %d of %s lost.",
-		title(report), palette.paint(report.Status, status(report)), took, report.Lost, plural(report.Total, "target", "targets"))
+		title(report), palette.paint(report.Status, status(report)), took, report.Lost, plural(report.Total, "target"))
 }

@@ -8,6 +8,7 @@ import (
 	"unicode"
 
 	"github.com/charmbracelet/x/ansi"
+	"github.com/dustin/go-humanize/english"
 
 	"github.com/muster-fleet/muster/internal/task"
 	"github.com/muster-fleet/muster/pkg/api"
@@ -101,12 +102,7 @@ func number(n int) string {
 	return fmt.Sprint(n)
 }
 
-func plural(n int, one, many string) string {
-	if n == 1 {
-		return "1 " + one
-	}
-	return fmt.Sprintf("%d %s", n, many)
-}
+func plural(n int, noun string) string { return english.Plural(n, noun, "") }
 
 // some joins the first names, and counts the rest.
 func some(names []string, most int) string {

@@ -91,7 +91,7 @@ func (r *Run) examine(w *work, m Moment) *Record {
 	}
 	if w.writes() {
 		if holder := r.locks.holder(w); holder != nil {
-			return r.note(w, m, fmt.Sprintf("waiting for run %s, which is changing it in stage %s", holder.run.id, holder.stage.Name))
+			return r.note(w, m, "waiting for run "+holder.run.id+", which is changing it in stage "+holder.stage.Name)
 		}
 	}
 	return r.try(w, m.Now, w.attempts+1, m.Now.Add(w.stage.Timeout))
@@ -115,7 +115,8 @@ func (w *work) fate() (result *api.Result, blocker *work) {
 		blocker = cmp.Or(blocker, parent.before(w.stage, unfinished))
 	}
 	if machine := w.target.deployed; result == nil && blocker == nil && machine != nil {
-		result = &api.Result{Status: api.Ignored, Reason: api.ReasonAlreadyDeployed, Message: machine.Name + " was already deployed"}
+		message := machine.Name + " was already deployed"
+		result = &api.Result{Status: api.Ignored, Reason: api.ReasonAlreadyDeployed, Message: message}
 	}
 	return result, blocker
 }

@@ -80,6 +80,10 @@ func (tr *trial) results(id string) results {
 	return r
 }
 
+func (tr *trial) anyFailed(id string) bool {
+	return slices.Contains(slices.Collect(maps.Values(tr.results(id))), failed)
+}
+
 // agree holds a finished run against the twin. Which work a breach cuts short depends on the order; nothing else does.
 func (tr *trial) agree(id string) api.Status {
 	want, got := tr.tw.play(tr.fates), tr.results(id)
@@ -215,7 +219,7 @@ func TestARetriedRunEndsAsAFreshOneWould(t *testing.T) {
 		id := "first"
 		if rec, _ := tr.run(id).Retry(tr.now, "", ""); rec != nil && !tr.run(id).Finished() {
 			tr.write(rec)
-		} else if tr.finish(); tr.run(id).Report().Status != api.Succeeded || slices.Contains(slices.Collect(maps.Values(tr.results(id))), failed) {
+		} else if tr.finish(); tr.run(id).Report().Status != api.Succeeded || tr.anyFailed(id) {
 			start, err := tr.run(id).Sequel("", "")
 			require.NoError(t, err)
 			id = "second"

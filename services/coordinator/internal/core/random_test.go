@@ -83,7 +83,9 @@ func (d dice) fates(tw twin, linear bool) results {
 	for i, s := range tw.Stages {
 		for _, index := range s.Targets {
 			name, fate := tw.Targets[index].Name, succeeded
-			racesChild := slices.ContainsFunc(s.Targets, func(j int) bool { return slices.Contains(tw.parents(tw.Targets[j].Name), name) })
+			racesChild := slices.ContainsFunc(s.Targets, func(j int) bool {
+				return slices.Contains(tw.parents(tw.Targets[j].Name), name)
+			})
 			if d.oneIn(odds) {
 				fate = failed
 			} else if linear && i == 0 && !racesChild && d.oneIn(6) {

@@ -102,7 +102,8 @@ func (r *Run) pick(limit, from string) (again map[*work]bool, family map[*target
 		}
 	}
 	if len(again) == 0 {
-		return nil, nil, api.Errorf(api.CodeConflict, "run %s has nothing to retry; to redo finished work, give a limit and a stage to start from", r.id)
+		return nil, nil, api.Errorf(api.CodeConflict,
+			"run %s has nothing to retry; to redo finished work, give a limit and a stage to start from", r.id)
 	}
 	return again, family, nil
 }

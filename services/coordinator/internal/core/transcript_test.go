@@ -167,5 +167,6 @@ func (s *scene) describe(rec core.Record) {
 	if len(s.runs) == 1 {
 		rec.Run = ""
 	}
-	fmt.Fprintf(&s.out, "  %s\n", strings.Join(strings.Fields(strings.Join([]string{rec.Run, rec.Stage, rec.Target, text}, " ")), " "))
+	words := strings.Fields(fmt.Sprintln(rec.Run, rec.Stage, rec.Target, text))
+	fmt.Fprintf(&s.out, "  %s\n", strings.Join(words, " "))
 }

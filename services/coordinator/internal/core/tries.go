@@ -103,10 +103,10 @@ func (r *Run) conclude(w *work, m Moment, at time.Time, result api.Result) *Reco
 	}
 	rec := r.ended(w, m.Now, trim(result, m.Terse))
 
-	outOfTime := result.Reason == api.ReasonTimeout && !w.deadline.Before(w.until)
-	hopeless := result.Reason == api.ReasonInvalid || r.stop != nil || r.start.Check
 	next := at.Add(w.stage.RetryDelay)
-	if result.Status == api.Failed && w.attempts-w.forgiven <= w.stage.Retries && next.Before(w.until) && !outOfTime && !hopeless {
+	outOfTime := !next.Before(w.until) || (result.Reason == api.ReasonTimeout && !w.deadline.Before(w.until))
+	pointless := result.Reason == api.ReasonInvalid || r.stop != nil || r.start.Check
+	if result.Status == api.Failed && w.attempts-w.forgiven <= w.stage.Retries && !outOfTime && !pointless {
 		rec.Kind, rec.At = api.KindAgain, next
 	}
 	return rec

@@ -128,7 +128,8 @@ func (tw twin) breached(r results, stages []int) bool {
 			total++
 		}
 	}
-	return over(lost, total, tw.MaxLost) || slices.ContainsFunc(stages, func(i int) bool { return tw.stageBreached(r, tw.Stages[i]) })
+	return over(lost, total, tw.MaxLost) ||
+		slices.ContainsFunc(stages, func(i int) bool { return tw.stageBreached(r, tw.Stages[i]) })
 }
 
 func (tw twin) stageBreached(r results, s plan.Stage) bool {

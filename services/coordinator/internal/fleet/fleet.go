@@ -61,7 +61,8 @@ func (v *View) fold(m store.Message) {
 	default:
 		return
 	}
-	host.Name, host.Address, host.Parent = name, cmp.Or(event.Data.Address, host.Address), cmp.Or(event.Data.Parent, host.Parent)
+	host.Name = name
+	host.Address, host.Parent = cmp.Or(event.Data.Address, host.Address), cmp.Or(event.Data.Parent, host.Parent)
 	v.hosts[name] = host
 }
 
@@ -103,5 +104,7 @@ func aged(s *api.Sighting, now time.Time) *api.Sighting {
 	if s == nil {
 		return nil
 	}
-	return &api.Sighting{State: s.State, Message: s.Message, Time: s.Time, AgeSeconds: int64(max(now.Sub(s.Time), 0).Seconds())}
+	aged := *s
+	aged.AgeSeconds = int64(max(now.Sub(s.Time), 0).Seconds())
+	return &aged
 }

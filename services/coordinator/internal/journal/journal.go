@@ -71,7 +71,9 @@ func Open(ctx context.Context, js jetstream.JetStream, leader string) (*Journal,
 		return nil, fmt.Errorf("the log was written by a newer muster, in format %d", j.Cursor.V)
 	}
 	j.Cursor.V, j.Cursor.Leader = core.Version, leader
-	return j, errors.Join(j.rewind(ctx, api.StreamEvents, &j.Cursor.Events), j.rewind(ctx, api.StreamCommands, &j.Cursor.Commands))
+	return j, errors.Join(
+		j.rewind(ctx, api.StreamEvents, &j.Cursor.Events),
+		j.rewind(ctx, api.StreamCommands, &j.Cursor.Commands))
 }
 
 // rewind starts a stream from the beginning if it ends before the cursor, as it does after being deleted and made again.

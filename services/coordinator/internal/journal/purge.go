@@ -29,7 +29,8 @@ func (j *Journal) Purge(ctx context.Context, garbage Garbage) error {
 	}
 	// To the server, a sequence of 0 or 1 means everything.
 	if garbage.Tasks > 1 {
-		errs = append(errs, j.stream.Purge(ctx, jetstream.WithPurgeSubject("muster.task.>"), jetstream.WithPurgeSequence(garbage.Tasks)))
+		tasks := jetstream.WithPurgeSubject("muster.task.>")
+		errs = append(errs, j.stream.Purge(ctx, tasks, jetstream.WithPurgeSequence(garbage.Tasks)))
 	}
 	if garbage.Commands > 1 {
 		commands, err := j.js.Stream(ctx, api.StreamCommands)

@@ -68,7 +68,7 @@ func (l *leader) carryOut(ctx context.Context, m store.Message, from origin) (er
 			err = l.cancel(ctx, request.Run, from)
 		}
 	default:
-		err = api.Errorf(api.CodeBadRequest, "the commands are %s, %s and %s", api.CommandStart, api.CommandRetry, api.CommandCancel)
+		err = api.Errorf(api.CodeBadRequest, "the commands are muster.cmd.run.start, .retry and .cancel")
 	}
 	return err
 }
@@ -80,11 +80,13 @@ func (l *leader) refuse(ctx context.Context, m store.Message, why *api.Error) er
 		name = "unknown"
 	}
 	id := fmt.Sprintf("refused-%d-%d", m.Sequence, m.Stored.UnixNano())
-	event := api.NewEvent(id, Name, api.NounCommand, api.WhatRefused, name, api.Refusal{Command: m.Subject, Sequence: m.Sequence, Error: why})
+	refusal := api.Refusal{Command: m.Subject, Sequence: m.Sequence, Error: why}
+	event := api.NewEvent(id, Name, api.NounCommand, api.WhatRefused, name, refusal)
 	event.Time = l.Clock.Now().UTC()
 	body, _ := json.Marshal(event)
 	l.Log.Warn().Str("command", name).Uint64("sequence", m.Sequence).Str("code", why.Code).Msg(why.Message)
-	if _, err := l.JS.Publish(ctx, api.EventSubject(api.NounCommand, api.WhatRefused, name), body, jetstream.WithMsgID(id)); err != nil {
+	subject := api.EventSubject(api.NounCommand, api.WhatRefused, name)
+	if _, err := l.JS.Publish(ctx, subject, body, jetstream.WithMsgID(id)); err != nil {
 		return fmt.Errorf("publish a refusal: %w", err)
 	}
 	return nil

@@ -122,7 +122,7 @@ func (l *leader) signalMissed(ctx context.Context, run *liveRun) error {
 	if !run.TakesSignals() || run.Start().Events >= heard {
 		return nil
 	}
-	query := store.Query{Stream: api.StreamEvents, Subjects: api.EventSubject(api.NounCustom, "*", ">"), After: run.Start().Events}
+	query := store.Query{Stream: api.StreamEvents, Subjects: "muster.event.custom.>", After: run.Start().Events}
 	return store.Read(ctx, l.JS, query, func(m store.Message) error {
 		if m.Sequence > heard {
 			return store.ErrEnough

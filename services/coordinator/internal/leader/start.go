@@ -62,7 +62,8 @@ func decodeStart(body []byte) (api.StartRequest, error) {
 	return bus.Decode[api.StartRequest](body)
 }
 
-func (l *leader) planText(ctx context.Context, request api.StartRequest, from origin) (_ []byte, warnings []string, _ error) {
+// planText returns the plan that a request holds or names, and the warnings that come with it.
+func (l *leader) planText(ctx context.Context, request api.StartRequest, from origin) ([]byte, []string, error) {
 	switch inline, stored := len(request.Plan) > 0, request.PlanRef != ""; {
 	case inline && !stored && !request.Model:
 		var text string

@@ -27,7 +27,8 @@ func endings(t threshold.Tally) (all []threshold.Tally) {
 func TestBreachedAndSafeAreCertainAndAsEarlyAsCanBe(t *testing.T) {
 	rules := []threshold.Rule{
 		threshold.MaxPercent("0"), threshold.MaxPercent("33.3"), threshold.MaxPercent("50"), threshold.MaxPercent("100"),
-		threshold.MaxFailures(0), threshold.MaxFailures(2), threshold.MinSucceeded(1), threshold.MinSucceeded(3), threshold.NotAllFailed{},
+		threshold.MaxFailures(0), threshold.MaxFailures(2),
+		threshold.MinSucceeded(1), threshold.MinSucceeded(3), threshold.NotAllFailed{},
 	}
 	for _, rule := range rules {
 		for n := range 4 * 4 * 4 * 4 {
