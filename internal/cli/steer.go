@@ -54,7 +54,7 @@ func (a *app) retryCommand() *cobra.Command {
 	}
 	a.verdictFlags(cmd)
 	flags := cmd.Flags()
-	flags.StringVarP(&request.Limit, "limit", "l", "", "the targets that an Ansible `pattern` picks, in place of all that failed")
+	flags.StringVarP(&request.Limit, "limit", "l", "", "the targets that an Ansible `pattern` picks, not all that failed")
 	flags.StringVar(&request.From, "from", "", "redo their finished work too, and their children's, from this `stage` on")
 	flags.StringVar(&request.ID, "id", "", "the new run's `id`, if the run has ended")
 	flags.BoolVar(&detach, "detach", false, "print the id and leave the run going")

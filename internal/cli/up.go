@@ -40,7 +40,9 @@ func (a *app) upCommand() *cobra.Command {
 			if err := a.host(ctx, s, listen); err != nil {
 				return err
 			}
-			leader := local.Coordinator(coordinator.Config{Store: a.settings.Store, Grace: a.settings.Grace, Retain: a.settings.Retain})
+			leader := local.Coordinator(coordinator.Config{
+				Store: a.settings.Store, Grace: a.settings.Grace, Retain: a.settings.Retain,
+			})
 			if err := s.host.Serve(ctx, append(services, leader)...); err != nil {
 				return err
 			}

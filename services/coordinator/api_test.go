@@ -162,3 +162,21 @@ func TestHostsShowsTheLatestOfEachKindAndItsAge(t *testing.T) {
 	require.NoError(t, err)
 	assert.Len(t, hosts, 1)
 }
+
+func TestCancelWaitsForAChangeOnlyWhileItsWorkerIsThere(t *testing.T) {
+	r := newRig(t)
+	r.lead()
+	stop := r.work()
+	r.answer("a", worker.Working("applying"))
+	r.start("job", statePlan("a, b"))
+	r.await("job.ended.apply.b")
+	report, err := r.Cancel(t.Context(), "job")
+	require.NoError(t, err)
+	assert.Equal(t, api.Stopping, report.Status)
+
+	stop()
+	report, err = r.Cancel(t.Context(), "job")
+	require.NoError(t, err)
+	assert.Equal(t, api.Cancelled, report.Status)
+	assert.Contains(t, r.await("job.ended.apply.a").Result.Message, "no salt-bridge is running")
+}

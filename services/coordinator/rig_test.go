@@ -36,7 +36,8 @@ type rig struct {
 
 func newRig(t *testing.T) *rig {
 	t.Parallel()
-	r := &rig{Bus: bustest.Start(t), t: t, clock: clockwork.NewFakeClock(), answers: map[string]error{}, tries: map[string]bool{}}
+	r := &rig{Bus: bustest.Start(t), t: t, clock: clockwork.NewFakeClock()}
+	r.answers, r.tries = map[string]error{}, map[string]bool{}
 	r.Clock, r.Client = r.clock, client.New(r.Conn)
 	r.config = coordinator.Config{Conn: r.Conn, Clock: r.clock, Log: r.Log, Store: store.Layout{Memory: true}}
 	r.worker = worker.New(r.Worker(), action.SaltState.Service)

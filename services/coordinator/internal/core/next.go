@@ -169,6 +169,22 @@ func (r *Run) Cancel(now time.Time) *Record {
 	return r.stopping(now, api.Cancelled, "cancelled on request")
 }
 
+// Abandon returns the records that give up on the open tries of workers that are not there to report,
+// so that a run which is stopping need not wait for their deadlines.
+func (r *Run) Abandon(now time.Time, absent []string) (records []*Record) {
+	for _, s := range r.stages {
+		for _, w := range s.works {
+			if w.task != "" && w.writes() && slices.Contains(absent, s.worker()) {
+				result := w.result
+				result.Status, result.Reason = api.Skipped, api.ReasonRunStopped
+				result.Message = "no " + s.worker() + " is running to say whether the change was begun"
+				records = append(records, r.ended(w, now, result))
+			}
+		}
+	}
+	return records
+}
+
 // windUp ends a work of a run that is stopping, unless it may be changing something: that is left to report.
 func (r *Run) windUp(w *work, now time.Time) *Record {
 	if w.task != "" && w.writes() {

@@ -102,15 +102,8 @@ func (l *leader) signal(ctx context.Context, m store.Message, runs ...*liveRun) 
 		return nil
 	}
 	for _, run := range runs {
-		for _, rec := range run.Signal(l.moment(), m.Sequence, event, name, signal) {
-			if l.journal.Full() {
-				if err := l.commit(ctx); err != nil {
-					return err
-				}
-			}
-			if err := l.write(ctx, run, rec); err != nil {
-				return err
-			}
+		if err := l.writeAll(ctx, run, run.Signal(l.moment(), m.Sequence, event, name, signal)); err != nil {
+			return err
 		}
 	}
 	return nil

@@ -226,6 +226,20 @@ func (l *leader) write(ctx context.Context, run *liveRun, rec *core.Record) erro
 	return nil
 }
 
+// writeAll is write for decisions that need not share a commit.
+func (l *leader) writeAll(ctx context.Context, run *liveRun, records []*core.Record) error {
+	for _, rec := range records {
+		err := l.write(ctx, run, rec)
+		if err == nil && l.journal.Full() {
+			err = l.commit(ctx)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 func (l *leader) commit(ctx context.Context) error {
 	if !l.Leads() {
 		return errors.New("the lease ran out before a commit")
