@@ -12,6 +12,7 @@ import (
 
 	"github.com/rs/zerolog"
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/muster-fleet/muster/internal/cli/view"
 	"github.com/muster-fleet/muster/internal/settings"
@@ -45,6 +46,8 @@ type app struct {
 	log      zerolog.Logger
 
 	json, allowDegraded bool
+	// drives tells that the command is to see its run through, also if the process that it joined goes away.
+	drives bool
 }
 
 // Run runs the command, and returns its exit code.
@@ -78,7 +81,7 @@ func (a *app) rootCommand() *cobra.Command {
 		Short: "Bring a site up, and say as early as is certain whether enough of it came up",
 		Long: "muster brings a site up through MAAS, libvirt and Salt, and says as early as it can be certain whether\n" +
 			"enough of it came up. Start with `muster demo`.\n\n" +
-			"Exit codes: 0 succeeded, 1 failed or cancelled, 2 bad input or settings, 3 degraded.",
+			"Exit codes: 0 succeeded, 1 failed or cancelled, 2 bad input or settings, 3 degraded, 130 interrupted.",
 		SilenceUsage: true, SilenceErrors: true,
 	}
 	if build, ok := debug.ReadBuildInfo(); ok {
@@ -91,7 +94,16 @@ func (a *app) rootCommand() *cobra.Command {
 		"data":    flags.String("data", "", "`directory` of the embedded stores (default ~/.local/state/muster)"),
 		"config":  flags.String("config", "", "settings `file` (default muster.yaml)"),
 	}
-	root.PersistentPreRunE = func(*cobra.Command, []string) (err error) {
+	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) (err error) {
+		// An unset shell variable must not turn `--limit "$HOSTS"` into the whole site.
+		cmd.Flags().Visit(func(flag *pflag.Flag) {
+			if strings.TrimSpace(flag.Value.String()) == "" {
+				err = fmt.Errorf("--%s is empty; give it a value, or leave it out", flag.Name)
+			}
+		})
+		if err != nil {
+			return err
+		}
 		values := map[string]string{}
 		for key, value := range given {
 			values[key] = *value

@@ -5,12 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
+	"github.com/dustin/go-humanize/english"
 	"github.com/nats-io/nats.go"
 
 	"github.com/muster-fleet/muster/internal/cli/view"
+	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
@@ -26,6 +27,11 @@ func (a *app) follow(ctx context.Context, s *session, id string) error {
 			return err
 		}
 		defer s.close()
+		if a.drives {
+			if err := a.wake(ctx, s, id, nil); err != nil {
+				return err
+			}
+		}
 		return a.follow(ctx, s, id)
 	}
 	if err != nil {
@@ -88,6 +94,10 @@ func (a *app) track(ctx context.Context, s *session, id string) (*api.Report, er
 
 func (a *app) showProgress(ctx context.Context, s *session, report *api.Report) error {
 	progress := view.NewProgress(a.screen, report)
+	takesSignals := slices.ContainsFunc(report.Stages, func(s api.Stage) bool { return s.Action == action.EventWait.Name })
+	if takesSignals && s.lock != nil {
+		a.screen.Say("To publish its events from another terminal: eval \"$(muster env %s)\"", report.Run)
+	}
 	ctx, stop := context.WithCancel(ctx)
 	counted := make(chan struct{})
 	go func() {
@@ -124,7 +134,7 @@ func (a *app) count(ctx context.Context, s *session, report *api.Report, progres
 
 func (a *app) missing(services []string) {
 	if len(services) > 0 {
-		names := strings.Join(services, " and ")
+		names := english.WordSeries(services, "and")
 		a.screen.Say("warning: the run needs %s, which nobody runs. Its work waits for that, up to its timeout.", names)
 	}
 }

@@ -69,6 +69,9 @@ func (a *app) runsCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "runs", Short: "List the runs, newest first", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			if last == 0 {
+				return errors.New("--last must be 1 or more")
+			}
 			list := api.RunList{Runs: []api.Report{}}
 			err := a.eachStore(cmd.Context(), int(last), func(s *session, id string) error {
 				runs, err := s.Runs(cmd.Context())

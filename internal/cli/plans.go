@@ -103,6 +103,11 @@ func (a *app) check(f *planFlags, name string, text []byte) (*checked, error) {
 	if err != nil {
 		return nil, api.Errorf(api.CodeBadPlan, "%v", err)
 	}
+	for _, stage := range p.Stages {
+		if len(stage.Targets) == 0 {
+			a.screen.Say("warning: stage %s has no targets, so it does nothing and succeeds", stage.Name)
+		}
+	}
 	c := &checked{Plan: p, request: api.StartRequest{Plan: client.Plan(text), Set: f.set, Check: f.check}}
 	if c.request.Limit, err = expandLimit(f.limit); err != nil || f.limit == "" {
 		return c, err

@@ -66,31 +66,36 @@ func (a *app) runOnServer(ctx context.Context, c *checked, detach bool) error {
 }
 
 func (a *app) runEmbedded(ctx context.Context, c *checked) error {
-	id, needs := c.request.ID, local.Needs(c.Plan, c.only)
-	store := local.RunStore(a.settings.Data, id)
-	if store.Exists() {
-		s, err := a.read(ctx, store)
-		if err != nil {
+	id := c.request.ID
+	start := func(s *session) (*api.Started, error) { return s.Start(ctx, c.request) }
+	if local.RunStore(a.settings.Data, id).Exists() {
+		// A store has no run if whoever made it was killed before the run began.
+		if err := a.join(ctx, id, start); !errors.Is(err, &api.Error{Code: api.CodeNotFound}) {
 			return err
 		}
-		defer s.close()
-		// A coordinator that only reads can still tell whether this is the same plan.
-		started, err := s.Start(ctx, c.request)
-		if err == nil {
-			err = a.wake(ctx, s, id, nil)
-		}
-		if err == nil {
-			return a.proceed(ctx, s, started, false)
-		}
-		if s.ownerLeft(err) {
-			return a.runEmbedded(ctx, c)
-		}
-		if !errors.Is(err, &api.Error{Code: api.CodeNotFound}) {
-			return err
-		}
-		s.close() // whoever made the store was killed before the run began
 	}
-	return a.inNewStore(ctx, id, needs, nil, func(s *session) (*api.Started, error) { return s.Start(ctx, c.request) })
+	return a.inNewStore(ctx, id, local.Needs(c.Plan, c.only), nil, start)
+}
+
+// join follows an embedded run that exists, if start asks for the very same. A coordinator that only reads can tell
+// that, so a run is not woken by a request that is then refused.
+func (a *app) join(ctx context.Context, id string, start func(*session) (*api.Started, error)) error {
+	s, err := a.read(ctx, local.RunStore(a.settings.Data, id))
+	if err != nil {
+		return err
+	}
+	defer s.close()
+	started, err := start(s)
+	if err == nil {
+		err = a.wake(ctx, s, id, nil)
+	}
+	if s.ownerLeft(err) {
+		return a.join(ctx, id, start)
+	}
+	if err != nil {
+		return err
+	}
+	return a.proceed(ctx, s, started, false)
 }
 
 // inNewStore makes a store for the run that start begins, and follows that. The store is removed if the run is refused.

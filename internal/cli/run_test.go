@@ -22,6 +22,8 @@ func TestBadInputExitsWith2AndLeavesNothing(t *testing.T) {
 		"no dots":              {"run", good, "--id", "a.b"},
 		"picks no target":      {"run", good, "--limit", "c"},
 		"--set door.retries":   {"run", good, "--set", "door.retries=many"},
+		"--limit is empty":     {"run", good, "--limit", ""},
+		"--id is empty":        {"run", good, "--id", " "},
 		"needs a server":       {"run", good, "--detach"},
 		"unknown flag":         {"run", good, "--force"},
 		"name a plan":          {"run"},
@@ -74,8 +76,9 @@ func TestAnInterruptedRunIsResumedByItsID(t *testing.T) {
 	u.exits(2, "run", plan, "--id", "job", "--set", "timeout=1m").says("another plan")
 	second := u.begin("run", plan, "--id", "job").says("a succeeded")
 	joiner := u.begin("run", plan, "--id", "job", "--json").says("exists already")
-	b.open.Store(true)
-	second.exits(0)
+	second.interrupt()
+	second.exits(130)
+	b.open.Store(true) // which the joiner, who has taken the run on, will see
 	for _, target := range decode[api.Report](joiner.exits(0)).Stages[0].Targets {
 		assert.Equal(t, 1, target.Attempts)
 	}
@@ -87,6 +90,9 @@ func TestRetryAfterTheEndKeepsWhatSucceeded(t *testing.T) {
 	u, b := newUser(t), newDoor(t, false)
 	first := decode[api.Report](u.exits(3, "run", u.doorPlan(b, "100ms"), "--id", "first", "--json"))
 	u.exits(3, "retry", "first", "--id", "second")
+	u.exits(3, "retry", "first", "--id", "second").says("exists already")
+	u.exits(2, "retry", "first", "--id", "second", "--from", "door").says("choose another id")
+	u.exits(2, "retry", "second", "--id", "first").says("choose another id")
 	b.open.Store(true)
 	third := decode[api.Report](u.exits(0, "retry", "second", "--id", "third", "--json"))
 	assert.Equal(t, "second", third.RetryOf)
@@ -117,7 +123,7 @@ func TestUpServesClientsAndKeepsTheirRunsOverARestart(t *testing.T) {
 	u, b := newUser(t), newDoor(t, false)
 	serve := func() *command {
 		up := u.begin("up", "--listen", "127.0.0.1:0").says("muster is up")
-		u.env["NATS_URL"] = strings.Split(u.exits(0, "env").out.String(), "'")[1]
+		u.env["NATS_URL"] = u.address()
 		return up
 	}
 	up := serve()

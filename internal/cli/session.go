@@ -158,8 +158,9 @@ func (a *app) services(store local.Store, names []string) ([]local.Service, erro
 	return local.Services(a.settings, names...)
 }
 
-// wake has this process drive an interrupted run. It leaves any other as it is.
+// wake has this process drive a run that is interrupted, now or while it is being followed.
 func (a *app) wake(ctx context.Context, s *session, id string, first func() error) error {
+	a.drives = true
 	report, err := s.Get(ctx, id)
 	if err != nil || !s.idle || report.Status.Final() {
 		return err

@@ -104,10 +104,16 @@ func (a *app) sequel(ctx context.Context, s *session, request api.RetryRequest, 
 	if request.ID == request.Run {
 		return errors.New("the new run needs an id of its own")
 	}
-	if store := local.RunStore(a.settings.Data, request.ID); store.Exists() {
-		return api.Errorf(api.CodeConflict, "run %s exists already; go on with `muster resume %s`", request.ID, request.ID)
+	start := func(s *session) (*api.Started, error) { return s.Retry(ctx, request) }
+	if local.RunStore(a.settings.Data, request.ID).Exists() {
+		s.close()
+		err := a.join(ctx, request.ID, start)
+		if errors.Is(err, &api.Error{Code: api.CodeNotFound}) {
+			err = api.Errorf(api.CodeConflict, "run %s exists, and is no retry of %s; choose another id", request.ID, request.Run)
+		}
+		return err
 	}
-	return a.inNewStore(ctx, request.ID, needs, s, func(s *session) (*api.Started, error) { return s.Retry(ctx, request) })
+	return a.inNewStore(ctx, request.ID, needs, s, start)
 }
 
 func (a *app) cancelCommand() *cobra.Command {

@@ -109,9 +109,7 @@ stages:
   - {name: closed, action: port.wait, targets: one, with: {host: 127.0.0.77, port: %d, state: stopped}}`,
 		listener.Addr().(*net.TCPAddr).Port))
 	run := u.begin("run", held, "--id", "interrupted").says("2 targets")
-	address, err := os.ReadFile(filepath.Join(data, "runs", "interrupted", "address"))
-	require.NoError(t, err)
-	conn, err := bus.Connect(string(address), "test")
+	conn, err := bus.Connect(u.address("interrupted"), "test")
 	require.NoError(t, err)
 	defer conn.Close()
 	signal := func(target, body string) {

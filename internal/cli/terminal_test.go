@@ -119,6 +119,11 @@ func (c *command) results() map[string]string {
 	return results
 }
 
+// address returns the URL that `muster env` exports.
+func (u *user) address(run ...string) string {
+	return strings.Split(u.exits(0, append([]string{"env"}, run...)...).out.String(), "'")[1]
+}
+
 func (u *user) file(text string) string {
 	path := filepath.Join(u.t.TempDir(), "plan.yaml")
 	require.NoError(u.t, os.WriteFile(path, []byte(text), 0o600))

@@ -67,11 +67,17 @@ func (a *app) upCommand() *cobra.Command {
 
 func (a *app) envCommand() *cobra.Command {
 	return &cobra.Command{
-		Use: "env", Short: "Print the NATS_URL of `muster up`, credentials included, for a shell", Args: cobra.NoArgs,
-		Example: `  eval "$(muster env)"`,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			store := local.ServerStore(a.settings.Data)
-			notUp := fmt.Errorf("`muster up` is not running on %s", a.settings.Data)
+		Use: "env [RUN]", Short: "Print the NATS_URL of `muster up` or of an embedded run, credentials included",
+		Example: `  eval "$(muster env)"`, Args: cobra.MaximumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			store, owner := local.ServerStore(a.settings.Data), "`muster up`"
+			if len(args) == 1 {
+				if err := checkID(args[0]); err != nil {
+					return err
+				}
+				store, owner = local.RunStore(a.settings.Data, args[0]), "run "+args[0]
+			}
+			notUp := fmt.Errorf("%s is not running on %s", owner, a.settings.Data)
 			if !store.Exists() {
 				return notUp
 			}

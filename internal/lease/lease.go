@@ -86,6 +86,9 @@ func Hold(ctx context.Context, js jetstream.JetStream, claim Claim, act func(con
 }
 
 func win(ctx context.Context, js jetstream.JetStream, claim Claim) (*Lease, error) {
+	if !js.Conn().IsConnected() {
+		return nil, errors.New("not connected to NATS")
+	}
 	kv, err := js.KeyValue(ctx, Bucket)
 	if errors.Is(err, jetstream.ErrBucketNotFound) {
 		if claim.Prepare == nil {

@@ -21,7 +21,7 @@ const (
 
 // Start returns a clock that shows the real time now, and then runs fast until ctx ends.
 func Start(ctx context.Context) clockwork.Clock {
-	clock := clockwork.NewFakeClockAt(time.Now().Truncate(time.Second))
+	clock := &clock{now: time.Now().Truncate(time.Second)}
 	go func() {
 		goroutines := []metrics.Sample{
 			{Name: "/sched/goroutines/runnable:goroutines"}, {Name: "/sched/goroutines/running:goroutines"},
@@ -30,7 +30,7 @@ func Start(ctx context.Context) clockwork.Clock {
 			time.Sleep(tick)
 			metrics.Read(goroutines)
 			if alone := goroutines[0].Value.Uint64()+goroutines[1].Value.Uint64() <= 1; alone || busy >= patience {
-				clock.Advance(step)
+				clock.advance(step)
 				busy = 0
 			}
 		}

@@ -48,7 +48,11 @@ func Decode[Request any](body []byte) (Request, error) {
 	}
 	decoder := json.NewDecoder(bytes.NewReader(body))
 	decoder.DisallowUnknownFields()
-	if err := decoder.Decode(&request); err != nil {
+	err := decoder.Decode(&request)
+	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && wrong.Field != "" {
+		return request, api.Errorf(api.CodeBadRequest, "bad request: %s takes a %s, not a %s", wrong.Field, wrong.Type, wrong.Value)
+	}
+	if err != nil {
 		return request, api.Errorf(api.CodeBadRequest, "bad request: %s", strings.TrimPrefix(err.Error(), "json: "))
 	}
 	if len(bytes.TrimSpace(body[decoder.InputOffset():])) > 0 {

@@ -36,7 +36,7 @@ func Plan(w io.Writer, p *plan.Plan, only []int) {
 		}
 		rows = append(rows, []string{
 			s.Name, s.Action, number(count(s.Targets) - count(s.Ignored)), cmp.Or(strings.Join(after, ", "), "-"),
-			task.Span(s.Timeout), number(s.Retries), mayFail,
+			cmp.Or(when(s.Timeout > 0, task.Span(s.Timeout)), "-"), number(s.Retries), mayFail,
 		})
 	}
 	printLines(w, table(rows)...)

@@ -15,6 +15,7 @@ const (
 	// manyTargets is the size above which a log names only the targets that have trouble.
 	manyTargets = 200
 	shownWaits  = 5
+	barWidth    = 20
 )
 
 // Progress shows a run as it goes. A terminal gets a line for each setback, above a live table. Anything else, such as
@@ -114,8 +115,13 @@ func (p *Progress) Counts(report *api.Report) {
 		p.logCounts(report, now)
 		return
 	}
+	// A small terminal does without the bars, and without the stages in which nothing is going on.
+	width, height := p.screen.size()
 	rows := [][]string{{""}}
 	for _, s := range report.Stages {
+		if len(report.Stages)+4 > height && s.Running == 0 {
+			continue
+		}
 		counts := fmt.Sprintf("%d/%d", s.Succeeded, s.Total)
 		for _, other := range []struct {
 			n      int
@@ -125,7 +131,10 @@ func (p *Progress) Counts(report *api.Report) {
 				counts += ", " + p.screen.palette.paint(other.status, fmt.Sprintf("%d %s", other.n, other.status))
 			}
 		}
-		rows = append(rows, []string{s.Name, p.bar(s), counts})
+		if width >= p.stage+barWidth+30 {
+			counts = p.bar(s) + "  " + counts
+		}
+		rows = append(rows, []string{s.Name, counts})
 	}
 	panel := append(table(rows), fmt.Sprintf("%s %s", p.clock(now), report.Status))
 	waits := slices.SortedFunc(maps.Keys(p.waits), func(a, b [2]string) int { return slices.Compare(a[:], b[:]) })
@@ -150,7 +159,6 @@ func (p *Progress) logCounts(report *api.Report, now time.Time) {
 }
 
 func (p *Progress) bar(s api.Stage) string {
-	const width = 20
 	var bar strings.Builder
 	sum, drawn := 0, 0
 	for _, part := range []struct {
@@ -162,11 +170,11 @@ func (p *Progress) bar(s api.Stage) string {
 		{s.Skipped, api.Skipped, "-"}, {s.Running, api.Running, "▒"},
 	} {
 		sum += part.n
-		end := sum * width / max(s.Total, 1)
+		end := sum * barWidth / max(s.Total, 1)
 		bar.WriteString(p.screen.palette.paint(part.status, strings.Repeat(part.glyph, end-drawn)))
 		drawn = end
 	}
-	return bar.String() + p.screen.palette.paint(api.Pending, strings.Repeat("·", width-drawn))
+	return bar.String() + p.screen.palette.paint(api.Pending, strings.Repeat("·", barWidth-drawn))
 }
 
 // Close takes the table away.

@@ -60,10 +60,16 @@ func (s *Screen) print(text string) {
 	s.redraw(text, s.panel)
 }
 
+// size is zero for anything but a terminal.
+func (s *Screen) size() (width, height int) {
+	width, height, _ = term.GetSize(s.fd)
+	return width, height
+}
+
 // show replaces the panel. It is cut to the terminal, since a line that wraps or scrolls away cannot be erased.
 func (s *Screen) show(panel []string) {
-	width, height, err := term.GetSize(s.fd)
-	if err != nil || width < 2 || height < 3 {
+	width, height := s.size()
+	if width < 2 || height < 3 {
 		panel = nil
 	}
 	for i := range panel {

@@ -98,13 +98,12 @@ func (r *Run) open(w *work, rec Record) {
 
 // close ends the open try, if there is one.
 func (w *work) close(result *api.Result) *Order {
-	wasOpen := w.task != ""
-	w.task, w.again, w.signal = "", time.Time{}, nil
-	w.target.learn(result.Address)
-	if wasOpen {
-		return w.order()
+	w.again = time.Time{}
+	if w.target.learn(result.Address); w.task == "" {
+		return nil
 	}
-	return nil
+	w.task, w.signal = "", nil
+	return w.order()
 }
 
 // release wakes whatever waited for a work that has ended.

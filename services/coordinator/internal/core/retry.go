@@ -102,8 +102,12 @@ func (r *Run) pick(limit, from string) (again map[*work]bool, family map[*target
 		}
 	}
 	if len(again) == 0 {
+		scope := " of run " + r.id
+		if limit != "" {
+			scope += " within the limit"
+		}
 		return nil, nil, api.Errorf(api.CodeConflict,
-			"run %s has nothing to retry; to redo finished work, give a limit and a stage to start from", r.id)
+			"nothing to retry: no target%s has failed. To redo finished work, give a limit and a stage to start from", scope)
 	}
 	return again, family, nil
 }

@@ -9,26 +9,49 @@ import (
 )
 
 // Signal returns the records that note a custom event for each event.wait that it concerns. A work keeps the latest
-// until its next try, so the event may come before the stage does. sequence is the event's place in its stream.
+// until its next try, so the event may come before the stage does, or before a retry.
+// sequence is the event's place in its stream.
 func (r *Run) Signal(m Moment, sequence uint64, event, name string, signal api.Signal) (records []*Record) {
-	t := r.byName[name]
-	if t == nil || sequence <= r.start.Events || cmp.Or(signal.Run, r.id) != r.id {
-		return nil
-	}
 	result := api.Result{Status: api.Succeeded, Message: signal.Message}
 	if signal.OK != nil && !*signal.OK {
 		result.Status, result.Reason = api.Failed, api.ReasonSignalled
 		result.Message = cmp.Or(result.Message, `the event said {"ok": false}`)
 	}
-	for _, w := range t.works {
-		repeated := w.signal != nil && w.signal.Status == result.Status
-		if !w.stage.hasWorker() && !w.done() && !repeated && w.event() == event {
+	for _, w := range r.awaiting(sequence, event, name) {
+		known := w.result // a refusal that has failed the work must not also fail its retry
+		if w.signal != nil {
+			known = *w.signal
+		}
+		if known.Status != result.Status && cmp.Or(signal.Run, r.id) == r.id {
 			rec := r.record(api.KindSignal, m.Now, w)
 			rec.Result = new(trim(result, m.Terse))
 			records = append(records, rec)
 		}
 	}
 	return records
+}
+
+// Misheard returns the notes that tell of a custom event whose body could not be read.
+func (r *Run) Misheard(m Moment, sequence uint64, event, name string, why error) (records []*Record) {
+	for _, w := range r.awaiting(sequence, event, name) {
+		if rec := r.note(w, m, "passed over an event: "+why.Error()); rec != nil && !w.done() {
+			records = append(records, rec)
+		}
+	}
+	return records
+}
+
+// awaiting returns the works that an event could serve, now or after a retry.
+func (r *Run) awaiting(sequence uint64, event, name string) (works []*work) {
+	if t := r.byName[name]; t != nil && sequence > r.start.Events {
+		for _, w := range t.works {
+			over := w.result.Status == api.Succeeded || w.result.Status == api.Ignored
+			if !w.stage.hasWorker() && !over && w.event() == event {
+				works = append(works, w)
+			}
+		}
+	}
+	return works
 }
 
 // TakesSignals tells whether the run has an event.wait.

@@ -106,8 +106,12 @@ func (r *Run) conclude(w *work, m Moment, at time.Time, result api.Result) *Reco
 	next := at.Add(w.stage.RetryDelay)
 	outOfTime := !next.Before(w.until) || (result.Reason == api.ReasonTimeout && !w.deadline.Before(w.until))
 	pointless := result.Reason == api.ReasonInvalid || r.stop != nil || r.start.Check
-	if result.Status == api.Failed && w.attempts-w.forgiven <= w.stage.Retries && !outOfTime && !pointless {
+	switch {
+	case result.Status != api.Failed || w.attempts-w.forgiven > w.stage.Retries || pointless:
+	case !outOfTime:
 		rec.Kind, rec.At = api.KindAgain, next
+	case at.Before(w.deadline) || w.deadline.Before(w.until):
+		rec.Result.Message = strings.TrimPrefix(rec.Result.Message+"; the timeout leaves no time for a retry", "; ")
 	}
 	return rec
 }

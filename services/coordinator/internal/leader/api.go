@@ -32,13 +32,13 @@ func (l *leader) handlers() map[string]bus.Handler {
 		started, err := l.start(ctx, body, origin{})
 		return l.warn(ctx, started, err)
 	}
-	if l.Leads == nil {
-		return handlers
-	}
 	handlers[api.SubjectRunRetry] = bus.JSON(func(ctx context.Context, r api.RetryRequest) (any, error) {
 		started, err := l.retry(ctx, r, origin{})
 		return l.warn(ctx, started, err)
 	})
+	if l.Leads == nil { // it can still tell whether a start or a retry would join a run
+		return handlers
+	}
 	handlers[api.SubjectRunCancel] = bus.JSON(func(ctx context.Context, r api.RunRequest) (any, error) {
 		if err := l.cancel(ctx, r.Run, origin{}); err != nil {
 			return nil, err

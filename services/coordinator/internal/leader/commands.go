@@ -120,6 +120,9 @@ func (l *leader) retry(ctx context.Context, request api.RetryRequest, from origi
 		if run == nil {
 			return false, err
 		}
+		if l.Leads == nil {
+			return true, api.Errorf(api.CodeConflict, "this store is open only for reading")
+		}
 		rec, err := run.Retry(l.moment().Now, request.Limit, request.From)
 		if err == nil {
 			err = l.admit(run.RoomFor(rec.Reopened))

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"time"
 
@@ -93,20 +94,29 @@ func (l *leader) hear(ctx context.Context, m store.Message) error {
 	return nil
 }
 
-// signal offers a custom event to runs. One whose body is unreadable says neither yes nor no.
+// signal offers a custom event to runs. One whose body is unreadable says neither yes nor no, and leaves a note.
 func (l *leader) signal(ctx context.Context, m store.Message, runs ...*liveRun) error {
 	_, event, name, _ := api.SplitEventSubject(m.Subject)
-	signal, err := bus.Decode[api.Signal](bytes.TrimPrefix(m.Data, []byte("\uFEFF")))
-	if err != nil {
-		l.Log.Warn().Err(err).Str("subject", m.Subject).Msg(`passing over an event whose body is not {"ok", "message", "run"}`)
-		return nil
-	}
+	signal, unreadable := decodeSignal(m.Data)
 	for _, run := range runs {
-		if err := l.writeAll(ctx, run, run.Signal(l.moment(), m.Sequence, event, name, signal)); err != nil {
+		records := run.Signal(l.moment(), m.Sequence, event, name, signal)
+		if unreadable != nil {
+			records = run.Misheard(l.moment(), m.Sequence, event, name, unreadable)
+		}
+		if err := l.writeAll(ctx, run, records); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func decodeSignal(body []byte) (api.Signal, error) {
+	body = bytes.TrimPrefix(body, []byte("\uFEFF"))
+	var raw struct{ OK json.RawMessage }
+	if json.Unmarshal(body, &raw) == nil && string(raw.OK) == "null" { // as a script gives that had no answer
+		return api.Signal{}, errors.New("ok must be true or false")
+	}
+	return bus.Decode[api.Signal](body)
 }
 
 // signalMissed offers a new run the custom events that the loop heard while the run was being prepared.

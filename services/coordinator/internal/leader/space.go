@@ -42,7 +42,7 @@ func (l *leader) admit(room int64) error {
 	if free := size/100*admitPercent - used; size > 0 && room > free {
 		return api.Errorf(api.CodeStoreFull,
 			"the store is full: this may need %s of the run log, and %s of its %s is neither used nor reserved for runs "+
-				"under way. Wait for them, or give the coordinator a larger MUSTER_STORE_SIZE or a shorter MUSTER_RETAIN",
+				"under way. Set a larger MUSTER_STORE_SIZE or a shorter MUSTER_RETAIN, or allow fewer retries",
 			humanize.IBytes(uint64(room)), humanize.IBytes(uint64(max(free, 0))), humanize.IBytes(uint64(size)))
 	}
 	return nil

@@ -99,7 +99,7 @@ func (n MinSucceeded) Explain(t Tally, noun string) string {
 	if left := t.Succeeded + t.Unfinished; left > 0 {
 		return fmt.Sprintf("only %d of %d %s can succeed, and %d must", left, t.Total(), noun, min(int(n), t.Total()))
 	}
-	return fmt.Sprintf("0 of %d %s can succeed", t.Total(), noun)
+	return fmt.Sprintf("none of its %s can succeed", noun)
 }
 
 // NotAllFailed is breached when every member has failed. Unlike MinSucceeded(1), it lets a batch pass that holds

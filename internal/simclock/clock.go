@@ -1,0 +1,130 @@
+package simclock
+
+import (
+	"container/heap"
+	"sync"
+	"time"
+
+	"github.com/jonboulle/clockwork"
+)
+
+// clock is a clockwork.Clock that keeps its timers in a heap. clockwork's own fake sorts them all for each new one,
+// which a rehearsal of thousands of targets cannot afford.
+type clock struct {
+	mu     sync.Mutex
+	now    time.Time
+	timers timers
+}
+
+func (c *clock) Now() time.Time {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.now
+}
+
+func (c *clock) Since(t time.Time) time.Duration        { return c.Now().Sub(t) }
+func (c *clock) Until(t time.Time) time.Duration        { return t.Sub(c.Now()) }
+func (c *clock) After(d time.Duration) <-chan time.Time { return c.NewTimer(d).Chan() }
+func (c *clock) Sleep(d time.Duration)                  { <-c.After(d) }
+
+func (c *clock) NewTimer(d time.Duration) clockwork.Timer { return c.AfterFunc(d, nil) }
+
+func (c *clock) AfterFunc(d time.Duration, f func()) clockwork.Timer {
+	t := &timer{clock: c, c: make(chan time.Time, 1), f: f, index: -1}
+	t.Reset(d)
+	return t
+}
+
+func (c *clock) NewTicker(d time.Duration) clockwork.Ticker {
+	t := ticker{&timer{clock: c, c: make(chan time.Time, 1), index: -1}}
+	t.Reset(d)
+	return t
+}
+
+// advance moves the time on, and fires the timers that are due.
+func (c *clock) advance(d time.Duration) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.now = c.now.Add(d)
+	for len(c.timers) > 0 && !c.timers[0].at.After(c.now) {
+		t := heap.Pop(&c.timers).(*timer)
+		if t.fire(); t.period > 0 {
+			t.at = c.now.Add(t.period)
+			heap.Push(&c.timers, t)
+		}
+	}
+}
+
+type timer struct {
+	clock  *clock
+	c      chan time.Time
+	f      func()
+	at     time.Time
+	period time.Duration // of a ticker
+	index  int           // in the heap, or -1
+}
+
+func (t *timer) Chan() <-chan time.Time     { return t.c }
+func (t *timer) Reset(d time.Duration) bool { return t.set(d, 0) }
+
+func (t *timer) Stop() bool {
+	t.clock.mu.Lock()
+	defer t.clock.mu.Unlock()
+	return t.remove()
+}
+
+func (t *timer) remove() (wasSet bool) {
+	if wasSet = t.index >= 0; wasSet {
+		heap.Remove(&t.clock.timers, t.index)
+	}
+	return wasSet
+}
+
+func (t *timer) set(d, period time.Duration) bool {
+	t.clock.mu.Lock()
+	defer t.clock.mu.Unlock()
+	wasSet := t.remove()
+	if t.at, t.period = t.clock.now.Add(d), period; d > 0 {
+		heap.Push(&t.clock.timers, t)
+	} else {
+		t.fire()
+	}
+	return wasSet
+}
+
+func (t *timer) fire() {
+	if t.f != nil {
+		go t.f()
+		return
+	}
+	select {
+	case t.c <- t.clock.now:
+	default:
+	}
+}
+
+type ticker struct{ *timer }
+
+func (t ticker) Reset(d time.Duration) { t.set(d, d) }
+func (t ticker) Stop()                 { t.timer.Stop() }
+
+type timers []*timer
+
+func (h timers) Len() int           { return len(h) }
+func (h timers) Less(i, j int) bool { return h[i].at.Before(h[j].at) }
+
+func (h timers) Swap(i, j int) {
+	h[i], h[j] = h[j], h[i]
+	h[i].index, h[j].index = i, j
+}
+
+func (h *timers) Push(x any) {
+	t := x.(*timer)
+	t.index, *h = len(*h), append(*h, t)
+}
+
+func (h *timers) Pop() any {
+	t := (*h)[len(*h)-1]
+	t.index, *h = -1, (*h)[:len(*h)-1]
+	return t
+}
