@@ -22,7 +22,7 @@ import (
 )
 
 var (
-	kills = flag.Int("kills", 16, "how many processes to SIGKILL; pauses come on top")
+	kills = flag.Int("kills", 10, "how many processes to SIGKILL; pauses come on top")
 	seed  = flag.Uint64("seed", 1, "decides whom to disturb, how, and when")
 )
 

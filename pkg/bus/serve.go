@@ -50,7 +50,8 @@ func Decode[Request any](body []byte) (Request, error) {
 	decoder.DisallowUnknownFields()
 	err := decoder.Decode(&request)
 	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && wrong.Field != "" {
-		return request, api.Errorf(api.CodeBadRequest, "bad request: %s takes a %s, not a %s", wrong.Field, wrong.Type, wrong.Value)
+		return request, api.Errorf(api.CodeBadRequest,
+			"bad request: %s takes a %s, not a %s", wrong.Field, wrong.Type, wrong.Value)
 	}
 	if err != nil {
 		return request, api.Errorf(api.CodeBadRequest, "bad request: %s", strings.TrimPrefix(err.Error(), "json: "))

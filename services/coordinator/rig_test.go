@@ -41,13 +41,15 @@ func newRig(t *testing.T) *rig {
 	r.Clock, r.Client = r.clock, client.New(r.Conn)
 	r.config = coordinator.Config{Conn: r.Conn, Clock: r.clock, Log: r.Log, Store: store.Layout{Memory: true}}
 	r.worker = worker.New(r.Worker(), action.SaltState.Service)
-	worker.Handle(r.worker, action.SaltState, time.Hour, func(_ context.Context, t *worker.Task, p action.SaltStateParams) error {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		r.tries[t.ID], r.pillar = true, p.Pillar
-		return r.answers[t.Target]
-	})
+	worker.Handle(r.worker, action.SaltState, time.Hour, r.apply)
 	return r
+}
+
+func (r *rig) apply(_ context.Context, t *worker.Task, p action.SaltStateParams) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.tries[t.ID], r.pillar = true, p.Pillar
+	return r.answers[t.Target]
 }
 
 func (r *rig) lead() (stop func()) {

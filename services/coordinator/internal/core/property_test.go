@@ -211,7 +211,8 @@ func TestARetriedRunEndsAsAFreshOneWould(t *testing.T) {
 		for steps := tr.IntN(80); steps > 0 && tr.advance(); {
 			steps--
 		}
-		for _, work := range slices.SortedFunc(maps.Keys(tr.fates), func(a, b [2]string) int { return slices.Compare(a[:], b[:]) }) {
+		byName := func(a, b [2]string) int { return slices.Compare(a[:], b[:]) }
+		for _, work := range slices.SortedFunc(maps.Keys(tr.fates), byName) {
 			if tr.fates[work] == failed && !tr.oneIn(4) {
 				tr.fates[work] = succeeded
 			}
