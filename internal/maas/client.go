@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"crypto/tls"
 	"crypto/x509"
 	"encoding/json"
 	"errors"
@@ -12,10 +11,11 @@ import (
 	"io"
 	"net/http"
 	"net/url"
-	"os"
 	"regexp"
 	"strings"
 	"time"
+
+	"github.com/muster-fleet/muster/internal/trust"
 )
 
 const (
@@ -101,16 +101,9 @@ func credentials(key string) (string, error) {
 
 func transport(caFile string) (*http.Transport, error) {
 	t := &http.Transport{Proxy: http.ProxyFromEnvironment, MaxIdleConnsPerHost: 16, IdleConnTimeout: time.Minute}
-	if caFile == "" {
-		return t, nil
-	}
-	pem, err := os.ReadFile(caFile)
-	if err != nil {
+	var err error
+	if t.TLSClientConfig, err = trust.Only(caFile); err != nil {
 		return nil, fmt.Errorf("read the CA file for MAAS: %w", err)
-	}
-	t.TLSClientConfig = &tls.Config{RootCAs: x509.NewCertPool()}
-	if !t.TLSClientConfig.RootCAs.AppendCertsFromPEM([]byte(strings.TrimPrefix(string(pem), "\ufeff"))) {
-		return nil, fmt.Errorf("%s holds no certificate in PEM", caFile)
 	}
 	return t, nil
 }

@@ -54,7 +54,7 @@ func TestBadSettingsAreRefusedAndNotQuoted(t *testing.T) {
 		{maas.Config{URL: "http://admin:hidden@127.0.0.1/MAAS", APIKey: "a:b:c"}, "no user name"},
 		{maas.Config{URL: "http://127.0.0.1", APIKey: "a:hidden"}, "three words"},
 		{maas.Config{URL: "http://127.0.0.1", APIKey: `a:b:hidden", x="`}, "three words"},
-		{maas.Config{URL: "http://127.0.0.1", APIKey: "a:b:c", CAFile: "client_test.go"}, "no certificate"},
+		{maas.Config{URL: "http://127.0.0.1", APIKey: "a:b:c", CAFile: "client_test.go"}, "no PEM certificate"},
 	} {
 		_, err := maas.NewClient(c.cfg)
 		require.ErrorContains(t, err, c.want)

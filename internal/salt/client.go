@@ -7,17 +7,16 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"crypto/tls"
-	"crypto/x509"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"net/url"
-	"os"
 	"strings"
 	"time"
+
+	"github.com/muster-fleet/muster/internal/trust"
 )
 
 const (
@@ -82,18 +81,9 @@ func transport(caFile string) (*http.Transport, error) {
 	t := http.DefaultTransport.(*http.Transport).Clone()
 	t.MaxIdleConnsPerHost = maxRequests
 	t.IdleConnTimeout = 5 * time.Second // CherryPy hangs up after 10
-	if caFile == "" {
-		return t, nil
-	}
-	pem, err := os.ReadFile(caFile)
-	if err != nil {
-		return nil, err
-	}
-	t.TLSClientConfig = &tls.Config{RootCAs: x509.NewCertPool()}
-	if !t.TLSClientConfig.RootCAs.AppendCertsFromPEM(bytes.TrimPrefix(pem, []byte("\ufeff"))) {
-		return nil, fmt.Errorf("%s holds no PEM certificate", caFile)
-	}
-	return t, nil
+	var err error
+	t.TLSClientConfig, err = trust.Only(caFile)
+	return t, err
 }
 
 // Close drops the connections that are not in use.

@@ -98,10 +98,13 @@ func (l *leader) hear(ctx context.Context, m store.Message) error {
 func (l *leader) signal(ctx context.Context, m store.Message, runs ...*liveRun) error {
 	_, event, name, _ := api.SplitEventSubject(m.Subject)
 	signal, unreadable := decodeSignal(m.Data)
+	now := l.moment()
 	for _, run := range runs {
-		records := run.Signal(l.moment(), m.Sequence, event, name, signal)
-		if unreadable != nil {
-			records = run.Misheard(l.moment(), m.Sequence, event, name, unreadable)
+		var records []*core.Record
+		if unreadable == nil {
+			records = run.Signal(now, m.Sequence, event, name, signal)
+		} else {
+			records = run.Misheard(now, m.Sequence, event, name, unreadable)
 		}
 		if err := l.writeAll(ctx, run, records); err != nil {
 			return err
