@@ -1,5 +1,71 @@
 package api
 
+// Requests to the reclass service, beside SubjectModelValue and SubjectModelPlan. The body of an edit holds the
+// parameters of the action of that name, and `check`. Its answer is an Edit.
+const (
+	SubjectModelNode = "muster.api.reclass.node" // NodeRequest → Node
+
+	SubjectModelNodePresent        = "muster.api.reclass.node_present"
+	SubjectModelDynamicNodePresent = "muster.api.reclass.dynamic_node_present"
+	SubjectModelNodeAbsent         = "muster.api.reclass.node_absent"
+	SubjectModelClusterMetaPresent = "muster.api.reclass.cluster_meta_present"
+	SubjectModelClusterMetaAbsent  = "muster.api.reclass.cluster_meta_absent"
+	SubjectModelGenerate           = "muster.api.reclass.generate"
+)
+
+// NounModel belongs to the reclass service.
+const NounModel = "model"
+
+// What an event says about a minion that asks for a place in the model, and about the model.
+const (
+	WhatClassify   = "classify"   // minion: a Classification, for Salt's reclass/minion/classify
+	WhatDeclassify = "declassify" // minion: an empty Classification, for reclass/minion/declassify
+
+	WhatNode         = "node"         // model: a ModelChange to the named node
+	WhatClusterMeta  = "cluster_meta" // model: a ModelChange to the named cluster parameter
+	WhatClassified   = "classified"   // model: the Edit that answers a classify, whether or not it succeeded
+	WhatDeclassified = "declassified" // model: the Edit that answers a declassify
+)
+
+// Classification is what a minion says of itself when it asks to be classified. The event's name is the minion's id,
+// as the master knows it.
+type Classification struct {
+	NodeData map[string]any `json:"node_data,omitempty"`
+}
+
+// ModelChange says that a node or a cluster parameter was written. It holds no value, since any might be a secret.
+type ModelChange struct {
+	State string `json:"state"` // created, updated or deleted
+	File  string `json:"file"`  // from the model's directory
+}
+
+// Edit is the outcome of a model action. Name, Result, Comment and Changes are those of a Salt state.
+type Edit struct {
+	Name string `json:"name"`
+	// Result is null for a change that a check held back.
+	Result  *bool          `json:"result"`
+	Comment string         `json:"comment"`
+	Changes map[string]any `json:"changes"`
+	// Changed tells that the model was changed or, under check, would be.
+	Changed  bool     `json:"changed"`
+	Warnings []string `json:"warnings,omitempty"`
+}
+
+// NodeRequest asks the reclass service for a resolved node.
+type NodeRequest struct {
+	Name string `json:"name"`
+}
+
+// Node answers a NodeRequest.
+type Node struct {
+	Name         string   `json:"name"`
+	Environment  string   `json:"environment"`
+	Classes      []string `json:"classes"`
+	Applications []string `json:"applications"`
+	Parameters   any      `json:"parameters"`
+	Exports      any      `json:"exports"`
+}
+
 // ValueRequest asks the reclass service for one resolved parameter.
 type ValueRequest struct {
 	Ref string `json:"ref"` // NODE:path:to:key
