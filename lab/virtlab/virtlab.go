@@ -168,13 +168,25 @@ func (l *Lab) call(calls func(*virt.Libvirt) error) error {
 	return errors.Join(calls(rpc), rpc.Disconnect())
 }
 
-// Restart kills libvirtd, and returns once the next one answers. Guests keep running.
+// Restart kills libvirtd, and returns once the next one has taken over its guests, which keep running.
 func (l *Lab) Restart() {
 	_, err := io.WriteString(l.restart, "\n")
 	require.NoError(l.t, err)
 	_, err = l.restarted.Read(make([]byte, 1))
 	require.NoError(l.t, err)
 	l.awaitDaemon()
+	require.NoError(l.t, l.call(awaitMonitors))
+}
+
+// awaitMonitors waits out the jobs in which a new daemon reconnects to each QEMU, by asking for something that queues
+// behind them. DomainDestroy does not queue: it kills QEMU first, and the reconnect then takes that for a crash.
+func awaitMonitors(rpc *virt.Libvirt) error {
+	domains, _, err := rpc.ConnectListAllDomains(1, virt.ConnectListDomainsActive)
+	for _, domain := range domains {
+		_, failed := rpc.DomainMemoryStats(domain, 1, 0)
+		err = errors.Join(err, failed)
+	}
+	return err
 }
 
 // Freeze stops libvirtd with SIGSTOP, until thaw is called.
