@@ -1,4 +1,4 @@
-// Package blob keeps what is too large for a message in the object store, once, named by its hash.
+// Package blob keeps in an object store, once and named by its hash, what is too large or too private for a message.
 package blob
 
 import (
@@ -8,14 +8,21 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// Bucket is the object store.
-const Bucket = api.BucketBlobs
+// Bucket is an object store.
+type Bucket string
+
+// The buckets.
+const (
+	Large Bucket = api.BucketBlobs
+	Files Bucket = api.BucketFiles
+)
 
 // Name returns the name that data is stored under.
 func Name(data []byte) string {
@@ -23,12 +30,20 @@ func Name(data []byte) string {
 	return "sha256-" + hex.EncodeToString(sum[:])
 }
 
-// Put stores data and returns its name. Storing the same data again only renews its age.
+// FileName returns the name in Files of a run's file, given its Name. No run can name another's.
+func FileName(run, name string) string { return run + "/" + name }
+
+// Put stores data in Large and returns its name.
 func Put(ctx context.Context, js jetstream.JetStream, data []byte) (string, error) {
 	name := Name(data)
-	store, err := js.ObjectStore(ctx, Bucket)
+	return name, Large.Put(ctx, js, name, data)
+}
+
+// Put stores data under a name that stands for no other data. Storing it again only renews its age.
+func (b Bucket) Put(ctx context.Context, js jetstream.JetStream, name string, data []byte) error {
+	store, err := js.ObjectStore(ctx, string(b))
 	if err != nil {
-		return "", fmt.Errorf("open %s: %w", Bucket, err)
+		return fmt.Errorf("open %s: %w", b, err)
 	}
 	// A second Put would purge the first one's chunks, under the feet of whoever is reading them.
 	err = store.UpdateMeta(ctx, name, jetstream.ObjectMeta{Name: name})
@@ -36,22 +51,50 @@ func Put(ctx context.Context, js jetstream.JetStream, data []byte) (string, erro
 		_, err = store.PutBytes(ctx, name, data)
 	}
 	if err != nil {
-		return "", fmt.Errorf("store %s: %w", name, err)
+		return fmt.Errorf("store %s: %w", name, err)
 	}
-	return name, nil
+	return nil
 }
 
 // Get returns what Put stored.
-func Get(ctx context.Context, js jetstream.JetStream, name string) ([]byte, error) {
-	store, err := js.ObjectStore(ctx, Bucket)
+func (b Bucket) Get(ctx context.Context, js jetstream.JetStream, name string) ([]byte, error) {
+	store, err := js.ObjectStore(ctx, string(b))
 	if err != nil {
-		return nil, fmt.Errorf("open %s: %w", Bucket, err)
+		return nil, fmt.Errorf("open %s: %w", b, err)
 	}
 	data, err := store.GetBytes(ctx, name)
 	if err != nil {
 		return nil, fmt.Errorf("read %s: %w", name, err)
 	}
 	return data, nil
+}
+
+// Sweep deletes the objects that are garbage.
+func (b Bucket) Sweep(ctx context.Context, js jetstream.JetStream, garbage func(name string, stored time.Time) bool) error {
+	store, err := js.ObjectStore(ctx, string(b))
+	if err != nil {
+		return fmt.Errorf("open %s: %w", b, err)
+	}
+	objects, err := store.List(ctx)
+	if errors.Is(err, jetstream.ErrNoObjectsFound) {
+		return nil
+	}
+	for _, object := range objects {
+		if garbage(object.Name, object.ModTime) {
+			err = errors.Join(err, store.Delete(ctx, object.Name))
+		}
+	}
+	return err
+}
+
+// Outline returns JSON as it is if it suits a message, and otherwise a Ref to it.
+func Outline(ctx context.Context, js jetstream.JetStream, data json.RawMessage) (json.RawMessage, error) {
+	const inline = 256 << 10
+	if len(data) <= inline {
+		return data, nil
+	}
+	name, err := Put(ctx, js, data)
+	return Ref(name), err
 }
 
 // Ref returns the JSON string that stands in a message for the object that was stored under name.
@@ -65,5 +108,5 @@ func Inline(ctx context.Context, js jetstream.JetStream, field json.RawMessage) 
 	if !IsRef(field) {
 		return field, nil
 	}
-	return Get(ctx, js, string(field[1:len(field)-1]))
+	return Large.Get(ctx, js, string(field[1:len(field)-1]))
 }

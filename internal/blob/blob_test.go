@@ -11,11 +11,12 @@ import (
 
 	"github.com/muster-fleet/muster/internal/blob"
 	"github.com/muster-fleet/muster/internal/bustest"
+	"github.com/muster-fleet/muster/pkg/api"
 )
 
 func TestBlobs(t *testing.T) {
 	js, ctx := bustest.Start(t).JS, t.Context()
-	bucket, err := js.ObjectStore(ctx, blob.Bucket)
+	bucket, err := js.ObjectStore(ctx, api.BucketBlobs)
 	require.NoError(t, err)
 	data := json.RawMessage(`{"a": "` + strings.Repeat("x", 3<<20) + `"}`)
 	put := func() *jetstream.ObjectInfo {
@@ -34,7 +35,7 @@ func TestBlobs(t *testing.T) {
 	assert.True(t, second.ModTime.After(first.ModTime), "the age is renewed")
 
 	require.NoError(t, bucket.Delete(ctx, first.Name))
-	_, err = blob.Get(ctx, js, first.Name)
+	_, err = blob.Large.Get(ctx, js, first.Name)
 	require.ErrorIs(t, err, jetstream.ErrObjectNotFound)
 	assert.NotEqual(t, first.NUID, put().NUID, "what was deleted is stored again")
 

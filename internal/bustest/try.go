@@ -2,16 +2,20 @@ package bustest
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
+	"errors"
 	"strings"
 	"time"
 
 	"github.com/google/uuid"
 	"github.com/stretchr/testify/require"
 
+	"github.com/muster-fleet/muster/internal/blob"
 	"github.com/muster-fleet/muster/internal/task"
 	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
+	"github.com/muster-fleet/muster/pkg/bus"
 )
 
 // Try is a task for a worker. Only Action and Target are required.
@@ -21,6 +25,7 @@ type Try struct {
 	With                  map[string]any
 	Address               string
 	Parent, ParentAddress string
+	Fingerprint           string
 	Retry, Check          bool
 	// Timeout is on the bus's clock, and defaults to an hour. A negative one has run out already.
 	Timeout time.Duration
@@ -49,7 +54,7 @@ func (b *Bus) Open(try Try) *Opened {
 	o := &Opened{b: b, noun: try.Action.Service.Noun, msg: task.Message{
 		V: task.Version, ID: id, Run: id[:8], Stage: "stage", Action: try.Action.Name, Try: 1,
 		Retry: try.Retry, Check: try.Check, Target: try.Target, Address: try.Address,
-		Parent: try.Parent, ParentAddress: try.ParentAddress,
+		Parent: try.Parent, ParentAddress: try.ParentAddress, Fingerprint: try.Fingerprint,
 		Opened: now.Add(min(timeout, 0)), Deadline: now.Add(timeout), Limit: timeout.Abs(),
 	}}
 	if try.With != nil {
@@ -96,4 +101,24 @@ func (o *Opened) send(msg task.Message) {
 		_, err = o.b.JS.Publish(o.b.t.Context(), o.subject, data)
 	}
 	require.NoError(o.b.t, err)
+}
+
+// Find asks a worker for a source's targets, as the coordinator would. It waits for the worker to be there.
+func (b *Bus) Find(source action.Source, query any) (found []api.Found, err error) {
+	b.t.Helper()
+	ctx, cancel := context.WithTimeout(b.t.Context(), patience)
+	defer cancel()
+	subject := task.SourceSubject(source.Service.Name, task.DefaultBackend, source.Name)
+	var answer *json.RawMessage
+	require.Eventually(b.t, func() bool {
+		answer, err = bus.Request[json.RawMessage](ctx, b.Conn, subject, query)
+		return !errors.Is(err, &api.Error{Code: api.CodeUnavailable})
+	}, patience, 10*time.Millisecond, "nobody answers %s", subject)
+	if err != nil {
+		return nil, err
+	}
+	data, err := blob.Inline(ctx, b.JS, *answer)
+	require.NoError(b.t, err)
+	require.NoError(b.t, json.Unmarshal(data, &found))
+	return found, nil
 }

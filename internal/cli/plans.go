@@ -9,9 +9,6 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/text/encoding"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"github.com/muster-fleet/muster/internal/cli/view"
 	"github.com/muster-fleet/muster/internal/modelplan"
@@ -22,17 +19,22 @@ import (
 
 // planFlags say which plan, and which part of it.
 type planFlags struct {
-	model, limit string
-	set          []string
-	check        bool
+	model, vms, limit string
+	set               []string
+	check             bool
 }
 
 func (f *planFlags) register(cmd *cobra.Command) {
 	cmd.Args = cobra.MaximumNArgs(1)
 	flags := cmd.Flags()
 	flags.StringVar(&f.model, "model", "", "`directory` of a reclass model, whose plan is used unless a plan is named")
+	f.registerVMs(cmd)
 	flags.StringVarP(&f.limit, "limit", "l", "", "only the targets that an Ansible `pattern` picks")
 	flags.StringArrayVar(&f.set, "set", nil, "override a key of the plan, as `[STAGE.]KEY=VALUE`")
+}
+
+func (f *planFlags) registerVMs(cmd *cobra.Command) {
+	cmd.Flags().StringVar(&f.vms, "vms", "libvirt", "`who` makes a model's VMs: libvirt, or salt with its salt.control state")
 }
 
 func (f *planFlags) registerCheck(cmd *cobra.Command) {
@@ -44,11 +46,18 @@ type checked struct {
 	*plan.Plan
 	only    []int
 	request api.StartRequest
+
+	name     string
+	text     []byte
+	attached api.Attachments
+	uploads  map[string][]byte // by hash
 }
 
 func (a *app) loadPlan(f *planFlags, args []string) (*checked, error) {
 	a.settings.Model = cmp.Or(f.model, a.settings.Model)
 	switch {
+	case len(args) == 1 && !strings.EqualFold(f.vms, "libvirt"):
+		return nil, errors.New("--vms is for the plan of a model; a plan that is named says itself how VMs are made")
 	case len(args) == 1:
 		text, err := a.readPlan(args[0])
 		if err != nil {
@@ -58,7 +67,7 @@ func (a *app) loadPlan(f *planFlags, args []string) (*checked, error) {
 	case f.model == "":
 		return nil, errors.New("name a plan, or a model with --model")
 	}
-	text, err := a.generate()
+	text, err := a.generate(f)
 	if err != nil {
 		return nil, err
 	}
@@ -78,13 +87,15 @@ func (a *app) readPlan(name string) ([]byte, error) {
 		defer file.Close()
 		source = file
 	}
-	// The plan travels as UTF-8, whatever mark it was saved with.
-	source = transform.NewReader(source, unicode.BOMOverride(encoding.Nop.NewDecoder()))
-	return io.ReadAll(io.LimitReader(source, plan.MaxSize+1))
+	return io.ReadAll(io.LimitReader(decoded(source), plan.MaxSize+1))
 }
 
-func (a *app) generate() ([]byte, error) {
-	result, err := modelplan.Generate(a.settings.Model)
+func (a *app) generate(f *planFlags) ([]byte, error) {
+	options := modelplan.Options{VMsBySalt: strings.EqualFold(f.vms, "salt")}
+	if !options.VMsBySalt && !strings.EqualFold(f.vms, "libvirt") {
+		return nil, fmt.Errorf("--vms takes libvirt or salt, not %.40q", f.vms)
+	}
+	result, err := options.Generate(a.settings.Model)
 	if err != nil {
 		return nil, err
 	}
@@ -99,23 +110,40 @@ func (a *app) warn(warnings []string) {
 }
 
 func (a *app) check(f *planFlags, name string, text []byte) (*checked, error) {
-	p, err := plan.Parse(name, text, f.set...)
-	if err != nil {
+	c := &checked{name: name, text: text, request: api.StartRequest{Plan: client.Plan(text), Set: f.set, Check: f.check}}
+	var err error
+	if c.request.Limit, err = expandLimit(f.limit); err != nil {
+		return nil, err
+	}
+	if err := c.parse(); err != nil {
+		return nil, err
+	}
+	if err := c.attach(); err != nil {
 		return nil, api.Errorf(api.CodeBadPlan, "%v", err)
 	}
-	for _, stage := range p.Stages {
-		if len(stage.Targets) == 0 {
+	for _, stage := range c.Stages {
+		if len(stage.Targets) == 0 && len(stage.Unanswered) == 0 {
 			a.screen.Say("warning: stage %s has no targets, so it does nothing and succeeds", stage.Name)
 		}
 	}
-	c := &checked{Plan: p, request: api.StartRequest{Plan: client.Plan(text), Set: f.set, Check: f.check}}
-	if c.request.Limit, err = expandLimit(f.limit); err != nil || f.limit == "" {
-		return c, err
+	return c, a.narrow(c)
+}
+
+func (c *checked) parse() (err error) {
+	if c.Plan, err = plan.ParseWith(c.attached, c.name, c.text, c.request.Set...); err != nil {
+		return api.Errorf(api.CodeBadPlan, "%v", err)
 	}
-	var unmatched []string
-	c.only, unmatched, err = p.Select(c.request.Limit)
-	a.warn(unmatched)
-	return c, err
+	return nil
+}
+
+// narrow applies the limit, unless that must wait for a source.
+func (a *app) narrow(c *checked) (err error) {
+	if c.request.Limit != "" && len(c.Unanswered) == 0 {
+		var unmatched []string
+		c.only, unmatched, err = c.Select(c.request.Limit)
+		a.warn(unmatched)
+	}
+	return err
 }
 
 // expandLimit puts the names that a file holds, one to a line, in the place of each @file.
@@ -151,20 +179,21 @@ func (a *app) validateCommand() *cobra.Command {
 }
 
 func (a *app) planCommand() *cobra.Command {
-	var model string
+	var f planFlags
 	cmd := &cobra.Command{
 		Use: "plan --model DIR", Short: "Print the plan that a reclass model implies", Args: cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
-			if a.settings.Model = cmp.Or(model, a.settings.Model); a.settings.Model == "" {
+			if a.settings.Model = cmp.Or(f.model, a.settings.Model); a.settings.Model == "" {
 				return errors.New("name the model's directory with --model")
 			}
-			text, err := a.generate()
+			text, err := a.generate(&f)
 			if err == nil {
 				_, err = a.Out.Write(text)
 			}
 			return err
 		},
 	}
-	cmd.Flags().StringVar(&model, "model", "", "`directory` of the model (default $MUSTER_MODEL)")
+	cmd.Flags().StringVar(&f.model, "model", "", "`directory` of the model (default $MUSTER_MODEL)")
+	f.registerVMs(cmd)
 	return cmd
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -32,6 +33,9 @@ func (a *app) rehearseCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			if err := a.standIn(c); err != nil {
+				return err
+			}
 			site := sim.Config{Seed: seed}
 			for _, text := range fails {
 				fault, err := sim.ParseFault(c.Plan, text)
@@ -49,6 +53,23 @@ func (a *app) rehearseCommand() *cobra.Command {
 	cmd.Flags().StringSliceVar(&fails, "fail", nil, "make `NAME[:STAGE]` dead, or fail in one stage; a short name will do")
 	cmd.Flags().Uint64Var(&seed, "seed", 1, "the `number` that decides how long each simulated step takes")
 	return cmd
+}
+
+// standIn answers for the sources that only a real backend could.
+func (a *app) standIn(c *checked) error {
+	if len(c.Unanswered) == 0 {
+		return nil
+	}
+	for _, source := range c.Unanswered {
+		found := sim.StandIns(c.Plan, source)
+		c.attached.Groups[source.Group] = found
+		a.screen.Say("A rehearsal asks no real %s source: group %s gets %d made-up targets, such as %s.",
+			source.Kind, source.Group, len(found), found[0].Name)
+	}
+	if err := c.parse(); err != nil {
+		return err
+	}
+	return a.narrow(c)
 }
 
 func (a *app) demoCommand() *cobra.Command {
@@ -72,12 +93,12 @@ func (a *app) demoCommand() *cobra.Command {
 }
 
 func (a *app) rehearse(ctx context.Context, c *checked, cfg sim.Config) error {
-	if c.UsesModel && a.settings.Model == "" {
-		return errors.New("the plan looks values up in a model: name its directory with --model")
+	if slices.Contains(local.Needs(c.Plan, c.only), local.Model) && a.settings.Model == "" {
+		return errors.New("the plan needs a model: name its directory with --model")
 	}
 	ticking, stop := context.WithCancel(context.WithoutCancel(ctx))
 	defer stop()
-	cfg.Plan, cfg.Clock = c.Plan, simclock.Start(ticking)
+	cfg.Plan, cfg.Model, cfg.Clock = c.Plan, a.settings.Model, simclock.Start(ticking)
 	site, err := sim.New(cfg)
 	if err != nil {
 		return err
@@ -94,15 +115,7 @@ func (a *app) rehearse(ctx context.Context, c *checked, cfg sim.Config) error {
 	leader := coordinator.Config{Store: store.Layout{Memory: true, LogSize: 1 << 40}, Grace: 1000 * time.Hour, Simulated: true}
 	services := []local.Service{local.Coordinator(leader), site.Signaller()}
 	for _, name := range local.Needs(c.Plan, c.only) {
-		if name != local.Model {
-			services = append(services, site.Service(name))
-			continue
-		}
-		model, err := local.Services(a.settings, name)
-		if err != nil {
-			return err
-		}
-		services = append(services, model...)
+		services = append(services, site.Service(name))
 	}
 	if err := host.Prepare(ctx, leader.Store); err != nil {
 		return err
@@ -111,7 +124,7 @@ func (a *app) rehearse(ctx context.Context, c *checked, cfg sim.Config) error {
 		return err
 	}
 	c.request.ID = "rehearsal"
-	started, err := s.Start(ctx, c.request)
+	started, err := a.start(ctx, s, c)
 	if err != nil {
 		return err
 	}

@@ -58,7 +58,7 @@ func (a *app) runOnServer(ctx context.Context, c *checked, detach bool) error {
 		return err
 	}
 	defer s.close()
-	started, err := s.Start(ctx, c.request)
+	started, err := a.start(ctx, s, c)
 	if err != nil {
 		return err
 	}
@@ -67,7 +67,7 @@ func (a *app) runOnServer(ctx context.Context, c *checked, detach bool) error {
 
 func (a *app) runEmbedded(ctx context.Context, c *checked) error {
 	id := c.request.ID
-	start := func(s *session) (*api.Started, error) { return s.Start(ctx, c.request) }
+	start := func(s *session) (*api.Started, error) { return a.start(ctx, s, c) }
 	if local.RunStore(a.settings.Data, id).Exists() {
 		// A store has no run if whoever made it was killed before the run began.
 		if err := a.join(ctx, id, start); !errors.Is(err, &api.Error{Code: api.CodeNotFound}) {

@@ -53,8 +53,12 @@ func Needs(p *plan.Plan, only []int) (names []string) {
 		_, found := slices.BinarySearch(only, target)
 		return found || len(only) == 0
 	}
+	for _, source := range p.Unanswered {
+		names = append(names, task.Worker(source.Service, cmp.Or(source.Via, task.DefaultBackend)))
+	}
 	for _, stage := range p.Stages {
-		if a, _ := action.Find(stage.Action); a.Service.Name != "" && slices.ContainsFunc(stage.Targets, picked) {
+		hasWork := len(stage.Unanswered) > 0 || slices.ContainsFunc(stage.Targets, picked)
+		if a, _ := action.Find(stage.Action); a.Service.Name != "" && hasWork {
 			names = append(names, task.Worker(a.Service.Name, cmp.Or(stage.Via, task.DefaultBackend)))
 		}
 	}
@@ -91,10 +95,10 @@ func Services(s *settings.Settings, names ...string) (services []Service, err er
 // Configured lists the services that the settings point at a backend, and those that need none.
 func Configured(s *settings.Settings) (names []string) {
 	for _, backend := range slices.Sorted(maps.Keys(s.Backends)) {
-		b, isDefault := s.Backends[backend], backend == task.DefaultBackend
+		isDefault := backend == task.DefaultBackend
 		for service, wanted := range map[string]bool{
-			"maas-watcher": b.MAAS.URL != "", "kvm-provisioner": b.Libvirt.URI != "", "salt-bridge": b.Salt.URL != "",
-			"port-prober": isDefault, Model: isDefault && s.Model != "",
+			"maas-watcher": s.Mentions("maas", backend), "kvm-provisioner": s.Mentions("libvirt", backend),
+			"salt-bridge": s.Mentions("salt", backend), "port-prober": isDefault, Model: isDefault && s.Model != "",
 		} {
 			if wanted {
 				names = append(names, task.Worker(service, backend))

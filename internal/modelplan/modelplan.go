@@ -15,23 +15,34 @@ type Result struct {
 	Warnings []string
 }
 
+// Options are the choices that a model leaves open.
+type Options struct {
+	// VMsBySalt has the hypervisors make their VMs with the salt.control state, in place of vm.present.
+	VMsBySalt bool
+}
+
 // Generate returns the plan that the model in dir implies. The plan is valid, and holds references in place of
 // passwords. Every node must resolve, since any of them might describe machines or VMs.
-func Generate(dir string) (*Result, error) {
+func Generate(dir string) (*Result, error) { return Options{}.Generate(dir) }
+
+// Generate is the function of that name, with these options.
+func (o Options) Generate(dir string) (*Result, error) {
 	model, err := Open(dir)
 	if err != nil {
 		return nil, err
 	}
-	return model.Plan()
+	return model.plan(o)
 }
 
 // Plan is Generate for a model that is open.
-func (m *Model) Plan() (*Result, error) {
+func (m *Model) Plan() (*Result, error) { return m.plan(Options{}) }
+
+func (m *Model) plan(options Options) (*Result, error) {
 	nodes, unwritten, err := m.all()
 	if err != nil {
 		return nil, err
 	}
-	s := &site{nodes: nodes, hosts: map[string]*host{}}
+	s := &site{Options: options, nodes: nodes, hosts: map[string]*host{}}
 	s.readMachines()
 	s.readHypervisors()
 	if s.faults.any() {
@@ -40,6 +51,11 @@ func (m *Model) Plan() (*Result, error) {
 	if len(s.hosts) == 0 {
 		return nil, fmt.Errorf("nothing to bring up: none of the %d nodes in %s has maas:region:machines, or salt:control "+
 			"with enabled and virt_enabled", len(nodes), m.dir)
+	}
+	if s.VMsBySalt {
+		for _, h := range s.hosts {
+			delete(h.with, stageVMs)
+		}
 	}
 	s.review(unwritten)
 	text, err := s.render(m.dir)

@@ -13,6 +13,7 @@ import (
 
 // site is what a model says must be brought up.
 type site struct {
+	Options
 	nodes    []*reclass.Node // sorted by name
 	hosts    map[string]*host
 	maas     maasSettings

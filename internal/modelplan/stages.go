@@ -11,10 +11,11 @@ import (
 
 // The stages for which hosts have parameters of their own.
 const (
-	stageEnlist = "enlist"
-	stageDeploy = "deploy"
-	stageSystem = "system"
-	stageVMs    = "vms"
+	stageEnlist    = "enlist"
+	stageConfigure = "configure"
+	stageDeploy    = "deploy"
+	stageSystem    = "system"
+	stageVMs       = "vms"
 )
 
 // Each host is in one group.
@@ -50,6 +51,8 @@ type stage struct {
 	IgnoreErrors bool     `yaml:"ignore_errors,omitempty"`
 
 	comment string
+	// ownOnly leaves out the hosts that have no parameters of their own for it.
+	ownOnly bool
 }
 
 // outline lists the stages of a site that has every kind of host.
@@ -64,11 +67,18 @@ func (s *site) outline() []stage {
 	if s.maas.ignoreDeployed {
 		enlist["ignore_deployed_machines"], ready["ignore_deployed_machines"] = true, true
 	}
+	create := stage{Name: stageVMs, Action: action.VMPresent.Name, Targets: vms}
+	if s.VMsBySalt {
+		create = stage{Name: "control", Action: action.SaltState.Name, Targets: hypervisors}
+		create.With = params{"states": []string{"salt.control"}}
+	}
+	create.comment = "The VMs start, and their minions come up."
 	return []stage{
 		{Name: stageEnlist, Action: action.MAASEnlist.Name, Targets: machines, With: enlist,
 			comment: "MAAS commissions and deploys the machines."},
 		{Name: "ready", Action: action.MAASWait.Name, Targets: machines, With: ready,
 			Timeout: duration(s.maas.readyTimeout), Retries: s.maas.attempts},
+		{Name: stageConfigure, Action: "maas.configure", Targets: machines, ownOnly: true},
 		{Name: stageDeploy, Action: action.MAASDeploy.Name, Targets: machines,
 			Timeout: duration(s.maas.deployTimeout), Retries: s.maas.attempts},
 
@@ -80,11 +90,10 @@ func (s *site) outline() []stage {
 		{Name: "minion", Action: action.SaltState.Name, Targets: hypervisors, With: params{"states": []string{"salt.minion"}},
 			Retries: 1, IgnoreErrors: true,
 			comment: "Salt sets up the hypervisors. salt.minion restarts the minion, so its answer may be lost."},
-		{Name: stageSystem, Action: action.SaltState.Name, Targets: hypervisors},
+		{Name: stageSystem, Action: action.SaltState.Name, Targets: hypervisors, ownOnly: true},
 		{Name: "libvirt", Action: action.SaltState.Name, Targets: hypervisors, With: params{"states": []string{"libvirt"}}},
 
-		{Name: stageVMs, Action: action.VMPresent.Name, Targets: vms,
-			comment: "The VMs start, and their minions come up."},
+		create,
 		{Name: "vms-registered", Action: action.SaltRegistered.Name, Targets: vms},
 		{Name: "vms-reachable", Action: action.SaltReachable.Name, Targets: vms},
 		{Name: "last-refresh", Action: action.SaltRefresh.Name, Targets: []string{groupMachines, groupVMs}},
@@ -98,7 +107,7 @@ func (s *site) stages(groups map[string][]*host) (stages []stage) {
 		var acting []*host
 		for _, group := range st.Targets {
 			for _, h := range groups[group] {
-				if (h.ignored && st.Name != stageEnlist) || (st.Name == stageSystem && h.with[stageSystem] == nil) {
+				if (h.ignored && st.Name != stageEnlist) || (st.ownOnly && h.with[st.Name] == nil) {
 					st.Ignore = append(st.Ignore, h.name)
 					delete(h.with, st.Name)
 				} else {

@@ -41,8 +41,10 @@ func readFile(name string) (*file, error) {
 	if root == nil {
 		return f, nil
 	}
-	return f, f.read(root, "", keys(slices.Concat(new(Settings).general(), new(Backend).settings())))
+	return f, f.read(root, "", keys(all()))
 }
+
+func all() []setting { return slices.Concat(new(Settings).general(), new(Backend).settings()) }
 
 func keys(settings []setting) (keys []string) {
 	for _, s := range settings {
@@ -85,7 +87,7 @@ func (f *file) read(n *yaml.Node, prefix string, valid []string) error {
 			err = f.read(node, prefix+key+".", inner)
 		case !slices.Contains(valid, key):
 			return fmt.Errorf("%s is no setting%s", origin, suggest.Nearest(key, append(heads, "backends")))
-		case node.Kind == yaml.SequenceNode && strings.HasSuffix(prefix+key, hypervisors):
+		case node.Kind == yaml.SequenceNode && isList(prefix+key):
 			node, err = joined(node, origin)
 		case node.Kind != yaml.ScalarNode:
 			return fmt.Errorf("%s must be a single value; one that starts with { or [ needs quotes", origin)
@@ -98,6 +100,10 @@ func (f *file) read(n *yaml.Node, prefix string, valid []string) error {
 		}
 	}
 	return nil
+}
+
+func isList(path string) bool {
+	return slices.ContainsFunc(all(), func(s setting) bool { return s.isList && strings.HasSuffix("."+path, "."+s.key) })
 }
 
 // joined writes a list as a variable would have it, with commas.

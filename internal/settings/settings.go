@@ -12,7 +12,6 @@ import (
 	"strconv"
 	"strings"
 	"time"
-	"unicode"
 
 	"github.com/dustin/go-humanize"
 	"github.com/rs/zerolog"
@@ -28,6 +27,7 @@ type Settings struct {
 	Server, Context, Creds string
 	Data, Model, Secrets   string
 	LogLevel               string
+	Reclass                Reclass
 	// Backend names the backend that a worker of its own serves.
 	Backend string
 	// Backends holds the default one under task.DefaultBackend, and the others by their `via`.
@@ -35,17 +35,21 @@ type Settings struct {
 
 	Store         store.Layout
 	Retain, Grace time.Duration
+
+	// given holds the backend, a slash and the key of each setting that has a value.
+	given map[string]bool
 }
 
 // Backend holds the addresses and credentials of one backend of each kind.
 type Backend struct {
-	MAAS    struct{ URL, APIKey, CAFile string }
-	Libvirt struct {
-		URI, Pool string
-		// Hypervisors are watched even when no run names them.
-		Hypervisors []string
-	}
-	Salt struct{ URL, Username, Password, EAuth, CAFile string }
+	MAAS       MAAS
+	Libvirt    Libvirt
+	Salt       Salt
+	Kubernetes Kubernetes
+}
+
+func (b *Backend) settings() []setting {
+	return slices.Concat(b.MAAS.settings(), b.Libvirt.settings(), b.Salt.settings(), b.Kubernetes.settings())
 }
 
 // setting is one key, and where its value goes.
@@ -55,8 +59,12 @@ type setting struct {
 	isPath bool
 	// isSecret allows key_file in its place.
 	isSecret bool
-	// alias is the variable that the nats CLI reads.
+	// isList allows a YAML list, which set gets with commas between.
+	isList bool
+	// alias is the variable that the backend's own CLI reads.
 	alias string
+	// neededBy is the service that cannot run without it.
+	neededBy string
 }
 
 func text(into *string) func(string) error {
@@ -67,7 +75,7 @@ func text(into *string) func(string) error {
 }
 
 func (s *Settings) general() []setting {
-	return []setting{
+	return append(s.Reclass.settings(), []setting{
 		{key: "server", set: text(&s.Server), isSecret: true, alias: "NATS_URL"},
 		{key: "context", set: text(&s.Context), alias: "NATS_CONTEXT"},
 		{key: "creds", set: text(&s.Creds), isPath: true, alias: "NATS_CREDS"},
@@ -101,7 +109,7 @@ func (s *Settings) general() []setting {
 		{key: "lease", set: duration(&s.Store.Lease, time.Second)},
 		{key: "grace", set: duration(&s.Grace, time.Second)},
 		{key: "retain", set: duration(&s.Retain, time.Second)},
-	}
+	}...)
 }
 
 func duration(into *time.Duration, least time.Duration) func(string) error {
@@ -113,36 +121,16 @@ func duration(into *time.Duration, least time.Duration) func(string) error {
 	}
 }
 
-// hypervisors is the one setting that is a list.
-const hypervisors = "libvirt.hypervisors"
-
-func names(into *[]string) func(string) error {
+func flag(into *bool) func(string) error {
 	return func(value string) error {
-		for _, name := range strings.FieldsFunc(value, func(r rune) bool { return r == ',' || unicode.IsSpace(r) }) {
-			if api.CheckName(name) != nil || strings.ContainsAny(name, "/@") {
-				return errors.New("must list host names or addresses, with no ranges or URIs")
-			}
-			if !slices.Contains(*into, name) {
-				*into = append(*into, name)
-			}
+		switch strings.ToLower(value) {
+		case "true", "yes", "on", "1":
+			*into = true
+		case "false", "no", "off", "0":
+		default:
+			return errors.New("must be true or false")
 		}
 		return nil
-	}
-}
-
-func (b *Backend) settings() []setting {
-	return []setting{
-		{key: "maas.url", set: text(&b.MAAS.URL)},
-		{key: "maas.api_key", set: text(&b.MAAS.APIKey), isSecret: true},
-		{key: "maas.ca_file", set: text(&b.MAAS.CAFile), isPath: true},
-		{key: "libvirt.uri", set: text(&b.Libvirt.URI)},
-		{key: "libvirt.pool", set: text(&b.Libvirt.Pool)},
-		{key: hypervisors, set: names(&b.Libvirt.Hypervisors)},
-		{key: "salt.url", set: text(&b.Salt.URL)},
-		{key: "salt.username", set: text(&b.Salt.Username)},
-		{key: "salt.password", set: text(&b.Salt.Password), isSecret: true},
-		{key: "salt.eauth", set: text(&b.Salt.EAuth)},
-		{key: "salt.ca_file", set: text(&b.Salt.CAFile), isPath: true},
 	}
 }
 
@@ -163,6 +151,7 @@ func variable(key string) string {
 // Load reads the settings. flags holds those given on the command line, by key; "config" names the file.
 func Load(flags map[string]string, getenv func(string) string) (*Settings, error) {
 	s := &Settings{Backend: task.DefaultBackend, Backends: map[string]*Backend{}, Retain: 30 * 24 * time.Hour}
+	s.given = map[string]bool{}
 	file, err := readFile(cmp.Or(flags["config"], getenv("MUSTER_CONFIG")))
 	if err != nil {
 		return nil, err
@@ -171,13 +160,7 @@ func Load(flags map[string]string, getenv func(string) string) (*Settings, error
 	fromVariables := func(key string) value { return value{text: getenv(variable(key)), origin: variable(key)} }
 	home, rank := getenv("HOME"), map[string]int{}
 	for _, setting := range s.general() {
-		fromAlias := func(key string) value {
-			if key != setting.key || setting.alias == "" {
-				return value{}
-			}
-			return value{text: getenv(setting.alias), origin: setting.alias}
-		}
-		from, fault := setting.load(home, fromFlags, fromVariables, fromAlias, file.under(""))
+		from, fault := setting.load(home, fromFlags, fromVariables, setting.fromAlias(getenv), file.under(""))
 		rank[setting.key], err = from, errors.Join(err, fault)
 	}
 	// Both say which server to use, so --context must beat a NATS_URL that a shell still has.
@@ -186,25 +169,35 @@ func Load(flags map[string]string, getenv func(string) string) (*Settings, error
 	}
 	// The variables describe the backend that this process is for, which is the default one unless it is told another.
 	for _, name := range append(file.backends, task.DefaultBackend, s.Backend) {
-		sources := []source{file.under("backends." + name + ".")}
-		if name == task.DefaultBackend {
-			sources = append(sources, file.under(""))
+		if s.Backends[name] != nil {
+			continue
 		}
-		if name == s.Backend {
-			sources = append([]source{fromVariables}, sources...)
-		}
-		if s.Backends[name] == nil {
-			s.Backends[name] = &Backend{}
-			for _, setting := range s.Backends[name].settings() {
-				_, fault := setting.load(home, sources...)
-				err = errors.Join(err, fault)
+		s.Backends[name] = &Backend{}
+		for _, setting := range s.Backends[name].settings() {
+			sources := []source{file.under("backends." + name + ".")}
+			if name == task.DefaultBackend {
+				sources = append(sources, file.under(""))
 			}
+			if name == s.Backend {
+				sources = append([]source{fromVariables, setting.fromAlias(getenv)}, sources...)
+			}
+			from, fault := setting.load(home, sources...)
+			s.given[name+"/"+setting.key], err = from < len(sources), errors.Join(err, fault)
 		}
 	}
 	if s.Data == "" {
 		s.Data = filepath.Join(cmp.Or(getenv("XDG_STATE_HOME"), filepath.Join(home, ".local", "state")), "muster")
 	}
 	return s, err
+}
+
+func (s setting) fromAlias(getenv func(string) string) source {
+	return func(key string) value {
+		if key != s.key || s.alias == "" {
+			return value{}
+		}
+		return value{text: getenv(s.alias), origin: s.alias}
+	}
 }
 
 // load takes the value from the first source that has one, and returns that source's place in the list.
@@ -257,23 +250,28 @@ func (v value) path(home string) string {
 
 // Lacks returns an error that names a setting without which a service cannot serve a backend, if there is one.
 func (s *Settings) Lacks(service, backend string) error {
-	b := cmp.Or(s.Backends[backend], &Backend{})
-	needed := map[string][][2]string{
-		"maas-watcher":    {{"maas.url", b.MAAS.URL}, {"maas.api_key", b.MAAS.APIKey}},
-		"kvm-provisioner": {{"libvirt.uri", b.Libvirt.URI}},
-		"salt-bridge":     {{"salt.url", b.Salt.URL}, {"salt.username", b.Salt.Username}, {"salt.password", b.Salt.Password}},
-		"reclass":         {{"model", s.Model}},
-	}
 	var missing []string
-	for _, need := range needed[service] {
-		if key := need[0]; need[1] == "" && backend == s.Backend {
-			missing = append(missing, variable(key))
-		} else if need[1] == "" {
-			missing = append(missing, "backends."+backend+"."+key+" in muster.yaml")
+	if service == "reclass" && s.Model == "" {
+		missing = append(missing, variable("model"))
+	}
+	for _, need := range new(Backend).settings() {
+		switch {
+		case need.neededBy != service || s.given[backend+"/"+need.key]:
+		case backend == s.Backend:
+			missing = append(missing, cmp.Or(need.alias, variable(need.key)))
+		default:
+			missing = append(missing, "backends."+backend+"."+need.key+" in muster.yaml")
 		}
 	}
 	if len(missing) > 0 {
 		return fmt.Errorf("%s is not configured: set %s", task.Worker(service, backend), strings.Join(missing, " and "))
 	}
 	return nil
+}
+
+// Mentions tells whether the settings have anything to say about a backend of the kind whose keys start with section.
+func (s *Settings) Mentions(section, backend string) bool {
+	return slices.ContainsFunc(new(Backend).settings(), func(one setting) bool {
+		return strings.HasPrefix(one.key, section+".") && s.given[backend+"/"+one.key]
+	})
 }

@@ -5,14 +5,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/muster-fleet/muster/internal/maas"
-	"github.com/muster-fleet/muster/internal/sim/maassim"
-	"github.com/muster-fleet/muster/internal/sim/saltsim"
-	"github.com/muster-fleet/muster/internal/sim/virtsim"
 	"github.com/muster-fleet/muster/internal/suggest"
-	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/plan"
-	"github.com/muster-fleet/muster/pkg/worker"
 )
 
 // Fault makes a host fail in one stage. Without a stage the host is dead: it stays silent until it times out.
@@ -60,41 +54,24 @@ func ParseFault(p *plan.Plan, text string) (Fault, error) {
 	return fault, nil
 }
 
-func (f Fault) times() int {
+// times returns how often a simulator is to make the fault happen, given its word for every time.
+func (f Fault) times(always int) int {
 	if f.Once {
 		return 1
 	}
-	return maassim.Always
+	return always
 }
 
-// lay injects the faults that strike before their stage begins, or that no other stage can meet.
+// lay tells each backend of a fault, before any host is placed.
 func (s *Site) lay(f Fault) {
-	if f.Stage == "" {
-		s.maas.Inject(f.Target, maassim.HangCommissioning, maassim.Always)
-		s.maas.Inject(f.Target, maassim.HangDeploying, maassim.Always)
-		s.virt.Inject(f.Target, virtsim.Unreachable, virtsim.Always)
-		s.virt.Inject(f.Target, virtsim.FailsToStart, virtsim.Always)
-		s.salt.Inject(f.Target, saltsim.NeverRegisters, saltsim.Always)
-		return
-	}
-	h := s.host(f.Target)
-	for _, stage := range h.stages {
-		if stage.Name != f.Stage {
+	for _, b := range s.backends {
+		if f.Stage == "" {
+			b.kill(f.Target)
 			continue
 		}
-		switch stage.Action {
-		case action.MAASEnlist.Name:
-			s.maas.Inject(f.Target, maassim.RejectEnlistment, f.times())
-		case action.MAASWait.Name, action.MAASDeploy.Name:
-			fault := maassim.FailDeployment
-			if stage.Action == action.MAASWait.Name && h.awaited(stage) != maas.Deployed {
-				fault = maassim.FailCommissioning
-			}
-			s.maas.Inject(f.Target, fault, f.times())
-		case action.VMPresent.Name:
-			s.virt.Inject(f.Target, virtsim.FailsToStart, f.times())
-		case action.SaltRegistered.Name:
-			s.salt.Inject(f.Target, saltsim.NeverRegisters, f.times())
+		h := s.host(f.Target)
+		if i := slices.IndexFunc(h.stages, func(s *plan.Stage) bool { return s.Name == f.Stage }); i >= 0 {
+			b.fail(f, h, h.stages[i])
 		}
 	}
 }
@@ -104,24 +81,4 @@ func (s *Site) fails(target, stage string, try int) bool {
 	return slices.ContainsFunc(s.Faults, func(f Fault) bool {
 		return f.Target == target && (f.Stage == "" || f.Stage == stage) && (!f.Once || try == 1)
 	})
-}
-
-var jobFaults = map[string]saltsim.Fault{
-	action.SaltReachable.Name: saltsim.DoesNotAnswer,
-	action.SaltRefresh.Name:   saltsim.RefreshFails,
-	action.SaltState.Name:     saltsim.StateFails,
-}
-
-// onTry switches a minion's faults on for the stage that is to fail, and off for any other.
-func (s *Site) onTry(t *worker.Task) {
-	if _, isJob := jobFaults[t.Action]; !isJob {
-		return
-	}
-	for name, fault := range jobFaults {
-		times := 0
-		if name == t.Action && s.fails(t.Target, t.Stage, t.Try) {
-			times = saltsim.Always
-		}
-		s.salt.Inject(t.Target, fault, times)
-	}
 }

@@ -18,16 +18,9 @@ import (
 	"github.com/jonboulle/clockwork"
 
 	"github.com/muster-fleet/muster/internal/local"
-	"github.com/muster-fleet/muster/internal/maas"
-	"github.com/muster-fleet/muster/internal/sim/maassim"
-	"github.com/muster-fleet/muster/internal/sim/saltsim"
-	"github.com/muster-fleet/muster/internal/sim/virtsim"
 	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/plan"
 	"github.com/muster-fleet/muster/pkg/worker"
-	kvmprovisioner "github.com/muster-fleet/muster/services/kvm-provisioner"
-	maaswatcher "github.com/muster-fleet/muster/services/maas-watcher"
-	saltbridge "github.com/muster-fleet/muster/services/salt-bridge"
 )
 
 // bootTime is how long a host's ports stay closed after it was started.
@@ -39,16 +32,16 @@ type Config struct {
 	Clock  clockwork.Clock
 	Seed   uint64
 	Faults []Fault
+	// Model is the directory of the real model, which a rehearsal may read but not write.
+	Model string
 }
 
 // Site is a running simulation.
 type Site struct {
 	Config
-	maas    *maassim.MAAS
-	virt    *virtsim.Sim
-	salt    *saltsim.Master
-	secrets string           // a directory of stand-ins
-	hosts   map[string]*host // by name in lower case
+	backends map[string]backend // by service
+	secrets  string             // a directory of stand-ins
+	hosts    map[string]*host   // by name in lower case
 
 	mu sync.Mutex // guards the hosts' up
 }
@@ -61,7 +54,7 @@ type host struct {
 
 // New starts a site in the state that the plan expects to find.
 func New(cfg Config) (_ *Site, err error) {
-	s := &Site{Config: cfg, hosts: map[string]*host{}}
+	s := &Site{Config: cfg, hosts: map[string]*host{}, backends: map[string]backend{}}
 	for i := range cfg.Plan.Targets {
 		s.hosts[strings.ToLower(cfg.Plan.Targets[i].Name)] = &host{Target: &cfg.Plan.Targets[i]}
 	}
@@ -72,13 +65,16 @@ func New(cfg Config) (_ *Site, err error) {
 			}
 		}
 	}
-	s.virt = virtsim.New(virtsim.Config{Clock: cfg.Clock, Seed: cfg.Seed, OnStart: s.boot})
-	if s.salt, err = saltsim.New(saltsim.Config{Clock: cfg.Clock, Seed: cfg.Seed, AutoAccept: true}); err != nil {
-		return nil, err
-	}
-	if s.maas, err = maassim.New(maassim.Config{Clock: cfg.Clock, Seed: cfg.Seed, OnDeployed: s.boot}); err != nil {
-		s.salt.Close()
-		return nil, err
+	for service, start := range map[string]func() (backend, error){
+		"maas-watcher": s.startMAAS, "kvm-provisioner": s.startHypervisors, "salt-bridge": s.startSalt,
+		"kube-watcher": s.startCluster, "port-prober": s.startPorts, local.Model: s.startModel,
+	} {
+		b, err := start()
+		if err != nil {
+			s.Close()
+			return nil, err
+		}
+		s.backends[service] = b
 	}
 	for _, fault := range cfg.Faults {
 		s.lay(fault)
@@ -98,9 +94,9 @@ func New(cfg Config) (_ *Site, err error) {
 
 // Close ends the simulation.
 func (s *Site) Close() {
-	s.maas.Close()
-	s.virt.Close()
-	s.salt.Close()
+	for _, b := range s.backends {
+		b.close()
+	}
 	_ = os.RemoveAll(s.secrets) // it holds only stand-ins
 }
 
@@ -124,36 +120,19 @@ func (h *host) has(actions ...string) bool {
 	return slices.ContainsFunc(h.stages, func(s *plan.Stage) bool { return slices.Contains(actions, s.Action) })
 }
 
-// awaited returns the status that a maas.wait stage is first of all waiting for.
-func (h *host) awaited(stage *plan.Stage) maas.Status {
-	params, _ := action.MAASWait.Decode(h.params(stage)) // the plan was validated
-	status, _ := maas.ParseStatus(params.Status[0])
-	return status
-}
-
 // place puts a host where the first of its stages needs it.
 func (s *Site) place(h *host) error {
 	var err error
-	started := h.has(action.MAASDeploy.Name, action.VMPresent.Name)
 	for _, stage := range h.stages {
 		for _, raw := range h.params(stage) {
 			var value any
 			err = errors.Join(err, json.Unmarshal(raw, &value), s.standIn(value))
 		}
 	}
-	first := slices.IndexFunc(h.stages, func(s *plan.Stage) bool { return strings.HasPrefix(s.Action, "maas.") })
-	if first >= 0 && h.stages[first].Action != action.MAASEnlist.Name {
-		status := maas.Ready
-		if h.stages[first].Action == action.MAASWait.Name {
-			switch status = h.awaited(h.stages[first]); status {
-			case maas.Ready:
-				status = maas.Commissioning
-			case maas.Deployed:
-				status, started = maas.Deploying, true
-			default:
-			}
-		}
-		err = errors.Join(err, s.maas.Add(maassim.Machine{Name: h.Name, Status: status}))
+	started := false
+	for _, b := range s.backends {
+		boots, fault := b.place(h)
+		started, err = started || boots, errors.Join(err, fault)
 	}
 	if !started {
 		s.boot(h.Name)
@@ -182,42 +161,21 @@ func (s *Site) boot(name string) {
 		s.mu.Lock()
 		h.up = s.Clock.Now().Add(bootTime)
 		s.mu.Unlock()
-		s.salt.Boot(h.Name)
+		for _, b := range s.backends {
+			b.booted(h)
+		}
 	}
 }
 
 // Service returns the named worker, connected to the simulation in place of its backend.
 func (s *Site) Service(name string) local.Service {
-	service, backend := local.Split(name)
+	service, via := local.Split(name)
 	return local.Service{Name: name, Run: func(ctx context.Context, w worker.Config) error {
-		w.Backend, w.Secrets, w.OnTry = backend, s.secrets, s.onTry
-		switch service {
-		case action.MAASWait.Service.Name:
-			return maaswatcher.Run(ctx, maaswatcher.Config{Worker: w, URL: s.maas.URL, APIKey: s.maas.APIKey})
-		case action.VMPresent.Service.Name:
-			return kvmprovisioner.Run(ctx, kvmprovisioner.Config{Worker: w, Dial: s.virt.Dial, HTTPClient: s.virt.HTTPClient()})
-		case action.SaltState.Service.Name:
-			return saltbridge.Run(ctx, saltbridge.Config{
-				Worker: w, URL: s.salt.URL, Username: s.salt.Username, Password: s.salt.Password, EAuth: s.salt.EAuth,
-			})
-		case action.PortWait.Service.Name:
-			prober := worker.New(w, action.PortWait.Service)
-			worker.Handle(prober, action.PortWait, 5*time.Second, s.probe)
-			return prober.Run(ctx)
+		b := s.backends[service]
+		if b == nil {
+			return errors.New("it cannot be simulated")
 		}
-		return errors.New("it cannot be simulated")
+		w.Backend, w.Secrets = via, s.secrets
+		return b.serve(ctx, w)
 	}}
-}
-
-// probe stands in for the port prober, whose part is only to find out what the simulation knows.
-func (s *Site) probe(_ context.Context, t *worker.Task, p action.PortWaitParams) error {
-	s.mu.Lock()
-	up := s.host(t.Target).up
-	s.mu.Unlock()
-	isUp := !up.IsZero() && !s.Clock.Now().Before(up)
-	if s.fails(t.Target, t.Stage, t.Try) || (p.State == "started" && !isUp) {
-		return worker.Waiting("port %d: not %s", p.Port, p.State)
-	}
-	t.Say("port %d: %s", p.Port, p.State)
-	return nil
 }

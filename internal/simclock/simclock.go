@@ -13,14 +13,16 @@ import (
 )
 
 const (
-	step = time.Second
 	tick = time.Millisecond
 	// patience is how many busy ticks may pass without a step, so that time moves even if the process never rests.
 	patience = 100
 )
 
 // Start returns a clock that shows the real time now, and then runs fast until ctx ends.
-func Start(ctx context.Context) clockwork.Clock {
+func Start(ctx context.Context) clockwork.Clock { return StartInSteps(ctx, time.Second) }
+
+// StartInSteps is Start with steps of another size. A smaller one makes the clock finer, and slower.
+func StartInSteps(ctx context.Context, step time.Duration) clockwork.Clock {
 	clock := &clock{now: time.Now().Truncate(time.Second)}
 	go func() {
 		goroutines := []metrics.Sample{

@@ -9,7 +9,6 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/muster-fleet/muster/internal/blob"
 	"github.com/muster-fleet/muster/internal/lease"
 	"github.com/muster-fleet/muster/pkg/api"
 )
@@ -23,8 +22,8 @@ const (
 
 // Layout sizes the store. Zero values take the defaults.
 type Layout struct {
-	// LogSize bounds the run log. Events, commands and blobs together reserve half as much again, so that none of
-	// them can take the room that another needs.
+	// LogSize bounds the run log. Events, commands, blobs and files together reserve half as much again, so that
+	// none of them can take the room that another needs.
 	LogSize int64
 	// Replicas defaults to 3 on a cluster, and otherwise to 1.
 	Replicas int
@@ -58,10 +57,13 @@ func Ensure(ctx context.Context, js jetstream.JetStream, layout Layout) error {
 			return fmt.Errorf("set up %s, which reserves %d MiB: %w", cfg.Name, cfg.MaxBytes>>20, err)
 		}
 	}
-	if _, err := js.CreateOrUpdateObjectStore(ctx, jetstream.ObjectStoreConfig{
-		Bucket: blob.Bucket, MaxBytes: size * 3 / 16, Replicas: replicas, Storage: storage,
-	}); err != nil {
-		return fmt.Errorf("set up %s: %w", blob.Bucket, err)
+	for _, cfg := range []jetstream.ObjectStoreConfig{
+		{Bucket: api.BucketBlobs, MaxBytes: size / 8}, {Bucket: api.BucketFiles, MaxBytes: size / 16},
+	} {
+		cfg.Replicas, cfg.Storage = replicas, storage
+		if _, err := js.CreateOrUpdateObjectStore(ctx, cfg); err != nil {
+			return fmt.Errorf("set up %s: %w", cfg.Bucket, err)
+		}
 	}
 	// Last, because the other services take it as the sign that the rest is there.
 	if _, err := js.CreateOrUpdateKeyValue(ctx, jetstream.KeyValueConfig{

@@ -37,9 +37,13 @@ type Message struct {
 	Address       string `json:"address,omitempty"`
 	Parent        string `json:"parent,omitempty"`
 	ParentAddress string `json:"parent_address,omitempty"`
+	Fingerprint   string `json:"fingerprint,omitempty"`
 
 	// With holds the stage's parameters and then the target's own: each an object, or the name of a blob with one.
 	With []json.RawMessage `json:"with,omitempty"`
+
+	// Files is the run under whose id the files that the parameters name were uploaded.
+	Files string `json:"files,omitempty"`
 
 	// Opened is when the try began and Deadline when it must end. Limit is the timeout that the deadline comes from.
 	Opened   time.Time     `json:"opened,omitzero"`
@@ -50,6 +54,15 @@ type Message struct {
 // Subject returns the subject of one target's work in a stage. Any part may be a wildcard.
 func Subject(service, backend, run, stage, target string) string {
 	return strings.Join([]string{"muster.task", service, backend, run, stage, target}, ".")
+}
+
+// SourcePatience is how long the coordinator waits for a source's answer.
+const SourcePatience = 2 * time.Minute
+
+// SourceSubject returns the subject on which a worker answers for a source of targets. The request is the source's
+// query. The answer is a list of api.Found, or the name of a blob with one.
+func SourceSubject(service, backend, source string) string {
+	return strings.Join([]string{"muster.source", service, backend, source}, ".")
 }
 
 // Worker names the holder of a backend, in leases and in messages.

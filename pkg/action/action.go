@@ -2,7 +2,7 @@
 // The code that acts lives in the service that the action names.
 //
 // A parameter struct's json tags are its keys in a plan. A field of type any, or a map or list of any, may hold
-// references to secrets; see Reference.
+// references to secrets; see Reference. A field with the tag reference:"only" may hold nothing else.
 package action
 
 import (
@@ -48,11 +48,14 @@ type Params map[string]json.RawMessage
 
 // Decode lays the parameters over the defaults and validates the result.
 func (s Spec[P]) Decode(params Params) (P, error) {
-	p := s.Defaults
 	data, err := json.Marshal(params)
 	if err != nil {
-		return p, err
+		return s.Defaults, err
 	}
+	return decode(data, s.Defaults)
+}
+
+func decode[P any](data []byte, p P) (P, error) {
 	if err := json.Unmarshal(data, &p); err != nil {
 		return p, err
 	}

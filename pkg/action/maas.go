@@ -200,3 +200,8 @@ func validateUserData(userData any) error {
 	}
 	return nil
 }
+
+var (
+	maasActions = []Action{MAASEnlist.Action(), MAASWait.Action(), MAASDeploy.Action()}
+	maasSources []Source
+)

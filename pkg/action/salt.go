@@ -61,3 +61,8 @@ func (p *SaltStateParams) Validate() error {
 	}
 	return nil
 }
+
+var (
+	saltActions = []Action{SaltRegistered.Action(), SaltReachable.Action(), SaltRefresh.Action(), SaltState.Action()}
+	saltSources []Source
+)

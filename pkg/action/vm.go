@@ -195,3 +195,5 @@ func textOrMap(v any) bool {
 	}
 	return false
 }
+
+var vmActions = []Action{VMPresent.Action()}

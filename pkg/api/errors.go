@@ -15,6 +15,7 @@ const (
 	CodeNotFound    = "not_found"
 	CodeConflict    = "conflict"
 	CodeStoreFull   = "store_full"
+	CodeBackend     = "backend"     // a backend could not be asked for a source's targets
 	CodeUnavailable = "unavailable" // asking again may help
 )
 

@@ -26,6 +26,7 @@ const (
 	NounMachine = "machine" // maas-watcher
 	NounVM      = "vm"      // kvm-provisioner
 	NounMinion  = "minion"  // salt-bridge
+	NounObject  = "object"  // kube-watcher
 	NounPort    = "port"    // port-prober
 	NounCommand = "command" // the coordinator
 	NounCustom  = "custom"  // anyone; see Signal
@@ -50,6 +51,8 @@ type Fact struct {
 	Message  string `json:"message,omitempty"` // the backend's own reason
 	Address  string `json:"address,omitempty"`
 	Parent   string `json:"parent,omitempty"` // a VM's hypervisor
+	// SameAs is the backend's own name for the host, if the event is published under another that a plan gave it.
+	SameAs string `json:"same_as,omitempty"`
 }
 
 // Outcome answers one try of one target's work in a stage.

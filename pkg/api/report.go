@@ -47,6 +47,8 @@ type Result struct {
 	Changed bool           `json:"changed"`
 	Changes map[string]any `json:"changes,omitzero"`
 	Address string         `json:"address,omitempty"` // learnt from the backend
+	// Fingerprint is that of the minion key which muster gave the host.
+	Fingerprint string `json:"fingerprint,omitempty"`
 }
 
 // Target is one row of a report.

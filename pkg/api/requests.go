@@ -15,6 +15,8 @@ type StartRequest struct {
 	PlanRef string `json:"plan_ref,omitempty"`
 	// Model takes the plan that the reclass service's model implies.
 	Model bool `json:"model,omitempty"`
+	// Attachments is an Attachments, or a string that names an object in BucketBlobs with one.
+	Attachments json.RawMessage `json:"attachments,omitempty"`
 	// Set overrides keys of the plan, each as [STAGE.]KEY=VALUE.
 	Set []string `json:"set,omitempty"`
 	// Limit picks targets, with Ansible's patterns.

@@ -33,8 +33,11 @@ const (
 	StreamLog      = "MUSTER_LOG"      // muster.run.>, and the coordinator's own subjects
 )
 
-// BucketBlobs is the object store that holds what is too large for a message.
-const BucketBlobs = "MUSTER_BLOBS"
+// The object stores.
+const (
+	BucketBlobs = "MUSTER_BLOBS" // what is too large for a message
+	BucketFiles = "MUSTER_FILES" // the files that plans name, which only workers need to read
+)
 
 const eventPrefix = "muster.event."
 

@@ -74,6 +74,9 @@ func requestOnce[Answer any](ctx context.Context, c *Client, subject string, bod
 	if subject == api.SubjectRunStart || subject == api.SubjectRunRetry || subject == api.SubjectRunTargets {
 		limit = slowAnswer
 	}
+	if deadline, ok := ctx.Deadline(); ok && subject == api.SubjectRunStart {
+		limit = time.Until(deadline)
+	}
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	return bus.Request[Answer](ctx, c.js.Conn(), subject, body)
@@ -86,6 +89,7 @@ func Plan(text []byte) json.RawMessage {
 }
 
 // Start starts a run, or joins the one with that id. A plan that is too large for a message goes through the store.
+// A slow backend may take two minutes to answer for a source: to allow for that, give ctx a deadline.
 func (c *Client) Start(ctx context.Context, start api.StartRequest) (*api.Started, error) {
 	if start.ID == "" {
 		start.ID = runid.New() // so that asking again starts no second run
@@ -99,7 +103,18 @@ func (c *Client) Start(ctx context.Context, start api.StartRequest) (*api.Starte
 		}
 		start.Plan, start.PlanRef = nil, name
 	}
+	var err error
+	if start.Attachments, err = blob.Outline(ctx, c.js, start.Attachments); err != nil {
+		return nil, fmt.Errorf("upload the plan's attachments: %w", err)
+	}
 	return request[api.Started](ctx, c, api.SubjectRunStart, start)
+}
+
+// Upload stores a file for the run that is about to start under this id, and returns its hash for api.Attachments.
+// The file goes when the run does, or after an hour if no such run starts.
+func (c *Client) Upload(ctx context.Context, run string, content []byte) (hash string, err error) {
+	hash = blob.Name(content)
+	return hash, blob.Files.Put(ctx, c.js, blob.FileName(run, hash), content)
 }
 
 // Retry gives failed targets another go. It is asked only once, since each retry of a live run counts.

@@ -10,6 +10,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/muster-fleet/muster/internal/hostrange"
 	"github.com/muster-fleet/muster/internal/suggest"
 	"github.com/muster-fleet/muster/pkg/action"
 )
@@ -21,7 +22,7 @@ func (p *parser) linkStages() {
 	for i, source := range p.stages {
 		s := &p.plan.Stages[i]
 		s.After = p.after(i, source.fields["after"])
-		if s.Targets = p.members(source.fields["targets"]); work+len(s.Targets) > maxWork {
+		if p.members(s, source.fields["targets"]); work+len(s.Targets) > maxWork {
 			p.giveUp(source.node, "summed over its stages, a plan may have at most %d targets", maxWork)
 		}
 		work += len(s.Targets)
@@ -78,7 +79,7 @@ func (p *parser) checkOrder(path []int, visited map[int]bool) {
 	}
 }
 
-func (p *parser) members(n *yaml.Node) []int {
+func (p *parser) members(s *Stage, n *yaml.Node) {
 	var members []int
 	for _, name := range items(n) {
 		group, ok := p.plan.Groups[p.text(name, "a stage's targets")]
@@ -87,8 +88,11 @@ func (p *parser) members(n *yaml.Node) []int {
 		}
 		p.spend(name, len(group))
 		members = append(members, group...)
+		if slices.ContainsFunc(p.plan.Unanswered, func(source Source) bool { return source.Group == name.Value }) {
+			s.Unanswered = append(s.Unanswered, name.Value)
+		}
 	}
-	return slices.Clip(unique(members))
+	s.Targets = slices.Clip(unique(members))
 }
 
 func unique(list []int) []int {
@@ -105,7 +109,7 @@ func unique(list []int) []int {
 func (p *parser) ignored(s *Stage, n *yaml.Node) []int {
 	ignored := map[int]bool{}
 	for _, item := range items(n) {
-		names, err := expand(p.text(item, "ignore"))
+		names, err := hostrange.Expand(p.text(item, "ignore"))
 		if err != nil {
 			names = []string{item.Value}
 		}
@@ -114,7 +118,7 @@ func (p *parser) ignored(s *Stage, n *yaml.Node) []int {
 			if err != nil {
 				p.giveUp(item, "ignore: %v", err)
 			}
-			if !found && !hasWildcard(name) {
+			if !found && !hasWildcard(name) && len(p.plan.Unanswered) == 0 {
 				p.fail(item, "ignore: %s", p.finder.unknown(name))
 				break
 			}
@@ -146,17 +150,34 @@ func (p *parser) checkParams(s *Stage, source stageSource) {
 		maps.Copy(merged, own)
 		timeout, err := source.action.Check(merged)
 		if err != nil {
-			var key string
-			if bad, ok := errors.AsType[*action.KeyError](err); ok {
-				key = bad.Key
-			}
+			key := faultyKey(err)
 			at := cmp.Or(written.params[[2]string{s.Name, key}], source.params[key], source.fields["with"], source.node)
 			p.fail(at, "stage %s, for %s: %v", s.Name, t.Name, err)
 			return
 		}
 		longest = max(longest, timeout)
 	}
+	if !sharedChecked && p.awaitsService(s) {
+		if _, err := source.action.Check(s.With); err != nil {
+			p.fail(cmp.Or(source.params[faultyKey(err)], source.fields["with"], source.node), "stage %s: %v", s.Name, err)
+		}
+	}
 	s.Timeout = cmp.Or(s.Timeout, longest)
+}
+
+func faultyKey(err error) string {
+	if bad, ok := errors.AsType[*action.KeyError](err); ok {
+		return bad.Key
+	}
+	return ""
+}
+
+// awaitsService tells whether a service is to give the stage targets. Unlike those from a file, they cannot make up
+// for a parameter that the stage lacks.
+func (p *parser) awaitsService(s *Stage) bool {
+	return slices.ContainsFunc(p.plan.Unanswered, func(source Source) bool {
+		return source.Service != "" && slices.Contains(s.Unanswered, source.Group)
+	})
 }
 
 // weighShared refuses a stage whose large parameters would have to be checked anew for very many targets.
@@ -193,7 +214,8 @@ func (p *parser) checkPer(s *Stage, per string, n *yaml.Node) {
 	}
 }
 
-// anyTarget is true of a stage without targets.
+// anyTarget is true of a stage without targets, and of one with more to come.
 func (p *parser) anyTarget(s *Stage, test func(*Target) bool) bool {
-	return len(s.Targets) == 0 || slices.ContainsFunc(s.Targets, func(i int) bool { return test(&p.plan.Targets[i]) })
+	return len(s.Targets) == 0 || len(s.Unanswered) > 0 ||
+		slices.ContainsFunc(s.Targets, func(i int) bool { return test(&p.plan.Targets[i]) })
 }

@@ -18,18 +18,45 @@ func (p *parser) params(n *yaml.Node, a action.Action) (action.Params, map[strin
 		p.fail(n, "%s takes no parameters", a.Name)
 		return nil, nil
 	}
+	if !isNull(n) && n.Kind != yaml.MappingNode {
+		p.fail(n, "the parameters of %s must be a map of keys and values", a.Name)
+		return nil, nil
+	}
 	fields := p.fields(n, "the parameters of "+a.Name, sortedKeys(types)...)
 	params := action.Params{}
 	for _, key := range sortedKeys(fields) {
 		params[key], _ = json.Marshal(p.param(fields[key], key, types[key])) // param returns only plain values
 	}
+	for field := range a.Type.Fields() {
+		key := keyOf(field)
+		if field.Tag.Get("reference") == "only" && fields[key] != nil && !isReference(params[key]) {
+			p.fail(fields[key], "%s may hold secrets, so a plan may not spell it out; write {file: PATH}", key)
+		}
+	}
+	for _, entry := range p.pairs(n, "with") { // null is a value, to a parameter that takes any
+		if t := types[entry.key.Value]; t != nil && t.Kind() == reflect.Interface && isNull(entry.value) {
+			params[entry.key.Value], fields[entry.key.Value] = json.RawMessage("null"), entry.key
+		}
+	}
 	return params, fields
+}
+
+func isReference(param json.RawMessage) bool {
+	var value any
+	_ = json.Unmarshal(param, &value) // it was just marshalled
+	_, is := action.AsReference(value)
+	return is
+}
+
+func keyOf(field reflect.StructField) string {
+	key, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+	return key
 }
 
 func fieldTypes(t reflect.Type) map[string]reflect.Type {
 	types := map[string]reflect.Type{}
 	for field := range t.Fields() {
-		if key, _, _ := strings.Cut(field.Tag.Get("json"), ","); key != "" && key != "-" {
+		if key := keyOf(field); key != "" && key != "-" {
 			types[key] = field.Type
 		}
 	}
@@ -43,6 +70,9 @@ func (p *parser) param(n *yaml.Node, key string, t reflect.Type) any {
 			p.fail(n, "%s: %v", key, err)
 		}
 		return n.Value
+	}
+	if t == reflect.TypeFor[json.RawMessage]() {
+		return p.ordered(n, key)
 	}
 	switch t.Kind() {
 	case reflect.Pointer:
@@ -67,12 +97,33 @@ func (p *parser) param(n *yaml.Node, key string, t reflect.Type) any {
 		}
 		return object
 	case reflect.Map:
+		if t.Elem().Kind() == reflect.Struct {
+			object := map[string]any{}
+			for _, entry := range p.pairs(n, key) {
+				object[entry.key.Value] = p.param(entry.value, entry.key.Value, t.Elem())
+			}
+			return object
+		}
 		if p.reference(p.pairs(n, key))["secret"] != nil {
 			p.fail(n, "%s must be a map, and a secret is text: name the secret under one of its keys", key)
 		}
 	default:
+		if ref := p.upload(n); ref != nil {
+			return ref
+		}
 	}
 	return p.freeForm(n, key, false)
+}
+
+// ordered reads a map whose order matters. It travels as Salt would write it: a list of maps with one key each.
+func (p *parser) ordered(n *yaml.Node, key string) []any {
+	list := []any{}
+	for _, item := range items(n) {
+		for _, entry := range p.pairs(item, key) {
+			list = append(list, map[string]any{entry.key.Value: p.freeForm(entry.value, entry.key.Value, false)})
+		}
+	}
+	return list
 }
 
 // flags are the words that Salt, Ansible and cloud-init read as true or false when they have no quotes.

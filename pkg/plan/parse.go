@@ -9,7 +9,9 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/muster-fleet/muster/internal/hostrange"
 	"github.com/muster-fleet/muster/internal/yamldoc"
+	"github.com/muster-fleet/muster/pkg/api"
 )
 
 // MaxSize is the size of the largest plan, in bytes.
@@ -19,7 +21,7 @@ const (
 	maxExpanded  = 64 << 20  // bytes, with aliases and ranges written out
 	maxShared    = 256 << 20 // bytes of stages' parameters, counted for each target that adds its own
 	maxDepth     = 40
-	maxTargets   = 100_000
+	maxTargets   = hostrange.Most
 	maxStages    = 256
 	maxLimits    = 64 // and windows, for one stage
 	maxOverrides = 256
@@ -32,7 +34,15 @@ var planKeys = []string{"name", "max_fail_percentage", "max_lost_percentage", "t
 
 // Parse reads a plan in YAML or JSON, after applying overrides of the form [STAGE.]KEY=VALUE. filename serves only
 // in errors, which join one *Error for each of the first faults.
+//
+// It reads no other file and asks no source: the plan lists those as Unread and Unanswered, and leaves out the checks
+// that depend on them.
 func Parse(filename string, data []byte, overrides ...string) (*Plan, error) {
+	return ParseWith(api.Attachments{}, filename, data, overrides...)
+}
+
+// ParseWith is Parse, given what some or all of the plan's files and sources hold.
+func ParseWith(attached api.Attachments, filename string, data []byte, overrides ...string) (*Plan, error) {
 	if len(data) > MaxSize {
 		return nil, &Error{File: filename, Message: fmt.Sprintf("a plan may have at most %d MiB", MaxSize>>20)}
 	}
@@ -46,7 +56,7 @@ func Parse(filename string, data []byte, overrides ...string) (*Plan, error) {
 	if root == nil {
 		return nil, &Error{File: filename, Line: 1, Message: "the plan is empty; it needs targets and stages"}
 	}
-	p := &parser{reader: reader{file: filename, origin: map[*yaml.Node]string{}}, budget: maxExpanded}
+	p := &parser{reader: reader{file: filename, origin: map[*yaml.Node]string{}}, budget: maxExpanded, attached: attached}
 	if p.read(root, overrides); p.failed() {
 		return nil, errors.Join(p.faults...)
 	}
@@ -77,13 +87,14 @@ func (p *parser) read(root *yaml.Node, overrides []string) {
 // parser builds a Plan, and remembers where each part of it was written.
 type parser struct {
 	reader
-	plan    Plan
-	budget  int // bytes left of maxExpanded
-	shared  int // bytes used of maxShared
-	stages  []stageSource
-	targets []targetSource
-	byName  map[string]int // targets, by name in lower case
-	finder  *finder        // once the targets are read
+	attached api.Attachments
+	plan     Plan
+	budget   int // bytes left of maxExpanded
+	shared   int // bytes used of maxShared
+	stages   []stageSource
+	targets  []targetSource
+	byName   map[string]int // targets, by name in lower case
+	finder   *finder        // once the targets are read
 }
 
 // weigh charges the budget for a number of copies of a node, with its aliases written out.

@@ -19,6 +19,12 @@ type Plan struct {
 	Stages  []Stage          `json:"stages"`
 	// UsesModel tells that some parameter is looked up in the reclass model.
 	UsesModel bool `json:"uses_model,omitempty"`
+	// UsesFiles tells that some parameter is a file that was uploaded.
+	UsesFiles bool `json:"uses_files,omitempty"`
+
+	// Unanswered and Unread are what the plan names and its attachments lack. It can run only once both are empty.
+	Unanswered []Source `json:"unanswered,omitempty"`
+	Unread     []File   `json:"-"`
 }
 
 // Target is a host, a VM or anything else that a stage can act on.
@@ -27,6 +33,8 @@ type Target struct {
 	Address string            `json:"address,omitempty"`
 	Parent  string            `json:"parent,omitempty"`
 	Labels  map[string]string `json:"labels,omitempty"`
+	// FoundAt is the address that a backend gave with it. One that an action learns later replaces it.
+	FoundAt string `json:"found_at,omitempty"`
 	// With holds its own parameters, by stage name.
 	With map[string]action.Params `json:"with,omitempty"`
 }
@@ -42,6 +50,8 @@ type Stage struct {
 	// Targets includes those in Ignored.
 	Targets []int `json:"targets"`
 	Ignored []int `json:"ignored,omitempty"`
+	// Unanswered holds its groups whose sources have yet to give their targets.
+	Unanswered []string `json:"unanswered,omitempty"`
 
 	Timeout    time.Duration `json:"timeout"`
 	TryTimeout time.Duration `json:"try_timeout,omitempty"`

@@ -12,6 +12,7 @@ import (
 
 	"github.com/muster-fleet/muster/internal/suggest"
 	"github.com/muster-fleet/muster/internal/yamldoc"
+	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
@@ -20,6 +21,7 @@ import (
 type reader struct {
 	file   string
 	origin map[*yaml.Node]string // the nodes that came from an override
+	about  string                // starts each message, where the line alone would not say what is meant
 	faults []error
 	// failures also counts the faults that were left out as repeats, as those of an anchor are.
 	failures int
@@ -35,7 +37,7 @@ func catchGivingUp() {
 }
 
 func (r *reader) fail(n *yaml.Node, format string, args ...any) {
-	fault := &Error{File: r.file, Line: n.Line, Message: fmt.Sprintf("%.1000s", fmt.Sprintf(format, args...))}
+	fault := &Error{File: r.file, Line: n.Line, Message: fmt.Sprintf("%s%.1000s", r.about, fmt.Sprintf(format, args...))}
 	if origin, ok := r.origin[n]; ok {
 		fault.File, fault.Line = origin, 0
 	}
@@ -188,14 +190,12 @@ func (r *reader) duration(n *yaml.Node, what string, least time.Duration) time.D
 	if n == nil {
 		return 0
 	}
-	text := strings.ToLower(strings.ReplaceAll(r.text(n, what), " ", ""))
-	if strings.Trim(text, "0123456789.") == "" {
-		text += "s"
-	}
-	d, err := time.ParseDuration(text)
+	var parsed action.Duration
+	err := parsed.UnmarshalText([]byte(r.text(n, what)))
+	d := time.Duration(parsed)
 	switch {
 	case err != nil:
-		r.fail(n, "%s must be a duration such as 90s, 15m or 1h30m, or a number of seconds, not %.40q", what, n.Value)
+		r.fail(n, "%s %v", what, err)
 	case d < least || d > maxDuration:
 		r.fail(n, "%s must be at least %s and at most a year", what, least)
 	}

@@ -76,6 +76,8 @@ func (p *parser) reference(entries []pair) map[string]any {
 	switch node, path, _ := strings.Cut(ref.Model, ":"); {
 	case kind == "secret" && !filepath.IsLocal(ref.Secret):
 		p.fail(value, "secret must name a file within the service's secrets directory")
+	case ref.Upload != "":
+		p.fail(value, "%s is muster's own key; to name a file, write {file: PATH} as a parameter's whole value", kind)
 	case !ok:
 		return nil
 	case kind == "model" && (node == "" || path == ""):

@@ -8,6 +8,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/muster-fleet/muster/internal/hostrange"
 	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
 )
@@ -25,13 +26,11 @@ func (p *parser) readGroups(n *yaml.Node) {
 	p.plan.Groups, p.byName = map[string][]int{}, map[string]int{}
 	groups := p.pairs(n, "targets, which holds groups by name,")
 	for _, group := range groups {
-		if group.value.Kind == yaml.MappingNode {
-			p.fail(group.value, "group %.80s must be a list of targets; this version reads no sources", group.key.Value)
-			continue
-		}
 		var members []int
-		for _, entry := range items(group.value) {
-			members = append(members, p.readEntry(entry)...)
+		if group.value.Kind == yaml.MappingNode {
+			members = p.readSource(group.key.Value, group.value)
+		} else {
+			members = slices.Concat(each(group.value, p.readEntry)...)
 		}
 		if err := api.CheckName(group.key.Value); err != nil {
 			p.fail(group.key, "a group's name: %v", err)
@@ -45,6 +44,7 @@ func (p *parser) readGroups(n *yaml.Node) {
 			p.fail(p.targets[i].node, "%s is a group, and groups do not nest; give a stage a list of groups", name)
 		}
 	}
+	p.addSubsets()
 }
 
 // readEntry reads one entry of a group, and returns the targets that it stands for.
@@ -61,7 +61,7 @@ func (p *parser) readEntry(n *yaml.Node) []int {
 		return nil
 	}
 	t := Target{Address: p.text(f["address"], "address"), Parent: p.text(f["parent"], "parent")}
-	if _, err := netip.ParseAddr(t.Address); t.Address != "" && err != nil && !isHostName(t.Address) {
+	if t.Address != "" && !isAddress(t.Address) {
 		p.fail(f["address"], "address must be an IP address or a host name, with no port")
 	}
 	if err := api.CheckName(t.Parent); t.Parent != "" && err != nil {
@@ -71,7 +71,7 @@ func (p *parser) readEntry(n *yaml.Node) []int {
 	source := targetSource{node: n, params: map[[2]string]*yaml.Node{}}
 	t.With = p.ownParams(f["with"], source)
 
-	names, err := expand(p.text(f["name"], "a target's name"))
+	names, err := hostrange.Expand(p.text(f["name"], "a target's name"))
 	if err != nil {
 		p.fail(f["name"], "%v", err)
 	}
@@ -88,7 +88,10 @@ func (p *parser) readEntry(n *yaml.Node) []int {
 	return members
 }
 
-func isHostName(s string) bool { return api.CheckName(s) == nil && !strings.ContainsAny(s, ":/@+") }
+func isAddress(s string) bool {
+	_, err := netip.ParseAddr(s)
+	return err == nil || (api.CheckName(s) == nil && !strings.ContainsAny(s, ":/@+"))
+}
 
 func (p *parser) ownParams(n *yaml.Node, source targetSource) map[string]action.Params {
 	with := map[string]action.Params{}

@@ -58,12 +58,15 @@ func (t *try) bind(ctx context.Context) (look, error) {
 // reveal replaces each reference in v by its value.
 func (t *try) reveal(ctx context.Context, v any) (_ any, err error) {
 	if ref, ok := action.AsReference(v); ok {
-		if ref.Secret != "" {
+		switch {
+		case ref.Upload != "":
+			return t.download(ctx, blob.FileName(t.msg.Files, ref.Upload))
+		case ref.Secret != "":
 			v, err = t.readSecret(ref.Secret)
-		} else {
+		default:
 			v, err = t.askModel(ctx, ref.Model)
 		}
-		t.secrets.add(v)
+		t.task.Conceal(v)
 		return v, err
 	}
 	switch v := v.(type) {
@@ -81,6 +84,16 @@ func (t *try) reveal(ctx context.Context, v any) (_ any, err error) {
 		}
 	}
 	return v, nil
+}
+
+// download returns a file that came with the plan. Most of a file is no secret, so it is for the action to conceal
+// the parts that are.
+func (t *try) download(ctx context.Context, name string) (string, error) {
+	data, err := t.w.params.get(name, func() ([]byte, error) { return blob.Files.Get(ctx, t.js, name) })
+	if errors.Is(err, jetstream.ErrObjectNotFound) {
+		return "", Fail(api.ReasonInvalid, "a file of the plan is no longer in %s; start the plan anew", api.BucketFiles)
+	}
+	return string(data), err
 }
 
 func (t *try) readSecret(name string) (string, error) {
@@ -116,10 +129,10 @@ func (t *try) askModel(ctx context.Context, ref string) (any, error) {
 	return answer.Value, nil
 }
 
-// paramCache spares each target of a stage the download of the same large parameters.
+// paramCache spares each target of a stage the download of the same large parameters, or the same file.
 type paramCache struct {
 	mu    sync.Mutex
-	blobs map[string]json.RawMessage
+	blobs map[string]func() ([]byte, error)
 }
 
 const cachedBlobs = 16
@@ -128,18 +141,25 @@ func (c *paramCache) inline(ctx context.Context, js jetstream.JetStream, layer j
 	if !blob.IsRef(layer) {
 		return layer, nil
 	}
+	return c.get(string(layer), func() ([]byte, error) { return blob.Inline(ctx, js, layer) })
+}
+
+func (c *paramCache) get(name string, download func() ([]byte, error)) ([]byte, error) {
 	c.mu.Lock()
-	defer c.mu.Unlock()
-	if data, ok := c.blobs[string(layer)]; ok {
-		return data, nil
+	once := c.blobs[name]
+	if once == nil {
+		if c.blobs == nil || len(c.blobs) >= cachedBlobs {
+			c.blobs = map[string]func() ([]byte, error){}
+		}
+		once = sync.OnceValues(download)
+		c.blobs[name] = once
 	}
-	data, err := blob.Inline(ctx, js, layer)
+	c.mu.Unlock()
+	data, err := once()
 	if err != nil {
-		return nil, err
+		c.mu.Lock()
+		delete(c.blobs, name)
+		c.mu.Unlock()
 	}
-	if c.blobs == nil || len(c.blobs) >= cachedBlobs {
-		c.blobs = map[string]json.RawMessage{}
-	}
-	c.blobs[string(layer)] = data
-	return data, nil
+	return data, err
 }

@@ -31,6 +31,8 @@ type Task struct {
 	Address       string
 	Parent        string
 	ParentAddress string
+	// Fingerprint is what an earlier stage passed to LearnFingerprint, if any did.
+	Fingerprint string
 
 	// Log carries the run, stage and target.
 	Log zerolog.Logger
@@ -39,6 +41,7 @@ type Task struct {
 	mayBegin func() bool
 	memory   any
 	result   api.Result
+	secrets  secrets
 }
 
 // Last tells that the time is up and that this look decides. It must ask the backend itself, not a cache.
@@ -81,6 +84,12 @@ func (t *Task) Say(format string, args ...any) { t.result.Message = fmt.Sprintf(
 
 // Learn reports the target's address, which serves later stages where the plan gives none.
 func (t *Task) Learn(address string) { t.result.Address = address }
+
+// LearnFingerprint reports the fingerprint of a minion key that was put on the target, for its later stages.
+func (t *Task) LearnFingerprint(fingerprint string) { t.result.Fingerprint = fingerprint }
+
+// Conceal has a text, or each text in a decoded JSON value, scrubbed from whatever the try reports.
+func (t *Task) Conceal(value any) { t.secrets.add(value) }
 
 // Memory returns a value that lasts from one look of a try to the next. It starts as zero, also when another worker
 // takes the try over, so the action must be right without it.

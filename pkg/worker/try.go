@@ -41,7 +41,6 @@ type try struct {
 	handler  handler
 	task     *Task
 	bound    look
-	secrets  secrets
 	seen     *answer // the last Waiting or Working
 	failures int     // looks in a row that could not ask
 	said     string
@@ -57,10 +56,10 @@ func (t *try) wakeUp() {
 
 func (t *try) run(ctx context.Context) {
 	m := t.msg
-	t.secrets = secrets{}
 	t.task = &Task{
 		ID: m.ID, Run: m.Run, Stage: m.Stage, Action: m.Action, Try: m.Try, Retry: m.Retry, Check: m.Check, Opened: m.Opened,
-		Target: m.Target, Address: m.Address, Parent: m.Parent, ParentAddress: m.ParentAddress,
+		Target: m.Target, Address: m.Address, Parent: m.Parent, ParentAddress: m.ParentAddress, Fingerprint: m.Fingerprint,
+		secrets:  secrets{},
 		Log:      t.w.cfg.Log.With().Str("run", m.Run).Str("stage", m.Stage).Str("target", m.Target).Logger(),
 		mayBegin: func() bool { return !t.stopped.Load() && t.held.Valid() && ctx.Err() == nil },
 	}
@@ -206,8 +205,8 @@ func (t *try) end(status api.Status, reason, message string) api.Result {
 }
 
 func (t *try) report(what string, result api.Result) {
-	result.Message = clip(t.secrets.scrub(result.Message))
-	result.Changes = t.secrets.scrubChanges(result.Changes)
+	result.Message = clip(t.task.secrets.scrub(result.Message))
+	result.Changes = t.task.secrets.scrubChanges(result.Changes)
 	t.task.Log.Debug().Str("status", string(result.Status)).Str("reason", result.Reason).Msg(result.Message)
 	m := t.msg
 	t.w.publish(what, m.Target, api.Outcome{Run: m.Run, Stage: m.Stage, Try: m.Try, Task: m.ID, Result: result})

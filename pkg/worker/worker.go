@@ -21,6 +21,7 @@ import (
 	"github.com/muster-fleet/muster/internal/task"
 	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
+	"github.com/muster-fleet/muster/pkg/bus"
 )
 
 // Config is what every worker needs. Only Conn is required.
@@ -56,6 +57,7 @@ type Worker struct {
 	cfg      Config
 	service  action.Service
 	handlers map[string]handler
+	sources  map[string]bus.Handler // by subject
 	watchers []func(context.Context) error
 	outbox   outbox
 	params   paramCache
@@ -83,7 +85,7 @@ func New(cfg Config, service action.Service) *Worker {
 	cfg.Log = cfg.Log.With().Str("service", task.Worker(service.Name, cfg.Backend)).Logger()
 	return &Worker{
 		cfg: cfg, service: service, outbox: newOutbox(),
-		handlers: map[string]handler{}, byTarget: map[string][]*try{},
+		handlers: map[string]handler{}, sources: map[string]bus.Handler{}, byTarget: map[string][]*try{},
 	}
 }
 
@@ -129,12 +131,17 @@ func (w *Worker) Targets() []string {
 // Publish queues muster.event.<the service's noun>.<what>.<name>, and never blocks. Events are stored in the order
 // they were queued. A name that cannot be part of a subject is logged and dropped.
 func (w *Worker) Publish(what, name string, fact api.Fact) {
+	fact.Message = clip(fact.Message)
+	w.Announce(what, name, fact)
+}
+
+// Announce is Publish for an event whose data is no Fact. The data must marshal to JSON, and hold no secret.
+func (w *Worker) Announce(what, name string, data any) {
 	if err := api.CheckName(name); err != nil {
 		w.cfg.Log.Warn().Err(err).Msg("not publishing an event about this name")
 		return
 	}
-	fact.Message = clip(fact.Message)
-	w.publish(what, name, fact)
+	w.publish(what, name, data)
 }
 
 // Run serves until ctx ends, as a standby whenever another copy holds the backend.
@@ -149,6 +156,9 @@ func (w *Worker) Run(ctx context.Context) error {
 		g, ctx := errgroup.WithContext(ctx)
 		g.Go(func() error { return w.outbox.send(ctx, js, w.cfg.Log) })
 		g.Go(func() error { return w.follow(ctx, js, held) })
+		if len(w.sources) > 0 {
+			g.Go(func() error { return bus.Serve(ctx, w.cfg.Conn, w.service.Name, w.sources) })
+		}
 		for _, watch := range w.watchers {
 			g.Go(func() error { return watch(ctx) })
 		}

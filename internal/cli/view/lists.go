@@ -34,13 +34,20 @@ func Plan(w io.Writer, p *plan.Plan, only []int) {
 		if s.IgnoreErrors {
 			mayFail = "all, losing nobody"
 		}
+		targets := number(count(s.Targets) - count(s.Ignored))
+		if len(s.Unanswered) > 0 {
+			targets = strings.TrimPrefix(targets+" + ", "- + ") + strings.Join(s.Unanswered, " + ")
+		}
 		rows = append(rows, []string{
-			s.Name, s.Action, number(count(s.Targets) - count(s.Ignored)), cmp.Or(strings.Join(after, ", "), "-"),
+			s.Name, s.Action, targets, cmp.Or(strings.Join(after, ", "), "-"),
 			cmp.Or(when(s.Timeout > 0, task.Span(s.Timeout)), "-"), number(s.Retries), mayFail,
 		})
 	}
 	printLines(w, table(rows)...)
 	targets := plural(cmp.Or(len(only), len(p.Targets)), "target")
+	if len(p.Unanswered) > 0 {
+		targets = when(len(p.Targets) > 0, targets+", and ") + "the targets that its sources will give when it starts"
+	}
 	printLines(w, "", "The plan is valid: "+targets+when(p.MaxLost != "", ", of which "+string(p.MaxLost)+"% may be lost")+".")
 }
 

@@ -99,7 +99,7 @@ func (r *Run) open(w *work, rec Record) {
 // close ends the open try, if there is one.
 func (w *work) close(result *api.Result) *Order {
 	w.again = time.Time{}
-	if w.target.learn(result.Address); w.task == "" {
+	if w.target.learn(*result); w.task == "" {
 		return nil
 	}
 	w.task, w.signal = "", nil

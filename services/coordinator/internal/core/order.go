@@ -49,6 +49,7 @@ func (w *work) order() *Order {
 		V: task.Version, Stop: w.recalled, ID: w.task, Run: w.run.id, Stage: s.Name, Action: s.Action,
 		Try: w.attempts, Retry: w.redo, Check: w.run.start.Check,
 		Target: t.Name, Address: t.address(), Parent: t.Parent, ParentAddress: t.parent.address(),
+		Fingerprint: t.learnt.fingerprint, Files: w.run.start.Files,
 		With: w.params(), Opened: w.opened, Deadline: w.deadline, Limit: w.limit(),
 	}
 	return order
@@ -58,7 +59,7 @@ func (t *target) address() string {
 	if t == nil {
 		return ""
 	}
-	return cmp.Or(t.Address, t.learnt)
+	return cmp.Or(t.Address, t.learnt.address, t.FoundAt)
 }
 
 func (w *work) params() []json.RawMessage {

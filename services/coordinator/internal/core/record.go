@@ -22,6 +22,7 @@ type Record struct {
 	At       time.Time `json:"at,omitzero"`        // again: when the next try is due
 	Reopened []Ref     `json:"reopened,omitempty"` // retried
 	Digest   string    `json:"digest,omitempty"`   // finished: that of Start
+	Files    string    `json:"files,omitempty"`    // finished: that of Start
 }
 
 // Start is all that a run is made from.
@@ -35,6 +36,8 @@ type Start struct {
 	Only      []int `json:"only,omitempty"`
 	Check     bool  `json:"check,omitempty"`
 	Simulated bool  `json:"simulated,omitempty"`
+	// Files is the run that the plan's files were uploaded for: this one, or the first of those that it retries.
+	Files string `json:"files,omitempty"`
 	// Events is the last event that was stored before the run began.
 	Events uint64 `json:"events"`
 

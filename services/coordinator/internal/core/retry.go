@@ -36,7 +36,10 @@ func (r *Run) Sequel(limit, from string) (*Start, error) {
 	if err != nil {
 		return nil, err
 	}
-	start := &Start{Plan: r.start.Plan, Only: r.start.Only, Check: r.start.Check, Simulated: r.start.Simulated, RetryOf: r.id}
+	start := &Start{
+		Plan: r.start.Plan, Only: r.start.Only, Check: r.start.Check, Simulated: r.start.Simulated, Files: r.start.Files,
+		RetryOf: r.id,
+	}
 	for _, s := range r.stages {
 		for _, w := range s.works {
 			switch {

@@ -6,6 +6,7 @@
 package core
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -52,7 +53,7 @@ type target struct {
 	parent   *target // nil if the parent is not a target
 	children []*target
 	works    []*work // in stage order
-	learnt   string  // address
+	learnt   struct{ address, fingerprint string }
 	// deployed is the machine, itself or a parent, that was found already deployed.
 	deployed *target
 }
@@ -106,7 +107,7 @@ func New(rec Record, locks *Locks) (*Run, error) {
 			return nil, err
 		}
 		w.result, w.attempts, w.started, w.finished = kept.Result, kept.Attempts, kept.Started, kept.Finished
-		w.target.learn(kept.Result.Address)
+		w.target.learn(kept.Result)
 	}
 	for _, ref := range r.start.Failed {
 		w, err := r.find(ref)
@@ -214,10 +215,9 @@ func (r *Run) stageNamed(name string) *stage {
 	return nil
 }
 
-func (t *target) learn(address string) {
-	if address != "" {
-		t.learnt = address
-	}
+func (t *target) learn(result api.Result) {
+	t.learnt.address = cmp.Or(result.Address, t.learnt.address)
+	t.learnt.fingerprint = cmp.Or(result.Fingerprint, t.learnt.fingerprint)
 }
 
 // family yields the target, then its children and theirs.

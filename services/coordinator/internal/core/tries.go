@@ -96,6 +96,7 @@ func isOurs(reason string) bool {
 func (r *Run) conclude(w *work, m Moment, at time.Time, result api.Result) *Record {
 	result.Changed = result.Changed || w.result.Changed
 	result.Address = cmp.Or(result.Address, w.result.Address)
+	result.Fingerprint = cmp.Or(result.Fingerprint, w.result.Fingerprint)
 	if len(w.result.Changes) > 0 {
 		merged := maps.Clone(w.result.Changes)
 		maps.Copy(merged, result.Changes)
@@ -125,6 +126,9 @@ func trim(result api.Result, terse bool) api.Result {
 	}
 	if api.CheckName(strings.TrimLeft(result.Address, ":")) != nil {
 		result.Address = ""
+	}
+	if api.CheckName(result.Fingerprint) != nil {
+		result.Fingerprint = ""
 	}
 	return result
 }

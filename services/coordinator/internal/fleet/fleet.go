@@ -24,10 +24,14 @@ type View struct {
 	ready chan struct{}
 	mu    sync.Mutex
 	hosts map[string]api.Host
+	// shownAs holds, by a backend's name for a host, the other name that a plan last gave it.
+	shownAs map[string]string
 }
 
 // New returns a view that answers once Follow has caught up.
-func New() *View { return &View{ready: make(chan struct{}), hosts: map[string]api.Host{}} }
+func New() *View {
+	return &View{ready: make(chan struct{}), hosts: map[string]api.Host{}, shownAs: map[string]string{}}
+}
 
 // Follow keeps the view current until ctx ends or the reading fails.
 func (v *View) Follow(ctx context.Context, js jetstream.JetStream) error {
@@ -50,6 +54,10 @@ func (v *View) fold(m store.Message) {
 	seen := &api.Sighting{State: event.Data.State, Message: event.Data.Message, Time: cmp.Or(event.Time, m.Stored)}
 	v.mu.Lock()
 	defer v.mu.Unlock()
+	if own := event.Data.SameAs; own != "" {
+		v.rename(own, name)
+	}
+	name = cmp.Or(v.shownAs[name], name)
 	host := v.hosts[name]
 	switch noun {
 	case api.NounMachine:
@@ -64,6 +72,16 @@ func (v *View) fold(m store.Message) {
 	host.Name = name
 	host.Address, host.Parent = cmp.Or(event.Data.Address, host.Address), cmp.Or(event.Data.Parent, host.Parent)
 	v.hosts[name] = host
+}
+
+// rename moves what is known of a host to the name that a plan gives it.
+func (v *View) rename(own, name string) {
+	was := cmp.Or(v.shownAs[own], own)
+	old, host := v.hosts[was], v.hosts[name]
+	host.VM, host.Minion = cmp.Or(host.VM, old.VM), cmp.Or(host.Minion, old.Minion)
+	host.Address, host.Parent = cmp.Or(host.Address, old.Address), cmp.Or(host.Parent, old.Parent)
+	delete(v.hosts, was)
+	v.hosts[name], v.shownAs[own] = host, name
 }
 
 // Page answers a request for hosts.

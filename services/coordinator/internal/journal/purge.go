@@ -19,6 +19,8 @@ type Garbage struct {
 	Tasks, Commands uint64
 	// Blobs is the time before which a blob that has not been stored again goes.
 	Blobs time.Time
+	// File tells whether an uploaded file goes.
+	File func(name string, stored time.Time) bool
 }
 
 // Purge deletes garbage and all but the last cursor, and measures the log again.
@@ -39,7 +41,7 @@ func (j *Journal) Purge(ctx context.Context, garbage Garbage) error {
 		}
 		errs = append(errs, err)
 	}
-	errs = append(errs, j.purgeBlobs(ctx, garbage.Blobs))
+	errs = append(errs, j.purgeObjects(ctx, garbage))
 	info, err := j.stream.Info(ctx)
 	if err = errors.Join(append(errs, err)...); err != nil {
 		return fmt.Errorf("purge: %w", err)
@@ -48,21 +50,10 @@ func (j *Journal) Purge(ctx context.Context, garbage Garbage) error {
 	return nil
 }
 
-func (j *Journal) purgeBlobs(ctx context.Context, before time.Time) error {
+func (j *Journal) purgeObjects(ctx context.Context, garbage Garbage) error {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
-	bucket, err := j.js.ObjectStore(ctx, blob.Bucket)
-	if err != nil {
-		return err
-	}
-	objects, err := bucket.List(ctx)
-	if errors.Is(err, jetstream.ErrNoObjectsFound) {
-		return nil
-	}
-	for _, object := range objects {
-		if object.ModTime.Before(before) {
-			err = errors.Join(err, bucket.Delete(ctx, object.Name))
-		}
-	}
-	return err
+	return errors.Join(
+		blob.Large.Sweep(ctx, j.js, func(_ string, stored time.Time) bool { return stored.Before(garbage.Blobs) }),
+		blob.Files.Sweep(ctx, j.js, garbage.File))
 }

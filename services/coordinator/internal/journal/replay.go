@@ -69,7 +69,7 @@ func decode(ctx context.Context, js jetstream.JetStream, m store.Message) (core.
 	err := json.Unmarshal(m.Data, &rec)
 	if err == nil && rec.Blob != "" {
 		var whole []byte
-		if whole, err = blob.Get(ctx, js, rec.Blob); err == nil {
+		if whole, err = blob.Large.Get(ctx, js, rec.Blob); err == nil {
 			err = json.Unmarshal(whole, &rec.Record)
 		}
 	}

@@ -3,6 +3,7 @@ package leader
 import (
 	"context"
 	"errors"
+	"strings"
 	"time"
 
 	"github.com/dustin/go-humanize"
@@ -83,21 +84,28 @@ func (l *leader) sweep(ctx context.Context) error {
 		return errors.New("the lease ran out before a sweep")
 	}
 	garbage := journal.Garbage{Tasks: l.swept, Commands: l.journal.Cursor.Commands + 1}
-	oldest := time.Now()
+	oldest, keepFiles, purgedFiles := time.Now(), map[string]bool{}, map[string]bool{}
 	l.swept = l.journal.Last()
 	for _, run := range l.live {
 		l.swept, oldest = min(l.swept, run.first), core.Earliest(oldest, run.Began())
+		keepFiles[run.Start().Files] = true
 	}
 	for id, rec := range l.finished {
 		if l.Retain > 0 && l.Clock.Since(rec.Time) > l.Retain {
 			garbage.Runs = append(garbage.Runs, id)
+			purgedFiles[rec.Files] = true
 			delete(l.finished, id)
 			l.recent.Store(nil)
 		} else {
 			oldest = core.Earliest(oldest, rec.Summary.Started)
+			keepFiles[rec.Files] = true
 		}
 	}
 	// A run stores its blobs, or renews them, as it begins.
 	garbage.Blobs = oldest.Add(-blobGrace)
+	garbage.File = func(name string, stored time.Time) bool {
+		run, _, _ := strings.Cut(name, "/")
+		return !keepFiles[run] && (purgedFiles[run] || time.Since(stored) > blobGrace)
+	}
 	return l.journal.Purge(ctx, garbage)
 }

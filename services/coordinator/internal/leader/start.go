@@ -6,7 +6,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"time"
 
 	"github.com/google/uuid"
 	"github.com/nats-io/nats.go/jetstream"
@@ -20,21 +19,36 @@ import (
 	"github.com/muster-fleet/muster/services/coordinator/internal/journal"
 )
 
-// modelPatience bounds the wait for the reclass service, which may be starting together with this one.
-const modelPatience = 20 * time.Second
-
 func (l *leader) start(ctx context.Context, body []byte, from origin) (*api.Started, error) {
 	request, err := decodeStart(body)
 	if err != nil {
 		return nil, err
 	}
+	id := cmp.Or(request.ID, runid.New())
 	text, warnings, err := l.planText(ctx, request, from)
 	if err != nil {
 		return nil, err
 	}
+	var attached api.Attachments
+	if err := l.decodeLarge(ctx, request.Attachments, &attached); err != nil {
+		return nil, err
+	}
 	start := &core.Start{Check: request.Check, Simulated: l.Simulated}
-	if start.Plan, err = plan.Parse("plan", text, request.Set...); err != nil {
-		return nil, api.Errorf(api.CodeBadPlan, "%v", err)
+	if start.Plan, err = parse(attached, text, request.Set); err != nil {
+		return nil, err
+	}
+	if sources := start.Plan.Unanswered; len(sources) > 0 {
+		// Sources are asked once. To ask for the run again joins it, whatever they would say by then.
+		start.Digest = digest(start.Plan, request.Limit, start.Check)
+		if joined, err := ask(ctx, l, func() (bool, error) { return l.joins(id, start.Digest) }); joined || err != nil {
+			return &api.Started{Run: id, Joined: true}, err
+		}
+		if attached.Groups, err = l.askSources(ctx, sources, attached.Groups, from); err != nil {
+			return nil, err
+		}
+		if start.Plan, err = parse(attached, text, request.Set); err != nil {
+			return nil, err
+		}
 	}
 	if request.Limit != "" {
 		var unmatched []string
@@ -43,12 +57,35 @@ func (l *leader) start(ctx context.Context, body []byte, from origin) (*api.Star
 		}
 		warnings = append(warnings, unmatched...)
 	}
-	start.Digest = digest(start.Plan, start.Only, start.Check)
-	started, err := l.begin(ctx, request.ID, start, from)
+	if start.Plan.UsesFiles {
+		start.Files = id
+	}
+	if start.Digest == "" {
+		start.Digest = digest(start.Plan, start.Only, start.Check)
+	}
+	started, err := l.begin(ctx, id, start, from)
 	if err == nil {
 		started.Warnings = warnings
 	}
 	return started, err
+}
+
+// parse refuses a plan that names a file which did not come with it.
+func parse(attached api.Attachments, text []byte, overrides []string) (*plan.Plan, error) {
+	const useCLI = "no service opens a path: start this plan with `muster run`, which reads and uploads its files"
+	p, err := plan.ParseWith(attached, "plan", text, overrides...)
+	if err != nil {
+		return nil, api.Errorf(api.CodeBadPlan, "%v", err)
+	}
+	if len(p.Unread) > 0 {
+		return nil, api.Errorf(api.CodeBadPlan, "plan:%d: %s", p.Unread[0].Line, useCLI)
+	}
+	for _, source := range p.Unanswered {
+		if source.Service == "" {
+			return nil, api.Errorf(api.CodeBadPlan, "plan:%d: %s", source.Line, useCLI)
+		}
+	}
+	return p, nil
 }
 
 // decodeStart takes a body for a plan unless it is a JSON object without a plan's keys.
@@ -72,13 +109,13 @@ func (l *leader) planText(ctx context.Context, request api.StartRequest, from or
 		}
 		return request.Plan, nil, nil
 	case stored && !inline && !request.Model:
-		text, err := blob.Get(ctx, l.JS, request.PlanRef)
+		text, err := blob.Large.Get(ctx, l.JS, request.PlanRef)
 		if errors.Is(err, jetstream.ErrObjectNotFound) {
 			err = api.Errorf(api.CodeNotFound, "%s has no object named %.80q", api.BucketBlobs, request.PlanRef)
 		}
 		return text, nil, err
 	case request.Model && !inline && !stored:
-		answer, err := l.askModel(ctx, from)
+		answer, err := askService[api.ModelPlan](ctx, l, from, core.ModelService, api.SubjectModelPlan, struct{}{})
 		if err != nil {
 			return nil, nil, err
 		}
@@ -87,28 +124,24 @@ func (l *leader) planText(ctx context.Context, request api.StartRequest, from or
 	return nil, nil, api.Errorf(api.CodeBadRequest, "a run needs exactly one of plan, plan_ref and model")
 }
 
-// askModel is patient only for a command, whose sender is not there to ask again.
-func (l *leader) askModel(ctx context.Context, from origin) (*api.ModelPlan, error) {
-	ctx, cancel := context.WithTimeout(ctx, modelPatience)
-	defer cancel()
-	for {
-		answer, err := bus.Request[api.ModelPlan](ctx, l.JS.Conn(), api.SubjectModelPlan, struct{}{})
-		if !errors.Is(err, &api.Error{Code: api.CodeUnavailable}) {
-			return answer, err
-		}
-		if from.sequence == 0 || ctx.Err() != nil {
-			return nil, api.Errorf(api.CodeUnavailable, "the reclass service does not answer; is it running, with MUSTER_MODEL set?")
-		}
-		select {
-		case <-time.After(time.Second):
-		case <-ctx.Done():
-		}
-	}
-}
-
 func digest(parts ...any) string {
 	data, _ := json.Marshal(parts) // plain values and JSON
 	return blob.Name(data)
+}
+
+// joins tells whether a run exists that was asked for in the very same way, and refuses an id that cannot be had.
+func (l *leader) joins(id, digest string) (bool, error) {
+	known := l.finished[id].Digest
+	if live := l.runs[id]; live != nil {
+		known = live.Start().Digest
+	}
+	switch {
+	case known == "" && l.Leads == nil:
+		return false, api.Errorf(api.CodeNotFound, "there is no run %s to join, and this store is open only for reading", id)
+	case known != "" && known != digest:
+		return false, api.Errorf(api.CodeConflict, "run %s exists with another plan, limit or check; choose another id", id)
+	}
+	return known != "", nil
 }
 
 // begin starts a run, or joins the one that has this id. What is slow happens before the loop is asked.
@@ -127,20 +160,10 @@ func (l *leader) begin(ctx context.Context, id string, start *core.Start, from o
 		return nil, api.Errorf(api.CodeBadPlan, "%v", err)
 	}
 	vet := func() (joined bool, err error) {
-		known := l.finished[id].Digest
-		if live := l.runs[id]; live != nil {
-			known = live.Start().Digest
+		if joined, err = l.joins(id, start.Digest); joined || err != nil {
+			return joined, err
 		}
-		if known == "" && l.Leads == nil {
-			return false, api.Errorf(api.CodeNotFound, "there is no run %s to join, and this store is open only for reading", id)
-		}
-		if known == "" {
-			return false, l.admit(run.Room() + journal.InlineRecord)
-		}
-		if known != start.Digest {
-			return false, api.Errorf(api.CodeConflict, "run %s exists with another plan, limit or check; choose another id", id)
-		}
-		return true, nil
+		return false, l.admit(run.Room() + journal.InlineRecord)
 	}
 	if joined, err := ask(ctx, l, vet); joined || err != nil {
 		return &api.Started{Run: id, Joined: true}, err

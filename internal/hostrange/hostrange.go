@@ -1,4 +1,5 @@
-package plan
+// Package hostrange writes out the ranges in host names, as Ansible's inventories do.
+package hostrange
 
 import (
 	"cmp"
@@ -8,10 +9,13 @@ import (
 	"strings"
 )
 
+// Most is how many names one range, or one plan or inventory, may hold.
+const Most = 100_000
+
 var hostRange = regexp.MustCompile(`\[(?:(\d{1,9}):(\d{1,9})|([a-z]):([a-z])|([A-Z]):([A-Z]))(?::(\d{1,9}))?]`)
 
-// expand writes out the ranges in a name, as Ansible's inventories do: cmp[01:03], cmp[1:9:2], rack-[a:c].
-func expand(name string) ([]string, error) {
+// Expand writes out the ranges in a name: cmp[01:03], cmp[1:9:2], rack-[a:c].
+func Expand(name string) ([]string, error) {
 	const longest = 512
 	names := []string{""}
 	for rest := name; ; {
@@ -25,7 +29,7 @@ func expand(name string) ([]string, error) {
 			}
 			return names, nil
 		}
-		values, err := rangeValues(hostRange.FindStringSubmatch(rest), maxTargets/len(names))
+		values, err := rangeValues(hostRange.FindStringSubmatch(rest), Most/len(names))
 		if err != nil || len(name) > longest {
 			return nil, fmt.Errorf("%.80s: %w", name, cmp.Or(err, fmt.Errorf("longer than %d bytes", longest)))
 		}
@@ -58,7 +62,7 @@ func rangeValues(m []string, most int) ([]string, error) {
 		return nil, fmt.Errorf("the range %s must count upwards", m[0])
 	}
 	if (last-first)/step >= most {
-		return nil, fmt.Errorf("a plan may have at most %d targets", maxTargets)
+		return nil, fmt.Errorf("a range may stand for at most %d targets", Most)
 	}
 	var values []string
 	for i := first; i <= last; i += step {

@@ -1,0 +1,130 @@
+package cli
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"time"
+	"unicode/utf8"
+
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/muster-fleet/muster/internal/blob"
+	"github.com/muster-fleet/muster/internal/task"
+	"github.com/muster-fleet/muster/pkg/api"
+	"github.com/muster-fleet/muster/pkg/plan"
+)
+
+// maxFile is the size of the largest {file: PATH}.
+const maxFile = 4 << 20
+
+// attach reads the files that the plan names, and checks the plan again with them.
+func (c *checked) attach() error {
+	c.attached = api.Attachments{Groups: map[string][]api.Found{}, Subsets: map[string][]string{}, Files: map[string]string{}}
+	c.uploads = map[string][]byte{}
+	for _, source := range c.Unanswered {
+		var err error
+		switch source.Kind {
+		case plan.SourceInventory:
+			err = c.attachInventory(source)
+		case plan.SourceManifests:
+			err = c.attachManifests(source)
+		}
+		if err != nil {
+			return fmt.Errorf("%s:%d: group %s: %w", c.name, source.Line, source.Group, err)
+		}
+	}
+	// The hosts of an inventory may name files too, so those are only known now.
+	if len(c.attached.Groups) > 0 {
+		if err := c.parse(); err != nil {
+			return err
+		}
+	}
+	if len(c.Unread) == 0 {
+		return nil
+	}
+	for _, file := range c.Unread {
+		if _, isRead := c.attached.Files[file.Path]; isRead {
+			continue
+		}
+		text, err := readText(c.path(file.Path), maxFile)
+		if err != nil {
+			return &plan.Error{File: c.name, Line: file.Line, Message: err.Error()}
+		}
+		c.attachFile(file.Path, text)
+	}
+	return c.parse()
+}
+
+// path returns where a path leads that starts at the plan's directory.
+func (c *checked) path(path string) string {
+	if filepath.IsAbs(path) {
+		return path
+	}
+	return filepath.Join(filepath.Dir(c.name), path)
+}
+
+func (c *checked) attachFile(name string, content []byte) {
+	hash := blob.Name(content)
+	c.attached.Files[name], c.uploads[hash] = hash, content
+}
+
+// decoded gives a file as UTF-8, whatever mark it was saved with.
+func decoded(r io.Reader) io.Reader {
+	return transform.NewReader(r, unicode.BOMOverride(encoding.Nop.NewDecoder()))
+}
+
+func readText(path string, most int64) ([]byte, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	text, err := io.ReadAll(io.LimitReader(decoded(file), most+1))
+	switch {
+	case err != nil:
+		return nil, err
+	case int64(len(text)) > most:
+		return nil, fmt.Errorf("%s is larger than %d MiB", path, most>>20)
+	case !utf8.Valid(text):
+		return nil, fmt.Errorf("%s is not UTF-8 text", path)
+	}
+	return text, nil
+}
+
+// start uploads the plan's files, and starts it or joins it.
+func (a *app) start(ctx context.Context, s *session, c *checked) (*api.Started, error) {
+	if !s.idle { // a store that is only being read can be joined, but starts nothing
+		uploading, ctx := errgroup.WithContext(ctx)
+		uploading.SetLimit(16)
+		for _, content := range c.uploads {
+			uploading.Go(func() error {
+				_, err := s.Upload(ctx, c.request.ID, content)
+				return err
+			})
+		}
+		if err := uploading.Wait(); err != nil {
+			return nil, fmt.Errorf("upload the plan's files: %w", err)
+		}
+	}
+	request := c.request
+	if len(c.attached.Groups)+len(c.attached.Files) > 0 {
+		request.Attachments, _ = json.Marshal(c.attached) // it was decoded from text
+	}
+	if len(c.Unanswered) == 0 {
+		return s.Start(ctx, request)
+	}
+	ctx, cancel := context.WithTimeout(ctx, task.SourcePatience+30*time.Second)
+	defer cancel()
+	started, err := s.Start(ctx, request)
+	if err == nil {
+		a.warn(started.Warnings) // about the limit, which could not be tried here
+	}
+	return started, err
+}

@@ -1,0 +1,228 @@
+package plan
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/muster-fleet/muster/pkg/action"
+	"github.com/muster-fleet/muster/pkg/api"
+)
+
+// The sources that read files. Services answer for the others: see action.Sources.
+const (
+	SourceInventory = "inventory" // its query is an InventoryQuery
+	SourceManifests = "manifests" // its query is a path
+)
+
+// Source is a group whose targets come from elsewhere.
+type Source struct {
+	Group    string          `json:"group"`
+	Kind     string          `json:"kind"`
+	Query    json.RawMessage `json:"query"`
+	Via      string          `json:"via,omitempty"`
+	Optional bool            `json:"optional,omitempty"`
+	// Service answers for it. A source that reads files has none.
+	Service string `json:"-"`
+	Line    int    `json:"-"`
+}
+
+// InventoryQuery picks hosts of an Ansible inventory, and says which of their variables count.
+type InventoryQuery struct {
+	Path string `json:"inventory"`
+	// Group is a group or a pattern. The default is all.
+	Group string `json:"group"`
+	// AddressVar defaults to ansible_host.
+	AddressVar string   `json:"address_var"`
+	ParentVar  string   `json:"parent_var"`
+	LabelVars  []string `json:"label_vars"`
+	// WithVars gives, by stage and parameter, the variable that holds a host's own value.
+	WithVars map[string]map[string]string `json:"with_vars"`
+}
+
+// File is a {file: PATH}.
+type File struct {
+	Path string
+	Line int
+}
+
+// readSource reads a group that is written as a map, and returns its targets if they are known yet.
+func (p *parser) readSource(group string, n *yaml.Node) (members []int) {
+	before := p.failures
+	source := p.source(group, n)
+	found, answered := p.attached.Groups[group]
+	switch {
+	case p.failures > before:
+	case !answered:
+		p.plan.Unanswered = append(p.plan.Unanswered, source)
+	case len(found) == 0 && !source.Optional:
+		p.fail(n, "the %s source gives group %s no targets; if it may be empty, add optional: true", source.Kind, group)
+	}
+	defer func() { p.about = "" }()
+	for _, target := range found {
+		if p.failures > before {
+			return nil
+		}
+		p.about = fmt.Sprintf("%.80s, from the %s source: ", target.Name, source.Kind)
+		members = append(members, p.readFound(target, source, n)...)
+	}
+	return members
+}
+
+func (p *parser) readFound(target api.Found, source Source, n *yaml.Node) []int {
+	if err := api.CheckName(target.Name); err != nil { // or it might be read as a range
+		p.fail(n, "a target's name: %v", err)
+		return nil
+	}
+	var foundAt string
+	if source.Service != "" {
+		foundAt, target.Address = target.Address, ""
+	}
+	entry := nodeOf(p.entryOf(target), n.Line)
+	p.weigh(entry, 1, 0)
+	members := p.readEntry(entry)
+	if len(members) == 1 && isAddress(foundAt) {
+		p.plan.Targets[members[0]].FoundAt = foundAt
+	}
+	return members
+}
+
+func (p *parser) source(group string, n *yaml.Node) Source {
+	kinds := map[string]action.Source{SourceInventory: {}, SourceManifests: {Type: reflect.TypeFor[string]()}}
+	for _, kind := range action.Sources() {
+		kinds[kind.Name] = kind
+	}
+	entries := p.pairs(n, "a source")
+	at := slices.IndexFunc(entries, func(e pair) bool { return slices.Contains(sortedKeys(kinds), e.key.Value) })
+	if at < 0 {
+		p.fail(n, "group %.80s must be a list of targets, or name one of the sources %s",
+			group, strings.Join(sortedKeys(kinds), ", "))
+		return Source{}
+	}
+	name, value := entries[at].key.Value, entries[at].value
+	kind, keys := kinds[name], []string{name, "optional"}
+	switch {
+	case name == SourceInventory:
+		keys = append(keys, "group", "address_var", "parent_var", "label_vars", "with_vars")
+	case kind.Check != nil:
+		keys = append(keys, "via")
+	}
+	f := p.fields(n, "the "+name+" source", keys...)
+	source := Source{
+		Group: group, Kind: name, Service: kind.Service.Name, Line: n.Line,
+		Via: p.token(f["via"], "via"), Optional: p.flag(f["optional"], "optional"),
+	}
+	before := p.failures
+	if name == SourceInventory {
+		source.Query, _ = json.Marshal(p.inventoryQuery(f))
+	} else {
+		source.Query, _ = json.Marshal(p.param(value, name, kind.Type))
+	}
+	switch {
+	case p.failures > before:
+	case kind.Check == nil && p.text(value, name) == "":
+		p.fail(n, "%s needs a path", name)
+	case kind.Check != nil:
+		if err := kind.Check(source.Query); err != nil {
+			p.fail(value, "the %s source: %v", name, err)
+		}
+	}
+	return source
+}
+
+func (p *parser) inventoryQuery(f map[string]*yaml.Node) InventoryQuery {
+	query := InventoryQuery{
+		Path:       p.text(f[SourceInventory], SourceInventory),
+		Group:      cmp.Or(p.text(f["group"], "group"), "all"),
+		AddressVar: cmp.Or(p.text(f["address_var"], "address_var"), "ansible_host"),
+		ParentVar:  p.text(f["parent_var"], "parent_var"),
+		LabelVars:  each(f["label_vars"], func(n *yaml.Node) string { return p.text(n, "a variable's name") }),
+	}
+	for _, entry := range p.pairs(f["with_vars"], "with_vars, which holds parameters by stage name,") {
+		if i, ok := p.stage(entry.key); ok {
+			a, variables := p.stages[i].action, map[string]string{}
+			for key, n := range p.fields(entry.value, "the parameters of "+a.Name, sortedKeys(fieldTypes(a.Type))...) {
+				variables[key] = p.text(n, "a variable's name")
+			}
+			put(&query.WithVars, entry.key.Value, variables)
+		}
+	}
+	return query
+}
+
+// entryOf returns a target that was found as a plan would list it, so that it passes the same checks.
+func (p *parser) entryOf(target api.Found) map[string]any {
+	with, labels := map[string]any{}, map[string]any{}
+	for _, s := range p.plan.Stages {
+		if params := target.With[s.Action]; params != nil {
+			with[s.Name] = params
+		} else if params := target.With[s.Name]; params != nil {
+			with[s.Name] = params
+		}
+	}
+	for label, value := range target.Labels {
+		labels[label] = value
+	}
+	return map[string]any{"name": target.Name, "address": target.Address, "parent": target.Parent, "labels": labels, "with": with}
+}
+
+// nodeOf returns a decoded JSON value as if it had been written on one line.
+func nodeOf(value any, line int) *yaml.Node {
+	n := &yaml.Node{Kind: yaml.ScalarNode, Line: line}
+	switch value := value.(type) {
+	case map[string]any:
+		n.Kind = yaml.MappingNode
+		for _, key := range sortedKeys(value) {
+			n.Content = append(n.Content, nodeOf(key, line), nodeOf(value[key], line))
+		}
+	case []any:
+		n.Kind = yaml.SequenceNode
+		for _, item := range value {
+			n.Content = append(n.Content, nodeOf(item, line))
+		}
+	case string:
+		n.Value, n.Style = value, yaml.DoubleQuotedStyle
+	default:
+		text, _ := json.Marshal(value)
+		n.Value = string(text)
+	}
+	return n
+}
+
+// addSubsets adds the groups that only an inventory has, as far as their hosts are targets.
+func (p *parser) addSubsets() {
+	for name, hosts := range p.attached.Subsets {
+		if _, taken := p.plan.Groups[name]; taken {
+			continue
+		}
+		members := []int{}
+		for _, host := range hosts {
+			if i, ok := p.byName[strings.ToLower(host)]; ok {
+				members = append(members, i)
+			}
+		}
+		p.plan.Groups[name] = unique(members)
+	}
+}
+
+// upload returns the reference that stands for a parameter written as {file: PATH}, or nil if it is not one.
+func (p *parser) upload(n *yaml.Node) map[string]any {
+	if n.Kind != yaml.MappingNode || len(n.Content) != 2 || n.Content[0].Value != "file" {
+		return nil
+	}
+	path := p.text(unalias(n.Content[1]), "file")
+	hash, isRead := p.attached.Files[path]
+	switch {
+	case path == "":
+		p.fail(n, "file needs a path")
+	case !isRead:
+		hash, p.plan.Unread = "unread", append(p.plan.Unread, File{path, n.Line})
+	}
+	p.plan.UsesFiles = true
+	return map[string]any{action.UploadKey: hash}
+}
