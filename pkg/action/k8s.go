@@ -45,7 +45,7 @@ const (
 // K8sApplyParams are the parameters of k8s.apply.
 type K8sApplyParams struct {
 	// Manifest is the text of one object. The manifests source sets it; a plan can give {file: PATH}.
-	Manifest any `json:"manifest"`
+	Manifest any `json:"manifest" reference:"only"`
 	// Namespace is for an object that names none. It defaults to that of the kubeconfig's context.
 	Namespace string `json:"namespace"`
 	// ForceConflicts takes over the fields that another manager has set to something else.
@@ -70,7 +70,7 @@ func (p *K8sApplyParams) Validate() error {
 // K8sWaitParams are the parameters of k8s.wait.
 type K8sWaitParams struct {
 	// Manifest, if there is one, says which object is meant.
-	Manifest any `json:"manifest"`
+	Manifest any `json:"manifest" reference:"only"`
 	// Kind is spelt in any way that kubectl takes: Node, nodes, no, deployments.apps.
 	Kind string `json:"kind"`
 	// Namespace is for an object that names none. It defaults to that of the kubeconfig's context.
@@ -119,7 +119,7 @@ func (p *K8sWaitParams) Validate() error {
 
 // K8sDeleteParams are the parameters of k8s.delete. Those that k8s.wait has too mean the same.
 type K8sDeleteParams struct {
-	Manifest  any      `json:"manifest"`
+	Manifest  any      `json:"manifest" reference:"only"`
 	Kind      string   `json:"kind"`
 	Namespace string   `json:"namespace"`
 	Name      string   `json:"name"`

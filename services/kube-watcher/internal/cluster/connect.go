@@ -1,0 +1,128 @@
+package cluster
+
+import (
+	"cmp"
+	"crypto/x509"
+	"encoding/base64"
+	"encoding/json"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"net/url"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/rs/zerolog"
+	"golang.org/x/sync/semaphore"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/klog/v2"
+)
+
+// silence keeps client-go from writing to standard error. What it would say there comes back as errors too.
+var silence = sync.OnceFunc(func() { klog.SetLogger(klog.Logger{}) })
+
+// Connect reads a kubeconfig as kubectl does. It asks nothing of the cluster.
+func Connect(kubeconfig, context string, log *zerolog.Logger) (*Client, error) {
+	silence()
+	c := &Client{slots: semaphore.NewWeighted(maxRequests), origin: cmp.Or(kubeconfig, clientcmd.RecommendedHomeFile)}
+	files := filepath.SplitList(c.origin)
+	if inPod := kubeconfig == "" && os.Getenv("KUBERNETES_SERVICE_HOST") != ""; !slices.ContainsFunc(files, exists) {
+		if !inPod {
+			return nil, fmt.Errorf("the kubeconfig %s does not exist; set KUBECONFIG to the cluster's", c.origin)
+		}
+		c.origin = "the pod's service account"
+	}
+	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(
+		&clientcmd.ClientConfigLoadingRules{Precedence: files}, &clientcmd.ConfigOverrides{CurrentContext: context})
+	if err := c.configure(loader, log); clientcmd.IsEmptyConfig(err) {
+		return nil, fmt.Errorf("the kubeconfig %s names no cluster to use; set its current-context", c.origin)
+	} else if err != nil {
+		return nil, fmt.Errorf("the kubeconfig %s: %w", c.origin, err)
+	}
+	return c, nil
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return !errors.Is(err, os.ErrNotExist)
+}
+
+func (c *Client) configure(loader clientcmd.ClientConfig, log *zerolog.Logger) (err error) {
+	if c.config, err = loader.ClientConfig(); err != nil {
+		return err
+	}
+	if c.Namespace, _, err = loader.Namespace(); err != nil {
+		return err
+	}
+	c.config = dynamic.ConfigFor(c.config)
+	c.config.UserAgent, c.config.WarningHandler = Manager, &warnings{log: log}
+	c.config.QPS = -1 // the default of 5 a second is what makes `kubectl wait` slow; maxRequests stands in for it
+	if plugin := c.config.ExecProvider; plugin != nil {
+		plugin.StdinUnavailable, plugin.StdinUnavailableMessage = true, "muster does not prompt; log in first"
+	}
+	if c.http, err = rest.HTTPClientFor(c.config); err != nil {
+		return err
+	}
+	c.config.GroupVersion = nil
+	if c.rest, err = rest.UnversionedRESTClientForConfigAndClient(c.config, c.http); err == nil {
+		c.dynamic = dynamic.New(c.rest)
+	}
+	return err
+}
+
+// warnings logs each of the API server's warnings once, such as that a version is deprecated.
+type warnings struct {
+	log  *zerolog.Logger
+	said sync.Map
+}
+
+func (w *warnings) HandleWarningHeader(_ int, _, text string) {
+	if _, repeated := w.said.LoadOrStore(text, true); !repeated {
+		w.log.Warn().Msg("the API server warns: " + text)
+	}
+}
+
+// explain names the cause of an error that is about the connection or the credentials, not about an object.
+func (c *Client) explain(err error) error {
+	if apierrors.IsUnauthorized(err) {
+		why := "they have expired or been revoked, or are another cluster's"
+		if what, end := expiry(c.config); !end.IsZero() && end.Before(time.Now()) {
+			why = fmt.Sprintf("the %s expired on %s", what, end.UTC().Format(time.RFC3339))
+		}
+		return fmt.Errorf("the cluster refuses the credentials of %s (%w): %s", c.origin, err, why)
+	}
+	if apierrors.IsForbidden(err) && strings.Contains(err.Error(), `: User "`) {
+		return fmt.Errorf("the user of %s lacks rights: %w", c.origin, err)
+	}
+	if failed, ok := errors.AsType[*url.Error](err); ok {
+		return fmt.Errorf("cannot reach the API server at %s: %w", c.rest.Get().URL().Host, failed.Err)
+	}
+	return err
+}
+
+// expiry reads the end of a client certificate or of a token that is a JWT. It is zero for any other credential.
+func expiry(config *rest.Config) (what string, end time.Time) {
+	certificate := config.CertData
+	if config.CertFile != "" {
+		certificate, _ = os.ReadFile(config.CertFile) // without it there is only less to say
+	}
+	if block, _ := pem.Decode(certificate); block != nil {
+		if parsed, err := x509.ParseCertificate(block.Bytes); err == nil {
+			return "client certificate", parsed.NotAfter
+		}
+	}
+	if parts := strings.Split(config.BearerToken, "."); len(parts) == 3 {
+		var claims struct{ Exp int64 }
+		if payload, _ := base64.RawURLEncoding.DecodeString(parts[1]); json.Unmarshal(payload, &claims) == nil && claims.Exp > 0 {
+			return "token", time.Unix(claims.Exp, 0)
+		}
+	}
+	return "", time.Time{}
+}

@@ -1,0 +1,178 @@
+// Package object does the Kubernetes actions: it finds the object that a target stands for, writes, and waits.
+package object
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/rest"
+
+	"github.com/muster-fleet/muster/internal/manifest"
+	"github.com/muster-fleet/muster/pkg/action"
+	"github.com/muster-fleet/muster/pkg/api"
+	"github.com/muster-fleet/muster/pkg/worker"
+	"github.com/muster-fleet/muster/services/kube-watcher/internal/cache"
+	"github.com/muster-fleet/muster/services/kube-watcher/internal/cluster"
+	"github.com/muster-fleet/muster/services/kube-watcher/internal/ready"
+)
+
+// Actions are the actions on one cluster.
+type Actions struct {
+	Client *cluster.Client
+	Cache  *cache.Cache
+}
+
+// reader is the cluster itself, or the cache.
+type reader interface {
+	Get(ctx context.Context, in cluster.Collection, name string) (*cluster.Object, error)
+	List(ctx context.Context, in cluster.Collection, selector labels.Selector) ([]*cluster.Object, error)
+}
+
+// try is what a try knows. All of it can be learnt again.
+type try struct {
+	Actions
+	task *worker.Task
+
+	// What the target stands for. Only the kind is as the plan spells it.
+	apiVersion, kind, namespace, name string
+	manifest                          []byte
+	// in is set by locate.
+	in cluster.Collection
+
+	uid     types.UID // of the object that was seen
+	written bool
+	// since is when the wait began, and asked tells that the API server has answered it once.
+	since time.Time
+	asked bool
+}
+
+// begin returns the try's memory, having worked out on the first look what the target stands for.
+func (a Actions) begin(t *worker.Task, p action.K8sWaitParams) (*try, error) {
+	known := worker.Memory[try](t)
+	if known.task != nil {
+		return known, nil
+	}
+	fresh := try{Actions: a, task: t, kind: p.Kind, namespace: p.Namespace, name: p.Name, uid: types.UID(p.UID)}
+	if err := fresh.identify(p); err != nil {
+		return nil, err
+	}
+	for _, part := range []string{fresh.namespace, fresh.name} {
+		if faults := rest.IsValidPathSegmentName(part); len(faults) > 0 {
+			return nil, worker.Fail(api.ReasonInvalid, "%.80q cannot be a name: it %s", part, faults[0])
+		}
+	}
+	*known = fresh
+	return known, nil
+}
+
+func (t *try) identify(p action.K8sWaitParams) error {
+	switch parts := strings.Split(t.task.Target, "/"); {
+	case p.Manifest != nil:
+		text, _ := p.Manifest.(string) // Validate allows nothing else once references have been looked up
+		o, err := manifest.Parse(text)
+		if err != nil {
+			return worker.Fail(api.ReasonInvalid, "manifest: %v", err)
+		}
+		t.apiVersion, t.kind, t.namespace, t.name = o.APIVersion, o.Kind, cmp.Or(o.Namespace, p.Namespace), o.Name
+		if t.manifest = o.Text; t.isSecret() {
+			conceal(t.task, o.Text)
+		}
+	case several(p), p.Kind != "" && p.Name != "":
+	case len(parts) == 1 && p.Kind != "":
+		if t.name = strings.ToLower(parts[0]); p.ShortName { // a kubelet registers its host name in lower case
+			t.name, _, _ = strings.Cut(t.name, ".")
+		}
+	case len(parts) == 2 && parts[1] != "":
+		t.kind, t.name = cmp.Or(p.Kind, parts[0]), cmp.Or(p.Name, parts[1])
+	case len(parts) == 3 && parts[2] != "":
+		t.kind, t.namespace, t.name = cmp.Or(p.Kind, parts[0]), parts[1], cmp.Or(p.Name, parts[2])
+	default:
+		return worker.Fail(api.ReasonInvalid,
+			"this is no object: name the target kind/namespace/name or kind/name, or give the stage a kind")
+	}
+	return nil
+}
+
+func several(p action.K8sWaitParams) bool { return p.Selector != "" || p.MinReady > 0 }
+
+// locate looks the kind up. It does so at each look, since a definition can come and go.
+func (t *try) locate(ctx context.Context) (err error) {
+	kind, err := t.Client.FindKind(ctx, t.apiVersion, t.kind)
+	if err == nil {
+		t.in = t.collection(kind, t.namespace)
+	}
+	return err
+}
+
+func (a Actions) collection(kind cluster.Kind, namespace string) cluster.Collection {
+	if !kind.Namespaced {
+		return cluster.Collection{Kind: kind}
+	}
+	return cluster.Collection{Kind: kind, Namespace: cmp.Or(namespace, a.Client.Namespace)}
+}
+
+// withoutKind answers for an error of locate. An object that is to be absent is so if its kind has gone, but a name that
+// never was a kind's may be mistyped, and an object may only have moved to another version.
+func (t *try) withoutKind(ctx context.Context, err error, absent bool) error {
+	if !errors.Is(err, cluster.ErrNoKind) {
+		return err
+	}
+	if group, _, ok := strings.Cut(t.apiVersion, "/"); absent && (t.apiVersion != "" || t.uid != "" || t.in.Name != "") {
+		if !ok {
+			return t.settle(gone(err.Error()))
+		}
+		kind, other := t.Client.FindKind(ctx, "", t.kind+"."+group)
+		if other == nil {
+			return worker.Fail(api.ReasonInvalid, "%v; it serves %s", err, kind.GroupVersion())
+		}
+		if !errors.Is(other, cluster.ErrNoKind) {
+			return other
+		}
+		return t.settle(gone(err.Error()))
+	}
+	return worker.Waiting("%v", err)
+}
+
+// await judges what the cache holds. The API server itself is asked when nothing else will do: for the look that
+// decides, for a failure, and for a success that the cache may know only from before the wait began.
+//
+// With askFirst it is asked before the cache is, which spares a watch for what is settled at once.
+func (t *try) await(ctx context.Context, every action.Duration, askFirst bool, judge func(reader) (ready.Verdict, error)) error {
+	if t.since.IsZero() {
+		t.since = time.Now()
+	}
+	if once := t.task.Last() || t.task.Check; once || (askFirst && !t.asked) {
+		verdict, err := judge(t.Client)
+		if err != nil {
+			return err
+		}
+		if t.asked = true; once || verdict.State != ready.Waiting {
+			return t.settle(verdict)
+		}
+	}
+	view := &cache.View{Cache: t.Cache, Target: t.task.Target, Every: time.Duration(every), Since: t.since}
+	verdict, err := judge(view)
+	if err == nil && (verdict.State == ready.Failed || (verdict.State == ready.Ready && view.Stale)) {
+		verdict, err = judge(t.Client)
+	}
+	if err != nil {
+		return err
+	}
+	return t.settle(verdict)
+}
+
+func (t *try) settle(verdict ready.Verdict) error {
+	switch {
+	case verdict.State == ready.Ready:
+		t.task.Say("%s", verdict.Message)
+		return nil
+	case verdict.State == ready.Failed && !t.task.Check:
+		return worker.Fail(verdict.Reason, "%s", verdict.Message)
+	}
+	return worker.Waiting("%s", verdict.Message)
+}

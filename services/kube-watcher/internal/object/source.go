@@ -1,0 +1,73 @@
+package object
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/muster-fleet/muster/internal/manifest"
+	"github.com/muster-fleet/muster/pkg/action"
+	"github.com/muster-fleet/muster/pkg/api"
+	"github.com/muster-fleet/muster/pkg/worker"
+	"github.com/muster-fleet/muster/services/kube-watcher/internal/cluster"
+	"github.com/muster-fleet/muster/services/kube-watcher/internal/ready"
+)
+
+// Find is the k8s source. Each target carries its object's UID, so that no stage deletes a successor of the same name.
+func (a Actions) Find(ctx context.Context, q action.K8sQuery) ([]api.Found, error) {
+	selector, err := parseSelector(q.Selector)
+	if err != nil {
+		return nil, err
+	}
+	kind, err := a.Client.FindKind(ctx, "", q.Kind)
+	if errors.Is(err, cluster.ErrNoKind) {
+		return nil, worker.Fail(api.ReasonInvalid, "%v", err)
+	}
+	if err != nil {
+		return nil, err
+	}
+	in := a.collection(kind, q.Namespace)
+	if q.AllNamespaces {
+		in.Namespace = ""
+	}
+	objects, err := a.Client.List(ctx, in, selector)
+	found := make([]api.Found, len(objects))
+	for i, o := range objects {
+		identity := map[string]any{
+			"kind": strings.TrimSuffix(kind.Name+"."+kind.Group, "."), "name": o.GetName(), "uid": o.GetUID(),
+		}
+		if kind.Namespaced {
+			identity["namespace"] = o.GetNamespace()
+		}
+		found[i] = api.Found{
+			Name:   manifest.TargetName(kind.Name, o.GetNamespace(), o.GetName()),
+			Labels: manifest.TargetLabels(kind.Name, o.GetNamespace(), o.GetLabels()),
+			With:   map[string]map[string]any{action.K8sWait.Name: identity, action.K8sDelete.Name: identity},
+		}
+		if node, _, _ := unstructured.NestedString(o.Object, "spec", "nodeName"); node != "" {
+			found[i].Labels["node"] = node
+		}
+	}
+	slices.SortFunc(found, func(a, b api.Found) int { return cmp.Compare(a.Name, b.Name) })
+	return found, err
+}
+
+// Publisher returns a function that publishes muster.event.object.status.<name> when a change moves an object's state.
+func Publisher(w *worker.Worker) func(in cluster.Collection, before, after *cluster.Object) {
+	return func(in cluster.Collection, before, after *cluster.Object) {
+		judge := func(o *cluster.Object) ready.Verdict {
+			if o == nil {
+				return ready.Verdict{State: action.K8sAbsent}
+			}
+			return ready.Judge(o, in.HasStatus)
+		}
+		if was, is := judge(before), judge(after); was.State != is.State {
+			name := manifest.TargetName(in.Name, in.Namespace, cmp.Or(after, before).GetName())
+			w.Publish(api.WhatStatus, name, api.Fact{State: string(is.State), Previous: string(was.State), Message: is.Message})
+		}
+	}
+}

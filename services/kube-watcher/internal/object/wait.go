@@ -1,0 +1,143 @@
+package object
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/muster-fleet/muster/pkg/action"
+	"github.com/muster-fleet/muster/pkg/api"
+	"github.com/muster-fleet/muster/pkg/worker"
+	"github.com/muster-fleet/muster/services/kube-watcher/internal/cluster"
+	"github.com/muster-fleet/muster/services/kube-watcher/internal/ready"
+)
+
+// Wait is k8s.wait.
+func (a Actions) Wait(ctx context.Context, task *worker.Task, p action.K8sWaitParams) error {
+	t, err := a.begin(task, p)
+	if err != nil {
+		return err
+	}
+	selector, err := parseSelector(p.Selector)
+	if err != nil {
+		return err
+	}
+	absent := p.State == action.K8sAbsent
+	if err := t.locate(ctx); err != nil {
+		return t.withoutKind(ctx, err, absent)
+	}
+	// The cache could name an object that had gone before the wait began, and its successor would then pass for absent.
+	askFirst := absent && !several(p) && t.uid == ""
+	return t.await(ctx, p.WaitSleep, askFirst, func(r reader) (ready.Verdict, error) {
+		switch {
+		case several(p):
+			return t.enough(ctx, r, selector, p)
+		case absent:
+			return t.absent(ctx, r)
+		}
+		return t.present(ctx, r, p)
+	})
+}
+
+func parseSelector(text string) (labels.Selector, error) {
+	selector, err := labels.Parse(text)
+	if err != nil {
+		return nil, worker.Fail(api.ReasonInvalid, "selector %.80q: %v", text, err)
+	}
+	return selector, nil
+}
+
+func gone(why string) ready.Verdict { return ready.Verdict{State: ready.Ready, Message: why} }
+
+func notYet(format string, args ...any) ready.Verdict {
+	return ready.Verdict{State: ready.Waiting, Message: fmt.Sprintf(format, args...)}
+}
+
+func (t *try) present(ctx context.Context, r reader, p action.K8sWaitParams) (ready.Verdict, error) {
+	o, err := r.Get(ctx, t.in, t.name)
+	if err != nil {
+		return ready.Verdict{}, err
+	}
+	if o != nil {
+		t.uid = o.GetUID()
+		return t.judge(ctx, r, o, p), nil
+	}
+	if job := t.Cache.DeletedJob(t.in, t.uid); job != nil {
+		if verdict := t.judge(ctx, r, job, p); verdict.State != ready.Waiting {
+			return verdict, nil
+		}
+	}
+	return notYet("no %q among the %s", t.name, t.in), nil
+}
+
+// judge gives the verdict on one object, with the cause from its pods if it is a workload that is not ready.
+func (t *try) judge(ctx context.Context, r reader, o *cluster.Object, p action.K8sWaitParams) ready.Verdict {
+	if p.State == action.K8sExists && o.GetDeletionTimestamp() == nil {
+		return ready.Verdict{State: ready.Ready, Message: "exists"}
+	}
+	verdict := ready.Meets(o, t.in.HasStatus, ready.Condition(p.Condition))
+	if verdict.State == ready.Ready {
+		return verdict
+	}
+	selector := ready.PodSelector(o)
+	if selector == nil {
+		return verdict
+	}
+	// A user who may not read pods can still wait for their owner, so an error here costs only the cause.
+	var replicaSets []*cluster.Object
+	if t.in.Name == "Deployment" {
+		replicaSets, _ = r.List(ctx, t.collection(cluster.ReplicaSets, t.in.Namespace), selector)
+	}
+	pods, _ := r.List(ctx, t.collection(cluster.Pods, t.in.Namespace), selector)
+	return ready.Blame(verdict, o, replicaSets, pods)
+}
+
+func (t *try) absent(ctx context.Context, r reader) (ready.Verdict, error) {
+	o, err := r.Get(ctx, t.in, t.name)
+	if o == nil {
+		return gone("gone"), err
+	}
+	switch t.uid = cmp.Or(t.uid, o.GetUID()); {
+	case t.uid != o.GetUID():
+		return gone("gone; another has taken its name"), nil
+	case o.GetDeletionTimestamp() != nil:
+		return notYet("%s", ready.Terminating(o)), nil
+	}
+	return notYet("still there"), nil
+}
+
+// enough judges all objects that match. Under min_ready none of them fails the wait, since others may yet appear.
+func (t *try) enough(ctx context.Context, r reader, selector labels.Selector, p action.K8sWaitParams) (ready.Verdict, error) {
+	objects, err := r.List(ctx, t.in, selector)
+	slices.SortFunc(objects, func(a, b *cluster.Object) int { return cmp.Compare(a.GetName(), b.GetName()) })
+	switch absent := p.State == action.K8sAbsent; {
+	case err != nil:
+		return ready.Verdict{}, err
+	case absent && len(objects) == 0:
+		return gone("none is left"), nil
+	case absent:
+		return notYet("%d left, such as %s", len(objects), objects[0].GetName()), nil
+	case len(objects) == 0:
+		return notYet("no match among the %s", t.in), nil
+	}
+	good, example := 0, ""
+	for _, o := range objects {
+		verdict := t.judge(ctx, r, o, p)
+		switch verdict.Message = o.GetName() + ": " + verdict.Message; {
+		case verdict.State == ready.Ready:
+			good++
+		case verdict.State == ready.Failed && p.MinReady == 0:
+			return verdict, nil
+		default:
+			example = cmp.Or(example, " ("+verdict.Message+")")
+		}
+	}
+	needed := cmp.Or(p.MinReady, len(objects))
+	if good < needed {
+		return notYet("%d of the %d needed are ready%s", good, needed, example), nil
+	}
+	return ready.Verdict{State: ready.Ready, Message: fmt.Sprintf("%d of %d are ready", good, len(objects))}, nil
+}
