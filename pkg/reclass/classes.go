@@ -1,6 +1,7 @@
 package reclass
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 )
@@ -9,6 +10,7 @@ import (
 // and each only once.
 type walker struct {
 	model               *Model
+	file                *modelFile
 	node                *Node
 	parameters, exports []source
 	merged              map[string]bool
@@ -18,28 +20,41 @@ type walker struct {
 	settled int
 }
 
-func (m *Model) walk(node *Node, file *modelFile, own *entity) (*walker, error) {
-	w := &walker{model: m, node: node, merged: map[string]bool{}, listed: map[string]bool{}}
-	node.Classes = []string{}
-	base, err := m.mappedClasses(node.Name, file)
+// walk returns a walker that has listed the files of a node, the node's own last.
+func (m *Model) walk(file *modelFile) (*walker, error) {
+	const usualClasses = 64
+	own, err := file.read()
 	if err != nil {
 		return nil, err
 	}
-	applications, err := w.merge(base, 0, []string{})
+	w := &walker{
+		model: m, file: file, merged: make(map[string]bool, usualClasses), listed: make(map[string]bool, usualClasses),
+		node:       &Node{Name: file.name, File: file.path, Environment: m.settings.environmentOf(own), Classes: []string{}},
+		parameters: make([]source, 0, usualClasses),
+	}
+	mapped, err := m.settings.mappedClasses(file)
 	if err != nil {
 		return nil, err
 	}
-	w.parameters = append(w.parameters, m.settings.givenParameters(node, own))
-	node.Applications, err = w.merge(own, 0, applications)
+	applications, err := w.merge(mapped, false, []string{})
+	if err != nil {
+		return nil, err
+	}
+	w.parameters = append(w.parameters, m.settings.givenParameters(own)...)
+	w.node.Applications, err = w.merge(own, true, applications)
 	return w, err
 }
 
+func (s *settings) environmentOf(node *entity) string {
+	return cmp.Or(node.environment, s.DefaultEnvironment)
+}
+
 // merge adds an entity's classes and then the entity, and returns applications with theirs added.
-// The entity's share of w.parameters begins at start.
-func (w *walker) merge(e *entity, start int, applications []string) ([]string, error) {
+func (w *walker) merge(e *entity, isNode bool, applications []string) ([]string, error) {
+	start := len(w.parameters)
 	for _, class := range e.classes {
-		if len(w.open) == 0 {
-			w.settled = len(w.parameters)
+		if isNode {
+			start, w.settled = 0, len(w.parameters)
 		}
 		name, err := w.expand(class, w.parameters[start:])
 		if err != nil {
@@ -51,7 +66,12 @@ func (w *walker) merge(e *entity, start int, applications []string) ([]string, e
 		}
 		applications = addApplications(applications, given)
 	}
-	w.parameters, w.exports = append(w.parameters, e.parameters), append(w.exports, e.exports)
+	if e.parameters.value != nil {
+		w.parameters = append(w.parameters, e.parameters)
+	}
+	if e.exports.value != nil {
+		w.exports = append(w.exports, e.exports)
+	}
 	for _, class := range e.classes {
 		if !w.listed[class.name] {
 			w.listed[class.name], w.node.Classes = true, append(w.node.Classes, class.name)
@@ -68,7 +88,7 @@ func (w *walker) include(name string, at position) ([]string, error) {
 	if i := slices.Index(w.open, name); i >= 0 {
 		return nil, at.errorf("classes include each other: %s, %s", strings.Join(w.open[i:], ", "), name)
 	}
-	file, found := w.model.classes[name]
+	file, found := w.model.classes.byName[name]
 	if !found {
 		return nil, w.skip(name, at)
 	}
@@ -77,7 +97,7 @@ func (w *walker) include(name string, at position) ([]string, error) {
 		return nil, err
 	}
 	w.open = append(w.open, name)
-	applications, err := w.merge(class, len(w.parameters), nil)
+	applications, err := w.merge(class, false, nil)
 	w.open, w.merged[name] = w.open[:len(w.open)-1], true
 	return applications, err
 }
@@ -85,7 +105,7 @@ func (w *walker) include(name string, at position) ([]string, error) {
 // skip passes over a missing class, if the settings allow it.
 func (w *walker) skip(name string, at position) error {
 	s := w.model.settings
-	if matches, _ := s.skippable.MatchString(name); !matches || !s.SkipMissingClasses {
+	if matches, _ := s.skippable.MatchString(name); !matches || !s.skipMissing {
 		return at.errorf("class %s not found under %s", name, s.classesDir)
 	}
 	if s.WarnOfSkipped && !slices.Contains(w.node.Skipped, name) {
@@ -97,17 +117,14 @@ func (w *walker) skip(name string, at position) error {
 // expand fills in the references of a class name: from the classes listed before it or, failing that, from the node's
 // finished top-level classes.
 func (w *walker) expand(class include, siblings []source) (string, error) {
-	parsed, err := parseText(class.name)
-	if err != nil {
-		return "", class.at.errorf("class name %s: %w", class.name, err)
-	}
-	t, hasReferences := parsed.(*template)
-	if !hasReferences {
-		return pythonStr(parsed), nil
-	}
-	for _, visible := range [][]source{siblings, w.parameters[:w.settled]} {
-		if name, err := newResolver(w.model.settings, visible).text(t); err == nil {
-			return name, nil
+	switch name := class.parsed.(type) {
+	case string:
+		return name, nil
+	case *template:
+		for _, visible := range [][]source{siblings, w.parameters[:w.settled]} {
+			if text, err := w.resolver(visible).text(name); err == nil {
+				return text, nil
+			}
 		}
 	}
 	return "", class.at.errorf("cannot resolve the class name %s from the classes before it", class.name)
@@ -126,43 +143,62 @@ func addApplications(set, names []string) []string {
 }
 
 // mappedClasses returns an entity that includes what class_mappings gives a node.
-func (m *Model) mappedClasses(name string, file *modelFile) (*entity, error) {
-	if m.settings.MappingsMatchPath {
-		name = file.stem
+func (s *settings) mappedClasses(node *modelFile) (*entity, error) {
+	name := node.name
+	if s.MappingsMatchPath {
+		if name = node.stem; !s.composeNodeName && !strings.Contains(name, "/") {
+			name = "./" + name // as reclass has it
+		}
 	}
-	e, at := &entity{}, position{file: m.settings.file}
-	for _, mapping := range m.settings.mappings {
+	var listed []include
+	at := position{file: s.file}
+	for _, mapping := range s.mappings {
 		classes, err := mapping.apply(name)
 		if err != nil {
 			return nil, at.errorf("class_mappings: %w", err)
 		}
 		for _, class := range classes {
-			e.classes = append(e.classes, include{class, at})
+			listed = append(listed, include{name: class, at: at})
 		}
 	}
-	return e, nil
+	classes, err := s.includes(listed, "")
+	return &entity{classes: classes}, err
+}
+
+// fact stands for something about the node being resolved, so that _reclass_ is the same source for all of them.
+type fact func(*Node) string
+
+var automaticParameters = func() source {
+	at := position{file: &modelFile{path: "the automatic parameters"}}
+	entry := func(key string, value any) sourceEntry { return sourceEntry{key, source{value, at}} }
+	mapOf := func(entries ...sourceEntry) *sourceMap { return &sourceMap{entries} }
+	return source{mapOf(entry("_reclass_", mapOf(
+		entry("name", mapOf(
+			entry("full", fact(func(n *Node) string { return n.Name })),
+			entry("short", fact(func(n *Node) string { return strings.Split(n.Name, ".")[0] })))),
+		entry("environment", fact(func(n *Node) string { return n.Environment }))))), at}
+}()
+
+// earlyKey is the key that scalar_parameters names, if any.
+func (s *settings) earlyKey() string {
+	key, _ := s.ScalarParameters.(string)
+	return key
 }
 
 // givenParameters are in place before a node's own classes: _reclass_, and the map that scalar_parameters names.
-func (s *settings) givenParameters(node *Node, own *entity) source {
-	at := position{file: "the automatic parameters"}
-	entry := func(key string, value any) sourceEntry { return sourceEntry{key, source{value, at}} }
-	mapOf := func(entries ...sourceEntry) *sourceMap { return &sourceMap{entries} }
-
-	given := mapOf()
+func (s *settings) givenParameters(own *entity) (given []source) {
 	if s.AutomaticParameters {
-		short, _, _ := strings.Cut(node.Name, ".")
-		name := mapOf(entry("full", node.Name), entry("short", short))
-		given = mapOf(entry("_reclass_", mapOf(entry("name", name), entry("environment", node.Environment))))
+		given = append(given, automaticParameters)
 	}
-	if key, _ := s.ScalarParameters.(string); key != "" {
-		early := entry(key, mapOf())
+	if key := s.earlyKey(); key != "" {
+		at := position{file: s.file}
+		early := sourceEntry{key, source{&sourceMap{}, at}}
 		if parameters, ok := own.parameters.value.(*sourceMap); ok {
 			if i := slices.IndexFunc(parameters.entries, func(e sourceEntry) bool { return e.key == key }); i >= 0 {
 				early = parameters.entries[i]
 			}
 		}
-		given.entries = append(given.entries, early)
+		given = append(given, source{&sourceMap{[]sourceEntry{early}}, early.at})
 	}
-	return source{given, at}
+	return given
 }

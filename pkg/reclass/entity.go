@@ -19,19 +19,20 @@ type entity struct {
 
 // include is an entry of a list of classes.
 type include struct {
-	name string // absolute, but it may hold references
-	at   position
+	name   string // absolute, and as it is listed
+	parsed any    // a string, or a *template
+	at     position
 }
 
-func parseEntity(name, path string, data []byte) (*entity, error) {
+func (s *settings) parseEntity(file *modelFile, data []byte) (*entity, error) {
 	e := &entity{}
-	top, err := parseDocument(path, data)
+	top, err := parseDocument(file, data)
 	if top == nil {
 		return e, err
 	}
-	d := &decoder{file: path, anchors: map[*yaml.Node]*anchor{}}
+	d := &decoder{syntax: &s.Syntax, file: file, anchors: map[*yaml.Node]*anchor{}}
 	if top.Kind != yaml.MappingNode {
-		return nil, d.at(top).errorf("expected a map with keys such as classes and parameters")
+		return nil, d.malformed(top, "expected a map with keys such as classes and parameters")
 	}
 	sections, err := d.pairs(top)
 	if err != nil {
@@ -40,7 +41,10 @@ func parseEntity(name, path string, data []byte) (*entity, error) {
 	for _, section := range sections {
 		switch section.key {
 		case "classes":
-			e.classes, err = d.names(section)
+			var names []include
+			if names, err = d.names(section); err == nil {
+				e.classes, err = s.includes(names, file.name)
+			}
 		case "applications":
 			var names []include
 			names, err = d.names(section)
@@ -61,29 +65,36 @@ func parseEntity(name, path string, data []byte) (*entity, error) {
 			return nil, err
 		}
 	}
-	return e, e.makeAbsolute(name)
+	return e, nil
 }
 
-// makeAbsolute rewrites relative class names: each leading dot drops a segment of the entity's own name.
-func (e *entity) makeAbsolute(own string) error {
+// includes checks a list of classes, drops repeats, and rewrites relative names: each leading dot drops a segment of
+// the name of the node or class that lists them.
+func (s *settings) includes(listed []include, own string) (classes []include, err error) {
 	segments := strings.Split(own, ".")
-	for i, class := range e.classes {
-		if strings.Contains(class.name, " ") {
-			return class.at.errorf("the class name %q holds a space", class.name)
+	for _, class := range listed {
+		if strings.ContainsAny(class.name, " /") {
+			return nil, class.at.errorf("the class name %q holds a space or a slash", class.name)
 		}
 		rest := strings.TrimLeft(class.name, ".")
 		if dots := len(class.name) - len(rest); dots > 0 {
 			kept := segments[:max(len(segments)-dots, 0)]
-			e.classes[i].name = strings.Join(append(slices.Clip(kept), rest), ".")
+			class.name = strings.Join(append(slices.Clip(kept), rest), ".")
+		}
+		if class.parsed, err = s.Syntax.parse(class.name); err != nil {
+			return nil, class.at.errorf("class name %s: %w", class.name, err)
+		}
+		if !slices.ContainsFunc(classes, func(other include) bool { return other.name == class.name }) {
+			classes = append(classes, class)
 		}
 	}
-	return nil
+	return classes, nil
 }
 
 func (d *decoder) tree(section pair) (source, error) {
 	tree, err := d.decode(section.value)
 	if _, isMap := tree.value.(*sourceMap); err == nil && !isMap && tree.value != nil {
-		err = tree.at.errorf("%s must be a map", section.key)
+		err = d.malformed(section.value, "%s must be a map", section.key)
 	}
 	return tree, err
 }
@@ -94,31 +105,31 @@ func (d *decoder) names(section pair) ([]include, error) {
 		return nil, nil
 	}
 	if list.Kind != yaml.SequenceNode {
-		return nil, d.at(list).errorf("%s must be a list", section.key)
+		return nil, d.malformed(list, "%s must be a list", section.key)
 	}
 	var names []include
 	for _, n := range list.Content {
 		value, _ := d.scalar(unalias(n))
 		name, _ := value.(string)
 		if name == "" {
-			return nil, d.at(n).errorf("each entry of %s must be a name", section.key)
+			return nil, d.malformed(n, "each entry of %s must be a name", section.key)
 		}
-		names = append(names, include{name, d.at(n)})
+		names = append(names, include{name: name, at: d.at(n)})
 	}
 	return names, nil
 }
 
 // position is a place in a file. The line is 0 if it is not known.
 type position struct {
-	file string
+	file *modelFile
 	line int
 }
 
 func (p position) String() string {
 	if p.line == 0 {
-		return p.file
+		return p.file.path
 	}
-	return fmt.Sprintf("%s:%d", p.file, p.line)
+	return fmt.Sprintf("%s:%d", p.file.path, p.line)
 }
 
 func (p position) errorf(format string, args ...any) error {

@@ -1,7 +1,6 @@
 package reclass
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -12,47 +11,55 @@ import (
 
 // modelFile is the file of a node or a class.
 type modelFile struct {
-	path string // as errors show it
-	stem string // below the nodes or classes directory, with slashes and without the extension
-	read func() (*entity, error)
+	name    string // that it defines
+	isClass bool
+	path    string // as errors show it
+	stem    string // below the nodes or classes directory, with slashes and without the extension
+	read    func() (*entity, error)
+	peer    peer // what queries see of a node
 }
 
-// index finds the files below dir, by the name that each defines.
-func index(dir, kind string, nameOf func(stem string) string) (map[string]*modelFile, error) {
-	files := map[string]*modelFile{}
+// catalog lists the nodes or the classes.
+type catalog struct {
+	files  []*modelFile // in the order of their directories
+	byName map[string]*modelFile
+}
+
+// index finds the files below dir.
+func (s *settings) index(dir, kind string, nameOf func(stem string) string) (catalog, error) {
+	c := catalog{byName: map[string]*modelFile{}}
 	err := eachFile(dir, "", nil, func(relative string) error {
-		file := &modelFile{path: filepath.Join(dir, relative), stem: stemOf(relative)}
-		name := nameOf(file.stem)
-		if other, taken := files[name]; taken {
-			return fmt.Errorf("%s %s is defined twice, in %s and %s", kind, name, other.path, file.path)
+		stem := stemOf(relative)
+		file := &modelFile{name: nameOf(stem), isClass: kind == "class", path: filepath.Join(dir, relative), stem: stem}
+		if other, taken := c.byName[file.name]; taken {
+			return fmt.Errorf("%s %s is defined twice, in %s and %s", kind, file.name, other.path, file.path)
 		}
 		file.read = sync.OnceValues(func() (*entity, error) {
 			data, err := os.ReadFile(file.path)
 			if err != nil {
 				return nil, err
 			}
-			return parseEntity(name, file.path, data)
+			return s.parseEntity(file, data)
 		})
-		files[name] = file
+		c.files, c.byName[file.name] = append(c.files, file), file
 		return nil
 	})
-	if errors.Is(err, os.ErrNotExist) && kind == "class" {
-		return files, nil // a model needs no classes
-	}
-	return files, err
+	return c, err
 }
 
-// eachFile visits the YAML files below base/relative. It follows symbolic links, except to a directory that it is in.
+// eachFile visits the YAML files below base/relative as Python's os.walk does: unsorted, and a directory's own first.
+// It follows symbolic links, except to a directory that it is in.
 func eachFile(base, relative string, above []os.FileInfo, visit func(relative string) error) error {
 	dir := filepath.Join(base, relative)
 	self, err := os.Stat(dir)
 	if err != nil || slices.ContainsFunc(above, func(other os.FileInfo) bool { return os.SameFile(self, other) }) {
 		return err
 	}
-	entries, err := os.ReadDir(dir)
+	entries, err := readUnsorted(dir)
 	if err != nil {
 		return err
 	}
+	var below []string
 	for _, entry := range entries {
 		name, isDir := entry.Name(), entry.IsDir()
 		if entry.Type()&os.ModeSymlink != 0 {
@@ -61,15 +68,28 @@ func eachFile(base, relative string, above []os.FileInfo, visit func(relative st
 		}
 		switch ext := filepath.Ext(name); {
 		case isDir && name[0] != '.' && name != "CVS" && name != "SCCS":
-			err = eachFile(base, filepath.Join(relative, name), append(above, self), visit)
+			below = append(below, name)
 		case !isDir && (ext == ".yml" || ext == ".yaml"):
-			err = visit(filepath.Join(relative, name))
+			if err := visit(filepath.Join(relative, name)); err != nil {
+				return err
+			}
 		}
-		if err != nil {
+	}
+	for _, name := range below {
+		if err := eachFile(base, filepath.Join(relative, name), append(above, self), visit); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func readUnsorted(path string) ([]os.DirEntry, error) {
+	dir, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer dir.Close()
+	return dir.ReadDir(-1)
 }
 
 func stemOf(path string) string {

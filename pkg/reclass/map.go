@@ -6,41 +6,40 @@ import (
 	"iter"
 	"strconv"
 	"strings"
+
+	"github.com/muster-fleet/muster/internal/python"
 )
 
 // Map is a resolved map, with its keys in the order in which they were first set. A nil Map is empty.
 //
 // A value is nil, a bool, an int64, a *big.Int, a float64, a string, a []any or a *Map. Dates are strings, as Python
-// prints them. Values may be shared, and must not be changed.
-type Map struct {
-	keys   []string
-	values map[string]any
-}
+// prints them. A key that is no string, as may happen inside a list, is spelt as in reclass's JSON.
+type Map python.Dict
 
-func newMap(cells []*cell, values []any) *Map {
-	m := &Map{keys: make([]string, 0, len(cells)), values: make(map[string]any, len(cells))}
-	for i, c := range cells {
-		// A key that kept its type is spelt as in reclass's JSON.
-		key := pythonStr(c.key)
-		switch k := c.key.(type) {
-		case nil:
-			key = "null"
-		case bool:
-			key = strconv.FormatBool(k)
+// public returns a value in the types that Map promises.
+func public(value any) any {
+	switch v := value.(type) {
+	case python.Time:
+		return string(v)
+	case python.Bytes:
+		return string(v)
+	case *python.Dict:
+		return (*Map)(v)
+	case []any:
+		list := make([]any, len(v))
+		for i, element := range v {
+			list[i] = public(element)
 		}
-		if _, repeated := m.values[key]; !repeated {
-			m.keys = append(m.keys, key)
-		}
-		m.values[key] = values[i]
+		return list
 	}
-	return m
+	return value
 }
 
 // All yields the entries in order.
 func (m *Map) All() iter.Seq2[string, any] {
 	return func(yield func(string, any) bool) {
-		for i := 0; m != nil && i < len(m.keys); i++ {
-			if !yield(m.keys[i], m.values[m.keys[i]]) {
+		for key, value := range (*python.Dict)(m).All() {
+			if !yield(python.JSONKey(key), public(value)) {
 				return
 			}
 		}
@@ -49,27 +48,33 @@ func (m *Map) All() iter.Seq2[string, any] {
 
 // Get returns the value at a path of keys and list indexes.
 func (m *Map) Get(path ...string) (value any, found bool) {
-	value, found = m, m != nil
-	for _, key := range path {
-		if !found {
-			break
-		}
-		switch v := value.(type) {
-		case *Map:
-			value, found = v.values[key]
-		case []any:
-			i, err := strconv.Atoi(key)
-			if found = err == nil && i >= 0 && i < len(v); found {
-				value = v[i]
-			}
-		default:
-			found = false
-		}
+	value, found = (*python.Dict)(m), m != nil
+	for ; found && len(path) > 0; path = path[1:] {
+		value, found = element(value, path[0])
 	}
 	if !found {
 		return nil, false
 	}
-	return value, true
+	return public(value), true
+}
+
+func element(collection any, name string) (any, bool) {
+	switch v := collection.(type) {
+	case *python.Dict:
+		if value, found := v.Get(name); found {
+			return value, true
+		}
+		for key, value := range v.All() {
+			if python.JSONKey(key) == name {
+				return value, true
+			}
+		}
+	case []any:
+		if i, err := strconv.Atoi(name); err == nil && i >= 0 && i < len(v) {
+			return v[i], true
+		}
+	}
+	return nil, false
 }
 
 // MarshalJSON keeps the order of the keys. Numbers keep their types if the result is read as YAML 1.1.
@@ -109,7 +114,7 @@ func writeJSON(out *bytes.Buffer, value any) error {
 			return err
 		}
 		if f, ok := v.(float64); ok {
-			if data = []byte(pythonFloat(f)); !bytes.ContainsRune(data, '.') {
+			if data = []byte(python.Repr(f)); !bytes.ContainsRune(data, '.') {
 				data = []byte(strings.Replace(string(data), "e", ".0e", 1))
 			}
 		}

@@ -1,9 +1,11 @@
 package reclass
 
 import (
-	"errors"
 	"fmt"
+	"slices"
 	"strings"
+
+	"github.com/muster-fleet/muster/internal/python"
 )
 
 // Merging is lazy and goes one level at a time. A key's layers can be merged only once their references are known,
@@ -14,8 +16,9 @@ type cell struct {
 	parent *cell
 	key    any     // a scalar; in a list, the index
 	layers []layer // all that the files say about it, in merge order
+	shared *cell   // if the first layers have been merged for other nodes already; see bases
 	state  state
-	value  any // once done: a scalar or a *branch
+	value  any // once done, a scalar or a *branch; once failed, the *fault
 }
 
 // layer is one file's say about a cell. Its value may also be a *cell, which a reference brought in.
@@ -29,14 +32,15 @@ type layer struct {
 
 // branch is a map or a list whose own level is merged.
 type branch struct {
-	isList bool
-	cells  []*cell
-	byName map[string]*cell
+	keys  *python.Keys // nil in a list
+	cells []*cell
 
 	state    state // of rendering
-	rendered any
+	rendered any   // once done, a []any or a *python.Dict; once failed, the *fault
 	size     int
 }
+
+func (b *branch) isList() bool { return b.keys == nil }
 
 type state uint8
 
@@ -47,14 +51,16 @@ const (
 	failed
 )
 
-type kind string
+type kind uint8
 
 const (
-	kindNull   kind = "null"
-	kindScalar kind = "a single value"
-	kindList   kind = "a list"
-	kindMap    kind = "a map"
+	kindNull kind = iota
+	kindScalar
+	kindList
+	kindMap
 )
+
+func (k kind) String() string { return [...]string{"null", "a single value", "a list", "a map"}[k] }
 
 func kindOf(value any) kind {
 	switch v := value.(type) {
@@ -65,7 +71,7 @@ func kindOf(value any) kind {
 	case *sourceMap:
 		return kindMap
 	case *branch:
-		if v.isList {
+		if v.isList() {
 			return kindList
 		}
 		return kindMap
@@ -76,72 +82,91 @@ func kindOf(value any) kind {
 func (k kind) isCollection() bool { return k == kindList || k == kindMap }
 
 func newRoot(files []source) *cell {
-	root := &cell{layers: []layer{{source: source{value: &sourceMap{}}}}}
-	for _, file := range files {
-		if file.value != nil {
-			root.layers = append(root.layers, layer{source: file})
-		}
+	root := &cell{layers: make([]layer, 1+len(files))}
+	root.layers[0].source = source{&sourceMap{}, automaticParameters.at}
+	for i, file := range files {
+		root.layers[1+i].source = file
 	}
 	return root
 }
 
-func (c *cell) path() string {
-	if c.parent == nil {
-		return ""
+// keys returns the path from the root to a cell.
+func (c *cell) keys() (keys []string) {
+	for ; c.parent != nil; c = c.parent {
+		keys = append(keys, python.Str(c.key))
 	}
-	return strings.TrimPrefix(c.parent.path()+":"+pythonStr(c.key), ":")
+	slices.Reverse(keys)
+	return keys
 }
+
+func (c *cell) path(delimiter string) string { return strings.Join(c.keys(), delimiter) }
+
+// lastSet is the position of a cell's last layer.
+func (c *cell) lastSet() position { return c.layers[len(c.layers)-1].at }
 
 // merge works out a cell's value from its layers.
 func (r *resolver) merge(c *cell) (any, error) {
 	var (
-		kept     = make([]layer, 0, len(c.layers)) // the layers that make up the value so far, references followed
+		kept     = make([]layer, 0, 4) // the layers that make up the value so far, references followed
 		have     = kindNull
 		constant *position
-		forgiven []error
+		forgiven []layer // each with its error for a value
 	)
 	for i, l := range c.layers {
-		if _, isReference := l.value.(*template); isReference {
-			l.verbatim = true
-		}
+		l.verbatim = l.verbatim || isComputed(l.value)
 		var err error
-		if l.value, err = r.follow(l.value); err != nil {
-			var missing *missingError
-			if !errors.As(err, &missing) || missing.nested || !r.settings.ForgiveOverwritten ||
+		if l.value, err = r.follow(c, l.value); err != nil {
+			if missing := asMissing(err); missing == nil || missing.nested || !r.settings.ForgiveOverwritten ||
 				have.isCollection() || i == len(c.layers)-1 {
 				return nil, r.report(c, l.at, err)
 			}
-			forgiven = append(forgiven, l.at.errorf("%s: %w", c.path(), err))
+			forgiven, l.value = append(forgiven, layer{source: source{err, l.at}}), nil
 		}
 		if constant != nil {
 			if r.settings.StrictConstants {
 				return nil, r.report(c, l.at, fmt.Errorf("cannot change the constant set at %s", constant))
 			}
+			r.trace(c, effectIgnored)
 			continue
 		}
 		next := kindOf(l.value)
 		extends, allowed := r.settings.combine(have, next)
 		switch {
 		case l.overrides || (allowed && !extends):
+			r.trace(c, replacing(len(kept) > 0, l.overrides))
 			kept = kept[:0]
 		case !allowed:
 			return nil, r.report(c, l.at, fmt.Errorf("cannot merge %s over %s, set at %s", next, have, kept[len(kept)-1].at))
+		default:
+			r.trace(c, extending(next))
 		}
 		if kept, have = append(kept, l), next; l.constant {
 			constant = &c.layers[i].at
 		}
 	}
-	if have.isCollection() && forgiven != nil {
-		r.faults = append(r.faults, forgiven...)
-		return nil, errReported
-	}
-	for _, err := range forgiven {
-		r.warnings = append(r.warnings, err.Error()+"; a later value replaces it")
-	}
 	if !have.isCollection() {
+		for _, l := range forgiven {
+			r.warnings = append(r.warnings, r.describe(c, l.at, l.value.(error)).Error()+"; a later value replaces it")
+		}
 		return kept[0].value, nil
 	}
+	var err error
+	for _, l := range forgiven {
+		err = r.report(c, l.at, l.value.(error))
+	}
+	if err != nil {
+		return nil, err
+	}
 	return r.join(c, kept, have == kindList)
+}
+
+// isComputed tells whether a layer's value comes from elsewhere.
+func isComputed(value any) bool {
+	switch value.(type) {
+	case *template, *query:
+		return true
+	}
+	return false
 }
 
 // combine tells whether a later value extends an earlier one or replaces it, and whether that is allowed.
@@ -163,62 +188,4 @@ func (s *settings) combine(earlier, later kind) (extends, allowed bool) {
 		return false, s.ScalarOverList
 	}
 	return false, s.ScalarOverMap
-}
-
-// join makes one branch of several lists or several maps.
-func (r *resolver) join(c *cell, layers []layer, isList bool) (*branch, error) {
-	verbatim := len(layers) == 1 && layers[0].verbatim
-	if shared, ok := layers[0].value.(*branch); ok && verbatim {
-		return shared, nil
-	}
-	b := &branch{isList: isList}
-	if !isList {
-		b.byName = map[string]*cell{}
-	}
-	for _, l := range layers {
-		before := len(b.cells)
-		switch v := l.value.(type) {
-		case *sourceMap:
-			for _, entry := range v.entries {
-				b.add(c, entry.key, entry.source, verbatim)
-			}
-		case []source:
-			for _, element := range v {
-				b.add(c, nil, element, true)
-			}
-		case *branch:
-			for _, child := range v.cells {
-				b.add(c, child.key, source{child, child.layers[len(child.layers)-1].at}, isList)
-			}
-		default: // a scalar that a list extends
-			b.add(c, nil, l.source, true)
-		}
-		if err := r.spend((len(b.cells) - before) * valueCost); err != nil {
-			return nil, r.report(c, l.at, err)
-		}
-	}
-	return b, nil
-}
-
-// add appends an element to a list, or gives a key of a map another layer.
-func (b *branch) add(parent *cell, key any, value source, verbatim bool) {
-	l := layer{source: value, verbatim: verbatim}
-	if b.isList {
-		b.cells = append(b.cells, &cell{parent: parent, key: len(b.cells), layers: []layer{l}})
-		return
-	}
-	name := pythonStr(key)
-	if !verbatim {
-		l.overrides, l.constant = strings.HasPrefix(name, "~"), strings.HasPrefix(name, "=")
-		if l.overrides || l.constant {
-			name, l.verbatim = name[1:], true
-		}
-		key = name
-	}
-	c := b.byName[name]
-	if c == nil || verbatim {
-		c = &cell{parent: parent, key: key}
-		b.byName[name], b.cells = c, append(b.cells, c)
-	}
-	c.layers = append(c.layers, l)
 }

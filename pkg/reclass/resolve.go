@@ -1,10 +1,13 @@
 package reclass
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strconv"
 	"strings"
+
+	"github.com/muster-fleet/muster/internal/python"
 )
 
 // References can multiply a small model beyond any memory, or nest it without end.
@@ -16,45 +19,70 @@ const (
 )
 
 var (
-	// errReported stands for a fault that has been recorded where it arose, so that its effects are not listed too.
-	errReported = errors.New("reported")
-	errCycle    = errors.New("the references go round in a circle")
-	errRunaway  = errors.New("the references expand too far, or without end")
+	errCycle   = errors.New("infinite recursion: the references go round in a circle")
+	errRunaway = errors.New("the references expand too far, or without end")
 )
+
+// fault is an error that has been recorded where it arose, so that its effects are not listed too.
+type fault struct{ cause error }
+
+func (f *fault) Error() string { return f.cause.Error() }
 
 // missingError is a reference to a key that does not exist.
 type missingError struct {
-	path   string
-	nested bool // in the path of another reference
+	reference string
+	nested    bool // in the path of another reference
 }
 
-func (e *missingError) Error() string { return "cannot resolve ${" + e.path + "}" }
+func (e *missingError) Error() string { return fmt.Sprintf("cannot resolve %.200s", e.reference) }
+
+func asMissing(err error) *missingError {
+	missing, _ := errors.AsType[*missingError](err)
+	return missing
+}
 
 // resolver works out the values of one node.
 type resolver struct {
+	model    *Model
 	settings *settings
-	root     *cell // of the parameters, where references start
+	node     *Node        // nil while a base is made
+	peers    []*modelFile // the nodes that queries look at; nil where there can be no query
+	root     *cell        // of the parameters, where references start
 	faults   []error
 	warnings []string
+	effects  map[*cell][]string // of each layer, if they are to be explained
 
 	spent, depth int
-	ranAway      bool
+	ranAway      *fault
 }
 
-func newResolver(s *settings, parameters []source) *resolver {
-	return &resolver{settings: s, root: newRoot(parameters)}
+func (w *walker) resolver(parameters []source) *resolver {
+	return &resolver{model: w.model, settings: w.model.settings, node: w.node, root: newRoot(parameters)}
+}
+
+func (r *resolver) describe(c *cell, at position, err error) error {
+	return at.errorf("%.200s: %w", c.path(r.settings.Syntax.Delimiter), err)
 }
 
 // report records a fault in a cell, unless it is the effect of another.
 func (r *resolver) report(c *cell, at position, err error) error {
-	if !errors.Is(err, errReported) && !r.ranAway {
-		r.faults = append(r.faults, at.errorf("%.200s: %w", c.path(), err))
+	if known, ok := errors.AsType[*fault](err); ok {
+		return known
 	}
-	r.ranAway = r.ranAway || errors.Is(err, errRunaway)
-	return errReported
+	if r.ranAway != nil {
+		return r.ranAway
+	}
+	f := &fault{r.describe(c, at, err)}
+	if r.faults = append(r.faults, f.cause); errors.Is(err, errRunaway) {
+		r.ranAway = f
+	}
+	return f
 }
 
 func (r *resolver) err() error {
+	if !r.settings.groupErrors {
+		return cmp.Or(r.faults...)
+	}
 	if more := len(r.faults) - maxFaults; more > 0 {
 		return errors.Join(append(r.faults[:maxFaults:maxFaults], fmt.Errorf("and %d more", more))...)
 	}
@@ -62,7 +90,7 @@ func (r *resolver) err() error {
 }
 
 func (r *resolver) spend(size int) error {
-	if r.spent += size; r.spent > maxSize || r.depth > maxDepth || r.ranAway {
+	if r.spent += size; r.spent > maxSize || r.depth > maxDepth || r.ranAway != nil {
 		return errRunaway
 	}
 	return nil
@@ -71,98 +99,132 @@ func (r *resolver) spend(size int) error {
 // value returns a cell's scalar or *branch.
 func (r *resolver) value(c *cell) (any, error) {
 	switch c.state {
+	case done:
+		return c.value, nil
 	case busy:
 		return nil, errCycle
 	case failed:
-		return nil, errReported
-	case fresh:
-		if err := r.spend(0); err != nil {
-			return nil, err
-		}
-		c.state = busy
-		r.depth++
-		value, err := r.merge(c)
-		r.depth--
-		if err != nil {
-			c.state = failed
-			return nil, err
-		}
-		c.value, c.state = value, done
+		return nil, c.value.(error)
 	}
-	return c.value, nil
+	if err := r.spend(0); err != nil {
+		return nil, err
+	}
+	if b := r.inherit(c); b != nil {
+		c.value, c.state = b, done
+		return b, nil
+	}
+	c.state = busy
+	r.depth++
+	value, err := r.merge(c)
+	r.depth--
+	if err != nil {
+		c.value, c.state = err, failed
+		return nil, err
+	}
+	c.value, c.state = value, done
+	return value, nil
 }
 
-// follow replaces the references in a layer's value. A reference that stands alone keeps the type of what it names.
-func (r *resolver) follow(value any) (any, error) {
+// follow replaces the references in a layer of c. A reference that stands alone keeps the type of what it names.
+func (r *resolver) follow(c *cell, value any) (any, error) {
 	switch v := value.(type) {
 	case *cell:
 		return r.value(v)
+	case fact:
+		if r.node == nil {
+			return nil, errPerNode
+		}
+		return v(r.node), nil
+	case *query:
+		if r.node == nil {
+			return nil, errPerNode
+		}
+		return r.answer(c, v)
 	case *template:
+		if r.node == nil {
+			return nil, errPerNode
+		}
 		if len(v.parts) == 1 {
 			return r.lookUp(v.parts[0].path)
 		}
-		text, err := r.text(v)
-		if err != nil {
-			return nil, err
-		}
-		return text, nil
+		return r.text(v)
 	}
 	return value, nil
 }
 
 func (r *resolver) text(t *template) (string, error) {
-	var out strings.Builder
-	var firstMissing error
+	var (
+		texts        = make([]string, 0, 8)
+		firstMissing error
+	)
 	for _, p := range t.parts {
 		text := p.text
 		if p.path != nil {
 			value, err := r.lookUp(p.path)
 			// Read on after a missing key, which may be forgiven: a worse fault may follow.
-			if missing := (*missingError)(nil); errors.As(err, &missing) && !missing.nested {
-				if firstMissing == nil {
-					firstMissing = err
-				}
+			if missing := asMissing(err); missing != nil && !missing.nested {
+				firstMissing = cmp.Or(firstMissing, err)
 				continue
 			}
 			if err == nil {
-				_, _, err = r.render(value)
+				value, _, err = r.render(value)
 			}
 			if err != nil {
 				return "", err
 			}
-			text = pythonStr(value)
+			text = python.Str(value)
 		}
 		if err := r.spend(len(text)); err != nil {
 			return "", err
 		}
-		out.WriteString(text)
+		texts = append(texts, text)
 	}
-	return out.String(), firstMissing
+	return strings.Join(texts, ""), firstMissing
 }
 
 func (r *resolver) lookUp(reference *template) (any, error) {
-	path, err := r.text(reference)
-	if missing := (*missingError)(nil); errors.As(err, &missing) {
-		missing.nested = true
-	}
+	keys, err := r.keysOf(reference)
 	if err != nil {
 		return nil, err
 	}
+	return r.valueAt(keys)
+}
+
+// keysOf returns the path that a reference names.
+func (r *resolver) keysOf(reference *template) ([]string, error) {
+	if reference.keys != nil {
+		return reference.keys, nil
+	}
+	path, err := r.text(reference)
+	if missing := asMissing(err); missing != nil {
+		missing.nested = true
+	}
+	return r.settings.Syntax.split(path), err
+}
+
+func (r *resolver) valueAt(keys []string) (any, error) {
 	value, err := r.value(r.root)
-	for keys := strings.Split(path, ":"); err == nil && len(keys) > 0; keys = keys[1:] {
-		b, _ := value.(*branch)
+	for i := 0; err == nil && i < len(keys); i++ {
+		var child *cell
 		// reclass takes a list index anywhere but at the end.
-		if b == nil || (b.isList && len(keys) == 1) || b.child(keys[0]) == nil {
-			return nil, &missingError{path: path}
+		if b, ok := value.(*branch); ok && (!b.isList() || i < len(keys)-1) {
+			child = b.child(keys[i])
 		}
-		value, err = r.value(b.child(keys[0]))
+		if child == nil {
+			s := &r.settings.Syntax
+			return nil, &missingError{reference: s.Reference[0] + strings.Join(keys, s.Delimiter) + s.Reference[1]}
+		}
+		value, err = r.value(child)
 	}
 	return value, err
 }
 
 func (b *branch) child(key string) *cell {
-	if !b.isList {
-		return b.byName[key]
+	if !b.isList() {
+		if i, found := b.keys.Find(key); found {
+			return b.cells[i]
+		}
+		return nil
 	}
 	i, err := strconv.Atoi(key)
 	if i < 0 {
@@ -177,8 +239,8 @@ func (b *branch) child(key string) *cell {
 // renderRoot returns a whole tree, or nil if it has recorded faults.
 func (r *resolver) renderRoot(root *cell) *Map {
 	value, _, _ := r.renderCell(root)
-	m, _ := value.(*Map)
-	return m
+	dict, _ := value.(*python.Dict)
+	return (*Map)(dict)
 }
 
 func (r *resolver) renderCell(c *cell) (rendered any, size int, err error) {
@@ -187,56 +249,53 @@ func (r *resolver) renderCell(c *cell) (rendered any, size int, err error) {
 		rendered, size, err = r.render(value)
 	}
 	if err != nil {
-		return nil, 0, r.report(c, c.layers[len(c.layers)-1].at, err)
+		return nil, 0, r.report(c, c.lastSet(), err)
 	}
 	return rendered, size, nil
 }
 
-// render resolves a value to its full depth, and returns it as callers see it, with its size.
+// render resolves a value to its full depth, and returns it as a value of package python, with its size.
 func (r *resolver) render(value any) (any, int, error) {
 	switch v := value.(type) {
 	case string:
 		return value, valueCost + len(v), nil
-	case timestamp:
-		return string(v), valueCost, nil
-	case binary:
-		return string(v), valueCost + len(v), nil
+	case python.Bytes:
+		return value, valueCost + len(v), nil
 	case *branch:
-		err := r.renderBranch(v)
-		return v.rendered, v.size, err
+		if v.state == fresh {
+			r.renderBranch(v)
+		}
+		switch v.state {
+		case busy:
+			return nil, 0, errCycle
+		case failed:
+			return nil, 0, v.rendered.(error)
+		}
+		return v.rendered, v.size, nil
 	}
 	return value, valueCost, nil
 }
 
-func (r *resolver) renderBranch(b *branch) error {
-	switch b.state {
-	case done:
-		return nil
-	case busy:
-		return errCycle
-	case failed:
-		return errReported
-	}
+func (r *resolver) renderBranch(b *branch) {
 	b.state, b.size = busy, valueCost
 	r.depth++
-	values, outcome := make([]any, len(b.cells)), done
+	values := make([]any, len(b.cells))
+	var first error
 	for i, c := range b.cells {
 		value, size, err := r.renderCell(c)
-		if values[i], b.size = value, b.size+size; err != nil {
-			outcome = failed
+		if values[i], b.size = value, b.size+size; first == nil {
+			first = err
 		}
 	}
 	r.depth--
-	switch b.state = outcome; {
-	case outcome == failed:
-		return errReported
+	switch {
+	case first != nil:
+		b.state, b.rendered = failed, first
 	case b.size > maxSize:
-		b.state = failed
-		return errRunaway
-	case b.isList:
-		b.rendered = values
+		b.state, b.rendered = failed, errRunaway
+	case b.isList():
+		b.state, b.rendered = done, values
 	default:
-		b.rendered = newMap(b.cells, values)
+		b.state, b.rendered = done, b.keys.With(values)
 	}
-	return nil
 }

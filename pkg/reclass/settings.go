@@ -1,8 +1,10 @@
 package reclass
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path"
 	"path/filepath"
@@ -12,23 +14,36 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-const settingsFile = "reclass-config.yml"
+// ConfigFile is the name of reclass's file of settings.
+const ConfigFile = "reclass-config.yml"
 
-// settings are the keys of reclass-config.yml that bear on a node's data. As in reclass, other keys are ignored.
-type settings struct {
-	Base               string `yaml:"inventory_base_uri"`
-	Nodes              string `yaml:"nodes_uri"`
-	Classes            string `yaml:"classes_uri"`
-	ComposeNodeName    bool   `yaml:"compose_node_name"`
-	DefaultEnvironment string `yaml:"default_environment"`
+// Config is a reclass-config.yml. Its fields are the settings that reclass also has flags for.
+// Get one from ReadConfig, change them, and call Open.
+type Config struct {
+	StorageType         string   // storage_type; only yaml_fs is supported
+	Base                string   // inventory_base_uri
+	Nodes               string   // nodes_uri
+	Classes             string   // classes_uri
+	ComposeNodeName     bool     // compose_node_name
+	SkipMissingClasses  bool     // ignore_class_notfound
+	SkipMissingPatterns []string // ignore_class_notfound_regexp
+	GroupErrors         bool     // group_errors
 
-	ClassMappings       []string  `yaml:"class_mappings"`
-	MappingsMatchPath   bool      `yaml:"class_mappings_match_path"`
-	SkipMissingClasses  bool      `yaml:"ignore_class_notfound"`
-	SkipPatterns        oneOrMore `yaml:"ignore_class_notfound_regexp"`
-	WarnOfSkipped       bool      `yaml:"ignore_class_notfound_warning"`
-	AutomaticParameters bool      `yaml:"automatic_parameters"`
-	ScalarParameters    any       `yaml:"scalar_parameters"` // a key, or false
+	path  string
+	rules rules
+}
+
+// rules are the settings that only the file can change.
+type rules struct {
+	Syntax syntax `yaml:",inline"`
+
+	DefaultEnvironment  string   `yaml:"default_environment"`
+	ClassMappings       []string `yaml:"class_mappings"`
+	MappingsMatchPath   bool     `yaml:"class_mappings_match_path"`
+	WarnOfSkipped       bool     `yaml:"ignore_class_notfound_warning"`
+	AutomaticParameters bool     `yaml:"automatic_parameters"`
+	ScalarParameters    any      `yaml:"scalar_parameters"` // a key, or false
+	IgnoreFailedNodes   bool     `yaml:"inventory_ignore_failed_node"`
 
 	ForgiveOverwritten bool `yaml:"ignore_overwritten_missing_references"`
 	StrictConstants    bool `yaml:"strict_constant_parameters"`
@@ -37,23 +52,41 @@ type settings struct {
 	ScalarOverList     bool `yaml:"allow_scalar_over_list"`
 	ListOverScalar     bool `yaml:"allow_list_over_scalar"`
 	MapOverScalar      bool `yaml:"allow_dict_over_scalar"`
-
-	Others map[string]any `yaml:",inline"`
-
-	file, nodesDir, classesDir string
-	mappings                   []classMapping
-	skippable                  *regexp2.Regexp
 }
 
-// fixedSettings may only have their default values, which are given as fmt prints them.
-var fixedSettings = [][2]string{
-	{"storage_type", "yaml_fs"},
-	{"delimiter", ":"},
-	{"escape_character", `\`},
-	{"reference_sentinels", "[${ }]"},
-	{"export_sentinels", "[$[ ]]"},
-	{"dict_key_override_prefix", "~"},
-	{"dict_key_constant_prefix", "="},
+// ReadConfig reads a file of settings. An empty path gives the defaults. As in reclass, unknown keys are ignored.
+func ReadConfig(path string) (*Config, error) {
+	file := struct {
+		StorageType string    `yaml:"storage_type"`
+		Base        string    `yaml:"inventory_base_uri"`
+		Nodes       string    `yaml:"nodes_uri"`
+		Classes     string    `yaml:"classes_uri"`
+		Compose     bool      `yaml:"compose_node_name"`
+		Skip        bool      `yaml:"ignore_class_notfound"`
+		Patterns    oneOrMore `yaml:"ignore_class_notfound_regexp"`
+		GroupErrors bool      `yaml:"group_errors"`
+		Rules       rules     `yaml:",inline"`
+	}{
+		StorageType: "yaml_fs", Nodes: "nodes", Classes: "classes", Patterns: oneOrMore{".*"}, GroupErrors: true,
+		Rules: rules{
+			Syntax: defaultSyntax, DefaultEnvironment: "base",
+			WarnOfSkipped: true, AutomaticParameters: true, ForgiveOverwritten: true, StrictConstants: true,
+		},
+	}
+	if path != "" {
+		data, err := os.ReadFile(path)
+		if err != nil {
+			return nil, err
+		}
+		if err := yaml.Unmarshal(data, &file); err != nil {
+			return nil, syntaxError(path, err)
+		}
+	}
+	return &Config{
+		StorageType: file.StorageType, Base: file.Base, Nodes: file.Nodes, Classes: file.Classes, ComposeNodeName: file.Compose,
+		SkipMissingClasses: file.Skip, SkipMissingPatterns: file.Patterns, GroupErrors: file.GroupErrors,
+		path: path, rules: file.Rules,
+	}, nil
 }
 
 type oneOrMore []string
@@ -66,57 +99,76 @@ func (l *oneOrMore) UnmarshalYAML(n *yaml.Node) error {
 	return n.Decode((*[]string)(l))
 }
 
-func readSettings(dir string) (*settings, error) {
-	s := &settings{
-		Nodes: "nodes", Classes: "classes", DefaultEnvironment: "base", SkipPatterns: oneOrMore{".*"},
-		WarnOfSkipped: true, AutomaticParameters: true, ForgiveOverwritten: true, StrictConstants: true,
-		file: filepath.Join(dir, settingsFile),
-	}
-	if !isDir(dir) {
-		return nil, fmt.Errorf("%s is not a directory; a model is the directory that holds nodes/ and classes/", dir)
-	}
-	data, err := os.ReadFile(s.file)
-	if err != nil && !errors.Is(err, os.ErrNotExist) {
+// Open opens the model as reclass does. A relative Base starts at the working directory, and the error is
+// fs.ErrNotExist if the directory of the nodes or of the classes is missing.
+func (c *Config) Open() (*Model, error) {
+	s, err := c.compile(c.Base)
+	if err != nil {
 		return nil, err
 	}
-	if err := yaml.Unmarshal(data, s); err != nil {
-		return nil, syntaxError(s.file, err)
-	}
-	if err := s.compile(); err != nil {
-		return nil, fmt.Errorf("%s: %w", s.file, err)
-	}
-	base := dir
-	if !isDir(under(base, s.Nodes)) {
-		base = under(dir, s.Base)
-	}
-	s.nodesDir, s.classesDir = under(base, s.Nodes), under(base, s.Classes)
-	if !isDir(s.nodesDir) {
-		return nil, fmt.Errorf("%s is not a reclass model: there is no directory %s", dir, s.nodesDir)
-	}
-	return s, nil
-}
-
-func (s *settings) compile() (err error) {
-	for _, fixed := range fixedSettings {
-		if value := s.Others[fixed[0]]; value != nil && fmt.Sprint(value) != fixed[1] {
-			return fmt.Errorf("%s: %v is not supported, only %s", fixed[0], value, fixed[1])
+	for _, dir := range []string{s.nodesDir, s.classesDir} {
+		if !isDir(dir) {
+			return nil, fmt.Errorf("no such directory: %s: %w", dir, fs.ErrNotExist)
 		}
 	}
-	if s.skippable, err = compileRegexp(`\A(?:` + strings.Join(s.SkipPatterns, "|") + `)`); err != nil {
-		return fmt.Errorf("ignore_class_notfound_regexp: %w", err)
+	return open(s)
+}
+
+// settings are a Config that is ready for use.
+type settings struct {
+	rules
+	file                 *modelFile // for errors
+	nodesDir, classesDir string
+	mappings             []classMapping
+	skippable            *regexp2.Regexp
+
+	composeNodeName, skipMissing, groupErrors bool
+}
+
+func settingsIn(dir string) (*settings, error) {
+	c, err := ReadConfig(filepath.Join(dir, ConfigFile))
+	if errors.Is(err, fs.ErrNotExist) {
+		c, err = ReadConfig("")
+	}
+	if err != nil {
+		return nil, err
+	}
+	if isDir(under(dir, c.Nodes)) {
+		return c.compile(dir)
+	}
+	return c.compile(under(dir, c.Base))
+}
+
+func (c *Config) compile(base string) (s *settings, err error) {
+	s = &settings{
+		rules: c.rules, file: &modelFile{path: cmp.Or(c.path, ConfigFile)},
+		nodesDir: under(base, cmp.Or(c.Nodes, "nodes")), classesDir: under(base, cmp.Or(c.Classes, "classes")),
+		composeNodeName: c.ComposeNodeName, skipMissing: c.SkipMissingClasses, groupErrors: c.GroupErrors,
+	}
+	if c.StorageType != "yaml_fs" {
+		return nil, fmt.Errorf("storage_type: %s is not supported, only yaml_fs: check the model out into a directory", c.StorageType)
+	}
+	if s.nodesDir == s.classesDir {
+		return nil, fmt.Errorf("nodes_uri and classes_uri are the same directory, %s", s.nodesDir)
+	}
+	if s.skippable, err = compileRegexp(`\A(?:` + strings.Join(c.SkipMissingPatterns, "|") + `)`); err != nil {
+		return nil, fmt.Errorf("ignore_class_notfound_regexp: %w", err)
+	}
+	if err := s.Syntax.check(); err != nil {
+		return nil, fmt.Errorf("%s: %w", s.file.path, err)
 	}
 	for _, line := range s.ClassMappings {
 		mapping, err := parseClassMapping(line)
 		if err != nil {
-			return fmt.Errorf("class_mappings: %q: %w", line, err)
+			return nil, fmt.Errorf("%s: class_mappings: %q: %w", s.file.path, line, err)
 		}
 		s.mappings = append(s.mappings, mapping)
 	}
-	return nil
+	return s, nil
 }
 
 func (s *settings) nodeName(stem string) string {
-	if s.ComposeNodeName && !strings.HasPrefix(stem, "_") {
+	if s.composeNodeName && !strings.HasPrefix(stem, "_") {
 		return strings.ReplaceAll(stem, "/", ".")
 	}
 	return path.Base(stem)
@@ -124,7 +176,7 @@ func (s *settings) nodeName(stem string) string {
 
 func under(dir, path string) string {
 	if filepath.IsAbs(path) {
-		return path
+		return filepath.Clean(path)
 	}
 	return filepath.Join(dir, path)
 }

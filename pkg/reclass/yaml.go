@@ -7,11 +7,14 @@ import (
 	"io"
 	"regexp"
 	"slices"
+	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/muster-fleet/muster/internal/python"
 )
 
-// source is a value as a file gives it: a scalar, a *template, a []source or a *sourceMap.
+// source is a value as a file gives it: a scalar, a *template, a *query, a []source or a *sourceMap.
 type source struct {
 	value any
 	at    position
@@ -29,7 +32,9 @@ const maxAliased = 1_000_000
 
 // decoder reads a file's YAML as PyYAML does.
 type decoder struct {
-	file    string
+	syntax  *syntax
+	file    *modelFile
+	path    []any // the keys that lead to what is being read
 	anchors map[*yaml.Node]*anchor
 	values  int // so far, with aliases counted as copies
 	aliased int
@@ -48,17 +53,17 @@ type pair struct {
 }
 
 // parseDocument returns a file's only document, or nil if it is empty.
-func parseDocument(path string, data []byte) (*yaml.Node, error) {
+func parseDocument(file *modelFile, data []byte) (*yaml.Node, error) {
 	var document, second yaml.Node
 	stream := yaml.NewDecoder(bytes.NewReader(data))
 	err := stream.Decode(&document)
 	if err == nil {
 		if err = stream.Decode(&second); err == nil {
-			return nil, position{path, second.Line}.errorf("a second YAML document starts here; reclass reads only one")
+			return nil, malformedError{position{file, second.Line}.errorf("a second YAML document starts here; reclass reads only one")}
 		}
 	}
 	if !errors.Is(err, io.EOF) {
-		return nil, syntaxError(path, err)
+		return nil, syntaxError(file.path, err)
 	}
 	if len(document.Content) == 0 || document.Content[0].ShortTag() == "!!null" {
 		return nil, nil
@@ -70,12 +75,56 @@ var yamlErrorLine = regexp.MustCompile(`(?s)^yaml: (?:unmarshal errors:\s*)?line
 
 func syntaxError(path string, err error) error {
 	if m := yamlErrorLine.FindStringSubmatch(err.Error()); m != nil {
-		return fmt.Errorf("%s:%s: %s", path, m[1], m[2])
+		return malformedError{fmt.Errorf("%s:%s: %s", path, m[1], m[2])}
 	}
-	return fmt.Errorf("%s: %w", path, err)
+	return malformedError{fmt.Errorf("%s: %w", path, err)}
 }
 
 func (d *decoder) at(n *yaml.Node) position { return position{d.file, n.Line} }
+
+// malformedError is an ErrMalformed with words of its own.
+type malformedError struct{ error }
+
+func (malformedError) Is(target error) bool { return target == ErrMalformed }
+
+func (d *decoder) malformed(n *yaml.Node, format string, args ...any) error {
+	return malformedError{d.fault(n, fmt.Errorf(format, args...))}
+}
+
+// fault says where an error arose.
+func (d *decoder) fault(n *yaml.Node, err error) error {
+	if len(d.path) == 0 {
+		return d.at(n).errorf("%w", err)
+	}
+	keys := make([]string, len(d.path))
+	for i, key := range d.path {
+		keys[i] = python.Str(key)
+	}
+	return d.at(n).errorf("%.200s: %w", strings.Join(keys, d.syntax.Delimiter), err)
+}
+
+// scalar gives a scalar its type.
+func (d *decoder) scalar(n *yaml.Node) (any, error) {
+	if n.Kind != yaml.ScalarNode {
+		return nil, d.malformed(n, "expected a single value, not a list or a map; quote text that starts with { or [")
+	}
+	tag := n.Tag
+	if n.Style == 0 {
+		tag = python.ImplicitTag(n.Value)
+	}
+	value, err := python.Scalar(tag, n.Value)
+	if err != nil {
+		return nil, d.malformed(n, "%w", err)
+	}
+	return value, nil
+}
+
+func (d *decoder) decodeAt(key any, n *yaml.Node) (source, error) {
+	d.path = append(d.path, key)
+	value, err := d.decode(n)
+	d.path = d.path[:len(d.path)-1]
+	return value, err
+}
 
 func unalias(n *yaml.Node) *yaml.Node {
 	if n.Kind == yaml.AliasNode {
@@ -92,7 +141,7 @@ func (d *decoder) decode(use *yaml.Node) (source, error) {
 	}
 	if a := d.anchors[n]; a != nil {
 		if a.values == 0 {
-			return source{}, d.at(use).errorf("an alias stands for something that contains it")
+			return source{}, d.malformed(use, "an alias stands for something that contains it")
 		}
 		d.values += a.values
 		return a.source, d.countAliased(use, a.values)
@@ -106,7 +155,7 @@ func (d *decoder) decode(use *yaml.Node) (source, error) {
 
 func (d *decoder) countAliased(n *yaml.Node, values int) error {
 	if d.aliased += values; d.aliased > maxAliased {
-		return d.at(n).errorf("the aliases expand to more than %d values", maxAliased)
+		return d.malformed(n, "the aliases expand to more than %d values", maxAliased)
 	}
 	return nil
 }
@@ -117,9 +166,9 @@ func (d *decoder) build(n *yaml.Node) (source, error) {
 	switch {
 	case n.Kind == yaml.ScalarNode:
 		value, err := d.scalar(n)
-		if text, ok := value.(string); ok {
-			if value, err = parseText(text); err != nil {
-				err = s.at.errorf("%w", err)
+		if text, ok := value.(string); ok && d.syntax.hasMarks(text) {
+			if value, err = d.syntax.parse(text); err != nil {
+				err = d.fault(n, err)
 			}
 		}
 		s.value = value
@@ -128,7 +177,7 @@ func (d *decoder) build(n *yaml.Node) (source, error) {
 		list := make([]source, len(n.Content))
 		for i, element := range n.Content {
 			var err error
-			if list[i], err = d.decode(element); err != nil {
+			if list[i], err = d.decodeAt(i, element); err != nil {
 				return s, err
 			}
 		}
@@ -140,7 +189,7 @@ func (d *decoder) build(n *yaml.Node) (source, error) {
 		}
 		m := &sourceMap{entries: make([]sourceEntry, len(pairs))}
 		for i, p := range pairs {
-			value, err := d.decode(p.value)
+			value, err := d.decodeAt(p.key, p.value)
 			if err != nil {
 				return s, err
 			}
@@ -149,7 +198,7 @@ func (d *decoder) build(n *yaml.Node) (source, error) {
 		}
 		s.value = m
 	default:
-		return s, s.at.errorf("the tag %s is not supported", n.Tag)
+		return s, d.malformed(n, "the tag %s is not supported", n.Tag)
 	}
 	return s, nil
 }
@@ -157,7 +206,8 @@ func (d *decoder) build(n *yaml.Node) (source, error) {
 // pairs lists a map's entries, with those that merge keys bring in first.
 // A repeated key keeps its first place and takes its last value.
 func (d *decoder) pairs(n *yaml.Node) ([]pair, error) {
-	var merged, own []pair
+	var merged []pair
+	own := make([]pair, 0, len(n.Content)/2)
 	for entry := range slices.Chunk(n.Content, 2) {
 		if entry[0].ShortTag() == "!!merge" {
 			pairs, err := d.mergeKey(entry[1])
@@ -173,10 +223,10 @@ func (d *decoder) pairs(n *yaml.Node) ([]pair, error) {
 		}
 		own = append(own, pair{key, entry[0].Line, entry[1]})
 	}
-	var unique []pair
+	unique := make([]pair, 0, len(own))
 	places := map[any]int{}
 	for _, p := range append(merged, own...) {
-		id := keyIdentity(p.key)
+		id := python.Identity(p.key)
 		if i, repeated := places[id]; repeated {
 			unique[i].value, unique[i].line = p.value, p.line
 		} else {
@@ -195,7 +245,7 @@ func (d *decoder) mergeKey(value *yaml.Node) (all []pair, err error) {
 	for _, use := range slices.Backward(maps) {
 		n := unalias(use)
 		if n.Kind != yaml.MappingNode || slices.Contains(d.merging, n) {
-			return nil, d.at(use).errorf("<< needs another map, or a list of them")
+			return nil, d.malformed(use, "<< needs another map, or a list of them")
 		}
 		if err := d.countAliased(use, 1+len(n.Content)/2); err != nil {
 			return nil, err

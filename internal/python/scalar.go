@@ -1,4 +1,4 @@
-package reclass
+package python
 
 import (
 	"cmp"
@@ -11,8 +11,6 @@ import (
 	"strconv"
 	"strings"
 	"time"
-
-	"go.yaml.in/yaml/v3"
 )
 
 // The types of plain scalars in YAML 1.1, as PyYAML tells them. Go's YAML libraries follow 1.2.
@@ -29,7 +27,8 @@ var (
 		`(?:(?:[Tt]|[ \t]+)(\d\d?):(\d\d):(\d\d)(?:\.(\d*))?(?:[ \t]*(Z|([-+])(\d\d?)(?::(\d\d))?))?)?$`)
 )
 
-func implicitTag(text string) string {
+// ImplicitTag returns the tag of a plain scalar.
+func ImplicitTag(text string) string {
 	switch text {
 	case "", "~", "null", "Null", "NULL":
 		return "!!null"
@@ -41,6 +40,7 @@ func implicitTag(text string) string {
 	}
 	switch {
 	case !strings.ContainsAny(text[:1], "+-.0123456789"):
+	case strings.Count(text, ".") > 1: // an address or a version, of which models are full
 	case intSyntax.MatchString(text):
 		return "!!int"
 	case floatSyntax.MatchString(text):
@@ -51,38 +51,31 @@ func implicitTag(text string) string {
 	return "!!str"
 }
 
-// scalar gives a scalar its type. An error does not quote the text, which may be a password.
-func (d *decoder) scalar(n *yaml.Node) (value any, err error) {
-	if n.Kind != yaml.ScalarNode {
-		return nil, d.at(n).errorf("expected a single value, not a list or a map; quote text that starts with { or [")
-	}
-	tag := n.Tag
-	if n.Style == 0 {
-		tag = implicitTag(n.Value)
-	}
+// Scalar gives the text of a YAML scalar the type of its tag. An error does not quote the text, which may be a password.
+func Scalar(tag, text string) (value any, err error) {
 	ok := true
 	switch tag {
 	case "!!null":
 	case "!!str":
-		value = n.Value
+		value = text
 	case "!!bool":
-		value, ok = booleans[strings.ToLower(n.Value)]
+		value, ok = booleans[strings.ToLower(text)]
 	case "!!int":
-		value, ok = parseInt(n.Value)
+		value, ok = parseInt(text)
 	case "!!float":
-		value, ok = parseFloat(n.Value)
+		value, ok = parseFloat(text)
 	case "!!timestamp":
-		value, ok = parseTimestamp(n.Value)
+		value, ok = parseTimestamp(text)
 	case "!!binary":
-		data, err := base64.StdEncoding.DecodeString(strings.Join(strings.Fields(n.Value), ""))
-		value, ok = binary(data), err == nil
+		data, err := base64.StdEncoding.DecodeString(strings.Join(strings.Fields(text), ""))
+		value, ok = Bytes(data), err == nil
 	case "!!value":
-		return nil, d.at(n).errorf("YAML 1.1 reserves a bare %s; quote it", n.Value)
+		return nil, fmt.Errorf("YAML 1.1 reserves a bare %s; quote it", text)
 	default:
-		return nil, d.at(n).errorf("unknown tag; quote text that starts with !")
+		return nil, errors.New("unknown tag; quote text that starts with !")
 	}
 	if !ok {
-		return nil, d.at(n).errorf("not a valid %s; quote it if it is text", tag[2:])
+		return nil, fmt.Errorf("not a valid %s; quote it if it is text", tag[2:])
 	}
 	return value, nil
 }
@@ -98,6 +91,9 @@ func parseInt(text string) (any, bool) {
 	if strings.Contains(digits, ":") {
 		base = 10
 	}
+	if n, err := strconv.ParseInt(text, 0, 64); err == nil {
+		return n, true
+	}
 	total := new(big.Int)
 	for place := range strings.SplitSeq(digits, ":") {
 		n, ok := new(big.Int).SetString(place, base)
@@ -109,10 +105,7 @@ func parseInt(text string) (any, bool) {
 	if negative {
 		total.Neg(total)
 	}
-	if total.IsInt64() {
-		return total.Int64(), true
-	}
-	return total, true
+	return narrow(total), true
 }
 
 func parseFloat(text string) (total float64, ok bool) {
@@ -134,7 +127,7 @@ func parseFloat(text string) (total float64, ok bool) {
 	return total, true
 }
 
-func parseTimestamp(text string) (timestamp, bool) {
+func parseTimestamp(text string) (Time, bool) {
 	m := timeSyntax.FindStringSubmatch(text)
 	if m == nil {
 		return "", false
@@ -153,5 +146,18 @@ func parseTimestamp(text string) (timestamp, bool) {
 		zone := fmt.Sprintf("%s%02s:%02s", cmp.Or(m[9], "+"), m[10], m[11])
 		out += strings.Replace(zone, "-00:00", "+00:00", 1)
 	}
-	return timestamp(out), true
+	return Time(out), true
+}
+
+// Decimal is the function int, for digits with an optional sign.
+func Decimal(digits string) any {
+	n, _ := new(big.Int).SetString(digits, 10)
+	return narrow(n)
+}
+
+func narrow(n *big.Int) any {
+	if n.IsInt64() {
+		return n.Int64()
+	}
+	return n
 }

@@ -1,0 +1,104 @@
+package python
+
+import (
+	"fmt"
+	"strings"
+)
+
+const lineBreaks = "\n\r\u0085\u2028\u2029"
+
+// text prints a string: plain if it would be read back as the same string, else in single quotes, else in double
+// quotes. A key is never folded.
+func (y *yamlWriter) text(text string, indent int, isKey bool) {
+	switch {
+	case isWord(text) && ImplicitTag(text) == "!!str":
+		y.word(text)
+	case needsEscapes(text):
+		y.doubleQuoted(text, indent, !isKey)
+	case y.canBePlain(text):
+		y.word("")
+		y.folded(text, indent, !isKey)
+	default:
+		y.word("'")
+		y.folded(strings.ReplaceAll(text, "'", "''"), indent, !isKey)
+		y.put("'")
+	}
+}
+
+// isWord spares most strings a closer look.
+func isWord(text string) bool {
+	for i := range len(text) {
+		c := text[i]
+		if (c|0x20)-'a' >= 26 && c-'0' >= 10 && c != '_' && c != '/' && (i == 0 || (c != '.' && c != '-')) {
+			return false
+		}
+	}
+	return true
+}
+
+func needsEscapes(text string) bool {
+	return strings.ContainsFunc(text, func(r rune) bool { return r > '~' || (r < ' ' && r != '\n') }) ||
+		strings.Contains(text, " \n") || strings.Contains(text, "\n ")
+}
+
+func (y *yamlWriter) canBePlain(text string) bool {
+	if ImplicitTag(text) != "!!str" || (y.flow && strings.ContainsAny(text, ",?[]{}:")) {
+		return false
+	}
+	opensCollection := strings.ContainsAny(text[:1], "-?") && (len(text) == 1 || text[1] == ' ')
+	return !opensCollection && !strings.ContainsAny(text[:1], " #,[]{}&*!|>'\"%@`") &&
+		!strings.HasPrefix(text, "---") && !strings.HasPrefix(text, "...") && !strings.ContainsAny(text[len(text)-1:], " :") &&
+		!strings.Contains(text, "\n") && !strings.Contains(text, ": ") && !strings.Contains(text, " #")
+}
+
+// folded writes ASCII text, and breaks long lines at single spaces.
+func (y *yamlWriter) folded(text string, indent int, mayFold bool) {
+	for i := range len(text) {
+		afterBreak := i > 0 && text[i-1] == '\n'
+		switch {
+		case text[i] == '\n':
+			if !afterBreak {
+				y.newLine()
+			}
+			if y.newLine(); i+1 == len(text) || text[i+1] != '\n' {
+				y.indent(indent)
+			}
+		case mayFold && y.foldsAt(text, i) && text[i+1] != ' ':
+			y.indent(indent)
+		default:
+			y.put(text[i : i+1])
+		}
+	}
+}
+
+func (y *yamlWriter) foldsAt(text string, i int) bool {
+	return text[i] == ' ' && y.column > lineWidth && i > 0 && i < len(text)-1 && text[i-1] != ' '
+}
+
+var shortEscapes = map[rune]string{
+	0: `\0`, '\a': `\a`, '\b': `\b`, '\t': `\t`, '\n': `\n`, '\v': `\v`, '\f': `\f`, '\r': `\r`, 0x1b: `\e`,
+	'"': `\"`, '\\': `\\`, 0x85: `\N`, 0xa0: `\_`, 0x2028: `\L`, 0x2029: `\P`,
+}
+
+func (y *yamlWriter) doubleQuoted(text string, indent int, mayFold bool) {
+	y.word(`"`)
+	for i, r := range text {
+		switch {
+		case r == ' ' && mayFold && y.foldsAt(text, i):
+			if y.indent(indent); text[i+1] == ' ' {
+				y.put(`\`)
+			}
+		case r >= ' ' && r <= '~' && r != '"' && r != '\\':
+			y.put(text[i : i+1])
+		case shortEscapes[r] != "":
+			y.put(shortEscapes[r])
+		case r <= 0xff:
+			y.put(fmt.Sprintf(`\x%02X`, r))
+		case r <= 0xffff:
+			y.put(fmt.Sprintf(`\u%04X`, r))
+		default:
+			y.put(fmt.Sprintf(`\U%08X`, r))
+		}
+	}
+	y.put(`"`)
+}
