@@ -11,6 +11,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"go.yaml.in/yaml/v3"
 )
 
 // The types of plain scalars in YAML 1.1, as PyYAML tells them. Go's YAML libraries follow 1.2.
@@ -51,8 +53,15 @@ func ImplicitTag(text string) string {
 	return "!!str"
 }
 
-// Scalar gives the text of a YAML scalar the type of its tag. An error does not quote the text, which may be a password.
-func Scalar(tag, text string) (value any, err error) {
+// Scalar gives a YAML scalar its type. An error does not quote the text, which may be a password.
+func Scalar(n *yaml.Node) (value any, err error) {
+	if n.Kind != yaml.ScalarNode {
+		return nil, errors.New("expected a single value, not a list or a map; quote text that starts with { or [")
+	}
+	tag, text := n.Tag, n.Value
+	if n.Style == 0 {
+		tag = ImplicitTag(text)
+	}
 	ok := true
 	switch tag {
 	case "!!null":

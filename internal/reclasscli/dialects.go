@@ -48,8 +48,9 @@ var (
 )
 
 func (c *command) header(node *reclass.Node) *python.Dict {
-	file := node.File
-	if !filepath.IsAbs(file) {
+	dir, _ := c.model.Dirs()
+	file, _ := c.model.NodeFile(node.Name)
+	if file = filepath.Join(dir, file); !filepath.IsAbs(file) {
 		file = filepath.Join(c.cwd, file)
 	}
 	return python.NewDict().Set("node", node.Name).Set("name", node.Name).Set("uri", "yaml_fs://"+file).

@@ -10,8 +10,8 @@ import (
 )
 
 // explain prints the steps also for a value that does not resolve, and then fails with the reason.
-func (c *command) explain(model *reclass.Model, stdout io.Writer) error {
-	e, err := model.Explain(c.node, c.key)
+func (c *command) explain(stdout io.Writer) error {
+	e, err := c.model.Explain(c.node, c.key)
 	if err != nil {
 		return err
 	}

@@ -25,6 +25,7 @@ type command struct {
 	title   string // as the user called it
 	flags   *pflag.FlagSet
 	config  *reclass.Config
+	model   *reclass.Model
 	started time.Time
 	cwd     string
 	format

@@ -64,23 +64,23 @@ func (c *command) run(stdout, stderr io.Writer) error {
 		_, err := fmt.Fprintln(stdout, "1.7.0")
 		return err
 	}
-	model, err := c.config.Open()
-	if err != nil {
+	var err error
+	if c.model, err = c.config.Open(); err != nil {
 		return err
 	}
 	if c.dialect == explainDialect {
-		return c.explain(model, stdout)
+		return c.explain(stdout)
 	}
 	var document *python.Dict
 	if c.all {
-		nodes, err := model.Inventory()
+		nodes, err := c.model.Inventory()
 		if err != nil {
 			return err
 		}
 		warn(stderr, nodes...)
 		document = c.dialect.ofAll(c, nodes)
 	} else {
-		node, err := model.Node(c.node)
+		node, err := c.model.Node(c.node)
 		if err != nil {
 			return err
 		}

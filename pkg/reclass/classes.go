@@ -29,7 +29,7 @@ func (m *Model) walk(file *modelFile) (*walker, error) {
 	}
 	w := &walker{
 		model: m, file: file, merged: make(map[string]bool, usualClasses), listed: make(map[string]bool, usualClasses),
-		node:       &Node{Name: file.name, File: file.path, Environment: m.settings.environmentOf(own), Classes: []string{}},
+		node:       &Node{Name: file.name, Environment: m.settings.environmentOf(own), Classes: []string{}},
 		parameters: make([]source, 0, usualClasses),
 	}
 	mapped, err := m.settings.mappedClasses(file)

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"strconv"
 	"strings"
 
 	"github.com/muster-fleet/muster/internal/python"
@@ -85,7 +86,7 @@ func (s *syntax) parseTest(words *queryWords) (t test, err error) {
 		case queryInteger.MatchString(operand):
 			t.literal = python.Decimal(operand)
 		case queryFloat.MatchString(operand):
-			t.literal, err = python.Scalar("!!float", operand)
+			t.literal, err = strconv.ParseFloat(operand, 64)
 		default:
 			t.literal = operand
 		}

@@ -33,7 +33,6 @@ type Model struct {
 // Node is a resolved node.
 type Node struct {
 	Name         string
-	File         string
 	Environment  string
 	Classes      []string
 	Applications []string
@@ -76,6 +75,18 @@ func open(s *settings) (m *Model, err error) {
 
 // Nodes returns the names of the nodes, sorted.
 func (m *Model) Nodes() []string { return slices.Sorted(maps.Keys(m.nodes.byName)) }
+
+// Dirs returns the directories of the nodes and of the classes.
+func (m *Model) Dirs() (nodes, classes string) { return m.settings.nodesDir, m.settings.classesDir }
+
+// NodeFile returns the path of a node's file, relative to the nodes directory.
+func (m *Model) NodeFile(name string) (path string, ok bool) {
+	file, ok := m.nodes.byName[name]
+	if !ok {
+		return "", false
+	}
+	return filepath.FromSlash(file.stem) + filepath.Ext(file.path), true
+}
 
 // Node resolves a node. An error names the node, and the file, line and key of each fault.
 func (m *Model) Node(name string) (*Node, error) {

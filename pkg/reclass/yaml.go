@@ -105,14 +105,7 @@ func (d *decoder) fault(n *yaml.Node, err error) error {
 
 // scalar gives a scalar its type.
 func (d *decoder) scalar(n *yaml.Node) (any, error) {
-	if n.Kind != yaml.ScalarNode {
-		return nil, d.malformed(n, "expected a single value, not a list or a map; quote text that starts with { or [")
-	}
-	tag := n.Tag
-	if n.Style == 0 {
-		tag = python.ImplicitTag(n.Value)
-	}
-	value, err := python.Scalar(tag, n.Value)
+	value, err := python.Scalar(n)
 	if err != nil {
 		return nil, d.malformed(n, "%w", err)
 	}
