@@ -2,21 +2,46 @@ package modelplan
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"maps"
 	"path/filepath"
 	"slices"
 	"strings"
 
+	"go.yaml.in/yaml/v3"
+
+	"github.com/muster-fleet/muster/internal/modeltext"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/reclass"
 )
 
+// Declarations is what a node says in reclass:storage about the nodes to be generated.
+type Declarations struct {
+	// Files holds the content of each node's file, by its name. A plan resolves the same content.
+	Files map[string]*yaml.Node
+	// Cleanup is reclass_nodes_cleanup.
+	Cleanup bool
+}
+
+// Declared reads a node's reclass:storage.
+func Declared(node *reclass.Node) (*Declarations, error) {
+	var problems faults
+	storage := rootKey(node, &problems).at("reclass", "storage")
+	d := &Declarations{Files: map[string]*yaml.Node{}, Cleanup: storage.at("reclass_nodes_cleanup").flag(false)}
+	for name, file := range declarations(storage.at("node")) {
+		content, err := file.content()
+		if err != nil {
+			storage.at("node").fail("%s: %v", name, err)
+		}
+		d.Files[name] = content
+	}
+	return d, problems.err()
+}
+
 // nodeFile is what salt-formula-reclass writes to nodes/_generated for the entries of one node.
 type nodeFile struct {
-	Classes    []string `json:"classes"`
-	Parameters any      `json:"parameters"`
+	classes    []string
+	parameters any
 }
 
 // declarations returns the files that the entries of reclass:storage:node stand for, by node name.
@@ -29,7 +54,7 @@ func declarations(entries key) map[string]*nodeFile {
 		for _, one := range instances(entry) {
 			domain := entry.at("domain").required().text()
 			name := one.name + "." + domain
-			if api.CheckName(name) != nil || strings.Contains(name, "/") {
+			if api.CheckName(name) != nil || strings.ContainsAny(name, "/:") {
 				entry.fail("%.80q is not a node name", name)
 				break
 			}
@@ -41,13 +66,13 @@ func declarations(entries key) map[string]*nodeFile {
 			}
 			file := cmp.Or(files[name], &nodeFile{})
 			files[name] = file
-			file.Classes = append(file.Classes, entry.at("classes").texts()...)
-			file.Parameters = overlay(file.Parameters, map[string]any{
+			file.classes = append(file.classes, entry.at("classes").texts()...)
+			file.parameters = overlay(file.parameters, map[string]any{
 				"_param": one.params,
 				cmp.Or(entry.at("kernel").text(), "linux"): map[string]any{"system": system},
 			})
 			if extra := entry.at("parameters"); extra.exists() {
-				file.Parameters = overlay(file.Parameters, extra.value)
+				file.parameters = overlay(file.parameters, extra.value)
 			}
 		}
 	}
@@ -81,9 +106,17 @@ func copyMap(value any) map[string]any {
 	return nil
 }
 
-func (f *nodeFile) resolve(model *reclass.Model, name string) (*reclass.Node, error) {
-	data, err := json.Marshal(f) // which is YAML, with every string quoted
-	var node *reclass.Node
+// content writes the values as text, since they were resolved once already and may have come from a minion.
+func (f *nodeFile) content() (*yaml.Node, error) {
+	return modeltext.Literal(map[string]any{"classes": f.classes, "parameters": f.parameters})
+}
+
+func (f *nodeFile) resolve(model *reclass.Model, name string) (node *reclass.Node, err error) {
+	var data []byte
+	content, err := f.content()
+	if err == nil {
+		data, err = modeltext.Render(content)
+	}
 	if err == nil {
 		node, err = model.Preview(filepath.Join("_generated", name+".yml"), data)
 	}

@@ -6,6 +6,8 @@ import (
 	"maps"
 	"net/netip"
 	"strings"
+
+	"github.com/muster-fleet/muster/internal/modeltext"
 )
 
 const maxRepeat = 100_000
@@ -42,7 +44,7 @@ func instances(entry key) []instance {
 					text = strings.ReplaceAll(text, "<<"+pool+">>", addresses[i].String())
 				}
 				if value = text; param.at("interpolate").flag(false) {
-					value = "${_param:" + text + "}"
+					value = modeltext.Reference("_param:" + text)
 				}
 			}
 			all[i].params[param.name()] = value

@@ -1,3 +1,192 @@
 package action
 
-var reclassActions []Action
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/muster-fleet/muster/internal/classmap"
+	"github.com/muster-fleet/muster/internal/modeltext"
+	"github.com/muster-fleet/muster/pkg/api"
+)
+
+// The actions that edit a reclass model, with the arguments of salt-formula-reclass's states. In a plan, a Name that
+// is left out is the target's. Whatever text they are given is written as text, never as a reference.
+var (
+	// ReclassNodePresent creates a node's file, or brings what it is given into the file that exists.
+	ReclassNodePresent = modelEdit("node_present", ReclassNodePresentParams{})
+	// ReclassDynamicNodePresent gives a node the classes and parameters that rules derive from what is known of it.
+	ReclassDynamicNodePresent = modelEdit("dynamic_node_present", ReclassDynamicNodePresentParams{})
+	// ReclassNodeAbsent deletes a node's file, and the cluster parameters that only its classification set.
+	ReclassNodeAbsent = modelEdit("node_absent", ReclassNodeAbsentParams{})
+	// ReclassClusterMetaPresent sets a parameter in a cluster's overrides.
+	ReclassClusterMetaPresent = modelEdit("cluster_meta_present", ReclassClusterMetaPresentParams{Value: noValue{}})
+	// ReclassClusterMetaAbsent removes a parameter from a cluster's overrides.
+	ReclassClusterMetaAbsent = modelEdit("cluster_meta_absent", ReclassClusterMetaAbsentParams{})
+	// ReclassGenerate writes the files of all nodes that the model declares in reclass:storage:node.
+	ReclassGenerate = modelEdit("generate", struct{}{})
+)
+
+var reclassActions = []Action{
+	ReclassNodePresent.Action(), ReclassDynamicNodePresent.Action(), ReclassNodeAbsent.Action(),
+	ReclassClusterMetaPresent.Action(), ReclassClusterMetaAbsent.Action(), ReclassGenerate.Action(),
+}
+
+func modelEdit[P any](name string, defaults P) Spec[P] {
+	service := Service{Name: "reclass", Noun: api.NounModel}
+	return Spec[P]{Name: "reclass." + name, Service: service, Effect: Changes, Timeout: time.Minute, Defaults: defaults}
+}
+
+// ReclassNodePresentParams are the parameters of reclass.node_present. What is left out stays as the file has it.
+type ReclassNodePresentParams struct {
+	Name string `json:"name"`
+	// Path is the directory of a new file, below the nodes directory.
+	Path string `json:"path"`
+	// Cluster and Environment go to linux:system. A new file has default and prd.
+	Cluster     string `json:"cluster"`
+	Environment string `json:"environment"`
+	// Classes replaces the file's list.
+	Classes []string `json:"classes"`
+	// Parameters are set in _param, whose other keys stay.
+	Parameters map[string]any `json:"parameters"`
+}
+
+// UnmarshalJSON keeps numbers as they were written.
+func (p *ReclassNodePresentParams) UnmarshalJSON(data []byte) error {
+	type fields ReclassNodePresentParams
+	return decodeExactly(data, (*fields)(p))
+}
+
+// Validate checks the parameters.
+func (p *ReclassNodePresentParams) Validate() error {
+	for _, class := range p.Classes {
+		if !modelClass.MatchString(class) {
+			return badKey("classes", "%.80q is not the name of a class", class)
+		}
+	}
+	return cmp.Or(checkNodeName(p.Name), checkModelDir("path", p.Path), checkLiteral("cluster", p.Cluster),
+		checkLiteral("environment", p.Environment), checkLiteral("parameters", p.Parameters))
+}
+
+// ReclassDynamicNodePresentParams are the parameters of reclass.dynamic_node_present.
+type ReclassDynamicNodePresentParams struct {
+	Name string `json:"name"`
+	// NodeData fills each <<key>> of the rules.
+	NodeData map[string]any `json:"node_data"`
+	// ClassMapping is the rules by their names, in order, or a list of such maps. It defaults to the model's own
+	// reclass:storage:class_mapping.
+	ClassMapping json.RawMessage `json:"class_mapping,omitempty"`
+}
+
+// UnmarshalJSON keeps numbers as they were written.
+func (p *ReclassDynamicNodePresentParams) UnmarshalJSON(data []byte) error {
+	type fields ReclassDynamicNodePresentParams
+	return decodeExactly(data, (*fields)(p))
+}
+
+// Validate checks the parameters.
+func (p *ReclassDynamicNodePresentParams) Validate() error {
+	if string(p.ClassMapping) == "null" {
+		p.ClassMapping = nil
+	}
+	if p.ClassMapping != nil {
+		if _, err := classmap.Parse(p.ClassMapping); err != nil {
+			return badKey("class_mapping", "%v", err)
+		}
+	}
+	return checkNodeName(p.Name)
+}
+
+// ReclassNodeAbsentParams are the parameters of reclass.node_absent.
+type ReclassNodeAbsentParams struct {
+	Name string `json:"name"`
+}
+
+// Validate checks the parameters.
+func (p *ReclassNodeAbsentParams) Validate() error { return checkNodeName(p.Name) }
+
+// ReclassClusterMetaPresentParams are the parameters of reclass.cluster_meta_present.
+type ReclassClusterMetaPresentParams struct {
+	// Name is the key in _param.
+	Name  string `json:"name"`
+	Value any    `json:"value"`
+	// The file is cluster/<Cluster>/<FileName> in the classes directory. FileName defaults to overrides.yml.
+	FileName string `json:"file_name"`
+	Cluster  string `json:"cluster"`
+}
+
+// noValue tells a value that was left out from null.
+type noValue struct{}
+
+// UnmarshalJSON keeps numbers as they were written.
+func (p *ReclassClusterMetaPresentParams) UnmarshalJSON(data []byte) error {
+	type fields ReclassClusterMetaPresentParams
+	return decodeExactly(data, (*fields)(p))
+}
+
+// Validate checks the parameters.
+func (p *ReclassClusterMetaPresentParams) Validate() error {
+	if _, missing := p.Value.(noValue); missing {
+		return badKey("value", "is missing")
+	}
+	where := ReclassClusterMetaAbsentParams{Name: p.Name, FileName: p.FileName, Cluster: p.Cluster}
+	return cmp.Or(where.Validate(), checkLiteral("value", p.Value))
+}
+
+// ReclassClusterMetaAbsentParams are the parameters of reclass.cluster_meta_absent, as for reclass.cluster_meta_present.
+type ReclassClusterMetaAbsentParams struct {
+	Name     string `json:"name"`
+	FileName string `json:"file_name"`
+	Cluster  string `json:"cluster"`
+}
+
+// Validate checks the parameters.
+func (p *ReclassClusterMetaAbsentParams) Validate() error {
+	if p.Name != "" && (api.CheckName(p.Name) != nil || strings.Contains(p.Name, ":")) {
+		return badKey("name", "%.80q is not the name of a parameter: use letters, digits, _ and -", p.Name)
+	}
+	if p.FileName != "" && !modelFile.MatchString(p.FileName) {
+		return badKey("file_name", "%.80q must be a plain name that ends in .yml or .yaml", p.FileName)
+	}
+	return checkModelDir("cluster", p.Cluster)
+}
+
+const modelName = `[\pL\pN_][\pL\pN_.+@-]*`
+
+var (
+	modelClass = regexp.MustCompile(`^` + modelName + `$`)
+	modelFile  = regexp.MustCompile(`^` + modelName + `\.ya?ml$`)
+)
+
+func checkNodeName(name string) error {
+	if name != "" && (api.CheckName(name) != nil || strings.ContainsAny(name, "/:")) {
+		return badKey("name", "%.80q is not the name of a node: use letters, digits, - and _, with single dots between", name)
+	}
+	return nil
+}
+
+// checkModelDir admits only directories that are inside the model, and that reclass looks into.
+func checkModelDir(key, dir string) error {
+	for name := range strings.SplitSeq(strings.TrimSuffix(dir, "/"), "/") {
+		if dir != "" && (!modelClass.MatchString(name) || name == "CVS" || name == "SCCS") {
+			return badKey(key, "%.80q must be a relative path of plain names, with no .. and no hidden directory", dir)
+		}
+	}
+	return nil
+}
+
+func checkLiteral(key string, value any) error {
+	if _, err := modeltext.Literal(value); err != nil {
+		return badKey(key, "%v", err)
+	}
+	return nil
+}
+
+func decodeExactly(data []byte, into any) error {
+	decoder := json.NewDecoder(bytes.NewReader(data))
+	decoder.UseNumber()
+	return decoder.Decode(into)
+}

@@ -23,14 +23,20 @@ const (
 
 	WhatNode         = "node"         // model: a ModelChange to the named node
 	WhatClusterMeta  = "cluster_meta" // model: a ModelChange to the named cluster parameter
-	WhatClassified   = "classified"   // model: the Edit that answers a classify, whether or not it succeeded
-	WhatDeclassified = "declassified" // model: the Edit that answers a declassify
+	WhatClassified   = "classified"   // model: a Classified, which answers a classify
+	WhatDeclassified = "declassified" // model: a Classified, which answers a declassify
 )
 
 // Classification is what a minion says of itself when it asks to be classified. The event's name is the minion's id,
 // as the master knows it.
 type Classification struct {
 	NodeData map[string]any `json:"node_data,omitempty"`
+}
+
+// Classified answers a minion's request, whether or not that succeeded. Its Changes are left empty.
+type Classified struct {
+	Sequence uint64 `json:"sequence"` // the request's place in StreamEvents
+	Edit
 }
 
 // ModelChange says that a node or a cluster parameter was written. It holds no value, since any might be a secret.
