@@ -57,7 +57,7 @@ func (r reader) read(n *yaml.Node) (value any, err error) {
 		return items, err
 	default:
 	}
-	if value, err = scalar(n); err != nil {
+	if value, err = python.Scalar(n); err != nil {
 		return nil, faultAt(n, "%v", err)
 	}
 	if f, ok := value.(float64); ok && math.IsNaN(f) {
@@ -93,17 +93,9 @@ func (r reader) readMap(n *yaml.Node) (map[string]any, error) {
 	return merged, nil
 }
 
-// scalar gives a single value its type in YAML 1.1.
-func scalar(n *yaml.Node) (any, error) {
-	if n.Style == 0 {
-		return python.Scalar(python.ImplicitTag(n.Value), n.Value)
-	}
-	return python.Scalar(n.ShortTag(), n.Value)
-}
-
 // nameOf returns a key as reclass knows it, for which a bare yes is True.
 func nameOf(key *yaml.Node) string {
-	if typed, err := scalar(key); err == nil {
+	if typed, err := python.Scalar(key); err == nil {
 		return bare(python.Str(typed))
 	}
 	return key.Value

@@ -6,6 +6,8 @@ import (
 	"fmt"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/muster-fleet/muster/internal/python"
 )
 
 // maxJSON bounds what aliases may expand to.
@@ -39,7 +41,7 @@ func writeJSON(out *bytes.Buffer, n *yaml.Node) error {
 	case yaml.AliasNode:
 		return writeJSON(out, n.Alias)
 	case yaml.ScalarNode:
-		value, _ := scalar(n) // Parse has read it
+		value, _ := python.Scalar(n) // Parse has read it
 		data, err := json.Marshal(value)
 		if f, ok := value.(float64); ok && err == nil {
 			data = []byte(decimal(f))

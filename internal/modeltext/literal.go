@@ -18,6 +18,8 @@ import (
 	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/muster-fleet/muster/internal/python"
 )
 
 // Reference is the path of a parameter, such as _param:x. It is the only value that Literal writes as ${...}.
@@ -127,7 +129,7 @@ func plain(value string) *yaml.Node { return &yaml.Node{Kind: yaml.ScalarNode, V
 // text quotes what YAML 1.1 would read as another type. The encoder quotes whatever else needs it.
 func text(s string) *yaml.Node {
 	n := plain(s)
-	typed, err := scalar(n)
+	typed, err := python.Scalar(n)
 	if n.Tag = "!!str"; err != nil || typed != s || strings.ContainsFunc(s, func(r rune) bool { return !unicode.IsPrint(r) }) {
 		n.Style = yaml.DoubleQuotedStyle
 	}
