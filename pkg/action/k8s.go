@@ -165,7 +165,7 @@ func (c *K8sCondition) normalize() error {
 func checkManifest(manifest any) error {
 	_, isText := manifest.(string)
 	if _, isReference := AsReference(manifest); manifest != nil && !isText && !isReference {
-		return badKey("manifest", "a plan may not hold one, since it may hold secrets; write {file: PATH}")
+		return badKey("manifest", "must be text, as {file: PATH} gives")
 	}
 	return nil
 }
