@@ -19,14 +19,14 @@ import (
 )
 
 const (
-	// readLimit allows for a list of the whole fleet, which costs MAAS about 40 ms a machine.
-	readLimit = 5 * time.Minute
+	// listLimit allows for a list of the whole fleet, which costs MAAS about 40 ms a machine.
+	listLimit = 5 * time.Minute
 	// quickLimit bounds every other read.
 	quickLimit = time.Minute
 	// writeLimit outlasts the 90 s for which MAAS itself repeats a write that meets a database conflict.
 	writeLimit = 2 * time.Minute
-	// readsAtOnce leaves most of a region's 16 request slots to others.
-	readsAtOnce = 4
+	// readsAtOnce bounds the reads about single machines. A region serves 16 requests at once.
+	readsAtOnce = 2
 	maxAnswer   = 512 << 20
 )
 
@@ -117,14 +117,18 @@ type request struct {
 	limit  time.Duration
 }
 
-func (c *Client) get(ctx context.Context, r request, answer any) (http.Header, error) {
+// sender is send or inTurn.
+type sender func(ctx context.Context, r request, answer any) (http.Header, error)
+
+// inTurn is send for a read about one machine, which a thousand callers may want at once. Reads about many machines
+// do not queue behind those: whoever gathers them paces them.
+func (c *Client) inTurn(ctx context.Context, r request, answer any) (http.Header, error) {
 	select {
 	case c.reads <- struct{}{}:
 		defer func() { <-c.reads }()
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
-	r.method, r.limit = http.MethodGet, cmp.Or(r.limit, quickLimit)
 	return c.send(ctx, r, answer)
 }
 
@@ -136,11 +140,12 @@ func (c *Client) write(ctx context.Context, r request) error {
 }
 
 func (c *Client) send(ctx context.Context, r request, answer any) (http.Header, error) {
-	ctx, cancel := context.WithTimeout(ctx, r.limit)
+	r.method = cmp.Or(r.method, http.MethodGet)
+	ctx, cancel := context.WithTimeout(ctx, cmp.Or(r.limit, quickLimit))
 	defer cancel()
 	address := c.root.String() + r.path
-	if len(r.query) > 0 {
-		address += "?" + r.query.Encode()
+	if query := r.query.Encode(); query != "" {
+		address += "?" + query
 	}
 	req, err := http.NewRequestWithContext(ctx, r.method, address, strings.NewReader(r.form.Encode()))
 	if err != nil {
@@ -163,6 +168,9 @@ func (c *Client) send(ctx context.Context, r request, answer any) (http.Header, 
 	}
 	if resp.StatusCode != http.StatusOK {
 		return nil, newError(resp, body)
+	}
+	if r.method == http.MethodPost && string(body) == "OK" { // how a few writes answer
+		return resp.Header, nil
 	}
 	if err := json.Unmarshal(body, answer); err != nil {
 		return nil, fmt.Errorf("%s does not answer as MAAS does; check the URL: %w", c.root, err)

@@ -120,7 +120,7 @@ func TestQueriesAreChunkedAndNeverUnfiltered(t *testing.T) {
 		_, err := client.MachinesNamed(t.Context(), asked...)
 		require.NoError(t, err)
 	}
-	assert.Equal(t, maassim.Load{Lists: 3, Records: 120}, sim.Load())
+	assert.Equal(t, maassim.Load{Lists: 5, Records: 120}, sim.Load())
 }
 
 func TestLeadsTo(t *testing.T) {

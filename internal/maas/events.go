@@ -47,13 +47,13 @@ func (e Event) Time() time.Time {
 
 // EventsAfter returns the oldest MaxEvents events above an id, newest first.
 func (c *Client) EventsAfter(ctx context.Context, id int64) ([]Event, error) {
-	events, _, err := c.events(ctx, url.Values{"after": {strconv.FormatInt(id, 10)}}, MaxEvents)
+	events, _, err := queryEvents(ctx, c.send, url.Values{"after": {strconv.FormatInt(id, 10)}}, MaxEvents)
 	return events, err
 }
 
 // LastEventID returns the id of the newest event, or 0.
 func (c *Client) LastEventID(ctx context.Context) (int64, error) {
-	events, _, err := c.events(ctx, url.Values{}, 1)
+	events, _, err := queryEvents(ctx, c.send, url.Values{}, 1)
 	if len(events) == 0 {
 		return 0, err
 	}
@@ -62,18 +62,18 @@ func (c *Client) LastEventID(ctx context.Context) (int64, error) {
 
 // History returns a machine's latest events, newest first, and the time by MAAS's clock, which is zero if unknown.
 func (c *Client) History(ctx context.Context, systemID string) (events []Event, now time.Time, err error) {
-	events, header, err := c.events(ctx, url.Values{"id": {systemID}}, MaxEvents)
+	events, header, err := queryEvents(ctx, c.inTurn, url.Values{"id": {systemID}}, MaxEvents)
 	now, _ = http.ParseTime(header.Get("Date"))
 	return events, now, err
 }
 
-func (c *Client) events(ctx context.Context, query url.Values, limit int) ([]Event, http.Header, error) {
+func queryEvents(ctx context.Context, send sender, query url.Values, limit int) ([]Event, http.Header, error) {
 	query.Set("op", "query")
 	query.Set("level", "DEBUG") // the level of a change of status
 	query.Set("limit", strconv.Itoa(limit))
 	var page struct {
 		Events []Event `json:"events"`
 	}
-	header, err := c.get(ctx, request{path: "events/", query: query}, &page)
+	header, err := send(ctx, request{path: "events/", query: query}, &page)
 	return page.Events, header, err
 }

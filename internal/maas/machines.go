@@ -10,9 +10,6 @@ import (
 	"strconv"
 )
 
-// perQuery keeps a request's URL short, and its answer within a few seconds.
-const perQuery = 50
-
 // Machine is the part of MAAS's record that muster reads.
 type Machine struct {
 	SystemID string `json:"system_id"`
@@ -33,6 +30,13 @@ type Machine struct {
 	Addresses     []string    `json:"ip_addresses"`
 	BootInterface Interface   `json:"boot_interface"`
 	Interfaces    []Interface `json:"interface_set"`
+	// Gateways has the keys ipv4 and ipv6.
+	Gateways map[string]Gateway `json:"default_gateways"`
+	BootDisk Disk               `json:"boot_disk"`
+	Disks    []Disk             `json:"blockdevice_set"`
+	Zone     Group              `json:"zone"`
+	Pool     Group              `json:"pool"`
+	Tags     []string           `json:"tag_names"`
 }
 
 // Domain is a DNS domain of MAAS's.
@@ -41,16 +45,9 @@ type Domain struct {
 	Default bool   `json:"is_default"`
 }
 
-// Interface is a network interface.
-type Interface struct {
-	MAC   string `json:"mac_address"`
-	Links []Link `json:"links"`
-}
-
-// Link joins an interface to a subnet.
-type Link struct {
-	Mode    string `json:"mode"`
-	Address string `json:"ip_address,omitempty"`
+// Group is a zone or a resource pool.
+type Group struct {
+	Name string `json:"name"`
 }
 
 // Address returns where a Deployed machine is to be found. Any other has none: what it shows is a lease left over
@@ -82,40 +79,10 @@ func (m Machine) MACs() []string {
 	return slices.Compact(macs)
 }
 
-// AllMachines lists the whole fleet, which is slow: MAAS has no paging.
-func (c *Client) AllMachines(ctx context.Context) ([]Machine, error) {
-	var machines []Machine
-	_, err := c.get(ctx, request{path: "machines/", limit: readLimit}, &machines)
-	return machines, err
-}
-
-// MachinesNamed returns those of the machines that exist. The names are short ones, in MAAS's letter case.
-func (c *Client) MachinesNamed(ctx context.Context, hostnames ...string) ([]Machine, error) {
-	return c.machinesBy(ctx, "hostname", hostnames)
-}
-
-// MachinesWithMAC returns the machines that have any of the addresses, which are in lower case with colons.
-func (c *Client) MachinesWithMAC(ctx context.Context, macs ...string) ([]Machine, error) {
-	return c.machinesBy(ctx, "mac_address", macs)
-}
-
-// machinesBy sends nothing for no values, which MAAS would take as no filter.
-func (c *Client) machinesBy(ctx context.Context, key string, values []string) ([]Machine, error) {
-	var all []Machine
-	for some := range slices.Chunk(values, perQuery) {
-		var machines []Machine
-		if _, err := c.get(ctx, request{path: "machines/", query: url.Values{key: some}}, &machines); err != nil {
-			return nil, err
-		}
-		all = append(all, machines...)
-	}
-	return all, nil
-}
-
 // PowerParameters returns a machine's power settings, passwords included.
 func (c *Client) PowerParameters(ctx context.Context, systemID string) (map[string]any, error) {
 	var settings map[string]any
-	_, err := c.get(ctx, request{path: machinePath(systemID), query: op("power_parameters")}, &settings)
+	_, err := c.inTurn(ctx, request{path: machinePath(systemID), query: op("power_parameters")}, &settings)
 	return settings, err
 }
 
@@ -182,6 +149,17 @@ func (c *Client) Release(ctx context.Context, systemID string) error {
 	return c.write(ctx, request{path: machinePath(systemID), query: op("release")})
 }
 
+// Erase is Release that erases the disks first. MAAS's own settings decide what is nil.
+func (c *Client) Erase(ctx context.Context, systemID string, quick, secure *bool) error {
+	form := url.Values{"erase": {"true"}}
+	for key, value := range map[string]*bool{"quick_erase": quick, "secure_erase": secure} {
+		if value != nil {
+			form.Set(key, strconv.FormatBool(*value))
+		}
+	}
+	return c.write(ctx, request{path: machinePath(systemID), query: op("release"), form: form})
+}
+
 // OverrideFailedTesting accepts a machine whose hardware tests failed.
 func (c *Client) OverrideFailedTesting(ctx context.Context, systemID string) error {
 	return c.write(ctx, request{path: machinePath(systemID), query: op("override_failed_testing")})
@@ -196,7 +174,7 @@ type User struct {
 // WhoAmI returns the key's user. It is the cheapest proof that the URL and the key are right.
 func (c *Client) WhoAmI(ctx context.Context) (User, error) {
 	var user User
-	_, err := c.get(ctx, request{path: "users/", query: op("whoami")}, &user)
+	_, err := c.inTurn(ctx, request{path: "users/", query: op("whoami")}, &user)
 	return user, err
 }
 

@@ -36,8 +36,8 @@ func (c *Client) FailedScripts(ctx context.Context, systemID string, set ResultS
 	var answer struct {
 		Results []Script `json:"results"`
 	}
-	path := "nodes/" + url.PathEscape(systemID) + "/results/" + string(set) + "/"
-	_, err := c.get(ctx, request{path: path, query: url.Values{"include_output": {"1"}}}, &answer)
+	path := nodePath(systemID) + "results/" + string(set) + "/"
+	_, err := c.inTurn(ctx, request{path: path, query: url.Values{"include_output": {"1"}}}, &answer)
 	if e, ok := errors.AsType[*Error](err); ok && e.Refused() {
 		return nil, nil
 	}

@@ -103,8 +103,13 @@ func (s Status) String() string {
 	return statuses[s].name
 }
 
-// Label returns the word for a known status in a filter.
-func (s Status) Label() string { return statuses[s].label }
+// Label returns the word for a status in a filter. One that is not known has none.
+func (s Status) Label() string {
+	if !s.Known() {
+		return ""
+	}
+	return statuses[s].label
+}
 
 // Busy tells whether an operation is under way, so that the status will change by itself.
 func (s Status) Busy() bool { return s.Known() && statuses[s].next != nil }

@@ -2,12 +2,15 @@ package modelplan
 
 import (
 	"cmp"
+	"fmt"
+	"maps"
 	"reflect"
 	"regexp"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/muster-fleet/muster/internal/suggest"
 	"github.com/muster-fleet/muster/pkg/action"
 )
 
@@ -47,7 +50,9 @@ func (s *site) readMachines() {
 		for _, name := range []string{"distro_series", "hwe_kernel"} {
 			h.with[stageDeploy].set(name, machine.at(name).text())
 		}
-		s.warnOfUnused(h.name, machine, "interface:ip", "interfaces", "disk_layout")
+		if p := s.check(action.MAASConfigure.Action(), machine, func() params { return configureParams(machine) }); len(p) > 0 {
+			h.with[stageConfigure] = p
+		}
 	}
 	for _, name := range region.at("ignore_machines").texts() {
 		if h := cmp.Or(byKey[name], s.hosts[name]); h != nil {
@@ -114,6 +119,50 @@ func enlistParams(machine key) params {
 	}
 	if len(power) > 0 {
 		p["power_parameters"] = power
+	}
+	return p
+}
+
+// configureParams leaves out an interface that has no ip: the formula takes only its MAC address, as enlist does.
+func configureParams(machine key) params {
+	p, interfaces := params{}, params{}
+	if machine.at("interface", "ip").exists() {
+		p["interface"] = fields[action.MAASInterface](machine.at("interface"))
+	}
+	for _, nic := range machine.at("interfaces").entries() {
+		if nic.exists() {
+			interfaces[nic.name()] = fields[action.MAASInterface](nic)
+		}
+	}
+	if len(interfaces) > 0 {
+		p["interfaces"] = interfaces
+	}
+	if layout := fields[action.MAASDiskLayout](machine.at("disk_layout")); len(layout) > 0 {
+		p["disk_layout"] = layout
+	}
+	return p
+}
+
+// fields reads a map whose keys are those of a T, each as the type that it has there.
+func fields[T any](k key) params {
+	p, kinds := params{}, map[string]reflect.Kind{}
+	for field := range reflect.TypeFor[T]().Fields() {
+		kinds[field.Tag.Get("json")] = field.Type.Kind()
+	}
+	for _, entry := range k.entries() {
+		switch name, kind := entry.name(), kinds[entry.name()]; {
+		case !entry.exists() || entry.value == "":
+		case kind == reflect.Invalid:
+			entry.fail("is not a setting that muster knows%s", suggest.Nearest(name, slices.Sorted(maps.Keys(kinds))))
+		case kind == reflect.String:
+			p[name] = entry.text()
+		case kind == reflect.Int:
+			p[name] = entry.number(0)
+		case kind == reflect.Slice:
+			p[name] = entry.texts()
+		default: // a size, with or without a unit, or what the action refuses
+			p[name] = fmt.Sprint(entry.value)
+		}
 	}
 	return p
 }

@@ -177,10 +177,8 @@ func TestHypervisorsNeedNoMAAS(t *testing.T) {
 }
 
 func TestMachinesAreNamedAsTheirNodes(t *testing.T) {
-	g := generate(t, edit{machines, "domain: ${_param:cluster_domain}", "domain: maas"},
-		edit{machines, "distro_series: noble", "disk_layout: {type: lvm}"})
+	g := generate(t, edit{machines, "domain: ${_param:cluster_domain}", "domain: maas"})
 	require.Equal(t, "kvm01 kvm02 cmp001", g.names(g.stage("enlist").Targets))
-	require.Regexp(t, `does not apply disk_layout.*: kvm01.dc1.example`, g.warnings)
 }
 
 func TestFaultsNameTheNodeAndKey(t *testing.T) {

@@ -1,7 +1,9 @@
 package sim
 
 import (
+	"cmp"
 	"context"
+	"maps"
 	"slices"
 	"strings"
 
@@ -39,12 +41,18 @@ func awaited(h *host, stage *plan.Stage) maas.Status {
 func (m machines) place(h *host) (boots bool, err error) {
 	boots = h.has(action.MAASDeploy.Name)
 	first := slices.IndexFunc(h.stages, func(s *plan.Stage) bool { return strings.HasPrefix(s.Action, "maas.") })
-	if first < 0 || h.stages[first].Action == action.MAASEnlist.Name {
+	if first < 0 {
 		return boots, nil
 	}
+	m.maas.Equip(h.Name, hardware(h))
 	status := maas.Ready
-	if h.stages[first].Action == action.MAASWait.Name {
-		switch status = awaited(h, h.stages[first]); status {
+	switch stage := h.stages[first]; stage.Action {
+	case action.MAASEnlist.Name:
+		return boots, nil
+	case action.MAASRelease.Name:
+		status, boots = maas.Deployed, boots && first == 0 // an earlier stage expects the old installation to be up
+	case action.MAASWait.Name:
+		switch status = awaited(h, stage); status {
 		case maas.Ready:
 			status = maas.Commissioning
 		case maas.Deployed:
@@ -55,15 +63,42 @@ func (m machines) place(h *host) (boots bool, err error) {
 	return boots, m.maas.Add(maassim.Machine{Name: h.Name, Status: status})
 }
 
+// hardware gives a machine the interfaces, subnets and disks that its maas.configure stages name.
+func hardware(h *host) (has maassim.Hardware) {
+	for _, stage := range h.stages {
+		if stage.Action != action.MAASConfigure.Name {
+			continue
+		}
+		params, _ := action.MAASConfigure.Decode(h.params(stage)) // the plan was validated
+		for _, label := range slices.Sorted(maps.Keys(params.Interfaces)) {
+			nic := params.Interfaces[label]
+			name := cmp.Or(nic.Subnet, label)
+			subnet := maas.Subnet{ID: cmp.Or(nic.VLAN, 2+len(has.Ports)), Name: name, CIDR: name, Gateway: nic.Gateway}
+			has.Ports = append(has.Ports, maassim.Port{MAC: nic.MAC, Subnet: subnet})
+		}
+		for _, disk := range []string{params.DiskLayout.BootableDevice, params.DiskLayout.RootDevice} {
+			if disk = strings.TrimPrefix(disk, "/dev/"); disk != "" && !slices.Contains(has.Disks, disk) {
+				has.Disks = append(has.Disks, disk)
+			}
+		}
+	}
+	return has
+}
+
 func (m machines) kill(name string) {
 	m.maas.Inject(name, maassim.HangCommissioning, maassim.Always)
 	m.maas.Inject(name, maassim.HangDeploying, maassim.Always)
+	m.maas.Inject(name, maassim.FailReleasing, maassim.Always)
 }
 
 func (m machines) fail(f Fault, h *host, stage *plan.Stage) {
 	switch stage.Action {
 	case action.MAASEnlist.Name:
 		m.maas.Inject(h.Name, maassim.RejectEnlistment, f.times(maassim.Always))
+	case action.MAASConfigure.Name:
+		m.maas.Inject(h.Name, maassim.RejectSettings, f.times(maassim.Always))
+	case action.MAASRelease.Name:
+		m.maas.Inject(h.Name, maassim.FailReleasing, f.times(maassim.Always))
 	case action.MAASWait.Name, action.MAASDeploy.Name:
 		fault := maassim.FailDeployment
 		if stage.Action == action.MAASWait.Name && awaited(h, stage) != maas.Deployed {

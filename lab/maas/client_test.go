@@ -47,7 +47,7 @@ func named(t *testing.T, name string) exchange {
 }
 
 func TestClientReadsMachines(t *testing.T) {
-	machines, err := playing(t, "machines.json").AllMachines(t.Context())
+	machines, err := playing(t, "machines.json").Machines(t.Context(), maas.Selection{})
 	require.NoError(t, err)
 	raw := decode[[]map[string]any](t, recording(t, "machines.json"))
 	require.Len(t, machines, 11)
@@ -67,6 +67,18 @@ func TestClientReadsMachines(t *testing.T) {
 	assert.Equal(t, []string{"admin", "ubuntu", "jammy", "ga-22.04", "amd64/generic", "ipmi"},
 		[]string{m.Owner, m.OS, m.DistroSeries, m.HWEKernel, m.Architecture, m.PowerType})
 	assert.Equal(t, []string{"52:54:00:00:00:08", "52:54:00:01:00:08"}, m.MACs())
+	pxe := maas.Subnet{ID: 1, Name: "pxe", CIDR: "127.0.8.0/22", Gateway: "127.0.8.1"}
+	assert.Equal(t, maas.Interface{
+		ID: 63, Name: "eno1", Type: maas.Physical, MAC: "52:54:00:00:00:08", Tags: []string{}, VLAN: maas.VLAN{ID: 1},
+		Links: []maas.Link{{Mode: maas.ModeAuto, Address: "127.0.11.15", Subnet: pxe}},
+	}, m.BootInterface)
+	assert.Equal(t, []maas.Link{{Mode: maas.ModeLinkUp}}, m.Interfaces[1].Links)
+	assert.Equal(t, maas.Disk{
+		ID: 49, Name: "sda", Type: maas.Physical, Size: 480e9, PartitionTable: "GPT",
+		Partitions: []maas.Partition{{Size: 479991955456, Filesystem: maas.Filesystem{Type: "ext4", MountPoint: "/"}}},
+	}, m.BootDisk)
+	assert.Equal(t, []string{"sdb", "", "default", "default", pxe.Gateway},
+		[]string{m.Disks[1].Name, m.Disks[1].PartitionTable, m.Zone.Name, m.Pool.Name, m.Gateways["ipv4"].Address})
 }
 
 // statusesOf returns the statuses that a machine went through, oldest first.
@@ -155,6 +167,10 @@ func TestClientSendsWhatMAASAccepted(t *testing.T) {
 	matches("deploy straight from Ready",
 		client.Deploy(ctx, "7tyd3g", maas.Image{DistroSeries: "jammy", UserData: "#cloud-config\n"}))
 	matches("release while powered on", client.Release(ctx, "f8qrys"))
+	matches("link_subnet static, force",
+		client.Link(ctx, "yh63gd", 258, maas.LinkRequest{Mode: maas.ModeStatic, Subnet: "pxe", Address: "127.0.9.50"}))
+	matches("set_storage_layout lvm", client.SetLayout(ctx, "yh63gd",
+		maas.Layout{Type: maas.LayoutLVM, VolumeGroup: "vg1", VolumeName: "root", VolumeSize: 8 << 30}))
 	matches("commission, no rack reaches the BMC", client.Commission(ctx, "pwr3q6"))
 	matches("override_failed_testing, wrong state", client.OverrideFailedTesting(ctx, "qgtsbd"))
 	matches("update power address",

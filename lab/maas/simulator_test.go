@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -28,6 +29,7 @@ type simulator struct{ *maassim.MAAS }
 func simulate(t *testing.T, clock clockwork.Clock) simulator {
 	sim, err := maassim.New(maassim.Config{
 		Clock: clock, Domains: []string{"maas"}, Architectures: []string{"amd64/generic"}, Series: []string{"focal", "jammy"},
+		Subnets: []maas.Subnet{{ID: 1, Name: "pxe", CIDR: "127.0.8.0/22", Gateway: "127.0.8.1"}},
 	})
 	require.NoError(t, err)
 	t.Cleanup(sim.Close)
@@ -94,11 +96,8 @@ func TestSimulatorFollowsTheOpMatrix(t *testing.T) {
 	assert.Equal(t, 23*9, cells)
 }
 
-// unsimulated are the cases, by a part of their name, that need what the simulator lacks and muster does not use.
-var unsimulated = []string{
-	"non-admin", "another admin", "op- path form", "create, JSON body", "allocate by name", "unknown kernel",
-	"installation log as text", "annotation", "link_subnet", "set_storage_layout",
-}
+// unsimulated are the cases that need what the simulator lacks and muster does not use.
+var unsimulated = []string{"create, JSON body", "allocate by name, not Ready", "set annotation"}
 
 // replayer plays exchanges.json to a simulator that holds the recorded machines.
 type replayer struct {
@@ -108,38 +107,73 @@ type replayer struct {
 }
 
 func TestSimulatorGivesTheRecordedAnswers(t *testing.T) {
-	r := replayer{simulate(t, clockwork.NewFakeClock()), t, map[string]string{"pwr3q6": "nobmc01", "f8qrys": "work01"}}
+	clock := clockwork.NewFakeClock()
+	r := replayer{simulate(t, clock), t, map[string]string{
+		"pwr3q6": "nobmc01", "f8qrys": "work01", "yh63gd": "n091", "mkabb8": "n092",
+	}}
 	for _, m := range decode[[]maas.Machine](t, recording(t, "machines.json")) {
 		r.names[m.SystemID] = m.Hostname
-		require.NoError(t, r.Add(maassim.Machine{Name: m.Hostname, Status: m.Status, MACs: m.MACs(), Locked: m.Locked}))
+		// The first three exchanges bring these into the statuses that machines.json shows.
+		if m.Hostname == "allocated01" || m.Hostname == "deployed01" || m.Hostname == "faileddeploy01" {
+			m.Status = maas.Ready
+		}
+		r.add(maassim.Machine{Name: m.Hostname, Status: m.Status, MACs: m.MACs()})
 	}
-	require.NoError(t, r.Add(maassim.Machine{Name: "work01", Status: maas.Ready}))
+	r.add(maassim.Machine{Name: "work01", Status: maas.Ready})
 	r.Inject("nobmc01", maassim.DeadBMC, maassim.Always)
 	r.Inject("nobmc02", maassim.DeadBMC, maassim.Always)
 	r.Inject("dup02", maassim.Conflict, maassim.Always)
+	r.Inject("faileddeploy01", maassim.FailDeployment, 1)
+	r.Inject("commissioning01", maassim.HangCommissioning, 1)
+	r.Inject("deploying01", maassim.HangDeploying, 1)
 
-	// The first three brought machines into the statuses that machines.json shows.
-	var played int
-	for _, e := range exchanges(t)[3:] {
+	all, played := exchanges(t), 0
+	for _, e := range all {
+		switch e.Case {
+		case "installation log as text":
+			r.post("yhkyqk", "deploy")
+			clock.Advance(time.Hour)
+			require.Eventually(t, func() bool {
+				return r.status("deployed01") == maas.Deployed && r.status("faileddeploy01") == maas.FailedDeployment
+			}, time.Minute, time.Millisecond)
+		case "link_subnet static, force":
+			r.add(maassim.Machine{Name: "n091", Status: maas.Ready})
+			r.add(maassim.Machine{Name: "n092", Status: maas.Ready})
+		case "set_storage_layout while Deploying":
+			r.post("yh63gd", "deploy")
+		}
 		switch {
-		case slices.ContainsFunc(unsimulated, func(part string) bool { return strings.Contains(e.Case, part) }):
+		case slices.Contains(unsimulated, e.Case):
+			continue
 		case strings.HasPrefix(e.Case, "release while powered"):
 			r.release(e)
 		default:
-			played++
 			r.compare(e, r.play(e))
 		}
+		played++
 	}
-	t.Logf("played %d exchanges", played)
-	assert.Greater(t, played, 70)
+	t.Logf("played %d of %d exchanges", played, len(all))
+	assert.Equal(t, len(all)-len(unsimulated), played)
+}
+
+func (r replayer) add(m maassim.Machine) { require.NoError(r.t, r.Add(m)) }
+
+func (r replayer) status(name string) maas.Status {
+	m, _ := r.Look(name)
+	return m.Status
+}
+
+func (r replayer) post(recordedID, op string) {
+	r.ask(r.header(0), http.MethodPost, api+"machines/"+r.translate(recordedID)+"/?op="+op, "", "")
 }
 
 // release compares no answer: the recording had the power state set by hand.
 func (r replayer) release(e exchange) {
-	id := r.translate("f8qrys")
-	r.ask(r.header(0), http.MethodPost, api+"machines/"+id+"/?op=abort", "", "")
+	r.post("f8qrys", "abort")
 	require.Equal(r.t, e.Status, r.play(e).Code)
 }
+
+var recordedNIC = regexp.MustCompile(`\w+/interfaces/\d+`)
 
 func (r replayer) translate(text string) string {
 	for id, name := range r.names {
@@ -148,6 +182,12 @@ func (r replayer) translate(text string) string {
 			m, exists = r.Look("nobmc02")
 		}
 		if exists {
+			text = recordedNIC.ReplaceAllStringFunc(text, func(path string) string {
+				if !strings.HasPrefix(path, id) {
+					return path
+				}
+				return fmt.Sprint(id, "/interfaces/", m.BootInterface.ID)
+			})
 			text = strings.ReplaceAll(text, id, m.SystemID)
 		}
 	}
@@ -172,7 +212,12 @@ func (r replayer) play(e exchange) *httptest.ResponseRecorder {
 		header = r.header(-time.Hour)
 	case "nonce used twice":
 		ask()
+	case "list as a non-admin", "commission as non-admin":
+		r.SetUser(maas.User{Name: "tenant"})
+	case "mark_broken, owned by another admin", "deploy a machine allocated to another admin":
+		r.SetUser(maas.User{Name: "another", Admin: true})
 	}
+	defer r.SetUser(maas.User{Name: maassim.User, Admin: true})
 	return ask()
 }
 
@@ -183,6 +228,10 @@ func (r replayer) compare(e exchange, got *httptest.ResponseRecorder) {
 	}
 	assert.Equal(t, e.Headers["Retry-After"], got.Header().Get("Retry-After"), what)
 	switch {
+	case string(e.Excerpt) == `"the interface object"`:
+		assert.Equal(t, "127.0.9.50", decode[maas.Interface](t, got.Body.Bytes()).Links[0].Address, what)
+	case e.Case == "installation log as text": // the log's words are invented in both
+		assert.Regexp(t, "^curtin: Installation started.\ncurtin: Installation failed", got.Body.String())
 	case e.Excerpt != nil:
 		r.compareExcerpt(e, got.Body.Bytes(), what)
 	case e.Status == http.StatusOK: // the simulator leaves out the fields that nobody reads
@@ -213,6 +262,27 @@ func (r replayer) compareExcerpt(e exchange, body []byte, what string) {
 	for _, field := range []string{"hostname", "status", "status_name", "status_message", "owner", "locked"} {
 		assert.Equal(r.t, want[field], got[field], "%s of %s", field, what)
 	}
+}
+
+func TestACursorLosesEventsInTheSimulatorAsItDoesInMAAS(t *testing.T) {
+	clock := clockwork.NewFakeClock()
+	sim := simulate(t, clock)
+	client, err := maas.NewClient(maas.Config{URL: sim.URL, APIKey: sim.APIKey})
+	require.NoError(t, err)
+	after := func(id int64) []maas.Event {
+		events, err := client.EventsAfter(t.Context(), id)
+		require.NoError(t, err)
+		return events
+	}
+	sim.Inject("slow", maassim.LateEvents, maassim.Always)
+	for i, name := range []string{"slow", "quick"} {
+		macs := []string{fmt.Sprint("52:54:00:00:00:0", i)}
+		require.NoError(t, client.Create(t.Context(), maas.Description{Hostname: name, Architecture: "amd64/generic", MACs: macs}))
+	}
+	page := after(0)
+	clock.Advance(5 * time.Second)
+	assert.Empty(t, statusesOf(slices.Concat(page, after(page[0].ID)), "slow"))
+	assert.Equal(t, []maas.Status{maas.Commissioning}, statusesOf(after(0), "slow"))
 }
 
 func TestSimulatedMachinesTakeTheRecordedPaths(t *testing.T) {

@@ -1,6 +1,7 @@
 package action
 
 import (
+	"fmt"
 	"maps"
 	"net"
 	"slices"
@@ -25,6 +26,21 @@ var MAASDeploy = Spec[MAASDeployParams]{
 	Name: "maas.deploy", Service: maasWatcher, Effect: Changes, Timeout: 30 * time.Minute,
 }
 
+// MAASRelease gives a machine back to MAAS, even a Deployed one, and waits until it is Ready.
+var MAASRelease = Spec[MAASReleaseParams]{
+	Name: "maas.release", Service: maasWatcher, Effect: Changes, Timeout: 30 * time.Minute,
+}
+
+// MAASMachines is the source of the machines that MAAS knows.
+var MAASMachines = SourceSpec[MAASQuery]{Name: "maas", Service: maasWatcher}
+
+var (
+	maasActions = []Action{
+		MAASEnlist.Action(), MAASWait.Action(), MAASConfigure.Action(), MAASDeploy.Action(), MAASRelease.Action(),
+	}
+	maasSources = []Source{MAASMachines.Source()}
+)
+
 // MAASEnlistParams are the parameters of maas.enlist: a machine, as salt-formula-maas describes one.
 type MAASEnlistParams struct {
 	PXEInterfaceMAC []string `json:"pxe_interface_mac"`
@@ -43,25 +59,16 @@ type MAASEnlistParams struct {
 	HWEKernel    any `json:"hwe_kernel"`
 }
 
-// MAASInterface is a machine's first network interface. maas.enlist applies only MAC.
-type MAASInterface struct {
-	MAC     string `json:"mac"`
-	Mode    string `json:"mode"`
-	IP      string `json:"ip"`
-	Subnet  string `json:"subnet"`
-	Gateway string `json:"gateway"`
-}
-
 // Validate checks the parameters. It leaves the MACs in PXEInterfaceMAC and the keys of PowerParameters as MAAS
 // spells them.
 func (p *MAASEnlistParams) Validate() error {
 	switch {
-	case p.Interface != MAASInterface{MAC: p.Interface.MAC}:
-		return badKey("interface", "maas.enlist applies only mac; set mode, ip, subnet and gateway in MAAS")
+	case p.Interface.setsMoreThanMAC():
+		return badKey("interface", "maas.enlist takes only mac; the rest belongs to a maas.configure stage")
 	case p.Interfaces != nil:
-		return badKey("interfaces", "maas.enlist does not configure interfaces; set them in MAAS")
+		return badKey("interfaces", "belongs to a maas.configure stage")
 	case p.DiskLayout != nil:
-		return badKey("disk_layout", "maas.enlist does not lay out disks; set the layout in MAAS")
+		return badKey("disk_layout", "belongs to a maas.configure stage")
 	case p.DistroSeries != nil:
 		return badKey("distro_series", "belongs to a maas.deploy stage")
 	case p.HWEKernel != nil:
@@ -83,15 +90,24 @@ func (p *MAASEnlistParams) validateMACs() error {
 	}
 	p.PXEInterfaceMAC = nil
 	for _, text := range given {
-		mac, err := net.ParseMAC(strings.TrimSpace(text))
-		if err != nil || len(mac) != 6 {
-			return badKey(key, "%.40q is not a MAC address such as 52:54:00:12:34:56", text)
+		mac, err := parseMAC(text)
+		if err != nil {
+			return badKey(key, "%v", err)
 		}
-		if !slices.Contains(p.PXEInterfaceMAC, mac.String()) {
-			p.PXEInterfaceMAC = append(p.PXEInterfaceMAC, mac.String())
+		if !slices.Contains(p.PXEInterfaceMAC, mac) {
+			p.PXEInterfaceMAC = append(p.PXEInterfaceMAC, mac)
 		}
 	}
 	return nil
+}
+
+// parseMAC returns an address in the one spelling that MAAS's filter matches.
+func parseMAC(text string) (string, error) {
+	mac, err := net.ParseMAC(strings.TrimSpace(text))
+	if err != nil || len(mac) != 6 {
+		return "", fmt.Errorf("%.40q is not a MAC address such as 52:54:00:12:34:56", text)
+	}
+	return mac.String(), nil
 }
 
 // powerAliases maps the formula's names for power settings to MAAS's.
@@ -201,7 +217,42 @@ func validateUserData(userData any) error {
 	return nil
 }
 
-var (
-	maasActions = []Action{MAASEnlist.Action(), MAASWait.Action(), MAASDeploy.Action()}
-	maasSources []Source
-)
+// MAASReleaseParams are the parameters of maas.release.
+type MAASReleaseParams struct {
+	// Erase erases the disks first. MAAS can also be set to do so on every release.
+	Erase bool `json:"erase"`
+	// QuickErase wipes only the ends of each disk, and SecureErase uses the drive's own command. MAAS's settings
+	// decide what is not set.
+	QuickErase  *bool `json:"quick_erase"`
+	SecureErase *bool `json:"secure_erase"`
+}
+
+// Validate checks the parameters.
+func (p *MAASReleaseParams) Validate() error {
+	switch {
+	case p.QuickErase != nil && *p.QuickErase && !p.Erase:
+		return badKey("quick_erase", "erases nothing without erase: true")
+	case p.SecureErase != nil && *p.SecureErase && !p.Erase:
+		return badKey("secure_erase", "erases nothing without erase: true")
+	}
+	return nil
+}
+
+// MAASQuery picks the machines that are in any of the zones, in any of the pools, and have all the tags.
+// With no key it picks every machine.
+type MAASQuery struct {
+	Zone []string `json:"zone"`
+	Pool []string `json:"pool"`
+	Tags []string `json:"tags"`
+}
+
+// Validate refuses a key that is empty, which MAAS would take as no condition.
+func (q *MAASQuery) Validate() error {
+	blank := func(name string) bool { return strings.Trim(name, ", \t") == "" }
+	for i, names := range [][]string{q.Zone, q.Pool, q.Tags} {
+		if names != nil && len(names) == 0 || slices.ContainsFunc(names, blank) {
+			return badKey([]string{"zone", "pool", "tags"}[i], "is empty; leave it out if any will do")
+		}
+	}
+	return nil
+}

@@ -46,20 +46,6 @@ func TestEnlistCorrectsPowerSettingsAndReportsNoValue(t *testing.T) {
 	s.accepted(host, maassim.Writes{Other: 1})
 }
 
-func TestEnlistAdoptsOnlyAMachineThatEnlistedItself(t *testing.T) {
-	const other = "52:54:00:ab:00:02"
-	s := watched(t,
-		maassim.Machine{Name: "keen-otter", MACs: []string{mac}},
-		maassim.Machine{Name: "db01", Status: maas.Ready, MACs: []string{other}})
-	assert.Equal(t, with{"adopt": "was keen-otter.maas"}, s.succeeds(enlist(host, nil)).Changes)
-	assert.Equal(t, host, s.machine(host).FQDN)
-	s.accepted(host, maassim.Writes{})
-
-	s.fails(enlist("kvm02", with{"pxe_interface_mac": []string{other}}), "mismatch", "belongs to db01.maas, which is Ready")
-	s.fails(enlist("db01", nil), "mismatch", "has the MAC addresses "+other+", not "+mac)
-	s.untouched("db01")
-}
-
 func TestEnlistRefusals(t *testing.T) {
 	s := watched(t)
 	s.fails(enlist("a_b", nil), "refused", "hostname: Host label cannot contain underscore")
@@ -157,7 +143,7 @@ func TestDeployRefusals(t *testing.T) {
 	}
 }
 
-func TestADeployedMachineIsNeverChanged(t *testing.T) {
+func TestOnlyAReleaseChangesADeployedMachine(t *testing.T) {
 	s := watched(t, in(maas.Deployed))
 	ignoring := with{"ignore_deployed_machines": true}
 	for _, try := range []bustest.Try{
@@ -171,6 +157,7 @@ func TestADeployedMachineIsNeverChanged(t *testing.T) {
 	assert.False(t, s.succeeds(enlist(host, nil)).Changed)
 	assert.False(t, s.succeeds(retry(deploy(host, nil))).Changed)
 	s.succeeds(wait(host, with{"status": []string{"Ready|Deployed"}}))
+	assert.Equal(t, "Deployed with other settings, and left as it is", s.succeeds(configure(host, layout("lvm"))).Message)
 	s.fails(retry(wait(host, nil)), "wrong_status", "set ignore_deployed_machines")
 	s.fails(enlist("renamed", nil), "mismatch", "which is Deployed")
 	s.untouched(host)
@@ -184,6 +171,8 @@ func TestCheckWritesNothingInAnyStatus(t *testing.T) {
 		s.succeeds(check(enlist(name, with{"pxe_interface_mac": []string{address}})))
 		s.succeeds(check(retry(wait(name, nil))))
 		s.Do(check(retry(deploy(name, nil))))
+		s.Do(check(configure(name, layout("lvm"))))
+		s.Do(check(retry(release(name, with{"erase": true}))))
 		s.untouched(name)
 	}
 	assert.True(t, s.succeeds(check(enlist(host, nil))).Changed)

@@ -1,11 +1,13 @@
 package maaswatcher_test
 
 import (
+	"context"
 	"fmt"
 	"math/rand/v2"
 	"net/http"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -101,17 +103,106 @@ func TestAMachineDeployedJustBeforeItsReleaseIsSpared(t *testing.T) {
 	s.accepted(host, maassim.Writes{Released: 1, Deployed: 1})
 }
 
-func TestAnOutageInsideAWaitFailsNobody(t *testing.T) {
-	s := watched(t, in(maas.Ready))
-	try := s.Open(deploy(host, nil))
-	s.until(maas.Deploying)
-	s.maas.SetDown(true)
-	<-s.Clock.After(5 * time.Minute)
-	s.maas.SetDown(false)
-	assert.Equal(t, api.Succeeded, try.Result().Status)
+func TestFiveMinutesOfTroubleInsideAWaitFailNobody(t *testing.T) {
+	s := newSite(t)
+	var unanswered atomic.Bool
+	s.intercept(func(r *http.Request, send roundTripper) (*http.Response, error) {
+		if unanswered.Load() {
+			return nil, context.DeadlineExceeded
+		}
+		return send(r)
+	})
+	s.start()
+	for kind, trouble := range map[string]func(on bool){
+		"down":   s.maas.SetDown,
+		"silent": unanswered.Store,
+		"slow":   func(on bool) { s.maas.SetDelay(map[bool]time.Duration{true: 50 * time.Second}[on]) },
+	} {
+		early, late := kind+"-early", kind+"-late"
+		require.NoError(t, s.maas.Add(maassim.Machine{Name: early, Status: maas.Ready}))
+		require.NoError(t, s.maas.Add(maassim.Machine{Name: late, Status: maas.New}))
+		tries := []*bustest.Opened{s.Open(deploy(early, nil))}
+		for s.maas.Counts(early).Deployed == 0 {
+			<-s.Clock.After(time.Second)
+		}
+		trouble(true)
+		tries = append(tries, s.Open(retry(wait(late, nil))))
+		<-s.Clock.After(5 * time.Minute)
+		trouble(false)
+		for _, try := range tries {
+			result := try.Result()
+			assert.Equal(t, api.Succeeded, result.Status, "%s: %s", kind, result.Message)
+		}
+		s.accepted(early, maassim.Writes{Deployed: 1})
+		s.accepted(late, maassim.Writes{Commissioned: 1})
+	}
 
 	s.maas.SetDown(true)
 	s.fails(within(time.Minute, wait(host, nil)), api.ReasonUnreachable, "MAAS answered 502")
+}
+
+func TestAWatcherThatStartsInAnOutageCallsNobodyMissing(t *testing.T) {
+	s := newSite(t, in(maas.Ready))
+	s.maas.SetDown(true)
+	s.start()
+	try := s.Open(wait(strings.ToUpper(host), nil))
+	try.Progress("MAAS answered 502")
+	s.maas.SetDown(false)
+	assert.Equal(t, api.Succeeded, try.Result().Status)
+}
+
+func TestAFleetTooLargeToListHoldsNobodyUp(t *testing.T) {
+	s := newSite(t)
+	s.intercept(func(r *http.Request, send roundTripper) (*http.Response, error) {
+		if r.Method == http.MethodGet && strings.HasSuffix(r.URL.String(), "/machines/") {
+			return nil, context.DeadlineExceeded
+		}
+		return send(r)
+	})
+	s.start()
+	s.succeeds(enlist(host, nil))
+}
+
+func TestNothingIsReleasedBeforeTheInstallersLogIsInHand(t *testing.T) {
+	s := newSite(t, in(maas.Ready))
+	var refusals atomic.Int64
+	s.intercept(func(r *http.Request, send roundTripper) (*http.Response, error) {
+		if strings.Contains(r.URL.Path, "/results/") && refusals.Add(-1) >= 0 {
+			return nil, context.DeadlineExceeded
+		}
+		return send(r)
+	})
+	s.start()
+	s.maas.Inject(host, maassim.FailDeployment, 1)
+	s.fails(deploy(host, nil), "deployment_failed", "no disk to install on")
+	refusals.Store(2)
+	assert.Contains(t, s.succeeds(retry(deploy(host, nil))).Changes["release"], "no disk to install on")
+}
+
+func TestAtMostFourWritesAreUnderWay(t *testing.T) {
+	s := newSite(t)
+	var writing atomic.Int64
+	full := make(chan struct{})
+	letGo := sync.OnceFunc(func() { s.Clock.AfterFunc(time.Minute, func() { close(full) }) })
+	s.intercept(func(r *http.Request, send roundTripper) (*http.Response, error) {
+		if r.Method == http.MethodPost {
+			defer writing.Add(-1)
+			if n := writing.Add(1); assert.LessOrEqual(t, n, int64(4)) && n == 4 {
+				letGo()
+			}
+			<-full
+		}
+		return send(r)
+	})
+	s.start()
+	var tries []*bustest.Opened
+	for i := range 12 {
+		require.NoError(t, s.maas.Add(maassim.Machine{Name: fmt.Sprint("cmp", i), Status: maas.Ready}))
+		tries = append(tries, s.Open(deploy(fmt.Sprint("cmp", i), nil)))
+	}
+	for _, try := range tries {
+		assert.Equal(t, api.Succeeded, try.Result().Status)
+	}
 }
 
 func TestAnExpiredTryGetsALook(t *testing.T) {

@@ -1,5 +1,5 @@
-// Package maaswatcher serves maas.enlist, maas.wait and maas.deploy, and publishes the status of every machine that
-// MAAS has. It never changes a Deployed machine, and never deletes one.
+// Package maaswatcher serves the maas.* actions and the maas source, and publishes the status of every machine that
+// MAAS has. It never deletes a machine, and only maas.release changes one that is Deployed.
 package maaswatcher
 
 import (
@@ -28,6 +28,14 @@ type Config struct {
 	CAFile string
 	// HTTPClient, if set, replaces the network. CAFile must then be empty.
 	HTTPClient *http.Client
+
+	// EventsInterval paces the query for new events. The default is 3s.
+	EventsInterval time.Duration
+	// ReconcileInterval paces the search for changes that left no event, among the machines that runs wait for.
+	// The default is 30s.
+	ReconcileInterval time.Duration
+	// ListInterval paces the list of the whole fleet. The default is 15m.
+	ListInterval time.Duration
 }
 
 // Run serves until ctx ends. It returns an error only for settings that cannot be right: a MAAS that does not answer
@@ -43,11 +51,16 @@ func Run(ctx context.Context, cfg Config) error {
 		defer client.Close()
 	}
 	w := worker.New(cfg.Worker, action.MAASWait.Service)
-	machines := fleet.New(client, w)
+	machines := fleet.New(client, w, fleet.Pace{
+		Events: cfg.EventsInterval, Reconcile: cfg.ReconcileInterval, List: cfg.ListInterval,
+	})
 	w.Watch(machines.Watch)
 	actions := machine.NewActions(client, machines, w)
 	worker.Handle(w, action.MAASEnlist, interval, actions.Enlist)
 	worker.Handle(w, action.MAASWait, interval, actions.Wait)
+	worker.Handle(w, action.MAASConfigure, interval, actions.Configure)
 	worker.Handle(w, action.MAASDeploy, interval, actions.Deploy)
+	worker.Handle(w, action.MAASRelease, interval, actions.Release)
+	worker.Supply(w, action.MAASMachines, actions.Find)
 	return w.Run(ctx)
 }

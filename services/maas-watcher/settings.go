@@ -10,5 +10,8 @@ import (
 // Serve is Run with the Config that the settings describe.
 func Serve(ctx context.Context, s *settings.Settings, w worker.Config) error {
 	maas := s.Backends[w.Backend].MAAS
-	return Run(ctx, Config{Worker: w, URL: maas.URL, APIKey: maas.APIKey, CAFile: maas.CAFile})
+	return Run(ctx, Config{
+		Worker: w, URL: maas.URL, APIKey: maas.APIKey, CAFile: maas.CAFile,
+		EventsInterval: maas.EventsInterval, ReconcileInterval: maas.ReconcileInterval, ListInterval: maas.ListInterval,
+	})
 }

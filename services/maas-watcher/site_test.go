@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 	"time"
 
@@ -23,6 +24,7 @@ const (
 	host     = "kvm01.dc1.example"
 	mac      = "52:54:00:ab:00:01"
 	password = "correct-horse"
+	forever  = 10_000 * time.Hour
 )
 
 type with = map[string]any
@@ -34,6 +36,7 @@ type site struct {
 	maas     *maassim.MAAS
 	operator *maas.Client
 	config   maaswatcher.Config
+	passed   int // how many of the host's changes until has seen
 }
 
 func newSite(t *testing.T, machines ...maassim.Machine) *site {
@@ -41,7 +44,10 @@ func newSite(t *testing.T, machines ...maassim.Machine) *site {
 	s := &site{Bus: bustest.Start(t), t: t}
 	var err error
 	s.maas, err = maassim.New(maassim.Config{
-		Clock: s.Clock, Commission: time.Minute, Deploy: 2 * time.Minute,
+		Clock: s.Clock, Commission: 30 * time.Second, Deploy: time.Minute,
+		Subnets: []maas.Subnet{
+			{ID: 2, Name: "front", CIDR: "192.0.2.0/24", Gateway: "192.0.2.1"}, {ID: 3, Name: "back", CIDR: "203.0.113.0/24"},
+		},
 		Domains: []string{"dc1.example"}, Series: []string{"focal", "jammy"},
 	})
 	require.NoError(t, err)
@@ -88,10 +94,13 @@ func (s *site) machine(name string) maas.Machine {
 	return m
 }
 
-// until lets simulated time pass until the host shows a status.
+// until lets simulated time pass until the host has shown a status, be it for a moment.
 func (s *site) until(status maas.Status) {
-	for s.machine(host).Status != status {
+	for !slices.ContainsFunc(s.maas.Changes(host)[s.passed:], func(c maassim.Change) bool { return c.To == status }) {
 		<-s.Clock.After(time.Second)
+	}
+	for s.passed++; s.maas.Changes(host)[s.passed-1].To != status; {
+		s.passed++
 	}
 }
 
@@ -141,6 +150,14 @@ func wait(name string, params with) bustest.Try {
 
 func deploy(name string, params with) bustest.Try {
 	return bustest.Try{Action: action.MAASDeploy.Action(), Target: name, With: params}
+}
+
+func configure(name string, params with) bustest.Try {
+	return bustest.Try{Action: action.MAASConfigure.Action(), Target: name, With: params}
+}
+
+func release(name string, params with) bustest.Try {
+	return bustest.Try{Action: action.MAASRelease.Action(), Target: name, With: params}
 }
 
 func retry(try bustest.Try) bustest.Try {

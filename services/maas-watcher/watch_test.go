@@ -2,33 +2,40 @@ package maaswatcher_test
 
 import (
 	"errors"
-	"fmt"
 	"net/http"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/muster-fleet/muster/internal/bustest"
 	"github.com/muster-fleet/muster/internal/maas"
 	"github.com/muster-fleet/muster/internal/sim/maassim"
+	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
 func (s *site) status(name string) api.Fact { return s.Fact(api.NounMachine, api.WhatStatus, name) }
 
+// A status that passes between two reads is not published, so these tests have each one stay until it has been.
 func TestStatusIsPublishedWithNoRun(t *testing.T) {
-	s := watched(t, in(maas.Ready))
+	s := newSite(t, in(maas.Ready))
+	s.config.ListInterval = 2 * time.Minute
+	s.start()
 	assert.Equal(t, api.Fact{State: "Ready"}, s.status(host))
-	s.maas.Inject(host, maassim.FailDeployment, 1)
+	s.maas.Inject(host, maassim.HangDeploying, 1)
+	s.maas.Inject(host, maassim.FailReleasing, 1)
 	require.NoError(t, s.operator.Deploy(t.Context(), s.machine(host).SystemID, maas.Image{}))
 	assert.Equal(t, api.Fact{State: "Deploying", Previous: "Ready"}, s.status(host))
-	assert.Equal(t, api.Fact{
-		State: "Failed deployment", Previous: "Deploying",
-		Message: "Marking node failed - Installation failed (refer to the installation log for more information).",
-	}, s.status(host))
+	require.NoError(t, s.operator.Release(t.Context(), s.machine(host).SystemID))
+	failed := s.status(host)
+	if failed.State == "Releasing" {
+		failed = s.status(host)
+	}
+	assert.Equal(t, "Releasing failed", failed.State)
+	assert.Equal(t, "Marking node failed - Node operation 'Releasing' timed out after 5 minutes.", failed.Message)
 
 	require.NoError(t, s.maas.Add(maassim.Machine{Name: "silent", Status: maas.Deployed}))
 	assert.Equal(t, api.Fact{State: "Deployed", Address: "198.18.0.3"}, s.status("silent.maas"), "it left no event")
@@ -36,60 +43,102 @@ func TestStatusIsPublishedWithNoRun(t *testing.T) {
 
 func TestStatusIsAlsoPublishedUnderThePlansName(t *testing.T) {
 	s := watched(t, maassim.Machine{Name: "kvm01", Status: maas.Ready})
-	s.succeeds(deploy(host, nil))
-	for _, name := range []string{host, "kvm01.maas"} {
-		for _, want := range []string{"Ready", "Deploying", "Deployed"} {
-			assert.Equal(t, want, s.status(name).State, name)
-		}
+	s.maas.Inject(host, maassim.HangDeploying, 1)
+	s.Open(deploy(host, nil))
+	for name, sameAs := range map[string]string{host: "kvm01.maas", "kvm01.maas": ""} {
+		assert.Equal(t, api.Fact{State: "Ready", SameAs: sameAs}, s.status(name))
+		assert.Equal(t, api.Fact{State: "Deploying", Previous: "Ready", SameAs: sameAs}, s.status(name))
 	}
 }
 
 func TestAnEventThatIsOvertakenIsNotLost(t *testing.T) {
-	s := watched(t, in(maas.Ready), maassim.Machine{Name: "quick", Status: maas.Ready})
+	s := newSite(t, in(maas.Ready), maassim.Machine{Name: "quick", Status: maas.Ready})
+	s.config.ListInterval = forever
+	s.start()
 	s.maas.Inject(host, maassim.HangDeploying, 1)
 	s.status(host)
-	began := s.Clock.Now()
 	s.maas.SetEventLag(time.Minute)
 	require.NoError(t, s.operator.Deploy(t.Context(), s.machine(host).SystemID, maas.Image{}))
 	s.maas.SetEventLag(0)
 	require.NoError(t, s.operator.Deploy(t.Context(), s.machine("quick").SystemID, maas.Image{}))
 	assert.Equal(t, "Deploying", s.status(host).State)
-	assert.Less(t, s.Clock.Since(began), 10*time.Minute, "it must not take the next list of the whole fleet")
 }
 
-func TestAWaitNeedsNoEvents(t *testing.T) {
+func TestAChangeThatLeavesNoEventIsFoundAtNoCostForTheOthers(t *testing.T) {
 	s := newSite(t, in(maas.Ready))
+	s.maas.Inject(host, maassim.NoEvents, maassim.Always)
+	s.maas.Inject(host, maassim.HangDeploying, 1)
+	var onlyChanges atomic.Bool
 	s.intercept(func(r *http.Request, send roundTripper) (*http.Response, error) {
-		if strings.HasSuffix(r.URL.Path, "/events/") {
-			return nil, errors.New("no events today")
+		if onlyChanges.Load() && strings.HasSuffix(r.URL.Path, "/machines/") && !r.URL.Query().Has("not_status") {
+			return nil, errors.New("too costly")
 		}
 		return send(r)
 	})
 	s.start()
-	s.status(host)
-	<-s.Clock.After(time.Second)
-	began := s.Clock.Now()
-	s.succeeds(deploy(host, nil))
-	assert.Less(t, s.Clock.Since(began), 10*time.Minute)
+	s.Open(within(forever, deploy(host, nil)))
+	for s.status(host).State != "Deploying" {
+		continue
+	}
+	onlyChanges.Store(true)
+	require.NoError(t, s.operator.Release(t.Context(), s.machine(host).SystemID))
+	assert.Equal(t, "Deploying", s.status(host).Previous)
 }
 
-func TestThoseWhoWaitShareTheirQueries(t *testing.T) {
-	const machines, minutes = 100, 10
-	s := newSite(t)
-	var tries []*bustest.Opened
-	for i := range machines {
-		name := fmt.Sprint("cmp", i)
-		s.maas.Inject(name, maassim.HangCommissioning, 1)
-		require.NoError(t, s.maas.Add(maassim.Machine{Name: name, Status: maas.Commissioning}))
-		tries = append(tries, s.Open(wait(name, nil)))
-	}
+func TestARenamedMachineIsAbsentUnderItsOldName(t *testing.T) {
+	s := newSite(t, in(maas.Ready))
+	s.config.ListInterval = forever
 	s.start()
-	for _, try := range tries {
-		try.Progress("still Commissioning")
+	s.status(host)
+	id := s.machine(host).SystemID
+	require.NoError(t, s.operator.Update(t.Context(), id, maas.Description{Hostname: "cmp01"}))
+	require.NoError(t, s.operator.Deploy(t.Context(), id, maas.Image{}))
+	assert.Equal(t, api.Fact{State: "Absent", Previous: "Ready"}, s.status(host))
+	assert.Contains(t, []string{"Deploying", "Deployed"}, s.status("cmp01.dc1.example").State)
+}
+
+func TestAnIdleWatcherKeepsToItsIntervals(t *testing.T) {
+	s := newSite(t, in(maas.Ready))
+	s.config.EventsInterval, s.config.ListInterval = time.Minute, 4*time.Minute
+	var queries atomic.Int64
+	s.intercept(func(r *http.Request, send roundTripper) (*http.Response, error) {
+		if strings.HasSuffix(r.URL.Path, "/events/") {
+			queries.Add(1)
+		}
+		return send(r)
+	})
+	began := s.Clock.Now()
+	s.start()
+	for s.maas.Load().Lists < 2 {
+		<-s.Clock.After(time.Second)
 	}
-	before, began := s.maas.Load(), s.Clock.Now()
-	<-s.Clock.After(minutes * time.Minute)
-	after, passed := s.maas.Load(), int(s.Clock.Since(began).Minutes())
-	assert.LessOrEqual(t, after.Lists-before.Lists, 2*passed)
-	assert.LessOrEqual(t, after.Records-before.Records, machines*passed)
+	asked, passed := queries.Load(), s.Clock.Since(began)
+	assert.GreaterOrEqual(t, passed, 4*time.Minute)
+	assert.LessOrEqual(t, asked, int64(passed/time.Minute)+2)
+}
+
+func TestTheSourceFindsMachines(t *testing.T) {
+	s := watched(t,
+		maassim.Machine{Name: "kvm02", Status: maas.Ready, Zone: "east", Pool: "infra", Tags: []string{"kvm"}},
+		maassim.Machine{Name: host, Status: maas.Deployed, Zone: "west", Pool: "infra", Tags: []string{"kvm", "ssd"}},
+		maassim.Machine{Name: "cmp01", Zone: "west"})
+	source := action.MAASMachines.Source()
+	found, err := s.Find(source, action.MAASQuery{Pool: []string{"infra"}})
+	require.NoError(t, err)
+	assert.Equal(t, []api.Found{
+		{Name: host, Address: "198.18.0.3", Labels: map[string]string{"zone": "west", "pool": "infra"}},
+		{Name: "kvm02.maas", Labels: map[string]string{"zone": "east", "pool": "infra"}},
+	}, found)
+	for count, query := range []action.MAASQuery{
+		{Zone: []string{"east"}, Tags: []string{"ssd"}},
+		{Tags: []string{"kvm", "ssd"}},
+		{Zone: []string{"west"}},
+		{},
+	} {
+		found, err := s.Find(source, query)
+		require.NoError(t, err)
+		assert.Len(t, found, count, query)
+	}
+	_, err = s.Find(source, action.MAASQuery{Zone: []string{"north"}})
+	assert.ErrorContains(t, err, "No such zone(s): north")
 }

@@ -42,7 +42,7 @@ func (s *MAAS) create(form url.Values) answer {
 	m := s.newMachine(cmp.Or(name, "node-"+strings.ReplaceAll(macs[0], ":", "")), macs)
 	m.describe(form)
 	if form.Get("commission") == "false" {
-		return ok(m.record())
+		return s.show(m)
 	}
 	return s.commission(m, nil)
 }
@@ -53,7 +53,7 @@ func (s *MAAS) update(m *machine, form url.Values) answer {
 	}
 	s.rename(m, cmp.Or(form.Get("hostname"), m.FQDN))
 	m.describe(form)
-	return ok(m.record())
+	return s.show(m)
 }
 
 func (s *MAAS) remove(m *machine, _ url.Values) answer {

@@ -20,12 +20,16 @@ type event struct {
 }
 
 func (s *MAAS) log(m *machine, level, kind, description string) {
-	now := s.cfg.Clock.Now()
-	s.lastEvent++
-	s.events = append(s.events, event{machine: m, visible: now.Add(s.eventLag), Event: maas.Event{
-		ID: s.lastEvent, SystemID: m.SystemID, Level: level, Type: kind, Description: description,
-		Created: now.UTC().Format(maas.EventTime),
-	}})
+	now, lag := s.cfg.Clock.Now(), s.eventLag
+	if s.strikes(m.Hostname, LateEvents) {
+		lag = 2 * time.Second
+	}
+	if s.lastEvent++; !s.strikes(m.Hostname, NoEvents) {
+		s.events = append(s.events, event{machine: m, visible: now.Add(lag), Event: maas.Event{
+			ID: s.lastEvent, SystemID: m.SystemID, Level: level, Type: kind, Description: description,
+			Created: now.UTC().Format(maas.EventTime),
+		}})
+	}
 	if level == "DEBUG" {
 		return
 	}
@@ -64,6 +68,7 @@ func (s *MAAS) queryEvents(r *http.Request) answer {
 		page = page[len(page)-limit:]
 	}
 	slices.Reverse(page)
+	s.load.Events += len(page)
 	return ok(map[string]any{"count": len(page), "events": page})
 }
 

@@ -25,6 +25,16 @@ const (
 	Conflict
 	// LoseAnswer carries out a write, and answers 504.
 	LoseAnswer
+	// RejectSettings answers 400 to a change of the network or the storage.
+	RejectSettings
+	// FailReleasing ends a release in Releasing failed.
+	FailReleasing
+	// FailErasing ends the erasing of disks in Failed disk erasing.
+	FailErasing
+	// LateEvents hides an event for 2 s, in which others overtake it: that is how a cursor comes to lose events.
+	LateEvents
+	// NoEvents leaves an event out of the log, as MAAS 3.7 does with the end of an installation.
+	NoEvents
 )
 
 // Always makes a fault strike every time.
@@ -59,8 +69,15 @@ func (s *MAAS) SetDown(down bool) {
 	s.down = down
 }
 
+// SetDelay has every request wait so long before it is carried out.
+func (s *MAAS) SetDelay(delay time.Duration) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.delay = delay
+}
+
 // SetEventLag hides each event from now on for so long, as a slow transaction does. Setting it back to 0 lets later
-// events overtake those, which is how a cursor comes to lose events.
+// events overtake those.
 func (s *MAAS) SetEventLag(lag time.Duration) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -60,15 +60,19 @@ func (s *MAAS) route() {
 		return text(http.StatusNotFound, "Unknown API endpoint: %s.", r.URL.Path)
 	}
 	for pattern, handle := range map[string]func(*http.Request) answer{
-		"GET users/{$}":                    s.whoAmI,
-		"GET events/{$}":                   s.queryEvents,
-		"GET machines/{$}":                 s.list,
-		"POST machines/{$}":                s.createOrAllocate,
-		"GET machines/{id}/{$}":            s.withMachine(s.read),
-		"PUT machines/{id}/{$}":            s.withMachine(s.operate),
-		"POST machines/{id}/{$}":           s.withMachine(s.operate),
-		"DELETE machines/{id}/{$}":         s.withMachine(s.operate),
-		"GET nodes/{id}/results/{set}/{$}": s.withMachine(s.results),
+		"GET users/{$}":                           s.whoAmI,
+		"GET events/{$}":                          s.queryEvents,
+		"GET machines/{$}":                        s.list,
+		"POST machines/{$}":                       s.createOrAllocate,
+		"GET machines/{id}/{$}":                   s.withMachine(s.read),
+		"PUT machines/{id}/{$}":                   s.withMachine(s.operate),
+		"POST machines/{id}/{$}":                  s.withMachine(s.operate),
+		"DELETE machines/{id}/{$}":                s.withMachine(s.operate),
+		"GET nodes/{id}/results/{set}/{$}":        s.withMachine(s.results),
+		"POST machines/{id}/{op}":                 s.withMachine(s.operate),
+		"PUT nodes/{id}/interfaces/{part}/{$}":    s.withMachine(s.operateInterface),
+		"POST nodes/{id}/interfaces/{part}/{$}":   s.withMachine(s.operateInterface),
+		"POST nodes/{id}/blockdevices/{part}/{$}": s.withMachine(s.setBootDisk),
 		// Without these, a missing slash would be redirected.
 		"GET machines":       unknown,
 		"POST machines/{id}": unknown,
@@ -85,7 +89,7 @@ func (s *MAAS) serve(handle func(*http.Request) answer) http.HandlerFunc {
 			http.Error(w, err.Error(), http.StatusBadRequest)
 			return
 		}
-		a := s.decide(r, handle)
+		a := s.process(r, handle)
 		w.Header().Set("Content-Type", a.kind+"; charset=utf-8")
 		w.Header().Set("Date", s.cfg.Clock.Now().UTC().Format(http.TimeFormat))
 		if a.retryAfter != "" {
@@ -96,9 +100,15 @@ func (s *MAAS) serve(handle func(*http.Request) answer) http.HandlerFunc {
 	}
 }
 
-func (s *MAAS) decide(r *http.Request, handle func(*http.Request) answer) answer {
+func (s *MAAS) decide(r *http.Request, handle func(*http.Request) answer) (answer, time.Duration) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	before := s.load
+	a := s.admit(r, handle)
+	return a, s.load.costSince(before)
+}
+
+func (s *MAAS) admit(r *http.Request, handle func(*http.Request) answer) answer {
 	header := r.Header.Get("Authorization")
 	switch {
 	case s.down:

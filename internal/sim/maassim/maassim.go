@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -35,6 +36,12 @@ type Config struct {
 	// Domains, Architectures and Series, where set, are all that this MAAS has. Otherwise it has whatever is asked for.
 	// It always has its default domain, maas.
 	Domains, Architectures, Series []string
+	// Subnets are those that it has besides pxe.
+	Subnets []maas.Subnet
+	// EraseOnRelease has the disks erased on every release.
+	EraseOnRelease bool
+	// Costly makes each request take as long as it takes a real MAAS, which has four processes to serve them.
+	Costly bool
 }
 
 // MAAS is a running simulator.
@@ -45,12 +52,16 @@ type MAAS struct {
 	cfg    Config
 	server *http.Server
 	routes *http.ServeMux
+	busy   chan struct{} // the processes
 
 	mu        sync.Mutex
 	machines  []*machine // in the order of creation
 	byID      map[string]*machine
 	byName    map[string]*machine // by key
 	byMAC     map[string]*machine
+	byAddress map[string]*nic     // who was last given a static address
+	hardware  map[string]Hardware // by key
+	user      maas.User
 	created   int
 	events    []event
 	lastEvent int64
@@ -59,6 +70,7 @@ type MAAS struct {
 	load      Load
 	nonces    nonces
 	down      bool
+	delay     time.Duration
 	eventLag  time.Duration
 	closed    bool
 }
@@ -77,6 +89,8 @@ func New(cfg Config) (*MAAS, error) {
 		URL: "http://" + listener.Addr().String() + "/MAAS", APIKey: rand.Text() + ":" + rand.Text() + ":" + rand.Text(),
 		cfg: cfg, byID: map[string]*machine{}, byName: map[string]*machine{}, byMAC: map[string]*machine{},
 		faults: map[string][]injected{}, counts: map[string]*Counts{},
+		byAddress: map[string]*nic{}, hardware: map[string]Hardware{},
+		user: maas.User{Name: User, Admin: true}, busy: make(chan struct{}, processes),
 	}
 	s.route()
 	s.server = &http.Server{Handler: s, ReadHeaderTimeout: time.Minute}
@@ -99,13 +113,16 @@ func (s *MAAS) Close() {
 type Machine struct {
 	// Name is a full name, or a short one in the default domain.
 	Name string
-	// Status is New if unset. Commissioning, Testing, Deploying and Releasing go on by themselves.
+	// Status is New if unset. Commissioning, Testing, Deploying, Releasing and Disk erasing go on by themselves.
 	Status maas.Status
 	// MACs default to one that is made up.
 	MACs []string
 	// Owner defaults to User in the statuses that have an owner.
 	Owner  string
 	Locked bool
+	// Zone and Pool are "default" if unset.
+	Zone, Pool string
+	Tags       []string
 }
 
 // Add puts a machine there. That counts as no request, and one that is Deployed already is not passed to OnDeployed.
@@ -123,7 +140,10 @@ func (s *MAAS) Add(given Machine) error {
 	default:
 		m.Owner, m.poweredOn = cmp.Or(given.Owner, User), true
 	}
-	m.commissioned = m.Status != maas.New && m.Status != maas.Commissioning && m.Status != maas.FailedCommissioning
+	m.Zone.Name, m.Pool.Name, m.Tags = cmp.Or(given.Zone, m.Zone.Name), cmp.Or(given.Pool, m.Pool.Name), given.Tags
+	if !m.is(maas.New, maas.Commissioning, maas.FailedCommissioning) {
+		s.discover(m)
+	}
 	if m.Status == maas.Deployed || m.Status == maas.Deploying || m.Status == maas.FailedDeployment {
 		m.OS, m.DistroSeries = "ubuntu", defaultSeries
 	}
@@ -154,10 +174,33 @@ func (s *MAAS) UserData(name string) string {
 	return ""
 }
 
+// SetUser gives the API key to another user.
+func (s *MAAS) SetUser(user maas.User) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.user = user
+}
+
+// Change is a change of status.
+type Change struct {
+	To maas.Status
+	At time.Time
+}
+
+// Changes returns what a machine has been through, oldest first.
+func (s *MAAS) Changes(name string) []Change {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if m := s.byName[key(name)]; m != nil {
+		return slices.Clone(m.changes)
+	}
+	return nil
+}
+
 // Writes counts the requests to change one machine.
 type Writes struct {
 	Enlisted, Commissioned, Deployed, Released int
-	// Other counts every other write, such as an update or a deletion.
+	// Other counts every other write, such as an update, a link or a deletion.
 	Other int
 }
 
@@ -198,19 +241,6 @@ func (s *MAAS) count(name, op string, accepted bool) {
 	default:
 		writes.Other++
 	}
-}
-
-// Load is the reading that MAAS has done for its clients.
-type Load struct {
-	// Lists counts the queries for machines, and Records the machines in their answers.
-	Lists, Records int
-}
-
-// Load returns the load so far.
-func (s *MAAS) Load() Load {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.load
 }
 
 func key(name string) string {

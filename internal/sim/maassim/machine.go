@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"hash/fnv"
 	"math/rand/v2"
-	"net/netip"
 	"strings"
 	"time"
 
@@ -20,10 +19,15 @@ const (
 )
 
 type machine struct {
-	// Machine holds what is shown as it is. The addresses and interfaces are derived by record.
+	// Machine holds what is shown as it is. The network and the disks are added by record.
 	maas.Machine
 	number       int
 	macs         []string
+	nics         []*nic
+	gateway      []*nic // those that were made the default route, in that order
+	disks        []maas.Disk
+	bootDisk     int
+	changes      []Change
 	power        map[string]string
 	userData     string
 	poweredOn    bool
@@ -44,10 +48,11 @@ func (s *MAAS) newMachine(name string, macs []string) *machine {
 	if len(macs) == 0 {
 		m.macs = []string{fmt.Sprintf("02:00:00:00:%02x:%02x", byte(m.number>>8), byte(m.number))}
 	}
-	m.SystemID = fmt.Sprintf("s%05x", m.number)
+	m.SystemID, m.Zone.Name, m.Pool.Name = fmt.Sprintf("s%05x", m.number), "default", "default"
 	s.machines, s.byID[m.SystemID] = append(s.machines, m), m
 	for _, mac := range m.macs {
 		s.byMAC[mac] = m
+		m.plug(mac, "eth")
 	}
 	s.rename(m, name)
 	return m
@@ -70,8 +75,6 @@ type record struct {
 	NullableMessage *string `json:"status_message"`
 }
 
-// record shows the commissioning lease, from 198.19.0.0/17, until an installation takes an address from
-// 198.18.0.0/17. Both are in a range that is set aside for tests.
 func (m *machine) record() record {
 	r := record{Machine: m.Machine, StatusName: m.Status.String()}
 	if m.Owner != "" {
@@ -80,21 +83,17 @@ func (m *machine) record() record {
 	if m.StatusMessage != "" {
 		r.NullableMessage = &r.StatusMessage
 	}
-	address := func(net byte) string {
-		return netip.AddrFrom4([4]byte{198, net, byte(m.number / 250), byte(m.number%250 + 1)}).String()
+	m.showNetwork(&r.Machine)
+	if r.Disks = m.disks; len(m.disks) > 0 {
+		r.BootDisk = m.disks[m.bootDisk]
 	}
-	r.Addresses = []string{}
-	for _, mac := range m.macs {
-		r.Interfaces = append(r.Interfaces, maas.Interface{MAC: mac, Links: []maas.Link{}})
-	}
-	switch boot := &r.Interfaces[0]; {
-	case m.Status == maas.Deploying || m.Status == maas.Deployed || m.Status == maas.FailedDeployment:
-		r.Addresses, boot.Links = []string{address(18)}, []maas.Link{{Mode: "auto", Address: address(18)}}
-	case m.commissioned:
-		r.Addresses, boot.Links = []string{address(19)}, []maas.Link{{Mode: "auto"}}
-	}
-	r.BootInterface = r.Interfaces[0]
 	return r
+}
+
+// show answers with a machine's record.
+func (s *MAAS) show(m *machine) answer {
+	s.load.Records++
+	return ok(m.record())
 }
 
 func (m *machine) halt() {
@@ -111,7 +110,7 @@ func (s *MAAS) enter(m *machine, status maas.Status) {
 		description += " (to " + m.Owner + ")"
 	}
 	s.log(m, "DEBUG", maas.StatusChanged, description)
-	m.Status = status
+	m.Status, m.changes = status, append(m.changes, Change{status, s.cfg.Clock.Now()})
 	s.proceed(m)
 }
 
@@ -133,6 +132,8 @@ func (s *MAAS) proceed(m *machine) {
 		s.after(m, s.cfg.Deploy, s.endDeployment)
 	case maas.Releasing:
 		s.after(m, s.cfg.Deploy/30, s.endRelease)
+	case maas.DiskErasing:
+		s.after(m, s.cfg.Deploy, s.endErasing)
 	}
 }
 
@@ -160,7 +161,7 @@ func (s *MAAS) endCommissioning(m *machine) {
 		s.failScript(m, maas.CommissioningResults, "20-maas-01-install-lldpd", "E: Unable to fetch some archives\n")
 		s.announce(m, maas.FailedCommissioning)
 	default:
-		m.commissioned = true
+		s.discover(m)
 		s.enter(m, maas.Testing)
 	}
 }
@@ -188,7 +189,21 @@ func (s *MAAS) endDeployment(m *machine) {
 	}
 }
 
+func (s *MAAS) endErasing(m *machine) {
+	if s.strikes(m.Hostname, FailErasing) {
+		s.log(m, "ERROR", "Marking node failed", "Failed to erase disks.")
+		s.enter(m, maas.FailedDiskErasing)
+		return
+	}
+	s.announce(m, maas.Releasing)
+}
+
 func (s *MAAS) endRelease(m *machine) {
+	if s.strikes(m.Hostname, FailReleasing) {
+		s.log(m, "ERROR", "Marking node failed", "Node operation 'Releasing' timed out after 5 minutes.")
+		s.enter(m, maas.FailedReleasing)
+		return
+	}
 	m.Owner, m.poweredOn, m.OS, m.DistroSeries, m.HWEKernel = "", false, "", "", ""
 	s.log(m, "INFO", "Released", "")
 	if m.commissioned {

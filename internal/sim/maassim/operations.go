@@ -26,12 +26,15 @@ var operations = map[string]func(*MAAS, *machine, url.Values) answer{
 }
 
 func (s *MAAS) operate(r *http.Request, m *machine) answer {
-	op := cmp.Or(r.Form.Get("op"), r.Method)
+	op := cmp.Or(strings.TrimPrefix(r.PathValue("op"), "op-"), r.Form.Get("op"), r.Method)
+	if op == "set_storage_layout" {
+		return s.setting(m, func() answer { return s.setLayout(m, r.Form) })
+	}
 	if operations[op] == nil {
 		return unrecognised(r)
 	}
 	return s.write(m.Hostname, op, func() answer {
-		if m.Locked && op != "lock" {
+		if m.Locked && op != "lock" || !s.user.Admin && (op == "commission" || op == http.MethodPut) {
 			return text(http.StatusForbidden, "")
 		}
 		return operations[op](s, m, r.Form)
@@ -54,7 +57,7 @@ func (s *MAAS) createOrAllocate(r *http.Request) answer {
 				return refusal
 			}
 			s.allocate(m)
-			return ok(m.record())
+			return s.show(m)
 		})
 	}
 	return unrecognised(r)
@@ -83,13 +86,13 @@ func (s *MAAS) commission(m *machine, _ url.Values) answer {
 	if !m.is(maas.New, maas.FailedCommissioning, maas.Ready, maas.Broken) {
 		return complaints{"__all__": {"Commission is not available because of the current state of the node."}}.answer()
 	}
-	m.Owner, m.commissioned = User, false
+	m.Owner, m.commissioned = s.user.Name, false
 	clear(m.results)
 	return s.boot(m, maas.Commissioning, maas.New)
 }
 
 func (s *MAAS) allocate(m *machine) {
-	m.Owner = User
+	m.Owner = s.user.Name
 	s.enter(m, maas.Allocated)
 }
 
@@ -101,6 +104,10 @@ func (s *MAAS) deploy(m *machine, form url.Values) answer {
 	if series != "" && !admits(s.cfg.Series, series) {
 		wrong.add("distro_series", "'%s' is not a valid distro_series.  It should be one of: '', 'ubuntu/%s'.",
 			series, strings.Join(s.cfg.Series, "', 'ubuntu/"))
+		return wrong.answer()
+	}
+	if kernel := form.Get("hwe_kernel"); s.cfg.Series != nil && !hasKernel(series, kernel) {
+		wrong.add("hwe_kernel", "%s is not available for ubuntu/%s on %s.", kernel, series, m.Architecture)
 		return wrong.answer()
 	}
 	userData, err := base64.StdEncoding.DecodeString(form.Get("user_data"))
@@ -115,33 +122,46 @@ func (s *MAAS) deploy(m *machine, form url.Values) answer {
 	return s.boot(m, maas.Deploying, maas.Allocated)
 }
 
+// hasKernel knows the kernels of the two releases that the recorded MAAS had, and admits any for another.
+func hasKernel(series, kernel string) bool {
+	return kernel == "" || strings.Contains(kernel, map[string]string{"focal": "20.04", "jammy": "22.04"}[series])
+}
+
 // boot starts an operation that needs the machine powered on.
 func (s *MAAS) boot(m *machine, status, fallback maas.Status) answer {
 	s.announce(m, status)
 	if !s.strikes(m.Hostname, DeadBMC) {
 		m.poweredOn = true
-		return ok(m.record())
+		s.load.Records++
+		r := m.record()
+		if status == maas.Deploying { // the address is taken after the answer has been put together
+			r.Addresses = []string{m.address(19)}
+		}
+		return ok(r)
 	}
-	s.log(m, "WARNING", "Failed to query node's BMC", "("+User+") - Aborting "+strings.ToUpper(status.String())+
+	s.log(m, "WARNING", "Failed to query node's BMC", "("+s.user.Name+") - Aborting "+strings.ToUpper(status.String())+
 		" and reverting to "+strings.ToUpper(fallback.String())+
 		". Unable to power control the node. Please check power credentials.")
 	s.enter(m, fallback)
 	return text(http.StatusServiceUnavailable, "No rack controllers can access the BMC of node %s", m.Hostname)
 }
 
-func (s *MAAS) release(m *machine, _ url.Values) answer {
+func (s *MAAS) release(m *machine, form url.Values) answer {
 	switch {
 	case m.is(maas.Ready, maas.Releasing):
 	case m.is(maas.Reserved, maas.Deployed, maas.Broken, maas.Deploying, maas.Allocated, maas.FailedDeployment,
 		maas.FailedReleasing, maas.FailedDiskErasing):
 		delete(m.results, maas.InstallationResults)
-		if s.announce(m, maas.Releasing); !m.poweredOn {
+		if s.cfg.EraseOnRelease || form.Get("erase") == "true" {
+			m.poweredOn = true
+			s.enter(m, maas.DiskErasing)
+		} else if s.announce(m, maas.Releasing); !m.poweredOn {
 			s.endRelease(m)
 		}
 	default:
 		return text(http.StatusConflict, "Machine cannot be released in its current state ('%s').", m.Status)
 	}
-	return ok(m.record())
+	return s.show(m)
 }
 
 var aborted = map[maas.Status]maas.Status{
@@ -154,7 +174,7 @@ func (s *MAAS) abort(m *machine, _ url.Values) answer {
 	if !can {
 		return text(http.StatusConflict, "Cannot abort in current state: node %s is in state %s.", m.SystemID, m.Status)
 	}
-	before := ok(m.record()) // MAAS answers before the machine is off
+	before := s.show(m) // MAAS answers before the machine is off
 	if m.poweredOn = false; next == maas.New || next == maas.Ready {
 		m.Owner = ""
 	}
@@ -170,11 +190,11 @@ func (s *MAAS) lock(m *machine, _ url.Values) answer {
 		return text(http.StatusConflict, "Can't lock, node is not deployed or deploying")
 	}
 	m.Locked = true
-	return ok(m.record())
+	return s.show(m)
 }
 
 func (s *MAAS) markBroken(m *machine, _ url.Values) answer {
-	if m.Owner != User {
+	if m.Owner != s.user.Name {
 		return text(http.StatusForbidden, "")
 	}
 	return s.settle(m, maas.Broken)
@@ -198,5 +218,5 @@ func (s *MAAS) overrideFailedTesting(m *machine, _ url.Values) answer {
 func (s *MAAS) settle(m *machine, status maas.Status) answer {
 	m.Owner, m.poweredOn = "", false
 	s.announce(m, status)
-	return ok(m.record())
+	return s.show(m)
 }

@@ -3,7 +3,9 @@ package maassim
 import (
 	"net"
 	"net/http"
+	"net/url"
 	"slices"
+	"strings"
 
 	"github.com/muster-fleet/muster/internal/maas"
 )
@@ -12,18 +14,16 @@ func (s *MAAS) whoAmI(r *http.Request) answer {
 	if r.Form.Get("op") != "whoami" {
 		return unrecognised(r)
 	}
-	return ok(maas.User{Name: User, Admin: true})
+	return ok(s.user)
 }
 
 func (s *MAAS) list(r *http.Request) answer {
-	if wrong := checkFilters(r); len(wrong) > 0 {
+	if wrong := s.checkFilters(r); len(wrong) > 0 {
 		return wrong.answer()
 	}
-	records := []record{}
+	records, passes := []record{}, filter(r.Form)
 	for _, m := range s.machines {
-		if admits(r.Form["hostname"], m.Hostname) && admits(r.Form["id"], m.SystemID) &&
-			admits(r.Form["status"], m.Status.Label()) && !slices.Contains(r.Form["not_status"], m.Status.Label()) &&
-			slices.ContainsFunc(m.macs, func(mac string) bool { return admits(r.Form["mac_address"], mac) }) {
+		if passes(m) && (s.user.Admin || m.Owner == "" || m.Owner == s.user.Name) {
 			records = append(records, m.record())
 		}
 	}
@@ -32,22 +32,38 @@ func (s *MAAS) list(r *http.Request) answer {
 	return ok(records)
 }
 
-func checkFilters(r *http.Request) complaints {
+func filter(form url.Values) func(*machine) bool {
+	hostnames, ids, macs := form["hostname"], form["id"], form["mac_address"]
+	return func(m *machine) bool {
+		return admits(hostnames, m.Hostname) && admits(ids, m.SystemID) &&
+			slices.ContainsFunc(m.macs, func(mac string) bool { return admits(macs, mac) }) &&
+			admits(form["status"], m.Status.Label()) && !slices.Contains(form["not_status"], m.Status.Label()) &&
+			admits(form["zone"], m.Zone.Name) && admits(form["pool"], m.Pool.Name) &&
+			!slices.ContainsFunc(form["tags"], func(tag string) bool { return !slices.Contains(m.Tags, tag) })
+	}
+}
+
+// checkFilters takes the zones, pools and tags that machines have for all that exist.
+func (s *MAAS) checkFilters(r *http.Request) complaints {
 	wrong := complaints{}
-	for filter, values := range r.Form {
+	for key, values := range r.Form {
 		for _, value := range values {
-			switch filter {
+			switch key {
 			case "hostname", "id":
+			case "zone", "pool", "tags":
+				if !slices.ContainsFunc(s.machines, filter(url.Values{key: {value}})) {
+					wrong.add(key, "No such %s(s): %s.", strings.TrimSuffix(key, "s"), value)
+				}
 			case "mac_address":
 				if _, err := net.ParseMAC(value); err != nil {
-					wrong.add(filter, "'%s' is not a valid MAC address.", value)
+					wrong.add(key, "'%s' is not a valid MAC address.", value)
 				}
 			case "status", "not_status":
 				if status, known := maas.ParseStatus(value); !known || status.Label() != value {
-					wrong.add(filter, notAChoice, value)
+					wrong.add(key, notAChoice, value)
 				}
 			default:
-				wrong.add(filter, "No such constraint.")
+				wrong.add(key, "No such constraint.")
 			}
 		}
 	}
@@ -57,8 +73,7 @@ func checkFilters(r *http.Request) complaints {
 func (s *MAAS) read(r *http.Request, m *machine) answer {
 	switch r.Form.Get("op") {
 	case "":
-		s.load.Records++
-		return ok(m.record())
+		return s.show(m)
 	case "power_parameters":
 		return ok(m.power)
 	}
@@ -71,6 +86,9 @@ func (s *MAAS) results(r *http.Request, m *machine) answer {
 	if !found {
 		return text(http.StatusBadRequest, `Unknown id "%s" must be current-commissioning, current-testing, `+
 			"current-installation, or the id number of a specific result.", r.PathValue("set"))
+	}
+	if r.Form.Get("op") == "download" {
+		return text(http.StatusOK, "%s", script.Output)
 	}
 	if !r.Form.Has("include_output") {
 		script.Output = nil

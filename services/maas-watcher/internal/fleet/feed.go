@@ -11,17 +11,18 @@ import (
 )
 
 const (
-	// An event can appear after others with higher ids, for as long as its transaction takes. So every rewindEvery
-	// the feed reads again from where it was trail ago.
+	// An event can appear after others with higher ids, for as long as its transaction takes. So each poll
+	// reads again what the one before it read, and every rewindEvery one goes back to where the feed was trail ago.
 	rewindEvery = 30 * time.Second
 	trail       = 2 * time.Minute
 )
 
-// feed turns MAAS's event log into the names of machines that have changed.
+// feed turns MAAS's event log into hints of which machines have changed.
 type feed struct {
 	client *maas.Client
 	clock  clockwork.Clock
 	head   int64
+	behind int64          // where head was before the last poll
 	marks  []mark         // where head was at each rewind, oldest first; empty until the feed is open
 	seen   map[int64]bool // the telling events since the oldest mark
 }
@@ -31,13 +32,13 @@ type mark struct {
 	id int64
 }
 
-// poll passes the machines that new events name to reread. Events count as seen only once that has succeeded.
-func (f *feed) poll(ctx context.Context, reread func(context.Context, ...string) error) error {
+// poll passes on the new events that name a status. Events count as seen only once that has succeeded.
+func (f *feed) poll(ctx context.Context, follow func(context.Context, []maas.Event) error) error {
 	now := f.clock.Now()
 	if len(f.marks) == 0 {
 		return f.open(ctx, now)
 	}
-	from, rewind := f.head, now.Sub(f.marks[len(f.marks)-1].at) >= rewindEvery
+	from, head, rewind := f.behind, f.head, now.Sub(f.marks[len(f.marks)-1].at) >= rewindEvery
 	if rewind {
 		from = f.marks[0].id
 	}
@@ -46,22 +47,21 @@ func (f *feed) poll(ctx context.Context, reread func(context.Context, ...string)
 		if err != nil {
 			return err
 		}
-		var ids []int64
-		var hostnames []string
+		var news []maas.Event
 		for _, e := range events {
-			if from = max(from, e.ID); telling(e) && !f.seen[e.ID] {
-				ids, hostnames = append(ids, e.ID), append(hostnames, e.Hostname)
+			if from = max(from, e.ID); !f.seen[e.ID] && telling(e) {
+				news = append(news, e)
 			}
 		}
-		if err := reread(ctx, hostnames...); err != nil {
+		if err := follow(ctx, news); err != nil {
 			return err
 		}
-		for _, id := range ids {
-			f.seen[id] = true
+		for _, e := range news {
+			f.seen[e.ID] = true
 		}
 		f.head, more = max(f.head, from), len(events) == maas.MaxEvents
 	}
-	if rewind {
+	if f.behind = head; rewind {
 		f.mark(now)
 	}
 	return nil
@@ -69,7 +69,7 @@ func (f *feed) poll(ctx context.Context, reread func(context.Context, ...string)
 
 func (f *feed) open(ctx context.Context, now time.Time) (err error) {
 	if f.head, err = f.client.LastEventID(ctx); err == nil {
-		f.marks, f.seen = []mark{{now, f.head}}, map[int64]bool{}
+		f.behind, f.marks, f.seen = f.head, []mark{{now, f.head}}, map[int64]bool{}
 	}
 	return err
 }
@@ -84,6 +84,14 @@ func (f *feed) mark(now time.Time) {
 
 // telling tells whether an event suggests a new status. Most are a booting machine's chatter.
 func telling(e maas.Event) bool {
-	_, namesStatus := maas.ParseStatus(e.Type)
-	return namesStatus || e.Type == maas.StatusChanged
+	_, names := named(e)
+	return names || e.Type == maas.StatusChanged
+}
+
+// named returns the status that an event says the machine has taken on.
+func named(e maas.Event) (maas.Status, bool) {
+	if status, changed := e.Entered(); changed {
+		return status, true
+	}
+	return maas.ParseStatus(e.Type)
 }

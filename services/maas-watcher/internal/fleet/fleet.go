@@ -1,7 +1,7 @@
 // Package fleet keeps track of MAAS's machines for everyone who waits on them, and publishes each change of status.
 //
 // A machine's record is the truth, and costs MAAS about 40 ms. Its event log is cheap but unreliable, so events only
-// say which records to read again. Whatever is asked for while a query is under way goes into the next one.
+// say which records to read again.
 package fleet
 
 import (
@@ -24,17 +24,19 @@ const absent = "Absent"
 type Fleet struct {
 	client *maas.Client
 	worker *worker.Worker
-	asked  chan struct{} // next has names
+	pace   Pace
+	// A read around a write holds up other writes, so it does not queue behind the first looks of a whole stage.
+	looks, urgent *lane
+	listed        chan struct{} // closed once the whole fleet has been listed, or has proved too much for MAAS
 
-	mu       sync.Mutex
-	next     *batch
-	reads    uint64              // how many have begun
-	entries  map[string]entry    // by host name
-	spelling map[string]string   // MAAS's host name, by its lower case
-	targets  map[string][]string // the names by which plans have asked for a machine, by its host name in lower case
-	told     map[string]string   // the state last published, by name
-	listed   chan struct{}       // closed once the first list of the whole fleet has come or failed
-	since    time.Time
+	mu        sync.Mutex
+	reads     uint64              // how many have begun
+	entries   map[string]entry    // by host name
+	hostnames map[string]string   // by system id
+	spelling  map[string]string   // MAAS's host name, by its lower case
+	targets   map[string][]string // the names by which plans have asked for a machine, by its host name in lower case
+	told      map[string]string   // the state last published, by name
+	since     time.Time
 }
 
 // entry is the latest read of a host name.
@@ -45,20 +47,12 @@ type entry struct {
 	at      time.Time
 }
 
-// batch is one query, and those who wait for it.
-type batch struct {
-	hostnames map[string]bool
-	done      chan struct{}
-	err       error
-}
-
-func newBatch() *batch { return &batch{hostnames: map[string]bool{}, done: make(chan struct{})} }
-
 // New returns a fleet of which nothing is known yet.
-func New(client *maas.Client, w *worker.Worker) *Fleet {
+func New(client *maas.Client, w *worker.Worker, pace Pace) *Fleet {
 	return &Fleet{
-		client: client, worker: w, asked: make(chan struct{}, 1), next: newBatch(), listed: make(chan struct{}),
-		entries: map[string]entry{}, spelling: map[string]string{}, targets: map[string][]string{}, told: map[string]string{},
+		client: client, worker: w, pace: pace.orDefaults(), looks: newLane(), urgent: newLane(), listed: make(chan struct{}),
+		entries: map[string]entry{}, hostnames: map[string]string{}, spelling: map[string]string{},
+		targets: map[string][]string{}, told: map[string]string{},
 	}
 }
 
@@ -77,12 +71,21 @@ func Means(target string, m maas.Machine) bool {
 // Read returns the machine with the target's short name, from a query that begins after the call.
 // From then on the target is woken when the machine changes.
 func (f *Fleet) Read(ctx context.Context, target string) (m maas.Machine, exists bool, err error) {
+	return f.read(ctx, f.looks, target)
+}
+
+// Reread is Read for directly before or after a write.
+func (f *Fleet) Reread(ctx context.Context, target string) (m maas.Machine, exists bool, err error) {
+	return f.read(ctx, f.urgent, target)
+}
+
+func (f *Fleet) read(ctx context.Context, through *lane, target string) (m maas.Machine, exists bool, err error) {
 	f.mu.Lock()
 	if key := strings.ToLower(Hostname(target)); !slices.Contains(f.targets[key], target) {
 		f.targets[key] = append(f.targets[key], target)
 	}
 	f.mu.Unlock()
-	if err := f.refresh(ctx, f.spell(target)); err != nil {
+	if err := through.ask(ctx, f.spell(target)); err != nil {
 		return m, false, err
 	}
 	if e := f.entry(target); e.exists {
@@ -98,9 +101,10 @@ func (f *Fleet) Read(ctx context.Context, target string) (m maas.Machine, exists
 	}
 }
 
-// Recall is Read for a target that has been read before. It asks MAAS only if the watch has fallen behind.
+// Recall is Read for a target that has been read before. It asks MAAS only if the record is old: the watch sees
+// changes of status, and not that a machine was deleted or renamed.
 func (f *Fleet) Recall(ctx context.Context, target string) (m maas.Machine, exists bool, err error) {
-	if e := f.entry(target); f.worker.Clock().Since(e.at) < reconcileEvery*3/2 {
+	if e := f.entry(target); f.worker.Clock().Since(e.at) < trustedRounds*f.pace.Reconcile {
 		return e.machine, e.exists, nil
 	}
 	return f.Read(ctx, target)
@@ -131,73 +135,67 @@ func (f *Fleet) entry(target string) entry {
 	return f.entries[hostname]
 }
 
-// refresh has the next query read these machines, and waits for it.
-func (f *Fleet) refresh(ctx context.Context, hostnames ...string) error {
-	if len(hostnames) == 0 {
-		return nil
-	}
+// learn sends a query and takes in its answer. The host names that were expected, and are not in it, no longer exist.
+// A slow query never replaces what a later one has shown.
+func (f *Fleet) learn(expected []string, query func() ([]maas.Machine, error)) error {
 	f.mu.Lock()
-	b := f.next
-	for _, hostname := range hostnames {
-		b.hostnames[hostname] = true
-	}
+	f.reads++
+	read := f.reads
 	f.mu.Unlock()
-	select {
-	case f.asked <- struct{}{}:
-	default:
+	machines, err := query()
+	if err != nil {
+		return err
 	}
-	select {
-	case <-b.done:
-		return b.err
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
-// note takes in the answer to a read, in which the host names that were expected and are missing no longer exist.
-// A slow read never replaces what a later one has shown.
-func (f *Fleet) note(read uint64, expected []string, machines []maas.Machine) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	now := f.worker.Clock().Now()
 	for _, m := range machines {
-		if f.entries[m.Hostname].read < read {
-			f.spelling[strings.ToLower(m.Hostname)] = m.Hostname
-			f.replace(m.Hostname, entry{machine: m, exists: true, read: read, at: now})
+		if was := f.hostnames[m.SystemID]; was != "" && was != m.Hostname {
+			if f.entries[was].read > read {
+				continue
+			}
+			f.replace(was, entry{read: read, at: now})
 		}
+		f.replace(m.Hostname, entry{machine: m, exists: true, read: read, at: now})
 	}
 	for _, hostname := range expected {
-		if f.entries[hostname].read < read {
-			if key := strings.ToLower(hostname); f.spelling[key] == hostname {
-				delete(f.spelling, key)
-			}
-			f.replace(hostname, entry{read: read, at: now})
+		f.replace(hostname, entry{read: read, at: now})
+	}
+	return nil
+}
+
+// replace files an entry, unless the one that is there is as new.
+func (f *Fleet) replace(hostname string, e entry) {
+	before, key := f.entries[hostname], strings.ToLower(hostname)
+	if before.read >= e.read {
+		return
+	}
+	f.entries[hostname] = e
+	delete(f.hostnames, before.machine.SystemID)
+	if e.exists {
+		f.hostnames[e.machine.SystemID], f.spelling[key] = hostname, hostname
+		f.publish(e.machine, api.Fact{State: e.machine.Status.String(), Message: Reason(e.machine), Address: e.machine.Address()})
+	} else if before.exists {
+		if f.spelling[key] == hostname {
+			delete(f.spelling, key)
+		}
+		f.publish(before.machine, api.Fact{State: absent})
+	}
+	if before.read != 0 && (before.exists != e.exists || before.machine.Status != e.machine.Status) {
+		for _, target := range f.targets[key] {
+			f.worker.Wake(target)
 		}
 	}
 }
 
-// replace publishes a change under MAAS's name for the machine, and under any other by which a plan knows it.
-func (f *Fleet) replace(hostname string, e entry) {
-	before := f.entries[hostname]
-	f.entries[hostname] = e
-	m := e.machine
-	fact := api.Fact{State: m.Status.String(), Message: Reason(m), Address: m.Address()}
-	if !e.exists {
-		if !before.exists {
-			return
-		}
-		m, fact = before.machine, api.Fact{State: absent}
-	}
-	targets := f.targets[strings.ToLower(hostname)]
-	for _, name := range append([]string{m.FQDN}, targets...) {
+// publish tells of a change under MAAS's name for the machine, and under any other by which a plan knows it.
+func (f *Fleet) publish(m maas.Machine, fact api.Fact) {
+	for _, name := range append([]string{m.FQDN}, f.targets[strings.ToLower(m.Hostname)]...) {
 		if fact.Previous = f.told[name]; fact.Previous != fact.State && Means(name, m) {
-			f.told[name] = fact.State
+			if f.told[name] = fact.State; name != m.FQDN {
+				fact.SameAs = m.FQDN
+			}
 			f.worker.Publish(api.WhatStatus, name, fact)
-		}
-	}
-	if before.read != 0 && (before.exists != e.exists || before.machine.Status != m.Status) {
-		for _, target := range targets {
-			f.worker.Wake(target)
 		}
 	}
 }

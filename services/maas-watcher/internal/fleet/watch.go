@@ -1,24 +1,41 @@
 package fleet
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
 	"sync"
 	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/muster-fleet/muster/internal/maas"
 )
 
 const (
-	// eventsEvery paces the query for events, which costs MAAS about 20 ms.
-	eventsEvery = 3 * time.Second
-	// reconcileEvery paces the reading of the machines that runs wait for, in case a change left no event.
-	reconcileEvery = 2 * time.Minute
-	// listEvery paces the list of the whole fleet, which alone shows a machine that was deleted, or added as New.
-	listEvery = 15 * time.Minute
+	// queriesAtOnce is how many of a region's four processes one kind of reading may occupy.
+	queriesAtOnce = 2
+	// trustedRounds is for how many reconciles a record serves a waiting try without being read again.
+	trustedRounds = 10
 	// firstPause follows a failure, and doubles with each further one up to maxPause.
 	firstPause = 5 * time.Second
 	maxPause   = 30 * time.Second
 )
+
+// Pace says how often MAAS is asked. Zero stands for the default.
+type Pace struct {
+	// Events paces the query for events, which costs MAAS about 20 ms.
+	Events time.Duration
+	// Reconcile paces the search, among the machines that runs wait for, for a change that left no event.
+	Reconcile time.Duration
+	// List paces the list of the whole fleet, which alone shows a machine that was deleted, or added as New.
+	List time.Duration
+}
+
+func (p Pace) orDefaults() Pace {
+	return Pace{cmp.Or(p.Events, 3*time.Second), cmp.Or(p.Reconcile, 30*time.Second), cmp.Or(p.List, 15*time.Minute)}
+}
 
 // Watch follows MAAS until ctx ends. It starts by publishing the status of every machine.
 func (f *Fleet) Watch(ctx context.Context) error {
@@ -26,15 +43,18 @@ func (f *Fleet) Watch(ctx context.Context) error {
 	defer f.begin(time.Time{})
 	var running sync.WaitGroup
 	defer running.Wait()
-	running.Go(func() { f.serve(ctx) })
+	running.Go(func() { f.urgent.serve(ctx, f.readNamed) })
+	for range queriesAtOnce {
+		running.Go(func() { f.looks.serve(ctx, f.readNamed) })
+	}
 
 	// The feed is opened before the fleet is listed, so that no change falls between the two.
 	feed := &feed{client: f.client, clock: f.worker.Clock()}
-	events := func(ctx context.Context) error { return feed.poll(ctx, f.refresh) }
+	events := func(ctx context.Context) error { return feed.poll(ctx, f.followHints) }
 	_ = events(ctx) // the loop below tries again, and says what is wrong
-	running.Go(func() { f.repeat(ctx, "follow MAAS's events", eventsEvery, maxPause, events) })
-	running.Go(func() { f.repeat(ctx, "read the awaited machines", reconcileEvery, maxPause, f.reconcile) })
-	f.repeat(ctx, "list the machines", listEvery, listEvery, f.list)
+	running.Go(func() { f.repeat(ctx, "follow MAAS's events", f.pace.Events, events) })
+	running.Go(func() { f.repeat(ctx, "check on the awaited machines", f.pace.Reconcile, f.reconcile) })
+	f.repeat(ctx, "list the machines", f.pace.List, f.list)
 	return nil
 }
 
@@ -46,67 +66,83 @@ func (f *Fleet) begin(at time.Time) {
 	clear(f.told)
 }
 
-// serve sends the batched queries, one at a time.
-func (f *Fleet) serve(ctx context.Context) {
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-f.asked:
-		}
-		f.mu.Lock()
-		b := f.next
-		f.next = newBatch()
-		f.reads++
-		read := f.reads
-		f.mu.Unlock()
-		hostnames := slices.Sorted(maps.Keys(b.hostnames))
-		machines, err := f.client.MachinesNamed(ctx, hostnames...)
-		if b.err = err; err == nil {
-			f.note(read, hostnames, machines)
-		}
-		close(b.done)
-	}
+func (f *Fleet) readNamed(ctx context.Context, hostnames []string) error {
+	return f.learn(hostnames, func() ([]maas.Machine, error) { return f.client.MachinesNamed(ctx, hostnames...) })
 }
 
+// followHints reads the machines of which an event says anything else than what is known.
+func (f *Fleet) followHints(ctx context.Context, events []maas.Event) error {
+	changed := map[string]bool{}
+	f.mu.Lock()
+	for _, e := range events {
+		known := f.entries[f.hostnames[e.SystemID]]
+		if status, ok := named(e); !ok || !known.exists || status != known.machine.Status {
+			changed[e.SystemID] = true
+		}
+	}
+	f.mu.Unlock()
+	var queries errgroup.Group
+	queries.SetLimit(queriesAtOnce)
+	for ids := range slices.Chunk(slices.Sorted(maps.Keys(changed)), maas.PerQuery) {
+		queries.Go(func() error {
+			return f.learn(nil, func() ([]maas.Machine, error) { return f.client.MachinesByID(ctx, ids...) })
+		})
+	}
+	return queries.Wait()
+}
+
+// reconcile asks which of the awaited machines no longer have the status that is known.
 func (f *Fleet) reconcile(ctx context.Context) error {
-	var hostnames []string
+	byStatus := map[maas.Status][]string{}
 	for _, target := range f.worker.Targets() {
-		hostnames = append(hostnames, f.spell(target))
+		if e := f.entry(target); e.exists && e.machine.Status.Known() {
+			byStatus[e.machine.Status] = append(byStatus[e.machine.Status], e.machine.SystemID)
+		}
 	}
-	return f.refresh(ctx, hostnames...)
+	for status, all := range byStatus {
+		for ids := range slices.Chunk(all, maas.PerQuery) {
+			err := f.learn(nil, func() ([]maas.Machine, error) { return f.client.MachinesNoLonger(ctx, status, ids...) })
+			if err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
+// list reads the whole fleet. While MAAS is down that is an error, and so is soon tried again. A list that fails though
+// MAAS answers may be too much for it: that waits for its next turn, and holds nobody up.
 func (f *Fleet) list(ctx context.Context) error {
 	f.mu.Lock()
-	f.reads++
-	read, expected, first := f.reads, slices.Collect(maps.Keys(f.entries)), !isClosed(f.listed)
+	expected := slices.Collect(maps.Keys(f.entries))
 	f.mu.Unlock()
-	machines, err := f.client.AllMachines(ctx)
-	if err == nil {
-		f.note(read, expected, machines)
+	all := func() ([]maas.Machine, error) { return f.client.Machines(ctx, maas.Selection{}) }
+	if _, err := f.client.WhoAmI(ctx); err != nil {
+		return err
 	}
-	if first && ctx.Err() == nil {
+	if err := f.learn(expected, all); err != nil {
+		if _, down := f.client.WhoAmI(ctx); down != nil {
+			return err
+		}
+		f.worker.Log().Warn().Err(err).Msg("cannot list the whole fleet")
+	}
+	select {
+	case <-f.listed:
+	default:
 		close(f.listed)
 	}
-	return err
+	return nil
 }
 
-func isClosed(c chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
-	}
-}
-
-// repeat runs a step every so often, and after a failure with pauses that grow up to a limit.
-// It logs the start and the end of a series of failures.
-func (f *Fleet) repeat(ctx context.Context, what string, every, limit time.Duration, step func(context.Context) error) {
+// repeat runs a step every so often, and after a failure with pauses that grow. It leaves MAAS in peace for at least
+// half of each interval, and logs the start and the end of a series of failures.
+func (f *Fleet) repeat(ctx context.Context, what string, every time.Duration, step func(context.Context) error) {
+	clock := f.worker.Clock()
 	var backoff time.Duration
 	for {
-		err, pause := step(ctx), every
+		began := clock.Now()
+		err := step(ctx)
+		pause := max(every-clock.Since(began), every/2)
 		switch {
 		case ctx.Err() != nil:
 			return
@@ -114,13 +150,13 @@ func (f *Fleet) repeat(ctx context.Context, what string, every, limit time.Durat
 			if backoff == 0 {
 				f.worker.Log().Warn().Err(err).Msgf("cannot %s; trying again", what)
 			}
-			backoff = min(max(2*backoff, firstPause), limit)
+			backoff = min(max(2*backoff, firstPause), maxPause)
 			pause = backoff
 		case backoff > 0:
 			backoff = 0
 			f.worker.Log().Info().Msgf("can %s again", what)
 		}
-		timer := f.worker.Clock().NewTimer(pause)
+		timer := clock.NewTimer(pause)
 		select {
 		case <-timer.Chan():
 		case <-ctx.Done():

@@ -30,7 +30,7 @@ func (a *Actions) Deploy(ctx context.Context, t *worker.Task, p action.MAASDeplo
 	switch {
 	case status == maas.Deployed:
 		return l.deployed(image)
-	case l.booted && status != maas.Deploying && status.Known():
+	case l.started && status != maas.Deploying && status.Known():
 		return l.stuck(ctx, "Deployed")
 	case status == maas.Ready || status == maas.Allocated:
 		return l.install(ctx, image)

@@ -13,7 +13,7 @@ import (
 	"github.com/muster-fleet/muster/services/maas-watcher/internal/fleet"
 )
 
-// failures are the statuses that a script can explain.
+// failures are the statuses in which an operation ends badly, and the scripts that can say why.
 var failures = map[maas.Status]struct {
 	reason  string
 	results maas.ResultSet
@@ -21,6 +21,8 @@ var failures = map[maas.Status]struct {
 	maas.FailedCommissioning: {reasonCommissioning, maas.CommissioningResults},
 	maas.FailedTesting:       {reasonTesting, maas.TestingResults},
 	maas.FailedDeployment:    {reasonDeployment, maas.InstallationResults},
+	maas.FailedReleasing:     {reason: reasonRelease},
+	maas.FailedDiskErasing:   {reason: reasonRelease},
 }
 
 // stuck fails the try of a machine that will not reach the goal by itself.
@@ -40,32 +42,41 @@ func (l *look) stuck(ctx context.Context, goal string) error {
 		advice = "; set ignore_deployed_machines to leave such machines alone"
 	case maas.Ready:
 		advice = "; nothing is deploying it"
+	default:
+		if reason := fleet.Reason(m); reason != "" {
+			advice = "; MAAS says: " + reason
+		}
 	}
 	return worker.Fail(reasonWrongStatus, "%s, which does not lead to %s%s", m.Status, goal, advice)
 }
 
-// describe returns the status with MAAS's reason, and the last words of the script that failed.
-// It leaves out what cannot be read: the status is certain without it.
+// describe is explain without what cannot be read: the status is certain all the same.
 func (l *look) describe(ctx context.Context) string {
+	text, err := l.explain(ctx)
+	if err != nil {
+		l.task.Log.Warn().Err(err).Msg("cannot read the results of the machine's scripts")
+	}
+	return text
+}
+
+// explain returns the status with MAAS's reason, and the last words of the script that failed.
+func (l *look) explain(ctx context.Context) (string, error) {
 	m := l.machine
 	text := m.Status.String()
 	if reason := strings.TrimPrefix(fleet.Reason(m), "Marking node failed - "); reason != "" {
 		text += ": " + reason
 	}
-	failure, failed := failures[m.Status]
-	if !failed {
-		return text
+	results := failures[m.Status].results
+	if results == "" {
+		return text, nil
 	}
-	scripts, err := l.client.FailedScripts(ctx, m.SystemID, failure.results)
-	if err != nil {
-		l.task.Log.Warn().Err(err).Msg("cannot read the results of the machine's scripts")
-	}
+	scripts, err := l.client.FailedScripts(ctx, m.SystemID, results)
 	if len(scripts) == 0 {
-		return text
+		return text, err
 	}
 	s := scripts[0]
 	return fmt.Sprintf("%s; %s %s: %s", strings.TrimSuffix(text, "."), s.Name, strings.ToLower(s.StatusName),
-		cmp.Or(lastLines(string(s.Output)), "no output"))
+		cmp.Or(lastLines(string(s.Output)), "no output")), nil
 }
 
 // credential matches a line that may show one. An installer's log can hold its whole configuration.

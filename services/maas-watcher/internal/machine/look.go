@@ -22,6 +22,7 @@ const (
 	reasonCommissioning = "commissioning_failed"
 	reasonTesting       = "testing_failed"
 	reasonDeployment    = "deployment_failed"
+	reasonRelease       = "release_failed"
 	reasonBMC           = "bmc_unreachable"
 	reasonNotOurs       = "not_ours"
 	reasonRefused       = "refused"
@@ -48,11 +49,12 @@ type memory struct {
 	undeployed bool
 	// current tells that the fleet's record is newer than the try and than its last write.
 	current bool
-	// booted tells that the try has started commissioning or an installation, which it does once at most.
-	booted bool
-	// unsure tells that booted may be out of date, so that MAAS's log must be asked.
+	// started tells that the try has set off its operation, which it does once at most: commissioning, an
+	// installation or, for maas.release, the release.
+	started bool
+	// unsure tells that started may be out of date, so that MAAS's log must be asked.
 	unsure bool
-	// released tells that the try has released the machine, and image is what that machine was to get.
+	// released tells that the try has released the machine as a remedy, and image is what that machine was to get.
 	released bool
 	image    maas.Image
 	// unconfirmed is a write to which no clear answer came.
@@ -61,6 +63,8 @@ type memory struct {
 	notBefore   time.Time
 	// described tells that MAAS has taken the power settings. It may show them in another spelling.
 	described bool
+	// applied holds the keys of the settings that MAAS has taken, for the same reason.
+	applied map[string]bool
 }
 
 // look is one look of one try at one machine.
@@ -76,8 +80,11 @@ type look struct {
 
 func (a *Actions) look(ctx context.Context, t *worker.Task) (l *look, err error) {
 	l = &look{Actions: a, memory: worker.Memory[memory](t), task: t, inherited: !t.Check && !a.fleet.WatchedSince(t.Opened)}
-	read := a.fleet.Read
-	if l.current && !t.Last() {
+	read := a.fleet.Reread
+	switch {
+	case !l.looked || t.Last():
+		read = a.fleet.Read
+	case l.current:
 		read = a.fleet.Recall
 	}
 	if l.machine, l.exists, err = read(ctx, t.Target); err != nil {
@@ -99,17 +106,17 @@ func (a *Actions) look(ctx context.Context, t *worker.Task) (l *look, err error)
 	return l, nil
 }
 
-// recollect finds out whether the try has booted the machine into one of these statuses, if it cannot know.
+// recollect finds out whether the try has put the machine into one of these statuses, if it cannot know.
 func (l *look) recollect(ctx context.Context, statuses ...maas.Status) error {
-	if !l.unsure || l.booted {
+	if !l.unsure || l.started {
 		return nil
 	}
 	status, entered, err := l.enteredDuringTry(ctx, statuses...)
 	if err != nil {
 		return err
 	}
-	if l.unsure, l.booted = false, entered; entered {
-		l.task.Record(bootKeys[status], "started")
+	if l.unsure, l.started = false, entered; entered {
+		l.task.Record(operations[status], "started")
 	}
 	return nil
 }
@@ -119,12 +126,15 @@ const sameClock = 2 * time.Second
 
 // enteredDuringTry asks MAAS's log whether the machine has entered one of the statuses since the try was opened.
 func (l *look) enteredDuringTry(ctx context.Context, statuses ...maas.Status) (maas.Status, bool, error) {
+	asked := l.worker.Clock().Now()
 	events, theirNow, err := l.client.History(ctx, l.machine.SystemID)
 	if err != nil {
 		return 0, false, err
 	}
 	opened := l.task.Opened
-	if skew := theirNow.Sub(l.worker.Clock().Now()); !theirNow.IsZero() && skew.Abs() > sameClock {
+	// MAAS read its clock at some moment between the question and the answer, so a slow answer is no sign of skew.
+	skew := max(theirNow.Sub(l.worker.Clock().Now()), 0) + min(theirNow.Sub(asked), 0)
+	if !theirNow.IsZero() && skew.Abs() > sameClock {
 		opened = opened.Add(skew)
 	}
 	opened = opened.Truncate(time.Second)
@@ -152,7 +162,7 @@ func (l *look) ignore() error {
 
 // still answers that the machine is on its way. A run that stops waits for what this try has set off.
 func (l *look) still() error {
-	if l.booted {
+	if l.started {
 		return worker.Working("still %s", l.machine.Status)
 	}
 	return worker.Waiting("still %s", l.machine.Status)

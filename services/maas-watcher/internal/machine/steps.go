@@ -11,9 +11,9 @@ import (
 func (l *look) commission(ctx context.Context) error {
 	m := l.machine
 	return l.write(ctx, change{
-		key: bootKeys[maas.Commissioning], value: "was " + m.Status.String(),
+		key: operations[maas.Commissioning], value: "was " + m.Status.String(),
 		send: func() error { return l.client.Commission(ctx, m.SystemID) },
-		sent: func() { l.booted = true },
+		sent: func() { l.started = true },
 	})
 }
 
@@ -25,18 +25,23 @@ func (l *look) overrideTesting(ctx context.Context) error {
 	})
 }
 
-// release saves the end of the installer's log in the report, since MAAS discards the log.
+// release is the remedy for an installation that failed.
 func (l *look) release(ctx context.Context) error {
+	id := l.machine.SystemID
+	l.image = cmp.Or(l.machineImage(), l.image)
+	return l.giveBack(ctx, func() error { return l.client.Release(ctx, id) }, func() { l.released = true })
+}
+
+// giveBack sends a release only once the end of the installer's log is in hand, since MAAS discards the log.
+func (l *look) giveBack(ctx context.Context, send func() error, sent func()) error {
 	if err := l.mayTake(ctx); err != nil {
 		return err
 	}
-	m := l.machine
-	l.image = cmp.Or(l.machineImage(), l.image)
-	return l.write(ctx, change{
-		key: "release", value: "was " + l.describe(ctx),
-		send: func() error { return l.client.Release(ctx, m.SystemID) },
-		sent: func() { l.released = true },
-	})
+	was, err := l.explain(ctx)
+	if err != nil {
+		return err
+	}
+	return l.write(ctx, change{key: operations[maas.Releasing], value: "was " + was, send: send, sent: sent})
 }
 
 // install needs no allocation first: MAAS makes one in the same transaction, so no crash can fall between the two.
@@ -46,16 +51,16 @@ func (l *look) install(ctx context.Context, image maas.Image) error {
 	}
 	m := l.machine
 	return l.write(ctx, change{
-		key: bootKeys[maas.Deploying], value: cmp.Or(image.DistroSeries, "MAAS's default release"),
+		key: operations[maas.Deploying], value: cmp.Or(image.DistroSeries, "MAAS's default release"),
 		send: func() error { return l.client.Deploy(ctx, m.SystemID, image) },
-		sent: func() { l.booted = true },
+		sent: func() { l.started = true },
 	})
 }
 
 // mayRelease tells whether the machine holds nothing but an installation that failed, and this try may discard it.
 func (l *look) mayRelease() bool {
 	status := l.machine.Status
-	return l.task.Retry && !l.booted && !l.released && (status == maas.FailedDeployment || status == maas.FailedReleasing)
+	return l.task.Retry && !l.started && !l.released && (status == maas.FailedDeployment || status == maas.FailedReleasing)
 }
 
 // machineImage returns what the machine's last installation was to be, which a release makes MAAS forget.

@@ -45,9 +45,9 @@ func (a *Actions) Wait(ctx context.Context, t *worker.Task, p action.MAASWaitPar
 		return l.succeed("%s", status)
 	case slices.ContainsFunc(goals, status.LeadsTo), !status.Known(),
 		p.IgnoreDeployedMachines && status == maas.Deploying,
-		t.Retry && status == maas.Releasing:
+		t.Retry && (status == maas.Releasing || status == maas.DiskErasing):
 		return l.still()
-	case t.Retry && !l.booted:
+	case t.Retry && !l.started:
 		return l.remedy(ctx, goals, p)
 	}
 	return l.stuck(ctx, strings.Join(p.Status, " or "))

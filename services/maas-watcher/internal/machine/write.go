@@ -16,8 +16,10 @@ const (
 	maxConflicts = 3
 )
 
-// bootKeys names the changes that power a machine on, by the status that they bring.
-var bootKeys = map[maas.Status]string{maas.Commissioning: "commission", maas.Deploying: "deploy"}
+// operations names the changes that take a while, by the status that they bring.
+var operations = map[maas.Status]string{
+	maas.Commissioning: "commission", maas.Deploying: "deploy", maas.Releasing: "release", maas.DiskErasing: "release",
+}
 
 // change is one write, and how the report shows it.
 type change struct {
@@ -65,7 +67,7 @@ func (l *look) write(ctx context.Context, c change) error {
 	case c.sent != nil:
 		c.sent()
 	}
-	l.unconfirmed = nil
+	l.unconfirmed, l.conflicts = nil, 0
 	l.worker.Wake(l.task.Target)
 	return worker.Working("asked MAAS to %s", c.key)
 }
@@ -101,7 +103,7 @@ func (l *look) failedWrite(ctx context.Context, c change, err error) error {
 
 // moved reads the machine, and tells whether it is no longer as it was.
 func (l *look) moved(ctx context.Context, before maas.Machine) (moved bool, err error) {
-	l.machine, l.exists, err = l.fleet.Read(ctx, l.task.Target)
+	l.machine, l.exists, err = l.fleet.Reread(ctx, l.task.Target)
 	return !l.shows(before), err
 }
 

@@ -1,0 +1,99 @@
+package maas
+
+import (
+	"context"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// Physical is the type of an interface or a disk that is hardware.
+const Physical = "physical"
+
+// The modes of a link.
+const (
+	ModeAuto   = "auto"
+	ModeDHCP   = "dhcp"
+	ModeStatic = "static"
+	ModeLinkUp = "link_up"
+)
+
+// Interface is a network interface. A bond, a bridge or a VLAN shares its MAC address with a physical one.
+type Interface struct {
+	ID    int      `json:"id"`
+	Name  string   `json:"name"`
+	Type  string   `json:"type"`
+	MAC   string   `json:"mac_address"`
+	Tags  []string `json:"tags"`
+	VLAN  VLAN     `json:"vlan"`
+	Links []Link   `json:"links"`
+}
+
+// VLAN is known by MAAS's id for it, which is not its tag.
+type VLAN struct {
+	ID int `json:"id"`
+}
+
+// Link joins an interface to a subnet.
+type Link struct {
+	Mode    string `json:"mode"`
+	Address string `json:"ip_address,omitempty"`
+	Subnet  Subnet `json:"subnet,omitzero"`
+}
+
+// Subnet is a subnet of MAAS's.
+type Subnet struct {
+	ID      int    `json:"id"`
+	Name    string `json:"name"`
+	CIDR    string `json:"cidr"`
+	Gateway string `json:"gateway_ip"`
+}
+
+// Is tells whether the text is one of the usual ways to name the subnet to MAAS.
+func (s Subnet) Is(text string) bool {
+	id := strconv.Itoa(s.ID)
+	return s != Subnet{} && slices.Contains([]string{s.Name, s.CIDR, id, "name:" + s.Name, "cidr:" + s.CIDR, "id:" + id}, text)
+}
+
+// Gateway is a machine's default route in one address family.
+type Gateway struct {
+	Address string `json:"gateway_ip"`
+}
+
+// InterfaceUpdate is what can be set on an interface. Empty fields are not sent.
+type InterfaceUpdate struct {
+	Name string
+	Tags []string
+	VLAN int
+}
+
+// UpdateInterface changes what is set in u. A change of VLAN removes the interface's links.
+func (c *Client) UpdateInterface(ctx context.Context, systemID string, nic int, u InterfaceUpdate) error {
+	form := filled(map[string]string{"name": u.Name, "tags": strings.Join(u.Tags, ","), "vlan": positive(u.VLAN)})
+	return c.write(ctx, request{method: http.MethodPut, path: interfacePath(systemID, nic), form: form})
+}
+
+// LinkRequest describes a link.
+type LinkRequest struct {
+	Mode, Subnet, Address string
+	// Default makes the subnet's gateway the machine's. MAAS has no other gateway for a link.
+	Default bool
+}
+
+// Link replaces an interface's links by one, and moves it to the subnet's VLAN. MAAS refuses DHCP for an interface
+// that has it already, be it on another subnet.
+func (c *Client) Link(ctx context.Context, systemID string, nic int, l LinkRequest) error {
+	form := filled(map[string]string{"mode": strings.ToUpper(l.Mode), "subnet": l.Subnet, "ip_address": l.Address, "force": "1"})
+	if l.Default {
+		form.Set("default_gateway", "true")
+	}
+	return c.write(ctx, request{path: interfacePath(systemID, nic), query: op("link_subnet"), form: form})
+}
+
+func interfacePath(systemID string, nic int) string {
+	return nodePath(systemID) + "interfaces/" + strconv.Itoa(nic) + "/"
+}
+
+func nodePath(systemID string) string { return "nodes/" + url.PathEscape(systemID) + "/" }

@@ -1,0 +1,129 @@
+package maaswatcher_test
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/muster-fleet/muster/internal/maas"
+	"github.com/muster-fleet/muster/internal/sim/maassim"
+)
+
+const secondMAC = "52:54:00:ab:01:01"
+
+func layout(kind string) with { return with{"disk_layout": with{"type": kind}} }
+
+func twoPorts(status maas.Status) maassim.Machine {
+	return maassim.Machine{Name: host, Status: status, MACs: []string{mac, secondMAC}}
+}
+
+func (s *site) links() (links []string) {
+	for _, nic := range s.machine(host).Interfaces {
+		for _, link := range nic.Links {
+			links = append(links, fmt.Sprint(nic.Name, " ", link.Mode, " ", link.Subnet.Name, " ", link.Address))
+		}
+	}
+	return links
+}
+
+var everything = with{
+	"interfaces": with{
+		"nic01": with{
+			"type": "eth", "name": "eth0", "mac": "52-54-00-AB-00-01", "tags": []string{"sriov, fast"},
+			"mode": "STATIC", "ip": "192.0.2.19", "subnet": "front", "gateway": "192.0.2.1",
+		},
+		"nic02": with{"mac": secondMAC, "mode": "dhcp", "subnet": "203.0.113.0/24"},
+	},
+	"disk_layout": with{
+		"type": "lvm", "root_size": "20G", "bootable_device": "sdb", "volume_group": "vg1", "volume_name": "root", "volume_size": "8",
+	},
+}
+
+func TestConfigureSetsLinksAndStorageOnce(t *testing.T) {
+	s := watched(t, twoPorts(maas.Ready))
+	changes := with{
+		"update nic01": "name eth0, tags sriov fast", "link nic01": "static 192.0.2.19 on front, default route",
+		"link nic02": "dhcp on 203.0.113.0/24", "set_boot_disk": "sdb",
+		"set_storage_layout": "lvm on sdb, partition of 20GiB, volume of 8GiB",
+	}
+	assert.Equal(t, changes, s.succeeds(check(configure(host, everything))).Changes)
+	s.untouched(host)
+
+	assert.Equal(t, changes, s.succeeds(configure(host, everything)).Changes)
+	assert.Equal(t, []string{"eth0 static front 192.0.2.19", "eno1 dhcp back "}, s.links())
+	m := s.machine(host)
+	assert.Equal(t, []any{"sdb", uint64(20 << 30), "vg1-root", uint64(8 << 30)},
+		[]any{m.BootDisk.Name, m.BootDisk.Partitions[0].Size, m.Disks[2].Name, m.Disks[2].Size})
+
+	assert.False(t, s.succeeds(configure(host, everything)).Changed)
+	assert.Equal(t, "192.0.2.19", s.succeeds(deploy(host, nil)).Address)
+	assert.Equal(t, "Deployed, and configured", s.succeeds(configure(host, everything)).Message)
+	assert.Equal(t, maassim.Counts{Writes: maassim.Writes{Other: 5, Deployed: 1}}, s.maas.Counts(host))
+}
+
+func TestConfigureWaitsForCommissioningAndSurvivesLostAnswers(t *testing.T) {
+	s := watched(t, twoPorts(maas.Commissioning))
+	s.maas.Inject(host, maassim.LoseAnswer, maassim.Always)
+	assert.Len(t, s.succeeds(configure(host, everything)).Changes, 5)
+	assert.Equal(t, maassim.Counts{Writes: maassim.Writes{Other: 5}}, s.maas.Counts(host))
+}
+
+func TestTheOlderFormIsStaticOnTheBootInterfaceAndSparesTheOthers(t *testing.T) {
+	s := watched(t, twoPorts(maas.Ready))
+	s.succeeds(configure(host, with{"interfaces": with{"b": with{"mac": secondMAC, "subnet": "back"}}}))
+	s.succeeds(configure(host, with{"interface": with{"mode": "dhcp", "ip": "192.0.2.15", "subnet": "front"}}))
+	assert.Equal(t, []string{"eno0 static front 192.0.2.15", "eno1 auto back "}, s.links())
+}
+
+func TestAnySettingsLeadToAnyOthers(t *testing.T) {
+	s, dice := watched(t, twoPorts(maas.Ready)), rand.New(rand.NewPCG(4, 0))
+	for range 40 {
+		interfaces, want, last := with{}, []string{}, dice.Perm(2)
+		for i, address := range []string{mac, secondMAC} {
+			mode, side := []string{"static", "static", "dhcp", "auto", "link_up"}[dice.IntN(5)], dice.IntN(4)/3
+			subnet, ip := []string{"front", "back"}[side], ""
+			if mode == "static" {
+				ip = fmt.Sprint([]string{"192.0.2.", "203.0.113."}[side], 10+last[i])
+			}
+			interfaces[fmt.Sprint(i)] = with{"mac": address, "mode": mode, "subnet": subnet, "ip": ip}
+			want = append(want, fmt.Sprint("eno", i, " ", mode, " ", subnet, " ", ip))
+		}
+		boot, root := dice.IntN(2), dice.IntN(2)
+		params := with{"interfaces": interfaces, "disk_layout": with{
+			"type": []string{"flat", "lvm"}[dice.IntN(2)], "root_size": "30GB",
+			"bootable_device": []string{"sda", "sdb"}[boot], "root_device": []string{"sda", "sdb"}[root],
+		}}
+		s.succeeds(configure(host, params))
+		require.Equal(t, want, s.links())
+		m := s.machine(host)
+		require.Equal(t, m.Disks[boot], m.BootDisk)
+		require.NotEmpty(t, m.BootDisk.PartitionTable)
+		require.Len(t, m.Disks[root].Partitions, 1)
+		require.False(t, s.succeeds(configure(host, params)).Changed)
+	}
+	assert.Zero(t, s.maas.Counts(host).Refused)
+}
+
+func TestConfigureRefusals(t *testing.T) {
+	s := watched(t, twoPorts(maas.Ready), maassim.Machine{Name: "new"}, maassim.Machine{Name: "held", Status: maas.Allocated},
+		maassim.Machine{Name: "neighbour", Status: maas.Ready})
+	static := func(ip, gateway string) with {
+		return with{"interface": with{"ip": ip, "subnet": "front", "gateway": gateway}}
+	}
+	s.fails(configure(host, with{"interfaces": with{"a": with{"mac": "52:54:00:00:00:09"}}}), "mismatch", "only "+mac)
+	s.fails(configure(host, with{"interfaces": with{"a": with{"mac": secondMAC}}}), "mismatch", "mode auto needs a subnet")
+	s.fails(configure(host, with{
+		"interface": with{"ip": "198.18.9.9"}, "disk_layout": with{"type": "flat", "root_device": "vda"},
+	}), "mismatch", "no disk vda; its disks are: sda, sdb")
+	s.untouched(host)
+
+	s.succeeds(configure("neighbour", static("192.0.2.15", "")))
+	s.fails(configure(host, static("192.0.2.15", "")), "refused", "IP address is already in use")
+	s.fails(configure(host, static("192.0.2.16", "192.0.2.2")), "mismatch", "that of front is not 192.0.2.2 but 192.0.2.1")
+	s.fails(configure("new", layout("flat")), "wrong_status", "New, which does not lead to Ready")
+	s.succeeds(configure("held", layout("flat")))
+	s.fails(configure("held", layout("lvm")), "wrong_status", "Allocated; it must be Ready for: set_storage_layout")
+}

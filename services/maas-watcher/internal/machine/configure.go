@@ -1,0 +1,108 @@
+package machine
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/muster-fleet/muster/internal/maas"
+	"github.com/muster-fleet/muster/pkg/action"
+	"github.com/muster-fleet/muster/pkg/worker"
+)
+
+// setting is one write that a machine still needs.
+type setting struct {
+	key, value string
+	// prepares is the key of the setting, if any, for whose sake alone this one is made.
+	prepares string
+	send     func(context.Context, *maas.Client) error
+}
+
+// Configure serves maas.configure. Each look compares the record with the parameters, and makes the first write that
+// is missing.
+func (a *Actions) Configure(ctx context.Context, t *worker.Task, p action.MAASConfigureParams) error {
+	if len(p.Interfaces) == 0 && p.DiskLayout == (action.MAASDiskLayout{}) {
+		t.Say("nothing to configure")
+		return nil
+	}
+	l, err := a.look(ctx, t)
+	if err != nil {
+		return err
+	}
+	status := l.machine.Status
+	// Commissioning finds the interfaces and disks, and resets whatever was set before.
+	uncommissioned := !l.exists || status == maas.New || status == maas.Commissioning || status == maas.FailedCommissioning
+	if status != maas.Ready || l.applied == nil {
+		l.applied = map[string]bool{}
+	}
+	switch {
+	case t.Check && uncommissioned: // a check has not run the earlier stages that would make it Ready
+		return l.write(ctx, change{key: "configure", value: "once Ready; it is " + l.status()})
+	case !l.exists:
+		return l.notFound()
+	case status != maas.Ready && status.LeadsTo(maas.Ready) || !status.Known():
+		return l.still()
+	case uncommissioned:
+		return l.stuck(ctx, "Ready")
+	}
+	missing, err := l.missing(p)
+	switch {
+	case err == nil && len(missing) == 0:
+		return l.succeed("%s, and configured", status)
+	case status == maas.Deployed || status == maas.Deploying:
+		return l.succeed("%s with other settings, and left as it is", status)
+	case err != nil:
+		return err
+	case status != maas.Ready:
+		return worker.Fail(reasonWrongStatus, "%s; it must be Ready for: %s", status, keys(missing))
+	}
+	if t.Check {
+		for _, s := range missing {
+			t.Record(s.key, s.value)
+		}
+	}
+	next := missing[0]
+	return l.write(ctx, change{
+		key: next.key, value: next.value,
+		send: func() error { return next.send(ctx, l.client) },
+		sent: func() { l.applied[next.key] = true },
+	})
+}
+
+// missing returns the writes that are left, in their order. It fails if the machine lacks a part that is named.
+func (l *look) missing(p action.MAASConfigureParams) ([]setting, error) {
+	network, err := networkSettings(l.machine, p.Interfaces)
+	if err != nil {
+		return nil, err
+	}
+	storage, err := storageSettings(l.machine, p.DiskLayout)
+	if err != nil {
+		return nil, err
+	}
+	missing := slices.DeleteFunc(append(network, storage...), func(s setting) bool {
+		return l.applied[s.key] || l.applied[s.prepares]
+	})
+	if c := l.unconfirmed; c != nil && !slices.ContainsFunc(missing, func(s setting) bool { return s.key == c.key }) {
+		l.task.Record(c.key, c.value) // it has taken effect, which shows in no status
+		l.unconfirmed = nil
+	}
+	return missing, nil
+}
+
+func keys(settings []setting) string {
+	var all []string
+	for _, s := range settings {
+		all = append(all, s.key)
+	}
+	return strings.Join(all, ", ")
+}
+
+// phrase joins each word that has a value with that value, and leaves the others out.
+func phrase(start string, wordsAndValues ...string) string {
+	for pair := range slices.Chunk(wordsAndValues, 2) {
+		if pair[1] != "" {
+			start += pair[0] + pair[1]
+		}
+	}
+	return strings.TrimLeft(start, ", ")
+}

@@ -1,0 +1,144 @@
+package machine
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/muster-fleet/muster/internal/maas"
+	"github.com/muster-fleet/muster/pkg/action"
+	"github.com/muster-fleet/muster/pkg/worker"
+)
+
+// port is an interface as it is, and as it should be.
+type port struct {
+	label   string
+	machine maas.Machine
+	has     maas.Interface
+	want    action.MAASInterface
+}
+
+// networkSettings returns the writes that give the listed interfaces their names and links.
+func networkSettings(m maas.Machine, interfaces map[string]action.MAASInterface) ([]setting, error) {
+	var unlinks, rest []setting
+	for _, label := range slices.Sorted(maps.Keys(interfaces)) {
+		p, err := findPort(m, label, interfaces[label])
+		if err != nil {
+			return nil, err
+		}
+		rest = append(rest, p.update()...)
+		link, err := p.link()
+		switch {
+		case err != nil:
+			return nil, err
+		case link != nil && p.inTheWay(interfaces):
+			unlink := p.linking("unlink", maas.LinkRequest{Mode: maas.ModeLinkUp, Subnet: p.subnet()})
+			unlink.prepares = link[0].key
+			unlinks = append(unlinks, unlink)
+		}
+		rest = append(rest, link...)
+	}
+	return append(unlinks, rest...), nil
+}
+
+func findPort(m maas.Machine, label string, want action.MAASInterface) (port, error) {
+	p := port{label: label, machine: m, has: m.BootInterface, want: want}
+	if want.MAC == "" {
+		return p, nil
+	}
+	for _, p.has = range m.Interfaces {
+		if p.has.MAC == want.MAC && p.has.Type == maas.Physical {
+			return p, nil
+		}
+	}
+	return p, worker.Fail(reasonMismatch, "%s: it has no interface with the MAC address %s, only %s",
+		label, want.MAC, strings.Join(m.MACs(), ", "))
+}
+
+func (p port) update() []setting {
+	var u maas.InterfaceUpdate
+	var vlan string
+	if p.want.Name != p.has.Name {
+		u.Name = p.want.Name
+	}
+	if !slices.Equal(slices.Sorted(slices.Values(p.want.Tags)), slices.Sorted(slices.Values(p.has.Tags))) {
+		u.Tags = p.want.Tags
+	}
+	if p.movesVLAN() {
+		u.VLAN, vlan = p.want.VLAN, strconv.Itoa(p.want.VLAN)
+	}
+	value := phrase("", "name ", u.Name, ", tags ", strings.Join(u.Tags, " "), ", VLAN ", vlan)
+	if value == "" {
+		return nil
+	}
+	return []setting{{key: "update " + p.label, value: value, send: func(ctx context.Context, c *maas.Client) error {
+		return c.UpdateInterface(ctx, p.machine.SystemID, p.has.ID, u)
+	}}}
+}
+
+// movesVLAN tells whether the VLAN must be set by itself, which removes the links. A subnet brings its own.
+func (p port) movesVLAN() bool {
+	return p.want.VLAN != 0 && p.want.VLAN != p.has.VLAN.ID && p.want.Subnet == ""
+}
+
+// subnet returns the one that is asked for, else the one that the interface stays on, if any.
+func (p port) subnet() string {
+	if p.want.Subnet == "" && len(p.has.Links) > 0 && !p.movesVLAN() {
+		return p.has.Links[0].Subnet.CIDR
+	}
+	return p.want.Subnet
+}
+
+func (p port) link() ([]setting, error) {
+	want, subnet := p.want, p.subnet()
+	if subnet == "" && (want.Mode == maas.ModeAuto || want.Mode == maas.ModeStatic) {
+		return nil, worker.Fail(reasonMismatch, "%s: mode %s needs a subnet, and %s is on none", p.label, want.Mode, p.has.Name)
+	}
+	if len(p.has.Links) == 1 && !p.movesVLAN() {
+		has := p.has.Links[0]
+		onSubnet := subnet == "" || has.Subnet.Is(subnet)
+		if onSubnet && want.Gateway != "" && want.Gateway != has.Subnet.Gateway {
+			return nil, worker.Fail(reasonMismatch, "%s: MAAS routes by the subnet's gateway, and that of %s is not %s but %s",
+				p.label, has.Subnet.Name, want.Gateway, cmp.Or(has.Subnet.Gateway, "none"))
+		}
+		if onSubnet && has.Mode == want.Mode && (want.IP == "" || want.IP == has.Address) && p.routed() {
+			return nil, nil
+		}
+	}
+	request := maas.LinkRequest{Mode: want.Mode, Subnet: subnet, Address: want.IP, Default: want.Gateway != ""}
+	return []setting{p.linking("link", request)}, nil
+}
+
+func (p port) routed() bool {
+	gateway, has := p.want.Gateway, p.machine.Gateways
+	return gateway == "" || gateway == has["ipv4"].Address || gateway == has["ipv6"].Address
+}
+
+// inTheWay tells whether MAAS would refuse a link while this interface keeps its own: it holds an address that is
+// meant for another, or has DHCP and is to get that anew.
+func (p port) inTheWay(interfaces map[string]action.MAASInterface) bool {
+	for _, has := range p.has.Links {
+		for label, other := range interfaces {
+			if label != p.label && other.IP != "" && other.IP == has.Address {
+				return true
+			}
+		}
+		if has.Mode == maas.ModeDHCP && p.want.Mode == maas.ModeDHCP {
+			return true
+		}
+	}
+	return false
+}
+
+func (p port) linking(verb string, r maas.LinkRequest) setting {
+	value := phrase(r.Mode, " ", r.Address, " on ", r.Subnet)
+	if r.Default {
+		value += ", default route"
+	}
+	return setting{key: verb + " " + p.label, value: value, send: func(ctx context.Context, c *maas.Client) error {
+		return c.Link(ctx, p.machine.SystemID, p.has.ID, r)
+	}}
+}
