@@ -43,11 +43,11 @@ func parse(data []byte, room int) ([]Object, *yamldoc.Fault) {
 	roots, fault := yamldoc.ReadAll(data)
 	p := parser{room: room}
 	for _, root := range roots {
-		if fault = asKubectl(root); fault == nil {
-			fault = p.add(root, "", "")
+		if fault == nil {
+			fault = asKubectl(root)
 		}
-		if fault != nil {
-			break
+		if fault == nil {
+			fault = p.add(root, "", "")
 		}
 	}
 	return p.objects, fault

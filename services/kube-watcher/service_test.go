@@ -1,0 +1,166 @@
+package kubewatcher_test
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/jonboulle/clockwork"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/muster-fleet/muster/internal/bustest"
+	"github.com/muster-fleet/muster/pkg/action"
+	"github.com/muster-fleet/muster/pkg/api"
+	kubewatcher "github.com/muster-fleet/muster/services/kube-watcher"
+)
+
+// server has one node, and a watch that sends only what a test gives it. That makes it lag as no real one can be made
+// to. The lab has the tests against a real API server.
+type server struct {
+	*bustest.Bus
+	clock    *clockwork.FakeClock
+	ready    atomic.Bool
+	watching chan struct{}
+	events   chan string
+}
+
+func (s *server) node() string {
+	return fmt.Sprintf(`{"apiVersion": "v1", "kind": "Node", "metadata": {"name": "cmp1", "uid": "u1", "resourceVersion": "1"},
+		"status": {"conditions": [{"type": "Ready", "status": %q}]}}`, map[bool]string{true: "True", false: "False"}[s.ready.Load()])
+}
+
+func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	w.Header().Set("Content-Type", "application/json")
+	switch path := r.URL.Path; {
+	case path == "/api/v1":
+		fmt.Fprint(w, `{"resources": [{"name": "nodes", "kind": "Node"}, {"name": "retireds", "kind": "Retired"}]}`)
+	case path == "/apis":
+		fmt.Fprint(w, `{"groups": []}`)
+	case path == "/api/v1/nodes/cmp1":
+		fmt.Fprint(w, s.node())
+	case path != "/api/v1/nodes":
+		w.Header().Del("Content-Type")
+		http.NotFound(w, r)
+	case !r.URL.Query().Has("watch"):
+		fmt.Fprintf(w, `{"apiVersion": "v1", "kind": "NodeList", "metadata": {"resourceVersion": "1"}, "items": [%s]}`, s.node())
+	default:
+		for s.watching <- struct{}{}; ; {
+			w.(http.Flusher).Flush()
+			select {
+			case event := <-s.events:
+				fmt.Fprintln(w, event)
+			case <-r.Context().Done():
+				return
+			}
+		}
+	}
+}
+
+func start(t *testing.T) *server {
+	s := &server{Bus: bustest.Start(t), watching: make(chan struct{}, 100), events: make(chan string)}
+	s.clock = clockwork.NewFakeClock()
+	s.Clock = s.clock
+	web := httptest.NewServer(s)
+	t.Cleanup(web.Close)
+	kubeconfig := filepath.Join(t.TempDir(), "config")
+	require.NoError(t, os.WriteFile(kubeconfig, fmt.Appendf(nil,
+		"contexts: [{name: a, context: {cluster: a}}]\nclusters: [{name: a, cluster: {server: %q}}]", web.URL), 0o600))
+	s.Go(func(ctx context.Context) error {
+		return kubewatcher.Run(ctx, kubewatcher.Config{Worker: s.Worker(), Kubeconfig: "/none:" + kubeconfig, Context: "a"})
+	})
+	return s
+}
+
+var waitForNode = bustest.Try{Action: action.K8sWait.Action(), Target: "node/cmp1", Timeout: 30 * time.Second}
+
+// expire moves the clock to the deadline of waitForNode, once the try has looked: it then has the timers of its deadline,
+// its next look and its progress, and the watch has one too.
+func (s *server) expire(t *testing.T) {
+	require.NoError(t, s.clock.BlockUntilContext(t.Context(), 4))
+	s.clock.Advance(waitForNode.Timeout)
+}
+
+func TestAChangeEndsTheWaitAndIsPublished(t *testing.T) {
+	s := start(t)
+	try := s.Open(waitForNode)
+	<-s.watching
+	s.ready.Store(true)
+	s.events <- `{"type": "MODIFIED", "object": ` + s.node() + "}"
+	assert.Equal(t, api.Succeeded, try.Result().Status)
+	assert.Equal(t, api.Fact{State: "ready", Previous: "waiting", Message: "Ready is True"},
+		s.Fact(api.NounObject, api.WhatStatus, "node/cmp1"))
+}
+
+func TestA410IsFollowedByAList(t *testing.T) {
+	s := start(t)
+	try := s.Open(waitForNode)
+	<-s.watching
+	s.ready.Store(true)
+	s.events <- `{"type": "ERROR", "object": {"apiVersion": "v1", "kind": "Status", "code": 410, "reason": "Expired"}}`
+	assert.Equal(t, api.Succeeded, try.Result().Status)
+}
+
+func TestTheLastLookSeesPastASilentWatch(t *testing.T) {
+	s := start(t)
+	try := s.Open(waitForNode)
+	<-s.watching
+	s.ready.Store(true)
+	s.expire(t)
+	assert.Equal(t, api.Succeeded, try.Result().Status)
+}
+
+func TestAWatchThatLagsGivesNoFalseSuccess(t *testing.T) {
+	s := start(t)
+	s.ready.Store(true)
+	require.Equal(t, api.Succeeded, s.Do(waitForNode).Status)
+	s.ready.Store(false)
+	try := s.Open(waitForNode)
+	s.expire(t)
+	assert.Equal(t, api.Result{Status: api.Failed, Reason: api.ReasonTimeout, Message: "not ready after 30s"}, try.Result())
+}
+
+func TestWhatIsNoObjectIsNeverTakenToBeGone(t *testing.T) {
+	s := start(t)
+	for target, want := range map[string]string{
+		"cmp1":         "this is no object",
+		"noed/cmp1":    "the cluster has no kind noed",
+		"retired/cmp1": "does not serve retireds",
+	} {
+		result := s.Do(bustest.Try{Action: action.K8sDelete.Action(), Target: target, Timeout: -time.Second})
+		assert.Equal(t, api.Failed, result.Status, target)
+		assert.Contains(t, result.Message, want)
+	}
+}
+
+func TestTheSourceGivesEachObjectsIdentity(t *testing.T) {
+	s := start(t)
+	found, err := s.Find(action.K8sSource.Source(), action.K8sQuery{Kind: "Nodes"})
+	require.NoError(t, err)
+	require.Len(t, found, 1)
+	assert.Equal(t, "node/cmp1", found[0].Name)
+	assert.Equal(t, map[string]any{"kind": "Node", "name": "cmp1", "uid": "u1"}, found[0].With["k8s.delete"])
+	_, err = s.Find(action.K8sSource.Source(), action.K8sQuery{Kind: "Node", Selector: "a in b"})
+	assert.ErrorContains(t, err, `selector "a in b"`)
+}
+
+// Each further API group costs seconds of every build, and its registration slows every start of muster.
+func TestItLinksNoAPIGroupButTheOneThatKstatusNeeds(t *testing.T) {
+	out, err := exec.CommandContext(t.Context(), "go", "list", "-deps", ".").Output()
+	require.NoError(t, err)
+	var groups []string
+	for dep := range strings.FieldsSeq(string(out)) {
+		if strings.HasPrefix(dep, "k8s.io/api/") {
+			groups = append(groups, dep)
+		}
+	}
+	assert.Equal(t, []string{"k8s.io/api/core/v1"}, groups)
+}
