@@ -1,6 +1,7 @@
 // Package salt is a small client of salt-api's rest_cherrypy interface.
 //
 // Minions are named by their exact ids, which travel as list targets: no name is ever read as a glob.
+// Only Match takes an expression.
 package salt
 
 import (
@@ -20,11 +21,10 @@ import (
 )
 
 const (
-	// patience bounds one request, and the opening of the event stream.
-	patience = time.Minute
 	// maxRequests spares the master, whose few worker threads also serve its minions.
 	maxRequests = 16
-	maxAnswer   = 64 << 20
+	// maxAnswer has room for one job's results from thousands of minions.
+	maxAnswer = 1 << 30
 )
 
 // errUnauthorized is how salt-api answers a wrong password, a stale token and a forbidden function alike.
@@ -39,6 +39,8 @@ type Config struct {
 	CAFile string
 	// HTTPClient, if set, replaces the default one. It cannot be combined with CAFile.
 	HTTPClient *http.Client
+	// Patience bounds one request, in real time. The default is a minute.
+	Patience time.Duration
 }
 
 // Client logs in when it first needs to, and again when its token is refused. It is safe for concurrent use.
@@ -64,6 +66,7 @@ func New(cfg Config) (*Client, error) {
 		return nil, errors.New("a Salt CA file cannot be combined with an HTTP client")
 	}
 	cfg.URL, cfg.EAuth = strings.TrimRight(cfg.URL, "/"), cmp.Or(cfg.EAuth, "pam")
+	cfg.Patience = cmp.Or(cfg.Patience, time.Minute)
 	c := &Client{cfg: cfg, slots: make(chan struct{}, maxRequests), token: make(chan string, 1)}
 	c.token <- ""
 	if cfg.HTTPClient != nil {
@@ -89,6 +92,9 @@ func transport(caFile string) (*http.Transport, error) {
 // Close drops the connections that are not in use.
 func (c *Client) Close() { c.http.CloseIdleConnections() }
 
+// Patience returns how long one request may take.
+func (c *Client) Patience() time.Duration { return c.cfg.Patience }
+
 // lowstate is one command: a client, a function and its arguments.
 type lowstate map[string]any
 
@@ -100,7 +106,7 @@ func (c *Client) run(ctx context.Context, low lowstate, out any) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, c.cfg.Patience)
 	defer cancel()
 	body, err := c.authorized(ctx, http.MethodPost, "/", []lowstate{low})
 	if err == nil {

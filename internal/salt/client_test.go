@@ -1,6 +1,7 @@
 package salt_test
 
 import (
+	"context"
 	"encoding/pem"
 	"io"
 	"net/http"
@@ -86,13 +87,13 @@ func TestPrivateCA(t *testing.T) {
 	server := httptest.NewTLSServer(answer(`{"return": [{}]}`))
 	defer server.Close()
 	cfg := salt.Config{URL: server.URL, Username: "muster", Password: "hunter2"}
-	_, err := connect(t, cfg).Ping(t.Context(), []string{"web1"})
+	_, err := connect(t, cfg).Ping(t.Context(), "web1")
 	require.ErrorContains(t, err, "certificate")
 
 	text := string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw}))
 	cfg.CAFile = filepath.Join(t.TempDir(), "ca.pem")
 	require.NoError(t, os.WriteFile(cfg.CAFile, []byte("\ufeff"+strings.ReplaceAll(text, "\n", "\r\n")), 0o600))
-	_, err = connect(t, cfg).Ping(t.Context(), []string{"web1"})
+	_, err = connect(t, cfg).Ping(t.Context(), "web1")
 	assert.NoError(t, err)
 }
 
@@ -108,13 +109,18 @@ func TestARedirectIsNotFollowed(t *testing.T) {
 func TestNoNameIsAGlob(t *testing.T) {
 	c := serve(t, func(http.ResponseWriter, *http.Request) { t.Error("a request was sent") })
 	for _, id := range []string{"", "*", "web?", "web[12]", "web1,web2"} {
-		assert.ErrorContains(t, c.Accept(t.Context(), id), "not the id of one minion")
+		_, accept := c.Accept(t.Context(), "web1", id)
+		_, remove := c.Delete(t.Context(), id)
+		_, finger := c.Fingerprints(t.Context(), id)
+		for _, err := range []error{accept, remove, finger} {
+			assert.ErrorContains(t, err, "not the id of one minion")
+		}
 	}
 }
 
 func TestEveryFormOfSilence(t *testing.T) {
 	c := serve(t, answer(`{"return": [{"up": true, "old": false, "new": "Minion did not return.", "odd": null}]}`))
-	answered, err := c.Ping(t.Context(), []string{"up", "old", "new", "odd", "absent"})
+	answered, err := c.Ping(t.Context(), "up", "old", "new", "odd", "absent")
 	require.NoError(t, err)
 	assert.Equal(t, map[string]bool{"up": true}, answered)
 }
@@ -134,9 +140,46 @@ func TestABrokenAnswerIsNeitherNoKeysNorAnUnknownJob(t *testing.T) {
 
 func TestJobID(t *testing.T) {
 	at := time.Date(2026, 3, 1, 13, 4, 5, 6000, time.FixedZone("", 3600))
-	assert.Regexp(t, `^20260301120405000006_\d+$`, salt.JobID(at, "a"))
-	assert.Equal(t, salt.JobID(at, "a"), salt.JobID(at.UTC(), "a"))
-	assert.NotEqual(t, salt.JobID(at, "a"), salt.JobID(at, "b"))
+	id := salt.JobID("a", at, 7)
+	assert.Regexp(t, `^20260301120405000007_\d+$`, id)
+	assert.Equal(t, id, salt.JobID("a", at.UTC().Add(time.Second/2), 7))
+	assert.True(t, salt.SameFamily(id, salt.JobID("a", at.Add(time.Hour), 8)))
+	assert.False(t, salt.SameFamily(id, salt.JobID("b", at, 7)))
+	assert.False(t, salt.SameFamily("20260301120405000007", "20260301120405000007"))
+}
+
+func TestAJobCacheThatKeepsNoMinionsGivesItsTarget(t *testing.T) {
+	job, err := serve(t, answer(`{"return": [{"jid": "1", "Function": "state.sls", "Target": ["a"]}]}`)).Job(t.Context(), "1")
+	require.NoError(t, err)
+	assert.Equal(t, map[string]bool{"a": true}, job.Sent)
+}
+
+func TestASilentMinionMatchesUnlessItSaysOtherwise(t *testing.T) {
+	c := serve(t, func(w http.ResponseWriter, r *http.Request) {
+		if request, _ := io.ReadAll(r.Body); strings.Contains(string(request), "match.compound") {
+			answer(`{"return": [{"slow": {"ret": true}, "changed": {"ret": false}, "dead": false}]}`)(w, r)
+			return
+		}
+		answer(`{"return": [{"up": true, "slow": false, "changed": "Minion did not return.", "dead": false}]}`)(w, r)
+	})
+	ids, err := c.Match(t.Context(), "G@role:web")
+	require.NoError(t, err)
+	assert.Equal(t, []string{"dead", "slow", "up"}, ids)
+}
+
+func TestAStalledRequestOrStreamIsGivenUp(t *testing.T) {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		_, _ = io.Copy(io.Discard, r.Body)
+		if answer("retry: 400\n")(w, r); r.URL.Path != "/login" {
+			w.(http.Flusher).Flush()
+			<-r.Context().Done()
+		}
+	}))
+	defer server.Close()
+	c := connect(t, salt.Config{URL: server.URL, Username: "muster", Password: "hunter2", Patience: 100 * time.Millisecond})
+	_, err := c.Keys(t.Context())
+	assert.ErrorIs(t, err, context.DeadlineExceeded)
+	assert.ErrorContains(t, c.Events(t.Context(), func() {}, func(salt.Event) {}), "stalled")
 }
 
 func TestEvents(t *testing.T) {
@@ -151,16 +194,21 @@ data: {"tag": "custom", "data": [
 data: {"tag": "salt/job/1/ret/a", "data": {"id": "a", "jid": "1", "return": false, "retcode": 2}}
 data: {"tag": "salt/job/2/ret/a", "data": {"id": "a", "jid": "2", "return": "VALUE_TRIMMED"}}
 data: {"tag": "salt/key", "data": {"id": "a", "act": "delete"}}
+data: {"tag": "x", "data": {"id": "a", "cmd": "_minion_event", "tag": "x", "data": {"id": "b"}}}
+data: {"tag": "x", "data": {"id": "b", "data": {}}}
+data: {"tag": "salt/auth", "data": {"id": "a", "cmd": "_minion_event", "tag": "salt/auth", "act": "accept"}}
 `))
 	var events []salt.Event
 	err := c.Events(t.Context(), func() {}, func(e salt.Event) { events = append(events, e) })
 	require.ErrorIs(t, err, io.EOF)
 	assert.Equal(t, []salt.Event{
-		{Kind: salt.KeyRefused, Minion: "a"},
+		{Kind: salt.KeyPending, Minion: "a"},
 		{Kind: salt.KeyAccepted, Minion: "a"},
 		{Kind: salt.MinionStarted, Minion: "a"},
 		{Kind: salt.JobReturned, Minion: "a", JID: "1", Return: &salt.Return{Value: []byte("false"), Code: 2}},
 		{Kind: salt.JobReturned, Minion: "a", JID: "2"},
 		{Kind: salt.KeyRemoved, Minion: "a"},
+		{Kind: salt.MinionSpoke, Minion: "a", Tag: "x", Data: []byte(`{"id": "b"}`)},
+		{Kind: salt.MinionSpoke, Minion: "a", Tag: "salt/auth"},
 	}, events)
 }

@@ -2,9 +2,9 @@ package salt
 
 import (
 	"context"
+	"crypto/sha256"
 	"encoding/json"
 	"fmt"
-	"slices"
 	"strings"
 )
 
@@ -15,17 +15,47 @@ type Key struct {
 	Denied bool
 }
 
-type keyLists struct {
-	Accepted []string `json:"minions"`
-	Pending  []string `json:"minions_pre"`
-	Rejected []string `json:"minions_rejected"`
-	Denied   []string `json:"minions_denied"`
-}
-
 // Keys returns the master's keys by minion id.
 func (c *Client) Keys(ctx context.Context) (map[string]Key, error) {
-	lists, err := c.wheel(ctx, lowstate{"fun": "key.list_all"})
+	return c.keyLists(ctx, lowstate{"fun": "key.list_all"})
+}
+
+// Accept accepts the pending keys of some minions, and returns what the master holds for them afterwards.
+func (c *Client) Accept(ctx context.Context, ids ...string) (map[string]Key, error) {
+	return c.changeKeys(ctx, "key.accept", ids)
+}
+
+// Delete deletes every key of some minions, and returns what the master holds for them afterwards.
+func (c *Client) Delete(ctx context.Context, ids ...string) (map[string]Key, error) {
+	return c.changeKeys(ctx, "key.delete", ids)
+}
+
+func (c *Client) changeKeys(ctx context.Context, function string, ids []string) (map[string]Key, error) {
+	match, err := matchExactly(ids)
 	if err != nil {
+		return nil, err
+	}
+	return c.keyLists(ctx, lowstate{"fun": function, "match": match})
+}
+
+// matchExactly stands in for a list target, which the key functions lack: they take globs, separated by commas.
+func matchExactly(ids []string) (string, error) {
+	for _, id := range ids {
+		if id == "" || strings.ContainsAny(id, "*?[],") {
+			return "", fmt.Errorf("%q is not the id of one minion", id)
+		}
+	}
+	return strings.Join(ids, ","), nil
+}
+
+func (c *Client) keyLists(ctx context.Context, low lowstate) (map[string]Key, error) {
+	var lists struct {
+		Accepted []string `json:"minions"`
+		Pending  []string `json:"minions_pre"`
+		Rejected []string `json:"minions_rejected"`
+		Denied   []string `json:"minions_denied"`
+	}
+	if err := c.wheel(ctx, low, &lists); err != nil {
 		return nil, err
 	}
 	keys := map[string]Key{}
@@ -43,34 +73,57 @@ func (c *Client) Keys(ctx context.Context) (map[string]Key, error) {
 	return keys, nil
 }
 
-// Accept accepts the pending key of one minion.
-func (c *Client) Accept(ctx context.Context, id string) error {
-	// key.accept has no list target: it takes globs, separated by commas.
-	if id == "" || strings.ContainsAny(id, "*?[],") {
-		return fmt.Errorf("%q is not the id of one minion", id)
+// Fingerprints returns those of each minion's accepted or pending key. A key has two, since Salt 3008's master hashes
+// the whole PEM text and a minion only its base64 lines. The master's comes first.
+func (c *Client) Fingerprints(ctx context.Context, ids ...string) (map[string][]string, error) {
+	match, err := matchExactly(ids)
+	if err != nil {
+		return nil, err
 	}
-	lists, err := c.wheel(ctx, lowstate{"fun": "key.accept", "match": id})
-	if err == nil && !slices.Contains(lists.Accepted, id) {
-		return fmt.Errorf("the master did not accept a key for %s", id)
+	var fingers, texts struct {
+		Accepted map[string]string `json:"minions"`
+		Pending  map[string]string `json:"minions_pre"`
 	}
-	return err
+	if err := c.wheel(ctx, lowstate{"fun": "key.finger", "match": match, "hash_type": "sha256"}, &fingers); err != nil {
+		return nil, err
+	}
+	if err := c.wheel(ctx, lowstate{"fun": "key.print", "match": match}, &texts); err != nil {
+		return nil, err
+	}
+	found := map[string][]string{}
+	for _, id := range ids {
+		// A key may have been accepted between the two requests, but is in one list in each answer.
+		if finger, text := fingers.Accepted[id]+fingers.Pending[id], texts.Accepted[id]+texts.Pending[id]; finger != "" {
+			found[id] = []string{finger, minionFingerprint(text)}
+		}
+	}
+	return found, nil
+}
+
+func minionFingerprint(pem string) string {
+	hash := sha256.New()
+	for line := range strings.Lines(pem) {
+		if line = strings.TrimSpace(line); line != "" && !strings.HasPrefix(line, "-----") {
+			fmt.Fprintln(hash, line)
+		}
+	}
+	return strings.ReplaceAll(fmt.Sprintf("% x", hash.Sum(nil)), " ", ":")
 }
 
 // wheel calls a key function. The master reports an exception as text, under HTTP 200.
-func (c *Client) wheel(ctx context.Context, low lowstate) (keyLists, error) {
+func (c *Client) wheel(ctx context.Context, low lowstate, out any) error {
 	var answer struct {
 		Data struct {
 			Success bool
 			Return  json.RawMessage
 		}
 	}
-	var lists keyLists
 	low["client"] = "wheel"
 	if err := c.run(ctx, low, &answer); err != nil {
-		return lists, err
+		return err
 	}
-	if !answer.Data.Success || json.Unmarshal(answer.Data.Return, &lists) != nil {
-		return lists, fmt.Errorf("%s failed on the master: %.300s", low["fun"], answer.Data.Return)
+	if !answer.Data.Success || json.Unmarshal(answer.Data.Return, out) != nil {
+		return fmt.Errorf("%s failed on the master: %.300s", low["fun"], answer.Data.Return)
 	}
-	return lists, nil
+	return nil
 }

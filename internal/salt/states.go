@@ -40,6 +40,9 @@ func (r Return) States() ([]State, error) {
 		if bytes.HasPrefix(r.Value, []byte("[")) && strings.Contains(text, " is running as PID ") {
 			return nil, ErrBusy
 		}
+		if text == "false" {
+			text = "the minion answered false, and named no state"
+		}
 		return nil, errors.New(text)
 	}
 	states := make([]State, 0, len(outcomes))

@@ -28,7 +28,7 @@ func TestOnlyOutcomesPassForStates(t *testing.T) {
 		``:                                      "the minion's answer is empty",
 		`null`:                                  "the minion's answer is empty",
 		`[]`:                                    "the minion's answer is empty",
-		`false`:                                 "false",
+		`false`:                                 "the minion answered false, and named no state",
 		`"'state.sls' is not available."`:       "'state.sls' is not available.",
 		`["bad; line 1\n\n---\nkey: x"]`:        "bad; line 1",
 		`["\"state.sls\" is running as PID 7"]`: ErrBusy.Error(),

@@ -1,7 +1,11 @@
 package settings
 
 // Salt says how to reach salt-api.
-type Salt struct{ URL, Username, Password, EAuth, CAFile string }
+type Salt struct {
+	URL, Username, Password, EAuth, CAFile string
+	// Classify passes on the minions' requests to be classified.
+	Classify bool
+}
 
 func (s *Salt) settings() []setting {
 	const service = "salt-bridge"
@@ -11,5 +15,6 @@ func (s *Salt) settings() []setting {
 		{key: "salt.password", set: text(&s.Password), isSecret: true, neededBy: service},
 		{key: "salt.eauth", set: text(&s.EAuth)},
 		{key: "salt.ca_file", set: text(&s.CAFile), isPath: true},
+		{key: "salt.classify", set: flag(&s.Classify)},
 	}
 }

@@ -1,7 +1,9 @@
 package sim
 
 import (
+	"cmp"
 	"context"
+	"slices"
 
 	"github.com/muster-fleet/muster/internal/sim/saltsim"
 	"github.com/muster-fleet/muster/pkg/action"
@@ -11,7 +13,6 @@ import (
 )
 
 type minions struct {
-	inert
 	site *Site
 	salt *saltsim.Master
 }
@@ -30,6 +31,14 @@ func (m minions) serve(ctx context.Context, w worker.Config) error {
 	})
 }
 
+// place gives a key to a host whose key is to be deleted, even if it has yet to boot.
+func (m minions) place(h *host) (bool, error) {
+	if h.has(action.SaltKeyAbsent.Name) {
+		m.salt.Add(h.Name)
+	}
+	return false, nil
+}
+
 func (m minions) booted(h *host) { m.salt.Boot(h.Name) }
 
 func (m minions) kill(name string) { m.salt.Inject(name, saltsim.NeverRegisters, saltsim.Always) }
@@ -40,14 +49,28 @@ func (m minions) fail(f Fault, h *host, stage *plan.Stage) {
 	}
 }
 
+func (m minions) expect(t *worker.Task) {
+	h := m.site.host(t.Target)
+	stage := h.stages[slices.IndexFunc(h.stages, func(s *plan.Stage) bool { return s.Name == t.Stage })]
+	params, _ := action.SaltRegistered.Decode(h.params(stage)) // the plan was validated
+	if fingerprint := cmp.Or(params.Fingerprint, t.Fingerprint); fingerprint != "" {
+		m.salt.SetFingerprint(t.Target, fingerprint)
+	}
+}
+
 var jobFaults = map[string]saltsim.Fault{
 	action.SaltReachable.Name: saltsim.DoesNotAnswer,
 	action.SaltRefresh.Name:   saltsim.RefreshFails,
 	action.SaltState.Name:     saltsim.StateFails,
+	action.SaltKeyAbsent.Name: saltsim.KeyStays,
 }
 
-// onTry switches a minion's faults on for the stage that is to fail, and off for any other.
+// onTry gives a minion the key that is expected of it. It switches its faults on for the stage that is to fail, and
+// off for any other.
 func (m minions) onTry(t *worker.Task) {
+	if t.Action == action.SaltRegistered.Name {
+		m.expect(t)
+	}
 	if _, isJob := jobFaults[t.Action]; !isJob {
 		return
 	}

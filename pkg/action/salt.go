@@ -1,14 +1,16 @@
 package action
 
 import (
+	"errors"
 	"regexp"
+	"strings"
 	"time"
 )
 
 // The Salt actions. A target's name is its minion id.
 var (
 	// SaltRegistered waits until the master has accepted the minion's key. It counts as a change because it can be
-	// asked to accept the key; otherwise it writes nothing.
+	// asked to accept or replace the key; otherwise it writes nothing.
 	SaltRegistered = Spec[SaltRegisteredParams]{
 		Name: "salt.registered", Service: saltBridge, Effect: Changes, Timeout: 10 * time.Minute,
 	}
@@ -23,13 +25,62 @@ var (
 	// SaltState applies states, and succeeds if every one of them does.
 	SaltState = Spec[SaltStateParams]{
 		Name: "salt.state", Service: saltBridge, Effect: Changes, Timeout: 30 * time.Minute,
+		Defaults: SaltStateParams{Resend: true},
+	}
+	// SaltKeyAbsent deletes every key that the master holds for the minion.
+	SaltKeyAbsent = Spec[SaltKeyAbsentParams]{
+		Name: "salt.key_absent", Service: saltBridge, Effect: Changes, Timeout: time.Minute,
 	}
 )
 
+// The Salt sources of targets.
+var (
+	// SaltSource gives the minions that match, whether or not they answer.
+	SaltSource = SourceSpec[SaltTarget]{Name: "salt", Service: saltBridge}
+	// SaltControlSource gives the VMs that the matching hypervisors provide in their salt:control:cluster pillar,
+	// each with its hypervisor as its parent.
+	SaltControlSource = SourceSpec[SaltTarget]{Name: "salt_control", Service: saltBridge}
+)
+
+var (
+	saltActions = []Action{
+		SaltRegistered.Action(), SaltReachable.Action(), SaltRefresh.Action(), SaltState.Action(), SaltKeyAbsent.Action(),
+	}
+	saltSources = []Source{SaltSource.Source(), SaltControlSource.Source()}
+)
+
+// SaltTarget is a compound target, such as "I@salt:control and not kvm03*".
+type SaltTarget string
+
+// Validate refuses a blank target.
+func (t *SaltTarget) Validate() error {
+	if strings.TrimSpace(string(*t)) == "" {
+		return errors.New(`needs a compound target, such as "I@salt:control"`)
+	}
+	return nil
+}
+
 // SaltRegisteredParams are the parameters of salt.registered.
 type SaltRegisteredParams struct {
-	// Accept accepts a pending key that bears the target's name, whoever presented it.
-	Accept bool `json:"accept"`
+	// Accept says whether to accept a pending key. Left out, it is true if the key's fingerprint is known or
+	// ReplaceKey is set. With no fingerprint, the key is accepted whoever presented it.
+	Accept *bool `json:"accept"`
+	// Fingerprint is that of the only key that will do. It defaults to that of the key which vm.present seeded.
+	Fingerprint string `json:"fingerprint"`
+	// ReplaceKey deletes the key of the host as it was before a rebuild: one with another fingerprint or, if none is
+	// known, one that stays silent after the master has denied a second.
+	ReplaceKey bool `json:"replace_key"`
+}
+
+var saltFingerprint = regexp.MustCompile(`^[0-9a-f]{2}(:[0-9a-f]{2}){31}$`)
+
+// Validate checks the parameters, and puts the fingerprint in lower case.
+func (p *SaltRegisteredParams) Validate() error {
+	p.Fingerprint = strings.ToLower(strings.TrimSpace(p.Fingerprint))
+	if p.Fingerprint != "" && !saltFingerprint.MatchString(p.Fingerprint) {
+		return badKey("fingerprint", "needs 32 pairs of hex digits with colons between, as `salt-call --local key.finger` prints")
+	}
+	return nil
 }
 
 // SaltReachableParams are the parameters of salt.reachable.
@@ -38,12 +89,17 @@ type SaltReachableParams struct{}
 // SaltRefreshParams are the parameters of salt.refresh.
 type SaltRefreshParams struct{}
 
+// SaltKeyAbsentParams are the parameters of salt.key_absent.
+type SaltKeyAbsentParams struct{}
+
 // SaltStateParams are the parameters of salt.state.
 type SaltStateParams struct {
 	// States are SLS names, such as linux.system. They are applied together, in one run.
 	States []string `json:"states"`
 	// Pillar is laid over the minion's pillar for this run.
 	Pillar map[string]any `json:"pillar"`
+	// Resend sends the job once more if the minion loses it, as it does when a state restarts it. The default is true.
+	Resend bool `json:"resend"`
 }
 
 // slsName leaves out what Salt would read as a list or a glob.
@@ -61,8 +117,3 @@ func (p *SaltStateParams) Validate() error {
 	}
 	return nil
 }
-
-var (
-	saltActions = []Action{SaltRegistered.Action(), SaltReachable.Action(), SaltRefresh.Action(), SaltState.Action()}
-	saltSources []Source
-)

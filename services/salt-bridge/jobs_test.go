@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -53,11 +54,37 @@ func TestAJobThatEndedWithNoBridgeIsFoundNotRepeated(t *testing.T) {
 	assert.Equal(t, 1, s.master.Counts().Applied["web1"])
 }
 
-func TestAJobThatDiesWithItsMinionIsLost(t *testing.T) {
+func TestAStateSurvivesARestartOfItsMinion(t *testing.T) {
 	s := start(t, slow)
-	try := s.Open(apply("web1", "ntp"))
-	try.Progress("still applying ntp")
-	s.master.Boot("web1")
+	s.rebootOnceSent(1)
+	result := s.Do(apply("web1", "salt.minion"))
+	succeeded(t, result, "1 changed")
+	assert.Contains(t, result.Changes, "resent")
+	assert.Equal(t, 2, s.master.Counts().Applied["web1"])
+}
+
+func TestAJobThatIsLostAgainIsNotSentAThirdTime(t *testing.T) {
+	s := start(t, slow)
+	s.rebootOnceSent(10)
+	failed(t, s.Do(apply("web1", "reboot")), "job_lost", "may have restarted")
+	assert.Equal(t, 2, s.master.Counts().Applied["web1"])
+}
+
+// rebootOnceSent restarts web1 just after each of the next so many jobs has reached it.
+func (s *site) rebootOnceSent(times int32) {
+	var sent atomic.Int32
+	s.through(func(request string, deliver func() (*http.Response, error)) (*http.Response, error) {
+		if strings.Contains(request, "local_async") && sent.Add(1) <= times {
+			defer s.master.Boot("web1")
+		}
+		return deliver()
+	})
+}
+
+func TestWithoutResendAJobThatDiesWithItsMinionIsLost(t *testing.T) {
+	s := start(t, slow)
+	s.rebootOnceSent(1)
+	try := s.Open(with(apply("web1", "ntp"), "resend", false))
 	failed(t, try.Result(), "job_lost", "may have restarted")
 	assert.Equal(t, 1, s.master.Counts().Applied["web1"])
 }
@@ -71,7 +98,7 @@ func TestASilentMinionsJobIsNotLost(t *testing.T) {
 	succeeded(t, try.Result(), "1 changed")
 }
 
-func TestARetryWaitsForTheJobThatTimedOut(t *testing.T) {
+func TestAnotherRunWaitsForTheJobThatTimedOut(t *testing.T) {
 	s := start(t, slow)
 	failed(t, s.Do(briefly(apply("web1", "ntp"))), api.ReasonTimeout, "still applying ntp")
 	retry := s.Open(apply("web1", "ntp"))

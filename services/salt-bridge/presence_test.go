@@ -24,9 +24,11 @@ func TestEachObstacleIsNamed(t *testing.T) {
 	s.master.Inject("silent", saltsim.DoesNotAnswer, saltsim.Always)
 
 	failed(t, s.Do(briefly(registered("web"))), api.ReasonTimeout, "the master has no key for it after 2m")
-	failed(t, s.Do(briefly(registered("pending"))), api.ReasonTimeout, "waiting to be accepted")
+	failed(t, s.Do(briefly(registered("pending"))), "key_pending", "waiting to be accepted")
 	failed(t, s.Do(accepting(registered("rejected"))), "key_rejected", "rejected")
-	failed(t, s.Do(briefly(accepting(registered("rebuilt")))), api.ReasonTimeout, "denied a second key")
+	failed(t, s.Do(briefly(accepting(registered("rebuilt")))), "key_denied", "denied a second key")
+	failed(t, s.Do(briefly(apply("pending", "ntp"))), "key_pending", "waiting to be accepted")
+	failed(t, s.Do(reachable("rejected")), "key_rejected", "rejected")
 	succeeded(t, s.Do(registered("silent")), "accepted")
 	failed(t, s.Do(briefly(reachable("silent"))), api.ReasonTimeout, "does not answer")
 	failed(t, s.Do(briefly(apply("silent", "ntp"))), api.ReasonTimeout, "does not answer")
@@ -39,7 +41,7 @@ func TestAcceptTakesOneKeyOnce(t *testing.T) {
 	assert.True(t, s.Do(accepting(registered("db1"))).Changed)
 	assert.False(t, s.Do(accepting(registered("db1"))).Changed)
 	succeeded(t, s.Do(reachable("db1")), "answers")
-	failed(t, s.Do(briefly(registered("db10"))), api.ReasonTimeout, "waiting to be accepted")
+	failed(t, s.Do(briefly(registered("db10"))), "key_pending", "waiting to be accepted")
 }
 
 func TestAMinionThatCameUpDuringAnOutageSucceeds(t *testing.T) {

@@ -1,4 +1,5 @@
-// Package saltbridge serves the salt.* actions through salt-api, and publishes what the master sees of its minions.
+// Package saltbridge serves the salt.* actions and sources through salt-api, and publishes what the master sees of
+// its minions.
 package saltbridge
 
 import (
@@ -22,6 +23,8 @@ type Config struct {
 	CAFile string
 	// HTTPClient, if set, replaces the default one. It cannot be combined with CAFile.
 	HTTPClient *http.Client
+	// Classify publishes the reclass/minion/classify and declassify events that minions send.
+	Classify bool
 }
 
 // Run serves until ctx ends. It returns at once if the configuration is unusable, but outlasts any fault of Salt's.
@@ -35,6 +38,6 @@ func Run(ctx context.Context, cfg Config) error {
 	}
 	defer client.Close()
 	w := worker.New(cfg.Worker, action.SaltState.Service)
-	bridge.Attach(w, client)
+	bridge.Attach(w, client, bridge.Options{Classify: cfg.Classify})
 	return w.Run(ctx)
 }

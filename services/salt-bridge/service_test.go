@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"maps"
 	"net/http"
 	"sync/atomic"
 	"testing"
@@ -25,6 +26,7 @@ type site struct {
 	*bustest.Bus
 	master *saltsim.Master
 	stop   func()
+	classify bool
 	// network, if set, stands between the bridge and the master.
 	network atomic.Pointer[network]
 }
@@ -57,7 +59,7 @@ func (s *site) startBridge() {
 	s.stop = s.Go(func(ctx context.Context) error {
 		return saltbridge.Run(ctx, saltbridge.Config{
 			Worker: cfg, URL: m.URL, Username: m.Username, Password: m.Password, EAuth: m.EAuth,
-			HTTPClient: &http.Client{Transport: s},
+			HTTPClient: &http.Client{Transport: s}, Classify: s.classify,
 		})
 	})
 }
@@ -102,10 +104,18 @@ func apply(target string, states ...string) bustest.Try {
 	}
 }
 
-func accepting(try bustest.Try) bustest.Try {
-	try.With = map[string]any{"accept": true}
+func keyAbsent(target string) bustest.Try {
+	return bustest.Try{Action: action.SaltKeyAbsent.Action(), Target: target}
+}
+
+func with(try bustest.Try, key string, value any) bustest.Try {
+	params := map[string]any{key: value}
+	maps.Copy(params, try.With)
+	try.With = params
 	return try
 }
+
+func accepting(try bustest.Try) bustest.Try { return with(try, "accept", true) }
 
 func briefly(try bustest.Try) bustest.Try {
 	try.Timeout = 2 * time.Minute

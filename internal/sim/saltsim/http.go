@@ -10,17 +10,19 @@ import (
 
 type object = map[string]any
 
-// lowstate is as much of a command as the simulator understands. It takes no target but a list.
+// lowstate is as much of a command as the simulator understands.
 type lowstate struct {
 	Client     string   `json:"client"`
 	Function   string   `json:"fun"`
-	Target     []string `json:"tgt"`
+	Target     any      `json:"tgt"`
 	TargetType string   `json:"tgt_type"`
 	JID        string   `json:"jid"`
 	Match      string   `json:"match"`
+	Paths      []string `json:"arg"`
 	Args       struct {
-		Mods []string `json:"mods"`
-		Test bool     `json:"test"`
+		Mods   []string `json:"mods"`
+		Test   bool     `json:"test"`
+		Unmask bool     `json:"unmask"`
 	} `json:"kwarg"`
 }
 
@@ -86,16 +88,16 @@ func (s *Master) runAll(commands []lowstate) ([]byte, error) {
 	results := make([]any, len(commands))
 	for i, low := range commands {
 		switch {
-		case low.Client == "local" && low.TargetType == "list":
+		case low.Client == "local" && (low.TargetType == "list" || low.TargetType == "compound"):
 			results[i] = s.ask(low)
 		case low.Client == "local_async" && low.TargetType == "list":
 			results[i] = s.publish(low)
 		case low.Client == "runner" && low.Function == "jobs.list_job":
 			results[i] = s.listJob(low.JID)
-		case low.Client == "wheel" && low.Function == "key.list_all":
-			results[i] = object{"data": object{"success": true, "return": s.listKeys()}}
-		case low.Client == "wheel" && low.Function == "key.accept":
-			results[i] = object{"data": object{"success": true, "return": s.acceptKey(low.Match)}}
+		case low.Client == "wheel":
+			s.fire("salt/wheel/0/new", object{"fun": "wheel." + low.Function})
+			value, ok := s.wheel(low)
+			results[i] = object{"data": object{"success": ok, "return": value}}
 		default:
 			return nil, fmt.Errorf("this form of %s %s is not simulated", low.Client, low.Function)
 		}

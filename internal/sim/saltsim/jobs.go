@@ -18,6 +18,7 @@ const (
 
 type job struct {
 	function string
+	minions  []string
 	returns  map[string]result
 }
 
@@ -26,20 +27,10 @@ type result struct {
 	Code   int `json:"retcode"`
 }
 
-// matching returns the minions of a list target that have an accepted key.
-func (s *Master) matching(target []string) (minions []*minion) {
-	for _, id := range target {
-		if m := s.minions[id]; m != nil && m.key == accepted {
-			minions = append(minions, m)
-		}
-	}
-	return minions
-}
-
 // ask serves the local client. Unlike a real master, it does not wait for the silent.
 func (s *Master) ask(low lowstate) object {
 	answers := object{}
-	for _, m := range s.matching(low.Target) {
+	for _, m := range s.matching(low) {
 		answers[m.id] = "Minion did not return. [No response]"
 		if m.receives() {
 			answers[m.id] = s.execute(m, low).Return
@@ -50,7 +41,7 @@ func (s *Master) ask(low lowstate) object {
 
 // publish serves the local_async client.
 func (s *Master) publish(low lowstate) object {
-	minions := s.matching(low.Target)
+	minions := s.matching(low)
 	if len(minions) == 0 {
 		return object{}
 	}
@@ -60,6 +51,7 @@ func (s *Master) publish(low lowstate) object {
 	if s.jobs[low.JID] == nil {
 		s.jobs[low.JID] = &job{function: low.Function, returns: map[string]result{}}
 	}
+	s.counts.Published++
 	var ids []string
 	for _, m := range minions {
 		ids = append(ids, m.id)
@@ -68,6 +60,8 @@ func (s *Master) publish(low lowstate) object {
 			s.begin(m, low)
 		}
 	}
+	j := s.jobs[low.JID]
+	j.minions = slices.Compact(slices.Sorted(slices.Values(append(j.minions, ids...))))
 	return object{"jid": low.JID, "minions": ids}
 }
 
@@ -104,7 +98,7 @@ func (s *Master) finish(m *minion, jid string, r result) {
 
 func (s *Master) listJob(jid string) object {
 	if j := s.jobs[jid]; j != nil {
-		return object{"jid": jid, "Function": j.function, "Result": j.returns}
+		return object{"jid": jid, "Function": j.function, "Minions": j.minions, "Result": j.returns}
 	}
 	return object{"jid": jid, "Error": "Cannot contact returner or no job with this jid", "Result": object{}}
 }
@@ -123,6 +117,14 @@ func (s *Master) execute(m *minion, low lowstate) result {
 			return result{Return: []string{"_errors"}}
 		}
 		return result{Return: []string{}}
+	case "pillar.item":
+		values := object{}
+		for _, path := range low.Paths {
+			if values[path] = m.lookUp(path); !low.Args.Unmask {
+				values[path] = "**********"
+			}
+		}
+		return result{Return: values}
 	case "saltutil.running":
 		processes := []object{}
 		for jid, function := range m.running {

@@ -1,17 +1,6 @@
 package saltsim
 
-import (
-	"math/rand/v2"
-	"slices"
-)
-
-// The lists in which the master keeps keys.
-const (
-	accepted = "minions"
-	pending  = "minions_pre"
-	rejected = "minions_rejected"
-	denied   = "minions_denied"
-)
+import "math/rand/v2"
 
 // Fault is a way in which a minion goes wrong.
 type Fault string
@@ -22,6 +11,7 @@ const (
 	DoesNotAnswer  Fault = "does not answer" // any job, pings included: it never arrives
 	RefreshFails   Fault = "refresh fails"   // a refresh: the pillar does not render
 	StateFails     Fault = "a state fails"   // a state.sls: its first state fails
+	KeyStays       Fault = "its key stays"   // a key.delete: the master keeps the key
 )
 
 // Always makes a fault strike until Heal.
@@ -29,9 +19,12 @@ const Always = -1
 
 type minion struct {
 	id string
-	// key is the list that holds its key, if any. denied tells that it now has another, which the master turned down.
+	// key is the list in which the master holds a key for it, if any. denied tells that it has turned another down.
 	key    string
 	denied bool
+	// own is the fingerprint of the minion's key, and filed that of the one which the master holds.
+	own, filed string
+	pillar     map[string]any
 	// life counts its boots. It is up from when it presents its key, and held while NeverRegisters keeps it from that.
 	life     int
 	up, held bool
@@ -45,7 +38,9 @@ type minion struct {
 
 func (s *Master) minion(id string) *minion {
 	if s.minions[id] == nil {
-		s.minions[id] = &minion{id: id, faults: map[Fault]int{}, running: map[string]string{}, applied: map[string]bool{}}
+		s.minions[id] = &minion{
+			id: id, own: fingerprint(id), faults: map[Fault]int{}, running: map[string]string{}, applied: map[string]bool{},
+		}
 	}
 	return s.minions[id]
 }
@@ -54,7 +49,7 @@ func (s *Master) minion(id string) *minion {
 func (s *Master) Add(name string) {
 	s.locked(func() {
 		m := s.minion(name)
-		m.key, m.denied = accepted, false
+		m.key, m.filed, m.denied = accepted, m.own, false
 		s.signIn(m)
 	})
 }
@@ -66,18 +61,20 @@ func (s *Master) Boot(name string) { s.locked(func() { s.boot(s.minion(name)) })
 func (s *Master) Rebuild(name string) {
 	s.locked(func() {
 		m := s.minion(name)
-		m.denied = m.key != ""
+		m.own = fingerprint(m.own)
 		clear(m.applied)
 		s.boot(m)
 	})
 }
 
-// Reject rejects the minion's key, as an operator might.
-func (s *Master) Reject(name string) {
-	s.locked(func() {
-		s.minion(name).key = rejected
-		s.fire("salt/key", object{"id": name, "act": "rejected", "result": true})
-	})
+// SetPillar gives a minion its pillar.
+func (s *Master) SetPillar(name string, pillar map[string]any) {
+	s.locked(func() { s.minion(name).pillar = pillar })
+}
+
+// Send has a minion send an event, as event.send does.
+func (s *Master) Send(name, tag string, data any) {
+	s.locked(func() { s.fire(tag, object{"id": name, "cmd": "_minion_event", "tag": tag, "data": data}) })
 }
 
 // Inject makes a fault strike a minion the next so many times that it can. The minion need not exist yet.
@@ -115,13 +112,13 @@ func (s *Master) boot(m *minion) {
 func (s *Master) signIn(m *minion) {
 	m.up = true
 	if m.key == "" {
-		if m.key = pending; s.cfg.AutoAccept {
+		if m.key, m.filed = pending, m.own; s.cfg.AutoAccept {
 			m.key = accepted
 		}
 	}
 	act := map[string]string{accepted: "accept", pending: "pend", rejected: "reject"}[m.key]
-	if m.denied {
-		act = "denied"
+	if m.key != rejected && m.filed != m.own {
+		act, m.denied = "denied", true
 	}
 	s.fire("salt/auth", object{"id": m.id, "act": act})
 	if m.connected() {
@@ -129,36 +126,7 @@ func (s *Master) signIn(m *minion) {
 	}
 }
 
-func (m *minion) connected() bool { return m.up && m.key == accepted && !m.denied }
+func (m *minion) connected() bool { return m.up && m.key == accepted && m.filed == m.own }
 
 // receives tells whether a job that is published now reaches the minion.
 func (m *minion) receives() bool { return m.connected() && !m.strikes(DoesNotAnswer) }
-
-func (s *Master) listKeys() map[string][]string {
-	lists := map[string][]string{accepted: {}, pending: {}, rejected: {}, denied: {}, "local": {"master.pem", "master.pub"}}
-	for id, m := range s.minions {
-		if m.key != "" {
-			lists[m.key] = append(lists[m.key], id)
-		}
-		if m.denied && m.up {
-			lists[denied] = append(lists[denied], id)
-		}
-	}
-	for _, ids := range lists {
-		slices.Sort(ids)
-	}
-	return lists
-}
-
-func (s *Master) acceptKey(id string) map[string][]string {
-	m := s.minions[id]
-	if m == nil || m.key != pending {
-		return map[string][]string{}
-	}
-	m.key = accepted
-	s.fire("salt/key", object{"id": id, "act": "accepted", "result": true})
-	if m.up {
-		s.signIn(m)
-	}
-	return map[string][]string{accepted: {id}}
-}

@@ -35,6 +35,8 @@ type Config struct {
 type Counts struct {
 	// Requests counts all of them, and Logins the successful ones to /login.
 	Requests, Logins int
+	// Published counts the requests that sent a job, however many minions it went to.
+	Published int
 	// Applied counts, by minion, the state.sls jobs that it began outside test mode.
 	Applied map[string]int
 	// Refreshed counts the refreshes of each minion's pillar.

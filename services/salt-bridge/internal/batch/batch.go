@@ -1,4 +1,4 @@
-// Package batch lets any number of callers share one query to a backend.
+// Package batch lets any number of callers share one request to a backend.
 package batch
 
 import (
@@ -11,78 +11,127 @@ import (
 	"github.com/jonboulle/clockwork"
 )
 
-// Fetch asks the backend about some names. It leaves out those of which the backend has nothing to say.
-type Fetch[V any] func(ctx context.Context, names []string) (map[string]V, error)
+const (
+	// gather is how long the first caller waits for company. Callers that one answer woke come close together.
+	gather = 50 * time.Millisecond
+	// spacing is the least time between two rounds of requests.
+	spacing = time.Second
+)
 
-// Query gathers questions and sends them together. There is no cache: every answer comes from a fetch that began
-// after the question was put. Fetches may overlap, so a slow one holds up only those who are in it.
-type Query[V any] struct {
-	clock   clockwork.Clock
-	spacing time.Duration
-	fetch   Fetch[V]
-	asked   chan struct{}
+// Keyed gathers callers by a key, and makes one request for each key with all their names. There is no cache: every
+// answer comes from a request that began after the caller asked. Requests may overlap, so a slow one holds up only
+// those who are in it.
+type Keyed[K comparable, V any] struct {
+	clock clockwork.Clock
+	send  func(ctx context.Context, key K, names []string) (V, error)
+	asked chan struct{}
 
 	mu   sync.Mutex
-	next *round[V]
+	next map[K]*request[V]
 }
 
-type round[V any] struct {
-	names   map[string]bool
+type request[V any] struct {
+	callers int
+	names   map[string]int // how many of the callers gave each
 	done    chan struct{}
-	answers map[string]V
+	answer  V
 	err     error
 }
 
-// New returns a query that starts at most one fetch in each span of spacing, while Run runs.
-func New[V any](clock clockwork.Clock, spacing time.Duration, fetch Fetch[V]) *Query[V] {
-	return &Query[V]{clock: clock, spacing: spacing, fetch: fetch, asked: make(chan struct{}, 1)}
+// NewKeyed returns a batch that sends for as long as Run runs.
+func NewKeyed[K comparable, V any](clock clockwork.Clock, send func(context.Context, K, []string) (V, error)) *Keyed[K, V] {
+	return &Keyed[K, V]{clock: clock, send: send, asked: make(chan struct{}, 1)}
 }
 
-// Ask waits for the next fetch. The answer is shared with the others who asked, and must not be changed.
-func (q *Query[V]) Ask(ctx context.Context, names ...string) (map[string]V, error) {
-	r := q.join(names)
+// Ask waits for the key's next request. The answer is shared with the other callers, and must not be changed.
+// If ctx ends before the request is sent, the names are withdrawn from it.
+func (b *Keyed[K, V]) Ask(ctx context.Context, key K, names ...string) (V, error) {
+	r := b.join(key, names)
 	select {
 	case <-r.done:
-		return r.answers, r.err
+		return r.answer, r.err
 	case <-ctx.Done():
-		return nil, ctx.Err()
+		b.leave(key, r, names)
+		var none V
+		return none, ctx.Err()
 	}
 }
 
-func (q *Query[V]) join(names []string) *round[V] {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	if q.next == nil {
-		q.next = &round[V]{names: map[string]bool{}, done: make(chan struct{})}
-		q.asked <- struct{}{} // there is room: Run takes the signal before it takes the round
+func (b *Keyed[K, V]) join(key K, names []string) *request[V] {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.next == nil {
+		b.next = map[K]*request[V]{}
+		b.asked <- struct{}{} // there is room: Run takes the signal before it takes the requests
+	}
+	r := b.next[key]
+	if r == nil {
+		r = &request[V]{names: map[string]int{}, done: make(chan struct{})}
+		b.next[key] = r
+	}
+	r.callers++
+	for _, name := range names {
+		r.names[name]++
+	}
+	return r
+}
+
+func (b *Keyed[K, V]) leave(key K, r *request[V], names []string) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.next[key] != r {
+		return
 	}
 	for _, name := range names {
-		q.next.names[name] = true
+		if r.names[name]--; r.names[name] == 0 {
+			delete(r.names, name)
+		}
 	}
-	return q.next
+	if r.callers--; r.callers == 0 {
+		delete(b.next, key)
+	}
 }
 
-// Run sends the questions until ctx ends. It may then be called again.
-func (q *Query[V]) Run(ctx context.Context) error {
-	var fetching sync.WaitGroup
-	defer fetching.Wait()
+// Run sends the requests until ctx ends. It may then be called again.
+func (b *Keyed[K, V]) Run(ctx context.Context) error {
+	var sending sync.WaitGroup
+	defer sending.Wait()
+	var sent time.Time
 	for {
 		select {
-		case <-q.asked:
+		case <-b.asked:
 		case <-ctx.Done():
 			return ctx.Err()
 		}
-		q.mu.Lock()
-		r := q.next
-		q.next = nil
-		q.mu.Unlock()
-		fetching.Go(func() {
-			defer close(r.done)
-			r.answers, r.err = q.fetch(ctx, slices.Sorted(maps.Keys(r.names)))
-		})
 		select {
-		case <-q.clock.After(q.spacing):
-		case <-ctx.Done():
+		case <-b.clock.After(max(gather, b.clock.Until(sent.Add(spacing)))):
+		case <-ctx.Done(): // the requests then fail at once
+		}
+		sent = b.clock.Now()
+		b.mu.Lock()
+		requests := b.next
+		b.next = nil
+		b.mu.Unlock()
+		for key, r := range requests {
+			sending.Go(func() {
+				defer close(r.done)
+				r.answer, r.err = b.send(ctx, key, slices.Sorted(maps.Keys(r.names)))
+			})
 		}
 	}
+}
+
+// Query is a Keyed in which all callers share the same request.
+type Query[V any] struct{ *Keyed[struct{}, V] }
+
+// New returns a query that sends for as long as Run runs.
+func New[V any](clock clockwork.Clock, send func(ctx context.Context, names ...string) (V, error)) Query[V] {
+	return Query[V]{NewKeyed(clock, func(ctx context.Context, _ struct{}, names []string) (V, error) {
+		return send(ctx, names...)
+	})}
+}
+
+// Ask is Keyed's.
+func (q Query[V]) Ask(ctx context.Context, names ...string) (V, error) {
+	return q.Keyed.Ask(ctx, struct{}{}, names...)
 }

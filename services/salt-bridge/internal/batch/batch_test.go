@@ -2,6 +2,7 @@ package batch_test
 
 import (
 	"context"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -13,36 +14,60 @@ import (
 	"github.com/muster-fleet/muster/services/salt-bridge/internal/batch"
 )
 
-func TestLaterQuestionsShareTheNextFetchAndOvertakeASlowOne(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		began, fetched := time.Now(), make(chan []string, 3)
-		q := batch.New(clockwork.NewRealClock(), time.Second, func(ctx context.Context, names []string) (map[string]int, error) {
-			if fetched <- names; names[0] == "slow" {
-				<-ctx.Done()
-			}
-			return map[string]int{"a": len(names)}, ctx.Err()
-		})
-		ctx, cancel := context.WithCancel(t.Context())
-		var background, askers sync.WaitGroup
-		background.Go(func() { assert.ErrorIs(t, q.Run(ctx), context.Canceled) })
-		background.Go(func() {
-			_, err := q.Ask(ctx, "slow")
-			assert.ErrorIs(t, err, context.Canceled)
-		})
-		assert.Equal(t, []string{"slow"}, <-fetched)
+// echo answers with the request, which it also reports. It never answers the key "slow".
+func echo(t *testing.T) (*batch.Keyed[string, string], chan string) {
+	sent := make(chan string, 10)
+	b := batch.NewKeyed(clockwork.NewRealClock(), func(ctx context.Context, key string, names []string) (string, error) {
+		request := key + ":" + strings.Join(names, ",")
+		if sent <- request; key == "slow" {
+			<-ctx.Done()
+		}
+		return request, ctx.Err()
+	})
+	go func() { assert.ErrorIs(t, b.Run(t.Context()), context.Canceled) }()
+	return b, sent
+}
 
-		for _, name := range []string{"b", "a", "b"} {
-			askers.Go(func() {
-				answers, err := q.Ask(ctx, name)
+func TestLaterCallersShareTheNextRequestsAndOvertakeASlowOne(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b, sent := echo(t)
+		go func() {
+			_, err := b.Ask(t.Context(), "slow", "a")
+			assert.ErrorIs(t, err, context.Canceled)
+		}()
+		assert.Equal(t, "slow:a", <-sent)
+
+		began := time.Now()
+		var callers sync.WaitGroup
+		for _, c := range [][3]string{{"x", "b", "x:a,b"}, {"x", "a", "x:a,b"}, {"y", "c", "y:c"}, {"x", "b", "x:a,b"}} {
+			callers.Go(func() {
+				answer, err := b.Ask(t.Context(), c[0], c[1])
 				assert.NoError(t, err)
-				assert.Equal(t, map[string]int{"a": 2}, answers)
+				assert.Equal(t, c[2], answer)
 			})
 		}
-		askers.Wait()
-		assert.Equal(t, []string{"a", "b"}, <-fetched)
-		assert.Empty(t, fetched)
+		callers.Wait()
+		assert.Len(t, sent, 2)
 		assert.Equal(t, time.Second, time.Since(began))
+	})
+}
+
+func TestACallerThatGivesUpIsLeftOut(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b, sent := echo(t)
+		gone, cancel := context.WithCancel(t.Context())
 		cancel()
-		background.Wait()
+		go func() {
+			_, err := b.Ask(t.Context(), "x", "stays")
+			assert.NoError(t, err)
+		}()
+		synctest.Wait()
+		for _, c := range [][2]string{{"x", "goes"}, {"x", "stays"}, {"y", "goes"}} {
+			_, err := b.Ask(gone, c[0], c[1])
+			assert.ErrorIs(t, err, context.Canceled)
+		}
+		time.Sleep(time.Minute)
+		assert.Equal(t, "x:stays", <-sent)
+		assert.Empty(t, sent)
 	})
 }

@@ -1,10 +1,11 @@
-// Package bridge holds the salt.* actions and the watch on the master.
+// Package bridge holds the salt.* actions, the sources of targets and the watch on the master.
 //
-// The event stream makes things prompt, and nothing depends on it: each try also asks from time to time, through
-// queries that all tries share.
+// The event stream makes things prompt, and nothing depends on it: all tries also look from time to time, at the
+// same moment, so that they share their requests.
 package bridge
 
 import (
+	"context"
 	"time"
 
 	"github.com/muster-fleet/muster/internal/salt"
@@ -13,45 +14,91 @@ import (
 	"github.com/muster-fleet/muster/services/salt-bridge/internal/batch"
 )
 
-const (
-	// interval is how often a try looks when no event wakes it.
-	interval = 10 * time.Second
-	// spacing is the least time between two shared queries of one kind.
-	spacing = time.Second
-)
+// interval is how often the tries look when no event wakes them.
+const interval = 10 * time.Second
 
 // The reasons for which a Salt action fails, besides a timeout.
 const (
+	reasonKeyPending    = "key_pending"
 	reasonKeyRejected   = "key_rejected"
+	reasonKeyDenied     = "key_denied"
+	reasonKeyMismatch   = "key_mismatch"
 	reasonRefreshFailed = "refresh_failed"
 	reasonStateFailed   = "state_failed"
 	reasonStateError    = "state_error"
 	reasonJobLost       = "job_lost"
 )
 
-type bridge struct {
-	w       *worker.Worker
-	client  *salt.Client
-	fleet   *fleet
-	inbox   inbox
-	keys    *batch.Query[salt.Key]
-	pings   *batch.Query[bool]
-	running *batch.Query[[]salt.Process]
+// Options are the bridge's optional duties.
+type Options struct {
+	// Classify publishes the minions' requests to be classified.
+	Classify bool
 }
 
-// Attach makes a worker serve the Salt actions through a client.
-func Attach(w *worker.Worker, client *salt.Client) {
-	b := &bridge{w: w, client: client, fleet: newFleet(w.Publish)}
-	b.keys = batch.New(w.Clock(), spacing, b.listKeys)
-	b.pings = batch.New(w.Clock(), spacing, b.ping)
-	b.running = batch.New(w.Clock(), spacing, client.Running)
+type bridge struct {
+	Options
+	w      *worker.Worker
+	client *salt.Client
+	fleet  *fleet
+	inbox  inbox
 
-	w.Watch(b.keys.Run)
-	w.Watch(b.pings.Run)
-	w.Watch(b.running.Run)
-	w.Watch(b.watch)
-	worker.Handle(w, action.SaltRegistered, interval, b.registered)
-	worker.Handle(w, action.SaltReachable, interval, b.reachable)
-	worker.Handle(w, action.SaltRefresh, interval, b.refresh)
-	worker.Handle(w, action.SaltState, interval, b.state)
+	keys, accepts, deletions batch.Query[map[string]salt.Key]
+	fingerprints             batch.Query[map[string][]string]
+	pings                    batch.Query[map[string]bool]
+	running                  batch.Query[map[string][]salt.Process]
+	starts                   *batch.Keyed[publication, map[string]bool]
+	jobs                     *batch.Keyed[string, salt.Job] // by job id
+}
+
+// Attach makes a worker serve the Salt actions and sources through a client.
+func Attach(w *worker.Worker, client *salt.Client, options Options) {
+	b := &bridge{Options: options, w: w, client: client, fleet: newFleet(w.Publish)}
+	clock := w.Clock()
+	b.keys = batch.New(clock, b.listKeys)
+	b.accepts = batch.New(clock, client.Accept)
+	b.deletions = batch.New(clock, client.Delete)
+	b.fingerprints = batch.New(clock, client.Fingerprints)
+	b.pings = batch.New(clock, b.ping)
+	b.running = batch.New(clock, client.Running)
+	b.starts = batch.NewKeyed(clock, b.start)
+	b.jobs = batch.NewKeyed(clock, func(ctx context.Context, jid string, _ []string) (salt.Job, error) {
+		return client.Job(ctx, jid)
+	})
+	for _, run := range []func(context.Context) error{
+		b.keys.Run, b.accepts.Run, b.deletions.Run, b.fingerprints.Run, b.pings.Run, b.running.Run, b.starts.Run, b.jobs.Run,
+		b.watch, b.sweep,
+	} {
+		w.Watch(run)
+	}
+
+	const own = 2 * interval // a try's own timer, which the sweep forestalls
+	worker.Handle(w, action.SaltRegistered, own, b.registered)
+	worker.Handle(w, action.SaltKeyAbsent, own, b.keyAbsent)
+	worker.Handle(w, action.SaltReachable, own, b.reachable)
+	worker.Handle(w, action.SaltRefresh, own, b.refresh)
+	worker.Handle(w, action.SaltState, own, b.state)
+	worker.Supply(w, action.SaltSource, b.minions)
+	worker.Supply(w, action.SaltControlSource, b.controlledVMs)
+}
+
+// sweep has all tries look together. Left to their own timers, they would drift into ever more requests.
+func (b *bridge) sweep(ctx context.Context) error {
+	for ctx.Err() == nil {
+		b.sleep(ctx, interval)
+		b.wakeAll()
+	}
+	return ctx.Err()
+}
+
+func (b *bridge) wakeAll() {
+	for _, target := range b.w.Targets() {
+		b.w.Wake(target)
+	}
+}
+
+func (b *bridge) sleep(ctx context.Context, d time.Duration) {
+	select {
+	case <-b.w.Clock().After(d):
+	case <-ctx.Done():
+	}
 }

@@ -25,6 +25,7 @@ type fleet struct {
 	mu                    sync.Mutex
 	clock                 moment
 	registered, reachable map[string]belief
+	keys                  map[string]salt.Key // the last listing
 }
 
 type moment uint64
@@ -73,6 +74,7 @@ func (f *fleet) started(id string) {
 func (f *fleet) listed(keys map[string]salt.Key, at moment) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	f.keys = keys
 	for id := range f.registered {
 		if !keys[id].Accepted {
 			f.setRegistered(id, false, at)
@@ -83,6 +85,12 @@ func (f *fleet) listed(keys map[string]salt.Key, at moment) {
 			f.setRegistered(id, true, at)
 		}
 	}
+}
+
+func (f *fleet) lastListed(id string) salt.Key {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.keys[id]
 }
 
 // pinged notes who answered a ping, and who did not.

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"slices"
 
-	"github.com/muster-fleet/muster/internal/salt"
 	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/worker"
 )
@@ -31,7 +30,7 @@ func (b *bridge) refresh(ctx context.Context, t *worker.Task, _ action.SaltRefre
 	}
 	for j := worker.Memory[job](t); j.number < len(refreshSteps); j.next() {
 		step := refreshSteps[j.number]
-		answer, err := b.pursue(ctx, t, j, work{Call: salt.Call{Function: step.function, Args: step.args}, doing: step.doing})
+		answer, err := b.pursue(ctx, t, j, work{function: step.function, args: step.args, doing: step.doing, resend: true})
 		if err != nil {
 			return err
 		}

@@ -27,7 +27,7 @@ func (b *bridge) state(ctx context.Context, t *worker.Task, p action.SaltStatePa
 	if t.Check {
 		verb, args["test"] = "testing ", true
 	}
-	w := work{Call: salt.Call{Function: "state.sls", Args: args}, doing: verb + strings.Join(p.States, ", "), once: true}
+	w := work{function: "state.sls", args: args, doing: verb + strings.Join(p.States, ", "), once: true, resend: p.Resend}
 	for j := worker.Memory[job](t); ; j.next() {
 		answer, err := b.pursue(ctx, t, j, w)
 		if err != nil {
@@ -38,6 +38,9 @@ func (b *bridge) state(ctx context.Context, t *worker.Task, p action.SaltStatePa
 		case err != nil:
 			return worker.Fail(reasonStateError, "%v", err)
 		default:
+			if j.resent {
+				t.Record("resent", j.id) // what the lost run changed is not known
+			}
 			return judgeStates(t, states, answer.Code)
 		}
 	}

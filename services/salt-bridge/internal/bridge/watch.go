@@ -46,15 +46,18 @@ func (b *bridge) follow(ctx context.Context) error {
 		})
 	}
 	opened := func() {
-		for _, target := range b.w.Targets() {
-			b.w.Wake(target)
-		}
+		b.wakeAll()
 		errand(func() error { return b.survey(ctx) })
+		errands.Go(func() { b.heartbeat(ctx) })
 	}
 	return b.client.Events(ctx, opened, func(e salt.Event) {
 		switch e.Kind {
 		case salt.KeyAccepted:
 			b.fleet.accepted(e.Minion, b.fleet.now())
+		case salt.KeyPending, salt.KeyDenied: // a minion repeats these until it gets in
+			if key := b.fleet.lastListed(e.Minion); key.Denied || (key.Pending && e.Kind == salt.KeyPending) {
+				return
+			}
 		case salt.KeyRemoved: // the event does not say which of the minion's keys
 			errand(func() error { _, err := b.keys.Ask(ctx); return err })
 		case salt.MinionStarted:
@@ -64,6 +67,9 @@ func (b *bridge) follow(ctx context.Context) error {
 			if !b.inbox.deliver(e) {
 				return
 			}
+		case salt.MinionSpoke:
+			b.relay(e)
+			return
 		}
 		b.w.Wake(e.Minion)
 	})
@@ -81,7 +87,20 @@ func (b *bridge) survey(ctx context.Context) error {
 	return err
 }
 
-func (b *bridge) listKeys(ctx context.Context, _ []string) (map[string]salt.Key, error) {
+// heartbeat gives the stream something to carry, by which it is known to work. It also finds the keys that were put
+// in place or taken away by hand, which cause no event.
+func (b *bridge) heartbeat(ctx context.Context) {
+	for {
+		select {
+		case <-time.After(b.client.Patience()):
+			_, _ = b.keys.Ask(ctx) // if the master stays away, the stream falls silent and is opened again
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func (b *bridge) listKeys(ctx context.Context, _ ...string) (map[string]salt.Key, error) {
 	at := b.fleet.now()
 	keys, err := b.client.Keys(ctx)
 	if err == nil {
@@ -90,18 +109,11 @@ func (b *bridge) listKeys(ctx context.Context, _ []string) (map[string]salt.Key,
 	return keys, err
 }
 
-func (b *bridge) ping(ctx context.Context, ids []string) (map[string]bool, error) {
+func (b *bridge) ping(ctx context.Context, ids ...string) (map[string]bool, error) {
 	at := b.fleet.now()
-	answered, err := b.client.Ping(ctx, ids)
+	answered, err := b.client.Ping(ctx, ids...)
 	if err == nil {
 		b.fleet.pinged(ids, answered, at)
 	}
 	return answered, err
-}
-
-func (b *bridge) sleep(ctx context.Context, d time.Duration) {
-	select {
-	case <-b.w.Clock().After(d):
-	case <-ctx.Done():
-	}
 }

@@ -1,0 +1,57 @@
+package saltbridge_test
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/muster-fleet/muster/internal/bustest"
+	"github.com/muster-fleet/muster/internal/sim/saltsim"
+	"github.com/muster-fleet/muster/pkg/api"
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+// requests returns how many classify and declassify events the bridge has made of all that was sent so far.
+func (s *site) requests(t *testing.T) map[string]uint64 {
+	s.master.Add("last")
+	s.Fact(api.NounMinion, api.WhatRegistered, "last")
+	stream, err := s.JS.Stream(t.Context(), api.StreamEvents)
+	require.NoError(t, err)
+	info, err := stream.Info(t.Context(), jetstream.WithSubjectFilter("muster.event.minion.>"))
+	require.NoError(t, err)
+	counts := map[string]uint64{}
+	for subject, n := range info.State.Subjects {
+		if strings.Contains(subject, "classify") {
+			counts[strings.TrimPrefix(subject, "muster.event.minion.")] = n
+		}
+	}
+	return counts
+}
+
+func TestAMinionAsksToBeClassifiedForItselfAlone(t *testing.T) {
+	s := prepare(t, saltsim.Config{})
+	s.classify = true
+	s.startBridge()
+	s.Fact(api.NounMinion, api.WhatReachable, "web1") // the stream is open
+
+	s.master.Send("web1", "reclass/minion/classify", map[string]any{"id": "db1", "cpus": 8, "__pub_fun": "event.send"})
+	s.master.Send("web1", "reclass/minion/classify", map[string]any{"notes": strings.Repeat("x", 1<<20)})
+	s.master.Send("web1", "reclass/minion/classify", "text")
+	s.master.Send("web1", "reclass/minion/declassify", map[string]any{"name": "db1"})
+	s.master.Send("web2", "reclass/minion/declassify", map[string]any{})
+	s.master.Send("web1", "reclass/minion/classify/db1", map[string]any{})
+
+	asked, _ := bustest.Await(s.Bus, "muster.event.minion.classify.web1", 0, func(api.Classification) bool { return true })
+	assert.Equal(t, map[string]any{"id": "db1", "cpus": 8.0}, asked.NodeData)
+	bustest.Await(s.Bus, "muster.event.minion.declassify.web2", 0, func(api.Classification) bool { return true })
+	assert.Equal(t, map[string]uint64{"classify.web1": 1, "declassify.web2": 1}, s.requests(t))
+}
+
+func TestClassificationIsOffUnlessAskedFor(t *testing.T) {
+	s := start(t, saltsim.Config{})
+	s.Fact(api.NounMinion, api.WhatReachable, "web1")
+	s.master.Send("web1", "reclass/minion/classify", map[string]any{})
+	assert.Empty(t, s.requests(t))
+}

@@ -1,0 +1,109 @@
+package saltbridge_test
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/muster-fleet/muster/internal/bustest"
+	"github.com/muster-fleet/muster/internal/sim/saltsim"
+)
+
+var (
+	otherFingerprint = strings.Repeat("ab:", 31) + "ab"
+	replaced         = map[string]any{"old_key": "deleted", "key": "accepted"}
+)
+
+func replacing(try bustest.Try) bustest.Try { return with(try, "replace_key", true) }
+
+// presented waits until a minion's first key is pending.
+func (s *site) presented(name string) {
+	s.master.Boot(name)
+	try := s.Open(registered(name))
+	try.Progress("waiting to be accepted")
+	try.Close()
+}
+
+// rebuilt waits until the master has denied a minion's second key.
+func (s *site) rebuilt(name string) {
+	s.master.Rebuild(name)
+	<-s.Clock.After(time.Minute)
+}
+
+func TestAKnownFingerprintAcceptsThatKeyAndNoOther(t *testing.T) {
+	s := start(t, saltsim.Config{})
+	s.presented("db1")
+	own := s.master.Fingerprint("db1")
+	seeded := func(fingerprint string) bustest.Try {
+		try := registered("db1")
+		try.Fingerprint = fingerprint
+		return try
+	}
+
+	failed(t, s.Do(briefly(accepting(seeded(otherFingerprint)))), "key_mismatch", own)
+	failed(t, s.Do(briefly(with(seeded(own), "fingerprint", otherFingerprint))), "key_mismatch", own)
+	failed(t, s.Do(briefly(with(seeded(own), "accept", false))), "key_pending", "waiting to be accepted")
+	assert.Equal(t, map[string]any{"key": "accepted"}, s.Do(seeded(own)).Changes)
+
+	again := s.Do(replacing(with(registered("db1"), "fingerprint", strings.ToUpper(own))))
+	succeeded(t, again, "accepted")
+	assert.False(t, again.Changed)
+	failed(t, s.Do(briefly(seeded(otherFingerprint))), "key_mismatch", own)
+}
+
+func TestReplaceKeyByFingerprintNeedNotWaitForTheNewKey(t *testing.T) {
+	s := start(t, saltsim.Config{})
+	s.master.Inject("web1", saltsim.NeverRegisters, 1)
+	s.master.Rebuild("web1")
+	try := s.Open(replacing(with(registered("web1"), "fingerprint", s.master.Fingerprint("web1"))))
+	try.Progress("its old key is deleted")
+	s.master.Heal("web1")
+	assert.Equal(t, replaced, try.Result().Changes)
+	succeeded(t, s.Do(reachable("web1")), "answers")
+}
+
+func TestReplaceKeyDeletesOnceInATry(t *testing.T) {
+	s := start(t, saltsim.Config{AutoAccept: true})
+	try := replacing(with(registered("web1"), "fingerprint", otherFingerprint))
+	try.Timeout = 10 * time.Minute
+	failed(t, s.Do(try), "key_mismatch", s.master.Fingerprint("web1"))
+}
+
+func TestWithNoFingerprintOnlyASilentKeyWithARivalIsReplaced(t *testing.T) {
+	s := start(t, saltsim.Config{})
+	s.master.Inject("web1", saltsim.DoesNotAnswer, saltsim.Always)
+	silent := s.Do(replacing(registered("web1")))
+	succeeded(t, silent, "accepted")
+	assert.False(t, silent.Changed)
+
+	s.master.Heal("web1")
+	old := s.master.Fingerprint("web1")
+	s.rebuilt("web1")
+	assert.Equal(t, map[string]any{"old_key": "deleted"}, s.Do(checking(replacing(registered("web1")))).Changes)
+	failed(t, s.Do(briefly(registered("web1"))), "key_denied", "second key")
+
+	s.master.SetFingerprint("web1", old) // the first host is still there, and answers
+	answering := s.Do(replacing(registered("web1")))
+	succeeded(t, answering, "accepted")
+	assert.False(t, answering.Changed)
+
+	s.rebuilt("web1")
+	assert.Equal(t, replaced, s.Do(replacing(registered("web1"))).Changes)
+	succeeded(t, s.Do(reachable("web1")), "answers")
+}
+
+func TestKeyAbsent(t *testing.T) {
+	s := start(t, saltsim.Config{})
+	s.master.Reject("web")
+	deleted := map[string]any{"key": "deleted"}
+	assert.Equal(t, deleted, s.Do(checking(keyAbsent("web"))).Changes)
+	assert.Equal(t, deleted, s.Do(keyAbsent("web")).Changes)
+	again := s.Do(keyAbsent("web"))
+	succeeded(t, again, "no key")
+	assert.False(t, again.Changed)
+
+	s.master.Inject("web1", saltsim.KeyStays, saltsim.Always)
+	failed(t, s.Do(briefly(keyAbsent("web1"))), "unreachable", "did not delete")
+}
