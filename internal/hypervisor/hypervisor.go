@@ -21,6 +21,8 @@ type Dialer func(ctx context.Context, host Host) (Conn, error)
 type Conn interface {
 	Domains
 	Volumes
+	// Resources describes the hypervisor and one of its storage pools.
+	Resources(ctx context.Context, pool string) (Resources, error)
 	// Close ends the connection and the calls under way.
 	Close()
 }
@@ -32,27 +34,37 @@ type Domains interface {
 	Watch(ctx context.Context) (map[string]State, <-chan Event, error)
 	// Domain returns a domain as it will next start, and its present status.
 	Domain(ctx context.Context, name string) (Domain, Status, error)
+	// State is the cheap part of Domain.
+	State(ctx context.Context, name string) (State, error)
+	// AllDomains returns every domain, in no order. It costs a round trip for each.
+	AllDomains(ctx context.Context) ([]Domain, error)
 	// Define makes a stopped domain, or returns ErrExists. Of two callers at the same instant with the same name and
 	// UUID, both may succeed. Nothing checks that its disks and bridges exist.
 	Define(ctx context.Context, domain Domain) error
 	// Start returns once a stopped domain runs. A domain in any other state is refused.
 	Start(ctx context.Context, name string) error
-	// Autostart has the domain start whenever the hypervisor does.
-	Autostart(ctx context.Context, name string) error
+	// Stop cuts a domain's power. One that has stopped already, or stops meanwhile, is no error.
+	Stop(ctx context.Context, name string) error
+	// Undefine removes a stopped domain with its saved state and UEFI variables, but not its disks.
+	Undefine(ctx context.Context, name string) error
+	// Autostart sets whether the domain starts whenever the hypervisor does.
+	Autostart(ctx context.Context, name string, on bool) error
 }
 
 // Volumes are the files of a hypervisor's storage pools. A pool that is missing, inactive or not made of files
 // is refused.
 type Volumes interface {
 	Volume(ctx context.Context, pool, name string) (Volume, error)
-	// Volumes describes a whole pool, in no order. It costs a round trip for each volume.
-	Volumes(ctx context.Context, pool string) ([]Volume, error)
+	// Volumes describes those of a pool whose names have a prefix, in no order. It costs a round trip for each.
+	Volumes(ctx context.Context, pool, prefix string) ([]Volume, error)
 	// CreateVolume makes an empty volume, whole or not at all, and returns its path. Of two callers with one name,
 	// one gets ErrExists. A missing backing volume is ErrNotFound.
 	CreateVolume(ctx context.Context, pool string, volume Volume) (path string, err error)
 	// Upload writes a raw volume from its start, and grows it as needed. A failure leaves a part behind,
 	// which nothing tells from the whole.
 	Upload(ctx context.Context, pool, name string, content io.Reader) error
+	// Download returns up to length bytes of a raw volume. A negative offset counts from its end.
+	Download(ctx context.Context, pool, name string, offset, length int64) ([]byte, error)
 	// DeleteVolume deletes a volume, even one that is in use.
 	DeleteVolume(ctx context.Context, pool, name string) error
 }
@@ -68,6 +80,17 @@ type Refusal struct{ Message string }
 
 func (r *Refusal) Error() string { return r.Message }
 
+// Refused tells whether an error is a Refusal.
+func Refused(err error) bool { return errors.As(err, new(*Refusal)) }
+
+// UnlessMissing is for the errors of a removal, to which ErrNotFound is a success.
+func UnlessMissing(err error) error {
+	if errors.Is(err, ErrNotFound) {
+		return nil
+	}
+	return err
+}
+
 // State is what a domain is doing.
 type State string
 
@@ -79,6 +102,10 @@ const (
 	Paused   State = "paused"
 	Stopping State = "stopping"
 	Crashed  State = "crashed"
+
+	// Defined and Undefined are only ever in an Event. A running domain runs on through both.
+	Defined   State = "defined"
+	Undefined State = "undefined"
 )
 
 // Event is a domain's change of state.
@@ -89,17 +116,58 @@ type Event struct {
 	Why string
 }
 
+// Made is the Mark of the domains that muster makes. It is stored on hypervisors, and must never change.
+const Made = "muster"
+
 // Domain is the definition of a virtual machine.
 type Domain struct {
 	Name string
 	UUID string
-	// Mark is kept in the domain's metadata. It is empty for a domain that has none of muster's.
-	Mark      string
+	// Mark and Fingerprint are kept in the domain's metadata. They are empty for a domain that has none of muster's.
+	Mark        string
+	Fingerprint string
+
 	CPUs      uint
 	MemoryMiB uint
-	// Disks become vda, vdb and so on. The domain boots from the first.
+	// CPUMode, Machine and Loader are the hypervisor's choice if empty, and may then read back as what it chose.
+	// A Machine that is an alias, such as q35, reads back as what it stands for.
+	CPUMode, Machine, Loader string
+	// CPUSet is as FormatCPUSet writes it.
+	CPUSet string
+	EFI    bool
+
+	// Disks are in the guest's order. The domain boots from the first.
 	Disks []Disk
 	NICs  []NIC
+	RNG   RNG
+	VNC   bool
+	// ConsoleLog is the path of a file that gets what the guest has written to its serial port since it last started.
+	ConsoleLog string
+}
+
+// RNG is a source of randomness, if it has a Backend. Bytes, unless zero, limits what it gives in each period.
+type RNG struct {
+	Backend         string
+	Bytes, PeriodMS uint
+}
+
+// Resources are what a hypervisor has to give its domains.
+type Resources struct {
+	// CPUs are the numbers of those that are online.
+	CPUs      []int
+	MemoryMiB uint
+	// Machines are the machine types, aliases included.
+	Machines []string
+	// EFI tells that it has UEFI firmware to pick from.
+	EFI bool
+	// Networks are libvirt's active networks.
+	Networks []string
+	// Interfaces are the host's own, bridges among them. It is empty where the hypervisor does not tell.
+	Interfaces []string
+	// PoolFree is in bytes, as of the pool's last refresh.
+	PoolFree uint64
+	// LogsToPool tells that a domain's ConsoleLog may be a volume of the pool.
+	LogsToPool bool
 }
 
 // Status is what can change about a domain without defining it again.
@@ -110,13 +178,18 @@ type Status struct {
 
 // Disk attaches a volume to a domain.
 type Disk struct {
+	// Path reads back as a volume's name alone if another tool has attached it by pool and name.
 	Path     string
 	Format   Format
+	Bus      string
 	ReadOnly bool
 }
 
 // NIC is a network interface on either a bridge or a libvirt network.
-type NIC struct{ Bridge, Network, Model, MAC string }
+type NIC struct {
+	Bridge, Network, Model, MAC string
+	OpenVSwitch                 bool
+}
 
 // Format is a volume's file format.
 type Format string

@@ -2,6 +2,7 @@ package action_test
 
 import (
 	"encoding/json"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -21,7 +22,9 @@ func TestVMPresentDefaults(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, action.VMPresentParams{
 		CPU: 1, Memory: 4 * action.GiB,
-		Disks: []action.VMDisk{{Name: "system"}}, NICs: []action.VMNIC{{Network: "default", Model: "virtio"}},
+		Firmware: "bios", Autostart: true, CheckFit: true, RNG: action.VMRNG{Enabled: true, Backend: "/dev/urandom"},
+		Disks: []action.VMDisk{{Name: "system", Format: "qcow2", Bus: "virtio"}},
+		NICs:  []action.VMNIC{{Network: "default", Model: "virtio"}},
 	}, p)
 
 	p, err = decodeVM(t, `"nics": []`)
@@ -29,19 +32,39 @@ func TestVMPresentDefaults(t *testing.T) {
 	assert.Empty(t, p.NICs)
 }
 
+func TestVMPresentTakesOtherSpellings(t *testing.T) {
+	digits := strings.Repeat("AB", 32)
+	p, err := decodeVM(t, `"firmware": "EFI", "image": "http://a/b", "checksum": "`+digits+`\r\n", "rng": {"bytes": 9}`)
+	require.NoError(t, err)
+	assert.Equal(t, "efi", p.Firmware)
+	assert.Equal(t, "sha256:"+strings.ToLower(digits), p.Disks[0].Checksum)
+	assert.Equal(t, action.VMRNG{Enabled: true, Backend: "/dev/urandom", Bytes: 9, PeriodMS: 1000}, p.RNG)
+}
+
 func TestVMPresentSaysWhatIsWrong(t *testing.T) {
 	for keys, want := range map[string]string{
 		`"cpu": 0`:                     "cpu: needs a number",
 		`"memory": "4096"`:             "not a size with a unit",
 		`"image": "file:///noble.img"`: "image: needs an http",
-		`"image": "https://me:hunter2@images.example/"`:         "may not hold a user or password",
-		`"disks": [{"name": "../x"}]`:                           "disk 1 needs a name",
-		`"disks": [{}, {"name": "data"}]`:                       "disk data needs a size",
-		`"disks": [{}, {"name": "system", "size": "1G"}]`:       "two disks are named system",
-		`"nics": [{"bridge": "a", "network": "b"}]`:             "either a bridge or a network",
-		`"nics": [{"bridge": "a", "mac": "01:00:00:00:00:01"}]`: "not a unicast MAC",
-		`"cloud_init": {"user_data": [1]}`:                      "text or a map",
-		`"minion": {"master": [" "]}`:                           "a master needs a name",
+		`"image": "https://me:hunter2@images.example/"`:            "may not hold a user or password",
+		`"disks": [{"name": "../x"}]`:                              "disk 1 needs a name",
+		`"disks": [{}, {"name": "data"}]`:                          "disk data: needs a size",
+		`"disks": [{}, {"name": "system", "size": "1G"}]`:          "two disks are named system",
+		`"nics": [{"bridge": "a", "network": "b"}]`:                "either a bridge or a network",
+		`"nics": [{"bridge": "a", "mac": "01:00:00:00:00:01"}]`:    "not a unicast MAC",
+		`"checksum": "sha256:00"`:                                  "checksum: needs an image",
+		`"image": "http://a/b", "checksum": "md5:00"`:              "checksum: needs sha256:",
+		`"image": "http://a/b", "disks": [{"format": "raw"}]`:      "only qcow2 can be an overlay",
+		`"disks": [{"bus": "floppy"}]`:                             "the bus must be",
+		`"nics": [{"bridge": "a", "virtualport": "vepa"}]`:         "the only virtualport",
+		`"firmware": "coreboot"`:                                   "firmware: must be bios",
+		`"loader": "/usr/share/../../srv/code.fd"`:                 "loader: needs a file under /usr/share",
+		`"rng": {"backend": "/srv/noise"}`:                         "rng: the backend must be",
+		`"cpuset": "4-1"`:                                          "cpuset: needs some of",
+		`"cpu_mode": "fast"`:                                       "cpu_mode: must be",
+		`"cloud_init": {"network_data": {}, "network_config": {}}`: "network_config goes with",
+		`"cloud_init": {"user_data": [1]}`:                         "text or a map",
+		`"minion": {"master": [" "]}`:                              "a master needs a name",
 	} {
 		_, err := decodeVM(t, keys)
 		require.ErrorContains(t, err, want)

@@ -41,8 +41,20 @@ func (c *intercepted) Define(ctx context.Context, d hypervisor.Domain) error {
 	return c.around(c.Conn, "Define", func() error { return c.Conn.Define(ctx, d) })
 }
 
-func (c *intercepted) Autostart(ctx context.Context, name string) error {
-	return c.around(c.Conn, "Autostart", func() error { return c.Conn.Autostart(ctx, name) })
+func (c *intercepted) Autostart(ctx context.Context, name string, on bool) error {
+	return c.around(c.Conn, "Autostart", func() error { return c.Conn.Autostart(ctx, name, on) })
+}
+
+func (c *intercepted) Stop(ctx context.Context, name string) error {
+	return c.around(c.Conn, "Stop", func() error { return c.Conn.Stop(ctx, name) })
+}
+
+func (c *intercepted) Undefine(ctx context.Context, name string) error {
+	return c.around(c.Conn, "Undefine", func() error { return c.Conn.Undefine(ctx, name) })
+}
+
+func (c *intercepted) DeleteVolume(ctx context.Context, pool, name string) error {
+	return c.around(c.Conn, "DeleteVolume", func() error { return c.Conn.DeleteVolume(ctx, pool, name) })
 }
 
 func (c *intercepted) Start(ctx context.Context, name string) error {
@@ -82,34 +94,67 @@ func (s *site) assertWhole(try bustest.Try) {
 	assert.Equal(s.t, hypervisor.Status{State: hypervisor.Running, Autostart: true}, status)
 }
 
+// outlive has a worker die once a try has made so many writes, and returns the result that the next worker gives.
+func (s *site) outlive(try bustest.Try, writes int32) api.Result {
+	var done atomic.Int32
+	died := make(chan struct{})
+	s.cfg.Dial = intercept(s.Dial, func(conn hypervisor.Conn, _ string, write func() error) error {
+		if done.Load() >= writes {
+			return errCut
+		}
+		if err := write(); err != nil || done.Add(1) < writes {
+			return err
+		}
+		conn.Close()
+		close(died)
+		return errCut
+	})
+	stop := s.serve()
+	opened := s.Open(try)
+	<-died
+	stop()
+	s.cfg.Dial = s.Dial
+	s.serve()
+	result := opened.Result()
+	require.Equal(s.t, api.Succeeded, result.Status, result.Message)
+	return result
+}
+
 func TestAWorkerDiesAfterEachWrite(t *testing.T) {
-	const writes = 11 // 4 for the image, 1 for the disk, 3 for cloud-init and 3 for the domain
-	for fatal := range int32(writes) {
-		t.Run(fmt.Sprint(fatal+1), func(t *testing.T) {
+	const writes = 12 // 4 for the image, 1 for the disk, 3 for cloud-init and 4 for the domain
+	for before := range int32(writes) {
+		t.Run(fmt.Sprint(before+1), func(t *testing.T) {
 			s := newSite(t)
-			var done atomic.Int32
-			died := make(chan struct{})
-			s.cfg.Dial = intercept(s.Dial, func(conn hypervisor.Conn, _ string, write func() error) error {
-				if done.Load() > fatal {
-					return errCut
-				}
-				if err := write(); err != nil || done.Add(1) <= fatal {
-					return err
-				}
-				conn.Close()
-				close(died)
-				return errCut
-			})
-			stop := s.serve()
 			try := vm("ctl01", with{"image": imageURL})
-			opened := s.Open(try)
-			<-died
-			stop()
-			s.cfg.Dial = s.Dial
-			s.serve()
-			assert.Equal(t, api.Succeeded, opened.Result().Status)
+			s.outlive(try, before+1)
 			s.assertWhole(try)
-			assert.Len(t, s.volumes(), 4, "no part of an upload is left")
+			assert.Len(t, s.volumes(), 5, "no part of an upload is left")
+		})
+	}
+}
+
+func TestAWorkerDiesWhileItSeedsAKey(t *testing.T) {
+	for _, writes := range []int32{2, 3, 6} { // an empty cloud-init disk, half of one, and the definition
+		t.Run(fmt.Sprint(writes), func(t *testing.T) {
+			s := newSite(t)
+			result := s.outlive(vm("ctl01", with{"minion": with{}}), writes)
+			assert.Equal(t, s.seededFingerprint("ctl01"), result.Fingerprint)
+			assert.Len(t, s.volumes(), 3)
+		})
+	}
+}
+
+func TestAWorkerDiesAfterEachRemoval(t *testing.T) {
+	const writes = 5 // 2 for the domain, and 3 volumes
+	for before := range int32(writes) {
+		t.Run(fmt.Sprint(before+1), func(t *testing.T) {
+			s := newSite(t)
+			stop := s.serve()
+			s.succeeds(vm("ctl01", with{"cloud_init": with{}}))
+			stop()
+			s.outlive(removal("ctl01", nil), before+1)
+			assert.Empty(t, s.volumes())
+			s.succeeds(waitFor("ctl01", "absent"))
 		})
 	}
 }

@@ -1,6 +1,8 @@
 package kvmprovisioner_test
 
 import (
+	"crypto/sha256"
+	"crypto/sha512"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -117,4 +119,30 @@ func TestFetchingAnImageAfreshSparesTheOneInUse(t *testing.T) {
 	s.succeeds(vm("new", with{"image": imageURL}))
 	assert.NotEqual(t, base, s.volumes()["muster.new.system.qcow2"].Backing)
 	assert.Contains(t, s.volumes(), base)
+}
+
+func TestAnImageIsKeptOnlyIfItHasItsChecksum(t *testing.T) {
+	s := newSite(t)
+	s.serve()
+	right := fmt.Sprintf("sha256:%x", sha256.Sum256(virtsim.Image()))
+	s.fails(vm("ctl01", with{"image": imageURL, "checksum": strings.Repeat("0", 64)}), "bad_image", "its checksum is "+right)
+	assert.Empty(t, s.volumes())
+
+	s.succeeds(vm("unchecked", with{"image": imageURL}))
+	for i, checksum := range []string{right, fmt.Sprintf("%X", sha512.Sum512(virtsim.Image()))} {
+		result := s.succeeds(vm(fmt.Sprint("vm", i), with{"image": imageURL, "checksum": checksum}))
+		assert.Contains(t, result.Changes, "image", "an image that nobody checked will not do")
+	}
+	assert.NotContains(t, s.succeeds(vm("later", with{"image": imageURL, "checksum": right})).Changes, "image")
+}
+
+func TestEachDiskMayHaveAnImage(t *testing.T) {
+	s := newSite(t)
+	s.serve()
+	s.succeeds(vm("ctl01", with{"image": imageURL, "disks": []with{{}, {"name": "data", "image": imageURL + "2"}}}))
+	volumes := s.volumes()
+	system, data := volumes["muster.ctl01.system.qcow2"].Backing, volumes["muster.ctl01.data.qcow2"].Backing
+	assert.Contains(t, volumes, system)
+	assert.Contains(t, volumes, data)
+	assert.NotEqual(t, system, data)
 }

@@ -1,5 +1,5 @@
-// Package kvmprovisioner serves vm.present through libvirt, and publishes vm.up and vm.down for every domain of the
-// hypervisors that it watches.
+// Package kvmprovisioner serves vm.present, vm.wait and vm.absent through libvirt, and publishes vm.up and vm.down for
+// every domain of the hypervisors that it watches.
 package kvmprovisioner
 
 import (
@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net/http"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/muster-fleet/muster/internal/hypervisor"
@@ -17,10 +18,14 @@ import (
 	"github.com/muster-fleet/muster/services/kvm-provisioner/internal/fleet"
 	"github.com/muster-fleet/muster/services/kvm-provisioner/internal/image"
 	"github.com/muster-fleet/muster/services/kvm-provisioner/internal/provision"
+	"github.com/muster-fleet/muster/services/kvm-provisioner/internal/seed"
 )
 
-// interval is a fallback, since libvirt's events wake a try.
-const interval = 10 * time.Second
+// How often a try looks by itself. That is a fallback, since libvirt's events wake it.
+const (
+	changeInterval = 10 * time.Second
+	waitInterval   = time.Minute
+)
 
 // Config configures the service. It needs either URI or Dial.
 type Config struct {
@@ -36,6 +41,8 @@ type Config struct {
 	Dial hypervisor.Dialer
 	// HTTPClient fetches images. It defaults to http.DefaultClient.
 	HTTPClient *http.Client
+	// Rehearsal is for simulated hypervisors and images. Checksums are passed over, and one key serves every minion.
+	Rehearsal bool
 }
 
 // Run serves until ctx ends. It returns an error at once if the URI cannot be used.
@@ -53,10 +60,16 @@ func Run(ctx context.Context, cfg Config) error {
 		Fleet:  fleet.New(w, site),
 		Images: image.NewFetcher(cmp.Or(cfg.HTTPClient, http.DefaultClient), *w.Log()),
 		Pool:   cmp.Or(cfg.Pool, "default"),
+		NewKey: seed.NewKey,
 		Wake:   w.Wake,
+	}
+	if cfg.Rehearsal {
+		p.Images.Unchecked, p.NewKey = true, sync.OnceValues(seed.NewKey)
 	}
 	w.Watch(p.Fleet.Run)
 	w.Watch(p.Images.Run)
-	worker.Handle(w, action.VMPresent, interval, p.Present)
+	worker.Handle(w, action.VMPresent, changeInterval, p.Present)
+	worker.Handle(w, action.VMAbsent, changeInterval, p.Absent)
+	worker.Handle(w, action.VMWait, waitInterval, p.Wait)
 	return w.Run(ctx)
 }

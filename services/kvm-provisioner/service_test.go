@@ -3,6 +3,7 @@ package kvmprovisioner_test
 import (
 	"context"
 	"maps"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -32,9 +33,11 @@ type site struct {
 	cfg kvmprovisioner.Config
 }
 
-func newSite(t *testing.T) *site {
+func newSite(t *testing.T) *site { return newSiteWith(t, nil) }
+
+func newSiteWith(t *testing.T, resources *hypervisor.Resources) *site {
 	b := bustest.Start(t)
-	sim := virtsim.New(virtsim.Config{Clock: b.Clock})
+	sim := virtsim.New(virtsim.Config{Clock: b.Clock, Resources: resources})
 	t.Cleanup(sim.Close)
 	return &site{b, sim, t, kvmprovisioner.Config{Worker: b.Worker(), Dial: sim.Dial, HTTPClient: sim.HTTPClient()}}
 }
@@ -68,7 +71,7 @@ func (s *site) connect() hypervisor.Conn {
 
 // volumes returns those of kvm01.
 func (s *site) volumes() map[string]hypervisor.Volume {
-	volumes, err := s.connect().Volumes(s.t.Context(), virtsim.Pool)
+	volumes, err := s.connect().Volumes(s.t.Context(), virtsim.Pool, "")
 	require.NoError(s.t, err)
 	byName := map[string]hypervisor.Volume{}
 	for _, volume := range volumes {
@@ -76,6 +79,8 @@ func (s *site) volumes() map[string]hypervisor.Volume {
 	}
 	return byName
 }
+
+func (s *site) volumeNames() []string { return slices.Sorted(maps.Keys(s.volumes())) }
 
 // vm is a try of a VM on kvm01.
 func vm(name string, params with) bustest.Try {
@@ -89,7 +94,7 @@ func TestAVMIsMadeOnce(t *testing.T) {
 	s.serve()
 	try := vm("ctl01", with{
 		"cpu": 2, "image": imageURL, "disks": []with{{}, {"name": "data", "size": "100GiB"}},
-		"nics": []with{{"bridge": "br-mgmt"}, {"network": "ctl", "mac": "52:54:00:AA:BB:CC"}},
+		"nics": []with{{"bridge": "br-mgmt"}, {"network": "default", "mac": "52:54:00:AA:BB:CC"}},
 	})
 	assert.Equal(t, with{
 		"image": "fetched", "disk system": "8GiB", "disk data": "100GiB", "cloud_init": "written",
@@ -102,24 +107,25 @@ func TestAVMIsMadeOnce(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, hypervisor.Domain{
 		Name: "ctl01", UUID: "14033b42-645b-5cd8-aec6-69971373ca27", Mark: "muster", CPUs: 2, MemoryMiB: 4096,
+		RNG: hypervisor.RNG{Backend: "/dev/urandom"}, ConsoleLog: "/var/lib/libvirt/images/muster.ctl01.console.log",
 		Disks: []hypervisor.Disk{
-			{Path: "/var/lib/libvirt/images/muster.ctl01.system.qcow2", Format: hypervisor.Qcow2},
-			{Path: "/var/lib/libvirt/images/muster.ctl01.data.qcow2", Format: hypervisor.Qcow2},
-			{Path: "/var/lib/libvirt/images/muster.ctl01.cloud-init.iso", Format: hypervisor.Raw, ReadOnly: true},
+			{Path: "/var/lib/libvirt/images/muster.ctl01.system.qcow2", Format: hypervisor.Qcow2, Bus: "virtio"},
+			{Path: "/var/lib/libvirt/images/muster.ctl01.data.qcow2", Format: hypervisor.Qcow2, Bus: "virtio"},
+			{Path: "/var/lib/libvirt/images/muster.ctl01.cloud-init.iso", Format: hypervisor.Raw, Bus: "virtio", ReadOnly: true},
 		},
 		NICs: []hypervisor.NIC{
 			{Bridge: "br-mgmt", Model: "virtio", MAC: "52:88:69:dc:50:b5"},
-			{Network: "ctl", Model: "virtio", MAC: "52:54:00:aa:bb:cc"},
+			{Network: "default", Model: "virtio", MAC: "52:54:00:aa:bb:cc"},
 		},
 	}, domain)
 	assert.Empty(t, s.volumes()["muster.ctl01.data.qcow2"].Backing)
 }
 
-func TestABlankVMHasOneVolume(t *testing.T) {
+func TestABlankVMHasNoCloudInitDisk(t *testing.T) {
 	s := newSite(t)
 	s.serve()
 	s.succeeds(vm("ctl01", nil))
-	assert.Len(t, s.volumes(), 1)
+	assert.Equal(t, []string{"muster.ctl01.console.log", "muster.ctl01.system.qcow2"}, s.volumeNames())
 }
 
 func TestCheckWritesNothing(t *testing.T) {
@@ -140,13 +146,13 @@ func TestCheckWritesNothing(t *testing.T) {
 
 func TestAnotherToolsDomainIsOnlyStarted(t *testing.T) {
 	s := newSite(t)
-	theirs := hypervisor.Domain{Name: "ctl01", CPUs: 4, MemoryMiB: 512, NICs: []hypervisor.NIC{{Bridge: "br0"}}}
+	theirs := hypervisor.Domain{Name: "ctl01", CPUs: 4, MemoryMiB: 512, NICs: []hypervisor.NIC{{Bridge: "br0", Model: "e1000"}}}
 	require.NoError(t, s.connect().Define(t.Context(), theirs))
 	s.serve()
 	result := s.succeeds(vm("ctl01", with{"image": imageURL}))
 	assert.Equal(t, with{"state": "running"}, result.Changes)
-	assert.Equal(t, "running on kvm01; not made by muster; has 4 vCPU, not 1; has 512MiB of memory, not 4GiB; "+
-		"its disks number 0, not 1; has NICs on [br0], not [default]", result.Message)
+	assert.Equal(t, "running on kvm01; not made by muster; drift: cpu is 4, not 1; memory is 512MiB, not 4GiB; "+
+		"nic 1 is e1000 on br0, not virtio on default; the number of disks is 0, not 1", result.Message)
 	assert.Empty(t, s.volumes())
 }
 
@@ -168,7 +174,7 @@ func TestAGuestThatStopsAtOnceIsNotStartedForEver(t *testing.T) {
 		return write()
 	})
 	s.serve()
-	s.fails(vm("ctl01", nil), "start_failed", "stopped again")
+	s.fails(vm("ctl01", nil), "start_failed", "stopped again (its console ends: ctl01 login: (simulated))")
 	assert.Equal(t, once, s.Counts()["ctl01"])
 }
 

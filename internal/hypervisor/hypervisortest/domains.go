@@ -2,6 +2,7 @@ package hypervisortest
 
 import (
 	"context"
+	"slices"
 
 	"github.com/google/uuid"
 	"github.com/stretchr/testify/assert"
@@ -14,7 +15,7 @@ import (
 func (f fixture) domain(name string) hypervisor.Domain {
 	return hypervisor.Domain{
 		Name: name, UUID: uuid.NewString(), CPUs: 1, MemoryMiB: 32,
-		Disks: []hypervisor.Disk{{Path: f.create(blank(name + ".disk")).Path, Format: hypervisor.Qcow2}},
+		Disks: []hypervisor.Disk{{Path: f.create(blank(name + ".disk")).Path, Format: hypervisor.Qcow2, Bus: "virtio"}},
 	}
 }
 
@@ -22,6 +23,10 @@ func (f fixture) holds(want hypervisor.Domain, status hypervisor.Status) {
 	f.Helper()
 	got, gotStatus, err := f.conn.Domain(f.ctx, want.Name)
 	require.NoError(f, err)
+	assert.Contains(f, got.Machine, want.Machine)
+	if got.Machine = want.Machine; want.CPUMode == "" {
+		got.CPUMode = "" // it is the hypervisor's choice
+	}
 	assert.Equal(f, want, got)
 	assert.Equal(f, status, gotStatus)
 }
@@ -44,10 +49,15 @@ func (f fixture) next(events <-chan hypervisor.Event, name string, known hypervi
 
 func domainReadsBack(f fixture) {
 	d := f.domain("full")
-	d.Mark, d.CPUs = "suite", 2
-	d.Disks = append(d.Disks, hypervisor.Disk{Path: "/no/such/file", Format: hypervisor.Raw, ReadOnly: true})
+	d.Mark, d.Fingerprint, d.CPUs, d.CPUSet, d.CPUMode = "suite", "00:ff", 2, "0-2,4", "host-passthrough"
+	d.Machine, d.EFI, d.VNC, d.ConsoleLog = "q35", true, true, "/no/such/log"
+	d.RNG = hypervisor.RNG{Backend: "/dev/random", Bytes: 1234, PeriodMS: 2000}
+	d.Disks = append(d.Disks,
+		hypervisor.Disk{Path: "/no/such/seed", Format: hypervisor.Raw, Bus: "virtio", ReadOnly: true},
+		hypervisor.Disk{Path: "/no/such/first", Format: hypervisor.Raw, Bus: "scsi"},
+		hypervisor.Disk{Path: "/no/such/second", Format: hypervisor.Qcow2, Bus: "sata"})
 	d.NICs = []hypervisor.NIC{
-		{Bridge: "br-none", Model: "e1000", MAC: "52:54:00:00:00:02"},
+		{Bridge: "br-none", Model: "e1000", MAC: "52:54:00:00:00:02", OpenVSwitch: true},
 		{Network: "default", Model: "virtio", MAC: "52:54:00:00:00:01"},
 	}
 	require.NoError(f, f.conn.Define(f.ctx, d))
@@ -56,8 +66,61 @@ func domainReadsBack(f fixture) {
 	other := d
 	other.CPUs = 3
 	assert.ErrorIs(f, f.conn.Define(f.ctx, other), hypervisor.ErrExists)
-	require.NoError(f, f.conn.Autostart(f.ctx, d.Name))
-	f.holds(d, hypervisor.Status{State: hypervisor.Stopped, Autostart: true})
+	for _, on := range []bool{true, false} {
+		require.NoError(f, f.conn.Autostart(f.ctx, d.Name, on))
+		f.holds(d, hypervisor.Status{State: hypervisor.Stopped, Autostart: on})
+	}
+	require.NoError(f, f.conn.Undefine(f.ctx, d.Name))
+
+	d = f.domain("loaded")
+	d.EFI, d.Loader = true, "/usr/share/OVMF/OVMF_CODE.fd"
+	require.NoError(f, f.conn.Define(f.ctx, d))
+	f.holds(d, hypervisor.Status{State: hypervisor.Stopped})
+}
+
+func aDomainComesAndGoes(f fixture) {
+	d := f.domain("passing")
+	_, events, err := f.connect().Watch(f.ctx)
+	require.NoError(f, err)
+	listed := func() bool {
+		all, err := f.conn.AllDomains(f.ctx)
+		require.NoError(f, err)
+		return slices.ContainsFunc(all, func(other hypervisor.Domain) bool {
+			return other.Name == d.Name && slices.Equal(other.Disks, d.Disks)
+		})
+	}
+	require.NoError(f, f.conn.Define(f.ctx, d))
+	assert.Equal(f, hypervisor.Defined, f.next(events, d.Name, "").State)
+	assert.True(f, listed())
+
+	require.NoError(f, f.conn.Start(f.ctx, d.Name))
+	assert.Equal(f, hypervisor.Running, f.next(events, d.Name, "").State)
+	for range 2 {
+		require.NoError(f, f.conn.Stop(f.ctx, d.Name))
+		state, err := f.conn.State(f.ctx, d.Name)
+		require.NoError(f, err)
+		assert.Equal(f, hypervisor.Stopped, state)
+	}
+	assert.Equal(f, hypervisor.Stopped, f.next(events, d.Name, hypervisor.Running).State)
+
+	require.NoError(f, f.conn.Undefine(f.ctx, d.Name))
+	assert.Equal(f, hypervisor.Undefined, f.next(events, d.Name, hypervisor.Stopped).State)
+	assert.False(f, listed())
+	f.volume("passing.disk")
+}
+
+func resourcesAreTold(f fixture) {
+	r, err := f.conn.Resources(f.ctx, f.Pool)
+	require.NoError(f, err)
+	assert.Contains(f, r.CPUs, 0)
+	assert.Greater(f, r.MemoryMiB, uint(256))
+	assert.Subset(f, r.Machines, []string{"pc", "q35"})
+	assert.Equal(f, []string{"default"}, r.Networks)
+	assert.True(f, r.EFI)
+	assert.True(f, r.LogsToPool)
+	assert.Positive(f, r.PoolFree)
+	_, err = f.conn.Resources(f.ctx, "no-such-pool")
+	f.refused(err)
 }
 
 func namesStayText(f fixture) {
@@ -74,8 +137,11 @@ func namesStayText(f fixture) {
 
 func startsAndStopsAreSeen(f fixture) {
 	d := f.domain("lively")
+	_, events, err := f.connect().Watch(f.ctx)
+	require.NoError(f, err)
 	require.NoError(f, f.conn.Define(f.ctx, d))
-	states, events, err := f.connect().Watch(f.ctx)
+	assert.Equal(f, hypervisor.Defined, f.next(events, d.Name, "").State)
+	states, _, err := f.connect().Watch(f.ctx)
 	require.NoError(f, err)
 	assert.Equal(f, hypervisor.Stopped, states[d.Name])
 

@@ -15,7 +15,8 @@ import (
 // patience bounds each case, in real time.
 const patience = 2 * time.Minute
 
-// Subject is an empty hypervisor that has a network named "default", and what the suite needs to do behind its back.
+// Subject is an empty hypervisor that has UEFI firmware and a network named "default",
+// and what the suite needs to do behind its back.
 type Subject struct {
 	Dial hypervisor.Dialer
 	Host hypervisor.Host
@@ -46,6 +47,9 @@ func Run(t *testing.T, s Subject) {
 		"a broken upload is an error":             brokenUpload,
 		"an overlay knows its base":               overlayKnowsItsBase,
 		"a domain reads back":                     domainReadsBack,
+		"a domain comes and goes":                 aDomainComesAndGoes,
+		"resources are told":                      resourcesAreTold,
+		"a part of a volume is read":              partIsRead,
 		"names stay text":                         namesStayText,
 		"starts and stops are seen":               startsAndStopsAreSeen,
 		"a domain without its disk cannot start":  missingDiskRefusesStart,

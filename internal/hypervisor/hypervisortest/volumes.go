@@ -38,9 +38,10 @@ func (f fixture) volume(name string) hypervisor.Volume {
 func volumeReadsBack(f fixture) {
 	made := f.create(blank("plain"))
 	assert.Equal(f, made, f.volume("plain"))
-	all, err := f.conn.Volumes(f.ctx, f.Pool)
+	f.create(blank("other-than-plain"))
+	all, err := f.conn.Volumes(f.ctx, f.Pool, "pla")
 	require.NoError(f, err)
-	assert.Contains(f, all, made)
+	assert.Equal(f, []hypervisor.Volume{made}, all)
 
 	require.NoError(f, f.conn.DeleteVolume(f.ctx, f.Pool, "plain"))
 	_, err = f.conn.Volume(f.ctx, f.Pool, "plain")
@@ -73,13 +74,19 @@ func missingSaysSo(f fixture) {
 	orphan.Backing, orphan.BackingFormat = "missing", hypervisor.Raw
 	_, create := f.conn.CreateVolume(f.ctx, f.Pool, orphan)
 	_, _, domain := f.conn.Domain(f.ctx, "missing")
+	_, state := f.conn.State(f.ctx, "missing")
+	_, download := f.conn.Download(f.ctx, f.Pool, "missing", 0, 1)
 	for call, err := range map[string]error{
 		"CreateVolume": create,
 		"Upload":       f.conn.Upload(f.ctx, f.Pool, "missing", strings.NewReader("data")),
 		"DeleteVolume": f.conn.DeleteVolume(f.ctx, f.Pool, "missing"),
 		"Domain":       domain,
 		"Start":        f.conn.Start(f.ctx, "missing"),
-		"Autostart":    f.conn.Autostart(f.ctx, "missing"),
+		"Autostart":    f.conn.Autostart(f.ctx, "missing", true),
+		"Stop":         f.conn.Stop(f.ctx, "missing"),
+		"Undefine":     f.conn.Undefine(f.ctx, "missing"),
+		"State":        state,
+		"Download":     download,
 	} {
 		assert.ErrorIs(f, err, hypervisor.ErrNotFound, call)
 	}
@@ -98,6 +105,18 @@ func uploadOverwrites(f fixture) {
 
 	require.NoError(f, f.conn.Upload(f.ctx, f.Pool, "uploaded", bytes.NewReader(content[:100])))
 	require.True(f, bytes.Equal(content, f.Uploaded("uploaded")), "writing its start again spoils nothing")
+}
+
+func partIsRead(f fixture) {
+	f.create(hypervisor.Volume{Name: "digits", Format: hypervisor.Raw})
+	read := func(offset, length int64) string {
+		part, err := f.conn.Download(f.ctx, f.Pool, "digits", offset, length)
+		require.NoError(f, err)
+		return string(part)
+	}
+	assert.Empty(f, read(0, 4))
+	require.NoError(f, f.conn.Upload(f.ctx, f.Pool, "digits", strings.NewReader("0123456789")))
+	assert.Equal(f, []string{"0123", "789", "0123456789"}, []string{read(0, 4), read(-3, 3), read(-99, 99)})
 }
 
 func brokenUpload(f fixture) {

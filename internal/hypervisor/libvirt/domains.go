@@ -20,8 +20,7 @@ func (c *conn) Domain(ctx context.Context, name string) (hypervisor.Domain, hype
 		if err != nil {
 			return a, err
 		}
-		text, err := c.rpc.DomainGetXMLDesc(handle, virt.DomainXMLInactive)
-		if err != nil {
+		if a.domain, err = c.definition(handle, virt.DomainXMLInactive); err != nil {
 			return a, err
 		}
 		autostart, err := c.rpc.DomainGetAutostart(handle)
@@ -29,23 +28,58 @@ func (c *conn) Domain(ctx context.Context, name string) (hypervisor.Domain, hype
 			return a, err
 		}
 		state, reason, err := c.rpc.DomainGetState(handle, 0)
-		if err != nil {
-			return a, err
-		}
 		a.status = hypervisor.Status{State: stateOf(state, reason), Autostart: autostart != 0}
-		a.domain, err = decodeDomain(text)
 		return a, err
 	})
 	return a.domain, a.status, err
 }
 
+func (c *conn) State(ctx context.Context, name string) (hypervisor.State, error) {
+	return ask(ctx, c, func() (hypervisor.State, error) {
+		handle, err := c.rpc.DomainLookupByName(name)
+		if err != nil {
+			return "", err
+		}
+		state, reason, err := c.rpc.DomainGetState(handle, 0)
+		return stateOf(state, reason), err
+	})
+}
+
+func (c *conn) AllDomains(ctx context.Context) ([]hypervisor.Domain, error) {
+	return ask(ctx, c, func() (domains []hypervisor.Domain, err error) {
+		handles, _, err := c.rpc.ConnectListAllDomains(1, 0)
+		if err != nil {
+			return nil, err
+		}
+		for _, handle := range handles {
+			domain, err := c.definition(handle, 0) // as it runs, with the disks that were plugged in since
+			if hasCode(err, virt.ErrNoDomain) {
+				continue // removed since it was listed
+			}
+			if err != nil {
+				return nil, err
+			}
+			domains = append(domains, domain)
+		}
+		return domains, nil
+	})
+}
+
+func (c *conn) definition(handle virt.Domain, flags virt.DomainXMLFlags) (hypervisor.Domain, error) {
+	text, err := c.rpc.DomainGetXMLDesc(handle, flags)
+	if err != nil {
+		return hypervisor.Domain{}, err
+	}
+	return decodeDomain(text)
+}
+
 func (c *conn) Define(ctx context.Context, domain hypervisor.Domain) error {
 	return c.do(ctx, func() error {
-		capabilities, err := c.rpc.ConnectGetCapabilities()
+		caps, err := c.capabilities()
 		if err != nil {
 			return err
 		}
-		text, err := encodeDomain(domain, capabilities)
+		text, err := encodeDomain(domain, caps)
 		if err != nil {
 			return err
 		}
@@ -53,7 +87,7 @@ func (c *conn) Define(ctx context.Context, domain hypervisor.Domain) error {
 		if _, err := c.rpc.DomainLookupByName(domain.Name); !hasCode(err, virt.ErrNoDomain) {
 			return cmp.Or(err, fmt.Errorf("%w: domain %s", hypervisor.ErrExists, domain.Name))
 		}
-		_, err = c.rpc.DomainDefineXML(text)
+		_, err = c.rpc.DomainDefineXMLFlags(text, virt.DomainDefineValidate)
 		return err
 	})
 }
@@ -62,8 +96,41 @@ func (c *conn) Start(ctx context.Context, name string) error {
 	return c.withDomain(ctx, name, c.rpc.DomainCreate)
 }
 
-func (c *conn) Autostart(ctx context.Context, name string) error {
-	return c.withDomain(ctx, name, func(handle virt.Domain) error { return c.rpc.DomainSetAutostart(handle, 1) })
+// Stop reads the state after a refusal, since libvirt kills QEMU before it takes the domain's lock. Whatever held the
+// lock, such as a restarted daemon's reconnect, then stops the domain first, and the call fails with its work done.
+func (c *conn) Stop(ctx context.Context, name string) error {
+	return c.withDomain(ctx, name, func(handle virt.Domain) error {
+		refusal := c.rpc.DomainDestroy(handle)
+		if !hasCode(refusal, virt.ErrOperationInvalid) {
+			return refusal
+		}
+		if active, err := c.rpc.DomainIsActive(handle); err != nil || active == 0 {
+			return err
+		}
+		return refusal
+	})
+}
+
+func (c *conn) Undefine(ctx context.Context, name string) error {
+	return c.withDomain(ctx, name, func(handle virt.Domain) error {
+		domain, err := c.definition(handle, virt.DomainXMLInactive)
+		if err != nil {
+			return err
+		}
+		flags := virt.DomainUndefineManagedSave | virt.DomainUndefineSnapshotsMetadata
+		if domain.EFI { // not every driver knows the flag
+			flags |= virt.DomainUndefineNvram
+		}
+		return c.rpc.DomainUndefineFlags(handle, flags)
+	})
+}
+
+func (c *conn) Autostart(ctx context.Context, name string, on bool) error {
+	var flag int32
+	if on {
+		flag = 1
+	}
+	return c.withDomain(ctx, name, func(handle virt.Domain) error { return c.rpc.DomainSetAutostart(handle, flag) })
 }
 
 func (c *conn) withDomain(ctx context.Context, name string, call func(virt.Domain) error) error {
@@ -153,6 +220,10 @@ var stopReasons = map[virt.DomainEventStoppedDetailType]string{
 func eventOf(message virt.DomainEventLifecycleMsg) (hypervisor.Event, bool) {
 	event := hypervisor.Event{Domain: message.Dom.Name}
 	switch virt.DomainEventType(message.Event) {
+	case virt.DomainEventDefined:
+		event.State = hypervisor.Defined
+	case virt.DomainEventUndefined:
+		event.State = hypervisor.Undefined
 	case virt.DomainEventStarted:
 		// A migration arrives paused, and says Resumed once it runs.
 		event.State = hypervisor.Running

@@ -64,7 +64,7 @@ func parse(uri string) (endpoint, error) {
 	known, supported := options[transport]
 	_, hasPassword := u.User.Password()
 	switch {
-	case driver != "qemu":
+	case driver != "qemu" && driver != "test": // libvirt's own stand-in, which runs nothing
 		return endpoint{}, fmt.Errorf("the driver must be qemu, not %s", driver)
 	case !supported:
 		return endpoint{}, fmt.Errorf("the transport must be unix, ssh or tls, not %s", transport)

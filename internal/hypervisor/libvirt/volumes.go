@@ -1,12 +1,14 @@
 package libvirt
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"path"
 	"slices"
+	"strings"
 
 	virt "github.com/digitalocean/go-libvirt"
 	"libvirt.org/go/libvirtxml"
@@ -27,9 +29,9 @@ func (c *conn) Volume(ctx context.Context, pool, name string) (hypervisor.Volume
 	})
 }
 
-func (c *conn) Volumes(ctx context.Context, pool string) ([]hypervisor.Volume, error) {
+func (c *conn) Volumes(ctx context.Context, pool, prefix string) ([]hypervisor.Volume, error) {
 	return ask(ctx, c, func() ([]hypervisor.Volume, error) {
-		handle, err := c.pool(pool)
+		handle, _, err := c.pool(pool)
 		if err != nil {
 			return nil, err
 		}
@@ -39,6 +41,9 @@ func (c *conn) Volumes(ctx context.Context, pool string) ([]hypervisor.Volume, e
 		}
 		var volumes []hypervisor.Volume
 		for _, handle := range handles {
+			if !strings.HasPrefix(handle.Name, prefix) {
+				continue
+			}
 			volume, err := c.describe(handle)
 			if hasCode(err, virt.ErrNoStorageVol) {
 				continue // deleted since it was listed
@@ -54,7 +59,7 @@ func (c *conn) Volumes(ctx context.Context, pool string) ([]hypervisor.Volume, e
 
 func (c *conn) CreateVolume(ctx context.Context, pool string, volume hypervisor.Volume) (string, error) {
 	return ask(ctx, c, func() (string, error) {
-		handle, err := c.pool(pool)
+		handle, _, err := c.pool(pool)
 		if err != nil {
 			return "", err
 		}
@@ -85,9 +90,32 @@ func (c *conn) CreateVolume(ctx context.Context, pool string, volume hypervisor.
 	})
 }
 
-// Upload takes a connection of its own, since a stream holds up every other call on the one that it uses,
-// and since closing the connection is the only sure way to abort it.
 func (c *conn) Upload(ctx context.Context, pool, name string, content io.Reader) error {
+	return c.stream(ctx, pool, name, func(own *conn, handle virt.StorageVol) error {
+		return own.rpc.StorageVolUpload(handle, uploadSource{content, own.end}, 0, 0, 0)
+	})
+}
+
+func (c *conn) Download(ctx context.Context, pool, name string, offset, length int64) ([]byte, error) {
+	var content bytes.Buffer
+	if err := c.stream(ctx, pool, name, func(own *conn, handle virt.StorageVol) error {
+		if offset < 0 {
+			_, _, size, err := own.rpc.StorageVolGetInfoFlags(handle, uint32(virt.StorageVolGetPhysical))
+			if err != nil {
+				return err
+			}
+			offset = max(0, int64(size)+offset)
+		}
+		return own.rpc.StorageVolDownload(handle, &content, uint64(offset), uint64(length), 0)
+	}); err != nil {
+		return nil, err // content may yet be written to
+	}
+	return content.Bytes(), nil
+}
+
+// stream gives a transfer a connection of its own, since it holds up every other call on the one that it uses,
+// and since closing the connection is the only sure way to abort it.
+func (c *conn) stream(ctx context.Context, pool, name string, transfer func(*conn, virt.StorageVol) error) error {
 	handle, err := ask(ctx, c, func() (virt.StorageVol, error) { return c.lookUp(pool, name) })
 	if err != nil {
 		return err
@@ -98,8 +126,7 @@ func (c *conn) Upload(ctx context.Context, pool, name string, content io.Reader)
 	}
 	defer own.Close()
 	defer context.AfterFunc(c.life, func() { own.end(context.Cause(c.life)) })()
-	source := uploadSource{content, own.end}
-	return own.await(ctx, func() error { return own.rpc.StorageVolUpload(handle, source, 0, 0, 0) })
+	return own.await(ctx, func() error { return transfer(own, handle) })
 }
 
 // minPacket keeps a source that trickles from costing a packet for every few bytes, which is slow through SSH.
@@ -133,32 +160,31 @@ func (c *conn) DeleteVolume(ctx context.Context, pool, name string) error {
 	})
 }
 
-func (c *conn) pool(name string) (virt.StoragePool, error) {
-	handle, err := c.rpc.StoragePoolLookupByName(name)
+func (c *conn) pool(name string) (handle virt.StoragePool, pool libvirtxml.StoragePool, err error) {
+	handle, err = c.rpc.StoragePoolLookupByName(name)
 	if hasCode(err, virt.ErrNoStoragePool) {
-		return handle, &hypervisor.Refusal{Message: fmt.Sprintf(
+		err = &hypervisor.Refusal{Message: fmt.Sprintf(
 			"there is no storage pool %q: make one with virsh pool-define-as, pool-start and pool-autostart", name)}
 	}
 	if err != nil {
-		return handle, err
+		return handle, pool, err
 	}
 	text, err := c.rpc.StoragePoolGetXMLDesc(handle, 0)
 	if err != nil {
-		return handle, err
+		return handle, pool, err
 	}
-	var pool libvirtxml.StoragePool
 	if err := pool.Unmarshal(text); err != nil {
-		return handle, fmt.Errorf("read the XML of storage pool %s: %w", name, err)
+		return handle, pool, fmt.Errorf("read the XML of storage pool %s: %w", name, err)
 	}
 	if !slices.Contains(filePools, pool.Type) {
-		return handle, &hypervisor.Refusal{Message: fmt.Sprintf(
+		err = &hypervisor.Refusal{Message: fmt.Sprintf(
 			"storage pool %q is of type %s, and overlays need dir, fs or netfs", name, pool.Type)}
 	}
-	return handle, nil
+	return handle, pool, err
 }
 
 func (c *conn) lookUp(pool, name string) (virt.StorageVol, error) {
-	handle, err := c.pool(pool)
+	handle, _, err := c.pool(pool)
 	if err != nil {
 		return virt.StorageVol{}, err
 	}

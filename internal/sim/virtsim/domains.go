@@ -23,6 +23,21 @@ func (c *conn) Domain(ctx context.Context, name string) (out hypervisor.Domain, 
 	return out, status, err
 }
 
+func (c *conn) State(ctx context.Context, name string) (hypervisor.State, error) {
+	_, status, err := c.Domain(ctx, name)
+	return status.State, err
+}
+
+func (c *conn) AllDomains(ctx context.Context) (all []hypervisor.Domain, err error) {
+	err = c.call(ctx, func() error {
+		for _, d := range c.host.domains {
+			all = append(all, clone(d.Domain))
+		}
+		return nil
+	})
+	return all, err
+}
+
 func (c *conn) Define(ctx context.Context, d hypervisor.Domain) error {
 	return c.call(ctx, func() error {
 		if strings.Contains(d.Name, "/") {
@@ -32,6 +47,7 @@ func (c *conn) Define(ctx context.Context, d hypervisor.Domain) error {
 			return fmt.Errorf("%w: domain %s", hypervisor.ErrExists, d.Name)
 		}
 		c.host.domains[d.Name] = &domain{clone(d), hypervisor.Status{State: hypervisor.Stopped}}
+		c.host.emit(hypervisor.Event{Domain: d.Name, State: hypervisor.Defined})
 		count := c.sim.counts[d.Name]
 		count.Defined++
 		c.sim.counts[d.Name] = count
@@ -39,9 +55,30 @@ func (c *conn) Define(ctx context.Context, d hypervisor.Domain) error {
 	})
 }
 
-func (c *conn) Autostart(ctx context.Context, name string) error {
+func (c *conn) Stop(ctx context.Context, name string) error {
 	return c.withDomain(ctx, name, func(d *domain) error {
-		d.status.Autostart = true
+		switch {
+		case d.status.State == hypervisor.Stopped:
+		case c.sim.strikes(FailsToStop, name):
+			return refuse("Failed to terminate process with SIGKILL: Device or resource busy (simulated)")
+		default:
+			c.host.change(d, hypervisor.Stopped, "destroyed")
+		}
+		return nil
+	})
+}
+
+func (c *conn) Undefine(ctx context.Context, name string) error {
+	return c.withDomain(ctx, name, func(*domain) error {
+		delete(c.host.domains, name)
+		c.host.emit(hypervisor.Event{Domain: name, State: hypervisor.Undefined})
+		return nil
+	})
+}
+
+func (c *conn) Autostart(ctx context.Context, name string, on bool) error {
+	return c.withDomain(ctx, name, func(d *domain) error {
+		d.status.Autostart = on
 		return nil
 	})
 }
@@ -90,7 +127,16 @@ func (s *Sim) start(h *host, d *domain, started chan<- struct{}) {
 	case <-s.life.Done():
 		return
 	}
+	defer close(started)
 	s.mu.Lock()
+	if d.status.State != hypervisor.Starting { // it was stopped meanwhile
+		s.mu.Unlock()
+		return
+	}
+	if log := h.volumes[path.Base(d.ConsoleLog)]; log != nil {
+		log.head, log.size = nil, 0
+		log.write([]byte(d.Name + " login: (simulated)"))
+	}
 	count := s.counts[d.Name]
 	count.Started++
 	s.counts[d.Name] = count
@@ -99,7 +145,6 @@ func (s *Sim) start(h *host, d *domain, started chan<- struct{}) {
 	if s.cfg.OnStart != nil {
 		s.cfg.OnStart(d.Name)
 	}
-	close(started)
 }
 
 func (c *conn) withDomain(ctx context.Context, name string, request func(*domain) error) error {

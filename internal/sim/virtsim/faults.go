@@ -11,6 +11,8 @@ const (
 	Unreachable Fault = iota
 	// FailsToStart has the hypervisor refuse to start a VM.
 	FailsToStart
+	// FailsToStop has the hypervisor refuse to stop a VM.
+	FailsToStop
 )
 
 // Always is the number of times for a fault that does not pass.
@@ -42,6 +44,22 @@ func (s *Sim) PowerOff(name string) {
 			h.change(d, hypervisor.Stopped, "destroyed")
 		}
 	}
+}
+
+// Set puts a VM in a state, as someone other than muster might, and hypervisor.Undefined removes it. One that does
+// not exist is made first, with muster's mark and no disks.
+func (s *Sim) Set(host, name string, state hypervisor.State) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	h := s.host(host)
+	if h.domains[name] == nil {
+		h.domains[name] = &domain{Domain: hypervisor.Domain{Name: name, Mark: hypervisor.Made}}
+	}
+	if state == hypervisor.Undefined {
+		h.change(h.domains[name], hypervisor.Stopped, "")
+		defer delete(h.domains, name)
+	}
+	h.change(h.domains[name], state, "")
 }
 
 func (s *Sim) strikes(fault Fault, name string) bool {

@@ -35,6 +35,8 @@ type Config struct {
 	Seed uint64
 	// OnStart, if set, is called each time a VM has started. It may call the simulator.
 	OnStart func(name string)
+	// Resources are those of every hypervisor. The default is a large one with no bridges and a network named "default".
+	Resources *hypervisor.Resources
 }
 
 // Sim is the simulator. It is safe for concurrent use.
@@ -60,6 +62,13 @@ type host struct {
 func New(cfg Config) *Sim {
 	if cfg.Clock == nil {
 		cfg.Clock = clockwork.NewRealClock()
+	}
+	if cfg.Resources == nil {
+		cfg.Resources = &hypervisor.Resources{
+			MemoryMiB: 1 << 20, Machines: []string{"pc", "q35"}, EFI: true, Networks: []string{"default"},
+			PoolFree: 1 << 40, LogsToPool: true,
+		}
+		cfg.Resources.CPUs, _ = hypervisor.ParseCPUSet("0-127")
 	}
 	s := &Sim{cfg: cfg, hosts: map[string]*host{}, faults: map[subject]int{}, counts: map[string]Count{}}
 	s.life, s.end = context.WithCancel(context.Background())
@@ -121,6 +130,10 @@ type conn struct {
 	life    context.Context
 	end     context.CancelFunc
 	watches []*watch
+}
+
+func (c *conn) Resources(ctx context.Context, pool string) (hypervisor.Resources, error) {
+	return *c.sim.cfg.Resources, c.inPool(ctx, pool, func() error { return nil })
 }
 
 func (c *conn) Close() {

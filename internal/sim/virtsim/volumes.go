@@ -42,10 +42,12 @@ func (c *conn) Volume(ctx context.Context, pool, name string) (out hypervisor.Vo
 	return out, err
 }
 
-func (c *conn) Volumes(ctx context.Context, pool string) (out []hypervisor.Volume, err error) {
+func (c *conn) Volumes(ctx context.Context, pool, prefix string) (out []hypervisor.Volume, err error) {
 	err = c.inPool(ctx, pool, func() error {
 		for _, v := range c.host.volumes {
-			out = append(out, v.Volume)
+			if strings.HasPrefix(v.Name, prefix) {
+				out = append(out, v.Volume)
+			}
 		}
 		return nil
 	})
@@ -78,6 +80,17 @@ func (c *conn) Upload(ctx context.Context, pool, name string, content io.Reader)
 		return err
 	}
 	return broken
+}
+
+func (c *conn) Download(ctx context.Context, pool, name string, offset, length int64) (content []byte, err error) {
+	err = c.withVolume(ctx, pool, name, func(v *volume) {
+		size := int64(v.size)
+		if offset < 0 {
+			offset = max(0, size+offset)
+		}
+		content = v.read()[min(offset, size):min(offset+length, size)]
+	})
+	return content, err
 }
 
 func (c *conn) DeleteVolume(ctx context.Context, pool, name string) error {

@@ -52,9 +52,13 @@ func (c *conn) deliver(w *watch, events chan<- hypervisor.Event) {
 
 func (h *host) change(d *domain, state hypervisor.State, why string) {
 	d.status.State = state
+	h.emit(hypervisor.Event{Domain: d.Name, State: state, Why: why})
+}
+
+func (h *host) emit(event hypervisor.Event) {
 	for c := range h.conns {
 		for _, w := range c.watches {
-			w.queue = append(w.queue, hypervisor.Event{Domain: d.Name, State: state, Why: why})
+			w.queue = append(w.queue, event)
 			select {
 			case w.filled <- struct{}{}:
 			default:

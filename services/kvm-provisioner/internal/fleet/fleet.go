@@ -80,7 +80,7 @@ func (f *Fleet) Parent(ctx context.Context, t *worker.Task) (hypervisor.Conn, er
 	r := request{hypervisor.Host{Name: t.Parent, Address: t.ParentAddress}, make(chan *link, 1)}
 	select {
 	case f.requests <- r:
-		return (<-r.reply).connection(ctx)
+		return (<-r.reply).connection(ctx, t.Target)
 	case <-ctx.Done():
 		return nil, context.Cause(ctx)
 	}

@@ -15,7 +15,7 @@ const (
 	maxRedial = time.Minute
 )
 
-// gone is the state of a domain that vanished while its hypervisor could not be reached.
+// gone is the state of a domain that has been removed.
 const gone hypervisor.State = "gone"
 
 // link is the connection to one hypervisor, made again whenever it is lost.
@@ -28,6 +28,8 @@ type link struct {
 
 	mu      sync.Mutex
 	attempt *attempt // the one that is connected, under way or next
+	// askers are the targets that have asked since the last connection was made.
+	askers map[string]bool
 }
 
 // attempt is one try at connecting. Its conn and err may be read once done is closed.
@@ -40,13 +42,14 @@ type attempt struct {
 func newLink(f *Fleet, host hypervisor.Host) *link {
 	return &link{
 		fleet: f, host: host, hurry: make(chan struct{}, 1),
-		published: map[string]hypervisor.State{}, attempt: &attempt{done: make(chan struct{})},
+		published: map[string]hypervisor.State{}, askers: map[string]bool{}, attempt: &attempt{done: make(chan struct{})},
 	}
 }
 
-func (l *link) connection(ctx context.Context) (hypervisor.Conn, error) {
+func (l *link) connection(ctx context.Context, target string) (hypervisor.Conn, error) {
 	l.mu.Lock()
 	a := l.attempt
+	l.askers[target] = true
 	l.mu.Unlock()
 	select {
 	case l.hurry <- struct{}{}:
@@ -98,10 +101,27 @@ func (l *link) serve(ctx context.Context) error {
 	defer a.conn.Close()
 	defer context.AfterFunc(ctx, a.conn.Close)()
 	close(a.done)
+	l.wakeAll()
 	for event := range events {
-		l.publish(event)
+		l.hear(event)
 	}
 	return nil
+}
+
+// hear publishes nothing for a definition that comes or goes while its domain does as it did.
+func (l *link) hear(event hypervisor.Event) {
+	switch last := l.published[event.Domain]; {
+	case event.State == hypervisor.Undefined && (last == "" || last == hypervisor.Stopped):
+		l.forget(event.Domain)
+	case event.State != hypervisor.Undefined && event.State != hypervisor.Defined:
+		l.publish(event)
+	}
+	l.fleet.w.Wake(event.Domain) // after the event is queued, so that vm.up precedes the outcome that it leads to
+}
+
+func (l *link) forget(domain string) {
+	l.publish(hypervisor.Event{Domain: domain, State: gone})
+	delete(l.published, domain)
 }
 
 // connect reads every domain afresh, since events were missed while there was no connection.
@@ -117,14 +137,23 @@ func (l *link) connect(ctx context.Context) (hypervisor.Conn, <-chan hypervisor.
 	}
 	for name := range l.published {
 		if _, exists := states[name]; !exists {
-			l.publish(hypervisor.Event{Domain: name, State: gone})
-			delete(l.published, name)
+			l.forget(name)
 		}
 	}
 	for name, state := range states {
 		l.publish(hypervisor.Event{Domain: name, State: state})
 	}
 	return conn, events, nil
+}
+
+// wakeAll has every try look again, since it may have missed its event, or be pausing after a failure to ask.
+func (l *link) wakeAll() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for target := range l.askers {
+		l.fleet.w.Wake(target)
+	}
+	clear(l.askers)
 }
 
 // renew makes callers wait for the next attempt. Whoever hurried the last one has had an answer.
@@ -138,7 +167,6 @@ func (l *link) renew() {
 	l.attempt = &attempt{done: make(chan struct{})}
 }
 
-// publish queues the event before it wakes the domain's tries, so that vm.up precedes the outcome that it leads to.
 func (l *link) publish(event hypervisor.Event) {
 	previous := l.published[event.Domain]
 	if event.State == previous || event.State == hypervisor.Starting {
@@ -154,5 +182,4 @@ func (l *link) publish(event hypervisor.Event) {
 		what = api.WhatUp
 	}
 	l.fleet.w.Publish(what, event.Domain, fact)
-	l.fleet.w.Wake(event.Domain)
 }

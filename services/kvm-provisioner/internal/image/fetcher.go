@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/dustin/go-humanize"
 	"github.com/rs/zerolog"
 
 	"github.com/muster-fleet/muster/internal/hypervisor"
@@ -20,9 +21,19 @@ const stallLimit = 2 * time.Minute
 
 var errStalled = fmt.Errorf("the transfer stood still for %s", stallLimit)
 
+// TooLarge says that a pool has no room for an image.
+type TooLarge struct{ size, room uint64 }
+
+func (e TooLarge) Error() string {
+	return fmt.Sprintf("the image has %s, and the pool has %s free", humanize.IBytes(e.size), humanize.IBytes(e.room))
+}
+
 // Fetcher streams images from their servers to hypervisors. A fetch outlives the try that began it, since other VMs
 // wait for it too, and since a retry should not start a large image over.
 type Fetcher struct {
+	// Unchecked has checksums passed over, for a rehearsal's images, which are stand-ins.
+	Unchecked bool
+
 	client *http.Client
 	log    zerolog.Logger
 	starts chan *Fetch
@@ -34,6 +45,7 @@ type Fetcher struct {
 // Fetch is one attempt to bring an image to a place.
 type Fetch struct {
 	place   Place
+	room    uint64
 	waiters []func()
 	done    chan struct{}
 	err     error
@@ -61,7 +73,7 @@ func (f *Fetcher) Run(ctx context.Context) error {
 	for {
 		select {
 		case fetch := <-f.starts:
-			running.Go(func() { f.finish(fetch, f.fetch(ctx, fetch.place)) })
+			running.Go(func() { f.finish(fetch, f.fetch(ctx, fetch.place, fetch.room)) })
 		case <-ctx.Done():
 			return nil
 		}
@@ -69,12 +81,13 @@ func (f *Fetcher) Run(ctx context.Context) error {
 }
 
 // Join returns the fetch to a place, which it starts unless it is under way. It calls wake when that is over.
-func (f *Fetcher) Join(ctx context.Context, place Place, wake func()) (*Fetch, error) {
+// An image whose server says that it has more bytes than room is TooLarge.
+func (f *Fetcher) Join(ctx context.Context, place Place, room uint64, wake func()) (*Fetch, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	fetch := f.underWay[place]
 	if fetch == nil {
-		fetch = &Fetch{place: place, done: make(chan struct{})}
+		fetch = &Fetch{place: place, room: room, done: make(chan struct{})}
 		select {
 		case f.starts <- fetch:
 			f.underWay[place] = fetch
@@ -97,7 +110,7 @@ func (f *Fetcher) finish(fetch *Fetch, err error) {
 	}
 }
 
-func (f *Fetcher) fetch(ctx context.Context, place Place) error {
+func (f *Fetcher) fetch(ctx context.Context, place Place, room uint64) error {
 	// Another fetch may have ended since the caller looked.
 	if _, err := place.Find(ctx); !errors.Is(err, hypervisor.ErrNotFound) {
 		return err
@@ -106,12 +119,19 @@ func (f *Fetcher) fetch(ctx context.Context, place Place) error {
 	defer abort(nil)
 	stall := time.AfterFunc(stallLimit, func() { abort(errStalled) })
 	defer stall.Stop()
-	body, err := f.get(download, place.URL)
+	response, err := f.get(download, place.URL)
 	if err != nil {
 		return err
 	}
-	defer body.Close()
-	if err := place.store(ctx, watched{body, stall}); err != nil {
+	defer response.Body.Close()
+	if size := uint64(max(0, response.ContentLength)); size > room {
+		return TooLarge{size, room}
+	}
+	var content io.Reader = watched{response.Body, stall}
+	if place.Checksum != "" && !f.Unchecked {
+		content = verify(content, place.Checksum)
+	}
+	if err := place.store(ctx, content); err != nil {
 		return err
 	}
 	if err := place.sweep(ctx); err != nil {
@@ -121,11 +141,12 @@ func (f *Fetcher) fetch(ctx context.Context, place Place) error {
 }
 
 // get keeps the URL out of its errors, since its query may be a signature.
-func (f *Fetcher) get(ctx context.Context, address string) (io.ReadCloser, error) {
+func (f *Fetcher) get(ctx context.Context, address string) (*http.Response, error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
 	if err != nil {
 		return nil, Unusable("its URL is not valid")
 	}
+	request.Header.Set("Accept-Encoding", "identity") // so that the length and the checksum are the file's
 	response, err := f.client.Do(request)
 	if failure, ok := errors.AsType[*url.Error](err); ok {
 		err = failure.Err
@@ -135,7 +156,7 @@ func (f *Fetcher) get(ctx context.Context, address string) (io.ReadCloser, error
 	}
 	status := response.StatusCode
 	if status == http.StatusOK {
-		return response.Body, nil
+		return response, nil
 	}
 	response.Body.Close()
 	answer := fmt.Sprintf("its server answers %d %s", status, http.StatusText(status))

@@ -1,8 +1,9 @@
 // Package image puts a disk image on a hypervisor once, for all its VMs to share.
 //
 // Nothing tells a broken upload from a whole one. So each upload goes to a volume of its own, and only when it is whole
-// is a receipt made: an empty overlay of it, with a name that depends on the URL alone. Making a volume is atomic,
-// so of several uploads exactly one gets the receipt, and a worker that was paused can spoil no image that is in use.
+// is a receipt made: an empty overlay of it, with a name that depends on the URL and the checksum alone.
+// Making a volume is atomic, so of several uploads exactly one gets the receipt, and a worker that was paused can
+// spoil no image that is in use.
 package image
 
 import (
@@ -30,14 +31,19 @@ type Place struct {
 	Volumes hypervisor.Volumes
 	Pool    string
 	URL     string
+	// Checksum is empty, or sha256: or sha512: and the digits in lower case.
+	Checksum string
 }
 
 func (p Place) prefix() string {
-	sum := sha256.Sum256([]byte(p.URL))
+	sum := sha256.Sum256([]byte(strings.TrimSpace(p.URL + " " + p.Checksum)))
 	return fmt.Sprintf("muster-image.%x.", sum[:12])
 }
 
 func (p Place) receipt() string { return p.prefix() + "complete" }
+
+// Gave tells whether a volume is an upload of this image.
+func (p Place) Gave(volume string) bool { return strings.HasPrefix(volume, p.prefix()) }
 
 // Find returns the image, or hypervisor.ErrNotFound if it has yet to be fetched.
 func (p Place) Find(ctx context.Context) (Image, error) {
@@ -71,7 +77,7 @@ func (p Place) store(ctx context.Context, content io.Reader) error {
 	_, err = p.Volumes.CreateVolume(ctx, p.Pool, hypervisor.Volume{
 		Name: p.receipt(), Format: hypervisor.Qcow2, Capacity: source.diskSize(), Backing: name, BackingFormat: source.format,
 	})
-	if _, refused := errors.AsType[*hypervisor.Refusal](err); refused {
+	if hypervisor.Refused(err) {
 		_ = p.Volumes.DeleteVolume(ctx, p.Pool, name) // likewise
 	}
 	if errors.Is(err, hypervisor.ErrExists) {
@@ -84,18 +90,18 @@ func (p Place) store(ctx context.Context, content io.Reader) error {
 func (p Place) dropVoidReceipt(ctx context.Context) error {
 	receipt, err := p.Volumes.Volume(ctx, p.Pool, p.receipt())
 	if err != nil {
-		return unlessMissing(err)
+		return hypervisor.UnlessMissing(err)
 	}
 	if _, err := p.Volumes.Volume(ctx, p.Pool, receipt.Backing); !errors.Is(err, hypervisor.ErrNotFound) {
 		return err
 	}
-	return unlessMissing(p.Volumes.DeleteVolume(ctx, p.Pool, receipt.Name))
+	return hypervisor.UnlessMissing(p.Volumes.DeleteVolume(ctx, p.Pool, receipt.Name))
 }
 
 // sweep deletes the uploads of this URL that no volume is an overlay of. It is only safe once there is a receipt,
 // since until then any of them may be about to get it.
 func (p Place) sweep(ctx context.Context) error {
-	volumes, err := p.Volumes.Volumes(ctx, p.Pool)
+	volumes, err := p.Volumes.Volumes(ctx, p.Pool, "")
 	if err != nil {
 		return err
 	}
@@ -104,16 +110,9 @@ func (p Place) sweep(ctx context.Context) error {
 		keep[volume.Backing] = true
 	}
 	for _, volume := range volumes {
-		if strings.HasPrefix(volume.Name, p.prefix()) && !keep[volume.Name] {
-			err = errors.Join(err, unlessMissing(p.Volumes.DeleteVolume(ctx, p.Pool, volume.Name)))
+		if p.Gave(volume.Name) && !keep[volume.Name] {
+			err = errors.Join(err, hypervisor.UnlessMissing(p.Volumes.DeleteVolume(ctx, p.Pool, volume.Name)))
 		}
-	}
-	return err
-}
-
-func unlessMissing(err error) error {
-	if errors.Is(err, hypervisor.ErrNotFound) {
-		return nil
 	}
 	return err
 }

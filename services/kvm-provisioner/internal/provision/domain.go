@@ -1,10 +1,10 @@
 package provision
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"fmt"
 	"net"
-	"slices"
 
 	"github.com/google/uuid"
 
@@ -13,29 +13,24 @@ import (
 )
 
 // What is derived here is stored on hypervisors and in DHCP servers, and must never change.
-const mark = "muster"
-
 var uuidSpace = uuid.NewSHA1(uuid.NameSpaceURL, []byte("https://github.com/muster-fleet/muster/vm"))
 
-// maxName leaves room in a file name for what volumeName adds.
-const maxName = 200
-
-// volumeName is unambiguous, since a disk's name has no dots.
-func volumeName(vm, disk, extension string) string {
-	return "muster." + vm + "." + disk + "." + extension
-}
-
-// describe returns the domain that the parameters ask for, without its disks.
+// describe returns the domain that the parameters ask for, without what depends on its volumes.
 func describe(name string, p action.VMPresentParams) hypervisor.Domain {
+	pinned, _ := hypervisor.ParseCPUSet(p.CPUSet) // it was validated
 	domain := hypervisor.Domain{
-		Name: name, UUID: uuid.NewSHA1(uuidSpace, []byte(name)).String(), Mark: mark,
-		CPUs: uint(p.CPU), MemoryMiB: uint((p.Memory + action.MiB - 1) / action.MiB),
+		Name: name, UUID: uuid.NewSHA1(uuidSpace, []byte(name)).String(), Mark: hypervisor.Made,
+		CPUs: uint(p.CPU), CPUMode: p.CPUMode, CPUSet: hypervisor.FormatCPUSet(pinned), MemoryMiB: inMiB(p.Memory),
+		Machine: p.Machine, EFI: p.Firmware == "efi", Loader: p.Loader, VNC: p.VNC,
+	}
+	if p.RNG.Enabled {
+		domain.RNG = hypervisor.RNG{Backend: p.RNG.Backend, Bytes: uint(p.RNG.Bytes), PeriodMS: uint(p.RNG.PeriodMS)}
 	}
 	for i, nic := range p.NICs {
-		if nic.MAC == "" {
-			nic.MAC = stableMAC(name, i)
-		}
-		domain.NICs = append(domain.NICs, hypervisor.NIC(nic))
+		domain.NICs = append(domain.NICs, hypervisor.NIC{
+			Bridge: nic.Bridge, Network: nic.Network, Model: nic.Model, OpenVSwitch: nic.VirtualPort == "openvswitch",
+			MAC: cmp.Or(nic.MAC, stableMAC(name, i)),
+		})
 	}
 	return domain
 }
@@ -47,33 +42,7 @@ func stableMAC(name string, position int) string {
 	return net.HardwareAddr(append([]byte{0x52}, sum[:5]...)).String()
 }
 
-func memoryOf(d hypervisor.Domain) action.Size { return action.Size(d.MemoryMiB) * action.MiB }
+// inMiB rounds up.
+func inMiB(size action.Size) uint { return uint((size + action.MiB - 1) / action.MiB) }
 
-// remarks says where a domain differs from the plan. muster changes none of it.
-func (l look) remarks(has hypervisor.Domain) (remarks []string) {
-	wants := describe(l.task.Target, l.params)
-	if has.Mark != mark {
-		remarks = append(remarks, "not made by muster")
-	}
-	if has.CPUs != wants.CPUs {
-		remarks = append(remarks, fmt.Sprintf("has %d vCPU, not %d", has.CPUs, wants.CPUs))
-	}
-	if has.MemoryMiB != wants.MemoryMiB {
-		remarks = append(remarks, fmt.Sprintf("has %s of memory, not %s", memoryOf(has), memoryOf(wants)))
-	}
-	writable := slices.DeleteFunc(slices.Clone(has.Disks), func(d hypervisor.Disk) bool { return d.ReadOnly })
-	if len(writable) != len(l.params.Disks) {
-		remarks = append(remarks, fmt.Sprintf("its disks number %d, not %d", len(writable), len(l.params.Disks)))
-	}
-	if got, want := attachments(has), attachments(wants); !slices.Equal(got, want) {
-		remarks = append(remarks, fmt.Sprintf("has NICs on %v, not %v", got, want))
-	}
-	return remarks
-}
-
-func attachments(d hypervisor.Domain) (names []string) {
-	for _, nic := range d.NICs {
-		names = append(names, nic.Bridge+nic.Network)
-	}
-	return names
-}
+func mebibytes(n uint) action.Size { return action.Size(n) * action.MiB }

@@ -1,7 +1,3 @@
-// Package provision carries out vm.present.
-//
-// A VM is made in this order: image, disks, cloud-init disk, definition, autostart, start. Each step looks before it
-// writes, and a domain is defined only when its disks are whole, so a look can take up where any other broke off.
 package provision
 
 import (
@@ -12,129 +8,120 @@ import (
 
 	"github.com/muster-fleet/muster/internal/hypervisor"
 	"github.com/muster-fleet/muster/pkg/action"
-	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/worker"
-	"github.com/muster-fleet/muster/services/kvm-provisioner/internal/fleet"
 	"github.com/muster-fleet/muster/services/kvm-provisioner/internal/image"
 )
 
-// Why a try fails.
-const (
-	reasonRefused     = "hypervisor_refused"
-	reasonBadImage    = "bad_image"
-	reasonStartFailed = "start_failed"
-)
-
-// Provisioner makes VMs.
-type Provisioner struct {
-	Fleet  *fleet.Fleet
-	Images *image.Fetcher
-	Pool   string
-	// Wake has a target looked at again.
-	Wake func(target string)
-}
-
-// look is one look at one VM.
-type look struct {
-	*Provisioner
+// build is one look of vm.present.
+type build struct {
+	vm
 	*memory
-	task   *worker.Task
 	params action.VMPresentParams
-	conn   hypervisor.Conn
 }
 
 // memory is what a try keeps between its looks.
 type memory struct {
-	fetch    *image.Fetch
-	fetchErr error // why the last fetch broke off
-	started  bool
+	resources *hypervisor.Resources // once the VM is known to fit them
+	fetch     *image.Fetch
+	fetchErr  error // why the last fetch broke off
+	started   bool
 }
 
 // Present is the worker.Func of vm.present.
 func (p *Provisioner) Present(ctx context.Context, t *worker.Task, params action.VMPresentParams) error {
-	if t.Parent == "" {
-		return worker.Fail(api.ReasonInvalid, "a VM needs a parent, which is its hypervisor")
-	}
-	if strings.Contains(t.Target, "/") || len(t.Target) > maxName {
-		return worker.Fail(api.ReasonInvalid, "a VM's name may have at most %d characters, and no /", maxName)
-	}
-	conn, err := p.Fleet.Parent(ctx, t)
-	if err != nil {
-		err = fmt.Errorf("connect to %s: %w", t.Parent, err)
-	} else {
-		err = look{p, worker.Memory[memory](t), t, params, conn}.present(ctx)
-	}
-	if refusal, ok := errors.AsType[*hypervisor.Refusal](err); ok {
-		return worker.Fail(reasonRefused, "%s: %s", t.Parent, refusal.Message)
-	}
-	return err
+	return p.look(ctx, t, func(v vm) error { return build{v, worker.Memory[memory](t), params}.present(ctx) })
 }
 
-func (l look) present(ctx context.Context) error {
-	name := l.task.Target
-	domain, status, err := l.conn.Domain(ctx, name)
+func (b build) present(ctx context.Context) error {
+	domain, status, err := b.conn.Domain(ctx, b.name)
 	if errors.Is(err, hypervisor.ErrNotFound) {
-		if err := l.create(ctx); err != nil {
+		if err := b.create(ctx); err != nil {
 			return err
 		}
-		domain, status, err = l.conn.Domain(ctx, name)
+		domain, status, err = b.conn.Domain(ctx, b.name)
 	}
 	if err != nil {
 		return err
 	}
-	if domain.Mark == mark && !status.Autostart {
-		if err := l.task.Change("autostart", true, func() error { return l.conn.Autostart(ctx, name) }); err != nil {
+	if on := b.params.Autostart; domain.Mark == hypervisor.Made && status.Autostart != on {
+		if err := b.task.Change("autostart", on, func() error { return b.conn.Autostart(ctx, b.name, on) }); err != nil {
 			return err
 		}
 	}
 	switch state := status.State; {
 	case state == hypervisor.Running:
-		l.task.Say("%s", strings.Join(append([]string{"running on " + l.task.Parent}, l.remarks(domain)...), "; "))
-		return nil
+		return b.succeed(ctx, domain)
 	case state == hypervisor.Crashed:
-		return worker.Fail(reasonStartFailed, "it has crashed on %s; stop it with virsh destroy, and retry", l.task.Parent)
-	case state == hypervisor.Stopped && l.started:
-		return worker.Fail(reasonStartFailed, "it started on %s, and stopped again", l.task.Parent)
+		return worker.Fail(reasonStartFailed, "it has crashed on %s%s; stop it with virsh destroy, and retry",
+			b.host, b.console(ctx))
+	case state == hypervisor.Stopped && b.started:
+		return worker.Fail(reasonStartFailed, "it started on %s, and stopped again%s", b.host, b.console(ctx))
 	case state == hypervisor.Stopped:
-		return l.start(ctx)
+		return b.start(ctx)
 	case state == hypervisor.Starting:
-		return worker.Working("still starting on %s", l.task.Parent)
+		return worker.Working("still starting on %s", b.host)
+	case b.task.Last():
+		return worker.Waiting("still %s on %s%s", state, b.host, b.console(ctx))
 	}
-	return worker.Waiting("still %s on %s", status.State, l.task.Parent)
+	return worker.Waiting("still %s on %s", status.State, b.host)
+}
+
+func (b build) succeed(ctx context.Context, domain hypervisor.Domain) error {
+	drift, err := b.drift(ctx, domain)
+	if err != nil {
+		return err
+	}
+	message := "running on " + b.host
+	if domain.Mark != hypervisor.Made {
+		message += "; not made by muster"
+	}
+	if drift != nil {
+		message += "; drift: " + strings.Join(drift, "; ")
+	}
+	b.task.Say("%s", message)
+	b.task.LearnFingerprint(domain.Fingerprint)
+	return nil
 }
 
 // create defines the domain, after all that it needs.
-func (l look) create(ctx context.Context) error {
-	domain := describe(l.task.Target, l.params)
-	summary := fmt.Sprintf("%d vCPU, %s on %s", domain.CPUs, memoryOf(domain), l.task.Parent)
-	if l.task.Check {
-		l.task.Record("domain", summary) // whichever step comes first, this is where it leads
-	}
-	var err error
-	if domain.Disks, err = l.disks(ctx, domain); err != nil {
+func (b build) create(ctx context.Context) (err error) {
+	domain := describe(b.name, b.params)
+	if err := b.fit(ctx, domain); err != nil {
 		return err
 	}
-	err = l.task.Change("domain", summary, func() error { return l.conn.Define(ctx, domain) })
-	if errors.Is(err, hypervisor.ErrExists) {
-		return nil
+	summary := fmt.Sprintf("%d vCPU, %s on %s", domain.CPUs, mebibytes(domain.MemoryMiB), b.host)
+	if b.task.Check {
+		b.task.Record("domain", summary) // whichever step comes first, this is where it leads
 	}
-	return err
+	if domain.Disks, err = b.disks(ctx); err != nil {
+		return err
+	}
+	if err := b.attachSeed(ctx, &domain); err != nil {
+		return err
+	}
+	return b.task.Change("domain", summary, func() (err error) {
+		if b.resources.LogsToPool { // as a volume, the log can be read through libvirt
+			if domain.ConsoleLog, err = b.ensureRaw(ctx, b.volumeName(consoleVolume)); err != nil {
+				return err
+			}
+		}
+		return b.conn.Define(ctx, domain) // if another worker was first, the next look finds its domain
+	})
 }
 
 // start leaves success to the next look, which the domain's event brings about.
-func (l look) start(ctx context.Context) error {
-	name := l.task.Target
-	err := l.task.Change("state", hypervisor.Running, func() error { return l.conn.Start(ctx, name) })
+func (b build) start(ctx context.Context) error {
+	err := b.task.Change("state", hypervisor.Running, func() error { return b.conn.Start(ctx, b.name) })
 	if refusal, ok := errors.AsType[*hypervisor.Refusal](err); ok {
 		// A worker that has since died may have asked first.
-		var status hypervisor.Status
-		if _, status, err = l.conn.Domain(ctx, name); err == nil && status.State == hypervisor.Stopped {
-			return worker.Fail(reasonStartFailed, "%s: %s", l.task.Parent, refusal.Message)
+		var state hypervisor.State
+		if state, err = b.conn.State(ctx, b.name); err == nil && state == hypervisor.Stopped {
+			return worker.Fail(reasonStartFailed, "%s: %s", b.host, refusal.Message)
 		}
 	}
 	if err != nil {
 		return err
 	}
-	l.started = true
-	return worker.Working("still starting on %s", l.task.Parent)
+	b.started = true
+	return worker.Working("still starting on %s", b.host)
 }

@@ -15,8 +15,7 @@ const (
 	terminatorBlock  = 17
 	littlePathsBlock = 18
 	bigPathsBlock    = 19
-	rootBlock        = 20
-	firstFileBlock   = 21
+	rootBlock        = 20 // each directory below it has the next
 )
 
 // minSize is for BusyBox, which finds no label on a disk that ends before the places where other file systems have theirs.
@@ -29,46 +28,66 @@ const (
 
 type file struct{ name, content string }
 
-// iso lays out a file system with one directory of a few files, which must be sorted by name. It works in memory,
-// where the libraries for this go through a scratch directory, in which a killed worker would leave the VM's secrets.
-func iso(label string, files []file) []byte {
-	image := make([]byte, firstFileBlock*blockSize)
-	root := append(record(self, rootBlock, blockSize, flagDirectory), record(parent, rootBlock, blockSize, flagDirectory)...)
+// iso lays out a file system with a few files, sorted by name, in the one directory that dirs lead to. It works in
+// memory, where the libraries for this use a scratch directory, in which a killed worker would leave the VM's secrets.
+func iso(label string, dirs []string, files []file) []byte {
+	image := make([]byte, (rootBlock+len(dirs)+1)*blockSize)
+	var entries []byte
 	for _, f := range files {
-		// Linux shows USER-DATA.;1 as user-data.
-		root = append(root, record(strings.ToUpper(f.name)+".;1", len(image)/blockSize, len(f.content), 0)...)
+		name := strings.ToUpper(f.name)
+		if !strings.Contains(name, ".") {
+			name += "." // Linux shows USER-DATA.;1 as user-data
+		}
+		entries = append(entries, record(name+";1", len(image)/blockSize, len(f.content), 0)...)
 		image = append(image, f.content...)
 		image = append(image, make([]byte, blockSize-len(image)%blockSize)...)
 	}
 	image = append(image, make([]byte, max(0, minSize-len(image)))...)
-	copy(image[primaryBlock*blockSize:], primaryDescriptor(label, len(image)/blockSize))
+	for depth := len(dirs); depth >= 0; depth-- {
+		block := rootBlock + depth
+		up := max(rootBlock, block-1)
+		copy(image[block*blockSize:], slices.Concat(subdirectory(self, block), subdirectory(parent, up), entries))
+		if depth > 0 {
+			entries = subdirectory(dirs[depth-1], block)
+		}
+	}
+	paths := pathTable(binary.LittleEndian, dirs)
+	copy(image[primaryBlock*blockSize:], primaryDescriptor(label, len(image)/blockSize, len(paths)))
 	copy(image[terminatorBlock*blockSize:], "\xffCD001\x01")
-	copy(image[littlePathsBlock*blockSize:], pathTable(binary.LittleEndian))
-	copy(image[bigPathsBlock*blockSize:], pathTable(binary.BigEndian))
-	copy(image[rootBlock*blockSize:], root)
+	copy(image[littlePathsBlock*blockSize:], paths)
+	copy(image[bigPathsBlock*blockSize:], pathTable(binary.BigEndian, dirs))
 	return image
 }
 
-func primaryDescriptor(label string, blocks int) []byte {
+func primaryDescriptor(label string, blocks, pathsSize int) []byte {
 	d := make([]byte, blockSize)
 	copy(d, "\x01CD001\x01")
 	copy(d[8:], bytes.Repeat([]byte(" "), 64)) // the names of the system and the volume
 	copy(d[40:], label)
 	copy(d[80:], both32(blocks))
 	copy(d[120:], slices.Concat(both16(1), both16(1), both16(blockSize))) // volume 1 of 1
-	copy(d[132:], both32(len(pathTable(binary.BigEndian))))
+	copy(d[132:], both32(pathsSize))
 	binary.LittleEndian.PutUint32(d[140:], littlePathsBlock)
 	binary.BigEndian.PutUint32(d[148:], bigPathsBlock)
-	copy(d[156:], record(self, rootBlock, blockSize, flagDirectory))
+	copy(d[156:], subdirectory(self, rootBlock))
 	copy(d[190:], bytes.Repeat([]byte(" "), 623))            // the publisher and the like
 	copy(d[813:], strings.Repeat("0000000000000000\x00", 4)) // four dates, all unset
 	d[881] = 1                                               // the version of the directory records
 	return d
 }
 
-// pathTable lists the root directory, which is its own parent.
-func pathTable(order binary.AppendByteOrder) []byte {
-	return append(order.AppendUint16(order.AppendUint32([]byte{1, 0}, rootBlock), 1), 0, 0)
+// pathTable lists the directories. Each has the one before it for a parent, and the root has itself.
+func pathTable(order binary.AppendByteOrder, dirs []string) (table []byte) {
+	for depth, name := range append([]string{self}, dirs...) {
+		table = order.AppendUint32(append(table, byte(len(name)), 0), uint32(rootBlock+depth))
+		table = append(order.AppendUint16(table, uint16(max(1, depth))), strings.ToUpper(name)...)
+		table = append(table, make([]byte, len(table)%2)...)
+	}
+	return table
+}
+
+func subdirectory(name string, block int) []byte {
+	return record(strings.ToUpper(name), block, blockSize, flagDirectory)
 }
 
 func record(name string, block, size int, flags byte) []byte {

@@ -3,6 +3,7 @@ package seed_test
 import (
 	"bytes"
 	"encoding/binary"
+	"encoding/json"
 	"strings"
 	"testing"
 
@@ -14,20 +15,27 @@ import (
 )
 
 // build returns the files of a VM's disk, found as a reader of ISO 9660 finds them. In the lab, Linux is the reader.
-func build(t *testing.T, p action.VMPresentParams) map[string]string {
-	image, err := seed.Build("ctl01", "id-1", p)
+func build(t *testing.T, label string, p action.VMPresentParams) map[string]string {
+	image, err := seed.Build(seed.Guest{Name: "ctl01", Instance: "id-1"}, p)
 	require.NoError(t, err)
 	extent := func(record []byte) []byte {
 		return image[2048*binary.LittleEndian.Uint32(record[2:]):][:binary.LittleEndian.Uint32(record[10:])]
 	}
 	descriptor := image[16*2048:]
-	require.Equal(t, "cidata", string(bytes.TrimSpace(descriptor[40:72])))
+	require.Equal(t, label, string(bytes.TrimSpace(descriptor[40:72])))
 	files := map[string]string{}
-	for record := extent(descriptor[156:]); record[0] > 0; record = record[record[0]:] {
-		if name, isFile := strings.CutSuffix(string(record[33:][:record[32]]), ".;1"); isFile {
-			files[strings.ToLower(name)] = string(extent(record))
+	var walk func(dir string, record []byte)
+	walk = func(dir string, record []byte) {
+		for ; record[0] > 0; record = record[record[0]:] {
+			name, isFile := strings.CutSuffix(strings.ToLower(string(record[33:][:record[32]])), ";1")
+			if isFile {
+				files[dir+strings.TrimSuffix(name, ".")] = string(extent(record))
+			} else if len(name) > 1 {
+				walk(dir+name+"/", extent(record))
+			}
 		}
 	}
+	walk("", extent(descriptor[156:]))
 	return files
 }
 
@@ -39,28 +47,52 @@ func assertCloudConfig(t *testing.T, want, text string) {
 }
 
 func TestTheLeastIsAName(t *testing.T) {
-	files := build(t, action.VMPresentParams{})
+	files := build(t, "cidata", action.VMPresentParams{})
 	assert.Len(t, files, 2)
 	assert.JSONEq(t, `{"instance-id": "id-1", "local-hostname": "ctl01"}`, files["meta-data"])
 	assertCloudConfig(t, `{}`, files["user-data"])
 }
 
 func TestMapsBecomeCloudConfig(t *testing.T) {
-	files := build(t, action.VMPresentParams{
+	files := build(t, "cidata", action.VMPresentParams{
 		CloudInit: &action.VMCloudInit{UserData: map[string]any{"motd": "no"}},
 		Minion:    &action.VMMinion{Master: []string{"cfg01", "cfg02"}},
 	})
 	assertCloudConfig(t, `{"motd": "no"}`, files["user-data"])
-	assertCloudConfig(t, `{"salt_minion": {"conf": {"id": "ctl01", "master": ["cfg01", "cfg02"]}}}`, files["vendor-data"])
+	assertCloudConfig(t, `{"salt_minion": {"conf": {"id": "ctl01", "master": ["cfg01", "cfg02"], "rejected_retry": true}}}`,
+		files["vendor-data"])
 }
 
 func TestTextOfAnyLengthLosesOnlyWhatWindowsAdds(t *testing.T) {
 	for _, length := range []int{0, 2046, 2047, 2048, 100_000} {
 		text := strings.Repeat("x", length)
-		files := build(t, action.VMPresentParams{
+		files := build(t, "cidata", action.VMPresentParams{
 			CloudInit: &action.VMCloudInit{NetworkConfig: "\ufeff" + text + "\r\n", UserData: "#!/bin/sh"},
 		})
 		assert.Equal(t, text+"\n", files["network-config"])
 		assert.Equal(t, "#!/bin/sh", files["user-data"])
 	}
+}
+
+func TestAConfigDriveTakesNetworkDataAsAMapJSONOrYAML(t *testing.T) {
+	const want = `{"links": [{"ethernet_mac_address": "52:54:00:12:34:56"}]}`
+	for _, data := range []any{
+		map[string]any{"links": []any{map[string]any{"ethernet_mac_address": "52:54:00:12:34:56"}}},
+		"\ufeff" + want + "\r\n", "links:\r\n- ethernet_mac_address: 52:54:00:12:34:56\r\n",
+	} {
+		files := build(t, "config-2", action.VMPresentParams{
+			CloudInit: &action.VMCloudInit{Datasource: "configdrive", NetworkData: data},
+			Minion:    &action.VMMinion{Master: []string{"cfg01"}, Config: map[string]any{"master": "cfg02", "id": "other"}},
+		})
+		assert.Len(t, files, 4)
+		assert.JSONEq(t, want, files["openstack/latest/network_data.json"])
+		assert.JSONEq(t, `{"uuid": "id-1", "name": "ctl01", "hostname": "ctl01"}`, files["openstack/latest/meta_data.json"])
+		var vendor map[string]string
+		require.NoError(t, json.Unmarshal([]byte(files["openstack/latest/vendor_data.json"]), &vendor))
+		assertCloudConfig(t, `{"salt_minion": {"conf": {"id": "ctl01", "master": "cfg02", "rejected_retry": true}}}`,
+			vendor["cloud-init"])
+	}
+	broken := &action.VMCloudInit{Datasource: "configdrive", NetworkData: "{\n\"links\": ["}
+	_, err := seed.Build(seed.Guest{}, action.VMPresentParams{CloudInit: broken})
+	assert.ErrorContains(t, err, "network_data is neither JSON nor YAML: yaml: line 2")
 }

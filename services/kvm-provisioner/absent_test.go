@@ -1,0 +1,68 @@
+package kvmprovisioner_test
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/muster-fleet/muster/internal/bustest"
+	"github.com/muster-fleet/muster/internal/hypervisor"
+	"github.com/muster-fleet/muster/internal/sim/virtsim"
+	"github.com/muster-fleet/muster/pkg/action"
+	"github.com/muster-fleet/muster/pkg/api"
+)
+
+func removal(name string, params with) bustest.Try {
+	return bustest.Try{Action: action.VMAbsent.Action(), Target: name, Parent: "kvm01", With: params}
+}
+
+func TestAbsentRemovesOneVMAndNothingElse(t *testing.T) {
+	s := newSite(t)
+	s.serve()
+	s.succeeds(vm("ctl01.example", with{"image": imageURL}))
+	others := s.volumeNames()
+	s.succeeds(vm("ctl01", with{"image": imageURL, "disks": []with{{}, {"name": "data", "size": "1G", "format": "raw"}}}))
+	removed := with{"domain": "removed", "state": "stopped"}
+	for _, suffix := range []string{"system.qcow2", "data.raw", "cloud-init.iso", "console.log"} {
+		removed["volume muster.ctl01."+suffix] = "deleted"
+	}
+
+	check := removal("ctl01", nil)
+	check.Check = true
+	assert.Equal(t, removed, s.succeeds(check).Changes)
+	assert.Len(t, s.volumes(), len(others)+4)
+
+	assert.Equal(t, removed, s.succeeds(removal("ctl01", nil)).Changes)
+	assert.Equal(t, others, s.volumeNames())
+	assert.Equal(t, "stopped", s.Fact(api.NounVM, api.WhatDown, "ctl01").State)
+	assert.Equal(t, "gone", s.Fact(api.NounVM, api.WhatDown, "ctl01").State)
+	assert.Equal(t, api.Result{Status: api.Succeeded, Message: "absent on kvm01"}, s.Do(removal("ctl01", nil)))
+}
+
+func TestAnotherToolsDomainGoesOnlyByForceAndKeepsItsDisks(t *testing.T) {
+	s := newSite(t)
+	conn := s.connect()
+	path, err := conn.CreateVolume(t.Context(), virtsim.Pool, hypervisor.Volume{Name: "ctl01.qcow2"})
+	require.NoError(t, err)
+	require.NoError(t, conn.Define(t.Context(), hypervisor.Domain{Name: "ctl01", Disks: []hypervisor.Disk{{Path: path}}}))
+	s.serve()
+	s.fails(removal("ctl01", nil), "not_made_by_muster", "set force: true")
+	assert.Equal(t, with{"domain": "removed"}, s.succeeds(removal("ctl01", with{"force": true})).Changes)
+	assert.Equal(t, []string{"ctl01.qcow2"}, s.volumeNames())
+}
+
+func TestAVolumeThatSomethingDependsOnIsNotDeleted(t *testing.T) {
+	s := newSite(t)
+	s.serve()
+	s.succeeds(vm("ctl01", nil))
+	conn, disk := s.connect(), s.volumes()["muster.ctl01.system.qcow2"]
+	_, err := conn.CreateVolume(t.Context(), virtsim.Pool, hypervisor.Volume{Name: "clone", Backing: disk.Name})
+	require.NoError(t, err)
+	s.fails(removal("ctl01", nil), "volume_in_use", "the volume clone on kvm01 depends on "+disk.Name)
+
+	require.NoError(t, conn.DeleteVolume(t.Context(), virtsim.Pool, "clone"))
+	require.NoError(t, conn.Define(t.Context(), hypervisor.Domain{Name: "rescue", Disks: []hypervisor.Disk{{Path: disk.Path}}}))
+	s.fails(removal("ctl01", nil), "volume_in_use", "the domain rescue")
+	s.succeeds(waitFor("ctl01", "running"))
+}

@@ -1,0 +1,46 @@
+package provision
+
+import (
+	"context"
+	"errors"
+	"regexp"
+	"strings"
+
+	"github.com/muster-fleet/muster/internal/hypervisor"
+)
+
+// maxName leaves room in a file name for what volumeName adds.
+const maxName = 200
+
+// A volume is muster's by its name alone, so that it is known for the VM's also before and after there is a domain.
+// The names are stored on hypervisors, and must never change.
+const (
+	seedVolume    = "cloud-init"
+	consoleVolume = "console.log"
+)
+
+// volumeSuffix has one dot, so that the volumes of ctl01.example are not taken for those of ctl01. Only the logs that
+// virtlogd has rotated have a second.
+var volumeSuffix = regexp.MustCompile(`^([\w-]+\.(qcow2|raw|iso)|console\.log(\.\d+)?)$`)
+
+func (v vm) volumeName(suffix string) string { return "muster." + v.name + "." + suffix }
+
+func (v vm) owns(volume hypervisor.Volume) bool {
+	suffix, found := strings.CutPrefix(volume.Name, v.volumeName(""))
+	return found && volumeSuffix.MatchString(suffix)
+}
+
+// ensureRaw returns the path of a raw volume, which it makes if need be.
+func (v vm) ensureRaw(ctx context.Context, name string) (path string, err error) {
+	volume, err := v.conn.Volume(ctx, v.Pool, name)
+	if errors.Is(err, hypervisor.ErrNotFound) {
+		return v.conn.CreateVolume(ctx, v.Pool, hypervisor.Volume{Name: name, Format: hypervisor.Raw})
+	}
+	return volume.Path, err
+}
+
+func (v vm) deleteVolume(ctx context.Context, name string) error {
+	return v.task.Change("volume "+name, "deleted", func() error {
+		return hypervisor.UnlessMissing(v.conn.DeleteVolume(ctx, v.Pool, name))
+	})
+}

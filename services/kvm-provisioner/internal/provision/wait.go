@@ -1,0 +1,32 @@
+package provision
+
+import (
+	"context"
+	"errors"
+
+	"github.com/muster-fleet/muster/internal/hypervisor"
+	"github.com/muster-fleet/muster/pkg/action"
+	"github.com/muster-fleet/muster/pkg/worker"
+)
+
+const absent hypervisor.State = "absent"
+
+// Wait is the worker.Func of vm.wait. Events say when to look, and the hypervisor says what is so.
+func (p *Provisioner) Wait(ctx context.Context, t *worker.Task, params action.VMWaitParams) error {
+	return p.look(ctx, t, func(v vm) error {
+		state, err := v.conn.State(ctx, v.name)
+		if errors.Is(err, hypervisor.ErrNotFound) {
+			state, err = absent, nil
+		}
+		switch {
+		case err != nil:
+			return err
+		case state == hypervisor.State(params.State):
+			t.Say("%s on %s", state, v.host)
+			return nil
+		case t.Last():
+			return worker.Waiting("still %s on %s%s", state, v.host, v.console(ctx))
+		}
+		return worker.Waiting("still %s on %s", state, v.host)
+	})
+}

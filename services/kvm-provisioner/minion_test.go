@@ -1,0 +1,55 @@
+package kvmprovisioner_test
+
+import (
+	"bytes"
+	"encoding/json"
+	"path"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/muster-fleet/muster/services/kvm-provisioner/internal/seed"
+)
+
+// seededFingerprint is that of the private key which cloud-init would give the minion of a VM on kvm01.
+func (s *site) seededFingerprint(name string) string {
+	domain, _, err := s.connect().Domain(s.t.Context(), name)
+	require.NoError(s.t, err)
+	disk := s.Uploaded("kvm01", path.Base(domain.Disks[len(domain.Disks)-1].Path))
+	_, field, found := bytes.Cut(disk, []byte(`"private_key": `))
+	require.True(s.t, found)
+	var private string
+	require.NoError(s.t, json.NewDecoder(bytes.NewReader(field)).Decode(&private))
+	key, found := seed.ReadKey([]byte(private))
+	require.True(s.t, found)
+	return key.Fingerprint()
+}
+
+func TestAMinionKeepsItsKeyForAsLongAsItsDisks(t *testing.T) {
+	s := newSite(t)
+	s.serve()
+	try := vm("ctl01", with{"minion": with{}})
+	first := s.succeeds(try).Fingerprint
+	assert.Regexp(t, `^([0-9a-f]{2}:){31}[0-9a-f]{2}$`, first)
+	assert.Equal(t, s.seededFingerprint("ctl01"), first)
+	assert.Equal(t, first, s.succeeds(try).Fingerprint, "also when nothing changes")
+
+	s.succeeds(removal("ctl01", with{"keep_volumes": true}))
+	again := s.succeeds(try)
+	assert.Equal(t, first, again.Fingerprint)
+	assert.NotContains(t, again.Changes, "disk system")
+
+	s.succeeds(removal("ctl01", nil))
+	assert.Empty(t, s.volumes())
+	assert.NotEqual(t, first, s.succeeds(try).Fingerprint)
+}
+
+func TestAMinionWithItsOwnKeyGetsNone(t *testing.T) {
+	s := newSite(t)
+	s.serve()
+	assert.Empty(t, s.succeeds(vm("ctl01", with{"minion": with{"own_key": true}})).Fingerprint)
+	disk := string(s.Uploaded("kvm01", "muster.ctl01.cloud-init.iso"))
+	assert.Contains(t, disk, "salt_minion")
+	assert.NotContains(t, disk, "KEY")
+}
