@@ -10,12 +10,6 @@ import (
 	"github.com/muster-fleet/muster/pkg/reclass"
 )
 
-// What salt-formula-salt gives a VM whose profiles are not defined.
-const (
-	defaultDiskMiB = 8192
-	defaultBridge  = "br0"
-)
-
 // baseStates prepare a hypervisor for libvirt. Each is applied if the node has the pillar of the same name.
 var baseStates = []string{"linux.system", "linux.network", "ntp", "rsyslog"}
 
@@ -78,6 +72,9 @@ type vm struct{ pillar, cluster, entry key }
 func (s *site) addVM(name string, parent *host, v vm) {
 	h := s.addHost(name, v.entry)
 	h.parent, h.ignored = parent.name, parent.ignored
+	if s.VMsBySalt {
+		return // the rest of its pillar is for the formula to read
+	}
 	size := v.pillar.at("salt", "control", "size", v.entry.at("size").required().text())
 	if !size.exists() {
 		if size.name() != "" {
@@ -86,123 +83,40 @@ func (s *site) addVM(name string, parent *host, v vm) {
 		return
 	}
 	h.with[stageVMs] = s.check(action.VMPresent.Action(), v.entry, func() params {
-		p := params{"cpu": size.at("cpu").required().number(0), "memory": mebibytes(size.at("ram").required(), 0)}
-		p.set("image", v.entry.at("image").text())
-		s.readDisks(name, s.profile(v, "disk", size.at("disk_profile")), p)
-		p["nics"] = s.readNICs(name, s.profile(v, "nic", size.at("net_profile")), v.entry.at("mac"))
-		v.readSeed(p)
-		return p
+		r := vmReader{vm: v, site: s, name: name, with: params{}}
+		r.readHardware(size)
+		r.readSeed()
+		r.warnOfOthers("", v.entry, "name", "provider", "size", "image", "mac", "seed", "cloud_init", "rng", "enable_vnc",
+			"loader", "machine", "cpu_mode", "cpuset", "autostart")
+		r.warnOfOthers("", v.cluster, "engine", "domain", "node", "config", "seed", "cloud_init", "rng", "enable_vnc")
+		return r.with
 	})
 	if h.with[stageVMs]["image"] == nil {
 		s.warnings.add("no image, so a blank first disk for", name)
 	}
-	s.warnOfUnused(name, v.entry, "img_dest", "loader", "machine", "cpu_mode", "cpuset", "backend")
-	for _, k := range []key{v.entry, v.cluster} {
-		s.warnOfUnused(name, k, "cloud_init:network_data", "rng", "enable_vnc")
-	}
+	s.warnOfUnused(name, v.pillar, "virt:images", "virt.images")
 }
 
-// profile returns a disk or NIC profile. As in the formula, one that is not defined gets the default hardware.
-func (s *site) profile(v vm, kind string, name key) key {
-	profile := v.pillar.at("virt", kind, cmp.Or(name.text(), "default"))
-	if !profile.exists() && profile.name() != "default" {
-		s.warnings.add("the default hardware stands in for profiles that virt:"+kind+" does not define", profile.name())
-	}
-	return profile
+// vmReader turns a VM's pillar into the parameters of vm.present.
+type vmReader struct {
+	vm
+	site *site
+	name string
+	with params
 }
 
-func (s *site) readDisks(name string, profile key, p params) {
-	var disks []params
-	for _, item := range profile.items() {
-		for _, disk := range item.entries() {
-			if len(disks) == 0 {
-				p.set("image", disk.at("image").text())
-			} else {
-				s.warnOfUnused(name, disk, "image")
-			}
-			if cmp.Or(disk.at("format").text(), "qcow2") != "qcow2" || cmp.Or(disk.at("model").text(), "virtio") != "virtio" {
-				s.warnings.add("the plan makes qcow2 disks on virtio, whatever the profile says, for", name)
-			}
-			disks = append(disks, params{"name": disk.name(), "size": mebibytes(disk.at("size"), defaultDiskMiB)})
-		}
-	}
-	if disks != nil {
-		p["disks"] = disks
-	}
+// inherited returns a key of the VM, else that of its cluster.
+func (v vm) inherited(name string) key { return v.entry.at(name).or(v.cluster.at(name)) }
+
+func (r vmReader) warn(what string) {
+	r.site.warnings.add("the plan does not apply "+what+", which is set for", r.name)
 }
 
-// readNICs keeps the order of a list. A map has none that the formula keeps, so it goes by name: eth0, eth1, eth10.
-func (s *site) readNICs(name string, profile, macs key) (nics []params) {
-	if !profile.exists() {
-		nic := params{"bridge": defaultBridge}
-		nic.set("mac", macs.at("eth0").text())
-		return []params{nic}
-	}
-	entries := profile.items()
-	if profile.isMap() {
-		entries = slices.SortedFunc(slices.Values(profile.entries()), func(a, b key) int {
-			const digits = "0123456789"
-			x, y := a.name(), b.name()
-			return cmp.Or(cmp.Compare(strings.TrimRight(x, digits), strings.TrimRight(y, digits)), len(x)-len(y), cmp.Compare(x, y))
-		})
-	}
-	nics = []params{}
-	for _, entry := range entries {
-		nic := params{}
-		nic.set("bridge", entry.at("bridge").text())
-		nic.set("network", entry.at("network").text())
-		if kind := entry.at("type").text(); len(nic) == 0 && (kind == "bridge" || kind == "network") {
-			nic.set(kind, entry.at("source").text())
-		}
-		if model := entry.at("model").text(); model != "virtio" {
-			nic.set("model", model)
-		}
-		nic.set("mac", macs.at(cmp.Or(entry.at("name").text(), entry.name())).text())
-		s.warnOfUnused(name, entry, "virtualport")
-		nics = append(nics, nic)
-	}
-	return nics
-}
-
-// readSeed has cloud-init point the VM's minion at its hypervisor's masters, whichever way the formula would seed it.
-func (v vm) readSeed(p params) {
-	if seed := v.entry.at("seed").or(v.cluster.at("seed")).value; seed != false && seed != "false" {
-		minion := v.pillar.at("salt", "minion")
-		masters := minion.at("master", "host").texts()
-		if minion.at("masters").exists() {
-			masters = nil
-			for _, master := range minion.at("masters").items() {
-				masters = append(masters, master.at("host").required().text())
-			}
-		}
-		if p["minion"] = (params{}); masters != nil {
-			p["minion"] = params{"master": masters}
+// warnOfOthers names each key of a map that is not among those that are read.
+func (r vmReader) warnOfOthers(prefix string, k key, read ...string) {
+	for _, entry := range k.entries() {
+		if entry.exists() && !slices.Contains(read, entry.name()) {
+			r.warn(prefix + entry.name())
 		}
 	}
-	shared, own := v.cluster.at("cloud_init"), v.entry.at("cloud_init")
-	data := mergedReferences(shared.at("user_data"), own.at("user_data"))
-	if data != nil && own.at("enabled").or(shared.at("enabled")).flag(true) {
-		p["cloud_init"] = params{"user_data": data}
-	}
-}
-
-// mergedReferences lays one value over another without showing either, as user data often holds secrets.
-func mergedReferences(shared, own key) params {
-	if !shared.isMap() || !own.isMap() {
-		if winner := own.or(shared); winner.exists() {
-			return winner.reference()
-		}
-		return nil
-	}
-	merged := params{}
-	for _, entry := range slices.Concat(shared.entries(), own.entries()) {
-		if value := mergedReferences(shared.at(entry.name()), own.at(entry.name())); value != nil {
-			merged[entry.name()] = value
-		}
-	}
-	return merged
-}
-
-func mebibytes(k key, otherwise int) string {
-	return (action.Size(k.number(otherwise)) * action.MiB).String()
 }

@@ -1,0 +1,164 @@
+package modelplan
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/muster-fleet/muster/pkg/action"
+)
+
+// What salt-formula-salt gives a VM whose pillar does not say.
+const (
+	defaultDiskMiB     = 8192
+	defaultBridge      = "br0"
+	defaultRNGBytes    = 1234
+	defaultRNGPeriodMS = 2000
+)
+
+func (r vmReader) readHardware(size key) {
+	r.with["cpu"], r.with["memory"] = size.at("cpu").required().number(0), mebibytes(size.at("ram").required(), 0)
+	r.with.set("image", r.entry.at("image").text())
+	r.readDisks(r.profile("disk", size.at("disk_profile")))
+	r.readNICs(r.profile("nic", size.at("net_profile")))
+	r.warnOfOthers("", size, "cpu", "ram", "disk_profile", "net_profile")
+
+	r.with.set("machine", r.entry.at("machine").text())
+	if mode := r.entry.at("cpu_mode").text(); mode == "custom" {
+		r.warn("cpu_mode: custom")
+	} else {
+		r.with.set("cpu_mode", mode)
+	}
+	if cpus := r.entry.at("cpuset"); cpus.exists() {
+		r.with["cpuset"] = fmt.Sprint(cpus.value) // one CPU is a number to YAML
+	}
+	if !r.entry.at("autostart").flag(true) {
+		r.with["autostart"] = false
+	}
+	if r.inherited("enable_vnc").flag(false) {
+		r.with["vnc"] = true
+	}
+	r.readLoader(r.entry.at("loader"))
+	r.readRNG(r.inherited("rng"))
+}
+
+func (r vmReader) readLoader(loader key) {
+	if !loader.at("path").exists() {
+		if loader.exists() {
+			r.warn("a loader without a path")
+		}
+		return
+	}
+	if r.with["loader"] = loader.at("path").text(); loader.at("type").text() == "pflash" {
+		r.with["firmware"] = "efi"
+	}
+	if writable := loader.at("readonly").value; writable == false || writable == "no" {
+		r.warn("loader:readonly")
+	}
+	r.warnOfOthers("loader:", loader, "path", "type", "readonly")
+}
+
+func (r vmReader) readRNG(rng key) {
+	if !rng.isMap() {
+		if !rng.flag(true) {
+			r.with["rng"] = params{"enabled": false}
+		}
+		return
+	}
+	if cmp.Or(rng.at("model").text(), "random") != "random" {
+		r.warn("rng:model")
+		return
+	}
+	device := params{}
+	device.set("backend", rng.at("backend").text())
+	if rate := rng.at("rate"); rate.exists() {
+		device["bytes"] = rate.at("bytes").number(defaultRNGBytes)
+		device["period_ms"] = rate.at("period").number(defaultRNGPeriodMS)
+		r.warnOfOthers("rng:rate:", rate, "bytes", "period")
+	}
+	if len(device) > 0 {
+		r.with["rng"] = device
+	}
+	r.warnOfOthers("rng:", rng, "backend", "model", "rate")
+}
+
+// profile returns a disk or NIC profile. As in the formula, one that is not defined gets the default hardware.
+func (r vmReader) profile(kind string, name key) key {
+	profile := r.pillar.at("virt", kind, cmp.Or(name.text(), "default"))
+	if !profile.exists() && profile.name() != "default" {
+		r.site.warnings.add("the default hardware stands in for profiles that virt:"+kind+" does not define", profile.name())
+	}
+	return profile
+}
+
+func (r vmReader) readDisks(profile key) {
+	var disks []params
+	for _, item := range profile.items() {
+		for _, entry := range item.entries() {
+			disk := params{"name": entry.name(), "size": mebibytes(entry.at("size"), defaultDiskMiB)}
+			withImage := disk
+			if len(disks) == 0 {
+				withImage = r.with
+			}
+			withImage.set("image", entry.at("image").text())
+			if format := entry.at("format").text(); format == "raw" && withImage["image"] == nil {
+				disk["format"] = format
+			} else if cmp.Or(format, "qcow2") != "qcow2" {
+				r.warn("the disk format " + format)
+			}
+			if bus := entry.at("model").text(); bus != "virtio" {
+				disk.set("bus", bus)
+			}
+			r.warnOfOthers("a disk's ", entry, "size", "image", "format", "model")
+			disks = append(disks, disk)
+		}
+	}
+	if disks != nil {
+		r.with["disks"] = disks
+	}
+}
+
+func (r vmReader) readNICs(profile key) {
+	nics, macs, names := []params{}, r.entry.at("mac"), []string{}
+	add := func(name string, nic params) {
+		nic.set("mac", macs.at(name).text())
+		nics, names = append(nics, nic), append(names, name)
+	}
+	if !profile.exists() {
+		add("eth0", params{"bridge": defaultBridge})
+	}
+	for _, entry := range nicOrder(profile) {
+		nic := params{}
+		nic.set("bridge", entry.at("bridge").text())
+		nic.set("network", entry.at("network").text())
+		if kind := entry.at("type").text(); len(nic) == 0 && (kind == "bridge" || kind == "network") {
+			nic.set(kind, entry.at("source").text())
+		}
+		if model := entry.at("model").text(); model != "virtio" {
+			nic.set("model", model)
+		}
+		nic.set("virtualport", entry.at("virtualport", "type").text())
+		r.warnOfOthers("a NIC's ", entry, "name", "bridge", "network", "type", "source", "model", "virtualport")
+		r.warnOfOthers("virtualport:", entry.at("virtualport"), "type")
+		add(cmp.Or(entry.at("name").text(), entry.name()), nic)
+	}
+	r.with["nics"] = nics
+	r.warnOfOthers("mac:", macs, names...)
+}
+
+// nicOrder keeps the order of a list. A map has none that the formula keeps, so it goes by name: eth0, eth1, eth10.
+func nicOrder(profile key) []key {
+	if !profile.isMap() {
+		return profile.items()
+	}
+	return slices.SortedFunc(slices.Values(profile.entries()), func(a, b key) int {
+		const digits = "0123456789"
+		x, y := a.name(), b.name()
+		return cmp.Or(cmp.Compare(strings.TrimRight(x, digits), strings.TrimRight(y, digits)), len(x)-len(y), cmp.Compare(x, y))
+	})
+}
+
+func mebibytes(k key, otherwise int) string {
+	return (action.Size(k.number(otherwise)) * action.MiB).String()
+}
