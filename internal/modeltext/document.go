@@ -194,7 +194,7 @@ func (d *Document) rewrite(at place, path []string, value *yaml.Node) (lines []s
 	} else if holder != nil {
 		holder.HeadComment = ""
 	}
-	compactLists := at.key == nil || at.value.Kind != yaml.SequenceNode || at.value.Column <= at.key.Column
+	compactLists := at.key == nil || at.value.Kind != yaml.SequenceNode || !isBlock(at.value) || at.value.Column <= at.key.Column
 	var comments []string
 	for _, line := range d.lines[at.from:at.to] {
 		if line = strings.TrimSpace(line); isComment(line, at.value) {
