@@ -4,25 +4,21 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"io"
-	"os"
 	"path/filepath"
 	"time"
 	"unicode/utf8"
 
 	"golang.org/x/sync/errgroup"
-	"golang.org/x/text/encoding"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"github.com/muster-fleet/muster/internal/blob"
 	"github.com/muster-fleet/muster/internal/task"
+	"github.com/muster-fleet/muster/internal/textfile"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/plan"
 )
 
-// maxFile is the size of the largest {file: PATH}.
-const maxFile = 4 << 20
+// maxFileMiB is the size of the largest {file: PATH}.
+const maxFileMiB = 4
 
 // attach reads the files that the plan names, and checks the plan again with them.
 func (c *checked) attach() error {
@@ -53,7 +49,10 @@ func (c *checked) attach() error {
 		if _, isRead := c.attached.Files[file.Path]; isRead {
 			continue
 		}
-		text, err := readText(c.path(file.Path), maxFile)
+		text, err := textfile.Read(c.path(file.Path), maxFileMiB)
+		if err == nil && !utf8.Valid(text) {
+			err = fmt.Errorf("%s is not UTF-8 text", file.Path)
+		}
 		if err != nil {
 			return &plan.Error{File: c.name, Line: file.Line, Message: err.Error()}
 		}
@@ -73,29 +72,6 @@ func (c *checked) path(path string) string {
 func (c *checked) attachFile(name string, content []byte) {
 	hash := blob.Name(content)
 	c.attached.Files[name], c.uploads[hash] = hash, content
-}
-
-// decoded gives a file as UTF-8, whatever mark it was saved with.
-func decoded(r io.Reader) io.Reader {
-	return transform.NewReader(r, unicode.BOMOverride(encoding.Nop.NewDecoder()))
-}
-
-func readText(path string, most int64) ([]byte, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	text, err := io.ReadAll(io.LimitReader(decoded(file), most+1))
-	switch {
-	case err != nil:
-		return nil, err
-	case int64(len(text)) > most:
-		return nil, fmt.Errorf("%s is larger than %d MiB", path, most>>20)
-	case !utf8.Valid(text):
-		return nil, fmt.Errorf("%s is not UTF-8 text", path)
-	}
-	return text, nil
 }
 
 // start uploads the plan's files, and starts it or joins it.

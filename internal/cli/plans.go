@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"strings"
 
@@ -12,6 +11,7 @@ import (
 
 	"github.com/muster-fleet/muster/internal/cli/view"
 	"github.com/muster-fleet/muster/internal/modelplan"
+	"github.com/muster-fleet/muster/internal/textfile"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/client"
 	"github.com/muster-fleet/muster/pkg/plan"
@@ -51,6 +51,7 @@ type checked struct {
 	text     []byte
 	attached api.Attachments
 	uploads  map[string][]byte // by hash
+	warnings []string
 }
 
 func (a *app) loadPlan(f *planFlags, args []string) (*checked, error) {
@@ -75,19 +76,13 @@ func (a *app) loadPlan(f *planFlags, args []string) (*checked, error) {
 }
 
 func (a *app) readPlan(name string) ([]byte, error) {
-	source := a.In
-	if name != "-" {
-		if info, err := os.Stat(name); err == nil && info.IsDir() {
-			return nil, fmt.Errorf("%s is a directory; for a model, write --model %s", name, name)
-		}
-		file, err := os.Open(name)
-		if err != nil {
-			return nil, err
-		}
-		defer file.Close()
-		source = file
+	if name == "-" {
+		return textfile.From(a.In, "the plan", plan.MaxSize>>20)
 	}
-	return io.ReadAll(io.LimitReader(decoded(source), plan.MaxSize+1))
+	if info, err := os.Stat(name); err == nil && info.IsDir() {
+		return nil, fmt.Errorf("%s is a directory; for a model, write --model %s", name, name)
+	}
+	return textfile.Read(name, plan.MaxSize>>20)
 }
 
 func (a *app) generate(f *planFlags) ([]byte, error) {
@@ -121,6 +116,7 @@ func (a *app) check(f *planFlags, name string, text []byte) (*checked, error) {
 	if err := c.attach(); err != nil {
 		return nil, api.Errorf(api.CodeBadPlan, "%v", err)
 	}
+	a.warn(c.warnings)
 	for _, stage := range c.Stages {
 		if len(stage.Targets) == 0 && len(stage.Unanswered) == 0 {
 			a.screen.Say("warning: stage %s has no targets, so it does nothing and succeeds", stage.Name)
@@ -141,7 +137,9 @@ func (a *app) narrow(c *checked) (err error) {
 	if c.request.Limit != "" && len(c.Unanswered) == 0 {
 		var unmatched []string
 		c.only, unmatched, err = c.Select(c.request.Limit)
-		a.warn(unmatched)
+		if err == nil {
+			a.warn(unmatched)
+		}
 	}
 	return err
 }

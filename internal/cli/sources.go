@@ -1,15 +1,41 @@
 package cli
 
 import (
+	"bytes"
 	"encoding/json"
-	"errors"
+	"slices"
 
+	"github.com/muster-fleet/muster/internal/inventory"
 	"github.com/muster-fleet/muster/internal/manifest"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/plan"
 )
 
-func (c *checked) attachInventory(plan.Source) error { return errors.ErrUnsupported }
+// attachInventory also passes the inventory's groups on, so that --limit can name them as it would for Ansible.
+func (c *checked) attachInventory(source plan.Source) error {
+	var query plan.InventoryQuery
+	decoder := json.NewDecoder(bytes.NewReader(source.Query))
+	decoder.UseNumber()
+	if err := decoder.Decode(&query); err != nil {
+		return err
+	}
+	inv, err := inventory.Load(c.path(query.Path))
+	if err != nil {
+		return err
+	}
+	for name, hosts := range inv.Groups() {
+		if name != "all" && api.CheckName(name) == nil {
+			c.attached.Subsets[name] = append(c.attached.Subsets[name], hosts...)
+		}
+	}
+	for _, warning := range inv.Warnings {
+		if !slices.Contains(c.warnings, warning) {
+			c.warnings = append(c.warnings, warning)
+		}
+	}
+	c.attached.Groups[source.Group], err = inv.Find(query)
+	return err
+}
 
 // attachManifests makes each object a target, and a file of its own, since it may be a Secret.
 func (c *checked) attachManifests(source plan.Source) error {

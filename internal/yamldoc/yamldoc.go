@@ -3,6 +3,7 @@
 package yamldoc
 
 import (
+	"cmp"
 	"bytes"
 	"encoding/json"
 	"errors"
@@ -21,7 +22,13 @@ type Fault struct {
 }
 
 // Read returns the one document that data holds, or nil if it is empty.
-func Read(data []byte) (root *yaml.Node, _ *Fault) {
+func Read(data []byte) (*yaml.Node, *Fault) {
+	root, fault := ReadTagged(data)
+	return root, cmp.Or(fault, checkTags(root))
+}
+
+// ReadTagged is Read for a caller that sees to tags such as !vault itself.
+func ReadTagged(data []byte) (root *yaml.Node, _ *Fault) {
 	if text := bytes.TrimPrefix(data, []byte("\uFEFF")); json.Valid(text) {
 		return readJSON(text), nil
 	}
@@ -30,7 +37,7 @@ func Read(data []byte) (root *yaml.Node, _ *Fault) {
 		err := decoder.Decode(&document)
 		switch {
 		case errors.Is(err, io.EOF):
-			return root, checkTags(root)
+			return root, nil
 		case err != nil:
 			return nil, explain(err, data)
 		case document.Content[0].ShortTag() == "!!null":

@@ -26,7 +26,7 @@ func TestErrors(t *testing.T) {
 		{"stages:\n  name: s", "2: stages must be a list"},
 		{"stages:\n- {name: s, targets: g}", "2: this stage has no action"},
 		{"name: a\nstages: !include stages.yaml", "2: YAML tags are not read"},
-		{strings.Replace(withTargets(""), "[]", "{inventory: hosts}", 1), "2: group g must be a list of targets"},
+		{strings.Replace(withTargets(""), "[]", "{inventry: hosts}", 1), "2: group g must be a list of targets, or name"},
 
 		{withTargets("cmp[01:09]"), `a range needs quotes: "cmp[01:09]"`},
 		{withTargets(`"n[9:1]"`), "2: n[9:1]: the range [9:1] must count upwards"},

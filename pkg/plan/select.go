@@ -7,6 +7,9 @@ import (
 	"strings"
 )
 
+// ErrNobody is what Select says of a pattern that picks no target.
+var ErrNobody = errors.New("the limit picks no target")
+
 // Select returns the targets that an Ansible pattern picks, in plan order. Terms that match nothing are warnings, as
 // in Ansible, but for an exclusion without a wildcard: a slip there would touch the very host to be spared.
 // A pattern that picks nobody is an error.
@@ -49,7 +52,7 @@ func (p *Plan) Select(pattern string) (targets []int, warnings []string, err err
 		}
 	}
 	if len(targets) == 0 {
-		return nil, nil, errors.New(strings.Join(append([]string{"the limit picks no target"}, warnings...), ": "))
+		return nil, warnings, fmt.Errorf("%w%s", ErrNobody, strings.Join(append([]string{""}, warnings...), ": "))
 	}
 	return targets, warnings, nil
 }

@@ -41,8 +41,8 @@ type InventoryQuery struct {
 	AddressVar string   `json:"address_var"`
 	ParentVar  string   `json:"parent_var"`
 	LabelVars  []string `json:"label_vars"`
-	// WithVars gives, by stage and parameter, the variable that holds a host's own value.
-	WithVars map[string]map[string]string `json:"with_vars"`
+	// WithVars gives, by stage and parameter, a host's own value, with $name or ${name} for its variables.
+	WithVars map[string]map[string]any `json:"with_vars"`
 }
 
 // File is a {file: PATH}.
@@ -145,9 +145,9 @@ func (p *parser) inventoryQuery(f map[string]*yaml.Node) InventoryQuery {
 	}
 	for _, entry := range p.pairs(f["with_vars"], "with_vars, which holds parameters by stage name,") {
 		if i, ok := p.stage(entry.key); ok {
-			a, variables := p.stages[i].action, map[string]string{}
+			a, variables := p.stages[i].action, map[string]any{}
 			for key, n := range p.fields(entry.value, "the parameters of "+a.Name, sortedKeys(fieldTypes(a.Type))...) {
-				variables[key] = p.text(n, "a variable's name")
+				variables[key] = p.freeForm(n, key, false)
 			}
 			put(&query.WithVars, entry.key.Value, variables)
 		}

@@ -1,0 +1,1 @@
+infra_vm_data_capacity: 500G

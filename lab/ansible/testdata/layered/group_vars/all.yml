@@ -1,0 +1,2 @@
+a: all
+d: all

@@ -1,0 +1,1 @@
+c: host_vars

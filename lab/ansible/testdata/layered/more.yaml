@@ -1,0 +1,3 @@
+compute:
+  hosts:
+    cmp1:

@@ -1,0 +1,12 @@
+#!/usr/bin/env bash
+# ansible-core, which the inventory reader, the limit patterns and the reclass drop-in are compared with.
+set -euo pipefail
+
+version=2.19.3
+venv=$TOOLS/ansible
+[[ -e $venv/installed-$version ]] && exit
+
+python3 -m venv --clear "$venv"
+"$venv/bin/pip" install --quiet --disable-pip-version-check --no-compile "ansible-core==$version"
+ln -sf "$venv"/bin/ansible{,-inventory,-playbook} "$TOOLS/bin"
+touch "$venv/installed-$version"
