@@ -46,6 +46,7 @@ type app struct {
 	log      zerolog.Logger
 
 	json, allowDegraded bool
+	reportFiles         []*reportFile
 	// drives tells that the command is to see its run through, also if the process that it joined goes away.
 	drives bool
 }
@@ -121,9 +122,10 @@ func (a *app) rootCommand() *cobra.Command {
 		commands []*cobra.Command
 	}{
 		{"Try:", []*cobra.Command{a.demoCommand(), a.rehearseCommand(), a.planCommand(), a.validateCommand()}},
-		{"Run:", []*cobra.Command{a.runCommand(), a.resumeCommand(), a.retryCommand(), a.cancelCommand()}},
-		{"Look:", []*cobra.Command{a.runsCommand(), a.statusCommand(), a.watchCommand(), a.hostsCommand()}},
-		{"Serve:", []*cobra.Command{a.upCommand(), a.envCommand()}},
+		{"Run:", []*cobra.Command{a.runCommand(), a.resumeCommand(), a.retryCommand(), a.cancelCommand(), a.waitCommand()}},
+		{"Look:", []*cobra.Command{a.runsCommand(), a.statusCommand(), a.watchCommand(), a.whyCommand(), a.hostsCommand()}},
+		{"Models:", []*cobra.Command{a.reclassCommand()}},
+		{"Serve:", []*cobra.Command{a.upCommand(), a.envCommand(), a.doctorCommand()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
 		for _, cmd := range group.commands {
@@ -140,7 +142,7 @@ func (a *app) jsonFlag(cmd *cobra.Command) {
 
 // verdictFlags are those of a command that follows a run to its end.
 func (a *app) verdictFlags(cmd *cobra.Command) {
-	a.jsonFlag(cmd)
+	a.reportFlags(cmd)
 	cmd.Flags().BoolVar(&a.allowDegraded, "allow-degraded", false, "exit with 0, not 3, after losses within the limits")
 }
 

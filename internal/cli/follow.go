@@ -150,13 +150,14 @@ func (a *app) show(ctx context.Context, s *session, id string) error {
 }
 
 func (a *app) print(s *session, report *api.Report) error {
-	if report.Interrupted = s.idle && !report.Status.Final(); a.json {
+	report.Interrupted = s.idle && !report.Status.Final()
+	if a.saveReports(report); a.json {
 		return a.printJSON(report)
 	}
 	view.Summary(a.Out, report, view.Colours(a.Out, a.Getenv))
 	var err error
 	switch {
-	case report.Simulated || report.Check:
+	case report.Simulated || report.Check || s.keepsNothing():
 	case report.Interrupted:
 		_, err = fmt.Fprintf(a.Out, "\nNothing is driving this run. Take it on with: muster resume %s\n", report.Run)
 	case report.Status.Final() && report.Status != api.Succeeded:

@@ -12,6 +12,7 @@ import (
 	"github.com/muster-fleet/muster/internal/cli/view"
 	"github.com/muster-fleet/muster/internal/local"
 	"github.com/muster-fleet/muster/pkg/api"
+	"github.com/muster-fleet/muster/services/coordinator"
 )
 
 // recentRuns is how many runs are listed, and how many embedded stores are read, unless more are asked for.
@@ -19,7 +20,7 @@ const recentRuns = 20
 
 func (a *app) statusCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "status RUN", Short: "Show how a run stands"}
-	a.jsonFlag(cmd)
+	a.reportFlags(cmd)
 	return a.withRun(cmd, a.show)
 }
 
@@ -27,6 +28,34 @@ func (a *app) watchCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "watch RUN", Short: "Follow a run, and exit with its verdict"}
 	a.verdictFlags(cmd)
 	return a.withRun(cmd, a.follow)
+}
+
+func (a *app) whyCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "why RUN", Short: "Say what has failed or is stuck, why, and what to type next", Example: "  muster why build-417",
+	}
+	a.jsonFlag(cmd)
+	return a.withRun(cmd, func(ctx context.Context, s *session, id string) error {
+		report, err := s.Get(ctx, id)
+		if err != nil {
+			return err
+		}
+		why, err := s.Why(ctx, id)
+		if err != nil {
+			return err
+		}
+		if report.Interrupted = s.idle && !report.Status.Final(); report.Interrupted {
+			why.Causes = slices.Insert(why.Causes, 0, api.Cause{
+				Status: api.Running, Reason: api.ReasonNoService, Subject: coordinator.Name, Message: "nothing is driving this run",
+				Advice: "What follows is how it was left. Take it on:", Command: "muster resume " + id,
+			})
+		}
+		if a.json {
+			return a.printJSON(why)
+		}
+		view.Why(a.Out, report, why, view.Colours(a.Out, a.Getenv))
+		return nil
+	})
 }
 
 // eachStore calls f with the server or, without one, with `muster up`'s store and those of the last runs.

@@ -13,7 +13,6 @@ import (
 	"github.com/muster-fleet/muster/internal/local"
 	"github.com/muster-fleet/muster/internal/sim"
 	"github.com/muster-fleet/muster/internal/simclock"
-	"github.com/muster-fleet/muster/internal/store"
 	"github.com/muster-fleet/muster/services/coordinator"
 )
 
@@ -104,29 +103,11 @@ func (a *app) rehearse(ctx context.Context, c *checked, cfg sim.Config) error {
 		return err
 	}
 	defer site.Close()
-	host, err := local.Scratch(cfg.Clock, a.log)
-	if err != nil {
-		return err
-	}
-	s := (&session{host: host}).use(host.Conn)
-	defer s.close()
-
-	// No worker is ever away here, and simulated time must not run out on one that is merely busy.
-	leader := coordinator.Config{Store: store.Layout{Memory: true, LogSize: 1 << 40}, Grace: 1000 * time.Hour, Simulated: true}
-	services := []local.Service{local.Coordinator(leader), site.Signaller()}
+	services := []local.Service{site.Signaller()}
 	for _, name := range local.Needs(c.Plan, c.only) {
 		services = append(services, site.Service(name))
 	}
-	if err := host.Prepare(ctx, leader.Store); err != nil {
-		return err
-	}
-	if err := host.Serve(ctx, services...); err != nil {
-		return err
-	}
 	c.request.ID = "rehearsal"
-	started, err := a.start(ctx, s, c)
-	if err != nil {
-		return err
-	}
-	return a.follow(ctx, s, started.Run)
+	// No worker is ever away here, and simulated time must not run out on one that is merely busy.
+	return a.inMemory(ctx, c, cfg.Clock, coordinator.Config{Grace: 1000 * time.Hour, Simulated: true}, services)
 }

@@ -7,11 +7,14 @@ import (
 	"fmt"
 	"os"
 
+	"github.com/jonboulle/clockwork"
 	"github.com/spf13/cobra"
 
 	"github.com/muster-fleet/muster/internal/local"
 	"github.com/muster-fleet/muster/internal/runid"
+	"github.com/muster-fleet/muster/internal/store"
 	"github.com/muster-fleet/muster/pkg/api"
+	"github.com/muster-fleet/muster/services/coordinator"
 )
 
 var errDetach = errors.New("--detach needs a server to go on with the run: start `muster up`, then eval \"$(muster env)\"")
@@ -142,6 +145,30 @@ func (a *app) inNewStore(
 		return err
 	}
 	return a.proceed(ctx, s, started, false)
+}
+
+// inMemory runs a plan on a server that keeps nothing. Without a clock, it takes the real one.
+func (a *app) inMemory(
+	ctx context.Context, c *checked, clock clockwork.Clock, leader coordinator.Config, services []local.Service,
+) error {
+	host, err := local.Scratch(clock, a.log)
+	if err != nil {
+		return err
+	}
+	s := (&session{host: host}).use(host.Conn)
+	defer s.close()
+	leader.Store = store.Layout{Memory: true, LogSize: 1 << 40}
+	if err := host.Prepare(ctx, leader.Store); err != nil {
+		return err
+	}
+	if err := host.Serve(ctx, append(services, local.Coordinator(leader))...); err != nil {
+		return err
+	}
+	started, err := a.start(ctx, s, c)
+	if err != nil {
+		return err
+	}
+	return a.follow(ctx, s, started.Run)
 }
 
 // proceed follows a run that has been started, or only names it.

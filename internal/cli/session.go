@@ -32,6 +32,8 @@ func (s *session) use(conn *nats.Conn) *session {
 	return s
 }
 
+func (s *session) keepsNothing() bool { return s.host != nil && s.store == "" }
+
 // shut stops what this process runs, but keeps the lock.
 func (s *session) shut() {
 	if s.host != nil {

@@ -13,6 +13,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/rs/zerolog"
 
+	"github.com/muster-fleet/muster/internal/monitor"
 	"github.com/muster-fleet/muster/internal/settings"
 	"github.com/muster-fleet/muster/pkg/worker"
 )
@@ -58,6 +59,11 @@ func run(service string, serve Serve) error {
 		return err
 	}
 	defer conn.Close()
+	stopMonitor, err := monitor.Start(s.Metrics, conn, service == "coordinator")
+	if err != nil {
+		return err
+	}
+	defer stopMonitor()
 	err = serve(ctx, s, worker.Config{Conn: conn, Backend: s.Backend, Secrets: s.Secrets, Log: log})
 	if errors.Is(context.Cause(ctx), errClosed) {
 		return context.Cause(ctx)

@@ -192,3 +192,16 @@ func Held(ctx context.Context, js jetstream.JetStream, name string) (bool, error
 	}
 	return err == nil, err
 }
+
+// All returns the names of the leases that are held, sorted.
+func All(ctx context.Context, js jetstream.JetStream) ([]string, error) {
+	kv, err := js.KeyValue(ctx, Bucket)
+	if err != nil {
+		return nil, err
+	}
+	names, err := kv.Keys(ctx)
+	if errors.Is(err, jetstream.ErrNoKeysFound) {
+		return nil, nil
+	}
+	return names, err
+}

@@ -16,6 +16,7 @@ import (
 	"github.com/muster-fleet/muster/pkg/plan"
 	"github.com/muster-fleet/muster/pkg/worker"
 	"github.com/muster-fleet/muster/services/coordinator"
+	kubewatcher "github.com/muster-fleet/muster/services/kube-watcher"
 	kvmprovisioner "github.com/muster-fleet/muster/services/kvm-provisioner"
 	maaswatcher "github.com/muster-fleet/muster/services/maas-watcher"
 	portprober "github.com/muster-fleet/muster/services/port-prober"
@@ -30,9 +31,13 @@ var serves = map[string]daemon.Serve{
 	"maas-watcher":    maaswatcher.Serve,
 	"kvm-provisioner": kvmprovisioner.Serve,
 	"salt-bridge":     saltbridge.Serve,
+	"kube-watcher":    kubewatcher.Serve,
 	"port-prober":     portprober.Serve,
 	Model:             reclass.Serve,
 }
+
+// Workers lists the services that act on a backend.
+func Workers() []string { return slices.Sorted(maps.Keys(serves)) }
 
 // Coordinator returns the coordinator, with what the host gives each service filled in.
 func Coordinator(cfg coordinator.Config) Service {
@@ -98,7 +103,8 @@ func Configured(s *settings.Settings) (names []string) {
 		isDefault := backend == task.DefaultBackend
 		for service, wanted := range map[string]bool{
 			"maas-watcher": s.Mentions("maas", backend), "kvm-provisioner": s.Mentions("libvirt", backend),
-			"salt-bridge": s.Mentions("salt", backend), "port-prober": isDefault, Model: isDefault && s.Model != "",
+			"salt-bridge": s.Mentions("salt", backend), "kube-watcher": s.Mentions("kubernetes", backend),
+			"port-prober": isDefault, Model: isDefault && s.Model != "",
 		} {
 			if wanted {
 				names = append(names, task.Worker(service, backend))

@@ -27,7 +27,9 @@ type Settings struct {
 	Server, Context, Creds string
 	Data, Model, Secrets   string
 	LogLevel               string
-	Reclass                Reclass
+	// Metrics is where to serve metrics and health, if anywhere.
+	Metrics string
+	Reclass Reclass
 	// Backend names the backend that a worker of its own serves.
 	Backend string
 	// Backends holds the default one under task.DefaultBackend, and the others by their `via`.
@@ -82,6 +84,7 @@ func (s *Settings) general() []setting {
 		{key: "data", set: text(&s.Data), isPath: true},
 		{key: "model", set: text(&s.Model), isPath: true},
 		{key: "secrets", set: text(&s.Secrets), isPath: true},
+		{key: "metrics", set: text(&s.Metrics)},
 		{key: "backend", set: func(value string) error {
 			s.Backend = value
 			return api.CheckToken(value)

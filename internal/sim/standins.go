@@ -23,7 +23,7 @@ func StandIns(p *plan.Plan, source plan.Source) (found []api.Found) {
 		case "salt_control":
 			target.Name, target.Parent = standInName(source.Group+"-vm", i), target.Name
 		case "k8s":
-			target.Name = fmt.Sprintf("Pod/default/%s", strings.TrimSuffix(standInName(source.Group, i), ".example"))
+			target.Name = fmt.Sprintf("pod/default/%s", strings.TrimSuffix(standInName(source.Group, i), ".example"))
 		}
 		for _, stage := range p.Stages {
 			if !slices.Contains(stage.Unanswered, source.Group) {

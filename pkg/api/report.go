@@ -75,6 +75,10 @@ type Stage struct {
 	Ignored   int    `json:"ignored"`
 	Skipped   int    `json:"skipped"`
 	Running   int    `json:"running"`
+	// After names the stages that it follows directly.
+	After []string `json:"after,omitempty"`
+	// Budgets are those of its first limits, its own percentage first.
+	Budgets []Budget `json:"budgets,omitempty"`
 	// IgnoreErrors tells that the stage's failures lose nobody.
 	IgnoreErrors bool `json:"ignore_errors,omitempty"`
 	// Targets holds every target in the CLI's report. On the bus it holds the run's first failures;
@@ -99,6 +103,8 @@ type Report struct {
 	// Total counts the targets that take part in the run, and Lost those that failed in any stage.
 	Total int `json:"total"`
 	Lost  int `json:"lost"`
+	// Budget is that of max_lost_percentage, if the plan sets one.
+	Budget *Budget `json:"budget,omitempty"`
 	// Services are the workers that the run needs, and Missing those of them that nobody runs at the moment.
 	// A backend other than the default follows a slash: "maas-watcher/east".
 	Services []string `json:"services,omitempty"`

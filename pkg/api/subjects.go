@@ -11,6 +11,7 @@ const (
 	SubjectRunList    = "muster.api.run.list"    // ListRequest → RunList
 	SubjectRunTargets = "muster.api.run.targets" // TargetsRequest → TargetsPage
 	SubjectRunWait    = "muster.api.run.wait"    // WaitRequest → Report, or one word
+	SubjectRunWhy     = "muster.api.run.why"     // RunRequest → Why
 	SubjectRunRetry   = "muster.api.run.retry"   // RetryRequest → Started
 	SubjectRunCancel  = "muster.api.run.cancel"  // RunRequest → Report
 	SubjectHostsGet   = "muster.api.hosts.get"   // HostsRequest → HostsPage

@@ -9,6 +9,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -71,7 +72,7 @@ func request[Answer any](ctx context.Context, c *Client, subject string, body an
 
 func requestOnce[Answer any](ctx context.Context, c *Client, subject string, body any) (*Answer, error) {
 	limit := quickAnswer
-	if subject == api.SubjectRunStart || subject == api.SubjectRunRetry || subject == api.SubjectRunTargets {
+	if slices.Contains([]string{api.SubjectRunStart, api.SubjectRunRetry, api.SubjectRunTargets, api.SubjectRunWhy}, subject) {
 		limit = slowAnswer
 	}
 	if deadline, ok := ctx.Deadline(); ok && subject == api.SubjectRunStart {
@@ -133,6 +134,11 @@ func (c *Client) Cancel(ctx context.Context, run string) (*api.Report, error) {
 // Get returns a run's counts and its first failures.
 func (c *Client) Get(ctx context.Context, run string) (*api.Report, error) {
 	return request[api.Report](ctx, c, api.SubjectRunGet, api.RunRequest{Run: run})
+}
+
+// Why returns the causes of a run's failures and waits, and what its closed gates are waiting for.
+func (c *Client) Why(ctx context.Context, run string) (*api.Why, error) {
+	return request[api.Why](ctx, c, api.SubjectRunWhy, api.RunRequest{Run: run})
 }
 
 // Wait is Get, once the run has ended.

@@ -19,7 +19,7 @@ import (
 // Either way the run is refused. The targets should come in an order that does not change from one call to the next.
 func Supply[Q any](w *Worker, spec action.SourceSpec[Q], find func(ctx context.Context, query Q) ([]api.Found, error)) {
 	subject := task.SourceSubject(w.service.Name, w.cfg.Backend, spec.Name)
-	w.sources[subject] = func(ctx context.Context, body []byte) (any, error) {
+	w.requests[subject] = func(ctx context.Context, body []byte) (any, error) {
 		query, err := spec.Decode(body)
 		if err != nil {
 			return nil, api.Errorf(api.CodeBadPlan, "%v", err)

@@ -38,6 +38,7 @@ type Task struct {
 	Log zerolog.Logger
 
 	last     bool
+	pause    time.Duration
 	mayBegin func() bool
 	memory   any
 	result   api.Result
@@ -46,6 +47,9 @@ type Task struct {
 
 // Last tells that the time is up and that this look decides. It must ask the backend itself, not a cache.
 func (t *Task) Last() bool { return t.last }
+
+// LookAgainIn replaces the action's interval for the rest of this try.
+func (t *Task) LookAgainIn(pause time.Duration) { t.pause = pause }
 
 // Change runs write and records the change under key. Every write to a backend goes through it or through Begin.
 // If it returns an error, the Func returns that error: under --check it ends the try, with the change reported as one

@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -145,7 +146,7 @@ func (t *try) judge(err error) (result api.Result, over bool) {
 
 // pause waits for the next look, and says what the try is waiting for once that has taken a while.
 func (t *try) pause(ctx context.Context, why error) {
-	clock, wait := t.w.cfg.Clock, t.handler.every
+	clock, wait := t.w.cfg.Clock, cmp.Or(t.task.pause, t.handler.every)
 	if t.failures > 0 {
 		wait = min(askAgain<<min(t.failures-1, 5), askAgainMax)
 	}
@@ -161,7 +162,11 @@ func (t *try) pause(ctx context.Context, why error) {
 		select {
 		case <-due:
 			t.said, t.saidAt = why.Error(), clock.Now()
-			t.report(api.WhatProgress, api.Result{Status: api.Running, Message: t.said})
+			progress := api.Result{Status: api.Running, Message: t.said}
+			if t.failures > 0 {
+				progress.Reason = api.ReasonUnreachable
+			}
+			t.report(api.WhatProgress, progress)
 			continue
 		case <-again.Chan():
 		case <-t.wake:

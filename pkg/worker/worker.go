@@ -57,7 +57,7 @@ type Worker struct {
 	cfg      Config
 	service  action.Service
 	handlers map[string]handler
-	sources  map[string]bus.Handler // by subject
+	requests map[string]bus.Handler // by subject
 	watchers []func(context.Context) error
 	outbox   outbox
 	params   paramCache
@@ -83,10 +83,12 @@ func New(cfg Config, service action.Service) *Worker {
 		cfg.Backend = task.DefaultBackend
 	}
 	cfg.Log = cfg.Log.With().Str("service", task.Worker(service.Name, cfg.Backend)).Logger()
-	return &Worker{
+	w := &Worker{
 		cfg: cfg, service: service, outbox: newOutbox(),
-		handlers: map[string]handler{}, sources: map[string]bus.Handler{}, byTarget: map[string][]*try{},
+		handlers: map[string]handler{}, requests: map[string]bus.Handler{}, byTarget: map[string][]*try{},
 	}
+	w.Doctor(func(context.Context) (string, error) { return "runs, and has no backend to try", nil })
+	return w
 }
 
 // Handle makes fn serve an action. A try that is waiting is looked at again every so often, and whenever it is woken.
@@ -156,9 +158,7 @@ func (w *Worker) Run(ctx context.Context) error {
 		g, ctx := errgroup.WithContext(ctx)
 		g.Go(func() error { return w.outbox.send(ctx, js, w.cfg.Log) })
 		g.Go(func() error { return w.follow(ctx, js, held) })
-		if len(w.sources) > 0 {
-			g.Go(func() error { return bus.Serve(ctx, w.cfg.Conn, w.service.Name, w.sources) })
-		}
+		g.Go(func() error { return bus.Serve(ctx, w.cfg.Conn, w.service.Name, w.requests) })
 		for _, watch := range w.watchers {
 			g.Go(func() error { return watch(ctx) })
 		}

@@ -14,14 +14,10 @@ import (
 
 	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/worker"
+	"github.com/muster-fleet/muster/internal/task"
 )
 
-const (
-	interval = time.Second
-	// patience bounds a connection, and then its banner.
-	patience  = 5 * time.Second
-	maxBanner = 64 << 10
-)
+const maxBanner = 64 << 10
 
 // Config configures the service.
 type Config struct {
@@ -33,16 +29,30 @@ type Config struct {
 // Run serves until ctx ends.
 func Run(ctx context.Context, cfg Config) error {
 	if cfg.Dial == nil {
-		cfg.Dial = (&net.Dialer{Timeout: patience}).DialContext
+		cfg.Dial = new(net.Dialer).DialContext
 	}
 	w := worker.New(cfg.Worker, action.PortWait.Service)
-	worker.Handle(w, action.PortWait, interval, cfg.probe)
+	cfg.Worker.Clock = w.Clock()
+	worker.Handle(w, action.PortWait, time.Second, cfg.probe)
 	return w.Run(ctx)
 }
 
 func (cfg Config) probe(ctx context.Context, t *worker.Task, p action.PortWaitParams) error {
 	address := net.JoinHostPort(cmp.Or(p.Host, t.Address, t.Target), strconv.Itoa(p.Port))
-	conn, err := cfg.Dial(ctx, "tcp", address)
+	if left := cfg.Worker.Clock.Until(t.Opened.Add(time.Duration(p.Delay))); p.Delay > 0 && left > 0 && !t.Check {
+		t.LookAgainIn(left)
+		return worker.Waiting("%s: not tried during the delay of %s", address, task.Span(time.Duration(p.Delay)))
+	}
+	t.LookAgainIn(time.Duration(p.Sleep))
+	patience := time.Duration(p.ConnectTimeout)
+	tried := worker.Memory[bool](t)
+	if t.Last() && *tried { // the time is up, and a host that drops packets has had its chance
+		patience = min(patience, time.Second)
+	}
+	*tried = true
+	dialing, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	conn, err := cfg.Dial(dialing, "tcp", address)
 	if err != nil {
 		why, closed := explain(err)
 		switch {
@@ -63,6 +73,7 @@ func (cfg Config) probe(ctx context.Context, t *worker.Task, p action.PortWaitPa
 		return nil
 	}
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
+	_ = conn.SetReadDeadline(time.Now().Add(patience)) // a closed connection fails the read as well
 	match, banner := search(conn, regexp.MustCompile("(?m)"+p.SearchRegex)) // Validate compiled it
 	if match == nil {
 		return worker.Waiting("%s: open, but nothing matches %q in %.80q", address, p.SearchRegex, banner)
@@ -76,21 +87,24 @@ func (cfg Config) probe(ctx context.Context, t *worker.Task, p action.PortWaitPa
 func explain(err error) (why string, closed bool) {
 	var dns *net.DNSError
 	switch {
-	case errors.As(err, &dns):
-		return "cannot resolve the name", false
+	case errors.As(err, &dns) && dns.IsNotFound:
+		return "no such name", false
+	case dns != nil:
+		return "the name server does not answer for this name", false
 	case errors.Is(err, syscall.ECONNREFUSED):
 		return "connection refused", true
 	case errors.Is(err, syscall.EHOSTUNREACH):
 		return "no route to host", true
+	case errors.Is(err, syscall.ENETUNREACH):
+		return "this machine has no route to its network", false
 	case os.IsTimeout(err):
-		return "no answer", true
+		return "timed out", true
 	}
 	return "", false
 }
 
 // search reads until the pattern matches, and returns the match, or else all that was read.
 func search(conn net.Conn, pattern *regexp.Regexp) (match, banner []byte) {
-	_ = conn.SetReadDeadline(time.Now().Add(patience)) // a closed connection fails the read as well
 	for chunk := make([]byte, 4096); len(banner) < maxBanner; {
 		n, err := conn.Read(chunk)
 		banner = append(banner, chunk[:n]...)

@@ -62,6 +62,57 @@ func TestPortWait(t *testing.T) {
 	}
 }
 
+func TestIPv6(t *testing.T) {
+	b := bustest.Start(t)
+	dialled := make(chan string, 1)
+	cfg := portprober.Config{Worker: b.Worker(), Dial: func(_ context.Context, _, address string) (net.Conn, error) {
+		dialled <- address
+		conn, _ := net.Pipe()
+		return conn, nil
+	}}
+	b.Go(func(ctx context.Context) error { return portprober.Run(ctx, cfg) })
+	for _, host := range []string{"::1", "[::1]"} {
+		assert.Equal(t, api.Succeeded, b.Do(probe(map[string]any{"host": host, "port": 22})).Status)
+		assert.Equal(t, "[::1]:22", <-dialled)
+	}
+}
+
+func TestDelayAndSleepSpaceTheAttempts(t *testing.T) {
+	b := bustest.Start(t)
+	var attempts []time.Time
+	cfg := portprober.Config{Worker: b.Worker(), Dial: func(context.Context, string, string) (net.Conn, error) {
+		if attempts = append(attempts, b.Clock.Now()); len(attempts) < 3 {
+			return nil, syscall.ECONNREFUSED
+		}
+		conn, _ := net.Pipe()
+		return conn, nil
+	}}
+	stop := b.Go(func(ctx context.Context) error { return portprober.Run(ctx, cfg) })
+	try, began := probe(map[string]any{"port": 22, "delay": "3m", "sleep": "60"}), b.Clock.Now()
+	try.Timeout = 1000 * time.Hour
+	assert.Equal(t, api.Succeeded, b.Do(try).Status)
+	stop()
+	require.Len(t, attempts, 3)
+	assert.GreaterOrEqual(t, attempts[0].Sub(began), 3*time.Minute)
+	assert.GreaterOrEqual(t, attempts[2].Sub(attempts[0]), 2*time.Minute)
+}
+
+func TestAFailureSaysWhy(t *testing.T) {
+	b := bustest.Start(t)
+	cfg := portprober.Config{Worker: b.Worker(), Dial: func(ctx context.Context, _, address string) (net.Conn, error) {
+		if address == "unknown:22" {
+			return nil, &net.OpError{Op: "dial", Err: &net.DNSError{IsNotFound: true}}
+		}
+		<-ctx.Done()
+		return nil, &net.OpError{Op: "dial", Err: ctx.Err()}
+	}}
+	b.Go(func(ctx context.Context) error { return portprober.Run(ctx, cfg) })
+	for host, want := range map[string]string{"unknown": "no such name", "silent": "timed out"} {
+		result := b.Do(probe(map[string]any{"host": host, "port": 22, "connect_timeout": "10ms"}))
+		assert.Equal(t, host+":22: "+want+" after 1m", result.Message)
+	}
+}
+
 func TestOurOwnFaultIsNotAStoppedPort(t *testing.T) {
 	for reason, fault := range map[string]error{api.ReasonUnreachable: syscall.EMFILE, api.ReasonTimeout: &net.DNSError{}} {
 		b := bustest.Start(t)

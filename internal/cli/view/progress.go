@@ -15,7 +15,7 @@ const (
 	// manyTargets is the size above which a log names only the targets that have trouble.
 	manyTargets = 200
 	shownWaits  = 5
-	barWidth    = 20
+	barWidth    = 16
 )
 
 // Progress shows a run as it goes. A terminal gets a line for each setback, above a live table. Anything else, such as
@@ -131,17 +131,32 @@ func (p *Progress) Counts(report *api.Report) {
 				counts += ", " + p.screen.palette.paint(other.status, fmt.Sprintf("%d %s", other.n, other.status))
 			}
 		}
-		if width >= p.stage+barWidth+30 {
+		if width >= p.stage+barWidth+44 {
 			counts = p.bar(s) + "  " + counts
 		}
-		rows = append(rows, []string{s.Name, counts})
+		rows = append(rows, []string{s.Name, counts, p.spare(s)})
 	}
 	panel := append(table(rows), fmt.Sprintf("%s %s", p.clock(now), report.Status))
+	if b := report.Budget; b != nil {
+		panel[len(panel)-1] += fmt.Sprintf(", %d lost of the %d that may be", b.Failed, b.Allowed)
+	}
 	waits := slices.SortedFunc(maps.Keys(p.waits), func(a, b [2]string) int { return slices.Compare(a[:], b[:]) })
 	for _, work := range waits[:min(len(waits), shownWaits)] {
 		panel = append(panel, p.screen.palette.paint(api.Pending, fmt.Sprintf("  %s: %s", work[1], p.waits[work])))
 	}
 	p.screen.show(panel)
+}
+
+// spare says how many more may fail in a stage that is under way.
+func (p *Progress) spare(s api.Stage) string {
+	b, ok := s.Tightest()
+	switch {
+	case !ok || s.Status != api.Running:
+		return ""
+	case b.Left() < 1:
+		return p.screen.palette.paint(api.Degraded, "none may fail"+when(b.Scope != "", " in "+printable(b.Scope)))
+	}
+	return p.screen.palette.paint(api.Pending, fmt.Sprintf("%d may fail", b.Left())+when(b.Scope != "", " in "+printable(b.Scope)))
 }
 
 // logCounts keeps the log of a large run alive.
@@ -153,7 +168,7 @@ func (p *Progress) logCounts(report *api.Report, now time.Time) {
 	for _, s := range report.Stages {
 		if s.Status == api.Running {
 			text := fmt.Sprintf("%d of %d succeeded, %d running, %d failed", s.Succeeded, s.Total, s.Running, s.Failed)
-			p.line(api.Record{Time: now, Stage: s.Name}, api.Running, text)
+			p.line(api.Record{Time: now, Stage: s.Name}, api.Running, strings.TrimSuffix(text+"; "+p.spare(s), "; "))
 		}
 	}
 }

@@ -51,12 +51,16 @@ func when(condition bool, text string) string {
 	return ""
 }
 
-func section(w io.Writer, heading string, lines []string) {
+func shortened(lines []string) []string {
 	if len(lines) > mostLines {
-		lines = append(lines[:mostLines], fmt.Sprintf("and %d more; --json has all", len(lines)-mostLines))
+		return append(lines[:mostLines], fmt.Sprintf("and %d more; --json has all", len(lines)-mostLines))
 	}
+	return lines
+}
+
+func section(w io.Writer, heading string, lines []string) {
 	if len(lines) > 0 {
-		printLines(w, "", heading, "  "+strings.Join(lines, "\n  "))
+		printLines(w, "", heading, "  "+strings.Join(shortened(lines), "\n  "))
 	}
 }
 

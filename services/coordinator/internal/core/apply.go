@@ -47,7 +47,7 @@ func (r *Run) applyToWork(rec Record, w *work) (*Order, error) {
 		r.open(w, rec)
 		return w.order(), nil
 	case rec.Kind == api.KindNote:
-		w.result.Message = rec.Message
+		w.result.Message, w.hindrance = rec.Message, rec.Reason
 	case rec.Kind == api.KindRecalled:
 		w.recalled = true
 		return w.order(), nil
@@ -58,7 +58,7 @@ func (r *Run) applyToWork(rec Record, w *work) (*Order, error) {
 		r.queue = append(r.queue, w)
 	case rec.Kind == api.KindAgain:
 		order := w.close(rec.Result)
-		w.result, w.again, w.redo = *rec.Result, rec.At, true
+		w.result, w.again, w.redo, w.hindrance = *rec.Result, rec.At, true, ""
 		w.result.Status, w.result.Reason = api.Running, ""
 		r.delays.set(w.again, w)
 		return order, nil
@@ -76,7 +76,7 @@ func (r *Run) applyToWork(rec Record, w *work) (*Order, error) {
 
 func (r *Run) open(w *work, rec Record) {
 	if w.result.Status == api.Pending {
-		w.started = rec.Time
+		w.started, w.hindrance = rec.Time, ""
 		r.set(w, api.Result{Status: api.Running})
 		if w.writes() {
 			r.locks.take(w)

@@ -38,10 +38,10 @@ func (s *stage) divide() (counters []*counter) {
 			w.batch = i
 		}
 	}
-	count("", works, threshold.MaxPercent(s.MaxFail), threshold.MinSucceeded(1))
+	s.limits = [][]*counter{{count("", works, threshold.MaxPercent(s.MaxFail), threshold.MinSucceeded(1))}}
 	for _, limit := range s.Limits {
 		covered := slices.DeleteFunc(slices.Clone(works), func(w *work) bool { return !limit.Covers(w.target.Target) })
-		groups := group(covered, limit.Per)
+		groups, first := group(covered, limit.Per), len(counters)
 		for _, value := range slices.Sorted(maps.Keys(groups)) {
 			c := count(scopeOf(limit, value), groups[value], rulesOf(limit)...)
 			if limit.CountParents {
@@ -51,6 +51,7 @@ func (s *stage) divide() (counters []*counter) {
 				}
 			}
 		}
+		s.limits = append(s.limits, counters[first:])
 	}
 	for _, window := range s.Concurrency {
 		for _, members := range group(works, window.Per) {

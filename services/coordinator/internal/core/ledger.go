@@ -26,6 +26,7 @@ type (
 		unsafe  int // counters that could still be breached
 		// exposure is the run's targets, counted as unfinished if they are in this or an earlier stage.
 		exposure threshold.Tally
+		limits   [][]*counter // the stage's own, and then the groups of each further limit
 		batches  []*counter
 		batch    int // the first that is unfinished
 	}

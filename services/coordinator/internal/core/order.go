@@ -80,7 +80,7 @@ func (r *Run) LargeParams() (layers []json.RawMessage) {
 
 // Room returns how many more bytes of log the run needs at most, if its records are terse.
 func (r *Run) Room() int64 {
-	const summary, perStage = 64 << 10, 1 << 10
+	const summary, perStage = 64 << 10, 4 << 10
 	return r.room + summary + perStage*int64(len(r.stages))
 }
 

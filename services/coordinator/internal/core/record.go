@@ -20,6 +20,7 @@ type Record struct {
 	Deadline time.Time `json:"deadline,omitzero"`
 	Until    time.Time `json:"until,omitzero"`
 	At       time.Time `json:"at,omitzero"`        // again: when the next try is due
+	Reason   string    `json:"reason,omitempty"`   // note: that the backend cannot be asked
 	Reopened []Ref     `json:"reopened,omitempty"` // retried
 	Digest   string    `json:"digest,omitempty"`   // finished: that of Start
 	Files    string    `json:"files,omitempty"`    // finished: that of Start

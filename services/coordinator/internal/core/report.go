@@ -17,6 +17,7 @@ func (r *Run) Report() *api.Report {
 	report := &api.Report{
 		Run: r.id, Name: r.start.Plan.Name, Status: api.Running, Check: r.start.Check, Simulated: r.start.Simulated,
 		RetryOf: r.start.RetryOf, Started: r.started, Total: r.whole.Total(), Lost: r.whole.Failed, Services: r.services(false),
+		Budget: r.lossBudget(r.whole),
 	}
 	if r.stop != nil {
 		report.Status, report.Message = api.Stopping, r.stop.Message
@@ -25,10 +26,15 @@ func (r *Run) Report() *api.Report {
 		report.Status, report.Finished = r.finished.Status, r.finished.Time
 	}
 	for _, s := range r.stages {
+		var after []string
+		for _, i := range s.After {
+			after = append(after, r.stages[i].Name)
+		}
 		report.Stages = append(report.Stages, api.Stage{
 			Name: s.Name, Action: s.Action, Status: r.status(s), GateOpen: s.gate, Total: s.tally.Total(),
 			Succeeded: s.tally.Succeeded, Failed: s.tally.Failed, Skipped: s.tally.Skipped, Running: s.running,
 			Ignored: len(s.works) - s.tally.Total(), IgnoreErrors: s.IgnoreErrors, Targets: []api.Target{},
+			After: after, Budgets: s.budgets(),
 		})
 	}
 	left := firstFailures

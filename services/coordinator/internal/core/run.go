@@ -77,6 +77,7 @@ type work struct {
 	reprieves int
 	redo      bool // it has failed before
 	recalled  bool
+	hindrance string // the reason that came with the last note
 	signal    *api.Result
 
 	workLedger

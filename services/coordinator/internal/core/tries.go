@@ -59,7 +59,11 @@ func (r *Run) Hear(m Moment, noun string, event api.Event[api.Outcome]) *Record 
 	result := outcome.Result
 	switch result.Status {
 	case api.Running:
-		return r.note(w, m, result.Message)
+		rec := r.note(w, m, result.Message)
+		if rec != nil && result.Reason == api.ReasonUnreachable {
+			rec.Reason = result.Reason
+		}
+		return rec
 	case api.Succeeded:
 		result.Reason = ""
 	case api.Skipped:

@@ -23,6 +23,7 @@ func (l *leader) handlers() map[string]bus.Handler {
 		api.SubjectRunGet:     bus.JSON(func(ctx context.Context, r api.RunRequest) (any, error) { return l.report(ctx, r.Run) }),
 		api.SubjectRunList:    bus.JSON(l.list),
 		api.SubjectRunTargets: bus.JSON(l.targets),
+		api.SubjectRunWhy:     bus.JSON(l.why),
 		api.SubjectRunWait:    bus.JSON(l.wait),
 		api.SubjectHostsGet: bus.JSON(func(ctx context.Context, r api.HostsRequest) (any, error) {
 			return l.fleet.Page(ctx, r, l.Clock.Now())
@@ -105,6 +106,33 @@ func (l *leader) report(ctx context.Context, id string) (*api.Report, error) {
 	return report, nil
 }
 
+func (l *leader) why(ctx context.Context, request api.RunRequest) (any, error) {
+	report, err := l.report(ctx, request.Run)
+	if err != nil {
+		return nil, err
+	}
+	return inspect(ctx, l, request.Run, func(run *core.Run) (*api.Why, error) { return run.Why(report.Missing), nil })
+}
+
+// inspect calls look with a run: in the loop while it is under way, and outside once it has finished.
+func inspect[T any](ctx context.Context, l *leader, id string, look func(*core.Run) (*T, error)) (*T, error) {
+	answer, err := ask(ctx, l, func() (*T, error) {
+		run, err := l.find(id)
+		if run == nil {
+			return nil, err
+		}
+		return look(run.Run)
+	})
+	if answer != nil || err != nil {
+		return answer, err
+	}
+	run, err := l.load(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	return look(run)
+}
+
 func (l *leader) list(ctx context.Context, request api.ListRequest) (any, error) {
 	runs, err := ask(ctx, l, func() ([]api.Report, error) {
 		runs := make([]api.Report, 0, len(l.live)+len(l.finished))
@@ -132,21 +160,7 @@ func (l *leader) list(ctx context.Context, request api.ListRequest) (any, error)
 }
 
 func (l *leader) targets(ctx context.Context, request api.TargetsRequest) (any, error) {
-	page, err := ask(ctx, l, func() (*api.TargetsPage, error) {
-		run, err := l.find(request.Run)
-		if run == nil {
-			return nil, err
-		}
-		return run.Targets(request)
-	})
-	if page != nil || err != nil {
-		return page, err
-	}
-	run, err := l.load(ctx, request.Run)
-	if err != nil {
-		return nil, err
-	}
-	return run.Targets(request)
+	return inspect(ctx, l, request.Run, func(run *core.Run) (*api.TargetsPage, error) { return run.Targets(request) })
 }
 
 func (l *leader) wait(ctx context.Context, request api.WaitRequest) (any, error) {

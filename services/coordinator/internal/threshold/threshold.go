@@ -6,6 +6,8 @@ package threshold
 
 import (
 	"fmt"
+	"slices"
+	"sort"
 
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/plan"
@@ -60,6 +62,15 @@ type Rule interface {
 func Safe(rule Rule, t Tally) bool {
 	t.Failed, t.Unfinished = t.Failed+t.Unfinished, 0
 	return !rule.Breached(t)
+}
+
+// Allowed returns the most failures that would breach none of the rules, whatever has failed so far.
+func Allowed(t Tally, rules ...Rule) int {
+	open := t.Total() - t.Skipped
+	return sort.Search(open, func(n int) bool {
+		worse := Tally{Failed: n + 1, Succeeded: open - n - 1, Skipped: t.Skipped}
+		return slices.ContainsFunc(rules, func(rule Rule) bool { return rule.Breached(worse) })
+	})
 }
 
 // MaxPercent is breached by more failures than that share of the total.

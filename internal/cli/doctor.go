@@ -1,0 +1,140 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"github.com/rs/zerolog"
+	"github.com/spf13/cobra"
+
+	"github.com/muster-fleet/muster/internal/cli/view"
+	"github.com/muster-fleet/muster/internal/lease"
+	"github.com/muster-fleet/muster/internal/local"
+	"github.com/muster-fleet/muster/internal/store"
+	"github.com/muster-fleet/muster/pkg/api"
+	"github.com/muster-fleet/muster/pkg/bus"
+	"github.com/muster-fleet/muster/services/coordinator"
+)
+
+// diagnosis is what `muster doctor --json` prints.
+type diagnosis struct {
+	Findings []api.Finding `json:"findings"`
+	// Absent are the services that are not configured or, on a server, that nobody runs.
+	Absent []string `json:"absent"`
+}
+
+func (a *app) doctorCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "doctor", Short: "Try each configured backend, and say what to fix", Args: cobra.NoArgs,
+		Long: "With a server, asks each service that runs there to try its backend. Without, tries the backends that the\n" +
+			"settings name. It changes nothing, and exits with 1 if anything is wrong.",
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			examine, absence := a.examineSettings, "Not configured"
+			if a.settings.HasServer() {
+				examine, absence = a.examineServer, "Not running"
+			}
+			d := diagnosis{Findings: examine(cmd.Context()), Absent: []string{}}
+			for _, name := range local.Workers() {
+				if !slices.ContainsFunc(d.Findings, func(f api.Finding) bool { return f.Service == name }) {
+					d.Absent = append(d.Absent, name)
+				}
+			}
+			if err := cmd.Context().Err(); err != nil {
+				return err
+			}
+			if !a.json {
+				view.Findings(a.Out, d.Findings, absence, d.Absent, view.Colours(a.Out, a.Getenv))
+			} else if err := a.printJSON(d); err != nil {
+				return err
+			}
+			if slices.ContainsFunc(d.Findings, func(f api.Finding) bool { return !f.OK }) {
+				return exitFailed
+			}
+			return nil
+		},
+	}
+	a.jsonFlag(cmd)
+	return cmd
+}
+
+func ailing(service string, err error) api.Finding {
+	return api.Finding{Service: service, Message: err.Error()}
+}
+
+func (a *app) examineServer(ctx context.Context) []api.Finding {
+	s, err := a.dial(ctx)
+	if err != nil {
+		return []api.Finding{ailing("nats", err)}
+	}
+	defer s.close()
+	js, _ := jetstream.New(s.conn) // only an option can make it fail
+	running, err := lease.All(ctx, js)
+	if err != nil {
+		return []api.Finding{ailing("nats", err)}
+	}
+	findings := []api.Finding{
+		{Service: "nats", OK: true, Message: "version " + s.conn.ConnectedServerVersion() + ", with muster's streams"},
+		{Service: coordinator.Name, OK: true, Message: "leads"},
+	}
+	if !slices.Contains(running, coordinator.Name) {
+		findings[1] = ailing(coordinator.Name, errors.New("nobody runs it; start muster-coordinator, or `muster up`"))
+	}
+	running = slices.DeleteFunc(running, func(name string) bool { return name == coordinator.Name })
+	return append(findings, inParallel(running, func(name string) api.Finding { return consult(ctx, s.conn, name) })...)
+}
+
+// examineSettings starts each service on a bus of its own, where it has no task to act on.
+func (a *app) examineSettings(ctx context.Context) []api.Finding {
+	return inParallel(local.Configured(a.settings), func(name string) api.Finding {
+		services, err := local.Services(a.settings, name)
+		if err != nil {
+			return ailing(name, err)
+		}
+		host, err := local.Scratch(nil, zerolog.Nop())
+		if err != nil {
+			return ailing(name, err)
+		}
+		defer host.Close()
+		if err = host.Prepare(ctx, store.Layout{Memory: true}); err == nil {
+			err = host.Serve(ctx, services...)
+		}
+		if err != nil {
+			return ailing(name, cmp.Or(errors.Unwrap(err), err))
+		}
+		return consult(ctx, host.Conn, name)
+	})
+}
+
+func inParallel(names []string, examine func(name string) api.Finding) []api.Finding {
+	findings := make([]api.Finding, len(names))
+	var all sync.WaitGroup
+	for i, name := range names {
+		all.Go(func() { findings[i] = examine(name) })
+	}
+	all.Wait()
+	return findings
+}
+
+// consult is patient, since a service takes its lease a moment before it answers.
+func consult(ctx context.Context, conn *nats.Conn, name string) api.Finding {
+	ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
+	defer cancel()
+	for {
+		finding, err := bus.Request[api.Finding](ctx, conn, api.DoctorSubject(name), struct{}{})
+		if err == nil {
+			return *finding
+		}
+		select {
+		case <-time.After(50 * time.Millisecond):
+		case <-ctx.Done():
+			return ailing(name, fmt.Errorf("it holds its lease but does not answer: %w", err))
+		}
+	}
+}

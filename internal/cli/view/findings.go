@@ -1,0 +1,24 @@
+package view
+
+import (
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/muster-fleet/muster/pkg/api"
+)
+
+// Findings prints what `muster doctor` found, and then the services that are absent.
+func Findings(w io.Writer, findings []api.Finding, absence string, absent []string, palette Palette) {
+	for _, f := range findings {
+		mark := palette.paint(api.Succeeded, "ok  ")
+		if !f.OK {
+			mark = palette.paint(api.Failed, "FAIL")
+		}
+		text := wrap("      ", f.Service+": "+printable(f.Message))
+		printLines(w, fmt.Sprintf("%s  %s", mark, strings.TrimLeft(text, " ")))
+	}
+	if len(absent) > 0 {
+		printLines(w, "", wrap("", absence+": "+strings.Join(absent, ", ")+"."))
+	}
+}

@@ -1,0 +1,82 @@
+package view
+
+import (
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/charmbracelet/x/ansi"
+
+	"github.com/muster-fleet/muster/pkg/api"
+)
+
+// proseWidth is what explanations are wrapped to. A command is never wrapped, so that it can be pasted.
+const proseWidth = 79
+
+// Why prints a run's verdict, then its causes with what to type for each, then its closed gates.
+func Why(w io.Writer, report *api.Report, why *api.Why, palette Palette) {
+	printLines(w, wrap("", verdict(report, palette)))
+	for _, c := range why.Causes {
+		printLines(w, "", wrap("", palette.paint(c.Status, headline(c))+": "+cause(api.Result{Message: c.Message})))
+		if c.Targets.Count > 1 || (c.Targets.Count == 1 && c.Targets.First[0] != c.Subject) {
+			printLines(w, wrap("  ", when(c.Status == api.Failed, "Lost: ")+when(c.Status != api.Failed, "Waiting: ")+names(c.Targets)))
+		}
+		if c.Children.Count > 0 {
+			fate := when(c.Status == api.Failed, "Lost with it: ") + when(c.Status != api.Failed, "Held up behind it: ")
+			printLines(w, wrap("  ", fate+names(c.Children)))
+		}
+		if c.Command != "" {
+			printLines(w, wrap("  ", c.Advice), "    "+printable(c.Command))
+		}
+	}
+	if why.MoreCauses > 0 {
+		printLines(w, "", fmt.Sprintf("And %s; `muster status %s` lists each target.", plural(why.MoreCauses, "more cause"), why.Run))
+	}
+	if why.Message != "" {
+		printLines(w, "", wrap("", "Stopped: "+printable(why.Message)))
+	}
+	var behind []string
+	for _, gate := range why.Gates {
+		if gate.After != "" {
+			behind = append(behind, gate.Stage)
+			continue
+		}
+		printLines(w, "", wrap("", "The gate of "+gate.Stage+" "+printable(gate.Message)+"."))
+	}
+	if len(behind) > 0 {
+		printLines(w, wrap("", "Closed behind that: "+strings.Join(behind, ", ")+"."))
+	}
+	if len(why.Causes)+len(why.Gates) == 0 && why.Message == "" {
+		printLines(w, "Nothing has failed, and nothing is stuck.")
+	}
+}
+
+func headline(c api.Cause) string {
+	switch {
+	case c.Reason == api.ReasonNoService:
+		return c.Subject
+	case c.Reason == api.ReasonUnreachable && c.Targets.First[0] != c.Subject:
+		return c.Subject + ", in " + c.Stage + " (" + c.Reason + ")"
+	case c.Status == api.Failed:
+		return c.Subject + " failed in " + c.Stage + " (" + printable(c.Reason) + ")"
+	}
+	return c.Subject + ", waiting in " + c.Stage
+}
+
+func names(n api.Names) string {
+	shown := n.First[:min(len(n.First), 6)]
+	return strings.Join(shown, ", ") + when(n.Count > len(shown), fmt.Sprintf(" and %d more", n.Count-len(shown)))
+}
+
+// wrap breaks text at spaces alone, so that a name stays whole, and hangs the further lines.
+func wrap(indent, text string) string {
+	var lines []string
+	line := indent
+	for word := range strings.FieldsSeq(text) {
+		if strings.TrimSpace(line) != "" && ansi.StringWidth(line+word) > proseWidth {
+			lines, line = append(lines, strings.TrimRight(line, " ")), indent+"  "
+		}
+		line += word + " "
+	}
+	return strings.Join(append(lines, strings.TrimRight(line, " ")), "\n")
+}
