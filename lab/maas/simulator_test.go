@@ -21,7 +21,7 @@ import (
 	"github.com/muster-fleet/muster/internal/simclock"
 )
 
-const api = "/MAAS/api/2.0/"
+const root = "/MAAS/api/2.0/"
 
 // simulator is set up as the recorded MAAS was.
 type simulator struct{ *maassim.MAAS }
@@ -78,9 +78,9 @@ func TestSimulatorFollowsTheOpMatrix(t *testing.T) {
 			name, what := fmt.Sprint("m", cells), op+" from "+statusName
 			require.NoError(t, sim.Add(maassim.Machine{Name: name, Status: row.Status}))
 			m, _ := sim.Look(name)
-			url := api + "machines/" + m.SystemID + "/?op=" + op
+			url := root + "machines/" + m.SystemID + "/?op=" + op
 			if op == "allocate" {
-				url = api + "machines/?op=allocate&system_id=" + m.SystemID
+				url = root + "machines/?op=allocate&system_id=" + m.SystemID
 			}
 			got := sim.ask(sim.header(0), http.MethodPost, url, "", "")
 			require.Equal(t, want.HTTP, got.Code, what)
@@ -164,7 +164,7 @@ func (r replayer) status(name string) maas.Status {
 }
 
 func (r replayer) post(recordedID, op string) {
-	r.ask(r.header(0), http.MethodPost, api+"machines/"+r.translate(recordedID)+"/?op="+op, "", "")
+	r.ask(r.header(0), http.MethodPost, root+"machines/"+r.translate(recordedID)+"/?op="+op, "", "")
 }
 
 // release compares no answer: the recording had the power state set by hand.
