@@ -2,6 +2,7 @@ package reclass_test
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"os"
 	"path/filepath"
@@ -27,18 +28,41 @@ type fixture struct {
 	dir string
 }
 
-// start serves a copy of the example model.
-func start(t *testing.T) fixture {
+// prepare gives a bus, and a copy of the example model.
+func prepare(t *testing.T) fixture {
 	f := fixture{bustest.Start(t), t, t.TempDir()}
 	require.NoError(t, os.CopyFS(f.dir, os.DirFS("../../examples/model")))
-	f.Go(func(ctx context.Context) error {
-		return reclass.Run(ctx, reclass.Config{Conn: f.Conn, Model: f.dir, Log: f.Log})
-	})
-	require.Eventually(t, func() bool {
-		_, err := f.value(password)
-		return !errors.Is(err, &api.Error{Code: api.CodeUnavailable})
-	}, 30*time.Second, 10*time.Millisecond)
 	return f
+}
+
+// serve runs the service, and returns once it answers on all of its subjects.
+func (f fixture) serve(classify bool) (stop func()) {
+	stop = f.Go(func(ctx context.Context) error {
+		return reclass.Run(ctx, reclass.Config{Worker: f.Worker(), Model: f.dir, Classify: classify})
+	})
+	for _, subject := range []string{
+		api.SubjectModelValue, api.SubjectModelNode, api.SubjectModelPlan, api.SubjectModelGenerate,
+		api.SubjectModelNodePresent, api.SubjectModelDynamicNodePresent, api.SubjectModelNodeAbsent,
+		api.SubjectModelClusterMetaPresent, api.SubjectModelClusterMetaAbsent,
+	} {
+		require.Eventually(f.t, func() bool {
+			_, err := ask[any](f, subject, `"no request"`)
+			return errors.Is(err, &api.Error{Code: api.CodeBadRequest})
+		}, 2*time.Minute, time.Millisecond)
+	}
+	return stop
+}
+
+func start(t *testing.T) fixture {
+	f := prepare(t)
+	f.serve(false)
+	return f
+}
+
+func ask[Answer any](f fixture, subject, body string) (*Answer, error) {
+	ctx, cancel := context.WithTimeout(f.t.Context(), time.Minute)
+	defer cancel()
+	return bus.Request[Answer](ctx, f.Conn, subject, json.RawMessage(body))
 }
 
 func (f fixture) value(ref string) (any, error) {
@@ -80,6 +104,16 @@ func TestValues(t *testing.T) {
 	asking.Wait()
 }
 
+func TestANodesData(t *testing.T) {
+	f := start(t)
+	node, err := ask[api.Node](f, api.SubjectModelNode, `{"name": "kvm01.dc1.example"}`)
+	require.NoError(t, err)
+	assert.Contains(t, node.Classes, "role.hypervisor")
+	assert.Contains(t, node.Parameters, "virt")
+	_, err = ask[api.Node](f, api.SubjectModelNode, `{"name": "gone"}`)
+	require.ErrorIs(t, err, &api.Error{Code: api.CodeNotFound})
+}
+
 func TestRefusals(t *testing.T) {
 	f := start(t)
 	for ref, code := range map[string]string{
@@ -114,7 +148,7 @@ func TestPlan(t *testing.T) {
 	require.NoError(t, err)
 	parsed, err := plan.Parse("plan.yaml", []byte(answer.Plan))
 	require.NoError(t, err)
-	require.Len(t, parsed.Targets, 7)
+	require.Len(t, parsed.Targets, 8)
 	require.NotEmpty(t, answer.Warnings)
 }
 

@@ -2,12 +2,17 @@ package reclass
 
 import (
 	"context"
+	"errors"
 
 	"github.com/muster-fleet/muster/internal/settings"
+	"github.com/muster-fleet/muster/internal/task"
 	"github.com/muster-fleet/muster/pkg/worker"
 )
 
 // Serve is Run with the Config that the settings describe.
 func Serve(ctx context.Context, s *settings.Settings, w worker.Config) error {
-	return Run(ctx, Config{Conn: w.Conn, Model: s.Model, Holder: w.Holder, Log: w.Log})
+	if w.Backend != "" && w.Backend != task.DefaultBackend { // its requests have no `via`, so two would both answer
+		return errors.New("a bus has one model, so the reclass service takes no backend, and its stages no via")
+	}
+	return Run(ctx, Config{Worker: w, Model: s.Model, Classify: s.Reclass.Classify})
 }

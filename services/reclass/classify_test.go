@@ -1,0 +1,129 @@
+package reclass_test
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/rs/zerolog"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/muster-fleet/muster/internal/bustest"
+	"github.com/muster-fleet/muster/pkg/action"
+	"github.com/muster-fleet/muster/pkg/api"
+)
+
+const configNode = `
+classes: [defaults, cluster.overrides]
+parameters:
+  reclass:
+    storage:
+      node:
+        proxy: {name: prx, domain: d, params: {backend: "${_param:last_address}"}}
+      class_mapping:
+        compute:
+          expression: <<host>>__startswith__cmp
+          node_class: {value: [defaults]}
+          node_param: {address: {value_template: <<ip>>}}
+          cluster_param: {last_address: {value_template: <<ip>>}}
+`
+
+func classifying(t *testing.T) fixture {
+	f := fixture{bustest.Start(t), t, t.TempDir()}
+	for _, dir := range []string{"nodes", "classes/cluster"} {
+		require.NoError(t, os.MkdirAll(filepath.Join(f.dir, dir), 0o755))
+	}
+	f.write("nodes/cfg.yml", configNode)
+	f.write("classes/defaults.yml", "parameters: {_param: {last_address: none}}")
+	f.write("classes/cluster/overrides.yml", "")
+	return f
+}
+
+// asks publishes a minion's request, and returns the function that waits for its answer.
+func (f fixture) asks(what, minion, nodeData string) (answer func() api.Classified) {
+	ack, err := f.JS.Publish(f.t.Context(), api.EventSubject(api.NounMinion, what, minion),
+		fmt.Appendf(nil, `{"data": {"node_data": %s}}`, nodeData))
+	require.NoError(f.t, err)
+	return func() api.Classified {
+		subject := api.EventSubject(api.NounModel, strings.TrimSuffix(what, "y")+"ied", minion)
+		answer, _ := bustest.Await(f.Bus, subject, 0, func(c api.Classified) bool { return c.Sequence == ack.Sequence })
+		return answer
+	}
+}
+
+func (f fixture) has(node string) bool {
+	_, err := os.Stat(filepath.Join(f.dir, "nodes/_generated", node+".yml"))
+	return err == nil
+}
+
+func (f fixture) holds(ref string, want any) {
+	f.t.Helper()
+	value, err := f.value(ref)
+	require.NoError(f.t, err)
+	require.Equal(f.t, want, value)
+}
+
+func TestAMinionComesAndGoes(t *testing.T) {
+	f := classifying(t)
+	f.serve(true)
+	require.Equal(t, `Node "cmp1.d" has been created`, f.asks("classify", "cmp1.d", `{"host": "cmp1", "ip": "192.0.2.1"}`)().Comment)
+	f.holds("cmp1.d:_param:address", "192.0.2.1")
+	require.True(t, f.has("prx.d"))
+	f.holds("prx.d:_param:backend", "192.0.2.1")
+
+	require.Equal(t, `Node "cmp1.d" has been deleted`, f.asks("declassify", "cmp1.d", "null")().Comment)
+	require.False(t, f.has("cmp1.d"))
+	f.holds("prx.d:_param:backend", "none")
+}
+
+func TestRequestsWaitForTheServiceAndAreCarriedOutOnceInOrder(t *testing.T) {
+	f := classifying(t)
+	const data = `{"host": "cmp", "ip": "192.0.2.1"}`
+	early := f.asks("classify", "early", data)
+	stop := f.serve(false)
+	require.Equal(t, api.Succeeded, f.Do(bustest.Try{Action: action.ReclassGenerate.Action(), Target: "cfg"}).Status)
+	stop()
+	require.False(t, f.has("early"), "classification was off")
+
+	stop = f.serve(true)
+	require.True(t, early().Changed)
+	_, err := ask[api.Edit](f, api.SubjectModelNodeAbsent, `{"name": "early"}`)
+	require.NoError(t, err)
+	stop()
+
+	f.asks("classify", "left", data)
+	f.asks("declassify", "left", "null")
+	incomplete, garbled := f.asks("classify", "incomplete", `{"host": "cmp"}`), f.asks("classify", "garbled", `[`)
+	f.asks("declassify", "stayed", "null")
+	last := f.asks("classify", "stayed", data)
+	f.serve(true)
+	require.True(t, last().Changed)
+	assert.Equal(t, []bool{false, false, false, true}, []bool{f.has("early"), f.has("left"), f.has("incomplete"), f.has("stayed")})
+	assert.Equal(t, "rule compute: node_data has no ip", incomplete().Comment)
+	assert.False(t, *garbled().Result)
+}
+
+func TestARequestOutlastsABrokenModel(t *testing.T) {
+	f := classifying(t)
+	waiting, said := context.WithTimeout(t.Context(), 3*time.Minute)
+	defer said()
+	f.Log = f.Log.Hook(zerolog.HookFunc(func(_ *zerolog.Event, _ zerolog.Level, message string) {
+		if strings.Contains(message, "minions are waiting") {
+			said()
+		}
+	}))
+	f.write("nodes/cfg.yml", "classes: [")
+	f.serve(true)
+	answer := f.asks("classify", "cmp1", `{"host": "cmp1", "ip": "192.0.2.1"}`)
+	<-waiting.Done()
+	require.ErrorIs(t, waiting.Err(), context.Canceled)
+	f.write("nodes/mended", configNode) // in one step: an empty file would be a sound model without rules
+	require.NoError(t, os.Rename(filepath.Join(f.dir, "nodes/mended"), filepath.Join(f.dir, "nodes/cfg.yml")))
+	require.True(t, *answer().Result)
+	require.True(t, f.has("cmp1"))
+}
