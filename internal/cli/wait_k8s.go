@@ -11,6 +11,7 @@ import (
 	"github.com/muster-fleet/muster/internal/hostrange"
 	"github.com/muster-fleet/muster/internal/manifest"
 	"github.com/muster-fleet/muster/pkg/action"
+	"github.com/muster-fleet/muster/pkg/api"
 )
 
 // k8sWait is what `muster wait k8s` was asked for.
@@ -52,9 +53,25 @@ func (a *app) waitK8sCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return a.wait(cmd.Context(), f, action.K8sWait.Name, targets, with)
+		return k.reword(a.wait(cmd.Context(), f, action.K8sWait.Name, targets, with), args[0])
 	}
 	return cmd
+}
+
+// reword takes the group out of what a source says, since nobody wrote the plan that has it.
+func (k k8sWait) reword(err error, kind string) error {
+	refusal, ok := errors.AsType[*api.Error](err)
+	if !ok {
+		return err
+	}
+	if _, cause, ok := strings.Cut(refusal.Message, "group awaited: "); ok {
+		return api.Errorf(refusal.Code, "%s", cause)
+	}
+	if strings.Contains(refusal.Message, "group awaited no targets") {
+		return api.Errorf(refusal.Code, "found no %s; to wait for some to appear, name them or give --min-ready",
+			strings.TrimSpace(kind+" "+k.Selector))
+	}
+	return err
 }
 
 // targets returns the plan's group, and adds to the stage's parameters what goes with it.

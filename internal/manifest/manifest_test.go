@@ -39,7 +39,7 @@ items:
   - {apiVersion: v1, kind: List, items: []}
 ---
 `,
-		"20-more/pods.JSON": `{"apiVersion": "v1", "kind": "PodList", "items": [{"metadata": {"name": "one"}}]}`,
+		"20-more/pods.JSON": `{"apiVersion": "v1", "kind": "PodList", "items": [{"metadata": {"name": "one", "uid": "u"}}]}`,
 		"30-rbac.yml":       `{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: "system:node"}}`,
 		"40-custom.yaml":    `{apiVersion: example.com/v1, kind: AllowList, metadata: {name: office}}`,
 		"empty.yaml":        "", "README.md": "# Notes", ".git/config.yaml": "[", ".swap.yaml": "[",

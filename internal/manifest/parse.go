@@ -19,6 +19,9 @@ var (
 	apiVersion = regexp.MustCompile(`^([a-z0-9][a-z0-9.-]*/)?[a-z][a-z0-9-]*$`)
 	kindName   = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9-]*$`)
 
+	// bookkeeping is the metadata in the output of `kubectl get` that ties an object to one cluster at one moment.
+	bookkeeping = []string{"uid", "resourceVersion", "generation", "creationTimestamp", "managedFields", "selfLink"}
+
 	// flags are the words that kubectl, which reads YAML 1.1, takes for true and false.
 	flags = map[string]bool{
 		"y": true, "Y": true, "yes": true, "Yes": true, "YES": true, "on": true, "On": true, "ON": true,
@@ -121,6 +124,9 @@ func (p *parser) add(n *yaml.Node, version, kind string) *yamldoc.Fault {
 		return faultAt(field(at, "namespace"), "a namespace must be text; put it in quotes")
 	}
 	body["apiVersion"], body["kind"] = o.APIVersion, o.Kind
+	for _, key := range bookkeeping {
+		delete(metadata, key)
+	}
 	labels := map[string]string{}
 	given, _ := metadata["labels"].(map[string]any)
 	for key, value := range given {

@@ -46,6 +46,8 @@ type try struct {
 
 	uid     types.UID // of the object that was seen
 	written bool
+	// unanswered is the error of the last write, if that was no verdict on the object.
+	unanswered error
 	// since is when the wait began, and asked tells that the API server has answered it once.
 	since time.Time
 	asked bool
@@ -122,20 +124,19 @@ func (t *try) withoutKind(ctx context.Context, err error, absent bool) error {
 	if !errors.Is(err, cluster.ErrNoKind) {
 		return err
 	}
-	if group, _, ok := strings.Cut(t.apiVersion, "/"); absent && (t.apiVersion != "" || t.uid != "" || t.in.Name != "") {
-		if !ok {
-			return t.settle(gone(err.Error()))
-		}
-		kind, other := t.Client.FindKind(ctx, "", t.kind+"."+group)
-		if other == nil {
-			return worker.Fail(api.ReasonInvalid, "%v; it serves %s", err, kind.GroupVersion())
-		}
-		if !errors.Is(other, cluster.ErrNoKind) {
+	group, _, hasGroup := strings.Cut(t.apiVersion, "/")
+	if wasKind := hasGroup || t.uid != "" || t.in.Name != ""; !absent || !wasKind {
+		return worker.Waiting("%v", err)
+	}
+	if hasGroup {
+		switch kind, other := t.Client.FindKind(ctx, "", t.kind+"."+group); {
+		case other == nil:
+			return worker.Waiting("%v, but has %s in %s", err, kind.Name, kind.GroupVersion())
+		case !errors.Is(other, cluster.ErrNoKind):
 			return other
 		}
-		return t.settle(gone(err.Error()))
 	}
-	return worker.Waiting("%v", err)
+	return t.settle(gone(err.Error()))
 }
 
 // await judges what the cache holds. The API server itself is asked when nothing else will do: for the look that

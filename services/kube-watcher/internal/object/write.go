@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"regexp"
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -23,6 +24,9 @@ const (
 	reasonConflict  = "conflict"
 	reasonForbidden = "forbidden"
 )
+
+// unreadable matches the answers to a misspelt field and to a value of the wrong form, which come as a 500.
+var unreadable = regexp.MustCompile(`failed to (create typed patch|convert new) object`)
 
 // previews is how often one look compares a dry run with an object that others keep writing to.
 const previews = 5
@@ -67,10 +71,10 @@ func (t *try) apply(ctx context.Context, force bool) error {
 		return t.refused(err)
 	}
 	if before == nil {
-		return t.task.Change("created", true, write)
+		return t.change("created", true, write)
 	}
 	if fields := changedFields(before, after); len(fields) > 0 {
-		return t.task.Change("updated", fields, write)
+		return t.change("updated", fields, write)
 	}
 	// An object that someone else made just like this must become muster's, or a field that a later manifest leaves out
 	// would stay. That is no change to the object.
@@ -152,7 +156,15 @@ func (t *try) delete(ctx context.Context, o *cluster.Object) error {
 			return err
 		}
 	}
-	return t.task.Change("deleted", true, write)
+	return t.change("deleted", true, write)
+}
+
+// change is Task.Change, but when the time is up it says why the write before came to nothing.
+func (t *try) change(key string, value any, write func() error) error {
+	if t.task.Last() && t.unanswered != nil {
+		return t.unanswered
+	}
+	return t.task.Change(key, value, write)
 }
 
 // refused sorts the error of a write: the object's fault, something that it must wait for, or no answer.
@@ -160,6 +172,7 @@ func (t *try) refused(err error) error {
 	if err == nil {
 		return nil
 	}
+	t.unanswered = nil
 	status := cluster.Status(err)
 	switch code, message := status.Code, status.Message; {
 	case code == http.StatusNotFound, // the namespace
@@ -172,11 +185,11 @@ func (t *try) refused(err error) error {
 		return worker.Fail(reasonForbidden, "%v", err)
 	case code == http.StatusBadRequest, code == http.StatusUnprocessableEntity, code == http.StatusMethodNotAllowed,
 		code == http.StatusRequestEntityTooLarge,
-		// The answer to a misspelt field, or to one of the wrong type, is a 500.
-		code == http.StatusInternalServerError && strings.Contains(message, "failed to create typed patch object"):
+		code == http.StatusInternalServerError && unreadable.MatchString(message):
 		return worker.Fail(reasonRejected, "%v", t.discreet(err))
 	case code == http.StatusInternalServerError:
-		return fmt.Errorf("the API server failed: %w", t.discreet(err))
+		err = fmt.Errorf("the API server failed: %w", t.discreet(err))
 	}
+	t.unanswered = err
 	return err
 }

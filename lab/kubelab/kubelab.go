@@ -1,0 +1,125 @@
+// Package kubelab runs a real control plane on loopback: etcd, kube-apiserver and, when asked, kube-controller-manager.
+// There is no scheduler and no kubelet, so a test writes what those would.
+package kubelab
+
+import (
+	"crypto/tls"
+	"fmt"
+	"math/rand/v2"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/muster-fleet/muster/lab/labtest"
+)
+
+// patience bounds every wait.
+const patience = 3 * time.Minute
+
+// auditPolicy records each request of a tenant, without its body.
+const auditPolicy = `
+apiVersion: audit.k8s.io/v1
+kind: Policy
+omitStages: [RequestReceived]
+rules: [{level: Metadata, userGroups: [tenants]}]
+`
+
+// Cluster is a control plane that lasts as long as its test.
+type Cluster struct {
+	URL string
+
+	t         testing.TB
+	dir       string
+	authority *authority
+	admin     *http.Client
+	arguments []string
+	server    *labtest.Process
+	tenants   atomic.Int32
+}
+
+// Start returns once the API server is ready.
+func Start(t testing.TB) *Cluster {
+	t.Helper()
+	// On an address of its own, no outgoing connection can take the server's port while it restarts.
+	host, port := fmt.Sprintf("127.%d.%d.1", 1+rand.IntN(250), rand.IntN(250)), labtest.FreePort(t)
+	c := &Cluster{t: t, dir: t.TempDir(), URL: fmt.Sprintf("https://%s:%d", host, port), authority: newAuthority(t)}
+	etcd := fmt.Sprintf("http://%s:%d", host, port+1)
+	labtest.Start(t, exec.Command(labtest.Program(t, "etcd"), "--data-dir", filepath.Join(c.dir, "etcd"),
+		"--listen-client-urls", etcd, "--advertise-client-urls", etcd,
+		"--listen-peer-urls", fmt.Sprintf("http://%s:%d", host, port+2)))
+
+	serving := c.authority.issue(t, host, "", time.Hour)
+	key := c.save("server.key", serving.key)
+	c.arguments = []string{
+		"--etcd-servers", etcd, "--bind-address", host, "--advertise-address", host, "--secure-port", fmt.Sprint(port),
+		"--tls-cert-file", c.save("server.crt", serving.certificate), "--tls-private-key-file", key,
+		"--client-ca-file", c.save("ca.crt", c.authority.pem), "--authorization-mode", "RBAC",
+		"--service-account-issuer", c.URL, "--service-account-key-file", key, "--service-account-signing-key-file", key,
+		"--service-cluster-ip-range", "192.0.2.0/24", "--endpoint-reconciler-type", "none",
+		"--disable-admission-plugins", "ServiceAccount,TaintNodesByCondition",
+		"--audit-policy-file", c.save("audit.yaml", []byte(auditPolicy)), "--audit-log-path", filepath.Join(c.dir, "audit.log"),
+	}
+	admin := c.authority.issue(t, "admin", "system:masters", time.Hour)
+	pair, err := tls.X509KeyPair(admin.certificate, admin.key)
+	require.NoError(t, err)
+	c.admin = &http.Client{Timeout: patience, Transport: &http.Transport{
+		TLSClientConfig: &tls.Config{RootCAs: c.authority.pool(), Certificates: []tls.Certificate{pair}}, ForceAttemptHTTP2: true,
+	}}
+	c.StartServer()
+	return c
+}
+
+// KillServer ends the API server at once. etcd goes on.
+func (c *Cluster) KillServer() {
+	c.server.Kill()
+	c.admin.CloseIdleConnections()
+}
+
+// StartServer starts the API server, and returns once it is ready.
+func (c *Cluster) StartServer() {
+	c.t.Helper()
+	c.server = labtest.Start(c.t, exec.Command(labtest.Program(c.t, "kube-apiserver"), c.arguments...))
+	Until(c.t, "the API server is ready", func() bool {
+		code, _, _ := c.request(http.MethodGet, "/readyz", "", "")
+		return code == http.StatusOK
+	})
+}
+
+// StartControllers runs the controllers of workloads until t ends. They overwrite the statuses that a test has written.
+func (c *Cluster) StartControllers(t testing.TB) {
+	labtest.Start(t, exec.Command(labtest.Program(t, "kube-controller-manager"),
+		"--kubeconfig", c.Kubeconfig(t, "controllers", "system:masters", "default", time.Hour),
+		"--leader-elect=false", "--secure-port=0", "--kube-api-qps=200",
+		"--controllers=deployment,replicaset,daemonset,statefulset,job,garbagecollector"))
+}
+
+// Kubeconfig writes that of a user whose certificate lasts so long from now. It has expired if life is negative.
+func (c *Cluster) Kubeconfig(t testing.TB, user, group, namespace string, life time.Duration) string {
+	issued := c.authority.issue(t, user, group, life)
+	return c.save(user+".kubeconfig", fmt.Appendf(nil, `
+current-context: lab
+contexts: [{name: lab, context: {cluster: lab, user: lab, namespace: %s}}]
+clusters: [{name: lab, cluster: {server: %q, certificate-authority: ca.crt}}]
+users: [{name: lab, user: {client-certificate: %q, client-key: %q}}]
+`, namespace, c.URL, c.save(user+".crt", issued.certificate), c.save(user+".key", issued.key)))
+}
+
+func (c *Cluster) save(name string, data []byte) string {
+	path := filepath.Join(c.dir, name)
+	require.NoError(c.t, os.WriteFile(path, data, 0o600))
+	return path
+}
+
+// Until returns once something is so. Unlike require.Eventually it asks from the test's own goroutine.
+func Until(t testing.TB, what string, so func() bool) {
+	t.Helper()
+	for end := time.Now().Add(patience); !so(); time.Sleep(50 * time.Millisecond) {
+		require.True(t, time.Now().Before(end), "it never came about that %s", what)
+	}
+}

@@ -1,0 +1,157 @@
+// Package kubernetes_test runs the built muster against a real control plane.
+package kubernetes_test
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/muster-fleet/muster/lab/kubelab"
+	"github.com/muster-fleet/muster/lab/labtest"
+	"github.com/muster-fleet/muster/lab/musterlab"
+	"github.com/muster-fleet/muster/pkg/api"
+)
+
+type scenario func(*testing.T, *kubelab.Cluster)
+
+// TestCluster shares one control plane. A wait that is meant to succeed has ten minutes, and one that is meant to time
+// out is for an object that does not move, so that no verdict depends on speed.
+func TestCluster(t *testing.T) {
+	c := kubelab.Start(t)
+	// Scenarios mostly wait, so they run together, whatever -parallel says.
+	together := func(t *testing.T, scenarios map[string]scenario) {
+		var running sync.WaitGroup
+		for name, run := range scenarios {
+			running.Go(func() { t.Run(name, func(t *testing.T) { run(t, c) }) })
+		}
+		running.Wait()
+	}
+	together(t, map[string]scenario{
+		"misleading answers": misleadingAnswers, "conditions": conditions, "failure limits": failureLimits,
+		"credentials": credentials, "polling": polling, "absent": absent, "nodes to come": nodesToCome,
+	})
+	together(t, map[string]scenario{
+		"apply": applyAndDelete, "refusals": refusals, "custom resources": customResources, "secrets": secrets,
+		"like kubectl": readsLikeKubectl, "vanishing job": vanishingJob, "killed": killed,
+	})
+	t.Run("restart", func(t *testing.T) { restart(t, c) })
+	t.Run("controllers", func(t *testing.T) {
+		admin := c.Tenant(t)
+		admin.Create("/api/v1/nodes", "metadata: {name: one}")
+		admin.Create("/api/v1/nodes", "metadata: {name: two}")
+		c.StartControllers(t)
+		together(t, map[string]scenario{"rollouts": rollouts, "crash loops": crashLoops, "failed job": failedJob})
+	})
+}
+
+const (
+	podSpec    = "spec: {containers: [{name: app, image: app}]}"
+	podReady   = `status: {phase: Running, conditions: [{type: Ready, status: "True"}]}`
+	podCrashes = `status: {phase: Running, conditions: [{type: Ready, status: "False"}], containerStatuses: [{name: app,
+		state: {waiting: {reason: CrashLoopBackOff}},
+		lastState: {terminated: {reason: Error, exitCode: 3, message: "starting\nno database"}}}]}`
+	nodeReady = `status: {conditions: [{type: Ready, status: "True"}]}`
+)
+
+// operator runs muster as a tenant's user.
+type operator struct {
+	*kubelab.Tenant
+	*musterlab.Shell
+	t   testing.TB
+	dir string
+}
+
+func newOperator(t testing.TB, c *kubelab.Cluster, verbs ...string) *operator {
+	tenant, dir := c.Tenant(t, verbs...), t.TempDir()
+	return &operator{tenant, musterlab.NewShell(t, "KUBECONFIG="+tenant.Kubeconfig, "MUSTER_DATA="+dir+"/data"), t, dir}
+}
+
+// save writes a file beside the operator's others, and returns its path.
+func (o *operator) save(name, format string, args ...any) string {
+	path := filepath.Join(o.dir, name)
+	require.NoError(o.t, os.MkdirAll(filepath.Dir(path), 0o700))
+	require.NoError(o.t, os.WriteFile(path, fmt.Appendf(nil, format, args...), 0o600))
+	return path
+}
+
+// pod makes a pod with the label app=web, and gives it a status unless that is empty.
+func (o *operator) pod(name, status string) {
+	o.Create("pods", "{metadata: {name: %s, labels: {app: web}}, %s}", name, podSpec)
+	if status != "" {
+		o.Patch("pods/"+name+"/status", "%s", status)
+	}
+}
+
+// outcome is how a run ended. Its rows are by stage and target, with the tenant's namespace left out.
+type outcome struct {
+	api.Report
+	code int
+	rows map[string]api.Target
+	log  string
+	t    testing.TB
+}
+
+// begin starts muster, and returns a function that waits for its end.
+func (o *operator) begin(args ...string) (end func() outcome) {
+	var stdout bytes.Buffer
+	cmd := o.Command("muster", append(args, "--json")...)
+	cmd.Stdout = &stdout
+	process := labtest.Start(o.t, cmd)
+	return func() outcome {
+		o.t.Helper()
+		ended := outcome{code: process.Wait(), log: process.Output(), rows: map[string]api.Target{}, t: o.t}
+		require.NoError(o.t, json.Unmarshal(stdout.Bytes(), &ended.Report), ended.log)
+		for key, row := range musterlab.Rows(ended.Report) {
+			ended.rows[strings.Replace(key, "/"+o.Name+"/", "/", 1)] = row
+		}
+		return ended
+	}
+}
+
+func (o *operator) muster(args ...string) outcome {
+	o.t.Helper()
+	return o.begin(args...)()
+}
+
+// wait starts `muster wait k8s`, with time to spare.
+func (o *operator) wait(args ...string) (end func() outcome) {
+	return o.begin(append([]string{"wait", "k8s", "--timeout", "10m"}, args...)...)
+}
+
+// expect checks a row: its reason, which is empty for a success, and a part of its message.
+func (e outcome) expect(row, reason, message string) api.Target {
+	e.t.Helper()
+	target, ok := e.rows[row]
+	require.True(e.t, ok, "no row %q in %v\n%s", row, e.rows, e.log)
+	assert.Equal(e.t, reason == "", target.Status == api.Succeeded, "%s: %s: %s", row, target.Status, target.Message)
+	assert.Equal(e.t, reason, target.Reason, "%s: %s", row, target.Message)
+	assert.Contains(e.t, target.Message, message, row)
+	return target
+}
+
+// changes returns those of each row that has changed.
+func (e outcome) changes() map[string]map[string]any {
+	changes := map[string]map[string]any{}
+	for key, row := range e.rows {
+		if row.Changed {
+			changes[key] = row.Changes
+		}
+	}
+	return changes
+}
+
+// template is the part of a spec that every workload has.
+func template(app, image string) string {
+	return fmt.Sprintf(`selector: {matchLabels: {app: %[1]s}},
+		template: {metadata: {labels: {app: %[1]s}}, spec: {containers: [{name: app, image: %[2]s}]}}`, app, image)
+}
+
+const jobTemplate = "template: {spec: {restartPolicy: Never, containers: [{name: app, image: app}]}}"
