@@ -23,6 +23,16 @@ func Start(ctx context.Context) clockwork.Clock { return StartInSteps(ctx, time.
 
 // StartInSteps is Start with steps of another size. A smaller one makes the clock finer, and slower.
 func StartInSteps(ctx context.Context, step time.Duration) clockwork.Clock {
+	return start(ctx, step, tick)
+}
+
+// StartWatchable is Start at a pace that a person can follow: a minute takes a second, or more if the process is busy.
+func StartWatchable(ctx context.Context) clockwork.Clock {
+	return start(ctx, time.Second, time.Second/60)
+}
+
+// start returns a clock whose steps are at least the given real time apart.
+func start(ctx context.Context, step, apart time.Duration) clockwork.Clock {
 	clock := &clock{now: time.Now().Truncate(time.Second)}
 	go func() {
 		goroutines := []metrics.Sample{
@@ -34,6 +44,7 @@ func StartInSteps(ctx context.Context, step time.Duration) clockwork.Clock {
 			if alone := goroutines[0].Value.Uint64()+goroutines[1].Value.Uint64() <= 1; alone || busy >= patience {
 				clock.advance(step)
 				busy = 0
+				time.Sleep(apart - tick)
 			}
 		}
 	}()

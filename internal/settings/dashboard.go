@@ -1,0 +1,30 @@
+package settings
+
+import (
+	"errors"
+	"net/netip"
+	"strings"
+)
+
+// Dashboard says where the dashboard listens, and whom it answers.
+type Dashboard struct {
+	Listen, Password string
+	// Hosts are the further names by which browsers reach it.
+	Hosts []string
+}
+
+func (d *Dashboard) settings() []setting {
+	return []setting{
+		{key: "dashboard.listen", set: text(&d.Listen)},
+		{key: "dashboard.password", set: text(&d.Password), isSecret: true},
+		{key: "dashboard.hosts", isList: true, set: func(value string) error {
+			d.Hosts = strings.Fields(strings.ReplaceAll(value, ",", " "))
+			for _, host := range d.Hosts {
+				if _, err := netip.ParseAddr(host); err != nil && strings.ContainsAny(host, ":/*") {
+					return errors.New("must be names or addresses such as muster.dc1.example, with no scheme, port or wildcard")
+				}
+			}
+			return nil
+		}},
+	}
+}

@@ -1,0 +1,9 @@
+#!/usr/bin/env bash
+# Debian's Chromium, in which the dashboard is tested. It has no pinned version, since Debian keeps only the newest.
+set -euo pipefail
+
+command -v chromium >/dev/null && exit
+
+apt=(apt-get -qq -o DPkg::Lock::Timeout=300 -o APT::Sandbox::User=root)
+"${apt[@]}" update
+DEBIAN_FRONTEND=noninteractive "${apt[@]}" install -y --no-install-recommends chromium

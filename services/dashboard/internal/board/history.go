@@ -1,0 +1,73 @@
+package board
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"slices"
+	"time"
+
+	"github.com/muster-fleet/muster/internal/store"
+	"github.com/muster-fleet/muster/pkg/api"
+)
+
+// longestHistory bounds the records, and the reports, of one host. The newest are kept.
+const longestHistory = 500
+
+// History is what has happened to one host, oldest first.
+type History struct {
+	Records []api.Record `json:"records"`
+	Facts   []Fact       `json:"facts"`
+	// Cut tells that older entries were left out.
+	Cut bool `json:"cut,omitempty"`
+}
+
+// Fact is what a backend said of a host, whether or not a run asked.
+type Fact struct {
+	Time time.Time `json:"time"`
+	Noun string    `json:"noun"`
+	api.Fact
+}
+
+// History returns a host's records in one run, or in all if run is empty, and what its backends have said of it.
+func (all *Boards) History(ctx context.Context, run, host string) (*History, error) {
+	// Both go into subjects, where a wildcard would match other hosts.
+	if err := api.CheckName(host); err != nil {
+		return nil, api.Errorf(api.CodeBadRequest, "the host's name %v", err)
+	}
+	if err := api.CheckToken(run); err != nil && run != "" {
+		return nil, api.Errorf(api.CodeBadRequest, "the run's id %v", err)
+	}
+	if !all.js.Conn().IsConnected() {
+		return nil, all.silence()
+	}
+	h := &History{Records: []api.Record{}, Facts: []Fact{}}
+	records := api.Record{Run: cmp.Or(run, "*"), Kind: "*", Stage: "*", Target: host}.Subject()
+	err := store.Read(ctx, all.js, store.Query{Stream: api.StreamLog, Subjects: records}, func(m store.Message) error {
+		var record api.Record
+		if json.Unmarshal(m.Data, &record) == nil {
+			h.Records = appendNewest(h.Records, record, &h.Cut)
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	events := store.Query{Stream: api.StreamEvents, Subjects: api.EventSubject("*", "*", host)}
+	return h, store.Read(ctx, all.js, events, func(m store.Message) error {
+		var event api.Event[api.Fact]
+		noun, _, _, _ := api.SplitEventSubject(m.Subject)
+		ofHost := slices.Contains([]string{api.NounMachine, api.NounVM, api.NounMinion}, noun)
+		if ofHost && json.Unmarshal(m.Data, &event) == nil && event.Data.State != "" {
+			h.Facts = appendNewest(h.Facts, Fact{cmp.Or(event.Time, m.Stored), noun, event.Data}, &h.Cut)
+		}
+		return nil
+	})
+}
+
+func appendNewest[T any](list []T, entry T, cut *bool) []T {
+	if len(list) == longestHistory {
+		list, *cut = list[1:], true
+	}
+	return append(list, entry)
+}

@@ -1,0 +1,51 @@
+package web
+
+import (
+	"crypto/sha256"
+	"crypto/subtle"
+	"net"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+)
+
+// policy lets the page load its own files and data, and nothing else. With no trusted types, the browser also refuses
+// to read any string as HTML.
+const policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
+	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
+
+// Guard passes on only the requests that are meant for this dashboard and, if there is a password, give it.
+func Guard(next http.Handler, hosts []string, password string) http.Handler {
+	want := sha256.Sum256([]byte(password))
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		header := w.Header()
+		header.Set("Content-Security-Policy", policy)
+		header.Set("Cross-Origin-Resource-Policy", "same-origin")
+		header.Set("X-Content-Type-Options", "nosniff")
+		header.Set("Referrer-Policy", "no-referrer")
+		header.Set("Cache-Control", "no-store")
+		_, given, _ := r.BasicAuth()
+		got := sha256.Sum256([]byte(given))
+		switch {
+		case !meantForUs(r, hosts):
+			http.Error(w, "This dashboard does not answer to that name. If it should, add the name to dashboard.hosts.",
+				http.StatusForbidden)
+		case password != "" && subtle.ConstantTimeCompare(got[:], want[:]) != 1:
+			header.Set("WWW-Authenticate", `Basic realm="muster", charset="UTF-8"`)
+			http.Error(w, "Give the dashboard's password, with any user name.", http.StatusUnauthorized)
+		default:
+			next.ServeHTTP(w, r)
+		}
+	})
+}
+
+// meantForUs keeps out a web site that has pointed its own name at this address. The port is not looked at, since a
+// tunnel changes it.
+func meantForUs(r *http.Request, hosts []string) bool {
+	name := strings.TrimSuffix((&url.URL{Host: r.Host}).Hostname(), ".")
+	is := func(host string) bool { return strings.EqualFold(name, strings.TrimSuffix(host, ".")) }
+	ip := net.ParseIP(name)
+	local, _ := r.Context().Value(http.LocalAddrContextKey).(*net.TCPAddr)
+	return is("localhost") || ip.IsLoopback() || (local != nil && local.IP.Equal(ip)) || slices.ContainsFunc(hosts, is)
+}

@@ -1,0 +1,79 @@
+// Elements are built here and nowhere else. A string always becomes a text node, so no backend's words can be markup.
+
+import { number } from './text.js';
+
+const svgTags = new Set(['svg', 'path']);
+
+/** Makes an element. The tag may have classes after it, as in 'span.note'. Children that are false or null are left out. */
+export function h(tag, ...children) {
+  const [name, ...classes] = tag.split('.');
+  const element = svgTags.has(name)
+    ? document.createElementNS('http://www.w3.org/2000/svg', name)
+    : document.createElement(name);
+  if (classes.length) element.setAttribute('class', classes.join(' '));
+  if (children[0]?.constructor === Object) {
+    for (const [key, value] of Object.entries(children.shift())) {
+      if (present(value)) set(element, key, value);
+    }
+  }
+  element.append(...nodes(children));
+  return element;
+}
+
+const present = (value) => value !== false && value !== null && value !== undefined;
+const nodes = (children) => children.flat(Infinity).filter((child) => present(child) && child !== '');
+
+function set(element, key, value) {
+  if (key === 'style') element.style.cssText = value; // the Content-Security-Policy forbids the attribute
+  else element.setAttribute(key, value);
+}
+
+/** Gives an element new children, touching only what differs, so that focus and selected text outlast an update. */
+export function patch(element, ...children) {
+  const fresh = nodes(children).map((child) => (child instanceof Node ? child : new Text(child)));
+  fresh.forEach((node, i) => {
+    const old = element.childNodes[i];
+    if (!old) element.append(node);
+    else if (old.nodeName !== node.nodeName) old.replaceWith(node);
+    else if (old.isEqualNode(node)) return;
+    else if (old instanceof Text) old.data = node.data;
+    else {
+      for (const name of old.getAttributeNames()) if (!node.hasAttribute(name)) old.removeAttribute(name);
+      for (const { name, value } of node.attributes) if (old.getAttribute(name) !== value) set(old, name, value);
+      patch(old, [...node.childNodes]);
+    }
+  });
+  while (element.childNodes.length > fresh.length) element.lastChild.remove();
+}
+
+// Each status has a shape of its own, so that none is told by its colour alone.
+const shapes = {
+  succeeded: 'M3.5 8.5l3 3 6-7',
+  failed: 'M4 4l8 8M12 4l-8 8',
+  degraded: 'M8 2.5l6 10.5H2zM8 7v2.5',
+  running: 'M5.5 4l6.5 4-6.5 4z',
+  stopping: 'M6 4v8M10 4v8',
+  cancelled: 'M4.5 4.5h7v7h-7z',
+  pending: 'M8 5.5a2.5 2.5 0 100 5 2.5 2.5 0 000-5',
+  skipped: 'M4 5l3 3-3 3M9 5l3 3-3 3',
+  ignored: 'M4.5 8h7',
+  gate: 'M4 7.5h8V13H4zM5.8 7.5V5.2a2.2 2.2 0 014.4 0v2.3',
+  fold: 'M6 4l4 4-4 4',
+};
+
+export function icon(status, label = status) {
+  const meaning = label ? { role: 'img', 'aria-label': label } : { 'aria-hidden': true };
+  return h(`svg.icon.${status}`, { viewBox: '0 0 16 16', ...meaning }, h('path', { d: shapes[status] ?? shapes.pending }));
+}
+
+export const badge = (status) => h(`span.badge.${status}`, icon(status, ''), status);
+
+const statuses = ['succeeded', 'failed', 'running', 'skipped', 'ignored', 'pending'];
+
+/** Draws counts by status as one bar. */
+export function bar(counts) {
+  const parts = statuses.filter((status) => counts[status] > 0);
+  const label = parts.map((status) => `${number(counts[status])} ${status}`).join(', ');
+  return h('span.bar', { role: 'img', 'aria-label': label, title: label },
+    parts.map((status) => h(`i.${status}`, { style: `flex-grow:${counts[status]}` })));
+}

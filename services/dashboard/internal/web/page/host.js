@@ -1,0 +1,89 @@
+// One host's history, beside the page: what muster did with it, and what its backends said meanwhile.
+
+import { h, icon, patch } from './dom.js';
+import { backends } from './fleet.js';
+import { poll } from './poll.js';
+import { link, runLink } from './route.js';
+import { dateAndTime, timeOfDay } from './text.js';
+import { hostLink } from './why.js';
+
+const panel = document.getElementById('host');
+let shown = {};
+
+function recordEntry({ kind, stage, try: attempt, result = {}, message }) {
+  const [status, words] = {
+    try: ['running', attempt > 1 ? `began try ${attempt}` : 'began'],
+    note: ['pending', ''],
+    signal: ['pending', 'was signalled'],
+    again: ['degraded', `try ${attempt} failed`],
+    recalled: ['stopping', 'was asked to begin nothing more'],
+    ended: [result.status, result.changed ? `${result.status}, changed` : result.status],
+  }[kind] ?? ['pending', kind];
+  const changes = Object.entries(result.changes ?? {})
+    .map(([key, value]) => `${key}: ${typeof value === 'string' ? value : JSON.stringify(value, null, 2)}`).join('\n');
+  return [icon(status, ''), h(kind === 'note' || status === 'skipped' ? 'div.quiet' : 'div',
+    h('p', h('b', stage), ` ${words}`, result.reason && h('code.reason', result.reason)),
+    (message || result.message) && h('p.message', message || result.message),
+    changes && h('pre', changes))];
+}
+
+function factEntry({ noun, state, previous, message }) {
+  return [icon('ignored', ''), h('div.quiet',
+    h('p', `${backends[noun]}: ${previous ? `${previous} → ` : ''}${state}`), message && h('p.message', message))];
+}
+
+/** Makes one entry of the stages that were skipped together, so that they do not bury the failure before them. */
+function mergeSkipped(records) {
+  const skipped = (record) => record?.result?.status === 'skipped' && `${record.run} ${record.result.message}`;
+  const merged = [];
+  for (const record of records) {
+    if (skipped(record) && skipped(record) === skipped(merged.at(-1))) merged.at(-1).stage += `, ${record.stage}`;
+    else merged.push({ ...record });
+  }
+  return merged;
+}
+
+/** Lists records and facts, the newest first, under a heading for each run or day. */
+function entries({ records, facts, cut }, host, inRun) {
+  const all = [...facts, ...mergeSkipped(records)].map((entry) => ({ ...entry, at: Date.parse(entry.time) }))
+    .sort((a, b) => a.at - b.at).reverse();
+  let [day, run] = [];
+  return h('ol', all.map((entry) => {
+    const newDay = day !== (day = new Date(entry.at).toDateString());
+    const newRun = !inRun && entry.run && run !== (run = entry.run);
+    return [
+      (newDay || newRun) && h('li.heading', day, newRun && [' · run ', h('a', { href: runLink(run, host) }, run)]),
+      h('li', h('time', { title: dateAndTime(entry.at) }, timeOfDay(entry.at)), entry.noun ? factEntry(entry) : recordEntry(entry)),
+    ];
+  }), (cut || !all.length) && h('li.heading', cut ? 'Older entries are left out.' : 'Nothing has happened to it yet.'));
+}
+
+/** Opens a host's history, or closes the panel if there is no host. describe gives what the page knows of it. */
+export function showHost(run, host, describe) {
+  if (shown.host === host && shown.run === run) return;
+  shown.ended?.abort();
+  if (!host && panel.contains(document.activeElement)) shown.opener?.focus({ preventScroll: true });
+  const focused = document.activeElement;
+  shown = { run, host, ended: new AbortController(), opener: panel.contains(focused) ? shown.opener : focused };
+  panel.hidden = !host;
+  if (!host) return;
+
+  let history;
+  const draw = (trouble) => {
+    const { parent, address, labels = {} } = describe?.(host) ?? {};
+    const learnt = history?.records.findLast((record) => record.result?.address)?.result.address;
+    patch(panel,
+      h('header', h('h2', host), h('a', { href: link({ host: '' }), 'aria-label': 'Close' }, h('kbd', 'Esc'))),
+      h('p.about', parent && h('span', 'on ', hostLink(parent)), (address ?? learnt) && h('span', address ?? learnt),
+        Object.entries(labels).map((pair) => h('span.tag', pair.join('=')))),
+      trouble && h('p.about.degraded', `Cannot read its history: ${trouble}.`),
+      history && entries(history, host, run));
+  };
+  draw();
+  if (!focused.matches('.rows')) panel.focus({ preventScroll: true }); // from the rows, the arrows go on to the next host
+  poll('history', () => ({ run: run ?? '', host }), shown.ended.signal, (answer, took) => {
+    history = answer;
+    draw();
+    return Math.max(1500, 5 * took);
+  }, (error) => draw(error.message));
+}

@@ -1,0 +1,49 @@
+// Shows the page that the address names, and the history of its host beside it.
+
+import { fleetPage } from './fleet.js';
+import { showHost } from './host.js';
+import { choose, route } from './route.js';
+import { runPage } from './run.js';
+import { runsPage } from './runs.js';
+
+const main = document.querySelector('main');
+let page = {};
+
+function navigate() {
+  const now = route();
+  const key = now.has('run') ? `run ${now.get('run')}` : now.has('fleet') ? 'fleet' : 'runs';
+  if (key !== page.key) {
+    page.ended?.abort();
+    main.replaceChildren();
+    scrollTo(0, 0);
+    const ended = new AbortController();
+    const open = { fleet: fleetPage, runs: runsPage }[key] ?? runPage;
+    page = { key, ended, ...open(main, ended.signal) };
+    document.getElementById('to-runs').ariaCurrent = key === 'fleet' ? null : 'page';
+    document.getElementById('to-fleet').ariaCurrent = key === 'fleet' ? 'page' : null;
+  }
+  showHost(now.get('run'), now.get('host'), page.describe);
+  page.draw();
+}
+
+addEventListener('hashchange', navigate);
+
+addEventListener('keydown', (event) => {
+  if (event.ctrlKey || event.metaKey || event.altKey) return;
+  const typing = event.target.matches('input[type=search], select');
+  if (event.key === 'Escape' && !typing) choose({ host: '' });
+  else if (event.key === '/' && !typing) main.querySelector('input[type=search]')?.focus();
+  else if (event.key === 'f' && !typing) page.nextFailure?.();
+  else return;
+  event.preventDefault();
+});
+
+// A command is selected as well as copied, since browsers give no clipboard to a page served by plain HTTP.
+addEventListener('click', ({ target }) => {
+  const command = target.closest('.command');
+  if (!command) return;
+  getSelection().selectAllChildren(command.querySelector('code'));
+  navigator.clipboard?.writeText(command.querySelector('code').textContent).catch(() => {});
+});
+
+navigate();

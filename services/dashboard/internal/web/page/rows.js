@@ -1,0 +1,111 @@
+// A table of any length, of which only the rows in sight are in the document. It is one stop for the Tab key.
+
+import { h, patch } from './dom.js';
+import { choose, route } from './route.js';
+
+const rowHeight = 26; // --row in rows.css
+const spare = 12;
+
+export class Rows {
+  #rows = [];
+  #current; // the key of the row that the keyboard is on
+  #head = h('div.row.head', { role: 'row', 'aria-rowindex': 1 });
+  #body = h('div.body', { role: 'rowgroup' });
+  #inSight = h('div', { role: 'presentation' });
+
+  /** Each row has a key. draw(row) returns its element, and open(row) is called on Enter or a click. */
+  constructor({ label, draw, open, signal }) {
+    Object.assign(this, { drawRow: draw, open });
+    this.#body.append(this.#inSight);
+    this.element = h('div.rows', { role: 'grid', tabindex: 0, 'aria-label': label }, this.#head, this.#body);
+    this.element.addEventListener('keydown', (event) => this.#press(event));
+    this.element.addEventListener('focus', () => this.#draw());
+    this.#body.addEventListener('click', ({ target }) => {
+      const row = this.#rows[target.closest('.row')?.ariaRowIndex - 2];
+      if (!row || !getSelection().isCollapsed) return;
+      this.#current = row.key;
+      this.#draw();
+      open(row);
+    });
+    for (const type of ['scroll', 'resize']) addEventListener(type, () => this.#draw(), { signal, passive: true });
+  }
+
+  show(head, rows, empty) {
+    this.#rows = rows;
+    this.empty = empty;
+    this.element.ariaRowCount = rows.length + 1;
+    this.#body.style.height = `${(rows.length || 3) * rowHeight}px`;
+    patch(this.#head, head);
+    this.#draw();
+  }
+
+  /** Moves to the next row that passes the test, going round at the end. */
+  seek(test) {
+    const from = this.#index() + 1;
+    const ahead = this.#rows.slice(from).findIndex(test);
+    const found = ahead >= 0 ? from + ahead : this.#rows.findIndex(test);
+    if (found >= 0) this.#move(found);
+  }
+
+  #index() {
+    return this.#rows.findIndex((row) => row.key === this.#current);
+  }
+
+  #draw() {
+    const top = Math.floor(-this.#body.getBoundingClientRect().top / rowHeight);
+    const first = Math.max(0, top - spare);
+    const rows = this.#rows.slice(first, Math.max(0, top) + Math.ceil(innerHeight / rowHeight) + spare);
+    this.#inSight.style.transform = `translateY(${first * rowHeight}px)`;
+    this.element.removeAttribute('aria-activedescendant');
+    patch(this.#inSight, this.#rows.length ? rows.map((row, i) => {
+      const element = this.drawRow(row);
+      Object.assign(element, { id: `row-${first + i}`, role: 'row', ariaRowIndex: first + i + 2 });
+      for (const cell of element.children) cell.role = 'gridcell';
+      if (row.key === this.#current) {
+        element.ariaSelected = true;
+        this.element.setAttribute('aria-activedescendant', element.id);
+      }
+      return element;
+    }) : h('p.empty', this.empty));
+  }
+
+  #press(event) {
+    if (event.ctrlKey || event.metaKey || event.altKey || !this.#rows.length) return;
+    const at = this.#index();
+    const page = Math.floor(innerHeight / rowHeight) - 6;
+    const to = {
+      ArrowDown: at + 1, j: at + 1, ArrowUp: at - 1, k: at - 1, PageDown: at + page, PageUp: at - page, Home: 0, End: Infinity,
+    }[event.key];
+    if (to !== undefined) this.#move(Math.max(0, Math.min(to, this.#rows.length - 1)));
+    else if ((event.key === 'Enter' || event.key === ' ') && at >= 0) this.open(this.#rows[at]);
+    else return;
+    event.preventDefault();
+  }
+
+  #move(to) {
+    const row = this.#rows[to];
+    this.#current = row.key;
+    this.element.focus({ preventScroll: true });
+    const y = this.#body.getBoundingClientRect().top + to * rowHeight;
+    const margin = 4 * rowHeight; // clears what sticks to the top
+    scrollBy(0, Math.min(y - margin, 0) + Math.max(y + 2 * rowHeight - innerHeight, 0));
+    this.#draw();
+    if (row.host && route().has('host')) choose({ host: row.host }); // an open history follows the keyboard
+  }
+}
+
+export const column = (name, attributes = {}) => h('span', { role: 'columnheader', ...attributes }, name);
+
+export const hostColumn = (domain) => column(domain ? `Hosts in ${domain.slice(1)}` : 'Host', { title: domain.slice(1) });
+
+/** Returns the box for the address's filter. The down arrow and Enter lead on to the rows. */
+export function filterBox(placeholder, rows) {
+  const box = h('input', { type: 'search', placeholder, 'aria-label': placeholder, value: route().get('filter') ?? '' });
+  box.addEventListener('input', () => choose({ filter: box.value }));
+  box.addEventListener('keydown', (event) => {
+    if (event.key !== 'Enter' && event.key !== 'ArrowDown') return;
+    event.preventDefault();
+    rows.seek((row) => !row.members);
+  });
+  return box;
+}

@@ -1,0 +1,93 @@
+// One run: why it stands as it does, its stages, and its hosts.
+
+import { badge, h, patch } from './dom.js';
+import { hostGrid } from './grid.js';
+import { contact, poll } from './poll.js';
+import { route, runLink } from './route.js';
+import { marks } from './runs.js';
+import { budget, stageTable } from './stages.js';
+import { commonDomain, dateAndTime, duration, number, plural, shorten } from './text.js';
+import { explain } from './why.js';
+
+/** What the page knows of a run. Each target has its cells by the index of their stage. */
+class Run {
+  cursor = '';
+  domain = '';
+
+  take(update) {
+    this.cursor = update.cursor;
+    this.report = update.report ?? this.report;
+    this.why = update.why ?? this.why;
+    this.started = Date.parse(this.report.started);
+    this.now = Date.parse(this.report.finished) || update.now;
+    if (update.targets) {
+      this.targets = update.targets.map((target) => ({ ...target, cells: [] }));
+      this.domain = commonDomain(this.targets.map((target) => target.name));
+    }
+    for (const cell of update.cells ?? []) this.targets[cell.target].cells[cell.stage] = cell;
+  }
+
+  short(text) {
+    return shorten(text, this.domain);
+  }
+
+  took(cell) {
+    return (cell.finished ?? this.now) - cell.started;
+  }
+
+  /** Returns where a time lies in the run so far, from 0 to 1. A retry keeps work from before it began. */
+  place(time) {
+    return Math.min(1, Math.max(0, (time - this.started) / Math.max(1, this.now - this.started)));
+  }
+}
+
+function heading({ report, started, now }) {
+  const fact = (name, ...value) => h('div', h('dt', name), h('dd', value));
+  return [
+    h('div.title', h('h1', report.name || report.run), badge(report.status), marks(report)),
+    h('dl.facts',
+      fact('Run', report.run),
+      report.retry_of && fact('Retry of', h('a', { href: runLink(report.retry_of) }, report.retry_of)),
+      fact('Started', dateAndTime(started)),
+      fact(report.finished ? 'Took' : 'So far', duration(now - started)),
+      fact('Lost', `${number(report.lost)} of ${plural(report.total, 'target')}`),
+      report.budget && fact('Loss budget', budget({ ...report.budget, scope: '' }))),
+  ];
+}
+
+export function runPage(main, signal) {
+  const id = route().get('run');
+  const run = new Run();
+  const [head, why, stages] = [h('header.run'), h('section.why'), h('section.stages')];
+  const grid = hostGrid(run, signal);
+  const show = (message) => main.replaceChildren(h('p.empty', message));
+  show('Loading…');
+
+  function draw() {
+    if (!run.report) return;
+    if (!head.isConnected) main.replaceChildren(head, why, stages, grid.element);
+    document.title = `${run.report.status}${run.report.lost ? `, ${number(run.report.lost)} lost` : ''} · ${id} · muster`;
+    const gridTop = grid.element.getBoundingClientRect().top;
+    patch(head, heading(run));
+    patch(why, explain(run, route().has('causes')));
+    patch(stages, stageTable(run));
+    // Whoever has scrolled down to the hosts is not moved by what comes and goes above them.
+    if (scrollY > 0 && gridTop < innerHeight / 2) scrollBy(0, grid.element.getBoundingClientRect().top - gridTop);
+    grid.draw();
+  }
+
+  poll('run', () => ({ run: id, cursor: run.cursor }), signal, (update) => {
+    const before = run.now;
+    run.take(update);
+    contact(update.stale);
+    if (update.report || update.cells || run.now !== before) draw();
+    return !run.targets ? 100 : run.report.finished ? 2000 : 500;
+  }, (error) => {
+    const refused = error.code === 'not_found' || error.code === 'bad_request';
+    contact(refused ? '' : error.message);
+    if (!refused) return;
+    Object.assign(run, { cursor: '', report: undefined, targets: undefined });
+    show(`Nothing to show: ${error.message}.`);
+  });
+  return { draw, describe: (name) => run.targets?.find((target) => target.name === name), nextFailure: grid.nextFailure };
+}

@@ -1,0 +1,47 @@
+// The list of runs.
+
+import { badge, h } from './dom.js';
+import { contact, poll } from './poll.js';
+import { route, runLink } from './route.js';
+import { column, filterBox, Rows } from './rows.js';
+import { dateAndTime, duration, matcher, number } from './text.js';
+
+/** Returns the marks that keep a rehearsal or a check from being taken for the real thing. */
+export const marks = (report) => [report.simulated && h('span.tag', 'simulated'), report.check && h('span.tag', 'check')];
+
+export function runsPage(main, signal) {
+  let list;
+  const rows = new Rows({
+    label: 'Runs', signal,
+    open: ({ key }) => location.assign(runLink(key)),
+    draw: ({ report }) => h('div.row',
+      h('span', badge(report.status)),
+      h('span.name', h('a', { href: runLink(report.run), tabindex: -1 }, report.run)),
+      h('span', report.name, marks(report)),
+      h('span.quiet', dateAndTime(report.started)),
+      h('span.figure', duration((Date.parse(report.finished) || list.now) - Date.parse(report.started))),
+      h('span.figure', number(report.total)),
+      h(`span.figure.${report.lost ? 'failed' : 'quiet'}`, number(report.lost)),
+      h('span.quiet', { title: report.message }, report.message ?? (report.retry_of && `retry of ${report.retry_of}`))),
+  });
+  rows.element.classList.add('runs');
+  main.append(h('section', h('header', h('h1', 'Runs'), filterBox('Filter runs', rows)), rows.element));
+  document.title = 'Runs · muster';
+
+  function draw() {
+    const matches = matcher(route().get('filter') ?? '');
+    const figure = (name) => column(name, { class: 'figure' });
+    rows.show(
+      [['Status', 'Run', 'Plan', 'Started'].map((name) => column(name)), ['Took', 'Targets', 'Lost'].map(figure), column('Note')],
+      (list?.runs ?? []).filter((r) => matches(() => `${r.run} ${r.name} ${r.status}`)).map((r) => ({ key: r.run, report: r })),
+      !list ? 'Loading…' : list.runs.length ? 'No run matches.' : ['No runs yet. Start one with ', h('code', 'muster run PLAN')]);
+  }
+
+  poll('runs', () => ({}), signal, (answer, took) => {
+    list = answer;
+    contact();
+    draw();
+    return Math.max(1000, 5 * took);
+  }, (error) => contact(error.message));
+  return { draw, nextFailure: () => rows.seek(({ report }) => report.lost > 0 || report.status === 'failed') };
+}

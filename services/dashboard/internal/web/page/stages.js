@@ -1,0 +1,91 @@
+// The stages: how far each has come, what its limits have to spare, and where the time went.
+
+import { bar, h, icon } from './dom.js';
+import { link } from './route.js';
+import { duration, number } from './text.js';
+
+const slices = 200;
+const mostPips = 10;
+
+/** Shows how many more may fail: in words, and as a pip for each failure, or a gauge where they are many. */
+export function budget({ scope, counts, total, failed, allowed }) {
+  if (allowed >= total) return h('span.budget.quiet', scope && `${scope}: `, 'no limit');
+  const left = allowed - failed;
+  const words = left < 0 ? `${number(-left)} over` : allowed === 0 ? 'none may fail' : `${number(left)} of ${number(allowed)} left`;
+  const gauge = allowed > mostPips
+    ? h('span.gauge', h('i', { style: `width:${(100 * Math.max(left, 0)) / allowed}%` }))
+    : allowed > 0 && h('span.pips', Array.from({ length: allowed }, (_, i) => h(i < left ? 'i' : 'i.spent')));
+  return h(`span.budget${left < 0 ? '.failed' : left === 0 && failed > 0 ? '.degraded' : ''}`,
+    { title: `${number(failed)} of ${number(total)} ${counts} failed, and ${number(allowed)} may` },
+    gauge, words, (scope || counts === 'parents') && h('span.quiet', [scope, counts === 'parents' && 'by parent'].filter(Boolean).join(', ')));
+}
+
+function budgets(stage) {
+  if (stage.ignore_errors) return h('span.budget.quiet', 'errors ignored');
+  // A stage with no limit of its own is still breached when nobody can succeed. That needs no gauge until it happens.
+  const binding = (stage.budgets ?? []).filter((b) => b.scope || b.failed > b.allowed || b.allowed < b.total - stage.skipped - 1);
+  return binding.length ? binding.map(budget) : stage.total > 0 && h('span.budget.quiet', 'one must succeed');
+}
+
+/** Marks round times along the run so far. */
+export function axis(run) {
+  const span = run.now - run.started;
+  const steps = [1, 5, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 43200].map((s) => s * 1000);
+  const step = steps.find((ms) => span / ms <= 6) ?? Math.ceil(span / 6 / 86400e3) * 86400e3;
+  const ticks = Array.from({ length: Math.ceil((0.93 * span) / step) }, (_, i) => i * step);
+  return h('span.axis', ticks.map((at) => h('span', { style: `left:${(100 * at) / span}%` }, at ? duration(at) : '0')));
+}
+
+/** Goes through a stage's work once, for how many were at it in each slice of the run, and for how long. */
+function measure(run, index) {
+  const slice = (time) => Math.min(slices - 1, Math.floor(run.place(time) * slices));
+  const [arrivals, failures, times] = [new Int32Array(slices + 1), new Set(), []];
+  let slowest;
+  for (const target of run.targets ?? []) {
+    const cell = target.cells[index];
+    if (cell?.status === 'failed') failures.add(slice(cell.finished));
+    if (!cell?.started) continue;
+    const took = run.took(cell);
+    times.push(took);
+    if (!slowest || took > slowest.took) slowest = { took, name: target.name };
+    if (cell.finished < run.started) continue;
+    arrivals[slice(cell.started)]++;
+    arrivals[slice(cell.finished ?? run.now) + 1]--;
+  }
+  let atWork = 0;
+  return { busy: arrivals.map((n) => (atWork += n)), failures, slowest, median: Float64Array.from(times).sort()[times.length >> 1] };
+}
+
+function timeline({ busy, failures }) {
+  const most = Math.max(1, ...busy);
+  const outline = Array.from(busy, (n, x) => `H${x}V${n ? (18 - (16 * n) / most).toFixed(1) : 20}`).join('');
+  return h('svg.timeline', { viewBox: `0 0 ${slices} 20`, preserveAspectRatio: 'none', role: 'img',
+    'aria-label': `at most ${number(Math.max(...busy))} at work at once` },
+  h('path.busy', { d: `M0 20${outline}z` }),
+  h('path.failures', { d: [...failures].map((x) => `M${x + 0.5} 0V20`).join('') }));
+}
+
+function stageRow(run, stage, index) {
+  const time = measure(run, index);
+  const pending = stage.total - stage.succeeded - stage.failed - stage.skipped - stage.running;
+  const count = (status) => stage[status] > 0 && h(`span.count.${status}`, icon(status), number(stage[status]));
+  return h('tr',
+    h('th', { scope: 'row', title: stage.after && `after ${stage.after.join(', ')}` },
+      icon(stage.status), stage.name, h('span.quiet', stage.action)),
+    h('td.progress', bar({ ...stage, pending })),
+    h('td.figure', number(stage.succeeded), h('span.quiet', ` / ${number(stage.total)}`)),
+    h('td', count('failed'), count('running'), count('skipped')),
+    h('td', budgets(stage)),
+    h('td.time', timeline(time)),
+    h('td.figure.quiet', time.slowest && duration(time.median)),
+    h('td.figure', time.slowest && h('a', { href: link({ host: time.slowest.name }), title: time.slowest.name }, duration(time.slowest.took))));
+}
+
+export function stageTable(run) {
+  const heading = (tag, ...content) => h(tag, { scope: 'col' }, content);
+  return h('table',
+    h('thead', h('tr',
+      heading('th', h('h2', 'Stages')), h('td'), heading('th.figure', 'Succeeded'), h('td'), heading('th', 'Failure budget'),
+      h('th.time', { scope: 'col', 'aria-label': 'Timeline' }, axis(run)), heading('th.figure', 'Median'), heading('th.figure', 'Slowest'))),
+    h('tbody', run.report.stages.map((stage, index) => stageRow(run, stage, index))));
+}
