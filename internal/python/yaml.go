@@ -138,7 +138,9 @@ func (y *yamlWriter) scalar(value any, indent int, isKey bool) {
 		y.word(`!!binary "` + base64.StdEncoding.EncodeToString([]byte(v)) + `"`)
 	case Time:
 		if y.flow && strings.Contains(string(v), ":") {
-			y.word("! '" + string(v) + "'")
+			y.word("! '")
+			y.folded(string(v), indent, !isKey)
+			y.put("'")
 		} else {
 			y.word(string(v))
 		}

@@ -8,6 +8,7 @@ import (
 	"io"
 	"io/fs"
 	"path/filepath"
+	"runtime/debug"
 	"slices"
 
 	"github.com/spf13/pflag"
@@ -33,6 +34,8 @@ func Serves(program string) bool {
 // Run runs the command and returns its exit code. The program is the path that muster was started by, and args are
 // what follows it or, if that names none of reclass's programs, what follows `muster reclass`.
 func Run(program string, args []string, stdout, stderr io.Writer, getenv func(string) string) int {
+	// The process is short-lived and keeps much of what it allocates, so collecting less often costs little memory.
+	defer debug.SetGCPercent(debug.SetGCPercent(400))
 	c, err := parse(program, args, getenv)
 	if err == nil {
 		err = c.run(stdout, stderr)

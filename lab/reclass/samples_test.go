@@ -6,6 +6,7 @@ import (
 	"compress/gzip"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"path/filepath"
@@ -16,14 +17,15 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/muster-fleet/muster/lab/labtest"
+	"github.com/muster-fleet/muster/lab/musterlab"
 	"github.com/muster-fleet/muster/pkg/reclass"
 )
 
-func sample(t *testing.T, path ...string) string {
+func sample(t testing.TB, path ...string) string {
 	return filepath.Join(append([]string{labtest.Samples(t), "reclass"}, path...)...)
 }
 
-func glob(t *testing.T, path ...string) []string {
+func glob(t testing.TB, path ...string) []string {
 	t.Helper()
 	files, err := filepath.Glob(sample(t, path...))
 	require.NoError(t, err)
@@ -39,24 +41,14 @@ func resolve(dir, name string) (*reclass.Node, error) {
 	return model.Node(name)
 }
 
-// nodeinfo is the node as `reclass -o json -n` prints it, without the fields that vary.
-func nodeinfo(t *testing.T, n *reclass.Node) []byte {
-	t.Helper()
-	type header struct {
-		Node        string `json:"node"`
-		Name        string `json:"name"`
-		Environment string `json:"environment"`
-	}
-	data, err := json.Marshal(struct {
-		Header       header       `json:"__reclass__"`
-		Classes      []string     `json:"classes"`
-		Applications []string     `json:"applications"`
-		Parameters   *reclass.Map `json:"parameters"`
-		Exports      *reclass.Map `json:"exports"`
-		Environment  string       `json:"environment"`
-	}{header{n.Name, n.Name, n.Environment}, n.Classes, n.Applications, n.Parameters, n.Exports, n.Environment})
-	require.NoError(t, err)
-	return data
+// varying finds the two fields of a node's header that the recordings lack.
+var varying = regexp.MustCompile(`(?m),\n {4}"(uri|timestamp)": ".*"`)
+
+// nodeinfo runs the built program in a sample's directory, as the recordings were made.
+func nodeinfo(t *testing.T, dir, name string) outcome {
+	cmd := musterlab.NewShell(t).Command("muster", "reclass", "-o", "json", "-n", name)
+	cmd.Dir = dir
+	return finish(t, cmd)
 }
 
 // tokens lists a document's tokens, so that a comparison sees the order of keys and tells 1 from 1.0.
@@ -70,14 +62,11 @@ func tokens(t *testing.T, data []byte) (all []json.Token) {
 			return all
 		}
 		require.NoError(t, err)
-		if number, ok := token.(json.Number); ok {
-			token = json.Number(strings.Replace(string(number), ".0e", "e", 1))
-		}
 		all = append(all, token)
 	}
 }
 
-func read(t *testing.T, path string) []byte {
+func read(t testing.TB, path string) []byte {
 	t.Helper()
 	data, err := os.ReadFile(path)
 	require.NoError(t, err)
@@ -94,9 +83,9 @@ func TestRecordedAnswers(t *testing.T) {
 	for _, file := range glob(t, "*", "expected", "*.json.gz") {
 		dir, name := filepath.Dir(filepath.Dir(file)), strings.TrimSuffix(filepath.Base(file), ".json.gz")
 		t.Run(filepath.Base(dir)+"/"+name, func(t *testing.T) {
-			node, err := resolve(dir, name)
-			require.NoError(t, err)
-			require.Equal(t, tokens(t, read(t, file)), tokens(t, nodeinfo(t, node)))
+			got := nodeinfo(t, dir, name)
+			require.Zero(t, got.Code, got.Err)
+			require.Equal(t, tokens(t, read(t, file)), tokens(t, []byte(varying.ReplaceAllString(got.Out, ""))))
 		})
 	}
 }
@@ -112,11 +101,13 @@ func TestRecordedErrors(t *testing.T) {
 	for _, file := range glob(t, "*", "expected", "*.error.txt") {
 		dir, name := filepath.Dir(filepath.Dir(file)), strings.TrimSuffix(filepath.Base(file), ".error.txt")
 		t.Run(filepath.Base(dir)+"/"+name, func(t *testing.T) {
-			_, err := resolve(dir, name)
+			got := nodeinfo(t, dir, name)
+			require.Contains(t, string(read(t, file)), fmt.Sprintf("exit %d\n", got.Code))
+			require.Empty(t, got.Out)
 			culprits := culprit.FindAllStringSubmatch(knockOn.ReplaceAllString(string(read(t, file)), ""), -1)
 			require.NotEmpty(t, culprits)
 			for _, m := range culprits {
-				require.ErrorContains(t, err, strings.Join(m[1:], ""))
+				require.Contains(t, got.Err, strings.Join(m[1:], ""))
 			}
 		})
 	}
@@ -125,20 +116,28 @@ func TestRecordedErrors(t *testing.T) {
 func TestCasesFromBugReports(t *testing.T) {
 	for _, file := range glob(t, "cases", "*", "expected*") {
 		t.Run(filepath.Base(filepath.Dir(file)), func(t *testing.T) {
-			node, err := resolve(filepath.Dir(file), "n1")
+			got := nodeinfo(t, filepath.Dir(file), "n1")
 			if filepath.Ext(file) == ".txt" {
-				require.ErrorContains(t, err, strings.TrimSpace(string(read(t, file))))
+				require.Equal(t, 65, got.Code)
+				require.Contains(t, got.Err, strings.TrimSpace(string(read(t, file))))
 				return
 			}
-			require.NoError(t, err)
-			parameters := map[string]any{}
-			for key, value := range node.Parameters.All() {
-				parameters[key] = value
-			}
-			delete(parameters, "_reclass_")
-			got, err := json.Marshal(parameters)
-			require.NoError(t, err)
-			require.JSONEq(t, string(read(t, file)), string(got))
+			var node struct{ Parameters map[string]any }
+			require.NoError(t, json.Unmarshal([]byte(got.Out), &node), got.Err)
+			delete(node.Parameters, "_reclass_")
+			var want map[string]any
+			require.NoError(t, json.Unmarshal(read(t, file), &want))
+			require.Equal(t, want, node.Parameters)
 		})
+	}
+}
+
+func TestRealModelsPrintAsWithReclass(t *testing.T) {
+	o := startOracle(t)
+	for _, name := range []string{"opnfv-baremetal", "kapitan-kubernetes", "rs-inventory"} {
+		argv := []string{"reclass", "--inventory", "--no-refs", "-b", sample(t, name)}
+		theirs, ours := o.run(t, false, sample(t, name), argv...), dropIn(sample(t, name), argv...)
+		require.Zero(t, theirs.Code, theirs.Err)
+		require.Equal(t, theirs.timeless(), ours.timeless(), name)
 	}
 }

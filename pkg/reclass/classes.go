@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"slices"
 	"strings"
+
+	"github.com/muster-fleet/muster/internal/python"
 )
 
 // walker lists a node's files in the order in which they merge: depth first, a class after those that it includes,
@@ -191,14 +193,17 @@ func (s *settings) givenParameters(own *entity) (given []source) {
 		given = append(given, automaticParameters)
 	}
 	if key := s.earlyKey(); key != "" {
-		at := position{file: s.file}
-		early := sourceEntry{key, source{&sourceMap{}, at}}
+		early := &sourceMap{}
 		if parameters, ok := own.parameters.value.(*sourceMap); ok {
-			if i := slices.IndexFunc(parameters.entries, func(e sourceEntry) bool { return e.key == key }); i >= 0 {
-				early = parameters.entries[i]
-			}
+			early.entries = slices.DeleteFunc(slices.Clone(parameters.entries), func(e sourceEntry) bool {
+				return s.Syntax.cutPrefixes(python.Str(e.key), &layer{}) != key
+			})
 		}
-		given = append(given, source{&sourceMap{[]sourceEntry{early}}, early.at})
+		at := position{file: s.file}
+		if len(early.entries) == 0 {
+			early.entries = []sourceEntry{{key, source{&sourceMap{}, at}}}
+		}
+		given = append(given, source{early, at})
 	}
 	return given
 }

@@ -164,7 +164,7 @@ func (q *query) read(value any, path []string) (_ any, found bool, err error) {
 func (q *query) sound(value any) (_ any, found bool, err error) {
 	switch v := value.(type) {
 	case *fault:
-		if q.ignoreErrors && asMissing(v.cause) != nil {
+		if missing := asMissing(v.cause); q.ignoreErrors && missing != nil && !missing.nested {
 			return nil, false, nil
 		}
 		return nil, false, v

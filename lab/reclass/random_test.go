@@ -1,0 +1,102 @@
+package reclass_test
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/muster-fleet/muster/internal/python"
+	"github.com/muster-fleet/muster/pkg/reclass"
+)
+
+var (
+	firstSeed = flag.Uint64("seed", 0, "the first of the random models")
+	models    = flag.Int("models", 2000, "how many random models must get the same answer from reclass as it is")
+)
+
+func writeModel(t testing.TB, dir string, files map[string]string) {
+	t.Helper()
+	for name, text := range files {
+		require.NoError(t, os.MkdirAll(filepath.Dir(filepath.Join(dir, name)), 0o755))
+		require.NoError(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o644))
+	}
+}
+
+// randomRun writes a model, and returns a command line for it.
+func randomRun(t *testing.T, seed uint64, dir string) []string {
+	output, argv := []string{"json", "json", "yaml"}[seed%3], []string{"reclass", "-n"}
+	if others := [][]string{
+		{"reclass-salt", "-p"}, {"reclass-ansible", "-t"}, {"reclass", "-i"}, {"reclass-salt", "-t"}, {"reclass-ansible", "-l"},
+	}; seed%50 < uint64(len(others)) {
+		argv = others[seed%50]
+	}
+	// For all nodes at once, reclass gets queries wrong.
+	oneNode := seed%50 < 2 || seed%50 > 4
+	files, node := randomModel(seed, output == "yaml", oneNode)
+	writeModel(t, dir, files)
+	if oneNode {
+		argv = append(argv, node)
+	}
+	return append(argv, "-r", "-o", output, "-b", dir)
+}
+
+// TestRandomModels compares exit codes and the bytes of the output. Where they differ, the cause must be a known defect:
+// with those repaired, reclass gives muster's answer, or else it has none and muster reports an error.
+func TestRandomModels(t *testing.T) {
+	o, root := startOracle(t), t.TempDir()
+	var answers, refusals, repaired, crashes int
+	same := func(a, b outcome) bool { return a.Code == b.Code && a.timeless() == b.timeless() }
+	for seed := *firstSeed; answers+refusals < *models; seed++ {
+		dir := filepath.Join(root, strconv.FormatUint(seed, 10))
+		argv := randomRun(t, seed, dir)
+		ours := dropIn(dir, argv...)
+		if theirs := o.run(t, false, dir, argv...); same(theirs, ours) && ours.Code == 0 {
+			answers++
+		} else if same(theirs, ours) {
+			refusals++
+		} else if theirs = o.run(t, true, dir, argv...); same(theirs, ours) {
+			repaired++
+		} else if theirs.Crash != "" && ours.Code == 65 {
+			crashes++
+		} else {
+			said := fmt.Sprintf("-seed %d, %v\nreclass: %s%s\nmuster: %s", seed, argv, theirs.Err, theirs.Crash, ours.Err)
+			assert.Equal(t, theirs.Code, ours.Code, said)
+			require.Equal(t, theirs.timeless(), ours.timeless(), said)
+		}
+		if seed%4 == 0 {
+			requireSharingChangesNothing(t, dir)
+		}
+		require.NoError(t, os.RemoveAll(dir))
+	}
+	t.Logf("%d same answers and %d same refusals; %d the same once reclass is repaired; %d errors where it crashes",
+		answers, refusals, repaired, crashes)
+	require.Greater(t, answers, refusals, "most models should resolve")
+}
+
+// requireSharingChangesNothing compares nodes that share merged classes with the same nodes on their own.
+func requireSharingChangesNothing(t *testing.T, dir string) {
+	shared, err := reclass.Open(dir)
+	require.NoError(t, err)
+	for _, name := range shared.Nodes() {
+		want, wantErr := resolve(dir, name)
+		for range 3 {
+			got, err := shared.Node(name)
+			require.Equal(t, fmt.Sprint(wantErr), fmt.Sprint(err), dir)
+			require.Equal(t, plain(want), plain(got), dir)
+		}
+	}
+}
+
+func plain(node *reclass.Node) []string {
+	if node == nil {
+		return nil
+	}
+	return slices.Concat(node.Warnings, []string{python.Repr((*python.Dict)(node.Parameters)), python.Repr((*python.Dict)(node.Exports))})
+}
