@@ -73,7 +73,7 @@ func (d *draft) classify(outcome *api.Edit, given *classmap.Result) (state strin
 	if err != nil {
 		return "", err
 	}
-	if !f.isClassifiable() {
+	if !d.isClassifiable(f, node.Name) {
 		outcome.Comment = leftAlone(node.Name, f)
 		d.warn("the rules' classes and node parameters are not applied, since %s was declared or written by hand", f.name)
 		return "", nil
@@ -88,9 +88,19 @@ func (d *draft) classify(outcome *api.Edit, given *classmap.Result) (state strin
 }
 
 // isClassifiable tells a node's file from one that an operator wrote or declared, which no minion may replace.
-func (f *file) isClassifiable() bool {
-	doc, err := modeltext.Parse(f.name, f.before)
-	return isGenerated(f.path) && (err != nil || doc.Note() != noteDeclared)
+func (d *draft) isClassifiable(f *file, name string) bool {
+	var note string
+	if doc, err := modeltext.Parse(f.name, f.before); err == nil {
+		note = doc.Note()
+	}
+	if note == "" { // the formula left no notes, and its config node may declare itself
+		if node, err := d.model.Node(name); err == nil {
+			if _, keepsModel := node.Parameters.Get("reclass", "storage"); keepsModel {
+				return false
+			}
+		}
+	}
+	return isGenerated(f.path) && note != noteDeclared
 }
 
 // describe is the formula's account of a node.
@@ -164,7 +174,10 @@ func (d *draft) claim(node string, params map[string]any) (changes map[string]an
 // release undoes claim, and returns what became of each parameter.
 func (d *draft) release(node string) (map[string]any, error) {
 	f, err := d.read(d.classes, filepath.Join("cluster", overrides))
-	// A file that cannot be read in the model, or never mentions the node, has no claim of its to release.
+	if errors.Is(err, &api.Error{Code: api.CodeUnavailable}) {
+		return nil, err
+	}
+	// A file that is outside the model, or never mentions the node, holds no claim of that node.
 	if err != nil || !bytes.Contains(f.before, []byte(" "+node)) {
 		return nil, nil
 	}

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"syscall"
 
 	"github.com/muster-fleet/muster/internal/modeltext"
 	"github.com/muster-fleet/muster/pkg/api"
@@ -68,11 +69,18 @@ func (d *draft) track(root, path string) *file {
 func (d *draft) read(root, path string) (f *file, err error) {
 	f = d.track(root, path)
 	f.before, err = readInside(root, path)
-	if f.exists = err == nil; !f.exists && !errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("%s: %w", f.name, err)
+	if f.exists = err == nil; f.exists || errors.Is(err, fs.ErrNotExist) {
+		return f, nil
 	}
-	return f, nil
+	err = fmt.Errorf("%s: %w", f.name, err)
+	if code, ok := errors.AsType[syscall.Errno](err); ok && !slices.Contains(faultsOfThePath, code) {
+		return nil, unavailable(err)
+	}
+	return nil, err
 }
+
+// faultsOfThePath are the failures of a read that asking again does not cure.
+var faultsOfThePath = []syscall.Errno{syscall.ENAMETOOLONG, syscall.ENOTDIR, syscall.EISDIR, syscall.ELOOP}
 
 // open adds a file to the draft, ready to be edited.
 func (d *draft) open(root, path string) (*file, error) {

@@ -52,9 +52,9 @@ func TestTheModelsOwnRulesAddUpInOrder(t *testing.T) {
 }
 
 func TestAMinionCannotReplaceOrDeleteAnOperatorsNode(t *testing.T) {
-	m := configured(t)
+	m := configured(t, "nodes/by-hand.yml", "", "nodes/_generated/cfg2.yml", storage)
 	m.changes(modeledit.Generate())
-	for _, node := range []string{"cfg", "cmp1.d"} {
+	for _, node := range []string{"by-hand", "cfg2", "cmp1.d"} {
 		assert.Contains(t, m.holds(classify(node, `{}`, "null")).Comment, "is left as nodes/")
 		assert.Contains(t, m.holds(modeledit.Declassify(node)).Comment, "is left as nodes/")
 	}
@@ -118,6 +118,7 @@ func TestModelsThatAnEditWouldBreak(t *testing.T) {
 	edit := metaPresent(`{"name": "k", "value": "{{x}}"}`)
 	newModel(t, "classes/cluster/overrides/init.yml", "").refuses(edit, api.CodeConflict, "the class cluster.overrides is in")
 	newModel(t, "reclass-config.yml", "reference_sentinels: ['{{', '}}']").refuses(edit, api.CodeConflict, "usual syntax")
+	newModel(t, "classes/cluster", "a file").refuses(edit, api.CodeConflict, "not a directory")
 }
 
 func TestNothingIsSavedUnlessBeginAgrees(t *testing.T) {

@@ -136,7 +136,7 @@ func (d *draft) removeNode(p action.ReclassNodeAbsentParams, onlyClassified bool
 		if err != nil {
 			return nil, err
 		}
-		if onlyClassified && !f.isClassifiable() {
+		if onlyClassified && !d.isClassifiable(f, p.Name) {
 			outcome.Comment = leftAlone(p.Name, f)
 		} else {
 			f.doom(p.Name)

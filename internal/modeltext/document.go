@@ -22,6 +22,7 @@ type Document struct {
 	name    string // for errors
 	mark    string // the byte order mark, if it has one
 	newline string
+	onlyCR  bool       // its lines end in \r, and here in \n
 	lines   []string   // with their line ends
 	root    *yaml.Node // nil if it holds nothing
 	data    map[string]any
@@ -39,6 +40,8 @@ func Parse(name string, content []byte) (*Document, error) {
 	}
 	if strings.Contains(body, "\r\n") {
 		d.newline = "\r\n"
+	} else if d.onlyCR = strings.Contains(body, "\r") && !strings.Contains(body, "\n"); d.onlyCR {
+		body = strings.ReplaceAll(body, "\r", "\n")
 	}
 	if err := d.load(body); err != nil {
 		return nil, d.located(err)
@@ -74,7 +77,13 @@ func (d *Document) located(err error) error {
 }
 
 // Bytes returns the file as it now is.
-func (d *Document) Bytes() []byte { return []byte(d.mark + strings.Join(d.lines, "")) }
+func (d *Document) Bytes() []byte {
+	body := strings.Join(d.lines, "")
+	if d.onlyCR {
+		body = strings.ReplaceAll(body, "\n", "\r")
+	}
+	return []byte(d.mark + body)
+}
 
 // Get returns the data at a path as it is written, with its references and escapes. A map is a map[string]any.
 func (d *Document) Get(path ...string) (value any, found bool) {

@@ -36,6 +36,7 @@ var edits = []struct{ name, before, path, value, after string }{
 	{"an empty file", "", "p:q:k", `1`, "p:\n  q:\n    k: 1\n"},
 	{"only comments", "---\n# mine\n", "p:k", `1`, "---\n# mine\np:\n  k: 1\n"},
 	{"no line end", "p:\n  a: 1", "p:k", `2`, "p:\n  a: 1\n  k: 2\n"},
+	{"old line ends", "p:\r  a: 1\r", "p:k", `2`, "p:\r  a: 1\r  k: 2\r"},
 	{"a document's end", "p:\n  a: 1\n...\n", "p:k", `2`, "p:\n  a: 1\n  k: 2\n...\n"},
 	{"a new key keeps to its neighbours", "p:\n    z:   1   # one\n\n# next\nq: [ a ,b ]\n", "p:a", `"x"`,
 		"p:\n    z:   1   # one\n    a: x\n\n# next\nq: [ a ,b ]\n"},
@@ -72,7 +73,7 @@ func TestEditsTouchOnlyTheirEntry(t *testing.T) {
 		if assert.NoError(t, err, e.name) {
 			assert.Equal(t, e.after, after, e.name)
 		}
-		if e.before == "" {
+		if !strings.Contains(e.before, "\n") {
 			continue
 		}
 		after, err = edited(t, windows(e.before), e.path, e.value)
@@ -94,7 +95,7 @@ func TestRefusals(t *testing.T) {
 		"p: {a: !vault x}\n":             "f.yml:1: ",
 		"p: {}\n---\np: {}\n":            "f.yml:2: a second document",
 		"\xff\xfep\x00:\x00 \x001\x00":   "only UTF-8",
-		"p:\r  a: 1\r  k: 2\r  b: 3\rq:": "other data would change with it",
+		"p:\r  a: 1\r  k: 2\r  b: 3\nq:": "other data would change with it",
 	} {
 		_, err := edited(t, text, "p:k", "1")
 		assert.ErrorContains(t, err, want, text)

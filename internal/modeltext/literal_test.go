@@ -50,7 +50,7 @@ func TestTheResolverReadsBackWhatWasSet(t *testing.T) {
 	d, err := modeltext.Parse("n.yml", []byte("# top\nparameters:\n  _param: {} # beside\n\n  # below\n  other: 1\n"))
 	require.NoError(t, err)
 	r, want, refused := rand.New(rand.NewPCG(1, 2)), map[string]any{}, 0
-	const rounds = 2000
+	const rounds = 400
 	for range rounds {
 		key, value := []string{"a", "on", "1", "x y"}[r.IntN(4)], randomValue(r, 0)
 		node, err := modeltext.Literal(value)

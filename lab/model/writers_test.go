@@ -1,0 +1,147 @@
+package model_test
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/muster-fleet/muster/lab/labtest"
+	"github.com/muster-fleet/muster/lab/musterlab"
+	"github.com/muster-fleet/muster/pkg/reclass"
+)
+
+const (
+	writers = 20
+	// Waves of writers follow one another until so many have been killed.
+	kills    = 20
+	maxWaves = 50
+	remark   = "# Set by operators and by minions.\n"
+)
+
+// writer returns one of three edits. Each gives the node `shared` a parameter named key, in one of two files.
+func writer(kind int, key string) []string {
+	return [][]string{
+		{"cluster-meta-present", key, "set"},
+		{"node-present", "shared", "--param", key + "=set"},
+		{"dynamic-node-present", key, "--class-mapping",
+			fmt.Sprintf(`{r: {node_class: {value: [cluster.overrides]}, cluster_param: {%s: {value: set}}}}`, key)},
+	}[kind%3]
+}
+
+func TestTwentyWritersOfWhichSomeAreKilled(t *testing.T) {
+	dir := newModel(t, map[string]string{
+		"nodes/shared.yml": remark + "classes: [cluster.overrides]\n", "classes/cluster/overrides.yml": remark,
+	})
+	sh := musterlab.NewShell(t, "MUSTER_MODEL="+dir)
+	stopReading := keepReading(t, dir)
+	var acknowledged, killed []string
+	kinds := map[string]int{}
+	for wave := 0; len(killed) < kills; wave++ {
+		require.Less(t, wave, maxWaves, "the writers are never caught at work")
+		var keys []string
+		var running []*labtest.Process
+		for i := range writers {
+			keys = append(keys, fmt.Sprintf("w%d-%d", wave, i))
+			kinds[keys[i]] = i
+			running = append(running, sh.Start("muster", append([]string{"model"}, writer(i, keys[i])...)...))
+		}
+		killAtWork(dir, running)
+		for i, p := range running {
+			if code := p.Wait(); code == -1 {
+				killed = append(killed, keys[i])
+			} else {
+				require.Zero(t, code, p.Output())
+				acknowledged = append(acknowledged, keys[i])
+			}
+		}
+	}
+	stopReading()
+	t.Logf("%d edits acknowledged, %d writers killed", len(acknowledged), len(killed))
+
+	holds := func(keys []string) {
+		nodes := debian(t, dir)
+		for _, key := range keys {
+			assert.Equal(t, "set", nodes["shared"]["_param"].(map[string]any)[key], key)
+			assert.Equal(t, kinds[key]%3 == 2, nodes[key] != nil, "whether %s is a node", key)
+		}
+	}
+	holds(acknowledged)
+	for _, key := range killed {
+		edit(t, sh, writer(kinds[key], key)...)
+	}
+	holds(append(acknowledged, killed...))
+	for _, file := range []string{"nodes/shared.yml", "classes/cluster/overrides.yml"} {
+		text, err := os.ReadFile(filepath.Join(dir, file))
+		require.NoError(t, err)
+		assert.Contains(t, string(text), remark)
+	}
+}
+
+// killAtWork kills every other writer, one each time that a file is seen half written. It returns when all have ended.
+func killAtWork(dir string, running []*labtest.Process) {
+	ended := make(chan struct{})
+	go func() {
+		for _, p := range running {
+			p.Wait()
+		}
+		close(ended)
+	}()
+	for victim := 0; victim < len(running); {
+		select {
+		case <-ended:
+			return
+		case <-time.After(100 * time.Microsecond):
+		}
+		for _, sub := range []string{"nodes", "nodes/_generated", "classes/cluster"} {
+			if _, err := os.Stat(filepath.Join(dir, sub, ".muster-edit")); err == nil {
+				running[victim].Kill()
+				victim += 2
+				break
+			}
+		}
+	}
+	<-ended
+}
+
+// keepReading resolves the whole model again and again, without the lock. It must never be broken, nor lose a key.
+func keepReading(t *testing.T, dir string) (stop func()) {
+	done := make(chan struct{})
+	var reader sync.WaitGroup
+	reader.Go(func() {
+		for most := 0; ; {
+			select {
+			case <-done:
+				return
+			case <-time.After(5 * time.Millisecond):
+			}
+			model, err := reclass.Open(dir)
+			if err == nil {
+				_, err = model.Inventory()
+			}
+			if !assert.NoError(t, err) {
+				return
+			}
+			node, _ := model.Node("shared") // it has just resolved
+			value, _ := node.Parameters.Get("_param")
+			params, _ := value.(*reclass.Map)
+			count := 0
+			for range params.All() {
+				count++
+			}
+			assert.GreaterOrEqual(t, count, most)
+			most = count
+		}
+	})
+	stop = sync.OnceFunc(func() {
+		close(done)
+		reader.Wait()
+	})
+	t.Cleanup(stop)
+	return stop
+}
