@@ -35,9 +35,9 @@ const (
 
 // permissions are those that docs/salt.md asks for, and no more.
 var permissions = []any{
-	"test.ping", "state.sls", "pillar.ls",
+	"test.ping", "state.sls", "pillar.ls", "pillar.item", "match.compound",
 	"saltutil.running", "saltutil.sync_all", "saltutil.refresh_grains", "saltutil.refresh_pillar",
-	map[string]any{"@wheel": []string{"key.list_all", "key.accept"}},
+	map[string]any{"@wheel": []string{"key.list_all", "key.accept", "key.delete", "key.finger", "key.print"}},
 	map[string]any{"@runner": []string{"jobs.list_job"}},
 }
 
@@ -63,6 +63,15 @@ type Minion struct {
 // Start starts a master, and returns once its API serves requests.
 func Start(t testing.TB) *Master {
 	t.Helper()
+	m := Prepare(t, nil)
+	m.Start()
+	m.startAPI()
+	return m
+}
+
+// Prepare writes the configuration of a master, with further settings, and starts nothing.
+func Prepare(t testing.TB, settings map[string]any) *Master {
+	t.Helper()
 	// Not t.TempDir, whose name can outgrow the path of a Unix socket.
 	dir, err := os.MkdirTemp("", "salt")
 	require.NoError(t, err)
@@ -77,7 +86,7 @@ func Start(t testing.TB) *Master {
 	m.Client, err = salt.New(salt.Config{URL: m.URL, Username: m.Username, Password: m.Password, EAuth: m.EAuth})
 	require.NoError(t, err)
 	m.write("python/sitecustomize.py", sitecustomize)
-	m.configure("master", "master", map[string]any{
+	all := map[string]any{
 		"interface":                  loopback,
 		"publish_port":               m.publishPort,
 		"ret_port":                   m.returnPort,
@@ -91,10 +100,16 @@ func Start(t testing.TB) *Master {
 		"external_auth": map[string]any{m.EAuth: map[string]any{
 			m.Username: permissions,
 		}},
-	})
-	m.run("salt-master", "master")
-	m.startAPI()
+	}
+	maps.Copy(all, settings)
+	m.configure("master", "master", all)
 	return m
+}
+
+// Start starts the master without its API, and returns at once.
+func (m *Master) Start() {
+	m.t.Helper()
+	m.run("salt-master", "master")
 }
 
 // RestartAPI kills salt-api and starts it again, which voids every token and ends every event stream.
@@ -148,6 +163,9 @@ func (m *Master) StartMinion(id string) *Minion {
 		"master_port":          m.returnPort,
 		"publish_port":         m.publishPort,
 		"acceptance_wait_time": 1,
+		"rejected_retry":       true,
+		"random_reauth_delay":  1,
+		"log_granular_levels":  map[string]any{"asyncio": "critical"}, // it reports each task that a job leaves behind
 		"grains":               map[string]any{"scratch": scratch},
 	})
 	return &Minion{Process: m.run("salt-minion", home), Scratch: scratch}
@@ -179,10 +197,15 @@ func (m *Master) configure(home, file string, settings map[string]any) {
 
 func (m *Master) run(program, home string) *labtest.Process {
 	m.t.Helper()
-	cmd := exec.Command(labtest.Program(m.t, program), "--config-dir", filepath.Join(m.dir, home))
+	return labtest.Start(m.t, m.command(program, home))
+}
+
+func (m *Master) command(program, home string, args ...string) *exec.Cmd {
+	m.t.Helper()
+	cmd := exec.Command(labtest.Program(m.t, program), append([]string{"--config-dir", filepath.Join(m.dir, home)}, args...)...)
 	cmd.Dir = m.dir
 	cmd.Env = append(os.Environ(), "PYTHONPATH="+filepath.Join(m.dir, "python"), "TMPDIR="+m.dir, "HOME="+m.dir)
-	return labtest.Start(m.t, cmd)
+	return cmd
 }
 
 func (m *Master) write(name, text string) {

@@ -15,6 +15,7 @@ import (
 	"github.com/muster-fleet/muster/internal/bustest"
 	"github.com/muster-fleet/muster/internal/sim/saltsim"
 	"github.com/muster-fleet/muster/pkg/api"
+	"github.com/muster-fleet/muster/pkg/worker"
 )
 
 // slow is a master whose states last long enough for a test to interfere.
@@ -98,6 +99,38 @@ func TestASilentMinionsJobIsNotLost(t *testing.T) {
 	succeeded(t, try.Result(), "1 changed")
 }
 
+func TestARetryFollowsTheJobThatTimedOut(t *testing.T) {
+	s := prepare(t, slow)
+	s.onTry = func(t *worker.Task) { t.Run = "same" }
+	s.startBridge()
+	failed(t, s.Do(briefly(apply("web1", "ntp"))), api.ReasonTimeout, "still applying ntp")
+	succeeded(t, s.Do(apply("web1", "ntp")), "1 changed")
+	assert.Equal(t, 1, s.master.Counts().Published)
+}
+
+func TestMinionsThatAreReadyShareAJobWhichALatecomerJoins(t *testing.T) {
+	s := prepare(t, saltsim.Config{})
+	opened := s.Clock.Now()
+	s.onTry = func(t *worker.Task) { t.Run, t.Opened = "same", opened }
+	s.master.Inject("web1", saltsim.DoesNotAnswer, saltsim.Always)
+	late := s.Open(apply("web1", "ntp"))
+	var ready []*bustest.Opened
+	for i := range 40 {
+		s.master.Add(fmt.Sprint("cmp", i))
+		ready = append(ready, s.Open(apply(fmt.Sprint("cmp", i), "ntp")))
+	}
+	s.startBridge()
+	for _, try := range ready {
+		succeeded(t, try.Result(), "1 changed")
+	}
+	assert.Less(t, s.master.Counts().Published, len(ready)/2)
+
+	s.stop() // the next bridge must not take the others' job for one that has reached web1
+	s.master.Heal("web1")
+	s.startBridge()
+	assert.Equal(t, map[string]any{"states": []any{"ntp (pkg.installed)"}}, late.Result().Changes)
+}
+
 func TestAnotherRunWaitsForTheJobThatTimedOut(t *testing.T) {
 	s := start(t, slow)
 	failed(t, s.Do(briefly(apply("web1", "ntp"))), api.ReasonTimeout, "still applying ntp")
@@ -148,6 +181,9 @@ func TestEachTryAppliesItsStateOnceWhateverIsLost(t *testing.T) {
 				}
 				return deliver()
 			})
+			if opened := s.Clock.Now(); seed%2 == 0 { // they share a job
+				s.onTry = func(t *worker.Task) { t.Run, t.Opened = "same", opened }
+			}
 			s.startBridge()
 
 			var tries []*bustest.Opened

@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jonboulle/clockwork"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -18,15 +19,17 @@ import (
 	"github.com/muster-fleet/muster/internal/sim/saltsim"
 	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
+	"github.com/muster-fleet/muster/pkg/worker"
 	saltbridge "github.com/muster-fleet/muster/services/salt-bridge"
 )
 
 // site is a bus, a simulated master with the minion web1, and a bridge between them.
 type site struct {
 	*bustest.Bus
-	master *saltsim.Master
-	stop   func()
+	master   *saltsim.Master
+	stop     func()
 	classify bool
+	onTry    func(*worker.Task)
 	// network, if set, stands between the bridge and the master.
 	network atomic.Pointer[network]
 }
@@ -42,8 +45,14 @@ func start(t *testing.T, cfg saltsim.Config) *site {
 	return s
 }
 
-func prepare(t *testing.T, cfg saltsim.Config) *site {
+func prepare(t *testing.T, cfg saltsim.Config) *site { return prepareOn(t, cfg, nil) }
+
+// prepareOn uses the bus's fast clock unless it is given another.
+func prepareOn(t testing.TB, cfg saltsim.Config, clock clockwork.Clock) *site {
 	s := &site{Bus: bustest.Start(t)}
+	if clock != nil {
+		s.Clock = clock
+	}
 	cfg.Clock = s.Clock
 	var err error
 	s.master, err = saltsim.New(cfg)
@@ -55,7 +64,7 @@ func prepare(t *testing.T, cfg saltsim.Config) *site {
 
 func (s *site) startBridge() {
 	m, cfg := s.master, s.Worker()
-	cfg.Holder = "only"
+	cfg.Holder, cfg.OnTry = "only", s.onTry
 	s.stop = s.Go(func(ctx context.Context) error {
 		return saltbridge.Run(ctx, saltbridge.Config{
 			Worker: cfg, URL: m.URL, Username: m.Username, Password: m.Password, EAuth: m.EAuth,

@@ -6,7 +6,6 @@ import (
 )
 
 // matching returns the minions of a target that have an accepted key.
-// A compound target is one term: a glob, or I@ and the path of a map in the pillar.
 func (s *Master) matching(low lowstate) (minions []*minion) {
 	add := func(m *minion) {
 		if m != nil && m.key == accepted {
@@ -20,14 +19,28 @@ func (s *Master) matching(low lowstate) (minions []*minion) {
 			add(s.minions[id])
 		}
 	case string:
-		key, byPillar := strings.CutPrefix(target, "I@")
-		for id, m := range s.minions {
-			if byName, _ := path.Match(target, id); byName || (byPillar && m.lookUp(key) != "") {
+		for _, m := range s.minions {
+			if m.matches(target) {
 				add(m)
 			}
 		}
 	}
 	return minions
+}
+
+// matches reads as much of a compound target as this: globs and I@ with the path of a map, joined by and and not.
+func (m *minion) matches(target string) bool {
+	for term := range strings.SplitSeq(target, " and ") {
+		term, negated := strings.CutPrefix(term, "not ")
+		holds, _ := path.Match(term, m.id)
+		if key, byPillar := strings.CutPrefix(term, "I@"); byPillar {
+			holds = m.lookUp(key) != ""
+		}
+		if holds == negated {
+			return false
+		}
+	}
+	return true
 }
 
 // lookUp returns a pillar value by a path such as salt:control, or an empty string.

@@ -1,0 +1,42 @@
+"""Runs muster's plans from salt-run, an orchestration or a reactor."""
+
+from typing import Any
+
+from saltext.muster.program import Muster, MusterError
+
+__opts__: dict[str, Any]
+__context__: dict[str, Any]
+
+BAD_INPUT = 2
+
+
+def run(
+    plan: str | None = None,
+    run_id: str | None = None,
+    limit: str | None = None,
+    check: bool = False,
+    allow_degraded: bool = False,
+) -> dict[str, Any]:
+    """Run a plan file, or else the model's plan, and return the report.
+
+    The verdict is the report's ``status``, and the return code is muster's.
+    A run that cannot start gives ``error`` in place of a report.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run muster.run /srv/plans/site.yaml limit='kvm*' check=True
+    """
+    values = {"id": run_id, "limit": limit}
+    switches = {"json": True, "check": check, "allow-degraded": allow_degraded}
+    flags = [f"--{name}={value}" for name, value in values.items() if value is not None]
+    flags += [f"--{name}" for name, on in switches.items() if on]
+    try:
+        muster = Muster.configured(__opts__)
+        what = ["--", str(plan)] if plan else [f"--model={muster.model_directory()}"]
+        report, code = muster.call("run", *flags, *what)
+    except MusterError as error:
+        report, code = {"error": str(error)}, BAD_INPUT
+    __context__["retcode"] = code
+    return report

@@ -1,0 +1,203 @@
+package salt_test
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"sync"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/muster-fleet/muster/internal/salt"
+	"github.com/muster-fleet/muster/lab/labtest"
+	"github.com/muster-fleet/muster/lab/musterlab"
+	"github.com/muster-fleet/muster/lab/saltlab"
+	"github.com/muster-fleet/muster/pkg/action"
+	"github.com/muster-fleet/muster/pkg/api"
+)
+
+// sitePillar makes m1 and m2 hypervisors, each of which lists the VMs of both and of a third.
+const sitePillar = `
+greeting: hello
+{% if grains.id in ["m1", "m2"] %}
+salt:
+  control:
+    enabled: true
+    cluster:
+      internal:
+        engine: virt
+        domain: lab
+        node:
+          ctl01: {provider: m1}
+          second: {name: ctl02, provider: m2}
+          ctl03: {provider: elsewhere}
+      cloud: {engine: cloud, domain: lab, node: {far: {provider: m1}}}
+      logs: {engine: virt, domain: logs.lab, node: {log01: {provider: m1}}}
+{% endif %}
+`
+
+// site is a master with the minions m1 to m5.
+type site struct {
+	*saltlab.Master
+	minions map[string]*saltlab.Minion
+}
+
+// Starting Salt is slow, so these share a master. After the first, each has its own minions, and they run side by side.
+func TestARealMaster(t *testing.T) {
+	t.Parallel()
+	s := &site{Master: saltlab.Start(t), minions: map[string]*saltlab.Minion{}}
+	s.WritePillar(sitePillar)
+	s.WriteState("held", heldState)
+	for i := 1; i <= 5; i++ {
+		id := fmt.Sprint("m", i)
+		s.minions[id] = s.StartMinion(id)
+	}
+	s.PresentKeys("m10")
+	if !t.Run("a run through a bad proxy and a restart of salt-api applies its state once", s.runThroughFaults) {
+		return
+	}
+	s.minions["m2"].Kill()
+	var tests sync.WaitGroup
+	for name, test := range map[string]func(*testing.T){
+		"three faults give three reasons":  s.threeReasons,
+		"sources":                          s.sources,
+		"states":                           s.states,
+		"a state that restarts its minion": s.restartingState,
+		"a rebuilt host, and then none":    s.rebuild,
+	} {
+		tests.Go(func() { t.Run(name, test) })
+	}
+	tests.Wait()
+}
+
+func (s *site) runThroughFaults(t *testing.T) {
+	proxy := startProxy(t, s.URL)
+	sh := shell(t, proxy.URL, s.Password, "MUSTER_SALT_CA_FILE="+proxy.CAFile)
+	var out bytes.Buffer
+	cmd := sh.Command("muster", "run", "--json", sh.File(`
+targets: {all: ["m[1:5]"]}
+stages:
+  - {name: registered, action: salt.registered, targets: all, with: {accept: true}, barrier: true}
+  - {name: reachable, action: salt.reachable, targets: all, barrier: true}
+  - {name: append, action: salt.state, targets: all, with: {states: held}}
+`))
+	cmd.Stdout = &out
+	run := labtest.Start(t, cmd)
+	for _, m := range s.minions {
+		awaitFile(t, m, "runs")
+	}
+	s.RestartAPI()
+	proxy.again()
+	for _, m := range s.minions {
+		touch(t, m, "release")
+	}
+	require.Equal(t, 0, run.Wait(), out.String())
+
+	var report api.Report
+	require.NoError(t, json.Unmarshal(out.Bytes(), &report))
+	for id, m := range s.minions {
+		assert.Equal(t, "ran\n", read(m, "runs"), id)
+		assert.Equal(t, "1 state succeeded, 1 changed", musterlab.Rows(report)["append "+id].Message)
+	}
+	dropped, stalled := proxy.faults()
+	t.Logf("the proxy dropped %d answers and stalled %d", dropped, stalled)
+	assert.GreaterOrEqual(t, min(dropped, stalled), 4)
+	awaitKey(t, s.Master, "m10", salt.Key{Pending: true})
+}
+
+func (s *site) threeReasons(t *testing.T) {
+	s.WriteState("full", "disk:\n  test.fail_without_changes:\n    - comment: the disk is full\n")
+	sh := shell(t, s.URL, s.Password)
+	// Only the two that cannot succeed have a short time.
+	report, code := sh.Report("run", sh.File(`
+targets: {absent: [m2, m10], present: [m1]}
+stages:
+  - {name: brief, action: salt.state, targets: absent, with: {states: full}, timeout: 2s, ignore_errors: true}
+  - {name: full, action: salt.state, targets: present, with: {states: full}}
+`))
+	assert.Equal(t, 1, code)
+	rows := musterlab.Rows(report)
+	for row, want := range map[string]string{
+		"brief m2":  "failed timeout: its key is accepted, but the minion does not answer after 2s",
+		"brief m10": "failed key_pending: its key is still waiting to be accepted",
+		"full m1":   "failed state_failed: 1 of 1 state failed: disk (test.fail_without_changes): the disk is full",
+	} {
+		assert.Equal(t, want, verdict(rows[row])+": "+rows[row].Message)
+	}
+}
+
+// m2 is dead.
+func (s *site) sources(t *testing.T) {
+	b := startBridge(t, s.Master)
+	find := func(source action.SourceSpec[action.SaltTarget], target string) []api.Found {
+		found, err := b.Find(source.Source(), target)
+		require.NoError(t, err)
+		return found
+	}
+	assert.Equal(t, []api.Found{{Name: "m1"}, {Name: "m2"}}, find(action.SaltSource, "I@salt:control and m*"))
+	assert.Empty(t, find(action.SaltSource, "I@no:such"))
+	assert.Equal(t,
+		[]api.Found{{Name: "ctl01.lab", Parent: "m1"}, {Name: "ctl02.lab", Parent: "m2"}, {Name: "log01.logs.lab", Parent: "m1"}},
+		find(action.SaltControlSource, "I@salt:control"))
+}
+
+// restartState stops its minion the first time, as a service.running that watches its configuration does.
+const restartState = `
+restart:
+  cmd.run:
+    - name: echo now > restart; sleep 600
+    - cwd: {{ grains.scratch }}
+    - creates: {{ grains.scratch }}/restart
+after:
+  cmd.run:
+    - name: echo ran >> after
+    - cwd: {{ grains.scratch }}
+`
+
+func (s *site) restartingState(t *testing.T) {
+	b, m4 := startBridge(t, s.Master), s.minions["m4"]
+	s.WriteState("restart", restartState)
+	opened := b.Open(apply("m4", "restart"))
+	awaitFile(t, m4, "restart")
+	// The test is the service manager, which signals the daemon alone.
+	require.NoError(t, syscall.Kill(m4.PID(), syscall.SIGTERM))
+	m4.Wait()
+	s.StartMinion("m4")
+	assert.Contains(t, succeeded(t, opened.Result(), "2 states succeeded").Changes, "resent")
+	assert.Equal(t, "ran\n", read(m4, "after"))
+}
+
+func (s *site) rebuild(t *testing.T) {
+	b := startBridge(t, s.Master)
+	s.minions["m5"].Kill()
+	s.ForgetKey("m5")
+	rebuilt := s.StartMinion("m5")
+	awaitKey(t, s.Master, "m5", salt.Key{Accepted: true, Denied: true})
+	expected := map[string]any{"fingerprint": s.MinionFingerprint("m5")}
+	failed(t, b.Do(lastLook(try(action.SaltRegistered, "m5", nil))), "key_denied", "denied a second key")
+	failed(t, b.Do(lastLook(try(action.SaltRegistered, "m5", expected))), "key_mismatch", "not the expected one")
+
+	expected["replace_key"] = true
+	result := succeeded(t, b.Do(try(action.SaltRegistered, "m5", expected)), "accepted")
+	assert.Equal(t, map[string]any{"old_key": "deleted", "key": "accepted"}, result.Changes)
+	succeeded(t, b.Do(try(action.SaltReachable, "m5", nil)), "answers")
+
+	t.Log("the fingerprint that the master prints will do as well")
+	fingerprints, err := s.Client.Fingerprints(t.Context(), "m5")
+	require.NoError(t, err)
+	expected["fingerprint"] = fingerprints["m5"][0]
+	assert.False(t, succeeded(t, b.Do(try(action.SaltRegistered, "m5", expected)), "accepted").Changed)
+
+	t.Log("an id that reads as a number is an id, and a longer one is another")
+	rebuilt.Kill()
+	s.PresentKeys("007", "0070")
+	for _, id := range []string{"m5", "007"} {
+		assert.True(t, succeeded(t, b.Do(try(action.SaltKeyAbsent, id, nil)), "no key").Changed)
+		awaitKey(t, s.Master, id, salt.Key{})
+	}
+	awaitKey(t, s.Master, "0070", salt.Key{Pending: true})
+	b.Fact(api.NounMinion, "unregistered", "m5")
+}

@@ -1,0 +1,123 @@
+// Package salt_test runs the Salt bridge and the Salt extension against a real master, salt-api and minions.
+package salt_test
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/jonboulle/clockwork"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/muster-fleet/muster/internal/bustest"
+	"github.com/muster-fleet/muster/internal/salt"
+	"github.com/muster-fleet/muster/lab/musterlab"
+	"github.com/muster-fleet/muster/lab/saltlab"
+	"github.com/muster-fleet/muster/pkg/action"
+	"github.com/muster-fleet/muster/pkg/api"
+	saltbridge "github.com/muster-fleet/muster/services/salt-bridge"
+)
+
+const patience = 3 * time.Minute
+
+// heldState adds a line to the file `runs`, and then lasts until the file `release` exists or the test has cleaned up.
+const heldState = `
+held:
+  cmd.run:
+    - name: echo ran >> runs; while [ -e runs ] && [ ! -e release ]; do sleep 0.2; done
+    - cwd: {{ grains.scratch }}
+`
+
+// bridge is a bus of its own and a bridge on it, with the test in the coordinator's place.
+type bridge struct {
+	*bustest.Bus
+	master *saltlab.Master
+	stop   func()
+}
+
+func startBridge(t testing.TB, master *saltlab.Master) *bridge {
+	b := &bridge{master: master, Bus: bustest.Start(t)}
+	b.Clock = clockwork.NewRealClock()
+	b.start()
+	return b
+}
+
+func (b *bridge) start() {
+	m, cfg := b.master, b.Worker()
+	cfg.Holder = "only"
+	b.stop = b.Go(func(ctx context.Context) error {
+		return saltbridge.Run(ctx, saltbridge.Config{
+			Worker: cfg, URL: m.URL, Username: m.Username, Password: m.Password, EAuth: m.EAuth, Classify: true,
+		})
+	})
+}
+
+// shell runs the built program against a master at some URL.
+func shell(t *testing.T, url, password string, env ...string) *musterlab.Shell {
+	return musterlab.NewShell(t, append(env,
+		"MUSTER_SALT_URL="+url, "MUSTER_SALT_USERNAME=muster", "MUSTER_SALT_PASSWORD="+password, "MUSTER_SALT_EAUTH=sharedsecret")...)
+}
+
+func try[P any](spec action.Spec[P], target string, with map[string]any) bustest.Try {
+	return bustest.Try{Action: spec.Action(), Target: target, With: with}
+}
+
+func apply(target string, states ...string) bustest.Try {
+	return try(action.SaltState, target, map[string]any{"states": states})
+}
+
+// lastLook is a try whose time has run out, and which therefore says at once what stands in its way.
+func lastLook(try bustest.Try) bustest.Try {
+	try.Timeout = -time.Minute
+	return try
+}
+
+func succeeded(t *testing.T, result api.Result, message string) api.Result {
+	t.Helper()
+	require.Equal(t, api.Succeeded, result.Status, result.Message)
+	assert.Contains(t, result.Message, message)
+	return result
+}
+
+func failed(t *testing.T, result api.Result, reason, message string) api.Result {
+	t.Helper()
+	require.Equal(t, api.Failed, result.Status, result.Message)
+	assert.Equal(t, reason, result.Reason)
+	assert.Contains(t, result.Message, message)
+	return result
+}
+
+// verdict gives a row of a report in a few words.
+func verdict(row api.Target) string {
+	if row.Reason == "" {
+		return string(row.Status)
+	}
+	return string(row.Status) + " " + row.Reason
+}
+
+func read(m *saltlab.Minion, name string) string {
+	data, _ := os.ReadFile(filepath.Join(m.Scratch, name))
+	return string(data)
+}
+
+func touch(t *testing.T, m *saltlab.Minion, name string) {
+	t.Helper()
+	require.NoError(t, os.WriteFile(filepath.Join(m.Scratch, name), nil, 0o600))
+}
+
+func awaitFile(t *testing.T, m *saltlab.Minion, name string) {
+	t.Helper()
+	require.Eventually(t, func() bool { return read(m, name) != "" }, patience, 50*time.Millisecond, "waiting for %s", name)
+}
+
+func awaitKey(t *testing.T, master *saltlab.Master, id string, want salt.Key) {
+	t.Helper()
+	require.EventuallyWithT(t, func(c *assert.CollectT) {
+		keys, err := master.Client.Keys(t.Context())
+		require.NoError(c, err)
+		assert.Equal(c, want, keys[id])
+	}, patience, time.Second)
+}

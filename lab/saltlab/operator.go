@@ -1,0 +1,68 @@
+package saltlab
+
+import (
+	"bytes"
+	"crypto/rand"
+	"crypto/rsa"
+	"crypto/x509"
+	"encoding/pem"
+	"os/exec"
+	"path/filepath"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/muster-fleet/muster/lab/labtest"
+)
+
+// Run runs salt or salt-run on the master, and returns its JSON output and its exit code.
+func (m *Master) Run(program string, args ...string) (output string, code int) {
+	m.t.Helper()
+	var stdout bytes.Buffer
+	cmd := m.command(program, "master", append([]string{"--out=json"}, args...)...)
+	cmd.Stdout = &stdout
+	code = labtest.Start(m.t, cmd).Wait()
+	return stdout.String(), code
+}
+
+// MinionFingerprint returns that of a minion's key, by the function behind its own key.finger.
+func (m *Master) MinionFingerprint(id string) string {
+	m.t.Helper()
+	const script = "import sys, salt.utils.crypt; print(salt.utils.crypt.pem_finger(sys.argv[1]), end='')"
+	return m.python("-c", script, filepath.Join(m.dir, "minions", id, "pki", "minion.pub"))
+}
+
+// PresentKeys gives the master a pending key for each of some minions that do not exist.
+func (m *Master) PresentKeys(ids ...string) {
+	m.t.Helper()
+	key, err := rsa.GenerateKey(rand.Reader, 2048)
+	require.NoError(m.t, err)
+	der, err := x509.MarshalPKIXPublicKey(&key.PublicKey)
+	require.NoError(m.t, err)
+	for _, id := range ids {
+		m.write(filepath.Join("master", "pki", "minions_pre", id), string(pem.EncodeToMemory(&pem.Block{Type: "PUBLIC KEY", Bytes: der})))
+	}
+}
+
+// Install builds the wheel of a Python project and installs it for this master alone. It must come before Start.
+func (m *Master) Install(project string) {
+	m.t.Helper()
+	wheels := m.t.TempDir()
+	m.python("-m", "pip", "wheel", "--no-index", "--no-build-isolation", "--no-deps", "--wheel-dir", wheels, project)
+	built, err := filepath.Glob(filepath.Join(wheels, "*.whl"))
+	require.NoError(m.t, err)
+	require.Len(m.t, built, 1)
+	m.python("-m", "pip", "install", "--no-index", "--no-deps", "--target", filepath.Join(m.dir, "python"), built[0])
+}
+
+// python runs the interpreter that Salt is installed for.
+func (m *Master) python(args ...string) string {
+	m.t.Helper()
+	master, err := filepath.EvalSymlinks(labtest.Program(m.t, "salt-master"))
+	require.NoError(m.t, err)
+	var stderr bytes.Buffer
+	cmd := exec.Command(filepath.Join(filepath.Dir(master), "python3"), args...)
+	cmd.Stderr = &stderr
+	output, err := cmd.Output()
+	require.NoError(m.t, err, stderr.String())
+	return string(output)
+}
