@@ -3,9 +3,9 @@ PYTHON_TOOLS  ?= bin/python-tools
 KILLS         ?= 200
 SEED          ?= 1
 
-build muster lint lab chaos: export CGO_ENABLED = 0
+build muster lint lab chaos bench: export CGO_ENABLED = 0
 
-.PHONY: build muster demo test lint lab chaos
+.PHONY: build muster demo reference test lint lab chaos bench
 
 # muster, and each service by itself, into bin/.
 build:
@@ -17,15 +17,20 @@ muster:
 demo: muster
 	bin/muster demo
 
+# The schemas, and the pages that list actions and subjects.
+reference:
+	go run ./internal/reference
+
 # The race detector needs a C compiler. The tests run without it where there is none.
 test:
 	go test $(if $(filter 1,$(shell go env CGO_ENABLED)),-race) ./...
 
 lint: $(PYTHON_TOOLS)/installed
 	$(GOLANGCI_LINT) run ./... ./lab/...
-	$(PYTHON_TOOLS)/bin/ruff check --no-cache lab
-	$(PYTHON_TOOLS)/bin/ruff format --no-cache --check lab
+	$(PYTHON_TOOLS)/bin/ruff check --no-cache lab deploy/salt
+	$(PYTHON_TOOLS)/bin/ruff format --no-cache --check lab deploy/salt
 	$(PYTHON_TOOLS)/bin/mypy --strict --cache-dir=/dev/null lab
+	$(PYTHON_TOOLS)/bin/mypy --cache-dir=/dev/null --config-file deploy/salt/pyproject.toml
 
 $(PYTHON_TOOLS)/installed:
 	python3 -m venv $(PYTHON_TOOLS)
@@ -38,3 +43,7 @@ lab: build
 
 chaos: build
 	go test -count 1 -timeout 3h -v ./lab/chaos -kills $(KILLS) -seed $(SEED)
+
+# Each beside its peer. See docs/performance.md.
+bench: build
+	go test -p 1 -timeout 1h -run '^$$' -bench . -benchtime 1x ./... ./lab/...

@@ -2,6 +2,7 @@
 package cli
 
 import (
+	"slices"
 	"context"
 	"encoding/json"
 	"errors"
@@ -17,6 +18,7 @@ import (
 	"github.com/muster-fleet/muster/internal/cli/view"
 	"github.com/muster-fleet/muster/internal/settings"
 	"github.com/muster-fleet/muster/pkg/api"
+	"github.com/muster-fleet/muster/internal/suggest"
 )
 
 // exit is an exit code. As an error, it is one about which all has been said.
@@ -68,7 +70,7 @@ func Run(ctx context.Context, args []string, streams IO) int {
 	for line := range strings.Lines(err.Error()) {
 		a.screen.Say("muster: %s", strings.TrimRight(line, "\n"))
 	}
-	if a.json {
+	if a.json || slices.Contains(args, "--json") { // flags are read only up to the first mistake
 		refusal := api.Errorf(api.CodeBadRequest, "%v", err)
 		errors.As(err, &refusal)
 		_ = a.printJSON(map[string]any{"error": refusal}) // the exit code says as much
@@ -80,8 +82,8 @@ func (a *app) rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "muster",
 		Short: "Bring a site up, and say as early as is certain whether enough of it came up",
-		Long: "muster brings a site up through MAAS, libvirt and Salt, and says as early as it can be certain whether\n" +
-			"enough of it came up. Start with `muster demo`.\n\n" +
+		Long: "muster brings a site up through MAAS, libvirt, Salt and Kubernetes, and says as early as it\n" +
+			"can be certain whether enough of it came up. Start with `muster demo`.\n\n" +
 			"Exit codes: 0 succeeded, 1 failed or cancelled, 2 bad input or settings, 3 degraded, 130 interrupted.",
 		SilenceUsage: true, SilenceErrors: true,
 	}
@@ -89,12 +91,10 @@ func (a *app) rootCommand() *cobra.Command {
 		root.Version = build.Main.Version
 	}
 	flags := root.PersistentFlags()
-	given := map[string]*string{
-		"server":  flags.String("server", "", "`URL` of a NATS server (default $NATS_URL); without one, muster embeds its own"),
-		"context": flags.String("context", "", "`name` of a nats CLI context that describes the server"),
-		"data":    flags.String("data", "", "`directory` of the embedded stores (default ~/.local/state/muster)"),
-		"config":  flags.String("config", "", "settings `file` (default muster.yaml)"),
-	}
+	flags.String("server", "", "`URL` of a NATS server (default $NATS_URL); without one, muster embeds its own")
+	flags.String("context", "", "`name` of a nats CLI context that describes the server")
+	flags.String("data", "", "`directory` of the embedded stores (default ~/.local/state/muster)")
+	flags.String("config", "", "settings `file` (default muster.yaml)")
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) (err error) {
 		// An unset shell variable must not turn `--limit "$HOSTS"` into the whole site.
 		cmd.Flags().Visit(func(flag *pflag.Flag) {
@@ -105,18 +105,9 @@ func (a *app) rootCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		values := map[string]string{}
-		for key, value := range given {
-			values[key] = *value
-		}
-		if a.settings, err = settings.Load(values, a.Getenv); err == nil {
-			a.log = a.screen.Logger(a.settings.Level(zerolog.WarnLevel))
-		}
-		return err
+		return a.loadSettings(cmd)
 	}
-	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
-		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
-	})
+	root.SetFlagErrorFunc(explainFlag)
 	for _, group := range []struct {
 		title    string
 		commands []*cobra.Command
@@ -124,7 +115,7 @@ func (a *app) rootCommand() *cobra.Command {
 		{"Try:", []*cobra.Command{a.demoCommand(), a.rehearseCommand(), a.planCommand(), a.validateCommand()}},
 		{"Run:", []*cobra.Command{a.runCommand(), a.resumeCommand(), a.retryCommand(), a.cancelCommand(), a.waitCommand()}},
 		{"Look:", []*cobra.Command{a.runsCommand(), a.statusCommand(), a.watchCommand(), a.whyCommand(), a.hostsCommand()}},
-		{"Models:", []*cobra.Command{a.reclassCommand()}},
+		{"Models:", []*cobra.Command{a.reclassCommand(), a.modelCommand()}},
 		{"Serve:", []*cobra.Command{a.upCommand(), a.envCommand(), a.doctorCommand()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
@@ -134,6 +125,25 @@ func (a *app) rootCommand() *cobra.Command {
 		}
 	}
 	return root
+}
+
+func (a *app) loadSettings(cmd *cobra.Command) (err error) {
+	given := map[string]string{}
+	cmd.Root().PersistentFlags().VisitAll(func(flag *pflag.Flag) { given[flag.Name] = flag.Value.String() })
+	if a.settings, err = settings.Load(given, a.Getenv); err == nil {
+		a.log = a.screen.Logger(a.settings.Level(zerolog.WarnLevel))
+	}
+	return err
+}
+
+// explainFlag adds to pflag's complaint the flag that may have been meant.
+func explainFlag(cmd *cobra.Command, err error) error {
+	if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok && unknown.GetSpecifiedShortnames() == "" {
+		var names []string
+		cmd.Flags().VisitAll(func(flag *pflag.Flag) { names = append(names, "--"+flag.Name) })
+		return fmt.Errorf("%w%s See %s --help", err, suggest.Nearest("--"+unknown.GetSpecifiedName(), names), cmd.CommandPath())
+	}
+	return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 }
 
 func (a *app) jsonFlag(cmd *cobra.Command) {

@@ -162,6 +162,8 @@ func (a *app) print(s *session, report *api.Report) error {
 		_, err = fmt.Fprintf(a.Out, "\nNothing is driving this run. Take it on with: muster resume %s\n", report.Run)
 	case report.Status.Final() && report.Status != api.Succeeded:
 		_, err = fmt.Fprintf(a.Out, "\nTo go on from here, keeping what succeeded: muster retry %s\n", report.Run)
+	case !report.Status.Final():
+		_, err = fmt.Fprintf(a.Out, "\nFor what is holding it up: muster why %s\n", report.Run)
 	}
 	return err
 }

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"time"
 	"cmp"
 	"context"
 	"errors"
@@ -32,7 +33,7 @@ func (a *app) watchCommand() *cobra.Command {
 
 func (a *app) whyCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "why RUN", Short: "Say what has failed or is stuck, why, and what to type next", Example: "  muster why build-417",
+		Use: "why RUN", Short: "Say what has failed or is stuck, why, and what to type next",
 	}
 	a.jsonFlag(cmd)
 	return a.withRun(cmd, func(ctx context.Context, s *session, id string) error {
@@ -93,10 +94,31 @@ func (a *app) eachStore(ctx context.Context, last int, f func(s *session, id str
 	return nil
 }
 
+// completeRun gives the shell the ids of the runs. It has little time, so it opens no embedded store.
+func (a *app) completeRun(cmd *cobra.Command, args []string, _ string) (ids []string, _ cobra.ShellCompDirective) {
+	if len(args) > 0 || a.loadSettings(cmd) != nil {
+		return nil, cobra.ShellCompDirectiveNoFileComp
+	}
+	if !a.settings.HasServer() {
+		return local.RunIDs(a.settings.Data), cobra.ShellCompDirectiveNoFileComp
+	}
+	ctx, cancel := context.WithTimeout(cmd.Context(), 2*time.Second)
+	defer cancel()
+	if s, err := a.dial(ctx); err == nil {
+		defer s.close()
+		runs, _ := s.Runs(ctx) // without them, there is nothing to offer
+		for _, run := range runs {
+			ids = append(ids, run.Run+"\t"+string(run.Status))
+		}
+	}
+	return ids, cobra.ShellCompDirectiveNoFileComp
+}
+
 func (a *app) runsCommand() *cobra.Command {
 	var last uint16
 	cmd := &cobra.Command{
 		Use: "runs", Short: "List the runs, newest first", Args: cobra.NoArgs,
+		Example: "  muster runs --last 5",
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if last == 0 {
 				return errors.New("--last must be 1 or more")
@@ -131,7 +153,7 @@ func (a *app) runsCommand() *cobra.Command {
 func (a *app) hostsCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "hosts [GLOB]", Short: "Show each host's latest machine, VM and minion state, and its age",
-		Args: cobra.MaximumNArgs(1),
+		Example: "  muster hosts 'kvm*'", Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			known := map[string]api.Host{}
 			err := a.eachStore(cmd.Context(), recentRuns, func(s *session, _ string) error {

@@ -163,6 +163,7 @@ func (a *app) validateCommand() *cobra.Command {
 	var f planFlags
 	cmd := &cobra.Command{
 		Use: "validate PLAN", Short: "Check a plan, and show its stages",
+		Example: "  muster validate site.yaml --limit 'cmp*' --set deploy.retries=2",
 		RunE: func(_ *cobra.Command, args []string) error {
 			c, err := a.loadPlan(&f, args)
 			if err != nil {
@@ -180,6 +181,7 @@ func (a *app) planCommand() *cobra.Command {
 	var f planFlags
 	cmd := &cobra.Command{
 		Use: "plan --model DIR", Short: "Print the plan that a reclass model implies", Args: cobra.NoArgs,
+		Example: "  muster plan --model /srv/salt/reclass > site.yaml",
 		RunE: func(*cobra.Command, []string) error {
 			if a.settings.Model = cmp.Or(f.model, a.settings.Model); a.settings.Model == "" {
 				return errors.New("name the model's directory with --model")

@@ -70,8 +70,8 @@ stages:
 func TestAModelIsPlannedAndRehearsed(t *testing.T) {
 	u := newUser(t)
 	plan := u.file(u.exits(0, "plan", "--model", exampleModel).out.String())
-	assert.Contains(t, u.exits(0, "validate", plan).out.String(), "The plan is valid: 7 targets")
+	assert.Contains(t, u.exits(0, "validate", plan).out.String(), "The plan is valid: 8 targets")
 	u.exits(2, "rehearse", plan).says("--model")
-	assert.Equal(t, 7, decode[api.Report](u.exits(0, "rehearse", "--model", exampleModel, "--json")).Total)
+	assert.Equal(t, 8, decode[api.Report](u.exits(0, "rehearse", "--model", exampleModel, "--json")).Total)
 	assert.Contains(t, u.exits(0, "rehearse", "--model", exampleModel, "--check").out.String(), "Would change:")
 }

@@ -151,24 +151,34 @@ func (a *app) inNewStore(
 func (a *app) inMemory(
 	ctx context.Context, c *checked, clock clockwork.Clock, leader coordinator.Config, services []local.Service,
 ) error {
-	host, err := local.Scratch(clock, a.log)
+	s, err := a.scratch(ctx, clock, leader, services)
 	if err != nil {
 		return err
 	}
-	s := (&session{host: host}).use(host.Conn)
 	defer s.close()
-	leader.Store = store.Layout{Memory: true, LogSize: 1 << 40}
-	if err := host.Prepare(ctx, leader.Store); err != nil {
-		return err
-	}
-	if err := host.Serve(ctx, append(services, local.Coordinator(leader))...); err != nil {
-		return err
-	}
 	started, err := a.start(ctx, s, c)
 	if err != nil {
 		return err
 	}
 	return a.follow(ctx, s, started.Run)
+}
+
+func (a *app) scratch(
+	ctx context.Context, clock clockwork.Clock, leader coordinator.Config, services []local.Service,
+) (*session, error) {
+	host, err := local.Scratch(clock, a.log)
+	if err != nil {
+		return nil, err
+	}
+	leader.Store = store.Layout{Memory: true, LogSize: 1 << 40}
+	if err = host.Prepare(ctx, leader.Store); err == nil {
+		err = host.Serve(ctx, append(services, local.Coordinator(leader))...)
+	}
+	if err != nil {
+		host.Close()
+		return nil, err
+	}
+	return (&session{host: host}).use(host.Conn), nil
 }
 
 // proceed follows a run that has been started, or only names it.

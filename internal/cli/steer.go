@@ -15,7 +15,8 @@ import (
 
 // withRun makes a command of a function that gets a session for the run that the argument names.
 func (a *app) withRun(cmd *cobra.Command, f func(ctx context.Context, s *session, id string) error) *cobra.Command {
-	cmd.Args = oneRun
+	cmd.Args, cmd.ValidArgsFunction = oneRun, a.completeRun
+	cmd.Example = cmp.Or(cmd.Example, "  muster "+cmd.Name()+" build-417")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		s, err := a.open(cmd.Context(), args[0])
 		if err != nil {

@@ -42,8 +42,8 @@ func Open(dir string) (*Model, error) {
 	return m, nil
 }
 
-// Value returns a node's parameter. The error is reclass.ErrNoNode or ErrNoKey if the model is sound but lacks it.
-func (m *Model) Value(name string, path []string) (any, error) {
+// Node resolves a node. The error is reclass.ErrNoNode if the model is sound but lacks it.
+func (m *Model) Node(name string) (*reclass.Node, error) {
 	resolve := m.written[name]
 	if resolve == nil {
 		declared, err := m.declared()
@@ -54,7 +54,12 @@ func (m *Model) Value(name string, path []string) (any, error) {
 	if resolve == nil {
 		return nil, fmt.Errorf("%w: %q has no file and is not declared in reclass:storage:node", reclass.ErrNoNode, name)
 	}
-	node, err := resolve()
+	return resolve()
+}
+
+// Value returns a node's parameter. The error is as for Node, or ErrNoKey.
+func (m *Model) Value(name string, path []string) (any, error) {
+	node, err := m.Node(name)
 	if err != nil {
 		return nil, err
 	}

@@ -57,6 +57,9 @@ func (m *Model) plan(options Options) (*Result, error) {
 			delete(h.with, stageVMs)
 		}
 	}
+	if len(unwritten) > 0 {
+		s.configNode = s.declarer()
+	}
 	s.review(unwritten)
 	text, err := s.render(m.dir)
 	if err != nil {
@@ -71,8 +74,8 @@ func (m *Model) plan(options Options) (*Result, error) {
 // review warns of what would surprise someone who runs the plan.
 func (s *site) review(unwritten []string) {
 	for _, name := range unwritten {
-		s.warnings.add("declared in reclass:storage:node but without a node file; generate the files before the run, "+
-			"or Salt will have no pillar for", name)
+		s.warnings.add("declared in reclass:storage:node but without a node file; the stage "+stageGenerate+" writes them, "+
+			"so keep "+s.configNode+" in any --limit, or Salt will have no pillar for", name)
 	}
 	for _, h := range s.sortedHosts() {
 		if s.node(h.name) == nil {

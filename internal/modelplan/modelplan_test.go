@@ -106,7 +106,7 @@ func TestSecretsBecomeReferences(t *testing.T) {
 	require.NotContains(t, g.text, "example-only")
 
 	const cluster = "kvm01.dc1.example:salt:control:cluster:internal:"
-	require.JSONEq(t, `{"user_data": {
+	require.JSONEq(t, `{"datasource": "configdrive", "user_data": {
 		"runcmd": {"model": "`+cluster+`cloud_init:user_data:runcmd"},
 		"chpasswd": {"a": {"model": "`+cluster+`cloud_init:user_data:chpasswd:a"},
 		             "b": {"model": "`+cluster+`node:ctl01:cloud_init:user_data:chpasswd:b"}}}}`,
@@ -138,7 +138,6 @@ func TestVMsOfEveryClusterAreBuiltByTheirProviderOnly(t *testing.T) {
 	require.Empty(t, g.param("prx01", "vms", "minion"))
 	require.Contains(t, g.warnings, "their engine is not virt: cloud")
 	require.Regexp(t, `VMs are left out.*: stray01.dc1.example`, g.warnings)
-	require.Regexp(t, `does not apply cpuset.*: prx01.dc1.example`, g.warnings)
 	require.Regexp(t, `no image.*: prx01.dc1.example`, g.warnings)
 	require.Regexp(t, `no node in the model.*: prx01.dc1.example`, g.warnings)
 }
@@ -155,7 +154,7 @@ func TestAMapOfNICsGoesByName(t *testing.T) {
 func TestANodeFileWinsOverItsDeclaration(t *testing.T) {
 	g := generate(t, edit{file: "nodes/kvm02.dc1.example.yml",
 		new: "classes: [role.hypervisor]\nparameters: {_param: {single_address: 192.0.2.99}, rsyslog: {client: {}}}"})
-	require.Equal(t, "192.0.2.99", g.Targets[1].Address)
+	require.Equal(t, "192.0.2.99", g.Targets[2].Address)
 	require.Equal(t, `["linux.system","linux.network","ntp"]`, g.param("kvm01", "system", "states"))
 	require.Equal(t, `["linux.system","linux.network","ntp","rsyslog"]`, g.param("kvm02", "system", "states"))
 }
@@ -167,11 +166,16 @@ func TestAnIgnoredMachineIsOnlyEnlisted(t *testing.T) {
 	require.Equal(t, "ctl02 dbs02", g.names(g.stage("vms").Ignored))
 }
 
+func TestTheConfigNodeMayBeAHostToo(t *testing.T) {
+	g := generate(t, edit{machines, "        cmp001:", "        cfg01:"})
+	require.Equal(t, g.stage("generate").Targets, g.stage("last-refresh").Targets[:1])
+}
+
 func TestHypervisorsNeedNoMAAS(t *testing.T) {
 	g := generate(t, edit{machines, "enabled: true", "enabled: false"},
 		edit{"nodes/cfg01.dc1.example.yml", "auto_accept", "preseed"})
-	require.Equal(t, "registered", g.Stages[0].Name)
-	require.Equal(t, "kvm01 kvm02", g.names(g.Stages[0].Targets))
+	require.Equal(t, "registered", g.Stages[1].Name)
+	require.Equal(t, "kvm01 kvm02", g.names(g.Stages[1].Targets))
 	require.Contains(t, g.warnings, "must be running already: kvm01")
 	require.Contains(t, g.warnings, "the plan accepts no minion keys")
 }

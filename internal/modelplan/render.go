@@ -40,6 +40,9 @@ func (s *site) render(dir string) ([]byte, error) {
 		stages.Content = append(stages.Content, n)
 	}
 	targets := &yaml.Node{Kind: yaml.MappingNode}
+	if s.configNode != "" {
+		targets.Content = append(targets.Content, b.node(groupConfig), b.node([]string{s.configNode}))
+	}
 	for _, group := range groupOrder {
 		list := &yaml.Node{Kind: yaml.SequenceNode}
 		for _, h := range groups[group] {
@@ -88,6 +91,9 @@ func (b *builder) node(value any) *yaml.Node {
 	n := &yaml.Node{}
 	if b.err == nil {
 		b.err = n.Encode(value)
+	}
+	if n.Kind != yaml.MappingNode {
+		return n
 	}
 	// A stage or target has a line for each key, and a lone group needs no brackets.
 	for entry := range slices.Chunk(n.Content, 2) {

@@ -14,11 +14,13 @@ import (
 // site is what a model says must be brought up.
 type site struct {
 	Options
-	nodes    []*reclass.Node // sorted by name
-	hosts    map[string]*host
-	maas     maasSettings
-	faults   faults
-	warnings warnings
+	nodes []*reclass.Node // sorted by name
+	hosts map[string]*host
+	maas  maasSettings
+	// configNode is the target of the stage that generates node files, if any are missing.
+	configNode string
+	faults     faults
+	warnings   warnings
 }
 
 // host is a target of the plan.
@@ -82,6 +84,16 @@ func (s *site) warnOfUnused(subject string, k key, names ...string) {
 			s.warnings.add("the plan does not apply "+name+", which is set for", subject)
 		}
 	}
+}
+
+// declarer returns the first node that declares others.
+func (s *site) declarer() string {
+	for _, node := range s.nodes {
+		if len(s.key(node, "reclass", "storage", "node").entries()) > 0 {
+			return node.Name
+		}
+	}
+	return ""
 }
 
 func shortName(name string) string {

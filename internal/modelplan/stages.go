@@ -18,6 +18,12 @@ const (
 	stageVMs       = "vms"
 )
 
+// The plan starts with this stage, for this group of one node, if the model declares nodes that have no file.
+const (
+	stageGenerate = "generate"
+	groupConfig   = "config_node"
+)
+
 // Each host is in one group.
 const (
 	groupHypervisors = "hypervisors"
@@ -78,7 +84,7 @@ func (s *site) outline() []stage {
 			comment: "MAAS commissions and deploys the machines."},
 		{Name: "ready", Action: action.MAASWait.Name, Targets: machines, With: ready,
 			Timeout: duration(s.maas.readyTimeout), Retries: s.maas.attempts},
-		{Name: stageConfigure, Action: "maas.configure", Targets: machines, ownOnly: true},
+		{Name: stageConfigure, Action: action.MAASConfigure.Name, Targets: machines, ownOnly: true},
 		{Name: stageDeploy, Action: action.MAASDeploy.Name, Targets: machines,
 			Timeout: duration(s.maas.deployTimeout), Retries: s.maas.attempts},
 
@@ -102,6 +108,10 @@ func (s *site) outline() []stage {
 
 // stages fits the outline to the groups that the site has.
 func (s *site) stages(groups map[string][]*host) (stages []stage) {
+	if s.configNode != "" {
+		stages = append(stages, stage{Name: stageGenerate, Action: action.ReclassGenerate.Name, Targets: []string{groupConfig},
+			comment: "The declared nodes get their files, from which Salt makes their pillars."})
+	}
 	for _, st := range s.outline() {
 		st.Targets = slices.DeleteFunc(slices.Clone(st.Targets), func(group string) bool { return groups[group] == nil })
 		var acting []*host

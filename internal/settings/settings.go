@@ -28,8 +28,9 @@ type Settings struct {
 	Data, Model, Secrets   string
 	LogLevel               string
 	// Metrics is where to serve metrics and health, if anywhere.
-	Metrics string
-	Reclass Reclass
+	Metrics   string
+	Dashboard Dashboard
+	Reclass   Reclass
 	// Backend names the backend that a worker of its own serves.
 	Backend string
 	// Backends holds the default one under task.DefaultBackend, and the others by their `via`.
@@ -77,7 +78,7 @@ func text(into *string) func(string) error {
 }
 
 func (s *Settings) general() []setting {
-	return append(s.Reclass.settings(), []setting{
+	return slices.Concat(s.Reclass.settings(), s.Dashboard.settings(), []setting{
 		{key: "server", set: text(&s.Server), isSecret: true, alias: "NATS_URL"},
 		{key: "context", set: text(&s.Context), alias: "NATS_CONTEXT"},
 		{key: "creds", set: text(&s.Creds), isPath: true, alias: "NATS_CREDS"},
@@ -112,7 +113,7 @@ func (s *Settings) general() []setting {
 		{key: "lease", set: duration(&s.Store.Lease, time.Second)},
 		{key: "grace", set: duration(&s.Grace, time.Second)},
 		{key: "retain", set: duration(&s.Retain, time.Second)},
-	}...)
+	})
 }
 
 func duration(into *time.Duration, least time.Duration) func(string) error {

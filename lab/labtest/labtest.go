@@ -3,6 +3,8 @@
 package labtest
 
 import (
+	"sync/atomic"
+	"fmt"
 	"net"
 	"os"
 	"os/exec"
@@ -62,11 +64,20 @@ func Program(t testing.TB, name string) string {
 	return ""
 }
 
-// FreePort returns a loopback port that nothing listens on.
+var portsTaken atomic.Int32
+
+// FreePort returns a loopback port that nothing listens on. It is below the kernel's ephemeral range, so that no
+// connection takes it before its peer does, and each process starts somewhere else.
 func FreePort(t testing.TB) int {
 	t.Helper()
-	l, err := net.Listen("tcp", "127.0.0.1:0")
-	require.NoError(t, err)
-	defer l.Close()
-	return l.Addr().(*net.TCPAddr).Port
+	const first, count = 10000, 20000
+	for range count {
+		port := first + (os.Getpid()*211+int(portsTaken.Add(1)))%count
+		if l, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", port)); err == nil {
+			require.NoError(t, l.Close())
+			return port
+		}
+	}
+	t.Fatal("no port is free")
+	return 0
 }

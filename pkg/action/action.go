@@ -71,8 +71,11 @@ type Action struct {
 	Service     Service
 	Effect      Effect
 	NeedsParent bool
-	// Type is the parameter struct.
-	Type reflect.Type
+	// Type is the parameter struct, and Defaults the spec's value of it.
+	Type     reflect.Type
+	Defaults any
+	// Timeout is the spec's.
+	Timeout time.Duration
 	// Check validates parameters, and returns the default timeout that goes with them.
 	Check func(Params) (time.Duration, error)
 }
@@ -86,7 +89,7 @@ func (s Spec[P]) Action() Action {
 		}
 		return s.Timeout, err
 	}
-	return Action{s.Name, s.Service, s.Effect, s.NeedsParent, reflect.TypeFor[P](), check}
+	return Action{s.Name, s.Service, s.Effect, s.NeedsParent, reflect.TypeFor[P](), s.Defaults, s.Timeout, check}
 }
 
 // KeyError is a validation error about one top-level key, which lets a plan's error point at its line.

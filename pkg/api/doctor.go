@@ -2,8 +2,7 @@ package api
 
 import "strings"
 
-// SubjectDoctor, followed by a service and then the name of a backend other than the default, has that service try
-// its backend. It takes no body, and answers with a Finding.
+// SubjectDoctor is followed by a service, and then by a backend other than the default: no body → Finding.
 const SubjectDoctor = "muster.api.doctor"
 
 // DoctorSubject returns the subject for a service as a report names it, such as "maas-watcher/east".

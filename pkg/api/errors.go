@@ -10,11 +10,11 @@ type Error struct {
 
 // Error codes. The codes are stable; the messages are not.
 const (
-	CodeBadRequest  = "bad_request"
-	CodeBadPlan     = "bad_plan"
-	CodeNotFound    = "not_found"
-	CodeConflict    = "conflict"
-	CodeStoreFull   = "store_full"
+	CodeBadRequest  = "bad_request" // the body cannot be read, or asks for what cannot be
+	CodeBadPlan     = "bad_plan"    // the message gives the line and the cause
+	CodeNotFound    = "not_found"   // there is no such run, stage or node
+	CodeConflict    = "conflict"    // the id is taken, or the run is in no state for this
+	CodeStoreFull   = "store_full"  // a new run would leave too little room for those under way
 	CodeBackend     = "backend"     // a backend could not be asked for a source's targets
 	CodeUnavailable = "unavailable" // asking again may help
 )

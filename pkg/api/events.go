@@ -34,14 +34,16 @@ const (
 
 // What an event says about its noun.
 const (
-	WhatStatus     = "status"     // machine: a Fact whose State is the MAAS status
-	WhatUp         = "up"         // vm: a Fact
-	WhatDown       = "down"       // vm: a Fact
-	WhatRegistered = "registered" // minion: a Fact
-	WhatReachable  = "reachable"  // minion: a Fact
-	WhatResult     = "result"     // any worker's noun: the Outcome of a try
-	WhatProgress   = "progress"   // any worker's noun: an Outcome that is still Running, and says why
-	WhatRefused    = "refused"    // command: a Refusal
+	WhatStatus       = "status"       // machine: a Fact with the MAAS status; object: a Fact
+	WhatUp           = "up"           // vm: a Fact
+	WhatDown         = "down"         // vm: a Fact
+	WhatRegistered   = "registered"   // minion: a Fact
+	WhatReachable    = "reachable"    // minion: a Fact
+	WhatUnregistered = "unregistered" // minion: a Fact
+	WhatUnreachable  = "unreachable"  // minion: a Fact
+	WhatResult       = "result"       // any worker's noun: the Outcome of a try
+	WhatProgress     = "progress"     // any worker's noun: an Outcome that is still Running, and says why
+	WhatRefused      = "refused"      // command: a Refusal
 )
 
 // Fact is something a worker saw, whether or not a run asked.

@@ -5,12 +5,12 @@ package api
 const (
 	SubjectModelNode = "muster.api.reclass.node" // NodeRequest → Node
 
-	SubjectModelNodePresent        = "muster.api.reclass.node_present"
-	SubjectModelDynamicNodePresent = "muster.api.reclass.dynamic_node_present"
-	SubjectModelNodeAbsent         = "muster.api.reclass.node_absent"
-	SubjectModelClusterMetaPresent = "muster.api.reclass.cluster_meta_present"
-	SubjectModelClusterMetaAbsent  = "muster.api.reclass.cluster_meta_absent"
-	SubjectModelGenerate           = "muster.api.reclass.generate"
+	SubjectModelNodePresent        = "muster.api.reclass.node_present"         // parameters → Edit
+	SubjectModelDynamicNodePresent = "muster.api.reclass.dynamic_node_present" // parameters → Edit
+	SubjectModelNodeAbsent         = "muster.api.reclass.node_absent"          // parameters → Edit
+	SubjectModelClusterMetaPresent = "muster.api.reclass.cluster_meta_present" // parameters → Edit
+	SubjectModelClusterMetaAbsent  = "muster.api.reclass.cluster_meta_absent"  // parameters → Edit
+	SubjectModelGenerate           = "muster.api.reclass.generate"             // parameters → Edit
 )
 
 // NounModel belongs to the reclass service.
@@ -49,7 +49,7 @@ type ModelChange struct {
 type Edit struct {
 	Name string `json:"name"`
 	// Result is null for a change that a check held back.
-	Result  *bool          `json:"result"`
+	Result  *bool          `json:"result" jsonschema:"nullable"`
 	Comment string         `json:"comment"`
 	Changes map[string]any `json:"changes"`
 	// Changed tells that the model was changed or, under check, would be.

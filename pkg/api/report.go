@@ -25,18 +25,18 @@ func (s Status) Final() bool {
 
 // Reasons that muster itself gives. Actions add their own, such as "state_failed".
 const (
-	ReasonTimeout         = "timeout"
-	ReasonUnreachable     = "unreachable" // the backend could not be asked
-	ReasonWorkerSilent    = "worker_silent"
-	ReasonInterrupted     = "interrupted" // the time ran out during an outage, with a step of muster's own still to take
-	ReasonParentFailed    = "parent_failed"
-	ReasonLostEarlier     = "lost_earlier"
-	ReasonRunStopped      = "run_stopped"
-	ReasonAlreadyDeployed = "already_deployed"
-	ReasonIgnored         = "ignored"       // by the stage's `ignore`
-	ReasonOutsideLimit    = "outside_limit" // of the retry of a cancelled run
-	ReasonSignalled       = "signalled"     // an event.wait was told {"ok": false}
-	ReasonInvalid         = "invalid"       // the worker cannot use the task's parameters or secrets
+	ReasonTimeout         = "timeout"          // the time ran out, and a last look found the target not there yet
+	ReasonUnreachable     = "unreachable"      // the backend could not be asked
+	ReasonWorkerSilent    = "worker_silent"    // the worker reported nothing, even past the deadline
+	ReasonInterrupted     = "interrupted"      // the time ran out during an outage, with a step of muster's own still to take
+	ReasonParentFailed    = "parent_failed"    // a parent was lost in an earlier stage
+	ReasonLostEarlier     = "lost_earlier"     // the target was lost in an earlier stage
+	ReasonRunStopped      = "run_stopped"      // the run stopped first
+	ReasonAlreadyDeployed = "already_deployed" // it or a parent was found Deployed, under ignore_deployed_machines
+	ReasonIgnored         = "ignored"          // by the stage's `ignore`
+	ReasonOutsideLimit    = "outside_limit"    // of the retry of a cancelled run
+	ReasonSignalled       = "signalled"        // an event.wait was told {"ok": false}
+	ReasonInvalid         = "invalid"          // the worker cannot use the task's parameters or secrets
 )
 
 // Result is how one target's work in a stage stands.

@@ -22,9 +22,9 @@ const (
 
 // Commands take the same bodies as the requests, and are kept until a coordinator takes them.
 const (
-	CommandStart  = "muster.cmd.run.start"
-	CommandRetry  = "muster.cmd.run.retry"
-	CommandCancel = "muster.cmd.run.cancel"
+	CommandStart  = "muster.cmd.run.start"  // StartRequest, or a bare plan
+	CommandRetry  = "muster.cmd.run.retry"  // RetryRequest
+	CommandCancel = "muster.cmd.run.cancel" // RunRequest
 )
 
 // The JetStream streams.

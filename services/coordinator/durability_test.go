@@ -146,6 +146,7 @@ func TestASweepLeavesALiveRunWhole(t *testing.T) {
 		r.start(id, eventPlan)
 		_, err := r.Cancel(t.Context(), id)
 		require.NoError(t, err)
+		r.verdict(id) // a coordinator that has just begun may answer before it decides
 		r.clock.Advance(2 * time.Second)
 		require.Eventually(t, func() bool {
 			_, err := r.Get(t.Context(), id)

@@ -47,7 +47,7 @@ func (cfg Config) probe(ctx context.Context, t *worker.Task, p action.PortWaitPa
 	patience := time.Duration(p.ConnectTimeout)
 	tried := worker.Memory[bool](t)
 	if t.Last() && *tried { // the time is up, and a host that drops packets has had its chance
-		patience = min(patience, time.Second)
+		patience = min(patience, 2*time.Second)
 	}
 	*tried = true
 	dialing, cancel := context.WithTimeout(ctx, patience)

@@ -3,6 +3,8 @@
 name: dc1
 
 targets:
+  config_node:
+    - cfg01.dc1.example
   hypervisors:
     - name: kvm01.dc1.example
       address: 192.0.2.11
@@ -56,6 +58,11 @@ targets:
       with: {vms: {cpu: 2, disks: [{name: system, size: 20GiB}, {name: data, size: 100GiB}], memory: 4GiB}}
 
 stages:
+  # The declared nodes get their files, from which Salt makes their pillars.
+  - name: generate
+    action: reclass.generate
+    targets: config_node
+
   # MAAS commissions and deploys the machines.
   - name: enlist
     action: maas.enlist

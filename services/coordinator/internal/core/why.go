@@ -15,6 +15,7 @@ import (
 const (
 	mostCauses = 20
 	mostNames  = 20
+	atWork     = "at work"
 )
 
 // trouble is what several works may have in common.
@@ -92,7 +93,7 @@ func (r *Run) urgency(t trouble) int {
 func (r *Run) cause(t trouble, works []*work) api.Cause {
 	first := works[0]
 	c := api.Cause{Status: t.status, Reason: t.reason, Stage: first.stage.Name, Subject: t.subject}
-	c.Message = cmp.Or(first.result.Message, "at work")
+	c.Message = cmp.Or(first.result.Message, atWork)
 	counted := map[*target]bool{}
 	name := func(names *api.Names, t *target) {
 		if !counted[t] {
@@ -127,7 +128,7 @@ func (r *Run) cause(t trouble, works []*work) api.Cause {
 // followsFrom tells whether a child has failed, or has yet to start, because of a parent's work.
 func (t *target) followsFrom(parent *work) bool {
 	return slices.ContainsFunc(t.works, func(w *work) bool {
-		follows := w.result.Reason == api.ReasonParentFailed || w.result.Status == api.Pending
+		follows := w.attempts == 0 && w.result.Status != api.Ignored && w.result.Reason != api.ReasonLostEarlier
 		return follows && w.stage.earlier[parent.stage.index]
 	})
 }
@@ -155,7 +156,7 @@ func (r *Run) advise(c *api.Cause, s *stage) {
 	case s.Action == action.EventWait.Name:
 		var event string
 		_ = json.Unmarshal(s.With["event"], &event) // each target may name its own
-		c.Advice = "To say that it has happened:"
+		c.Message, c.Advice = strings.Replace(c.Message, atWork, "nobody has published its event", 1), "To say that it has happened:"
 		c.Command = "nats pub " + api.EventSubject(api.NounCustom, cmp.Or(event, "EVENT"), c.Targets.First[0]) + " ''"
 	}
 }

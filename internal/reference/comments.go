@@ -1,0 +1,121 @@
+package main
+
+import (
+	"go/ast"
+	"go/parser"
+	"go/token"
+	"path/filepath"
+	"reflect"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// comments are those of one package.
+type comments struct {
+	// of holds them by the name of a type, by Type.Field, and by the name of a value in lower case.
+	of        map[string]string
+	structs   []string
+	constants []constant
+}
+
+type constant struct{ name, value, comment string }
+
+func prose(groups ...*ast.CommentGroup) string {
+	var words []string
+	for _, group := range groups {
+		words = append(words, strings.Fields(group.Text())...)
+	}
+	return strings.Join(words, " ")
+}
+
+func readComments(dir string) (*comments, error) {
+	c := &comments{of: map[string]string{}}
+	paths, err := filepath.Glob(filepath.Join(dir, "*.go"))
+	for _, path := range slices.DeleteFunc(paths, func(path string) bool { return strings.HasSuffix(path, "_test.go") }) {
+		file, err := parser.ParseFile(token.NewFileSet(), path, nil, parser.ParseComments)
+		if err != nil {
+			return nil, err
+		}
+		for _, declaration := range file.Decls {
+			if group, ok := declaration.(*ast.GenDecl); ok {
+				c.read(group)
+			}
+		}
+	}
+	return c, err
+}
+
+func (c *comments) read(group *ast.GenDecl) {
+	var shared *ast.CommentGroup
+	if !group.Lparen.IsValid() {
+		shared = group.Doc
+	}
+	for _, spec := range group.Specs {
+		switch spec := spec.(type) {
+		case *ast.TypeSpec:
+			c.of[spec.Name.Name] = prose(shared, spec.Doc)
+			if fields, ok := spec.Type.(*ast.StructType); ok && spec.Name.IsExported() {
+				c.structs = append(c.structs, spec.Name.Name)
+				c.readFields(spec.Name.Name, fields)
+			}
+		case *ast.ValueSpec:
+			if len(spec.Values) == 1 && spec.Names[0].IsExported() {
+				c.readValue(spec.Names[0].Name, spec.Values[0], prose(shared, spec.Doc, spec.Comment))
+			}
+		}
+	}
+}
+
+// readFields gives a field that has no comment the one before, if that names it.
+func (c *comments) readFields(typeName string, fields *ast.StructType) {
+	before := ""
+	for _, field := range fields.Fields.List {
+		for _, name := range field.Names {
+			text := prose(field.Doc, field.Comment)
+			if text == "" && regexp.MustCompile(`\b`+name.Name+`\b`).MatchString(before) {
+				text = before
+			}
+			c.of[typeName+"."+name.Name], before = text, text
+		}
+	}
+}
+
+func (c *comments) readValue(name string, value ast.Expr, comment string) {
+	c.of[strings.ToLower(name)] = strings.TrimPrefix(comment, name+" ")
+	if literal, ok := value.(*ast.BasicLit); ok && literal.Kind == token.STRING {
+		text, _ := strconv.Unquote(literal.Value)
+		c.constants = append(c.constants, constant{name, text, c.of[strings.ToLower(name)]})
+	}
+}
+
+// spec returns the comment on the variable that is named after an action, or after a source with "source" added.
+func (c *comments) spec(name string) string {
+	text := c.of[strings.NewReplacer(".", "", "_", "").Replace(name)]
+	return strings.ToUpper(text[:min(len(text), 1)]) + text[min(len(text), 1):]
+}
+
+func keyOf(field reflect.StructField) string {
+	key, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+	return strings.TrimPrefix(key, "-")
+}
+
+// keyed returns the fields of a struct that JSON has.
+func keyed(t reflect.Type) []reflect.StructField {
+	return slices.DeleteFunc(reflect.VisibleFields(t), func(f reflect.StructField) bool { return keyOf(f) == "" })
+}
+
+func bareName(t reflect.Type) string {
+	name, _, _ := strings.Cut(t.Name(), "[")
+	return name
+}
+
+// field returns a field's comment, with the struct's fields called by their keys.
+func (c *comments) field(t reflect.Type, name string) string {
+	text := c.of[bareName(t)+"."+name]
+	for _, field := range keyed(t) {
+		text = regexp.MustCompile(`\b`+field.Name+`\b`).ReplaceAllLiteralString(text, "`"+keyOf(field)+"`")
+	}
+	return text
+}

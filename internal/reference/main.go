@@ -1,0 +1,44 @@
+// Command reference writes what is generated from the code: the JSON Schemas, and the reference of actions and
+// subjects. Run it from the root of the checkout, as `make reference` does. Its test fails if they have drifted.
+package main
+
+import (
+	"encoding/json"
+	"log"
+	"os"
+)
+
+func main() {
+	files, err := generate()
+	if err != nil {
+		log.Fatal(err)
+	}
+	for path, content := range files {
+		if err := os.WriteFile(path, content, 0o644); err != nil {
+			log.Fatal(err)
+		}
+	}
+}
+
+// generate returns the files by their paths.
+func generate() (map[string][]byte, error) {
+	actions, err := readComments("pkg/action")
+	if err != nil {
+		return nil, err
+	}
+	api, err := readComments("pkg/api")
+	if err != nil {
+		return nil, err
+	}
+	files := map[string][]byte{"docs/actions.md": actionsPage(actions), "docs/subjects.md": subjectsPage(api)}
+	for path, schema := range map[string]any{
+		"schemas/plan.schema.json": planSchema(actions), "schemas/messages.schema.json": messagesSchema(api),
+	} {
+		text, err := json.MarshalIndent(schema, "", " ")
+		if err != nil {
+			return nil, err
+		}
+		files[path] = append(text, '\n')
+	}
+	return files, nil
+}

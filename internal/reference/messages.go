@@ -1,0 +1,37 @@
+package main
+
+import (
+	"maps"
+	"reflect"
+
+	"github.com/invopop/jsonschema"
+
+	"github.com/muster-fleet/muster/pkg/api"
+)
+
+// bodies are the messages that are not part of another. A test sees to it that none is forgotten.
+var bodies = []any{
+	api.StartRequest{}, api.Attachments{}, api.Started{}, api.RunRequest{}, api.WaitRequest{}, api.RetryRequest{},
+	api.ListRequest{}, api.RunList{}, api.TargetsRequest{}, api.TargetsPage{}, api.HostsRequest{}, api.HostsPage{},
+	api.Why{}, api.Finding{}, api.Record{}, api.Event[any]{}, api.Fact{}, api.Outcome{}, api.Refusal{}, api.Signal{},
+	api.ValueRequest{}, api.Value{}, api.ModelPlan{}, api.NodeRequest{}, api.Node{}, api.Edit{}, api.ModelChange{},
+	api.Classification{}, api.Classified{},
+}
+
+// messagesSchema defines each message under its Go name. All allow further fields, which later releases may add.
+func messagesSchema(c *comments) *jsonschema.Schema {
+	reflector := jsonschema.Reflector{
+		Anonymous: true, AllowAdditionalProperties: true, Namer: bareName,
+		LookupComment: func(t reflect.Type, field string) string {
+			if field == "" {
+				return c.of[bareName(t)]
+			}
+			return c.field(t, field)
+		},
+	}
+	all := &jsonschema.Schema{Version: jsonschema.Version, Title: "muster messages", Definitions: jsonschema.Definitions{}}
+	for _, body := range bodies {
+		maps.Copy(all.Definitions, reflector.Reflect(body).Definitions)
+	}
+	return all
+}

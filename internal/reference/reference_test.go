@@ -1,0 +1,88 @@
+package main
+
+import (
+	"bytes"
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/santhosh-tekuri/jsonschema/v6"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.yaml.in/yaml/v3"
+
+	"github.com/muster-fleet/muster/pkg/action"
+	"github.com/muster-fleet/muster/pkg/plan"
+)
+
+func TestMain(m *testing.M) {
+	if err := os.Chdir("../.."); err != nil {
+		panic(err)
+	}
+	m.Run()
+}
+
+func TestNothingHasDrifted(t *testing.T) {
+	files, err := generate()
+	require.NoError(t, err)
+	for path, want := range files {
+		got, err := os.ReadFile(path)
+		require.NoError(t, err)
+		assert.True(t, bytes.Equal(want, got), "%s is out of date; run `make reference`", path)
+	}
+}
+
+func TestNothingIsLeftOut(t *testing.T) {
+	api, err := readComments("pkg/api")
+	require.NoError(t, err)
+	defined := messagesSchema(api).Definitions
+	for _, name := range api.structs {
+		assert.NotNil(t, defined[name], "api.%s is missing from bodies", name)
+	}
+	actions, err := readComments("pkg/action")
+	require.NoError(t, err)
+	for _, a := range action.Builtin() {
+		assert.NotEmpty(t, actions.spec(a.Name), "%s has no comment", a.Name)
+	}
+}
+
+func TestTheSchemaAndTheReaderAgree(t *testing.T) {
+	schema, err := jsonschema.NewCompiler().Compile("schemas/plan.schema.json")
+	require.NoError(t, err)
+	valid := func(text []byte) error {
+		var value any
+		require.NoError(t, yaml.Unmarshal(text, &value))
+		data, err := json.Marshal(value)
+		require.NoError(t, err)
+		require.NoError(t, json.Unmarshal(data, &value))
+		return schema.Validate(value)
+	}
+	shallow, _ := filepath.Glob("examples/*.yaml")
+	deeper, _ := filepath.Glob("examples/*/*.yaml")
+	plans := 0
+	for _, path := range append(shallow, deeper...) {
+		text, err := os.ReadFile(path)
+		require.NoError(t, err)
+		if _, err := plan.Parse(path, text); err == nil {
+			assert.NoError(t, valid(text), path)
+			plans++
+		}
+	}
+	assert.GreaterOrEqual(t, plans, 4)
+
+	for stage, good := range map[string]bool{
+		`with: {port: "22"}, timeout: 900, max_fail_percentage: 10%, barrier: yes, limits: {max_failures: 1}`: true,
+		`with: {port: 22}, after: [], serial: [1, 50%], concurrency: [2], ignore: , via: east`:                true,
+		`with: {prot: 22}`:                           false,
+		`with: {port: [22, 23]}`:                     false,
+		`with: {port: 22}, timout: 1m`:               false,
+		`with: {port: 22}, limits: [{failures: 1}]`:  false,
+		`with: {port: 22}, concurrency: {per: rack}`: false,
+	} {
+		text := []byte("targets: {all: [a]}\nstages: [{name: s, action: port.wait, targets: all, " + stage + "}]")
+		_, err := plan.Parse("plan", text)
+		assert.Equal(t, good, err == nil, "the reader on %s: %v", stage, err)
+		assert.Equal(t, good, valid(text) == nil, "the schema on %s", stage)
+	}
+}
