@@ -14,7 +14,7 @@ type dialect struct {
 	word      string // that picks it after `muster reclass`
 	summary   string
 	output    string // by default
-	isAdapter bool   // its model is by default in its own directory
+	isAdapter bool   // by default, its model is where its link is
 	one, all  mode
 	ofOne     func(*command, *reclass.Node) *python.Dict
 	ofAll     func(*command, []*reclass.Node) *python.Dict
@@ -44,7 +44,9 @@ var (
 		one: mode{"t", "host", "print the variables of one `NODE`"}, ofOne: (*command).hostVariables,
 		all: mode{"l", "list", "print a group for each class and application"}, ofAll: (*command).groups,
 	}
-	explainDialect = &dialect{word: "explain", summary: "Show each class and line that shaped a value, in order.", output: "text"}
+	explainDialect = &dialect{
+		word: "explain", summary: "Show each class and line that shaped a value, in order.", output: "text",
+	}
 )
 
 func (c *command) header(node *reclass.Node) *python.Dict {
@@ -127,7 +129,8 @@ func members(nodes []*reclass.Node) (classes, applications *python.Dict) {
 		}
 		return groups
 	}
-	return by(func(n *reclass.Node) []string { return n.Classes }), by(func(n *reclass.Node) []string { return n.Applications })
+	return by(func(n *reclass.Node) []string { return n.Classes }),
+		by(func(n *reclass.Node) []string { return n.Applications })
 }
 
 func list(names []string) []any {

@@ -96,7 +96,7 @@ func (c *command) readSettings(programDir, home string) (err error) {
 	if c.config, err = reclass.ReadConfig(path); err != nil {
 		return err
 	}
-	if c.dialect.isAdapter {
+	if c.dialect.isAdapter && c.title == c.dialect.name {
 		c.config.Base = cmp.Or(c.config.Base, programDir)
 	}
 	if c.config.Base = cmp.Or(c.config.Base, systemDir); path == "" {
@@ -131,13 +131,13 @@ func (c *command) readFlags(args []string) error {
 	f.StringVarP(&config.Base, "inventory-base-uri", "b", config.Base, "the `DIR` of the model")
 	f.StringVarP(&config.Nodes, "nodes-uri", "u", config.Nodes, "the `DIR` of the nodes, below that")
 	f.StringVarP(&config.Classes, "classes-uri", "c", config.Classes, "the `DIR` of the classes, below that")
-	f.StringVarP(&config.StorageType, "storage-type", "s", config.StorageType, "the `TYPE` of storage; only files are supported")
-	f.BoolVarP(&config.ComposeNodeName, "compose-node-name", "a", config.ComposeNodeName, "put a node's directories in its name")
-	f.FuncP("ignore-class-notfound", "z", "skip missing classes; any `VALUE` but an empty one means yes", func(value string) error {
+	f.StringVarP(&config.StorageType, "storage-type", "s", config.StorageType, "the `TYPE` of storage; there is no other")
+	f.BoolVarP(&config.ComposeNodeName, "compose-node-name", "a", config.ComposeNodeName, "name nodes by their paths")
+	f.FuncP("ignore-class-notfound", "z", "skip missing classes, whatever the `VALUE`", func(value string) error {
 		config.SkipMissingClasses = value != ""
 		return nil
 	})
-	f.FuncP("ignore-class-notfound-regexp", "x", "skip only the classes whose names start with `REGEXP`", func(pattern string) error {
+	f.FuncP("ignore-class-notfound-regexp", "x", "skip only those that start with `REGEXP`", func(pattern string) error {
 		config.SkipMissingPatterns = []string{pattern}
 		return nil
 	})

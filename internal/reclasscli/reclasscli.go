@@ -35,7 +35,7 @@ func Serves(program string) bool {
 // what follows it or, if that names none of reclass's programs, what follows `muster reclass`.
 func Run(program string, args []string, stdout, stderr io.Writer, getenv func(string) string) int {
 	// The process is short-lived and keeps much of what it allocates, so collecting less often costs little memory.
-	defer debug.SetGCPercent(debug.SetGCPercent(400))
+	defer debug.SetGCPercent(debug.SetGCPercent(200))
 	c, err := parse(program, args, getenv)
 	if err == nil {
 		err = c.run(stdout, stderr)

@@ -17,7 +17,7 @@ import (
 
 var site = map[string]string{
 	"reclass-config.yml": "unknown: ignored",
-	"classes/base.yml":   "applications: [ntp]\nparameters: {motd: '${_reclass_:name:short} in ${dc}', dc: prague, mode: 0644}",
+	"classes/base.yml":   "applications: [ntp]\nparameters: {motd: '${_reclass_:name:short} in ${dc}', dc: oslo, mode: 0644}",
 	"classes/db.yml":     "classes: [base]\napplications: [postgres]\nexports: {ip: '${ip}'}",
 	"nodes/db1.yml":      "classes: [db]\nparameters: {ip: 192.0.2.1}",
 	"nodes/db2.yml":      "classes: [db]\nparameters: {ip: 192.0.2.2, dc: brno}",
@@ -107,7 +107,8 @@ func TestAnsibleReadsAModelThroughALink(t *testing.T) {
 	require.ElementsMatch(t, []string{"db1", "db2"}, inventory.Postgres.Hosts)
 
 	// The module debug connects to no host.
-	said := ansible("ansible", "ntp_hosts:!db", "-c", "local", "-m", "debug", "-a", "msg='{{ motd }} {{ mode }} {{ databases.db2 }}'")
-	require.Contains(t, said, `"msg": "web1 in prague 420 192.0.2.2"`)
+	said := ansible("ansible", "ntp_hosts:!db", "-c", "local",
+		"-m", "debug", "-a", "msg='{{ motd }} {{ mode }} {{ databases.db2 }}'")
+	require.Contains(t, said, `"msg": "web1 in oslo 420 192.0.2.2"`)
 	require.NotContains(t, said, "db1")
 }

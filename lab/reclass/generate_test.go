@@ -29,9 +29,9 @@ var (
 
 	scalars = strings.Split(`1|2|0|-7|+1|0644|0x1F|0b11|1_000|0o644|089|123456789012345678901234|52:54:00:12:34:56|22:22|`+
 		`52:54:00:12:34:60|8080:80|1:30.5|1.0|1.0e+3|1.|.5|1.10|.inf|-.inf|1e3|1.0e3|-.5|1.0e+16|0.00001|yes|No|ON|off|y|n|tRUE|`+
-		`true|False|~|Null||''|'1'|"yes"|!!str 12|!!float 3|2017-8-1|10.0.0.1|db|web|db|two words|"it's"|'say "hi"'|é|"\U0001F600"|`+
+		`true|False|~|Null||''|'1'|"yes"|!!str 12|!!float 3|2017-8-1|10.0.0.1|db|web|db|two words|"it's"|'say "hi"'|`+
 		`"a\tb"|"line\n"|"a\n\nb"|"a \nb"|' lead'|'a: b'|'a #b'|'- a'|-a|'*'|'='|'<<'|'a,b'|'end:'|'---'|"\x7f\e"|$v|'a}'|a\b|`+
-		`http://h:80/p?q=[1]`, "|")
+		`é|"\U0001F600"|http://h:80/p?q=[1]`, "|")
 	dates  = []string{"2017-08-01", "2017-08-01T10:00:00Z", "2001-12-14 21:59:43.10 -5", "2001-12-14 21:59:00"}
 	fill   = []string{"x", "-", " ", "é", "\t", "\n", "$", "}", "]", `\`, `\\`, `\${s0}`, ` \$[x]`, "'", ":", `\}`}
 	broken = []string{"${gone}", "${m0:gone}", "${m0:${gone}}", "${ s0 }", "${s0:-y}", "${s0", "${}", "${l0:0}", `${m0\:sa}`}
@@ -301,7 +301,8 @@ func (g *generator) query() string {
 	}
 	key, export := "names", ""
 	if g.chance(0.7) {
-		key, export = pick(g, "found", "~found", "others"), pick(g, "exports:role ", "exports:sa ", "exports:md ", "exports:md:sa ")
+		key = pick(g, "found", "~found", "others")
+		export = pick(g, "exports:role ", "exports:sa ", "exports:md ", "exports:md:sa ")
 		condition = pick(g, "", condition)
 	}
 	if g.errs() {

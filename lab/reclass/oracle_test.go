@@ -28,7 +28,8 @@ func (o outcome) timeless() string { return timestamp.ReplaceAllString(o.Out, "$
 
 // debian prepares Debian's reclass, with the name that it needs and Python 3.10 removed.
 func debian(t testing.TB, args ...string) *exec.Cmd {
-	const program = "import collections.abc; collections.Iterable = collections.abc.Iterable; import reclass.cli as c; c.main()"
+	const program = "import collections.abc; collections.Iterable = collections.abc.Iterable; " +
+		"import reclass.cli; reclass.cli.main()"
 	return exec.Command(labtest.Program(t, "reclass-python"), append([]string{"-c", program}, args...)...)
 }
 

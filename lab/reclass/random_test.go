@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"testing"
 
@@ -98,5 +97,5 @@ func plain(node *reclass.Node) []string {
 	if node == nil {
 		return nil
 	}
-	return slices.Concat(node.Warnings, []string{python.Repr((*python.Dict)(node.Parameters)), python.Repr((*python.Dict)(node.Exports))})
+	return append(node.Warnings, python.Repr([]any{(*python.Dict)(node.Parameters), (*python.Dict)(node.Exports)}))
 }

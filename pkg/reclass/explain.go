@@ -164,7 +164,7 @@ func (x explainer) step(c *cell, i int) Step {
 // uses explains the references of a template, those inside another first.
 func (x explainer) uses(t *template) (uses []*Explanation) {
 	for _, p := range t.parts {
-		if p.path != nil {
+		if p.path != nil && x.ranAway == nil {
 			uses = append(uses, x.uses(p.path)...)
 			if keys, err := x.keysOf(p.path); err == nil {
 				uses = append(uses, x.explain(keys))

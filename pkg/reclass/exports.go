@@ -105,7 +105,8 @@ func (r *resolver) wantedBy(q *query) ([]any, error) {
 			return nil, err
 		}
 		if wanted[i] == nil {
-			return nil, fmt.Errorf("the inventory query compares with %s, which is null", strings.Join(t.self, r.settings.Syntax.Delimiter))
+			key := strings.Join(t.self, r.settings.Syntax.Delimiter)
+			return nil, fmt.Errorf("the inventory query compares with %s, which is null", key)
 		}
 	}
 	return wanted, nil
@@ -129,7 +130,7 @@ func (r *resolver) ask(node *modelFile, q *query, wanted []any) (value any, matc
 	}
 	matched = true
 	for i, t := range q.tests {
-		value, found, err := q.read(exports, t.export)
+		value, found, err := r.export(q, exports, t.export)
 		if err != nil {
 			return nil, false, err
 		}
@@ -142,12 +143,12 @@ func (r *resolver) ask(node *modelFile, q *query, wanted []any) (value any, matc
 	if q.export == nil {
 		return nil, matched, nil
 	}
-	value, found, err := q.read(exports, q.export)
+	value, found, err := r.export(q, exports, q.export)
 	return value, matched && found, err
 }
 
-// read returns the export at a path.
-func (q *query) read(value any, path []string) (_ any, found bool, err error) {
+// export returns the export at a path.
+func (r *resolver) export(q *query, value any, path []string) (_ any, found bool, err error) {
 	for _, key := range path {
 		if _, broken := value.(*fault); broken {
 			break
@@ -157,11 +158,14 @@ func (q *query) read(value any, path []string) (_ any, found bool, err error) {
 			return nil, false, nil
 		}
 	}
-	return q.sound(value)
+	return r.sound(q, value)
 }
 
 // sound returns a value without the faults that the query may ignore, or else the first fault in it.
-func (q *query) sound(value any) (_ any, found bool, err error) {
+func (r *resolver) sound(q *query, value any) (_ any, found bool, err error) {
+	if err := r.spend(valueCost); err != nil {
+		return nil, false, err
+	}
 	switch v := value.(type) {
 	case *fault:
 		if missing := asMissing(v.cause); q.ignoreErrors && missing != nil && !missing.nested {
@@ -171,7 +175,7 @@ func (q *query) sound(value any) (_ any, found bool, err error) {
 	case []any:
 		list := make([]any, 0, len(v))
 		for _, element := range v {
-			if element, found, err = q.sound(element); err != nil {
+			if element, found, err = r.sound(q, element); err != nil {
 				return nil, false, err
 			} else if found {
 				list = append(list, element)
@@ -181,7 +185,7 @@ func (q *query) sound(value any) (_ any, found bool, err error) {
 	case *python.Dict:
 		dict := python.NewDict()
 		for key, element := range v.All() {
-			if element, found, err = q.sound(element); err != nil {
+			if element, found, err = r.sound(q, element); err != nil {
 				return nil, false, err
 			} else if found {
 				dict.Set(key, element)

@@ -205,6 +205,17 @@ func TestRunawayModelsAreRefused(t *testing.T) {
 		"nodes/n.yml":   "classes: [c]\nparameters: {a: {b: {}, c: {}}}",
 	}.node(t)
 	require.ErrorContains(t, err, "without end")
+
+	large := "exports: {all: '${k18}'}\nparameters:\n  k0: x\n"
+	for i := 1; i <= 18; i++ {
+		large += fmt.Sprintf("  k%d: ['${k%d}', '${k%[2]d}']\n", i, i-1)
+	}
+	many := files{"classes/c.yml": large, "nodes/n.yml": "parameters:\n  k: $[ if exports:all == 1 ]"}
+	for i := range 20 {
+		many[fmt.Sprintf("nodes/%d.yml", i)] = "classes: [c]"
+	}
+	_, err = many.node(t)
+	require.ErrorContains(t, err, "expand", "the exports of many nodes")
 }
 
 func TestOpen(t *testing.T) {

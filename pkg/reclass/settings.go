@@ -146,7 +146,7 @@ func (c *Config) compile(base string) (s *settings, err error) {
 		composeNodeName: c.ComposeNodeName, skipMissing: c.SkipMissingClasses, groupErrors: c.GroupErrors,
 	}
 	if c.StorageType != "yaml_fs" {
-		return nil, fmt.Errorf("storage_type: %s is not supported, only yaml_fs: check the model out into a directory", c.StorageType)
+		return nil, fmt.Errorf("storage_type: %s is not supported, only yaml_fs; use a checkout", c.StorageType)
 	}
 	if s.nodesDir == s.classesDir {
 		return nil, fmt.Errorf("nodes_uri and classes_uri are the same directory, %s", s.nodesDir)

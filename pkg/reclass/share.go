@@ -3,19 +3,26 @@ package reclass
 import (
 	"errors"
 	"slices"
-	"strings"
 	"sync"
 )
 
-// bases lets nodes with the same classes share their merging.
+// bases lets nodes whose lists of classes start alike share the merging of those classes.
 //
 // A base is the parameters of a list of classes, resolved as far as can be without following a reference. It never
 // changes. A node takes from it as they are the subtrees that hold no reference and that its own file leaves alone.
 // For the other keys it has cells of its own, with all their layers, so a base is only ever a short cut.
 type bases struct {
-	mu        sync.Mutex
-	byClasses map[string]func() *cell // nil for a list that one node has asked for
-	built     int
+	mu    sync.Mutex
+	next  map[link]*prefix // a trie of the lists of the nodes so far
+	built int
+}
+
+// prefix is the start of some node's list of classes.
+type prefix struct{ base func() *cell }
+
+type link struct {
+	after *prefix
+	class *modelFile
 }
 
 // maxBases bounds the memory of a model in which few nodes are alike.
@@ -24,7 +31,7 @@ const maxBases = 128
 // errPerNode stops the making of a base at a reference.
 var errPerNode = &fault{errors.New("depends on the node")}
 
-// of returns the root of the base for a node's classes, or nil. It is made for the second node that asks.
+// of returns the root of the longest base that a node can use, or nil.
 func (b *bases) of(w *walker) *cell {
 	if w.model.settings.earlyKey() != "" {
 		return nil // the node's own file comes before its classes
@@ -33,31 +40,40 @@ func (b *bases) of(w *walker) *cell {
 	if n := len(classes); n > 0 && classes[n-1].at.file == w.file {
 		classes = classes[:n-1]
 	}
-	var key strings.Builder
-	for _, class := range classes {
-		key.WriteString(class.at.file.path)
-		key.WriteByte(0)
+	if base := b.find(w.model, classes); base != nil {
+		return base()
 	}
+	return nil
+}
+
+// find notes a list of classes, and provides a base for as much of it as an earlier node had too.
+func (b *bases) find(m *Model, classes []source) (base func() *cell) {
 	b.mu.Lock()
-	base, asked := b.byClasses[key.String()]
-	switch {
-	case b.byClasses == nil:
-		b.byClasses = map[string]func() *cell{key.String(): nil}
-	case !asked:
-		b.byClasses[key.String()] = nil
-	case base == nil && b.built < maxBases:
-		base = sync.OnceValue(func() *cell {
-			r := &resolver{model: w.model, settings: w.model.settings, root: newRoot(classes)}
+	defer b.mu.Unlock()
+	if b.next == nil {
+		b.next = map[link]*prefix{}
+	}
+	var last, common *prefix
+	length := 0
+	for i, class := range classes {
+		step := link{last, class.at.file}
+		if last = b.next[step]; last == nil {
+			last = &prefix{}
+			b.next[step] = last
+		} else if common, length = last, i+1; last.base != nil {
+			base = last.base
+		}
+	}
+	if common != nil && common.base == nil && b.built < maxBases {
+		b.built++
+		common.base = sync.OnceValue(func() *cell {
+			r := &resolver{model: m, settings: m.settings, root: newRoot(classes[:length])}
 			r.renderRoot(r.root)
 			return r.root
 		})
-		b.byClasses[key.String()], b.built = base, b.built+1
+		return common.base
 	}
-	b.mu.Unlock()
-	if base == nil {
-		return nil
-	}
-	return base()
+	return base
 }
 
 // inherit returns the branch of a cell, if the shared one serves as it is or needs only more maps merged into it.

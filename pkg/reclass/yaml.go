@@ -59,7 +59,8 @@ func parseDocument(file *modelFile, data []byte) (*yaml.Node, error) {
 	err := stream.Decode(&document)
 	if err == nil {
 		if err = stream.Decode(&second); err == nil {
-			return nil, malformedError{position{file, second.Line}.errorf("a second YAML document starts here; reclass reads only one")}
+			at := position{file, second.Line}
+			return nil, malformedError{at.errorf("a second YAML document starts here; reclass reads only one")}
 		}
 	}
 	if !errors.Is(err, io.EOF) {
