@@ -129,6 +129,8 @@ func credentials(t *testing.T, c *kubelab.Cluster) {
 		assert.Contains(t, ended.Err, cause)
 		assert.NotContains(t, ended.Err, token)
 	}
+	assert.Contains(t, o.Run("muster", "doctor").Out, "API groups")
+	assert.Contains(t, musterlab.NewShell(t, "KUBECONFIG="+expired).Run("muster", "doctor").Out, "certificate expired on")
 	// Rights and tokens can be mended while a run waits, so a named object is asked after until its time is up.
 	o.muster("wait", "k8s", "pod/web", "--timeout", "1").expect("wait pod/web", "unreachable", "lacks rights")
 }

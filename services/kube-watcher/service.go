@@ -45,10 +45,11 @@ func Run(ctx context.Context, cfg Config) error {
 		watches.Clear()
 		return nil
 	})
-	actions := object.Actions{Client: client, Cache: watches}
+	actions := &object.Actions{Client: client, Cache: watches}
 	worker.Handle(w, action.K8sApply, interval, actions.Apply)
 	worker.Handle(w, action.K8sWait, interval, actions.Wait)
 	worker.Handle(w, action.K8sDelete, interval, actions.Delete)
 	worker.Supply(w, action.K8sSource, actions.Find)
+	w.Doctor(client.Describe)
 	return w.Run(ctx)
 }

@@ -25,6 +25,8 @@ import (
 type Actions struct {
 	Client *cluster.Client
 	Cache  *cache.Cache
+
+	openings openings
 }
 
 // reader is the cluster itself, or the cache.
@@ -35,7 +37,7 @@ type reader interface {
 
 // try is what a try knows. All of it can be learnt again.
 type try struct {
-	Actions
+	*Actions
 	task *worker.Task
 
 	// What the target stands for. Only the kind is as the plan spells it.
@@ -48,13 +50,13 @@ type try struct {
 	written bool
 	// unanswered is the error of the last write, if that was no verdict on the object.
 	unanswered error
-	// since is when the wait began, and asked tells that the API server has answered it once.
+	// since is when the wait began: at the opening, or after the write. asked tells that the API server has answered it.
 	since time.Time
 	asked bool
 }
 
 // begin returns the try's memory, having worked out on the first look what the target stands for.
-func (a Actions) begin(t *worker.Task, p action.K8sWaitParams) (*try, error) {
+func (a *Actions) begin(t *worker.Task, p action.K8sWaitParams) (*try, error) {
 	known := worker.Memory[try](t)
 	if known.task != nil {
 		return known, nil
@@ -68,6 +70,7 @@ func (a Actions) begin(t *worker.Task, p action.K8sWaitParams) (*try, error) {
 			return nil, worker.Fail(api.ReasonInvalid, "%.80q cannot be a name: it %s", part, faults[0])
 		}
 	}
+	fresh.since = a.openings.of(t)
 	*known = fresh
 	return known, nil
 }
@@ -111,7 +114,7 @@ func (t *try) locate(ctx context.Context) (err error) {
 	return err
 }
 
-func (a Actions) collection(kind cluster.Kind, namespace string) cluster.Collection {
+func (a *Actions) collection(kind cluster.Kind, namespace string) cluster.Collection {
 	if !kind.Namespaced {
 		return cluster.Collection{Kind: kind}
 	}
@@ -144,9 +147,6 @@ func (t *try) withoutKind(ctx context.Context, err error, absent bool) error {
 //
 // With askFirst it is asked before the cache is, which spares a watch for what is settled at once.
 func (t *try) await(ctx context.Context, every action.Duration, askFirst bool, judge func(reader) (ready.Verdict, error)) error {
-	if t.since.IsZero() {
-		t.since = time.Now()
-	}
 	if once := t.task.Last() || t.task.Check; once || (askFirst && !t.asked) {
 		verdict, err := judge(t.Client)
 		if err != nil {

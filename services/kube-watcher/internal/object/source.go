@@ -18,7 +18,7 @@ import (
 )
 
 // Find is the k8s source. Each target carries its object's UID, so that no stage deletes a successor of the same name.
-func (a Actions) Find(ctx context.Context, q action.K8sQuery) ([]api.Found, error) {
+func (a *Actions) Find(ctx context.Context, q action.K8sQuery) ([]api.Found, error) {
 	selector, err := parseSelector(q.Selector)
 	if err != nil {
 		return nil, err

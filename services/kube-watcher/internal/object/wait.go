@@ -16,7 +16,7 @@ import (
 )
 
 // Wait is k8s.wait.
-func (a Actions) Wait(ctx context.Context, task *worker.Task, p action.K8sWaitParams) error {
+func (a *Actions) Wait(ctx context.Context, task *worker.Task, p action.K8sWaitParams) error {
 	t, err := a.begin(task, p)
 	if err != nil {
 		return err

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"regexp"
 	"strings"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -32,7 +33,7 @@ var unreadable = regexp.MustCompile(`failed to (create typed patch|convert new) 
 const previews = 5
 
 // Apply is k8s.apply.
-func (a Actions) Apply(ctx context.Context, task *worker.Task, p action.K8sApplyParams) error {
+func (a *Actions) Apply(ctx context.Context, task *worker.Task, p action.K8sApplyParams) error {
 	wanted := action.K8sWaitParams{Manifest: p.Manifest, Namespace: p.Namespace, Condition: p.Condition}
 	t, err := a.begin(task, wanted)
 	if err != nil {
@@ -48,7 +49,7 @@ func (a Actions) Apply(ctx context.Context, task *worker.Task, p action.K8sApply
 		if err := t.apply(ctx, p.ForceConflicts); err != nil {
 			return err
 		}
-		t.written = true
+		t.written, t.since = true, time.Now()
 	}
 	if !p.Wait {
 		task.Say("applied")
@@ -116,7 +117,7 @@ func (t *try) lacks(what error) error {
 }
 
 // Delete is k8s.delete.
-func (a Actions) Delete(ctx context.Context, task *worker.Task, p action.K8sDeleteParams) error {
+func (a *Actions) Delete(ctx context.Context, task *worker.Task, p action.K8sDeleteParams) error {
 	t, err := a.begin(task, action.K8sWaitParams{
 		Manifest: p.Manifest, Kind: p.Kind, Namespace: p.Namespace, Name: p.Name, ShortName: p.ShortName, UID: p.UID,
 	})
@@ -137,7 +138,7 @@ func (a Actions) Delete(ctx context.Context, task *worker.Task, p action.K8sDele
 		if err := t.delete(ctx, o); err != nil {
 			return err
 		}
-		t.written = true
+		t.written, t.since = true, time.Now()
 	}
 	if !p.Wait {
 		task.Say("its deletion has begun")
