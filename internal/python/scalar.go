@@ -81,7 +81,7 @@ func Scalar(n *yaml.Node) (value any, err error) {
 	case "!!value":
 		return nil, fmt.Errorf("YAML 1.1 reserves a bare %s; quote it", text)
 	default:
-		return nil, errors.New("unknown tag; quote text that starts with !")
+		return nil, errors.New("unknown tag; quote text that starts with an exclamation mark")
 	}
 	if !ok {
 		return nil, fmt.Errorf("not a valid %s; quote it if it is text", tag[2:])

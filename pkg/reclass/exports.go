@@ -42,7 +42,7 @@ func (r *resolver) renderAround(c *cell) any {
 		return rendered
 	}
 	b, _ := c.value.(*branch)
-	if b == nil || len(b.cells) == 0 || b.cells[0].parent != c || r.ranAway != nil {
+	if b == nil || r.ranAway != nil || r.namesAFault(c) {
 		return err
 	}
 	values := make([]any, len(b.cells))
@@ -53,6 +53,17 @@ func (r *resolver) renderAround(c *cell) any {
 		return values
 	}
 	return b.keys.With(values)
+}
+
+// namesAFault tells whether a layer of c refers to a collection with a fault in it, which spoils c as a whole.
+func (r *resolver) namesAFault(c *cell) bool {
+	return slices.ContainsFunc(c.layers, func(l layer) bool {
+		value, err := r.follow(c, l.value)
+		if err == nil {
+			_, _, err = r.render(value)
+		}
+		return err != nil
+	})
 }
 
 // answer returns the result of a query in c, as if a file had spelt it out.

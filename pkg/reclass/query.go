@@ -35,14 +35,9 @@ var (
 
 func (s *syntax) parseQuery(written, expression string) (*query, error) {
 	q, words := &query{written: written}, queryWords(strings.Fields(expression))
-	for {
-		if words.take("+AllEnvs") {
-			q.allEnvs = true
-		} else if words.take("+IgnoreErrors") {
-			q.ignoreErrors = true
-		} else {
-			break
-		}
+	for more := true; more; {
+		all, lenient := words.take("+AllEnvs"), words.take("+IgnoreErrors")
+		q.allEnvs, q.ignoreErrors, more = q.allEnvs || all, q.ignoreErrors || lenient, all || lenient
 	}
 	if len(words) > 0 && !strings.EqualFold(words[0], "if") {
 		// reclass drops the first key unread.

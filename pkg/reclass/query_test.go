@@ -13,6 +13,7 @@ var exporters = files{
 	"classes/db.yml": "exports: {role: db, ip: '${ip}'}",
 	"nodes/db1.yml":  "classes: [db]\nparameters: {ip: a, unrelated: '${gone}'}\nexports: {rank: 1}",
 	"nodes/db2.yml":  "classes: [db]\nparameters: {ip: '\\${b}'}\nexports: {rank: '1', half: {good: 1, bad: '${gone}'}}",
+	"nodes/db3.yml":  "parameters: {m: {a: 1, b: '${gone}'}}\nexports: {copy: '${m}'}",
 	"nodes/far.yml":  "classes: [db]\nparameters: {ip: c}\nenvironment: prd",
 }
 
@@ -32,6 +33,7 @@ func TestQueries(t *testing.T) {
 		"$[ if exports:ip == 10.0.0.1 ]":               `["n"]`,
 		"$[ +IgnoreErrors exports:half ]":              `{"db2":{"good":1}}`,
 		"$[ exports:half:good ]":                       `{"db2":1}`,
+		"$[ +IgnoreErrors exports:copy ]":              `{}`,
 		"$[ exports:nobody ]":                          `{}`,
 		"${q:db1}\n  q: $[ exports:ip ]":               `"a"`,
 		"$[ if exports:role == web or exports:role == db and exports:rank == 1.0 ]": `["db1"]`,
