@@ -1,9 +1,14 @@
 #!/usr/bin/env bash
-# Installs libvirtd and QEMU, without their system services, and builds a tiny bootable guest into $TOOLS/libvirt.
+# Installs libvirtd and QEMU, without their system services, and builds two bootable guests into $TOOLS/libvirt.
 set -euo pipefail
 
-packages=(libvirt-daemon libvirt-daemon-driver-qemu qemu-system-x86 qemu-utils iproute2
-	syslinux syslinux-common mtools fdisk busybox-static dropbear-bin cpio libwrap0)
+packages=(libvirt-daemon libvirt-daemon-driver-qemu qemu-system-x86 qemu-utils ovmf iproute2
+	syslinux syslinux-common mtools fdisk e2fsprogs busybox-static dropbear-bin cpio libwrap0)
+# What cloud-init needs in order to read its disk and apply it.
+cloud=(cloud-init python3{,.11}-minimal libpython3.11-{minimal,stdlib} util-linux
+	python3-{yaml,jinja2,markupsafe,configobj,six,jsonpatch,json-pointer,netifaces,serial}
+	python3-{requests,urllib3,idna,chardet,certifi}
+	libc6 libcrypt1 libssl3 libexpat1 libffi8 libyaml-0-2 libblkid1 libuuid1 libbz2-1.0 liblzma5 zlib1g)
 modules=(virtio_ring virtio virtio_pci_modern_dev virtio_pci_legacy_dev virtio_pci virtio_blk
 	failover net_failover virtio_net cdrom isofs)
 out=${TOOLS:?set TOOLS to the directory for the tools}/libvirt
@@ -25,19 +30,20 @@ trap 'rm -rf "$work"' EXIT
 chmod 755 "$work"
 cd "$work"
 
-# These two are unpacked, not installed: one would become this machine's kernel, and the other would start a daemon.
+# These are unpacked, not installed: they would become this machine's kernel and boot loader, or start daemons.
 kernel=$(apt-cache depends linux-image-cloud-amd64 | awk '$1 == "Depends:" { print $2; exit }')
-"${apt[@]}" download "$kernel" openssh-server
-dpkg-deb -x "$kernel"_*.deb kernel
-dpkg-deb -x openssh-server_*.deb openssh
-install -D openssh/usr/sbin/sshd "$out/sshd"
+"${apt[@]}" download "$kernel" openssh-server systemd-boot-efi "${cloud[@]}"
+for package in "$kernel" openssh-server systemd-boot-efi; do
+	dpkg-deb -x "$package"_*.deb parts
+done
+install -D parts/usr/sbin/sshd "$out/sshd"
 
-mkdir -p root/{bin,dev,etc/dropbear,modules,proc,seed,sys}
+mkdir -p root/{bin,cloud,dev,etc/dropbear,modules,proc,sys}
 cp /bin/busybox /usr/sbin/dropbear root/bin/
 ldd /usr/sbin/dropbear | grep -o '/[^ ]*' | xargs cp -L --parents -t root
 dropbearkey -t ed25519 -f root/etc/dropbear/dropbear_ed25519_host_key >/dev/null
 for module in "${modules[@]}"; do
-	find kernel -name "$module.ko" -exec cp {} root/modules/ \;
+	find parts -name "$module.ko" -exec cp {} root/modules/ \;
 done
 cat >root/init <<INIT
 #!/bin/busybox sh
@@ -50,33 +56,74 @@ for module in ${modules[*]}; do
 done
 INIT
 cat >>root/init <<'INIT'
-# The cloud-init disk is found by its label, as cloud-init finds it, and served on port 80 for tests to read.
-mount -t iso9660 -o ro "$(findfs LABEL=cidata)" /seed
-httpd -h /seed
-dropbear
 # The address is 10 and the last three bytes of the MAC, so the lab needs no DHCP server to know it.
 if IFS=: read -r _ _ _ a b c </sys/class/net/eth0/address; then
 	ip address add "10.$((0x$a)).$((0x$b)).$((0x$c))/8" dev eth0
 	ip link set eth0 up
 fi
+if mount -t ext4 /dev/vda2 /cloud 2>/dev/null; then
+	for dir in dev proc sys; do
+		mount -o bind /$dir /cloud/$dir
+	done
+	chroot /cloud /bin/sh -c 'python3 /first-boot.py; dropbear -E'
+else
+	dropbear
+fi
 exec sleep 1000000
 INIT
 chmod +x root/init
 (cd root && find . | cpio --quiet -o -H newc) | gzip -1 >initrd
-cat >syslinux.cfg <<'CFG'
-default guest
-label guest
-	linux vmlinuz
-	initrd initrd
-	append console=ttyS0 quiet mitigations=off cryptomgr.notests no_timer_check
+
+# The second guest has a root file system, with Debian's cloud-init. That looks nowhere but on the guest's disks.
+for package in "${cloud[@]}"; do
+	dpkg-deb -x "$package"_*.deb cloud
+done
+rm -r cloud/usr/share/{doc,man} cloud/usr/lib/*/gconv
+mkdir -p cloud/{dev,proc,sys,run,tmp,root,var/log,etc/network/interfaces.d}
+cp root/bin/* cloud/bin/
+cp -r root/etc cloud/
+ldd /usr/sbin/dropbear | grep -o '/[^ ]*' | xargs cp -Ln --parents -t cloud
+chroot cloud /bin/busybox --install -s /bin
+echo 'root:*:0:0::/root:/bin/sh' >cloud/etc/passwd
+echo 'root:*:0:' >cloud/etc/group
+cat >cloud/etc/cloud/cloud.cfg <<'CFG'
+datasource_list: [NoCloud, ConfigDrive]
+cloud_init_modules: [set_hostname, write_files, salt_minion]
+system_info: {distro: debian, network: {renderers: [eni]}}
 CFG
+cat >cloud/first-boot.py <<'PYTHON'
+# Two stages share one process, since an emulated guest spends most of each on imports.
+from cloudinit.cmd.main import main
+main(["cloud-init", "init", "--local"])
+main(["cloud-init", "init"])
+PYTHON
+# cloud-init writes its files, but the guest has no Salt to install and restart, and keeps the network that it has.
+touch cloud/etc/network/interfaces
+for program in usr/bin/{apt-get,service} sbin/{ifquery,ifup,ifdown}; do
+	echo '#!/bin/sh' | install /dev/stdin "cloud/$program"
+done
+chroot cloud python3 -m compileall -qq --invalidation-mode unchecked-hash /usr/lib/python3 /usr/lib/python3.11
+
+# Both boot by BIOS through syslinux, and by UEFI through systemd-boot.
+options='console=ttyS0 quiet mitigations=off cryptomgr.notests no_timer_check'
+mkdir -p boot/{EFI/BOOT,loader/entries}
+cp parts/boot/vmlinuz-* boot/vmlinuz
+cp initrd boot/
+cp parts/usr/lib/systemd/boot/efi/systemd-bootx64.efi boot/EFI/BOOT/BOOTX64.EFI
+printf '%s\n' 'linux /vmlinuz' 'initrd /initrd' "options $options" >boot/loader/entries/guest.conf
+printf '%s\n' 'default guest' 'label guest' 'linux vmlinuz' 'initrd initrd' "append $options" >boot/syslinux.cfg
 
 truncate -s 32M disk.raw
 echo 'start=2048, type=e, bootable' | sfdisk -q disk.raw
 dd if=/usr/lib/syslinux/mbr/mbr.bin of=disk.raw conv=notrunc status=none
 mformat -i disk.raw@@1M -T 63488 -h 16 -s 63 -H 2048 ::
-cp kernel/boot/vmlinuz-* vmlinuz
-mcopy -i disk.raw@@1M vmlinuz initrd syslinux.cfg ::
+mcopy -s -i disk.raw@@1M boot/* ::
 syslinux --offset $((1024 * 1024)) --install disk.raw
-qemu-img convert -f raw -O qcow2 disk.raw "$out/guest.qcow2"
+qemu-img convert -f raw -O qcow2 disk.raw guest.qcow2
+
+truncate -s 192M disk.raw
+echo 'type=83' | sfdisk -q --append disk.raw
+mke2fs -q -t ext4 -d cloud -E offset=$((32 * 1024 * 1024)) disk.raw 160M
+qemu-img convert -f raw -O qcow2 disk.raw cloud.qcow2
+mv guest.qcow2 cloud.qcow2 "$out/"
 echo "$version" >"$out/installed"

@@ -3,6 +3,7 @@ package libvirt_test
 
 import (
 	"os"
+	"sync"
 	"testing"
 	"time"
 
@@ -39,6 +40,7 @@ var transports = map[string]func(*virtlab.Lab) string{
 }
 
 func TestConformance(t *testing.T) {
+	t.Parallel()
 	for name, uri := range transports {
 		t.Run(name, func(t *testing.T) {
 			lab := virtlab.Start(t)
@@ -52,26 +54,40 @@ func TestConformance(t *testing.T) {
 }
 
 func TestAFrozenDaemonCountsAsLost(t *testing.T) {
+	t.Parallel()
 	lab := virtlab.Start(t)
+	var checks []func()
 	for name, uri := range transports {
 		dial := dialer(t, uri(lab), 3*time.Second)
-		conn, err := dial(t.Context(), kvm01)
-		require.NoError(t, err, name)
-		_, events, err := conn.Watch(t.Context())
-		require.NoError(t, err, name)
-
-		thaw := lab.Freeze()
-		_, _, err = conn.Domain(t.Context(), "any")
-		assert.EqualError(t, err, "libvirt has not answered for 3s", name)
-		_, open := <-events
-		assert.False(t, open, name)
-		_, err = dial(t.Context(), kvm01)
-		assert.EqualError(t, err, "libvirt has not answered for 3s", name)
-		thaw()
+		var conn hypervisor.Conn
+		var events <-chan hypervisor.Event
+		require.EventuallyWithT(t, func(c *assert.CollectT) { // a busy daemon may pass for a frozen one
+			var err error
+			conn, err = dial(t.Context(), kvm01)
+			require.NoError(c, err)
+			_, events, err = conn.Watch(t.Context())
+			require.NoError(c, err)
+		}, patience, poll)
+		checks = append(checks, func() {
+			_, err := conn.State(t.Context(), "any")
+			assert.EqualError(t, err, "libvirt has not answered for 3s", name)
+			_, open := <-events
+			assert.False(t, open, name)
+		}, func() {
+			_, err := dial(t.Context(), kvm01)
+			assert.EqualError(t, err, "libvirt has not answered for 3s", name)
+		})
 	}
+	defer lab.Freeze()()
+	var running sync.WaitGroup
+	for _, check := range checks {
+		running.Go(check)
+	}
+	running.Wait()
 }
 
 func TestAnUnknownHostKeyIsTurnedAway(t *testing.T) {
+	t.Parallel()
 	uri, knownHosts := virtlab.Start(t).SSHURI()
 	require.NoError(t, os.WriteFile(knownHosts, nil, 0o600))
 	_, err := dialer(t, uri, libvirt.DefaultPatience)(t.Context(), kvm01)

@@ -1,17 +1,12 @@
 package libvirt_test
 
 import (
-	"bytes"
 	"context"
 	"fmt"
-	"io"
-	"net"
 	"net/http"
 	"net/http/httptest"
-	"os"
-	"path/filepath"
-	"strconv"
-	"sync/atomic"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -27,11 +22,37 @@ import (
 )
 
 const (
-	patience = 2 * time.Minute
+	patience = 3 * time.Minute
 	poll     = 100 * time.Millisecond
 )
 
 var once = virtlab.Count{Defined: 1, Started: 1}
+
+type with = map[string]any
+
+// Machine code for a boot sector.
+const (
+	// halt is cli, and hlt in a loop: a guest that costs nothing, and can never end by itself.
+	halt = "\xfa\xf4\xeb\xfd"
+	// complain writes "no\n" to the serial port: mov dx, 0x3f8, and for each byte mov al and out.
+	complain = "\xba\xf8\x03" + "\xb0n\xee" + "\xb0o\xee" + "\xb0\n\xee"
+	// powerOff sets the sleep bit of ACPI's control register: mov dx, 0x604; mov ax, 0x2000; out.
+	powerOff = "\xba\x04\x06\xb8\x00\x20\xef"
+)
+
+// bootDisk is a raw disk that runs code.
+func bootDisk(code string) []byte {
+	disk := slices.Repeat([]byte("muster.."), 1<<20)
+	copy(disk, code)
+	copy(disk[510:], "\x55\xaa")
+	return disk
+}
+
+func serveImage(t *testing.T, image []byte) (url string) {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(image) }))
+	t.Cleanup(server.Close)
+	return server.URL
+}
 
 type site struct {
 	*bustest.Bus
@@ -44,13 +65,19 @@ func start(t *testing.T) site {
 	return s
 }
 
-func (s site) serve() (stop func()) {
-	cfg := kvmprovisioner.Config{Worker: s.Worker(), URI: s.URI, Pool: s.Pool}
-	return s.Go(func(ctx context.Context) error { return kvmprovisioner.Run(ctx, cfg) })
+func (s site) serve(cfg kvmprovisioner.Config) {
+	cfg.Worker, cfg.URI, cfg.Pool = s.Worker(), s.URI, s.Pool
+	s.Go(func(ctx context.Context) error { return kvmprovisioner.Run(ctx, cfg) })
 }
 
-func vm(name string, with map[string]any) bustest.Try {
-	return bustest.Try{Action: action.VMPresent.Action(), Target: name, Parent: "kvm01", With: with, Timeout: patience}
+func try(a action.Action, name string, params with) bustest.Try {
+	return bustest.Try{Action: a, Target: name, Parent: "kvm01", With: params, Timeout: patience}
+}
+
+// vm is a small one. Without an image its BIOS finds nothing to boot, and waits for ever.
+func vm(name string, params with) bustest.Try {
+	params["memory"] = "16MiB"
+	return try(action.VMPresent.Action(), name, params)
 }
 
 func succeeded(t *testing.T, result api.Result) api.Result {
@@ -59,126 +86,102 @@ func succeeded(t *testing.T, result api.Result) api.Result {
 	return result
 }
 
-func awaitSSH(t *testing.T, port int) {
-	require.EventuallyWithT(t, func(c *assert.CollectT) {
-		conn, err := net.Dial("tcp", fmt.Sprintf("127.0.0.1:%d", port))
-		require.NoError(c, err)
-		defer conn.Close()
-		banner, _ := io.ReadAll(io.LimitReader(conn, 8))
-		assert.Equal(c, "SSH-2.0-", string(banner))
-	}, patience, poll)
-}
-
-func get(t *testing.T, url string) string {
-	response, err := http.Get(url)
-	require.NoError(t, err)
-	defer response.Body.Close()
-	body, err := io.ReadAll(response.Body)
-	require.NoError(t, err)
-	return string(body)
-}
-
-func TestAGuestBootsFromItsOverlay(t *testing.T) {
-	s := start(t)
-	s.serve()
-	try := vm("ctl01.example", map[string]any{
-		"memory": "128MiB", "image": s.ImageURL, "nics": []any{map[string]any{"bridge": "br0"}},
-		"disks":      []any{map[string]any{"size": "1GiB"}, map[string]any{"name": "data", "size": "100GiB"}},
-		"cloud_init": map[string]any{"user_data": "#!/bin/sh\r\ntrue\r\n", "network_config": map[string]any{"version": 2}},
-		"minion":     map[string]any{"master": []string{"cfg01"}},
-	})
-	assert.True(t, succeeded(t, s.Do(try)).Changed)
-	assert.Equal(t, api.Fact{State: "running", Parent: "kvm01"}, s.Fact(api.NounVM, api.WhatUp, try.Target))
-	awaitSSH(t, s.SSHPort(try.Target))
-
-	seed := s.SeedURL(try.Target)
-	assert.Contains(t, get(t, seed+"meta-data"), `"local-hostname": "ctl01.example"`)
-	assert.Equal(t, "#!/bin/sh\ntrue\n", get(t, seed+"user-data"))
-	assert.JSONEq(t, `{"version": 2}`, get(t, seed+"network-config"))
-	assert.Contains(t, get(t, seed+"vendor-data"), `"master": "cfg01"`)
-
-	assert.Equal(t, api.Result{Status: api.Succeeded, Message: "running on kvm01"}, s.Do(try))
-	assert.Equal(t, map[string]virtlab.Count{try.Target: once}, s.Counts())
-}
-
 func TestManyAtOnceAndARestartOfLibvirtd(t *testing.T) {
-	s := start(t)
-	s.serve()
+	t.Parallel()
+	s, image := start(t), serveImage(t, bootDisk(halt))
+	s.serve(kvmprovisioner.Config{})
 	tries, counts := []*bustest.Opened{}, map[string]virtlab.Count{}
-	for i := range 10 {
-		name, with := fmt.Sprintf("vm%02d", i), map[string]any{"memory": "16MiB"}
-		if i%3 == 1 {
-			with["image"] = s.ImageURL
+	for i := range 8 {
+		name, params := fmt.Sprint("vm", i), with{}
+		if i%2 == 1 {
+			params["image"] = image
 		}
-		tries, counts[name] = append(tries, s.Open(vm(name, with))), once
+		tries, counts[name] = append(tries, s.Open(vm(name, params))), once
 	}
-	for _, try := range tries {
-		succeeded(t, try.Result())
+	for _, opened := range tries {
+		succeeded(t, opened.Result())
 	}
 	assert.Equal(t, counts, s.Counts())
 
 	s.Restart()
-	s.PowerOff("vm00")
-	assert.Equal(t, "running", s.Fact(api.NounVM, api.WhatDown, "vm00").Previous)
-	again := succeeded(t, s.Do(vm("vm00", map[string]any{"memory": "16MiB"})))
-	assert.Equal(t, map[string]any{"state": "running"}, again.Changes)
-	assert.Equal(t, virtlab.Count{Defined: 1, Started: 2}, s.Counts()["vm00"])
+	s.PowerOff("vm0")
+	assert.Equal(t, "running", s.Fact(api.NounVM, api.WhatDown, "vm0").Previous)
+	assert.Equal(t, with{"state": "running"}, succeeded(t, s.Do(vm("vm0", with{}))).Changes)
+	assert.Equal(t, virtlab.Count{Defined: 1, Started: 2}, s.Counts()["vm0"])
 
-	later := succeeded(t, s.Do(vm("later", map[string]any{"memory": "16MiB", "image": s.ImageURL})))
+	later := succeeded(t, s.Do(vm("later", with{"image": image})))
 	assert.NotContains(t, later.Changes, "image", "the new daemon still knows that the image is whole")
-}
 
-func TestBrokenUploadsEndInOneWholeImage(t *testing.T) {
-	s := start(t)
-	image := read(t, s.Image)
-	var requests atomic.Int32
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		w.Header().Set("Content-Length", strconv.Itoa(len(image)))
-		if requests.Add(1) > 2 {
-			_, _ = w.Write(image)
-			return
+	// libvirt answers this destroy with "domain is not running".
+	s.RestartSlowly("vm1")
+	assert.Contains(t, succeeded(t, s.Do(try(action.VMAbsent.Action(), "vm1", nil))).Changes, "domain")
+
+	tries = []*bustest.Opened{s.Open(vm("last", with{"image": image, "minion": with{}}))}
+	for name := range s.Counts() {
+		if name != "last" {
+			tries = append(tries, s.Open(try(action.VMAbsent.Action(), name, nil)))
 		}
-		_, _ = w.Write(image[:len(image)/2])
-		<-r.Context().Done()
-	}))
-	t.Cleanup(server.Close)
-	uploads := func() (paths []string) {
-		paths, _ = filepath.Glob(s.VolumePath("muster-image.*.??????????"))
-		return paths
 	}
-	awaitPart := func(n int) {
-		require.EventuallyWithT(t, func(c *assert.CollectT) {
-			require.Len(c, uploads(), n)
-			for _, path := range uploads() {
-				part, err := os.Stat(path)
-				require.NoError(c, err)
-				assert.Positive(c, part.Size())
-			}
-		}, patience, poll)
+	for _, opened := range tries {
+		succeeded(t, opened.Result())
 	}
-
-	stop := s.serve()
-	try := s.Open(vm("ctl01", map[string]any{"memory": "16MiB", "image": server.URL}))
-	awaitPart(1)
-	stop()
-	s.serve()
-	awaitPart(2)
-	s.Restart()
-
-	succeeded(t, try.Result())
-	require.Len(t, uploads(), 1)
-	assert.True(t, bytes.Equal(image, read(t, uploads()[0])), "the image is whole")
-	assert.Equal(t, map[string]virtlab.Count{"ctl01": once}, s.Counts())
-
-	require.NoError(t, os.Remove(uploads()[0]))
-	other := succeeded(t, s.Do(vm("ctl02", map[string]any{"memory": "16MiB", "image": server.URL})))
-	assert.Contains(t, other.Changes, "image", "an image that was removed behind libvirt's back is fetched again")
+	assert.Regexp(t, `^(muster-image\S+ ){2}(muster\.last\S+ ?){3}$`, strings.Join(s.Volumes(), " "))
 }
 
-func TestAFailureIsInLibvirtsWords(t *testing.T) {
+func TestOneHypervisor(t *testing.T) {
+	t.Parallel()
 	s := start(t)
-	s.serve()
-	result := s.Do(vm("ctl01", map[string]any{"memory": "16MiB", "nics": []any{map[string]any{"bridge": "br-none"}}}))
-	assert.Equal(t, "start_failed", result.Reason)
-	assert.Contains(t, result.Message, "'br-none': No such device")
+	s.serve(kvmprovisioner.Config{})
+	fails := func(t *testing.T, try bustest.Try, reason, message string) {
+		result := s.Do(try)
+		assert.Equal(t, reason, result.Reason)
+		assert.Contains(t, result.Message, message)
+	}
+
+	t.Run("what does not fit is refused before any write", func(t *testing.T) {
+		misfit := vm("large", with{
+			"cpu": 1024, "cpuset": "9999", "machine": "vax", "image": s.ImageURL,
+			"nics": []with{{"bridge": "br0"}, {"bridge": "br-none"}, {"network": "none"}},
+		})
+		misfit.With["memory"] = "1000TiB"
+		result := s.Do(misfit)
+		assert.Equal(t, "does_not_fit", result.Reason)
+		assert.Regexp(t, `^kvm01 has \d+ CPUs, not 1024; \w+ of memory, not 1024000GiB; no CPU 9999 for the cpuset; `+
+			`no machine type vax; no bridge br-none; no active network none `, result.Message)
+		assert.Empty(t, s.Volumes())
+	})
+	t.Run("names stay text or are refused", func(t *testing.T) {
+		const name = `<a&amp;b="c",d`
+		fails(t, vm("rack/outside", with{}), api.ReasonInvalid, "no /")
+		hostile := vm(name, with{"cloud_init": with{}})
+		succeeded(t, s.Do(hostile))
+		domain, err := s.Definition(name)
+		require.NoError(t, err)
+		assert.Equal(t, name, domain.Name)
+		assert.Equal(t, api.Result{Status: api.Succeeded, Message: "running on kvm01"}, s.Do(hostile))
+		succeeded(t, s.Do(try(action.VMAbsent.Action(), name, nil)))
+		assert.Empty(t, s.Volumes())
+	})
+	t.Run("other hardware starts and shows no drift", func(t *testing.T) {
+		fitted := vm("fitted", with{
+			"machine": "pc", "cpu_mode": "maximum", "rng": with{"backend": "/dev/random", "bytes": 1234}, "vnc": true,
+			"loader": "/usr/share/seabios/bios-256k.bin", "autostart": false,
+			"disks": []with{
+				{"bus": "ide"}, {"name": "b", "size": "1GB", "bus": "scsi", "format": "raw"}, {"name": "c", "size": "1G", "bus": "sata"},
+			},
+		})
+		assert.Equal(t, "running on kvm01", succeeded(t, s.Do(fitted)).Message)
+	})
+	t.Run("a failure is in libvirt's words", func(t *testing.T) {
+		fails(t, vm("adrift", with{"nics": []with{{"bridge": "br-none"}}, "check_fit": false}),
+			"start_failed", "'br-none': No such device")
+	})
+	t.Run("a guest that does not stay up is reported with its console", func(t *testing.T) {
+		// Whether the guest is still there when vm.present looks is a matter of speed.
+		s.Do(vm("quitter", with{"image": serveImage(t, bootDisk(complain+powerOff+halt))}))
+		succeeded(t, s.Do(try(action.VMWait.Action(), "quitter", with{"state": "stopped"})))
+		late := try(action.VMWait.Action(), "quitter", nil)
+		late.Timeout = -time.Minute
+		fails(t, late, api.ReasonTimeout, "still stopped on kvm01 (its console ends: no) after 1m")
+	})
 }

@@ -6,33 +6,20 @@ import (
 	"io"
 	"net"
 	"os"
-	"path/filepath"
 	"runtime"
 	"time"
 
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
-	"libvirt.org/go/libvirtxml"
 )
 
 // SSHPort returns a loopback port that leads to port 22 of a guest, which need not exist yet. The port accepts
 // connections at once and closes them until the guest answers, so a port.wait on it needs search_regex: "^SSH-".
-func (l *Lab) SSHPort(guest string) int { return l.guestPort(guest, 22) }
-
-// SeedURL returns the URL at which a guest of the lab's image shows the files of its cloud-init disk.
-func (l *Lab) SeedURL(guest string) string {
-	return fmt.Sprintf("http://127.0.0.1:%d/", l.guestPort(guest, 80))
-}
-
-// guestPort relies on the lab's image, which takes the address of 10 and the last three bytes of its first MAC.
-func (l *Lab) guestPort(guest string, port int) int {
+// It relies on the lab's images, which take the address of 10 and the last three bytes of their first MAC.
+func (l *Lab) SSHPort(guest string) int {
 	return l.forward(func() (string, error) {
-		text, err := os.ReadFile(filepath.Join(l.dir, "etc/libvirt/qemu", guest+".xml"))
+		domain, err := l.Definition(guest)
 		if err != nil {
-			return "", err
-		}
-		var domain libvirtxml.Domain
-		if err := domain.Unmarshal(string(text)); err != nil {
 			return "", err
 		}
 		if len(domain.Devices.Interfaces) == 0 {
@@ -42,7 +29,7 @@ func (l *Lab) guestPort(guest string, port int) int {
 		if err != nil {
 			return "", err
 		}
-		return fmt.Sprintf("10.%d.%d.%d:%d", mac[3], mac[4], mac[5], port), nil
+		return fmt.Sprintf("10.%d.%d.%d:22", mac[3], mac[4], mac[5]), nil
 	})
 }
 

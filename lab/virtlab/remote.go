@@ -57,7 +57,7 @@ PidFile none
 	sshd := labtest.Start(l.t, cmd)
 	require.EventuallyWithT(l.t, func(c *assert.CollectT) { assert.Contains(c, sshd.Output(), "listening") }, patience, poll)
 	const form = "qemu+ssh://lab@{host}:%d/system?socket=%s&keyfile=%s/client&known_hosts=%s"
-	return fmt.Sprintf(form, port, l.socket(), dir, knownHosts), knownHosts
+	return fmt.Sprintf(form, port, l.Socket(), dir, knownHosts), knownHosts
 }
 
 func (l *Lab) newKey() *ecdsa.PrivateKey {

@@ -43,6 +43,8 @@ type Lab struct {
 	ImageURL string
 	// Image is the path of a bootable qcow2 file.
 	Image string
+	// CloudImageURL serves CloudImage, which is Image with Debian's cloud-init. It needs 256MiB, and boots by BIOS or UEFI.
+	CloudImageURL, CloudImage string
 
 	t         testing.TB
 	dir       string
@@ -56,7 +58,7 @@ type Lab struct {
 func Start(t testing.TB) *Lab {
 	t.Helper()
 	libvirtd := labtest.Program(t, "libvirtd")
-	l := &Lab{t: t, Pool: "default", Image: tool(t, "guest.qcow2")}
+	l := &Lab{t: t, Pool: "default", Image: tool(t, "guest.qcow2"), CloudImage: tool(t, "cloud.qcow2")}
 	if os.Geteuid() != 0 {
 		labtest.Missing(t, "root, which libvirtd's namespaces need,")
 	}
@@ -64,17 +66,26 @@ func Start(t testing.TB) *Lab {
 	l.dir, err = os.MkdirTemp("", "virtlab") // t.TempDir can be too long for a socket's path
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, os.RemoveAll(l.dir)) })
-	l.URI = "qemu:///system?socket=" + l.socket()
+	t.Cleanup(l.showConsoles)
+	l.URI = "qemu:///system?socket=" + l.Socket()
 	l.configure()
 	l.launch(libvirtd)
 	l.awaitDaemon()
 
-	images := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		http.ServeFile(w, r, l.Image)
-	}))
+	images := httptest.NewServer(http.FileServer(http.Dir(filepath.Dir(l.Image))))
 	t.Cleanup(images.Close)
-	l.ImageURL = images.URL + "/guest.qcow2"
+	l.ImageURL, l.CloudImageURL = images.URL+"/guest.qcow2", images.URL+"/cloud.qcow2"
 	return l
+}
+
+// showConsoles adds what the guests said to the output of a test that has failed.
+func (l *Lab) showConsoles() {
+	logs, _ := filepath.Glob(l.VolumePath("*.console.log"))
+	for _, path := range logs {
+		if text, _ := os.ReadFile(path); l.t.Failed() && len(text) > 0 {
+			l.t.Logf("%s ends:\n%s", filepath.Base(path), text[max(0, len(text)-3000):])
+		}
+	}
 }
 
 // tool returns the path of a file that install.d/libvirt.sh makes.
@@ -87,7 +98,8 @@ func tool(t testing.TB, name string) string {
 	return path
 }
 
-func (l *Lab) socket() string { return filepath.Join(l.dir, "run/libvirt/libvirt-sock") }
+// Socket returns the path of the daemon's socket.
+func (l *Lab) Socket() string { return filepath.Join(l.dir, "run/libvirt/libvirt-sock") }
 
 // VolumePath returns where a volume of the pool can be read from outside the daemon's namespaces.
 func (l *Lab) VolumePath(volume string) string {
@@ -161,47 +173,9 @@ func (l *Lab) awaitDaemon() {
 
 // call goes to the daemon without muster's adapter.
 func (l *Lab) call(calls func(*virt.Libvirt) error) error {
-	rpc := virt.NewWithDialer(dialers.NewLocal(dialers.WithSocket(l.socket())))
+	rpc := virt.NewWithDialer(dialers.NewLocal(dialers.WithSocket(l.Socket())))
 	if err := rpc.Connect(); err != nil {
 		return err
 	}
 	return errors.Join(calls(rpc), rpc.Disconnect())
-}
-
-// Restart kills libvirtd, and returns once the next one has taken over its guests, which keep running.
-func (l *Lab) Restart() {
-	_, err := io.WriteString(l.restart, "\n")
-	require.NoError(l.t, err)
-	_, err = l.restarted.Read(make([]byte, 1))
-	require.NoError(l.t, err)
-	l.awaitDaemon()
-	require.NoError(l.t, l.call(awaitMonitors))
-}
-
-// awaitMonitors waits out the jobs in which a new daemon reconnects to each QEMU, by asking for something that queues
-// behind them. DomainDestroy does not queue: it kills QEMU first, and the reconnect then takes that for a crash.
-func awaitMonitors(rpc *virt.Libvirt) error {
-	domains, _, err := rpc.ConnectListAllDomains(1, virt.ConnectListDomainsActive)
-	for _, domain := range domains {
-		_, failed := rpc.DomainMemoryStats(domain, 1, 0)
-		err = errors.Join(err, failed)
-	}
-	return err
-}
-
-// Freeze stops libvirtd with SIGSTOP, until thaw is called.
-func (l *Lab) Freeze() (thaw func()) {
-	l.daemon.Signal(syscall.SIGSTOP)
-	return func() { l.daemon.Signal(syscall.SIGCONT) }
-}
-
-// PowerOff stops a guest, as `virsh destroy` would.
-func (l *Lab) PowerOff(guest string) {
-	require.NoError(l.t, l.call(func(rpc *virt.Libvirt) error {
-		domain, err := rpc.DomainLookupByName(guest)
-		if err != nil {
-			return err
-		}
-		return rpc.DomainDestroy(domain)
-	}))
 }

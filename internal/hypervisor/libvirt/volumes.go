@@ -191,14 +191,22 @@ func (c *conn) lookUp(pool, name string) (virt.StorageVol, error) {
 	return c.rpc.StorageVolLookupByName(handle, name)
 }
 
+// forget frees the name of a file that was removed behind libvirt's back, which stays taken until the pool is read
+// again. That fails while the pool is busy, and is then left to the next look.
+func (c *conn) forget(volume virt.StorageVol) {
+	pool, err := c.rpc.StoragePoolLookupByName(volume.Pool)
+	if err == nil {
+		_, err = c.rpc.StorageVolLookupByName(pool, volume.Name)
+	}
+	if err == nil {
+		_ = c.rpc.StoragePoolRefresh(pool, 0)
+	}
+}
+
 func (c *conn) describe(handle virt.StorageVol) (hypervisor.Volume, error) {
 	text, err := c.rpc.StorageVolGetXMLDesc(handle, 0)
 	if hasCode(err, virt.ErrNoStorageVol) {
-		// The file was removed behind libvirt's back, and its name stays taken until the pool is read again.
-		// That fails while the pool is busy, and is then left to the next look.
-		if pool, err := c.rpc.StoragePoolLookupByName(handle.Pool); err == nil {
-			_ = c.rpc.StoragePoolRefresh(pool, 0)
-		}
+		c.forget(handle)
 	}
 	if err != nil {
 		return hypervisor.Volume{}, err
