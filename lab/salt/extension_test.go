@@ -80,7 +80,7 @@ stages: [{name: port, action: port.wait, targets: all, with: {port: %d}, timeout
 	assert.Contains(t, output, `"status": "succeeded"`)
 	output, code = master.Run("salt-run", "muster.run", "missing.yaml")
 	assert.Equal(t, 2, code)
-	assert.Regexp(t, `"error": .*missing.yaml`, output)
+	assert.Regexp(t, `(?s)"error": .*missing.yaml`, output)
 
 	t.Log("the pillar and the top are those that reclass gave")
 	node := recorded(t, filepath.Join(sample, "expected", id+".json.gz"))

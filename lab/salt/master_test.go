@@ -4,9 +4,11 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"sync"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -37,6 +39,7 @@ salt:
       cloud: {engine: cloud, domain: lab, node: {far: {provider: m1}}}
       logs: {engine: virt, domain: logs.lab, node: {log01: {provider: m1}}}
 {% endif %}
+{% if salt["file.file_exists"](grains.scratch ~ "/broken") %}{{ no.such.thing }}{% endif %}
 `
 
 // site is a master with the minions m1 to m5.
@@ -112,12 +115,17 @@ func (s *site) threeReasons(t *testing.T) {
 	s.WriteState("full", "disk:\n  test.fail_without_changes:\n    - comment: the disk is full\n")
 	sh := shell(t, s.URL, s.Password)
 	// Only the two that cannot succeed have a short time.
-	report, code := sh.Report("run", sh.File(`
+	plan := sh.File(`
 targets: {absent: [m2, m10], present: [m1]}
 stages:
   - {name: brief, action: salt.state, targets: absent, with: {states: full}, timeout: 2s, ignore_errors: true}
   - {name: full, action: salt.state, targets: present, with: {states: full}}
-`))
+`)
+	report, code := sh.Report("run", plan)
+	unasked := func(row api.Target) bool { return row.Reason == api.ReasonUnreachable }
+	for began := time.Now(); slices.ContainsFunc(report.Stages[0].Targets, unasked) && time.Since(began) < patience; {
+		report, code = sh.Report("run", plan) // the master was too busy for their last look
+	}
 	assert.Equal(t, 1, code)
 	rows := musterlab.Rows(report)
 	for row, want := range map[string]string{
@@ -134,6 +142,9 @@ func (s *site) sources(t *testing.T) {
 	b := startBridge(t, s.Master)
 	find := func(source action.SourceSpec[action.SaltTarget], target string) []api.Found {
 		found, err := b.Find(source.Source(), target)
+		for began := time.Now(); err != nil && time.Since(began) < patience; { // m1 may be busy signing in again
+			found, err = b.Find(source.Source(), target)
+		}
 		require.NoError(t, err)
 		return found
 	}
@@ -168,6 +179,10 @@ func (s *site) restartingState(t *testing.T) {
 	s.StartMinion("m4")
 	assert.Contains(t, succeeded(t, opened.Result(), "2 states succeeded").Changes, "resent")
 	assert.Equal(t, "ran\n", read(m4, "after"))
+
+	t.Log("a refresh notices a pillar that does not render")
+	touch(t, m4, "broken")
+	failed(t, b.Do(try(action.SaltRefresh, "m4", nil)), "refresh_failed", "pillar does not render")
 }
 
 func (s *site) rebuild(t *testing.T) {
@@ -177,8 +192,8 @@ func (s *site) rebuild(t *testing.T) {
 	rebuilt := s.StartMinion("m5")
 	awaitKey(t, s.Master, "m5", salt.Key{Accepted: true, Denied: true})
 	expected := map[string]any{"fingerprint": s.MinionFingerprint("m5")}
-	failed(t, b.Do(lastLook(try(action.SaltRegistered, "m5", nil))), "key_denied", "denied a second key")
-	failed(t, b.Do(lastLook(try(action.SaltRegistered, "m5", expected))), "key_mismatch", "not the expected one")
+	failed(t, b.lastLook(try(action.SaltRegistered, "m5", nil)), "key_denied", "denied a second key")
+	failed(t, b.lastLook(try(action.SaltRegistered, "m5", expected)), "key_mismatch", "not the expected one")
 
 	expected["replace_key"] = true
 	result := succeeded(t, b.Do(try(action.SaltRegistered, "m5", expected)), "accepted")

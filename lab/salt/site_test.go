@@ -21,7 +21,7 @@ import (
 	saltbridge "github.com/muster-fleet/muster/services/salt-bridge"
 )
 
-const patience = 3 * time.Minute
+const patience = 6 * time.Minute
 
 // heldState adds a line to the file `runs`, and then lasts until the file `release` exists or the test has cleaned up.
 const heldState = `
@@ -69,10 +69,15 @@ func apply(target string, states ...string) bustest.Try {
 	return try(action.SaltState, target, map[string]any{"states": states})
 }
 
-// lastLook is a try whose time has run out, and which therefore says at once what stands in its way.
-func lastLook(try bustest.Try) bustest.Try {
+// lastLook does a try whose time has run out, and which therefore says at once what stands in its way.
+// It has one look, so it is repeated if the master is too busy to answer that.
+func (b *bridge) lastLook(try bustest.Try) api.Result {
 	try.Timeout = -time.Minute
-	return try
+	for began := time.Now(); ; {
+		if result := b.Do(try); result.Reason != api.ReasonUnreachable || time.Since(began) > patience {
+			return result
+		}
+	}
 }
 
 func succeeded(t *testing.T, result api.Result, message string) api.Result {

@@ -162,7 +162,7 @@ func (m *Master) StartMinion(id string) *Minion {
 		"master":               loopback,
 		"master_port":          m.returnPort,
 		"publish_port":         m.publishPort,
-		"acceptance_wait_time": 1,
+		"acceptance_wait_time": 3,
 		"rejected_retry":       true,
 		"random_reauth_delay":  1,
 		"log_granular_levels":  map[string]any{"asyncio": "critical"}, // it reports each task that a job leaves behind

@@ -18,8 +18,12 @@ import (
 	"github.com/muster-fleet/muster/pkg/worker"
 )
 
-// slow is a master whose states last long enough for a test to interfere.
-var slow = saltsim.Config{State: 20 * time.Minute}
+// hanging starts a site in which web1's next state lasts until the test heals it.
+func hanging(t *testing.T) *site {
+	s := start(t, saltsim.Config{})
+	s.master.Inject("web1", saltsim.StateHangs, 1)
+	return s
+}
 
 func TestRefresh(t *testing.T) {
 	s := start(t, saltsim.Config{})
@@ -44,11 +48,11 @@ func TestStatesFailAreMendedAndAreThenDone(t *testing.T) {
 }
 
 func TestAJobThatEndedWithNoBridgeIsFoundNotRepeated(t *testing.T) {
-	s := start(t, slow)
+	s := hanging(t)
 	try := s.Open(apply("web1", "ntp"))
 	try.Progress("still applying ntp")
 	s.stop()
-	<-s.Clock.After(2 * slow.State)
+	s.master.Heal("web1")
 	s.master.Boot("web1") // so that it would not drop a repeated job
 	s.startBridge()
 	succeeded(t, try.Result(), "1 changed")
@@ -56,7 +60,7 @@ func TestAJobThatEndedWithNoBridgeIsFoundNotRepeated(t *testing.T) {
 }
 
 func TestAStateSurvivesARestartOfItsMinion(t *testing.T) {
-	s := start(t, slow)
+	s := hanging(t)
 	s.rebootOnceSent(1)
 	result := s.Do(apply("web1", "salt.minion"))
 	succeeded(t, result, "1 changed")
@@ -65,7 +69,8 @@ func TestAStateSurvivesARestartOfItsMinion(t *testing.T) {
 }
 
 func TestAJobThatIsLostAgainIsNotSentAThirdTime(t *testing.T) {
-	s := start(t, slow)
+	s := hanging(t)
+	s.master.Inject("web1", saltsim.StateHangs, saltsim.Always)
 	s.rebootOnceSent(10)
 	failed(t, s.Do(apply("web1", "reboot")), "job_lost", "may have restarted")
 	assert.Equal(t, 2, s.master.Counts().Applied["web1"])
@@ -83,7 +88,7 @@ func (s *site) rebootOnceSent(times int32) {
 }
 
 func TestWithoutResendAJobThatDiesWithItsMinionIsLost(t *testing.T) {
-	s := start(t, slow)
+	s := hanging(t)
 	s.rebootOnceSent(1)
 	try := s.Open(with(apply("web1", "ntp"), "resend", false))
 	failed(t, try.Result(), "job_lost", "may have restarted")
@@ -91,20 +96,26 @@ func TestWithoutResendAJobThatDiesWithItsMinionIsLost(t *testing.T) {
 }
 
 func TestASilentMinionsJobIsNotLost(t *testing.T) {
-	s := start(t, slow)
+	s := hanging(t)
 	try := s.Open(apply("web1", "ntp"))
 	try.Progress("still applying ntp")
 	s.master.Inject("web1", saltsim.DoesNotAnswer, saltsim.Always)
 	try.Progress("stopped answering")
+	<-s.Clock.After(3 * time.Minute)
+	s.master.Heal("web1")
 	succeeded(t, try.Result(), "1 changed")
 }
 
 func TestARetryFollowsTheJobThatTimedOut(t *testing.T) {
-	s := prepare(t, slow)
+	s := prepare(t, saltsim.Config{})
+	s.master.Inject("web1", saltsim.StateHangs, 1)
 	s.onTry = func(t *worker.Task) { t.Run = "same" }
 	s.startBridge()
 	failed(t, s.Do(briefly(apply("web1", "ntp"))), api.ReasonTimeout, "still applying ntp")
-	succeeded(t, s.Do(apply("web1", "ntp")), "1 changed")
+	retry := s.Open(apply("web1", "ntp"))
+	retry.Progress("still applying ntp")
+	s.master.Heal("web1")
+	succeeded(t, retry.Result(), "1 changed")
 	assert.Equal(t, 1, s.master.Counts().Published)
 }
 
@@ -132,10 +143,11 @@ func TestMinionsThatAreReadyShareAJobWhichALatecomerJoins(t *testing.T) {
 }
 
 func TestAnotherRunWaitsForTheJobThatTimedOut(t *testing.T) {
-	s := start(t, slow)
+	s := hanging(t)
 	failed(t, s.Do(briefly(apply("web1", "ntp"))), api.ReasonTimeout, "still applying ntp")
 	retry := s.Open(apply("web1", "ntp"))
 	retry.Progress("busy with state.sls")
+	s.master.Heal("web1")
 	succeeded(t, retry.Result(), "0 changed")
 }
 
@@ -150,13 +162,14 @@ func TestTwoTriesThatRaceForAMinionTakeTurns(t *testing.T) {
 }
 
 func TestAStoppingRunAwaitsItsJobAndBeginsNoOther(t *testing.T) {
-	s := start(t, slow)
+	s := hanging(t)
 	running := s.Open(apply("web1", "ntp"))
 	running.Progress("still applying ntp")
 	waiting := s.Open(apply("web1", "rsyslog"))
 	running.Stop()
 	waiting.Stop()
 	assert.Equal(t, api.Skipped, waiting.Result().Status)
+	s.master.Heal("web1")
 	succeeded(t, running.Result(), "1 changed")
 	assert.Equal(t, 1, s.master.Counts().Applied["web1"])
 }

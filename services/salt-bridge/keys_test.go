@@ -1,7 +1,9 @@
 package saltbridge_test
 
 import (
+	"net/http"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -65,10 +67,17 @@ func TestReplaceKeyByFingerprintNeedNotWaitForTheNewKey(t *testing.T) {
 }
 
 func TestReplaceKeyDeletesOnceInATry(t *testing.T) {
-	s := start(t, saltsim.Config{AutoAccept: true})
-	try := replacing(with(registered("web1"), "fingerprint", otherFingerprint))
-	try.Timeout = 10 * time.Minute
-	failed(t, s.Do(try), "key_mismatch", s.master.Fingerprint("web1"))
+	s := start(t, saltsim.Config{AutoAccept: true, Register: time.Minute})
+	var deletions atomic.Int32
+	s.through(func(request string, deliver func() (*http.Response, error)) (*http.Response, error) {
+		if strings.Contains(request, "key.delete") {
+			deletions.Add(1)
+		}
+		return deliver()
+	})
+	s.Open(replacing(with(registered("web1"), "fingerprint", otherFingerprint))).Progress("its old key is deleted")
+	<-s.Clock.After(3 * time.Minute)
+	assert.EqualValues(t, 1, deletions.Load())
 }
 
 func TestWithNoFingerprintOnlyASilentKeyWithARivalIsReplaced(t *testing.T) {

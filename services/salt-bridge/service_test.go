@@ -7,6 +7,7 @@ import (
 	"io"
 	"maps"
 	"net/http"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -160,6 +161,27 @@ func TestAMasterThatCannotBeAskedIsNotAMissingMinion(t *testing.T) {
 	for _, try := range []bustest.Try{registered("web1"), reachable("web1"), refresh("web1"), apply("web1", "ntp")} {
 		failed(t, s.Do(briefly(try)), api.ReasonUnreachable, "connection dropped")
 	}
+}
+
+func TestASourceOutlastsALostAnswerButNotAnAbsentMaster(t *testing.T) {
+	s := start(t, saltsim.Config{})
+	var toLose atomic.Int32
+	s.through(func(request string, deliver func() (*http.Response, error)) (*http.Response, error) {
+		if strings.Contains(request, "compound") && toLose.Add(-1) >= 0 {
+			return loseAnswer(deliver)
+		}
+		return deliver()
+	})
+	toLose.Store(2)
+	found, err := s.Find(action.SaltSource.Source(), "web*")
+	require.NoError(t, err)
+	assert.Equal(t, []api.Found{{Name: "web1"}}, found)
+
+	toLose.Store(100)
+	_, err = s.Find(action.SaltSource.Source(), "web*")
+	assert.ErrorContains(t, err, "connection dropped")
+	_, err = s.Find(action.SaltSource.Source(), " ")
+	assert.ErrorContains(t, err, "needs a compound target")
 }
 
 func TestCheckWritesNothingAndNoWaitFails(t *testing.T) {

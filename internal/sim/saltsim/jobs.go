@@ -80,10 +80,15 @@ func (s *Master) begin(m *minion, low lowstate) {
 		}
 	}
 	m.running[low.JID] = low.Function
-	s.later(m, takes, func() {
+	end := func() {
 		delete(m.running, low.JID)
 		s.finish(m, low.JID, s.execute(m, low))
-	})
+	}
+	if low.Function == "state.sls" && m.strikes(StateHangs) {
+		m.hanging = append(m.hanging, end)
+		return
+	}
+	s.later(m, takes, end)
 }
 
 func (s *Master) finish(m *minion, jid string, r result) {

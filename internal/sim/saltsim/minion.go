@@ -11,6 +11,7 @@ const (
 	DoesNotAnswer  Fault = "does not answer" // any job, pings included: it never arrives
 	RefreshFails   Fault = "refresh fails"   // a refresh: the pillar does not render
 	StateFails     Fault = "a state fails"   // a state.sls: its first state fails
+	StateHangs     Fault = "a state hangs"   // a state.sls: it runs until Heal
 	KeyStays       Fault = "its key stays"   // a key.delete: the master keeps the key
 )
 
@@ -33,6 +34,7 @@ type minion struct {
 	random  *rand.Rand
 	seen    []string          // the ids of its jobs in this life
 	running map[string]string // functions, by job id
+	hanging []func()          // ends each job that hangs
 	applied map[string]bool   // SLS names
 }
 
@@ -86,6 +88,10 @@ func (s *Master) Inject(name string, fault Fault, times int) {
 func (s *Master) Heal(name string) {
 	s.locked(func() {
 		m := s.minion(name)
+		for _, end := range m.hanging {
+			end()
+		}
+		m.hanging = nil
 		if clear(m.faults); m.held {
 			s.boot(m)
 		}
@@ -102,7 +108,7 @@ func (m *minion) strikes(fault Fault) bool {
 
 func (s *Master) boot(m *minion) {
 	m.life++
-	m.up, m.seen = false, nil
+	m.up, m.seen, m.hanging = false, nil, nil
 	clear(m.running)
 	if m.held = m.strikes(NeverRegisters); !m.held {
 		s.later(m, s.cfg.Register, func() { s.signIn(m) })

@@ -6,6 +6,7 @@ package bridge
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"github.com/muster-fleet/muster/internal/salt"
@@ -77,8 +78,21 @@ func Attach(w *worker.Worker, client *salt.Client, options Options) {
 	worker.Handle(w, action.SaltReachable, own, b.reachable)
 	worker.Handle(w, action.SaltRefresh, own, b.refresh)
 	worker.Handle(w, action.SaltState, own, b.state)
-	worker.Supply(w, action.SaltSource, b.minions)
-	worker.Supply(w, action.SaltControlSource, b.controlledVMs)
+	worker.Supply(w, action.SaltSource, b.insist(b.minions))
+	worker.Supply(w, action.SaltControlSource, b.insist(b.controlledVMs))
+	w.Doctor(b.examine)
+}
+
+// examine tries the wheel and runner clients, and the login on the way. It sends nothing to any minion.
+func (b *bridge) examine(ctx context.Context) (string, error) {
+	keys, err := b.client.Keys(ctx)
+	if err == nil {
+		_, err = b.client.Job(ctx, salt.JobID("doctor", time.Time{}, 0))
+	}
+	if err != nil {
+		return "", fmt.Errorf("%w; check MUSTER_SALT_URL, _USERNAME, _PASSWORD, _EAUTH and _CA_FILE", err)
+	}
+	return fmt.Sprintf("%d of %d keys accepted", len(acceptedIDs(keys)), len(keys)), nil
 }
 
 // sweep has all tries look together. Left to their own timers, they would drift into ever more requests.

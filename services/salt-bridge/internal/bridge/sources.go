@@ -22,6 +22,23 @@ const (
 	pillarErrors   = "_errors"
 )
 
+type source = func(context.Context, action.SaltTarget) ([]api.Found, error)
+
+// insist asks up to three times, so that one lost answer does not refuse a run.
+func (b *bridge) insist(find source) source {
+	return func(ctx context.Context, target action.SaltTarget) ([]api.Found, error) {
+		for asked := 1; ; asked++ {
+			found, err := find(ctx, target)
+			if err == nil || asked == 3 {
+				return found, err
+			}
+			if b.sleep(ctx, askAgain); ctx.Err() != nil {
+				return nil, err
+			}
+		}
+	}
+}
+
 func (b *bridge) minions(ctx context.Context, target action.SaltTarget) ([]api.Found, error) {
 	ids, err := b.client.Match(ctx, string(target))
 	found := make([]api.Found, len(ids))

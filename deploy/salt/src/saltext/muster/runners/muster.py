@@ -19,7 +19,7 @@ def run(
 ) -> dict[str, Any]:
     """Run a plan file, or else the model's plan, and return the report.
 
-    The verdict is the report's ``status``, and the return code is muster's.
+    The verdict is the report's ``status``, and ``retcode`` is muster's exit code.
     A run that cannot start gives ``error`` in place of a report.
 
     CLI Example:
@@ -37,6 +37,6 @@ def run(
         what = ["--", str(plan)] if plan else [f"--model={muster.model_directory()}"]
         report, code = muster.call("run", *flags, *what)
     except MusterError as error:
-        report, code = {"error": str(error)}, BAD_INPUT
-    __context__["retcode"] = code
-    return report
+        report, code = {"error": {"message": str(error)}}, BAD_INPUT
+    __context__["retcode"] = code  # for an orchestration; salt-run reads the other
+    return {**report, "retcode": code}
