@@ -63,7 +63,7 @@ func (a *app) nodePresentCommand(f *modelFlags) *cobra.Command {
 	flags.StringVar(&p.Path, "path", "", "`directory` of a new file, below the nodes directory")
 	flags.StringVar(&p.Cluster, "cluster", "", "the node's linux:system:cluster `name` (for a new node, default)")
 	flags.StringVar(&p.Environment, "environment", "", "the node's linux:system:environment `name` (for a new node, prd)")
-	flags.StringSliceVar(&p.Classes, "class", nil, "the node's classes, in order; repeat it, or put commas between the `names`")
+	flags.StringSliceVar(&p.Classes, "class", nil, "the node's classes in order, repeated or with commas between the `names`")
 	flags.StringArrayVar(&parameters.pairs, "param", nil, "set `KEY=VALUE` in _param; may be repeated")
 	flags.StringVar(&parameters.whole, "parameters", "", "a `map` for _param, as JSON or in a YAML file")
 	return cmd

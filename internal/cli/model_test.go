@@ -24,7 +24,8 @@ func editor(t *testing.T) (u *user, read func(name string) string) {
 
 func TestModelEditsFromTheCommandLine(t *testing.T) {
 	u, read := editor(t)
-	rules := u.file("\uFEFFz: {node_class: {value_template: [role.<<role>>]}}\r\na:\r\n  node_class: {value: [site.common]}\r\n")
+	rules := u.file("\uFEFFz: {node_class: {value_template: [role.<<role>>]}}\r\n" +
+		"a:\r\n  node_class: {value: [site.common]}\r\n")
 	for _, step := range []struct {
 		args       []string
 		file, want string

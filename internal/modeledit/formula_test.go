@@ -16,7 +16,8 @@ import (
 // What salt-formula-reclass does, and each of its twelve bugs that muster does not share.
 
 const byRole = `{"role": {"expression": "<<host>>__startswith__cmp", "node_class": {"value_template": ["role.<<role>>"]},
-	"node_param": {"address": {"value_template": "<<ip>>"}}, "cluster_param": {"compute_address": {"value_template": "<<ip>>"}}}}`
+	"node_param": {"address": {"value_template": "<<ip>>"}},
+	"cluster_param": {"compute_address": {"value_template": "<<ip>>"}}}}`
 
 func TestTheFormulasCommentsAndChanges(t *testing.T) {
 	m := newModel(t)
@@ -160,7 +161,8 @@ func TestBug08NoNameLeadsOutOfTheModel(t *testing.T) {
 	m := newModel(t, "../outside/x.yml", "parameters: {_param: {k: 1}}", "classes/cluster/a.yml", "")
 	for _, edit := range []modeledit.Edit{
 		nodePresent(`{"name": "../x"}`), nodePresent(`{"name": "x", "path": "../../outside"}`),
-		nodePresent(fmt.Sprintf(`{"name": "x", "path": %q}`, m.path("../outside"))), nodePresent(`{"name": "x", "path": ".hidden"}`),
+		nodePresent(`{"name": "x", "path": ".hidden"}`),
+		nodePresent(fmt.Sprintf(`{"name": "x", "path": %q}`, m.path("../outside"))),
 		nodeAbsent("../../outside/x"), classify("../x", `{}`, `{}`),
 		metaPresent(`{"name": "k", "value": 2, "cluster": "../../../outside"}`),
 		metaAbsent(`{"name": "k", "file_name": "../../../outside/x.yml"}`),
@@ -182,7 +184,8 @@ func TestBug08NoNameLeadsOutOfTheModel(t *testing.T) {
 func TestBug09ANodeTakesItsClusterParametersWithIt(t *testing.T) {
 	const before = "parameters:\n  _param:\n    by_hand: new\n"
 	m := newModel(t, overrides, "parameters:\n  _param:\n    by_hand: old\n")
-	const rules = `{"r": {"node_class": {"value": ["c"]}, "cluster_param": {"shared": {"value": 1}, "by_hand": {"value": "new"}}},
+	const rules = `{"r": {"node_class": {"value": ["c"]},
+		"cluster_param": {"shared": {"value": 1}, "by_hand": {"value": "new"}}},
 		"first": {"expression": "<<n>>__equals__1", "cluster_param": {"own": {"value": [1]}}}}`
 	m.changes(classify("Error1", `{"n": 1}`, rules))
 	m.changes(classify("Error2", `{"n": 2}`, rules))

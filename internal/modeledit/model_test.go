@@ -156,5 +156,6 @@ func nodeAbsent(name string) modeledit.Edit {
 }
 
 func classify(name, data, rules string) modeledit.Edit {
-	return from(modeledit.DynamicNodePresent)(fmt.Sprintf(`{"name": %q, "node_data": %s, "class_mapping": %s}`, name, data, rules))
+	params := fmt.Sprintf(`{"name": %q, "node_data": %s, "class_mapping": %s}`, name, data, rules)
+	return from(modeledit.DynamicNodePresent)(params)
 }

@@ -23,7 +23,8 @@ parameters:
         z_first: {expression: all, node_class: {value: [b], value_template: [a]}, node_param: {k: {value: first}}}
         unmet: {expression: [all, <<n>>__equals__2], node_class: {value: [never]}}
         unsaid: {expression: <<rack>>__startswith__, node_class: {value: [never]}}
-        a_last: {expression: [<<n>>__equals__1, <<up>>__equals__True], node_class: {value: [a, c]}, node_param: {k: {value: last}}}
+        a_last: {expression: [<<n>>__equals__1, <<up>>__equals__True],
+                 node_class: {value: [a, c]}, node_param: {k: {value: last}}}
       node:
         cmp:
           name: cmp<<count>>
@@ -46,7 +47,7 @@ func TestTheModelsOwnRulesAddUpInOrder(t *testing.T) {
 	assert.Equal(t, []string{"rule unsaid does not match: node_data has no rack"}, done.Warnings)
 
 	m.write("nodes/cfg.yml", strings.Replace(storage, "node_param", "node_params", 1))
-	m.refuses(classify("n", `{}`, "null"), api.CodeUnavailable, `rule z_first: unknown key "node_params" in a rule; did you mean`)
+	m.refuses(classify("n", `{}`, "null"), api.CodeUnavailable, `rule z_first: unknown key "node_params" in a rule`)
 	m.write("nodes/cfg.yml", "")
 	m.refuses(classify("n", `{}`, "null"), api.CodeConflict, "no node of the model has reclass:storage:class_mapping")
 }

@@ -203,7 +203,7 @@ func (d *Document) rewrite(at place, path []string, value *yaml.Node) (lines []s
 	} else if holder != nil {
 		holder.HeadComment = ""
 	}
-	compactLists := at.key == nil || at.value.Kind != yaml.SequenceNode || !isBlock(at.value) || at.value.Column <= at.key.Column
+	indentedList := at.key != nil && at.value.Kind == yaml.SequenceNode && isBlock(at.value) && at.value.Column > at.key.Column
 	var comments []string
 	for _, line := range d.lines[at.from:at.to] {
 		if line = strings.TrimSpace(line); isComment(line, at.value) {
@@ -215,7 +215,7 @@ func (d *Document) rewrite(at place, path []string, value *yaml.Node) (lines []s
 	}
 	var rendered []byte
 	if tidy(holder); len(holder.Content) > 0 {
-		rendered, err = render(holder, compactLists)
+		rendered, err = render(holder, !indentedList)
 	}
 	// A comment whose neighbour is gone moves above the entry.
 	margin := strings.Repeat(" ", at.indent)

@@ -15,8 +15,8 @@ import (
 	"github.com/muster-fleet/muster/pkg/reclass"
 )
 
-var fragments = strings.Split("${|$[|}|]|\\|\\\\|$|{|[| |\t|\n|\r|#| #|: |:|- |'|\"|~|=|<<|*|&|!|%|@|`|?|,|>|é|\u2028|\x00|😀|"+
-	"x|_param:x|yes|No|null|0644|1e3|1.5|0x1F|52:54:00:12:34:56|2017-08-01|2017-13-45|.inf|---|...|", "|")
+var fragments = strings.Split("${|$[|}|]|\\|\\\\|$|{|[| |\t|\n|\r|#| #|: |:|- |'|\"|~|=|<<|*|&|!|%|@|`|?|,|>|é|"+
+	"\u2028|\x00|😀|x|_param:x|yes|No|null|0644|1e3|1.5|0x1F|52:54:00:12:34:56|2017-08-01|2017-13-45|.inf|---|...|", "|")
 
 func randomText(r *rand.Rand) (text string) {
 	for range 1 + r.IntN(4) {

@@ -37,7 +37,8 @@ func edit(t *testing.T, sh *musterlab.Shell, args ...string) (outcome api.Edit) 
 
 // debian returns the parameters that Debian's reclass gives each node.
 func debian(t *testing.T, dir string) map[string]map[string]any {
-	const program = "import collections.abc; collections.Iterable = collections.abc.Iterable; import reclass.cli as c; c.main()"
+	const program = "import collections.abc; collections.Iterable = collections.abc.Iterable; " +
+		"import reclass.cli as c; c.main()"
 	cmd := exec.Command(labtest.Program(t, "reclass-python"), "-c", program, "-b", dir, "-o", "json", "--inventory")
 	cmd.Dir = dir
 	out, err := cmd.Output()
@@ -69,6 +70,7 @@ func generated(t *testing.T, dir string) map[string]any {
 }
 
 func TestGenerateReproducesTheSamples(t *testing.T) {
+	t.Parallel()
 	sh := musterlab.NewShell(t)
 	for name, count := range map[string]int{"opnfv-baremetal": 23, "opnfv-virtual": 6} {
 		sample, dir := filepath.Join(labtest.Samples(t), "reclass", name), t.TempDir()
@@ -83,9 +85,12 @@ func TestGenerateReproducesTheSamples(t *testing.T) {
 }
 
 func TestDebiansReclassReadsBackWhatWasGiven(t *testing.T) {
-	const given = `{"mode": "0644", "word": "yes", "mac": "52:54:00:12:34:56", "date": "2017-08-01", "tilde": "~", "equals": "=",
-		"reference": "${_param:mode}", "nested": "${a:${b}}", "query": "$[ exports:x ]", "open": "${", "shell": "echo ${x}\\n $y }",
-		"lines": "a\n  # b\n", "tab": "a\tb", "yaml": "- [x]: {y} # z", "far": "é😀\u2028", "<<": "key", "no": "key", "0x10": "key",
+	t.Parallel()
+	const given = `{"mode": "0644", "word": "yes", "mac": "52:54:00:12:34:56", "date": "2017-08-01",
+		"tilde": "~", "equals": "=", "open": "${", "shell": "echo ${x}\\n $y }",
+		"reference": "${_param:mode}", "nested": "${a:${b}}", "query": "$[ exports:x ]",
+		"lines": "a\n  # b\n", "tab": "a\tb", "yaml": "- [x]: {y} # z", "far": "é😀\u2028",
+		"<<": "key", "no": "key", "0x10": "key",
 		"false": false, "zero": 0, "null": null, "large": 1e22, "small": 1e-7, "empty": "", "list": [{"~k": "${x}"}, [], {}]}`
 	dir := newModel(t, map[string]string{"nodes/cfg.yml": "", "classes/empty.yml": ""})
 	edit(t, musterlab.NewShell(t), "node-present", "n.example", "--model", dir, "--parameters", given)

@@ -13,6 +13,7 @@ import (
 )
 
 func TestTheServiceWithTheNATSCLIAndAKill(t *testing.T) {
+	t.Parallel()
 	dir := newModel(t, map[string]string{"classes/compute.yml": "", "nodes/cfg.yml": `
 parameters:
   reclass:
@@ -21,7 +22,7 @@ parameters:
         all: {node_class: {value: [compute]}, node_param: {address: {value_template: <<ip>>}}}
 `})
 	sh := musterlab.NewShell(t, "NATS_URL="+musterlab.StartNATS(t, 1).URL, "MUSTER_MODEL="+dir,
-		"MUSTER_RECLASS_CLASSIFY=true", "MUSTER_LEASE=5s")
+		"MUSTER_RECLASS_CLASSIFY=true")
 	sh.Start("muster-coordinator").Await(t, `"active"`)
 	events := sh.Start("nats", "sub", "muster.event.model.>")
 	events.Await(t, "Subscribing")
@@ -47,7 +48,7 @@ parameters:
 		const body = `{"data": {"node_data": {"ip": "192.0.2.1"}}}`
 		require.Zero(t, sh.Run("nats", "pub", "-J", "muster.event.minion."+ask, body).Code)
 	}
-	sh.Start("muster-reclass")
+	sh.Start("muster-reclass") // it waits for the lease to expire
 	events.Await(t, "muster.event.model.declassified.gone")
 	assert.Equal(t, map[string]any{"address": "192.0.2.1"}, debian(t, dir)["cmp1.example"]["_param"])
 	assert.NoFileExists(t, filepath.Join(dir, "nodes/_generated/gone.yml"))

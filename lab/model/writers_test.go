@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -35,6 +36,7 @@ func writer(kind int, key string) []string {
 }
 
 func TestTwentyWritersOfWhichSomeAreKilled(t *testing.T) {
+	t.Parallel()
 	dir := newModel(t, map[string]string{
 		"nodes/shared.yml": remark + "classes: [cluster.overrides]\n", "classes/cluster/overrides.yml": remark,
 	})
@@ -43,7 +45,7 @@ func TestTwentyWritersOfWhichSomeAreKilled(t *testing.T) {
 	var acknowledged, killed []string
 	kinds := map[string]int{}
 	for wave := 0; len(killed) < kills; wave++ {
-		require.Less(t, wave, maxWaves, "the writers are never caught at work")
+		require.Less(t, wave, maxWaves, "the writers always end before they can be killed")
 		var keys []string
 		var running []*labtest.Process
 		for i := range writers {
@@ -83,30 +85,27 @@ func TestTwentyWritersOfWhichSomeAreKilled(t *testing.T) {
 	}
 }
 
-// killAtWork kills every other writer, one each time that a file is seen half written. It returns when all have ended.
+// killAtWork kills every other writer: each as soon as a file is seen half written, or else once one writer is through.
 func killAtWork(dir string, running []*labtest.Process) {
-	ended := make(chan struct{})
+	through := make(chan struct{})
 	go func() {
-		for _, p := range running {
-			p.Wait()
-		}
-		close(ended)
+		running[len(running)/2+1].Wait()
+		close(through)
 	}()
-	for victim := 0; victim < len(running); {
-		select {
-		case <-ended:
-			return
-		case <-time.After(100 * time.Microsecond):
-		}
-		for _, sub := range []string{"nodes", "nodes/_generated", "classes/cluster"} {
-			if _, err := os.Stat(filepath.Join(dir, sub, ".muster-edit")); err == nil {
-				running[victim].Kill()
-				victim += 2
-				break
+	for victim := 0; victim < len(running); victim += 2 {
+		for waiting := true; waiting; {
+			select {
+			case <-through:
+				waiting = false
+			case <-time.After(100 * time.Microsecond):
+				waiting = !slices.ContainsFunc([]string{"nodes", "nodes/_generated", "classes/cluster"}, func(sub string) bool {
+					_, err := os.Stat(filepath.Join(dir, sub, ".muster-edit"))
+					return err == nil
+				})
 			}
 		}
+		running[victim].Kill()
 	}
-	<-ended
 }
 
 // keepReading resolves the whole model again and again, without the lock. It must never be broken, nor lose a key.

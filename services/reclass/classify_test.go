@@ -71,7 +71,8 @@ func (f fixture) holds(ref string, want any) {
 func TestAMinionComesAndGoes(t *testing.T) {
 	f := classifying(t)
 	f.serve(true)
-	require.Equal(t, `Node "cmp1.d" has been created`, f.asks("classify", "cmp1.d", `{"host": "cmp1", "ip": "192.0.2.1"}`)().Comment)
+	answer := f.asks("classify", "cmp1.d", `{"host": "cmp1", "ip": "192.0.2.1"}`)
+	require.Equal(t, `Node "cmp1.d" has been created`, answer().Comment)
 	f.holds("cmp1.d:_param:address", "192.0.2.1")
 	require.True(t, f.has("prx.d"))
 	f.holds("prx.d:_param:backend", "192.0.2.1")
@@ -103,7 +104,9 @@ func TestRequestsWaitForTheServiceAndAreCarriedOutOnceInOrder(t *testing.T) {
 	last := f.asks("classify", "stayed", data)
 	f.serve(true)
 	require.True(t, last().Changed)
-	assert.Equal(t, []bool{false, false, false, true}, []bool{f.has("early"), f.has("left"), f.has("incomplete"), f.has("stayed")})
+	for _, node := range []string{"early", "left", "incomplete", "stayed"} {
+		assert.Equal(t, node == "stayed", f.has(node), node)
+	}
 	assert.Equal(t, "rule compute: node_data has no ip", incomplete().Comment)
 	assert.False(t, *garbled().Result)
 }

@@ -155,7 +155,8 @@ func (r request) edit() (modeledit.Edit, error) {
 	if decoder.UseNumber(); decoder.Decode(&event) != nil || event.Data == nil {
 		return nil, errors.New(`the event must be JSON such as {"data": {"node_data": {"node_ip": "192.0.2.7"}}}`)
 	}
-	return modeledit.DynamicNodePresent(action.ReclassDynamicNodePresentParams{Name: r.minion, NodeData: event.Data.NodeData}), nil
+	params := action.ReclassDynamicNodePresentParams{Name: r.minion, NodeData: event.Data.NodeData}
+	return modeledit.DynamicNodePresent(params), nil
 }
 
 // apply waits for as long as the model cannot be edited. A minion asks only once, and the fault is not its own.

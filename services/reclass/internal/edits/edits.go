@@ -33,7 +33,9 @@ type server struct {
 }
 
 // Handle gives a worker the model actions, and returns the requests that do the same.
-func Handle(ctx context.Context, w *worker.Worker, e *modeledit.Editor, fault func(*worker.Task) error) map[string]bus.Handler {
+func Handle(
+	ctx context.Context, w *worker.Worker, e *modeledit.Editor, fault func(*worker.Task) error,
+) map[string]bus.Handler {
 	s := &server{life: ctx, worker: w, editor: e, fault: fault, requests: map[string]bus.Handler{}}
 	offer(s, api.SubjectModelNodePresent, action.ReclassNodePresent,
 		func(p action.ReclassNodePresentParams, target string) modeledit.Edit {
@@ -85,7 +87,8 @@ func (s *server) act(t *worker.Task, edit modeledit.Edit) error {
 			return err
 		}
 	}
-	outcome, err := s.editor.Apply(s.life, edit, modeledit.Options{Check: t.Check, Begin: t.Begin, Announce: s.worker.Announce})
+	options := modeledit.Options{Check: t.Check, Begin: t.Begin, Announce: s.worker.Announce}
+	outcome, err := s.editor.Apply(s.life, edit, options)
 	switch {
 	case errors.Is(err, &api.Error{Code: api.CodeBadRequest}):
 		return worker.Fail(api.ReasonInvalid, "%v", err)
