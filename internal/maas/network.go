@@ -85,7 +85,9 @@ type LinkRequest struct {
 // Link replaces an interface's links by one, and moves it to the subnet's VLAN. MAAS refuses DHCP for an interface
 // that has it already, be it on another subnet.
 func (c *Client) Link(ctx context.Context, systemID string, nic int, l LinkRequest) error {
-	form := filled(map[string]string{"mode": strings.ToUpper(l.Mode), "subnet": l.Subnet, "ip_address": l.Address, "force": "1"})
+	form := filled(map[string]string{
+		"mode": strings.ToUpper(l.Mode), "subnet": l.Subnet, "ip_address": l.Address, "force": "1",
+	})
 	if l.Default {
 		form.Set("default_gateway", "true")
 	}

@@ -19,7 +19,8 @@ func TestInterfacesAndDisksGoToTheConfigureStage(t *testing.T) {
 		machineKey(`interface: {mac: "00:00:5e:00:53:11", ip: 192.0.2.11, subnet: pxe}`),
 		machineKey(`disk_layout: {type: lvm, root_size: 20G, volume_size: 8.5}`),
 		machineKey(`interfaces: {nic01: {mac: "00:00:5e:00:53:31", type: eth, vlan: "5002", tags: a b, gateway: ""}}`))
-	assert.JSONEq(t, `{"mac": "00:00:5e:00:53:11", "ip": "192.0.2.11", "subnet": "pxe"}`, g.param("kvm01", "configure", "interface"))
+	assert.JSONEq(t, `{"mac": "00:00:5e:00:53:11", "ip": "192.0.2.11", "subnet": "pxe"}`,
+		g.param("kvm01", "configure", "interface"))
 	assert.JSONEq(t, `{"type": "lvm", "root_size": "20G", "volume_size": "8.5"}`, g.param("kvm02", "configure", "disk_layout"))
 	assert.JSONEq(t, `{"nic01": {"mac": "00:00:5e:00:53:31", "type": "eth", "vlan": 5002, "tags": ["a b"]}}`,
 		g.param("cmp001", "configure", "interfaces"))

@@ -277,7 +277,9 @@ func TestACursorLosesEventsInTheSimulatorAsItDoesInMAAS(t *testing.T) {
 	sim.Inject("slow", maassim.LateEvents, maassim.Always)
 	for i, name := range []string{"slow", "quick"} {
 		macs := []string{fmt.Sprint("52:54:00:00:00:0", i)}
-		require.NoError(t, client.Create(t.Context(), maas.Description{Hostname: name, Architecture: "amd64/generic", MACs: macs}))
+		require.NoError(t, client.Create(t.Context(), maas.Description{
+			Hostname: name, Architecture: "amd64/generic", MACs: macs,
+		}))
 	}
 	page := after(0)
 	clock.Advance(5 * time.Second)

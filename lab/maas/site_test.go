@@ -175,7 +175,8 @@ func TestAMachineWithTwoNamesIsOneHost(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
 	require.NoError(t, s.maas.Add(maassim.Machine{Name: "kvm01.dc1.example", Status: maas.Ready}))
-	_, code := s.Report("run", s.File("{targets: {all: [kvm01]}, stages: [{name: deploy, action: maas.deploy, targets: all}]}"))
+	plan := s.File("{targets: {all: [kvm01]}, stages: [{name: deploy, action: maas.deploy, targets: all}]}")
+	_, code := s.Report("run", plan)
 	require.Equal(t, 0, code)
 	listed := s.Run("muster", "hosts", "--json")
 	hosts := decode[api.HostsPage](t, []byte(listed.Out)).Hosts

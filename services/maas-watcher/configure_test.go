@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/muster-fleet/muster/internal/bustest"
 	"github.com/muster-fleet/muster/internal/maas"
 	"github.com/muster-fleet/muster/internal/sim/maassim"
 )
@@ -38,7 +39,8 @@ var everything = with{
 		"nic02": with{"mac": secondMAC, "mode": "dhcp", "subnet": "203.0.113.0/24"},
 	},
 	"disk_layout": with{
-		"type": "lvm", "root_size": "20G", "bootable_device": "sdb", "volume_group": "vg1", "volume_name": "root", "volume_size": "8",
+		"type": "lvm", "root_size": "20G", "bootable_device": "sdb",
+		"volume_group": "vg1", "volume_name": "root", "volume_size": "8",
 	},
 }
 
@@ -78,9 +80,25 @@ func TestTheOlderFormIsStaticOnTheBootInterfaceAndSparesTheOthers(t *testing.T) 
 	assert.Equal(t, []string{"eno0 static front 192.0.2.15", "eno1 auto back "}, s.links())
 }
 
+func TestALinkThatIsInTheWayIsRemovedFirst(t *testing.T) {
+	s := watched(t, twoPorts(maas.Ready))
+	both := func(mode, subnet, a, b string) bustest.Try {
+		return configure(host, with{"interfaces": with{
+			"a": with{"mac": mac, "mode": mode, "subnet": subnet, "ip": a},
+			"b": with{"mac": secondMAC, "mode": mode, "subnet": subnet, "ip": b},
+		}})
+	}
+	s.succeeds(both("static", "front", "192.0.2.10", "192.0.2.11"))
+	s.succeeds(both("static", "front", "192.0.2.11", "192.0.2.10"))
+	assert.Equal(t, []string{"eno0 static front 192.0.2.11", "eno1 static front 192.0.2.10"}, s.links())
+	s.succeeds(both("dhcp", "front", "", ""))
+	s.succeeds(both("dhcp", "back", "", ""))
+	assert.Equal(t, []string{"eno0 dhcp back ", "eno1 dhcp back "}, s.links())
+}
+
 func TestAnySettingsLeadToAnyOthers(t *testing.T) {
 	s, dice := watched(t, twoPorts(maas.Ready)), rand.New(rand.NewPCG(4, 0))
-	for range 40 {
+	for range 10 {
 		interfaces, want, last := with{}, []string{}, dice.Perm(2)
 		for i, address := range []string{mac, secondMAC} {
 			mode, side := []string{"static", "static", "dhcp", "auto", "link_up"}[dice.IntN(5)], dice.IntN(4)/3

@@ -39,7 +39,8 @@ func storageSettings(m maas.Machine, want action.MAASDiskLayout) (settings []set
 	if want.RootDevice != "" {
 		layout.RootDisk = root.ID
 	}
-	value := phrase(want.Type, " on ", root.Name, ", partition of ", size(want.RootSize), ", volume of ", size(want.VolumeSize))
+	value := phrase(want.Type, " on ", root.Name,
+		", partition of ", size(want.RootSize), ", volume of ", size(want.VolumeSize))
 	send := func(ctx context.Context, c *maas.Client) error { return c.SetLayout(ctx, m.SystemID, layout) }
 	return append(settings, setting{key: "set_storage_layout", value: value, send: send}), nil
 }
