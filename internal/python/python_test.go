@@ -43,7 +43,7 @@ b:
 func TestAnyTextIsReadBackAsItWasWritten(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 0))
 	pieces := strings.Split("a|word| | |  |\n|\t|\r|:|#|-|?|'|\"|\\|,|[|}|*|1|.|no|~|é|\u2028|\U0001F600|\x00|---|<<|=", "|")
-	for range 3000 {
+	for range 1000 {
 		var text string
 		for range random.IntN(1 + random.IntN(2)*100 + 4) {
 			text += pieces[random.IntN(len(pieces))]

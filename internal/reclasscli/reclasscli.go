@@ -68,7 +68,9 @@ func (c *command) run(stdout, stderr io.Writer) error {
 		return err
 	}
 	var err error
-	if c.model, err = c.config.Open(); err != nil {
+	if c.model, err = c.config.Open(); errors.Is(err, fs.ErrNotExist) && c.config.Base == systemDir {
+		return fmt.Errorf("%w; give the model's directory with -b", err)
+	} else if err != nil {
 		return err
 	}
 	if c.dialect == explainDialect {

@@ -15,7 +15,7 @@ const (
 	maxSize   = 128 << 20 // of a node, roughly in bytes
 	valueCost = 64        // what each value counts for, besides its text
 	maxDepth  = 1000
-	maxFaults = 20 // that an error lists
+	maxFaults = 100 // that an error lists
 )
 
 var (

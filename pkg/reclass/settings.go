@@ -108,11 +108,17 @@ func (c *Config) Open() (*Model, error) {
 	}
 	for _, dir := range []string{s.nodesDir, s.classesDir} {
 		if !isDir(dir) {
-			return nil, fmt.Errorf("no such directory: %s: %w", dir, fs.ErrNotExist)
+			return nil, noDirectoryError(dir)
 		}
 	}
 	return open(s)
 }
+
+type noDirectoryError string
+
+func (e noDirectoryError) Error() string { return "no such directory: " + string(e) }
+
+func (noDirectoryError) Unwrap() error { return fs.ErrNotExist }
 
 // settings are a Config that is ready for use.
 type settings struct {

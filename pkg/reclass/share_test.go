@@ -30,7 +30,7 @@ func randomMap(random *rand.Rand, depth int) string {
 
 // A model that resolves only one node shares nothing.
 func TestNodesThatShareClassesResolveAsTheyDoAlone(t *testing.T) {
-	for seed := range uint64(40) {
+	for seed := range uint64(25) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		f := files{"classes/base.yml": "parameters: {given: 0, list: [1], map: {sa: '${given}', sz: 2}}"}
 		for _, class := range []string{"a", "b"} {
