@@ -21,6 +21,7 @@ func (a *app) rehearseCommand() *cobra.Command {
 		f     planFlags
 		fails []string
 		seed  uint64
+		http  string
 	)
 	cmd := &cobra.Command{
 		Use: "rehearse PLAN", Short: "Run a plan against a simulated site, on a fast clock",
@@ -43,12 +44,13 @@ func (a *app) rehearseCommand() *cobra.Command {
 				}
 				site.Faults = append(site.Faults, fault)
 			}
-			return a.rehearse(cmd.Context(), c, site)
+			return a.rehearse(cmd.Context(), c, site, http)
 		},
 	}
 	f.register(cmd)
 	f.registerCheck(cmd)
 	a.verdictFlags(cmd)
+	watchFlag(cmd, &http)
 	cmd.Flags().StringSliceVar(&fails, "fail", nil, "make `NAME[:STAGE]` dead, or fail in one stage; a short name will do")
 	cmd.Flags().Uint64Var(&seed, "seed", 1, "the `number` that decides how long each simulated step takes")
 	return cmd
@@ -71,7 +73,13 @@ func (a *app) standIn(c *checked) error {
 	return a.narrow(c)
 }
 
+func watchFlag(cmd *cobra.Command, http *string) {
+	cmd.Flags().StringVar(http, "http", noDashboard,
+		"serve the dashboard on `host:port` until Ctrl-C, and go at a pace that can be watched")
+}
+
 func (a *app) demoCommand() *cobra.Command {
+	var http string
 	cmd := &cobra.Command{
 		Use: "demo", Short: "Rehearse the bundled example site", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -84,20 +92,30 @@ func (a *app) demoCommand() *cobra.Command {
 			return a.rehearse(cmd.Context(), c, sim.Config{Seed: 1, Faults: []sim.Fault{
 				{Target: "kvm02.dc1.example", Stage: "ready", Once: true},
 				{Target: "cmp05.dc1.example", Stage: "deploy"},
-			}})
+			}}, http)
 		},
 	}
 	a.jsonFlag(cmd)
+	watchFlag(cmd, &http)
 	return cmd
 }
 
-func (a *app) rehearse(ctx context.Context, c *checked, cfg sim.Config) error {
+func (a *app) rehearse(ctx context.Context, c *checked, cfg sim.Config, http string) (err error) {
 	if slices.Contains(local.Needs(c.Plan, c.only), local.Model) && a.settings.Model == "" {
 		return errors.New("the plan needs a model: name its directory with --model")
 	}
+	var web *page
+	startClock := simclock.Start
+	if http != noDashboard {
+		if web, err = a.openDashboard(http); err != nil {
+			return err
+		}
+		defer web.Close()
+		startClock = simclock.StartWatchable
+	}
 	ticking, stop := context.WithCancel(context.WithoutCancel(ctx))
 	defer stop()
-	cfg.Plan, cfg.Model, cfg.Clock = c.Plan, a.settings.Model, simclock.Start(ticking)
+	cfg.Plan, cfg.Model, cfg.Clock = c.Plan, a.settings.Model, startClock(ticking)
 	site, err := sim.New(cfg)
 	if err != nil {
 		return err
@@ -109,5 +127,28 @@ func (a *app) rehearse(ctx context.Context, c *checked, cfg sim.Config) error {
 	}
 	c.request.ID = "rehearsal"
 	// No worker is ever away here, and simulated time must not run out on one that is merely busy.
-	return a.inMemory(ctx, c, cfg.Clock, coordinator.Config{Grace: 1000 * time.Hour, Simulated: true}, services)
+	s, err := a.scratch(ctx, cfg.Clock, coordinator.Config{Grace: 1000 * time.Hour, Simulated: true}, services)
+	if err != nil {
+		return err
+	}
+	defer s.close()
+	started, err := a.start(ctx, s, c)
+	if err != nil {
+		return err
+	}
+	if web == nil {
+		return a.follow(ctx, s, started.Run)
+	}
+	if err := s.host.Serve(ctx, web.service); err != nil {
+		return err
+	}
+	address := web.url() + "#run=" + started.Run
+	a.screen.Say("The dashboard is at %s", address)
+	err = a.follow(ctx, s, started.Run)
+	if _, isVerdict := errors.AsType[exit](err); ctx.Err() == nil && (err == nil || isVerdict) {
+		stop() // the site stays as the run left it
+		a.screen.Say("The dashboard stays at %s until Ctrl-C.", address)
+		<-ctx.Done()
+	}
+	return err
 }

@@ -10,13 +10,15 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/muster-fleet/muster/internal/local"
+	"github.com/muster-fleet/muster/internal/monitor"
 	"github.com/muster-fleet/muster/services/coordinator"
+	"github.com/muster-fleet/muster/services/dashboard"
 )
 
 func (a *app) upCommand() *cobra.Command {
-	var listen, model string
+	var listen, model, http string
 	cmd := &cobra.Command{
-		Use: "up", Short: "Serve NATS, the coordinator and every configured service, until interrupted", Args: cobra.NoArgs,
+		Use: "up", Short: "Serve NATS, the coordinator, the dashboard and every configured service", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			ctx := cmd.Context()
 			a.settings.Model = cmp.Or(model, a.settings.Model)
@@ -34,12 +36,25 @@ func (a *app) upCommand() *cobra.Command {
 				return fmt.Errorf("`muster up` is running already on %s", a.settings.Data)
 			}
 			a.log = a.settings.Logger(a.Err, zerolog.InfoLevel)
+			var web *page
+			if address := cmp.Or(http, a.settings.Dashboard.Listen); address != noDashboard {
+				if web, err = a.openDashboard(address); err != nil {
+					return err
+				}
+				defer web.Close()
+				services = append(services, web.service)
+			}
 			if err := s.lock.Init("", nil); err != nil {
 				return err
 			}
 			if err := a.host(ctx, s, listen); err != nil {
 				return err
 			}
+			stopMonitor, err := monitor.Start(a.settings.Metrics, s.conn, true)
+			if err != nil {
+				return err
+			}
+			defer stopMonitor()
 			leader := local.Coordinator(coordinator.Config{
 				Store: a.settings.Store, Grace: a.settings.Grace, Retain: a.settings.Retain,
 			})
@@ -51,6 +66,9 @@ func (a *app) upCommand() *cobra.Command {
 				return err
 			}
 			a.screen.Say("muster is up on %s, with: %s.", address.Host, strings.Join(append([]string{leader.Name}, names...), ", "))
+			if web != nil {
+				a.screen.Say("The dashboard is at %s", web.url())
+			}
 			a.screen.Say("In another terminal: eval \"$(muster env)\"")
 			select {
 			case <-ctx.Done():
@@ -61,6 +79,7 @@ func (a *app) upCommand() *cobra.Command {
 		},
 	}
 	cmd.Flags().StringVar(&listen, "listen", "127.0.0.1:4222", "the `host:port` for NATS; port 0 picks a free one")
+	cmd.Flags().StringVar(&http, "http", "", "the `host:port` for the dashboard, or off (default "+dashboard.DefaultAddress+")")
 	cmd.Flags().StringVar(&model, "model", "", "`directory` of the reclass model (default $MUSTER_MODEL)")
 	return cmd
 }

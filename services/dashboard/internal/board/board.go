@@ -147,7 +147,7 @@ func (b *board) loadAndFollow(ctx context.Context) error {
 	if report.Status.Final() {
 		return nil
 	}
-	query := store.Query{Stream: api.StreamLog, Subjects: api.RunSubjects(b.run), After: last.Sequence - 1}
+	query := store.Query{Stream: api.StreamLog, Subjects: api.RunSubjects(b.run), After: last.Sequence}
 	return store.Follow(ctx, b.js, query, func(m store.Message) error {
 		var record api.Record
 		if json.Unmarshal(m.Data, &record) != nil {
@@ -157,10 +157,10 @@ func (b *board) loadAndFollow(ctx context.Context) error {
 			b.grid.apply(record, b.version)
 			b.latest = record.Time
 		})
-		switch {
-		case record.Kind == api.KindRetried && m.Sequence > last.Sequence:
+		switch record.Kind {
+		case api.KindRetried:
 			return errReopened
-		case record.Kind == api.KindFinished:
+		case api.KindFinished:
 			b.ended <- struct{}{}
 			return store.ErrEnough
 		}
@@ -188,7 +188,9 @@ func (b *board) since(cursor string) (*Update, error) {
 		seen, _ = strconv.ParseUint(version, 10, 64)
 	}
 	u := &Update{Cursor: fmt.Sprintf("%s-%d", b.epoch, b.version), Now: max(millis(b.clock.Now()), millis(b.latest))}
-	if err := cmp.Or(b.askErr, b.readErr); err != nil {
+	if !b.js.Conn().IsConnected() {
+		u.Stale = b.silence().Error()
+	} else if err := cmp.Or(b.askErr, b.readErr); err != nil {
 		u.Stale = err.Error()
 	}
 	if seen < b.summarised {

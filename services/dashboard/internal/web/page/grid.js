@@ -14,6 +14,7 @@ const has = (status) => (target) => target.cells.some((cell) => cell.status === 
 const failed = has('failed');
 const follows = (cell) => cell.reason === 'parent_failed'; // a symptom, drawn more quietly than its cause
 const cellTag = (cell) => `span.cell.${cell.status}${follows(cell) ? '.follows' : ''}`;
+const failedItself = (target) => target.cells.some((cell) => cell.status === 'failed' && !follows(cell));
 const filters = { '': ['All', () => true], failed: ['Failed', failed], running: ['At work', has('running')] };
 
 /** Returns the ways to group some targets, by their key in the address. The first is the default. */
@@ -117,8 +118,8 @@ export function hostGrid(run, signal) {
       g.folded = (large && !filter && !show && !byTime) !== toggled.has(g.key);
     }
     if (large) groups.sort((a, b) => (b.lost > 0) - (a.lost > 0));
-    // Folding hides no failure.
-    return groups.flatMap((g) => [g, ...(g.folded ? g.members.filter(failed) : g.members).map(row)]);
+    // A folded group still shows the causes among its failures.
+    return groups.flatMap((g) => [g, ...(g.folded ? g.members.filter(failedItself) : g.members).map(row)]);
   }
 
   function draw() {

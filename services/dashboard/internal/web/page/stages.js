@@ -36,15 +36,18 @@ export function axis(run) {
   return h('span.axis', ticks.map((at) => h('span', { style: `left:${(100 * at) / span}%` }, at ? duration(at) : '0')));
 }
 
-/** Goes through a stage's work once, for how many were at it in each slice of the run, and for how long. */
+/** Goes through a stage's work once: for its counts, how many were at it in each slice of the run, and for how long. */
 function measure(run, index) {
   const slice = (time) => Math.min(slices - 1, Math.floor(run.place(time) * slices));
   const [arrivals, failures, times] = [new Int32Array(slices + 1), new Set(), []];
+  const counts = { succeeded: 0, failed: 0, running: 0, skipped: 0, ignored: 0, pending: 0 };
   let slowest;
   for (const target of run.targets ?? []) {
     const cell = target.cells[index];
-    if (cell?.status === 'failed') failures.add(slice(cell.finished));
-    if (!cell?.started) continue;
+    if (!cell) continue;
+    counts[cell.status]++;
+    if (cell.status === 'failed') failures.add(slice(cell.finished));
+    if (!cell.started) continue;
     const took = run.took(cell);
     times.push(took);
     if (!slowest || took > slowest.took) slowest = { took, name: target.name };
@@ -53,7 +56,8 @@ function measure(run, index) {
     arrivals[slice(cell.finished ?? run.now) + 1]--;
   }
   let atWork = 0;
-  return { busy: arrivals.map((n) => (atWork += n)), failures, slowest, median: Float64Array.from(times).sort()[times.length >> 1] };
+  const median = Float64Array.from(times).sort()[times.length >> 1];
+  return { counts, busy: arrivals.map((n) => (atWork += n)), failures, slowest, median };
 }
 
 function timeline({ busy, failures }) {
@@ -67,14 +71,16 @@ function timeline({ busy, failures }) {
 
 function stageRow(run, stage, index) {
   const time = measure(run, index);
+  // The grid's counts are fresher than the report's, which serve until it has loaded.
   const pending = stage.total - stage.succeeded - stage.failed - stage.skipped - stage.running;
-  const count = (status) => stage[status] > 0 && h(`span.count.${status}`, icon(status), number(stage[status]));
+  const counts = run.targets ? time.counts : { ...stage, pending };
+  const count = (status) => counts[status] > 0 && h(`span.count.${status}`, icon(status), number(counts[status]));
   return h('tr',
     h('th', { scope: 'row', title: stage.after && `after ${stage.after.join(', ')}` },
       icon(stage.status), stage.name, h('span.quiet', stage.action)),
-    h('td.progress', bar({ ...stage, pending })),
-    h('td.figure', number(stage.succeeded), h('span.quiet', ` / ${number(stage.total)}`)),
-    h('td', count('failed'), count('running'), count('skipped')),
+    h('td.progress', bar(counts)),
+    h('td.figure', number(counts.succeeded), h('span.quiet', ` / ${number(stage.total)}`)),
+    h('td', count('failed'), count('running'), count('skipped'), count('ignored')),
     h('td', budgets(stage)),
     h('td.time', timeline(time)),
     h('td.figure.quiet', time.slowest && duration(time.median)),

@@ -21,7 +21,7 @@ function cause(run, c) {
     ` ${failed ? 'failed' : 'waiting'} in `, h('b', c.stage)];
   const children = c.children.count > 0 && [`${failed ? 'Lost with it' : 'Holds up'}: `, names(run, c.children)];
   const advice = h('div.advice',
-    c.advice && h('p.quiet', run.report.simulated && 'For a real run. ', c.advice),
+    c.advice && h('p.quiet', c.advice),
     c.command && h('p.command', h('code', c.command), h('button', { type: 'button', 'aria-label': `Copy ${c.command}` }, 'Copy')));
   if (!failed && !c.reason) { // a wait that is going as it should
     return h('li.cause', icon('running', 'waiting'),
@@ -31,8 +31,7 @@ function cause(run, c) {
     h('div',
       h('p', subject, c.reason && h('code.reason', c.reason)),
       h('p.message', { title: c.message }, c.message),
-      !isHost && h('p.quiet', names(run, c.targets)),
-      children && h('p.quiet', children)),
+      h('p.quiet', !isHost && [names(run, c.targets), children && ' · '], children)),
     advice);
 }
 
@@ -49,8 +48,10 @@ export function explain(run, inFull) {
   const hidden = why.causes.length - causes.length;
   const calm = !why.message && !why.causes.length && !why.gates.length;
   return [
-    h('header', h('h2', 'Why'), why.causes.length > firstCauses && h('a', { href: link({ causes: inFull ? '' : 'all' }) },
-      inFull ? 'Show fewer' : `Show ${plural(hidden, 'more cause')}`)),
+    h('header', h('h2', 'Why'),
+      run.report.simulated && causes.some((c) => c.command) && h('span.quiet', 'The commands are those for a real run.'),
+      why.causes.length > firstCauses && h('a', { href: link({ causes: inFull ? '' : 'all' }) },
+        inFull ? 'Show fewer' : `Show ${plural(hidden, 'more cause')}`)),
     h('ul',
       why.message && h('li.stop', icon(why.status === 'cancelled' ? 'cancelled' : 'failed', ''), h('p', h('b', 'Stopped: '), why.message)),
       calm && h('li', icon('succeeded', ''), h('p', 'Nobody is lost, and nothing is held up.')),

@@ -1,0 +1,9 @@
+// Command muster-dashboard runs that service alone.
+package main
+
+import (
+	"github.com/muster-fleet/muster/internal/daemon"
+	"github.com/muster-fleet/muster/services/dashboard"
+)
+
+func main() { daemon.Main("dashboard", dashboard.Serve) }
