@@ -35,7 +35,9 @@ func SameFamily(a, b string) bool {
 // A job may be published again, for other minions.
 //
 // args is an object: arguments go by name, since Salt reads a positional a=b as a keyword.
-func (c *Client) Start(ctx context.Context, jid, function string, args json.RawMessage, minions ...string) (map[string]bool, error) {
+func (c *Client) Start(
+	ctx context.Context, jid, function string, args json.RawMessage, minions ...string,
+) (map[string]bool, error) {
 	var answer struct {
 		JID     string
 		Minions []string

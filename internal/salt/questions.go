@@ -39,10 +39,12 @@ func (c *Client) Running(ctx context.Context, minions ...string) (map[string][]P
 	return ask[[]Process](ctx, c, minions, lowstate{"fun": "saltutil.running"})
 }
 
-// Pillar returns some of each minion's pillar values, unmasked, by paths such as salt:control:cluster.
-// A value that is not there is an empty string. Minions that do not answer are left out.
-func (c *Client) Pillar(ctx context.Context, minions []string, paths ...string) (map[string]map[string]json.RawMessage, error) {
-	return ask[map[string]json.RawMessage](ctx, c, minions, lowstate{
+// Pillar holds values by paths such as salt:control:cluster. One that is not there is an empty string.
+type Pillar map[string]json.RawMessage
+
+// Pillar returns some of each minion's pillar values, unmasked. Minions that do not answer are left out.
+func (c *Client) Pillar(ctx context.Context, minions []string, paths ...string) (map[string]Pillar, error) {
+	return ask[Pillar](ctx, c, minions, lowstate{
 		"fun": "pillar.item", "arg": paths, "kwarg": map[string]any{"unmask": true},
 	})
 }

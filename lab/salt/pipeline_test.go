@@ -32,26 +32,27 @@ stages: [{name: registered, action: salt.registered, targets: vms, timeout: 1s}]
 
 func TestPipeline01EveryClusterIsRead(t *testing.T) {
 	p := simulate(t, 0, "a.one", "b.two")
-	p.hypervisor("kvm1", object{"first": cluster("one", object{"a": on("kvm1")}), "second": cluster("two", object{"b": on("kvm1")})})
-	assert.Equal(t, map[string]string{"registered a.one": "succeeded", "registered b.two": "succeeded"}, verdicts(p.run(awaitVMs, 0)))
+	p.hypervisor(object{"first": cluster("one", object{"a": on("kvm1")}), "second": cluster("two", object{"b": on("kvm1")})})
+	assert.Equal(t, map[string]string{"registered a.one": "succeeded", "registered b.two": "succeeded"},
+		verdicts(p.run(awaitVMs, 0)))
 }
 
 func TestPipeline02ANodeWithoutANameGoesByItsKey(t *testing.T) {
 	p := simulate(t, 0, "named.dc")
-	p.hypervisor("kvm1", object{"c": cluster("dc", object{"bare": on("kvm1"), "key": object{"name": "named", "provider": "kvm1"}})})
+	p.hypervisor(object{"c": cluster("dc", object{"bare": on("kvm1"), "key": object{"name": "named", "provider": "kvm1"}})})
 	assert.Equal(t, map[string]string{"registered named.dc": "succeeded", "registered bare.dc": "failed timeout"},
 		verdicts(p.run(awaitVMs, 3)))
 }
 
 func TestPipeline03OnlyVMsThatAreProvidedAreAwaited(t *testing.T) {
 	p := simulate(t, 0, "a.dc")
-	p.hypervisor("kvm1", object{"c": cluster("dc", object{"a": on("kvm1"), "b": on("kvm10")})})
+	p.hypervisor(object{"c": cluster("dc", object{"a": on("kvm1"), "b": on("kvm10")})})
 	assert.Equal(t, map[string]string{"registered a.dc": "succeeded"}, verdicts(p.run(awaitVMs, 0)))
 }
 
 func TestPipeline04NoVMsIsNotAllUp(t *testing.T) {
 	p := simulate(t, 0)
-	p.hypervisor("kvm1", object{})
+	p.hypervisor(object{})
 	ended := p.sh.Run("muster", "run", p.sh.File(awaitVMs))
 	assert.Equal(t, 2, ended.Code)
 	assert.Contains(t, ended.Err, "vms")
@@ -83,7 +84,8 @@ func TestPipeline06AnErrorIsPacedBoundedAndCalledByItsName(t *testing.T) {
 		return broken
 	})
 	began := time.Now()
-	row := p.run("{targets: {all: [web1]}, stages: [{name: key, action: salt.registered, targets: all, timeout: 3s}]}", 1)["key web1"]
+	const plan = "{targets: {all: [web1]}, stages: [{name: key, action: salt.registered, targets: all, timeout: 3s}]}"
+	row := p.run(plan, 1)["key web1"]
 	assert.Equal(t, "failed unreachable", verdict(row))
 	assert.Contains(t, row.Message, "500 Internal Server Error")
 	assert.LessOrEqual(t, p.sent("key.list_all"), int(time.Since(began).Seconds())+1)
@@ -125,7 +127,8 @@ func TestPipeline09AToleratedStageIsToleratedAfterItsRetries(t *testing.T) {
 	rows := p.run(`
 targets: {all: [kvm1]}
 stages:
-  - {name: minion, action: salt.state, targets: all, with: {states: salt.minion}, retries: 1, retry_delay: 3s, ignore_errors: true}
+  - {name: minion, action: salt.state, targets: all, with: {states: salt.minion},
+     retries: 1, retry_delay: 3s, ignore_errors: true}
   - {name: libvirt, action: salt.state, targets: all, with: {states: libvirt}, retries: 1, retry_delay: 1h}
 `, 0)
 	assert.Equal(t, map[string]string{"minion kvm1": "failed state_failed", "libvirt kvm1": "succeeded"}, verdicts(rows))
@@ -170,22 +173,28 @@ func TestPipeline11OnlyOutcomesOfStatesAreASuccess(t *testing.T) {
 		job := object{"jid": asked[0].JID, "Function": "state.sls", "Minions": []string{"absent"}, "Result": results}
 		return json.NewEncoder(w).Encode(object{"return": []any{job}}) == nil
 	})
-	const plan = "{targets: {all: [%s]}, stages: [{name: ntp, action: salt.state, targets: all, with: {states: ntp}, timeout: 1s}]}"
+	const plan = `
+targets: {all: [%s]}
+stages: [{name: ntp, action: salt.state, targets: all, with: {states: ntp}, timeout: %s}]
+`
 	assert.Equal(t, map[string]string{
 		"ntp no": "failed state_error", "ntp text": "failed state_error", "ntp render": "failed state_error",
-	}, verdicts(p.run(fmt.Sprintf(strings.Replace(plan, "1s", "1h", 1), "'no', text, render"), 1)))
-	assert.Equal(t, "failed timeout", verdict(p.run(fmt.Sprintf(plan, "absent"), 1)["ntp absent"]))
+	}, verdicts(p.run(fmt.Sprintf(plan, "'no', text, render", "1h"), 1)))
+	assert.Equal(t, "failed timeout", verdict(p.run(fmt.Sprintf(plan, "absent", "1s"), 1)["ntp absent"]))
 
 	p.onRequest(func(w http.ResponseWriter, request string, _ func(http.ResponseWriter)) bool {
 		return strings.Contains(request, `"client"`) && json.NewEncoder(w).Encode(object{}) == nil
 	})
-	assert.Equal(t, "failed unreachable", verdict(p.run(fmt.Sprintf(plan, "absent"), 1)["ntp absent"]))
+	assert.Equal(t, "failed unreachable", verdict(p.run(fmt.Sprintf(plan, "absent", "1s"), 1)["ntp absent"]))
 }
 
 func TestPipeline12ADeadMinionThatMatchesIsAFailure(t *testing.T) {
 	p := simulate(t, 0, "kvm1", "kvm2", "web1")
 	p.Inject("kvm2", saltsim.DoesNotAnswer, saltsim.Always)
-	rows := p.run(`{targets: {all: {salt: "kvm*"}}, stages: [{name: ping, action: salt.reachable, targets: all, timeout: 1s}]}`, 3)
+	rows := p.run(`
+targets: {all: {salt: "kvm*"}}
+stages: [{name: ping, action: salt.reachable, targets: all, timeout: 1s}]
+`, 3)
 	assert.Equal(t, map[string]string{"ping kvm1": "succeeded", "ping kvm2": "failed timeout"}, verdicts(rows))
 }
 
@@ -216,7 +225,7 @@ stages: [{name: ntp, action: salt.state, targets: all, with: {states: ntp}, seri
 func TestTheExampleDoesAllOfInstallInfraKvm(t *testing.T) {
 	p := simulate(t, time.Millisecond, "cfg01")
 	p.SetPillar("cfg01", object{"linux": object{"system": object{}}})
-	p.hypervisor("kvm1", object{"c": cluster("dc", object{"ctl01": on("kvm1")})})
+	p.hypervisor(object{"c": cluster("dc", object{"ctl01": on("kvm1")})})
 	p.onRequest(func(_ http.ResponseWriter, request string, _ func(http.ResponseWriter)) bool {
 		if strings.Contains(request, `["salt.control"]`) {
 			p.Add("ctl01.dc")

@@ -50,7 +50,8 @@ func startProxy(t *testing.T, backend string) *proxy {
 	server.StartTLS()
 	t.Cleanup(server.Close)
 	p.URL = server.URL
-	require.NoError(t, os.WriteFile(p.CAFile, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw}), 0o600))
+	ca := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})
+	require.NoError(t, os.WriteFile(p.CAFile, ca, 0o600))
 	return p
 }
 

@@ -88,9 +88,10 @@ func (p *pipeline) run(plan string, wantCode int) map[string]api.Target {
 	return musterlab.Rows(report)
 }
 
-func (p *pipeline) hypervisor(id string, clusters object) {
-	p.Add(id)
-	p.SetPillar(id, object{"salt": object{"control": object{"cluster": clusters}}})
+// hypervisor adds kvm1, with these clusters in its pillar.
+func (p *pipeline) hypervisor(clusters object) {
+	p.Add("kvm1")
+	p.SetPillar("kvm1", object{"salt": object{"control": object{"cluster": clusters}}})
 }
 
 func cluster(domain string, nodes object) object {

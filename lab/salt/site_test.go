@@ -57,8 +57,8 @@ func (b *bridge) start() {
 
 // shell runs the built program against a master at some URL.
 func shell(t *testing.T, url, password string, env ...string) *musterlab.Shell {
-	return musterlab.NewShell(t, append(env,
-		"MUSTER_SALT_URL="+url, "MUSTER_SALT_USERNAME=muster", "MUSTER_SALT_PASSWORD="+password, "MUSTER_SALT_EAUTH=sharedsecret")...)
+	return musterlab.NewShell(t, append(env, "MUSTER_SALT_URL="+url,
+		"MUSTER_SALT_USERNAME=muster", "MUSTER_SALT_PASSWORD="+password, "MUSTER_SALT_EAUTH=sharedsecret")...)
 }
 
 func try[P any](spec action.Spec[P], target string, with map[string]any) bustest.Try {

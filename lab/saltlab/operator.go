@@ -38,8 +38,9 @@ func (m *Master) PresentKeys(ids ...string) {
 	require.NoError(m.t, err)
 	der, err := x509.MarshalPKIXPublicKey(&key.PublicKey)
 	require.NoError(m.t, err)
+	text := pem.EncodeToMemory(&pem.Block{Type: "PUBLIC KEY", Bytes: der})
 	for _, id := range ids {
-		m.write(filepath.Join("master", "pki", "minions_pre", id), string(pem.EncodeToMemory(&pem.Block{Type: "PUBLIC KEY", Bytes: der})))
+		m.write(filepath.Join("master", "pki", "minions_pre", id), string(text))
 	}
 }
 

@@ -202,7 +202,8 @@ func (m *Master) run(program, home string) *labtest.Process {
 
 func (m *Master) command(program, home string, args ...string) *exec.Cmd {
 	m.t.Helper()
-	cmd := exec.Command(labtest.Program(m.t, program), append([]string{"--config-dir", filepath.Join(m.dir, home)}, args...)...)
+	args = append([]string{"--config-dir", filepath.Join(m.dir, home)}, args...)
+	cmd := exec.Command(labtest.Program(m.t, program), args...)
 	cmd.Dir = m.dir
 	cmd.Env = append(os.Environ(), "PYTHONPATH="+filepath.Join(m.dir, "python"), "TMPDIR="+m.dir, "HOME="+m.dir)
 	return cmd

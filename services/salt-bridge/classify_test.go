@@ -4,13 +4,13 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/muster-fleet/muster/internal/bustest"
 	"github.com/muster-fleet/muster/internal/sim/saltsim"
 	"github.com/muster-fleet/muster/pkg/api"
-	"github.com/nats-io/nats.go/jetstream"
 )
 
 // requests returns how many classify and declassify events the bridge has made of all that was sent so far.

@@ -99,7 +99,7 @@ func (b *bridge) proveKey(ctx context.Context, t *worker.Task, key salt.Key, r *
 }
 
 // errNoNewKey gives the likely cause: by default, a minion exits when its key is denied.
-var errNoNewKey = worker.Waiting("its old key is deleted, and the minion (which may need a restart) has presented no new one")
+var errNoNewKey = worker.Waiting("its old key is deleted, and the minion (which may need a restart) has sent no new one")
 
 // replace deletes all of the minion's keys. Salt could accept a denied one, but takes the oldest of several.
 func (b *bridge) replace(ctx context.Context, t *worker.Task, r *keyWork) error {

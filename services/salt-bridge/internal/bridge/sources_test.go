@@ -44,7 +44,8 @@ func TestPillarsThatCannotBeRead(t *testing.T) {
 }
 
 func TestAHypervisorSpeaksForItselfUnlessItIsSilent(t *testing.T) {
-	a1, b2, c3 := api.Found{Name: "a", Parent: "kvm1"}, api.Found{Name: "b", Parent: "kvm2"}, api.Found{Name: "c", Parent: "kvm3"}
+	a1, b2 := api.Found{Name: "a", Parent: "kvm1"}, api.Found{Name: "b", Parent: "kvm2"}
+	c3 := api.Found{Name: "c", Parent: "kvm3"}
 	found, err := providedVMs([]string{"kvm1", "kvm2", "kvm3"}, map[string][]api.Found{"kvm1": {a1, b2, c3}, "kvm2": nil})
 	require.NoError(t, err)
 	assert.Equal(t, []api.Found{a1, c3}, found)
