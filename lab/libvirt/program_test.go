@@ -131,7 +131,8 @@ func TestGuestsTakeTheirNamesFromCloudInit(t *testing.T) {
 		assert.Equal(t, firmware, guest("test -d /sys/firmware/efi && echo efi || echo bios"))
 		assert.Equal(t, "2097152\n209715200", guest("cat /sys/block/vd[ab]/size"))
 		assert.Contains(t, guest("cat /etc/network/interfaces.d/*"), fmt.Sprintf("address 192.0.2.2%d/24", i+1))
-		assert.Subset(t, strings.Split(guest("cat /etc/salt/minion"), "\n"), []string{"id: " + name + ".lab.example", "master: cfg01"})
+		minion := strings.Split(guest("cat /etc/salt/minion"), "\n")
+		assert.Subset(t, minion, []string{"id: " + name + ".lab.example", "master: cfg01"})
 
 		salt := exec.Command(filepath.Join(filepath.Dir(saltProgram(t)), "python"), "-c", saltFingerprint, t.TempDir()+"/key")
 		salt.Stdin = strings.NewReader(guest("cat /etc/salt/pki/minion/minion.pem"))

@@ -167,7 +167,9 @@ func TestOneHypervisor(t *testing.T) {
 			"machine": "pc", "cpu_mode": "maximum", "rng": with{"backend": "/dev/random", "bytes": 1234}, "vnc": true,
 			"loader": "/usr/share/seabios/bios-256k.bin", "autostart": false,
 			"disks": []with{
-				{"bus": "ide"}, {"name": "b", "size": "1GB", "bus": "scsi", "format": "raw"}, {"name": "c", "size": "1G", "bus": "sata"},
+				{"bus": "ide"},
+				{"name": "b", "size": "1GB", "bus": "scsi", "format": "raw"},
+				{"name": "c", "size": "1G", "bus": "sata"},
 			},
 		})
 		assert.Equal(t, "running on kvm01", succeeded(t, s.Do(fitted)).Message)

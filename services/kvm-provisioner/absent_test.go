@@ -38,6 +38,7 @@ func TestAbsentRemovesOneVMAndNothingElse(t *testing.T) {
 	assert.Equal(t, "stopped", s.Fact(api.NounVM, api.WhatDown, "ctl01").State)
 	assert.Equal(t, "gone", s.Fact(api.NounVM, api.WhatDown, "ctl01").State)
 	assert.Equal(t, api.Result{Status: api.Succeeded, Message: "absent on kvm01"}, s.Do(removal("ctl01", nil)))
+	assert.False(t, s.succeeds(removal("never-made", nil)).Changed)
 }
 
 func TestAnotherToolsDomainGoesOnlyByForceAndKeepsItsDisks(t *testing.T) {
@@ -62,7 +63,8 @@ func TestAVolumeThatSomethingDependsOnIsNotDeleted(t *testing.T) {
 	s.fails(removal("ctl01", nil), "volume_in_use", "the volume clone on kvm01 depends on "+disk.Name)
 
 	require.NoError(t, conn.DeleteVolume(t.Context(), virtsim.Pool, "clone"))
-	require.NoError(t, conn.Define(t.Context(), hypervisor.Domain{Name: "rescue", Disks: []hypervisor.Disk{{Path: disk.Path}}}))
+	rescue := hypervisor.Domain{Name: "rescue", Disks: []hypervisor.Disk{{Path: disk.Path}}}
+	require.NoError(t, conn.Define(t.Context(), rescue))
 	s.fails(removal("ctl01", nil), "volume_in_use", "the domain rescue")
 	s.succeeds(waitFor("ctl01", "running"))
 }

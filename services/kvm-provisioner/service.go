@@ -66,6 +66,7 @@ func Run(ctx context.Context, cfg Config) error {
 	if cfg.Rehearsal {
 		p.Images.Unchecked, p.NewKey = true, sync.OnceValues(seed.NewKey)
 	}
+	w.Doctor(func(ctx context.Context) (string, error) { return p.Fleet.Examine(ctx, p.Pool) })
 	w.Watch(p.Fleet.Run)
 	w.Watch(p.Images.Run)
 	worker.Handle(w, action.VMPresent, changeInterval, p.Present)

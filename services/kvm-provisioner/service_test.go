@@ -16,6 +16,7 @@ import (
 	"github.com/muster-fleet/muster/internal/sim/virtsim"
 	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
+	"github.com/muster-fleet/muster/pkg/bus"
 	kvmprovisioner "github.com/muster-fleet/muster/services/kvm-provisioner"
 )
 
@@ -146,7 +147,8 @@ func TestCheckWritesNothing(t *testing.T) {
 
 func TestAnotherToolsDomainIsOnlyStarted(t *testing.T) {
 	s := newSite(t)
-	theirs := hypervisor.Domain{Name: "ctl01", CPUs: 4, MemoryMiB: 512, NICs: []hypervisor.NIC{{Bridge: "br0", Model: "e1000"}}}
+	nics := []hypervisor.NIC{{Bridge: "br0", Model: "e1000"}}
+	theirs := hypervisor.Domain{Name: "ctl01", CPUs: 4, MemoryMiB: 512, NICs: nics}
 	require.NoError(t, s.connect().Define(t.Context(), theirs))
 	s.serve()
 	result := s.succeeds(vm("ctl01", with{"image": imageURL}))
@@ -238,4 +240,23 @@ func TestEventsWhenNoRunAsks(t *testing.T) {
 	s.PowerOff("web01")
 	s.Inject("kvm01", virtsim.Unreachable, 0)
 	assert.Equal(t, api.Fact{State: "stopped", Previous: "running", Parent: "kvm01"}, next(api.WhatDown), "missed, then read")
+}
+
+func TestTheDoctorTriesEachListedHypervisor(t *testing.T) {
+	s := newSite(t)
+	s.cfg.Hypervisors = []string{"kvm01", "kvm02"}
+	s.serve()
+	ask := func() (finding *api.Finding) {
+		require.EventuallyWithT(t, func(c *assert.CollectT) { // until the worker has its lease
+			var err error
+			finding, err = bus.Request[api.Finding](t.Context(), s.Conn, api.DoctorSubject("kvm-provisioner"), struct{}{})
+			assert.NoError(c, err)
+		}, time.Minute, 10*time.Millisecond)
+		return finding
+	}
+	assert.Equal(t, "reached 2 hypervisors, with at least 1.0 TiB free in the pool default", ask().Message)
+	s.Inject("kvm02", virtsim.Unreachable, virtsim.Always)
+	assert.Equal(t, &api.Finding{
+		Service: "kvm-provisioner", Message: "connect to kvm02: no route to host (simulated); check MUSTER_LIBVIRT_URI",
+	}, ask())
 }

@@ -45,7 +45,9 @@ func decodeCapabilities(text string) (capabilities, error) {
 		}
 		caps.arch.Machines = append(caps.arch.Machines, domain.Machines...)
 	}
-	caps.selinux = slices.ContainsFunc(in.Host.SecModel, func(m libvirtxml.CapsHostSecModel) bool { return m.Name == "selinux" })
+	for _, model := range in.Host.SecModel {
+		caps.selinux = caps.selinux || model.Name == "selinux"
+	}
 	return caps, nil
 }
 

@@ -1,0 +1,49 @@
+package fleet
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
+
+	"github.com/muster-fleet/muster/internal/hypervisor"
+)
+
+// Examine tries the pool of each hypervisor that the settings name, over connections of its own.
+func (f *Fleet) Examine(ctx context.Context, pool string) (string, error) {
+	names := f.cfg.Hosts
+	if f.cfg.Single {
+		names = []string{"the hypervisor"}
+	}
+	if len(names) == 0 {
+		return "the URI is valid, but no hypervisor was tried: list some in MUSTER_LIBVIRT_HYPERVISORS", nil
+	}
+	found, errs := make([]hypervisor.Resources, len(names)), make([]error, len(names))
+	var running sync.WaitGroup
+	for i, name := range names {
+		running.Go(func() { found[i], errs[i] = f.examine(ctx, name, pool) })
+	}
+	running.Wait()
+	free := found[0].PoolFree
+	for _, resources := range found {
+		free = min(free, resources.PoolFree)
+	}
+	return fmt.Sprintf("reached %s, with at least %s free in the pool %s",
+		english.Plural(len(names), "hypervisor", ""), humanize.IBytes(free), pool), errors.Join(errs...)
+}
+
+func (f *Fleet) examine(ctx context.Context, name, pool string) (hypervisor.Resources, error) {
+	conn, err := f.cfg.Dial(ctx, hypervisor.Host{Name: name})
+	if err != nil {
+		return hypervisor.Resources{}, fmt.Errorf("connect to %s: %w; check MUSTER_LIBVIRT_URI", name, err)
+	}
+	defer conn.Close()
+	resources, err := conn.Resources(ctx, pool)
+	if err != nil {
+		err = fmt.Errorf("%s: %w; check MUSTER_LIBVIRT_POOL", name, err)
+	}
+	return resources, err
+}
