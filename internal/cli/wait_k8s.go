@@ -33,7 +33,7 @@ func (a *app) waitK8sCommand() *cobra.Command {
 	}
 	var k k8sWait
 	f, flags := a.waitFlags(cmd, "2m"), cmd.Flags()
-	flags.StringVarP(&k.Namespace, "namespace", "n", "", "the objects' `namespace` (default: that of the kubeconfig's context)")
+	flags.StringVarP(&k.Namespace, "namespace", "n", "", "the objects' `namespace` (default: the context's)")
 	flags.BoolVarP(&k.AllNamespaces, "all-namespaces", "A", false, "take the objects of every namespace")
 	flags.StringVarP(&k.Selector, "selector", "l", "", "a label `selector`, such as app=web")
 	flags.IntVar(&k.minReady, "min-ready", 0, "wait until this `number` of objects is ready")
@@ -103,7 +103,8 @@ func (k k8sWait) named(args []string) (targets []any, _ error) {
 		if !hasKind {
 			kind, pattern = "", arg
 		}
-		if kind = cmp.Or(kind, common); kind == "" || pattern == "" || hasKind == (common != "") || strings.Contains(pattern, "/") {
+		kind = cmp.Or(kind, common)
+		if kind == "" || pattern == "" || hasKind == (common != "") || strings.Contains(pattern, "/") {
 			return nil, fmt.Errorf("%.80q: write KIND NAME... or KIND/NAME..., with the namespace under -n", arg)
 		}
 		names, err := hostrange.Expand(pattern)

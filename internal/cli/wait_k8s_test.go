@@ -14,7 +14,8 @@ import (
 func withoutCluster(t *testing.T, args string) (code int, said string) {
 	env := map[string]string{"MUSTER_DATA": t.TempDir(), "KUBECONFIG": t.TempDir() + "/none"}
 	var out, progress bytes.Buffer
-	code = cli.Run(t.Context(), strings.Fields(args), cli.IO{Out: &out, Err: &progress, Getenv: func(k string) string { return env[k] }})
+	streams := cli.IO{Out: &out, Err: &progress, Getenv: func(key string) string { return env[key] }}
+	code = cli.Run(t.Context(), strings.Fields(args), streams)
 	return code, out.String() + progress.String()
 }
 

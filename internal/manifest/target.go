@@ -17,7 +17,8 @@ const maxLabelBytes = 1536
 var (
 	unfit = regexp.MustCompile(`[^A-Za-z0-9_:/@-]`)
 	// credential matches the keys of labels that a plan would refuse, as holding a secret.
-	credential = regexp.MustCompile(`(?i)(pass(wd|words?|phrase)?|pwd?|secret|token|(api|private|secret|access).?key|psk|k_g)$`)
+	credential = regexp.MustCompile(`(?i)(pass(wd|words?|phrase)?|pwd?|secret|token` +
+		`|(api|private|secret|access).?key|psk|k_g)$`)
 )
 
 // TargetName returns kind/namespace/name, or kind/name, with the kind in lower case. Where that cannot be a target's

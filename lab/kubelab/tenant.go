@@ -149,5 +149,6 @@ func (n *Tenant) Requests(verb, resource string) int {
 // Await returns once the tenant's user has made at least so many such requests.
 func (n *Tenant) Await(count int, verb, resource string) {
 	n.t.Helper()
-	Until(n.t, fmt.Sprintf("%s has used %s on %s", n.Name, verb, resource), func() bool { return n.Requests(verb, resource) >= count })
+	what := fmt.Sprintf("%s has used %s on %s", n.Name, verb, resource)
+	Until(n.t, what, func() bool { return n.Requests(verb, resource) >= count })
 }

@@ -72,8 +72,13 @@ func publishDelay(b *testing.B, c *kubelab.Cluster) time.Duration {
 	o.Env = append(o.Env, "NATS_URL="+bus.URL)
 	o.Start("muster-coordinator")
 	o.Start("muster-kube-watcher")
-	plan := o.save("plan.yaml", "{targets: {pods: {k8s: {kind: pods}}}, stages: [{name: up, action: k8s.wait, targets: pods}]}")
-	kubelab.Until(b, "the services are up", func() bool { return o.Run("muster", "run", plan, "--id", "up", "--detach").Code == 0 })
+	plan := o.save("plan.yaml", `
+targets: {pods: {k8s: {kind: pods}}}
+stages: [{name: up, action: k8s.wait, targets: pods, timeout: 10m}]
+`)
+	kubelab.Until(b, "the services are up", func() bool {
+		return o.Run("muster", "run", plan, "--id", "up", "--detach").Code == 0
+	})
 	o.Await(1, "watch", "pods")
 	return median(changes, func(i int) time.Duration {
 		time.Sleep(50 * time.Millisecond) // each change is to meet an idle service

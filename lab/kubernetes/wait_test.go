@@ -40,8 +40,8 @@ func misleadingAnswers(t *testing.T, c *kubelab.Cluster) {
 			"observedGeneration: 1, replicas: 2, readyReplicas: 2", "", "2 of 2 replicas ready"},
 		{"pods", "not-ready", pod, `phase: Running, conditions: [{type: Ready, status: "False"}], ` + container,
 			"timeout", "Running, not ready"},
-		{"pods", "terminating", "nodeName: gone, " + pod, `phase: Running, conditions: [{type: Ready, status: "True"}], ` + container,
-			"timeout", "still terminating"},
+		{"pods", "terminating", "nodeName: gone, " + pod, `phase: Running, conditions: [{type: Ready, status: "True"}], ` +
+			container, "timeout", "still terminating"},
 		{"pods", "succeeded", pod, "phase: Succeeded", "", "completed"},
 		{"pods", "failed", pod, "phase: Failed, containerStatuses: [{name: app, state: {terminated: " +
 			"{reason: OOMKilled, exitCode: 137}}}]", "pod_failed", "container app: OOMKilled: exit code 137"},
@@ -77,7 +77,8 @@ func conditions(t *testing.T, c *kubelab.Cluster) {
 	o.Create("apps/v1/deployments", "{metadata: {name: web}, spec: {%s}}", template("web", "app"))
 	o.Patch("apps/v1/deployments/web/status",
 		`status: {observedGeneration: 1, conditions: [{type: Available, status: "False", reason: Short}]}`)
-	o.wait("deploy/web", "--condition", "available=false", "--reason", "Short")().expect("wait deploy/web", "", "Available is False")
+	o.wait("deploy/web", "--condition", "available=false", "--reason", "Short")().
+		expect("wait deploy/web", "", "Available is False")
 	o.muster("wait", "k8s", "deploy/web", "--condition", "Available=False", "--reason", "Other", "--timeout", "1").
 		expect("wait deploy/web", "timeout", "Available is False: Short after 1s")
 
@@ -146,8 +147,8 @@ func polling(t *testing.T, c *kubelab.Cluster) {
 		o.Patch("pods/two/status", podReady)
 		ended := end()
 		assert.Equal(t, api.Succeeded, ended.Status)
-		assert.Equal(t, 1, strings.Count(ended.log, "forbids watching pods in namespace "+o.Name+", so they are polled every 200ms"),
-			ended.log)
+		warning := "forbids watching pods in namespace " + o.Name + ", so they are polled every 200ms"
+		assert.Equal(t, 1, strings.Count(ended.log, warning), ended.log)
 	}
 }
 
@@ -190,7 +191,8 @@ func nodesToCome(t *testing.T, c *kubelab.Cluster) {
 targets: {hosts: ["CMP[1:2].dc1.example"], pool: [workers]}
 stages:
   - {name: each, action: k8s.wait, targets: hosts, with: {kind: Node, short_name: true}, timeout: 10m}
-  - {name: some, action: k8s.wait, targets: pool, with: {kind: "no", selector: pool=a, min_ready: 2}, timeout: 10m, after: []}
+  - {name: some, action: k8s.wait, targets: pool, timeout: 10m, after: [],
+     with: {kind: "no", selector: pool=a, min_ready: 2}}
 `))
 	o.Await(1, "watch", "nodes")
 	for _, name := range []string{"cmp0", "cmp1", "cmp2"} {

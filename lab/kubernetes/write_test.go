@@ -36,7 +36,8 @@ func applyAndDelete(t *testing.T, c *kubelab.Cluster) {
 ---
 {apiVersion: v1, kind: Namespace, metadata: {name: %[1]s-new}}
 `
-	app, namespace, path := "do configmap/"+o.Name+"-new/app", "do namespace/"+o.Name+"-new", "/api/v1/namespaces/"+o.Name+"-new"
+	app, namespace := "do configmap/"+o.Name+"-new/app", "do namespace/"+o.Name+"-new"
+	path := "/api/v1/namespaces/" + o.Name + "-new"
 	o.Create("configmaps", `{metadata: {name: adopted}, data: {a: "1"}}`)
 	o.save("manifests/all.yaml", manifests, o.Name, `a: "1", b: "2"`)
 
@@ -133,7 +134,8 @@ stages:
 	end := o.begin("run", plan)
 	o.Await(1, "watch", "databases")
 	kubelab.Until(t, "the group is listed", func() bool { return strings.Contains(fmt.Sprint(o.Get("/apis")), "example.com") })
-	o.muster("wait", "k8s", "databases.example.com", "--timeout", "1").expect("wait database/orders", "timeout", "no controller")
+	o.muster("wait", "k8s", "databases.example.com", "--timeout", "1").
+		expect("wait database/orders", "timeout", "no controller")
 	const ready = `status: {conditions: [{type: Ready, status: "True", reason: Up, observedGeneration: 1}]}`
 	o.Patch("example.com/v1/databases/orders/status", ready)
 	ended := end()

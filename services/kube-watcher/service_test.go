@@ -34,15 +34,16 @@ type server struct {
 }
 
 func (s *server) node() string {
+	status := map[bool]string{true: "True", false: "False"}[s.ready.Load()]
 	return fmt.Sprintf(`{"apiVersion": "v1", "kind": "Node", "metadata": {"name": "cmp1", "uid": "u1", "resourceVersion": "1"},
-		"status": {"conditions": [{"type": "Ready", "status": %q}]}}`, map[bool]string{true: "True", false: "False"}[s.ready.Load()])
+		"status": {"conditions": [{"type": "Ready", "status": %q}]}}`, status)
 }
 
 func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Content-Type", "application/json")
 	switch path := r.URL.Path; {
 	case path == "/api/v1":
-		fmt.Fprint(w, `{"resources": [{"name": "nodes", "kind": "Node"}, {"name": "retireds", "kind": "Retired"}]}`)
+		fmt.Fprint(w, `{"resources": [{"name": "nodes", "kind": "Node"}, {"name": "widgets", "kind": "Widget"}]}`)
 	case path == "/apis":
 		fmt.Fprint(w, `{"groups": []}`)
 	case path == "/api/v1/nodes/cmp1":
@@ -131,9 +132,9 @@ func TestAWatchThatLagsGivesNoFalseSuccess(t *testing.T) {
 func TestWhatIsNoObjectIsNeverTakenToBeGone(t *testing.T) {
 	s := start(t)
 	for target, want := range map[string]string{
-		"cmp1":         "this is no object",
-		"noed/cmp1":    "the cluster has no kind noed",
-		"retired/cmp1": "does not serve retireds",
+		"cmp1":        "this is no object",
+		"noed/cmp1":   "the cluster has no kind noed",
+		"widget/cmp1": "does not serve widgets",
 	} {
 		result := s.Do(bustest.Try{Action: action.K8sDelete.Action(), Target: target, Timeout: -time.Second})
 		assert.Equal(t, api.Failed, result.Status, target)

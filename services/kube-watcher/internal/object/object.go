@@ -146,7 +146,7 @@ func (t *try) withoutKind(ctx context.Context, err error, absent bool) error {
 // decides, for a failure, and for a success that the cache may know only from before the wait began.
 //
 // With askFirst it is asked before the cache is, which spares a watch for what is settled at once.
-func (t *try) await(ctx context.Context, every action.Duration, askFirst bool, judge func(reader) (ready.Verdict, error)) error {
+func (t *try) await(every action.Duration, askFirst bool, judge func(reader) (ready.Verdict, error)) error {
 	if once := t.task.Last() || t.task.Check; once || (askFirst && !t.asked) {
 		verdict, err := judge(t.Client)
 		if err != nil {

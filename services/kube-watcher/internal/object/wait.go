@@ -31,7 +31,7 @@ func (a *Actions) Wait(ctx context.Context, task *worker.Task, p action.K8sWaitP
 	}
 	// The cache could name an object that had gone before the wait began, and its successor would then pass for absent.
 	askFirst := absent && !several(p) && t.uid == ""
-	return t.await(ctx, p.WaitSleep, askFirst, func(r reader) (ready.Verdict, error) {
+	return t.await(p.WaitSleep, askFirst, func(r reader) (ready.Verdict, error) {
 		switch {
 		case several(p):
 			return t.enough(ctx, r, selector, p)
@@ -110,8 +110,8 @@ func (t *try) absent(ctx context.Context, r reader) (ready.Verdict, error) {
 }
 
 // enough judges all objects that match. Under min_ready none of them fails the wait, since others may yet appear.
-func (t *try) enough(ctx context.Context, r reader, selector labels.Selector, p action.K8sWaitParams) (ready.Verdict, error) {
-	objects, err := r.List(ctx, t.in, selector)
+func (t *try) enough(ctx context.Context, r reader, match labels.Selector, p action.K8sWaitParams) (ready.Verdict, error) {
+	objects, err := r.List(ctx, t.in, match)
 	slices.SortFunc(objects, func(a, b *cluster.Object) int { return cmp.Compare(a.GetName(), b.GetName()) })
 	switch absent := p.State == action.K8sAbsent; {
 	case err != nil:

@@ -55,7 +55,7 @@ func (a *Actions) Apply(ctx context.Context, task *worker.Task, p action.K8sAppl
 		task.Say("applied")
 		return nil
 	}
-	return t.await(ctx, p.WaitSleep, true, func(r reader) (ready.Verdict, error) { return t.present(ctx, r, wanted) })
+	return t.await(p.WaitSleep, true, func(r reader) (ready.Verdict, error) { return t.present(ctx, r, wanted) })
 }
 
 // apply writes the manifest, unless a dry run shows that it would make no difference.
@@ -144,7 +144,7 @@ func (a *Actions) Delete(ctx context.Context, task *worker.Task, p action.K8sDel
 		task.Say("its deletion has begun")
 		return nil
 	}
-	return t.await(ctx, p.WaitSleep, true, func(r reader) (ready.Verdict, error) { return t.absent(ctx, r) })
+	return t.await(p.WaitSleep, true, func(r reader) (ready.Verdict, error) { return t.absent(ctx, r) })
 }
 
 func (t *try) delete(ctx context.Context, o *cluster.Object) error {

@@ -39,7 +39,8 @@ func podTrouble(o *object) (trouble string, crashing bool) {
 		container := "container " + text(c, "name")
 		switch reason, ended := text(c, "state", "waiting", "reason"), exit(c, "state"); reason {
 		case "CrashLoopBackOff":
-			return join(container+" is in CrashLoopBackOff", cmp.Or(exit(c, "lastState"), text(c, "state", "waiting", "message"))), true
+			why := cmp.Or(exit(c, "lastState"), text(c, "state", "waiting", "message"))
+			return join(container+" is in CrashLoopBackOff", why), true
 		case "", "ContainerCreating", "PodInitializing":
 			if code := field(c, "state", "terminated", "exitCode"); ended != "" && code != int64(0) {
 				trouble = cmp.Or(trouble, join(container, ended))

@@ -37,8 +37,8 @@ func TestJudge(t *testing.T) {
 	for _, c := range [][2]string{
 		{pod + "status: {phase: Pending, initContainerStatuses: " + crashing + "}",
 			"failed crash_loop| container app is in CrashLoopBackOff: exit code 2"},
-		{pod + "status: {phase: Pending, containerStatuses: [{name: app, state: {waiting: {reason: ErrImagePull, message: 404s}}}]}",
-			"waiting | Pending, not ready: container app: ErrImagePull: 404s"},
+		{pod + "status: {phase: Pending, containerStatuses: [{name: app, state: {waiting: {reason: ErrImagePull}}}]}",
+			"waiting | Pending, not ready: container app: ErrImagePull"},
 		{pod + `status: {phase: Pending, conditions: [{type: PodScheduled, status: "False", reason: Unschedulable}]}`,
 			"waiting | Pending, not ready: Unschedulable"},
 		{pod + "status: {phase: Failed, reason: Evicted, message: low on memory}",
@@ -49,8 +49,8 @@ func TestJudge(t *testing.T) {
 		{job + `status: {conditions: [{type: Suspended, status: "True"}]}`, "waiting | suspended"},
 		{"apiVersion: apps/v1, kind: StatefulSet, metadata: {generation: 1}, spec: {replicas: 0}",
 			"waiting | its controller has not seen it"},
-		{`apiVersion: apps/v1, kind: Deployment, status: {conditions: [{type: ReplicaFailure, status: "True", message: no quota}]}`,
-			"waiting | not ready: Replicas: 0/1: no quota"},
+		{`apiVersion: apps/v1, kind: Deployment, status: {conditions: [{type: ReplicaFailure, status: "True", message: full}]}`,
+			"waiting | not ready: Replicas: 0/1: full"},
 		{"apiVersion: v1, kind: Service, spec: {type: LoadBalancer, clusterIP: a}, status: {loadBalancer: {ingress: [{ip: b}]}}",
 			"ready | exists"},
 		{"apiVersion: networking.k8s.io/v1, kind: Ingress", "ready | exists"},
@@ -69,7 +69,8 @@ func TestMeets(t *testing.T) {
 	for _, c := range [][3]string{
 		{failed, "Complete", "failed job_failed| the job failed"},
 		{failed, "failed", "ready | Failed is True"},
-		{pod + deleted + `status: {conditions: [{type: Ready, status: "True"}]}`, "Ready", "waiting | still terminating (held by hold)"},
+		{pod + deleted + `status: {conditions: [{type: Ready, status: "True"}]}`, "Ready",
+			"waiting | still terminating (held by hold)"},
 		{custom + `status: {observedGeneration: 2, conditions: [{type: Up, status: "True", observedGeneration: 1}]}`, "Up",
 			"waiting | its condition Up is of generation 1, not 2"},
 	} {
