@@ -49,10 +49,21 @@ func randomRun(t *testing.T, seed uint64, dir string) []string {
 // TestRandomModels compares exit codes and the bytes of the output. Where they differ, the cause must be a known defect:
 // with those repaired, reclass gives muster's answer, or else it has none and muster reports an error.
 func TestRandomModels(t *testing.T) {
+	t.Parallel()
+	for i, name := range []string{"first", "second"} {
+		t.Run(name+" of each two seeds", func(t *testing.T) {
+			t.Parallel()
+			compareModels(t, *firstSeed+uint64(i), (*models+1)/2)
+		})
+	}
+}
+
+// compareModels takes every other seed, until enough models have agreed.
+func compareModels(t *testing.T, first uint64, enough int) {
 	o, root := startOracle(t), t.TempDir()
 	var answers, refusals, repaired, crashes int
 	same := func(a, b outcome) bool { return a.Code == b.Code && a.timeless() == b.timeless() }
-	for seed := *firstSeed; answers+refusals < *models; seed++ {
+	for seed := first; answers+refusals < enough; seed += 2 {
 		dir := filepath.Join(root, strconv.FormatUint(seed, 10))
 		argv := randomRun(t, seed, dir)
 		ours := dropIn(dir, argv...)
@@ -69,7 +80,7 @@ func TestRandomModels(t *testing.T) {
 			assert.Equal(t, theirs.Code, ours.Code, said)
 			require.Equal(t, theirs.timeless(), ours.timeless(), said)
 		}
-		if seed%4 == 0 {
+		if seed%8 < 2 {
 			requireSharingChangesNothing(t, dir)
 		}
 		require.NoError(t, os.RemoveAll(dir))
