@@ -1,0 +1,102 @@
+package dashboard_test
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/chromedp/cdproto/input"
+	"github.com/chromedp/chromedp"
+	"github.com/chromedp/chromedp/kb"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/muster-fleet/muster/lab/labtest"
+)
+
+const patience = 90 * time.Second
+
+// browser is a headless Chromium with one tab. Its test fails if the page throws, or breaks its security policy.
+type browser struct {
+	t   testing.TB
+	ctx context.Context //nolint:containedctx // it is how chromedp names the tab
+}
+
+func newBrowser(t testing.TB) *browser {
+	options := append(chromedp.DefaultExecAllocatorOptions[:],
+		chromedp.ExecPath(labtest.Program(t, "chromium")), chromedp.StartTimeout(patience), chromedp.DisableGPU,
+		chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true),
+		chromedp.Flag("no-sandbox", os.Geteuid() == 0)) // as root it does not start with one
+	ctx, quit := chromedp.NewExecAllocator(context.Background(), options...)
+	t.Cleanup(quit)
+	ctx, closeTab := chromedp.NewContext(ctx)
+	b := &browser{t, ctx}
+	var listening sync.WaitGroup
+	t.Cleanup(func() {
+		closeTab()
+		listening.Wait()
+	})
+	b.do(chromedp.EmulateViewport(1440, 1000))
+	console := chromedp.Console(ctx)
+	listening.Go(func() {
+		for message, err := range console {
+			// Tests take the dashboard away on purpose.
+			if err == nil && !strings.HasPrefix(message.Text, "Failed to load resource") {
+				t.Errorf("the browser's console says: %s", message.Text)
+			}
+		}
+	})
+	return b
+}
+
+func (b *browser) do(steps ...chromedp.Action[chromedp.Void]) {
+	b.t.Helper()
+	require.NoError(b.t, chromedp.Do(b.ctx, steps...))
+}
+
+func (b *browser) open(url string) {
+	b.t.Helper()
+	b.do(chromedp.Navigate(url))
+}
+
+// press sends each key's text with its keydown, as a keyboard does. chromedp's KeyEvent sends the text by itself, so
+// it is typed even if the page has taken the key as a shortcut.
+func (b *browser) press(keys string) {
+	b.t.Helper()
+	for _, key := range keys {
+		events := kb.Encode(key)
+		down, up := *events[0], *events[len(events)-1]
+		down.Text = events[1].Text
+		for _, event := range []input.DispatchKeyEventParams{down, up} {
+			_, err := chromedp.Call(b.ctx, input.DispatchKeyEvent, event)
+			require.NoError(b.t, err)
+		}
+	}
+}
+
+func evaluate[T any](b *browser, script string) T {
+	b.t.Helper()
+	value, err := chromedp.Run(b.ctx, chromedp.Evaluate[T](script, chromedp.EvalAwaitPromise))
+	require.NoError(b.t, err, script)
+	return value
+}
+
+// reading gives the words of each element that matches on a line, with its icons as a screen reader says them.
+const reading = `[...document.querySelectorAll(%q)].map(function read(node) {
+	if (node instanceof Text) return node.data;
+	return node.matches('svg.icon[aria-label]') ? '[' + node.ariaLabel + ']' : [...node.childNodes].map(read).join(' ');
+}).map((line) => line.replace(/\s+/g, ' ').trim()).join('\n')`
+
+// shows waits until what a selector picks matches a regular expression.
+func (b *browser) shows(selector, pattern string) {
+	b.t.Helper()
+	require.EventuallyWithT(b.t, func(c *assert.CollectT) {
+		text, err := chromedp.Run(b.ctx, chromedp.Evaluate[string](fmt.Sprintf(reading, selector)))
+		require.NoError(c, err)
+		assert.Regexp(c, pattern, text)
+	}, patience, 20*time.Millisecond, selector)
+}

@@ -1,0 +1,104 @@
+package dashboard_test
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/chromedp/chromedp/kb"
+	"github.com/stretchr/testify/require"
+
+	"github.com/muster-fleet/muster/lab/musterlab"
+	"github.com/muster-fleet/muster/pkg/api"
+	"github.com/muster-fleet/muster/pkg/client"
+)
+
+// largePlan has hypervisors with nine VMs each, all of which go through five stages.
+func largePlan(hypervisors int) string {
+	var text strings.Builder
+	text.WriteString("max_fail_percentage: 100\ntargets:\n  all:\n")
+	for i := range hypervisors {
+		fmt.Fprintf(&text, "    - {name: h%d-0, labels: {rack: r%d}}\n", i, i/20)
+		fmt.Fprintf(&text, "    - {name: 'h%d-[1:9]', parent: h%[1]d-0, labels: {rack: r%d}}\n", i, i/20)
+	}
+	text.WriteString("stages:\n")
+	for i := range 5 {
+		fmt.Fprintf(&text, "  - {name: s%d, action: event.wait, targets: all, with: {event: e%[1]d}}\n", i)
+	}
+	return text.String()
+}
+
+// timeKeys notes, for each key, the time from when the browser got it until the frame after it has been drawn.
+const timeKeys = `window.keys = [];
+addEventListener('keydown', ({timeStamp}) =>
+	requestAnimationFrame(() => setTimeout(() => keys.push(performance.now() - timeStamp))));
+true`
+
+func TestOnlyTheRowsInSightAreDrawnAndNoFailureIsFoldedAway(t *testing.T) {
+	sh, b := musterlab.NewShell(t), newBrowser(t)
+	muster, server := up(t, sh, "--listen", "127.0.0.1:0", "--http", "127.0.0.1:0")
+	require.Zero(t, sh.Run("muster", "run", sh.File(largePlan(200)), "--server", server, "--id", "r", "--detach").Code)
+	b.open(pageOf(t, muster) + "#run=r")
+	b.shows(".body .row", "^h0-0 10 hosts\nh1-0 10 hosts")
+	signal(t, connect(t, server), "e0", "h150-7", api.Signal{OK: new(false)})
+	b.shows(".body .row", `^h150-0 10 hosts · 1 failed\nh150-7 \[failed\].*\nh0-0 10 hosts`)
+	b.press("f" + kb.End + kb.Enter + kb.End)
+	b.shows("[aria-selected]", "^h199-9 ")
+	require.Less(t, evaluate[int](b, "document.querySelectorAll('.row').length"), 100)
+}
+
+// BenchmarkPage opens a run of 10,000 targets in five stages, and moves through it by keyboard while 1,000 results
+// arrive each second. The baseline is the time that a client takes to fetch the same run's whole report.
+func BenchmarkPage(b *testing.B) {
+	const hypervisors = 1000
+	sh, page := musterlab.NewShell(b), newBrowser(b)
+	muster, server := up(b, sh, "--listen", "127.0.0.1:0", "--http", "127.0.0.1:0")
+	conn, file := connect(b, server), sh.File(largePlan(hypervisors))
+	report := func(unit string, since time.Time) { b.ReportMetric(float64(time.Since(since).Milliseconds()), unit) }
+	for run := 0; b.Loop(); run++ {
+		id := fmt.Sprint("r", run)
+		require.Zero(b, sh.Run("muster", "run", file, "--server", server, "--id", id, "--detach").Code)
+		require.Eventually(b, func() bool {
+			begun, err := client.New(conn).Get(b.Context(), id)
+			return err == nil && begun.Stages[0].Running == 10*hypervisors
+		}, patience, 20*time.Millisecond)
+		began := time.Now()
+		_, err := client.New(conn).Report(b.Context(), id)
+		require.NoError(b, err)
+		report("ms-baseline-report", began)
+
+		for _, viewer := range []string{"first", "second"} {
+			page.open("about:blank")
+			began = time.Now()
+			page.open(pageOf(b, muster) + "#group=none&run=" + id)
+			if page.shows(".why", "waiting in s0"); viewer == "first" {
+				report("ms-first-why", began)
+			}
+			page.shows(".body .row", `^h0-0 \[running\]`)
+			report("ms-"+viewer+"-grid", began)
+		}
+
+		evaluate[bool](page, timeKeys)
+		page.press("/" + kb.Enter)
+		pace := time.NewTicker(100 * time.Millisecond)
+		for i := range 10 * hypervisors {
+			require.NoError(b, conn.Publish(api.EventSubject(api.NounCustom, "e0", fmt.Sprintf("h%d-%d", i/10, i%10)), nil))
+			if i%100 == 0 {
+				<-pace.C
+				page.press(kb.PageDown)
+			}
+		}
+		pace.Stop()
+		began = time.Now()
+		page.press(kb.End)
+		page.shows("[aria-selected]", fmt.Sprintf(`^h%d-9 \[succeeded\]`, hypervisors-1))
+		report("ms-behind", began)
+		keys := evaluate[[]float64](page, "keys")
+		slices.Sort(keys)
+		b.ReportMetric(keys[len(keys)/2], "ms-key-median")
+		b.ReportMetric(keys[len(keys)*95/100], "ms-key-p95")
+		sh.Run("muster", "cancel", id, "--server", server)
+	}
+}
