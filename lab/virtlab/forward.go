@@ -46,23 +46,39 @@ func (l *Lab) forward(address func() (string, error)) int {
 	return listener.Addr().(*net.TCPAddr).Port
 }
 
-// relay keeps its thread locked, so that the thread ends with it, and nothing else ever runs in the wrong namespace.
+// dial connects from the daemon's network namespace. Its thread must return from there and live on: a thread that
+// ends kills the processes that it started with Pdeathsig.
+func (l *Lab) dial(address string) (net.Conn, error) {
+	theirs, err := os.Open(fmt.Sprintf("/proc/%d/ns/net", l.pid))
+	if err != nil {
+		return nil, err
+	}
+	defer theirs.Close()
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	ours, err := os.Open("/proc/thread-self/ns/net")
+	if err != nil {
+		return nil, err
+	}
+	defer ours.Close()
+	if err := unix.Setns(int(theirs.Fd()), unix.CLONE_NEWNET); err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err := unix.Setns(int(ours.Fd()), unix.CLONE_NEWNET); err != nil {
+			panic(err) // anything might run in the wrong namespace
+		}
+	}()
+	return net.DialTimeout("tcp", address, 2*time.Second)
+}
+
 func (l *Lab) relay(outer net.Conn, address func() (string, error)) {
 	defer outer.Close()
 	to, err := address()
 	if err != nil {
 		return
 	}
-	namespace, err := os.Open(fmt.Sprintf("/proc/%d/ns/net", l.pid))
-	if err != nil {
-		return
-	}
-	defer namespace.Close()
-	runtime.LockOSThread()
-	if unix.Setns(int(namespace.Fd()), unix.CLONE_NEWNET) != nil {
-		return
-	}
-	inner, err := net.DialTimeout("tcp", to, 2*time.Second)
+	inner, err := l.dial(to)
 	if err != nil {
 		return
 	}
