@@ -45,6 +45,22 @@ func TestSettingsAsPeopleWriteThem(t *testing.T) {
 	assert.ErrorContains(t, err, "check the URL")
 }
 
+func TestDescribe(t *testing.T) {
+	sim := simulate(t)
+	client := connect(t, maas.Config{URL: sim.URL, APIKey: sim.APIKey})
+	found, err := client.Describe(t.Context())
+	require.NoError(t, err)
+	assert.Regexp(t, `^MAAS 3.4.10 at 127.0.0.1:\d+, as admin$`, found)
+
+	sim.SetUser(maas.User{Name: "tenant"})
+	found, err = client.Describe(t.Context())
+	require.NoError(t, err)
+	assert.Contains(t, found, "as tenant, who is no administrator")
+
+	_, err = connect(t, maas.Config{URL: sim.URL, APIKey: "a:b:c"}).Describe(t.Context())
+	assert.ErrorContains(t, err, "the API key was not accepted")
+}
+
 func TestBadSettingsAreRefusedAndNotQuoted(t *testing.T) {
 	for _, c := range []struct {
 		cfg  maas.Config

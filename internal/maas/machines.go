@@ -178,6 +178,26 @@ func (c *Client) WhoAmI(ctx context.Context) (User, error) {
 	return user, err
 }
 
+// Describe proves the URL, the key and the clock, and says which MAAS this is and whose key.
+func (c *Client) Describe(ctx context.Context) (string, error) {
+	var user User
+	var region struct {
+		Version string `json:"version"`
+	}
+	// Not in turn: a busy run's reads would hold the answer up. The version alone needs no key.
+	if _, err := c.send(ctx, request{path: "users/", query: op("whoami")}, &user); err != nil {
+		return "", err
+	}
+	if _, err := c.send(ctx, request{path: "version/"}, &region); err != nil {
+		return "", err
+	}
+	found := fmt.Sprintf("MAAS %s at %s, as %s", region.Version, c.root.Host, user.Name)
+	if !user.Admin {
+		found += ", who is no administrator and so cannot enlist, commission or configure"
+	}
+	return found, nil
+}
+
 func machinePath(systemID string) string { return "machines/" + url.PathEscape(systemID) + "/" }
 
 func op(name string) url.Values { return url.Values{"op": {name}} }

@@ -125,6 +125,9 @@ func TestClientReadsResults(t *testing.T) {
 	user, err := replaying(t, named(t, "whoami")).WhoAmI(t.Context())
 	require.NoError(t, err)
 	assert.Equal(t, maas.User{Name: "admin", Admin: true}, user)
+	found, err := playing(t, "version.json").Describe(t.Context())
+	require.NoError(t, err)
+	assert.Contains(t, found, "MAAS 3.4.10 at")
 }
 
 func TestClientReadsEveryError(t *testing.T) {

@@ -55,6 +55,7 @@ func Run(ctx context.Context, cfg Config) error {
 		Events: cfg.EventsInterval, Reconcile: cfg.ReconcileInterval, List: cfg.ListInterval,
 	})
 	w.Watch(machines.Watch)
+	w.Doctor(client.Describe)
 	actions := machine.NewActions(client, machines, w)
 	worker.Handle(w, action.MAASEnlist, interval, actions.Enlist)
 	worker.Handle(w, action.MAASWait, interval, actions.Wait)

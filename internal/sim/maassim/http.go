@@ -61,6 +61,7 @@ func (s *MAAS) route() {
 	}
 	for pattern, handle := range map[string]func(*http.Request) answer{
 		"GET users/{$}":                           s.whoAmI,
+		"GET version/{$}":                         version,
 		"GET events/{$}":                          s.queryEvents,
 		"GET machines/{$}":                        s.list,
 		"POST machines/{$}":                       s.createOrAllocate,

@@ -10,6 +10,8 @@ import (
 	"github.com/muster-fleet/muster/internal/maas"
 )
 
+func version(*http.Request) answer { return ok(map[string]string{"version": "3.4.10"}) }
+
 func (s *MAAS) whoAmI(r *http.Request) answer {
 	if r.Form.Get("op") != "whoami" {
 		return unrecognised(r)
