@@ -58,7 +58,8 @@ func (v *viewer) look(t require.TestingT) {
 		v.targets, v.cells = update.Targets, map[string]string{}
 	}
 	for _, c := range update.Cells {
-		v.cells[v.report.Stages[c.Stage].Name+" "+v.targets[c.Target].Name] = cell(c.Status, c.Reason, c.Attempts, c.Started, c.Finished)
+		work := v.report.Stages[c.Stage].Name + " " + v.targets[c.Target].Name
+		v.cells[work] = cell(c.Status, c.Reason, c.Attempts, c.Started, c.Finished)
 	}
 }
 
@@ -127,7 +128,8 @@ stages:
 func TestAWatchedRehearsalStaysUntilInterruptedAndKeepsItsVerdict(t *testing.T) {
 	t.Parallel()
 	u := newUser(t)
-	plan := u.file("targets: {all: [a, b]}\nstages: [{name: s, action: event.wait, targets: all, with: {event: e}, timeout: 20s}]")
+	plan := u.file("targets: {all: [a, b]}\n" +
+		"stages: [{name: s, action: event.wait, targets: all, with: {event: e}, timeout: 20s}]")
 	rehearsal := u.begin("rehearse", plan, "--fail", "b", "--http", "127.0.0.1:0").says("until Ctrl-C")
 	v := &viewer{url: dashboardOf(rehearsal) + "data/run?run=rehearsal"}
 	v.look(t)

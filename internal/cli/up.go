@@ -79,7 +79,8 @@ func (a *app) upCommand() *cobra.Command {
 		},
 	}
 	cmd.Flags().StringVar(&listen, "listen", "127.0.0.1:4222", "the `host:port` for NATS; port 0 picks a free one")
-	cmd.Flags().StringVar(&http, "http", "", "the `host:port` for the dashboard, or off (default "+dashboard.DefaultAddress+")")
+	cmd.Flags().StringVar(&http, "http", "",
+		"the `host:port` for the dashboard, or off (default "+dashboard.DefaultAddress+")")
 	cmd.Flags().StringVar(&model, "model", "", "`directory` of the reclass model (default $MUSTER_MODEL)")
 	return cmd
 }

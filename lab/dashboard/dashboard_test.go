@@ -112,7 +112,8 @@ func TestALiveRehearsalIsFollowedByKeyboardThroughARestart(t *testing.T) {
 	}
 	b.shows(".why li:first-child", `kvm02 failed in deploy .*Lost with it: ctl02 .*muster retry night`)
 	b.shows(".stages tbody tr", `deploy maas.deploy .* 0 of 1 left`)
-	b.shows(".body .row", `(?s)ctl01 \[succeeded\] \S+ \[running\].*kvm02 2 hosts · 2 failed.*ctl03 \[succeeded\] \S+ \[running\]`)
+	b.shows(".body .row",
+		`(?s)ctl01 \[succeeded\] \S+ \[running\].*kvm02 2 hosts · 2 failed.*ctl03 \[succeeded\] \S+ \[running\]`)
 
 	b.press("f" + kb.Enter)
 	b.shows("#host", `^kvm02.dc1.example .*rack=r1.* deploy failed.* deploy began.* racked succeeded`)
@@ -181,7 +182,8 @@ func TestThePageSaysWhenNATSIsAwayAndThenCatchesUp(t *testing.T) {
 
 func TestRehearseServesThePageBehindAPassword(t *testing.T) {
 	sh, b := musterlab.NewShell(t, "MUSTER_DASHBOARD_PASSWORD=sesame"), newBrowser(t)
-	file := sh.File("targets: {all: [a, b]}\nstages: [{name: s, action: event.wait, targets: all, with: {event: e}, timeout: 1m}]")
+	file := sh.File("targets: {all: [a, b]}\n" +
+		"stages: [{name: s, action: event.wait, targets: all, with: {event: e}, timeout: 1m}]")
 	rehearsal := sh.Start("muster", "rehearse", file, "--fail", "b", "--http", "127.0.0.1:0")
 	b.open(strings.Replace(pageOf(t, rehearsal), "//", "//anyone:sesame@", 1))
 	b.shows(".why", "b failed in s timeout")

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/chromedp/chromedp/kb"
+	"github.com/nats-io/nats.go"
 	"github.com/stretchr/testify/require"
 
 	"github.com/muster-fleet/muster/lab/musterlab"
@@ -30,10 +31,9 @@ func largePlan(hypervisors int) string {
 	return text.String()
 }
 
-// timeKeys notes, for each key, the time from when the browser got it until the frame after it has been drawn.
-const timeKeys = `window.keys = [];
-addEventListener('keydown', ({timeStamp}) =>
-	requestAnimationFrame(() => setTimeout(() => keys.push(performance.now() - timeStamp))));
+// timeKeys has `drawn` give the time from when the browser got the last key until the frame after it was drawn.
+const timeKeys = `addEventListener('keydown', ({timeStamp}) => window.drawn = new Promise((resolve) =>
+	requestAnimationFrame(() => setTimeout(() => resolve(performance.now() - timeStamp)))));
 true`
 
 func TestOnlyTheRowsInSightAreDrawnAndNoFailureIsFoldedAway(t *testing.T) {
@@ -82,23 +82,37 @@ func BenchmarkPage(b *testing.B) {
 
 		evaluate[bool](page, timeKeys)
 		page.press("/" + kb.Enter)
-		pace := time.NewTicker(100 * time.Millisecond)
-		for i := range 10 * hypervisors {
-			require.NoError(b, conn.Publish(api.EventSubject(api.NounCustom, "e0", fmt.Sprintf("h%d-%d", i/10, i%10)), nil))
-			if i%100 == 0 {
-				<-pace.C
-				page.press(kb.PageDown)
-			}
+		published := make(chan error, 1)
+		go func() { published <- succeedSteadily(conn, 10*hypervisors) }()
+		var keys []float64
+		for len(keys) == 0 || len(published) == 0 {
+			page.press(kb.PageDown)
+			keys = append(keys, evaluate[float64](page, "drawn"))
+			time.Sleep(100 * time.Millisecond) // as fast as a person presses a key
 		}
-		pace.Stop()
+		require.NoError(b, <-published)
 		began = time.Now()
 		page.press(kb.End)
 		page.shows("[aria-selected]", fmt.Sprintf(`^h%d-9 \[succeeded\]`, hypervisors-1))
 		report("ms-behind", began)
-		keys := evaluate[[]float64](page, "keys")
 		slices.Sort(keys)
 		b.ReportMetric(keys[len(keys)/2], "ms-key-median")
 		b.ReportMetric(keys[len(keys)*95/100], "ms-key-p95")
 		sh.Run("muster", "cancel", id, "--server", server)
 	}
+}
+
+// succeedSteadily ends the first stage's waits, 1,000 a second.
+func succeedSteadily(conn *nats.Conn, targets int) error {
+	pace := time.NewTicker(100 * time.Millisecond)
+	defer pace.Stop()
+	for i := range targets {
+		if i%100 == 0 {
+			<-pace.C
+		}
+		if err := conn.Publish(api.EventSubject(api.NounCustom, "e0", fmt.Sprintf("h%d-%d", i/10, i%10)), nil); err != nil {
+			return err
+		}
+	}
+	return nil
 }

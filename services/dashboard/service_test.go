@@ -79,8 +79,10 @@ func TestAPasswordIsAskedForEverything(t *testing.T) {
 	}
 	for _, path := range []string{"/", "/main.js", "/data/history?host=a"} {
 		assert.Contains(t, s.get(path).header.Get("WWW-Authenticate"), "Basic", path)
-		assert.Equal(t, []int{401, 401, 401, 200},
-			[]int{s.get(path).status, s.get(path, as("")).status, s.get(path, as("pass")).status, s.get(path, as("pass:wörd")).status})
+		assert.Equal(t, 401, s.get(path).status, path)
+		for password, status := range map[string]int{"": 401, "pass": 401, "pass:wörd": 200} {
+			assert.Equal(t, status, s.get(path, as(password)).status, path)
+		}
 	}
 }
 
@@ -102,7 +104,8 @@ func TestBeyondLoopbackItNeedsAPassword(t *testing.T) {
 	run := func(password string) error {
 		listener, err := dashboard.Listen("127.0.0.1:0", "")
 		require.NoError(t, err)
-		return dashboard.Run(ended, dashboard.Config{Conn: bustest.Start(t).Conn, Listener: elsewhere{listener}, Password: password})
+		cfg := dashboard.Config{Conn: bustest.Start(t).Conn, Listener: elsewhere{listener}, Password: password}
+		return dashboard.Run(ended, cfg)
 	}
 	assert.ErrorContains(t, run(""), "other machines could read the dashboard on 192.0.2.7:4280")
 	assert.NoError(t, run("secret"))

@@ -116,7 +116,7 @@ func (all *Boards) Fleet(ctx context.Context) ([]api.Host, error) {
 }
 
 // request asks the coordinator, and names who is absent if there is no answer.
-func request[Answer any](ctx context.Context, all *Boards, ask func(context.Context) (Answer, error)) (none Answer, _ error) {
+func request[T any](ctx context.Context, all *Boards, ask func(context.Context) (T, error)) (none T, _ error) {
 	if !all.js.Conn().IsConnected() {
 		return none, all.silence()
 	}

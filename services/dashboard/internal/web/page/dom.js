@@ -31,19 +31,20 @@ function set(element, key, value) {
 /** Gives an element new children, touching only what differs, so that focus and selected text outlast an update. */
 export function patch(element, ...children) {
   const fresh = nodes(children).map((child) => (child instanceof Node ? child : new Text(child)));
-  fresh.forEach((node, i) => {
-    const old = element.childNodes[i];
-    if (!old) element.append(node);
-    else if (old.nodeName !== node.nodeName) old.replaceWith(node);
-    else if (old.isEqualNode(node)) return;
-    else if (old instanceof Text) old.data = node.data;
-    else {
-      for (const name of old.getAttributeNames()) if (!node.hasAttribute(name)) old.removeAttribute(name);
-      for (const { name, value } of node.attributes) if (old.getAttribute(name) !== value) set(old, name, value);
-      patch(old, [...node.childNodes]);
-    }
-  });
+  fresh.forEach((node, i) => (element.childNodes[i] ? renew(element.childNodes[i], node) : element.append(node)));
   while (element.childNodes.length > fresh.length) element.lastChild.remove();
+}
+
+/** Makes a node in the document like a new one. */
+export function renew(old, node) {
+  if (old.isEqualNode(node)) return;
+  if (old.nodeName !== node.nodeName) old.replaceWith(node);
+  else if (old instanceof Text) old.data = node.data;
+  else {
+    for (const name of old.getAttributeNames()) if (!node.hasAttribute(name)) old.removeAttribute(name);
+    for (const { name, value } of node.attributes) if (old.getAttribute(name) !== value) set(old, name, value);
+    patch(old, [...node.childNodes]);
+  }
 }
 
 // Each status has a shape of its own, so that none is told by its colour alone.

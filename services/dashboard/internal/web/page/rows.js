@@ -1,25 +1,25 @@
 // A table of any length, of which only the rows in sight are in the document. It is one stop for the Tab key.
 
-import { h, patch } from './dom.js';
+import { h, patch, renew } from './dom.js';
 import { choose, route } from './route.js';
 
 const rowHeight = 26; // --row in rows.css
-const spare = 12;
+const spare = 6;
 
 export class Rows {
   #rows = [];
   #current; // the key of the row that the keyboard is on
   #head = h('div.row.head', { role: 'row', 'aria-rowindex': 1 });
   #body = h('div.body', { role: 'rowgroup' });
+  #empty = h('div', { role: 'presentation' });
   #inSight = h('div', { role: 'presentation' });
 
   /** Each row has a key. draw(row) returns its element, and open(row) is called on Enter or a click. */
   constructor({ label, draw, open, signal }) {
     Object.assign(this, { drawRow: draw, open });
-    this.#body.append(this.#inSight);
+    this.#body.append(this.#inSight, this.#empty);
     this.element = h('div.rows', { role: 'grid', tabindex: 0, 'aria-label': label }, this.#head, this.#body);
     this.element.addEventListener('keydown', (event) => this.#press(event));
-    this.element.addEventListener('focus', () => this.#draw());
     this.#body.addEventListener('click', ({ target }) => {
       const row = this.#rows[target.closest('.row')?.ariaRowIndex - 2];
       if (!row || !getSelection().isCollapsed) return;
@@ -32,11 +32,11 @@ export class Rows {
 
   show(head, rows, empty) {
     this.#rows = rows;
-    this.empty = empty;
+    patch(this.#empty, !rows.length && h('p.empty', empty));
     this.element.ariaRowCount = rows.length + 1;
     this.#body.style.height = `${(rows.length || 3) * rowHeight}px`;
     patch(this.#head, head);
-    this.#draw();
+    this.#draw(true);
   }
 
   /** Moves to the next row that passes the test, going round at the end. */
@@ -51,22 +51,29 @@ export class Rows {
     return this.#rows.findIndex((row) => row.key === this.#current);
   }
 
-  #draw() {
+  /** Adds the rows that have come into sight, and drops those that have left it. The rest are drawn again if changed. */
+  #draw(changed = false) {
     const top = Math.floor(-this.#body.getBoundingClientRect().top / rowHeight);
     const first = Math.max(0, top - spare);
-    const rows = this.#rows.slice(first, Math.max(0, top) + Math.ceil(innerHeight / rowHeight) + spare);
+    const end = Math.min(this.#rows.length, Math.max(0, top) + Math.ceil(innerHeight / rowHeight) + spare);
+    const indexOf = (element) => element?.ariaRowIndex - 2;
+    for (const element of [...this.#inSight.children]) if (indexOf(element) < first || indexOf(element) >= end) element.remove();
     this.#inSight.style.transform = `translateY(${first * rowHeight}px)`;
     this.element.removeAttribute('aria-activedescendant');
-    patch(this.#inSight, this.#rows.length ? rows.map((row, i) => {
-      const element = this.drawRow(row);
-      Object.assign(element, { id: `row-${first + i}`, role: 'row', ariaRowIndex: first + i + 2 });
-      for (const cell of element.children) cell.role = 'gridcell';
-      if (row.key === this.#current) {
-        element.ariaSelected = true;
-        this.element.setAttribute('aria-activedescendant', element.id);
-      }
-      return element;
-    }) : h('p.empty', this.empty));
+    for (let i = first; i < end; i++) {
+      const there = this.#inSight.children[i - first];
+      if (indexOf(there) !== i) this.#inSight.insertBefore(this.#row(i), there ?? null);
+      else if (changed) renew(there, this.#row(i));
+      const current = this.#rows[i].key === this.#current;
+      this.#inSight.children[i - first].ariaSelected = current || null;
+      if (current) this.element.setAttribute('aria-activedescendant', `row-${i}`);
+    }
+  }
+
+  #row(index) {
+    const element = Object.assign(this.drawRow(this.#rows[index]), { id: `row-${index}`, role: 'row', ariaRowIndex: index + 2 });
+    for (const cell of element.children) cell.role = 'gridcell';
+    return element;
   }
 
   #press(event) {
