@@ -21,6 +21,7 @@ import (
 type planFlags struct {
 	model, vms, limit string
 	set               []string
+	ungenerated       bool
 	check             bool
 }
 
@@ -86,7 +87,7 @@ func (a *app) readPlan(name string) ([]byte, error) {
 }
 
 func (a *app) generate(f *planFlags) ([]byte, error) {
-	options := modelplan.Options{VMsBySalt: strings.EqualFold(f.vms, "salt")}
+	options := modelplan.Options{VMsBySalt: strings.EqualFold(f.vms, "salt"), Ungenerated: f.ungenerated}
 	if !options.VMsBySalt && !strings.EqualFold(f.vms, "libvirt") {
 		return nil, fmt.Errorf("--vms takes libvirt or salt, not %.40q", f.vms)
 	}
@@ -94,7 +95,9 @@ func (a *app) generate(f *planFlags) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	a.warn(result.Warnings)
+	if !f.ungenerated { // they have been given once
+		a.warn(result.Warnings)
+	}
 	return result.Plan, nil
 }
 

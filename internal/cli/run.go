@@ -29,22 +29,13 @@ func (a *app) runCommand() *cobra.Command {
 		Use: "run PLAN", Short: "Run a plan, or the plan of a model, and follow it",
 		Example: "  muster run site.yaml --id build-417\n  muster run --model /srv/salt/reclass --limit 'cmp*' --check",
 		RunE: func(cmd *cobra.Command, args []string) error {
-			ctx := cmd.Context()
-			c, err := a.loadPlan(&f, args)
-			if err != nil {
-				return err
+			id = cmp.Or(id, runid.New())
+			err := a.run(cmd.Context(), &f, args, id, detach)
+			if errors.Is(err, &api.Error{Code: api.CodeConflict}) && len(args) == 0 {
+				f.ungenerated = true // the run may itself have changed the model, and so the model's plan
+				return a.run(cmd.Context(), &f, args, id, detach)
 			}
-			c.request.ID = cmp.Or(id, runid.New())
-			if err := checkID(c.request.ID); err != nil {
-				return err
-			}
-			if a.settings.HasServer() {
-				return a.runOnServer(ctx, c, detach)
-			}
-			if detach {
-				return errDetach
-			}
-			return a.runEmbedded(ctx, c)
+			return err
 		},
 	}
 	f.register(cmd)
@@ -53,6 +44,23 @@ func (a *app) runCommand() *cobra.Command {
 	cmd.Flags().StringVar(&id, "id", "", "the run's `id`; the same id with the same plan joins or resumes that run")
 	cmd.Flags().BoolVar(&detach, "detach", false, "print the id and leave the run to the server")
 	return cmd
+}
+
+func (a *app) run(ctx context.Context, f *planFlags, args []string, id string, detach bool) error {
+	c, err := a.loadPlan(f, args)
+	if err != nil {
+		return err
+	}
+	c.request.ID = id
+	switch err := checkID(id); {
+	case err != nil:
+		return err
+	case a.settings.HasServer():
+		return a.runOnServer(ctx, c, detach)
+	case detach:
+		return errDetach
+	}
+	return a.runEmbedded(ctx, c)
 }
 
 func (a *app) runOnServer(ctx context.Context, c *checked, detach bool) error {

@@ -142,3 +142,13 @@ func TestUpServesClientsAndKeepsTheirRunsOverARestart(t *testing.T) {
 	b.open.Store(true)
 	u.exits(0, "watch", id)
 }
+
+func TestARunThatGeneratedItsModelsFilesIsJoinedByTheSameLine(t *testing.T) {
+	t.Parallel()
+	u, model := newUser(t), filepath.Join(t.TempDir(), "model")
+	require.NoError(t, os.CopyFS(model, os.DirFS(exampleModel)))
+	line := []string{"run", "--model", model, "--id", "job", "--limit", "config_node"}
+	u.exits(0, line...)
+	require.DirExists(t, filepath.Join(model, "nodes", "_generated"))
+	u.exits(0, line...).says("exists already")
+}

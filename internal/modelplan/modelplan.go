@@ -19,6 +19,8 @@ type Result struct {
 type Options struct {
 	// VMsBySalt has the hypervisors make their VMs with the salt.control state, in place of vm.present.
 	VMsBySalt bool
+	// Ungenerated gives the plan as it was before its own first stage wrote the missing node files.
+	Ungenerated bool
 }
 
 // Generate returns the plan that the model in dir implies. The plan is valid, and holds references in place of
@@ -57,7 +59,7 @@ func (m *Model) plan(options Options) (*Result, error) {
 			delete(h.with, stageVMs)
 		}
 	}
-	if len(unwritten) > 0 {
+	if len(unwritten) > 0 || s.Ungenerated {
 		s.configNode = s.declarer()
 	}
 	s.review(unwritten)

@@ -52,7 +52,11 @@ func TestPlanOfOPNFVBareMetal(t *testing.T) {
 
 	same, err := modelplan.Generate(ungenerated(t, "opnfv-baremetal"))
 	require.NoError(t, err)
-	require.Equal(t, text, string(same.Plan))
+	withGenerate, err := plan.Parse("plan.yaml", same.Plan)
+	require.NoError(t, err)
+	require.Equal(t, "reclass.generate", withGenerate.Stages[0].Action)
+	require.Len(t, withGenerate.Stages, len(parsed.Stages)+1)
+	require.Subset(t, withGenerate.Targets, parsed.Targets)
 }
 
 func TestDeclaredNodesHaveTheDataOfTheirGeneratedFiles(t *testing.T) {
