@@ -7,6 +7,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/chromedp/cdproto/performance"
+	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
 	"github.com/nats-io/nats.go"
 	"github.com/stretchr/testify/require"
@@ -36,6 +38,15 @@ const timeKeys = `addEventListener('keydown', ({timeStamp}) => window.drawn = ne
 	requestAnimationFrame(() => setTimeout(() => resolve(performance.now() - timeStamp)))));
 true`
 
+// cpuTime returns the seconds of processor time that the page's main thread has had, which a busy machine changes little.
+func (b *browser) cpuTime() float64 {
+	_, err := chromedp.Call(b.ctx, performance.Enable, performance.EnableParams{})
+	require.NoError(b.t, err)
+	all, err := chromedp.Call(b.ctx, performance.GetMetrics, struct{}{})
+	require.NoError(b.t, err)
+	return all.Metrics[slices.IndexFunc(all.Metrics, func(m *performance.Metric) bool { return m.Name == "ThreadTime" })].Value
+}
+
 func TestOnlyTheRowsInSightAreDrawnAndNoFailureIsFoldedAway(t *testing.T) {
 	sh, b := musterlab.NewShell(t), newBrowser(t)
 	muster, server := up(t, sh, "--listen", "127.0.0.1:0", "--http", "127.0.0.1:0")
@@ -60,10 +71,13 @@ func BenchmarkPage(b *testing.B) {
 	for run := 0; b.Loop(); run++ {
 		id := fmt.Sprint("r", run)
 		require.Zero(b, sh.Run("muster", "run", file, "--server", server, "--id", id, "--detach").Code)
-		require.Eventually(b, func() bool {
-			begun, err := client.New(conn).Get(b.Context(), id)
-			return err == nil && begun.Stages[0].Running == 10*hypervisors
-		}, patience, 20*time.Millisecond)
+		allRunningIn := func(stage int) {
+			require.Eventually(b, func() bool {
+				now, err := client.New(conn).Get(b.Context(), id)
+				return err == nil && now.Stages[stage].Running == 10*hypervisors
+			}, patience, 50*time.Millisecond)
+		}
+		allRunningIn(0)
 		began := time.Now()
 		_, err := client.New(conn).Report(b.Context(), id)
 		require.NoError(b, err)
@@ -82,6 +96,7 @@ func BenchmarkPage(b *testing.B) {
 
 		evaluate[bool](page, timeKeys)
 		page.press("/" + kb.Enter)
+		cpu := page.cpuTime()
 		published := make(chan error, 1)
 		go func() { published <- succeedSteadily(conn, 10*hypervisors) }()
 		var keys []float64
@@ -91,10 +106,14 @@ func BenchmarkPage(b *testing.B) {
 			time.Sleep(100 * time.Millisecond) // as fast as a person presses a key
 		}
 		require.NoError(b, <-published)
-		began = time.Now()
+		b.ReportMetric(1000*(page.cpuTime()-cpu)/float64(len(keys)), "ms-cpu-per-key")
 		page.press(kb.End)
+		began = time.Now()
+		allRunningIn(1)
+		report("ms-coordinator-behind", began)
+		began = time.Now()
 		page.shows("[aria-selected]", fmt.Sprintf(`^h%d-9 \[succeeded\]`, hypervisors-1))
-		report("ms-behind", began)
+		report("ms-page-behind", began)
 		slices.Sort(keys)
 		b.ReportMetric(keys[len(keys)/2], "ms-key-median")
 		b.ReportMetric(keys[len(keys)*95/100], "ms-key-p95")
