@@ -13,15 +13,15 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// BenchmarkKeyAcceptance measures the time from asking a real master to accept a key until minion.registered is on the
-// bus. The baseline is how long the master itself takes to answer that request.
+// BenchmarkKeyAcceptance measures the time from a real master's writing a key among the accepted ones until
+// minion.registered is on the bus. The baseline is Salt's own share: from the request to accept it until that write.
 func BenchmarkKeyAcceptance(b *testing.B) {
 	const keys = 21
 	master := saltlab.Start(b)
 	conn := startBridge(b, master).Conn
 	events, err := conn.SubscribeSync(api.EventSubject(api.NounMinion, api.WhatRegistered, "*"))
 	require.NoError(b, err)
-	accept := func(id string) (answered, published time.Duration) {
+	accept := func(id string) (bySalt, byMuster time.Duration) {
 		master.PresentKeys(id)
 		arrived := make(chan time.Time, 1)
 		var msg *nats.Msg
@@ -29,27 +29,27 @@ func BenchmarkKeyAcceptance(b *testing.B) {
 			msg, _ = events.NextMsg(patience)
 			arrived <- time.Now()
 		}()
-		began := time.Now()
+		asked := time.Now()
 		_, err := master.Client.Accept(b.Context(), id)
 		require.NoError(b, err)
-		answered, published = time.Since(began), (<-arrived).Sub(began)
+		accepted, published := master.AcceptedAt(id), <-arrived
 		require.NotNil(b, msg)
 		require.Equal(b, api.EventSubject(api.NounMinion, api.WhatRegistered, id), msg.Subject)
-		return answered, published
+		return accepted.Sub(asked), published.Sub(accepted)
 	}
 	accept("first") // the bridge is connected once this is through
 
-	var answers, publications []time.Duration
+	var acceptances, publications []time.Duration
 	for b.Loop() {
 		for range keys {
-			answered, published := accept(fmt.Sprint("m", len(answers)))
-			answers, publications = append(answers, answered), append(publications, published)
+			bySalt, byMuster := accept(fmt.Sprint("m", len(acceptances)))
+			acceptances, publications = append(acceptances, bySalt), append(publications, byMuster)
 		}
 	}
 	median := func(all []time.Duration) float64 {
 		return slices.Sorted(slices.Values(all))[len(all)/2].Seconds() * 1000
 	}
-	b.ReportMetric(median(publications), "ms-published/median")
-	b.ReportMetric(median(answers), "ms-salt-answered/median")
+	b.ReportMetric(median(publications), "median-ms-to-publish")
+	b.ReportMetric(median(acceptances), "median-ms-for-salt-to-accept")
 	b.ReportMetric(0, "ns/op")
 }

@@ -99,5 +99,6 @@ stages: [{name: port, action: port.wait, targets: all, with: {port: %d}, timeout
 	require.NoError(t, os.WriteFile(filepath.Join(model, "nodes", id+".yml"), []byte("classes: [no.such.class]\n"), 0o600))
 	assert.Regexp(t, `_errors.*Failed to load ext_pillar muster.*no\.such\.class`,
 		strings.ReplaceAll(fmt.Sprint(ask("pillar.items", "unmask=True")), "\n", " "))
-	assert.Equal(t, object{"base": []any{"muster_could_not_resolve_this_node"}}, ask("state.show_top"))
+	assert.Equal(t, object{"base": []any{"muster_could_not_resolve_this_node"}},
+		ask("state.show_top", "force=True")) // or the pillar's errors would stop it first
 }

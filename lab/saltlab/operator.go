@@ -6,8 +6,10 @@ import (
 	"crypto/rsa"
 	"crypto/x509"
 	"encoding/pem"
+	"os"
 	"os/exec"
 	"path/filepath"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -42,6 +44,14 @@ func (m *Master) PresentKeys(ids ...string) {
 	for _, id := range ids {
 		m.write(filepath.Join("master", "pki", "minions_pre", id), string(text))
 	}
+}
+
+// AcceptedAt returns when the master wrote a minion's key among the accepted ones.
+func (m *Master) AcceptedAt(id string) time.Time {
+	m.t.Helper()
+	info, err := os.Stat(filepath.Join(m.dir, "master", "pki", "minions", id))
+	require.NoError(m.t, err)
+	return info.ModTime()
 }
 
 // Install builds the wheel of a Python project and installs it for this master alone. It must come before Start.
