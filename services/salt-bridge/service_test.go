@@ -20,6 +20,7 @@ import (
 	"github.com/muster-fleet/muster/internal/sim/saltsim"
 	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
+	"github.com/muster-fleet/muster/pkg/bus"
 	"github.com/muster-fleet/muster/pkg/worker"
 	saltbridge "github.com/muster-fleet/muster/services/salt-bridge"
 )
@@ -182,6 +183,22 @@ func TestASourceOutlastsALostAnswerButNotAnAbsentMaster(t *testing.T) {
 	assert.ErrorContains(t, err, "connection dropped")
 	_, err = s.Find(action.SaltSource.Source(), " ")
 	assert.ErrorContains(t, err, "needs a compound target")
+}
+
+func TestDoctor(t *testing.T) {
+	s := start(t, saltsim.Config{})
+	s.master.Reject("old")
+	examine := func() (finding *api.Finding) {
+		require.Eventually(t, func() bool {
+			var err error
+			finding, err = bus.Request[api.Finding](t.Context(), s.Conn, api.DoctorSubject("salt-bridge"), struct{}{})
+			return err == nil
+		}, 3*time.Minute, 10*time.Millisecond)
+		return finding
+	}
+	assert.Equal(t, &api.Finding{Service: "salt-bridge", OK: true, Message: "1 of 2 keys accepted"}, examine())
+	s.through(func(string, func() (*http.Response, error)) (*http.Response, error) { return nil, errDropped })
+	assert.Contains(t, examine().Message, "connection dropped; check MUSTER_SALT_URL")
 }
 
 func TestCheckWritesNothingAndNoWaitFails(t *testing.T) {

@@ -87,7 +87,7 @@ func Attach(w *worker.Worker, client *salt.Client, options Options) {
 func (b *bridge) examine(ctx context.Context) (string, error) {
 	keys, err := b.client.Keys(ctx)
 	if err == nil {
-		_, err = b.client.Job(ctx, salt.JobID("doctor", time.Time{}, 0))
+		_, err = b.client.Job(ctx, salt.JobID("doctor", b.w.Clock().Now(), 0))
 	}
 	if err != nil {
 		return "", fmt.Errorf("%w; check MUSTER_SALT_URL, _USERNAME, _PASSWORD, _EAUTH and _CA_FILE", err)
