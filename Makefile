@@ -1,4 +1,4 @@
-GOLANGCI_LINT ?= go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+GOLANGCI_LINT ?= go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.12.2
 PYTHON_TOOLS  ?= bin/python-tools
 KILLS         ?= 200
 SEED          ?= 1

@@ -55,7 +55,7 @@ func ParseFault(p *plan.Plan, text string) (Fault, error) {
 }
 
 // times returns how often a simulator is to make the fault happen, given its word for every time.
-func (f Fault) times(always int) int {
+func (f Fault) times(always int) int { //nolint:unparam // the simulators happen to have the same word
 	if f.Once {
 		return 1
 	}

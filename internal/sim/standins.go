@@ -16,7 +16,8 @@ const standIns = 3
 // StandIns makes up the targets that a source would give. Equal queries give the same hosts, and VMs stand on the
 // hosts that their query gives. Each has the labels that the plan's limits and windows look for.
 func StandIns(p *plan.Plan, source plan.Source) (found []api.Found) {
-	first := p.Unanswered[slices.IndexFunc(p.Unanswered, func(s plan.Source) bool { return bytes.Equal(s.Query, source.Query) })]
+	asksTheSame := func(s plan.Source) bool { return bytes.Equal(s.Query, source.Query) }
+	first := p.Unanswered[slices.IndexFunc(p.Unanswered, asksTheSame)]
 	for i := 1; i <= standIns; i++ {
 		target := api.Found{Name: standInName(first.Group, i), Labels: map[string]string{}}
 		switch source.Kind {

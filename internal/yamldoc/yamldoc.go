@@ -3,8 +3,8 @@
 package yamldoc
 
 import (
-	"cmp"
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"io"
