@@ -171,6 +171,20 @@ stages:
 	}
 }
 
+func TestTwoTargetsCannotAdoptOneMachine(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	require.NoError(t, s.maas.Add(maassim.Machine{Name: "keen-otter", MACs: []string{"52:54:00:00:00:01"}}))
+	report, _ := s.Report("run", s.File(`
+targets: {all: [kvm01, kvm02]}
+stages: [{name: enlist, action: maas.enlist, targets: all, with: {pxe_interface_mac: "52:54:00:00:00:01"}}]`))
+	require.Equal(t, api.Degraded, report.Status)
+	for _, row := range report.Stages[0].Targets {
+		_, exists := s.maas.Look(row.Name)
+		assert.Equal(t, row.Status == api.Succeeded, exists, row.Message)
+	}
+}
+
 func TestAMachineWithTwoNamesIsOneHost(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)

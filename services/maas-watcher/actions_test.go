@@ -36,6 +36,12 @@ func TestFromNothingToDeployed(t *testing.T) {
 	assert.Equal(t, maassim.Counts{Writes: maassim.Writes{Enlisted: 1, Deployed: 1}}, s.maas.Counts(host))
 }
 
+func TestUserDataAsWindowsSavesIt(t *testing.T) {
+	s := watched(t, in(maas.Ready))
+	s.succeeds(deploy(host, with{"user_data": "\ufeff#!/bin/sh\r\ntrue\r\n"}))
+	assert.Equal(t, "#!/bin/sh\ntrue\n", s.maas.UserData(host))
+}
+
 func TestEnlistCorrectsPowerSettingsAndReportsNoValue(t *testing.T) {
 	s := watched(t, in(maas.Ready))
 	assert.Equal(t, with{"update": "power_address, power_pass"}, s.succeeds(enlist(host, nil)).Changes)

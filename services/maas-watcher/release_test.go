@@ -34,9 +34,11 @@ func TestReleaseWaitsThroughDiskErasing(t *testing.T) {
 	})
 	stop := s.start()
 	erase := with{"erase": true, "quick_erase": true}
-	assert.Equal(t, with{"release": "was Deployed"}, s.succeeds(check(release(host, erase))).Changes)
+	erasing := with{"release": "erasing its disks; was Deployed"}
+	assert.Equal(t, with{"release": "was Deployed"}, s.succeeds(check(release(host, nil))).Changes)
+	assert.Equal(t, erasing, s.succeeds(check(release(host, erase))).Changes)
 	s.untouched(host)
-	assert.Equal(t, with{"release": "was Deployed"}, s.succeeds(release(host, erase)).Changes)
+	assert.Equal(t, erasing, s.succeeds(release(host, erase)).Changes)
 	assert.Equal(t, []maas.Status{maas.DiskErasing, maas.Releasing, maas.Ready}, s.path(host))
 	assert.Equal(t, api.Result{Status: api.Succeeded, Message: "Ready without a release, so muster had no disk erased"},
 		s.succeeds(release(host, erase)))

@@ -3,6 +3,7 @@ package machine
 import (
 	"context"
 	"path"
+	"strings"
 
 	"github.com/muster-fleet/muster/internal/maas"
 	"github.com/muster-fleet/muster/pkg/action"
@@ -52,5 +53,7 @@ func (l *look) deployed(asked maas.Image) error {
 
 func imageOf(series, kernel string, userData any) maas.Image {
 	text, _ := userData.(string) // Validate allows nothing else, once references have been replaced
+	// cloud-init would ignore all of a text that begins with a byte-order mark, and a script cannot run with CRLF.
+	text = strings.ReplaceAll(strings.TrimPrefix(text, "\ufeff"), "\r\n", "\n")
 	return maas.Image{DistroSeries: series, HWEKernel: kernel, UserData: text}
 }

@@ -38,7 +38,28 @@ func (a *Actions) Enlist(ctx context.Context, t *worker.Task, p action.MAASEnlis
 	case m.Status == maas.Deployed || m.Status == maas.Deploying:
 		return l.succeed("%s, and left as it is", m.Status)
 	}
+	if err := l.claim(p.PXEInterfaceMAC); err != nil {
+		return err
+	}
 	return l.correct(ctx, want)
+}
+
+// claim is the name that a run has given to a MAC address.
+type claim struct{ run, hostname string }
+
+// claim refuses a MAC address that the run has given to another name. While the machine is New, each of the two would
+// adopt it from the other, and both would succeed.
+func (l *look) claim(macs []string) error {
+	own := claim{l.task.Run, fleet.Hostname(l.task.Target)}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, mac := range macs {
+		if other := l.claims[mac]; other.run == own.run && !strings.EqualFold(other.hostname, own.hostname) {
+			return worker.Fail(reasonMismatch, "the plan gives the MAC address %s to %s too", mac, other.hostname)
+		}
+		l.claims[mac] = own
+	}
+	return nil
 }
 
 // introduce gives MAAS a machine under the target's name.
@@ -48,6 +69,9 @@ func (l *look) introduce(ctx context.Context, want maas.Description, p action.MA
 		return err
 	}
 	if len(holders) == 0 {
+		if err := l.claim(p.PXEInterfaceMAC); err != nil {
+			return err
+		}
 		want.MACs = p.PXEInterfaceMAC
 		want.Architecture, want.PowerType = cmp.Or(want.Architecture, "amd64/generic"), cmp.Or(want.PowerType, "manual")
 		return l.write(ctx, change{
@@ -69,6 +93,9 @@ func (l *look) introduce(ctx context.Context, want maas.Description, p action.MA
 			holder.FQDN, holder.Status)
 	case holder.Status != maas.New:
 		return worker.Waiting("enlisting itself as %s, and still %s", holder.FQDN, holder.Status)
+	}
+	if err := l.claim(p.PXEInterfaceMAC); err != nil {
+		return err
 	}
 	rename := func(d maas.Description) error { return l.client.Update(ctx, holder.SystemID, d) }
 	return l.write(ctx, change{

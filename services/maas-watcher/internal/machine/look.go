@@ -5,6 +5,7 @@ package machine
 import (
 	"context"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -35,11 +36,16 @@ type Actions struct {
 	worker *worker.Worker
 	writes chan struct{}
 	user   atomic.Pointer[maas.User]
+
+	mu     sync.Mutex
+	claims map[string]claim // by MAC address
 }
 
 // NewActions returns the actions.
 func NewActions(client *maas.Client, machines *fleet.Fleet, w *worker.Worker) *Actions {
-	return &Actions{client: client, fleet: machines, worker: w, writes: make(chan struct{}, writesAtOnce)}
+	return &Actions{
+		client: client, fleet: machines, worker: w, writes: make(chan struct{}, writesAtOnce), claims: map[string]claim{},
+	}
 }
 
 // memory is what a try knows beyond the machine's record. It is lost when another process takes the try over.

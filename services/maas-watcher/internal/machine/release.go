@@ -34,13 +34,13 @@ func (a *Actions) Release(ctx context.Context, t *worker.Task, p action.MAASRele
 	case m.Status == maas.Ready:
 		return l.succeed("Ready")
 	case held && !l.started:
-		return l.giveBack(ctx, func() error {
-			// Whoever asked for the erasure that failed did not mean these disks to reach the next user.
-			if p.Erase || m.Status == maas.FailedDiskErasing {
-				return l.client.Erase(ctx, m.SystemID, p.QuickErase, p.SecureErase)
-			}
-			return l.client.Release(ctx, m.SystemID)
-		}, func() { l.started = true })
+		lead, send := "was ", func() error { return l.client.Release(ctx, m.SystemID) }
+		// Whoever asked for the erasure that failed did not mean these disks to reach the next user.
+		if p.Erase || m.Status == maas.FailedDiskErasing {
+			lead = "erasing its disks; was "
+			send = func() error { return l.client.Erase(ctx, m.SystemID, p.QuickErase, p.SecureErase) }
+		}
+		return l.giveBack(ctx, lead, send, func() { l.started = true })
 	case m.Status.LeadsTo(maas.Ready) || !m.Status.Known():
 		return l.still()
 	case l.started:

@@ -29,11 +29,11 @@ func (l *look) overrideTesting(ctx context.Context) error {
 func (l *look) release(ctx context.Context) error {
 	id := l.machine.SystemID
 	l.image = cmp.Or(l.machineImage(), l.image)
-	return l.giveBack(ctx, func() error { return l.client.Release(ctx, id) }, func() { l.released = true })
+	return l.giveBack(ctx, "was ", func() error { return l.client.Release(ctx, id) }, func() { l.released = true })
 }
 
 // giveBack sends a release only once the end of the installer's log is in hand, since MAAS discards the log.
-func (l *look) giveBack(ctx context.Context, send func() error, sent func()) error {
+func (l *look) giveBack(ctx context.Context, lead string, send func() error, sent func()) error {
 	if err := l.mayTake(ctx); err != nil {
 		return err
 	}
@@ -41,7 +41,7 @@ func (l *look) giveBack(ctx context.Context, send func() error, sent func()) err
 	if err != nil {
 		return err
 	}
-	return l.write(ctx, change{key: operations[maas.Releasing], value: "was " + was, send: send, sent: sent})
+	return l.write(ctx, change{key: operations[maas.Releasing], value: lead + was, send: send, sent: sent})
 }
 
 // install needs no allocation first: MAAS makes one in the same transaction, so no crash can fall between the two.
