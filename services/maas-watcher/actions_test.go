@@ -24,7 +24,7 @@ func TestFromNothingToDeployed(t *testing.T) {
 	assert.Equal(t, api.Result{Status: api.Succeeded, Message: "Ready"}, ready, "the commissioning lease is no address")
 	deployed := s.succeeds(deploy(host, image))
 	assert.Equal(t, api.Result{
-		Status: api.Succeeded, Message: "Deployed with focal", Address: "198.18.0.2",
+		Status: api.Succeeded, Message: "Deployed with focal", Address: "127.18.0.2",
 		Changed: true, Changes: with{"deploy": "focal"},
 	}, deployed)
 	assert.Equal(t, image["user_data"], s.maas.UserData(host))

@@ -134,7 +134,7 @@ func TestConfigureRefusals(t *testing.T) {
 	s.fails(configure(host, with{"interfaces": with{"a": with{"mac": "52:54:00:00:00:09"}}}), "mismatch", "only "+mac)
 	s.fails(configure(host, with{"interfaces": with{"a": with{"mac": secondMAC}}}), "mismatch", "mode auto needs a subnet")
 	s.fails(configure(host, with{
-		"interface": with{"ip": "198.18.9.9"}, "disk_layout": with{"type": "flat", "root_device": "vda"},
+		"interface": with{"ip": "127.18.9.9"}, "disk_layout": with{"type": "flat", "root_device": "vda"},
 	}), "mismatch", "no disk vda; its disks are: sda, sdb")
 	s.untouched(host)
 

@@ -38,7 +38,7 @@ func TestStatusIsPublishedWithNoRun(t *testing.T) {
 	assert.Equal(t, "Marking node failed - Node operation 'Releasing' timed out after 5 minutes.", failed.Message)
 
 	require.NoError(t, s.maas.Add(maassim.Machine{Name: "silent", Status: maas.Deployed}))
-	assert.Equal(t, api.Fact{State: "Deployed", Address: "198.18.0.3"}, s.status("silent.maas"), "it left no event")
+	assert.Equal(t, api.Fact{State: "Deployed", Address: "127.18.0.3"}, s.status("silent.maas"), "it left no event")
 }
 
 func TestStatusIsAlsoPublishedUnderThePlansName(t *testing.T) {
@@ -126,7 +126,7 @@ func TestTheSourceFindsMachines(t *testing.T) {
 	found, err := s.Find(source, action.MAASQuery{Pool: []string{"infra"}})
 	require.NoError(t, err)
 	assert.Equal(t, []api.Found{
-		{Name: host, Address: "198.18.0.3", Labels: map[string]string{"zone": "west", "pool": "infra"}},
+		{Name: host, Address: "127.18.0.3", Labels: map[string]string{"zone": "west", "pool": "infra"}},
 		{Name: "kvm02.maas", Labels: map[string]string{"zone": "east", "pool": "infra"}},
 	}, found)
 	for count, query := range []action.MAASQuery{

@@ -14,7 +14,7 @@ import (
 )
 
 // pxe is the subnet that machines boot from, unless the Config has one of that name.
-var pxe = maas.Subnet{ID: 1, Name: "pxe", CIDR: "198.18.0.0/15", Gateway: "198.19.255.254"}
+var pxe = maas.Subnet{ID: 1, Name: "pxe", CIDR: "127.18.0.0/15", Gateway: "127.19.255.254"}
 
 // Hardware is what commissioning finds.
 type Hardware struct {
@@ -189,13 +189,13 @@ func checkLink(n *nic, link maas.Link, knownSubnet bool, form url.Values) compla
 	return wrong
 }
 
-// address is the machine's own in 198.net.0.0/17, a range that is set aside for tests.
+// address is the machine's own in 127.net.0.0/17, so that whatever dials it stays on loopback.
 func (m *machine) address(net byte) string {
-	return netip.AddrFrom4([4]byte{198, net, byte(m.number / 250), byte(m.number%250 + 1)}).String()
+	return netip.AddrFrom4([4]byte{127, net, byte(m.number / 250), byte(m.number%250 + 1)}).String()
 }
 
-// showNetwork shows the commissioning lease, from 198.19.0.0/17, for as long as no link has an address. An
-// installation gives the boot interface's automatic link one from 198.18.0.0/17.
+// showNetwork shows the commissioning lease, from 127.19.0.0/17, for as long as no link has an address. An
+// installation gives the boot interface's automatic link one from 127.18.0.0/17.
 func (m *machine) showNetwork(r *maas.Machine) {
 	r.Addresses, r.Gateways = []string{}, map[string]maas.Gateway{}
 	for i, n := range m.nics {
