@@ -89,10 +89,7 @@ func (d *draft) classify(outcome *api.Edit, given *classmap.Result) (state strin
 
 // isClassifiable tells a node's file from one that an operator wrote or declared, which no minion may replace.
 func (d *draft) isClassifiable(f *file, name string) bool {
-	var note string
-	if doc, err := modeltext.Parse(f.name, f.before); err == nil {
-		note = doc.Note()
-	}
+	note := noteOf(f.before)
 	if note == "" { // the formula left no notes, and its config node may declare itself
 		if node, err := d.model.Node(name); err == nil {
 			if _, keepsModel := node.Parameters.Get("reclass", "storage"); keepsModel {

@@ -45,11 +45,11 @@ func Generate() Edit {
 func (d *draft) readStorage() (*storage, error) {
 	s := &storage{files: map[string]*yaml.Node{}}
 	var unresolved []error
-	doubt := false
+	var failing []string
 	for _, name := range d.model.Nodes() {
 		node, err := d.model.Node(name)
 		if err != nil {
-			unresolved, doubt = append(unresolved, err), doubt || !d.hasGeneratedFile(name)
+			unresolved, failing = append(unresolved, err), append(failing, name)
 			continue
 		}
 		declared, err := modelplan.Declared(node)
@@ -66,7 +66,7 @@ func (d *draft) readStorage() (*storage, error) {
 	case unresolved == nil:
 	case s.declarers == nil:
 		return nil, fmt.Errorf("the node with reclass:storage:node may be one that fails: %w", unresolved[0])
-	case doubt && s.cleanup:
+	case s.cleanup && slices.ContainsFunc(failing, func(name string) bool { return d.mayDeclare(name, s) }):
 		s.cleanup = false
 		d.warn("nothing is cleaned up, since a node that fails might declare more")
 		fallthrough
@@ -74,6 +74,13 @@ func (d *draft) readStorage() (*storage, error) {
 		d.warn("nodes that did not resolve beforehand: %d; the first: %v", len(unresolved), unresolved[0])
 	}
 	return s, nil
+}
+
+// mayDeclare tells whether a node that fails could be a config node. The formula keeps those in generatedDir too.
+func (d *draft) mayDeclare(node string, s *storage) bool {
+	path, _ := d.model.NodeFile(node)
+	content, _ := readInside(d.nodes, path) // one that cannot be read has no note
+	return !isGenerated(path) || (s.files[node] == nil && noteOf(content) == "")
 }
 
 func (d *draft) hasGeneratedFile(node string) bool {

@@ -78,11 +78,31 @@ func TestGenerateMendsItsFilesAndLeavesOthers(t *testing.T) {
 	assert.Equal(t, good, m.read(file))
 }
 
+func TestDeletingADeclaredNodeWarnsThatItComesBack(t *testing.T) {
+	m := configured(t)
+	m.changes(modeledit.Generate())
+	_, done := m.changes(nodeAbsent("cmp1.d"))
+	assert.Equal(t, []string{"cmp1.d is declared in reclass:storage:node, so the next generate undoes this"}, done.Warnings)
+}
+
+func TestAParameterIsNoPath(t *testing.T) {
+	for _, key := range []string{"linux:system:name", "address "} {
+		edit := nodePresent(`{"name": "n", "parameters": {"` + key + `": 1}}`)
+		newModel(t).refuses(edit, api.CodeBadRequest, "is not the name of a parameter")
+	}
+}
+
 func TestGenerateDeletesNothingWhileInDoubt(t *testing.T) {
 	m := configured(t, "nodes/_generated/old.yml", "", "nodes/cfg2.yml", "classes: [gone]")
 	_, done := m.changes(modeledit.Generate())
 	assert.Contains(t, done.Warnings[0], "nothing is cleaned up")
 	assert.FileExists(t, m.path("nodes/_generated/old.yml"))
+
+	require.NoError(t, os.Rename(m.path("nodes/cfg2.yml"), m.path("nodes/_generated/cfg2.yml"))) // as the formula may
+	assert.Contains(t, m.holds(modeledit.Generate()).Warnings[0], "nothing is cleaned up")
+	m.write("nodes/_generated/cfg2.yml", "# muster: generated from reclass:storage:node; edit it there\nclasses: [gone]")
+	_, done = m.changes(modeledit.Generate())
+	assert.Equal(t, map[string]any{"cfg2": "deleted", "old": "deleted"}, done.Changes)
 
 	m.write("nodes/cfg.yml", strings.Replace(storage, "count: 2", "count: many", 1))
 	m.refuses(modeledit.Generate(), api.CodeConflict, "repeat:count: must be a whole number")
@@ -107,12 +127,17 @@ func TestChangesHoldNoPassword(t *testing.T) {
 	for _, edit := range []modeledit.Edit{
 		metaPresent(`{"name": "db_password", "value": "hunter2"}`), metaPresent(`{"name": "db_password", "value": "hunter22"}`),
 		metaPresent(`{"name": "users", "value": [{"api_key": "hunter2"}]}`), metaAbsent(`{"name": "db_password"}`),
+		metaPresent(`{"name": "ldap_bindpw", "value": "hunter2"}`), metaPresent(`{"name": "api-key", "value": "hunter2"}`),
+		metaPresent(`{"name": "ceph_keyring", "value": "hunter2"}`), metaPresent(`{"name": "ssh_private", "value": "hunter2"}`),
+		metaPresent(`{"name": "db", "value": "mysql://nova:hunter2@dbs/nova"}`), metaAbsent(`{"name": "db"}`),
 		classify("n", `{}`, `{"r": {"node_class": {"value": ["c"]}, "node_param": {"token": {"value": "hunter2"}},
 			"cluster_param": {"secret": {"value": "hunter2"}}}}`),
 	} {
 		checked, done := m.changes(edit)
 		assert.NotContains(t, toJSON(t, []any{checked, done, m.events}), "hunter2")
 	}
+	_, done := m.changes(metaPresent(`{"name": "keystone_host", "value": "ctl"}`))
+	assert.Contains(t, done.Changes["Meta Entry"], `keystone_host: "ctl"`)
 }
 
 func TestModelsThatAnEditWouldBreak(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/muster-fleet/muster/internal/modeltext"
 	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
 )
@@ -27,7 +28,10 @@ const (
 	defaultEnvironment = "prd"
 )
 
-const nodeIsCorrect = "Node %q already exists and it is in correct state"
+const (
+	nodeIsCorrect  = "Node %q already exists and it is in correct state"
+	generateUndoes = "%s is declared in reclass:storage:node, so the next generate undoes this"
+)
 
 func isGenerated(path string) bool { return filepath.Dir(path) == generatedDir }
 
@@ -95,7 +99,7 @@ func (d *draft) setNode(f *file, p action.ReclassNodePresentParams) (state strin
 	}
 	if isGenerated(f.path) {
 		if f.Note() == noteDeclared {
-			d.warn("%s is declared in reclass:storage:node, so the next generate undoes this", p.Name)
+			d.warn(generateUndoes, p.Name)
 		}
 		if err := f.SetNote(cmp.Or(f.Note(), noteRegistered)); err != nil {
 			return "", err
@@ -139,6 +143,9 @@ func (d *draft) removeNode(p action.ReclassNodeAbsentParams, onlyClassified bool
 		if onlyClassified && !d.isClassifiable(f, p.Name) {
 			outcome.Comment = leftAlone(p.Name, f)
 		} else {
+			if noteOf(f.before) == noteDeclared {
+				d.warn(generateUndoes, p.Name)
+			}
 			f.doom(p.Name)
 			outcome.Comment = fmt.Sprintf("Node %q %s", p.Name, d.tense(deleted))
 			outcome.Changes = d.made("Node", fmt.Sprintf("Node %s deleted", p.Name))
@@ -152,6 +159,15 @@ func (d *draft) removeNode(p action.ReclassNodeAbsentParams, onlyClassified bool
 		outcome.Changes["cluster_param"] = released
 	}
 	return outcome, err
+}
+
+// noteOf returns the note of a file. One that cannot be parsed has none.
+func noteOf(content []byte) string {
+	doc, err := modeltext.Parse("", content)
+	if err != nil {
+		return ""
+	}
+	return doc.Note()
 }
 
 func (f *file) doom(node string) {

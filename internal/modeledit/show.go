@@ -8,11 +8,15 @@ import (
 	"github.com/muster-fleet/muster/internal/python"
 )
 
-// The formula's changes quote values, and reports are kept. So a value is masked if its key may be a secret's.
+// The formula's changes quote values, and reports are kept. So a value is masked if it, or its key, may be a secret's.
 
 const mask = "***"
 
-var secretKey = regexp.MustCompile(`(?i)pass|pwd|secret|token|credential|psk|(api|private|access|auth|crypt\w*)_?key`)
+var (
+	secretKey = regexp.MustCompile(`(?i)pass|pw(d|$)|secret|token|credential|psk|key(s|ring)?($|[_.-])|(private|cookie|k_g)$`)
+	// secretText matches a private key, and a URL with a password.
+	secretText = regexp.MustCompile(`PRIVATE KEY-----|://[^\s/:@]*:[^\s/@]+@`)
+)
 
 // masked returns a value without its secrets.
 func masked(key string, value any) any {
@@ -20,6 +24,10 @@ func masked(key string, value any) any {
 		return mask
 	}
 	switch value := value.(type) {
+	case string:
+		if secretText.MatchString(value) {
+			return mask
+		}
 	case map[string]any:
 		clean := make(map[string]any, len(value))
 		for key, v := range value {

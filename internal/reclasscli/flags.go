@@ -162,6 +162,8 @@ func (c *command) readFlags(args []string) error {
 		if c.node, c.key = f.Arg(0), f.Arg(1); f.NArg() != 2 {
 			return usagef("give a node and a key")
 		}
+	case f.NArg() > 0 && d == dialects[0]:
+		return usagef("no arguments allowed; a command (explain, salt or ansible) comes before the flags")
 	case f.NArg() > 0:
 		return usagef("no arguments allowed")
 	case modes != 1:

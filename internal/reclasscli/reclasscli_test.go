@@ -65,6 +65,7 @@ func TestFailures(t *testing.T) {
 		"muster":                    {2, "exactly one of --inventory and --nodeinfo"},
 		"muster -i -o xml":          {2, `no output format "xml"`},
 		"muster explain db1":        {2, "give a node and a key"},
+		"muster -b . explain db1 k": {2, "a command (explain, salt or ansible) comes before the flags"},
 		"muster -n torn":            {1, "nodes/torn.yml:1: "},
 		"muster -n bad":             {65, "node bad: nodes/bad.yml:1: a: cannot resolve ${x}\nnodes/bad.yml:1: b: "},
 		"muster -i -s yaml_git":     {65, "yaml_git is not supported"},
@@ -79,6 +80,14 @@ func TestFailures(t *testing.T) {
 	}
 	_, _, errs := run("muster -1 -n bad")
 	require.Equal(t, "muster reclass: node bad: nodes/bad.yml:1: a: cannot resolve ${x}\n", errs)
+}
+
+func TestAPasswordThatLooksLikeAnAliasIsNotQuoted(t *testing.T) {
+	inModel(t, "nodes/n.yml", "parameters:\n  password: *hunter2\n")
+	code, _, errs := run("muster -n n")
+	require.Equal(t, 1, code)
+	require.Contains(t, errs, "nodes/n.yml:2: this alias has no anchor")
+	require.NotContains(t, errs, "hunter2")
 }
 
 func TestWarningsGoToStandardErrorOnce(t *testing.T) {

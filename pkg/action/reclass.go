@@ -4,7 +4,9 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
+	"maps"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -65,6 +67,11 @@ func (p *ReclassNodePresentParams) Validate() error {
 	for _, class := range p.Classes {
 		if !modelClass.MatchString(class) {
 			return badKey("classes", "%.80q is not the name of a class", class)
+		}
+	}
+	for _, key := range slices.Sorted(maps.Keys(p.Parameters)) {
+		if end := strings.IndexAny(key, ": "); end >= 0 { // what follows may be a value, and a secret
+			return badKey("parameters", "%.80q… is not the name of a parameter in _param: it has a colon or a space", key[:end+1])
 		}
 	}
 	return cmp.Or(checkNodeName(p.Name), checkModelDir("path", p.Path), checkLiteral("cluster", p.Cluster),

@@ -79,7 +79,7 @@ func ReadConfig(path string) (*Config, error) {
 			return nil, err
 		}
 		if err := yaml.Unmarshal(data, &file); err != nil {
-			return nil, syntaxError(path, err)
+			return nil, syntaxError(path, data, err)
 		}
 	}
 	return &Config{

@@ -12,6 +12,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/muster-fleet/muster/internal/python"
+	"github.com/muster-fleet/muster/internal/yamldoc"
 )
 
 // source is a value as a file gives it: a scalar, a *template, a *query, a []source or a *sourceMap.
@@ -64,7 +65,7 @@ func parseDocument(file *modelFile, data []byte) (*yaml.Node, error) {
 		}
 	}
 	if !errors.Is(err, io.EOF) {
-		return nil, syntaxError(file.path, err)
+		return nil, syntaxError(file.path, data, err)
 	}
 	if len(document.Content) == 0 || document.Content[0].ShortTag() == "!!null" {
 		return nil, nil
@@ -74,7 +75,11 @@ func parseDocument(file *modelFile, data []byte) (*yaml.Node, error) {
 
 var yamlErrorLine = regexp.MustCompile(`(?s)^yaml: (?:unmarshal errors:\s*)?line (\d+): (.*)`)
 
-func syntaxError(path string, err error) error {
+// syntaxError prefers yamldoc's words, which give a line and do not quote an unknown alias: that may be a password.
+func syntaxError(path string, data []byte, err error) error {
+	if _, fault := yamldoc.ReadTagged(data); fault != nil {
+		return malformedError{fmt.Errorf("%s:%d: %s", path, fault.Line, fault.Message)}
+	}
 	if m := yamlErrorLine.FindStringSubmatch(err.Error()); m != nil {
 		return malformedError{fmt.Errorf("%s:%s: %s", path, m[1], m[2])}
 	}
