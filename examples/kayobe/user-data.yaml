@@ -1,6 +1,6 @@
 #cloud-config
 users:
   - name: stack
-    groups: [sudo]
+    sudo: ALL=(ALL) NOPASSWD:ALL
     shell: /bin/bash
     ssh_authorized_keys: [] # put your public key here

@@ -28,12 +28,12 @@ func (c *checked) attachInventory(source plan.Source) error {
 			c.attached.Subsets[name] = append(c.attached.Subsets[name], hosts...)
 		}
 	}
+	c.attached.Groups[source.Group], err = inv.Find(query, c.Stages)
 	for _, warning := range inv.Warnings {
 		if !slices.Contains(c.warnings, warning) {
 			c.warnings = append(c.warnings, warning)
 		}
 	}
-	c.attached.Groups[source.Group], err = inv.Find(query)
 	return err
 }
 

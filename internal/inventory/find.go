@@ -4,23 +4,26 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"os"
+	"maps"
 	"regexp"
+	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/plan"
 )
 
-// Find returns the targets that a plan's inventory source asks for.
-func (inv *Inventory) Find(query plan.InventoryQuery) ([]api.Found, error) {
+// Find returns the targets that a plan's inventory source asks for. A host that lacks a variable is an error, unless
+// the stage has a value of its own for the parameter that needs it.
+func (inv *Inventory) Find(query plan.InventoryQuery, stages []plan.Stage) ([]api.Found, error) {
 	names, err := inv.pick(query.Group)
 	if err != nil {
 		return nil, err
 	}
-	found := make([]api.Found, len(names))
+	found, seen := make([]api.Found, len(names)), map[string]bool{"": true, "ansible_host": true}
 	for i, name := range names {
-		v := view{inv: inv, host: name}
+		v := view{inv: inv, host: name, seen: seen}
 		found[i] = api.Found{Name: name, Address: v.text(query.AddressVar), Parent: v.text(query.ParentVar)}
 		found[i].Labels, found[i].With = map[string]string{}, map[string]map[string]any{}
 		for _, label := range query.LabelVars {
@@ -28,16 +31,18 @@ func (inv *Inventory) Find(query plan.InventoryQuery) ([]api.Found, error) {
 				found[i].Labels[label] = value
 			}
 		}
-		for stage, params := range query.WithVars {
-			found[i].With[stage] = map[string]any{}
-			for key, template := range params {
-				if value, complete := v.fill(template); complete {
-					found[i].With[stage][key] = value
-				}
+		for _, stage := range stages {
+			if templates := query.WithVars[stage.Name]; templates != nil {
+				found[i].With[stage.Name] = v.params(stage, templates)
 			}
 		}
 		if v.err != nil {
 			return nil, v.err
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(seen)) {
+		if !seen[name] {
+			inv.Warnings = append(inv.Warnings, fmt.Sprintf("no host of %.80s has the variable %.80s", query.Group, name))
 		}
 	}
 	return found, nil
@@ -75,14 +80,22 @@ func (inv *Inventory) pick(pattern string) ([]string, error) {
 
 // view reads one host's variables, and keeps the first error.
 type view struct {
-	inv  *Inventory
-	host string
-	err  error
+	inv     *Inventory
+	host    string
+	seen    map[string]bool // by each variable that was asked for, whether any host has it
+	missing string          // a variable that was asked for in vain
+	err     error
 }
 
 func (v *view) get(name string) any {
+	if name == "inventory_hostname" {
+		return v.host
+	}
 	value, err := v.inv.Var(v.host, name)
-	v.err = cmp.Or(v.err, err)
+	v.err, v.seen[name] = cmp.Or(v.err, err), v.seen[name] || value != nil
+	if value == nil {
+		v.missing = name
+	}
 	return value
 }
 
@@ -99,42 +112,47 @@ func (v *view) text(name string) string {
 	return ""
 }
 
-var wholeVariable = regexp.MustCompile(`^\$(?:(\w+)|\{(\w+)})$`)
-
-// fill puts the host's variables in the place of each $name and ${name}, and tells whether it has them all.
-func (v *view) fill(template any) (_ any, complete bool) {
-	complete = true
-	inner := func(template any) any {
-		value, ok := v.fill(template)
-		complete = complete && ok
-		return value
+func (v *view) params(stage plan.Stage, templates map[string]any) map[string]any {
+	params := map[string]any{}
+	for _, key := range slices.Sorted(maps.Keys(templates)) {
+		v.missing = ""
+		if value := v.fill(templates[key]); v.missing == "" {
+			params[key] = value
+		} else if _, hasDefault := stage.With[key]; !hasDefault {
+			v.err = cmp.Or(v.err, fmt.Errorf("%s has no variable %.80s, and stage %s has no %s to fall back on; "+
+				"if the $ is meant as text, write $$", v.host, v.missing, stage.Name, key))
+		}
 	}
+	return params
+}
+
+var placeholder = regexp.MustCompile(`\$(\$|\w+|\{\w+})`)
+
+// fill puts the host's variables in the place of each $name and ${name}. One that stands alone keeps its type.
+func (v *view) fill(template any) any {
 	switch template := template.(type) {
 	case string:
-		if m := wholeVariable.FindStringSubmatch(template); m != nil {
-			value := v.get(m[1] + m[2])
-			return value, value != nil
+		if name := strings.Trim(template, "${}"); name != "" && placeholder.FindString(template) == template {
+			return v.get(name)
 		}
-		text := os.Expand(template, func(name string) string {
-			if name == "$" {
-				return name
+		return placeholder.ReplaceAllStringFunc(template, func(match string) string {
+			if match == "$$" {
+				return "$"
 			}
-			complete = complete && v.get(name) != nil
-			return v.text(name)
+			return v.text(strings.Trim(match, "${}"))
 		})
-		return text, complete
 	case []any:
 		list := make([]any, len(template))
 		for i := range list {
-			list[i] = inner(template[i])
+			list[i] = v.fill(template[i])
 		}
-		return list, complete
+		return list
 	case map[string]any:
 		object := map[string]any{}
 		for key := range template {
-			object[key] = inner(template[key])
+			object[key] = v.fill(template[key])
 		}
-		return object, complete
+		return object
 	}
-	return template, true
+	return template
 }

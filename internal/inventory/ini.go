@@ -9,6 +9,7 @@ import (
 )
 
 var (
+	lineBreak = regexp.MustCompile(`\r\n?|\n`)
 	section   = regexp.MustCompile(`^\[([^:\]\s]+)(?::(\w+))?]\s*(?:#.*)?$`)
 	childName = regexp.MustCompile(`^([^:\]\s]+)\s*(?:#.*)?$`)
 )
@@ -24,7 +25,7 @@ type iniReader struct {
 
 func (inv *Inventory) readINI(file, text string) error {
 	r := iniReader{Inventory: inv, in: inv.groups[ungrouped], kind: "hosts", undefined: map[*group]place{}}
-	for i, line := range strings.Split(text, "\n") {
+	for i, line := range lineBreak.Split(text, -1) {
 		if line = strings.TrimSpace(line); line == "" || line[0] == '#' || line[0] == ';' {
 			continue
 		}

@@ -31,7 +31,7 @@ var errTooLarge = errors.New("with its ranges, aliases and nested groups written
 
 // Inventory is a set of hosts in groups.
 type Inventory struct {
-	// Warnings name the files that could not be taken into account.
+	// Warnings name the files that could not be taken into account, and the variables that Find found nowhere.
 	Warnings []string
 
 	hosts  map[string]*host
@@ -159,7 +159,7 @@ func (inv *Inventory) settle() error {
 // deepen gives each group the length of the longest way to it.
 func (inv *Inventory) deepen(g *group, depth int) error {
 	if depth > maxDepth {
-		return fmt.Errorf("group %s is its own child, or is nested more than %d deep", g.name, maxDepth)
+		return fmt.Errorf("group %s or one above it is its own child, or groups nest more than %d deep", g.name, maxDepth)
 	}
 	if depth <= g.depth && g.depth > 0 {
 		return nil

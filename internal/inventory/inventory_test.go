@@ -12,6 +12,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/muster-fleet/muster/internal/inventory"
+	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/plan"
 )
@@ -29,7 +30,7 @@ func find(t *testing.T, query plan.InventoryQuery, files ...string) ([]api.Found
 	if err != nil {
 		return nil, err
 	}
-	return inv.Find(query)
+	return inv.Find(query, []plan.Stage{{Name: "make", With: action.Params{"disks": nil}}})
 }
 
 var vms = plan.InventoryQuery{
@@ -80,6 +81,7 @@ func TestEveryFormGivesTheSameTargets(t *testing.T) {
 		{"hosts", ini},
 		{"hosts.ini", "\uFEFF" + strings.ReplaceAll(ini, "\n", " \r\n\r\n")},
 		{"hosts", utf16},
+		{"hosts", strings.ReplaceAll(ini, "\n", "\r")},
 		{"hosts.YML", inYAML},
 		{"hosts", "# no extension\r\n" + strings.ReplaceAll(inYAML, "\n", "\r\n")},
 		{"hosts", strings.ReplaceAll(ini, "mb=1024", "mb=1"), "group_vars/all/size.yml", "mb: 1024", "host_vars/nobody", "["},
@@ -104,9 +106,9 @@ func TestFaultsNameTheirLineAndQuoteNoValue(t *testing.T) {
 		bomb += fmt.Sprintf("g%d: &g%d {children: {a%[1]d: *g%[1]d, b%[1]d: *g%[1]d}}\n", i, i+1)
 	}
 	for _, c := range [][3]string{
-		{"hosts", "[vms]\na on='{{ hunter2 }}'", "hosts:2: on is a Jinja template, which muster does not render; save what `ansible-inv"},
+		{"hosts", "[vms]\na on='{{ hunter2 }}'", "hosts:2: on is a Jinja template, which muster does not render; save what"},
 		{"hosts", "[vms]\na on={{ hunter2 }}", "hosts:2: a value without quotes is a Jinja template"},
-		{"h.yml", "vms:\n  hosts:\n    a:\n      mb: {{ hunter2 }}", "h.yml:4: mb is a Jinja template"},
+		{"h.yml", "vms:\n  hosts:\n    a:\n      cpus: {{ hunter2 }}", "h.yml:4: cpus is a Jinja template"},
 		{"h.yml", "vms:\n  hosts:\n    a: {rack: !vault hunter2}", "h.yml:3: rack is encrypted"},
 		{"h.yml", "vms:\n  host:\n    a:", `h.yml:2: unknown key "host" in group vms; did you mean "hosts"?`},
 		{"h.yml", "vms:\n  hosts:\n    a: {rack: [r1]}", "rack of a must be a single value"},
@@ -121,12 +123,35 @@ func TestFaultsNameTheirLineAndQuoteNoValue(t *testing.T) {
 		{"hosts", "[my vms]\na", "hosts:1: a section's name may hold no space"},
 		{"hosts", "[vms]\na[1:999999]", "hosts:2: a[1:999999]: a range may stand for at most 100000 targets"},
 		{"hosts", "[vms]\n../a", "hosts:2: a host's name"},
+		{"hosts", "[vms]\na cpus=1", "a has no variable mb, and stage make has no memory to fall back on"},
 		{"hosts", "[vm]\na", `in the inventory, no target or group is named "vms"; did you mean "vm"?`},
 	} {
 		_, err := find(t, vms, c[0], c[1])
 		require.ErrorContains(t, err, c[2], c[1])
 		assert.NotContains(t, err.Error(), "hunter2")
 	}
+}
+
+func TestOnlyPlaceholdersAreFilled(t *testing.T) {
+	for template, want := range map[string]any{
+		"$n": int64(5), "${n}": int64(5), "$n$n": "55", "$$": "$", "$$n": "$n", "${inventory_hostname}.yaml": "a.yaml",
+		"$(id) ${n:-1} ${n $? 5$": "$(id) ${n:-1} ${n $? 5$",
+	} {
+		query := plan.InventoryQuery{Group: "all", WithVars: map[string]map[string]any{"make": {"key": template}}}
+		found, err := find(t, query, "hosts", "a n=5")
+		require.NoError(t, err)
+		assert.Equal(t, want, found[0].With["make"]["key"], template)
+	}
+}
+
+func TestAVariableThatNoHostHasIsAWarning(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "hosts")
+	require.NoError(t, os.WriteFile(path, []byte("a rack=r1\nb"), 0o600))
+	inv, err := inventory.Load(path)
+	require.NoError(t, err)
+	_, err = inv.Find(plan.InventoryQuery{Group: "all", AddressVar: "ansible_host", LabelVars: []string{"rack", "rol"}}, nil)
+	require.NoError(t, err)
+	assert.Equal(t, []string{"no host of all has the variable rol"}, inv.Warnings)
 }
 
 func TestAGroupMayBeAPattern(t *testing.T) {

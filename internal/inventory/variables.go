@@ -41,7 +41,7 @@ func isTemplate(text string) bool {
 
 func unalias(n *yaml.Node) *yaml.Node { return cmp.Or(n.Alias, n) }
 
-// entries returns a map's keys and values in turn, those that << merges in first.
+// entries returns a map's keys and values in turn, those that << merges in first. A key's last value is its only one.
 func (inv *Inventory) entries(n *yaml.Node, depth int) (pairs []*yaml.Node, err error) {
 	if depth > maxDepth {
 		return nil, errTooLarge
@@ -68,7 +68,19 @@ func (inv *Inventory) entries(n *yaml.Node, depth int) (pairs []*yaml.Node, err 
 			pairs = append(pairs, merged...)
 		}
 	}
-	return append(pairs, own...), inv.spend(1 + len(own) + len(pairs))
+	return lastOfEach(append(pairs, own...)), inv.spend(1 + len(own) + len(pairs))
+}
+
+func lastOfEach(pairs []*yaml.Node) (kept []*yaml.Node) {
+	at := map[string]int{}
+	for pair := range slices.Chunk(pairs, 2) {
+		if i, seen := at[pair[0].Value]; seen {
+			copy(kept[i:], pair)
+		} else {
+			at[pair[0].Value], kept = len(kept), append(kept, pair...)
+		}
+	}
+	return kept
 }
 
 // decode returns a JSON value. Its errors are what follows the variable's name in a sentence.

@@ -65,6 +65,7 @@ func TestVMPresentSaysWhatIsWrong(t *testing.T) {
 		`"cloud_init": {"network_data": {}, "network_config": {}}`: "network_config goes with",
 		`"cloud_init": {"user_data": [1]}`:                         "text or a map",
 		`"minion": {"master": [" "]}`:                              "a master needs a name",
+		`"cloud_init": {"user_data": "user-data.yaml"}`:            "write {file: PATH}",
 	} {
 		_, err := decodeVM(t, keys)
 		require.ErrorContains(t, err, want)

@@ -23,6 +23,7 @@ var (
 	vmDiskName   = regexp.MustCompile(`^[A-Za-z0-9_-]{1,32}$`)
 	vmDeviceName = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.:-]{0,63}$`)
 	vmLoaderPath = regexp.MustCompile(`^/usr/share/[A-Za-z0-9_./+-]+$`)
+	vmFileName   = regexp.MustCompile(`^[\w~-]*[./][\w./-]+$`)
 	vmChecksum   = regexp.MustCompile(`^(?:(?:sha256:)?([0-9a-f]{64})|(?:sha512:)?([0-9a-f]{128}))$`)
 )
 
@@ -181,6 +182,8 @@ func (p *VMPresentParams) checkCloudInit() error {
 	switch {
 	case !textOrMap(c.UserData) || !textOrMap(c.NetworkConfig) || !textOrMap(c.NetworkData):
 		return badKey("cloud_init", "user_data, network_config and network_data must each be text or a map")
+	case isFileName(c.UserData) || isFileName(c.NetworkConfig) || isFileName(c.NetworkData):
+		return badKey("cloud_init", "a file's name would reach the guest in place of its text; write {file: PATH}")
 	case !vmChoice(&c.Datasource, "nocloud", "configdrive"):
 		return badKey("cloud_init", "the datasource must be nocloud or configdrive")
 	case c.Datasource == "nocloud" && c.NetworkData != nil, c.Datasource == "configdrive" && c.NetworkConfig != nil:
@@ -208,6 +211,11 @@ func (p *VMPresentParams) checkMinion() error {
 		}
 	}
 	return nil
+}
+
+func isFileName(v any) bool {
+	text, _ := v.(string)
+	return vmFileName.MatchString(text)
 }
 
 func textOrMap(v any) bool {

@@ -22,3 +22,9 @@ rack_a:
   hosts:
     ctl01: {nics: [{bridge: br0}, {network: default}]}
     cmp1:
+spare: &spare
+  hosts: {spare1: }
+  vars: {a: spare}
+like_spare:
+  <<: *spare
+  hosts: {spare2: }
