@@ -14,6 +14,7 @@ import (
 	"github.com/muster-fleet/muster/internal/runid"
 	"github.com/muster-fleet/muster/internal/store"
 	"github.com/muster-fleet/muster/pkg/api"
+	"github.com/muster-fleet/muster/pkg/plan"
 	"github.com/muster-fleet/muster/services/coordinator"
 )
 
@@ -31,7 +32,7 @@ func (a *app) runCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, args []string) error {
 			id = cmp.Or(id, runid.New())
 			err := a.run(cmd.Context(), &f, args, id, detach)
-			if errors.Is(err, &api.Error{Code: api.CodeConflict}) && len(args) == 0 {
+			if len(args) == 0 && (errors.Is(err, &api.Error{Code: api.CodeConflict}) || errors.Is(err, plan.ErrNobody)) {
 				f.ungenerated = true // the run may itself have changed the model, and so the model's plan
 				return a.run(cmd.Context(), &f, args, id, detach)
 			}

@@ -181,10 +181,10 @@ func checkWaitSleep(pause Duration) error {
 type K8sQuery struct {
 	Kind string `json:"kind"`
 	// Namespace defaults to that of the kubeconfig's context.
-	Namespace     string `json:"namespace"`
+	Namespace     string `json:"namespace,omitempty"`
 	AllNamespaces bool   `json:"all_namespaces"`
 	// Selector is a label selector, such as "app=web,tier!=cache".
-	Selector string `json:"selector"`
+	Selector string `json:"selector,omitempty"`
 }
 
 // Validate checks the query.

@@ -26,6 +26,10 @@ func TestErrors(t *testing.T) {
 		{"stages:\n  name: s", "2: stages must be a list"},
 		{"stages:\n- {name: s, targets: g}", "2: this stage has no action"},
 		{"name: a\nstages: !include stages.yaml", "2: YAML tags are not read"},
+		{strings.Replace(withTargets(""), "[]", "{maas: }", 1), "2: maas is empty"},
+		{strings.Replace(withTargets(""), "[]", "{maas: {pool: }}", 1), "2: pool is empty"},
+		{strings.Replace(withTargets(""), "[]", "{k8s: {kind: pod, selector: ''}}", 1), "2: selector is empty"},
+		{strings.Replace(withTargets(""), "[]", "{inventory: hosts, group: }", 1), "2: group is empty"},
 		{strings.Replace(withTargets(""), "[]", "{inventry: hosts}", 1), "2: group g must be a list of targets, or name"},
 
 		{withTargets("cmp[01:09]"), `a range needs quotes: "cmp[01:09]"`},

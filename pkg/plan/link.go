@@ -148,6 +148,7 @@ func (p *parser) checkParams(s *Stage, source stageSource) {
 		merged := action.Params{}
 		maps.Copy(merged, s.With)
 		maps.Copy(merged, own)
+		p.checkNamedValue(merged, cmp.Or(written.params[[2]string{s.Name, "value"}], source.params["value"]))
 		timeout, err := source.action.Check(merged)
 		if err != nil {
 			key := faultyKey(err)
@@ -158,6 +159,7 @@ func (p *parser) checkParams(s *Stage, source stageSource) {
 		longest = max(longest, timeout)
 	}
 	if !sharedChecked && p.awaitsService(s) {
+		p.checkNamedValue(s.With, source.params["value"])
 		if _, err := source.action.Check(s.With); err != nil {
 			p.fail(cmp.Or(source.params[faultyKey(err)], source.fields["with"], source.node), "stage %s: %v", s.Name, err)
 		}

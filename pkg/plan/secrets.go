@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"encoding/json"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -58,6 +59,15 @@ func guardsValues(outer string, size int, entry pair) bool {
 		return entry.key.Value != "users" && entry.key.Value != "expire"
 	}
 	return passwordsKey.MatchString(outer) || (size == 1 && entry.value.Kind == yaml.ScalarNode && isPasswordKey(outer))
+}
+
+// checkNamedValue reads the parameters {name: K, value: V} as it would K: V.
+func (p *parser) checkNamedValue(params action.Params, value *yaml.Node) {
+	var name string
+	if value != nil && json.Unmarshal(params["name"], &name) == nil &&
+		string(params["value"]) != "null" && !isReference(params["value"]) {
+		p.freeForm(value, name, false)
+	}
 }
 
 func (r *reader) refuseSecret(n *yaml.Node, key string) {

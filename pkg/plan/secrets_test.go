@@ -51,6 +51,7 @@ func TestNoErrorQuotesASecret(t *testing.T) {
 		{power("power_pass: *hunter2")},
 		{power("power_pass: !hunter2 ")},
 		{withAction("maas.enlist", "{power_pass:hunter2}")},
+		{withAction("reclass.cluster_meta_present", "{name: db_password, value: hunter2}")},
 		{withAction("maas.deploy", "{user_data: 'password: hunter2'}")},
 		{withTargets("{name: a, labels: {bmc_password: hunter2}}")},
 		{withTargets("{name: a, address: 'root:hunter2@h'}")},

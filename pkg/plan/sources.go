@@ -12,6 +12,7 @@ import (
 
 	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
+	"github.com/muster-fleet/muster/internal/yamldoc"
 )
 
 // The sources that read files. Services answer for the others: see action.Sources.
@@ -118,21 +119,32 @@ func (p *parser) source(group string, n *yaml.Node) Source {
 		Via: p.token(f["via"], "via"), Optional: p.flag(f["optional"], "optional"),
 	}
 	before := p.failures
+	if p.refuseBlanks(entries); p.failures > before {
+		return source
+	}
 	if name == SourceInventory {
 		source.Query, _ = json.Marshal(p.inventoryQuery(f))
 	} else {
 		source.Query, _ = json.Marshal(p.param(value, name, kind.Type))
 	}
-	switch {
-	case p.failures > before:
-	case kind.Check == nil && p.text(value, name) == "":
-		p.fail(n, "%s needs a path", name)
-	case kind.Check != nil:
+	if p.failures == before && kind.Check != nil {
 		if err := kind.Check(source.Query); err != nil {
 			p.fail(value, "the %s source: %v", name, err)
 		}
 	}
 	return source
+}
+
+// refuseBlanks keeps a key that a template left empty from widening a source to the whole fleet.
+func (p *parser) refuseBlanks(entries []pair) {
+	for _, entry := range entries {
+		switch value := entry.value; {
+		case value.Kind == yaml.MappingNode && entry.key.Value != "with_vars":
+			p.refuseBlanks(p.pairs(value, "a source"))
+		case value.Kind == yaml.ScalarNode && (isNull(value) || strings.TrimSpace(value.Value) == ""):
+			p.fail(entry.key, "%.80s is empty; in a source, give each key a value or leave it out", yamldoc.Key(entry.key.Value))
+		}
+	}
 }
 
 func (p *parser) inventoryQuery(f map[string]*yaml.Node) InventoryQuery {
