@@ -2,6 +2,8 @@
 # Runs a plan with nothing but the nats CLI, and exits as `muster run` would: run-with-nats.sh ID PLAN
 # The plan may name no file, since only the muster command uploads those.
 set -eu
+[ $# -eq 2 ] && [ -r "$2" ] || { echo "usage: $0 ID PLAN, where PLAN is a file" >&2 && exit 2; }
+command -v nats >/dev/null || { echo "the nats CLI is not on the PATH" >&2 && exit 2; }
 id=$1 plan=$2
 
 # The plan as a JSON string.
@@ -13,7 +15,7 @@ ask() { printf '%s' "$2" | nats request --raw --no-templates --force-stdin --tim
 silences=0
 await() {
 	silences=$((silences + 1))
-	[ "$silences" -le 60 ] || { echo "no coordinator answers" >&2 && exit 2; }
+	[ "$silences" -le 60 ] || { echo "no coordinator answers; check NATS_URL" >&2 && exit 2; }
 	sleep 2
 }
 

@@ -2,13 +2,13 @@
 package cli
 
 import (
-	"slices"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"runtime/debug"
+	"slices"
 	"strings"
 
 	"github.com/rs/zerolog"
@@ -17,8 +17,8 @@ import (
 
 	"github.com/muster-fleet/muster/internal/cli/view"
 	"github.com/muster-fleet/muster/internal/settings"
-	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/internal/suggest"
+	"github.com/muster-fleet/muster/pkg/api"
 )
 
 // exit is an exit code. As an error, it is one about which all has been said.
@@ -60,6 +60,13 @@ func Run(ctx context.Context, args []string, streams IO) int {
 	root.SetArgs(args)
 	root.SetOut(a.Out)
 	root.SetErr(a.Err)
+	root.InitDefaultCompletionCmd()
+	if completion, _, err := root.Find([]string{"completion"}); err == nil { // its help is no script to save or to source
+		completion.Args = cobra.ArbitraryArgs
+		completion.RunE = func(*cobra.Command, []string) error {
+			return errors.New("completion takes bash, fish, powershell or zsh")
+		}
+	}
 	err := root.ExecuteContext(ctx)
 	if code, ok := errors.AsType[exit](err); ok || err == nil {
 		return int(code)
@@ -68,7 +75,9 @@ func Run(ctx context.Context, args []string, streams IO) int {
 		return int(exitInterrupted)
 	}
 	for line := range strings.Lines(err.Error()) {
-		a.screen.Say("muster: %s", strings.TrimRight(line, "\n"))
+		if line != "\n" {
+			a.screen.Say("muster: %s", strings.TrimRight(line, "\n"))
+		}
 	}
 	if a.json || slices.Contains(args, "--json") { // flags are read only up to the first mistake
 		refusal := api.Errorf(api.CodeBadRequest, "%v", err)
@@ -82,9 +91,9 @@ func (a *app) rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "muster",
 		Short: "Bring a site up, and say as early as is certain whether enough of it came up",
-		Long: "muster brings a site up through MAAS, libvirt, Salt and Kubernetes, and says as early as it\n" +
-			"can be certain whether enough of it came up. Start with `muster demo`.\n\n" +
-			"Exit codes: 0 succeeded, 1 failed or cancelled, 2 bad input or settings, 3 degraded, 130 interrupted.",
+		Long: "muster brings a site up through MAAS, libvirt, Salt and Kubernetes, and says as\n" +
+			"early as it can be certain whether enough of it came up. Try `muster demo`.\n\n" +
+			"Exit codes: 0 succeeded, 1 failed or cancelled, 2 bad input or settings,\n3 degraded, 130 interrupted.",
 		SilenceUsage: true, SilenceErrors: true,
 	}
 	if build, ok := debug.ReadBuildInfo(); ok {

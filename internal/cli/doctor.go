@@ -41,8 +41,10 @@ func (a *app) doctorCommand() *cobra.Command {
 				examine, absence = a.examineServer, "Not running"
 			}
 			d := diagnosis{Findings: examine(cmd.Context()), Absent: []string{}}
+			// Without the bus, there is no telling who runs.
+			blind := slices.ContainsFunc(d.Findings, func(f api.Finding) bool { return f.Service == "nats" && !f.OK })
 			for _, name := range local.Workers() {
-				if !slices.ContainsFunc(d.Findings, func(f api.Finding) bool { return f.Service == name }) {
+				if !blind && !slices.ContainsFunc(d.Findings, func(f api.Finding) bool { return f.Service == name }) {
 					d.Absent = append(d.Absent, name)
 				}
 			}

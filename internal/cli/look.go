@@ -1,12 +1,13 @@
 package cli
 
 import (
-	"time"
 	"cmp"
 	"context"
 	"errors"
 	"maps"
 	"slices"
+	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -50,6 +51,15 @@ func (a *app) whyCommand() *cobra.Command {
 				Status: api.Running, Reason: api.ReasonNoService, Subject: coordinator.Name, Message: "nothing is driving this run",
 				Advice: "What follows is how it was left. Take it on:", Command: "muster resume " + id,
 			})
+		}
+		for i, c := range why.Causes {
+			if strings.HasPrefix(c.Command, "nats ") && s.store != "" { // which would otherwise look for another server
+				env := "muster env"
+				if s.store == local.RunStore(a.settings.Data, id) {
+					env += " " + id
+				}
+				why.Causes[i].Command = `eval "$(` + env + `)" && ` + c.Command
+			}
 		}
 		if a.json {
 			return a.printJSON(why)

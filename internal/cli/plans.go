@@ -147,16 +147,24 @@ func (a *app) narrow(c *checked) (err error) {
 	return err
 }
 
-// expandLimit puts the names that a file holds, one to a line, in the place of each @file.
+// expandLimit puts the names that a file holds, one to a line, in the place of each @file. # begins a comment.
 func expandLimit(limit string) (string, error) {
 	terms := strings.Split(limit, ",")
 	for i, term := range terms {
 		if file, ok := strings.CutPrefix(strings.TrimSpace(term), "@"); ok {
-			data, err := os.ReadFile(file)
+			data, err := textfile.Read(file, plan.MaxSize>>20)
 			if err != nil {
 				return "", fmt.Errorf("--limit: %w", err)
 			}
-			terms[i] = strings.Join(strings.Fields(strings.TrimPrefix(string(data), "\uFEFF")), ",") + ","
+			var names []string
+			for line := range strings.Lines(string(data)) {
+				line, _, _ = strings.Cut(line, "#")
+				names = append(names, strings.Fields(line)...)
+			}
+			if len(names) == 0 {
+				return "", fmt.Errorf("--limit: %s holds no names", file)
+			}
+			terms[i] = strings.Join(names, ",") + ","
 		}
 	}
 	return strings.Join(terms, ","), nil

@@ -60,11 +60,12 @@ stages:
 	u.begin("run", plan, "--id", "slow").says("kvm01 succeeded")
 	top, why := u.why("slow", 1, "nothing matches")
 	assert.Regexp(t, `^kvm02, waiting in up: .* Held up behind it: vm1, vm2, vm3, vm4, vm5$`, top)
-	assert.Equal(t, "nats pub muster.event.custom.booted.vm6 ''", why.Causes[1].Command)
+	assert.Equal(t, `eval "$(muster env slow)" && nats pub muster.event.custom.booted.vm6 ''`, why.Causes[1].Command)
 
 	u.exits(1, "run", plan, "--id", "dead", "--set", "up.timeout=1s", "--set", "vms.max_fail_percentage=50")
 	top, why = u.why("dead", 1, "after 1s")
-	assert.Regexp(t, `^kvm02 failed in up \(timeout\): .* Lost with it: vm1, vm2, vm3, vm4, vm5 .* muster retry dead --limit kvm02$`, top)
+	assert.Regexp(t,
+		`^kvm02 failed in up \(timeout\): .* Lost with it: vm1, vm2, vm3, vm4, vm5 .* muster retry dead --limit kvm02$`, top)
 	assert.Len(t, why.Causes, 1)
 }
 
@@ -129,6 +130,9 @@ func TestWhyNamesAServiceThatIsNotRunningAndWhatTheGateNeeds(t *testing.T) {
 
 	assert.Regexp(t, `(?s)ok +coordinator.*ok +port-prober.*Not running: .*maas-watcher`, u.exits(0, "doctor").out.String())
 	assert.Contains(t, u.exits(0, "__complete", "why", "").out.String(), "job\trunning\n")
+
+	u.env["NATS_URL"] = strings.Replace(u.env["NATS_URL"], "@", "wrong@", 1)
+	assert.Empty(t, decode[struct{ Absent []string }](u.exits(1, "doctor", "--json")).Absent, "it cannot know who runs")
 }
 
 func TestWhySaysThatNothingDrivesAnInterruptedRun(t *testing.T) {
@@ -139,4 +143,21 @@ func TestWhySaysThatNothingDrivesAnInterruptedRun(t *testing.T) {
 	run.exits(130)
 	top, _ := u.why("job", 0, "nothing is driving")
 	assert.Contains(t, top, "muster resume job")
+}
+
+func TestALimitFileLeavesOutWhatIsCommentedOut(t *testing.T) {
+	t.Parallel()
+	u := newUser(t)
+	plan := u.file(machinesPlan)
+	for _, names := range []string{"\uFEFFcmp01 # not cmp02\r\n# cmp03\r\n", "\xff\xfec\x00m\x00p\x000\x001\x00"} {
+		assert.Contains(t, u.exits(0, "validate", plan, "--limit", "@"+u.file(names)).out.String(), "valid: 1 target.")
+	}
+	u.exits(2, "validate", plan, "--limit", "@"+u.file("# cmp01\n")+",!cmp02").says("holds no names")
+}
+
+func TestCompletionPrintsAScriptOrNothing(t *testing.T) {
+	t.Parallel()
+	u := newUser(t)
+	assert.Contains(t, u.exits(0, "completion", "bash").out.String(), "__start_muster")
+	assert.Empty(t, u.exits(2, "completion", "tcsh").says("zsh").out.String())
 }

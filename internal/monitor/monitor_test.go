@@ -30,7 +30,9 @@ func TestMetricsAndHealthFollowTheBus(t *testing.T) {
 	assert.Contains(t, text, "muster_scrape_complete 0\n")
 
 	stop := b.Go(func(ctx context.Context) error {
-		return coordinator.Run(ctx, coordinator.Config{Conn: b.Conn, Clock: clockwork.NewFakeClock(), Store: store.Layout{Memory: true}})
+		return coordinator.Run(ctx, coordinator.Config{
+			Conn: b.Conn, Clock: clockwork.NewFakeClock(), Store: store.Layout{Memory: true},
+		})
 	})
 	c := client.New(b.Conn)
 	plan := client.Plan([]byte(`

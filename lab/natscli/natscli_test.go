@@ -56,7 +56,9 @@ func (o *operator) ask(verb, body string) string {
 	return ""
 }
 
-func (o *operator) publish(subject, body string) { o.nats("pub", "-J", "--no-templates", subject, body) }
+func (o *operator) publish(subject, body string) {
+	o.nats("pub", "-J", "--no-templates", subject, body)
+}
 
 // next waits for the first stored message on a subject, and for the stream that holds it.
 func (o *operator) next(subject string) string {

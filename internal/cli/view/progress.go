@@ -94,7 +94,9 @@ func (p *Progress) ended(rec api.Record) {
 
 func (p *Progress) line(rec api.Record, status api.Status, text string) {
 	text = p.screen.palette.paint(status, printable(text))
-	p.screen.print(fmt.Sprintf("%s  %-*s  %s\n", p.clock(rec.Time), p.stage, rec.Stage, text))
+	lead := fmt.Sprintf("%s  %-*s  ", p.clock(rec.Time), p.stage, rec.Stage)
+	width, _ := p.screen.size()
+	p.screen.print(fold(lead+text, strings.Repeat(" ", min(len(lead), width/3)), width) + "\n")
 }
 
 // clock gives the time since the run started.
@@ -144,19 +146,23 @@ func (p *Progress) Counts(report *api.Report) {
 	for _, work := range waits[:min(len(waits), shownWaits)] {
 		panel = append(panel, p.screen.palette.paint(api.Pending, fmt.Sprintf("  %s: %s", work[1], p.waits[work])))
 	}
+	if more := len(waits) - shownWaits; more > 0 {
+		panel = append(panel, p.screen.palette.paint(api.Pending, fmt.Sprintf("  and %d more", more)))
+	}
 	p.screen.show(panel)
 }
 
 // spare says how many more may fail in a stage that is under way.
 func (p *Progress) spare(s api.Stage) string {
 	b, ok := s.Tightest()
+	scope := when(b.Scope != "", " in "+printable(b.Scope))
 	switch {
 	case !ok || s.Status != api.Running:
 		return ""
 	case b.Left() < 1:
-		return p.screen.palette.paint(api.Degraded, "none may fail"+when(b.Scope != "", " in "+printable(b.Scope)))
+		return p.screen.palette.paint(api.Degraded, "none may fail"+scope)
 	}
-	return p.screen.palette.paint(api.Pending, fmt.Sprintf("%d may fail", b.Left())+when(b.Scope != "", " in "+printable(b.Scope)))
+	return p.screen.palette.paint(api.Pending, fmt.Sprintf("%d may fail", b.Left())+scope)
 }
 
 // logCounts keeps the log of a large run alive.

@@ -38,9 +38,9 @@ func Summary(w io.Writer, report *api.Report, palette Palette) {
 	section(w, "Waiting:", list(report, func(t api.Target) string { return when(!t.Status.Final(), t.Message) }))
 	section(w, "Failed:", failures(report))
 
-	printLines(w, "", verdict(report, palette))
+	printLines(w, "", fold(verdict(report, palette), "  ", widthOf(w)))
 	if report.Message != "" {
-		printLines(w, "Stopped: "+printable(report.Message))
+		printLines(w, fold("Stopped: "+printable(report.Message), "  ", widthOf(w)))
 	}
 }
 
@@ -60,7 +60,10 @@ func shortened(lines []string) []string {
 
 func section(w io.Writer, heading string, lines []string) {
 	if len(lines) > 0 {
-		printLines(w, "", heading, "  "+strings.Join(shortened(lines), "\n  "))
+		printLines(w, "", heading)
+		for line := range strings.SplitSeq("  "+strings.Join(shortened(lines), "\n  "), "\n") {
+			printLines(w, fold(line, "    ", widthOf(w)))
+		}
 	}
 }
 

@@ -3,12 +3,14 @@ package view
 import (
 	"fmt"
 	"io"
+	"os"
 	"strings"
 	"time"
 	"unicode"
 
 	"github.com/charmbracelet/x/ansi"
 	"github.com/dustin/go-humanize/english"
+	"golang.org/x/term"
 
 	"github.com/muster-fleet/muster/internal/task"
 	"github.com/muster-fleet/muster/pkg/api"
@@ -73,6 +75,27 @@ func table(rows [][]string) []string {
 		lines[i] = strings.TrimRight(line.String(), " ")
 	}
 	return lines
+}
+
+// fold breaks a line at spaces alone, so that a name stays whole, and begins the further lines with hang.
+// A width of zero, as a pipe has, leaves it as it is.
+func fold(text, hang string, width int) string {
+	var folded, line string
+	for word := range strings.SplitAfterSeq(text, " ") {
+		if width > 0 && strings.TrimSpace(line) != "" && ansi.StringWidth(strings.TrimRight(line+word, " ")) > width {
+			folded, line = folded+strings.TrimRight(line, " ")+"\n", hang
+		}
+		line += word
+	}
+	return folded + line
+}
+
+// widthOf is zero for anything but a terminal.
+func widthOf(w io.Writer) (width int) {
+	if file, ok := w.(*os.File); ok {
+		width, _, _ = term.GetSize(int(file.Fd()))
+	}
+	return width
 }
 
 func printLines(w io.Writer, lines ...string) {

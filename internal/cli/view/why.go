@@ -5,8 +5,6 @@ import (
 	"io"
 	"strings"
 
-	"github.com/charmbracelet/x/ansi"
-
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
@@ -18,19 +16,23 @@ func Why(w io.Writer, report *api.Report, why *api.Why, palette Palette) {
 	printLines(w, wrap("", verdict(report, palette)))
 	for _, c := range why.Causes {
 		printLines(w, "", wrap("", palette.paint(c.Status, headline(c))+": "+cause(api.Result{Message: c.Message})))
+		own, children := "Waiting: ", "Held up behind it: "
+		if c.Status == api.Failed {
+			own, children = "Lost: ", "Lost with it: "
+		}
 		if c.Targets.Count > 1 || (c.Targets.Count == 1 && c.Targets.First[0] != c.Subject) {
-			printLines(w, wrap("  ", when(c.Status == api.Failed, "Lost: ")+when(c.Status != api.Failed, "Waiting: ")+names(c.Targets)))
+			printLines(w, wrap("  ", own+names(c.Targets)))
 		}
 		if c.Children.Count > 0 {
-			fate := when(c.Status == api.Failed, "Lost with it: ") + when(c.Status != api.Failed, "Held up behind it: ")
-			printLines(w, wrap("  ", fate+names(c.Children)))
+			printLines(w, wrap("  ", children+names(c.Children)))
 		}
 		if c.Command != "" {
 			printLines(w, wrap("  ", c.Advice), "    "+printable(c.Command))
 		}
 	}
 	if why.MoreCauses > 0 {
-		printLines(w, "", fmt.Sprintf("And %s; `muster status %s` lists each target.", plural(why.MoreCauses, "more cause"), why.Run))
+		more := plural(why.MoreCauses, "more cause")
+		printLines(w, "", fmt.Sprintf("And %s; `muster status %s` lists each target.", more, why.Run))
 	}
 	if why.Message != "" {
 		printLines(w, "", wrap("", "Stopped: "+printable(why.Message)))
@@ -68,15 +70,7 @@ func names(n api.Names) string {
 	return strings.Join(shown, ", ") + when(n.Count > len(shown), fmt.Sprintf(" and %d more", n.Count-len(shown)))
 }
 
-// wrap breaks text at spaces alone, so that a name stays whole, and hangs the further lines.
+// wrap lays out a paragraph.
 func wrap(indent, text string) string {
-	var lines []string
-	line := indent
-	for word := range strings.FieldsSeq(text) {
-		if strings.TrimSpace(line) != "" && ansi.StringWidth(line+word) > proseWidth {
-			lines, line = append(lines, strings.TrimRight(line, " ")), indent+"  "
-		}
-		line += word + " "
-	}
-	return strings.Join(append(lines, strings.TrimRight(line, " ")), "\n")
+	return fold(indent+strings.Join(strings.Fields(text), " "), indent+"  ", proseWidth)
 }

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/dustin/go-humanize/english"
+
 	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/services/coordinator/internal/threshold"
@@ -156,7 +158,8 @@ func (r *Run) advise(c *api.Cause, s *stage) {
 	case s.Action == action.EventWait.Name:
 		var event string
 		_ = json.Unmarshal(s.With["event"], &event) // each target may name its own
-		c.Message, c.Advice = strings.Replace(c.Message, atWork, "nobody has published its event", 1), "To say that it has happened:"
+		c.Message = strings.Replace(c.Message, atWork, "nobody has published its event", 1)
+		c.Advice = "To say that it has happened:"
 		c.Command = "nats pub " + api.EventSubject(api.NounCustom, cmp.Or(event, "EVENT"), c.Targets.First[0]) + " ''"
 	}
 }
@@ -180,10 +183,12 @@ func (r *Run) explainGate(s *stage) api.Gate {
 	}
 	b := gate.Budget
 	if b == nil || s.Barrier {
-		gate.Budget, gate.Message = nil, fmt.Sprintf("is a barrier, and opens when its %d unfinished have finished", s.tally.Unfinished)
+		gate.Budget = nil
+		gate.Message = fmt.Sprintf("is a barrier, and opens when its %d unfinished have finished", s.tally.Unfinished)
 		return gate
 	}
-	gate.Message = fmt.Sprintf("opens when %d more of the %d unfinished have succeeded (%s%d of %d %s may fail, and %d did)",
-		short(b), b.Unfinished, strings.TrimPrefix(b.Scope+": ", ": "), b.Allowed, b.Total, b.Counts, b.Failed)
+	gate.Message = fmt.Sprintf("opens when %d more of the %d unfinished %s succeeded (%s%d of %d %s may fail, and %d did)",
+		short(b), b.Unfinished, english.PluralWord(short(b), "has", "have"),
+		strings.TrimPrefix(b.Scope+": ", ": "), b.Allowed, b.Total, b.Counts, b.Failed)
 	return gate
 }
