@@ -21,6 +21,8 @@ type State struct {
 	Failed  bool
 	// Changed tells that the state changed something, or in test mode that it would.
 	Changed bool
+	// Untried tells that it would have changed something, but ran in test mode.
+	Untried bool
 
 	order float64
 }
@@ -50,7 +52,7 @@ func (r Return) States() ([]State, error) {
 		untried := string(o.Result) == "null"
 		states = append(states, State{
 			Name: stateName(key, o.ID), Comment: words(o.Comment), order: o.Order,
-			Failed: string(o.Result) != "true" && !untried, Changed: untried || !empty(o.Changes),
+			Failed: string(o.Result) != "true" && !untried, Changed: untried || !empty(o.Changes), Untried: untried,
 		})
 	}
 	slices.SortFunc(states, func(a, b State) int { return cmp.Or(cmp.Compare(a.order, b.order), cmp.Compare(a.Name, b.Name)) })

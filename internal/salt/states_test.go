@@ -17,7 +17,7 @@ func TestStatesComeInTheOrderTheyRan(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, []State{
 		{Name: "b (pkg.installed)", Changed: true},
-		{Name: "7 (file.managed)", Changed: true, order: 1},
+		{Name: "7 (file.managed)", Changed: true, Untried: true, order: 1},
 		{Name: "a (cmd.run)", Comment: "one two", Failed: true, order: 2},
 		{Name: "no result", Failed: true, order: 3},
 	}, states)

@@ -72,6 +72,25 @@ func TestAJobThatIsLostAgainIsNotSentAThirdTime(t *testing.T) {
 	s := hanging(t)
 	s.master.Inject("web1", saltsim.StateHangs, saltsim.Always)
 	s.rebootOnceSent(10)
+	result := s.Do(apply("web1", "reboot"))
+	failed(t, result, "job_lost", "may have restarted")
+	assert.Contains(t, result.Changes, "resent")
+	assert.Equal(t, 2, s.master.Counts().Applied["web1"])
+}
+
+func TestASecondSendingCountsThoughItsAnswerIsLost(t *testing.T) {
+	s := hanging(t)
+	s.master.Inject("web1", saltsim.StateHangs, saltsim.Always)
+	var sent atomic.Int32
+	s.through(func(request string, deliver func() (*http.Response, error)) (*http.Response, error) {
+		if strings.Contains(request, "local_async") {
+			defer s.master.Boot("web1")
+			if sent.Add(1) == 2 {
+				return loseAnswer(deliver)
+			}
+		}
+		return deliver()
+	})
 	failed(t, s.Do(apply("web1", "reboot")), "job_lost", "may have restarted")
 	assert.Equal(t, 2, s.master.Counts().Applied["web1"])
 }

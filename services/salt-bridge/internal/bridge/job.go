@@ -167,6 +167,10 @@ func (b *bridge) send(ctx context.Context, t *worker.Task, j *job, w work) error
 	return t.Begin(func() error {
 		// If the answer to this request is lost, only the job cache can tell whether the job went out.
 		j.unsent = false
+		// Of a second sending not even the cache can tell, so that counts whatever the answer.
+		if j.resent = j.published; j.resent && w.once {
+			t.Record("resent", j.id) // what the lost run changed is not known
+		}
 		sent, err := b.starts.Ask(ctx, publication{j.id, w.function, string(args)}, t.Target)
 		if j.refusal = err; err == nil && !sent[t.Target] {
 			j.refusal = errors.New("the master did not send the job; is the minion's key still accepted?")
@@ -174,8 +178,7 @@ func (b *bridge) send(ctx context.Context, t *worker.Task, j *job, w work) error
 		if j.refusal != nil {
 			return j.refusal
 		}
-		j.published, j.resent = true, j.published
-		j.heard, j.missing = b.w.Clock().Now(), time.Time{}
+		j.published, j.heard, j.missing = true, b.w.Clock().Now(), time.Time{}
 		return j.working(w)
 	})
 }

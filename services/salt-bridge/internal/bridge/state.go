@@ -38,9 +38,6 @@ func (b *bridge) state(ctx context.Context, t *worker.Task, p action.SaltStatePa
 		case err != nil:
 			return worker.Fail(reasonStateError, "%v", err)
 		default:
-			if j.resent {
-				t.Record("resent", j.id) // what the lost run changed is not known
-			}
 			return judgeStates(t, states, answer.Code)
 		}
 	}
@@ -49,10 +46,12 @@ func (b *bridge) state(ctx context.Context, t *worker.Task, p action.SaltStatePa
 func judgeStates(t *worker.Task, states []salt.State, code int) error {
 	var failed, changed []string
 	for _, s := range states {
-		if s.Failed {
+		switch {
+		case s.Failed:
 			failed = append(failed, s.Name+": "+s.Comment)
-		}
-		if s.Changed && !s.Failed {
+		case s.Untried && !t.Check: // `test: True` in the minion's configuration, grains or pillar
+			failed = append(failed, s.Name+" was only tested, as on a minion with test: True: "+s.Comment)
+		case s.Changed:
 			changed = append(changed, s.Name)
 		}
 	}
