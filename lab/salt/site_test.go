@@ -3,6 +3,7 @@ package salt_test
 
 import (
 	"context"
+	"flag"
 	"os"
 	"path/filepath"
 	"testing"
@@ -22,6 +23,14 @@ import (
 )
 
 const patience = 6 * time.Minute
+
+// TestMain runs all tests at once, unless -parallel is given. Most only wait, and would keep a master waiting its turn.
+func TestMain(m *testing.M) {
+	if err := flag.Set("test.parallel", "20"); err != nil {
+		panic(err)
+	}
+	m.Run()
+}
 
 // heldState adds a line to the file `runs`, and then lasts until the file `release` exists or the test has cleaned up.
 const heldState = `

@@ -91,7 +91,8 @@ func Prepare(t testing.TB, settings map[string]any) *Master {
 		"publish_port":               m.publishPort,
 		"ret_port":                   m.returnPort,
 		"worker_threads":             3,
-		"fileserver_list_cache_time": 0, // so that a file is served as soon as it is written
+		"rotate_aes_key":             false, // or deleting one test's key has every other test's minion sign in again, mid-job
+		"fileserver_list_cache_time": 0,     // so that a file is served as soon as it is written
 		"file_roots":                 map[string]any{"base": []string{filepath.Join(dir, "states")}},
 		"pillar_roots":               map[string]any{"base": []string{filepath.Join(dir, "pillar")}},
 		"rest_cherrypy":              map[string]any{"host": loopback, "port": apiPort, "disable_ssl": true},
