@@ -87,7 +87,8 @@ func (a *app) demoCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			a.screen.Say("In this demo kvm02 fails commissioning once, and cmp05 never deploys. The plan tolerates that loss.")
+			a.screen.Say("In this demo kvm02 fails commissioning once, and cmp05 never deploys.")
+			a.screen.Say("The plan tolerates that loss.")
 			a.allowDegraded = true
 			return a.rehearse(cmd.Context(), c, sim.Config{Seed: 1, Faults: []sim.Fault{
 				{Target: "kvm02.dc1.example", Stage: "ready", Once: true},

@@ -112,7 +112,7 @@ func (p planner) sources() []schema {
 		"address_var":        about("The variable with a host's address. The default is ansible_host.", text),
 		"parent_var":         about("The variable with a host's parent.", text),
 		"label_vars":         about("The variables that become labels.", listOf(text)),
-		"with_vars":          about("Each host's own parameters by stage name, with $name for a variable.", mapOf(typed("object"))),
+		"with_vars":          about("A host's own parameters by stage name; $name is a variable.", mapOf(typed("object"))),
 		"optional":           optional,
 	}, plan.SourceInventory), object(schema{
 		plan.SourceManifests: about("The path of Kubernetes manifests, from the plan's directory.", text), "optional": optional,
@@ -145,7 +145,7 @@ func (p planner) stage() schema {
 		"action":              schema{"anyOf": names},
 		"targets":             about("A group, or a list of groups.", listOf(text)),
 		"with":                about("The action's parameters.", typed("object")),
-		"after":               about("The stages that it follows. The default is the one before; [] starts at once.", listOf(text)),
+		"after":               about("The stages that it follows: by default the one before; [] is none.", listOf(text)),
 		"timeout":             about("For one target, all its tries together: 15m, or seconds.", number),
 		"retries":             about("Tries after the first.", number),
 		"retry_delay":         about("The pause between tries.", number),

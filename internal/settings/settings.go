@@ -18,6 +18,7 @@ import (
 
 	"github.com/muster-fleet/muster/internal/store"
 	"github.com/muster-fleet/muster/internal/task"
+	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
@@ -117,8 +118,8 @@ func (s *Settings) general() []setting {
 }
 
 func duration(into *time.Duration, least time.Duration) func(string) error {
-	return func(value string) (err error) {
-		if *into, err = time.ParseDuration(value); err != nil || *into < least {
+	return func(value string) error {
+		if (*action.Duration)(into).UnmarshalText([]byte(value)) != nil || *into < least {
 			return fmt.Errorf("must be a duration of at least %s, such as 90s or 720h", least)
 		}
 		return nil

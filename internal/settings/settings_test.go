@@ -119,7 +119,7 @@ func TestErrorsNameThePlaceAndNoSecret(t *testing.T) {
 		{"salt: {password: hunter2}\nsalt.password: hunter2", nil, "muster.yaml:2: salt.password is given twice"},
 		{"data: a\n---\ndata: b", nil, "muster.yaml:2: a second document"},
 		{"store: {size: 1KiB}", nil, "muster.yaml:1: store.size: must be a size"},
-		{"lease: 15", nil, "muster.yaml:1: lease: must be a duration"},
+		{"lease: soon", nil, "muster.yaml:1: lease: must be a duration"},
 		{"libvirt: {hypervisors: [{a: b}]}", nil, "muster.yaml:1: libvirt.hypervisors must be a list of names"},
 		{"", values{"MUSTER_LIBVIRT_HYPERVISORS": "qemu://u:hunter2@h"}, "MUSTER_LIBVIRT_HYPERVISORS: must list host names"},
 		{"", values{"MUSTER_LOG_LEVEL": "loud"}, "MUSTER_LOG_LEVEL: must be debug"},

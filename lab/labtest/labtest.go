@@ -3,13 +3,13 @@
 package labtest
 
 import (
-	"sync/atomic"
 	"fmt"
 	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/require"

@@ -10,9 +10,9 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/muster-fleet/muster/internal/yamldoc"
 	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
-	"github.com/muster-fleet/muster/internal/yamldoc"
 )
 
 // The sources that read files. Services answer for the others: see action.Sources.
@@ -180,7 +180,9 @@ func (p *parser) entryOf(target api.Found) map[string]any {
 	for label, value := range target.Labels {
 		labels[label] = value
 	}
-	return map[string]any{"name": target.Name, "address": target.Address, "parent": target.Parent, "labels": labels, "with": with}
+	return map[string]any{
+		"name": target.Name, "address": target.Address, "parent": target.Parent, "labels": labels, "with": with,
+	}
 }
 
 // nodeOf returns a decoded JSON value as if it had been written on one line.

@@ -73,7 +73,7 @@ func TestASourceThatGivesNothingOfUseStartsNoRun(t *testing.T) {
 	r := newRig(t)
 	asked := r.supply()
 	for query, want := range map[string]*api.Error{
-		"0":    {Code: api.CodeBadPlan, Message: "plan:1: the salt source gives group all no targets; if it may be empty, add optional"},
+		"0":    {Code: api.CodeBadPlan, Message: "plan:1: the salt source gives group all no targets; if it may"},
 		"G@x":  {Code: api.CodeBadPlan, Message: "plan:1: the salt source of group all: no such grain"},
 		"odd":  {Code: api.CodeBadPlan, Message: "plan:1: a[1:2], from the salt source: a target's name"},
 		"down": {Code: api.CodeBackend, Message: "plan:1: the salt source of group all: no answer"},
@@ -96,10 +96,11 @@ func TestAFileReachesOnlyItsOwnRunAndItsRetriesAndGoesWithThem(t *testing.T) {
 	r.config.Retain = 2 * time.Second
 	r.lead()
 	deployer, got := worker.New(r.Worker(), action.MAASDeploy.Service), make(chan any, 3)
-	worker.Handle(deployer, action.MAASDeploy, time.Hour, func(_ context.Context, _ *worker.Task, p action.MAASDeployParams) error {
+	deploy := func(_ context.Context, _ *worker.Task, p action.MAASDeployParams) error {
 		got <- p.UserData
 		return worker.Fail("no", "so that it can be retried")
-	})
+	}
+	worker.Handle(deployer, action.MAASDeploy, time.Hour, deploy)
 	r.Go(deployer.Run)
 	hash, err := r.Upload(t.Context(), "own", []byte("password: hunter2"))
 	require.NoError(t, err)

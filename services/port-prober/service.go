@@ -12,9 +12,9 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/muster-fleet/muster/internal/task"
 	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/worker"
-	"github.com/muster-fleet/muster/internal/task"
 )
 
 const maxBanner = 64 << 10
@@ -73,7 +73,7 @@ func (cfg Config) probe(ctx context.Context, t *worker.Task, p action.PortWaitPa
 		return nil
 	}
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
-	_ = conn.SetReadDeadline(time.Now().Add(patience)) // a closed connection fails the read as well
+	_ = conn.SetReadDeadline(time.Now().Add(patience))                      // a closed connection fails the read as well
 	match, banner := search(conn, regexp.MustCompile("(?m)"+p.SearchRegex)) // Validate compiled it
 	if match == nil {
 		return worker.Waiting("%s: open, but nothing matches %q in %.80q", address, p.SearchRegex, banner)

@@ -23,7 +23,9 @@ const startingUp = 20 * time.Second
 
 // askService makes a request of the service that holds a lease. If nobody holds it, it is patient only for a command,
 // whose sender is not there to ask again.
-func askService[Answer any](ctx context.Context, l *leader, from origin, service, subject string, body any) (*Answer, error) {
+func askService[Answer any](
+	ctx context.Context, l *leader, from origin, service, subject string, body any,
+) (*Answer, error) {
 	ctx, cancel := context.WithTimeout(ctx, task.SourcePatience)
 	defer cancel()
 	for began := time.Now(); ; {

@@ -9,12 +9,6 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// The events that take back minion.registered and minion.reachable.
-const (
-	whatUnregistered = "unregistered"
-	whatUnreachable  = "unreachable"
-)
-
 // fleet publishes each change in what is known of a minion, once. No action decides by it.
 //
 // Answers overtake one another, so each comes with the moment at which its question was put, and is dropped for a
@@ -101,12 +95,12 @@ func (f *fleet) pinged(asked []string, answered map[string]bool, at moment) {
 		if answered[id] {
 			f.setRegistered(id, true, at)
 		}
-		f.set(f.reachable, id, belief{answered[id], at}, api.WhatReachable, whatUnreachable)
+		f.set(f.reachable, id, belief{answered[id], at}, api.WhatReachable, api.WhatUnreachable)
 	}
 }
 
 func (f *fleet) setRegistered(id string, holds bool, at moment) {
-	if f.set(f.registered, id, belief{holds, at}, api.WhatRegistered, whatUnregistered) && !holds {
+	if f.set(f.registered, id, belief{holds, at}, api.WhatRegistered, api.WhatUnregistered) && !holds {
 		f.reachable[id] = belief{asOf: at}
 	}
 }
