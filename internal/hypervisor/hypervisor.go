@@ -132,7 +132,7 @@ type Domain struct {
 	// CPUMode, Machine and Loader are the hypervisor's choice if empty, and may then read back as what it chose.
 	// A Machine that is an alias, such as q35, reads back as what it stands for.
 	CPUMode, Machine, Loader string
-	// CPUSet is as FormatCPUSet writes it.
+	// CPUSet is as cpuset.Format writes it.
 	CPUSet string
 	EFI    bool
 

@@ -5,6 +5,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/muster-fleet/muster/internal/cpuset"
 	"github.com/muster-fleet/muster/internal/hypervisor"
 	"github.com/muster-fleet/muster/internal/sim/virtsim"
 	"github.com/muster-fleet/muster/pkg/action"
@@ -27,7 +28,7 @@ func (s *Site) startHypervisors() (backend, error) {
 // resources are all that the plan's VMs ask for, since only a real hypervisor can say what fits it.
 func (s *Site) resources() *hypervisor.Resources {
 	r := &hypervisor.Resources{MemoryMiB: math.MaxUint, PoolFree: math.MaxUint64, EFI: true, LogsToPool: true}
-	r.CPUs, _ = hypervisor.ParseCPUSet("0-9999")
+	r.CPUs, _ = cpuset.Parse("0-9999")
 	for _, h := range s.hosts {
 		for _, stage := range h.stages {
 			if stage.Action != action.VMPresent.Name {

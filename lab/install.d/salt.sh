@@ -10,10 +10,6 @@ if [[ -f $venv/installed && $(<"$venv/installed") == "${packages[*]}" ]]; then
 	exit 0
 fi
 
-if ! python3 -c 'import ensurepip' 2>/dev/null; then
-	apt-get -qq -o DPkg::Lock::Timeout=300 update
-	DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=300 install -qy --no-install-recommends python3-venv
-fi
 python3 -m venv --clear "$venv"
 "$venv/bin/pip" install --quiet --disable-pip-version-check "${packages[@]}"
 mkdir -p "$TOOLS/bin"

@@ -9,7 +9,7 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/muster-fleet/muster/internal/hypervisor"
+	"github.com/muster-fleet/muster/internal/cpuset"
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
@@ -70,7 +70,7 @@ func checkVMImage(image string, checksum *string) error {
 
 // checkMachine keeps the two paths to where firmware and randomness are, since the guest gets to read them.
 func (p *VMPresentParams) checkMachine() error {
-	if _, err := hypervisor.ParseCPUSet(p.CPUSet); err != nil {
+	if _, err := cpuset.Parse(p.CPUSet); err != nil {
 		return badKey("cpuset", "%v", err)
 	}
 	switch {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/jonboulle/clockwork"
 
+	"github.com/muster-fleet/muster/internal/cpuset"
 	"github.com/muster-fleet/muster/internal/hypervisor"
 )
 
@@ -68,7 +69,7 @@ func New(cfg Config) *Sim {
 			MemoryMiB: 1 << 20, Machines: []string{"pc", "q35"}, EFI: true, Networks: []string{"default"},
 			PoolFree: 1 << 40, LogsToPool: true,
 		}
-		cfg.Resources.CPUs, _ = hypervisor.ParseCPUSet("0-127")
+		cfg.Resources.CPUs, _ = cpuset.Parse("0-127")
 	}
 	s := &Sim{cfg: cfg, hosts: map[string]*host{}, faults: map[subject]int{}, counts: map[string]Count{}}
 	s.life, s.end = context.WithCancel(context.Background())

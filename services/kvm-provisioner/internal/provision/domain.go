@@ -8,6 +8,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/muster-fleet/muster/internal/cpuset"
 	"github.com/muster-fleet/muster/internal/hypervisor"
 	"github.com/muster-fleet/muster/pkg/action"
 )
@@ -17,10 +18,10 @@ var uuidSpace = uuid.NewSHA1(uuid.NameSpaceURL, []byte("https://github.com/muste
 
 // describe returns the domain that the parameters ask for, without what depends on its volumes.
 func describe(name string, p action.VMPresentParams) hypervisor.Domain {
-	pinned, _ := hypervisor.ParseCPUSet(p.CPUSet) // it was validated
+	pinned, _ := cpuset.Parse(p.CPUSet) // it was validated
 	domain := hypervisor.Domain{
 		Name: name, UUID: uuid.NewSHA1(uuidSpace, []byte(name)).String(), Mark: hypervisor.Made,
-		CPUs: uint(p.CPU), CPUMode: p.CPUMode, CPUSet: hypervisor.FormatCPUSet(pinned), MemoryMiB: inMiB(p.Memory),
+		CPUs: uint(p.CPU), CPUMode: p.CPUMode, CPUSet: cpuset.Format(pinned), MemoryMiB: inMiB(p.Memory),
 		Machine: p.Machine, EFI: p.Firmware == "efi", Loader: p.Loader, VNC: p.VNC,
 	}
 	if p.RNG.Enabled {

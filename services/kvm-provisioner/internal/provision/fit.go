@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/muster-fleet/muster/internal/cpuset"
 	"github.com/muster-fleet/muster/internal/hypervisor"
 	"github.com/muster-fleet/muster/pkg/worker"
 )
@@ -36,9 +37,9 @@ func lacking(has hypervisor.Resources, d hypervisor.Domain) (lacks []string) {
 	}
 	note(int(d.CPUs) > len(has.CPUs), "%d CPUs, not %d", len(has.CPUs), d.CPUs)
 	note(d.MemoryMiB > has.MemoryMiB, "%s of memory, not %s", mebibytes(has.MemoryMiB), mebibytes(d.MemoryMiB))
-	pinned, _ := hypervisor.ParseCPUSet(d.CPUSet) // it was validated
+	pinned, _ := cpuset.Parse(d.CPUSet) // it was validated
 	offline := slices.DeleteFunc(pinned, func(cpu int) bool { return slices.Contains(has.CPUs, cpu) })
-	note(len(offline) > 0, "no CPU %s for the cpuset", hypervisor.FormatCPUSet(offline))
+	note(len(offline) > 0, "no CPU %s for the cpuset", cpuset.Format(offline))
 	note(d.Machine != "" && !slices.Contains(has.Machines, d.Machine), "no machine type %s", d.Machine)
 	note(d.EFI && d.Loader == "" && !has.EFI, "no UEFI firmware, such as OVMF")
 	for _, nic := range d.NICs {

@@ -1,4 +1,5 @@
-package hypervisor
+// Package cpuset reads and writes sets of CPUs in libvirt's notation.
+package cpuset
 
 import (
 	"errors"
@@ -14,8 +15,8 @@ var (
 	errCPUSet = errors.New(`needs some of the hypervisor's CPUs, such as "1-4" or "0-7,^2,12"`)
 )
 
-// ParseCPUSet returns, in order, the CPUs of a set in libvirt's notation. Empty text gives none.
-func ParseCPUSet(text string) ([]int, error) {
+// Parse returns, in order, the CPUs of a set in libvirt's notation. Empty text gives none.
+func Parse(text string) ([]int, error) {
 	if text == "" {
 		return nil, nil
 	}
@@ -47,8 +48,8 @@ func ParseCPUSet(text string) ([]int, error) {
 	return slices.Sorted(maps.Keys(cpus)), nil
 }
 
-// FormatCPUSet writes CPUs, which must be in order, as libvirt does: 1-2,4.
-func FormatCPUSet(cpus []int) string {
+// Format writes CPUs, which must be in order, as libvirt does: 1-2,4.
+func Format(cpus []int) string {
 	var parts []string
 	for len(cpus) > 0 {
 		run := 1
