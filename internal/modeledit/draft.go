@@ -12,8 +12,8 @@ import (
 	"syscall"
 
 	"github.com/muster-fleet/muster/internal/modeltext"
+	"github.com/muster-fleet/muster/internal/reclass"
 	"github.com/muster-fleet/muster/pkg/api"
-	"github.com/muster-fleet/muster/pkg/reclass"
 )
 
 // What became of a node or a cluster parameter.

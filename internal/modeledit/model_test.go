@@ -12,9 +12,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/muster-fleet/muster/internal/modeledit"
+	"github.com/muster-fleet/muster/internal/reclass"
 	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
-	"github.com/muster-fleet/muster/pkg/reclass"
 )
 
 const overrides = "classes/cluster/overrides.yml"

@@ -15,8 +15,8 @@ import (
 
 	"github.com/gofrs/flock"
 
+	"github.com/muster-fleet/muster/internal/reclass"
 	"github.com/muster-fleet/muster/pkg/api"
-	"github.com/muster-fleet/muster/pkg/reclass"
 )
 
 // lockPatience is how long an edit waits for other processes. One that is killed lets go at once.

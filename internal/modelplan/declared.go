@@ -11,8 +11,8 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/muster-fleet/muster/internal/modeltext"
+	"github.com/muster-fleet/muster/internal/reclass"
 	"github.com/muster-fleet/muster/pkg/api"
-	"github.com/muster-fleet/muster/pkg/reclass"
 )
 
 // Declarations is what a node says in reclass:storage about the nodes to be generated.

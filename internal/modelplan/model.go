@@ -8,7 +8,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/muster-fleet/muster/pkg/reclass"
+	"github.com/muster-fleet/muster/internal/reclass"
 )
 
 // ErrNoKey means that a node has no such parameter.

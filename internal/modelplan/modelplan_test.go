@@ -11,8 +11,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/muster-fleet/muster/internal/modelplan"
+	"github.com/muster-fleet/muster/internal/reclass"
 	"github.com/muster-fleet/muster/pkg/plan"
-	"github.com/muster-fleet/muster/pkg/reclass"
 )
 
 const (

@@ -6,9 +6,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/muster-fleet/muster/internal/reclass"
 	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
-	"github.com/muster-fleet/muster/pkg/reclass"
 )
 
 // site is what a model says must be brought up.

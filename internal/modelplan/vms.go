@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/muster-fleet/muster/internal/reclass"
 	"github.com/muster-fleet/muster/pkg/action"
-	"github.com/muster-fleet/muster/pkg/reclass"
 )
 
 // baseStates prepare a hypervisor for libvirt. Each is applied if the node has the pillar of the same name.

@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/muster-fleet/muster/internal/modeltext"
-	"github.com/muster-fleet/muster/pkg/reclass"
+	"github.com/muster-fleet/muster/internal/reclass"
 )
 
 var fragments = strings.Split("${|$[|}|]|\\|\\\\|$|{|[| |\t|\n|\r|#| #|: |:|- |'|\"|~|=|<<|*|&|!|%|@|`|?|,|>|é|"+

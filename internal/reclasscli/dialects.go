@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/muster-fleet/muster/internal/python"
-	"github.com/muster-fleet/muster/pkg/reclass"
+	"github.com/muster-fleet/muster/internal/reclass"
 )
 
 // dialect is one of reclass's programs. They differ in the flags for their two modes, and in what those print.

@@ -6,7 +6,7 @@ import (
 	"io"
 	"strings"
 
-	"github.com/muster-fleet/muster/pkg/reclass"
+	"github.com/muster-fleet/muster/internal/reclass"
 )
 
 // explain prints the steps also for a value that does not resolve, and then fails with the reason.

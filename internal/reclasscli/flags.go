@@ -14,7 +14,7 @@ import (
 	"github.com/spf13/pflag"
 	"go.yaml.in/yaml/v3"
 
-	"github.com/muster-fleet/muster/pkg/reclass"
+	"github.com/muster-fleet/muster/internal/reclass"
 )
 
 const systemDir = "/etc/reclass"

@@ -14,7 +14,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/muster-fleet/muster/internal/python"
-	"github.com/muster-fleet/muster/pkg/reclass"
+	"github.com/muster-fleet/muster/internal/reclass"
 )
 
 // The exit codes of reclass.

@@ -9,8 +9,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/muster-fleet/muster/internal/reclass"
 	"github.com/muster-fleet/muster/internal/reclasscli"
-	"github.com/muster-fleet/muster/pkg/reclass"
 )
 
 // inModel makes the working directory a model, with more files given as pairs of a name and a text.

@@ -9,7 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/muster-fleet/muster/pkg/reclass"
+	"github.com/muster-fleet/muster/internal/reclass"
 )
 
 func randomMap(random *rand.Rand, depth int) string {
