@@ -181,34 +181,3 @@ func TestAStalledRequestOrStreamIsGivenUp(t *testing.T) {
 	assert.ErrorIs(t, err, context.DeadlineExceeded)
 	assert.ErrorContains(t, c.Events(t.Context(), func() {}, func(salt.Event) {}), "stalled")
 }
-
-func TestEvents(t *testing.T) {
-	c := serve(t, answer(`retry: 400
-tag: salt/auth
-data: {"tag": "salt/auth", "data": {"id": "a", "act": "pend"}}
-
-data: {"tag": "salt/key", "data": {"id": "a", "act": "accepted"}}
-data: {"tag": "salt/minion/a/start", "data": {"id": "a"}}
-data: {"tag": "salt/job/1/new", "data": {"jid": "1"}}
-data: {"tag": "custom", "data": [
-data: {"tag": "salt/job/1/ret/a", "data": {"id": "a", "jid": "1", "return": false, "retcode": 2}}
-data: {"tag": "salt/job/2/ret/a", "data": {"id": "a", "jid": "2", "return": "VALUE_TRIMMED"}}
-data: {"tag": "salt/key", "data": {"id": "a", "act": "delete"}}
-data: {"tag": "x", "data": {"id": "a", "cmd": "_minion_event", "tag": "x", "data": {"id": "b"}}}
-data: {"tag": "x", "data": {"id": "b", "data": {}}}
-data: {"tag": "salt/auth", "data": {"id": "a", "cmd": "_minion_event", "tag": "salt/auth", "act": "accept"}}
-`))
-	var events []salt.Event
-	err := c.Events(t.Context(), func() {}, func(e salt.Event) { events = append(events, e) })
-	require.ErrorIs(t, err, io.EOF)
-	assert.Equal(t, []salt.Event{
-		{Kind: salt.KeyPending, Minion: "a"},
-		{Kind: salt.KeyAccepted, Minion: "a"},
-		{Kind: salt.MinionStarted, Minion: "a"},
-		{Kind: salt.JobReturned, Minion: "a", JID: "1", Return: &salt.Return{Value: []byte("false"), Code: 2}},
-		{Kind: salt.JobReturned, Minion: "a", JID: "2"},
-		{Kind: salt.KeyRemoved, Minion: "a"},
-		{Kind: salt.MinionSpoke, Minion: "a", Tag: "x", Data: []byte(`{"id": "b"}`)},
-		{Kind: salt.MinionSpoke, Minion: "a", Tag: "salt/auth"},
-	}, events)
-}

@@ -69,36 +69,41 @@ func (c *Client) Events(ctx context.Context, opened func(), each func(Event)) er
 	return fmt.Errorf("read Salt's event stream: %w", cmp.Or(lines.Err(), io.EOF))
 }
 
+// fields is a JSON object. Unlike a struct it matches keys exactly: a minion chooses the other keys of what it sends,
+// and its "ID" must not pass for the "id" that the master checked.
+type fields map[string]json.RawMessage
+
+// text is empty for a value that is no text.
+func (f fields) text(key string) (text string) {
+	_ = json.Unmarshal(f[key], &text)
+	return text
+}
+
 // parseEvent gives an event of no kind for all that is not understood.
 func parseEvent(line []byte) Event {
-	var raw struct {
-		Tag  string
-		Data struct {
-			ID, Act, JID, Cmd, Tag string
-			Data                   json.RawMessage
-			Return
-		}
-	}
-	if json.Unmarshal(line, &raw) != nil {
+	var whole, data fields
+	if json.Unmarshal(line, &whole) != nil || json.Unmarshal(whole["data"], &data) != nil {
 		return Event{}
 	}
-	data := raw.Data
-	event := Event{Minion: data.ID}
+	tag, act, jid := whole.text("tag"), data.text("act"), data.text("jid")
+	event := Event{Minion: data.text("id")}
 	switch {
-	case raw.Tag == "salt/minion/"+data.ID+"/start":
+	case tag == "salt/minion/"+event.Minion+"/start":
 		event.Kind = MinionStarted
-	case data.Cmd == "_minion_event" && data.Tag == raw.Tag:
-		event.Kind, event.Tag, event.Data = MinionSpoke, data.Tag, data.Data
-	case raw.Tag == "salt/auth":
-		event.Kind = map[string]EventKind{"accept": KeyAccepted, "pend": KeyPending, "denied": KeyDenied}[data.Act]
-	case raw.Tag == "salt/key" && (data.Act == "accept" || data.Act == "accepted"):
+	case data.text("cmd") == "_minion_event" && data.text("tag") == tag:
+		event.Kind, event.Tag, event.Data = MinionSpoke, tag, data["data"]
+	case tag == "salt/auth":
+		event.Kind = map[string]EventKind{"accept": KeyAccepted, "pend": KeyPending, "denied": KeyDenied}[act]
+	case tag == "salt/key" && (act == "accept" || act == "accepted"):
 		event.Kind = KeyAccepted
-	case raw.Tag == "salt/key":
+	case tag == "salt/key":
 		event.Kind = KeyRemoved
-	case raw.Tag == "salt/job/"+data.JID+"/ret/"+data.ID:
-		event.Kind, event.JID = JobReturned, data.JID
-		if data.Value != nil && !bytes.Contains(line, []byte("VALUE_TRIMMED")) {
-			event.Return = &data.Return
+	case tag == "salt/job/"+jid+"/ret/"+event.Minion:
+		event.Kind, event.JID = JobReturned, jid
+		answer := Return{Value: data["return"]}
+		soundCode := data["retcode"] == nil || json.Unmarshal(data["retcode"], &answer.Code) == nil
+		if answer.Value != nil && soundCode && !bytes.Contains(line, []byte("VALUE_TRIMMED")) {
+			event.Return = &answer
 		}
 	}
 	return event
