@@ -1,0 +1,82 @@
+package scale_test
+
+import (
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/rs/zerolog"
+	"github.com/stretchr/testify/require"
+
+	"github.com/muster-fleet/muster/internal/local"
+	"github.com/muster-fleet/muster/internal/store"
+	"github.com/muster-fleet/muster/pkg/api"
+)
+
+// BenchmarkFiveStages runs 10,000 targets, beside 1,000 and beside a server that only stores the same messages.
+func BenchmarkFiveStages(b *testing.B) {
+	for b.Loop() {
+		few, _ := runEmbedded(b, 3, 1000, plan(1000, quick(b, 5)...))
+		many, data := runEmbedded(b, 1, 10_000, plan(10_000, quick(b, 5)...))
+		messages, bare := storeAgain(b, data)
+
+		b.ReportMetric(few.cpu, "1k-cpu-s")
+		b.ReportMetric(many.cpu, "10k-cpu-s")
+		b.ReportMetric(many.cpu/few.cpu, "times-the-cpu")
+		b.ReportMetric(many.wall, "10k-s")
+		b.ReportMetric(many.peak, "10k-MiB")
+		b.ReportMetric(float64(messages), "messages")
+		b.ReportMetric(bare.Seconds(), "bus-s")
+		b.ReportMetric(many.wall/bare.Seconds(), "times-the-bus")
+	}
+	b.ReportMetric(0, "ns/op")
+}
+
+// storeAgain times a new embedded server as it stores the log and the events of a run, in full batches, with no reader.
+func storeAgain(b *testing.B, data string) (messages int, took time.Duration) {
+	from, to := open(b, data), open(b, b.TempDir())
+	for _, stream := range []string{api.StreamLog, api.StreamEvents} {
+		var stored []*nats.Msg
+		require.NoError(b, store.Read(b.Context(), from.JetStream(), store.Query{Stream: stream}, func(m store.Message) error {
+			stored = append(stored, &nats.Msg{Subject: m.Subject, Data: m.Data})
+			return nil
+		}))
+		began := time.Now()
+		for batch := range slices.Chunk(stored, store.BatchMessages) {
+			_, err := store.Append(b.Context(), to.JetStream(), batch)
+			require.NoError(b, err)
+		}
+		messages, took = messages+len(stored), took+time.Since(began)
+	}
+	return messages, took
+}
+
+func open(b *testing.B, data string) *local.Host {
+	lock, _, err := local.RunStore(data, "run").Reach(b.Context())
+	require.NoError(b, err)
+	b.Cleanup(lock.Release)
+	require.NoError(b, lock.Init("", nil))
+	host, err := lock.Open("", zerolog.Nop())
+	require.NoError(b, err)
+	b.Cleanup(host.Close)
+	require.NoError(b, host.Prepare(b.Context(), store.Layout{}))
+	return host
+}
+
+// BenchmarkOneStage runs 100,000 targets, beside 10,000.
+func BenchmarkOneStage(b *testing.B) {
+	for b.Loop() {
+		few, _ := runEmbedded(b, 3, 10_000, plan(10_000, quick(b, 1)...))
+		many, _ := runEmbedded(b, 1, 100_000, plan(100_000, quick(b, 1)...))
+
+		b.ReportMetric(few.wall, "10k-s")
+		b.ReportMetric(many.wall, "100k-s")
+		b.ReportMetric(many.wall/few.wall, "times-the-time")
+		b.ReportMetric(many.cpu/few.cpu, "times-the-cpu")
+		b.ReportMetric(few.peak, "10k-MiB")
+		b.ReportMetric(many.peak, "100k-MiB")
+		b.ReportMetric(many.peak/few.peak, "times-the-memory")
+	}
+	b.ReportMetric(0, "ns/op")
+}

@@ -1,0 +1,91 @@
+package scale_test
+
+import (
+	"encoding/json"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/muster-fleet/muster/internal/store"
+	"github.com/muster-fleet/muster/internal/task"
+	"github.com/muster-fleet/muster/lab/musterlab"
+	"github.com/muster-fleet/muster/pkg/api"
+)
+
+const (
+	events = 3000
+	pace   = time.Second / 200
+)
+
+// BenchmarkEventToTask plays the worker. It publishes results on a fixed schedule, whether or not the last was answered,
+// and stops each one's clock when it has read that target's next task from the log. Beside it, the same events are
+// published in the same way once the coordinator has gone, and the clock stops at the server's acknowledgement.
+func BenchmarkEventToTask(b *testing.B) {
+	for b.Loop() {
+		server := musterlab.StartNATS(b, 1)
+		coordinator := musterlab.NewShell(b, "NATS_URL="+server.URL).Start("muster-coordinator")
+		o, ctx := connect(b, server.URL), deadline(b)
+		o.start(b, "run", plan(events, quick(b, 2)...))
+		readTasks := func(stage string) (tasks []task.Message, at map[string]time.Time, err error) {
+			at = map[string]time.Time{}
+			query := store.Query{Stream: api.StreamLog, Subjects: task.Subject("*", "*", "run", stage, ">")}
+			err = store.Follow(ctx, o.js, query, func(m store.Message) error {
+				var t task.Message
+				err := json.Unmarshal(m.Data, &t)
+				if tasks, at[t.Target] = append(tasks, t), time.Now(); len(tasks) == events {
+					return store.ErrEnough
+				}
+				return err
+			})
+			return tasks, at, err
+		}
+		tasks, _, err := readTasks("s1")
+		require.NoError(b, err)
+
+		var next map[string]time.Time
+		var reading errgroup.Group
+		reading.Go(func() (err error) {
+			_, next, err = readTasks("s2")
+			return err
+		})
+		sent, _ := succeed(b, o.js, tasks)
+		require.NoError(b, reading.Wait())
+		require.Len(b, next, events)
+		var delays []time.Duration
+		for i, t := range tasks {
+			delays = append(delays, next[t.Target].Sub(sent[i]))
+		}
+		coordinator.Kill()
+		_, publishes := succeed(b, o.js, tasks[:events/3])
+
+		b.ReportMetric(1000*percentile(delays, 50).Seconds(), "p50-ms")
+		b.ReportMetric(1000*percentile(delays, 99).Seconds(), "p99-ms")
+		b.ReportMetric(1000*percentile(publishes, 50).Seconds(), "publish-p50-ms")
+		b.ReportMetric(1000*percentile(publishes, 99).Seconds(), "publish-p99-ms")
+	}
+	b.ReportMetric(0, "ns/op")
+}
+
+// succeed publishes a result for each task, and returns when each was sent and how long it took to be stored.
+func succeed(b *testing.B, js jetstream.JetStream, tasks []task.Message) (sent []time.Time, took []time.Duration) {
+	sent, took = make([]time.Time, len(tasks)), make([]time.Duration, len(tasks))
+	var publishing errgroup.Group
+	began := time.Now()
+	for i, t := range tasks {
+		outcome := api.Outcome{Run: t.Run, Stage: t.Stage, Try: t.Try, Task: t.ID, Result: api.Result{Status: api.Succeeded}}
+		body, err := json.Marshal(api.NewEvent(t.ID, "port-prober", api.NounPort, api.WhatResult, t.Target, outcome))
+		require.NoError(b, err)
+		time.Sleep(time.Until(began.Add(time.Duration(i) * pace)))
+		sent[i] = time.Now()
+		publishing.Go(func() error {
+			_, err := js.Publish(b.Context(), api.EventSubject(api.NounPort, api.WhatResult, t.Target), body)
+			took[i] = time.Since(sent[i])
+			return err
+		})
+	}
+	require.NoError(b, publishing.Wait())
+	return sent, took
+}

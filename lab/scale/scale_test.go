@@ -1,0 +1,132 @@
+// Package scale_test measures whole runs through the built programs, on stores that sync every write.
+// It has only benchmarks, and its targets are all on loopback.
+package scale_test
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"runtime/debug"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"github.com/stretchr/testify/require"
+
+	"github.com/muster-fleet/muster/internal/store"
+	"github.com/muster-fleet/muster/lab/labtest"
+	"github.com/muster-fleet/muster/lab/musterlab"
+	"github.com/muster-fleet/muster/pkg/api"
+	"github.com/muster-fleet/muster/pkg/bus"
+	"github.com/muster-fleet/muster/pkg/client"
+)
+
+// plan takes a number of targets through stages s1, s2 and so on, each with the keys given.
+func plan(targets int, stages ...string) string {
+	text := fmt.Sprintf("targets: {all: [{name: 'h[1:%d].dc1.example', address: 127.0.0.1}]}\nstages:\n", targets)
+	for i, keys := range stages {
+		text += fmt.Sprintf("  - {name: s%d, targets: all, %s}\n", i+1, keys)
+	}
+	return text
+}
+
+// quick gives stages that succeed after one real attempt to connect. The port is closed, so that no listener takes the
+// processor and no connection lingers.
+func quick(b *testing.B, stages int) []string {
+	keys := fmt.Sprintf("action: port.wait, with: {port: %d, state: stopped}", labtest.FreePort(b))
+	return slices.Repeat([]string{keys}, stages)
+}
+
+// cost is that of a process from start to exit, in seconds and MiB.
+type cost struct{ wall, cpu, peak float64 }
+
+// measure runs a command that must succeed, and returns what it printed as well.
+func measure(b *testing.B, cmd *exec.Cmd) (cost, string) {
+	// Linux counts in a child's peak that of the process which started it.
+	debug.FreeOSMemory()
+	require.NoError(b, os.WriteFile("/proc/self/clear_refs", []byte("5"), 0))
+	began := time.Now()
+	process := labtest.Start(b, cmd)
+	require.Zero(b, process.Wait())
+	return cost{
+		wall: time.Since(began).Seconds(),
+		cpu:  (cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()).Seconds(),
+		peak: float64(cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss) / 1024,
+	}, process.Output()
+}
+
+// runEmbedded measures `muster run`, with NATS and the services inside it. It returns the last run's data directory.
+func runEmbedded(b *testing.B, times, targets int, plan string) (median cost, data string) {
+	sh := musterlab.NewShell(b)
+	var walls, cpus, peaks []float64
+	for range times {
+		data = b.TempDir()
+		c, out := measure(b, sh.Command("muster", "run", sh.File(plan), "--data", data, "--id", "run"))
+		require.Contains(b, strings.ReplaceAll(out, ",", ""), fmt.Sprintf(" 0 of %d targets lost", targets))
+		walls, cpus, peaks = append(walls, c.wall), append(cpus, c.cpu), append(peaks, c.peak)
+	}
+	return cost{percentile(walls, 50), percentile(cpus, 50), percentile(peaks, 50)}, data
+}
+
+func percentile[T cmp.Ordered](values []T, p int) T {
+	return slices.Sorted(slices.Values(values))[len(values)*p/100]
+}
+
+// cpuTime returns how much of the processor a live process has had.
+func cpuTime(b *testing.B, p *labtest.Process) (sum time.Duration) {
+	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", p.PID()))
+	require.NoError(b, err)
+	_, afterName, _ := strings.Cut(string(stat), ") ")
+	for _, field := range strings.Fields(afterName)[11:13] { // utime and stime, in hundredths of a second
+		ticks, err := strconv.Atoi(field)
+		require.NoError(b, err)
+		sum += time.Duration(ticks) * 10 * time.Millisecond
+	}
+	return sum
+}
+
+// operator is a connection to a site's bus.
+type operator struct {
+	*client.Client
+	js jetstream.JetStream
+}
+
+func connect(b *testing.B, url string, options ...nats.Option) operator {
+	conn, err := bus.Connect(url, "benchmark", options...)
+	require.NoError(b, err)
+	b.Cleanup(conn.Close)
+	js, err := jetstream.New(conn)
+	require.NoError(b, err)
+	return operator{client.New(conn), js}
+}
+
+func (o operator) start(b *testing.B, id, plan string) {
+	_, err := o.Start(b.Context(), api.StartRequest{ID: id, Plan: client.Plan([]byte(plan))})
+	require.NoError(b, err)
+}
+
+// await returns once the log holds a number of messages on some subjects.
+func (o operator) await(b *testing.B, subjects string, messages int) {
+	seen := 0
+	query := store.Query{Stream: api.StreamLog, Subjects: subjects}
+	require.NoError(b, store.Follow(deadline(b), o.js, query, func(store.Message) error {
+		if seen++; seen == messages {
+			return store.ErrEnough
+		}
+		return nil
+	}))
+}
+
+// deadline keeps a benchmark from hanging.
+func deadline(b *testing.B) context.Context {
+	ctx, cancel := context.WithTimeout(b.Context(), 5*time.Minute)
+	b.Cleanup(cancel)
+	return ctx
+}
