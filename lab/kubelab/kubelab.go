@@ -22,6 +22,9 @@ import (
 // patience bounds every wait.
 const patience = 3 * time.Minute
 
+// certificateLife outlasts a soak.
+const certificateLife = 24 * time.Hour
+
 // auditPolicy records each request of a tenant, without its body.
 const auditPolicy = `
 apiVersion: audit.k8s.io/v1
@@ -54,7 +57,7 @@ func Start(t testing.TB) *Cluster {
 		"--listen-client-urls", etcd, "--advertise-client-urls", etcd,
 		"--listen-peer-urls", fmt.Sprintf("http://%s:%d", host, port+2)))
 
-	serving := c.authority.issue(t, host, "", time.Hour)
+	serving := c.authority.issue(t, host, "", certificateLife)
 	key := c.save("server.key", serving.key)
 	c.arguments = []string{
 		"--etcd-servers", etcd, "--bind-address", host, "--advertise-address", host, "--secure-port", fmt.Sprint(port),
@@ -65,7 +68,7 @@ func Start(t testing.TB) *Cluster {
 		"--disable-admission-plugins", "ServiceAccount,TaintNodesByCondition",
 		"--audit-policy-file", c.save("audit.yaml", []byte(auditPolicy)), "--audit-log-path", filepath.Join(c.dir, "audit.log"),
 	}
-	admin := c.authority.issue(t, "admin", "system:masters", time.Hour)
+	admin := c.authority.issue(t, "admin", "system:masters", certificateLife)
 	pair, err := tls.X509KeyPair(admin.certificate, admin.key)
 	require.NoError(t, err)
 	c.admin = &http.Client{Timeout: patience, Transport: &http.Transport{
@@ -94,7 +97,7 @@ func (c *Cluster) StartServer() {
 // StartControllers runs the controllers of workloads until t ends. They overwrite the statuses that a test has written.
 func (c *Cluster) StartControllers(t testing.TB) {
 	labtest.Start(t, exec.Command(labtest.Program(t, "kube-controller-manager"),
-		"--kubeconfig", c.Kubeconfig(t, "controllers", "system:masters", "default", time.Hour),
+		"--kubeconfig", c.Kubeconfig(t, "controllers", "system:masters", "default", certificateLife),
 		"--leader-elect=false", "--secure-port=0", "--kube-api-qps=200",
 		"--controllers=deployment,replicaset,daemonset,statefulset,job,garbagecollector"))
 }

@@ -10,7 +10,6 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -34,7 +33,7 @@ type Tenant struct {
 func (c *Cluster) Tenant(t testing.TB, verbs ...string) *Tenant {
 	t.Helper()
 	name := fmt.Sprint("t", c.tenants.Add(1))
-	n := &Tenant{Name: name, Kubeconfig: c.Kubeconfig(t, name, "tenants", name, time.Hour), t: t, cluster: c}
+	n := &Tenant{Name: name, Kubeconfig: c.Kubeconfig(t, name, "tenants", name, certificateLife), t: t, cluster: c}
 	n.Create("/api/v1/namespaces", "metadata: {name: %s}", name)
 	if len(verbs) == 0 {
 		return n
