@@ -16,6 +16,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/rs/zerolog"
 
+	"github.com/muster-fleet/muster/internal/allow"
 	"github.com/muster-fleet/muster/internal/store"
 	"github.com/muster-fleet/muster/internal/task"
 	"github.com/muster-fleet/muster/pkg/action"
@@ -24,14 +25,19 @@ import (
 
 // Settings are all settings. A program reads those that concern it.
 type Settings struct {
-	// Server, Context and Creds say how to reach NATS.
-	Server, Context, Creds string
-	Data, Model, Secrets   string
-	LogLevel               string
+	// These say how to reach NATS, as the nats CLI's flags do.
+	Server, Context, Creds, CA, Cert, Key string
+	// TLS is what this process's own NATS server and dashboard present.
+	TLS TLS
+
+	Data, Model, Secrets string
+	LogLevel             string
 	// Metrics is where to serve metrics and health, if anywhere.
 	Metrics   string
 	Dashboard Dashboard
 	Reclass   Reclass
+	// Allow limits what plans may ask of the services.
+	Allow allow.Policy
 	// Backend names the backend that a worker of its own serves.
 	Backend string
 	// Backends holds the default one under task.DefaultBackend, and the others by their `via`.
@@ -79,10 +85,15 @@ func text(into *string) func(string) error {
 }
 
 func (s *Settings) general() []setting {
-	return slices.Concat(s.Reclass.settings(), s.Dashboard.settings(), []setting{
+	return slices.Concat(s.Reclass.settings(), s.Dashboard.settings(), s.allowSettings(), []setting{
 		{key: "server", set: text(&s.Server), isSecret: true, alias: "NATS_URL"},
 		{key: "context", set: text(&s.Context), alias: "NATS_CONTEXT"},
 		{key: "creds", set: text(&s.Creds), isPath: true, alias: "NATS_CREDS"},
+		{key: "ca", set: text(&s.CA), isPath: true, alias: "NATS_CA"},
+		{key: "cert", set: text(&s.Cert), isPath: true, alias: "NATS_CERT"},
+		{key: "key", set: text(&s.Key), isPath: true, alias: "NATS_KEY"},
+		{key: "tls.cert_file", set: text(&s.TLS.CertFile), isPath: true},
+		{key: "tls.key_file", set: text(&s.TLS.KeyFile), isPath: true},
 		{key: "data", set: text(&s.Data), isPath: true},
 		{key: "model", set: text(&s.Model), isPath: true},
 		{key: "secrets", set: text(&s.Secrets), isPath: true},
@@ -168,6 +179,7 @@ func Load(flags map[string]string, getenv func(string) string) (*Settings, error
 		from, fault := setting.load(home, fromFlags, fromVariables, setting.fromAlias(getenv), file.under(""))
 		rank[setting.key], err = from, errors.Join(err, fault)
 	}
+	s.closeEmptyLists(file)
 	// Both say which server to use, so --context must beat a NATS_URL that a shell still has.
 	if rank["context"] < rank["server"] {
 		s.Server = ""

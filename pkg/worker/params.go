@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"path"
 	"strings"
 	"sync"
 	"time"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/muster-fleet/muster/internal/allow"
 	"github.com/muster-fleet/muster/internal/blob"
 	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
@@ -86,17 +88,22 @@ func (t *try) reveal(ctx context.Context, v any) (_ any, err error) {
 	return v, nil
 }
 
-// download returns a file that came with the plan. Most of a file is no secret, so it is for the action to conceal
-// the parts that are.
+// download returns a file that came with the plan. The worker conceals it and not the try, since that is done once for
+// a file that a thousand targets share.
 func (t *try) download(ctx context.Context, name string) (string, error) {
 	data, err := t.w.params.get(name, func() ([]byte, error) { return blob.Files.Get(ctx, t.js, name) })
 	if errors.Is(err, jetstream.ErrObjectNotFound) {
 		return "", Fail(api.ReasonInvalid, "a file of the plan is no longer in %s; start the plan anew", api.BucketFiles)
 	}
-	return string(data), err
+	text := string(data)
+	t.w.files.add(text)
+	return text, err
 }
 
 func (t *try) readSecret(name string) (string, error) {
+	if err := t.w.Allow(allow.Secrets, name); err != nil {
+		return "", err
+	}
 	if t.w.cfg.Secrets == "" {
 		return "", Fail(api.ReasonInvalid, "secret %q: %s has no secrets directory; set MUSTER_SECRETS", name, t.w.service.Name)
 	}
@@ -105,7 +112,7 @@ func (t *try) readSecret(name string) (string, error) {
 		return "", Fail(api.ReasonInvalid, "secret %q: %v", name, err)
 	}
 	defer root.Close()
-	data, err := root.ReadFile(name)
+	data, err := root.ReadFile(path.Clean(name)) // as it was judged: link/.. need not lead back to where it began
 	if err != nil {
 		return "", Fail(api.ReasonInvalid, "secret %q: %v", name, err)
 	}
@@ -117,16 +124,21 @@ func (t *try) readSecret(name string) (string, error) {
 }
 
 func (t *try) askModel(ctx context.Context, ref string) (any, error) {
+	if err := t.w.Allow(allow.Model, ref); err != nil {
+		return nil, err
+	}
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
 	answer, err := bus.Request[api.Value](ctx, t.w.cfg.Conn, api.SubjectModelValue, api.ValueRequest{Ref: ref})
-	if errors.Is(err, &api.Error{Code: api.CodeUnavailable}) {
+	switch {
+	case err == nil:
+		return answer.Value, nil
+	case errors.Is(err, allow.ErrRefused):
+		return nil, err
+	case errors.Is(err, &api.Error{Code: api.CodeUnavailable}):
 		return nil, fmt.Errorf("look up %s in the model: %w", ref, err)
 	}
-	if err != nil {
-		return nil, Fail(api.ReasonInvalid, "look up %s in the model: %v", ref, err)
-	}
-	return answer.Value, nil
+	return nil, Fail(api.ReasonInvalid, "look up %s in the model: %v", ref, err)
 }
 
 // paramCache spares each target of a stage the download of the same large parameters, or the same file.

@@ -1,13 +1,12 @@
 package worker
 
 import (
-	"cmp"
 	"encoding/json"
 	"fmt"
-	"net/url"
-	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/rs/zerolog"
 )
 
 // What one outcome may hold, which keeps the room that a run needs in the log predictable.
@@ -16,63 +15,45 @@ const (
 	maxChanges = 8 << 10
 )
 
-const (
-	mask = "***"
-	// minSecret is the length below which a value is not scrubbed: masking every "1" would hide nothing.
-	minSecret = 4
-)
+const mask = "***"
 
-// secrets are the values that a try looked up, in each form in which a backend may quote them.
-type secrets map[string]bool
-
-func (s secrets) add(value any) {
-	switch value := value.(type) {
-	case string:
-		s.addForms(value)
-		for line := range strings.Lines(value) { // a parser quotes only the line at fault
-			s.addForms(strings.TrimSpace(line))
-		}
-	case float64:
-		s.add(strconv.FormatFloat(value, 'f', -1, 64))
-	case map[string]any:
-		for _, v := range value {
-			s.add(v)
-		}
-	case []any:
-		for _, v := range value {
-			s.add(v)
-		}
-	}
+// scrubber masks the secrets of a worker, and of one of its tries. All text that leaves a worker goes through one.
+type scrubber struct {
+	w   *Worker
+	try *kept // or nil
 }
 
-func (s secrets) addForms(secret string) {
-	if len(secret) < minSecret {
-		return
+// text masks every byte that is part of a secret, so two that overlap leave no remnant.
+func (s scrubber) text(text string) string {
+	hidden := make([]bool, len(text))
+	s.w.credentials.mark(text, hidden)
+	s.w.lookedUp.mark(text, hidden)
+	s.w.files.mark(text, hidden)
+	if s.try != nil {
+		s.try.mark(text, hidden)
 	}
-	inGo := strconv.Quote(secret)
-	inJSON, _ := json.Marshal(secret) // a string always marshals
-	for _, form := range []string{secret, inGo[1 : len(inGo)-1], string(inJSON[1 : len(inJSON)-1]), url.QueryEscape(secret)} {
-		s[form] = true
-	}
-}
-
-// scrub masks the longest secrets first, so that one which holds another leaves no remnant.
-func (s secrets) scrub(text string) string {
-	var found []string
-	for secret := range s {
-		if strings.Contains(text, secret) {
-			found = append(found, secret)
+	var clean strings.Builder
+	for i := range len(text) {
+		if !hidden[i] {
+			clean.WriteByte(text[i])
+		} else if i == 0 || !hidden[i-1] {
+			clean.WriteString(mask)
 		}
 	}
-	slices.SortFunc(found, func(a, b string) int { return cmp.Or(len(b)-len(a), strings.Compare(a, b)) })
-	for _, secret := range found {
-		text = strings.ReplaceAll(text, secret, mask)
-	}
-	return text
+	return clean.String()
 }
 
-// scrubChanges returns the changes as plain JSON values with no secret in them, or a note that they were too many.
-func (s secrets) scrubChanges(changes map[string]any) map[string]any {
+// message scrubs, and only then shortens, since half a secret would not be recognised. It takes out the middle:
+// a log's end tells as much as its start.
+func (s scrubber) message(text string) string {
+	if text = s.text(text); len(text) <= maxMessage {
+		return text
+	}
+	return strings.ToValidUTF8(text[:maxMessage/2]+" … "+text[len(text)-maxMessage/2:], "")
+}
+
+// changes returns plain JSON values with no secret in them, or a note that they were too many.
+func (s scrubber) changes(changes map[string]any) map[string]any {
 	if len(changes) == 0 {
 		return nil
 	}
@@ -81,35 +62,53 @@ func (s secrets) scrubChanges(changes map[string]any) map[string]any {
 	if err != nil || len(data) > maxChanges || json.Unmarshal(data, &plain) != nil {
 		return map[string]any{"omitted": fmt.Sprintf("%d changes, too large to report", len(changes))}
 	}
-	return s.scrubValue(plain).(map[string]any)
+	return s.value(plain).(map[string]any)
 }
 
-func (s secrets) scrubValue(value any) any {
+func (s scrubber) value(value any) any {
 	switch value := value.(type) {
 	case string:
-		return s.scrub(value)
+		return s.text(value)
 	case float64:
-		if s[strconv.FormatFloat(value, 'f', -1, 64)] {
+		if s.text(strconv.FormatFloat(value, 'f', -1, 64)) == mask {
 			return mask
 		}
 	case map[string]any:
 		clean := make(map[string]any, len(value))
 		for key, v := range value {
-			clean[s.scrub(key)] = s.scrubValue(v)
+			clean[s.text(key)] = s.value(v)
 		}
 		return clean
 	case []any:
 		for i, v := range value {
-			value[i] = s.scrubValue(v)
+			value[i] = s.value(v)
 		}
 	}
 	return value
 }
 
-// clip shortens a message from the middle, since a log's end tells as much as its start.
-func clip(message string) string {
-	if len(message) <= maxMessage {
-		return message
+// logger returns the worker's log, behind the scrubber.
+func (s scrubber) logger() zerolog.Logger {
+	return zerolog.New(scrubbedLog{s}).Level(s.w.cfg.Log.GetLevel())
+}
+
+// scrubbedLog takes each line apart and logs it anew, since zerolog's hooks can change neither message nor fields.
+type scrubbedLog struct{ scrubber }
+
+func (l scrubbedLog) Write(line []byte) (int, error) { return l.WriteLevel(zerolog.NoLevel, line) }
+
+func (l scrubbedLog) WriteLevel(level zerolog.Level, line []byte) (int, error) {
+	event := l.w.cfg.Log.WithLevel(level)
+	if !event.Enabled() {
+		return len(line), nil
 	}
-	return strings.ToValidUTF8(message[:maxMessage/2]+" … "+message[len(message)-maxMessage/2:], "")
+	var fields map[string]any
+	if err := json.Unmarshal(line, &fields); err != nil {
+		return 0, err
+	}
+	message, _ := fields[zerolog.MessageFieldName].(string)
+	delete(fields, zerolog.MessageFieldName)
+	delete(fields, zerolog.LevelFieldName)
+	event.Fields(l.value(fields)).Msg(l.text(message))
+	return len(line), nil
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/muster-fleet/muster/internal/allow"
 	"github.com/muster-fleet/muster/internal/blob"
 	"github.com/muster-fleet/muster/internal/task"
 	"github.com/muster-fleet/muster/pkg/action"
@@ -20,6 +21,9 @@ import (
 func Supply[Q any](w *Worker, spec action.SourceSpec[Q], find func(ctx context.Context, query Q) ([]api.Found, error)) {
 	subject := task.SourceSubject(w.service.Name, w.cfg.Backend, spec.Name)
 	w.requests[subject] = func(ctx context.Context, body []byte) (any, error) {
+		if err := w.Allow(allow.Actions, allow.SourcePrefix+spec.Name); err != nil {
+			return nil, err
+		}
 		query, err := spec.Decode(body)
 		if err != nil {
 			return nil, api.Errorf(api.CodeBadPlan, "%v", err)
@@ -28,10 +32,10 @@ func Supply[Q any](w *Worker, spec action.SourceSpec[Q], find func(ctx context.C
 		defer cancel()
 		found, err := find(asking, query)
 		if _, isAnswer := errors.AsType[*answer](err); isAnswer {
-			return nil, api.Errorf(api.CodeBadPlan, "%s", clip(err.Error()))
+			return nil, api.Errorf(api.CodeBadPlan, "%s", w.scrub().message(err.Error()))
 		}
 		if err != nil {
-			return nil, api.Errorf(api.CodeBackend, "%s", clip(err.Error()))
+			return nil, api.Errorf(api.CodeBackend, "%s", w.scrub().message(err.Error()))
 		}
 		data, err := json.Marshal(found)
 		if err != nil {

@@ -34,7 +34,7 @@ type Task struct {
 	// Fingerprint is what an earlier stage passed to LearnFingerprint, if any did.
 	Fingerprint string
 
-	// Log carries the run, stage and target.
+	// Log carries the run, stage and target, and scrubs secrets.
 	Log zerolog.Logger
 
 	last     bool
@@ -42,7 +42,7 @@ type Task struct {
 	mayBegin func() bool
 	memory   any
 	result   api.Result
-	secrets  secrets
+	scrub    scrubber
 }
 
 // Last tells that the time is up and that this look decides. It must ask the backend itself, not a cache.
@@ -92,8 +92,12 @@ func (t *Task) Learn(address string) { t.result.Address = address }
 // LearnFingerprint reports the fingerprint of a minion key that was put on the target, for its later stages.
 func (t *Task) LearnFingerprint(fingerprint string) { t.result.Fingerprint = fingerprint }
 
-// Conceal has a text, or each text in a decoded JSON value, scrubbed from whatever the try reports.
-func (t *Task) Conceal(value any) { t.secrets.add(value) }
+// Conceal has a text, or each text in a decoded JSON value, scrubbed from whatever the try reports or logs.
+// The worker goes on scrubbing it after the try, unless it is very short.
+func (t *Task) Conceal(value any) {
+	t.scrub.try.add(value)
+	t.scrub.w.lookedUp.add(value)
+}
 
 // Memory returns a value that lasts from one look of a try to the next. It starts as zero, also when another worker
 // takes the try over, so the action must be right without it.

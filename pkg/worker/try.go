@@ -10,6 +10,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/muster-fleet/muster/internal/allow"
 	"github.com/muster-fleet/muster/internal/lease"
 	"github.com/muster-fleet/muster/internal/task"
 	"github.com/muster-fleet/muster/pkg/action"
@@ -56,12 +57,12 @@ func (t *try) wakeUp() {
 }
 
 func (t *try) run(ctx context.Context) {
-	m := t.msg
+	m, scrub := t.msg, scrubber{w: t.w, try: new(kept)}
 	t.task = &Task{
 		ID: m.ID, Run: m.Run, Stage: m.Stage, Action: m.Action, Try: m.Try, Retry: m.Retry, Check: m.Check, Opened: m.Opened,
 		Target: m.Target, Address: m.Address, Parent: m.Parent, ParentAddress: m.ParentAddress, Fingerprint: m.Fingerprint,
-		secrets:  secrets{},
-		Log:      t.w.cfg.Log.With().Str("run", m.Run).Str("stage", m.Stage).Str("target", m.Target).Logger(),
+		scrub:    scrub,
+		Log:      scrub.logger().With().Str("run", m.Run).Str("stage", m.Stage).Str("target", m.Target).Logger(),
 		mayBegin: func() bool { return !t.stopped.Load() && t.held.Valid() && ctx.Err() == nil },
 	}
 	if t.w.cfg.OnTry != nil {
@@ -79,6 +80,9 @@ func (t *try) pursue(ctx context.Context) api.Result {
 	var known bool
 	if t.handler, known = t.w.handlers[t.msg.Action]; !known {
 		return t.end(api.Failed, api.ReasonInvalid, fmt.Sprintf("this %s cannot do %s", t.w.service.Name, t.msg.Action))
+	}
+	if err := t.w.Allow(allow.Actions, t.msg.Action); err != nil {
+		return t.end(api.Failed, api.ReasonInvalid, err.Error())
 	}
 	clock := t.w.cfg.Clock
 	t.saidAt = clock.Now()
@@ -121,6 +125,8 @@ func (t *try) judge(err error) (result api.Result, over bool) {
 		return t.end(api.Succeeded, "", t.task.result.Message), true
 	case errors.Is(err, errWouldChange):
 		return t.end(api.Succeeded, "", "would change"), true
+	case errors.Is(err, allow.ErrRefused):
+		return t.end(api.Failed, api.ReasonInvalid, err.Error()), true
 	case !errors.As(err, &a):
 		t.failures++
 		if t.msg.Check && t.failures >= checkAsks {
@@ -210,8 +216,8 @@ func (t *try) end(status api.Status, reason, message string) api.Result {
 }
 
 func (t *try) report(what string, result api.Result) {
-	result.Message = clip(t.task.secrets.scrub(result.Message))
-	result.Changes = t.task.secrets.scrubChanges(result.Changes)
+	result.Message = t.task.scrub.message(result.Message)
+	result.Changes = t.task.scrub.changes(result.Changes)
 	t.task.Log.Debug().Str("status", string(result.Status)).Str("reason", result.Reason).Msg(result.Message)
 	m := t.msg
 	t.w.publish(what, m.Target, api.Outcome{Run: m.Run, Stage: m.Stage, Try: m.Try, Task: m.ID, Result: result})

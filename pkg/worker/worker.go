@@ -17,6 +17,7 @@ import (
 	"github.com/rs/zerolog"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/muster-fleet/muster/internal/allow"
 	"github.com/muster-fleet/muster/internal/lease"
 	"github.com/muster-fleet/muster/internal/task"
 	"github.com/muster-fleet/muster/pkg/action"
@@ -31,6 +32,9 @@ type Config struct {
 	Backend string
 	// Secrets is the directory in which {secret: NAME} is looked up.
 	Secrets string
+	// Allow, if set, is asked before a plan gets what it names, and refuses it with an error. The kind is "actions",
+	// "secrets" or "model", or one that the service asks about itself. A source is the action "source.NAME".
+	Allow func(kind, name string) error
 	// Holder identifies this copy in its lease. Leave it empty unless something else, such as a lock on an embedded
 	// store, ensures that no other live process uses the same: a successor then need not wait for the lease to expire.
 	Holder string
@@ -49,7 +53,7 @@ type Config struct {
 //   - any other error, when the backend could not be asked. That says nothing about the target: it is called again.
 //
 // At the deadline ctx ends, and the Func is called once more with Task.Last set. References to secrets in the
-// parameters have been replaced by their values, and those values are scrubbed from whatever the try reports.
+// parameters have been replaced by their values, and those values are scrubbed from whatever is reported or logged.
 type Func[P any] func(ctx context.Context, t *Task, params P) error
 
 // Worker serves the actions of one service on one backend.
@@ -61,6 +65,11 @@ type Worker struct {
 	watchers []func(context.Context) error
 	outbox   outbox
 	params   paramCache
+	log      zerolog.Logger // cfg.Log, scrubbed
+
+	credentials kept
+	// Files are remembered apart, so that their bulk pushes no password out.
+	lookedUp, files remembered
 
 	mu       sync.Mutex
 	byTarget map[string][]*try
@@ -87,9 +96,14 @@ func New(cfg Config, service action.Service) *Worker {
 		cfg: cfg, service: service, outbox: newOutbox(),
 		handlers: map[string]handler{}, requests: map[string]bus.Handler{}, byTarget: map[string][]*try{},
 	}
+	w.log = w.scrub().logger()
+	w.requests[allow.Subject(w.name())] = bus.JSON(w.vet)
 	w.Doctor(func(context.Context) (string, error) { return "runs, and has no backend to try", nil })
 	return w
 }
+
+// name is that of the worker's lease, and the one by which reports know it.
+func (w *Worker) name() string { return task.Worker(w.service.Name, w.cfg.Backend) }
 
 // Handle makes fn serve an action. A try that is waiting is looked at again every so often, and whenever it is woken.
 func Handle[P any](w *Worker, spec action.Spec[P], every time.Duration, fn Func[P]) {
@@ -107,8 +121,14 @@ func (w *Worker) Watch(watch func(ctx context.Context) error) { w.watchers = app
 // Clock returns the worker's clock, which is never nil.
 func (w *Worker) Clock() clockwork.Clock { return w.cfg.Clock }
 
-// Log returns the worker's logger.
-func (w *Worker) Log() *zerolog.Logger { return &w.cfg.Log }
+// Log returns the worker's logger, which scrubs secrets.
+func (w *Worker) Log() *zerolog.Logger { return &w.log }
+
+// Conceal has a text, or each text in a decoded JSON value, scrubbed from whatever the worker reports or logs from now
+// on. It is for the backend's credentials.
+func (w *Worker) Conceal(value any) { w.credentials.add(value) }
+
+func (w *Worker) scrub() scrubber { return scrubber{w: w} }
 
 // Wake has every open try of a target looked at again. A look that is under way is followed by another.
 func (w *Worker) Wake(target string) {
@@ -133,14 +153,14 @@ func (w *Worker) Targets() []string {
 // Publish queues muster.event.<the service's noun>.<what>.<name>, and never blocks. Events are stored in the order
 // they were queued. A name that cannot be part of a subject is logged and dropped.
 func (w *Worker) Publish(what, name string, fact api.Fact) {
-	fact.Message = clip(fact.Message)
+	fact.Message = w.scrub().message(fact.Message)
 	w.Announce(what, name, fact)
 }
 
 // Announce is Publish for an event whose data is no Fact. The data must marshal to JSON, and hold no secret.
 func (w *Worker) Announce(what, name string, data any) {
 	if err := api.CheckName(name); err != nil {
-		w.cfg.Log.Warn().Err(err).Msg("not publishing an event about this name")
+		w.log.Warn().Err(err).Msg("not publishing an event about this name")
 		return
 	}
 	w.publish(what, name, data)
@@ -152,7 +172,7 @@ func (w *Worker) Run(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("open JetStream: %w", err)
 	}
-	claim := lease.Claim{Name: task.Worker(w.service.Name, w.cfg.Backend), Holder: w.cfg.Holder, Log: w.cfg.Log}
+	claim := lease.Claim{Name: w.name(), Holder: w.cfg.Holder, Log: w.cfg.Log}
 	lease.Hold(ctx, js, claim, func(ctx context.Context, held *lease.Lease) error {
 		defer w.outbox.clear()
 		g, ctx := errgroup.WithContext(ctx)

@@ -1,0 +1,95 @@
+// Package allow holds the limits that a service's settings put on what plans may ask of it.
+package allow
+
+import (
+	"strings"
+
+	"github.com/muster-fleet/muster/pkg/api"
+)
+
+// The kinds of thing that can be limited. Each is also the key of its setting, under allow.
+const (
+	Actions  = "actions"  // the name of an action, or SourcePrefix and that of a source
+	Secrets  = "secrets"  // the name of a file in the secrets directory
+	Model    = "model"    // NODE:path:to:key, or NODE for all of a node
+	Images   = "images"   // a URL
+	Networks = "networks" // an IP address
+)
+
+const (
+	// SourcePrefix makes a source's name one of Actions.
+	SourcePrefix = "source."
+	// WholeModel is the one of Model that is allowed only if every value is.
+	WholeModel = "*"
+)
+
+const codeNotAllowed = "not_allowed"
+
+// ErrRefused matches every refusal, also one that has come over the bus.
+var ErrRefused error = &api.Error{Code: codeNotAllowed}
+
+// Refusal returns an error that matches ErrRefused.
+func Refusal(format string, args ...any) error { return api.Errorf(codeNotAllowed, format, args...) }
+
+// rule tells whether one entry of a list allows a name.
+type rule func(name string) bool
+
+var kinds = map[string]struct {
+	noun  string
+	parse func(entry string) (rule, error)
+}{
+	Actions:  {"action", actionRule},
+	Secrets:  {"secret", secretRule},
+	Model:    {"model value", modelRule},
+	Images:   {"image", imageRule},
+	Networks: {"address", networkRule},
+}
+
+// Policy is a list for each kind that is limited. The zero Policy allows everything.
+type Policy struct{ lists map[string][]rule }
+
+// Limit adds entries to a kind's list. From then on, what is not listed is refused, also if there are no entries.
+func (p *Policy) Limit(kind string, entries ...string) error {
+	if p.lists == nil {
+		p.lists = map[string][]rule{}
+	}
+	list := p.lists[kind]
+	for _, entry := range entries {
+		allows, err := kinds[kind].parse(entry)
+		if err != nil {
+			return err
+		}
+		list = append(list, allows)
+	}
+	p.lists[kind] = list
+	return nil
+}
+
+// Close has a kind refused unless it is listed. It leaves a list that exists as it is.
+func (p *Policy) Close(kind string) { _ = p.Limit(kind) } // only an entry can be at fault
+
+// Check returns nil, or a refusal that names the setting. It suits worker.Config.Allow.
+func (p *Policy) Check(kind, name string) error {
+	list, limited := p.lists[kind]
+	if !limited {
+		return nil
+	}
+	for _, allows := range list {
+		if allows(name) {
+			return nil
+		}
+	}
+	if kind == Images {
+		name = withoutSecrets(name)
+	}
+	return Refusal("the %s %.300q is not in allow.%s (MUSTER_ALLOW_%s)", kinds[kind].noun, name, kind, strings.ToUpper(kind))
+}
+
+// Question asks a worker whether it would allow some names, by their kind, before a run that needs them starts.
+// The answer is an empty object, or a refusal.
+type Question map[string][]string
+
+// Subject returns where a Question goes to, for a service as a report names it, such as "maas-watcher/east".
+func Subject(service string) string {
+	return "muster.api.allow." + strings.ReplaceAll(service, "/", ".")
+}
