@@ -76,12 +76,12 @@ func (s *syntax) parse(text string) (any, error) {
 
 // split cuts a path at each delimiter that follows no backslash. The backslash stays in the key.
 func (s *syntax) split(path string) (keys []string) {
+	start, end := 0, 0
 	for piece := range strings.SplitSeq(path, s.Delimiter) {
-		if last := len(keys) - 1; last >= 0 && strings.HasSuffix(keys[last], `\`) {
-			keys[last] += s.Delimiter + piece
-		} else {
-			keys = append(keys, piece)
+		if end += len(piece); end == len(path) || !strings.HasSuffix(path[start:end], `\`) {
+			keys, start = append(keys, path[start:end]), end+len(s.Delimiter)
 		}
+		end += len(s.Delimiter)
 	}
 	return keys
 }

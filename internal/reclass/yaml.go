@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -73,17 +72,10 @@ func parseDocument(file *modelFile, data []byte) (*yaml.Node, error) {
 	return document.Content[0], nil
 }
 
-var yamlErrorLine = regexp.MustCompile(`(?s)^yaml: (?:unmarshal errors:\s*)?line (\d+): (.*)`)
-
-// syntaxError prefers yamldoc's words, which give a line and do not quote an unknown alias: that may be a password.
+// syntaxError uses yamldoc's words, which give a line and do not quote an unknown alias: that may be a password.
 func syntaxError(path string, data []byte, err error) error {
-	if _, fault := yamldoc.ReadTagged(data); fault != nil {
-		return malformedError{fmt.Errorf("%s:%d: %s", path, fault.Line, fault.Message)}
-	}
-	if m := yamlErrorLine.FindStringSubmatch(err.Error()); m != nil {
-		return malformedError{fmt.Errorf("%s:%s: %s", path, m[1], m[2])}
-	}
-	return malformedError{fmt.Errorf("%s: %w", path, err)}
+	fault := yamldoc.Explain(err, data)
+	return malformedError{fmt.Errorf("%s:%d: %s", path, fault.Line, fault.Message)}
 }
 
 func (d *decoder) at(n *yaml.Node) position { return position{d.file, n.Line} }

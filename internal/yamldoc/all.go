@@ -23,7 +23,7 @@ func ReadAll(data []byte) (roots []*yaml.Node, _ *Fault) {
 		case errors.Is(err, io.EOF):
 			return roots, checkTags(&yaml.Node{Content: roots})
 		case err != nil:
-			return nil, explain(err, data)
+			return nil, Explain(err, data)
 		case document.Content[0].ShortTag() != "!!null":
 			roots = append(roots, document.Content[0])
 		}

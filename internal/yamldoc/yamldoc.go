@@ -39,7 +39,7 @@ func ReadTagged(data []byte) (root *yaml.Node, _ *Fault) {
 		case errors.Is(err, io.EOF):
 			return root, nil
 		case err != nil:
-			return nil, explain(err, data)
+			return nil, Explain(err, data)
 		case document.Content[0].ShortTag() == "!!null":
 		case root != nil:
 			return nil, &Fault{document.Line, "a second document begins; the file may hold only one"}
@@ -67,12 +67,14 @@ func checkTags(n *yaml.Node) *Fault {
 
 var (
 	standardTag   = regexp.MustCompile(`^!!(str|int|float|bool|null|map|seq|merge)$`)
-	errorPrefix   = regexp.MustCompile(`^yaml: (?:line (\d+): )?`)
+	errorPrefix   = regexp.MustCompile(`^yaml: (?:unmarshal errors:\s*)?(?:line (\d+): )?`)
 	unknownAnchor = regexp.MustCompile(`^unknown anchor '(.*)' referenced`)
+	noText        = regexp.MustCompile(`[^\t\r\n -~\x{85}\x{A0}-\x{FFFC}\x{10000}-\x{10FFFF}]`)
 	unquotedRange = regexp.MustCompile(`[\[{,][^"'\n#]*\w\[\w+:\w+`)
 )
 
-func explain(err error, data []byte) *Fault {
+// Explain gives an error of the YAML library a line and, where it can, the likely cause.
+func Explain(err error, data []byte) *Fault {
 	fault := &Fault{Line: 1, Message: err.Error()}
 	if m := errorPrefix.FindStringSubmatch(fault.Message); m != nil {
 		line, _ := strconv.Atoi(m[1])
@@ -81,6 +83,9 @@ func explain(err error, data []byte) *Fault {
 	switch anchor := unknownAnchor.FindStringSubmatch(fault.Message); {
 	case anchor != nil:
 		return &Fault{lineOf(data, "*"+anchor[1]), "this alias has no anchor; a value that starts with * needs quotes"}
+	case strings.Contains(fault.Message, "UTF-8") || strings.Contains(fault.Message, "control characters"):
+		at := append(noText.FindIndex(data), 0)[0]
+		return &Fault{lineAt(data, at), "this line has a control character, or the file is not saved as UTF-8"}
 	case strings.Contains(fault.Message, "expected ','") && unquotedRange.Match(data):
 		fault.Message += `; within [ ] or { }, a range needs quotes: "cmp[01:09]"`
 	case strings.Contains(fault.Message, "cannot start any token") && bytes.Contains(data, []byte("\n\t")):
@@ -92,8 +97,10 @@ func explain(err error, data []byte) *Fault {
 }
 
 func lineOf(data []byte, text string) int {
-	return 1 + bytes.Count(data[:max(bytes.Index(data, []byte(text)), 0)], []byte("\n"))
+	return lineAt(data, max(bytes.Index(data, []byte(text)), 0))
 }
+
+func lineAt(data []byte, offset int) int { return 1 + bytes.Count(data[:offset], []byte("\n")) }
 
 // Key returns as much of a mistyped key as is safe to print: {password:x}, with no space, is a key that holds its value.
 func Key(key string) string {
