@@ -38,7 +38,7 @@ func Load(path string) (*Inventory, error) {
 		return nil, err
 	}
 	if err := inv.settle(); err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
+		return nil, err
 	}
 	groupVars, hostVars := listVars(filepath.Join(beside, "group_vars")), listVars(filepath.Join(beside, "host_vars"))
 	var err error

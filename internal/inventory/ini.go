@@ -24,7 +24,7 @@ type iniReader struct {
 }
 
 func (inv *Inventory) readINI(file, text string) error {
-	r := iniReader{Inventory: inv, in: inv.groups[ungrouped], kind: "hosts", undefined: map[*group]place{}}
+	r := iniReader{Inventory: inv, in: inv.group(ungrouped, place{file, 1}), kind: "hosts", undefined: map[*group]place{}}
 	for i, line := range lineBreak.Split(text, -1) {
 		if line = strings.TrimSpace(line); line == "" || line[0] == '#' || line[0] == ';' {
 			continue
@@ -43,9 +43,9 @@ func (inv *Inventory) readINI(file, text string) error {
 
 func (r *iniReader) use(name string, at place) *group {
 	if r.groups[name] == nil {
-		r.undefined[r.group(name)] = at
+		r.undefined[r.group(name, at)] = at
 	}
-	return r.groups[name]
+	return r.group(name, at)
 }
 
 func (r *iniReader) line(line string, at place) error {

@@ -5,7 +5,6 @@ package inventory
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"maps"
 	"regexp"
 	"slices"
@@ -49,6 +48,7 @@ type host struct {
 
 type group struct {
 	name     string
+	at       place // where it was first named
 	hosts    []*host
 	members  []*host // its own hosts and then its descendants'
 	children []*group
@@ -60,7 +60,7 @@ type group struct {
 
 func newInventory() *Inventory {
 	inv := &Inventory{hosts: map[string]*host{}, groups: map[string]*group{}}
-	adopt(inv.group(all), inv.group(ungrouped))
+	adopt(inv.group(all, place{}), inv.group(ungrouped, place{}))
 	return inv
 }
 
@@ -71,12 +71,14 @@ func (inv *Inventory) spend(steps int) error {
 	return nil
 }
 
-func (inv *Inventory) group(name string) *group {
+func (inv *Inventory) group(name string, at place) *group {
 	if inv.groups[name] == nil {
 		inv.groups[name] = &group{name: name, own: variables{}}
 		inv.order = append(inv.order, inv.groups[name])
 	}
-	return inv.groups[name]
+	g := inv.groups[name]
+	g.at = cmp.Or(g.at, at)
+	return g
 }
 
 func adopt(parent, child *group) {
@@ -159,19 +161,21 @@ func (inv *Inventory) settle() error {
 // deepen gives each group the length of the longest way to it.
 func (inv *Inventory) deepen(g *group, depth int) error {
 	if depth > maxDepth {
-		return fmt.Errorf("group %s or one above it is its own child, or groups nest more than %d deep", g.name, maxDepth)
+		return g.errorf("group %.80s or one above it is its own child, or groups nest more than %d deep", g.name, maxDepth)
 	}
 	if depth <= g.depth && g.depth > 0 {
 		return nil
 	}
 	g.depth = depth
-	err := inv.spend(len(g.children))
+	if err := inv.spend(len(g.children)); err != nil {
+		return g.errorf("%w", err)
+	}
 	for _, child := range g.children {
-		if err == nil {
-			err = inv.deepen(child, depth+1)
+		if err := inv.deepen(child, depth+1); err != nil {
+			return err
 		}
 	}
-	return err
+	return nil
 }
 
 // gather lists a group's members, level by level as Ansible does.
@@ -179,7 +183,7 @@ func (inv *Inventory) gather(g *group) error {
 	seen := map[*group]bool{g: true}
 	for queue := []*group{g}; len(queue) > 0; queue = queue[1:] {
 		if err := inv.spend(len(queue[0].hosts) + len(queue[0].children)); err != nil {
-			return err
+			return g.errorf("%w", err)
 		}
 		for _, h := range queue[0].hosts {
 			if len(h.groups) == 0 || h.groups[len(h.groups)-1] != g {
@@ -193,6 +197,15 @@ func (inv *Inventory) gather(g *group) error {
 		}
 	}
 	return nil
+}
+
+// errorf names where the group was written or, if it is all or ungrouped and never was, its parent or child.
+func (g *group) errorf(format string, args ...any) error {
+	at := g.at
+	for _, other := range slices.Concat(g.parents, g.children) {
+		at = cmp.Or(at, other.at)
+	}
+	return at.errorf(format, args...)
 }
 
 func (g *group) priority() int {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math"
 	"regexp"
 	"slices"
 	"strings"
@@ -119,9 +120,13 @@ func (inv *Inventory) decode(n *yaml.Node, depth int) (_ any, err error) {
 
 func scalar(n *yaml.Node) (any, error) {
 	value, err := python.Scalar(n)
-	switch value.(type) {
-	case nil, bool, int64, float64:
+	switch number := value.(type) {
+	case nil, bool, int64:
 		return value, err
+	case float64:
+		if !math.IsNaN(number) && !math.IsInf(number, 0) { // which JSON cannot hold
+			return value, err
+		}
 	}
 	return n.Value, nil
 }

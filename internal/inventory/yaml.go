@@ -61,7 +61,7 @@ func (r yamlReader) read(root *yaml.Node) error {
 		case name.Value == "plugin" && body.Kind == yaml.ScalarNode:
 			return r.at(name).errorf("this configures a plugin, %s", useListing)
 		}
-		return r.readGroup(r.group(name.Value), body, 0)
+		return r.readGroup(r.group(name.Value, r.at(name)), body, 0)
 	})
 	if err != nil {
 		return err
@@ -92,11 +92,11 @@ func (r yamlReader) readGroup(g *group, n *yaml.Node, depth int) error {
 			return err
 		case "children":
 			return r.each(value, "children", true, func(name, body *yaml.Node) error {
-				adopt(g, r.group(name.Value))
+				adopt(g, r.group(name.Value, r.at(name)))
 				if body == nil {
 					return nil
 				}
-				return r.readGroup(r.group(name.Value), body, depth+1)
+				return r.readGroup(r.group(name.Value, r.at(name)), body, depth+1)
 			})
 		case "hosts":
 			return r.each(value, "hosts", true, func(name, body *yaml.Node) error {
