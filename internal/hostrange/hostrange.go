@@ -17,11 +17,14 @@ var hostRange = regexp.MustCompile(`\[(?:(\d{1,9}):(\d{1,9})|([a-z]):([a-z])|([A
 // Expand writes out the ranges in a name: cmp[01:03], cmp[1:9:2], rack-[a:c].
 func Expand(name string) ([]string, error) {
 	const longest = 512
+	if len(name) > longest {
+		return nil, fmt.Errorf("%.80s: longer than %d bytes", name, longest)
+	}
 	names := []string{""}
 	for rest := name; ; {
 		at := hostRange.FindStringSubmatchIndex(rest)
 		if at == nil {
-			if strings.ContainsAny(rest, "[]") || len(name) > longest {
+			if strings.ContainsAny(rest, "[]") {
 				return nil, fmt.Errorf("%.80q is no name, and no range such as cmp[01:40], cmp[1:9:2] or rack-[a:c]", name)
 			}
 			for i := range names {
@@ -30,8 +33,8 @@ func Expand(name string) ([]string, error) {
 			return names, nil
 		}
 		values, err := rangeValues(hostRange.FindStringSubmatch(rest), Most/len(names))
-		if err != nil || len(name) > longest {
-			return nil, fmt.Errorf("%.80s: %w", name, cmp.Or(err, fmt.Errorf("longer than %d bytes", longest)))
+		if err != nil {
+			return nil, fmt.Errorf("%.80s: %w", name, err)
 		}
 		longer := make([]string, 0, len(names)*len(values))
 		for _, head := range names {

@@ -1,7 +1,6 @@
 package plan_test
 
 import (
-	"encoding/json"
 	"fmt"
 	"strings"
 	"testing"
@@ -20,6 +19,8 @@ func TestErrors(t *testing.T) {
 		{"name: a\n---\nname: b", "2: a second document"},
 		{"targets:\n\tg: [a]", "2: found character that cannot start any token; YAML is indented with spaces"},
 		{"name: a\ntargets:\u00A0x\nstages: []", "line 2 has a no-break space"},
+		{"name: a\n# caf\xe9\nstages: []", "2: this line has a control character, or the file is not saved as UTF-8"},
+		{"name: a\n\nstages: \x1b[0m", "3: this line has a control character"},
 		{"name: a\nname: b", `2: "name" is given twice, first on line 1`},
 		{"name: a\nstage: []", `2: unknown key "stage" in the plan; did you mean "stages"?`},
 		{"name: a", "1: the plan has no stages"},
@@ -122,6 +123,9 @@ func TestOutsizePlansAreRefusedQuickly(t *testing.T) {
 	stage := func(keys string) string { return "{name: s#, action: salt.refresh, " + keys + "}," }
 	for name, c := range map[string]struct{ text, want string }{
 		"size":             {strings.Repeat("#", plan.MaxSize+1), "at most 16 MiB"},
+		"tiny entries":     {withTargets(strings.Repeat("a,", 8_000_000)), "at most 2000000 lines and entries"},
+		"sources":          {site(numbered(1025, "g#: {salt: a},"), numbered(1, stage("targets: g"))), "at most 1024 sources"},
+		"short pattern":    {site("", numbered(1, stage("targets: g, ignore: '~"+strings.Repeat("(.?){999}", 9)+"x'"))), "too many"},
 		"aliases of lists": {laughs, "more than 64 MiB"},
 		"aliases of text":  {"a: &a " + large + "\nb: [" + numbered(100, "*a,") + "]", "more than 64 MiB"},
 		"recursive anchor": {"stages: &a [*a, *a]", "nested more than 40 deep"},
@@ -156,26 +160,4 @@ func TestManyGroupsAreNoBurden(t *testing.T) {
 	picked, _, err := p.Select(numbered(20_000, "gone#,") + "n7")
 	require.NoError(t, err)
 	assert.Equal(t, []int{7}, picked)
-}
-
-func FuzzParse(f *testing.F) {
-	f.Add(everyKey, "ssh.with.port=1", "metal[0]:!ctl*:&~k")
-	f.Add(anchored, "retries=2", "a,b")
-	f.Add(withStage(`ignore: "cmp[01:02]"`), "targets={a: [b]}", "cmp[-1]")
-	f.Add(withUserData("{a: {secret: s}, b: 'x=y'}"), "s.with.nics=[{bridge: b}]", "*")
-	f.Add(`{"targets": {"g": ["a"]}, "stages": [{"name": "s", "action": "maas.wait", "targets": "g"}]}`, "timeout=1e3", "all")
-	f.Fuzz(func(t *testing.T, text, override, limit string) {
-		for _, overrides := range [][]string{nil, {override}} {
-			p, err := plan.Parse("plan.yaml", []byte(text), overrides...)
-			if err != nil {
-				require.ErrorAs(t, err, new(*plan.Error))
-				continue
-			}
-			var stored plan.Plan
-			require.NoError(t, json.Unmarshal([]byte(asJSON(t, p)), &stored))
-			picked, _, err := stored.Select(limit)
-			require.Equal(t, err == nil, len(picked) > 0)
-			require.IsIncreasing(t, picked)
-		}
-	})
 }

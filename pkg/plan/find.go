@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"path"
 	"regexp"
+	"regexp/syntax"
 	"slices"
 	"strconv"
 	"strings"
@@ -16,22 +17,28 @@ const (
 	maxTerm = 1024 // bytes
 	// maxSteps bounds the product of patterns, groups or limits and the targets that each must be tried on.
 	maxSteps = 10_000_000
+	// lettersPerStep is how many times a pattern may look at a letter for the price of one step.
+	lettersPerStep = 64
 )
 
 var errTooCostly = errors.New("too many patterns, groups or limits for this many targets")
 
 // finder looks a plan's targets up by name, group or pattern.
 type finder struct {
-	plan   *Plan
-	byName map[string]int
-	groups []string // sorted
-	steps  int
+	plan    *Plan
+	byName  map[string]int
+	groups  []string // sorted
+	letters int      // in all names
+	steps   int
 }
 
 func newFinder(p *Plan) *finder {
 	f := &finder{plan: p, byName: make(map[string]int, len(p.Targets)), groups: sortedKeys(p.Groups)}
 	for i, t := range p.Targets {
-		f.byName[t.Name] = i
+		f.byName[t.Name], f.letters = i, f.letters+len(t.Name)
+	}
+	for _, name := range f.groups {
+		f.letters += len(name)
 	}
 	return f
 }
@@ -71,16 +78,19 @@ func (f *finder) match(term string) (targets []int, found bool, err error) {
 	if !isPattern(term) {
 		return f.named(term)
 	}
+	if err := f.spend(len(term)); err != nil {
+		return nil, false, err
+	}
 	if m := subscript.FindStringSubmatch(term); m != nil && term[0] != '~' {
 		targets, _, err = f.match(m[1])
 		targets = pick(targets, m[2]+m[3], m[2]+m[4])
 		return targets, len(targets) > 0, err
 	}
-	matches, err := matcher(term)
+	matches, cost, err := matcher(term)
 	if err != nil {
 		return nil, false, fmt.Errorf("bad pattern %.80q: %w", term, err)
 	}
-	if err := f.spend((len(f.groups) + len(f.plan.Targets)) * (1 + len(term)/32)); err != nil {
+	if err := f.spend(cost + len(f.groups) + len(f.plan.Targets) + f.letters*cost/lettersPerStep); err != nil {
 		return nil, false, err
 	}
 	for _, name := range f.groups {
@@ -112,13 +122,16 @@ func (f *finder) named(name string) (targets []int, found bool, err error) {
 	return targets, isGroup || len(targets) > 0, f.spend(1 + len(targets))
 }
 
-func matcher(term string) (func(string) bool, error) {
+// matcher also returns how often the pattern may look at each letter of a name. A short ~(.?){999} does so very often.
+func matcher(term string) (_ func(string) bool, cost int, _ error) {
 	if expression, ok := strings.CutPrefix(term, "~"); ok {
-		re, err := regexp.Compile("^(?:" + expression + ")")
+		parsed, err := syntax.Parse(expression, syntax.Perl) // by itself, or a)|(b would slip out of the anchor
 		if err != nil {
-			return nil, err
+			return nil, 0, err
 		}
-		return re.MatchString, nil
+		program, _ := syntax.Compile(parsed.Simplify()) // it has no errors of its own
+		re, err := regexp.Compile("^(?:" + expression + ")")
+		return re.MatchString, len(program.Inst), err
 	}
 	// A slash is no separator in a name, and fnmatch negates a class with !.
 	glob := strings.NewReplacer("/", " ", "[!", "[^").Replace(term)
@@ -126,7 +139,7 @@ func matcher(term string) (func(string) bool, error) {
 	return func(name string) bool {
 		ok, _ := path.Match(glob, strings.ReplaceAll(name, "/", " "))
 		return ok
-	}, err
+	}, 1 + len(term)/8, err
 }
 
 // pick takes the positions from first to last, both included. An empty last means the end.

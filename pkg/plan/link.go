@@ -86,7 +86,7 @@ func (p *parser) members(s *Stage, n *yaml.Node) {
 		if !ok {
 			p.fail(name, "no group is named %.80q under targets%s", name.Value, suggest.Nearest(name.Value, p.finder.groups))
 		}
-		p.spend(name, len(group))
+		p.spend(name, len(group)+len(p.plan.Unanswered))
 		members = append(members, group...)
 		if slices.ContainsFunc(p.plan.Unanswered, func(source Source) bool { return source.Group == name.Value }) {
 			s.Unanswered = append(s.Unanswered, name.Value)

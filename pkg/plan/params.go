@@ -13,8 +13,8 @@ import (
 
 // params reads a `with` for an action, and returns where each key was written.
 func (p *parser) params(n *yaml.Node, a action.Action) (action.Params, map[string]*yaml.Node) {
-	types := fieldTypes(a.Type)
-	if len(types) == 0 && len(p.pairs(n, "with")) > 0 {
+	keys, known := p.keysOf(a.Type)
+	if len(keys) == 0 && len(p.pairs(n, "with")) > 0 {
 		p.fail(n, "%s takes no parameters", a.Name)
 		return nil, nil
 	}
@@ -22,19 +22,16 @@ func (p *parser) params(n *yaml.Node, a action.Action) (action.Params, map[strin
 		p.fail(n, "the parameters of %s must be a map of keys and values", a.Name)
 		return nil, nil
 	}
-	fields := p.fields(n, "the parameters of "+a.Name, sortedKeys(types)...)
+	fields := p.fields(n, "the parameters of "+a.Name, keys...)
 	params := action.Params{}
 	for _, key := range sortedKeys(fields) {
-		params[key], _ = json.Marshal(p.param(fields[key], key, types[key])) // param returns only plain values
-	}
-	for field := range a.Type.Fields() {
-		key := keyOf(field)
-		if field.Tag.Get("reference") == "only" && fields[key] != nil && !isReference(params[key]) {
+		params[key], _ = json.Marshal(p.param(fields[key], key, known[key].Type)) // param returns only plain values
+		if known[key].Tag.Get("reference") == "only" && !isReference(params[key]) {
 			p.fail(fields[key], "%s may hold secrets, so a plan may not spell it out; write {file: PATH}", key)
 		}
 	}
 	for _, entry := range p.pairs(n, "with") { // null is a value, to a parameter that takes any
-		if t := types[entry.key.Value]; t != nil && t.Kind() == reflect.Interface && isNull(entry.value) {
+		if t := known[entry.key.Value].Type; t != nil && t.Kind() == reflect.Interface && isNull(entry.value) {
 			params[entry.key.Value], fields[entry.key.Value] = json.RawMessage("null"), entry.key
 		}
 	}
@@ -48,19 +45,24 @@ func isReference(param json.RawMessage) bool {
 	return is
 }
 
-func keyOf(field reflect.StructField) string {
-	key, _, _ := strings.Cut(field.Tag.Get("json"), ",")
-	return key
+// structKeys are the keys that a plan may give a struct.
+type structKeys struct {
+	sorted []string
+	fields map[string]reflect.StructField
 }
 
-func fieldTypes(t reflect.Type) map[string]reflect.Type {
-	types := map[string]reflect.Type{}
-	for field := range t.Fields() {
-		if key := keyOf(field); key != "" && key != "-" {
-			types[key] = field.Type
+// keysOf remembers its answers, since each of 100,000 targets may ask.
+func (p *parser) keysOf(t reflect.Type) ([]string, map[string]reflect.StructField) {
+	if _, known := p.structs[t]; !known {
+		fields := map[string]reflect.StructField{}
+		for field := range t.Fields() {
+			if key, _, _ := strings.Cut(field.Tag.Get("json"), ","); key != "" && key != "-" {
+				fields[key] = field
+			}
 		}
+		put(&p.structs, t, structKeys{sortedKeys(fields), fields})
 	}
-	return types
+	return p.structs[t].sorted, p.structs[t].fields
 }
 
 // param turns a node into the JSON value that decodes to a t.
@@ -90,10 +92,10 @@ func (p *parser) param(n *yaml.Node, key string, t reflect.Type) any {
 		}
 		return list
 	case reflect.Struct:
-		types, object := fieldTypes(t), map[string]any{}
-		fields := p.fields(n, key, sortedKeys(types)...)
+		keys, known := p.keysOf(t)
+		fields, object := p.fields(n, key, keys...), map[string]any{}
 		for _, name := range sortedKeys(fields) {
-			object[name] = p.param(fields[name], name, types[name])
+			object[name] = p.param(fields[name], name, known[name].Type)
 		}
 		return object
 	case reflect.Map:
@@ -146,7 +148,7 @@ func (p *parser) freeForm(n *yaml.Node, key string, guarded bool) any {
 		object := map[string]any{}
 		for _, entry := range entries {
 			inner := entry.key.Value
-			if holdsSecret(inner) {
+			if p.holdsSecret(inner) {
 				p.refuseSecret(entry.key, inner)
 			}
 			object[inner] = p.freeForm(entry.value, inner, guarded || guardsValues(key, len(entries), entry))
@@ -160,7 +162,7 @@ func (p *parser) freeForm(n *yaml.Node, key string, guarded bool) any {
 		return nil
 	case isFlag && (n.Style == 0 || tag == "!!bool"):
 		return flag
-	case n.Value != "" && (guarded || isPasswordKey(key) || passwordsKey.MatchString(key) || holdsSecret(n.Value)):
+	case n.Value != "" && (guarded || isPasswordKey(key) || isPasswordsKey(key) || p.holdsSecret(n.Value)):
 		p.refuseSecret(n, key)
 	case (tag == "!!int" || tag == "!!float") && json.Valid([]byte(n.Value)):
 		return json.Number(n.Value)

@@ -3,6 +3,7 @@ package plan
 import (
 	"errors"
 	"fmt"
+	"reflect"
 	"strings"
 	"time"
 	"unicode"
@@ -18,9 +19,12 @@ import (
 const MaxSize = 16 << 20
 
 const (
-	maxExpanded  = 64 << 20  // bytes, with aliases and ranges written out
-	maxShared    = 256 << 20 // bytes of stages' parameters, counted for each target that adds its own
+	maxExpanded  = 64 << 20   // bytes, with aliases and ranges written out
+	maxShared    = 256 << 20  // bytes of stages' parameters, counted for each target that adds its own
+	maxEntries   = 2_000_000  // of lists and maps, as countEntries has them
+	maxVisits    = 20_000_000 // to the keys of maps, which merges and overrides go through again
 	maxDepth     = 40
+	maxSources   = 1024
 	maxTargets   = hostrange.Most
 	maxStages    = 256
 	maxLimits    = 64 // and windows, for one stage
@@ -49,6 +53,9 @@ func ParseWith(attached api.Attachments, filename string, data []byte, overrides
 	if len(overrides) > maxOverrides {
 		return nil, &Error{File: "--set", Message: fmt.Sprintf("at most %d keys may be overridden", maxOverrides)}
 	}
+	if countEntries(string(data))+countEntries(strings.Join(overrides, ",")) > maxEntries {
+		return nil, &Error{File: filename, Message: fmt.Sprintf("a plan may have at most %d lines and entries", maxEntries)}
+	}
 	root, fault := yamldoc.Read(data)
 	if fault != nil {
 		return nil, &Error{File: filename, Line: fault.Line, Message: fault.Message}
@@ -61,6 +68,16 @@ func ParseWith(attached api.Attachments, filename string, data []byte, overrides
 		return nil, errors.Join(p.faults...)
 	}
 	return &p.plan, nil
+}
+
+// countEntries bounds the entries of a text's lists and maps without parsing it, which would take gigabytes for 16 MiB
+// of tiny ones. Each entry comes after one of these marks.
+func countEntries(text string) int {
+	count := -strings.Count(text, "\r\n")
+	for _, mark := range []string{",", "[", "{", "?", "- ", "-\t", "\n", "\r", "\u0085", "\u2028", "\u2029"} {
+		count += strings.Count(text, mark)
+	}
+	return count
 }
 
 func (p *parser) read(root *yaml.Node, overrides []string) {
@@ -91,10 +108,12 @@ type parser struct {
 	plan     Plan
 	budget   int // bytes left of maxExpanded
 	shared   int // bytes used of maxShared
+	sources  int // so far
 	stages   []stageSource
 	targets  []targetSource
 	byName   map[string]int // targets, by name in lower case
-	finder   *finder        // once the targets are read
+	structs  map[reflect.Type]structKeys
+	finder   *finder // once the targets are read
 }
 
 // weigh charges the budget for a number of copies of a node, with its aliases written out.

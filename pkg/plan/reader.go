@@ -25,6 +25,8 @@ type reader struct {
 	faults []error
 	// failures also counts the faults that were left out as repeats, as those of an anchor are.
 	failures int
+	visits   int             // so far, of maxVisits
+	secrets  map[string]bool // what holdsSecret has said of each text, which aliases and targets repeat
 }
 
 // givingUp is the panic that ends a reading whose going on would be costly and tell nothing more.
@@ -94,6 +96,9 @@ func (r *reader) pairs(n *yaml.Node, what string) []pair {
 			seen[key.Value] = key.Line
 			own = append(own, pair{key, value})
 		}
+	}
+	if r.visits += len(own) + len(merged); r.visits > maxVisits {
+		r.giveUp(n, "too many merges or overrides for maps this large")
 	}
 	for _, p := range merged {
 		if _, overridden := seen[p.key.Value]; !overridden {
@@ -203,11 +208,14 @@ func (r *reader) duration(n *yaml.Node, what string, least time.Duration) time.D
 }
 
 func (r *reader) labels(n *yaml.Node, what string) map[string]string {
+	if n == nil {
+		return nil
+	}
 	labels := map[string]string{}
 	for _, p := range r.pairs(n, what) {
 		label := p.key.Value
 		value := r.text(p.value, "label "+yamldoc.Key(label))
-		if labels[label] = value; holdsSecret(label + ": " + value) {
+		if labels[label] = value; r.holdsSecret(label + ": " + value) {
 			r.fail(p.value, "label %.80s: a plan may not hold a secret", yamldoc.Key(label))
 		}
 	}

@@ -31,12 +31,29 @@ var (
 	noLiteral = regexp.MustCompile(`^(?i:$|[\s"']|(true|false|yes|no|null)\b|\$[({]|\$[a-z_]\w*(["'\s]|$)|\{\{)`)
 )
 
+// ending is as much of a key as the patterns look at. A key may be long, and is asked about for each value under it.
+func ending(key string) string { return key[max(len(key)-16, 0):] }
+
 func isPasswordKey(key string) bool {
-	return passwordKey.MatchString(key) && !forwardingKey.MatchString(key)
+	return passwordKey.MatchString(ending(key)) && !forwardingKey.MatchString(ending(key))
 }
 
+func isPasswordsKey(key string) bool { return passwordsKey.MatchString(ending(key)) }
+
 // holdsSecret looks into a text, such as cloud-init's user data or a script.
-func holdsSecret(text string) bool {
+func (r *reader) holdsSecret(text string) bool {
+	if !strings.ContainsAny(text, ":=-") {
+		return false
+	}
+	holds, known := r.secrets[text]
+	if !known {
+		holds = scanForSecret(text)
+		put(&r.secrets, text, holds)
+	}
+	return holds
+}
+
+func scanForSecret(text string) bool {
 	if secretText.MatchString(text) {
 		return true
 	}
@@ -58,7 +75,7 @@ func guardsValues(outer string, size int, entry pair) bool {
 	if outer == "chpasswd" {
 		return entry.key.Value != "users" && entry.key.Value != "expire"
 	}
-	return passwordsKey.MatchString(outer) || (size == 1 && entry.value.Kind == yaml.ScalarNode && isPasswordKey(outer))
+	return isPasswordsKey(outer) || (size == 1 && entry.value.Kind == yaml.ScalarNode && isPasswordKey(outer))
 }
 
 // checkNamedValue reads the parameters {name: K, value: V} as it would K: V.

@@ -52,6 +52,7 @@ func TestSelect(t *testing.T) {
 		"!ctl1":         `no target or group is named "ctl1"`,
 		"!cmp[1:2].dc2": "matches no target",
 		"~(":            "bad pattern",
+		"~x)|(tl01":     "bad pattern",
 		"ctl[":          "bad pattern",
 	} {
 		_, _, err := p.Select(pattern)

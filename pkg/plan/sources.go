@@ -54,6 +54,9 @@ type File struct {
 
 // readSource reads a group that is written as a map, and returns its targets if they are known yet.
 func (p *parser) readSource(group string, n *yaml.Node) (members []int) {
+	if p.sources++; p.sources > maxSources {
+		p.giveUp(n, "a plan may have at most %d sources", maxSources)
+	}
 	before := p.failures
 	source := p.source(group, n)
 	found, answered := p.attached.Groups[group]
@@ -99,7 +102,10 @@ func (p *parser) source(group string, n *yaml.Node) Source {
 		kinds[kind.Name] = kind
 	}
 	entries := p.pairs(n, "a source")
-	at := slices.IndexFunc(entries, func(e pair) bool { return slices.Contains(sortedKeys(kinds), e.key.Value) })
+	at := slices.IndexFunc(entries, func(e pair) bool {
+		_, isKind := kinds[e.key.Value]
+		return isKind
+	})
 	if at < 0 {
 		p.fail(n, "group %.80s must be a list of targets, or name one of the sources %s",
 			group, strings.Join(sortedKeys(kinds), ", "))
@@ -158,8 +164,10 @@ func (p *parser) inventoryQuery(f map[string]*yaml.Node) InventoryQuery {
 	for _, entry := range p.pairs(f["with_vars"], "with_vars, which holds parameters by stage name,") {
 		if i, ok := p.stage(entry.key); ok {
 			a, variables := p.stages[i].action, map[string]any{}
-			for key, n := range p.fields(entry.value, "the parameters of "+a.Name, sortedKeys(fieldTypes(a.Type))...) {
-				variables[key] = p.freeForm(n, key, false)
+			keys, _ := p.keysOf(a.Type)
+			fields := p.fields(entry.value, "the parameters of "+a.Name, keys...)
+			for _, key := range sortedKeys(fields) {
+				variables[key] = p.freeForm(fields[key], key, false)
 			}
 			put(&query.WithVars, entry.key.Value, variables)
 		}

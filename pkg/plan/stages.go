@@ -80,8 +80,8 @@ func (p *parser) readStage(n *yaml.Node, maxFail Percent) {
 		for _, a := range action.Builtin() {
 			names = append(names, a.Name)
 		}
-		p.fail(f["action"], "unknown action %.80q%s This version has %s",
-			s.Action, suggest.Nearest(s.Action, names), strings.Join(names, ", "))
+		p.fail(f["action"], "unknown action %.80q%s", s.Action,
+			cmp.Or(suggest.Nearest(s.Action, names), "; this version has "+strings.Join(names, ", ")))
 	}
 	if known && s.Via != "" && source.action.Service.Name == "" {
 		p.fail(f["via"], "%s has no backend to choose", s.Action)

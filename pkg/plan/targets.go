@@ -64,12 +64,14 @@ func (p *parser) readEntry(n *yaml.Node) []int {
 	if t.Address != "" && !isAddress(t.Address) {
 		p.fail(f["address"], "address must be an IP address or a host name, with no port")
 	}
-	if err := api.CheckName(t.Parent); t.Parent != "" && err != nil {
-		p.fail(f["parent"], "parent: %v", err)
+	if t.Parent != "" {
+		if err := api.CheckName(t.Parent); err != nil {
+			p.fail(f["parent"], "parent: %v", err)
+		}
 	}
 	t.Labels = p.labels(f["labels"], "labels")
-	source := targetSource{node: n, params: map[[2]string]*yaml.Node{}}
-	t.With = p.ownParams(f["with"], source)
+	source := targetSource{node: n}
+	t.With, source.params = p.ownParams(f["with"])
 
 	names, err := hostrange.Expand(p.text(f["name"], "a target's name"))
 	if err != nil {
@@ -93,20 +95,19 @@ func isAddress(s string) bool {
 	return err == nil || (api.CheckName(s) == nil && !strings.ContainsAny(s, ":/@+"))
 }
 
-func (p *parser) ownParams(n *yaml.Node, source targetSource) map[string]action.Params {
-	with := map[string]action.Params{}
+func (p *parser) ownParams(n *yaml.Node) (with map[string]action.Params, written map[[2]string]*yaml.Node) {
 	for _, entry := range p.pairs(n, "with, which holds parameters by stage name,") {
 		i, ok := p.stage(entry.key)
 		if !ok {
 			continue
 		}
 		params, nodes := p.params(entry.value, p.stages[i].action)
-		with[entry.key.Value] = params
+		put(&with, entry.key.Value, params)
 		for key, node := range nodes {
-			source.params[[2]string{entry.key.Value, key}] = node
+			put(&written, [2]string{entry.key.Value, key}, node)
 		}
 	}
-	return with
+	return with, written
 }
 
 // define adds a target, or adds to one that is known, and returns its index.
