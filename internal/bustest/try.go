@@ -27,6 +27,8 @@ type Try struct {
 	Parent, ParentAddress string
 	Fingerprint           string
 	Retry, Check          bool
+	// Started is when an earlier try of this work was opened, if there was one.
+	Started time.Time
 	// Timeout is on the bus's clock, and defaults to an hour. A negative one has run out already.
 	Timeout time.Duration
 }
@@ -55,7 +57,7 @@ func (b *Bus) Open(try Try) *Opened {
 		V: task.Version, ID: id, Run: id[:8], Stage: "stage", Action: try.Action.Name, Try: 1,
 		Retry: try.Retry, Check: try.Check, Target: try.Target, Address: try.Address,
 		Parent: try.Parent, ParentAddress: try.ParentAddress, Fingerprint: try.Fingerprint,
-		Opened: now.Add(min(timeout, 0)), Deadline: now.Add(timeout), Limit: timeout.Abs(),
+		Started: try.Started, Opened: now.Add(min(timeout, 0)), Deadline: now.Add(timeout), Limit: timeout.Abs(),
 	}}
 	if try.With != nil {
 		o.msg.With = []json.RawMessage{with}

@@ -45,6 +45,8 @@ type Message struct {
 	// Files is the run under whose id the files that the parameters name were uploaded.
 	Files string `json:"files,omitempty"`
 
+	// Started is when the work's first try began.
+	Started time.Time `json:"started,omitzero"`
 	// Opened is when the try began and Deadline when it must end. Limit is the timeout that the deadline comes from.
 	Opened   time.Time     `json:"opened,omitzero"`
 	Deadline time.Time     `json:"deadline,omitzero"`

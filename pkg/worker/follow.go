@@ -43,7 +43,7 @@ func (f *follower) read(ctx context.Context) error {
 		Stream: api.StreamLog, Subjects: task.Subject(f.w.service.Name, f.w.cfg.Backend, "*", "*", ">"), Latest: true,
 		CaughtUp: func() error {
 			for subject, msg := range backlog {
-				f.apply(ctx, subject, msg)
+				f.apply(ctx, subject, msg, true)
 			}
 			backlog = nil
 			return nil
@@ -57,13 +57,13 @@ func (f *follower) read(ctx context.Context) error {
 		case backlog != nil:
 			backlog[m.Subject] = msg
 		default:
-			f.apply(ctx, m.Subject, msg)
+			f.apply(ctx, m.Subject, msg, false)
 		}
 		return nil
 	})
 }
 
-func (f *follower) apply(ctx context.Context, subject string, msg task.Message) {
+func (f *follower) apply(ctx context.Context, subject string, msg task.Message, inherited bool) {
 	current := f.tries[subject]
 	if current != nil && current.msg.ID != msg.ID {
 		current.cancel()
@@ -87,7 +87,7 @@ func (f *follower) apply(ctx context.Context, subject string, msg task.Message) 
 	f.w.track(t)
 	f.running.Go(func() {
 		defer f.w.forget(t)
-		t.run(ctx)
+		t.run(ctx, inherited)
 	})
 }
 

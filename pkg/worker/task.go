@@ -23,8 +23,11 @@ type Task struct {
 	Retry bool
 	// Check tells that nothing may be written. Change sees to that.
 	Check bool
-	// Opened is when the coordinator opened the try, by its clock.
-	Opened time.Time
+	// Opened is when the coordinator opened the try, by its clock, and Started when it opened the work's first.
+	// `muster retry` starts the work anew.
+	Started, Opened time.Time
+	// Inherited tells that the try was open before this worker took the tasks up, so another may have worked on it.
+	Inherited bool
 
 	Target string
 	// Address is the plan's, else the last that an action learnt. It may be empty.

@@ -56,10 +56,11 @@ func (t *try) wakeUp() {
 	}
 }
 
-func (t *try) run(ctx context.Context) {
+func (t *try) run(ctx context.Context, inherited bool) {
 	m, scrub := t.msg, scrubber{w: t.w, try: new(kept)}
 	t.task = &Task{
-		ID: m.ID, Run: m.Run, Stage: m.Stage, Action: m.Action, Try: m.Try, Retry: m.Retry, Check: m.Check, Opened: m.Opened,
+		ID: m.ID, Run: m.Run, Stage: m.Stage, Action: m.Action, Try: m.Try, Retry: m.Retry, Check: m.Check,
+		Started: cmp.Or(m.Started, m.Opened), Opened: m.Opened, Inherited: inherited,
 		Target: m.Target, Address: m.Address, Parent: m.Parent, ParentAddress: m.ParentAddress, Fingerprint: m.Fingerprint,
 		scrub:    scrub,
 		Log:      scrub.logger().With().Str("run", m.Run).Str("stage", m.Stage).Str("target", m.Target).Logger(),

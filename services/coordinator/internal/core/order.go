@@ -50,7 +50,7 @@ func (w *work) order() *Order {
 		Try: w.attempts, Retry: w.redo, Check: w.run.start.Check,
 		Target: t.Name, Address: t.address(), Parent: t.Parent, ParentAddress: t.parent.address(),
 		Fingerprint: t.learnt.fingerprint, Files: w.run.start.Files,
-		With: w.params(), Opened: w.opened, Deadline: w.deadline, Limit: w.limit(),
+		With: w.params(), Started: w.started, Opened: w.opened, Deadline: w.deadline, Limit: w.limit(),
 	}
 	return order
 }
