@@ -44,7 +44,7 @@ func writeJSON(out *bytes.Buffer, n *yaml.Node) error {
 		value, _ := python.Scalar(n) // Parse has read it
 		data, err := json.Marshal(value)
 		if f, ok := value.(float64); ok && err == nil {
-			data = []byte(decimal(f))
+			data = []byte(python.YAMLFloat(f))
 		}
 		if out.Write(data); err != nil {
 			return faultAt(n, "JSON cannot carry this value; quote it")

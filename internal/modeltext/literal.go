@@ -8,11 +8,9 @@ import (
 	"fmt"
 	"iter"
 	"maps"
-	"math"
 	"math/big"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -39,13 +37,13 @@ func literal(value any, inList bool) (*yaml.Node, error) {
 	case bool, int64, *big.Int:
 		return plain(fmt.Sprint(v)), nil
 	case float64:
-		return plain(decimal(v)), nil
+		return plain(python.YAMLFloat(v)), nil
 	case json.Number:
 		if !strings.ContainsAny(string(v), ".eE") {
 			return plain(string(v)), nil
 		}
 		f, err := v.Float64()
-		return plain(decimal(f)), err
+		return plain(python.YAMLFloat(f)), err
 	case string:
 		escaped, err := escape(v)
 		return text(escaped), err
@@ -134,30 +132,6 @@ func text(s string) *yaml.Node {
 		n.Style = yaml.DoubleQuotedStyle
 	}
 	return n
-}
-
-// decimal writes a float as YAML 1.1 wants it: with a point, also before an exponent.
-func decimal(f float64) string {
-	switch {
-	case math.IsNaN(f):
-		return ".nan"
-	case math.IsInf(f, 1):
-		return ".inf"
-	case math.IsInf(f, -1):
-		return "-.inf"
-	}
-	format := byte('f')
-	if size := math.Abs(f); size >= 1e16 || (size < 1e-4 && size > 0) {
-		format = 'e'
-	}
-	digits, exponent, scientific := strings.Cut(strconv.FormatFloat(f, format, -1, 64), "e")
-	if !strings.Contains(digits, ".") {
-		digits += ".0"
-	}
-	if scientific {
-		return digits + "e" + exponent
-	}
-	return digits
 }
 
 // Render returns a file that holds a node, laid out as salt-formula-reclass lays its files out.

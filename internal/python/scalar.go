@@ -29,8 +29,8 @@ var (
 		`(?:(?:[Tt]|[ \t]+)(\d\d?):(\d\d):(\d\d)(?:\.(\d*))?(?:[ \t]*(Z|([-+])(\d\d?)(?::(\d\d))?))?)?$`)
 )
 
-// ImplicitTag returns the tag of a plain scalar.
-func ImplicitTag(text string) string {
+// implicitTag returns the tag of a plain scalar.
+func implicitTag(text string) string {
 	switch text {
 	case "", "~", "null", "Null", "NULL":
 		return "!!null"
@@ -60,7 +60,7 @@ func Scalar(n *yaml.Node) (value any, err error) {
 	}
 	tag, text := n.Tag, n.Value
 	if n.Style == 0 {
-		tag = ImplicitTag(text)
+		tag = implicitTag(text)
 	}
 	ok := true
 	switch tag {

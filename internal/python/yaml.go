@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/base64"
 	"io"
+	"math"
 	"math/big"
 	"slices"
 	"strings"
@@ -129,11 +130,7 @@ func (y *yamlWriter) scalar(value any, indent int, isKey bool) {
 	case string:
 		y.text(v, indent, isKey)
 	case float64:
-		text := strings.NewReplacer("inf", ".inf", "nan", ".nan").Replace(floatRepr(v))
-		if !strings.Contains(text, ".") {
-			text = strings.Replace(text, "e", ".0e", 1)
-		}
-		y.word(text)
+		y.word(YAMLFloat(v))
 	case Bytes:
 		y.word(`!!binary "` + base64.StdEncoding.EncodeToString([]byte(v)) + `"`)
 	case Time:
@@ -147,6 +144,20 @@ func (y *yamlWriter) scalar(value any, indent int, isKey bool) {
 	default:
 		y.word(JSONKey(value))
 	}
+}
+
+// YAMLFloat writes a float as YAML 1.1 wants it: with a point, also before an exponent. A finite one is JSON too.
+func YAMLFloat(f float64) string {
+	text := floatRepr(f)
+	switch {
+	case math.IsNaN(f):
+		return ".nan"
+	case math.IsInf(f, 0):
+		return strings.Replace(text, "inf", ".inf", 1)
+	case !strings.Contains(text, "."):
+		return strings.Replace(text, "e", ".0e", 1)
+	}
+	return text
 }
 
 func isSimpleKey(key any) bool {

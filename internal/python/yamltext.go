@@ -11,7 +11,7 @@ const lineBreaks = "\n\r\u0085\u2028\u2029"
 // quotes. A key is never folded.
 func (y *yamlWriter) text(text string, indent int, isKey bool) {
 	switch {
-	case isWord(text) && ImplicitTag(text) == "!!str":
+	case isWord(text) && implicitTag(text) == "!!str":
 		y.word(text)
 	case needsEscapes(text):
 		y.doubleQuoted(text, indent, !isKey)
@@ -42,7 +42,7 @@ func needsEscapes(text string) bool {
 }
 
 func (y *yamlWriter) canBePlain(text string) bool {
-	if ImplicitTag(text) != "!!str" || (y.flow && strings.ContainsAny(text, ",?[]{}:")) {
+	if implicitTag(text) != "!!str" || (y.flow && strings.ContainsAny(text, ",?[]{}:")) {
 		return false
 	}
 	opensCollection := strings.ContainsAny(text[:1], "-?") && (len(text) == 1 || text[1] == ' ')

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"iter"
 	"strconv"
-	"strings"
 
 	"github.com/muster-fleet/muster/internal/python"
 )
@@ -114,9 +113,7 @@ func writeJSON(out *bytes.Buffer, value any) error {
 			return err
 		}
 		if f, ok := v.(float64); ok {
-			if data = []byte(python.Repr(f)); !bytes.ContainsRune(data, '.') {
-				data = []byte(strings.Replace(string(data), "e", ".0e", 1))
-			}
+			data = []byte(python.YAMLFloat(f))
 		}
 		out.Write(data)
 	}
