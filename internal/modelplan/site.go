@@ -77,15 +77,6 @@ func (s *site) check(a action.Action, source key, read func() params) params {
 	return p
 }
 
-// warnOfUnused warns if any of a map's keys is set, since the plan will not honour it.
-func (s *site) warnOfUnused(subject string, k key, names ...string) {
-	for _, name := range names {
-		if k.at(strings.Split(name, ":")...).exists() {
-			s.warnings.add("the plan does not apply "+name+", which is set for", subject)
-		}
-	}
-}
-
 // declarer returns the first node that declares others.
 func (s *site) declarer() string {
 	for _, node := range s.nodes {

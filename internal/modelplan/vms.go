@@ -82,8 +82,8 @@ func (s *site) addVM(name string, parent *host, v vm) {
 		}
 		return
 	}
+	r := vmReader{vm: v, site: s, name: name, with: params{}}
 	h.with[stageVMs] = s.check(action.VMPresent.Action(), v.entry, func() params {
-		r := vmReader{vm: v, site: s, name: name, with: params{}}
 		r.readHardware(size)
 		r.readSeed()
 		r.warnOfOthers("", v.entry, "name", "provider", "size", "image", "mac", "seed", "cloud_init", "rng", "enable_vnc",
@@ -94,7 +94,11 @@ func (s *site) addVM(name string, parent *host, v vm) {
 	if h.with[stageVMs]["image"] == nil {
 		s.warnings.add("no image, so a blank first disk for", name)
 	}
-	s.warnOfUnused(name, v.pillar, "virt:images", "virt.images")
+	for _, images := range []string{"virt:images", "virt.images"} {
+		if v.pillar.at(strings.Split(images, ":")...).exists() {
+			r.warn(images)
+		}
+	}
 }
 
 // vmReader turns a VM's pillar into the parameters of vm.present.
