@@ -2,10 +2,10 @@
 package cpuset
 
 import (
+	"cmp"
 	"errors"
-	"maps"
+	"math/big"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 )
@@ -20,32 +20,34 @@ func Parse(text string) ([]int, error) {
 	if text == "" {
 		return nil, nil
 	}
-	cpus := map[int]bool{}
+	var set big.Int // a bit for each CPU, since a few bytes may stand for thousands
+	bit := func(cpu int) *big.Int { return new(big.Int).SetBit(new(big.Int), cpu, 1) }
 	for part := range strings.SplitSeq(text, ",") {
 		m := cpuRange.FindStringSubmatch(strings.TrimSpace(part))
 		if m == nil {
 			return nil, errCPUSet
 		}
 		if excluded, err := strconv.Atoi(m[1]); err == nil {
-			delete(cpus, excluded)
+			set.SetBit(&set, excluded, 0)
 			continue
 		}
 		first, _ := strconv.Atoi(m[2])
-		last, err := strconv.Atoi(m[3])
-		if err != nil {
-			last = first
-		}
+		last, _ := strconv.Atoi(cmp.Or(m[3], m[2]))
 		if last < first {
 			return nil, errCPUSet
 		}
-		for cpu := first; cpu <= last; cpu++ {
-			cpus[cpu] = true
-		}
+		set.Or(&set, new(big.Int).Sub(bit(last+1), bit(first)))
 	}
-	if len(cpus) == 0 {
+	if set.BitLen() == 0 {
 		return nil, errCPUSet
 	}
-	return slices.Sorted(maps.Keys(cpus)), nil
+	var cpus []int
+	for cpu := range set.BitLen() {
+		if set.Bit(cpu) == 1 {
+			cpus = append(cpus, cpu)
+		}
+	}
+	return cpus, nil
 }
 
 // Format writes CPUs, which must be in order, as libvirt does: 1-2,4.
