@@ -8,6 +8,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"path"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -63,6 +64,9 @@ func (b Bucket) Get(ctx context.Context, js jetstream.JetStream, name string) ([
 		return nil, fmt.Errorf("open %s: %w", b, err)
 	}
 	data, err := store.GetBytes(ctx, name)
+	if err == nil && path.Base(name) != Name(data) { // whoever may upload can also overwrite
+		err = errors.New("the object is not named by its hash")
+	}
 	if err != nil {
 		return nil, fmt.Errorf("read %s: %w", name, err)
 	}

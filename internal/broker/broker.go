@@ -3,7 +3,11 @@ package broker
 
 import (
 	"cmp"
+	"crypto/hmac"
 	"crypto/rand"
+	"crypto/sha256"
+	"crypto/tls"
+	"encoding/hex"
 	"fmt"
 	"net"
 	"net/url"
@@ -13,35 +17,46 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/rs/zerolog"
 
+	"github.com/muster-fleet/muster/internal/access"
 	"github.com/muster-fleet/muster/pkg/bus"
 )
-
-const user = "muster"
 
 // Config says where a broker keeps its store and where it listens.
 type Config struct {
 	Dir string
 	// Listen is host:port, where port 0 picks a free one. Empty opens no port at all.
 	Listen string
-	// Password defaults to a random one.
-	Password string
-	Log      zerolog.Logger
+	// TLS, if set, is required of whoever connects to that port.
+	TLS *tls.Config
+	// Secret is what the users' passwords are derived from. The default is a random one.
+	Secret string
+	Log    zerolog.Logger
 }
 
 // Broker is a running server.
 type Broker struct {
-	server   *server.Server
-	password string
+	server *server.Server
+	secret string
+}
+
+// Password returns a user's password on a broker that has the secret.
+func Password(secret, user string) string {
+	mac := hmac.New(sha256.New, []byte(secret))
+	mac.Write([]byte(user))
+	return hex.EncodeToString(mac.Sum(nil)[:16])
 }
 
 // Start returns once the server takes connections.
 func Start(cfg Config) (*Broker, error) {
-	password := cmp.Or(cfg.Password, rand.Text())
+	secret := cmp.Or(cfg.Secret, rand.Text())
 	options := &server.Options{
 		JetStream: true, StoreDir: cfg.Dir, SyncAlways: true, NoSigs: true, DontListen: cfg.Listen == "",
-		Username: user, Password: password,
+		TLSConfig: cfg.TLS,
 		// The streams carry their own limits. Left to itself, the server would refuse them on a small machine.
 		JetStreamMaxStore: 1 << 50, JetStreamMaxMemory: 1 << 50,
+	}
+	if err := options.ProcessConfigString(access.Config(func(user string) string { return Password(secret, user) })); err != nil {
+		return nil, fmt.Errorf("set up the users of NATS: %w", err)
 	}
 	if cfg.Listen != "" {
 		address, err := net.ResolveTCPAddr("tcp", cfg.Listen)
@@ -69,21 +84,26 @@ func Start(cfg Config) (*Broker, error) {
 			return nil, fmt.Errorf("start NATS: %w", <-log.fatal)
 		}
 	}
-	return &Broker{server: s, password: password}, nil
+	return &Broker{server: s, secret: secret}, nil
 }
 
-// URL returns the address of a broker that listens, credentials included.
-func (b *Broker) URL() string {
+// Address returns the host and port at which this machine reaches a broker that listens.
+func (b *Broker) Address() string {
 	address := *b.server.Addr().(*net.TCPAddr)
 	if address.IP.IsUnspecified() {
 		address.IP = net.IPv4(127, 0, 0, 1)
 	}
-	return (&url.URL{Scheme: "nats", User: url.UserPassword(user, b.password), Host: address.String()}).String()
+	return address.String()
+}
+
+// URL returns Address with a user's credentials.
+func (b *Broker) URL(user string) string {
+	return (&url.URL{Scheme: "nats", User: url.UserPassword(user, Password(b.secret, user)), Host: b.Address()}).String()
 }
 
 // Connect opens a connection within the process.
-func (b *Broker) Connect(name string) (*nats.Conn, error) {
-	return bus.Connect("", name, nats.InProcessServer(b.server), nats.UserInfo(user, b.password))
+func (b *Broker) Connect(user string) (*nats.Conn, error) {
+	return bus.Connect("", user, nats.InProcessServer(b.server), nats.UserInfo(user, Password(b.secret, user)))
 }
 
 // Stop shuts the server down and waits for it.

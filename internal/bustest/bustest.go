@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/muster-fleet/muster/internal/access"
 	"github.com/muster-fleet/muster/internal/broker"
 	"github.com/muster-fleet/muster/internal/simclock"
 	"github.com/muster-fleet/muster/internal/store"
@@ -51,7 +52,7 @@ func Start(t testing.TB) *Bus {
 	server, err := broker.Start(broker.Config{Dir: t.TempDir()})
 	require.NoError(t, err)
 	t.Cleanup(server.Stop)
-	b.Conn, err = server.Connect("test")
+	b.Conn, err = server.Connect(access.Admin)
 	require.NoError(t, err)
 	t.Cleanup(b.Conn.Close)
 	b.JS, err = jetstream.New(b.Conn)

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"runtime/debug"
 	"slices"
 	"strings"
 
@@ -46,6 +45,8 @@ type app struct {
 	settings *settings.Settings
 	screen   *view.Screen
 	log      zerolog.Logger
+	// abort ends the command at once, with a refusal.
+	abort context.CancelCauseFunc
 
 	json, allowDegraded bool
 	reportFiles         []*reportFile
@@ -55,7 +56,9 @@ type app struct {
 
 // Run runs the command, and returns its exit code.
 func Run(ctx context.Context, args []string, streams IO) int {
-	a := &app{IO: streams, screen: view.NewScreen(streams.Err, streams.Getenv)}
+	ctx, abort := context.WithCancelCause(ctx)
+	defer abort(nil)
+	a := &app{IO: streams, screen: view.NewScreen(streams.Err, streams.Getenv), abort: abort}
 	root := a.rootCommand()
 	root.SetArgs(args)
 	root.SetOut(a.Out)
@@ -68,10 +71,11 @@ func Run(ctx context.Context, args []string, streams IO) int {
 		}
 	}
 	err := root.ExecuteContext(ctx)
-	if code, ok := errors.AsType[exit](err); ok || err == nil {
+	if refusal, aborted := errors.AsType[*api.Error](context.Cause(ctx)); aborted {
+		err = refusal
+	} else if code, ok := errors.AsType[exit](err); ok || err == nil {
 		return int(code)
-	}
-	if ctx.Err() != nil {
+	} else if ctx.Err() != nil {
 		return int(exitInterrupted)
 	}
 	for line := range strings.Lines(err.Error()) {
@@ -96,12 +100,10 @@ func (a *app) rootCommand() *cobra.Command {
 			"Exit codes: 0 succeeded, 1 failed or cancelled, 2 bad input or settings,\n3 degraded, 130 interrupted.",
 		SilenceUsage: true, SilenceErrors: true,
 	}
-	if build, ok := debug.ReadBuildInfo(); ok {
-		root.Version = build.Main.Version
-	}
+	a.addVersion(root)
 	flags := root.PersistentFlags()
 	flags.String("server", "", "`URL` of a NATS server (default $NATS_URL); without one, muster embeds its own")
-	flags.String("context", "", "`name` of a nats CLI context that describes the server")
+	flags.String("context", "", "`name` or file of a nats CLI context that describes the server")
 	flags.String("data", "", "`directory` of the embedded stores (default ~/.local/state/muster)")
 	flags.String("config", "", "settings `file` (default muster.yaml)")
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) (err error) {
@@ -125,7 +127,7 @@ func (a *app) rootCommand() *cobra.Command {
 		{"Run:", []*cobra.Command{a.runCommand(), a.resumeCommand(), a.retryCommand(), a.cancelCommand(), a.waitCommand()}},
 		{"Look:", []*cobra.Command{a.runsCommand(), a.statusCommand(), a.watchCommand(), a.whyCommand(), a.hostsCommand()}},
 		{"Models:", []*cobra.Command{a.reclassCommand(), a.modelCommand()}},
-		{"Serve:", []*cobra.Command{a.upCommand(), a.envCommand(), a.doctorCommand()}},
+		{"Serve:", []*cobra.Command{a.upCommand(), a.envCommand(), a.clusterCommand(), a.doctorCommand()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
 		for _, cmd := range group.commands {

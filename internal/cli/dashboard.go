@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"syscall"
 
+	"github.com/muster-fleet/muster/internal/access"
 	"github.com/muster-fleet/muster/internal/local"
 	"github.com/muster-fleet/muster/pkg/worker"
 	"github.com/muster-fleet/muster/services/dashboard"
@@ -19,6 +20,7 @@ const noDashboard = "off"
 // page is a dashboard whose port is open, so that a wrong address is refused before anything starts.
 type page struct {
 	net.Listener
+	scheme  string
 	service local.Service
 }
 
@@ -32,14 +34,22 @@ func (a *app) openDashboard(address string) (*page, error) {
 	}
 	settings := a.settings.Dashboard
 	settings.Listen = address
-	listener, err := dashboard.Listen(address, settings.Password)
+	secure, err := a.settings.TLS.Config()
+	if err != nil {
+		return nil, err
+	}
+	listener, err := dashboard.Listen(address, settings.Password, secure)
 	if errors.Is(err, syscall.EADDRINUSE) {
 		return nil, fmt.Errorf("%w; choose another with --http, where port 0 picks a free one", err)
 	}
 	if err != nil {
 		return nil, err
 	}
-	return &page{listener, local.Service{Run: func(ctx context.Context, w worker.Config) error {
+	scheme := "http://"
+	if secure != nil {
+		scheme = "https://"
+	}
+	return &page{listener, scheme, local.Service{User: access.Dashboard, Run: func(ctx context.Context, w worker.Config) error {
 		return dashboard.ServeOn(ctx, listener, settings, w)
 	}}}, nil
 }
@@ -48,7 +58,7 @@ func (a *app) openDashboard(address string) (*page, error) {
 func (p *page) url() string {
 	address := p.Addr().(*net.TCPAddr)
 	if address.IP.IsUnspecified() {
-		return "http://localhost:" + strconv.Itoa(address.Port) + "/"
+		return p.scheme + "localhost:" + strconv.Itoa(address.Port) + "/"
 	}
-	return "http://" + address.String() + "/"
+	return p.scheme + address.String() + "/"
 }

@@ -3,8 +3,10 @@ package cli
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"slices"
+	"strings"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -66,7 +68,12 @@ func (a *app) open(ctx context.Context, id string) (*session, error) {
 }
 
 func (a *app) dial(ctx context.Context) (*session, error) {
-	conn, err := a.settings.Connect("muster")
+	// NATS only drops what a user may not send, and says so on the side.
+	conn, err := a.settings.Connect("muster", nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
+		if _, what, _ := strings.Cut(err.Error(), "Violation for "); errors.Is(err, nats.ErrPermissionViolation) {
+			a.abort(api.Errorf(api.CodeNotAllowed, "this NATS user may not do that (%s); see docs/security.md for who may", what))
+		}
+	}))
 	if err != nil {
 		return nil, err
 	}
@@ -96,7 +103,7 @@ func (a *app) read(ctx context.Context, store local.Store) (*session, error) {
 	s, err := reach(ctx, store)
 	if err == nil && s.lock != nil {
 		s.idle = true
-		err = a.host(ctx, s, "")
+		err = a.host(ctx, s, "", nil)
 	}
 	if err != nil {
 		s.close()
@@ -106,8 +113,8 @@ func (a *app) read(ctx context.Context, store local.Store) (*session, error) {
 }
 
 // host starts NATS on a locked store and, if the session is idle, a coordinator that only reads.
-func (a *app) host(ctx context.Context, s *session, listen string) (err error) {
-	if s.host, err = s.lock.Open(listen, a.log); err != nil {
+func (a *app) host(ctx context.Context, s *session, listen string, secure *tls.Config) (err error) {
+	if s.host, err = s.lock.Open(listen, secure, a.log); err != nil {
 		return err
 	}
 	s.use(s.host.Conn)
@@ -129,7 +136,7 @@ func (a *app) drive(ctx context.Context, s *session, names []string, first func(
 	}
 	s.shut()
 	s.idle = false
-	if err := a.host(ctx, s, "127.0.0.1:0"); err != nil {
+	if err := a.host(ctx, s, "127.0.0.1:0", nil); err != nil {
 		return err
 	}
 	if first != nil {

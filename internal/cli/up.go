@@ -2,13 +2,18 @@ package cli
 
 import (
 	"cmp"
+	"crypto/tls"
 	"fmt"
-	"net/url"
+	"io"
+	"net"
+	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/rs/zerolog"
 	"github.com/spf13/cobra"
 
+	"github.com/muster-fleet/muster/internal/access"
 	"github.com/muster-fleet/muster/internal/local"
 	"github.com/muster-fleet/muster/internal/monitor"
 	"github.com/muster-fleet/muster/services/coordinator"
@@ -22,9 +27,17 @@ func (a *app) upCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			ctx := cmd.Context()
 			a.settings.Model = cmp.Or(model, a.settings.Model)
+			a.settings.Allow.Serve(local.Model)
 			names := local.Configured(a.settings)
 			services, err := local.Services(a.settings, names...)
 			if err != nil {
+				return err
+			}
+			secure, err := a.settings.TLS.Config()
+			if err != nil {
+				return err
+			}
+			if err := checkExposure(listen, secure); err != nil {
 				return err
 			}
 			s, err := reach(ctx, local.ServerStore(a.settings.Data))
@@ -47,7 +60,7 @@ func (a *app) upCommand() *cobra.Command {
 			if err := s.lock.Init("", nil); err != nil {
 				return err
 			}
-			if err := a.host(ctx, s, listen); err != nil {
+			if err := a.host(ctx, s, listen, secure); err != nil {
 				return err
 			}
 			stopMonitor, err := monitor.Start(a.settings.Metrics, s.conn, true)
@@ -61,7 +74,7 @@ func (a *app) upCommand() *cobra.Command {
 			if err := s.host.Serve(ctx, append(services, leader)...); err != nil {
 				return err
 			}
-			address, err := url.Parse(s.store.Address())
+			address, err := s.store.Address()
 			if err != nil {
 				return err
 			}
@@ -85,11 +98,27 @@ func (a *app) upCommand() *cobra.Command {
 	return cmd
 }
 
+// checkExposure keeps passwords and secrets from crossing a network in the clear.
+func checkExposure(listen string, secure *tls.Config) error {
+	address, err := net.ResolveTCPAddr("tcp", listen)
+	if err != nil {
+		return fmt.Errorf("--listen needs a host:port, such as 127.0.0.1:4222: %w", err)
+	}
+	if secure == nil && !address.IP.IsLoopback() {
+		return fmt.Errorf("listening on %s needs TLS: set MUSTER_TLS_CERT_FILE and MUSTER_TLS_KEY_FILE", listen)
+	}
+	return nil
+}
+
 func (a *app) envCommand() *cobra.Command {
-	return &cobra.Command{
+	var user string
+	cmd := &cobra.Command{
 		Use: "env [RUN]", Short: "Print the NATS_URL of `muster up` or of an embedded run, credentials included",
-		Example: `  eval "$(muster env)"`, Args: cobra.MaximumNArgs(1),
+		Example: "  eval \"$(muster env)\"\n  muster env --user ci", Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
+			if !slices.Contains(access.Names(), user) {
+				return fmt.Errorf("--user is one of %s", strings.Join(access.Names(), ", "))
+			}
 			store, owner := local.ServerStore(a.settings.Data), "`muster up`"
 			if len(args) == 1 {
 				if err := checkID(args[0]); err != nil {
@@ -109,8 +138,23 @@ func (a *app) envCommand() *cobra.Command {
 			if s.lock != nil {
 				return notUp
 			}
-			_, err = fmt.Fprintf(a.Out, "export NATS_URL='%s'\n", store.Address())
+			address, err := store.URL(user)
+			if err != nil {
+				return err
+			}
+			lines := "export NATS_URL=" + quoted(address) + "\n"
+			if a.settings.CA != "" && strings.HasPrefix(address, "tls:") {
+				ca, _ := filepath.Abs(a.settings.CA)
+				lines += "export NATS_CA=" + quoted(ca) + "\n"
+			}
+			_, err = io.WriteString(a.Out, lines)
 			return err
 		},
 	}
+	cmd.Flags().StringVar(&user, "user", access.Operator, "whose credentials: operator, ci, viewer, admin, or a service's `name`")
+	_ = cmd.RegisterFlagCompletionFunc("user", cobra.FixedCompletions(access.Names(), cobra.ShellCompDirectiveNoFileComp))
+	return cmd
 }
+
+// quoted returns text as one word of a shell.
+func quoted(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/muster-fleet/muster/internal/monitor"
 	"github.com/muster-fleet/muster/internal/settings"
+	"github.com/muster-fleet/muster/internal/version"
 	"github.com/muster-fleet/muster/pkg/worker"
 )
 
@@ -33,8 +34,13 @@ func run(service string, serve Serve) error {
 	config := flag.String("config", "", "the settings `file` (default muster.yaml); MUSTER_* variables win over it")
 	server := flag.String("server", "", "the NATS server's `URL`, or several with commas between (default $NATS_URL)")
 	backend := flag.String("backend", "", "serve the stages whose via has this `name`")
+	showVersion := flag.Bool("version", false, "print the version")
 	if flag.Parse(); flag.NArg() > 0 {
 		return errors.New("takes no arguments; see -help")
+	}
+	if *showVersion {
+		_, err := fmt.Printf("muster-%s version %s\n", service, version.Running())
+		return err
 	}
 	s, err := settings.Load(map[string]string{"config": *config, "server": *server, "backend": *backend}, os.Getenv)
 	if err != nil {
@@ -64,7 +70,8 @@ func run(service string, serve Serve) error {
 		return err
 	}
 	defer stopMonitor()
-	err = serve(ctx, s, worker.Config{Conn: conn, Backend: s.Backend, Secrets: s.Secrets, Log: log})
+	s.Allow.Serve(service)
+	err = serve(ctx, s, worker.Config{Conn: conn, Backend: s.Backend, Secrets: s.Secrets, Allow: s.Allow.Check, Log: log})
 	if errors.Is(context.Cause(ctx), errClosed) {
 		return context.Cause(ctx)
 	}

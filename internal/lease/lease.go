@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -115,7 +116,7 @@ func win(ctx context.Context, js jetstream.JetStream, claim Claim) (*Lease, erro
 func (l *Lease) renew(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, max(l.lifetime/10, time.Second))
 	defer cancel()
-	sent, name, holder := time.Now(), l.claim.Name, []byte(l.claim.Holder)
+	sent, name, holder := time.Now(), key(l.claim.Name), []byte(l.claim.Holder)
 	revision, err := l.kv.Update(ctx, name, holder, l.revision)
 	if err != nil && ctx.Err() == nil {
 		entry, getErr := l.kv.Get(ctx, name)
@@ -153,7 +154,7 @@ func (l *Lease) serve(ctx context.Context, act func(context.Context, *Lease) err
 
 	release, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 	defer cancel()
-	_ = l.kv.Delete(release, l.claim.Name, jetstream.LastRevision(l.revision)) // failing that, it expires
+	_ = l.kv.Delete(release, key(l.claim.Name), jetstream.LastRevision(l.revision)) // failing that, it expires
 	return err
 }
 
@@ -185,7 +186,7 @@ func (l *Lease) keep() {
 func Held(ctx context.Context, js jetstream.JetStream, name string) (bool, error) {
 	kv, err := js.KeyValue(ctx, Bucket)
 	if err == nil {
-		_, err = kv.Get(ctx, name)
+		_, err = kv.Get(ctx, key(name))
 	}
 	if errors.Is(err, jetstream.ErrKeyNotFound) {
 		return false, nil
@@ -203,5 +204,11 @@ func All(ctx context.Context, js jetstream.JetStream) ([]string, error) {
 	if errors.Is(err, jetstream.ErrNoKeysFound) {
 		return nil, nil
 	}
+	for i := range names {
+		names[i] = strings.ReplaceAll(names[i], ".", "/")
+	}
 	return names, err
 }
+
+// key gives a backend's name a token of its own, so that one permission covers all of a service's leases.
+func key(name string) string { return strings.ReplaceAll(name, "/", ".") }

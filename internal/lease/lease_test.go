@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/muster-fleet/muster/internal/access"
 	"github.com/muster-fleet/muster/internal/broker"
 	"github.com/muster-fleet/muster/internal/bustest"
 	"github.com/muster-fleet/muster/internal/lease"
@@ -66,7 +67,7 @@ func TestAHolderThatIsCutOffStopsBeforeTheNextBegins(t *testing.T) {
 	require.NoError(t, err)
 	t.Cleanup(server.Stop)
 	connect := func() jetstream.JetStream {
-		conn, err := server.Connect("test")
+		conn, err := server.Connect(access.Admin)
 		require.NoError(t, err)
 		t.Cleanup(conn.Close)
 		js, err := jetstream.New(conn)

@@ -1,7 +1,10 @@
 package local
 
 import (
+	"cmp"
 	"context"
+	"crypto/tls"
+	"encoding/json"
 	"fmt"
 	"os"
 	"sync"
@@ -13,6 +16,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/rs/zerolog"
 
+	"github.com/muster-fleet/muster/internal/access"
 	"github.com/muster-fleet/muster/internal/broker"
 	"github.com/muster-fleet/muster/internal/lease"
 	"github.com/muster-fleet/muster/internal/store"
@@ -25,7 +29,7 @@ const holder = "embedded"
 
 // Host is a NATS server in this process, and the services that run beside it. Each has a connection of its own.
 type Host struct {
-	// Conn is for the caller's use.
+	// Conn is for the caller's use, with an operator's rights.
 	Conn *nats.Conn
 	// Failed gives the error of the first service that has found its settings wrong.
 	Failed chan error
@@ -39,16 +43,21 @@ type Host struct {
 }
 
 // Open starts a server on the store. With an address to listen on, other processes can reach it.
-func (l *Lock) Open(listen string, log zerolog.Logger) (*Host, error) {
+func (l *Lock) Open(listen string, secure *tls.Config, log zerolog.Logger) (*Host, error) {
 	note, err := l.Note()
 	if err != nil {
 		return nil, err
 	}
-	h, err := start(broker.Config{Dir: string(l.Store), Listen: listen, Password: note.Password, Log: log})
+	h, err := start(broker.Config{Dir: string(l.Store), Listen: listen, TLS: secure, Secret: note.Secret, Log: log})
 	if err != nil || listen == "" {
 		return h, err
 	}
-	if err := renameio.WriteFile(l.path("address"), []byte(h.broker.URL()), 0o600); err != nil {
+	at := Address{Host: h.broker.Address()}
+	if secure != nil {
+		at.Certificate = secure.Certificates[0].Certificate[0]
+	}
+	data, _ := json.Marshal(at)
+	if err := renameio.WriteFile(l.path("address"), data, 0o600); err != nil {
 		h.Close()
 		return nil, fmt.Errorf("note the address: %w", err)
 	}
@@ -79,7 +88,7 @@ func start(cfg broker.Config) (*Host, error) {
 		return nil, err
 	}
 	h := &Host{broker: server, log: cfg.Log, Failed: make(chan error, 1)}
-	if h.Conn, err = server.Connect("muster"); err != nil {
+	if h.Conn, err = server.Connect(access.Operator); err != nil {
 		server.Stop()
 		return nil, err
 	}
@@ -89,7 +98,13 @@ func start(cfg broker.Config) (*Host, error) {
 
 // Prepare lays the streams out before any service asks for them.
 func (h *Host) Prepare(ctx context.Context, layout store.Layout) error {
-	return store.Ensure(ctx, h.JetStream(), layout)
+	conn, err := h.broker.Connect(access.Coordinator)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	js, _ := jetstream.New(conn) // only an option can make it fail
+	return store.Ensure(ctx, js, layout)
 }
 
 // JetStream returns the streams' side of Conn.
@@ -102,13 +117,16 @@ func (h *Host) JetStream() jetstream.JetStream {
 type Service struct {
 	// Name is that of its lease. A service without one is not waited for.
 	Name string
+	// User is whose rights it has. The default is the service that Name names, or else the operator.
+	User string
 	Run  func(context.Context, worker.Config) error
 }
 
 // Serve starts services, and returns once each holds its lease or one has found its settings wrong.
 func (h *Host) Serve(ctx context.Context, services ...Service) error {
 	for _, s := range services {
-		conn, err := h.broker.Connect(s.Name)
+		service, _ := Split(s.Name)
+		conn, err := h.broker.Connect(cmp.Or(s.User, service, access.Operator))
 		if err != nil {
 			return err
 		}

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/muster-fleet/muster/internal/access"
 	"github.com/muster-fleet/muster/internal/daemon"
 	"github.com/muster-fleet/muster/internal/settings"
 	"github.com/muster-fleet/muster/internal/task"
@@ -41,7 +42,7 @@ func Workers() []string { return slices.Sorted(maps.Keys(serves)) }
 
 // Coordinator returns the coordinator, with what the host gives each service filled in.
 func Coordinator(cfg coordinator.Config) Service {
-	s := Service{Name: coordinator.Name, Run: func(ctx context.Context, w worker.Config) error {
+	s := Service{Name: coordinator.Name, User: access.Coordinator, Run: func(ctx context.Context, w worker.Config) error {
 		cfg.Conn, cfg.Holder, cfg.Clock, cfg.Log = w.Conn, w.Holder, w.Clock, w.Log
 		return coordinator.Run(ctx, cfg)
 	}}
@@ -90,7 +91,7 @@ func Services(s *settings.Settings, names ...string) (services []Service, err er
 		}
 		err = errors.Join(err, s.Lacks(service, backend))
 		services = append(services, Service{Name: name, Run: func(ctx context.Context, w worker.Config) error {
-			w.Backend, w.Secrets = backend, s.Secrets
+			w.Backend, w.Secrets, w.Allow = backend, s.Secrets, s.Allow.Check
 			return serve(ctx, s, w)
 		}})
 	}

@@ -22,8 +22,6 @@ import (
 	"github.com/gofrs/flock"
 	"github.com/google/renameio/v2"
 	"github.com/nats-io/nats.go"
-
-	"github.com/muster-fleet/muster/pkg/bus"
 )
 
 const noteVersion = 1
@@ -63,8 +61,8 @@ func (s Store) Exists() bool {
 // Note is what a store remembers besides its streams.
 type Note struct {
 	V int `json:"v"`
-	// Password stays the same, so that a client's address outlasts a restart.
-	Password string `json:"password"`
+	// Secret gives the users' passwords. It stays the same, so that they outlast a restart.
+	Secret string `json:"secret"`
 	// Model is the directory that the run's plan came from.
 	Model string `json:"model,omitempty"`
 }
@@ -104,10 +102,8 @@ func (s Store) Reach(ctx context.Context) (*Lock, *nats.Conn, error) {
 			_ = os.Remove(s.path("address")) // left by a process that was killed, if there at all
 			return &Lock{s, file}, nil, nil
 		}
-		if address := s.Address(); address != "" {
-			if conn, err := bus.Connect(address, "muster", nats.NoReconnect()); err == nil {
-				return nil, conn, nil
-			}
+		if conn, err := s.connect(); err == nil {
+			return nil, conn, nil
 		}
 		select {
 		case <-ctx.Done():
@@ -117,12 +113,6 @@ func (s Store) Reach(ctx context.Context) (*Lock, *nats.Conn, error) {
 		case <-time.After(50 * time.Millisecond):
 		}
 	}
-}
-
-// Address returns the URL that the store was last served on, credentials included.
-func (s Store) Address() string {
-	address, _ := os.ReadFile(s.path("address"))
-	return string(address)
 }
 
 // Release lets others have the store.
@@ -144,7 +134,7 @@ func (l *Lock) Init(model string, from *Lock) (err error) {
 		err = errors.Join(err, os.RemoveAll(streams), os.CopyFS(streams, os.DirFS(from.path("jetstream"))))
 	}
 	if err == nil {
-		note, _ := json.Marshal(Note{V: noteVersion, Password: rand.Text(), Model: model})
+		note, _ := json.Marshal(Note{V: noteVersion, Secret: rand.Text(), Model: model})
 		err = renameio.WriteFile(l.path("store.json"), note, 0o600)
 	}
 	if err != nil {

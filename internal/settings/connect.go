@@ -7,6 +7,8 @@ import (
 	"io"
 	"net/url"
 	"os"
+	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -25,10 +27,23 @@ func (s *Settings) Connect(name string, options ...nats.Option) (*nats.Conn, err
 	if s.Creds != "" {
 		options = append(options, nats.UserCredentials(s.Creds))
 	}
+	if s.CA != "" {
+		options = append(options, nats.RootCAs(s.CA))
+	}
+	if (s.Cert == "") != (s.Key == "") {
+		return nil, errors.New("a client certificate needs both NATS_CERT and NATS_KEY")
+	}
+	if s.Cert != "" {
+		options = append(options, nats.ClientCert(s.Cert, s.Key))
+	}
 	if s.Server != "" {
 		return bus.Connect(s.Server, name, options...)
 	}
-	conn, _, err := natscontext.Connect(s.Context, append(bus.Options(name), options...)...)
+	context := s.Context
+	if strings.ContainsRune(context, filepath.Separator) { // a file, which the library knows by its absolute path
+		context, _ = filepath.Abs(context)
+	}
+	conn, _, err := natscontext.Connect(context, bus.Options(name, options...)...)
 	if _, bad := errors.AsType[*url.Error](err); bad { // its text quotes the URL, password and all
 		return nil, fmt.Errorf("the address in NATS context %s is not a URL", s.Context)
 	}

@@ -147,8 +147,8 @@ func TestConnect(t *testing.T) {
 		conn.Close()
 		return err
 	}
-	assert.NoError(t, connect(values{"server": server.URL()}, ""))
-	assert.NoError(t, connect(values{"context": "lab"}, server.URL()))
+	assert.NoError(t, connect(values{"server": server.URL("viewer")}, ""))
+	assert.NoError(t, connect(values{"context": "lab"}, server.URL("viewer")))
 	err = connect(values{"context": "lab"}, "nats://u:hunter2%@127.0.0.1")
 	assert.EqualError(t, err, "the address in NATS context lab is not a URL")
 }

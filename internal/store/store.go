@@ -20,6 +20,21 @@ const (
 	DefaultLease = 15 * time.Second
 )
 
+// The public subjects of the streams.
+const (
+	Events = "muster.event.>"
+	Runs   = "muster.run.>"
+)
+
+// Echo returns the subject on which a stream repeats what it has stored. Users subscribe to echoes, under the
+// original names: a subscription to the original would also hear refused writes, and would let its owner have a
+// consumer deliver into the stream.
+func Echo(subject string) string { return "stored." + subject }
+
+func echoed(subject string) *jetstream.RePublish {
+	return &jetstream.RePublish{Source: subject, Destination: Echo(subject)}
+}
+
 // Layout sizes the store. Zero values take the defaults.
 type Layout struct {
 	// LogSize bounds the run log. Events, commands, blobs and files together reserve half as much again, so that
@@ -43,10 +58,10 @@ func Ensure(ctx context.Context, js jetstream.JetStream, layout Layout) error {
 	}
 	for _, cfg := range []jetstream.StreamConfig{{
 		// An age limit would eat the start of a live run, so the coordinator purges finished runs itself.
-		Name: api.StreamLog, Subjects: []string{"muster.run.>", "muster.task.>", "muster.log.>"},
+		Name: api.StreamLog, Subjects: []string{Runs, "muster.task.>", "muster.log.>"}, RePublish: echoed(Runs),
 		MaxBytes: size, Discard: jetstream.DiscardNew, AllowAtomicPublish: true,
 	}, {
-		Name: api.StreamEvents, Subjects: []string{"muster.event.>"},
+		Name: api.StreamEvents, Subjects: []string{Events}, RePublish: echoed(Events),
 		MaxBytes: size / 4, MaxAge: 7 * 24 * time.Hour, AllowAtomicPublish: true,
 	}, {
 		Name: api.StreamCommands, Subjects: []string{"muster.cmd.>"},

@@ -16,6 +16,7 @@ const (
 	CodeConflict    = "conflict"    // the id is taken, or the run is in no state for this
 	CodeStoreFull   = "store_full"  // a new run would leave too little room for those under way
 	CodeBackend     = "backend"     // a backend could not be asked for a source's targets
+	CodeNotAllowed  = "not_allowed" // the NATS user's rights, or a service's allow settings, rule it out
 	CodeUnavailable = "unavailable" // asking again may help
 )
 

@@ -8,6 +8,9 @@ import (
 	"fmt"
 	"net/url"
 	"regexp"
+	"slices"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -18,7 +21,7 @@ import (
 // Connect opens a connection that reconnects for ever. servers is one URL or several with commas between.
 // Nothing is buffered while it is down, so a write that was given up on cannot arrive later.
 func Connect(servers, name string, options ...nats.Option) (*nats.Conn, error) {
-	conn, err := nats.Connect(servers, append(Options(name), options...)...)
+	conn, err := nats.Connect(servers, Options(name, options...)...)
 	if err != nil {
 		var bad *url.Error // its text quotes the URL, password and all
 		if errors.As(err, &bad) {
@@ -29,13 +32,36 @@ func Connect(servers, name string, options ...nats.Option) (*nats.Conn, error) {
 	return conn, nil
 }
 
-// Options returns the options that Connect uses.
-func Options(name string) []nats.Option {
-	return []nats.Option{
+// Options returns the options that Connect uses, with some more.
+func Options(name string, more ...nats.Option) []nats.Option {
+	return slices.Concat([]nats.Option{
 		nats.Name(name), nats.MaxReconnects(-1), nats.ReconnectWait(250 * time.Millisecond), nats.ReconnectBufSize(-1),
 		// A frozen server is left for another well within a lease.
 		nats.PingInterval(2 * time.Second), nats.MaxPingsOutstanding(2),
+	}, more, []nats.Option{ownInbox})
+}
+
+// ownInbox puts the connection's inboxes under _INBOX.<user>, the only place where muster's configuration of NATS lets a
+// stream push messages to that user. Wherever _INBOX.> is allowed, so is this.
+func ownInbox(o *nats.Options) error {
+	if user := userOf(o); o.InboxPrefix == "" && api.CheckToken(user) == nil {
+		o.InboxPrefix = "_INBOX." + user
 	}
+	return nil
+}
+
+func userOf(o *nats.Options) string {
+	for _, server := range o.Servers {
+		if !strings.Contains(server, "://") {
+			server = "nats://" + server
+		}
+		if address, err := url.Parse(server); err == nil {
+			if _, hasPassword := address.User.Password(); hasPassword { // without one, it is a token and no name
+				return address.User.Username()
+			}
+		}
+	}
+	return o.User
 }
 
 // credentials takes in commas, which a password may hold, even at the price of a host that has no credentials.
@@ -57,6 +83,9 @@ func Request[Answer any](ctx context.Context, conn *nats.Conn, subject string, b
 		return nil, api.Errorf(api.CodeBadRequest, "the request for %s is larger than the server allows", subject)
 	case errors.Is(err, nats.ErrNoResponders):
 		return nil, api.Errorf(api.CodeUnavailable, "no service answers %s", subject)
+	case err != nil && errors.Is(conn.LastError(), nats.ErrPermissionViolation) &&
+		strings.Contains(conn.LastError().Error(), strconv.Quote(subject)):
+		return nil, api.Errorf(api.CodeNotAllowed, "this NATS user may not ask %s", subject)
 	case err != nil:
 		return nil, api.Errorf(api.CodeUnavailable, "no answer to %s: %v", subject, err)
 	}

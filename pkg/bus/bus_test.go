@@ -22,7 +22,7 @@ func TestConnectKeepsCredentialsOutOfErrors(t *testing.T) {
 	server, err := broker.Start(broker.Config{Dir: t.TempDir(), Listen: "127.0.0.1:0"})
 	require.NoError(t, err)
 	t.Cleanup(server.Stop)
-	address, err := url.Parse(server.URL())
+	address, err := url.Parse(server.URL("viewer"))
 	require.NoError(t, err)
 	at := "@" + address.Host
 	for servers, want := range map[string]string{

@@ -77,7 +77,8 @@ func Serve(ctx context.Context, conn *nats.Conn, name string, handlers map[strin
 	for subject, handle := range handlers {
 		endpoint := strings.ReplaceAll(strings.TrimPrefix(subject, "muster.api."), ".", "-")
 		if err := service.AddEndpoint(endpoint, micro.HandlerFunc(func(r micro.Request) {
-			if answering.TryRLock() {
+			// What a consumer delivers here was never asked: whoever may read a stream can aim one at any subject.
+			if r.Reply() != "" && !strings.HasPrefix(r.Reply(), "$JS.") && answering.TryRLock() {
 				go func() {
 					defer answering.RUnlock()
 					answer(ctx, conn, r, handle)

@@ -4,6 +4,7 @@ package dashboard
 
 import (
 	"context"
+	"crypto/tls"
 	"fmt"
 	stdlog "log"
 	"net"
@@ -36,7 +37,8 @@ type Config struct {
 }
 
 // Listen opens a listener for Run. It refuses an address beyond loopback, before binding it, unless there is a password.
-func Listen(address, password string) (net.Listener, error) {
+// With a TLS configuration, it serves HTTPS.
+func Listen(address, password string, secure *tls.Config) (net.Listener, error) {
 	resolved, err := net.ResolveTCPAddr("tcp", address)
 	if err != nil {
 		return nil, fmt.Errorf("the dashboard needs a host:port, such as %s: %w", DefaultAddress, err)
@@ -47,6 +49,9 @@ func Listen(address, password string) (net.Listener, error) {
 	listener, err := net.ListenTCP("tcp", resolved)
 	if err != nil {
 		return nil, fmt.Errorf("the dashboard cannot %w", err)
+	}
+	if secure != nil {
+		return tls.NewListener(listener, secure), nil
 	}
 	return listener, nil
 }

@@ -25,7 +25,7 @@ type site struct {
 }
 
 func start(t *testing.T, cfg dashboard.Config) *site {
-	listener, err := dashboard.Listen("127.0.0.1:0", "")
+	listener, err := dashboard.Listen("127.0.0.1:0", "", nil)
 	require.NoError(t, err)
 	s := &site{bustest.Start(t), t, "http://" + listener.Addr().String()}
 	cfg.Conn, cfg.Listener = s.Conn, listener
@@ -93,16 +93,16 @@ func (elsewhere) Addr() net.Addr { return &net.TCPAddr{IP: net.ParseIP("192.0.2.
 
 func TestBeyondLoopbackItNeedsAPassword(t *testing.T) {
 	for _, address := range []string{":0", "0.0.0.0:0", "[::]:0"} {
-		_, err := dashboard.Listen(address, "")
+		_, err := dashboard.Listen(address, "", nil)
 		assert.ErrorContains(t, err, "set MUSTER_DASHBOARD_PASSWORD", address)
 	}
-	_, err := dashboard.Listen("4280", "")
+	_, err := dashboard.Listen("4280", "", nil)
 	assert.ErrorContains(t, err, "needs a host:port")
 
 	ended, end := context.WithCancel(t.Context())
 	end()
 	run := func(password string) error {
-		listener, err := dashboard.Listen("127.0.0.1:0", "")
+		listener, err := dashboard.Listen("127.0.0.1:0", "", nil)
 		require.NoError(t, err)
 		cfg := dashboard.Config{Conn: bustest.Start(t).Conn, Listener: elsewhere{listener}, Password: password}
 		return dashboard.Run(ended, cfg)

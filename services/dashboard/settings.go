@@ -11,7 +11,11 @@ import (
 
 // Serve is Run with the Config that the settings describe.
 func Serve(ctx context.Context, s *settings.Settings, w worker.Config) error {
-	listener, err := Listen(cmp.Or(s.Dashboard.Listen, DefaultAddress), s.Dashboard.Password)
+	secure, err := s.TLS.Config()
+	if err != nil {
+		return err
+	}
+	listener, err := Listen(cmp.Or(s.Dashboard.Listen, DefaultAddress), s.Dashboard.Password, secure)
 	if err != nil {
 		return err
 	}

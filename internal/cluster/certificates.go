@@ -1,0 +1,72 @@
+package cluster
+
+import (
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+)
+
+const (
+	certFile = "nats/server.pem"
+	keyFile  = "nats/server-key.pem"
+)
+
+// certificates returns the files of a new certificate for the hosts, or none if the directory has one that serves them.
+func certificates(dir string, hosts []string) (map[string][]byte, error) {
+	path := filepath.Join(dir, certFile)
+	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
+		return issue(hosts)
+	}
+	pair, err := tls.LoadX509KeyPair(path, filepath.Join(dir, keyFile))
+	for _, host := range hosts {
+		if err == nil {
+			err = pair.Leaf.VerifyHostname(host)
+		}
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w; delete it to get a new one, from an authority that clients must then be given", path, err)
+	}
+	return map[string][]byte{}, nil
+}
+
+// issue makes an authority that signs one certificate. Its key is not kept, so nobody can make a server of their own.
+func issue(hosts []string) (map[string][]byte, error) {
+	from, until := time.Now().Add(-24*time.Hour), time.Now().AddDate(10, 0, 0)
+	authority := &x509.Certificate{
+		Subject: pkix.Name{CommonName: "muster cluster " + rand.Text()[:8]}, NotBefore: from, NotAfter: until,
+		IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign,
+	}
+	server := &x509.Certificate{
+		Subject: pkix.Name{CommonName: "muster NATS"}, NotBefore: from, NotAfter: until, KeyUsage: x509.KeyUsageDigitalSignature,
+		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth}, // routes use it both ways
+	}
+	for _, host := range slices.Concat(hosts, []string{"localhost", "127.0.0.1"}) { // the last two for a tunnel
+		if ip := net.ParseIP(host); ip != nil {
+			server.IPAddresses = append(server.IPAddresses, ip)
+		} else {
+			server.DNSNames = append(server.DNSNames, host)
+		}
+	}
+	signer, _ := ecdsa.GenerateKey(elliptic.P256(), rand.Reader) // the system's random source cannot fail
+	key, _ := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	ca, caErr := x509.CreateCertificate(rand.Reader, authority, authority, signer.Public(), signer)
+	cert, certErr := x509.CreateCertificate(rand.Reader, server, authority, key.Public(), signer)
+	private, keyErr := x509.MarshalPKCS8PrivateKey(key)
+	encode := func(kind string, der []byte) []byte { return pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der}) }
+	return map[string][]byte{
+		"ca.pem": encode("CERTIFICATE", ca), "nats/ca.pem": encode("CERTIFICATE", ca),
+		certFile: encode("CERTIFICATE", cert), keyFile: encode("PRIVATE KEY", private),
+	}, errors.Join(caErr, certErr, keyErr)
+}
