@@ -1,6 +1,7 @@
 package manifest_test
 
 import (
+	"fmt"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -58,6 +59,38 @@ items:
 	}, names)
 	assert.Equal(t, map[string]string{"kind": "Service", "namespace": "shop", "tier": "front"}, objects[1].Labels)
 	assert.JSONEq(t, `{"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "one"}}`, string(objects[3].Text))
+}
+
+func TestJSONObjectsMayFollowOneAnother(t *testing.T) {
+	const pod = "{\"apiVersion\": \"v1\", \"kind\": \"Pod\",\r\n \"metadata\": {\"name\": %s}}\r\n"
+	objects, err := manifest.Load(tree(t, map[string]string{"a.json": fmt.Sprintf("\uFEFF"+pod+pod, `"a"`, `"b"`)}))
+	require.NoError(t, err)
+	assert.Len(t, objects, 2)
+	_, err = manifest.Load(tree(t, map[string]string{"a.json": fmt.Sprintf(pod+pod+pod, `"a"`, `"b"`, "3")}))
+	assert.ErrorContains(t, err, "a.json:6: this Pod needs a metadata.name")
+}
+
+// The CLI sends an object's Text, and the worker parses that again: both must find the same object.
+func FuzzParse(f *testing.F) {
+	for _, seed := range []string{
+		"apiVersion: v1\nkind: Pod\nmetadata: &m {name: a, namespace: b, labels: {c: d}}\nspec: {<<: *m, e: [yes, 0644, 1.5e3]}",
+		"---\n{apiVersion: v1, kind: PodList, items: [{metadata: {name: 'a b'}, x: 2024-01-02, y: !!binary aGk=}]}\n---\n",
+		`{"apiVersion": "a.b/v1", "kind": "AllowList", "metadata": {"name": "\u00e9"}, "n": [-0.0, 1e21, 9007199254740993]} null`,
+	} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		o, err := manifest.Parse(text)
+		if err != nil {
+			require.Regexp(t, `^(line [1-9]\d*: |it holds \d+ objects)`, err.Error())
+			return
+		}
+		require.NoError(t, api.CheckName(o.Target))
+		again, err := manifest.Parse(string(o.Text))
+		require.NoError(t, err, "%s", o.Text)
+		assert.Equal(t, []any{o.Target, o.Labels, o.Name}, []any{again.Target, again.Labels, again.Name})
+		assert.JSONEq(t, string(o.Text), string(again.Text))
+	})
 }
 
 func TestTheTextDoesNotDependOnHowTheFileWasSaved(t *testing.T) {

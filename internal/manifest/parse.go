@@ -1,9 +1,12 @@
 package manifest
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"io"
 	"regexp"
 	"strconv"
 	"strings"
@@ -43,7 +46,7 @@ func parse(data []byte, room int) ([]Object, *yamldoc.Fault) {
 	if len(data) > room {
 		return nil, tooMuch(&yaml.Node{Line: 1})
 	}
-	roots, fault := yamldoc.ReadAll(data)
+	roots, fault := documents(data)
 	p := parser{room: room}
 	for _, root := range roots {
 		if fault == nil {
@@ -54,6 +57,35 @@ func parse(data []byte, room int) ([]Object, *yamldoc.Fault) {
 		}
 	}
 	return p.objects, fault
+}
+
+// documents reads YAML, or JSON objects that follow one another, as jq prints them.
+func documents(data []byte) (roots []*yaml.Node, _ *yamldoc.Fault) {
+	text := bytes.TrimPrefix(data, []byte("\uFEFF"))
+	decoder := json.NewDecoder(bytes.NewReader(text))
+	for start, linesBefore := int64(0), 0; ; start = decoder.InputOffset() {
+		switch err := decoder.Decode(new(json.RawMessage)); {
+		case errors.Is(err, io.EOF):
+			return roots, nil
+		case err != nil:
+			return yamldoc.ReadAll(data)
+		}
+		one := text[start:decoder.InputOffset()]
+		found, fault := yamldoc.ReadAll(one)
+		if fault != nil {
+			fault.Line += linesBefore
+			return nil, fault
+		}
+		shift(found, linesBefore)
+		roots, linesBefore = append(roots, found...), linesBefore+bytes.Count(one, []byte("\n"))
+	}
+}
+
+func shift(nodes []*yaml.Node, lines int) {
+	for _, n := range nodes {
+		n.Line += lines
+		shift(n.Content, lines)
+	}
 }
 
 func tooMuch(n *yaml.Node) *yamldoc.Fault {
