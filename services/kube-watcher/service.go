@@ -31,7 +31,7 @@ type Config struct {
 // answer is asked again.
 func Run(ctx context.Context, cfg Config) error {
 	w := worker.New(cfg.Worker, action.K8sWait.Service)
-	client, err := cluster.Connect(cfg.Kubeconfig, cfg.Context, w.Log())
+	client, err := cluster.Connect(cfg.Kubeconfig, cfg.Context, w.Log(), w.Conceal)
 	if err != nil {
 		return err
 	}

@@ -27,6 +27,8 @@ import (
 // to. The lab has the tests against a real API server.
 type server struct {
 	*bustest.Bus
+	mux      *http.ServeMux // for a test to add to
+	config   string
 	clock    *clockwork.FakeClock
 	ready    atomic.Bool
 	watching chan struct{}
@@ -40,10 +42,10 @@ func (s *server) node() string {
 }
 
 func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	w.Header().Set("Content-Type", "application/json")
 	switch path := r.URL.Path; {
 	case path == "/api/v1":
-		fmt.Fprint(w, `{"resources": [{"name": "nodes", "kind": "Node"}, {"name": "widgets", "kind": "Widget"}]}`)
+		fmt.Fprint(w, `{"resources": [{"name": "nodes", "kind": "Node"}, {"name": "widgets", "kind": "Widget"},
+			{"name": "pods", "kind": "Pod", "namespaced": true}, {"name": "secrets", "kind": "Secret", "namespaced": true}]}`)
 	case path == "/apis":
 		fmt.Fprint(w, `{"groups": []}`)
 	case path == "/api/v1/nodes/cmp1":
@@ -66,19 +68,50 @@ func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-func start(t *testing.T) *server {
-	s := &server{Bus: bustest.Start(t), watching: make(chan struct{}, 100), events: make(chan string)}
+const token = "the-clusters-token"
+
+// newServer returns a server that no worker uses yet.
+func newServer(t *testing.T) *server {
+	s := &server{Bus: bustest.Start(t), mux: http.NewServeMux(), watching: make(chan struct{}, 100), events: make(chan string)}
 	s.clock = clockwork.NewFakeClock()
 	s.Clock = s.clock
-	web := httptest.NewServer(s)
+	s.mux.Handle("/", s)
+	web := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Content-Type", "application/json")
+		s.mux.ServeHTTP(w, r)
+	}))
+	web.EnableHTTP2 = true
+	web.StartTLS()
 	t.Cleanup(web.Close)
-	kubeconfig := filepath.Join(t.TempDir(), "config")
-	require.NoError(t, os.WriteFile(kubeconfig, fmt.Appendf(nil,
-		"contexts: [{name: a, context: {cluster: a}}]\nclusters: [{name: a, cluster: {server: %q}}]", web.URL), 0o600))
-	s.Go(func(ctx context.Context) error {
-		return kubewatcher.Run(ctx, kubewatcher.Config{Worker: s.Worker(), Kubeconfig: "/none:" + kubeconfig, Context: "a"})
-	})
+	s.config = filepath.Join(t.TempDir(), "config")
+	require.NoError(t, os.WriteFile(s.config, fmt.Appendf(nil, `
+contexts: [{name: a, context: {cluster: a, user: a}}]
+clusters: [{name: a, cluster: {server: %q, insecure-skip-tls-verify: true}}]
+users: [{name: a, user: {token: %s}}]`, web.URL, token), 0o600))
 	return s
+}
+
+func (s *server) serve() {
+	s.Go(func(ctx context.Context) error {
+		return kubewatcher.Run(ctx, kubewatcher.Config{Worker: s.Worker(), Kubeconfig: "/none:" + s.config, Context: "a"})
+	})
+}
+
+func start(t *testing.T) *server {
+	s := newServer(t)
+	s.serve()
+	return s
+}
+
+func (s *server) answer(pattern, body string) {
+	s.mux.HandleFunc(pattern, func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, body) })
+}
+
+// refuse answers as the API server does when it turns a request down.
+func refuse(w http.ResponseWriter, code int, message string) {
+	w.WriteHeader(code)
+	fmt.Fprintf(w, `{"apiVersion": "v1", "kind": "Status", "status": "Failure", "code": %d, "message": %q,
+		"details": {"name": "any"}}`, code, message)
 }
 
 var waitForNode = bustest.Try{Action: action.K8sWait.Action(), Target: "node/cmp1", Timeout: 30 * time.Second}
@@ -127,6 +160,58 @@ func TestAWatchThatLagsGivesNoFalseSuccess(t *testing.T) {
 	try := s.Open(waitForNode)
 	s.expire(t)
 	assert.Equal(t, api.Result{Status: api.Failed, Reason: api.ReasonTimeout, Message: "not ready after 30s"}, try.Result())
+}
+
+func TestAHungServerHoldsTheVerdictUpOnlyBriefly(t *testing.T) {
+	t.Parallel()
+	s := start(t)
+	s.mux.HandleFunc("/api/v1/nodes/cmp1", func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() })
+	try := s.Open(waitForNode)
+	s.expire(t)
+	expired, result := time.Now(), try.Result()
+	assert.Less(t, time.Since(expired), 20*time.Second)
+	assert.Equal(t, api.ReasonUnreachable, result.Reason)
+	assert.Contains(t, result.Message, "it has been silent for 5s")
+}
+
+// A metrics server that is down is the usual case.
+func TestAGroupThatIsDownHidesNoKindThatComesLater(t *testing.T) {
+	s, groups := start(t), atomic.Value{}
+	const metrics = `{"name": "metrics.example", "versions": [{"groupVersion": "metrics.example/v1"}]}`
+	groups.Store(metrics)
+	s.mux.HandleFunc("/apis", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintf(w, `{"groups": [%s]}`, groups.Load()) })
+	s.mux.HandleFunc("/apis/metrics.example/v1", func(w http.ResponseWriter, _ *http.Request) { refuse(w, 503, "unavailable") })
+	s.answer("/apis/notes.example/v1", `{"resources": [{"name": "notes", "kind": "Note"}]}`)
+	s.answer("/apis/notes.example/v1/notes", `{"apiVersion": "notes.example/v1", "kind": "NoteList", "items": []}`)
+
+	_, err := s.Find(action.K8sSource.Source(), action.K8sQuery{Kind: "note"})
+	assert.ErrorContains(t, err, "found no kind note, and cannot read metrics.example/v1: unavailable")
+	groups.Store(metrics + `, {"name": "notes.example", "versions": [{"groupVersion": "notes.example/v1"}]}`)
+	_, err = s.Find(action.K8sSource.Source(), action.K8sQuery{Kind: "note"})
+	assert.NoError(t, err)
+}
+
+func TestAListIsReadToItsLastPage(t *testing.T) {
+	s := start(t)
+	s.mux.HandleFunc("/api/v1/nodes", func(w http.ResponseWriter, r *http.Request) {
+		fmt.Fprintf(w, `{"apiVersion": "v1", "kind": "NodeList", %s}`, map[string]string{
+			"":  `"metadata": {"continue": "2"}, "items": [{"metadata": {"name": "a"}}]`,
+			"2": `"metadata": {"continue": "3"}, "items": []`, // as a selector can leave it
+			"3": `"items": [{"metadata": {"name": "b"}}]`,
+		}[r.URL.Query().Get("continue")])
+	})
+	found, err := s.Find(action.K8sSource.Source(), action.K8sQuery{Kind: "node"})
+	require.NoError(t, err)
+	assert.Len(t, found, 2)
+}
+
+func TestTheTokenIsNeverQuoted(t *testing.T) {
+	s := start(t)
+	s.mux.HandleFunc("/api/v1/nodes/cmp1", func(w http.ResponseWriter, r *http.Request) {
+		refuse(w, http.StatusBadGateway, "cannot pass on "+r.Header.Get("Authorization"))
+	})
+	result := s.Do(bustest.Try{Action: action.K8sWait.Action(), Target: "node/cmp1", Timeout: -time.Second})
+	assert.Contains(t, result.Message, "cannot pass on Bearer ***")
 }
 
 func TestWhatIsNoObjectIsNeverTakenToBeGone(t *testing.T) {

@@ -77,7 +77,7 @@ func (c *Cache) open(ctx context.Context, in cluster.Collection) (*mirror, error
 	case <-m.tried:
 		return m, nil
 	case <-ctx.Done():
-		return nil, ctx.Err()
+		return nil, context.Cause(ctx)
 	}
 }
 

@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -60,21 +62,27 @@ type Client struct {
 	rest    *rest.RESTClient
 	dynamic dynamic.Interface
 	slots   *semaphore.Weighted
-	pages   catalogue
+	pages   sync.Map // an *entry for each path of discovery
+	last    atomic.Pointer[beat]
 }
 
 // Close closes the connections that are not in use.
 func (c *Client) Close() { utilnet.CloseIdleConnectionsFor(c.http.Transport) }
 
-// ask makes one request.
+// ask makes one request. client-go sends it again, up to ten times, after a 429 or a 5xx that has Retry-After.
 func ask[T any](ctx context.Context, c *Client, request func(context.Context) (T, error)) (answer T, err error) {
 	if err := c.slots.Acquire(ctx, 1); err != nil {
-		return answer, err
+		return answer, context.Cause(ctx)
 	}
 	defer c.slots.Release(1)
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	limited, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	answer, err = request(ctx)
+	switch answer, err = request(limited); {
+	case err != nil && ctx.Err() != nil:
+		err = context.Cause(ctx)
+	case err != nil && limited.Err() != nil:
+		err = c.unreachable(fmt.Errorf("no answer in %s", patience))
+	}
 	return answer, c.explain(err)
 }
 
@@ -163,6 +171,9 @@ type ApplyOptions struct{ Force, DryRun bool }
 func (c *Client) Apply(ctx context.Context, in Collection, name string, body []byte, how ApplyOptions) (*Object, error) {
 	options := metav1.PatchOptions{
 		FieldManager: Manager, FieldValidation: metav1.FieldValidationStrict, Force: &how.Force, DryRun: dryRun(how.DryRun),
+	}
+	if in.IsSecret() {
+		ctx = context.WithValue(ctx, sendsSecret{}, true)
 	}
 	object, err := ask(ctx, c, func(ctx context.Context) (*Object, error) {
 		return c.at(in).Patch(ctx, name, types.ApplyPatchType, body, options)

@@ -2,12 +2,14 @@ package cluster
 
 import (
 	"cmp"
+	"context"
 	"crypto/x509"
 	"encoding/base64"
 	"encoding/json"
 	"encoding/pem"
 	"errors"
 	"fmt"
+	"net/http"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -28,8 +30,8 @@ import (
 // silence keeps client-go from writing to standard error. What it would say there comes back as errors too.
 var silence = sync.OnceFunc(func() { klog.SetLogger(klog.Logger{}) })
 
-// Connect reads a kubeconfig as kubectl does. It asks nothing of the cluster.
-func Connect(kubeconfig, context string, log *zerolog.Logger) (*Client, error) {
+// Connect reads a kubeconfig as kubectl does. It asks nothing of the cluster. conceal is given each token that is sent.
+func Connect(kubeconfig, contextName string, log *zerolog.Logger, conceal func(any)) (*Client, error) {
 	silence()
 	c := &Client{slots: semaphore.NewWeighted(maxRequests), origin: cmp.Or(kubeconfig, clientcmd.RecommendedHomeFile)}
 	files := filepath.SplitList(c.origin)
@@ -40,8 +42,8 @@ func Connect(kubeconfig, context string, log *zerolog.Logger) (*Client, error) {
 		c.origin = "the pod's service account"
 	}
 	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(
-		&clientcmd.ClientConfigLoadingRules{Precedence: files}, &clientcmd.ConfigOverrides{CurrentContext: context})
-	if err := c.configure(loader, log); clientcmd.IsEmptyConfig(err) {
+		&clientcmd.ClientConfigLoadingRules{Precedence: files}, &clientcmd.ConfigOverrides{CurrentContext: contextName})
+	if err := c.configure(loader, log, conceal); clientcmd.IsEmptyConfig(err) {
 		return nil, fmt.Errorf("the kubeconfig %s names no cluster to use; set its current-context", c.origin)
 	} else if err != nil {
 		return nil, fmt.Errorf("the kubeconfig %s: %w", c.origin, err)
@@ -54,7 +56,7 @@ func exists(path string) bool {
 	return !errors.Is(err, os.ErrNotExist)
 }
 
-func (c *Client) configure(loader clientcmd.ClientConfig, log *zerolog.Logger) (err error) {
+func (c *Client) configure(loader clientcmd.ClientConfig, log *zerolog.Logger, conceal func(any)) (err error) {
 	if c.config, err = loader.ClientConfig(); err != nil {
 		return err
 	}
@@ -62,7 +64,8 @@ func (c *Client) configure(loader clientcmd.ClientConfig, log *zerolog.Logger) (
 		return err
 	}
 	c.config = dynamic.ConfigFor(c.config)
-	c.config.UserAgent, c.config.WarningHandler = Manager, &warnings{log: log}
+	c.config.UserAgent, c.config.WarningHandlerWithContext = Manager, &warnings{log: log}
+	c.config.Wrap(func(next http.RoundTripper) http.RoundTripper { return pulse{next, conceal, &c.last} })
 	c.config.QPS = -1 // the default of 5 a second is what makes `kubectl wait` slow; maxRequests stands in for it
 	if plugin := c.config.ExecProvider; plugin != nil {
 		plugin.StdinUnavailable, plugin.StdinUnavailableMessage = true, "muster does not prompt; log in first"
@@ -83,7 +86,13 @@ type warnings struct {
 	said sync.Map
 }
 
-func (w *warnings) HandleWarningHeader(_ int, _, text string) {
+// sendsSecret is the key that marks the context of a request with a Secret in it.
+type sendsSecret struct{}
+
+func (w *warnings) HandleWarningHeaderWithContext(ctx context.Context, _ int, _, text string) {
+	if ctx.Value(sendsSecret{}) != nil {
+		text = "(withheld, since it is about a Secret and may quote it)"
+	}
 	if _, repeated := w.said.LoadOrStore(text, true); !repeated {
 		w.log.Warn().Msg("the API server warns: " + text)
 	}
@@ -102,9 +111,13 @@ func (c *Client) explain(err error) error {
 		return fmt.Errorf("the user of %s lacks rights: %w", c.origin, err)
 	}
 	if failed, ok := errors.AsType[*url.Error](err); ok {
-		return fmt.Errorf("cannot reach the API server at %s: %w", c.rest.Get().URL().Host, failed.Err)
+		return c.unreachable(failed.Err)
 	}
 	return err
+}
+
+func (c *Client) unreachable(why error) error {
+	return fmt.Errorf("cannot reach the API server at %s: %w", c.rest.Get().URL().Host, why)
 }
 
 // expiry reads the end of a client certificate or of a token that is a JWT. It is zero for any other credential.

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -19,6 +18,9 @@ import (
 // ErrNoKind is wrapped by the error for a kind that the cluster does not have at the moment.
 var ErrNoKind = errors.New("the cluster has no kind")
 
+// errHidden is wrapped in place of ErrNoKind while a group that might have the kind cannot be read.
+var errHidden = errors.New("found no kind")
+
 // Kind is a kind of object, in one version.
 type Kind struct {
 	schema.GroupVersionResource
@@ -28,6 +30,9 @@ type Kind struct {
 	// HasStatus tells that a controller is meant to write the status, as a subresource.
 	HasStatus bool
 }
+
+// IsSecret tells whether it is the core group's Secret.
+func (k Kind) IsSecret() bool { return k.Group == "" && k.Name == "Secret" }
 
 // Kinds that every cluster has, and that lead to the cause of a workload's trouble.
 var (
@@ -42,42 +47,42 @@ func builtin(group, resource, name string) Kind {
 // FindKind looks a kind up. With an apiVersion, name is as in a manifest. Without, it is anything that kubectl takes
 // (Deployment, deployments, deploy, deployments.apps), and the first group that has it wins, as with kubectl.
 //
-// What was found is remembered, but ErrNoKind is never older than the call.
+// What was found is remembered, but that nothing was is never older than the call.
 func (c *Client) FindKind(ctx context.Context, apiVersion, name string) (Kind, error) {
 	asked := time.Now()
 	kind, err := c.findKind(ctx, apiVersion, name, time.Time{})
-	if errors.Is(err, ErrNoKind) {
+	if errors.Is(err, ErrNoKind) || errors.Is(err, errHidden) {
 		return c.findKind(ctx, apiVersion, name, asked)
 	}
 	return kind, err
 }
 
 func (c *Client) findKind(ctx context.Context, apiVersion, name string, since time.Time) (Kind, error) {
-	var unread error // one aggregated API that is down hides only its own kinds
 	resource, group, _ := strings.Cut(strings.ToLower(name), ".")
-	search := func(versions ...string) (Kind, bool) {
-		for _, version := range versions {
-			found, err := c.page(ctx, pathOf(version), since)
-			unread = cmp.Or(unread, err)
-			if kind, ok := found.kind(version, resource); ok && (apiVersion == "" || kind.Name == name) {
-				return kind, true
-			}
-		}
-		return Kind{}, false
+	search := func(version string) (Kind, bool, error) {
+		found, err := c.page(ctx, pathOf(version), since)
+		kind, ok := found.kind(version, resource)
+		return kind, ok && (apiVersion == "" || kind.Name == name), err
 	}
 	if apiVersion != "" || group == "" {
-		if kind, ok := search(cmp.Or(apiVersion, "v1")); ok || unread != nil {
-			return kind, unread
+		if kind, ok, err := search(cmp.Or(apiVersion, "v1")); ok || err != nil {
+			return kind, err
 		}
 	}
 	if apiVersion != "" {
 		return Kind{}, fmt.Errorf("%w %s in %s", ErrNoKind, name, apiVersion)
 	}
-	groups, unread := c.page(ctx, "/apis", since)
-	if kind, ok := search(groups.versions(group)...); ok {
-		return kind, nil
+	groups, err := c.page(ctx, "/apis", since)
+	for _, version := range groups.versions(group) {
+		kind, ok, unread := search(version)
+		if ok {
+			return kind, nil
+		}
+		if unread != nil && err == nil { // one aggregated API that is down hides only its own kinds
+			err = fmt.Errorf("%w %s, and cannot read %s: %w", errHidden, name, version, unread)
+		}
 	}
-	return Kind{}, cmp.Or(unread, fmt.Errorf("%w %s", ErrNoKind, name))
+	return Kind{}, cmp.Or(err, fmt.Errorf("%w %s", ErrNoKind, name))
 }
 
 func pathOf(version string) string {
@@ -118,9 +123,6 @@ func (p page) kind(version, name string) (Kind, bool) {
 	return Kind{}, false
 }
 
-// catalogue holds an *entry for each path.
-type catalogue = sync.Map
-
 type entry struct {
 	turn chan struct{} // a lock that a deadline can interrupt
 	page page
@@ -138,7 +140,7 @@ func (c *Client) page(ctx context.Context, path string, since time.Time) (page, 
 	case e.turn <- struct{}{}:
 		defer func() { <-e.turn }()
 	case <-ctx.Done():
-		return page{}, ctx.Err()
+		return page{}, context.Cause(ctx)
 	}
 	if (e.err == nil && e.asked.After(since)) || (e.err != nil && e.answered.After(queued)) {
 		return e.page, e.err

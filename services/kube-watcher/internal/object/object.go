@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"strings"
 	"time"
 
@@ -55,6 +56,14 @@ type try struct {
 	asked bool
 }
 
+// bound keeps an API server that has hung from holding up the look that decides.
+func (a *Actions) bound(ctx context.Context, t *worker.Task) (context.Context, context.CancelFunc) {
+	if t.Last() {
+		return a.Client.UntilSilent(ctx)
+	}
+	return ctx, func() {}
+}
+
 // begin returns the try's memory, having worked out on the first look what the target stands for.
 func (a *Actions) begin(t *worker.Task, p action.K8sWaitParams) (*try, error) {
 	known := worker.Memory[try](t)
@@ -76,26 +85,29 @@ func (a *Actions) begin(t *worker.Task, p action.K8sWaitParams) (*try, error) {
 }
 
 func (t *try) identify(p action.K8sWaitParams) error {
-	switch parts := strings.Split(t.task.Target, "/"); {
+	parts := strings.Split(t.task.Target, "/")
+	if len(parts) == 3 {
+		t.namespace = cmp.Or(parts[1], t.namespace)
+	}
+	switch {
 	case p.Manifest != nil:
 		text, _ := p.Manifest.(string) // Validate allows nothing else once references have been looked up
 		o, err := manifest.Parse(text)
 		if err != nil {
 			return worker.Fail(api.ReasonInvalid, "manifest: %v", err)
 		}
-		t.apiVersion, t.kind, t.namespace, t.name = o.APIVersion, o.Kind, cmp.Or(o.Namespace, p.Namespace), o.Name
+		t.apiVersion, t.kind, t.namespace, t.name = o.APIVersion, o.Kind, cmp.Or(o.Namespace, t.namespace), o.Name
 		if t.manifest = o.Text; t.isSecret() {
-			conceal(t.task, o.Text)
+			t.manifest = withoutStringData(o.Text)
+			conceal(t.task, t.manifest)
 		}
 	case several(p), p.Kind != "" && p.Name != "":
 	case len(parts) == 1 && p.Kind != "":
 		if t.name = strings.ToLower(parts[0]); p.ShortName { // a kubelet registers its host name in lower case
 			t.name, _, _ = strings.Cut(t.name, ".")
 		}
-	case len(parts) == 2 && parts[1] != "":
-		t.kind, t.name = cmp.Or(p.Kind, parts[0]), cmp.Or(p.Name, parts[1])
-	case len(parts) == 3 && parts[2] != "":
-		t.kind, t.namespace, t.name = cmp.Or(p.Kind, parts[0]), parts[1], cmp.Or(p.Name, parts[2])
+	case (len(parts) == 2 || len(parts) == 3) && parts[len(parts)-1] != "":
+		t.kind, t.name = cmp.Or(p.Kind, parts[0]), cmp.Or(p.Name, parts[len(parts)-1])
 	default:
 		return worker.Fail(api.ReasonInvalid,
 			"this is no object: name the target kind/namespace/name or kind/name, or give the stage a kind")
@@ -127,19 +139,47 @@ func (t *try) withoutKind(ctx context.Context, err error, absent bool) error {
 	if !errors.Is(err, cluster.ErrNoKind) {
 		return err
 	}
-	group, _, hasGroup := strings.Cut(t.apiVersion, "/")
-	if wasKind := hasGroup || t.uid != "" || t.in.Name != ""; !absent || !wasKind {
-		return worker.Waiting("%v", err)
+	moved, unread := t.elsewhere(ctx)
+	wasKind := strings.Contains(t.apiVersion, "/") || t.uid != "" || t.in.Name != ""
+	switch {
+	case unread != nil:
+		return unread
+	case absent && wasKind && moved == "":
+		return t.settle(gone(err.Error()))
 	}
-	if hasGroup {
-		switch kind, other := t.Client.FindKind(ctx, "", t.kind+"."+group); {
-		case other == nil:
-			return worker.Waiting("%v, but has %s in %s", err, kind.Name, kind.GroupVersion())
-		case !errors.Is(other, cluster.ErrNoKind):
-			return other
-		}
+	return worker.Waiting("%v%s", err, moved)
+}
+
+// elsewhere says, as the end of a sentence, in which other version the cluster has a manifest's kind, if in any.
+func (t *try) elsewhere(ctx context.Context) (string, error) {
+	if t.apiVersion == "" {
+		return "", nil
 	}
-	return t.settle(gone(err.Error()))
+	name := t.kind // a built-in one may have left its group, as Ingress left extensions
+	if group, _, _ := strings.Cut(t.apiVersion, "/"); t.definable() {
+		name += "." + group
+	}
+	kind, err := t.Client.FindKind(ctx, "", name)
+	switch {
+	case err == nil:
+		return fmt.Sprintf(", but has %s in %s", kind.Name, kind.GroupVersion()), nil
+	case errors.Is(err, cluster.ErrNoKind):
+		return "", nil
+	}
+	return "", err
+}
+
+// definable tells whether a definition could add a manifest's kind. The group of a custom resource must have a dot.
+func (t *try) definable() bool { return strings.Contains(t.apiVersion, ".") }
+
+// isSuccessor tells whether an object has only taken the name of the one that is meant. A try that has not seen that one
+// pins this, unless an earlier try or another worker was at work before it was made.
+func (t *try) isSuccessor(o *cluster.Object) bool {
+	again := t.task.Inherited || t.task.Started.Before(t.task.Opened)
+	if t.uid == "" && (!again || !t.Client.Younger(o, t.Cache.Clock.Since(t.task.Started))) {
+		t.uid = o.GetUID()
+	}
+	return t.uid != o.GetUID()
 }
 
 // await judges what the cache holds. The API server itself is asked when nothing else will do: for the look that

@@ -17,6 +17,8 @@ import (
 
 // Wait is k8s.wait.
 func (a *Actions) Wait(ctx context.Context, task *worker.Task, p action.K8sWaitParams) error {
+	ctx, cancel := a.bound(ctx, task)
+	defer cancel()
 	t, err := a.begin(task, p)
 	if err != nil {
 		return err
@@ -49,6 +51,8 @@ func parseSelector(text string) (labels.Selector, error) {
 	}
 	return selector, nil
 }
+
+const replaced = "gone; another has taken its name"
 
 func gone(why string) ready.Verdict { return ready.Verdict{State: ready.Ready, Message: why} }
 
@@ -97,12 +101,11 @@ func (t *try) judge(ctx context.Context, r reader, o *cluster.Object, p action.K
 
 func (t *try) absent(ctx context.Context, r reader) (ready.Verdict, error) {
 	o, err := r.Get(ctx, t.in, t.name)
-	if o == nil {
+	switch {
+	case o == nil:
 		return gone("gone"), err
-	}
-	switch t.uid = cmp.Or(t.uid, o.GetUID()); {
-	case t.uid != o.GetUID():
-		return gone("gone; another has taken its name"), nil
+	case t.isSuccessor(o):
+		return gone(replaced), nil
 	case o.GetDeletionTimestamp() != nil:
 		return notYet("%s", ready.Terminating(o)), nil
 	}

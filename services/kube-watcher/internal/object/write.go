@@ -1,13 +1,11 @@
 package object
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net/http"
 	"regexp"
-	"strings"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -29,11 +27,17 @@ const (
 // unreadable matches the answers to a misspelt field and to a value of the wrong form, which come as a 500.
 var unreadable = regexp.MustCompile(`failed to (create typed patch|convert new) object`)
 
+// passing matches the refusals that end by themselves, or when another object of the stage has been applied.
+var passing = regexp.MustCompile(`error looking up service account|no PriorityClass with name|RuntimeClass "[^"]*" not found|` +
+	`status unknown for quota|while custom resource definition is terminating`)
+
 // previews is how often one look compares a dry run with an object that others keep writing to.
 const previews = 5
 
 // Apply is k8s.apply.
 func (a *Actions) Apply(ctx context.Context, task *worker.Task, p action.K8sApplyParams) error {
+	ctx, cancel := a.bound(ctx, task)
+	defer cancel()
 	wanted := action.K8sWaitParams{Manifest: p.Manifest, Namespace: p.Namespace, Condition: p.Condition}
 	t, err := a.begin(task, wanted)
 	if err != nil {
@@ -41,7 +45,11 @@ func (a *Actions) Apply(ctx context.Context, task *worker.Task, p action.K8sAppl
 	}
 	switch err := t.locate(ctx); {
 	case errors.Is(err, cluster.ErrNoKind):
-		return t.lacks(err)
+		moved, _ := t.elsewhere(ctx) // without it there is only less to say
+		if !t.definable() {
+			return worker.Fail(reasonRejected, "%v%s", err, moved)
+		}
+		return t.lacks(fmt.Errorf("%w%s", err, moved))
 	case err != nil:
 		return err
 	}
@@ -118,6 +126,8 @@ func (t *try) lacks(what error) error {
 
 // Delete is k8s.delete.
 func (a *Actions) Delete(ctx context.Context, task *worker.Task, p action.K8sDeleteParams) error {
+	ctx, cancel := a.bound(ctx, task)
+	defer cancel()
 	t, err := a.begin(task, action.K8sWaitParams{
 		Manifest: p.Manifest, Kind: p.Kind, Namespace: p.Namespace, Name: p.Name, ShortName: p.ShortName, UID: p.UID,
 	})
@@ -129,11 +139,13 @@ func (a *Actions) Delete(ctx context.Context, task *worker.Task, p action.K8sDel
 	}
 	if !t.written {
 		o, err := t.Client.Get(ctx, t.in, t.name)
-		if err != nil {
+		switch {
+		case err != nil:
 			return err
-		}
-		if o == nil || cmp.Or(t.uid, o.GetUID()) != o.GetUID() {
+		case o == nil:
 			return t.settle(gone("gone"))
+		case t.isSuccessor(o):
+			return t.settle(gone(replaced))
 		}
 		if err := t.delete(ctx, o); err != nil {
 			return err
@@ -148,7 +160,7 @@ func (a *Actions) Delete(ctx context.Context, task *worker.Task, p action.K8sDel
 }
 
 func (t *try) delete(ctx context.Context, o *cluster.Object) error {
-	if t.uid = o.GetUID(); o.GetDeletionTimestamp() != nil {
+	if o.GetDeletionTimestamp() != nil {
 		return nil
 	}
 	write := func() error { return t.refused(t.Client.Delete(ctx, t.in, o, t.task.Check)) }
@@ -174,23 +186,22 @@ func (t *try) refused(err error) error {
 		return nil
 	}
 	t.unanswered = nil
-	status := cluster.Status(err)
+	status, told := cluster.Status(err), t.discreet(err)
 	switch code, message := status.Code, status.Message; {
 	case code == http.StatusNotFound, // the namespace
-		code == http.StatusForbidden && strings.Contains(message, "error looking up service account"),
-		apierrors.HasStatusCause(err, "NamespaceTerminating"):
-		return t.lacks(err)
+		passing.MatchString(message), apierrors.HasStatusCause(err, "NamespaceTerminating"):
+		return t.lacks(told)
 	case apierrors.HasStatusCause(err, metav1.CauseTypeFieldManagerConflict):
-		return worker.Fail(reasonConflict, "%v; force_conflicts: true takes them over", err)
+		return worker.Fail(reasonConflict, "%v; force_conflicts: true takes them over", told)
 	case code == http.StatusForbidden:
-		return worker.Fail(reasonForbidden, "%v", err)
+		return worker.Fail(reasonForbidden, "%v", told)
 	case code == http.StatusBadRequest, code == http.StatusUnprocessableEntity, code == http.StatusMethodNotAllowed,
 		code == http.StatusRequestEntityTooLarge,
 		code == http.StatusInternalServerError && unreadable.MatchString(message):
-		return worker.Fail(reasonRejected, "%v", t.discreet(err))
+		return worker.Fail(reasonRejected, "%v", told)
 	case code == http.StatusInternalServerError:
-		err = fmt.Errorf("the API server failed: %w", t.discreet(err))
+		told = fmt.Errorf("the API server failed: %w", told)
 	}
-	t.unanswered = err
-	return err
+	t.unanswered = told
+	return told
 }

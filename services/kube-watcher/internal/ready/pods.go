@@ -62,7 +62,7 @@ func exit(container map[string]any, state string) string {
 		return ""
 	}
 	message := strings.TrimSpace(text(ended, "message"))
-	lastLine := fmt.Sprintf("%.200s", message[strings.LastIndex(message, "\n")+1:])
+	lastLine := message[strings.LastIndex(message, "\n")+1:]
 	return join(text(ended, "reason"), fmt.Sprint("exit code ", ended["exitCode"]), lastLine)
 }
 

@@ -1,0 +1,143 @@
+package kubewatcher_test
+
+import (
+	"fmt"
+	"net/http"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/muster-fleet/muster/internal/bustest"
+	"github.com/muster-fleet/muster/pkg/action"
+	"github.com/muster-fleet/muster/pkg/api"
+)
+
+type with = map[string]any
+
+// pods gives every namespace a pod of every name, of that age, on a server whose clock is that far ahead.
+// It returns the namespace and name of each that is deleted.
+func (s *server) pods(age, ahead time.Duration) (deleted chan string) {
+	deleted = make(chan string, 1)
+	s.mux.HandleFunc("/api/v1/namespaces/{namespace}/pods/{name}", func(w http.ResponseWriter, r *http.Request) {
+		if r.Method == http.MethodDelete {
+			deleted <- r.PathValue("namespace") + "/" + r.PathValue("name")
+		}
+		now := time.Now().Add(ahead).UTC()
+		w.Header().Set("Date", now.Format(http.TimeFormat))
+		fmt.Fprintf(w, `{"apiVersion": "v1", "kind": "Pod", "metadata": {"name": %q, "uid": "u", "creationTimestamp": %q}}`,
+			r.PathValue("name"), now.Add(-age).Format(time.RFC3339))
+	})
+	return deleted
+}
+
+func TestATargetsNamespaceHoldsWhateverElseTheStageGives(t *testing.T) {
+	const manifest = "{apiVersion: v1, kind: Pod, metadata: {name: db, namespace: %s}}"
+	s := start(t)
+	deleted := s.pods(time.Hour, 0)
+	for _, c := range []struct {
+		target string
+		with   with
+		want   string
+	}{
+		{"pod/shop/web", with{"namespace": "other"}, "shop/web"},
+		{"pod/shop/web", with{"kind": "Pod", "name": "db"}, "shop/db"},
+		{"pod/shop/web", with{"kind": "Pod", "name": "db", "namespace": "other"}, "shop/db"},
+		{"pod/shop/web", with{"manifest": fmt.Sprintf(manifest, "")}, "shop/db"},
+		{"pod/shop/web", with{"manifest": fmt.Sprintf(manifest, "own")}, "own/db"},
+		{"pod/web", with{"namespace": "other"}, "other/web"},
+		{"cmp1", with{"kind": "Pod", "name": "db"}, "default/db"},
+	} {
+		c.with["wait"] = false
+		result := s.Do(bustest.Try{Action: action.K8sDelete.Action(), Target: c.target, With: c.with})
+		require.True(t, result.Changed, result.Message)
+		assert.Equal(t, c.want, <-deleted, "%s with %v", c.target, c.with)
+	}
+}
+
+func TestADeletionThatIsTakenUpAgainSparesASuccessor(t *testing.T) {
+	// The work began a minute ago.
+	for name, c := range map[string]struct {
+		age, ahead time.Duration
+		takeover   bool
+		spared     bool
+	}{
+		"retry":                       {age: 10 * time.Second, spared: true},
+		"takeover":                    {age: 10 * time.Second, takeover: true, spared: true},
+		"a server that is behind":     {age: 10 * time.Second, ahead: -time.Hour, spared: true},
+		"the original":                {age: time.Minute},
+		"the original, server ahead":  {age: time.Minute, ahead: time.Hour},
+		"the original, in a takeover": {age: time.Minute, takeover: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newServer(t)
+			deleted := s.pods(c.age, c.ahead)
+			try := bustest.Try{Action: action.K8sDelete.Action(), Target: "pod/web", With: with{"wait": false}}
+			var opened *bustest.Opened
+			if c.takeover {
+				opened = s.Open(try)
+				s.clock.Advance(time.Minute)
+				s.serve()
+			} else {
+				s.serve()
+				s.Do(bustest.Try{Action: action.K8sWait.Action(), Target: "pod/web", Check: true}) // it has caught up
+				try.Started = s.clock.Now().Add(-time.Minute)
+				opened = s.Open(try)
+			}
+			result := opened.Result()
+			assert.Equal(t, api.Succeeded, result.Status, result.Message)
+			assert.Equal(t, c.spared, len(deleted) == 0)
+		})
+	}
+}
+
+func TestAWaitForAbsenceThatIsTakenUpAgainKnowsASuccessor(t *testing.T) {
+	s := start(t)
+	s.pods(10*time.Second, 0)
+	assert.Equal(t, api.Result{Status: api.Succeeded, Message: "gone; another has taken its name"}, s.Do(bustest.Try{
+		Action: action.K8sWait.Action(), Target: "pod/web", With: with{"state": "absent"},
+		Started: s.clock.Now().Add(-time.Minute), Timeout: -time.Second,
+	}))
+}
+
+func TestNoRefusalQuotesASecretHoweverShort(t *testing.T) {
+	s := start(t)
+	s.mux.HandleFunc("/api/v1/namespaces/default/secrets/{code}", func(w http.ResponseWriter, r *http.Request) {
+		code := http.StatusNotFound
+		if r.Method == http.MethodPatch {
+			_, _ = fmt.Sscan(r.PathValue("code"), &code)
+		}
+		refuse(w, code, `admission webhook "pins.example" denied the request: q7z is weak`)
+	})
+	for _, code := range []int{400, 403, 404, 409, 418, 422, 500, 503} {
+		result := s.Do(bustest.Try{
+			Action: action.K8sApply.Action(), Target: "secret/a", Check: true, Timeout: -time.Second,
+			With: with{"manifest": fmt.Sprintf(`{apiVersion: v1, kind: Secret, metadata: {name: "%d"}, stringData: {a: q7z}}`, code)},
+		})
+		assert.NotContains(t, fmt.Sprint(result), "q7z", code)
+		assert.Contains(t, fmt.Sprint(result), `admission webhook "pins.example" denied`, code)
+	}
+}
+
+func TestAKindThatHasMovedIsNeitherGoneNorAwaited(t *testing.T) {
+	s := start(t)
+	s.answer("/apis", `{"groups": [{"name": "networking.k8s.io", "versions": [{"groupVersion": "networking.k8s.io/v1"}]}]}`)
+	s.answer("/apis/networking.k8s.io/v1", `{"resources": [{"name": "ingresses", "kind": "Ingress"}]}`)
+	for _, c := range []struct {
+		action          action.Action
+		version, reason string
+	}{
+		{action.K8sDelete.Action(), "extensions/v1beta1", api.ReasonTimeout},
+		{action.K8sDelete.Action(), "networking.k8s.io/v1beta1", api.ReasonTimeout},
+		{action.K8sApply.Action(), "extensions/v1beta1", "rejected"},
+		{action.K8sApply.Action(), "networking.k8s.io/v1beta1", api.ReasonTimeout}, // a definition could yet add it
+	} {
+		result := s.Do(bustest.Try{
+			Action: c.action, Target: "ingress/a", Timeout: -time.Second,
+			With: with{"manifest": fmt.Sprintf("{apiVersion: %s, kind: Ingress, metadata: {name: a}}", c.version)},
+		})
+		assert.Equal(t, c.reason, result.Reason, c.action.Name, c.version)
+		assert.Contains(t, result.Message, "but has Ingress in networking.k8s.io/v1")
+	}
+}
