@@ -48,6 +48,7 @@ type Client struct {
 	credentials string
 	http        http.Client
 	reads       chan struct{}
+	zone        zone
 }
 
 // NewClient checks the configuration, and sends nothing.

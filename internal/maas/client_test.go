@@ -146,3 +146,23 @@ func TestLeadsTo(t *testing.T) {
 	assert.False(t, maas.Ready.LeadsTo(maas.Deployed))
 	assert.False(t, maas.Status(99).LeadsTo(maas.Ready))
 }
+
+func TestAnExcerptHoldsNoPartOfAWord(t *testing.T) {
+	assert.Equal(t, "wrong key hunter2", maas.Excerpt("wrong\n key hunter2\n", 17))
+	assert.Equal(t, "wrong key …", maas.Excerpt("wrong key hunter2", 16))
+}
+
+func TestEveryWayInWhichAScriptGoesWrongIsFound(t *testing.T) {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		var scripts []string
+		for status := range 12 {
+			scripts = append(scripts, fmt.Sprintf(`{"status": %d}`, status))
+		}
+		fmt.Fprintf(w, `{"results": [%s]}`, strings.Join(scripts, ","))
+	}))
+	defer server.Close()
+	client := connect(t, maas.Config{URL: server.URL, APIKey: "a:b:c"})
+	scripts, err := client.FailedScripts(t.Context(), "abc123", maas.TestingResults)
+	require.NoError(t, err)
+	assert.Equal(t, []maas.Script{{Status: 3}, {Status: 4}, {Status: 8}, {Status: 11}}, scripts)
+}

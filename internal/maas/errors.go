@@ -3,6 +3,7 @@ package maas
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"net/http"
@@ -37,13 +38,22 @@ func (e *Error) Refused() bool {
 	case http.StatusServiceUnavailable:
 		return e.RetryAfter == 0 && !e.page
 	}
-	return false
+	return e.BMCUnreachable()
 }
 
-// BMCUnreachable tells whether no rack controller can power the machine. Part of the write remains: a machine that
-// was to be created is New, and one that was to be deployed is Allocated.
+func refused(err error) bool {
+	e, answered := errors.AsType[*Error](err)
+	return answered && e.Refused()
+}
+
+// Crashed tells whether MAAS itself met an exception. It answers so to passing troubles and to lasting ones alike.
+func (e *Error) Crashed() bool { return e.Code == http.StatusInternalServerError && !e.page }
+
+// BMCUnreachable tells whether no rack controller can power the machine. Part of the write can remain: a machine that
+// was to be created is New, and up to MAAS 3.5 one that was to be deployed is Allocated.
 func (e *Error) BMCUnreachable() bool {
-	return e.Refused() && strings.Contains(e.Message, "No rack controllers can access the BMC")
+	return e.RetryAfter == 0 && (strings.Contains(e.Message, "No rack controllers can access the BMC") ||
+		e.Crashed() && strings.Contains(e.Message, "Error determining BMC task queue"))
 }
 
 // UnknownDomain tells whether a host name was refused because MAAS has no such domain.
@@ -62,7 +72,7 @@ func newError(resp *http.Response, body []byte) *Error {
 	case e.Code == http.StatusUnauthorized:
 		e.Message = whyUnauthorized(resp.Header, body)
 	case e.Code/100 == 3:
-		e.Message = fmt.Sprintf("a redirect to %.100q, which is not followed; check the URL", resp.Header.Get("Location"))
+		e.Message = fmt.Sprintf("a redirect to %q, which is not followed; check the URL", resp.Header.Get("Location"))
 	case e.Code == http.StatusNotFound && (e.page || bytes.HasPrefix(body, []byte("Unknown API endpoint"))):
 		e.Message = "there is no such API here; check the URL, which usually ends in :5240/MAAS"
 	case e.Code == http.StatusForbidden && e.page:
@@ -70,7 +80,7 @@ func newError(resp *http.Response, body []byte) *Error {
 	case e.page:
 		e.Message = http.StatusText(e.Code)
 	default:
-		e.Message = fmt.Sprintf("%.400s", strings.Join(strings.Fields(complaints(body)), " "))
+		e.Message = Excerpt(complaints(body), 400)
 	}
 	return e
 }
@@ -98,4 +108,18 @@ func complaints(body []byte) string {
 		all = append(all, fields[field]...)
 	}
 	return strings.Join(all, " ")
+}
+
+// Excerpt returns as many of a text's first words as fit into so many bytes, on one line. It never cuts a word, since
+// half a secret could no longer be recognised and removed.
+func Excerpt(text string, limit int) string {
+	var kept []string
+	for word := range strings.FieldsSeq(text) {
+		if limit -= len(word) + 1; limit < -1 {
+			kept = append(kept, "…")
+			break
+		}
+		kept = append(kept, word)
+	}
+	return strings.Join(kept, " ")
 }

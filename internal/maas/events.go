@@ -12,7 +12,7 @@ import (
 const (
 	// MaxEvents is the most that one query may ask for.
 	MaxEvents = 1000
-	// EventTime is the layout of Event.Created, which is in UTC.
+	// EventTime is the layout of Event.Created. Up to MAAS 3.5 that is the region's local time, and then UTC.
 	EventTime = "Mon, 02 Jan. 2006 15:04:05"
 	// StatusChanged is the type of the event that records a change of status.
 	StatusChanged = "Node changed status"
@@ -27,6 +27,8 @@ type Event struct {
 	Type        string `json:"type"`
 	Description string `json:"description"`
 	Created     string `json:"created"`
+
+	ahead time.Duration // of UTC, that Created is
 }
 
 var statusChange = regexp.MustCompile(`^From '.*?' to '(.*?)'`)
@@ -39,10 +41,11 @@ func (e Event) Entered() (Status, bool) {
 	return 0, false
 }
 
-// Time returns when the event happened, by MAAS's clock and to the second. It is zero if Created cannot be read.
+// Time returns when an event of History happened, by MAAS's clock and to the second. It is long ago if Created cannot
+// be read.
 func (e Event) Time() time.Time {
 	at, _ := time.Parse(EventTime, e.Created)
-	return at
+	return at.Add(-e.ahead)
 }
 
 // EventsAfter returns the oldest MaxEvents events above an id, newest first.
@@ -62,7 +65,14 @@ func (c *Client) LastEventID(ctx context.Context) (int64, error) {
 
 // History returns a machine's latest events, newest first, and the time by MAAS's clock, which is zero if unknown.
 func (c *Client) History(ctx context.Context, systemID string) (events []Event, now time.Time, err error) {
+	ahead, err := c.timeZone(ctx, systemID)
+	if err != nil {
+		return nil, now, err
+	}
 	events, header, err := queryEvents(ctx, c.inTurn, url.Values{"id": {systemID}}, MaxEvents)
+	for i := range events {
+		events[i].ahead = ahead
+	}
 	now, _ = http.ParseTime(header.Get("Date"))
 	return events, now, err
 }

@@ -149,15 +149,29 @@ func (c *Client) Release(ctx context.Context, systemID string) error {
 	return c.write(ctx, request{path: machinePath(systemID), query: op("release")})
 }
 
-// Erase is Release that erases the disks first. MAAS's own settings decide what is nil.
-func (c *Client) Erase(ctx context.Context, systemID string, quick, secure *bool) error {
-	form := url.Values{"erase": {"true"}}
-	for key, value := range map[string]*bool{"quick_erase": quick, "secure_erase": secure} {
-		if value != nil {
-			form.Set(key, strconv.FormatBool(*value))
+// Erasure says how disks are erased.
+type Erasure struct{ Quick, Secure bool }
+
+// Erasure takes what is nil from MAAS's settings. From 3.5 on, a release itself takes what is left out as false.
+func (c *Client) Erasure(ctx context.Context, quick, secure *bool) (how Erasure, err error) {
+	setting := func(name string, given *bool) (on bool, err error) {
+		if given != nil {
+			return *given, nil
 		}
+		_, err = c.inTurn(ctx, request{path: "maas/", query: url.Values{"op": {"get_config"}, "name": {name}}}, &on)
+		return on, err
 	}
-	return c.write(ctx, request{path: machinePath(systemID), query: op("release"), form: form})
+	if how.Quick, err = setting("disk_erase_with_quick_erase", quick); err == nil {
+		how.Secure, err = setting("disk_erase_with_secure_erase", secure)
+	}
+	return how, err
+}
+
+// Erase is Release that erases the disks first.
+func (c *Client) Erase(ctx context.Context, systemID string, how Erasure) error {
+	return c.write(ctx, request{path: machinePath(systemID), query: op("release"), form: url.Values{
+		"erase": {"true"}, "quick_erase": {strconv.FormatBool(how.Quick)}, "secure_erase": {strconv.FormatBool(how.Secure)},
+	}})
 }
 
 // OverrideFailedTesting accepts a machine whose hardware tests failed.

@@ -65,6 +65,7 @@ type Gateway struct {
 // InterfaceUpdate is what can be set on an interface. Empty fields are not sent.
 type InterfaceUpdate struct {
 	Name string
+	// Tags are all that the interface is to have. Sent none, MAAS keeps only the last of those that it has.
 	Tags []string
 	VLAN int
 }

@@ -2,7 +2,6 @@ package maas
 
 import (
 	"context"
-	"errors"
 	"net/url"
 	"slices"
 )
@@ -17,11 +16,9 @@ const (
 	InstallationResults  ResultSet = "current-installation"
 )
 
-// The statuses of a script that went wrong. One that was aborted merely came after such a script.
-const (
-	scriptFailed   = 3
-	scriptTimedOut = 4
-)
+// wentWrong holds the statuses of a script that failed, timed out, or could not get its packages or its network.
+// One that was aborted merely came after such a script.
+var wentWrong = []int{3, 4, 8, 11}
 
 // Script is the result of a commissioning script, of a hardware test or of the installer.
 type Script struct {
@@ -31,17 +28,15 @@ type Script struct {
 	Output     []byte `json:"output"`
 }
 
-// FailedScripts returns the scripts of a set that failed or timed out, with their output. The set need not exist.
+// FailedScripts returns the scripts of a set that went wrong, with their output. The set need not exist.
 func (c *Client) FailedScripts(ctx context.Context, systemID string, set ResultSet) ([]Script, error) {
 	var answer struct {
 		Results []Script `json:"results"`
 	}
 	path := nodePath(systemID) + "results/" + string(set) + "/"
 	_, err := c.inTurn(ctx, request{path: path, query: url.Values{"include_output": {"1"}}}, &answer)
-	if e, ok := errors.AsType[*Error](err); ok && e.Refused() {
+	if refused(err) {
 		return nil, nil
 	}
-	return slices.DeleteFunc(answer.Results, func(s Script) bool {
-		return s.Status != scriptFailed && s.Status != scriptTimedOut
-	}), err
+	return slices.DeleteFunc(answer.Results, func(s Script) bool { return !slices.Contains(wentWrong, s.Status) }), err
 }

@@ -183,3 +183,21 @@ func TestClientSendsWhatMAASAccepted(t *testing.T) {
 		Power: map[string]any{"power_address": "127.1.0.60", "power_user": "bmc", "power_pass": "example"},
 	}))
 }
+
+func TestClientFindsTheTimeZoneInRecordedResults(t *testing.T) {
+	results, events := string(recording(t, "results_commissioning_failed.json")), recording(t, "events_debug.json")
+	for local, ahead := range map[string]time.Duration{"11:09:56": 0, "03:09:56": -8 * time.Hour} {
+		client := clientOf(t, func(w http.ResponseWriter, r *http.Request) {
+			if strings.HasSuffix(r.URL.Path, "/results/") {
+				_, _ = io.WriteString(w, "["+strings.ReplaceAll(results, "11:09:56", local)+"]")
+			} else {
+				_, _ = w.Write(events)
+			}
+		})
+		history, _, err := client.History(t.Context(), "abc123")
+		require.NoError(t, err)
+		written, err := time.Parse(maas.EventTime, history[0].Created)
+		require.NoError(t, err)
+		assert.Equal(t, ahead, written.Sub(history[0].Time()))
+	}
+}

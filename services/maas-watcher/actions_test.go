@@ -2,6 +2,9 @@ package maaswatcher_test
 
 import (
 	"fmt"
+	"io"
+	"net/http"
+	"strings"
 	"testing"
 	"time"
 
@@ -200,4 +203,27 @@ func TestAStoppingRunWaitsForItsInstallation(t *testing.T) {
 	s.until(maas.Deploying)
 	try.Stop()
 	assert.Equal(t, api.Succeeded, try.Result().Status)
+}
+
+func TestAShortArchitectureServesAnUpdateToo(t *testing.T) {
+	s := watched(t, in(maas.Ready))
+	assert.True(t, s.succeeds(enlist(host, with{"architecture": "arm64"})).Changed)
+	assert.Equal(t, "arm64/generic", s.machine(host).Architecture)
+	assert.False(t, s.succeeds(enlist(host, with{"architecture": "arm64"})).Changed)
+}
+
+func TestFailedTestsAreNotOverriddenOnAnInstalledMachine(t *testing.T) {
+	s := newSite(t, in(maas.FailedTesting))
+	s.intercept(func(r *http.Request, send roundTripper) (*http.Response, error) {
+		answer, err := send(r)
+		if err == nil {
+			body, _ := io.ReadAll(answer.Body)
+			answer.Body.Close()
+			answer.Body = io.NopCloser(strings.NewReader(strings.ReplaceAll(string(body), `"osystem":""`, `"osystem":"ubuntu"`)))
+		}
+		return answer, err
+	})
+	s.start()
+	s.fails(retry(wait(host, with{"override_failed_testing": true})), "testing_failed", "")
+	s.untouched(host)
 }

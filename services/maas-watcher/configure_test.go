@@ -145,3 +145,11 @@ func TestConfigureRefusals(t *testing.T) {
 	s.succeeds(configure("held", layout("flat")))
 	s.fails(configure("held", layout("lvm")), "wrong_status", "Allocated; it must be Ready for: set_storage_layout")
 }
+
+func TestRenamingAnInterfaceKeepsItsTags(t *testing.T) {
+	s := watched(t, twoPorts(maas.Ready))
+	s.succeeds(configure(host, with{"interfaces": with{"a": with{"mac": mac, "tags": []string{"sriov", "fast"}}}}))
+	renamed := s.succeeds(configure(host, with{"interfaces": with{"a": with{"mac": mac, "name": "eth0"}}}))
+	assert.Equal(t, with{"update a": "name eth0"}, renamed.Changes)
+	assert.Equal(t, []string{"sriov", "fast"}, s.machine(host).Interfaces[0].Tags)
+}

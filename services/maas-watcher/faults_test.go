@@ -3,6 +3,7 @@ package maaswatcher_test
 import (
 	"context"
 	"fmt"
+	"io"
 	"math/rand/v2"
 	"net/http"
 	"strings"
@@ -33,8 +34,14 @@ func TestALostAnswerRepeatsNoWrite(t *testing.T) {
 	assert.Equal(t, maassim.Counts{Writes: maassim.Writes{Enlisted: 1, Deployed: 3, Released: 2}}, s.maas.Counts(host))
 }
 
-func TestASuccessorAppliesNoSecondRemedy(t *testing.T) {
-	s := newSite(t, in(maas.FailedDeployment))
+func TestASuccessorAppliesNoSecondRemedyInAnyTimeZone(t *testing.T) {
+	for name, minutes := range map[string]int{"UTC": 0, "PST": -8 * 60, "NPT": 5*60 + 45} {
+		t.Run(name, func(t *testing.T) { takeOverARemedy(t, time.FixedZone(name, minutes*60)) })
+	}
+}
+
+func takeOverARemedy(t *testing.T, zone *time.Location) {
+	s := siteIn(t, zone, in(maas.FailedDeployment))
 	s.maas.Inject(host, maassim.FailDeployment, 1)
 	stop := s.start()
 	try := s.Open(retry(deploy(host, nil)))
@@ -85,7 +92,7 @@ func TestAMachineDeployedJustBeforeItsReleaseIsSpared(t *testing.T) {
 	s := newSite(t, in(maas.FailedDeployment))
 	var once sync.Once
 	s.intercept(func(r *http.Request, send roundTripper) (*http.Response, error) {
-		if strings.Contains(r.URL.Path, "/results/") { // the watcher has decided, and is saving the log
+		if strings.Contains(r.URL.Path, "/results/current") { // the watcher has decided, and is saving the log
 			once.Do(func() {
 				id := s.machine(host).SystemID
 				assert.NoError(t, s.operator.Release(t.Context(), id))
@@ -221,4 +228,27 @@ func TestAWrongKeyIsExplainedAndNotQuoted(t *testing.T) {
 
 	s.config.APIKey = "half:a-key"
 	assert.ErrorContains(t, maaswatcher.Run(t.Context(), s.config), "three words joined by colons")
+}
+
+func TestAnExceptionInMAASIsNotRepeatedUntilTheTimeout(t *testing.T) {
+	for _, c := range []struct {
+		text, reason string
+		sent         int64
+	}{
+		{"Error determining BMC task queue for machine s00001", "bmc_unreachable", 1}, // from MAAS 3.6 on
+		{"'NoneType' object has no attribute 'vlan'", "refused", 3},
+	} {
+		s := newSite(t, in(maas.Ready))
+		var sent atomic.Int64
+		s.intercept(func(r *http.Request, send roundTripper) (*http.Response, error) {
+			if r.Method != http.MethodPost {
+				return send(r)
+			}
+			sent.Add(1)
+			return &http.Response{StatusCode: http.StatusInternalServerError, Body: io.NopCloser(strings.NewReader(c.text))}, nil
+		})
+		s.start()
+		s.fails(deploy(host, nil), c.reason, c.text)
+		assert.Equal(t, c.sent, sent.Load())
+	}
 }

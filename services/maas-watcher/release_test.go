@@ -43,7 +43,8 @@ func TestReleaseWaitsThroughDiskErasing(t *testing.T) {
 	assert.Equal(t, api.Result{Status: api.Succeeded, Message: "Ready without a release, so muster had no disk erased"},
 		s.succeeds(release(host, erase)))
 	stop()
-	assert.Equal(t, url.Values{"erase": {"true"}, "quick_erase": {"true"}}, sent)
+	assert.Equal(t, url.Values{"erase": {"true"}, "quick_erase": {"true"}, "secure_erase": {"true"}}, sent,
+		"what the plan leaves out is sent as MAAS's settings have it")
 }
 
 func TestAFailedErasureIsRepeatedAndNeverSkipped(t *testing.T) {

@@ -41,6 +41,11 @@ type site struct {
 
 func newSite(t *testing.T, machines ...maassim.Machine) *site {
 	t.Helper()
+	return siteIn(t, time.UTC, machines...)
+}
+
+func siteIn(t *testing.T, zone *time.Location, machines ...maassim.Machine) *site {
+	t.Helper()
 	s := &site{Bus: bustest.Start(t), t: t}
 	var err error
 	s.maas, err = maassim.New(maassim.Config{
@@ -48,7 +53,7 @@ func newSite(t *testing.T, machines ...maassim.Machine) *site {
 		Subnets: []maas.Subnet{
 			{ID: 2, Name: "front", CIDR: "192.0.2.0/24", Gateway: "192.0.2.1"}, {ID: 3, Name: "back", CIDR: "203.0.113.0/24"},
 		},
-		Domains: []string{"dc1.example"}, Series: []string{"focal", "jammy"},
+		TimeZone: zone, Domains: []string{"dc1.example"}, Series: []string{"focal", "jammy"},
 	})
 	require.NoError(t, err)
 	t.Cleanup(s.maas.Close)

@@ -17,6 +17,9 @@ var powerTypes = []string{
 }
 
 func (s *MAAS) create(form url.Values) answer {
+	if given := form.Get("architecture"); given != "" && !strings.Contains(given, "/") {
+		form.Set("architecture", given+"/generic")
+	}
 	name, wrong := form.Get("hostname"), s.checkDescription(form, nil)
 	for _, field := range []string{"architecture", "mac_addresses"} {
 		if form.Get(field) == "" {
@@ -78,7 +81,8 @@ func (s *MAAS) checkDescription(form url.Values, self *machine) complaints {
 	case holder != nil && holder != self:
 		wrong.add("hostname", "Node with this Hostname already exists.")
 	}
-	if given := form.Get("architecture"); given != "" && !admits(s.cfg.Architectures, given) {
+	if given := form.Get("architecture"); given != "" &&
+		(!admits(s.cfg.Architectures, given) || !strings.Contains(given, "/")) {
 		wrong.add("architecture", "'%s' is not a valid architecture.  It should be one of: '%s'.",
 			given, strings.Join(s.cfg.Architectures, "', '"))
 	}

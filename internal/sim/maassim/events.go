@@ -27,7 +27,7 @@ func (s *MAAS) log(m *machine, level, kind, description string) {
 	if s.lastEvent++; !s.strikes(m.Hostname, NoEvents) {
 		s.events = append(s.events, event{machine: m, visible: now.Add(lag), Event: maas.Event{
 			ID: s.lastEvent, SystemID: m.SystemID, Level: level, Type: kind, Description: description,
-			Created: now.UTC().Format(maas.EventTime),
+			Created: now.In(s.cfg.TimeZone).Format(maas.EventTime),
 		}})
 	}
 	if level == "DEBUG" {
@@ -54,20 +54,25 @@ func (s *MAAS) queryEvents(r *http.Request) answer {
 	}
 	after, _ := strconv.ParseInt(r.Form.Get("after"), 10, 64)
 	before, _ := strconv.ParseInt(r.Form.Get("before"), 10, 64)
-	now, page := s.cfg.Clock.Now(), []maas.Event{}
-	for _, e := range s.events[sort.Search(len(s.events), func(i int) bool { return s.events[i].ID > after }):] {
+	// A page holds the oldest events after a cursor, or else the newest. Either way it shows the newest first.
+	walk := slices.Backward(s.events)
+	if r.Form.Has("after") {
+		walk = slices.All(s.events[sort.Search(len(s.events), func(i int) bool { return s.events[i].ID > after }):])
+	}
+	now, page, ids, hostnames := s.cfg.Clock.Now(), []maas.Event{}, r.Form["id"], r.Form["hostname"]
+	for _, e := range walk {
+		if len(page) == limit {
+			break
+		}
 		e.Hostname = e.machine.Hostname
-		if slices.Index(levels, e.Level) >= level && !e.visible.After(now) && (before == 0 || e.ID < before) &&
-			s.byID[e.SystemID] != nil && admits(r.Form["id"], e.SystemID) && admits(r.Form["hostname"], e.Hostname) {
+		if admits(ids, e.SystemID) && admits(hostnames, e.Hostname) && s.byID[e.SystemID] != nil &&
+			slices.Index(levels, e.Level) >= level && !e.visible.After(now) && (before == 0 || e.ID < before) {
 			page = append(page, e.Event)
 		}
 	}
-	if limit = min(limit, len(page)); r.Form.Has("after") {
-		page = page[:limit]
-	} else {
-		page = page[len(page)-limit:]
+	if r.Form.Has("after") {
+		slices.Reverse(page)
 	}
-	slices.Reverse(page)
 	s.load.Events += len(page)
 	return ok(map[string]any{"count": len(page), "events": page})
 }

@@ -70,6 +70,8 @@ func (s *MAAS) route() {
 		"POST machines/{id}/{$}":                  s.withMachine(s.operate),
 		"DELETE machines/{id}/{$}":                s.withMachine(s.operate),
 		"GET nodes/{id}/results/{set}/{$}":        s.withMachine(s.results),
+		"GET nodes/{id}/results/{$}":              s.withMachine(s.resultSets),
+		"GET maas/{$}":                            getConfig,
 		"POST machines/{id}/{op}":                 s.withMachine(s.operate),
 		"PUT nodes/{id}/interfaces/{part}/{$}":    s.withMachine(s.operateInterface),
 		"POST nodes/{id}/interfaces/{part}/{$}":   s.withMachine(s.operateInterface),

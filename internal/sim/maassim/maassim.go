@@ -40,6 +40,8 @@ type Config struct {
 	Subnets []maas.Subnet
 	// EraseOnRelease has the disks erased on every release.
 	EraseOnRelease bool
+	// TimeZone is the region's, in which it writes its log. The default is UTC.
+	TimeZone *time.Location
 	// Costly makes each request take as long as it takes a real MAAS, which has four processes to serve them.
 	Costly bool
 }
@@ -81,6 +83,7 @@ func New(cfg Config) (*MAAS, error) {
 		cfg.Clock = clockwork.NewRealClock()
 	}
 	cfg.Commission, cfg.Deploy = cmp.Or(cfg.Commission, 3*time.Minute), cmp.Or(cfg.Deploy, 6*time.Minute)
+	cfg.TimeZone = cmp.Or(cfg.TimeZone, time.UTC)
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		return nil, fmt.Errorf("start the simulated MAAS: %w", err)

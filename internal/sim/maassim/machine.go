@@ -32,6 +32,7 @@ type machine struct {
 	userData     string
 	poweredOn    bool
 	commissioned bool
+	scripted     time.Time // when its latest script started
 	results      map[maas.ResultSet]maas.Script
 	dice         *rand.Rand
 	timer        clockwork.Timer // the next step of the operation under way
@@ -143,6 +144,7 @@ func (s *MAAS) after(m *machine, typical time.Duration, step func(*machine)) {
 		s.mu.Lock()
 		due := m.timer == timer && !s.closed
 		if due {
+			m.scripted = s.cfg.Clock.Now()
 			step(m)
 		}
 		deployed, fqdn := due && m.Status == maas.Deployed, m.FQDN

@@ -125,6 +125,8 @@ func updateInterface(m *machine, n *nic, form url.Values) answer {
 	}
 	if n.Name = name; form.Has("tags") {
 		n.Tags = strings.Split(form.Get("tags"), ",")
+	} else { // MAAS's form takes the list that it has for a parameter that was repeated
+		n.Tags = n.Tags[max(len(n.Tags)-1, 0):]
 	}
 	if vlan, err := strconv.Atoi(form.Get("vlan")); err == nil && vlan != n.VLAN.ID {
 		n.VLAN.ID, n.Links = vlan, nil

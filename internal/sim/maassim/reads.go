@@ -24,7 +24,7 @@ func (s *MAAS) list(r *http.Request) answer {
 		return wrong.answer()
 	}
 	records, passes := []record{}, filter(r.Form)
-	for _, m := range s.machines {
+	for _, m := range s.candidates(r.Form) {
 		if passes(m) && (s.user.Admin || m.Owner == "" || m.Owner == s.user.Name) {
 			records = append(records, m.record())
 		}
@@ -32,6 +32,25 @@ func (s *MAAS) list(r *http.Request) answer {
 	s.load.Lists++
 	s.load.Records += len(records)
 	return ok(records)
+}
+
+// candidates spares a query for some machines a look at all the others. It keeps the order of creation.
+func (s *MAAS) candidates(form url.Values) (found []*machine) {
+	for _, id := range form["id"] {
+		found = append(found, s.byID[id])
+	}
+	for _, name := range form["hostname"] {
+		found = append(found, s.byName[key(name)])
+	}
+	for _, mac := range form["mac_address"] {
+		found = append(found, s.byMAC[mac])
+	}
+	if found == nil {
+		return s.machines
+	}
+	found = slices.DeleteFunc(found, func(m *machine) bool { return m == nil })
+	slices.SortFunc(found, func(a, b *machine) int { return a.number - b.number })
+	return slices.Compact(found)
 }
 
 func filter(form url.Values) func(*machine) bool {
@@ -96,4 +115,29 @@ func (s *MAAS) results(r *http.Request, m *machine) answer {
 		script.Output = nil
 	}
 	return ok(map[string]any{"system_id": m.SystemID, "results": []maas.Script{script}})
+}
+
+// resultSets has only the start of the latest script, whose local time is marked as UTC, and one that is pending.
+func (s *MAAS) resultSets(_ *http.Request, m *machine) answer {
+	scripts := []map[string]any{{"started": nil, "starttime": ""}}
+	if !m.scripted.IsZero() {
+		scripts = append(scripts, map[string]any{
+			"started":   m.scripted.In(s.cfg.TimeZone).Format("Mon, 02 Jan 2006 15:04:05") + " -0000",
+			"starttime": float64(m.scripted.UnixMilli()) / 1000,
+		})
+	}
+	return ok([]map[string]any{{"system_id": m.SystemID, "results": scripts}})
+}
+
+// getConfig has the defaults of the settings for erasing.
+func getConfig(r *http.Request) answer {
+	name := r.Form.Get("name")
+	value, known := map[string]bool{"disk_erase_with_secure_erase": true, "disk_erase_with_quick_erase": false}[name]
+	switch {
+	case r.Form.Get("op") != "get_config":
+		return unrecognised(r)
+	case !known:
+		return complaints{name: {name + " is not a valid config setting"}}.answer()
+	}
+	return ok(value)
 }

@@ -45,7 +45,8 @@ func (a *Actions) Deploy(ctx context.Context, t *worker.Task, p action.MAASDeplo
 
 func (l *look) deployed(asked maas.Image) error {
 	has := l.machine.DistroSeries
-	if asked.DistroSeries != "" && path.Base(asked.DistroSeries) != has {
+	// What this try has installed is what was asked for, be it by an alias such as 22.04.
+	if !l.started && asked.DistroSeries != "" && path.Base(asked.DistroSeries) != has {
 		return l.succeed("Deployed with %s, not %s; a Deployed machine is left as it is", has, asked.DistroSeries)
 	}
 	return l.succeed("Deployed with %s", has)

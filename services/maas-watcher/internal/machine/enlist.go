@@ -22,6 +22,9 @@ func (a *Actions) Enlist(ctx context.Context, t *worker.Task, p action.MAASEnlis
 		return err
 	}
 	want := maas.Description{Architecture: p.Architecture, Power: maps.Clone(p.PowerParameters)}
+	if want.Architecture != "" && !strings.Contains(want.Architecture, "/") {
+		want.Architecture += "/generic" // as MAAS does when it creates a machine, and not when it updates one
+	}
 	if kind, given := want.Power["power_type"]; given {
 		want.PowerType = maas.FormValue(kind)
 		delete(want.Power, "power_type")
@@ -152,7 +155,7 @@ func (l *look) differences(ctx context.Context, want maas.Description) (names []
 		return nil, nil
 	}
 	m := l.machine
-	if want.Architecture != "" && want.Architecture != m.Architecture && want.Architecture+"/generic" != m.Architecture {
+	if want.Architecture != "" && want.Architecture != m.Architecture {
 		names = append(names, "architecture")
 	}
 	if want.PowerType != "" && want.PowerType != m.PowerType {

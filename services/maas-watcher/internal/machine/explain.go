@@ -94,7 +94,7 @@ func lastLines(output string) string {
 			line = "(a line that may hold a secret)"
 		}
 		if line != "" {
-			last = append([]string{fmt.Sprintf("%.200s", line)}, last...)
+			last = append([]string{maas.Excerpt(line, 200)}, last...)
 		}
 	}
 	return strings.Join(last, " | ")

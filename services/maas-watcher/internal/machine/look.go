@@ -65,7 +65,7 @@ type memory struct {
 	image    maas.Image
 	// unconfirmed is a write to which no clear answer came.
 	unconfirmed *change
-	conflicts   int
+	setbacks    int
 	notBefore   time.Time
 	// described tells that MAAS has taken the power settings. It may show them in another spelling.
 	described bool

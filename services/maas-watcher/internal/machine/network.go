@@ -59,18 +59,19 @@ func findPort(m maas.Machine, label string, want action.MAASInterface) (port, er
 }
 
 func (p port) update() []setting {
-	var u maas.InterfaceUpdate
-	var vlan string
+	u := maas.InterfaceUpdate{Tags: p.has.Tags}
+	var tags, vlan string
 	if p.want.Name != p.has.Name {
 		u.Name = p.want.Name
 	}
-	if !slices.Equal(slices.Sorted(slices.Values(p.want.Tags)), slices.Sorted(slices.Values(p.has.Tags))) {
-		u.Tags = p.want.Tags
+	same := slices.Equal(slices.Sorted(slices.Values(p.want.Tags)), slices.Sorted(slices.Values(p.has.Tags)))
+	if len(p.want.Tags) > 0 && !same {
+		u.Tags, tags = p.want.Tags, strings.Join(p.want.Tags, " ")
 	}
 	if p.movesVLAN() {
 		u.VLAN, vlan = p.want.VLAN, strconv.Itoa(p.want.VLAN)
 	}
-	value := phrase("", "name ", u.Name, ", tags ", strings.Join(u.Tags, " "), ", VLAN ", vlan)
+	value := phrase("", "name ", u.Name, ", tags ", tags, ", VLAN ", vlan)
 	if value == "" {
 		return nil
 	}

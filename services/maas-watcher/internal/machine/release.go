@@ -37,8 +37,11 @@ func (a *Actions) Release(ctx context.Context, t *worker.Task, p action.MAASRele
 		lead, send := "was ", func() error { return l.client.Release(ctx, m.SystemID) }
 		// Whoever asked for the erasure that failed did not mean these disks to reach the next user.
 		if p.Erase || m.Status == maas.FailedDiskErasing {
-			lead = "erasing its disks; was "
-			send = func() error { return l.client.Erase(ctx, m.SystemID, p.QuickErase, p.SecureErase) }
+			how, err := l.client.Erasure(ctx, p.QuickErase, p.SecureErase)
+			if err != nil {
+				return err
+			}
+			lead, send = "erasing its disks; was ", func() error { return l.client.Erase(ctx, m.SystemID, how) }
 		}
 		return l.giveBack(ctx, lead, send, func() { l.started = true })
 	case m.Status.LeadsTo(maas.Ready) || !m.Status.Known():

@@ -63,7 +63,8 @@ func (l *look) awaitedDeployment(ctx context.Context, goals []maas.Status) (bool
 	case !l.inherited:
 		return false, nil
 	}
-	_, entered, err := l.enteredDuringTry(ctx, maas.Deployed)
+	// From 3.6 on, MAAS may log only the start of an installation.
+	_, entered, err := l.enteredDuringTry(ctx, maas.Deployed, maas.Deploying)
 	return entered, err
 }
 
@@ -74,7 +75,7 @@ func (l *look) remedy(ctx context.Context, goals []maas.Status, p action.MAASWai
 		switch {
 		case status == maas.New || status == maas.FailedCommissioning:
 			return l.commission(ctx)
-		case status == maas.FailedTesting && p.OverrideFailedTesting:
+		case status == maas.FailedTesting && p.OverrideFailedTesting && l.machine.OS == "": // else MAAS makes it Deployed
 			return l.overrideTesting(ctx)
 		case l.mayRelease() || status == maas.Allocated && !l.released:
 			return l.release(ctx)

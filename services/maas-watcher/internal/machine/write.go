@@ -12,8 +12,8 @@ import (
 const (
 	// writesAtOnce spares MAAS the database conflicts that parallel writes cause.
 	writesAtOnce = 4
-	// maxConflicts bounds the repeats after such a conflict, which can be permanent.
-	maxConflicts = 3
+	// maxSetbacks bounds the repeats after such a conflict or an exception in MAAS, either of which can be permanent.
+	maxSetbacks = 3
 )
 
 // operations names the changes that take a while, by the status that they bring.
@@ -67,7 +67,7 @@ func (l *look) write(ctx context.Context, c change) error {
 	case c.sent != nil:
 		c.sent()
 	}
-	l.unconfirmed, l.conflicts = nil, 0
+	l.unconfirmed, l.setbacks = nil, 0
 	l.worker.Wake(l.task.Target)
 	return worker.Working("asked MAAS to %s", c.key)
 }
@@ -78,14 +78,18 @@ func (l *look) failedWrite(ctx context.Context, c change, err error) error {
 	switch {
 	case answered && answer.RetryAfter > 0:
 		if answer.Code == http.StatusConflict {
-			l.conflicts++
+			l.setbacks++
 		}
-		if l.conflicts >= maxConflicts {
+		if l.setbacks >= maxSetbacks {
 			return worker.Fail(reasonRefused, "cannot %s: MAAS reported a database conflict %d times; "+
-				"check that no other machine has the same BMC address", c.key, l.conflicts)
+				"check that no other machine has the same BMC address", c.key, l.setbacks)
 		}
 		l.unconfirmed, l.notBefore = &c, l.worker.Clock().Now().Add(answer.RetryAfter)
 		return worker.Waiting("%s, waiting to %s: %v", l.status(), c.key, err)
+	case answered && answer.Crashed() && !answer.Refused():
+		if l.unconfirmed, l.setbacks = &c, l.setbacks+1; l.setbacks < maxSetbacks {
+			return err
+		}
 	case !answered || !answer.Refused():
 		l.unconfirmed = &c
 		return err
