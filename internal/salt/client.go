@@ -41,6 +41,8 @@ type Config struct {
 	HTTPClient *http.Client
 	// Patience bounds one request, in real time. The default is a minute.
 	Patience time.Duration
+	// OnToken, if set, is given each new token before it is used.
+	OnToken func(token string)
 }
 
 // Client logs in when it first needs to, and again when its token is refused. It is safe for concurrent use.
@@ -156,6 +158,9 @@ func (c *Client) tokenOtherThan(ctx context.Context, stale string) (string, erro
 	}
 	if err != nil {
 		return "", fmt.Errorf("log in as %s with eauth %s: %w", c.cfg.Username, c.cfg.EAuth, err)
+	}
+	if c.cfg.OnToken != nil {
+		c.cfg.OnToken(token)
 	}
 	return token, nil
 }

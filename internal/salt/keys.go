@@ -123,7 +123,7 @@ func (c *Client) wheel(ctx context.Context, low lowstate, out any) error {
 		return err
 	}
 	if !answer.Data.Success || json.Unmarshal(answer.Data.Return, out) != nil {
-		return fmt.Errorf("%s failed on the master: %.300s", low["fun"], answer.Data.Return)
+		return fmt.Errorf("%s failed on the master: %s", low["fun"], answer.Data.Return)
 	}
 	return nil
 }
