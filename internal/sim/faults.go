@@ -70,15 +70,17 @@ func (s *Site) lay(f Fault) {
 			continue
 		}
 		h := s.host(f.Target)
-		if i := slices.IndexFunc(h.stages, func(s *plan.Stage) bool { return s.Name == f.Stage }); i >= 0 {
-			b.fail(f, h, h.stages[i])
+		if stage := h.stage(f.Stage); stage != nil {
+			b.fail(f, h, stage)
 		}
 	}
 }
 
 // fails tells whether a fault is due in a try.
 func (s *Site) fails(target, stage string, try int) bool {
-	return slices.ContainsFunc(s.Faults, func(f Fault) bool {
-		return f.Target == target && (f.Stage == "" || f.Stage == stage) && (!f.Once || try == 1)
-	})
+	return slices.ContainsFunc(s.Faults, func(f Fault) bool { return f.due(target, stage, try) })
+}
+
+func (f Fault) due(target, stage string, try int) bool {
+	return f.Target == target && (f.Stage == "" || f.Stage == stage) && (!f.Once || try == 1)
 }

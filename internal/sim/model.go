@@ -46,9 +46,7 @@ func (m model) serve(ctx context.Context, w worker.Config) error {
 
 // fault fails a stage that is to fail. A host that is merely dead can still be written into the model.
 func (m model) fault(t *worker.Task) error {
-	if slices.ContainsFunc(m.site.Faults, func(f Fault) bool {
-		return f.Target == t.Target && f.Stage == t.Stage && (!f.Once || t.Try == 1)
-	}) {
+	if slices.ContainsFunc(m.site.Faults, func(f Fault) bool { return f.Stage != "" && f.due(t.Target, t.Stage, t.Try) }) {
 		return worker.Fail("edit_refused", "the simulated model refuses the edit")
 	}
 	return nil

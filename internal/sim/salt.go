@@ -3,7 +3,6 @@ package sim
 import (
 	"cmp"
 	"context"
-	"slices"
 
 	"github.com/muster-fleet/muster/internal/sim/saltsim"
 	"github.com/muster-fleet/muster/pkg/action"
@@ -51,8 +50,7 @@ func (m minions) fail(f Fault, h *host, stage *plan.Stage) {
 
 func (m minions) expect(t *worker.Task) {
 	h := m.site.host(t.Target)
-	stage := h.stages[slices.IndexFunc(h.stages, func(s *plan.Stage) bool { return s.Name == t.Stage })]
-	params, _ := action.SaltRegistered.Decode(h.params(stage)) // the plan was validated
+	params, _ := action.SaltRegistered.Decode(h.params(h.stage(t.Stage))) // the plan was validated
 	if fingerprint := cmp.Or(params.Fingerprint, t.Fingerprint); fingerprint != "" {
 		m.salt.SetFingerprint(t.Target, fingerprint)
 	}

@@ -3,7 +3,6 @@ package sim
 import (
 	"context"
 	"encoding/json"
-	"slices"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -12,7 +11,6 @@ import (
 	"github.com/muster-fleet/muster/internal/store"
 	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
-	"github.com/muster-fleet/muster/pkg/plan"
 	"github.com/muster-fleet/muster/pkg/worker"
 )
 
@@ -30,7 +28,7 @@ func (s *Site) Signaller() local.Service {
 				return err
 			}
 			h := s.host(try.Target)
-			stage := h.stages[slices.IndexFunc(h.stages, func(s *plan.Stage) bool { return s.Name == try.Stage })]
+			stage := h.stage(try.Stage)
 			if stage.Action == action.EventWait.Name && !s.fails(try.Target, try.Stage, try.Try) {
 				params, _ := action.EventWait.Decode(h.params(stage)) // the plan was validated
 				s.Clock.AfterFunc(min(10*time.Second, stage.Timeout/10), func() {

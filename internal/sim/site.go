@@ -116,6 +116,14 @@ func (h *host) params(stage *plan.Stage) action.Params {
 	return params
 }
 
+// stage returns nil if the host has no work in a stage of that name.
+func (h *host) stage(name string) *plan.Stage {
+	if i := slices.IndexFunc(h.stages, func(s *plan.Stage) bool { return s.Name == name }); i >= 0 {
+		return h.stages[i]
+	}
+	return nil
+}
+
 func (h *host) has(actions ...string) bool {
 	return slices.ContainsFunc(h.stages, func(s *plan.Stage) bool { return slices.Contains(actions, s.Action) })
 }

@@ -86,8 +86,7 @@ func (v hypervisors) onTry(t *worker.Task) {
 
 func (v hypervisors) await(t *worker.Task, fails bool) {
 	h := v.site.host(t.Target)
-	stage := h.stages[slices.IndexFunc(h.stages, func(s *plan.Stage) bool { return s.Name == t.Stage })]
-	params, _ := action.VMWait.Decode(h.params(stage)) // the plan was validated
+	params, _ := action.VMWait.Decode(h.params(h.stage(t.Stage))) // the plan was validated
 	state := hypervisor.State(params.State)
 	if params.State == "absent" {
 		state = hypervisor.Undefined
