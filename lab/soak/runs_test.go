@@ -1,0 +1,170 @@
+package soak_test
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/muster-fleet/muster/internal/sim/maassim"
+	"github.com/muster-fleet/muster/internal/sim/saltsim"
+	"github.com/muster-fleet/muster/pkg/api"
+)
+
+// muster's exit codes.
+const (
+	succeeded = 0
+	failed    = 1
+	refused   = 2
+	degraded  = 3
+)
+
+// In a plan, RUN stands for the run's id. Machines, minions and VMs keep their names, as a site's do, since the readiness
+// view remembers each. Every other target is new each time, and must be forgotten.
+const (
+	metalPlan = `
+targets: {metal: {maas: {pool: metal}}}
+stages:
+  - {name: release, action: maas.release, targets: metal}
+  - {name: ready, action: maas.wait, targets: metal}
+  - {name: deploy, action: maas.deploy, targets: metal, with: {user_data: {file: RUN.txt}}}
+  - {name: registered, action: salt.registered, targets: metal}
+  - {name: reachable, action: salt.reachable, targets: metal}
+  - {name: state, action: salt.state, targets: metal, with: {states: RUN}, retries: 1}`
+
+	guestsPlan = `
+targets: {guests: [{name: vm1.lab, parent: kvm1.lab}]}
+stages:
+  - {name: make, action: vm.present, targets: guests, with: {memory: 16MiB, nics: [], cloud_init: {user_data: {file: RUN.txt}}}}
+  - {name: up, action: vm.wait, targets: guests}
+  - {name: remove, action: vm.absent, targets: guests}`
+
+	objectsPlan = `
+targets: {objects: {manifests: RUN.json}}
+stages:
+  - {name: apply, action: k8s.apply, targets: objects}
+  - {name: delete, action: k8s.delete, targets: objects}`
+
+	modelPlan = `
+targets: {nodes: ["RUN-[1:3].lab"]}
+stages:
+  - {name: register, action: reclass.node_present, targets: nodes, with: {parameters: {run: RUN}}}
+  - {name: forget, action: reclass.node_absent, targets: nodes}`
+
+	portsPlan = `
+targets: {hosts: [{name: "RUN-[1:100]", address: 127.0.0.1}]}
+stages: [{name: ssh, action: port.wait, targets: hosts, with: {port: OPEN, search_regex: SSH}}]`
+
+	// Nothing that this waits for ever comes. TIMEOUT decides whether it times out, or lasts until it is cancelled.
+	silencePlan = `
+targets:
+  dead: [dead.lab]
+  new: [{name: "RUN-[1:3]", address: 127.0.0.1, parent: kvm1.lab}]
+stages:
+  - {name: machine, after: [], timeout: TIMEOUT, ignore_errors: true, action: maas.wait, targets: new}
+  - {name: deploy, after: [], timeout: 2s, ignore_errors: true, action: maas.deploy, targets: dead}
+  - {name: key, after: [], timeout: TIMEOUT, ignore_errors: true, action: salt.registered, targets: new}
+  - {name: ping, after: [], timeout: TIMEOUT, ignore_errors: true, action: salt.reachable, targets: dead}
+  - {name: vm, after: [], timeout: TIMEOUT, ignore_errors: true, action: vm.wait, targets: new}
+  - {name: pod, after: [], timeout: TIMEOUT, ignore_errors: true, action: k8s.wait, targets: new, with: {kind: pod}}
+  - {name: event, after: [], timeout: TIMEOUT, ignore_errors: true, action: event.wait, targets: new, with: {event: never}}
+  - {name: port, after: [], timeout: TIMEOUT, action: port.wait, targets: new, with: {port: CLOSED}}`
+
+	configMap = `{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "RUN"}}`
+)
+
+// runsPerRound counts the retry too.
+const runsPerRound = 8
+
+// round makes one run of each kind, side by side. Each must end as it is meant to, or the soak would measure an idle site.
+func (s *site) round(n int) {
+	id := func(kind string) string { return fmt.Sprint(kind, "-", n) }
+	if n%2 == 0 { // more often would look like flapping, from which the bridge backs off
+		s.salt.RestartAPI()
+	}
+	s.maas.Inject(machine(n), maassim.FailDeployment, 1)
+	s.salt.Inject(machine(n+1), saltsim.StateFails, 1)
+
+	var runs sync.WaitGroup
+	for kind, plan := range map[string]string{"guests": guestsPlan, "objects": objectsPlan, "model": modelPlan, "ports": portsPlan} {
+		runs.Go(func() { s.run(succeeded, id(kind), plan) })
+	}
+	runs.Go(func() {
+		s.run(degraded, id("metal"), metalPlan)
+		s.muster(succeeded, "why", id("metal"))
+		s.fetch("/data/run?run="+id("metal"), new(any))
+		s.fetch("/data/history?run="+id("metal")+"&host="+machine(n), new(any))
+		s.muster(succeeded, "retry", id("metal"), "--id", id("retry"), "--from", "release")
+		s.muster(succeeded, "hosts")
+	})
+	runs.Go(func() {
+		s.run(failed, id("timeout"), strings.ReplaceAll(silencePlan, "TIMEOUT", "2s"))
+		s.run(succeeded, id("cancel"), strings.ReplaceAll(silencePlan, "TIMEOUT", "1h"), "--detach")
+		s.abandonWatch(id("cancel"))
+		s.muster(succeeded, "cancel", id("cancel"))
+		s.muster(refused, "status", id("unknown"))
+	})
+	runs.Wait()
+}
+
+func (s *site) run(want int, id, plan string, flags ...string) {
+	fill := strings.NewReplacer("RUN", id, "OPEN", fmt.Sprint(s.openPort), "CLOSED", fmt.Sprint(s.closedPort))
+	for suffix, text := range map[string]string{".yaml": plan, ".txt": "#cloud-config\n# RUN\n", ".json": configMap} {
+		path := filepath.Join(s.dir, id+suffix)
+		assert.NoError(s.t, os.WriteFile(path, []byte(fill.Replace(text)), 0o600))
+		defer os.Remove(path)
+	}
+	s.muster(want, append([]string{"run", id + ".yaml", "--id", id}, flags...)...)
+}
+
+func (s *site) muster(want int, args ...string) {
+	cmd := s.command("muster", args...)
+	hung := time.AfterFunc(5*time.Minute, func() { _ = cmd.Process.Kill() }) // which its exit code shows
+	defer hung.Stop()
+	out, _ := cmd.CombinedOutput()
+	assert.Equal(s.t, want, cmd.ProcessState.ExitCode(), "muster %s:\n%s", args, out)
+}
+
+// abandonWatch follows a run for a while, and then dies without a word, as a CI job that is aborted does.
+func (s *site) abandonWatch(id string) {
+	cmd := s.command("muster", "watch", id)
+	if assert.NoError(s.t, cmd.Start()) {
+		<-time.After(2 * time.Second)
+		assert.NoError(s.t, cmd.Process.Kill())
+		assert.Error(s.t, cmd.Wait())
+	}
+}
+
+// browse asks the dashboard what its page would, about whichever run is the newest, until ctx ends.
+func (s *site) browse(ctx context.Context) {
+	var update struct{ Cursor string }
+	for tick := time.Tick(2 * time.Second); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-tick:
+		}
+		var list struct{ Runs []api.Report }
+		s.fetch("/data/fleet", new(any))
+		if s.fetch("/data/runs", &list); len(list.Runs) > 0 {
+			s.fetch("/data/run?run="+list.Runs[0].Run+"&cursor="+update.Cursor, &update)
+		}
+	}
+}
+
+func (s *site) fetch(path string, into any) {
+	answer, err := http.Get("http://" + s.dashboard + path)
+	if !assert.NoError(s.t, err) {
+		return
+	}
+	defer answer.Body.Close()
+	assert.Equal(s.t, http.StatusOK, answer.StatusCode, path)
+	assert.NoError(s.t, json.NewDecoder(answer.Body).Decode(into), path)
+}

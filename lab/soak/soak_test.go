@@ -1,0 +1,61 @@
+// Package soak_test repeats runs of every kind on one set of services, and fails if any of them grows.
+// NATS, libvirtd and Kubernetes' API server are real. MAAS and Salt are simulated, in the test's process.
+package soak_test
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+var duration = flag.Duration("for", 0, "how long to soak")
+
+const (
+	// pace keeps the whole to about a tenth of a core.
+	pace = 30 * time.Second
+	// shortest leaves a warm-up that outlasts what the services remember for two minutes.
+	shortest = 9 * time.Minute
+)
+
+func TestNothingGrowsOverRepeatedRuns(t *testing.T) {
+	if *duration == 0 {
+		t.Skip("it runs only with -for; see `make soak`")
+	}
+	require.GreaterOrEqual(t, *duration, shortest, "a soak this short is all warm-up")
+	s := startSite(t)
+	ctx, stop := context.WithCancel(t.Context())
+	var browser sync.WaitGroup
+	browser.Go(func() { s.browse(ctx) })
+	defer browser.Wait()
+	defer stop()
+
+	h := &history{readings: map[gauge][]float64{}}
+	began, warmUp, rounds := time.Now(), min(*duration/3, 10*time.Minute), 0
+	for ; time.Since(began) < *duration; rounds++ {
+		next := time.After(pace)
+		if s.round(rounds); t.Failed() {
+			return
+		}
+		t.Logf("%s: round %d is done", time.Since(began).Round(time.Second), rounds+1)
+		if <-next; time.Since(began) > warmUp {
+			s.measure(h)
+		}
+	}
+
+	var table strings.Builder
+	for _, g := range h.gauges {
+		readings := h.readings[g]
+		require.GreaterOrEqual(t, len(readings), 9, "too few readings of %s's %s", g.owner, g.what)
+		early, late := floors(readings)
+		fmt.Fprintf(&table, "%-20s %-16s %8.0f %8.0f %+8.0f\n", g.owner, g.what, early, late, late-early)
+		assert.LessOrEqual(t, late-early, g.slack, "%s grows in %s: %.0f", g.owner, g.what, readings)
+	}
+	t.Logf("%d runs. The floors after %s of warm-up, and at the end:\n%s", rounds*runsPerRound, warmUp, &table)
+}
