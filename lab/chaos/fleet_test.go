@@ -15,7 +15,6 @@ import (
 	"github.com/muster-fleet/muster/lab/labtest"
 	"github.com/muster-fleet/muster/lab/musterlab"
 	"github.com/muster-fleet/muster/pkg/api"
-	"github.com/muster-fleet/muster/pkg/bus"
 	"github.com/muster-fleet/muster/pkg/client"
 )
 
@@ -36,15 +35,12 @@ type replica struct {
 
 func startFleet(t *testing.T, nodes int, services []string, env ...string) *fleet {
 	f := &fleet{t: t, nats: musterlab.StartNATS(t, nodes), services: map[string][]*replica{}}
-	f.sh = musterlab.NewShell(t, append(env, "NATS_URL="+f.nats.URL)...)
-	conn, err := bus.Connect(f.nats.URL, "test")
-	require.NoError(t, err)
-	t.Cleanup(conn.Close)
+	f.sh = musterlab.NewShell(t, env...).With(f.nats.As("operator")...)
+	conn := f.nats.Connect("operator")
 	f.Client = client.New(conn)
-	f.js, err = jetstream.New(conn)
-	require.NoError(t, err)
+	f.js, _ = jetstream.New(conn)
 	for _, name := range services {
-		start := func() *labtest.Process { return f.sh.Start("muster-" + name) }
+		start := func() *labtest.Process { return f.sh.With(f.nats.As(name)...).Start("muster-" + name) }
 		first := start()
 		first.Await(t, `"active"`)
 		f.services[name] = []*replica{{first, start}, {start(), start}}

@@ -10,23 +10,30 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/stretchr/testify/require"
 
 	"github.com/muster-fleet/muster/lab/labtest"
+	"github.com/muster-fleet/muster/pkg/bus"
 )
 
-const nodeConfig = `
-server_name: %s
+const plainConfig = `
 listen: %q
 http: %q
-jetstream {store_dir: %q, sync_interval: always, max_file_store: 8GB}
+jetstream {store_dir: store, sync_interval: always, max_file_store: 8GB}
 `
 
-// NATS is one server or a cluster, with JetStream and synced writes.
+// NATS is one plain server, as a site might have already, or the cluster that `muster cluster` describes.
+// Both have JetStream and synced writes. Only the cluster has TLS and users.
 type NATS struct {
-	// URL lists every node.
+	// URL is that of the plain server.
 	URL   string
 	Nodes []*Node
+	// Dir is what `muster cluster` wrote, given Args.
+	Dir  string
+	Args []string
+
+	t testing.TB
 }
 
 // Node is one nats-server.
@@ -34,39 +41,74 @@ type Node struct {
 	*labtest.Process
 	Name string
 
-	t               testing.TB
-	config, monitor string
+	t            testing.TB
+	dir, monitor string
 }
 
-// StartNATS returns once every node is healthy.
+// StartNATS starts one node or three, and returns once they are healthy.
 func StartNATS(t testing.TB, nodes int) *NATS {
 	t.Helper()
-	var urls, routes []string
-	for range nodes {
-		urls = append(urls, fmt.Sprint("nats://127.0.0.1:", labtest.FreePort(t)))
-		routes = append(routes, fmt.Sprint("nats://127.0.0.1:", labtest.FreePort(t)))
-	}
-	n := &NATS{URL: strings.Join(urls, ",")}
-	for i := range nodes {
-		dir := t.TempDir()
-		node := &Node{Name: fmt.Sprint("n", i), t: t, config: filepath.Join(dir, "nats.conf")}
-		node.monitor = fmt.Sprint("127.0.0.1:", labtest.FreePort(t))
-		config := fmt.Sprintf(nodeConfig, node.Name, strings.TrimPrefix(urls[i], "nats://"), node.monitor, dir)
-		if nodes > 1 {
-			config += fmt.Sprintf("cluster {name: lab, listen: %q, routes: [%s]}\n",
-				strings.TrimPrefix(routes[i], "nats://"), strings.Join(routes, ", "))
+	n := &NATS{t: t}
+	port, monitor := fmt.Sprint(labtest.FreePort(t)), fmt.Sprint(labtest.FreePort(t))
+	if nodes == 1 {
+		node := &Node{Name: "plain", t: t, dir: t.TempDir(), monitor: "127.0.0.1:" + monitor}
+		config := fmt.Appendf(nil, plainConfig, "127.0.0.1:"+port, node.monitor)
+		require.NoError(t, os.WriteFile(filepath.Join(node.dir, "plain.conf"), config, 0o600))
+		n.URL, n.Nodes = "nats://127.0.0.1:"+port, []*Node{node}
+	} else {
+		n.Dir = t.TempDir()
+		n.Args = []string{
+			"cluster", n.Dir, "--store", t.TempDir(),
+			"--port", port, "--monitor-port", monitor, "--route-port", fmt.Sprint(labtest.FreePort(t)),
 		}
-		require.NoError(t, os.WriteFile(node.config, []byte(config), 0o600))
-		node.Start()
-		n.Nodes = append(n.Nodes, node)
+		for i := range nodes {
+			host := fmt.Sprint("127.0.0.", i+1)
+			node := &Node{Name: fmt.Sprint("nats-", i), t: t, dir: filepath.Join(n.Dir, "nats"), monitor: host + ":" + monitor}
+			n.Args, n.Nodes = append(n.Args, host), append(n.Nodes, node)
+		}
+		written := NewShell(t).Run("muster", n.Args...)
+		require.Zero(t, written.Code, written.Err)
 	}
-	require.Eventually(t, n.Healthy, time.Minute, 50*time.Millisecond, "NATS does not come up")
+	for _, node := range n.Nodes {
+		node.Start()
+	}
+	n.AwaitHealth()
 	return n
+}
+
+// As returns the variables with which a program connects as a user.
+func (n *NATS) As(user string) []string {
+	if n.Dir == "" {
+		return []string{"NATS_URL=" + n.URL}
+	}
+	text, err := os.ReadFile(filepath.Join(n.Dir, "users", user+".env"))
+	require.NoError(n.t, err)
+	return strings.Fields(string(text))
+}
+
+// Connect returns a user's connection, which lasts as long as the test.
+func (n *NATS) Connect(user string) *nats.Conn {
+	var options []nats.Option
+	if n.Dir != "" {
+		options = append(options, nats.RootCAs(filepath.Join(n.Dir, "ca.pem")))
+	}
+	conn, err := bus.Connect(strings.TrimPrefix(n.As(user)[0], "NATS_URL="), "test", options...)
+	require.NoError(n.t, err)
+	n.t.Cleanup(conn.Close)
+	return conn
 }
 
 // Start starts the node on what it has stored.
 func (n *Node) Start() {
-	n.Process = labtest.Start(n.t, exec.Command(labtest.Program(n.t, "nats-server"), "-c", n.config))
+	cmd := exec.Command(labtest.Program(n.t, "nats-server"), "-c", n.Name+".conf")
+	cmd.Dir = n.dir
+	n.Process = labtest.Start(n.t, cmd)
+}
+
+// AwaitHealth returns once the nodes are Healthy.
+func (n *NATS) AwaitHealth() {
+	n.t.Helper()
+	require.Eventually(n.t, n.Healthy, 2*time.Minute, 50*time.Millisecond, "NATS does not come up")
 }
 
 // Healthy tells whether every node is up, and current with every stream.

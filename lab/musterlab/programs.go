@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -37,6 +38,9 @@ func NewShell(t testing.TB, env ...string) *Shell {
 	require.NoError(t, err, "%s", out)
 	return &Shell{t: t, Env: append(env, "HOME="+t.TempDir())}
 }
+
+// With returns a shell that has more variables, which win over these.
+func (s *Shell) With(env ...string) *Shell { return &Shell{t: s.t, Env: slices.Concat(s.Env, env)} }
 
 // Command prepares one of muster's executables, or the nats CLI.
 func (s *Shell) Command(program string, args ...string) *exec.Cmd {

@@ -1,0 +1,112 @@
+package cluster_test
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/muster-fleet/muster/lab/labtest"
+	"github.com/muster-fleet/muster/lab/musterlab"
+)
+
+// steps has a worker act after each of its signals.
+func steps(signals ...string) string {
+	plan := "targets: {all: [a]}\nstages:\n"
+	for _, signal := range signals {
+		plan += fmt.Sprintf("  - {name: wait-%[1]s, action: event.wait, targets: all, with: {event: %[1]s}}\n", signal) +
+			fmt.Sprintf("  - {name: %s, action: port.wait, targets: all, with: {host: 127.0.0.1, port: 1, state: stopped}}\n", signal)
+	}
+	return plan
+}
+
+func stop(t *testing.T, p *labtest.Process) {
+	t.Helper()
+	p.Signal(syscall.SIGTERM)
+	assert.Zero(t, p.Wait())
+}
+
+// The steps are those of docs/cluster.md, with the same version before and after.
+func TestARunGoesOnThroughARollingUpgrade(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, "MUSTER_LEASE=10m") // so only a lease that is handed over lets the run end in time
+	running := map[string]*labtest.Process{"coordinator": s.start("coordinator"), "port-prober": s.start("port-prober")}
+	running["port-prober"].Await(t, `"active"`)
+	job := s.as("ci").Start("muster", "run", s.sh.File(steps("users", "services", "servers")))
+	job.Await(t, "6 stages")
+
+	// Deleting a user's file replaces its password, and no other.
+	before, old := s.As("ci"), s.as("viewer")
+	require.NoError(t, os.Remove(filepath.Join(s.Dir, "users", "viewer.env")))
+	assert.Contains(t, s.sh.Run("muster", s.Args...).Err, "New passwords for: viewer.")
+	assert.Equal(t, before, s.As("ci"))
+	for _, node := range s.Nodes {
+		node.Signal(syscall.SIGHUP)
+		node.Await(t, "Reloaded server configuration")
+	}
+	assert.Contains(t, old.Run("muster", "runs").Err, "Authorization Violation")
+	s.must("viewer", "muster", "runs")
+	s.signal("users", "a")
+	job.Await(t, " users ")
+
+	for _, name := range []string{"port-prober", "coordinator"} {
+		next := s.start(name)
+		next.Await(t, `"standing by"`)
+		stop(t, running[name])
+		next.Await(t, `"active"`)
+	}
+	s.signal("services", "a")
+	job.Await(t, " services ")
+
+	for _, node := range s.Nodes {
+		node.Signal(syscall.SIGTERM)
+		node.Wait()
+		node.Start()
+		s.AwaitHealth()
+	}
+	s.signal("servers", "a")
+	job.Await(t, "succeeded after")
+	assert.Zero(t, job.Wait())
+}
+
+func TestABackupIsRestoredOnANewCluster(t *testing.T) {
+	t.Parallel()
+	from, backup := newSite(t), filepath.Join(t.TempDir(), "backup")
+	coordinator := from.start("coordinator")
+	from.start("port-prober").Await(t, `"active"`)
+	// A comment of this size takes the plan through the object store.
+	plan := from.sh.File(steps("one", "two") + "#" + strings.Repeat("-", 300<<10))
+	for _, id := range []string{"ended", "live", "stale"} {
+		from.must("ci", "muster", "run", plan, "--id", id, "--detach")
+	}
+	from.signal("one", "a")
+	from.as("viewer").Start("muster", "watch", "live").Await(t, " one ")
+	from.must("ci", "muster", "cancel", "ended")
+	ended := from.must("viewer", "muster", "status", "ended", "--json")
+	first, _ := from.as("viewer").Report("status", "live")
+
+	stop(t, coordinator)
+	from.must("admin", "nats", "account", "backup", "--force", "--no-consumers", backup)
+	for _, node := range from.Nodes {
+		node.Kill()
+	}
+
+	to := newSite(t)
+	to.must("admin", "nats", "account", "restore", backup)
+	to.must("operator", "nats", "pub", "-J", "muster.cmd.run.cancel", `{"run": "stale"}`)
+	to.signal("two", "a")
+	to.start("coordinator")
+	to.start("port-prober").Await(t, `"active"`)
+	assert.JSONEq(t, ended, to.must("viewer", "muster", "status", "ended", "--json"))
+	last, code := to.as("viewer").Report("watch", "live")
+	assert.Zero(t, code)
+	assert.Equal(t, musterlab.Rows(first)["one a"], musterlab.Rows(last)["one a"], "finished work is kept")
+	stale, code := to.as("viewer").Report("watch", "stale")
+	assert.Equal(t, 1, code)
+	assert.Zero(t, musterlab.Rows(stale)["two a"].Attempts, "a run that was cancelled first starts nothing")
+}
