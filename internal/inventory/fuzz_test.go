@@ -50,7 +50,8 @@ func listing(t *testing.T, inv *inventory.Inventory, path, text string) string {
 func FuzzLoad(f *testing.F) {
 	f.Add(ini)
 	f.Add(inYAML)
-	f.Add("[2001:db8::1]:22 x=\"[1, {'a': None}]\"\n[b]\nr[a:c]\n[b:vars]\nansible_group_priority=2\nx=0x1f\n[all:vars]\nx=1.5")
+	f.Add("[2001:db8::1]:22 x=\"[1, {'a': None}]\"\n[b]\nr[a:c]\n" +
+		"[b:vars]\nansible_group_priority=2\nx=0x1f\n[all:vars]\nx=1.5")
 	f.Add("a: &a\n  hosts: [b, c]\n  vars:\n    x: |\n      1\n    rack: !unsafe '{{'\nd: {<<: *a, children: a}\n")
 	f.Add(`{"_meta": {"hostvars": {"a": {"x": [1e3, null], "on": {"__ansible_vault": ""}}}},
 		"all": {"children": ["ungrouped", "g"]}, "g": {"hosts": ["a"]}}`)

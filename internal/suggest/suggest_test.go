@@ -13,7 +13,7 @@ import (
 func TestNearest(t *testing.T) {
 	valid := []string{"name", "retries", "retry_delay", "max_fail_percentage", "Ready"}
 	for word, want := range map[string]string{
-		"retrys": "retries", "READY": "Ready", "max_fail": "max_fail_percentage", "nmae": "name",
+		"retrys": "retries", "READY": "Ready", "max_fail": "max_fail_percentage", "naem": "name",
 		"retry_delay" + strings.Repeat("é", 1<<20): "retry_delay",
 	} {
 		assert.Equal(t, `; did you mean "`+want+`"?`, suggest.Nearest(word, valid))

@@ -116,6 +116,7 @@ func TestOutsizePlansAreRefusedQuickly(t *testing.T) {
 	for i := range 30 {
 		laughs += fmt.Sprintf("a%d: &a%[1]d [*a%d, *a%[2]d]\n", i+1, i)
 	}
+	costly := strings.Repeat("(.?){999}", 9) + "x"
 	large := strings.Repeat("x", 1<<20)
 	site := func(groups, stages string) string {
 		return `{targets: {g: ["n[1:5000]"], ` + groups + "}, stages: [" + stages + "]}"
@@ -125,7 +126,7 @@ func TestOutsizePlansAreRefusedQuickly(t *testing.T) {
 		"size":             {strings.Repeat("#", plan.MaxSize+1), "at most 16 MiB"},
 		"tiny entries":     {withTargets(strings.Repeat("a,", 8_000_000)), "at most 2000000 lines and entries"},
 		"sources":          {site(numbered(1025, "g#: {salt: a},"), numbered(1, stage("targets: g"))), "at most 1024 sources"},
-		"short pattern":    {site("", numbered(1, stage("targets: g, ignore: '~"+strings.Repeat("(.?){999}", 9)+"x'"))), "too many"},
+		"costly regexp":    {site("", numbered(1, stage("targets: g, ignore: '~"+costly+"'"))), "too many"},
 		"aliases of lists": {laughs, "more than 64 MiB"},
 		"aliases of text":  {"a: &a " + large + "\nb: [" + numbered(100, "*a,") + "]", "more than 64 MiB"},
 		"recursive anchor": {"stages: &a [*a, *a]", "nested more than 40 deep"},

@@ -25,12 +25,15 @@ func FuzzParse(f *testing.F) {
 	f.Add(everyKey, "ssh.with.port=1")
 	f.Add(anchored, "retries=2")
 	f.Add(withStage(`ignore: "cmp[01:02]"`), "targets={a: [b]}")
-	f.Add(withUserData(`{a: {secret: s/t}, b: 'x=y', c: [{model: "n:a:b"}], $upload: h}`), "s.with.nics=[{bridge: b, model: e1000}]")
+	f.Add(withUserData(`{a: {secret: s/t}, b: 'x=y', c: [{model: "n:a:b"}], $upload: h}`),
+		"s.with.nics=[{bridge: b, model: e1000}]")
 	f.Add(withAction("maas.deploy", "{user_data: {file: f}}"), "s.with.user_data={secret: ../s}")
 	f.Add(withAction("salt.state", "{states: a, pillar: {<<: {k: {model: 'n:k'}}}}"), "s.with.pillar={model: n}")
-	f.Add(withAction("reclass.dynamic_node_present", "{class_mapping: [{m: {expression: all}}]}"), "s.with.class_mapping.model=n")
+	f.Add(withAction("reclass.dynamic_node_present", "{class_mapping: [{m: {expression: all}}]}"),
+		"s.with.class_mapping.model=n")
 	f.Add(withAction("reclass.cluster_meta_present", "{name: k, value: {secret: s}}"), "s.with.value=|\n  a\n  b")
-	f.Add(strings.Replace(withTargets(""), "[]", "{inventory: h, with_vars: {s: {port: $p}}}", 1), "targets.g={maas: {pool: p}}")
+	f.Add(strings.Replace(withTargets(""), "[]", "{inventory: h, with_vars: {s: {port: $p}}}", 1),
+		"targets.g={maas: {pool: p}}")
 	f.Add(`{"targets": {"g": ["a"]}, "stages": [{"name": "s", "action": "maas.wait", "targets": "g"}]}`, "timeout=1e3")
 	f.Fuzz(func(t *testing.T, text, override string) {
 		read := func(text string, overrides ...string) (stored string, err error) {
