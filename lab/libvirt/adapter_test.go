@@ -19,7 +19,7 @@ import (
 var kvm01 = hypervisor.Host{Name: "kvm01", Address: "127.0.0.1"}
 
 func dialer(t *testing.T, uri string, patience time.Duration) hypervisor.Dialer {
-	dial, err := libvirt.NewDialer(uri, patience)
+	dial, err := libvirt.NewDialer(uri, patience, nil)
 	require.NoError(t, err)
 	return dial
 }

@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"time"
 
 	virt "github.com/digitalocean/go-libvirt"
@@ -31,8 +32,11 @@ var (
 )
 
 // NewDialer checks a URI, which may hold HostVariable, and returns its dialer.
-// A daemon that is silent for longer than patience counts as lost.
-func NewDialer(uri string, patience time.Duration) (hypervisor.Dialer, error) {
+// A daemon that is silent for longer than patience counts as lost. tcp, if not nil, opens the connections for SSH and TLS.
+func NewDialer(uri string, patience time.Duration, tcp DialFunc) (hypervisor.Dialer, error) {
+	if tcp == nil {
+		tcp = new(net.Dialer).DialContext
+	}
 	if _, err := locate(uri, hypervisor.Host{Name: "hypervisor"}); err != nil {
 		return nil, err
 	}
@@ -41,6 +45,7 @@ func NewDialer(uri string, patience time.Duration) (hypervisor.Dialer, error) {
 		if err != nil {
 			return nil, &hypervisor.Refusal{Message: err.Error()}
 		}
+		to.tcp = tcp
 		c, err := open(ctx, to, patience)
 		if err != nil {
 			return nil, err
@@ -71,8 +76,8 @@ func open(ctx context.Context, to endpoint, patience time.Duration) (*conn, erro
 		}
 		return nil, err
 	}
-	c.rpc = virt.NewWithDialer(dialers.NewAlreadyConnected(socket))
 	c.life, c.end = context.WithCancelCause(context.Background())
+	c.rpc = virt.NewWithDialer(dialers.NewAlreadyConnected(&framed{Conn: socket, end: c.end}))
 	context.AfterFunc(c.life, func() { socket.Close() })
 	if err := c.await(ctx, func() error { return c.rpc.ConnectToURI(virt.RemoteURI(to.URL)) }); err != nil {
 		c.Close()
@@ -155,6 +160,9 @@ func (c *conn) await(ctx context.Context, calls func() error) error {
 func translate(err error) error {
 	if errors.Is(err, virt.ErrInterrupted) {
 		return errLost
+	}
+	if errors.Is(err, virt.ErrUnsupported) { // for which go-libvirt drops the daemon's code and words
+		return &hypervisor.Refusal{Message: "this libvirt is too old for a call that muster makes"}
 	}
 	answer, ok := errors.AsType[virt.Error](err)
 	if !ok {

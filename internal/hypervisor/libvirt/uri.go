@@ -16,8 +16,6 @@ import (
 // HostVariable stands for the hypervisor in a URI: its address if that is known, else its name.
 const HostVariable = "{host}"
 
-const defaultSocket = "/var/run/libvirt/libvirt-sock"
-
 // options are the URI parameters of each transport. Those that switch a check off, such as no_verify, are left out
 // on purpose.
 var options = map[string][]string{
@@ -32,6 +30,7 @@ var hostName = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.-]*$`)
 type endpoint struct {
 	*url.URL
 	transport string
+	tcp       DialFunc
 }
 
 // locate puts a host into a URI. Only a host name or an IP address may go in, since anything else could change
@@ -86,5 +85,3 @@ func parse(uri string) (endpoint, error) {
 	}
 	return endpoint{URL: u, transport: transport}, nil
 }
-
-func (e endpoint) socket() string { return cmp.Or(e.Query().Get("socket"), defaultSocket) }

@@ -37,7 +37,7 @@ func TestABadURISaysWhy(t *testing.T) {
 		"qemu://{host}/system?no_verify=1":      `tls takes no option "no_verify"`,
 		"qemu+ssh://root:hunter2@{host}/system": "may not hold a password",
 	} {
-		_, err := NewDialer(uri, DefaultPatience)
+		_, err := NewDialer(uri, DefaultPatience, nil)
 		require.ErrorContains(t, err, want, uri)
 		assert.NotContains(t, err.Error(), "hunter2")
 	}
