@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"crypto/x509"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -46,7 +45,7 @@ type Config struct {
 type Client struct {
 	root        *url.URL
 	credentials string
-	http        http.Client
+	http        *http.Client
 	reads       chan struct{}
 	zone        zone
 }
@@ -61,18 +60,9 @@ func NewClient(cfg Config) (*Client, error) {
 	if c.credentials, err = credentials(cfg.APIKey); err != nil {
 		return nil, err
 	}
-	switch {
-	case cfg.HTTPClient == nil:
-		if c.http.Transport, err = transport(cfg.CAFile); err != nil {
-			return nil, err
-		}
-	case cfg.CAFile != "":
-		return nil, errors.New("a CA file for MAAS cannot be combined with an HTTP client of the caller's")
-	default:
-		c.http = *cfg.HTTPClient
+	if c.http, err = trust.HTTPClient(cfg.CAFile, cfg.HTTPClient); err != nil {
+		return nil, fmt.Errorf("MAAS: %w", err)
 	}
-	// Each request carries the secret itself, and a redirected POST would arrive as a GET that seems to succeed.
-	c.http.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
 	return c, nil
 }
 
@@ -98,15 +88,6 @@ func credentials(key string) (string, error) {
 	}
 	return fmt.Sprintf(`OAuth oauth_version="1.0", oauth_signature_method="PLAINTEXT", `+
 		`oauth_consumer_key="%s", oauth_token="%s", oauth_signature="%%26%s"`, parts[1], parts[2], parts[3]), nil
-}
-
-func transport(caFile string) (*http.Transport, error) {
-	t := &http.Transport{Proxy: http.ProxyFromEnvironment, MaxIdleConnsPerHost: 16, IdleConnTimeout: time.Minute}
-	var err error
-	if t.TLSClientConfig, err = trust.Only(caFile); err != nil {
-		return nil, fmt.Errorf("read the CA file for MAAS: %w", err)
-	}
-	return t, nil
 }
 
 // request is one call. MAAS takes parameters only as a form: it accepts JSON, and silently ignores it.
@@ -184,8 +165,5 @@ func (c *Client) unanswered(err error) error {
 	if whole, ok := errors.AsType[*url.Error](err); ok {
 		err = whole.Err
 	}
-	if _, ok := errors.AsType[x509.UnknownAuthorityError](err); ok {
-		return fmt.Errorf("MAAS at %s: %w; give muster the CA's certificate", c.root.Host, err)
-	}
-	return fmt.Errorf("MAAS at %s: %w", c.root.Host, err)
+	return fmt.Errorf("MAAS at %s: %w", c.root.Host, trust.Advise(err))
 }

@@ -48,7 +48,7 @@ type Config struct {
 // Client logs in when it first needs to, and again when its token is refused. It is safe for concurrent use.
 type Client struct {
 	cfg   Config
-	http  http.Client
+	http  *http.Client
 	slots chan struct{}
 	// token holds one value, empty before the first login. Whoever has taken it out may log in.
 	token chan string
@@ -64,31 +64,15 @@ func New(cfg Config) (*Client, error) {
 		return nil, errors.New("the Salt URL must hold no credentials, query or fragment")
 	case cfg.Username == "" || cfg.Password == "":
 		return nil, errors.New("salt-api needs a username and a password")
-	case cfg.CAFile != "" && cfg.HTTPClient != nil:
-		return nil, errors.New("a Salt CA file cannot be combined with an HTTP client")
 	}
 	cfg.URL, cfg.EAuth = strings.TrimRight(cfg.URL, "/"), cmp.Or(cfg.EAuth, "pam")
 	cfg.Patience = cmp.Or(cfg.Patience, time.Minute)
 	c := &Client{cfg: cfg, slots: make(chan struct{}, maxRequests), token: make(chan string, 1)}
 	c.token <- ""
-	if cfg.HTTPClient != nil {
-		c.http = *cfg.HTTPClient
-	} else if c.http.Transport, err = transport(cfg.CAFile); err != nil {
-		return nil, fmt.Errorf("read the Salt CA file: %w", err)
+	if c.http, err = trust.HTTPClient(cfg.CAFile, cfg.HTTPClient); err != nil {
+		return nil, fmt.Errorf("salt-api: %w", err)
 	}
-	// A timeout would cut the event stream, and a redirect would carry the password to another server.
-	c.http.Timeout = 0
-	c.http.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
 	return c, nil
-}
-
-func transport(caFile string) (*http.Transport, error) {
-	t := http.DefaultTransport.(*http.Transport).Clone()
-	t.MaxIdleConnsPerHost = maxRequests
-	t.IdleConnTimeout = 5 * time.Second // CherryPy hangs up after 10
-	var err error
-	t.TLSClientConfig, err = trust.Only(caFile)
-	return t, err
 }
 
 // Close drops the connections that are not in use.
@@ -186,7 +170,7 @@ func (c *Client) send(ctx context.Context, method, path, token string, payload a
 	}
 	resp, err := c.http.Do(req)
 	if err != nil {
-		return nil, err
+		return nil, trust.Advise(err)
 	}
 	if resp.StatusCode == http.StatusOK {
 		return resp.Body, nil
@@ -197,6 +181,8 @@ func (c *Client) send(ctx context.Context, method, path, token string, payload a
 		return nil, errUnauthorized
 	case http.StatusBadRequest:
 		return nil, fmt.Errorf("%s: does netapi_enable_clients list local, local_async, runner and wheel?", resp.Status)
+	case http.StatusForbidden:
+		return nil, fmt.Errorf("%s: does rest_cherrypy's authorized_ips list this host?", resp.Status)
 	case http.StatusServiceUnavailable:
 		return nil, fmt.Errorf("%s: is salt-master running?", resp.Status)
 	}

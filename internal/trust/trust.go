@@ -1,4 +1,5 @@
-// Package trust reads the certificate authorities that a backend's certificate is checked against.
+// Package trust decides whom a backend's credentials may be sent to: it reads certificate authorities, and makes
+// the HTTP clients that check against them.
 package trust
 
 import (
