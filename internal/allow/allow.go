@@ -4,6 +4,7 @@ package allow
 import (
 	"strings"
 
+	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
@@ -23,13 +24,13 @@ const (
 	WholeModel = "*"
 )
 
-const codeNotAllowed = "not_allowed"
-
 // ErrRefused matches every refusal, also one that has come over the bus.
-var ErrRefused error = &api.Error{Code: codeNotAllowed}
+var ErrRefused error = &api.Error{Code: api.CodeNotAllowed}
 
 // Refusal returns an error that matches ErrRefused.
-func Refusal(format string, args ...any) error { return api.Errorf(codeNotAllowed, format, args...) }
+func Refusal(format string, args ...any) error {
+	return api.Errorf(api.CodeNotAllowed, format, args...)
+}
 
 // rule tells whether one entry of a list allows a name.
 type rule func(name string) bool
@@ -67,6 +68,14 @@ func (p *Policy) Limit(kind string, entries ...string) error {
 
 // Close has a kind refused unless it is listed. It leaves a list that exists as it is.
 func (p *Policy) Close(kind string) { _ = p.Limit(kind) } // only an entry can be at fault
+
+// Serve makes the policy that of a process which acts on other people's plans: it gives out no secret that is not listed
+// and, if the service is the one that keeps the model, no value of that. The other services leave the model to it.
+func (p *Policy) Serve(service string) {
+	if p.Close(Secrets); service == action.ReclassGenerate.Service.Name {
+		p.Close(Model)
+	}
+}
 
 // Check returns nil, or a refusal that names the setting. It suits worker.Config.Allow.
 func (p *Policy) Check(kind, name string) error {

@@ -124,7 +124,7 @@ func (a *app) rehearse(ctx context.Context, c *checked, cfg sim.Config, http str
 	defer site.Close()
 	services := []local.Service{site.Signaller()}
 	for _, name := range local.Needs(c.Plan, c.only) {
-		services = append(services, site.Service(name))
+		services = append(services, site.Service(name).Within(&a.settings.Allow))
 	}
 	c.request.ID = "rehearsal"
 	// No worker is ever away here, and simulated time must not run out on one that is merely busy.

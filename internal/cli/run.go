@@ -70,6 +70,9 @@ func (a *app) runOnServer(ctx context.Context, c *checked, detach bool) error {
 		return err
 	}
 	defer s.close()
+	if err := c.vet(ctx, s); err != nil {
+		return err
+	}
 	started, err := a.start(ctx, s, c)
 	if err != nil {
 		return err

@@ -22,7 +22,7 @@ parameters:
         all: {node_class: {value: [compute]}, node_param: {address: {value_template: <<ip>>}}}
 `})
 	sh := musterlab.NewShell(t, "NATS_URL="+musterlab.StartNATS(t, 1).URL, "MUSTER_MODEL="+dir,
-		"MUSTER_RECLASS_CLASSIFY=true")
+		"MUSTER_RECLASS_CLASSIFY=true", "MUSTER_ALLOW_MODEL=a.example")
 	sh.Start("muster-coordinator").Await(t, `"active"`)
 	events := sh.Start("nats", "sub", "muster.event.model.>")
 	events.Await(t, "Subscribing")

@@ -58,7 +58,7 @@ func TestAPlanFromTheNATSCLIBootsAGuestAndAppliesAState(t *testing.T) {
 		"classes/empty.yml": {}, "nodes/mas01.yml": {Data: []byte("parameters: {bmc_password: " + bmcPassword + "}\n")},
 	}))
 
-	sh := musterlab.NewShell(t, "NATS_URL="+nats.URL, "MUSTER_MODEL="+model,
+	sh := musterlab.NewShell(t, "NATS_URL="+nats.URL, "MUSTER_MODEL="+model, "MUSTER_ALLOW_MODEL=mas01:bmc_password",
 		"MUSTER_MAAS_URL="+maas.URL, "MUSTER_MAAS_API_KEY="+maas.APIKey,
 		"MUSTER_LIBVIRT_URI="+libvirt.URI, "MUSTER_LIBVIRT_POOL="+libvirt.Pool,
 		"MUSTER_SALT_URL="+salt.URL, "MUSTER_SALT_USERNAME="+salt.Username, "MUSTER_SALT_PASSWORD="+salt.Password,

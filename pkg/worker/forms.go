@@ -19,7 +19,7 @@ var (
 	onlyKey = regexp.MustCompile(`^[\w.-]+:$`)
 	// assigned matches the value of a key such as password, in YAML, JSON or a script.
 	assigned = regexp.MustCompile(`(?i)(?:pass(?:w(?:or)?d|phrase)?|secret|token|(?:api|access|secret)[_-]?key)["']?[ \t]*[:=][ \t]*` +
-		`(?:"([^"\n]+)"|'([^'\n]+)'|([^\s"']+))`)
+		`(?:"([^"\n]+)"|'([^'\n]+)'|(([^\s"']+)\S*))`)
 )
 
 // parts returns a text, and the pieces of it that a backend may quote by themselves: a parser gives the line at fault,
@@ -32,7 +32,7 @@ func parts(text string) []string {
 		}
 	}
 	for _, match := range assigned.FindAllStringSubmatch(text, -1) {
-		all = append(all, match[1]+match[2]+match[3])
+		all = append(all, match[1:]...) // a quote after a bare value may be part of it, or end what it is in
 	}
 	return all
 }

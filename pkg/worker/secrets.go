@@ -53,10 +53,10 @@ func (s *secrets) add(text string, least int) {
 		s.added, s.forms, s.lengths = map[string]bool{}, map[string]bool{}, map[string]map[int]bool{}
 	}
 	s.added[text] = true
-	forms := inBase64(text)
+	var forms []string
 	for _, part := range parts(text) {
 		if len(part) >= least {
-			forms = append(forms, escaped(part)...)
+			forms = append(append(forms, escaped(part)...), inBase64(part)...)
 		}
 	}
 	for _, form := range forms {

@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/muster-fleet/muster/internal/allow"
 	"github.com/muster-fleet/muster/internal/hypervisor"
 	"github.com/muster-fleet/muster/internal/hypervisor/libvirt"
 	"github.com/muster-fleet/muster/pkg/action"
@@ -39,7 +40,7 @@ type Config struct {
 	Hypervisors []string
 	// Dial, if set, replaces libvirt, and URI is not used.
 	Dial hypervisor.Dialer
-	// HTTPClient fetches images. It defaults to http.DefaultClient.
+	// HTTPClient fetches images. It defaults to http.DefaultClient. Its CheckRedirect is not used.
 	HTTPClient *http.Client
 	// Rehearsal is for simulated hypervisors and images. Checksums are passed over, and one key serves every minion.
 	Rehearsal bool
@@ -47,18 +48,21 @@ type Config struct {
 
 // Run serves until ctx ends. It returns an error at once if the URI cannot be used.
 func Run(ctx context.Context, cfg Config) error {
+	w := worker.New(cfg.Worker, action.VMPresent.Service)
 	site := fleet.Config{Dial: cfg.Dial, Hosts: cfg.Hypervisors}
 	if site.Dial == nil {
+		var tcp libvirt.DialFunc
+		if site.Single = !strings.Contains(cfg.URI, libvirt.HostVariable); !site.Single { // a plan says where to connect
+			tcp = allow.Dial(w.Allow)
+		}
 		var err error
-		if site.Dial, err = libvirt.NewDialer(cfg.URI, libvirt.DefaultPatience); err != nil {
+		if site.Dial, err = libvirt.NewDialer(cfg.URI, libvirt.DefaultPatience, tcp); err != nil {
 			return fmt.Errorf("the libvirt URI: %w", err)
 		}
-		site.Single = !strings.Contains(cfg.URI, libvirt.HostVariable)
 	}
-	w := worker.New(cfg.Worker, action.VMPresent.Service)
 	p := &provision.Provisioner{
 		Fleet:  fleet.New(w, site),
-		Images: image.NewFetcher(cmp.Or(cfg.HTTPClient, http.DefaultClient), *w.Log()),
+		Images: image.NewFetcher(withAllowedRedirects(w, *cmp.Or(cfg.HTTPClient, http.DefaultClient)), *w.Log()),
 		Pool:   cmp.Or(cfg.Pool, "default"),
 		NewKey: seed.NewKey,
 		Wake:   w.Wake,
@@ -69,7 +73,7 @@ func Run(ctx context.Context, cfg Config) error {
 	w.Doctor(func(ctx context.Context) (string, error) { return p.Fleet.Examine(ctx, p.Pool) })
 	w.Watch(p.Fleet.Run)
 	w.Watch(p.Images.Run)
-	worker.Handle(w, action.VMPresent, changeInterval, p.Present)
+	worker.Handle(w, action.VMPresent, changeInterval, withAllowedImages(w, p.Present))
 	worker.Handle(w, action.VMAbsent, changeInterval, p.Absent)
 	worker.Handle(w, action.VMWait, waitInterval, p.Wait)
 	return w.Run(ctx)

@@ -5,6 +5,7 @@ package maaswatcher
 import (
 	"context"
 	"net/http"
+	"strings"
 	"time"
 
 	"github.com/muster-fleet/muster/internal/maas"
@@ -51,6 +52,9 @@ func Run(ctx context.Context, cfg Config) error {
 		defer client.Close()
 	}
 	w := worker.New(cfg.Worker, action.MAASWait.Service)
+	for part := range strings.SplitSeq(cfg.APIKey, ":") { // requests carry them apart
+		w.Conceal(part)
+	}
 	machines := fleet.New(client, w, fleet.Pace{
 		Events: cfg.EventsInterval, Reconcile: cfg.ReconcileInterval, List: cfg.ListInterval,
 	})

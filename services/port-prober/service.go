@@ -12,6 +12,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/muster-fleet/muster/internal/allow"
 	"github.com/muster-fleet/muster/internal/task"
 	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/worker"
@@ -22,16 +23,16 @@ const maxBanner = 64 << 10
 // Config configures the service.
 type Config struct {
 	Worker worker.Config
-	// Dial, if set, replaces the network.
+	// Dial, if set, replaces the network, and with it the limit on networks.
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
 }
 
 // Run serves until ctx ends.
 func Run(ctx context.Context, cfg Config) error {
-	if cfg.Dial == nil {
-		cfg.Dial = new(net.Dialer).DialContext
-	}
 	w := worker.New(cfg.Worker, action.PortWait.Service)
+	if cfg.Dial == nil {
+		cfg.Dial = allow.Dial(w.Allow)
+	}
 	cfg.Worker.Clock = w.Clock()
 	worker.Handle(w, action.PortWait, time.Second, cfg.probe)
 	return w.Run(ctx)

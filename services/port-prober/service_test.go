@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/muster-fleet/muster/internal/allow"
 	"github.com/muster-fleet/muster/internal/bustest"
 	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
@@ -123,5 +124,20 @@ func TestOurOwnFaultIsNotAStoppedPort(t *testing.T) {
 		result := b.Do(probe(map[string]any{"port": 22, "state": "stopped"}))
 		assert.Equal(t, api.Failed, result.Status)
 		assert.Equal(t, reason, result.Reason)
+	}
+}
+
+func TestAnAddressThatIsNotAllowedIsNeitherOpenNorClosed(t *testing.T) {
+	var policy allow.Policy
+	require.NoError(t, policy.Limit(allow.Networks, "127.0.0.2"))
+	b := bustest.Start(t)
+	cfg := portprober.Config{Worker: b.Worker()}
+	cfg.Worker.Allow = policy.Check
+	b.Go(func(ctx context.Context) error { return portprober.Run(ctx, cfg) })
+	open, _ := listen(t, "")
+	for _, state := range []string{"started", "stopped"} {
+		result := b.Do(probe(map[string]any{"host": "localhost", "port": open, "state": state}))
+		assert.Equal(t, api.ReasonInvalid, result.Reason)
+		assert.Contains(t, result.Message, "is not in allow.networks")
 	}
 }

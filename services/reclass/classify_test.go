@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/muster-fleet/muster/internal/allow"
 	"github.com/muster-fleet/muster/internal/bustest"
 	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
@@ -34,7 +35,7 @@ parameters:
 `
 
 func classifying(t *testing.T) fixture {
-	f := fixture{bustest.Start(t), t, t.TempDir()}
+	f := fixture{bustest.Start(t), t, t.TempDir(), new(allow.Policy)}
 	for _, dir := range []string{"nodes", "classes/cluster"} {
 		require.NoError(t, os.MkdirAll(filepath.Join(f.dir, dir), 0o755))
 	}

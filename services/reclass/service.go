@@ -39,7 +39,7 @@ func Run(ctx context.Context, cfg Config) error {
 	service := action.ReclassGenerate.Service
 	w := worker.New(cfg.Worker, service)
 	requests := edits.Handle(ctx, w, editor, cfg.Fault)
-	maps.Copy(requests, lookup.Handlers(cfg.Model))
+	maps.Copy(requests, lookup.Handlers(cfg.Model, w.Allow))
 	w.Watch(func(ctx context.Context) error { return bus.Serve(ctx, cfg.Worker.Conn, service.Name, requests) })
 	w.Doctor(func(context.Context) (string, error) { return lookup.Examine(cfg.Model) })
 	if cfg.Classify {

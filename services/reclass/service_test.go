@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/muster-fleet/muster/internal/allow"
 	"github.com/muster-fleet/muster/internal/bustest"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/bus"
@@ -24,22 +25,23 @@ const password = "cfg01.dc1.example:maas:region:machines:kvm01:power_parameters:
 
 type fixture struct {
 	*bustest.Bus
-	t   *testing.T
-	dir string
+	t      *testing.T
+	dir    string
+	policy *allow.Policy
 }
 
 // prepare gives a bus, and a copy of the example model.
 func prepare(t *testing.T) fixture {
-	f := fixture{bustest.Start(t), t, t.TempDir()}
+	f := fixture{bustest.Start(t), t, t.TempDir(), new(allow.Policy)}
 	require.NoError(t, os.CopyFS(f.dir, os.DirFS("../../examples/model")))
 	return f
 }
 
 // serve runs the service, and returns once it answers on all of its subjects.
 func (f fixture) serve(classify bool) (stop func()) {
-	stop = f.Go(func(ctx context.Context) error {
-		return reclass.Run(ctx, reclass.Config{Worker: f.Worker(), Model: f.dir, Classify: classify})
-	})
+	cfg := reclass.Config{Worker: f.Worker(), Model: f.dir, Classify: classify}
+	cfg.Worker.Allow = f.policy.Check
+	stop = f.Go(func(ctx context.Context) error { return reclass.Run(ctx, cfg) })
 	for _, subject := range []string{
 		api.SubjectModelValue, api.SubjectModelNode, api.SubjectModelPlan, api.SubjectModelGenerate,
 		api.SubjectModelNodePresent, api.SubjectModelDynamicNodePresent, api.SubjectModelNodeAbsent,

@@ -29,15 +29,16 @@ type Config struct {
 
 // Run serves until ctx ends. It returns at once if the configuration is unusable, but outlasts any fault of Salt's.
 func Run(ctx context.Context, cfg Config) error {
+	w := worker.New(cfg.Worker, action.SaltState.Service)
+	w.Conceal(cfg.Password)
 	client, err := salt.New(salt.Config{
 		URL: cfg.URL, Username: cfg.Username, Password: cfg.Password, EAuth: cfg.EAuth,
-		CAFile: cfg.CAFile, HTTPClient: cfg.HTTPClient,
+		CAFile: cfg.CAFile, HTTPClient: cfg.HTTPClient, OnToken: func(token string) { w.Conceal(token) },
 	})
 	if err != nil {
 		return err
 	}
 	defer client.Close()
-	w := worker.New(cfg.Worker, action.SaltState.Service)
 	bridge.Attach(w, client, bridge.Options{Classify: cfg.Classify})
 	return w.Run(ctx)
 }

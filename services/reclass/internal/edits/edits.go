@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/muster-fleet/muster/internal/allow"
 	"github.com/muster-fleet/muster/internal/modeledit"
 	"github.com/muster-fleet/muster/internal/suggest"
 	"github.com/muster-fleet/muster/pkg/action"
@@ -77,7 +78,14 @@ func offer[P any](s *server, subject string, spec action.Spec[P], edit func(p P,
 		if err != nil {
 			return nil, api.Errorf(api.CodeBadRequest, "%v", err)
 		}
-		return s.editor.Apply(ctx, edit(p, ""), modeledit.Options{Check: check, Announce: s.worker.Announce})
+		if err := s.worker.Allow(allow.Actions, spec.Name); err != nil {
+			return nil, err
+		}
+		outcome, err := s.editor.Apply(ctx, edit(p, ""), modeledit.Options{Check: check, Announce: s.worker.Announce})
+		if err == nil && s.worker.Allow(allow.Model, allow.WholeModel) != nil {
+			withhold(outcome)
+		}
+		return outcome, err
 	}
 }
 
@@ -97,6 +105,7 @@ func (s *server) act(t *worker.Task, edit modeledit.Edit) error {
 	case err != nil:
 		return err
 	}
+	withhold(outcome) // whatever is allowed, since any viewer reads a report
 	for key, value := range outcome.Changes {
 		t.Record(key, value)
 	}

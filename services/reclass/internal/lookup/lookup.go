@@ -11,15 +11,17 @@ import (
 	"sync"
 	"time"
 
+	"github.com/muster-fleet/muster/internal/allow"
 	"github.com/muster-fleet/muster/internal/modelplan"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/bus"
 	"github.com/muster-fleet/muster/pkg/reclass"
 )
 
-// Handlers returns the requests that only read the model in dir.
-func Handlers(dir string) map[string]bus.Handler {
-	s := &source{dir: dir}
+// Handlers returns the requests that only read the model in dir. They give out no value that allows refuses, and do not
+// look first, so a refusal does not tell whether the key exists. A plan holds names and addresses, and is always given.
+func Handlers(dir string, allows func(kind, name string) error) map[string]bus.Handler {
+	s := &source{dir: dir, allows: allows}
 	return map[string]bus.Handler{
 		api.SubjectModelValue: bus.JSON(s.value),
 		api.SubjectModelNode:  bus.JSON(s.node),
@@ -28,7 +30,8 @@ func Handlers(dir string) map[string]bus.Handler {
 }
 
 type source struct {
-	dir string
+	dir    string
+	allows func(kind, name string) error
 
 	mu     sync.Mutex
 	model  *modelplan.Model
@@ -57,6 +60,9 @@ func (s *source) value(_ context.Context, request api.ValueRequest) (any, error)
 	if len(path) < 2 || slices.Contains(path, "") {
 		return nil, api.Errorf(api.CodeBadRequest, "ref must be NODE:path:to:key")
 	}
+	if err := s.allows(allow.Model, request.Ref); err != nil {
+		return nil, err
+	}
 	var value any
 	model, err := s.current()
 	if err == nil {
@@ -68,6 +74,10 @@ func (s *source) value(_ context.Context, request api.ValueRequest) (any, error)
 func (s *source) node(_ context.Context, request api.NodeRequest) (any, error) {
 	if request.Name == "" {
 		return nil, api.Errorf(api.CodeBadRequest, "name: is missing")
+	}
+	// A file's name may have a colon, and the node a:b must not pass for the key b of the node a.
+	if err := s.allows(allow.Model, strings.ReplaceAll(request.Name, ":", "%3A")); err != nil {
+		return nil, err
 	}
 	var n *reclass.Node
 	model, err := s.current()
