@@ -1,11 +1,19 @@
 GOLANGCI_LINT ?= go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.12.2
+NFPM          ?= go run github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.47.0
+GOVULNCHECK   ?= go run golang.org/x/vuln/cmd/govulncheck@v1.11.0
 PYTHON_TOOLS  ?= bin/python-tools
 KILLS         ?= 200
 SEED          ?= 1
+FUZZTIME      ?= 10m
+FOR           ?= 1h
+DIST          ?= dist
+ARCHES        ?= amd64 arm64
+DIST_FLAGS    ?= -trimpath
+COMPRESSION   ?= xz
 
-build muster lint lab chaos bench: export CGO_ENABLED = 0
+build muster dist lint vuln lab chaos soak bench: export CGO_ENABLED = 0
 
-.PHONY: build muster demo reference test lint lab chaos bench
+.PHONY: build muster demo dist reference test fuzz lint vuln lab chaos soak bench
 
 # muster, and each service by itself, into bin/.
 build:
@@ -17,6 +25,10 @@ muster:
 demo: muster
 	bin/muster demo
 
+# Executables, Debian packages and their checksums. See docs/installing.md.
+dist:
+	NFPM='$(NFPM)' DIST_FLAGS='$(DIST_FLAGS)' COMPRESSION='$(COMPRESSION)' deploy/dist.sh '$(DIST)' $(ARCHES)
+
 # The schemas, and the pages that list actions and subjects.
 reference:
 	go run ./internal/reference
@@ -24,6 +36,12 @@ reference:
 # The race detector needs a C compiler. The tests run without it where there is none.
 test:
 	go test $(if $(filter 1,$(shell go env CGO_ENABLED)),-race) ./...
+
+# Each fuzz test in turn. What one finds is kept under its package's testdata, where `make test` runs it from then on.
+fuzz:
+	grep -rHo --include='*_test.go' '^func Fuzz[A-Za-z0-9_]*' cmd internal pkg services | while IFS=': ' read -r file _ name; do \
+		go test -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 100x "./$${file%/*}" || exit 1; \
+	done
 
 lint: $(PYTHON_TOOLS)/installed
 	$(GOLANGCI_LINT) run ./... ./lab/...
@@ -37,12 +55,20 @@ $(PYTHON_TOOLS)/installed:
 	$(PYTHON_TOOLS)/bin/pip install --quiet --disable-pip-version-check ruff==0.17.8 mypy==2.5.0
 	touch $@
 
+# Known vulnerabilities in code that muster calls. It fetches Go's database of them.
+vuln:
+	$(GOVULNCHECK) ./...
+
 # One package at a time, since the peers need the processor. See lab/README.md.
 lab: build
 	go test -p 1 -count 1 -timeout 20m ./lab/...
 
 chaos: build
 	go test -count 1 -timeout 3h -v ./lab/chaos -kills $(KILLS) -seed $(SEED)
+
+# Repeats runs, and fails if a service's memory, goroutines or descriptors grow. See lab/README.md.
+soak: build
+	go test -count 1 -timeout 0 -v ./lab/soak -for $(FOR)
 
 # Each beside its peer. See docs/performance.md.
 bench: build

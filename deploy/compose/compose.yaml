@@ -1,0 +1,123 @@
+# Three NATS servers and each service, on one machine. docs/installing.md has the commands that prepare this directory.
+# The containers run as OWNER, since only that user can read cluster/ and settings/.
+name: muster
+
+x-confined: &confined
+  user: ${OWNER:?put OWNER=UID:GID into .env}
+  read_only: true
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+  restart: unless-stopped
+
+# Docker would make a missing directory, for root.
+x-existing: &existing {type: bind, bind: {create_host_path: false}}
+x-read-only: &read-only {<<: *existing, read_only: true}
+x-ca: &ca {<<: *read-only, source: ./cluster/ca.pem, target: /etc/nats/ca.pem}
+
+x-nats: &nats
+  <<: *confined
+  image: nats:2.15-alpine
+  working_dir: /etc/nats
+  volumes:
+    - {<<: *read-only, source: ./cluster/nats, target: /etc/nats}
+    - {<<: *existing, source: ./store, target: /var/lib/nats}
+  healthcheck: {test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:8222/healthz"], interval: 5s, start_period: 1m}
+
+x-service: &service
+  <<: *confined
+  image: ${MUSTER_IMAGE:-muster}
+  # Without this, Docker would ask a public registry for an image of that name.
+  pull_policy: never
+  depends_on: [nats-0, nats-1, nats-2]
+  environment: &environment {NATS_CA: /etc/nats/ca.pem, MUSTER_METRICS: "127.0.0.1:9464"}
+  volumes: [*ca]
+  healthcheck: {test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:9464/readyz"], interval: 10s, start_period: 1m}
+
+services:
+  nats-0: {<<: *nats, command: [nats-server, -c, nats-0.conf]}
+  nats-1: {<<: *nats, command: [nats-server, -c, nats-1.conf]}
+  nats-2: {<<: *nats, command: [nats-server, -c, nats-2.conf]}
+
+  coordinator:
+    <<: *service
+    command: [muster-coordinator]
+    env_file: cluster/users/coordinator.env
+    volumes:
+      - *ca
+      - {<<: *read-only, source: ./settings/coordinator, target: /etc/muster}
+
+  port-prober:
+    <<: *service
+    command: [muster-port-prober]
+    env_file: cluster/users/port-prober.env
+    volumes:
+      - *ca
+      - {<<: *read-only, source: ./settings/port-prober, target: /etc/muster}
+
+  dashboard:
+    <<: *service
+    profiles: [dashboard]
+    command: [muster-dashboard]
+    env_file: cluster/users/dashboard.env
+    volumes:
+      - *ca
+      - {<<: *read-only, source: ./settings/dashboard, target: /etc/muster}
+    # Beyond the container's loopback it needs dashboard.password in its settings.
+    environment: {<<: *environment, MUSTER_DASHBOARD_LISTEN: "0.0.0.0:4280"}
+    ports: ["127.0.0.1:4280:4280"]
+
+  maas-watcher:
+    <<: *service
+    profiles: [maas-watcher]
+    command: [muster-maas-watcher]
+    env_file: cluster/users/maas-watcher.env
+    volumes:
+      - *ca
+      - {<<: *read-only, source: ./settings/maas-watcher, target: /etc/muster}
+
+  kvm-provisioner:
+    <<: *service
+    profiles: [kvm-provisioner]
+    command: [muster-kvm-provisioner]
+    env_file: cluster/users/kvm-provisioner.env
+    volumes:
+      - *ca
+      - {<<: *read-only, source: ./settings/kvm-provisioner, target: /etc/muster}
+
+  salt-bridge:
+    <<: *service
+    profiles: [salt-bridge]
+    command: [muster-salt-bridge]
+    env_file: cluster/users/salt-bridge.env
+    volumes:
+      - *ca
+      - {<<: *read-only, source: ./settings/salt-bridge, target: /etc/muster}
+
+  kube-watcher:
+    <<: *service
+    profiles: [kube-watcher]
+    command: [muster-kube-watcher]
+    env_file: cluster/users/kube-watcher.env
+    volumes:
+      - *ca
+      - {<<: *read-only, source: ./settings/kube-watcher, target: /etc/muster}
+
+  reclass:
+    <<: *service
+    profiles: [reclass]
+    command: [muster-reclass]
+    env_file: cluster/users/reclass.env
+    volumes:
+      - *ca
+      - {<<: *read-only, source: ./settings/reclass, target: /etc/muster}
+      - {<<: *existing, source: "${MUSTER_MODEL:-/srv/salt/reclass}", target: /srv/model}
+    environment: {<<: *environment, MUSTER_MODEL: /srv/model}
+
+  # The command line, as the operator: docker compose run --rm -T muster run - <site.yaml
+  muster:
+    <<: *service
+    profiles: [muster]
+    entrypoint: [muster]
+    env_file: cluster/users/operator.env
+    restart: "no"
+    healthcheck: {disable: true}

@@ -1,0 +1,44 @@
+# Three NATS servers and each service. docs/installing.md has the commands that prepare this directory.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+namespace: muster
+
+images:
+  # Where you pushed the image of deploy/Dockerfile.
+  - {name: muster, newName: registry.example/muster, newTag: latest}
+
+# A second copy stands by. Give a backend's service its settings, and then a count.
+replicas:
+  - {name: coordinator, count: 2}
+  - {name: dashboard, count: 1}
+  - {name: port-prober, count: 1}
+  - {name: maas-watcher, count: 0}
+  - {name: kvm-provisioner, count: 0}
+  - {name: salt-bridge, count: 0}
+  - {name: kube-watcher, count: 0}
+  - {name: reclass, count: 0}
+
+resources: [namespace.yaml, nats.yaml, services.yaml]
+patches:
+  - {path: confined.yaml, target: {kind: Deployment}}
+
+secretGenerator:
+  - name: nats
+    files:
+      - cluster/nats/nats-0.conf
+      - cluster/nats/nats-1.conf
+      - cluster/nats/nats-2.conf
+      - cluster/nats/users.conf
+      - cluster/nats/ca.pem
+      - cluster/nats/server.pem
+      - cluster/nats/server-key.pem
+  - {name: coordinator-user, envs: [cluster/users/coordinator.env]}
+  - {name: dashboard-user, envs: [cluster/users/dashboard.env]}
+  - {name: port-prober-user, envs: [cluster/users/port-prober.env]}
+  - {name: maas-watcher-user, envs: [cluster/users/maas-watcher.env]}
+  - {name: kvm-provisioner-user, envs: [cluster/users/kvm-provisioner.env]}
+  - {name: salt-bridge-user, envs: [cluster/users/salt-bridge.env]}
+  - {name: kube-watcher-user, envs: [cluster/users/kube-watcher.env]}
+  - {name: reclass-user, envs: [cluster/users/reclass.env]}
+configMapGenerator:
+  - {name: nats-ca, files: [cluster/ca.pem]}
