@@ -36,7 +36,6 @@ type Fleet struct {
 	spelling  map[string]string   // MAAS's host name, by its lower case
 	targets   map[string][]string // the names by which plans have asked for a machine, by its host name in lower case
 	told      map[string]string   // the state last published, by name
-	since     time.Time
 }
 
 // entry is the latest read of a host name.
@@ -108,13 +107,6 @@ func (f *Fleet) Recall(ctx context.Context, target string) (m maas.Machine, exis
 		return e.machine, e.exists, nil
 	}
 	return f.Read(ctx, target)
-}
-
-// WatchedSince tells whether this process has held the backend ever since a time.
-func (f *Fleet) WatchedSince(t time.Time) bool {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return !f.since.IsZero() && f.since.Before(t)
 }
 
 // spell returns the target's short name in MAAS's letter case, as far as that is known.

@@ -39,8 +39,9 @@ func (p Pace) orDefaults() Pace {
 
 // Watch follows MAAS until ctx ends. It starts by publishing the status of every machine.
 func (f *Fleet) Watch(ctx context.Context) error {
-	f.begin(f.worker.Clock().Now())
-	defer f.begin(time.Time{})
+	f.mu.Lock()
+	clear(f.told) // events that were still queued were dropped with the last lease
+	f.mu.Unlock()
 	var running sync.WaitGroup
 	defer running.Wait()
 	running.Go(func() { f.urgent.serve(ctx, f.readNamed) })
@@ -56,14 +57,6 @@ func (f *Fleet) Watch(ctx context.Context) error {
 	running.Go(func() { f.repeat(ctx, "check on the awaited machines", f.pace.Reconcile, f.reconcile) })
 	f.repeat(ctx, "list the machines", f.pace.List, f.list)
 	return nil
-}
-
-// begin forgets what was published, since events that were still queued are dropped with the lease.
-func (f *Fleet) begin(at time.Time) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.since = at
-	clear(f.told)
 }
 
 func (f *Fleet) readNamed(ctx context.Context, hostnames []string) error {

@@ -85,7 +85,7 @@ type look struct {
 }
 
 func (a *Actions) look(ctx context.Context, t *worker.Task) (l *look, err error) {
-	l = &look{Actions: a, memory: worker.Memory[memory](t), task: t, inherited: !t.Check && !a.fleet.WatchedSince(t.Opened)}
+	l = &look{Actions: a, memory: worker.Memory[memory](t), task: t, inherited: !t.Check && t.Inherited}
 	read := a.fleet.Reread
 	switch {
 	case !l.looked || t.Last():
