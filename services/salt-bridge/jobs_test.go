@@ -35,6 +35,19 @@ func TestRefresh(t *testing.T) {
 	assert.Equal(t, 2, s.master.Counts().Refreshed["web1"])
 }
 
+func TestARefreshOutwaitsASlowPillar(t *testing.T) {
+	s := start(t, saltsim.Config{})
+	var asked atomic.Value
+	s.through(func(request string, deliver func() (*http.Response, error)) (*http.Response, error) {
+		if strings.Contains(request, "saltutil.refresh_pillar") {
+			asked.Store(request)
+		}
+		return deliver()
+	})
+	succeeded(t, s.Do(refresh("web1")), "fresh")
+	assert.Contains(t, asked.Load(), `{"timeout":300,"wait":true}`, "or Salt says true after 30 s, refreshed or not")
+}
+
 func TestStatesFailAreMendedAndAreThenDone(t *testing.T) {
 	s := start(t, saltsim.Config{})
 	s.master.Inject("web1", saltsim.StateFails, 1)

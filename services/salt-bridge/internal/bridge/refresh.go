@@ -9,6 +9,9 @@ import (
 	"github.com/muster-fleet/muster/pkg/worker"
 )
 
+// pillarSeconds outlasts the three tries of a minute each that a minion gives its master for a pillar.
+const pillarSeconds = 300
+
 // refreshSteps are in the order of their dependence: modules may supply grains, and the pillar may read those.
 var refreshSteps = []struct {
 	doing, function string
@@ -18,7 +21,8 @@ var refreshSteps = []struct {
 }{
 	{"syncing modules", "saltutil.sync_all", map[string]any{"refresh": false}, readSynced},
 	{"refreshing grains", "saltutil.refresh_grains", map[string]any{"refresh_pillar": false}, readTrue},
-	{"refreshing the pillar", "saltutil.refresh_pillar", map[string]any{"wait": true}, readTrue},
+	// It says true when its own timeout passes too, by default after 30 s.
+	{"refreshing the pillar", "saltutil.refresh_pillar", map[string]any{"wait": true, "timeout": pillarSeconds}, readTrue},
 	// refresh_pillar says true of a pillar that does not render. This asks for its keys alone, and so for no secret.
 	{"checking the pillar", "pillar.ls", nil, readPillarKeys},
 }
