@@ -51,7 +51,7 @@ func encode(private *rsa.PrivateKey) Key {
 	}
 }
 
-// Fingerprint is what `salt-key -f` prints: the SHA-256 of the lines between the public key's first and last.
+// Fingerprint is what key.finger gives on the minion: the SHA-256 of the lines between the public key's first and last.
 func (k Key) Fingerprint() string {
 	_, body, _ := strings.Cut(k.public, "\n")
 	body, _, _ = strings.Cut(body, "-----END")
