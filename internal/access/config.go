@@ -9,7 +9,6 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 
 	"github.com/muster-fleet/muster/internal/store"
-	"github.com/muster-fleet/muster/pkg/api"
 )
 
 // System is the user of NATS's own account, for `nats server`. It has nothing to do with muster's subjects.
@@ -126,7 +125,7 @@ func (all accounts) service(from, to, subject string) {
 	switch {
 	case subject == discovery || strings.Contains(subject, ".MSG.NEXT."):
 		answers = ", response_type: stream"
-	case subject == api.SubjectRunWait:
+	case strings.HasPrefix(subject, "muster.api."): // by default an answer is dropped after two minutes
 		answers = `, response_threshold: "720h"`
 	}
 	all[to].exports = add(all[to].exports, fmt.Sprintf("{service: %q%s}", subject, answers))

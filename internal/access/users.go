@@ -8,6 +8,7 @@ package access
 import (
 	"slices"
 
+	"github.com/muster-fleet/muster/internal/allow"
 	"github.com/muster-fleet/muster/internal/lease"
 	"github.com/muster-fleet/muster/internal/store"
 	"github.com/muster-fleet/muster/internal/task"
@@ -52,7 +53,7 @@ func Users() []User {
 	}
 	run := slices.Concat(view, pull, put(api.BucketBlobs), put(api.BucketFiles), follow(leases), []string{
 		api.SubjectRunStart, api.SubjectRunRetry, api.SubjectRunCancel, "muster.cmd.>", events(api.NounCustom),
-		api.SubjectDoctor + ".>", "muster.api.allow.>", readLease,
+		api.SubjectDoctor + ".>", allow.Subject(">"), readLease,
 	})
 	users := []User{
 		{Name: Viewer, Sends: slices.Concat(view, pull), Watches: true},
@@ -90,10 +91,10 @@ func Names() (names []string) {
 // worker returns the user of all of a service's copies and backends.
 func worker(service action.Service) User {
 	key := "$KV." + lease.Bucket + "." + service.Name
-	doctor, allow := api.DoctorSubject(service.Name), "muster.api.allow."+service.Name
+	doctor, allowed := api.DoctorSubject(service.Name), allow.Subject(service.Name)
 	u := User{
 		Name:   service.Name,
-		Serves: []string{doctor, doctor + ".*", allow, allow + ".*", discovery},
+		Serves: []string{doctor, doctor + ".*", allowed, allowed + ".*", discovery},
 		Sends: slices.Concat(follow(api.StreamLog), get(api.BucketBlobs), []string{
 			events(service.Noun), key, key + ".*", "$JS.API.STREAM.INFO." + leases, readLease,
 		}),

@@ -71,7 +71,7 @@ func (a *app) dial(ctx context.Context) (*session, error) {
 	// NATS only drops what a user may not send, and says so on the side.
 	conn, err := a.settings.Connect("muster", nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
 		if _, what, _ := strings.Cut(err.Error(), "Violation for "); errors.Is(err, nats.ErrPermissionViolation) {
-			a.abort(api.Errorf(api.CodeNotAllowed, "this NATS user may not do that (%s); see docs/security.md for who may", what))
+			a.abort(api.Errorf(api.CodeNotAllowed, "this NATS user may not do that: NATS refuses a %s", what))
 		}
 	}))
 	if err != nil {

@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/rs/zerolog"
@@ -58,7 +59,10 @@ func run(service string, serve Serve) error {
 	defer fail(nil)
 	log := s.Logger(os.Stderr, zerolog.InfoLevel)
 	errClosed := errors.New("NATS closed the connection for good")
+	// It tries four times a second for as long as it takes, so the reason is given only now and then.
+	seldom := log.Sample(&zerolog.BurstSampler{Burst: 1, Period: 30 * time.Second})
 	conn, err := s.Connect(service, nats.RetryOnFailedConnect(true),
+		nats.ReconnectErrHandler(func(_ *nats.Conn, err error) { seldom.Warn().Err(err).Msg("cannot connect to NATS") }),
 		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) { log.Warn().Err(err).Msg("NATS") }),
 		nats.ClosedHandler(func(conn *nats.Conn) { fail(errors.Join(errClosed, conn.LastError())) }))
 	if err != nil {

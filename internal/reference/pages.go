@@ -5,10 +5,13 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"reflect"
 	"regexp"
+	"slices"
 	"strings"
 
+	"github.com/muster-fleet/muster/internal/access"
 	"github.com/muster-fleet/muster/internal/task"
 	"github.com/muster-fleet/muster/pkg/action"
 )
@@ -139,5 +142,24 @@ func subjectsPage(c *comments) []byte {
 			}
 		}
 	}
+	p.rights()
 	return p.Bytes()
+}
+
+// rights lists, from the table that NATS's configuration is made of, who may send on each of muster's subjects.
+func (p *page) rights() {
+	p.say("## Who may send what")
+	p.say("`admin` may send anything. [Security](security.md) says what else each user may do.")
+	p.table("Subject", "Users")
+	senders := map[string][]string{}
+	for _, u := range access.Users() {
+		for _, subject := range u.Sends {
+			senders[subject] = append(senders[subject], u.Name)
+		}
+	}
+	for _, subject := range slices.Sorted(maps.Keys(senders)) {
+		if strings.HasPrefix(subject, "muster.") {
+			p.row("`"+subject+"`", strings.Join(senders[subject], ", "))
+		}
+	}
 }

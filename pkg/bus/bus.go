@@ -3,6 +3,7 @@ package bus
 
 import (
 	"context"
+	"crypto/x509"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -26,6 +27,9 @@ func Connect(servers, name string, options ...nats.Option) (*nats.Conn, error) {
 		var bad *url.Error // its text quotes the URL, password and all
 		if errors.As(err, &bad) {
 			return nil, errors.New("the NATS server's address is not a URL such as nats://user:password@host:4222")
+		}
+		if _, untrusted := errors.AsType[x509.UnknownAuthorityError](err); untrusted {
+			err = fmt.Errorf("%w; name the authority's certificate with NATS_CA", err)
 		}
 		return nil, fmt.Errorf("connect to NATS at %s: %w", hosts(servers), err)
 	}
