@@ -20,13 +20,16 @@ func Expand(name string) ([]string, error) {
 	if len(name) > longest {
 		return nil, fmt.Errorf("%.80s: longer than %d bytes", name, longest)
 	}
+	if !strings.ContainsAny(name, "[]") {
+		return []string{name}, nil
+	}
+	if strings.ContainsAny(hostRange.ReplaceAllString(name, ""), "[]") {
+		return nil, fmt.Errorf("%.80q is no name, and no range such as cmp[01:40], cmp[1:9:2] or rack-[a:c]", name)
+	}
 	names := []string{""}
 	for rest := name; ; {
 		at := hostRange.FindStringSubmatchIndex(rest)
 		if at == nil {
-			if strings.ContainsAny(rest, "[]") {
-				return nil, fmt.Errorf("%.80q is no name, and no range such as cmp[01:40], cmp[1:9:2] or rack-[a:c]", name)
-			}
 			for i := range names {
 				names[i] += rest
 			}

@@ -111,7 +111,11 @@ func (p *parser) ignored(s *Stage, n *yaml.Node) []int {
 	for _, item := range items(n) {
 		names, err := hostrange.Expand(p.text(item, "ignore"))
 		if err != nil {
-			names = []string{item.Value}
+			if m := subscript.FindStringSubmatch(item.Value); m != nil && m[4] != "" && item.Value[0] != '~' {
+				p.fail(item, "ignore: %v", err)
+				continue
+			}
+			names = []string{item.Value} // a pattern
 		}
 		for _, name := range names {
 			matches, found, err := p.finder.match(name)
