@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/assert"
@@ -42,4 +43,29 @@ func TestBlobs(t *testing.T) {
 	small, err := blob.Inline(ctx, js, json.RawMessage(`{}`))
 	require.NoError(t, err)
 	assert.JSONEq(t, `{}`, string(small))
+}
+
+func TestSweepsLeaveNothingOfWhatTheyDelete(t *testing.T) {
+	js, ctx := bustest.Start(t).JS, t.Context()
+	data := []byte("#cloud-config")
+	kept, gone := blob.FileName("kept", blob.Name(data)), blob.FileName("gone", blob.Name(data))
+	messages := func() uint64 {
+		stream, err := js.Stream(ctx, "OBJ_"+api.BucketFiles)
+		require.NoError(t, err)
+		return stream.CachedInfo().State.Msgs
+	}
+	require.NoError(t, blob.Files.Put(ctx, js, kept, data))
+	before := messages()
+	require.NoError(t, blob.Files.Put(ctx, js, gone, data))
+	for range 2 {
+		require.NoError(t, blob.Files.Sweep(ctx, js, func(name string, _ time.Time) bool { return name == gone }))
+	}
+	assert.Equal(t, before, messages())
+
+	require.NoError(t, blob.Files.Put(ctx, js, gone, data))
+	for _, name := range []string{kept, gone} {
+		got, err := blob.Files.Get(ctx, js, name)
+		require.NoError(t, err)
+		assert.Equal(t, data, got)
+	}
 }
