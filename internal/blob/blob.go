@@ -4,13 +4,11 @@ package blob
 import (
 	"context"
 	"crypto/sha256"
-	"encoding/base64"
 	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"path"
-	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -72,33 +70,6 @@ func (b Bucket) Get(ctx context.Context, js jetstream.JetStream, name string) ([
 		return nil, fmt.Errorf("read %s: %w", name, err)
 	}
 	return data, nil
-}
-
-// Sweep deletes the objects that are garbage, and the markers that earlier deletions left, which NATS keeps for ever.
-func (b Bucket) Sweep(ctx context.Context, js jetstream.JetStream, garbage func(name string, stored time.Time) bool) error {
-	store, err := js.ObjectStore(ctx, string(b))
-	if err != nil {
-		return fmt.Errorf("open %s: %w", b, err)
-	}
-	stream, err := js.Stream(ctx, "OBJ_"+string(b))
-	if err != nil {
-		return fmt.Errorf("open %s: %w", b, err)
-	}
-	// This spares an object that is stored again after its marker was listed.
-	before := jetstream.WithPurgeSequence(stream.CachedInfo().State.LastSeq + 1)
-	objects, err := store.List(ctx, jetstream.ListObjectsShowDeleted())
-	if errors.Is(err, jetstream.ErrNoObjectsFound) {
-		return nil
-	}
-	for _, object := range objects {
-		if object.Deleted {
-			marker := fmt.Sprintf("$O.%s.M.%s", b, base64.URLEncoding.EncodeToString([]byte(object.Name)))
-			err = errors.Join(err, stream.Purge(ctx, jetstream.WithPurgeSubject(marker), before))
-		} else if garbage(object.Name, object.ModTime) {
-			err = errors.Join(err, store.Delete(ctx, object.Name))
-		}
-	}
-	return err
 }
 
 // Outline returns JSON as it is if it suits a message, and otherwise a Ref to it.

@@ -70,7 +70,9 @@ func (a *app) open(ctx context.Context, id string) (*session, error) {
 func (a *app) dial(ctx context.Context) (*session, error) {
 	// NATS only drops what a user may not send, and says so on the side.
 	conn, err := a.settings.Connect("muster", nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
-		if _, what, _ := strings.Cut(err.Error(), "Violation for "); errors.Is(err, nats.ErrPermissionViolation) {
+		_, what, _ := strings.Cut(err.Error(), "Violation for ")
+		// An upload that fails tries to purge what it has sent, which is the coordinator's to do. Its own error says more.
+		if errors.Is(err, nats.ErrPermissionViolation) && !strings.Contains(what, ".PURGE.") {
 			a.abort(api.Errorf(api.CodeNotAllowed, "this NATS user may not do that: NATS refuses a %s", what))
 		}
 	}))
