@@ -205,6 +205,13 @@ func TestAListIsReadToItsLastPage(t *testing.T) {
 	assert.Len(t, found, 2)
 }
 
+func TestAnAnswerFromSomethingElseIsQuoted(t *testing.T) {
+	s := start(t)
+	s.mux.HandleFunc("/api/v1", func(w http.ResponseWriter, _ *http.Request) { http.Error(w, "use HTTPS", http.StatusBadRequest) })
+	_, err := s.Find(action.K8sSource.Source(), action.K8sQuery{Kind: "node"})
+	assert.ErrorContains(t, err, `answers 400 with "use HTTPS"`)
+}
+
 func TestTheTokenIsNeverQuoted(t *testing.T) {
 	s := start(t)
 	s.mux.HandleFunc("/api/v1/nodes/cmp1", func(w http.ResponseWriter, r *http.Request) {

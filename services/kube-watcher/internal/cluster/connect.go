@@ -21,6 +21,7 @@ import (
 	"github.com/rs/zerolog"
 	"golang.org/x/sync/semaphore"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
@@ -110,6 +111,9 @@ func (c *Client) explain(err error) error {
 	if apierrors.IsForbidden(err) && strings.Contains(err.Error(), `: User "`) {
 		return fmt.Errorf("the user of %s lacks rights: %w", c.origin, err)
 	}
+	if cause, ok := apierrors.StatusCause(err, metav1.CauseTypeUnexpectedServerResponse); ok { // as from a proxy
+		return fmt.Errorf("%s answers %d with %q: %w", c.host(), Status(err).Code, cause.Message, err)
+	}
 	if failed, ok := errors.AsType[*url.Error](err); ok {
 		return c.unreachable(failed.Err)
 	}
@@ -117,8 +121,10 @@ func (c *Client) explain(err error) error {
 }
 
 func (c *Client) unreachable(why error) error {
-	return fmt.Errorf("cannot reach the API server at %s: %w", c.rest.Get().URL().Host, why)
+	return fmt.Errorf("cannot reach the API server at %s: %w", c.host(), why)
 }
+
+func (c *Client) host() string { return c.rest.Get().URL().Host }
 
 // expiry reads the end of a client certificate or of a token that is a JWT. It is zero for any other credential.
 func expiry(config *rest.Config) (what string, end time.Time) {

@@ -168,5 +168,5 @@ func (c *Client) page(ctx context.Context, path string, since time.Time) (page, 
 // Describe says where the API server is. It asks for what any user may read, and nobody without credentials.
 func (c *Client) Describe(ctx context.Context) (string, error) {
 	groups, err := c.page(ctx, "/apis", time.Now())
-	return fmt.Sprintf("%s, with %d API groups", c.rest.Get().URL().Host, len(groups.Groups)), err
+	return fmt.Sprintf("%s, with %d API groups", c.host(), len(groups.Groups)), err
 }

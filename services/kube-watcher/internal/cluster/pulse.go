@@ -59,7 +59,8 @@ func (c *Client) UntilSilent(ctx context.Context) (context.Context, context.Canc
 }
 
 // Younger tells whether an object is certain to be younger than age. It goes by the server's clock alone, which may be
-// far from ours. Both of its readings are cut to whole seconds, so an object may pass for 2 s older than it is.
+// far from ours. Both of its readings are cut to whole seconds, so an object may pass for older than it is, by 2 s
+// and the time that the last answer took.
 func (c *Client) Younger(o *Object, age time.Duration) bool {
 	last := c.lastBeat()
 	latest := last.date.Add(time.Second + time.Since(last.asked))
