@@ -41,6 +41,7 @@ func TestCluster(t *testing.T) {
 	together(t, map[string]scenario{
 		"apply": applyAndDelete, "refusals": refusals, "custom resources": customResources, "secrets": secrets,
 		"like kubectl": readsLikeKubectl, "vanishing job": vanishingJob, "killed": killed,
+		"successor": successor, "prerequisites": prerequisites,
 	})
 	t.Run("restart", func(t *testing.T) { restart(t, c) })
 	t.Run("controllers", func(t *testing.T) {

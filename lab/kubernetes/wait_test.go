@@ -130,10 +130,24 @@ func credentials(t *testing.T, c *kubelab.Cluster) {
 		assert.Contains(t, ended.Err, cause)
 		assert.NotContains(t, ended.Err, token)
 	}
+	const plugin = "client.authentication.k8s.io/v1"
+	o.save("credential.json", `{"apiVersion": %q, "kind": "ExecCredential", "status": {"token": %q}}`, plugin,
+		o.serviceAccountToken())
+	require.NoError(t, os.WriteFile(expired+"-plugin", []byte(strings.Replace(withToken, "token: "+token, fmt.Sprintf(
+		"exec: {apiVersion: %s, interactiveMode: IfAvailable, command: /bin/cat, args: [%s/credential.json]}", plugin, o.dir,
+	), 1)), 0o600))
+	assert.Contains(t, musterlab.NewShell(t, "KUBECONFIG="+expired+"-plugin").Run("muster", "wait", "k8s", "pods").Err,
+		`User "system:serviceaccount:`+o.Name+`:robot" cannot list`, "the plugin's token was taken")
+
 	assert.Contains(t, o.Run("muster", "doctor").Out, "API groups")
 	assert.Contains(t, musterlab.NewShell(t, "KUBECONFIG="+expired).Run("muster", "doctor").Out, "certificate expired on")
 	// Rights and tokens can be mended while a run waits, so a named object is asked after until its time is up.
 	o.muster("wait", "k8s", "pod/web", "--timeout", "1").expect("wait pod/web", "unreachable", "lacks rights")
+}
+
+func (o *operator) serviceAccountToken() any {
+	o.Create("serviceaccounts", "metadata: {name: robot}")
+	return o.Create("serviceaccounts/robot/token", "spec: {}").Object["status"].(map[string]any)["token"]
 }
 
 func polling(t *testing.T, c *kubelab.Cluster) {

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -155,12 +156,33 @@ stages:
 	assert.False(t, ended.rows["do note/hello"].Changed)
 }
 
+// quotePins has the API server refuse a Secret that has a pin, and warn of it, quoting the pin in both.
+func (o *operator) quotePins() {
+	const policies = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolic"
+	o.Create(policies+"ies", `{metadata: {name: %[1]s}, spec: {
+		matchConstraints: {namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: %[1]s}},
+			resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [secrets]}]},
+		validations: [{expression: "!has(object.data.pin)", reason: Forbidden,
+			messageExpression: "'weak pin ' + string(object.data.pin)"}]}}`, o.Name)
+	for _, how := range []string{"Warn", "Deny"} {
+		o.Create(policies+"ybindings", "{metadata: {name: %[1]s-%[2]s}, spec: {policyName: %[1]s, validationActions: [%[3]s]}}",
+			o.Name, strings.ToLower(how), how)
+	}
+	kubelab.Until(o.t, "the policy is in force", func() bool {
+		return strings.Contains(o.Run("kubectl", "create", "secret", "generic", "probe", "--from-literal=pin=1",
+			"--dry-run=server").Err, "denied request")
+	})
+}
+
 func secrets(t *testing.T, c *kubelab.Cluster) {
 	o := newOperator(t, c, "*")
 	encode := func(s string) string { return base64.StdEncoding.EncodeToString([]byte(s)) }
 	o.Create("secrets", "{metadata: {name: changed}, stringData: {key: first-value}}")
+	o.quotePins()
 	o.save("manifests/all.yaml", `
-{apiVersion: v1, kind: Secret, metadata: {name: changed}, stringData: {key: second-value}}
+{apiVersion: v1, kind: Secret, metadata: {name: changed}, stringData: {key: second-value, old: x}}
+---
+{apiVersion: v1, kind: Secret, metadata: {name: quoted}, stringData: {pin: q7z}}
 ---
 {apiVersion: v1, kind: Secret, metadata: {name: number}, stringData: {pin: 908172635}}
 ---
@@ -170,11 +192,14 @@ func secrets(t *testing.T, c *kubelab.Cluster) {
 `, encode("third-value"))
 	o.Env = append(o.Env, "MUSTER_LOG_LEVEL=debug")
 	ended := o.act("k8s.apply", "force_conflicts: true")()
-	assert.Equal(t, changes{"do secret/changed": {"updated": []any{"data.key"}}}, ended.changes())
+	assert.Equal(t, changes{"do secret/changed": {"updated": []any{"data.key", "data.old"}}}, ended.changes())
+	ended.expect("do secret/quoted", "forbidden", "ValidatingAdmissionPolicy '"+o.Name+"'")
+	assert.Contains(t, ended.log, "the API server warns: (withheld")
 	ended.expect("do secret/number", "rejected", ".stringData.pin: expected string")
 	ended.expect("do secret/plain", "rejected", "illegal base64 data")
 	ended.expect("do secret/docker", "rejected", "data[.dockercfg]")
-	assert.Empty(t, o.act("k8s.apply", "")().changes(), "stringData is no change once it has been written")
+	o.save("manifests/all.yaml", "{apiVersion: v1, kind: Secret, metadata: {name: changed}, stringData: {key: second-value}}")
+	assert.Equal(t, changes{"do secret/changed": {"updated": []any{"data.old"}}}, o.act("k8s.apply", "")().changes())
 
 	said, streams := fmt.Sprint(ended.Report, ended.log), 0
 	require.NoError(t, filepath.WalkDir(o.dir+"/data", func(path string, entry fs.DirEntry, err error) error {
@@ -186,7 +211,7 @@ func secrets(t *testing.T, c *kubelab.Cluster) {
 		return err
 	}))
 	require.Positive(t, streams, "the streams can be read as they lie")
-	for _, value := range []string{"first-value", "second-value", "third-value", "908172635", "not base64!"} {
+	for _, value := range []string{"first-value", "second-value", "third-value", "908172635", "not base64!", "weak pin"} {
 		assert.False(t, strings.Contains(said, value) || strings.Contains(said, encode(value)), "%s has leaked", value)
 	}
 }
@@ -263,6 +288,37 @@ stages:
 	ended.expect("delete cm/old", "", "gone")
 	assert.Equal(t, uid, o.Get("pods/web").GetUID())
 	assert.Equal(t, 1, o.Requests("delete", "configmaps"))
+}
+
+// successor has the deletion end, and another object take the name, while no muster runs.
+func successor(t *testing.T, c *kubelab.Cluster) {
+	o := newOperator(t, c, "*")
+	o.Create("configmaps", "metadata: {name: app, finalizers: [example.com/hold]}")
+	process := o.Start("muster", "run", "--id", "again", o.save("plan.yaml", `
+targets: {old: [cm/app]}
+stages: [{name: delete, action: k8s.delete, targets: old, timeout: 10m}]
+`))
+	o.Await(1, "watch", "configmaps")
+	process.Kill()
+	killed := time.Now()
+	o.Patch("configmaps/app", "metadata: {finalizers: null}")
+	kubelab.Until(t, "the server's whole seconds can tell them apart", func() bool { return time.Since(killed) > 4*time.Second })
+	o.Create("configmaps", "metadata: {name: app}")
+	o.muster("resume", "again").expect("delete cm/app", "", "another has taken its name")
+	assert.NotNil(t, o.Get("configmaps/app"))
+}
+
+// prerequisites are missing when the pod is first applied, as they can be in any stage that applies them with it.
+func prerequisites(t *testing.T, c *kubelab.Cluster) {
+	o := newOperator(t, c, "*")
+	o.save("manifests/pod.yaml", `{apiVersion: v1, kind: Pod, metadata: {name: web},
+  spec: {priorityClassName: %[1]s, runtimeClassName: %[1]s, containers: [{name: app, image: app}]}}`, o.Name)
+	end := o.act("k8s.apply", "wait: false")
+	o.Await(1, "patch", "pods")
+	o.Create("/apis/scheduling.k8s.io/v1/priorityclasses", "{metadata: {name: %s}, value: 1}", o.Name)
+	o.Await(o.Requests("patch", "pods")+1, "patch", "pods")
+	o.Create("/apis/node.k8s.io/v1/runtimeclasses", "{metadata: {name: %s}, handler: runc}", o.Name)
+	end().expect("do pod/web", "", "applied")
 }
 
 // vanishingJob is deleted the moment it has finished, as under ttlSecondsAfterFinished: 0.
