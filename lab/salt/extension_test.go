@@ -2,10 +2,16 @@ package salt_test
 
 import (
 	"compress/gzip"
+	"crypto/ed25519"
+	"crypto/rand"
+	"crypto/x509"
 	"encoding/json"
+	"encoding/pem"
 	"fmt"
+	"net"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -36,6 +42,28 @@ func recorded(t *testing.T, path string) (node recordedNode) {
 	return node
 }
 
+// serve starts a server that needs TLS, and returns the variables with which its user ci connects.
+func serve(t *testing.T, sh *musterlab.Shell, model string) object {
+	public, private, err := ed25519.GenerateKey(nil)
+	require.NoError(t, err)
+	key, err := x509.MarshalPKCS8PrivateKey(private)
+	require.NoError(t, err)
+	template := &x509.Certificate{IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}, NotAfter: time.Now().Add(24 * time.Hour)}
+	signed, err := x509.CreateCertificate(rand.Reader, template, template, public, private)
+	require.NoError(t, err)
+	cert := sh.File(string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: signed})))
+	sh = sh.With("NATS_CA="+cert, "MUSTER_TLS_CERT_FILE="+cert,
+		"MUSTER_TLS_KEY_FILE="+sh.File(string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key}))))
+	sh.Start("muster", "up", "--listen", "127.0.0.1:0", "--http", "off", "--model", model).Await(t, "muster is up")
+	env := object{}
+	for _, line := range regexp.MustCompile(`export (\w+)='(.*)'`).
+		FindAllStringSubmatch(sh.Run("muster", "env", "--user", "ci").Out, -1) {
+		env[line[1]] = line[2]
+	}
+	require.Regexp(t, `^tls://ci:[^@]+@127\.0\.0\.1:\d+$`, env["NATS_URL"])
+	return env
+}
+
 // The minion is given the pillar of a real site, and only ever prints it: this master has no state to apply.
 func TestTheExtension(t *testing.T) {
 	t.Parallel()
@@ -45,7 +73,9 @@ func TestTheExtension(t *testing.T) {
 	sh := musterlab.NewShell(t)
 	master := saltlab.Prepare(t, object{
 		"auto_accept": true,
-		"muster":      object{"program": sh.Command("muster").Path, "model": model, "timeout": patience.Seconds()},
+		"muster": object{
+			"program": sh.Command("muster").Path, "model": model, "timeout": patience.Seconds(), "env": serve(t, sh, model),
+		},
 		"ext_pillar":  []any{object{"muster": object{}}},
 		"master_tops": object{"muster": object{}},
 	})
@@ -78,9 +108,12 @@ stages: [{name: port, action: port.wait, targets: all, with: {port: %d}, timeout
 	output, code = master.Run("salt-run", "muster.run", plan, "check=True")
 	assert.Equal(t, 0, code)
 	assert.Contains(t, output, `"status": "succeeded"`)
-	output, code = master.Run("salt-run", "muster.run", "missing.yaml")
+	output, code = master.Run("salt-run", "muster.run", sh.File(`
+targets: {all: [a]}
+stages: [{name: copy, action: reclass.cluster_meta_present, targets: all, with: {value: {model: "`+id+`:linux"}}}]
+`))
 	assert.Equal(t, 2, code)
-	assert.Regexp(t, `(?s)"error": .*missing.yaml`, output)
+	assert.Regexp(t, `(?s)"error": .*not in allow.model`, output, "which only a server says")
 
 	t.Log("the pillar and the top are those that reclass gave")
 	node := recorded(t, filepath.Join(sample, "expected", id+".json.gz"))
