@@ -37,12 +37,14 @@ stages:
   - {name: deploy, action: maas.deploy, targets: metal, with: {user_data: {file: RUN.txt}}}
   - {name: registered, action: salt.registered, targets: metal}
   - {name: reachable, action: salt.reachable, targets: metal}
-  - {name: state, action: salt.state, targets: metal, with: {states: RUN}, retries: 1}`
+  - {name: state, action: salt.state, targets: metal, retries: 1,
+     with: {states: RUN, pillar: {token: {secret: token}, password: {model: "cfg01.dc1.example:_param:ipmi_password"}}}}`
 
 	guestsPlan = `
 targets: {guests: [{name: vm1.lab, parent: kvm1.lab}]}
 stages:
-  - {name: make, action: vm.present, targets: guests, with: {memory: 16MiB, nics: [], cloud_init: {user_data: {file: RUN.txt}}}}
+  - {name: make, action: vm.present, targets: guests,
+     with: {memory: 16MiB, nics: [], cloud_init: {user_data: {file: RUN.txt}}}}
   - {name: up, action: vm.wait, targets: guests}
   - {name: remove, action: vm.absent, targets: guests}`
 
@@ -93,7 +95,8 @@ func (s *site) round(n int) {
 	s.salt.Inject(machine(n+1), saltsim.StateFails, 1)
 
 	var runs sync.WaitGroup
-	for kind, plan := range map[string]string{"guests": guestsPlan, "objects": objectsPlan, "model": modelPlan, "ports": portsPlan} {
+	plain := map[string]string{"guests": guestsPlan, "objects": objectsPlan, "model": modelPlan, "ports": portsPlan}
+	for kind, plan := range plain {
 		runs.Go(func() { s.run(succeeded, id(kind), plan) })
 	}
 	runs.Go(func() {

@@ -33,7 +33,7 @@ var serviceNames = []string{
 // site is NATS, the backends, and each service in a process of its own, so that growth has an owner.
 type site struct {
 	t         *testing.T
-	dir       string // holds the programs, the model and the plans
+	dir       string // holds the programs, the model, a secret and the plans
 	env       []string
 	js        jetstream.JetStream
 	maas      *maassim.MAAS
@@ -62,7 +62,8 @@ func startSite(t *testing.T) *site {
 	require.NoError(t, err)
 
 	// The collector's goal is all that /metrics tells of the live heap, and at the default GOGC it is never below 4 MiB.
-	settings := append(s.startBackends(), fmt.Sprint("GOGC=", gogc), "MUSTER_RETAIN=1m", "MUSTER_DASHBOARD_LISTEN="+s.dashboard)
+	settings := append(s.startBackends(), fmt.Sprint("GOGC=", gogc), "MUSTER_RETAIN=1m",
+		"MUSTER_DASHBOARD_LISTEN="+s.dashboard)
 	for _, name := range serviceNames {
 		cmd, metrics := s.command("muster-"+name), loopback(t)
 		cmd.Env = slices.Concat(cmd.Env, settings, []string{"MUSTER_METRICS=" + metrics})
@@ -95,7 +96,7 @@ func (s *site) command(program string, args ...string) *exec.Cmd {
 // startBackends returns the settings that lead to them.
 func (s *site) startBackends() []string {
 	var err error
-	s.salt, err = saltsim.New(saltsim.Config{AutoAccept: true, Register: 300 * time.Millisecond, State: 500 * time.Millisecond})
+	s.salt, err = saltsim.New(saltsim.Config{AutoAccept: true, Register: time.Second / 3, State: time.Second / 2})
 	require.NoError(s.t, err)
 	s.t.Cleanup(s.salt.Close)
 	s.maas, err = maassim.New(maassim.Config{Commission: time.Second, Deploy: time.Second, OnDeployed: s.salt.Boot})
@@ -113,6 +114,7 @@ func (s *site) startBackends() []string {
 	s.serveBanner()
 	model := filepath.Join(s.dir, "model")
 	require.NoError(s.t, os.CopyFS(model, os.DirFS(filepath.Join(labtest.Root(), "examples", "model"))))
+	require.NoError(s.t, os.WriteFile(filepath.Join(s.dir, "token"), []byte("only-for-the-soak"), 0o600))
 	return []string{
 		"MUSTER_MAAS_URL=" + s.maas.URL, "MUSTER_MAAS_API_KEY=" + s.maas.APIKey,
 		"MUSTER_MAAS_EVENTS_INTERVAL=1s", "MUSTER_MAAS_LIST_INTERVAL=1m",
@@ -120,7 +122,7 @@ func (s *site) startBackends() []string {
 		"MUSTER_SALT_EAUTH=" + s.salt.EAuth,
 		"MUSTER_LIBVIRT_URI=" + s.libvirt.URI, "MUSTER_LIBVIRT_POOL=" + s.libvirt.Pool,
 		"KUBECONFIG=" + kubelab.Start(s.t).Tenant(s.t, "*").Kubeconfig,
-		"MUSTER_MODEL=" + model,
+		"MUSTER_MODEL=" + model, "MUSTER_ALLOW_MODEL=*", "MUSTER_SECRETS=" + s.dir, "MUSTER_ALLOW_SECRETS=token",
 	}
 }
 
