@@ -38,8 +38,6 @@ type Config struct {
 	Domains, Architectures, Series []string
 	// Subnets are those that it has besides pxe.
 	Subnets []maas.Subnet
-	// EraseOnRelease has the disks erased on every release.
-	EraseOnRelease bool
 	// TimeZone is the region's, in which it writes its log. The default is UTC.
 	TimeZone *time.Location
 	// Costly makes each request take as long as it takes a real MAAS, which has four processes to serve them.

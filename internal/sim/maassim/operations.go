@@ -152,7 +152,7 @@ func (s *MAAS) release(m *machine, form url.Values) answer {
 	case m.is(maas.Reserved, maas.Deployed, maas.Broken, maas.Deploying, maas.Allocated, maas.FailedDeployment,
 		maas.FailedReleasing, maas.FailedDiskErasing):
 		delete(m.results, maas.InstallationResults)
-		if s.cfg.EraseOnRelease || form.Get("erase") == "true" {
+		if form.Get("erase") == "true" {
 			m.poweredOn = true
 			s.enter(m, maas.DiskErasing)
 		} else if s.announce(m, maas.Releasing); !m.poweredOn {
