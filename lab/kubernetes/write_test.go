@@ -302,7 +302,7 @@ stages: [{name: delete, action: k8s.delete, targets: old, timeout: 10m}]
 	process.Kill()
 	killed := time.Now()
 	o.Patch("configmaps/app", "metadata: {finalizers: null}")
-	kubelab.Until(t, "the server's whole seconds can tell them apart", func() bool { return time.Since(killed) > 4*time.Second })
+	kubelab.Until(t, "whole seconds can tell them apart", func() bool { return time.Since(killed) > 4*time.Second })
 	o.Create("configmaps", "metadata: {name: app}")
 	o.muster("resume", "again").expect("delete cm/app", "", "another has taken its name")
 	assert.NotNil(t, o.Get("configmaps/app"))

@@ -179,8 +179,12 @@ func TestAGroupThatIsDownHidesNoKindThatComesLater(t *testing.T) {
 	s, groups := start(t), atomic.Value{}
 	const metrics = `{"name": "metrics.example", "versions": [{"groupVersion": "metrics.example/v1"}]}`
 	groups.Store(metrics)
-	s.mux.HandleFunc("/apis", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintf(w, `{"groups": [%s]}`, groups.Load()) })
-	s.mux.HandleFunc("/apis/metrics.example/v1", func(w http.ResponseWriter, _ *http.Request) { refuse(w, 503, "unavailable") })
+	s.mux.HandleFunc("/apis", func(w http.ResponseWriter, _ *http.Request) {
+		fmt.Fprintf(w, `{"groups": [%s]}`, groups.Load())
+	})
+	s.mux.HandleFunc("/apis/metrics.example/v1", func(w http.ResponseWriter, _ *http.Request) {
+		refuse(w, 503, "unavailable")
+	})
 	s.answer("/apis/notes.example/v1", `{"resources": [{"name": "notes", "kind": "Note"}]}`)
 	s.answer("/apis/notes.example/v1/notes", `{"apiVersion": "notes.example/v1", "kind": "NoteList", "items": []}`)
 
@@ -207,7 +211,9 @@ func TestAListIsReadToItsLastPage(t *testing.T) {
 
 func TestAnAnswerFromSomethingElseIsQuoted(t *testing.T) {
 	s := start(t)
-	s.mux.HandleFunc("/api/v1", func(w http.ResponseWriter, _ *http.Request) { http.Error(w, "use HTTPS", http.StatusBadRequest) })
+	s.mux.HandleFunc("/api/v1", func(w http.ResponseWriter, _ *http.Request) {
+		http.Error(w, "use HTTPS", http.StatusBadRequest)
+	})
 	_, err := s.Find(action.K8sSource.Source(), action.K8sQuery{Kind: "node"})
 	assert.ErrorContains(t, err, `answers 400 with "use HTTPS"`)
 }

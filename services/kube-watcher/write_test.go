@@ -111,9 +111,10 @@ func TestNoRefusalQuotesASecretHoweverShort(t *testing.T) {
 		refuse(w, code, `admission webhook "pins.example" denied the request: q7z is weak`)
 	})
 	for _, code := range []int{400, 403, 404, 409, 418, 422, 500, 503} {
+		manifest := fmt.Sprintf(`{apiVersion: v1, kind: Secret, metadata: {name: "%d"}, stringData: {a: q7z}}`, code)
 		result := s.Do(bustest.Try{
 			Action: action.K8sApply.Action(), Target: "secret/a", Check: true, Timeout: -time.Second,
-			With: with{"manifest": fmt.Sprintf(`{apiVersion: v1, kind: Secret, metadata: {name: "%d"}, stringData: {a: q7z}}`, code)},
+			With: with{"manifest": manifest},
 		})
 		assert.NotContains(t, fmt.Sprint(result), "q7z", code)
 		assert.Contains(t, fmt.Sprint(result), `admission webhook "pins.example" denied`, code)

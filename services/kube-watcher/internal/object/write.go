@@ -28,8 +28,8 @@ const (
 var unreadable = regexp.MustCompile(`failed to (create typed patch|convert new) object`)
 
 // passing matches the refusals that end by themselves, or when another object of the stage has been applied.
-var passing = regexp.MustCompile(`error looking up service account|no PriorityClass with name|RuntimeClass "[^"]*" not found|` +
-	`status unknown for quota|while custom resource definition is terminating`)
+var passing = regexp.MustCompile(`error looking up service account|no PriorityClass with name|` +
+	`RuntimeClass "[^"]*" not found|status unknown for quota|while custom resource definition is terminating`)
 
 // previews is how often one look compares a dry run with an object that others keep writing to.
 const previews = 5
