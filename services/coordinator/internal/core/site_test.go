@@ -43,7 +43,8 @@ var siteSteps = []struct {
 
 func sitePlan(t testing.TB, limit int, barrier bool) *plan.Plan {
 	var text strings.Builder
-	fmt.Fprintf(&text, "max_fail_percentage: %d\ntargets:\n  hypervisors: ['kvm[0:9]']\n  others: ['cmp[1:90]']\n  vms:\n", limit)
+	fmt.Fprintln(&text, "max_fail_percentage:", limit)
+	text.WriteString("targets:\n  hypervisors: ['kvm[0:9]']\n  others: ['cmp[1:90]']\n  vms:\n")
 	for i := range 10 {
 		fmt.Fprintf(&text, "    - {name: 'vm%d[1:5]', parent: kvm%[1]d}\n", i)
 	}
