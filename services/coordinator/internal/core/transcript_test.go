@@ -27,7 +27,7 @@ var update = flag.Bool("update", false, "rewrite the transcripts with what happe
 //	start [id=ID] [limit=PATTERN] [check=yes]   ok | fail | timeout | interrupted | deployed | stopped TARGET...
 //	signal | refuse EVENT TARGET                again: the last worker's event is delivered once more
 //	pass DURATION                               outage DURATION: the coordinator is away, and then replays its log
-//	retry [limit=PATTERN] [from=STAGE]          cancel
+//	retry [limit=PATTERN] [from=STAGE]          cancel                  why
 func TestTranscripts(t *testing.T) {
 	files, err := filepath.Glob("testdata/*.txt")
 	require.NoError(t, err)
@@ -102,6 +102,10 @@ func (s *scene) do(words []string) {
 		}
 	case "cancel":
 		s.write(s.last().Cancel(s.now))
+	case "why":
+		for _, c := range s.last().Why(nil).Causes {
+			fmt.Fprintf(&s.out, "  %s %s in %s, and its children %v\n", c.Subject, c.Status, c.Stage, c.Children.First)
+		}
 	case "retry":
 		if err := s.retry(options["limit"], options["from"]); err != nil {
 			fmt.Fprintf(&s.out, "  refused: %v\n", err)

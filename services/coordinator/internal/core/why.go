@@ -127,10 +127,11 @@ func (r *Run) cause(t trouble, works []*work) api.Cause {
 	return c
 }
 
-// followsFrom tells whether a child has failed, or has yet to start, because of a parent's work.
+// followsFrom tells whether a child has failed, or has yet to start, because of a parent's work. One that the run's
+// stop skipped has not been lost.
 func (t *target) followsFrom(parent *work) bool {
 	return slices.ContainsFunc(t.works, func(w *work) bool {
-		follows := w.attempts == 0 && w.result.Status != api.Ignored && w.result.Reason != api.ReasonLostEarlier
+		follows := w.result.Status == api.Pending || w.result.Reason == api.ReasonParentFailed
 		return follows && w.stage.earlier[parent.stage.index]
 	})
 }
