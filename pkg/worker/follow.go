@@ -86,6 +86,7 @@ func (f *follower) apply(ctx context.Context, subject string, msg task.Message, 
 	f.tries[subject] = t
 	f.w.track(t)
 	f.running.Go(func() {
+		defer cancel()
 		defer f.w.forget(t)
 		t.run(ctx, inherited)
 	})

@@ -26,7 +26,7 @@ func (w *Worker) publish(what, name string, data any) {
 // A batch whose answer is lost is sent again, which readers of events must and do tolerate.
 type outbox struct {
 	mu     sync.Mutex
-	queue  []nats.Msg
+	queue  []*nats.Msg
 	filled chan struct{}
 }
 
@@ -35,7 +35,7 @@ func newOutbox() outbox { return outbox{filled: make(chan struct{}, 1)} }
 func (o *outbox) add(subject string, body []byte) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.queue = append(o.queue, nats.Msg{Subject: subject, Data: body})
+	o.queue = append(o.queue, &nats.Msg{Subject: subject, Data: body})
 	select {
 	case o.filled <- struct{}{}:
 	default:
@@ -49,12 +49,14 @@ func (o *outbox) clear() {
 	o.queue = nil
 }
 
-func (o *outbox) take() []nats.Msg {
+func (o *outbox) take() []*nats.Msg {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	n := min(len(o.queue), store.BatchMessages)
 	batch := o.queue[:n:n]
-	o.queue = o.queue[n:]
+	if o.queue = o.queue[n:]; len(o.queue) == 0 {
+		o.queue = nil // an empty tail would keep all that was sent
+	}
 	return batch
 }
 
@@ -67,11 +69,7 @@ func (o *outbox) send(ctx context.Context, js jetstream.JetStream, log zerolog.L
 		}
 		for batch := o.take(); len(batch) > 0; batch = o.take() {
 			if err := store.Persist(ctx, func() error {
-				messages := make([]*nats.Msg, len(batch)) // afresh, since Append adds headers
-				for i := range batch {
-					messages[i] = &nats.Msg{Subject: batch[i].Subject, Data: batch[i].Data}
-				}
-				_, err := store.Append(ctx, js, messages)
+				_, err := store.Append(ctx, js, batch)
 				return err
 			}, func(err error) { log.Warn().Err(err).Msg("publishing events again") }); err != nil {
 				return err

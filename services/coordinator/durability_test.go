@@ -38,6 +38,22 @@ func TestCommandsWaitForACoordinatorAndAreCarriedOutOnce(t *testing.T) {
 	assert.Equal(t, 1, r.tried(), "the cancelled run started nothing")
 }
 
+func TestALargeRunHoldsUpNoOther(t *testing.T) {
+	r := newRig(t)
+	r.publish(api.CommandStart, request("large", statePlan(`"h[1:600]"`)))
+	r.publish(api.CommandStart, request("small", statePlan("a")))
+	r.lead()
+	r.await("large.try.apply.h600")
+	r.await("small.try.apply.a")
+	var last string
+	query := store.Query{Stream: api.StreamLog, Subjects: "muster.run.*.try.>"}
+	require.NoError(t, store.Read(t.Context(), r.JS, query, func(m store.Message) error {
+		last = m.Subject
+		return nil
+	}))
+	assert.Equal(t, "muster.run.large.try.apply.h600", last)
+}
+
 func TestAStandbyGoesOnWithTheSameTries(t *testing.T) {
 	r := newRig(t)
 	r.work()

@@ -1,7 +1,7 @@
 // Package leader is one term of a coordinator's leadership: a replay of the log, then one loop that serves all runs.
 //
-// The loop alone touches the runs. It takes inputs, lets each run decide, and commits; a request is answered only
-// after the commit that follows it. Any error ends the term, and the next one starts again from the log.
+// The loop alone touches the runs. It takes inputs, gives each run a turn to decide, and commits; a request is answered
+// only after the commit that follows it. Any error ends the term, and the next one starts again from the log.
 package leader
 
 import (
@@ -29,6 +29,10 @@ import (
 // Name is the coordinator's name on the bus.
 const Name = "coordinator"
 
+// turn is how many decisions a run may make before the loop takes inputs again. So a run that is opening 100,000 tries
+// holds up no other run, no request, and no failure of its own that should stop it.
+const turn = store.BatchMessages
+
 // Config is what a term needs.
 type Config struct {
 	JS            jetstream.JetStream
@@ -55,6 +59,7 @@ type leader struct {
 	runs      map[string]*liveRun
 	finished  map[string]core.Record // their last records
 	deciding  bool                   // not until the commands that were waiting have been taken
+	undecided bool                   // a run has used up its turn
 	moved     bool                   // the cursor has passed a command that left no record
 	answering []call
 	hearing   hearing
@@ -70,7 +75,7 @@ type liveRun struct {
 // Lead serves until ctx ends or something fails.
 func Lead(ctx context.Context, cfg Config) error {
 	l := &leader{
-		Config: cfg, fleet: fleet.New(), calls: make(chan call), events: make(chan store.Message, store.BatchMessages),
+		Config: cfg, fleet: fleet.New(), calls: make(chan call, turn), events: make(chan store.Message, turn),
 		runs: map[string]*liveRun{}, finished: map[string]core.Record{},
 	}
 	if err := l.replay(ctx); err != nil {
@@ -134,6 +139,9 @@ func (l *leader) loop(ctx context.Context) error {
 		if err := l.decide(ctx); err != nil {
 			return err
 		}
+		if l.undecided && len(l.answering) == 0 {
+			continue // the next turn fills the commit
+		}
 		if l.journal.Dirty() || l.moved {
 			if err := l.commit(ctx); err != nil {
 				return err
@@ -146,7 +154,8 @@ func (l *leader) loop(ctx context.Context) error {
 	}
 }
 
-// takeInputs waits for one input, and then takes the events that have queued up, so that they share a commit.
+// takeInputs waits for one input, unless a run has more to decide. Then it takes the events that have queued up,
+// so that they share a commit.
 func (l *leader) takeInputs(ctx context.Context) (err error) {
 	var ring <-chan time.Time
 	if at := l.alarm(); !at.IsZero() {
@@ -154,21 +163,34 @@ func (l *leader) takeInputs(ctx context.Context) (err error) {
 		defer timer.Stop()
 		ring = timer.Chan()
 	}
+	goOn := make(chan struct{})
+	if l.undecided {
+		close(goOn)
+	}
 	select {
 	case <-ctx.Done():
 		return ctx.Err()
+	case <-goOn:
 	case <-ring:
 		err = l.probe(ctx)
 	case m := <-l.events:
 		err = l.hear(ctx, m)
 	case c := <-l.calls:
-		l.answering = append(l.answering, c)
-		err = c.run()
+		err = l.serve(c)
+	}
+	// A busy turn is long, and select may pass a call over many times.
+	for n := len(l.calls); l.undecided && n > 0 && err == nil; n-- {
+		err = l.serve(<-l.calls)
 	}
 	for n := len(l.events); n > 0 && err == nil; n-- {
 		err = l.hear(ctx, <-l.events)
 	}
 	return err
+}
+
+func (l *leader) serve(c call) error {
+	l.answering = append(l.answering, c)
+	return c.run()
 }
 
 func (l *leader) moment() core.Moment {
@@ -179,23 +201,31 @@ func (l *leader) moment() core.Moment {
 	}
 }
 
-// decide goes round the runs until none has a decision left, since one may free a target that another waits for.
+// decide goes round the runs, since one may free a target that another waits for, until none has a decision left or
+// one has used up its turn.
 func (l *leader) decide(ctx context.Context) error {
-	for again := l.deciding; again; {
+	l.undecided = false
+	for again := l.deciding; again && !l.undecided; {
 		again = false
 		m := l.moment()
 		for _, run := range slices.Clone(l.live) {
-			for rec := run.Next(m); rec != nil; rec = run.Next(m) {
+			made := 0
+			for ; made < turn; made++ {
+				rec := run.Next(m)
+				if rec == nil {
+					break
+				}
 				if err := l.write(ctx, run, rec); err != nil {
 					return err
 				}
-				if again = true; l.journal.Full() {
+				if l.journal.Full() {
 					if err := l.commit(ctx); err != nil {
 						return err
 					}
 					m = l.moment()
 				}
 			}
+			again, l.undecided = again || made > 0, l.undecided || made == turn
 		}
 	}
 	return nil
