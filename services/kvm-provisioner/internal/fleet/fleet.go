@@ -24,8 +24,6 @@ type Fleet struct {
 	cfg      Config
 	w        *worker.Worker
 	requests chan request
-	// parents holds, by domain, what a task last called the Single hypervisor.
-	parents sync.Map
 }
 
 type request struct {
@@ -74,13 +72,10 @@ func (f *Fleet) Run(ctx context.Context) error {
 // Parent returns the connection to a task's hypervisor, which the caller must not close. If there is none, it waits
 // for one attempt to connect. From then on the task is woken by each change of its domain.
 func (f *Fleet) Parent(ctx context.Context, t *worker.Task) (hypervisor.Conn, error) {
-	if f.cfg.Single {
-		f.parents.Store(t.Target, t.Parent)
-	}
 	r := request{hypervisor.Host{Name: t.Parent, Address: t.ParentAddress}, make(chan *link, 1)}
 	select {
 	case f.requests <- r:
-		return (<-r.reply).connection(ctx, t.Target)
+		return (<-r.reply).connection(ctx, t.Target, t.Parent)
 	case <-ctx.Done():
 		return nil, context.Cause(ctx)
 	}

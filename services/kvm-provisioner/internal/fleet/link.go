@@ -1,7 +1,10 @@
 package fleet
 
 import (
+	"cmp"
 	"context"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -15,6 +18,8 @@ const (
 	maxRedial = time.Minute
 )
 
+const spareAskers = 32
+
 // gone is the state of a domain that has been removed.
 const gone hypervisor.State = "gone"
 
@@ -23,13 +28,14 @@ type link struct {
 	fleet *Fleet
 	host  hypervisor.Host
 	hurry chan struct{}
-	// published is the last state published of each domain. It belongs to run.
-	published map[string]hypervisor.State
 
 	mu      sync.Mutex
 	attempt *attempt // the one that is connected, under way or next
-	// askers are the targets that have asked since the last connection was made.
-	askers map[string]bool
+	// published is the last state published of each domain. Only run writes it, and so reads it without the lock.
+	published map[string]hypervisor.State
+	// askers holds what each target that has asked called this hypervisor, and crowded at how many it is next thinned.
+	askers  map[string]string
+	crowded int
 }
 
 // attempt is one try at connecting. Its conn and err may be read once done is closed.
@@ -42,14 +48,14 @@ type attempt struct {
 func newLink(f *Fleet, host hypervisor.Host) *link {
 	return &link{
 		fleet: f, host: host, hurry: make(chan struct{}, 1),
-		published: map[string]hypervisor.State{}, askers: map[string]bool{}, attempt: &attempt{done: make(chan struct{})},
+		published: map[string]hypervisor.State{}, askers: map[string]string{}, attempt: &attempt{done: make(chan struct{})},
 	}
 }
 
-func (l *link) connection(ctx context.Context, target string) (hypervisor.Conn, error) {
+func (l *link) connection(ctx context.Context, target, parent string) (hypervisor.Conn, error) {
 	l.mu.Lock()
 	a := l.attempt
-	l.askers[target] = true
+	l.note(target, parent)
 	l.mu.Unlock()
 	select {
 	case l.hurry <- struct{}{}:
@@ -61,6 +67,19 @@ func (l *link) connection(ctx context.Context, target string) (hypervisor.Conn, 
 	case <-ctx.Done():
 		return nil, context.Cause(ctx)
 	}
+}
+
+// note remembers who has asked, and now and then forgets those that have neither a domain nor a try.
+func (l *link) note(target, parent string) {
+	if len(l.askers) >= l.crowded {
+		open := slices.Sorted(slices.Values(l.fleet.w.Targets()))
+		maps.DeleteFunc(l.askers, func(name, _ string) bool {
+			_, tried := slices.BinarySearch(open, name)
+			return !tried && l.published[name] == ""
+		})
+		l.crowded = 2*len(l.askers) + spareAskers
+	}
+	l.askers[target] = parent
 }
 
 func (l *link) run(ctx context.Context) {
@@ -121,6 +140,8 @@ func (l *link) hear(event hypervisor.Event) {
 
 func (l *link) forget(domain string) {
 	l.publish(hypervisor.Event{Domain: domain, State: gone})
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	delete(l.published, domain)
 }
 
@@ -153,7 +174,6 @@ func (l *link) wakeAll() {
 	for target := range l.askers {
 		l.fleet.w.Wake(target)
 	}
-	clear(l.askers)
 }
 
 // renew makes callers wait for the next attempt. Whoever hurried the last one has had an answer.
@@ -172,11 +192,11 @@ func (l *link) publish(event hypervisor.Event) {
 	if event.State == previous || event.State == hypervisor.Starting {
 		return
 	}
+	l.mu.Lock()
 	l.published[event.Domain] = event.State
-	fact := api.Fact{State: string(event.State), Previous: string(previous), Message: event.Why, Parent: l.host.Name}
-	if parent, known := l.fleet.parents.Load(event.Domain); known {
-		fact.Parent, _ = parent.(string)
-	}
+	parent := cmp.Or(l.host.Name, l.askers[event.Domain]) // the Single hypervisor has no name of its own
+	l.mu.Unlock()
+	fact := api.Fact{State: string(event.State), Previous: string(previous), Message: event.Why, Parent: parent}
 	what := api.WhatDown
 	if event.State == hypervisor.Running {
 		what = api.WhatUp

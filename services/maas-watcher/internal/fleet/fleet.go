@@ -7,6 +7,7 @@ package fleet
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -31,6 +32,7 @@ type Fleet struct {
 
 	mu        sync.Mutex
 	reads     uint64              // how many have begun
+	swept     uint64              // how many had at the last forgetAbsent
 	entries   map[string]entry    // by host name
 	hostnames map[string]string   // by system id
 	spelling  map[string]string   // MAAS's host name, by its lower case
@@ -43,6 +45,7 @@ type entry struct {
 	machine maas.Machine
 	exists  bool
 	read    uint64
+	missed  uint64 // the first of the reads that have not found it
 	at      time.Time
 }
 
@@ -162,6 +165,9 @@ func (f *Fleet) replace(hostname string, e entry) {
 	if before.read >= e.read {
 		return
 	}
+	if !e.exists {
+		e.missed = cmp.Or(before.missed, e.read)
+	}
 	f.entries[hostname] = e
 	delete(f.hostnames, before.machine.SystemID)
 	if e.exists {
@@ -178,6 +184,25 @@ func (f *Fleet) replace(hostname string, e entry) {
 			f.worker.Wake(target)
 		}
 	}
+}
+
+// forgetAbsent drops the names that MAAS lacks and no try awaits. It spares one that went missing since its last call,
+// which the answer to an older query could otherwise bring back.
+func (f *Fleet) forgetAbsent(awaited []string) {
+	key := func(name string) string { return strings.ToLower(Hostname(name)) }
+	kept := map[string]bool{}
+	for _, target := range awaited {
+		kept[key(target)] = true
+	}
+	for hostname, e := range f.entries {
+		if e.exists || e.missed > f.swept {
+			kept[key(hostname)] = true
+		}
+	}
+	f.swept = f.reads
+	maps.DeleteFunc(f.entries, func(hostname string, _ entry) bool { return !kept[key(hostname)] })
+	maps.DeleteFunc(f.targets, func(hostname string, _ []string) bool { return !kept[hostname] })
+	maps.DeleteFunc(f.told, func(name, _ string) bool { return !kept[key(name)] })
 }
 
 // publish tells of a change under MAAS's name for the machine, and under any other by which a plan knows it.

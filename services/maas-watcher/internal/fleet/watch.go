@@ -107,6 +107,7 @@ func (f *Fleet) reconcile(ctx context.Context) error {
 // MAAS answers may be too much for it: that waits for its next turn, and holds nobody up.
 func (f *Fleet) list(ctx context.Context) error {
 	f.mu.Lock()
+	f.forgetAbsent(f.worker.Targets())
 	expected := slices.Collect(maps.Keys(f.entries))
 	f.mu.Unlock()
 	all := func() ([]maas.Machine, error) { return f.client.Machines(ctx, maas.Selection{}) }

@@ -1,0 +1,24 @@
+package fleet
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/muster-fleet/muster/internal/bustest"
+	"github.com/muster-fleet/muster/internal/hypervisor"
+	"github.com/muster-fleet/muster/pkg/action"
+	"github.com/muster-fleet/muster/pkg/worker"
+)
+
+func TestNamesWithoutADomainOrATryDoNotPileUp(t *testing.T) {
+	l := newLink(New(worker.New(bustest.Start(t).Worker(), action.VMWait.Service), Config{}), hypervisor.Host{})
+	l.published["ctl01"] = hypervisor.Running
+	l.note("ctl01", "kvm01")
+	for i := range 1000 {
+		l.note(fmt.Sprint("vm", i), "kvm01")
+	}
+	assert.Less(t, len(l.askers), 2*spareAskers)
+	assert.Equal(t, "kvm01", l.askers["ctl01"])
+}

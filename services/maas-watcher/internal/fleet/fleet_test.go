@@ -1,0 +1,40 @@
+package fleet
+
+import (
+	"maps"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/muster-fleet/muster/internal/bustest"
+	"github.com/muster-fleet/muster/internal/maas"
+	"github.com/muster-fleet/muster/pkg/action"
+	"github.com/muster-fleet/muster/pkg/worker"
+)
+
+func TestANameThatNobodyHasOrAwaitsIsForgotten(t *testing.T) {
+	f := New(nil, worker.New(bustest.Start(t).Worker(), action.MAASWait.Service), Pace{})
+	names := []string{"awaited", "deleted", "kept", "misspelt"}
+	list := func(has ...string) {
+		require.NoError(t, f.learn(names, func() (machines []maas.Machine, _ error) {
+			for _, name := range has {
+				machines = append(machines, maas.Machine{SystemID: name, Hostname: name, FQDN: name + ".maas"})
+			}
+			return machines, nil
+		}))
+		f.forgetAbsent([]string{"AWAITED.example"})
+	}
+	for _, name := range names {
+		f.targets[name] = []string{name + ".example"}
+	}
+	list("kept", "deleted")
+	list("kept")
+	assert.Equal(t, []string{"awaited", "deleted", "kept"}, slices.Sorted(maps.Keys(f.entries)))
+	names = slices.Collect(maps.Keys(f.entries))
+	list("kept")
+	assert.Equal(t, []string{"awaited", "kept"}, slices.Sorted(maps.Keys(f.entries)))
+	assert.Equal(t, []string{"awaited", "kept"}, slices.Sorted(maps.Keys(f.targets)))
+	assert.Equal(t, map[string]string{"kept.maas": "New"}, f.told)
+}
