@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -15,14 +16,6 @@ import (
 // A plan is stored on the bus as it is, so what looks like a secret is refused, and never quoted.
 
 var (
-	// passwordKey matches the keys under which a literal is taken for a secret. k_g is IPMI's BMC key.
-	passwordKey = regexp.MustCompile(`(?i)(password|passphrase|rootpw|bindpw|secret|token` +
-		`|(api|private|secret|access)[_-]?key|(^|[_.-])(pass|passwd|psk|k_g)|[_-]pwd)$`)
-	// forwardingKey matches nginx's directives, whose pass is a verb.
-	forwardingKey = regexp.MustCompile(`(?i)(proxy|fastcgi|uwsgi|grpc)_pass$`)
-	// passwordsKey matches the keys of a map or list whose every value is a secret.
-	passwordsKey = regexp.MustCompile(`(?i)(^|[_-])(passwords|chpasswd)$`)
-
 	// secretText matches a private key, a URL with a password, and the two ways to feed chpasswd.
 	secretText = regexp.MustCompile(`PRIVATE KEY-----|://[^\s/:@]*:[^\s/@]+@` +
 		`|:.*\|\s*(sudo )?chpasswd|(?s:chpasswd:.*?\blist:)`)
@@ -31,14 +24,30 @@ var (
 	noLiteral = regexp.MustCompile(`^(?i:$|[\s"']|(true|false|yes|no|null)\b|\$[({]|\$[a-z_]\w*(["'\s]|$)|\{\{)`)
 )
 
-// ending is as much of a key as the patterns look at. A key may be long, and is asked about for each value under it.
-func ending(key string) string { return key[max(len(key)-16, 0):] }
-
-func isPasswordKey(key string) bool {
-	return passwordKey.MatchString(ending(key)) && !forwardingKey.MatchString(ending(key))
+// ending returns the end of a key, in lower case and with underscores. The tests of a key are asked for each value
+// under it, where regular expressions would take most of the time of a large plan.
+func ending(key string) string {
+	return strings.ReplaceAll(strings.ToLower(key[max(len(key)-16, 0):]), "-", "_")
 }
 
-func isPasswordsKey(key string) bool { return passwordsKey.MatchString(ending(key)) }
+func endsIn(text string, ends ...string) bool {
+	return slices.ContainsFunc(ends, func(end string) bool { return strings.HasSuffix(text, end) })
+}
+
+// isPasswordKey tells the keys under which a literal is taken for a secret. k_g is IPMI's BMC key.
+func isPasswordKey(key string) bool {
+	key = ending(key)
+	if endsIn(key, "proxy_pass", "fastcgi_pass", "uwsgi_pass", "grpc_pass") { // nginx's pass is a verb
+		return false
+	}
+	kind, isKey := strings.CutSuffix(key, "key")
+	return endsIn(key, "password", "passphrase", "rootpw", "bindpw", "secret", "token", "_pwd") ||
+		endsIn("_"+strings.ReplaceAll(key, ".", "_"), "_pass", "_passwd", "_psk", "_k_g") ||
+		(isKey && endsIn(strings.TrimSuffix(kind, "_"), "api", "private", "secret", "access"))
+}
+
+// isPasswordsKey tells the keys of a map or list whose every value is a secret.
+func isPasswordsKey(key string) bool { return endsIn("_"+ending(key), "_passwords", "_chpasswd") }
 
 // holdsSecret looks into a text, such as cloud-init's user data or a script.
 func (r *reader) holdsSecret(text string) bool {

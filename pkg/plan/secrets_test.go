@@ -19,6 +19,10 @@ func TestLiteralSecretsAreRefusedUnquoted(t *testing.T) {
 		"{password:hunter2}",
 		"{db: {adminPassword: hunter2}}",
 		"{api-key: hunter2}",
+		"{AWS_SECRET_ACCESS_KEY: hunter2}",
+		"{wifi.psk: hunter2}",
+		"{MYSQL_PWD: hunter2}",
+		"{user-passwords: [hunter2]}",
 		"{passwords: {root: hunter2, ops: hunter2}}",
 		"{users: [{name: ops, hashed_passwd: $6$hunter2}]}",
 		`{chpasswd: {expire: false, list: "root:hunter2"}}`,
@@ -65,6 +69,7 @@ func TestNoErrorQuotesASecret(t *testing.T) {
 func TestWhatOnlyLooksLikeASecretIsAllowed(t *testing.T) {
 	for _, data := range []string{
 		"{lock_passwd: no, ssh_pwauth: yes, password: '', token: ~}",
+		"{PWD: /root, bypass: a, public_key: b, a_long_compass: c}",
 		"{password: {min_length: 8, max_age: 90}}",
 		"{chpasswd: {expire: false, users: [{name: root, type: RANDOM}]}}",
 		`{sudo: "ALL=(ALL) NOPASSWD:ALL", proxy_pass: "http://secret:8200/a@b"}`,
