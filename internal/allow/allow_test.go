@@ -75,7 +75,7 @@ func TestAnEntryThatCannotBeMeantIsAnError(t *testing.T) {
 		allow.Actions:  {"maas.deplyo", "maas", "MAAS.*"},
 		allow.Secrets:  {"/etc/muster/bmc", "../bmc"},
 		allow.Model:    {"cfg:", ":key", "cfg::key"},
-		allow.Images:   {"images.example", "ftp://a/", "https://*.example", "https://a/b/../c", "https://u:hunter2@a/", "https://a?b"},
+		allow.Images:   {"images.example", "ftp://a/", "https://*.a", "https://a/b/../c", "https://u:hunter2@a/", "https://a?b"},
 		allow.Networks: {"host.example", "192.0.2.0/33", "192.0.2.*", "::ffff:192.0.2.0/120"},
 	} {
 		for _, entry := range entries {

@@ -17,7 +17,7 @@ func imageRule(entry string) (rule, error) {
 	prefix, err := url.Parse(entry)
 	if err != nil || origin(prefix) == "" || strings.ContainsAny(entry, "*?#") || steps(prefix) == nil {
 		// The entry is not quoted, since it may hold a password.
-		return nil, errors.New("must list URLs such as https://images.example/noble/, with no user, query, * or ..")
+		return nil, errors.New("must list URLs such as https://images.example/noble/, with no user, query, * or .. in them")
 	}
 	server, directory := origin(prefix), steps(prefix)
 	return func(name string) bool {

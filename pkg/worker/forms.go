@@ -18,8 +18,8 @@ var (
 	// onlyKey matches a line of YAML that opens a map, whose key a message may well need to name.
 	onlyKey = regexp.MustCompile(`^[\w.-]+:$`)
 	// assigned matches the value of a key such as password, in YAML, JSON or a script.
-	assigned = regexp.MustCompile(`(?i)(?:pass(?:w(?:or)?d|phrase)?|secret|token|(?:api|access|secret)[_-]?key)["']?[ \t]*[:=][ \t]*` +
-		`(?:"([^"\n]+)"|'([^'\n]+)'|(([^\s"']+)\S*))`)
+	assigned = regexp.MustCompile(`(?i)(?:pass(?:w(?:or)?d|phrase)?|secret|token|(?:api|access|secret)[_-]?key)` +
+		`["']?[ \t]*[:=][ \t]*(?:"([^"\n]+)"|'([^'\n]+)'|(([^\s"']+)\S*))`)
 )
 
 // parts returns a text, and the pieces of it that a backend may quote by themselves: a parser gives the line at fault,

@@ -37,7 +37,8 @@ func TestNoWayOutOfAWorkerCarriesASecret(t *testing.T) {
 	w.Doctor(func(context.Context) (string, error) { return "", errors.New(echo) })
 	b.Go(w.Run)
 
-	try := bustest.Try{Action: change.Action(), Target: "a", With: object{"a": object{"secret": "bmc"}, "b": object{"secret": "pin"}}}
+	try := bustest.Try{Action: change.Action(), Target: "a"}
+	try.With = object{"a": object{"secret": "bmc"}, "b": object{"secret": "pin"}}
 	assert.Equal(t, clean+" as ***", b.Do(try).Message)
 	try.With = nil
 	assert.Equal(t, clean+" as root", b.Do(try).Message, "only what is long enough outlasts its try")

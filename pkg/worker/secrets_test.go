@@ -40,7 +40,8 @@ func TestTheFormsInWhichBackendsQuote(t *testing.T) {
 }
 
 func TestThePartsOfAText(t *testing.T) {
-	s := concealing("chpasswd:\r\n  password: 'two words'\r\nruncmd:\n- JOIN_TOKEN=abc.def join\nsecret: it's<me>\n", "overlap", "lapping")
+	const text = "chpasswd:\r\n  password: 'two words'\r\nruncmd:\n- JOIN_TOKEN=abc.def join\nsecret: it's<me>\n"
+	s := concealing(text, "overlap", "lapping")
 	assert.Equal(t, "runcmd: near ***; bad ***; bad ***; ***; ***",
 		s.text("runcmd: near - JOIN_TOKEN=abc.def join; bad two words; bad abc.def; overlapping; it&#39;s&lt;me&gt;"))
 }
