@@ -15,9 +15,9 @@ import (
 
 // Defaults of Layout.
 const (
-	DefaultLogSize = 2 << 30
-	// DefaultLease outlasts the election of a JetStream leader, which takes up to 8 s.
-	DefaultLease = 15 * time.Second
+	defaultLogSize = 2 << 30
+	// defaultLease outlasts the election of a JetStream leader, which takes up to 8 s.
+	defaultLease = 15 * time.Second
 )
 
 // The public subjects of the streams.
@@ -49,7 +49,7 @@ type Layout struct {
 
 // Ensure creates what is missing, and brings the rest in line with the layout.
 func Ensure(ctx context.Context, js jetstream.JetStream, layout Layout) error {
-	size, replicas, storage := cmp.Or(layout.LogSize, DefaultLogSize), layout.Replicas, jetstream.FileStorage
+	size, replicas, storage := cmp.Or(layout.LogSize, defaultLogSize), layout.Replicas, jetstream.FileStorage
 	if replicas == 0 && js.Conn().ConnectedClusterName() != "" {
 		replicas = 3
 	}
@@ -82,7 +82,7 @@ func Ensure(ctx context.Context, js jetstream.JetStream, layout Layout) error {
 	}
 	// Last, because the other services take it as the sign that the rest is there.
 	if _, err := js.CreateOrUpdateKeyValue(ctx, jetstream.KeyValueConfig{
-		Bucket: lease.Bucket, TTL: cmp.Or(layout.Lease, DefaultLease), MaxBytes: 1 << 20, Replicas: replicas, Storage: storage,
+		Bucket: lease.Bucket, TTL: cmp.Or(layout.Lease, defaultLease), MaxBytes: 1 << 20, Replicas: replicas, Storage: storage,
 	}); err != nil {
 		return fmt.Errorf("set up %s: %w", lease.Bucket, err)
 	}

@@ -21,8 +21,8 @@ import (
 // Name is the coordinator's name on the bus, and that of its lease.
 const Name = leader.Name
 
-// DefaultGrace allows for a worker's takeover and its last look.
-const DefaultGrace = 2 * time.Minute
+// defaultGrace allows for a worker's takeover and its last look.
+const defaultGrace = 2 * time.Minute
 
 // Config configures the service. Only Conn is required.
 type Config struct {
@@ -50,7 +50,7 @@ func Run(ctx context.Context, cfg Config) error {
 	}
 	log := cfg.Log.With().Str("service", Name).Logger()
 	options := leader.Config{
-		JS: js, Clock: cfg.Clock, Log: log, Grace: cmp.Or(cfg.Grace, DefaultGrace), Retain: cfg.Retain, Simulated: cfg.Simulated,
+		JS: js, Clock: cfg.Clock, Log: log, Grace: cmp.Or(cfg.Grace, defaultGrace), Retain: cfg.Retain, Simulated: cfg.Simulated,
 	}
 	if options.Clock == nil {
 		options.Clock = clockwork.NewRealClock()

@@ -113,6 +113,9 @@ func (l *leader) planText(ctx context.Context, request api.StartRequest, from or
 		if errors.Is(err, jetstream.ErrObjectNotFound) {
 			err = api.Errorf(api.CodeNotFound, "%s has no object named %.80q", api.BucketBlobs, request.PlanRef)
 		}
+		if errors.Is(err, blob.ErrMisnamed) {
+			err = api.Errorf(api.CodeBadRequest, "plan_ref: %v", blob.ErrMisnamed)
+		}
 		return text, nil, err
 	case request.Model && !inline && !stored:
 		answer, err := askService[api.ModelPlan](ctx, l, from, core.ModelService, api.SubjectModelPlan, struct{}{})
