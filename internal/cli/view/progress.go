@@ -2,7 +2,6 @@ package view
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -142,14 +141,23 @@ func (p *Progress) Counts(report *api.Report) {
 	if b := report.Budget; b != nil {
 		panel[len(panel)-1] += fmt.Sprintf(", %d lost of the %d that may be", b.Failed, b.Allowed)
 	}
-	waits := slices.SortedFunc(maps.Keys(p.waits), func(a, b [2]string) int { return slices.Compare(a[:], b[:]) })
-	for _, work := range waits[:min(len(waits), shownWaits)] {
+	for _, work := range p.firstWaits() {
 		panel = append(panel, p.screen.palette.paint(api.Pending, fmt.Sprintf("  %s: %s", work[1], p.waits[work])))
 	}
-	if more := len(waits) - shownWaits; more > 0 {
+	if more := len(p.waits) - shownWaits; more > 0 {
 		panel = append(panel, p.screen.palette.paint(api.Pending, fmt.Sprintf("  and %d more", more)))
 	}
 	p.screen.show(panel)
+}
+
+// firstWaits returns those that are shown. It does not sort the rest, of which there may be 100,000.
+func (p *Progress) firstWaits() (first [][2]string) {
+	for work := range p.waits {
+		i, _ := slices.BinarySearchFunc(first, work, func(a, b [2]string) int { return slices.Compare(a[:], b[:]) })
+		first = slices.Insert(first, i, work)
+		first = first[:min(len(first), shownWaits)]
+	}
+	return first
 }
 
 // spare says how many more may fail in a stage that is under way.
