@@ -9,6 +9,8 @@ id=$1 plan=$2
 # The plan as a JSON string.
 text=$(tr -d '\r' <"$plan" | sed 's/[\\"]/\\&/g; s/	/\\t/g; s/$/\\n/' | tr -d '\n')
 
+[ "${#text}" -lt 1000000 ] || { echo "$plan is too large for a message; use the muster command" >&2 && exit 2; }
+
 # `nats request` exits with 0 whatever the answer, and prints nothing if there is none.
 ask() { printf '%s' "$2" | nats request --raw --no-templates --force-stdin --timeout 150s "muster.api.run.$1" || true; }
 

@@ -2,6 +2,7 @@ package access_test
 
 import (
 	"context"
+	"encoding/base64"
 	"fmt"
 	"slices"
 	"strings"
@@ -251,5 +252,18 @@ func TestAnOverwrittenFileIsRefused(t *testing.T) {
 	s, name := newSite(t), blob.FileName("r", blob.Name([]byte("ours")))
 	require.NoError(t, blob.Files.Put(t.Context(), s.js("ci"), name, []byte("theirs")))
 	_, err := blob.Files.Get(t.Context(), s.js("kube-watcher"), name)
-	assert.ErrorContains(t, err, "not named by its hash")
+	assert.ErrorIs(t, err, blob.ErrMisnamed)
+}
+
+// The coordinator quotes a plan's faults, so it must not be led to read a file as one.
+func TestALinkToAFileIsNotFollowed(t *testing.T) {
+	t.Parallel()
+	s, file := newSite(t), []byte("password: hunter2")
+	hash := blob.Name(file)
+	require.NoError(t, blob.Files.Put(t.Context(), s.js("operator"), blob.FileName("r", hash), file))
+	link := fmt.Sprintf(`{"name": %q, "nuid": "x", "options": {"link": {"bucket": "MUSTER_FILES", "name": "r/%[1]s"}}}`, hash)
+	_, err := s.js("ci").Publish(t.Context(), "$O.MUSTER_BLOBS.M."+base64.URLEncoding.EncodeToString([]byte(hash)), []byte(link))
+	require.NoError(t, err)
+	_, err = blob.Large.Get(t.Context(), s.js("coordinator"), hash)
+	assert.ErrorIs(t, err, blob.ErrMisnamed)
 }

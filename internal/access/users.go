@@ -47,9 +47,9 @@ func Users() []User {
 	view := slices.Concat(follow(api.StreamLog), follow(api.StreamEvents), []string{
 		api.SubjectRunGet, api.SubjectRunList, api.SubjectRunTargets, api.SubjectRunWait, api.SubjectRunWhy, api.SubjectHostsGet,
 	})
-	pull := []string{ // as the nats CLI follows a stream
+	pull := []string{ // as the nats CLI finds its way about, and follows a stream
 		"$JS.API.CONSUMER.MSG.NEXT." + api.StreamLog + ".*", "$JS.API.CONSUMER.MSG.NEXT." + api.StreamEvents + ".*",
-		"$JS.API.STREAM.NAMES",
+		"$JS.API.STREAM.NAMES", "$JS.API.STREAM.LIST", discovery,
 	}
 	run := slices.Concat(view, pull, put(api.BucketBlobs), put(api.BucketFiles), follow(leases), []string{
 		api.SubjectRunStart, api.SubjectRunRetry, api.SubjectRunCancel, "muster.cmd.>", events(api.NounCustom),
@@ -59,7 +59,7 @@ func Users() []User {
 		{Name: Viewer, Sends: slices.Concat(view, pull), Watches: true},
 		{Name: CI, Sends: run, Watches: true},
 		{Name: Operator, Watches: true, Sends: slices.Concat(run, []string{
-			"muster.api.reclass.*", discovery, "$JS.API.STREAM.INFO." + api.StreamCommands,
+			"muster.api.reclass.*", "$JS.API.STREAM.INFO." + api.StreamCommands,
 		})},
 		{Name: Admin},
 		{Name: Dashboard, Sends: view},

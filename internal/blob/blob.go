@@ -8,7 +8,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"path"
 
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -54,22 +53,6 @@ func (b Bucket) Put(ctx context.Context, js jetstream.JetStream, name string, da
 		return fmt.Errorf("store %s: %w", name, err)
 	}
 	return nil
-}
-
-// Get returns what Put stored.
-func (b Bucket) Get(ctx context.Context, js jetstream.JetStream, name string) ([]byte, error) {
-	store, err := js.ObjectStore(ctx, string(b))
-	if err != nil {
-		return nil, fmt.Errorf("open %s: %w", b, err)
-	}
-	data, err := store.GetBytes(ctx, name)
-	if err == nil && path.Base(name) != Name(data) { // whoever may upload can also overwrite
-		err = errors.New("the object is not named by its hash")
-	}
-	if err != nil {
-		return nil, fmt.Errorf("read %s: %w", name, err)
-	}
-	return data, nil
 }
 
 // Outline returns JSON as it is if it suits a message, and otherwise a Ref to it.

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"errors"
+	"fmt"
 	"path/filepath"
 	"strings"
 
@@ -15,13 +16,17 @@ func (a *app) clusterCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "cluster DIR HOST HOST HOST", Short: "Write the configuration of a NATS cluster, and each user's credentials",
 		Long: "Writes a configuration for a NATS server on each host, with TLS, synced writes and a user for each service and\n" +
-			"role. It starts nothing. Run again, it keeps the passwords and certificates that are in DIR.",
+			"role. It starts nothing. Given only DIR, it writes that anew, and keeps its passwords and certificates.",
 		Example: "  muster cluster /etc/muster/cluster nats1.dc1.example nats2.dc1.example nats3.dc1.example",
-		RunE: func(_ *cobra.Command, args []string) error {
-			if len(args) < 2 {
+		RunE: func(cmd *cobra.Command, args []string) (err error) {
+			if len(args) == 0 {
 				return errors.New("muster cluster takes a directory, and then three hosts")
 			}
-			spec.Hosts = args[1:]
+			if spec.Hosts = args[1:]; len(args) == 1 && cmd.Flags().NFlag() == 0 {
+				if spec, err = cluster.Saved(args[0]); err != nil {
+					return fmt.Errorf("name three hosts after the directory: %w", err)
+				}
+			}
 			fresh, err := cluster.Write(args[0], spec)
 			if err != nil {
 				return err

@@ -143,9 +143,14 @@ func (a *app) envCommand() *cobra.Command {
 				return err
 			}
 			lines := "export NATS_URL=" + quoted(address) + "\n"
-			if a.settings.CA != "" && strings.HasPrefix(address, "tls:") {
+			switch secure := strings.HasPrefix(address, "tls:"); {
+			case secure && a.settings.CA != "":
 				ca, _ := filepath.Abs(a.settings.CA)
 				lines += "export NATS_CA=" + quoted(ca) + "\n"
+			case secure:
+				a.screen.Say("If this machine does not trust the authority of the server's certificate, also set NATS_CA.")
+			case a.Getenv("NATS_CA") != "": // which would make a client insist on TLS
+				lines += "unset NATS_CA\n"
 			}
 			_, err = io.WriteString(a.Out, lines)
 			return err

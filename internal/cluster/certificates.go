@@ -23,7 +23,8 @@ const (
 	keyFile  = "nats/server-key.pem"
 )
 
-// certificates returns the files of a new certificate for the hosts, or none if the directory has one that serves them.
+// certificates returns the files of a new certificate for the hosts, or only the clients' copy of the authority's if the
+// directory has one that serves them.
 func certificates(dir string, hosts []string) (map[string][]byte, error) {
 	path := filepath.Join(dir, certFile)
 	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
@@ -38,7 +39,8 @@ func certificates(dir string, hosts []string) (map[string][]byte, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w; delete it to get a new one, from an authority that clients must then be given", path, err)
 	}
-	return map[string][]byte{}, nil
+	ca, err := os.ReadFile(filepath.Join(dir, "nats", "ca.pem"))
+	return map[string][]byte{"ca.pem": ca}, err
 }
 
 // issue makes an authority that signs one certificate. Its key is not kept, so nobody can make a server of their own.

@@ -1,5 +1,6 @@
 // Package cluster writes the configuration of a NATS cluster for muster, and the credentials of its users.
 //
+//	cluster.json           the Spec
 //	ca.pem                 what clients trust
 //	nats/                  all that any of the servers needs
 //	users/<user>.env       NATS_URL and NATS_CA
@@ -9,6 +10,7 @@
 package cluster
 
 import (
+	"bytes"
 	"crypto/rand"
 	"encoding/json"
 	"errors"
@@ -25,55 +27,13 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/google/renameio/v2"
 	"golang.org/x/crypto/bcrypt"
 
 	"github.com/muster-fleet/muster/deploy"
 	"github.com/muster-fleet/muster/internal/access"
 )
 
-// Spec describes a cluster.
-type Spec struct {
-	// Hosts are the names or addresses by which clients and the servers themselves reach each server.
-	Hosts                        []string
-	Port, RoutePort, MonitorPort uint16
-	// Store is the directory under which each server keeps its streams.
-	Store string
-}
-
-var (
-	hostName = regexp.MustCompile(`^(?i)[a-z0-9]([a-z0-9.-]*[a-z0-9])?$`)
-	// plainPath needs no quotes, which systemd, Docker, kubectl and a shell would each read differently.
-	plainPath   = regexp.MustCompile(`^/[\w./+-]*$`)
-	oldPassword = regexp.MustCompile(`NATS_URL=tls://[^:]+:(\w+)@`)
-)
-
-func (s Spec) check(dir string) error {
-	if len(s.Hosts) != 3 && len(s.Hosts) != 5 {
-		return fmt.Errorf("a cluster has three or five hosts, not %d", len(s.Hosts))
-	}
-	for i, host := range s.Hosts {
-		if ip, err := netip.ParseAddr(host); (err != nil && !hostName.MatchString(host)) || ip.IsUnspecified() || ip.Zone() != "" {
-			return fmt.Errorf("%q is no host name or address; ports go in --port and --route-port", host)
-		}
-		if slices.ContainsFunc(s.Hosts[:i], func(other string) bool { return strings.EqualFold(other, host) }) {
-			return fmt.Errorf("%s is given twice; on one machine, use 127.0.0.1, 127.0.0.2 and 127.0.0.3", host)
-		}
-	}
-	if ports := []uint16{0, s.Port, s.RoutePort, s.MonitorPort}; len(slices.Compact(slices.Sorted(slices.Values(ports)))) < 4 {
-		return errors.New("--port, --route-port and --monitor-port must be three different ports")
-	}
-	for _, path := range []string{dir, s.Store} {
-		if !plainPath.MatchString(path) {
-			return fmt.Errorf("%q must be an absolute path of letters, digits and . _ + -", path)
-		}
-	}
-	entries, _ := os.ReadDir(dir)
-	if len(entries) > 0 && !slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return e.Name() == "users" }) {
-		return fmt.Errorf("%s holds other files; name a new directory", dir)
-	}
-	return nil
-}
+var oldPassword = regexp.MustCompile(`NATS_URL=tls://[^:]+:(\w+)@`)
 
 // Write writes the directory, and returns the users who got a new password.
 func Write(dir string, s Spec) (fresh []string, err error) {
@@ -87,6 +47,8 @@ func Write(dir string, s Spec) (fresh []string, err error) {
 	if err != nil {
 		return nil, err
 	}
+	s.V = specVersion
+	files[specFile], _ = json.MarshalIndent(s, "", "  ")
 	hashes, ca := map[string]string{}, filepath.Join(dir, "ca.pem")
 	for _, user := range append(access.Names(), access.System) {
 		name := "users/" + user + ".env"
@@ -155,7 +117,8 @@ func (s Spec) variables(i int) string {
 		strings.Join(s.urls("nats", nil, s.RoutePort), `", "`))
 }
 
-// save leaves the authority's certificate for all to read, and the rest for the owner.
+// save leaves the authority's certificate for all to read, and the rest for the owner. It writes in place, so a file
+// keeps the owner and the mode that it has been given, and only what has changed, so a crash loses no password.
 func save(dir string, files map[string][]byte) error {
 	err := os.MkdirAll(dir, 0o755)
 	for _, name := range slices.Backward(slices.Sorted(maps.Keys(files))) { // users/ first, which marks the directory as ours
@@ -166,8 +129,8 @@ func save(dir string, files map[string][]byte) error {
 		if err == nil {
 			err = os.MkdirAll(filepath.Dir(path), 0o700)
 		}
-		if err == nil {
-			err = renameio.WriteFile(path, files[name], mode)
+		if old, _ := os.ReadFile(path); err == nil && !bytes.Equal(old, files[name]) {
+			err = os.WriteFile(path, files[name], mode)
 		}
 	}
 	return err

@@ -62,16 +62,22 @@ func TestWritingAgainKeepsPasswordsAndCertificates(t *testing.T) {
 	before := read(t, dir)
 	resaved := "\uFEFF" + strings.ReplaceAll(before["users/ci.env"], "\n", "\r\n")
 	require.NoError(t, os.WriteFile(filepath.Join(dir, "users/ci.env"), []byte(resaved), 0o600))
-	fresh, err := cluster.Write(dir, hosts)
+	require.NoError(t, os.Remove(filepath.Join(dir, "ca.pem")))
+	saved, err := cluster.Saved(dir)
+	require.NoError(t, err)
+	fresh, err := cluster.Write(dir, saved)
 	require.NoError(t, err)
 	assert.Empty(t, fresh)
 	after := read(t, dir)
 	before["nats/users.conf"] = after["nats/users.conf"] // whose hashes have new salts
 	assert.Equal(t, before, after)
 
+	_, err = cluster.Write(dir, spec("b.example", "a.example", "c.example"))
+	require.ErrorContains(t, err, "other hosts or flags")
+	assert.Equal(t, after, read(t, dir))
+	require.NoError(t, os.Remove(filepath.Join(dir, "cluster.json")))
 	_, err = cluster.Write(dir, spec("a.example", "b.example", "d.example"))
 	require.ErrorContains(t, err, "not d.example; delete it")
-	assert.Equal(t, after, read(t, dir))
 }
 
 func TestAMistakeWritesNothing(t *testing.T) {

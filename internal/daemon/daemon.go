@@ -8,12 +8,14 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"regexp"
 	"syscall"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/rs/zerolog"
 
+	"github.com/muster-fleet/muster/internal/lease"
 	"github.com/muster-fleet/muster/internal/monitor"
 	"github.com/muster-fleet/muster/internal/settings"
 	"github.com/muster-fleet/muster/internal/version"
@@ -22,6 +24,8 @@ import (
 
 // Serve runs a service until ctx ends. A service that is no worker takes only the connection and the log from w.
 type Serve func(ctx context.Context, s *settings.Settings, w worker.Config) error
+
+var errNoBus = errors.New("cannot go on")
 
 // Main serves until SIGINT or SIGTERM. It exits with 2 if the settings are wrong.
 func Main(service string, serve Serve) {
@@ -58,13 +62,19 @@ func run(service string, serve Serve) error {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	log := s.Logger(os.Stderr, zerolog.InfoLevel)
-	errClosed := errors.New("NATS closed the connection for good")
+	vital := regexp.MustCompile(`\$KV\.` + lease.Bucket + `|STREAM\.(CREATE|UPDATE)`)
 	// It tries four times a second for as long as it takes, so the reason is given only now and then.
 	seldom := log.Sample(&zerolog.BurstSampler{Burst: 1, Period: 30 * time.Second})
 	conn, err := s.Connect(service, nats.RetryOnFailedConnect(true),
 		nats.ReconnectErrHandler(func(_ *nats.Conn, err error) { seldom.Warn().Err(err).Msg("cannot connect to NATS") }),
-		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) { log.Warn().Err(err).Msg("NATS") }),
-		nats.ClosedHandler(func(conn *nats.Conn) { fail(errors.Join(errClosed, conn.LastError())) }))
+		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
+			if log.Warn().Err(err).Msg("NATS"); errors.Is(err, nats.ErrPermissionViolation) && vital.MatchString(err.Error()) {
+				fail(fmt.Errorf("%w: this NATS user may not act as %s; connect as the user of that name", errNoBus, service))
+			}
+		}),
+		nats.ClosedHandler(func(conn *nats.Conn) {
+			fail(errors.Join(fmt.Errorf("%w: NATS closed the connection for good", errNoBus), conn.LastError()))
+		}))
 	if err != nil {
 		return err
 	}
@@ -76,7 +86,7 @@ func run(service string, serve Serve) error {
 	defer stopMonitor()
 	s.Allow.Serve(service)
 	err = serve(ctx, s, worker.Config{Conn: conn, Backend: s.Backend, Secrets: s.Secrets, Allow: s.Allow.Check, Log: log})
-	if errors.Is(context.Cause(ctx), errClosed) {
+	if errors.Is(context.Cause(ctx), errNoBus) {
 		return context.Cause(ctx)
 	}
 	return err

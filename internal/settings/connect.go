@@ -40,7 +40,7 @@ func (s *Settings) Connect(name string, options ...nats.Option) (*nats.Conn, err
 		return bus.Connect(s.Server, name, options...)
 	}
 	context := s.Context
-	if strings.ContainsRune(context, filepath.Separator) { // a file, which the library knows by its absolute path
+	if strings.HasSuffix(context, ".json") { // a file, which the library knows by its absolute path
 		context, _ = filepath.Abs(context)
 	}
 	conn, _, err := natscontext.Connect(context, bus.Options(name, options...)...)

@@ -2,17 +2,20 @@ package cluster_test
 
 import (
 	"fmt"
+	"net"
 	"os"
 	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/muster-fleet/muster/lab/labtest"
 	"github.com/muster-fleet/muster/lab/musterlab"
+	"github.com/muster-fleet/muster/pkg/api"
 )
 
 // steps has a worker act after each of its signals.
@@ -37,13 +40,16 @@ func TestARunGoesOnThroughARollingUpgrade(t *testing.T) {
 	s := newSite(t, "MUSTER_LEASE=10m") // so only a lease that is handed over lets the run end in time
 	running := map[string]*labtest.Process{"coordinator": s.start("coordinator"), "port-prober": s.start("port-prober")}
 	running["port-prober"].Await(t, `"active"`)
+	impostor := s.as("operator").Run("muster-port-prober")
+	assert.Equal(t, 2, impostor.Code)
+	assert.Contains(t, impostor.Err, "may not act as port-prober")
 	job := s.as("ci").Start("muster", "run", s.sh.File(steps("users", "services", "servers")))
 	job.Await(t, "6 stages")
 
 	// Deleting a user's file replaces its password, and no other.
 	before, old := s.As("ci"), s.as("viewer")
 	require.NoError(t, os.Remove(filepath.Join(s.Dir, "users", "viewer.env")))
-	assert.Contains(t, s.sh.Run("muster", s.Args...).Err, "New passwords for: viewer.")
+	assert.Contains(t, s.sh.Run("muster", "cluster", s.Dir).Err, "New passwords for: viewer.")
 	assert.Equal(t, before, s.As("ci"))
 	for _, node := range s.Nodes {
 		node.Signal(syscall.SIGHUP)
@@ -78,10 +84,14 @@ func TestABackupIsRestoredOnANewCluster(t *testing.T) {
 	t.Parallel()
 	from, backup := newSite(t), filepath.Join(t.TempDir(), "backup")
 	coordinator := from.start("coordinator")
-	from.start("port-prober").Await(t, `"active"`)
+	prober := from.start("port-prober")
+	prober.Await(t, `"active"`)
 	// A comment of this size takes the plan through the object store.
 	plan := from.sh.File(steps("one", "two") + "#" + strings.Repeat("-", 300<<10))
-	for _, id := range []string{"ended", "live", "stale"} {
+	port := labtest.FreePort(t)
+	from.must("ci", "muster", "run", "--id", "stale", "--detach", from.sh.File(fmt.Sprintf(
+		"targets: {all: [127.0.0.1]}\nstages: [{name: open, action: port.wait, targets: all, with: {port: %d}}]", port)))
+	for _, id := range []string{"ended", "live"} {
 		from.must("ci", "muster", "run", plan, "--id", id, "--detach")
 	}
 	from.signal("one", "a")
@@ -91,22 +101,28 @@ func TestABackupIsRestoredOnANewCluster(t *testing.T) {
 	first, _ := from.as("viewer").Report("status", "live")
 
 	stop(t, coordinator)
-	from.must("admin", "nats", "account", "backup", "--force", "--no-consumers", backup)
+	from.must("admin", "nats", "backup", "account", "--force", "--no-consumers", backup)
+	prober.Kill()
 	for _, node := range from.Nodes {
 		node.Kill()
 	}
 
 	to := newSite(t)
-	to.must("admin", "nats", "account", "restore", backup)
+	to.must("admin", "nats", "backup", "restore", "account", backup)
 	to.must("operator", "nats", "pub", "-J", "muster.cmd.run.cancel", `{"run": "stale"}`)
 	to.signal("two", "a")
+	listener, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", port))
+	require.NoError(t, err)
+	defer listener.Close()
 	to.start("coordinator")
+	stale, _ := to.as("viewer").Report("watch", "stale")
+	assert.Equal(t, api.Cancelled, stale.Status)
 	to.start("port-prober").Await(t, `"active"`)
 	assert.JSONEq(t, ended, to.must("viewer", "muster", "status", "ended", "--json"))
 	last, code := to.as("viewer").Report("watch", "live")
 	assert.Zero(t, code)
 	assert.Equal(t, musterlab.Rows(first)["one a"], musterlab.Rows(last)["one a"], "finished work is kept")
-	stale, code := to.as("viewer").Report("watch", "stale")
-	assert.Equal(t, 1, code)
-	assert.Zero(t, musterlab.Rows(stale)["two a"].Attempts, "a run that was cancelled first starts nothing")
+	require.NoError(t, listener.(*net.TCPListener).SetDeadline(time.Now().Add(100*time.Millisecond)))
+	_, err = listener.Accept()
+	assert.ErrorIs(t, err, os.ErrDeadlineExceeded, "nothing more is done for the run that was cancelled")
 }

@@ -29,9 +29,8 @@ type NATS struct {
 	// URL is that of the plain server.
 	URL   string
 	Nodes []*Node
-	// Dir is what `muster cluster` wrote, given Args.
-	Dir  string
-	Args []string
+	// Dir is what `muster cluster` wrote.
+	Dir string
 
 	t testing.TB
 }
@@ -57,16 +56,16 @@ func StartNATS(t testing.TB, nodes int) *NATS {
 		n.URL, n.Nodes = "nats://127.0.0.1:"+port, []*Node{node}
 	} else {
 		n.Dir = t.TempDir()
-		n.Args = []string{
+		args := []string{
 			"cluster", n.Dir, "--store", t.TempDir(),
 			"--port", port, "--monitor-port", monitor, "--route-port", fmt.Sprint(labtest.FreePort(t)),
 		}
 		for i := range nodes {
 			host := fmt.Sprint("127.0.0.", i+1)
 			node := &Node{Name: fmt.Sprint("nats-", i), t: t, dir: filepath.Join(n.Dir, "nats"), monitor: host + ":" + monitor}
-			n.Args, n.Nodes = append(n.Args, host), append(n.Nodes, node)
+			args, n.Nodes = append(args, host), append(n.Nodes, node)
 		}
-		written := NewShell(t).Run("muster", n.Args...)
+		written := NewShell(t).Run("muster", args...)
 		require.Zero(t, written.Code, written.Err)
 	}
 	for _, node := range n.Nodes {
