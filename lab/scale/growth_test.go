@@ -6,9 +6,11 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
-	"github.com/rs/zerolog"
+	"github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/require"
 
+	"github.com/muster-fleet/muster/internal/access"
+	"github.com/muster-fleet/muster/internal/broker"
 	"github.com/muster-fleet/muster/internal/local"
 	"github.com/muster-fleet/muster/internal/store"
 	"github.com/muster-fleet/muster/pkg/api"
@@ -35,16 +37,16 @@ func BenchmarkFiveStages(b *testing.B) {
 
 // storeAgain times a new embedded server as it stores the log and the events of a run, in full batches, with no reader.
 func storeAgain(b *testing.B, data string) (messages int, took time.Duration) {
-	from, to := open(b, data), open(b, b.TempDir())
+	from, to := open(b, string(local.RunStore(data, "run"))), open(b, b.TempDir())
 	for _, stream := range []string{api.StreamLog, api.StreamEvents} {
 		var stored []*nats.Msg
-		require.NoError(b, store.Read(b.Context(), from.JetStream(), store.Query{Stream: stream}, func(m store.Message) error {
+		require.NoError(b, store.Read(b.Context(), from, store.Query{Stream: stream}, func(m store.Message) error {
 			stored = append(stored, &nats.Msg{Subject: m.Subject, Data: m.Data})
 			return nil
 		}))
 		began := time.Now()
 		for batch := range slices.Chunk(stored, store.BatchMessages) {
-			_, err := store.Append(b.Context(), to.JetStream(), batch)
+			_, err := store.Append(b.Context(), to, batch)
 			require.NoError(b, err)
 		}
 		messages, took = messages+len(stored), took+time.Since(began)
@@ -52,16 +54,17 @@ func storeAgain(b *testing.B, data string) (messages int, took time.Duration) {
 	return messages, took
 }
 
-func open(b *testing.B, data string) *local.Host {
-	lock, _, err := local.RunStore(data, "run").Reach(b.Context())
+func open(b *testing.B, dir string) jetstream.JetStream {
+	server, err := broker.Start(broker.Config{Dir: dir})
 	require.NoError(b, err)
-	b.Cleanup(lock.Release)
-	require.NoError(b, lock.Init("", nil))
-	host, err := lock.Open("", zerolog.Nop())
+	b.Cleanup(server.Stop)
+	conn, err := server.Connect(access.Admin)
 	require.NoError(b, err)
-	b.Cleanup(host.Close)
-	require.NoError(b, host.Prepare(b.Context(), store.Layout{}))
-	return host
+	b.Cleanup(conn.Close)
+	js, err := jetstream.New(conn)
+	require.NoError(b, err)
+	require.NoError(b, store.Ensure(b.Context(), js, store.Layout{}))
+	return js
 }
 
 // BenchmarkOneStage runs 100,000 targets, beside 10,000.
