@@ -147,7 +147,9 @@ func TestNobodyOverhearsASecret(t *testing.T) {
 			ears[user] = s.listen(user, ">", "_INBOX.>", "_R_.>", "muster.>", "stored.>", "$O.>", "_INBOX.kube-watcher.>")
 		}
 	}
-	_, err := s.conns["reclass"].Subscribe(api.SubjectModelValue, func(m *nats.Msg) { _ = m.Respond([]byte(`"` + secret + `"`)) })
+	_, err := s.conns["reclass"].Subscribe(api.SubjectModelValue, func(m *nats.Msg) {
+		_ = m.Respond([]byte(`"` + secret + `"`))
+	})
 	require.NoError(t, err)
 	require.NoError(t, s.conns["reclass"].Flush())
 	for _, user := range []string{"operator", "kube-watcher"} {
@@ -179,7 +181,8 @@ func TestThoseWhoWatchHearWhatIsStoredOnce(t *testing.T) {
 		_, err = s.js("coordinator").Publish(t.Context(), "muster.run.r.gate", nil, jetstream.WithExpectLastSequence(99))
 		require.Error(t, err)
 		for _, step := range [][2]string{
-			{"admin", "muster.event.custom.go.a"}, {"kvm-provisioner", "muster.event.vm.up.a"}, {"coordinator", "muster.run.r.finished"},
+			{"admin", "muster.event.custom.go.a"}, {"kvm-provisioner", "muster.event.vm.up.a"},
+			{"coordinator", "muster.run.r.finished"},
 		} {
 			_, err := s.js(step[0]).Publish(t.Context(), step[1], nil)
 			require.NoError(t, err)
@@ -240,7 +243,9 @@ func TestNobodyWritesByWayOfTheServer(t *testing.T) {
 	}
 	require.True(t, cancel("last"))
 	assert.JSONEq(t, `"last"`, <-asked)
-	for name, want := range map[string]uint64{api.StreamLog: 1, api.StreamEvents: 0, api.StreamCommands: 0, "KV_MUSTER_LEASES": 0} {
+	for name, want := range map[string]uint64{
+		api.StreamLog: 1, api.StreamEvents: 0, api.StreamCommands: 0, "KV_MUSTER_LEASES": 0,
+	} {
 		stream, err := s.js("admin").Stream(ctx, name)
 		require.NoError(t, err)
 		assert.Equal(t, want, stream.CachedInfo().State.Msgs, name)
@@ -262,7 +267,8 @@ func TestALinkToAFileIsNotFollowed(t *testing.T) {
 	hash := blob.Name(file)
 	require.NoError(t, blob.Files.Put(t.Context(), s.js("operator"), blob.FileName("r", hash), file))
 	link := fmt.Sprintf(`{"name": %q, "nuid": "x", "options": {"link": {"bucket": "MUSTER_FILES", "name": "r/%[1]s"}}}`, hash)
-	_, err := s.js("ci").Publish(t.Context(), "$O.MUSTER_BLOBS.M."+base64.URLEncoding.EncodeToString([]byte(hash)), []byte(link))
+	meta := "$O.MUSTER_BLOBS.M." + base64.URLEncoding.EncodeToString([]byte(hash))
+	_, err := s.js("ci").Publish(t.Context(), meta, []byte(link))
 	require.NoError(t, err)
 	_, err = blob.Large.Get(t.Context(), s.js("coordinator"), hash)
 	assert.ErrorIs(t, err, blob.ErrMisnamed)

@@ -73,7 +73,8 @@ func (u User) permissions() string {
 		subscribe = append(subscribe, "muster.>")
 	}
 	const indent = "        "
-	return ", permissions: {\n" + list(indent, "publish", quote(publish)) + list(indent, "subscribe", quote(subscribe)) + "      }"
+	return ", permissions: {\n" + list(indent, "publish", quote(publish)) +
+		list(indent, "subscribe", quote(subscribe)) + "      }"
 }
 
 // connect carries what a user sends to whichever account takes it, and what the user may hear back to its own.

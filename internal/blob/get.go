@@ -52,9 +52,10 @@ func (b Bucket) describe(ctx context.Context, js jetstream.JetStream, name strin
 	if err != nil {
 		return nil, err
 	}
+	alone := js.Conn().ConnectedClusterName() == ""
 	for began := time.Now(); ; {
 		info, err := bucket.GetInfo(ctx, name)
-		if !errors.Is(err, jetstream.ErrObjectNotFound) || js.Conn().ConnectedClusterName() == "" || time.Since(began) > replicaLag {
+		if !errors.Is(err, jetstream.ErrObjectNotFound) || alone || time.Since(began) > replicaLag {
 			return info, err
 		}
 		select {

@@ -55,7 +55,8 @@ func Start(cfg Config) (*Broker, error) {
 		// The streams carry their own limits. Left to itself, the server would refuse them on a small machine.
 		JetStreamMaxStore: 1 << 50, JetStreamMaxMemory: 1 << 50,
 	}
-	if err := options.ProcessConfigString(access.Config(func(user string) string { return Password(secret, user) })); err != nil {
+	users := access.Config(func(user string) string { return Password(secret, user) })
+	if err := options.ProcessConfigString(users); err != nil {
 		return nil, fmt.Errorf("set up the users of NATS: %w", err)
 	}
 	if cfg.Listen != "" {

@@ -38,7 +38,7 @@ func (a *app) clusterCommand() *cobra.Command {
 			for i, host := range spec.Hosts {
 				a.screen.Say("  nats-server -c nats-%d.conf    # on %s", i, host)
 			}
-			a.screen.Say("Give each service its file from %s, and %s.", filepath.Join(args[0], "users"), filepath.Join(args[0], "ca.pem"))
+			a.screen.Say("Give each service ca.pem, and its file from %s.", filepath.Join(args[0], "users"))
 			a.screen.Say("Then: muster doctor --context %s", filepath.Join(args[0], "contexts", "operator.json"))
 			return nil
 		},

@@ -49,9 +49,8 @@ func (a *app) openDashboard(address string) (*page, error) {
 	if secure != nil {
 		scheme = "https://"
 	}
-	return &page{listener, scheme, local.Service{User: access.Dashboard, Run: func(ctx context.Context, w worker.Config) error {
-		return dashboard.ServeOn(ctx, listener, settings, w)
-	}}}, nil
+	serve := func(ctx context.Context, w worker.Config) error { return dashboard.ServeOn(ctx, listener, settings, w) }
+	return &page{listener, scheme, local.Service{User: access.Dashboard, Run: serve}}, nil
 }
 
 // url returns an address that the dashboard answers to.

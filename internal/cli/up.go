@@ -156,7 +156,7 @@ func (a *app) envCommand() *cobra.Command {
 			return err
 		},
 	}
-	cmd.Flags().StringVar(&user, "user", access.Operator, "whose credentials: operator, ci, viewer, admin, or a service's `name`")
+	cmd.Flags().StringVar(&user, "user", access.Operator, "whose credentials: ci, viewer, admin, or a service's `name`")
 	_ = cmd.RegisterFlagCompletionFunc("user", cobra.FixedCompletions(access.Names(), cobra.ShellCompDirectiveNoFileComp))
 	return cmd
 }

@@ -18,8 +18,8 @@ import (
 
 // as returns somebody on another machine, who has been given a user's variables.
 func (u *user) as(name string) *user {
-	other := newUser(u.t)
-	for _, line := range regexp.MustCompile(`export (\w+)='(.*)'`).FindAllStringSubmatch(u.exits(0, "env", "--user", name).out.String(), -1) {
+	other, printed := newUser(u.t), u.exits(0, "env", "--user", name).out.String()
+	for _, line := range regexp.MustCompile(`export (\w+)='(.*)'`).FindAllStringSubmatch(printed, -1) {
 		other.env[line[1]] = line[2]
 	}
 	return other

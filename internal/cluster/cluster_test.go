@@ -41,7 +41,9 @@ func TestEachServerSyncsAndRequiresTLS(t *testing.T) {
 	_, err := cluster.Write(dir, spec("nats1.dc1.example", "192.0.2.2", "2001:db8::3"))
 	require.NoError(t, err)
 	t.Chdir(filepath.Join(dir, "nats"))
-	for file, host := range map[string]string{"nats-0.conf": "0.0.0.0", "nats-1.conf": "192.0.2.2", "nats-2.conf": "2001:db8::3"} {
+	for file, host := range map[string]string{
+		"nats-0.conf": "0.0.0.0", "nats-1.conf": "192.0.2.2", "nats-2.conf": "2001:db8::3",
+	} {
 		options, err := server.ProcessConfigFile(file)
 		require.NoError(t, err)
 		assert.Equal(t, host, options.Host)

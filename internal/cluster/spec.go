@@ -55,7 +55,8 @@ func (s Spec) check(dir string) error {
 		return fmt.Errorf("a cluster has three or five hosts, not %d", len(s.Hosts))
 	}
 	for i, host := range s.Hosts {
-		if ip, err := netip.ParseAddr(host); (err != nil && !hostName.MatchString(host)) || ip.IsUnspecified() || ip.Zone() != "" {
+		ip, err := netip.ParseAddr(host)
+		if (err != nil && !hostName.MatchString(host)) || ip.IsUnspecified() || ip.Zone() != "" {
 			return fmt.Errorf("%q is no host name or address; ports go in --port and --route-port", host)
 		}
 		if slices.ContainsFunc(s.Hosts[:i], func(other string) bool { return strings.EqualFold(other, host) }) {

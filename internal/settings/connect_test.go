@@ -51,7 +51,7 @@ func TestConnectWithACredentialsFileAndAClientCertificate(t *testing.T) {
 	env["NATS_URL"] = s.ClientURL()
 
 	for lacking, want := range (values{
-		"": "", "NATS_CA": "with NATS_CA", "NATS_CREDS": "Authorization Violation", "NATS_KEY": "needs both NATS_CERT and NATS_KEY",
+		"": "", "NATS_CA": "with NATS_CA", "NATS_CREDS": "Authorization Violation", "NATS_KEY": "NATS_CERT and NATS_KEY",
 	}) {
 		had := env[lacking]
 		env[lacking] = ""

@@ -39,7 +39,9 @@ func newSite(t *testing.T, env ...string) *site {
 
 func (s *site) as(user string) *musterlab.Shell { return s.sh.With(s.As(user)...) }
 
-func (s *site) start(service string) *labtest.Process { return s.as(service).Start("muster-" + service) }
+func (s *site) start(service string) *labtest.Process {
+	return s.as(service).Start("muster-" + service)
+}
 
 // must runs a program as a user, and returns its output.
 func (s *site) must(user, program string, args ...string) string {
@@ -134,7 +136,8 @@ func TestEveryServiceFinishesARunWhileAServerIsKilled(t *testing.T) {
 	require.Equal(t, 3, log.CachedInfo().Config.Replicas)
 	assert.Contains(t, get("http://"+metrics+"/metrics"), "muster_scrape_complete 1")
 	s.tryTheNATSCLI(plan)
-	s.Nodes[slices.IndexFunc(s.Nodes, func(n *musterlab.Node) bool { return n.Name == log.CachedInfo().Cluster.Leader })].Kill()
+	leader := log.CachedInfo().Cluster.Leader
+	s.Nodes[slices.IndexFunc(s.Nodes, func(n *musterlab.Node) bool { return n.Name == leader })].Kill()
 	s.signal("struck", "kvm1.lab")
 	for _, follower := range []*labtest.Process{job, viewer} {
 		follower.Await(t, "succeeded after")
@@ -163,7 +166,7 @@ func (s *site) tryTheNATSCLI(plan string) {
 	assert.Contains(t, s.must("system", "nats", "server", "list", "3"), "nats-2")
 
 	context := filepath.Join(s.Dir, "contexts", "viewer.json")
-	first := s.sh.Run("nats", "--context", context, "sub", "--all", "--raw", "--count", "1", "--wait", "1m", "muster.run.job.>")
+	first := s.sh.Run("nats", "--context", context, "sub", "--all", "--raw", "--count=1", "--wait=1m", "muster.run.job.>")
 	assert.Contains(t, first.Out, `"kind":"started"`, first.Err)
 	assert.Contains(t, s.sh.Run("muster", "--context", context, "runs").Out, "job")
 	for _, args := range [][]string{{"run", plan}, {"cancel", "job"}} {

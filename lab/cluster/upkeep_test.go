@@ -22,8 +22,10 @@ import (
 func steps(signals ...string) string {
 	plan := "targets: {all: [a]}\nstages:\n"
 	for _, signal := range signals {
-		plan += fmt.Sprintf("  - {name: wait-%[1]s, action: event.wait, targets: all, with: {event: %[1]s}}\n", signal) +
-			fmt.Sprintf("  - {name: %s, action: port.wait, targets: all, with: {host: 127.0.0.1, port: 1, state: stopped}}\n", signal)
+		plan += fmt.Sprintf(`
+  - {name: wait-%[1]s, action: event.wait, targets: all, with: {event: %[1]s}}
+  - {name: %[1]s, action: port.wait, targets: all, with: {host: 127.0.0.1, port: 1, state: stopped}}
+`, signal)
 	}
 	return plan
 }
