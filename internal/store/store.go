@@ -68,7 +68,7 @@ func Ensure(ctx context.Context, js jetstream.JetStream, layout Layout) error {
 		MaxBytes: size / 16, Discard: jetstream.DiscardNew,
 	}} {
 		cfg.Replicas, cfg.Storage = replicas, storage
-		if _, err := js.CreateOrUpdateStream(ctx, cfg); err != nil {
+		if err := ensure(ctx, js.CreateStream, js.CreateOrUpdateStream, cfg); err != nil {
 			return fmt.Errorf("set up %s, which reserves %d MiB: %w", cfg.Name, cfg.MaxBytes>>20, err)
 		}
 	}
@@ -76,15 +76,24 @@ func Ensure(ctx context.Context, js jetstream.JetStream, layout Layout) error {
 		{Bucket: api.BucketBlobs, MaxBytes: size / 8}, {Bucket: api.BucketFiles, MaxBytes: size / 16},
 	} {
 		cfg.Replicas, cfg.Storage = replicas, storage
-		if _, err := js.CreateOrUpdateObjectStore(ctx, cfg); err != nil {
+		if err := ensure(ctx, js.CreateObjectStore, js.CreateOrUpdateObjectStore, cfg); err != nil {
 			return fmt.Errorf("set up %s: %w", cfg.Bucket, err)
 		}
 	}
 	// Last, because the other services take it as the sign that the rest is there.
-	if _, err := js.CreateOrUpdateKeyValue(ctx, jetstream.KeyValueConfig{
+	if err := ensure(ctx, js.CreateKeyValue, js.CreateOrUpdateKeyValue, jetstream.KeyValueConfig{
 		Bucket: lease.Bucket, TTL: cmp.Or(layout.Lease, defaultLease), MaxBytes: 1 << 20, Replicas: replicas, Storage: storage,
 	}); err != nil {
 		return fmt.Errorf("set up %s: %w", lease.Bucket, err)
 	}
 	return nil
+}
+
+// ensure tries create first, which leaves alone what is as wanted already. An update is always written and synced.
+func ensure[C, T any](ctx context.Context, create, update func(context.Context, C) (T, error), cfg C) error {
+	_, err := create(ctx, cfg)
+	if err != nil {
+		_, err = update(ctx, cfg)
+	}
+	return err
 }

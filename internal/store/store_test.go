@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/muster-fleet/muster/internal/bustest"
+	"github.com/muster-fleet/muster/internal/lease"
 	"github.com/muster-fleet/muster/internal/store"
 	"github.com/muster-fleet/muster/pkg/api"
 )
@@ -134,4 +135,19 @@ func TestPersist(t *testing.T) {
 
 	ctx, cancel := context.WithCancel(t.Context())
 	assert.ErrorIs(t, store.Persist(ctx, func() error { return answers[0] }, func(error) { cancel() }), context.Canceled)
+}
+
+func TestEnsureBringsAStoreInLineWithAnotherLayout(t *testing.T) {
+	js := bustest.Start(t).JS
+	for range 2 {
+		require.NoError(t, store.Ensure(t.Context(), js, store.Layout{Memory: true, LogSize: 64 << 20, Lease: time.Hour}))
+	}
+	config := func(name string) jetstream.StreamConfig {
+		stream, err := js.Stream(t.Context(), name)
+		require.NoError(t, err)
+		return stream.CachedInfo().Config
+	}
+	assert.EqualValues(t, 64<<20, config(api.StreamLog).MaxBytes)
+	assert.EqualValues(t, 8<<20, config("OBJ_"+api.BucketBlobs).MaxBytes)
+	assert.Equal(t, time.Hour, config("KV_"+lease.Bucket).MaxAge)
 }
