@@ -13,7 +13,12 @@ type call struct {
 	done chan struct{}
 }
 
-func (l *leader) serve(c call) error {
+// serve runs a call with nothing left to commit. So what it adds fits into one commit, and a sweep deletes nothing on
+// the strength of what a crash could still undo.
+func (l *leader) serve(ctx context.Context, c call) error {
+	if err := l.flush(ctx); err != nil {
+		return err
+	}
 	l.answering = append(l.answering, c)
 	return c.run()
 }

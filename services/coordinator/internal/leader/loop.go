@@ -29,10 +29,8 @@ func (l *leader) loop(ctx context.Context) error {
 		if l.undecided && len(l.answering) == 0 {
 			continue // the next turn fills the commit
 		}
-		if l.journal.Dirty() || l.moved {
-			if err := l.commit(ctx); err != nil {
-				return err
-			}
+		if err := l.flush(ctx); err != nil {
+			return err
 		}
 		for _, c := range l.answering {
 			close(c.done)
@@ -63,11 +61,11 @@ func (l *leader) takeInputs(ctx context.Context) (err error) {
 	case m := <-l.events:
 		err = l.hear(ctx, m)
 	case c := <-l.calls:
-		err = l.serve(c)
+		err = l.serve(ctx, c)
 	}
 	// A busy turn is long, and select may pass a call over many times.
 	for n := len(l.calls); l.undecided && n > 0 && err == nil; n-- {
-		err = l.serve(<-l.calls)
+		err = l.serve(ctx, <-l.calls)
 	}
 	for n := len(l.events); n > 0 && err == nil; n-- {
 		err = l.hear(ctx, <-l.events)
@@ -148,6 +146,14 @@ func (l *leader) writeAll(ctx context.Context, run *liveRun, records []*core.Rec
 		if err != nil {
 			return err
 		}
+	}
+	return nil
+}
+
+// flush commits, if there is anything to.
+func (l *leader) flush(ctx context.Context) error {
+	if l.journal.Dirty() || l.moved {
+		return l.commit(ctx)
 	}
 	return nil
 }
