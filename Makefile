@@ -9,7 +9,7 @@ FOR           ?= 1h
 DIST          ?= dist
 ARCHES        ?= amd64 arm64
 DIST_FLAGS    ?= -trimpath
-COMPRESSION   ?= xz
+COMPRESSION   ?= gzip
 
 build muster dist lint vuln lab chaos soak bench: export CGO_ENABLED = 0
 

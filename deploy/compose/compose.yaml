@@ -25,7 +25,7 @@ x-nats: &nats
 
 x-service: &service
   <<: *confined
-  image: ${MUSTER_IMAGE:-muster}
+  image: muster
   # Without this, Docker would ask a public registry for an image of that name.
   pull_policy: never
   depends_on: [nats-0, nats-1, nats-2]

@@ -176,6 +176,7 @@ const kubeconfig = `{current-context: c, contexts: [{name: c, context: {cluster:
   clusters: [{name: c, cluster: {server: "https://127.0.0.1:6443"}}]}`
 
 func useSeparateServices(t *testing.T, m *machine) {
+	labtest.Program(t, "busybox")
 	m.copy(labtest.Program(t, "nats-server"))
 	m.run(`cd /root; muster cluster cluster 127.0.0.1 127.0.0.2 127.0.0.3
 		for n in 0 1 2; do systemd-run --working-directory /root/cluster/nats /root/nats-server -c nats-$n.conf; done
@@ -192,10 +193,15 @@ func useSeparateServices(t *testing.T, m *machine) {
 		}
 		units = append(units, unit)
 	}
+	for i, unit := range units {
+		m.run(fmt.Sprintf(`mkdir /etc/systemd/system/%s.service.d; cd /etc/systemd/system/%[1]s.service.d
+			printf '[Service]\nEnvironment=MUSTER_METRICS=127.0.0.1:%d\n' >override.conf`, unit, 9464+i))
+	}
 	m.run("systemctl enable --now " + strings.Join(units, " "))
-	for _, unit := range units {
+	for i, unit := range units {
 		user, _, _ := strings.Cut(unit, "@")
 		m.until("journalctl --unit " + unit + ` | grep -E '"message":"(active|listening)"'`)
+		m.until(fmt.Sprintf("busybox wget -q -O /dev/null http://127.0.0.1:%d/readyz", 9464+i)) // as the containers' probes do
 		m.checkConfined(unit, user)
 		readable := m.run(`for file in /etc/muster/*/muster.yaml /etc/muster/users/*; do
 			if setpriv --reuid ` + user + ` --regid ` + user + ` --init-groups test -r $file; then echo $file; fi; done`)
