@@ -119,5 +119,6 @@ services:
     profiles: [muster]
     entrypoint: [muster]
     env_file: cluster/users/operator.env
+    tmpfs: [/tmp] # for rehearsals
     restart: "no"
     healthcheck: {disable: true}

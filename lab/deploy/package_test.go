@@ -81,7 +81,7 @@ func checkUnits(t *testing.T, m *machine) {
 	assert.Empty(t, m.run("find /etc/muster -mindepth 1 -perm /o=rwx,g=w"))
 
 	m.run("dpkg --purge muster")
-	assert.Empty(t, m.run("find /etc /usr/bin /usr/lib/systemd /usr/share/doc -name 'muster*'; cat /var/lib/dpkg/statoverride"))
+	assert.Empty(t, m.run("find /etc /usr/bin /lib/systemd /usr/share/doc -name 'muster*'; cat /var/lib/dpkg/statoverride"))
 }
 
 const doorPlan = `
