@@ -176,6 +176,7 @@ func (s *site) restartingState(t *testing.T) {
 	// The test is the service manager, which signals the daemon alone.
 	require.NoError(t, syscall.Kill(m4.PID(), syscall.SIGTERM))
 	m4.Wait()
+	_ = syscall.Kill(-m4.PID(), syscall.SIGKILL) // and then what is left: on a busy host the job can outlive its daemon
 	s.StartMinion("m4")
 	assert.Contains(t, succeeded(t, opened.Result(), "2 states succeeded").Changes, "resent")
 	assert.Equal(t, "ran\n", read(m4, "after"))
