@@ -97,6 +97,9 @@ func (b *Broker) Address() string {
 	return address.String()
 }
 
+// Everywhere tells whether a broker that listens does so on every address.
+func (b *Broker) Everywhere() bool { return b.server.Addr().(*net.TCPAddr).IP.IsUnspecified() }
+
 // URL returns Address with a user's credentials.
 func (b *Broker) URL(user string) string {
 	return (&url.URL{Scheme: "nats", User: url.UserPassword(user, Password(b.secret, user)), Host: b.Address()}).String()

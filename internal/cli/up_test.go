@@ -37,7 +37,7 @@ func TestUpGivesEachRoleItsRightsOverTLS(t *testing.T) {
 	u.as("ci").exits(2, "runs").says("NATS_CA")
 	u.env["NATS_CA"] = filepath.Join(keys, "ca.pem")
 	u.exits(2, "env", "--user", "root").says("viewer, ci, operator")
-	assert.Contains(t, u.address(), "tls://operator:")
+	assert.Regexp(t, `^tls://operator:\w+@127\.0\.0\.1:`, u.address())
 
 	plan, viewer := u.doorPlan(newDoor(t, true), "1m"), u.as("viewer")
 	u.as("ci").exits(0, "run", plan, "--id", "job")

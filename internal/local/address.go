@@ -22,6 +22,8 @@ import (
 type Address struct {
 	// Host is the host and port for this machine.
 	Host string `json:"host"`
+	// Everywhere tells that it listens on every address, and not only on Host.
+	Everywhere bool `json:"everywhere,omitempty"`
 	// Certificate is the one that the server presents, if it uses TLS.
 	Certificate []byte `json:"certificate,omitempty"`
 }
@@ -45,7 +47,7 @@ func (s Store) URL(user string) (string, error) {
 		return "", err
 	}
 	if leaf != nil {
-		address.Scheme, address.Host = "tls", net.JoinHostPort(nameIn(leaf), address.Port())
+		address.Scheme, address.Host = "tls", net.JoinHostPort(leaf.name, address.Port())
 	}
 	return address.String(), nil
 }
@@ -59,22 +61,36 @@ func (s Store) connect() (*nats.Conn, error) {
 	options := []nats.Option{nats.NoReconnect()}
 	if leaf != nil {
 		pinned := x509.NewCertPool()
-		pinned.AddCert(leaf)
-		options = append(options, nats.Secure(&tls.Config{RootCAs: pinned, ServerName: nameIn(leaf)}))
+		pinned.AddCert(leaf.Certificate)
+		options = append(options, nats.Secure(&tls.Config{RootCAs: pinned, ServerName: leaf.name}))
 	}
 	return bus.Connect(address.String(), "muster", options...)
 }
 
-func (s Store) locate(user string) (address *url.URL, leaf *x509.Certificate, err error) {
+// presented is a server's certificate, and the name in it that clients should use.
+type presented struct {
+	*x509.Certificate
+	name string
+}
+
+func (s Store) locate(user string) (*url.URL, *presented, error) {
 	at, err := s.Address()
 	if err != nil {
 		return nil, nil, err
 	}
 	note, err := s.Note()
-	if err == nil && at.Certificate != nil {
-		leaf, err = x509.ParseCertificate(at.Certificate)
+	address := &url.URL{Scheme: "nats", User: url.UserPassword(user, broker.Password(note.Secret, user)), Host: at.Host}
+	if err != nil || at.Certificate == nil {
+		return address, nil, err
 	}
-	return &url.URL{Scheme: "nats", User: url.UserPassword(user, broker.Password(note.Secret, user)), Host: at.Host}, leaf, err
+	leaf, err := x509.ParseCertificate(at.Certificate)
+	if err != nil {
+		return nil, nil, err
+	}
+	if !at.Everywhere && leaf.VerifyHostname(address.Hostname()) == nil {
+		return address, &presented{leaf, address.Hostname()}, nil
+	}
+	return address, &presented{leaf, nameIn(leaf)}, nil
 }
 
 // nameIn returns the first name that a certificate is good for. This machine's stands in for a wildcard.

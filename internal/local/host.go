@@ -52,7 +52,7 @@ func (l *Lock) Open(listen string, secure *tls.Config, log zerolog.Logger) (*Hos
 	if err != nil || listen == "" {
 		return h, err
 	}
-	at := Address{Host: h.broker.Address()}
+	at := Address{Host: h.broker.Address(), Everywhere: h.broker.Everywhere()}
 	if secure != nil {
 		at.Certificate = secure.Certificates[0].Certificate[0]
 	}
