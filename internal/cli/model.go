@@ -192,12 +192,12 @@ func (a *app) requestEdit(ctx context.Context, subject string, params any, check
 		return nil, err
 	}
 	request["check"], _ = json.Marshal(check)
-	conn, err := a.settings.Connect("muster")
+	s, err := a.dial(ctx)
 	if err != nil {
 		return nil, err
 	}
-	defer conn.Close()
+	defer s.close()
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
-	return bus.Request[api.Edit](ctx, conn, subject, request)
+	return bus.Request[api.Edit](ctx, s.conn, subject, request)
 }
