@@ -3,7 +3,9 @@ package soak_test
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -162,12 +164,20 @@ func (s *site) browse(ctx context.Context) {
 	}
 }
 
+// fetch asks again, as the page does, when the dashboard has waited too long for the coordinator of a busy machine.
 func (s *site) fetch(path string, into any) {
-	answer, err := http.Get("http://" + s.dashboard + path)
-	if !assert.NoError(s.t, err) {
-		return
+	for triesLeft := 3; ; triesLeft-- {
+		answer, err := http.Get("http://" + s.dashboard + path)
+		if !assert.NoError(s.t, err) {
+			return
+		}
+		body, err := io.ReadAll(answer.Body)
+		answer.Body.Close()
+		if answer.StatusCode != http.StatusServiceUnavailable || triesLeft == 0 {
+			assert.Equal(s.t, http.StatusOK, answer.StatusCode, "%s: %s", path, body)
+			assert.NoError(s.t, errors.Join(err, json.Unmarshal(body, into)), path)
+			return
+		}
+		s.t.Logf("asking again for %s: %s", path, body)
 	}
-	defer answer.Body.Close()
-	assert.Equal(s.t, http.StatusOK, answer.StatusCode, path)
-	assert.NoError(s.t, json.NewDecoder(answer.Body).Decode(into), path)
 }
