@@ -67,11 +67,14 @@ func open(b *testing.B, dir string) jetstream.JetStream {
 	return js
 }
 
-// BenchmarkOneStage runs 100,000 targets, beside 10,000.
+// BenchmarkOneStage runs 100,000 targets, beside 10,000. The small run is made five times before the large one and
+// five times after, since a shared machine changes its pace within the half minute that the large one takes.
 func BenchmarkOneStage(b *testing.B) {
 	for b.Loop() {
-		few, _ := runEmbedded(b, 3, 10_000, plan(10_000, quick(b, 1)...))
+		before, _ := runEmbedded(b, 5, 10_000, plan(10_000, quick(b, 1)...))
 		many, _ := runEmbedded(b, 1, 100_000, plan(100_000, quick(b, 1)...))
+		after, _ := runEmbedded(b, 5, 10_000, plan(10_000, quick(b, 1)...))
+		few := cost{(before.wall + after.wall) / 2, (before.cpu + after.cpu) / 2, (before.peak + after.peak) / 2}
 
 		b.ReportMetric(few.wall, "10k-s")
 		b.ReportMetric(many.wall, "100k-s")
