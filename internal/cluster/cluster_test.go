@@ -105,3 +105,18 @@ func TestAMistakeWritesNothing(t *testing.T) {
 	require.ErrorContains(t, err, "holds other files")
 	assert.Equal(t, map[string]string{"ca.pem": "theirs"}, read(t, dir))
 }
+
+func TestASpecInTheFirstFormatIsRead(t *testing.T) {
+	dir, want := t.TempDir(), spec("a", "b", "c")
+	const first = `{"v": 1, "hosts": ["a", "b", "c"], "port": 4222, "route_port": 6222, "monitor_port": 8222,
+		"store": "/var/lib/nats"}`
+	require.NoError(t, os.WriteFile(filepath.Join(dir, "cluster.json"), []byte(first), 0o600))
+	saved, err := cluster.Saved(dir)
+	require.NoError(t, err)
+	want.V = 1
+	assert.Equal(t, want, saved)
+
+	require.NoError(t, os.WriteFile(filepath.Join(dir, "cluster.json"), []byte(`{"v": 99}`), 0o600))
+	_, err = cluster.Saved(dir)
+	assert.ErrorContains(t, err, "a newer muster")
+}
