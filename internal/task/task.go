@@ -6,6 +6,7 @@ package task
 
 import (
 	"encoding/json"
+	"strconv"
 	"strings"
 	"time"
 )
@@ -39,6 +40,9 @@ type Message struct {
 	ParentAddress string `json:"parent_address,omitempty"`
 	Fingerprint   string `json:"fingerprint,omitempty"`
 
+	// Notes are what workers have asked to remember about this work, in this try or an earlier one.
+	Notes Notes `json:"notes,omitempty"`
+
 	// With holds the stage's parameters and then the target's own: each an object, or the name of a blob with one.
 	With []json.RawMessage `json:"with,omitempty"`
 
@@ -52,6 +56,12 @@ type Message struct {
 	Deadline time.Time     `json:"deadline,omitzero"`
 	Limit    time.Duration `json:"limit,omitempty"`
 }
+
+// ID returns the id of the nth try that a run opens. The run's UID tells it from any other run, also of the same name.
+func ID(runUID string, n int) string { return runUID + "-" + strconv.Itoa(n) }
+
+// RunUID returns the UID that the message's ID was made from.
+func (m Message) RunUID() string { return m.ID[:max(strings.LastIndex(m.ID, "-"), 0)] }
 
 // Subject returns the subject of one target's work in a stage. Any part may be a wildcard.
 func Subject(service, backend, run, stage, target string) string {

@@ -43,6 +43,7 @@ const (
 	WhatUnreachable  = "unreachable"  // minion: a Fact
 	WhatResult       = "result"       // any worker's noun: the Outcome of a try
 	WhatProgress     = "progress"     // any worker's noun: an Outcome that is still Running, and says why
+	WhatRemember     = "remember"     // any worker's noun: an Outcome with Notes for the coordinator to store
 	WhatRefused      = "refused"      // command: a Refusal
 )
 
@@ -65,6 +66,8 @@ type Outcome struct {
 	// Task tells this try from one of an earlier run that had the same id.
 	Task string `json:"task"`
 	Result
+	// Notes are what the worker must still know after a crash, such as which object it is about to delete.
+	Notes map[string]string `json:"notes,omitempty"`
 }
 
 // Refusal says why a published command was not carried out.

@@ -22,17 +22,18 @@ type Record struct {
 
 // Kinds of Record.
 const (
-	KindStarted  = "started"  // the first record
-	KindTry      = "try"      // a target begins a try
-	KindNote     = "note"     // Message says what a target is waiting for
-	KindSignal   = "signal"   // Result is what an event.wait was told
-	KindAgain    = "again"    // a try failed with Result, and another will follow
-	KindEnded    = "ended"    // a target's work in a stage ended with Result
-	KindGate     = "gate"     // the stage's gate opened
-	KindRetried  = "retried"  // a retry made work unfinished again
-	KindStopping = "stopping" // the run will end with Status, and Message says why
-	KindRecalled = "recalled" // a change under way was asked to begin nothing more
-	KindFinished = "finished" // the last record, with Status and Summary
+	KindStarted    = "started"    // the first record
+	KindTry        = "try"        // a target begins a try
+	KindNote       = "note"       // Message says what a target is waiting for
+	KindRemembered = "remembered" // a worker stored notes on the work, before a step that is not safe to repeat
+	KindSignal     = "signal"     // Result is what an event.wait was told
+	KindAgain      = "again"      // a try failed with Result, and another will follow
+	KindEnded      = "ended"      // a target's work in a stage ended with Result
+	KindGate       = "gate"       // the stage's gate opened
+	KindRetried    = "retried"    // a retry made work unfinished again
+	KindStopping   = "stopping"   // the run will end with Status, and Message says why
+	KindRecalled   = "recalled"   // a change under way was asked to begin nothing more
+	KindFinished   = "finished"   // the last record, with Status and Summary
 )
 
 // Subject returns where the record is stored.

@@ -37,6 +37,8 @@ const (
 	ReasonOutsideLimit    = "outside_limit"    // of the retry of a cancelled run
 	ReasonSignalled       = "signalled"        // an event.wait was told {"ok": false}
 	ReasonInvalid         = "invalid"          // the worker cannot use the task's parameters or secrets
+	ReasonMismatch        = "mismatch"         // the target exists, but differs from the plan in a way that muster will not change
+	ReasonOutcomeUnknown  = "outcome_unknown"  // work that is not safe to repeat may or may not have happened
 )
 
 // Result is how one target's work in a stage stands.

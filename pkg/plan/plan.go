@@ -3,6 +3,7 @@ package plan
 
 import (
 	"fmt"
+	"maps"
 	"time"
 
 	"github.com/muster-fleet/muster/pkg/action"
@@ -90,6 +91,15 @@ type Batch struct {
 type Window struct {
 	Per string `json:"per,omitempty"`
 	Max int    `json:"max"`
+}
+
+// Params returns a target's parameters in a stage, both given by index: the stage's, and over them the target's own.
+// References to secrets and files are not resolved.
+func (p *Plan) Params(stage, target int) action.Params {
+	params := action.Params{}
+	maps.Copy(params, p.Stages[stage].With)
+	maps.Copy(params, p.Targets[target].With[p.Stages[stage].Name])
+	return params
 }
 
 // Group returns the target's value for a `per`: its parent, or the label of that name.

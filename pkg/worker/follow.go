@@ -74,6 +74,7 @@ func (f *follower) apply(ctx context.Context, subject string, msg task.Message, 
 		return
 	}
 	if current != nil {
+		current.setNotes(msg.Notes)
 		if msg.Stop {
 			current.stopped.Store(true)
 			current.wakeUp()
@@ -81,7 +82,10 @@ func (f *follower) apply(ctx context.Context, subject string, msg task.Message, 
 		return
 	}
 	ctx, cancel := context.WithCancel(ctx)
-	t := &try{w: f.w, js: f.js, held: f.held, msg: msg, cancel: cancel, wake: make(chan struct{}, 1)}
+	t := &try{
+		w: f.w, js: f.js, held: f.held, msg: msg, cancel: cancel, wake: make(chan struct{}, 1), noted: make(chan struct{}, 1),
+	}
+	t.setNotes(msg.Notes)
 	t.stopped.Store(msg.Stop)
 	f.tries[subject] = t
 	f.w.track(t)

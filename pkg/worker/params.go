@@ -10,7 +10,6 @@ import (
 	"os"
 	"path"
 	"strings"
-	"sync"
 	"time"
 	"unicode/utf8"
 
@@ -27,7 +26,7 @@ import (
 func (t *try) bind(ctx context.Context) (look, error) {
 	params := action.Params{}
 	for _, layer := range t.msg.With {
-		data, err := t.w.params.inline(ctx, t.js, layer)
+		data, err := t.inline(ctx, layer)
 		if err != nil {
 			return nil, err
 		}
@@ -91,7 +90,7 @@ func (t *try) reveal(ctx context.Context, v any) (_ any, err error) {
 // download returns a file that came with the plan. The worker conceals it and not the try, since that is done once for
 // a file that a thousand targets share.
 func (t *try) download(ctx context.Context, name string) (string, error) {
-	data, err := t.w.params.get(name, func() ([]byte, error) { return blob.Files.Get(ctx, t.js, name) })
+	data, err := t.w.downloads.get(name, func() ([]byte, error) { return blob.Files.Get(ctx, t.js, name) })
 	if errors.Is(err, jetstream.ErrObjectNotFound) {
 		return "", Fail(api.ReasonInvalid, "a file of the plan is no longer in %s; start the plan anew", api.BucketFiles)
 	}
@@ -141,37 +140,10 @@ func (t *try) askModel(ctx context.Context, ref string) (any, error) {
 	return nil, Fail(api.ReasonInvalid, "look up %s in the model: %v", ref, err)
 }
 
-// paramCache spares each target of a stage the download of the same large parameters, or the same file.
-type paramCache struct {
-	mu    sync.Mutex
-	blobs map[string]func() ([]byte, error)
-}
-
-const cachedBlobs = 16
-
-func (c *paramCache) inline(ctx context.Context, js jetstream.JetStream, layer json.RawMessage) (json.RawMessage, error) {
+// inline returns a layer of parameters, which it downloads if the task has only its name.
+func (t *try) inline(ctx context.Context, layer json.RawMessage) (json.RawMessage, error) {
 	if !blob.IsRef(layer) {
 		return layer, nil
 	}
-	return c.get(string(layer), func() ([]byte, error) { return blob.Inline(ctx, js, layer) })
-}
-
-func (c *paramCache) get(name string, download func() ([]byte, error)) ([]byte, error) {
-	c.mu.Lock()
-	once := c.blobs[name]
-	if once == nil {
-		if c.blobs == nil || len(c.blobs) >= cachedBlobs {
-			c.blobs = map[string]func() ([]byte, error){}
-		}
-		once = sync.OnceValues(download)
-		c.blobs[name] = once
-	}
-	c.mu.Unlock()
-	data, err := once()
-	if err != nil {
-		c.mu.Lock()
-		delete(c.blobs, name)
-		c.mu.Unlock()
-	}
-	return data, err
+	return t.w.downloads.get(string(layer), func() ([]byte, error) { return blob.Inline(ctx, t.js, layer) })
 }

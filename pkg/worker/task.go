@@ -40,6 +40,7 @@ type Task struct {
 	// Log carries the run, stage and target, and scrubs secrets.
 	Log zerolog.Logger
 
+	try      *try
 	last     bool
 	pause    time.Duration
 	mayBegin func() bool

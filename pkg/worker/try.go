@@ -38,6 +38,8 @@ type try struct {
 	cancel  context.CancelFunc
 	wake    chan struct{}
 	stopped atomic.Bool
+	notes   atomic.Pointer[task.Notes] // from the latest task message
+	noted   chan struct{}              // signalled when such a message comes
 
 	// The rest belongs to the try's own goroutine.
 	handler  handler
@@ -45,6 +47,7 @@ type try struct {
 	bound    look
 	seen     *answer // the last Waiting or Working
 	failures int     // looks in a row that could not ask
+	unheard  bool    // the time ran out while a note waited for the coordinator
 	said     string
 	saidAt   time.Time
 }
@@ -62,6 +65,7 @@ func (t *try) run(ctx context.Context, inherited bool) {
 		ID: m.ID, Run: m.Run, Stage: m.Stage, Action: m.Action, Try: m.Try, Retry: m.Retry, Check: m.Check,
 		Started: cmp.Or(m.Started, m.Opened), Opened: m.Opened, Inherited: inherited,
 		Target: m.Target, Address: m.Address, Parent: m.Parent, ParentAddress: m.ParentAddress, Fingerprint: m.Fingerprint,
+		try:      t,
 		scrub:    scrub,
 		Log:      scrub.logger().With().Str("run", m.Run).Str("stage", m.Stage).Str("target", m.Target).Logger(),
 		mayBegin: func() bool { return !t.stopped.Load() && t.held.Valid() && ctx.Err() == nil },
@@ -196,6 +200,9 @@ func (t *try) lastLook(ctx context.Context, outage bool) api.Result {
 	if t.failures > 0 {
 		return t.fail(api.ReasonUnreachable, fmt.Sprintf("no answer after %s: %v", task.Span(t.msg.Limit), err))
 	}
+	if t.unheard && errors.Is(err, errTooLate) {
+		return t.fail(api.ReasonInterrupted, "the time ran out while no coordinator was there to record the next step")
+	}
 	if outage && errors.Is(err, errTooLate) {
 		return t.fail(api.ReasonInterrupted, "the time ran out while no "+t.w.service.Name+" was there to act")
 	}
@@ -220,6 +227,10 @@ func (t *try) report(what string, result api.Result) {
 	result.Message = t.task.scrub.message(result.Message)
 	result.Changes = t.task.scrub.changes(result.Changes)
 	t.task.Log.Debug().Str("status", string(result.Status)).Str("reason", result.Reason).Msg(result.Message)
+	t.w.publish(what, t.msg.Target, t.outcome(result))
+}
+
+func (t *try) outcome(result api.Result) api.Outcome {
 	m := t.msg
-	t.w.publish(what, m.Target, api.Outcome{Run: m.Run, Stage: m.Stage, Try: m.Try, Task: m.ID, Result: result})
+	return api.Outcome{Run: m.Run, Stage: m.Stage, Try: m.Try, Task: m.ID, Result: result}
 }

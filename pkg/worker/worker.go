@@ -3,6 +3,7 @@
 //
 // One copy of a worker holds each backend. A standby that takes over continues the same tries, so a Func must be safe
 // to call again at any point, and must keep nothing that it cannot read back from the backend.
+// Where the backend cannot tell what was done, Task.Remember stores a note in the run's log.
 package worker
 
 import (
@@ -64,8 +65,10 @@ type Worker struct {
 	requests map[string]bus.Handler // by subject
 	watchers []func(context.Context) error
 	outbox   outbox
-	params   paramCache
 	log      zerolog.Logger // cfg.Log, scrubbed
+
+	downloads cache[string, []byte] // the large parameters and the files that a stage's targets share
+	derived   cache[derivation, any]
 
 	credentials kept
 	// Files are remembered apart, so that their bulk pushes no password out.

@@ -225,3 +225,16 @@ func TestAHolderThatLostItsLeaseBeginsNothing(t *testing.T) {
 	assert.Equal(t, api.Succeeded, got.Status, "once the other's lease has expired")
 	assert.Zero(t, writes.Load())
 }
+
+func TestNotesAreBounded(t *testing.T) {
+	b := bustest.Start(t)
+	serve(b, b.Worker(), func(ctx context.Context, t *worker.Task, _ params) error {
+		return t.Remember(ctx, "new", t.Remembered("old")+"!")
+	})
+	short := b.Open(bustest.Try{Action: change.Action(), Target: "n1", Notes: map[string]string{"old": "x"}})
+	assert.Equal(t, api.Succeeded, short.Result().Status)
+	assert.Equal(t, map[string]string{"old": "x", "new": "x!"}, short.Notes())
+
+	long := b.Do(bustest.Try{Action: change.Action(), Target: "n2", Notes: map[string]string{"old": strings.Repeat("x", 600)}})
+	assert.Equal(t, result(api.Failed, api.ReasonInvalid, "the notes on this work would take 1207 bytes, and the limit is 1024"), long)
+}

@@ -58,7 +58,7 @@ func (p *Progress) Record(rec api.Record) {
 	defer p.mu.Unlock()
 	p.latest = rec.Time
 	work := [2]string{rec.Stage, rec.Target}
-	if rec.Kind != api.KindSignal && rec.Kind != api.KindRecalled {
+	if rec.Kind != api.KindSignal && rec.Kind != api.KindRecalled && rec.Kind != api.KindRemembered {
 		delete(p.waits, work)
 	}
 	switch rec.Kind {

@@ -48,6 +48,9 @@ func (r *Run) applyToWork(rec Record, w *work) (*Order, error) {
 		return w.order(), nil
 	case rec.Kind == api.KindNote:
 		w.result.Message, w.hindrance = rec.Message, rec.Reason
+	case rec.Kind == api.KindRemembered:
+		w.notes = rec.Notes
+		return w.order(), nil
 	case rec.Kind == api.KindRecalled:
 		w.recalled = true
 		return w.order(), nil
@@ -65,6 +68,9 @@ func (r *Run) applyToWork(rec Record, w *work) (*Order, error) {
 	case rec.Kind == api.KindEnded:
 		order := w.close(rec.Result)
 		w.finished = rec.Time
+		if rec.Result.Status == api.Succeeded {
+			w.notes = nil
+		}
 		r.set(w, *rec.Result)
 		r.release(w)
 		return order, nil

@@ -49,7 +49,7 @@ func (w *work) order() *Order {
 		V: task.Version, Stop: w.recalled, ID: w.task, Run: w.run.id, Stage: s.Name, Action: s.Action,
 		Try: w.attempts, Retry: w.redo, Check: w.run.start.Check,
 		Target: t.Name, Address: t.address(), Parent: t.Parent, ParentAddress: t.parent.address(),
-		Fingerprint: t.learnt.fingerprint, Files: w.run.start.Files,
+		Fingerprint: t.learnt.fingerprint, Files: w.run.start.Files, Notes: w.notes,
 		With: w.params(), Started: w.started, Opened: w.opened, Deadline: w.deadline, Limit: w.limit(),
 	}
 	return order
@@ -95,11 +95,15 @@ func (r *Run) RoomFor(refs []Ref) (room int64) {
 }
 
 // logCost allows for every try: its two records and two orders, with their subjects and headers.
+// A try that may write can also store notes, after which its parameters are sent once more.
 func (w *work) logCost() int64 {
 	const fixed = 3 << 10
 	size := fixed + 8*(len(w.target.Name)+len(w.stage.Name)+len(w.run.id)) + len(w.target.Parent)
 	for _, layer := range w.params() {
 		size += min(len(layer), InlineParams)
+		if w.stage.action.Effect != action.Waits {
+			size += min(len(layer), InlineParams)
+		}
 	}
 	return int64(size) * int64(1+w.stage.Retries)
 }

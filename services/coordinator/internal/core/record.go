@@ -3,6 +3,7 @@ package core
 import (
 	"time"
 
+	"github.com/muster-fleet/muster/internal/task"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/plan"
 )
@@ -16,14 +17,15 @@ type Record struct {
 
 	Start *Start `json:"start,omitempty"` // started
 	// Task identifies a try, which must end by Deadline. Until is when all of the work's tries must have ended.
-	Task     string    `json:"task,omitempty"`
-	Deadline time.Time `json:"deadline,omitzero"`
-	Until    time.Time `json:"until,omitzero"`
-	At       time.Time `json:"at,omitzero"`        // again: when the next try is due
-	Reason   string    `json:"reason,omitempty"`   // note: that the backend cannot be asked
-	Reopened []Ref     `json:"reopened,omitempty"` // retried
-	Digest   string    `json:"digest,omitempty"`   // finished: that of Start
-	Files    string    `json:"files,omitempty"`    // finished: that of Start
+	Task     string     `json:"task,omitempty"`
+	Deadline time.Time  `json:"deadline,omitzero"`
+	Until    time.Time  `json:"until,omitzero"`
+	At       time.Time  `json:"at,omitzero"`        // again: when the next try is due
+	Reason   string     `json:"reason,omitempty"`   // note: that the backend cannot be asked
+	Notes    task.Notes `json:"notes,omitempty"`    // remembered: all of the work's notes
+	Reopened []Ref      `json:"reopened,omitempty"` // retried
+	Digest   string     `json:"digest,omitempty"`   // finished: that of Start
+	Files    string     `json:"files,omitempty"`    // finished: that of Start
 }
 
 // Start is all that a run is made from.
@@ -46,6 +48,14 @@ type Start struct {
 	// Kept is the work that stands from that run, and Failed the work that failed there and is now done again.
 	Kept   []Kept `json:"kept,omitempty"`
 	Failed []Ref  `json:"failed,omitempty"`
+	// Notes are those on the work that did not succeed there.
+	Notes []WorkNotes `json:"notes,omitempty"`
+}
+
+// WorkNotes are a worker's notes on one work.
+type WorkNotes struct {
+	Ref
+	Notes task.Notes `json:"notes"`
 }
 
 // Ref names one target's work in a stage.

@@ -42,6 +42,9 @@ func (r *Run) Sequel(limit, from string) (*Start, error) {
 	}
 	for _, s := range r.stages {
 		for _, w := range s.works {
+			if len(w.notes) > 0 {
+				start.Notes = append(start.Notes, WorkNotes{w.ref(), w.notes})
+			}
 			switch {
 			case w.result.Reason == api.ReasonIgnored:
 			case !again[w]:

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/muster-fleet/muster/internal/task"
 	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/plan"
@@ -79,6 +80,7 @@ type work struct {
 	recalled  bool
 	hindrance string // the reason that came with the last note
 	signal    *api.Result
+	notes     task.Notes // kept until the work succeeds
 
 	workLedger
 	untilDone line
@@ -116,6 +118,13 @@ func New(rec Record, locks *Locks) (*Run, error) {
 			return nil, err
 		}
 		w.redo = true
+	}
+	for _, noted := range r.start.Notes {
+		w, err := r.find(noted.Ref)
+		if err != nil {
+			return nil, err
+		}
+		w.notes = noted.Notes
 	}
 	r.recount()
 	return r, nil

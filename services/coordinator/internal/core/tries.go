@@ -25,7 +25,7 @@ const (
 // try opens a try, which ends at the stage's try_timeout or with the time that the work has left.
 func (r *Run) try(w *work, now time.Time, number int, until time.Time) *Record {
 	rec := r.record(api.KindTry, now, w)
-	rec.Try, rec.Task, rec.Deadline, rec.Until = number, fmt.Sprintf("%s-%d", r.start.UID, r.tasks+1), until, until
+	rec.Try, rec.Task, rec.Deadline, rec.Until = number, task.ID(r.start.UID, r.tasks+1), until, until
 	if limit := w.stage.TryTimeout; limit > 0 && now.Add(limit).Before(until) {
 		rec.Deadline = now.Add(limit)
 	}
@@ -55,6 +55,9 @@ func (r *Run) Hear(m Moment, noun string, event api.Event[api.Outcome]) *Record 
 	w, err := r.find(Ref{outcome.Stage, event.Subject})
 	if err != nil || w.task == "" || w.task != outcome.Task || !w.stage.hasWorker() || noun != w.stage.action.Service.Noun {
 		return nil
+	}
+	if len(outcome.Notes) > 0 {
+		return r.remember(w, m.Now, outcome.Notes)
 	}
 	result := outcome.Result
 	switch result.Status {
@@ -87,6 +90,17 @@ func (r *Run) Hear(m Moment, noun string, event api.Event[api.Outcome]) *Record 
 	return r.conclude(w, m, at, result)
 }
 
+// remember returns the record that stores a worker's notes, or nil if they are stored already or are too large.
+func (r *Run) remember(w *work, now time.Time, more task.Notes) *Record {
+	notes, err := w.notes.With(more)
+	if err != nil || maps.Equal(notes, w.notes) {
+		return nil
+	}
+	rec := r.record(api.KindRemembered, now, w)
+	rec.Notes = notes
+	return rec
+}
+
 // isOurs tells the reasons that only the coordinator may give, because it acts on them.
 func isOurs(reason string) bool {
 	switch reason {
@@ -110,9 +124,9 @@ func (r *Run) conclude(w *work, m Moment, at time.Time, result api.Result) *Reco
 
 	next := at.Add(w.stage.RetryDelay)
 	outOfTime := !next.Before(w.until) || (result.Reason == api.ReasonTimeout && !w.deadline.Before(w.until))
-	pointless := result.Reason == api.ReasonInvalid || r.stop != nil || r.start.Check
+	noRetry := result.Reason == api.ReasonInvalid || result.Reason == api.ReasonOutcomeUnknown || r.stop != nil || r.start.Check
 	switch {
-	case result.Status != api.Failed || w.attempts-w.forgiven > w.stage.Retries || pointless:
+	case result.Status != api.Failed || w.attempts-w.forgiven > w.stage.Retries || noRetry:
 	case !outOfTime:
 		rec.Kind, rec.At = api.KindAgain, next
 	case at.Before(w.deadline) || w.deadline.Before(w.until):

@@ -77,7 +77,7 @@ func (l *leader) hear(ctx context.Context, m store.Message) error {
 		if err := l.signal(ctx, m, l.live...); err != nil {
 			return err
 		}
-	case what == api.WhatResult || what == api.WhatProgress:
+	case what == api.WhatResult || what == api.WhatProgress || what == api.WhatRemember:
 		var event api.Event[api.Outcome]
 		if json.Unmarshal(m.Data, &event) != nil || event.Subject != name || l.runs[event.Data.Run] == nil {
 			break

@@ -45,7 +45,7 @@ func (all *Boards) History(ctx context.Context, run, host string) (*History, err
 	records := api.Record{Run: cmp.Or(run, "*"), Kind: "*", Stage: "*", Target: host}.Subject()
 	err := store.Read(ctx, all.js, store.Query{Stream: api.StreamLog, Subjects: records}, func(m store.Message) error {
 		var record api.Record
-		if json.Unmarshal(m.Data, &record) == nil {
+		if json.Unmarshal(m.Data, &record) == nil && record.Kind != api.KindRemembered {
 			h.Records = appendNewest(h.Records, record, &h.Cut)
 		}
 		return nil
