@@ -11,7 +11,7 @@ import (
 )
 
 // schema is a JSON Schema. Those of a plan are as lenient as its reader: a number may be quoted, a single value is a
-// list of one, and a key may be left empty. What only the reader can check, such as names and ranges, they let pass.
+// list of one, and most keys may be null. What only the reader can check, such as names and ranges, they let pass.
 type schema = map[string]any
 
 func typed(types ...string) schema { return schema{"type": append(types, "null")} }
@@ -30,6 +30,13 @@ func object(properties schema, required ...string) schema {
 	if len(required) > 0 {
 		s["required"] = required
 	}
+	return s
+}
+
+// filled is for a limit, which may not be null.
+func filled(description string, s schema) schema {
+	s = about(description, s)
+	s["not"] = schema{"type": "null"}
 	return s
 }
 
@@ -95,8 +102,8 @@ func planSchema(c *comments) schema {
 	group := schema{"if": schema{"type": "object"}, "then": schema{"anyOf": p.sources()}, "else": listOf(ref("target"))}
 	root := object(schema{
 		"name":                text,
-		"max_fail_percentage": about("For each stage that sets none. Unset means 100.", number),
-		"max_lost_percentage": about("Of all targets, over the whole run.", number),
+		"max_fail_percentage": filled("For each stage that sets none. Unset means 100.", number),
+		"max_lost_percentage": filled("Of all targets, over the whole run.", number),
 		"targets":             about("Groups by name: each a list of targets, or a source.", mapOf(group)),
 		"stages":              schema{"type": "array", "minItems": 1, "items": ref("stage")},
 	}, "stages")
@@ -109,7 +116,7 @@ func (p planner) sources() []schema {
 	sources := []schema{object(schema{
 		plan.SourceInventory: about("The path of an Ansible inventory, from the plan's directory.", text),
 		"group":              about("A group or a pattern. The default is all.", text),
-		"address_var":        about("The variable with a host's address. The default is ansible_host.", text),
+		"address_var":        about("The variable with a host's address. The default is as in Ansible.", text),
 		"parent_var":         about("The variable with a host's parent.", text),
 		"label_vars":         about("The variables that become labels.", listOf(text)),
 		"with_vars":          about("A host's own parameters by stage name; $name is a variable.", mapOf(typed("object"))),
@@ -134,12 +141,13 @@ func (p planner) stage() schema {
 		})
 	}
 	limit := object(schema{
-		"per":                 about("Applies it to each value of this label, or to each parent.", text),
-		"where":               about("Applies it only to the targets with these labels.", mapOf(text)),
-		"count":               about("parent counts the parents that have a failed target.", text),
-		"max_fail_percentage": number, "max_failures": number, "min_succeeded": number,
+		"per":                 filled("Applies it to each value of this label, or to each parent.", text),
+		"where":               filled("Applies it only to the targets with these labels.", mapOf(text)),
+		"count":               filled("parent counts the parents that have a failed target.", text),
+		"max_fail_percentage": filled("", number), "max_failures": filled("", number), "min_succeeded": filled("", number),
 	})
-	window := schema{"if": schema{"type": "object"}, "then": object(schema{"per": text, "max": number}, "max"), "else": number}
+	perGroup := object(schema{"per": filled("", text), "max": filled("", number)}, "max")
+	window := schema{"if": schema{"type": "object"}, "then": perGroup, "else": number}
 	stage := object(schema{
 		"name":                text,
 		"action":              schema{"anyOf": names},
@@ -150,11 +158,11 @@ func (p planner) stage() schema {
 		"retries":             about("Tries after the first.", number),
 		"retry_delay":         about("The pause between tries.", number),
 		"try_timeout":         about("A limit on each try.", number),
-		"max_fail_percentage": about("From 0 to 100. The default is the plan's, else 100.", number),
-		"limits":              about("More limits, all of which must hold.", listOf(limit)),
-		"barrier":             about("Nobody goes on until every target has finished this stage.", flag),
-		"serial":              about("Batches: a count, a percentage, or a list of them.", listOf(number)),
-		"concurrency":         about("A sliding window: a count, or {per, max}.", listOf(window)),
+		"max_fail_percentage": filled("From 0 to 100. The default is the plan's, else 100.", number),
+		"limits":              filled("More limits, all of which must hold.", listOf(limit)),
+		"barrier":             filled("Nobody goes on until every target has finished this stage.", flag),
+		"serial":              filled("Batches: a count, a percentage, or a list of them.", listOf(number)),
+		"concurrency":         filled("A sliding window: a count, or {per, max}.", listOf(window)),
 		"ignore":              about("Names, patterns or groups left out of this stage and its counts.", listOf(text)),
 		"ignore_errors":       about("The stage has no limits, and a failure in it loses nobody.", flag),
 		"via":                 about("Which configured backend, where there are several.", text),

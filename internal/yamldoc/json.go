@@ -31,8 +31,10 @@ func (r *jsonReader) node() *yaml.Node {
 	token, _ := r.decoder.Token() // the text is valid
 	r.line += bytes.Count(r.data[r.offset:r.decoder.InputOffset()], []byte("\n"))
 	r.offset = r.decoder.InputOffset()
-	n := &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!null", Line: r.line}
+	n := &yaml.Node{Kind: yaml.ScalarNode, Line: r.line}
 	switch token := token.(type) {
+	case nil:
+		n.Tag, n.Value = "!!null", "null"
 	case string:
 		n.Tag, n.Style, n.Value = "!!str", yaml.DoubleQuotedStyle, token
 	case bool:

@@ -1,7 +1,6 @@
 package plan
 
 import (
-	"cmp"
 	"slices"
 	"strings"
 
@@ -21,7 +20,10 @@ func (p *parser) override(root *yaml.Node, text string) {
 		p.fail(here, "write [STAGE.]KEY=VALUE, with a value as a plan would have it")
 		return
 	}
-	node = cmp.Or(node, &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!null"})
+	if node == nil {
+		node = &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!null"}
+		put(&p.removed, node, true)
+	}
 	path, stages := strings.Split(name, "."), items(p.value(root, "stages"))
 	p.claim(node, p.origin[here])
 	p.weigh(node, 1, len(path))

@@ -87,6 +87,7 @@ func (p *parser) read(root *yaml.Node, overrides []string) {
 		p.override(root, override)
 	}
 	fields := p.fields(root, "the plan", planKeys...)
+	p.refuseEmptyLimits(root, "the plan")
 	p.plan.Name = p.text(fields["name"], "name")
 	if len(p.plan.Name) > 200 || strings.ContainsFunc(p.plan.Name, unicode.IsControl) {
 		p.fail(fields["name"], "name must be one line of at most 200 bytes")

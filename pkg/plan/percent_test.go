@@ -19,10 +19,11 @@ func TestPercentOf(t *testing.T) {
 	}{
 		{"7", 100, 7}, {"29", 100, 29}, {"5.6", 125, 7}, {"58%", 50, 29}, // where floating point errs
 		{"33.3", 3, 0}, {"33.34", 3, 1}, {"0", 9, 0}, {"100.0", 9, 9}, {"50", 0, 0},
-		{"010", 100, 10}, {".5", 200, 1}, {"5.", 100, 5}, {"25 %", 4, 1}, {"~", 9, 9},
+		{"010", 100, 10}, {".5", 200, 1}, {"5.", 100, 5}, {"25 %", 4, 1},
 	} {
 		assert.Equal(t, c.want, parse(t, "max_lost_percentage: "+c.text+"\n"+withTargets("a")).MaxLost.Of(c.total), c)
 	}
+	assert.Equal(t, 9, parse(t, withTargets("a")).MaxLost.Of(9), "unset")
 }
 
 func TestPercentOfIsTheMostThatDoesNotExceedIt(t *testing.T) {

@@ -19,10 +19,11 @@ import (
 // reader takes values out of YAML nodes. It notes each fault and carries on with a zero value, so that one reading
 // finds several.
 type reader struct {
-	file   string
-	origin map[*yaml.Node]string // the nodes that came from an override
-	about  string                // starts each message, where the line alone would not say what is meant
-	faults []error
+	file    string
+	origin  map[*yaml.Node]string // the nodes that came from an override
+	removed map[*yaml.Node]bool   // the nulls with which overrides remove keys
+	about   string                // starts each message, where the line alone would not say what is meant
+	faults  []error
 	// failures also counts the faults that were left out as repeats, as those of an anchor are.
 	failures int
 	visits   int             // so far, of maxVisits

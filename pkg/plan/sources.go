@@ -10,7 +10,6 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/muster-fleet/muster/internal/yamldoc"
 	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
 )
@@ -38,7 +37,7 @@ type InventoryQuery struct {
 	Path string `json:"inventory"`
 	// Group is a group or a pattern. The default is all.
 	Group string `json:"group"`
-	// AddressVar defaults to ansible_host.
+	// AddressVar defaults to ansible_host, which ansible_ssh_host overrides as it does in Ansible.
 	AddressVar string   `json:"address_var"`
 	ParentVar  string   `json:"parent_var"`
 	LabelVars  []string `json:"label_vars"`
@@ -139,18 +138,6 @@ func (p *parser) source(group string, n *yaml.Node) Source {
 		}
 	}
 	return source
-}
-
-// refuseBlanks keeps a key that a template left empty from widening a source to the whole fleet.
-func (p *parser) refuseBlanks(entries []pair) {
-	for _, entry := range entries {
-		switch value := entry.value; {
-		case value.Kind == yaml.MappingNode && entry.key.Value != "with_vars":
-			p.refuseBlanks(p.pairs(value, "a source"))
-		case value.Kind == yaml.ScalarNode && (isNull(value) || strings.TrimSpace(value.Value) == ""):
-			p.fail(entry.key, "%.80s is empty; in a source, give each key a value or leave it out", yamldoc.Key(entry.key.Value))
-		}
-	}
 }
 
 func (p *parser) inventoryQuery(f map[string]*yaml.Node) InventoryQuery {

@@ -50,6 +50,7 @@ func (p *parser) readStage(n *yaml.Node, maxFail Percent) {
 			p.fail(n, "this stage has no %s", key)
 		}
 	}
+	p.refuseEmptyLimits(n, "a stage")
 	s := Stage{
 		Name:         p.token(f["name"], "name"),
 		Action:       strings.ToLower(p.text(f["action"], "action")),
@@ -116,6 +117,7 @@ func (p *parser) stage(n *yaml.Node) (index int, ok bool) {
 func (p *parser) limit(n *yaml.Node) Limit {
 	before := p.failures
 	f := p.fields(n, "a limit", "per", "where", "count", "max_fail_percentage", "max_failures", "min_succeeded")
+	p.refuseEmptyKeys(n, "a limit")
 	l := Limit{
 		Per:          p.text(f["per"], "per"),
 		Where:        p.labels(f["where"], "where"),
@@ -150,6 +152,7 @@ func (p *parser) window(n *yaml.Node) Window {
 		return Window{Max: p.count(n, "concurrency", 1)}
 	}
 	f := p.fields(n, "concurrency", "per", "max")
+	p.refuseEmptyKeys(n, "concurrency")
 	if f["max"] == nil {
 		p.fail(n, "concurrency needs a max, as in {per: rack, max: 2}")
 	}

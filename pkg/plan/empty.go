@@ -1,0 +1,65 @@
+package plan
+
+import (
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/muster-fleet/muster/internal/yamldoc"
+)
+
+// A template leaves a key without a value when its variable is unset. Reading that as "not given" would silently lift
+// a limit, widen a source or pick another backend, so such keys are faults.
+
+// limitKeys are the keys of a plan or a stage that limit what may fail, or what may happen at once.
+var limitKeys = []string{"max_fail_percentage", "max_lost_percentage", "limits", "serial", "concurrency", "barrier"}
+
+// isEmpty is true of null, of blank text, and of a list or a map without entries.
+func isEmpty(n *yaml.Node) bool {
+	return isNull(n) || (len(n.Content) == 0 && strings.TrimSpace(n.Value) == "")
+}
+
+// isBlank tells that nothing at all follows a key, not even null or a pair of quotes.
+func (r *reader) isBlank(n *yaml.Node) bool { return isNull(n) && n.Value == "" && !r.removed[n] }
+
+func (r *reader) failEmpty(key *yaml.Node) {
+	r.fail(key, "%.80s is empty; give it a value, or leave the key out", yamldoc.Key(key.Value))
+}
+
+// refuseEmptyLimits checks the keys of a plan or a stage. `limits: []` says on purpose that there are none.
+func (r *reader) refuseEmptyLimits(n *yaml.Node, what string) {
+	for _, entry := range r.pairs(n, what) {
+		key, value := entry.key.Value, entry.value
+		switch {
+		case r.removed[value], key == "limits" && value.Kind == yaml.SequenceNode:
+		case slices.Contains(limitKeys, key) && isEmpty(value), key == "via" && r.isBlank(value):
+			r.failEmpty(entry.key)
+		}
+	}
+}
+
+// refuseEmptyKeys checks every key of a map, and of the maps within it.
+func (r *reader) refuseEmptyKeys(n *yaml.Node, what string) {
+	for _, entry := range r.pairs(n, what) {
+		switch {
+		case r.removed[entry.value]:
+		case isEmpty(entry.value):
+			r.failEmpty(entry.key)
+		case entry.value.Kind == yaml.MappingNode:
+			r.refuseEmptyKeys(entry.value, what)
+		}
+	}
+}
+
+// refuseBlanks checks a source. An empty list or map may be meant: {maas: {}} asks for every machine.
+func (r *reader) refuseBlanks(entries []pair) {
+	for _, entry := range entries {
+		switch value := entry.value; {
+		case value.Kind == yaml.MappingNode && entry.key.Value != "with_vars":
+			r.refuseBlanks(r.pairs(value, "a source"))
+		case value.Kind == yaml.ScalarNode && isEmpty(value):
+			r.failEmpty(entry.key)
+		}
+	}
+}
