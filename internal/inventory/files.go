@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"fmt"
 	"io/fs"
-	"maps"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -115,7 +114,8 @@ func listVars(dir string) map[string]string {
 }
 
 // readVars reads the first of NAME, NAME.yml, NAME.yaml and NAME.json. It may be a directory of such files.
-func (inv *Inventory) readVars(paths map[string]string, name string) (variables, error) {
+// The last file wins, so it comes first in the result.
+func (inv *Inventory) readVars(paths map[string]string, name string) (layers []layer, err error) {
 	first := slices.IndexFunc(yamlExtensions, func(extension string) bool { return paths[name+extension] != "" })
 	if first < 0 {
 		return nil, nil
@@ -123,14 +123,13 @@ func (inv *Inventory) readVars(paths map[string]string, name string) (variables,
 	wanted := func(name string) bool {
 		return name[0] != '.' && !strings.HasSuffix(name, "~") && slices.Contains(yamlExtensions, filepath.Ext(name))
 	}
-	merged := variables{}
-	return merged, walk(paths[name+yamlExtensions[first]], wanted, func(path string) error {
+	err = walk(paths[name+yamlExtensions[first]], wanted, func(path string) error {
 		text, err := textfile.Read(path, maxFileMiB)
 		if err != nil {
 			return err
 		}
 		if isVault(text) {
-			inv.Warnings = append(inv.Warnings, path+" is encrypted, so its variables do not count")
+			layers = append(layers, layer{encrypted: path})
 			return nil
 		}
 		root, err := parse(path, text)
@@ -138,7 +137,9 @@ func (inv *Inventory) readVars(paths map[string]string, name string) (variables,
 			return err
 		}
 		vars, err := yamlReader{inv, path}.variables(root)
-		maps.Copy(merged, vars)
+		layers = append(layers, layer{vars: vars})
 		return err
 	}, 0)
+	slices.Reverse(layers)
+	return layers, err
 }

@@ -21,10 +21,10 @@ func (inv *Inventory) Find(query plan.InventoryQuery, stages []plan.Stage) ([]ap
 	if err != nil {
 		return nil, err
 	}
-	found, seen := make([]api.Found, len(names)), map[string]bool{"": true, "ansible_host": true}
+	found, seen := make([]api.Found, len(names)), map[string]bool{"ansible_host": true}
 	for i, name := range names {
 		v := view{inv: inv, host: name, seen: seen}
-		found[i] = api.Found{Name: name, Address: v.text(query.AddressVar), Parent: v.text(query.ParentVar)}
+		found[i] = api.Found{Name: name, Address: v.text(inv.addressVar(name, query.AddressVar)), Parent: v.text(query.ParentVar)}
 		found[i].Labels, found[i].With = map[string]string{}, map[string]map[string]any{}
 		for _, label := range query.LabelVars {
 			if value := v.text(label); value != "" {
@@ -88,7 +88,10 @@ type view struct {
 }
 
 func (v *view) get(name string) any {
-	if name == "inventory_hostname" {
+	switch name {
+	case "":
+		return nil
+	case "inventory_hostname":
 		return v.host
 	}
 	value, err := v.inv.Var(v.host, name)

@@ -30,7 +30,7 @@ var errTooLarge = errors.New("with its ranges, aliases and nested groups written
 
 // Inventory is a set of hosts in groups.
 type Inventory struct {
-	// Warnings name the files that could not be taken into account, and the variables that Find found nowhere.
+	// Warnings name the variables that Find found nowhere.
 	Warnings []string
 
 	hosts  map[string]*host
@@ -43,7 +43,7 @@ type host struct {
 	name   string
 	groups []*group // that list it, and once the reading is over their ancestors too, weakest first
 	own    variables
-	filed  variables // from host_vars
+	filed  []layer // from host_vars
 }
 
 type group struct {
@@ -55,7 +55,7 @@ type group struct {
 	parents  []*group
 	depth    int
 	own      variables
-	filed    variables // from group_vars
+	filed    []layer // from group_vars
 }
 
 func newInventory() *Inventory {
@@ -227,24 +227,4 @@ func (inv *Inventory) Groups() map[string][]string {
 		}
 	}
 	return groups
-}
-
-// Var returns a host's variable as a JSON value, or nil if it has none of that name.
-func (inv *Inventory) Var(hostName, name string) (any, error) {
-	h := inv.hosts[hostName]
-	winner := cmp.Or(h.filed[name], h.own[name])
-	for _, g := range slices.Backward(h.groups) {
-		winner = cmp.Or(winner, g.filed[name])
-	}
-	for _, g := range slices.Backward(h.groups) {
-		winner = cmp.Or(winner, g.own[name])
-	}
-	if winner == nil {
-		return nil, nil
-	}
-	value, err := inv.decode(winner.node, 0)
-	if err != nil {
-		return nil, winner.at.errorf("%s %w", name, err)
-	}
-	return value, nil
 }

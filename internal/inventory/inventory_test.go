@@ -161,3 +161,38 @@ func TestAGroupMayBeAPattern(t *testing.T) {
 		assert.Len(t, found, count, pattern)
 	}
 }
+
+func TestAnEncryptedFileIsRefusedWhereItCouldChangeAValueThatIsUsed(t *testing.T) {
+	const vault, hosts = "$ANSIBLE_VAULT;1.1;AES256\n3133\n", "[vms]\na ansible_host=192.0.2.1\n[vms:vars]\nrack=r1\n[other]\nb\n"
+	address := plan.InventoryQuery{Group: "vms", AddressVar: "ansible_host"}
+	rack := plan.InventoryQuery{Group: "vms", AddressVar: "ansible_host", LabelVars: []string{"rack"}}
+	unset := plan.InventoryQuery{Group: "other", AddressVar: "ansible_host"}
+	for _, c := range []struct {
+		query plan.InventoryQuery
+		files []string
+		could string
+	}{
+		{address, []string{"host_vars/a", vault}, "ansible_host for a"},
+		{address, []string{"group_vars/all/vault.yml", vault}, ""},
+		{rack, []string{"group_vars/all/vault.yml", vault}, "rack for a"},
+		{rack, []string{"group_vars/all/vault.yml", vault, "group_vars/vms.yml", "rack: r1"}, ""},
+		{rack, []string{"group_vars/vms/vault.yml", vault, "group_vars/vms/vars.yml", "rack: r1"}, "rack for a"},
+		{rack, []string{"group_vars/vms/secrets.yml", vault, "group_vars/vms/vars.yml", "rack: r1"}, ""},
+		{rack, []string{"group_vars/other", vault, "host_vars/b", vault}, ""},
+		{unset, []string{"group_vars/all", vault}, "ansible_host for b"},
+		{plan.InventoryQuery{Group: "other", AddressVar: "inventory_hostname"}, []string{"group_vars/all", vault}, ""},
+	} {
+		found, err := find(t, c.query, append([]string{"hosts", hosts}, c.files...)...)
+		if c.could != "" {
+			assert.ErrorContains(t, err, c.files[0]+":1: this file is encrypted, and could set "+c.could)
+		} else if assert.NoError(t, err, c.files) {
+			assert.NotEmpty(t, found[0].Address)
+		}
+	}
+}
+
+func TestTheOlderNameOfTheAddressCounts(t *testing.T) {
+	found, err := find(t, plan.InventoryQuery{Group: "all", AddressVar: "ansible_host"}, "hosts", "a ansible_ssh_host=192.0.2.1")
+	require.NoError(t, err)
+	assert.Equal(t, "192.0.2.1", found[0].Address)
+}

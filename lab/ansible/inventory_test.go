@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -17,6 +18,7 @@ import (
 	"github.com/muster-fleet/muster/internal/inventory"
 	"github.com/muster-fleet/muster/lab/labtest"
 	"github.com/muster-fleet/muster/lab/musterlab"
+	"github.com/muster-fleet/muster/pkg/plan"
 )
 
 func ansible(t *testing.T, program string, args ...string) (string, error) {
@@ -163,5 +165,30 @@ func TestLimitsAgreeWithAnsible(t *testing.T) {
 			}
 			assert.ElementsMatch(t, strings.Fields(want), got)
 		})
+	}
+}
+
+// Ansible is given a program in place of ssh, so it connects to nothing. Its most verbose output names each address.
+func TestAddressesAreThoseThatAnsibleConnectsTo(t *testing.T) {
+	t.Parallel()
+	hosts := save(t, "hosts", `
+newer ansible_host=127.0.1.1
+older ansible_ssh_host=127.0.1.2
+both ansible_host=127.0.1.3 ansible_ssh_host=127.0.1.4
+[old]
+inherits ansible_host=127.0.1.5
+[old:vars]
+ansible_ssh_host=127.0.1.6
+`)
+	inv, err := inventory.Load(hosts)
+	require.NoError(t, err)
+	found, err := inv.Find(plan.InventoryQuery{Group: "all", AddressVar: "ansible_host"}, nil)
+	require.NoError(t, err)
+	require.Len(t, found, 4)
+	out, err := ansible(t, "ansible", "-i", hosts, "all", "-vvv", "-m", "raw", "-a", "echo {{ inventory_hostname }}",
+		"-e", "ansible_ssh_executable=/bin/true")
+	require.NoError(t, err, out)
+	for _, host := range found {
+		assert.Regexp(t, `SSH: EXEC /bin/true .* `+regexp.QuoteMeta(host.Address)+` .echo `+host.Name, out)
 	}
 }
