@@ -28,7 +28,9 @@ func (u *user) why(id string, targets int, says string) (top string, why api.Why
 	text := u.exits(0, "why", id).out.String()
 	u.t.Log("\n" + text)
 	for line := range strings.Lines(text) {
-		assert.LessOrEqual(u.t, len(line), 80, line)
+		if !strings.Contains(line, "nats pub") { // a command is not wrapped, so that it can be pasted
+			assert.LessOrEqual(u.t, len(line), 80, line)
+		}
 	}
 	return strings.Join(strings.Fields(strings.Split(text, "\n\n")[1]), " "), why
 }
@@ -60,7 +62,8 @@ stages:
 	u.begin("run", plan, "--id", "slow").says("kvm01 succeeded")
 	top, why := u.why("slow", 1, "nothing matches")
 	assert.Regexp(t, `^kvm02, waiting in up: .* Held up behind it: vm1, vm2, vm3, vm4, vm5$`, top)
-	assert.Equal(t, `eval "$(muster env slow)" && nats pub muster.event.custom.booted.vm6 ''`, why.Causes[1].Command)
+	assert.Equal(t, `eval "$(muster env slow)" && nats pub -J muster.event.custom.booted.vm6 '{"run": "slow"}'`,
+		why.Causes[1].Command)
 
 	u.exits(1, "run", plan, "--id", "dead", "--set", "up.timeout=1s", "--set", "vms.max_fail_percentage=50")
 	top, why = u.why("dead", 1, "after 1s")

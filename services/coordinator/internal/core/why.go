@@ -2,7 +2,6 @@ package core
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
@@ -123,7 +122,7 @@ func (r *Run) cause(t trouble, works []*work) api.Cause {
 	default:
 		c.Subject = fmt.Sprintf("%d targets", len(works))
 	}
-	r.advise(&c, first.stage)
+	r.advise(&c, first)
 	return c
 }
 
@@ -136,8 +135,8 @@ func (t *target) followsFrom(parent *work) bool {
 	})
 }
 
-func (r *Run) advise(c *api.Cause, s *stage) {
-	retry := "muster retry " + r.id
+func (r *Run) advise(c *api.Cause, first *work) {
+	s, retry := first.stage, "muster retry "+r.id
 	if c.Targets.Count <= 3 {
 		retry += " --limit " + strings.Join(c.Targets.First, ",") // a name holds nothing that a shell reads
 	}
@@ -154,14 +153,15 @@ func (r *Run) advise(c *api.Cause, s *stage) {
 		c.Advice, c.Command = "See what is wrong, and retry when that is mended:", "muster doctor && "+retry
 	case c.Reason == api.ReasonInvalid:
 		c.Advice, c.Command = "Correct the plan and run it anew or, if a secret was missing, retry:", retry
+	case c.Reason == api.ReasonOutcomeUnknown:
+		c.Advice, c.Command = "Find out whether it has happened. If it has not, or may happen again:", retry
 	case c.Status == api.Failed:
 		c.Advice, c.Command = "When that is mended:", retry
 	case s.Action == action.EventWait.Name:
-		var event string
-		_ = json.Unmarshal(s.With["event"], &event) // each target may name its own
 		c.Message = strings.Replace(c.Message, atWork, "nobody has published its event", 1)
 		c.Advice = "To say that it has happened:"
-		c.Command = "nats pub " + api.EventSubject(api.NounCustom, cmp.Or(event, "EVENT"), c.Targets.First[0]) + " ''"
+		// Without "run" the event would end the waits of every run. Without -J it would be lost silently in an outage.
+		c.Command = fmt.Sprintf(`nats pub -J %s '{"run": %q}'`, first.signalSubject(), r.id)
 	}
 }
 
