@@ -1,3 +1,4 @@
+# The job fails if any target is lost. To accept losses, set max_lost_percentage in the plan, and add --allow-degraded.
 name: Bring the site up
 on: workflow_dispatch
 jobs:
@@ -8,7 +9,7 @@ jobs:
       NATS_URL: ${{ secrets.MUSTER_NATS_URL }}
     steps:
       - uses: actions/checkout@v4
-      # Running the job again joins the same run, or gives its verdict.
-      - run: muster run site.yaml --id "github-$GITHUB_RUN_ID" --markdown "$GITHUB_STEP_SUMMARY" --allow-degraded
+      # Running the job again joins the same run, or repeats its verdict.
+      - run: muster run site.yaml --id "github-$GITHUB_RUN_ID-$GITHUB_JOB" --markdown "$GITHUB_STEP_SUMMARY"
       - if: cancelled()
-        run: muster cancel "github-$GITHUB_RUN_ID"
+        run: muster cancel "github-$GITHUB_RUN_ID-$GITHUB_JOB"

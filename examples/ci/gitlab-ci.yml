@@ -1,9 +1,11 @@
 # Needs nothing but the nats CLI and sh. Set NATS_URL as a masked variable of the project.
+# The job fails if any target is lost. To accept losses, set max_lost_percentage in the plan, and let exit code 3 pass.
 bring-up:
   image: natsio/nats-box
   timeout: 4h
   resource_group: site
+  rules: # only when someone starts a pipeline by hand, on the default branch
+    - if: $CI_PIPELINE_SOURCE == "web" && $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
   script:
-    - sh run-with-nats.sh "pipeline-$CI_PIPELINE_ID" site.yaml
-  allow_failure:
-    exit_codes: 3 # losses within the limits
+    # Running the job again joins the same run, or repeats its verdict.
+    - sh run-with-nats.sh "gitlab-$CI_PIPELINE_ID-$CI_JOB_NAME_SLUG" site.yaml

@@ -29,6 +29,9 @@ while answer=$(ask start "{\"id\": \"$id\", \"plan\": \"$text\"}"); do
 	esac
 done
 
+# The warnings also tell if the run had ended already, so that its verdict is an old one.
+printf '%s\n' "$answer" | sed -n 's/.*"warnings":\["\(.*\)"\]\(,"missing".*\)\{0,1\}}$/warning: \1/p' >&2
+
 while answer=$(ask wait "{\"run\": \"$id\", \"format\": \"text\", \"timeout\": \"30s\"}"); do
 	case $answer in
 	running | stopping) silences=0 ;;

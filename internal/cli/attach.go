@@ -99,7 +99,7 @@ func (a *app) start(ctx context.Context, s *session, c *checked) (*api.Started, 
 	ctx, cancel := context.WithTimeout(ctx, task.SourcePatience+30*time.Second)
 	defer cancel()
 	started, err := s.Start(ctx, request)
-	if err == nil {
+	if err == nil && !started.Joined {
 		a.warn(started.Warnings) // about the limit, which could not be tried here
 	}
 	return started, err

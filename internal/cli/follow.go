@@ -150,7 +150,7 @@ func (a *app) show(ctx context.Context, s *session, id string) error {
 }
 
 func (a *app) print(s *session, report *api.Report) error {
-	report.Interrupted = s.idle && !report.Status.Final()
+	report.Interrupted, report.Repeated = s.idle && !report.Status.Final(), a.repeats
 	if a.saveReports(report); a.json {
 		return a.printJSON(report)
 	}

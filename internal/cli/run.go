@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"time"
 
 	"github.com/jonboulle/clockwork"
 	"github.com/spf13/cobra"
@@ -195,7 +196,11 @@ func (a *app) scratch(
 
 // proceed follows a run that has been started, or only names it.
 func (a *app) proceed(ctx context.Context, s *session, started *api.Started, detach bool) error {
-	if started.Joined {
+	a.repeats = !started.Ended.IsZero()
+	switch {
+	case a.repeats && (detach || a.json): // otherwise the summary says it
+		a.screen.Say("%s", api.RepeatNotice(started.Run, started.Ended, time.Now()))
+	case started.Joined:
 		a.screen.Say("Run %s exists already.", started.Run)
 	}
 	if !detach {

@@ -152,3 +152,23 @@ func TestARunThatGeneratedItsModelsFilesIsJoinedByTheSameLine(t *testing.T) {
 	require.DirExists(t, filepath.Join(model, "nodes", "_generated"))
 	u.exits(0, line...).says("exists already")
 }
+
+func TestAnOldVerdictIsCalledOldWhereverItIsShown(t *testing.T) {
+	t.Parallel()
+	const notice = `Nothing was run\. Run job ended .* ago`
+	u := newUser(t)
+	run := []string{"run", u.doorPlan(newDoor(t, true), "1m"), "--id", "job"}
+	assert.NotRegexp(t, notice, u.exits(0, run...).out.String())
+	assert.Regexp(t, notice, u.exits(0, run...).out.String())
+	assert.Regexp(t, notice, u.exits(0, "resume", "job").out.String())
+
+	junit, markdown := u.file(""), u.file("")
+	again := u.exits(0, append(run, "--json", "--junit", junit, "--markdown", markdown)...)
+	assert.True(t, decode[api.Report](again).Repeated)
+	assert.Regexp(t, notice, again.err.String())
+	for _, path := range []string{junit, markdown} {
+		text, err := os.ReadFile(path)
+		require.NoError(t, err)
+		assert.Regexp(t, notice, string(text))
+	}
+}

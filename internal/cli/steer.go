@@ -35,6 +35,11 @@ func (a *app) resumeCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "resume RUN", Short: "Take an interrupted run on, and follow it"}
 	a.verdictFlags(cmd)
 	return a.withRun(cmd, func(ctx context.Context, s *session, id string) error {
+		report, err := s.Get(ctx, id)
+		if err != nil {
+			return err
+		}
+		a.repeats = report.Status.Final()
 		if err := a.wake(ctx, s, id, nil); err != nil {
 			return err
 		}

@@ -17,6 +17,7 @@ import (
 
 	"github.com/muster-fleet/muster/lab/labtest"
 	"github.com/muster-fleet/muster/lab/musterlab"
+	"github.com/muster-fleet/muster/pkg/api"
 )
 
 const plan = `name: "a \\ plan"` + "\r\n" + `targets: {metal: [cmp1.dc1, cmp2.dc1]}	# {{ not a template }}
@@ -124,6 +125,27 @@ func TestStartFollowAnswerRetryAndCancel(t *testing.T) {
 	o.fits("Event", refusal)
 }
 
+func TestTheLineThatWhyPrintsEndsOneRunsWaitOrFails(t *testing.T) {
+	o, _ := newOperator(t)
+	for _, id := range []string{"meant", "other"} {
+		o.ask("start", start(id))
+		o.next("muster.run." + id + ".try.burn-in.cmp2.dc1")
+	}
+	var why api.Why
+	require.NoError(t, json.Unmarshal([]byte(o.ask("why", `{"run": "meant"}`)), &why))
+	paste := func() error {
+		cmd := exec.Command("sh", "-c", why.Causes[0].Command)
+		cmd.Env = o.Env
+		return cmd.Run()
+	}
+	require.NoError(t, paste())
+	assert.Contains(t, o.next("muster.run.meant.ended.>"), "succeeded")
+	assert.Contains(t, o.ask("get", `{"run": "other"}`), `"succeeded":0`)
+
+	o.Shell = o.With("NATS_URL=" + musterlab.StartNATS(t, 1).URL) // a server that cannot store the event
+	assert.Error(t, paste())
+}
+
 func TestTheScriptsExitStatusIsTheVerdict(t *testing.T) {
 	o, _ := newOperator(t)
 	script := func(id, text string) *labtest.Process {
@@ -144,6 +166,10 @@ func TestTheScriptsExitStatusIsTheVerdict(t *testing.T) {
 		}
 		assert.Equal(t, c.code, job.Wait(), job.Output())
 		assert.Contains(t, job.Output(), "run "+id+": "+id)
+		assert.NotContains(t, job.Output(), "Nothing was run")
+		again := script(id, plan)
+		assert.Equal(t, c.code, again.Wait())
+		assert.Regexp(t, "Nothing was run. Run "+id+" ended .* ago", again.Output())
 	}
 	job := script("cancelled", plan)
 	o.next("muster.run.cancelled.started")

@@ -102,6 +102,8 @@ type Report struct {
 	Finished  time.Time `json:"finished,omitzero"`
 	// Interrupted is set by the CLI on an unfinished embedded run that no process is driving.
 	Interrupted bool `json:"interrupted,omitempty"`
+	// Repeated is set by the CLI when it was asked to run or resume a run that had ended already, and so did nothing.
+	Repeated bool `json:"repeated,omitempty"`
 	// Total counts the targets that take part in the run, and Lost those that failed in any stage.
 	Total int `json:"total"`
 	Lost  int `json:"lost"`

@@ -2,7 +2,10 @@ package api
 
 import (
 	"encoding/json"
+	"fmt"
 	"time"
+
+	"github.com/dustin/go-humanize"
 )
 
 // StartRequest starts a run. It takes one of Plan, PlanRef and Model.
@@ -28,10 +31,22 @@ type StartRequest struct {
 type Started struct {
 	Run string `json:"run"`
 	// Joined tells that the run was there already.
-	Joined   bool     `json:"joined,omitempty"`
-	Warnings []string `json:"warnings,omitempty"`
+	Joined bool `json:"joined,omitempty"`
+	// Ended is when that run ended, if it has. Nothing is run again, and Warnings says so.
+	Ended    time.Time `json:"ended,omitzero"`
+	Warnings []string  `json:"warnings,omitempty"`
 	// Missing are the services that the run needs and that nobody runs at the moment. The run waits for them.
 	Missing []string `json:"missing,omitempty"`
+}
+
+// RepeatNotice says that a request has started nothing, because its run had ended already.
+func RepeatNotice(run string, ended, now time.Time) string {
+	age := "a moment ago"
+	if now.Sub(ended) >= time.Second {
+		age = humanize.RelTime(ended, now, "ago", "")
+	}
+	return fmt.Sprintf("Nothing was run. Run %s ended %s, at %s, and this only repeats its verdict. "+
+		"To do the work again, use a new id.", run, age, ended.UTC().Format("2006-01-02 15:04 MST"))
 }
 
 // RunRequest names a run.

@@ -86,7 +86,7 @@ func JUnit(w io.Writer, report *api.Report) error {
 		}
 		addSuite(s.Name, cases)
 	}
-	last := junitCase{Name: "verdict", Output: verdict(report, false)}
+	last := junitCase{Name: "verdict", Output: verdict(report, false) + when(report.Repeated, " "+repeatNotice(report))}
 	if report.Status != api.Succeeded && report.Status != api.Degraded {
 		last.Failure = &junitNote{cmp.Or(report.Message, status(report)), last.Output}
 	}

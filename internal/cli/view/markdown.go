@@ -18,6 +18,9 @@ func plain(text string) string { return markup.ReplaceAllString(printable(text),
 func Markdown(w io.Writer, report *api.Report) error {
 	var out strings.Builder
 	printLines(&out, "### "+plain(title(report))+": "+status(report), "", plain(verdict(report, false)))
+	if report.Repeated {
+		printLines(&out, "", "**"+plain(repeatNotice(report))+"**")
+	}
 	if report.Message != "" {
 		printLines(&out, "", "Stopped: "+plain(report.Message))
 	}

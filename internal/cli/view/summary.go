@@ -42,6 +42,9 @@ func Summary(w io.Writer, report *api.Report, palette Palette) {
 	if report.Message != "" {
 		printLines(w, fold("Stopped: "+printable(report.Message), "  ", widthOf(w)))
 	}
+	if report.Repeated {
+		printLines(w, "", palette.paint(api.Degraded, fold(repeatNotice(report), "", widthOf(w))))
+	}
 }
 
 func when(condition bool, text string) string {
@@ -155,4 +158,9 @@ func verdict(report *api.Report, palette Palette) string {
 	}
 	return fmt.Sprintf("%s: %s%s. %d of %s lost.",
 		title(report), palette.paint(report.Status, status(report)), took, report.Lost, plural(report.Total, "target"))
+}
+
+// repeatNotice says that the verdict is an old one, if it is.
+func repeatNotice(report *api.Report) string {
+	return when(report.Repeated, api.RepeatNotice(report.Run, report.Finished, time.Now()))
 }

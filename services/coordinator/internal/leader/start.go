@@ -40,8 +40,9 @@ func (l *leader) start(ctx context.Context, body []byte, from origin) (*api.Star
 	if sources := start.Plan.Unanswered; len(sources) > 0 {
 		// Sources are asked once. To ask for the run again joins it, whatever they would say by then.
 		start.Digest = digest(start.Plan, request.Limit, start.Check)
-		if joined, err := ask(ctx, l, func() (bool, error) { return l.joins(id, start.Digest) }); joined || err != nil {
-			return &api.Started{Run: id, Joined: true}, err
+		join := func() (*api.Started, error) { return l.join(id, start.Digest) }
+		if joined, err := ask(ctx, l, join); joined != nil || err != nil {
+			return joined, err
 		}
 		if attached.Groups, err = l.askSources(ctx, sources, attached.Groups, from); err != nil {
 			return nil, err
@@ -65,7 +66,7 @@ func (l *leader) start(ctx context.Context, body []byte, from origin) (*api.Star
 	}
 	started, err := l.begin(ctx, id, start, from)
 	if err == nil {
-		started.Warnings = warnings
+		started.Warnings = append(started.Warnings, warnings...)
 	}
 	return started, err
 }
@@ -132,19 +133,26 @@ func digest(parts ...any) string {
 	return blob.Name(data)
 }
 
-// joins tells whether a run exists that was asked for in the very same way, and refuses an id that cannot be had.
-func (l *leader) joins(id, digest string) (bool, error) {
-	known := l.finished[id].Digest
+// join returns the answer for a run that exists and was asked for in the very same way, or nil if the id is free.
+func (l *leader) join(id, digest string) (*api.Started, error) {
+	finished := l.finished[id]
+	known := finished.Digest
 	if live := l.runs[id]; live != nil {
 		known = live.Start().Digest
 	}
 	switch {
 	case known == "" && l.Leads == nil:
-		return false, api.Errorf(api.CodeNotFound, "there is no run %s to join, and this store is open only for reading", id)
-	case known != "" && known != digest:
-		return false, api.Errorf(api.CodeConflict, "run %s exists with another plan, limit or check; choose another id", id)
+		return nil, api.Errorf(api.CodeNotFound, "there is no run %s to join, and this store is open only for reading", id)
+	case known == "":
+		return nil, nil
+	case known != digest:
+		return nil, api.Errorf(api.CodeConflict, "run %s exists with another plan, limit or check; choose another id", id)
 	}
-	return known != "", nil
+	joined := &api.Started{Run: id, Joined: true, Ended: finished.Time}
+	if !joined.Ended.IsZero() {
+		joined.Warnings = []string{api.RepeatNotice(id, joined.Ended, l.Clock.Now())}
+	}
+	return joined, nil
 }
 
 // begin starts a run, or joins the one that has this id. What is slow happens before the loop is asked.
@@ -162,14 +170,14 @@ func (l *leader) begin(ctx context.Context, id string, start *core.Start, from o
 	if err != nil {
 		return nil, api.Errorf(api.CodeBadPlan, "%v", err)
 	}
-	vet := func() (joined bool, err error) {
-		if joined, err = l.joins(id, start.Digest); joined || err != nil {
+	vet := func() (*api.Started, error) {
+		if joined, err := l.join(id, start.Digest); joined != nil || err != nil {
 			return joined, err
 		}
-		return false, l.admit(run.Room() + journal.InlineRecord)
+		return nil, l.admit(run.Room() + journal.InlineRecord)
 	}
-	if joined, err := ask(ctx, l, vet); joined || err != nil {
-		return &api.Started{Run: id, Joined: true}, err
+	if joined, err := ask(ctx, l, vet); joined != nil || err != nil {
+		return joined, err
 	}
 	for _, layer := range run.LargeParams() {
 		if _, err := blob.Put(ctx, l.JS, layer); err != nil {
@@ -181,8 +189,8 @@ func (l *leader) begin(ctx context.Context, id string, start *core.Start, from o
 		return nil, blobError(err)
 	}
 	return ask(ctx, l, func() (*api.Started, error) {
-		if joined, err := vet(); joined || err != nil {
-			return &api.Started{Run: id, Joined: true}, err
+		if joined, err := vet(); joined != nil || err != nil {
+			return joined, err
 		}
 		l.take(from)
 		l.journal.Add(message, nil)
