@@ -7,10 +7,10 @@ images:
   # Where you pushed the image of deploy/Dockerfile.
   - {name: muster, newName: registry.example/muster, newTag: latest}
 
-# A second copy stands by. Give a backend's service its settings, and then a count.
+# A second copy stands by. Give the dashboard or a backend's service its settings, and then a count.
 replicas:
   - {name: coordinator, count: 2}
-  - {name: dashboard, count: 1}
+  - {name: dashboard, count: 0}
   - {name: port-prober, count: 1}
   - {name: maas-watcher, count: 0}
   - {name: kvm-provisioner, count: 0}

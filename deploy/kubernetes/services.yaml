@@ -15,7 +15,7 @@ spec:
       volumes:
         - {name: settings, secret: {secretName: coordinator-settings, optional: true, defaultMode: 0440}}
 ---
-# It listens on its pod's loopback, which `kubectl port-forward` reaches.
+# It listens on its pod's loopback, which `kubectl port-forward` reaches. It needs dashboard.password in its settings.
 apiVersion: apps/v1
 kind: Deployment
 metadata: {name: dashboard}

@@ -36,9 +36,15 @@ func (e exit) Error() string { return fmt.Sprintf("exit code %d", int(e)) }
 
 // IO is what the command is connected to.
 type IO struct {
-	In       io.Reader
-	Out, Err io.Writer
-	Getenv   func(string) string
+	In        io.Reader
+	Out, Err  io.Writer
+	LookupEnv func(string) (string, bool)
+}
+
+// Getenv returns a variable's value, or "" if it is not set.
+func (streams IO) Getenv(name string) string {
+	text, _ := streams.LookupEnv(name)
+	return text
 }
 
 type app struct {
@@ -50,7 +56,9 @@ type app struct {
 	abort context.CancelCauseFunc
 
 	json, allowDegraded bool
-	reportFiles         []*reportFile
+	// repeats tells that the command was to run something that had ended already.
+	repeats     bool
+	reportFiles []*reportFile
 	// drives tells that the command is to see its run through, also if the process that it joined goes away.
 	drives bool
 }
@@ -142,7 +150,7 @@ func (a *app) rootCommand() *cobra.Command {
 func (a *app) loadSettings(cmd *cobra.Command) (err error) {
 	given := map[string]string{}
 	cmd.Root().PersistentFlags().VisitAll(func(flag *pflag.Flag) { given[flag.Name] = flag.Value.String() })
-	if a.settings, err = settings.Load(given, a.Getenv); err == nil {
+	if a.settings, err = settings.Load(given, a.LookupEnv); err == nil {
 		a.log = a.screen.Logger(a.settings.Level(zerolog.WarnLevel))
 	}
 	return err

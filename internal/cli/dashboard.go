@@ -1,63 +1,43 @@
 package cli
 
 import (
-	"context"
 	"errors"
 	"fmt"
-	"net"
-	"strconv"
 	"syscall"
 
 	"github.com/muster-fleet/muster/internal/access"
 	"github.com/muster-fleet/muster/internal/local"
-	"github.com/muster-fleet/muster/pkg/worker"
 	"github.com/muster-fleet/muster/services/dashboard"
 )
 
 // noDashboard is the address that asks for none.
 const noDashboard = "off"
 
-// page is a dashboard whose port is open, so that a wrong address is refused before anything starts.
-type page struct {
-	net.Listener
-	scheme  string
-	service local.Service
-}
-
 // openDashboard opens the port. Without an address it takes the usual one or, beside another `muster up`, a free one.
-func (a *app) openDashboard(address string) (*page, error) {
+// keepIn is as for dashboard.Listen.
+func (a *app) openDashboard(address, keepIn string) (*dashboard.Port, error) {
 	if address == "" {
-		if p, err := a.openDashboard(dashboard.DefaultAddress); !errors.Is(err, syscall.EADDRINUSE) {
-			return p, err
+		if port, err := a.openDashboard(dashboard.DefaultAddress, keepIn); !errors.Is(err, syscall.EADDRINUSE) {
+			return port, err
 		}
 		address = "127.0.0.1:0"
 	}
-	settings := a.settings.Dashboard
-	settings.Listen = address
-	secure, err := a.settings.TLS.Config()
-	if err != nil {
-		return nil, err
-	}
-	listener, err := dashboard.Listen(address, settings.Password, secure)
+	port, err := dashboard.Listen(a.settings, address, keepIn)
 	if errors.Is(err, syscall.EADDRINUSE) {
 		return nil, fmt.Errorf("%w; choose another with --http, where port 0 picks a free one", err)
 	}
-	if err != nil {
-		return nil, err
-	}
-	scheme := "http://"
-	if secure != nil {
-		scheme = "https://"
-	}
-	serve := func(ctx context.Context, w worker.Config) error { return dashboard.ServeOn(ctx, listener, settings, w) }
-	return &page{listener, scheme, local.Service{User: access.Dashboard, Run: serve}}, nil
+	return port, err
 }
 
-// url returns an address that the dashboard answers to.
-func (p *page) url() string {
-	address := p.Addr().(*net.TCPAddr)
-	if address.IP.IsUnspecified() {
-		return p.scheme + "localhost:" + strconv.Itoa(address.Port) + "/"
+func dashboardService(port *dashboard.Port) local.Service {
+	return local.Service{User: access.Dashboard, Run: port.Serve}
+}
+
+// sayWhere prints the dashboard's address. Under systemd the output goes to the journal, which must not hold a password.
+func (a *app) sayWhere(port *dashboard.Port) {
+	where := port.OwnersURL()
+	if a.Getenv("JOURNAL_STREAM") != "" && !a.screen.IsTerminal() {
+		where = port.Directions()
 	}
-	return p.scheme + address.String() + "/"
+	a.screen.Say("The dashboard is at %s", where)
 }

@@ -5,6 +5,9 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/http"
+	"net/url"
+	"os"
+	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
@@ -123,6 +126,42 @@ stages:
 	require.NoError(t, err)
 	defer response.Body.Close()
 	assert.Equal(t, http.StatusNotFound, response.StatusCode)
+}
+
+func TestOnlyItsOwnerCanReadTheDashboardByDefault(t *testing.T) {
+	t.Parallel()
+	u := newUser(t)
+	status := func(address *url.URL, user *url.Userinfo) int {
+		response, err := http.Get((&url.URL{Scheme: "http", User: user, Host: address.Host, Path: "/data/runs"}).String())
+		require.NoError(t, err)
+		defer response.Body.Close()
+		return response.StatusCode
+	}
+	start := func(args ...string) (*command, *url.URL) {
+		c := u.begin(append(args, "--http", "127.0.0.1:0")...)
+		address, err := url.Parse(dashboardOf(c))
+		require.NoError(t, err)
+		assert.Equal(t, http.StatusUnauthorized, status(address, nil))
+		return c, address
+	}
+	up, printed := start("up", "--listen", "127.0.0.1:0")
+	assert.NotEqual(t, http.StatusUnauthorized, status(printed, printed.User))
+	up.interrupt()
+	up.exits(0)
+
+	u.env["JOURNAL_STREAM"] = "8:1234"
+	up, logged := start("up", "--listen", "127.0.0.1:0")
+	assert.NotEqual(t, http.StatusUnauthorized, status(logged, printed.User), "the password outlasts a restart")
+	password, _ := printed.User.Password()
+	file := filepath.Join(u.env["MUSTER_DATA"], "dashboard-password")
+	assert.NotContains(t, up.says(file).err.String(), password)
+	info, err := os.Stat(file)
+	require.NoError(t, err)
+	assert.EqualValues(t, 0o600, info.Mode())
+
+	_, demo := start("demo")
+	assert.Equal(t, http.StatusUnauthorized, status(demo, printed.User))
+	assert.NotEqual(t, http.StatusUnauthorized, status(demo, demo.User))
 }
 
 func TestAWatchedRehearsalStaysUntilInterruptedAndKeepsItsVerdict(t *testing.T) {

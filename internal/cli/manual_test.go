@@ -65,7 +65,7 @@ func TestEveryCommandInTheREADMERuns(t *testing.T) {
 			}
 			c := u.begin(words[1:]...)
 			if strings.Contains(strings.Join(words, " "), "--http") { // it serves until it is interrupted
-				c.says("http://127.0.0.1").interrupt()
+				c.says("The dashboard is at").interrupt()
 			}
 			<-c.done
 			assert.Contains(t, []int{0, 3, 130}, c.code, "%s\n%s", words, &c.err)

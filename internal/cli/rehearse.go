@@ -14,6 +14,7 @@ import (
 	"github.com/muster-fleet/muster/internal/sim"
 	"github.com/muster-fleet/muster/internal/simclock"
 	"github.com/muster-fleet/muster/services/coordinator"
+	"github.com/muster-fleet/muster/services/dashboard"
 )
 
 func (a *app) rehearseCommand() *cobra.Command {
@@ -105,10 +106,10 @@ func (a *app) rehearse(ctx context.Context, c *checked, cfg sim.Config, http str
 	if slices.Contains(local.Needs(c.Plan, c.only), local.Model) && a.settings.Model == "" {
 		return errors.New("the plan needs a model: name its directory with --model")
 	}
-	var web *page
+	var web *dashboard.Port
 	startClock := simclock.Start
 	if http != noDashboard {
-		if web, err = a.openDashboard(http); err != nil {
+		if web, err = a.openDashboard(http, ""); err != nil {
 			return err
 		}
 		defer web.Close()
@@ -140,10 +141,10 @@ func (a *app) rehearse(ctx context.Context, c *checked, cfg sim.Config, http str
 	if web == nil {
 		return a.follow(ctx, s, started.Run)
 	}
-	if err := s.host.Serve(ctx, web.service); err != nil {
+	if err := s.host.Serve(ctx, dashboardService(web)); err != nil {
 		return err
 	}
-	address := web.url() + "#run=" + started.Run
+	address := web.OwnersURL() + "#run=" + started.Run
 	a.screen.Say("The dashboard is at %s", address)
 	err = a.follow(ctx, s, started.Run)
 	if _, isVerdict := errors.AsType[exit](err); ctx.Err() == nil && (err == nil || isVerdict) {

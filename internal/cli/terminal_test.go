@@ -29,6 +29,13 @@ type user struct {
 
 func newUser(t *testing.T) *user { return &user{t, map[string]string{"MUSTER_DATA": t.TempDir()}} }
 
+func lookUpIn(env map[string]string) func(string) (string, bool) {
+	return func(name string) (string, bool) {
+		text, set := env[name]
+		return text, set
+	}
+}
+
 // output is a stream that a test can wait on.
 type output struct {
 	mu      sync.Mutex
@@ -67,7 +74,7 @@ func (u *user) begin(args ...string) *command {
 	env := maps.Clone(u.env)
 	go func() {
 		defer close(c.done)
-		c.code = cli.Run(ctx, args, cli.IO{Out: &c.out, Err: &c.err, Getenv: func(key string) string { return env[key] }})
+		c.code = cli.Run(ctx, args, cli.IO{Out: &c.out, Err: &c.err, LookupEnv: lookUpIn(env)})
 	}()
 	u.t.Cleanup(func() {
 		cancel()

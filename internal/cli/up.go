@@ -49,13 +49,13 @@ func (a *app) upCommand() *cobra.Command {
 				return fmt.Errorf("`muster up` is running already on %s", a.settings.Data)
 			}
 			a.log = a.settings.Logger(a.Err, zerolog.InfoLevel)
-			var web *page
+			var web *dashboard.Port
 			if address := cmp.Or(http, a.settings.Dashboard.Listen); address != noDashboard {
-				if web, err = a.openDashboard(address); err != nil {
+				if web, err = a.openDashboard(address, a.settings.Data); err != nil {
 					return err
 				}
 				defer web.Close()
-				services = append(services, web.service)
+				services = append(services, dashboardService(web))
 			}
 			if err := s.lock.Init("", nil); err != nil {
 				return err
@@ -80,7 +80,7 @@ func (a *app) upCommand() *cobra.Command {
 			}
 			a.screen.Say("muster is up on %s, with: %s.", address.Host, strings.Join(append([]string{leader.Name}, names...), ", "))
 			if web != nil {
-				a.screen.Say("The dashboard is at %s", web.url())
+				a.sayWhere(web)
 			}
 			a.screen.Say("In another terminal: eval \"$(muster env)\"")
 			select {

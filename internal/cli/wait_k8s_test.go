@@ -14,7 +14,7 @@ import (
 func withoutCluster(t *testing.T, args string) (code int, said string) {
 	env := map[string]string{"MUSTER_DATA": t.TempDir(), "KUBECONFIG": t.TempDir() + "/none"}
 	var out, progress bytes.Buffer
-	streams := cli.IO{Out: &out, Err: &progress, Getenv: func(key string) string { return env[key] }}
+	streams := cli.IO{Out: &out, Err: &progress, LookupEnv: lookUpIn(env)}
 	code = cli.Run(t.Context(), strings.Fields(args), streams)
 	return code, out.String() + progress.String()
 }

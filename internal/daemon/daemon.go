@@ -47,7 +47,7 @@ func run(service string, serve Serve) error {
 		_, err := fmt.Printf("muster-%s version %s\n", service, version.Running())
 		return err
 	}
-	s, err := settings.Load(map[string]string{"config": *config, "server": *server, "backend": *backend}, os.Getenv)
+	s, err := settings.Load(map[string]string{"config": *config, "server": *server, "backend": *backend}, os.LookupEnv)
 	if err != nil {
 		return err
 	}

@@ -20,11 +20,11 @@ func (s *Settings) allowSettings() (all []setting) {
 	return all
 }
 
-// closeEmptyLists makes a list that the file has, but with nothing in it, allow nothing. Any other setting that is empty
-// counts as not set, which here would allow everything.
-func (s *Settings) closeEmptyLists(f *file) {
+// closeEmptyLists makes a list that is given, but with nothing in it, allow nothing. Counting it as not set would allow
+// everything.
+func (s *Settings) closeEmptyLists(file, variables source) {
 	for _, kind := range allowKinds {
-		if _, written := f.values["allow."+kind]; written {
+		if key := "allow." + kind; file(key).given || variables(key).given {
 			s.Allow.Close(kind)
 		}
 	}

@@ -15,9 +15,15 @@ import (
 func loadAllow(t *testing.T, text, variable string) (*settings.Settings, error) {
 	file := filepath.Join(t.TempDir(), "muster.yaml")
 	require.NoError(t, os.WriteFile(file, []byte(text), 0o600))
-	return settings.Load(map[string]string{"config": file}, func(name string) string {
-		return map[string]string{"MUSTER_ALLOW_ACTIONS": variable}[name]
+	return settings.Load(map[string]string{"config": file}, func(name string) (string, bool) {
+		text := map[string]string{"MUSTER_ALLOW_ACTIONS": variable}[name]
+		return text, text != ""
 	})
+}
+
+func TestAnEmptyVariableAllowsNothing(t *testing.T) {
+	s := mustLoad(t, nil, values{"MUSTER_ALLOW_ACTIONS": ""}, nil)
+	assert.ErrorIs(t, s.Allow.Check(allow.Actions, "maas.release"), allow.ErrRefused)
 }
 
 func TestAllowLists(t *testing.T) {

@@ -95,9 +95,11 @@ func (f *file) read(n *yaml.Node, prefix string, valid []string) error {
 		if err != nil {
 			return err
 		}
-		if f.values[prefix+key] = (value{}); node.ShortTag() != "!!null" {
-			f.values[prefix+key] = value{text: node.Value, origin: origin, dir: filepath.Dir(f.name)}
+		v := value{origin: origin, dir: filepath.Dir(f.name), given: true}
+		if node.ShortTag() != "!!null" {
+			v.text = node.Value
 		}
+		f.values[prefix+key] = v
 	}
 	return nil
 }

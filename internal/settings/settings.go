@@ -155,6 +155,7 @@ type value struct {
 	text   string
 	origin string // for errors
 	dir    string // what a relative path starts from
+	given  bool   // the source has the key, even if its text is empty
 }
 
 // source looks a key up. It gives no text for one that it does not set.
@@ -165,7 +166,11 @@ func variable(key string) string {
 }
 
 // Load reads the settings. flags holds those given on the command line, by key; "config" names the file.
-func Load(flags map[string]string, getenv func(string) string) (*Settings, error) {
+func Load(flags map[string]string, lookupEnv func(string) (string, bool)) (*Settings, error) {
+	getenv := func(name string) string {
+		text, _ := lookupEnv(name)
+		return text
+	}
 	s := &Settings{Backend: task.DefaultBackend, Backends: map[string]*Backend{}, Retain: 30 * 24 * time.Hour}
 	s.given = map[string]bool{}
 	file, err := readFile(cmp.Or(flags["config"], getenv("MUSTER_CONFIG")))
@@ -173,13 +178,16 @@ func Load(flags map[string]string, getenv func(string) string) (*Settings, error
 		return nil, err
 	}
 	fromFlags := func(key string) value { return value{text: flags[key], origin: "--" + key} }
-	fromVariables := func(key string) value { return value{text: getenv(variable(key)), origin: variable(key)} }
+	fromVariables := func(key string) value {
+		text, given := lookupEnv(variable(key))
+		return value{text: text, origin: variable(key), given: given}
+	}
 	home, rank := getenv("HOME"), map[string]int{}
 	for _, setting := range s.general() {
 		from, fault := setting.load(home, fromFlags, fromVariables, setting.fromAlias(getenv), file.under(""))
 		rank[setting.key], err = from, errors.Join(err, fault)
 	}
-	s.closeEmptyLists(file)
+	s.closeEmptyLists(file.under(""), fromVariables)
 	// Both say which server to use, so --context must beat a NATS_URL that a shell still has.
 	if rank["context"] < rank["server"] {
 		s.Server = ""
@@ -220,8 +228,11 @@ func (s setting) fromAlias(getenv func(string) string) source {
 // load takes the value from the first source that has one, and returns that source's place in the list.
 func (s setting) load(home string, sources ...source) (from int, err error) {
 	for i, lookUp := range sources {
-		v := lookUp(s.key)
-		if indirect := lookUp(s.key + "_file"); s.isSecret && indirect.text != "" {
+		v, indirect := lookUp(s.key), lookUp(s.key+"_file")
+		if err := cmp.Or(v.refuseEmpty(), indirect.refuseEmpty()); s.isSecret && err != nil {
+			return i, err
+		}
+		if s.isSecret && indirect.text != "" {
 			if v.text != "" {
 				return i, fmt.Errorf("%s and %s are both set; keep one", v.origin, indirect.origin)
 			}
@@ -241,6 +252,14 @@ func (s setting) load(home string, sources ...source) (from int, err error) {
 		return i, nil
 	}
 	return len(sources), nil
+}
+
+// refuseEmpty is for secrets. An empty one was meant to have a value, so it must not count as unset.
+func (v value) refuseEmpty() error {
+	if v.given && strings.TrimSpace(v.text) == "" {
+		return fmt.Errorf("%s is empty; give it a value, or remove it. A value that starts with # needs quotes", v.origin)
+	}
+	return nil
 }
 
 // read returns the secret in the file that v names. Its errors leave the name out, which may be the secret itself.

@@ -24,7 +24,10 @@ func load(t *testing.T, flags, env, files values) (*settings.Settings, error) {
 		require.NoError(t, os.MkdirAll(filepath.Dir(name), 0o700))
 		require.NoError(t, os.WriteFile(name, []byte(text), 0o600))
 	}
-	return settings.Load(flags, func(name string) string { return env[name] })
+	return settings.Load(flags, func(name string) (string, bool) {
+		text, set := env[name]
+		return text, set
+	})
 }
 
 func mustLoad(t *testing.T, flags, env, files values) *settings.Settings {
@@ -117,6 +120,10 @@ func TestErrorsNameThePlaceAndNoSecret(t *testing.T) {
 		{"salt:\n  password: !hunter2", nil, "muster.yaml:2: YAML tags are not read"},
 		{"salt:\n  password: hunter2: x", nil, "muster.yaml:2: mapping values are not allowed"},
 		{"salt: {password: hunter2}\nsalt.password: hunter2", nil, "muster.yaml:2: salt.password is given twice"},
+		{"dashboard:\n  password: #hunter2", nil, "muster.yaml:2: dashboard.password is empty"},
+		{"dashboard: {password: ''}", nil, "muster.yaml:1: dashboard.password is empty"},
+		{"backends:\n  east:\n    maas: {api_key_file: }", nil, "muster.yaml:3: backends.east.maas.api_key_file is empty"},
+		{"", values{"MUSTER_DASHBOARD_PASSWORD": ""}, "MUSTER_DASHBOARD_PASSWORD is empty"},
 		{"data: a\n---\ndata: b", nil, "muster.yaml:2: a second document"},
 		{"store: {size: 1KiB}", nil, "muster.yaml:1: store.size: must be a size"},
 		{"lease: soon", nil, "muster.yaml:1: lease: must be a duration"},

@@ -109,6 +109,7 @@ func TestEveryServiceFinishesARunWhileAServerIsKilled(t *testing.T) {
 	}))
 	page := fmt.Sprint("127.0.0.1:", labtest.FreePort(t))
 	s := newSite(t, "MUSTER_MODEL="+model, "MUSTER_ALLOW_MODEL=mas01:bmc_password", "MUSTER_DASHBOARD_LISTEN="+page,
+		"MUSTER_DASHBOARD_PASSWORD=sesame",
 		"MUSTER_MAAS_URL="+maas.URL, "MUSTER_MAAS_API_KEY="+maas.APIKey, "KUBECONFIG="+tenant.Kubeconfig,
 		"MUSTER_LIBVIRT_URI="+libvirt.URI, "MUSTER_LIBVIRT_POOL="+libvirt.Pool, "MUSTER_SALT_EAUTH="+salt.EAuth,
 		"MUSTER_SALT_URL="+salt.URL, "MUSTER_SALT_USERNAME="+salt.Username, "MUSTER_SALT_PASSWORD="+salt.Password)
@@ -148,8 +149,8 @@ func TestEveryServiceFinishesARunWhileAServerIsKilled(t *testing.T) {
 	assert.Equal(t, virtlab.Count{Defined: 1, Started: 1}, libvirt.Counts()["vm1.lab"])
 	assert.Equal(t, "motd", tenant.Get("configmaps/motd").GetName())
 	assert.Eventually(t, func() bool {
-		return strings.Contains(get("http://"+page+"/data/run?run=job"), "vm1.lab") &&
-			strings.Contains(get("http://"+page+"/data/history?run=job&host=vm1.lab"), "closed")
+		return strings.Contains(get("http://anyone:sesame@"+page+"/data/run?run=job"), "vm1.lab") &&
+			strings.Contains(get("http://anyone:sesame@"+page+"/data/history?run=job&host=vm1.lab"), "closed")
 	}, time.Minute, 100*time.Millisecond)
 	for _, service := range services {
 		assert.NotContains(t, service.Output(), "Permissions Violation")

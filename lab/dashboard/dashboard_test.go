@@ -4,6 +4,8 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"net/url"
+	"os"
 	"regexp"
 	"strings"
 	"syscall"
@@ -87,18 +89,23 @@ func rehearse(t *testing.T, url, text string, faults ...sim.Fault) {
 	require.NoError(t, err)
 }
 
-// startDashboard runs the service alone, and returns its address once it listens.
-func startDashboard(t testing.TB, server, listen string) (*labtest.Process, string) {
-	process := musterlab.NewShell(t, "NATS_URL="+server, "MUSTER_DASHBOARD_LISTEN="+listen).Start("muster-dashboard")
+// startDashboard runs the service alone. Once it listens, it returns its address, with the password that it generated.
+func startDashboard(t testing.TB, sh *musterlab.Shell, server, listen string) (*labtest.Process, *url.URL) {
+	process := sh.With("NATS_URL="+server, "MUSTER_DASHBOARD_LISTEN="+listen).Start("muster-dashboard")
 	process.Await(t, "listening")
-	return process, regexp.MustCompile(`"address":"([^"]+)"`).FindStringSubmatch(process.Output())[1]
+	logged := regexp.MustCompile(`is at http://(\S+)/ .* is in ([^"]+)`).FindStringSubmatch(process.Output())
+	text, err := os.ReadFile(logged[2])
+	require.NoError(t, err)
+	password := strings.TrimSpace(string(text))
+	require.NotContains(t, process.Output(), password)
+	return process, &url.URL{Scheme: "http", User: url.UserPassword("anyone", password), Host: logged[1], Path: "/"}
 }
 
 func TestALiveRehearsalIsFollowedByKeyboardThroughARestart(t *testing.T) {
 	server, b := musterlab.StartNATS(t, 1).URL, newBrowser(t)
-	conn := connect(t, server)
-	dashboard, address := startDashboard(t, server, "127.0.0.1:0")
-	b.open("http://" + address)
+	conn, sh := connect(t, server), musterlab.NewShell(t)
+	dashboard, address := startDashboard(t, sh, server, "127.0.0.1:0")
+	b.open(address.String())
 	rehearse(t, server, sitePlan, sim.Fault{Target: "kvm02.dc1.example", Stage: "deploy"})
 	b.shows(".body .row", "running night dc1 simulated")
 	evaluate[bool](b, "window.neverReloaded = true")
@@ -123,7 +130,7 @@ func TestALiveRehearsalIsFollowedByKeyboardThroughARestart(t *testing.T) {
 	b.shows("#contact", "Out of date since .*the dashboard does not answer")
 	const markup = `<img src=x onerror="window.ran = true"><b>disk</b> &amp; more`
 	signal(t, conn, "accepted", "ctl01.dc1.example", api.Signal{OK: new(false), Message: markup})
-	startDashboard(t, server, address)
+	startDashboard(t, sh, server, address.Host)
 	b.shows("#contact", "^Live$")
 	b.shows(".body .row", `ctl01 \[succeeded\] \S+ \[failed\] \S+ accepted: .*`+regexp.QuoteMeta(markup))
 
@@ -145,7 +152,7 @@ func TestALiveRehearsalIsFollowedByKeyboardThroughARestart(t *testing.T) {
 	b.shows(".body .row", `(?s)ctl01 .*kvm01 running.*\nkvm03 .*Deployed`)
 	assert.True(t, evaluate[bool](b, "window.neverReloaded && !window.ran"))
 	for _, loaded := range evaluate[[]string](b, "performance.getEntriesByType('resource').map((entry) => entry.name)") {
-		assert.True(t, strings.HasPrefix(loaded, "http://"+address+"/"), loaded)
+		assert.Regexp(t, `^http://([^/]*@)?`+regexp.QuoteMeta(address.Host)+"/", loaded)
 	}
 }
 
@@ -165,8 +172,8 @@ func TestThePageSaysWhenNATSIsAwayAndThenCatchesUp(t *testing.T) {
 	sh, b := musterlab.NewShell(t), newBrowser(t)
 	args := []string{"--listen", fmt.Sprint("127.0.0.1:", labtest.FreePort(t)), "--http", "off"}
 	muster, server := up(t, sh, args...)
-	_, address := startDashboard(t, server, "127.0.0.1:0")
-	b.open("http://" + address + "/#run=r")
+	_, address := startDashboard(t, sh, server, "127.0.0.1:0")
+	b.open(address.String() + "#run=r")
 	b.shows("main", `there is no run "r"`)
 	file := sh.File("targets: {all: [a, b]}\nstages: [{name: s, action: event.wait, targets: all, with: {event: e}}]")
 	require.Zero(t, sh.Run("muster", "run", file, "--server", server, "--id", "r", "--detach").Code)

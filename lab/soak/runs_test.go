@@ -167,7 +167,7 @@ func (s *site) browse(ctx context.Context) {
 // fetch asks again, as the page does, when the dashboard has waited too long for the coordinator of a busy machine.
 func (s *site) fetch(path string, into any) {
 	for triesLeft := 3; ; triesLeft-- {
-		answer, err := http.Get("http://" + s.dashboard + path)
+		answer, err := http.Get("http://anyone:sesame@" + s.dashboard + path)
 		if !assert.NoError(s.t, err) {
 			return
 		}

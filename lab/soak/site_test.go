@@ -63,7 +63,7 @@ func startSite(t *testing.T) *site {
 
 	// The collector's goal is all that /metrics tells of the live heap, and at the default GOGC it is never below 4 MiB.
 	settings := append(s.startBackends(), fmt.Sprint("GOGC=", gogc), "MUSTER_RETAIN=1m",
-		"MUSTER_DASHBOARD_LISTEN="+s.dashboard)
+		"MUSTER_DASHBOARD_LISTEN="+s.dashboard, "MUSTER_DASHBOARD_PASSWORD=sesame")
 	for _, name := range serviceNames {
 		cmd, metrics := s.command("muster-"+name), loopback(t)
 		cmd.Env = slices.Concat(cmd.Env, settings, []string{"MUSTER_METRICS=" + metrics})

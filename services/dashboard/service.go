@@ -4,8 +4,7 @@ package dashboard
 
 import (
 	"context"
-	"crypto/tls"
-	"fmt"
+	"errors"
 	stdlog "log"
 	"net"
 	"net/http"
@@ -22,12 +21,12 @@ import (
 // DefaultAddress is where the dashboard listens unless it is told otherwise.
 const DefaultAddress = "127.0.0.1:4280"
 
-// Config configures the service. Conn and Listener are required.
+// Config configures the service. Conn, Listener and Password are required.
 type Config struct {
 	Conn *nats.Conn
 	// Listener is closed when Run returns.
 	Listener net.Listener
-	// Password, if set, is asked of every browser, with any user name. A listener beyond loopback needs one.
+	// Password is asked of every browser, with any user name.
 	Password string
 	// Hosts are the names by which browsers may reach it, besides localhost and the address that they connect to.
 	Hosts []string
@@ -36,39 +35,11 @@ type Config struct {
 	Log   zerolog.Logger
 }
 
-// Listen opens a listener for Run. It refuses an address beyond loopback, before binding it, unless there is a password.
-// With a TLS configuration, it serves HTTPS.
-func Listen(address, password string, secure *tls.Config) (net.Listener, error) {
-	resolved, err := net.ResolveTCPAddr("tcp", address)
-	if err != nil {
-		return nil, fmt.Errorf("the dashboard needs a host:port, such as %s: %w", DefaultAddress, err)
-	}
-	if err := checkExposure(resolved, password); err != nil {
-		return nil, err
-	}
-	listener, err := net.ListenTCP("tcp", resolved)
-	if err != nil {
-		return nil, fmt.Errorf("the dashboard cannot %w", err)
-	}
-	if secure != nil {
-		return tls.NewListener(listener, secure), nil
-	}
-	return listener, nil
-}
-
-func checkExposure(address net.Addr, password string) error {
-	if tcp, ok := address.(*net.TCPAddr); password != "" || (ok && tcp.IP.IsLoopback()) {
-		return nil
-	}
-	return fmt.Errorf("other machines could read the dashboard on %s: set MUSTER_DASHBOARD_PASSWORD, or listen on %s",
-		address, DefaultAddress)
-}
-
 // Run serves until ctx ends. It outlasts the absence of NATS and of the coordinator, and says so on the page.
 func Run(ctx context.Context, cfg Config) error {
 	defer cfg.Listener.Close()
-	if err := checkExposure(cfg.Listener.Addr(), cfg.Password); err != nil {
-		return err
+	if cfg.Password == "" {
+		return errors.New("the dashboard needs a password")
 	}
 	if cfg.Clock == nil {
 		cfg.Clock = clockwork.NewRealClock()

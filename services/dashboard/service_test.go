@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/muster-fleet/muster/internal/bustest"
+	"github.com/muster-fleet/muster/internal/settings"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/services/dashboard"
 	"github.com/muster-fleet/muster/services/dashboard/internal/board"
@@ -25,9 +26,12 @@ type site struct {
 }
 
 func start(t *testing.T, cfg dashboard.Config) *site {
-	listener, err := dashboard.Listen("127.0.0.1:0", "", nil)
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
 	s := &site{bustest.Start(t), t, "http://" + listener.Addr().String()}
+	if cfg.Password == "" {
+		cfg.Password, s.url = "sesame", "http://anyone:sesame@"+listener.Addr().String()
+	}
 	cfg.Conn, cfg.Listener = s.Conn, listener
 	s.Go(func(ctx context.Context) error { return dashboard.Run(ctx, cfg) })
 	return s
@@ -86,29 +90,19 @@ func TestAPasswordIsAskedForEverything(t *testing.T) {
 	}
 }
 
-// elsewhere is a loopback listener that says it is another.
-type elsewhere struct{ net.Listener }
-
-func (elsewhere) Addr() net.Addr { return &net.TCPAddr{IP: net.ParseIP("192.0.2.7"), Port: 4280} }
-
-func TestBeyondLoopbackItNeedsAPassword(t *testing.T) {
+func TestBeyondLoopbackThePasswordMustBeSet(t *testing.T) {
 	for _, address := range []string{":0", "0.0.0.0:0", "[::]:0"} {
-		_, err := dashboard.Listen(address, "", nil)
+		_, err := dashboard.Listen(&settings.Settings{}, address, "")
 		assert.ErrorContains(t, err, "set MUSTER_DASHBOARD_PASSWORD", address)
 	}
-	_, err := dashboard.Listen("4280", "", nil)
+	_, err := dashboard.Listen(&settings.Settings{}, "4280", "")
 	assert.ErrorContains(t, err, "needs a host:port")
+}
 
-	ended, end := context.WithCancel(t.Context())
-	end()
-	run := func(password string) error {
-		listener, err := dashboard.Listen("127.0.0.1:0", "", nil)
-		require.NoError(t, err)
-		cfg := dashboard.Config{Conn: bustest.Start(t).Conn, Listener: elsewhere{listener}, Password: password}
-		return dashboard.Run(ended, cfg)
-	}
-	assert.ErrorContains(t, run(""), "other machines could read the dashboard on 192.0.2.7:4280")
-	assert.NoError(t, run("secret"))
+func TestItDoesNotRunWithoutAPassword(t *testing.T) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	assert.ErrorContains(t, dashboard.Run(t.Context(), dashboard.Config{Listener: listener}), "needs a password")
 }
 
 func TestThePageIsFencedInAndTakesNoWrites(t *testing.T) {

@@ -37,6 +37,9 @@ func terminal(w io.Writer, getenv func(string) string) int {
 	return -1
 }
 
+// IsTerminal tells whether a person is likely to be reading.
+func (s *Screen) IsTerminal() bool { return s.fd >= 0 }
+
 // Say prints a line.
 func (s *Screen) Say(format string, args ...any) {
 	s.print(printable(fmt.Sprintf(format, args...)) + "\n")

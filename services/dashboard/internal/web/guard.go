@@ -15,7 +15,7 @@ import (
 const policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
 	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
 
-// Guard passes on only the requests that are meant for this dashboard and, if there is a password, give it.
+// Guard passes on only the requests that are meant for this dashboard and that give its password.
 func Guard(next http.Handler, hosts []string, password string) http.Handler {
 	want := sha256.Sum256([]byte(password))
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -31,9 +31,10 @@ func Guard(next http.Handler, hosts []string, password string) http.Handler {
 		case !meantForUs(r, hosts):
 			http.Error(w, "This dashboard does not answer to that name. If it should, add the name to dashboard.hosts.",
 				http.StatusForbidden)
-		case password != "" && subtle.ConstantTimeCompare(got[:], want[:]) != 1:
+		case subtle.ConstantTimeCompare(got[:], want[:]) != 1:
 			header.Set("WWW-Authenticate", `Basic realm="muster", charset="UTF-8"`)
-			http.Error(w, "Give the dashboard's password, with any user name.", http.StatusUnauthorized)
+			http.Error(w, "Open the URL that muster printed when it started, or give the dashboard's password with any user name.",
+				http.StatusUnauthorized)
 		default:
 			next.ServeHTTP(w, r)
 		}
