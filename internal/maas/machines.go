@@ -37,7 +37,12 @@ type Machine struct {
 	Zone     Group              `json:"zone"`
 	Pool     Group              `json:"pool"`
 	Tags     []string           `json:"tag_names"`
+	// VMHost is set if the machine is a VM on one of MAAS's VM hosts.
+	VMHost Group `json:"pod,omitzero"`
 }
+
+// StockDomain is the domain that a new MAAS has. Machines end up in it when nobody sets up another.
+const StockDomain = "maas"
 
 // Domain is a DNS domain of MAAS's.
 type Domain struct {
@@ -45,7 +50,7 @@ type Domain struct {
 	Default bool   `json:"is_default"`
 }
 
-// Group is a zone or a resource pool.
+// Group is a zone, a resource pool or a VM host.
 type Group struct {
 	Name string `json:"name"`
 }

@@ -3,14 +3,19 @@ package maas
 import (
 	"context"
 	"net/http"
+	"net/netip"
 	"net/url"
 	"slices"
 	"strconv"
 	"strings"
 )
 
-// Physical is the type of an interface or a disk that is hardware.
-const Physical = "physical"
+// The types of an interface, apart from a VLAN's. Physical is also the type of a disk that is hardware.
+const (
+	Physical = "physical"
+	Bond     = "bond"
+	Bridge   = "bridge"
+)
 
 // The modes of a link.
 const (
@@ -29,6 +34,18 @@ type Interface struct {
 	Tags  []string `json:"tags"`
 	VLAN  VLAN     `json:"vlan"`
 	Links []Link   `json:"links"`
+	// Parents are the names of the interfaces that this one is built on, such as a bond's members.
+	Parents []string `json:"parents"`
+}
+
+// MasterOf returns the bond or the bridge of which an interface is a member. A member has no links of its own.
+func (m Machine) MasterOf(member string) (Interface, bool) {
+	for _, nic := range m.Interfaces {
+		if (nic.Type == Bond || nic.Type == Bridge) && slices.Contains(nic.Parents, member) {
+			return nic, true
+		}
+	}
+	return Interface{}, false
 }
 
 // VLAN is known by MAAS's id for it, which is not its tag.
@@ -38,6 +55,7 @@ type VLAN struct {
 
 // Link joins an interface to a subnet.
 type Link struct {
+	ID      int    `json:"id"`
 	Mode    string `json:"mode"`
 	Address string `json:"ip_address,omitempty"`
 	Subnet  Subnet `json:"subnet,omitzero"`
@@ -49,6 +67,7 @@ type Subnet struct {
 	Name    string `json:"name"`
 	CIDR    string `json:"cidr"`
 	Gateway string `json:"gateway_ip"`
+	VLAN    VLAN   `json:"vlan"`
 }
 
 // Is tells whether the text is one of the usual ways to name the subnet to MAAS.
@@ -60,6 +79,14 @@ func (s Subnet) Is(text string) bool {
 // Gateway is a machine's default route in one address family.
 type Gateway struct {
 	Address string `json:"gateway_ip"`
+	// LinkID is the link that was made the default route. It is 0 if MAAS chose the route.
+	LinkID int `json:"link_id"`
+}
+
+// Range is a run of addresses, with both ends included.
+type Range struct {
+	Start netip.Addr `json:"start"`
+	End   netip.Addr `json:"end"`
 }
 
 // InterfaceUpdate is what can be set on an interface. Empty fields are not sent.

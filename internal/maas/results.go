@@ -26,6 +26,15 @@ type Script struct {
 	Status     int    `json:"status"`
 	StatusName string `json:"status_name"`
 	Output     []byte `json:"output"`
+	// Started is empty if the script never ran, and ExitStatus is nil if it did not end by itself.
+	Started    string                     `json:"started"`
+	ExitStatus *int                       `json:"exit_status"`
+	Parameters map[string]ScriptParameter `json:"parameters"`
+}
+
+// ScriptParameter is an argument that MAAS gave to a script.
+type ScriptParameter struct {
+	Value any `json:"value"`
 }
 
 // FailedScripts returns the scripts of a set that went wrong, with their output. The set need not exist.

@@ -2,6 +2,7 @@ package maas
 
 import (
 	"context"
+	"slices"
 	"strconv"
 )
 
@@ -20,6 +21,14 @@ type Disk struct {
 	PartitionTable string      `json:"partition_table_type"`
 	Partitions     []Partition `json:"partitions"`
 	Filesystem     Filesystem  `json:"filesystem,omitzero"`
+}
+
+// EFIMountPoint is where the partition is mounted from which UEFI firmware boots.
+const EFIMountPoint = "/boot/efi"
+
+// HasEFI tells whether the disk holds the EFI partition.
+func (d Disk) HasEFI() bool {
+	return slices.ContainsFunc(d.Partitions, func(p Partition) bool { return p.Filesystem.MountPoint == EFIMountPoint })
 }
 
 // Partition is a part of a disk.

@@ -60,7 +60,23 @@ func (m machines) place(h *host) (boots bool, err error) {
 		default:
 		}
 	}
-	return boots, m.maas.Add(maassim.Machine{Name: h.Name, Status: status})
+	return boots, m.maas.Add(maassim.Machine{Name: h.Name, Status: status, Image: image(h)})
+}
+
+// image returns what the first stage that names a release or a kernel expects the machine to have.
+func image(h *host) maas.Image {
+	for _, stage := range h.stages {
+		if stage.Action == action.MAASRelease.Name { // what is released is an older installation
+			break
+		}
+		if stage.Action == action.MAASWait.Name || stage.Action == action.MAASDeploy.Name {
+			params, _ := action.MAASDeploy.Decode(h.params(stage)) // maas.wait has the same keys
+			if params.DistroSeries+params.HWEKernel != "" {
+				return maas.Image{DistroSeries: params.DistroSeries, HWEKernel: params.HWEKernel}
+			}
+		}
+	}
+	return maas.Image{}
 }
 
 // hardware gives a machine the interfaces, subnets and disks that its maas.configure stages name.
@@ -73,7 +89,7 @@ func hardware(h *host) (has maassim.Hardware) {
 		for _, label := range slices.Sorted(maps.Keys(params.Interfaces)) {
 			nic := params.Interfaces[label]
 			name := cmp.Or(nic.Subnet, label)
-			subnet := maas.Subnet{ID: cmp.Or(nic.VLAN, 2+len(has.Ports)), Name: name, CIDR: name, Gateway: nic.Gateway}
+			subnet := maas.Subnet{Name: name, CIDR: name, Gateway: nic.Gateway, VLAN: maas.VLAN{ID: nic.VLAN}}
 			has.Ports = append(has.Ports, maassim.Port{MAC: nic.MAC, Subnet: subnet})
 		}
 		for _, disk := range []string{params.DiskLayout.BootableDevice, params.DiskLayout.RootDevice} {

@@ -67,12 +67,12 @@ func TestClientReadsMachines(t *testing.T) {
 	assert.Equal(t, []string{"admin", "ubuntu", "jammy", "ga-22.04", "amd64/generic", "ipmi"},
 		[]string{m.Owner, m.OS, m.DistroSeries, m.HWEKernel, m.Architecture, m.PowerType})
 	assert.Equal(t, []string{"52:54:00:00:00:08", "52:54:00:01:00:08"}, m.MACs())
-	pxe := maas.Subnet{ID: 1, Name: "pxe", CIDR: "127.0.8.0/22", Gateway: "127.0.8.1"}
+	pxe := maas.Subnet{ID: 1, Name: "pxe", CIDR: "127.0.8.0/22", Gateway: "127.0.8.1", VLAN: maas.VLAN{ID: 1}}
 	assert.Equal(t, maas.Interface{
 		ID: 63, Name: "eno1", Type: maas.Physical, MAC: "52:54:00:00:00:08", Tags: []string{}, VLAN: maas.VLAN{ID: 1},
-		Links: []maas.Link{{Mode: maas.ModeAuto, Address: "127.0.11.15", Subnet: pxe}},
+		Links: []maas.Link{{ID: 131, Mode: maas.ModeAuto, Address: "127.0.11.15", Subnet: pxe}}, Parents: []string{},
 	}, m.BootInterface)
-	assert.Equal(t, []maas.Link{{Mode: maas.ModeLinkUp}}, m.Interfaces[1].Links)
+	assert.Equal(t, []maas.Link{{ID: 132, Mode: maas.ModeLinkUp}}, m.Interfaces[1].Links)
 	assert.Equal(t, maas.Disk{
 		ID: 49, Name: "sda", Type: maas.Physical, Size: 480e9, PartitionTable: "GPT",
 		Partitions: []maas.Partition{{Size: 479991955456, Filesystem: maas.Filesystem{Type: "ext4", MountPoint: "/"}}},

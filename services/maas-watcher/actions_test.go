@@ -50,7 +50,7 @@ func TestEnlistCorrectsPowerSettingsAndReportsNoValue(t *testing.T) {
 	assert.Equal(t, with{"update": "power_address, power_pass"}, s.succeeds(enlist(host, nil)).Changes)
 	power, err := s.operator.PowerParameters(t.Context(), s.machine(host).SystemID)
 	require.NoError(t, err)
-	assert.Equal(t, with{"power_address": "192.0.2.7", "power_pass": password}, power)
+	assert.Subset(t, power, with{"power_address": "192.0.2.7", "power_pass": password})
 	assert.False(t, s.succeeds(enlist(host, nil)).Changed)
 	s.accepted(host, maassim.Writes{Other: 1})
 }

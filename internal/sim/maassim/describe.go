@@ -7,6 +7,8 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+
+	"github.com/muster-fleet/muster/internal/maas"
 )
 
 const notAChoice = "Select a valid choice. %s is not one of the available choices."
@@ -47,11 +49,12 @@ func (s *MAAS) create(form url.Values) answer {
 	if form.Get("commission") == "false" {
 		return s.show(m)
 	}
-	return s.commission(m, nil)
+	return s.commission(m, form)
 }
 
 func (s *MAAS) update(m *machine, form url.Values) answer {
-	if wrong := s.checkDescription(form, m); len(wrong) > 0 {
+	wrong := s.checkDescription(form, m)
+	if m.checkPower(form, wrong); len(wrong) > 0 {
 		return wrong.answer()
 	}
 	s.rename(m, cmp.Or(form.Get("hostname"), m.FQDN))
@@ -76,7 +79,7 @@ func (s *MAAS) checkDescription(form url.Values, self *machine) complaints {
 	switch holder := s.byName[key(short)]; {
 	case strings.Contains(short, "_"):
 		wrong.add("hostname", "Host label cannot contain underscore: '%s'.", short)
-	case domain != "" && domain != defaultDomain && !admits(s.cfg.Domains, domain):
+	case domain != "" && domain != maas.StockDomain && !admits(s.cfg.Domains, domain):
 		wrong.add("hostname", "Nonexistant domain.") // MAAS's spelling
 	case holder != nil && holder != self:
 		wrong.add("hostname", "Node with this Hostname already exists.")
@@ -94,13 +97,5 @@ func (s *MAAS) checkDescription(form url.Values, self *machine) complaints {
 
 func (m *machine) describe(form url.Values) {
 	m.Architecture = cmp.Or(form.Get("architecture"), m.Architecture)
-	if kind := form.Get("power_type"); kind != "" && kind != m.PowerType {
-		m.PowerType = kind
-		clear(m.power)
-	}
-	for field := range form {
-		if name, isPower := strings.CutPrefix(field, "power_parameters_"); isPower {
-			m.power[name] = form.Get(field)
-		}
-	}
+	m.PowerType, m.power = m.powerAfter(form)
 }

@@ -35,6 +35,10 @@ const (
 	LateEvents
 	// NoEvents leaves an event out of the log, as MAAS 3.7 does with the end of an installation.
 	NoEvents
+	// FailPowerOn ends commissioning in Failed commissioning before any script has run. MAAS marks those as failed.
+	FailPowerOn
+	// DropWrite answers 200 to a write, and does not carry it out.
+	DropWrite
 )
 
 // Always makes a fault strike every time.

@@ -34,10 +34,15 @@ type Config struct {
 	OnDeployed func(fqdn string)
 
 	// Domains, Architectures and Series, where set, are all that this MAAS has. Otherwise it has whatever is asked for.
-	// It always has its default domain, maas.
+	// It always has the domain maas.
 	Domains, Architectures, Series []string
+	// DefaultDomain is where a machine goes that is given no domain. The default is maas.
+	DefaultDomain string
 	// Subnets are those that it has besides pxe.
 	Subnets []maas.Subnet
+	// DynamicRanges are kept for DHCP, and Neighbours are addresses that MAAS has seen other devices use.
+	DynamicRanges []maas.Range
+	Neighbours    []string
 	// TimeZone is the region's, in which it writes its log. The default is UTC.
 	TimeZone *time.Location
 	// Costly makes each request take as long as it takes a real MAAS, which has four processes to serve them.
@@ -59,7 +64,9 @@ type MAAS struct {
 	byID      map[string]*machine
 	byName    map[string]*machine // by key
 	byMAC     map[string]*machine
-	byAddress map[string]*nic     // who was last given a static address
+	byAddress map[string]*machine // who was last given a static address
+	subnets   []maas.Subnet
+	lastLink  int
 	hardware  map[string]Hardware // by key
 	user      maas.User
 	created   int
@@ -81,7 +88,7 @@ func New(cfg Config) (*MAAS, error) {
 		cfg.Clock = clockwork.NewRealClock()
 	}
 	cfg.Commission, cfg.Deploy = cmp.Or(cfg.Commission, 3*time.Minute), cmp.Or(cfg.Deploy, 6*time.Minute)
-	cfg.TimeZone = cmp.Or(cfg.TimeZone, time.UTC)
+	cfg.TimeZone, cfg.DefaultDomain = cmp.Or(cfg.TimeZone, time.UTC), cmp.Or(cfg.DefaultDomain, maas.StockDomain)
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		return nil, fmt.Errorf("start the simulated MAAS: %w", err)
@@ -90,7 +97,7 @@ func New(cfg Config) (*MAAS, error) {
 		URL: "http://" + listener.Addr().String() + "/MAAS", APIKey: rand.Text() + ":" + rand.Text() + ":" + rand.Text(),
 		cfg: cfg, byID: map[string]*machine{}, byName: map[string]*machine{}, byMAC: map[string]*machine{},
 		faults: map[string][]injected{}, counts: map[string]*Counts{},
-		byAddress: map[string]*nic{}, hardware: map[string]Hardware{},
+		byAddress: map[string]*machine{}, hardware: map[string]Hardware{}, subnets: append(slices.Clone(cfg.Subnets), pxe),
 		user: maas.User{Name: User, Admin: true}, busy: make(chan struct{}, processes),
 	}
 	s.route()
@@ -124,6 +131,10 @@ type Machine struct {
 	// Zone and Pool are "default" if unset.
 	Zone, Pool string
 	Tags       []string
+	// Image is what it has or gets in the statuses of an installation. The default is jammy.
+	Image maas.Image
+	// VMHost, if set, makes it a VM on that host.
+	VMHost string
 }
 
 // Add puts a machine there. That counts as no request, and one that is Deployed already is not passed to OnDeployed.
@@ -142,16 +153,35 @@ func (s *MAAS) Add(given Machine) error {
 		m.Owner, m.poweredOn = cmp.Or(given.Owner, User), true
 	}
 	m.Zone.Name, m.Pool.Name, m.Tags = cmp.Or(given.Zone, m.Zone.Name), cmp.Or(given.Pool, m.Pool.Name), given.Tags
+	m.VMHost.Name = given.VMHost
 	if !m.is(maas.New, maas.Commissioning, maas.FailedCommissioning) {
 		s.discover(m)
 	}
 	if m.Status == maas.Deployed || m.Status == maas.Deploying || m.Status == maas.FailedDeployment {
-		m.OS, m.DistroSeries = "ubuntu", defaultSeries
+		m.install(given.Image)
 	}
 	if m.Status != maas.New {
 		m.StatusMessage = m.Status.String()
 	}
 	s.proceed(m)
+	return nil
+}
+
+// Restore gives a machine the interfaces and the disks that a record has, such as bonds and bridges, which the
+// simulator cannot create. The first interface is the one that it boots from.
+func (s *MAAS) Restore(name string, record maas.Machine) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	m := s.byName[key(name)]
+	if m == nil {
+		return fmt.Errorf("cannot restore %s: MAAS has no such machine", name)
+	}
+	if len(record.Interfaces) > 0 {
+		s.restoreNetwork(m, record)
+	}
+	if len(record.Disks) > 0 {
+		m.restoreDisks(record)
+	}
 	return nil
 }
 

@@ -13,10 +13,7 @@ import (
 	"github.com/muster-fleet/muster/internal/maas"
 )
 
-const (
-	defaultDomain = "maas"
-	defaultSeries = "jammy"
-)
+const defaultSeries = "jammy"
 
 type machine struct {
 	// Machine holds what is shown as it is. The network and the disks are added by record.
@@ -24,16 +21,19 @@ type machine struct {
 	number       int
 	macs         []string
 	nics         []*nic
-	gateway      []*nic // those that were made the default route, in that order
+	routes       map[string]int // the links that were made the default route, by address family
 	disks        []maas.Disk
 	bootDisk     int
+	uefi         bool
 	changes      []Change
-	power        map[string]string
+	power        map[string]any
+	skipBMC      bool // the latest commissioning was told to leave the BMC alone
+	madeAccount  bool // some commissioning has made a BMC account
 	userData     string
 	poweredOn    bool
 	commissioned bool
 	scripted     time.Time // when its latest script started
-	results      map[maas.ResultSet]maas.Script
+	results      map[maas.ResultSet][]maas.Script
 	dice         *rand.Rand
 	timer        clockwork.Timer // the next step of the operation under way
 }
@@ -43,8 +43,9 @@ func (s *MAAS) newMachine(name string, macs []string) *machine {
 	hash := fnv.New64a()
 	hash.Write([]byte(key(name)))
 	m := &machine{
-		number: s.created, macs: macs, power: map[string]string{}, results: map[maas.ResultSet]maas.Script{},
-		dice: rand.New(rand.NewPCG(s.cfg.Seed, hash.Sum64())),
+		number: s.created, macs: macs, power: map[string]any{}, results: map[maas.ResultSet][]maas.Script{},
+		routes: map[string]int{},
+		dice:   rand.New(rand.NewPCG(s.cfg.Seed, hash.Sum64())),
 	}
 	if len(macs) == 0 {
 		m.macs = []string{fmt.Sprintf("02:00:00:00:%02x:%02x", byte(m.number>>8), byte(m.number))}
@@ -62,8 +63,8 @@ func (s *MAAS) newMachine(name string, macs []string) *machine {
 func (s *MAAS) rename(m *machine, name string) {
 	delete(s.byName, key(m.Hostname))
 	short, domain, _ := strings.Cut(name, ".")
-	domain = cmp.Or(domain, m.Domain.Name, defaultDomain)
-	m.Hostname, m.FQDN, m.Domain = short, short+"."+domain, maas.Domain{Name: domain, Default: domain == defaultDomain}
+	domain = cmp.Or(domain, m.Domain.Name, s.cfg.DefaultDomain)
+	m.Hostname, m.FQDN, m.Domain = short, short+"."+domain, maas.Domain{Name: domain, Default: domain == s.cfg.DefaultDomain}
 	s.byName[key(name)] = m
 }
 
@@ -162,8 +163,13 @@ func (s *MAAS) endCommissioning(m *machine) {
 	case s.strikes(m.Hostname, FailCommissioning):
 		s.failScript(m, maas.CommissioningResults, "20-maas-01-install-lldpd", "E: Unable to fetch some archives\n")
 		s.announce(m, maas.FailedCommissioning)
+	case s.strikes(m.Hostname, FailPowerOn):
+		m.results[maas.CommissioningResults] = []maas.Script{{Name: "20-maas-01-install-lldpd", Status: 3, StatusName: "Failed"}}
+		s.log(m, "ERROR", "Marking node failed", "Power on for the node failed: Could not authenticate to node's BMC")
+		s.enter(m, maas.FailedCommissioning)
 	default:
 		s.discover(m)
+		m.makeBMCAccount()
 		s.enter(m, maas.Testing)
 	}
 }
@@ -216,6 +222,8 @@ func (s *MAAS) endRelease(m *machine) {
 }
 
 func (s *MAAS) failScript(m *machine, set maas.ResultSet, name, output string) {
-	m.results[set] = maas.Script{Name: name, Status: 3, StatusName: "Failed", Output: []byte(output)}
+	m.results[set] = []maas.Script{{
+		Name: name, Status: 3, StatusName: "Failed", Output: []byte(output), Started: s.scriptTime(m), ExitStatus: new(1),
+	}}
 	s.log(m, "INFO", "Script", name+" failed")
 }

@@ -13,9 +13,6 @@ import (
 	"github.com/muster-fleet/muster/internal/maas"
 )
 
-// pxe is the subnet that machines boot from, unless the Config has one of that name.
-var pxe = maas.Subnet{ID: 1, Name: "pxe", CIDR: "127.18.0.0/15", Gateway: "127.19.255.254"}
-
 // Hardware is what commissioning finds.
 type Hardware struct {
 	// Ports adds interfaces to those that the machine was enlisted with, or says where those lead.
@@ -28,7 +25,7 @@ type Hardware struct {
 type Port struct {
 	// MAC is the boot interface's if empty.
 	MAC string
-	// Subnet, if set, is where its cable leads. One whose CIDR is no prefix holds any address.
+	// Subnet, if set, is where its cable leads. One whose CIDR is no prefix holds any address. MAAS chooses its id.
 	Subnet maas.Subnet
 }
 
@@ -36,6 +33,10 @@ type Port struct {
 func (s *MAAS) Equip(name string, h Hardware) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	h.Ports = slices.Clone(h.Ports)
+	for i := range h.Ports {
+		h.Ports[i].Subnet = s.addSubnet(h.Ports[i].Subnet)
+	}
 	s.hardware[key(name)] = h
 }
 
@@ -59,7 +60,7 @@ func (s *MAAS) discover(m *machine) {
 			m.macs, s.byMAC[port.MAC] = append(m.macs, port.MAC), m
 		}
 	}
-	m.commissioned, m.nics, m.gateway = true, nil, nil
+	m.commissioned, m.nics = true, nil
 	for i, mac := range m.macs {
 		n, mode := m.plug(mac, "eno"), maas.ModeLinkUp
 		if i == 0 {
@@ -71,18 +72,28 @@ func (s *MAAS) discover(m *machine) {
 				n.cabled = cmp.Or(port.Subnet, n.cabled)
 			}
 		}
-		n.VLAN.ID, n.Links = n.cabled.ID, []maas.Link{{Mode: mode, Subnet: n.cabled}}
+		s.lastLink++
+		n.VLAN, n.Links = vlanOf(n.cabled), []maas.Link{{ID: s.lastLink, Mode: mode, Subnet: n.cabled}}
 	}
 	m.findDisks(hardware.Disks)
 }
 
-func (s *MAAS) subnet(n *nic, name string) (maas.Subnet, bool) {
-	for _, subnet := range slices.Concat([]maas.Subnet{n.cabled}, s.cfg.Subnets, []maas.Subnet{pxe}) {
-		if subnet.Is(name) {
-			return subnet, true
+func (s *MAAS) restoreNetwork(m *machine, record maas.Machine) {
+	m.nics, m.macs = nil, nil
+	for _, has := range record.Interfaces {
+		m.nics = append(m.nics, &nic{Interface: has})
+		if has.Type == maas.Physical {
+			m.macs, s.byMAC[has.MAC] = append(m.macs, has.MAC), m
+		}
+		for _, link := range has.Links {
+			if s.lastLink = max(s.lastLink, link.ID); link.Address != "" {
+				s.byAddress[link.Address] = m
+			}
 		}
 	}
-	return maas.Subnet{}, false
+	for family, gateway := range record.Gateways {
+		m.routes[family] = gateway.LinkID
+	}
 }
 
 func (s *MAAS) operateInterface(r *http.Request, m *machine) answer {
@@ -92,7 +103,7 @@ func (s *MAAS) operateInterface(r *http.Request, m *machine) answer {
 	case i < 0:
 		return text(http.StatusNotFound, "No Interface matches the given query.")
 	case r.Method == http.MethodPut:
-		operation, words = updateInterface, "update interface"
+		operation, words = s.updateInterface, "update interface"
 	case r.Form.Get("op") != "link_subnet":
 		return unrecognised(r)
 	}
@@ -118,73 +129,90 @@ func (s *MAAS) setting(m *machine, carryOut func() answer) answer {
 	})
 }
 
-func updateInterface(m *machine, n *nic, form url.Values) answer {
+func (s *MAAS) updateInterface(m *machine, n *nic, form url.Values) answer {
 	name := cmp.Or(form.Get("name"), n.Name)
-	if slices.ContainsFunc(m.nics, func(other *nic) bool { return other != n && other.Name == name }) {
-		return complaints{"name": {fmt.Sprintf("Node %s already has an interface named '%s'.", m.Hostname, name)}}.answer()
+	id, _ := strconv.Atoi(form.Get("vlan"))
+	vlan := cmp.Or(maas.VLAN{ID: id}, n.VLAN)
+	switch {
+	case slices.ContainsFunc(m.nics, func(other *nic) bool { return other != n && other.Name == name }):
+		taken := fmt.Sprintf("Node %s (%s) already has an interface named '%s'.", m.SystemID, m.Hostname, name)
+		return complaints{"name": {taken}}.answer()
+	case vlan != n.VLAN && !s.hasVLAN(n, vlan):
+		return complaints{"vlan": {fmt.Sprintf(notAChoice, "That choice")}}.answer()
 	}
 	if n.Name = name; form.Has("tags") {
 		n.Tags = strings.Split(form.Get("tags"), ",")
 	} else { // MAAS's form takes the list that it has for a parameter that was repeated
 		n.Tags = n.Tags[max(len(n.Tags)-1, 0):]
 	}
-	if vlan, err := strconv.Atoi(form.Get("vlan")); err == nil && vlan != n.VLAN.ID {
-		n.VLAN.ID, n.Links = vlan, nil
+	if vlan != n.VLAN {
+		n.VLAN, n.Links = vlan, []maas.Link{}
 	}
 	return ok(n.Interface)
 }
 
-// link takes each subnet to be on a VLAN of its own, with the same id.
 func (s *MAAS) link(m *machine, n *nic, form url.Values) answer {
 	subnet, known := s.subnet(n, form.Get("subnet"))
-	link := maas.Link{Mode: strings.ToLower(form.Get("mode")), Subnet: subnet}
+	s.lastLink++
+	link := maas.Link{ID: s.lastLink, Mode: strings.ToLower(form.Get("mode")), Subnet: subnet}
 	if link.Mode == maas.ModeStatic {
-		link.Address = cmp.Or(form.Get("ip_address"), m.address(18))
+		if link.Address = form.Get("ip_address"); link.Address == "" {
+			link.Address = s.pickAddress(m, subnet)
+		}
 	}
-	if wrong := checkLink(n, link, known, form); len(wrong) > 0 {
+	master, isMember := m.record().MasterOf(n.Name)
+	if master.Type == maas.Bond {
+		return complaints{"bond": {
+			fmt.Sprintf("Cannot link interface(%s) when interface is in a bond(%s).", n.Name, master.Name),
+		}}.answer()
+	}
+	if wrong := s.checkLink(n, link, known, form); len(wrong) > 0 {
 		return wrong.answer()
 	}
-	if holder := s.byAddress[link.Address]; holder != nil && holder != n && s.holds(holder, link.Address) {
+	if holder := s.holder(link.Address); holder != nil && holder != n {
 		return text(http.StatusNotFound, "IP address is already in use.")
+	}
+	if isMember { // of a bridge: MAAS accepts the link, and drops it
+		return ok(n.Interface)
 	}
 	if form.Get("force") != "" {
 		n.Links = nil
 	}
 	if n.Links = append(n.Links, link); known {
-		n.VLAN.ID = subnet.ID
+		n.VLAN = vlanOf(subnet)
 	}
 	if link.Address != "" {
-		s.byAddress[link.Address] = n
+		s.byAddress[link.Address] = m
 	}
 	if form.Get("default_gateway") != "" {
-		m.gateway = append(slices.DeleteFunc(m.gateway, func(other *nic) bool { return other == n }), n)
+		m.routes[family(subnet.Gateway)] = link.ID
 	}
 	return ok(n.Interface)
 }
 
-// holds tells whether an interface that was given an address still exists, and still has it.
-func (s *MAAS) holds(n *nic, address string) bool {
-	m := s.byMAC[n.MAC]
-	return m != nil && slices.Contains(m.nics, n) &&
-		slices.ContainsFunc(n.Links, func(l maas.Link) bool { return l.Address == address })
-}
-
-func checkLink(n *nic, link maas.Link, knownSubnet bool, form url.Values) complaints {
+func (s *MAAS) checkLink(n *nic, link maas.Link, knownSubnet bool, form url.Values) complaints {
 	wrong := complaints{}
+	needsSubnet := link.Mode == maas.ModeAuto || link.Mode == maas.ModeStatic
+	if !knownSubnet && form.Get("subnet") != "" {
+		wrong.add("subnet", notAChoice, "That choice")
+	}
 	prefix, notPrefix := netip.ParsePrefix(link.Subnet.CIDR)
 	address, _ := netip.ParseAddr(form.Get("ip_address"))
-	switch {
+	switch dynamic, isDynamic := s.dynamicRange(address); {
 	case !slices.Contains([]string{maas.ModeAuto, maas.ModeDHCP, maas.ModeStatic, maas.ModeLinkUp}, link.Mode):
 		wrong.add("mode", notAChoice, link.Mode)
-	case !knownSubnet && form.Get("subnet") != "":
-		wrong.add("subnet", notAChoice, "That choice")
-	case !knownSubnet && (link.Mode == maas.ModeAuto || link.Mode == maas.ModeStatic):
+	case !knownSubnet && needsSubnet:
 		wrong.add("subnet", "This field is required.")
 	case link.Mode == maas.ModeDHCP && slices.ContainsFunc(n.Links, func(l maas.Link) bool { return l.Mode == link.Mode }):
 		wrong.add("mode", "Interface is already set to DHCP.")
 	case address.IsValid() && notPrefix == nil && !prefix.Contains(address):
-		wrong.add("ip_address", "IP address is not in the given subnet '%s'.", link.Subnet.Name)
-	case form.Get("default_gateway") != "" && link.Subnet.Gateway == "":
+		wrong.add("ip_address", "IP address is not in the given subnet '%s:%s(vid=0)'.", link.Subnet.Name, prefix)
+	case isDynamic:
+		wrong.add("ip_address", "IP address is inside a dynamic range %s to %s.", dynamic.Start, dynamic.End)
+	case form.Get("default_gateway") == "":
+	case !needsSubnet:
+		wrong.add("default_gateway", "Cannot use in mode '%s'.", link.Mode)
+	case link.Subnet.Gateway == "":
 		wrong.add("default_gateway", "Cannot set as default gateway because subnet %s doesn't provide a gateway IP address.",
 			link.Subnet.Name)
 	}
@@ -217,11 +245,34 @@ func (m *machine) showNetwork(r *maas.Machine) {
 	if r.BootInterface = r.Interfaces[0]; len(r.Addresses) == 0 && m.commissioned {
 		r.Addresses = []string{m.address(19)}
 	}
-	for _, n := range append(m.nics[:1:1], m.gateway...) {
+	m.showGateways(r)
+}
+
+// showGateways shows the links that were made the default route. Otherwise the first link with a gateway serves, and
+// one on the boot interface's VLAN comes before the others.
+func (m *machine) showGateways(r *maas.Machine) {
+	rank := map[string]int{}
+	for _, n := range m.nics {
 		for _, link := range n.Links {
-			if gateway, err := netip.ParseAddr(link.Subnet.Gateway); err == nil && link.Mode != maas.ModeLinkUp {
-				r.Gateways[map[bool]string{true: "ipv4", false: "ipv6"}[gateway.Is4()]] = maas.Gateway{Address: gateway.String()}
+			if link.Subnet.Gateway == "" || link.Mode == maas.ModeDHCP || link.Mode == maas.ModeLinkUp {
+				continue
+			}
+			gateway, family, own := maas.Gateway{Address: link.Subnet.Gateway}, family(link.Subnet.Gateway), 1
+			if link.ID == m.routes[family] {
+				gateway.LinkID, own = link.ID, 3
+			} else if n.VLAN == m.nics[0].VLAN {
+				own = 2
+			}
+			if own > rank[family] {
+				r.Gateways[family], rank[family] = gateway, own
 			}
 		}
 	}
+}
+
+func family(address string) string {
+	if strings.Contains(address, ":") {
+		return "ipv6"
+	}
+	return "ipv4"
 }

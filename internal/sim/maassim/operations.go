@@ -5,6 +5,7 @@ import (
 	"encoding/base64"
 	"net/http"
 	"net/url"
+	"path"
 	"slices"
 	"strings"
 
@@ -71,6 +72,10 @@ func (s *MAAS) write(name, op string, carryOut func() answer) answer {
 		conflict.retryAfter = "5"
 		return conflict
 	}
+	if s.strikes(name, DropWrite) {
+		s.count(name, op, true)
+		return ok(struct{}{})
+	}
 	a := carryOut()
 	// A dead BMC fails the creation of a machine, which is there all the same.
 	s.count(name, op, a.code < http.StatusBadRequest || op == "create" && a.code == http.StatusServiceUnavailable)
@@ -82,11 +87,11 @@ func (s *MAAS) write(name, op string, carryOut func() answer) answer {
 
 func (m *machine) is(statuses ...maas.Status) bool { return slices.Contains(statuses, m.Status) }
 
-func (s *MAAS) commission(m *machine, _ url.Values) answer {
+func (s *MAAS) commission(m *machine, form url.Values) answer {
 	if !m.is(maas.New, maas.FailedCommissioning, maas.Ready, maas.Broken) {
 		return complaints{"__all__": {"Commission is not available because of the current state of the node."}}.answer()
 	}
-	m.Owner, m.commissioned = s.user.Name, false
+	m.Owner, m.commissioned, m.skipBMC = s.user.Name, false, form.Get("skip_bmc_config") == "1"
 	clear(m.results)
 	return s.boot(m, maas.Commissioning, maas.New)
 }
@@ -117,14 +122,23 @@ func (s *MAAS) deploy(m *machine, form url.Values) answer {
 	if m.Status == maas.Ready {
 		s.allocate(m)
 	}
-	m.OS, m.DistroSeries, m.HWEKernel = "ubuntu", cmp.Or(series, defaultSeries), form.Get("hwe_kernel")
-	m.userData = string(userData)
+	m.install(maas.Image{DistroSeries: series, HWEKernel: form.Get("hwe_kernel"), UserData: string(userData)})
 	return s.boot(m, maas.Deploying, maas.Allocated)
 }
 
-// hasKernel knows the kernels of the two releases that the recorded MAAS had, and admits any for another.
+// versions has the numbers of some releases, after which their kernels are named.
+var versions = map[string]string{"focal": "20.04", "jammy": "22.04", "noble": "24.04"}
+
+// hasKernel admits any kernel for a release that is not in versions.
 func hasKernel(series, kernel string) bool {
-	return kernel == "" || strings.Contains(kernel, map[string]string{"focal": "20.04", "jammy": "22.04"}[series])
+	return kernel == "" || strings.Contains(kernel, versions[series])
+}
+
+// install notes what an installation puts on the machine.
+func (m *machine) install(image maas.Image) {
+	system, series := path.Split(cmp.Or(image.DistroSeries, defaultSeries))
+	m.OS, m.DistroSeries = cmp.Or(strings.TrimSuffix(system, "/"), "ubuntu"), series
+	m.HWEKernel, m.userData = cmp.Or(image.HWEKernel, "ga-"+cmp.Or(versions[series], versions[defaultSeries])), image.UserData
 }
 
 // boot starts an operation that needs the machine powered on.

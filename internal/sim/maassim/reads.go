@@ -19,6 +19,21 @@ func (s *MAAS) whoAmI(r *http.Request) answer {
 	return ok(s.user)
 }
 
+// listDomains has those of the Config, and those that machines are in.
+func (s *MAAS) listDomains(*http.Request) answer {
+	names := append([]string{maas.StockDomain, s.cfg.DefaultDomain}, s.cfg.Domains...)
+	for _, m := range s.machines {
+		if !slices.Contains(names, m.Domain.Name) {
+			names = append(names, m.Domain.Name)
+		}
+	}
+	var domains []maas.Domain
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
+		domains = append(domains, maas.Domain{Name: name, Default: name == s.cfg.DefaultDomain})
+	}
+	return ok(domains)
+}
+
 func (s *MAAS) list(r *http.Request) answer {
 	if wrong := s.checkFilters(r); len(wrong) > 0 {
 		return wrong.answer()
@@ -73,6 +88,9 @@ func (s *MAAS) checkFilters(r *http.Request) complaints {
 			case "hostname", "id":
 			case "zone", "pool", "tags":
 				if !slices.ContainsFunc(s.machines, filter(url.Values{key: {value}})) {
+					if key == "tags" {
+						value = "'" + value + "'"
+					}
 					wrong.add(key, "No such %s(s): %s.", strings.TrimSuffix(key, "s"), value)
 				}
 			case "mac_address":
@@ -96,6 +114,9 @@ func (s *MAAS) read(r *http.Request, m *machine) answer {
 	case "":
 		return s.show(m)
 	case "power_parameters":
+		if !s.user.Admin {
+			return text(http.StatusForbidden, "")
+		}
 		return ok(m.power)
 	}
 	return unrecognised(r)
@@ -103,27 +124,40 @@ func (s *MAAS) read(r *http.Request, m *machine) answer {
 
 // results has only the scripts that failed.
 func (s *MAAS) results(r *http.Request, m *machine) answer {
-	script, found := m.results[maas.ResultSet(r.PathValue("set"))]
+	scripts, found := m.results[maas.ResultSet(r.PathValue("set"))]
 	if !found {
 		return text(http.StatusBadRequest, `Unknown id "%s" must be current-commissioning, current-testing, `+
 			"current-installation, or the id number of a specific result.", r.PathValue("set"))
 	}
 	if r.Form.Get("op") == "download" {
-		return text(http.StatusOK, "%s", script.Output)
+		return text(http.StatusOK, "%s", scripts[0].Output)
 	}
-	if !r.Form.Has("include_output") {
-		script.Output = nil
+	if scripts = slices.Clone(scripts); !r.Form.Has("include_output") {
+		for i := range scripts {
+			scripts[i].Output = nil
+		}
 	}
-	return ok(map[string]any{"system_id": m.SystemID, "results": []maas.Script{script}})
+	return ok(map[string]any{"system_id": m.SystemID, "results": scripts})
 }
 
-// resultSets has only the start of the latest script, whose local time is marked as UTC, and one that is pending.
+// scriptTime is the start of the machine's latest script, in local time that is marked as UTC.
+func (s *MAAS) scriptTime(m *machine) string {
+	return m.scripted.In(s.cfg.TimeZone).Format("Mon, 02 Jan 2006 15:04:05") + " -0000"
+}
+
+// resultSets has only a script that is pending, the start of the latest, and the one that made a BMC account.
 func (s *MAAS) resultSets(_ *http.Request, m *machine) answer {
 	scripts := []map[string]any{{"started": nil, "starttime": ""}}
 	if !m.scripted.IsZero() {
 		scripts = append(scripts, map[string]any{
-			"started":   m.scripted.In(s.cfg.TimeZone).Format("Mon, 02 Jan 2006 15:04:05") + " -0000",
+			"started":   s.scriptTime(m),
 			"starttime": float64(m.scripted.UnixMilli()) / 1000,
+		})
+	}
+	if m.madeAccount {
+		scripts = append(scripts, map[string]any{
+			"name": "30-maas-01-bmc-config", "status": 2,
+			"parameters": map[string]maas.ScriptParameter{"maas_auto_ipmi_user": {Value: bmcUser}},
 		})
 	}
 	return ok([]map[string]any{{"system_id": m.SystemID, "results": scripts}})
@@ -132,7 +166,9 @@ func (s *MAAS) resultSets(_ *http.Request, m *machine) answer {
 // getConfig has the defaults of the settings for erasing.
 func getConfig(r *http.Request) answer {
 	name := r.Form.Get("name")
-	value, known := map[string]bool{"disk_erase_with_secure_erase": true, "disk_erase_with_quick_erase": false}[name]
+	value, known := map[string]bool{
+		"disk_erase_with_secure_erase": true, "disk_erase_with_quick_erase": false, "enable_disk_erasing_on_release": false,
+	}[name]
 	switch {
 	case r.Form.Get("op") != "get_config":
 		return unrecognised(r)

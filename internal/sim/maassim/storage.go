@@ -13,6 +13,10 @@ import (
 const (
 	diskSize  = 1_920_000_000_000
 	alignment = 4 << 20
+	efiSize   = 512 << 20
+	// A root partition or volume must have minRoot, and leave bootRoom of the boot disk.
+	minRoot  = 3 << 30
+	bootRoom = 1 << 30
 )
 
 func (m *machine) findDisks(names []string) {
@@ -24,6 +28,12 @@ func (m *machine) findDisks(names []string) {
 		m.disks = append(m.disks, maas.Disk{ID: m.number*100 + i, Name: name, Type: maas.Physical, Size: diskSize})
 	}
 	m.layOut(maas.Layout{Type: maas.LayoutFlat}, 0)
+}
+
+func (m *machine) restoreDisks(record maas.Machine) {
+	m.disks = record.Disks
+	m.bootDisk = max(m.disk(strconv.Itoa(record.BootDisk.ID)), 0)
+	m.uefi = slices.ContainsFunc(m.disks, maas.Disk.HasEFI)
 }
 
 // disk finds a physical disk by its id.
@@ -63,13 +73,44 @@ func (s *MAAS) setLayout(m *machine, form url.Values) answer {
 		wrong.add("storage_layout", notAChoice, layout.Type)
 	case root < 0:
 		wrong.add("root_device", notAChoice, form.Get("root_device"))
-	case layout.RootSize > diskSize:
-		wrong.add("root_size", "Size is too large. Maximum size is %d.", diskSize)
 	default:
-		m.layOut(layout, root)
-		return s.show(m)
+		m.checkSizes(layout, root, wrong)
 	}
-	return wrong.answer()
+	if len(wrong) > 0 {
+		return wrong.answer()
+	}
+	m.layOut(layout, root)
+	return s.show(m)
+}
+
+func (m *machine) checkSizes(l maas.Layout, root int, wrong complaints) {
+	const tooSmall, tooLarge = "Size is too small. Minimum size is %d.", "Size is too large. Maximum size is %d."
+	bootDisk := m.disks[m.bootDisk].Size
+	switch maxVolume := cmp.Or(l.RootSize, bootDisk-efiSize); {
+	case l.RootSize > bootDisk-bootRoom:
+		wrong.add("root_size", tooLarge, bootDisk-bootRoom)
+	case l.RootSize != 0 && l.RootSize < minRoot:
+		wrong.add("root_size", tooSmall, minRoot)
+	case l.Type != maas.LayoutLVM || l.VolumeSize == 0:
+	case l.VolumeSize > maxVolume:
+		wrong.add("lv_size", tooLarge, maxVolume)
+	case l.VolumeSize < minRoot:
+		wrong.add("lv_size", tooSmall, minRoot)
+	case aligned(l.VolumeSize) > m.partitionSize(l, root)-alignment:
+		wrong.add("__all__", "There is not enough free space (%.1f GB) on volume group %s.",
+			float64(l.VolumeSize)/1e9, cmp.Or(l.VolumeGroup, "vgroot"))
+	}
+}
+
+func aligned(size uint64) uint64 { return size / alignment * alignment }
+
+// partitionSize returns the size of the root partition, which by default fills its disk.
+func (m *machine) partitionSize(l maas.Layout, root int) uint64 {
+	free := m.disks[root].Size - 2*alignment
+	if m.uefi && root == m.bootDisk {
+		free -= efiSize
+	}
+	return aligned(cmp.Or(l.RootSize, free))
 }
 
 // layOut builds the disks anew, so that a record that was shown before does not change.
@@ -82,15 +123,19 @@ func (m *machine) layOut(l maas.Layout, root int) {
 		}
 	}
 	filesystem := maas.Filesystem{Type: "ext4", MountPoint: "/"}
-	partition := maas.Partition{Size: cmp.Or(l.RootSize, diskSize-2*alignment) / alignment * alignment, Filesystem: filesystem}
+	partition := maas.Partition{Size: m.partitionSize(l, root), Filesystem: filesystem}
 	if l.Type == maas.LayoutLVM {
 		partition.Filesystem = maas.Filesystem{Type: maas.PhysicalVolume}
 		disks = append(disks, maas.Disk{
 			ID: m.number*100 + len(disks), Name: cmp.Or(l.VolumeGroup, "vgroot") + "-" + cmp.Or(l.VolumeName, "lvroot"),
-			Type: "virtual", Size: cmp.Or(l.VolumeSize, partition.Size-alignment), Filesystem: filesystem,
+			Type: "virtual", Size: cmp.Or(aligned(l.VolumeSize), partition.Size-alignment), Filesystem: filesystem,
 		})
 	}
 	disks[m.bootDisk].PartitionTable, disks[root].PartitionTable = "GPT", "GPT"
-	disks[root].Partitions = []maas.Partition{partition}
+	if m.uefi {
+		efi := maas.Filesystem{Type: "fat32", MountPoint: maas.EFIMountPoint}
+		disks[m.bootDisk].Partitions = []maas.Partition{{Size: efiSize, Filesystem: efi}}
+	}
+	disks[root].Partitions = append(disks[root].Partitions, partition)
 	m.disks = disks
 }
