@@ -119,7 +119,8 @@ func TestAProxys503IsNoRefusal(t *testing.T) {
 	}))
 	defer server.Close()
 	var answer *maas.Error
-	require.ErrorAs(t, connect(t, maas.Config{URL: server.URL, APIKey: "a:b:c"}).Commission(t.Context(), "abc123"), &answer)
+	client := connect(t, maas.Config{URL: server.URL, APIKey: "a:b:c"})
+	require.ErrorAs(t, client.Commission(t.Context(), "abc123", false), &answer)
 	assert.False(t, answer.Refused())
 }
 
@@ -156,13 +157,17 @@ func TestEveryWayInWhichAScriptGoesWrongIsFound(t *testing.T) {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		var scripts []string
 		for status := range 12 {
-			scripts = append(scripts, fmt.Sprintf(`{"status": %d}`, status))
+			scripts = append(scripts, fmt.Sprintf(`{"status": %d, "exit_status": 1}`, status))
 		}
+		scripts = append([]string{`{"status": 3, "started": null}`, `{"status": 3, "started": "then"}`}, scripts...)
 		fmt.Fprintf(w, `{"results": [%s]}`, strings.Join(scripts, ","))
 	}))
 	defer server.Close()
 	client := connect(t, maas.Config{URL: server.URL, APIKey: "a:b:c"})
 	scripts, err := client.FailedScripts(t.Context(), "abc123", maas.TestingResults)
 	require.NoError(t, err)
-	assert.Equal(t, []maas.Script{{Status: 3}, {Status: 4}, {Status: 8}, {Status: 11}}, scripts)
+	assert.Equal(t, []maas.Script{
+		{Status: 3, ExitStatus: new(1)}, {Status: 4, ExitStatus: new(1)}, {Status: 8, ExitStatus: new(1)},
+		{Status: 11, ExitStatus: new(1)}, {Status: 3, Started: "then"},
+	}, scripts)
 }

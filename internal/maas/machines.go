@@ -7,7 +7,6 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
-	"strconv"
 )
 
 // Machine is the part of MAAS's record that muster reads.
@@ -55,23 +54,6 @@ type Group struct {
 	Name string `json:"name"`
 }
 
-// Address returns where a Deployed machine is to be found. Any other has none: what it shows is a lease left over
-// from commissioning, which another machine may hold by now.
-func (m Machine) Address() string {
-	if m.Status != Deployed {
-		return ""
-	}
-	for _, link := range m.BootInterface.Links {
-		if link.Address != "" {
-			return link.Address
-		}
-	}
-	if len(m.Addresses) > 0 { // the boot interface is part of a bond or a bridge, or uses DHCP
-		return m.Addresses[0]
-	}
-	return ""
-}
-
 // MACs returns the machine's MAC addresses, sorted.
 func (m Machine) MACs() []string {
 	var macs []string
@@ -84,13 +66,6 @@ func (m Machine) MACs() []string {
 	return slices.Compact(macs)
 }
 
-// PowerParameters returns a machine's power settings, passwords included.
-func (c *Client) PowerParameters(ctx context.Context, systemID string) (map[string]any, error) {
-	var settings map[string]any
-	_, err := c.inTurn(ctx, request{path: machinePath(systemID), query: op("power_parameters")}, &settings)
-	return settings, err
-}
-
 // Description is what can be set on a machine. Empty fields are not sent.
 type Description struct {
 	// Hostname is a short name, or a full one in a domain that MAAS has.
@@ -99,23 +74,20 @@ type Description struct {
 	MACs         []string
 	PowerType    string
 	Power        map[string]any
+	// SkipBMCConfig is for the commissioning that Create starts. See Commission.
+	SkipBMCConfig bool
 }
 
 func (d Description) form() url.Values {
 	form := filled(map[string]string{"hostname": d.Hostname, "architecture": d.Architecture, "power_type": d.PowerType})
 	form["mac_addresses"] = d.MACs
+	if d.SkipBMCConfig {
+		form.Set("skip_bmc_config", "1")
+	}
 	for key, value := range d.Power {
-		form.Set("power_parameters_"+key, FormValue(value))
+		form["power_parameters_"+key] = formValues(value)
 	}
 	return form
-}
-
-// FormValue spells a decoded JSON value as it is sent to MAAS.
-func FormValue(value any) string {
-	if number, ok := value.(float64); ok {
-		return strconv.FormatFloat(number, 'f', -1, 64)
-	}
-	return fmt.Sprint(value)
 }
 
 // Create adds a machine. With an administrator's key, MAAS starts commissioning it.
@@ -128,13 +100,6 @@ func (c *Client) Update(ctx context.Context, systemID string, d Description) err
 	return c.write(ctx, request{method: http.MethodPut, path: machinePath(systemID), form: d.form()})
 }
 
-// Image is what to install. MAAS chooses what is empty.
-type Image struct {
-	DistroSeries string
-	HWEKernel    string
-	UserData     string
-}
-
 // Deploy starts an installation on a machine that is Ready or Allocated, be it to another user.
 func (c *Client) Deploy(ctx context.Context, systemID string, image Image) error {
 	return c.write(ctx, request{path: machinePath(systemID), query: op("deploy"), form: filled(map[string]string{
@@ -144,39 +109,21 @@ func (c *Client) Deploy(ctx context.Context, systemID string, image Image) error
 	})})
 }
 
-// Commission starts commissioning, which resets the machine's storage and network settings.
-func (c *Client) Commission(ctx context.Context, systemID string) error {
-	return c.write(ctx, request{path: machinePath(systemID), query: op("commission")})
+// Commission starts commissioning, which resets the machine's storage and network settings. Unless that is skipped,
+// it also makes an account on the BMC, and stores it in place of the one in the power settings.
+func (c *Client) Commission(ctx context.Context, systemID string, skipBMCConfig bool) error {
+	form := Description{SkipBMCConfig: skipBMCConfig}.form()
+	return c.write(ctx, request{path: machinePath(systemID), query: op("commission"), form: form})
+}
+
+// Allocate takes a Ready machine for the key's user.
+func (c *Client) Allocate(ctx context.Context, systemID string) error {
+	return c.write(ctx, request{path: "machines/", query: op("allocate"), form: url.Values{"system_id": {systemID}}})
 }
 
 // Release gives a machine back, be it Deployed, and discards its installer's log.
 func (c *Client) Release(ctx context.Context, systemID string) error {
 	return c.write(ctx, request{path: machinePath(systemID), query: op("release")})
-}
-
-// Erasure says how disks are erased.
-type Erasure struct{ Quick, Secure bool }
-
-// Erasure takes what is nil from MAAS's settings. From 3.5 on, a release itself takes what is left out as false.
-func (c *Client) Erasure(ctx context.Context, quick, secure *bool) (how Erasure, err error) {
-	setting := func(name string, given *bool) (on bool, err error) {
-		if given != nil {
-			return *given, nil
-		}
-		_, err = c.inTurn(ctx, request{path: "maas/", query: url.Values{"op": {"get_config"}, "name": {name}}}, &on)
-		return on, err
-	}
-	if how.Quick, err = setting("disk_erase_with_quick_erase", quick); err == nil {
-		how.Secure, err = setting("disk_erase_with_secure_erase", secure)
-	}
-	return how, err
-}
-
-// Erase is Release that erases the disks first.
-func (c *Client) Erase(ctx context.Context, systemID string, how Erasure) error {
-	return c.write(ctx, request{path: machinePath(systemID), query: op("release"), form: url.Values{
-		"erase": {"true"}, "quick_erase": {strconv.FormatBool(how.Quick)}, "secure_erase": {strconv.FormatBool(how.Secure)},
-	}})
 }
 
 // OverrideFailedTesting accepts a machine whose hardware tests failed.
@@ -200,21 +147,27 @@ func (c *Client) WhoAmI(ctx context.Context) (User, error) {
 // Describe proves the URL, the key and the clock, and says which MAAS this is and whose key.
 func (c *Client) Describe(ctx context.Context) (string, error) {
 	var user User
-	var region struct {
-		Version string `json:"version"`
-	}
 	// Not in turn: a busy run's reads would hold the answer up. The version alone needs no key.
 	if _, err := c.send(ctx, request{path: "users/", query: op("whoami")}, &user); err != nil {
 		return "", err
 	}
-	if _, err := c.send(ctx, request{path: "version/"}, &region); err != nil {
+	version, err := c.version(ctx)
+	if err != nil {
 		return "", err
 	}
-	found := fmt.Sprintf("MAAS %s at %s, as %s", region.Version, c.root.Host, user.Name)
+	found := fmt.Sprintf("MAAS %s at %s, as %s", version, c.root.Host, user.Name)
 	if !user.Admin {
 		found += ", who is no administrator and so cannot enlist, commission or configure"
 	}
 	return found, nil
+}
+
+func (c *Client) version(ctx context.Context) (string, error) {
+	var region struct {
+		Version string `json:"version"`
+	}
+	_, err := c.send(ctx, request{path: "version/"}, &region)
+	return region.Version, err
 }
 
 func machinePath(systemID string) string { return "machines/" + url.PathEscape(systemID) + "/" }

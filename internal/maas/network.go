@@ -3,7 +3,6 @@ package maas
 import (
 	"context"
 	"net/http"
-	"net/netip"
 	"net/url"
 	"slices"
 	"strconv"
@@ -61,32 +60,11 @@ type Link struct {
 	Subnet  Subnet `json:"subnet,omitzero"`
 }
 
-// Subnet is a subnet of MAAS's.
-type Subnet struct {
-	ID      int    `json:"id"`
-	Name    string `json:"name"`
-	CIDR    string `json:"cidr"`
-	Gateway string `json:"gateway_ip"`
-	VLAN    VLAN   `json:"vlan"`
-}
-
-// Is tells whether the text is one of the usual ways to name the subnet to MAAS.
-func (s Subnet) Is(text string) bool {
-	id := strconv.Itoa(s.ID)
-	return s != Subnet{} && slices.Contains([]string{s.Name, s.CIDR, id, "name:" + s.Name, "cidr:" + s.CIDR, "id:" + id}, text)
-}
-
 // Gateway is a machine's default route in one address family.
 type Gateway struct {
 	Address string `json:"gateway_ip"`
 	// LinkID is the link that was made the default route. It is 0 if MAAS chose the route.
 	LinkID int `json:"link_id"`
-}
-
-// Range is a run of addresses, with both ends included.
-type Range struct {
-	Start netip.Addr `json:"start"`
-	End   netip.Addr `json:"end"`
 }
 
 // InterfaceUpdate is what can be set on an interface. Empty fields are not sent.

@@ -54,3 +54,10 @@ func machinesBy(ctx context.Context, send sender, query url.Values, key string, 
 	}
 	return all, nil
 }
+
+// Domains lists MAAS's DNS domains.
+func (c *Client) Domains(ctx context.Context) ([]Domain, error) {
+	var domains []Domain
+	_, err := c.send(ctx, request{path: "domains/"}, &domains)
+	return domains, err
+}

@@ -16,6 +16,12 @@ const (
 	InstallationResults  ResultSet = "current-installation"
 )
 
+// Two statuses of a script.
+const (
+	scriptRunning = 1
+	scriptPassed  = 2
+)
+
 // wentWrong holds the statuses of a script that failed, timed out, or could not get its packages or its network.
 // One that was aborted merely came after such a script.
 var wentWrong = []int{3, 4, 8, 11}
@@ -38,6 +44,9 @@ type ScriptParameter struct {
 }
 
 // FailedScripts returns the scripts of a set that went wrong, with their output. The set need not exist.
+//
+// When MAAS marks a machine as failed, it marks every unfinished script so too. Those that never ran are left out, and
+// those that ended by themselves come first.
 func (c *Client) FailedScripts(ctx context.Context, systemID string, set ResultSet) ([]Script, error) {
 	var answer struct {
 		Results []Script `json:"results"`
@@ -47,5 +56,15 @@ func (c *Client) FailedScripts(ctx context.Context, systemID string, set ResultS
 	if refused(err) {
 		return nil, nil
 	}
-	return slices.DeleteFunc(answer.Results, func(s Script) bool { return !slices.Contains(wentWrong, s.Status) }), err
+	var ended, cutShort []Script
+	for _, s := range answer.Results {
+		switch {
+		case !slices.Contains(wentWrong, s.Status):
+		case s.ExitStatus != nil:
+			ended = append(ended, s)
+		case s.Started != "" || len(s.Output) > 0:
+			cutShort = append(cutShort, s)
+		}
+	}
+	return append(ended, cutShort...), err
 }

@@ -12,6 +12,9 @@ const (
 	LayoutLVM  = "lvm"
 )
 
+// Alignment is what MAAS rounds the size of a partition or a volume down to. A volume group keeps that much for itself.
+const Alignment = 4 << 20
+
 // Disk is a block device: a physical one, or a logical volume, which is named GROUP-VOLUME.
 type Disk struct {
 	ID             int         `json:"id"`

@@ -138,7 +138,7 @@ func TestClientReadsEveryError(t *testing.T) {
 		}
 		read++
 		var answer *maas.Error
-		require.ErrorAs(t, replaying(t, e).Commission(t.Context(), "abc123"), &answer, e.Case)
+		require.ErrorAs(t, replaying(t, e).Commission(t.Context(), "abc123", false), &answer, e.Case)
 		assert.NotEmpty(t, answer.Message, e.Case)
 		assert.NotRegexp(t, "[\n{<]|Authorization Error", answer.Message, e.Case)
 		conflict := e.Case == "create, BMC address already used"
@@ -174,7 +174,7 @@ func TestClientSendsWhatMAASAccepted(t *testing.T) {
 		client.Link(ctx, "yh63gd", 258, maas.LinkRequest{Mode: maas.ModeStatic, Subnet: "pxe", Address: "127.0.9.50"}))
 	matches("set_storage_layout lvm", client.SetLayout(ctx, "yh63gd",
 		maas.Layout{Type: maas.LayoutLVM, VolumeGroup: "vg1", VolumeName: "root", VolumeSize: 8 << 30}))
-	matches("commission, no rack reaches the BMC", client.Commission(ctx, "pwr3q6"))
+	matches("commission, no rack reaches the BMC", client.Commission(ctx, "pwr3q6", false))
 	matches("override_failed_testing, wrong state", client.OverrideFailedTesting(ctx, "qgtsbd"))
 	matches("update power address",
 		client.Update(ctx, "f8qrys", maas.Description{Power: map[string]any{"power_address": "127.1.9.9"}}))
@@ -182,6 +182,42 @@ func TestClientSendsWhatMAASAccepted(t *testing.T) {
 		Hostname: "nobmc01", Architecture: "amd64/generic", MACs: []string{"52:54:00:00:00:3b"}, PowerType: "ipmi",
 		Power: map[string]any{"power_address": "127.1.0.60", "power_user": "bmc", "power_pass": "example"},
 	}))
+}
+
+func TestClientSendsTheRecordedSettings(t *testing.T) {
+	var sent []any
+	client := clientOf(t, func(w http.ResponseWriter, r *http.Request) {
+		assert.NoError(t, r.ParseForm())
+		sent = []any{r.Method, r.URL.RequestURI(), r.PostForm}
+		_, _ = io.WriteString(w, "{}")
+	})
+	matches := func(file, name string, err error) {
+		require.NoError(t, err)
+		want := stepNamed(t, file, name)
+		assert.Equal(t, []any{want.Request.Method, root + want.Request.Path, want.form()}, sent, name)
+	}
+	ctx, id := t.Context(), "racw7p"
+	matches("power", "update: two flags", client.Update(ctx, id, maas.Description{
+		PowerType: "ipmi", Power: map[string]any{"workaround_flags": []any{"authcap", "idzero"}},
+	}))
+	matches("interfaces", "update: name and tags",
+		client.UpdateInterface(ctx, id, 2, maas.InterfaceUpdate{Name: "eth0", Tags: []string{"pxe", "fast", "third"}}))
+	matches("interfaces", "update: vlan", client.UpdateInterface(ctx, id, 3, maas.InterfaceUpdate{VLAN: 4}))
+	matches("interfaces", "link: static, default route",
+		client.Link(ctx, id, 2, maas.LinkRequest{Mode: maas.ModeStatic, Subnet: "pxe", Address: "192.0.2.70", Default: true}))
+	matches("layouts", "flat, root_device sdb", client.SetLayout(ctx, id, maas.Layout{Type: maas.LayoutFlat, RootDisk: 2}))
+	matches("layouts", "set_boot_disk", client.SetBootDisk(ctx, id, 2))
+	matches("erasing", "erase again", client.Erase(ctx, id, maas.Erasure{Quick: true}))
+}
+
+func TestClientFindsTheBMCAccountInRecordedResults(t *testing.T) {
+	results := stepNamed(t, "filters_and_results", "list of results").Body
+	client := clientOf(t, func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(results) })
+	for user, want := range map[string]bool{"maas": true, "admin": false, "": false} {
+		made, err := client.MadeBMCUser(t.Context(), "racw7p", user)
+		require.NoError(t, err)
+		assert.Equal(t, want, made, user)
+	}
 }
 
 func TestClientFindsTheTimeZoneInRecordedResults(t *testing.T) {
@@ -200,4 +236,12 @@ func TestClientFindsTheTimeZoneInRecordedResults(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, ahead, written.Sub(history[0].Time()))
 	}
+}
+
+func TestClientFindsABondedMachineOnItsBootNetwork(t *testing.T) {
+	m := decode[maas.Machine](t, stepNamed(t, "bond_vlan_bridge", "Deployed with bond, VLAN and bridges").Whole)
+	require.Equal(t, []string{"198.51.100.60", "192.0.2.60"}, m.Addresses)
+	assert.Equal(t, "192.0.2.60", m.Address())
+	m.Gateways = nil
+	assert.Equal(t, "192.0.2.60", m.Address(), "it needs no default route")
 }

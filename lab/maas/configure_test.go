@@ -83,7 +83,7 @@ type bench struct {
 
 const benchHost = "base01"
 
-func newBench(t *testing.T, status maas.Status) bench {
+func newBench(t *testing.T) bench {
 	clock := clockwork.NewFakeClock()
 	sim, err := maassim.New(maassim.Config{
 		Clock: clock,
@@ -97,7 +97,7 @@ func newBench(t *testing.T, status maas.Status) bench {
 	require.NoError(t, err)
 	t.Cleanup(sim.Close)
 	require.NoError(t, sim.Add(maassim.Machine{
-		Name: benchHost, Status: status, Zone: "west", Pool: "infra", Tags: []string{"kvm", "ssd"},
+		Name: benchHost, Status: maas.Ready, Zone: "west", Pool: "infra", Tags: []string{"kvm", "ssd"},
 	}))
 	b := bench{simulator: simulator{sim}, t: t, clock: clock}
 	id := b.machine().SystemID
@@ -155,7 +155,8 @@ func (b bench) compareAnswer(s step, got []byte) {
 	var text string
 	switch t := b.t; {
 	case s.Summary != nil:
-		assert.Equal(t, decode[map[string]any](t, s.Summary)["status_name"], decode[map[string]any](t, got)["status_name"], s.Case)
+		want := decode[map[string]any](t, s.Summary)["status_name"]
+		assert.Equal(t, want, decode[map[string]any](t, got)["status_name"], s.Case)
 	case s.Status == http.StatusOK && strings.Contains(s.Request.Path, "/interfaces/"):
 		assert.Equal(t, outline(decode[maas.Interface](t, s.Body)), outline(decode[maas.Interface](t, got)), s.Case)
 	case json.Unmarshal(s.Body, &text) == nil:
@@ -217,28 +218,28 @@ func storage(m maas.Machine) (lines []string) {
 }
 
 func TestSimulatorSetsPowerAsRecorded(t *testing.T) {
-	b := newBench(t, maas.Ready)
+	b := newBench(t)
 	b.ask(b.header(0), http.MethodPut, root+b.ids.Replace("machines/racw7p/"), "",
 		"power_parameters_power_address=198.18.1.1&power_parameters_power_user=admin&power_parameters_power_pass=invented")
 	assert.Equal(t, 18, b.replay(steps(t, "power")))
 }
 
 func TestSimulatorSetsInterfacesAsRecorded(t *testing.T) {
-	assert.Equal(t, 13, newBench(t, maas.Ready).replay(steps(t, "interfaces")))
+	assert.Equal(t, 13, newBench(t).replay(steps(t, "interfaces")))
 }
 
 func TestSimulatorLaysOutDisksAsRecorded(t *testing.T) {
-	assert.Equal(t, 12, newBench(t, maas.Ready).replay(steps(t, "layouts")))
+	assert.Equal(t, 12, newBench(t).replay(steps(t, "layouts")))
 }
 
 func TestSimulatorFiltersAsRecorded(t *testing.T) {
 	filters := slices.DeleteFunc(steps(t, "filters_and_results"), func(s step) bool { return s.Case != "filter" })
-	assert.Equal(t, 5, newBench(t, maas.Ready).replay(filters))
+	assert.Equal(t, 5, newBench(t).replay(filters))
 }
 
 func TestSimulatorHoldsBondsAndBridgesAsRecorded(t *testing.T) {
 	const deployed = "Deployed with bond, VLAN and bridges"
-	b, compared := newBench(t, maas.Ready), 0
+	b, compared := newBench(t), 0
 	b.restore(stepNamed(t, "bond_vlan_bridge", deployed)) // only this step shows the disks
 	b.send(stepNamed(t, "power", "update: to manual"))
 	for _, s := range steps(t, "bond_vlan_bridge") {
@@ -265,7 +266,7 @@ func TestSimulatorHoldsBondsAndBridgesAsRecorded(t *testing.T) {
 }
 
 func TestSimulatorErasesAsRecorded(t *testing.T) {
-	b := newBench(t, maas.Ready)
+	b := newBench(t)
 	b.Inject(benchHost, maassim.FailErasing, 1)
 	for _, s := range steps(t, "erasing") {
 		switch s.Case {

@@ -114,7 +114,8 @@ func TestAPoolIsRebuiltExceptForAMachineThatOneStageIgnores(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
 	for name, pool := range map[string]string{"kvm01": "lab", "kvm02": "lab", "db01": "live"} {
-		require.NoError(t, s.maas.Add(maassim.Machine{Name: name, Status: maas.Deployed, Pool: pool}))
+		image := maas.Image{DistroSeries: map[string]string{"kvm02": "noble"}[name]}
+		require.NoError(t, s.maas.Add(maassim.Machine{Name: name, Status: maas.Deployed, Pool: pool, Image: image}))
 	}
 	plan := s.File(`
 targets: {lab: {maas: {pool: lab}}}
@@ -124,6 +125,7 @@ stages:
 	report, code := s.Report("run", plan, "--check")
 	require.Equal(t, 0, code)
 	assert.True(t, musterlab.Rows(report)["release kvm01.maas"].Changed)
+	assert.True(t, musterlab.Rows(report)["deploy kvm01.maas"].Changed)
 	assert.Zero(t, s.maas.Counts("kvm01"))
 
 	report, code = s.Report("run", plan)
@@ -178,11 +180,28 @@ func TestTwoTargetsCannotAdoptOneMachine(t *testing.T) {
 	report, _ := s.Report("run", s.File(`
 targets: {all: [kvm01, kvm02]}
 stages: [{name: enlist, action: maas.enlist, targets: all, with: {pxe_interface_mac: "52:54:00:00:00:01"}}]`))
-	require.Equal(t, api.Degraded, report.Status)
+	require.Len(t, report.Stages[0].Targets, 2)
 	for _, row := range report.Stages[0].Targets {
-		_, exists := s.maas.Look(row.Name)
-		assert.Equal(t, row.Status == api.Succeeded, exists, row.Message)
+		assert.Equal(t, api.ReasonMismatch, row.Reason, row.Message)
 	}
+	assert.Zero(t, s.maas.Counts("keen-otter"))
+}
+
+func TestTwoTargetsThatMeanOneMachineBothFailOneAtATime(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	require.NoError(t, s.maas.Add(maassim.Machine{Name: "n01", Status: maas.Deployed}))
+	plan := s.File(`
+targets: {all: [n01.dc1.example, n01.dc2.example]}
+stages: [{name: release, action: maas.release, targets: all, concurrency: 1}]`)
+	for failing, args := range map[int][]string{2: nil, 1: {"--limit", "n01.dc2.example"}} {
+		report, _ := s.Report(append([]string{"run", plan}, args...)...)
+		require.Len(t, report.Stages[0].Targets, failing)
+		for _, row := range report.Stages[0].Targets {
+			assert.Equal(t, api.ReasonMismatch, row.Reason, row.Message)
+		}
+	}
+	assert.Zero(t, s.maas.Counts("n01"))
 }
 
 func TestAMachineWithTwoNamesIsOneHost(t *testing.T) {

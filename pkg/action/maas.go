@@ -51,6 +51,8 @@ type MAASEnlistParams struct {
 	// Architecture is amd64/generic for a new machine, unless set.
 	Architecture           string `json:"architecture"`
 	IgnoreDeployedMachines bool   `json:"ignore_deployed_machines"`
+	// SkipBMCConfig has MAAS keep using the BMC account in PowerParameters. Otherwise commissioning makes its own.
+	SkipBMCConfig bool `json:"skip_bmc_config"`
 
 	// The formula's other keys are read only to be refused with a reason.
 	Interfaces   any `json:"interfaces"`
@@ -128,10 +130,15 @@ func (p *MAASEnlistParams) validatePower() error {
 	power := map[string]any{}
 	for _, name := range slices.Sorted(maps.Keys(p.PowerParameters)) {
 		value := p.PowerParameters[name]
-		switch value.(type) {
+		switch value := value.(type) {
 		case nil:
 			continue
 		case string, float64, bool:
+		case []any:
+			notText := func(flag any) bool { _, isText := flag.(string); return !isText }
+			if name != "workaround_flags" || slices.ContainsFunc(value, notText) {
+				return badKey(key, "%s must be a single value; only workaround_flags can be a list of words", name)
+			}
 		default:
 			if _, ok := AsReference(value); !ok {
 				return badKey(key, "%s must be a single value, or a reference to a secret", name)
@@ -160,9 +167,11 @@ type MAASWaitParams struct {
 	IgnoreDeployedMachines bool `json:"ignore_deployed_machines"`
 	// OverrideFailedTesting lets a retry accept a machine whose hardware tests failed.
 	OverrideFailedTesting bool `json:"override_failed_testing"`
+	// SkipBMCConfig keeps a retry's commissioning from making a BMC account. That of a maas.enlist stage counts too.
+	SkipBMCConfig bool `json:"skip_bmc_config"`
 
-	// These say what a retry installs when Deployed is awaited, as in MAASDeployParams. Without DistroSeries it is
-	// the release and the kernel of the installation that failed.
+	// These say what the machine must have when Deployed is awaited, and what a retry installs, as for maas.deploy.
+	// Without DistroSeries a retry installs nothing.
 	DistroSeries string `json:"distro_series"`
 	HWEKernel    string `json:"hwe_kernel"`
 	UserData     any    `json:"user_data"`

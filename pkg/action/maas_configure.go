@@ -180,8 +180,9 @@ func (d *MAASDiskLayout) validate() error {
 		return errors.New("volume_group, volume_name and volume_size need type: lvm")
 	case d.Type == "" && (d.RootSize != 0 || d.RootDevice != ""):
 		return errors.New("root_size and root_device need a type: flat or lvm")
-	case d.RootSize != 0 && d.VolumeSize > d.RootSize:
-		return errors.New("volume_size is more than root_size, the partition that holds the volume")
+	case d.RootSize != 0 && d.VolumeSize != 0 && d.VolumeSize/maas.Alignment >= d.RootSize/maas.Alignment:
+		return errors.New("volume_size must be at least 4MiB less than root_size, the partition that holds the volume; " +
+			"leave it out to fill the partition")
 	}
 	return nil
 }

@@ -39,6 +39,15 @@ func TestMAASConfigureRefusesWhatItCannotDo(t *testing.T) {
 	}
 }
 
+func TestAVolumeMustLeaveRoomInItsPartition(t *testing.T) {
+	_, err := action.MAASConfigure.Decode(maasParams(t,
+		`{"disk_layout": {"type": "lvm", "root_size": "8", "volume_size": "8"}}`))
+	require.ErrorContains(t, err, "at least 4MiB less")
+	_, err = action.MAASConfigure.Decode(maasParams(t,
+		`{"disk_layout": {"type": "lvm", "root_size": "8", "volume_size": "8188MiB"}}`))
+	assert.NoError(t, err)
+}
+
 func TestTheLastLabelsGatewayWins(t *testing.T) {
 	p, err := action.MAASConfigure.Decode(maasParams(t, `{"interfaces": {
 		"a": {"mac": "52:54:00:00:00:01", "gateway": "192.0.2.1"},

@@ -33,9 +33,7 @@ func TestFromNothingToDeployed(t *testing.T) {
 	assert.Equal(t, image["user_data"], s.maas.UserData(host))
 	assert.Equal(t, "hwe-20.04", s.machine(host).HWEKernel)
 
-	again := s.succeeds(deploy(host, with{"distro_series": "jammy"}))
-	assert.False(t, again.Changed)
-	assert.Contains(t, again.Message, "Deployed with focal, not jammy")
+	assert.False(t, s.succeeds(deploy(host, image)).Changed)
 	assert.Equal(t, maassim.Counts{Writes: maassim.Writes{Enlisted: 1, Deployed: 1}}, s.maas.Counts(host))
 }
 
@@ -43,39 +41,6 @@ func TestUserDataAsWindowsSavesIt(t *testing.T) {
 	s := watched(t, in(maas.Ready))
 	s.succeeds(deploy(host, with{"user_data": "\ufeff#!/bin/sh\r\ntrue\r\n"}))
 	assert.Equal(t, "#!/bin/sh\ntrue\n", s.maas.UserData(host))
-}
-
-func TestEnlistCorrectsPowerSettingsAndReportsNoValue(t *testing.T) {
-	s := watched(t, in(maas.Ready))
-	assert.Equal(t, with{"update": "power_address, power_pass"}, s.succeeds(enlist(host, nil)).Changes)
-	power, err := s.operator.PowerParameters(t.Context(), s.machine(host).SystemID)
-	require.NoError(t, err)
-	assert.Subset(t, power, with{"power_address": "192.0.2.7", "power_pass": password})
-	assert.False(t, s.succeeds(enlist(host, nil)).Changed)
-	s.accepted(host, maassim.Writes{Other: 1})
-}
-
-func TestEnlistRefusals(t *testing.T) {
-	s := watched(t)
-	s.fails(enlist("a_b", nil), "refused", "hostname: Host label cannot contain underscore")
-	s.maas.Inject(host, maassim.Conflict, maassim.Always)
-	began := s.Clock.Now()
-	s.fails(enlist(host, nil), "refused", "same BMC address")
-	assert.Equal(t, maassim.Counts{Refused: maassim.Writes{Enlisted: 3}}, s.maas.Counts(host))
-	assert.GreaterOrEqual(t, s.Clock.Since(began), 10*time.Second, "Retry-After is obeyed")
-}
-
-func TestNames(t *testing.T) {
-	s := watched(t, in(maas.Ready), maassim.Machine{Name: "MiXed01", Status: maas.Ready})
-	for _, name := range []string{"kvm01", "KVM01.DC1.example", "mixed01", "mixed01.dc1.example"} {
-		s.succeeds(wait(name, nil))
-	}
-	s.fails(deploy("kvm01.dc2.example", nil), "mismatch", "MAAS's kvm01 is "+host)
-	s.fails(wait("kvm1", nil), "not_found", "no machine named kvm1")
-	s.untouched(host)
-
-	s.succeeds(enlist("kvm02.dc2.example", with{"pxe_interface_mac": []string{"52:54:00:ab:00:02"}}))
-	assert.Equal(t, "kvm02.maas", s.machine("kvm02").FQDN, "MAAS lacks that domain")
 }
 
 func TestEachRetryCommissionsOnce(t *testing.T) {
@@ -117,12 +82,91 @@ func TestARemedyGoesTowardsWhatIsAwaited(t *testing.T) {
 	s.accepted("cmp01", maassim.Writes{Released: 1})
 
 	deployed := with{"status": []string{"deployed"}}
-	s.fails(retry(wait(host, deployed)), "wrong_status", "nothing says what to install")
+	s.fails(retry(wait(host, deployed)), "wrong_status", "only if the stage sets distro_series")
 	s.maas.Inject(host, maassim.FailDeployment, 1)
-	require.NoError(t, s.operator.Deploy(t.Context(), s.machine(host).SystemID, maas.Image{DistroSeries: "focal"}))
+	require.NoError(t, s.operator.Deploy(t.Context(), s.machine(host).SystemID, maas.Image{UserData: "theirs"}))
 	s.fails(wait(host, deployed), "deployment_failed", "install.log failed")
+	s.fails(retry(wait(host, deployed)), "deployment_failed", "only if the stage sets distro_series")
+	s.accepted(host, maassim.Writes{Deployed: 1})
+
+	deployed["distro_series"], deployed["user_data"] = "focal", "ours"
 	assert.NotEmpty(t, s.succeeds(retry(wait(host, deployed))).Address)
-	assert.Equal(t, "focal", s.machine(host).DistroSeries)
+	assert.Equal(t, []string{"focal", "ours"}, []string{s.machine(host).DistroSeries, s.maas.UserData(host)})
+}
+
+func TestNoRemedyReleasesAnAllocation(t *testing.T) {
+	s := watched(t, in(maas.Allocated))
+	s.fails(retry(wait(host, nil)), "not_ours", "maas.release")
+	s.untouched(host)
+}
+
+func TestNoRemedyReleasesAVMThatMAASMayDelete(t *testing.T) {
+	s := watched(t, maassim.Machine{Name: host, Status: maas.Ready, VMHost: "lxd01"},
+		maassim.Machine{Name: "composed", Status: maas.FailedDeployment, VMHost: "lxd01"})
+	s.fails(retry(deploy("composed", nil)), "not_ours", "VM on lxd01")
+	s.fails(retry(wait("composed", nil)), "not_ours", "VM on lxd01")
+	s.untouched("composed")
+
+	s.maas.Inject(host, maassim.FailDeployment, 1)
+	first, second := s.Open(deploy(host, nil)), retry(deploy(host, nil))
+	require.Equal(t, "deployment_failed", first.Result().Reason)
+	second.Notes = first.Notes()
+	s.succeeds(second)
+}
+
+func TestAScriptThatNeverRanIsNotBlamed(t *testing.T) {
+	s := watched(t, in(maas.New))
+	s.maas.Inject(host, maassim.FailPowerOn, 1)
+	result := s.fails(retry(wait(host, nil)), "commissioning_failed", "Could not authenticate")
+	assert.NotContains(t, result.Message, "lldpd")
+}
+
+func TestAnotherInstallationIsAMismatch(t *testing.T) {
+	s := watched(t, in(maas.Deployed),
+		maassim.Machine{Name: "theirs", Status: maas.Deployed, Owner: "tenant"},
+		maassim.Machine{Name: "coming", Status: maas.Deploying, Owner: "tenant"},
+		maassim.Machine{Name: "centos", Status: maas.Deployed, Locked: true, Image: maas.Image{DistroSeries: "centos/centos70"}})
+	for want, try := range map[string]bustest.Try{
+		"Deployed, and owned by tenant":           deploy("theirs", nil),
+		"owned by tenant; the API key is admin's": deploy("coming", nil),
+		"and owned by tenant":                     configure("theirs", layout("flat")),
+		"ubuntu/jammy, not focal":                 deploy(host, with{"distro_series": "focal"}),
+		"not 20.04":                               check(deploy(host, with{"distro_series": "20.04"})),
+		"not custom/jammy":                        deploy(host, with{"distro_series": "custom/jammy"}),
+		"not centos/cent":                         deploy("centos", with{"distro_series": "centos/cent"}),
+		"not jam":                                 wait(host, with{"status": []string{"Deployed"}, "distro_series": "jam"}),
+		"the kernel ga-22.04, not hwe-22.04":      retry(deploy(host, with{"hwe_kernel": "hwe-22.04"})),
+		"set_storage_layout":                      configure(host, layout("lvm")),
+		"no disk vda":                             configure(host, with{"disk_layout": with{"bootable_device": "vda"}}),
+		"power_address, power_pass":               enlist(host, nil),
+	} {
+		result := s.Do(try)
+		assert.Equal(t, api.ReasonMismatch, result.Reason, want)
+		assert.Contains(t, result.Message, want)
+		assert.Empty(t, result.Address)
+	}
+	for _, series := range []string{"", "jammy", "ubuntu/jammy", "22.04", "ubuntu/22.04", "ubuntu"} {
+		s.succeeds(deploy(host, with{"distro_series": series, "hwe_kernel": "ga-22.04"}))
+	}
+	s.succeeds(deploy("centos", with{"distro_series": "centos7"}))
+	for _, name := range []string{host, "theirs", "coming", "centos"} {
+		s.untouched(name)
+	}
+}
+
+func TestACheckAllowsForAnEarlierRelease(t *testing.T) {
+	s := watched(t, in(maas.Deployed))
+	for key, try := range map[string]bustest.Try{
+		"deploy": deploy(host, with{"distro_series": "focal"}), "set_storage_layout": configure(host, layout("lvm")),
+	} {
+		try = s.after(release(host, nil), try)
+		assert.Contains(t, s.succeeds(check(try)).Changes, key)
+		s.fails(try, api.ReasonMismatch, "")
+	}
+	spared := check(s.after(release(host, nil), deploy(host, with{"distro_series": "focal"})))
+	spared.Plan.Stages[0].Ignored = []int{0}
+	s.fails(spared, api.ReasonMismatch, "not focal")
+	s.untouched(host)
 }
 
 func TestADeadBMCCountsAgainstTheMachine(t *testing.T) {
@@ -163,10 +207,9 @@ func TestOnlyAReleaseChangesADeployedMachine(t *testing.T) {
 		assert.Equal(t, api.Ignored, result.Status, result.Message)
 		assert.Equal(t, api.ReasonAlreadyDeployed, result.Reason)
 	}
-	assert.False(t, s.succeeds(enlist(host, nil)).Changed)
+	assert.False(t, s.succeeds(enlist(host, with{"power_parameters": with{"power_type": "ipmi"}})).Changed)
 	assert.False(t, s.succeeds(retry(deploy(host, nil))).Changed)
 	s.succeeds(wait(host, with{"status": []string{"Ready|Deployed"}}))
-	assert.Equal(t, "Deployed with other settings, and left as it is", s.succeeds(configure(host, layout("lvm"))).Message)
 	s.fails(retry(wait(host, nil)), "wrong_status", "set ignore_deployed_machines")
 	s.fails(enlist("renamed", nil), "mismatch", "which is Deployed")
 	s.untouched(host)
@@ -177,7 +220,8 @@ func TestCheckWritesNothingInAnyStatus(t *testing.T) {
 	for _, status := range maas.Statuses() {
 		name, address := fmt.Sprintf("m%02d", status), fmt.Sprintf("52:54:00:00:00:%02d", status)
 		require.NoError(t, s.maas.Add(maassim.Machine{Name: name, Status: status, MACs: []string{address}}))
-		s.succeeds(check(enlist(name, with{"pxe_interface_mac": []string{address}})))
+		enlisted := s.Do(check(enlist(name, with{"pxe_interface_mac": []string{address}})))
+		assert.Equal(t, status != maas.Deployed && status != maas.Deploying, enlisted.Changed, status)
 		s.succeeds(check(retry(wait(name, nil))))
 		s.Do(check(retry(deploy(name, nil))))
 		s.Do(check(configure(name, layout("lvm"))))
@@ -203,13 +247,6 @@ func TestAStoppingRunWaitsForItsInstallation(t *testing.T) {
 	s.until(maas.Deploying)
 	try.Stop()
 	assert.Equal(t, api.Succeeded, try.Result().Status)
-}
-
-func TestAShortArchitectureServesAnUpdateToo(t *testing.T) {
-	s := watched(t, in(maas.Ready))
-	assert.True(t, s.succeeds(enlist(host, with{"architecture": "arm64"})).Changed)
-	assert.Equal(t, "arm64/generic", s.machine(host).Architecture)
-	assert.False(t, s.succeeds(enlist(host, with{"architecture": "arm64"})).Changed)
 }
 
 func TestFailedTestsAreNotOverriddenOnAnInstalledMachine(t *testing.T) {

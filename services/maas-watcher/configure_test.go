@@ -153,3 +153,71 @@ func TestRenamingAnInterfaceKeepsItsTags(t *testing.T) {
 	assert.Equal(t, with{"update a": "name eth0"}, renamed.Changes)
 	assert.Equal(t, []string{"sriov", "fast"}, s.machine(host).Interfaces[0].Tags)
 }
+
+// stacked puts a bond or a bridge on the boot interface, and gives the second interface an address.
+func (s *site) stacked(kind string) {
+	m := s.machine(host)
+	back := maas.Subnet{ID: 3, Name: "back", CIDR: "203.0.113.0/24"}
+	front := maas.Subnet{ID: 2, Name: "front", CIDR: "192.0.2.0/24"}
+	m.Interfaces[0].Links = nil
+	m.Interfaces[1].Links = []maas.Link{{ID: 900, Mode: maas.ModeStatic, Address: "203.0.113.5", Subnet: back}}
+	m.Interfaces = append(m.Interfaces, maas.Interface{
+		ID: 9, Name: kind + "0", Type: kind, MAC: mac, Parents: []string{"eno0"},
+		Links: []maas.Link{{ID: 901, Mode: maas.ModeStatic, Address: "192.0.2.5", Subnet: front}},
+	})
+	require.NoError(s.t, s.maas.Restore(host, m))
+}
+
+func TestAMemberOfABondOrABridgeGetsNoLink(t *testing.T) {
+	for _, kind := range []string{maas.Bond, maas.Bridge} {
+		t.Run(kind, func(t *testing.T) {
+			s := watched(t, twoPorts(maas.Ready))
+			s.stacked(kind)
+			link := configure(host, with{"interface": with{"ip": "192.0.2.9", "subnet": "front"}})
+			s.fails(link, "mismatch", "eno0 is a member of the "+kind)
+			s.fails(check(link), "mismatch", "eno0 is a member of the "+kind)
+			s.succeeds(configure(host, with{"interfaces": with{"a": with{"mac": mac, "mode": "unconfigured"}}}))
+			s.untouched(host)
+		})
+	}
+}
+
+func TestABondedMachineIsFoundOnItsBootNetwork(t *testing.T) {
+	s := watched(t, twoPorts(maas.Ready))
+	s.stacked(maas.Bond)
+	assert.Equal(t, "192.0.2.5", s.succeeds(deploy(host, nil)).Address)
+}
+
+func TestAStaticLinkWithoutAnAddressAvoidsThoseOfThePlan(t *testing.T) {
+	s := siteWith(t, func(cfg *maassim.Config) { cfg.Neighbours = []string{"192.0.2.3"} }, in(maas.Ready),
+		maassim.Machine{Name: "second", Status: maas.Ready, MACs: []string{secondMAC}},
+		maassim.Machine{Name: "fixed", Status: maas.Ready})
+	s.start()
+	anyAddress := func(name, mac string) bustest.Try {
+		return configure(name, with{"interfaces": with{"a": with{"mac": mac, "mode": "static", "subnet": "front"}}})
+	}
+	address := func(name string) string { return s.machine(name).BootInterface.Links[0].Address }
+	fixed := configure("fixed", with{"interface": with{"ip": "192.0.2.2", "subnet": "front"}})
+	s.succeeds(anyAddress(host, mac))
+	require.Equal(t, "192.0.2.2", address(host), "MAAS's own choice")
+
+	for _, try := range []*bustest.Opened{
+		s.Open(s.among(anyAddress(host, mac), fixed)), s.Open(s.among(anyAddress("second", secondMAC), fixed)),
+	} {
+		assert.True(t, try.Result().Changed)
+	}
+	assert.ElementsMatch(t, []string{"192.0.2.4", "192.0.2.5"}, []string{address(host), address("second")})
+	s.succeeds(fixed)
+	assert.False(t, s.succeeds(s.among(anyAddress(host, mac), fixed)).Changed)
+}
+
+func TestTheEFIPartitionFollowsTheBootDisk(t *testing.T) {
+	s := watched(t, in(maas.Ready))
+	m := s.machine(host)
+	m.Disks = []maas.Disk{m.Disks[0], m.Disks[1]}
+	m.Disks[0].Partitions = []maas.Partition{{Filesystem: maas.Filesystem{MountPoint: maas.EFIMountPoint}}}
+	require.NoError(t, s.maas.Restore(host, m))
+	s.succeeds(configure(host, with{"disk_layout": with{"type": "flat", "root_device": "sdb"}}))
+	s.succeeds(configure(host, with{"disk_layout": with{"type": "flat", "bootable_device": "sdb"}}))
+	assert.True(t, s.machine(host).BootDisk.HasEFI())
+}

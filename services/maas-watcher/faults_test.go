@@ -41,7 +41,7 @@ func TestASuccessorAppliesNoSecondRemedyInAnyTimeZone(t *testing.T) {
 }
 
 func takeOverARemedy(t *testing.T, zone *time.Location) {
-	s := siteIn(t, zone, in(maas.FailedDeployment))
+	s := siteWith(t, func(cfg *maassim.Config) { cfg.TimeZone = zone }, in(maas.FailedDeployment))
 	s.maas.Inject(host, maassim.FailDeployment, 1)
 	stop := s.start()
 	try := s.Open(retry(deploy(host, nil)))
@@ -184,30 +184,102 @@ func TestNothingIsReleasedBeforeTheInstallersLogIsInHand(t *testing.T) {
 	assert.Contains(t, s.succeeds(retry(deploy(host, nil))).Changes["release"], "no disk to install on")
 }
 
-func TestAtMostFourWritesAreUnderWay(t *testing.T) {
+func TestWritesBeginFourAtATimeAndSlowOnesHoldNobodyUp(t *testing.T) {
+	const machines = 12
 	s := newSite(t)
-	var writing atomic.Int64
-	full := make(chan struct{})
-	letGo := sync.OnceFunc(func() { s.Clock.AfterFunc(time.Minute, func() { close(full) }) })
+	var arrived atomic.Int64
+	began, all := s.Clock.Now(), make(chan struct{})
 	s.intercept(func(r *http.Request, send roundTripper) (*http.Response, error) {
-		if r.Method == http.MethodPost {
-			defer writing.Add(-1)
-			if n := writing.Add(1); assert.LessOrEqual(t, n, int64(4)) && n == 4 {
-				letGo()
+		if r.Method == http.MethodPost { // no write is answered before the last has been sent
+			n := arrived.Add(1)
+			assert.GreaterOrEqual(t, s.Clock.Since(began), time.Duration((n-1)/4)*10*time.Second)
+			if n == machines {
+				close(all)
 			}
-			<-full
+			select {
+			case <-all:
+			case <-r.Context().Done():
+			}
 		}
 		return send(r)
 	})
 	s.start()
 	var tries []*bustest.Opened
-	for i := range 12 {
-		require.NoError(t, s.maas.Add(maassim.Machine{Name: fmt.Sprint("cmp", i), Status: maas.Ready}))
-		tries = append(tries, s.Open(deploy(fmt.Sprint("cmp", i), nil)))
+	for i := range machines {
+		require.NoError(t, s.maas.Add(maassim.Machine{Name: fmt.Sprint("cmp", i), Status: maas.Deployed}))
+		tries = append(tries, s.Open(release(fmt.Sprint("cmp", i), nil)))
 	}
 	for _, try := range tries {
 		assert.Equal(t, api.Succeeded, try.Result().Status)
 	}
+}
+
+func TestAPredecessorsWriteThatLandsDuringATakeoverCounts(t *testing.T) {
+	for name, c := range map[string]struct {
+		from maas.Status
+		try  bustest.Try
+		land func(s *site, id string) error
+	}{
+		"deploy": {maas.Ready, deploy(host, nil), func(s *site, id string) error {
+			return s.operator.Deploy(t.Context(), id, maas.Image{})
+		}},
+		"release": {maas.Deployed, release(host, nil), func(s *site, id string) error {
+			return s.operator.Release(t.Context(), id)
+		}},
+		"commission": {maas.New, retry(wait(host, nil)), func(s *site, id string) error {
+			return s.operator.Commission(t.Context(), id, false)
+		}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newSite(t, in(c.from))
+			var once sync.Once
+			s.intercept(func(r *http.Request, send roundTripper) (*http.Response, error) {
+				if strings.HasSuffix(r.URL.Path, "/events/") && r.URL.Query().Has("id") { // the record has been read
+					once.Do(func() {
+						<-s.Clock.After(2 * time.Second)
+						assert.NoError(t, c.land(s, s.machine(host).SystemID))
+					})
+				}
+				return send(r)
+			})
+			try := s.Open(c.try)
+			s.start()
+			result := try.Result()
+			assert.Equal(t, api.Succeeded, result.Status, result.Message)
+			counts := s.maas.Counts(host)
+			assert.Equal(t, 1, counts.Deployed+counts.Released+counts.Commissioned)
+			assert.Zero(t, counts.Refused)
+		})
+	}
+}
+
+func TestAWriteThatMAASAcceptsAndDropsIsAFailure(t *testing.T) {
+	s := watched(t)
+	dropped := func(m maassim.Machine) string {
+		require.NoError(t, s.maas.Add(m))
+		s.maas.Inject(m.Name, maassim.DropWrite, maassim.Always)
+		return m.Name
+	}
+	own := func(n int) with { return with{"pxe_interface_mac": []string{fmt.Sprint("52:54:00:00:00:0", n)}} }
+	s.maas.Inject("new", maassim.DropWrite, maassim.Always)
+	dropped(maassim.Machine{Name: "keen-otter", MACs: []string{"52:54:00:00:00:02"}})
+	for key, try := range map[string]bustest.Try{
+		"enlist": enlist("new", own(1)),
+		"adopt":  enlist("adopted", own(2)),
+		"update": enlist(dropped(in(maas.Ready)), nil),
+		"override_failed_testing": retry(wait(dropped(maassim.Machine{Name: "tested", Status: maas.FailedTesting}),
+			with{"override_failed_testing": true})),
+		"set_storage_layout": configure(host, layout("lvm")),
+		"set_boot_disk":      configure(host, with{"disk_layout": with{"bootable_device": "sdb"}}),
+		"update a":           configure(host, with{"interfaces": with{"a": with{"mac": mac, "name": "eth0"}}}),
+		"link interface":     configure(host, with{"interface": with{"ip": "192.0.2.9", "subnet": "front"}}),
+	} {
+		result := s.Do(try)
+		assert.Equal(t, api.ReasonMismatch, result.Reason, "%s: %s", key, result.Message)
+		assert.Contains(t, result.Message, "MAAS accepted the request to "+key)
+		assert.Contains(t, result.Changes[key], "without effect")
+	}
+	s.accepted(host, maassim.Writes{Other: 5})
 }
 
 func TestAnExpiredTryGetsALook(t *testing.T) {

@@ -68,7 +68,7 @@ func TestFault3AHopelessWaitEndsAtOnceWithItsReason(t *testing.T) {
 	// A machine that has passed one wait is watched further, and read anew by the next.
 	s.succeeds(wait(host, nil))
 	s.maas.Inject(host, maassim.FailCommissioning, 1)
-	require.NoError(t, s.operator.Commission(t.Context(), s.machine(host).SystemID))
+	require.NoError(t, s.operator.Commission(t.Context(), s.machine(host).SystemID, false))
 	for s.status(host).State != "Failed commissioning" {
 		continue
 	}

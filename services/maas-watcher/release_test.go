@@ -1,8 +1,10 @@
 package maaswatcher_test
 
 import (
+	"io"
 	"net/http"
 	"net/url"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -40,11 +42,42 @@ func TestReleaseWaitsThroughDiskErasing(t *testing.T) {
 	s.untouched(host)
 	assert.Equal(t, erasing, s.succeeds(release(host, erase)).Changes)
 	assert.Equal(t, []maas.Status{maas.DiskErasing, maas.Releasing, maas.Ready}, s.path(host))
-	assert.Equal(t, api.Result{Status: api.Succeeded, Message: "Ready without a release, so muster had no disk erased"},
+	assert.Equal(t, api.Result{Status: api.Succeeded, Message: "Ready, with its disks erased"},
 		s.succeeds(release(host, erase)))
 	stop()
 	assert.Equal(t, url.Values{"erase": {"true"}, "quick_erase": {"true"}, "secure_erase": {"true"}}, sent,
 		"what the plan leaves out is sent as MAAS's settings have it")
+}
+
+func TestAReadyMachineIsErasedIfItStillHoldsAnInstallation(t *testing.T) {
+	s := watched(t, in(maas.Deployed))
+	erase := release(host, with{"erase": true})
+	s.succeeds(release(host, nil))
+	assert.True(t, s.succeeds(check(erase)).Changed)
+	s.succeeds(erase)
+	assert.Equal(t, []maas.Status{maas.Releasing, maas.Ready, maas.Allocated, maas.DiskErasing, maas.Releasing, maas.Ready},
+		s.path(host))
+	assert.False(t, s.succeeds(erase).Changed)
+
+	s.succeeds(deploy(host, nil))
+	s.succeeds(release(host, nil))
+	assert.True(t, s.succeeds(erase).Changed, "the erasure before the last installation does not count")
+}
+
+func TestAnErasureThatMAASWouldOverruleIsRefused(t *testing.T) {
+	s := newSite(t, in(maas.Deployed))
+	s.intercept(func(r *http.Request, send roundTripper) (*http.Response, error) {
+		for asked, body := range map[string]string{"version/": `{"version": "3.5.13"}`, "erasing_on_release": "true"} {
+			if strings.Contains(r.URL.String(), asked) {
+				return &http.Response{StatusCode: http.StatusOK, Body: io.NopCloser(strings.NewReader(body))}, nil
+			}
+		}
+		return send(r)
+	})
+	s.start()
+	s.fails(release(host, with{"erase": true, "secure_erase": false}), "refused", "quick_erase false, secure_erase true")
+	s.untouched(host)
+	s.succeeds(release(host, with{"erase": true, "secure_erase": true}))
 }
 
 func TestAFailedErasureIsRepeatedAndNeverSkipped(t *testing.T) {

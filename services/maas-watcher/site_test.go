@@ -2,6 +2,7 @@ package maaswatcher_test
 
 import (
 	"context"
+	"encoding/json"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -17,6 +18,7 @@ import (
 	"github.com/muster-fleet/muster/internal/sim/maassim"
 	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
+	"github.com/muster-fleet/muster/pkg/plan"
 	maaswatcher "github.com/muster-fleet/muster/services/maas-watcher"
 )
 
@@ -41,20 +43,23 @@ type site struct {
 
 func newSite(t *testing.T, machines ...maassim.Machine) *site {
 	t.Helper()
-	return siteIn(t, time.UTC, machines...)
+	return siteWith(t, func(*maassim.Config) {}, machines...)
 }
 
-func siteIn(t *testing.T, zone *time.Location, machines ...maassim.Machine) *site {
+// siteWith lets a test change how MAAS is set up.
+func siteWith(t *testing.T, change func(*maassim.Config), machines ...maassim.Machine) *site {
 	t.Helper()
 	s := &site{Bus: bustest.Start(t), t: t}
-	var err error
-	s.maas, err = maassim.New(maassim.Config{
+	cfg := maassim.Config{
 		Clock: s.Clock, Commission: 30 * time.Second, Deploy: time.Minute,
 		Subnets: []maas.Subnet{
 			{ID: 2, Name: "front", CIDR: "192.0.2.0/24", Gateway: "192.0.2.1"}, {ID: 3, Name: "back", CIDR: "203.0.113.0/24"},
 		},
-		TimeZone: zone, Domains: []string{"dc1.example"}, Series: []string{"focal", "jammy"},
-	})
+		Domains: []string{"dc1.example"}, Series: []string{"focal", "jammy"},
+	}
+	change(&cfg)
+	var err error
+	s.maas, err = maassim.New(cfg)
 	require.NoError(t, err)
 	t.Cleanup(s.maas.Close)
 	for _, m := range machines {
@@ -163,6 +168,31 @@ func configure(name string, params with) bustest.Try {
 
 func release(name string, params with) bustest.Try {
 	return bustest.Try{Action: action.MAASRelease.Action(), Target: name, With: params}
+}
+
+// among gives a try a plan in which the others are targets of the same stage.
+func (s *site) among(try bustest.Try, others ...bustest.Try) bustest.Try {
+	try.Plan = &plan.Plan{Stages: []plan.Stage{{Name: "stage", Action: try.Action.Name}}}
+	for i, each := range append(others, try) {
+		var params action.Params
+		text, err := json.Marshal(each.With)
+		require.NoError(s.t, err)
+		require.NoError(s.t, json.Unmarshal(text, &params))
+		target := plan.Target{Name: each.Target, With: map[string]action.Params{"stage": params}}
+		try.Plan.Targets = append(try.Plan.Targets, target)
+		try.Plan.Stages[0].Targets = append(try.Plan.Stages[0].Targets, i)
+	}
+	return try
+}
+
+// after gives a try a plan in which an earlier stage does something else to its target.
+func (s *site) after(earlier, try bustest.Try) bustest.Try {
+	first := s.among(earlier).Plan
+	try = s.among(try)
+	first.Stages[0].Name, first.Stages[0].With = "earlier", first.Targets[0].With["stage"]
+	try.Plan.Stages[0].After = []int{0}
+	try.Plan.Stages = append(first.Stages, try.Plan.Stages...)
+	return try
 }
 
 func retry(try bustest.Try) bustest.Try {

@@ -44,8 +44,8 @@ func TestStatusIsPublishedWithNoRun(t *testing.T) {
 func TestStatusIsAlsoPublishedUnderThePlansName(t *testing.T) {
 	s := watched(t, maassim.Machine{Name: "kvm01", Status: maas.Ready})
 	s.maas.Inject(host, maassim.HangDeploying, 1)
-	s.Open(deploy(host, nil))
-	for name, sameAs := range map[string]string{host: "kvm01.maas", "kvm01.maas": ""} {
+	s.Open(deploy("kvm01.dc2.example", nil))
+	for name, sameAs := range map[string]string{"kvm01.dc2.example": "kvm01.maas", "kvm01.maas": ""} {
 		assert.Equal(t, api.Fact{State: "Ready", SameAs: sameAs}, s.status(name))
 		assert.Equal(t, api.Fact{State: "Deploying", Previous: "Ready", SameAs: sameAs}, s.status(name))
 	}

@@ -12,7 +12,7 @@ import (
 
 const (
 	diskSize  = 1_920_000_000_000
-	alignment = 4 << 20
+	alignment = maas.Alignment
 	efiSize   = 512 << 20
 	// A root partition or volume must have minRoot, and leave bootRoom of the boot disk.
 	minRoot  = 3 << 30

@@ -28,6 +28,7 @@ type Fleet struct {
 	pace   Pace
 	// A read around a write holds up other writes, so it does not queue behind the first looks of a whole stage.
 	looks, urgent *lane
+	domainReads   *lane
 	listed        chan struct{} // closed once the whole fleet has been listed, or has proved too much for MAAS
 
 	mu        sync.Mutex
@@ -38,6 +39,7 @@ type Fleet struct {
 	spelling  map[string]string   // MAAS's host name, by its lower case
 	targets   map[string][]string // the names by which plans have asked for a machine, by its host name in lower case
 	told      map[string]string   // the state last published, by name
+	domains   Domains             // as last read
 }
 
 // entry is the latest read of a host name.
@@ -54,20 +56,8 @@ func New(client *maas.Client, w *worker.Worker, pace Pace) *Fleet {
 	return &Fleet{
 		client: client, worker: w, pace: pace.orDefaults(), looks: newLane(), urgent: newLane(), listed: make(chan struct{}),
 		entries: map[string]entry{}, hostnames: map[string]string{}, spelling: map[string]string{},
-		targets: map[string][]string{}, told: map[string]string{},
+		targets: map[string][]string{}, told: map[string]string{}, domainReads: newLane(),
 	}
-}
-
-// Hostname returns a target's short name, by which MAAS finds a machine.
-func Hostname(target string) string {
-	short, _, _ := strings.Cut(target, ".")
-	return short
-}
-
-// Means tells whether a target's name means the machine that has its short name. A machine in MAAS's default domain
-// answers to any domain, since that is where machines end up when nobody chooses one.
-func Means(target string, m maas.Machine) bool {
-	return m.Domain.Default || strings.EqualFold(target, m.Hostname) || strings.EqualFold(target, m.FQDN)
 }
 
 // Read returns the machine with the target's short name, from a query that begins after the call.
@@ -172,7 +162,7 @@ func (f *Fleet) replace(hostname string, e entry) {
 	delete(f.hostnames, before.machine.SystemID)
 	if e.exists {
 		f.hostnames[e.machine.SystemID], f.spelling[key] = hostname, hostname
-		f.publish(e.machine, api.Fact{State: e.machine.Status.String(), Message: Reason(e.machine), Address: e.machine.Address()})
+		f.publishStatus(e.machine)
 	} else if before.exists {
 		if f.spelling[key] == hostname {
 			delete(f.spelling, key)
@@ -205,10 +195,14 @@ func (f *Fleet) forgetAbsent(awaited []string) {
 	maps.DeleteFunc(f.told, func(name, _ string) bool { return !kept[key(name)] })
 }
 
+func (f *Fleet) publishStatus(m maas.Machine) {
+	f.publish(m, api.Fact{State: m.Status.String(), Message: Reason(m), Address: m.Address()})
+}
+
 // publish tells of a change under MAAS's name for the machine, and under any other by which a plan knows it.
 func (f *Fleet) publish(m maas.Machine, fact api.Fact) {
 	for _, name := range append([]string{m.FQDN}, f.targets[strings.ToLower(m.Hostname)]...) {
-		if fact.Previous = f.told[name]; fact.Previous != fact.State && Means(name, m) {
+		if fact.Previous = f.told[name]; fact.Previous != fact.State && f.domains.Means(name, m) {
 			if f.told[name] = fact.State; name != m.FQDN {
 				fact.SameAs = m.FQDN
 			}

@@ -45,6 +45,7 @@ func (f *Fleet) Watch(ctx context.Context) error {
 	var running sync.WaitGroup
 	defer running.Wait()
 	running.Go(func() { f.urgent.serve(ctx, f.readNamed) })
+	running.Go(func() { f.domainReads.serve(ctx, f.readDomains) })
 	for range queriesAtOnce {
 		running.Go(func() { f.looks.serve(ctx, f.readNamed) })
 	}

@@ -7,15 +7,14 @@ import (
 
 	"github.com/muster-fleet/muster/internal/maas"
 	"github.com/muster-fleet/muster/pkg/action"
+	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/worker"
 )
 
 // setting is one write that a machine still needs.
 type setting struct {
 	key, value string
-	// prepares is the key of the setting, if any, for whose sake alone this one is made.
-	prepares string
-	send     func(context.Context, *maas.Client) error
+	send       func(context.Context) error
 }
 
 // Configure serves maas.configure. Each look compares the record with the parameters, and makes the first write that
@@ -32,8 +31,8 @@ func (a *Actions) Configure(ctx context.Context, t *worker.Task, p action.MAASCo
 	status := l.machine.Status
 	// Commissioning finds the interfaces and disks, and resets whatever was set before.
 	uncommissioned := !l.exists || status == maas.New || status == maas.Commissioning || status == maas.FailedCommissioning
-	if status != maas.Ready || l.applied == nil {
-		l.applied = map[string]bool{}
+	if status != maas.Ready {
+		clear(l.accepted)
 	}
 	switch {
 	case t.Check && uncommissioned: // a check has not run the earlier stages that would make it Ready
@@ -45,43 +44,42 @@ func (a *Actions) Configure(ctx context.Context, t *worker.Task, p action.MAASCo
 	case uncommissioned:
 		return l.stuck(ctx, "Ready")
 	}
+	if err := l.ours(ctx, api.ReasonMismatch); err != nil {
+		return err
+	}
 	missing, err := l.missing(p)
 	switch {
-	case err == nil && len(missing) == 0:
+	case err != nil:
+		return l.fail(api.ReasonMismatch, "%v", err)
+	case len(missing) == 0:
 		return l.succeed("%s, and configured", status)
 	case status == maas.Deployed || status == maas.Deploying:
-		return l.succeed("%s with other settings, and left as it is", status)
-	case err != nil:
-		return err
+		return l.fail(api.ReasonMismatch, "%s with other settings; correct the plan, or release the machine for: %s",
+			status, keys(missing))
 	case status != maas.Ready:
-		return worker.Fail(reasonWrongStatus, "%s; it must be Ready for: %s", status, keys(missing))
+		return l.fail(reasonWrongStatus, "%s; it must be Ready for: %s", status, keys(missing))
 	}
 	if t.Check {
 		for _, s := range missing {
-			t.Record(s.key, s.value)
+			t.Record(s.key, l.named(s.value))
 		}
 	}
-	next := missing[0]
-	return l.write(ctx, change{
-		key: next.key, value: next.value,
-		send: func() error { return next.send(ctx, l.client) },
-		sent: func() { l.applied[next.key] = true },
-	})
+	// A write that MAAS has dropped comes first, so that the try fails before it changes anything more.
+	next := missing[max(slices.IndexFunc(missing, func(s setting) bool { return l.accepted[s.key] }), 0)]
+	return l.write(ctx, change{key: next.key, value: next.value, send: func() error { return next.send(ctx) }})
 }
 
-// missing returns the writes that are left, in their order. It fails if the machine lacks a part that is named.
+// missing returns the writes that are left, in their order. An error says why the machine cannot be as the plan asks.
 func (l *look) missing(p action.MAASConfigureParams) ([]setting, error) {
-	network, err := networkSettings(l.machine, p.Interfaces)
+	network, err := l.networkSettings(p.Interfaces)
 	if err != nil {
 		return nil, err
 	}
-	storage, err := storageSettings(l.machine, p.DiskLayout)
+	storage, err := l.storageSettings(p.DiskLayout)
 	if err != nil {
 		return nil, err
 	}
-	missing := slices.DeleteFunc(append(network, storage...), func(s setting) bool {
-		return l.applied[s.key] || l.applied[s.prepares]
-	})
+	missing := slices.Concat(network, storage)
 	if c := l.unconfirmed; c != nil && !slices.ContainsFunc(missing, func(s setting) bool { return s.key == c.key }) {
 		l.task.Record(c.key, c.value) // it has taken effect, which shows in no status
 		l.unconfirmed = nil

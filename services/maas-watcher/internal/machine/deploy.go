@@ -2,11 +2,11 @@ package machine
 
 import (
 	"context"
-	"path"
 	"strings"
 
 	"github.com/muster-fleet/muster/internal/maas"
 	"github.com/muster-fleet/muster/pkg/action"
+	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/worker"
 )
 
@@ -17,8 +17,7 @@ func (a *Actions) Deploy(ctx context.Context, t *worker.Task, p action.MAASDeplo
 	if err != nil {
 		return err
 	}
-	status := l.machine.Status
-	if t.Check && (!l.exists || status == maas.New || status == maas.FailedCommissioning) {
+	if status := l.machine.Status; t.Check && (!l.exists || status == maas.New || status == maas.FailedCommissioning) {
 		// A check has not run the earlier stages that would make it Ready.
 		return l.write(ctx, change{key: "deploy", value: "once Ready; it is " + l.status()})
 	}
@@ -28,9 +27,20 @@ func (a *Actions) Deploy(ctx context.Context, t *worker.Task, p action.MAASDeplo
 	if err := l.recollect(ctx, maas.Deploying); err != nil {
 		return err
 	}
+	status := l.machine.Status
+	if status == maas.Deployed || status == maas.Deploying && !l.started {
+		if err := l.ours(ctx, api.ReasonMismatch); err != nil {
+			return err
+		}
+		if err := l.hasImage(image); err != nil {
+			return err
+		}
+	}
 	switch {
+	case status == maas.Deployed && !l.started && image.UserData != "":
+		return l.succeed("Deployed with %s already; MAAS does not show which user data it got", l.machine.DistroSeries)
 	case status == maas.Deployed:
-		return l.deployed(image)
+		return l.succeed("Deployed with %s", l.machine.DistroSeries)
 	case l.started && status != maas.Deploying && status.Known():
 		return l.stuck(ctx, "Deployed")
 	case status == maas.Ready || status == maas.Allocated:
@@ -43,13 +53,16 @@ func (a *Actions) Deploy(ctx context.Context, t *worker.Task, p action.MAASDeplo
 	return l.stuck(ctx, "Deployed")
 }
 
-func (l *look) deployed(asked maas.Image) error {
-	has := l.machine.DistroSeries
-	// What this try has installed is what was asked for, be it by an alias such as 22.04.
-	if !l.started && asked.DistroSeries != "" && path.Base(asked.DistroSeries) != has {
-		return l.succeed("Deployed with %s, not %s; a Deployed machine is left as it is", has, asked.DistroSeries)
+// hasImage fails the try if the machine's installation is not the one asked for.
+func (l *look) hasImage(asked maas.Image) error {
+	const advice = "correct the plan, or release the machine to install it again"
+	switch m := l.machine; {
+	case asked.DistroSeries != "" && !m.HasRelease(asked.DistroSeries):
+		return l.fail(api.ReasonMismatch, "%s with %s/%s, not %s; %s", m.Status, m.OS, m.DistroSeries, asked.DistroSeries, advice)
+	case asked.HWEKernel != "" && asked.HWEKernel != m.HWEKernel:
+		return l.fail(api.ReasonMismatch, "%s with the kernel %s, not %s; %s", m.Status, m.HWEKernel, asked.HWEKernel, advice)
 	}
-	return l.succeed("Deployed with %s", has)
+	return nil
 }
 
 func imageOf(series, kernel string, userData any) maas.Image {

@@ -9,7 +9,6 @@ import (
 	"unicode"
 
 	"github.com/muster-fleet/muster/internal/maas"
-	"github.com/muster-fleet/muster/pkg/worker"
 	"github.com/muster-fleet/muster/services/maas-watcher/internal/fleet"
 )
 
@@ -29,10 +28,10 @@ var failures = map[maas.Status]struct {
 func (l *look) stuck(ctx context.Context, goal string) error {
 	m := l.machine
 	if failure, failed := failures[m.Status]; failed {
-		return worker.Fail(failure.reason, "%s", l.describe(ctx))
+		return l.fail(failure.reason, "%s", l.describe(ctx))
 	}
 	if (m.Status == maas.New || m.Status == maas.Allocated) && strings.Contains(m.StatusMessage, "BMC") {
-		return worker.Fail(reasonBMC, "back to %s", l.describe(ctx))
+		return l.fail(reasonBMC, "back to %s", l.describe(ctx))
 	}
 	var advice string
 	switch m.Status {
@@ -47,7 +46,7 @@ func (l *look) stuck(ctx context.Context, goal string) error {
 			advice = "; MAAS says: " + reason
 		}
 	}
-	return worker.Fail(reasonWrongStatus, "%s, which does not lead to %s%s", m.Status, goal, advice)
+	return l.fail(reasonWrongStatus, "%s, which does not lead to %s%s", m.Status, goal, advice)
 }
 
 // describe is explain without what cannot be read: the status is certain all the same.

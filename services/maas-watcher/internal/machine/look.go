@@ -4,12 +4,13 @@ package machine
 
 import (
 	"context"
+	"fmt"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/muster-fleet/muster/internal/maas"
+	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/worker"
 	"github.com/muster-fleet/muster/services/maas-watcher/internal/fleet"
@@ -18,7 +19,6 @@ import (
 // The reasons for which a try fails.
 const (
 	reasonNotFound      = "not_found"
-	reasonMismatch      = "mismatch"
 	reasonWrongStatus   = "wrong_status"
 	reasonCommissioning = "commissioning_failed"
 	reasonTesting       = "testing_failed"
@@ -35,16 +35,15 @@ type Actions struct {
 	fleet  *fleet.Fleet
 	worker *worker.Worker
 	writes chan struct{}
-	user   atomic.Pointer[maas.User]
-
-	mu     sync.Mutex
-	claims map[string]claim // by MAC address
+	// picking is held from choosing a free address until it is linked.
+	picking chan struct{}
+	user    atomic.Pointer[maas.User]
 }
 
 // NewActions returns the actions.
 func NewActions(client *maas.Client, machines *fleet.Fleet, w *worker.Worker) *Actions {
 	return &Actions{
-		client: client, fleet: machines, worker: w, writes: make(chan struct{}, writesAtOnce), claims: map[string]claim{},
+		client: client, fleet: machines, worker: w, writes: make(chan struct{}, writesAtOnce), picking: make(chan struct{}, 1),
 	}
 }
 
@@ -60,17 +59,14 @@ type memory struct {
 	started bool
 	// unsure tells that started may be out of date, so that MAAS's log must be asked.
 	unsure bool
-	// released tells that the try has released the machine as a remedy, and image is what that machine was to get.
-	released bool
-	image    maas.Image
+	// identified is the full name of the machine that the target has been found to mean.
+	identified string
+	// accepted holds the keys of the writes that MAAS has accepted.
+	accepted map[string]bool
 	// unconfirmed is a write to which no clear answer came.
 	unconfirmed *change
 	setbacks    int
 	notBefore   time.Time
-	// described tells that MAAS has taken the power settings. It may show them in another spelling.
-	described bool
-	// applied holds the keys of the settings that MAAS has taken, for the same reason.
-	applied map[string]bool
 }
 
 // look is one look of one try at one machine.
@@ -78,6 +74,7 @@ type look struct {
 	*Actions
 	*memory
 	task    *worker.Task
+	intent  *intent
 	machine maas.Machine
 	exists  bool
 	// inherited tells that another process may have worked on the try.
@@ -86,6 +83,9 @@ type look struct {
 
 func (a *Actions) look(ctx context.Context, t *worker.Task) (l *look, err error) {
 	l = &look{Actions: a, memory: worker.Memory[memory](t), task: t, inherited: !t.Check && t.Inherited}
+	if l.intent, err = intentOf(ctx, t); err != nil {
+		return nil, err
+	}
 	read := a.fleet.Reread
 	switch {
 	case !l.looked || t.Last():
@@ -96,12 +96,15 @@ func (a *Actions) look(ctx context.Context, t *worker.Task) (l *look, err error)
 	if l.machine, l.exists, err = read(ctx, t.Target); err != nil {
 		return nil, err
 	}
-	if l.exists && !fleet.Means(t.Target, l.machine) {
-		return nil, worker.Fail(reasonMismatch, "MAAS's %s is %s; if that is the machine, call it so or by its short name",
-			l.machine.Hostname, l.machine.FQDN)
+	if err := l.identify(ctx); err != nil {
+		return nil, err
+	}
+	if t.Check && l.intent.released[t.Target] && t.Action != action.MAASRelease.Name &&
+		slices.Contains(releasable, l.machine.Status) {
+		l.machine.Status, l.machine.Owner = maas.Ready, "" // as the release that was only checked would have left it
 	}
 	if !l.looked {
-		l.unsure = l.inherited
+		l.unsure, l.accepted = l.inherited, map[string]bool{}
 	}
 	l.looked, l.current = true, true
 	l.undeployed = l.undeployed || l.machine.Status != maas.Deployed
@@ -112,52 +115,10 @@ func (a *Actions) look(ctx context.Context, t *worker.Task) (l *look, err error)
 	return l, nil
 }
 
-// recollect finds out whether the try has put the machine into one of these statuses, if it cannot know.
-func (l *look) recollect(ctx context.Context, statuses ...maas.Status) error {
-	if !l.unsure || l.started {
-		return nil
-	}
-	status, entered, err := l.enteredDuringTry(ctx, statuses...)
-	if err != nil {
-		return err
-	}
-	if l.unsure, l.started = false, entered; entered {
-		l.task.Record(operations[status], "started")
-	}
-	return nil
-}
-
-// sameClock is the difference up to which MAAS's clock is taken to agree with ours. Its Date is in whole seconds.
-const sameClock = 2 * time.Second
-
-// enteredDuringTry asks MAAS's log whether the machine has entered one of the statuses since the try was opened.
-func (l *look) enteredDuringTry(ctx context.Context, statuses ...maas.Status) (maas.Status, bool, error) {
-	asked := l.worker.Clock().Now()
-	events, theirNow, err := l.client.History(ctx, l.machine.SystemID)
-	if err != nil {
-		return 0, false, err
-	}
-	opened := l.task.Opened
-	// MAAS read its clock at some moment between the question and the answer, so a slow answer is no sign of skew.
-	skew := max(theirNow.Sub(l.worker.Clock().Now()), 0) + min(theirNow.Sub(asked), 0)
-	if !theirNow.IsZero() && skew.Abs() > sameClock {
-		opened = opened.Add(skew)
-	}
-	opened = opened.Truncate(time.Second)
-	for _, e := range events {
-		if status, changed := e.Entered(); changed && slices.Contains(statuses, status) && !e.Time().Before(opened) {
-			// What began and ended within the opening second, as with a dead BMC, may be what the last try failed on.
-			overAtOnce := status.Busy() && !l.machine.Status.Busy() && !events[0].Time().After(opened)
-			return status, !overAtOnce, nil
-		}
-	}
-	return 0, false, nil
-}
-
 // succeed ends the try well, and passes on the address of a Deployed machine.
 func (l *look) succeed(format string, args ...any) error {
 	l.task.Learn(l.machine.Address())
-	l.task.Say(format, args...)
+	l.task.Say("%s", l.named(fmt.Sprintf(format, args...)))
 	return nil
 }
 
@@ -175,6 +136,6 @@ func (l *look) still() error {
 }
 
 func (l *look) notFound() error {
-	return worker.Fail(reasonNotFound, "MAAS has no machine named %s, or hides it from this API key",
+	return l.fail(reasonNotFound, "MAAS has no machine named %s, or hides it from this API key",
 		fleet.Hostname(l.task.Target))
 }

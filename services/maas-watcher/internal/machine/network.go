@@ -3,6 +3,7 @@ package machine
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 	"strconv"
@@ -10,22 +11,21 @@ import (
 
 	"github.com/muster-fleet/muster/internal/maas"
 	"github.com/muster-fleet/muster/pkg/action"
-	"github.com/muster-fleet/muster/pkg/worker"
 )
 
 // port is an interface as it is, and as it should be.
 type port struct {
-	label   string
-	machine maas.Machine
-	has     maas.Interface
-	want    action.MAASInterface
+	*look
+	label string
+	has   maas.Interface
+	want  action.MAASInterface
 }
 
 // networkSettings returns the writes that give the listed interfaces their names and links.
-func networkSettings(m maas.Machine, interfaces map[string]action.MAASInterface) ([]setting, error) {
+func (l *look) networkSettings(interfaces map[string]action.MAASInterface) ([]setting, error) {
 	var unlinks, rest []setting
 	for _, label := range slices.Sorted(maps.Keys(interfaces)) {
-		p, err := findPort(m, label, interfaces[label])
+		p, err := l.findPort(label, interfaces[label])
 		if err != nil {
 			return nil, err
 		}
@@ -35,17 +35,16 @@ func networkSettings(m maas.Machine, interfaces map[string]action.MAASInterface)
 		case err != nil:
 			return nil, err
 		case link != nil && p.inTheWay(interfaces):
-			unlink := p.linking("unlink", maas.LinkRequest{Mode: maas.ModeLinkUp, Subnet: p.subnet()})
-			unlink.prepares = link[0].key
-			unlinks = append(unlinks, unlink)
+			unlinks = append(unlinks, p.linking("unlink", maas.LinkRequest{Mode: maas.ModeLinkUp, Subnet: p.subnet()}))
 		}
 		rest = append(rest, link...)
 	}
 	return append(unlinks, rest...), nil
 }
 
-func findPort(m maas.Machine, label string, want action.MAASInterface) (port, error) {
-	p := port{label: label, machine: m, has: m.BootInterface, want: want}
+func (l *look) findPort(label string, want action.MAASInterface) (port, error) {
+	m := l.machine
+	p := port{look: l, label: label, has: m.BootInterface, want: want}
 	if want.MAC == "" {
 		return p, nil
 	}
@@ -54,7 +53,7 @@ func findPort(m maas.Machine, label string, want action.MAASInterface) (port, er
 			return p, nil
 		}
 	}
-	return p, worker.Fail(reasonMismatch, "%s: it has no interface with the MAC address %s, only %s",
+	return p, fmt.Errorf("%s: it has no interface with the MAC address %s, only %s",
 		label, want.MAC, strings.Join(m.MACs(), ", "))
 }
 
@@ -75,8 +74,8 @@ func (p port) update() []setting {
 	if value == "" {
 		return nil
 	}
-	return []setting{{key: "update " + p.label, value: value, send: func(ctx context.Context, c *maas.Client) error {
-		return c.UpdateInterface(ctx, p.machine.SystemID, p.has.ID, u)
+	return []setting{{key: "update " + p.label, value: value, send: func(ctx context.Context) error {
+		return p.client.UpdateInterface(ctx, p.machine.SystemID, p.has.ID, u)
 	}}}
 }
 
@@ -95,22 +94,37 @@ func (p port) subnet() string {
 
 func (p port) link() ([]setting, error) {
 	want, subnet := p.want, p.subnet()
+	if master, isMember := p.machine.MasterOf(p.has.Name); isMember {
+		if want.Mode == maas.ModeLinkUp && want.Subnet == "" {
+			return nil, nil
+		}
+		return nil, fmt.Errorf("%s: %s is a member of the %s %s, and so can have no link; link %[4]s in MAAS",
+			p.label, p.has.Name, master.Type, master.Name)
+	}
 	if subnet == "" && (want.Mode == maas.ModeAuto || want.Mode == maas.ModeStatic) {
-		return nil, worker.Fail(reasonMismatch, "%s: mode %s needs a subnet, and %s is on none", p.label, want.Mode, p.has.Name)
+		return nil, fmt.Errorf("%s: mode %s needs a subnet, and %s is on none", p.label, want.Mode, p.has.Name)
 	}
 	if len(p.has.Links) == 1 && !p.movesVLAN() {
 		has := p.has.Links[0]
 		onSubnet := subnet == "" || has.Subnet.Is(subnet)
 		if onSubnet && want.Gateway != "" && want.Gateway != has.Subnet.Gateway {
-			return nil, worker.Fail(reasonMismatch, "%s: MAAS routes by the subnet's gateway, and that of %s is not %s but %s",
+			return nil, fmt.Errorf("%s: MAAS routes by the subnet's gateway, and that of %s is not %s but %s",
 				p.label, has.Subnet.Name, want.Gateway, cmp.Or(has.Subnet.Gateway, "none"))
 		}
-		if onSubnet && has.Mode == want.Mode && (want.IP == "" || want.IP == has.Address) && p.routed() {
+		if onSubnet && has.Mode == want.Mode && p.mayKeep(has.Address) && p.routed() {
 			return nil, nil
 		}
 	}
 	request := maas.LinkRequest{Mode: want.Mode, Subnet: subnet, Address: want.IP, Default: want.Gateway != ""}
 	return []setting{p.linking("link", request)}, nil
+}
+
+// mayKeep tells whether an address will do. Where the plan names none, any will that it does not give to another link.
+func (p port) mayKeep(address string) bool {
+	if p.want.IP != "" {
+		return address == p.want.IP
+	}
+	return p.want.Mode != maas.ModeStatic || !p.intent.links(address)
 }
 
 func (p port) routed() bool {
@@ -139,7 +153,10 @@ func (p port) linking(verb string, r maas.LinkRequest) setting {
 	if r.Default {
 		value += ", default route"
 	}
-	return setting{key: verb + " " + p.label, value: value, send: func(ctx context.Context, c *maas.Client) error {
-		return c.Link(ctx, p.machine.SystemID, p.has.ID, r)
+	return setting{key: verb + " " + p.label, value: value, send: func(ctx context.Context) error {
+		if r.Mode == maas.ModeStatic && r.Address == "" {
+			return p.linkToFreeAddress(ctx, p.has.ID, r)
+		}
+		return p.client.Link(ctx, p.machine.SystemID, p.has.ID, r)
 	}}
 }

@@ -3,16 +3,15 @@ package machine
 import (
 	"cmp"
 	"context"
-	"path"
 
 	"github.com/muster-fleet/muster/internal/maas"
 )
 
-func (l *look) commission(ctx context.Context) error {
+func (l *look) commission(ctx context.Context, skipBMCConfig bool) error {
 	m := l.machine
 	return l.write(ctx, change{
 		key: operations[maas.Commissioning], value: "was " + m.Status.String(),
-		send: func() error { return l.client.Commission(ctx, m.SystemID) },
+		send: func() error { return l.client.Commission(ctx, m.SystemID, skipBMCConfig) },
 		sent: func() { l.started = true },
 	})
 }
@@ -25,11 +24,18 @@ func (l *look) overrideTesting(ctx context.Context) error {
 	})
 }
 
+// notePermanentVM holds the system id of a VM that this work has seen Ready. MAAS deletes a VM that it composed for one
+// allocation when that is released. The record does not tell such a VM from others, but it is never Ready.
+const notePermanentVM = "permanent_vm"
+
 // release is the remedy for an installation that failed.
 func (l *look) release(ctx context.Context) error {
-	id := l.machine.SystemID
-	l.image = cmp.Or(l.machineImage(), l.image)
-	return l.giveBack(ctx, "was ", func() error { return l.client.Release(ctx, id) }, func() { l.released = true })
+	m := l.machine
+	if m.VMHost.Name != "" && l.task.Remembered(notePermanentVM) != m.SystemID {
+		return l.fail(reasonNotOurs, "%s; it is a VM on %s that this stage did not allocate, and MAAS may delete it on release; "+
+			"use maas.release if it may go", l.describe(ctx), m.VMHost.Name)
+	}
+	return l.giveBack(ctx, "was ", func() error { return l.client.Release(ctx, m.SystemID) }, nil)
 }
 
 // giveBack sends a release only once the end of the installer's log is in hand, since MAAS discards the log.
@@ -50,6 +56,11 @@ func (l *look) install(ctx context.Context, image maas.Image) error {
 		return err
 	}
 	m := l.machine
+	if m.VMHost.Name != "" && m.Status == maas.Ready {
+		if err := l.task.Remember(ctx, notePermanentVM, m.SystemID); err != nil {
+			return err
+		}
+	}
 	return l.write(ctx, change{
 		key: operations[maas.Deploying], value: cmp.Or(image.DistroSeries, "MAAS's default release"),
 		send: func() error { return l.client.Deploy(ctx, m.SystemID, image) },
@@ -60,14 +71,6 @@ func (l *look) install(ctx context.Context, image maas.Image) error {
 // mayRelease tells whether the machine holds nothing but an installation that failed, and this try may discard it.
 func (l *look) mayRelease() bool {
 	status := l.machine.Status
-	return l.task.Retry && !l.started && !l.released && (status == maas.FailedDeployment || status == maas.FailedReleasing)
-}
-
-// machineImage returns what the machine's last installation was to be, which a release makes MAAS forget.
-func (l *look) machineImage() maas.Image {
-	m := l.machine
-	if m.DistroSeries == "" {
-		return maas.Image{}
-	}
-	return maas.Image{DistroSeries: path.Join(m.OS, m.DistroSeries), HWEKernel: m.HWEKernel}
+	return l.task.Retry && !l.started && !l.accepted[operations[maas.Releasing]] &&
+		(status == maas.FailedDeployment || status == maas.FailedReleasing)
 }

@@ -3,20 +3,18 @@ package machine
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/muster-fleet/muster/internal/maas"
 	"github.com/muster-fleet/muster/pkg/action"
-	"github.com/muster-fleet/muster/pkg/worker"
 )
-
-// alignment is what MAAS rounds the size of a partition or a volume to.
-const alignment = uint64(4 * action.MiB)
 
 // storageSettings returns the writes that lay out the disks. The boot disk comes first, since the layout puts the boot
 // partition there.
-func storageSettings(m maas.Machine, want action.MAASDiskLayout) (settings []setting, err error) {
+func (l *look) storageSettings(want action.MAASDiskLayout) (settings []setting, err error) {
+	m := l.machine
 	boot, err := findDisk(m, want.BootableDevice, m.BootDisk)
 	if err != nil {
 		return nil, err
@@ -26,10 +24,10 @@ func storageSettings(m maas.Machine, want action.MAASDiskLayout) (settings []set
 		return nil, err
 	}
 	if boot.ID != m.BootDisk.ID {
-		send := func(ctx context.Context, c *maas.Client) error { return c.SetBootDisk(ctx, m.SystemID, boot.ID) }
+		send := func(ctx context.Context) error { return l.client.SetBootDisk(ctx, m.SystemID, boot.ID) }
 		settings = append(settings, setting{key: "set_boot_disk", value: boot.Name, send: send})
 	}
-	if want.Type == "" || boot.PartitionTable != "" && laidOut(m, root, want) {
+	if want.Type == "" || bootsFrom(m, boot) && laidOut(m, root, want) {
 		return settings, nil
 	}
 	layout := maas.Layout{
@@ -41,7 +39,7 @@ func storageSettings(m maas.Machine, want action.MAASDiskLayout) (settings []set
 	}
 	value := phrase(want.Type, " on ", root.Name,
 		", partition of ", size(want.RootSize), ", volume of ", size(want.VolumeSize))
-	send := func(ctx context.Context, c *maas.Client) error { return c.SetLayout(ctx, m.SystemID, layout) }
+	send := func(ctx context.Context) error { return l.client.SetLayout(ctx, m.SystemID, layout) }
 	return append(settings, setting{key: "set_storage_layout", value: value, send: send}), nil
 }
 
@@ -59,8 +57,13 @@ func findDisk(m maas.Machine, name string, otherwise maas.Disk) (maas.Disk, erro
 		}
 		names = append(names, disk.Name)
 	}
-	return otherwise, worker.Fail(reasonMismatch, "it has no disk %s; its disks are: %s",
+	return otherwise, fmt.Errorf("it has no disk %s; its disks are: %s",
 		name, cmp.Or(strings.Join(names, ", "), "none"))
+}
+
+// bootsFrom tells whether the layout was made for this boot disk.
+func bootsFrom(m maas.Machine, boot maas.Disk) bool {
+	return boot.PartitionTable != "" && (boot.HasEFI() || !slices.ContainsFunc(m.Disks, maas.Disk.HasEFI))
 }
 
 // laidOut tells whether the root file system is where it should be. What the plan leaves out may be anything.
@@ -86,7 +89,7 @@ func isVolume(name, group, volume string) bool {
 }
 
 func fits(has uint64, want action.MAASSize) bool {
-	return want == 0 || max(has, uint64(want))-min(has, uint64(want)) < alignment
+	return want == 0 || max(has, uint64(want))-min(has, uint64(want)) < maas.Alignment
 }
 
 func size(s action.MAASSize) string {

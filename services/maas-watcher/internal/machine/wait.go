@@ -40,6 +40,11 @@ func (a *Actions) Wait(ctx context.Context, t *worker.Task, p action.MAASWaitPar
 			return l.ignore()
 		}
 	}
+	if status == maas.Deployed && slices.Contains(goals, status) {
+		if err := l.hasImage(imageOf(p.DistroSeries, p.HWEKernel, nil)); err != nil {
+			return err
+		}
+	}
 	switch {
 	case slices.Contains(goals, status):
 		return l.succeed("%s", status)
@@ -74,27 +79,27 @@ func (l *look) remedy(ctx context.Context, goals []maas.Status, p action.MAASWai
 	case slices.Contains(goals, maas.Ready):
 		switch {
 		case status == maas.New || status == maas.FailedCommissioning:
-			return l.commission(ctx)
+			return l.commission(ctx, p.SkipBMCConfig || l.intent.skipsBMC[l.task.Target])
 		case status == maas.FailedTesting && p.OverrideFailedTesting && l.machine.OS == "": // else MAAS makes it Deployed
 			return l.overrideTesting(ctx)
-		case l.mayRelease() || status == maas.Allocated && !l.released:
-			return l.release(ctx)
-		}
-	case slices.Contains(goals, maas.Deployed):
-		image := imageOf(p.DistroSeries, p.HWEKernel, p.UserData)
-		if image.DistroSeries == "" {
-			had := cmp.Or(l.machineImage(), l.image)
-			image.DistroSeries, image.HWEKernel = had.DistroSeries, cmp.Or(image.HWEKernel, had.HWEKernel)
-		}
-		switch {
 		case l.mayRelease():
 			return l.release(ctx)
-		case status != maas.Ready && status != maas.Allocated:
-		case image.DistroSeries == "":
-			return worker.Fail(reasonWrongStatus, "%s, and nothing says what to install; set distro_series, or use maas.deploy",
-				status)
+		case status == maas.Allocated: // a wait for Ready allocates nothing, so someone else holds it
+			if err := l.mayTake(ctx); err != nil {
+				return err
+			}
+			return l.fail(reasonNotOurs, "%s; this stage did not allocate it, so use maas.release to give it back", l.describe(ctx))
+		}
+	case slices.Contains(goals, maas.Deployed):
+		switch {
+		case !l.mayRelease() && status != maas.Ready && status != maas.Allocated:
+		case p.DistroSeries == "": // MAAS does not give back user data, so the last installation cannot be repeated
+			return l.fail(cmp.Or(failures[status].reason, reasonWrongStatus),
+				"%s; a retry installs only if the stage sets distro_series, and user_data if the machine needs any", l.describe(ctx))
+		case l.mayRelease():
+			return l.release(ctx)
 		default:
-			return l.install(ctx, image)
+			return l.install(ctx, imageOf(p.DistroSeries, p.HWEKernel, p.UserData))
 		}
 	}
 	return l.stuck(ctx, strings.Join(p.Status, " or "))

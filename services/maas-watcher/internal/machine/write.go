@@ -4,14 +4,20 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"sync"
+	"time"
 
 	"github.com/muster-fleet/muster/internal/maas"
+	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/worker"
 )
 
 const (
 	// writesAtOnce spares MAAS the database conflicts that parallel writes cause.
 	writesAtOnce = 4
+	// slowWrite is how long a write counts as one of those. From 3.5 on, MAAS answers some only once the BMC has, which
+	// can take minutes.
+	slowWrite = 10 * time.Second
 	// maxSetbacks bounds the repeats after such a conflict or an exception in MAAS, either of which can be permanent.
 	maxSetbacks = 3
 )
@@ -23,9 +29,8 @@ var operations = map[maas.Status]string{
 
 // change is one write, and how the report shows it.
 type change struct {
-	key   string
-	value any
-	send  func() error
+	key, value string
+	send       func() error
 	// sent, if set, is called once MAAS has accepted the write.
 	sent func()
 
@@ -33,11 +38,16 @@ type change struct {
 }
 
 // write makes a change that was decided on from the record in hand. It returns what the action is to answer, which is
-// never success: the next look reads what came of it.
+// never success: the next look reads what came of it. If that asks for the same write again, MAAS has dropped it.
 //
 // MAAS has no conditional writes, and would release or alter a machine that someone has deployed meanwhile. So the
 // record is read once more when nothing but the write is left to wait for.
 func (l *look) write(ctx context.Context, c change) error {
+	if l.accepted[c.key] {
+		l.task.Record(c.key, l.named("accepted, but without effect"))
+		return l.fail(api.ReasonMismatch, "MAAS accepted the request to %s (%s), but does not show the result", c.key, c.value)
+	}
+	c.value = l.named(c.value)
 	if l.task.Check || l.task.Last() {
 		return l.task.Change(c.key, c.value, c.send) // which sends nothing, and says why
 	}
@@ -46,17 +56,20 @@ func (l *look) write(ctx context.Context, c change) error {
 	}
 	select {
 	case l.writes <- struct{}{}:
-		defer func() { <-l.writes }()
 	case <-ctx.Done():
 		return ctx.Err()
 	}
+	makeRoom := sync.OnceFunc(func() { <-l.writes })
+	defer makeRoom()
 	c.before = l.machine
 	if moved, err := l.moved(ctx, c.before); moved || err != nil {
+		l.unsure = l.unsure || l.inherited // a predecessor's write may have landed just now
 		return l.again(err)
 	}
 	var tried bool
 	err := l.task.Change(c.key, c.value, func() error {
 		tried, l.current = true, false
+		defer l.worker.Clock().AfterFunc(slowWrite, makeRoom).Stop()
 		return c.send()
 	})
 	switch {
@@ -67,7 +80,7 @@ func (l *look) write(ctx context.Context, c change) error {
 	case c.sent != nil:
 		c.sent()
 	}
-	l.unconfirmed, l.setbacks = nil, 0
+	l.accepted[c.key], l.unconfirmed, l.setbacks = true, nil, 0
 	l.worker.Wake(l.task.Target)
 	return worker.Working("asked MAAS to %s", c.key)
 }
@@ -81,7 +94,7 @@ func (l *look) failedWrite(ctx context.Context, c change, err error) error {
 			l.setbacks++
 		}
 		if l.setbacks >= maxSetbacks {
-			return worker.Fail(reasonRefused, "cannot %s: MAAS reported a database conflict %d times; "+
+			return l.fail(reasonRefused, "cannot %s: MAAS reported a database conflict %d times; "+
 				"check that no other machine has the same BMC address", c.key, l.setbacks)
 		}
 		l.unconfirmed, l.notBefore = &c, l.worker.Clock().Now().Add(answer.RetryAfter)
@@ -94,7 +107,7 @@ func (l *look) failedWrite(ctx context.Context, c change, err error) error {
 		l.unconfirmed = &c
 		return err
 	case answer.BMCUnreachable() && l.exists:
-		return worker.Fail(reasonBMC, "cannot %s: %s", c.key, answer.Message)
+		return l.fail(reasonBMC, "cannot %s: %s", c.key, answer.Message)
 	case answer.BMCUnreachable(): // the machine has been created all the same
 		l.unconfirmed = &c
 	}
@@ -102,19 +115,21 @@ func (l *look) failedWrite(ctx context.Context, c change, err error) error {
 	if moved, err := l.moved(ctx, c.before); moved || err != nil {
 		return l.again(err)
 	}
-	return worker.Fail(reasonRefused, "cannot %s: %s", c.key, answer.Message)
+	return l.fail(reasonRefused, "cannot %s: %s", c.key, answer.Message)
 }
 
 // moved reads the machine, and tells whether it is no longer as it was.
 func (l *look) moved(ctx context.Context, before maas.Machine) (moved bool, err error) {
 	l.machine, l.exists, err = l.fleet.Reread(ctx, l.task.Target)
+	l.undeployed = l.undeployed || err == nil && l.machine.Status != maas.Deployed
 	return !l.shows(before), err
 }
 
 // shows compares all that decides whether a write is allowed.
 func (l *look) shows(m maas.Machine) bool {
 	now := l.machine
-	return now.SystemID == m.SystemID && now.Status == m.Status && now.Owner == m.Owner && now.Locked == m.Locked
+	return now.SystemID == m.SystemID && now.FQDN == m.FQDN &&
+		now.Status == m.Status && now.Owner == m.Owner && now.Locked == m.Locked
 }
 
 // again asks for another look: at once, or after the worker's pause if MAAS could not be asked.
@@ -135,10 +150,15 @@ func (l *look) status() string {
 
 // mayTake refuses a machine that is locked or another user's. MAAS would let an administrator take the latter.
 func (l *look) mayTake(ctx context.Context) error {
-	m := l.machine
-	if m.Locked {
-		return worker.Fail(reasonNotOurs, "%s and locked", m.Status)
+	if l.machine.Locked {
+		return l.fail(reasonNotOurs, "%s and locked", l.machine.Status)
 	}
+	return l.ours(ctx, reasonNotOurs)
+}
+
+// ours fails the try for a reason if the machine belongs to another user than the API key's.
+func (l *look) ours(ctx context.Context, reason string) error {
+	m := l.machine
 	if m.Owner == "" {
 		return nil
 	}
@@ -150,7 +170,7 @@ func (l *look) mayTake(ctx context.Context) error {
 		l.user.Store(&user)
 	}
 	if me := l.user.Load().Name; m.Owner != me {
-		return worker.Fail(reasonNotOurs, "%s, and owned by %s; the API key is %s's", m.Status, m.Owner, me)
+		return l.fail(reason, "%s, and owned by %s; the API key is %s's", m.Status, m.Owner, me)
 	}
 	return nil
 }

@@ -1,0 +1,71 @@
+package maas
+
+import (
+	"context"
+	"net/netip"
+	"slices"
+	"strconv"
+)
+
+// Subnet is a subnet of MAAS's.
+type Subnet struct {
+	ID      int    `json:"id"`
+	Name    string `json:"name"`
+	CIDR    string `json:"cidr"`
+	Gateway string `json:"gateway_ip"`
+	VLAN    VLAN   `json:"vlan"`
+}
+
+// Is tells whether the text is one of the usual ways to name the subnet to MAAS.
+func (s Subnet) Is(text string) bool {
+	id := strconv.Itoa(s.ID)
+	names := []string{s.Name, s.CIDR, id, "name:" + s.Name, "cidr:" + s.CIDR, "id:" + id}
+	if prefix, err := netip.ParsePrefix(text); err == nil && prefix.Masked().String() == s.CIDR {
+		return true
+	}
+	return s != Subnet{} && slices.Contains(names, text)
+}
+
+// Contains tells whether an address is in the subnet.
+func (s Subnet) Contains(address netip.Addr) bool {
+	prefix, err := netip.ParsePrefix(s.CIDR)
+	return err == nil && prefix.Contains(address)
+}
+
+// Range is a run of addresses, with both ends included.
+type Range struct {
+	Start netip.Addr `json:"start"`
+	End   netip.Addr `json:"end"`
+}
+
+// Subnets lists MAAS's subnets.
+func (c *Client) Subnets(ctx context.Context) ([]Subnet, error) {
+	var subnets []Subnet
+	_, err := c.inTurn(ctx, request{path: "subnets/"}, &subnets)
+	return subnets, err
+}
+
+// FreeAddress returns the lowest address of a subnet that MAAS could hand out and that is not to be avoided. It is not
+// valid if there is none. Like MAAS, it leaves out the addresses that MAAS has seen other devices use.
+func (c *Client) FreeAddress(ctx context.Context, subnet int, avoid func(netip.Addr) bool) (netip.Addr, error) {
+	var neighbours []struct {
+		Address string `json:"ip"`
+	}
+	if _, err := c.inTurn(ctx, request{path: "discovery/"}, &neighbours); err != nil {
+		return netip.Addr{}, err
+	}
+	seen := map[string]bool{}
+	for _, n := range neighbours {
+		seen[n.Address] = true
+	}
+	var free []Range
+	_, err := c.inTurn(ctx, request{path: "subnets/" + strconv.Itoa(subnet) + "/", query: op("unreserved_ip_ranges")}, &free)
+	for _, r := range free {
+		for address := r.Start; address.IsValid() && !r.End.Less(address); address = address.Next() {
+			if !seen[address.String()] && !avoid(address) {
+				return address, err
+			}
+		}
+	}
+	return netip.Addr{}, err
+}
