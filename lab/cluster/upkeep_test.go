@@ -1,6 +1,8 @@
 package cluster_test
 
 import (
+	"bytes"
+	"encoding/json"
 	"fmt"
 	"net"
 	"os"
@@ -127,4 +129,44 @@ func TestABackupIsRestoredOnANewCluster(t *testing.T) {
 	require.NoError(t, listener.(*net.TCPListener).SetDeadline(time.Now().Add(100*time.Millisecond)))
 	_, err = listener.Accept()
 	assert.ErrorIs(t, err, os.ErrDeadlineExceeded, "nothing more is done for the run that was cancelled")
+}
+
+// A cluster of the first release has pooled routes, with which about 3 in 100 restores of a stream find no responder.
+func TestRestoresFindTheirResponderOnAnUpgradedCluster(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	for _, node := range s.Nodes {
+		path := filepath.Join(s.Dir, "nats", node.Name+".conf")
+		text, err := os.ReadFile(path)
+		require.NoError(t, err)
+		require.NoError(t, os.WriteFile(path, bytes.Replace(text, []byte("pool_size: -1"), nil, 1), 0o600))
+		node.Kill()
+	}
+	for _, node := range s.Nodes {
+		node.Start()
+	}
+	for _, node := range s.Nodes {
+		node.Await(t, "Server is ready")
+	}
+	require.Zero(t, s.sh.Run("muster", "cluster", s.Dir).Code)
+	for _, node := range s.Nodes {
+		node.Signal(syscall.SIGHUP)
+		node.Await(t, "Reloaded server configuration")
+	}
+	s.AwaitHealth()
+
+	admin := s.Connect("admin")
+	for i := range 100 {
+		name := fmt.Sprint("S", i)
+		config := fmt.Appendf(nil, `{"config": {"name": %q, "storage": "memory", "num_replicas": 3}}`, name)
+		answer, err := admin.Request("$JS.API.STREAM.RESTORE."+name, config, time.Minute)
+		require.NoError(t, err)
+		var restore struct {
+			Subject string `json:"deliver_subject"`
+		}
+		require.NoError(t, json.Unmarshal(answer.Data, &restore))
+		require.NotEmpty(t, restore.Subject, "%s", answer.Data)
+		_, err = admin.Request(restore.Subject, nil, time.Minute) // an empty chunk ends the restore
+		require.NoError(t, err)
+	}
 }

@@ -1,6 +1,7 @@
 package musterlab
 
 import (
+	"encoding/json"
 	"fmt"
 	"net/http"
 	"os"
@@ -110,16 +111,25 @@ func (n *NATS) AwaitHealth() {
 	require.Eventually(n.t, n.Healthy, 2*time.Minute, 50*time.Millisecond, "NATS does not come up")
 }
 
-// Healthy tells whether every node is up, and current with every stream.
+// Healthy tells whether every node is up, current with every stream, and connected to each of the others.
 func (n *NATS) Healthy() bool {
 	for _, node := range n.Nodes {
-		answer, err := (&http.Client{Timeout: time.Second}).Get("http://" + node.monitor + "/healthz")
-		if err != nil {
-			return false
+		var routes struct {
+			Count int `json:"num_routes"`
 		}
-		if answer.Body.Close(); answer.StatusCode != http.StatusOK {
+		if !node.ask("/healthz", new(any)) || !node.ask("/routez", &routes) || routes.Count != len(n.Nodes)-1 {
 			return false
 		}
 	}
 	return true
+}
+
+// ask reads a page of the node's monitor, and tells whether it answered with 200.
+func (n *Node) ask(path string, into any) bool {
+	answer, err := (&http.Client{Timeout: time.Second}).Get("http://" + n.monitor + path)
+	if err != nil {
+		return false
+	}
+	defer answer.Body.Close()
+	return answer.StatusCode == http.StatusOK && json.NewDecoder(answer.Body).Decode(into) == nil
 }
