@@ -19,6 +19,7 @@ type k8sWait struct {
 	action.K8sQuery
 	minReady                            int
 	state, condition, reason, waitSleep string
+	readyIfExists                       []string
 }
 
 func (a *app) waitK8sCommand() *cobra.Command {
@@ -40,6 +41,7 @@ func (a *app) waitK8sCommand() *cobra.Command {
 	flags.StringVar(&k.state, "state", action.K8sPresent, "present (and ready), exists or absent")
 	flags.StringVar(&k.condition, "condition", "", "wait for `TYPE[=STATUS]` in place of readiness")
 	flags.StringVar(&k.reason, "reason", "", "the `reason` that the condition must have")
+	flags.StringSliceVar(&k.readyIfExists, "ready-if-exists", nil, "`kinds` or objects whose status is not waited for")
 	flags.StringVar(&k.waitSleep, "wait-sleep", "5s", "`duration` between polls, where the cluster forbids watching")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if flags.Changed("min-ready") && k.minReady < 1 {
@@ -48,6 +50,9 @@ func (a *app) waitK8sCommand() *cobra.Command {
 		with := map[string]any{"state": k.state, "wait_sleep": k.waitSleep}
 		if conditionType, status, _ := strings.Cut(k.condition, "="); k.condition != "" || k.reason != "" {
 			with["condition"] = action.K8sCondition{Type: conditionType, Status: status, Reason: k.reason}
+		}
+		if len(k.readyIfExists) > 0 {
+			with["ready_if_exists"] = k.readyIfExists
 		}
 		targets, err := k.targets(args, with)
 		if err != nil {

@@ -30,6 +30,7 @@ func TestWaitK8sRefusesWhatItCannotMean(t *testing.T) {
 		"pod/web --state gone":                     "not present, exists or absent",
 		"pod/web --condition Ready=maybe":          "not True, False or Unknown",
 		"pod/web --condition Ready --state absent": "does not go with state: absent",
+		"pod/web --ready-if-exists pod/":           "is not kind, kind/name or kind/namespace/name",
 		"nodes cmp[1:3] --condition Ready=false":   "/none does not exist",
 	} {
 		code, said := withoutCluster(t, "wait k8s "+args)

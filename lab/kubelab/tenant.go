@@ -65,6 +65,12 @@ func (n *Tenant) Patch(path, format string, args ...any) *unstructured.Unstructu
 	return n.do(http.MethodPatch, path, "application/merge-patch+json", fmt.Sprintf(format, args...))
 }
 
+// Apply applies a format of YAML on the server's side. The path must name a fieldManager in its query.
+func (n *Tenant) Apply(path, format string, args ...any) *unstructured.Unstructured {
+	n.t.Helper()
+	return n.do(http.MethodPatch, path, "application/apply-patch+yaml", fmt.Sprintf(format, args...))
+}
+
 // Get returns an object, or nil.
 func (n *Tenant) Get(path string) *unstructured.Unstructured {
 	n.t.Helper()

@@ -40,8 +40,15 @@ func TestCluster(t *testing.T) {
 	})
 	together(t, map[string]scenario{
 		"apply": applyAndDelete, "refusals": refusals, "custom resources": customResources, "secrets": secrets,
-		"like kubectl": readsLikeKubectl, "vanishing job": vanishingJob, "killed": killed,
-		"successor": successor, "prerequisites": prerequisites,
+		"like kubectl": readsLikeKubectl, "killed": killed, "prerequisites": prerequisites,
+	})
+	together(t, map[string]scenario{
+		"custom statuses": customStatuses, "late claims": lateClaims, "status never written": statusNeverWritten,
+		"dropped keys": droppedKeys, "shared keys": sharedKeys, "after kubectl": afterKubectl,
+	})
+	together(t, map[string]scenario{
+		"successor": successor, "retried deletion": retriedDeletion, "usurper": usurper, "overwritten": overwritten,
+		"vanishing job": vanishingJob, "unseen jobs": unseenJobs, "retried job": retriedJob, "refused job": refusedJob,
 	})
 	t.Run("restart", func(t *testing.T) { restart(t, c) })
 	t.Run("controllers", func(t *testing.T) {
@@ -49,7 +56,10 @@ func TestCluster(t *testing.T) {
 		admin.Create("/api/v1/nodes", "metadata: {name: one}")
 		admin.Create("/api/v1/nodes", "metadata: {name: two}")
 		c.StartControllers(t)
-		together(t, map[string]scenario{"rollouts": rollouts, "crash loops": crashLoops, "failed job": failedJob})
+		together(t, map[string]scenario{
+			"rollouts": rollouts, "crash loops": crashLoops, "failed job": failedJob,
+			"old pods": oldPods, "replaced pods": replacedPods,
+		})
 	})
 }
 

@@ -18,11 +18,7 @@ func (o *operator) kubelet(end func() outcome, statuses map[string]string) outco
 		ended = end()
 	}()
 	kubelab.Until(o.t, "muster ends", func() bool {
-		for _, pod := range o.List("pods") {
-			if phase, _, _ := unstructured.NestedString(pod.Object, "status", "phase"); phase == "Pending" {
-				o.Patch("pods/"+pod.GetName()+"/status", "%s", statuses[image(pod)])
-			}
-		}
+		o.startPods(statuses)
 		select {
 		case <-done:
 			return true
@@ -31,6 +27,35 @@ func (o *operator) kubelet(end func() outcome, statuses map[string]string) outco
 		}
 	})
 	return ended
+}
+
+// startPods gives each pending pod the status that goes with its image, if there is one.
+func (o *operator) startPods(statuses map[string]string) {
+	for _, pod := range o.List("pods") {
+		phase, _, _ := unstructured.NestedString(pod.Object, "status", "phase")
+		if status := statuses[image(pod)]; phase == "Pending" && status != "" {
+			o.Patch("pods/"+pod.GetName()+"/status", "%s", status)
+		}
+	}
+}
+
+// rollOut gives the Deployment web an image, and starts its pods until its controller calls the rollout finished.
+func (o *operator) rollOut(image string) {
+	o.setImage(image)
+	kubelab.Until(o.t, "the rollout has finished", func() bool {
+		o.startPods(map[string]string{image: podReady})
+		web := o.Get("apps/v1/deployments/web")
+		count := func(field string) int64 {
+			n, _, _ := unstructured.NestedInt64(web.Object, "status", field)
+			return n
+		}
+		return count("observedGeneration") == web.GetGeneration() &&
+			count("replicas") == 2 && count("updatedReplicas") == 2 && count("availableReplicas") == 2
+	})
+}
+
+func (o *operator) setImage(image string) {
+	o.Patch("apps/v1/deployments/web", "spec: {%s}", template("web", image))
 }
 
 func image(pod unstructured.Unstructured) string {
@@ -92,4 +117,52 @@ func failedJob(t *testing.T, c *kubelab.Cluster) {
 	row := ended.expect("do job/migrate", "job_failed", "container app: Error: exit code 7")
 	assert.Contains(t, row.Message, "BackoffLimitExceeded")
 	assert.Equal(t, api.Failed, row.Status)
+}
+
+// oldPods have a node, so they stay until its kubelet says that they have stopped.
+func oldPods(t *testing.T, c *kubelab.Cluster) {
+	o := newOperator(t, c, "*")
+	o.Create("apps/v1/deployments", `{metadata: {name: web}, spec: {replicas: 2, selector: {matchLabels: {app: web}},
+		template: {metadata: {labels: {app: web}}, spec: {nodeName: one, containers: [{name: app, image: v1}]}}}}`)
+	o.rollOut("v1")
+	old := o.List("pods")
+	o.rollOut("v2")
+	o.muster("wait", "k8s", "deploy/web", "--timeout", "1").expect("wait deploy/web", "timeout", "is still terminating")
+	newOperator(t, c, "get").muster("wait", "k8s", "deploy/web", "-n", o.Name, "--timeout", "1").
+		expect("wait deploy/"+o.Name+"/web", "unreachable", "its old pods may still run: the user of")
+
+	watches := o.Requests("watch", "pods")
+	end := o.wait("deploy/web")
+	o.Await(watches+1, "watch", "pods")
+	for _, pod := range old {
+		o.Delete("pods/" + pod.GetName() + "?gracePeriodSeconds=0")
+	}
+	end().expect("wait deploy/web", "", "2 of 2 replicas ready")
+
+	// A pod that was evicted from a dead node terminates for ever, and is no part of a rollout.
+	evicted := "pods/" + o.List("pods")[0].GetName()
+	o.Patch(evicted+"/status", `status: {conditions: [{type: DisruptionTarget, status: "True"}]}`)
+	o.Delete(evicted)
+	o.kubelet(o.wait("deploy/web"), map[string]string{"v2": podReady}).expect("wait deploy/web", "", "2 of 2 replicas ready")
+}
+
+// replacedPods never start, and a rollout replaces them while muster waits for them.
+func replacedPods(t *testing.T, c *kubelab.Cluster) {
+	for next, want := range map[string]verdict{
+		"good": {message: "replaced; deployment/web has 2 of 2 pods ready"},
+		"bad":  {reason: "crash_loop", message: "CrashLoopBackOff"},
+	} {
+		o := newOperator(t, c, "*")
+		o.Create("apps/v1/deployments", "{metadata: {name: web}, spec: {replicas: 2, strategy: {type: Recreate}, %s}}",
+			template("web", "missing"))
+		kubelab.Until(t, "it has its pods", func() bool { return len(o.List("pods")) == 2 })
+		old := o.List("pods")
+		end := o.wait("pods", "-l", "app=web", "--max-fail-percentage", "100")
+		o.Await(1, "watch", "pods")
+		o.setImage(next)
+		ended := o.kubelet(end, map[string]string{"good": podReady, "bad": podCrashes})
+		for _, pod := range old {
+			ended.expect("wait pod/"+pod.GetName(), want.reason, want.message)
+		}
+	}
 }

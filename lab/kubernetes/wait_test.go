@@ -4,6 +4,7 @@ import (
 	"encoding/base64"
 	"fmt"
 	"os"
+	"path"
 	"regexp"
 	"strings"
 	"testing"
@@ -50,26 +51,15 @@ func misleadingAnswers(t *testing.T, c *kubelab.Cluster) {
 		{"services", "no-address", "type: LoadBalancer, ports: [{port: 80}]", "", "timeout", "load balancer has no address"},
 		{"/api/v1/nodes", "silent", "unschedulable: true", "", "timeout", "no condition Ready"},
 	}
-	target := func(path, name string) string { return path[strings.LastIndex(path, "/")+1:] + "/" + name }
-	groups := map[bool][]string{}
+	var verdicts []verdict
 	for _, one := range cases {
 		o.Create(one.path, "{metadata: {name: %s}, spec: {%s}}", one.name, one.spec)
 		o.Patch(one.path+"/"+one.name+"/status", "status: {%s}", one.status)
-		groups[one.reason == "timeout"] = append(groups[one.reason == "timeout"], target(one.path, one.name))
+		verdicts = append(verdicts, verdict{path.Base(one.path) + "/" + one.name, one.reason, one.message})
 	}
 	o.Delete("pods/terminating")
 	defer o.Delete("/api/v1/nodes/silent")
-
-	ended := o.muster("run", o.save("plan.yaml", `
-targets: {stuck: [%s], settled: [%s]}
-stages:
-  - {name: stuck, action: k8s.wait, targets: stuck, timeout: 2s, ignore_errors: true}
-  - {name: settled, action: k8s.wait, targets: settled, timeout: 10m, ignore_errors: true, after: []}
-`, strings.Join(groups[true], ", "), strings.Join(groups[false], ", ")))
-	for _, one := range cases {
-		stage := map[bool]string{true: "stuck ", false: "settled "}[one.reason == "timeout"]
-		ended.expect(stage+target(one.path, one.name), one.reason, one.message)
-	}
+	o.expectWaits(verdicts)
 }
 
 func conditions(t *testing.T, c *kubelab.Cluster) {

@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -290,24 +289,6 @@ stages:
 	assert.Equal(t, 1, o.Requests("delete", "configmaps"))
 }
 
-// successor has the deletion end, and another object take the name, while no muster runs.
-func successor(t *testing.T, c *kubelab.Cluster) {
-	o := newOperator(t, c, "*")
-	o.Create("configmaps", "metadata: {name: app, finalizers: [example.com/hold]}")
-	process := o.Start("muster", "run", "--id", "again", o.save("plan.yaml", `
-targets: {old: [cm/app]}
-stages: [{name: delete, action: k8s.delete, targets: old, timeout: 10m}]
-`))
-	o.Await(1, "watch", "configmaps")
-	process.Kill()
-	killed := time.Now()
-	o.Patch("configmaps/app", "metadata: {finalizers: null}")
-	kubelab.Until(t, "whole seconds can tell them apart", func() bool { return time.Since(killed) > 4*time.Second })
-	o.Create("configmaps", "metadata: {name: app}")
-	o.muster("resume", "again").expect("delete cm/app", "", "another has taken its name")
-	assert.NotNil(t, o.Get("configmaps/app"))
-}
-
 // prerequisites are missing when the pod is first applied, as they can be in any stage that applies them with it.
 func prerequisites(t *testing.T, c *kubelab.Cluster) {
 	o := newOperator(t, c, "*")
@@ -319,16 +300,4 @@ func prerequisites(t *testing.T, c *kubelab.Cluster) {
 	o.Await(o.Requests("patch", "pods")+1, "patch", "pods")
 	o.Create("/apis/node.k8s.io/v1/runtimeclasses", "{metadata: {name: %s}, handler: runc}", o.Name)
 	end().expect("do pod/web", "", "applied")
-}
-
-// vanishingJob is deleted the moment it has finished, as under ttlSecondsAfterFinished: 0.
-func vanishingJob(t *testing.T, c *kubelab.Cluster) {
-	o := newOperator(t, c, "*")
-	o.save("manifests/job.yaml", "{apiVersion: batch/v1, kind: Job, metadata: {name: once}, spec: {%s}}", jobTemplate)
-	end := o.act("k8s.apply", "")
-	o.Await(1, "watch", "jobs")
-	o.Patch("batch/v1/jobs/once/status", `status: {succeeded: 1, startTime: %[1]q, completionTime: %[1]q,
-		conditions: [{type: SuccessCriteriaMet, status: "True"}, {type: Complete, status: "True"}]}`, "2020-01-01T00:00:00Z")
-	o.Delete("batch/v1/jobs/once?propagationPolicy=Background")
-	end().expect("do job/once", "", "completed")
 }

@@ -2,6 +2,7 @@ package action
 
 import (
 	"cmp"
+	"slices"
 	"strings"
 	"time"
 )
@@ -52,6 +53,8 @@ type K8sApplyParams struct {
 	ForceConflicts bool         `json:"force_conflicts"`
 	Wait           bool         `json:"wait"`
 	Condition      K8sCondition `json:"condition"`
+	// ReadyIfExists lists the kinds and objects whose status is not waited for: kind, kind/name or kind/namespace/name.
+	ReadyIfExists []string `json:"ready_if_exists"`
 	// WaitSleep is the pause between polls, where the cluster forbids watching.
 	WaitSleep Duration `json:"wait_sleep"`
 }
@@ -64,7 +67,8 @@ func (p *K8sApplyParams) Validate() error {
 	if !p.Wait && p.Condition != (K8sCondition{}) {
 		return badKey("condition", "is not waited for under wait: false")
 	}
-	return cmp.Or(checkManifest(p.Manifest), p.Condition.normalize(), checkWaitSleep(p.WaitSleep))
+	return cmp.Or(checkManifest(p.Manifest), p.Condition.normalize(),
+		checkReadyIfExists(p.ReadyIfExists), checkWaitSleep(p.WaitSleep))
 }
 
 // K8sWaitParams are the parameters of k8s.wait.
@@ -80,6 +84,8 @@ type K8sWaitParams struct {
 	ShortName bool   `json:"short_name"`
 	// UID is that of the object which is to be absent. It defaults to the first that the try sees.
 	UID string `json:"uid"`
+	// Owner is a pod's workload, as kind/name. If that replaces the pod, its other pods are awaited. The k8s source sets it.
+	Owner string `json:"owner"`
 
 	// Selector and MinReady make the target stand for all objects of the kind that match, whenever they appear.
 	// Without MinReady there must be one, and every one must be ready.
@@ -88,6 +94,8 @@ type K8sWaitParams struct {
 
 	State     string       `json:"state"`
 	Condition K8sCondition `json:"condition"`
+	// ReadyIfExists lists the kinds and objects whose status is not waited for: kind, kind/name or kind/namespace/name.
+	ReadyIfExists []string `json:"ready_if_exists"`
 	// WaitSleep is the pause between polls, where the cluster forbids watching.
 	WaitSleep Duration `json:"wait_sleep"`
 }
@@ -107,14 +115,17 @@ func (p *K8sWaitParams) Validate() error {
 		return badKey("min_ready", "cannot be negative")
 	case several && p.Kind == "":
 		return badKey("kind", "is needed with selector or min_ready")
-	case several && (p.Name != "" || p.ShortName || p.UID != "" || p.Manifest != nil):
+	case several && (p.Name != "" || p.ShortName || p.UID != "" || p.Owner != "" || p.Manifest != nil):
 		return badKey("selector", "selector and min_ready are for several objects, and this target is one")
+	case p.Owner != "" && len(objectPath(p.Owner)) != 2:
+		return badKey("owner", "%.80q is not kind/name", p.Owner)
 	case p.State == K8sAbsent && p.MinReady != 0:
 		return badKey("min_ready", "does not go with state: absent")
 	case p.State != K8sPresent && p.Condition != K8sCondition{}:
 		return badKey("condition", "does not go with state: %s", p.State)
 	}
-	return cmp.Or(checkManifest(p.Manifest), p.Condition.normalize(), checkWaitSleep(p.WaitSleep))
+	return cmp.Or(checkManifest(p.Manifest), p.Condition.normalize(),
+		checkReadyIfExists(p.ReadyIfExists), checkWaitSleep(p.WaitSleep))
 }
 
 // K8sDeleteParams are the parameters of k8s.delete. Those that k8s.wait has too mean the same.
@@ -166,6 +177,23 @@ func checkManifest(manifest any) error {
 	_, isText := manifest.(string)
 	if _, isReference := AsReference(manifest); manifest != nil && !isText && !isReference {
 		return badKey("manifest", "must be text, as {file: PATH} gives")
+	}
+	return nil
+}
+
+func checkReadyIfExists(entries []string) error {
+	for _, entry := range entries {
+		if objectPath(entry) == nil {
+			return badKey("ready_if_exists", "%.80q is not kind, kind/name or kind/namespace/name", entry)
+		}
+	}
+	return nil
+}
+
+// objectPath splits kind, kind/name or kind/namespace/name. It returns nil for anything else.
+func objectPath(path string) []string {
+	if parts := strings.Split(path, "/"); len(parts) <= 3 && !slices.Contains(parts, "") {
+		return parts
 	}
 	return nil
 }

@@ -105,8 +105,10 @@ type View struct {
 	Since time.Time
 
 	// Stale is set by a read whose answer may be older than Since. A watch can lag, so a rollout that an earlier stage
-	// began may still look finished.
+	// began may still look finished. A read of a second collection sets it too, since one watch can lag behind another.
 	Stale bool
+
+	last *mirror // the one that was read last
 }
 
 // Get returns an object, or nil if there is none.

@@ -189,13 +189,11 @@ func trim(object *cluster.Object) {
 	object.SetManagedFields(nil)
 	delete(object.Object, "data")
 	delete(object.Object, "binaryData")
-	if annotations := object.GetAnnotations(); annotations[lastApplied] != "" {
-		delete(annotations, lastApplied)
+	if annotations := object.GetAnnotations(); annotations[cluster.LastApplied] != "" {
+		delete(annotations, cluster.LastApplied)
 		object.SetAnnotations(annotations)
 	}
 }
-
-const lastApplied = "kubectl.kubernetes.io/last-applied-configuration"
 
 func (m *mirror) keepUntilNextPoll(name string, object *cluster.Object) {
 	m.mu.Lock()
@@ -212,7 +210,8 @@ func (m *mirror) forbidden() bool { return apierrors.IsForbidden(m.err) }
 
 // enrol notes how often a reader wants a poll, and tells it whether the list is older than it can trust.
 func (m *mirror) enrol(v *View) {
-	v.Stale = v.Stale || !m.listed.After(v.Since)
+	v.Stale = v.Stale || !m.listed.After(v.Since) || (v.last != nil && v.last != m)
+	v.last = m
 	if m.every == 0 || v.Every < m.every {
 		m.every = v.Every
 		select {

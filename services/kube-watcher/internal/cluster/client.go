@@ -16,15 +16,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/types"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
 )
-
-// Manager is the field manager of what muster applies.
-const Manager = "muster"
 
 const (
 	// maxRequests bounds the requests in flight, watches apart.
@@ -160,51 +156,6 @@ func (c *Client) Watch(ctx context.Context, in Collection, version string, chang
 			return apierrors.FromObject(event.Object)
 		}
 		changed(object, event.Type == watch.Deleted)
-	}
-	return nil
-}
-
-// ApplyOptions are the options of Apply.
-type ApplyOptions struct{ Force, DryRun bool }
-
-// Apply applies an object, given as JSON, on the server's side. It returns what the server made of it.
-func (c *Client) Apply(ctx context.Context, in Collection, name string, body []byte, how ApplyOptions) (*Object, error) {
-	options := metav1.PatchOptions{
-		FieldManager: Manager, FieldValidation: metav1.FieldValidationStrict, Force: &how.Force, DryRun: dryRun(how.DryRun),
-	}
-	if in.IsSecret() {
-		ctx = context.WithValue(ctx, sendsSecret{}, true)
-	}
-	object, err := ask(ctx, c, func(ctx context.Context) (*Object, error) {
-		return c.at(in).Patch(ctx, name, types.ApplyPatchType, body, options)
-	})
-	return object, c.unserved(in, err)
-}
-
-// Delete deletes that very object, and leaves its dependents to the garbage collector. It is no error if the object has
-// gone meanwhile, or if another has taken its name.
-func (c *Client) Delete(ctx context.Context, in Collection, object *Object, dry bool) error {
-	options := metav1.DeleteOptions{
-		Preconditions:     metav1.NewUIDPreconditions(string(object.GetUID())),
-		PropagationPolicy: new(metav1.DeletePropagationBackground), DryRun: dryRun(dry),
-	}
-	_, err := ask(ctx, c, func(ctx context.Context) (any, error) {
-		return nil, c.at(in).Delete(ctx, object.GetName(), options)
-	})
-	if err = c.unserved(in, err); apierrors.IsNotFound(err) {
-		return nil
-	}
-	if apierrors.IsConflict(err) {
-		if now, unread := c.Get(ctx, in, object.GetName()); unread == nil && (now == nil || now.GetUID() != object.GetUID()) {
-			return nil
-		}
-	}
-	return err
-}
-
-func dryRun(dry bool) []string {
-	if dry {
-		return []string{metav1.DryRunAll}
 	}
 	return nil
 }

@@ -34,10 +34,20 @@ type Kind struct {
 // IsSecret tells whether it is the core group's Secret.
 func (k Kind) IsSecret() bool { return k.Group == "" && k.Name == "Secret" }
 
-// Kinds that every cluster has, and that lead to the cause of a workload's trouble.
+// IsCalled tells whether a name is the kind's or its plural, in any case, with or without its group.
+func (k Kind) IsCalled(name string) bool {
+	name, group, _ := strings.Cut(strings.ToLower(name), ".")
+	return (name == strings.ToLower(k.Name) || name == k.Resource) && (group == "" || group == k.Group)
+}
+
+// Kinds that every cluster has, and that the readiness of other kinds depends on.
 var (
-	Pods        = builtin("", "pods", "Pod")
-	ReplicaSets = builtin("apps", "replicasets", "ReplicaSet")
+	Pods           = builtin("", "pods", "Pod")
+	ReplicaSets    = builtin("apps", "replicasets", "ReplicaSet")
+	StorageClasses = Kind{
+		GroupVersionResource: schema.GroupVersionResource{Group: "storage.k8s.io", Version: "v1", Resource: "storageclasses"},
+		Name:                 "StorageClass",
+	}
 )
 
 func builtin(group, resource, name string) Kind {

@@ -16,11 +16,22 @@ var bookkeeping = []string{"status", "metadata.managedFields", "metadata.resourc
 
 // changedFields returns the paths of the first fields that differ. It returns no values, which may be secret.
 func changedFields(before, after *cluster.Object) []string {
-	fields := differences("", before.Object, after.Object)
+	fields := differences("", withoutLastApplied(before), withoutLastApplied(after))
 	if len(fields) > maxFields {
 		return append(fields[:maxFields], "…")
 	}
 	return fields
+}
+
+// withoutLastApplied leaves out kubectl's own bookkeeping, and with it the map of annotations if that is all it holds.
+func withoutLastApplied(o *cluster.Object) map[string]any {
+	annotations := o.GetAnnotations()
+	if delete(annotations, cluster.LastApplied); len(annotations) == 0 {
+		annotations = nil
+	}
+	o = o.DeepCopy()
+	o.SetAnnotations(annotations)
+	return o.Object
 }
 
 func differences(path string, before, after any) (fields []string) {
@@ -38,14 +49,4 @@ func differences(path string, before, after any) (fields []string) {
 		fields = append(fields, differences(strings.TrimPrefix(path+"."+key, "."), was[key], is[key])...)
 	}
 	return fields
-}
-
-// ownedFields returns the set of fields that muster manages, as text.
-func ownedFields(o *cluster.Object) string {
-	for _, entry := range o.GetManagedFields() {
-		if entry.Manager == cluster.Manager && entry.FieldsV1 != nil {
-			return entry.FieldsV1.String()
-		}
-	}
-	return ""
 }

@@ -36,7 +36,7 @@ type reader interface {
 	List(ctx context.Context, in cluster.Collection, selector labels.Selector) ([]*cluster.Object, error)
 }
 
-// try is what a try knows. All of it can be learnt again.
+// try is what a try knows. All of it can be learnt again, from the cluster or from the task's notes.
 type try struct {
 	*Actions
 	task *worker.Task
@@ -44,11 +44,14 @@ type try struct {
 	// What the target stands for. Only the kind is as the plan spells it.
 	apiVersion, kind, namespace, name string
 	manifest                          []byte
+	runsOnce                          bool
 	// in is set by locate.
 	in cluster.Collection
 
 	uid     types.UID // of the object that was seen
 	written bool
+	// applied is the object as k8s.apply left it, and lastSeen as the wait saw it last.
+	applied, lastSeen *cluster.Object
 	// unanswered is the error of the last write, if that was no verdict on the object.
 	unanswered error
 	// since is when the wait began: at the opening, or after the write. asked tells that the API server has answered it.
@@ -97,6 +100,7 @@ func (t *try) identify(p action.K8sWaitParams) error {
 			return worker.Fail(api.ReasonInvalid, "manifest: %v", err)
 		}
 		t.apiVersion, t.kind, t.namespace, t.name = o.APIVersion, o.Kind, cmp.Or(o.Namespace, t.namespace), o.Name
+		t.runsOnce = runsOnce(o.APIVersion, o.Kind, o.Text)
 		if t.manifest = o.Text; t.isSecret() {
 			t.manifest = withoutStringData(o.Text)
 			conceal(t.task, t.manifest)
@@ -171,16 +175,6 @@ func (t *try) elsewhere(ctx context.Context) (string, error) {
 
 // definable tells whether a definition could add a manifest's kind. The group of a custom resource must have a dot.
 func (t *try) definable() bool { return strings.Contains(t.apiVersion, ".") }
-
-// isSuccessor tells whether an object has only taken the name of the one that is meant. A try that has not seen that one
-// pins this, unless an earlier try or another worker was at work before it was made.
-func (t *try) isSuccessor(o *cluster.Object) bool {
-	again := t.task.Inherited || t.task.Started.Before(t.task.Opened)
-	if t.uid == "" && (!again || !t.Client.Younger(o, t.Cache.Clock.Since(t.task.Started))) {
-		t.uid = o.GetUID()
-	}
-	return t.uid != o.GetUID()
-}
 
 // await judges what the cache holds. The API server itself is asked when nothing else will do: for the look that
 // decides, for a failure, and for a success that the cache may know only from before the wait began.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"strings"
 
@@ -43,10 +44,14 @@ func (a *Actions) Find(ctx context.Context, q action.K8sQuery) ([]api.Found, err
 		if kind.Namespaced {
 			identity["namespace"] = o.GetNamespace()
 		}
+		awaited := maps.Clone(identity)
+		if owner := ready.Owner(o); owner != "" {
+			awaited["owner"] = owner
+		}
 		found[i] = api.Found{
 			Name:   manifest.TargetName(kind.Name, o.GetNamespace(), o.GetName()),
 			Labels: manifest.TargetLabels(kind.Name, o.GetNamespace(), o.GetLabels()),
-			With:   map[string]map[string]any{action.K8sWait.Name: identity, action.K8sDelete.Name: identity},
+			With:   map[string]map[string]any{action.K8sWait.Name: awaited, action.K8sDelete.Name: identity},
 		}
 		if node, _, _ := unstructured.NestedString(o.Object, "spec", "nodeName"); node != "" {
 			found[i].Labels["node"] = node

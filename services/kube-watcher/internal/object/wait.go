@@ -67,44 +67,28 @@ func (t *try) present(ctx context.Context, r reader, p action.K8sWaitParams) (re
 	}
 	if o != nil {
 		t.uid = o.GetUID()
-		return t.judge(ctx, r, o, p), nil
+		return t.judge(ctx, r, o, p)
 	}
-	if job := t.Cache.DeletedJob(t.in, t.uid); job != nil {
-		if verdict := t.judge(ctx, r, job, p); verdict.State != ready.Waiting {
-			return verdict, nil
-		}
+	if p.Owner != "" {
+		return t.judgeLost(ctx, r, notYet("gone"), p)
 	}
-	return notYet("no %q among the %s", t.name, t.in), nil
+	if verdict, ok := t.finalVerdict(ctx, r, p); ok {
+		return verdict, nil
+	}
+	return t.missing(), nil
 }
 
-// judge gives the verdict on one object, with the cause from its pods if it is a workload that is not ready.
-func (t *try) judge(ctx context.Context, r reader, o *cluster.Object, p action.K8sWaitParams) ready.Verdict {
-	if p.State == action.K8sExists && o.GetDeletionTimestamp() == nil {
-		return ready.Verdict{State: ready.Ready, Message: "exists"}
-	}
-	verdict := ready.Meets(o, t.in.HasStatus, ready.Condition(p.Condition))
-	if verdict.State == ready.Ready {
-		return verdict
-	}
-	selector := ready.PodSelector(o)
-	if selector == nil {
-		return verdict
-	}
-	// A user who may not read pods can still wait for their owner, so an error here costs only the cause.
-	var replicaSets []*cluster.Object
-	if t.in.Name == "Deployment" {
-		replicaSets, _ = r.List(ctx, t.collection(cluster.ReplicaSets, t.in.Namespace), selector)
-	}
-	pods, _ := r.List(ctx, t.collection(cluster.Pods, t.in.Namespace), selector)
-	return ready.Blame(verdict, o, replicaSets, pods)
-}
+func (t *try) missing() ready.Verdict { return notYet("no %q among the %s", t.name, t.in) }
 
 func (t *try) absent(ctx context.Context, r reader) (ready.Verdict, error) {
 	o, err := r.Get(ctx, t.in, t.name)
-	switch {
-	case o == nil:
+	if o == nil {
 		return gone("gone"), err
-	case t.isSuccessor(o):
+	}
+	switch err := t.pin(ctx, o); {
+	case err != nil:
+		return ready.Verdict{}, err
+	case o.GetUID() != t.uid:
 		return gone(replaced), nil
 	case o.GetDeletionTimestamp() != nil:
 		return notYet("%s", ready.Terminating(o)), nil
@@ -128,7 +112,13 @@ func (t *try) enough(ctx context.Context, r reader, match labels.Selector, p act
 	}
 	good, example := 0, ""
 	for _, o := range objects {
-		verdict := t.judge(ctx, r, o, p)
+		if p.MinReady == 0 { // a pod that has failed stays in the list after it has been replaced
+			p.Owner = ready.Owner(o)
+		}
+		verdict, err := t.judge(ctx, r, o, p)
+		if err != nil {
+			return verdict, err
+		}
 		switch verdict.Message = o.GetName() + ": " + verdict.Message; {
 		case verdict.State == ready.Ready:
 			good++

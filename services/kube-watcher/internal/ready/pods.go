@@ -3,14 +3,9 @@ package ready
 import (
 	"cmp"
 	"fmt"
-	"maps"
-	"reflect"
 	"slices"
 	"strings"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/cli-utils/pkg/kstatus/status"
 )
 
@@ -66,70 +61,14 @@ func exit(container map[string]any, state string) string {
 	return join(text(ended, "reason"), fmt.Sprint("exit code ", ended["exitCode"]), lastLine)
 }
 
-var workloads = []string{"Deployment.apps", "ReplicaSet.apps", "StatefulSet.apps", "DaemonSet.apps", "Job.batch"}
-
-// PodSelector returns the selector of a workload's pods, or nil for an object that is none.
-func PodSelector(o *object) labels.Selector {
-	var selector metav1.LabelSelector
-	written, ok := field(o.Object, "spec", "selector").(map[string]any)
-	if !ok || !slices.Contains(workloads, o.GroupVersionKind().GroupKind().String()) ||
-		runtime.DefaultUnstructuredConverter.FromUnstructured(written, &selector) != nil {
-		return nil
-	}
-	parsed, _ := metav1.LabelSelectorAsSelector(&selector) // nil if it is invalid
-	return parsed
+func hasEnded(pod *object) bool {
+	phase := text(pod.Object, "status", "phase")
+	return phase == "Succeeded" || phase == "Failed"
 }
 
-// Blame adds to a workload's verdict the cause that its pods show, and fails it if one is in a crash loop. Only pods of
-// the present template count, or a rollout that mends a crash loop would fail for it.
-func Blame(verdict Verdict, workload *object, replicaSets, pods []*object) Verdict {
-	current := currentPods(workload, replicaSets, pods)
-	slices.SortFunc(current, func(a, b *object) int { // the newest first
+// newestFirst returns a sorted copy, so that a message names the same pod at every look.
+func newestFirst(pods []*object) []*object {
+	return slices.SortedFunc(slices.Values(pods), func(a, b *object) int {
 		return cmp.Or(b.GetCreationTimestamp().Compare(a.GetCreationTimestamp().Time), cmp.Compare(a.GetName(), b.GetName()))
 	})
-	var cause string
-	for _, pod := range current {
-		trouble, crashing := podTrouble(pod)
-		if trouble = join("pod "+pod.GetName(), trouble); crashing && verdict.State == Waiting {
-			return failed(ReasonCrashLoop, trouble)
-		}
-		if cause == "" && trouble != "pod "+pod.GetName() {
-			cause = " (" + trouble + ")"
-		}
-	}
-	verdict.Message += cause
-	return verdict
-}
-
-func currentPods(workload *object, replicaSets, pods []*object) []*object {
-	owners, label, revision := []*object{workload}, "", ""
-	switch workload.GetKind() {
-	case "Deployment":
-		owners = slices.DeleteFunc(slices.Clone(replicaSets), func(set *object) bool {
-			return !metav1.IsControlledBy(set, workload) || !sameTemplate(set, workload)
-		})
-	case "StatefulSet":
-		if number(workload, "status", "observedGeneration") != workload.GetGeneration() {
-			return nil
-		}
-		label, revision = "controller-revision-hash", text(workload.Object, "status", "updateRevision")
-	case "DaemonSet":
-		label, revision = "pod-template-generation", workload.GetAnnotations()["deprecated.daemonset.template.generation"]
-	}
-	return slices.DeleteFunc(slices.Clone(pods), func(pod *object) bool {
-		owned := slices.ContainsFunc(owners, func(owner *object) bool { return metav1.IsControlledBy(pod, owner) })
-		return !owned || pod.GetDeletionTimestamp() != nil || text(pod.Object, "metadata", "labels", label) != revision
-	})
-}
-
-// sameTemplate is how the Deployment controller finds its new ReplicaSet.
-func sameTemplate(set, deployment *object) bool {
-	parts := func(o *object) []any {
-		template, _ := field(o.Object, "spec", "template").(map[string]any)
-		podLabels, _ := field(template, "metadata", "labels").(map[string]any)
-		podLabels = maps.Clone(podLabels)
-		delete(podLabels, "pod-template-hash")
-		return []any{podLabels, field(template, "metadata", "annotations"), template["spec"]}
-	}
-	return reflect.DeepEqual(parts(set), parts(deployment))
 }

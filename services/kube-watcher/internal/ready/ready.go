@@ -54,7 +54,7 @@ func failed(reason, message string) Verdict { return Verdict{Failed, reason, mes
 
 // Judge tells whether an object is ready. hasStatus tells that its kind has a status subresource.
 func Judge(o *object, hasStatus bool) Verdict {
-	kind := o.GroupVersionKind().GroupKind().String()
+	kind := groupKind(o)
 	if kind == "Job.batch" {
 		if verdict := job(o); verdict.State != Waiting || o.GetDeletionTimestamp() == nil {
 			return verdict
@@ -140,24 +140,6 @@ func job(o *object) Verdict {
 		number(o, "status", "active"), number(o, "status", "succeeded"), number(o, "status", "failed"))
 }
 
-// builtinGroups are those with a dot whose kinds are no custom resources, and may have an empty status for ever.
-var builtinGroups = []string{
-	"admissionregistration.k8s.io", "apiextensions.k8s.io", "certificates.k8s.io", "flowcontrol.apiserver.k8s.io",
-	"internal.apiserver.k8s.io", "networking.k8s.io", "resource.k8s.io", "scheduling.k8s.io", "storage.k8s.io",
-}
-
-func other(o *object, hasStatus bool) Verdict {
-	group := o.GroupVersionKind().Group
-	written, _ := o.Object["status"].(map[string]any)
-	switch {
-	case find(o, "Ready").Type != "":
-		return needs("Ready")(o)
-	case hasStatus && len(written) == 0 && strings.Contains(group, ".") && !slices.Contains(builtinGroups, group):
-		return waiting("no controller has given it a status")
-	}
-	return done("exists")
-}
-
 // refusal says why a workload cannot make its pods, as when a quota is used up.
 func refusal(o *object) string {
 	if c := find(o, "ReplicaFailure"); c.Status == "True" {
@@ -176,6 +158,8 @@ func Terminating(o *object) string {
 	}
 	return "still terminating"
 }
+
+func groupKind(o *object) string { return o.GroupVersionKind().GroupKind().String() }
 
 // join puts colons between the parts that are not empty.
 func join(parts ...string) string {

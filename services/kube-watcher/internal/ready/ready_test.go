@@ -57,6 +57,9 @@ func TestJudge(t *testing.T) {
 		{"apiVersion: apiregistration.k8s.io/v1, kind: APIService", "waiting | it has no condition Available"},
 		{custom, "waiting | no controller has given it a status"},
 		{custom + "status: {size: 1}", "ready | exists"},
+		{custom + "status: {ready: false}", "waiting | status.ready is false"},
+		{custom + "status: {state: error}", "waiting | status.state is error"},
+		{custom + `status: {phase: Updating, conditions: [{type: Ready, status: "True"}]}`, "ready | Ready is True"},
 		{custom + `status: {conditions: [{type: Stalled, status: "True", message: no disk}]}`, "failed stalled| no disk"},
 		{custom + "status: {conditions: fine}", "waiting | its status is not of the usual form; name a condition to wait for"},
 	} {
@@ -105,8 +108,9 @@ func TestOnlyPodsOfThePresentTemplateAreBlamed(t *testing.T) {
 		{workload("ReplicaSet", "uid: w", "v2", ""), crasher("another", ""), crasher("w", "")},
 	} {
 		waiting := ready.Verdict{State: ready.Waiting}
-		assert.Equal(t, waiting, ready.Blame(waiting, c.workload, sets, c.old), c.workload.GetKind())
+		assert.Equal(t, waiting, ready.Workload{Object: c.workload, ReplicaSets: sets, Pods: c.old}.Blame(waiting),
+			c.workload.GetKind())
 		assert.Equal(t, "failed crash_loop| pod p: container app is in CrashLoopBackOff: exit code 2",
-			words(ready.Blame(waiting, c.workload, sets, c.present)), c.workload.GetKind())
+			words(ready.Workload{Object: c.workload, ReplicaSets: sets, Pods: c.present}.Blame(waiting)), c.workload.GetKind())
 	}
 }

@@ -1,0 +1,162 @@
+package kubernetes_test
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/muster-fleet/muster/lab/kubelab"
+)
+
+// successor has the deletion end, and another object take the name, while no muster runs. All of it happens within
+// the try's first seconds, so creation times cannot tell the two objects apart.
+func successor(t *testing.T, c *kubelab.Cluster) {
+	o := newOperator(t, c, "*")
+	o.Create("configmaps", "metadata: {name: app, finalizers: [example.com/hold]}")
+	o.Create("secrets", "metadata: {name: app}")
+	process := o.Start("muster", "run", "--id", "again", o.save("plan.yaml", `
+targets: {deleted: [cm/app], awaited: [secret/app]}
+stages:
+  - {name: delete, action: k8s.delete, targets: deleted, timeout: 10m}
+  - {name: wait, action: k8s.wait, targets: awaited, with: {state: absent}, timeout: 10m, after: []}
+`))
+	o.Await(1, "watch", "configmaps")
+	o.Await(1, "watch", "secrets")
+	process.Kill()
+	o.Patch("configmaps/app", "metadata: {finalizers: null}")
+	o.Delete("secrets/app")
+	o.Create("configmaps", "metadata: {name: app}")
+	o.Create("secrets", "metadata: {name: app}")
+	ended := o.muster("resume", "again")
+	ended.expect("delete cm/app", "", "another has taken its name")
+	ended.expect("wait secret/app", "", "another has taken its name")
+	assert.NotNil(t, o.Get("configmaps/app"))
+}
+
+// retriedDeletion is refused at first. By the time that the rights are there, another object has the name.
+func retriedDeletion(t *testing.T, c *kubelab.Cluster) {
+	o := newOperator(t, c, "get", "list", "watch")
+	o.Create("configmaps", "metadata: {name: app}")
+	o.muster("run", "--id", "first", o.save("plan.yaml", `
+targets: {old: [cm/app]}
+stages: [{name: delete, action: k8s.delete, targets: old, timeout: 10m}]
+`)).expect("delete cm/app", "forbidden", "lacks rights")
+	o.Delete("configmaps/app")
+	o.Create("configmaps", "metadata: {name: app}")
+	o.Shell = o.With("KUBECONFIG=" + c.Kubeconfig(t, o.Name+"-admin", "system:masters", o.Name, time.Hour))
+	o.muster("retry", "first").expect("delete cm/app", "", "another has taken its name")
+	assert.NotNil(t, o.Get("configmaps/app"))
+}
+
+const (
+	jobCompleted = `status: {succeeded: 1, startTime: "2020-01-01T00:00:00Z", completionTime: "2020-01-01T00:00:00Z",
+		conditions: [{type: SuccessCriteriaMet, status: "True"}, {type: Complete, status: "True"}]}`
+	jobFailed = `status: {failed: 1, startTime: "2020-01-01T00:00:00Z",
+		conditions: [{type: FailureTarget, status: "True"}, {type: Failed, status: "True"}]}`
+)
+
+func jobManifest(name string) string {
+	return "---\n{apiVersion: batch/v1, kind: Job, metadata: {name: " + name + "}, spec: {" + jobTemplate + "}}\n"
+}
+
+func (o *operator) removeJob(name string) {
+	o.Delete("batch/v1/jobs/" + name + "?propagationPolicy=Background")
+}
+
+// vanishingJob is deleted the moment it has finished, as under ttlSecondsAfterFinished: 0.
+func vanishingJob(t *testing.T, c *kubelab.Cluster) {
+	o := newOperator(t, c, "*")
+	o.save("manifests/job.yaml", "%s", jobManifest("once"))
+	end := o.act("k8s.apply", "")
+	o.Await(1, "watch", "jobs")
+	o.Patch("batch/v1/jobs/once/status", jobCompleted)
+	o.removeJob("once")
+	end().expect("do job/once", "", "completed")
+}
+
+// unseenJobs finish while no muster runs. Only one that is still there can say how it ended.
+func unseenJobs(t *testing.T, c *kubelab.Cluster) {
+	o := newOperator(t, c, "*")
+	o.save("manifests/all.yaml", "%s---\n%s", jobManifest("removed")+jobManifest("leaving"),
+		"{apiVersion: v1, kind: Pod, metadata: {name: once}, spec: {restartPolicy: Never, containers: [{name: a, image: a}]}}")
+	process := o.Start("muster", "run", "--id", "jobs", o.save("plan.yaml", `
+targets: {objects: {manifests: manifests}}
+stages: [{name: do, action: k8s.apply, targets: objects, timeout: 10m, retries: 1}]
+`))
+	kubelab.Until(t, "all are applied", func() bool { return len(o.List("batch/v1/jobs")) == 2 && o.Get("pods/once") != nil })
+	process.Kill()
+	o.Patch("batch/v1/jobs/leaving", "metadata: {finalizers: [example.com/hold]}")
+	for _, name := range []string{"removed", "leaving"} {
+		o.Patch("batch/v1/jobs/"+name+"/status", jobCompleted)
+		o.removeJob(name)
+	}
+	o.Delete("pods/once")
+	for _, command := range []string{"resume", "retry"} {
+		ended := o.muster(command, "jobs")
+		ended.expect("do job/leaving", "", "completed")
+		ended.expect("do job/removed", "outcome_unknown", "may have run")
+		ended.expect("do pod/once", "outcome_unknown", "may have run")
+		assert.Nil(t, o.Get("batch/v1/jobs/removed"), command)
+		assert.Nil(t, o.Get("pods/once"), command)
+	}
+}
+
+// retriedJob is applied again once it has been removed, since muster saw it fail.
+func retriedJob(t *testing.T, c *kubelab.Cluster) {
+	o := newOperator(t, c, "*")
+	o.save("job.yaml", "%s", jobManifest("flaky"))
+	end := o.begin("run", "--id", "first", o.save("plan.yaml", `
+targets: {job: {manifests: job.yaml}}
+stages: [{name: do, action: k8s.apply, targets: job, timeout: 10m}]
+`))
+	o.Await(1, "watch", "jobs")
+	o.Patch("batch/v1/jobs/flaky/status", jobFailed)
+	end().expect("do job/flaky", "job_failed", "the job failed")
+	o.removeJob("flaky")
+	end = o.begin("retry", "first")
+	kubelab.Until(t, "it is applied again", func() bool { return o.Patch("batch/v1/jobs/flaky/status", jobCompleted) != nil })
+	end().expect("do job/flaky", "", "completed")
+}
+
+// refusedJob cannot be changed, and is applied by a retry once somebody has removed the old one.
+func refusedJob(t *testing.T, c *kubelab.Cluster) {
+	o := newOperator(t, c, "*")
+	o.kubectl(strings.Replace(jobManifest("migrate"), "image: app", "image: old", 1), "apply")
+	o.save("job.yaml", "%s", jobManifest("migrate"))
+	o.muster("run", "--id", "first", o.save("plan.yaml", `
+targets: {job: {manifests: job.yaml}}
+stages: [{name: do, action: k8s.apply, targets: job, with: {wait: false}, timeout: 10m}]
+`)).expect("do job/migrate", "rejected", "field is immutable")
+	o.removeJob("migrate")
+	assert.Equal(t, changes{"do job/migrate": {"created": true}}, o.muster("retry", "first").changes())
+}
+
+// usurper takes the name of an object that muster has applied and waits for.
+func usurper(t *testing.T, c *kubelab.Cluster) {
+	o := newOperator(t, c, "*")
+	o.save("manifests/pod.yaml", "{apiVersion: v1, kind: Pod, metadata: {name: web}, %s}", podSpec)
+	end := o.act("k8s.apply", "")
+	o.Await(1, "watch", "pods")
+	o.Delete("pods/web")
+	o.pod("web", podReady)
+	end().expect("do pod/web", "mismatch", "another has taken its name")
+}
+
+// overwritten has another writer add to a rollout's template, which is harmless, and then put another image in.
+func overwritten(t *testing.T, c *kubelab.Cluster) {
+	o := newOperator(t, c, "*")
+	o.save("manifests/web.yaml", "{apiVersion: apps/v1, kind: Deployment, metadata: {name: web}, spec: {%s}}",
+		template("web", "new"))
+	end := o.act("k8s.apply", "")
+	o.Await(1, "watch", "deployments")
+	gets := o.Requests("get", "deployments")
+	o.Patch("apps/v1/deployments/web", "spec: {template: {metadata: {annotations: {restarted: now}}}}")
+	o.Await(gets+1, "get", "deployments")
+	o.Patch("apps/v1/deployments/web", "spec: {%s}", template("web", "old"))
+	o.Patch("apps/v1/deployments/web/status", `status: {observedGeneration: 3, replicas: 1, updatedReplicas: 1,
+		readyReplicas: 1, availableReplicas: 1, conditions: [{type: Available, status: "True"},
+		{type: Progressing, status: "True", reason: NewReplicaSetAvailable}]}`)
+	end().expect("do deployment/web", "mismatch", `another writer changed .spec.template.spec.containers[name="app"].image`)
+}

@@ -1,0 +1,108 @@
+package cluster
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+const (
+	// Manager is the field manager of what muster applies.
+	Manager = "muster"
+	// LastApplied is the annotation in which `kubectl apply` keeps a copy of the manifest.
+	LastApplied = "kubectl.kubernetes.io/last-applied-configuration"
+)
+
+// ApplyOptions are the options of Apply.
+type ApplyOptions struct {
+	Force, DryRun bool
+	// UID, if it is set, has the server refuse to create the object or to change another of its name.
+	UID types.UID
+}
+
+// Apply applies an object, given as JSON, on the server's side. It returns what the server made of it.
+func (c *Client) Apply(ctx context.Context, in Collection, name string, body []byte, how ApplyOptions) (*Object, error) {
+	var patch any = json.RawMessage(body)
+	if how.UID != "" {
+		object := &Object{}
+		if err := object.UnmarshalJSON(body); err != nil {
+			return nil, errors.New("the manifest is no object") // err would quote it
+		}
+		object.SetUID(how.UID)
+		patch = object
+	}
+	return c.patch(ctx, in, name, types.ApplyPatchType, patch, metav1.PatchOptions{
+		FieldValidation: metav1.FieldValidationStrict, Force: &how.Force, DryRun: dryRun(how.DryRun),
+	})
+}
+
+// SetManagers replaces an object's managedFields. The server refuses that if the object has changed since it was read.
+func (c *Client) SetManagers(ctx context.Context, in Collection, o *Object, managers []metav1.ManagedFieldsEntry) error {
+	metadata := map[string]any{"resourceVersion": o.GetResourceVersion(), "managedFields": managers}
+	return c.patchMetadata(ctx, in, o.GetName(), metadata)
+}
+
+// RemoveAnnotation removes an annotation, whoever set it.
+func (c *Client) RemoveAnnotation(ctx context.Context, in Collection, name, key string) error {
+	return c.patchMetadata(ctx, in, name, map[string]any{"annotations": map[string]any{key: nil}})
+}
+
+func (c *Client) patchMetadata(ctx context.Context, in Collection, name string, metadata map[string]any) error {
+	_, err := c.patch(ctx, in, name, types.MergePatchType, map[string]any{"metadata": metadata}, metav1.PatchOptions{})
+	return err
+}
+
+// PreviewReplace returns what the server would store for an object, with its defaults. It is a dry run, and a patch
+// so that it needs no more rights than Apply does.
+func (c *Client) PreviewReplace(ctx context.Context, in Collection, object *Object) (*Object, error) {
+	patch := []map[string]any{{"op": "replace", "path": "", "value": object}}
+	return c.patch(ctx, in, object.GetName(), types.JSONPatchType, patch, metav1.PatchOptions{DryRun: dryRun(true)})
+}
+
+func (c *Client) patch(
+	ctx context.Context, in Collection, name string, form types.PatchType, patch any, options metav1.PatchOptions,
+) (*Object, error) {
+	body, err := json.Marshal(patch)
+	if err != nil {
+		return nil, err
+	}
+	if options.FieldManager = Manager; in.IsSecret() {
+		ctx = context.WithValue(ctx, sendsSecret{}, true)
+	}
+	object, err := ask(ctx, c, func(ctx context.Context) (*Object, error) {
+		return c.at(in).Patch(ctx, name, form, body, options)
+	})
+	return object, c.unserved(in, err)
+}
+
+// Delete deletes that very object, and leaves its dependents to the garbage collector. It is no error if the object has
+// gone meanwhile, or if another has taken its name.
+func (c *Client) Delete(ctx context.Context, in Collection, object *Object, dry bool) error {
+	options := metav1.DeleteOptions{
+		Preconditions:     metav1.NewUIDPreconditions(string(object.GetUID())),
+		PropagationPolicy: new(metav1.DeletePropagationBackground), DryRun: dryRun(dry),
+	}
+	_, err := ask(ctx, c, func(ctx context.Context) (any, error) {
+		return nil, c.at(in).Delete(ctx, object.GetName(), options)
+	})
+	if err = c.unserved(in, err); apierrors.IsNotFound(err) {
+		return nil
+	}
+	if apierrors.IsConflict(err) {
+		if now, unread := c.Get(ctx, in, object.GetName()); unread == nil && (now == nil || now.GetUID() != object.GetUID()) {
+			return nil
+		}
+	}
+	return err
+}
+
+func dryRun(dry bool) []string {
+	if dry {
+		return []string{metav1.DryRunAll}
+	}
+	return nil
+}

@@ -1,0 +1,124 @@
+package object
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/muster-fleet/muster/pkg/action"
+	"github.com/muster-fleet/muster/services/kube-watcher/internal/cluster"
+	"github.com/muster-fleet/muster/services/kube-watcher/internal/ready"
+)
+
+// judge gives the verdict on one object, and reads the other objects that the verdict depends on.
+func (t *try) judge(ctx context.Context, r reader, o *cluster.Object, p action.K8sWaitParams) (ready.Verdict, error) {
+	if t.existenceSuffices(o, p) {
+		return ready.Verdict{State: ready.Ready, Message: "exists"}, nil
+	}
+	verdict, ownTest := ready.Meets(o, t.in.HasStatus, ready.Condition(p.Condition)), p.Condition.Type == ""
+	switch isWorkload := ready.PodSelector(o) != nil; {
+	case isWorkload && verdict.State != ready.Ready:
+		w, _ := t.workload(ctx, r, o) // an error costs only the cause
+		return w.Blame(verdict), nil
+	case isWorkload && ownTest && o.GetKind() != "Job":
+		w, err := t.workload(ctx, r, o)
+		if err != nil {
+			return ready.Verdict{}, fmt.Errorf("%s, but its old pods may still run: %w", verdict.Message, err)
+		}
+		return w.Confirm(verdict), nil
+	case ownTest && ready.AwaitedClass(o) != "":
+		return t.judgeClaim(ctx, r, o, verdict), nil
+	case verdict.Message == ready.NoStatus:
+		verdict.Message += fmt.Sprintf(" (if none will, give the stage ready_if_exists: [%s])", t.in.Name)
+	case p.Owner != "" && (verdict.State == ready.Failed || o.GetDeletionTimestamp() != nil):
+		return t.judgeLost(ctx, r, verdict, p)
+	}
+	return verdict, nil
+}
+
+// existenceSuffices tells whether the stage accepts an object whatever its status is.
+func (t *try) existenceSuffices(o *cluster.Object, p action.K8sWaitParams) bool {
+	listed := slices.ContainsFunc(p.ReadyIfExists, func(entry string) bool {
+		kind, name, _ := strings.Cut(entry, "/")
+		return t.in.IsCalled(kind) && (name == "" || name == o.GetName() || name == o.GetNamespace()+"/"+o.GetName())
+	})
+	return (listed || p.State == action.K8sExists) && o.GetDeletionTimestamp() == nil
+}
+
+// workload reads what a workload's selector matches. With an error it returns what it could read.
+func (t *try) workload(ctx context.Context, r reader, o *cluster.Object) (w ready.Workload, err error) {
+	w.Object = o
+	selector := ready.PodSelector(o)
+	if o.GetKind() == "Deployment" {
+		if w.ReplicaSets, err = r.List(ctx, t.collection(cluster.ReplicaSets, t.in.Namespace), selector); err != nil {
+			return w, err
+		}
+	}
+	w.Pods, err = r.List(ctx, t.collection(cluster.Pods, t.in.Namespace), selector)
+	return w, err
+}
+
+// judgeClaim revises the verdict on an unbound claim. What cannot be read leaves it waiting, since it may yet be bound.
+func (t *try) judgeClaim(ctx context.Context, r reader, claim *cluster.Object, unbound ready.Verdict) ready.Verdict {
+	name := ready.AwaitedClass(claim)
+	class, err := r.Get(ctx, t.collection(cluster.StorageClasses, ""), name)
+	switch {
+	case err != nil:
+		return notYet("%s (%v)", unbound.Message, err)
+	case class == nil:
+		return notYet("%s (there is no storage class %s)", unbound.Message, name)
+	case !ready.BindsLate(class):
+		return unbound
+	}
+	pods, err := r.List(ctx, t.collection(cluster.Pods, t.in.Namespace), labels.Everything())
+	if err != nil {
+		return notYet("%s (%v)", unbound.Message, err)
+	}
+	return ready.LateClaim(claim, pods)
+}
+
+// judgeLost judges a pod that has failed, is terminating or has gone, and that its owner may replace.
+func (t *try) judgeLost(ctx context.Context, r reader, own ready.Verdict, p action.K8sWaitParams) (ready.Verdict, error) {
+	others, err := t.replacements(ctx, r, p)
+	switch {
+	case own.State == ready.Failed && (others.State == ready.Failed || apierrors.IsForbidden(err)):
+		return own, nil
+	case others.State == ready.Waiting:
+		return notYet("%s; %s", own.Message, others.Message), nil
+	}
+	return others, err
+}
+
+// replacements judges the pods of a pod's owner in that pod's place.
+func (t *try) replacements(ctx context.Context, r reader, p action.K8sWaitParams) (ready.Verdict, error) {
+	kindName, name, _ := strings.Cut(p.Owner, "/")
+	kind, err := t.Client.FindKind(ctx, "", kindName)
+	if err != nil {
+		return ready.Verdict{}, err
+	}
+	owner, err := r.Get(ctx, t.collection(kind, t.in.Namespace), name)
+	if err != nil {
+		return ready.Verdict{}, err
+	}
+	if owner == nil || ready.PodSelector(owner) == nil {
+		return notYet("there is no workload %s to replace the pod", p.Owner), nil
+	}
+	w, err := t.workload(ctx, r, owner)
+	if err != nil {
+		return ready.Verdict{}, err
+	}
+	verdict := w.Replacements(func(pod *cluster.Object) ready.Verdict {
+		if t.existenceSuffices(pod, p) {
+			return ready.Verdict{State: ready.Ready}
+		}
+		return ready.Meets(pod, true, ready.Condition(p.Condition))
+	})
+	if verdict.State != ready.Waiting {
+		verdict.Message = "replaced; " + verdict.Message
+	}
+	return verdict, nil
+}
