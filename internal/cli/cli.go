@@ -116,6 +116,9 @@ func (a *app) rootCommand() *cobra.Command {
 	flags.String("data", "", "`directory` of the embedded stores (default ~/.local/state/muster)")
 	flags.String("config", "", "settings `file` (default muster.yaml)")
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) (err error) {
+		if err := a.removeOldReports(); err != nil {
+			return err
+		}
 		// An unset shell variable must not turn `--limit "$HOSTS"` into the whole site.
 		cmd.Flags().Visit(func(flag *pflag.Flag) {
 			if strings.TrimSpace(flag.Value.String()) == "" {

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -41,6 +42,16 @@ func (a *app) reportFlags(cmd *cobra.Command) {
 	cmd.Flags().Var(junit, "junit", "also write the report to this `file` as JUnit XML")
 	cmd.Flags().Var(markdown, "markdown", "also write a summary to this `file` as Markdown")
 	a.reportFiles = append(a.reportFiles, junit, markdown)
+}
+
+// removeOldReports keeps an earlier job's report from being taken for this one's, should this one write none.
+func (a *app) removeOldReports() (err error) {
+	for _, f := range a.reportFiles {
+		if info, missing := os.Lstat(f.path); missing == nil && info.Mode().IsRegular() {
+			err = errors.Join(err, os.Remove(f.path))
+		}
+	}
+	return err
 }
 
 // saveReports leaves the exit code to the verdict, even if a file cannot be written.

@@ -172,3 +172,11 @@ func TestAnOldVerdictIsCalledOldWhereverItIsShown(t *testing.T) {
 		assert.Regexp(t, notice, string(text))
 	}
 }
+
+func TestARefusedRunLeavesNoReportOfAnEarlierOne(t *testing.T) {
+	u := newUser(t)
+	junit, markdown := u.file("passed"), u.file("passed")
+	u.exits(2, "run", u.file("stages: []"), "--junit", junit, "--markdown", markdown)
+	assert.NoFileExists(t, junit)
+	assert.NoFileExists(t, markdown)
+}
