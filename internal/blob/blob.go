@@ -23,10 +23,12 @@ const (
 	Files Bucket = api.BucketFiles
 )
 
+const namePrefix = "sha256-"
+
 // Name returns the name that data is stored under.
 func Name(data []byte) string {
 	sum := sha256.Sum256(data)
-	return "sha256-" + hex.EncodeToString(sum[:])
+	return namePrefix + hex.EncodeToString(sum[:])
 }
 
 // FileName returns the name in Files of a run's file, given its Name. No run can name another's.

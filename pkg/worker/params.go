@@ -61,7 +61,7 @@ func (t *try) reveal(ctx context.Context, v any) (_ any, err error) {
 	if ref, ok := action.AsReference(v); ok {
 		switch {
 		case ref.Upload != "":
-			return t.download(ctx, blob.FileName(t.msg.Files, ref.Upload))
+			return t.download(ctx, ref.Upload)
 		case ref.Secret != "":
 			v, err = t.readSecret(ref.Secret)
 		default:
@@ -89,8 +89,16 @@ func (t *try) reveal(ctx context.Context, v any) (_ any, err error) {
 
 // download returns a file that came with the plan. The worker conceals it and not the try, since that is done once for
 // a file that a thousand targets share.
-func (t *try) download(ctx context.Context, name string) (string, error) {
-	data, err := t.w.downloads.get(name, func() ([]byte, error) { return blob.Files.Get(ctx, t.js, name) })
+func (t *try) download(ctx context.Context, ref string) (string, error) {
+	read := func(name string) ([]byte, error) {
+		name = blob.FileName(t.msg.Files, name)
+		return t.w.downloads.get(name, func() ([]byte, error) { return blob.Files.Get(ctx, t.js, name) })
+	}
+	var data []byte
+	name, err := blob.Unseal(ref, read)
+	if err == nil {
+		data, err = read(name)
+	}
 	if errors.Is(err, jetstream.ErrObjectNotFound) {
 		return "", Fail(api.ReasonInvalid, "a file of the plan is no longer in %s; start the plan anew", api.BucketFiles)
 	}

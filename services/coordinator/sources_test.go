@@ -5,15 +5,18 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/muster-fleet/muster/internal/blob"
 	"github.com/muster-fleet/muster/internal/lease"
+	"github.com/muster-fleet/muster/internal/store"
 	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/worker"
@@ -131,4 +134,46 @@ func TestAFileReachesOnlyItsOwnRunAndItsRetriesAndGoesWithThem(t *testing.T) {
 	assert.True(t, stored(), "the retry may still be retried")
 	r.clock.Advance(time.Second)
 	assert.Eventually(t, func() bool { return !stored() }, time.Minute, 20*time.Millisecond)
+}
+
+func TestTheLogConfirmsNoGuessAtAFileYetTheSameFileJoinsItsRun(t *testing.T) {
+	r := newRig(t)
+	r.lead()
+	start := func(id, content string) (*api.Started, error) {
+		hash, err := r.Upload(t.Context(), id, []byte(content))
+		assert.NoError(t, err)
+		start := request(id, filePlan)
+		start.Attachments, _ = json.Marshal(api.Attachments{Files: map[string]string{"f": hash}})
+		return r.Start(t.Context(), start)
+	}
+	const content = "password: hunter2"
+	var together errgroup.Group
+	for _, id := range []string{"one", "one", "one", "one", "two"} {
+		together.Go(func() error {
+			_, err := start(id, content)
+			return err
+		})
+	}
+	require.NoError(t, together.Wait())
+	_, err := start("one", "password: hunter3")
+	assert.ErrorIs(t, err, code(api.CodeConflict))
+	for _, id := range []string{"one", "two"} {
+		_, err = r.Cancel(t.Context(), id)
+		require.NoError(t, err)
+		r.verdict(id)
+	}
+	again, err := start("one", content)
+	require.NoError(t, err)
+	assert.True(t, again.Joined)
+
+	digests := map[string]bool{}
+	require.NoError(t, store.Read(t.Context(), r.JS, store.Query{Stream: api.StreamLog}, func(m store.Message) error {
+		assert.NotContains(t, string(m.Data), strings.TrimPrefix(blob.Name([]byte(content)), "sha256-"), m.Subject)
+		var rec struct{ Digest string }
+		if require.NoError(t, json.Unmarshal(m.Data, &rec)); rec.Digest != "" {
+			digests[rec.Digest] = true
+		}
+		return nil
+	}))
+	assert.Len(t, digests, 2, "a digest cannot be worked out from the plan and the file alone")
 }

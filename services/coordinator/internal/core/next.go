@@ -211,7 +211,7 @@ func (r *Run) finish(now time.Time) *Record {
 	default:
 		rec.Status = api.Succeeded
 	}
-	rec.Summary, rec.Digest, rec.Files = r.Report(), r.start.Digest, r.start.Files
+	rec.Summary, rec.Digest, rec.Files, rec.FileKey = r.Report(), r.start.Digest, r.start.Files, r.start.FileKey
 	rec.Summary.Status, rec.Summary.Finished = rec.Status, now
 	return rec
 }

@@ -26,6 +26,7 @@ type Record struct {
 	Reopened []Ref      `json:"reopened,omitempty"` // retried
 	Digest   string     `json:"digest,omitempty"`   // finished: that of Start
 	Files    string     `json:"files,omitempty"`    // finished: that of Start
+	FileKey  string     `json:"file_key,omitempty"` // finished: that of Start
 }
 
 // Start is all that a run is made from.
@@ -41,6 +42,8 @@ type Start struct {
 	Simulated bool  `json:"simulated,omitempty"`
 	// Files is the run that the plan's files were uploaded for: this one, or the first of those that it retries.
 	Files string `json:"files,omitempty"`
+	// FileKey names the object among those files that is the key to the plan's references to them. A retry has none.
+	FileKey string `json:"file_key,omitempty"`
 	// Events is the last event that was stored before the run began.
 	Events uint64 `json:"events"`
 

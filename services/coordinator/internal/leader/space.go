@@ -52,8 +52,8 @@ func (l *leader) admit(room int64) error {
 // blobError makes a refusal of a full object store.
 func blobError(err error) error {
 	if fault, ok := errors.AsType[*jetstream.APIError](err); ok && fault.ErrorCode == errStoreFailed {
-		return api.Errorf(api.CodeStoreFull, "the store is full: %s has no room for this plan. "+
-			"Give the coordinator a larger MUSTER_STORE_SIZE or a shorter MUSTER_RETAIN", api.BucketBlobs)
+		return api.Errorf(api.CodeStoreFull, "the store is full: it has no room for this plan or its files. "+
+			"Give the coordinator a larger MUSTER_STORE_SIZE or a shorter MUSTER_RETAIN")
 	}
 	return err
 }

@@ -24,7 +24,27 @@ func (l *leader) start(ctx context.Context, body []byte, from origin) (*api.Star
 	if err != nil {
 		return nil, err
 	}
-	id := cmp.Or(request.ID, runid.New())
+	request.ID = cmp.Or(request.ID, runid.New())
+	if err := checkID(request.ID); err != nil {
+		return nil, err
+	}
+	started, err := l.startOrJoin(ctx, request, from)
+	if len(request.Attachments) > 0 && errors.Is(err, &api.Error{Code: api.CodeConflict}) {
+		// The same request may have been made twice at once, and each got a key of its own. Now the run's key is known.
+		return l.startOrJoin(ctx, request, from)
+	}
+	return started, err
+}
+
+func checkID(id string) error {
+	if err := api.CheckToken(id); err != nil {
+		return api.Errorf(api.CodeBadRequest, "a run's id: %v", err)
+	}
+	return nil
+}
+
+func (l *leader) startOrJoin(ctx context.Context, request api.StartRequest, from origin) (*api.Started, error) {
+	id := request.ID
 	text, warnings, err := l.planText(ctx, request, from)
 	if err != nil {
 		return nil, err
@@ -34,6 +54,9 @@ func (l *leader) start(ctx context.Context, body []byte, from origin) (*api.Star
 		return nil, err
 	}
 	start := &core.Start{Check: request.Check, Simulated: l.Simulated}
+	if start.FileKey, err = l.sealFiles(ctx, id, attached.Files); err != nil {
+		return nil, err
+	}
 	if start.Plan, err = parse(attached, text, request.Set); err != nil {
 		return nil, err
 	}
@@ -58,7 +81,7 @@ func (l *leader) start(ctx context.Context, body []byte, from origin) (*api.Star
 		}
 		warnings = append(warnings, unmatched...)
 	}
-	if start.Plan.UsesFiles {
+	if start.Plan.UsesFiles || start.FileKey != "" {
 		start.Files = id
 	}
 	if start.Digest == "" {
@@ -158,8 +181,8 @@ func (l *leader) join(id, digest string) (*api.Started, error) {
 // begin starts a run, or joins the one that has this id. What is slow happens before the loop is asked.
 func (l *leader) begin(ctx context.Context, id string, start *core.Start, from origin) (_ *api.Started, err error) {
 	id = cmp.Or(id, runid.New())
-	if err := api.CheckToken(id); err != nil {
-		return nil, api.Errorf(api.CodeBadRequest, "a run's id: %v", err)
+	if err := checkID(id); err != nil {
+		return nil, err
 	}
 	if start.Events, err = l.lastEvent(ctx, from.stored); err != nil {
 		return nil, err

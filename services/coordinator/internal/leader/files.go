@@ -1,0 +1,57 @@
+package leader
+
+import (
+	"context"
+	"errors"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/muster-fleet/muster/internal/blob"
+	"github.com/muster-fleet/muster/pkg/api"
+)
+
+// sealFiles encrypts the hashes of a request's files in place, and returns the name of the key.
+// If the run exists, its own key is used, so that the same files give the same plan.
+func (l *leader) sealFiles(ctx context.Context, id string, hashes map[string]string) (keyName string, err error) {
+	if len(hashes) == 0 {
+		return "", nil
+	}
+	key, err := l.fileKey(ctx, id)
+	if key == nil || err != nil {
+		return "", err
+	}
+	for path, hash := range hashes {
+		if hashes[path], err = key.Seal(hash); err != nil {
+			return "", api.Errorf(api.CodeBadRequest, "the attachment %.80q: %v", path, err)
+		}
+	}
+	return blob.Name(key), nil
+}
+
+// fileKey returns the key of a run that exists, or nil if that run has none. For a new run it stores a new key.
+func (l *leader) fileKey(ctx context.Context, id string) (blob.Key, error) {
+	name, err := ask(ctx, l, func() (*string, error) {
+		if live := l.runs[id]; live != nil {
+			return &live.Start().FileKey, nil
+		}
+		if finished, exists := l.finished[id]; exists {
+			return &finished.FileKey, nil
+		}
+		_, err := l.join(id, "") // which refuses a new run in a store that is open only for reading
+		return nil, err
+	})
+	switch {
+	case err != nil:
+		return nil, err
+	case name == nil:
+		key := blob.NewKey()
+		return key, blobError(blob.Files.Put(ctx, l.JS, blob.FileName(id, blob.Name(key)), key))
+	case *name == "":
+		return nil, nil
+	}
+	key, err := blob.Files.Get(ctx, l.JS, blob.FileName(id, *name))
+	if errors.Is(err, jetstream.ErrObjectNotFound) || errors.Is(err, blob.ErrMisnamed) {
+		return nil, api.Errorf(api.CodeConflict, "run %s exists, but its files are gone; choose another id", id)
+	}
+	return key, err
+}
