@@ -2,10 +2,7 @@ package libvirt
 
 import (
 	"context"
-	"encoding/binary"
-	"errors"
 	"fmt"
-	"io"
 	"net"
 )
 
@@ -51,42 +48,3 @@ type tunnel struct {
 }
 
 func (t tunnel) Close() error { return t.tcp.Close() }
-
-// The lengths that libvirt's protocol allows a packet, with the four bytes that give the length.
-const (
-	shortestPacket = 28
-	longestPacket  = 32<<20 + 4
-)
-
-var errNotLibvirt = errors.New("what answers there does not speak libvirt's protocol")
-
-// framed ends a connection at a packet of an impossible length, for which go-libvirt would panic or take gigabytes.
-type framed struct {
-	net.Conn
-	end    context.CancelCauseFunc
-	length []byte // what has not been passed on of the packet's first four bytes
-	left   int    // of the packet
-}
-
-func (f *framed) Read(p []byte) (n int, err error) {
-	if f.left == 0 {
-		f.length = make([]byte, 4)
-		if _, err := io.ReadFull(f.Conn, f.length); err != nil {
-			return 0, err
-		}
-		length := binary.BigEndian.Uint32(f.length)
-		if length < shortestPacket || length > longestPacket {
-			f.end(errNotLibvirt)
-			return 0, errNotLibvirt
-		}
-		f.left = int(length)
-	}
-	if len(f.length) > 0 {
-		n = copy(p, f.length)
-		f.length = f.length[n:]
-	} else {
-		n, err = f.Conn.Read(p[:min(len(p), f.left)])
-	}
-	f.left -= n
-	return n, err
-}
