@@ -6,6 +6,8 @@ import (
 	"context"
 	"errors"
 	"io"
+
+	"github.com/google/uuid"
 )
 
 // Host names a hypervisor. Address may be empty.
@@ -23,6 +25,9 @@ type Conn interface {
 	Volumes
 	// Resources describes the hypervisor and one of its storage pools.
 	Resources(ctx context.Context, pool string) (Resources, error)
+	// Uses reads every storage pool of files afresh, and returns what each domain and each overlay depends on.
+	// It follows backing chains to their ends, also outside the pools.
+	Uses(ctx context.Context) ([]Use, error)
 	// Close ends the connection and the calls under way.
 	Close()
 }
@@ -34,8 +39,14 @@ type Domains interface {
 	Watch(ctx context.Context) (map[string]State, <-chan Event, error)
 	// Domain returns a domain as it will next start, and its present status.
 	Domain(ctx context.Context, name string) (Domain, Status, error)
+	// Running returns a domain as it runs, which lacks the changes that wait for its next start.
+	Running(ctx context.Context, name string) (Domain, error)
 	// State is the cheap part of Domain.
 	State(ctx context.Context, name string) (State, error)
+	// States returns the state of every domain, in one round trip.
+	States(ctx context.Context) (map[string]State, error)
+	// MemoryInUse returns the memory, in MiB, of each domain that is not stopped.
+	MemoryInUse(ctx context.Context) (map[string]uint, error)
 	// AllDomains returns every domain, in no order. It costs a round trip for each.
 	AllDomains(ctx context.Context) ([]Domain, error)
 	// Define makes a stopped domain, or returns ErrExists. Of two callers at the same instant with the same name and
@@ -65,6 +76,9 @@ type Volumes interface {
 	Upload(ctx context.Context, pool, name string, content io.Reader) error
 	// Download returns up to length bytes of a raw volume. A negative offset counts from its end.
 	Download(ctx context.Context, pool, name string, offset, length int64) ([]byte, error)
+	// Locked tells whether QEMU has a qcow2 volume open, on any host that shares the file system and its locks.
+	// To find out, it opens the volume for writing. Call it only for a volume that is about to be deleted.
+	Locked(ctx context.Context, pool, name string) (bool, error)
 	// DeleteVolume deletes a volume, even one that is in use.
 	DeleteVolume(ctx context.Context, pool, name string) error
 }
@@ -119,13 +133,23 @@ type Event struct {
 // Made is the Mark of the domains that muster makes. It is stored on hypervisors, and must never change.
 const Made = "muster"
 
+var uuidSpace = uuid.NewSHA1(uuid.NameSpaceURL, []byte("https://github.com/muster-fleet/muster/vm"))
+
+// UUID returns the UUID that muster gives a domain. It is stored on hypervisors, and must never change.
+func UUID(name string) string { return uuid.NewSHA1(uuidSpace, []byte(name)).String() }
+
+// MadeByMuster also checks the UUID, since a clone or a renamed domain carries the mark of the original.
+func (d Domain) MadeByMuster() bool { return d.Mark == Made && d.UUID == UUID(d.Name) }
+
 // Domain is the definition of a virtual machine.
 type Domain struct {
 	Name string
 	UUID string
-	// Mark and Fingerprint are kept in the domain's metadata. They are empty for a domain that has none of muster's.
+	// Mark, Fingerprint and Parent are kept in the domain's metadata. They are empty if that has none of muster's.
 	Mark        string
 	Fingerprint string
+	// Parent is what the plan called the hypervisor. It is recorded only where the URI does not depend on that name.
+	Parent string
 
 	CPUs      uint
 	MemoryMiB uint
@@ -158,6 +182,8 @@ type Resources struct {
 	MemoryMiB uint
 	// Machines are the machine types, aliases included.
 	Machines []string
+	// Aliases gives the machine type that each alias stands for, such as pc-q35-7.2 for q35.
+	Aliases map[string]string
 	// EFI tells that it has UEFI firmware to pick from.
 	EFI bool
 	// Networks are libvirt's active networks.
@@ -168,6 +194,8 @@ type Resources struct {
 	PoolFree uint64
 	// LogsToPool tells that a domain's ConsoleLog may be a volume of the pool.
 	LogsToPool bool
+	// PoolShared tells that the pool is a network file system. A directory on such a file system is not recognised.
+	PoolShared bool
 }
 
 // Status is what can change about a domain without defining it again.
@@ -183,6 +211,18 @@ type Disk struct {
 	Format   Format
 	Bus      string
 	ReadOnly bool
+	// Backing is the path of the file that the disk is an overlay of, if the definition names it.
+	Backing       string
+	BackingFormat Format
+}
+
+// Use says that a file is a disk of a domain, or the backing file of an overlay. Files are given by their paths.
+type Use struct {
+	File string
+	// Exactly one of Domain and Overlay is set.
+	Domain, Overlay string
+	// Unreadable tells that File may itself be an overlay, and that the hypervisor cannot say of what.
+	Unreadable bool
 }
 
 // NIC is a network interface on either a bridge or a libvirt network.

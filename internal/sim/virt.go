@@ -77,8 +77,11 @@ func (v hypervisors) onTry(t *worker.Task) {
 	switch {
 	case t.Action == action.VMWait.Name:
 		v.await(t, fails)
-	case t.Action == action.VMPresent.Name && fails:
-		v.virt.PowerOff(t.Target)
+	case t.Action == action.VMPresent.Name:
+		v.virt.DropStandIn(t.Parent, t.Target)
+		if fails {
+			v.virt.PowerOff(t.Target)
+		}
 	case fails:
 		v.virt.Set(t.Parent, t.Target, hypervisor.Running)
 	}

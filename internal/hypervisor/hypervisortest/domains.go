@@ -50,6 +50,7 @@ func (f fixture) next(events <-chan hypervisor.Event, name string, known hypervi
 func domainReadsBack(f fixture) {
 	d := f.domain("full")
 	d.Mark, d.Fingerprint, d.CPUs, d.CPUSet, d.CPUMode = "suite", "00:ff", 2, "0-2,4", "host-passthrough"
+	d.Parent, d.Disks[0].Backing, d.Disks[0].BackingFormat = "kvm01", "/no/such/base", hypervisor.Raw
 	d.Machine, d.EFI, d.VNC, d.ConsoleLog = "q35", true, true, "/no/such/log"
 	d.RNG = hypervisor.RNG{Backend: "/dev/random", Bytes: 1234, PeriodMS: 2000}
 	d.Disks = append(d.Disks,
@@ -107,6 +108,36 @@ func aDomainComesAndGoes(f fixture) {
 	assert.Equal(f, hypervisor.Undefined, f.next(events, d.Name, hypervisor.Stopped).State)
 	assert.False(f, listed())
 	f.volume("passing.disk")
+}
+
+func whatIsInUseIsTold(f fixture) {
+	d, clone := f.domain("busy"), blank("busy.clone")
+	clone.Backing, clone.BackingFormat = "busy.disk", hypervisor.Qcow2
+	clone = f.create(clone)
+	require.NoError(f, f.conn.Define(f.ctx, d))
+	uses, err := f.conn.Uses(f.ctx)
+	require.NoError(f, err)
+	assert.Subset(f, uses, []hypervisor.Use{{File: d.Disks[0].Path, Domain: d.Name}, {File: d.Disks[0].Path, Overlay: clone.Path}})
+
+	is := func(state hypervisor.State, locked bool, memoryMiB uint) {
+		states, err := f.conn.States(f.ctx)
+		require.NoError(f, err)
+		assert.Equal(f, state, states[d.Name])
+		isLocked, err := f.conn.Locked(f.ctx, f.Pool, "busy.disk")
+		require.NoError(f, err)
+		assert.Equal(f, locked, isLocked)
+		memory, err := f.conn.MemoryInUse(f.ctx)
+		require.NoError(f, err)
+		assert.Equal(f, memoryMiB, memory[d.Name])
+	}
+	is(hypervisor.Stopped, false, 0)
+	assert.EqualValues(f, gib, f.volume("busy.disk").Capacity)
+	require.NoError(f, f.conn.Start(f.ctx, d.Name))
+	is(hypervisor.Running, true, d.MemoryMiB)
+	running, err := f.conn.Running(f.ctx, d.Name)
+	require.NoError(f, err)
+	assert.Equal(f, d.Disks, running.Disks)
+	require.NoError(f, f.conn.Stop(f.ctx, d.Name))
 }
 
 func resourcesAreTold(f fixture) {

@@ -50,6 +50,7 @@ func Run(t *testing.T, s Subject) {
 		"a domain comes and goes":                 aDomainComesAndGoes,
 		"resources are told":                      resourcesAreTold,
 		"a part of a volume is read":              partIsRead,
+		"what is in use is told":                  whatIsInUseIsTold,
 		"names stay text":                         namesStayText,
 		"starts and stops are seen":               startsAndStopsAreSeen,
 		"a domain without its disk cannot start":  missingDiskRefusesStart,

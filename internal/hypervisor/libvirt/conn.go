@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"sync"
 	"time"
 
 	virt "github.com/digitalocean/go-libvirt"
@@ -24,6 +25,8 @@ const (
 	callLimit = 5 * time.Minute
 	// maxCalls is one less than libvirtd reads from a client at a time, so that a ping never queues behind slow calls.
 	maxCalls = 4
+	// maxDownloads keeps the connections that downloads open below the ten at which sshd starts to drop new ones.
+	maxDownloads = 4
 )
 
 var (
@@ -59,14 +62,20 @@ type conn struct {
 	to       endpoint
 	patience time.Duration
 	rpc      *virt.Libvirt
-	slots    chan struct{}
+	// slots, downloads and scans each bound how many of their kind are under way.
+	slots, downloads, scans semaphore
+	// creating is held for reading while a volume is made, since libvirt refuses to refresh a pool meanwhile.
+	creating sync.RWMutex
 	// life ends with the connection, and its cause says why. Ending it closes the socket.
 	life context.Context
 	end  context.CancelCauseFunc
 }
 
 func open(ctx context.Context, to endpoint, patience time.Duration) (*conn, error) {
-	c := &conn{to: to, patience: patience, slots: make(chan struct{}, maxCalls)}
+	c := &conn{
+		to: to, patience: patience,
+		slots: make(semaphore, maxCalls), downloads: make(semaphore, maxDownloads), scans: make(semaphore, 1),
+	}
 	ctx, cancel := context.WithTimeoutCause(ctx, patience, silence(patience))
 	defer cancel()
 	socket, err := to.dial(ctx)
@@ -108,18 +117,29 @@ func (c *conn) keepAlive() {
 	}
 }
 
+type semaphore chan struct{}
+
+func (s semaphore) release() { <-s }
+
+func (c *conn) acquire(ctx context.Context, s semaphore) error {
+	select {
+	case s <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	case <-c.life.Done():
+		return context.Cause(c.life)
+	}
+}
+
 // ask runs a sequence of calls in one of the connection's slots.
 func ask[T any](ctx context.Context, c *conn, calls func() (T, error)) (T, error) {
 	var answer, zero T
-	select {
-	case c.slots <- struct{}{}:
-	case <-ctx.Done():
-		return zero, context.Cause(ctx)
-	case <-c.life.Done():
-		return zero, context.Cause(c.life)
+	if err := c.acquire(ctx, c.slots); err != nil {
+		return zero, err
 	}
 	err := c.await(ctx, func() (err error) {
-		defer func() { <-c.slots }()
+		defer c.slots.release()
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}

@@ -34,6 +34,37 @@ func (c *conn) Domain(ctx context.Context, name string) (hypervisor.Domain, hype
 	return a.domain, a.status, err
 }
 
+func (c *conn) Running(ctx context.Context, name string) (hypervisor.Domain, error) {
+	return ask(ctx, c, func() (hypervisor.Domain, error) {
+		handle, err := c.rpc.DomainLookupByName(name)
+		if err != nil {
+			return hypervisor.Domain{}, err
+		}
+		return c.definition(handle, 0)
+	})
+}
+
+func (c *conn) MemoryInUse(ctx context.Context) (map[string]uint, error) {
+	return ask(ctx, c, func() (map[string]uint, error) {
+		handles, _, err := c.rpc.ConnectListAllDomains(1, virt.ConnectListDomainsActive)
+		if err != nil {
+			return nil, err
+		}
+		memory := map[string]uint{}
+		for _, handle := range handles {
+			kib, err := c.rpc.DomainGetMaxMemory(handle)
+			if hasCode(err, virt.ErrNoDomain) {
+				continue // removed since it was listed
+			}
+			if err != nil {
+				return nil, err
+			}
+			memory[handle.Name] = uint(kib / 1024)
+		}
+		return memory, nil
+	})
+}
+
 func (c *conn) State(ctx context.Context, name string) (hypervisor.State, error) {
 	return ask(ctx, c, func() (hypervisor.State, error) {
 		handle, err := c.rpc.DomainLookupByName(name)
@@ -156,7 +187,7 @@ func (c *conn) Watch(ctx context.Context) (map[string]hypervisor.State, <-chan h
 	if err != nil {
 		return nil, nil, err
 	}
-	states, err := ask(ctx, c, c.states)
+	states, err := c.States(ctx)
 	return states, events, err
 }
 
@@ -171,6 +202,10 @@ func (c *conn) forward(messages <-chan virt.DomainEventLifecycleMsg, events chan
 			}
 		}
 	}
+}
+
+func (c *conn) States(ctx context.Context) (map[string]hypervisor.State, error) {
+	return ask(ctx, c, c.states)
 }
 
 func (c *conn) states() (map[string]hypervisor.State, error) {

@@ -70,11 +70,15 @@ func (c *conn) Resources(ctx context.Context, poolName string) (hypervisor.Resou
 		if err != nil {
 			return r, err
 		}
-		r.PoolFree = value(pool.Available).Value
+		r.PoolFree, r.PoolShared = value(pool.Available).Value, pool.Type == "netfs"
 		// SELinux, and NFS with root_squash, would keep virtlogd from the file, and so the domain from starting.
-		r.LogsToPool = !caps.selinux && pool.Type != "netfs"
+		r.LogsToPool = !caps.selinux && !r.PoolShared
+		r.Aliases = map[string]string{}
 		for _, machine := range caps.arch.Machines {
 			r.Machines = append(r.Machines, machine.Name)
+			if machine.Canonical != "" {
+				r.Aliases[machine.Name] = machine.Canonical
+			}
 		}
 		if r.EFI, err = c.hasEFI(caps); err != nil {
 			return r, err

@@ -85,6 +85,8 @@ func (c *conn) CreateVolume(ctx context.Context, pool string, volume hypervisor.
 		if err != nil {
 			return "", err
 		}
+		c.creating.RLock()
+		defer c.creating.RUnlock()
 		made, err := c.rpc.StorageVolCreateXML(handle, text, 0)
 		return made.Key, err
 	})
@@ -97,6 +99,10 @@ func (c *conn) Upload(ctx context.Context, pool, name string, content io.Reader)
 }
 
 func (c *conn) Download(ctx context.Context, pool, name string, offset, length int64) ([]byte, error) {
+	if err := c.acquire(ctx, c.downloads); err != nil {
+		return nil, err
+	}
+	defer c.downloads.release()
 	var content bytes.Buffer
 	if err := c.stream(ctx, pool, name, func(own *conn, handle virt.StorageVol) error {
 		if offset < 0 {
@@ -150,6 +156,18 @@ func (s uploadSource) Read(p []byte) (n int, err error) {
 	return n, err
 }
 
+// Locked asks for the volume to grow by nothing. libvirt has qemu-img do that, which first takes QEMU's write lock.
+func (c *conn) Locked(ctx context.Context, pool, name string) (bool, error) {
+	return ask(ctx, c, func() (bool, error) {
+		handle, err := c.lookUp(pool, name)
+		if err != nil {
+			return false, err
+		}
+		err = c.rpc.StorageVolResize(handle, 0, virt.StorageVolResizeDelta)
+		return err != nil && strings.Contains(err.Error(), `"write" lock`), unlessAnswered(err)
+	})
+}
+
 func (c *conn) DeleteVolume(ctx context.Context, pool, name string) error {
 	return c.do(ctx, func() error {
 		handle, err := c.lookUp(pool, name)
@@ -169,18 +187,25 @@ func (c *conn) pool(name string) (handle virt.StoragePool, pool libvirtxml.Stora
 	if err != nil {
 		return handle, pool, err
 	}
-	text, err := c.rpc.StoragePoolGetXMLDesc(handle, 0)
-	if err != nil {
+	if pool, err = c.poolXML(handle); err != nil {
 		return handle, pool, err
-	}
-	if err := pool.Unmarshal(text); err != nil {
-		return handle, pool, fmt.Errorf("read the XML of storage pool %s: %w", name, err)
 	}
 	if !slices.Contains(filePools, pool.Type) {
 		err = &hypervisor.Refusal{Message: fmt.Sprintf(
 			"storage pool %q is of type %s, and overlays need dir, fs or netfs", name, pool.Type)}
 	}
 	return handle, pool, err
+}
+
+func (c *conn) poolXML(handle virt.StoragePool) (pool libvirtxml.StoragePool, err error) {
+	text, err := c.rpc.StoragePoolGetXMLDesc(handle, 0)
+	if err != nil {
+		return pool, err
+	}
+	if err := pool.Unmarshal(text); err != nil {
+		return pool, fmt.Errorf("read the XML of storage pool %s: %w", handle.Name, err)
+	}
+	return pool, nil
 }
 
 func (c *conn) lookUp(pool, name string) (virt.StorageVol, error) {
@@ -203,17 +228,24 @@ func (c *conn) forget(volume virt.StorageVol) {
 	}
 }
 
-func (c *conn) describe(handle virt.StorageVol) (hypervisor.Volume, error) {
+func (c *conn) volumeXML(handle virt.StorageVol) (volume libvirtxml.StorageVolume, err error) {
 	text, err := c.rpc.StorageVolGetXMLDesc(handle, 0)
+	if err != nil {
+		return volume, err
+	}
+	if err := volume.Unmarshal(text); err != nil {
+		return volume, fmt.Errorf("read the XML of volume %s: %w", handle.Name, err)
+	}
+	return volume, nil
+}
+
+func (c *conn) describe(handle virt.StorageVol) (hypervisor.Volume, error) {
+	in, err := c.volumeXML(handle)
 	if hasCode(err, virt.ErrNoStorageVol) {
 		c.forget(handle)
 	}
 	if err != nil {
 		return hypervisor.Volume{}, err
-	}
-	var in libvirtxml.StorageVolume
-	if err := in.Unmarshal(text); err != nil {
-		return hypervisor.Volume{}, fmt.Errorf("read the XML of volume %s: %w", handle.Name, err)
 	}
 	target := value(in.Target)
 	volume := hypervisor.Volume{

@@ -15,6 +15,7 @@ type mark struct {
 	XMLName     xml.Name `xml:"https://github.com/muster-fleet/muster/vm/1 made"`
 	By          string   `xml:"by,attr"`
 	Fingerprint string   `xml:"minion-key,attr,omitempty"`
+	Parent      string   `xml:"parent,attr,omitempty"`
 }
 
 func encodeDomain(d hypervisor.Domain, caps capabilities) (string, error) {
@@ -30,7 +31,7 @@ func encodeDomain(d hypervisor.Domain, caps capabilities) (string, error) {
 		out.CPU = &libvirtxml.DomainCPU{Mode: cmp.Or(d.CPUMode, "host-model")}
 	}
 	if d.Mark != "" {
-		text, err := xml.Marshal(mark{By: d.Mark, Fingerprint: d.Fingerprint})
+		text, err := xml.Marshal(mark{By: d.Mark, Fingerprint: d.Fingerprint, Parent: d.Parent})
 		if err != nil {
 			return "", err
 		}
@@ -108,6 +109,12 @@ func encodeDisk(disk hypervisor.Disk, device string) libvirtxml.DomainDisk {
 	if disk.ReadOnly {
 		out.ReadOnly = &libvirtxml.DomainDiskReadOnly{}
 	}
+	if disk.Backing != "" {
+		out.BackingStore = &libvirtxml.DomainDiskBackingStore{
+			Format: &libvirtxml.DomainDiskFormat{Type: string(disk.BackingFormat)},
+			Source: &libvirtxml.DomainDiskSource{File: &libvirtxml.DomainDiskSourceFile{File: disk.Backing}},
+		}
+	}
 	return out
 }
 
@@ -142,10 +149,10 @@ func decodeDomain(text string) (hypervisor.Domain, error) {
 	if err := xml.Unmarshal([]byte(text), &marked); err != nil {
 		return hypervisor.Domain{}, fmt.Errorf("read the domain's metadata: %w", err)
 	}
-	boot := value(in.OS)
+	boot, made := value(in.OS), marked.Metadata.Mark
 	d := hypervisor.Domain{
-		Name: in.Name, UUID: in.UUID, Mark: marked.Metadata.Mark.By, Fingerprint: marked.Metadata.Mark.Fingerprint,
-		CPUs: value(in.VCPU).Value, CPUSet: value(in.VCPU).CPUSet, CPUMode: value(in.CPU).Mode,
+		Name: in.Name, UUID: in.UUID, Mark: made.By, Fingerprint: made.Fingerprint, Parent: made.Parent,
+		CPUs: cmp.Or(value(in.VCPU).Current, value(in.VCPU).Value), CPUSet: value(in.VCPU).CPUSet, CPUMode: value(in.CPU).Mode,
 		MemoryMiB: value(in.Memory).Value / 1024, // libvirt answers in KiB
 		Machine:   value(boot.Type).Machine, Loader: value(boot.Loader).Path,
 		EFI: boot.Firmware == "efi" || value(boot.Loader).Type == "pflash",
@@ -156,10 +163,11 @@ func decodeDomain(text string) (hypervisor.Domain, error) {
 
 func decodeDevices(in libvirtxml.DomainDeviceList, d *hypervisor.Domain) {
 	for _, disk := range in.Disks {
-		source := value(disk.Source)
+		source, backing := value(disk.Source), value(disk.BackingStore)
 		d.Disks = append(d.Disks, hypervisor.Disk{
 			Path:   cmp.Or(value(source.File).File, value(source.Volume).Volume),
 			Format: hypervisor.Format(value(disk.Driver).Type), Bus: value(disk.Target).Bus, ReadOnly: disk.ReadOnly != nil,
+			Backing: value(value(backing.Source).File).File, BackingFormat: hypervisor.Format(value(backing.Format).Type),
 		})
 	}
 	for _, nic := range in.Interfaces {

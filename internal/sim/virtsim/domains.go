@@ -13,6 +13,8 @@ import (
 type domain struct {
 	hypervisor.Domain
 	status hypervisor.Status
+	// standIn tells that Set made the domain.
+	standIn bool
 }
 
 func (c *conn) Domain(ctx context.Context, name string) (out hypervisor.Domain, status hypervisor.Status, err error) {
@@ -26,6 +28,33 @@ func (c *conn) Domain(ctx context.Context, name string) (out hypervisor.Domain, 
 func (c *conn) State(ctx context.Context, name string) (hypervisor.State, error) {
 	_, status, err := c.Domain(ctx, name)
 	return status.State, err
+}
+
+func (c *conn) Running(ctx context.Context, name string) (hypervisor.Domain, error) {
+	d, _, err := c.Domain(ctx, name)
+	return d, err
+}
+
+func (c *conn) States(ctx context.Context) (map[string]hypervisor.State, error) {
+	states := map[string]hypervisor.State{}
+	return states, c.call(ctx, func() error {
+		for name, d := range c.host.domains {
+			states[name] = d.status.State
+		}
+		return nil
+	})
+}
+
+func (c *conn) MemoryInUse(ctx context.Context) (map[string]uint, error) {
+	memory := map[string]uint{}
+	return memory, c.call(ctx, func() error {
+		for name, d := range c.host.domains {
+			if d.status.State != hypervisor.Stopped {
+				memory[name] = d.MemoryMiB
+			}
+		}
+		return nil
+	})
 }
 
 func (c *conn) AllDomains(ctx context.Context) (all []hypervisor.Domain, err error) {
@@ -46,7 +75,7 @@ func (c *conn) Define(ctx context.Context, d hypervisor.Domain) error {
 		if c.host.domains[d.Name] != nil {
 			return fmt.Errorf("%w: domain %s", hypervisor.ErrExists, d.Name)
 		}
-		c.host.domains[d.Name] = &domain{clone(d), hypervisor.Status{State: hypervisor.Stopped}}
+		c.host.domains[d.Name] = &domain{Domain: clone(d), status: hypervisor.Status{State: hypervisor.Stopped}}
 		c.host.emit(hypervisor.Event{Domain: d.Name, State: hypervisor.Defined})
 		count := c.sim.counts[d.Name]
 		count.Defined++

@@ -53,13 +53,25 @@ func (s *Sim) Set(host, name string, state hypervisor.State) {
 	defer s.mu.Unlock()
 	h := s.host(host)
 	if h.domains[name] == nil {
-		h.domains[name] = &domain{Domain: hypervisor.Domain{Name: name, Mark: hypervisor.Made}}
+		bare := hypervisor.Domain{Name: name, UUID: hypervisor.UUID(name), Mark: hypervisor.Made}
+		h.domains[name] = &domain{Domain: bare, standIn: true}
 	}
 	if state == hypervisor.Undefined {
 		h.change(h.domains[name], hypervisor.Stopped, "")
 		defer delete(h.domains, name)
 	}
 	h.change(h.domains[name], state, "")
+}
+
+// DropStandIn removes a VM if Set made it. Such a VM has no hardware, and so matches no plan.
+func (s *Sim) DropStandIn(host, name string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if h := s.host(host); h.domains[name] != nil && h.domains[name].standIn {
+		h.change(h.domains[name], hypervisor.Stopped, "")
+		h.change(h.domains[name], hypervisor.Undefined, "")
+		delete(h.domains, name)
+	}
 }
 
 func (s *Sim) strikes(fault Fault, name string) bool {

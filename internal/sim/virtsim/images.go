@@ -12,6 +12,7 @@ func Image() []byte {
 	image := make([]byte, 512)
 	copy(image, "QFI\xfb")
 	binary.BigEndian.PutUint32(image[4:], 3)      // the version
+	binary.BigEndian.PutUint32(image[20:], 16)    // clusters of 64KiB
 	binary.BigEndian.PutUint64(image[24:], 1<<20) // the disk's size
 	return image
 }
@@ -24,7 +25,7 @@ type imageServer struct{}
 func (imageServer) RoundTrip(request *http.Request) (*http.Response, error) {
 	image := Image()
 	return &http.Response{
-		Request: request, Status: "200 OK", StatusCode: http.StatusOK, Header: http.Header{},
+		Request: request, Status: "200 OK", StatusCode: http.StatusOK, Header: http.Header{"Etag": {`"1"`}},
 		ContentLength: int64(len(image)), Body: io.NopCloser(bytes.NewReader(image)),
 	}, nil
 }

@@ -93,6 +93,33 @@ func (c *conn) Download(ctx context.Context, pool, name string, offset, length i
 	return content, err
 }
 
+func (c *conn) Uses(ctx context.Context) (uses []hypervisor.Use, err error) {
+	err = c.call(ctx, func() error {
+		for _, d := range c.host.domains {
+			for _, disk := range d.Disks {
+				uses = append(uses, hypervisor.Use{File: disk.Path, Domain: d.Name})
+			}
+		}
+		for _, v := range c.host.volumes {
+			if v.Backing != "" {
+				uses = append(uses, hypervisor.Use{File: poolDir + v.Backing, Overlay: v.Path})
+			}
+		}
+		return nil
+	})
+	return uses, err
+}
+
+func (c *conn) Locked(ctx context.Context, pool, name string) (locked bool, err error) {
+	err = c.withVolume(ctx, pool, name, func(v *volume) {
+		for _, d := range c.host.domains {
+			attached := slices.ContainsFunc(d.Disks, func(disk hypervisor.Disk) bool { return disk.Path == v.Path })
+			locked = locked || (attached && d.status.State != hypervisor.Stopped)
+		}
+	})
+	return locked, err
+}
+
 func (c *conn) DeleteVolume(ctx context.Context, pool, name string) error {
 	return c.withVolume(ctx, pool, name, func(*volume) { delete(c.host.volumes, name) })
 }
