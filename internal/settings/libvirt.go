@@ -14,6 +14,8 @@ type Libvirt struct {
 	URI, Pool string
 	// Hypervisors are watched even when no run names them.
 	Hypervisors []string
+	// SingleHost lets one daemon stand for every parent, where the URI has no {host}.
+	SingleHost bool
 }
 
 func (l *Libvirt) settings() []setting {
@@ -21,6 +23,7 @@ func (l *Libvirt) settings() []setting {
 		{key: "libvirt.uri", set: text(&l.URI), neededBy: "kvm-provisioner"},
 		{key: "libvirt.pool", set: text(&l.Pool)},
 		{key: "libvirt.hypervisors", set: names(&l.Hypervisors), isList: true},
+		{key: "libvirt.single_host", set: flag(&l.SingleHost)},
 	}
 }
 

@@ -89,7 +89,7 @@ func newStorm(t *testing.T, nodes int) *storm {
 	t.Cleanup(s.maas.Close)
 	s.fleet = startFleet(t, nodes, chaosServices, "MUSTER_LEASE="+lease.String(),
 		"MUSTER_MAAS_URL="+s.maas.URL, "MUSTER_MAAS_API_KEY="+s.maas.APIKey,
-		"MUSTER_LIBVIRT_URI="+s.libvirt.URI, "MUSTER_LIBVIRT_POOL="+s.libvirt.Pool,
+		"MUSTER_LIBVIRT_URI="+s.libvirt.URI, "MUSTER_LIBVIRT_POOL="+s.libvirt.Pool, "MUSTER_LIBVIRT_SINGLE_HOST=true",
 		"MUSTER_SALT_URL="+s.salt.URL, "MUSTER_SALT_USERNAME="+s.salt.Username, "MUSTER_SALT_PASSWORD="+s.salt.Password,
 		"MUSTER_SALT_EAUTH="+s.salt.EAuth)
 	return s

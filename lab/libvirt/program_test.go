@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -151,7 +152,7 @@ func TestGuestsTakeTheirNamesFromCloudInit(t *testing.T) {
 	run(t, sh, sh.File(absentPlan))
 	_, err = lab.Definition("ctl02.lab.example")
 	assert.ErrorIs(t, err, os.ErrNotExist)
-	assert.Regexp(t, `^(muster-image\.\w+\.\w+ ?){2}$`, strings.Join(lab.Volumes(), " "), "the image and its receipt stay")
+	assert.Regexp(t, `^(muster-image\S+ ?){2}$`, strings.Join(lab.Volumes(), " "), "the image and its receipt stay")
 	assert.True(t, bytes.Equal(read(t, lab.CloudImage), read(t, uploads(lab)[0])), "the guests wrote to their overlays")
 }
 
@@ -162,8 +163,8 @@ func saltProgram(t *testing.T) string {
 }
 
 func uploads(lab *virtlab.Lab) []string {
-	paths, _ := filepath.Glob(lab.VolumePath("muster-image.*.??????????"))
-	return paths
+	paths, _ := filepath.Glob(lab.VolumePath("muster-image.*"))
+	return slices.DeleteFunc(paths, func(path string) bool { return strings.HasSuffix(path, ".complete") })
 }
 
 const stormPlan = `

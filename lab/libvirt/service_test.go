@@ -80,6 +80,16 @@ func vm(name string, params with) bustest.Try {
 	return try(action.VMPresent.Action(), name, params)
 }
 
+func removal(name string, params with) bustest.Try {
+	return try(action.VMAbsent.Action(), name, params)
+}
+
+func failed(t *testing.T, result api.Result, reason, message string) {
+	t.Helper()
+	assert.Equal(t, reason, result.Reason, result.Message)
+	assert.Contains(t, result.Message, message)
+}
+
 func succeeded(t *testing.T, result api.Result) api.Result {
 	t.Helper()
 	require.Equal(t, api.Succeeded, result.Status, result.Message)
@@ -114,29 +124,25 @@ func TestManyAtOnceAndARestartOfLibvirtd(t *testing.T) {
 
 	// libvirt answers this destroy with "domain is not running".
 	s.RestartSlowly("vm1")
-	assert.Contains(t, succeeded(t, s.Do(try(action.VMAbsent.Action(), "vm1", nil))).Changes, "domain")
+	assert.Contains(t, succeeded(t, s.Do(removal("vm1", nil))).Changes, "domain")
 
 	tries = []*bustest.Opened{s.Open(vm("last", with{"image": image, "minion": with{}}))}
 	for name := range s.Counts() {
 		if name != "last" {
-			tries = append(tries, s.Open(try(action.VMAbsent.Action(), name, nil)))
+			tries = append(tries, s.Open(removal(name, nil)))
 		}
 	}
 	for _, opened := range tries {
 		succeeded(t, opened.Result())
 	}
-	assert.Regexp(t, `^(muster-image\S+ ){2}(muster\.last\S+ ?){3}$`, strings.Join(s.Volumes(), " "))
+	assert.Regexp(t, `^(muster-image\S+ ){2}(muster\.last\S+ ?){4}$`, strings.Join(s.Volumes(), " "))
 }
 
 func TestOneHypervisor(t *testing.T) {
 	t.Parallel()
 	s := start(t)
 	s.serve(kvmprovisioner.Config{})
-	fails := func(t *testing.T, try bustest.Try, reason, message string) {
-		result := s.Do(try)
-		assert.Equal(t, reason, result.Reason)
-		assert.Contains(t, result.Message, message)
-	}
+	fails := func(t *testing.T, try bustest.Try, reason, message string) { failed(t, s.Do(try), reason, message) }
 
 	t.Run("what does not fit is refused before any write", func(t *testing.T) {
 		misfit := vm("large", with{
@@ -159,7 +165,7 @@ func TestOneHypervisor(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, name, domain.Name)
 		assert.Equal(t, api.Result{Status: api.Succeeded, Message: "running on kvm01"}, s.Do(hostile))
-		succeeded(t, s.Do(try(action.VMAbsent.Action(), name, nil)))
+		succeeded(t, s.Do(removal(name, nil)))
 		assert.Empty(t, s.Volumes())
 	})
 	t.Run("other hardware starts and shows no drift", func(t *testing.T) {
@@ -178,12 +184,14 @@ func TestOneHypervisor(t *testing.T) {
 		fails(t, vm("adrift", with{"nics": []with{{"bridge": "br-none"}}, "check_fit": false}),
 			"start_failed", "'br-none': No such device")
 	})
-	t.Run("a guest that does not stay up is reported with its console", func(t *testing.T) {
+	t.Run("a guest that does not stay up is reported with its console, if the stage asks", func(t *testing.T) {
 		// Whether the guest is still there when vm.present looks is a matter of speed.
 		s.Do(vm("quitter", with{"image": serveImage(t, bootDisk(complain+powerOff+halt))}))
 		succeeded(t, s.Do(try(action.VMWait.Action(), "quitter", with{"state": "stopped"})))
 		late := try(action.VMWait.Action(), "quitter", nil)
 		late.Timeout = -time.Minute
+		fails(t, late, api.ReasonTimeout, "still stopped on kvm01 (its console is in the volume muster.quitter.console.log) after 1m")
+		late.With = with{"show_console": true}
 		fails(t, late, api.ReasonTimeout, "still stopped on kvm01 (its console ends: no) after 1m")
 	})
 }

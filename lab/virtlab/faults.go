@@ -82,12 +82,4 @@ func (l *Lab) Freeze() (thaw func()) {
 }
 
 // PowerOff stops a guest, as `virsh destroy` would.
-func (l *Lab) PowerOff(guest string) {
-	require.NoError(l.t, l.call(func(rpc *virt.Libvirt) error {
-		domain, err := rpc.DomainLookupByName(guest)
-		if err != nil {
-			return err
-		}
-		return rpc.DomainDestroy(domain)
-	}))
-}
+func (l *Lab) PowerOff(guest string) { l.withDomain(guest, (*virt.Libvirt).DomainDestroy) }

@@ -36,7 +36,7 @@ var daemonScript string
 
 // Lab is one hypervisor, which lasts as long as its test.
 type Lab struct {
-	// URI reaches the daemon through its socket. It has no {host}, so any parent will do.
+	// URI reaches the daemon through its socket. It has no {host}, so it serves one parent of any name.
 	URI  string
 	Pool string
 	// ImageURL serves Image, which needs 128MiB of memory and answers on SSH some seconds after it starts.

@@ -29,6 +29,8 @@ var VMAbsent = Spec[VMAbsentParams]{
 type VMWaitParams struct {
 	// State is running, stopped, paused or absent.
 	State string `json:"state"`
+	// ShowConsole puts the end of the VM's serial console into a failure's message. A guest may print secrets there.
+	ShowConsole bool `json:"show_console"`
 }
 
 // Validate checks the parameters.
@@ -43,7 +45,8 @@ func (p *VMWaitParams) Validate() error {
 type VMAbsentParams struct {
 	// KeepVolumes leaves the VM's volumes, which a later vm.present takes up again.
 	KeepVolumes bool `json:"keep_volumes"`
-	// Force removes a domain that muster did not make. Its disks stay.
+	// Force removes a domain that muster did not make, whose disks stay. It also deletes the volumes of a VM that is
+	// not defined on its parent, and might be on another hypervisor that shares the pool.
 	Force bool `json:"force"`
 }
 
@@ -80,7 +83,21 @@ type VMPresentParams struct {
 	Autostart bool `json:"autostart"`
 	// CheckFit refuses a VM that needs what its hypervisor does not have, before anything is written.
 	CheckFit bool `json:"check_fit"`
+	// Accept lists the ways in which a VM that exists may differ from the plan: hardware, image, cloud_init,
+	// foreign (muster did not make it) and twin (another hypervisor has a domain of the same name).
+	Accept []string `json:"accept"`
+	// ShowConsole puts the end of the VM's serial console into a failure's message. A guest may print secrets there.
+	ShowConsole bool `json:"show_console"`
 }
+
+// The values of VMPresentParams.Accept.
+const (
+	VMAcceptHardware  = "hardware"
+	VMAcceptImage     = "image"
+	VMAcceptCloudInit = "cloud_init"
+	VMAcceptForeign   = "foreign"
+	VMAcceptTwin      = "twin"
+)
 
 // VMDisk is a thinly provisioned disk.
 type VMDisk struct {

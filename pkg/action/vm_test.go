@@ -44,6 +44,7 @@ func TestVMPresentTakesOtherSpellings(t *testing.T) {
 func TestVMPresentSaysWhatIsWrong(t *testing.T) {
 	for keys, want := range map[string]string{
 		`"cpu": 0`:                     "cpu: needs a number",
+		`"accept": ["all"]`:            `accept: "all" is not one of hardware, image`,
 		`"memory": "4096"`:             "not a size with a unit",
 		`"image": "file:///noble.img"`: "image: needs an http",
 		`"image": "https://me:hunter2@images.example/"`:            "may not hold a user or password",

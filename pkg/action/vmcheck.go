@@ -38,7 +38,17 @@ func (p *VMPresentParams) Validate() error {
 	if err := checkVMImage(p.Image, &p.Checksum); err != nil {
 		return err
 	}
-	return cmp.Or(p.checkMachine(), p.checkDisks(), p.checkNICs(), p.checkCloudInit(), p.checkMinion())
+	return cmp.Or(p.checkMachine(), p.checkDisks(), p.checkNICs(), p.checkCloudInit(), p.checkMinion(), p.checkAccept())
+}
+
+func (p *VMPresentParams) checkAccept() error {
+	kinds := []string{VMAcceptHardware, VMAcceptImage, VMAcceptCloudInit, VMAcceptForeign, VMAcceptTwin}
+	for i := range p.Accept {
+		if p.Accept[i] == "" || !vmChoice(&p.Accept[i], kinds...) {
+			return badKey("accept", "%.80q is not one of %s", p.Accept[i], strings.Join(kinds, ", "))
+		}
+	}
+	return nil
 }
 
 // checkVMImage never quotes the URL, which may hold a password.

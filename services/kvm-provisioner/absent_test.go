@@ -31,7 +31,7 @@ func TestAbsentRemovesOneVMAndNothingElse(t *testing.T) {
 	check := removal("ctl01", nil)
 	check.Check = true
 	assert.Equal(t, removed, s.succeeds(check).Changes)
-	assert.Len(t, s.volumes(), len(others)+4)
+	assert.Len(t, s.volumes(), len(others)+5)
 
 	assert.Equal(t, removed, s.succeeds(removal("ctl01", nil)).Changes)
 	assert.Equal(t, others, s.volumeNames())
@@ -60,11 +60,52 @@ func TestAVolumeThatSomethingDependsOnIsNotDeleted(t *testing.T) {
 	conn, disk := s.connect(), s.volumes()["muster.ctl01.system.qcow2"]
 	_, err := conn.CreateVolume(t.Context(), virtsim.Pool, hypervisor.Volume{Name: "clone", Backing: disk.Name})
 	require.NoError(t, err)
-	s.fails(removal("ctl01", nil), "volume_in_use", "the volume clone on kvm01 depends on "+disk.Name)
+	s.fails(removal("ctl01", nil), "volume_in_use", "/clone on kvm01 depends on "+disk.Name)
 
 	require.NoError(t, conn.DeleteVolume(t.Context(), virtsim.Pool, "clone"))
 	rescue := hypervisor.Domain{Name: "rescue", Disks: []hypervisor.Disk{{Path: disk.Path}}}
 	require.NoError(t, conn.Define(t.Context(), rescue))
 	s.fails(removal("ctl01", nil), "volume_in_use", "the domain rescue")
 	s.succeeds(waitFor("ctl01", "running"))
+}
+
+func TestDisksWithoutTheirDomainGoOnlyByForce(t *testing.T) {
+	s := newSite(t)
+	s.serve()
+	s.succeeds(vm("ctl01", nil))
+	s.Set("kvm01", "ctl01", hypervisor.Undefined)
+	s.succeeds(removal("ctl01", with{"keep_volumes": true}))
+	s.fails(removal("ctl01", nil), "volume_in_use", "it may have migrated")
+	s.fails(vm("ctl01", nil), "volume_in_use", "run vm.absent with force and keep_volumes")
+
+	s.succeeds(removal("ctl01", with{"force": true, "keep_volumes": true}))
+	assert.NotContains(t, s.succeeds(vm("ctl01", nil)).Changes, "disk system")
+	s.Set("kvm01", "ctl01", hypervisor.Undefined)
+	s.succeeds(removal("ctl01", with{"force": true}))
+	assert.Empty(t, s.volumes())
+}
+
+var onNFS = &hypervisor.Resources{CPUs: []int{0}, MemoryMiB: 4096, Networks: []string{"default"}, PoolShared: true}
+
+func TestOnANetworkPoolDisksGoOnlyWithTheirDomain(t *testing.T) {
+	s := newSiteWith(t, onNFS)
+	stop := s.serve()
+	s.succeeds(vm("ctl01", nil))
+	s.succeeds(removal("ctl01", with{"keep_volumes": true}))
+	s.fails(removal("ctl01", nil), "volume_in_use", "other hypervisors may share the pool default")
+
+	s.succeeds(vm("ctl01", nil))
+	stop()
+	s.outlive(removal("ctl01", nil), 3) // the worker dies once the domain is gone
+	assert.Empty(t, s.volumes())
+}
+
+func TestDisksStayIfAnotherHypervisorHasTheirDomain(t *testing.T) {
+	s := newSite(t)
+	s.cfg.Hypervisors = []string{"kvm02"}
+	s.serve()
+	s.succeeds(vm("ctl01", nil))
+	s.succeeds(removal("ctl01", with{"keep_volumes": true}))
+	s.Set("kvm02", "ctl01", hypervisor.Stopped)
+	s.fails(removal("ctl01", nil), "volume_in_use", "kvm02 has a domain of this name")
 }

@@ -121,14 +121,14 @@ func (s *site) outlive(try bustest.Try, writes int32) api.Result {
 }
 
 func TestAWorkerDiesAfterEachWrite(t *testing.T) {
-	const writes = 12 // 4 for the image, 1 for the disk, 3 for cloud-init and 4 for the domain
+	const writes = 13 // 4 for the image, 1 for the disk, 3 for cloud-init and 5 for the domain
 	for before := range int32(writes) {
 		t.Run(fmt.Sprint(before+1), func(t *testing.T) {
 			s := newSite(t)
 			try := vm("ctl01", with{"image": imageURL})
 			s.outlive(try, before+1)
 			s.assertWhole(try)
-			assert.Len(t, s.volumes(), 5, "no part of an upload is left")
+			assert.Len(t, s.volumes(), 6, "no part of an upload is left")
 		})
 	}
 }
@@ -139,13 +139,13 @@ func TestAWorkerDiesWhileItSeedsAKey(t *testing.T) {
 			s := newSite(t)
 			result := s.outlive(vm("ctl01", with{"minion": with{}}), writes)
 			assert.Equal(t, s.seededFingerprint("ctl01"), result.Fingerprint)
-			assert.Len(t, s.volumes(), 3)
+			assert.Len(t, s.volumes(), 4)
 		})
 	}
 }
 
 func TestAWorkerDiesAfterEachRemoval(t *testing.T) {
-	const writes = 5 // 2 for the domain, and 3 volumes
+	const writes = 6 // 3 for the domain, and 3 volumes
 	for before := range int32(writes) {
 		t.Run(fmt.Sprint(before+1), func(t *testing.T) {
 			s := newSite(t)

@@ -1,11 +1,14 @@
 package kvmprovisioner_test
 
 import (
+	"fmt"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 
+	"github.com/muster-fleet/muster/internal/bustest"
 	"github.com/muster-fleet/muster/internal/hypervisor"
+	"github.com/muster-fleet/muster/pkg/api"
 )
 
 func TestWhatDoesNotFitIsRefusedBeforeAnyWrite(t *testing.T) {
@@ -26,11 +29,11 @@ func TestWhatDoesNotFitIsRefusedBeforeAnyWrite(t *testing.T) {
 	assert.Empty(t, s.volumes())
 
 	s.succeeds(vm("snug", with{"cpu": 3, "nics": []with{{"bridge": "br0"}, {"bridge": "ovs", "virtualport": "openvswitch"}}}))
-	assert.Len(t, s.volumes(), 1, "this pool takes no console log")
+	assert.NotContains(t, s.volumes(), "muster.snug.console.log", "this pool takes no console log")
 	s.succeeds(vm("large", with{"cpu": 4, "image": imageURL, "check_fit": false}))
 }
 
-func TestDriftIsReportedAndLeftAlone(t *testing.T) {
+func TestDriftFailsUnlessItIsAccepted(t *testing.T) {
 	s := newSite(t)
 	s.serve()
 	s.succeeds(vm("ctl01", with{"image": imageURL, "cpuset": "1,2"}))
@@ -45,12 +48,30 @@ func TestDriftIsReportedAndLeftAlone(t *testing.T) {
 		"not 52:54:00:00:00:01":                   {"nics": []with{{"network": "default", "mac": "52:54:00:00:00:01"}}},
 		"the size of disk system is 8GiB, not 9G": {"disks": []with{{"size": "9GiB"}}},
 		"the bus of disk system is virtio, not":   {"disks": []with{{"bus": "sata"}}},
+		"other cloud_init or minion settings":     {"image": imageURL, "minion": with{}},
 		"disk system was not made from this":      {"image": imageURL + "2"},
 	} {
+		s.fails(vm("ctl01", params), api.ReasonMismatch, want)
+		params["accept"] = []string{"hardware", "image", "cloud_init"}
 		result := s.succeeds(vm("ctl01", params))
 		assert.Contains(t, result.Message, want)
 		assert.False(t, result.Changed)
 	}
-	assert.Equal(t, with{"autostart": false}, s.succeeds(vm("ctl01", with{"autostart": false})).Changes)
+	manual := vm("ctl01", with{"image": imageURL, "cpuset": "1,2", "autostart": false})
+	assert.Equal(t, with{"autostart": false}, s.succeeds(manual).Changes)
 	assert.Equal(t, once, s.Counts()["ctl01"])
+}
+
+func TestRunsAtTheSameTimeDoNotOvercommitMemory(t *testing.T) {
+	s := newSiteWith(t, &hypervisor.Resources{CPUs: []int{0}, MemoryMiB: 3 * 4096, Networks: []string{"default"}})
+	s.serve()
+	var tries []*bustest.Opened
+	for i := range 8 {
+		tries = append(tries, s.Open(vm(fmt.Sprint("vm", i), nil)))
+	}
+	reasons := map[string]int{}
+	for _, try := range tries {
+		reasons[try.Result().Reason]++
+	}
+	assert.Equal(t, map[string]int{"": 3, "does_not_fit": 5}, reasons)
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -33,6 +34,8 @@ func (handler inProcess) RoundTrip(r *http.Request) (*http.Response, error) {
 	return w.Result(), nil
 }
 
+func checksumOf(image []byte) string { return fmt.Sprintf("sha256:%x", sha256.Sum256(image)) }
+
 func qcow2With(offset int, value byte) []byte {
 	image := virtsim.Image()
 	image[offset] = value
@@ -48,7 +51,7 @@ func TestAnImageIsFetchedOnceForEachHypervisor(t *testing.T) {
 	})
 	var tries []*bustest.Opened
 	for i := range 20 {
-		try := vm(fmt.Sprint("vm", i), with{"image": imageURL})
+		try := vm(fmt.Sprint("vm", i), with{"image": imageURL, "checksum": checksumOf(virtsim.Image())})
 		try.Parent = fmt.Sprint("kvm", i%2)
 		tries = append(tries, s.Open(try))
 	}
@@ -64,9 +67,11 @@ func TestWhatAnImageMayBe(t *testing.T) {
 	images := map[string][]byte{
 		"/raw": raw, "/large": qcow2With(27, 4), "/overlay": qcow2With(15, 104), "/external": qcow2With(79, 4),
 		"/page": []byte(strings.Repeat("<p>Please log in</p>", 99)), "/empty": {},
+		"/cut": qcow2With(38, 1), "/garbled": qcow2With(23, 99),
 	}
 	s := newSite(t)
 	s.serveImages(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Content-Length", fmt.Sprint(len(images[r.URL.Path])))
 		if images[r.URL.Path] == nil {
 			w.WriteHeader(http.StatusNotFound)
 		}
@@ -76,6 +81,7 @@ func TestWhatAnImageMayBe(t *testing.T) {
 	for path, want := range map[string]string{
 		"missing": "404 Not Found", "page": "neither qcow2 nor a raw disk", "empty": "neither qcow2 nor a raw disk",
 		"overlay": "depends on another file", "external": "depends on another file",
+		"cut": "it is cut off", "garbled": "its qcow2 header is not valid",
 	} {
 		s.fails(from(path), "bad_image", want)
 	}
@@ -113,8 +119,8 @@ func TestFetchingAnImageAfreshSparesTheOneInUse(t *testing.T) {
 	s.serve()
 	s.succeeds(vm("old", with{"image": imageURL}))
 	base := s.volumes()["muster.old.system.qcow2"].Backing
-	receipt := base[:strings.LastIndex(base, ".")] + ".complete"
-	assert.NoError(t, s.connect().DeleteVolume(t.Context(), virtsim.Pool, receipt))
+	receipt := slices.IndexFunc(s.volumeNames(), func(name string) bool { return strings.HasSuffix(name, ".complete") })
+	assert.NoError(t, s.connect().DeleteVolume(t.Context(), virtsim.Pool, s.volumeNames()[receipt]))
 
 	s.succeeds(vm("new", with{"image": imageURL}))
 	assert.NotEqual(t, base, s.volumes()["muster.new.system.qcow2"].Backing)
@@ -124,7 +130,7 @@ func TestFetchingAnImageAfreshSparesTheOneInUse(t *testing.T) {
 func TestAnImageIsKeptOnlyIfItHasItsChecksum(t *testing.T) {
 	s := newSite(t)
 	s.serve()
-	right := fmt.Sprintf("sha256:%x", sha256.Sum256(virtsim.Image()))
+	right := checksumOf(virtsim.Image())
 	s.fails(vm("ctl01", with{"image": imageURL, "checksum": strings.Repeat("0", 64)}), "bad_image", "its checksum is "+right)
 	assert.Empty(t, s.volumes())
 
@@ -145,4 +151,12 @@ func TestEachDiskMayHaveAnImage(t *testing.T) {
 	assert.Contains(t, volumes, system)
 	assert.Contains(t, volumes, data)
 	assert.NotEqual(t, system, data)
+}
+
+func TestAChecksumMayBeAddedForAVMThatExists(t *testing.T) {
+	s := newSite(t)
+	s.serve()
+	s.succeeds(vm("ctl01", with{"image": imageURL}))
+	s.succeeds(vm("ctl01", with{"image": "https://mirror.example/a", "checksum": checksumOf(virtsim.Image())}))
+	s.fails(vm("ctl01", with{"image": imageURL, "checksum": checksumOf(nil)}), api.ReasonMismatch, "not made from this image")
 }

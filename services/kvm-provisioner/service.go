@@ -31,9 +31,11 @@ const (
 // Config configures the service. It needs either URI or Dial.
 type Config struct {
 	Worker worker.Config
-	// URI is a libvirt URI, in which {host} stands for a target's parent. Without {host}, every VM is made on the one
-	// hypervisor that it names.
+	// URI is a libvirt URI, in which {host} stands for a target's parent. Without {host} it names one hypervisor,
+	// and a second parent is refused.
 	URI string
+	// SingleHost lets the hypervisor of a URI without {host} stand for every parent.
+	SingleHost bool
 	// Pool is the storage pool for images and disks. It defaults to "default".
 	Pool string
 	// Hypervisors are watched from the start. Any other is watched once a task has named it.
@@ -66,6 +68,8 @@ func Run(ctx context.Context, cfg Config) error {
 		Pool:   cmp.Or(cfg.Pool, "default"),
 		NewKey: seed.NewKey,
 		Wake:   w.Wake,
+
+		OneDaemon: site.Single, SingleHost: cfg.SingleHost,
 	}
 	if cfg.Rehearsal {
 		p.Images.Unchecked, p.NewKey = true, sync.OnceValues(seed.NewKey)

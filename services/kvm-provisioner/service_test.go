@@ -126,7 +126,7 @@ func TestABlankVMHasNoCloudInitDisk(t *testing.T) {
 	s := newSite(t)
 	s.serve()
 	s.succeeds(vm("ctl01", nil))
-	assert.Equal(t, []string{"muster.ctl01.console.log", "muster.ctl01.system.qcow2"}, s.volumeNames())
+	assert.Equal(t, []string{"muster.ctl01.console.log", "muster.ctl01.defined", "muster.ctl01.system.qcow2"}, s.volumeNames())
 }
 
 func TestCheckWritesNothing(t *testing.T) {
@@ -138,23 +138,27 @@ func TestCheckWritesNothing(t *testing.T) {
 	assert.Empty(t, s.volumes())
 	assert.Empty(t, s.Counts())
 
-	s.succeeds(vm("ctl01", nil))
+	s.succeeds(vm("ctl01", with{"image": imageURL}))
 	assert.False(t, s.succeeds(try).Changed)
+	next := try
+	next.Target = "ctl02"
+	assert.NotContains(t, s.succeeds(next).Changes, "image")
 	s.PowerOff("ctl01")
 	assert.Equal(t, with{"state": "running"}, s.succeeds(try).Changes)
 	assert.Equal(t, once, s.Counts()["ctl01"])
 }
 
-func TestAnotherToolsDomainIsOnlyStarted(t *testing.T) {
+func TestAnotherToolsDomainIsAtMostStarted(t *testing.T) {
 	s := newSite(t)
 	nics := []hypervisor.NIC{{Bridge: "br0", Model: "e1000"}}
 	theirs := hypervisor.Domain{Name: "ctl01", CPUs: 4, MemoryMiB: 512, NICs: nics}
 	require.NoError(t, s.connect().Define(t.Context(), theirs))
 	s.serve()
-	result := s.succeeds(vm("ctl01", with{"image": imageURL}))
+	s.fails(vm("ctl01", nil), "not_made_by_muster", "set accept: [foreign]")
+	result := s.succeeds(vm("ctl01", with{"image": imageURL, "accept": []string{"foreign", "hardware"}}))
 	assert.Equal(t, with{"state": "running"}, result.Changes)
 	assert.Equal(t, "running on kvm01; not made by muster; drift: cpu is 4, not 1; memory is 512MiB, not 4GiB; "+
-		"nic 1 is e1000 on br0, not virtio on default; the number of disks is 0, not 1", result.Message)
+		"the number of disks is 0, not 1; nic 1 is e1000 on br0, not virtio on default", result.Message)
 	assert.Empty(t, s.volumes())
 }
 
@@ -172,11 +176,13 @@ func TestAGuestThatStopsAtOnceIsNotStartedForEver(t *testing.T) {
 	s.cfg.Dial = intercept(s.Dial, func(_ hypervisor.Conn, call string, write func() error) error {
 		if call == "Start" {
 			defer s.PowerOff("ctl01")
+			defer s.PowerOff("ctl02")
 		}
 		return write()
 	})
 	s.serve()
-	s.fails(vm("ctl01", nil), "start_failed", "stopped again (its console ends: ctl01 login: (simulated))")
+	s.fails(vm("ctl01", nil), "start_failed", "stopped again (its console is in the volume muster.ctl01.console.log)")
+	s.fails(vm("ctl02", with{"show_console": true}), "start_failed", "(its console ends: ctl02 login: (simulated))")
 	assert.Equal(t, once, s.Counts()["ctl01"])
 }
 

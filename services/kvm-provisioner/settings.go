@@ -10,5 +10,7 @@ import (
 // Serve is Run with the Config that the settings describe.
 func Serve(ctx context.Context, s *settings.Settings, w worker.Config) error {
 	libvirt := s.Backends[w.Backend].Libvirt
-	return Run(ctx, Config{Worker: w, URI: libvirt.URI, Pool: libvirt.Pool, Hypervisors: libvirt.Hypervisors})
+	return Run(ctx, Config{
+		Worker: w, URI: libvirt.URI, SingleHost: libvirt.SingleHost, Pool: libvirt.Pool, Hypervisors: libvirt.Hypervisors,
+	})
 }

@@ -56,7 +56,7 @@ func TestATimeoutShowsTheEndOfTheConsoleAsPlainText(t *testing.T) {
 	output := strings.Repeat("early\r\n", 1000) + "\x1b[2J\x1b[1;31mKernel\a panic\xff\x1b[0m\r\n\r\n"
 	require.NoError(t, s.connect().Upload(t.Context(), virtsim.Pool, "muster.ctl01.console.log", strings.NewReader(output)))
 	try := waitFor("ctl01", "running")
-	try.Timeout = time.Minute
+	try.Timeout, try.With["show_console"] = time.Minute, true
 	s.fails(try, api.ReasonTimeout,
 		"still stopped on kvm01 (its console ends: "+strings.Repeat("early | ", 9)+"Kernel  panic) after 1m")
 }

@@ -24,6 +24,8 @@ type Fleet struct {
 	cfg      Config
 	w        *worker.Worker
 	requests chan request
+	// addresses holds, by name, the address with which a task last named each hypervisor.
+	addresses sync.Map
 }
 
 type request struct {
@@ -72,6 +74,9 @@ func (f *Fleet) Run(ctx context.Context) error {
 // Parent returns the connection to a task's hypervisor, which the caller must not close. If there is none, it waits
 // for one attempt to connect. From then on the task is woken by each change of its domain.
 func (f *Fleet) Parent(ctx context.Context, t *worker.Task) (hypervisor.Conn, error) {
+	if t.ParentAddress != "" {
+		f.addresses.Store(t.Parent, t.ParentAddress)
+	}
 	r := request{hypervisor.Host{Name: t.Parent, Address: t.ParentAddress}, make(chan *link, 1)}
 	select {
 	case f.requests <- r:

@@ -1,25 +1,20 @@
 package image
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
-	"net/url"
+	"slices"
 	"sync"
-	"time"
 
 	"github.com/dustin/go-humanize"
 	"github.com/rs/zerolog"
 
 	"github.com/muster-fleet/muster/internal/hypervisor"
 )
-
-// stallLimit is how long, in real time, a download may go without a byte.
-const stallLimit = 2 * time.Minute
-
-var errStalled = fmt.Errorf("the transfer stood still for %s", stallLimit)
 
 // TooLarge says that a pool has no room for an image.
 type TooLarge struct{ size, room uint64 }
@@ -37,27 +32,38 @@ type Fetcher struct {
 	client *http.Client
 	log    zerolog.Logger
 	starts chan *Fetch
+	// whole holds the names of the uploads that CheckWhole has passed. An upload never changes.
+	whole sync.Map
 
 	mu       sync.Mutex
 	underWay map[Place]*Fetch
 }
 
-// Fetch is one attempt to bring an image to a place.
+// Fetch is one attempt to bring the server's present image to a place. It uploads nothing if that is there already.
 type Fetch struct {
 	place   Place
 	room    uint64
 	waiters []func()
 	done    chan struct{}
-	err     error
+	result  Result
+}
+
+// Result is how a fetch went.
+type Result struct {
+	// Build is the one that the server has.
+	Build string
+	// New tells that the place did not have that build before.
+	New bool
+	Err error
 }
 
 // Result tells whether the fetch is over, and if so how it went.
-func (f *Fetch) Result() (over bool, err error) {
+func (f *Fetch) Result() (result Result, over bool) {
 	select {
 	case <-f.done:
-		return true, f.err
+		return f.result, true
 	default:
-		return false, nil
+		return Result{}, false
 	}
 }
 
@@ -73,7 +79,10 @@ func (f *Fetcher) Run(ctx context.Context) error {
 	for {
 		select {
 		case fetch := <-f.starts:
-			running.Go(func() { f.finish(fetch, f.fetch(ctx, fetch.place, fetch.room)) })
+			running.Go(func() {
+				i, isNew, err := f.fetch(ctx, fetch.place, fetch.room)
+				f.finish(fetch, Result{Build: i.Build, New: isNew, Err: err})
+			})
 		case <-ctx.Done():
 			return nil
 		}
@@ -99,80 +108,110 @@ func (f *Fetcher) Join(ctx context.Context, place Place, room uint64, wake func(
 	return fetch, nil
 }
 
-func (f *Fetcher) finish(fetch *Fetch, err error) {
+func (f *Fetcher) finish(fetch *Fetch, result Result) {
 	f.mu.Lock()
 	delete(f.underWay, fetch.place)
 	f.mu.Unlock()
-	fetch.err = err
+	fetch.result = result
 	close(fetch.done)
 	for _, wake := range fetch.waiters {
 		wake()
 	}
 }
 
-func (f *Fetcher) fetch(ctx context.Context, place Place, room uint64) error {
-	// Another fetch may have ended since the caller looked.
-	if _, err := place.Find(ctx); !errors.Is(err, hypervisor.ErrNotFound) {
-		return err
-	}
-	download, abort := context.WithCancelCause(ctx)
-	defer abort(nil)
-	stall := time.AfterFunc(stallLimit, func() { abort(errStalled) })
-	defer stall.Stop()
-	response, err := f.get(download, place.URL)
+// Find returns a build of an image, or hypervisor.ErrNotFound if it has yet to be fetched.
+func (f *Fetcher) Find(ctx context.Context, place Place, build string) (Image, error) {
+	stored, err := place.stored(ctx)
 	if err != nil {
+		return Image{}, err
+	}
+	for _, i := range stored {
+		if i.Build = cmp.Or(i.Build, place.Build()); build == "" || i.Build != build {
+			continue
+		}
+		if err := f.CheckWhole(ctx, place, i.Volume); !isUnusable(err) {
+			return i, err
+		}
+	}
+	return Image{}, hypervisor.ErrNotFound
+}
+
+// CheckWhole returns Unusable if an upload with a receipt is cut off. Only one without an extension can be.
+func (f *Fetcher) CheckWhole(ctx context.Context, place Place, upload string) error {
+	if _, passed := f.whole.Load(upload); passed || !IsUploadWithoutExtension(upload) {
+		return nil
+	}
+	if err := place.checkWhole(ctx, upload); err != nil {
 		return err
 	}
-	defer response.Body.Close()
-	if size := uint64(max(0, response.ContentLength)); size > room {
-		return TooLarge{size, room}
-	}
-	var content io.Reader = watched{response.Body, stall}
-	if place.Checksum != "" && !f.Unchecked {
-		content = verify(content, place.Checksum)
-	}
-	if err := place.store(ctx, content); err != nil {
-		return err
-	}
-	if err := place.sweep(ctx); err != nil {
-		f.log.Warn().Err(err).Msg("cannot delete what is left of broken uploads")
-	}
+	f.whole.Store(upload, true)
 	return nil
 }
 
-// get keeps the URL out of its errors, since its query may be a signature.
-func (f *Fetcher) get(ctx context.Context, address string) (*http.Response, error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
+// Current returns the image that the server has now, or hypervisor.ErrNotFound unless the place is known to have it.
+// It writes nothing.
+func (f *Fetcher) Current(ctx context.Context, place Place) (Image, error) {
+	stored, err := place.stored(ctx)
+	if err != nil || len(stored) == 0 || place.Checksum != "" {
+		return Image{}, cmp.Or(err, hypervisor.ErrNotFound)
+	}
+	d, err := get(ctx, f.client, place.URL)
 	if err != nil {
-		return nil, Unusable("its URL is not valid")
+		return Image{}, err
 	}
-	request.Header.Set("Accept-Encoding", "identity") // so that the length and the checksum are the file's
-	response, err := f.client.Do(request)
-	if failure, ok := errors.AsType[*url.Error](err); ok {
-		err = failure.Err
-	}
-	if err != nil {
-		return nil, err
-	}
-	status := response.StatusCode
-	if status == http.StatusOK {
-		return response, nil
-	}
-	response.Body.Close()
-	answer := fmt.Sprintf("its server answers %d %s", status, http.StatusText(status))
-	if status/100 == 5 || status == http.StatusRequestTimeout || status == http.StatusTooManyRequests {
-		return nil, errors.New(answer)
-	}
-	return nil, Unusable(answer)
+	d.Close()
+	return withVersion(stored, d.version)
 }
 
-// watched puts a timer off for as long as bytes arrive.
-type watched struct {
-	io.Reader
-	stall *time.Timer
+func withVersion(stored []Image, version string) (Image, error) {
+	if i := slices.IndexFunc(stored, func(i Image) bool { return i.version == version }); i >= 0 && version != noVersion {
+		return stored[i], nil
+	}
+	return Image{}, hypervisor.ErrNotFound
 }
 
-func (w watched) Read(p []byte) (int, error) {
-	w.stall.Reset(stallLimit)
-	return w.Reader.Read(p)
+func (f *Fetcher) fetch(ctx context.Context, place Place, room uint64) (i Image, isNew bool, err error) {
+	// Another fetch may have ended since the caller looked.
+	if i, err := f.Find(ctx, place, place.Build()); !errors.Is(err, hypervisor.ErrNotFound) {
+		return i, false, err
+	}
+	stored, err := place.stored(ctx)
+	if err != nil {
+		return i, false, err
+	}
+	d, err := get(ctx, f.client, place.URL)
+	if err != nil {
+		return i, false, err
+	}
+	defer d.Close()
+	if i, err := withVersion(stored, d.version); err == nil {
+		return i, false, nil
+	}
+	if d.length > room {
+		return i, false, TooLarge{d.length, room}
+	}
+	source, err := f.inspect(place, d)
+	if err != nil {
+		return i, false, err
+	}
+	if i, isNew, err = place.store(ctx, source, d.version); err != nil {
+		return i, false, err
+	}
+	if err := place.sweep(ctx); err != nil {
+		f.log.Warn().Err(err).Msg("cannot delete the uploads that have no receipt")
+	}
+	return i, isNew, nil
+}
+
+// inspect also turns away a download of which nobody could tell whether it is whole.
+func (f *Fetcher) inspect(place Place, d *download) (*source, error) {
+	var content io.Reader = d
+	if place.Checksum != "" && !f.Unchecked {
+		content = verify(d, place.Checksum)
+	}
+	source, err := inspect(content)
+	if err == nil && d.endsUnmarked && place.Checksum == "" && !source.tellsItsLength() {
+		err = Unusable("neither its server nor its partition table gives its length, so it may be cut off; give a checksum")
+	}
+	return source, err
 }

@@ -1,21 +1,36 @@
 // Package image puts a disk image on a hypervisor once, for all its VMs to share.
 //
-// Nothing tells a broken upload from a whole one. So each upload goes to a volume of its own, and only when it is whole
-// is a receipt made: an empty overlay of it, with a name that depends on the URL and the checksum alone.
-// Making a volume is atomic, so of several uploads exactly one gets the receipt, and a worker that was paused can
-// spoil no image that is in use.
+// libvirt does not tell a broken upload from a whole one. So each upload goes to a volume of its own, and only when it
+// is whole is a receipt made: an empty overlay of it, with a name that depends on the image alone. Making a volume is
+// atomic, so of several uploads exactly one gets the receipt, and a worker that was paused can spoil no image in use.
+//
+// A URL may serve another file tomorrow, so a receipt's name has three parts:
+//
+//	muster-image.<place>.<build>-<version>.complete
+//
+// The place is a hash of the URL and the checksum, the build is a hash of the file, and the version is a hash of
+// the HTTP headers by which the server tells one file from the next.
 package image
 
 import (
 	"context"
-	"crypto/rand"
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"io"
+	"path"
+	"slices"
 	"strings"
 
 	"github.com/muster-fleet/muster/internal/hypervisor"
+)
+
+// What names are made of. They are stored on hypervisors, and must never change.
+const (
+	namePrefix    = "muster-image."
+	receiptSuffix = ".complete"
+	buildDigits   = 16
+	// noVersion is the version of a file whose server gives it none.
+	noVersion = "none"
 )
 
 // Image is a whole disk image in a storage pool.
@@ -24,95 +39,95 @@ type Image struct {
 	Format hypervisor.Format
 	// Size is that of the disk, as a guest sees it.
 	Size uint64
+	// Build is the same for the same bytes, on every hypervisor.
+	Build   string
+	version string
 }
 
 // Place is where an image is wanted.
 type Place struct {
-	Volumes hypervisor.Volumes
-	Pool    string
-	URL     string
+	Conn hypervisor.Conn
+	Pool string
+	URL  string
 	// Checksum is empty, or sha256: or sha512: and the digits in lower case.
 	Checksum string
 }
 
 func (p Place) prefix() string {
 	sum := sha256.Sum256([]byte(strings.TrimSpace(p.URL + " " + p.Checksum)))
-	return fmt.Sprintf("muster-image.%x.", sum[:12])
+	return fmt.Sprintf("%s%x.", namePrefix, sum[:12])
 }
 
-func (p Place) receipt() string { return p.prefix() + "complete" }
-
-// Gave tells whether a volume is an upload of this image.
-func (p Place) Gave(volume string) bool { return strings.HasPrefix(volume, p.prefix()) }
-
-// Find returns the image, or hypervisor.ErrNotFound if it has yet to be fetched.
-func (p Place) Find(ctx context.Context) (Image, error) {
-	receipt, err := p.Volumes.Volume(ctx, p.Pool, p.receipt())
-	if err != nil {
-		return Image{}, err
-	}
-	if _, err := p.Volumes.Volume(ctx, p.Pool, receipt.Backing); err != nil {
-		return Image{}, err
-	}
-	return Image{Volume: receipt.Backing, Format: receipt.BackingFormat, Size: receipt.Capacity}, nil
+// Build returns the build that the checksum asks for, or "" if there is no checksum.
+func (p Place) Build() string {
+	_, digits, _ := strings.Cut(p.Checksum, ":")
+	return digits[:min(len(digits), buildDigits)]
 }
 
-// store uploads an image and makes its receipt.
-func (p Place) store(ctx context.Context, content io.Reader) error {
-	source, err := inspect(content)
-	if err != nil {
-		return err
+func (p Place) receipt(i Image) string { return p.prefix() + i.Build + "-" + i.version + receiptSuffix }
+
+// readReceipt returns the image that a volume is the receipt of. A receipt of the first format names no build.
+func readReceipt(volume hypervisor.Volume) (i Image, isReceipt bool) {
+	rest, isReceipt := strings.CutSuffix(volume.Name, receiptSuffix)
+	i = Image{Volume: volume.Backing, Format: volume.BackingFormat, Size: volume.Capacity}
+	if build, version, found := strings.Cut(path.Ext(rest), "-"); found {
+		i.Build, i.version = build[1:], version
 	}
-	if err := p.dropVoidReceipt(ctx); err != nil {
-		return err
-	}
-	name := p.prefix() + strings.ToLower(rand.Text()[:10])
-	if _, err := p.Volumes.CreateVolume(ctx, p.Pool, hypervisor.Volume{Name: name, Format: hypervisor.Raw}); err != nil {
-		return err
-	}
-	if err := p.Volumes.Upload(ctx, p.Pool, name, source); err != nil {
-		_ = p.Volumes.DeleteVolume(ctx, p.Pool, name) // else it is left to sweep
-		return err
-	}
-	_, err = p.Volumes.CreateVolume(ctx, p.Pool, hypervisor.Volume{
-		Name: p.receipt(), Format: hypervisor.Qcow2, Capacity: source.diskSize(), Backing: name, BackingFormat: source.format,
-	})
-	if hypervisor.Refused(err) {
-		_ = p.Volumes.DeleteVolume(ctx, p.Pool, name) // likewise
-	}
-	if errors.Is(err, hypervisor.ErrExists) {
-		return nil
-	}
-	return err
+	return i, isReceipt
 }
 
-// dropVoidReceipt deletes the receipt of an image that someone has deleted.
-func (p Place) dropVoidReceipt(ctx context.Context) error {
-	receipt, err := p.Volumes.Volume(ctx, p.Pool, p.receipt())
-	if err != nil {
-		return hypervisor.UnlessMissing(err)
-	}
-	if _, err := p.Volumes.Volume(ctx, p.Pool, receipt.Backing); !errors.Is(err, hypervisor.ErrNotFound) {
-		return err
-	}
-	return hypervisor.UnlessMissing(p.Volumes.DeleteVolume(ctx, p.Pool, receipt.Name))
+// IsUploadWithoutExtension tells that a volume is an image with a receipt of the first format. Such a receipt says
+// that the upload ended, but not that the file on the server was whole.
+func IsUploadWithoutExtension(volume string) bool {
+	return strings.HasPrefix(volume, namePrefix) && strings.Count(volume, ".") == 2
 }
 
-// sweep deletes the uploads of this URL that no volume is an overlay of. It is only safe once there is a receipt,
-// since until then any of them may be about to get it.
-func (p Place) sweep(ctx context.Context) error {
-	volumes, err := p.Volumes.Volumes(ctx, p.Pool, "")
-	if err != nil {
-		return err
+// extension is one that AppArmor lets virt-aa-helper read in any directory. That helper writes a guest's rules, and
+// leaves out a backing file that it cannot read. Older profiles list .img, but not .raw.
+func extension(format hypervisor.Format) string {
+	if format == hypervisor.Raw {
+		return ".img"
 	}
-	keep := map[string]bool{p.receipt(): true}
+	return ".qcow2"
+}
+
+// stored returns the images of this place that have a receipt and have not been deleted.
+func (p Place) stored(ctx context.Context) (images []Image, err error) {
+	volumes, err := p.Conn.Volumes(ctx, p.Pool, p.prefix())
 	for _, volume := range volumes {
-		keep[volume.Backing] = true
-	}
-	for _, volume := range volumes {
-		if p.Gave(volume.Name) && !keep[volume.Name] {
-			err = errors.Join(err, hypervisor.UnlessMissing(p.Volumes.DeleteVolume(ctx, p.Pool, volume.Name)))
+		if i, isReceipt := readReceipt(volume); isReceipt && has(volumes, i.Volume) {
+			images = append(images, i)
 		}
 	}
-	return err
+	slices.SortFunc(images, func(a, b Image) int { return strings.Compare(a.Volume, b.Volume) })
+	return images, err
 }
+
+func has(volumes []hypervisor.Volume, name string) bool {
+	return slices.ContainsFunc(volumes, func(v hypervisor.Volume) bool { return v.Name == name })
+}
+
+// Gave tells whether a volume is an upload of this image: from its URL, or with its checksum from any URL.
+func (p Place) Gave(ctx context.Context, upload string) (bool, error) {
+	if strings.HasPrefix(upload, p.prefix()) {
+		return true, nil
+	}
+	place, _, found := strings.Cut(strings.TrimPrefix(upload, namePrefix), ".")
+	if p.Checksum == "" || !found {
+		return false, nil
+	}
+	volumes, err := p.Conn.Volumes(ctx, p.Pool, namePrefix+place+".")
+	return slices.ContainsFunc(volumes, func(volume hypervisor.Volume) bool {
+		i, isReceipt := readReceipt(volume)
+		return isReceipt && i.Volume == upload && i.Build == p.Build()
+	}), err
+}
+
+// checkWhole reads an upload back, and returns Unusable if it is cut off.
+func (p Place) checkWhole(ctx context.Context, upload string) error {
+	return file(func(offset, length uint64) ([]byte, error) {
+		return p.Conn.Download(ctx, p.Pool, upload, int64(offset), int64(length))
+	}).checkWhole()
+}
+
+func isUnusable(err error) bool { return errors.As(err, new(Unusable)) }

@@ -3,110 +3,171 @@ package provision
 import (
 	"context"
 	"errors"
-	"path"
+	"slices"
 
 	"github.com/muster-fleet/muster/internal/hypervisor"
 	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/worker"
 )
 
+// noteDomain is the note that this work found the domain on the parent, and went on to remove it.
+const noteDomain = "domain"
+
+// removal is one look of vm.absent.
+type removal struct {
+	vm
+	params action.VMAbsentParams
+	// state is the domain's, and is empty if the parent has no such domain.
+	state hypervisor.State
+}
+
 // Absent is the worker.Func of vm.absent.
 func (p *Provisioner) Absent(ctx context.Context, t *worker.Task, params action.VMAbsentParams) error {
-	return p.look(ctx, t, func(v vm) error { return v.remove(ctx, params) })
+	return p.look(ctx, t, func(v vm) error { return removal{vm: v, params: params}.remove(ctx) })
 }
 
 // remove finds every reason to refuse before it changes anything.
-func (v vm) remove(ctx context.Context, params action.VMAbsentParams) error {
-	domain, status, err := v.conn.Domain(ctx, v.name)
+func (r removal) remove(ctx context.Context) error {
+	domain, status, err := r.conn.Domain(ctx, r.name)
 	if hypervisor.UnlessMissing(err) != nil {
 		return err
 	}
 	exists := err == nil
-	foreign := exists && domain.Mark != hypervisor.Made
-	if foreign && !params.Force {
-		return worker.Fail(reasonNotOurs, "muster did not make this domain on %s; set force: true to remove it", v.host)
-	}
-	var volumes []string
-	if !params.KeepVolumes {
-		if volumes, err = v.ownVolumes(ctx); err != nil {
-			return err
-		}
-	}
-	if v.task.Check { // the first change ends a check, so all are noted now
-		if exists {
-			v.task.Record("domain", "removed")
-		}
-		for _, name := range volumes {
-			v.task.Record("volume "+name, "deleted")
-		}
-	}
 	if exists {
-		if err := v.removeDomain(ctx, status.State); err != nil {
+		r.state = status.State
+	}
+	foreign := exists && !domain.MadeByMuster()
+	if foreign && !r.params.Force {
+		return worker.Fail(reasonNotOurs, "muster did not make this domain on %s; set force: true to remove it", r.host)
+	}
+	var volumes []hypervisor.Volume
+	if !r.params.KeepVolumes {
+		if volumes, err = r.deletableVolumes(ctx); err != nil {
 			return err
 		}
 	}
-	for _, name := range volumes {
-		if err := v.deleteVolume(ctx, name); err != nil {
+	if r.task.Check { // the first change ends a check, so all are noted now
+		if exists {
+			r.task.Record("domain", "removed")
+		}
+		for _, volume := range volumes {
+			r.task.Record("volume "+volume.Name, "deleted")
+		}
+	}
+	if err := r.removeDomain(ctx); err != nil {
+		return err
+	}
+	for _, volume := range volumes {
+		if err := r.deleteVolume(ctx, volume.Name); err != nil {
 			return err
 		}
 	}
-	if v.task.Say("absent on %s", v.host); foreign {
-		v.task.Say("absent on %s; the disks that muster did not make stay", v.host)
+	if r.task.Say("absent on %s", r.host); foreign {
+		r.task.Say("absent on %s; the disks that muster did not make stay", r.host)
 	}
 	return nil
 }
 
-func (v vm) removeDomain(ctx context.Context, state hypervisor.State) error {
-	if state != hypervisor.Stopped {
-		stop := func() error { return hypervisor.UnlessMissing(v.conn.Stop(ctx, v.name)) }
-		if err := v.task.Change("state", hypervisor.Stopped, stop); err != nil {
+// removeDomain removes the domain if there is one, and its claim.
+func (r removal) removeDomain(ctx context.Context) error {
+	if r.state == "" && r.params.KeepVolumes && !r.params.Force {
+		return nil // a claim belongs to a domain elsewhere
+	}
+	if r.state == "" {
+		return r.unclaim(ctx)
+	}
+	if err := r.task.Remember(ctx, noteDomain, r.host); err != nil {
+		return err
+	}
+	if r.state != hypervisor.Stopped {
+		stop := func() error { return hypervisor.UnlessMissing(r.conn.Stop(ctx, r.name)) }
+		if err := r.task.Change("state", hypervisor.Stopped, stop); err != nil {
 			return err
 		}
 	}
-	undefine := func() error { return hypervisor.UnlessMissing(v.conn.Undefine(ctx, v.name)) }
-	if err := v.task.Change("domain", "removed", undefine); err != nil {
+	if err := r.unclaim(ctx); err != nil {
+		return err
+	}
+	undefine := func() error { return hypervisor.UnlessMissing(r.conn.Undefine(ctx, r.name)) }
+	if err := r.task.Change("domain", "removed", undefine); err != nil {
 		return err
 	}
 	// A domain that someone started in between runs on without its definition, and must not lose its disks.
-	if _, err := v.conn.State(ctx, v.name); !errors.Is(err, hypervisor.ErrNotFound) {
+	if _, err := r.conn.State(ctx, r.name); !errors.Is(err, hypervisor.ErrNotFound) {
 		return errors.Join(errors.New("the domain may still be running"), err)
 	}
 	return nil
 }
 
-// ownVolumes names the VM's volumes, unless something else depends on one. libvirt would delete it all the same.
-func (v vm) ownVolumes(ctx context.Context) (names []string, err error) {
-	volumes, err := v.conn.Volumes(ctx, v.Pool, "")
+// deletableVolumes returns the VM's volumes, unless something else may need one. libvirt would delete it all the same.
+func (r removal) deletableVolumes(ctx context.Context) ([]hypervisor.Volume, error) {
+	uses, err := r.conn.Uses(ctx) // first, since it refreshes the pool
 	if err != nil {
 		return nil, err
 	}
-	users := map[string]string{}
+	volumes, err := r.ownVolumes(ctx)
+	if err != nil || len(volumes) == 0 {
+		return nil, err
+	}
+	if dependent := r.dependent(uses, volumes); dependent != "" {
+		return nil, worker.Fail(reasonInUse, "%s; remove that first, or set keep_volumes: true", dependent)
+	}
+	if !slices.ContainsFunc(volumes, isDisk) {
+		return volumes, nil
+	}
+	if i := slices.IndexFunc(uses, func(use hypervisor.Use) bool { return use.Unreadable }); i >= 0 && !r.params.Force {
+		return nil, worker.Fail(reasonInUse, "libvirt on %s cannot tell whether %s is an overlay of this VM's disks; "+
+			"set keep_volumes: true, or force: true if it is not", r.host, uses[i].File)
+	}
+	if err := r.checkNotMoved(ctx); err != nil {
+		return nil, err
+	}
+	return volumes, r.checkNotLocked(ctx, volumes)
+}
+
+// checkNotMoved refuses disks without a domain, if that domain may be on another hypervisor that shares the pool.
+func (r removal) checkNotMoved(ctx context.Context) error {
+	if r.state != "" || r.params.Force || r.task.Remembered(noteDomain) == r.host {
+		return nil
+	}
+	sign, err := r.signOfAMove(ctx)
+	if err != nil || sign == "" {
+		return err
+	}
+	return worker.Fail(reasonInUse, "%s has this VM's disks but not its domain, and %s; correct the parent, "+
+		"or set force: true if no hypervisor uses the disks", r.host, sign)
+}
+
+func (r removal) signOfAMove(ctx context.Context) (string, error) {
+	if host, err := r.twin(ctx, anyState); err != nil || host != "" {
+		return host + " has a domain of this name", err
+	}
+	if claimed, err := r.claimed(ctx); err != nil || claimed {
+		return "muster did not remove that domain, so it may have migrated", err
+	}
+	if resources, err := r.conn.Resources(ctx, r.Pool); err != nil || resources.PoolShared {
+		return "other hypervisors may share the pool " + r.Pool, err
+	}
+	return "", nil
+}
+
+// checkNotLocked finds a VM that runs on another hypervisor, such as after a migration that left its definition here.
+func (r removal) checkNotLocked(ctx context.Context, volumes []hypervisor.Volume) error {
+	if r.task.Check || (r.state != "" && r.state != hypervisor.Stopped) { // then this domain holds the locks
+		return nil
+	}
 	for _, volume := range volumes {
-		if v.owns(volume) {
-			names = append(names, volume.Name)
-		} else {
-			users[volume.Backing] = "the volume " + volume.Name
+		if volume.Format != hypervisor.Qcow2 {
+			continue
+		}
+		locked, err := r.conn.Locked(ctx, r.Pool, volume.Name)
+		if err = hypervisor.UnlessMissing(err); err != nil {
+			return err
+		}
+		if locked {
+			return worker.Fail(reasonInUse, "%s is open in a QEMU that is not this domain on %s, so the VM may have migrated; "+
+				"correct the parent, or set keep_volumes: true", volume.Name, r.host)
 		}
 	}
-	if names == nil {
-		return nil, nil
-	}
-	domains, err := v.conn.AllDomains(ctx)
-	if err != nil {
-		return nil, err
-	}
-	for _, domain := range domains {
-		for _, disk := range domain.Disks {
-			if domain.Name != v.name {
-				users[path.Base(disk.Path)] = "the domain " + domain.Name
-			}
-		}
-	}
-	for _, name := range names {
-		if user := users[name]; user != "" {
-			return nil, worker.Fail(reasonInUse, "%s on %s depends on %s; remove that first, or set keep_volumes: true",
-				user, v.host, name)
-		}
-	}
-	return names, nil
+	return nil
 }

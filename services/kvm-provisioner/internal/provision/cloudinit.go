@@ -3,7 +3,9 @@ package provision
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 
@@ -14,30 +16,48 @@ import (
 	"github.com/muster-fleet/muster/services/kvm-provisioner/internal/seed"
 )
 
+// maxSeed is more than any cloud-init disk has.
+const maxSeed = 1 << 30
+
+func (b build) needsSeed() bool {
+	hasImage := slices.ContainsFunc(b.params.Disks, func(d action.VMDisk) bool { return d.Image != "" })
+	return hasImage || b.params.CloudInit != nil || b.params.Minion != nil
+}
+
+func (b build) needsKey() bool { return b.params.Minion != nil && !b.params.Minion.OwnKey }
+
+func (b build) buildSeed(key seed.Key) ([]byte, error) {
+	content, err := seed.Build(seed.Guest{Name: b.name, Instance: hypervisor.UUID(b.name), Key: key}, b.params)
+	if err != nil {
+		return nil, worker.Fail(api.ReasonInvalid, "cloud_init: %v", err)
+	}
+	return content, nil
+}
+
 // attachSeed writes the cloud-init disk even if it exists, since it may be a part.
 //
 // The volume's name and bytes follow from the parameters and the minion's key. So a paused worker that wakes up to
 // write too either writes the same or writes elsewhere, and the domain's fingerprint is always that of its disk's key.
 func (b build) attachSeed(ctx context.Context, domain *hypervisor.Domain) error {
-	hasImage := slices.ContainsFunc(b.params.Disks, func(d action.VMDisk) bool { return d.Image != "" })
-	if !hasImage && b.params.CloudInit == nil && b.params.Minion == nil {
+	if !b.needsSeed() {
 		return nil
 	}
 	earlier, err := b.earlierSeeds(ctx)
 	if err != nil {
 		return err
 	}
-	guest, name := seed.Guest{Name: b.name, Instance: domain.UUID}, b.volumeName(seedVolume+".iso")
-	if b.params.Minion != nil && !b.params.Minion.OwnKey {
-		if guest.Key, err = b.minionKey(ctx, earlier); err != nil {
+	var key seed.Key
+	name := b.volumeName(seedVolume + ".iso")
+	if b.needsKey() {
+		if key, err = b.minionKey(ctx, earlier); err != nil {
 			return err
 		}
-		domain.Fingerprint = guest.Key.Fingerprint()
+		domain.Fingerprint = key.Fingerprint()
 		name = b.volumeName(fmt.Sprintf("%s-%.16s.iso", seedVolume, strings.ReplaceAll(domain.Fingerprint, ":", "")))
 	}
-	content, err := seed.Build(guest, b.params)
+	content, err := b.buildSeed(key)
 	if err != nil {
-		return worker.Fail(api.ReasonInvalid, "cloud_init: %v", err)
+		return err
 	}
 	disk := hypervisor.Disk{Format: hypervisor.Raw, Bus: "virtio", ReadOnly: true}
 	if err := b.task.Change("cloud_init", "written", func() (err error) {
@@ -61,14 +81,17 @@ func (b build) attachSeed(ctx context.Context, domain *hypervisor.Domain) error 
 
 // earlierSeeds names, in order, the cloud-init disks that a broken try or keep_volumes has left.
 func (b build) earlierSeeds(ctx context.Context) (names []string, err error) {
-	volumes, err := b.conn.Volumes(ctx, b.Pool, b.volumeName(seedVolume))
+	volumes, err := b.ownVolumes(ctx)
 	for _, volume := range volumes {
-		if b.owns(volume) && strings.HasSuffix(volume.Name, ".iso") {
+		if b.isSeed(volume.Name) {
 			names = append(names, volume.Name)
 		}
 	}
-	slices.Sort(names)
 	return names, err
+}
+
+func (b build) isSeed(volume string) bool {
+	return strings.HasPrefix(volume, b.volumeName(seedVolume)) && strings.HasSuffix(volume, ".iso")
 }
 
 // minionKey takes up the key of an earlier disk: a guest whose disks were kept has that key, and will not take another.
@@ -83,4 +106,47 @@ func (b build) minionKey(ctx context.Context, earlier []string) (seed.Key, error
 		}
 	}
 	return b.NewKey()
+}
+
+// compareSeed compares a domain's cloud-init disk with the one that the plan would give it.
+func (b build) compareSeed(ctx context.Context, d *differences, domain hypervisor.Domain) error {
+	i := slices.IndexFunc(domain.Disks, func(disk hypervisor.Disk) bool { return b.isSeed(path.Base(disk.Path)) })
+	switch {
+	case i < 0 && b.needsSeed():
+		d.add(action.VMAcceptCloudInit, "it has no cloud-init disk")
+	case i >= 0:
+		return b.compareSeedVolume(ctx, d, path.Base(domain.Disks[i].Path))
+	}
+	return nil
+}
+
+// compareLeftoverSeed matters because a guest applies its cloud-init data once: a kept disk would not take new data.
+func (b build) compareLeftoverSeed(ctx context.Context, d *differences) error {
+	earlier, err := b.earlierSeeds(ctx)
+	if err != nil || len(earlier) == 0 {
+		return err
+	}
+	return b.compareSeedVolume(ctx, d, earlier[0])
+}
+
+// compareSeedVolume compares as many bytes as both have. A broken upload leaves fewer, and a volume that was written
+// again may have more. Its message holds nothing of the data, which may be secret.
+func (b build) compareSeedVolume(ctx context.Context, d *differences, name string) error {
+	has, err := b.conn.Download(ctx, b.Pool, name, 0, maxSeed)
+	if errors.Is(err, hypervisor.ErrNotFound) {
+		d.add(action.VMAcceptCloudInit, "its cloud-init disk is not in the pool %s", b.Pool)
+		return nil
+	}
+	if err != nil || len(has) < seed.KeySpace {
+		return err
+	}
+	key, hasKey := seed.ReadKey(has[:seed.KeySpace])
+	wants, err := b.buildSeed(key)
+	if err != nil {
+		return err
+	}
+	if n := min(len(has), len(wants)); !b.needsSeed() || hasKey != b.needsKey() || !bytes.Equal(has[:n], wants[:n]) {
+		d.add(action.VMAcceptCloudInit, "it was made with other cloud_init or minion settings")
+	}
+	return nil
 }

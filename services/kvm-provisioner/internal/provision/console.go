@@ -15,9 +15,13 @@ const (
 )
 
 // console returns the end of what the guest wrote to its serial port, as a remark to follow a message, or nothing if
-// that cannot be had. A guest may write anything, so only printable text is kept.
-func (v vm) console(ctx context.Context) string {
+// that cannot be had. A guest may write anything, so only printable text is kept. It may also write
+// secrets that muster does not know, so unless show is set, the remark only says where the console is.
+func (v vm) console(ctx context.Context, show bool) string {
 	tail, _ := v.conn.Download(ctx, v.Pool, v.volumeName(consoleVolume), -consoleBytes, consoleBytes)
+	if len(tail) > 0 && !show {
+		return " (its console is in the volume " + v.volumeName(consoleVolume) + ")"
+	}
 	text := string(tail)
 	if len(tail) == consoleBytes {
 		_, text, _ = strings.Cut(text, "\n") // a secret that is cut in two would not be recognised and scrubbed

@@ -6,21 +6,16 @@ import (
 	"fmt"
 	"net"
 
-	"github.com/google/uuid"
-
 	"github.com/muster-fleet/muster/internal/cpuset"
 	"github.com/muster-fleet/muster/internal/hypervisor"
 	"github.com/muster-fleet/muster/pkg/action"
 )
 
-// What is derived here is stored on hypervisors and in DHCP servers, and must never change.
-var uuidSpace = uuid.NewSHA1(uuid.NameSpaceURL, []byte("https://github.com/muster-fleet/muster/vm"))
-
 // describe returns the domain that the parameters ask for, without what depends on its volumes.
 func describe(name string, p action.VMPresentParams) hypervisor.Domain {
 	pinned, _ := cpuset.Parse(p.CPUSet) // it was validated
 	domain := hypervisor.Domain{
-		Name: name, UUID: uuid.NewSHA1(uuidSpace, []byte(name)).String(), Mark: hypervisor.Made,
+		Name: name, UUID: hypervisor.UUID(name), Mark: hypervisor.Made,
 		CPUs: uint(p.CPU), CPUMode: p.CPUMode, CPUSet: cpuset.Format(pinned), MemoryMiB: inMiB(p.Memory),
 		Machine: p.Machine, EFI: p.Firmware == "efi", Loader: p.Loader, VNC: p.VNC,
 	}
@@ -37,7 +32,7 @@ func describe(name string, p action.VMPresentParams) hypervisor.Domain {
 }
 
 // stableMAC is a locally administered address with 40 bits of hash. With the 24 that QEMU's 52:54:00 leaves,
-// a site of 1,000 NICs would have a 3% chance of two alike.
+// a site of 1,000 NICs would have a 3% chance of two alike. It is stored in DHCP servers, and must never change.
 func stableMAC(name string, position int) string {
 	sum := sha256.Sum256(fmt.Appendf(nil, "%s/%d", name, position))
 	return net.HardwareAddr(append([]byte{0x52}, sum[:5]...)).String()

@@ -11,6 +11,8 @@ import (
 	"github.com/muster-fleet/muster/pkg/worker"
 )
 
+const fitAdvice = "(check_fit: false would try all the same)"
+
 // fit reads the hypervisor's resources, once in a try, and refuses a domain that needs more.
 func (b build) fit(ctx context.Context, d hypervisor.Domain) error {
 	if b.resources != nil {
@@ -20,15 +22,19 @@ func (b build) fit(ctx context.Context, d hypervisor.Domain) error {
 	if err != nil {
 		return err
 	}
-	if lacks := lacking(has, d); lacks != nil && b.params.CheckFit {
-		return worker.Fail(reasonDoesNotFit, "%s has %s (check_fit: false would try all the same)",
-			b.host, strings.Join(lacks, "; "))
+	if b.params.CheckFit {
+		if lacks := lacking(has, d); lacks != nil {
+			return worker.Fail(reasonDoesNotFit, "%s has %s %s", b.host, strings.Join(lacks, "; "), fitAdvice)
+		}
+		if err := b.fitStage(ctx, has.MemoryMiB); err != nil {
+			return err
+		}
 	}
 	b.resources = &has
 	return nil
 }
 
-// lacking weighs a domain by itself. How far a hypervisor's domains may overcommit it together is the operator's choice.
+// lacking weighs a domain by itself.
 func lacking(has hypervisor.Resources, d hypervisor.Domain) (lacks []string) {
 	note := func(lacking bool, format string, args ...any) {
 		if lacking {

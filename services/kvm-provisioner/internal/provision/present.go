@@ -4,12 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
+	"path"
 
 	"github.com/muster-fleet/muster/internal/hypervisor"
 	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/worker"
-	"github.com/muster-fleet/muster/services/kvm-provisioner/internal/image"
 )
 
 // build is one look of vm.present.
@@ -22,14 +21,21 @@ type build struct {
 // memory is what a try keeps between its looks.
 type memory struct {
 	resources *hypervisor.Resources // once the VM is known to fit them
-	fetch     *image.Fetch
-	fetchErr  error // why the last fetch broke off
-	started   bool
+	fetches   map[string]*fetching  // by disk
+	// vetted tells that the domain was compared with the plan, and accepted is how it differs.
+	vetted   bool
+	accepted differences
+	defined  bool
+	started  bool
 }
 
 // Present is the worker.Func of vm.present.
 func (p *Provisioner) Present(ctx context.Context, t *worker.Task, params action.VMPresentParams) error {
-	return p.look(ctx, t, func(v vm) error { return build{v, worker.Memory[memory](t), params}.present(ctx) })
+	m := worker.Memory[memory](t)
+	if m.fetches == nil {
+		m.fetches = map[string]*fetching{}
+	}
+	return p.look(ctx, t, func(v vm) error { return build{v, m, params}.present(ctx) })
 }
 
 func (b build) present(ctx context.Context) error {
@@ -43,21 +49,25 @@ func (b build) present(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if on := b.params.Autostart; domain.Mark == hypervisor.Made && status.Autostart != on {
+	if err := b.vet(ctx, domain, status.State); err != nil {
+		return err
+	}
+	if on := b.params.Autostart; domain.MadeByMuster() && status.Autostart != on {
 		if err := b.task.Change("autostart", on, func() error { return b.conn.Autostart(ctx, b.name, on) }); err != nil {
 			return err
 		}
 	}
 	switch state := status.State; {
 	case state == hypervisor.Running:
-		return b.succeed(ctx, domain)
+		b.succeed(domain)
+		return nil
 	case state == hypervisor.Crashed:
 		return worker.Fail(reasonStartFailed, "it has crashed on %s%s; stop it with virsh destroy, and retry",
 			b.host, b.console(ctx))
 	case state == hypervisor.Stopped && b.started:
 		return worker.Fail(reasonStartFailed, "it started on %s, and stopped again%s", b.host, b.console(ctx))
 	case state == hypervisor.Stopped:
-		return b.start(ctx)
+		return b.start(ctx, domain)
 	case state == hypervisor.Starting:
 		return worker.Working("still starting on %s", b.host)
 	case b.task.Last():
@@ -66,27 +76,79 @@ func (b build) present(ctx context.Context) error {
 	return worker.Waiting("still %s on %s", status.State, b.host)
 }
 
-func (b build) succeed(ctx context.Context, domain hypervisor.Domain) error {
-	drift, err := b.drift(ctx, domain)
+func (b build) console(ctx context.Context) string { return b.vm.console(ctx, b.params.ShowConsole) }
+
+// vet finds every reason to refuse a domain, once in a try and before the domain is changed. Then it claims its disks.
+func (b build) vet(ctx context.Context, domain hypervisor.Domain, state hypervisor.State) (err error) {
+	if b.vetted {
+		return nil
+	}
+	if !domain.MadeByMuster() && !b.accepts(action.VMAcceptForeign) {
+		return worker.Fail(reasonNotOurs, "muster did not make this domain on %s; set accept: [foreign] to use it", b.host)
+	}
+	if b.accepted, err = b.drift(ctx, domain, state); err != nil {
+		return err
+	}
+	if err := b.judge(b.accepted, "the VM on "+b.host+" differs from the plan", "remove it with vm.absent"); err != nil {
+		return err
+	}
+	if state == hypervisor.Stopped && !b.defined {
+		if err := b.checkSafeToStart(ctx, domain); err != nil {
+			return err
+		}
+	}
+	if domain.MadeByMuster() && !b.task.Last() {
+		if err := b.claim(ctx); err != nil {
+			return err
+		}
+	}
+	b.vetted = true
+	return nil
+}
+
+// checkSafeToStart refuses a stopped domain that runs elsewhere, or whose disks have become the base of a clone.
+func (b build) checkSafeToStart(ctx context.Context, domain hypervisor.Domain) error {
+	if err := b.refuseTwin(ctx, notStopped); err != nil {
+		return err
+	}
+	uses, err := b.conn.Uses(ctx)
 	if err != nil {
 		return err
 	}
+	var written []hypervisor.Volume
+	for _, disk := range domain.Disks {
+		if !disk.ReadOnly {
+			written = append(written, hypervisor.Volume{Name: path.Base(disk.Path), Path: disk.Path})
+		}
+	}
+	return b.checkWritable(uses, written)
+}
+
+func (b build) succeed(domain hypervisor.Domain) {
 	message := "running on " + b.host
-	if domain.Mark != hypervisor.Made {
+	if !domain.MadeByMuster() {
 		message += "; not made by muster"
 	}
-	if drift != nil {
-		message += "; drift: " + strings.Join(drift, "; ")
+	if len(b.accepted) > 0 {
+		message += "; drift: " + b.accepted.String()
 	}
 	b.task.Say("%s", message)
 	b.task.LearnFingerprint(domain.Fingerprint)
-	return nil
 }
 
 // create defines the domain, after all that it needs.
 func (b build) create(ctx context.Context) (err error) {
 	domain := describe(b.name, b.params)
+	if b.allowsOneParent() {
+		domain.Parent = b.host
+	}
+	if err := b.refuseTwin(ctx, anyState); err != nil {
+		return err
+	}
 	if err := b.fit(ctx, domain); err != nil {
+		return err
+	}
+	if err := b.checkLeftovers(ctx); err != nil {
 		return err
 	}
 	summary := fmt.Sprintf("%d vCPU, %s on %s", domain.CPUs, mebibytes(domain.MemoryMiB), b.host)
@@ -105,13 +167,20 @@ func (b build) create(ctx context.Context) (err error) {
 				return err
 			}
 		}
-		return b.conn.Define(ctx, domain) // if another worker was first, the next look finds its domain
+		err = b.conn.Define(ctx, domain) // if another worker was first, the next look finds its domain
+		b.defined, b.vetted = err == nil, false
+		return err
 	})
 }
 
 // start leaves success to the next look, which the domain's event brings about.
-func (b build) start(ctx context.Context) error {
-	err := b.task.Change("state", hypervisor.Running, func() error { return b.conn.Start(ctx, b.name) })
+func (b build) start(ctx context.Context, domain hypervisor.Domain) error {
+	release, err := b.reserveMemory(ctx, domain.MemoryMiB)
+	if err != nil {
+		return err
+	}
+	defer release()
+	err = b.task.Change("state", hypervisor.Running, func() error { return b.conn.Start(ctx, b.name) })
 	if refusal, ok := errors.AsType[*hypervisor.Refusal](err); ok {
 		// A worker that has since died may have asked first.
 		var state hypervisor.State

@@ -1,7 +1,7 @@
 // Package provision carries out vm.present, vm.wait and vm.absent.
 //
-// A VM is made in this order: images, disks, cloud-init disk, definition, autostart, start. It is removed in the
-// reverse. So a domain is defined only while its disks are whole, and a look can take up where any other broke off.
+// A VM is made in this order: images, disks, cloud-init disk, definition, claim, autostart, start. It is removed in
+// the reverse. So a domain is defined only while its disks are whole, and a look can take up where another broke off.
 package provision
 
 import (
@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 
 	"github.com/muster-fleet/muster/internal/hypervisor"
 	"github.com/muster-fleet/muster/pkg/api"
@@ -36,6 +37,11 @@ type Provisioner struct {
 	NewKey func() (seed.Key, error)
 	// Wake has a target looked at again.
 	Wake func(target string)
+	// OneDaemon tells that the fleet reaches the same libvirtd for every parent. Unless SingleHost says that this is
+	// intended, only one parent is allowed.
+	OneDaemon, SingleHost bool
+
+	starting sync.Map // of *starts, by daemon
 }
 
 // vm is one look at a task's VM.
@@ -55,10 +61,11 @@ func (p *Provisioner) look(ctx context.Context, t *worker.Task, look func(vm) er
 		return worker.Fail(api.ReasonInvalid, "a VM's name may have at most %d characters, and no /", maxName)
 	}
 	conn, err := p.Fleet.Parent(ctx, t)
+	v := vm{p, t, conn, t.Target, t.Parent}
 	if err != nil {
 		err = fmt.Errorf("connect to %s: %w", t.Parent, err)
-	} else {
-		err = look(vm{p, t, conn, t.Target, t.Parent})
+	} else if err = v.checkOneParent(ctx); err == nil {
+		err = look(v)
 	}
 	if refusal, ok := errors.AsType[*hypervisor.Refusal](err); ok {
 		return worker.Fail(reasonRefused, "%s: %s", t.Parent, refusal.Message)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/muster-fleet/muster/internal/hypervisor"
@@ -17,6 +18,7 @@ const maxName = 200
 const (
 	seedVolume    = "cloud-init"
 	consoleVolume = "console.log"
+	claimVolume   = "defined"
 )
 
 // volumeSuffix has one dot, so that the volumes of ctl01.example are not taken for those of ctl01. Only the logs that
@@ -25,9 +27,17 @@ var volumeSuffix = regexp.MustCompile(`^([\w-]+\.(qcow2|raw|iso)|console\.log(\.
 
 func (v vm) volumeName(suffix string) string { return "muster." + v.name + "." + suffix }
 
-func (v vm) owns(volume hypervisor.Volume) bool {
-	suffix, found := strings.CutPrefix(volume.Name, v.volumeName(""))
-	return found && volumeSuffix.MatchString(suffix)
+// ownVolumes returns the VM's volumes in the order of their names. The claim is not among them.
+func (v vm) ownVolumes(ctx context.Context) ([]hypervisor.Volume, error) {
+	volumes, err := v.conn.Volumes(ctx, v.Pool, v.volumeName(""))
+	slices.SortFunc(volumes, func(a, b hypervisor.Volume) int { return strings.Compare(a.Name, b.Name) })
+	return slices.DeleteFunc(volumes, func(volume hypervisor.Volume) bool {
+		return !volumeSuffix.MatchString(strings.TrimPrefix(volume.Name, v.volumeName("")))
+	}), err
+}
+
+func isDisk(own hypervisor.Volume) bool {
+	return strings.HasSuffix(own.Name, ".qcow2") || strings.HasSuffix(own.Name, ".raw")
 }
 
 // ensureRaw returns the path of a raw volume, which it makes if need be.

@@ -25,7 +25,7 @@ func (p *Provisioner) Wait(ctx context.Context, t *worker.Task, params action.VM
 			t.Say("%s on %s", state, v.host)
 			return nil
 		case t.Last():
-			return worker.Waiting("still %s on %s%s", state, v.host, v.console(ctx))
+			return worker.Waiting("still %s on %s%s", state, v.host, v.console(ctx, params.ShowConsole))
 		}
 		return worker.Waiting("still %s on %s", state, v.host)
 	})

@@ -22,7 +22,8 @@ type Guest struct {
 	Key            Key
 }
 
-// Build returns the disk of a VM. The same arguments give the same bytes.
+// Build returns the disk of a VM. The same arguments give the same bytes, and must do so in every later version:
+// that is how the disk of a VM that exists is compared with the plan.
 func Build(g Guest, p action.VMPresentParams) (image []byte, err error) {
 	var given action.VMCloudInit
 	if p.CloudInit != nil {
