@@ -65,6 +65,8 @@ type Domains interface {
 // Volumes are the files of a hypervisor's storage pools. A pool that is missing, inactive or not made of files
 // is refused.
 type Volumes interface {
+	// Refresh finds the files that others have put into a pool. Until then, CreateVolume refuses their names.
+	Refresh(ctx context.Context, pool string) error
 	Volume(ctx context.Context, pool, name string) (Volume, error)
 	// Volumes describes those of a pool whose names have a prefix, in no order. It costs a round trip for each.
 	Volumes(ctx context.Context, pool, prefix string) ([]Volume, error)

@@ -41,11 +41,7 @@ func TestAVMThatIsNotThePlansFails(t *testing.T) {
 		assert.Equal(t, "running on kvm01; drift: cpu is 1, not 2", accepted.Message)
 	})
 	t.Run("a change that waits for a restart", func(t *testing.T) {
-		domain, err := s.Definition("web")
-		require.NoError(t, err)
-		xml, err := domain.Marshal()
-		require.NoError(t, err)
-		s.Define(strings.Replace(xml, ">1</vcpu>", ">2</vcpu>", 1))
+		s.Define(strings.Replace(s.XML("web"), ">1</vcpu>", ">2</vcpu>", 1))
 		failed(t, s.Do(web(with{"cpu": 2})), "mismatch", "until it is restarted, cpu is 1, not 2")
 	})
 	t.Run("a stopped VM that differs is not started", func(t *testing.T) {
@@ -65,6 +61,7 @@ func TestAVMThatIsNotThePlansFails(t *testing.T) {
 	t.Run("another tool's domain", func(t *testing.T) {
 		s.QemuImg("create", "-f", "qcow2", s.VolumePath("theirs.qcow2"), "1G")
 		s.Define(byHand("theirs", poolDir+"theirs.qcow2"))
+		s.Define(byHand("namesake", "/elsewhere/theirs.qcow2"))
 		failed(t, s.Do(vm("theirs", with{"nics": []with{}})), "not_made_by_muster", "set accept: [foreign]")
 		assert.Zero(t, s.Counts()["theirs"].Started)
 		failed(t, s.Do(vm("theirs", with{"accept": []string{"foreign"}})), "mismatch", "the number of nics is 0, not 1")

@@ -66,6 +66,16 @@ func TestTwoHypervisorsWithOnePool(t *testing.T) {
 		assert.ElementsMatch(t, []string{"", "bad_image"}, []string{results["a"].Reason, results["b"].Reason})
 		assert.Contains(t, results["a"].Message+results["b"].Message, "the image has changed on its server")
 	})
+	t.Run("both use one image, and take up each other's VMs", func(t *testing.T) {
+		params := small + ", image: " + serveImage(t, build(0))
+		results := stage(shared, "vm.present", params, on("kvm01", "c")+on("kvm02", "d"))
+		succeeded(t, results["c"])
+		succeeded(t, results["d"])
+		kvm02.PowerOff("d")
+		kvm01.Define(kvm02.XML("d"))
+		kvm02.Undefine("d")
+		assert.Equal(t, "running on kvm01", stage(shared, "vm.present", params, on("kvm01", "d"))["d"].Message)
+	})
 	t.Run("the disks of a VM on the other hypervisor stay", func(t *testing.T) {
 		kvm01.PowerOff("db")
 		failed(t, stage(shared, "vm.absent", "", on("kvm02", "db"))["db"], "volume_in_use", "may have migrated")
@@ -74,11 +84,7 @@ func TestTwoHypervisorsWithOnePool(t *testing.T) {
 	})
 	// This is how virsh migrate leaves a VM by default: running on its new hypervisor, and still defined on the old.
 	t.Run("the disks of a VM that has migrated stay", func(t *testing.T) {
-		domain, err := kvm01.Definition("db")
-		require.NoError(t, err)
-		xml, err := domain.Marshal()
-		require.NoError(t, err)
-		kvm02.Define(xml)
+		kvm02.Define(kvm01.XML("db"))
 		kvm02.PowerOn("db")
 		failed(t, stage(shared, "vm.absent", "", on("kvm01", "db"))["db"], "volume_in_use", "is open in a QEMU")
 		require.FileExists(t, disk)
@@ -87,7 +93,7 @@ func TestTwoHypervisorsWithOnePool(t *testing.T) {
 
 		succeeded(t, stage(shared, "vm.absent", "keep_volumes: true", on("kvm01", "db"))["db"])
 		succeeded(t, stage(shared, "vm.absent", "", on("kvm02", "db"))["db"])
-		left, err := os.ReadDir(pool)
+		left, err := filepath.Glob(filepath.Join(pool, "muster.db.*"))
 		require.NoError(t, err)
 		assert.Empty(t, left)
 	})

@@ -76,6 +76,15 @@ func (l *Lab) Define(xml string) {
 	}))
 }
 
+// XML is `virsh dumpxml --inactive`.
+func (l *Lab) XML(guest string) (xml string) {
+	l.withDomain(guest, func(rpc *virt.Libvirt, domain virt.Domain) (err error) {
+		xml, err = rpc.DomainGetXMLDesc(domain, virt.DomainXMLInactive)
+		return err
+	})
+	return xml
+}
+
 // PowerOn is `virsh start`.
 func (l *Lab) PowerOn(guest string) { l.withDomain(guest, (*virt.Libvirt).DomainCreate) }
 

@@ -117,7 +117,8 @@ func whatIsInUseIsTold(f fixture) {
 	require.NoError(f, f.conn.Define(f.ctx, d))
 	uses, err := f.conn.Uses(f.ctx)
 	require.NoError(f, err)
-	assert.Subset(f, uses, []hypervisor.Use{{File: d.Disks[0].Path, Domain: d.Name}, {File: d.Disks[0].Path, Overlay: clone.Path}})
+	disk := d.Disks[0].Path
+	assert.Subset(f, uses, []hypervisor.Use{{File: disk, Domain: d.Name}, {File: disk, Overlay: clone.Path}})
 
 	is := func(state hypervisor.State, locked bool, memoryMiB uint) {
 		states, err := f.conn.States(f.ctx)

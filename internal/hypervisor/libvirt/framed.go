@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"slices"
 
 	"github.com/digitalocean/go-libvirt/socket"
 )
@@ -48,7 +49,7 @@ func (f *framed) Read(p []byte) (int, error) {
 		}
 		switch kind, serial := binary.BigEndian.Uint32(packet[packetType:]), binary.BigEndian.Uint32(packet[packetSerial:]); {
 		case kind == socket.Reply:
-			f.ready, f.held, f.replied = append(packet, f.held...), nil, serial
+			f.ready, f.held, f.replied = slices.Concat(packet, f.held), nil, serial
 		case kind == socket.Stream && serial != f.replied:
 			f.held = append(f.held, packet...)
 		default:

@@ -68,18 +68,6 @@ func (s *scan) readPools() error {
 	return nil
 }
 
-// refresh has libvirt find the files that were made behind its back, such as by qemu-img or a snapshot.
-func (c *conn) refresh(pool virt.StoragePool) error {
-	c.creating.Lock()
-	defer c.creating.Unlock()
-	err := c.rpc.StoragePoolRefresh(pool, 0)
-	if hasCode(err, virt.ErrInternalError) {
-		// Not wrapped: this is libvirt's answer while another client makes a volume, so it is no Refusal.
-		return fmt.Errorf("refresh the pool %s: %s", pool.Name, err.Error())
-	}
-	return err
-}
-
 func (s *scan) readPool(pool virt.StoragePool) error {
 	handles, _, err := s.rpc.StoragePoolListAllVolumes(pool, 1, 0)
 	if err != nil {

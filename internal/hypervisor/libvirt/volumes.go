@@ -19,6 +19,28 @@ import (
 // filePools are the kinds of pool that can hold qcow2 overlays.
 var filePools = []string{"dir", "fs", "netfs"}
 
+func (c *conn) Refresh(ctx context.Context, pool string) error {
+	return c.do(ctx, func() error {
+		handle, _, err := c.pool(pool)
+		if err != nil {
+			return err
+		}
+		return c.refresh(handle)
+	})
+}
+
+// refresh has libvirt find the files that were made behind its back, such as by qemu-img or a snapshot.
+func (c *conn) refresh(pool virt.StoragePool) error {
+	c.creating.Lock()
+	defer c.creating.Unlock()
+	err := c.rpc.StoragePoolRefresh(pool, 0)
+	if hasCode(err, virt.ErrInternalError) {
+		// Not wrapped: this is libvirt's answer while another client makes a volume, so it is no Refusal.
+		return fmt.Errorf("refresh the pool %s: %s", pool.Name, err.Error())
+	}
+	return err
+}
+
 func (c *conn) Volume(ctx context.Context, pool, name string) (hypervisor.Volume, error) {
 	return ask(ctx, c, func() (hypervisor.Volume, error) {
 		handle, err := c.lookUp(pool, name)

@@ -37,6 +37,10 @@ func (s *Sim) Uploaded(host, name string) []byte {
 	return nil
 }
 
+func (c *conn) Refresh(ctx context.Context, pool string) error {
+	return c.inPool(ctx, pool, func() error { return nil })
+}
+
 func (c *conn) Volume(ctx context.Context, pool, name string) (out hypervisor.Volume, err error) {
 	err = c.withVolume(ctx, pool, name, func(v *volume) { out = v.Volume })
 	return out, err

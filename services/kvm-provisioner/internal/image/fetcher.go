@@ -34,6 +34,8 @@ type Fetcher struct {
 	starts chan *Fetch
 	// whole holds the names of the uploads that CheckWhole has passed. An upload never changes.
 	whole sync.Map
+	// uploading holds the names of the uploads that may yet get a receipt.
+	uploading sync.Map
 
 	mu       sync.Mutex
 	underWay map[Place]*Fetch
@@ -194,10 +196,10 @@ func (f *Fetcher) fetch(ctx context.Context, place Place, room uint64) (i Image,
 	if err != nil {
 		return i, false, err
 	}
-	if i, isNew, err = place.store(ctx, source, d.version); err != nil {
+	if i, isNew, err = f.store(ctx, place, source, d.version); err != nil {
 		return i, false, err
 	}
-	if err := place.sweep(ctx); err != nil {
+	if err := f.sweep(ctx, place); err != nil {
 		f.log.Warn().Err(err).Msg("cannot delete the uploads that have no receipt")
 	}
 	return i, isNew, nil

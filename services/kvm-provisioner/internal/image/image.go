@@ -1,12 +1,12 @@
 // Package image puts a disk image on a hypervisor once, for all its VMs to share.
 //
 // libvirt does not tell a broken upload from a whole one. So each upload goes to a volume of its own, and only when it
-// is whole is a receipt made: an empty overlay of it, with a name that depends on the image alone. Making a volume is
-// atomic, so of several uploads exactly one gets the receipt, and a worker that was paused can spoil no image in use.
+// is whole is a receipt made: an empty overlay of it. Every name has a random part. So a worker that was paused, or
+// another hypervisor that shares the pool, can store a second copy but cannot spoil the first.
 //
-// A URL may serve another file tomorrow, so a receipt's name has three parts:
+// A URL may serve another file tomorrow, so a receipt's name says which file it is for:
 //
-//	muster-image.<place>.<build>-<version>.complete
+//	muster-image.<place>.<random>.<build>-<version>.complete
 //
 // The place is a hash of the URL and the checksum, the build is a hash of the file, and the version is a hash of
 // the HTTP headers by which the server tells one file from the next.
@@ -63,8 +63,6 @@ func (p Place) Build() string {
 	_, digits, _ := strings.Cut(p.Checksum, ":")
 	return digits[:min(len(digits), buildDigits)]
 }
-
-func (p Place) receipt(i Image) string { return p.prefix() + i.Build + "-" + i.version + receiptSuffix }
 
 // readReceipt returns the image that a volume is the receipt of. A receipt of the first format names no build.
 func readReceipt(volume hypervisor.Volume) (i Image, isReceipt bool) {

@@ -15,39 +15,42 @@ import (
 	"github.com/muster-fleet/muster/internal/hypervisor"
 )
 
-// store uploads an image and makes its receipt. If the place has the same bytes already, the receipt is for those,
-// and the upload is left to sweep.
-func (p Place) store(ctx context.Context, source *source, version string) (i Image, isNew bool, err error) {
-	if i, err = p.upload(ctx, source); err != nil {
+// store uploads an image and makes its receipt. If the place has the same bytes already, the receipt is for those.
+func (f *Fetcher) store(ctx context.Context, p Place, source *source, version string) (i Image, isNew bool, err error) {
+	upload := p.newName(extension(source.format))
+	f.uploading.Store(upload, true)
+	defer f.uploading.Delete(upload)
+	if i, err = p.upload(ctx, upload, source); err != nil {
 		return i, false, err
 	}
-	upload := i.Volume
 	stored, err := p.stored(ctx)
 	if err != nil {
 		return i, false, err
 	}
-	if same := slices.IndexFunc(stored, func(other Image) bool { return other.Build == i.Build }); same >= 0 {
-		i = stored[same]
+	same := slices.DeleteFunc(stored, func(other Image) bool { return other.Build != i.Build })
+	if len(same) > 0 {
+		_ = p.Conn.DeleteVolume(ctx, p.Pool, upload) // else it is left to sweep
+		i = same[0]
 	}
-	i.version = version
-	if err := p.dropVoidReceipt(ctx, p.receipt(i)); err != nil {
-		return i, false, err
+	if slices.ContainsFunc(same, func(other Image) bool { return other.version == version }) {
+		return i, false, nil
 	}
 	_, err = p.Conn.CreateVolume(ctx, p.Pool, hypervisor.Volume{
-		Name: p.receipt(i), Format: hypervisor.Qcow2, Capacity: i.Size, Backing: i.Volume, BackingFormat: i.Format,
+		Name:   p.newName("." + i.Build + "-" + version + receiptSuffix),
+		Format: hypervisor.Qcow2, Capacity: i.Size, Backing: i.Volume, BackingFormat: i.Format,
 	})
 	if hypervisor.Refused(err) {
-		_ = p.Conn.DeleteVolume(ctx, p.Pool, upload) // else it is left to sweep
-	}
-	if errors.Is(err, hypervisor.ErrExists) {
-		return i, false, nil
+		_ = p.Conn.DeleteVolume(ctx, p.Pool, upload) // likewise
 	}
 	return i, i.Volume == upload, err
 }
 
+func (p Place) newName(suffix string) string {
+	return p.prefix() + strings.ToLower(rand.Text()[:10]) + suffix
+}
+
 // upload writes an image to a new volume, which it deletes again unless the image is whole.
-func (p Place) upload(ctx context.Context, source *source) (Image, error) {
-	name := p.prefix() + strings.ToLower(rand.Text()[:10]) + extension(source.format)
+func (p Place) upload(ctx context.Context, name string, source *source) (Image, error) {
 	if _, err := p.Conn.CreateVolume(ctx, p.Pool, hypervisor.Volume{Name: name, Format: hypervisor.Raw}); err != nil {
 		return Image{}, err
 	}
@@ -64,28 +67,17 @@ func (p Place) upload(ctx context.Context, source *source) (Image, error) {
 	return Image{Volume: name, Format: source.format, Size: source.diskSize(), Build: build}, nil
 }
 
-// dropVoidReceipt deletes a receipt if someone has deleted its image.
-func (p Place) dropVoidReceipt(ctx context.Context, name string) error {
-	receipt, err := p.Conn.Volume(ctx, p.Pool, name)
-	if err != nil {
-		return hypervisor.UnlessMissing(err)
-	}
-	if _, err := p.Conn.Volume(ctx, p.Pool, receipt.Backing); !errors.Is(err, hypervisor.ErrNotFound) {
-		return err
-	}
-	return hypervisor.UnlessMissing(p.Conn.DeleteVolume(ctx, p.Pool, name))
-}
-
-// sweep deletes the uploads of this place that nothing depends on, not even a receipt. It is only safe once there is
-// a receipt, since until then any of them may be about to get it.
-func (p Place) sweep(ctx context.Context) error {
+// sweep deletes the receipts of uploads that are gone, and the uploads that nothing depends on, not even a receipt.
+// It spares an upload that is under way, which may be to another hypervisor that shares the pool.
+func (f *Fetcher) sweep(ctx context.Context, p Place) error {
 	volumes, err := p.Conn.Volumes(ctx, p.Pool, p.prefix())
 	if err != nil {
 		return err
 	}
 	unused := map[string]bool{}
 	for _, volume := range volumes {
-		if !strings.HasSuffix(volume.Name, receiptSuffix) {
+		_, isReceipt := readReceipt(volume)
+		if _, underWay := f.uploading.Load(volume.Name); !underWay && (!isReceipt || !has(volumes, volume.Backing)) {
 			unused[volume.Name] = true
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 
 	"github.com/muster-fleet/muster/internal/hypervisor"
 	"github.com/muster-fleet/muster/pkg/action"
@@ -157,7 +158,7 @@ func (r removal) checkNotLocked(ctx context.Context, volumes []hypervisor.Volume
 		return nil
 	}
 	for _, volume := range volumes {
-		if volume.Format != hypervisor.Qcow2 {
+		if !strings.HasSuffix(volume.Name, ".qcow2") { // not its Format, which libvirt guesses from what the guest wrote
 			continue
 		}
 		locked, err := r.conn.Locked(ctx, r.Pool, volume.Name)

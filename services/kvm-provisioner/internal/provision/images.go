@@ -110,7 +110,7 @@ func (b build) judgeImage(err error) error {
 		return worker.Fail(reasonBadImage, "cannot use the image: %s", unusable)
 	}
 	if tooLarge, ok := errors.AsType[image.TooLarge](err); ok {
-		return worker.Fail(reasonDoesNotFit, "%s: %v; make room, and run virsh pool-refresh %s", b.host, tooLarge, b.Pool)
+		return worker.Fail(reasonDoesNotFit, "%s: %v", b.host, tooLarge)
 	}
 	if err != nil {
 		return fmt.Errorf("fetch the image: %w", err)

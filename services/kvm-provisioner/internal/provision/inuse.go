@@ -5,22 +5,25 @@ import (
 	"errors"
 	"path"
 	"slices"
+	"strings"
 
 	"github.com/muster-fleet/muster/internal/hypervisor"
 )
 
 // dependent describes what would break if one of some volumes were deleted or written to, or returns "". The VM's own
-// domain does not count, nor does an overlay among the volumes. A volume is recognised by its file name alone,
-// since a link or a second mount gives it another path.
+// domain does not count, nor does an overlay among the volumes. Nor does a domain that shares another tool's disk.
 func (v vm) dependent(uses []hypervisor.Use, volumes []hypervisor.Volume) string {
+	paths, ownNames := map[string]bool{}, map[string]bool{}
+	for _, volume := range volumes {
+		// A name of muster's is unique, and finds the file also where a link or a second mount gives it another path.
+		paths[volume.Path], ownNames[volume.Name] = true, strings.HasPrefix(volume.Name, v.volumeName(""))
+	}
 	var found []string
 	for _, use := range uses {
-		name := path.Base(use.File)
-		switch {
-		case !slices.ContainsFunc(volumes, func(own hypervisor.Volume) bool { return own.Name == name }):
-		case use.Overlay == "" && use.Domain != v.name:
+		switch name := path.Base(use.File); {
+		case use.Overlay == "" && use.Domain != v.name && ownNames[name]:
 			found = append(found, "the domain "+use.Domain+" on "+v.host+" depends on "+name)
-		case use.Overlay != "" && !slices.ContainsFunc(volumes, func(own hypervisor.Volume) bool { return own.Path == use.Overlay }):
+		case use.Overlay != "" && !paths[use.Overlay] && (ownNames[name] || paths[use.File]):
 			found = append(found, "the overlay "+use.Overlay+" on "+v.host+" depends on "+name)
 		}
 	}

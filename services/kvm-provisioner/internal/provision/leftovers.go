@@ -24,8 +24,8 @@ func (b build) checkLeftovers(ctx context.Context) error {
 		return err
 	}
 	if claimed {
-		return worker.Fail(reasonInUse, "%s has this VM's disks but not its domain, which may have migrated; correct the parent, "+
-			"or if no hypervisor has the VM, run vm.absent with force and keep_volumes", b.host)
+		return worker.Fail(reasonInUse, "%s has this VM's disks but not its domain, which may have migrated; "+
+			"correct the parent, or if no hypervisor has the VM, run vm.absent with force and keep_volumes", b.host)
 	}
 	uses, err := b.conn.Uses(ctx)
 	if err != nil {

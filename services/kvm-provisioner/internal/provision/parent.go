@@ -11,7 +11,7 @@ import (
 	"github.com/muster-fleet/muster/pkg/worker"
 )
 
-const oneParentAdvice = "put {host} into MUSTER_LIBVIRT_URI, or for a lab on one machine set MUSTER_LIBVIRT_SINGLE_HOST=true"
+const oneParentAdvice = "put {host} into MUSTER_LIBVIRT_URI, or for a one-machine lab set MUSTER_LIBVIRT_SINGLE_HOST=true"
 
 func (p *Provisioner) allowsOneParent() bool { return p.OneDaemon && !p.SingleHost }
 

@@ -39,6 +39,9 @@ func (p *Provisioner) Present(ctx context.Context, t *worker.Task, params action
 }
 
 func (b build) present(ctx context.Context) error {
+	if err := b.refreshPool(ctx); err != nil {
+		return err
+	}
 	domain, status, err := b.conn.Domain(ctx, b.name)
 	if errors.Is(err, hypervisor.ErrNotFound) {
 		if err := b.create(ctx); err != nil {

@@ -26,6 +26,8 @@ type stage struct {
 
 	// parentChecked tells that the one daemon was found to have no VM of another parent.
 	parentChecked atomic.Bool
+	// refreshes holds a *sync.Once for each daemon.
+	refreshes sync.Map
 	// builds holds, by URL, the build that this stage's first VM got of an image without a checksum.
 	builds sync.Map
 }
@@ -51,6 +53,18 @@ func (p *Provisioner) stage(ctx context.Context, t *worker.Task) (*stage, error)
 		}
 		return s
 	})
+}
+
+// refreshPool has libvirt read the pool once in a stage, to find what another hypervisor has put there.
+// A pool that is too busy for that is used as libvirt knows it, which overwrites nothing.
+func (v vm) refreshPool(ctx context.Context) error {
+	s, err := v.stage(ctx, v.task)
+	if err != nil {
+		return err
+	}
+	once, _ := s.refreshes.LoadOrStore(v.daemon(v.host), new(sync.Once))
+	once.(*sync.Once).Do(func() { _ = v.conn.Refresh(ctx, v.Pool) })
+	return nil
 }
 
 // daemon returns a key that two parents share if their VMs go to the same libvirtd.
