@@ -47,7 +47,8 @@ func TestTwoHypervisorsWithOnePool(t *testing.T) {
 	succeeded(t, stage(shared, "vm.present", small, on("kvm01", "db"))["db"])
 
 	t.Run("no twin is made, and a dead hypervisor holds nobody up", func(t *testing.T) {
-		results := stage(separate, "vm.present", small, on("kvm02", "db")+on("kvm01", "web")+on("dead", "lost"), "--limit", "db,web")
+		targets := on("kvm02", "db") + on("kvm01", "web") + on("dead", "lost")
+		results := stage(separate, "vm.present", small, targets, "--limit", "db,web")
 		failed(t, results["db"], "mismatch", "it is on kvm01, and its parent is kvm02")
 		succeeded(t, results["web"])
 

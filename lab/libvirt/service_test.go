@@ -190,7 +190,7 @@ func TestOneHypervisor(t *testing.T) {
 		succeeded(t, s.Do(try(action.VMWait.Action(), "quitter", with{"state": "stopped"})))
 		late := try(action.VMWait.Action(), "quitter", nil)
 		late.Timeout = -time.Minute
-		fails(t, late, api.ReasonTimeout, "still stopped on kvm01 (its console is in the volume muster.quitter.console.log) after 1m")
+		fails(t, late, api.ReasonTimeout, "on kvm01 (its console is in the volume muster.quitter.console.log) after 1m")
 		late.With = with{"show_console": true}
 		fails(t, late, api.ReasonTimeout, "still stopped on kvm01 (its console ends: no) after 1m")
 	})

@@ -71,18 +71,30 @@ func TestAVolumeThatSomethingDependsOnIsNotDeleted(t *testing.T) {
 
 func TestDisksWithoutTheirDomainGoOnlyByForce(t *testing.T) {
 	s := newSite(t)
+	undefineByHand := func() {
+		s.PowerOff("ctl01")
+		require.NoError(t, s.connect().Undefine(t.Context(), "ctl01"))
+	}
 	s.serve()
 	s.succeeds(vm("ctl01", nil))
-	s.Set("kvm01", "ctl01", hypervisor.Undefined)
+	undefineByHand()
 	s.succeeds(removal("ctl01", with{"keep_volumes": true}))
 	s.fails(removal("ctl01", nil), "volume_in_use", "it may have migrated")
 	s.fails(vm("ctl01", nil), "volume_in_use", "run vm.absent with force and keep_volumes")
 
 	s.succeeds(removal("ctl01", with{"force": true, "keep_volumes": true}))
 	assert.NotContains(t, s.succeeds(vm("ctl01", nil)).Changes, "disk system")
-	s.Set("kvm01", "ctl01", hypervisor.Undefined)
+	undefineByHand()
 	s.succeeds(removal("ctl01", with{"force": true}))
 	assert.Empty(t, s.volumes())
+}
+
+func TestAVMThatWasRemovedWithItsDisksIsMadeAgain(t *testing.T) {
+	s := newSite(t)
+	s.serve()
+	s.succeeds(vm("ctl01", nil))
+	s.Set("kvm01", "ctl01", hypervisor.Undefined)
+	assert.Contains(t, s.succeeds(vm("ctl01", nil)).Changes, "disk system")
 }
 
 var onNFS = &hypervisor.Resources{CPUs: []int{0}, MemoryMiB: 4096, Networks: []string{"default"}, PoolShared: true}

@@ -1,6 +1,10 @@
 package virtsim
 
-import "github.com/muster-fleet/muster/internal/hypervisor"
+import (
+	"path"
+
+	"github.com/muster-fleet/muster/internal/hypervisor"
+)
 
 // Fault is something that goes wrong.
 type Fault int
@@ -46,8 +50,8 @@ func (s *Sim) PowerOff(name string) {
 	}
 }
 
-// Set puts a VM in a state, as someone other than muster might, and hypervisor.Undefined removes it. One that does
-// not exist is made first, with muster's mark and no disks.
+// Set puts a VM in a state, as someone other than muster might, and hypervisor.Undefined removes it with its disks.
+// A VM that does not exist is made first, with muster's mark and no disks.
 func (s *Sim) Set(host, name string, state hypervisor.State) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -58,6 +62,9 @@ func (s *Sim) Set(host, name string, state hypervisor.State) {
 	}
 	if state == hypervisor.Undefined {
 		h.change(h.domains[name], hypervisor.Stopped, "")
+		for _, disk := range h.domains[name].Disks {
+			delete(h.volumes, path.Base(disk.Path))
+		}
 		defer delete(h.domains, name)
 	}
 	h.change(h.domains[name], state, "")
