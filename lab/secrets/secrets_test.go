@@ -83,7 +83,7 @@ stages:
 // consolePlan names no secret. It only times out, and so quotes the guest's console.
 const consolePlan = `
 targets: {guests: [{name: guest, parent: kvm}]}
-stages: [{name: console, action: vm.wait, targets: guests, with: {state: stopped}, timeout: 100ms}]
+stages: [{name: console, action: vm.wait, targets: guests, with: {state: stopped, show_console: true}, timeout: 100ms}]
 `
 
 // writeSite writes the plans, the secrets and the model.
