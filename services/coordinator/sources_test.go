@@ -122,8 +122,10 @@ func TestAFileReachesOnlyItsOwnRunAndItsRetriesAndGoesWithThem(t *testing.T) {
 	r.verdict("again")
 	assert.Equal(t, []any{"password: hunter2", "password: hunter2"}, []any{<-got, <-got})
 
-	stored := func() bool {
-		_, err := blob.Files.Get(t.Context(), r.JS, blob.FileName("own", hash))
+	files, err := r.JS.ObjectStore(t.Context(), api.BucketFiles)
+	require.NoError(t, err)
+	stored := func() bool { // reading the content would wait a minute if the sweep deleted it just then
+		_, err := files.GetInfo(t.Context(), blob.FileName("own", hash))
 		return err == nil
 	}
 	r.clock.Advance(1500 * time.Millisecond)
