@@ -22,7 +22,8 @@ type derivation struct {
 // FromPlan returns what derive makes of the whole plan of the task's run. It is for what one target's task cannot show,
 // such as an address that the plan gives to another target. The plan includes the targets outside --limit.
 //
-// The value is kept for each run, stage and type T, and is shared between tries: do not change it.
+// The value is kept for each run, stage and type T, and may be derived again at any time. Tries share it, so a value
+// that changes needs a lock.
 // If FromPlan returns an error, the Func returns that error.
 func FromPlan[T any](ctx context.Context, t *Task, derive func(*plan.Plan) T) (T, error) {
 	key := derivation{t.Run, t.try.msg.RunUID(), t.Stage, reflect.TypeFor[T]()}
