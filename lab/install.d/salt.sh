@@ -1,17 +1,33 @@
 #!/usr/bin/env bash
-# Installs salt-master, salt-api and salt-minion from PyPI, in a virtual environment under $TOOLS.
+# Installs each release of Salt that muster supports from PyPI, in a virtual environment $TOOLS/salt-<release>.
 set -euo pipefail
 
-# Before 3008.2, salt-api's tokens vanish within a minute. flit_core builds the extension's wheel.
-packages=(salt==3008.4 CherryPy==18.10.0 flit_core==4.2.0)
-venv=${TOOLS:?set TOOLS to the directory for the tools}/salt
+: "${TOOLS:?set TOOLS to the directory for the tools}"
 
-if [[ -f $venv/installed && $(<"$venv/installed") == "${packages[*]}" ]]; then
-	exit 0
-fi
+install() {
+	local version=$1
+	local venv=$TOOLS/salt-${version%.*}
+	# flit_core builds the extension's wheel.
+	local packages=("salt==$version" CherryPy==18.10.0 flit_core==4.2.0)
+	if [[ $version == 3007.1 ]]; then # whose package names none of its dependencies
+		packages+=(cryptography distro Jinja2 jmespath looseversion msgpack packaging psutil pycryptodomex PyYAML pyzmq requests tornado)
+	fi
+	if [[ -f $venv/installed && $(<"$venv/installed") == "${packages[*]}" ]]; then
+		return
+	fi
+	python3 -m venv --clear "$venv"
+	"$venv/bin/pip" install --quiet --disable-pip-version-check "${packages[@]}"
+	echo "${packages[*]}" >"$venv/installed"
+}
 
-python3 -m venv --clear "$venv"
-"$venv/bin/pip" install --quiet --disable-pip-version-check "${packages[@]}"
+# 3007.1 refuses arguments that later minions take. Before 3008.2, salt-api's tokens vanish within a minute.
+installing=()
+for version in 3006.27 3007.1 3008.4; do
+	install "$version" &
+	installing+=($!)
+done
+for pid in "${installing[@]}"; do
+	wait "$pid"
+done
 mkdir -p "$TOOLS/bin"
-ln -sf "$venv"/bin/salt{,-master,-api,-minion,-run} "$TOOLS/bin/"
-echo "${packages[*]}" >"$venv/installed"
+ln -sf "$TOOLS"/salt-3008/bin/salt{,-master,-api,-minion,-run} "$TOOLS/bin/"

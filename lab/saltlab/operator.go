@@ -6,6 +6,7 @@ import (
 	"crypto/rsa"
 	"crypto/x509"
 	"encoding/pem"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -20,10 +21,23 @@ import (
 func (m *Master) Run(program string, args ...string) (output string, code int) {
 	m.t.Helper()
 	var stdout bytes.Buffer
-	cmd := m.command(program, "master", append([]string{"--out=json"}, args...)...)
+	cmd := m.command(labRelease(), program, "master", append([]string{"--out=json"}, args...)...)
 	cmd.Stdout = &stdout
 	code = labtest.Start(m.t, cmd).Wait()
 	return stdout.String(), code
+}
+
+// JobsHold tells whether a text is in any job or result that the master has cached. Each of those has also crossed the
+// master's event bus.
+func (m *Master) JobsHold(text string) (found bool) {
+	m.t.Helper()
+	jobs := filepath.Join(m.dir, "master", "var", "cache", "salt", "master", "jobs")
+	require.NoError(m.t, filepath.WalkDir(jobs, func(path string, _ fs.DirEntry, err error) error {
+		data, _ := os.ReadFile(path) // it may be a directory, or a temporary file that has gone
+		found = found || bytes.Contains(data, []byte(text))
+		return err
+	}))
+	return found
 }
 
 // MinionFingerprint returns that of a minion's key, by the function behind its own key.finger.
@@ -68,10 +82,8 @@ func (m *Master) Install(project string) {
 // python runs the interpreter that Salt is installed for.
 func (m *Master) python(args ...string) string {
 	m.t.Helper()
-	master, err := filepath.EvalSymlinks(labtest.Program(m.t, "salt-master"))
-	require.NoError(m.t, err)
 	var stderr bytes.Buffer
-	cmd := exec.Command(filepath.Join(filepath.Dir(master), "python3"), args...)
+	cmd := exec.Command(m.program(labRelease(), "python3"), args...)
 	cmd.Stderr = &stderr
 	output, err := cmd.Output()
 	require.NoError(m.t, err, stderr.String())

@@ -2,9 +2,12 @@
 //
 // The minions act on the machine that runs the test. A state must therefore keep to its minion's scratch directory,
 // which it finds in the grain `scratch`.
+//
+// MUSTER_LAB_SALT chooses the release of Salt: 3006, 3007 or, by default, 3008.
 package saltlab
 
 import (
+	"cmp"
 	_ "embed" // for sitecustomize
 	"fmt"
 	"maps"
@@ -33,9 +36,12 @@ const (
 	patience = 3 * time.Minute
 )
 
+// KeysOnlyUser has the master's password, and may call wheel and runner functions but none on a minion.
+const KeysOnlyUser = "keys-only"
+
 // permissions are those that docs/salt.md asks for, and no more.
 var permissions = []any{
-	"test.ping", "state.sls", "pillar.ls", "pillar.item", "match.compound",
+	"test.ping", "state.sls", "pillar.ls", "pillar.item", "pillar.keys", "match.compound",
 	"saltutil.running", "saltutil.sync_all", "saltutil.refresh_grains", "saltutil.refresh_pillar",
 	map[string]any{"@wheel": []string{"key.list_all", "key.accept", "key.delete", "key.finger", "key.print"}},
 	map[string]any{"@runner": []string{"jobs.list_job"}},
@@ -91,6 +97,7 @@ func Prepare(t testing.TB, settings map[string]any) *Master {
 		"publish_port":               m.publishPort,
 		"ret_port":                   m.returnPort,
 		"worker_threads":             3,
+		"minimum_auth_version":       2,     // which a 3007.1 minion speaks
 		"rotate_aes_key":             false, // or deleting one test's key has every other test's minion sign in again, mid-job
 		"fileserver_list_cache_time": 0,     // so that a file is served as soon as it is written
 		"file_roots":                 map[string]any{"base": []string{filepath.Join(dir, "states")}},
@@ -99,7 +106,8 @@ func Prepare(t testing.TB, settings map[string]any) *Master {
 		"netapi_enable_clients":      []string{"local", "local_async", "runner", "wheel"},
 		"sharedsecret":               m.Password,
 		"external_auth": map[string]any{m.EAuth: map[string]any{
-			m.Username: permissions,
+			m.Username:   permissions,
+			KeysOnlyUser: []string{"@wheel", "@runner"},
 		}},
 	}
 	maps.Copy(all, settings)
@@ -110,7 +118,7 @@ func Prepare(t testing.TB, settings map[string]any) *Master {
 // Start starts the master without its API, and returns at once.
 func (m *Master) Start() {
 	m.t.Helper()
-	m.run("salt-master", "master")
+	m.run("salt-master")
 }
 
 // RestartAPI kills salt-api and starts it again, which voids every token and ends every event stream.
@@ -122,7 +130,7 @@ func (m *Master) RestartAPI() {
 
 func (m *Master) startAPI() {
 	m.t.Helper()
-	m.api = m.run("salt-api", "master")
+	m.api = m.run("salt-api")
 	require.EventuallyWithT(m.t, func(t *assert.CollectT) {
 		_, err := m.Client.Keys(m.t.Context())
 		assert.NoError(t, err)
@@ -152,6 +160,12 @@ func (m *Master) WritePillar(sls string) {
 // An id that was started before keeps its key and its scratch directory.
 func (m *Master) StartMinion(id string) *Minion {
 	m.t.Helper()
+	return m.StartMinionOf(labRelease(), id)
+}
+
+// StartMinionOf is StartMinion with a given release of Salt, such as 3007.
+func (m *Master) StartMinionOf(release, id string) *Minion {
+	m.t.Helper()
 	home := filepath.Join("minions", id)
 	scratch := filepath.Join(m.dir, home, "scratch")
 	require.NoError(m.t, os.MkdirAll(scratch, 0o700))
@@ -169,7 +183,7 @@ func (m *Master) StartMinion(id string) *Minion {
 		"log_granular_levels":  map[string]any{"asyncio": "critical"}, // it reports each task that a job leaves behind
 		"grains":               map[string]any{"scratch": scratch},
 	})
-	return &Minion{Process: m.run("salt-minion", home), Scratch: scratch}
+	return &Minion{Process: labtest.Start(m.t, m.command(release, "salt-minion", home)), Scratch: scratch}
 }
 
 // ForgetKey makes the minion present a new key when it is next started, as a rebuilt host does.
@@ -196,15 +210,28 @@ func (m *Master) configure(home, file string, settings map[string]any) {
 	m.write(filepath.Join(home, file), string(text))
 }
 
-func (m *Master) run(program, home string) *labtest.Process {
+// run starts one of the master's daemons.
+func (m *Master) run(program string) *labtest.Process {
 	m.t.Helper()
-	return labtest.Start(m.t, m.command(program, home))
+	return labtest.Start(m.t, m.command(labRelease(), program, "master"))
 }
 
-func (m *Master) command(program, home string, args ...string) *exec.Cmd {
+func labRelease() string { return cmp.Or(os.Getenv("MUSTER_LAB_SALT"), "3008") }
+
+// program returns the path of a program in the virtual environment of a release.
+func (m *Master) program(release, name string) string {
+	m.t.Helper()
+	path := filepath.Join(labtest.Tools(), "salt-"+release, "bin", name)
+	if _, err := os.Stat(path); err != nil {
+		labtest.Missing(m.t, "Salt "+release)
+	}
+	return path
+}
+
+func (m *Master) command(release, program, home string, args ...string) *exec.Cmd {
 	m.t.Helper()
 	args = append([]string{"--config-dir", filepath.Join(m.dir, home)}, args...)
-	cmd := exec.Command(labtest.Program(m.t, program), args...)
+	cmd := exec.Command(m.program(release, program), args...)
 	cmd.Dir = m.dir
 	cmd.Env = append(os.Environ(), "PYTHONPATH="+filepath.Join(m.dir, "python"), "TMPDIR="+m.dir, "HOME="+m.dir)
 	return cmd
