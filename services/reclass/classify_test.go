@@ -15,7 +15,6 @@ import (
 
 	"github.com/muster-fleet/muster/internal/allow"
 	"github.com/muster-fleet/muster/internal/bustest"
-	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
@@ -57,6 +56,16 @@ func (f fixture) asks(what, minion, nodeData string) (answer func() api.Classifi
 	}
 }
 
+// switchTo runs the service, and returns once it has recorded that classification is on or off.
+func (f fixture) switchTo(enabled bool) (stop func()) {
+	stream, err := f.JS.Stream(f.t.Context(), api.StreamEvents)
+	require.NoError(f.t, err)
+	stop = f.serve(enabled)
+	bustest.Await(f.Bus, "muster.event.model.classification.minions", stream.CachedInfo().State.LastSeq,
+		func(state struct{ Enabled bool }) bool { return state.Enabled == enabled })
+	return stop
+}
+
 func (f fixture) has(node string) bool {
 	_, err := os.Stat(filepath.Join(f.dir, "nodes/_generated", node+".yml"))
 	return err == nil
@@ -71,7 +80,7 @@ func (f fixture) holds(ref string, want any) {
 
 func TestAMinionComesAndGoes(t *testing.T) {
 	f := classifying(t)
-	f.serve(true)
+	f.switchTo(true)
 	answer := f.asks("classify", "cmp1.d", `{"host": "cmp1", "ip": "192.0.2.1"}`)
 	require.Equal(t, `Node "cmp1.d" has been created`, answer().Comment)
 	f.holds("cmp1.d:_param:address", "192.0.2.1")
@@ -83,17 +92,33 @@ func TestAMinionComesAndGoes(t *testing.T) {
 	f.holds("prx.d:_param:backend", "none")
 }
 
+func TestSwitchingOnCarriesOutNoEarlierRequest(t *testing.T) {
+	f := classifying(t)
+	const data = `{"host": "cmp", "ip": "192.0.2.1"}`
+	f.asks("classify", "before", data)
+	stop := f.switchTo(true)
+	require.True(t, f.asks("classify", "kept", data)().Changed)
+	stop()
+
+	stop = f.switchTo(false)
+	f.asks("classify", "while-off", data)
+	f.asks("declassify", "kept", "null")
+	stop()
+
+	f.switchTo(true)()
+	after := f.asks("classify", "after", data) // the service is down, with classification on
+	f.switchTo(true)
+	require.True(t, after().Changed)
+	for node, want := range map[string]bool{"before": false, "while-off": false, "kept": true, "after": true} {
+		assert.Equal(t, want, f.has(node), node)
+	}
+}
+
 func TestRequestsWaitForTheServiceAndAreCarriedOutOnceInOrder(t *testing.T) {
 	f := classifying(t)
 	const data = `{"host": "cmp", "ip": "192.0.2.1"}`
-	early := f.asks("classify", "early", data)
-	stop := f.serve(false)
-	require.Equal(t, api.Succeeded, f.Do(bustest.Try{Action: action.ReclassGenerate.Action(), Target: "cfg"}).Status)
-	stop()
-	require.False(t, f.has("early"), "classification was off")
-
-	stop = f.serve(true)
-	require.True(t, early().Changed)
+	stop := f.switchTo(true)
+	require.True(t, f.asks("classify", "early", data)().Changed)
 	_, err := ask[api.Edit](f, api.SubjectModelNodeAbsent, `{"name": "early"}`)
 	require.NoError(t, err)
 	stop()
@@ -103,7 +128,7 @@ func TestRequestsWaitForTheServiceAndAreCarriedOutOnceInOrder(t *testing.T) {
 	incomplete, garbled := f.asks("classify", "incomplete", `{"host": "cmp"}`), f.asks("classify", "garbled", `[`)
 	f.asks("declassify", "stayed", "null")
 	last := f.asks("classify", "stayed", data)
-	f.serve(true)
+	f.switchTo(true)
 	require.True(t, last().Changed)
 	for _, node := range []string{"early", "left", "incomplete", "stayed"} {
 		assert.Equal(t, node == "stayed", f.has(node), node)
@@ -122,7 +147,7 @@ func TestARequestOutlastsABrokenModel(t *testing.T) {
 		}
 	}))
 	f.write("nodes/cfg.yml", "classes: [")
-	f.serve(true)
+	f.switchTo(true)
 	answer := f.asks("classify", "cmp1", `{"host": "cmp1", "ip": "192.0.2.1"}`)
 	<-waiting.Done()
 	require.ErrorIs(t, waiting.Err(), context.Canceled)

@@ -44,6 +44,8 @@ func Run(ctx context.Context, cfg Config) error {
 	w.Doctor(func(context.Context) (string, error) { return lookup.Examine(cfg.Model) })
 	if cfg.Classify {
 		w.Watch(func(ctx context.Context) error { return classify.Serve(ctx, cfg.Worker.Conn, w, editor) })
+	} else {
+		w.Watch(func(ctx context.Context) error { return classify.SwitchOff(ctx, cfg.Worker.Conn, w) })
 	}
 	return w.Run(ctx)
 }

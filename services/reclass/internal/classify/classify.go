@@ -2,7 +2,7 @@
 //
 // Their requests wait in the stream of events, and are taken in order. Each is answered there, and the answer names the
 // request's sequence, so the last answer says where to go on after a restart. A request whose answer was not stored is
-// carried out again, which changes nothing more.
+// carried out again, which changes nothing more. A request from before classification was switched on is never carried out.
 package classify
 
 import (
@@ -50,9 +50,14 @@ func Serve(ctx context.Context, conn *nats.Conn, w *worker.Worker, editor *model
 	if err != nil {
 		return err
 	}
+	state, err := switchOn(ctx, js, w)
+	if err != nil {
+		return err
+	}
 	c, waiting := classifier{w, editor}, make(chan request, batchSize)
 	g, ctx := errgroup.WithContext(ctx)
-	g.Go(func() error { return c.follow(ctx, js, waiting) })
+	g.Go(func() error { return keepAnnouncing(ctx, w, state) })
+	g.Go(func() error { return c.follow(ctx, js, state.After, waiting) })
 	g.Go(func() error {
 		for {
 			select {
@@ -70,9 +75,9 @@ func Serve(ctx context.Context, conn *nats.Conn, w *worker.Worker, editor *model
 	return g.Wait()
 }
 
-// follow queues the requests that have no answer, and then each new one.
-func (c classifier) follow(ctx context.Context, js jetstream.JetStream, waiting chan<- request) error {
-	query := store.Query{Stream: api.StreamEvents, Subjects: api.EventSubject(api.NounMinion, "*", ">")}
+// follow queues the requests after a sequence that have no answer, and then each new one.
+func (c classifier) follow(ctx context.Context, js jetstream.JetStream, after uint64, waiting chan<- request) error {
+	query := store.Query{Stream: api.StreamEvents, Subjects: api.EventSubject(api.NounMinion, "*", ">"), After: after}
 	return store.Persist(ctx, func() error {
 		answered, err := lastAnswered(ctx, js)
 		if err != nil {
@@ -99,17 +104,11 @@ func lastAnswered(ctx context.Context, js jetstream.JetStream) (sequence uint64,
 		return 0, err
 	}
 	for _, what := range answers {
-		last, err := stream.GetLastMsgForSubject(ctx, api.EventSubject(api.NounModel, what, ">"))
-		if errors.Is(err, jetstream.ErrMsgNotFound) {
-			continue
-		}
+		answer, answeredAt, err := lastEvent[api.Classified](ctx, stream, api.EventSubject(api.NounModel, what, ">"))
 		if err != nil {
 			return 0, err
 		}
-		var event api.Event[api.Classified]
-		if json.Unmarshal(last.Data, &event) == nil {
-			sequence = max(sequence, min(event.Data.Sequence, last.Sequence))
-		}
+		sequence = max(sequence, min(answer.Sequence, answeredAt))
 	}
 	return sequence, nil
 }

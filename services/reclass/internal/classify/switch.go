@@ -1,0 +1,95 @@
+package classify
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/muster-fleet/muster/internal/store"
+	"github.com/muster-fleet/muster/pkg/api"
+	"github.com/muster-fleet/muster/pkg/worker"
+)
+
+// The event muster.event.model.classification.minions says whether classification is on. It lets the service tell a
+// restart, after which the waiting requests are carried out, from being switched on, after which they are not.
+const (
+	whatSwitch = "classification"
+	nameSwitch = "minions"
+	// repeatSwitch keeps the event in a stream that drops events after a week.
+	repeatSwitch = 24 * time.Hour
+)
+
+// switchState is that event's data.
+type switchState struct {
+	Enabled bool `json:"enabled"`
+	// After is the last sequence of the stream from before classification was switched on.
+	After uint64 `json:"after,omitempty"`
+}
+
+// SwitchOff records that classification is off, if it was on.
+func SwitchOff(ctx context.Context, conn *nats.Conn, w *worker.Worker) error {
+	js, err := jetstream.New(conn)
+	if err != nil {
+		return err
+	}
+	state, _, err := readSwitch(ctx, js, w)
+	if state.Enabled {
+		w.Announce(whatSwitch, nameSwitch, switchState{})
+	}
+	return err
+}
+
+// switchOn returns the state of a classification that is on: since it was recorded as that, or else from this moment.
+func switchOn(ctx context.Context, js jetstream.JetStream, w *worker.Worker) (switchState, error) {
+	state, end, err := readSwitch(ctx, js, w)
+	if !state.Enabled {
+		state = switchState{Enabled: true, After: end}
+	}
+	return state, err
+}
+
+// keepAnnouncing publishes the state at once, and again before the stream drops it.
+func keepAnnouncing(ctx context.Context, w *worker.Worker, state switchState) error {
+	for {
+		w.Announce(whatSwitch, nameSwitch, state)
+		select {
+		case <-w.Clock().After(repeatSwitch):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// readSwitch returns the recorded state, which is off if there is none, and the stream's last sequence.
+func readSwitch(ctx context.Context, js jetstream.JetStream, w *worker.Worker) (state switchState, end uint64, err error) {
+	err = store.Persist(ctx, func() error {
+		stream, err := js.Stream(ctx, api.StreamEvents)
+		if err != nil {
+			return err
+		}
+		end = stream.CachedInfo().State.LastSeq
+		state, _, err = lastEvent[switchState](ctx, stream, api.EventSubject(api.NounModel, whatSwitch, nameSwitch))
+		return err
+	}, func(err error) { w.Log().Warn().Err(err).Msg("reading again whether classification was on") })
+	return state, end, err
+}
+
+// lastEvent returns the data and the sequence of the last event on a subject. Both are zero if none can be read.
+func lastEvent[Data any](ctx context.Context, stream jetstream.Stream, subject string) (data Data, sequence uint64, err error) {
+	last, err := stream.GetLastMsgForSubject(ctx, subject)
+	if errors.Is(err, jetstream.ErrMsgNotFound) {
+		return data, 0, nil
+	}
+	if err != nil {
+		return data, 0, err
+	}
+	var event api.Event[Data]
+	if json.Unmarshal(last.Data, &event) == nil {
+		data, sequence = event.Data, last.Sequence
+	}
+	return data, sequence, nil
+}
