@@ -16,11 +16,11 @@ stages:
     action: salt.refresh
     targets: [linux, hypervisors]
 
-  # This may restart the minion. The pipeline means to tolerate its failure.
+  # This may restart the minion, which then loses the job. The pipeline means to tolerate its failure.
   - name: minion
     action: salt.state
     targets: hypervisors
-    with: {states: [salt.minion]}
+    with: {states: [salt.minion], resend: true}
     retries: 1
     retry_delay: 5s
     ignore_errors: true

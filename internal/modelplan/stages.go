@@ -93,8 +93,8 @@ func (s *site) outline() []stage {
 		{Name: "reachable", Action: action.SaltReachable.Name, Targets: metal},
 		{Name: "refresh", Action: action.SaltRefresh.Name, Targets: metal},
 
-		{Name: "minion", Action: action.SaltState.Name, Targets: hypervisors, With: params{"states": []string{"salt.minion"}},
-			Retries: 1, IgnoreErrors: true,
+		{Name: "minion", Action: action.SaltState.Name, Targets: hypervisors,
+			With: params{"states": []string{"salt.minion"}, "resend": true}, Retries: 1, IgnoreErrors: true,
 			comment: "Salt sets up the hypervisors. salt.minion restarts the minion, so its answer may be lost."},
 		{Name: stageSystem, Action: action.SaltState.Name, Targets: hypervisors, ownOnly: true},
 		{Name: "libvirt", Action: action.SaltState.Name, Targets: hypervisors, With: params{"states": []string{"libvirt"}}},

@@ -30,6 +30,9 @@ const (
 // errUnauthorized is how salt-api answers a wrong password, a stale token and a forbidden function alike.
 var errUnauthorized = errors.New("401 Unauthorized")
 
+// ErrForbidden means that the master has refused a request although the login is good.
+var ErrForbidden = errors.New("401 Unauthorized: the master's external_auth does not allow it")
+
 // Config says where salt-api is and how to log in.
 type Config struct {
 	URL, Username, Password string
@@ -81,6 +84,9 @@ func (c *Client) Close() { c.http.CloseIdleConnections() }
 // Patience returns how long one request may take.
 func (c *Client) Patience() time.Duration { return c.cfg.Patience }
 
+// Username returns the user as whom the client logs in.
+func (c *Client) Username() string { return c.cfg.Username }
+
 // lowstate is one command: a client, a function and its arguments.
 type lowstate map[string]any
 
@@ -116,7 +122,7 @@ func (c *Client) authorized(ctx context.Context, method, path string, payload an
 			return body, err
 		}
 	}
-	return nil, fmt.Errorf("%w: the master's external_auth does not allow it to %s", errUnauthorized, c.cfg.Username)
+	return nil, fmt.Errorf("%w to %s", ErrForbidden, c.cfg.Username)
 }
 
 // tokenOtherThan logs in unless someone else has done so since stale was handed out.

@@ -118,11 +118,17 @@ func TestNoNameIsAGlob(t *testing.T) {
 	}
 }
 
-func TestEveryFormOfSilence(t *testing.T) {
-	c := serve(t, answer(`{"return": [{"up": true, "old": false, "new": "Minion did not return.", "odd": null}]}`))
-	answered, err := c.Ping(t.Context(), "up", "old", "new", "odd", "absent")
+func TestSilenceInEveryFormIsToldFromAnError(t *testing.T) {
+	c := serve(t, answer(`{"return": [{"up": true, "old": false, "new": "Minion did not return.", "odd": null,
+		"refusing": "'test.ping' is not available.", "verbose": {"password": "hunter2"},
+		"raising": "An exception: Traceback (most recent call last):\n  File x\nOSError: no space\n"}]}`))
+	answers, err := c.Ping(t.Context(), "up", "old", "new", "odd", "absent", "refusing", "verbose", "raising")
 	require.NoError(t, err)
-	assert.Equal(t, map[string]bool{"up": true}, answered)
+	assert.Equal(t, map[string]bool{"up": true}, answers.Values)
+	assert.Equal(t, map[string]string{
+		"refusing": "'test.ping' is not available.", "raising": "OSError: no space",
+		"verbose": "its answer is not in the expected form",
+	}, answers.Errors)
 }
 
 func TestABrokenAnswerIsNeitherNoKeysNorAnUnknownJob(t *testing.T) {
@@ -140,18 +146,22 @@ func TestABrokenAnswerIsNeitherNoKeysNorAnUnknownJob(t *testing.T) {
 
 func TestJobID(t *testing.T) {
 	at := time.Date(2026, 3, 1, 13, 4, 5, 6000, time.FixedZone("", 3600))
-	id := salt.JobID("a", at, 7)
-	assert.Regexp(t, `^20260301120405000007_\d+$`, id)
-	assert.Equal(t, id, salt.JobID("a", at.UTC().Add(time.Second/2), 7))
-	assert.True(t, salt.SameFamily(id, salt.JobID("a", at.Add(time.Hour), 8)))
-	assert.False(t, salt.SameFamily(id, salt.JobID("b", at, 7)))
-	assert.False(t, salt.SameFamily("20260301120405000007", "20260301120405000007"))
+	assert.Equal(t, "20260301120405000006", salt.JobID(at))
+	assert.True(t, at.Equal(salt.JobTime(salt.JobID(at))))
+	assert.Zero(t, salt.JobTime("req"))
 }
 
-func TestAJobCacheThatKeepsNoMinionsGivesItsTarget(t *testing.T) {
-	job, err := serve(t, answer(`{"return": [{"jid": "1", "Function": "state.sls", "Target": ["a"]}]}`)).Job(t.Context(), "1")
-	require.NoError(t, err)
-	assert.Equal(t, map[string]bool{"a": true}, job.Sent)
+func TestToWhichMinionsAJobWent(t *testing.T) {
+	for cached, want := range map[string][2]bool{
+		`"Function": "state.sls", "Minions": ["a"], "Target": ["a", "b"]`: {true, false},
+		`"Function": "state.sls", "Target": ["a"]`:                        {true, false},
+		`"Function": "state.sls", "Target": "unknown-target"`:             {true, true}, // it may have gone to anyone
+		`"Error": "Cannot contact returner or no job with this jid"`:      {false, false},
+	} {
+		job, err := serve(t, answer(`{"return": [{"jid": "1", `+cached+`}]}`)).Job(t.Context(), "1")
+		require.NoError(t, err)
+		assert.Equal(t, want, [2]bool{job.WentTo("a"), job.WentTo("b")}, cached)
+	}
 }
 
 func TestASilentMinionMatchesUnlessItSaysOtherwise(t *testing.T) {

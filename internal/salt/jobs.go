@@ -2,8 +2,6 @@ package salt
 
 import (
 	"context"
-	"crypto/sha256"
-	"encoding/binary"
 	"encoding/json"
 	"fmt"
 	"strings"
@@ -16,28 +14,25 @@ type Return struct {
 	Code  int             `json:"retcode"`
 }
 
-// JobID returns an id that depends on its arguments alone, so that whoever knows them can find the job again. It has
-// the form that Salt's unique_jid gives, with a serial number in place of the microseconds and the family's hash in
-// place of the process id.
-func JobID(family string, second time.Time, serial int) string {
-	sum := sha256.Sum256([]byte(family))
-	return fmt.Sprintf("%s%06d_%d", second.UTC().Format("20060102150405"), serial%1e6, binary.BigEndian.Uint64(sum[:]))
+// jobIDLayout has a dot, which Go needs before the microseconds and a job id leaves out.
+const jobIDLayout = "20060102150405.000000"
+
+// JobID returns the id that Salt would give a job at some moment. Its 20 digits are all that Salt's PostgreSQL job
+// cache has room for.
+func JobID(at time.Time) string { return strings.Replace(at.UTC().Format(jobIDLayout), ".", "", 1) }
+
+// JobTime undoes JobID. It returns the zero time for an id of another form.
+func JobTime(id string) time.Time {
+	seconds := min(len(id), strings.Index(jobIDLayout, "."))
+	at, _ := time.Parse(jobIDLayout, id[:seconds]+"."+id[seconds:])
+	return at
 }
 
-// SameFamily tells whether JobID made two ids for one family.
-func SameFamily(a, b string) bool {
-	_, family, ok := strings.Cut(a, "_")
-	return ok && strings.HasSuffix(b, "_"+family)
-}
-
-// Start publishes a job, and returns the minions to which the master sent it: those with an accepted key. One that is
-// away never gets the job. One that has lately had a job with this id drops it, unless it has restarted since.
-// A job may be published again, for other minions.
+// Start publishes a job. The master sends it to those of the minions that have an accepted key. One that is away never
+// gets the job. One that has lately had a job with this id drops it, unless it has restarted since.
 //
 // args is an object: arguments go by name, since Salt reads a positional a=b as a keyword.
-func (c *Client) Start(
-	ctx context.Context, jid, function string, args json.RawMessage, minions ...string,
-) (map[string]bool, error) {
+func (c *Client) Start(ctx context.Context, jid, function string, args json.RawMessage, minions ...string) (Job, error) {
 	var answer struct {
 		JID     string
 		Minions []string
@@ -46,16 +41,24 @@ func (c *Client) Start(
 		"client": "local_async", "tgt_type": "list", "tgt": minions, "jid": jid, "fun": function, "kwarg": args,
 	}, &answer)
 	if err != nil || answer.JID != jid {
-		return nil, err
+		return Job{}, err
 	}
-	return set(answer.Minions), nil
+	return Job{Published: true, minions: set(answer.Minions)}, nil
 }
 
-// Job is what the master's job cache holds. It is empty for a job that the master has never seen, or has forgotten.
+// Job is what the master knows of a job. It is empty for one that the master has never seen, or has forgotten.
 type Job struct {
-	// Sent holds the minions for which the job was published, at any time.
-	Sent    map[string]bool
-	Returns map[string]Return
+	Published bool
+	Returns   map[string]Return
+
+	// minions is nil if the job cache does not keep them.
+	minions map[string]bool
+}
+
+// WentTo tells whether the job was published for a minion, or may have been.
+func (j Job) WentTo(minion string) bool {
+	_, returned := j.Returns[minion]
+	return returned || j.minions[minion] || (j.Published && j.minions == nil)
 }
 
 // Job looks a job up in the master's cache.
@@ -73,10 +76,11 @@ func (c *Client) Job(ctx context.Context, jid string) (Job, error) {
 	if answer.JID != jid || (answer.Function == "" && answer.Error == "") {
 		return Job{}, fmt.Errorf("the master's answer about job %s does not describe it", jid)
 	}
-	if answer.Minions == nil { // an external job cache keeps only the last list
-		_ = json.Unmarshal(answer.Target, &answer.Minions) // an unknown job has none
+	job := Job{Published: answer.Error == "", Returns: answer.Result}
+	if answer.Minions != nil || json.Unmarshal(answer.Target, &answer.Minions) == nil { // an external cache has only the target
+		job.minions = set(answer.Minions)
 	}
-	return Job{Sent: set(answer.Minions), Returns: answer.Result}, nil
+	return job, nil
 }
 
 func set(ids []string) map[string]bool {

@@ -14,11 +14,26 @@ const (
 	gatherSeconds = 2
 )
 
-// Ping returns those of the minions that answer.
-func (c *Client) Ping(ctx context.Context, minions ...string) (map[string]bool, error) {
-	answers, err := ask[bool](ctx, c, minions, lowstate{"fun": "test.ping"})
-	maps.DeleteFunc(answers, func(_ string, up bool) bool { return !up })
-	return answers, err
+// Answers is what the minions said to one question. A minion that stayed silent is in neither map.
+type Answers[T any] struct {
+	Values map[string]T
+	// Errors holds the words of each minion that answered with an error, as one in blackout mode does.
+	Errors map[string]string
+}
+
+// Ping asks the minions for a sign of life. Each value is true.
+func (c *Client) Ping(ctx context.Context, minions ...string) (Answers[bool], error) {
+	return ask[bool](ctx, c, minions, lowstate{"fun": "test.ping"})
+}
+
+// Probe returns ErrForbidden if the user may not call a function on minions. The master checks that before it looks
+// for the target, and this target is the id of no minion, so nothing runs.
+func (c *Client) Probe(ctx context.Context, function string) error {
+	low := lowstate{"client": "local_async", "tgt_type": "list", "tgt": []string{"muster-probe.invalid"}, "fun": function}
+	if function == "test.ping" { // which tries the other client
+		low["client"], low["timeout"] = "local", 1
+	}
+	return c.run(ctx, low, new(any))
 }
 
 // Process is a job that a minion is working on.
@@ -34,19 +49,9 @@ func (p Process) IsState() bool {
 	return strings.HasPrefix(name, "state.")
 }
 
-// Running returns what each minion is working on. Those that do not answer are left out.
-func (c *Client) Running(ctx context.Context, minions ...string) (map[string][]Process, error) {
+// Running returns what each minion is working on.
+func (c *Client) Running(ctx context.Context, minions ...string) (Answers[[]Process], error) {
 	return ask[[]Process](ctx, c, minions, lowstate{"fun": "saltutil.running"})
-}
-
-// Pillar holds values by paths such as salt:control:cluster. One that is not there is an empty string.
-type Pillar map[string]json.RawMessage
-
-// Pillar returns some of each minion's pillar values, unmasked. Minions that do not answer are left out.
-func (c *Client) Pillar(ctx context.Context, minions []string, paths ...string) (map[string]Pillar, error) {
-	return ask[Pillar](ctx, c, minions, lowstate{
-		"fun": "pillar.item", "arg": paths, "kwarg": map[string]any{"unmask": true},
-	})
 }
 
 // Match returns the minions that match a compound target, in order. A minion that answers speaks for itself.
@@ -66,22 +71,43 @@ func (c *Client) Match(ctx context.Context, target string) ([]string, error) {
 	verdicts, err := ask[struct{ Ret any }](ctx, c, silent, lowstate{
 		"fun": "match.compound", "kwarg": map[string]any{"tgt": target}, "full_return": true,
 	})
-	return slices.DeleteFunc(ids, func(id string) bool { return verdicts[id].Ret == false }), err
+	return slices.DeleteFunc(ids, func(id string) bool { return verdicts.Values[id].Ret == false }), err
 }
 
-// ask calls a quick function, and keeps the answers that are a T. Depending on Salt's version,
-// a silent minion is absent, false or a sentence.
-func ask[T any](ctx context.Context, c *Client, minions []string, low lowstate) (map[string]T, error) {
+// ask calls a quick function whose answer is a T. Any other answer is the minion's error.
+func ask[T any](ctx context.Context, c *Client, minions []string, low lowstate) (Answers[T], error) {
 	low["tgt_type"], low["tgt"] = "list", minions
 	raw, err := c.local(ctx, low)
-	answers := make(map[string]T, len(raw))
+	answers := Answers[T]{Values: make(map[string]T, len(raw)), Errors: map[string]string{}}
 	for id, data := range raw {
-		var value *T
-		if json.Unmarshal(data, &value) == nil && value != nil {
-			answers[id] = *value
+		var value T
+		switch {
+		case isSilence(data):
+		case json.Unmarshal(data, &value) == nil:
+			answers.Values[id] = value
+		default:
+			answers.Errors[id] = errorText(data)
 		}
 	}
 	return answers, err
+}
+
+// isSilence knows the master's ways to list a minion that did not answer, which depend on Salt's version.
+func isSilence(answer json.RawMessage) bool {
+	text := string(answer)
+	return text == "false" || text == "null" || strings.HasPrefix(text, `"Minion did not return`)
+}
+
+// errorText keeps the last line of a traceback. It quotes only text, since a structure could hold pillar values.
+func errorText(answer json.RawMessage) string {
+	var text string
+	if json.Unmarshal(answer, &text) != nil || strings.TrimSpace(text) == "" {
+		return "its answer is not in the expected form"
+	}
+	if text = strings.TrimSpace(text); strings.Contains(text, "Traceback (most recent call last)") {
+		return text[strings.LastIndex(text, "\n")+1:]
+	}
+	return text
 }
 
 func (c *Client) local(ctx context.Context, low lowstate) (answers map[string]json.RawMessage, err error) {

@@ -16,7 +16,8 @@ var ErrBusy = errors.New("the minion is applying other states")
 // State is the outcome of one state. What it changed is left out, since a diff can hold secrets.
 type State struct {
 	// Name is the state's id and function, such as "ntp (service.running)".
-	Name    string
+	Name string
+	// Comment is Salt's. For a command it is the exit code instead, since the command line can hold secrets.
 	Comment string
 	Failed  bool
 	// Changed tells that the state changed something, or in test mode that it would.
@@ -51,12 +52,25 @@ func (r Return) States() ([]State, error) {
 	for key, o := range outcomes {
 		untried := string(o.Result) == "null"
 		states = append(states, State{
-			Name: stateName(key, o.ID), Comment: words(o.Comment), order: o.Order,
+			Name: stateName(key, o.ID), Comment: comment(words(o.Comment), o.Changes), order: o.Order,
 			Failed: string(o.Result) != "true" && !untried, Changed: untried || !empty(o.Changes), Untried: untried,
 		})
 	}
 	slices.SortFunc(states, func(a, b State) int { return cmp.Or(cmp.Compare(a.order, b.order), cmp.Compare(a.Name, b.Name)) })
 	return states, nil
+}
+
+// comment replaces the `Command "…" run` of cmd.run and cmd.script, and adds an exit code to any other text.
+func comment(text string, changes json.RawMessage) string {
+	var command struct{ Retcode *int }
+	if json.Unmarshal(changes, &command) != nil || command.Retcode == nil {
+		return text
+	}
+	code := fmt.Sprint("exit code ", *command.Retcode)
+	if text == "" || strings.HasPrefix(text, "Command ") {
+		return code
+	}
+	return code + ": " + text
 }
 
 // stateName reads module_|-id_|-name_|-function. A state whose requisite failed may have no id of its own.

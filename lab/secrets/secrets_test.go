@@ -62,7 +62,7 @@ stages:
     targets: minions
     after: []
     ignore_errors: true
-    with: {states: db, pillar: {a: {secret: pillarSecret}, b: [{model: "cfg:vault:pillarModel"}]}}
+    with: {states: db, broadcast_secrets: true, pillar: {a: {secret: pillarSecret}, b: [{model: "cfg:vault:pillarModel"}]}}
   - {name: apply, action: k8s.apply, targets: [objects, kept], after: [], ignore_errors: true}
   - name: node
     action: reclass.node_present

@@ -40,7 +40,8 @@ stages:
   - {name: registered, action: salt.registered, targets: metal}
   - {name: reachable, action: salt.reachable, targets: metal}
   - {name: state, action: salt.state, targets: metal, retries: 1,
-     with: {states: RUN, pillar: {token: {secret: token}, password: {model: "cfg01.dc1.example:_param:ipmi_password"}}}}`
+     with: {states: RUN, broadcast_secrets: true,
+            pillar: {token: {secret: token}, password: {model: "cfg01.dc1.example:_param:ipmi_password"}}}}`
 
 	guestsPlan = `
 targets: {guests: [{name: vm1.lab, parent: kvm1.lab}]}

@@ -8,7 +8,9 @@ package action
 import (
 	"encoding/json"
 	"fmt"
+	"maps"
 	"reflect"
+	"slices"
 	"time"
 )
 
@@ -31,7 +33,8 @@ const (
 // Spec describes an action whose parameters are a P.
 //
 // If *P has a method Validate() error, it runs on every target's merged parameters. If it has a method
-// Timeout() time.Duration, that replaces Timeout.
+// Timeout() time.Duration, that replaces Timeout. A method ValidateReferences() error runs only when a plan is read,
+// while the references to secrets are still in place.
 type Spec[P any] struct {
 	Name    string
 	Service Service
@@ -84,12 +87,27 @@ type Action struct {
 func (s Spec[P]) Action() Action {
 	check := func(params Params) (time.Duration, error) {
 		p, err := s.Decode(params)
+		if v, ok := any(&p).(interface{ ValidateReferences() error }); ok && err == nil {
+			err = v.ValidateReferences()
+		}
 		if t, ok := any(&p).(interface{ Timeout() time.Duration }); ok && err == nil {
 			return t.Timeout(), nil
 		}
 		return s.Timeout, err
 	}
 	return Action{s.Name, s.Service, s.Effect, s.NeedsParent, reflect.TypeFor[P](), s.Defaults, s.Timeout, check}
+}
+
+// holdsReference tells whether a decoded JSON value is a Reference, or has one at any depth.
+func holdsReference(v any) bool {
+	switch v := v.(type) {
+	case map[string]any:
+		_, is := AsReference(v)
+		return is || slices.ContainsFunc(slices.Collect(maps.Values(v)), holdsReference)
+	case []any:
+		return slices.ContainsFunc(v, holdsReference)
+	}
+	return false
 }
 
 // KeyError is a validation error about one top-level key, which lets a plan's error point at its line.

@@ -25,7 +25,6 @@ var (
 	// SaltState applies states, and succeeds if every one of them does.
 	SaltState = Spec[SaltStateParams]{
 		Name: "salt.state", Service: saltBridge, Effect: Changes, Timeout: 30 * time.Minute,
-		Defaults: SaltStateParams{Resend: true},
 	}
 	// SaltKeyAbsent deletes every key that the master holds for the minion.
 	SaltKeyAbsent = Spec[SaltKeyAbsentParams]{
@@ -98,8 +97,14 @@ type SaltStateParams struct {
 	States []string `json:"states"`
 	// Pillar is laid over the minion's pillar for this run.
 	Pillar map[string]any `json:"pillar"`
-	// Resend sends the job once more if the minion loses it, as it does when a state restarts it. The default is true.
+	// BroadcastSecrets allows a {secret: …} or {model: …} in Pillar. Salt sends a job's arguments to every minion of the
+	// master, and keeps them in its job cache.
+	BroadcastSecrets bool `json:"broadcast_secrets"`
+	// Resend sends the job once more if the minion loses it, as it does when a state restarts it. Set it only for states
+	// that are safe to run twice.
 	Resend bool `json:"resend"`
+	// AllowEmpty succeeds on a minion for which the states render to nothing.
+	AllowEmpty bool `json:"allow_empty"`
 }
 
 // slsName leaves out what Salt would read as a list or a glob.
@@ -114,6 +119,15 @@ func (p *SaltStateParams) Validate() error {
 		if !slsName.MatchString(name) {
 			return badKey("states", "%q is not the name of one state; write several as a list, [ntp, rsyslog]", name)
 		}
+	}
+	return nil
+}
+
+// ValidateReferences refuses a secret in the pillar, unless the plan accepts that every minion gets it.
+func (p *SaltStateParams) ValidateReferences() error {
+	if !p.BroadcastSecrets && holdsReference(p.Pillar) {
+		return badKey("pillar", "Salt would send this secret to every minion of the master, not only to the target; "+
+			"put it in the minion's own pillar, or accept that with broadcast_secrets: true")
 	}
 	return nil
 }

@@ -92,3 +92,16 @@ func TestReferences(t *testing.T) {
 	}
 	assert.Contains(t, refusal(t, withAction("salt.state", "{states: a, pillar: {secret: s}}")), "pillar must be a map")
 }
+
+func TestAReferenceInAPillarNeedsConsent(t *testing.T) {
+	for _, pillar := range []string{"{a: {secret: s}}", `{a: {b: [1, {model: "n:k"}]}}`, `{model: "n:k"}`} {
+		with := "{states: a, pillar: " + pillar
+		assert.Regexp(t, `^plan.yaml:\d+: .*pillar: Salt would send this secret to every minion`,
+			refusal(t, withAction("salt.state", with+"}")))
+		parse(t, withAction("salt.state", with+", broadcast_secrets: true}"))
+	}
+	assert.Contains(t, refusal(t, `
+targets: {g: [a, {name: b, with: {s: {pillar: {key: {secret: s}}}}}]}
+stages: [{name: s, action: salt.state, targets: g, with: {states: a}}]
+`), "plan.yaml:2: stage s, for b: pillar: Salt would send")
+}

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/muster-fleet/muster/internal/bustest"
 	"github.com/muster-fleet/muster/internal/sim/saltsim"
@@ -23,6 +24,17 @@ func hanging(t *testing.T) *site {
 	s := start(t, saltsim.Config{})
 	s.master.Inject("web1", saltsim.StateHangs, 1)
 	return s
+}
+
+func resending(try bustest.Try) bustest.Try { return with(try, "resend", true) }
+
+// timeOut does a try that runs out of time with its job still running, and returns the automatic retry.
+func (s *site) timeOut(t *testing.T, try bustest.Try) (retry bustest.Try) {
+	try.Started = s.Clock.Now()
+	first := s.Open(briefly(try))
+	failed(t, first.Result(), api.ReasonTimeout, "still applying")
+	try.Notes = first.Notes()
+	return try
 }
 
 func TestRefresh(t *testing.T) {
@@ -75,7 +87,7 @@ func TestAJobThatEndedWithNoBridgeIsFoundNotRepeated(t *testing.T) {
 func TestAStateSurvivesARestartOfItsMinion(t *testing.T) {
 	s := hanging(t)
 	s.rebootOnceSent(1)
-	result := s.Do(apply("web1", "salt.minion"))
+	result := s.Do(resending(apply("web1", "salt.minion")))
 	succeeded(t, result, "1 changed")
 	assert.Contains(t, result.Changes, "resent")
 	assert.Equal(t, 2, s.master.Counts().Applied["web1"])
@@ -85,8 +97,8 @@ func TestAJobThatIsLostAgainIsNotSentAThirdTime(t *testing.T) {
 	s := hanging(t)
 	s.master.Inject("web1", saltsim.StateHangs, saltsim.Always)
 	s.rebootOnceSent(10)
-	result := s.Do(apply("web1", "reboot"))
-	failed(t, result, "job_lost", "may have restarted")
+	result := s.Do(resending(apply("web1", "reboot")))
+	failed(t, result, api.ReasonOutcomeUnknown, "may have restarted")
 	assert.Contains(t, result.Changes, "resent")
 	assert.Equal(t, 2, s.master.Counts().Applied["web1"])
 }
@@ -104,7 +116,7 @@ func TestASecondSendingCountsThoughItsAnswerIsLost(t *testing.T) {
 		}
 		return deliver()
 	})
-	failed(t, s.Do(apply("web1", "reboot")), "job_lost", "may have restarted")
+	failed(t, s.Do(resending(apply("web1", "reboot"))), api.ReasonOutcomeUnknown, "may have restarted")
 	assert.Equal(t, 2, s.master.Counts().Applied["web1"])
 }
 
@@ -119,11 +131,65 @@ func (s *site) rebootOnceSent(times int32) {
 	})
 }
 
-func TestWithoutResendAJobThatDiesWithItsMinionIsLost(t *testing.T) {
+func TestByDefaultAJobThatDiesWithItsMinionIsNotSentAgain(t *testing.T) {
 	s := hanging(t)
 	s.rebootOnceSent(1)
-	try := s.Open(with(apply("web1", "ntp"), "resend", false))
-	failed(t, try.Result(), "job_lost", "may have restarted")
+	try := apply("web1", "reboot")
+	first := s.Open(try)
+	failed(t, first.Result(), api.ReasonOutcomeUnknown, "may have restarted")
+	assert.Equal(t, 1, s.master.Counts().Applied["web1"])
+
+	try.Notes = first.Notes() // as in a `muster retry`, which starts the work anew
+	succeeded(t, s.Do(try), "1 changed")
+}
+
+func TestAHostThatIsStillAwayAtTheTimeoutHasAnUnknownOutcome(t *testing.T) {
+	s := hanging(t)
+	s.master.Inject("web1", saltsim.NeverRegisters, saltsim.Always)
+	s.rebootOnceSent(1)
+	failed(t, s.Do(briefly(apply("web1", "reboot"))), api.ReasonOutcomeUnknown, "stopped answering")
+}
+
+func TestATakeoverDoesNotForgetTheSecondSending(t *testing.T) {
+	s := hanging(t)
+	s.master.Inject("web1", saltsim.StateHangs, saltsim.Always)
+	s.rebootOnceSent(10)
+	try := s.Open(resending(apply("web1", "reboot")))
+	require.Eventually(t, func() bool { return s.master.Counts().Applied["web1"] == 2 }, 3*time.Minute, time.Millisecond)
+	s.stop()
+	s.startBridge()
+	failed(t, try.Result(), api.ReasonOutcomeUnknown, "sent a second time")
+	assert.Equal(t, 2, s.master.Counts().Applied["web1"])
+}
+
+func TestAJobThatTheMasterMayHaveForgottenIsNotSentAgain(t *testing.T) {
+	s := hanging(t)
+	try := s.Open(apply("web1", "reboot"))
+	try.Progress("still applying reboot")
+	s.stop()
+	s.master.Boot("web1")
+	<-s.Clock.After(61 * time.Minute)
+	s.master.ForgetJobs()
+	s.startBridge()
+	failed(t, try.Result(), api.ReasonOutcomeUnknown, "gave no result")
+	assert.Equal(t, 1, s.master.Counts().Applied["web1"])
+}
+
+// A master before 3008 keeps only the last list of minions for which a job was published.
+func TestALatecomerDoesNotHideWhoHasHadTheJob(t *testing.T) {
+	s := prepare(t, saltsim.Config{})
+	opened := s.Clock.Now()
+	s.onTry = func(t *worker.Task) { t.Run, t.Opened = "same", opened }
+	s.master.Inject("web1", saltsim.StateHangs, 1)
+	s.startBridge()
+	early := s.Open(apply("web1", "reboot"))
+	early.Progress("still applying reboot")
+	s.master.Add("late")
+	succeeded(t, s.Do(apply("late", "reboot")), "1 changed")
+	s.stop()
+	s.master.Boot("web1")
+	s.startBridge()
+	assert.Equal(t, api.Failed, early.Result().Status)
 	assert.Equal(t, 1, s.master.Counts().Applied["web1"])
 }
 
@@ -139,22 +205,53 @@ func TestASilentMinionsJobIsNotLost(t *testing.T) {
 }
 
 func TestARetryFollowsTheJobThatTimedOut(t *testing.T) {
-	s := prepare(t, saltsim.Config{})
-	s.master.Inject("web1", saltsim.StateHangs, 1)
-	s.onTry = func(t *worker.Task) { t.Run = "same" }
-	s.startBridge()
-	failed(t, s.Do(briefly(apply("web1", "ntp"))), api.ReasonTimeout, "still applying ntp")
-	retry := s.Open(apply("web1", "ntp"))
-	retry.Progress("still applying ntp")
-	s.master.Heal("web1")
-	succeeded(t, retry.Result(), "1 changed")
-	assert.Equal(t, 1, s.master.Counts().Published)
+	for name, automatic := range map[string]bool{"automatic": true, "by an operator": false} {
+		t.Run(name, func(t *testing.T) {
+			s := hanging(t)
+			try := s.timeOut(t, apply("web1", "ntp"))
+			if !automatic {
+				try.Started = time.Time{}
+			}
+			retry := s.Open(try)
+			retry.Progress("still applying ntp")
+			s.master.Heal("web1")
+			succeeded(t, retry.Result(), "1 changed")
+			assert.Equal(t, 1, s.master.Counts().Published)
+		})
+	}
 }
 
-func TestMinionsThatAreReadyShareAJobWhichALatecomerJoins(t *testing.T) {
+func TestARetryTakesTheResultOfAJobThatHasSucceededSince(t *testing.T) {
+	s := hanging(t)
+	retry := s.timeOut(t, apply("web1", "ntp"))
+	s.master.Heal("web1")
+	succeeded(t, s.Do(retry), "1 changed")
+	assert.Equal(t, 1, s.master.Counts().Applied["web1"])
+}
+
+func TestARetryDoesNotRepeatAJobThatWasLostSince(t *testing.T) {
+	s := hanging(t)
+	retry := s.timeOut(t, apply("web1", "reboot"))
+	s.master.Boot("web1")
+	failed(t, s.Do(retry), api.ReasonOutcomeUnknown, "may have restarted")
+	assert.Equal(t, 1, s.master.Counts().Applied["web1"])
+}
+
+func TestARetryAppliesStatesThatFailedAgain(t *testing.T) {
+	s := start(t, saltsim.Config{})
+	s.master.Inject("web1", saltsim.StateFails, 1)
+	try := apply("web1", "ntp")
+	try.Started = s.Clock.Now()
+	first := s.Open(try)
+	failed(t, first.Result(), "state_failed", "(job ")
+	try.Notes = first.Notes()
+	succeeded(t, s.Do(try), "1 changed")
+	assert.Equal(t, 2, s.master.Counts().Applied["web1"])
+}
+
+func TestMinionsThatAreReadyShareAJobAndALatecomerGetsAnother(t *testing.T) {
 	s := prepare(t, saltsim.Config{})
-	opened := s.Clock.Now()
-	s.onTry = func(t *worker.Task) { t.Run, t.Opened = "same", opened }
+	s.onTry = func(t *worker.Task) { t.Run = "same" }
 	s.master.Inject("web1", saltsim.DoesNotAnswer, saltsim.Always)
 	late := s.Open(apply("web1", "ntp"))
 	var ready []*bustest.Opened
@@ -226,8 +323,8 @@ func TestEachTryAppliesItsStateOnceWhateverIsLost(t *testing.T) {
 				}
 				return deliver()
 			})
-			if opened := s.Clock.Now(); seed%2 == 0 { // they share a job
-				s.onTry = func(t *worker.Task) { t.Run, t.Opened = "same", opened }
+			if seed%2 == 0 { // they share a job
+				s.onTry = func(t *worker.Task) { t.Run = "same" }
 			}
 			s.startBridge()
 
@@ -252,13 +349,8 @@ func TestEachTryAppliesItsStateOnceWhateverIsLost(t *testing.T) {
 	}
 }
 
-func TestAForbiddenFunctionIsNamedInTheVerdict(t *testing.T) {
+func TestAForbiddenFunctionFailsTheTryAndIsNamed(t *testing.T) {
 	s := start(t, saltsim.Config{})
-	s.through(func(request string, deliver func() (*http.Response, error)) (*http.Response, error) {
-		if strings.Contains(request, "state.sls") {
-			return &http.Response{StatusCode: http.StatusUnauthorized, Body: http.NoBody}, nil
-		}
-		return deliver()
-	})
-	failed(t, s.Do(briefly(apply("web1", "ntp"))), api.ReasonUnreachable, "state.sls: 401 Unauthorized")
+	s.forbid("state.sls")
+	failed(t, s.Do(apply("web1", "ntp")), "forbidden", "state.sls: 401 Unauthorized")
 }

@@ -97,6 +97,9 @@ func TestWithNoFingerprintOnlyASilentKeyWithARivalIsReplaced(t *testing.T) {
 	answering := s.Do(replacing(registered("web1")))
 	succeeded(t, answering, "accepted")
 	assert.False(t, answering.Changed)
+	s.master.Inject("web1", saltsim.AnswersWithError, saltsim.Always)
+	assert.False(t, s.Do(replacing(registered("web1"))).Changed, "an error is an answer too")
+	s.master.Heal("web1")
 
 	s.rebuilt("web1")
 	assert.Equal(t, replaced, s.Do(replacing(registered("web1"))).Changes)

@@ -11,6 +11,7 @@ import (
 
 	"github.com/muster-fleet/muster/internal/bustest"
 	"github.com/muster-fleet/muster/internal/sim/saltsim"
+	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
@@ -105,4 +106,14 @@ func TestWaitingMinionsShareTheirRequests(t *testing.T) {
 	}
 	// A ping and a listing a second, besides the login and the stream. One for each minion would be 40 a second.
 	assert.LessOrEqual(t, s.master.Counts().Requests, 2*int(s.Clock.Since(began).Seconds()+1)+2)
+}
+
+func TestAMinionThatAnswersWithAnErrorIsNotCalledSilent(t *testing.T) {
+	s := start(t, saltsim.Config{})
+	s.master.Inject("web1", saltsim.AnswersWithError, saltsim.Always)
+	for _, try := range []bustest.Try{reachable("web1"), refresh("web1"), apply("web1", "ntp")} {
+		failed(t, s.Do(briefly(try)), "minion_error", "Minion in blackout mode")
+	}
+	_, err := s.Find(action.SaltControlSource.Source(), "web1")
+	assert.ErrorContains(t, err, "web1 answers with an error (ERROR executing 'pillar.item': Minion in blackout mode.)")
 }

@@ -89,6 +89,16 @@ func (s *site) RoundTrip(r *http.Request) (*http.Response, error) {
 	return (*n)(request.String(), deliver)
 }
 
+// forbid has the master refuse one function.
+func (s *site) forbid(function string) {
+	s.through(func(request string, deliver func() (*http.Response, error)) (*http.Response, error) {
+		if strings.Contains(request, function) {
+			return &http.Response{StatusCode: http.StatusUnauthorized, Body: http.NoBody}, nil
+		}
+		return deliver()
+	})
+}
+
 // loseAnswer delivers a request, and drops what comes back.
 func loseAnswer(deliver func() (*http.Response, error)) (*http.Response, error) {
 	if resp, err := deliver(); err == nil {
@@ -197,6 +207,16 @@ func TestDoctor(t *testing.T) {
 		return finding
 	}
 	assert.Equal(t, &api.Finding{Service: "salt-bridge", OK: true, Message: "1 of 2 keys accepted"}, examine())
+	s.forbid("pillar.keys")
+	assert.Equal(t, &api.Finding{
+		Service: "salt-bridge", OK: true,
+		Message: "1 of 2 keys accepted; muster may not call pillar.keys, which only the sources need",
+	}, examine())
+	s.forbid("state.sls")
+	assert.Equal(t, &api.Finding{
+		Service: "salt-bridge", Message: "muster may not call state.sls; add the permissions to the master's external_auth",
+	}, examine())
+	assert.Zero(t, s.master.Counts().Published)
 	s.through(func(string, func() (*http.Response, error)) (*http.Response, error) { return nil, errDropped })
 	assert.Contains(t, examine().Message, "connection dropped; check MUSTER_SALT_URL")
 }

@@ -96,7 +96,7 @@ stages:
   - name: minion
     action: salt.state
     targets: hypervisors
-    with: {states: [salt.minion]}
+    with: {resend: true, states: [salt.minion]}
     retries: 1
     ignore_errors: true
   - name: system

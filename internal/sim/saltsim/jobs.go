@@ -1,7 +1,9 @@
 package saltsim
 
 import (
+	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -60,8 +62,7 @@ func (s *Master) publish(low lowstate) object {
 			s.begin(m, low)
 		}
 	}
-	j := s.jobs[low.JID]
-	j.minions = slices.Compact(slices.Sorted(slices.Values(append(j.minions, ids...))))
+	s.jobs[low.JID].minions = ids // as before 3008, a second publication replaces the list
 	return object{"jid": low.JID, "minions": ids}
 }
 
@@ -92,7 +93,7 @@ func (s *Master) begin(m *minion, low lowstate) {
 }
 
 func (s *Master) finish(m *minion, jid string, r result) {
-	j := s.jobs[jid]
+	j := cmp.Or(s.jobs[jid], &job{returns: map[string]result{}}) // the cache may have forgotten it
 	if _, repeated := j.returns[m.id]; !repeated {
 		j.returns[m.id] = r
 	}
@@ -109,6 +110,9 @@ func (s *Master) listJob(jid string) object {
 }
 
 func (s *Master) execute(m *minion, low lowstate) result {
+	if m.strikes(AnswersWithError) {
+		return result{"ERROR executing '" + low.Function + "': Minion in blackout mode.", codeError}
+	}
 	switch low.Function {
 	case "test.ping", "saltutil.refresh_grains":
 		return result{Return: true}
@@ -123,13 +127,9 @@ func (s *Master) execute(m *minion, low lowstate) result {
 		}
 		return result{Return: []string{}}
 	case "pillar.item":
-		values := object{}
-		for _, path := range low.Paths {
-			if values[path] = m.lookUp(path); !low.Args.Unmask {
-				values[path] = "**********"
-			}
-		}
-		return result{Return: values}
+		return m.pillarItems(low.Paths, low.Args.Unmask)
+	case "pillar.keys":
+		return m.pillarKeys(low.Paths[0])
 	case "saltutil.running":
 		processes := []object{}
 		for jid, function := range m.running {
@@ -140,6 +140,29 @@ func (s *Master) execute(m *minion, low lowstate) result {
 		return m.apply(low.Args.Mods, low.Args.Test)
 	}
 	return result{fmt.Sprintf("'%s' is not available.", low.Function), codeError}
+}
+
+// pillarItems masks as a 3008 minion does.
+func (m *minion) pillarItems(paths []string, unmask bool) result {
+	values := object{}
+	for _, path := range paths {
+		if values[path] = m.lookUp(path); !unmask && values[path] != "" && values[path] != false {
+			values[path] = "**********"
+		}
+	}
+	return result{Return: values}
+}
+
+func (m *minion) pillarKeys(path string) result {
+	const traceback = "The minion function caused an exception: Traceback (most recent call last):\n  …\n"
+	value := m.lookUp(path)
+	if entries, isMap := value.(object); isMap {
+		return result{Return: append([]string{}, slices.Sorted(maps.Keys(entries))...)}
+	}
+	if value == "" {
+		return result{traceback + "KeyError: 'Pillar key not found: " + path + "'\n", codeError}
+	}
+	return result{traceback + "ValueError: Pillar value in key " + path + " is not a dict\n", codeError}
 }
 
 func (m *minion) apply(names []string, test bool) result {

@@ -7,12 +7,13 @@ type Fault string
 
 // Faults, each with the occasion on which it strikes.
 const (
-	NeverRegisters Fault = "never registers" // a boot: the minion presents no key
-	DoesNotAnswer  Fault = "does not answer" // any job, pings included: it never arrives
-	RefreshFails   Fault = "refresh fails"   // a refresh: the pillar does not render
-	StateFails     Fault = "a state fails"   // a state.sls: its first state fails
-	StateHangs     Fault = "a state hangs"   // a state.sls: it runs until Heal
-	KeyStays       Fault = "its key stays"   // a key.delete: the master keeps the key
+	NeverRegisters   Fault = "never registers"       // a boot: the minion presents no key
+	DoesNotAnswer    Fault = "does not answer"       // any job, pings included: it never arrives
+	AnswersWithError Fault = "answers with an error" // any job, pings included: as in blackout mode
+	RefreshFails     Fault = "refresh fails"         // a refresh: the pillar does not render
+	StateFails       Fault = "a state fails"         // a state.sls: its first state fails
+	StateHangs       Fault = "a state hangs"         // a state.sls: it runs until Heal
+	KeyStays         Fault = "its key stays"         // a key.delete: the master keeps the key
 )
 
 // Always makes a fault strike until Heal.

@@ -96,6 +96,9 @@ func (s *Master) Counts() Counts {
 	return counts
 }
 
+// ForgetJobs empties the job cache, as the passing of keep_jobs_seconds does.
+func (s *Master) ForgetJobs() { s.locked(func() { clear(s.jobs) }) }
+
 // RestartAPI voids every token and ends every event stream, as a restart of salt-api does. Jobs carry on.
 func (s *Master) RestartAPI() {
 	s.locked(func() {

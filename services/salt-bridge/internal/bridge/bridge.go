@@ -6,7 +6,6 @@ package bridge
 
 import (
 	"context"
-	"fmt"
 	"time"
 
 	"github.com/muster-fleet/muster/internal/salt"
@@ -28,6 +27,8 @@ const (
 	reasonStateFailed   = "state_failed"
 	reasonStateError    = "state_error"
 	reasonJobLost       = "job_lost"
+	reasonMinionError   = "minion_error"
+	reasonForbidden     = "forbidden"
 )
 
 // Options are the bridge's optional duties.
@@ -38,16 +39,16 @@ type Options struct {
 
 type bridge struct {
 	Options
-	w      *worker.Worker
-	client *salt.Client
-	fleet  *fleet
-	inbox  inbox
+	w        *worker.Worker
+	client   *salt.Client
+	fleet    *fleet
+	inbox    inbox
+	launcher *launcher
 
 	keys, accepts, deletions batch.Query[map[string]salt.Key]
 	fingerprints             batch.Query[map[string][]string]
-	pings                    batch.Query[map[string]bool]
-	running                  batch.Query[map[string][]salt.Process]
-	starts                   *batch.Keyed[publication, map[string]bool]
+	pings                    batch.Query[salt.Answers[bool]]
+	running                  batch.Query[salt.Answers[[]salt.Process]]
 	jobs                     *batch.Keyed[string, salt.Job] // by job id
 }
 
@@ -61,38 +62,26 @@ func Attach(w *worker.Worker, client *salt.Client, options Options) {
 	b.fingerprints = batch.New(clock, client.Fingerprints)
 	b.pings = batch.New(clock, b.ping)
 	b.running = batch.New(clock, client.Running)
-	b.starts = batch.NewKeyed(clock, b.start)
+	b.launcher = newLauncher(client, clock)
 	b.jobs = batch.NewKeyed(clock, func(ctx context.Context, jid string, _ []string) (salt.Job, error) {
 		return client.Job(ctx, jid)
 	})
 	for _, run := range []func(context.Context) error{
-		b.keys.Run, b.accepts.Run, b.deletions.Run, b.fingerprints.Run, b.pings.Run, b.running.Run, b.starts.Run, b.jobs.Run,
-		b.watch, b.sweep,
+		b.keys.Run, b.accepts.Run, b.deletions.Run, b.fingerprints.Run, b.pings.Run, b.running.Run, b.jobs.Run,
+		b.launcher.launches.Run, b.launcher.publications.Run, b.watch, b.sweep,
 	} {
 		w.Watch(run)
 	}
 
 	const own = 2 * interval // a try's own timer, which the sweep forestalls
-	worker.Handle(w, action.SaltRegistered, own, b.registered)
-	worker.Handle(w, action.SaltKeyAbsent, own, b.keyAbsent)
-	worker.Handle(w, action.SaltReachable, own, b.reachable)
-	worker.Handle(w, action.SaltRefresh, own, b.refresh)
-	worker.Handle(w, action.SaltState, own, b.state)
+	worker.Handle(w, action.SaltRegistered, own, failIfForbidden(b.registered))
+	worker.Handle(w, action.SaltKeyAbsent, own, failIfForbidden(b.keyAbsent))
+	worker.Handle(w, action.SaltReachable, own, failIfForbidden(b.reachable))
+	worker.Handle(w, action.SaltRefresh, own, failIfForbidden(b.refresh))
+	worker.Handle(w, action.SaltState, own, failIfForbidden(b.state))
 	worker.Supply(w, action.SaltSource, b.insist(b.minions))
 	worker.Supply(w, action.SaltControlSource, b.insist(b.controlledVMs))
 	w.Doctor(b.examine)
-}
-
-// examine tries the wheel and runner clients, and the login on the way. It sends nothing to any minion.
-func (b *bridge) examine(ctx context.Context) (string, error) {
-	keys, err := b.client.Keys(ctx)
-	if err == nil {
-		_, err = b.client.Job(ctx, salt.JobID("doctor", b.w.Clock().Now(), 0))
-	}
-	if err != nil {
-		return "", fmt.Errorf("%w; check MUSTER_SALT_URL, _USERNAME, _PASSWORD, _EAUTH and _CA_FILE", err)
-	}
-	return fmt.Sprintf("%d of %d keys accepted", len(acceptedIDs(keys)), len(keys)), nil
 }
 
 // sweep has all tries look together. Left to their own timers, they would drift into ever more requests.

@@ -26,11 +26,22 @@ func (in *inbox) collect(minion, jid string) *salt.Return {
 		delete(in.slots, minion)
 		return s.answer
 	}
+	in.keep(minion, jid)
+	return nil
+}
+
+// expect keeps the minion's slot for a job's answer.
+func (in *inbox) expect(minion, jid string) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	in.keep(minion, jid)
+}
+
+func (in *inbox) keep(minion, jid string) {
 	if in.slots == nil {
 		in.slots = map[string]slot{}
 	}
 	in.slots[minion] = slot{jid: jid}
-	return nil
 }
 
 // deliver tells whether anyone was waiting for the job that returned.

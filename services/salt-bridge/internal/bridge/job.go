@@ -4,21 +4,25 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
 	"github.com/muster-fleet/muster/internal/salt"
+	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/worker"
 )
 
 // How long a job may be neither running nor answered. A minion takes a job off its list before it sends the answer,
-// and a busy master is slow to store it. Sending can be sooner than giving up, since a minion that has had the job
-// and has not restarted drops it.
+// and a busy master is slow to store it. Work that is safe to repeat need not wait as long as a verdict must.
 const (
 	resendAfter = 15 * time.Second
 	lostAfter   = time.Minute
 )
+
+// cacheKeeps is how long the master's job cache is trusted to keep a job. Salt's default is a day.
+const cacheKeeps = time.Hour
+
+var errNotSent = errors.New("the master did not send the job to this minion")
 
 // work is a job to be done.
 type work struct {
@@ -26,84 +30,84 @@ type work struct {
 	args     map[string]any
 	// doing names it in messages, as in "applying ntp".
 	doing string
-	// once tells that it must not run twice, and cannot run beside a state.
-	once bool
-	// resend allows one exception: a job that the minion has lost.
+	// isState tells that it cannot run beside another state, and that its job is noted before it is sent.
+	isState bool
+	// resend tells that it is safe to repeat, so a job that the minion has lost is sent once more.
 	resend bool
 }
 
-// job is what a try remembers of the Salt job it is at. A bridge that remembers nothing arrives at the same ids,
-// walks the same jobs again, and finds in the master's cache how far they came.
+// job is what a try knows of the Salt job it is at.
 type job struct {
+	// number counts the jobs that the try has finished.
 	number int
-	id     string
-	// published tells that the job has gone out to this minion, and resent that it has done so twice.
-	published, resent bool
-	// unsent tells that the master's cache shows it has not, and that nothing has been sent since.
-	unsent bool
+	// id is empty until the job is about to be sent.
+	id string
+	// published tells that the job has gone out to this minion. While it is false, one that has an id may have.
+	published bool
+	// resent tells that the job replaces one that was lost.
+	resent bool
+	// fromEarlierTry tells that an earlier try sent the job, and that this one has not seen it running.
+	fromEarlierTry bool
 	// refusal is why it could last not be sent.
 	refusal error
 	// heard is when the job was sent or last asked after, and missing since when the minion has not known of it.
 	heard, missing time.Time
-	// silent tells that the minion did not answer when it was last asked.
+	// silent tells that the minion did not say what it was running when it was last asked.
 	silent bool
+	// minionError is what it said instead, if anything.
+	minionError string
 }
 
 // next moves on to the try's next job.
-func (j *job) next() { *j = job{number: j.number + 1} }
-
-// jobID is the same for a stage's tries that were opened in one second, which lets them share a job.
-// The ids of all tries of the same work in a stage are of one family.
-func jobID(t *worker.Task, w work, number int) string {
-	const jobsPerTry = 1000
-	return salt.JobID(fmt.Sprintf("%s/%s/%s", t.Run, t.Stage, w.doing), t.Opened, t.Try*jobsPerTry+number%jobsPerTry)
-}
+func (j *job) next() { *j = job{number: j.number + 1, resent: j.resent} }
 
 // pursue takes the try's current job as far as it goes without waiting. Its error is one for a worker.Func to return.
 func (b *bridge) pursue(ctx context.Context, t *worker.Task, j *job, w work) (salt.Return, error) {
 	if j.id == "" {
-		j.id = jobID(t, w, j.number)
+		return salt.Return{}, b.publish(ctx, t, j, w)
 	}
 	if answer := b.inbox.collect(t.Target, j.id); answer != nil {
 		return *answer, nil
 	}
-	if j.published && !t.Last() {
+	if j.published {
 		if err := b.stillRunning(ctx, t, j, w); err != nil {
 			return salt.Return{}, err
 		}
 	}
-	if j.published || t.Last() || (w.once && !j.unsent) {
-		cached, err := b.jobs.Ask(ctx, j.id)
-		if err != nil {
-			return salt.Return{}, err
-		}
-		if answer, ok := cached.Returns[t.Target]; ok {
-			return answer, nil
-		}
-		j.published = j.published || cached.Sent[t.Target]
-		j.unsent = !j.published
+	cached, err := b.jobs.Ask(ctx, j.id)
+	if err != nil {
+		return salt.Return{}, err
 	}
-	if !j.published {
-		return salt.Return{}, b.publish(ctx, t, j, w)
+	if answer, ok := cached.Returns[t.Target]; ok {
+		return answer, nil
 	}
-	return salt.Return{}, b.unanswered(ctx, t, j, w)
+	switch forgettable := b.w.Clock().Since(salt.JobTime(j.id)) > cacheKeeps; {
+	case j.published:
+		return salt.Return{}, b.unanswered(ctx, t, j, w)
+	case cached.WentTo(t.Target), !cached.Published && forgettable:
+		j.published = true
+		return b.pursue(ctx, t, j, w)
+	case cached.Published: // without this minion
+		j.id = ""
+	}
+	j.fromEarlierTry = false
+	return salt.Return{}, b.publish(ctx, t, j, w)
 }
 
 // stillRunning asks the minion after a job. It returns nil if there is cause to look for the answer in the job cache.
 func (b *bridge) stillRunning(ctx context.Context, t *worker.Task, j *job, w work) error {
-	if b.w.Clock().Since(j.heard) < interval/4 {
+	if b.w.Clock().Since(j.heard) < interval/4 && !t.Last() {
 		return j.working(w)
 	}
 	running, err := b.running.Ask(ctx, t.Target)
 	if err != nil {
 		return err
 	}
-	j.heard = b.w.Clock().Now()
-	processes, answered := running[t.Target]
-	j.silent = !answered
+	processes, answered := running.Values[t.Target]
+	j.heard, j.silent, j.minionError = b.w.Clock().Now(), !answered, running.Errors[t.Target]
 	switch {
 	case slices.ContainsFunc(processes, func(p salt.Process) bool { return p.JID == j.id }):
-		j.missing = time.Time{}
+		j.missing, j.fromEarlierTry = time.Time{}, false
 		return j.working(w)
 	case j.silent: // it may be cut off, and at work all the same
 		j.missing = time.Time{}
@@ -113,15 +117,30 @@ func (b *bridge) stillRunning(ctx context.Context, t *worker.Task, j *job, w wor
 	return nil
 }
 
-// unanswered decides about a job that went out, and whose answer is not in the job cache.
+// unanswered decides about a job that went out, is not seen running, and has no answer in the job cache.
 func (b *bridge) unanswered(ctx context.Context, t *worker.Task, j *job, w work) error {
-	switch gone := j.heard.Sub(j.missing); {
-	case t.Last() || j.missing.IsZero():
+	const advice = "check the host, then use `muster retry`; for states that are safe to repeat, set resend: true"
+	var gone time.Duration
+	if !j.silent {
+		gone = j.heard.Sub(j.missing)
+	}
+	switch {
+	case t.Last() && w.resend:
+	case t.Last() && j.silent:
+		return worker.Fail(api.ReasonOutcomeUnknown, "%v; %s", j.working(w), advice)
 	case w.resend && !j.resent && gone >= resendAfter:
-		return b.send(ctx, t, j, w)
-	case gone >= lostAfter:
-		return worker.Fail(reasonJobLost,
-			"the minion is no longer %s and gave no result for job %s; it may have restarted", w.doing, j.id)
+		if w.isState && !t.Check {
+			t.Record("resent", j.id) // what the lost job changed is not known
+		}
+		*j = job{number: j.number, resent: true}
+		return b.publish(ctx, t, j, w)
+	case gone < lostAfter && !t.Last():
+	case !w.resend:
+		return worker.Fail(api.ReasonOutcomeUnknown, "%s; %s", j.lost(w), advice)
+	case w.isState:
+		return worker.Fail(api.ReasonOutcomeUnknown, "the states were sent a second time, but %s", j.lost(w))
+	default:
+		return worker.Fail(reasonJobLost, "%s", j.lost(w))
 	}
 	return j.working(w)
 }
@@ -131,65 +150,87 @@ func (b *bridge) publish(ctx context.Context, t *worker.Task, j *job, w work) er
 	if t.Last() && j.refusal != nil {
 		return j.refusal
 	}
-	if justAnswered := j.number > 0 && !w.once && j.refusal == nil; justAnswered {
+	if justAnswered := j.number > 0 && !w.isState && j.refusal == nil; justAnswered {
 		return b.send(ctx, t, j, w)
 	}
 	running, err := b.running.Ask(ctx, t.Target)
 	if err != nil {
 		return err
 	}
-	processes, answered := running[t.Target]
+	processes, answered := running.Values[t.Target]
 	if !answered {
-		return b.explainSilence(ctx, t)
+		return b.explainNoAnswer(ctx, t, running.Errors[t.Target])
 	}
 	i := slices.IndexFunc(processes, salt.Process.IsState)
-	if !w.once || i < 0 {
+	if !w.isState || i < 0 {
 		return b.send(ctx, t, j, w)
 	}
-	if busy := processes[i]; !salt.SameFamily(j.id, busy.JID) {
-		j.unsent = false // by the time it ends, a bridge that has since stopped may have got this job through
+	if busy := processes[i]; busy.JID != lastJob(t).ID {
 		return worker.Waiting("the minion is busy with %s (job %s)", busy.Function, busy.JID)
 	}
-	// It is this very work, from a try that ran out of time.
+	// It is this very work, from before a `muster retry`.
 	j.id, j.published, j.heard = processes[i].JID, true, b.w.Clock().Now()
-	b.w.Wake(t.Target) // so that the inbox expects it
+	b.inbox.expect(t.Target, j.id)
+	if err := noteJob(ctx, t, j); err != nil {
+		return err
+	}
 	return j.working(w)
 }
 
-// publication is a job as the key of a batch.
-type publication struct{ jid, function, args string }
-
+// send gives the job an id if it has none, and publishes it. If the answer to that is lost, only the job cache can tell
+// whether the job went out.
 func (b *bridge) send(ctx context.Context, t *worker.Task, j *job, w work) error {
 	args, err := json.Marshal(w.args)
 	if err != nil {
 		return err
 	}
+	c := call{run: t.Run, stage: t.Stage, function: w.function, args: string(args), once: w.isState}
+	answeredAt := b.w.Clock().Now()
+	if err := t.Begin(func() error { return b.prepare(ctx, t, j, c) }); err != nil {
+		return err
+	}
+	if b.w.Clock().Since(answeredAt) > interval { // the coordinator was away, and by now the minion may be
+		b.w.Wake(t.Target)
+		return worker.Waiting("not begun")
+	}
 	return t.Begin(func() error {
-		// If the answer to this request is lost, only the job cache can tell whether the job went out.
-		j.unsent = false
-		// Of a second sending not even the cache can tell, so that counts whatever the answer.
-		if j.resent = j.published; j.resent && w.once {
-			t.Record("resent", j.id) // what the lost run changed is not known
-		}
-		sent, err := b.starts.Ask(ctx, publication{j.id, w.function, string(args)}, t.Target)
-		if j.refusal = err; err == nil && !sent[t.Target] {
-			j.refusal = errors.New("the master did not send the job; is the minion's key still accepted?")
+		b.inbox.expect(t.Target, j.id)
+		sent, err := b.launcher.send(ctx, c, j.id, t.Target)
+		if j.refusal = err; err == nil && !sent {
+			j.id, j.refusal = "", errNotSent
 		}
 		if j.refusal != nil {
 			return j.refusal
 		}
-		j.published, j.heard, j.missing = true, b.w.Clock().Now(), time.Time{}
+		j.published, j.heard = true, b.w.Clock().Now()
 		return j.working(w)
 	})
 }
 
-func (b *bridge) start(ctx context.Context, p publication, minions []string) (map[string]bool, error) {
-	return b.client.Start(ctx, p.jid, p.function, json.RawMessage(p.args), minions...)
+// prepare makes sure that the job has an id, and that a state's is in the run's log.
+func (b *bridge) prepare(ctx context.Context, t *worker.Task, j *job, c call) error {
+	record := func(id string) error {
+		if j.id = id; !c.once {
+			return nil
+		}
+		return noteJob(ctx, t, j)
+	}
+	if j.id != "" {
+		return record(j.id)
+	}
+	return b.launcher.reserve(ctx, c, t.Target, record)
 }
 
 func (j *job) working(w work) error {
-	if j.silent {
+	switch {
+	case j.minionError != "":
+		return worker.Working("while %s (job %s), the minion answers with an error: %s", w.doing, j.id, j.minionError)
+	case j.silent:
 		return worker.Working("the minion stopped answering while %s (job %s)", w.doing, j.id)
 	}
 	return worker.Working("still %s (job %s)", w.doing, j.id)
+}
+
+func (j *job) lost(w work) string {
+	return "the minion is no longer " + w.doing + " and gave no result for job " + j.id + "; it may have restarted"
 }

@@ -83,10 +83,10 @@ func (b *bridge) registered(ctx context.Context, t *worker.Task, p action.SaltRe
 	return nil
 }
 
-// proveKey returns nil if the minion with the accepted key answers.
+// proveKey returns nil if the minion with the accepted key answers, be it with an error.
 func (b *bridge) proveKey(ctx context.Context, t *worker.Task, key salt.Key, r *keyWork, mayReplace bool) error {
 	answered, err := b.pings.Ask(ctx, t.Target)
-	if err != nil || answered[t.Target] {
+	if err != nil || answered.Values[t.Target] || answered.Errors[t.Target] != "" {
 		return err
 	}
 	if r.silent.IsZero() {

@@ -13,15 +13,18 @@ func (b *bridge) reachable(ctx context.Context, t *worker.Task, _ action.SaltRea
 	if err != nil {
 		return err
 	}
-	if !answered[t.Target] {
-		return b.explainSilence(ctx, t)
+	if !answered.Values[t.Target] {
+		return b.explainNoAnswer(ctx, t, answered.Errors[t.Target])
 	}
 	t.Say("it answers a ping")
 	return nil
 }
 
-// explainSilence answers for a minion which did not, with what its key has to do with it.
-func (b *bridge) explainSilence(ctx context.Context, t *worker.Task) error {
+// explainNoAnswer gives the error with which a minion answered. If it was silent, the state of its key may say why.
+func (b *bridge) explainNoAnswer(ctx context.Context, t *worker.Task, minionError string) error {
+	if minionError != "" {
+		return blocked(t, reasonMinionError, "the minion answers with an error: "+minionError)
+	}
 	keys, err := b.keys.Ask(ctx)
 	if err != nil {
 		return err

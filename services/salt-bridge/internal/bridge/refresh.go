@@ -43,7 +43,7 @@ func (b *bridge) refresh(ctx context.Context, t *worker.Task, _ action.SaltRefre
 			return err
 		}
 		if !ok || answer.Code != 0 {
-			return worker.Fail(reasonRefreshFailed, "%s failed: %s", step.function, answer.Text())
+			return worker.Fail(reasonRefreshFailed, "%s failed: %s (job %s)", step.function, answer.Text(), j.id)
 		}
 	}
 	t.Say("modules, grains and pillar are fresh")

@@ -27,30 +27,54 @@ func (b *bridge) state(ctx context.Context, t *worker.Task, p action.SaltStatePa
 	if t.Check {
 		verb, args["test"] = "testing ", true
 	}
-	w := work{function: "state.sls", args: args, doing: verb + strings.Join(p.States, ", "), once: true, resend: p.Resend}
-	for j := worker.Memory[job](t); ; j.next() {
+	w := work{
+		function: "state.sls", args: args, doing: verb + strings.Join(p.States, ", "),
+		isState: true, resend: p.Resend || t.Check,
+	}
+	j := worker.Memory[job](t)
+	if *j == (job{}) {
+		*j = notedJob(t)
+	}
+	for ; ; j.next() {
 		answer, err := b.pursue(ctx, t, j, w)
 		if err != nil {
 			return err
 		}
-		switch states, err := answer.States(); {
-		case errors.Is(err, salt.ErrBusy): // another job got in first, and this one applied nothing
-		case err != nil:
-			return worker.Fail(reasonStateError, "%v", err)
+		states, err := answer.States()
+		if errors.Is(err, salt.ErrBusy) { // another job got in first, and this one applied nothing
+			continue
+		}
+		reason := reasonStateError
+		if err == nil {
+			reason, err = judgeStates(t, p, states, answer.Code)
+		}
+		switch {
+		case err == nil:
+			return nil
+		case j.fromEarlierTry: // its outcome is known, and this try is the retry that it calls for
 		default:
-			return judgeStates(t, states, answer.Code)
+			return worker.Fail(reason, "%v (job %s)", err, j.id)
 		}
 	}
 }
 
-func judgeStates(t *worker.Task, states []salt.State, code int) error {
+// judgeStates records what the states changed. If the try has failed, it returns the reason and the message.
+func judgeStates(t *worker.Task, p action.SaltStateParams, states []salt.State, code int) (reason string, err error) {
+	if len(states) == 0 { // Salt gives this the code of a failed state
+		empty := strings.Join(p.States, ", ") + " rendered to no states on this minion"
+		if !p.AllowEmpty {
+			return reasonStateError, errors.New(empty + "; if that is expected, set allow_empty: true")
+		}
+		t.Say("%s", empty)
+		return "", nil
+	}
 	var failed, changed []string
 	for _, s := range states {
 		switch {
 		case s.Failed:
 			failed = append(failed, s.Name+": "+s.Comment)
 		case s.Untried && !t.Check: // `test: True` in the minion's configuration, grains or pillar
-			failed = append(failed, s.Name+" was only tested, as on a minion with test: True: "+s.Comment)
+			failed = append(failed, s.Name+" was only tested, as on a minion with test: True")
 		case s.Changed:
 			changed = append(changed, s.Name)
 		}
@@ -60,16 +84,16 @@ func judgeStates(t *worker.Task, states []salt.State, code int) error {
 	}
 	switch {
 	case len(failed) > 0:
-		return worker.Fail(reasonStateFailed, "%d of %s failed: %s",
+		return reasonStateFailed, fmt.Errorf("%d of %s failed: %s",
 			len(failed), countStates(len(states)), strings.Join(first(failed, maxFailures), "; "))
 	case code != 0:
-		return worker.Fail(reasonStateError, "no state failed, but the minion returned code %d", code)
+		return reasonStateError, fmt.Errorf("no state failed, but the minion returned code %d", code)
 	case t.Check:
 		t.Say("%d of %s would change", len(changed), countStates(len(states)))
 	default:
 		t.Say("%s succeeded, %d changed", countStates(len(states)), len(changed))
 	}
-	return nil
+	return "", nil
 }
 
 func countStates(n int) string {

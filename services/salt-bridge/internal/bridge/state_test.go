@@ -7,12 +7,15 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/muster-fleet/muster/internal/salt"
+	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/worker"
 )
 
 func TestAStateThatWasOnlyTestedPassesOnlyACheck(t *testing.T) {
 	states, err := salt.Return{Value: []byte(`{"pkg_|-ntp_|-ntp_|-installed": {"result": null}}`)}.States()
 	require.NoError(t, err)
-	assert.NoError(t, judgeStates(&worker.Task{Check: true}, states, 0))
-	assert.ErrorContains(t, judgeStates(&worker.Task{}, states, 0), "ntp (pkg.installed) was only tested")
+	_, err = judgeStates(&worker.Task{Check: true}, action.SaltStateParams{}, states, 0)
+	assert.NoError(t, err)
+	_, err = judgeStates(&worker.Task{}, action.SaltStateParams{}, states, 0)
+	assert.ErrorContains(t, err, "ntp (pkg.installed) was only tested")
 }

@@ -109,11 +109,11 @@ func (b *bridge) listKeys(ctx context.Context, _ ...string) (map[string]salt.Key
 	return keys, err
 }
 
-func (b *bridge) ping(ctx context.Context, ids ...string) (map[string]bool, error) {
+func (b *bridge) ping(ctx context.Context, ids ...string) (salt.Answers[bool], error) {
 	at := b.fleet.now()
 	answered, err := b.client.Ping(ctx, ids...)
 	if err == nil {
-		b.fleet.pinged(ids, answered, at)
+		b.fleet.pinged(ids, answered.Values, at)
 	}
 	return answered, err
 }
