@@ -21,10 +21,10 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// sitePillar makes m1 and m2 hypervisors, each of which lists the VMs of both and of a third.
+// sitePillar makes m1, m2 and m6 hypervisors, each of which lists the VMs of all three and of a fourth.
 const sitePillar = `
 greeting: hello
-{% if grains.id in ["m1", "m2"] %}
+{% if grains.id in ["m1", "m2", "m6"] %}
 salt:
   control:
     enabled: true
@@ -32,17 +32,20 @@ salt:
       internal:
         engine: virt
         domain: lab
+        cloud_init: {user_data: {password: cluster-password}}
         node:
-          ctl01: {provider: m1}
+          ctl01: {provider: m1, cloud_init: {user_data: {password: node-password}}}
           second: {name: ctl02, provider: m2}
           ctl03: {provider: elsewhere}
       cloud: {engine: cloud, domain: lab, node: {far: {provider: m1}}}
-      logs: {engine: virt, domain: logs.lab, node: {log01: {provider: m1}}}
+      logs: {engine: virt, domain: logs.lab, node: {log01: {provider: m1}, 2: {name: log02, provider: m6}}}
+      unused: {engine: virt, domain: lab}
 {% endif %}
+minion_blackout: {{ salt["file.file_exists"](grains.scratch ~ "/blackout") }}
 {% if salt["file.file_exists"](grains.scratch ~ "/broken") %}{{ no.such.thing }}{% endif %}
 `
 
-// site is a master with the minions m1 to m5.
+// site is a master with the minions m1 to m6. m6 runs Salt 3007, whichever release the others run.
 type site struct {
 	*saltlab.Master
 	minions map[string]*saltlab.Minion
@@ -58,6 +61,7 @@ func TestARealMaster(t *testing.T) {
 		id := fmt.Sprint("m", i)
 		s.minions[id] = s.StartMinion(id)
 	}
+	s.minions["m6"] = s.StartMinionOf("3007", "m6")
 	s.PresentKeys("m10")
 	if !t.Run("a run through a bad proxy and a restart of salt-api applies its state once", s.runThroughFaults) {
 		return
@@ -69,7 +73,9 @@ func TestARealMaster(t *testing.T) {
 		"sources":                          s.sources,
 		"states":                           s.states,
 		"a state that restarts its minion": s.restartingState,
+		"a state that reboots runs once":   s.rebootingState,
 		"a rebuilt host, and then none":    s.rebuild,
+		"refusals":                         s.refusals,
 	} {
 		tests.Go(func() { t.Run(name, test) })
 	}
@@ -81,7 +87,7 @@ func (s *site) runThroughFaults(t *testing.T) {
 	sh := shell(t, proxy.URL, s.Password, "MUSTER_SALT_CA_FILE="+proxy.CAFile)
 	var out bytes.Buffer
 	cmd := sh.Command("muster", "run", "--json", sh.File(`
-targets: {all: ["m[1:5]"]}
+targets: {all: ["m[1:6]"]}
 stages:
   - {name: registered, action: salt.registered, targets: all, with: {accept: true}, barrier: true}
   - {name: reachable, action: salt.reachable, targets: all, barrier: true}
@@ -133,7 +139,7 @@ stages:
 		"brief m10": "failed key_pending: its key is still waiting to be accepted",
 		"full m1":   "failed state_failed: 1 of 1 state failed: disk (test.fail_without_changes): the disk is full",
 	} {
-		assert.Equal(t, want, verdict(rows[row])+": "+rows[row].Message)
+		assert.Contains(t, verdict(rows[row])+": "+rows[row].Message, want)
 	}
 }
 
@@ -148,11 +154,20 @@ func (s *site) sources(t *testing.T) {
 		require.NoError(t, err)
 		return found
 	}
-	assert.Equal(t, []api.Found{{Name: "m1"}, {Name: "m2"}}, find(action.SaltSource, "I@salt:control and m*"))
+	assert.Equal(t, []api.Found{{Name: "m1"}, {Name: "m2"}, {Name: "m6"}}, find(action.SaltSource, "I@salt:control and m*"))
 	assert.Empty(t, find(action.SaltSource, "I@no:such"))
-	assert.Equal(t,
-		[]api.Found{{Name: "ctl01.lab", Parent: "m1"}, {Name: "ctl02.lab", Parent: "m2"}, {Name: "log01.logs.lab", Parent: "m1"}},
-		find(action.SaltControlSource, "I@salt:control"))
+	assert.Equal(t, []api.Found{
+		{Name: "ctl01.lab", Parent: "m1"}, {Name: "ctl02.lab", Parent: "m2"},
+		{Name: "log01.logs.lab", Parent: "m1"}, {Name: "log02.logs.lab", Parent: "m6"},
+	}, find(action.SaltControlSource, "I@salt:control"))
+
+	t.Log("salt_control has asked for names, and for no password")
+	assert.True(t, s.JobsHold("log02"))
+	assert.False(t, s.JobsHold("cluster-password"))
+	assert.False(t, s.JobsHold("node-password"))
+
+	t.Log("a 3007 minion lists its VMs with no other hypervisor's help")
+	assert.Equal(t, []api.Found{{Name: "log02.logs.lab", Parent: "m6"}}, find(action.SaltControlSource, "m6"))
 }
 
 // restartState stops its minion the first time, as a service.running that watches its configuration does.
@@ -171,12 +186,12 @@ after:
 func (s *site) restartingState(t *testing.T) {
 	b, m4 := startBridge(t, s.Master), s.minions["m4"]
 	s.WriteState("restart", restartState)
-	opened := b.Open(apply("m4", "restart"))
+	opened := b.Open(try(action.SaltState, "m4", object{"states": []string{"restart"}, "resend": true}))
 	awaitFile(t, m4, "restart")
 	// The test is the service manager, which signals the daemon alone.
 	require.NoError(t, syscall.Kill(m4.PID(), syscall.SIGTERM))
-	m4.Wait()
-	_ = syscall.Kill(-m4.PID(), syscall.SIGKILL) // and then what is left: on a busy host the job can outlive its daemon
+	m4.Await(t, "received a SIGTERM")
+	m4.Kill() // and then what is left: a 3006 daemon waits for its job, and on a busy host the job can outlive its daemon
 	s.StartMinion("m4")
 	assert.Contains(t, succeeded(t, opened.Result(), "2 states succeeded").Changes, "resent")
 	assert.Equal(t, "ran\n", read(m4, "after"))
@@ -184,6 +199,36 @@ func (s *site) restartingState(t *testing.T) {
 	t.Log("a refresh notices a pillar that does not render")
 	touch(t, m4, "broken")
 	failed(t, b.Do(try(action.SaltRefresh, "m4", nil)), "refresh_failed", "pillar does not render")
+}
+
+// rebootState counts its runs. The first lasts until the test, in place of a reboot, kills the minion's processes.
+const rebootState = `
+reboot:
+  cmd.run:
+    - name: test -e reboots && first=false || first=true; echo once >> reboots; if $first; then sleep 600; fi
+    - cwd: {{ grains.scratch }}
+`
+
+func (s *site) rebootingState(t *testing.T) {
+	s.WriteState("reboot", rebootState)
+	host := s.minions["m6"]
+	sh := shell(t, s.URL, s.Password)
+	args := []string{"run", "--id", "reboot", sh.File(`
+targets: {all: [m6]}
+stages: [{name: reboot, action: salt.state, targets: all, with: {states: reboot}, retries: 2, retry_delay: 0}]
+`)}
+	first := sh.Start("muster", args...)
+	awaitFile(t, host, "reboots")
+	host.Kill()
+	first.Kill() // so another bridge takes the try over
+	s.StartMinionOf("3007", "m6")
+
+	report, code := sh.Report(args...)
+	assert.Equal(t, 1, code)
+	row := musterlab.Rows(report)["reboot m6"]
+	assert.Equal(t, "failed outcome_unknown", verdict(row))
+	assert.Contains(t, row.Message, "resend: true")
+	assert.Equal(t, "once\n", read(host, "reboots"))
 }
 
 func (s *site) rebuild(t *testing.T) {

@@ -56,7 +56,7 @@ func TestPipeline04NoVMsIsNotAllUp(t *testing.T) {
 	ended := p.sh.Run("muster", "run", p.sh.File(awaitVMs))
 	assert.Equal(t, 2, ended.Code)
 	assert.Contains(t, ended.Err, "vms")
-	assert.Equal(t, 1, p.sent(`"unmask":true`))
+	assert.Equal(t, 1, p.sent("pillar.keys"))
 }
 
 func TestPipeline05OnlyAnAcceptedKeyOfThatVeryNamePasses(t *testing.T) {
@@ -175,7 +175,7 @@ func TestPipeline11OnlyOutcomesOfStatesAreASuccess(t *testing.T) {
 	})
 	const plan = `
 targets: {all: [%s]}
-stages: [{name: ntp, action: salt.state, targets: all, with: {states: ntp}, timeout: %s}]
+stages: [{name: ntp, action: salt.state, targets: all, with: {states: ntp, resend: true}, timeout: %s}]
 `
 	assert.Equal(t, map[string]string{
 		"ntp no": "failed state_error", "ntp text": "failed state_error", "ntp render": "failed state_error",

@@ -45,6 +45,8 @@ type bridge struct {
 	*bustest.Bus
 	master *saltlab.Master
 	stop   func()
+	// classify takes effect at the next start.
+	classify bool
 }
 
 func startBridge(t testing.TB, master *saltlab.Master) *bridge {
@@ -55,11 +57,11 @@ func startBridge(t testing.TB, master *saltlab.Master) *bridge {
 }
 
 func (b *bridge) start() {
-	m, cfg := b.master, b.Worker()
+	m, cfg, classify := b.master, b.Worker(), b.classify
 	cfg.Holder = "only"
 	b.stop = b.Go(func(ctx context.Context) error {
 		return saltbridge.Run(ctx, saltbridge.Config{
-			Worker: cfg, URL: m.URL, Username: m.Username, Password: m.Password, EAuth: m.EAuth, Classify: true,
+			Worker: cfg, URL: m.URL, Username: m.Username, Password: m.Password, EAuth: m.EAuth, Classify: classify,
 		})
 	})
 }

@@ -1,9 +1,11 @@
 package salt_test
 
 import (
+	"regexp"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/muster-fleet/muster/internal/bustest"
 	"github.com/muster-fleet/muster/pkg/action"
@@ -27,10 +29,16 @@ dependent:
     - require: [broken]
 `
 
-const classifyState = `
-reclass/minion/classify:
-  event.send:
-    - data: {id: m1, node_os: noble}
+const commandState = `
+migrate:
+  cmd.run:
+    - name: true --password hunter2; exit 17
+`
+
+const emptyState = `
+{% if pillar.get("wants_motd") %}
+motd: test.nop
+{% endif %}
 `
 
 func (s *site) states(t *testing.T) {
@@ -60,11 +68,24 @@ func (s *site) states(t *testing.T) {
 	result = failed(t, b.Do(apply("m3", "unreadable")), "state_error", "'no' is undefined")
 	assert.NotContains(t, result.Message, "hunter2")
 
-	t.Log("a minion asks to be classified, for itself")
-	s.WriteState("classify", classifyState)
-	succeeded(t, b.Do(apply("m3", "classify")), "1 state succeeded")
-	asked, _ := bustest.Await(b.Bus, "muster.event.minion.classify.m3", 0, func(api.Classification) bool { return true })
-	assert.Equal(t, map[string]any{"id": "m1", "node_os": "noble"}, asked.NodeData)
+	t.Run("a failed command has an exit code and a job id", func(t *testing.T) {
+		s.WriteState("command", commandState)
+		message := failed(t, b.Do(apply("m3", "command")), "state_failed", "migrate (cmd.run): exit code 17").Message
+		assert.NotContains(t, message, "hunter2")
+		id := regexp.MustCompile(`\(job (\d{20})\)$`).FindStringSubmatch(message)
+		require.NotNil(t, id, "no id that fits Salt's PostgreSQL job cache in %q", message)
+		job, err := s.Client.Job(t.Context(), id[1])
+		require.NoError(t, err)
+		assert.Contains(t, string(job.Returns["m3"].Value), "exit 17")
+	})
+	t.Run("an SLS that renders to nothing", func(t *testing.T) {
+		s.WriteState("optional", emptyState)
+		optional := apply("m3", "optional")
+		failed(t, b.Do(optional), "state_error", "optional rendered to no states on this minion; if that is expected, set allow_empty")
+		optional.With["allow_empty"] = true
+		assert.False(t, succeeded(t, b.Do(optional), "rendered to no states").Changed)
+	})
+	t.Run("classification", func(t *testing.T) { s.classification(t, b) })
 
 	t.Log("a bridge that has restarted finds its job, and the next try waits its turn")
 	s.WriteState("again", "again:\n  cmd.run:\n    - cwd: {{ grains.scratch }}\n"+
@@ -79,4 +100,14 @@ func (s *site) states(t *testing.T) {
 	succeeded(t, first.Result(), "1 state succeeded, 1 changed")
 	succeeded(t, second.Result(), "1 state succeeded, 1 changed")
 	assert.Equal(t, "ran\n", read(m3, "again"))
+
+	t.Run("a minion's error is not silence", func(t *testing.T) {
+		touch(t, m3, "blackout")
+		failed(t, b.Do(try(action.SaltRefresh, "m3", nil)), "refresh_failed", "blackout")
+		for _, try := range []bustest.Try{try(action.SaltReachable, "m3", nil), apply("m3", "site.greeting")} {
+			opened := b.Open(try)
+			assert.Contains(t, opened.Progress("minion"), "Minion in blackout mode")
+			opened.Close()
+		}
+	})
 }
