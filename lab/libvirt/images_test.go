@@ -36,6 +36,17 @@ func serveAndHangUp(t *testing.T, image []byte) (url string) {
 	return server.URL
 }
 
+// serveAndBreakOff sends a file in chunks, and drops the connection before the chunk that ends it.
+func serveAndBreakOff(t *testing.T, image []byte) (url string) {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		_, _ = w.Write(image)
+		_ = http.NewResponseController(w).Flush()
+		panic(http.ErrAbortHandler)
+	}))
+	t.Cleanup(server.Close)
+	return server.URL
+}
+
 // rawDisks returns two disks of 4MiB, with an MBR and a GPT. Their last 3MiB are random letters, which compress.
 func rawDisks() (mbr, gpt []byte) {
 	mbr = make([]byte, 4<<20)
@@ -83,6 +94,13 @@ func TestAnImageThatIsCutOffIsRefused(t *testing.T) {
 			failed(t, from(serveAndHangUp(t, image)), "bad_image", "disk system has 1MiB, and the image needs 4MiB")
 		})
 	}
+	t.Run("chunks that break off", func(t *testing.T) {
+		before := s.Volumes()
+		for _, length := range []int{100, 2 << 20} { // before the upload begins, and during it
+			failed(t, from(serveAndBreakOff(t, mbr[:length])), "bad_image", "the download broke off")
+		}
+		assert.Equal(t, before, s.Volumes())
+	})
 	t.Run("no length and no partition table", func(t *testing.T) {
 		failed(t, from(serveAndHangUp(t, bootDisk(halt)[:4<<20])), "bad_image", "it may be cut off; give a checksum")
 	})
@@ -184,7 +202,7 @@ func TestTheImagesOfAHypervisor(t *testing.T) {
 			assert.Equal(t, poolDir+upload, backing.Source.File.File)
 		}
 		for _, name := range []string{"old", "kept", "unwanted", "new"} {
-			succeeded(t, s.Do(removal(name, nil)))
+			succeeded(t, s.Do(removal(name, with{"force": name == "unwanted"})))
 			assert.NotContains(t, strings.Join(s.Volumes(), " "), "muster."+name+".")
 		}
 		assert.FileExists(t, s.VolumePath(upload))

@@ -21,6 +21,8 @@ type download struct {
 	body  io.ReadCloser
 	stall *time.Timer
 	abort context.CancelCauseFunc
+	// aborted returns an error once muster itself has ended the download.
+	aborted func() error
 
 	// length is 0 if the server gives none.
 	length uint64
@@ -32,7 +34,8 @@ type download struct {
 // get keeps the URL out of its errors, since its query may be a signature.
 func get(ctx context.Context, client *http.Client, address string) (*download, error) {
 	ctx, abort := context.WithCancelCause(ctx)
-	d := &download{body: http.NoBody, abort: abort, stall: time.AfterFunc(stallLimit, func() { abort(errStalled) })}
+	d := &download{body: http.NoBody, abort: abort, aborted: ctx.Err}
+	d.stall = time.AfterFunc(stallLimit, func() { abort(errStalled) })
 	if err := d.open(ctx, client, address); err != nil {
 		d.Close()
 		return nil, err
@@ -84,10 +87,14 @@ func versionOf(response *http.Response) string {
 	return fmt.Sprintf("%x", sum[:8])
 }
 
-// Read puts the stall timer off for as long as bytes arrive.
+// Read puts the stall timer off for as long as bytes arrive. A download without a length that breaks off is Unusable.
 func (d *download) Read(p []byte) (int, error) {
 	d.stall.Reset(stallLimit)
-	return d.body.Read(p)
+	n, err := d.body.Read(p)
+	if err != nil && !errors.Is(err, io.EOF) && d.length == 0 && d.aborted() == nil {
+		err = Unusable("it is cut off: the download broke off, and its server gives no length")
+	}
+	return n, err
 }
 
 func (d *download) Close() {
