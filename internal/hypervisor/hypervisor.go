@@ -196,8 +196,6 @@ type Resources struct {
 	PoolFree uint64
 	// LogsToPool tells that a domain's ConsoleLog may be a volume of the pool.
 	LogsToPool bool
-	// PoolShared tells that the pool is a network file system. A directory on such a file system is not recognised.
-	PoolShared bool
 }
 
 // Status is what can change about a domain without defining it again.

@@ -44,6 +44,11 @@ func TestTwoHypervisorsWithOnePool(t *testing.T) {
 	uri := "MUSTER_LIBVIRT_URI=qemu:///system?socket=" + filepath.Join(sockets, "{host}")
 	shared, separate := musterlab.NewShell(t, uri, "MUSTER_LIBVIRT_POOL=shared"), musterlab.NewShell(t, uri)
 	disk := filepath.Join(pool, "muster.db.system.qcow2")
+	volumesOf := func(t *testing.T, name string) []string {
+		files, err := filepath.Glob(filepath.Join(pool, "muster."+name+".*"))
+		require.NoError(t, err)
+		return files
+	}
 	succeeded(t, stage(shared, "vm.present", small, on("kvm01", "db"))["db"])
 
 	t.Run("no twin is made, and a dead hypervisor holds nobody up", func(t *testing.T) {
@@ -79,9 +84,23 @@ func TestTwoHypervisorsWithOnePool(t *testing.T) {
 	})
 	t.Run("the disks of a VM on the other hypervisor stay", func(t *testing.T) {
 		kvm01.PowerOff("db")
-		failed(t, stage(shared, "vm.absent", "", on("kvm02", "db"))["db"], "volume_in_use", "may have migrated")
+		failed(t, stage(shared, "vm.absent", "", on("kvm02", "db"))["db"], "volume_in_use", "may be on another hypervisor")
 		require.FileExists(t, disk)
 		failed(t, stage(shared, "vm.present", small, on("kvm02", "db"))["db"], "volume_in_use", "may have migrated")
+	})
+	t.Run("also if it has no claim, as in the first format, and its hypervisor is silent", func(t *testing.T) {
+		require.NoError(t, os.Remove(filepath.Join(pool, "muster.db.defined")))
+		for _, sh := range []*musterlab.Shell{shared, shared.With("MUSTER_LIBVIRT_HYPERVISORS=dead")} {
+			failed(t, stage(sh, "vm.absent", "", on("kvm02", "db"))["db"], "volume_in_use", "may be on another hypervisor")
+			require.FileExists(t, disk)
+		}
+	})
+	t.Run("an unfinished VM is removed only where it was begun", func(t *testing.T) {
+		const beyondQcow2 = ", disks: [{}, {name: data, size: 4096TiB}]"
+		failed(t, stage(shared, "vm.present", small+beyondQcow2, on("kvm01", "half"))["half"], "hypervisor_refused", "too large")
+		failed(t, stage(shared, "vm.absent", "", on("kvm02", "half"))["half"], "volume_in_use", "may be on another hypervisor")
+		succeeded(t, stage(shared, "vm.absent", "", on("kvm01", "half"))["half"])
+		assert.Empty(t, volumesOf(t, "half"))
 	})
 	// This is how virsh migrate leaves a VM by default: running on its new hypervisor, and still defined on the old.
 	t.Run("the disks of a VM that has migrated stay", func(t *testing.T) {
@@ -92,11 +111,13 @@ func TestTwoHypervisorsWithOnePool(t *testing.T) {
 		listed := shared.With("MUSTER_LIBVIRT_HYPERVISORS=kvm02")
 		failed(t, stage(listed, "vm.present", small, on("kvm01", "db"))["db"], "mismatch", "it is on kvm02")
 
+		kvm02.PowerOff("db")
+		failed(t, stage(listed, "vm.absent", "", on("kvm01", "db"))["db"], "volume_in_use", "kvm02 has a domain of this name")
 		succeeded(t, stage(shared, "vm.absent", "keep_volumes: true", on("kvm01", "db"))["db"])
+		failed(t, stage(shared, "vm.absent", "", on("kvm01", "db"))["db"], "volume_in_use", "may be on another hypervisor")
+		require.FileExists(t, disk)
 		succeeded(t, stage(shared, "vm.absent", "", on("kvm02", "db"))["db"])
-		left, err := filepath.Glob(filepath.Join(pool, "muster.db.*"))
-		require.NoError(t, err)
-		assert.Empty(t, left)
+		assert.Empty(t, volumesOf(t, "db"))
 	})
 }
 

@@ -79,7 +79,7 @@ func TestDisksWithoutTheirDomainGoOnlyByForce(t *testing.T) {
 	s.succeeds(vm("ctl01", nil))
 	undefineByHand()
 	s.succeeds(removal("ctl01", with{"keep_volumes": true}))
-	s.fails(removal("ctl01", nil), "volume_in_use", "it may have migrated")
+	s.fails(removal("ctl01", nil), "volume_in_use", "may be on another hypervisor")
 	s.fails(vm("ctl01", nil), "volume_in_use", "run vm.absent with force and keep_volumes")
 
 	s.succeeds(removal("ctl01", with{"force": true, "keep_volumes": true}))
@@ -97,18 +97,39 @@ func TestAVMThatWasRemovedWithItsDisksIsMadeAgain(t *testing.T) {
 	assert.Contains(t, s.succeeds(vm("ctl01", nil)).Changes, "disk system")
 }
 
-var onNFS = &hypervisor.Resources{CPUs: []int{0}, MemoryMiB: 4096, Networks: []string{"default"}, PoolShared: true}
-
-func TestOnANetworkPoolDisksGoOnlyWithTheirDomain(t *testing.T) {
-	s := newSiteWith(t, onNFS)
-	stop := s.serve()
-	s.succeeds(vm("ctl01", nil))
+func TestKeptVolumesGoOnlyByForce(t *testing.T) {
+	s := newSite(t)
+	s.serve()
+	s.succeeds(vm("ctl01", with{"cloud_init": with{}}))
 	s.succeeds(removal("ctl01", with{"keep_volumes": true}))
-	s.fails(removal("ctl01", nil), "volume_in_use", "other hypervisors may share the pool default")
+	s.fails(removal("ctl01", nil), "volume_in_use", "may be on another hypervisor")
 
-	s.succeeds(vm("ctl01", nil))
+	require.NoError(t, s.connect().DeleteVolume(t.Context(), virtsim.Pool, "muster.ctl01.system.qcow2"))
+	s.fails(removal("ctl01", nil), "volume_in_use", "may be on another hypervisor") // a domain needs its cloud-init disk too
+	s.succeeds(removal("ctl01", with{"force": true}))
+	assert.Empty(t, s.volumes())
+}
+
+func TestAnUnfinishedVMGoesWithoutForceOnlyIfItsDisksAreNew(t *testing.T) {
+	s := newSite(t)
+	stop := s.serve()
+	s.succeeds(vm("kept", nil))
+	s.succeeds(removal("kept", with{"keep_volumes": true}))
 	stop()
-	s.outlive(removal("ctl01", nil), 3) // the worker dies once the domain is gone
+	s.cfg.Dial = intercept(s.Dial, func(_ hypervisor.Conn, call string, write func() error) error {
+		if call == "Define" {
+			return &hypervisor.Refusal{Message: "no"}
+		}
+		return write()
+	})
+	stop = s.serve()
+	s.fails(vm("new", with{"cloud_init": with{}}), "hypervisor_refused", "no")
+	newAndOld := []with{{"name": "added"}, {"name": "system", "size": "8GiB"}}
+	s.fails(vm("kept", with{"disks": newAndOld}), "hypervisor_refused", "no")
+	s.fails(removal("kept", nil), "volume_in_use", "may be on another hypervisor")
+	s.succeeds(removal("kept", with{"force": true}))
+	stop()
+	s.outlive(removal("new", nil), 1)
 	assert.Empty(t, s.volumes())
 }
 

@@ -121,7 +121,7 @@ func (s *site) outlive(try bustest.Try, writes int32) api.Result {
 }
 
 func TestAWorkerDiesAfterEachWrite(t *testing.T) {
-	const writes = 13 // 4 for the image, 1 for the disk, 3 for cloud-init and 5 for the domain
+	const writes = 15 // 4 for the image, 2 for the disk, 3 for cloud-init and 6 for the domain
 	for before := range int32(writes) {
 		t.Run(fmt.Sprint(before+1), func(t *testing.T) {
 			s := newSite(t)
@@ -134,7 +134,7 @@ func TestAWorkerDiesAfterEachWrite(t *testing.T) {
 }
 
 func TestAWorkerDiesWhileItSeedsAKey(t *testing.T) {
-	for _, writes := range []int32{2, 3, 6} { // an empty cloud-init disk, half of one, and the definition
+	for _, writes := range []int32{3, 4, 7} { // an empty cloud-init disk, half of one, and the definition
 		t.Run(fmt.Sprint(writes), func(t *testing.T) {
 			s := newSite(t)
 			result := s.outlive(vm("ctl01", with{"minion": with{}}), writes)

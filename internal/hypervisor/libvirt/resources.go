@@ -70,9 +70,9 @@ func (c *conn) Resources(ctx context.Context, poolName string) (hypervisor.Resou
 		if err != nil {
 			return r, err
 		}
-		r.PoolFree, r.PoolShared = value(pool.Available).Value, pool.Type == "netfs"
+		r.PoolFree = value(pool.Available).Value
 		// SELinux, and NFS with root_squash, would keep virtlogd from the file, and so the domain from starting.
-		r.LogsToPool = !caps.selinux && !r.PoolShared
+		r.LogsToPool = !caps.selinux && pool.Type != "netfs"
 		r.Aliases = map[string]string{}
 		for _, machine := range caps.arch.Machines {
 			r.Machines = append(r.Machines, machine.Name)

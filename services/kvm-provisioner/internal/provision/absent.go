@@ -55,38 +55,40 @@ func (r removal) remove(ctx context.Context) error {
 			r.task.Record("volume "+volume.Name, "deleted")
 		}
 	}
-	if err := r.removeDomain(ctx); err != nil {
-		return err
+	if exists {
+		if err := r.removeDomain(ctx); err != nil {
+			return err
+		}
 	}
 	for _, volume := range volumes {
 		if err := r.deleteVolume(ctx, volume.Name); err != nil {
 			return err
 		}
 	}
-	if r.task.Say("absent on %s", r.host); foreign {
+	if !exists && (r.params.Force || !r.params.KeepVolumes) { // last, since a marker may be what allows the deletions
+		if err := r.deleteMarkers(ctx); err != nil {
+			return err
+		}
+	}
+	r.task.Say("absent on %s", r.host)
+	if foreign {
 		r.task.Say("absent on %s; the disks that muster did not make stay", r.host)
 	}
 	return nil
 }
 
-// removeDomain removes the domain if there is one, and its claim.
+// removeDomain removes the domain and its markers.
 func (r removal) removeDomain(ctx context.Context) error {
-	if r.state == "" && r.params.KeepVolumes && !r.params.Force {
-		return nil // a claim belongs to a domain elsewhere
-	}
-	if r.state == "" {
-		return r.unclaim(ctx)
-	}
-	if err := r.task.Remember(ctx, noteDomain, r.host); err != nil {
-		return err
-	}
 	if r.state != hypervisor.Stopped {
 		stop := func() error { return hypervisor.UnlessMissing(r.conn.Stop(ctx, r.name)) }
 		if err := r.task.Change("state", hypervisor.Stopped, stop); err != nil {
 			return err
 		}
 	}
-	if err := r.unclaim(ctx); err != nil {
+	if err := r.deleteMarkers(ctx); err != nil {
+		return err
+	}
+	if err := r.task.Remember(ctx, noteDomain, r.host); err != nil {
 		return err
 	}
 	undefine := func() error { return hypervisor.UnlessMissing(r.conn.Undefine(ctx, r.name)) }
@@ -113,48 +115,52 @@ func (r removal) deletableVolumes(ctx context.Context) ([]hypervisor.Volume, err
 	if dependent := r.dependent(uses, volumes); dependent != "" {
 		return nil, worker.Fail(reasonInUse, "%s; remove that first, or set keep_volumes: true", dependent)
 	}
-	if !slices.ContainsFunc(volumes, isDisk) {
+	hasDisk := slices.ContainsFunc(volumes, isDisk)
+	if hasDisk || slices.ContainsFunc(volumes, func(v hypervisor.Volume) bool { return r.isSeed(v.Name) }) {
+		if err := r.checkNotMoved(ctx); err != nil {
+			return nil, err
+		}
+	}
+	if !hasDisk {
 		return volumes, nil
 	}
 	if i := slices.IndexFunc(uses, func(use hypervisor.Use) bool { return use.Unreadable }); i >= 0 && !r.params.Force {
 		return nil, worker.Fail(reasonInUse, "libvirt on %s cannot tell whether %s is an overlay of this VM's disks; "+
 			"set keep_volumes: true, or force: true if it is not", r.host, uses[i].File)
 	}
-	if err := r.checkNotMoved(ctx); err != nil {
-		return nil, err
-	}
 	return volumes, r.checkNotLocked(ctx, volumes)
 }
 
-// checkNotMoved refuses disks without a domain, if that domain may be on another hypervisor that shares the pool.
+// checkNotMoved refuses volumes whose domain may be on another hypervisor that shares the pool. Volumes without a domain
+// on the parent pass only if this work removed that domain, or if the parent began the VM and never defined it.
 func (r removal) checkNotMoved(ctx context.Context) error {
-	if r.state != "" || r.params.Force || r.task.Remembered(noteDomain) == r.host {
+	if r.params.Force || r.holdsLocks() {
 		return nil
 	}
-	sign, err := r.signOfAMove(ctx)
-	if err != nil || sign == "" {
+	host, err := r.twin(ctx, anyState)
+	if err != nil {
 		return err
 	}
-	return worker.Fail(reasonInUse, "%s has this VM's disks but not its domain, and %s; correct the parent, "+
-		"or set force: true if no hypervisor uses the disks", r.host, sign)
+	if host != "" {
+		return worker.Fail(reasonInUse, "%s has a domain of this name, which may use the disks that %s sees; "+
+			"correct the parent, or set force: true if the two share no pool", host, r.host)
+	}
+	if r.state != "" || r.task.Remembered(noteDomain) == r.host {
+		return nil
+	}
+	if unfinished, err := r.hasVolume(ctx, r.unfinishedName()); err != nil || unfinished {
+		return err
+	}
+	return worker.Fail(reasonInUse, "%s has this VM's disks but not its domain, which may be on another hypervisor; "+
+		"correct the parent, or set force: true if no hypervisor uses the disks", r.host)
 }
 
-func (r removal) signOfAMove(ctx context.Context) (string, error) {
-	if host, err := r.twin(ctx, anyState); err != nil || host != "" {
-		return host + " has a domain of this name", err
-	}
-	if claimed, err := r.claimed(ctx); err != nil || claimed {
-		return "muster did not remove that domain, so it may have migrated", err
-	}
-	if resources, err := r.conn.Resources(ctx, r.Pool); err != nil || resources.PoolShared {
-		return "other hypervisors may share the pool " + r.Pool, err
-	}
-	return "", nil
-}
+// holdsLocks tells that the parent's domain has its disks open, so that no other can be using them.
+func (r removal) holdsLocks() bool { return r.state != "" && r.state != hypervisor.Stopped }
 
 // checkNotLocked finds a VM that runs on another hypervisor, such as after a migration that left its definition here.
 func (r removal) checkNotLocked(ctx context.Context, volumes []hypervisor.Volume) error {
-	if r.task.Check || (r.state != "" && r.state != hypervisor.Stopped) { // then this domain holds the locks
+	if r.task.Check || r.holdsLocks() {
 		return nil
 	}
 	for _, volume := range volumes {

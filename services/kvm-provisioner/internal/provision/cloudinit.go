@@ -90,8 +90,8 @@ func (b build) earlierSeeds(ctx context.Context) (names []string, err error) {
 	return names, err
 }
 
-func (b build) isSeed(volume string) bool {
-	return strings.HasPrefix(volume, b.volumeName(seedVolume)) && strings.HasSuffix(volume, ".iso")
+func (v vm) isSeed(volume string) bool {
+	return strings.HasPrefix(volume, v.volumeName(seedVolume)) && strings.HasSuffix(volume, ".iso")
 }
 
 // minionKey takes up the key of an earlier disk: a guest whose disks were kept has that key, and will not take another.

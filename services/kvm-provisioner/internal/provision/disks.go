@@ -34,6 +34,11 @@ func (b build) disks(ctx context.Context) (disks []hypervisor.Disk, err error) {
 		volume := volumes[i]
 		if volume.Path == "" {
 			if err := b.task.Change("disk "+disk.Name, action.Size(volume.Capacity).String(), func() (err error) {
+				if i == 0 {
+					if err := b.markUnfinished(ctx); err != nil {
+						return err
+					}
+				}
 				volume.Path, err = b.conn.CreateVolume(ctx, b.Pool, volume)
 				return err
 			}); err != nil {

@@ -1,8 +1,6 @@
 package provision
 
 import (
-	"context"
-	"errors"
 	"path"
 	"slices"
 	"strings"
@@ -31,41 +29,4 @@ func (v vm) dependent(uses []hypervisor.Use, volumes []hypervisor.Volume) string
 		return ""
 	}
 	return slices.Min(found)
-}
-
-// The claim is an empty volume that exists for as long as the VM's domain does. Hypervisors that share a pool cannot
-// see each other's domains, and libvirt cannot always tell that a pool is shared. But they all see the claim.
-
-// claim makes the claim unless it exists. It is no change to the VM, and is not reported as one.
-func (v vm) claim(ctx context.Context) error {
-	claimed, err := v.claimed(ctx)
-	if err != nil || claimed || v.task.Check {
-		return err
-	}
-	return v.task.Begin(func() error {
-		_, err := v.ensureRaw(ctx, v.volumeName(claimVolume))
-		return err
-	})
-}
-
-func (v vm) claimed(ctx context.Context) (bool, error) {
-	_, err := v.conn.Volume(ctx, v.Pool, v.volumeName(claimVolume))
-	if errors.Is(err, hypervisor.ErrNotFound) {
-		return false, nil
-	}
-	return err == nil, err
-}
-
-// unclaim also passes over a pool that libvirt refuses, in which there can be no claim.
-func (v vm) unclaim(ctx context.Context) error {
-	claimed, err := v.claimed(ctx)
-	if hypervisor.Refused(err) {
-		return nil
-	}
-	if err != nil || !claimed || v.task.Check {
-		return err
-	}
-	return v.task.Begin(func() error {
-		return hypervisor.UnlessMissing(v.conn.DeleteVolume(ctx, v.Pool, v.volumeName(claimVolume)))
-	})
 }

@@ -17,9 +17,9 @@ func (b build) checkLeftovers(ctx context.Context) error {
 	}
 	volumes = slices.DeleteFunc(volumes, func(v hypervisor.Volume) bool { return !isDisk(v) })
 	if len(volumes) == 0 {
-		return b.unclaim(ctx) // as after virsh undefine --remove-all-storage
+		return b.deleteMarkers(ctx) // as after virsh undefine --remove-all-storage
 	}
-	claimed, err := b.claimed(ctx)
+	claimed, err := b.hasVolume(ctx, b.volumeName(claimVolume))
 	if err != nil {
 		return err
 	}
@@ -45,7 +45,8 @@ func (b build) checkLeftovers(ctx context.Context) error {
 	if err := b.compareLeftoverSeed(ctx, &d); err != nil {
 		return err
 	}
-	return b.judge(d, "its volumes on "+b.host+" are left from another VM", "delete them with vm.absent")
+	return b.judge(d, "its volumes on "+b.host+" are left from another VM",
+		"delete them with vm.absent and force: true if no hypervisor uses them")
 }
 
 // checkWritable refuses to boot from disks that something else depends on. A write to a base corrupts its overlays.

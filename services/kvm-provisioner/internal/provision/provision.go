@@ -1,6 +1,6 @@
 // Package provision carries out vm.present, vm.wait and vm.absent.
 //
-// A VM is made in this order: images, disks, cloud-init disk, definition, claim, autostart, start. It is removed in
+// A VM is made in this order: images, disks, cloud-init disk, definition, autostart, start. It is removed in
 // the reverse. So a domain is defined only while its disks are whole, and a look can take up where another broke off.
 package provision
 

@@ -19,6 +19,8 @@ const (
 	seedVolume    = "cloud-init"
 	consoleVolume = "console.log"
 	claimVolume   = "defined"
+	// unfinishedVolume is followed by a hash of the hypervisor's name.
+	unfinishedVolume = "unfinished-"
 )
 
 // volumeSuffix has one dot, so that the volumes of ctl01.example are not taken for those of ctl01. Only the logs that
@@ -27,7 +29,7 @@ var volumeSuffix = regexp.MustCompile(`^([\w-]+\.(qcow2|raw|iso)|console\.log(\.
 
 func (v vm) volumeName(suffix string) string { return "muster." + v.name + "." + suffix }
 
-// ownVolumes returns the VM's volumes in the order of their names. The claim is not among them.
+// ownVolumes returns the VM's volumes in the order of their names. The markers are not among them.
 func (v vm) ownVolumes(ctx context.Context) ([]hypervisor.Volume, error) {
 	volumes, err := v.conn.Volumes(ctx, v.Pool, v.volumeName(""))
 	slices.SortFunc(volumes, func(a, b hypervisor.Volume) int { return strings.Compare(a.Name, b.Name) })
