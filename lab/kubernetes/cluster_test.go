@@ -44,7 +44,7 @@ func TestCluster(t *testing.T) {
 	})
 	together(t, map[string]scenario{
 		"custom statuses": customStatuses, "late claims": lateClaims, "status never written": statusNeverWritten,
-		"dropped keys": droppedKeys, "shared keys": sharedKeys, "after kubectl": afterKubectl,
+		"dropped keys": droppedKeys, "shared keys": sharedKeys, "after kubectl": afterKubectl, "others' keys": othersKeys,
 	})
 	together(t, map[string]scenario{
 		"successor": successor, "retried deletion": retriedDeletion, "usurper": usurper, "overwritten": overwritten,

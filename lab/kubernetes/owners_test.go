@@ -36,12 +36,14 @@ func droppedKeys(t *testing.T, c *kubelab.Cluster) {
 	o.kubectl(secret("client", both)+secret("reapplied", both)+secret("shared", both), "apply")
 	o.kubectl(secret("server", both), "apply", "--server-side")
 	o.Apply("secrets/shared?fieldManager=muster", "{apiVersion: v1, kind: Secret, data: {kept: YQ==}}")
+	o.kubectl(secret("shared-server", both), "apply", "--server-side")
+	o.Apply("secrets/shared-server?fieldManager=muster", "{apiVersion: v1, kind: Secret, data: {kept: YQ==}}")
 	o.save("manifests/all.yaml", "%s", secret("created", both))
 	assert.Empty(t, o.act("k8s.apply", "")().changes())
 	o.Patch("secrets/client", "stringData: {added-by-another: d}")
 
 	manifests, want := "", changes{}
-	for _, name := range []string{"client", "server", "created", "reapplied", "shared"} {
+	for _, name := range []string{"client", "server", "created", "reapplied", "shared", "shared-server"} {
 		manifests += secret(name, "kept: a")
 		want["do secret/"+name] = map[string]any{"updated": []any{"data.dropped"}}
 	}
@@ -52,7 +54,7 @@ func droppedKeys(t *testing.T, c *kubelab.Cluster) {
 
 	assert.Equal(t, want, o.act("k8s.apply", "")().changes())
 	assert.Equal(t, []string{"added-by-another", "kept"}, o.keys("client"))
-	for _, name := range []string{"server", "reapplied", "shared"} {
+	for _, name := range []string{"server", "reapplied", "shared", "shared-server"} {
 		assert.Equal(t, []string{"kept"}, o.keys(name), name)
 	}
 	assert.Equal(t, []string{"kept", "never-in-a-manifest"}, o.keys("created"))
@@ -74,6 +76,39 @@ func sharedKeys(t *testing.T, c *kubelab.Cluster) {
 	assert.Equal(t, []string{"dropped", "kept"}, o.keys("app"))
 	o.act("k8s.apply", "force_conflicts: true")().expect("do secret/app", "", "exists")
 	assert.Equal(t, []string{"kept"}, o.keys("app"))
+}
+
+// othersKeys has keys that muster's manifests lack, and that no earlier version of those manifests put there.
+func othersKeys(t *testing.T, c *kubelab.Cluster) {
+	o := newOperator(t, c, "*")
+	const placeholder = "kept: a, theirs: placeholder"
+	o.kubectl(secret("edited", placeholder)+secret("filled", placeholder), "apply")
+	o.kubectl(secret("server", placeholder), "apply", "--server-side")
+	for name, manager := range map[string]string{"edited": "kubectl-edit", "filled": "issuer", "server": "kubectl-edit"} {
+		o.Patch("secrets/"+name+"?fieldManager="+manager, "stringData: {theirs: real}")
+	}
+	// An operator has copied the annotations of its own resource.
+	o.Create("secrets?fieldManager=operator", `{stringData: {theirs: real}, metadata: {name: child, annotations: {
+		kubectl.kubernetes.io/last-applied-configuration: '{"kind": "Vault", "metadata": {"name": "child"}}'}}}`)
+	const extended = "{apiVersion: v1, kind: Secret, metadata: {name: extended}, data: {%s: YQ==, dropped: Yg==}}"
+	o.Apply("secrets/extended?fieldManager=muster", extended, "kept")
+	o.Apply("secrets/extended?fieldManager=kubectl", extended, "theirs")
+
+	names, manifests := []string{"edited", "filled", "server", "child", "extended"}, ""
+	for _, name := range names {
+		manifests += secret(name, "kept: a")
+	}
+	o.save("manifests/all.yaml", "%s", manifests)
+	assert.Equal(t, changes{
+		"do secret/child": {"updated": []any{"data.kept"}}, "do secret/extended": {"updated": []any{"data.dropped"}},
+	}, o.act("k8s.apply", "", "--check")().changes())
+	for range 2 {
+		ended := o.act("k8s.apply", "")()
+		for _, name := range names {
+			ended.expect("do secret/"+name, "", "exists")
+			assert.Equal(t, []string{"kept", "theirs"}, o.keys(name), name)
+		}
+	}
 }
 
 // afterKubectl applies Deployments that kubectl applied first, and so owns with all of their defaults.

@@ -5,6 +5,7 @@
 package ownership
 
 import (
+	"encoding/base64"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -48,8 +49,9 @@ func Plan(o, applied *cluster.Object) (Transfer, error) {
 		if isMuster(other) {
 			continue
 		}
-		// A manager that applies wants its fields to stay, and so does one that scales. Any other has only written them once.
-		if applied != nil && other.Operation == metav1.ManagedFieldsOperationUpdate && other.Subresource == "" {
+		// A program that applies wants its fields to stay, and so does one that scales. Any other has only written them once.
+		wroteOnce := other.Operation == metav1.ManagedFieldsOperationUpdate || isServerSideKubectl(other)
+		if applied != nil && wroteOnce && other.Subresource == "" {
 			if shared := firstWithValue(o, fieldsOf(other).Leaves().Intersection(t.dropped)); shared != nil {
 				managers[i], changed = withFields(other, fieldsOf(other).Difference(t.dropped)), true
 				if !strings.HasPrefix(other.Manager, "kubectl") {
@@ -70,11 +72,11 @@ func inherit(o *cluster.Object) (_ []entry, changed bool, _ error) {
 	managers, names := o.GetManagedFields(), sets.New[string]()
 	own := slices.IndexFunc(managers, isMuster)
 	for i, e := range managers {
-		if !isKubectlApply(e) {
+		if !isKubectlApply(o, e) {
 			continue
 		}
 		// The annotation is left out, or the server would remove with it every annotation that has no owner.
-		e = withFields(e, withDataKeys(o, fieldsOf(e)).Difference(fieldpath.NewSet(annotations, lastApplied)))
+		e = withFields(e, withDataKeys(o, e).Difference(fieldpath.NewSet(annotations, lastApplied)))
 		// csaupgrade merges one entry for each name, if that is of an update and in the same version as muster's.
 		e.Manager, e.Operation = fmt.Sprint("inherited ", i), metav1.ManagedFieldsOperationUpdate
 		if own < 0 {
@@ -89,43 +91,74 @@ func inherit(o *cluster.Object) (_ []entry, changed bool, _ error) {
 	return holder.ManagedFields, names.Len() > 0, err
 }
 
-// isKubectlApply tells whether an entry is of `kubectl apply`. As kubectl does, it knows a client-side apply under
-// another name by its annotation.
-func isKubectlApply(e entry) bool {
+// isKubectlApply tells whether an entry is of a `kubectl apply` whose manifest muster's replaces.
+func isKubectlApply(o *cluster.Object, e entry) bool {
 	switch {
 	case e.Subresource != "", e.Manager == "before-first-apply": // the server's name for every unrecorded writer
 		return false
+	case isServerSideKubectl(e):
+		// Such a manifest may only add to an object. One that lacks a field of muster's is no version of muster's.
+		return Owned(o).Leaves().Difference(withDataKeys(o, e)).Empty()
 	case e.Operation == metav1.ManagedFieldsOperationApply:
-		return e.Manager == "kubectl" || e.Manager == "kubectl-last-applied"
+		return e.Manager == "kubectl-last-applied"
 	}
-	return e.Manager == "kubectl-client-side-apply" || fieldsOf(e).Has(lastApplied)
+	// As kubectl does, it knows a client-side apply under another name by its annotation.
+	return e.Manager == "kubectl-client-side-apply" || (fieldsOf(e).Has(lastApplied) && lastManifest(o) != nil)
 }
 
-// withDataKeys adds the keys that kubectl has applied to a Secret or a ConfigMap and does not own. A server-side apply
-// owns stringData, which is stored as data. A client-side apply owns no key that was there before it.
-func withDataKeys(o *cluster.Object, fields *fieldpath.Set) *fieldpath.Set {
+func isServerSideKubectl(e entry) bool {
+	return e.Manager == "kubectl" && e.Operation == metav1.ManagedFieldsOperationApply
+}
+
+// lastManifest returns kubectl's copy of the object's manifest, or nil. An operator may have copied the annotation from
+// its own resource to an object that it makes, and that does not count.
+func lastManifest(o *cluster.Object) map[string]any {
+	var manifest cluster.Object
+	_ = json.Unmarshal([]byte(o.GetAnnotations()[cluster.LastApplied]), &manifest.Object) // there may be none
+	if manifest.GetKind() != o.GetKind() || manifest.GetName() != o.GetName() {
+		return nil
+	}
+	return manifest.Object
+}
+
+// withDataKeys returns the fields of a `kubectl apply`, with the keys that it has applied to a Secret or a ConfigMap and
+// does not own. A server-side apply owns stringData, which is stored as data. A client-side apply owns no key that was
+// there before it. A key that another writer has changed is left out.
+func withDataKeys(o *cluster.Object, e entry) *fieldpath.Set {
+	fields, keys := fieldsOf(e), fieldpath.NewSet()
 	if o.GetAPIVersion() != "v1" || (o.GetKind() != "Secret" && o.GetKind() != "ConfigMap") {
 		return fields
 	}
 	for key := range fields.WithPrefix(fieldpath.FieldNameElement("stringData")).Members.All() {
-		fields.Insert(fieldpath.Path{fieldpath.FieldNameElement("data"), key})
+		keys.Insert(fieldpath.Path{fieldpath.FieldNameElement("data"), key})
 	}
-	var manifest map[string]any
-	_ = json.Unmarshal([]byte(o.GetAnnotations()[cluster.LastApplied]), &manifest) // there may be none
-	for written, stored := range map[string]string{"data": "data", "stringData": "data", "binaryData": "binaryData"} {
-		values, _ := manifest[written].(map[string]any)
-		for key := range values {
-			fields.Insert(fieldpath.MakePathOrDie(stored, key))
+	for _, other := range o.GetManagedFields() {
+		if other.Operation == metav1.ManagedFieldsOperationUpdate && other.Manager != "kubectl-create" {
+			keys = keys.Difference(fieldsOf(other))
 		}
 	}
-	return fields
+	manifest := lastManifest(o)
+	for written, stored := range map[string]string{"data": "data", "stringData": "data", "binaryData": "binaryData"} {
+		values, _ := manifest[written].(map[string]any)
+		present, _ := o.Object[stored].(map[string]any)
+		for key, value := range values {
+			text, _ := value.(string)
+			if written == "stringData" {
+				text = base64.StdEncoding.EncodeToString([]byte(text))
+			}
+			if present[key] == text {
+				keys.Insert(fieldpath.MakePathOrDie(stored, key))
+			}
+		}
+	}
+	return fields.Union(keys)
 }
 
 // ConflictsOnlyWithKubectl tells whether an apply was refused for nothing but conflicts with `kubectl apply`.
 func ConflictsOnlyWithKubectl(o *cluster.Object, refusal metav1.Status) bool {
 	var messages []string
 	for _, e := range o.GetManagedFields() {
-		if !isKubectlApply(e) {
+		if !isKubectlApply(o, e) {
 			continue
 		}
 		message := fmt.Sprintf("conflict with %q", e.Manager)
