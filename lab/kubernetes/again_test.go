@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/muster-fleet/muster/lab/kubelab"
 )
@@ -48,6 +49,27 @@ stages: [{name: delete, action: k8s.delete, targets: old, timeout: 10m}]
 	o.Shell = o.With("KUBECONFIG=" + c.Kubeconfig(t, o.Name+"-admin", "system:masters", o.Name, time.Hour))
 	o.muster("retry", "first").expect("delete cm/app", "", "another has taken its name")
 	assert.NotNil(t, o.Get("configmaps/app"))
+}
+
+// blindDeletion cannot even read its objects at first. One of them is replaced before the retry.
+func blindDeletion(t *testing.T, c *kubelab.Cluster) {
+	o := newOperator(t, c)
+	o.Create("configmaps", "metadata: {name: replaced}")
+	made := o.Create("configmaps", "metadata: {name: original}").GetCreationTimestamp()
+	kubelab.Until(t, "whole seconds show that it is the older", func() bool { return time.Since(made.Time) > 5*time.Second })
+	first := o.muster("run", "--id", "first", o.save("plan.yaml", `
+targets: {old: [cm/original, cm/replaced]}
+stages: [{name: delete, action: k8s.delete, targets: old, timeout: 10s}]
+`))
+	require.Equal(t, 1, first.code, first.log)
+	o.Delete("configmaps/replaced")
+	o.Create("configmaps", "metadata: {name: replaced}")
+	o.Shell = o.With("KUBECONFIG=" + c.Kubeconfig(t, o.Name+"-admin", "system:masters", o.Name, time.Hour))
+	ended := o.muster("retry", "first")
+	ended.expect("delete cm/original", "", "gone")
+	ended.expect("delete cm/replaced", "mismatch", "may be a successor")
+	o.muster("retry", ended.Run).expect("delete cm/replaced", "mismatch", "may be a successor")
+	assert.NotNil(t, o.Get("configmaps/replaced"))
 }
 
 const (

@@ -92,6 +92,14 @@ func TestADeletionThatIsTakenUpAgainSparesASuccessor(t *testing.T) {
 	}
 }
 
+func TestARetriedDeletionWithoutANoteDeletesNothing(t *testing.T) {
+	s := start(t)
+	deleted := s.pods(time.Hour, 0)
+	result := s.Do(bustest.Try{Action: action.K8sDelete.Action(), Target: "pod/web", With: with{"wait": false}, Retry: true})
+	assert.Equal(t, api.ReasonMismatch, result.Reason, result.Message)
+	assert.Empty(t, deleted)
+}
+
 func TestAWaitForAbsenceThatIsTakenUpAgainKnowsASuccessor(t *testing.T) {
 	s := start(t)
 	s.pods(10*time.Second, 0)

@@ -67,6 +67,13 @@ func (c *Client) Younger(o *Object, age time.Duration) bool {
 	return !last.date.IsZero() && latest.Sub(o.GetCreationTimestamp().Time) < age
 }
 
+// Older tells whether an object is certain to be older than age. It errs as far as Younger does, the other way.
+func (c *Client) Older(o *Object, age time.Duration) bool {
+	last := c.lastBeat()
+	earliest := last.date.Add(time.Since(last.answered))
+	return !last.date.IsZero() && earliest.Sub(o.GetCreationTimestamp().Add(time.Second)) > age
+}
+
 func (c *Client) lastBeat() beat {
 	if last := c.last.Load(); last != nil {
 		return *last

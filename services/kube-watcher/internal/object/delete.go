@@ -7,6 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/muster-fleet/muster/pkg/action"
+	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/worker"
 	"github.com/muster-fleet/muster/services/kube-watcher/internal/cluster"
 	"github.com/muster-fleet/muster/services/kube-watcher/internal/ready"
@@ -17,6 +18,8 @@ const (
 	uidNote = "uid"
 	// noObject takes the place of the UID if there was no such object.
 	noObject types.UID = "none"
+	// askedNote holds the opening time of the first try that set out to find the object.
+	askedNote = "asked"
 )
 
 // Delete is k8s.delete.
@@ -29,6 +32,9 @@ func (a *Actions) Delete(ctx context.Context, task *worker.Task, p action.K8sDel
 	if err != nil {
 		return err
 	}
+	if err := t.noteAsking(ctx); err != nil {
+		return err
+	}
 	if err := t.locate(ctx); err != nil {
 		if err := t.withoutKind(ctx, err, true); err != nil {
 			return err
@@ -37,6 +43,10 @@ func (a *Actions) Delete(ctx context.Context, task *worker.Task, p action.K8sDel
 	}
 	if !t.written {
 		o, err := t.Client.Get(ctx, t.in, t.name)
+		if t.mayBeSuccessor(o) {
+			return worker.Fail(api.ReasonMismatch,
+				"it may be a successor, since an earlier try could not see which object had this name; to delete it, start a new run")
+		}
 		if err == nil {
 			err = t.pin(ctx, o)
 		}
@@ -71,6 +81,31 @@ func (t *try) delete(ctx context.Context, o *cluster.Object) error {
 		}
 	}
 	return t.change("deleted", true, write)
+}
+
+// isPinned tells whether it is known which object is meant.
+func (t *try) isPinned() bool { return t.uid != "" || t.task.Remembered(uidNote) != "" }
+
+// noteAsking stores the time before the cluster is asked, since a cluster that hangs leaves no time to do so afterwards.
+func (t *try) noteAsking(ctx context.Context) error {
+	if t.isPinned() || t.task.Remembered(askedNote) != "" {
+		return nil
+	}
+	asked := t.task.Opened
+	if t.task.Retry && t.task.Started.Equal(asked) {
+		asked = time.Time{} // the run that is retried left no note, so no object is known to be older
+	}
+	return t.task.Remember(ctx, askedNote, asked.Format(time.RFC3339Nano))
+}
+
+// mayBeSuccessor tells whether an object may have been made since an earlier try failed to read the cluster. To delete
+// it could destroy the wrong object, and to call it gone could leave the right one. A terminating one is only awaited.
+func (t *try) mayBeSuccessor(o *cluster.Object) bool {
+	asked, err := time.Parse(time.RFC3339Nano, t.task.Remembered(askedNote))
+	if o == nil || o.GetDeletionTimestamp() != nil || t.isPinned() || err != nil {
+		return false
+	}
+	return asked.Before(t.task.Opened) && !t.Client.Older(o, t.Cache.Clock.Since(asked))
 }
 
 // pin settles which object is meant, unless that is known. It is the first one found, which may be nil. The choice is
