@@ -4,6 +4,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -15,8 +16,8 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-func (s *site) path(name string) (statuses []maas.Status) {
-	for _, change := range s.maas.Changes(name) {
+func (s *site) path() (statuses []maas.Status) {
+	for _, change := range s.maas.Changes(host) {
 		statuses = append(statuses, change.To)
 	}
 	return statuses
@@ -41,7 +42,7 @@ func TestReleaseWaitsThroughDiskErasing(t *testing.T) {
 	assert.Equal(t, erasing, s.succeeds(check(release(host, erase))).Changes)
 	s.untouched(host)
 	assert.Equal(t, erasing, s.succeeds(release(host, erase)).Changes)
-	assert.Equal(t, []maas.Status{maas.DiskErasing, maas.Releasing, maas.Ready}, s.path(host))
+	assert.Equal(t, []maas.Status{maas.DiskErasing, maas.Releasing, maas.Ready}, s.path())
 	assert.Equal(t, api.Result{Status: api.Succeeded, Message: "Ready, with its disks erased"},
 		s.succeeds(release(host, erase)))
 	stop()
@@ -56,7 +57,7 @@ func TestAReadyMachineIsErasedIfItStillHoldsAnInstallation(t *testing.T) {
 	assert.True(t, s.succeeds(check(erase)).Changed)
 	s.succeeds(erase)
 	assert.Equal(t, []maas.Status{maas.Releasing, maas.Ready, maas.Allocated, maas.DiskErasing, maas.Releasing, maas.Ready},
-		s.path(host))
+		s.path())
 	assert.False(t, s.succeeds(erase).Changed)
 
 	s.succeeds(deploy(host, nil))
@@ -64,20 +65,79 @@ func TestAReadyMachineIsErasedIfItStillHoldsAnInstallation(t *testing.T) {
 	assert.True(t, s.succeeds(erase).Changed, "the erasure before the last installation does not count")
 }
 
-func TestAnErasureThatMAASWouldOverruleIsRefused(t *testing.T) {
-	s := newSite(t, in(maas.Deployed))
+// erasingOnEveryRelease is a MAAS 3.5 with that setting. It adds its erasure to one that is asked for, and shows Disk
+// erasing only if there is exactly one.
+func erasingOnEveryRelease(t *testing.T, m maassim.Machine) *site {
+	s := newSite(t, m)
 	s.intercept(func(r *http.Request, send roundTripper) (*http.Response, error) {
 		for asked, body := range map[string]string{"version/": `{"version": "3.5.13"}`, "erasing_on_release": "true"} {
 			if strings.Contains(r.URL.String(), asked) {
 				return &http.Response{StatusCode: http.StatusOK, Body: io.NopCloser(strings.NewReader(body))}, nil
 			}
 		}
+		if r.URL.Query().Get("op") == "release" {
+			r = r.Clone(r.Context())
+			form := "erase=" + strconv.FormatBool(r.PostFormValue("erase") == "")
+			r.Body, r.ContentLength = io.NopCloser(strings.NewReader(form)), int64(len(form))
+			r.Header.Set("Content-Type", "application/x-www-form-urlencoded")
+		}
 		return send(r)
 	})
 	s.start()
-	s.fails(release(host, with{"erase": true, "secure_erase": false}), "refused", "quick_erase false, secure_erase true")
-	s.untouched(host)
-	s.succeeds(release(host, with{"erase": true, "secure_erase": true}))
+	return s
+}
+
+func TestAMAASThatErasesOnEveryReleaseDoesSoInItsOwnWay(t *testing.T) {
+	for _, status := range []maas.Status{maas.Deployed, maas.Ready} {
+		t.Run(status.String(), func(t *testing.T) {
+			s := erasingOnEveryRelease(t, in(status))
+			s.fails(release(host, with{"erase": true, "secure_erase": false}), "refused", "quick_erase false, secure_erase true")
+			s.untouched(host)
+			s.succeeds(release(host, with{"erase": true, "secure_erase": true}))
+			assert.Contains(t, s.path(), maas.DiskErasing)
+		})
+	}
+}
+
+func TestAnErasureThatTheLogLacksIsRepeatedOnlyOnRequest(t *testing.T) {
+	s := watched(t, in(maas.Deployed))
+	s.maas.Inject(host, maassim.NoEvents, maassim.Always)
+	s.maas.Inject(host, maassim.LoseAnswer, 1)
+	erase := release(host, with{"erase": true})
+	erase.Started = s.Clock.Now()
+	first := s.Open(erase)
+	assert.Equal(t, api.ReasonOutcomeUnknown, first.Result().Reason)
+	erase.Notes = first.Notes()
+	s.fails(retry(erase), api.ReasonOutcomeUnknown, "shows no erasure")
+	s.accepted(host, maassim.Writes{Released: 1})
+
+	erase.Started = s.Clock.Now() // as after muster retry
+	s.Do(retry(erase))
+	s.accepted(host, maassim.Writes{Released: 2, Other: 1})
+}
+
+func TestDisksAreNotErasedAgainBecauseTheReleaseFailedAfterwards(t *testing.T) {
+	s := watched(t, in(maas.Deployed))
+	s.maas.Inject(host, maassim.FailReleasing, 1)
+	erase := release(host, with{"erase": true})
+	s.fails(erase, "release_failed", "Releasing failed")
+	s.succeeds(retry(erase))
+	assert.Equal(t, []maas.Status{maas.DiskErasing, maas.Releasing, maas.FailedReleasing, maas.Releasing, maas.Ready},
+		s.path())
+}
+
+func TestARetryDoesNotReleaseTheNextInstallation(t *testing.T) {
+	s := watched(t, in(maas.Deployed))
+	erase := release(host, with{"erase": true})
+	s.maas.Inject(host, maassim.FailErasing, 1)
+	first := s.Open(erase)
+	require.Equal(t, "release_failed", first.Result().Reason)
+	s.succeeds(release(host, nil))
+	s.succeeds(deploy(host, nil))
+
+	erase.Notes = first.Notes()
+	s.fails(retry(erase), api.ReasonMismatch, "installed again")
+	s.accepted(host, maassim.Writes{Released: 2, Deployed: 1})
 }
 
 func TestAFailedErasureIsRepeatedAndNeverSkipped(t *testing.T) {
@@ -87,7 +147,7 @@ func TestAFailedErasureIsRepeatedAndNeverSkipped(t *testing.T) {
 	s.fails(release(host, with{"erase": true}), "release_failed", "Failed disk erasing: Failed to erase disks")
 	s.succeeds(release(host, nil))
 	assert.Equal(t, []maas.Status{maas.DiskErasing, maas.FailedDiskErasing, maas.DiskErasing, maas.Releasing, maas.Ready},
-		s.path(host))
+		s.path())
 }
 
 func TestReleaseSparesWhatIsNotItsToRelease(t *testing.T) {

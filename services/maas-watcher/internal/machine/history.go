@@ -61,15 +61,3 @@ func (l *look) enteredDuringTry(ctx context.Context, statuses ...maas.Status) (m
 	}
 	return 0, false, nil
 }
-
-// erased tells whether MAAS's log shows that a Ready machine's disks were erased after they were last in use.
-func (l *look) erased(ctx context.Context) (bool, error) {
-	events, _, err := l.client.History(ctx, l.machine.SystemID)
-	unerased := []maas.Status{maas.Deploying, maas.Deployed, maas.RescueMode, maas.FailedDiskErasing, maas.Broken}
-	for _, e := range events {
-		if status, changed := e.Entered(); changed && (status == maas.DiskErasing || slices.Contains(unerased, status)) {
-			return status == maas.DiskErasing, nil
-		}
-	}
-	return false, err
-}

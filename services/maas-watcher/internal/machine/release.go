@@ -1,12 +1,13 @@
 package machine
 
 import (
-	"cmp"
 	"context"
 	"slices"
+	"strconv"
 
 	"github.com/muster-fleet/muster/internal/maas"
 	"github.com/muster-fleet/muster/pkg/action"
+	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/worker"
 )
 
@@ -16,7 +17,8 @@ var releasable = []maas.Status{
 	maas.FailedDeployment, maas.FailedReleasing, maas.FailedDiskErasing,
 }
 
-// Release serves maas.release. A try releases once at most, so it spares a machine that is deployed again meanwhile.
+// Release serves maas.release. A try releases once at most, and no try releases a machine that was deployed again
+// meanwhile.
 func (a *Actions) Release(ctx context.Context, t *worker.Task, p action.MAASReleaseParams) error {
 	l, err := a.look(ctx, t)
 	if err != nil {
@@ -35,20 +37,11 @@ func (a *Actions) Release(ctx context.Context, t *worker.Task, p action.MAASRele
 	m := l.machine
 	switch held := slices.Contains(releasable, m.Status); {
 	case m.Status == maas.Ready && p.Erase:
-		return l.ensureErased(ctx)
+		return l.ensureErased(ctx, p)
 	case m.Status == maas.Ready:
 		return l.succeed("Ready")
 	case held && !l.started:
-		lead, send := "was ", func() error { return l.client.Release(ctx, m.SystemID) }
-		// Whoever asked for the erasure that failed did not mean these disks to reach the next user.
-		if p.Erase || m.Status == maas.FailedDiskErasing {
-			how, err := l.erasure(ctx, p)
-			if err != nil {
-				return err
-			}
-			lead, send = "erasing its disks; was ", func() error { return l.client.Erase(ctx, m.SystemID, how) }
-		}
-		return l.giveBack(ctx, lead, send, func() { l.started = true })
+		return l.releaseHeld(ctx, p)
 	case m.Status.LeadsTo(maas.Ready) || !m.Status.Known():
 		return l.still()
 	case l.started:
@@ -57,30 +50,40 @@ func (a *Actions) Release(ctx context.Context, t *worker.Task, p action.MAASRele
 	return l.stuck(ctx, "Ready")
 }
 
-// erasure returns how to erase. MAAS's settings decide what the plan leaves out.
-func (l *look) erasure(ctx context.Context, p action.MAASReleaseParams) (maas.Erasure, error) {
-	set, overrules, err := l.client.DefaultErasure(ctx)
-	how := maas.Erasure{Quick: *cmp.Or(p.QuickErase, &set.Quick), Secure: *cmp.Or(p.SecureErase, &set.Secure)}
-	if err == nil && overrules && how != set {
-		return how, l.fail(reasonRefused, "MAAS is set to erase on every release, and so would use its own settings "+
-			"(quick_erase %t, secure_erase %t); change those or the plan", set.Quick, set.Secure)
+// releaseHeld sends the try's one release.
+func (l *look) releaseHeld(ctx context.Context, p action.MAASReleaseParams) error {
+	m := l.machine
+	events, _, err := l.client.History(ctx, m.SystemID)
+	if err != nil {
+		return err
 	}
-	return how, err
+	if err := l.sameInstallation(ctx, events); err != nil {
+		return err
+	}
+	erasedAlready := m.Status == maas.FailedReleasing && erased(events)
+	// Whoever asked for an erasure that failed did not mean these disks to reach the next user.
+	if p.Erase && !erasedAlready || m.Status == maas.FailedDiskErasing {
+		return l.erase(ctx, p)
+	}
+	return l.giveBack(ctx, "was ", func() error { return l.client.Release(ctx, m.SystemID) }, func() { l.started = true })
 }
 
-// ensureErased judges a Ready machine whose disks are to be erased. MAAS erases only on a release, so a machine that
-// still needs it is allocated first.
-func (l *look) ensureErased(ctx context.Context) error {
-	switch erased, err := l.erased(ctx); {
-	case err != nil:
-		return err
-	case erased:
-		return l.succeed("Ready, with its disks erased")
-	case l.started:
-		return l.fail(reasonRelease, "released, but MAAS's log shows no erasure of its disks")
+// noteInstallation holds the id of the event that began the installation which this work set out to release, or 0.
+const noteInstallation = "installation"
+
+// sameInstallation keeps a retry from destroying an installation that was made after the first try.
+func (l *look) sameInstallation(ctx context.Context, newestFirst []maas.Event) error {
+	latest := "0"
+	for _, e := range newestFirst {
+		if status, changed := e.Entered(); changed && status == maas.Deploying {
+			latest = strconv.FormatInt(e.ID, 10)
+			break
+		}
 	}
-	id := l.machine.SystemID
-	return l.write(ctx, change{
-		key: "allocate", value: "to erase its disks; was Ready", send: func() error { return l.client.Allocate(ctx, id) },
-	})
+	// The event may have dropped out of the part of the log that MAAS returns.
+	if noted := l.task.Remembered(noteInstallation); noted != "" && latest != "0" && latest != noted {
+		return l.fail(api.ReasonMismatch, "%s, and installed again since this stage first tried to release it; "+
+			"start a new run if that installation may go too", l.machine.Status)
+	}
+	return l.task.Remember(ctx, noteInstallation, latest)
 }
