@@ -77,7 +77,8 @@ func (c *Client) Job(ctx context.Context, jid string) (Job, error) {
 		return Job{}, fmt.Errorf("the master's answer about job %s does not describe it", jid)
 	}
 	job := Job{Published: answer.Error == "", Returns: answer.Result}
-	if answer.Minions != nil || json.Unmarshal(answer.Target, &answer.Minions) == nil { // an external cache has only the target
+	// An external job cache has only the target.
+	if answer.Minions != nil || json.Unmarshal(answer.Target, &answer.Minions) == nil {
 		job.minions = set(answer.Minions)
 	}
 	return job, nil

@@ -186,7 +186,9 @@ after:
 func (s *site) restartingState(t *testing.T) {
 	b, m4 := startBridge(t, s.Master), s.minions["m4"]
 	s.WriteState("restart", restartState)
-	opened := b.Open(try(action.SaltState, "m4", object{"states": []string{"restart"}, "resend": true}))
+	restart := apply("m4", "restart")
+	restart.With["resend"] = true
+	opened := b.Open(restart)
 	awaitFile(t, m4, "restart")
 	// The test is the service manager, which signals the daemon alone.
 	require.NoError(t, syscall.Kill(m4.PID(), syscall.SIGTERM))

@@ -81,7 +81,8 @@ func (s *site) states(t *testing.T) {
 	t.Run("an SLS that renders to nothing", func(t *testing.T) {
 		s.WriteState("optional", emptyState)
 		optional := apply("m3", "optional")
-		failed(t, b.Do(optional), "state_error", "optional rendered to no states on this minion; if that is expected, set allow_empty")
+		failed(t, b.Do(optional), "state_error",
+			"optional rendered to no states on this minion; if that is expected, set allow_empty")
 		optional.With["allow_empty"] = true
 		assert.False(t, succeeded(t, b.Do(optional), "rendered to no states").Changed)
 	})

@@ -79,7 +79,7 @@ func readSwitch(ctx context.Context, js jetstream.JetStream, w *worker.Worker) (
 }
 
 // lastEvent returns the data and the sequence of the last event on a subject. Both are zero if none can be read.
-func lastEvent[Data any](ctx context.Context, stream jetstream.Stream, subject string) (data Data, sequence uint64, err error) {
+func lastEvent[T any](ctx context.Context, stream jetstream.Stream, subject string) (data T, sequence uint64, err error) {
 	last, err := stream.GetLastMsgForSubject(ctx, subject)
 	if errors.Is(err, jetstream.ErrMsgNotFound) {
 		return data, 0, nil
@@ -87,7 +87,7 @@ func lastEvent[Data any](ctx context.Context, stream jetstream.Stream, subject s
 	if err != nil {
 		return data, 0, err
 	}
-	var event api.Event[Data]
+	var event api.Event[T]
 	if json.Unmarshal(last.Data, &event) == nil {
 		data, sequence = event.Data, last.Sequence
 	}

@@ -213,7 +213,8 @@ func (b *bridge) prepare(ctx context.Context, t *worker.Task, j *job, c call) er
 		if j.id = id; !c.once {
 			return nil
 		}
-		return noteJob(ctx, t, j)
+		// A bridge that has lost its lease meanwhile must not replace its successor's note.
+		return t.Begin(func() error { return noteJob(ctx, t, j) })
 	}
 	if j.id != "" {
 		return record(j.id)
