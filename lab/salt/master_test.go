@@ -51,7 +51,7 @@ type site struct {
 	minions map[string]*saltlab.Minion
 }
 
-// Starting Salt is slow, so these share a master. After the first, each has its own minions, and they run side by side.
+// Starting Salt is slow, so these share a master. After the first two, they run side by side.
 func TestARealMaster(t *testing.T) {
 	t.Parallel()
 	s := &site{Master: saltlab.Start(t), minions: map[string]*saltlab.Minion{}}
@@ -66,6 +66,7 @@ func TestARealMaster(t *testing.T) {
 	if !t.Run("a run through a bad proxy and a restart of salt-api applies its state once", s.runThroughFaults) {
 		return
 	}
+	t.Run("a user who may not call minions", s.forbiddenUser) // alone, since the doctor waits only 15 s for the master
 	s.minions["m2"].Kill()
 	var tests sync.WaitGroup
 	for name, test := range map[string]func(*testing.T){
@@ -75,7 +76,7 @@ func TestARealMaster(t *testing.T) {
 		"a state that restarts its minion": s.restartingState,
 		"a state that reboots runs once":   s.rebootingState,
 		"a rebuilt host, and then none":    s.rebuild,
-		"refusals":                         s.refusals,
+		"a secret in the pillar":           s.secretPillar,
 	} {
 		tests.Go(func() { t.Run(name, test) })
 	}

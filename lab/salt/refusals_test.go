@@ -15,12 +15,6 @@ import (
 	"github.com/muster-fleet/muster/lab/saltlab"
 )
 
-// refusals takes its turns one by one, since each starts a bridge and the master has others to serve.
-func (s *site) refusals(t *testing.T) {
-	t.Run("a secret in the pillar", s.secretPillar)
-	t.Run("a user who may not call minions", s.forbiddenUser)
-}
-
 func (s *site) secretPillar(t *testing.T) {
 	const secret = "the-ntp-key"
 	secrets := t.TempDir()

@@ -17,6 +17,9 @@ import (
 // restart of salt-api, or be about another minion in the same request.
 const refusals = 3
 
+// probesAtOnce spares salt-api, which works on through its requests after the doctor has stopped waiting for them.
+const probesAtOnce = 2
+
 // The functions that the bridge calls on minions.
 var (
 	actionFunctions = []string{
@@ -67,6 +70,7 @@ func (b *bridge) examine(ctx context.Context) (string, error) {
 func (b *bridge) forbidden(ctx context.Context, functions []string) ([]string, error) {
 	refused := make([]string, len(functions))
 	var probes errgroup.Group
+	probes.SetLimit(probesAtOnce)
 	for i, function := range functions {
 		probes.Go(func() error {
 			err := b.client.Probe(ctx, function)
