@@ -87,6 +87,7 @@ func Run(ctx context.Context, args []string, streams IO) int {
 	} else if ctx.Err() != nil {
 		return int(exitInterrupted)
 	}
+	a.emptyOldReports() // a mistake in the flags or arguments ends the command before it has begun
 	for line := range strings.Lines(err.Error()) {
 		if line != "\n" {
 			a.screen.Say("muster: %s", strings.TrimRight(line, "\n"))
@@ -116,9 +117,7 @@ func (a *app) rootCommand() *cobra.Command {
 	flags.String("data", "", "`directory` of the embedded stores (default ~/.local/state/muster)")
 	flags.String("config", "", "settings `file` (default muster.yaml)")
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) (err error) {
-		if err := a.removeOldReports(); err != nil {
-			return err
-		}
+		a.emptyOldReports()
 		// An unset shell variable must not turn `--limit "$HOSTS"` into the whole site.
 		cmd.Flags().Visit(func(flag *pflag.Flag) {
 			if strings.TrimSpace(flag.Value.String()) == "" {

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -18,6 +17,7 @@ import (
 type reportFile struct {
 	path  string
 	write func(io.Writer, *api.Report) error
+	saved bool
 }
 
 func (f *reportFile) String() string { return f.path }
@@ -44,14 +44,19 @@ func (a *app) reportFlags(cmd *cobra.Command) {
 	a.reportFiles = append(a.reportFiles, junit, markdown)
 }
 
-// removeOldReports keeps an earlier job's report from being taken for this one's, should this one write none.
-func (a *app) removeOldReports() (err error) {
+// emptyOldReports keeps an earlier job's report from being taken for this one's, should this one write none.
+// It spares any other file, since a slip such as an unset variable can make the flag name the plan.
+func (a *app) emptyOldReports() {
 	for _, f := range a.reportFiles {
-		if info, missing := os.Lstat(f.path); missing == nil && info.Mode().IsRegular() {
-			err = errors.Join(err, os.Remove(f.path))
+		if info, err := os.Stat(f.path); err != nil || !info.Mode().IsRegular() || f.saved {
+			continue
+		}
+		if text, err := os.ReadFile(f.path); err == nil && view.IsReport(text) {
+			if err := os.Truncate(f.path, 0); err != nil {
+				a.screen.Say("warning: an earlier report is still there: %v", err)
+			}
 		}
 	}
-	return err
 }
 
 // saveReports leaves the exit code to the verdict, even if a file cannot be written.
@@ -65,6 +70,7 @@ func (a *app) saveReports(report *api.Report) {
 		if err == nil {
 			err = os.WriteFile(f.path, text.Bytes(), 0o644)
 		}
+		f.saved = err == nil
 		if err != nil {
 			a.screen.Say("warning: the report was not saved: %v", err)
 		}

@@ -173,10 +173,21 @@ func TestAnOldVerdictIsCalledOldWhereverItIsShown(t *testing.T) {
 	}
 }
 
-func TestARefusedRunLeavesNoReportOfAnEarlierOne(t *testing.T) {
+func TestARefusedRunLeavesNoReportOfAnEarlierOneAndSparesOtherFiles(t *testing.T) {
 	u := newUser(t)
-	junit, markdown := u.file("passed"), u.file("passed")
-	u.exits(2, "run", u.file("stages: []"), "--junit", junit, "--markdown", markdown)
-	assert.NoFileExists(t, junit)
-	assert.NoFileExists(t, markdown)
+	plan, junit, markdown := u.doorPlan(newDoor(t, true), "1m"), u.file(""), u.file("")
+	size := func(path string) int64 {
+		info, err := os.Stat(path)
+		require.NoError(t, err)
+		return info.Size()
+	}
+	run := []string{"run", "--junit", junit, "--markdown", markdown}
+	for _, mistake := range []string{u.file("stages: []"), "--unknown"} {
+		u.exits(0, append(run, plan)...)
+		require.NotZero(t, size(junit)*size(markdown))
+		u.exits(2, append(run, mistake)...)
+		assert.Zero(t, size(junit)+size(markdown), mistake)
+	}
+	u.exits(2, "run", "--junit", plan)
+	assert.NotZero(t, size(plan))
 }
