@@ -24,7 +24,11 @@ func (inv *Inventory) Find(query plan.InventoryQuery, stages []plan.Stage) ([]ap
 	found, seen := make([]api.Found, len(names)), map[string]bool{"ansible_host": true}
 	for i, name := range names {
 		v := view{inv: inv, host: name, seen: seen}
-		found[i] = api.Found{Name: name, Address: v.text(inv.addressVar(name, query.AddressVar)), Parent: v.text(query.ParentVar)}
+		addressVar := query.AddressVar
+		if addressVar == "" {
+			addressVar = inv.defaultAddressVar(name)
+		}
+		found[i] = api.Found{Name: name, Address: v.text(addressVar), Parent: v.text(query.ParentVar)}
 		found[i].Labels, found[i].With = map[string]string{}, map[string]map[string]any{}
 		for _, label := range query.LabelVars {
 			if value := v.text(label); value != "" {

@@ -30,7 +30,7 @@ var errTooLarge = errors.New("with its ranges, aliases and nested groups written
 
 // Inventory is a set of hosts in groups.
 type Inventory struct {
-	// Warnings name the variables that Find found nowhere.
+	// Warnings name the variables that Find found nowhere, and what it had to assume.
 	Warnings []string
 
 	hosts  map[string]*host

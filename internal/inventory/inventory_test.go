@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"testing/fstest"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -163,10 +164,11 @@ func TestAGroupMayBeAPattern(t *testing.T) {
 }
 
 func TestAnEncryptedFileIsRefusedWhereItCouldChangeAValueThatIsUsed(t *testing.T) {
-	const vault, hosts = "$ANSIBLE_VAULT;1.1;AES256\n3133\n", "[vms]\na ansible_host=192.0.2.1\n[vms:vars]\nrack=r1\n[other]\nb\n"
-	address := plan.InventoryQuery{Group: "vms", AddressVar: "ansible_host"}
-	rack := plan.InventoryQuery{Group: "vms", AddressVar: "ansible_host", LabelVars: []string{"rack"}}
-	unset := plan.InventoryQuery{Group: "other", AddressVar: "ansible_host"}
+	const vault = "$ANSIBLE_VAULT;1.1;AES256\n3133\n"
+	const hosts = "[vms]\na ansible_host=192.0.2.1\n[vms:vars]\nrack=r1\n[other]\nb\n"
+	address := plan.InventoryQuery{Group: "vms"}
+	rack := plan.InventoryQuery{Group: "vms", LabelVars: []string{"rack"}}
+	unset := plan.InventoryQuery{Group: "other"}
 	for _, c := range []struct {
 		query plan.InventoryQuery
 		files []string
@@ -191,8 +193,30 @@ func TestAnEncryptedFileIsRefusedWhereItCouldChangeAValueThatIsUsed(t *testing.T
 	}
 }
 
-func TestTheOlderNameOfTheAddressCounts(t *testing.T) {
-	found, err := find(t, plan.InventoryQuery{Group: "all", AddressVar: "ansible_host"}, "hosts", "a ansible_ssh_host=192.0.2.1")
-	require.NoError(t, err)
-	assert.Equal(t, "192.0.2.1", found[0].Address)
+func TestTheOlderNameOfTheAddressCountsUnlessThePlanNamesAnother(t *testing.T) {
+	for _, c := range []struct{ vars, addressVar, want string }{
+		{"ansible_ssh_host: 192.0.2.1", "", "192.0.2.1"},
+		{"ansible_ssh_host: 192.0.2.1, ansible_host: 192.0.2.2", "", "192.0.2.1"},
+		{"ansible_ssh_host: 192.0.2.1, ansible_host: 192.0.2.2", "ansible_host", "192.0.2.2"},
+		{"ansible_ssh_host: null, ansible_host: 192.0.2.2", "", "192.0.2.2"},
+	} {
+		query := plan.InventoryQuery{Group: "all", AddressVar: c.addressVar}
+		found, err := find(t, query, "hosts.yml", "all: {hosts: {a: {"+c.vars+"}}}")
+		require.NoError(t, err)
+		assert.Equal(t, c.want, found[0].Address, c)
+	}
+}
+
+func TestAssumingThatAVaultLacksTheOlderNameIsAWarning(t *testing.T) {
+	dir := t.TempDir()
+	require.NoError(t, os.CopyFS(dir, fstest.MapFS{
+		"hosts": {Data: []byte("n[1:3] ansible_host=192.0.2.1")}, "group_vars/all": {Data: []byte("$ANSIBLE_VAULT;1.1\n")},
+	}))
+	for addressVar, warnings := range map[string]int{"": 1, "ansible_host": 0} {
+		inv, err := inventory.Load(filepath.Join(dir, "hosts"))
+		require.NoError(t, err)
+		_, err = inv.Find(plan.InventoryQuery{Group: "all", AddressVar: addressVar}, nil)
+		require.NoError(t, err)
+		assert.Len(t, inv.Warnings, warnings)
+	}
 }

@@ -28,8 +28,8 @@ func (h *host) layers() []layer {
 func (inv *Inventory) Var(hostName, name string) (any, error) {
 	for _, l := range inv.hosts[hostName].layers() {
 		if l.encrypted != "" {
-			return nil, place{l.encrypted, 1}.errorf("this file is encrypted, and could set %.80s for %s; "+
-				"save what `ansible-inventory --list` prints, and name that file", name, hostName)
+			return nil, place{l.encrypted, 1}.errorf("this file is encrypted, and could set %.80s for %s; %s",
+				name, hostName, vaultAdvice(name))
 		}
 		if winner := l.vars[name]; winner != nil {
 			value, err := inv.decode(winner.node, 0)
@@ -42,13 +42,35 @@ func (inv *Inventory) Var(hostName, name string) (any, error) {
 	return nil, nil
 }
 
-// addressVar returns the variable that holds a host's address. Ansible connects to ansible_ssh_host wherever that is
-// set, even if ansible_host is set in a stronger place.
-func (inv *Inventory) addressVar(hostName, asked string) string {
-	const older = "ansible_ssh_host"
-	hasOlder := func(l layer) bool { return l.vars[older] != nil }
-	if asked == "ansible_host" && slices.ContainsFunc(inv.hosts[hostName].layers(), hasOlder) {
-		return older
+func vaultAdvice(name string) string {
+	advice := "set it in a place that outranks this file, or name the output of `ansible-inventory --list`, " +
+		"saved in a private directory of its own, since it holds the decrypted secrets"
+	if name == "ansible_host" {
+		return "if the hosts are reached by name, set address_var: inventory_hostname. Otherwise " + advice
 	}
-	return asked
+	return advice
+}
+
+// defaultAddressVar returns the variable that holds the address to which Ansible connects. That is ansible_ssh_host
+// wherever it is set, even if ansible_host is set in a stronger place.
+func (inv *Inventory) defaultAddressVar(hostName string) string {
+	const older = "ansible_ssh_host"
+	for _, l := range inv.hosts[hostName].layers() {
+		if v := l.vars[older]; v != nil && unalias(v.node).ShortTag() == "!!null" {
+			break
+		} else if v != nil {
+			return older
+		}
+		if l.encrypted != "" {
+			inv.warn(l.encrypted + " is encrypted, and muster assumes that it does not set " + older +
+				"; to confirm that, set address_var: ansible_host")
+		}
+	}
+	return "ansible_host"
+}
+
+func (inv *Inventory) warn(warning string) {
+	if !slices.Contains(inv.Warnings, warning) {
+		inv.Warnings = append(inv.Warnings, warning)
+	}
 }

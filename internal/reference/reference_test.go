@@ -73,7 +73,7 @@ func TestTheSchemaAndTheReaderAgree(t *testing.T) {
 
 	for stage, good := range map[string]bool{
 		`with: {port: "22"}, timeout: 900, max_fail_percentage: 10%, barrier: yes, limits: {max_failures: 1}`: true,
-		`with: {port: 22}, after: [], serial: [1, 50%], concurrency: [2], ignore: , via: east`:                true,
+		`with: {port: 22}, after: [], serial: [1, 50%], concurrency: [2], ignore: ~, via: east`:               true,
 		`with: {prot: 22}`:                           false,
 		`with: {port: [22, 23]}`:                     false,
 		`with: {port: 22}, timout: 1m`:               false,

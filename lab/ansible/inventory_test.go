@@ -182,7 +182,7 @@ ansible_ssh_host=127.0.1.6
 `)
 	inv, err := inventory.Load(hosts)
 	require.NoError(t, err)
-	found, err := inv.Find(plan.InventoryQuery{Group: "all", AddressVar: "ansible_host"}, nil)
+	found, err := inv.Find(plan.InventoryQuery{Group: "all"}, nil)
 	require.NoError(t, err)
 	require.Len(t, found, 4)
 	out, err := ansible(t, "ansible", "-i", hosts, "all", "-vvv", "-m", "raw", "-a", "echo {{ inventory_hostname }}",

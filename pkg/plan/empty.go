@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"reflect"
 	"slices"
 	"strings"
 
@@ -10,7 +11,8 @@ import (
 )
 
 // A template leaves a key without a value when its variable is unset. Reading that as "not given" would silently lift
-// a limit, widen a source or pick another backend, so such keys are faults.
+// a limit, widen a source, touch a host that was to be spared or
+// pick another backend, so such keys are faults.
 
 // limitKeys are the keys of a plan or a stage that limit what may fail, or what may happen at once.
 var limitKeys = []string{"max_fail_percentage", "max_lost_percentage", "limits", "serial", "concurrency", "barrier"}
@@ -33,10 +35,34 @@ func (r *reader) refuseEmptyLimits(n *yaml.Node, what string) {
 		key, value := entry.key.Value, entry.value
 		switch {
 		case r.removed[value], key == "limits" && value.Kind == yaml.SequenceNode:
-		case slices.Contains(limitKeys, key) && isEmpty(value), key == "via" && r.isBlank(value):
+		case slices.Contains(limitKeys, key) && isEmpty(value):
 			r.failEmpty(entry.key)
 		}
 	}
+}
+
+// refuseBlank checks the keys of a map that matter. A null that was written out still means that the key is not given.
+func (r *reader) refuseBlank(n *yaml.Node, what string, matters func(key string) bool) {
+	for _, entry := range r.pairs(n, what) {
+		if r.isBlank(entry.value) && matters(entry.key.Value) {
+			r.failEmpty(entry.key)
+		}
+	}
+}
+
+func oneOf(keys ...string) func(string) bool {
+	return func(key string) bool { return slices.Contains(keys, key) }
+}
+
+// refuseBlankParams checks the parameters that take a single value, such as a checksum or a release.
+func (r *reader) refuseBlankParams(n *yaml.Node, known map[string]reflect.StructField) {
+	r.refuseBlank(n, "with", func(key string) bool {
+		t := known[key].Type
+		if t != nil && t.Kind() == reflect.Pointer {
+			t = t.Elem()
+		}
+		return t != nil && !slices.Contains([]reflect.Kind{reflect.Slice, reflect.Map, reflect.Struct, reflect.Interface}, t.Kind())
+	})
 }
 
 // refuseEmptyKeys checks every key of a map, and of the maps within it.
@@ -52,12 +78,12 @@ func (r *reader) refuseEmptyKeys(n *yaml.Node, what string) {
 	}
 }
 
-// refuseBlanks checks a source. An empty list or map may be meant: {maas: {}} asks for every machine.
-func (r *reader) refuseBlanks(entries []pair) {
+// refuseEmptyQuery checks a source. An empty list or map may be meant: {maas: {}} asks for every machine.
+func (r *reader) refuseEmptyQuery(entries []pair) {
 	for _, entry := range entries {
 		switch value := entry.value; {
 		case value.Kind == yaml.MappingNode && entry.key.Value != "with_vars":
-			r.refuseBlanks(r.pairs(value, "a source"))
+			r.refuseEmptyQuery(r.pairs(value, "a source"))
 		case value.Kind == yaml.ScalarNode && isEmpty(value):
 			r.failEmpty(entry.key)
 		}

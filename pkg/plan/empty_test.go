@@ -1,6 +1,7 @@
 package plan_test
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -34,8 +35,26 @@ func TestALimitThatATemplateLeftEmptyIsAFault(t *testing.T) {
 	for _, key := range []string{"serial", "concurrency"} {
 		assert.Contains(t, refusal(t, withStage(key+": []")), "plan.yaml:4: "+key+" is empty")
 	}
-	assert.Contains(t, refusal(t, withStage("via: ")), "plan.yaml:4: via is empty")
-	assert.Empty(t, parse(t, withStage("limits: [], via: null")).Stages[1].Limits)
+	assert.Empty(t, parse(t, withStage("limits: []")).Stages[1].Limits)
+}
+
+func TestAKeyWithNothingAfterItIsAFaultWhereItsDefaultCouldDoHarm(t *testing.T) {
+	const vm = "targets: {g: [{name: a, parent: h}]}\n" +
+		"stages: [{name: s, action: vm.present, targets: g, with: {memory: 1GiB, %s}}]"
+	for key, text := range map[string]string{
+		"via":          withStage("via: ?"),
+		"ignore":       withStage("ignore: ?"),
+		"after":        withStage("after: ?"),
+		"address":      withTargets("{name: a, address: ?}"),
+		"parent":       withTargets("{name: a, parent: ?}"),
+		"rack":         withTargets("{name: a, labels: {rack: ?}}"),
+		"search_regex": withTargets("{name: a, with: {s: {search_regex: ?}}}"),
+		"checksum":     fmt.Sprintf(vm, "checksum: ?"),
+		"bridge":       fmt.Sprintf(vm, "nics: [{network: n, bridge: ?}]"),
+	} {
+		assert.Contains(t, refusal(t, strings.Replace(text, "?", "", 1)), key+" is empty")
+		parse(t, strings.Replace(text, "?", "null", 1))
+	}
 }
 
 func TestAnOverrideWithNullRemovesALimit(t *testing.T) {

@@ -23,6 +23,7 @@ func (p *parser) params(n *yaml.Node, a action.Action) (action.Params, map[strin
 		return nil, nil
 	}
 	fields := p.fields(n, "the parameters of "+a.Name, keys...)
+	p.refuseBlankParams(n, known)
 	params := action.Params{}
 	for _, key := range sortedKeys(fields) {
 		params[key], _ = json.Marshal(p.param(fields[key], key, known[key].Type)) // param returns only plain values
@@ -94,6 +95,9 @@ func (p *parser) param(n *yaml.Node, key string, t reflect.Type) any {
 	case reflect.Struct:
 		keys, known := p.keysOf(t)
 		fields, object := p.fields(n, key, keys...), map[string]any{}
+		if n.Kind == yaml.MappingNode {
+			p.refuseBlankParams(n, known)
+		}
 		for _, name := range sortedKeys(fields) {
 			object[name] = p.param(fields[name], name, known[name].Type)
 		}

@@ -215,6 +215,9 @@ func (r *reader) labels(n *yaml.Node, what string) map[string]string {
 	labels := map[string]string{}
 	for _, p := range r.pairs(n, what) {
 		label := p.key.Value
+		if r.isBlank(p.value) {
+			r.failEmpty(p.key)
+		}
 		value := r.text(p.value, "label "+yamldoc.Key(label))
 		if labels[label] = value; r.holdsSecret(label + ": " + value) {
 			r.fail(p.value, "label %.80s: a plan may not hold a secret", yamldoc.Key(label))

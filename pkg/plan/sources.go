@@ -37,7 +37,7 @@ type InventoryQuery struct {
 	Path string `json:"inventory"`
 	// Group is a group or a pattern. The default is all.
 	Group string `json:"group"`
-	// AddressVar defaults to ansible_host, which ansible_ssh_host overrides as it does in Ansible.
+	// AddressVar may be empty. The address is then the one that Ansible connects to: ansible_ssh_host, else ansible_host.
 	AddressVar string   `json:"address_var"`
 	ParentVar  string   `json:"parent_var"`
 	LabelVars  []string `json:"label_vars"`
@@ -124,7 +124,7 @@ func (p *parser) source(group string, n *yaml.Node) Source {
 		Via: p.token(f["via"], "via"), Optional: p.flag(f["optional"], "optional"),
 	}
 	before := p.failures
-	if p.refuseBlanks(entries); p.failures > before {
+	if p.refuseEmptyQuery(entries); p.failures > before {
 		return source
 	}
 	if name == SourceInventory {
@@ -144,7 +144,7 @@ func (p *parser) inventoryQuery(f map[string]*yaml.Node) InventoryQuery {
 	query := InventoryQuery{
 		Path:       p.text(f[SourceInventory], SourceInventory),
 		Group:      cmp.Or(p.text(f["group"], "group"), "all"),
-		AddressVar: cmp.Or(p.text(f["address_var"], "address_var"), "ansible_host"),
+		AddressVar: p.text(f["address_var"], "address_var"),
 		ParentVar:  p.text(f["parent_var"], "parent_var"),
 		LabelVars:  each(f["label_vars"], func(n *yaml.Node) string { return p.text(n, "a variable's name") }),
 	}

@@ -51,6 +51,7 @@ func (p *parser) readStage(n *yaml.Node, maxFail Percent) {
 		}
 	}
 	p.refuseEmptyLimits(n, "a stage")
+	p.refuseBlank(n, "a stage", oneOf("via", "ignore", "after"))
 	s := Stage{
 		Name:         p.token(f["name"], "name"),
 		Action:       strings.ToLower(p.text(f["action"], "action")),

@@ -53,6 +53,7 @@ func (p *parser) readEntry(n *yaml.Node) []int {
 	before := p.failures
 	if n.Kind == yaml.MappingNode {
 		f = p.fields(n, "a target", "name", "address", "parent", "labels", "with")
+		p.refuseBlank(n, "a target", oneOf("address", "parent"))
 	}
 	if isNull(f["name"]) {
 		if p.failures == before {
