@@ -3,6 +3,7 @@ package cli
 import (
 	"errors"
 	"fmt"
+	"os"
 	"syscall"
 
 	"github.com/muster-fleet/muster/internal/access"
@@ -33,11 +34,22 @@ func dashboardService(port *dashboard.Port) local.Service {
 	return local.Service{User: access.Dashboard, Run: port.Serve}
 }
 
-// sayWhere prints the dashboard's address. Under systemd the output goes to the journal, which must not hold a password.
+// sayWhere prints the dashboard's address, with its password unless other users of the machine could read that.
 func (a *app) sayWhere(port *dashboard.Port) {
-	where := port.OwnersURL()
-	if a.Getenv("JOURNAL_STREAM") != "" && !a.screen.IsTerminal() {
-		where = port.Directions()
+	where := port.Directions()
+	if !port.KeepsPassword() || a.makeOutputPrivate() {
+		where = port.OwnersURL()
 	}
 	a.screen.Say("The dashboard is at %s", where)
+}
+
+// makeOutputPrivate tells whether standard error may hold a password. The journal may not. A log file may, once only
+// its owner can read it.
+func (a *app) makeOutputPrivate() bool {
+	if file, ok := a.Err.(*os.File); ok {
+		if info, err := file.Stat(); err == nil && info.Mode().IsRegular() {
+			return file.Chmod(info.Mode()&^0o077) == nil
+		}
+	}
+	return a.screen.IsTerminal() || a.Getenv("JOURNAL_STREAM") == ""
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/url"
 	"os"
+	"os/exec"
 	"regexp"
 	"strings"
 	"syscall"
@@ -184,6 +185,26 @@ func TestThePageSaysWhenNATSIsAwayAndThenCatchesUp(t *testing.T) {
 	up(t, sh, args...)
 	signal(t, connect(t, server), "e", "a", api.Signal{})
 	b.shows(".body .row", `(?s)a \[succeeded\].*b \[running\]`)
+	b.shows("#contact", "^Live$")
+}
+
+func TestThePrintedURLOpensThePageAndItsLogFileIsPrivate(t *testing.T) {
+	sh, b := musterlab.NewShell(t), newBrowser(t)
+	log := sh.File("")
+	require.NoError(t, os.Chmod(log, 0o644))
+	cmd := exec.Command("sh", "-c", `exec "$0" up --listen 127.0.0.1:0 --http 127.0.0.1:0 2>"$1"`, sh.Command("muster").Path, log)
+	cmd.Env = sh.Env
+	labtest.Start(t, cmd)
+	var printed [][]byte
+	require.Eventually(t, func() bool {
+		text, _ := os.ReadFile(log)
+		printed = regexp.MustCompile(`The dashboard is at (\S+)\n`).FindSubmatch(text)
+		return printed != nil
+	}, patience, 20*time.Millisecond)
+	info, err := os.Stat(log)
+	require.NoError(t, err)
+	assert.EqualValues(t, 0o600, info.Mode())
+	b.open(string(printed[1]))
 	b.shows("#contact", "^Live$")
 }
 

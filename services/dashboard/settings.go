@@ -88,9 +88,12 @@ func (p *Port) OwnersURL() string {
 	return address.String()
 }
 
+// KeepsPassword tells whether the password was generated and is kept in a file.
+func (p *Port) KeepsPassword() bool { return p.password.file != "" }
+
 // Directions is for a log: it returns the page's address, and where to find a generated password.
 func (p *Port) Directions() string {
-	if p.password.file == "" {
+	if !p.KeepsPassword() {
 		return p.url().String()
 	}
 	return fmt.Sprintf("%s and its password, for any user name, is in %s", p.url(), p.password.file)
