@@ -9,3 +9,8 @@ bring-up:
   script:
     # Running the job again joins the same run, or repeats its verdict.
     - sh run-with-nats.sh "gitlab-$CI_PIPELINE_ID-$CI_JOB_NAME_SLUG" site.yaml
+  after_script:
+    - |
+      if [ "$CI_JOB_STATUS" = canceled ]; then
+        nats pub -J muster.cmd.run.cancel "{\"run\": \"gitlab-$CI_PIPELINE_ID-$CI_JOB_NAME_SLUG\"}"
+      fi

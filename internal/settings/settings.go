@@ -184,7 +184,7 @@ func Load(flags map[string]string, lookupEnv func(string) (string, bool)) (*Sett
 	}
 	home, rank := getenv("HOME"), map[string]int{}
 	for _, setting := range s.general() {
-		from, fault := setting.load(home, fromFlags, fromVariables, setting.fromAlias(getenv), file.under(""))
+		from, fault := setting.load(home, fromFlags, fromVariables, setting.fromAlias(lookupEnv), file.under(""))
 		rank[setting.key], err = from, errors.Join(err, fault)
 	}
 	s.closeEmptyLists(file.under(""), fromVariables)
@@ -204,7 +204,7 @@ func Load(flags map[string]string, lookupEnv func(string) (string, bool)) (*Sett
 				sources = append(sources, file.under(""))
 			}
 			if name == s.Backend {
-				sources = append([]source{fromVariables, setting.fromAlias(getenv)}, sources...)
+				sources = append([]source{fromVariables, setting.fromAlias(lookupEnv)}, sources...)
 			}
 			from, fault := setting.load(home, sources...)
 			s.given[name+"/"+setting.key], err = from < len(sources), errors.Join(err, fault)
@@ -216,12 +216,13 @@ func Load(flags map[string]string, lookupEnv func(string) (string, bool)) (*Sett
 	return s, err
 }
 
-func (s setting) fromAlias(getenv func(string) string) source {
+func (s setting) fromAlias(lookupEnv func(string) (string, bool)) source {
 	return func(key string) value {
 		if key != s.key || s.alias == "" {
 			return value{}
 		}
-		return value{text: getenv(s.alias), origin: s.alias}
+		text, given := lookupEnv(s.alias)
+		return value{text: text, origin: s.alias, given: given}
 	}
 }
 

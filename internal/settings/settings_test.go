@@ -124,6 +124,7 @@ func TestErrorsNameThePlaceAndNoSecret(t *testing.T) {
 		{"dashboard: {password: ''}", nil, "muster.yaml:1: dashboard.password is empty"},
 		{"backends:\n  east:\n    maas: {api_key_file: }", nil, "muster.yaml:3: backends.east.maas.api_key_file is empty"},
 		{"", values{"MUSTER_DASHBOARD_PASSWORD": ""}, "MUSTER_DASHBOARD_PASSWORD is empty"},
+		{"", values{"NATS_URL": ""}, "NATS_URL is empty"},
 		{"data: a\n---\ndata: b", nil, "muster.yaml:2: a second document"},
 		{"store: {size: 1KiB}", nil, "muster.yaml:1: store.size: must be a size"},
 		{"lease: soon", nil, "muster.yaml:1: lease: must be a duration"},

@@ -46,6 +46,7 @@ func TestTheExampleJobsFailOnALossAndKeepTheirRunsApart(t *testing.T) {
 	require.NoError(t, yaml.Unmarshal(example(t, "github-actions.yml"), &github))
 	var gitlab map[string]struct {
 		Script       []string
+		AfterScript  []string `yaml:"after_script"`
 		Rules        []struct{ If string }
 		AllowFailure any `yaml:"allow_failure"`
 	}
@@ -68,4 +69,9 @@ func TestTheExampleJobsFailOnALossAndKeepTheirRunsApart(t *testing.T) {
 			assert.Equal(t, i == 2, regexp.MustCompile(`Nothing was run\.`).MatchString(out), out)
 		}
 	}
+
+	o.ask("start", start("gitlab-2-east"))
+	out, code := o.job(gitlab["bring-up"].AfterScript[0], "CI_JOB_STATUS=canceled", "CI_PIPELINE_ID=2", "CI_JOB_NAME_SLUG=east")
+	require.Zero(t, code, out)
+	assert.Contains(t, o.next("muster.run.gitlab-2-east.finished"), `"status":"cancelled"`)
 }
