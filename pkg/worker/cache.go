@@ -1,32 +1,31 @@
 package worker
 
-import "sync"
+import (
+	"sync"
 
-// cacheSize is how many values a cache holds before it is emptied.
-const cacheSize = 32
+	"k8s.io/utils/lru"
+)
 
-// cache computes each value once, however many tries ask for it at the same time. It keeps no errors.
+// cache computes each value once, however many tries ask for it at the same time. It keeps no errors, and drops the
+// value that has not been used for longest when it is full.
 type cache[K comparable, V any] struct {
 	mu     sync.Mutex
-	values map[K]func() (V, error)
+	values *lru.Cache
 }
+
+func newCache[K comparable, V any](size int) *cache[K, V] { return &cache[K, V]{values: lru.New(size)} }
 
 func (c *cache[K, V]) get(key K, compute func() (V, error)) (V, error) {
 	c.mu.Lock()
-	once := c.values[key]
-	if once == nil {
-		if c.values == nil || len(c.values) >= cacheSize {
-			c.values = map[K]func() (V, error){}
-		}
+	once, known := c.values.Get(key)
+	if !known {
 		once = sync.OnceValues(compute)
-		c.values[key] = once
+		c.values.Add(key, once)
 	}
 	c.mu.Unlock()
-	value, err := once()
+	value, err := once.(func() (V, error))()
 	if err != nil {
-		c.mu.Lock()
-		delete(c.values, key)
-		c.mu.Unlock()
+		c.values.Remove(key)
 	}
 	return value, err
 }

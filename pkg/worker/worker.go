@@ -67,8 +67,8 @@ type Worker struct {
 	outbox   outbox
 	log      zerolog.Logger // cfg.Log, scrubbed
 
-	downloads cache[string, []byte] // the large parameters and the files that a stage's targets share
-	derived   cache[derivation, any]
+	downloads *cache[string, []byte] // the large parameters and the files that a stage's targets share
+	derived   *cache[derivation, any]
 
 	credentials kept
 	// Files are remembered apart, so that their bulk pushes no password out.
@@ -97,6 +97,7 @@ func New(cfg Config, service action.Service) *Worker {
 	cfg.Log = cfg.Log.With().Str("service", task.Worker(service.Name, cfg.Backend)).Logger()
 	w := &Worker{
 		cfg: cfg, service: service, outbox: newOutbox(),
+		downloads: newCache[string, []byte](16), derived: newCache[derivation, any](32),
 		handlers: map[string]handler{}, requests: map[string]bus.Handler{}, byTarget: map[string][]*try{},
 	}
 	w.log = w.scrub().logger()
