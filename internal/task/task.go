@@ -12,7 +12,7 @@ import (
 )
 
 // Version is the format of Message.
-const Version = 1
+const Version = 2
 
 // DefaultBackend serves the stages that have no `via`.
 const DefaultBackend = "default"

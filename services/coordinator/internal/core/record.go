@@ -8,8 +8,9 @@ import (
 	"github.com/muster-fleet/muster/pkg/plan"
 )
 
-// Version is the format of Record, and of the plan within it.
-const Version = 1
+// Version is the format of Record, and of the plan within it. Format 1 is read as it is: it only lacks workers' notes,
+// and names files by their plain hashes.
+const Version = 2
 
 // Record is a decision, as the log stores it.
 type Record struct {

@@ -1,6 +1,7 @@
 package journal_test
 
 import (
+	"fmt"
 	"testing"
 
 	"github.com/nats-io/nats.go"
@@ -50,7 +51,8 @@ func TestACursorPastTheEndOfItsStreamStartsOver(t *testing.T) {
 
 func TestALogFromALaterVersionIsRefused(t *testing.T) {
 	b := bustest.Start(t)
-	_, err := b.JS.Publish(t.Context(), "muster.run.r.started", []byte(`{"v": 2, "kind": "started", "run": "r"}`))
+	later := fmt.Appendf(nil, `{"v": %d, "kind": "started", "run": "r"}`, core.Version+1)
+	_, err := b.JS.Publish(t.Context(), "muster.run.r.started", later)
 	require.NoError(t, err)
 	_, _, err = journal.Replay(t.Context(), b.JS, "r", &core.Locks{})
 	require.ErrorContains(t, err, "written by a newer muster")
