@@ -81,5 +81,6 @@ type Refusal struct {
 type Signal struct {
 	OK      *bool  `json:"ok,omitempty"`
 	Message string `json:"message,omitempty"`
-	Run     string `json:"run,omitempty"` // if set, other runs take no notice
+	Run     string `json:"run,omitempty"`   // if set, other runs take no notice
+	Stage   string `json:"stage,omitempty"` // if set, other stages take no notice
 }

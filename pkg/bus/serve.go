@@ -59,7 +59,19 @@ func Decode[Request any](body []byte) (Request, error) {
 	if len(bytes.TrimSpace(body[decoder.InputOffset():])) > 0 {
 		return request, api.Errorf(api.CodeBadRequest, "bad request: more follows the JSON value")
 	}
-	return request, nil
+	return request, refuseEmptyScope(body)
+}
+
+// refuseEmptyScope keeps a script's unset variable from widening a request to every target, or an event to every run.
+func refuseEmptyScope(body []byte) error {
+	var scope struct{ Limit, Run *string }
+	_ = json.Unmarshal(body, &scope) // a request of another shape has no scope
+	for field, text := range map[string]*string{"limit": scope.Limit, "run": scope.Run} {
+		if text != nil && strings.TrimSpace(*text) == "" {
+			return api.Errorf(api.CodeBadRequest, "bad request: %s is empty; give it a value, or leave it out", field)
+		}
+	}
+	return nil
 }
 
 // Serve answers requests, by subject, as a `micro` service until ctx ends. Each request has a goroutine of its own.

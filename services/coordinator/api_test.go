@@ -183,3 +183,25 @@ func TestCancelWaitsForAChangeOnlyWhileItsWorkerIsThere(t *testing.T) {
 	assert.Equal(t, api.Cancelled, report.Status)
 	assert.Contains(t, r.await("job.ended.apply.a").Result.Message, "no salt-bridge is running")
 }
+
+func TestAnEmptyLimitOrRunWidensNothing(t *testing.T) {
+	r := newRig(t)
+	r.lead()
+	const plan = `{"targets": {"g": ["a"]}, "stages": [
+		{"name": "one", "action": "event.wait", "targets": "g", "with": {"event": "go"}},
+		{"name": "two", "action": "event.wait", "targets": "g", "with": {"event": "go"}}]}`
+	assert.Contains(t, r.ask(api.SubjectRunStart, `{"limit": "", "plan": `+plan+`}`), "limit is empty")
+	r.start("run", plan)
+	assert.Contains(t, r.ask(api.SubjectRunRetry, `{"run": "run", "limit": " "}`), "limit is empty")
+	r.await("run.try.one.a")
+	r.publish("muster.event.custom.go.a", `{"run": ""}`)
+	assert.Contains(t, r.await("run.note.one.a").Message, "run is empty")
+
+	// The line that why prints ends this wait, and not the next one for the same event.
+	why, err := r.Why(t.Context(), "run")
+	require.NoError(t, err)
+	r.publish("muster.event.custom.go.a", strings.Split(why.Causes[0].Command, "'")[1])
+	r.await("run.try.two.a")
+	r.publish("muster.event.custom.go.a", `{"ok": false}`)
+	assert.Equal(t, api.Failed, r.verdict("run"))
+}

@@ -3,6 +3,7 @@ package core
 import (
 	"cmp"
 	"encoding/json"
+	"fmt"
 	"slices"
 
 	"github.com/muster-fleet/muster/pkg/api"
@@ -22,7 +23,8 @@ func (r *Run) Signal(m Moment, sequence uint64, event, name string, signal api.S
 		if w.signal != nil {
 			known = *w.signal
 		}
-		if known.Status != result.Status && cmp.Or(signal.Run, r.id) == r.id {
+		isMeant := cmp.Or(signal.Run, r.id) == r.id && cmp.Or(signal.Stage, w.stage.Name) == w.stage.Name
+		if isMeant && known.Status != result.Status {
 			rec := r.record(api.KindSignal, m.Now, w)
 			rec.Result = new(trim(result, m.Terse))
 			records = append(records, rec)
@@ -83,4 +85,14 @@ func (w *work) event() (event string) {
 
 func (w *work) signalSubject() string {
 	return api.EventSubject(api.NounCustom, w.event(), w.target.Name)
+}
+
+// signalCommand returns the command that ends this wait and no other. With -J it fails if the event is not stored.
+func (w *work) signalCommand() string {
+	body := fmt.Sprintf(`"run": %q`, w.run.id)
+	sameEvent := func(other *work) bool { return other != w && !other.stage.hasWorker() && other.event() == w.event() }
+	if slices.ContainsFunc(w.target.works, sameEvent) {
+		body += fmt.Sprintf(`, "stage": %q`, w.stage.Name)
+	}
+	return fmt.Sprintf("nats pub -J %s '{%s}'", w.signalSubject(), body)
 }

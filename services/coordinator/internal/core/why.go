@@ -160,8 +160,7 @@ func (r *Run) advise(c *api.Cause, first *work) {
 	case s.Action == action.EventWait.Name:
 		c.Message = strings.Replace(c.Message, atWork, "nobody has published its event", 1)
 		c.Advice = "To say that it has happened:"
-		// Without "run" the event would end the waits of every run. Without -J it would be lost silently in an outage.
-		c.Command = fmt.Sprintf(`nats pub -J %s '{"run": %q}'`, first.signalSubject(), r.id)
+		c.Command = first.signalCommand()
 	}
 }
 
