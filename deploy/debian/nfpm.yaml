@@ -22,6 +22,7 @@ scripts:
 contents:
   - {src: "${PROGRAMS}/*", dst: /usr/bin/, expand: true, file_info: {mode: 0o755}}
   - {src: README.md, dst: /usr/share/doc/muster/README.md}
+  - {src: CHANGELOG.md, dst: /usr/share/doc/muster/CHANGELOG.md}
   - {src: docs, dst: /usr/share/doc/muster/docs, type: tree}
   - {src: examples, dst: /usr/share/doc/muster/examples, type: tree}
   - {src: deploy/debian/sysusers.conf, dst: /usr/lib/sysusers.d/muster.conf}
