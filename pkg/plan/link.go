@@ -39,6 +39,7 @@ func (p *parser) linkStages() {
 	for i := range p.stages {
 		p.checkOrder([]int{i}, visited)
 	}
+	p.protectAddresses()
 }
 
 func (p *parser) spend(n *yaml.Node, steps int) {
