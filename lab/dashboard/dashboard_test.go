@@ -192,7 +192,8 @@ func TestThePrintedURLOpensThePageAndItsLogFileIsPrivate(t *testing.T) {
 	sh, b := musterlab.NewShell(t), newBrowser(t)
 	log := sh.File("")
 	require.NoError(t, os.Chmod(log, 0o644))
-	cmd := exec.Command("sh", "-c", `exec "$0" up --listen 127.0.0.1:0 --http 127.0.0.1:0 2>"$1"`, sh.Command("muster").Path, log)
+	const line = `exec "$0" up --listen 127.0.0.1:0 --http 127.0.0.1:0 2>"$1"`
+	cmd := exec.Command("sh", "-c", line, sh.Command("muster").Path, log)
 	cmd.Env = sh.Env
 	labtest.Start(t, cmd)
 	var printed [][]byte

@@ -71,7 +71,8 @@ func TestTheExampleJobsFailOnALossAndKeepTheirRunsApart(t *testing.T) {
 	}
 
 	o.ask("start", start("gitlab-2-east"))
-	out, code := o.job(gitlab["bring-up"].AfterScript[0], "CI_JOB_STATUS=canceled", "CI_PIPELINE_ID=2", "CI_JOB_NAME_SLUG=east")
+	out, code := o.job(gitlab["bring-up"].AfterScript[0],
+		"CI_JOB_STATUS=canceled", "CI_PIPELINE_ID=2", "CI_JOB_NAME_SLUG=east")
 	require.Zero(t, code, out)
 	assert.Contains(t, o.next("muster.run.gitlab-2-east.finished"), `"status":"cancelled"`)
 }

@@ -37,7 +37,7 @@ const (
 	ReasonOutsideLimit    = "outside_limit"    // of the retry of a cancelled run
 	ReasonSignalled       = "signalled"        // an event.wait was told {"ok": false}
 	ReasonInvalid         = "invalid"          // the worker cannot use the task's parameters or secrets
-	ReasonMismatch        = "mismatch"         // the target exists, but differs from the plan in a way that muster will not change
+	ReasonMismatch        = "mismatch"         // the target differs from the plan, and muster will not change it
 	ReasonOutcomeUnknown  = "outcome_unknown"  // work that is not safe to repeat may or may not have happened
 )
 

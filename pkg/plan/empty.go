@@ -61,7 +61,8 @@ func (r *reader) refuseBlankParams(n *yaml.Node, known map[string]reflect.Struct
 		if t != nil && t.Kind() == reflect.Pointer {
 			t = t.Elem()
 		}
-		return t != nil && !slices.Contains([]reflect.Kind{reflect.Slice, reflect.Map, reflect.Struct, reflect.Interface}, t.Kind())
+		compound := []reflect.Kind{reflect.Slice, reflect.Map, reflect.Struct, reflect.Interface}
+		return t != nil && !slices.Contains(compound, t.Kind())
 	})
 }
 

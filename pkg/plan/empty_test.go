@@ -66,5 +66,5 @@ func TestAnOverrideWithNullRemovesALimit(t *testing.T) {
 		Name: s.Name, Action: s.Action, After: s.After, Targets: s.Targets, With: s.With, Ignored: s.Ignored, Timeout: s.Timeout,
 		MaxFail: "100", Concurrency: []plan.Window{{Max: 1}},
 	}, s)
-	assert.Contains(t, refusal(t, withStage("serial: 2"), "limits={min_succeeded: 1, max_failures: }"), "max_failures is empty")
+	assert.Contains(t, refusal(t, withStage(""), "limits={min_succeeded: 1, max_failures: }"), "max_failures is empty")
 }

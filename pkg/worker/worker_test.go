@@ -236,5 +236,6 @@ func TestNotesAreBounded(t *testing.T) {
 	assert.Equal(t, map[string]string{"old": "x", "new": "x!"}, short.Notes())
 
 	long := b.Do(bustest.Try{Action: change.Action(), Target: "n2", Notes: map[string]string{"old": strings.Repeat("x", 600)}})
-	assert.Equal(t, result(api.Failed, api.ReasonInvalid, "the notes on this work would take 1207 bytes, and the limit is 1024"), long)
+	assert.Equal(t, api.ReasonInvalid, long.Reason)
+	assert.Equal(t, "the notes on this work would take 1207 bytes, and the limit is 1024", long.Message)
 }

@@ -124,7 +124,8 @@ func (r *Run) conclude(w *work, m Moment, at time.Time, result api.Result) *Reco
 
 	next := at.Add(w.stage.RetryDelay)
 	outOfTime := !next.Before(w.until) || (result.Reason == api.ReasonTimeout && !w.deadline.Before(w.until))
-	noRetry := result.Reason == api.ReasonInvalid || result.Reason == api.ReasonOutcomeUnknown || r.stop != nil || r.start.Check
+	finalReason := result.Reason == api.ReasonInvalid || result.Reason == api.ReasonOutcomeUnknown
+	noRetry := finalReason || r.stop != nil || r.start.Check
 	switch {
 	case result.Status != api.Failed || w.attempts-w.forgiven > w.stage.Retries || noRetry:
 	case !outOfTime:
