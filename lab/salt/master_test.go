@@ -77,6 +77,7 @@ func TestARealMaster(t *testing.T) {
 		"a state that reboots runs once":   s.rebootingState,
 		"a rebuilt host, and then none":    s.rebuild,
 		"a secret in the pillar":           s.secretPillar,
+		"one fingerprint for a source":     s.sharedFingerprint,
 	} {
 		tests.Go(func() { t.Run(name, test) })
 	}

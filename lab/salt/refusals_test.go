@@ -69,3 +69,14 @@ stages: [{name: held, action: salt.state, targets: all, with: {states: held}, ti
 	assert.Contains(t, row.Message, "saltutil.running")
 	assert.Less(t, row.Finished.Sub(row.Started).Minutes(), 5.0, "it does not wait for the timeout")
 }
+
+func (s *site) sharedFingerprint(t *testing.T) {
+	sh := shell(t, s.URL, s.Password)
+	refused := sh.Run("muster", "run", sh.File(`
+targets: {all: {salt: "L@m1,m6"}}
+stages:
+  - {name: key, action: salt.registered, targets: all, timeout: 1s, with: {fingerprint: "ab`+strings.Repeat(":ab", 31)+`"}}
+`))
+	assert.Equal(t, 2, refused.Code)
+	assert.Contains(t, refused.Err, ":4: stage key gives m1 and m6 the same fingerprint")
+}

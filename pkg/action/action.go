@@ -3,6 +3,7 @@
 //
 // A parameter struct's json tags are its keys in a plan. A field of type any, or a map or list of any, may hold
 // references to secrets; see Reference. A field with the tag reference:"only" may hold nothing else.
+// A field with the tag distinct:"true" may not have the same value for two targets of a stage.
 package action
 
 import (

@@ -65,7 +65,8 @@ type SaltRegisteredParams struct {
 	// ReplaceKey is set. With no fingerprint, the key is accepted whoever presented it.
 	Accept *bool `json:"accept"`
 	// Fingerprint is that of the only key that will do. It defaults to that of the key which vm.present seeded.
-	Fingerprint string `json:"fingerprint"`
+	// No two targets of a stage may have the same.
+	Fingerprint string `json:"fingerprint" distinct:"true"`
 	// ReplaceKey deletes the key of the host as it was before a rebuild: one with another fingerprint or, if none is
 	// known, one that stays silent after the master has denied a second.
 	ReplaceKey bool `json:"replace_key"`

@@ -28,6 +28,7 @@ func (p *parser) linkStages() {
 		work += len(s.Targets)
 		s.Ignored = p.ignored(s, source.fields["ignore"])
 		p.checkParams(s, source)
+		p.checkDistinct(s, source)
 		for j, n := range items(source.fields["limits"]) {
 			p.checkLimit(s, s.Limits[j], n)
 		}

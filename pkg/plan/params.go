@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"encoding"
 	"encoding/json"
 	"reflect"
@@ -37,6 +38,32 @@ func (p *parser) params(n *yaml.Node, a action.Action) (action.Params, map[strin
 		}
 	}
 	return params, fields
+}
+
+// checkDistinct refuses a stage in which two targets have the same value for a key that must be each target's own.
+func (p *parser) checkDistinct(s *Stage, source stageSource) {
+	ignored := map[int]bool{}
+	mark(ignored, s.Ignored)
+	keys, fields := p.keysOf(source.action.Type)
+	for _, key := range keys {
+		if fields[key].Tag.Get("distinct") != "true" {
+			continue
+		}
+		holders := map[string]string{}
+		for _, i := range s.Targets {
+			t := &p.plan.Targets[i]
+			value := strings.ToLower(cmp.Or(string(t.With[s.Name][key]), string(s.With[key])))
+			if ignored[i] || value == "" || value == `""` {
+				continue
+			}
+			if other, taken := holders[value]; taken {
+				p.fail(cmp.Or(p.targets[i].params[[2]string{s.Name, key}], source.params[key]),
+					"stage %s gives %s and %s the same %s; put each target's %[4]s in its own `with`", s.Name, other, t.Name, key)
+				break
+			}
+			holders[value] = t.Name
+		}
+	}
 }
 
 func isReference(param json.RawMessage) bool {
