@@ -62,6 +62,7 @@ vuln:
 # One package at a time, since the peers need the processor. See lab/README.md.
 lab: build
 	go test -p 1 -count 1 -timeout 20m ./lab/...
+	MUSTER_LAB_SALT=3006 go test -count 1 -timeout 20m ./lab/salt
 
 chaos: build
 	go test -count 1 -timeout 3h -v ./lab/chaos -kills $(KILLS) -seed $(SEED)
