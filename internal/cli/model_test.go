@@ -82,6 +82,7 @@ stages:
   - name: classify
     action: reclass.dynamic_node_present
     targets: new
+    barrier: true # b's next stage reads a's node
     with:
       class_mapping:
         z: {node_class: {value: [site.common]}, node_param: {k: {value: first}}}
