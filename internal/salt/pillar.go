@@ -57,7 +57,7 @@ func (c *Client) PillarKeys(ctx context.Context, minions []string, path string) 
 	for id, keys := range raw.Values {
 		answers.Values[id] = make([]string, len(keys))
 		for i, key := range keys {
-			answers.Values[id][i] = words(key) // it may be a number
+			answers.Values[id][i] = scalar(key)
 		}
 	}
 	for id, text := range raw.Errors {

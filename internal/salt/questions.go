@@ -104,7 +104,7 @@ func errorText(answer json.RawMessage) string {
 	if json.Unmarshal(answer, &text) != nil || strings.TrimSpace(text) == "" {
 		return "its answer is not in the expected form"
 	}
-	if text = strings.TrimSpace(text); strings.Contains(text, "Traceback (most recent call last)") {
+	if text = strings.TrimSpace(text); strings.Contains(text, traceback) {
 		return text[strings.LastIndex(text, "\n")+1:]
 	}
 	return text

@@ -10,6 +10,8 @@ import (
 	"strings"
 )
 
+const keySeparator = "_|-"
+
 // ErrBusy means that the minion applied nothing, because it was applying other states.
 var ErrBusy = errors.New("the minion is applying other states")
 
@@ -17,7 +19,7 @@ var ErrBusy = errors.New("the minion is applying other states")
 type State struct {
 	// Name is the state's id and function, such as "ntp (service.running)".
 	Name string
-	// Comment is Salt's. For a command it is the exit code instead, since the command line can hold secrets.
+	// Comment is a summary of Salt's. For a command it is the exit code.
 	Comment string
 	Failed  bool
 	// Changed tells that the state changed something, or in test mode that it would.
@@ -51,8 +53,9 @@ func (r Return) States() ([]State, error) {
 	states := make([]State, 0, len(outcomes))
 	for key, o := range outcomes {
 		untried := string(o.Result) == "null"
+		name, comment := describe(key, o.ID, o.Comment)
 		states = append(states, State{
-			Name: stateName(key, o.ID), Comment: comment(words(o.Comment), o.Changes), order: o.Order,
+			Name: name, Comment: withExitCode(comment, o.Changes), order: o.Order,
 			Failed: string(o.Result) != "true" && !untried, Changed: untried || !empty(o.Changes), Untried: untried,
 		})
 	}
@@ -60,50 +63,46 @@ func (r Return) States() ([]State, error) {
 	return states, nil
 }
 
-// comment replaces the `Command "…" run` of cmd.run and cmd.script, and adds an exit code to any other text.
-func comment(text string, changes json.RawMessage) string {
-	var command struct{ Retcode *int }
-	if json.Unmarshal(changes, &command) != nil || command.Retcode == nil {
-		return text
+// describe gives a state's name and comment. Its key is module_|-id_|-name_|-function.
+func describe(key string, id, comment json.RawMessage) (title, remark string) {
+	parts := strings.Split(key, keySeparator)
+	if len(parts) < 4 {
+		return key, summary(textsOf(comment))
 	}
-	code := fmt.Sprint("exit code ", *command.Retcode)
-	if text == "" || strings.HasPrefix(text, "Command ") {
-		return code
+	last := len(parts) - 1
+	module, name, function := parts[0], strings.Join(parts[2:last], keySeparator), parts[last]
+	title = cmp.Or(scalar(id), parts[1]) // a state whose requisite failed may have no id of its own
+	texts := textsOf(comment)
+	if module == "cmd" || module == "cron" { // whose name is a command line, and is often the id as well
+		if title == name {
+			title = withoutArguments(name)
+		}
+		for i, text := range texts {
+			texts[i] = strings.ReplaceAll(text, name, withoutArguments(name))
+		}
 	}
-	return code + ": " + text
+	return fmt.Sprintf("%s (%s.%s)", withoutCredentials(title), module, function), summary(texts)
 }
 
-// stateName reads module_|-id_|-name_|-function. A state whose requisite failed may have no id of its own.
-func stateName(key string, id json.RawMessage) string {
-	parts := strings.Split(key, "_|-")
-	if len(parts) < 4 {
-		return key
+// withExitCode replaces the `Command "…" run` of cmd.run and cmd.script, and adds an exit code to any other comment.
+func withExitCode(comment string, changes json.RawMessage) string {
+	var command struct{ Retcode *int }
+	if json.Unmarshal(changes, &command) != nil || command.Retcode == nil {
+		return comment
 	}
-	return fmt.Sprintf("%s (%s.%s)", cmp.Or(words(id), parts[1]), parts[0], parts[len(parts)-1])
+	code := fmt.Sprint("exit code ", *command.Retcode)
+	if comment == "" || strings.HasPrefix(comment, "Command ") {
+		return code
+	}
+	return code + ": " + comment
 }
 
 // Text gives an answer that is not the expected one as a message.
 func (r Return) Text() string {
-	if text := words(r.Value); text != "" {
-		return text
+	if empty(r.Value) {
+		return "the minion's answer is empty"
 	}
-	return "the minion's answer is empty"
-}
-
-// words gives a string, or a list of them, as text, and anything else as JSON.
-// It drops the excerpt that follows a render error, which can show pillar values.
-func words(value json.RawMessage) string {
-	var lines []string
-	if json.Unmarshal(value, &lines) != nil {
-		if lines = []string{""}; json.Unmarshal(value, &lines[0]) != nil {
-			return string(value)
-		}
-	}
-	for i, line := range lines {
-		line, _, _ = strings.Cut(line, "\n\n---\n")
-		lines[i] = strings.TrimSpace(line)
-	}
-	return strings.Join(lines, " ")
+	return cmp.Or(summary(textsOf(r.Value)), "the minion's answer is not in the expected form")
 }
 
 func empty(value json.RawMessage) bool {

@@ -29,6 +29,7 @@ func TestOnlyOutcomesPassForStates(t *testing.T) {
 		`null`:                                  "the minion's answer is empty",
 		`[]`:                                    "the minion's answer is empty",
 		`false`:                                 "the minion answered false, and named no state",
+		`{"diff": "+hunter2"}`:                  "the minion's answer is not in the expected form",
 		`"'state.sls' is not available."`:       "'state.sls' is not available.",
 		`["bad; line 1\n\n---\nkey: x"]`:        "bad; line 1",
 		`["\"state.sls\" is running as PID 7"]`: ErrBusy.Error(),

@@ -24,6 +24,7 @@ import (
 // sitePillar makes m1, m2 and m6 hypervisors, each of which lists the VMs of all three and of a fourth.
 const sitePillar = `
 greeting: hello
+password: own-password
 {% if grains.id in ["m1", "m2", "m6"] %}
 salt:
   control:

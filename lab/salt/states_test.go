@@ -35,6 +35,23 @@ migrate:
     - name: true --password hunter2; exit 17
 `
 
+// leakyState has Salt repeat a value of the minion's own pillar: in an id, a command's output and an exception.
+const leakyState = `
+{% set password = pillar.password %}
+"true {{ password }}": cmd.run
+"false {{ password }}":
+  cmd.run:
+    - retry: {attempts: 2, interval: 0}
+checked:
+  file.managed:
+    - name: {{ grains.scratch }}/checked
+    - contents: {{ password }}
+    - check_cmd: sh -c 'cat $0; false'
+raised:
+  module.run:
+    - test.exception: [message: {{ password }}]
+`
+
 const emptyState = `
 {% if pillar.get("wants_motd") %}
 motd: test.nop
@@ -78,6 +95,13 @@ func (s *site) states(t *testing.T) {
 		require.NoError(t, err)
 		assert.Contains(t, string(job.Returns["m3"].Value), "exit 17")
 	})
+	t.Run("the minion's own pillar stays out of the report", func(t *testing.T) {
+		s.WriteState("leaky", leakyState)
+		result := failed(t, b.Do(apply("m3", "leaky")), "state_failed", "3 of 4 states failed: false … (cmd.run): exit code 1; "+
+			"checked (file.managed): check_cmd execution failed; raised (module.run): ")
+		assert.NotContains(t, result.Message, "own-password")
+		assert.Equal(t, map[string]any{"states": []any{"true … (cmd.run)"}}, result.Changes)
+	})
 	t.Run("an SLS that renders to nothing", func(t *testing.T) {
 		s.WriteState("optional", emptyState)
 		optional := apply("m3", "optional")
@@ -107,7 +131,7 @@ func (s *site) states(t *testing.T) {
 		failed(t, b.Do(try(action.SaltRefresh, "m3", nil)), "refresh_failed", "blackout")
 		for _, try := range []bustest.Try{try(action.SaltReachable, "m3", nil), apply("m3", "site.greeting")} {
 			opened := b.Open(try)
-			assert.Contains(t, opened.Progress("minion"), "Minion in blackout mode")
+			opened.Progress("Minion in blackout mode")
 			opened.Close()
 		}
 	})
