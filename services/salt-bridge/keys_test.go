@@ -66,7 +66,7 @@ func TestReplaceKeyByFingerprintNeedNotWaitForTheNewKey(t *testing.T) {
 	succeeded(t, s.Do(reachable("web1")), "answers")
 }
 
-func TestReplaceKeyDeletesOnceInATry(t *testing.T) {
+func TestReplaceKeyDeletesOnceInATryEvenIfTheBridgeRestarts(t *testing.T) {
 	s := start(t, saltsim.Config{AutoAccept: true, Register: time.Minute})
 	var deletions atomic.Int32
 	s.through(func(request string, deliver func() (*http.Response, error)) (*http.Response, error) {
@@ -75,8 +75,15 @@ func TestReplaceKeyDeletesOnceInATry(t *testing.T) {
 		}
 		return deliver()
 	})
-	s.Open(replacing(with(registered("web1"), "fingerprint", otherFingerprint))).Progress("its old key is deleted")
+	try := s.Open(replacing(with(registered("web1"), "fingerprint", otherFingerprint)))
+	try.Progress("its old key is deleted")
 	<-s.Clock.After(3 * time.Minute)
+	assert.EqualValues(t, 1, deletions.Load())
+	s.stop()
+	s.startBridge()
+	result := try.Result()
+	failed(t, result, "key_mismatch", "not the expected one")
+	assert.Equal(t, map[string]any{"old_key": "deleted"}, result.Changes)
 	assert.EqualValues(t, 1, deletions.Load())
 }
 

@@ -16,6 +16,9 @@ import (
 // A minion needs up to acceptance_wait_time, 10 s by default, to notice that it has been accepted.
 const staleAfter = 30 * time.Second
 
+// replacedNote holds the id of the last try that replaced a key.
+const replacedNote = "replaced"
+
 // keyWork is what a try remembers of its work on a key.
 type keyWork struct {
 	// refusal is why the last change could not be made.
@@ -37,12 +40,27 @@ func (r *keyWork) change(t *worker.Task, key, value string, write func() error) 
 	})
 }
 
+// keepReplaced shares `replaced` with the run's log, so that a bridge which takes the try over spares the new key.
+func (r *keyWork) keepReplaced(ctx context.Context, t *worker.Task) error {
+	if t.Remembered(replacedNote) == t.ID {
+		r.replaced = true
+		t.Record("old_key", "deleted")
+	}
+	if !r.replaced {
+		return nil
+	}
+	return t.Remember(ctx, replacedNote, t.ID)
+}
+
 func (b *bridge) registered(ctx context.Context, t *worker.Task, p action.SaltRegisteredParams) error {
 	keys, err := b.keys.Ask(ctx)
 	if err != nil {
 		return err
 	}
 	key, r, expected := keys[t.Target], worker.Memory[keyWork](t), cmp.Or(p.Fingerprint, t.Fingerprint)
+	if err := r.keepReplaced(ctx, t); err != nil {
+		return err
+	}
 	mayReplace, mayAccept := p.ReplaceKey && !r.replaced, expected != "" || p.ReplaceKey
 	if p.Accept != nil {
 		mayAccept = *p.Accept
@@ -107,7 +125,7 @@ func (b *bridge) replace(ctx context.Context, t *worker.Task, r *keyWork) error 
 		return err
 	}
 	r.replaced = true
-	return errNoNewKey
+	return cmp.Or(r.keepReplaced(ctx, t), errNoNewKey)
 }
 
 func (b *bridge) keyAbsent(ctx context.Context, t *worker.Task, _ action.SaltKeyAbsentParams) error {
