@@ -41,6 +41,7 @@ func (s *site) classification(t *testing.T, b *bridge) {
 	b.stop()
 	b.classify = true
 	b.start()
+	b.Fact(api.NounMinion, api.WhatRegistered, "m3") // which it says once it has opened Salt's event stream
 	ask("last-week")
 	first, sequence := bustest.Await(b.Bus, "muster.event.minion.classify.m3", 0, anyEvent[api.Classification])
 	assert.Equal(t, object{"id": "m1", "when": "last-week"}, first.NodeData, "by default, no request leaves Salt's bus")
