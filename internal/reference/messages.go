@@ -15,7 +15,7 @@ var bodies = []any{
 	api.ListRequest{}, api.RunList{}, api.TargetsRequest{}, api.TargetsPage{}, api.HostsRequest{}, api.HostsPage{},
 	api.Why{}, api.Finding{}, api.Record{}, api.Event[any]{}, api.Fact{}, api.Outcome{}, api.Refusal{}, api.Signal{},
 	api.ValueRequest{}, api.Value{}, api.ModelPlan{}, api.NodeRequest{}, api.Node{}, api.Edit{}, api.ModelChange{},
-	api.Classification{}, api.Classified{},
+	api.Classification{}, api.Classified{}, api.ClassificationSwitch{},
 }
 
 // messagesSchema defines each message under its Go name. All allow further fields, which later releases may add.

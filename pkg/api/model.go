@@ -25,12 +25,22 @@ const (
 	WhatClusterMeta  = "cluster_meta" // model: a ModelChange to the named cluster parameter
 	WhatClassified   = "classified"   // model: a Classified, which answers a classify
 	WhatDeclassified = "declassified" // model: a Classified, which answers a declassify
+
+	WhatClassification = "classification" // model: a ClassificationSwitch, under the name `minions`
 )
 
 // Classification is what a minion says of itself when it asks to be classified. The event's name is the minion's id,
 // as the master knows it.
 type Classification struct {
 	NodeData map[string]any `json:"node_data,omitempty"`
+}
+
+// ClassificationSwitch says whether the reclass service classifies minions. From it the service tells a restart, after
+// which it carries out the waiting requests, from being switched on, after which it does not.
+type ClassificationSwitch struct {
+	Enabled bool `json:"enabled"`
+	// After is the last sequence of StreamEvents from before classification was switched on.
+	After uint64 `json:"after,omitempty"`
 }
 
 // Classified answers a minion's request, whether or not that succeeded. Its Changes are left empty.

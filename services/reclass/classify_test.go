@@ -62,7 +62,7 @@ func (f fixture) switchTo(enabled bool) (stop func()) {
 	require.NoError(f.t, err)
 	stop = f.serve(enabled)
 	bustest.Await(f.Bus, "muster.event.model.classification.minions", stream.CachedInfo().State.LastSeq,
-		func(state struct{ Enabled bool }) bool { return state.Enabled == enabled })
+		func(state api.ClassificationSwitch) bool { return state.Enabled == enabled })
 	return stop
 }
 

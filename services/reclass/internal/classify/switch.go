@@ -14,21 +14,12 @@ import (
 	"github.com/muster-fleet/muster/pkg/worker"
 )
 
-// The event muster.event.model.classification.minions says whether classification is on. It lets the service tell a
-// restart, after which the waiting requests are carried out, from being switched on, after which they are not.
 const (
-	whatSwitch = "classification"
+	// nameSwitch ends the subject of the event that says whether classification is on.
 	nameSwitch = "minions"
-	// repeatSwitch keeps the event in a stream that drops events after a week.
+	// repeatSwitch keeps that event in a stream that drops events after a week.
 	repeatSwitch = 24 * time.Hour
 )
-
-// switchState is that event's data.
-type switchState struct {
-	Enabled bool `json:"enabled"`
-	// After is the last sequence of the stream from before classification was switched on.
-	After uint64 `json:"after,omitempty"`
-}
 
 // SwitchOff records that classification is off, if it was on.
 func SwitchOff(ctx context.Context, conn *nats.Conn, w *worker.Worker) error {
@@ -38,24 +29,24 @@ func SwitchOff(ctx context.Context, conn *nats.Conn, w *worker.Worker) error {
 	}
 	state, _, err := readSwitch(ctx, js, w)
 	if state.Enabled {
-		w.Announce(whatSwitch, nameSwitch, switchState{})
+		w.Announce(api.WhatClassification, nameSwitch, api.ClassificationSwitch{})
 	}
 	return err
 }
 
 // switchOn returns the state of a classification that is on: since it was recorded as that, or else from this moment.
-func switchOn(ctx context.Context, js jetstream.JetStream, w *worker.Worker) (switchState, error) {
+func switchOn(ctx context.Context, js jetstream.JetStream, w *worker.Worker) (api.ClassificationSwitch, error) {
 	state, end, err := readSwitch(ctx, js, w)
 	if !state.Enabled {
-		state = switchState{Enabled: true, After: end}
+		state = api.ClassificationSwitch{Enabled: true, After: end}
 	}
 	return state, err
 }
 
 // keepAnnouncing publishes the state at once, and again before the stream drops it.
-func keepAnnouncing(ctx context.Context, w *worker.Worker, state switchState) error {
+func keepAnnouncing(ctx context.Context, w *worker.Worker, state api.ClassificationSwitch) error {
 	for {
-		w.Announce(whatSwitch, nameSwitch, state)
+		w.Announce(api.WhatClassification, nameSwitch, state)
 		select {
 		case <-w.Clock().After(repeatSwitch):
 		case <-ctx.Done():
@@ -65,14 +56,17 @@ func keepAnnouncing(ctx context.Context, w *worker.Worker, state switchState) er
 }
 
 // readSwitch returns the recorded state, which is off if there is none, and the stream's last sequence.
-func readSwitch(ctx context.Context, js jetstream.JetStream, w *worker.Worker) (state switchState, end uint64, err error) {
+func readSwitch(
+	ctx context.Context, js jetstream.JetStream, w *worker.Worker,
+) (state api.ClassificationSwitch, end uint64, err error) {
 	err = store.Persist(ctx, func() error {
 		stream, err := js.Stream(ctx, api.StreamEvents)
 		if err != nil {
 			return err
 		}
 		end = stream.CachedInfo().State.LastSeq
-		state, _, err = lastEvent[switchState](ctx, stream, api.EventSubject(api.NounModel, whatSwitch, nameSwitch))
+		subject := api.EventSubject(api.NounModel, api.WhatClassification, nameSwitch)
+		state, _, err = lastEvent[api.ClassificationSwitch](ctx, stream, subject)
 		return err
 	}, func(err error) { w.Log().Warn().Err(err).Msg("reading again whether classification was on") })
 	return state, end, err
