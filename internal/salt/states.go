@@ -81,7 +81,7 @@ func describe(key string, id, comment json.RawMessage) (title, remark string) {
 			texts[i] = strings.ReplaceAll(text, name, withoutArguments(name))
 		}
 	}
-	return fmt.Sprintf("%s (%s.%s)", withoutCredentials(title), module, function), summary(texts)
+	return fmt.Sprintf("%s (%s.%s)", withoutPrivateURLs(title), module, function), summary(texts)
 }
 
 // withExitCode replaces the `Command "…" run` of cmd.run and cmd.script, and adds an exit code to any other comment.

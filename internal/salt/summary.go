@@ -7,7 +7,8 @@ import (
 )
 
 // muster cannot mask the secrets in a minion's own pillar, because it does not know them. This file therefore cuts from
-// Salt's words the parts that repeat what a state was given or what a program printed.
+// Salt's words the parts that repeat what a state was given or what a program printed. It cuts whole words, because
+// the worker would not recognise what was left of a secret that it does know.
 
 const (
 	omitted   = "…"
@@ -25,9 +26,10 @@ var (
 	oneName = regexp.MustCompile(`^.(\S*|\S+ object|end of [a-z ]+).$`)
 	// program is the start of a command line, unless that sets a variable.
 	program = regexp.MustCompile(`^[\w./-]+\s`)
-
-	urlUser  = regexp.MustCompile(`(://)[^\s/]*@`)
-	urlQuery = regexp.MustCompile(`(://[^\s?]*\?)\S*[^\s:,.'")]`)
+	// privateURL has a user or a query.
+	privateURL = regexp.MustCompile(`\S*://\S*[@?]\S*`)
+	// cutWord is a word of which a part has been cut.
+	cutWord = regexp.MustCompile(`\S*` + omitted + `\S*`)
 	// echoes are Salt's phrases that repeat a state's name or argument without quotation marks.
 	echoes = regexp.MustCompile(`(requisite failed|Please choose one of the following): .*|( in state) \[.*\]`)
 )
@@ -55,15 +57,13 @@ func summarize(text string) string {
 		if oneName.MatchString(quoted) {
 			return quoted
 		}
-		return quoted[:1] + omitted + quoted[:1]
+		return omitted
 	})
-	return withoutCredentials(echoes.ReplaceAllString(strings.TrimSpace(text), "$1$2 "+omitted))
+	text = echoes.ReplaceAllString(strings.TrimSpace(text), "$1$2 "+omitted)
+	return cutWord.ReplaceAllString(withoutPrivateURLs(text), omitted)
 }
 
-// withoutCredentials cuts the user, the password and the query from each URL.
-func withoutCredentials(text string) string {
-	return urlQuery.ReplaceAllString(urlUser.ReplaceAllString(text, "${1}"+omitted+"@"), "${1}"+omitted)
-}
+func withoutPrivateURLs(text string) string { return privateURL.ReplaceAllString(text, omitted) }
 
 // withoutArguments cuts a command line to its program.
 func withoutArguments(command string) string {
