@@ -3,6 +3,7 @@ package verdicts_test
 import (
 	"encoding/json"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"testing"
@@ -69,6 +70,7 @@ func (r recorded) plan(open int) string {
 	}
 	stages[0]["barrier"] = true
 	stages[1]["max_fail_percentage"], stages[1]["serial"] = r.Percentage, r.Serial
+	maps.DeleteFunc(stages[1], func(_ string, value any) bool { return value == nil }) // the recording has null for unset
 	stages[1]["ignore_errors"] = strings.Contains(r.Note, "ignore_errors") || strings.Contains(r.Note, "rescued")
 	text, _ := json.Marshal(map[string]any{"targets": map[string]any{"all": hosts}, "stages": stages})
 	return string(text)
