@@ -44,7 +44,7 @@ type User struct {
 
 // Users lists every user. Admin alone has no limits.
 func Users() []User {
-	view := slices.Concat(follow(api.StreamLog), follow(api.StreamEvents), []string{
+	view := slices.Concat(follow(api.StreamLog), follow(api.StreamEvents), peek(api.StreamMarks), []string{
 		api.SubjectRunGet, api.SubjectRunList, api.SubjectRunTargets, api.SubjectRunWait, api.SubjectRunWhy, api.SubjectHostsGet,
 	})
 	pull := []string{ // as the nats CLI finds its way about, and follows a stream
@@ -59,15 +59,15 @@ func Users() []User {
 		{Name: Viewer, Sends: slices.Concat(view, pull), Watches: true},
 		{Name: CI, Sends: run, Watches: true},
 		{Name: Operator, Watches: true, Sends: slices.Concat(run, []string{
-			"muster.api.reclass.*", "$JS.API.STREAM.INFO." + api.StreamCommands,
+			"muster.api.reclass.*", api.SubjectStoreRepair, "$JS.API.STREAM.INFO." + api.StreamCommands,
 		})},
 		{Name: Admin},
 		{Name: Dashboard, Sends: view},
 		{
-			Name: Coordinator, Serves: []string{"muster.api.run.*", api.SubjectHostsGet, discovery},
+			Name: Coordinator, Serves: []string{"muster.api.run.*", api.SubjectHostsGet, api.SubjectStoreRepair, discovery},
 			Sends: []string{
 				"$JS.API.>", "$JS.FC.>", "$O.>", "$KV." + lease.Bucket + "." + Coordinator,
-				"muster.run.>", "muster.task.>", "muster.log.>", "muster.source.>", events(api.NounCommand),
+				"muster.run.>", "muster.task.>", "muster.log.>", store.Marks, "muster.source.>", events(api.NounCommand),
 				api.SubjectModelPlan, api.SubjectRunList, api.SubjectRunGet, api.SubjectHostsGet, // the last three for its metrics
 			},
 		},
@@ -95,7 +95,7 @@ func worker(service action.Service) User {
 	u := User{
 		Name:   service.Name,
 		Serves: []string{doctor, doctor + ".*", allowed, allowed + ".*", discovery},
-		Sends: slices.Concat(follow(api.StreamLog), get(api.BucketBlobs), []string{
+		Sends: slices.Concat(follow(api.StreamLog), peek(api.StreamMarks), get(api.BucketBlobs), []string{
 			events(service.Noun), key, key + ".*", "$JS.API.STREAM.INFO." + leases, readLease,
 		}),
 	}
@@ -117,13 +117,16 @@ func worker(service action.Service) User {
 
 func events(noun string) string { return "muster.event." + noun + ".>" }
 
+// peek reads single messages of a stream.
+func peek(stream string) []string {
+	return []string{"$JS.API.STREAM.INFO." + stream, "$JS.API.STREAM.MSG.GET." + stream}
+}
+
 // follow reads the whole of a stream.
 func follow(stream string) []string {
-	return []string{
-		"$JS.API.STREAM.INFO." + stream, "$JS.API.STREAM.MSG.GET." + stream,
-		"$JS.API.CONSUMER.CREATE." + stream + ".>", "$JS.API.CONSUMER.INFO." + stream + ".*",
-		"$JS.API.CONSUMER.DELETE." + stream + ".*", "$JS.FC." + stream + ".>",
-	}
+	return append(peek(stream),
+		"$JS.API.CONSUMER.CREATE."+stream+".>", "$JS.API.CONSUMER.INFO."+stream+".*",
+		"$JS.API.CONSUMER.DELETE."+stream+".*", "$JS.FC."+stream+".>")
 }
 
 func get(bucket string) []string { return append(follow("OBJ_"+bucket), describe(bucket)) }

@@ -66,6 +66,9 @@ func Ensure(ctx context.Context, js jetstream.JetStream, layout Layout) error {
 	}, {
 		Name: api.StreamCommands, Subjects: []string{"muster.cmd.>"},
 		MaxBytes: size / 16, Discard: jetstream.DiscardNew,
+	}, {
+		// It holds one small message for each run in the log, so the log's limit bounds it too.
+		Name: api.StreamMarks, Subjects: []string{Marks}, MaxMsgsPerSubject: 1, AllowAtomicPublish: true,
 	}} {
 		cfg.Replicas, cfg.Storage = replicas, storage
 		if err := ensure(ctx, js.CreateStream, js.CreateOrUpdateStream, cfg); err != nil {

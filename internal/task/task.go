@@ -49,6 +49,8 @@ type Message struct {
 	// Files is the run under whose id the files that the parameters name were uploaded.
 	Files string `json:"files,omitempty"`
 
+	// Sent is when the coordinator wrote this message. All times here are by its clock. Format 1 has no Sent.
+	Sent time.Time `json:"sent,omitzero"`
 	// Started is when the work's first try began.
 	Started time.Time `json:"started,omitzero"`
 	// Opened is when the try began and Deadline when it must end. Limit is the timeout that the deadline comes from.

@@ -18,6 +18,8 @@ const (
 	CodeBackend     = "backend"     // a backend could not be asked for a source's targets
 	CodeNotAllowed  = "not_allowed" // the NATS user's rights, or a service's allow settings, rule it out
 	CodeUnavailable = "unavailable" // asking again may help
+
+	CodeStoreDamaged = "store_damaged" // the store has lost messages, and nothing runs until it is repaired
 )
 
 // Errorf returns an Error with a formatted message.

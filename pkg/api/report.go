@@ -14,6 +14,7 @@ const (
 	Degraded  Status = "degraded"  // run, stage: it lost targets, within its limits
 	Failed    Status = "failed"    // run, stage, target
 	Cancelled Status = "cancelled" // run
+	SetAside  Status = "set_aside" // run: its records cannot be stored or read back, so it has no verdict
 	Ignored   Status = "ignored"   // target
 	Skipped   Status = "skipped"   // target; a stage that a stop cut short
 )
@@ -98,6 +99,7 @@ type Report struct {
 	Check     bool      `json:"check"`
 	Simulated bool      `json:"simulated,omitempty"`
 	RetryOf   string    `json:"retry_of,omitempty"`
+	RetriedBy string    `json:"retried_by,omitempty"`
 	Started   time.Time `json:"started"`
 	Finished  time.Time `json:"finished,omitzero"`
 	// Interrupted is set by the CLI on an unfinished embedded run that no process is driving.

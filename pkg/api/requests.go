@@ -74,6 +74,13 @@ type RetryRequest struct {
 	From string `json:"from,omitempty"`
 }
 
+// Repaired says what a repair of the store has done. Both fields are empty if the store was not damaged.
+type Repaired struct {
+	Cause string `json:"cause,omitempty"`
+	// SetAside names the runs that muster goes on without.
+	SetAside []string `json:"set_aside,omitempty"`
+}
+
 // ListRequest pages through the runs, newest first.
 type ListRequest struct {
 	Offset int `json:"offset,omitempty"`

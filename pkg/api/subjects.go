@@ -16,6 +16,8 @@ const (
 	SubjectRunCancel  = "muster.api.run.cancel"  // RunRequest → Report
 	SubjectHostsGet   = "muster.api.hosts.get"   // HostsRequest → HostsPage
 
+	SubjectStoreRepair = "muster.api.store.repair" // no body → Repaired
+
 	SubjectModelValue = "muster.api.reclass.value" // ValueRequest → Value
 	SubjectModelPlan  = "muster.api.reclass.plan"  // no body → ModelPlan
 )
@@ -32,6 +34,7 @@ const (
 	StreamEvents   = "MUSTER_EVENTS"   // muster.event.>
 	StreamCommands = "MUSTER_COMMANDS" // muster.cmd.>
 	StreamLog      = "MUSTER_LOG"      // muster.run.>, and the coordinator's own subjects
+	StreamMarks    = "MUSTER_MARKS"    // how far the log has been written, so that a loss is noticed
 )
 
 // The object stores.

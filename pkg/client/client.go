@@ -9,7 +9,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -72,7 +71,8 @@ func request[Answer any](ctx context.Context, c *Client, subject string, body an
 
 func requestOnce[Answer any](ctx context.Context, c *Client, subject string, body any) (*Answer, error) {
 	limit := quickAnswer
-	if slices.Contains([]string{api.SubjectRunStart, api.SubjectRunRetry, api.SubjectRunTargets, api.SubjectRunWhy}, subject) {
+	switch subject {
+	case api.SubjectRunStart, api.SubjectRunRetry, api.SubjectRunTargets, api.SubjectRunWhy, api.SubjectStoreRepair:
 		limit = slowAnswer
 	}
 	if deadline, ok := ctx.Deadline(); ok && subject == api.SubjectRunStart {
@@ -129,6 +129,11 @@ func (c *Client) Retry(ctx context.Context, retry api.RetryRequest) (*api.Starte
 // Cancel stops a run. It does not wait for the changes that are under way.
 func (c *Client) Cancel(ctx context.Context, run string) (*api.Report, error) {
 	return request[api.Report](ctx, c, api.SubjectRunCancel, api.RunRequest{Run: run})
+}
+
+// Repair lets a coordinator that refuses a damaged store go on without the runs that the damage affects.
+func (c *Client) Repair(ctx context.Context) (*api.Repaired, error) {
+	return request[api.Repaired](ctx, c, api.SubjectStoreRepair, struct{}{})
 }
 
 // Get returns a run's counts and its first failures.

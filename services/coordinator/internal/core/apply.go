@@ -45,28 +45,28 @@ func (r *Run) applyToWork(rec Record, w *work) (*Order, error) {
 	switch {
 	case rec.Kind == api.KindTry:
 		r.open(w, rec)
-		return w.order(), nil
+		return w.order(rec.Time), nil
 	case rec.Kind == api.KindNote:
 		w.result.Message, w.hindrance = rec.Message, rec.Reason
 	case rec.Kind == api.KindRemembered:
 		w.notes = rec.Notes
-		return w.order(), nil
+		return w.order(rec.Time), nil
 	case rec.Kind == api.KindRecalled:
 		w.recalled = true
-		return w.order(), nil
+		return w.order(rec.Time), nil
 	case rec.Result == nil:
 		return nil, unreadable(rec)
 	case rec.Kind == api.KindSignal:
 		w.signal = rec.Result
 		r.queue = append(r.queue, w)
 	case rec.Kind == api.KindAgain:
-		order := w.close(rec.Result)
+		order := w.close(rec)
 		w.result, w.again, w.redo, w.hindrance = *rec.Result, rec.At, true, ""
 		w.result.Status, w.result.Reason = api.Running, ""
 		r.delays.set(w.again, w)
 		return order, nil
 	case rec.Kind == api.KindEnded:
-		order := w.close(rec.Result)
+		order := w.close(rec)
 		w.finished = rec.Time
 		if rec.Result.Status == api.Succeeded {
 			w.notes = nil
@@ -103,13 +103,14 @@ func (r *Run) open(w *work, rec Record) {
 }
 
 // close ends the open try, if there is one.
-func (w *work) close(result *api.Result) *Order {
+func (w *work) close(rec Record) *Order {
 	w.again = time.Time{}
-	if w.target.learn(*result); w.task == "" {
+	w.target.learn(*rec.Result)
+	if w.task == "" {
 		return nil
 	}
 	w.task, w.signal = "", nil
-	return w.order()
+	return w.order(rec.Time)
 }
 
 // release wakes whatever waited for a work that has ended.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"slices"
+	"time"
 
 	"github.com/muster-fleet/muster/internal/task"
 	"github.com/muster-fleet/muster/pkg/action"
@@ -35,7 +36,7 @@ func (w *work) writes() bool {
 }
 
 // order tells the worker how the work's try stands now.
-func (w *work) order() *Order {
+func (w *work) order(now time.Time) *Order {
 	s, t := w.stage, w.target
 	if !s.hasWorker() {
 		return nil
@@ -50,7 +51,7 @@ func (w *work) order() *Order {
 		Try: w.attempts, Retry: w.redo, Check: w.run.start.Check,
 		Target: t.Name, Address: t.address(), Parent: t.Parent, ParentAddress: t.parent.address(),
 		Fingerprint: t.learnt.fingerprint, Files: w.run.start.Files, Notes: w.notes,
-		With: w.params(), Started: w.started, Opened: w.opened, Deadline: w.deadline, Limit: w.limit(),
+		With: w.params(), Sent: now, Started: w.started, Opened: w.opened, Deadline: w.deadline, Limit: w.limit(),
 	}
 	return order
 }
