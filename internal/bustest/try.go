@@ -48,7 +48,7 @@ type Opened struct {
 	notes   *nats.Subscription
 
 	mu  sync.Mutex
-	msg task.Message // only Stop and Notes change
+	msg task.Message // only Stop, Notes, Deadline and Sent change
 	// closed keeps a late note from opening the try again.
 	closed bool
 }
@@ -131,6 +131,11 @@ func (o *Opened) Progress(text string) string {
 // Stop tells the worker that the run is stopping.
 func (o *Opened) Stop() { o.change(func() { o.msg.Stop = true }) }
 
+// Extend moves the try's deadline later, as the coordinator does after an outage of its own.
+func (o *Opened) Extend(by time.Duration) {
+	o.change(func() { o.msg.Deadline = o.msg.Deadline.Add(by) })
+}
+
 // Close takes the try away from the worker.
 func (o *Opened) Close() {
 	_ = o.notes.Unsubscribe() // it fails only on a second Close
@@ -155,6 +160,7 @@ func (o *Opened) update(edit func()) error {
 	if o.closed {
 		return o.publish(o.subject, task.Message{V: task.Version, Closed: true})
 	}
+	o.msg.Sent = o.b.Clock.Now()
 	return o.publish(o.subject, o.msg)
 }
 

@@ -41,8 +41,8 @@ func (c *clock) NewTicker(d time.Duration) clockwork.Ticker {
 	return t
 }
 
-// advance moves the time on, and fires the timers that are due.
-func (c *clock) advance(d time.Duration) {
+// Advance moves the time on, and fires the timers that are due.
+func (c *clock) Advance(d time.Duration) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.now = c.now.Add(d)

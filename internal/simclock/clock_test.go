@@ -33,7 +33,7 @@ func TestTimersBehaveAsClockworksDo(t *testing.T) {
 		case 2:
 			require.Equal(t, pair[1].Reset(d), pair[0].Reset(d))
 		default:
-			ours.advance(time.Second)
+			ours.Advance(time.Second)
 			theirs.Advance(time.Second)
 		}
 		require.Equal(t, fired(tickers[1].Chan()), fired(tickers[0].Chan()))

@@ -42,7 +42,7 @@ func start(ctx context.Context, step, apart time.Duration) clockwork.Clock {
 			time.Sleep(tick)
 			metrics.Read(goroutines)
 			if alone := goroutines[0].Value.Uint64()+goroutines[1].Value.Uint64() <= 1; alone || busy >= patience {
-				clock.advance(step)
+				clock.Advance(step)
 				busy = 0
 				time.Sleep(apart - tick)
 			}

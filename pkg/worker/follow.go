@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -35,15 +36,24 @@ func (w *Worker) follow(ctx context.Context, js jetstream.JetStream, held *lease
 
 func (f *follower) read(ctx context.Context) error {
 	// A try that is not read again has been closed and purged.
-	backlog := map[string]task.Message{}
+	type stored struct {
+		task.Message
+		at time.Time // by the NATS server's clock
+	}
+	backlog := map[string]stored{}
 	for subject := range f.tries {
-		backlog[subject] = task.Message{Closed: true}
+		backlog[subject] = stored{Message: task.Message{Closed: true}}
 	}
 	query := store.Query{
 		Stream: api.StreamLog, Subjects: task.Subject(f.w.service.Name, f.w.cfg.Backend, "*", "*", ">"), Latest: true,
 		CaughtUp: func() error {
+			bus, err := f.w.busClock(ctx, f.js)
+			if err != nil {
+				return err
+			}
+			f.w.latestReading.CompareAndSwap(nil, bus)
 			for subject, msg := range backlog {
-				f.apply(ctx, subject, msg, true)
+				f.apply(ctx, subject, msg.Message, bus.now().Sub(msg.at), true)
 			}
 			backlog = nil
 			return nil
@@ -55,15 +65,16 @@ func (f *follower) read(ctx context.Context) error {
 		case err != nil || msg.V > task.Version:
 			f.w.cfg.Log.Error().Err(err).Str("subject", m.Subject).Msg("cannot read a task; is the coordinator newer?")
 		case backlog != nil:
-			backlog[m.Subject] = msg
+			backlog[m.Subject] = stored{msg, m.Stored}
 		default:
-			f.apply(ctx, m.Subject, msg, false)
+			f.apply(ctx, m.Subject, msg, 0, false)
 		}
 		return nil
 	})
 }
 
-func (f *follower) apply(ctx context.Context, subject string, msg task.Message, inherited bool) {
+// apply takes up a message that was stored so long ago.
+func (f *follower) apply(ctx context.Context, subject string, msg task.Message, age time.Duration, inherited bool) {
 	current := f.tries[subject]
 	if current != nil && current.msg.ID != msg.ID {
 		current.cancel()
@@ -73,7 +84,12 @@ func (f *follower) apply(ctx context.Context, subject string, msg task.Message, 
 	if msg.Closed {
 		return
 	}
+	theirs := f.w.coordinatorClock(msg, age)
+	if !inherited {
+		f.w.latestReading.Store(theirs)
+	}
 	if current != nil {
+		current.deadline.set(msg.Deadline, theirs)
 		current.setNotes(msg.Notes)
 		if msg.Stop {
 			current.stopped.Store(true)
@@ -85,6 +101,7 @@ func (f *follower) apply(ctx context.Context, subject string, msg task.Message, 
 	t := &try{
 		w: f.w, js: f.js, held: f.held, msg: msg, cancel: cancel, wake: make(chan struct{}, 1), noted: make(chan struct{}, 1),
 	}
+	t.deadline.set(msg.Deadline, theirs)
 	t.setNotes(msg.Notes)
 	t.stopped.Store(msg.Stop)
 	f.tries[subject] = t

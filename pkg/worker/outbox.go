@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"sync"
+	"time"
 
 	"github.com/google/uuid"
 	"github.com/nats-io/nats.go"
@@ -15,9 +16,9 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-func (w *Worker) publish(what, name string, data any) {
+func (w *Worker) publish(what, name string, at time.Time, data any) {
 	event := api.NewEvent(uuid.NewString(), task.Worker(w.service.Name, w.cfg.Backend), w.service.Noun, what, name, data)
-	event.Time = w.cfg.Clock.Now().UTC()
+	event.Time = at.UTC()
 	body, _ := json.Marshal(event) // facts and scrubbed outcomes hold only plain values
 	w.outbox.add(api.EventSubject(w.service.Noun, what, name), body)
 }

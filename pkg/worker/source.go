@@ -6,8 +6,6 @@ import (
 	"errors"
 	"time"
 
-	"github.com/nats-io/nats.go/jetstream"
-
 	"github.com/muster-fleet/muster/internal/allow"
 	"github.com/muster-fleet/muster/internal/blob"
 	"github.com/muster-fleet/muster/internal/task"
@@ -41,7 +39,6 @@ func Supply[Q any](w *Worker, spec action.SourceSpec[Q], find func(ctx context.C
 		if err != nil {
 			return nil, err
 		}
-		js, _ := jetstream.New(w.cfg.Conn) // only an option can make it fail
-		return blob.Outline(ctx, js, data)
+		return blob.Outline(ctx, w.js, data)
 	}
 }

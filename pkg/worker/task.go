@@ -24,7 +24,7 @@ type Task struct {
 	// Check tells that nothing may be written. Change sees to that.
 	Check bool
 	// Opened is when the coordinator opened the try, by its clock, and Started when it opened the work's first.
-	// `muster retry` starts the work anew.
+	// `muster retry` starts the work anew. Compare them with no other clock: Since tells how long ago they were.
 	Started, Opened time.Time
 	// Inherited tells that the try was open before this worker took the tasks up, so another may have worked on it.
 	Inherited bool
@@ -48,6 +48,9 @@ type Task struct {
 	result   api.Result
 	scrub    scrubber
 }
+
+// Since returns how long ago the coordinator's clock showed a time, such as Opened.
+func (t *Task) Since(then time.Time) time.Duration { return t.try.deadline.now().Sub(then) }
 
 // Last tells that the time is up and that this look decides. It must ask the backend itself, not a cache.
 func (t *Task) Last() bool { return t.last }

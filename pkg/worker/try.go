@@ -31,15 +31,16 @@ const (
 
 // try drives one task from its first look to its outcome.
 type try struct {
-	w       *Worker
-	js      jetstream.JetStream
-	held    *lease.Lease
-	msg     task.Message
-	cancel  context.CancelFunc
-	wake    chan struct{}
-	stopped atomic.Bool
-	notes   atomic.Pointer[task.Notes] // from the latest task message
-	noted   chan struct{}              // signalled when such a message comes
+	w        *Worker
+	js       jetstream.JetStream
+	held     *lease.Lease
+	msg      task.Message
+	cancel   context.CancelFunc
+	wake     chan struct{}
+	deadline deadline
+	stopped  atomic.Bool
+	notes    atomic.Pointer[task.Notes] // from the latest task message
+	noted    chan struct{}              // signalled when such a message comes
 
 	// The rest belongs to the try's own goroutine.
 	handler  handler
@@ -89,16 +90,10 @@ func (t *try) pursue(ctx context.Context) api.Result {
 	if err := t.w.Allow(allow.Actions, t.msg.Action); err != nil {
 		return t.end(api.Failed, api.ReasonInvalid, err.Error())
 	}
-	clock := t.w.cfg.Clock
-	t.saidAt = clock.Now()
-	inTime, expire := context.WithCancel(ctx)
+	t.saidAt = t.w.cfg.Clock.Now()
+	inTime, expire := t.deadline.within(ctx)
 	defer expire()
-	left := clock.Until(t.msg.Deadline)
-	if left > 0 {
-		defer clock.AfterFunc(left, expire).Stop()
-	} else {
-		expire()
-	}
+	outage := inTime.Err() != nil
 	for inTime.Err() == nil {
 		err := t.look(inTime)
 		if result, over := t.judge(err); over {
@@ -109,7 +104,7 @@ func (t *try) pursue(ctx context.Context) api.Result {
 	if ctx.Err() != nil {
 		return api.Result{}
 	}
-	return t.lastLook(ctx, left <= 0)
+	return t.lastLook(ctx, outage)
 }
 
 func (t *try) look(ctx context.Context) error {
@@ -227,7 +222,7 @@ func (t *try) report(what string, result api.Result) {
 	result.Message = t.task.scrub.message(result.Message)
 	result.Changes = t.task.scrub.changes(result.Changes)
 	t.task.Log.Debug().Str("status", string(result.Status)).Str("reason", result.Reason).Msg(result.Message)
-	t.w.publish(what, t.msg.Target, t.outcome(result))
+	t.w.publish(what, t.msg.Target, t.deadline.now(), t.outcome(result))
 }
 
 func (t *try) outcome(result api.Result) api.Outcome {

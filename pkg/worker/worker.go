@@ -8,8 +8,8 @@ package worker
 
 import (
 	"context"
-	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/jonboulle/clockwork"
@@ -39,7 +39,8 @@ type Config struct {
 	// Holder identifies this copy in its lease. Leave it empty unless something else, such as a lock on an embedded
 	// store, ensures that no other live process uses the same: a successor then need not wait for the lease to expire.
 	Holder string
-	// Clock drives deadlines and polls. Leases and network timeouts use real time.
+	// Clock drives deadlines and polls, and need not agree with the coordinator's. A fake clock, which is one with an
+	// Advance method, must be the coordinator's too. Leases and network timeouts use real time.
 	Clock clockwork.Clock
 	Log   zerolog.Logger
 	// OnTry, if set, is called before the first look of each try.
@@ -60,6 +61,7 @@ type Func[P any] func(ctx context.Context, t *Task, params P) error
 // Worker serves the actions of one service on one backend.
 type Worker struct {
 	cfg      Config
+	js       jetstream.JetStream
 	service  action.Service
 	handlers map[string]handler
 	requests map[string]bus.Handler // by subject
@@ -69,6 +71,8 @@ type Worker struct {
 
 	downloads *cache[string, []byte] // the large parameters and the files that a stage's targets share
 	derived   *cache[derivation, any]
+
+	latestReading atomic.Pointer[reading] // see eventTime
 
 	credentials kept
 	// Files are remembered apart, so that their bulk pushes no password out.
@@ -100,6 +104,7 @@ func New(cfg Config, service action.Service) *Worker {
 		downloads: newCache[string, []byte](16), derived: newCache[derivation, any](32),
 		handlers: map[string]handler{}, requests: map[string]bus.Handler{}, byTarget: map[string][]*try{},
 	}
+	w.js, _ = jetstream.New(cfg.Conn) // only an option can make it fail
 	w.log = w.scrub().logger()
 	w.requests[allow.Subject(w.name())] = bus.JSON(w.vet)
 	w.Doctor(func(context.Context) (string, error) { return "runs, and has no backend to try", nil })
@@ -167,15 +172,12 @@ func (w *Worker) Announce(what, name string, data any) {
 		w.log.Warn().Err(err).Msg("not publishing an event about this name")
 		return
 	}
-	w.publish(what, name, data)
+	w.publish(what, name, w.eventTime(), data)
 }
 
 // Run serves until ctx ends, as a standby whenever another copy holds the backend.
 func (w *Worker) Run(ctx context.Context) error {
-	js, err := jetstream.New(w.cfg.Conn)
-	if err != nil {
-		return fmt.Errorf("open JetStream: %w", err)
-	}
+	js := w.js
 	claim := lease.Claim{Name: w.name(), Holder: w.cfg.Holder, Log: w.cfg.Log}
 	lease.Hold(ctx, js, claim, func(ctx context.Context, held *lease.Lease) error {
 		defer w.outbox.clear()

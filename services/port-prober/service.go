@@ -33,14 +33,13 @@ func Run(ctx context.Context, cfg Config) error {
 	if cfg.Dial == nil {
 		cfg.Dial = allow.Dial(w.Allow)
 	}
-	cfg.Worker.Clock = w.Clock()
 	worker.Handle(w, action.PortWait, time.Second, cfg.probe)
 	return w.Run(ctx)
 }
 
 func (cfg Config) probe(ctx context.Context, t *worker.Task, p action.PortWaitParams) error {
 	address := net.JoinHostPort(cmp.Or(p.Host, t.Address, t.Target), strconv.Itoa(p.Port))
-	if left := cfg.Worker.Clock.Until(t.Opened.Add(time.Duration(p.Delay))); p.Delay > 0 && left > 0 && !t.Check {
+	if left := time.Duration(p.Delay) - t.Since(t.Opened); p.Delay > 0 && left > 0 && !t.Check {
 		t.LookAgainIn(left)
 		return worker.Waiting("%s: not tried during the delay of %s", address, task.Span(time.Duration(p.Delay)))
 	}

@@ -105,7 +105,7 @@ func (t *try) mayBeSuccessor(o *cluster.Object) bool {
 	if o == nil || o.GetDeletionTimestamp() != nil || t.isPinned() || err != nil {
 		return false
 	}
-	return asked.Before(t.task.Opened) && !t.Client.Older(o, t.Cache.Clock.Since(asked))
+	return asked.Before(t.task.Opened) && !t.Client.Older(o, t.task.Since(asked))
 }
 
 // pin settles which object is meant, unless that is known. It is the first one found, which may be nil. The choice is
@@ -120,7 +120,7 @@ func (t *try) pin(ctx context.Context, found *cluster.Object) error {
 		return nil
 	}
 	uid, late := noObject, t.task.Inherited || t.task.Started.Before(t.task.Opened)
-	if found != nil && (!late || !t.Client.Younger(found, t.Cache.Clock.Since(t.task.Started))) {
+	if found != nil && (!late || !t.Client.Younger(found, t.task.Since(t.task.Started))) {
 		uid = found.GetUID()
 	}
 	if err := t.task.Remember(ctx, uidNote, string(uid)); err != nil {

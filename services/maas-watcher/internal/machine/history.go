@@ -45,7 +45,7 @@ func (l *look) enteredDuringTry(ctx context.Context, statuses ...maas.Status) (m
 	if err != nil {
 		return 0, false, err
 	}
-	opened := l.task.Opened
+	opened := l.worker.Clock().Now().Add(-l.task.Since(l.task.Opened))
 	// MAAS read its clock at some moment between the question and the answer, so a slow answer is no sign of skew.
 	skew := max(theirNow.Sub(l.worker.Clock().Now()), 0) + min(theirNow.Sub(asked), 0)
 	if !theirNow.IsZero() && skew.Abs() > sameClock {
