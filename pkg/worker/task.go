@@ -49,8 +49,11 @@ type Task struct {
 	scrub    scrubber
 }
 
+// Now returns the time by the coordinator's clock. A time that is stored in a note, for other workers, comes from here.
+func (t *Task) Now() time.Time { return t.try.deadline.now().UTC() }
+
 // Since returns how long ago the coordinator's clock showed a time, such as Opened.
-func (t *Task) Since(then time.Time) time.Duration { return t.try.deadline.now().Sub(then) }
+func (t *Task) Since(then time.Time) time.Duration { return t.Now().Sub(then) }
 
 // Last tells that the time is up and that this look decides. It must ask the backend itself, not a cache.
 func (t *Task) Last() bool { return t.last }

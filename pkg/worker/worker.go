@@ -61,7 +61,7 @@ type Func[P any] func(ctx context.Context, t *Task, params P) error
 // Worker serves the actions of one service on one backend.
 type Worker struct {
 	cfg      Config
-	js       jetstream.JetStream
+	js       jetstream.JetStream // set by Run
 	service  action.Service
 	handlers map[string]handler
 	requests map[string]bus.Handler // by subject
@@ -104,7 +104,6 @@ func New(cfg Config, service action.Service) *Worker {
 		downloads: newCache[string, []byte](16), derived: newCache[derivation, any](32),
 		handlers: map[string]handler{}, requests: map[string]bus.Handler{}, byTarget: map[string][]*try{},
 	}
-	w.js, _ = jetstream.New(cfg.Conn) // only an option can make it fail
 	w.log = w.scrub().logger()
 	w.requests[allow.Subject(w.name())] = bus.JSON(w.vet)
 	w.Doctor(func(context.Context) (string, error) { return "runs, and has no backend to try", nil })
@@ -177,7 +176,8 @@ func (w *Worker) Announce(what, name string, data any) {
 
 // Run serves until ctx ends, as a standby whenever another copy holds the backend.
 func (w *Worker) Run(ctx context.Context) error {
-	js := w.js
+	js, _ := jetstream.New(w.cfg.Conn) // only an option can make it fail
+	w.js = js
 	claim := lease.Claim{Name: w.name(), Holder: w.cfg.Holder, Log: w.cfg.Log}
 	lease.Hold(ctx, js, claim, func(ctx context.Context, held *lease.Lease) error {
 		defer w.outbox.clear()

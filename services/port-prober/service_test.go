@@ -98,6 +98,23 @@ func TestDelayAndSleepSpaceTheAttempts(t *testing.T) {
 	assert.GreaterOrEqual(t, attempts[2].Sub(attempts[0]), 2*time.Minute)
 }
 
+func TestTheDelayDoesNotDependOnTheProbersClock(t *testing.T) {
+	for _, skew := range []time.Duration{7 * time.Minute, -7 * time.Minute} {
+		b, attempts := bustest.Start(t), make(chan time.Time, 1)
+		cfg := portprober.Config{Worker: b.Worker(), Dial: func(context.Context, string, string) (net.Conn, error) {
+			attempts <- b.Clock.Now()
+			conn, _ := net.Pipe()
+			return conn, nil
+		}}
+		cfg.Worker.Clock = bustest.Skewed(b.Clock, skew)
+		b.Go(func(ctx context.Context) error { return portprober.Run(ctx, cfg) })
+		try, began := probe(map[string]any{"port": 22, "delay": "3m"}), b.Clock.Now()
+		try.Timeout = 6 * time.Minute
+		assert.Equal(t, api.Succeeded, b.Do(try).Status)
+		assert.GreaterOrEqual(t, (<-attempts).Sub(began), 3*time.Minute)
+	}
+}
+
 func TestAFailureSaysWhy(t *testing.T) {
 	b := bustest.Start(t)
 	cfg := portprober.Config{Worker: b.Worker(), Dial: func(ctx context.Context, _, address string) (net.Conn, error) {

@@ -42,6 +42,8 @@ type job struct {
 	number int
 	// id is empty until the job is about to be sent.
 	id string
+	// created is when it got that id, by the coordinator's clock.
+	created time.Time
 	// published tells that the job has gone out to this minion. While it is false, one that has an id may have.
 	published bool
 	// resent tells that the job replaces one that was lost.
@@ -81,7 +83,7 @@ func (b *bridge) pursue(ctx context.Context, t *worker.Task, j *job, w work) (sa
 	if answer, ok := cached.Returns[t.Target]; ok {
 		return answer, nil
 	}
-	switch forgettable := b.w.Clock().Since(salt.JobTime(j.id)) > cacheKeeps; {
+	switch forgettable := t.Since(j.created) > cacheKeeps; {
 	case j.published:
 		return salt.Return{}, b.unanswered(ctx, t, j, w)
 	case cached.WentTo(t.Target), !cached.Published && forgettable:
@@ -170,6 +172,7 @@ func (b *bridge) publish(ctx context.Context, t *worker.Task, j *job, w work) er
 	}
 	// It is this very work, from before a `muster retry`.
 	j.id, j.published, j.heard = processes[i].JID, true, b.w.Clock().Now()
+	j.created = lastJob(t).Created
 	b.inbox.expect(t.Target, j.id)
 	if err := noteJob(ctx, t, j); err != nil {
 		return err
@@ -219,6 +222,7 @@ func (b *bridge) prepare(ctx context.Context, t *worker.Task, j *job, c call) er
 	if j.id != "" {
 		return record(j.id)
 	}
+	j.created = t.Now()
 	return b.launcher.reserve(ctx, c, t.Target, record)
 }
 

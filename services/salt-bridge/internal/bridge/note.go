@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"time"
 
+	"github.com/muster-fleet/muster/internal/salt"
 	"github.com/muster-fleet/muster/pkg/worker"
 )
 
@@ -14,6 +15,8 @@ const noteKey = "job"
 type jobNote struct {
 	ID     string `json:"id"`
 	Resent bool   `json:"resent,omitempty"`
+	// Created is by the coordinator's clock. The time in the id is by that of the bridge which chose it.
+	Created time.Time `json:"created,omitzero"`
 	// Try is the id of the try that sent the job.
 	Try string `json:"try"`
 	// Started is the same for a try and its automatic retries, and changes with `muster retry`.
@@ -21,7 +24,7 @@ type jobNote struct {
 }
 
 func noteJob(ctx context.Context, t *worker.Task, j *job) error {
-	text, err := json.Marshal(jobNote{ID: j.id, Resent: j.resent, Try: t.ID, Started: t.Started})
+	text, err := json.Marshal(jobNote{ID: j.id, Resent: j.resent, Created: j.created, Try: t.ID, Started: t.Started})
 	if err != nil {
 		return err
 	}
@@ -31,6 +34,9 @@ func noteJob(ctx context.Context, t *worker.Task, j *job) error {
 // lastJob returns the zero note if no job has been noted.
 func lastJob(t *worker.Task) (note jobNote) {
 	_ = json.Unmarshal([]byte(t.Remembered(noteKey)), &note)
+	if note.Created.IsZero() {
+		note.Created = salt.JobTime(note.ID)
+	}
 	return note
 }
 
@@ -39,9 +45,9 @@ func lastJob(t *worker.Task) (note jobNote) {
 func notedJob(t *worker.Task) job {
 	switch note := lastJob(t); {
 	case note.Try == t.ID:
-		return job{id: note.ID, resent: note.Resent}
+		return job{id: note.ID, created: note.Created, resent: note.Resent}
 	case note.Started.Equal(t.Started):
-		return job{id: note.ID, fromEarlierTry: true}
+		return job{id: note.ID, created: note.Created, fromEarlierTry: true}
 	}
 	return job{}
 }
