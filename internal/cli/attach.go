@@ -8,6 +8,7 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/muster-fleet/muster/internal/blob"
@@ -93,6 +94,9 @@ func (a *app) start(ctx context.Context, s *session, c *checked) (*api.Started, 
 	if len(c.attached.Groups)+len(c.attached.Files) > 0 {
 		request.Attachments, _ = json.Marshal(c.attached) // it was decoded from text
 	}
+	if err := c.makeRoom(ctx, s, &request); err != nil {
+		return nil, err
+	}
 	if len(c.Unanswered) == 0 {
 		return s.Start(ctx, request)
 	}
@@ -103,4 +107,24 @@ func (a *app) start(ctx context.Context, s *session, c *checked) (*api.Started, 
 		a.warn(started.Warnings) // about the limit, which could not be tried here
 	}
 	return started, err
+}
+
+// makeRoom sends the plan and its attachments through the store if they would not fit in a message beside the flags.
+func (c *checked) makeRoom(ctx context.Context, s *session, request *api.StartRequest) (err error) {
+	if flagBytes(request.Limit, request.Set) < maxFlagBytes/2 { // the client leaves half of a message free
+		return nil
+	}
+	js, _ := jetstream.New(s.conn) // only an option can make it fail
+	request.Plan = nil
+	if request.PlanRef, err = blob.Put(ctx, js, c.text); err != nil {
+		return fmt.Errorf("upload the plan: %w", err)
+	}
+	if len(request.Attachments) > 0 {
+		name, err := blob.Put(ctx, js, request.Attachments)
+		if err != nil {
+			return fmt.Errorf("upload the plan's attachments: %w", err)
+		}
+		request.Attachments = blob.Ref(name)
+	}
+	return nil
 }

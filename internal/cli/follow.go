@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -23,12 +24,17 @@ func (a *app) follow(ctx context.Context, s *session, id string) error {
 		return exitInterrupted
 	}
 	if s.ownerLeft(err) {
-		if s, err = a.read(ctx, s.store); err != nil {
+		if a.isUps(s) && a.drives {
+			s, err = a.awaitUp(ctx)
+		} else {
+			s, err = a.read(ctx, s.store)
+		}
+		if err != nil {
 			return err
 		}
 		defer s.close()
 		if a.drives {
-			if err := a.wake(ctx, s, id, nil); err != nil {
+			if err := a.wake(ctx, s, id); err != nil {
 				return err
 			}
 		}
@@ -37,7 +43,7 @@ func (a *app) follow(ctx context.Context, s *session, id string) error {
 	if err != nil {
 		return err
 	}
-	if err := a.print(s, report); err != nil {
+	if err := a.print(ctx, s, report); err != nil {
 		return err
 	}
 	switch {
@@ -68,17 +74,8 @@ func (a *app) sayHowToGoOn(s *session, id string) {
 
 // track returns the whole report once the run has ended, or at once if nothing drives it.
 func (a *app) track(ctx context.Context, s *session, id string) (*api.Report, error) {
-	ctx, stop := context.WithCancelCause(ctx)
-	defer stop(nil)
-	if host := s.host; host != nil {
-		go func() {
-			select {
-			case err := <-host.Failed:
-				stop(err)
-			case <-ctx.Done():
-			}
-		}()
-	}
+	ctx, stop := s.whileServing(ctx)
+	defer stop()
 	report, err := s.Get(ctx, id)
 	if err == nil && !report.Status.Final() && !s.idle {
 		err = a.showProgress(ctx, s, report)
@@ -146,18 +143,40 @@ func (a *app) show(ctx context.Context, s *session, id string) error {
 		return err
 	}
 	a.missing(report.Missing)
-	return a.print(s, report)
+	return a.print(ctx, s, report)
 }
 
-func (a *app) print(s *session, report *api.Report) error {
-	report.Interrupted, report.Repeated = s.idle && !report.Status.Final(), a.repeats
-	if a.saveReports(report); a.json {
-		return a.printJSON(report)
+// notice says why the command has run nothing, if that is so.
+func (a *app) notice(s *session, id string, ended time.Time) string {
+	if !a.repeats {
+		return ""
 	}
-	view.Summary(a.Out, report, view.Colours(a.Out, a.Getenv))
+	return cmp.Or(s.notice, api.RepeatNotice(id, ended, time.Now()))
+}
+
+// print shows a report. It first lets go of an embedded store, which a slow reader of the output would keep locked.
+func (a *app) print(ctx context.Context, s *session, report *api.Report) error {
+	report.Interrupted, report.Repeated = s.idle && !report.Status.Final(), a.repeats
+	notice := a.notice(s, report.Run, report.Finished)
+	if s.idle && report.Status.Final() && a.isOwnStore(s, report.Run) {
+		a.retriesOf(ctx, s, report)
+	}
+	if s.lock != nil {
+		s.close()
+	}
+	if a.saveReports(report, notice); a.json {
+		return view.JSON(a.Out, report)
+	}
+	view.Summary(a.Out, report, notice, view.Colours(a.Out, a.Getenv))
 	var err error
 	switch {
 	case report.Simulated || report.Check || s.keepsNothing():
+	case report.RetriedBy != "":
+		_, err = fmt.Fprintf(a.Out, "\nIt was retried by run %s. For how the newest retry stands: muster why %s\n",
+			report.RetriedBy, report.Run)
+	case report.Status == api.SetAside || len(report.Stages) == 0: // without its records, a run cannot be retried
+	case report.Interrupted && a.isUps(s):
+		_, err = fmt.Fprintln(a.Out, "\nNothing is driving this run. It goes on when you start: muster up")
 	case report.Interrupted:
 		_, err = fmt.Fprintf(a.Out, "\nNothing is driving this run. Take it on with: muster resume %s\n", report.Run)
 	case report.Status.Final() && report.Status != api.Succeeded:

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -37,36 +38,58 @@ func (a *app) whyCommand() *cobra.Command {
 		Use: "why RUN", Short: "Say what has failed or is stuck, why, and what to type next",
 	}
 	a.jsonFlag(cmd)
-	return a.withRun(cmd, func(ctx context.Context, s *session, id string) error {
-		report, err := s.Get(ctx, id)
-		if err != nil {
-			return err
-		}
-		why, err := s.Why(ctx, id)
-		if err != nil {
-			return err
-		}
-		if report.Interrupted = s.idle && !report.Status.Final(); report.Interrupted {
-			why.Causes = slices.Insert(why.Causes, 0, api.Cause{
-				Status: api.Running, Reason: api.ReasonNoService, Subject: coordinator.Name, Message: "nothing is driving this run",
-				Advice: "What follows is how it was left. Take it on:", Command: "muster resume " + id,
-			})
-		}
-		for i, c := range why.Causes {
-			if strings.HasPrefix(c.Command, "nats ") && s.store != "" { // which would otherwise look for another server
-				env := "muster env"
-				if s.store == local.RunStore(a.settings.Data, id) {
-					env += " " + id
-				}
-				why.Causes[i].Command = `eval "$(` + env + `)" && ` + c.Command
+	return a.withRun(cmd, a.why)
+}
+
+// why explains the newest run in the line of the one that is named.
+func (a *app) why(ctx context.Context, s *session, id string) error {
+	report, err := s.Get(ctx, id)
+	if err != nil {
+		return err
+	}
+	why, err := s.Why(ctx, id)
+	if s.idle && report.Status.Final() && a.isOwnStore(s, id) {
+		if retries := a.retriesOf(ctx, s, report); len(retries) > 0 {
+			newest := retries[len(retries)-1]
+			opened, failure := a.read(ctx, local.RunStore(a.settings.Data, newest))
+			if failure != nil {
+				return fmt.Errorf("run %s was retried by run %s: %w", id, newest, failure)
 			}
+			*s = *opened
+			why, err = s.Why(ctx, newest)
 		}
-		if a.json {
-			return a.printJSON(why)
+	}
+	if err == nil && why.Run != id {
+		a.screen.Say("Run %s was retried. This is how its newest retry, run %s, stands.", id, why.Run)
+		report, err = s.Get(ctx, why.Run)
+	}
+	if err != nil {
+		return err
+	}
+	if report.Interrupted = s.idle && !report.Status.Final(); report.Interrupted {
+		command := "muster resume " + why.Run
+		if a.isUps(s) {
+			command = "muster up"
 		}
-		view.Why(a.Out, report, why, view.Colours(a.Out, a.Getenv))
-		return nil
-	})
+		why.Causes = slices.Insert(why.Causes, 0, api.Cause{
+			Status: api.Running, Reason: api.ReasonNoService, Subject: coordinator.Name, Message: "nothing is driving this run",
+			Advice: "What follows is how it was left. Take it on:", Command: command,
+		})
+	}
+	for i, c := range why.Causes {
+		if strings.HasPrefix(c.Command, "nats ") && s.store != "" { // which would otherwise look for another server
+			env := "muster env"
+			if !a.isUps(s) {
+				env += " " + why.Run
+			}
+			why.Causes[i].Command = `eval "$(` + env + `)" && ` + c.Command
+		}
+	}
+	if a.json {
+		return view.JSON(a.Out, why)
+	}
+	view.Why(a.Out, report, why, view.Colours(a.Out, a.Getenv))
+	return nil
 }
 
 // eachStore calls f with the server or, without one, with `muster up`'s store and those of the last runs.
@@ -149,7 +172,13 @@ func (a *app) runsCommand() *cobra.Command {
 			}
 			slices.SortStableFunc(list.Runs, func(a, b api.Report) int { return b.Started.Compare(a.Started) })
 			if list.Runs = list.Runs[:min(int(last), len(list.Runs))]; a.json {
-				return a.printJSON(list)
+				if len(list.Runs) > 0 && !a.settings.HasServer() {
+					lines, _ := a.lines(cmd.Context(), list.Runs[len(list.Runs)-1].Started) // eachStore has warned
+					for i := range list.Runs {
+						markRetried(lines, &list.Runs[i])
+					}
+				}
+				return view.JSON(a.Out, list)
 			}
 			view.Runs(a.Out, list.Runs)
 			return nil
@@ -185,7 +214,7 @@ func (a *app) hostsCommand() *cobra.Command {
 				page.Hosts = append(page.Hosts, known[name])
 			}
 			if a.json {
-				return a.printJSON(page)
+				return view.JSON(a.Out, page)
 			}
 			view.Hosts(a.Out, page.Hosts)
 			return nil

@@ -12,7 +12,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/muster-fleet/muster/internal/cli/view"
 	"github.com/muster-fleet/muster/internal/modeledit"
+	"github.com/muster-fleet/muster/internal/printable"
 	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/bus"
@@ -163,7 +165,7 @@ func (a *app) edit(ctx context.Context, f *modelFlags, subject string, params an
 	}
 	if errors.Is(err, &api.Error{Code: api.CodeUnavailable}) && ctx.Err() == nil { // it failed; the input was not bad
 		if a.screen.Say("muster: %v", err); a.json {
-			_ = a.printJSON(map[string]any{"error": err}) // the exit code says as much
+			_ = view.JSON(a.Out, map[string]any{"error": err}) // the exit code says as much
 		}
 		return exitFailed
 	}
@@ -171,8 +173,9 @@ func (a *app) edit(ctx context.Context, f *modelFlags, subject string, params an
 		return err
 	}
 	if a.warn(outcome.Warnings); a.json {
-		return a.printJSON(outcome)
+		return view.JSON(a.Out, outcome)
 	}
+	outcome = printable.Copy(outcome, printable.Lines)
 	fmt.Fprintln(a.Out, outcome.Comment)
 	for _, key := range slices.Sorted(maps.Keys(outcome.Changes)) {
 		change, isText := outcome.Changes[key].(string)

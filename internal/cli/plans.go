@@ -2,11 +2,13 @@ package cli
 
 import (
 	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
 	"strings"
 
+	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
 	"github.com/muster-fleet/muster/internal/cli/view"
@@ -113,6 +115,9 @@ func (a *app) check(f *planFlags, name string, text []byte) (*checked, error) {
 	if c.request.Limit, err = expandLimit(f.limit); err != nil {
 		return nil, err
 	}
+	if err := checkSize(c.request.Limit, f.set); err != nil {
+		return nil, err
+	}
 	if err := c.parse(); err != nil {
 		return nil, err
 	}
@@ -145,6 +150,31 @@ func (a *app) narrow(c *checked) (err error) {
 		}
 	}
 	return err
+}
+
+// maxFlagBytes is what --limit and --set may take of the one message that carries them, which holds 1 MiB.
+const maxFlagBytes = 1_000_000
+
+// flagBytes returns the size that a limit and overrides have in a request.
+func flagBytes(limit string, set []string) int {
+	text, _ := json.Marshal(api.StartRequest{Limit: limit, Set: set}) // plain values
+	return len(text)
+}
+
+func checkSize(limit string, set []string) error {
+	size := flagBytes(limit, set)
+	if size <= maxFlagBytes {
+		return nil
+	}
+	flags, advice := "--limit", "name the targets by their groups, or by patterns"
+	if flagBytes("", set) > size/2 {
+		flags, advice = "--set", "put large values in the plan"
+	}
+	if limit != "" && len(set) > 0 {
+		flags = "--limit and --set"
+	}
+	return api.Errorf(api.CodeBadRequest, "%s would take %s bytes, and at most %s fit in a request; %s",
+		flags, humanize.Comma(int64(size)), humanize.Comma(maxFlagBytes), advice)
 }
 
 // expandLimit puts the names that a file holds, one to a line, in the place of each @file. # begins a comment.

@@ -16,7 +16,7 @@ import (
 // reportFile is a flag that names a file to write a report to.
 type reportFile struct {
 	path  string
-	write func(io.Writer, *api.Report) error
+	write func(io.Writer, *api.Report, string) error
 	saved bool
 }
 
@@ -60,13 +60,13 @@ func (a *app) emptyOldReports() {
 }
 
 // saveReports leaves the exit code to the verdict, even if a file cannot be written.
-func (a *app) saveReports(report *api.Report) {
+func (a *app) saveReports(report *api.Report, notice string) {
 	for _, f := range a.reportFiles {
 		if f.path == "" {
 			continue
 		}
 		var text bytes.Buffer
-		err := f.write(&text, report)
+		err := f.write(&text, report, notice)
 		if err == nil {
 			err = os.WriteFile(f.path, text.Bytes(), 0o644)
 		}

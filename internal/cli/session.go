@@ -5,7 +5,10 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"fmt"
 	"slices"
+	"sync"
+	"time"
 
 	"github.com/nats-io/nats.go"
 
@@ -25,7 +28,14 @@ type session struct {
 	host  *local.Host
 	// idle tells that the coordinator only reads: nothing drives the store's runs.
 	idle bool
+	// notice says why the command has run nothing, if there is more to say than that its run had ended.
+	notice string
 }
+
+var (
+	errNotFound = &api.Error{Code: api.CodeNotFound}
+	errUpIsDown = errors.New("that run belongs to `muster up`, which is not running; start it, and the run goes on")
+)
 
 func (s *session) use(conn *nats.Conn) *session {
 	s.conn, s.Client = conn, client.New(conn)
@@ -78,9 +88,15 @@ func reach(ctx context.Context, store local.Store) (*session, error) {
 // read is reach, with a coordinator that only reads if nobody serves the store.
 func (a *app) read(ctx context.Context, store local.Store) (*session, error) {
 	s, err := reach(ctx, store)
-	if err == nil && s.lock != nil {
+	switch {
+	case err != nil || s.lock == nil:
+	case !store.Exists():
+		err = api.Errorf(api.CodeNotFound, "%s has just been deleted", store)
+	default:
 		s.idle = true
-		err = a.host(ctx, s, "", nil)
+		if err = a.host(ctx, s, "", nil); err == nil {
+			err = s.awaitCoordinator(ctx)
+		}
 	}
 	if err != nil {
 		s.close()
@@ -89,8 +105,56 @@ func (a *app) read(ctx context.Context, store local.Store) (*session, error) {
 	return s, nil
 }
 
+// whileServing returns a context that ends, with the cause, when a service in this process fails.
+func (s *session) whileServing(ctx context.Context) (context.Context, func()) {
+	ctx, stop := context.WithCancelCause(ctx)
+	var watching sync.WaitGroup
+	if host := s.host; host != nil {
+		watching.Go(func() {
+			select {
+			case err := <-host.Failed:
+				stop(err)
+			case <-ctx.Done():
+			}
+		})
+	}
+	return ctx, func() {
+		stop(nil)
+		watching.Wait()
+	}
+}
+
+// awaitCoordinator returns once this process's coordinator answers, or has found that it cannot read the store.
+func (s *session) awaitCoordinator(ctx context.Context) error {
+	ctx, stop := s.whileServing(ctx)
+	defer stop()
+	_, _ = s.Get(ctx, "") // a refusal is an answer too
+	return context.Cause(ctx)
+}
+
+// awaitOwner returns when the process that has the store open has let go of it.
+func (s *session) awaitOwner(ctx context.Context) error {
+	closed := s.conn.StatusChanged(nats.CLOSED)
+	if s.conn.IsClosed() {
+		return nil
+	}
+	select {
+	case <-closed:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(30 * time.Second):
+		return fmt.Errorf("another process has %s open, although its run has ended", s.store)
+	}
+}
+
 // host starts NATS on a locked store and, if the session is idle, a coordinator that only reads.
 func (a *app) host(ctx context.Context, s *session, listen string, secure *tls.Config) (err error) {
+	if a.isUps(s) && !s.idle && listen != "" {
+		if err := s.lock.NoteSite(a.settings); err != nil {
+			return err
+		}
+	}
 	if s.host, err = s.lock.Open(listen, secure, a.log); err != nil {
 		return err
 	}
@@ -104,13 +168,22 @@ func (a *app) host(ctx context.Context, s *session, listen string, secure *tls.C
 // drive makes this process the one that drives a locked store: it runs the coordinator and the named services.
 // Whatever first publishes is taken before anything is decided.
 func (a *app) drive(ctx context.Context, s *session, names []string, first func() error) error {
-	if s.store == local.ServerStore(a.settings.Data) {
-		return errors.New("that run belongs to `muster up`, which is not running; start it, and the run goes on")
+	if a.isUps(s) {
+		return errUpIsDown
 	}
 	services, err := a.services(s.store, names)
 	if err != nil {
 		return err
 	}
+	// Workers come after the coordinator, which may first have to call some of their tasks off.
+	if err := a.lead(ctx, s, first); err != nil {
+		return err
+	}
+	return s.host.Serve(ctx, services...)
+}
+
+// lead is the part of drive that runs the coordinator.
+func (a *app) lead(ctx context.Context, s *session, first func() error) error {
 	s.shut()
 	s.idle = false
 	if err := a.host(ctx, s, "127.0.0.1:0", nil); err != nil {
@@ -121,15 +194,12 @@ func (a *app) drive(ctx context.Context, s *session, names []string, first func(
 			return err
 		}
 	}
-	// Workers come after the coordinator, which may first have to call some of their tasks off.
 	leader := local.Coordinator(coordinator.Config{Store: a.settings.Store, Grace: a.settings.Grace})
 	if err := s.host.Serve(ctx, leader); err != nil {
 		return err
 	}
-	if _, err := s.Runs(ctx); err != nil {
-		return err
-	}
-	return s.host.Serve(ctx, services...)
+	_, err := s.Runs(ctx)
+	return err
 }
 
 // services returns the named services. The model is the one that the store's run began with, unless another is set.
@@ -145,11 +215,29 @@ func (a *app) services(store local.Store, names []string) ([]local.Service, erro
 }
 
 // wake has this process drive a run that is interrupted, now or while it is being followed.
-func (a *app) wake(ctx context.Context, s *session, id string, first func() error) error {
+func (a *app) wake(ctx context.Context, s *session, id string) error {
 	a.drives = true
 	report, err := s.Get(ctx, id)
 	if err != nil || !s.idle || report.Status.Final() {
 		return err
 	}
-	return a.drive(ctx, s, report.Services, first)
+	if !a.isUps(s) && report.Status != api.Stopping { // which begins no change
+		unfinished := slices.DeleteFunc(report.Stages, func(stage api.Stage) bool { return stage.Status.Final() })
+		if err := a.refuseBesideUp(ctx, report, unfinished); err != nil {
+			return err
+		}
+	}
+	return a.drive(ctx, s, report.Services, nil)
+}
+
+// wakeUnlessDetached is wake for a command that may have --detach, with which this process could not see a run through.
+func (a *app) wakeUnlessDetached(ctx context.Context, s *session, id string, detach bool) error {
+	if !detach || a.isUps(s) {
+		return a.wake(ctx, s, id)
+	}
+	report, err := s.Get(ctx, id)
+	if err == nil && s.idle && !report.Status.Final() {
+		return errDetachEmbedded
+	}
+	return err
 }

@@ -9,18 +9,17 @@ package local
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 	"time"
 
 	"github.com/gofrs/flock"
-	"github.com/google/renameio/v2"
 	"github.com/nats-io/nats.go"
 )
 
@@ -37,24 +36,43 @@ func ServerStore(data string) Store { return Store(filepath.Join(data, "server")
 
 // RunIDs lists the runs that have a store, newest first.
 func RunIDs(data string) []string {
-	notes, _ := fs.Glob(os.DirFS(filepath.Join(data, "runs")), "*/store.json") // the pattern is sound
+	made := madeAt(data)
+	newestFirst := func(a, b string) int { return cmp.Or(made[b].Compare(made[a]), cmp.Compare(b, a)) }
+	return slices.SortedFunc(maps.Keys(made), newestFirst)
+}
+
+// madeAt returns when the store of each run was made, by id.
+func madeAt(data string) map[string]time.Time {
+	notes, _ := fs.Glob(os.DirFS(filepath.Join(data, "runs")), "*/"+noteFile) // the pattern is sound
 	made := map[string]time.Time{}
-	var ids []string
 	for _, note := range notes {
 		id := filepath.Dir(note)
-		if info, err := os.Stat(RunStore(data, id).path("store.json")); err == nil {
-			ids, made[id] = append(ids, id), info.ModTime()
+		if info, err := os.Stat(RunStore(data, id).path(noteFile)); err == nil {
+			made[id] = info.ModTime()
 		}
 	}
-	slices.SortFunc(ids, func(a, b string) int { return cmp.Or(made[b].Compare(made[a]), cmp.Compare(b, a)) })
-	return ids
+	return made
+}
+
+// Driven lists the runs whose stores a process is serving.
+func Driven(data string) []string {
+	return slices.DeleteFunc(RunIDs(data), func(id string) bool {
+		store := RunStore(data, id)
+		if _, err := store.Address(); err != nil {
+			return true
+		}
+		file := flock.New(store.path("lock"), flock.SetPermissions(0o600))
+		defer file.Close()
+		free, _ := file.TryLock() // a process that was killed leaves its address behind
+		return free
+	})
 }
 
 func (s Store) path(name string) string { return filepath.Join(string(s), name) }
 
 // Exists tells whether the store has been made.
 func (s Store) Exists() bool {
-	_, err := os.Stat(s.path("store.json"))
+	_, err := os.Stat(s.path(noteFile))
 	return err == nil
 }
 
@@ -68,8 +86,10 @@ type Note struct {
 }
 
 // Note reads the store's note.
-func (s Store) Note() (note Note, err error) {
-	data, err := os.ReadFile(s.path("store.json"))
+func (s Store) Note() (Note, error) { return s.readNote(noteFile) }
+
+func (s Store) readNote(name string) (note Note, err error) {
+	data, err := os.ReadFile(s.path(name))
 	if err == nil {
 		err = json.Unmarshal(data, &note)
 	}
@@ -91,11 +111,11 @@ type Lock struct {
 // Reach locks the store or else, if another process serves it, connects to that. The connection closes when that
 // process ends. One that only reads the store is waited for.
 func (s Store) Reach(ctx context.Context) (*Lock, *nats.Conn, error) {
-	if err := os.MkdirAll(string(s), 0o700); err != nil {
-		return nil, nil, fmt.Errorf("make a store: %w", err)
-	}
 	file := flock.New(s.path("lock"), flock.SetPermissions(0o600))
 	for giveUp := time.After(30 * time.Second); ; {
+		if err := os.MkdirAll(string(s), 0o700); err != nil { // the process that had the lock may have deleted the store
+			return nil, nil, fmt.Errorf("make a store: %w", err)
+		}
 		if locked, err := file.TryLock(); err != nil {
 			return nil, nil, fmt.Errorf("lock %s: %w", s, err)
 		} else if locked {
@@ -119,26 +139,4 @@ func (s Store) Reach(ctx context.Context) (*Lock, *nats.Conn, error) {
 func (l *Lock) Release() {
 	_ = os.Remove(l.path("address"))
 	_ = l.file.Close() // as the end of the process would
-}
-
-// Init makes the store, unless it exists. from, if not nil, is a closed store whose runs it starts with.
-func (l *Lock) Init(model string, from *Lock) (err error) {
-	if l.Exists() {
-		return nil
-	}
-	if model != "" {
-		model, err = filepath.Abs(model)
-	}
-	if from != nil {
-		streams := l.path("jetstream")
-		err = errors.Join(err, os.RemoveAll(streams), os.CopyFS(streams, os.DirFS(from.path("jetstream"))))
-	}
-	if err == nil {
-		note, _ := json.Marshal(Note{V: noteVersion, Secret: rand.Text(), Model: model})
-		err = renameio.WriteFile(l.path("store.json"), note, 0o600)
-	}
-	if err != nil {
-		return fmt.Errorf("make a store: %w", err)
-	}
-	return nil
 }

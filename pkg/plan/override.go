@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 
@@ -14,7 +15,7 @@ import (
 func (p *parser) override(root *yaml.Node, text string) {
 	name, value, hasValue := strings.Cut(text, "=")
 	here := &yaml.Node{}
-	p.origin[here] = "--set " + yamldoc.Key(name) // the value may be a secret, put here by mistake
+	p.origin[here] = bounded(fmt.Sprintf("--set %.200s", yamldoc.Key(name))) // the value may be a secret, put here by mistake
 	node, fault := yamldoc.Read([]byte(value))
 	if !hasValue || fault != nil || (node == nil && value != "null" && value != "~") {
 		p.fail(here, "write [STAGE.]KEY=VALUE, with a value as a plan would have it")

@@ -25,6 +25,8 @@ const (
 	maxVisits    = 20_000_000 // to the keys of maps, which merges and overrides go through again
 	maxDepth     = 40
 	maxSources   = 1024
+	maxQuery     = 512 << 10 // bytes, of a source that is sent to a service in one message
+	maxPath      = 8 << 10   // bytes
 	maxTargets   = hostrange.Most
 	maxStages    = 256
 	maxLimits    = 64 // and windows, for one stage
@@ -58,7 +60,7 @@ func ParseWith(attached api.Attachments, filename string, data []byte, overrides
 	}
 	root, fault := yamldoc.Read(data)
 	if fault != nil {
-		return nil, &Error{File: filename, Line: fault.Line, Message: fault.Message}
+		return nil, &Error{File: filename, Line: fault.Line, Message: bounded(fault.Message)}
 	}
 	if root == nil {
 		return nil, &Error{File: filename, Line: 1, Message: "the plan is empty; it needs targets and stages"}

@@ -10,6 +10,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/muster-fleet/muster/internal/printable"
 	"github.com/muster-fleet/muster/internal/suggest"
 	"github.com/muster-fleet/muster/internal/yamldoc"
 	"github.com/muster-fleet/muster/pkg/action"
@@ -40,7 +41,7 @@ func catchGivingUp() {
 }
 
 func (r *reader) fail(n *yaml.Node, format string, args ...any) {
-	fault := &Error{File: r.file, Line: n.Line, Message: fmt.Sprintf("%s%.1000s", r.about, fmt.Sprintf(format, args...))}
+	fault := &Error{File: r.file, Line: n.Line, Message: printable.Line(r.about) + bounded(fmt.Sprintf(format, args...))}
 	if origin, ok := r.origin[n]; ok {
 		fault.File, fault.Line = origin, 0
 	}
@@ -51,6 +52,9 @@ func (r *reader) fail(n *yaml.Node, format string, args ...any) {
 		panic(givingUp{})
 	}
 }
+
+// bounded makes one line of at most 1,000 characters of a message, which may quote any part of the input.
+func bounded(message string) string { return printable.Line(fmt.Sprintf("%.1000s", message)) }
 
 func (r *reader) giveUp(n *yaml.Node, format string, args ...any) {
 	r.fail(n, format, args...)

@@ -132,6 +132,9 @@ func (p *parser) source(group string, n *yaml.Node) Source {
 	} else {
 		source.Query, _ = json.Marshal(p.param(value, name, kind.Type))
 	}
+	if source.Service != "" && len(source.Query) > maxQuery {
+		p.fail(value, "the %s source has %d bytes, but may have at most %d", name, len(source.Query), maxQuery)
+	}
 	if p.failures == before && kind.Check != nil {
 		if err := kind.Check(source.Query); err != nil {
 			p.fail(value, "the %s source: %v", name, err)
@@ -206,7 +209,7 @@ func nodeOf(value any, line int) *yaml.Node {
 // addSubsets adds the groups that only an inventory has, as far as their hosts are targets.
 func (p *parser) addSubsets() {
 	for name, hosts := range p.attached.Subsets {
-		if _, taken := p.plan.Groups[name]; taken {
+		if _, taken := p.plan.Groups[name]; taken || api.CheckName(name) != nil {
 			continue
 		}
 		members := []int{}
@@ -229,6 +232,8 @@ func (p *parser) upload(n *yaml.Node) map[string]any {
 	switch {
 	case path == "":
 		p.fail(n, "file needs a path")
+	case len(path) > maxPath || len(hash) > maxPath:
+		p.fail(n, "a file's path, and its hash, may have at most %d bytes", maxPath)
 	case !isRead:
 		hash, p.plan.Unread = "unread", append(p.plan.Unread, File{path, n.Line})
 	}

@@ -120,8 +120,8 @@ func (p *parser) limit(n *yaml.Node) Limit {
 	f := p.fields(n, "a limit", "per", "where", "count", "max_fail_percentage", "max_failures", "min_succeeded")
 	p.refuseEmptyKeys(n, "a limit")
 	l := Limit{
-		Per:          p.text(f["per"], "per"),
-		Where:        p.labels(f["where"], "where"),
+		Per:          p.per(f["per"]),
+		Where:        p.where(f["where"]),
 		MaxFail:      p.percent(f["max_fail_percentage"], "max_fail_percentage"),
 		MinSucceeded: p.count(f["min_succeeded"], "min_succeeded", 0),
 	}
@@ -141,6 +141,25 @@ func (p *parser) limit(n *yaml.Node) Limit {
 	return l
 }
 
+func (p *parser) per(n *yaml.Node) string {
+	label := p.text(n, "per")
+	if len(label) > maxLabels {
+		p.fail(n, "per has %d bytes, but a target's labels may have at most %d", len(label), maxLabels)
+	}
+	return label
+}
+
+func (p *parser) where(n *yaml.Node) map[string]string {
+	labels, size := p.labels(n, "where"), 0
+	for label, value := range labels {
+		size += len(label) + len(value)
+	}
+	if size > maxLabels {
+		p.fail(n, "where has %d bytes, but a target's labels may have at most %d", size, maxLabels)
+	}
+	return labels
+}
+
 func (p *parser) batch(n *yaml.Node) Batch {
 	if strings.HasSuffix(n.Value, "%") {
 		return Batch{Percent: p.percent(n, "serial")}
@@ -157,5 +176,5 @@ func (p *parser) window(n *yaml.Node) Window {
 	if f["max"] == nil {
 		p.fail(n, "concurrency needs a max, as in {per: rack, max: 2}")
 	}
-	return Window{Per: p.text(f["per"], "per"), Max: p.count(f["max"], "max", 1)}
+	return Window{Per: p.per(f["per"]), Max: p.count(f["max"], "max", 1)}
 }

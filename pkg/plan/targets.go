@@ -9,11 +9,15 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/muster-fleet/muster/internal/hostrange"
+	"github.com/muster-fleet/muster/internal/printable"
 	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-const maxLabels = 2048 // bytes, for one target
+const (
+	maxLabels = 2048 // bytes, for one target, and so also for a `where` or a `per` that a target could match
+	maxZone   = 64   // bytes, of the interface's name in fe80::1%eth0
+)
 
 // targetSource is where a target was first written, and its parameters by stage and key.
 type targetSource struct {
@@ -92,8 +96,10 @@ func (p *parser) readEntry(n *yaml.Node) []int {
 }
 
 func isAddress(s string) bool {
-	_, err := netip.ParseAddr(s)
-	return err == nil || (api.CheckName(s) == nil && !strings.ContainsAny(s, ":/@+"))
+	if ip, err := netip.ParseAddr(s); err == nil {
+		return len(ip.Zone()) <= maxZone && printable.Line(ip.Zone()) == ip.Zone()
+	}
+	return api.CheckName(s) == nil && !strings.ContainsAny(s, ":/@+")
 }
 
 func (p *parser) ownParams(n *yaml.Node) (with map[string]action.Params, written map[[2]string]*yaml.Node) {

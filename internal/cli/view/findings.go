@@ -10,12 +10,12 @@ import (
 
 // Findings prints what `muster doctor` found, and then the services that are absent.
 func Findings(w io.Writer, findings []api.Finding, absence string, absent []string, palette Palette) {
-	for _, f := range findings {
+	for _, f := range safe(findings) {
 		mark := palette.paint(api.Succeeded, "ok  ")
 		if !f.OK {
 			mark = palette.paint(api.Failed, "FAIL")
 		}
-		text := wrap("      ", f.Service+": "+printable(f.Message))
+		text := wrap("      ", f.Service+": "+f.Message)
 		printLines(w, fmt.Sprintf("%s  %s", mark, strings.TrimLeft(text, " ")))
 	}
 	if len(absent) > 0 {

@@ -6,6 +6,7 @@ import (
 	"io"
 	"time"
 
+	"github.com/muster-fleet/muster/internal/printable"
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
@@ -55,7 +56,8 @@ func (c *junitCounts) add(test junitCase) {
 
 // JUnit writes a report with a suite for each stage and a case for each target. A last case holds the verdict, so
 // that a run which was cancelled, or has not ended, does not look like one that passed.
-func JUnit(w io.Writer, report *api.Report) error {
+func JUnit(w io.Writer, report *api.Report, notice string) error {
+	report = printable.Copy(report, printable.Lines) // a case's text may have several lines
 	name := cmp.Or(report.Name, "muster") + when(report.Simulated, " (simulated)")
 	root := struct {
 		XMLName xml.Name `xml:"testsuites"`
@@ -79,14 +81,14 @@ func JUnit(w io.Writer, report *api.Report) error {
 			case t.Status == api.Succeeded:
 				cases[i].Output = t.Message
 			case t.Status == api.Failed && !s.IgnoreErrors:
-				cases[i].Failure = &junitNote{cause(t.Result), t.Message}
+				cases[i].Failure = &junitNote{safe(cause(t.Result)), t.Message}
 			default:
-				cases[i].Skipped = &junitNote{Message: string(t.Status) + when(t.Message != "", ": "+cause(t.Result))}
+				cases[i].Skipped = &junitNote{Message: string(t.Status) + when(t.Message != "", ": "+safe(cause(t.Result)))}
 			}
 		}
 		addSuite(s.Name, cases)
 	}
-	last := junitCase{Name: "verdict", Output: verdict(report, false) + when(report.Repeated, " "+repeatNotice(report))}
+	last := junitCase{Name: "verdict", Output: verdict(report, false) + when(notice != "", " "+safe(notice))}
 	if report.Status != api.Succeeded && report.Status != api.Degraded {
 		last.Failure = &junitNote{cmp.Or(report.Message, status(report)), last.Output}
 	}

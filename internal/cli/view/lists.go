@@ -58,11 +58,12 @@ func Runs(w io.Writer, runs []api.Report) {
 		return
 	}
 	rows := [][]string{{"RUN", "PLAN", "STATUS", "LOST", "STARTED", "TOOK", "RETRY OF"}}
-	for _, run := range runs {
+	for _, run := range safe(runs) {
 		rows = append(rows, []string{
-			run.Run, cmp.Or(printable(run.Name), "-"), status(&run) + when(run.Check, " (check)"),
-			fmt.Sprintf("%d of %d", run.Lost, run.Total), run.Started.Local().Format(time.DateTime),
-			cmp.Or(when(run.Status.Final(), span(run.Finished.Sub(run.Started))), "-"), cmp.Or(run.RetryOf, "-"),
+			run.Run, cmp.Or(run.Name, "-"), status(&run) + when(run.Check, " (check)"),
+			cmp.Or(when(run.Status != api.SetAside, fmt.Sprintf("%d of %d", run.Lost, run.Total)), "-"),
+			cmp.Or(when(!run.Started.IsZero(), run.Started.Local().Format(time.DateTime)), "-"),
+			cmp.Or(took(&run), "-"), cmp.Or(run.RetryOf, "-"),
 		})
 	}
 	printLines(w, table(rows)...)
@@ -78,13 +79,13 @@ func Hosts(w io.Writer, hosts []api.Host) {
 		if s == nil {
 			return "-"
 		}
-		return fmt.Sprintf("%s, %s ago", printable(s.State), span(time.Duration(s.AgeSeconds)*time.Second))
+		return fmt.Sprintf("%s, %s ago", s.State, span(time.Duration(s.AgeSeconds)*time.Second))
 	}
 	rows := [][]string{{"HOST", "MACHINE", "VM", "MINION", "ADDRESS", "PARENT"}}
-	for _, h := range hosts {
+	for _, h := range safe(hosts) {
 		rows = append(rows, []string{
-			printable(h.Name), seen(h.Machine), seen(h.VM), seen(h.Minion),
-			cmp.Or(printable(h.Address), "-"), cmp.Or(printable(h.Parent), "-"),
+			h.Name, seen(h.Machine), seen(h.VM), seen(h.Minion),
+			cmp.Or(h.Address, "-"), cmp.Or(h.Parent, "-"),
 		})
 	}
 	printLines(w, table(rows)...)

@@ -33,6 +33,7 @@ type Progress struct {
 
 // NewProgress begins to show a run.
 func NewProgress(screen *Screen, report *api.Report) *Progress {
+	report = safe(report)
 	p := &Progress{
 		screen: screen, started: report.Started, verbose: screen.fd < 0 && report.Total <= manyTargets,
 		waits: map[[2]string]string{}, logged: time.Now(),
@@ -56,6 +57,7 @@ func (p *Progress) Every() time.Duration {
 func (p *Progress) Record(rec api.Record) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	rec = safe(rec)
 	p.latest = rec.Time
 	work := [2]string{rec.Stage, rec.Target}
 	if rec.Kind != api.KindSignal && rec.Kind != api.KindRecalled && rec.Kind != api.KindRemembered {
@@ -63,7 +65,7 @@ func (p *Progress) Record(rec api.Record) {
 	}
 	switch rec.Kind {
 	case api.KindNote:
-		if p.waits[work] = printable(rec.Message); p.verbose || rec.Try == 0 { // before its first try, it waits for a run
+		if p.waits[work] = rec.Message; p.verbose || rec.Try == 0 { // before its first try, it waits for a run
 			p.line(rec, api.Pending, rec.Target+": "+rec.Message)
 		}
 	case api.KindAgain:
@@ -92,7 +94,7 @@ func (p *Progress) ended(rec api.Record) {
 }
 
 func (p *Progress) line(rec api.Record, status api.Status, text string) {
-	text = p.screen.palette.paint(status, printable(text))
+	text = p.screen.palette.paint(status, text)
 	lead := fmt.Sprintf("%s  %-*s  ", p.clock(rec.Time), p.stage, rec.Stage)
 	width, _ := p.screen.size()
 	p.screen.print(fold(lead+text, strings.Repeat(" ", min(len(lead), width/3)), width) + "\n")
@@ -108,6 +110,7 @@ func (p *Progress) clock(t time.Time) string {
 func (p *Progress) Counts(report *api.Report) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	report = safe(report)
 	now := time.Now()
 	if report.Simulated {
 		now = p.latest
@@ -163,7 +166,7 @@ func (p *Progress) firstWaits() (first [][2]string) {
 // spare says how many more may fail in a stage that is under way.
 func (p *Progress) spare(s api.Stage) string {
 	b, ok := s.Tightest()
-	scope := when(b.Scope != "", " in "+printable(b.Scope))
+	scope := when(b.Scope != "", " in "+b.Scope)
 	switch {
 	case !ok || s.Status != api.Running:
 		return ""

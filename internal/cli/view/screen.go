@@ -7,11 +7,12 @@ import (
 	"os"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/charmbracelet/x/ansi"
 	"github.com/rs/zerolog"
 	"golang.org/x/term"
+
+	"github.com/muster-fleet/muster/internal/printable"
 )
 
 // Screen is standard error: lines that scroll by and, on a terminal, a panel below them that is redrawn in place.
@@ -42,7 +43,7 @@ func (s *Screen) IsTerminal() bool { return s.fd >= 0 }
 
 // Say prints a line.
 func (s *Screen) Say(format string, args ...any) {
-	s.print(printable(fmt.Sprintf(format, args...)) + "\n")
+	s.print(printable.Line(fmt.Sprintf(format, args...)) + "\n")
 }
 
 // Write prints whole lines.
@@ -53,8 +54,7 @@ func (s *Screen) Write(lines []byte) (int, error) {
 
 // Logger returns a logger whose lines scroll by with the others.
 func (s *Screen) Logger(level zerolog.Level) zerolog.Logger {
-	console := zerolog.ConsoleWriter{Out: s, TimeFormat: time.TimeOnly, NoColor: !bool(s.palette)}
-	return zerolog.New(console).Level(level).With().Timestamp().Logger()
+	return zerolog.New(printable.Console(s, bool(s.palette))).Level(level).With().Timestamp().Logger()
 }
 
 func (s *Screen) print(text string) {

@@ -14,7 +14,9 @@ import (
 const mostLines = 50
 
 // Summary prints a report that holds every target: its stages, each failure with its cause, and the verdict.
-func Summary(w io.Writer, report *api.Report, palette Palette) {
+// notice, if there is one, says why the command ran nothing.
+func Summary(w io.Writer, report *api.Report, notice string, palette Palette) {
+	report = safe(report)
 	rows := [][]string{{"STAGE", "ACTION", "STATUS", "TOTAL", "SUCCEEDED", "FAILED", "SKIPPED", "IGNORED"}}
 	for _, s := range report.Stages {
 		rows = append(rows, []string{
@@ -22,7 +24,9 @@ func Summary(w io.Writer, report *api.Report, palette Palette) {
 			number(s.Total), number(s.Succeeded), number(s.Failed), number(s.Skipped), number(s.Ignored),
 		})
 	}
-	printLines(w, table(rows)...)
+	if len(report.Stages) > 0 {
+		printLines(w, table(rows)...)
+	}
 
 	section(w, "Succeeded after a retry:", list(report, func(t api.Target) string {
 		return when(t.Status == api.Succeeded && t.Attempts > 1, plural(t.Attempts, "try"))
@@ -38,12 +42,15 @@ func Summary(w io.Writer, report *api.Report, palette Palette) {
 	section(w, "Waiting:", list(report, func(t api.Target) string { return when(!t.Status.Final(), t.Message) }))
 	section(w, "Failed:", failures(report))
 
-	printLines(w, "", fold(verdict(report, palette), "  ", widthOf(w)))
-	if report.Message != "" {
-		printLines(w, fold("Stopped: "+printable(report.Message), "  ", widthOf(w)))
+	if len(report.Stages) > 0 {
+		printLines(w, "")
 	}
-	if report.Repeated {
-		printLines(w, "", palette.paint(api.Degraded, fold(repeatNotice(report), "", widthOf(w))))
+	printLines(w, fold(verdict(report, palette), "  ", widthOf(w)))
+	if report.Message != "" {
+		printLines(w, fold(explanation(report.Status, report.Message), "  ", widthOf(w)))
+	}
+	if notice != "" {
+		printLines(w, "", palette.paint(api.Degraded, fold(safe(notice), "", widthOf(w))))
 	}
 }
 
@@ -75,7 +82,7 @@ func list(report *api.Report, say func(api.Target) string) (lines []string) {
 	for _, s := range report.Stages {
 		for _, t := range s.Targets {
 			if text := say(t); text != "" {
-				lines = append(lines, fmt.Sprintf("%s in %s: %s", t.Name, s.Name, printable(text)))
+				lines = append(lines, fmt.Sprintf("%s in %s: %s", t.Name, s.Name, text))
 			}
 		}
 	}
@@ -140,7 +147,7 @@ func title(report *api.Report) string {
 	if report.Simulated {
 		kind = "Simulated run"
 	}
-	return kind + when(report.Name != "", " of "+printable(report.Name)) + when(report.Check, " (check only)") +
+	return kind + when(report.Name != "", " of "+report.Name) + when(report.Check, " (check only)") +
 		when(report.RetryOf != "", ", a retry of "+report.RetryOf)
 }
 
@@ -151,16 +158,32 @@ func status(report *api.Report) string {
 	return string(report.Status)
 }
 
-func verdict(report *api.Report, palette Palette) string {
-	took := ", " + span(time.Since(report.Started)) + " after it began"
-	if report.Status.Final() {
-		took = " after " + span(report.Finished.Sub(report.Started)) + when(report.Simulated, " of simulated time")
-	}
-	return fmt.Sprintf("%s: %s%s. %d of %s lost.",
-		title(report), palette.paint(report.Status, status(report)), took, report.Lost, plural(report.Total, "target"))
+// took is empty for a run that has not ended, or whose times were lost with its records.
+func took(report *api.Report) string {
+	known := report.Status.Final() && !report.Started.IsZero() && !report.Finished.IsZero()
+	return when(known, span(report.Finished.Sub(report.Started)))
 }
 
-// repeatNotice says that the verdict is an old one, if it is.
-func repeatNotice(report *api.Report) string {
-	return when(report.Repeated, api.RepeatNotice(report.Run, report.Finished, time.Now()))
+func verdict(report *api.Report, palette Palette) string {
+	text := title(report) + ": " + palette.paint(report.Status, status(report))
+	switch {
+	case report.Status == api.SetAside:
+		return text + ". It has no verdict, and cannot be retried."
+	case !report.Status.Final():
+		text += ", " + span(time.Since(report.Started)) + " after it began"
+	case took(report) != "":
+		text += " after " + took(report) + when(report.Simulated, " of simulated time")
+	}
+	if len(report.Stages) == 0 {
+		return text + ". The records of its stages were lost."
+	}
+	return fmt.Sprintf("%s. %d of %s lost.", text, report.Lost, plural(report.Total, "target"))
+}
+
+// explanation introduces a run's message.
+func explanation(status api.Status, message string) string {
+	if status == api.SetAside {
+		return "Set aside: " + message
+	}
+	return "Stopped: " + message
 }

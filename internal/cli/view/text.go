@@ -1,17 +1,18 @@
 package view
 
 import (
+	"encoding/json"
 	"fmt"
 	"io"
 	"os"
 	"strings"
 	"time"
-	"unicode"
 
 	"github.com/charmbracelet/x/ansi"
 	"github.com/dustin/go-humanize/english"
 	"golang.org/x/term"
 
+	"github.com/muster-fleet/muster/internal/printable"
 	"github.com/muster-fleet/muster/internal/task"
 	"github.com/muster-fleet/muster/pkg/api"
 )
@@ -32,7 +33,7 @@ func (p Palette) paint(status api.Status, text string) string {
 		style = style.ForegroundColor(ansi.Green)
 	case api.Degraded, api.Stopping:
 		style = style.ForegroundColor(ansi.Yellow)
-	case api.Failed, api.Cancelled:
+	case api.Failed, api.Cancelled, api.SetAside:
 		style = style.ForegroundColor(ansi.Red)
 	case api.Running:
 		style = style.ForegroundColor(ansi.Cyan)
@@ -45,14 +46,16 @@ func (p Palette) paint(status api.Status, text string) string {
 	return style.Styled(text)
 }
 
-// printable keeps a backend's words on their line, and from steering the terminal.
-func printable(text string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsControl(r) {
-			return ' '
-		}
-		return r
-	}, text)
+// safe returns a copy of what is to be shown, without control characters. Each view begins with it, so that no field
+// can be forgotten.
+func safe[T any](value T) T { return printable.Copy(value, printable.Line) }
+
+// JSON prints a value for programs.
+func JSON(w io.Writer, value any) error {
+	encoder := json.NewEncoder(printable.JSON(w))
+	encoder.SetIndent("", "  ")
+	encoder.SetEscapeHTML(false)
+	return encoder.Encode(value)
 }
 
 // table aligns cells, which may be coloured, in columns.
@@ -137,5 +140,5 @@ func some(names []string, most int) string {
 
 // cause says why a result is what it is.
 func cause(result api.Result) string {
-	return printable(strings.Trim(result.Reason+": "+result.Message, ": "))
+	return strings.Trim(result.Reason+": "+result.Message, ": ")
 }

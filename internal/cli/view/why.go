@@ -3,6 +3,7 @@ package view
 import (
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/muster-fleet/muster/pkg/api"
@@ -13,6 +14,7 @@ const proseWidth = 79
 
 // Why prints a run's verdict, then its causes with what to type for each, then its closed gates.
 func Why(w io.Writer, report *api.Report, why *api.Why, palette Palette) {
+	report, why = safe(report), safe(why)
 	printLines(w, wrap("", verdict(report, palette)))
 	for _, c := range why.Causes {
 		printLines(w, "", wrap("", palette.paint(c.Status, headline(c))+": "+cause(api.Result{Message: c.Message})))
@@ -20,14 +22,14 @@ func Why(w io.Writer, report *api.Report, why *api.Why, palette Palette) {
 		if c.Status == api.Failed {
 			own, children = "Lost: ", "Lost with it: "
 		}
-		if c.Targets.Count > 1 || (c.Targets.Count == 1 && c.Targets.First[0] != c.Subject) {
+		if c.Targets.Count > 1 || (c.Targets.Count == 1 && !slices.Contains(c.Targets.First, c.Subject)) {
 			printLines(w, wrap("  ", own+names(c.Targets)))
 		}
 		if c.Children.Count > 0 {
 			printLines(w, wrap("  ", children+names(c.Children)))
 		}
 		if c.Command != "" {
-			printLines(w, wrap("  ", c.Advice), "    "+printable(c.Command))
+			printLines(w, wrap("  ", c.Advice), "    "+c.Command)
 		}
 	}
 	if why.MoreCauses > 0 {
@@ -35,7 +37,7 @@ func Why(w io.Writer, report *api.Report, why *api.Why, palette Palette) {
 		printLines(w, "", fmt.Sprintf("And %s; `muster status %s` lists each target.", more, why.Run))
 	}
 	if why.Message != "" {
-		printLines(w, "", wrap("", "Stopped: "+printable(why.Message)))
+		printLines(w, "", wrap("", explanation(why.Status, why.Message)))
 	}
 	var behind []string
 	for _, gate := range why.Gates {
@@ -43,24 +45,24 @@ func Why(w io.Writer, report *api.Report, why *api.Why, palette Palette) {
 			behind = append(behind, gate.Stage)
 			continue
 		}
-		printLines(w, "", wrap("", "The gate of "+gate.Stage+" "+printable(gate.Message)+"."))
+		printLines(w, "", wrap("", "The gate of "+gate.Stage+" "+gate.Message+"."))
 	}
 	if len(behind) > 0 {
 		printLines(w, wrap("", "Closed behind that: "+strings.Join(behind, ", ")+"."))
 	}
-	if len(why.Causes)+len(why.Gates) == 0 && why.Message == "" {
+	if len(why.Causes)+len(why.Gates) == 0 && why.Message == "" && len(report.Stages) > 0 {
 		printLines(w, "Nothing has failed, and nothing is stuck.")
 	}
 }
 
 func headline(c api.Cause) string {
 	switch {
-	case c.Reason == api.ReasonNoService:
+	case c.Reason == api.ReasonNoService, c.Stage == "":
 		return c.Subject
-	case c.Reason == api.ReasonUnreachable && c.Targets.First[0] != c.Subject:
+	case c.Reason == api.ReasonUnreachable && !slices.Contains(c.Targets.First, c.Subject):
 		return c.Subject + ", in " + c.Stage + " (" + c.Reason + ")"
 	case c.Status == api.Failed:
-		return c.Subject + " failed in " + c.Stage + " (" + printable(c.Reason) + ")"
+		return c.Subject + " failed in " + c.Stage + " (" + c.Reason + ")"
 	}
 	return c.Subject + ", waiting in " + c.Stage
 }

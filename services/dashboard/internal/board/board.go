@@ -112,10 +112,11 @@ func (b *board) summarise(ctx context.Context, found func()) {
 	}
 }
 
-// ask returns the report and why. A run that has ended is explained only once.
+// ask returns the report and why. A run that has ended is explained only once, unless it has been retried: the
+// explanation is then that of the newest run in its line.
 func (b *board) ask(ctx context.Context) (*api.Report, *api.Why, error) {
 	report, err := request(ctx, b.Boards, func(ctx context.Context) (*api.Report, error) { return b.client.Get(ctx, b.run) })
-	if err != nil || (b.report != nil && b.report.Status.Final()) {
+	if err != nil || (b.report != nil && b.report.Status.Final() && report.RetriedBy+b.report.RetriedBy == "") {
 		return report, b.why, err
 	}
 	why, err := b.client.Why(ctx, b.run)
@@ -135,6 +136,9 @@ func (b *board) follow(ctx context.Context) {
 func (b *board) loadAndFollow(ctx context.Context) error {
 	// The log's end is noted first, so that each record is either in the report or yet to be read.
 	last, err := b.lastRecord(ctx)
+	if errors.Is(err, jetstream.ErrMsgNotFound) { // its records were lost
+		last, err = &jetstream.RawStreamMsg{}, nil
+	}
 	if err != nil {
 		return fmt.Errorf("read the run's log: %w", err)
 	}

@@ -1,6 +1,6 @@
 // Elements are built here and nowhere else. A string always becomes a text node, so no backend's words can be markup.
 
-import { number } from './text.js';
+import { number, printable } from './text.js';
 
 const svgTags = new Set(['svg', 'path']);
 
@@ -21,11 +21,12 @@ export function h(tag, ...children) {
 }
 
 const present = (value) => value !== false && value !== null && value !== undefined;
-const nodes = (children) => children.flat(Infinity).filter((child) => present(child) && child !== '');
+const nodes = (children) => children.flat(Infinity).filter((child) => present(child) && child !== '')
+  .map((child) => (typeof child === 'string' ? printable(child) : child));
 
 function set(element, key, value) {
   if (key === 'style') element.style.cssText = value; // the Content-Security-Policy forbids the attribute
-  else element.setAttribute(key, value);
+  else element.setAttribute(key, key === 'title' || key === 'aria-label' ? printable(String(value)) : value);
 }
 
 /** Gives an element new children, touching only what differs, so that focus and selected text outlast an update. */
@@ -55,6 +56,7 @@ const shapes = {
   running: 'M5.5 4l6.5 4-6.5 4z',
   stopping: 'M6 4v8M10 4v8',
   cancelled: 'M4.5 4.5h7v7h-7z',
+  set_aside: 'M8 2.5a5.5 5.5 0 100 11 5.5 5.5 0 000-11M4.2 11.8l7.6-7.6',
   pending: 'M8 5.5a2.5 2.5 0 100 5 2.5 2.5 0 000-5',
   skipped: 'M4 5l3 3-3 3M9 5l3 3-3 3',
   ignored: 'M4.5 8h7',
@@ -67,7 +69,7 @@ export function icon(status, label = status) {
   return h(`svg.icon.${status}`, { viewBox: '0 0 16 16', ...meaning }, h('path', { d: shapes[status] ?? shapes.pending }));
 }
 
-export const badge = (status) => h(`span.badge.${status}`, icon(status, ''), status);
+export const badge = (status) => h(`span.badge.${status}`, icon(status, ''), status.replace('_', ' '));
 
 const statuses = ['succeeded', 'failed', 'running', 'skipped', 'ignored', 'pending'];
 

@@ -16,7 +16,7 @@ class Run {
 
   take(update) {
     this.cursor = update.cursor;
-    this.report = update.report ?? this.report;
+    this.report = update.report ? { stages: [], ...update.report } : this.report;
     this.why = update.why ?? this.why;
     this.started = Date.parse(this.report.started);
     this.now = Date.parse(this.report.finished) || update.now;
@@ -48,9 +48,10 @@ function heading({ report, started, now }) {
     h('dl.facts',
       fact('Run', report.run),
       report.retry_of && fact('Retry of', h('a', { href: runLink(report.retry_of) }, report.retry_of)),
-      fact('Started', dateAndTime(started)),
-      fact(report.finished ? 'Took' : 'So far', duration(now - started)),
-      fact('Lost', `${number(report.lost)} of ${plural(report.total, 'target')}`),
+      report.retried_by && fact('Retried by', h('a', { href: runLink(report.retried_by) }, report.retried_by)),
+      started > 0 && fact('Started', dateAndTime(started)),
+      started > 0 && fact(report.finished ? 'Took' : 'So far', duration(now - started)),
+      report.stages.length > 0 && fact('Lost', `${number(report.lost)} of ${plural(report.total, 'target')}`),
       report.budget && fact('Loss budget', budget({ ...report.budget, scope: '' }))),
   ];
 }
@@ -67,6 +68,7 @@ export function runPage(main, signal) {
     if (!run.report) return;
     if (!head.isConnected) main.replaceChildren(head, why, stages, grid.element);
     document.title = `${run.report.status}${run.report.lost ? `, ${number(run.report.lost)} lost` : ''} · ${id} · muster`;
+    stages.hidden = grid.element.hidden = !run.report.stages.length; // its records were lost
     const gridTop = grid.element.getBoundingClientRect().top;
     patch(head, heading(run));
     patch(why, explain(run, route().has('causes')));

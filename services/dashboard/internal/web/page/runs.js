@@ -9,6 +9,9 @@ import { dateAndTime, duration, matcher, number } from './text.js';
 /** Returns the marks that keep a rehearsal or a check from being taken for the real thing. */
 export const marks = (report) => [report.simulated && h('span.tag', 'simulated'), report.check && h('span.tag', 'check')];
 
+const note = ({ retried_by: next, retry_of: previous, message }) =>
+  [next && `retried by ${next}`, message ?? (previous && `retry of ${previous}`)].filter(Boolean).join('; ');
+
 export function runsPage(main, signal) {
   let list;
   const rows = new Rows({
@@ -18,11 +21,11 @@ export function runsPage(main, signal) {
       h('span', badge(report.status)),
       h('span.name', h('a', { href: runLink(report.run), tabindex: -1 }, report.run)),
       h('span', report.name, marks(report)),
-      h('span.quiet', dateAndTime(report.started)),
-      h('span.figure', duration((Date.parse(report.finished) || list.now) - Date.parse(report.started))),
+      h('span.quiet', Date.parse(report.started) > 0 && dateAndTime(report.started)),
+      h('span.figure', Date.parse(report.started) > 0 && duration((Date.parse(report.finished) || list.now) - Date.parse(report.started))),
       h('span.figure', number(report.total)),
       h(`span.figure.${report.lost ? 'failed' : 'quiet'}`, number(report.lost)),
-      h('span.quiet', { title: report.message }, report.message ?? (report.retry_of && `retry of ${report.retry_of}`))),
+      h('span.quiet', { title: report.message }, note(report))),
   });
   rows.element.classList.add('runs');
   main.append(h('section', h('header', h('h1', 'Runs'), filterBox('Filter runs', rows)), rows.element));
@@ -43,5 +46,5 @@ export function runsPage(main, signal) {
     draw();
     return Math.max(1000, 5 * took);
   }, (error) => contact(error.message));
-  return { draw, nextFailure: () => rows.seek(({ report }) => report.lost > 0 || report.status === 'failed') };
+  return { draw, nextFailure: () => rows.seek(({ report }) => report.lost > 0 || ['failed', 'set_aside'].includes(report.status)) };
 }

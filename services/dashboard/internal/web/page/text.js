@@ -1,5 +1,8 @@
 // Numbers, times and names as people read them.
 
+/** Blanks the control characters, which could hide text or change the order in which it is read. */
+export const printable = (text) => text.replace(/(?![\n\t])[\p{Cc}\p{Bidi_Control}\p{Zl}\p{Zp}]/gu, ' ');
+
 const numbers = new Intl.NumberFormat('en');
 export const number = (n) => numbers.format(n);
 export const plural = (n, noun) => `${number(n)} ${noun}${n === 1 ? '' : 's'}`;

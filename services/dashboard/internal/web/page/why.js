@@ -1,7 +1,7 @@
 // What `muster why` says: causes, what to type for each, and what the closed gates wait for.
 
-import { h, icon } from './dom.js';
-import { link } from './route.js';
+import { badge, h, icon } from './dom.js';
+import { link, runLink } from './route.js';
 import { number, plural } from './text.js';
 
 const firstCauses = 3;
@@ -46,14 +46,21 @@ export function explain(run, inFull) {
   const { why } = run;
   const causes = inFull ? why.causes : why.causes.slice(0, firstCauses);
   const hidden = why.causes.length - causes.length;
-  const calm = !why.message && !why.causes.length && !why.gates.length;
+  const lost = !run.report.stages.length;
+  const calm = !why.message && !why.causes.length && !why.gates.length && !lost;
+  const aside = why.status === 'set_aside';
   return [
     h('header', h('h2', 'Why'),
       run.report.simulated && causes.some((c) => c.command) && h('span.quiet', 'The commands are those for a real run.'),
       why.causes.length > firstCauses && h('a', { href: link({ causes: inFull ? '' : 'all' }) },
         inFull ? 'Show fewer' : `Show ${plural(hidden, 'more cause')}`)),
     h('ul',
-      why.message && h('li.stop', icon(why.status === 'cancelled' ? 'cancelled' : 'failed', ''), h('p', h('b', 'Stopped: '), why.message)),
+      why.run !== run.report.run && h('li', icon('skipped', ''), h('p', 'This run was retried. This is how its newest retry, ',
+        h('a', { href: runLink(why.run) }, why.run), ', stands: ', badge(why.status))),
+      why.message && h('li.stop', icon(aside || why.status === 'cancelled' ? why.status : 'failed', ''),
+        h('p', h('b', aside ? 'Set aside: ' : 'Stopped: '), why.message)),
+      (aside || lost) && h('li', icon('ignored', ''),
+        h('p', aside ? 'It has no verdict, and cannot be retried.' : 'The records of its stages were lost.')),
       calm && h('li', icon('succeeded', ''), h('p', 'Nobody is lost, and nothing is held up.')),
       causes.map((c) => cause(run, c)),
       inFull && why.more_causes > 0 && h('li', icon('ignored', ''), h('p.quiet', `${plural(why.more_causes, 'further cause')} left out.`)),
