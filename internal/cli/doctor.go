@@ -17,6 +17,7 @@ import (
 	"github.com/muster-fleet/muster/internal/cli/view"
 	"github.com/muster-fleet/muster/internal/lease"
 	"github.com/muster-fleet/muster/internal/local"
+	"github.com/muster-fleet/muster/internal/servers"
 	"github.com/muster-fleet/muster/internal/store"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/bus"
@@ -71,25 +72,35 @@ func ailing(service string, err error) api.Finding {
 }
 
 func (a *app) examineServer(ctx context.Context) []api.Finding {
-	s, err := a.dial(ctx)
+	s, err := a.connect(ctx)
 	if err != nil {
 		return []api.Finding{ailing("nats", err)}
 	}
 	defer s.close()
-	js, _ := jetstream.New(s.conn) // only an option can make it fail
-	running, err := lease.All(ctx, js)
+	var running []string
+	if err = s.health(ctx); err == nil {
+		js, _ := jetstream.New(s.conn) // only an option can make it fail
+		running, err = lease.All(ctx, js)
+	}
 	if err != nil {
 		return []api.Finding{ailing("nats", err)}
 	}
 	findings := []api.Finding{
 		{Service: "nats", OK: true, Message: "version " + s.conn.ConnectedServerVersion() + ", with muster's streams"},
-		{Service: coordinator.Name, OK: true, Message: "leads"},
 	}
-	if !slices.Contains(running, coordinator.Name) {
-		findings[1] = ailing(coordinator.Name, errors.New("nobody runs it; start muster-coordinator, or `muster up`"))
+	for _, fault := range servers.Faults(ctx, s.conn) {
+		findings = append(findings, api.Finding{Service: "cluster", Message: fault})
 	}
-	running = slices.DeleteFunc(running, func(name string) bool { return name == coordinator.Name })
-	return append(findings, inParallel(running, func(name string) api.Finding { return consult(ctx, s.conn, name) })...)
+	workers := slices.DeleteFunc(slices.Clone(running), func(name string) bool { return name == coordinator.Name })
+	return append(findings, inParallel(append([]string{coordinator.Name}, workers...), func(name string) api.Finding {
+		switch {
+		case name != coordinator.Name:
+			return consult(ctx, s.conn, name)
+		case len(workers) == len(running):
+			return ailing(name, errors.New("nobody runs it; start muster-coordinator, or `muster up`"))
+		}
+		return consultCoordinator(ctx, s.conn)
+	})...)
 }
 
 // examineSettings starts each service on a bus of its own, where it has no task to act on.
@@ -124,19 +135,40 @@ func inParallel(names []string, examine func(name string) api.Finding) []api.Fin
 	return findings
 }
 
-// consult is patient, since a service takes its lease a moment before it answers.
 func consult(ctx context.Context, conn *nats.Conn, name string) api.Finding {
-	ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
+	finding, err := askHolder[api.Finding](ctx, conn, api.DoctorSubject(name), 20*time.Second)
+	if err != nil {
+		return ailing(name, err)
+	}
+	return *finding
+}
+
+func consultCoordinator(ctx context.Context, conn *nats.Conn) api.Finding {
+	if _, err := askHolder[api.RunList](ctx, conn, api.SubjectRunList, 5*time.Second); err != nil {
+		return ailing(coordinator.Name, err)
+	}
+	return api.Finding{Service: coordinator.Name, OK: true, Message: "leads"}
+}
+
+// askHolder asks again for a while, since a service takes its lease a moment before it answers.
+func askHolder[Answer any](ctx context.Context, conn *nats.Conn, subject string, patience time.Duration) (*Answer, error) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	for {
-		finding, err := bus.Request[api.Finding](ctx, conn, api.DoctorSubject(name), struct{}{})
+	for last := error(nil); ; {
+		answer, err := bus.Request[Answer](ctx, conn, subject, struct{}{})
 		if err == nil {
-			return *finding
+			return answer, nil
+		}
+		if !errors.Is(err, &api.Error{Code: api.CodeUnavailable}) {
+			return nil, fmt.Errorf("it holds its lease but refuses: %w", err)
+		}
+		if last == nil || ctx.Err() == nil {
+			last = err
 		}
 		select {
 		case <-time.After(50 * time.Millisecond):
 		case <-ctx.Done():
-			return ailing(name, fmt.Errorf("it holds its lease but does not answer: %w", err))
+			return nil, fmt.Errorf("it holds its lease but does not answer: %w", last)
 		}
 	}
 }

@@ -13,11 +13,13 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 	"github.com/rs/zerolog"
 
 	"github.com/muster-fleet/muster/internal/lease"
 	"github.com/muster-fleet/muster/internal/monitor"
 	"github.com/muster-fleet/muster/internal/settings"
+	"github.com/muster-fleet/muster/internal/store"
 	"github.com/muster-fleet/muster/internal/version"
 	"github.com/muster-fleet/muster/pkg/worker"
 )
@@ -84,10 +86,34 @@ func run(service string, serve Serve) error {
 		return err
 	}
 	defer stopMonitor()
+	if service == "coordinator" {
+		go watchHealth(ctx, conn, log)
+	}
 	s.Allow.Serve(service)
 	err = serve(ctx, s, worker.Config{Conn: conn, Backend: s.Backend, Secrets: s.Secrets, Allow: s.Allow.Check, Log: log})
 	if errors.Is(context.Cause(ctx), errNoBus) {
 		return context.Cause(ctx)
 	}
 	return err
+}
+
+// watchHealth logs each fault of the bus. It also runs while no coordinator can lead, because other users learn of some
+// faults only from a coordinator's check.
+func watchHealth(ctx context.Context, conn *nats.Conn, log zerolog.Logger) {
+	js, _ := jetstream.New(conn) // only an option can make it fail
+	for said := ""; ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(2 * time.Second):
+		}
+		switch err := store.CheckHealth(ctx, js); {
+		case err == nil && said != "":
+			said = ""
+			log.Info().Msg("the bus works again")
+		case err != nil && err.Error() != said && ctx.Err() == nil:
+			said = err.Error()
+			log.Error().Err(err).Msg("the bus cannot carry runs")
+		}
+	}
 }

@@ -15,6 +15,8 @@ import (
 	"github.com/google/uuid"
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/rs/zerolog"
+
+	"github.com/muster-fleet/muster/internal/servers"
 )
 
 // Bucket holds the leases. Its TTL is their lifetime.
@@ -87,10 +89,10 @@ func Hold(ctx context.Context, js jetstream.JetStream, claim Claim, act func(con
 }
 
 func win(ctx context.Context, js jetstream.JetStream, claim Claim) (*Lease, error) {
-	if !js.Conn().IsConnected() {
-		return nil, errors.New("not connected to NATS")
+	if err := servers.Check(js.Conn()); err != nil {
+		return nil, err
 	}
-	kv, err := js.KeyValue(ctx, Bucket)
+	kv, lifetime, err := open(ctx, js)
 	if errors.Is(err, jetstream.ErrBucketNotFound) {
 		if claim.Prepare == nil {
 			return nil, errors.New("no coordinator has set this server up yet")
@@ -98,17 +100,27 @@ func win(ctx context.Context, js jetstream.JetStream, claim Claim) (*Lease, erro
 		if err := claim.Prepare(ctx); err != nil {
 			return nil, err
 		}
-		kv, err = js.KeyValue(ctx, Bucket)
+		kv, lifetime, err = open(ctx, js)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("open %s: %w", Bucket, err)
 	}
+	l := &Lease{claim: claim, kv: kv, lifetime: lifetime}
+	return l, l.renew(ctx)
+}
+
+func open(ctx context.Context, js jetstream.JetStream) (_ jetstream.KeyValue, lifetime time.Duration, _ error) {
+	ctx, cancel := servers.WithTimeout(ctx, js.Conn())
+	defer cancel()
+	kv, err := js.KeyValue(ctx, Bucket)
+	if err != nil {
+		return nil, 0, err
+	}
 	status, err := kv.Status(ctx)
 	if err != nil {
-		return nil, fmt.Errorf("read %s: %w", Bucket, err)
+		return nil, 0, err
 	}
-	l := &Lease{claim: claim, kv: kv, lifetime: status.TTL()}
-	return l, l.renew(ctx)
+	return kv, status.TTL(), nil
 }
 
 // renew writes the key if it is free or ours. It reads the key only after a conflict, which may be with a renewal of

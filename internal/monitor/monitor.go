@@ -9,13 +9,16 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"strings"
 	"time"
 
 	"github.com/VictoriaMetrics/metrics"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/singleflight"
 
-	"github.com/muster-fleet/muster/pkg/api"
+	"github.com/muster-fleet/muster/internal/servers"
+	"github.com/muster-fleet/muster/internal/store"
 )
 
 // patience keeps within Prometheus's default for a scrape.
@@ -41,14 +44,14 @@ func Handler(conn *nats.Conn, site bool) http.Handler {
 	js, _ := jetstream.New(conn) // only an option can make it fail
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprintln(w, "ok") })
+	var checks singleflight.Group // a check of a cluster in trouble connects to every server
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, r *http.Request) {
-		ctx, cancel := context.WithTimeout(r.Context(), patience)
-		defer cancel()
-		if _, err := js.Stream(ctx, api.StreamLog); err != nil {
-			http.Error(w, "the store does not answer: "+err.Error(), http.StatusServiceUnavailable)
+		text, err, _ := checks.Do("", func() (any, error) { return readiness(context.WithoutCancel(r.Context()), js) })
+		if err != nil {
+			http.Error(w, err.Error(), http.StatusServiceUnavailable)
 			return
 		}
-		_, _ = fmt.Fprintln(w, "ok")
+		_, _ = fmt.Fprintln(w, text)
 	})
 	mux.HandleFunc("GET /metrics", func(w http.ResponseWriter, r *http.Request) {
 		ctx, cancel := context.WithTimeout(r.Context(), patience)
@@ -62,4 +65,12 @@ func Handler(conn *nats.Conn, site bool) http.Handler {
 		metrics.WriteProcessMetrics(w)
 	})
 	return mux
+}
+
+// readiness says "ok" also of a cluster that has lost a minority of its servers, and then names those.
+func readiness(ctx context.Context, js jetstream.JetStream) (string, error) {
+	if err := store.CheckHealth(ctx, js); err != nil {
+		return "", err
+	}
+	return strings.TrimSpace("ok\n" + servers.Degraded(ctx, js.Conn())), nil
 }

@@ -18,10 +18,6 @@ import (
 )
 
 const (
-	// NATS has had atomic batches since 2.12.
-	oldestMajor, oldestMinor = 2, 12
-	smallestPayload          = 1 << 20
-
 	// coordinator is the name of the connections that have rights to every stream.
 	coordinator = "coordinator"
 	// faultNote is a consumer of the log whose description is a fault that only a coordinator can see. It is kept in
@@ -30,22 +26,26 @@ const (
 	leases    = "KV_" + lease.Bucket
 )
 
-// ErrNotSetUp is the fault of a server that has no log.
-var ErrNotSetUp = unwell("this NATS server is not set up: start muster-coordinator on it")
+// The faults of a server that has no store to ask.
+var (
+	ErrNotSetUp    = errors.New("this NATS server is not set up: enable JetStream, and start muster-coordinator on it")
+	ErrNoJetStream = errors.New("JetStream is off on this NATS server or account: enable JetStream or, " +
+		"if it has stopped over a disk error, mend the disk and restart the server")
+)
 
 func unwell(format string, args ...any) error {
 	return api.Errorf(api.CodeUnavailable, format, args...)
 }
 
-// CheckHealth returns nil if the bus can carry runs, and otherwise an *api.Error that names the cause. Any user may call it.
+// CheckHealth returns nil if the bus can carry runs, and otherwise an error that names the cause. Any user may call it.
 // On a healthy bus it makes a few small requests and stores nothing. On a cluster in trouble it takes up to 5 s.
 //
 // On a connection that is named "coordinator" it examines every stream, and leaves a note of a lasting fault.
 // On any other it examines the log, and reads that note.
 func CheckHealth(ctx context.Context, js jetstream.JetStream) error {
 	conn := js.Conn()
-	if err := CheckServer(conn); err != nil {
-		return err
+	if err := servers.Check(conn); err != nil {
+		return unwell("%v", err)
 	}
 	log, err := servers.Describe(ctx, conn, api.StreamLog)
 	if err != nil {
@@ -76,39 +76,21 @@ func CheckHealth(ctx context.Context, js jetstream.JetStream) error {
 	return explain(ctx, conn, api.StreamMarks, err)
 }
 
-// CheckServer is the part of CheckHealth that needs no request, and no stream.
-func CheckServer(conn *nats.Conn) error {
-	version, payload := conn.ConnectedServerVersion(), conn.MaxPayload()
-	if version == "" {
-		return unwell("not connected to NATS: no server can be reached")
-	}
-	var major, minor int
-	if _, err := fmt.Sscanf(version, "%d.%d", &major, &minor); err == nil &&
-		(major < oldestMajor || major == oldestMajor && minor < oldestMinor) {
-		return unwell("NATS %s is too old: muster needs %d.%d or later; upgrade the server", version, oldestMajor, oldestMinor)
-	}
-	if payload < smallestPayload {
-		return unwell("the NATS server's max_payload is %d bytes, and muster needs 1 MiB; raise it", payload)
-	}
-	return nil
-}
-
 // explain names the cause of a failed request about a stream.
 func explain(ctx context.Context, conn *nats.Conn, stream string, err error) error {
 	switch {
 	case !conn.IsConnected():
-		return unwell("not connected to NATS: no server can be reached")
+		return unwell("%v", servers.ErrNotConnected)
 	case errors.Is(err, jetstream.ErrStreamNotFound) && stream == api.StreamLog:
 		return ErrNotSetUp
 	case errors.Is(err, jetstream.ErrStreamNotFound):
 		return unwell("the stream %s is missing; restart muster-coordinator, which creates it", stream)
 	case errors.Is(err, jetstream.ErrJetStreamNotEnabledForAccount):
-		return unwell("this NATS account has no JetStream; enable it")
+		return ErrNoJetStream
 	case conn.ConnectedClusterName() != "":
 		return unwell("%s", servers.Explain(ctx, conn, stream))
 	case errors.Is(err, jetstream.ErrJetStreamNotEnabled), errors.Is(err, nats.ErrNoResponders):
-		return unwell("JetStream is off on this NATS server: enable JetStream or, if it has stopped over a disk error, " +
-			"mend the disk and restart the server")
+		return ErrNoJetStream
 	}
 	return unwell("the NATS server does not answer for %s: %v", stream, err)
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/muster-fleet/muster/internal/access"
 	"github.com/muster-fleet/muster/internal/broker"
 	"github.com/muster-fleet/muster/internal/lease"
+	"github.com/muster-fleet/muster/internal/servers"
 	"github.com/muster-fleet/muster/internal/store"
 	"github.com/muster-fleet/muster/pkg/api"
 )
@@ -121,7 +122,7 @@ func greeter(t *testing.T, version string, payload int) *nats.Conn {
 
 func TestAServerThatMusterCannotUseIsRefused(t *testing.T) {
 	for _, version := range []string{"2.12.0", "2.15.3-RC.1", "3.0.0"} {
-		assert.NoError(t, store.CheckServer(greeter(t, version, 1<<20)))
+		assert.NoError(t, servers.Check(greeter(t, version, 1<<20)))
 	}
 	for want, conn := range map[string]*nats.Conn{
 		"NATS 2.11.9 is too old":       greeter(t, "2.11.9", 1<<20),

@@ -1,10 +1,15 @@
-// Package chaos_test kills and pauses muster's processes and NATS servers while runs are under way.
+// Package chaos_test disturbs muster's processes and NATS servers while runs are under way. It kills and pauses them,
+// cuts the network between them, fills their disks and sets their clocks off.
 // libvirtd is real. MAAS and Salt are simulated, in the test's process, which is never disturbed.
 package chaos_test
 
 import (
 	"context"
 	"encoding/json"
+	"fmt"
+	"log"
+	"os"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -22,6 +27,7 @@ import (
 type fleet struct {
 	*client.Client
 	t        *testing.T
+	network  *labtest.Network // nil if everything is on loopback
 	nats     *musterlab.NATS
 	sh       *musterlab.Shell
 	js       jetstream.JetStream
@@ -30,22 +36,60 @@ type fleet struct {
 
 type replica struct {
 	*labtest.Process
-	start func() *labtest.Process
+	t       *testing.T
+	service string
+	sh      *musterlab.Shell
+	host    *labtest.Host
+	monitor string
+	// skew is how far its clock is ahead, from its next start.
+	skew time.Duration
+}
+
+func TestMain(m *testing.M) {
+	serveSkewed()
+	if out, err := musterlab.Build(); err != nil { // which may need the machine's network
+		log.Fatalf("%v: %s", err, out)
+	}
+	os.Exit(labtest.RunIsolated(m))
 }
 
 func startFleet(t *testing.T, nodes int, services []string, env ...string) *fleet {
-	f := &fleet{t: t, nats: musterlab.StartNATS(t, nodes), services: map[string][]*replica{}}
+	return startFleetOn(t, nil, nodes, services, env...)
+}
+
+// startFleetOn gives each NATS server and each copy of a service a host of its own.
+func startFleetOn(t *testing.T, network *labtest.Network, nodes int, services []string, env ...string) *fleet {
+	f := &fleet{t: t, network: network, nats: musterlab.StartNATSOn(t, network, nodes), services: map[string][]*replica{}}
 	f.sh = musterlab.NewShell(t, env...).With(f.nats.As("operator")...)
 	conn := f.nats.Connect("operator")
 	f.Client = client.New(conn)
 	f.js, _ = jetstream.New(conn)
 	for _, name := range services {
-		start := func() *labtest.Process { return f.sh.With(f.nats.As(name)...).Start("muster-" + name) }
-		first := start()
-		first.Await(t, `"active"`)
-		f.services[name] = []*replica{{first, start}, {start(), start}}
+		for range 2 {
+			r := &replica{t: t, service: name, monitor: fmt.Sprint("127.0.0.1:", labtest.FreePort(t))}
+			r.sh = f.sh.With(f.nats.As(name)...).With("MUSTER_METRICS=" + r.monitor)
+			if network != nil {
+				r.host = network.AddHost()
+			}
+			r.start()
+			f.services[name] = append(f.services[name], r)
+			f.services[name][0].Await(t, `"active"`)
+		}
 	}
 	return f
+}
+
+func (r *replica) start() {
+	cmd := r.sh.Command("muster-" + r.service)
+	if r.skew != 0 {
+		cmd = skewed(r.t, r.sh, r.service, r.skew)
+	}
+	r.Process = labtest.Start(r.t, r.host.Enter(cmd))
+}
+
+// active returns the copy of a service that holds its lease, or else the first.
+func (f *fleet) active(service string) *replica {
+	return f.services[service][max(slices.IndexFunc(f.services[service], (*replica).active), 0)]
 }
 
 // active tells whether the copy last said that it holds its lease.

@@ -44,7 +44,7 @@ func Start(t testing.TB, cmd *exec.Cmd) *Process {
 	t.Cleanup(func() {
 		p.Kill()
 		if out := p.Output(); t.Failed() && out != "" {
-			t.Logf("%s (pid %d) said:\n%s", filepath.Base(cmd.Path), cmd.Process.Pid, out[max(0, len(out)-3000):])
+			t.Logf("%s (pid %d) said:\n%s", p.name(), cmd.Process.Pid, out[max(0, len(out)-3000):])
 		}
 	})
 	return p
@@ -52,10 +52,18 @@ func Start(t testing.TB, cmd *exec.Cmd) *Process {
 
 // Signal sends a signal to the process and its children, unless it has ended.
 func (p *Process) Signal(sig syscall.Signal) {
+	if !p.Ended() {
+		_ = syscall.Kill(-p.cmd.Process.Pid, sig) // it may have ended this very moment
+	}
+}
+
+// Ended tells whether the process has ended.
+func (p *Process) Ended() bool {
 	select {
 	case <-p.done:
+		return true
 	default:
-		_ = syscall.Kill(-p.cmd.Process.Pid, sig) // it may have ended this very moment
+		return false
 	}
 }
 
@@ -77,6 +85,13 @@ func (p *Process) Output() string {
 	return string(out)
 }
 
+func (p *Process) name() string {
+	if p.cmd.Args[0] == "nsenter" { // see Host.Enter
+		return filepath.Base(p.cmd.Args[2])
+	}
+	return filepath.Base(p.cmd.Path)
+}
+
 // PID returns the process's id.
 func (p *Process) PID() int { return p.cmd.Process.Pid }
 
@@ -84,5 +99,5 @@ func (p *Process) PID() int { return p.cmd.Process.Pid }
 func (p *Process) Await(t testing.TB, text string) {
 	t.Helper()
 	printed := func() bool { return strings.Contains(p.Output(), text) }
-	require.Eventually(t, printed, 2*time.Minute, 20*time.Millisecond, "%s does not print %q", filepath.Base(p.cmd.Path), text)
+	require.Eventually(t, printed, 2*time.Minute, 20*time.Millisecond, "%s does not print %q", p.name(), text)
 }

@@ -21,7 +21,7 @@ import (
 const plainConfig = `
 listen: %q
 http: %q
-jetstream {store_dir: store, sync_interval: always, max_file_store: 8GB}
+jetstream {store_dir: nats-0, sync_interval: always, max_file_store: 8GB}
 `
 
 // NATS is one plain server, as a site might have already, or the cluster that `muster cluster` describes.
@@ -40,6 +40,9 @@ type NATS struct {
 type Node struct {
 	*labtest.Process
 	Name string
+	// Host and Disk are nil unless the node was started with StartNATSOn.
+	Host *labtest.Host
+	Disk *labtest.Disk
 
 	t            testing.TB
 	dir, monitor string
@@ -48,25 +51,37 @@ type Node struct {
 // StartNATS starts one node or three, and returns once they are healthy.
 func StartNATS(t testing.TB, nodes int) *NATS {
 	t.Helper()
-	n := &NATS{t: t}
+	return StartNATSOn(t, nil, nodes)
+}
+
+// StartNATSOn is StartNATS with a host of the network and a disk for each node. Without a network, they are on loopback.
+func StartNATSOn(t testing.TB, network *labtest.Network, nodes int) *NATS {
+	t.Helper()
+	n, store := &NATS{t: t}, t.TempDir()
 	port, monitor := fmt.Sprint(labtest.FreePort(t)), fmt.Sprint(labtest.FreePort(t))
+	var addresses []string
+	for i := range nodes {
+		address := fmt.Sprint("127.0.0.", i+1)
+		node := &Node{Name: fmt.Sprint("nats-", i), t: t, dir: store, monitor: address + ":" + monitor}
+		if network != nil {
+			node.Host, node.Disk = network.AddHost(), labtest.MountDisk(t, filepath.Join(store, node.Name))
+			address, node.monitor = node.Host.Address, "127.0.0.1:"+monitor
+		}
+		addresses, n.Nodes = append(addresses, address), append(n.Nodes, node)
+	}
 	if nodes == 1 {
-		node := &Node{Name: "plain", t: t, dir: t.TempDir(), monitor: "127.0.0.1:" + monitor}
-		config := fmt.Appendf(nil, plainConfig, "127.0.0.1:"+port, node.monitor)
-		require.NoError(t, os.WriteFile(filepath.Join(node.dir, "plain.conf"), config, 0o600))
-		n.URL, n.Nodes = "nats://127.0.0.1:"+port, []*Node{node}
+		config := fmt.Appendf(nil, plainConfig, addresses[0]+":"+port, n.Nodes[0].monitor)
+		require.NoError(t, os.WriteFile(filepath.Join(store, "nats-0.conf"), config, 0o600))
+		n.URL = "nats://" + addresses[0] + ":" + port
 	} else {
 		n.Dir = t.TempDir()
-		args := []string{
-			"cluster", n.Dir, "--store", t.TempDir(),
+		for _, node := range n.Nodes {
+			node.dir = filepath.Join(n.Dir, "nats")
+		}
+		written := NewShell(t).Run("muster", append([]string{
+			"cluster", n.Dir, "--store", store,
 			"--port", port, "--monitor-port", monitor, "--route-port", fmt.Sprint(labtest.FreePort(t)),
-		}
-		for i := range nodes {
-			host := fmt.Sprint("127.0.0.", i+1)
-			node := &Node{Name: fmt.Sprint("nats-", i), t: t, dir: filepath.Join(n.Dir, "nats"), monitor: host + ":" + monitor}
-			args, n.Nodes = append(args, host), append(n.Nodes, node)
-		}
-		written := NewShell(t).Run("muster", args...)
+		}, addresses...)...)
 		require.Zero(t, written.Code, written.Err)
 	}
 	for _, node := range n.Nodes {
@@ -102,7 +117,7 @@ func (n *NATS) Connect(user string) *nats.Conn {
 func (n *Node) Start() {
 	cmd := exec.Command(labtest.Program(n.t, "nats-server"), "-c", n.Name+".conf")
 	cmd.Dir = n.dir
-	n.Process = labtest.Start(n.t, cmd)
+	n.Process = labtest.Start(n.t, n.Host.Enter(cmd))
 }
 
 // AwaitHealth returns once the nodes are Healthy.
@@ -126,10 +141,18 @@ func (n *NATS) Healthy() bool {
 
 // ask reads a page of the node's monitor, and tells whether it answered with 200.
 func (n *Node) ask(path string, into any) bool {
-	answer, err := (&http.Client{Timeout: time.Second}).Get("http://" + n.monitor + path)
-	if err != nil {
-		return false
-	}
-	defer answer.Body.Close()
-	return answer.StatusCode == http.StatusOK && json.NewDecoder(answer.Body).Decode(into) == nil
+	status, body := n.Host.Get("http://"+n.monitor+path, time.Second)
+	return status == http.StatusOK && json.Unmarshal([]byte(body), into) == nil
+}
+
+// Health returns what the node's own health check says.
+func (n *Node) Health() string {
+	_, body := n.Host.Get("http://"+n.monitor+"/healthz", time.Second)
+	return body
+}
+
+// Failed tells whether the node says that it has had a write error, or that its JetStream has stopped.
+func (n *Node) Failed() bool {
+	health := n.Health()
+	return strings.Contains(health, "write error") || strings.Contains(health, "not enabled")
 }

@@ -18,8 +18,8 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// build brings bin/ up to date, as `make build` does.
-var build = sync.OnceValues(func() ([]byte, error) {
+// Build brings bin/ up to date, as `make build` does.
+var Build = sync.OnceValues(func() ([]byte, error) {
 	cmd := exec.Command("make", "--silent", "build")
 	cmd.Dir = labtest.Root()
 	return cmd.CombinedOutput()
@@ -34,7 +34,7 @@ type Shell struct {
 // NewShell returns a shell with a home directory of its own.
 func NewShell(t testing.TB, env ...string) *Shell {
 	t.Helper()
-	out, err := build()
+	out, err := Build()
 	require.NoError(t, err, "%s", out)
 	return &Shell{t: t, Env: append(env, "HOME="+t.TempDir())}
 }

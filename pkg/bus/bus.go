@@ -16,13 +16,15 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/muster-fleet/muster/internal/servers"
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// Connect opens a connection that reconnects for ever. servers is one URL or several with commas between.
+// Connect opens a connection that reconnects for ever. urls is one URL or several with commas between.
 // Nothing is buffered while it is down, so a write that was given up on cannot arrive later.
-func Connect(servers, name string, options ...nats.Option) (*nats.Conn, error) {
-	conn, err := nats.Connect(servers, Options(name, options...)...)
+// On a cluster it leaves a server that cannot serve muster's streams for one that can.
+func Connect(urls, name string, options ...nats.Option) (*nats.Conn, error) {
+	conn, err := nats.Connect(urls, Options(name, options...)...)
 	if err != nil {
 		var bad *url.Error // its text quotes the URL, password and all
 		if errors.As(err, &bad) {
@@ -31,7 +33,7 @@ func Connect(servers, name string, options ...nats.Option) (*nats.Conn, error) {
 		if _, untrusted := errors.AsType[x509.UnknownAuthorityError](err); untrusted {
 			err = fmt.Errorf("%w; name the authority's certificate with NATS_CA", err)
 		}
-		return nil, fmt.Errorf("connect to NATS at %s: %w", hosts(servers), err)
+		return nil, fmt.Errorf("connect to NATS at %s: %w", hosts(urls), err)
 	}
 	return conn, nil
 }
@@ -42,7 +44,7 @@ func Options(name string, more ...nats.Option) []nats.Option {
 		nats.Name(name), nats.MaxReconnects(-1), nats.ReconnectWait(250 * time.Millisecond), nats.ReconnectBufSize(-1),
 		// A frozen server is left for another well within a lease.
 		nats.PingInterval(2 * time.Second), nats.MaxPingsOutstanding(2),
-	}, more, []nats.Option{ownInbox})
+	}, more, []nats.Option{ownInbox, servers.KeepServed})
 }
 
 // ownInbox puts the connection's inboxes under _INBOX.<user>, the only place where muster's configuration of NATS lets a
@@ -72,7 +74,7 @@ func userOf(o *nats.Options) string {
 var credentials = regexp.MustCompile(`(^|,)[^@]*(@[^,@]*)*@`)
 
 // hosts leaves out the credentials.
-func hosts(servers string) string { return credentials.ReplaceAllString(servers, "$1") }
+func hosts(urls string) string { return credentials.ReplaceAllString(urls, "$1") }
 
 // Request sends body as JSON and decodes the answer. A refusal is an *api.Error, and so is getting no answer,
 // with api.CodeUnavailable.

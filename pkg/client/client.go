@@ -1,14 +1,17 @@
 // Package client starts, follows and steers runs from Go. A refusal is an *api.Error.
 //
 // A request that no coordinator answers is repeated for as long as a standby may need to take over.
+// If the bus itself is at fault, the error names that fault.
 // Wait and Watch go on until their context ends or the connection is closed.
 package client
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -16,6 +19,7 @@ import (
 
 	"github.com/muster-fleet/muster/internal/blob"
 	"github.com/muster-fleet/muster/internal/runid"
+	"github.com/muster-fleet/muster/internal/servers"
 	"github.com/muster-fleet/muster/internal/store"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/bus"
@@ -27,7 +31,9 @@ const (
 	// replays one has longer.
 	quickAnswer = 5 * time.Second
 	slowAnswer  = 20 * time.Second
-	inlinePlan  = 256 << 10
+	// checkInterval is the pause between checks of the bus, while a request goes unanswered.
+	checkInterval = 3 * time.Second
+	inlinePlan    = 256 << 10
 )
 
 var errUnavailable = &api.Error{Code: api.CodeUnavailable}
@@ -35,6 +41,7 @@ var errUnavailable = &api.Error{Code: api.CodeUnavailable}
 // Client talks to whichever coordinator leads. It is safe for concurrent use.
 type Client struct {
 	// OnDelay, if set, is called when a request has gone unanswered for a second and is being repeated.
+	// It is called again if the cause changes.
 	OnDelay func(error)
 
 	js jetstream.JetStream
@@ -48,25 +55,47 @@ func New(conn *nats.Conn) *Client {
 
 // request is for what is safe to ask twice.
 func request[Answer any](ctx context.Context, c *Client, subject string, body any) (*Answer, error) {
-	began, told := time.Now(), false
+	began := time.Now()
+	nextCheck, cause := began.Add(time.Second), error(nil)
 	for pause := 5 * time.Millisecond; ; pause = min(2*pause, 500*time.Millisecond) {
 		answer, err := requestOnce[Answer](ctx, c, subject, body)
 		if err != nil && c.js.Conn().IsClosed() {
 			return nil, nats.ErrConnectionClosed
 		}
-		if !errors.Is(err, errUnavailable) || time.Since(began) > patience {
+		if !errors.Is(err, errUnavailable) {
 			return answer, err
 		}
-		if !told && c.OnDelay != nil && time.Since(began) > time.Second {
-			told = true
-			c.OnDelay(err)
+		if time.Now().After(nextCheck) {
+			cause = c.explainDelay(ctx, err, cause)
+			nextCheck = time.Now().Add(checkInterval)
+		}
+		if time.Since(began) > patience {
+			return nil, cmp.Or(cause, err)
 		}
 		select {
 		case <-ctx.Done():
+			if cause != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
+				return nil, fmt.Errorf("%s: %w", cause.Error(), ctx.Err())
+			}
 			return nil, ctx.Err()
 		case <-time.After(pause):
 		}
 	}
+}
+
+// explainDelay returns the fault of the bus, if it has one, and otherwise the request's own error.
+func (c *Client) explainDelay(ctx context.Context, err, before error) error {
+	fault := store.CheckHealth(ctx, c.js)
+	if ctx.Err() != nil {
+		return before
+	}
+	if fault != nil {
+		err = api.Errorf(api.CodeUnavailable, "%v", fault)
+	}
+	if c.OnDelay != nil && (before == nil || before.Error() != err.Error()) {
+		c.OnDelay(err)
+	}
+	return err
 }
 
 func requestOnce[Answer any](ctx context.Context, c *Client, subject string, body any) (*Answer, error) {
@@ -142,8 +171,26 @@ func (c *Client) Get(ctx context.Context, run string) (*api.Report, error) {
 }
 
 // Why returns the causes of a run's failures and waits, and what its closed gates are waiting for.
+// While the run goes on, a fault of the bus is the first cause, with "nats" as its subject.
 func (c *Client) Why(ctx context.Context, run string) (*api.Why, error) {
-	return request[api.Why](ctx, c, api.SubjectRunWhy, api.RunRequest{Run: run})
+	why, err := request[api.Why](ctx, c, api.SubjectRunWhy, api.RunRequest{Run: run})
+	if err != nil || why.Status.Final() {
+		return why, err
+	}
+	var message string
+	if err := store.CheckHealth(ctx, c.js); err != nil {
+		message = err.Error()
+	} else {
+		message = servers.Degraded(ctx, c.js.Conn())
+	}
+	if message != "" {
+		nobody := api.Names{First: []string{}}
+		why.Causes = slices.Insert(why.Causes, 0, api.Cause{
+			Status: api.Running, Reason: api.ReasonNoService, Subject: "nats", Message: message, Targets: nobody, Children: nobody,
+			Advice: "Check the servers:", Command: "muster doctor",
+		})
+	}
+	return why, ctx.Err()
 }
 
 // Wait is Get, once the run has ended.

@@ -4,15 +4,16 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
-	"slices"
+	"net/url"
 	"strings"
-	"syscall"
+	"sync"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/muster-fleet/muster/internal/maas"
 	"github.com/muster-fleet/muster/internal/sim/maassim"
 	"github.com/muster-fleet/muster/internal/sim/saltsim"
 	"github.com/muster-fleet/muster/lab/labtest"
@@ -22,15 +23,15 @@ import (
 )
 
 var (
-	kills = flag.Int("kills", 10, "how many processes to SIGKILL; pauses come on top")
-	seed  = flag.Uint64("seed", 1, "decides whom to disturb, how, and when")
+	blows  = flag.Int("blows", 0, "how many blows to deal in all; each storm deals each kind at least once")
+	storms = flag.Int("storms", 2, "how many fleets to disturb side by side")
+	seed   = flag.Uint64("seed", 1, "decides whom to disturb, how, and when")
 )
 
-// lease is short, so that a run sees many takeovers. TestAStandbyTakesOver has the default one.
-const lease = 3 * time.Second
+const shortLease, defaultLease = 3 * time.Second, 15 * time.Second
 
 // RUN stands for the run's id, so that each run has hosts of its own. The third machine never deploys, and the first
-// fails commissioning once.
+// fails commissioning once. A worker's clock may be off by more than the timeouts.
 const chaosPlan = `
 targets:
   metal:
@@ -43,11 +44,12 @@ targets:
     - {name: RUN-vm4.lab, parent: RUN-kvm3.lab}
 stages:
   - {name: enlist, action: maas.enlist, targets: metal}
-  - {name: ready, action: maas.wait, targets: metal, retries: 1}
-  - {name: deploy, action: maas.deploy, targets: metal, max_fail_percentage: 34}
-  - {name: registered, action: salt.registered, targets: metal}
-  - {name: libvirt, action: salt.state, targets: metal, with: {states: libvirt}}
-  - {name: vms, action: vm.present, targets: guests, with: {memory: 16MiB, nics: []}, concurrency: {per: parent, max: 1}}`
+  - {name: ready, action: maas.wait, targets: metal, retries: 1, timeout: 6m}
+  - {name: deploy, action: maas.deploy, targets: metal, max_fail_percentage: 34, timeout: 6m}
+  - {name: registered, action: salt.registered, targets: metal, timeout: 6m}
+  - {name: libvirt, action: salt.state, targets: metal, with: {states: libvirt}, timeout: 6m}
+  - {name: vms, action: vm.present, targets: guests, with: {memory: 16MiB, nics: []}, concurrency: {per: parent, max: 1},
+     timeout: 6m}`
 
 var chaosServices = []string{"coordinator", "maas-watcher", "kvm-provisioner", "salt-bridge"}
 
@@ -57,29 +59,41 @@ type storm struct {
 	maas    *maassim.MAAS
 	salt    *saltsim.Master
 	libvirt *virtlab.Lab
-	runs    int
-	struck  map[string]int
-	killed  int
+	lease   time.Duration
+	figures *figures
+	// deck is the blows that are still to come, before every kind is shuffled in again.
+	deck                []blow
+	runs, probes, dealt int
 }
 
+// The storms go on side by side, since they mostly wait. Of every three, one has a single server and one has a cluster,
+// both with a short lease, so that a run sees many takeovers. The third has a cluster and the default lease.
 func TestEveryRunEndsAsAnUndisturbedOneDoes(t *testing.T) {
-	for _, nodes := range []int{1, 3} {
-		t.Run(fmt.Sprint(nodes, "_NATS_nodes"), func(t *testing.T) {
-			s := newStorm(t, nodes)
-			undisturbed := s.round(func() { <-time.After(time.Second) })
-			require.Equal(t, "degraded", undisturbed["run"])
-			require.Equal(t, "failed parent_failed, 0 tries", undisturbed["vms vm4.lab"])
-			require.Equal(t, "succeeded , 2 tries", undisturbed["ready kvm1.lab"])
-			for 2*s.killed < *kills && !t.Failed() {
-				require.Equal(t, undisturbed, s.round(s.disturb))
-			}
-			t.Logf("seed %d: %d disturbed runs, %d kills: %v", *seed, s.runs-1, s.killed, s.struck)
+	var all sync.WaitGroup
+	found := new(figures)
+	for i := range *storms {
+		nodes, lease := []int{1, 3, 3}[i%3], []time.Duration{shortLease, shortLease, defaultLease}[i%3]
+		all.Go(func() {
+			t.Run(fmt.Sprintf("storm_%d_with_%d_NATS_nodes_and_a_lease_of_%s", i, nodes, lease), func(t *testing.T) {
+				s := newStorm(t, nodes, lease, found)
+				s.dice = rand.New(rand.NewPCG(*seed, uint64(i)))
+				undisturbed := s.round(func(string) { <-time.After(time.Second) })
+				require.Equal(t, "degraded", undisturbed["run"])
+				require.Equal(t, "failed parent_failed, 0 tries", undisturbed["vms vm4.lab"])
+				require.Equal(t, "succeeded , 2 tries", undisturbed["ready kvm1.lab"])
+				for (s.dealt < len(s.kinds()) || found.blows() < *blows) && !t.Failed() {
+					require.Equal(t, undisturbed, s.round(s.disturb))
+				}
+				t.Logf("%d blows in %d runs", s.dealt, s.runs-1)
+			})
 		})
 	}
+	all.Wait()
+	t.Logf("seed %d, %d blows:\n%s", *seed, found.blows(), found)
 }
 
-func newStorm(t *testing.T, nodes int) *storm {
-	s := &storm{dice: rand.New(rand.NewPCG(*seed, uint64(nodes))), libvirt: virtlab.Start(t), struck: map[string]int{}}
+func newStorm(t *testing.T, nodes int, lease time.Duration, found *figures) *storm {
+	s := &storm{libvirt: virtlab.Start(t), lease: lease, figures: found}
 	var err error
 	s.salt, err = saltsim.New(saltsim.Config{AutoAccept: true, Register: 300 * time.Millisecond, State: time.Second})
 	require.NoError(t, err)
@@ -87,7 +101,9 @@ func newStorm(t *testing.T, nodes int) *storm {
 	s.maas, err = maassim.New(maassim.Config{Commission: time.Second, Deploy: 2 * time.Second, OnDeployed: s.salt.Boot})
 	require.NoError(t, err)
 	t.Cleanup(s.maas.Close)
-	s.fleet = startFleet(t, nodes, chaosServices, "MUSTER_LEASE="+lease.String(),
+	require.NoError(t, s.maas.Add(maassim.Machine{Name: "ready.lab", Status: maas.Ready}))
+	network := labtest.NewNetwork(t, hostOf(t, s.maas.URL), hostOf(t, s.salt.URL))
+	s.fleet = startFleetOn(t, network, nodes, chaosServices, "MUSTER_LEASE="+lease.String(),
 		"MUSTER_MAAS_URL="+s.maas.URL, "MUSTER_MAAS_API_KEY="+s.maas.APIKey,
 		"MUSTER_LIBVIRT_URI="+s.libvirt.URI, "MUSTER_LIBVIRT_POOL="+s.libvirt.Pool, "MUSTER_LIBVIRT_SINGLE_HOST=true",
 		"MUSTER_SALT_URL="+s.salt.URL, "MUSTER_SALT_USERNAME="+s.salt.Username, "MUSTER_SALT_PASSWORD="+s.salt.Password,
@@ -95,9 +111,15 @@ func newStorm(t *testing.T, nodes int) *storm {
 	return s
 }
 
+func hostOf(t *testing.T, address string) string {
+	parsed, err := url.Parse(address)
+	require.NoError(t, err)
+	return parsed.Host
+}
+
 // round calls meanwhile over and over until a run has made its last VM, and returns how each part of the run ended.
 // Between the calls it publishes commands, each of which must be carried out.
-func (s *storm) round(meanwhile func()) map[string]string {
+func (s *storm) round(meanwhile func(run string)) map[string]string {
 	s.runs++
 	id := fmt.Sprint("r", s.runs)
 	s.maas.Inject(id+"-kvm1.lab", maassim.FailCommissioning, 1)
@@ -107,8 +129,8 @@ func (s *storm) round(meanwhile func()) map[string]string {
 
 	var cancelled []string
 	began := time.Now()
-	for s.started(id) < 3 && time.Since(began) < 3*time.Minute {
-		meanwhile()
+	for s.started(id) < 3 && time.Since(began) < 5*time.Minute && !s.t.Failed() {
+		meanwhile(id)
 		other := fmt.Sprint(id, "-", len(cancelled))
 		s.command(api.CommandStart, start(other, signalPlan))
 		s.command(api.CommandCancel, api.RunRequest{Run: other})
@@ -153,40 +175,4 @@ func (s *storm) checkBackends(id string) {
 
 func (s *storm) upTo(d time.Duration) <-chan time.Time {
 	return time.After(time.Duration(s.dice.Int64N(int64(d))))
-}
-
-// disturb waits a moment, and then kills or pauses a NATS server or the active copy of a service.
-// A pause may outlast the lease.
-func (s *storm) disturb() {
-	<-s.upTo(2 * time.Second)
-	pause, index := s.dice.IntN(4) == 0, s.dice.IntN(len(chaosServices)+1)
-	var (
-		name    = "nats-server"
-		victim  *labtest.Process
-		restart func()
-	)
-	if index < len(chaosServices) {
-		name = chaosServices[index]
-		copies := s.services[name]
-		r := copies[max(slices.IndexFunc(copies, (*replica).active), 0)]
-		victim, restart = r.Process, func() { r.Process = r.start() }
-	} else {
-		node := s.nats.Nodes[s.dice.IntN(len(s.nats.Nodes))]
-		victim, restart = node.Process, node.Start
-		// One node at a time is what a cluster of three is meant to survive.
-		defer require.Eventually(s.t, s.nats.Healthy, 2*time.Minute, 50*time.Millisecond, "NATS does not recover")
-	}
-	s.t.Logf("%s %s %s", time.Now().Format(time.TimeOnly), map[bool]string{true: "pausing", false: "killing"}[pause], name)
-	if pause {
-		s.struck["SIGSTOP "+name]++
-		victim.Signal(syscall.SIGSTOP)
-		<-s.upTo(2 * lease)
-		victim.Signal(syscall.SIGCONT)
-		return
-	}
-	s.struck["SIGKILL "+name]++
-	s.killed++
-	victim.Kill()
-	<-s.upTo(300 * time.Millisecond)
-	restart()
 }

@@ -1,0 +1,207 @@
+package chaos_test
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/muster-fleet/muster/lab/labtest"
+	"github.com/muster-fleet/muster/lab/musterlab"
+	"github.com/muster-fleet/muster/pkg/api"
+)
+
+// blow is one kind of disturbance. deal returns once it is over.
+type blow struct {
+	name string
+	// delay is the longest wait before it. A run may well end during a long blow, so those start anywhere in the run.
+	delay time.Duration
+	deal  func()
+}
+
+func (s *storm) kinds() []blow {
+	const soon, anywhere = 2 * time.Second, 8 * time.Second
+	kinds := append(slices.Repeat([]blow{{"kill", soon, s.kill}}, 4), []blow{
+		{"pause", soon, s.pause}, {"skewed clock", anywhere, s.skewClock}, {"cut-off service", anywhere, s.cutService},
+	}...)
+	if len(s.nats.Nodes) == 1 {
+		return append(kinds, blow{"full disk of the only server", anywhere, s.fillOnlyDisk})
+	}
+	return append(kinds, []blow{
+		{"cut-off server", anywhere, s.cutServer}, {"lost quorum", anywhere, s.loseQuorum},
+		{"full disk of one server", anywhere, s.fillOneDisk},
+	}...)
+}
+
+// disturb waits a moment and then, if the run is still under way, deals the next blow.
+func (s *storm) disturb(run string) {
+	if len(s.deck) == 0 {
+		s.deck = s.kinds()
+		s.dice.Shuffle(len(s.deck), func(i, j int) { s.deck[i], s.deck[j] = s.deck[j], s.deck[i] })
+	}
+	next := s.deck[0]
+	if <-s.upTo(next.delay); s.started(run) == 3 {
+		return
+	}
+	s.say(next.name)
+	next.deal()
+	// One fault at a time is what a cluster of three is meant to survive.
+	if !eventually(2*time.Minute, s.nats.Healthy) {
+		for _, node := range s.nats.Nodes {
+			s.t.Log(node.Name, node.Health())
+		}
+		require.FailNow(s.t, "NATS does not recover")
+	}
+	s.deck, s.dealt = s.deck[1:], s.dealt+1
+	s.figures.count(next.name)
+}
+
+func (s *storm) say(what ...any) {
+	s.t.Helper()
+	s.t.Log(append([]any{time.Now().Format(time.TimeOnly)}, what...)...)
+}
+
+// victim picks a NATS server or the active copy of a service.
+func (s *storm) victim() (_ *labtest.Process, restart func()) {
+	if index := s.dice.IntN(len(chaosServices) + 1); index < len(chaosServices) {
+		r := s.active(chaosServices[index])
+		s.say("of", r.service)
+		return r.Process, r.start
+	}
+	node := s.nats.Nodes[s.dice.IntN(len(s.nats.Nodes))]
+	s.say("of", node.Name)
+	return node.Process, node.Start
+}
+
+func (s *storm) kill() {
+	victim, restart := s.victim()
+	victim.Kill()
+	<-s.upTo(300 * time.Millisecond)
+	restart()
+}
+
+// pause may outlast the lease.
+func (s *storm) pause() {
+	victim, _ := s.victim()
+	victim.Signal(syscall.SIGSTOP)
+	<-s.upTo(2 * s.lease)
+	victim.Signal(syscall.SIGCONT)
+}
+
+// skewClock restarts both copies of each worker, one with its clock minutes ahead and one with its clock behind.
+// They stay so.
+func (s *storm) skewClock() {
+	skew := time.Duration(7+s.dice.IntN(60)) * time.Minute * time.Duration(1-2*s.dice.IntN(2))
+	for _, service := range slices.Sorted(maps.Keys(workers)) {
+		for _, r := range s.services[service] {
+			r.Signal(syscall.SIGTERM)
+			r.Wait()
+			r.skew, skew = skew, -skew
+			r.start()
+		}
+	}
+	s.expectTimeoutsToHold()
+}
+
+func hosts(nodes []*musterlab.Node) (hosts []*labtest.Host) {
+	for _, node := range nodes {
+		hosts = append(hosts, node.Host)
+	}
+	return hosts
+}
+
+// cutService leaves the active copy of a service with its backend, but without NATS.
+func (s *storm) cutService() {
+	probe := s.startProbe(time.Hour)
+	r := s.active(chaosServices[s.dice.IntN(len(chaosServices))])
+	s.say("of", r.service)
+	defer s.network.Cut(r.host, hosts(s.nats.Nodes)...)()
+	together(
+		func() { s.expectProgress("a cut-off service", probe) },
+		func() { s.expectCause("a cut-off service", "/readyz", "not connected", r.readiness) },
+	)
+}
+
+// target picks the server that leads the log, which hurts most, at least half of the time.
+func (s *storm) target() (target *musterlab.Node, others []*musterlab.Node) {
+	index, wantLeader := s.dice.IntN(len(s.nats.Nodes)), s.dice.IntN(2) == 0
+	if log, err := s.js.Stream(s.t.Context(), api.StreamLog); err == nil && wantLeader {
+		leads := func(n *musterlab.Node) bool { return n.Name == log.CachedInfo().Cluster.Leader }
+		index = max(slices.IndexFunc(s.nats.Nodes, leads), 0)
+	}
+	s.say("of", s.nats.Nodes[index].Name)
+	return s.nats.Nodes[index], slices.Delete(slices.Clone(s.nats.Nodes), index, index+1)
+}
+
+// cutServer cuts a server from its peers, but not from its clients.
+func (s *storm) cutServer() {
+	probe, idle := s.startProbe(time.Hour), s.startProbe(time.Hour)
+	node, peers := s.target()
+	defer s.finishProbe(idle)
+	defer s.network.Cut(node.Host, hosts(peers)...)()
+	together(
+		func() { s.expectProgress("a cut-off server", probe) },
+		func() { s.expectAllToName("a cut-off server", idle, node.Name+`(, which)? is cut off from its peers`) },
+	)
+}
+
+// shortWait is the timeout of a wait that an outage overruns.
+const shortWait = 15 * time.Second
+
+func (s *storm) loseQuorum() {
+	probe, nodes := s.startProbe(shortWait), hosts(s.nats.Nodes)
+	overrun := time.After(shortWait + time.Second)
+	mendFirst, mendRest := s.network.Cut(nodes[0], nodes[1:]...), s.network.Cut(nodes[1], nodes[2])
+	s.expectAllToName("a lost quorum", probe, "has no quorum: the servers that run are cut off from each other")
+	<-overrun
+	mendFirst()
+	mendRest()
+	s.figures.measure("a run goes on after a quorum is back", s.finishProbe(probe))
+}
+
+// fill fills a server's disk, and writes until the server has noticed.
+func (s *storm) fill(node *musterlab.Node) (free func()) {
+	free = node.Disk.Fill()
+	ballast := fmt.Appendf(nil, `{"message": %q}`, strings.Repeat("x", 8<<10))
+	require.Eventually(s.t, func() bool {
+		ctx, cancel := context.WithTimeout(s.t.Context(), 200*time.Millisecond)
+		defer cancel()
+		_, _ = s.js.Publish(ctx, api.EventSubject(api.NounCustom, "ballast", "a"), ballast) // it is meant to fail
+		return node.Failed()
+	}, time.Minute, 50*time.Millisecond, "%s does not notice that its disk is full", node.Name)
+	return free
+}
+
+// restart does what the message of a full disk asks for.
+func restart(node *musterlab.Node) {
+	node.Signal(syscall.SIGTERM)
+	node.Wait()
+	node.Start()
+}
+
+func (s *storm) fillOneDisk() {
+	probe, idle := s.startProbe(time.Hour), s.startProbe(time.Hour)
+	node, _ := s.target()
+	s.fill(node)()
+	together(
+		func() { s.expectProgress("a full disk of one server", probe) },
+		func() { s.expectAllToName("a full disk of one server", idle, node.Name+`.*(disk is full|full disk)`) },
+	)
+	s.finishProbe(idle)
+	restart(node)
+}
+
+func (s *storm) fillOnlyDisk() {
+	probe, node := s.startProbe(shortWait), s.nats.Nodes[0]
+	overrun := time.After(shortWait + time.Second)
+	s.fill(node)()
+	s.expectAllToName("a full disk of the only server", probe, "no space left on device.*restart nats-server")
+	<-overrun
+	restart(node)
+	s.figures.measure("a run goes on after the only server's restart", s.finishProbe(probe))
+}
