@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"net"
 	"net/url"
+	"path/filepath"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
@@ -31,6 +32,14 @@ type Config struct {
 	// Secret is what the users' passwords are derived from. The default is a random one.
 	Secret string
 	Log    zerolog.Logger
+	// OnWriteError, if set, is told of each failed write that NATS does not recover from. It must not block.
+	// NATS goes on answering after such a write, but stores nothing more in that stream until it is restarted.
+	OnWriteError func(error)
+}
+
+// StreamDir returns where a broker whose store is dir keeps a stream's files.
+func StreamDir(dir, stream string) string {
+	return filepath.Join(dir, server.JetStreamStoreDir, "MUSTER", "streams", stream)
 }
 
 // Broker is a running server.
@@ -73,7 +82,9 @@ func Start(cfg Config) (*Broker, error) {
 	if err != nil {
 		return nil, fmt.Errorf("start NATS: %w", err)
 	}
-	log := &logger{log: cfg.Log.With().Str("service", "nats").Logger(), fatal: make(chan error, 1)}
+	log := &logger{
+		log: cfg.Log.With().Str("service", "nats").Logger(), fatal: make(chan error, 1), onWriteError: cfg.OnWriteError,
+	}
 	s.SetLoggerV2(log, false, false, false)
 	s.Start()
 	for deadline := time.Now().Add(time.Minute); len(log.fatal) > 0 || !s.ReadyForConnections(20*time.Millisecond); {
@@ -114,23 +125,4 @@ func (b *Broker) Connect(user string) (*nats.Conn, error) {
 func (b *Broker) Stop() {
 	b.server.Shutdown()
 	b.server.WaitForShutdown()
-}
-
-// logger keeps the server from exiting the process on a fatal error.
-type logger struct {
-	log   zerolog.Logger
-	fatal chan error
-}
-
-func (l *logger) Noticef(format string, args ...any) { l.log.Debug().Msgf(format, args...) }
-func (l *logger) Warnf(format string, args ...any)   { l.log.Debug().Msgf(format, args...) }
-func (l *logger) Errorf(format string, args ...any)  { l.log.Error().Msgf(format, args...) }
-func (l *logger) Debugf(string, ...any)              {}
-func (l *logger) Tracef(string, ...any)              {}
-
-func (l *logger) Fatalf(format string, args ...any) {
-	select {
-	case l.fatal <- fmt.Errorf(format, args...):
-	default:
-	}
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/muster-fleet/muster/internal/cli/view"
+	"github.com/muster-fleet/muster/internal/local"
 	"github.com/muster-fleet/muster/internal/settings"
 	"github.com/muster-fleet/muster/internal/suggest"
 	"github.com/muster-fleet/muster/pkg/api"
@@ -79,7 +80,7 @@ func Run(ctx context.Context, args []string, streams IO) int {
 			return errors.New("completion takes bash, fish, powershell or zsh")
 		}
 	}
-	err := root.ExecuteContext(ctx)
+	err := root.ExecuteContext(local.WithAbort(ctx, abort))
 	if refusal, aborted := errors.AsType[*api.Error](context.Cause(ctx)); aborted {
 		err = refusal
 	} else if code, ok := errors.AsType[exit](err); ok || err == nil {
@@ -138,7 +139,7 @@ func (a *app) rootCommand() *cobra.Command {
 		{"Run:", []*cobra.Command{a.runCommand(), a.resumeCommand(), a.retryCommand(), a.cancelCommand(), a.waitCommand()}},
 		{"Look:", []*cobra.Command{a.runsCommand(), a.statusCommand(), a.watchCommand(), a.whyCommand(), a.hostsCommand()}},
 		{"Models:", []*cobra.Command{a.reclassCommand(), a.modelCommand()}},
-		{"Serve:", []*cobra.Command{a.upCommand(), a.envCommand(), a.clusterCommand(), a.doctorCommand()}},
+		{"Serve:", []*cobra.Command{a.upCommand(), a.envCommand(), a.clusterCommand(), a.doctorCommand(), a.repairCommand()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
 		for _, cmd := range group.commands {
