@@ -8,6 +8,8 @@ import (
 	"net/netip"
 	"sync/atomic"
 	"syscall"
+
+	"github.com/muster-fleet/muster/internal/descriptors"
 )
 
 func networkRule(entry string) (rule, error) {
@@ -29,7 +31,7 @@ func networkRule(entry string) (rule, error) {
 func Dial(check func(kind, name string) error) func(ctx context.Context, network, address string) (net.Conn, error) {
 	return func(ctx context.Context, network, address string) (net.Conn, error) {
 		var allowed atomic.Pointer[string]
-		dialer := net.Dialer{Control: func(_, resolved string, _ syscall.RawConn) error {
+		dialer := net.Dialer{Resolver: descriptors.Resolver(), Control: func(_, resolved string, _ syscall.RawConn) error {
 			host, _, _ := net.SplitHostPort(resolved) // no host is in no list
 			err := check(Networks, host)
 			if err == nil {

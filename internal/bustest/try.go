@@ -128,12 +128,21 @@ func (o *Opened) Progress(text string) string {
 	return o.await(api.WhatProgress, text).Message
 }
 
+// Await waits for a progress event that matches, and returns it.
+func (o *Opened) Await(matches func(api.Outcome) bool) api.Outcome {
+	o.b.t.Helper()
+	outcome, _ := Await(o.b, api.EventSubject(o.noun, api.WhatProgress, o.msg.Target), 0, func(outcome api.Outcome) bool {
+		return outcome.Task == o.msg.ID && matches(outcome)
+	})
+	return outcome
+}
+
 // Stop tells the worker that the run is stopping.
 func (o *Opened) Stop() { o.change(func() { o.msg.Stop = true }) }
 
-// Extend moves the try's deadline later, as the coordinator does after an outage of its own.
-func (o *Opened) Extend(by time.Duration) {
-	o.change(func() { o.msg.Deadline = o.msg.Deadline.Add(by) })
+// MoveDeadline does what the coordinator does after an outage of its own, or when the worker asks.
+func (o *Opened) MoveDeadline(to time.Time) {
+	o.change(func() { o.msg.Deadline = to })
 }
 
 // Close takes the try away from the worker.

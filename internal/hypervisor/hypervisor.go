@@ -13,6 +13,9 @@ import (
 // Host names a hypervisor. Address may be empty.
 type Host struct{ Name, Address string }
 
+// PerDial is how many descriptors it takes to connect: two for the host's name, and one for an SSH agent. One stays open.
+const PerDial = 3
+
 // Dialer connects to a hypervisor. ctx bounds the dial, not the connection.
 type Dialer func(ctx context.Context, host Host) (Conn, error)
 

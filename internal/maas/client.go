@@ -12,6 +12,7 @@ import (
 	"net/url"
 	"regexp"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/muster-fleet/muster/internal/trust"
@@ -27,6 +28,8 @@ const (
 	// readsAtOnce bounds the reads about single machines. A region serves 16 requests at once.
 	readsAtOnce = 2
 	maxAnswer   = 512 << 20
+	// maxSkew is how old a request's timestamp may be.
+	maxSkew = 5 * time.Minute
 )
 
 // Config says where a MAAS is and how to sign in.
@@ -48,6 +51,8 @@ type Client struct {
 	http        *http.Client
 	reads       chan struct{}
 	zone        zone
+	// ahead is how far MAAS's clock was found to be ahead of ours, if that made it refuse a request.
+	ahead atomic.Int64
 }
 
 // NewClient checks the configuration, and sends nothing.
@@ -125,21 +130,7 @@ func (c *Client) send(ctx context.Context, r request, answer any) (http.Header, 
 	r.method = cmp.Or(r.method, http.MethodGet)
 	ctx, cancel := context.WithTimeout(ctx, cmp.Or(r.limit, quickLimit))
 	defer cancel()
-	address := c.root.String() + r.path
-	if query := r.query.Encode(); query != "" {
-		address += "?" + query
-	}
-	req, err := http.NewRequestWithContext(ctx, r.method, address, strings.NewReader(r.form.Encode()))
-	if err != nil {
-		return nil, c.unanswered(err)
-	}
-	req.Header.Set("Authorization",
-		fmt.Sprintf(`%s, oauth_nonce="%s", oauth_timestamp="%d"`, c.credentials, rand.Text(), time.Now().Unix()))
-	req.Header.Set("User-Agent", "muster")
-	if r.method != http.MethodGet {
-		req.Header.Set("Content-Type", "application/x-www-form-urlencoded")
-	}
-	resp, err := c.http.Do(req)
+	resp, err := c.do(ctx, r)
 	if err != nil {
 		return nil, c.unanswered(err)
 	}
@@ -158,6 +149,41 @@ func (c *Client) send(ctx context.Context, r request, answer any) (http.Header, 
 		return nil, fmt.Errorf("%s does not answer as MAAS does; check the URL: %w", c.root, err)
 	}
 	return resp.Header, nil
+}
+
+// do sends a request. MAAS does nothing about one whose timestamp it finds too old, so that one is signed again by
+// MAAS's own clock, as all later requests are.
+func (c *Client) do(ctx context.Context, r request) (*http.Response, error) {
+	signed := time.Now().Add(time.Duration(c.ahead.Load()))
+	resp, err := c.doSigned(ctx, r, signed)
+	if err != nil || resp.StatusCode != http.StatusUnauthorized {
+		return resp, err
+	}
+	theirs, _ := http.ParseTime(resp.Header.Get("Date"))
+	if theirs.Before(signed.Add(maxSkew - time.Minute)) { // the header may be a proxy's, and has only whole seconds
+		return resp, nil
+	}
+	resp.Body.Close()
+	c.ahead.Store(int64(time.Until(theirs)))
+	return c.doSigned(ctx, r, theirs)
+}
+
+func (c *Client) doSigned(ctx context.Context, r request, at time.Time) (*http.Response, error) {
+	address := c.root.String() + r.path
+	if query := r.query.Encode(); query != "" {
+		address += "?" + query
+	}
+	req, err := http.NewRequestWithContext(ctx, r.method, address, strings.NewReader(r.form.Encode()))
+	if err != nil {
+		return nil, err
+	}
+	req.Header.Set("Authorization",
+		fmt.Sprintf(`%s, oauth_nonce="%s", oauth_timestamp="%d"`, c.credentials, rand.Text(), at.Unix()))
+	req.Header.Set("User-Agent", "muster")
+	if r.method != http.MethodGet {
+		req.Header.Set("Content-Type", "application/x-www-form-urlencoded")
+	}
+	return c.http.Do(req)
 }
 
 // unanswered names the server in place of the request, whose query can list a hundred machines.

@@ -102,8 +102,7 @@ func TestAnswersThatAreNotMAASs(t *testing.T) {
 			fmt.Fprint(w, "<html>Sign in</html>")
 		},
 		"clock is more than 5 minutes behind": func(w http.ResponseWriter, _ *http.Request) {
-			w.Header().Set("Date", time.Now().Add(time.Hour).UTC().Format(http.TimeFormat))
-			w.WriteHeader(http.StatusUnauthorized)
+			http.Error(w, "Expired timestamp", http.StatusUnauthorized) // and a proxy has put its own Date on it
 		},
 	} {
 		server := httptest.NewServer(handler)
@@ -111,6 +110,28 @@ func TestAnswersThatAreNotMAASs(t *testing.T) {
 		assert.ErrorContains(t, err, want)
 		server.Close()
 	}
+}
+
+func TestRequestsAreSignedByMAASsClockIfOursIsBehind(t *testing.T) {
+	var refused, accepted int
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		now, signed := time.Now().Add(7*time.Minute), int64(0)
+		w.Header().Set("Date", now.UTC().Format(http.TimeFormat))
+		_, stamp, _ := strings.Cut(r.Header.Get("Authorization"), `oauth_timestamp="`)
+		if _, err := fmt.Sscanf(stamp, "%d", &signed); err != nil || now.Unix()-signed > 300 {
+			refused++
+			http.Error(w, "Expired timestamp", http.StatusUnauthorized)
+			return
+		}
+		accepted++
+		fmt.Fprint(w, "{}")
+	}))
+	client := connect(t, maas.Config{URL: server.URL, APIKey: "a:b:c"})
+	for range 3 {
+		assert.NoError(t, client.Release(t.Context(), "abc123"))
+	}
+	server.Close()
+	assert.Equal(t, []int{1, 3}, []int{refused, accepted})
 }
 
 func TestAProxys503IsNoRefusal(t *testing.T) {

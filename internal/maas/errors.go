@@ -13,9 +13,6 @@ import (
 	"time"
 )
 
-// maxSkew is how old a request's timestamp may be.
-const maxSkew = 5 * time.Minute
-
 // Error is an answer other than 200. After any other error, nobody knows whether a write took effect.
 type Error struct {
 	Code int
@@ -70,7 +67,7 @@ func newError(resp *http.Response, body []byte) *Error {
 	}
 	switch {
 	case e.Code == http.StatusUnauthorized:
-		e.Message = whyUnauthorized(resp.Header, body)
+		e.Message = whyUnauthorized(body)
 	case e.Code/100 == 3:
 		e.Message = fmt.Sprintf("a redirect to %q, which is not followed; check the URL", resp.Header.Get("Location"))
 	case e.Code == http.StatusNotFound && (e.page || bytes.HasPrefix(body, []byte("Unknown API endpoint"))):
@@ -86,9 +83,8 @@ func newError(resp *http.Response, body []byte) *Error {
 }
 
 // whyUnauthorized never quotes the body, which can hold the token and even the right secret.
-func whyUnauthorized(header http.Header, body []byte) string {
-	now, err := http.ParseTime(header.Get("Date"))
-	if err == nil && time.Until(now) > maxSkew || bytes.Contains(body, []byte("Expired timestamp")) {
+func whyUnauthorized(body []byte) string {
+	if bytes.Contains(body, []byte("Expired timestamp")) {
 		return "the API key was not accepted; this host's clock is more than 5 minutes behind MAAS's"
 	}
 	return "the API key was not accepted; check it against `maas apikey --username NAME`"

@@ -6,6 +6,7 @@ package reclass
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -13,6 +14,8 @@ import (
 	"runtime"
 	"slices"
 	"sync"
+
+	"github.com/muster-fleet/muster/internal/panics"
 )
 
 var (
@@ -115,7 +118,8 @@ func (m *Model) Inventory() ([]*Node, error) {
 	for first := range count {
 		workers.Go(func() {
 			for i := first; i < len(files); i += count {
-				if nodes[i], faults[i] = m.resolve(files[i], files); faults[i] != nil {
+				resolve := func() (*Node, error) { return m.resolve(files[i], files) }
+				if nodes[i], faults[i] = panics.CatchValue(context.Background(), resolve); faults[i] != nil {
 					return
 				}
 			}

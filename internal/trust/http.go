@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"net/http"
 	"time"
+
+	"github.com/muster-fleet/muster/internal/descriptors"
 )
 
 // HTTPClient returns a client for requests that carry a backend's credentials: a copy of given, or else one that
@@ -21,6 +23,7 @@ func HTTPClient(caFile string, given *http.Client) (*http.Client, error) {
 		}
 		client.Transport = &http.Transport{
 			Proxy: http.ProxyFromEnvironment, TLSClientConfig: config, MaxIdleConnsPerHost: 16,
+			DialContext: descriptors.DialBackend, ForceAttemptHTTP2: config == nil, TLSHandshakeTimeout: 30 * time.Second,
 			IdleConnTimeout: 5 * time.Second, // salt-api hangs up after 10
 		}
 	case caFile != "":

@@ -68,6 +68,8 @@ type Outcome struct {
 	Result
 	// Notes are what the worker must still know after a crash, such as which object it is about to delete.
 	Notes map[string]string `json:"notes,omitempty"`
+	// Deadline, in a progress event, asks for the try's deadline to be moved, since the worker has held the try up.
+	Deadline time.Time `json:"deadline,omitzero"`
 }
 
 // Refusal says why a published command was not carried out.

@@ -29,6 +29,8 @@ const (
 	ReasonTimeout         = "timeout"          // the time ran out, and a last look found the target not there yet
 	ReasonUnreachable     = "unreachable"      // the backend could not be asked
 	ReasonWorkerSilent    = "worker_silent"    // the worker reported nothing, even past the deadline
+	ReasonWorkerBusy      = "worker_busy"      // the try is waiting its turn in the worker
+	ReasonWorkerFault     = "worker_fault"     // the worker has met a fault of its own, such as a panic
 	ReasonInterrupted     = "interrupted"      // the time ran out during an outage, with a step of muster's own still to take
 	ReasonParentFailed    = "parent_failed"    // a parent was lost in an earlier stage
 	ReasonLostEarlier     = "lost_earlier"     // the target was lost in an earlier stage

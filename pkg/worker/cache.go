@@ -1,9 +1,12 @@
 package worker
 
 import (
+	"context"
 	"sync"
 
 	"k8s.io/utils/lru"
+
+	"github.com/muster-fleet/muster/internal/panics"
 )
 
 // cache computes each value once, however many tries ask for it at the same time. It keeps no errors, and drops the
@@ -19,7 +22,7 @@ func (c *cache[K, V]) get(key K, compute func() (V, error)) (V, error) {
 	c.mu.Lock()
 	once, known := c.values.Get(key)
 	if !known {
-		once = sync.OnceValues(compute)
+		once = sync.OnceValues(func() (V, error) { return panics.CatchValue(context.Background(), compute) })
 		c.values.Add(key, once)
 	}
 	c.mu.Unlock()

@@ -132,7 +132,7 @@ func TestTheCoordinatorMovesADeadline(t *testing.T) {
 	began := b.Clock.Now()
 	try := b.Open(bustest.Try{Action: wait.Action(), Target: "a", Timeout: 10 * time.Minute})
 	try.Progress("off")
-	try.Extend(5 * time.Minute)
+	try.MoveDeadline(began.Add(15 * time.Minute))
 	assert.Equal(t, api.ReasonTimeout, try.Result().Reason)
-	assert.GreaterOrEqual(t, reportedAt(t, b, "a").Sub(began), 15*time.Minute)
+	assert.InDelta(t, 15, reportedAt(t, b, "a").Sub(began).Minutes(), 1)
 }

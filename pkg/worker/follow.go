@@ -3,6 +3,7 @@ package worker
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"slices"
 	"sync"
 	"time"
@@ -29,12 +30,39 @@ type follower struct {
 func (w *Worker) follow(ctx context.Context, js jetstream.JetStream, held *lease.Lease) error {
 	f := &follower{w: w, js: js, held: held, tries: map[string]*try{}}
 	defer f.running.Wait()
+	defer w.damage.Store(nil)
 	return store.Persist(ctx, func() error { return f.read(ctx) }, func(err error) {
-		w.cfg.Log.Warn().Err(err).Msg("reading the tasks again")
+		if w.damage.Load() == nil {
+			w.cfg.Log.Warn().Err(err).Msg("reading the tasks again")
+		}
 	})
 }
 
+// checkStore makes the worker stand by while the store is damaged: a task may be open only because its end was lost.
+// The worker keeps its lease, so that it can answer `muster doctor` with the cause.
+func (f *follower) checkStore(ctx context.Context) error {
+	err := store.CheckIntact(ctx, f.js)
+	if err == nil {
+		f.w.damage.Store(nil)
+	}
+	if damage, ok := errors.AsType[*api.Error](err); ok && damage.Code == api.CodeStoreDamaged {
+		if f.w.damage.Swap(damage) == nil {
+			f.w.cfg.Log.Error().Err(err).Msg("standing by")
+		}
+		for _, t := range f.tries {
+			t.cancel()
+		}
+		clear(f.tries)
+	}
+	return err
+}
+
 func (f *follower) read(ctx context.Context) error {
+	if f.w.damage.Load() != nil { // this spares reading all tasks for nothing
+		if err := f.checkStore(ctx); err != nil {
+			return err
+		}
+	}
 	// A try that is not read again has been closed and purged.
 	type stored struct {
 		task.Message
@@ -47,6 +75,9 @@ func (f *follower) read(ctx context.Context) error {
 	query := store.Query{
 		Stream: api.StreamLog, Subjects: task.Subject(f.w.service.Name, f.w.cfg.Backend, "*", "*", ">"), Latest: true,
 		CaughtUp: func() error {
+			if err := f.checkStore(ctx); err != nil {
+				return err
+			}
 			bus, err := f.w.busClock(ctx, f.js)
 			if err != nil {
 				return err
@@ -91,6 +122,9 @@ func (f *follower) apply(ctx context.Context, subject string, msg task.Message, 
 	if current != nil {
 		current.deadline.set(msg.Deadline, theirs)
 		current.setNotes(msg.Notes)
+		if inherited { // the reading was interrupted
+			current.reportAgain()
+		}
 		if msg.Stop {
 			current.stopped.Store(true)
 			current.wakeUp()

@@ -31,7 +31,7 @@ func (t *try) remember(ctx context.Context, key, value string) error {
 	}
 	outcome := t.outcome(api.Result{Status: api.Running})
 	outcome.Notes = note
-	t.w.publish(api.WhatRemember, t.msg.Target, t.deadline.now(), outcome)
+	t.report(api.WhatRemember, outcome)
 	for t.storedNotes()[key] != value {
 		select {
 		case <-t.noted:

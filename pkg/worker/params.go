@@ -17,6 +17,7 @@ import (
 
 	"github.com/muster-fleet/muster/internal/allow"
 	"github.com/muster-fleet/muster/internal/blob"
+	"github.com/muster-fleet/muster/internal/descriptors"
 	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/bus"
@@ -114,20 +115,29 @@ func (t *try) readSecret(name string) (string, error) {
 	if t.w.cfg.Secrets == "" {
 		return "", Fail(api.ReasonInvalid, "secret %q: %s has no secrets directory; set MUSTER_SECRETS", name, t.w.service.Name)
 	}
+	t.w.readingSecret.Lock()
+	defer t.w.readingSecret.Unlock()
 	root, err := os.OpenRoot(t.w.cfg.Secrets)
 	if err != nil {
-		return "", Fail(api.ReasonInvalid, "secret %q: %v", name, err)
+		return "", unreadable(name, err)
 	}
 	defer root.Close()
 	data, err := root.ReadFile(path.Clean(name)) // as it was judged: link/.. need not lead back to where it began
 	if err != nil {
-		return "", Fail(api.ReasonInvalid, "secret %q: %v", name, err)
+		return "", unreadable(name, err)
 	}
 	secret := strings.TrimRight(strings.TrimPrefix(string(data), "\uFEFF"), "\r\n")
 	if secret == "" || !utf8.ValidString(secret) {
 		return "", Fail(api.ReasonInvalid, "secret %q: the file is empty, or is not UTF-8 text", name)
 	}
 	return secret, nil
+}
+
+func unreadable(secret string, err error) error {
+	if descriptors.Exhausted(err) { // which passes
+		return fmt.Errorf("secret %q: %w", secret, err)
+	}
+	return Fail(api.ReasonInvalid, "secret %q: %v", secret, err)
 }
 
 func (t *try) askModel(ctx context.Context, ref string) (any, error) {

@@ -13,6 +13,7 @@ import (
 const (
 	maxMessage = 2 << 10
 	maxChanges = 8 << 10
+	maxWord    = 512
 )
 
 const mask = "***"
@@ -43,13 +44,23 @@ func (s scrubber) text(text string) string {
 	return clean.String()
 }
 
-// message scrubs, and only then shortens, since half a secret would not be recognised. It takes out the middle:
-// a log's end tells as much as its start.
-func (s scrubber) message(text string) string {
-	if text = s.text(text); len(text) <= maxMessage {
+// message scrubs, and only then shortens, since half a secret would not be recognised.
+func (s scrubber) message(text string) string { return shorten(s.text(text), maxMessage) }
+
+// shorten takes out the middle of a long text: a log's end tells as much as its start.
+func shorten(text string, most int) string {
+	if len(text) <= most {
 		return text
 	}
-	return strings.ToValidUTF8(text[:maxMessage/2]+" … "+text[len(text)-maxMessage/2:], "")
+	return strings.ToValidUTF8(text[:most/2]+" … "+text[len(text)-most/2:], "")
+}
+
+// word returns a name, an address or a code, or "" if it is too long to be one.
+func word(text string) string {
+	if len(text) > maxWord {
+		return ""
+	}
+	return text
 }
 
 // changes returns plain JSON values with no secret in them, or a note that they were too many.

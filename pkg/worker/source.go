@@ -8,6 +8,7 @@ import (
 
 	"github.com/muster-fleet/muster/internal/allow"
 	"github.com/muster-fleet/muster/internal/blob"
+	"github.com/muster-fleet/muster/internal/panics"
 	"github.com/muster-fleet/muster/internal/task"
 	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
@@ -18,7 +19,7 @@ import (
 // Either way the run is refused. The targets should come in an order that does not change from one call to the next.
 func Supply[Q any](w *Worker, spec action.SourceSpec[Q], find func(ctx context.Context, query Q) ([]api.Found, error)) {
 	subject := task.SourceSubject(w.service.Name, w.cfg.Backend, spec.Name)
-	w.requests[subject] = func(ctx context.Context, body []byte) (any, error) {
+	w.Answer(subject, func(ctx context.Context, body []byte) (any, error) {
 		if err := w.Allow(allow.Actions, allow.SourcePrefix+spec.Name); err != nil {
 			return nil, err
 		}
@@ -29,6 +30,9 @@ func Supply[Q any](w *Worker, spec action.SourceSpec[Q], find func(ctx context.C
 		asking, cancel := context.WithTimeout(ctx, task.SourcePatience-5*time.Second)
 		defer cancel()
 		found, err := find(asking, query)
+		if panics.Is(err) {
+			return nil, err
+		}
 		if _, isAnswer := errors.AsType[*answer](err); isAnswer {
 			return nil, api.Errorf(api.CodeBadPlan, "%s", w.scrub().message(err.Error()))
 		}
@@ -40,5 +44,5 @@ func Supply[Q any](w *Worker, spec action.SourceSpec[Q], find func(ctx context.C
 			return nil, err
 		}
 		return blob.Outline(ctx, w.js, data)
-	}
+	})
 }

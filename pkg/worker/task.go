@@ -82,7 +82,10 @@ func (t *Task) Begin(start func() error) error {
 	if t.last || !t.mayBegin() {
 		return errTooLate
 	}
-	return start()
+	t.try.begun = true
+	err := start()
+	t.try.writeFailed = t.try.writeFailed || err != nil
+	return err
 }
 
 // Record notes a change for the report. The value must marshal to JSON.

@@ -12,6 +12,7 @@ import (
 
 	"github.com/muster-fleet/muster/internal/allow"
 	"github.com/muster-fleet/muster/internal/lease"
+	"github.com/muster-fleet/muster/internal/panics"
 	"github.com/muster-fleet/muster/internal/task"
 	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
@@ -27,6 +28,8 @@ const (
 	checkAsks = 3
 	// progressEvery spaces a try's progress events, and spares quick tries any.
 	progressEvery = 5 * time.Second
+	// lateArrival is how long after a write that got no answer the backend may still carry it out.
+	lateArrival = 2 * time.Minute
 )
 
 // try drives one task from its first look to its outcome.
@@ -41,6 +44,8 @@ type try struct {
 	stopped  atomic.Bool
 	notes    atomic.Pointer[task.Notes] // from the latest task message
 	noted    chan struct{}              // signalled when such a message comes
+	progress progress
+	sent     sent
 
 	// The rest belongs to the try's own goroutine.
 	handler  handler
@@ -49,8 +54,13 @@ type try struct {
 	seen     *answer // the last Waiting or Working
 	failures int     // looks in a row that could not ask
 	unheard  bool    // the time ran out while a note waited for the coordinator
-	said     string
-	saidAt   time.Time
+	begun    bool    // a write has been sent
+	// writeFailed tells that one has returned an error in this look. If that was the look's error too, the write may
+	// not have been answered, and unanswered is when that last happened.
+	writeFailed bool
+	unanswered  time.Time
+	said        string
+	saidAt      time.Time
 }
 
 func (t *try) wakeUp() {
@@ -71,14 +81,39 @@ func (t *try) run(ctx context.Context, inherited bool) {
 		Log:      scrub.logger().With().Str("run", m.Run).Str("stage", m.Stage).Str("target", m.Target).Logger(),
 		mayBegin: func() bool { return !t.stopped.Load() && t.held.Valid() && ctx.Err() == nil },
 	}
-	if t.w.cfg.OnTry != nil {
-		t.w.cfg.OnTry(t.task)
+	ctx = t.observeWaits(logPanics(ctx, &t.task.Log))
+	defer t.w.sharedWaits.Join(ctx)()
+	if err := panics.Catch(ctx, func() error {
+		if t.w.cfg.OnTry != nil {
+			t.w.cfg.OnTry(t.task)
+		}
+		t.conclude(ctx, t.pursue(ctx))
+		return nil
+	}); err != nil {
+		t.task.result.Changes = nil // it may be one of these that cannot be written out
+		t.conclude(ctx, t.fault(err))
 	}
-	result := t.pursue(ctx)
+}
+
+func (t *try) conclude(ctx context.Context, result api.Result) {
 	// A holder that wakes from a pause finds its tries expired. Their outcome is for the next holder to say.
 	if t.held.Valid() && ctx.Err() == nil {
-		t.report(api.WhatResult, result)
+		t.report(api.WhatResult, t.outcome(result))
 	}
+}
+
+// fault ends a try that has met a panic. The coordinator does not retry it by itself.
+func (t *try) fault(err error) api.Result {
+	message := t.w.faultMessage(err)
+	if t.mayHaveWritten() {
+		message += "; a change may have been made"
+	}
+	return t.end(api.Failed, api.ReasonWorkerFault, message)
+}
+
+// mayHaveWritten tells whether a write may have been sent in this try, by this worker or by the one before it.
+func (t *try) mayHaveWritten() bool {
+	return t.begun || (t.task.Inherited && !t.msg.Check && t.handler.effect != action.Waits)
 }
 
 // pursue looks until there is an outcome. Its result means nothing once ctx has ended.
@@ -108,13 +143,15 @@ func (t *try) pursue(ctx context.Context) api.Result {
 }
 
 func (t *try) look(ctx context.Context) error {
-	if t.bound == nil {
-		var err error
-		if t.bound, err = t.bind(ctx); err != nil {
-			return err
+	t.writeFailed = false
+	return panics.Catch(ctx, func() (err error) {
+		if t.bound == nil {
+			if t.bound, err = t.bind(ctx); err != nil {
+				return err
+			}
 		}
-	}
-	return t.bound(ctx, t.task)
+		return t.bound(ctx, t.task)
+	})
 }
 
 // judge tells whether what a look returned ends the try.
@@ -123,12 +160,17 @@ func (t *try) judge(err error) (result api.Result, over bool) {
 	switch {
 	case err == nil:
 		return t.end(api.Succeeded, "", t.task.result.Message), true
+	case panics.Is(err):
+		return t.fault(err), true
 	case errors.Is(err, errWouldChange):
 		return t.end(api.Succeeded, "", "would change"), true
 	case errors.Is(err, allow.ErrRefused):
 		return t.end(api.Failed, api.ReasonInvalid, err.Error()), true
 	case !errors.As(err, &a):
 		t.failures++
+		if t.writeFailed {
+			t.unanswered = t.w.cfg.Clock.Now()
+		}
 		if t.msg.Check && t.failures >= checkAsks {
 			return t.fail(api.ReasonUnreachable, err.Error()), true
 		}
@@ -144,10 +186,22 @@ func (t *try) judge(err error) (result api.Result, over bool) {
 			t.seen = a
 		}
 	}
-	if underWay := t.seen != nil && t.seen.underWay && !errors.Is(err, errTooLate); t.stopped.Load() && !underWay {
+	if t.stopped.Load() && !t.mayBeUnderWay(err) {
 		return t.end(api.Skipped, api.ReasonRunStopped, err.Error()), true
 	}
 	return api.Result{}, false
+}
+
+// mayBeUnderWay tells, after a look, whether a change may be going on at the backend. A run that stops waits for such a
+// try, which keeps its target's lock.
+func (t *try) mayBeUnderWay(looked error) bool {
+	switch {
+	case t.failures > 0 && t.mayHaveWritten():
+		return true
+	case !t.unanswered.IsZero() && t.w.cfg.Clock.Since(t.unanswered) < lateArrival && !t.task.last:
+		return true
+	}
+	return t.seen != nil && t.seen.underWay && !errors.Is(looked, errTooLate)
 }
 
 // pause waits for the next look, and says what the try is waiting for once that has taken a while.
@@ -172,7 +226,7 @@ func (t *try) pause(ctx context.Context, why error) {
 			if t.failures > 0 {
 				progress.Reason = api.ReasonUnreachable
 			}
-			t.report(api.WhatProgress, progress)
+			t.say(progress)
 			continue
 		case <-again.Chan():
 		case <-t.wake:
@@ -185,7 +239,7 @@ func (t *try) pause(ctx context.Context, why error) {
 // lastLook decides a try whose time is up. If it ran out during an outage and the next step was muster's to take,
 // the target is not to blame, and the coordinator gives it the time again.
 func (t *try) lastLook(ctx context.Context, outage bool) api.Result {
-	ctx, cancel := context.WithTimeout(ctx, lastLookLimit)
+	ctx, cancel := t.deadline.lastLook(ctx)
 	defer cancel()
 	t.task.last = true
 	err := t.look(ctx)
@@ -216,16 +270,4 @@ func (t *try) end(status api.Status, reason, message string) api.Result {
 	result := t.task.result
 	result.Status, result.Reason, result.Message = status, reason, message
 	return result
-}
-
-func (t *try) report(what string, result api.Result) {
-	result.Message = t.task.scrub.message(result.Message)
-	result.Changes = t.task.scrub.changes(result.Changes)
-	t.task.Log.Debug().Str("status", string(result.Status)).Str("reason", result.Reason).Msg(result.Message)
-	t.w.publish(what, t.msg.Target, t.deadline.now(), t.outcome(result))
-}
-
-func (t *try) outcome(result api.Result) api.Outcome {
-	m := t.msg
-	return api.Outcome{Run: m.Run, Stage: m.Stage, Try: m.Try, Task: m.ID, Result: result}
 }

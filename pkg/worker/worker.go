@@ -19,6 +19,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/muster-fleet/muster/internal/allow"
+	"github.com/muster-fleet/muster/internal/descriptors"
 	"github.com/muster-fleet/muster/internal/lease"
 	"github.com/muster-fleet/muster/internal/task"
 	"github.com/muster-fleet/muster/pkg/action"
@@ -54,6 +55,7 @@ type Config struct {
 //   - Fail or Ignore, to end the try;
 //   - any other error, when the backend could not be asked. That says nothing about the target: it is called again.
 //
+// A panic fails the try with api.ReasonWorkerFault.
 // At the deadline ctx ends, and the Func is called once more with Task.Last set. References to secrets in the
 // parameters have been replaced by their values, and those values are scrubbed from whatever is reported or logged.
 type Func[P any] func(ctx context.Context, t *Task, params P) error
@@ -73,6 +75,13 @@ type Worker struct {
 	derived   *cache[derivation, any]
 
 	latestReading atomic.Pointer[reading] // see eventTime
+	// damage is set while the worker stands by because the store is damaged.
+	damage atomic.Pointer[api.Error]
+	// waits counts the waits for descriptors that hold tries up. Those of the watchers hold up all, through sharedWaits.
+	waits       atomic.Int64
+	sharedWaits descriptors.Relay
+	// readingSecret keeps a thousand tries from having a file open at once.
+	readingSecret sync.Mutex
 
 	credentials kept
 	// Files are remembered apart, so that their bulk pushes no password out.
@@ -105,7 +114,7 @@ func New(cfg Config, service action.Service) *Worker {
 		handlers: map[string]handler{}, requests: map[string]bus.Handler{}, byTarget: map[string][]*try{},
 	}
 	w.log = w.scrub().logger()
-	w.requests[allow.Subject(w.name())] = bus.JSON(w.vet)
+	w.Answer(allow.Subject(w.name()), bus.JSON(w.vet))
 	w.Doctor(func(context.Context) (string, error) { return "runs, and has no backend to try", nil })
 	return w
 }
@@ -122,8 +131,12 @@ func Handle[P any](w *Worker, spec action.Spec[P], every time.Duration, fn Func[
 	w.handlers[spec.Name] = handler{effect: spec.Effect, every: every, bind: bind}
 }
 
+// Answer makes handle serve a request for as long as the worker holds its backend.
+func (w *Worker) Answer(subject string, handle bus.Handler) { w.requests[subject] = w.guard(handle) }
+
 // Watch adds a function that runs for as long as the worker holds its backend, and again each time it regains it.
 // It should ride out the backend's faults: if it returns an error, the worker gives up its lease and starts over.
+// If it panics, it alone is started again.
 func (w *Worker) Watch(watch func(ctx context.Context) error) { w.watchers = append(w.watchers, watch) }
 
 // Clock returns the worker's clock, which is never nil.
@@ -147,6 +160,13 @@ func (w *Worker) Wake(target string) {
 	}
 }
 
+// HasTry tells whether a target has an open try.
+func (w *Worker) HasTry(target string) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return len(w.byTarget[target]) > 0
+}
+
 // Targets returns the targets that have an open try, in no order.
 func (w *Worker) Targets() []string {
 	w.mu.Lock()
@@ -159,19 +179,19 @@ func (w *Worker) Targets() []string {
 }
 
 // Publish queues muster.event.<the service's noun>.<what>.<name>, and never blocks. Events are stored in the order
-// they were queued. A name that cannot be part of a subject is logged and dropped.
+// they were queued. An event that cannot be stored, as for its name or its size, is logged and dropped.
 func (w *Worker) Publish(what, name string, fact api.Fact) {
 	fact.Message = w.scrub().message(fact.Message)
+	fact.State, fact.Previous = shorten(fact.State, maxMessage), shorten(fact.Previous, maxMessage)
+	fact.Address, fact.Parent, fact.SameAs = word(fact.Address), word(fact.Parent), word(fact.SameAs)
 	w.Announce(what, name, fact)
 }
 
 // Announce is Publish for an event whose data is no Fact. The data must marshal to JSON, and hold no secret.
 func (w *Worker) Announce(what, name string, data any) {
-	if err := api.CheckName(name); err != nil {
-		w.log.Warn().Err(err).Msg("not publishing an event about this name")
-		return
+	if e, ok := w.encode(what, name, w.eventTime(), data); ok {
+		w.outbox.add(e)
 	}
-	w.publish(what, name, w.eventTime(), data)
 }
 
 // Run serves until ctx ends, as a standby whenever another copy holds the backend.
@@ -181,12 +201,12 @@ func (w *Worker) Run(ctx context.Context) error {
 	claim := lease.Claim{Name: w.name(), Holder: w.cfg.Holder, Log: w.cfg.Log}
 	lease.Hold(ctx, js, claim, func(ctx context.Context, held *lease.Lease) error {
 		defer w.outbox.clear()
-		g, ctx := errgroup.WithContext(ctx)
+		g, ctx := errgroup.WithContext(logPanics(ctx, &w.log))
 		g.Go(func() error { return w.outbox.send(ctx, js, w.cfg.Log) })
 		g.Go(func() error { return w.follow(ctx, js, held) })
 		g.Go(func() error { return bus.Serve(ctx, w.cfg.Conn, w.service.Name, w.requests) })
 		for _, watch := range w.watchers {
-			g.Go(func() error { return watch(ctx) })
+			g.Go(func() error { return w.keepWatching(w.sharedWaits.Context(ctx), watch) })
 		}
 		return g.Wait()
 	})

@@ -149,6 +149,46 @@ func TestStop(t *testing.T) {
 	assert.Equal(t, api.Succeeded, underWay.Result().Status, "a change under way is seen through")
 }
 
+func TestAStopWaitsForATryThatCannotAsk(t *testing.T) {
+	b := bustest.Start(t)
+	var up atomic.Bool
+	open := func(target string, timeout time.Duration) *bustest.Opened {
+		return b.Open(bustest.Try{Action: change.Action(), Target: target, Timeout: timeout})
+	}
+	inherited, hopeless := open("inherited", 1000*time.Hour), open("hopeless", 5*time.Minute)
+	inherited.Stop()
+	hopeless.Stop()
+	serve(b, b.Worker(), func(_ context.Context, task *worker.Task, _ params) error {
+		sent := worker.Memory[time.Time](task)
+		switch {
+		case task.Target == "lands-late" && !sent.IsZero() && b.Clock.Since(*sent) > time.Minute:
+			return nil
+		case task.Target == "lands-late", task.Target == "never-lands", task.Target == "answer-lost" && sent.IsZero():
+			return task.Begin(func() error {
+				*sent = b.Clock.Now()
+				return errDown
+			})
+		case !up.Load():
+			return errDown
+		}
+		return nil
+	})
+	inherited.Progress("refused")
+	tries := map[string]*bustest.Opened{}
+	for _, target := range []string{"untouched", "answer-lost", "lands-late", "never-lands"} {
+		tries[target] = open(target, 1000*time.Hour)
+		tries[target].Progress("refused")
+		tries[target].Stop()
+	}
+	assert.Equal(t, api.Skipped, tries["untouched"].Result().Status, "nothing was sent, so nothing is under way")
+	assert.Equal(t, api.Succeeded, tries["lands-late"].Result().Status)
+	assert.Equal(t, result(api.Skipped, api.ReasonRunStopped, "not begun"), tries["never-lands"].Result())
+	assert.Equal(t, result(api.Failed, api.ReasonUnreachable, "no answer after 5m: connection refused"), hopeless.Result())
+	up.Store(true)
+	assert.Equal(t, api.Succeeded, inherited.Result().Status)
+	assert.Equal(t, api.Succeeded, tries["answer-lost"].Result().Status)
+}
+
 func TestWakeAndClose(t *testing.T) {
 	b, looks := bustest.Start(t), make(chan context.Context, 10)
 	w := worker.New(b.Worker(), service)

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"net/netip"
 	"os"
 	"regexp"
 	"strconv"
@@ -13,12 +14,17 @@ import (
 	"time"
 
 	"github.com/muster-fleet/muster/internal/allow"
+	"github.com/muster-fleet/muster/internal/descriptors"
 	"github.com/muster-fleet/muster/internal/task"
 	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/worker"
 )
 
-const maxBanner = 64 << 10
+const (
+	maxBanner = 64 << 10
+	// exhaustedPause is how long, in real time, to wait when the system has no descriptor to give.
+	exhaustedPause = 250 * time.Millisecond
+)
 
 // Config configures the service.
 type Config struct {
@@ -38,21 +44,25 @@ func Run(ctx context.Context, cfg Config) error {
 }
 
 func (cfg Config) probe(ctx context.Context, t *worker.Task, p action.PortWaitParams) error {
-	address := net.JoinHostPort(cmp.Or(p.Host, t.Address, t.Target), strconv.Itoa(p.Port))
+	host := cmp.Or(p.Host, t.Address, t.Target)
+	address := net.JoinHostPort(host, strconv.Itoa(p.Port))
 	if left := time.Duration(p.Delay) - t.Since(t.Opened); p.Delay > 0 && left > 0 && !t.Check {
 		t.LookAgainIn(left)
 		return worker.Waiting("%s: not tried during the delay of %s", address, task.Span(time.Duration(p.Delay)))
 	}
 	t.LookAgainIn(time.Duration(p.Sleep))
+	grant, err := descriptors.Take(ctx, descriptors.Hosts, needed(host))
+	if err != nil {
+		return err
+	}
+	defer grant.Release()
 	patience := time.Duration(p.ConnectTimeout)
 	tried := worker.Memory[bool](t)
 	if t.Last() && *tried { // the time is up, and a host that drops packets has had its chance
 		patience = min(patience, 2*time.Second)
 	}
 	*tried = true
-	dialing, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	conn, err := cfg.Dial(dialing, "tcp", address)
+	conn, err := cfg.connect(ctx, address, patience)
 	if err != nil {
 		why, closed := explain(err)
 		switch {
@@ -65,6 +75,7 @@ func (cfg Config) probe(ctx context.Context, t *worker.Task, p action.PortWaitPa
 		return worker.Waiting("%s: %s", address, why)
 	}
 	defer conn.Close()
+	grant.Keep(1)
 	if p.State == "stopped" {
 		return worker.Waiting("%s: still open", address)
 	}
@@ -82,8 +93,34 @@ func (cfg Config) probe(ctx context.Context, t *worker.Task, p action.PortWaitPa
 	return nil
 }
 
+// needed returns how many descriptors it takes to connect to a host.
+func needed(host string) int64 {
+	if _, err := netip.ParseAddr(host); err == nil {
+		return 1
+	}
+	return descriptors.PerDial
+}
+
+// connect gives a host its patience. If something else has taken the process's descriptors, it waits for one.
+func (cfg Config) connect(ctx context.Context, address string, patience time.Duration) (net.Conn, error) {
+	for {
+		dialing, cancel := context.WithTimeout(ctx, patience)
+		conn, err := cfg.Dial(dialing, "tcp", address)
+		cancel()
+		if !descriptors.Exhausted(err) || ctx.Err() != nil {
+			return conn, err
+		}
+		ended := descriptors.Waiting(ctx)
+		select {
+		case <-time.After(exhaustedPause):
+		case <-ctx.Done():
+		}
+		ended()
+	}
+}
+
 // explain says what a failed connection shows of the host, and whether that is a closed port. It says nothing of a
-// fault on this side, such as having run out of descriptors, which is no evidence either way.
+// fault on this side, such as having run out of memory, which is no evidence either way.
 func explain(err error) (why string, closed bool) {
 	var dns *net.DNSError
 	switch {

@@ -132,7 +132,7 @@ func TestAFailureSaysWhy(t *testing.T) {
 }
 
 func TestOurOwnFaultIsNotAStoppedPort(t *testing.T) {
-	for reason, fault := range map[string]error{api.ReasonUnreachable: syscall.EMFILE, api.ReasonTimeout: &net.DNSError{}} {
+	for reason, fault := range map[string]error{api.ReasonUnreachable: syscall.ENOMEM, api.ReasonTimeout: &net.DNSError{}} {
 		b := bustest.Start(t)
 		cfg := portprober.Config{Worker: b.Worker(), Dial: func(context.Context, string, string) (net.Conn, error) {
 			return nil, &net.OpError{Op: "dial", Err: fault}

@@ -9,7 +9,6 @@ import (
 
 	"github.com/muster-fleet/muster/internal/modeledit"
 	"github.com/muster-fleet/muster/pkg/action"
-	"github.com/muster-fleet/muster/pkg/bus"
 	"github.com/muster-fleet/muster/pkg/worker"
 	"github.com/muster-fleet/muster/services/reclass/internal/classify"
 	"github.com/muster-fleet/muster/services/reclass/internal/edits"
@@ -36,11 +35,12 @@ func Run(ctx context.Context, cfg Config) error {
 	if err != nil {
 		return err
 	}
-	service := action.ReclassGenerate.Service
-	w := worker.New(cfg.Worker, service)
+	w := worker.New(cfg.Worker, action.ReclassGenerate.Service)
 	requests := edits.Handle(ctx, w, editor, cfg.Fault)
 	maps.Copy(requests, lookup.Handlers(cfg.Model, w.Allow))
-	w.Watch(func(ctx context.Context) error { return bus.Serve(ctx, cfg.Worker.Conn, service.Name, requests) })
+	for subject, handle := range requests {
+		w.Answer(subject, handle)
+	}
 	w.Doctor(func(context.Context) (string, error) { return lookup.Examine(cfg.Model) })
 	if cfg.Classify {
 		w.Watch(func(ctx context.Context) error { return classify.Serve(ctx, cfg.Worker.Conn, w, editor) })

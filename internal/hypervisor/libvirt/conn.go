@@ -15,7 +15,9 @@ import (
 	virt "github.com/digitalocean/go-libvirt"
 	"github.com/digitalocean/go-libvirt/socket/dialers"
 
+	"github.com/muster-fleet/muster/internal/descriptors"
 	"github.com/muster-fleet/muster/internal/hypervisor"
+	"github.com/muster-fleet/muster/internal/panics"
 )
 
 const (
@@ -38,7 +40,7 @@ var (
 // A daemon that is silent for longer than patience counts as lost. tcp, if not nil, opens the connections for SSH and TLS.
 func NewDialer(uri string, patience time.Duration, tcp DialFunc) (hypervisor.Dialer, error) {
 	if tcp == nil {
-		tcp = new(net.Dialer).DialContext
+		tcp = (&net.Dialer{Resolver: descriptors.Resolver()}).DialContext
 	}
 	if _, err := locate(uri, hypervisor.Host{Name: "hypervisor"}); err != nil {
 		return nil, err
@@ -90,6 +92,9 @@ func open(ctx context.Context, to endpoint, patience time.Duration) (*conn, erro
 	context.AfterFunc(c.life, func() { socket.Close() })
 	if err := c.await(ctx, func() error { return c.rpc.ConnectToURI(virt.RemoteURI(to.URL)) }); err != nil {
 		c.Close()
+		if panics.Is(err) {
+			return nil, err
+		}
 		// Not wrapped: a daemon that is still starting may say no now and yes later, so this is no Refusal.
 		return nil, errors.New(err.Error())
 	}
@@ -162,7 +167,7 @@ func (c *conn) do(ctx context.Context, calls func() error) error {
 // await runs calls, and waits for them for as long as ctx and the connection last.
 func (c *conn) await(ctx context.Context, calls func() error) error {
 	done := make(chan error, 1)
-	go func() { done <- calls() }()
+	go func() { done <- panics.Catch(ctx, calls) }()
 	select {
 	case err := <-done:
 		if err != nil && c.life.Err() != nil {

@@ -13,6 +13,7 @@ import (
 	virt "github.com/digitalocean/go-libvirt"
 	"libvirt.org/go/libvirtxml"
 
+	"github.com/muster-fleet/muster/internal/descriptors"
 	"github.com/muster-fleet/muster/internal/hypervisor"
 )
 
@@ -115,12 +116,23 @@ func (c *conn) CreateVolume(ctx context.Context, pool string, volume hypervisor.
 }
 
 func (c *conn) Upload(ctx context.Context, pool, name string, content io.Reader) error {
+	grant, err := descriptors.Take(ctx, descriptors.Transfers, hypervisor.PerDial)
+	if err != nil {
+		return err
+	}
+	defer grant.Release()
 	return c.stream(ctx, pool, name, func(own *conn, handle virt.StorageVol) error {
 		return own.rpc.StorageVolUpload(handle, uploadSource{content, own.end}, 0, 0, 0)
 	})
 }
 
 func (c *conn) Download(ctx context.Context, pool, name string, offset, length int64) ([]byte, error) {
+	// The descriptors come first: a fetch has its own already, and must not queue behind a call that waits for some.
+	grant, err := descriptors.Take(ctx, descriptors.Transfers, hypervisor.PerDial)
+	if err != nil {
+		return nil, err
+	}
+	defer grant.Release()
 	if err := c.acquire(ctx, c.downloads); err != nil {
 		return nil, err
 	}

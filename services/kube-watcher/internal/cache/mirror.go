@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/muster-fleet/muster/internal/panics"
 	"github.com/muster-fleet/muster/services/kube-watcher/internal/cluster"
 )
 
@@ -54,7 +55,9 @@ func (t targets) add(name, target string) {
 }
 
 func startMirror(c *Cache, in cluster.Collection) *mirror {
-	ctx, stop := context.WithCancel(context.Background())
+	ctx, stop := context.WithCancel(panics.WithReporter(context.Background(), func(caught *panics.Error) {
+		c.Log.Error().Str("stack", string(caught.Stack)).Msg(caught.Error())
+	}))
 	m := &mirror{
 		cache: c, in: in, stop: stop, tried: make(chan struct{}), ended: make(chan struct{}), hurry: make(chan struct{}, 1),
 		byName: targets{}, bySelector: map[[2]string]labels.Selector{},
@@ -69,11 +72,16 @@ func (m *mirror) follow(ctx context.Context) {
 	tried := sync.OnceFunc(func() { close(m.tried) })
 	for pause := minPause; ctx.Err() == nil; {
 		polled := m.cache.Clock.Now()
-		version, err := m.list(ctx)
+		version, err := panics.CatchValue(ctx, func() (string, error) { return m.list(ctx) })
+		if panics.Is(err) {
+			m.mu.Lock()
+			m.err = err // which fails the tries that read this collection
+			m.mu.Unlock()
+		}
 		tried()
 		listed, began := err == nil, time.Now()
 		if listed {
-			err = m.cache.Source.Watch(ctx, m.in, version, m.take)
+			err = panics.Catch(ctx, func() error { return m.cache.Source.Watch(ctx, m.in, version, m.take) })
 		}
 		if apierrors.IsForbidden(err) {
 			m.awaitPoll(ctx, polled, listed)

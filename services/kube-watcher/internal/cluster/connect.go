@@ -26,6 +26,8 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/klog/v2"
+
+	"github.com/muster-fleet/muster/internal/descriptors"
 )
 
 // silence keeps client-go from writing to standard error. What it would say there comes back as errors too.
@@ -67,6 +69,7 @@ func (c *Client) configure(loader clientcmd.ClientConfig, log *zerolog.Logger, c
 	c.config = dynamic.ConfigFor(c.config)
 	c.config.UserAgent, c.config.WarningHandlerWithContext = Manager, &warnings{log: log}
 	c.config.Wrap(func(next http.RoundTripper) http.RoundTripper { return pulse{next, conceal, &c.last} })
+	c.config.Dial = descriptors.DialBackend
 	c.config.QPS = -1 // the default of 5 a second is what makes `kubectl wait` slow; maxRequests stands in for it
 	if plugin := c.config.ExecProvider; plugin != nil {
 		plugin.StdinUnavailable, plugin.StdinUnavailableMessage = true, "muster does not prompt; log in first"

@@ -8,7 +8,9 @@ import (
 	"sync"
 	"time"
 
+	"github.com/muster-fleet/muster/internal/descriptors"
 	"github.com/muster-fleet/muster/internal/hypervisor"
+	"github.com/muster-fleet/muster/internal/panics"
 )
 
 // A census waits censusLimit for a hypervisor, and asks a silent one again after censusPause. Both are in real time.
@@ -21,6 +23,8 @@ const (
 // and passes over those that do not answer: they may be dead, or not yet deployed.
 type Census struct {
 	fleet *Fleet
+	// waits are those of whoever has the lock, which hold up all who need it.
+	waits descriptors.Relay
 
 	mu sync.Mutex
 	// pending holds the hypervisors that have not answered, and when each was last asked.
@@ -66,6 +70,8 @@ func (c *Census) Elsewhere(ctx context.Context, domain, parent string) (map[stri
 }
 
 func (c *Census) holdersOf(ctx context.Context, domain, parent string) []hypervisor.Host {
+	defer c.waits.Join(ctx)()
+	ctx = c.waits.Context(ctx)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	due := slices.DeleteFunc(slices.Collect(maps.Keys(c.pending)), func(host hypervisor.Host) bool {
@@ -74,7 +80,11 @@ func (c *Census) holdersOf(ctx context.Context, domain, parent string) []hypervi
 	states, errs := make([]map[string]hypervisor.State, len(due)), make([]error, len(due))
 	var asking sync.WaitGroup
 	for i, host := range due {
-		asking.Go(func() { states[i], errs[i] = c.fleet.states(ctx, host) })
+		asking.Go(func() {
+			states[i], errs[i] = panics.CatchValue(ctx, func() (map[string]hypervisor.State, error) {
+				return c.fleet.states(ctx, host)
+			})
+		})
 	}
 	asking.Wait()
 	for i, host := range due {
@@ -96,6 +106,11 @@ func (f *Fleet) states(ctx context.Context, host hypervisor.Host) (map[string]hy
 	if address, known := f.addresses.Load(host.Name); known {
 		host.Address = address.(string)
 	}
+	grant, err := descriptors.Take(ctx, descriptors.Transfers, hypervisor.PerDial)
+	if err != nil {
+		return nil, err
+	}
+	defer grant.Release()
 	ctx, cancel := context.WithTimeout(ctx, censusLimit)
 	defer cancel()
 	conn, err := f.cfg.Dial(ctx, host)

@@ -9,7 +9,9 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/dustin/go-humanize/english"
 
+	"github.com/muster-fleet/muster/internal/descriptors"
 	"github.com/muster-fleet/muster/internal/hypervisor"
+	"github.com/muster-fleet/muster/internal/panics"
 )
 
 // Examine tries the pool of each hypervisor that the settings name, over connections of its own.
@@ -24,7 +26,9 @@ func (f *Fleet) Examine(ctx context.Context, pool string) (string, error) {
 	found, errs := make([]hypervisor.Resources, len(names)), make([]error, len(names))
 	var running sync.WaitGroup
 	for i, name := range names {
-		running.Go(func() { found[i], errs[i] = f.examine(ctx, name, pool) })
+		running.Go(func() {
+			found[i], errs[i] = panics.CatchValue(ctx, func() (hypervisor.Resources, error) { return f.examine(ctx, name, pool) })
+		})
 	}
 	running.Wait()
 	free := found[0].PoolFree
@@ -36,6 +40,11 @@ func (f *Fleet) Examine(ctx context.Context, pool string) (string, error) {
 }
 
 func (f *Fleet) examine(ctx context.Context, name, pool string) (hypervisor.Resources, error) {
+	grant, err := descriptors.Take(ctx, descriptors.Transfers, hypervisor.PerDial)
+	if err != nil {
+		return hypervisor.Resources{}, fmt.Errorf("%s was not tried: %s", name, descriptors.Shortage())
+	}
+	defer grant.Release()
 	conn, err := f.cfg.Dial(ctx, hypervisor.Host{Name: name})
 	if err != nil {
 		return hypervisor.Resources{}, fmt.Errorf("connect to %s: %w; check MUSTER_LIBVIRT_URI", name, err)

@@ -3,12 +3,15 @@ package fleet
 import (
 	"cmp"
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"sync"
 	"time"
 
+	"github.com/muster-fleet/muster/internal/descriptors"
 	"github.com/muster-fleet/muster/internal/hypervisor"
+	"github.com/muster-fleet/muster/internal/panics"
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
@@ -28,6 +31,8 @@ type link struct {
 	fleet *Fleet
 	host  hypervisor.Host
 	hurry chan struct{}
+	// waits are those for a descriptor, which hold up the tries that ask for the connection.
+	waits descriptors.Relay
 
 	mu      sync.Mutex
 	attempt *attempt // the one that is connected, under way or next
@@ -53,6 +58,7 @@ func newLink(f *Fleet, host hypervisor.Host) *link {
 }
 
 func (l *link) connection(ctx context.Context, target, parent string) (hypervisor.Conn, error) {
+	defer l.waits.Join(ctx)()
 	l.mu.Lock()
 	a := l.attempt
 	l.note(target, parent)
@@ -88,10 +94,18 @@ func (l *link) run(ctx context.Context) {
 		log = log.With().Str("hypervisor", l.host.Name).Logger()
 	}
 	for pause := minRedial; ; pause = min(2*pause, maxRedial) {
-		err := l.serve(ctx)
+		grant, err := l.admit(ctx)
+		if err != nil {
+			return
+		}
+		err = panics.Catch(ctx, func() error { return l.serve(ctx, grant) })
+		grant.Release()
 		switch {
 		case ctx.Err() != nil:
 			return
+		case errors.Is(err, errMadeRoom):
+			log.Info().Msg("not watching this hypervisor for now: " + descriptors.Shortage())
+			pause = minRedial
 		case err == nil:
 			log.Warn().Msg("lost the connection to libvirt")
 			pause = minRedial
@@ -107,11 +121,15 @@ func (l *link) run(ctx context.Context) {
 	}
 }
 
-// serve connects, and publishes until the connection is lost. It returns an error only if it could not connect.
-func (l *link) serve(ctx context.Context) error {
+// serve connects, and publishes until the connection is lost. It then returns nil.
+func (l *link) serve(ctx context.Context, grant *descriptors.Grant) error {
 	a := l.attempt
 	var events <-chan hypervisor.Event
-	if a.conn, events, a.err = l.connect(ctx); a.err != nil {
+	a.err = panics.Catch(ctx, func() (err error) {
+		a.conn, events, err = l.connect(ctx)
+		return err
+	})
+	if a.err != nil {
 		l.renew()
 		close(a.done)
 		return a.err
@@ -119,12 +137,24 @@ func (l *link) serve(ctx context.Context) error {
 	defer l.renew()
 	defer a.conn.Close()
 	defer context.AfterFunc(ctx, a.conn.Close)()
+	grant.Keep(1)
 	close(a.done)
 	l.wakeAll()
-	for event := range events {
-		l.hear(event)
+	check := time.NewTicker(roomCheck)
+	defer check.Stop()
+	for {
+		select {
+		case event, open := <-events:
+			if !open {
+				return nil
+			}
+			l.hear(event)
+		case <-check.C:
+			if descriptors.Wanted(descriptors.Hosts) && !l.needed() {
+				return errMadeRoom
+			}
+		}
 	}
-	return nil
 }
 
 // hear publishes nothing for a definition that comes or goes while its domain does as it did.

@@ -13,7 +13,9 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/rs/zerolog"
 
+	"github.com/muster-fleet/muster/internal/descriptors"
 	"github.com/muster-fleet/muster/internal/hypervisor"
+	"github.com/muster-fleet/muster/internal/panics"
 )
 
 // TooLarge says that a pool has no room for an image.
@@ -46,6 +48,7 @@ type Fetch struct {
 	place   Place
 	room    uint64
 	waiters []func()
+	waits   descriptors.Relay
 	done    chan struct{}
 	result  Result
 }
@@ -81,14 +84,26 @@ func (f *Fetcher) Run(ctx context.Context) error {
 	for {
 		select {
 		case fetch := <-f.starts:
-			running.Go(func() {
-				i, isNew, err := f.fetch(ctx, fetch.place, fetch.room)
-				f.finish(fetch, Result{Build: i.Build, New: isNew, Err: err})
-			})
+			running.Go(func() { f.carryOut(fetch.waits.Context(ctx), fetch) })
 		case <-ctx.Done():
 			return nil
 		}
 	}
+}
+
+func (f *Fetcher) carryOut(ctx context.Context, fetch *Fetch) {
+	var result Result
+	result.Err = panics.Catch(ctx, func() error {
+		grant, err := descriptors.Take(ctx, descriptors.Transfers, 1+hypervisor.PerDial) // the server's, and the upload's
+		if err != nil {
+			return err
+		}
+		defer grant.Release()
+		i, isNew, err := f.fetch(descriptors.Cover(ctx), fetch.place, fetch.room)
+		result.Build, result.New = i.Build, isNew
+		return err
+	})
+	f.finish(fetch, result)
 }
 
 // Join returns the fetch to a place, which it starts unless it is under way. It calls wake when that is over.
@@ -106,7 +121,7 @@ func (f *Fetcher) Join(ctx context.Context, place Place, room uint64, wake func(
 			return nil, context.Cause(ctx)
 		}
 	}
-	fetch.waiters = append(fetch.waiters, wake)
+	fetch.waiters = append(fetch.waiters, fetch.waits.Join(ctx), wake)
 	return fetch, nil
 }
 
@@ -157,6 +172,11 @@ func (f *Fetcher) Current(ctx context.Context, place Place) (Image, error) {
 	if err != nil || len(stored) == 0 || place.Checksum != "" {
 		return Image{}, cmp.Or(err, hypervisor.ErrNotFound)
 	}
+	grant, err := descriptors.Take(ctx, descriptors.Transfers, descriptors.PerDial)
+	if err != nil {
+		return Image{}, err
+	}
+	defer grant.Release()
 	d, err := get(ctx, f.client, place.URL)
 	if err != nil {
 		return Image{}, err

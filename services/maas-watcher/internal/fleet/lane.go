@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/muster-fleet/muster/internal/maas"
+	"github.com/muster-fleet/muster/internal/panics"
 )
 
 // lane gathers the host names that are asked for while its queries are under way, and has them read in batches.
@@ -67,7 +68,7 @@ func (l *lane) serve(ctx context.Context, query func(ctx context.Context, hostna
 		case <-l.asked:
 		}
 		if b := l.take(); b != nil {
-			b.err = query(ctx, b.hostnames)
+			b.err = panics.Catch(ctx, func() error { return query(ctx, b.hostnames) })
 			close(b.done)
 		}
 	}

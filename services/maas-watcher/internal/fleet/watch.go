@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/muster-fleet/muster/internal/maas"
+	"github.com/muster-fleet/muster/internal/panics"
 )
 
 const (
@@ -53,7 +54,7 @@ func (f *Fleet) Watch(ctx context.Context) error {
 	// The feed is opened before the fleet is listed, so that no change falls between the two.
 	feed := &feed{client: f.client, clock: f.worker.Clock()}
 	events := func(ctx context.Context) error { return feed.poll(ctx, f.followHints) }
-	_ = events(ctx) // the loop below tries again, and says what is wrong
+	_ = panics.Catch(ctx, func() error { return events(ctx) }) // the loop below tries again, and says what is wrong
 	running.Go(func() { f.repeat(ctx, "follow MAAS's events", f.pace.Events, events) })
 	running.Go(func() { f.repeat(ctx, "check on the awaited machines", f.pace.Reconcile, f.reconcile) })
 	f.repeat(ctx, "list the machines", f.pace.List, f.list)
@@ -79,7 +80,8 @@ func (f *Fleet) followHints(ctx context.Context, events []maas.Event) error {
 	queries.SetLimit(queriesAtOnce)
 	for ids := range slices.Chunk(slices.Sorted(maps.Keys(changed)), maas.PerQuery) {
 		queries.Go(func() error {
-			return f.learn(nil, func() ([]maas.Machine, error) { return f.client.MachinesByID(ctx, ids...) })
+			read := func() ([]maas.Machine, error) { return f.client.MachinesByID(ctx, ids...) }
+			return panics.Catch(ctx, func() error { return f.learn(nil, read) })
 		})
 	}
 	return queries.Wait()
@@ -136,7 +138,7 @@ func (f *Fleet) repeat(ctx context.Context, what string, every time.Duration, st
 	var backoff time.Duration
 	for {
 		began := clock.Now()
-		err := step(ctx)
+		err := panics.Catch(ctx, func() error { return step(ctx) })
 		pause := max(every-clock.Since(began), every/2)
 		switch {
 		case ctx.Err() != nil:

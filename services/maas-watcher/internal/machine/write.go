@@ -133,12 +133,13 @@ func (l *look) shows(m maas.Machine) bool {
 }
 
 // again asks for another look: at once, or after the worker's pause if MAAS could not be asked.
+// A run that stops waits for that look, since the machine may have moved on a write of this try.
 func (l *look) again(err error) error {
 	if err != nil {
 		return err
 	}
 	l.worker.Wake(l.task.Target)
-	return worker.Waiting("%s", l.status())
+	return worker.Working("%s", l.status())
 }
 
 func (l *look) status() string {

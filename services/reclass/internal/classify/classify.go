@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/muster-fleet/muster/internal/modeledit"
+	"github.com/muster-fleet/muster/internal/panics"
 	"github.com/muster-fleet/muster/internal/store"
 	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
@@ -56,9 +57,10 @@ func Serve(ctx context.Context, conn *nats.Conn, w *worker.Worker, editor *model
 	}
 	c, waiting := classifier{w, editor}, make(chan request, batchSize)
 	g, ctx := errgroup.WithContext(ctx)
-	g.Go(func() error { return keepAnnouncing(ctx, w, state) })
-	g.Go(func() error { return c.follow(ctx, js, state.After, waiting) })
-	g.Go(func() error {
+	start := func(fn func() error) { g.Go(func() error { return panics.Catch(ctx, fn) }) }
+	start(func() error { return keepAnnouncing(ctx, w, state) })
+	start(func() error { return c.follow(ctx, js, state.After, waiting) })
+	start(func() error {
 		for {
 			select {
 			case <-ctx.Done():

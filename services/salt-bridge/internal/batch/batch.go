@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/jonboulle/clockwork"
+
+	"github.com/muster-fleet/muster/internal/panics"
 )
 
 const (
@@ -115,7 +117,8 @@ func (b *Keyed[K, V]) Run(ctx context.Context) error {
 		for key, r := range requests {
 			sending.Go(func() {
 				defer close(r.done)
-				r.answer, r.err = b.send(ctx, key, slices.Sorted(maps.Keys(r.names)))
+				names := slices.Sorted(maps.Keys(r.names))
+				r.answer, r.err = panics.CatchValue(ctx, func() (V, error) { return b.send(ctx, key, names) })
 			})
 		}
 	}

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/muster-fleet/muster/internal/panics"
 	"github.com/muster-fleet/muster/internal/salt"
 	"github.com/muster-fleet/muster/pkg/worker"
 )
@@ -73,7 +74,7 @@ func (b *bridge) forbidden(ctx context.Context, functions []string) ([]string, e
 	probes.SetLimit(probesAtOnce)
 	for i, function := range functions {
 		probes.Go(func() error {
-			err := b.client.Probe(ctx, function)
+			err := panics.Catch(ctx, func() error { return b.client.Probe(ctx, function) })
 			if errors.Is(err, salt.ErrForbidden) {
 				refused[i], err = function, nil
 			}

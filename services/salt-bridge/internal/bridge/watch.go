@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/muster-fleet/muster/internal/panics"
 	"github.com/muster-fleet/muster/internal/salt"
 )
 
@@ -40,7 +41,7 @@ func (b *bridge) follow(ctx context.Context) error {
 	// An errand is a question that an event raises. Its answer reaches the fleet on the way.
 	errand := func(ask func() error) {
 		errands.Go(func() {
-			for pause := askAgain; ctx.Err() == nil && ask() != nil; pause = min(2*pause, askAgainMax) {
+			for pause := askAgain; ctx.Err() == nil && panics.Catch(ctx, ask) != nil; pause = min(2*pause, askAgainMax) {
 				b.sleep(ctx, pause)
 			}
 		})
