@@ -27,6 +27,7 @@ import (
 // to. The lab has the tests against a real API server.
 type server struct {
 	*bustest.Bus
+	skew     time.Duration  // of the watcher's clock
 	mux      *http.ServeMux // for a test to add to
 	config   string
 	clock    *clockwork.FakeClock
@@ -92,8 +93,12 @@ users: [{name: a, user: {token: %s}}]`, web.URL, token), 0o600))
 }
 
 func (s *server) serve() {
+	cfg := s.Worker()
+	if s.skew != 0 {
+		cfg.Clock = bustest.Skewed(s.clock, s.skew)
+	}
 	s.Go(func(ctx context.Context) error {
-		return kubewatcher.Run(ctx, kubewatcher.Config{Worker: s.Worker(), Kubeconfig: "/none:" + s.config, Context: "a"})
+		return kubewatcher.Run(ctx, kubewatcher.Config{Worker: cfg, Kubeconfig: "/none:" + s.config, Context: "a"})
 	})
 }
 

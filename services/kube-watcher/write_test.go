@@ -60,18 +60,22 @@ func TestADeletionThatIsTakenUpAgainSparesASuccessor(t *testing.T) {
 	// The work began a minute ago.
 	for name, c := range map[string]struct {
 		age, ahead time.Duration
+		skew       time.Duration // of the watcher
 		takeover   bool
 		spared     bool
 	}{
 		"retry":                       {age: 10 * time.Second, spared: true},
 		"takeover":                    {age: 10 * time.Second, takeover: true, spared: true},
 		"a server that is behind":     {age: 10 * time.Second, ahead: -time.Hour, spared: true},
+		"a watcher that is behind":    {age: 10 * time.Second, skew: -time.Hour, spared: true},
+		"the original, watcher ahead": {age: time.Minute, skew: time.Hour},
 		"the original":                {age: time.Minute},
 		"the original, server ahead":  {age: time.Minute, ahead: time.Hour},
 		"the original, in a takeover": {age: time.Minute, takeover: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newServer(t)
+			s.skew = c.skew
 			deleted := s.pods(c.age, c.ahead)
 			try := bustest.Try{Action: action.K8sDelete.Action(), Target: "pod/web", With: with{"wait": false}}
 			var opened *bustest.Opened

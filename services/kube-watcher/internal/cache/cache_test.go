@@ -193,3 +193,17 @@ func TestAWatchEndsWhenNobodyReadsIt(t *testing.T) {
 		assert.Equal(t, 2, r.watches)
 	})
 }
+
+type panicking struct{ *rig }
+
+func (panicking) Snapshot(context.Context, cluster.Collection) ([]*cluster.Object, string, error) {
+	panic("in a list")
+}
+
+func TestAPanicInAListIsItsReadersError(t *testing.T) {
+	run(t, func(t *testing.T, r *rig) {
+		r.Source = panicking{r}
+		_, err := (&cache.View{Cache: r.Cache, Target: "a"}).Get(t.Context(), pods, "web")
+		assert.EqualError(t, err, "panic: in a list")
+	})
+}
