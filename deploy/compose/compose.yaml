@@ -21,7 +21,16 @@ x-nats: &nats
   volumes:
     - {<<: *read-only, source: ./cluster/nats, target: /etc/nats}
     - {<<: *existing, source: ./store, target: /var/lib/nats}
-  healthcheck: {test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:8222/healthz"], interval: 5s, start_period: 1m}
+  # After a write error, such as a full disk, a server stays out of the cluster until it is restarted. Docker does not
+  # restart an unhealthy container, so the check stops that server. It uses nc because wget does not show an error's text.
+  healthcheck:
+    test:
+      - CMD-SHELL
+      - |
+        printf 'GET /healthz HTTP/1.0\r\n\r\n' | nc 127.0.0.1 8222 | grep -E 'write error|JetStream not enabled' && kill 1
+        wget -q -O /dev/null http://127.0.0.1:8222/healthz
+    interval: 5s
+    start_period: 1m
 
 x-service: &service
   <<: *confined

@@ -46,12 +46,19 @@ spec:
             - {name: client, containerPort: 4222}
             - {name: route, containerPort: 6222}
           # The monitor port is on loopback, out of the kubelet's reach. A rollout goes on to the next server once this
-          # one has caught up with every stream. One that only lacks a quorum is not restarted.
+          # one has caught up with every stream. One that only lacks a quorum is not restarted. One that has had a write
+          # error, such as a full disk, is restarted, since nothing else brings it back. wget does not show an error's text.
           readinessProbe:
             exec: {command: [wget, -q, -O, /dev/null, "http://127.0.0.1:8222/healthz"]}
             timeoutSeconds: 5
           livenessProbe:
-            exec: &alive {command: [wget, -q, -O, /dev/null, "http://127.0.0.1:8222/healthz?js-enabled-only=true"]}
+            exec: &alive
+              command:
+                - sh
+                - -c
+                - |
+                  wget -q -O /dev/null 'http://127.0.0.1:8222/healthz?js-enabled-only=true' &&
+                  ! printf 'GET /healthz HTTP/1.0\r\n\r\n' | nc 127.0.0.1 8222 | grep 'write error'
             timeoutSeconds: 5
           startupProbe: {exec: *alive, timeoutSeconds: 5, failureThreshold: 90}
           resources: {requests: {cpu: 100m, memory: 256Mi}}

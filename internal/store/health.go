@@ -127,7 +127,7 @@ func wrongSetting(cfg jetstream.StreamConfig) string {
 	case cfg.Sealed:
 		return fmt.Sprintf("the stream %s is sealed, and takes no more messages; restore a backup", cfg.Name)
 	case cfg.Retention != jetstream.LimitsPolicy:
-		return fmt.Sprintf("the stream %s drops what has been read; delete it, and restart muster-coordinator", cfg.Name)
+		return fmt.Sprintf("the stream %s drops what has been read; it must be made anew with limits retention", cfg.Name)
 	case cfg.NoAck:
 		wrong = "acknowledges no writes"
 	case (isLog || takesBatches) && !cfg.AllowAtomicPublish:

@@ -9,8 +9,10 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/muster-fleet/muster/internal/lease"
 	"github.com/muster-fleet/muster/lab/labtest"
 	"github.com/muster-fleet/muster/lab/musterlab"
 	"github.com/muster-fleet/muster/pkg/api"
@@ -30,12 +32,14 @@ func (s *storm) kinds() []blow {
 		{"pause", soon, s.pause}, {"skewed clock", anywhere, s.skewClock}, {"cut-off service", anywhere, s.cutService},
 	}...)
 	if len(s.nats.Nodes) == 1 {
-		return append(kinds, blow{"full disk of the only server", anywhere, s.fillOnlyDisk})
+		kinds = append(kinds, blow{"full disk of the only server", anywhere, s.fillOnlyDisk})
+	} else {
+		kinds = append(kinds, []blow{
+			{"cut-off server", anywhere, s.cutServer}, {"lost quorum", anywhere, s.loseQuorum},
+			{"full disk of one server", anywhere, s.fillOneDisk}, {"cut between two servers", anywhere, s.cutLink},
+		}...)
 	}
-	return append(kinds, []blow{
-		{"cut-off server", anywhere, s.cutServer}, {"lost quorum", anywhere, s.loseQuorum},
-		{"full disk of one server", anywhere, s.fillOneDisk},
-	}...)
+	return slices.DeleteFunc(kinds, func(b blow) bool { return !strings.Contains(b.name, *only) })
 }
 
 // disturb waits a moment and then, if the run is still under way, deals the next blow.
@@ -142,12 +146,48 @@ func (s *storm) target() (target *musterlab.Node, others []*musterlab.Node) {
 func (s *storm) cutServer() {
 	probe, idle := s.startProbe(time.Hour), s.startProbe(time.Hour)
 	node, peers := s.target()
+	if s.dealt < len(s.kinds()) || s.dice.IntN(2) == 0 {
+		s.gatherOn(node, peers)
+	}
 	defer s.finishProbe(idle)
 	defer s.network.Cut(node.Host, hosts(peers)...)()
 	together(
 		func() { s.expectProgress("a cut-off server", probe) },
 		func() { s.expectAllToName("a cut-off server", idle, node.Name+`(, which)? is cut off from its peers`) },
 	)
+}
+
+// gatherOn makes a server the worst one to lose: every service is connected to it, and it leads every stream.
+func (s *storm) gatherOn(node *musterlab.Node, peers []*musterlab.Node) {
+	for _, copies := range s.services {
+		for _, r := range copies {
+			defer s.network.Cut(r.host, hosts(peers)...)()
+		}
+	}
+	admin, system := s.nats.Connect("admin"), s.nats.Connect("system")
+	defer admin.Close()
+	defer system.Close()
+	preferred := fmt.Appendf(nil, `{"placement": {"preferred": %q}}`, node.Name)
+	// A server that leads already refuses these.
+	_, _ = system.Request("$JS.API.META.LEADER.STEPDOWN", preferred, time.Second)
+	for _, stream := range []string{api.StreamLog, api.StreamEvents, api.StreamCommands, api.StreamMarks, "KV_" + lease.Bucket} {
+		_, _ = admin.Request("$JS.API.STREAM.LEADER.STEPDOWN."+stream, preferred, time.Second)
+	}
+	for _, copies := range s.services {
+		for _, r := range copies {
+			require.Eventually(s.t, func() bool { return node.HasClient(r.host) }, time.Minute, 100*time.Millisecond)
+		}
+	}
+	s.finishProbe(s.startProbe(time.Hour))
+	s.say("with every service and every stream's leader on it")
+}
+
+// cutLink cuts two servers from each other. Both still reach the third.
+func (s *storm) cutLink() {
+	probe := s.startProbe(time.Hour)
+	node, peers := s.target()
+	defer s.network.Cut(node.Host, peers[s.dice.IntN(len(peers))].Host)()
+	s.expectProgress("a cut between two servers", probe)
 }
 
 // shortWait is the timeout of a wait that an outage overruns.
@@ -164,21 +204,24 @@ func (s *storm) loseQuorum() {
 	s.figures.measure("a run goes on after a quorum is back", s.finishProbe(probe))
 }
 
-// fill fills a server's disk, and writes until the server has noticed.
-func (s *storm) fill(node *musterlab.Node) (free func()) {
-	free = node.Disk.Fill()
-	ballast := fmt.Appendf(nil, `{"message": %q}`, strings.Repeat("x", 8<<10))
+// fill keeps a server's disk full until a write has failed, and for up to a second more. Which stream fails first is
+// left to chance, unless large events hasten it.
+func (s *storm) fill(node *musterlab.Node) {
+	require.Empty(s.t, restartedBy(s.t, node))
+	defer node.Disk.Fill()()
+	ballast := fmt.Appendf(nil, `{"message": %q}`, strings.Repeat("x", s.dice.IntN(2)*8<<10))
 	require.Eventually(s.t, func() bool {
 		ctx, cancel := context.WithTimeout(s.t.Context(), 200*time.Millisecond)
 		defer cancel()
 		_, _ = s.js.Publish(ctx, api.EventSubject(api.NounCustom, "ballast", "a"), ballast) // it is meant to fail
 		return node.Failed()
 	}, time.Minute, 50*time.Millisecond, "%s does not notice that its disk is full", node.Name)
-	return free
+	<-s.upTo(time.Second)
 }
 
 // restart does what the message of a full disk asks for.
-func restart(node *musterlab.Node) {
+func (s *storm) restart(node *musterlab.Node) {
+	assert.Equal(s.t, []string{"Compose", "Kubernetes"}, restartedBy(s.t, node), node.Health())
 	node.Signal(syscall.SIGTERM)
 	node.Wait()
 	node.Start()
@@ -187,21 +230,21 @@ func restart(node *musterlab.Node) {
 func (s *storm) fillOneDisk() {
 	probe, idle := s.startProbe(time.Hour), s.startProbe(time.Hour)
 	node, _ := s.target()
-	s.fill(node)()
+	s.fill(node)
 	together(
 		func() { s.expectProgress("a full disk of one server", probe) },
 		func() { s.expectAllToName("a full disk of one server", idle, node.Name+`.*(disk is full|full disk)`) },
 	)
 	s.finishProbe(idle)
-	restart(node)
+	s.restart(node)
 }
 
 func (s *storm) fillOnlyDisk() {
 	probe, node := s.startProbe(shortWait), s.nats.Nodes[0]
+	s.fill(node)
 	overrun := time.After(shortWait + time.Second)
-	s.fill(node)()
 	s.expectAllToName("a full disk of the only server", probe, "no space left on device.*restart nats-server")
 	<-overrun
-	restart(node)
+	s.restart(node)
 	s.figures.measure("a run goes on after the only server's restart", s.finishProbe(probe))
 }

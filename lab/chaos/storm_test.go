@@ -25,6 +25,7 @@ import (
 var (
 	blows  = flag.Int("blows", 0, "how many blows to deal in all; each storm deals each kind at least once")
 	storms = flag.Int("storms", 2, "how many fleets to disturb side by side")
+	only   = flag.String("only", "", "deal only the blows whose names hold this `text`")
 	seed   = flag.Uint64("seed", 1, "decides whom to disturb, how, and when")
 )
 
@@ -81,7 +82,7 @@ func TestEveryRunEndsAsAnUndisturbedOneDoes(t *testing.T) {
 				require.Equal(t, "degraded", undisturbed["run"])
 				require.Equal(t, "failed parent_failed, 0 tries", undisturbed["vms vm4.lab"])
 				require.Equal(t, "succeeded , 2 tries", undisturbed["ready kvm1.lab"])
-				for (s.dealt < len(s.kinds()) || found.blows() < *blows) && !t.Failed() {
+				for kinds := len(s.kinds()); kinds > 0 && (s.dealt < kinds || found.blows() < *blows) && !t.Failed(); {
 					require.Equal(t, undisturbed, s.round(s.disturb))
 				}
 				t.Logf("%d blows in %d runs", s.dealt, s.runs-1)

@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -59,6 +60,9 @@ func StartNATSOn(t testing.TB, network *labtest.Network, nodes int) *NATS {
 	t.Helper()
 	n, store := &NATS{t: t}, t.TempDir()
 	port, monitor := fmt.Sprint(labtest.FreePort(t)), fmt.Sprint(labtest.FreePort(t))
+	if network != nil {
+		monitor = "8222" // where the containers' probes look
+	}
 	var addresses []string
 	for i := range nodes {
 		address := fmt.Sprint("127.0.0.", i+1)
@@ -149,6 +153,13 @@ func (n *Node) ask(path string, into any) bool {
 func (n *Node) Health() string {
 	_, body := n.Host.Get("http://"+n.monitor+"/healthz", time.Second)
 	return body
+}
+
+// HasClient tells whether a client on a host is connected to the node.
+func (n *Node) HasClient(host *labtest.Host) bool {
+	type client struct{ IP string }
+	var page struct{ Connections []client }
+	return n.ask("/connz", &page) && slices.Contains(page.Connections, client{host.Address})
 }
 
 // Failed tells whether the node says that it has had a write error, or that its JetStream has stopped.
