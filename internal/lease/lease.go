@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/google/uuid"
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/rs/zerolog"
 
@@ -43,6 +44,7 @@ type Claim struct {
 // Lease is a lease that was won.
 type Lease struct {
 	claim    Claim
+	conn     *nats.Conn
 	kv       jetstream.KeyValue
 	lifetime time.Duration
 	revision uint64
@@ -103,9 +105,10 @@ func win(ctx context.Context, js jetstream.JetStream, claim Claim) (*Lease, erro
 		kv, lifetime, err = open(ctx, js)
 	}
 	if err != nil {
+		servers.Doubt(js.Conn(), err)
 		return nil, fmt.Errorf("open %s: %w", Bucket, err)
 	}
-	l := &Lease{claim: claim, kv: kv, lifetime: lifetime}
+	l := &Lease{claim: claim, conn: js.Conn(), kv: kv, lifetime: lifetime}
 	return l, l.renew(ctx)
 }
 
@@ -142,6 +145,7 @@ func (l *Lease) renew(ctx context.Context) error {
 		}
 	}
 	if err != nil {
+		servers.Doubt(l.conn, err)
 		return fmt.Errorf("write the lease: %w", err)
 	}
 	until := sent.Add(l.lifetime * 4 / 5)

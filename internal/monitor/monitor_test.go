@@ -62,8 +62,14 @@ stages: [{name: ready, action: maas.wait, targets: all, max_fail_percentage: 10}
 	assert.Equal(t, http.StatusOK, ready)
 
 	stop()
+	require.NoError(t, store.ReportDamage(t.Context(), b.JS, store.ShortLog(1, 2)))
+	ready, text = get("/readyz")
+	assert.Equal(t, http.StatusServiceUnavailable, ready)
+	assert.Contains(t, text, "the store is damaged")
+
 	b.Conn.Close()
-	ready, _ = get("/readyz")
+	ready, text = get("/readyz")
+	assert.Contains(t, text, "not connected")
 	alive, _ := get("/healthz")
 	assert.Equal(t, []int{http.StatusServiceUnavailable, http.StatusOK}, []int{ready, alive})
 }

@@ -17,11 +17,14 @@ type server struct {
 	// name is the server's own name or, if it was not reached, its address.
 	name                       string
 	reached, jetStream, serves bool
+
+	conn *nats.Conn // open until the survey's context ends
 }
 
 func serving(s server) bool { return s.serves }
 
 // survey tries each of a connection's addresses, with a connection of its own. It takes at most 3 s.
+// The caller must end ctx, which closes those connections.
 func survey(ctx context.Context, conn *nats.Conn) []server {
 	pool := conn.ServerPool()
 	found := make([]server, len(pool))
@@ -31,7 +34,7 @@ func survey(ctx context.Context, conn *nats.Conn) []server {
 	}
 	all.Wait()
 	slices.SortFunc(found, func(a, b server) int { return strings.Compare(a.name, b.name) })
-	return slices.Compact(found)
+	return slices.CompactFunc(found, func(a, b server) bool { return a.name == b.name })
 }
 
 func visit(ctx context.Context, like *nats.Conn, address nats.Server) server {
@@ -45,9 +48,9 @@ func visit(ctx context.Context, like *nats.Conn, address nats.Server) server {
 	if err != nil {
 		return server{name: address.URL.Host}
 	}
-	defer conn.Close()
+	context.AfterFunc(ctx, conn.Close)
 	enabled, _ := conn.ConnectedServerJetStream()
-	return server{name: conn.ConnectedServerName(), reached: true, jetStream: enabled, serves: serves(ctx, conn)}
+	return server{name: conn.ConnectedServerName(), reached: true, jetStream: enabled, serves: serves(ctx, conn), conn: conn}
 }
 
 // fault says what is wrong with a server that takes no part in the cluster, while others do.
@@ -64,6 +67,8 @@ func (s server) fault() string {
 
 // Explain names the cause of a failure to get a stream's description from a cluster.
 func Explain(ctx context.Context, conn *nats.Conn, stream string) string {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
 	own, found := conn.ConnectedServerName(), survey(ctx, conn)
 	if !slices.ContainsFunc(found, serving) {
 		var faults []string
@@ -107,6 +112,8 @@ func Degraded(ctx context.Context, conn *nats.Conn) string {
 
 // Faults is Degraded with the cause for each server, which takes up to 3 s to find.
 func Faults(ctx context.Context, conn *nats.Conn) (faults []string) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
 	found := sync.OnceValue(func() []server { return survey(ctx, conn) })
 	for _, name := range absent(ctx, conn) {
 		lost := server{name: name}

@@ -88,6 +88,7 @@ func explain(ctx context.Context, conn *nats.Conn, stream string, err error) err
 	case errors.Is(err, jetstream.ErrJetStreamNotEnabledForAccount):
 		return ErrNoJetStream
 	case conn.ConnectedClusterName() != "":
+		servers.Doubt(conn, err)
 		return unwell("%s", servers.Explain(ctx, conn, stream))
 	case errors.Is(err, jetstream.ErrJetStreamNotEnabled), errors.Is(err, nats.ErrNoResponders):
 		return ErrNoJetStream

@@ -1,13 +1,16 @@
 package store_test
 
 import (
+	"context"
 	"fmt"
 	"net"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+	"github.com/rs/zerolog"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -131,5 +134,12 @@ func TestAServerThatMusterCannotUseIsRefused(t *testing.T) {
 	} {
 		js, _ := jetstream.New(conn)
 		assert.ErrorContains(t, store.CheckHealth(t.Context(), js), want)
+
+		// A service stands by with that cause, before it sets anything up.
+		var said strings.Builder
+		ctx, stop := context.WithCancel(t.Context())
+		log := zerolog.New(&said).Hook(zerolog.HookFunc(func(*zerolog.Event, zerolog.Level, string) { stop() }))
+		lease.Hold(ctx, js, lease.Claim{Name: "coordinator", Log: log}, nil)
+		assert.Contains(t, said.String(), want)
 	}
 }

@@ -9,6 +9,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/muster-fleet/muster/internal/servers"
 )
 
 // Message is a stored message.
@@ -64,7 +66,12 @@ func follow(ctx context.Context, js jetstream.JetStream, q Query, handle func(Me
 		case <-ctx.Done():
 		}
 	}()
-	failed := func(err error) error { return fmt.Errorf("read %s: %w", q.Stream, cmp.Or(context.Cause(ctx), err)) }
+	failed := func(err error) error {
+		if ctx.Err() == nil {
+			servers.Doubt(js.Conn(), err)
+		}
+		return fmt.Errorf("read %s: %w", q.Stream, cmp.Or(context.Cause(ctx), err))
+	}
 
 	end, err := q.end(ctx, js)
 	if err != nil {

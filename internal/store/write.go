@@ -7,6 +7,8 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/synadia-io/orbit.go/jetstreamext"
+
+	"github.com/muster-fleet/muster/internal/servers"
 )
 
 // The size at which a batch is cut. The server's own limit is 1,000 messages.
@@ -17,7 +19,8 @@ const (
 
 // Append stores all of the messages or none, with one sync, and returns the last one's sequence.
 // After an error they may or may not be stored.
-func Append(ctx context.Context, js jetstream.JetStream, messages []*nats.Msg) (uint64, error) {
+func Append(ctx context.Context, js jetstream.JetStream, messages []*nats.Msg) (_ uint64, err error) {
+	defer func() { servers.Doubt(js.Conn(), err) }()
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
 	if len(messages) == 1 {

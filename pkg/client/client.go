@@ -85,6 +85,7 @@ func request[Answer any](ctx context.Context, c *Client, subject string, body an
 
 // explainDelay returns the fault of the bus, if it has one, and otherwise the request's own error.
 func (c *Client) explainDelay(ctx context.Context, err, before error) error {
+	servers.Doubt(c.js.Conn(), err)
 	fault := store.CheckHealth(ctx, c.js)
 	if ctx.Err() != nil {
 		return before
