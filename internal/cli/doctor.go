@@ -35,9 +35,9 @@ func (a *app) doctorCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "doctor", Short: "Try each configured backend, and say what to fix", Args: cobra.NoArgs,
 		Long: "With a server, asks each service that runs there to try its backend. Without, tries the backends that the\n" +
-			"settings name. It changes nothing, and exits with 1 if anything is wrong.",
+			"settings name, and the store of `muster up`. It changes no backend, and exits with 1 if anything is wrong.",
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			examine, absence := a.examineSettings, "Not configured"
+			examine, absence := a.examineLocally, "Not configured"
 			if a.settings.HasServer() {
 				examine, absence = a.examineServer, "Not running"
 			}
@@ -101,6 +101,18 @@ func (a *app) examineServer(ctx context.Context) []api.Finding {
 		}
 		return consultCoordinator(ctx, s.conn)
 	})...)
+}
+
+func (a *app) examineLocally(ctx context.Context) []api.Finding {
+	findings, kept := a.examineSettings(ctx), local.ServerStore(a.settings.Data)
+	if !kept.Exists() {
+		return findings
+	}
+	finding := api.Finding{Service: "store", OK: true, Message: "whole, in " + string(kept)}
+	if err := kept.Examine(ctx, a.settings.Store); err != nil {
+		finding = ailing("store", err)
+	}
+	return append([]api.Finding{finding}, findings...)
 }
 
 // examineSettings starts each service on a bus of its own, where it has no task to act on.

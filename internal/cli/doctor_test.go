@@ -2,6 +2,8 @@ package cli_test
 
 import (
 	"context"
+	"os"
+	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
@@ -60,6 +62,18 @@ func TestDoctorAndWhyNameAFaultOfTheBus(t *testing.T) {
 	assert.Contains(t, doctorsComplaints(u), "nats: "+cause)
 	waiting.says("waiting for a coordinator: " + cause).interrupt()
 	u.begin("why", "job").says("warning: " + cause).interrupt()
+}
+
+func TestDoctorWithoutAServerExaminesTheStoreOfMusterUp(t *testing.T) {
+	t.Parallel()
+	u := newUser(t)
+	up := u.begin("up", "--listen", "127.0.0.1:0", "--http", "off").says("muster is up")
+	assert.Regexp(t, `^ok +store: `, u.exits(0, "doctor").out.String())
+	up.interrupt()
+	up.exits(0)
+
+	require.NoError(t, os.RemoveAll(filepath.Join(u.env["MUSTER_DATA"], "server/jetstream/MUSTER/streams", api.StreamLog)))
+	assert.Regexp(t, "^store: .*damaged.*muster repair", doctorsComplaints(u))
 }
 
 func TestDoctorNamesACoordinatorThatHoldsItsLeaseAndDoesNotServe(t *testing.T) {

@@ -2,6 +2,7 @@ package servers
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -65,8 +66,11 @@ func (s server) fault() string {
 	return fmt.Sprintf("NATS server %s is cut off from its peers", s.name)
 }
 
-// Explain names the cause of a failure to get a stream's description from a cluster.
-func Explain(ctx context.Context, conn *nats.Conn, stream string) string {
+// ErrNoLeader is the cause of a failed request on a server that serves. The request may also just have been slow.
+var ErrNoLeader = errors.New("the NATS cluster has no quorum, or is still electing a leader")
+
+// Explain returns the cause of a failure to get a stream's description from a cluster.
+func Explain(ctx context.Context, conn *nats.Conn, stream string) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	own, found := conn.ConnectedServerName(), survey(ctx, conn)
@@ -80,12 +84,12 @@ func Explain(ctx context.Context, conn *nats.Conn, stream string) string {
 		if 2*len(faults) < len(found) {
 			faults = append(faults, "the servers that run are cut off from each other, or are still electing a leader")
 		}
-		return "the NATS cluster has no quorum: " + strings.Join(faults, "; ")
+		return errors.New("the NATS cluster has no quorum: " + strings.Join(faults, "; "))
 	}
 	if i := slices.IndexFunc(found, func(s server) bool { return s.name == own && !s.serves }); i >= 0 {
-		return found[i].fault()
+		return errors.New(found[i].fault())
 	}
-	return "the NATS cluster has no quorum for " + stream + ", or is still electing its leader"
+	return fmt.Errorf("%w, for %s", ErrNoLeader, stream)
 }
 
 // absent returns the servers that hold a replica of the log and take no part, while a majority goes on without them.

@@ -124,9 +124,14 @@ func (s *storm) cutService() {
 	probe := s.startProbe(time.Hour)
 	r := s.active(chaosServices[s.dice.IntN(len(chaosServices))])
 	s.say("of", r.service)
+	standby := s.services[r.service][1-slices.Index(s.services[r.service], r)]
 	defer s.network.Cut(r.host, hosts(s.nats.Nodes)...)()
+	cut := time.Now()
 	together(
-		func() { s.expectProgress("a cut-off service", probe) },
+		func() {
+			eventually(time.Minute, standby.active) // which the probe does not need of every service
+			s.expectProgress("a cut-off service", probe, cut)
+		},
 		func() { s.expectCause("a cut-off service", "/readyz", "not connected", r.readiness) },
 	)
 }
@@ -151,8 +156,9 @@ func (s *storm) cutServer() {
 	}
 	defer s.finishProbe(idle)
 	defer s.network.Cut(node.Host, hosts(peers)...)()
+	cut := time.Now()
 	together(
-		func() { s.expectProgress("a cut-off server", probe) },
+		func() { s.expectProgress("a cut-off server", probe, cut) },
 		func() { s.expectAllToName("a cut-off server", idle, node.Name+`(, which)? is cut off from its peers`) },
 	)
 }
@@ -187,7 +193,9 @@ func (s *storm) cutLink() {
 	probe := s.startProbe(time.Hour)
 	node, peers := s.target()
 	defer s.network.Cut(node.Host, peers[s.dice.IntN(len(peers))].Host)()
-	s.expectProgress("a cut between two servers", probe)
+	cut := time.Now()
+	<-s.upTo(5 * time.Second) // in which the servers may begin to disagree
+	s.expectProgress("a cut between two servers", probe, cut)
 }
 
 // shortWait is the timeout of a wait that an outage overruns.
@@ -201,7 +209,8 @@ func (s *storm) loseQuorum() {
 	<-overrun
 	mendFirst()
 	mendRest()
-	s.figures.measure("a run goes on after a quorum is back", s.finishProbe(probe))
+	mended := time.Now()
+	s.figures.measure("a run goes on after a quorum is back", s.finishProbe(probe).Sub(mended))
 }
 
 // fill keeps a server's disk full until a write has failed, and for up to a second more. Which stream fails first is
@@ -230,9 +239,10 @@ func (s *storm) restart(node *musterlab.Node) {
 func (s *storm) fillOneDisk() {
 	probe, idle := s.startProbe(time.Hour), s.startProbe(time.Hour)
 	node, _ := s.target()
+	filled := time.Now()
 	s.fill(node)
 	together(
-		func() { s.expectProgress("a full disk of one server", probe) },
+		func() { s.expectProgress("a full disk of one server", probe, filled) },
 		func() { s.expectAllToName("a full disk of one server", idle, node.Name+`.*(disk is full|full disk)`) },
 	)
 	s.finishProbe(idle)
@@ -246,5 +256,6 @@ func (s *storm) fillOnlyDisk() {
 	s.expectAllToName("a full disk of the only server", probe, "no space left on device.*restart nats-server")
 	<-overrun
 	s.restart(node)
-	s.figures.measure("a run goes on after the only server's restart", s.finishProbe(probe))
+	restarted := time.Now()
+	s.figures.measure("a run goes on after the only server's restart", s.finishProbe(probe).Sub(restarted))
 }

@@ -38,17 +38,16 @@ func (s *storm) startProbe(timeout time.Duration) (id string) {
 	return id
 }
 
-// finishProbe sends the signal, and returns how long the probe then takes to succeed.
-func (s *storm) finishProbe(id string) time.Duration {
-	began := time.Now()
+// finishProbe sends the signal, and returns when the probe succeeded.
+func (s *storm) finishProbe(id string) time.Time {
 	s.command(api.EventSubject(api.NounCustom, id, "ready.lab"), api.Signal{})
 	report := s.outcome(id)
 	assert.Equal(s.t, api.Succeeded, report.Status, "%s: %+v", id, musterlab.Rows(report))
-	return report.Finished.Sub(began)
+	return report.Finished
 }
 
-func (s *storm) expectProgress(fault, probe string) {
-	took := s.finishProbe(probe)
+func (s *storm) expectProgress(fault, probe string, struck time.Time) {
+	took := s.finishProbe(probe).Sub(struck)
 	s.say("the run went on after", took.Round(100*time.Millisecond))
 	s.figures.measure(fmt.Sprintf("a run goes on after %s, with a lease of %s", fault, s.lease), took)
 	assert.Less(s.t, took, promised, fault)
@@ -120,7 +119,7 @@ func matches(pattern, text string) bool {
 
 // eventually never abandons a call of holds, as assert.Eventually would.
 func eventually(limit time.Duration, holds func() bool) bool {
-	for began := time.Now(); !holds(); <-time.After(50 * time.Millisecond) {
+	for began := time.Now(); !holds(); <-time.After(100 * time.Millisecond) {
 		if time.Since(began) > limit {
 			return false
 		}
