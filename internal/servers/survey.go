@@ -110,7 +110,7 @@ func Degraded(ctx context.Context, conn *nats.Conn) string {
 	if len(names) == 0 {
 		return ""
 	}
-	return fmt.Sprintf("runs go on without NATS server %s, which is cut off from its peers, is down, or has a full disk",
+	return fmt.Sprintf("the NATS cluster goes on without server %s, which is cut off from its peers, is down, or has a full disk",
 		strings.Join(names, " and "))
 }
 

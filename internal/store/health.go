@@ -33,19 +33,34 @@ var (
 		"if it has stopped over a disk error, mend the disk and restart the server")
 )
 
-func unwell(format string, args ...any) error {
-	return api.Errorf(api.CodeUnavailable, format, args...)
-}
-
-// CheckHealth returns nil if the bus can carry runs, and otherwise an error that names the cause. Any user may call it.
-// On a healthy bus it makes a few small requests and stores nothing. On a cluster in trouble it takes up to 5 s.
+// CheckHealth returns nil if the bus can carry runs, and otherwise an error that names the cause. Its code is
+// api.CodeStoreDamaged or api.CodeUnavailable. Any user may call it. On a healthy bus it makes a few small requests and
+// stores nothing. On a cluster in trouble it takes some seconds.
 //
 // On a connection that is named "coordinator" it examines every stream, and leaves a note of a lasting fault.
 // On any other it examines the log, and reads that note.
 func CheckHealth(ctx context.Context, js jetstream.JetStream) error {
+	err := checkHealth(ctx, js)
+	if errors.Is(err, servers.ErrNoLeader) { // one slow answer is no fault
+		err = checkHealth(ctx, js)
+	}
+	if _, coded := errors.AsType[*api.Error](err); err == nil || coded {
+		return err
+	}
+	return unavailable{err}
+}
+
+// unavailable gives an error api.CodeUnavailable, and keeps it comparable with the sentinels.
+type unavailable struct{ error }
+
+func (u unavailable) Unwrap() []error {
+	return []error{u.error, api.Errorf(api.CodeUnavailable, "%v", u.error)}
+}
+
+func checkHealth(ctx context.Context, js jetstream.JetStream) error {
 	conn := js.Conn()
 	if err := servers.Check(conn); err != nil {
-		return unwell("%v", err)
+		return err
 	}
 	log, err := servers.Describe(ctx, conn, api.StreamLog)
 	if err != nil {
@@ -67,7 +82,7 @@ func CheckHealth(ctx context.Context, js jetstream.JetStream) error {
 		fault = wrongSetting(log.Config)
 	}
 	if fault != "" {
-		return unwell("%s", fault)
+		return errors.New(fault)
 	}
 	err = CheckIntact(ctx, js)
 	if _, refused := errors.AsType[*api.Error](err); err == nil || refused {
@@ -80,20 +95,20 @@ func CheckHealth(ctx context.Context, js jetstream.JetStream) error {
 func explain(ctx context.Context, conn *nats.Conn, stream string, err error) error {
 	switch {
 	case !conn.IsConnected():
-		return unwell("%v", servers.ErrNotConnected)
+		return servers.ErrNotConnected
 	case errors.Is(err, jetstream.ErrStreamNotFound) && stream == api.StreamLog:
 		return ErrNotSetUp
 	case errors.Is(err, jetstream.ErrStreamNotFound):
-		return unwell("the stream %s is missing; restart muster-coordinator, which creates it", stream)
+		return fmt.Errorf("the stream %s is missing; restart muster-coordinator, which creates it", stream)
 	case errors.Is(err, jetstream.ErrJetStreamNotEnabledForAccount):
 		return ErrNoJetStream
 	case conn.ConnectedClusterName() != "":
 		servers.Doubt(conn, err)
-		return unwell("%s", servers.Explain(ctx, conn, stream))
+		return servers.Explain(ctx, conn, stream)
 	case errors.Is(err, jetstream.ErrJetStreamNotEnabled), errors.Is(err, nats.ErrNoResponders):
 		return ErrNoJetStream
 	}
-	return unwell("the NATS server does not answer for %s: %v", stream, err)
+	return fmt.Errorf("the NATS server does not answer for %s: %w", stream, err)
 }
 
 // examineStreams returns a fault that lasts until someone mends it, or an error if a stream does not answer.

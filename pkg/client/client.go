@@ -87,11 +87,13 @@ func request[Answer any](ctx context.Context, c *Client, subject string, body an
 func (c *Client) explainDelay(ctx context.Context, err, before error) error {
 	servers.Doubt(c.js.Conn(), err)
 	fault := store.CheckHealth(ctx, c.js)
-	if ctx.Err() != nil {
-		return before
-	}
 	if fault != nil {
 		err = api.Errorf(api.CodeUnavailable, "%v", fault)
+	} else if lost := servers.Degraded(ctx, c.js.Conn()); lost != "" {
+		err = api.Errorf(api.CodeUnavailable, "%v; %s", err, lost)
+	}
+	if ctx.Err() != nil {
+		return before
 	}
 	if c.OnDelay != nil && (before == nil || before.Error() != err.Error()) {
 		c.OnDelay(err)
