@@ -47,8 +47,10 @@ func (b Bucket) Put(ctx context.Context, js jetstream.JetStream, name string, da
 		return fmt.Errorf("open %s: %w", b, err)
 	}
 	// A second Put would purge the first one's chunks, under the feet of whoever is reading them.
-	err = store.UpdateMeta(ctx, name, jetstream.ObjectMeta{Name: name})
-	if errors.Is(err, jetstream.ErrUpdateMetaDeleted) {
+	info, err := store.GetInfo(ctx, name)
+	if err == nil && info.Bucket == string(b) { // UpdateMeta makes a subject of the bucket that the uploader named
+		err = store.UpdateMeta(ctx, name, jetstream.ObjectMeta{Name: name})
+	} else if err == nil || errors.Is(err, jetstream.ErrObjectNotFound) {
 		_, err = store.PutBytes(ctx, name, data)
 	}
 	if err != nil {

@@ -2,13 +2,14 @@ package blob
 
 import (
 	"context"
-	"encoding/base64"
-	"errors"
+	"encoding/json"
 	"fmt"
 	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/muster-fleet/muster/internal/store"
 )
 
 // longestUpload is how long chunks may lie there before the object that they belong to is complete.
@@ -23,49 +24,46 @@ func (b Bucket) Sweep(ctx context.Context, js jetstream.JetStream, garbage func(
 func (b Bucket) sweep(
 	ctx context.Context, js jetstream.JetStream, garbage func(name string, stored time.Time) bool, abandoned time.Time,
 ) error {
-	store, err := js.ObjectStore(ctx, string(b))
-	if err != nil {
-		return fmt.Errorf("open %s: %w", b, err)
-	}
 	stream, err := js.Stream(ctx, "OBJ_"+string(b))
 	if err != nil {
 		return fmt.Errorf("open %s: %w", b, err)
 	}
 	chunks, metas := "$O."+string(b)+".C.", "$O."+string(b)+".M."
-	info, err := stream.Info(ctx, jetstream.WithSubjectFilter(">"))
+	info, err := stream.Info(ctx, jetstream.WithSubjectFilter(chunks+">"))
 	if err != nil {
 		return fmt.Errorf("list the subjects of %s: %w", b, err)
 	}
+	// The library's List and Delete would put an uploader's text into subjects. Here it goes only into a purge's body.
 	purge := func(subject string) error { // which spares whatever has been stored since
+		if strings.ContainsAny(subject, "*>") { // NATS stores such a subject, but would purge all that it matches
+			return nil
+		}
 		return stream.Purge(ctx, jetstream.WithPurgeSubject(subject), jetstream.WithPurgeSequence(info.State.LastSeq+1))
 	}
-	objects, err := store.List(ctx, jetstream.ListObjectsShowDeleted())
-	if err != nil && !errors.Is(err, jetstream.ErrNoObjectsFound) {
+	unclaimed, deleted := info.State.Subjects, map[string]bool{}
+	query := store.Query{Stream: info.Config.Name, Subjects: metas + ">", Latest: true}
+	err = store.Read(ctx, js, query, func(m store.Message) error {
+		var object jetstream.ObjectInfo
+		if json.Unmarshal(m.Data, &object) == nil && !object.Deleted && !garbage(object.Name, m.Stored) {
+			delete(unclaimed, chunks+object.NUID)
+			return nil
+		}
+		deleted[chunks+object.NUID] = true
+		return purge(m.Subject)
+	})
+	if err != nil {
 		return fmt.Errorf("list %s: %w", b, err)
 	}
-	var errs []error
-	unclaimed := info.State.Subjects
-	for _, object := range objects {
-		meta := metas + base64.URLEncoding.EncodeToString([]byte(object.Name))
-		delete(unclaimed, meta)
-		delete(unclaimed, chunks+object.NUID)
-		if object.Deleted {
-			errs = append(errs, purge(meta))
-		} else if garbage(object.Name, object.ModTime) {
-			errs = append(errs, store.Delete(ctx, object.Name))
-		}
-	}
 	for subject := range unclaimed {
-		if strings.HasPrefix(subject, metas) { // the list was cut short, so the other chunks may have an object after all
-			return errors.Join(errs...)
+		if !deleted[subject] && chunksID.MatchString(strings.TrimPrefix(subject, chunks)) {
+			last, err := stream.GetLastMsgForSubject(ctx, subject)
+			if err != nil || !last.Time.Before(abandoned) {
+				continue // the next sweep looks again
+			}
+		}
+		if err := purge(subject); err != nil {
+			return fmt.Errorf("delete from %s: %w", b, err)
 		}
 	}
-	for subject := range unclaimed {
-		last, err := stream.GetLastMsgForSubject(ctx, subject)
-		if err == nil && last.Time.Before(abandoned) {
-			err = purge(subject)
-		}
-		errs = append(errs, err)
-	}
-	return errors.Join(errs...)
+	return nil
 }

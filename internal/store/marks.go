@@ -33,6 +33,8 @@ type Position struct {
 type Damage struct {
 	Stream string `json:"stream"`
 	Cause  string `json:"cause"`
+	// AnyRun means that the marks cannot tell which runs are affected. That is always so outside the log.
+	AnyRun bool `json:"any_run,omitempty"`
 }
 
 // Err returns the refusal that names the damage and the way out.
@@ -73,7 +75,8 @@ func CheckIntact(ctx context.Context, js jetstream.JetStream) error {
 
 // ShortLog describes a log whose last commit is at one sequence, although one was stored at a later sequence.
 func ShortLog(last, marked uint64) Damage {
-	return Damage{api.StreamLog, fmt.Sprintf("%s ends at message %d, but %d were committed", api.StreamLog, last, marked)}
+	cause := fmt.Sprintf("%s ends at message %d, but %d were committed", api.StreamLog, last, marked)
+	return Damage{Stream: api.StreamLog, Cause: cause}
 }
 
 // ReadLast decodes the last message on a subject, and returns its sequence. That is 0 if there is no such message or stream.

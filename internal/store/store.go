@@ -4,6 +4,7 @@ package store
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -48,7 +49,7 @@ type Layout struct {
 }
 
 // Ensure creates what is missing, and brings the rest in line with the layout.
-func Ensure(ctx context.Context, js jetstream.JetStream, layout Layout) error {
+func Ensure(ctx context.Context, js jetstream.JetStream, layout Layout) (err error) {
 	size, replicas, storage := cmp.Or(layout.LogSize, defaultLogSize), layout.Replicas, jetstream.FileStorage
 	if replicas == 0 && js.Conn().ConnectedClusterName() != "" {
 		replicas = 3
@@ -71,6 +72,11 @@ func Ensure(ctx context.Context, js jetstream.JetStream, layout Layout) error {
 		Name: api.StreamMarks, Subjects: []string{Marks}, MaxMsgsPerSubject: 1, AllowAtomicPublish: true,
 	}} {
 		cfg.Replicas, cfg.Storage = replicas, storage
+		if cfg.Discard == jetstream.DiscardNew {
+			if cfg.MaxBytes, err = safeLimit(ctx, js, cfg.Name, cfg.MaxBytes); err != nil {
+				return err
+			}
+		}
 		if err := ensure(ctx, js.CreateStream, js.CreateOrUpdateStream, cfg); err != nil {
 			return fmt.Errorf("set up %s, which reserves %d MiB: %w", cfg.Name, cfg.MaxBytes>>20, err)
 		}
@@ -79,6 +85,9 @@ func Ensure(ctx context.Context, js jetstream.JetStream, layout Layout) error {
 		{Bucket: api.BucketBlobs, MaxBytes: size / 8}, {Bucket: api.BucketFiles, MaxBytes: size / 16},
 	} {
 		cfg.Replicas, cfg.Storage = replicas, storage
+		if cfg.MaxBytes, err = safeLimit(ctx, js, "OBJ_"+cfg.Bucket, cfg.MaxBytes); err != nil {
+			return err
+		}
 		if err := ensure(ctx, js.CreateObjectStore, js.CreateOrUpdateObjectStore, cfg); err != nil {
 			return fmt.Errorf("set up %s: %w", cfg.Bucket, err)
 		}
@@ -90,6 +99,22 @@ func Ensure(ctx context.Context, js jetstream.JetStream, layout Layout) error {
 		return fmt.Errorf("set up %s: %w", lease.Bucket, err)
 	}
 	return nil
+}
+
+// safeLimit returns the size to give a stream. It lowers a limit only while the stream fills less than half of the new
+// one, because NATS deletes the oldest messages to meet a limit, and the runs under way have counted on the old one.
+func safeLimit(ctx context.Context, js jetstream.JetStream, name string, wanted int64) (int64, error) {
+	stream, err := js.Stream(ctx, name)
+	if errors.Is(err, jetstream.ErrStreamNotFound) {
+		return wanted, nil
+	}
+	if err != nil {
+		return 0, fmt.Errorf("open %s: %w", name, err)
+	}
+	if info := stream.CachedInfo(); int64(info.State.Bytes) > wanted/2 {
+		return max(wanted, info.Config.MaxBytes), nil
+	}
+	return wanted, nil
 }
 
 // ensure tries create first, which leaves alone what is as wanted already. An update is always written and synced.

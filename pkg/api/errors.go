@@ -1,6 +1,9 @@
 package api
 
-import "fmt"
+import (
+	"fmt"
+	"strings"
+)
 
 // Error is a refusal. On the bus it is the body {"error": {"code", "message"}}, since `nats request` hides headers.
 type Error struct {
@@ -22,9 +25,20 @@ const (
 	CodeStoreDamaged = "store_damaged" // the store has lost messages, and nothing runs until it is repaired
 )
 
-// Errorf returns an Error with a formatted message.
+// maxErrorBytes keeps a refusal within a message, however much of the request it quotes.
+const maxErrorBytes = 8 << 10
+
+// Errorf returns an Error with a formatted message, cut to 8 KiB.
 func Errorf(code, format string, args ...any) *Error {
-	return &Error{Code: code, Message: fmt.Sprintf(format, args...)}
+	return &Error{Code: code, Message: Clip(fmt.Sprintf(format, args...), maxErrorBytes)}
+}
+
+// Clip cuts a text that is longer than most bytes, and marks the cut with an ellipsis.
+func Clip(text string, most int) string {
+	if len(text) <= most {
+		return text
+	}
+	return strings.ToValidUTF8(text[:most], "") + "…"
 }
 
 func (e *Error) Error() string { return e.Message }

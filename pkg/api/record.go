@@ -31,6 +31,7 @@ const (
 	KindEnded      = "ended"      // a target's work in a stage ended with Result
 	KindGate       = "gate"       // the stage's gate opened
 	KindRetried    = "retried"    // a retry made work unfinished again
+	KindExtended   = "extended"   // deadlines moved: the run's past an outage, or a try's past a wait in its worker
 	KindStopping   = "stopping"   // the run will end with Status, and Message says why
 	KindRecalled   = "recalled"   // a change under way was asked to begin nothing more
 	KindFinished   = "finished"   // the last record, with Status and Summary

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jonboulle/clockwork"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -173,4 +174,28 @@ func TestASweepLeavesALiveRunWhole(t *testing.T) {
 	r.lead()
 	r.work()
 	assert.Equal(t, api.Succeeded, r.verdict("live"))
+}
+
+func TestTimeWithoutALeaderCountsAgainstNobody(t *testing.T) {
+	t.Parallel()
+	for name, gap := range map[string]time.Duration{"an outage": 24 * time.Hour, "a clock that is behind": -time.Hour} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			stop := r.lead()
+			r.start("job", `
+targets: {all: [a]}
+stages:
+  - {name: wait, action: event.wait, targets: all, with: {event: done}, timeout: 10m, ignore_errors: true}
+  - {name: apply, action: salt.state, targets: all, with: {states: ntp}, timeout: 8m, after: [], ignore_errors: true}`)
+			stop()
+			r.clock = clockwork.NewFakeClockAt(r.clock.Now().Add(gap))
+			r.config.Clock = r.clock
+			r.lead()
+			resumed := r.await("job.extended").Time
+			r.tick(9 * time.Minute)
+			r.tick(time.Minute)
+			assert.Equal(t, 10*time.Minute, r.await("job.ended.wait.a").Time.Sub(resumed))
+			assert.Equal(t, 10*time.Minute, r.await("job.ended.apply.a").Time.Sub(resumed))
+		})
+	}
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/muster-fleet/muster/internal/lease"
+	"github.com/muster-fleet/muster/internal/servers"
 	"github.com/muster-fleet/muster/internal/store"
 	"github.com/muster-fleet/muster/services/coordinator/internal/leader"
 )
@@ -63,8 +64,12 @@ func Run(ctx context.Context, cfg Config) error {
 	}
 	var laidOut bool
 	prepare := func(ctx context.Context) error {
-		laidOut = true
-		return store.Ensure(ctx, js, cfg.Store)
+		err := servers.Check(cfg.Conn)
+		if err == nil {
+			err = store.Ensure(ctx, js, cfg.Store)
+		}
+		laidOut = err == nil
+		return err
 	}
 	claim := lease.Claim{Name: Name, Holder: cfg.Holder, Log: log, Prepare: prepare}
 	lease.Hold(ctx, js, claim, func(ctx context.Context, held *lease.Lease) error {
@@ -73,7 +78,7 @@ func Run(ctx context.Context, cfg Config) error {
 				log.Warn().Err(err).Msg("leaving the streams as they are")
 			}
 		}
-		options.Leads = held.Valid
+		options.Leads, laidOut = held.Valid, false // a stream may be missing or changed by the next term
 		return leader.Lead(ctx, options)
 	})
 	return nil

@@ -130,9 +130,11 @@ func TestAFileReachesOnlyItsOwnRunAndItsRetriesAndGoesWithThem(t *testing.T) {
 	}
 	r.clock.Advance(1500 * time.Millisecond)
 	require.Eventually(t, func() bool {
-		_, err := r.Get(t.Context(), "own")
+		_, err := r.Get(t.Context(), "other")
 		return errors.Is(err, code(api.CodeNotFound))
 	}, time.Minute, 20*time.Millisecond)
+	_, err = r.Get(t.Context(), "own")
+	require.NoError(t, err, "a run is kept for as long as its retry")
 	assert.True(t, stored(), "the retry may still be retried")
 	r.clock.Advance(time.Second)
 	assert.Eventually(t, func() bool { return !stored() }, time.Minute, 20*time.Millisecond)

@@ -2,7 +2,6 @@ package core
 
 import (
 	"container/heap"
-	"slices"
 	"time"
 )
 
@@ -47,12 +46,19 @@ func (a *agenda) pop() (w *work) {
 	return w
 }
 
-// alarm belongs to one moment in a work's life, which the open try and the time of the next one identify.
+// alarm belongs to one moment in a work's life, which the open try and the time identify.
 type alarm struct {
-	at    time.Time
-	work  *work
-	task  string
-	again time.Time
+	at   time.Time
+	work *work
+	task string
+}
+
+// alarmTime is the deadline of the open try or, between tries, the start of the next.
+func (w *work) alarmTime() time.Time {
+	if w.task != "" {
+		return w.deadline
+	}
+	return w.again
 }
 
 type alarms []alarm
@@ -68,12 +74,12 @@ func (a *alarms) Pop() any {
 	return last
 }
 
-func (a *alarms) set(at time.Time, w *work) { heap.Push(a, alarm{at, w, w.task, w.again}) }
+func (a *alarms) set(w *work) { heap.Push(a, alarm{w.alarmTime(), w, w.task}) }
 
 // first returns the earliest alarm whose work has not moved on, or the zero alarm.
 func (a *alarms) first() alarm {
 	for ; len(*a) > 0; heap.Pop(a) {
-		if top := (*a)[0]; top.task == top.work.task && top.again.Equal(top.work.again) {
+		if top := (*a)[0]; top.task == top.work.task && top.at.Equal(top.work.alarmTime()) {
 			return top
 		}
 	}
@@ -86,46 +92,4 @@ func (a *alarms) due(now time.Time) *work {
 		return top.work
 	}
 	return nil
-}
-
-// Locks lets one piece of work change a target at a time, across runs. The zero value is ready to use.
-type Locks struct {
-	// A target has several holders only while the runs are replayed one by one, each through its own past.
-	holders map[string][]*work
-	waiting map[string]*line
-}
-
-func (l *Locks) take(w *work) {
-	if l.holders == nil {
-		l.holders, l.waiting = map[string][]*work{}, map[string]*line{}
-	}
-	l.holders[w.target.Name] = append(l.holders[w.target.Name], w)
-}
-
-// holder returns the work that holds w's target, if any does, and puts w in line behind it.
-func (l *Locks) holder(w *work) *work {
-	name := w.target.Name
-	if len(l.holders[name]) == 0 {
-		return nil
-	}
-	if l.waiting[name] == nil {
-		l.waiting[name] = new(line)
-	}
-	l.waiting[name].join(w)
-	return l.holders[name][0]
-}
-
-func (l *Locks) release(w *work) {
-	name := w.target.Name
-	i := slices.Index(l.holders[name], w)
-	if i < 0 {
-		return
-	}
-	if l.holders[name] = slices.Delete(l.holders[name], i, i+1); len(l.holders[name]) == 0 {
-		delete(l.holders, name)
-	}
-	if waiting := l.waiting[name]; waiting != nil {
-		waiting.wake()
-		delete(l.waiting, name)
-	}
 }

@@ -26,6 +26,8 @@ func (r *Run) Apply(rec Record) (*Order, error) {
 		s.atGate.wake()
 	case rec.Kind == api.KindRetried:
 		return nil, r.reopen(rec.Reopened)
+	case rec.Kind == api.KindExtended:
+		r.extend(rec.By)
 	case rec.Kind == api.KindStopping:
 		r.stop = &rec.Record
 		for _, s := range r.stages {
@@ -48,6 +50,10 @@ func (r *Run) applyToWork(rec Record, w *work) (*Order, error) {
 		return w.order(rec.Time), nil
 	case rec.Kind == api.KindNote:
 		w.result.Message, w.hindrance = rec.Message, rec.Reason
+	case rec.Kind == api.KindExtended:
+		w.result.Message, w.hindrance = rec.Message, rec.Reason
+		r.postpone(w, rec.By)
+		return w.order(rec.Time), nil
 	case rec.Kind == api.KindRemembered:
 		w.notes = rec.Notes
 		return w.order(rec.Time), nil
@@ -57,13 +63,13 @@ func (r *Run) applyToWork(rec Record, w *work) (*Order, error) {
 	case rec.Result == nil:
 		return nil, unreadable(rec)
 	case rec.Kind == api.KindSignal:
-		w.signal = rec.Result
+		w.workSignals = workSignals{signal: rec.Result, signalRecords: w.signalRecords + 1, lastRecorded: rec.Event}
 		r.queue = append(r.queue, w)
 	case rec.Kind == api.KindAgain:
 		order := w.close(rec)
 		w.result, w.again, w.redo, w.hindrance = *rec.Result, rec.At, true, ""
 		w.result.Status, w.result.Reason = api.Running, ""
-		r.delays.set(w.again, w)
+		r.setAlarm(w)
 		return order, nil
 	case rec.Kind == api.KindEnded:
 		order := w.close(rec)
@@ -94,10 +100,8 @@ func (r *Run) open(w *work, rec Record) {
 	w.attempts, w.task, w.opened, w.deadline, w.until = rec.Try, rec.Task, rec.Time, rec.Deadline, rec.Until
 	w.again = time.Time{}
 	r.tasks++
-	if w.stage.hasWorker() {
-		r.answers.set(w.deadline, w)
-	} else {
-		r.signals.set(w.deadline, w)
+	r.setAlarm(w)
+	if !w.stage.hasWorker() {
 		r.queue = append(r.queue, w) // its signal may have come already
 	}
 }
@@ -109,7 +113,7 @@ func (w *work) close(rec Record) *Order {
 	if w.task == "" {
 		return nil
 	}
-	w.task, w.signal = "", nil
+	w.task, w.workSignals = "", workSignals{}
 	return w.order(rec.Time)
 }
 

@@ -12,6 +12,9 @@ import (
 	"github.com/muster-fleet/muster/services/coordinator/internal/threshold"
 )
 
+// maxScope bounds the labels by which reports name a limit, in bytes.
+const maxScope = 200
+
 // divide puts the stage's works into their batches, limits and concurrency slots, and returns the counters.
 func (s *stage) divide() (counters []*counter) {
 	var works []*work
@@ -21,7 +24,7 @@ func (s *stage) divide() (counters []*counter) {
 		}
 	}
 	count := func(scope string, works []*work, rules ...threshold.Rule) *counter {
-		c := &counter{scope: "stage " + s.Name + scope, works: works}
+		c := &counter{scope: "stage " + s.Name + api.Clip(scope, maxScope), works: works}
 		if !s.IgnoreErrors {
 			c.rules = rules
 		}

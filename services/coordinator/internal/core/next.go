@@ -91,7 +91,12 @@ func (r *Run) examine(w *work, m Moment) *Record {
 	}
 	if w.writes() {
 		if holder := r.locks.holder(w); holder != nil {
-			return r.note(w, m, "waiting for run "+holder.run.id+", which is changing it in stage "+holder.stage.Name)
+			holder.untilUnlocked.join(w)
+			what := "it"
+			if holder.target.Name != w.target.Name {
+				what = holder.target.Name
+			}
+			return r.note(w, m, "waiting for run "+holder.run.id+", which is changing "+what+" in stage "+holder.stage.Name)
 		}
 	}
 	return r.try(w, m.Now, w.attempts+1, m.Now.Add(w.stage.Timeout))

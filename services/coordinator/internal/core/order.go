@@ -81,8 +81,12 @@ func (r *Run) LargeParams() (layers []json.RawMessage) {
 
 // Room returns how many more bytes of log the run needs at most, if its records are terse.
 func (r *Run) Room() int64 {
-	const summary, perStage = 64 << 10, 4 << 10
-	return r.room + summary + perStage*int64(len(r.stages))
+	const summary, perStage, perAfter = 64 << 10, 4 << 10, 70
+	room := r.room + summary
+	for _, s := range r.stages {
+		room += int64(perStage + perAfter*len(s.After))
+	}
+	return room
 }
 
 // RoomFor returns how much more the run would need if these works were open again.
@@ -100,6 +104,9 @@ func (r *Run) RoomFor(refs []Ref) (room int64) {
 func (w *work) logCost() int64 {
 	const fixed = 3 << 10
 	size := fixed + 8*(len(w.target.Name)+len(w.stage.Name)+len(w.run.id)) + len(w.target.Parent)
+	if !w.stage.hasWorker() { // its signal records take the place of the orders
+		size += maxSignalRecords * 3 * (len(w.target.Name) + len(w.stage.Name) + len(w.run.id))
+	}
 	for _, layer := range w.params() {
 		size += min(len(layer), InlineParams)
 		if w.stage.action.Effect != action.Waits {

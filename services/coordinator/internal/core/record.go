@@ -22,12 +22,18 @@ type Record struct {
 	Deadline time.Time  `json:"deadline,omitzero"`
 	Until    time.Time  `json:"until,omitzero"`
 	At       time.Time  `json:"at,omitzero"`        // again: when the next try is due
-	Reason   string     `json:"reason,omitempty"`   // note: that the backend cannot be asked
+	Reason   string     `json:"reason,omitempty"`   // note, extended: the trouble of the backend or the worker
 	Notes    task.Notes `json:"notes,omitempty"`    // remembered: all of the work's notes
 	Reopened []Ref      `json:"reopened,omitempty"` // retried
-	Digest   string     `json:"digest,omitempty"`   // finished: that of Start
-	Files    string     `json:"files,omitempty"`    // finished: that of Start
-	FileKey  string     `json:"file_key,omitempty"` // finished: that of Start
+	// By is how far an extended record moves the deadlines.
+	By time.Duration `json:"by,omitempty"`
+	// Event is set on the last signal record of a try: the sequence of its event.
+	Event uint64 `json:"event,omitempty"`
+	// Aside marks a finished record that ends a run whose other records cannot be used.
+	Aside   bool   `json:"aside,omitempty"`
+	Digest  string `json:"digest,omitempty"`   // finished: that of Start
+	Files   string `json:"files,omitempty"`    // finished: that of Start
+	FileKey string `json:"file_key,omitempty"` // finished: that of Start
 }
 
 // Start is all that a run is made from.

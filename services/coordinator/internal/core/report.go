@@ -2,6 +2,7 @@ package core
 
 import (
 	"encoding/json"
+	"time"
 
 	"github.com/muster-fleet/muster/pkg/api"
 )
@@ -10,15 +11,24 @@ const (
 	firstFailures = 20
 	// pageBytes keeps a page of targets well within a message.
 	pageBytes = 512 << 10
+	// maxReport does the same for a report, which is also the run's last record.
+	maxReport = 512 << 10
+	maxName   = 1 << 10
 )
+
+// Heading returns the part of a run's report that is known when it starts.
+func Heading(id string, started time.Time, start *Start) *api.Report {
+	return &api.Report{
+		Run: id, Name: api.Clip(start.Plan.Name, maxName), Status: api.Running, Check: start.Check,
+		Simulated: start.Simulated, RetryOf: start.RetryOf, Started: started,
+	}
+}
 
 // Report returns how the run stands, with its first failures. Failures that follow from a parent's come last.
 func (r *Run) Report() *api.Report {
-	report := &api.Report{
-		Run: r.id, Name: r.start.Plan.Name, Status: api.Running, Check: r.start.Check, Simulated: r.start.Simulated,
-		RetryOf: r.start.RetryOf, Started: r.started, Total: r.whole.Total(), Lost: r.whole.Failed, Services: r.services(false),
-		Budget: r.lossBudget(r.whole),
-	}
+	report := Heading(r.id, r.started, r.start)
+	report.Total, report.Lost = r.whole.Total(), r.whole.Failed
+	report.Services, report.Budget = r.services(false), r.lossBudget(r.whole)
 	if r.stop != nil {
 		report.Status, report.Message = api.Stopping, r.stop.Message
 	}
@@ -50,7 +60,29 @@ func (r *Run) Report() *api.Report {
 			}
 		}
 	}
+	shrink(report)
 	return report
+}
+
+// shrink leaves details out of the stages, the least useful first, until the report fits into maxReport.
+func shrink(report *api.Report) {
+	keepTightest := func(s *api.Stage) {
+		if tightest, ok := s.Tightest(); ok && tightest != s.Budgets[0] {
+			s.Budgets = []api.Budget{s.Budgets[0], tightest}
+		} else if ok {
+			s.Budgets = s.Budgets[:1]
+		}
+	}
+	dropAfter := func(s *api.Stage) { s.After = nil }
+	dropBudgets := func(s *api.Stage) { s.Budgets = nil }
+	for _, leaveOut := range []func(*api.Stage){keepTightest, dropAfter, dropBudgets} {
+		if data, _ := json.Marshal(report); len(data) <= maxReport {
+			return
+		}
+		for i := range report.Stages {
+			leaveOut(&report.Stages[i])
+		}
+	}
 }
 
 func (r *Run) status(s *stage) api.Status {

@@ -61,6 +61,13 @@ func (r *Run) Sequel(limit, from string) (*Start, error) {
 	return start, nil
 }
 
+// Complete tells whether the run has succeeded, and has left out no work that a retry could take on.
+func (r *Run) Complete() bool {
+	leftOut := func(w *work) bool { return w.result.Reason == api.ReasonOutsideLimit }
+	return r.Finished() && r.finished.Status == api.Succeeded &&
+		!slices.ContainsFunc(r.stages, func(s *stage) bool { return slices.ContainsFunc(s.works, leftOut) })
+}
+
 func (w *work) ref() Ref { return Ref{w.stage.Name, w.target.Name} }
 
 // pick returns the works that a retry does again, and the picked targets together with their children.

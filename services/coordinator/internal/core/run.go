@@ -1,8 +1,8 @@
 // Package core decides how a run goes: who starts, who is tried again, when a gate opens and when to stop.
 //
-// It does no I/O and reads no clock. Next, Hear, Signal, Cancel and Retry each return a decision as a Record, and Apply
-// is the only way in which a run changes. Apply every record before asking for another. Applying any prefix of a
-// run's records to a new Run gives a valid run, and decides nothing.
+// It does no I/O and reads no clock. Next, Hear, Signal, Cancel, Retry and Extend each return a decision as a Record, and
+// Apply carries it out. Apply every record before asking for another. Applying any prefix of a run's records to a new Run
+// gives a valid run, and decides nothing. The one thing that a run may know without a record is in workSignals.
 package core
 
 import (
@@ -78,12 +78,13 @@ type work struct {
 	reprieves int
 	redo      bool // it has failed before
 	recalled  bool
-	hindrance string // the reason that came with the last note
-	signal    *api.Result
+	hindrance string     // the reason that came with the last note
 	notes     task.Notes // kept until the work succeeds
+	held      []heldLock
 
+	workSignals
 	workLedger
-	untilDone line
+	untilDone, untilUnlocked line
 }
 
 func (w *work) done() bool { return w.result.Status.Final() }

@@ -24,10 +24,10 @@ var update = flag.Bool("update", false, "rewrite the transcripts with what happe
 // A transcript is a plan, a line of "---", and then commands, each after "> " and followed by the decisions that it
 // leads to, indented. Targets are named as NAME, or NAME@STAGE where several of their tries are open.
 //
-//	start [id=ID] [limit=PATTERN] [check=yes]   ok | fail | timeout | interrupted | deployed | stopped TARGET...
+//	start [id=ID] [limit=PATTERN] [check=yes]   ok | fail | timeout | interrupted | deployed | stopped | panic TARGET...
 //	signal | refuse EVENT TARGET                again: the last worker's event is delivered once more
 //	pass DURATION                               outage DURATION: the coordinator is away, and then replays its log
-//	retry [limit=PATTERN] [from=STAGE]          cancel                  why
+//	retry [limit=PATTERN] [from=STAGE]          cancel | why            busy DURATION TARGET: its worker asks for that long
 func TestTranscripts(t *testing.T) {
 	files, err := filepath.Glob("testdata/*.txt")
 	require.NoError(t, err)
@@ -73,6 +73,7 @@ var answers = map[string]api.Result{
 	"timeout":     {Status: api.Failed, Reason: api.ReasonTimeout},
 	"interrupted": {Status: api.Failed, Reason: api.ReasonInterrupted},
 	"deployed":    {Status: api.Ignored, Reason: api.ReasonAlreadyDeployed},
+	"panic":       {Status: api.Failed, Reason: api.ReasonWorkerFault},
 	"stopped":     {Status: api.Skipped},
 }
 
@@ -94,12 +95,21 @@ func (s *scene) do(words []string) {
 	case "pass":
 		s.pass(s.duration(words[1]))
 	case "outage":
+		lastLed := s.now
 		s.now = s.now.Add(s.duration(words[1]))
 		s.restart()
+		for _, run := range s.runs {
+			s.write(run.Extend(lastLed, s.now))
+		}
 	case "signal", "refuse":
 		for _, rec := range s.last().Signal(s.moment(), 1, words[1], words[2], api.Signal{OK: new(verb == "signal")}) {
 			s.write(rec)
 		}
+	case "busy":
+		open, deadline := s.open(), s.now.Add(s.duration(words[1]))
+		m := open[slices.IndexFunc(open, func(m task.Message) bool { return m.Target == words[2] })]
+		busy := api.Result{Status: api.Running, Reason: api.ReasonWorkerBusy, Message: "no descriptor is free"}
+		s.again = s.deliver(m, api.Outcome{Result: busy, Deadline: deadline})
 	case "cancel":
 		s.write(s.last().Cancel(s.now))
 	case "why":
@@ -159,7 +169,7 @@ func (s *scene) describe(rec core.Record) {
 		}
 	case api.KindGate:
 		text = "gate opens"
-	case api.KindNote:
+	case api.KindNote, api.KindExtended:
 		text = rec.Message
 	case api.KindStopping:
 		rec.Stage, text = "", "stopping: "+rec.Message

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"slices"
 	"strings"
 	"time"
 
@@ -42,7 +43,7 @@ func (w *work) limit() time.Duration {
 
 func (r *Run) note(w *work, m Moment, message string) *Record {
 	rec := r.record(api.KindNote, m.Now, w)
-	if rec.Message = clip(message, maxMessage); m.Terse || rec.Message == w.result.Message {
+	if rec.Message = api.Clip(message, maxMessage); m.Terse || rec.Message == w.result.Message {
 		return nil
 	}
 	return rec
@@ -62,11 +63,7 @@ func (r *Run) Hear(m Moment, noun string, event api.Event[api.Outcome]) *Record 
 	result := outcome.Result
 	switch result.Status {
 	case api.Running:
-		rec := r.note(w, m, result.Message)
-		if rec != nil && result.Reason == api.ReasonUnreachable {
-			rec.Reason = result.Reason
-		}
-		return rec
+		return r.progress(w, m, outcome)
 	case api.Succeeded:
 		result.Reason = ""
 	case api.Skipped:
@@ -88,6 +85,19 @@ func (r *Run) Hear(m Moment, noun string, event api.Event[api.Outcome]) *Record 
 		at = event.Time // an outage since then takes no retry away
 	}
 	return r.conclude(w, m, at, result)
+}
+
+// progress returns the record that says what a try waits for, and that gives it more time if its worker asks.
+func (r *Run) progress(w *work, m Moment, outcome api.Outcome) *Record {
+	rec := r.note(w, m, outcome.Message)
+	if outcome.Deadline.After(w.deadline) {
+		rec = r.record(api.KindExtended, m.Now, w)
+		rec.By, rec.Message = outcome.Deadline.Sub(w.deadline), trim(outcome.Result, m.Terse).Message
+	}
+	if rec != nil && (outcome.Reason == api.ReasonUnreachable || outcome.Reason == api.ReasonWorkerBusy) {
+		rec.Reason = outcome.Reason
+	}
+	return rec
 }
 
 // remember returns the record that stores a worker's notes, or nil if they are stored already or are too large.
@@ -124,7 +134,7 @@ func (r *Run) conclude(w *work, m Moment, at time.Time, result api.Result) *Reco
 
 	next := at.Add(w.stage.RetryDelay)
 	outOfTime := !next.Before(w.until) || (result.Reason == api.ReasonTimeout && !w.deadline.Before(w.until))
-	finalReason := result.Reason == api.ReasonInvalid || result.Reason == api.ReasonOutcomeUnknown
+	finalReason := slices.Contains([]string{api.ReasonInvalid, api.ReasonOutcomeUnknown, api.ReasonWorkerFault}, result.Reason)
 	noRetry := finalReason || r.stop != nil || r.start.Check
 	switch {
 	case result.Status != api.Failed || w.attempts-w.forgiven > w.stage.Retries || noRetry:
@@ -137,8 +147,8 @@ func (r *Run) conclude(w *work, m Moment, at time.Time, result api.Result) *Reco
 }
 
 func trim(result api.Result, terse bool) api.Result {
-	if result.Message = clip(result.Message, maxMessage); terse {
-		result.Message, result.Changes = clip(result.Message, terseMessage), nil
+	if result.Message = api.Clip(result.Message, maxMessage); terse {
+		result.Message, result.Changes = api.Clip(result.Message, terseMessage), nil
 	}
 	if data, _ := json.Marshal(result.Changes); len(data) > maxChanges {
 		result.Changes = map[string]any{"omitted": fmt.Sprintf("%d bytes of changes", len(data))}
@@ -150,47 +160,4 @@ func trim(result api.Result, terse bool) api.Result {
 		result.Fingerprint = ""
 	}
 	return result
-}
-
-func clip(text string, most int) string {
-	if len(text) <= most {
-		return text
-	}
-	return strings.ToValidUTF8(text[:most], "") + "…"
-}
-
-// ring returns the decision that an alarm calls for, if one is due.
-func (r *Run) ring(m Moment) *Record {
-	if w := r.delays.due(m.Now); w != nil {
-		return r.try(w, m.Now, w.attempts+1, w.until)
-	}
-	if w := r.signals.due(m.Through); w != nil {
-		message := fmt.Sprintf("no %s after %s", w.signalSubject(), task.Span(w.limit()))
-		return r.conclude(w, m, w.deadline, api.Result{Status: api.Failed, Reason: api.ReasonTimeout, Message: message})
-	}
-	overdue := m.Through.Add(-m.Grace)
-	if w := r.answers.due(overdue); w != nil && !m.Since.After(overdue) {
-		message := fmt.Sprintf("%s did not report within %s of the deadline", w.stage.worker(), task.Span(m.Grace))
-		return r.conclude(w, m, m.Now, api.Result{Status: api.Failed, Reason: api.ReasonWorkerSilent, Message: message})
-	}
-	return nil
-}
-
-// Alarm returns when Next should be asked again, with Through as late, if nothing is heard before. Zero means never.
-func (r *Run) Alarm(m Moment) time.Time {
-	silence := r.answers.first().at
-	if !silence.IsZero() {
-		silence = silence.Add(max(m.Since.Sub(silence), 0) + m.Grace)
-	}
-	return Earliest(r.delays.first().at, r.signals.first().at, silence)
-}
-
-// Earliest returns the earliest of the times that are not zero.
-func Earliest(times ...time.Time) (first time.Time) {
-	for _, t := range times {
-		if first.IsZero() || (!t.IsZero() && t.Before(first)) {
-			first = t
-		}
-	}
-	return first
 }

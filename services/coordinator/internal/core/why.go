@@ -19,6 +19,11 @@ const (
 	atWork     = "at work"
 )
 
+// workersTroubles are the reasons that lie with a worker or its backend, and not with a target.
+var workersTroubles = []string{
+	api.ReasonNoService, api.ReasonUnreachable, api.ReasonWorkerSilent, api.ReasonWorkerBusy, api.ReasonWorkerFault,
+}
+
 // trouble is what several works may have in common.
 type trouble struct {
 	status          api.Status
@@ -68,7 +73,7 @@ func (w *work) trouble(absent []string) (trouble, bool) {
 	switch {
 	case t.reason == api.ReasonUnreachable && s.action.NeedsParent:
 		t.subject = w.target.Parent
-	case slices.Contains([]string{api.ReasonNoService, api.ReasonUnreachable, api.ReasonWorkerSilent}, t.reason):
+	case slices.Contains(workersTroubles, t.reason):
 		t.subject = s.worker()
 	default:
 		t.stage, t.message = s, strings.ReplaceAll(w.result.Message, w.target.Name, "")
@@ -147,6 +152,11 @@ func (r *Run) advise(c *api.Cause, first *work) {
 		if c.Command = "muster-" + s.action.Service.Name; s.Via != "" {
 			c.Command += " -backend " + s.Via
 		}
+	case c.Reason == api.ReasonWorkerBusy:
+		c.Advice = "The wait does not count against the timeout."
+	case c.Reason == api.ReasonWorkerFault:
+		c.Advice = "This is a fault in muster, and the service's log has the details. Check the targets, and then retry:"
+		c.Command = retry
 	case c.Reason == api.ReasonUnreachable && c.Status == api.Running:
 		c.Advice, c.Command = "muster keeps asking until the timeout. See what is wrong:", "muster doctor"
 	case c.Reason == api.ReasonUnreachable || c.Reason == api.ReasonWorkerSilent:

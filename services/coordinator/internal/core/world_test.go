@@ -138,8 +138,12 @@ func (w *world) open() (tasks []task.Message) {
 
 // answer has the right worker report on a try. It returns a function that delivers the same event again.
 func (w *world) answer(m task.Message, result api.Result) (again func()) {
+	return w.deliver(m, api.Outcome{Result: result})
+}
+
+func (w *world) deliver(m task.Message, outcome api.Outcome) (again func()) {
 	a, _ := action.Find(m.Action)
-	outcome := api.Outcome{Run: m.Run, Stage: m.Stage, Try: m.Try, Task: m.ID, Result: result}
+	outcome.Run, outcome.Stage, outcome.Try, outcome.Task = m.Run, m.Stage, m.Try, m.ID
 	event := api.NewEvent(fmt.Sprint(len(w.log)), a.Service.Name, a.Service.Noun, api.WhatResult, m.Target, outcome)
 	event.Time = w.now
 	again = func() { w.write(w.run(m.Run).Hear(w.moment(), a.Service.Noun, event)) }

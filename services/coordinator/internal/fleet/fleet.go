@@ -17,7 +17,11 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-const pageBytes = 512 << 10
+const (
+	pageBytes = 512 << 10
+	// maxText bounds each text that the view keeps, so that any host fits into a page.
+	maxText = 2 << 10
+)
 
 // View is the latest that is known of each host.
 type View struct {
@@ -50,6 +54,9 @@ func (v *View) fold(m store.Message) {
 	var event api.Event[api.Fact]
 	if what == api.WhatResult || what == api.WhatProgress || json.Unmarshal(m.Data, &event) != nil || event.Data.State == "" {
 		return
+	}
+	for _, text := range []*string{&event.Data.State, &event.Data.Message, &event.Data.Address, &event.Data.Parent} {
+		*text = api.Clip(*text, maxText)
 	}
 	seen := &api.Sighting{State: event.Data.State, Message: event.Data.Message, Time: cmp.Or(event.Time, m.Stored)}
 	v.mu.Lock()

@@ -2,6 +2,8 @@
 //
 // A commit is atomic, and is guarded by the stream's last sequence: it fails if anyone else has written since this
 // journal last did. After any error the journal is of no further use; open a new one and replay.
+//
+// Each commit is followed by marks in another stream, which say what the log must hold. The next journal checks them.
 package journal
 
 import (
@@ -11,22 +13,26 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/muster-fleet/muster/internal/blob"
 	"github.com/muster-fleet/muster/internal/store"
+	"github.com/muster-fleet/muster/internal/task"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/services/coordinator/internal/core"
 )
 
 const (
-	cursorSubject = "muster.log.cursor"
 	// InlineRecord is the size above which a record goes to the object store.
 	InlineRecord = 256 << 10
 	// overhead is what the store adds to a message in a batch, headers included, rounded up.
 	overhead = 160
+	// errStoreFailed is JetStream's code for a stream that is full, and for one that cannot write.
+	errStoreFailed jetstream.ErrorCode = 10077
 )
 
 // Cursor says which inputs the log reflects. Each commit ends with it.
@@ -34,8 +40,20 @@ type Cursor struct {
 	V        int    `json:"v"`
 	Events   uint64 `json:"events"`
 	Commands uint64 `json:"commands"`
+	// Waiting lists, in order, the commands up to Commands that have been read but not yet carried out.
+	Waiting []uint64 `json:"waiting,omitempty"`
+	// Led is the latest time at which a coordinator is known to have led, by its own clock.
+	Led time.Time `json:"led,omitzero"`
 	// Leader is whoever wrote the commit, for those who read the log by hand.
 	Leader string `json:"leader,omitempty"`
+}
+
+// CommandsDone returns the sequence up to which every command has been carried out.
+func (c Cursor) CommandsDone() uint64 {
+	if len(c.Waiting) > 0 {
+		return c.Waiting[0] - 1
+	}
+	return c.Commands
 }
 
 // Journal writes the log.
@@ -50,42 +68,29 @@ type Journal struct {
 	size    int64
 	pending []*nats.Msg
 	bytes   int
+
+	damage []store.Damage
+	// What Open found: the log's mark, and whether the last message belongs to a commit that has no end.
+	marked           uint64
+	endsInsideCommit bool
+	// marks holds what the log has of each run that is under way. It is nil until Survey has checked the log.
+	marks map[string]*mark
+	// unmarked are the runs whose marks go out after the next commit.
+	unmarked map[string]bool
 }
 
-// Open finds the end of the log. Commit once before replaying, which shuts out the leader before.
+// Open finds the end of the log, and checks it. Unless Damage then has something to say, commit once before Survey,
+// which shuts out the leader before.
 func Open(ctx context.Context, js jetstream.JetStream, leader string) (*Journal, error) {
-	stream, err := js.Stream(ctx, api.StreamLog)
-	if err != nil {
-		return nil, fmt.Errorf("open the log: %w", err)
-	}
-	j := &Journal{js: js, stream: stream, last: stream.CachedInfo().State.LastSeq}
-	j.measure(stream.CachedInfo())
-	cursor, err := stream.GetLastMsgForSubject(ctx, cursorSubject)
-	if err == nil {
-		err = json.Unmarshal(cursor.Data, &j.Cursor)
-	}
-	if err != nil && !errors.Is(err, jetstream.ErrMsgNotFound) {
-		return nil, fmt.Errorf("read the log's cursor: %w", err)
+	j := &Journal{js: js, unmarked: map[string]bool{}}
+	if err := j.findEnd(ctx); err != nil {
+		return nil, err
 	}
 	if j.Cursor.V > core.Version {
 		return nil, fmt.Errorf("the log was written by a newer muster, in format %d", j.Cursor.V)
 	}
 	j.Cursor.V, j.Cursor.Leader = core.Version, leader
-	return j, errors.Join(
-		j.rewind(ctx, api.StreamEvents, &j.Cursor.Events),
-		j.rewind(ctx, api.StreamCommands, &j.Cursor.Commands))
-}
-
-// rewind starts a stream from the beginning if it ends before the cursor, as it does after being deleted and made again.
-func (j *Journal) rewind(ctx context.Context, name string, cursor *uint64) error {
-	stream, err := j.js.Stream(ctx, name)
-	if err != nil {
-		return fmt.Errorf("open %s: %w", name, err)
-	}
-	if stream.CachedInfo().State.LastSeq < *cursor {
-		*cursor = 0
-	}
-	return nil
+	return j, nil
 }
 
 func (j *Journal) measure(info *jetstream.StreamInfo) {
@@ -104,8 +109,14 @@ type stored struct {
 	Blob string `json:"blob,omitempty"`
 }
 
-// Encode returns a record's message. It fails only on one that is so large as to need the object store.
-func Encode(ctx context.Context, js jetstream.JetStream, rec *core.Record) (*nats.Msg, error) {
+// Entry is a record that is ready to be added.
+type Entry struct {
+	record  *core.Record
+	message *nats.Msg
+}
+
+// Encode prepares a record. It returns an *api.Error for one that is too large to be stored.
+func Encode(ctx context.Context, js jetstream.JetStream, rec *core.Record) (Entry, error) {
 	data, err := json.Marshal(rec)
 	if err == nil && len(data) > InlineRecord && (rec.Start != nil || rec.Reopened != nil) {
 		short := stored{Record: core.Record{Record: rec.Record}}
@@ -113,13 +124,27 @@ func Encode(ctx context.Context, js jetstream.JetStream, rec *core.Record) (*nat
 			data, err = json.Marshal(short)
 		}
 	}
-	return &nats.Msg{Subject: rec.Subject(), Data: data}, err
+	if most := js.Conn().MaxPayload() - overhead; err == nil && most > 0 && int64(len(data)) > most {
+		err = api.Errorf(api.CodeBadPlan, "its %s record has %d bytes, and NATS takes %d", rec.Kind, len(data), most)
+	}
+	return Entry{rec, &nats.Msg{Subject: rec.Subject(), Data: data}}, RefuseIfFull(err)
+}
+
+// RefuseIfFull turns the error of a stream that has reached its limit into a refusal.
+func RefuseIfFull(err error) error {
+	fault, ok := errors.AsType[*jetstream.APIError](err)
+	if ok && fault.ErrorCode == errStoreFailed && strings.Contains(fault.Description, "maximum") {
+		return api.Errorf(api.CodeStoreFull, "the store is full: it has no room for this run's plan, files or records. "+
+			"Give the coordinator a larger MUSTER_STORE_SIZE or a shorter MUSTER_RETAIN")
+	}
+	return err
 }
 
 // Add queues a record, and the order that follows from it if there is one, for the next commit.
 // Large parameters are replaced by their names; they were stored when the run started.
-func (j *Journal) Add(record *nats.Msg, order *core.Order) {
-	j.add(record)
+func (j *Journal) Add(entry Entry, order *core.Order) {
+	j.add(entry.message)
+	j.count(entry.record, order != nil)
 	if order == nil {
 		return
 	}
@@ -130,8 +155,12 @@ func (j *Journal) Add(record *nats.Msg, order *core.Order) {
 			message.With[i] = blob.Ref(blob.Name(layer))
 		}
 	}
+	j.addTask(order.Subject, message)
+}
+
+func (j *Journal) addTask(subject string, message task.Message) {
 	data, _ := json.Marshal(message) // plain values and JSON
-	j.add(&nats.Msg{Subject: order.Subject, Data: data})
+	j.add(&nats.Msg{Subject: subject, Data: data})
 }
 
 func (j *Journal) add(m *nats.Msg) {
@@ -148,16 +177,16 @@ func (j *Journal) Full() bool {
 	return len(j.pending)+nextRecordAndCursor > store.BatchMessages || j.bytes > store.BatchBytes
 }
 
-// Commit stores what was added, and the cursor.
+// Commit stores what was added, and the cursor. Then it stores the marks.
 func (j *Journal) Commit(ctx context.Context) error {
-	data, _ := json.Marshal(j.Cursor)
-	j.add(&nats.Msg{Subject: cursorSubject, Data: data})
+	cursor, _ := json.Marshal(j.Cursor)
+	j.add(&nats.Msg{Subject: store.CursorSubject, Data: cursor})
 	j.pending[0].Header = nats.Header{jetstream.ExpectedLastSeqHeader: {strconv.FormatUint(j.last, 10)}}
 	last, err := store.Append(ctx, j.js, j.pending)
 	if err != nil {
-		return fmt.Errorf("commit to the log: %w", err)
+		return fmt.Errorf("commit to the log: %v", RefuseIfFull(err)) //nolint:errorlint // it is no refusal: the term must end
 	}
 	j.last, j.used = last, j.used+int64(j.bytes)
 	j.pending, j.bytes = nil, 0
-	return nil
+	return j.writeMarks(ctx, cursor)
 }

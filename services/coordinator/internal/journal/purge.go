@@ -9,6 +9,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/muster-fleet/muster/internal/blob"
+	"github.com/muster-fleet/muster/internal/store"
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
@@ -25,8 +26,16 @@ type Garbage struct {
 
 // Purge deletes garbage and all but the last cursor, and measures the log again.
 func (j *Journal) Purge(ctx context.Context, garbage Garbage) error {
-	errs := []error{j.stream.Purge(ctx, jetstream.WithPurgeSubject(cursorSubject), jetstream.WithPurgeKeep(1))}
+	marks, err := j.js.Stream(ctx, api.StreamMarks)
+	if err != nil {
+		return fmt.Errorf("purge: %w", err)
+	}
+	errs := []error{j.stream.Purge(ctx, jetstream.WithPurgeSubject(store.CursorSubject), jetstream.WithPurgeKeep(1))}
 	for _, id := range garbage.Runs {
+		// The mark goes first, since a mark without its records means that they were lost.
+		if err := marks.Purge(ctx, jetstream.WithPurgeSubject(markPrefix+id)); err != nil {
+			return fmt.Errorf("purge: %w", err)
+		}
 		errs = append(errs, j.stream.Purge(ctx, jetstream.WithPurgeSubject(api.RunSubjects(id))))
 	}
 	// To the server, a sequence of 0 or 1 means everything.

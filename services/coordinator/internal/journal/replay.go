@@ -3,10 +3,8 @@ package journal
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
-	"maps"
-	"slices"
-	"strings"
 
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -16,65 +14,93 @@ import (
 	"github.com/muster-fleet/muster/services/coordinator/internal/core"
 )
 
-// Runs returns the ids of the runs that are under way, and the last record of each that has finished.
-func (j *Journal) Runs(ctx context.Context) (live []string, finished []core.Record, err error) {
-	ids := map[string]bool{}
-	info, err := j.stream.Info(ctx, jetstream.WithSubjectFilter("muster.run.*."+api.KindStarted))
-	if err != nil {
-		return nil, nil, fmt.Errorf("list the runs: %w", err)
-	}
-	for subject := range info.State.Subjects {
-		ids[strings.Split(subject, ".")[2]] = true
-	}
-	query := store.Query{Stream: api.StreamLog, Subjects: "muster.run.*." + api.KindFinished}
-	err = store.Read(ctx, j.js, query, func(m store.Message) error {
-		rec, err := decode(ctx, j.js, m)
-		if err == nil && rec.Summary == nil {
-			err = fmt.Errorf("%s holds no summary", m.Subject)
-		}
-		finished = append(finished, rec)
-		delete(ids, rec.Run)
-		return err
-	})
-	return slices.Sorted(maps.Keys(ids)), finished, err
+// Replayed is a run as its records have it.
+type Replayed struct {
+	ID string
+	// Run is nil if not even the first record could be used.
+	Run *core.Run
+	// First is the sequence of the first record.
+	First uint64
+	// Fault says why the run cannot be used, if it cannot. Reading it again would not help.
+	Fault error
+
+	records int
+	// missing counts the messages that its mark has and the log lacks.
+	missing int
 }
 
-// Replay rebuilds a run from its records, and returns the sequence of the first.
-func Replay(ctx context.Context, js jetstream.JetStream, id string, locks *core.Locks) (*core.Run, uint64, error) {
-	var run *core.Run
-	var first uint64
+// Load rebuilds a run that has finished.
+func Load(ctx context.Context, js jetstream.JetStream, id string) (*Replayed, error) {
+	var m mark
+	if _, err := store.ReadLast(ctx, js, api.StreamMarks, markPrefix+id, &m); err != nil {
+		return nil, err
+	}
+	r, err := replay(ctx, js, id, m, &core.Locks{})
+	if err == nil && r.Fault == nil && !r.Run.Finished() {
+		r.Fault = errors.New("its last record is missing")
+	}
+	return r, err
+}
+
+// replay returns an error only if the log could not be read.
+func replay(ctx context.Context, js jetstream.JetStream, id string, marked mark, locks *core.Locks) (*Replayed, error) {
+	r := &Replayed{ID: id, missing: marked.Records}
 	err := store.Read(ctx, js, store.Query{Stream: api.StreamLog, Subjects: api.RunSubjects(id)}, func(m store.Message) error {
-		rec, err := decode(ctx, js, m)
-		switch {
-		case err != nil:
-		case run == nil:
-			first = m.Sequence
-			run, err = core.New(rec, locks)
-		default:
-			_, err = run.Apply(rec)
+		if r.records++; r.records == 1 {
+			r.First = m.Sequence
+		}
+		if m.Sequence <= marked.Sequence {
+			r.missing--
+		}
+		if r.Fault != nil {
+			return nil // the rest is only counted
+		}
+		rec, fault, err := decode(ctx, js, m)
+		if err == nil && fault == nil {
+			fault = r.apply(rec, locks)
+		}
+		if fault != nil {
+			r.Fault = fmt.Errorf("record %d, %s, cannot be replayed: %w", m.Sequence, m.Subject, fault)
 		}
 		return err
 	})
 	if err != nil {
-		return nil, 0, fmt.Errorf("replay run %s: %w", id, err)
+		return nil, fmt.Errorf("replay run %s: %w", id, err)
 	}
-	if run == nil {
-		return nil, 0, api.Errorf(api.CodeNotFound, "the log no longer has run %s", id)
+	if r.missing > 0 {
+		r.Fault = fmt.Errorf("the log has lost %d of its %d records", r.missing, marked.Records)
+	} else if r.records == 0 {
+		r.Fault = errors.New("the log has none of its records")
 	}
-	return run, first, nil
+	return r, nil
 }
 
-func decode(ctx context.Context, js jetstream.JetStream, m store.Message) (core.Record, error) {
-	var rec stored
-	err := json.Unmarshal(m.Data, &rec)
-	if err == nil && rec.Blob != "" {
-		var whole []byte
-		if whole, err = blob.Large.Get(ctx, js, rec.Blob); err == nil {
-			err = json.Unmarshal(whole, &rec.Record)
+func (r *Replayed) apply(rec core.Record, locks *core.Locks) (err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("%v", cause)
 		}
+	}()
+	if r.Run == nil {
+		r.Run, err = core.New(rec, locks)
+	} else {
+		_, err = r.Run.Apply(rec)
 	}
-	if err != nil {
-		return core.Record{}, fmt.Errorf("record %d, %s: %w", m.Sequence, m.Subject, err)
+	return err
+}
+
+// decode returns a fault that lies with the record, or else an error that lies with the bus.
+func decode(ctx context.Context, js jetstream.JetStream, m store.Message) (_ core.Record, fault, err error) {
+	var rec stored
+	if fault := json.Unmarshal(m.Data, &rec); fault != nil || rec.Blob == "" {
+		return rec.Record, fault, nil
 	}
-	return rec.Record, nil
+	whole, err := blob.Large.Get(ctx, js, rec.Blob)
+	if blob.Unusable(err) {
+		return rec.Record, err, nil
+	}
+	if err == nil {
+		fault = json.Unmarshal(whole, &rec.Record)
+	}
+	return rec.Record, fault, err
 }

@@ -3,6 +3,7 @@ package leader
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"slices"
 	"time"
 
@@ -15,16 +16,18 @@ import (
 
 const (
 	listPage    = 200
+	listBytes   = 512 << 10
 	longestWait = 24 * time.Hour
 )
 
 func (l *leader) handlers() map[string]bus.Handler {
 	handlers := map[string]bus.Handler{
-		api.SubjectRunGet:     bus.JSON(func(ctx context.Context, r api.RunRequest) (any, error) { return l.report(ctx, r.Run) }),
-		api.SubjectRunList:    bus.JSON(l.list),
-		api.SubjectRunTargets: bus.JSON(l.targets),
-		api.SubjectRunWhy:     bus.JSON(l.why),
-		api.SubjectRunWait:    bus.JSON(l.wait),
+		api.SubjectRunGet:      bus.JSON(func(ctx context.Context, r api.RunRequest) (any, error) { return l.report(ctx, r.Run) }),
+		api.SubjectRunList:     bus.JSON(l.list),
+		api.SubjectRunTargets:  bus.JSON(l.targets),
+		api.SubjectRunWhy:      bus.JSON(l.why),
+		api.SubjectRunWait:     bus.JSON(l.wait),
+		api.SubjectStoreRepair: bus.JSON(func(context.Context, struct{}) (any, error) { return api.Repaired{}, nil }),
 		api.SubjectHostsGet: bus.JSON(func(ctx context.Context, r api.HostsRequest) (any, error) {
 			return l.fleet.Page(ctx, r, l.Clock.Now())
 		}),
@@ -37,15 +40,20 @@ func (l *leader) handlers() map[string]bus.Handler {
 		started, err := l.retry(ctx, r, origin{})
 		return l.warn(ctx, started, err)
 	})
-	if l.Leads == nil { // it can still tell whether a start or a retry would join a run
-		return handlers
+	if l.Leads != nil { // without, it can still tell whether a start or a retry would join a run
+		handlers[api.SubjectRunCancel] = bus.JSON(func(ctx context.Context, r api.RunRequest) (any, error) {
+			if err := l.cancel(ctx, r.Run, origin{}); err != nil {
+				return nil, err
+			}
+			return l.report(ctx, r.Run)
+		})
 	}
-	handlers[api.SubjectRunCancel] = bus.JSON(func(ctx context.Context, r api.RunRequest) (any, error) {
-		if err := l.cancel(ctx, r.Run, origin{}); err != nil {
-			return nil, err
+	for subject, handle := range handlers {
+		handlers[subject] = func(ctx context.Context, body []byte) (_ any, err error) {
+			defer l.refuseOnPanic(&err)
+			return handle(ctx, body)
 		}
-		return l.report(ctx, r.Run)
-	})
+	}
 	return handlers
 }
 
@@ -60,18 +68,41 @@ func (l *leader) find(id string) (*liveRun, error) {
 	return nil, api.Errorf(api.CodeNotFound, "there is no run %.80q", id)
 }
 
-// load returns a finished run. It no longer changes, so it is read outside the loop.
+// load returns a finished run, or nil if its records cannot be used. It no longer changes, so it is read outside the loop.
 func (l *leader) load(ctx context.Context, id string) (*core.Run, error) {
 	if run := l.recent.Load(); run != nil && run.ID() == id {
 		return run, nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, time.Minute)
-	defer cancel()
-	run, _, err := journal.Replay(ctx, l.JS, id, &core.Locks{})
-	if err == nil {
-		l.recent.Store(run)
+	if aside, err := ask(ctx, l, func() (bool, error) { return l.finished[id].Aside, nil }); aside || err != nil {
+		return nil, err
 	}
-	return run, err
+	reading, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	replayed, err := journal.Load(reading, l.JS, id)
+	if err != nil {
+		return nil, err
+	}
+	if replayed.Fault == nil {
+		l.recent.Store(replayed.Run)
+		return replayed.Run, nil
+	}
+	return nil, l.tell(ctx, func() error {
+		last, kept := l.finished[id]
+		if !kept {
+			return api.Errorf(api.CodeNotFound, "the log no longer has run %s", id)
+		}
+		if last.Aside {
+			return nil
+		}
+		return l.setAside(ctx, id, last, replayed.Fault)
+	})
+}
+
+// summary returns the report of a finished run.
+func (l *leader) summary(id string) *api.Report {
+	report := *l.finished[id].Summary
+	report.RetriedBy = l.retriedBy[id]
+	return &report
 }
 
 // warn adds to the answer for a run which of the services that it needs are not there.
@@ -89,8 +120,11 @@ func (l *leader) report(ctx context.Context, id string) (*api.Report, error) {
 	var needs []string
 	report, err := ask(ctx, l, func() (*api.Report, error) {
 		run, err := l.find(id)
+		if err != nil {
+			return nil, err
+		}
 		if run == nil {
-			return l.finished[id].Summary, err
+			return l.summary(id), nil
 		}
 		needs = run.Needs()
 		return run.Report(), nil
@@ -106,15 +140,28 @@ func (l *leader) report(ctx context.Context, id string) (*api.Report, error) {
 	return report, nil
 }
 
+// why explains the newest run of the line.
 func (l *leader) why(ctx context.Context, request api.RunRequest) (any, error) {
-	report, err := l.report(ctx, request.Run)
+	id, err := ask(ctx, l, func() (string, error) { return l.newest(request.Run), nil })
 	if err != nil {
 		return nil, err
 	}
-	return inspect(ctx, l, request.Run, func(run *core.Run) (*api.Why, error) { return run.Why(report.Missing), nil })
+	report, err := l.report(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	why, err := inspect(ctx, l, id, func(run *core.Run) (*api.Why, error) { return run.Why(report.Missing), nil })
+	if why != nil || err != nil {
+		return why, err
+	}
+	if report, err = l.report(ctx, id); err != nil { // which now says why the run was set aside
+		return nil, err
+	}
+	return &api.Why{Run: id, Status: report.Status, Message: report.Message, Causes: []api.Cause{}, Gates: []api.Gate{}}, nil
 }
 
 // inspect calls look with a run: in the loop while it is under way, and outside once it has finished.
+// It returns nil for a run whose records cannot be used.
 func inspect[T any](ctx context.Context, l *leader, id string, look func(*core.Run) (*T, error)) (*T, error) {
 	answer, err := ask(ctx, l, func() (*T, error) {
 		run, err := l.find(id)
@@ -127,7 +174,7 @@ func inspect[T any](ctx context.Context, l *leader, id string, look func(*core.R
 		return answer, err
 	}
 	run, err := l.load(ctx, id)
-	if err != nil {
+	if run == nil {
 		return nil, err
 	}
 	return look(run)
@@ -139,8 +186,8 @@ func (l *leader) list(ctx context.Context, request api.ListRequest) (any, error)
 		for _, run := range l.live {
 			runs = append(runs, *run.Report())
 		}
-		for _, rec := range l.finished {
-			runs = append(runs, *rec.Summary)
+		for id := range l.finished {
+			runs = append(runs, *l.summary(id))
 		}
 		return runs, nil
 	})
@@ -150,17 +197,22 @@ func (l *leader) list(ctx context.Context, request api.ListRequest) (any, error)
 	slices.SortFunc(runs, func(a, b api.Report) int { return cmp.Or(b.Started.Compare(a.Started), cmp.Compare(b.Run, a.Run)) })
 	first := min(max(request.Offset, 0), len(runs))
 	list := api.RunList{Runs: runs[first:]}
-	if len(list.Runs) > listPage {
-		list.Runs, list.Next = list.Runs[:listPage], first+listPage
-	}
+	size := 0
 	for i := range list.Runs {
+		if i == listPage || size > listBytes {
+			list.Runs, list.Next = list.Runs[:i], first+i
+			break
+		}
 		list.Runs[i].Stages = nil
+		data, _ := json.Marshal(list.Runs[i]) // plain values
+		size += len(data)
 	}
 	return list, nil
 }
 
 func (l *leader) targets(ctx context.Context, request api.TargetsRequest) (any, error) {
-	return inspect(ctx, l, request.Run, func(run *core.Run) (*api.TargetsPage, error) { return run.Targets(request) })
+	page, err := inspect(ctx, l, request.Run, func(run *core.Run) (*api.TargetsPage, error) { return run.Targets(request) })
+	return cmp.Or(page, &api.TargetsPage{Targets: []api.Target{}}), err
 }
 
 func (l *leader) wait(ctx context.Context, request api.WaitRequest) (any, error) {

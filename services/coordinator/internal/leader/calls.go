@@ -28,8 +28,12 @@ func (l *leader) serve(ctx context.Context, c call) error {
 func ask[T any](ctx context.Context, l *leader, f func() (T, error)) (T, error) {
 	var value, none T
 	var refusal error
+	safely := func() (_ T, err error) {
+		defer l.refuseOnPanic(&err)
+		return f()
+	}
 	c := call{done: make(chan struct{}), run: func() (err error) {
-		if value, err = f(); isRefusal(err) {
+		if value, err = safely(); isRefusal(err) {
 			refusal, err = err, nil
 		}
 		return err

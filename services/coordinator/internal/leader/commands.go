@@ -1,10 +1,12 @@
 package leader
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -13,47 +15,174 @@ import (
 	"github.com/muster-fleet/muster/internal/store"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/bus"
+	"github.com/muster-fleet/muster/services/coordinator/internal/journal"
 )
+
+// Commands are carried out in order, but none may hold up the rest. So a command that must wait, as for a source's
+// answer, moves to a second queue. Later commands for the same run follow it there.
+const (
+	slowQueue = 1024
+	// slowPatience is how long a command in that queue is tried again before it is refused.
+	slowPatience = time.Minute
+	// quickRead is how long the first queue waits for an object.
+	quickRead = 5 * time.Second
+)
+
+var errMustWait = errors.New("the command must wait")
 
 // origin is the published command that a change comes from. A request has the zero origin.
 type origin struct {
 	sequence uint64
 	stored   time.Time
+	slow     bool // it is in the second queue
+}
+
+// hurried tells whether other commands are waiting for this one.
+func (o origin) hurried() bool { return o.sequence != 0 && !o.slow }
+
+// readLimit bounds the reading of an object that a command names.
+func (o origin) readLimit(ctx context.Context) (context.Context, context.CancelFunc) {
+	if o.hurried() {
+		return context.WithTimeout(ctx, quickRead)
+	}
+	return context.WithCancel(ctx)
 }
 
 // take moves the cursor past the command, for the same commit as what the command did. So it is carried out once.
 func (l *leader) take(from origin) {
-	if from.sequence > l.journal.Cursor.Commands {
-		l.journal.Cursor.Commands, l.moved = from.sequence, true
+	cursor := &l.journal.Cursor
+	if i := slices.Index(cursor.Waiting, from.sequence); i >= 0 {
+		cursor.Waiting, l.moved = slices.Delete(cursor.Waiting, i, i+1), true
+		delete(l.waiting, from.sequence)
+	}
+	if from.sequence > cursor.Commands {
+		cursor.Commands, l.moved = from.sequence, true
 	}
 }
 
-// readCommands carries out commands in order. Those that were waiting come before any decision, so that a cancel
-// which was published during an outage lets nothing more start.
-func (l *leader) readCommands(ctx context.Context, after uint64) error {
-	query := store.Query{Stream: api.StreamCommands, After: after, CaughtUp: func() error {
+// readCommands takes each command once. Those that were waiting come before any decision, so that a cancel which was
+// published during an outage lets nothing more start. Then it calls caughtUp.
+func (l *leader) readCommands(ctx context.Context, cursor journal.Cursor, slow chan<- store.Message, caughtUp func()) error {
+	query := store.Query{Stream: api.StreamCommands, After: cursor.CommandsDone(), CaughtUp: func() error {
+		defer caughtUp()
 		return l.tell(ctx, func() error {
-			l.deciding = true
+			gone := func(sequence uint64) bool { return l.waiting[sequence] == nil }
+			l.journal.Cursor.Waiting, l.deciding = slices.DeleteFunc(l.journal.Cursor.Waiting, gone), true
 			return nil
 		})
 	}}
 	return store.Follow(ctx, l.JS, query, func(m store.Message) error {
-		from := origin{m.Sequence, m.Stored}
-		err := l.carryOut(ctx, m, from)
-		if refusal, ok := errors.AsType[*api.Error](err); ok && ctx.Err() == nil {
-			err = l.refuse(ctx, m, refusal)
+		if m.Sequence <= cursor.Commands && !slices.Contains(cursor.Waiting, m.Sequence) {
+			return nil
+		}
+		from, runs := origin{sequence: m.Sequence, stored: m.Stored}, runsNamed(m)
+		err := l.checkTurn(ctx, m, runs)
+		if err == nil {
+			err = l.carryOut(ctx, m, from)
+		}
+		if err == nil || isRefusal(err) {
+			return l.settle(ctx, m, from, err)
+		}
+		if err := l.tell(ctx, func() error { return l.postpone(m.Sequence, runs) }); err != nil {
+			return err
+		}
+		select {
+		case slow <- m:
+			return nil
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	})
+}
+
+// runsNamed returns the ids in a command, either of which may be empty.
+func runsNamed(m store.Message) []string {
+	var named struct{ ID, Run string }
+	_ = json.Unmarshal(bytes.TrimPrefix(m.Data, []byte("\uFEFF")), &named) // a bare plan names none
+	return []string{named.ID, named.Run}
+}
+
+// checkTurn returns errMustWait for a command that follows one in the second queue. A cancel of a run that is under way
+// follows none.
+func (l *leader) checkTurn(ctx context.Context, m store.Message, runs []string) error {
+	behind, err := ask(ctx, l, func() (bool, error) {
+		return slices.ContainsFunc(runs, func(id string) bool {
+			return l.isAwaited(id) && (m.Subject != api.CommandCancel || l.runs[id] == nil)
+		}), nil
+	})
+	if behind {
+		return errMustWait
+	}
+	return err
+}
+
+// isAwaited tells whether a command in the second queue names a run.
+func (l *leader) isAwaited(id string) bool {
+	for _, runs := range l.waiting {
+		if id != "" && slices.Contains(runs, id) {
+			return true
+		}
+	}
+	return false
+}
+
+func (l *leader) postpone(sequence uint64, runs []string) error {
+	if cursor := &l.journal.Cursor; sequence > cursor.Commands {
+		cursor.Commands, cursor.Waiting, l.moved = sequence, append(cursor.Waiting, sequence), true
+	}
+	l.waiting[sequence] = runs
+	return nil
+}
+
+// carryOutSlowly serves the second queue. A fault of the bus ends the term, so a command that keeps failing within one
+// term is at fault itself.
+func (l *leader) carryOutSlowly(ctx context.Context, slow <-chan store.Message) error {
+	for {
+		var m store.Message
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case m = <-slow:
+		}
+		var outcome error
+		from, began := origin{sequence: m.Sequence, stored: m.Stored, slow: true}, time.Now()
+		err := store.Persist(ctx, func() error {
+			if outcome = l.carryOut(ctx, m, from); outcome == nil || isRefusal(outcome) {
+				return nil
+			}
+			if time.Since(began) < slowPatience {
+				return outcome
+			}
+			outcome = api.Errorf(api.CodeUnavailable, "the command could not be carried out: %v", outcome)
+			return nil
+		}, func(error) {})
+		if err == nil {
+			err = l.settle(ctx, m, from, outcome)
 		}
 		if err != nil {
 			return err
 		}
-		return l.tell(ctx, func() error {
-			l.take(from)
-			return nil
-		})
+	}
+}
+
+// settle passes a command that has been carried out or refused.
+func (l *leader) settle(ctx context.Context, m store.Message, from origin, outcome error) error {
+	if refusal, ok := errors.AsType[*api.Error](outcome); ok && ctx.Err() == nil {
+		if err := l.refuse(ctx, m, refusal); err != nil {
+			return err
+		}
+	}
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	return l.tell(ctx, func() error {
+		l.take(from)
+		return nil
 	})
 }
 
 func (l *leader) carryOut(ctx context.Context, m store.Message, from origin) (err error) {
+	defer l.refuseOnPanic(&err)
 	switch m.Subject {
 	case api.CommandStart:
 		_, err = l.start(ctx, m.Data, from)
@@ -90,62 +219,4 @@ func (l *leader) refuse(ctx context.Context, m store.Message, why *api.Error) er
 		return fmt.Errorf("publish a refusal: %w", err)
 	}
 	return nil
-}
-
-// cancel stops a run. A request also gives up on the workers that nobody runs. A command does not, because it may be
-// taken just as everything is starting up.
-func (l *leader) cancel(ctx context.Context, id string, from origin) error {
-	report, err := l.report(ctx, id)
-	if err != nil {
-		return err
-	}
-	return l.tell(ctx, func() error {
-		run, err := l.find(id)
-		if run == nil {
-			return err // a finished run keeps its verdict
-		}
-		l.take(from)
-		now := l.moment().Now
-		if err := l.write(ctx, run, run.Cancel(now)); err != nil || from.sequence != 0 {
-			return err
-		}
-		return l.writeAll(ctx, run, run.Abandon(now, report.Missing))
-	})
-}
-
-// retry reopens work in a run that is under way, and otherwise starts a sequel.
-func (l *leader) retry(ctx context.Context, request api.RetryRequest, from origin) (*api.Started, error) {
-	inRun, err := ask(ctx, l, func() (bool, error) {
-		run, err := l.find(request.Run)
-		if run == nil {
-			return false, err
-		}
-		if l.Leads == nil {
-			return true, api.Errorf(api.CodeConflict, "this store is open only for reading")
-		}
-		rec, err := run.Retry(l.moment().Now, request.Limit, request.From)
-		if err == nil {
-			err = l.admit(run.RoomFor(rec.Reopened))
-		}
-		if err == nil {
-			err = l.write(ctx, run, rec)
-		}
-		if err == nil {
-			l.take(from)
-		}
-		return true, err
-	})
-	if err != nil || inRun {
-		return &api.Started{Run: request.Run}, err
-	}
-	run, err := l.load(ctx, request.Run)
-	if err != nil {
-		return nil, err
-	}
-	start, err := run.Sequel(request.Limit, request.From)
-	if err != nil {
-		return nil, err
-	}
-	start.Digest = digest(run.Start().UID, request.Limit, request.From)
-	return l.begin(ctx, request.ID, start, from)
 }

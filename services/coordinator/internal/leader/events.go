@@ -1,16 +1,14 @@
 package leader
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/muster-fleet/muster/internal/store"
 	"github.com/muster-fleet/muster/pkg/api"
-	"github.com/muster-fleet/muster/pkg/bus"
 	"github.com/muster-fleet/muster/services/coordinator/internal/core"
 )
 
@@ -74,7 +72,7 @@ func (l *leader) catchUp() {
 func (l *leader) hear(ctx context.Context, m store.Message) error {
 	switch noun, what, name, _ := api.SplitEventSubject(m.Subject); {
 	case noun == api.NounCustom:
-		if err := l.signal(ctx, m, l.live...); err != nil {
+		if err := l.signal(ctx, m, slices.Clone(l.live)...); err != nil {
 			return err
 		}
 	case what == api.WhatResult || what == api.WhatProgress || what == api.WhatRemember:
@@ -83,7 +81,7 @@ func (l *leader) hear(ctx context.Context, m store.Message) error {
 			break
 		}
 		run := l.runs[event.Data.Run]
-		if err := l.write(ctx, run, run.Hear(l.moment(), noun, event)); err != nil {
+		if err := l.guard(ctx, run, func() error { return l.write(ctx, run, run.Hear(l.moment(), noun, event)) }); err != nil {
 			return err
 		}
 	}
@@ -92,64 +90,4 @@ func (l *leader) hear(ctx context.Context, m store.Message) error {
 		return l.commit(ctx)
 	}
 	return nil
-}
-
-// signal offers a custom event to runs. One whose body is unreadable says neither yes nor no, and leaves a note.
-func (l *leader) signal(ctx context.Context, m store.Message, runs ...*liveRun) error {
-	_, event, name, _ := api.SplitEventSubject(m.Subject)
-	signal, unreadable := decodeSignal(m.Data)
-	now := l.moment()
-	for _, run := range runs {
-		var records []*core.Record
-		if unreadable == nil {
-			records = run.Signal(now, m.Sequence, event, name, signal)
-		} else {
-			records = run.Misheard(now, m.Sequence, event, name, unreadable)
-		}
-		if err := l.writeAll(ctx, run, records); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func decodeSignal(body []byte) (api.Signal, error) {
-	body = bytes.TrimPrefix(body, []byte("\uFEFF"))
-	var raw struct{ OK json.RawMessage }
-	if json.Unmarshal(body, &raw) == nil && string(raw.OK) == "null" { // as a script gives that had no answer
-		return api.Signal{}, errors.New("ok must be true or false")
-	}
-	return bus.Decode[api.Signal](body)
-}
-
-// signalMissed offers a new run the custom events that the loop heard while the run was being prepared.
-func (l *leader) signalMissed(ctx context.Context, run *liveRun) error {
-	heard := l.journal.Cursor.Events
-	if !run.TakesSignals() || run.Start().Events >= heard {
-		return nil
-	}
-	query := store.Query{Stream: api.StreamEvents, Subjects: "muster.event.custom.>", After: run.Start().Events}
-	return store.Read(ctx, l.JS, query, func(m store.Message) error {
-		if m.Sequence > heard {
-			return store.ErrEnough
-		}
-		return l.signal(ctx, m, run)
-	})
-}
-
-// lastEvent returns the sequence of the last event that was stored before a time or, given none, before now.
-func (l *leader) lastEvent(ctx context.Context, before time.Time) (uint64, error) {
-	events, err := l.JS.Stream(ctx, api.StreamEvents)
-	if err != nil {
-		return 0, fmt.Errorf("find the last event: %w", err)
-	}
-	last := events.CachedInfo().State.LastSeq
-	if before.IsZero() {
-		return last, nil
-	}
-	err = store.Read(ctx, l.JS, store.Query{Stream: api.StreamEvents, From: before}, func(m store.Message) error {
-		last = m.Sequence - 1
-		return store.ErrEnough
-	})
-	return last, err
 }

@@ -2,12 +2,10 @@ package leader
 
 import (
 	"context"
-	"errors"
-
-	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/muster-fleet/muster/internal/blob"
 	"github.com/muster-fleet/muster/pkg/api"
+	"github.com/muster-fleet/muster/services/coordinator/internal/journal"
 )
 
 // sealFiles encrypts the hashes of a request's files in place, and returns the name of the key.
@@ -45,12 +43,12 @@ func (l *leader) fileKey(ctx context.Context, id string) (blob.Key, error) {
 		return nil, err
 	case name == nil:
 		key := blob.NewKey()
-		return key, blobError(blob.Files.Put(ctx, l.JS, blob.FileName(id, blob.Name(key)), key))
+		return key, journal.RefuseIfFull(blob.Files.Put(ctx, l.JS, blob.FileName(id, blob.Name(key)), key))
 	case *name == "":
 		return nil, nil
 	}
 	key, err := blob.Files.Get(ctx, l.JS, blob.FileName(id, *name))
-	if errors.Is(err, jetstream.ErrObjectNotFound) || errors.Is(err, blob.ErrMisnamed) {
+	if blob.Unusable(err) {
 		return nil, api.Errorf(api.CodeConflict, "run %s exists, but its files are gone; choose another id", id)
 	}
 	return key, err

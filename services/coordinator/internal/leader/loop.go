@@ -3,6 +3,7 @@ package leader
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -89,55 +90,78 @@ func (l *leader) decide(ctx context.Context) error {
 		again = false
 		m := l.moment()
 		for _, run := range slices.Clone(l.live) {
-			made := 0
-			for ; made < turn; made++ {
-				rec := run.Next(m)
-				if rec == nil {
-					break
-				}
-				if err := l.write(ctx, run, rec); err != nil {
-					return err
-				}
-				if l.journal.Full() {
-					if err := l.commit(ctx); err != nil {
-						return err
-					}
-					m = l.moment()
-				}
+			run.held = run.held && l.isAwaited(run.ID())
+			if run.held {
+				continue
 			}
-			again, l.undecided = again || made > 0, l.undecided || made == turn
+			made := 0
+			if err := l.guard(ctx, run, func() (err error) {
+				made, err = l.takeTurn(ctx, run, &m)
+				return err
+			}); err != nil {
+				return err
+			}
+			// A run that was set aside has freed its targets too.
+			again, l.undecided = again || made > 0 || l.runs[run.ID()] == nil, l.undecided || made == turn
 		}
 	}
 	return nil
 }
 
+// takeTurn returns how many decisions the run has made. It brings m up to date after each commit.
+func (l *leader) takeTurn(ctx context.Context, run *liveRun, m *core.Moment) (made int, err error) {
+	for ; made < turn && l.runs[run.ID()] == run; made++ {
+		rec := run.Next(*m)
+		if rec == nil {
+			break
+		}
+		if err := l.write(ctx, run, rec); err != nil {
+			return made, err
+		}
+		if l.journal.Full() {
+			if err := l.commit(ctx); err != nil {
+				return made, err
+			}
+			*m = l.moment()
+		}
+	}
+	return made, nil
+}
+
 // write applies a decision, if there is one, and adds it to the next commit.
+// If the decision cannot be stored or applied, the run is set aside.
 func (l *leader) write(ctx context.Context, run *liveRun, rec *core.Record) error {
 	if rec == nil {
 		return nil
 	}
-	message, err := journal.Encode(ctx, l.JS, rec)
-	if err != nil {
-		return blobError(err)
+	entry, err := journal.Encode(ctx, l.JS, rec)
+	if isRefusal(err) {
+		return l.drop(ctx, run, fmt.Errorf("the run cannot be stored: %w", err))
 	}
-	order, err := run.Apply(*rec)
 	if err != nil {
 		return err
 	}
-	l.journal.Add(message, order)
-	if run.Finished() {
-		l.live = slices.DeleteFunc(l.live, func(other *liveRun) bool { return other == run })
-		delete(l.runs, rec.Run)
-		l.finished[rec.Run] = *rec
-		l.recent.Store(run.Run)
-		close(run.ended)
-		l.Log.Info().Str("run", rec.Run).Str("status", string(rec.Status)).Msg("run finished")
-	}
-	return nil
+	return l.apply(ctx, run, rec, entry)
+}
+
+func (l *leader) apply(ctx context.Context, run *liveRun, rec *core.Record, entry journal.Entry) error {
+	return l.guard(ctx, run, func() error {
+		order, err := run.Apply(*rec)
+		if err != nil {
+			return l.drop(ctx, run, err)
+		}
+		l.journal.Add(entry, order)
+		if run.Finished() {
+			l.retire(*rec)
+			l.recent.Store(run.Run)
+			l.Log.Info().Str("run", rec.Run).Str("status", string(rec.Status)).Msg("run finished")
+		}
+		return nil
+	})
 }
 
 // writeAll is write for decisions that need not share a commit.
-func (l *leader) writeAll(ctx context.Context, run *liveRun, records []*core.Record) error {
+func (l *leader) writeAll(ctx context.Context, run *liveRun, records ...*core.Record) error {
 	for _, rec := range records {
 		err := l.write(ctx, run, rec)
 		if err == nil && l.journal.Full() {
@@ -161,6 +185,9 @@ func (l *leader) flush(ctx context.Context) error {
 func (l *leader) commit(ctx context.Context) error {
 	if !l.Leads() {
 		return errors.New("the lease ran out before a commit")
+	}
+	if err := l.noteTime(); err != nil {
+		return err
 	}
 	l.moved = false
 	return l.journal.Commit(ctx)

@@ -26,6 +26,9 @@ const startingUp = 20 * time.Second
 func askService[Answer any](
 	ctx context.Context, l *leader, from origin, service, subject string, body any,
 ) (*Answer, error) {
+	if from.hurried() {
+		return nil, errMustWait
+	}
 	ctx, cancel := context.WithTimeout(ctx, task.SourcePatience)
 	defer cancel()
 	for began := time.Now(); ; {
@@ -65,7 +68,7 @@ func (l *leader) askSources(
 			if err != nil {
 				return err
 			}
-			return l.decodeLarge(ctx, *answer, &answers[i])
+			return l.decodeLarge(ctx, from, *answer, &answers[i])
 		})
 	}
 	err, groups := g.Wait(), map[string][]api.Found{}
@@ -77,8 +80,13 @@ func (l *leader) askSources(
 }
 
 // decodeLarge decodes JSON that may have gone through the object store.
-func (l *leader) decodeLarge(ctx context.Context, data json.RawMessage, into any) error {
+func (l *leader) decodeLarge(ctx context.Context, from origin, data json.RawMessage, into any) error {
+	ctx, cancel := from.readLimit(ctx)
+	defer cancel()
 	data, err := blob.Inline(ctx, l.JS, data)
+	if err != nil && !blob.Unusable(err) {
+		return err
+	}
 	if err == nil && len(data) > 0 {
 		err = json.Unmarshal(data, into)
 	}

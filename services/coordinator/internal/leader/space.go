@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/dustin/go-humanize"
-	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/services/coordinator/internal/core"
@@ -25,8 +24,6 @@ const (
 	sweepEvery = time.Minute
 	// blobGrace spares a plan that has been uploaded but not started yet.
 	blobGrace = time.Hour
-	// errStoreFailed is JetStream's code for a stream that is full.
-	errStoreFailed jetstream.ErrorCode = 10077
 )
 
 // committed returns how much of the log is used or reserved, and its size. A log without a limit has none.
@@ -47,15 +44,6 @@ func (l *leader) admit(room int64) error {
 			humanize.IBytes(uint64(room)), humanize.IBytes(uint64(max(free, 0))), humanize.IBytes(uint64(size)))
 	}
 	return nil
-}
-
-// blobError makes a refusal of a full object store.
-func blobError(err error) error {
-	if fault, ok := errors.AsType[*jetstream.APIError](err); ok && fault.ErrorCode == errStoreFailed {
-		return api.Errorf(api.CodeStoreFull, "the store is full: it has no room for this plan or its files. "+
-			"Give the coordinator a larger MUSTER_STORE_SIZE or a shorter MUSTER_RETAIN")
-	}
-	return err
 }
 
 func (l *leader) sweepRegularly(ctx context.Context) error {
@@ -83,7 +71,7 @@ func (l *leader) sweep(ctx context.Context) error {
 	if !l.Leads() {
 		return errors.New("the lease ran out before a sweep")
 	}
-	garbage := journal.Garbage{Tasks: l.swept, Commands: l.journal.Cursor.Commands + 1}
+	garbage := journal.Garbage{Tasks: l.swept, Commands: l.journal.Cursor.CommandsDone() + 1}
 	oldest, keepFiles, purgedFiles := time.Now(), map[string]bool{}, map[string]bool{}
 	l.swept = l.journal.Last()
 	for _, run := range l.live {
@@ -91,15 +79,19 @@ func (l *leader) sweep(ctx context.Context) error {
 		keepFiles[run.Start().Files] = true
 	}
 	for id, rec := range l.finished {
-		if l.Retain > 0 && l.Clock.Since(rec.Time) > l.Retain {
+		// A run is kept for as long as its newest retry, so that its id goes on leading there.
+		if last, ended := l.finished[l.newest(id)]; ended && l.Retain > 0 && l.Clock.Since(last.Time) > l.Retain {
 			garbage.Runs = append(garbage.Runs, id)
 			purgedFiles[rec.Files] = true
-			delete(l.finished, id)
-			l.recent.Store(nil)
 		} else {
 			oldest = core.Earliest(oldest, rec.Summary.Started)
 			keepFiles[rec.Files] = true
 		}
+	}
+	for _, id := range garbage.Runs {
+		delete(l.finished, id)
+		delete(l.retriedBy, id)
+		l.recent.Store(nil)
 	}
 	// A run stores its blobs, or renews them, as it begins.
 	garbage.Blobs = oldest.Add(-blobGrace)

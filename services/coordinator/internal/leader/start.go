@@ -6,6 +6,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 
 	"github.com/google/uuid"
 	"github.com/nats-io/nats.go/jetstream"
@@ -50,7 +51,7 @@ func (l *leader) startOrJoin(ctx context.Context, request api.StartRequest, from
 		return nil, err
 	}
 	var attached api.Attachments
-	if err := l.decodeLarge(ctx, request.Attachments, &attached); err != nil {
+	if err := l.decodeLarge(ctx, from, request.Attachments, &attached); err != nil {
 		return nil, err
 	}
 	start := &core.Start{Check: request.Check, Simulated: l.Simulated}
@@ -89,9 +90,21 @@ func (l *leader) startOrJoin(ctx context.Context, request api.StartRequest, from
 	}
 	started, err := l.begin(ctx, id, start, from)
 	if err == nil {
-		started.Warnings = append(started.Warnings, warnings...)
+		started.Warnings = append(started.Warnings, firstWarnings(warnings)...)
 	}
 	return started, err
+}
+
+// firstWarnings keeps the answer for a run that has started within a message.
+func firstWarnings(all []string) (first []string) {
+	const most, longest = 100, 1 << 10
+	for _, warning := range all[:min(len(all), most)] {
+		first = append(first, api.Clip(warning, longest))
+	}
+	if len(all) > most {
+		first = append(first, fmt.Sprintf("and %d more warnings", len(all)-most))
+	}
+	return first
 }
 
 // parse refuses a plan that names a file which did not come with it.
@@ -133,12 +146,15 @@ func (l *leader) planText(ctx context.Context, request api.StartRequest, from or
 		}
 		return request.Plan, nil, nil
 	case stored && !inline && !request.Model:
+		ctx, cancel := from.readLimit(ctx)
+		defer cancel()
 		text, err := blob.Large.Get(ctx, l.JS, request.PlanRef)
 		if errors.Is(err, jetstream.ErrObjectNotFound) {
 			err = api.Errorf(api.CodeNotFound, "%s has no object named %.80q", api.BucketBlobs, request.PlanRef)
 		}
 		if errors.Is(err, blob.ErrMisnamed) {
-			err = api.Errorf(api.CodeBadRequest, "plan_ref: %v", blob.ErrMisnamed)
+			err = api.Errorf(api.CodeBadRequest, "plan_ref %.80q: %v. A plan's own text goes under plan",
+				request.PlanRef, blob.ErrMisnamed)
 		}
 		return text, nil, err
 	case request.Model && !inline && !stored:
@@ -158,15 +174,15 @@ func digest(parts ...any) string {
 
 // join returns the answer for a run that exists and was asked for in the very same way, or nil if the id is free.
 func (l *leader) join(id, digest string) (*api.Started, error) {
-	finished := l.finished[id]
+	finished, exists := l.finished[id]
 	known := finished.Digest
 	if live := l.runs[id]; live != nil {
-		known = live.Start().Digest
+		known, exists = live.Start().Digest, true
 	}
 	switch {
-	case known == "" && l.Leads == nil:
+	case !exists && l.Leads == nil:
 		return nil, api.Errorf(api.CodeNotFound, "there is no run %s to join, and this store is open only for reading", id)
-	case known == "":
+	case !exists:
 		return nil, nil
 	case known != digest:
 		return nil, api.Errorf(api.CodeConflict, "run %s exists with another plan, limit or check; choose another id", id)
@@ -184,7 +200,7 @@ func (l *leader) begin(ctx context.Context, id string, start *core.Start, from o
 	if err := checkID(id); err != nil {
 		return nil, err
 	}
-	if start.Events, err = l.lastEvent(ctx, from.stored); err != nil {
+	if start.Events, err = journal.LastBefore(ctx, l.JS, api.StreamEvents, from.stored); err != nil {
 		return nil, err
 	}
 	start.UID = uuid.NewString()
@@ -197,6 +213,9 @@ func (l *leader) begin(ctx context.Context, id string, start *core.Start, from o
 		if joined, err := l.join(id, start.Digest); joined != nil || err != nil {
 			return joined, err
 		}
+		if joined, err := l.joinRetry(start); joined != nil || err != nil {
+			return joined, err
+		}
 		return nil, l.admit(run.Room() + journal.InlineRecord)
 	}
 	if joined, err := ask(ctx, l, vet); joined != nil || err != nil {
@@ -204,20 +223,25 @@ func (l *leader) begin(ctx context.Context, id string, start *core.Start, from o
 	}
 	for _, layer := range run.LargeParams() {
 		if _, err := blob.Put(ctx, l.JS, layer); err != nil {
-			return nil, blobError(err)
+			return nil, journal.RefuseIfFull(err)
 		}
 	}
-	message, err := journal.Encode(ctx, l.JS, &rec)
+	entry, err := journal.Encode(ctx, l.JS, &rec)
 	if err != nil {
-		return nil, blobError(err)
+		return nil, err
 	}
 	return ask(ctx, l, func() (*api.Started, error) {
 		if joined, err := vet(); joined != nil || err != nil {
 			return joined, err
 		}
 		l.take(from)
-		l.journal.Add(message, nil)
+		l.journal.Add(entry, nil)
 		l.Log.Info().Str("run", id).Msg("run started")
-		return &api.Started{Run: id}, l.signalMissed(ctx, l.adopt(run, l.journal.Last()))
+		if start.RetryOf != "" {
+			l.retriedBy[start.RetryOf] = id
+		}
+		live := l.adopt(run, l.journal.Last())
+		live.held = from.slow
+		return &api.Started{Run: id}, l.signalMissed(ctx, live)
 	})
 }

@@ -1,0 +1,87 @@
+package core
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/muster-fleet/muster/internal/task"
+	"github.com/muster-fleet/muster/pkg/api"
+)
+
+// setAlarm notes when a running work needs attention next.
+func (r *Run) setAlarm(w *work) {
+	switch {
+	case w.task == "":
+		r.delays.set(w)
+	case w.stage.hasWorker():
+		r.answers.set(w)
+	default:
+		r.signals.set(w)
+	}
+}
+
+// Extend returns the record that moves the run's deadlines past a time in which no coordinator led, or nil if there is
+// nothing to move. lastLed is by the previous leader's clock, so this also makes up for a clock that differs from it.
+func (r *Run) Extend(lastLed, now time.Time) *Record {
+	gap := now.Sub(lastLed)
+	if lastLed.IsZero() || gap.Abs() < time.Second || r.Alarm(Moment{}).IsZero() {
+		return nil
+	}
+	rec := r.record(api.KindExtended, now, nil)
+	rec.By, rec.Message = gap, "deadlines move by "+task.Span(gap.Round(time.Second))
+	return rec
+}
+
+func (r *Run) extend(by time.Duration) {
+	for _, s := range r.stages {
+		for _, w := range s.works {
+			if w.result.Status == api.Running {
+				r.postpone(w, by)
+			}
+		}
+	}
+}
+
+func (r *Run) postpone(w *work, by time.Duration) {
+	w.deadline, w.until = w.deadline.Add(by), w.until.Add(by)
+	if w.task == "" {
+		w.again = w.again.Add(by)
+	}
+	r.setAlarm(w)
+}
+
+// ring returns the decision that an alarm calls for, if one is due.
+func (r *Run) ring(m Moment) *Record {
+	if w := r.delays.due(m.Now); w != nil {
+		return r.try(w, m.Now, w.attempts+1, w.until)
+	}
+	if w := r.signals.due(m.Through); w != nil {
+		message := fmt.Sprintf("no %s after %s", w.signalSubject(), task.Span(w.limit()))
+		return r.conclude(w, m, w.deadline, api.Result{Status: api.Failed, Reason: api.ReasonTimeout, Message: message})
+	}
+	overdue := m.Through.Add(-m.Grace)
+	if w := r.answers.due(overdue); w != nil && !m.Since.After(overdue) {
+		message := fmt.Sprintf("%s did not report within %s of the deadline", w.stage.worker(), task.Span(m.Grace))
+		return r.conclude(w, m, m.Now, api.Result{Status: api.Failed, Reason: api.ReasonWorkerSilent, Message: message})
+	}
+	return nil
+}
+
+// Alarm returns when Next should be asked again, with Through as late, if nothing is heard before. Zero means never.
+func (r *Run) Alarm(m Moment) time.Time {
+	silence := r.answers.first().at
+	if !silence.IsZero() {
+		silence = silence.Add(max(m.Since.Sub(silence), 0) + m.Grace)
+	}
+	return Earliest(r.delays.first().at, r.signals.first().at, silence)
+}
+
+// Earliest returns the earliest of the times that are not zero.
+func Earliest(times ...time.Time) (first time.Time) {
+	for _, t := range times {
+		if first.IsZero() || (!t.IsZero() && t.Before(first)) {
+			first = t
+		}
+	}
+	return first
+}

@@ -1,0 +1,78 @@
+package leader
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+
+	"github.com/muster-fleet/muster/internal/store"
+	"github.com/muster-fleet/muster/pkg/api"
+	"github.com/muster-fleet/muster/pkg/bus"
+)
+
+// signal offers a custom event to runs. One whose body is unreadable says neither yes nor no, and leaves a note.
+func (l *leader) signal(ctx context.Context, m store.Message, runs ...*liveRun) error {
+	_, event, name, _ := api.SplitEventSubject(m.Subject)
+	signal, unreadable := decodeSignal(m.Data)
+	now := l.moment()
+	for _, run := range runs {
+		if err := l.guard(ctx, run, func() error {
+			if unreadable != nil {
+				return l.writeAll(ctx, run, run.Misheard(now, m.Sequence, event, name, unreadable)...)
+			}
+			return l.writeAll(ctx, run, run.Signal(now, m.Sequence, event, name, signal)...)
+		}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func decodeSignal(body []byte) (api.Signal, error) {
+	body = bytes.TrimPrefix(body, []byte("\uFEFF"))
+	var raw struct{ OK json.RawMessage }
+	if json.Unmarshal(body, &raw) == nil && string(raw.OK) == "null" { // as a script gives that had no answer
+		return api.Signal{}, errors.New("ok must be true or false")
+	}
+	return bus.Decode[api.Signal](body)
+}
+
+// signalMissed offers a new run the custom events that the loop heard while the run was being prepared.
+func (l *leader) signalMissed(ctx context.Context, run *liveRun) error {
+	return l.readHeard(ctx, run, run.Start().Events, func(m store.Message) error { return l.signal(ctx, m, run) })
+}
+
+// rereadSignals gives a replayed run the custom events that were heard but not recorded.
+func (l *leader) rereadSignals(ctx context.Context, run *liveRun) error {
+	after := run.RereadAfter()
+	if after == 0 {
+		return nil
+	}
+	now := l.moment()
+	return l.readHeard(ctx, run, after, func(m store.Message) error {
+		if signal, err := decodeSignal(m.Data); err == nil {
+			_, event, name, _ := api.SplitEventSubject(m.Subject)
+			run.Reread(now, m.Sequence, event, name, signal)
+		}
+		return nil
+	})
+}
+
+// readHeard reads the custom events that could concern a run, from after a sequence up to the cursor.
+func (l *leader) readHeard(ctx context.Context, run *liveRun, after uint64, handle func(store.Message) error) error {
+	heard := l.journal.Cursor.Events
+	if after >= heard {
+		return nil
+	}
+	query := store.Query{Stream: api.StreamEvents, Subjects: run.SignalFilter(), After: after}
+	if query.Subjects == "" {
+		return nil
+	}
+	return store.Read(ctx, l.JS, query, func(m store.Message) error {
+		if m.Sequence > heard {
+			return store.ErrEnough
+		}
+		return handle(m)
+	})
+}
