@@ -46,6 +46,7 @@ func askService[Answer any](
 		select {
 		case <-time.After(100 * time.Millisecond):
 		case <-ctx.Done():
+			return nil, ctx.Err()
 		}
 	}
 }
