@@ -214,3 +214,40 @@ func TestASmallerStoreSizeDeletesNothing(t *testing.T) {
 	r.lead()
 	assert.Equal(t, 600, r.report("job").Stages[0].Running)
 }
+
+func TestARunThatCannotBeStoredIsSetAside(t *testing.T) {
+	r := newRig(t)
+	// No worker may report so long a message. As JSON, it is too large for the run's last record.
+	r.publish("muster.run.huge.started", `{"v": 2, "kind": "started", "run": "huge", "start": {
+		"plan": {"targets": [{"name": "a"}], "stages": [{"name": "s", "action": "event.wait", "targets": [0]}]},
+		"kept": [{"stage": "s", "target": "a", "result": {"status": "failed", "message": "`+strings.Repeat("<", 200<<10)+`"}}]}}`)
+	r.lead()
+	r.work()
+	last := r.await("huge.finished")
+	assert.Equal(t, api.SetAside, last.Status)
+	assert.Contains(t, last.Message, "the run cannot be stored: its finished record has")
+	r.smallRunSucceeds()
+}
+
+func TestALogWithNoRoomLeftSaysSoAndGoesOnOnceItIsLarger(t *testing.T) {
+	r := newRig(t)
+	r.config.Store.LogSize = 1 << 20
+	require.NoError(t, store.Ensure(t.Context(), r.JS, r.config.Store))
+	stop := r.lead()
+	r.start("job", statePlan("a"))
+	stop()
+	for size := 256 << 10; size > 0; {
+		if _, err := r.JS.Publish(t.Context(), "muster.log.filler", make([]byte, size)); err != nil {
+			size /= 2
+		}
+	}
+	stop = r.lead()
+	_, err := r.Why(t.Context(), "job")
+	require.ErrorIs(t, err, code(api.CodeStoreFull))
+	require.ErrorContains(t, err, "larger MUSTER_STORE_SIZE")
+	stop()
+	r.config.Store.LogSize *= 2
+	r.lead()
+	r.work()
+	assert.Equal(t, api.Succeeded, r.verdict("job"))
+}

@@ -4,8 +4,10 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"testing"
 	"time"
+	"unsafe"
 
 	"github.com/jonboulle/clockwork"
 	"github.com/stretchr/testify/assert"
@@ -198,4 +200,29 @@ stages:
 			assert.Equal(t, 10*time.Minute, r.await("job.ended.apply.a").Time.Sub(resumed))
 		})
 	}
+}
+
+// steppedClock is the real clock after the system's time has been set: its monotonic reading goes on as before.
+type steppedClock struct {
+	clockwork.Clock
+	seconds atomic.Uint64
+}
+
+func (c *steppedClock) Now() time.Time {
+	now := time.Now()
+	*(*uint64)(unsafe.Pointer(&now)) += c.seconds.Load() << 30 // package time offers no way to make such a value
+	return now
+}
+
+func TestSettingTheCoordinatorsClockEndsNoWait(t *testing.T) {
+	r := newRig(t)
+	clock := &steppedClock{Clock: clockwork.NewRealClock()}
+	r.config.Clock = clock
+	r.lead()
+	r.start("job", eventPlan)
+	clock.seconds.Store(24 * 60 * 60)
+	r.publish("muster.event.custom.done.a", "")
+	assert.Contains(t, r.await("job.extended").Message, "deadlines move by 24h")
+	r.publish("muster.event.custom.done.b", "")
+	assert.Equal(t, api.Succeeded, r.verdict("job"))
 }

@@ -35,6 +35,9 @@ const (
 	errStoreFailed jetstream.ErrorCode = 10077
 )
 
+// ErrFull is the error of a commit that the log has no room for.
+var ErrFull = errors.New("the run log is full, so nothing runs; restart the coordinator with a larger MUSTER_STORE_SIZE")
+
 // Cursor says which inputs the log reflects. Each commit ends with it.
 type Cursor struct {
 	V        int    `json:"v"`
@@ -130,10 +133,14 @@ func Encode(ctx context.Context, js jetstream.JetStream, rec *core.Record) (Entr
 	return Entry{rec, &nats.Msg{Subject: rec.Subject(), Data: data}}, RefuseIfFull(err)
 }
 
-// RefuseIfFull turns the error of a stream that has reached its limit into a refusal.
-func RefuseIfFull(err error) error {
+func isFull(err error) bool {
 	fault, ok := errors.AsType[*jetstream.APIError](err)
-	if ok && fault.ErrorCode == errStoreFailed && strings.Contains(fault.Description, "maximum") {
+	return ok && fault.ErrorCode == errStoreFailed && strings.Contains(fault.Description, "maximum")
+}
+
+// RefuseIfFull turns the error of an object store that has reached its limit into a refusal.
+func RefuseIfFull(err error) error {
+	if isFull(err) {
 		return api.Errorf(api.CodeStoreFull, "the store is full: it has no room for this run's plan, files or records. "+
 			"Give the coordinator a larger MUSTER_STORE_SIZE or a shorter MUSTER_RETAIN")
 	}
@@ -184,7 +191,10 @@ func (j *Journal) Commit(ctx context.Context) error {
 	j.pending[0].Header = nats.Header{jetstream.ExpectedLastSeqHeader: {strconv.FormatUint(j.last, 10)}}
 	last, err := store.Append(ctx, j.js, j.pending)
 	if err != nil {
-		return fmt.Errorf("commit to the log: %v", RefuseIfFull(err)) //nolint:errorlint // it is no refusal: the term must end
+		if isFull(err) {
+			err = ErrFull
+		}
+		return fmt.Errorf("commit to the log: %w", err)
 	}
 	j.last, j.used = last, j.used+int64(j.bytes)
 	j.pending, j.bytes = nil, 0

@@ -30,7 +30,7 @@ func (j *Journal) Purge(ctx context.Context, garbage Garbage) error {
 	if err != nil {
 		return fmt.Errorf("purge: %w", err)
 	}
-	errs := []error{j.stream.Purge(ctx, jetstream.WithPurgeSubject(store.CursorSubject), jetstream.WithPurgeKeep(1))}
+	errs := []error{j.PurgeCursors(ctx)}
 	for _, id := range garbage.Runs {
 		// The mark goes first, since a mark without its records means that they were lost.
 		if err := marks.Purge(ctx, jetstream.WithPurgeSubject(markPrefix+id)); err != nil {
@@ -57,6 +57,11 @@ func (j *Journal) Purge(ctx context.Context, garbage Garbage) error {
 	}
 	j.measure(info)
 	return nil
+}
+
+// PurgeCursors deletes all but the last cursor.
+func (j *Journal) PurgeCursors(ctx context.Context) error {
+	return j.stream.Purge(ctx, jetstream.WithPurgeSubject(store.CursorSubject), jetstream.WithPurgeKeep(1))
 }
 
 func (j *Journal) purgeObjects(ctx context.Context, garbage Garbage) error {

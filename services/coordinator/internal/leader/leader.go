@@ -85,15 +85,22 @@ func Lead(ctx context.Context, cfg Config) error {
 		runs: map[string]*liveRun{}, retriedBy: map[string]string{}, waiting: map[uint64][]string{},
 	}
 	survey, err := l.open(ctx)
-	if err != nil {
-		return err
-	}
-	if len(l.journal.Damage()) > 0 {
+	if err == nil && len(l.journal.Damage()) > 0 {
 		return l.refuseUntilRepaired(ctx, survey)
 	}
-	if err := l.takeOver(ctx, survey); err != nil {
-		return err
+	if err == nil {
+		err = l.takeOver(ctx, survey)
 	}
+	if err == nil {
+		err = l.serveRuns(ctx)
+	}
+	if errors.Is(err, journal.ErrFull) {
+		return l.refuseWhileFull(ctx)
+	}
+	return err
+}
+
+func (l *leader) serveRuns(ctx context.Context) error {
 	cursor := l.journal.Cursor
 	cursor.Waiting = slices.Clone(cursor.Waiting)
 	g, ctx := errgroup.WithContext(ctx)

@@ -36,11 +36,16 @@ func (l *leader) noteTime() error {
 		return nil
 	}
 	now := l.Clock.Now()
-	if step := now.Round(0).Sub(l.led.Round(0)) - now.Sub(l.led); step.Abs() > maxClockStep {
+	if step := clockStep(l.led, now); step.Abs() > maxClockStep {
 		return fmt.Errorf("this machine's clock has jumped by %s", step.Round(time.Second))
 	}
 	l.led, l.journal.Cursor.Led = now, now.UTC()
 	return nil
+}
+
+// clockStep is how much further the wall clock has gone than the monotonic one. Round(0) drops the monotonic reading.
+func clockStep(from, to time.Time) time.Duration {
+	return to.Round(0).Sub(from.Round(0)) - to.Sub(from)
 }
 
 func (l *leader) beatRegularly(ctx context.Context) error {

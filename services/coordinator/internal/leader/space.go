@@ -9,6 +9,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/muster-fleet/muster/pkg/api"
+	"github.com/muster-fleet/muster/pkg/bus"
 	"github.com/muster-fleet/muster/services/coordinator/internal/core"
 	"github.com/muster-fleet/muster/services/coordinator/internal/journal"
 )
@@ -100,4 +101,20 @@ func (l *leader) sweep(ctx context.Context) error {
 		return !keepFiles[run] && (purgedFiles[run] || time.Since(stored) > blobGrace)
 	}
 	return l.journal.Purge(ctx, garbage)
+}
+
+// refuseWhileFull ends a term that could not commit. It frees what it safely can, and for a while tells everyone the cause.
+func (l *leader) refuseWhileFull(ctx context.Context) error {
+	if err := l.journal.PurgeCursors(ctx); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, beatEvery)
+	defer cancel()
+	handlers := l.handlers()
+	for subject := range handlers {
+		handlers[subject] = func(context.Context, []byte) (any, error) {
+			return nil, api.Errorf(api.CodeStoreFull, "%v", journal.ErrFull)
+		}
+	}
+	return errors.Join(journal.ErrFull, bus.Serve(ctx, l.JS.Conn(), Name, handlers))
 }
