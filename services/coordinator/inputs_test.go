@@ -215,7 +215,11 @@ func TestASmallRunSucceedsAfterAnyInput(t *testing.T) {
 	r.answer("a", worker.Working("applying"))
 	stop := r.lead()
 	r.work()
-	r.start("live", statePlan("a")[:len(statePlan("a"))-1]+", {name: wait, action: event.wait, targets: all, with: {event: done}}]")
+	r.start("live", `
+targets: {all: [a]}
+stages:
+  - {name: apply, action: salt.state, targets: all, with: {states: ntp}}
+  - {name: wait, action: event.wait, targets: all, with: {event: done}}`)
 	var try struct{ ID string }
 	require.NoError(t, json.Unmarshal(r.messages("muster.task.>")[0].Data, &try))
 

@@ -62,7 +62,7 @@ func TestRetriesFormOneLine(t *testing.T) {
 		assert.Equal(t, third, nothing.Run)
 		assert.NotZero(t, nothing.Ended)
 	}
-	assert.Equal(t, "second", r.askRetry(api.RetryRequest{Run: "first", ID: "second"}).Run, "a repeated request has its old answer")
+	assert.Equal(t, "second", r.askRetry(api.RetryRequest{Run: "first", ID: "second"}).Run, "asked before")
 	assert.Equal(t, 6, r.tried(), "a twice, b three times, c once")
 	assert.Len(t, r.messages("muster.run.*.started"), 3)
 

@@ -79,7 +79,8 @@ func (j *Journal) writeMarks(ctx context.Context, cursor json.RawMessage) error 
 // readMarks returns every run's mark. One that cannot be read is left out.
 func (j *Journal) readMarks(ctx context.Context) (map[string]mark, error) {
 	marks := map[string]mark{}
-	err := store.Read(ctx, j.js, store.Query{Stream: api.StreamMarks, Subjects: markPrefix + "*"}, func(m store.Message) error {
+	query := store.Query{Stream: api.StreamMarks, Subjects: markPrefix + "*"}
+	err := store.Read(ctx, j.js, query, func(m store.Message) error {
 		var read mark
 		if json.Unmarshal(m.Data, &read) == nil {
 			marks[strings.TrimPrefix(m.Subject, markPrefix)] = read

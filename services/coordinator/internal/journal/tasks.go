@@ -38,8 +38,10 @@ func (j *Journal) countTasks(ctx context.Context, runs map[string]*Replayed, mar
 	return counts, err
 }
 
-// findReopened asks the stream's leader about each open task of a finished run, since a purge may have overtaken the reader.
-func (j *Journal) findReopened(ctx context.Context, open map[string]string, live map[string]*Replayed) (ids []string, _ error) {
+// findReopened returns the finished runs that have an open task. It asks the stream's leader again for each such task,
+// because a purge may have overtaken the reader.
+func (j *Journal) findReopened(ctx context.Context, open map[string]string, live map[string]*Replayed) ([]string, error) {
+	var ids []string
 	for subject, id := range open {
 		if live[id] != nil || slices.Contains(ids, id) {
 			continue

@@ -22,7 +22,7 @@ const (
 
 func (l *leader) handlers() map[string]bus.Handler {
 	handlers := map[string]bus.Handler{
-		api.SubjectRunGet:      bus.JSON(func(ctx context.Context, r api.RunRequest) (any, error) { return l.report(ctx, r.Run) }),
+		api.SubjectRunGet:      bus.JSON(l.get),
 		api.SubjectRunList:     bus.JSON(l.list),
 		api.SubjectRunTargets:  bus.JSON(l.targets),
 		api.SubjectRunWhy:      bus.JSON(l.why),
@@ -115,6 +115,8 @@ func (l *leader) warn(ctx context.Context, started *api.Started, err error) (*ap
 	}
 	return started, nil
 }
+
+func (l *leader) get(ctx context.Context, request api.RunRequest) (any, error) { return l.report(ctx, request.Run) }
 
 func (l *leader) report(ctx context.Context, id string) (*api.Report, error) {
 	var needs []string

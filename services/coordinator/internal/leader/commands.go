@@ -61,10 +61,10 @@ func (l *leader) take(from origin) {
 }
 
 // readCommands takes each command once. Those that were waiting come before any decision, so that a cancel which was
-// published during an outage lets nothing more start. Then it calls caughtUp.
-func (l *leader) readCommands(ctx context.Context, cursor journal.Cursor, slow chan<- store.Message, caughtUp func()) error {
+// published during an outage lets nothing more start. Then it calls ready.
+func (l *leader) readCommands(ctx context.Context, cursor journal.Cursor, slow chan<- store.Message, ready func()) error {
 	query := store.Query{Stream: api.StreamCommands, After: cursor.CommandsDone(), CaughtUp: func() error {
-		defer caughtUp()
+		defer ready()
 		return l.tell(ctx, func() error {
 			gone := func(sequence uint64) bool { return l.waiting[sequence] == nil }
 			l.journal.Cursor.Waiting, l.deciding = slices.DeleteFunc(l.journal.Cursor.Waiting, gone), true
