@@ -18,10 +18,11 @@ import (
 // asMuster is the first argument with which the test executable behaves as muster does.
 const asMuster = "as-muster"
 
-func init() {
+func TestMain(m *testing.M) {
 	if len(os.Args) > 1 && os.Args[1] == asMuster {
 		os.Exit(cli.Main(os.Args[2:]))
 	}
+	m.Run()
 }
 
 // process returns muster as a process of its own.

@@ -56,7 +56,11 @@ func (a *app) retryCommand() *cobra.Command {
 		case !a.isOwnStore(s, id):
 			return a.retryOnServer(ctx, s, r)
 		case !report.Status.Final():
-			return a.retryWithin(ctx, s, r, report)
+			started, err := a.retryWithin(ctx, s, r, report)
+			if err != nil {
+				return err
+			}
+			return a.followRetry(ctx, s, r, started)
 		case r.ID == id:
 			return errors.New("the new run needs an id of its own")
 		}
@@ -92,24 +96,20 @@ func (a *app) retryOnServer(ctx context.Context, s *session, r retry) error {
 }
 
 // retryWithin retries an embedded run that has not ended.
-func (a *app) retryWithin(ctx context.Context, s *session, r retry, report *api.Report) error {
+func (a *app) retryWithin(ctx context.Context, s *session, r retry, report *api.Report) (*api.Started, error) {
 	if r.detach && s.idle {
-		return errDetachEmbedded
+		return nil, errDetachEmbedded
 	}
 	if err := a.refuseBesideUp(ctx, report, report.Stages); err != nil {
-		return err
+		return nil, err
 	}
 	if s.idle {
 		if err := a.drive(ctx, s, report.Services, nil); err != nil {
-			return err
+			return nil, err
 		}
 	}
-	r.ID = r.Run // which refuses a new run in this store, should the run end this very moment
-	started, err := s.Retry(ctx, r.RetryRequest)
-	if err != nil {
-		return err
-	}
-	return a.followRetry(ctx, s, r, started)
+	r.Run, r.ID = report.Run, report.Run // which refuses a new run in this store, should the run end this very moment
+	return s.Retry(ctx, r.RetryRequest)
 }
 
 // errLookAgain means that another process has changed the line, or is about to let go of its newest run.
@@ -179,27 +179,39 @@ func (a *app) joinOrExtend(
 	if err != nil {
 		return nil, err
 	}
-	request := r.RetryRequest
+	// same is answered, and starts nothing, only if this run was started with the same --limit and --from.
+	same := api.RetryRequest{Run: report.RetryOf, ID: id, Limit: r.Limit, From: r.From}
 	// A retry that was under way when the command was given is joined, however soon it ends.
-	wasUnderWay := !report.Status.Final() || (report.Finished.After(r.given) && report.Finished.Before(time.Now()))
+	joins := id != named.Run &&
+		(!report.Status.Final() || (report.Finished.After(r.given) && report.Finished.Before(time.Now())))
+	if joins && r.Limit+r.From != "" {
+		if _, err = s.Retry(ctx, same); s.ownerLeft(err) {
+			return nil, err
+		}
+		joins = err == nil
+	}
 	switch {
 	case id == r.ID:
-		request.Run = report.RetryOf
-		started, err := s.Retry(ctx, request)
+		started, err := s.Retry(ctx, same)
 		if err != nil {
 			return nil, err
 		}
 		return started, a.wakeUnlessDetached(ctx, s, id, r.detach)
-	case id != named.Run && wasUnderWay:
+	case joins:
 		return &api.Started{Run: id, Joined: true}, a.wakeUnlessDetached(ctx, s, id, r.detach)
+	case !report.Status.Final():
+		return a.retryWithin(ctx, s, r, report)
 	case s.lock == nil:
 		return nil, cmp.Or(s.awaitOwner(ctx), errLookAgain)
 	}
 	if lines, _ := local.ReadLines(a.settings.Data, named.Started); !slices.Equal(lines.After(named), retries) {
 		return nil, errLookAgain
 	}
+	request := r.RetryRequest
+	if id != named.Run { // the coordinator goes on from there to this run, and knows that the user named an earlier one
+		request.Run = cmp.Or(report.RetryOf, id)
+	}
 	// A coordinator that only reads answers as a leader would, except that it finds no run where a leader would start one.
-	request.Run = id
 	if started, err := s.Retry(ctx, request); !errors.Is(err, errNotFound) {
 		return started, err
 	}
@@ -268,23 +280,25 @@ func (a *app) startInCopy(ctx context.Context, s *session, from *local.Lock, req
 
 // followRetry says what has become of a retry, if that is not simply what was asked, and goes on with the run.
 func (a *app) followRetry(ctx context.Context, s *session, r retry, started *api.Started) error {
+	report, err := s.Get(ctx, started.Run) // without it less is said, and following the run meets the error again
 	switch ended := !started.Ended.IsZero(); {
-	case started.Joined && started.Run == r.ID:
+	case started.Joined && started.Run == r.ID && r.ID != r.Run:
 		return a.proceed(ctx, s, started, r.detach)
+	case ended && err == nil && report.Status != api.Succeeded:
+		started.Ended = time.Time{}
+		a.screen.Say("Run %s has just been retried, by run %s.", r.Run, started.Run)
 	case ended && started.Run == r.Run:
 		s.notice = fmt.Sprintf("Nothing to retry: run %s succeeded %s.", r.Run, humanize.Time(started.Ended))
 	case ended:
 		s.notice = fmt.Sprintf("Nothing to retry: run %s was retried, and run %s succeeded %s.",
 			r.Run, started.Run, humanize.Time(started.Ended))
-	case started.Joined && r.Limit+r.From != "":
-		a.screen.Say("Run %s is being retried already, by run %s. Joining that run; --limit and --from are not applied.",
-			r.Run, started.Run)
 	case started.Joined:
 		a.screen.Say("Run %s is being retried already, by run %s. Joining that run.", r.Run, started.Run)
-	case started.Run != r.Run:
-		if report, err := s.Get(ctx, started.Run); err == nil && report.RetryOf != r.Run {
-			a.screen.Say("Run %s was retried before. Going on from its newest retry, run %s.", r.Run, report.RetryOf)
-		}
+	case started.Run == r.Run:
+	case started.Run != r.ID:
+		a.screen.Say("Run %s is being retried already. The targets get another go in that retry, run %s.", r.Run, started.Run)
+	case err == nil && report.RetryOf != r.Run:
+		a.screen.Say("Run %s was retried before. Going on from its newest retry, run %s.", r.Run, report.RetryOf)
 	}
 	return a.followOrDetach(ctx, s, started, r.detach)
 }

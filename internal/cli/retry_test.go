@@ -86,9 +86,11 @@ func TestARetryThatIsUnderWayIsJoinedAndOneThatWasInterruptedIsResumed(t *testin
 	second.exits(130)
 	assert.Contains(t, u.exits(0, "why", "first").out.String(), "muster resume second")
 
+	joined := u.begin("retry", "first", "--json").says("by run second. Joining").says("2 targets")
+	u.exits(0, "retry", "first", "--limit", "a", "--from", "door", "--detach").says("another go in that retry, run second")
+	joined.says("retry: 1 result")
 	b.open.Store(true)
-	joined := u.exits(0, "retry", "first", "--limit", "b", "--json").says("--limit and --from are not applied")
-	assert.Equal(t, "second", decode[api.Report](joined).Run)
+	assert.Equal(t, "second", decode[api.Report](joined.exits(0)).Run)
 }
 
 func TestALineOutlastsTheDeletionOfAnyOfItsRuns(t *testing.T) {

@@ -154,8 +154,8 @@ func (a *app) inNewStore(ctx context.Context, c *checked) error {
 	defer s.close()
 	made := s.lock != nil && !store.Exists()
 	if made {
-		if err = store.SetLine(local.Line{}); err == nil {
-			err = s.lock.Init(a.settings.Model, nil)
+		if err = s.lock.Init(a.settings.Model, nil); err == nil {
+			err = store.SetLine(local.Line{})
 		}
 	}
 	if err == nil && s.lock != nil {

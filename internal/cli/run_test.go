@@ -98,7 +98,7 @@ func TestRetryAfterTheEndKeepsWhatSucceeded(t *testing.T) {
 	assert.Equal(t, "second", third.RetryOf)
 	assert.Equal(t, first.Stages[0].Targets[0], third.Stages[0].Targets[0])
 
-	u.exits(2, "retry", "third", "--id", "fourth").says("nothing to retry")
+	assert.Contains(t, u.exits(0, "retry", "third", "--id", "fourth").out.String(), "Nothing to retry")
 	assert.NoDirExists(t, filepath.Join(u.env["MUSTER_DATA"], "runs", "fourth"))
 	assert.Len(t, decode[api.RunList](u.exits(0, "runs", "--json")).Runs, 3)
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/google/renameio/v2"
 )
 
-// A store is made as a draft, whose note is in draft.json. No other process opens a draft. Renaming that file to
+// A retry's store is made as a draft, whose note is in draft.json. No other process opens a draft. Renaming that file to
 // store.json makes the store exist, so a process that is killed leaves either a whole store or a draft to be deleted.
 const (
 	draftFile = "draft.json"
@@ -29,24 +29,38 @@ func (l *Lock) Init(model string, from *Lock) (err error) {
 	if model != "" {
 		model, err = filepath.Abs(model)
 	}
-	streams := l.path("jetstream")
-	if err == nil && (from != nil || l.isDraft()) {
-		err = os.RemoveAll(streams)
+	if err == nil && l.isDraft() {
+		err = l.clear()
+	}
+	name, streams := noteFile, l.path("jetstream")
+	if from != nil {
+		name = draftFile
 	}
 	if err == nil {
 		note, _ := json.Marshal(Note{V: noteVersion, Secret: rand.Text(), Model: model})
-		err = renameio.WriteFile(l.path(draftFile), note, 0o600)
+		err = renameio.WriteFile(l.path(name), note, 0o600)
 	}
 	if err == nil && from != nil {
-		err = errors.Join(os.CopyFS(streams, os.DirFS(from.path("jetstream"))), syncTree(streams))
+		err = errors.Join(os.RemoveAll(streams), os.CopyFS(streams, os.DirFS(from.path("jetstream"))), syncTree(streams))
 	}
-	switch {
-	case err != nil:
+	if err != nil {
 		return fmt.Errorf("make a store: %w", err)
-	case from != nil:
-		return nil
 	}
-	return l.Keep()
+	return nil
+}
+
+// clear deletes what a draft holds, and last its note.
+func (l *Lock) clear() error {
+	entries, err := os.ReadDir(string(l.Store))
+	for _, entry := range entries {
+		if name := entry.Name(); name != "lock" && name != draftFile {
+			err = errors.Join(err, os.RemoveAll(l.path(name)))
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return os.Remove(l.path(draftFile))
 }
 
 // Keep makes a store of a draft.

@@ -161,7 +161,12 @@ func TestALiveRehearsalIsFollowedByKeyboardThroughARestart(t *testing.T) {
 func up(t testing.TB, sh *musterlab.Shell, args ...string) (*labtest.Process, string) {
 	process := sh.Start("muster", append([]string{"up"}, args...)...)
 	process.Await(t, "In another terminal")
-	return process, strings.Split(sh.Run("muster", "env").Out, "'")[1]
+	return process, exported(sh)
+}
+
+// exported returns the URL that `muster env` prints.
+func exported(sh *musterlab.Shell, args ...string) string {
+	return strings.Split(sh.Run("muster", append([]string{"env"}, args...)...).Out, "'")[1]
 }
 
 func pageOf(t testing.TB, process *labtest.Process) string {
