@@ -1,6 +1,7 @@
 package view
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -58,6 +59,7 @@ func (p *Progress) Record(rec api.Record) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	rec = safe(rec)
+	rec.Result = cmp.Or(rec.Result, &api.Result{}) // a record that gets its run set aside may lack it
 	p.latest = rec.Time
 	work := [2]string{rec.Stage, rec.Target}
 	if rec.Kind != api.KindSignal && rec.Kind != api.KindRecalled && rec.Kind != api.KindRemembered {

@@ -74,6 +74,7 @@ func TestNoFieldBringsAControlCharacterIntoAView(t *testing.T) {
 					record := poisoned[api.Record](status)
 					record.Kind = kind
 					progress.Record(record)
+					progress.Record(api.Record{Kind: kind})
 				}
 				progress.verbose, progress.logged = false, time.Time{}
 				progress.Counts(report)
