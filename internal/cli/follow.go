@@ -74,8 +74,17 @@ func (a *app) sayHowToGoOn(s *session, id string) {
 
 // track returns the whole report once the run has ended, or at once if nothing drives it.
 func (a *app) track(ctx context.Context, s *session, id string) (*api.Report, error) {
-	ctx, stop := s.whileServing(ctx)
-	defer stop()
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	if host := s.host; host != nil {
+		go func() {
+			select {
+			case err := <-host.Failed:
+				stop(err)
+			case <-ctx.Done():
+			}
+		}()
+	}
 	report, err := s.Get(ctx, id)
 	if err == nil && !report.Status.Final() && !s.idle {
 		err = a.showProgress(ctx, s, report)

@@ -84,7 +84,7 @@ func TestAStoreThatCannotBeOpenedHidesNoOtherRun(t *testing.T) {
 	for _, id := range []string{"whole", "bad-note", "bad-streams", "newer"} {
 		u.exits(0, "run", plan, "--id", id)
 	}
-	require.NoError(t, os.WriteFile(filepath.Join(u.store("bad-note"), "store.json"), []byte("{"), 0o600))
+	require.NoError(t, os.WriteFile(filepath.Join(u.store("bad-note"), "store.json"), []byte(`{"v": 99}`), 0o600))
 	streams := filepath.Join(u.store("bad-streams"), "jetstream")
 	require.NoError(t, os.RemoveAll(streams))
 	require.NoError(t, os.WriteFile(streams, nil, 0o600))

@@ -129,7 +129,7 @@ func TestOfAForkInOldStoresTheNewestBranchGoesOn(t *testing.T) {
 	note := filepath.Join(u.store("younger"), "store.json")
 	text, err := os.ReadFile(note)
 	require.NoError(t, err)
-	require.NoError(t, os.WriteFile(note, nil, 0o600))
+	require.NoError(t, os.WriteFile(note, []byte(`{"v": 99}`), 0o600))
 	u.exits(2, "retry", "first").says("cannot tell whether run younger is a retry")
 	require.NoError(t, os.WriteFile(note, text, 0o600))
 

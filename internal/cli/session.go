@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -94,42 +93,13 @@ func (a *app) read(ctx context.Context, store local.Store) (*session, error) {
 		err = api.Errorf(api.CodeNotFound, "%s has just been deleted", store)
 	default:
 		s.idle = true
-		if err = a.host(ctx, s, "", nil); err == nil {
-			err = s.awaitCoordinator(ctx)
-		}
+		err = a.host(ctx, s, "", nil)
 	}
 	if err != nil {
 		s.close()
 		return nil, err
 	}
 	return s, nil
-}
-
-// whileServing returns a context that ends, with the cause, when a service in this process fails.
-func (s *session) whileServing(ctx context.Context) (context.Context, func()) {
-	ctx, stop := context.WithCancelCause(ctx)
-	var watching sync.WaitGroup
-	if host := s.host; host != nil {
-		watching.Go(func() {
-			select {
-			case err := <-host.Failed:
-				stop(err)
-			case <-ctx.Done():
-			}
-		})
-	}
-	return ctx, func() {
-		stop(nil)
-		watching.Wait()
-	}
-}
-
-// awaitCoordinator returns once this process's coordinator answers, or has found that it cannot read the store.
-func (s *session) awaitCoordinator(ctx context.Context) error {
-	ctx, stop := s.whileServing(ctx)
-	defer stop()
-	_, _ = s.Get(ctx, "") // a refusal is an answer too
-	return context.Cause(ctx)
 }
 
 // awaitOwner returns when the process that has the store open has let go of it.
@@ -194,12 +164,7 @@ func (a *app) lead(ctx context.Context, s *session, first func() error) error {
 			return err
 		}
 	}
-	leader := local.Coordinator(coordinator.Config{Store: a.settings.Store, Grace: a.settings.Grace})
-	if err := s.host.Serve(ctx, leader); err != nil {
-		return err
-	}
-	_, err := s.Runs(ctx)
-	return err
+	return s.host.Serve(ctx, local.Coordinator(coordinator.Config{Store: a.settings.Store, Grace: a.settings.Grace}))
 }
 
 // services returns the named services. The model is the one that the store's run began with, unless another is set.
