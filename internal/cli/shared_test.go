@@ -24,9 +24,14 @@ func (c *command) stop(code int) {
 	c.exits(code)
 }
 
+// loseHypervisors points libvirt at sockets that do not exist.
+func (u *user) loseHypervisors() {
+	u.env["MUSTER_LIBVIRT_URI"] = "qemu:///system?socket=" + filepath.Join(u.t.TempDir(), "{host}")
+}
+
 // heldPlan has a change that never ends, since its hypervisor is not there.
 func (u *user) heldPlan() string {
-	u.env["MUSTER_LIBVIRT_URI"] = "qemu:///system?socket=" + filepath.Join(u.t.TempDir(), "{host}")
+	u.loseHypervisors()
 	return u.file(`
 targets: {guests: [{name: vm1, parent: kvm01}]}
 stages: [{name: vms, action: vm.present, targets: guests, with: {memory: 1GiB}, timeout: 1h}]`)
@@ -84,7 +89,12 @@ func TestAnEmbeddedRunChangesNothingBesideUp(t *testing.T) {
 	t.Parallel()
 	const refusal = "would not take turns with the runs of the `muster up`"
 	u := newUser(t)
-	plan := u.heldPlan()
+	u.loseHypervisors()
+	plan := u.file(`
+targets: {guests: [{name: vm1, parent: kvm01}]}
+stages:
+  - {name: told, action: event.wait, targets: guests, with: {event: go}}
+  - {name: vms, action: vm.present, targets: guests, with: {memory: 1GiB}}`)
 	run := u.begin("run", plan, "--id", "own").says("1 target")
 	u.exits(3, "run", u.doorPlan(newDoor(t, false), "100ms"))
 	up := u.up()
