@@ -51,9 +51,8 @@ func TestARunThatWasSetAsideFailsEverywhereWithNoAdviceToRetry(t *testing.T) {
 		texts = append(texts, string(text))
 	}
 	for _, text := range texts {
-		t.Log(text)
 		assert.Contains(t, text, "set_aside")
-		assert.NotContains(t, text, "muster retry")
+		assert.NotRegexp(t, "muster retry|repeats its verdict", text)
 	}
 	assert.Contains(t, texts[len(texts)-1], "<failure")
 	u.exits(2, "retry", "job").says("cannot be retried")

@@ -166,7 +166,10 @@ func (a *app) notice(s *session, id string, ended time.Time) string {
 // print shows a report. It first lets go of an embedded store, which a slow reader of the output would keep locked.
 func (a *app) print(ctx context.Context, s *session, report *api.Report) error {
 	report.Interrupted, report.Repeated = s.idle && !report.Status.Final(), a.repeats
-	notice := a.notice(s, report.Run, report.Finished)
+	var notice string
+	if report.Status != api.SetAside { // which has no verdict to repeat
+		notice = a.notice(s, report.Run, report.Finished)
+	}
 	if s.idle && report.Status.Final() && a.isOwnStore(s, report.Run) {
 		a.retriesOf(ctx, s, report)
 	}

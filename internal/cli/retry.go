@@ -182,7 +182,7 @@ func (a *app) joinOrExtend(
 	// same is answered, and starts nothing, only if this run was started with the same --limit and --from.
 	same := api.RetryRequest{Run: report.RetryOf, ID: id, Limit: r.Limit, From: r.From}
 	// A retry that was under way when the command was given is joined, however soon it ends.
-	joins := id != named.Run &&
+	joins := id != named.Run && report.Status != api.SetAside &&
 		(!report.Status.Final() || (report.Finished.After(r.given) && report.Finished.Before(time.Now())))
 	if joins && r.Limit+r.From != "" {
 		if _, err = s.Retry(ctx, same); s.ownerLeft(err) {
