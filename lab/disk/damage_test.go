@@ -1,0 +1,208 @@
+package disk_test
+
+import (
+	"encoding/json"
+	"errors"
+	"flag"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/muster-fleet/muster/internal/maas"
+	"github.com/muster-fleet/muster/internal/sim/maassim"
+	"github.com/muster-fleet/muster/pkg/api"
+	"github.com/muster-fleet/muster/pkg/client"
+)
+
+var (
+	corruptions = flag.Int("corruptions", 6, "how many corrupted copies of the killed store to restart")
+	firstSeed   = flag.Uint64("seed", 1, "the seed of the first corruption")
+)
+
+// run is one of the killed server's runs. Each has a machine of the same name.
+type run struct {
+	verdict api.Status
+	// before and killed are the machine's status before the run, and when the server is started again.
+	before, killed maas.Status
+	// left is what an undisturbed restart asks of MAAS.
+	left maassim.Writes
+}
+
+var deployOnce = maassim.Writes{Deployed: 1}
+
+var runs = map[string]run{
+	"done":      {verdict: api.Succeeded, before: maas.Deployed, killed: maas.Deployed},
+	"failed":    {verdict: api.Failed, before: maas.Ready, killed: maas.FailedDeployment},
+	"cancelled": {verdict: api.Cancelled, before: maas.Ready, killed: maas.Ready},
+	// It has released and deployed its machine, and would do both again if it lost its records.
+	"halfway": {verdict: api.Succeeded, before: maas.Deployed, killed: maas.Deployed},
+	// Its deployment is under way at the kill.
+	"flying": {verdict: api.Succeeded, before: maas.Ready, killed: maas.Deploying},
+	// These need an uploaded file, and parameters from the object store.
+	"file":  {verdict: api.Succeeded, before: maas.Ready, killed: maas.Ready, left: deployOnce},
+	"large": {verdict: api.Succeeded, before: maas.Ready, killed: maas.Ready, left: deployOnce},
+	// The commands that start these, and the one that cancels the second, are still queued.
+	"queued":    {verdict: api.Succeeded, before: maas.Ready, killed: maas.Ready, left: deployOnce},
+	"withdrawn": {verdict: api.Cancelled, before: maas.Ready, killed: maas.Ready},
+}
+
+const (
+	release = `{name: release, action: maas.release, targets: all}`
+	deploy  = `{name: deploy, action: maas.deploy, targets: all}`
+	gate    = `{name: gate, action: event.wait, targets: all, with: {event: go}}`
+)
+
+func plan(machine string, stages ...string) string {
+	return fmt.Sprintf("targets: {all: [%s]}\nstages: [%s]", machine, strings.Join(stages, ", "))
+}
+
+func deployWith(userData string) string {
+	return `{name: deploy, action: maas.deploy, targets: all, with: {user_data: ` + userData + `}}`
+}
+
+// killedStore returns the data directory of a `muster up` that was killed. It had been stopped once before, so that
+// NATS has written its indexes.
+func killedStore(t *testing.T) string {
+	machines := map[string]maas.Status{}
+	for id, r := range runs {
+		machines[id] = r.before
+	}
+	s := newSite(t, t.TempDir(), machines)
+	s.region.Inject("failed", maassim.FailDeployment, maassim.Always)
+	s.region.Inject("flying", maassim.HangDeploying, maassim.Always)
+	require.True(t, s.up())
+	s.start("done", plan("done", release, deploy))
+	s.start("failed", plan("failed", deploy))
+	s.start("cancelled", plan("cancelled", gate, deploy))
+	require.Equal(t, []api.Status{api.Succeeded, api.Failed}, []api.Status{s.verdict("done"), s.verdict("failed")})
+	s.stop()
+
+	require.True(t, s.up())
+	userData := s.sh.File("#cloud-config\n")
+	s.start("halfway", plan("halfway", release, deploy, gate))
+	s.start("file", plan("file", gate, deployWith("{file: "+userData+"}")))
+	s.start("large", plan("large", gate, deployWith(strings.Repeat("x", 300<<10))))
+	s.publish(api.CommandCancel, api.RunRequest{Run: "cancelled"})
+	require.Equal(t, api.Cancelled, s.verdict("cancelled"))
+	s.start("flying", plan("flying", deploy))
+	s.await("halfway reaches its gate, and flying deploys", func() bool {
+		report, err := s.Get(t.Context(), "halfway")
+		return err == nil && report.Stages[2].Running == 1 && s.region.Counts("flying").Deployed == 1
+	})
+
+	s.region.SetDelay(time.Hour) // so that a start waits for its source
+	for _, id := range []string{"queued", "withdrawn"} {
+		text := fmt.Sprintf("targets: {all: [%s], asked: {maas: {}}}\nstages: [%s, %s]", id, deploy,
+			`{name: none, action: port.wait, targets: asked, with: {host: 127.0.0.1, port: 1, state: stopped}}`)
+		s.publish(api.CommandStart, api.StartRequest{ID: id, Plan: client.Plan([]byte(text))})
+	}
+	s.publish(api.CommandCancel, api.RunRequest{Run: "withdrawn"})
+	s.await("the checkpoint has the commands", func() bool {
+		return strings.Contains(string(s.read(filepath.Join(s.data, "server/checkpoint.json"))), `"MUSTER_COMMANDS":4`)
+	})
+	s.server.Kill()
+	return s.data
+}
+
+// restarted is what became of one corruption.
+type restarted struct {
+	refused bool
+	// without lists the runs that were set aside, or whose queued start was dropped.
+	without []string
+}
+
+// restart starts `muster up` on a copy of the store that damage has changed, repairs it if it must, and checks all runs.
+func restart(t *testing.T, killed string, damage func(store string)) (result restarted) {
+	machines := map[string]maas.Status{"fresh": maas.Ready}
+	for id, r := range runs {
+		machines[id] = r.killed
+	}
+	s := newSite(t, t.TempDir(), machines)
+	require.NoError(t, os.CopyFS(s.data, os.DirFS(killed)))
+	damage(filepath.Join(s.data, "server"))
+
+	var repaired api.Repaired
+	if result.refused = !s.up(); result.refused {
+		repaired = s.repair()
+		require.True(t, s.up())
+	}
+	s.start("fresh", plan("fresh", deploy))
+	for id := range runs {
+		s.publish(api.EventSubject(api.NounCustom, "go", id), api.Signal{})
+	}
+	assert.Equal(t, api.Succeeded, s.verdict("fresh"))
+	for id, r := range runs {
+		if slices.Contains(repaired.SetAside, id) {
+			assert.Equal(t, api.SetAside, s.verdict(id), id)
+		} else if _, err := s.Get(t.Context(), id); !errors.Is(err, &api.Error{Code: api.CodeNotFound}) ||
+			!strings.Contains(repaired.Cause, api.StreamCommands) {
+			assert.Equal(t, r.verdict, s.verdict(id), id)
+			continue
+		}
+		result.without = append(result.without, id)
+	}
+	s.stop()
+	for id, r := range runs {
+		if slices.Contains(result.without, id) {
+			r.left = maassim.Writes{}
+		}
+		assert.Equal(t, maassim.Counts{Writes: r.left}, s.region.Counts(id), "changes to %s", id)
+	}
+	return result
+}
+
+// repair checks that every command names the same damage, and that nothing was done, and then repairs the store.
+func (s *site) repair() (repaired api.Repaired) {
+	t := s.t
+	require.Equal(t, 2, s.server.Wait())
+	_, cause, named := strings.Cut(s.server.Output(), "muster: the store is damaged, so nothing runs: ")
+	require.True(t, named, "the refusal names no damage")
+	cause, _, _ = strings.Cut(cause, ". Restore a backup")
+	t.Log("refused:", cause)
+	why := s.sh.Run("muster", "why", "halfway")
+	assert.Equal(t, 2, why.Code)
+	assert.Contains(t, why.Err, cause)
+
+	ended := s.sh.Run("muster", "repair", "--json")
+	require.Zero(t, ended.Code, ended.Err)
+	require.NoError(t, json.Unmarshal([]byte(ended.Out), &repaired))
+	require.NotEmpty(t, repaired.Cause)
+	assert.Zero(t, s.region.Load(), "MAAS was asked before the repair had ended")
+	return repaired
+}
+
+func TestAKilledStoreIsWholeOrRefusedAfterEachCorruption(t *testing.T) {
+	killed := killedStore(t)
+	t.Run("undamaged", func(t *testing.T) { require.Zero(t, restart(t, killed, func(string) {})) })
+
+	var lock sync.Mutex
+	tally := map[string]int{}
+	t.Run("seed", func(t *testing.T) {
+		for i := range uint64(*corruptions) {
+			t.Run(fmt.Sprint(*firstSeed+i), func(t *testing.T) {
+				t.Parallel()
+				result := restart(t, killed, func(store string) { t.Log(corrupt(t, store, *firstSeed+i)) })
+				t.Logf("%+v", result)
+				lock.Lock()
+				defer lock.Unlock()
+				if result.refused {
+					tally[fmt.Sprintf("refused, and repaired without %d of %d runs", len(result.without), len(runs))]++
+				} else {
+					tally["whole"]++
+				}
+			})
+		}
+	})
+	for _, outcome := range slices.Sorted(maps.Keys(tally)) {
+		t.Logf("%3d %s", tally[outcome], outcome)
+	}
+}

@@ -1,0 +1,164 @@
+package disk_test
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/muster-fleet/muster/internal/maas"
+	"github.com/muster-fleet/muster/internal/sim/maassim"
+	"github.com/muster-fleet/muster/lab/labtest"
+	"github.com/muster-fleet/muster/lab/musterlab"
+	"github.com/muster-fleet/muster/pkg/api"
+)
+
+const inNamespace = "MUSTER_LAB_IN_MOUNT_NAMESPACE"
+
+// smallDisk runs the test again in a mount namespace of its own. There it returns a directory on a small tmpfs.
+func smallDisk(t *testing.T) (dir string, inside bool) {
+	if os.Getenv(inNamespace) == "" {
+		musterlab.NewShell(t) // which builds muster
+		cmd := exec.Command(os.Args[0], "-test.v", "-test.run", "^"+t.Name()+"$")
+		cmd.Env = append(os.Environ(), inNamespace+"=1")
+		cmd.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS} // Go makes its mounts private
+		if os.Geteuid() != 0 {
+			labtest.Missing(t, "root")
+		}
+		out, err := cmd.CombinedOutput()
+		require.NoError(t, err, "%s", out)
+		t.Logf("%s", out)
+		return "", false
+	}
+	dir = t.TempDir()
+	require.NoError(t, syscall.Mount("tmpfs", dir, "tmpfs", 0, "size=16m,mode=700"))
+	t.Cleanup(func() { assert.NoError(t, syscall.Unmount(dir, syscall.MNT_DETACH)) })
+	return dir, true
+}
+
+// fill takes all the room until free is called, also what others give up meanwhile.
+func fill(t *testing.T, dir string) (free func()) {
+	file, err := os.Create(filepath.Join(dir, "filler"))
+	require.NoError(t, err)
+	take := func() {
+		for err := error(nil); err == nil; {
+			_, err = file.Write(make([]byte, 4096))
+		}
+	}
+	take()
+	stop, stopped := make(chan struct{}), make(chan struct{})
+	go func() {
+		defer close(stopped)
+		for {
+			select {
+			case <-stop:
+				return
+			case <-time.After(time.Millisecond):
+				take()
+			}
+		}
+	}()
+	return func() {
+		close(stop)
+		<-stopped
+		require.NoError(t, file.Close())
+		require.NoError(t, os.Remove(file.Name()))
+	}
+}
+
+const (
+	fleetSize = 60
+	noSpace   = "no space left on device"
+)
+
+func fleet(t *testing.T, data string) (*site, string) {
+	machines := map[string]maas.Status{}
+	for i := range fleetSize {
+		machines[fmt.Sprint("m", i+1)] = maas.Deployed
+	}
+	return newSite(t, data, machines), plan(fmt.Sprintf(`{name: "m[1:%d]"}`, fleetSize), release, deploy)
+}
+
+func (s *site) changes() (n int) {
+	for i := range fleetSize {
+		counts := s.region.Counts(fmt.Sprint("m", i+1))
+		n += counts.Released + counts.Deployed
+	}
+	return n
+}
+
+// assertUndisturbed checks that each machine was released and deployed once, and that no file was taken for damaged.
+func (s *site) assertUndisturbed(report api.Report) {
+	assert.Equal(s.t, api.Succeeded, report.Status)
+	for i := range fleetSize {
+		name := fmt.Sprint("m", i+1)
+		assert.Equal(s.t, maassim.Counts{Writes: maassim.Writes{Released: 1, Deployed: 1}}, s.region.Counts(name), name)
+		assert.Equal(s.t, 1, musterlab.Rows(report)["deploy "+name].Attempts, name)
+	}
+	for _, pattern := range []string{"server/damaged", "runs/*/damaged"} {
+		kept, _ := filepath.Glob(filepath.Join(s.data, pattern))
+		assert.Empty(s.t, kept)
+	}
+}
+
+// awaitExit checks that a process ends soon, with the cause.
+func awaitExit(t *testing.T, p *labtest.Process, says ...string) {
+	began := time.Now()
+	late := time.AfterFunc(10*time.Second, p.Kill)
+	defer late.Stop()
+	require.Equal(t, 2, p.Wait())
+	t.Logf("exited after %v", time.Since(began).Round(time.Millisecond))
+	last := p.Output()[strings.LastIndex(p.Output(), "muster: "):]
+	for _, text := range append(says, noSpace) {
+		assert.Contains(t, last, text)
+	}
+}
+
+func TestUpExitsOnAFullDiskAndItsRunEndsAsAnUndisturbedOne(t *testing.T) {
+	t.Parallel()
+	disk, inside := smallDisk(t)
+	if !inside {
+		return
+	}
+	s, text := fleet(t, filepath.Join(disk, "data"))
+	require.True(t, s.up())
+	s.start("job", text)
+	for _, changes := range []int{1, fleetSize / 2, fleetSize + 1} {
+		s.await("the run goes on", func() bool { return s.changes() >= changes })
+		free := fill(t, disk)
+		awaitExit(t, s.server, "start `muster up` again")
+		require.False(t, s.up())
+		awaitExit(t, s.server)
+		for _, command := range [][]string{{"why", "job"}, {"status", "job"}, {"repair"}} {
+			assert.Contains(t, s.sh.Run("muster", command...).Err, noSpace, command)
+		}
+		free()
+		require.True(t, s.up())
+	}
+	report, _ := s.sh.Report("watch", "job")
+	s.assertUndisturbed(report)
+}
+
+func TestAnEmbeddedRunExitsOnAFullDiskAndIsResumed(t *testing.T) {
+	t.Parallel()
+	disk, inside := smallDisk(t)
+	if !inside {
+		return
+	}
+	s, text := fleet(t, filepath.Join(disk, "data"))
+	run := s.sh.Start("muster", "run", s.sh.File(text), "--id", "job")
+	s.await("the run begins", func() bool { return s.changes() > 0 })
+	free := fill(t, disk)
+	awaitExit(t, run, "muster resume job")
+	awaitExit(t, s.sh.Start("muster", "resume", "job"))
+	free()
+	report, _ := s.sh.Report("resume", "job")
+	s.assertUndisturbed(report)
+}

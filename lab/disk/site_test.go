@@ -1,0 +1,123 @@
+// Package disk_test puts the stores of `muster up` and `muster run` on a disk that damages files or runs out of room.
+// MAAS is simulated, in the test's process, and counts the changes that it is asked for.
+package disk_test
+
+import (
+	"context"
+	"encoding/json"
+	"os"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+	"github.com/stretchr/testify/require"
+
+	"github.com/muster-fleet/muster/internal/access"
+	"github.com/muster-fleet/muster/internal/local"
+	"github.com/muster-fleet/muster/internal/maas"
+	"github.com/muster-fleet/muster/internal/sim/maassim"
+	"github.com/muster-fleet/muster/lab/labtest"
+	"github.com/muster-fleet/muster/lab/musterlab"
+	"github.com/muster-fleet/muster/pkg/api"
+	"github.com/muster-fleet/muster/pkg/bus"
+	"github.com/muster-fleet/muster/pkg/client"
+)
+
+const patience = time.Minute
+
+// site is a MAAS, a data directory, and the `muster up` that was last started on them.
+type site struct {
+	*client.Client
+	t      *testing.T
+	region *maassim.MAAS
+	data   string
+	sh     *musterlab.Shell
+	server *labtest.Process
+	js     jetstream.JetStream
+}
+
+func newSite(t *testing.T, data string, machines map[string]maas.Status) *site {
+	region, err := maassim.New(maassim.Config{Deploy: 100 * time.Millisecond, Commission: 100 * time.Millisecond})
+	require.NoError(t, err)
+	t.Cleanup(region.Close)
+	for name, status := range machines {
+		require.NoError(t, region.Add(maassim.Machine{Name: name, Status: status}))
+	}
+	sh := musterlab.NewShell(t, "MUSTER_DATA="+data, "MUSTER_MAAS_URL="+region.URL, "MUSTER_MAAS_API_KEY="+region.APIKey)
+	return &site{t: t, region: region, data: data, sh: sh}
+}
+
+// up starts `muster up`, and tells whether it serves. If not, it has exited.
+func (s *site) up() bool {
+	s.server = s.sh.Start("muster", "up", "--listen", "127.0.0.1:0", "--http", "off")
+	exited := make(chan struct{})
+	go func(server *labtest.Process) {
+		server.Wait()
+		close(exited)
+	}(s.server)
+	for giveUp := time.After(patience); !strings.Contains(s.server.Output(), "In another terminal"); {
+		select {
+		case <-exited:
+			return false
+		case <-giveUp:
+			require.FailNow(s.t, "muster up neither serves nor exits")
+		case <-time.After(10 * time.Millisecond):
+		}
+	}
+	address, err := local.ServerStore(s.data).URL(access.Operator)
+	require.NoError(s.t, err)
+	conn, err := bus.Connect(address, "test")
+	require.NoError(s.t, err)
+	s.t.Cleanup(conn.Close)
+	s.Client = client.New(conn)
+	s.js, _ = jetstream.New(conn)
+	return true
+}
+
+func (s *site) stop() {
+	s.server.Signal(syscall.SIGTERM)
+	require.Zero(s.t, s.server.Wait())
+}
+
+// start leaves a run to the server.
+func (s *site) start(id, plan string) {
+	ended := s.sh.Run("muster", "run", s.sh.File(plan), "--id", id, "--detach")
+	require.Zero(s.t, ended.Code, ended.Err)
+}
+
+func (s *site) publish(subject string, body any) {
+	data, err := json.Marshal(body)
+	require.NoError(s.t, err)
+	_, err = s.js.Publish(s.t.Context(), subject, data)
+	require.NoError(s.t, err)
+}
+
+// verdict waits for a run, which a queued command may not have started yet.
+func (s *site) verdict(id string) api.Status {
+	ctx, cancel := context.WithTimeout(s.t.Context(), patience)
+	defer cancel()
+	for {
+		report, err := s.Wait(ctx, id)
+		if err == nil {
+			return report.Status
+		}
+		select {
+		case <-ctx.Done():
+			require.FailNow(s.t, "the run does not end", "%s: %v\n%v", id, err, s.sh.Run("muster", "why", id))
+		case <-time.After(20 * time.Millisecond):
+		}
+	}
+}
+
+func (s *site) await(what string, happened func() bool) {
+	s.t.Helper()
+	require.Eventually(s.t, happened, patience, 10*time.Millisecond, what)
+}
+
+func (s *site) read(path string) []byte {
+	data, err := os.ReadFile(path)
+	require.NoError(s.t, err)
+	return data
+}
