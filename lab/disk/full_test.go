@@ -116,7 +116,7 @@ func awaitExit(t *testing.T, p *labtest.Process, says ...string) {
 	require.Equal(t, 2, p.Wait())
 	t.Logf("exited after %v", time.Since(began).Round(time.Millisecond))
 	last := p.Output()[strings.LastIndex(p.Output(), "muster: "):]
-	for _, text := range append(says, noSpace) {
+	for _, text := range says {
 		assert.Contains(t, last, text)
 	}
 }
@@ -133,9 +133,9 @@ func TestUpExitsOnAFullDiskAndItsRunEndsAsAnUndisturbedOne(t *testing.T) {
 	for _, changes := range []int{1, fleetSize / 2, fleetSize + 1} {
 		s.await("the run goes on", func() bool { return s.changes() >= changes })
 		free := fill(t, disk)
-		awaitExit(t, s.server, "start `muster up` again")
+		awaitExit(t, s.server, noSpace, "start `muster up` again")
 		require.False(t, s.up())
-		awaitExit(t, s.server)
+		awaitExit(t, s.server, noSpace)
 		for _, command := range [][]string{{"why", "job"}, {"status", "job"}, {"repair"}} {
 			assert.Contains(t, s.sh.Run("muster", command...).Err, noSpace, command)
 		}
@@ -156,9 +156,31 @@ func TestAnEmbeddedRunExitsOnAFullDiskAndIsResumed(t *testing.T) {
 	run := s.sh.Start("muster", "run", s.sh.File(text), "--id", "job")
 	s.await("the run begins", func() bool { return s.changes() > 0 })
 	free := fill(t, disk)
-	awaitExit(t, run, "muster resume job")
-	awaitExit(t, s.sh.Start("muster", "resume", "job"))
+	awaitExit(t, run, noSpace, "muster resume job")
+	awaitExit(t, s.sh.Start("muster", "resume", "job"), noSpace)
 	free()
 	report, _ := s.sh.Report("resume", "job")
+	s.assertUndisturbed(report)
+}
+
+// A limit on the size of files fails a write in the middle of a commit, while small files can still be written.
+// So only NATS can tell, as when a disk is full for a moment.
+func TestUpExitsWhenOneWriteFailsInTheMiddleOfACommit(t *testing.T) {
+	t.Parallel()
+	s, text := fleet(t, t.TempDir())
+	require.True(t, s.up())
+	s.start("job", text)
+	for round := range 4 {
+		s.await("the run goes on", func() bool { return s.changes() > round })
+		log := s.read(filepath.Join(s.data, "server/jetstream/MUSTER/streams/MUSTER_LOG/msgs/1.blk"))
+		limit := []string{fmt.Sprint("--pid=", s.server.PID()), fmt.Sprint("--fsize=", len(log)+700)}
+		require.NoError(t, exec.Command(labtest.Program(t, "prlimit"), limit...).Run())
+		id := fmt.Sprint("more", round) // its first commit is larger than that
+		start := fmt.Appendf(nil, `{"id": %q, "plan": %q}`, id, plan("a, b, c, d", gate))
+		_ = s.js.Conn().Publish(api.CommandStart, start) // unless the server has gone already
+		awaitExit(t, s.server, "file too large")
+		require.True(t, s.up())
+	}
+	report, _ := s.sh.Report("watch", "job")
 	s.assertUndisturbed(report)
 }

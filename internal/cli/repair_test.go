@@ -1,0 +1,203 @@
+package cli_test
+
+import (
+	"bytes"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/rs/zerolog"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/muster-fleet/muster/internal/broker"
+	"github.com/muster-fleet/muster/internal/local"
+	"github.com/muster-fleet/muster/internal/store"
+	"github.com/muster-fleet/muster/pkg/api"
+)
+
+type repairOutput struct {
+	api.Repaired
+	Files, Next []string
+}
+
+// stoppedUp is the store of a `muster up` with a run that was cancelled, and one that waits for a closed door.
+type stoppedUp struct {
+	*user
+	store local.Store
+	door  *door
+}
+
+func (u *user) beginUp() *command {
+	return u.begin("up", "--listen", "127.0.0.1:0", "--http", "off")
+}
+
+func newStoppedUp(t *testing.T) stoppedUp {
+	u, b := newUser(t), newDoor(t, false)
+	up := u.beginUp().says("In another terminal")
+	for _, id := range []string{"cancelled", "waiting"} {
+		u.as("ci").begin("run", u.doorPlan(b, "10m"), "--id", id).says("a succeeded").interrupt()
+	}
+	u.as("ci").exits(0, "cancel", "cancelled")
+	up.interrupt()
+	up.exits(0)
+	return stoppedUp{u, local.ServerStore(u.env["MUSTER_DATA"]), b}
+}
+
+func blockOf(s local.Store, stream string) string {
+	return filepath.Join(broker.StreamDir(string(s), stream), "msgs", "1.blk")
+}
+
+// flipAt flips a bit where a file last has the text, and returns the damaged file.
+func flipAt(t *testing.T, path, text string) []byte {
+	data, err := os.ReadFile(path)
+	require.NoError(t, err)
+	require.Contains(t, string(data), text)
+	data[bytes.LastIndex(data, []byte(text))+len(text)-1] ^= 2
+	require.NoError(t, os.WriteFile(path, data, 0o600))
+	return data
+}
+
+// verdicts opens the door, and lets the store's runs end.
+func (s stoppedUp) verdicts() (cancelled, waiting api.Status) {
+	s.door.open.Store(true)
+	s.beginUp().says("In another terminal")
+	status := func(id string) api.Status {
+		watch := s.begin("watch", id, "--json")
+		<-watch.done
+		return decode[api.Report](watch).Status
+	}
+	return status("cancelled"), status("waiting")
+}
+
+func TestAFlippedBitIsRefusedUntilItsRunIsSetAside(t *testing.T) {
+	t.Parallel()
+	s := newStoppedUp(t)
+	assert.Contains(t, s.exits(0, "repair").out.String(), "The store is whole")
+	require.NoError(t, s.store.Examine(t.Context(), store.Layout{}))
+	damaged := flipAt(t, blockOf(s.store, api.StreamLog), "muster.run.cancelled.finished")
+
+	const cause = "in MUSTER_LOG, 1.blk is unreadable at byte"
+	s.beginUp().exits(2).says(cause).says("the damaged files are kept in").says(": muster repair\n")
+	for _, command := range []string{"why", "status", "resume", "cancel", "retry"} {
+		s.exits(2, command, "waiting").says(cause)
+	}
+	require.ErrorContains(t, s.store.Examine(t.Context(), store.Layout{}), cause)
+
+	s.door.open.Store(true)
+	repaired := decode[repairOutput](s.exits(0, "repair", "--json"))
+	assert.Contains(t, repaired.Cause, cause)
+	assert.Equal(t, []string{"cancelled"}, repaired.SetAside)
+	require.Len(t, repaired.Files, 1)
+	kept, err := os.ReadFile(filepath.Join(repaired.Files[0], api.StreamLog, "msgs", "1.blk"))
+	require.NoError(t, err)
+	assert.Equal(t, damaged, kept)
+	assert.Equal(t, api.Running, decode[api.Report](s.exits(0, "status", "waiting", "--json")).Status, "a repair drives no run")
+	assert.Contains(t, s.exits(0, "repair").out.String(), "The store is whole")
+
+	cancelled, waiting := s.verdicts()
+	assert.Equal(t, []api.Status{api.SetAside, api.Succeeded}, []api.Status{cancelled, waiting})
+	assert.Contains(t, s.as("operator").exits(0, "repair").out.String(), "The store is whole")
+}
+
+func TestDamageIsNotForgottenByACrashBeforeItIsReported(t *testing.T) {
+	t.Parallel()
+	s := newStoppedUp(t)
+	flipAt(t, blockOf(s.store, api.StreamEvents), "muster.event.")
+	lock, _, err := s.store.Reach(t.Context())
+	require.NoError(t, err)
+	host, err := lock.Open("127.0.0.1:0", nil, zerolog.Nop()) // which mends the files
+	require.NoError(t, err)
+	_, err = s.store.Address()
+	require.Error(t, err, "no worker may reach a damaged store")
+	host.Close()
+	lock.Release()
+	s.beginUp().exits(2).says("in MUSTER_EVENTS, 1.blk is unreadable")
+}
+
+func TestWhatNATSCannotSeeIsDamageToo(t *testing.T) {
+	t.Parallel()
+	for cause, damage := range map[string]func(local.Store) error{
+		"OBJ_MUSTER_FILES has vanished": func(s local.Store) error {
+			return os.RemoveAll(broker.StreamDir(string(s), "OBJ_MUSTER_FILES"))
+		},
+		"MUSTER_EVENTS ends at message 0": func(s local.Store) error { return os.Truncate(blockOf(s, api.StreamEvents), 10) },
+		"; MUSTER_MARKS has vanished": func(s local.Store) error {
+			require.NoError(t, os.Truncate(blockOf(s, api.StreamLog), 9000))
+			return os.RemoveAll(broker.StreamDir(string(s), api.StreamMarks))
+		},
+	} {
+		t.Run(cause, func(t *testing.T) {
+			t.Parallel()
+			s := newStoppedUp(t)
+			require.NoError(t, damage(s.store))
+			s.beginUp().exits(2).says("the store is damaged")
+			repaired := decode[repairOutput](s.exits(0, "repair", "--json"))
+			assert.Contains(t, repaired.Cause, cause)
+			assert.Contains(t, repaired.SetAside, "waiting")
+			s.beginUp().says("In another terminal")
+		})
+	}
+}
+
+func TestDamageThatLosesNothingIsMended(t *testing.T) {
+	t.Parallel()
+	s := newStoppedUp(t)
+	note, err := s.store.Note()
+	require.NoError(t, err)
+	flipAt(t, blockOf(s.store, api.StreamMarks), "muster.mark.log")
+	flipAt(t, blockOf(s.store, "KV_MUSTER_LEASES"), "coordinator")
+	flipAt(t, filepath.Join(string(s.store), "store.json"), note.Secret)
+	for _, stream := range []string{api.StreamLog, api.StreamEvents, "OBJ_MUSTER_BLOBS"} {
+		flipAt(t, filepath.Join(broker.StreamDir(string(s.store), stream), "meta.inf"), "max_bytes")
+	}
+	s.exits(0, "status", "waiting").says("MUSTER_MARKS").says("store.json is damaged").says("no message is lost")
+	kept, _ := filepath.Glob(filepath.Join(string(s.store), "damaged/*/MUSTER_MARKS/msgs/1.blk"))
+	assert.Len(t, kept, 1)
+	after, err := s.store.Note()
+	require.NoError(t, err)
+	assert.Equal(t, note, after)
+
+	flipAt(t, filepath.Join(string(s.store), "checkpoint.json"), `"MUSTER_COMMANDS":0`)
+	cancelled, waiting := s.verdicts()
+	assert.Equal(t, []api.Status{api.Cancelled, api.Succeeded}, []api.Status{cancelled, waiting})
+}
+
+func TestAnEmbeddedRunIsRepairedByItsID(t *testing.T) {
+	t.Parallel()
+	u := newUser(t)
+	u.exits(2, "repair").says("has no store")
+	u.exits(2, "repair", "job").says("no store of its own")
+	plan := u.doorPlan(newDoor(t, false), "10m")
+	run := u.begin("run", plan, "--id", "job").says("a succeeded")
+	run.interrupt()
+	run.exits(130)
+	own := local.RunStore(u.env["MUSTER_DATA"], "job")
+
+	flipAt(t, filepath.Join(string(own), "store.json"), `"v":1`)
+	u.exits(2, "resume", "job").says("names a newer format").says("muster repair job\n")
+	assert.Contains(t, u.exits(0, "repair", "job").out.String(), "muster resume job")
+
+	flipAt(t, blockOf(own, api.StreamLog), "muster.run.job.")
+	u.exits(2, "run", plan, "--id", "job").says("muster repair job\n")
+	assert.Contains(t, u.exits(0, "repair", "job").out.String(), "Set aside:  job\n")
+	assert.Equal(t, api.SetAside, decode[api.Report](u.exits(0, "status", "job", "--json")).Status)
+}
+
+func TestAStoreWhoseDiskTakesNoWritesStopsWithTheCause(t *testing.T) {
+	t.Parallel()
+	u, b := newUser(t), newDoor(t, false)
+	own := local.RunStore(u.env["MUSTER_DATA"], "job")
+	fillForOneWrite := func() {
+		for os.Symlink("/dev/full", filepath.Join(string(own), "probe")) != nil { // the host's own may be there
+			require.DirExists(t, string(own))
+		}
+	}
+	run := u.begin("run", u.doorPlan(b, "10m"), "--id", "job").says("a succeeded")
+	fillForOneWrite()
+	run.exits(2).says("no space left on device. Make room on its disk or mend it, and then take the run on: muster resume job")
+	fillForOneWrite()
+	require.ErrorContains(t, own.Examine(t.Context(), store.Layout{}), "no space left on device")
+	b.open.Store(true)
+	u.exits(0, "resume", "job")
+}
