@@ -44,7 +44,8 @@ func (l *Lock) Repair(ctx context.Context, layout store.Layout, log zerolog.Logg
 	if err := h.layOut(ctx, layout); err != nil {
 		return nil, nil, err
 	}
-	if err := h.start(ctx, Coordinator(coordinator.Config{ReadOnly: true})); err != nil {
+	err = h.Serve(ctx, Coordinator(coordinator.Config{ReadOnly: true}))
+	if err != nil && !errors.Is(err, &api.Error{Code: api.CodeStoreDamaged}) {
 		return nil, nil, err
 	}
 	repaired, err := client.New(h.Conn).Repair(ctx)
