@@ -96,7 +96,7 @@ func TestAFlippedBitIsRefusedUntilItsRunIsSetAside(t *testing.T) {
 	assert.Contains(t, s.exits(0, "repair").out.String(), "The store is whole")
 
 	cancelled, waiting := s.verdicts()
-	assert.Equal(t, []api.Status{api.SetAside, api.Succeeded}, []api.Status{cancelled, waiting})
+	assert.Equal(t, []api.Status{api.Cancelled, api.Succeeded}, []api.Status{cancelled, waiting})
 	assert.Contains(t, s.as("operator").exits(0, "repair").out.String(), "The store is whole")
 }
 
@@ -113,6 +113,29 @@ func TestDamageIsNotForgottenByACrashBeforeItIsReported(t *testing.T) {
 	host.Close()
 	lock.Release()
 	s.beginUp().exits(2).says("in MUSTER_EVENTS, 1.blk is unreadable")
+}
+
+func TestAStartWhoseCancelIsLostIsNotCarriedOut(t *testing.T) {
+	t.Parallel()
+	s := newStoppedUp(t)
+	lock, _, err := s.store.Reach(t.Context())
+	require.NoError(t, err)
+	host, err := lock.Open("", nil, zerolog.Nop())
+	require.NoError(t, err)
+	const plan = `{"targets": {"all": ["a"]},
+		"stages": [{"name": "s", "action": "event.wait", "targets": "all", "with": {"event": "go"}}]}`
+	_, err = host.JetStream().Publish(t.Context(), api.CommandStart, []byte(`{"id": "queued", "plan": `+plan+`}`))
+	require.NoError(t, err)
+	_, err = host.JetStream().Publish(t.Context(), api.CommandCancel, []byte(`{"run": "queued"}`))
+	require.NoError(t, err)
+	host.Close()
+	lock.Release()
+	flipAt(t, blockOf(s.store, api.StreamCommands), `{"run": "queued`)
+
+	assert.Equal(t, []string{"waiting", "queued"}, decode[repairOutput](s.exits(0, "repair", "--json")).SetAside)
+	s.beginUp().says("In another terminal")
+	s.as("ci").exits(0, "run", s.doorPlan(newDoor(t, true), "1m"))
+	s.as("ci").exits(2, "status", "queued").says("no run")
 }
 
 func TestWhatNATSCannotSeeIsDamageToo(t *testing.T) {

@@ -35,14 +35,16 @@ type run struct {
 	before, killed maas.Status
 	// left is what an undisturbed restart asks of MAAS.
 	left maassim.Writes
+	// ended and queued tell how far it has come at the kill.
+	ended, queued bool
 }
 
 var deployOnce = maassim.Writes{Deployed: 1}
 
 var runs = map[string]run{
-	"done":      {verdict: api.Succeeded, before: maas.Deployed, killed: maas.Deployed},
-	"failed":    {verdict: api.Failed, before: maas.Ready, killed: maas.FailedDeployment},
-	"cancelled": {verdict: api.Cancelled, before: maas.Ready, killed: maas.Ready},
+	"done":      {verdict: api.Succeeded, before: maas.Deployed, killed: maas.Deployed, ended: true},
+	"failed":    {verdict: api.Failed, before: maas.Ready, killed: maas.FailedDeployment, ended: true},
+	"cancelled": {verdict: api.Cancelled, before: maas.Ready, killed: maas.Ready, ended: true},
 	// It has released and deployed its machine, and would do both again if it lost its records.
 	"halfway": {verdict: api.Succeeded, before: maas.Deployed, killed: maas.Deployed},
 	// Its deployment is under way at the kill.
@@ -51,8 +53,8 @@ var runs = map[string]run{
 	"file":  {verdict: api.Succeeded, before: maas.Ready, killed: maas.Ready, left: deployOnce},
 	"large": {verdict: api.Succeeded, before: maas.Ready, killed: maas.Ready, left: deployOnce},
 	// The commands that start these, and the one that cancels the second, are still queued.
-	"queued":    {verdict: api.Succeeded, before: maas.Ready, killed: maas.Ready, left: deployOnce},
-	"withdrawn": {verdict: api.Cancelled, before: maas.Ready, killed: maas.Ready},
+	"queued":    {verdict: api.Succeeded, before: maas.Ready, killed: maas.Ready, left: deployOnce, queued: true},
+	"withdrawn": {verdict: api.Cancelled, before: maas.Ready, killed: maas.Ready, queued: true},
 }
 
 const (
@@ -141,14 +143,18 @@ func restart(t *testing.T, killed string, damage func(store string)) (result res
 	}
 	assert.Equal(t, api.Succeeded, s.verdict("fresh"))
 	for id, r := range runs {
-		if slices.Contains(repaired.SetAside, id) {
-			assert.Equal(t, api.SetAside, s.verdict(id), id)
-		} else if _, err := s.Get(t.Context(), id); !errors.Is(err, &api.Error{Code: api.CodeNotFound}) ||
-			!strings.Contains(repaired.Cause, api.StreamCommands) {
+		report, err := s.Get(t.Context(), id)
+		unknown, aside := errors.Is(err, &api.Error{Code: api.CodeNotFound}), slices.Contains(repaired.SetAside, id)
+		switch {
+		case unknown && r.queued && (aside || strings.Contains(repaired.Cause, api.StreamCommands)):
+			result.without = append(result.without, id)
+		case aside && !r.ended:
+			require.NoError(t, err, id)
+			assert.Equal(t, api.SetAside, report.Status, id)
+			result.without = append(result.without, id)
+		default:
 			assert.Equal(t, r.verdict, s.verdict(id), id)
-			continue
 		}
-		result.without = append(result.without, id)
 	}
 	s.stop()
 	for id, r := range runs {

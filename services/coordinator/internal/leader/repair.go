@@ -35,12 +35,17 @@ func (l *leader) refuseUntilRepaired(ctx context.Context, survey *journal.Survey
 	defer end()
 	if l.Leads != nil {
 		l.Log.Error().Msg(refusal.Error())
-		repair := sync.OnceValues(func() ([]string, error) { return l.repair(ctx, survey, cause) })
-		handlers[api.SubjectStoreRepair] = func(context.Context, []byte) (any, error) {
-			defer end()
-			aside, err := repair()
-			return api.Repaired{Cause: cause, SetAside: aside}, err
+	}
+	repair := sync.OnceValues(func() ([]string, error) {
+		if l.Leads == nil { // it has the store to itself, and has no next term in which a run could go on
+			l.Leads = func() bool { return true }
 		}
+		return l.repair(ctx, survey, cause)
+	})
+	handlers[api.SubjectStoreRepair] = func(context.Context, []byte) (any, error) {
+		defer end()
+		aside, err := repair()
+		return api.Repaired{Cause: cause, SetAside: aside}, err
 	}
 	return bus.Serve(term, l.JS.Conn(), Name, handlers)
 }
@@ -60,6 +65,13 @@ func (l *leader) repair(ctx context.Context, survey *journal.Survey, cause strin
 			aside = append(aside, r.ID)
 		}
 	}
+	if anyRun {
+		unstarted, err := l.refuseQueued(ctx, cause)
+		if err != nil {
+			return nil, err
+		}
+		aside = append(aside, unstarted...)
+	}
 	for _, id := range survey.Reopened {
 		if err := l.journal.CloseTasks(ctx, id, func() error { return l.commit(ctx) }); err != nil {
 			return nil, err
@@ -70,4 +82,24 @@ func (l *leader) repair(ctx context.Context, survey *journal.Survey, cause strin
 	}
 	l.Log.Warn().Strs("set_aside", aside).Msg("store repaired")
 	return aside, l.journal.ClearDamage(ctx)
+}
+
+// refuseQueued refuses the commands that have not been carried out, and returns the runs that they would have started.
+// The damage may have taken the cancel that followed a start, or the record that a command has been carried out.
+func (l *leader) refuseQueued(ctx context.Context, cause string) (unstarted []string, _ error) {
+	cursor := &l.journal.Cursor
+	why := api.Errorf(api.CodeStoreDamaged, "the command was queued when the store was damaged: %s", cause)
+	err := store.Read(ctx, l.JS, store.Query{Stream: api.StreamCommands, After: cursor.CommandsDone()}, func(m store.Message) error {
+		if m.Sequence <= cursor.Commands && !slices.Contains(cursor.Waiting, m.Sequence) {
+			return nil
+		}
+		cursor.Commands = max(cursor.Commands, m.Sequence)
+		id := runsNamed(m)[0]
+		if _, exists := l.finished[id]; !exists && api.CheckToken(id) == nil && !slices.Contains(unstarted, id) {
+			unstarted = append(unstarted, id)
+		}
+		return l.refuse(ctx, m, why)
+	})
+	cursor.Waiting = nil
+	return unstarted, err
 }
