@@ -14,6 +14,7 @@ import (
 	"github.com/muster-fleet/muster/internal/local"
 	"github.com/muster-fleet/muster/internal/store"
 	"github.com/muster-fleet/muster/pkg/api"
+	"github.com/muster-fleet/muster/pkg/client"
 )
 
 type repairOutput struct {
@@ -161,6 +162,41 @@ func TestWhatNATSCannotSeeIsDamageToo(t *testing.T) {
 			s.beginUp().says("In another terminal")
 		})
 	}
+}
+
+func TestAnOlderBlockThatVanishesIsDamageUnlessNATSMayHaveDroppedIt(t *testing.T) {
+	t.Parallel()
+	s := local.ServerStore(t.TempDir())
+	lock, _, err := s.Reach(t.Context())
+	require.NoError(t, err)
+	require.NoError(t, lock.Init("", nil))
+	host, err := lock.Open("", nil, zerolog.Nop())
+	require.NoError(t, err)
+	layout := store.Layout{LogSize: 100 << 20} // which makes for blocks of 4 MiB
+	require.NoError(t, host.Prepare(t.Context(), layout))
+	for i := range 16 {
+		body := bytes.Repeat([]byte{byte(i)}, 900<<10)
+		_, err := host.JetStream().Publish(t.Context(), api.EventSubject(api.NounCustom, "big", "a"), body)
+		require.NoError(t, err)
+		_, err = client.New(host.Conn).Upload(t.Context(), "job", body[:320<<10])
+		require.NoError(t, err)
+	}
+	host.Close()
+	lock.Release()
+	block := func(stream, name string) string { return filepath.Join(filepath.Dir(blockOf(s, stream)), name) }
+	require.FileExists(t, block(api.StreamEvents, "4.blk"))
+
+	require.NoError(t, os.Remove(block(api.StreamEvents, "1.blk")))
+	require.NoError(t, s.Examine(t.Context(), layout))
+	require.NoError(t, os.Truncate(block(api.StreamEvents, "3.blk"), 0))
+	require.NoError(t, os.Remove(block("OBJ_MUSTER_FILES", "1.blk")))
+	lock, _, err = s.Reach(t.Context())
+	require.NoError(t, err)
+	defer lock.Release()
+	repaired, _, err := lock.Repair(t.Context(), layout, zerolog.Nop())
+	require.NoError(t, err)
+	assert.Contains(t, repaired.Cause, "in MUSTER_EVENTS, 3.blk has vanished")
+	assert.Contains(t, repaired.Cause, "in OBJ_MUSTER_FILES, 1.blk has vanished")
 }
 
 func TestDamageThatLosesNothingIsMended(t *testing.T) {

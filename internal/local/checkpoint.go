@@ -21,6 +21,8 @@ const checkpointFile = "checkpoint.json"
 type checkpoint struct {
 	// Ends gives the last sequence of each stream. Every message up to there had been synced.
 	Ends map[string]uint64 `json:"ends"`
+	// Blocks lists the full blocks of each stream but the log, whose marks tell a purge from a loss.
+	Blocks map[string][]int `json:"blocks,omitempty"`
 	// Note is a copy of store.json.
 	Note []byte `json:"note"`
 	// Damage is what has been lost and not yet repaired. It is written before any file is mended, and reported to the

@@ -13,6 +13,8 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/muster-fleet/muster/internal/broker"
+	"github.com/muster-fleet/muster/internal/broker/files"
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
@@ -117,10 +119,20 @@ func (h *Host) updateCheckpoint(ctx context.Context, change func(*checkpoint)) e
 			return fmt.Errorf("find the end of %s: %w", name, err)
 		}
 	}
+	blocks := map[string][]int{}
+	for _, name := range dataStreams {
+		full, err := files.FullBlocks(broker.StreamDir(string(h.store), name))
+		if err != nil {
+			return err
+		}
+		if len(full) > 0 && name != api.StreamLog {
+			blocks[name] = full
+		}
+	}
 	if cause := context.Cause(h.disk); cause != nil { // NATS may count messages that it could not write
 		return cause
 	}
-	if h.checkpoint.Ends = ends; change != nil {
+	if h.checkpoint.Ends, h.checkpoint.Blocks = ends, blocks; change != nil {
 		change(&h.checkpoint)
 	}
 	return h.store.writeCheckpoint(h.checkpoint)

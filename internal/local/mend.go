@@ -76,6 +76,12 @@ func (in *inspection) warn(text string, keep ...string) {
 }
 
 func (in *inspection) inspectStream(s *files.Stream, ends map[string]uint64) {
+	full := in.checkpoint.Blocks[s.Name]
+	// NATS drops the oldest events and commands all the time. It drops a block of objects so seldom, after a sweep, that
+	// a block which has gone since the checkpoint is taken for lost.
+	for len(full) > 0 && s.Lacks(full[0]) && !strings.HasPrefix(s.Name, "OBJ_") {
+		full = full[1:]
+	}
 	var loss string
 	switch end, existed := ends[s.Name]; {
 	case existed && !s.Exists:
@@ -84,6 +90,8 @@ func (in *inspection) inspectStream(s *files.Stream, ends map[string]uint64) {
 		loss = "in " + s.Name + ", " + s.Losses[0]
 	case s.Last < end:
 		loss = fmt.Sprintf("%s ends at message %d, but %d were stored", s.Name, s.Last, end)
+	case slices.ContainsFunc(full, s.Lacks):
+		loss = fmt.Sprintf("in %s, %d.blk has vanished", s.Name, full[slices.IndexFunc(full, s.Lacks)])
 	}
 	isData := slices.Contains(dataStreams, s.Name)
 	switch {

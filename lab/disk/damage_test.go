@@ -6,6 +6,7 @@ import (
 	"flag"
 	"fmt"
 	"maps"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"slices"
@@ -24,7 +25,7 @@ import (
 )
 
 var (
-	corruptions = flag.Int("corruptions", 6, "how many corrupted copies of the killed store to restart")
+	corruptions = flag.Int("corruptions", 6, "how many corrupted copies of a killed store to restart, and how many plain kills")
 	firstSeed   = flag.Uint64("seed", 1, "the seed of the first corruption")
 )
 
@@ -211,4 +212,23 @@ func TestAKilledStoreIsWholeOrRefusedAfterEachCorruption(t *testing.T) {
 	for _, outcome := range slices.Sorted(maps.Keys(tally)) {
 		t.Logf("%3d %s", tally[outcome], outcome)
 	}
+}
+
+// A kill may tear a record or a commit, and may come between a write and the checkpoint. None of that is damage.
+func TestKillsAloneNeverLookLikeDamage(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, t.TempDir(), nil)
+	random := rand.New(rand.NewPCG(*firstSeed, 0))
+	const busy = `{"id": "busy%d", "plan": {"targets": {"all": [{"name": "h[1:2000]"}]}, "stages": [{"name": "closed",
+		"action": "port.wait", "targets": "all", "with": {"host": "127.0.0.1", "port": 1, "state": "stopped"}}]}}`
+	for i := range *corruptions {
+		require.True(t, s.up(), "after %d kills", i)
+		require.NotContains(t, s.server.Output(), "damaged")
+		s.publish(api.CommandStart, json.RawMessage(fmt.Sprintf(busy, i/2)))
+		<-time.After(time.Duration(random.IntN(300)) * time.Millisecond)
+		s.server.Kill()
+	}
+	require.True(t, s.up())
+	assert.Equal(t, api.Succeeded, s.verdict("busy0"))
+	assert.NoDirExists(t, filepath.Join(s.data, "server/damaged"))
 }

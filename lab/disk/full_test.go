@@ -139,6 +139,7 @@ func TestUpExitsOnAFullDiskAndItsRunEndsAsAnUndisturbedOne(t *testing.T) {
 		for _, command := range [][]string{{"why", "job"}, {"status", "job"}, {"repair"}} {
 			assert.Contains(t, s.sh.Run("muster", command...).Err, noSpace, command)
 		}
+		assert.Contains(t, s.sh.Run("muster", "doctor").Out, noSpace)
 		free()
 		require.True(t, s.up())
 	}

@@ -39,6 +39,7 @@ type Stream struct {
 
 	dir, blockDir string
 	blocks        []int
+	sizes         map[int]int
 	// drop lists, for each block that must be written anew, the ranges to leave out.
 	drop      map[int][]span
 	badMeta   bool
@@ -47,7 +48,7 @@ type Stream struct {
 
 // Check reads every record of the stream in dir, and changes nothing.
 func Check(dir string) (*Stream, error) {
-	s := &Stream{Name: filepath.Base(dir), dir: dir, drop: map[int][]span{}}
+	s := &Stream{Name: filepath.Base(dir), dir: dir, sizes: map[int]int{}, drop: map[int][]span{}}
 	if _, err := os.Stat(dir); errors.Is(err, fs.ErrNotExist) {
 		return s, nil
 	}
@@ -112,6 +113,18 @@ func (s *Stream) listBlocks() error {
 	return nil
 }
 
+// FullBlocks lists the blocks of the stream in dir that NATS has finished writing to, oldest first. NATS may be running.
+func FullBlocks(dir string) ([]int, error) {
+	s := &Stream{dir: dir}
+	if err := s.listBlocks(); err != nil || len(s.blocks) == 0 {
+		return nil, err
+	}
+	return s.blocks[:len(s.blocks)-1], nil
+}
+
+// Lacks tells whether a block is missing or empty.
+func (s *Stream) Lacks(block int) bool { return s.sizes[block] == 0 }
+
 func (s *Stream) blockPath(block int) string {
 	return filepath.Join(s.blockDir, fmt.Sprint(block, ".blk"))
 }
@@ -128,13 +141,12 @@ func (s *Stream) checkBlocks() error {
 	}
 	var open *batch
 	var buffer bytes.Buffer
-	sizes := map[int]int{}
 	for i, block := range s.blocks {
 		if err := readInto(&buffer, s.blockPath(block)); err != nil {
 			return err
 		}
 		data, h := buffer.Bytes(), newHash(fmt.Sprint(s.Name, "-", block))
-		sizes[block] = len(data)
+		s.sizes[block] = len(data)
 		bad := scan(data, h, func(offset int, r record) {
 			switch {
 			case r.deleted || !bytes.Contains(r.headers, inBatch) || bytes.Contains(r.headers, endsBatch):
@@ -161,7 +173,7 @@ func (s *Stream) checkBlocks() error {
 	if open != nil && (s.Name == api.StreamLog || s.Name == api.StreamMarks) {
 		s.Last = open.lastBefore
 		for _, block := range s.blocks[slices.Index(s.blocks, open.block):] {
-			s.drop[block] = append(s.drop[block], span{open.offset, sizes[block]})
+			s.drop[block] = append(s.drop[block], span{open.offset, s.sizes[block]})
 			open.offset = 0
 		}
 	}
