@@ -16,7 +16,8 @@ import (
 
 func TestAFailedWriteIsPassedOnAndNoClientCanFakeOne(t *testing.T) {
 	dir, failed := t.TempDir(), make(chan error, 10)
-	server, err := broker.Start(broker.Config{Dir: dir, Listen: "127.0.0.1:0", OnWriteError: func(err error) { failed <- err }})
+	tell := func(err error) { failed <- err }
+	server, err := broker.Start(broker.Config{Dir: dir, Listen: "127.0.0.1:0", OnWriteError: tell})
 	require.NoError(t, err)
 	defer server.Stop()
 	_, err = nats.Connect(server.Address(), nats.UserInfo("Filestore [S] Critical write error: a name", "wrong"))

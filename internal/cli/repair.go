@@ -105,7 +105,8 @@ func (r repairResult) text() string {
 		return "The store is whole, so there is nothing to repair.\n"
 	}
 	var b strings.Builder
-	fmt.Fprintf(&b, "The store is repaired.\n\nCause:      %s\nSet aside:  %s\n", r.Cause, cmp.Or(strings.Join(r.SetAside, ", "), "no run"))
+	fmt.Fprintf(&b, "The store is repaired.\n\nCause:      %s\n", r.Cause)
+	fmt.Fprintf(&b, "Set aside:  %s\n", cmp.Or(strings.Join(r.SetAside, ", "), "no run"))
 	for _, dir := range r.Files {
 		fmt.Fprintf(&b, "Files:      %s\n", dir)
 	}

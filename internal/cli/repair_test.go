@@ -93,7 +93,7 @@ func TestAFlippedBitIsRefusedUntilItsRunIsSetAside(t *testing.T) {
 	kept, err := os.ReadFile(filepath.Join(repaired.Files[0], api.StreamLog, "msgs", "1.blk"))
 	require.NoError(t, err)
 	assert.Equal(t, damaged, kept)
-	assert.Equal(t, api.Running, decode[api.Report](s.exits(0, "status", "waiting", "--json")).Status, "a repair drives no run")
+	assert.Equal(t, api.Running, decode[api.Report](s.exits(0, "status", "waiting", "--json")).Status, "it drove no run")
 	assert.Contains(t, s.exits(0, "repair").out.String(), "The store is whole")
 
 	cancelled, waiting := s.verdicts()

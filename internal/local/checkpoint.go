@@ -49,7 +49,8 @@ func (s Store) readCheckpoint() (c checkpoint, _ error) {
 		return c, fmt.Errorf("open the store %s: %w", s, err)
 	}
 	var file sealed
-	if json.Unmarshal(data, &file) != nil || crc32.ChecksumIEEE(file.State) != file.Sum || json.Unmarshal(file.State, &c) != nil {
+	whole := json.Unmarshal(data, &file) == nil && crc32.ChecksumIEEE(file.State) == file.Sum
+	if !whole || json.Unmarshal(file.State, &c) != nil {
 		return checkpoint{}, errBadCheckpoint
 	}
 	return c, nil

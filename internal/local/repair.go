@@ -30,8 +30,8 @@ func (s Store) Repairable() bool {
 }
 
 // Repair sets aside the runs that damage to the store affects. No worker runs, and no other run goes on.
-// kept names the directories that hold the damaged files.
-func (l *Lock) Repair(ctx context.Context, layout store.Layout, log zerolog.Logger) (_ *api.Repaired, kept []string, _ error) {
+// It also returns the directories that hold the damaged files.
+func (l *Lock) Repair(ctx context.Context, layout store.Layout, log zerolog.Logger) (*api.Repaired, []string, error) {
 	restored, err := l.restoreNote()
 	if err != nil {
 		return nil, nil, l.unwritable(err, tryAgain)
@@ -55,6 +55,7 @@ func (l *Lock) Repair(ctx context.Context, layout store.Layout, log zerolog.Logg
 	if restored && repaired.Cause == "" {
 		repaired.Cause = noteFile + " was damaged or missing, and is restored from its copy"
 	}
+	var kept []string
 	err = h.updateCheckpoint(ctx, func(c *checkpoint) { kept, c.Kept, c.Damage = c.Kept, nil, nil })
 	return repaired, kept, err
 }

@@ -6,7 +6,6 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 
@@ -53,7 +52,8 @@ func corrupt(t *testing.T, store string, seed uint64) string {
 		did, data = fmt.Sprintf("cut %s at byte %d of %d", name, at, len(data)), data[:at]
 	case kind <= 4:
 		end := min(len(data), at+[]int{8, 512, 4096}[random.IntN(3)])
-		did, data = fmt.Sprintf("zeroed bytes %d to %d of %s", at, end, name), slices.Replace(data, at, end, make([]byte, end-at)...)
+		did = fmt.Sprintf("zeroed bytes %d to %d of %s", at, end, name)
+		clear(data[at:end])
 	default:
 		bit := random.IntN(8)
 		did = fmt.Sprintf("flipped bit %d of byte %d of %s", bit, at, name)

@@ -25,7 +25,7 @@ import (
 )
 
 var (
-	corruptions = flag.Int("corruptions", 6, "how many corrupted copies of a killed store to restart, and how many plain kills")
+	corruptions = flag.Int("corruptions", 6, "how many corrupted stores to restart, and how many plain kills")
 	firstSeed   = flag.Uint64("seed", 1, "the seed of the first corruption")
 )
 

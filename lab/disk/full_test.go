@@ -6,7 +6,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -20,58 +19,7 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-const inNamespace = "MUSTER_LAB_IN_MOUNT_NAMESPACE"
-
-// smallDisk runs the test again in a mount namespace of its own. There it returns a directory on a small tmpfs.
-func smallDisk(t *testing.T) (dir string, inside bool) {
-	if os.Getenv(inNamespace) == "" {
-		musterlab.NewShell(t) // which builds muster
-		cmd := exec.Command(os.Args[0], "-test.v", "-test.run", "^"+t.Name()+"$")
-		cmd.Env = append(os.Environ(), inNamespace+"=1")
-		cmd.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS} // Go makes its mounts private
-		if os.Geteuid() != 0 {
-			labtest.Missing(t, "root")
-		}
-		out, err := cmd.CombinedOutput()
-		require.NoError(t, err, "%s", out)
-		t.Logf("%s", out)
-		return "", false
-	}
-	dir = t.TempDir()
-	require.NoError(t, syscall.Mount("tmpfs", dir, "tmpfs", 0, "size=16m,mode=700"))
-	t.Cleanup(func() { assert.NoError(t, syscall.Unmount(dir, syscall.MNT_DETACH)) })
-	return dir, true
-}
-
-// fill takes all the room until free is called, also what others give up meanwhile.
-func fill(t *testing.T, dir string) (free func()) {
-	file, err := os.Create(filepath.Join(dir, "filler"))
-	require.NoError(t, err)
-	take := func() {
-		for err := error(nil); err == nil; {
-			_, err = file.Write(make([]byte, 4096))
-		}
-	}
-	take()
-	stop, stopped := make(chan struct{}), make(chan struct{})
-	go func() {
-		defer close(stopped)
-		for {
-			select {
-			case <-stop:
-				return
-			case <-time.After(time.Millisecond):
-				take()
-			}
-		}
-	}()
-	return func() {
-		close(stop)
-		<-stopped
-		require.NoError(t, file.Close())
-		require.NoError(t, os.Remove(file.Name()))
-	}
-}
+func TestMain(m *testing.M) { os.Exit(labtest.RunIsolated(m)) }
 
 const (
 	fleetSize = 60
@@ -123,16 +71,13 @@ func awaitExit(t *testing.T, p *labtest.Process, says ...string) {
 
 func TestUpExitsOnAFullDiskAndItsRunEndsAsAnUndisturbedOne(t *testing.T) {
 	t.Parallel()
-	disk, inside := smallDisk(t)
-	if !inside {
-		return
-	}
-	s, text := fleet(t, filepath.Join(disk, "data"))
+	s, text := fleet(t, t.TempDir())
+	disk := labtest.MountDisk(t, s.data)
 	require.True(t, s.up())
 	s.start("job", text)
 	for _, changes := range []int{1, fleetSize / 2, fleetSize + 1} {
 		s.await("the run goes on", func() bool { return s.changes() >= changes })
-		free := fill(t, disk)
+		free := disk.Fill()
 		awaitExit(t, s.server, noSpace, "start `muster up` again")
 		require.False(t, s.up())
 		awaitExit(t, s.server, noSpace)
@@ -149,14 +94,11 @@ func TestUpExitsOnAFullDiskAndItsRunEndsAsAnUndisturbedOne(t *testing.T) {
 
 func TestAnEmbeddedRunExitsOnAFullDiskAndIsResumed(t *testing.T) {
 	t.Parallel()
-	disk, inside := smallDisk(t)
-	if !inside {
-		return
-	}
-	s, text := fleet(t, filepath.Join(disk, "data"))
+	s, text := fleet(t, t.TempDir())
+	disk := labtest.MountDisk(t, s.data)
 	run := s.sh.Start("muster", "run", s.sh.File(text), "--id", "job")
 	s.await("the run begins", func() bool { return s.changes() > 0 })
-	free := fill(t, disk)
+	free := disk.Fill()
 	awaitExit(t, run, noSpace, "muster resume job")
 	awaitExit(t, s.sh.Start("muster", "resume", "job"), noSpace)
 	free()

@@ -52,7 +52,8 @@ func (l *leader) refuseUntilRepaired(ctx context.Context, survey *journal.Survey
 
 // repair sets aside the runs that the damage affects, and returns their ids.
 func (l *leader) repair(ctx context.Context, survey *journal.Survey, cause string) (aside []string, err error) {
-	anyRun := slices.ContainsFunc(l.journal.Damage(), func(d store.Damage) bool { return d.AnyRun || d.Stream != api.StreamLog })
+	affectsAll := func(d store.Damage) bool { return d.AnyRun || d.Stream != api.StreamLog }
+	anyRun := slices.ContainsFunc(l.journal.Damage(), affectsAll)
 	for _, r := range survey.Unfinished {
 		fault := r.Fault
 		if fault == nil && anyRun {
@@ -89,7 +90,8 @@ func (l *leader) repair(ctx context.Context, survey *journal.Survey, cause strin
 func (l *leader) refuseQueued(ctx context.Context, cause string) (unstarted []string, _ error) {
 	cursor := &l.journal.Cursor
 	why := api.Errorf(api.CodeStoreDamaged, "the command was queued when the store was damaged: %s", cause)
-	err := store.Read(ctx, l.JS, store.Query{Stream: api.StreamCommands, After: cursor.CommandsDone()}, func(m store.Message) error {
+	queued := store.Query{Stream: api.StreamCommands, After: cursor.CommandsDone()}
+	err := store.Read(ctx, l.JS, queued, func(m store.Message) error {
 		if m.Sequence <= cursor.Commands && !slices.Contains(cursor.Waiting, m.Sequence) {
 			return nil
 		}
