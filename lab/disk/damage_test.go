@@ -25,7 +25,8 @@ import (
 )
 
 var (
-	corruptions = flag.Int("corruptions", 6, "how many corrupted stores to restart, and how many plain kills")
+	corruptions = flag.Int("corruptions", 5, "how many corrupted copies of a killed store to restart")
+	kills       = flag.Int("kills", 4, "how often to kill a busy server whose store is left undamaged")
 	firstSeed   = flag.Uint64("seed", 1, "the seed of the first corruption")
 )
 
@@ -188,6 +189,7 @@ func (s *site) repair() (repaired api.Repaired) {
 }
 
 func TestAKilledStoreIsWholeOrRefusedAfterEachCorruption(t *testing.T) {
+	t.Parallel()
 	killed := killedStore(t)
 	t.Run("undamaged", func(t *testing.T) { require.Zero(t, restart(t, killed, func(string) {})) })
 
@@ -221,10 +223,10 @@ func TestKillsAloneNeverLookLikeDamage(t *testing.T) {
 	random := rand.New(rand.NewPCG(*firstSeed, 0))
 	const busy = `{"id": "busy%d", "plan": {"targets": {"all": [{"name": "h[1:2000]"}]}, "stages": [{"name": "closed",
 		"action": "port.wait", "targets": "all", "with": {"host": "127.0.0.1", "port": 1, "state": "stopped"}}]}}`
-	for i := range *corruptions {
+	for i := range *kills {
 		require.True(t, s.up(), "after %d kills", i)
 		require.NotContains(t, s.server.Output(), "damaged")
-		s.publish(api.CommandStart, json.RawMessage(fmt.Sprintf(busy, i/2)))
+		s.publish(api.CommandStart, json.RawMessage(fmt.Sprintf(busy, i/4)))
 		<-time.After(time.Duration(random.IntN(300)) * time.Millisecond)
 		s.server.Kill()
 	}

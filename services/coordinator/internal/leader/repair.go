@@ -27,12 +27,17 @@ func (l *leader) refuseUntilRepaired(ctx context.Context, survey *journal.Survey
 	}
 	cause := strings.Join(causes, "; ")
 	refusal := store.Damage{Cause: cause}.Err()
-	handlers := l.handlers()
-	for subject := range handlers {
-		handlers[subject] = func(context.Context, []byte) (any, error) { return nil, refusal }
-	}
 	term, end := context.WithCancel(ctx)
 	defer end()
+	handlers := l.handlers()
+	for subject := range handlers {
+		handlers[subject] = func(context.Context, []byte) (any, error) {
+			if term.Err() != nil { // the request may have followed the answer to a repair
+				return nil, api.Errorf(api.CodeUnavailable, "the coordinator is reading the store again")
+			}
+			return nil, refusal
+		}
+	}
 	if l.Leads != nil {
 		l.Log.Error().Msg(refusal.Error())
 	}
