@@ -44,7 +44,8 @@ func TestABackendsConnectionCountsUntilItIsClosed(t *testing.T) {
 		open = append(open, conn)
 	}
 	ctx, cancel := context.WithCancel(t.Context())
-	_, err = descriptors.DialBackend(descriptors.Observe(ctx, func() func() { cancel(); return cancel }), "tcp", l.Addr().String())
+	impatient := descriptors.Observe(ctx, func() func() { cancel(); return cancel })
+	_, err = descriptors.DialBackend(impatient, "tcp", l.Addr().String())
 	require.ErrorContains(t, err, "only 32 files open")
 	require.NoError(t, open[0].Close())
 	assert.Equal(t, 2, spend(descriptors.Backends))

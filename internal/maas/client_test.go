@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/muster-fleet/muster/internal/descriptors"
 	"github.com/muster-fleet/muster/internal/maas"
 	"github.com/muster-fleet/muster/internal/sim/maassim"
 )
@@ -132,6 +133,19 @@ func TestRequestsAreSignedByMAASsClockIfOursIsBehind(t *testing.T) {
 	}
 	server.Close()
 	assert.Equal(t, []int{1, 3}, []int{refused, accepted})
+}
+
+func TestARequestWaitsForADescriptor(t *testing.T) {
+	defer descriptors.Pretend(32)()
+	sim, all := simulate(t), descriptors.TryTake(descriptors.Backends, 16)
+	waited := make(chan bool, 1)
+	ctx := descriptors.Observe(t.Context(), func() func() {
+		go all.Release()
+		return func() { waited <- true }
+	})
+	_, err := connect(t, maas.Config{URL: sim.URL, APIKey: sim.APIKey}).WhoAmI(ctx)
+	require.NoError(t, err)
+	assert.Len(t, waited, 1)
 }
 
 func TestAProxys503IsNoRefusal(t *testing.T) {

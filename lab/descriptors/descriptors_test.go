@@ -52,7 +52,8 @@ stages:
 
 // limited runs a command with a limit on open files, and returns a function that gives the most it was seen to have.
 func limited(t *testing.T, limit int, cmd *exec.Cmd) (_ *labtest.Process, most func() int) {
-	cmd.Path, cmd.Args = "/bin/sh", append([]string{"sh", "-c", fmt.Sprintf(`ulimit -n %d && exec "$0" "$@"`, limit)}, cmd.Args...)
+	script := fmt.Sprintf(`ulimit -n %d && exec "$0" "$@"`, limit)
+	cmd.Path, cmd.Args = "/bin/sh", append([]string{"sh", "-c", script}, cmd.Args...)
 	process, peak := labtest.Start(t, cmd), make(chan int)
 	go func() {
 		for seen := 0; ; {

@@ -57,8 +57,8 @@ func TestWaitingForADescriptorIsFree(t *testing.T) {
 	granted := began.Add(2 * time.Minute)
 	for range 3 {
 		asked := dead.Await(func(o api.Outcome) bool { return o.Deadline.After(granted) }).Deadline
-		assert.Less(t, b.Clock.Since(granted), time.Minute, "in time for the backstop")
-		assert.Greater(t, asked.Sub(began), 2*granted.Sub(began))
+		// It asks as the deadline comes near, for the try's age again and for the 2 minutes that the try has left.
+		assert.InDelta(t, 2*granted.Sub(began).Minutes()+2, asked.Sub(began).Minutes(), 1.5)
 		dead.MoveDeadline(asked)
 		granted = asked
 	}

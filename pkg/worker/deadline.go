@@ -12,7 +12,7 @@ import (
 // The timer stands still while the worker itself holds the try up.
 type deadline struct {
 	mu     sync.Mutex
-	theirs *reading // the coordinator's clock, by which the next three are given
+	theirs *reading // the coordinator's clock, by which the times here are given
 	at     time.Time
 	// expected is the deadline that the coordinator has, or has been asked for. It does not know of each hold.
 	expected time.Time
@@ -73,7 +73,7 @@ func (d *deadline) lastLook(ctx context.Context) (context.Context, context.Cance
 	return d.start(ctx, clockwork.NewRealClock(), lastLookLimit)
 }
 
-func (d *deadline) start(ctx context.Context, clock clockwork.Clock, left time.Duration) (context.Context, context.CancelFunc) {
+func (d *deadline) start(ctx context.Context, clock clockwork.Clock, left time.Duration) (context.Context, func()) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	expire := func() { cancel(context.DeadlineExceeded) }
 	d.timer, d.stopped = nil, time.Time{}

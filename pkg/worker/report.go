@@ -26,7 +26,8 @@ func (t *try) outcome(result api.Result) api.Outcome {
 func (t *try) report(what string, outcome api.Outcome) {
 	outcome.Message = t.task.scrub.message(outcome.Message)
 	outcome.Changes = t.task.scrub.changes(outcome.Changes)
-	outcome.Reason, outcome.Address, outcome.Fingerprint = word(outcome.Reason), word(outcome.Address), word(outcome.Fingerprint)
+	outcome.Reason = word(outcome.Reason)
+	outcome.Address, outcome.Fingerprint = word(outcome.Address), word(outcome.Fingerprint)
 	t.task.Log.Debug().Str("status", string(outcome.Status)).Str("reason", outcome.Reason).Msg(outcome.Message)
 	now := t.deadline.now()
 	e, ok := t.w.encode(what, t.msg.Target, now, outcome)

@@ -30,6 +30,7 @@ func (c countedConn) Close() error {
 func TestSlowHostsTakeTurnsAndLoseNoTime(t *testing.T) {
 	defer descriptors.Pretend(32)() // of which hosts get 8
 	b := bustest.Start(t)
+	all := descriptors.TryTake(descriptors.Hosts, 8)
 	var open atomic.Int32
 	cfg := portprober.Config{Worker: b.Worker(), Dial: func(ctx context.Context, _, _ string) (net.Conn, error) {
 		assert.LessOrEqual(t, open.Add(1), int32(8))
@@ -46,6 +47,7 @@ func TestSlowHostsTakeTurnsAndLoseNoTime(t *testing.T) {
 		tries = append(tries, b.Open(try))
 	}
 	tries[63].Progress("waiting for a file descriptor")
+	all.Release()
 	for _, try := range tries {
 		assert.Equal(t, api.Succeeded, try.Result().Status)
 	}
