@@ -257,7 +257,9 @@ func (a *app) extend(ctx context.Context, s *session, request api.RetryRequest, 
 	return started, s.host.Serve(ctx, services...)
 }
 
-func (a *app) startInCopy(ctx context.Context, s *session, from *local.Lock, request api.RetryRequest) (*api.Started, error) {
+func (a *app) startInCopy(
+	ctx context.Context, s *session, from *local.Lock, request api.RetryRequest,
+) (*api.Started, error) {
 	if err := s.lock.Init(a.settings.Model, from); err != nil {
 		return nil, err
 	}

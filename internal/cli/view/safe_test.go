@@ -16,7 +16,8 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-const controls = "\x1b\r\x7f\u0085\u009b\u061c\u200e\u200f\u2028\u2029\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069"
+const controls = "\x1b\r\x7f\u0085\u009b\u061c\u200e\u200f\u2028\u2029" +
+	"\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069"
 
 // poisoned returns a value that has the control characters in every text but its statuses, and one entry in every list.
 func poisoned[T any](status api.Status) (value T) {
