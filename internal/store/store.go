@@ -68,8 +68,9 @@ func Ensure(ctx context.Context, js jetstream.JetStream, layout Layout) (err err
 		Name: api.StreamCommands, Subjects: []string{"muster.cmd.>"},
 		MaxBytes: size / 16, Discard: jetstream.DiscardNew,
 	}, {
-		// It holds one small message for each run in the log, so the log's limit bounds it too.
-		Name: api.StreamMarks, Subjects: []string{Marks}, MaxMsgsPerSubject: 1, AllowAtomicPublish: true,
+		// The coordinator purges all but the last mark on each subject. NATS does not write down what a limit has removed,
+		// so with a limit for each subject, a kill would bring back the earlier marks of a subject that was purged.
+		Name: api.StreamMarks, Subjects: []string{Marks}, AllowAtomicPublish: true,
 	}} {
 		cfg.Replicas, cfg.Storage = replicas, storage
 		if cfg.Discard == jetstream.DiscardNew {

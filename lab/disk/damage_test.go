@@ -158,6 +158,8 @@ func restart(t *testing.T, killed string, damage func(store string)) (result res
 			assert.Equal(t, r.verdict, s.verdict(id), id)
 		}
 	}
+	s.server.Kill()
+	require.True(t, s.up(), "a kill brings the damage back")
 	s.stop()
 	for id, r := range runs {
 		if slices.Contains(result.without, id) {
@@ -233,4 +235,26 @@ func TestKillsAloneNeverLookLikeDamage(t *testing.T) {
 	require.True(t, s.up())
 	assert.Equal(t, api.Succeeded, s.verdict("busy0"))
 	assert.NoDirExists(t, filepath.Join(s.data, "server/damaged"))
+}
+
+// After a kill NATS reads a stream's files anew, and finds there whatever a limit had removed without a record.
+func TestAKillDoesNotBringBackTheMarksOfAPurgedRun(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, t.TempDir(), nil)
+	s.sh = s.sh.With("MUSTER_RETAIN=1s")
+	require.True(t, s.up())
+	s.start("old", plan("a", gate))
+	s.publish(api.CommandCancel, api.RunRequest{Run: "old"})
+	require.Equal(t, api.Cancelled, s.verdict("old"))
+	s.await("the run is purged", func() bool {
+		_, err := s.Get(t.Context(), "old")
+		return errors.Is(err, &api.Error{Code: api.CodeNotFound})
+	})
+	s.start("new", plan("a", gate))
+	s.await("only the last marks of the log and of the new run are left", func() bool {
+		marks, err := s.js.Stream(t.Context(), api.StreamMarks)
+		return err == nil && marks.CachedInfo().State.Msgs == 2
+	})
+	s.server.Kill()
+	require.True(t, s.up())
 }

@@ -24,7 +24,7 @@ type Garbage struct {
 	File func(name string, stored time.Time) bool
 }
 
-// Purge deletes garbage and all but the last cursor, and measures the log again.
+// Purge deletes garbage and all but the last cursor and marks, and measures the log again.
 func (j *Journal) Purge(ctx context.Context, garbage Garbage) error {
 	marks, err := j.js.Stream(ctx, api.StreamMarks)
 	if err != nil {
@@ -38,6 +38,7 @@ func (j *Journal) Purge(ctx context.Context, garbage Garbage) error {
 		}
 		errs = append(errs, j.stream.Purge(ctx, jetstream.WithPurgeSubject(api.RunSubjects(id))))
 	}
+	errs = append(errs, purgeReplaced(ctx, marks))
 	// To the server, a sequence of 0 or 1 means everything.
 	if garbage.Tasks > 1 {
 		tasks := jetstream.WithPurgeSubject("muster.task.>")
@@ -57,6 +58,20 @@ func (j *Journal) Purge(ctx context.Context, garbage Garbage) error {
 	}
 	j.measure(info)
 	return nil
+}
+
+// purgeReplaced deletes all but the last mark on each subject.
+func purgeReplaced(ctx context.Context, marks jetstream.Stream) error {
+	info, err := marks.Info(ctx, jetstream.WithSubjectFilter(store.Marks))
+	if err != nil {
+		return err
+	}
+	for subject, count := range info.State.Subjects {
+		if count > 1 && err == nil {
+			err = marks.Purge(ctx, jetstream.WithPurgeSubject(subject), jetstream.WithPurgeKeep(1))
+		}
+	}
+	return err
 }
 
 // PurgeCursors deletes all but the last cursor.
