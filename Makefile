@@ -2,7 +2,8 @@ GOLANGCI_LINT ?= go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v
 NFPM          ?= go run github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.47.0
 GOVULNCHECK   ?= go run golang.org/x/vuln/cmd/govulncheck@v1.11.0
 PYTHON_TOOLS  ?= bin/python-tools
-KILLS         ?= 200
+BLOWS         ?= 300
+CORRUPTIONS   ?= 200
 SEED          ?= 1
 FUZZTIME      ?= 10m
 FOR           ?= 1h
@@ -64,8 +65,11 @@ lab: build
 	go test -p 1 -count 1 -timeout 20m ./lab/...
 	MUSTER_LAB_SALT=3006 go test -count 1 -timeout 20m ./lab/salt
 
+# The long forms of the lab's tests of faults. See lab/README.md.
 chaos: build
-	go test -count 1 -timeout 3h -v ./lab/chaos -kills $(KILLS) -seed $(SEED)
+	go test -count 1 -timeout 3h -v ./lab/chaos -blows $(BLOWS) -storms 6 -seed $(SEED)
+	go test -count 1 -timeout 3h -v ./lab/disk -corruptions $(CORRUPTIONS) -kills 100 -seed $(SEED)
+	go test -count 1 -timeout 1h -v ./lab/descriptors -hosts 5000
 
 # Repeats runs, and fails if a service's memory, goroutines or descriptors grow. See lab/README.md.
 soak: build

@@ -68,7 +68,9 @@ func (g gauges) readRuns(ctx context.Context, c *client.Client) error {
 	if err != nil {
 		return err
 	}
-	for _, status := range []api.Status{api.Running, api.Stopping, api.Succeeded, api.Degraded, api.Failed, api.Cancelled} {
+	for _, status := range []api.Status{
+		api.Running, api.Stopping, api.Succeeded, api.Degraded, api.Failed, api.Cancelled, api.SetAside,
+	} {
 		g.of("muster_runs", "status", string(status))
 	}
 	for _, run := range runs {

@@ -54,7 +54,7 @@ func Decode[Request any](body []byte) (Request, error) {
 			"bad request: %s takes a %s, not a %s", wrong.Field, wrong.Type, wrong.Value)
 	}
 	if err != nil {
-		return request, api.Errorf(api.CodeBadRequest, "bad request: %s", strings.TrimPrefix(err.Error(), "json: "))
+		return request, api.Errorf(api.CodeBadRequest, "bad request: %.200s", strings.TrimPrefix(err.Error(), "json: "))
 	}
 	if len(bytes.TrimSpace(body[decoder.InputOffset():])) > 0 {
 		return request, api.Errorf(api.CodeBadRequest, "bad request: more follows the JSON value")
