@@ -42,7 +42,8 @@ func Check(conn *nats.Conn) error {
 	var major, minor int
 	if _, err := fmt.Sscanf(version, "%d.%d", &major, &minor); err == nil &&
 		(major < oldestMajor || major == oldestMajor && minor < oldestMinor) {
-		return fmt.Errorf("NATS %s is too old: muster needs %d.%d or later; upgrade the server", version, oldestMajor, oldestMinor)
+		return fmt.Errorf("NATS %s is too old: muster needs %d.%d or later; upgrade the server",
+			version, oldestMajor, oldestMinor)
 	}
 	if payload < smallestPayload {
 		return fmt.Errorf("the NATS server's max_payload is %d bytes, and muster needs 1 MiB; raise it", payload)

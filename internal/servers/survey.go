@@ -43,7 +43,7 @@ func visit(ctx context.Context, like *nats.Conn, address nats.Server) server {
 	options.Url, options.Servers, options.Timeout = "", []string{address.URL.String()}, answerTimeout
 	options.AllowReconnect, options.RetryOnFailedConnect = false, false
 	options.ConnectedCB, options.ClosedCB, options.DiscoveredServersCB = nil, nil, nil
-	options.DisconnectedErrCB, options.DisconnectedCB = nil, nil //nolint:staticcheck // a caller may have set the old one
+	options.DisconnectedErrCB, options.DisconnectedCB = nil, nil // a caller may have set the old one
 	options.AsyncErrorCB = func(*nats.Conn, *nats.Subscription, error) {}
 	conn, err := options.Connect()
 	if err != nil {
@@ -110,8 +110,8 @@ func Degraded(ctx context.Context, conn *nats.Conn) string {
 	if len(names) == 0 {
 		return ""
 	}
-	return fmt.Sprintf("the NATS cluster goes on without server %s, which is cut off from its peers, is down, or has a full disk",
-		strings.Join(names, " and "))
+	return fmt.Sprintf("the NATS cluster goes on without server %s, "+
+		"which is cut off from its peers, is down, or has a full disk", strings.Join(names, " and "))
 }
 
 // Faults is Degraded with the cause for each server, which takes up to 3 s to find.

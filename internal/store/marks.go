@@ -79,7 +79,7 @@ func ShortLog(last, marked uint64) Damage {
 	return Damage{Stream: api.StreamLog, Cause: cause}
 }
 
-// ReadLast decodes the last message on a subject, and returns its sequence. That is 0 if there is no such message or stream.
+// ReadLast decodes the last message on a subject, and returns its sequence. That is 0 if there is none.
 func ReadLast(ctx context.Context, js jetstream.JetStream, name, subject string, into any) (uint64, error) {
 	var last *jetstream.RawStreamMsg
 	stream, err := js.Stream(ctx, name)

@@ -176,7 +176,8 @@ func (s *storm) gatherOn(node *musterlab.Node, peers []*musterlab.Node) {
 	preferred := fmt.Appendf(nil, `{"placement": {"preferred": %q}}`, node.Name)
 	// A server that leads already refuses these.
 	_, _ = system.Request("$JS.API.META.LEADER.STEPDOWN", preferred, time.Second)
-	for _, stream := range []string{api.StreamLog, api.StreamEvents, api.StreamCommands, api.StreamMarks, "KV_" + lease.Bucket} {
+	streams := []string{api.StreamLog, api.StreamEvents, api.StreamCommands, api.StreamMarks, "KV_" + lease.Bucket}
+	for _, stream := range streams {
 		_, _ = admin.Request("$JS.API.STREAM.LEADER.STEPDOWN."+stream, preferred, time.Second)
 	}
 	for _, copies := range s.services {

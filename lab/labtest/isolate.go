@@ -26,7 +26,9 @@ func RunIsolated(m *testing.M) int {
 		cmd := exec.Command("sh", append([]string{"-c", setUp, "sh", self}, os.Args[1:]...)...)
 		cmd.Env = append(os.Environ(), fmt.Sprint(isolatedVariable, "=", os.Getpid()), "PATH="+os.Getenv("PATH")+":/usr/sbin")
 		cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
-		cmd.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNET | syscall.CLONE_NEWNS, Pdeathsig: syscall.SIGKILL}
+		cmd.SysProcAttr = &syscall.SysProcAttr{
+			Unshareflags: syscall.CLONE_NEWNET | syscall.CLONE_NEWNS, Pdeathsig: syscall.SIGKILL,
+		}
 		runtime.LockOSThread() // Pdeathsig follows the thread
 		if err = cmd.Run(); cmd.ProcessState != nil {
 			return cmd.ProcessState.ExitCode()

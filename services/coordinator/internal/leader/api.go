@@ -116,7 +116,9 @@ func (l *leader) warn(ctx context.Context, started *api.Started, err error) (*ap
 	return started, nil
 }
 
-func (l *leader) get(ctx context.Context, request api.RunRequest) (any, error) { return l.report(ctx, request.Run) }
+func (l *leader) get(ctx context.Context, request api.RunRequest) (any, error) {
+	return l.report(ctx, request.Run)
+}
 
 func (l *leader) report(ctx context.Context, id string) (*api.Report, error) {
 	var needs []string
