@@ -68,7 +68,8 @@ func Users() []User {
 			Sends: []string{
 				"$JS.API.>", "$JS.FC.>", "$O.>", "$KV." + lease.Bucket + "." + Coordinator,
 				"muster.run.>", "muster.task.>", "muster.log.>", store.Marks, "muster.source.>", events(api.NounCommand),
-				api.SubjectModelPlan, api.SubjectRunList, api.SubjectRunGet, api.SubjectHostsGet, // the last three for its metrics
+				api.CommandCancel, api.SubjectModelPlan,
+				api.SubjectRunList, api.SubjectRunGet, api.SubjectHostsGet, // for its metrics
 			},
 		},
 	}

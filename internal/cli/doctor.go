@@ -35,7 +35,8 @@ func (a *app) doctorCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "doctor", Short: "Try each configured backend, and say what to fix", Args: cobra.NoArgs,
 		Long: "With a server, asks each service that runs there to try its backend. Without, tries the backends that the\n" +
-			"settings name, and the store of `muster up`. It changes no backend, and exits with 1 if anything is wrong.",
+			"settings name, a running `muster up`, and the stores under --data. It changes no backend, and exits with 1\n" +
+			"if anything is wrong.",
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			examine, absence := a.examineLocally, "Not configured"
 			if a.settings.HasServer() {
@@ -77,8 +78,14 @@ func (a *app) examineServer(ctx context.Context) []api.Finding {
 		return []api.Finding{ailing("nats", err)}
 	}
 	defer s.close()
+	return s.examine(ctx)
+}
+
+// examine checks a server's bus, and asks each service that runs there.
+func (s *session) examine(ctx context.Context) []api.Finding {
 	var running []string
-	if err = s.health(ctx); err == nil {
+	err := s.health(ctx)
+	if err == nil {
 		js, _ := jetstream.New(s.conn) // only an option can make it fail
 		running, err = lease.All(ctx, js)
 	}
@@ -104,15 +111,41 @@ func (a *app) examineServer(ctx context.Context) []api.Finding {
 }
 
 func (a *app) examineLocally(ctx context.Context) []api.Finding {
-	findings, kept := a.examineSettings(ctx), local.ServerStore(a.settings.Data)
-	if !kept.Exists() {
-		return findings
+	return slices.Concat(a.examineStores(ctx), a.examineUp(ctx), a.examineSettings(ctx))
+}
+
+// examineStores checks the store of `muster up`, and names those of the latest embedded runs that have a fault.
+func (a *app) examineStores(ctx context.Context) (findings []api.Finding) {
+	if ups := local.ServerStore(a.settings.Data); ups.Exists() {
+		findings = []api.Finding{{Service: "store", OK: true, Message: "whole, in " + string(ups)}}
+		if err := ups.Examine(ctx, a.settings.Store); err != nil {
+			findings[0] = ailing("store", err)
+		}
 	}
-	finding := api.Finding{Service: "store", OK: true, Message: "whole, in " + string(kept)}
-	if err := kept.Examine(ctx, a.settings.Store); err != nil {
-		finding = ailing("store", err)
+	ids := local.RunIDs(a.settings.Data)
+	for _, id := range ids[:min(len(ids), recentRuns)] {
+		// A run that ends just now closes the connection.
+		err := local.RunStore(a.settings.Data, id).Examine(ctx, a.settings.Store)
+		if err != nil && !errors.Is(err, nats.ErrConnectionClosed) {
+			findings = append(findings, ailing("store", fmt.Errorf("run %s: %w", id, err)))
+		}
 	}
-	return append([]api.Finding{finding}, findings...)
+	return findings
+}
+
+// examineUp returns the faults of a `muster up` that serves the data directory, since runs would go to it.
+func (a *app) examineUp(ctx context.Context) (faults []api.Finding) {
+	up, _ := a.reachUp(ctx) // examineStores has named any fault
+	if up == nil {
+		return nil
+	}
+	defer up.close()
+	for _, finding := range up.examine(ctx) {
+		if !finding.OK {
+			faults = append(faults, api.Finding{Service: "muster up", Message: finding.Service + ": " + finding.Message})
+		}
+	}
+	return faults
 }
 
 // examineSettings starts each service on a bus of its own, where it has no task to act on.

@@ -180,13 +180,14 @@ func (a *app) print(ctx context.Context, s *session, report *api.Report) error {
 		return view.JSON(a.Out, report)
 	}
 	view.Summary(a.Out, report, notice, view.Colours(a.Out, a.Getenv))
+	hasDetails := slices.ContainsFunc(report.Stages, func(stage api.Stage) bool { return len(stage.Targets) > 0 })
 	var err error
 	switch {
 	case report.Simulated || report.Check || s.keepsNothing():
 	case report.RetriedBy != "":
 		_, err = fmt.Fprintf(a.Out, "\nIt was retried by run %s. For how the newest retry stands: muster why %s\n",
 			report.RetriedBy, report.Run)
-	case report.Status == api.SetAside || len(report.Stages) == 0: // without its records, a run cannot be retried
+	case report.Status.Final() && !hasDetails: // without its records, a run cannot be retried
 	case report.Interrupted && a.isUps(s):
 		_, err = fmt.Fprintln(a.Out, "\nNothing is driving this run. It goes on when you start: muster up")
 	case report.Interrupted:

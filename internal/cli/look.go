@@ -93,7 +93,8 @@ func (a *app) why(ctx context.Context, s *session, id string) error {
 }
 
 // eachStore calls f with the server or, without one, with `muster up`'s store and those of the last runs.
-// id is the run that a store was made for, if it was. A store that cannot be read is passed over with a warning.
+// id is the run that a store was made for, if it was. An embedded run's store that cannot be read is passed over with a
+// warning, unless no store can be read.
 func (a *app) eachStore(ctx context.Context, last int, f func(s *session, id string) error) error {
 	if a.settings.HasServer() {
 		s, err := a.dial(ctx)
@@ -104,6 +105,8 @@ func (a *app) eachStore(ctx context.Context, last int, f func(s *session, id str
 		return f(s, "")
 	}
 	ids := local.RunIDs(a.settings.Data)
+	var failures []error
+	var read bool
 	for _, id := range append(ids[:min(last, len(ids))], "") {
 		store := local.RunStore(a.settings.Data, id)
 		if id == "" {
@@ -117,12 +120,20 @@ func (a *app) eachStore(ctx context.Context, last int, f func(s *session, id str
 			err = f(s, id)
 			s.close()
 		}
-		if errors.Is(err, &api.Error{Code: api.CodeBadRequest}) || ctx.Err() != nil {
+		if errors.Is(err, &api.Error{Code: api.CodeBadRequest}) || ctx.Err() != nil || (id == "" && err != nil) {
 			return err
 		}
 		if err != nil {
-			a.screen.Say("warning: %s: %v", store, err)
+			failures = append(failures, fmt.Errorf("%s: %w", store, err))
+		} else {
+			read = true
 		}
+	}
+	if !read {
+		return errors.Join(failures...)
+	}
+	for _, err := range failures {
+		a.screen.Say("warning: %v", err)
 	}
 	return nil
 }

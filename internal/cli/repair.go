@@ -107,6 +107,9 @@ func (r repairResult) text() string {
 	var b strings.Builder
 	fmt.Fprintf(&b, "The store is repaired.\n\nCause:      %s\n", r.Cause)
 	fmt.Fprintf(&b, "Set aside:  %s\n", cmp.Or(strings.Join(r.SetAside, ", "), "no run"))
+	if len(r.VerdictOnly) > 0 {
+		fmt.Fprintf(&b, "Ended:      %s (the verdicts stand, but the details are gone)\n", strings.Join(r.VerdictOnly, ", "))
+	}
 	for _, dir := range r.Files {
 		fmt.Fprintf(&b, "Files:      %s\n", dir)
 	}

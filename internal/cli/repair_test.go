@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/rs/zerolog"
@@ -83,12 +84,16 @@ func TestAFlippedBitIsRefusedUntilItsRunIsSetAside(t *testing.T) {
 	for _, command := range []string{"why", "status", "resume", "cancel", "retry"} {
 		s.exits(2, command, "waiting").says(cause)
 	}
+	s.exits(2, "runs").says(cause)
 	require.ErrorContains(t, s.store.Examine(t.Context(), store.Layout{}), cause)
 
 	s.door.open.Store(true)
 	repaired := decode[repairOutput](s.exits(0, "repair", "--json"))
 	assert.Contains(t, repaired.Cause, cause)
-	assert.Equal(t, []string{"cancelled"}, repaired.SetAside)
+	assert.Equal(t, []string{"cancelled"}, repaired.VerdictOnly)
+	assert.Empty(t, repaired.SetAside)
+	assert.NotContains(t, strings.Join(repaired.Next, " "), "again", "a run that had ended must not be repeated")
+	assert.NotContains(t, s.exits(0, "status", "cancelled").out.String(), "muster retry")
 	require.Len(t, repaired.Files, 1)
 	kept, err := os.ReadFile(filepath.Join(repaired.Files[0], api.StreamLog, "msgs", "1.blk"))
 	require.NoError(t, err)
@@ -239,6 +244,7 @@ func TestAnEmbeddedRunIsRepairedByItsID(t *testing.T) {
 
 	flipAt(t, blockOf(own, api.StreamLog), "muster.run.job.")
 	u.exits(2, "run", plan, "--id", "job").says("muster repair job\n")
+	assert.Regexp(t, "^store: run job: .*damaged.*muster repair job", doctorsComplaints(u))
 	assert.Contains(t, u.exits(0, "repair", "job").out.String(), "Set aside:  job\n")
 	assert.Equal(t, api.SetAside, decode[api.Report](u.exits(0, "status", "job", "--json")).Status)
 }

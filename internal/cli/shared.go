@@ -71,7 +71,12 @@ func (a *app) runOnUp(ctx context.Context, up *session, c *checked, detach bool)
 		return err
 	}
 	a.useUp()
-	return a.runOn(ctx, up, c, detach)
+	err := a.runOn(ctx, up, c, detach)
+	if up.ownerLeft(err) {
+		return api.Errorf(api.CodeUnavailable, "`muster up` has stopped, and its own output says why. "+
+			"Start it again, and repeat this command with --id %s", c.request.ID)
+	}
+	return err
 }
 
 func (a *app) checkOwnSettings(up *session, c *checked) error {

@@ -58,7 +58,11 @@ func (a *app) cancelCommand() *cobra.Command {
 			return errDetachEmbedded
 		}
 		a.drives = true
-		report, err := s.Get(ctx, id)
+		var report *api.Report
+		var err error
+		if s.idle {
+			report, err = s.Get(ctx, id)
+		}
 		if err == nil && s.idle && !report.Status.Final() {
 			// An interrupted run gets the command before it wakes, so that it starts nothing.
 			err = a.drive(ctx, s, report.Services, func() error {

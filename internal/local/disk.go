@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/muster-fleet/muster/internal/broker"
 	"github.com/muster-fleet/muster/internal/broker/files"
+	"github.com/muster-fleet/muster/internal/descriptors"
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
@@ -43,6 +45,9 @@ func (s Store) runID() string {
 
 // unwritable returns the refusal for a store whose disk has failed a write.
 func (s Store) unwritable(cause error, next string) *api.Error {
+	if descriptors.Exhausted(cause) {
+		return api.Errorf(api.CodeUnavailable, "cannot write to the store %s: %s, and then %s", s, descriptors.Shortage(), next)
+	}
 	return api.Errorf(api.CodeUnavailable, "cannot write to the store %s: %s. Make room on its disk or mend it, and then %s",
 		s, strings.ReplaceAll(cause.Error(), string(s)+string(filepath.Separator), ""), next)
 }
@@ -97,6 +102,20 @@ func (h *Host) lookAtDisk(ctx context.Context) {
 		h.diskFailed(err)
 	}
 }
+
+// aroundSweep keeps the blocks of objects out of the checkpoint while a sweep may delete some. A kill just then would
+// otherwise make them look lost.
+func (h *Host) aroundSweep(sweep func() error) error {
+	h.checkpointLock.Lock()
+	defer h.checkpointLock.Unlock()
+	maps.DeleteFunc(h.checkpoint.Blocks, func(stream string, _ []int) bool { return holdsObjects(stream) })
+	if err := h.store.writeCheckpoint(h.checkpoint); err != nil {
+		return err
+	}
+	return sweep()
+}
+
+func holdsObjects(stream string) bool { return strings.HasPrefix(stream, "OBJ_") }
 
 // updateCheckpoint records where the streams end. change, if not nil, changes more.
 func (h *Host) updateCheckpoint(ctx context.Context, change func(*checkpoint)) error {

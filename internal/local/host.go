@@ -53,6 +53,9 @@ type Host struct {
 	laidOut        bool
 }
 
+// hostKey finds the host in the context of its services.
+type hostKey struct{}
+
 const tryAgain = "try again"
 
 // Open checks and mends the store's files, and starts a server on them. With an address to listen on, other processes
@@ -117,7 +120,7 @@ func Scratch(clock clockwork.Clock, log zerolog.Logger) (*Host, error) {
 func (h *Host) startNATS(cfg broker.Config) (err error) {
 	h.log, h.Failed = cfg.Log, make(chan error, 1)
 	h.disk, h.failDisk = context.WithCancelCause(context.Background())
-	h.ctx, h.stop = context.WithCancel(h.disk)
+	h.ctx, h.stop = context.WithCancel(context.WithValue(h.disk, hostKey{}, h))
 	if h.broker, err = broker.Start(cfg); err != nil {
 		return cmp.Or(context.Cause(h.disk), err)
 	}

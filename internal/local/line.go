@@ -43,7 +43,7 @@ func LineOf(id string, runs []api.Report) Line {
 func (s Store) SetLine(line Line) error {
 	data, _ := json.Marshal(line) // plain values
 	if err := renameio.WriteFile(s.path("line.json"), data, 0o600); err != nil {
-		return fmt.Errorf("note which runs %s retries: %w", s, err)
+		return fmt.Errorf("write to the store %s: %w", s, err)
 	}
 	return nil
 }

@@ -77,9 +77,9 @@ func (in *inspection) warn(text string, keep ...string) {
 
 func (in *inspection) inspectStream(s *files.Stream, ends map[string]uint64) {
 	full := in.checkpoint.Blocks[s.Name]
-	// NATS drops the oldest events and commands all the time. It drops a block of objects so seldom, after a sweep, that
-	// a block which has gone since the checkpoint is taken for lost.
-	for len(full) > 0 && s.Lacks(full[0]) && !strings.HasPrefix(s.Name, "OBJ_") {
+	// NATS drops the oldest events and commands all the time. It drops objects only in a sweep, for which the
+	// checkpoint leaves their blocks out.
+	for len(full) > 0 && s.Lacks(full[0]) && !holdsObjects(s.Name) {
 		full = full[1:]
 	}
 	var loss string
@@ -104,7 +104,7 @@ func (in *inspection) inspectStream(s *files.Stream, ends map[string]uint64) {
 		in.losses, in.keep = append(in.losses, store.Damage{Stream: s.Name, Cause: loss}), append(in.keep, s.Affected()...)
 		in.mends = append(in.mends, s.DropIndex, s.Mend)
 	case s.Name == api.StreamMarks && (hasDamage(in.losses, api.StreamLog) || hasDamage(in.checkpoint.Damage, api.StreamLog)):
-		// Only the marks could have told which runs the log has lost.
+		loss += " together with a part of the log, or all of it, so any run may be gone without a trace"
 		in.losses, in.keep = append(in.losses, store.Damage{Stream: s.Name, Cause: loss}), append(in.keep, s.All()...)
 		in.mends = append(in.mends, s.Remove)
 	default:

@@ -44,6 +44,9 @@ func Workers() []string { return slices.Sorted(maps.Keys(serves)) }
 func Coordinator(cfg coordinator.Config) Service {
 	s := Service{Name: coordinator.Name, User: access.Coordinator, Run: func(ctx context.Context, w worker.Config) error {
 		cfg.Conn, cfg.Holder, cfg.Clock, cfg.Log = w.Conn, w.Holder, w.Clock, w.Log
+		if h, ok := ctx.Value(hostKey{}).(*Host); ok && h.store != "" {
+			cfg.AroundSweep = h.aroundSweep
+		}
 		return coordinator.Run(ctx, cfg)
 	}}
 	if cfg.ReadOnly {

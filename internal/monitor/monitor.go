@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -17,6 +18,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/singleflight"
 
+	"github.com/muster-fleet/muster/internal/descriptors"
 	"github.com/muster-fleet/muster/internal/servers"
 	"github.com/muster-fleet/muster/internal/store"
 )
@@ -67,10 +69,14 @@ func Handler(conn *nats.Conn, site bool) http.Handler {
 	return mux
 }
 
-// readiness says "ok" also of a cluster that has lost a minority of its servers, and then names those.
+// readiness says "ok" also of a fault that only slows runs down, and then names it.
 func readiness(ctx context.Context, js jetstream.JetStream) (string, error) {
 	if err := store.CheckHealth(ctx, js); err != nil {
 		return "", err
 	}
-	return strings.TrimSpace("ok\n" + servers.Degraded(ctx, js.Conn())), nil
+	text := strings.TrimSpace("ok\n" + servers.Degraded(ctx, js.Conn()))
+	if slices.ContainsFunc([]descriptors.Use{descriptors.Hosts, descriptors.Transfers, descriptors.Backends}, descriptors.Wanted) {
+		text += "\ntargets are waiting for file descriptors: " + descriptors.Shortage()
+	}
+	return text, nil
 }

@@ -15,9 +15,11 @@ import (
 // the coordinator writes marks, in a stream of their own, that say what the log must hold.
 const (
 	Marks = "muster.mark.>"
-	// LogMark holds a Position. DamageMark, followed by a stream's name, holds a Damage until the store is repaired.
+	// LogMark holds a Position. DamageMark, followed by a stream's name, holds a Damage, which a repair replaces by an
+	// empty one. RunMarks, followed by a run's id, holds a RunMark.
 	LogMark    = "muster.mark.log"
 	DamageMark = "muster.mark.damage"
+	RunMarks   = "muster.mark.run."
 	// CursorSubject is that of the message which ends each commit to the log.
 	CursorSubject = "muster.log.cursor"
 )
@@ -27,6 +29,25 @@ type Position struct {
 	Sequence uint64 `json:"sequence"`
 	// Cursor is the message that ended the commit.
 	Cursor json.RawMessage `json:"cursor"`
+}
+
+// RunMark says how many of a run's messages the log had at one commit. The log may have more, but never fewer.
+type RunMark struct {
+	Sequence uint64 `json:"sequence"`
+	Records  int    `json:"records"`
+	// Tasks counts only while the run is under way. They are purged afterwards.
+	Tasks int `json:"tasks"`
+	// Heading and Digest are what stays known of a run whose records are lost.
+	Heading api.Report `json:"heading"`
+	Digest  string     `json:"digest,omitempty"`
+	// Purged says that the run's messages up to Sequence are garbage.
+	Purged bool `json:"purged,omitempty"`
+}
+
+// ReadRunMark returns a run's mark, or the zero mark if it has none.
+func ReadRunMark(ctx context.Context, js jetstream.JetStream, run string) (mark RunMark, err error) {
+	_, err = ReadLast(ctx, js, api.StreamMarks, RunMarks+run, &mark)
+	return mark, err
 }
 
 // Damage is a loss that was found in one stream.
@@ -55,12 +76,8 @@ func ReportDamage(ctx context.Context, js jetstream.JetStream, damage Damage) er
 // CheckIntact returns a refusal with api.CodeStoreDamaged if damage has been reported, or if the log ends before its
 // mark. It is quick. Only the coordinator finds a hole in the middle of the log, and it then reports the damage.
 func CheckIntact(ctx context.Context, js jetstream.JetStream) error {
-	var damage Damage
-	if _, err := ReadLast(ctx, js, api.StreamMarks, DamageMark+".*", &damage); err != nil {
+	if err := ReportedDamage(ctx, js); err != nil {
 		return err
-	}
-	if damage.Cause != "" {
-		return damage.Err()
 	}
 	var mark Position // read before the log, which a commit may lengthen meanwhile
 	if _, err := ReadLast(ctx, js, api.StreamMarks, LogMark, &mark); err != nil {
@@ -71,6 +88,15 @@ func CheckIntact(ctx context.Context, js jetstream.JetStream) error {
 		return ShortLog(last, mark.Sequence).Err()
 	}
 	return err
+}
+
+// ReportedDamage returns a refusal with api.CodeStoreDamaged if damage has been reported and not repaired.
+func ReportedDamage(ctx context.Context, js jetstream.JetStream) error {
+	var damage Damage
+	if _, err := ReadLast(ctx, js, api.StreamMarks, DamageMark+".*", &damage); err != nil || damage.Cause == "" {
+		return err
+	}
+	return damage.Err()
 }
 
 // ShortLog describes a log whose last commit is at one sequence, although one was stored at a later sequence.

@@ -125,6 +125,22 @@ func (q Query) end(ctx context.Context, js jetstream.JetStream) (uint64, error) 
 	return last.Sequence, nil
 }
 
+// Count returns how many messages a stream has on some subjects.
+func Count(ctx context.Context, js jetstream.JetStream, name, subjects string) (count int, _ error) {
+	stream, err := js.Stream(ctx, name)
+	var info *jetstream.StreamInfo
+	if err == nil {
+		info, err = stream.Info(ctx, jetstream.WithSubjectFilter(subjects))
+	}
+	if err != nil {
+		return 0, fmt.Errorf("count %s in %s: %w", subjects, name, err)
+	}
+	for _, n := range info.State.Subjects {
+		count += int(n)
+	}
+	return count, nil
+}
+
 // Persist calls attempt until it returns nil or ctx ends, pausing after each error, which it passes to failed.
 func Persist(ctx context.Context, attempt func() error, failed func(error)) error {
 	for {

@@ -23,6 +23,8 @@ type Message struct {
 	Closed bool `json:"closed,omitempty"`
 	// Stop means that the run is stopping: begin nothing, and report when what is under way has ended.
 	Stop bool `json:"stop,omitempty"`
+	// Resent asks the worker to repeat what it has reported, or to go on if it has given up before this Deadline.
+	Resent bool `json:"resent,omitempty"`
 
 	// ID is unique to this try, across runs and stores, and the same in each message about it.
 	ID     string `json:"id,omitempty"`

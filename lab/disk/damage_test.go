@@ -251,9 +251,9 @@ func TestAKillDoesNotBringBackTheMarksOfAPurgedRun(t *testing.T) {
 		return errors.Is(err, &api.Error{Code: api.CodeNotFound})
 	})
 	s.start("new", plan("a", gate))
-	s.await("only the last marks of the log and of the new run are left", func() bool {
+	s.await("only the last marks of the log and of each run are left", func() bool {
 		marks, err := s.js.Stream(t.Context(), api.StreamMarks)
-		return err == nil && marks.CachedInfo().State.Msgs == 2
+		return err == nil && marks.CachedInfo().State.Msgs == 3
 	})
 	s.server.Kill()
 	require.True(t, s.up())

@@ -72,6 +72,8 @@ func (s *site) measure(h *history) {
 		case api.StreamEvents:
 		case api.StreamLog:
 			h.add(gauge{name, "messages", 1500}, messages) // a sweep may come before a reading, or after
+		case api.StreamMarks:
+			h.add(gauge{name, "messages", 300}, messages)
 		default:
 			h.add(gauge{name, "messages", 10}, messages)
 		}

@@ -70,6 +70,9 @@ type Outcome struct {
 	Notes map[string]string `json:"notes,omitempty"`
 	// Deadline, in a progress event, asks for the try's deadline to be moved, since the worker has held the try up.
 	Deadline time.Time `json:"deadline,omitzero"`
+	// Expired, in a result, says that the try has failed only because its deadline has passed. If that deadline has been
+	// moved meanwhile, the try goes on.
+	Expired bool `json:"expired,omitempty"`
 }
 
 // Refusal says why a published command was not carried out.

@@ -74,11 +74,13 @@ type RetryRequest struct {
 	From string `json:"from,omitempty"`
 }
 
-// Repaired says what a repair of the store has done. Both fields are empty if the store was not damaged.
+// Repaired says what a repair of the store has done. All fields are empty if the store was not damaged.
 type Repaired struct {
 	Cause string `json:"cause,omitempty"`
-	// SetAside names the runs that muster goes on without.
+	// SetAside names the unfinished runs that muster goes on without.
 	SetAside []string `json:"set_aside,omitempty"`
+	// VerdictOnly names the runs that had ended, and have lost their last records. They keep their verdicts.
+	VerdictOnly []string `json:"verdict_only,omitempty"`
 }
 
 // ListRequest pages through the runs, newest first.

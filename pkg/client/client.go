@@ -228,6 +228,12 @@ func (c *Client) Report(ctx context.Context, run string) (*api.Report, error) {
 				stage.Targets = append(stage.Targets, target)
 			}
 		}
+		if next.Offset == 0 && len(page.Targets) == 0 && report.Status.Final() {
+			// The coordinator may just have found that the run has lost its records. The report now says so.
+			if latest, err := c.Get(ctx, run); err == nil {
+				report.Message = latest.Message
+			}
+		}
 		if next.Offset = page.Next; page.Next == 0 {
 			return report, nil
 		}

@@ -74,8 +74,20 @@ func (t *try) sayBusy(busy bool, later time.Time) {
 		return
 	}
 	p.busy = busy
-	outcome := t.outcome(p.own)
-	if busy {
+	t.reportProgress(later)
+}
+
+// askForWholeTimeout is for a change that begins late because no worker was there. The target is not to blame for that.
+func (t *try) askForWholeTimeout() {
+	t.progress.mu.Lock()
+	defer t.progress.mu.Unlock()
+	t.reportProgress(t.deadline.now().Add(t.msg.Limit).UTC())
+}
+
+// reportProgress needs the lock of t.progress.
+func (t *try) reportProgress(later time.Time) {
+	outcome := t.outcome(t.progress.own)
+	if t.progress.busy {
 		outcome.Reason, outcome.Message = api.ReasonWorkerBusy, "waiting for a file descriptor: "+descriptors.Shortage()
 	}
 	outcome.Status, outcome.Deadline = api.Running, later

@@ -3,7 +3,6 @@ package worker
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"slices"
 	"sync"
 	"time"
@@ -25,6 +24,14 @@ type follower struct {
 	running sync.WaitGroup
 }
 
+type storedTask struct {
+	task.Message
+	sequence uint64
+	at       time.Time // by the NATS server's clock
+}
+
+var closedTask = storedTask{Message: task.Message{Closed: true}}
+
 // follow serves tasks until ctx ends. It acts on nothing until it has caught up with the log, where a try that it has
 // just read may already be closed.
 func (w *Worker) follow(ctx context.Context, js jetstream.JetStream, held *lease.Lease) error {
@@ -38,25 +45,6 @@ func (w *Worker) follow(ctx context.Context, js jetstream.JetStream, held *lease
 	})
 }
 
-// checkStore makes the worker stand by while the store is damaged: a task may be open only because its end was lost.
-// The worker keeps its lease, so that it can answer `muster doctor` with the cause.
-func (f *follower) checkStore(ctx context.Context) error {
-	err := store.CheckIntact(ctx, f.js)
-	if err == nil {
-		f.w.damage.Store(nil)
-	}
-	if damage, ok := errors.AsType[*api.Error](err); ok && damage.Code == api.CodeStoreDamaged {
-		if f.w.damage.Swap(damage) == nil {
-			f.w.cfg.Log.Error().Err(err).Msg("standing by")
-		}
-		for _, t := range f.tries {
-			t.cancel()
-		}
-		clear(f.tries)
-	}
-	return err
-}
-
 func (f *follower) read(ctx context.Context) error {
 	if f.w.damage.Load() != nil { // this spares reading all tasks for nothing
 		if err := f.checkStore(ctx); err != nil {
@@ -64,44 +52,51 @@ func (f *follower) read(ctx context.Context) error {
 		}
 	}
 	// A try that is not read again has been closed and purged.
-	type stored struct {
-		task.Message
-		at time.Time // by the NATS server's clock
-	}
-	backlog := map[string]stored{}
+	backlog := map[string]storedTask{}
 	for subject := range f.tries {
-		backlog[subject] = stored{Message: task.Message{Closed: true}}
+		backlog[subject] = closedTask
 	}
 	query := store.Query{
 		Stream: api.StreamLog, Subjects: task.Subject(f.w.service.Name, f.w.cfg.Backend, "*", "*", ">"), Latest: true,
 		CaughtUp: func() error {
-			if err := f.checkStore(ctx); err != nil {
-				return err
-			}
-			bus, err := f.w.busClock(ctx, f.js)
-			if err != nil {
-				return err
-			}
-			f.w.latestReading.CompareAndSwap(nil, bus)
-			for subject, msg := range backlog {
-				f.apply(ctx, subject, msg.Message, bus.now().Sub(msg.at), true)
-			}
-			backlog = nil
-			return nil
+			defer func() { backlog = nil }()
+			return f.takeUp(ctx, backlog)
 		},
 	}
-	return store.Follow(ctx, f.js, query, func(m store.Message) error {
+	reading, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	f.running.Go(func() { stop(f.awaitDamage(reading)) })
+	return store.Follow(reading, f.js, query, func(m store.Message) error {
 		var msg task.Message
 		switch err := json.Unmarshal(m.Data, &msg); {
 		case err != nil || msg.V > task.Version:
 			f.w.cfg.Log.Error().Err(err).Str("subject", m.Subject).Msg("cannot read a task; is the coordinator newer?")
 		case backlog != nil:
-			backlog[m.Subject] = stored{msg, m.Stored}
+			backlog[m.Subject] = storedTask{msg, m.Sequence, m.Stored}
 		default:
 			f.apply(ctx, m.Subject, msg, 0, false)
 		}
 		return nil
 	})
+}
+
+// takeUp applies the last message on each subject.
+func (f *follower) takeUp(ctx context.Context, backlog map[string]storedTask) error {
+	if err := f.checkStore(ctx); err != nil {
+		return err
+	}
+	if err := f.closeEnded(ctx, backlog); err != nil {
+		return err
+	}
+	bus, err := f.w.busClock(ctx, f.js)
+	if err != nil {
+		return err
+	}
+	f.w.latestReading.CompareAndSwap(nil, bus)
+	for subject, msg := range backlog {
+		f.apply(ctx, subject, msg.Message, bus.now().Sub(msg.at), true)
+	}
+	return nil
 }
 
 // apply takes up a message that was stored so long ago.
@@ -119,17 +114,14 @@ func (f *follower) apply(ctx context.Context, subject string, msg task.Message, 
 	if !inherited {
 		f.w.latestReading.Store(theirs)
 	}
+	var before api.Result
 	if current != nil {
-		current.deadline.set(msg.Deadline, theirs)
-		current.setNotes(msg.Notes)
-		if inherited { // the reading was interrupted
-			current.reportAgain()
+		expired := current.expired.Load()
+		if expired == nil || !msg.Resent || !msg.Deadline.After(theirs.now()) {
+			current.update(msg, theirs, inherited)
+			return
 		}
-		if msg.Stop {
-			current.stopped.Store(true)
-			current.wakeUp()
-		}
-		return
+		before, inherited = *expired, true
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	t := &try{
@@ -143,8 +135,21 @@ func (f *follower) apply(ctx context.Context, subject string, msg task.Message, 
 	f.running.Go(func() {
 		defer cancel()
 		defer f.w.forget(t)
-		t.run(ctx, inherited)
+		t.run(ctx, inherited, before)
 	})
+}
+
+// update takes a further message about the try. reread tells that the reading of tasks had been interrupted.
+func (t *try) update(msg task.Message, theirs *reading, reread bool) {
+	t.deadline.set(msg.Deadline, theirs)
+	t.setNotes(msg.Notes)
+	if reread || msg.Resent {
+		t.reportAgain()
+	}
+	if msg.Stop {
+		t.stopped.Store(true)
+		t.wakeUp()
+	}
 }
 
 func (w *Worker) track(t *try) {

@@ -57,7 +57,6 @@ func TestAWorkerStandsByWhileTheStoreIsDamaged(t *testing.T) {
 	assert.True(t, doctor(t, b).OK)
 
 	require.NoError(t, store.ReportDamage(t.Context(), b.JS, store.Damage{Stream: api.StreamLog, Cause: "a hole"}))
-	interrupt(t, b)
 	standsBy("a hole")
 	<-working.Done()
 	assert.Empty(t, looks)

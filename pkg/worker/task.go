@@ -82,6 +82,9 @@ func (t *Task) Begin(start func() error) error {
 	if t.last || !t.mayBegin() {
 		return errTooLate
 	}
+	if t.try.late && !t.try.begun {
+		t.try.askForWholeTimeout()
+	}
 	t.try.begun = true
 	err := start()
 	t.try.writeFailed = t.try.writeFailed || err != nil

@@ -46,6 +46,8 @@ type try struct {
 	noted    chan struct{}              // signalled when such a message comes
 	progress progress
 	sent     sent
+	// expired is the outcome, once the try has failed for lack of time.
+	expired atomic.Pointer[api.Result]
 
 	// The rest belongs to the try's own goroutine.
 	handler  handler
@@ -55,6 +57,8 @@ type try struct {
 	failures int     // looks in a row that could not ask
 	unheard  bool    // the time ran out while a note waited for the coordinator
 	begun    bool    // a write has been sent
+	ranOut   bool    // the last look has not decided the try
+	late     bool    // it had been open for a while when this worker took it up
 	// writeFailed tells that one has returned an error in this look. If that was the look's error too, the write may
 	// not have been answered, and unanswered is when that last happened.
 	writeFailed bool
@@ -70,7 +74,8 @@ func (t *try) wakeUp() {
 	}
 }
 
-func (t *try) run(ctx context.Context, inherited bool) {
+// run drives the try. before is what it had found when it expired, if it has been given more time since.
+func (t *try) run(ctx context.Context, inherited bool, before api.Result) {
 	m, scrub := t.msg, scrubber{w: t.w, try: new(kept)}
 	t.task = &Task{
 		ID: m.ID, Run: m.Run, Stage: m.Stage, Action: m.Action, Try: m.Try, Retry: m.Retry, Check: m.Check,
@@ -81,6 +86,7 @@ func (t *try) run(ctx context.Context, inherited bool) {
 		Log:      scrub.logger().With().Str("run", m.Run).Str("stage", m.Stage).Str("target", m.Target).Logger(),
 		mayBegin: func() bool { return !t.stopped.Load() && t.held.Valid() && ctx.Err() == nil },
 	}
+	t.task.result, t.late = before, inherited && t.task.Since(m.Opened) >= busyAfter
 	ctx = t.observeWaits(logPanics(ctx, &t.task.Log))
 	defer t.w.sharedWaits.Join(ctx)()
 	if err := panics.Catch(ctx, func() error {
@@ -97,9 +103,16 @@ func (t *try) run(ctx context.Context, inherited bool) {
 
 func (t *try) conclude(ctx context.Context, result api.Result) {
 	// A holder that wakes from a pause finds its tries expired. Their outcome is for the next holder to say.
-	if t.held.Valid() && ctx.Err() == nil {
-		t.report(api.WhatResult, t.outcome(result))
+	if !t.held.Valid() || ctx.Err() != nil {
+		return
 	}
+	outcome := t.outcome(result)
+	// A try that was held up has asked for more time than it is owed, so only its own timer counts.
+	if t.ranOut && result.Status == api.Failed && t.deadline.timeHeld() < busyAfter {
+		outcome.Expired = true
+		t.expired.Store(new(t.task.result))
+	}
+	t.report(api.WhatResult, outcome)
 }
 
 // fault ends a try that has met a panic. The coordinator does not retry it by itself.
@@ -246,6 +259,7 @@ func (t *try) lastLook(ctx context.Context, outage bool) api.Result {
 	if result, over := t.judge(err); over {
 		return result
 	}
+	t.ranOut = true
 	if t.failures > 0 {
 		return t.fail(api.ReasonUnreachable, fmt.Sprintf("no answer after %s: %v", task.Span(t.msg.Limit), err))
 	}

@@ -4,16 +4,22 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
+	"github.com/rs/zerolog"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/muster-fleet/muster/internal/bustest"
 	"github.com/muster-fleet/muster/internal/store"
+	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/worker"
+	"github.com/muster-fleet/muster/services/coordinator/internal/journal"
 )
 
 func (r *rig) stream(name string) jetstream.Stream {
@@ -93,7 +99,7 @@ func TestAShortLogIsRefusedUntilItIsRepaired(t *testing.T) {
 	assert.Len(t, r.messages("muster.>"), whole, "nothing is written to a damaged log")
 	r.lead()
 	r.work()
-	assert.ElementsMatch(t, []string{"cancelled", vanished, "ended"}, r.repair("ends at message"))
+	assert.ElementsMatch(t, []string{"cancelled", vanished}, r.repair("ends at message"))
 
 	assert.Equal(t, api.SetAside, r.report("cancelled").Status)
 	assert.Contains(t, r.report(vanished).Message, "the log has lost 2 of its 2 records")
@@ -158,6 +164,98 @@ func TestNoHoleInTheLogGoesUnnoticed(t *testing.T) {
 	}
 }
 
+// loseMarksAfter makes it look as if the coordinator was killed before it had written any later mark.
+func (r *rig) loseMarksAfter(sequence uint64) {
+	marks := r.stream(api.StreamMarks)
+	for sequence++; sequence <= marks.CachedInfo().State.LastSeq; sequence++ {
+		require.NoError(r.t, marks.DeleteMsg(r.t.Context(), sequence))
+	}
+}
+
+func TestACommitThatHasNoMarkYetMustBeWhole(t *testing.T) {
+	t.Parallel()
+	for name, lose := range map[string]func(r *rig){
+		"a hole": func(r *rig) { r.lose(r.messages("muster.run.job.stopping")...) },
+		"no end": func(r *rig) {
+			all := r.messages("muster.>")
+			r.lose(all[slices.IndexFunc(all, func(m store.Message) bool { return m.Subject == "muster.run.job.stopping" })+1:]...)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			stop := r.lead()
+			r.start("job", statePlan("a"))
+			marked := r.stream(api.StreamMarks).CachedInfo().State.LastSeq
+			r.publish(api.CommandCancel, api.RunRequest{Run: "job"})
+			r.await("job.recalled.>")
+			stop()
+			r.loseMarksAfter(marked)
+			lose(r)
+
+			// This leader dies right after its first commit, which hides neither fault from the next.
+			first, err := journal.Open(t.Context(), r.JS, "first")
+			require.NoError(t, err)
+			require.NoError(t, first.Commit(t.Context()))
+			stop = r.lead()
+			assert.Equal(t, []string{"job"}, r.repair("has lost a part of its last commits"))
+			stop()
+			r.lead()
+			r.work()
+			r.smallRunSucceeds()
+		})
+	}
+}
+
+func TestAWorkerRedoesNoTryWhoseEndIsLost(t *testing.T) {
+	t.Parallel()
+	for name, targets := range map[string]string{"of a finished run": "a", "of a live run": "a, slow"} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			r.answer("slow", worker.Working("applying"))
+			stopLeading, stopWorking := r.lead(), r.work()
+			r.start("job", statePlan(targets))
+			r.await("job.ended.apply.a")
+			r.start("later", statePlan("b"))
+			r.verdict("later")
+			stopLeading()
+			stopWorking()
+			r.lose(r.messages("muster.task.*.*.job.apply.a")[1])
+			clear(r.tries)
+
+			// No coordinator has checked the log when the worker reads it.
+			said := make(logLines, 100)
+			cfg := r.Worker()
+			cfg.Log = zerolog.New(said)
+			r.worker = worker.New(cfg, action.SaltState.Service)
+			worker.Handle(r.worker, action.SaltState, time.Hour, r.apply)
+			r.work()
+			if targets == "a" {
+				r.Do(bustest.Try{Action: action.SaltState.Action(), Target: "c", With: map[string]any{"states": []string{"ntp"}}})
+				assert.Equal(t, 1, r.tried(), "only the new try")
+				return
+			}
+			for !strings.Contains(<-said, "the log has lost 1 tasks of run job") {
+				require.Zero(t, r.tried())
+			}
+			r.lead()
+			assert.Equal(t, []string{"job"}, r.repair("run job"))
+			r.smallRunSucceeds()
+			assert.Equal(t, 1, r.tried(), "only the small run")
+		})
+	}
+}
+
+// logLines drops the lines that nobody reads.
+type logLines chan string
+
+func (l logLines) Write(line []byte) (int, error) {
+	select {
+	case l <- string(line):
+	default:
+	}
+	return len(line), nil
+}
+
 func TestAStreamOfCommandsThatLostItsEndMayHaveLostACancel(t *testing.T) {
 	r := newRig(t)
 	stop := r.lead()
@@ -170,84 +268,4 @@ func TestAStreamOfCommandsThatLostItsEndMayHaveLostACancel(t *testing.T) {
 	assert.Equal(t, []string{"job"}, r.repair("MUSTER_COMMANDS ends at message 0, but 1 were read"))
 	r.publish(api.CommandStart, request("next", eventPlan))
 	r.await("next.started")
-}
-
-func TestARunThatCannotBeReplayedIsSetAsideAndTheOthersGoOn(t *testing.T) {
-	r := newRig(t)
-	stop := r.lead()
-	r.start("odd", statePlan("a"))
-	r.start("sound", statePlan("a")) // which waits for the lock
-	r.await("sound.note.>")
-	stop()
-	stage := `{"v": 2, "kind": "started", "run": "%s", "start": {"plan": {"stages": [{"action": "%s", "targets": [7]}]}}}`
-	r.publish("muster.run.odd.try.apply.a", "]garbage")
-	r.publish("muster.run.unknown.started", fmt.Sprintf(stage, "unknown", "no.such"))
-	r.publish("muster.run.panics.started", fmt.Sprintf(stage, "panics", "event.wait"))
-	r.publish("muster.run.later.started", `{"v": 99, "kind": "started", "run": "later"}`)
-	r.publish("muster.run.later.finished", `{}`)
-
-	for range 2 {
-		stop = r.lead()
-		for id, cause := range map[string]string{
-			"odd": "invalid character", "unknown": "no.such", "panics": "out of range", "later": "newer muster",
-		} {
-			assert.Equal(t, api.SetAside, r.report(id).Status)
-			why, err := r.Why(t.Context(), id)
-			require.NoError(t, err)
-			assert.Contains(t, why.Message, cause)
-		}
-		stop()
-	}
-	r.lead()
-	r.work()
-	assert.Equal(t, api.Succeeded, r.verdict("sound"))
-	assert.Equal(t, 1, r.tried(), "the task of the run that was set aside is closed")
-}
-
-func TestASmallerStoreSizeDeletesNothing(t *testing.T) {
-	r := newRig(t)
-	stop := r.lead()
-	r.start("job", statePlan(`"h[1:600]"`))
-	r.await("job.try.apply.h600")
-	stop()
-	r.config.Store.LogSize = 64 << 10
-	r.lead()
-	assert.Equal(t, 600, r.report("job").Stages[0].Running)
-}
-
-func TestARunThatCannotBeStoredIsSetAside(t *testing.T) {
-	r := newRig(t)
-	// No worker may report so long a message. As JSON, it is too large for the run's last record.
-	r.publish("muster.run.huge.started", `{"v": 2, "kind": "started", "run": "huge", "start": {
-		"plan": {"targets": [{"name": "a"}], "stages": [{"name": "s", "action": "event.wait", "targets": [0]}]},
-		"kept": [{"stage": "s", "target": "a", "result": {"status": "failed", "message": "`+strings.Repeat("<", 200<<10)+`"}}]}}`)
-	r.lead()
-	r.work()
-	last := r.await("huge.finished")
-	assert.Equal(t, api.SetAside, last.Status)
-	assert.Contains(t, last.Message, "the run cannot be stored: its finished record has")
-	r.smallRunSucceeds()
-}
-
-func TestALogWithNoRoomLeftSaysSoAndGoesOnOnceItIsLarger(t *testing.T) {
-	r := newRig(t)
-	r.config.Store.LogSize = 1 << 20
-	require.NoError(t, store.Ensure(t.Context(), r.JS, r.config.Store))
-	stop := r.lead()
-	r.start("job", statePlan("a"))
-	stop()
-	for size := 256 << 10; size > 0; {
-		if _, err := r.JS.Publish(t.Context(), "muster.log.filler", make([]byte, size)); err != nil {
-			size /= 2
-		}
-	}
-	stop = r.lead()
-	_, err := r.Why(t.Context(), "job")
-	require.ErrorIs(t, err, code(api.CodeStoreFull))
-	require.ErrorContains(t, err, "larger MUSTER_STORE_SIZE")
-	stop()
-	r.config.Store.LogSize *= 2
-	r.lead()
-	r.work()
-	assert.Equal(t, api.Succeeded, r.verdict("job"))
 }

@@ -4,12 +4,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"sync/atomic"
 	"testing"
 	"time"
-	"unsafe"
 
-	"github.com/jonboulle/clockwork"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -176,53 +173,4 @@ func TestASweepLeavesALiveRunWhole(t *testing.T) {
 	r.lead()
 	r.work()
 	assert.Equal(t, api.Succeeded, r.verdict("live"))
-}
-
-func TestTimeWithoutALeaderCountsAgainstNobody(t *testing.T) {
-	t.Parallel()
-	for name, gap := range map[string]time.Duration{"an outage": 24 * time.Hour, "a clock that is behind": -time.Hour} {
-		t.Run(name, func(t *testing.T) {
-			r := newRig(t)
-			stop := r.lead()
-			r.start("job", `
-targets: {all: [a]}
-stages:
-  - {name: wait, action: event.wait, targets: all, with: {event: done}, timeout: 10m, ignore_errors: true}
-  - {name: apply, action: salt.state, targets: all, with: {states: ntp}, timeout: 8m, after: [], ignore_errors: true}`)
-			stop()
-			r.clock = clockwork.NewFakeClockAt(r.clock.Now().Add(gap))
-			r.config.Clock = r.clock
-			r.lead()
-			resumed := r.await("job.extended").Time
-			r.tick(9 * time.Minute)
-			r.tick(time.Minute)
-			assert.Equal(t, 10*time.Minute, r.await("job.ended.wait.a").Time.Sub(resumed))
-			assert.Equal(t, 10*time.Minute, r.await("job.ended.apply.a").Time.Sub(resumed))
-		})
-	}
-}
-
-// steppedClock is the real clock after the system's time has been set: its monotonic reading goes on as before.
-type steppedClock struct {
-	clockwork.Clock
-	seconds atomic.Uint64
-}
-
-func (c *steppedClock) Now() time.Time {
-	now := time.Now()
-	*(*uint64)(unsafe.Pointer(&now)) += c.seconds.Load() << 30 // package time offers no way to make such a value
-	return now
-}
-
-func TestSettingTheCoordinatorsClockEndsNoWait(t *testing.T) {
-	r := newRig(t)
-	clock := &steppedClock{Clock: clockwork.NewRealClock()}
-	r.config.Clock = clock
-	r.lead()
-	r.start("job", eventPlan)
-	clock.seconds.Store(24 * 60 * 60)
-	r.publish("muster.event.custom.done.a", "")
-	assert.Contains(t, r.await("job.extended").Message, "deadlines move by 24h")
-	r.publish("muster.event.custom.done.b", "")
-	assert.Equal(t, api.Succeeded, r.verdict("job"))
 }

@@ -151,6 +151,29 @@ func TestAStartThatWaitsForASourceHoldsUpNoOtherRun(t *testing.T) {
 	assert.Len(t, r.messages("muster.run.*.started"), 6)
 }
 
+func TestARequestCancelsAStartThatIsStillQueued(t *testing.T) {
+	r := newRig(t)
+	asked, answer := make(chan struct{}, 10), make(chan struct{})
+	worker.Supply(r.worker, action.SaltSource, func(context.Context, action.SaltTarget) ([]api.Found, error) {
+		asked <- struct{}{}
+		<-answer
+		return []api.Found{{Name: "m"}}, nil
+	})
+	r.work()
+	r.lead()
+	r.publish(api.CommandStart, request("job", sourcePlan("{salt: '*'}")))
+	<-asked
+	assert.Contains(t, r.ask(api.SubjectRunGet, `{"run": "job"}`), "a command for it is queued")
+	assert.Contains(t, r.ask(api.SubjectRunCancel, `{"run": "job"}`), "it is cancelled as it starts")
+	r.smallRunSucceeds()
+	r.publish(api.CommandStart, request("later", eventPlan)) // which shows that the cancel has been read
+	r.await("later.started")
+	close(answer)
+	r.await("job.started")
+	assert.Equal(t, api.Cancelled, r.verdict("job"))
+	assert.Empty(t, r.messages("muster.run.job.try.>"))
+}
+
 // mangler makes outsize and malformed inputs out of sound ones.
 type mangler struct{ *rand.Rand }
 

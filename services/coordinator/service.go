@@ -37,6 +37,8 @@ type Config struct {
 	Simulated bool
 	// ReadOnly answers questions about a store that nobody else has open, and decides nothing.
 	ReadOnly bool
+	// AroundSweep, if set, must call sweep, which deletes old blobs and files. It is for whoever watches the store's files.
+	AroundSweep func(sweep func() error) error
 	// Holder and Clock are as for a worker.
 	Holder string
 	Clock  clockwork.Clock
@@ -55,6 +57,9 @@ func Run(ctx context.Context, cfg Config) error {
 	}
 	if options.Clock == nil {
 		options.Clock = clockwork.NewRealClock()
+	}
+	if options.AroundSweep = cfg.AroundSweep; options.AroundSweep == nil {
+		options.AroundSweep = func(sweep func() error) error { return sweep() }
 	}
 	if cfg.ReadOnly {
 		if err := leader.Lead(ctx, options); ctx.Err() == nil {

@@ -53,7 +53,11 @@ func (r *Run) applyToWork(rec Record, w *work) (*Order, error) {
 	case rec.Kind == api.KindExtended:
 		w.result.Message, w.hindrance = rec.Message, rec.Reason
 		r.postpone(w, rec.By)
-		return w.order(rec.Time), nil
+		order := w.order(rec.Time)
+		if order != nil {
+			order.Message.Resent = rec.By == 0
+		}
+		return order, nil
 	case rec.Kind == api.KindRemembered:
 		w.notes = rec.Notes
 		return w.order(rec.Time), nil

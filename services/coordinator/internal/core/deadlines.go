@@ -8,6 +8,9 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
+// clockTolerance is the largest difference between two times that is not acted on.
+const clockTolerance = time.Second
+
 // setAlarm notes when a running work needs attention next.
 func (r *Run) setAlarm(w *work) {
 	switch {
@@ -22,14 +25,39 @@ func (r *Run) setAlarm(w *work) {
 
 // Extend returns the record that moves the run's deadlines past a time in which no coordinator led, or nil if there is
 // nothing to move. lastLed is by the previous leader's clock, so this also makes up for a clock that differs from it.
+//
+// Workers are not told, which would take a message for each try. A try that runs out by its old deadline is resent then.
 func (r *Run) Extend(lastLed, now time.Time) *Record {
 	gap := now.Sub(lastLed)
-	if lastLed.IsZero() || gap.Abs() < time.Second || r.Alarm(Moment{}).IsZero() {
+	if lastLed.IsZero() || gap.Abs() < clockTolerance || r.Alarm(Moment{}).IsZero() {
 		return nil
 	}
 	rec := r.record(api.KindExtended, now, nil)
 	rec.By, rec.Message = gap, "deadlines move by "+task.Span(gap.Round(time.Second))
 	return rec
+}
+
+// resend returns the record that sends a worker its open try again, with the deadline as it stands.
+func (r *Run) resend(w *work, now time.Time) *Record {
+	rec := r.record(api.KindExtended, now, w)
+	rec.Message, rec.Reason = w.result.Message, w.hindrance
+	return rec
+}
+
+// EventsLost is for when events have been dropped unread. It returns the records that have the workers repeat their
+// outcomes. It returns false if the run still waits for custom events, which nobody would repeat.
+func (r *Run) EventsLost(now time.Time) (records []*Record, canGoOn bool) {
+	for _, s := range r.stages {
+		if !s.hasWorker() && s.tally.Unfinished > 0 && r.stop == nil {
+			return nil, false
+		}
+		for _, w := range s.works {
+			if s.hasWorker() && w.task != "" {
+				records = append(records, r.resend(w, now))
+			}
+		}
+	}
+	return records, true
 }
 
 func (r *Run) extend(by time.Duration) {

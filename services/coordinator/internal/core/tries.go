@@ -80,6 +80,9 @@ func (r *Run) Hear(m Moment, noun string, event api.Event[api.Outcome]) *Record 
 	if result.Reason == api.ReasonInterrupted && r.stop == nil && w.reprieves < maxReprieves {
 		return r.try(w, m.Now, w.attempts, m.Now.Add(w.stage.Timeout))
 	}
+	if outcome.Expired && !m.Terse && w.deadline.Sub(m.Now) > clockTolerance {
+		return r.resend(w, m.Now)
+	}
 	at := m.Now
 	if !event.Time.IsZero() && event.Time.Before(at) {
 		at = event.Time // an outage since then takes no retry away

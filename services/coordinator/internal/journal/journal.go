@@ -47,6 +47,9 @@ type Cursor struct {
 	Waiting []uint64 `json:"waiting,omitempty"`
 	// Led is the latest time at which a coordinator is known to have led, by its own clock.
 	Led time.Time `json:"led,omitzero"`
+	// Torn says that a commit after the log's mark is incomplete. A new leader's first commit would hide that, so it
+	// carries the finding along until the store is repaired.
+	Torn bool `json:"torn,omitempty"`
 	// Leader is whoever wrote the commit, for those who read the log by hand.
 	Leader string `json:"leader,omitempty"`
 }
@@ -73,11 +76,12 @@ type Journal struct {
 	bytes   int
 
 	damage []store.Damage
-	// What Open found: the log's mark, and whether the last message belongs to a commit that has no end.
-	marked           uint64
-	endsInsideCommit bool
+	// marked is the sequence in the log's mark.
+	marked uint64
+	// purged says since when this journal has known of each run whose mark says that it is purged.
+	purged map[string]time.Time
 	// marks holds what the log has of each run that is under way. It is nil until Survey has checked the log.
-	marks map[string]*mark
+	marks map[string]*store.RunMark
 	// unmarked are the runs whose marks go out after the next commit.
 	unmarked map[string]bool
 }
@@ -85,7 +89,7 @@ type Journal struct {
 // Open finds the end of the log, and checks it. Unless Damage then has something to say, commit once before Survey,
 // which shuts out the leader before.
 func Open(ctx context.Context, js jetstream.JetStream, leader string) (*Journal, error) {
-	j := &Journal{js: js, unmarked: map[string]bool{}}
+	j := &Journal{js: js, unmarked: map[string]bool{}, purged: map[string]time.Time{}}
 	if err := j.findEnd(ctx); err != nil {
 		return nil, err
 	}

@@ -14,26 +14,13 @@ import (
 	"github.com/muster-fleet/muster/services/coordinator/internal/core"
 )
 
-const markPrefix = "muster.mark.run."
-
-// mark says how many of a run's messages the log had at one commit. The log may have more, but never fewer.
-type mark struct {
-	Sequence uint64 `json:"sequence"`
-	Records  int    `json:"records"`
-	// Tasks counts only while the run is under way. They are purged afterwards.
-	Tasks int `json:"tasks"`
-	// Heading and Digest are what stays known of a run whose records are lost.
-	Heading api.Report `json:"heading"`
-	Digest  string     `json:"digest,omitempty"`
-}
-
 // count adds a record, and the task that goes with it, to its run's mark.
 func (j *Journal) count(rec *core.Record, withTask bool) {
 	if rec.Start != nil {
-		j.marks[rec.Run] = &mark{Heading: *core.Heading(rec.Run, rec.Time, rec.Start), Digest: rec.Start.Digest}
+		j.marks[rec.Run] = &store.RunMark{Heading: *core.Heading(rec.Run, rec.Time, rec.Start), Digest: rec.Start.Digest}
 	}
 	if rec.Aside {
-		j.marks[rec.Run] = &mark{Heading: *rec.Summary, Digest: rec.Digest}
+		j.marks[rec.Run] = &store.RunMark{Heading: *rec.Summary, Digest: rec.Digest}
 		j.marks[rec.Run].Heading.Stages = nil
 	}
 	m := j.marks[rec.Run]
@@ -54,36 +41,45 @@ func (j *Journal) writeMarks(ctx context.Context, cursor json.RawMessage) error 
 		return nil
 	}
 	var messages []*nats.Msg
-	add := func(subject string, value any) {
-		data, _ := json.Marshal(value) // plain values and JSON
-		messages = append(messages, &nats.Msg{Subject: subject, Data: data})
-	}
 	for id := range j.unmarked {
 		m := j.marks[id]
 		m.Sequence = j.last
-		add(markPrefix+id, m)
+		delete(j.purged, id) // a new run has taken the id
+		messages = append(messages, markMessage(store.RunMarks+id, m))
 		if m.Heading.Status.Final() {
 			delete(j.marks, id)
 		}
 	}
 	clear(j.unmarked)
-	add(store.LogMark, store.Position{Sequence: j.last, Cursor: cursor})
+	err := j.appendMarks(ctx, append(messages, markMessage(store.LogMark, store.Position{Sequence: j.last, Cursor: cursor})))
+	if err == nil {
+		j.marked = j.last
+	}
+	return err
+}
+
+func markMessage(subject string, value any) *nats.Msg {
+	data, _ := json.Marshal(value) // plain values and JSON
+	return &nats.Msg{Subject: subject, Data: data}
+}
+
+func (j *Journal) appendMarks(ctx context.Context, messages []*nats.Msg) error {
 	for batch := range slices.Chunk(messages, store.BatchMessages) {
 		if _, err := store.Append(ctx, j.js, batch); err != nil {
-			return fmt.Errorf("mark a commit in %s: %w", api.StreamMarks, err)
+			return fmt.Errorf("write to %s: %w", api.StreamMarks, err)
 		}
 	}
 	return nil
 }
 
 // readMarks returns every run's mark. One that cannot be read is left out.
-func (j *Journal) readMarks(ctx context.Context) (map[string]mark, error) {
-	marks := map[string]mark{}
-	query := store.Query{Stream: api.StreamMarks, Subjects: markPrefix + "*"}
+func (j *Journal) readMarks(ctx context.Context) (map[string]store.RunMark, error) {
+	marks := map[string]store.RunMark{}
+	query := store.Query{Stream: api.StreamMarks, Subjects: store.RunMarks + "*"}
 	err := store.Read(ctx, j.js, query, func(m store.Message) error {
-		var read mark
+		var read store.RunMark
 		if json.Unmarshal(m.Data, &read) == nil {
-			marks[strings.TrimPrefix(m.Subject, markPrefix)] = read
+			marks[strings.TrimPrefix(m.Subject, store.RunMarks)] = read
 		}
 		return nil
 	})

@@ -6,22 +6,22 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/muster-fleet/muster/internal/blob"
 	"github.com/muster-fleet/muster/internal/store"
 	"github.com/muster-fleet/muster/pkg/api"
 )
+
+// NATS writes down no deletion for the messages of a file that a purge has emptied, and may keep that file for two more
+// minutes. A kill meanwhile brings the messages back. So a purged run keeps a mark, which says so, for longer than that.
+const keepPurgedMark = 5 * time.Minute
 
 // Garbage is what nothing needs any longer.
 type Garbage struct {
 	Runs []string
 	// Tasks and Commands are the sequences below which those messages go.
 	Tasks, Commands uint64
-	// Blobs is the time before which a blob that has not been stored again goes.
-	Blobs time.Time
-	// File tells whether an uploaded file goes.
-	File func(name string, stored time.Time) bool
 }
 
 // Purge deletes garbage and all but the last cursor and marks, and measures the log again.
@@ -30,15 +30,16 @@ func (j *Journal) Purge(ctx context.Context, garbage Garbage) error {
 	if err != nil {
 		return fmt.Errorf("purge: %w", err)
 	}
-	errs := []error{j.PurgeCursors(ctx)}
-	for _, id := range garbage.Runs {
-		// The mark goes first, since a mark without its records means that they were lost.
-		if err := marks.Purge(ctx, jetstream.WithPurgeSubject(markPrefix+id)); err != nil {
-			return fmt.Errorf("purge: %w", err)
-		}
-		errs = append(errs, j.stream.Purge(ctx, jetstream.WithPurgeSubject(api.RunSubjects(id))))
+	if err := j.purgeRuns(ctx, garbage.Runs); err != nil {
+		return fmt.Errorf("purge: %w", err)
 	}
-	errs = append(errs, purgeReplaced(ctx, marks))
+	errs := []error{j.PurgeCursors(ctx), purgeReplaced(ctx, marks)}
+	for id, since := range j.purged {
+		if time.Since(since) > keepPurgedMark {
+			errs = append(errs, marks.Purge(ctx, jetstream.WithPurgeSubject(store.RunMarks+id)))
+			delete(j.purged, id)
+		}
+	}
 	// To the server, a sequence of 0 or 1 means everything.
 	if garbage.Tasks > 1 {
 		tasks := jetstream.WithPurgeSubject("muster.task.>")
@@ -51,12 +52,48 @@ func (j *Journal) Purge(ctx context.Context, garbage Garbage) error {
 		}
 		errs = append(errs, err)
 	}
-	errs = append(errs, j.purgeObjects(ctx, garbage))
 	info, err := j.stream.Info(ctx)
 	if err = errors.Join(append(errs, err)...); err != nil {
 		return fmt.Errorf("purge: %w", err)
 	}
 	j.measure(info)
+	return nil
+}
+
+func (j *Journal) purgeRuns(ctx context.Context, ids []string) error {
+	var marks []*nats.Msg
+	for _, id := range ids {
+		marks = append(marks, markMessage(store.RunMarks+id, store.RunMark{Sequence: j.last, Purged: true}))
+	}
+	err := j.appendMarks(ctx, marks)
+	for i := 0; i < len(ids) && err == nil; i++ {
+		err = j.purgeRun(ctx, ids[i], j.last)
+	}
+	return err
+}
+
+// purgeRun deletes a run's messages up to a sequence. Later ones belong to a new run with the same id.
+func (j *Journal) purgeRun(ctx context.Context, id string, through uint64) error {
+	j.purged[id] = time.Now()
+	for _, subjects := range []string{runTasks(id), api.RunSubjects(id)} {
+		if err := j.stream.Purge(ctx, jetstream.WithPurgeSubject(subjects), jetstream.WithPurgeSequence(through+1)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// finishPurges deletes what is left of purged runs, and takes those runs out of the marks.
+func (j *Journal) finishPurges(ctx context.Context, marks map[string]store.RunMark) error {
+	for id, m := range marks {
+		if !m.Purged {
+			continue
+		}
+		if err := j.purgeRun(ctx, id, m.Sequence); err != nil {
+			return fmt.Errorf("purge run %s: %w", id, err)
+		}
+		delete(marks, id)
+	}
 	return nil
 }
 
@@ -74,15 +111,11 @@ func purgeReplaced(ctx context.Context, marks jetstream.Stream) error {
 	return err
 }
 
-// PurgeCursors deletes all but the last cursor.
+// PurgeCursors deletes the cursors before the log's mark or, if it has none, all but the last.
 func (j *Journal) PurgeCursors(ctx context.Context) error {
-	return j.stream.Purge(ctx, jetstream.WithPurgeSubject(store.CursorSubject), jetstream.WithPurgeKeep(1))
-}
-
-func (j *Journal) purgeObjects(ctx context.Context, garbage Garbage) error {
-	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
-	defer cancel()
-	return errors.Join(
-		blob.Large.Sweep(ctx, j.js, func(_ string, stored time.Time) bool { return stored.Before(garbage.Blobs) }),
-		blob.Files.Sweep(ctx, j.js, garbage.File))
+	spare := jetstream.WithPurgeKeep(1)
+	if j.marked > 0 {
+		spare = jetstream.WithPurgeSequence(j.marked)
+	}
+	return j.stream.Purge(ctx, jetstream.WithPurgeSubject(store.CursorSubject), spare)
 }

@@ -31,8 +31,8 @@ type Replayed struct {
 
 // Load rebuilds a run that has finished.
 func Load(ctx context.Context, js jetstream.JetStream, id string) (*Replayed, error) {
-	var m mark
-	if _, err := store.ReadLast(ctx, js, api.StreamMarks, markPrefix+id, &m); err != nil {
+	m, err := store.ReadRunMark(ctx, js, id)
+	if err != nil {
 		return nil, err
 	}
 	r, err := replay(ctx, js, id, m, &core.Locks{})
@@ -43,7 +43,9 @@ func Load(ctx context.Context, js jetstream.JetStream, id string) (*Replayed, er
 }
 
 // replay returns an error only if the log could not be read.
-func replay(ctx context.Context, js jetstream.JetStream, id string, marked mark, locks *core.Locks) (*Replayed, error) {
+func replay(
+	ctx context.Context, js jetstream.JetStream, id string, marked store.RunMark, locks *core.Locks,
+) (*Replayed, error) {
 	r := &Replayed{ID: id, missing: marked.Records}
 	err := store.Read(ctx, js, store.Query{Stream: api.StreamLog, Subjects: api.RunSubjects(id)}, func(m store.Message) error {
 		if r.records++; r.records == 1 {

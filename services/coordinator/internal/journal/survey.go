@@ -34,6 +34,9 @@ func (j *Journal) Survey(ctx context.Context, locks *core.Locks) (*Survey, error
 	if err != nil {
 		return nil, err
 	}
+	if err := j.finishPurges(ctx, marks); err != nil {
+		return nil, err
+	}
 	survey := &Survey{Known: map[string]core.Record{}}
 	if survey.Finished, err = j.readFinished(ctx); err != nil {
 		return nil, err
@@ -48,8 +51,8 @@ func (j *Journal) Survey(ctx context.Context, locks *core.Locks) (*Survey, error
 			continue
 		}
 		// The marks may have come from a replica that is behind, and has the mark of a run that was just purged.
-		sequence, err := store.ReadLast(ctx, j.js, api.StreamMarks, markPrefix+id, new(any))
-		if err == nil && (sequence > 0 || slices.Contains(ids, id)) {
+		latest, err := store.ReadRunMark(ctx, j.js, id)
+		if err == nil && (latest.Records > 0 || slices.Contains(ids, id)) {
 			unfinished[id], err = replay(ctx, j.js, id, marks[id], locks)
 		}
 		if err != nil {
@@ -61,7 +64,7 @@ func (j *Journal) Survey(ctx context.Context, locks *core.Locks) (*Survey, error
 		return nil, err
 	}
 
-	j.marks = map[string]*mark{}
+	j.marks = map[string]*store.RunMark{}
 	var lost []string
 	for id, r := range unfinished {
 		m, isMarked := marks[id]
@@ -95,8 +98,8 @@ func (j *Journal) Survey(ctx context.Context, locks *core.Locks) (*Survey, error
 	if lost = append(lost, survey.Reopened...); len(lost) > 0 {
 		j.found(store.Damage{Stream: api.StreamLog, Cause: api.StreamLog + " has lost messages of " + nameRuns(lost)})
 	}
-	if j.endsInsideCommit {
-		j.found(store.Damage{Stream: api.StreamLog, Cause: api.StreamLog + " ends in the middle of a commit", AnyRun: true})
+	if j.Cursor.Torn {
+		j.found(store.Damage{Stream: api.StreamLog, Cause: api.StreamLog + " has lost a part of its last commits", AnyRun: true})
 	}
 	return survey, nil
 }

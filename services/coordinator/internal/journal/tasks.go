@@ -18,7 +18,9 @@ type taskCounts struct {
 	open map[string]string
 }
 
-func (j *Journal) countTasks(ctx context.Context, runs map[string]*Replayed, marks map[string]mark) (taskCounts, error) {
+func (j *Journal) countTasks(
+	ctx context.Context, runs map[string]*Replayed, marks map[string]store.RunMark,
+) (taskCounts, error) {
 	counts := taskCounts{all: map[string]int{}, marked: map[string]int{}, open: map[string]string{}}
 	err := store.Read(ctx, j.js, store.Query{Stream: api.StreamLog, Subjects: runTasks("*")}, func(m store.Message) error {
 		id := strings.SplitN(m.Subject, ".", 6)[4]

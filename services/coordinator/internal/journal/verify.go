@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/muster-fleet/muster/internal/store"
@@ -29,12 +30,12 @@ func (j *Journal) found(damage store.Damage) {
 
 // ClearDamage lets the services use the store again. Call it once the affected runs have been set aside.
 func (j *Journal) ClearDamage(ctx context.Context) error {
-	marks, err := j.js.Stream(ctx, api.StreamMarks)
-	if err == nil {
-		err = marks.Purge(ctx, jetstream.WithPurgeSubject(store.DamageMark+".*"))
+	var cleared []*nats.Msg
+	for _, damage := range j.damage {
+		cleared = append(cleared, markMessage(store.DamageMark+"."+damage.Stream, store.Damage{}))
 	}
-	if err != nil {
-		return fmt.Errorf("clear the report of damage: %w", err)
+	if err := j.appendMarks(ctx, cleared); err != nil {
+		return err
 	}
 	j.damage = nil
 	return nil
@@ -61,14 +62,16 @@ func (j *Journal) findEnd(ctx context.Context) (err error) {
 	} else if err != nil {
 		return fmt.Errorf("read the log's cursor: %w", err)
 	}
+	var torn bool
 	if cursor.Sequence < marked.Sequence {
 		j.found(store.ShortLog(cursor.Sequence, marked.Sequence))
 		cursor.Data = marked.Cursor // so that no command is carried out again
-	} else if cursor.Sequence < j.last {
-		j.endsInsideCommit, err = j.isInsideCommit(ctx, j.last)
+	} else {
+		torn, err = j.isTorn(ctx, cursor.Sequence)
 	}
 	if err == nil {
 		err = json.Unmarshal(cursor.Data, &j.Cursor)
+		j.Cursor.Torn = j.Cursor.Torn || torn
 	}
 	if err != nil {
 		return fmt.Errorf("read the log's last commit: %w", err)
@@ -92,44 +95,52 @@ func (j *Journal) readReports(ctx context.Context) error {
 		if _, err := store.ReadLast(ctx, j.js, api.StreamMarks, subject, &damage); err != nil {
 			return err
 		}
-		j.found(damage)
+		if damage.Cause != "" {
+			j.found(damage)
+		}
 	}
 	return nil
 }
 
-func (j *Journal) isInsideCommit(ctx context.Context, sequence uint64) (bool, error) {
-	m, err := j.stream.GetMsg(ctx, sequence)
-	if errors.Is(err, jetstream.ErrMsgNotFound) {
-		return false, nil
+// isTorn checks what was committed after the log's mark: that no message is missing, and that the last commit has its end.
+// If the leader before is still writing that commit, the next commit of this journal fails.
+func (j *Journal) isTorn(ctx context.Context, lastCursor uint64) (bool, error) {
+	first := j.marked + 1
+	if j.marked == 0 { // without a mark, a missing message may have been purged
+		first = max(j.last, 1)
 	}
-	return err == nil && m.Header.Get("Nats-Batch-Id") != "" && m.Header.Get("Nats-Batch-Commit") == "", err
+	for sequence := first; sequence <= j.last; sequence++ {
+		m, err := j.stream.GetMsg(ctx, sequence)
+		switch {
+		case errors.Is(err, jetstream.ErrMsgNotFound):
+			return j.marked > 0, j.checkMarkUnchanged(ctx)
+		case err != nil:
+			return false, err
+		case sequence == j.last && lastCursor < j.last:
+			return m.Header.Get("Nats-Batch-Id") != "" && m.Header.Get("Nats-Batch-Commit") == "", nil
+		}
+	}
+	return false, nil
+}
+
+// checkMarkUnchanged fails if the leader before has gone on meanwhile, and so may have purged what it has marked.
+func (j *Journal) checkMarkUnchanged(ctx context.Context) error {
+	var marked store.Position
+	_, err := store.ReadLast(ctx, j.js, api.StreamMarks, store.LogMark, &marked)
+	if err == nil && marked.Sequence != j.marked {
+		return errors.New("another coordinator is still writing")
+	}
+	return err
 }
 
 // checkRead finds a stream that ends before the cursor. It may have lost messages that were not read yet, such as a
 // cancel. The cursor moves back, to the last message from before the commit.
 func (j *Journal) checkRead(ctx context.Context, name string, read *uint64, committed time.Time) error {
-	last, err := LastBefore(ctx, j.js, name, time.Time{})
+	last, err := lastBefore(ctx, j.js, name, time.Time{})
 	if err != nil || last >= *read {
 		return err
 	}
 	j.found(store.Damage{Stream: name, Cause: fmt.Sprintf("%s ends at message %d, but %d were read", name, last, *read)})
-	*read, err = LastBefore(ctx, j.js, name, committed)
+	*read, err = lastBefore(ctx, j.js, name, committed)
 	return err
-}
-
-// LastBefore returns the sequence of the last message that a stream stored before a time or, given none, before now.
-func LastBefore(ctx context.Context, js jetstream.JetStream, name string, before time.Time) (uint64, error) {
-	stream, err := js.Stream(ctx, name)
-	if err != nil {
-		return 0, fmt.Errorf("find the end of %s: %w", name, err)
-	}
-	last := stream.CachedInfo().State.LastSeq
-	if before.IsZero() {
-		return last, nil
-	}
-	err = store.Read(ctx, js, store.Query{Stream: name, From: before}, func(m store.Message) error {
-		last = m.Sequence - 1
-		return store.ErrEnough
-	})
-	return last, err
 }

@@ -65,6 +65,9 @@ func (l *leader) find(id string) (*liveRun, error) {
 	if id == "" {
 		return nil, api.Errorf(api.CodeBadRequest, `name the run, as in {"run": "ID"}`)
 	}
+	if l.isAwaited(id) {
+		return nil, api.Errorf(api.CodeNotFound, "there is no run %.80q yet; a command for it is queued", id)
+	}
 	return nil, api.Errorf(api.CodeNotFound, "there is no run %.80q", id)
 }
 

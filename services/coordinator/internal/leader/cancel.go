@@ -1,10 +1,26 @@
 package leader
 
-import "context"
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/muster-fleet/muster/pkg/api"
+)
 
 // cancel stops a run. A request also gives up on the workers that nobody runs. A command does not, because it may be
 // taken just as everything is starting up.
 func (l *leader) cancel(ctx context.Context, id string, from origin) error {
+	if from.sequence == 0 {
+		if err := l.cancelQueued(ctx, id); err != nil {
+			return err
+		}
+	}
 	report, err := l.report(ctx, id)
 	if err != nil {
 		return err
@@ -21,4 +37,27 @@ func (l *leader) cancel(ctx context.Context, id string, from origin) error {
 		}
 		return l.writeAll(ctx, run, run.Abandon(now, report.Missing)...)
 	})
+}
+
+// cancelQueued returns nil unless the run's start is still in the second queue. Then it queues a cancel behind that start,
+// and has the caller ask again.
+func (l *leader) cancelQueued(ctx context.Context, id string) error {
+	start, err := ask(ctx, l, func() (uint64, error) {
+		if _, err := l.find(id); errors.Is(err, &api.Error{Code: api.CodeNotFound}) {
+			for _, sequence := range slices.Sorted(maps.Keys(l.waiting)) {
+				if l.waiting[sequence][0] == id {
+					return sequence, nil
+				}
+			}
+		}
+		return 0, nil
+	})
+	if err != nil || start == 0 {
+		return err
+	}
+	body, _ := json.Marshal(api.RunRequest{Run: id}) // plain values
+	if _, err := l.JS.Publish(ctx, api.CommandCancel, body, jetstream.WithMsgID(fmt.Sprint("cancel-", start))); err != nil {
+		return fmt.Errorf("queue a cancel: %w", err)
+	}
+	return api.Errorf(api.CodeUnavailable, "run %.80q still waits for its targets or its plan; it is cancelled as it starts", id)
 }

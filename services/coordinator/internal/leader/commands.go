@@ -21,11 +21,12 @@ import (
 // Commands are carried out in order, but none may hold up the rest. So a command that must wait, as for a source's
 // answer, moves to a second queue. Later commands for the same run follow it there.
 const (
+	// slowQueue is how many commands may wait before a start that would have to is refused. Others get room beyond that.
 	slowQueue = 1024
 	// slowPatience is how long a command in that queue is tried again before it is refused.
 	slowPatience = time.Minute
 	// quickRead is how long the first queue waits for an object.
-	quickRead = 5 * time.Second
+	quickRead = time.Second
 )
 
 var errMustWait = errors.New("the command must wait")
@@ -72,16 +73,22 @@ func (l *leader) readCommands(ctx context.Context, cursor journal.Cursor, slow c
 		})
 	}}
 	return store.Follow(ctx, l.JS, query, func(m store.Message) error {
-		if m.Sequence <= cursor.Commands && !slices.Contains(cursor.Waiting, m.Sequence) {
+		wasWaiting := slices.Contains(cursor.Waiting, m.Sequence)
+		if m.Sequence <= cursor.Commands && !wasWaiting {
 			return nil
 		}
 		from, runs := origin{sequence: m.Sequence, stored: m.Stored}, runsNamed(m)
 		err := l.checkTurn(ctx, m, runs)
-		if err == nil {
+		if err == nil && wasWaiting && m.Subject == api.CommandStart {
+			err = errMustWait
+		} else if err == nil {
 			err = l.carryOut(ctx, m, from)
 		}
 		if err == nil || isRefusal(err) {
 			return l.settle(ctx, m, from, err)
+		}
+		if len(slow) >= slowQueue && m.Subject == api.CommandStart && !wasWaiting {
+			return l.settle(ctx, m, from, api.Errorf(api.CodeUnavailable, "%d commands are waiting already", slowQueue))
 		}
 		if err := l.tell(ctx, func() error { return l.postpone(m.Sequence, runs) }); err != nil {
 			return err

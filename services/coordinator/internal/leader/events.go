@@ -70,6 +70,11 @@ func (l *leader) catchUp() {
 
 // hear folds one event. Anyone may have published it, so one that makes no sense is passed over.
 func (l *leader) hear(ctx context.Context, m store.Message) error {
+	if m.Sequence > l.journal.Cursor.Events+1 {
+		if err := l.checkGap(ctx, m.Sequence-1); err != nil {
+			return err
+		}
+	}
 	switch noun, what, name, _ := api.SplitEventSubject(m.Subject); {
 	case noun == api.NounCustom:
 		if err := l.signal(ctx, m, slices.Clone(l.live)...); err != nil {
@@ -88,6 +93,36 @@ func (l *leader) hear(ctx context.Context, m store.Message) error {
 	l.journal.Cursor.Events = m.Sequence
 	if l.catchUp(); l.journal.Full() {
 		return l.commit(ctx)
+	}
+	return nil
+}
+
+// checkGap deals with events, up to a sequence, that were gone before they were read. A stream that is full drops its
+// oldest events, so a flood can push out a result. Events that have only passed their week leave the stream nearly empty.
+func (l *leader) checkGap(ctx context.Context, lastLost uint64) error {
+	events, err := l.JS.Stream(ctx, api.StreamEvents)
+	if err != nil {
+		return fmt.Errorf("look for lost events: %w", err)
+	}
+	info := events.CachedInfo()
+	if info.State.FirstSeq <= lastLost || int64(info.State.Bytes) < info.Config.MaxBytes/2 {
+		return nil
+	}
+	cause := fmt.Errorf("%s overflowed, and dropped %d events before they were read",
+		api.StreamEvents, lastLost-l.journal.Cursor.Events)
+	l.Log.Warn().Msg(cause.Error())
+	for _, run := range slices.Clone(l.live) {
+		if run.Start().Events >= lastLost {
+			continue
+		}
+		if records, canGoOn := run.EventsLost(l.moment().Now); canGoOn {
+			err = l.writeAll(ctx, run, records...)
+		} else {
+			err = l.drop(ctx, run, fmt.Errorf("%w, so the answer to an event.wait may be lost", cause))
+		}
+		if err != nil {
+			return err
+		}
 	}
 	return nil
 }

@@ -43,6 +43,8 @@ type Config struct {
 	Simulated     bool
 	// Leads tells whether the lease still holds. Without it the term only answers questions.
 	Leads func() bool
+	// AroundSweep calls the function that deletes old blobs and files.
+	AroundSweep func(sweep func() error) error
 }
 
 type leader struct {
@@ -110,7 +112,7 @@ func (l *leader) serveRuns(ctx context.Context) error {
 	if l.Leads != nil {
 		// Events are read after the commands that were waiting, so that the runs which those start miss none.
 		readEvents := func() { g.Go(func() error { return l.readEvents(ctx, cursor.Events) }) }
-		slow := make(chan store.Message, slowQueue)
+		slow := make(chan store.Message, 4*slowQueue)
 		g.Go(func() error { return l.readCommands(ctx, cursor, slow, readEvents) })
 		g.Go(func() error { return l.carryOutSlowly(ctx, slow) })
 		g.Go(func() error { return l.sweepRegularly(ctx) })

@@ -41,7 +41,7 @@ func (l *leader) refuseUntilRepaired(ctx context.Context, survey *journal.Survey
 	if l.Leads != nil {
 		l.Log.Error().Msg(refusal.Error())
 	}
-	repair := sync.OnceValues(func() ([]string, error) {
+	repair := sync.OnceValues(func() (api.Repaired, error) {
 		if l.Leads == nil { // it has the store to itself, and has no next term in which a run could go on
 			l.Leads = func() bool { return true }
 		}
@@ -49,14 +49,14 @@ func (l *leader) refuseUntilRepaired(ctx context.Context, survey *journal.Survey
 	})
 	handlers[api.SubjectStoreRepair] = func(context.Context, []byte) (any, error) {
 		defer end()
-		aside, err := repair()
-		return api.Repaired{Cause: cause, SetAside: aside}, err
+		return repair()
 	}
 	return bus.Serve(term, l.JS.Conn(), Name, handlers)
 }
 
-// repair sets aside the runs that the damage affects, and returns their ids.
-func (l *leader) repair(ctx context.Context, survey *journal.Survey, cause string) (aside []string, err error) {
+// repair sets aside the runs that the damage affects.
+func (l *leader) repair(ctx context.Context, survey *journal.Survey, cause string) (api.Repaired, error) {
+	done := api.Repaired{Cause: cause}
 	affectsAll := func(d store.Damage) bool { return d.AnyRun || d.Stream != api.StreamLog }
 	anyRun := slices.ContainsFunc(l.journal.Damage(), affectsAll)
 	for _, r := range survey.Unfinished {
@@ -66,28 +66,33 @@ func (l *leader) repair(ctx context.Context, survey *journal.Survey, cause strin
 		}
 		if fault != nil {
 			if err := l.setAside(ctx, r.ID, survey.Known[r.ID], fault); err != nil {
-				return nil, err
+				return done, err
 			}
-			aside = append(aside, r.ID)
+			if l.finished[r.ID].Status == api.SetAside {
+				done.SetAside = append(done.SetAside, r.ID)
+			} else {
+				done.VerdictOnly = append(done.VerdictOnly, r.ID)
+			}
 		}
 	}
 	if anyRun {
 		unstarted, err := l.refuseQueued(ctx, cause)
 		if err != nil {
-			return nil, err
+			return done, err
 		}
-		aside = append(aside, unstarted...)
+		done.SetAside = append(done.SetAside, unstarted...)
 	}
 	for _, id := range survey.Reopened {
 		if err := l.journal.CloseTasks(ctx, id, func() error { return l.commit(ctx) }); err != nil {
-			return nil, err
+			return done, err
 		}
 	}
+	l.journal.Cursor.Torn = false
 	if err := l.commit(ctx); err != nil {
-		return nil, err
+		return done, err
 	}
-	l.Log.Warn().Strs("set_aside", aside).Msg("store repaired")
-	return aside, l.journal.ClearDamage(ctx)
+	l.Log.Warn().Strs("set_aside", done.SetAside).Msg("store repaired")
+	return done, l.journal.ClearDamage(ctx)
 }
 
 // refuseQueued refuses the commands that have not been carried out, and returns the runs that they would have started.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/muster-fleet/muster/internal/blob"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/bus"
 	"github.com/muster-fleet/muster/services/coordinator/internal/core"
@@ -94,13 +95,19 @@ func (l *leader) sweep(ctx context.Context) error {
 		delete(l.retriedBy, id)
 		l.recent.Store(nil)
 	}
-	// A run stores its blobs, or renews them, as it begins.
-	garbage.Blobs = oldest.Add(-blobGrace)
-	garbage.File = func(name string, stored time.Time) bool {
-		run, _, _ := strings.Cut(name, "/")
-		return !keepFiles[run] && (purgedFiles[run] || time.Since(stored) > blobGrace)
+	if err := l.journal.Purge(ctx, garbage); err != nil {
+		return err
 	}
-	return l.journal.Purge(ctx, garbage)
+	return l.AroundSweep(func() error {
+		ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+		defer cancel()
+		// A run stores its blobs, or renews them, as it begins.
+		blobs := blob.Large.Sweep(ctx, l.JS, func(_ string, stored time.Time) bool { return oldest.Sub(stored) > blobGrace })
+		return errors.Join(blobs, blob.Files.Sweep(ctx, l.JS, func(name string, stored time.Time) bool {
+			run, _, _ := strings.Cut(name, "/")
+			return !keepFiles[run] && (purgedFiles[run] || time.Since(stored) > blobGrace)
+		}))
+	})
 }
 
 // refuseWhileFull ends a term that could not commit. It frees what it safely can, and for a while tells everyone the cause.

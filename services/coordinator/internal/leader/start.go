@@ -200,7 +200,7 @@ func (l *leader) begin(ctx context.Context, id string, start *core.Start, from o
 	if err := checkID(id); err != nil {
 		return nil, err
 	}
-	if start.Events, err = journal.LastBefore(ctx, l.JS, api.StreamEvents, from.stored); err != nil {
+	if start.Events, err = journal.EventsBefore(ctx, l.JS, from.stored); err != nil {
 		return nil, err
 	}
 	start.UID = uuid.NewString()

@@ -1,0 +1,50 @@
+package journal
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/muster-fleet/muster/internal/store"
+	"github.com/muster-fleet/muster/pkg/api"
+)
+
+// EventsBefore returns the sequence of the last event that was stored before a command was. The zero time means now.
+func EventsBefore(ctx context.Context, js jetstream.JetStream, stored time.Time) (uint64, error) {
+	if stored.IsZero() {
+		return lastBefore(ctx, js, api.StreamEvents, stored)
+	}
+	// The two streams may be led by servers whose clocks differ. This corrects by the least that fits both answers.
+	asked := time.Now()
+	commands, err := js.Stream(ctx, api.StreamCommands)
+	if err != nil {
+		return 0, fmt.Errorf("ask NATS for the time: %w", err)
+	}
+	events, err := js.Stream(ctx, api.StreamEvents)
+	if err != nil {
+		return 0, fmt.Errorf("ask NATS for the time: %w", err)
+	}
+	most := events.CachedInfo().TimeStamp.Sub(commands.CachedInfo().TimeStamp)
+	ahead := min(most, max(most-time.Since(asked), 0))
+	stored = stored.Add(ahead)
+	return lastBefore(ctx, js, api.StreamEvents, stored)
+}
+
+// lastBefore returns the sequence of the last message that a stream stored before a time or, given none, before now.
+func lastBefore(ctx context.Context, js jetstream.JetStream, name string, before time.Time) (uint64, error) {
+	stream, err := js.Stream(ctx, name)
+	if err != nil {
+		return 0, fmt.Errorf("find the end of %s: %w", name, err)
+	}
+	last := stream.CachedInfo().State.LastSeq
+	if before.IsZero() {
+		return last, nil
+	}
+	err = store.Read(ctx, js, store.Query{Stream: name, From: before}, func(m store.Message) error {
+		last = m.Sequence - 1
+		return store.ErrEnough
+	})
+	return last, err
+}
