@@ -82,6 +82,8 @@ func TestAKillJustAfterAPurgeOfARunIsNoDamage(t *testing.T) {
 		require.NoError(t, err)
 		_, err = h.own.Publish(ctx, "muster.mark.filler", nil)
 		require.NoError(t, err)
+		_, err = h.JetStream().Publish(ctx, api.CommandCancel, nil) // its refusal is a commit, whose mark replaces the log's
+		require.NoError(t, err)
 		require.Eventually(t, func() bool {
 			info, err := marks.Info(ctx)
 			return err == nil && info.State.Bytes < 100<<10
