@@ -125,20 +125,23 @@ func (q Query) end(ctx context.Context, js jetstream.JetStream) (uint64, error) 
 	return last.Sequence, nil
 }
 
-// Count returns how many messages a stream has on some subjects.
-func Count(ctx context.Context, js jetstream.JetStream, name, subjects string) (count int, _ error) {
+// Info describes a stream as its leader sees it, with the counts of some subjects if any are given. While a stream has no
+// leader, its replicas answer too, and one of them may be behind.
+func Info(ctx context.Context, js jetstream.JetStream, name, subjects string) (*jetstream.StreamInfo, error) {
 	stream, err := js.Stream(ctx, name)
-	var info *jetstream.StreamInfo
-	if err == nil {
-		info, err = stream.Info(ctx, jetstream.WithSubjectFilter(subjects))
-	}
 	if err != nil {
-		return 0, fmt.Errorf("count %s in %s: %w", subjects, name, err)
+		return nil, fmt.Errorf("describe %s: %w", name, err)
 	}
-	for _, n := range info.State.Subjects {
-		count += int(n)
+	info := stream.CachedInfo()
+	if subjects != "" {
+		if info, err = stream.Info(ctx, jetstream.WithSubjectFilter(subjects)); err != nil {
+			return nil, fmt.Errorf("count %s in %s: %w", subjects, name, err)
+		}
 	}
-	return count, nil
+	if c := info.Cluster; c != nil && len(c.Replicas) > 0 && c.Leader == "" {
+		return nil, fmt.Errorf("%w, for %s", servers.ErrNoLeader, name)
+	}
+	return info, nil
 }
 
 // Persist calls attempt until it returns nil or ctx ends, pausing after each error, which it passes to failed.

@@ -189,14 +189,15 @@ func (s *storm) gatherOn(node *musterlab.Node, peers []*musterlab.Node) {
 	s.say("with every service and every stream's leader on it")
 }
 
-// cutLink cuts two servers from each other. Both still reach the third.
+// cutLink cuts two servers from each other. Both still reach the third. Each deposes the other's leaders until the third
+// has won every election, which chance decides. So the time that this takes is measured, but not bounded.
 func (s *storm) cutLink() {
 	probe := s.startProbe(time.Hour)
 	node, peers := s.target()
 	defer s.network.Cut(node.Host, peers[s.dice.IntN(len(peers))].Host)()
 	cut := time.Now()
 	<-s.upTo(5 * time.Second) // in which the servers may begin to disagree
-	s.expectProgress("a cut between two servers", probe, cut)
+	s.measureProgress("a cut between two servers", probe, cut)
 }
 
 // shortWait is the timeout of a wait that an outage overruns.

@@ -47,10 +47,14 @@ func (s *storm) finishProbe(id string) time.Time {
 }
 
 func (s *storm) expectProgress(fault, probe string, struck time.Time) {
+	assert.Less(s.t, s.measureProgress(fault, probe, struck), promised, fault)
+}
+
+func (s *storm) measureProgress(fault, probe string, struck time.Time) time.Duration {
 	took := s.finishProbe(probe).Sub(struck)
 	s.say("the run went on after", took.Round(100*time.Millisecond))
 	s.figures.measure(fmt.Sprintf("a run goes on after %s, with a lease of %s", fault, s.lease), took)
-	assert.Less(s.t, took, promised, fault)
+	return took
 }
 
 // expectTimeoutsToHold has a machine take a second of its six minutes, and another never get ready in its one second.

@@ -1,6 +1,7 @@
 package disk_test
 
 import (
+	"fmt"
 	"syscall"
 	"testing"
 
@@ -14,7 +15,12 @@ import (
 
 func TestRepairOnAServerSetsAsideTheRunThatLostARecord(t *testing.T) {
 	t.Parallel()
-	server := musterlab.StartNATS(t, 1)
+	for _, nodes := range []int{1, 3} {
+		t.Run(fmt.Sprint(nodes, "_nodes"), func(t *testing.T) { repairOn(t, musterlab.StartNATS(t, nodes)) })
+	}
+}
+
+func repairOn(t *testing.T, server *musterlab.NATS) {
 	sh := musterlab.NewShell(t).With(server.As("operator")...)
 	coordinator := sh.With(server.As("coordinator")...)
 	first := coordinator.Start("muster-coordinator")

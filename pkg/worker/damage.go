@@ -76,9 +76,16 @@ func (f *follower) checkRun(ctx context.Context, run string) (store.RunMark, err
 	if err != nil || mark.Heading.Status.Final() || mark.Tasks == 0 {
 		return mark, err
 	}
-	found, err := store.Count(ctx, f.js, api.StreamLog, task.Subject("*", "*", run, "*", ">"))
-	if err == nil && found < mark.Tasks {
-		err = fmt.Errorf("the log has lost %d tasks of run %s", mark.Tasks-found, run)
+	info, err := store.Info(ctx, f.js, api.StreamLog, task.Subject("*", "*", run, "*", ">"))
+	if err != nil {
+		return mark, err
 	}
-	return mark, err
+	missing := mark.Tasks
+	for _, count := range info.State.Subjects {
+		missing -= int(count)
+	}
+	if missing > 0 {
+		return mark, fmt.Errorf("the log has lost %d tasks of run %s", missing, run)
+	}
+	return mark, nil
 }

@@ -1,6 +1,7 @@
 package coordinator_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -15,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/muster-fleet/muster/internal/bustest"
+	"github.com/muster-fleet/muster/internal/servers"
 	"github.com/muster-fleet/muster/internal/store"
 	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
@@ -192,7 +194,7 @@ func TestACommitThatHasNoMarkYetMustBeWhole(t *testing.T) {
 			r.loseMarksAfter(marked)
 			lose(r)
 
-			// This leader dies right after its first commit, which hides neither fault from the next.
+			// This leader dies right after its first commit, which must not hide the fault from the next.
 			first, err := journal.Open(t.Context(), r.JS, "first")
 			require.NoError(t, err)
 			require.NoError(t, first.Commit(t.Context()))
@@ -268,4 +270,27 @@ func TestAStreamOfCommandsThatLostItsEndMayHaveLostACancel(t *testing.T) {
 	assert.Equal(t, []string{"job"}, r.repair("MUSTER_COMMANDS ends at message 0, but 1 were read"))
 	r.publish(api.CommandStart, request("next", eventPlan))
 	r.await("next.started")
+}
+
+// leaderless is a bus on which a replica that is behind describes the events, as one does during an election.
+type leaderless struct{ jetstream.JetStream }
+
+func (l leaderless) Stream(ctx context.Context, name string) (jetstream.Stream, error) {
+	stream, err := l.JetStream.Stream(ctx, name)
+	if err == nil && name == api.StreamEvents {
+		stream.CachedInfo().State.LastSeq--
+		stream.CachedInfo().Cluster = &jetstream.ClusterInfo{Replicas: []*jetstream.PeerInfo{{Name: "b"}, {Name: "c"}}}
+	}
+	return stream, err
+}
+
+func TestAReplicaThatIsBehindIsNoDamage(t *testing.T) {
+	r := newRig(t)
+	stop := r.lead()
+	r.start("job", eventPlan)
+	r.publish("muster.event.custom.done.a", "")
+	r.await("job.ended.wait.a")
+	stop()
+	_, err := journal.Open(t.Context(), leaderless{r.JS}, "next")
+	require.ErrorIs(t, err, servers.ErrNoLeader)
 }

@@ -18,15 +18,15 @@ func EventsBefore(ctx context.Context, js jetstream.JetStream, stored time.Time)
 	}
 	// The two streams may be led by servers whose clocks differ. This corrects by the least that fits both answers.
 	asked := time.Now()
-	commands, err := js.Stream(ctx, api.StreamCommands)
+	commands, err := store.Info(ctx, js, api.StreamCommands, "")
 	if err != nil {
 		return 0, fmt.Errorf("ask NATS for the time: %w", err)
 	}
-	events, err := js.Stream(ctx, api.StreamEvents)
+	events, err := store.Info(ctx, js, api.StreamEvents, "")
 	if err != nil {
 		return 0, fmt.Errorf("ask NATS for the time: %w", err)
 	}
-	most := events.CachedInfo().TimeStamp.Sub(commands.CachedInfo().TimeStamp)
+	most := events.TimeStamp.Sub(commands.TimeStamp)
 	ahead := min(most, max(most-time.Since(asked), 0))
 	stored = stored.Add(ahead)
 	return lastBefore(ctx, js, api.StreamEvents, stored)
@@ -34,11 +34,11 @@ func EventsBefore(ctx context.Context, js jetstream.JetStream, stored time.Time)
 
 // lastBefore returns the sequence of the last message that a stream stored before a time or, given none, before now.
 func lastBefore(ctx context.Context, js jetstream.JetStream, name string, before time.Time) (uint64, error) {
-	stream, err := js.Stream(ctx, name)
+	info, err := store.Info(ctx, js, name, "")
 	if err != nil {
 		return 0, fmt.Errorf("find the end of %s: %w", name, err)
 	}
-	last := stream.CachedInfo().State.LastSeq
+	last := info.State.LastSeq
 	if before.IsZero() {
 		return last, nil
 	}

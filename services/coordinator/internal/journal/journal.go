@@ -47,7 +47,7 @@ type Cursor struct {
 	Waiting []uint64 `json:"waiting,omitempty"`
 	// Led is the latest time at which a coordinator is known to have led, by its own clock.
 	Led time.Time `json:"led,omitzero"`
-	// Torn says that a commit after the log's mark is incomplete. A new leader's first commit would hide that, so it
+	// Torn says that the log has ended in the middle of a commit. A new leader's first commit would hide that, so it
 	// carries the finding along until the store is repaired.
 	Torn bool `json:"torn,omitempty"`
 	// Leader is whoever wrote the commit, for those who read the log by hand.
@@ -75,7 +75,8 @@ type Journal struct {
 	pending []*nats.Msg
 	bytes   int
 
-	damage []store.Damage
+	damage   []store.Damage
+	reported bool
 	// marked is the sequence in the log's mark.
 	marked uint64
 	// purged says since when this journal has known of each run whose mark says that it is purged.

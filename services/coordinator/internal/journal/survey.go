@@ -9,8 +9,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/nats-io/nats.go/jetstream"
-
 	"github.com/muster-fleet/muster/internal/store"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/services/coordinator/internal/core"
@@ -99,7 +97,7 @@ func (j *Journal) Survey(ctx context.Context, locks *core.Locks) (*Survey, error
 		j.found(store.Damage{Stream: api.StreamLog, Cause: api.StreamLog + " has lost messages of " + nameRuns(lost)})
 	}
 	if j.Cursor.Torn {
-		j.found(store.Damage{Stream: api.StreamLog, Cause: api.StreamLog + " has lost a part of its last commits", AnyRun: true})
+		j.found(tornCommit)
 	}
 	return survey, nil
 }
@@ -117,7 +115,7 @@ func nameRuns(ids []string) string {
 }
 
 func (j *Journal) readStarted(ctx context.Context) (ids []string, err error) {
-	info, err := j.stream.Info(ctx, jetstream.WithSubjectFilter("muster.run.*."+api.KindStarted))
+	info, err := store.Info(ctx, j.js, api.StreamLog, "muster.run.*."+api.KindStarted)
 	if err != nil {
 		return nil, fmt.Errorf("list the runs: %w", err)
 	}

@@ -19,6 +19,13 @@ import (
 // Damage returns the losses that have been reported earlier, and those that Open and Survey have found.
 func (j *Journal) Damage() []store.Damage { return j.damage }
 
+// Reported tells whether any of that damage was known before this journal was opened.
+func (j *Journal) Reported() bool { return j.reported }
+
+var tornCommit = store.Damage{
+	Stream: api.StreamLog, Cause: api.StreamLog + " has lost a part of its last commits", AnyRun: true,
+}
+
 // found notes damage. The first cause in a stream is the one that is told.
 func (j *Journal) found(damage store.Damage) {
 	if i := slices.IndexFunc(j.damage, func(d store.Damage) bool { return d.Stream == damage.Stream }); i >= 0 {
@@ -54,24 +61,23 @@ func (j *Journal) findEnd(ctx context.Context) (err error) {
 	if j.stream, err = j.js.Stream(ctx, api.StreamLog); err != nil {
 		return fmt.Errorf("open the log: %w", err)
 	}
-	j.last, j.marked = j.stream.CachedInfo().State.LastSeq, marked.Sequence
-	j.measure(j.stream.CachedInfo())
-	cursor, err := j.stream.GetLastMsgForSubject(ctx, store.CursorSubject)
-	if errors.Is(err, jetstream.ErrMsgNotFound) {
-		cursor, err = &jetstream.RawStreamMsg{Data: []byte("{}")}, nil
-	} else if err != nil {
-		return fmt.Errorf("read the log's cursor: %w", err)
+	info, err := store.Info(ctx, j.js, api.StreamLog, "")
+	if err != nil {
+		return err
 	}
-	var torn bool
-	if cursor.Sequence < marked.Sequence {
+	j.last, j.marked = info.State.LastSeq, marked.Sequence
+	j.measure(info)
+	cursor, torn, err := j.readLastCursor(ctx)
+	switch {
+	case err != nil:
+	case cursor.Sequence < marked.Sequence:
 		j.found(store.ShortLog(cursor.Sequence, marked.Sequence))
-		cursor.Data = marked.Cursor // so that no command is carried out again
-	} else {
-		torn, err = j.isTorn(ctx, cursor.Sequence)
-	}
-	if err == nil {
-		err = json.Unmarshal(cursor.Data, &j.Cursor)
-		j.Cursor.Torn = j.Cursor.Torn || torn
+		err = json.Unmarshal(marked.Cursor, &j.Cursor) // so that no command is carried out again
+	default:
+		if err = json.Unmarshal(cursor.Data, &j.Cursor); err == nil {
+			j.Cursor.Torn = j.Cursor.Torn || torn
+			err = j.checkUnmarked(ctx)
+		}
 	}
 	if err != nil {
 		return fmt.Errorf("read the log's last commit: %w", err)
@@ -82,11 +88,7 @@ func (j *Journal) findEnd(ctx context.Context) (err error) {
 }
 
 func (j *Journal) readReports(ctx context.Context) error {
-	marks, err := j.js.Stream(ctx, api.StreamMarks)
-	if err != nil {
-		return fmt.Errorf("open %s: %w", api.StreamMarks, err)
-	}
-	info, err := marks.Info(ctx, jetstream.WithSubjectFilter(store.DamageMark+".*"))
+	info, err := store.Info(ctx, j.js, api.StreamMarks, store.DamageMark+".*")
 	if err != nil {
 		return fmt.Errorf("look for reports of damage: %w", err)
 	}
@@ -97,30 +99,45 @@ func (j *Journal) readReports(ctx context.Context) error {
 		}
 		if damage.Cause != "" {
 			j.found(damage)
+			j.reported = true
 		}
 	}
 	return nil
 }
 
-// isTorn checks what was committed after the log's mark: that no message is missing, and that the last commit has its end.
-// If the leader before is still writing that commit, the next commit of this journal fails.
-func (j *Journal) isTorn(ctx context.Context, lastCursor uint64) (bool, error) {
-	first := j.marked + 1
-	if j.marked == 0 { // without a mark, a missing message may have been purged
-		first = max(j.last, 1)
-	}
-	for sequence := first; sequence <= j.last; sequence++ {
-		m, err := j.stream.GetMsg(ctx, sequence)
+// readLastCursor also tells whether the log ends in the middle of a later commit. If the leader before is still writing
+// that commit, the next commit of this journal fails.
+func (j *Journal) readLastCursor(ctx context.Context) (_ *jetstream.RawStreamMsg, torn bool, _ error) {
+	if j.last > 0 {
+		last, err := j.stream.GetMsg(ctx, j.last)
 		switch {
 		case errors.Is(err, jetstream.ErrMsgNotFound):
-			return j.marked > 0, j.checkMarkUnchanged(ctx)
-		case err != nil:
-			return false, err
-		case sequence == j.last && lastCursor < j.last:
-			return m.Header.Get("Nats-Batch-Id") != "" && m.Header.Get("Nats-Batch-Commit") == "", nil
+		case err != nil || last.Subject == store.CursorSubject:
+			return last, false, err
+		default:
+			torn = last.Header.Get("Nats-Batch-Id") != "" && last.Header.Get("Nats-Batch-Commit") == ""
 		}
 	}
-	return false, nil
+	cursor, err := j.stream.GetLastMsgForSubject(ctx, store.CursorSubject)
+	if errors.Is(err, jetstream.ErrMsgNotFound) {
+		return &jetstream.RawStreamMsg{Data: []byte("{}")}, torn, nil
+	}
+	return cursor, torn && err == nil && cursor.Sequence < j.last, err
+}
+
+// checkUnmarked finds a hole in what was committed after the log's mark. Nothing there has been purged.
+func (j *Journal) checkUnmarked(ctx context.Context) error {
+	for sequence := j.marked + 1; j.marked > 0 && sequence <= j.last; sequence++ {
+		_, err := j.stream.GetMsg(ctx, sequence)
+		if errors.Is(err, jetstream.ErrMsgNotFound) {
+			j.found(tornCommit)
+			return j.checkMarkUnchanged(ctx)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // checkMarkUnchanged fails if the leader before has gone on meanwhile, and so may have purged what it has marked.

@@ -97,6 +97,9 @@ func (l *leader) load(ctx context.Context, id string) (*core.Run, error) {
 		if last.Aside {
 			return nil
 		}
+		if l.onCluster() && l.Clock.Since(last.Time) < deposedFor {
+			return api.Errorf(api.CodeUnavailable, "cannot read run %s yet: %v", id, replayed.Fault)
+		}
 		return l.setAside(ctx, id, last, replayed.Fault)
 	})
 }

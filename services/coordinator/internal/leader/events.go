@@ -46,12 +46,12 @@ func (l *leader) alarm() (at time.Time) {
 
 func (l *leader) probe(ctx context.Context) error {
 	now := l.Clock.Now()
-	events, err := l.JS.Stream(ctx, api.StreamEvents)
+	events, err := store.Info(ctx, l.JS, api.StreamEvents, "")
 	if err != nil {
 		return fmt.Errorf("find the last event: %w", err)
 	}
 	l.hearing.probed, l.hearing.last = now, 0
-	if state := events.CachedInfo().State; state.Msgs > 0 {
+	if state := events.State; state.Msgs > 0 {
 		l.hearing.last = state.LastSeq
 	}
 	l.catchUp()
@@ -100,11 +100,10 @@ func (l *leader) hear(ctx context.Context, m store.Message) error {
 // checkGap deals with events, up to a sequence, that were gone before they were read. A stream that is full drops its
 // oldest events, so a flood can push out a result. Events that have only passed their week leave the stream nearly empty.
 func (l *leader) checkGap(ctx context.Context, lastLost uint64) error {
-	events, err := l.JS.Stream(ctx, api.StreamEvents)
+	info, err := store.Info(ctx, l.JS, api.StreamEvents, "")
 	if err != nil {
 		return fmt.Errorf("look for lost events: %w", err)
 	}
-	info := events.CachedInfo()
 	if info.State.FirstSeq <= lastLost || int64(info.State.Bytes) < info.Config.MaxBytes/2 {
 		return nil
 	}

@@ -86,7 +86,7 @@ func Lead(ctx context.Context, cfg Config) error {
 		Config: cfg, fleet: fleet.New(), calls: make(chan call, turn), events: make(chan store.Message, turn),
 		runs: map[string]*liveRun{}, retriedBy: map[string]string{}, waiting: map[uint64][]string{},
 	}
-	survey, err := l.open(ctx)
+	survey, err := l.openUntilSure(ctx)
 	if err == nil && len(l.journal.Damage()) > 0 {
 		return l.refuseUntilRepaired(ctx, survey)
 	}

@@ -6,12 +6,42 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/muster-fleet/muster/internal/store"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/bus"
+	"github.com/muster-fleet/muster/services/coordinator/internal/core"
 	"github.com/muster-fleet/muster/services/coordinator/internal/journal"
 )
+
+// deposedFor is how long a stream's leader may go on answering, with what it last knew, after another has been elected.
+const deposedFor = 25 * time.Second
+
+func (l *leader) onCluster() bool { return l.JS.Conn().ConnectedClusterName() != "" }
+
+// openUntilSure is open, but on a cluster it believes new damage only once it has found the same for deposedFor.
+func (l *leader) openUntilSure(ctx context.Context) (*journal.Survey, error) {
+	var suspected []store.Damage
+	for since := time.Now(); ; {
+		survey, err := l.open(ctx)
+		if err != nil || len(l.journal.Damage()) == 0 || l.journal.Reported() || !l.onCluster() {
+			return survey, err
+		}
+		if !slices.Equal(suspected, l.journal.Damage()) {
+			suspected, since = l.journal.Damage(), time.Now()
+			l.Log.Warn().Str("cause", suspected[0].Cause).Msg("checking the store again")
+		} else if time.Since(since) > deposedFor {
+			return survey, nil
+		}
+		l.locks = core.Locks{}
+		select {
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		case <-time.After(time.Second):
+		}
+	}
+}
 
 // refuseUntilRepaired is a term on a damaged store. It decides nothing, and answers every request with the cause.
 // The term ends once a request has had the store repaired.

@@ -64,7 +64,11 @@ func readSwitch(
 		if err != nil {
 			return err
 		}
-		end = stream.CachedInfo().State.LastSeq
+		info, err := store.Info(ctx, js, api.StreamEvents, "")
+		if err != nil {
+			return err
+		}
+		end = info.State.LastSeq
 		subject := api.EventSubject(api.NounModel, api.WhatClassification, nameSwitch)
 		state, _, err = lastEvent[api.ClassificationSwitch](ctx, stream, subject)
 		return err
