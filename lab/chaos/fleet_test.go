@@ -115,15 +115,16 @@ func (f *fleet) outcome(run string) api.Report {
 	ctx, cancel := context.WithTimeout(f.t.Context(), 4*time.Minute)
 	defer cancel()
 	var report *api.Report
-	var err error
+	var err, before error
 	require.Eventually(f.t, func() bool {
+		before = err
 		if _, err = f.Wait(ctx, run); err == nil {
 			report, err = f.Report(ctx, run)
 		}
 		return err == nil || ctx.Err() != nil
 	}, 5*time.Minute, 100*time.Millisecond)
 	if err != nil {
-		require.FailNow(f.t, "the run does not end", "%v\n%v", err, f.sh.Run("muster", "status", run))
+		require.FailNow(f.t, "the run does not end", "%v, after %v\n%v", err, before, f.sh.Run("muster", "status", run))
 	}
 	return *report
 }
