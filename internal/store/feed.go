@@ -34,6 +34,8 @@ type feed struct {
 }
 
 func openFeed(ctx context.Context, js jetstream.JetStream, q Query) (*feed, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestLimit)
+	defer cancel()
 	inbox, err := js.Conn().SubscribeSync(js.Conn().NewInbox())
 	if err != nil {
 		return nil, err

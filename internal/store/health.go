@@ -84,7 +84,9 @@ func checkHealth(ctx context.Context, js jetstream.JetStream) error {
 	if fault != "" {
 		return errors.New(fault)
 	}
-	err = CheckIntact(ctx, js)
+	quick, cancel := servers.WithTimeout(ctx, conn)
+	defer cancel()
+	err = CheckIntact(quick, js)
 	if _, refused := errors.AsType[*api.Error](err); err == nil || refused {
 		return err
 	}
@@ -203,6 +205,8 @@ func readNote(ctx context.Context, js jetstream.JetStream) (string, error) {
 
 // writeNote may fail, since the next check writes the note again.
 func writeNote(ctx context.Context, js jetstream.JetStream, fault string) {
+	ctx, cancel := context.WithTimeout(ctx, requestLimit)
+	defer cancel()
 	_ = js.DeleteConsumer(ctx, api.StreamLog, faultNote)
 	if fault != "" {
 		_, _ = js.CreateConsumer(ctx, api.StreamLog, jetstream.ConsumerConfig{

@@ -107,6 +107,8 @@ func ShortLog(last, marked uint64) Damage {
 
 // ReadLast decodes the last message on a subject, and returns its sequence. That is 0 if there is none.
 func ReadLast(ctx context.Context, js jetstream.JetStream, name, subject string, into any) (uint64, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestLimit)
+	defer cancel()
 	var last *jetstream.RawStreamMsg
 	stream, err := js.Stream(ctx, name)
 	if err == nil {

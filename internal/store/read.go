@@ -35,6 +35,10 @@ type Query struct {
 	CaughtUp func() error
 }
 
+// requestLimit bounds each request to NATS, which may be lost with a server. The library's own limit gives way to any
+// deadline that the caller has, however distant.
+const requestLimit = 5 * time.Second
+
 // ErrEnough ends a reading without an error.
 var ErrEnough = errors.New("read enough")
 
@@ -111,6 +115,8 @@ func (q Query) end(ctx context.Context, js jetstream.JetStream) (uint64, error) 
 	if q.CaughtUp == nil {
 		return 0, nil
 	}
+	ctx, cancel := context.WithTimeout(ctx, requestLimit)
+	defer cancel()
 	stream, err := js.Stream(ctx, q.Stream)
 	if err != nil {
 		return 0, err
@@ -128,6 +134,8 @@ func (q Query) end(ctx context.Context, js jetstream.JetStream) (uint64, error) 
 // Info describes a stream as its leader sees it, with the counts of some subjects if any are given. While a stream has no
 // leader, its replicas answer too, and one of them may be behind.
 func Info(ctx context.Context, js jetstream.JetStream, name, subjects string) (*jetstream.StreamInfo, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestLimit)
+	defer cancel()
 	stream, err := js.Stream(ctx, name)
 	if err != nil {
 		return nil, fmt.Errorf("describe %s: %w", name, err)

@@ -2,7 +2,6 @@ package store
 
 import (
 	"context"
-	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -21,7 +20,7 @@ const (
 // After an error they may or may not be stored.
 func Append(ctx context.Context, js jetstream.JetStream, messages []*nats.Msg) (_ uint64, err error) {
 	defer func() { servers.Doubt(js.Conn(), err) }()
-	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	ctx, cancel := context.WithTimeout(ctx, requestLimit)
 	defer cancel()
 	if len(messages) == 1 {
 		ack, err := js.PublishMsg(ctx, messages[0])
