@@ -6,6 +6,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 	"time"
 
@@ -30,12 +31,21 @@ func openAt(t *testing.T, dir string) (*Host, error) {
 	return h, h.Prepare(t.Context(), store.Layout{})
 }
 
-// reopenCopy opens what a kill would leave of a quiet store.
+// reopenCopy opens what a kill would leave of a store. It copies again if anything was written meanwhile.
 func reopenCopy(t *testing.T, h *Host) error {
+	state := func() (numbers []uint64) {
+		for _, name := range []string{api.StreamLog, api.StreamMarks} {
+			info, err := store.Info(t.Context(), h.own, name, "")
+			require.NoError(t, err)
+			numbers = append(numbers, info.State.LastSeq, info.State.Msgs)
+		}
+		return numbers
+	}
 	var dir string
-	require.Eventually(t, func() bool { // a temporary file may go while it is being copied
+	require.Eventually(t, func() bool {
+		before := state()
 		dir = filepath.Join(t.TempDir(), "server")
-		return os.CopyFS(dir, os.DirFS(string(h.store))) == nil
+		return os.CopyFS(dir, os.DirFS(string(h.store))) == nil && slices.Equal(before, state())
 	}, time.Minute, time.Millisecond)
 	restarted, err := openAt(t, dir)
 	if err != nil {

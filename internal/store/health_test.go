@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -142,4 +143,24 @@ func TestAServerThatMusterCannotUseIsRefused(t *testing.T) {
 		lease.Hold(ctx, js, lease.Claim{Name: "coordinator", Log: log}, nil)
 		assert.Contains(t, said.String(), want)
 	}
+}
+
+func TestALostRequestIsGivenUpLongBeforeTheCallersDeadline(t *testing.T) {
+	t.Parallel()
+	conn := everyUser(t)[access.Admin].Conn()
+	_, err := conn.SubscribeSync("lost.>")
+	require.NoError(t, err)
+	js, _ := jetstream.NewWithAPIPrefix(conn, "lost")
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	var all sync.WaitGroup
+	for _, ask := range []func() error{
+		func() error { return store.CheckIntact(ctx, js) },
+		func() error { return store.Read(ctx, js, store.Query{Stream: api.StreamLog}, nil) },
+		func() error { return store.Follow(ctx, js, store.Query{Stream: api.StreamLog}, nil) },
+	} {
+		all.Go(func() { assert.ErrorIs(t, ask(), context.DeadlineExceeded) })
+	}
+	all.Wait()
+	assert.NoError(t, ctx.Err())
 }

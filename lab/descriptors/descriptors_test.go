@@ -102,6 +102,22 @@ func TestASeparateProberLosesNoHealthyHost(t *testing.T) {
 	judge(t, shell, time.Since(began), most(), 256)
 }
 
+func TestMusterUpNamesTheShortageWhileItLasts(t *testing.T) {
+	t.Parallel()
+	monitor := fmt.Sprint("127.0.0.1:", labtest.FreePort(t))
+	shell := musterlab.NewShell(t, "MUSTER_METRICS="+monitor)
+	up, _ := limited(t, 128, shell.Command("muster", "up", "--listen", "127.0.0.1:0", "--http", "off"))
+	up.Await(t, "In another terminal")
+	require.Zero(t, shell.Run("muster", "run", slowHosts(t, shell), "--id", "slow", "--detach").Code)
+	assert.EventuallyWithT(t, func(c *assert.CollectT) {
+		doctor := shell.Run("muster", "doctor", "--json")
+		assert.Equal(c, 1, doctor.Code)
+		assert.Contains(c, doctor.Out, "only 128 files open")
+		_, ready := (*labtest.Host)(nil).Get("http://"+monitor+"/readyz", 10*time.Second)
+		assert.Contains(c, ready, "only 128 files open")
+	}, 20*time.Second, 200*time.Millisecond)
+}
+
 func judge(t *testing.T, shell *musterlab.Shell, took time.Duration, most, limit int) {
 	report, _ := shell.Report("status", "slow")
 	outcomes := map[string]int{}
