@@ -75,7 +75,8 @@ func readiness(ctx context.Context, js jetstream.JetStream) (string, error) {
 		return "", err
 	}
 	text := strings.TrimSpace("ok\n" + servers.Degraded(ctx, js.Conn()))
-	if slices.ContainsFunc([]descriptors.Use{descriptors.Hosts, descriptors.Transfers, descriptors.Backends}, descriptors.Wanted) {
+	uses := []descriptors.Use{descriptors.Hosts, descriptors.Transfers, descriptors.Backends}
+	if slices.ContainsFunc(uses, descriptors.Wanted) {
 		text += "\ntargets are waiting for file descriptors: " + descriptors.Shortage()
 	}
 	return text, nil

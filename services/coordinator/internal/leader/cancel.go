@@ -59,5 +59,5 @@ func (l *leader) cancelQueued(ctx context.Context, id string) error {
 	if _, err := l.JS.Publish(ctx, api.CommandCancel, body, jetstream.WithMsgID(fmt.Sprint("cancel-", start))); err != nil {
 		return fmt.Errorf("queue a cancel: %w", err)
 	}
-	return api.Errorf(api.CodeUnavailable, "run %.80q still waits for its targets or its plan; it is cancelled as it starts", id)
+	return api.Errorf(api.CodeUnavailable, "run %.80q is still queued; it is cancelled as it starts", id)
 }
