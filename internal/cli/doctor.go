@@ -92,14 +92,8 @@ func (s *session) examine(ctx context.Context) []api.Finding {
 	if err != nil {
 		return []api.Finding{ailing("nats", err)}
 	}
-	findings := []api.Finding{
-		{Service: "nats", OK: true, Message: "version " + s.conn.ConnectedServerVersion() + ", with muster's streams"},
-	}
-	for _, fault := range servers.Faults(ctx, s.conn) {
-		findings = append(findings, api.Finding{Service: "cluster", Message: fault})
-	}
 	workers := slices.DeleteFunc(slices.Clone(running), func(name string) bool { return name == coordinator.Name })
-	return append(findings, inParallel(append([]string{coordinator.Name}, workers...), func(name string) api.Finding {
+	services := inParallel(append([]string{coordinator.Name}, workers...), func(name string) api.Finding {
 		switch {
 		case name != coordinator.Name:
 			return consult(ctx, s.conn, name)
@@ -107,7 +101,14 @@ func (s *session) examine(ctx context.Context) []api.Finding {
 			return ailing(name, errors.New("nobody runs it; start muster-coordinator, or `muster up`"))
 		}
 		return consultCoordinator(ctx, s.conn)
-	})...)
+	})
+	findings := []api.Finding{
+		{Service: "nats", OK: true, Message: "version " + s.conn.ConnectedServerVersion() + ", with muster's streams"},
+	}
+	for _, fault := range servers.Faults(ctx, s.conn) { // last, so that it explains a service that has just failed to answer
+		findings = append(findings, api.Finding{Service: "cluster", Message: fault})
+	}
+	return append(findings, services...)
 }
 
 func (a *app) examineLocally(ctx context.Context) []api.Finding {
