@@ -114,14 +114,23 @@ stages:
 	}
 }
 
-func TestAQueuedStartReadsOnlyItsOwnEventsAgain(t *testing.T) {
-	r := newRig(t)
-	asked, answer := make(chan struct{}, 10), make(chan struct{})
-	worker.Supply(r.worker, action.SaltSource, func(context.Context, action.SaltTarget) ([]api.Found, error) {
+// slowSource has the worker find the minion m, once answer is closed.
+func (r *rig) slowSource() (asked, answer chan struct{}) {
+	asked, answer = make(chan struct{}, 100), make(chan struct{})
+	worker.Supply(r.worker, action.SaltSource, func(ctx context.Context, _ action.SaltTarget) ([]api.Found, error) {
 		asked <- struct{}{}
-		<-answer
+		select {
+		case <-answer:
+		case <-ctx.Done():
+		}
 		return []api.Found{{Name: "m"}}, nil
 	})
+	return asked, answer
+}
+
+func TestAQueuedStartReadsOnlyItsOwnEventsAgain(t *testing.T) {
+	r := newRig(t)
+	asked, answer := r.slowSource()
 	r.work()
 	r.lead()
 	r.start("witness", eventPlan)
@@ -150,14 +159,7 @@ func TestAQueuedStartReadsOnlyItsOwnEventsAgain(t *testing.T) {
 
 func TestAStartThatWaitsForASourceHoldsUpNoOtherRun(t *testing.T) {
 	r := newRig(t)
-	answer := make(chan struct{})
-	worker.Supply(r.worker, action.SaltSource, func(ctx context.Context, _ action.SaltTarget) ([]api.Found, error) {
-		select {
-		case <-answer:
-		case <-ctx.Done():
-		}
-		return []api.Found{{Name: "m"}}, nil
-	})
+	_, answer := r.slowSource()
 	r.work()
 	stop := r.lead()
 	r.start("old", eventPlan)
@@ -184,12 +186,7 @@ func TestAStartThatWaitsForASourceHoldsUpNoOtherRun(t *testing.T) {
 
 func TestARequestCancelsAStartThatIsStillQueued(t *testing.T) {
 	r := newRig(t)
-	asked, answer := make(chan struct{}, 10), make(chan struct{})
-	worker.Supply(r.worker, action.SaltSource, func(context.Context, action.SaltTarget) ([]api.Found, error) {
-		asked <- struct{}{}
-		<-answer
-		return []api.Found{{Name: "m"}}, nil
-	})
+	asked, answer := r.slowSource()
 	r.work()
 	r.lead()
 	r.publish(api.CommandStart, request("job", sourcePlan("{salt: '*'}")))
