@@ -32,7 +32,7 @@ dist:
 
 # The schemas, and the pages that list actions and subjects.
 reference:
-	go run ./internal/reference
+	go run ./tools/reference
 
 # The race detector needs a C compiler. The tests run without it where there is none.
 test:

@@ -16,9 +16,9 @@ const module = "github.com/muster-fleet/muster/"
 var boundaries = []struct{ from, to, why string }{
 	{`^services/`, `^services/`, "services share nothing but the bus"},
 	{`^services/coordinator/internal/(core|threshold)$`, `nats-io|clockwork`, "the core does no I/O and reads no clock"},
-	{`^services/coordinator`, `libvirt|^internal/(salt|hypervisor)`, "the coordinator speaks to no backend"},
-	{`^services/`, `nats-server|cobra|^internal/(sim|cli|local|bustest)`, "an executable links only what it needs"},
-	{`^pkg/`, `^services/|nats-server|^internal/(sim|cli|local)`, "other programs import pkg"},
+	{`^services/coordinator`, `libvirt|^internal/backend/(salt|hypervisor)`, "the coordinator speaks to no backend"},
+	{`^services/`, `nats-server|cobra|^internal/(app|testkit)`, "an executable links only what it needs"},
+	{`^pkg/`, `^services/|nats-server|^internal/app`, "other programs import pkg"},
 	{`^pkg/(api|action|plan|reclass)$`, `nats-io`, "plans and messages can be used without a bus"},
 }
 

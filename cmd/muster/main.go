@@ -4,8 +4,8 @@ package main
 import (
 	"os"
 
-	"github.com/muster-fleet/muster/internal/cli"
-	"github.com/muster-fleet/muster/internal/reclasscli"
+	"github.com/muster-fleet/muster/internal/app/cli"
+	"github.com/muster-fleet/muster/internal/app/reclasscli"
 )
 
 func main() {

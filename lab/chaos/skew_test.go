@@ -11,8 +11,8 @@ import (
 	"github.com/jonboulle/clockwork"
 	"github.com/stretchr/testify/require"
 
-	"github.com/muster-fleet/muster/internal/daemon"
-	"github.com/muster-fleet/muster/internal/settings"
+	"github.com/muster-fleet/muster/internal/service/daemon"
+	"github.com/muster-fleet/muster/internal/service/settings"
 	"github.com/muster-fleet/muster/lab/musterlab"
 	"github.com/muster-fleet/muster/pkg/worker"
 	kvmprovisioner "github.com/muster-fleet/muster/services/kvm-provisioner"

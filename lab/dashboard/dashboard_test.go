@@ -19,9 +19,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/muster-fleet/muster/internal/local"
-	"github.com/muster-fleet/muster/internal/sim"
-	"github.com/muster-fleet/muster/internal/simclock"
+	"github.com/muster-fleet/muster/internal/app/embedded"
+	"github.com/muster-fleet/muster/internal/app/rehearsal"
+	"github.com/muster-fleet/muster/internal/process/simclock"
 	"github.com/muster-fleet/muster/lab/labtest"
 	"github.com/muster-fleet/muster/lab/musterlab"
 	"github.com/muster-fleet/muster/pkg/api"
@@ -66,16 +66,16 @@ func signal(t testing.TB, conn *nats.Conn, event, host string, body api.Signal) 
 }
 
 // rehearse runs what `muster rehearse` does, but on a server that a dashboard in another process can reach.
-func rehearse(t *testing.T, url, text string, faults ...sim.Fault) {
+func rehearse(t *testing.T, url, text string, faults ...rehearsal.Fault) {
 	parsed, err := plan.Parse("site.yaml", []byte(text))
 	require.NoError(t, err)
 	ctx, stop := context.WithCancel(context.Background())
 	t.Cleanup(stop)
-	site, err := sim.New(sim.Config{Plan: parsed, Clock: simclock.Start(ctx), Faults: faults})
+	site, err := rehearsal.New(rehearsal.Config{Plan: parsed, Clock: simclock.Start(ctx), Faults: faults})
 	require.NoError(t, err)
 	t.Cleanup(site.Close)
-	services := []local.Service{local.Coordinator(coordinator.Config{Grace: 1000 * time.Hour, Simulated: true})}
-	for _, name := range local.Needs(parsed, nil) {
+	services := []embedded.Service{embedded.Coordinator(coordinator.Config{Grace: 1000 * time.Hour, Simulated: true})}
+	for _, name := range embedded.Needs(parsed, nil) {
 		services = append(services, site.Service(name))
 	}
 	for _, service := range services {
@@ -107,7 +107,7 @@ func TestALiveRehearsalIsFollowedByKeyboardThroughARestart(t *testing.T) {
 	conn, sh := connect(t, server), musterlab.NewShell(t)
 	dashboard, address := startDashboard(t, sh, server, "127.0.0.1:0")
 	b.open(address.String())
-	rehearse(t, server, sitePlan, sim.Fault{Target: "kvm02.dc1.example", Stage: "deploy"})
+	rehearse(t, server, sitePlan, rehearsal.Fault{Target: "kvm02.dc1.example", Stage: "deploy"})
 	b.shows(".body .row", "running night dc1 simulated")
 	evaluate[bool](b, "window.neverReloaded = true")
 

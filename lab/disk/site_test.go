@@ -14,10 +14,10 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/require"
 
-	"github.com/muster-fleet/muster/internal/access"
-	"github.com/muster-fleet/muster/internal/local"
-	"github.com/muster-fleet/muster/internal/maas"
-	"github.com/muster-fleet/muster/internal/sim/maassim"
+	"github.com/muster-fleet/muster/internal/app/embedded"
+	"github.com/muster-fleet/muster/internal/backend/maas"
+	"github.com/muster-fleet/muster/internal/backend/maas/maassim"
+	"github.com/muster-fleet/muster/internal/natsserver/access"
 	"github.com/muster-fleet/muster/lab/labtest"
 	"github.com/muster-fleet/muster/lab/musterlab"
 	"github.com/muster-fleet/muster/pkg/api"
@@ -66,7 +66,7 @@ func (s *site) up() bool {
 		case <-time.After(10 * time.Millisecond):
 		}
 	}
-	address, err := local.ServerStore(s.data).URL(access.Operator)
+	address, err := embedded.ServerStore(s.data).URL(access.Operator)
 	require.NoError(s.t, err)
 	conn, err := bus.Connect(address, "test")
 	require.NoError(s.t, err)

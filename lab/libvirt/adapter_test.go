@@ -10,9 +10,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/muster-fleet/muster/internal/hypervisor"
-	"github.com/muster-fleet/muster/internal/hypervisor/hypervisortest"
-	"github.com/muster-fleet/muster/internal/hypervisor/libvirt"
+	"github.com/muster-fleet/muster/internal/backend/hypervisor"
+	"github.com/muster-fleet/muster/internal/backend/hypervisor/hypervisortest"
+	"github.com/muster-fleet/muster/internal/backend/hypervisor/libvirt"
 	"github.com/muster-fleet/muster/lab/virtlab"
 )
 

@@ -21,7 +21,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/muster-fleet/muster/internal/hypervisor"
+	"github.com/muster-fleet/muster/internal/backend/hypervisor"
 	"github.com/muster-fleet/muster/pkg/api"
 	kvmprovisioner "github.com/muster-fleet/muster/services/kvm-provisioner"
 )

@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/muster-fleet/muster/internal/bustest"
+	"github.com/muster-fleet/muster/internal/testkit/bustest"
 	kvmprovisioner "github.com/muster-fleet/muster/services/kvm-provisioner"
 )
 

@@ -16,9 +16,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/muster-fleet/muster/internal/maas"
-	"github.com/muster-fleet/muster/internal/sim/maassim"
-	"github.com/muster-fleet/muster/internal/simclock"
+	"github.com/muster-fleet/muster/internal/backend/maas"
+	"github.com/muster-fleet/muster/internal/backend/maas/maassim"
+	"github.com/muster-fleet/muster/internal/process/simclock"
 )
 
 const root = "/MAAS/api/2.0/"

@@ -10,7 +10,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/muster-fleet/muster/internal/reclasscli"
+	"github.com/muster-fleet/muster/internal/app/reclasscli"
 	"github.com/muster-fleet/muster/lab/labtest"
 )
 

@@ -9,7 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/muster-fleet/muster/internal/modelplan"
+	"github.com/muster-fleet/muster/internal/model/modelplan"
 	"github.com/muster-fleet/muster/pkg/plan"
 )
 

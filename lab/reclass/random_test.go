@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/muster-fleet/muster/internal/python"
+	"github.com/muster-fleet/muster/internal/model/python"
 	"github.com/muster-fleet/muster/pkg/reclass"
 )
 

@@ -9,10 +9,10 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/require"
 
-	"github.com/muster-fleet/muster/internal/access"
-	"github.com/muster-fleet/muster/internal/broker"
-	"github.com/muster-fleet/muster/internal/local"
-	"github.com/muster-fleet/muster/internal/store"
+	"github.com/muster-fleet/muster/internal/app/embedded"
+	"github.com/muster-fleet/muster/internal/natsserver/access"
+	"github.com/muster-fleet/muster/internal/natsserver/broker"
+	"github.com/muster-fleet/muster/internal/wire/store"
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
@@ -37,7 +37,7 @@ func BenchmarkFiveStages(b *testing.B) {
 
 // storeAgain times a new embedded server as it stores the log and the events of a run, in full batches, with no reader.
 func storeAgain(b *testing.B, data string) (messages int, took time.Duration) {
-	from, to := open(b, string(local.RunStore(data, "run"))), open(b, b.TempDir())
+	from, to := open(b, string(embedded.RunStore(data, "run"))), open(b, b.TempDir())
 	for _, stream := range []string{api.StreamLog, api.StreamEvents} {
 		var stored []*nats.Msg
 		require.NoError(b, store.Read(b.Context(), from, store.Query{Stream: stream}, func(m store.Message) error {

@@ -15,8 +15,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/muster-fleet/muster/internal/sim/maassim"
-	"github.com/muster-fleet/muster/internal/sim/saltsim"
+	"github.com/muster-fleet/muster/internal/backend/maas/maassim"
+	"github.com/muster-fleet/muster/internal/backend/salt/saltsim"
 	"github.com/muster-fleet/muster/pkg/api"
 )
 

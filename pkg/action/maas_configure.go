@@ -12,7 +12,7 @@ import (
 	"time"
 	"unicode"
 
-	"github.com/muster-fleet/muster/internal/maas"
+	"github.com/muster-fleet/muster/internal/backend/maas"
 )
 
 // MAASConfigure sets the links and the storage layout with which a Ready machine will be installed.

@@ -10,8 +10,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/muster-fleet/muster/internal/classmap"
-	"github.com/muster-fleet/muster/internal/modeltext"
+	"github.com/muster-fleet/muster/internal/model/classmap"
+	"github.com/muster-fleet/muster/internal/model/modeltext"
 	"github.com/muster-fleet/muster/pkg/api"
 )
 

@@ -9,7 +9,7 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/muster-fleet/muster/internal/cpuset"
+	"github.com/muster-fleet/muster/internal/text/cpuset"
 	"github.com/muster-fleet/muster/pkg/api"
 )
 

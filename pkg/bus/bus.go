@@ -16,7 +16,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/muster-fleet/muster/internal/servers"
+	"github.com/muster-fleet/muster/internal/wire/servers"
 	"github.com/muster-fleet/muster/pkg/api"
 )
 

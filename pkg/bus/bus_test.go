@@ -12,8 +12,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/muster-fleet/muster/internal/broker"
-	"github.com/muster-fleet/muster/internal/bustest"
+	"github.com/muster-fleet/muster/internal/natsserver/broker"
+	"github.com/muster-fleet/muster/internal/testkit/bustest"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/bus"
 )

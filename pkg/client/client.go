@@ -17,10 +17,10 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/muster-fleet/muster/internal/blob"
-	"github.com/muster-fleet/muster/internal/runid"
-	"github.com/muster-fleet/muster/internal/servers"
-	"github.com/muster-fleet/muster/internal/store"
+	"github.com/muster-fleet/muster/internal/wire/blob"
+	"github.com/muster-fleet/muster/internal/wire/runid"
+	"github.com/muster-fleet/muster/internal/wire/servers"
+	"github.com/muster-fleet/muster/internal/wire/store"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/bus"
 )

@@ -7,16 +7,16 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/rs/zerolog"
 
-	"github.com/muster-fleet/muster/internal/local"
-	"github.com/muster-fleet/muster/internal/store"
+	"github.com/muster-fleet/muster/internal/app/embedded"
+	"github.com/muster-fleet/muster/internal/wire/store"
 	"github.com/muster-fleet/muster/services/coordinator"
 )
 
 // exampleServer stands in for `muster up`.
 func exampleServer() (conn *nats.Conn, stop func()) {
-	host, err := local.Scratch(nil, zerolog.Nop())
+	host, err := embedded.Scratch(nil, zerolog.Nop())
 	if err == nil {
-		err = host.Serve(context.Background(), local.Coordinator(coordinator.Config{Store: store.Layout{Memory: true}}))
+		err = host.Serve(context.Background(), embedded.Coordinator(coordinator.Config{Store: store.Layout{Memory: true}}))
 	}
 	if err != nil {
 		log.Panic(err)

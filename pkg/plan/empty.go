@@ -7,7 +7,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/muster-fleet/muster/internal/yamldoc"
+	"github.com/muster-fleet/muster/internal/text/yamldoc"
 )
 
 // A template leaves a key without a value when its variable is unset. Reading that as "not given" would silently lift

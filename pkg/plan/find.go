@@ -10,7 +10,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/muster-fleet/muster/internal/suggest"
+	"github.com/muster-fleet/muster/internal/text/suggest"
 )
 
 const (

@@ -14,8 +14,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/muster-fleet/muster/internal/fuzztest"
-	"github.com/muster-fleet/muster/internal/hostrange"
+	"github.com/muster-fleet/muster/internal/testkit/fuzztest"
+	"github.com/muster-fleet/muster/internal/text/hostrange"
 	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/plan"

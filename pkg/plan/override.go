@@ -7,8 +7,8 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/muster-fleet/muster/internal/suggest"
-	"github.com/muster-fleet/muster/internal/yamldoc"
+	"github.com/muster-fleet/muster/internal/text/suggest"
+	"github.com/muster-fleet/muster/internal/text/yamldoc"
 )
 
 // override applies one [STAGE.]KEY=VALUE to the document. A stage's key without a stage goes to every stage.

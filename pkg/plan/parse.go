@@ -10,8 +10,8 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/muster-fleet/muster/internal/hostrange"
-	"github.com/muster-fleet/muster/internal/yamldoc"
+	"github.com/muster-fleet/muster/internal/text/hostrange"
+	"github.com/muster-fleet/muster/internal/text/yamldoc"
 	"github.com/muster-fleet/muster/pkg/api"
 )
 

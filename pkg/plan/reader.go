@@ -10,9 +10,9 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/muster-fleet/muster/internal/printable"
-	"github.com/muster-fleet/muster/internal/suggest"
-	"github.com/muster-fleet/muster/internal/yamldoc"
+	"github.com/muster-fleet/muster/internal/text/printable"
+	"github.com/muster-fleet/muster/internal/text/suggest"
+	"github.com/muster-fleet/muster/internal/text/yamldoc"
 	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
 )

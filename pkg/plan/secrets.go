@@ -9,7 +9,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/muster-fleet/muster/internal/yamldoc"
+	"github.com/muster-fleet/muster/internal/text/yamldoc"
 	"github.com/muster-fleet/muster/pkg/action"
 )
 

@@ -8,7 +8,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/muster-fleet/muster/internal/suggest"
+	"github.com/muster-fleet/muster/internal/text/suggest"
 	"github.com/muster-fleet/muster/pkg/action"
 )
 

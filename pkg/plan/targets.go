@@ -8,8 +8,8 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/muster-fleet/muster/internal/hostrange"
-	"github.com/muster-fleet/muster/internal/printable"
+	"github.com/muster-fleet/muster/internal/text/hostrange"
+	"github.com/muster-fleet/muster/internal/text/printable"
 	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
 )

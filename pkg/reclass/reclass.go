@@ -3,7 +3,7 @@
 // Where that program crashes, this package gives the evident answer or an error. It refuses storage other than files.
 package reclass
 
-import "github.com/muster-fleet/muster/internal/reclass"
+import "github.com/muster-fleet/muster/internal/model/reclass"
 
 // ErrNoNode means that the model has no file for a node.
 var ErrNoNode = reclass.ErrNoNode

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/muster-fleet/muster/internal/allow"
+	"github.com/muster-fleet/muster/internal/service/allow"
 )
 
 // Allow returns nil if Config.Allow lets plans have something. A Func that returns its error, wrapped or not, fails the

@@ -5,7 +5,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/muster-fleet/muster/internal/descriptors"
+	"github.com/muster-fleet/muster/internal/process/descriptors"
 	"github.com/muster-fleet/muster/pkg/api"
 )
 

@@ -6,7 +6,7 @@ import (
 
 	"k8s.io/utils/lru"
 
-	"github.com/muster-fleet/muster/internal/panics"
+	"github.com/muster-fleet/muster/internal/process/panics"
 )
 
 // cache computes each value once, however many tries ask for it at the same time. It keeps no errors, and drops the

@@ -6,8 +6,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/muster-fleet/muster/internal/descriptors"
-	"github.com/muster-fleet/muster/internal/panics"
+	"github.com/muster-fleet/muster/internal/process/descriptors"
+	"github.com/muster-fleet/muster/internal/process/panics"
 	"github.com/muster-fleet/muster/pkg/api"
 )
 

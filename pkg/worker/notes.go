@@ -3,7 +3,7 @@ package worker
 import (
 	"context"
 
-	"github.com/muster-fleet/muster/internal/task"
+	"github.com/muster-fleet/muster/internal/wire/task"
 	"github.com/muster-fleet/muster/pkg/api"
 )
 

@@ -7,7 +7,7 @@ import (
 
 	"github.com/rs/zerolog"
 
-	"github.com/muster-fleet/muster/internal/panics"
+	"github.com/muster-fleet/muster/internal/process/panics"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/bus"
 )

@@ -15,9 +15,9 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/muster-fleet/muster/internal/allow"
-	"github.com/muster-fleet/muster/internal/blob"
-	"github.com/muster-fleet/muster/internal/descriptors"
+	"github.com/muster-fleet/muster/internal/process/descriptors"
+	"github.com/muster-fleet/muster/internal/service/allow"
+	"github.com/muster-fleet/muster/internal/wire/blob"
 	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/bus"

@@ -12,9 +12,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/muster-fleet/muster/internal/blob"
-	"github.com/muster-fleet/muster/internal/bustest"
-	"github.com/muster-fleet/muster/internal/task"
+	"github.com/muster-fleet/muster/internal/testkit/bustest"
+	"github.com/muster-fleet/muster/internal/wire/blob"
+	"github.com/muster-fleet/muster/internal/wire/task"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/bus"
 	"github.com/muster-fleet/muster/pkg/worker"

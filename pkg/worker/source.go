@@ -6,10 +6,10 @@ import (
 	"errors"
 	"time"
 
-	"github.com/muster-fleet/muster/internal/allow"
-	"github.com/muster-fleet/muster/internal/blob"
-	"github.com/muster-fleet/muster/internal/panics"
-	"github.com/muster-fleet/muster/internal/task"
+	"github.com/muster-fleet/muster/internal/process/panics"
+	"github.com/muster-fleet/muster/internal/service/allow"
+	"github.com/muster-fleet/muster/internal/wire/blob"
+	"github.com/muster-fleet/muster/internal/wire/task"
 	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
 )

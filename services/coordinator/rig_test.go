@@ -10,8 +10,8 @@ import (
 	"github.com/jonboulle/clockwork"
 	"github.com/stretchr/testify/require"
 
-	"github.com/muster-fleet/muster/internal/bustest"
-	"github.com/muster-fleet/muster/internal/store"
+	"github.com/muster-fleet/muster/internal/testkit/bustest"
+	"github.com/muster-fleet/muster/internal/wire/store"
 	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/client"

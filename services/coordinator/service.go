@@ -13,9 +13,9 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/rs/zerolog"
 
-	"github.com/muster-fleet/muster/internal/lease"
-	"github.com/muster-fleet/muster/internal/servers"
-	"github.com/muster-fleet/muster/internal/store"
+	"github.com/muster-fleet/muster/internal/wire/lease"
+	"github.com/muster-fleet/muster/internal/wire/servers"
+	"github.com/muster-fleet/muster/internal/wire/store"
 	"github.com/muster-fleet/muster/services/coordinator/internal/leader"
 )
 

@@ -14,9 +14,9 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/muster-fleet/muster/internal/blob"
-	"github.com/muster-fleet/muster/internal/lease"
-	"github.com/muster-fleet/muster/internal/store"
+	"github.com/muster-fleet/muster/internal/wire/blob"
+	"github.com/muster-fleet/muster/internal/wire/lease"
+	"github.com/muster-fleet/muster/internal/wire/store"
 	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/worker"

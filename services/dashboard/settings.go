@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/term"
 
-	"github.com/muster-fleet/muster/internal/settings"
+	"github.com/muster-fleet/muster/internal/service/settings"
 	"github.com/muster-fleet/muster/pkg/worker"
 )
 

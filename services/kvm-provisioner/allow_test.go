@@ -15,8 +15,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/crypto/ssh"
 
-	"github.com/muster-fleet/muster/internal/allow"
-	"github.com/muster-fleet/muster/internal/sim/virtsim"
+	"github.com/muster-fleet/muster/internal/backend/hypervisor/virtsim"
+	"github.com/muster-fleet/muster/internal/service/allow"
 	"github.com/muster-fleet/muster/pkg/api"
 )
 

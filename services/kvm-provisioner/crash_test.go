@@ -14,9 +14,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/muster-fleet/muster/internal/bustest"
-	"github.com/muster-fleet/muster/internal/hypervisor"
-	"github.com/muster-fleet/muster/internal/sim/virtsim"
+	"github.com/muster-fleet/muster/internal/backend/hypervisor"
+	"github.com/muster-fleet/muster/internal/backend/hypervisor/virtsim"
+	"github.com/muster-fleet/muster/internal/testkit/bustest"
 	"github.com/muster-fleet/muster/pkg/api"
 )
 

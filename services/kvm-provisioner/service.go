@@ -11,9 +11,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/muster-fleet/muster/internal/allow"
-	"github.com/muster-fleet/muster/internal/hypervisor"
-	"github.com/muster-fleet/muster/internal/hypervisor/libvirt"
+	"github.com/muster-fleet/muster/internal/backend/hypervisor"
+	"github.com/muster-fleet/muster/internal/backend/hypervisor/libvirt"
+	"github.com/muster-fleet/muster/internal/service/allow"
 	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/worker"
 	"github.com/muster-fleet/muster/services/kvm-provisioner/internal/fleet"

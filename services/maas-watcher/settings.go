@@ -3,7 +3,7 @@ package maaswatcher
 import (
 	"context"
 
-	"github.com/muster-fleet/muster/internal/settings"
+	"github.com/muster-fleet/muster/internal/service/settings"
 	"github.com/muster-fleet/muster/pkg/worker"
 )
 

@@ -13,9 +13,9 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/muster-fleet/muster/internal/allow"
-	"github.com/muster-fleet/muster/internal/descriptors"
-	"github.com/muster-fleet/muster/internal/task"
+	"github.com/muster-fleet/muster/internal/process/descriptors"
+	"github.com/muster-fleet/muster/internal/service/allow"
+	"github.com/muster-fleet/muster/internal/wire/task"
 	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/worker"
 )

@@ -7,7 +7,7 @@ import (
 	"errors"
 	"maps"
 
-	"github.com/muster-fleet/muster/internal/modeledit"
+	"github.com/muster-fleet/muster/internal/model/modeledit"
 	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/worker"
 	"github.com/muster-fleet/muster/services/reclass/internal/classify"

@@ -4,8 +4,8 @@ import (
 	"context"
 	"errors"
 
-	"github.com/muster-fleet/muster/internal/settings"
-	"github.com/muster-fleet/muster/internal/task"
+	"github.com/muster-fleet/muster/internal/service/settings"
+	"github.com/muster-fleet/muster/internal/wire/task"
 	"github.com/muster-fleet/muster/pkg/worker"
 )
 

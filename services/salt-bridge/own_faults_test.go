@@ -10,8 +10,8 @@ import (
 	"github.com/rs/zerolog"
 	"github.com/stretchr/testify/assert"
 
-	"github.com/muster-fleet/muster/internal/salt"
-	"github.com/muster-fleet/muster/internal/sim/saltsim"
+	"github.com/muster-fleet/muster/internal/backend/salt"
+	"github.com/muster-fleet/muster/internal/backend/salt/saltsim"
 	"github.com/muster-fleet/muster/pkg/api"
 )
 

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/muster-fleet/muster/internal/task"
+	"github.com/muster-fleet/muster/internal/wire/task"
 	"github.com/muster-fleet/muster/pkg/action"
 )
 

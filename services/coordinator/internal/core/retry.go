@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/muster-fleet/muster/internal/suggest"
+	"github.com/muster-fleet/muster/internal/text/suggest"
 	"github.com/muster-fleet/muster/pkg/api"
 )
 

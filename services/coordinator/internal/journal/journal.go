@@ -19,9 +19,9 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/muster-fleet/muster/internal/blob"
-	"github.com/muster-fleet/muster/internal/store"
-	"github.com/muster-fleet/muster/internal/task"
+	"github.com/muster-fleet/muster/internal/wire/blob"
+	"github.com/muster-fleet/muster/internal/wire/store"
+	"github.com/muster-fleet/muster/internal/wire/task"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/services/coordinator/internal/core"
 )

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/muster-fleet/muster/internal/store"
-	"github.com/muster-fleet/muster/internal/task"
+	"github.com/muster-fleet/muster/internal/wire/store"
+	"github.com/muster-fleet/muster/internal/wire/task"
 	"github.com/muster-fleet/muster/pkg/api"
 )
 

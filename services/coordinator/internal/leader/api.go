@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/muster-fleet/muster/internal/lease"
+	"github.com/muster-fleet/muster/internal/wire/lease"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/bus"
 	"github.com/muster-fleet/muster/services/coordinator/internal/core"

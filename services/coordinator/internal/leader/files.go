@@ -3,7 +3,7 @@ package leader
 import (
 	"context"
 
-	"github.com/muster-fleet/muster/internal/blob"
+	"github.com/muster-fleet/muster/internal/wire/blob"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/services/coordinator/internal/journal"
 )

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/muster-fleet/muster/internal/store"
+	"github.com/muster-fleet/muster/internal/wire/store"
 	"github.com/muster-fleet/muster/services/coordinator/internal/core"
 	"github.com/muster-fleet/muster/services/coordinator/internal/journal"
 )

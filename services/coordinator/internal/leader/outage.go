@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/muster-fleet/muster/internal/store"
+	"github.com/muster-fleet/muster/internal/wire/store"
 )
 
 // Time in which no coordinator leads on a working bus counts against no target. Each commit records the time, and the next

@@ -8,7 +8,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/muster-fleet/muster/internal/blob"
+	"github.com/muster-fleet/muster/internal/wire/blob"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/bus"
 	"github.com/muster-fleet/muster/services/coordinator/internal/core"

@@ -2,7 +2,7 @@
 package main
 
 import (
-	"github.com/muster-fleet/muster/internal/daemon"
+	"github.com/muster-fleet/muster/internal/service/daemon"
 	kubewatcher "github.com/muster-fleet/muster/services/kube-watcher"
 )
 

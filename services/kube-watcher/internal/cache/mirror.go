@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/muster-fleet/muster/internal/panics"
+	"github.com/muster-fleet/muster/internal/process/panics"
 	"github.com/muster-fleet/muster/services/kube-watcher/internal/cluster"
 )
 

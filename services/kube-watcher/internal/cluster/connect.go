@@ -27,7 +27,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/klog/v2"
 
-	"github.com/muster-fleet/muster/internal/descriptors"
+	"github.com/muster-fleet/muster/internal/process/descriptors"
 )
 
 // silence keeps client-go from writing to standard error. What it would say there comes back as errors too.

@@ -8,9 +8,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/muster-fleet/muster/internal/descriptors"
-	"github.com/muster-fleet/muster/internal/hypervisor"
-	"github.com/muster-fleet/muster/internal/panics"
+	"github.com/muster-fleet/muster/internal/backend/hypervisor"
+	"github.com/muster-fleet/muster/internal/process/descriptors"
+	"github.com/muster-fleet/muster/internal/process/panics"
 )
 
 // A census waits censusLimit for a hypervisor, and asks a silent one again after censusPause. Both are in real time.

@@ -9,9 +9,9 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/dustin/go-humanize/english"
 
-	"github.com/muster-fleet/muster/internal/descriptors"
-	"github.com/muster-fleet/muster/internal/hypervisor"
-	"github.com/muster-fleet/muster/internal/panics"
+	"github.com/muster-fleet/muster/internal/backend/hypervisor"
+	"github.com/muster-fleet/muster/internal/process/descriptors"
+	"github.com/muster-fleet/muster/internal/process/panics"
 )
 
 // Examine tries the pool of each hypervisor that the settings name, over connections of its own.

@@ -6,7 +6,7 @@ import (
 	"context"
 	"sync"
 
-	"github.com/muster-fleet/muster/internal/hypervisor"
+	"github.com/muster-fleet/muster/internal/backend/hypervisor"
 	"github.com/muster-fleet/muster/pkg/worker"
 )
 

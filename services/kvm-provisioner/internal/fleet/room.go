@@ -5,8 +5,8 @@ import (
 	"errors"
 	"time"
 
-	"github.com/muster-fleet/muster/internal/descriptors"
-	"github.com/muster-fleet/muster/internal/hypervisor"
+	"github.com/muster-fleet/muster/internal/backend/hypervisor"
+	"github.com/muster-fleet/muster/internal/process/descriptors"
 )
 
 // There may be more hypervisors than descriptors. Those with an open try come first, and the others are watched as far as

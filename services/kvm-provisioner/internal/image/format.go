@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/muster-fleet/muster/internal/hypervisor"
+	"github.com/muster-fleet/muster/internal/backend/hypervisor"
 )
 
 const (

@@ -21,7 +21,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/muster-fleet/muster/internal/hypervisor"
+	"github.com/muster-fleet/muster/internal/backend/hypervisor"
 )
 
 // What names are made of. They are stored on hypervisors, and must never change.

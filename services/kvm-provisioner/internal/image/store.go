@@ -12,7 +12,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/muster-fleet/muster/internal/hypervisor"
+	"github.com/muster-fleet/muster/internal/backend/hypervisor"
 )
 
 // store uploads an image and makes its receipt. If the place has the same bytes already, the receipt is for those.

@@ -4,7 +4,7 @@ import (
 	"context"
 	"slices"
 
-	"github.com/muster-fleet/muster/internal/hypervisor"
+	"github.com/muster-fleet/muster/internal/backend/hypervisor"
 	"github.com/muster-fleet/muster/pkg/worker"
 )
 

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/muster-fleet/muster/internal/hypervisor"
+	"github.com/muster-fleet/muster/internal/backend/hypervisor"
 )
 
 // Hypervisors that share a pool cannot see each other's domains, and libvirt cannot always tell that a pool is shared.

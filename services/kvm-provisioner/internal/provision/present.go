@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"path"
 
-	"github.com/muster-fleet/muster/internal/hypervisor"
+	"github.com/muster-fleet/muster/internal/backend/hypervisor"
 	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/worker"
 )

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/muster-fleet/muster/internal/hypervisor"
+	"github.com/muster-fleet/muster/internal/backend/hypervisor"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/worker"
 	"github.com/muster-fleet/muster/services/kvm-provisioner/internal/fleet"

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/muster-fleet/muster/internal/hypervisor"
+	"github.com/muster-fleet/muster/internal/backend/hypervisor"
 )
 
 // maxName leaves room in a file name for what volumeName adds.

@@ -7,7 +7,7 @@ import (
 
 	"github.com/jonboulle/clockwork"
 
-	"github.com/muster-fleet/muster/internal/maas"
+	"github.com/muster-fleet/muster/internal/backend/maas"
 )
 
 const (

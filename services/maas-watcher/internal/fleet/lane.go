@@ -5,8 +5,8 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/muster-fleet/muster/internal/maas"
-	"github.com/muster-fleet/muster/internal/panics"
+	"github.com/muster-fleet/muster/internal/backend/maas"
+	"github.com/muster-fleet/muster/internal/process/panics"
 )
 
 // lane gathers the host names that are asked for while its queries are under way, and has them read in batches.

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/muster-fleet/muster/internal/maas"
+	"github.com/muster-fleet/muster/internal/backend/maas"
 )
 
 // Hostname returns a target's short name, by which MAAS finds a machine.

@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/muster-fleet/muster/internal/maas"
-	"github.com/muster-fleet/muster/internal/panics"
+	"github.com/muster-fleet/muster/internal/backend/maas"
+	"github.com/muster-fleet/muster/internal/process/panics"
 )
 
 const (

@@ -5,7 +5,7 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/muster-fleet/muster/internal/maas"
+	"github.com/muster-fleet/muster/internal/backend/maas"
 )
 
 // linkToFreeAddress makes a static link for which the plan names no address. MAAS would pick the lowest that is free,

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/muster-fleet/muster/internal/maas"
+	"github.com/muster-fleet/muster/internal/backend/maas"
 	"github.com/muster-fleet/muster/services/maas-watcher/internal/fleet"
 )
 

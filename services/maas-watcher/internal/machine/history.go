@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/muster-fleet/muster/internal/maas"
+	"github.com/muster-fleet/muster/internal/backend/maas"
 )
 
 // sameClock is the difference up to which MAAS's clock is taken to agree with ours. Its Date is in whole seconds.

@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/muster-fleet/muster/internal/maas"
+	"github.com/muster-fleet/muster/internal/backend/maas"
 	"github.com/muster-fleet/muster/pkg/action"
 )
 

@@ -6,7 +6,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/muster-fleet/muster/internal/maas"
+	"github.com/muster-fleet/muster/internal/backend/maas"
 )
 
 var (

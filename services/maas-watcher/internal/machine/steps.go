@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"context"
 
-	"github.com/muster-fleet/muster/internal/maas"
+	"github.com/muster-fleet/muster/internal/backend/maas"
 )
 
 func (l *look) commission(ctx context.Context, skipBMCConfig bool) error {

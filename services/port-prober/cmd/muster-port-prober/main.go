@@ -2,7 +2,7 @@
 package main
 
 import (
-	"github.com/muster-fleet/muster/internal/daemon"
+	"github.com/muster-fleet/muster/internal/service/daemon"
 	portprober "github.com/muster-fleet/muster/services/port-prober"
 )
 

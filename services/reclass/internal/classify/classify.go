@@ -17,9 +17,9 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/muster-fleet/muster/internal/modeledit"
-	"github.com/muster-fleet/muster/internal/panics"
-	"github.com/muster-fleet/muster/internal/store"
+	"github.com/muster-fleet/muster/internal/model/modeledit"
+	"github.com/muster-fleet/muster/internal/process/panics"
+	"github.com/muster-fleet/muster/internal/wire/store"
 	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/worker"

@@ -12,9 +12,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/muster-fleet/muster/internal/allow"
-	"github.com/muster-fleet/muster/internal/modeledit"
-	"github.com/muster-fleet/muster/internal/suggest"
+	"github.com/muster-fleet/muster/internal/model/modeledit"
+	"github.com/muster-fleet/muster/internal/service/allow"
+	"github.com/muster-fleet/muster/internal/text/suggest"
 	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/bus"

@@ -11,8 +11,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/muster-fleet/muster/internal/allow"
-	"github.com/muster-fleet/muster/internal/modelplan"
+	"github.com/muster-fleet/muster/internal/model/modelplan"
+	"github.com/muster-fleet/muster/internal/service/allow"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/bus"
 	"github.com/muster-fleet/muster/pkg/reclass"

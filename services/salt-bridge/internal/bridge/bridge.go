@@ -8,10 +8,10 @@ import (
 	"context"
 	"time"
 
-	"github.com/muster-fleet/muster/internal/salt"
+	"github.com/muster-fleet/muster/internal/backend/salt"
+	"github.com/muster-fleet/muster/internal/process/batch"
 	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/worker"
-	"github.com/muster-fleet/muster/services/salt-bridge/internal/batch"
 )
 
 // interval is how often the tries look when no event wakes them.

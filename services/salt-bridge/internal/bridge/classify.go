@@ -6,7 +6,7 @@ import (
 	"maps"
 	"strings"
 
-	"github.com/muster-fleet/muster/internal/salt"
+	"github.com/muster-fleet/muster/internal/backend/salt"
 	"github.com/muster-fleet/muster/pkg/api"
 )
 

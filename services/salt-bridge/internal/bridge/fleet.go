@@ -5,7 +5,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/muster-fleet/muster/internal/salt"
+	"github.com/muster-fleet/muster/internal/backend/salt"
 	"github.com/muster-fleet/muster/pkg/api"
 )
 

@@ -3,7 +3,7 @@ package bridge
 import (
 	"sync"
 
-	"github.com/muster-fleet/muster/internal/salt"
+	"github.com/muster-fleet/muster/internal/backend/salt"
 )
 
 // inbox hands the answers on the event stream to the tries that wait for them. It has one slot for each minion, so an

@@ -10,8 +10,8 @@ import (
 	"github.com/jonboulle/clockwork"
 	"golang.org/x/sync/singleflight"
 
-	"github.com/muster-fleet/muster/internal/salt"
-	"github.com/muster-fleet/muster/services/salt-bridge/internal/batch"
+	"github.com/muster-fleet/muster/internal/backend/salt"
+	"github.com/muster-fleet/muster/internal/process/batch"
 )
 
 // recordPatience is how long a job waits for the slowest of its tries to record its id.

@@ -3,7 +3,7 @@ package bridge
 import (
 	"context"
 
-	"github.com/muster-fleet/muster/internal/salt"
+	"github.com/muster-fleet/muster/internal/backend/salt"
 	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/worker"
 )

@@ -5,8 +5,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/muster-fleet/muster/internal/panics"
-	"github.com/muster-fleet/muster/internal/salt"
+	"github.com/muster-fleet/muster/internal/backend/salt"
+	"github.com/muster-fleet/muster/internal/process/panics"
 )
 
 // The pause after Salt could not be asked doubles from the first of these to the second.

@@ -1,0 +1,129 @@
+package cli_test
+
+import (
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/google/shlex"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func read(t *testing.T, path string) string {
+	text, err := os.ReadFile(path)
+	require.NoError(t, err)
+	return string(text)
+}
+
+func glob(t *testing.T, patterns ...string) (paths []string) {
+	for _, pattern := range patterns {
+		matches, _ := filepath.Glob(filepath.Join("../../..", pattern))
+		require.NotEmpty(t, matches, pattern)
+		paths = append(paths, matches...)
+	}
+	return paths
+}
+
+func blocks(text, language string) (found []string) {
+	for _, m := range regexp.MustCompile("(?s)```"+language+"\n(.*?)```").FindAllStringSubmatch(text, -1) {
+		found = append(found, m[1])
+	}
+	return found
+}
+
+// commands returns the words of each line in a page's shell blocks.
+func commands(t *testing.T, page string) (lines [][]string) {
+	for line := range strings.Lines(strings.ReplaceAll(strings.Join(blocks(read(t, page), "sh"), ""), "\\\n", "")) {
+		if words, err := shlex.Split(line); err == nil && len(words) > 0 {
+			lines = append(lines, words)
+		}
+	}
+	return lines
+}
+
+// The README's site.yaml is here a plan whose second host is down. CI runs its make targets.
+func TestEveryCommandInTheREADMERuns(t *testing.T) {
+	t.Parallel()
+	u, ran := newUser(t), 0
+	site, ci := u.doorPlan(newDoor(t, false), "1s"), read(t, "../../../.ci/run")
+	swap := strings.NewReplacer("examples/site.yaml", exampleSite, "examples/", "../../../examples/", "site.yaml", site)
+	for _, words := range commands(t, "../../../README.md") {
+		switch words[0] {
+		case "make":
+			assert.Contains(t, ci, "make "+words[1])
+		case "export":
+			for _, assignment := range words[1:] {
+				name, _, _ := strings.Cut(assignment, "=")
+				u.exits(2, "run", exampleSite).says(name)
+			}
+		case "bin/muster":
+			for i := range words {
+				words[i] = swap.Replace(words[i])
+			}
+			c := u.begin(words[1:]...)
+			if strings.Contains(strings.Join(words, " "), "--http") { // it serves until it is interrupted
+				c.says("The dashboard is at").interrupt()
+			}
+			<-c.done
+			assert.Contains(t, []int{0, 3, 130}, c.code, "%s\n%s", words, &c.err)
+			ran++
+		default:
+			t.Errorf("nothing runs %s", words)
+		}
+	}
+	assert.Greater(t, ran, 4)
+	for _, plan := range blocks(read(t, "../../../README.md"), "yaml") {
+		u.exits(0, "rehearse", u.file(plan))
+	}
+}
+
+func TestTheManualsCommandsExistAndItsLinksLead(t *testing.T) {
+	t.Parallel()
+	u := newUser(t)
+	for _, page := range glob(t, "*.md", "docs/*.md", "lab/*.md") {
+		for _, words := range commands(t, page) {
+			if words[0] == "muster" && words[1] != "reclass" { // which has flags of its own
+				help := u.exits(0, append(words[1:], "--help")...).out.String()
+				assert.Contains(t, help, "muster "+words[1], page)
+			}
+		}
+		for _, link := range regexp.MustCompile(`]\(([^):#]*)#?([^):]*)\)`).FindAllStringSubmatch(read(t, page), -1) {
+			path := filepath.Join(filepath.Dir(page), link[1])
+			if link[1] == "" {
+				path = page
+			}
+			if _, err := os.Stat(path); assert.NoError(t, err, page) && link[2] != "" {
+				assert.Contains(t, anchors(read(t, path)), link[2], "%s links to %s", page, path)
+			}
+		}
+	}
+}
+
+func anchors(page string) (found []string) {
+	for _, heading := range regexp.MustCompile(`(?m)^#+ (.*)`).FindAllStringSubmatch(page, -1) {
+		kept := regexp.MustCompile(`[^\w -]`).ReplaceAllString(strings.ToLower(heading[1]), "")
+		found = append(found, strings.ReplaceAll(kept, " ", "-"))
+	}
+	return found
+}
+
+func TestEveryExamplePlanIsRehearsed(t *testing.T) {
+	t.Parallel()
+	for _, path := range glob(t, "examples/*.yaml", "examples/*/*.yaml") {
+		if strings.Contains(read(t, path), "\nstages:") {
+			newUser(t).exits(0, "rehearse", path)
+		}
+	}
+}
+
+func TestTheKayobeExampleCountsHypervisorsAndTakesAnsiblesLimit(t *testing.T) {
+	t.Parallel()
+	u, plan := newUser(t), "../../../examples/kayobe/infra-vms.yaml"
+	u.exits(3, "rehearse", plan, "--fail", "kvm02")
+	summary := u.exits(1, "rehearse", plan, "--fail", "mon01:create,mon02:create").out.String()
+	assert.Contains(t, summary, "2 of 3 parents failed, and 34% allows 1")
+	assert.Len(t, u.exits(0, "rehearse", plan, "--limit", "registry:!reg02", "--json").results(), 2)
+}

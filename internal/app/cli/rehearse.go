@@ -1,0 +1,156 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/muster-fleet/muster/examples"
+	"github.com/muster-fleet/muster/internal/app/embedded"
+	"github.com/muster-fleet/muster/internal/app/rehearsal"
+	"github.com/muster-fleet/muster/internal/process/simclock"
+	"github.com/muster-fleet/muster/services/coordinator"
+	"github.com/muster-fleet/muster/services/dashboard"
+)
+
+func (a *app) rehearseCommand() *cobra.Command {
+	var (
+		f     planFlags
+		fails []string
+		seed  uint64
+		http  string
+	)
+	cmd := &cobra.Command{
+		Use: "rehearse PLAN", Short: "Run a plan against a simulated site, on a fast clock",
+		Long: "Runs the real coordinator and workers against a simulated MAAS, hypervisors and Salt master. It touches no\n" +
+			"real address, needs no credentials, and keeps nothing.",
+		Example: "  muster rehearse site.yaml --fail kvm02\n  muster rehearse --model /srv/salt/reclass --fail cmp001:deploy",
+		RunE: func(cmd *cobra.Command, args []string) error {
+			c, err := a.loadPlan(&f, args)
+			if err != nil {
+				return err
+			}
+			if err := a.standIn(c); err != nil {
+				return err
+			}
+			site := rehearsal.Config{Seed: seed}
+			for _, text := range fails {
+				fault, err := rehearsal.ParseFault(c.Plan, text)
+				if err != nil {
+					return fmt.Errorf("--fail: %w", err)
+				}
+				site.Faults = append(site.Faults, fault)
+			}
+			return a.rehearse(cmd.Context(), c, site, http)
+		},
+	}
+	f.register(cmd)
+	f.registerCheck(cmd)
+	a.verdictFlags(cmd)
+	watchFlag(cmd, &http)
+	cmd.Flags().StringSliceVar(&fails, "fail", nil, "make `NAME[:STAGE]` dead, or fail in one stage; a short name will do")
+	cmd.Flags().Uint64Var(&seed, "seed", 1, "the `number` that decides how long each simulated step takes")
+	return cmd
+}
+
+// standIn answers for the sources that only a real backend could.
+func (a *app) standIn(c *checked) error {
+	if len(c.Unanswered) == 0 {
+		return nil
+	}
+	for _, source := range c.Unanswered {
+		found := rehearsal.StandIns(c.Plan, source)
+		c.attached.Groups[source.Group] = found
+		a.screen.Say("A rehearsal asks no real %s source: group %s gets %d made-up targets, such as %s.",
+			source.Kind, source.Group, len(found), found[0].Name)
+	}
+	if err := c.parse(); err != nil {
+		return err
+	}
+	return a.narrow(c)
+}
+
+func watchFlag(cmd *cobra.Command, http *string) {
+	cmd.Flags().StringVar(http, "http", noDashboard,
+		"serve the dashboard on `host:port` until Ctrl-C, and go at a pace that can be watched")
+}
+
+func (a *app) demoCommand() *cobra.Command {
+	var http string
+	cmd := &cobra.Command{
+		Use: "demo", Short: "Rehearse the bundled example site", Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			c, err := a.check(&planFlags{}, "site.yaml", examples.Site)
+			if err != nil {
+				return err
+			}
+			a.screen.Say("In this demo kvm02 fails commissioning once, and cmp05 never deploys.")
+			a.screen.Say("The plan tolerates that loss.")
+			a.allowDegraded = true
+			return a.rehearse(cmd.Context(), c, rehearsal.Config{Seed: 1, Faults: []rehearsal.Fault{
+				{Target: "kvm02.dc1.example", Stage: "ready", Once: true},
+				{Target: "cmp05.dc1.example", Stage: "deploy"},
+			}}, http)
+		},
+	}
+	a.jsonFlag(cmd)
+	watchFlag(cmd, &http)
+	return cmd
+}
+
+func (a *app) rehearse(ctx context.Context, c *checked, cfg rehearsal.Config, http string) (err error) {
+	if slices.Contains(embedded.Needs(c.Plan, c.only), embedded.Model) && a.settings.Model == "" {
+		return errors.New("the plan needs a model: name its directory with --model")
+	}
+	var web *dashboard.Port
+	startClock := simclock.Start
+	if http != noDashboard {
+		if web, err = a.openDashboard(http, ""); err != nil {
+			return err
+		}
+		defer web.Close()
+		startClock = simclock.StartWatchable
+	}
+	ticking, stop := context.WithCancel(context.WithoutCancel(ctx))
+	defer stop()
+	cfg.Plan, cfg.Model, cfg.Clock = c.Plan, a.settings.Model, startClock(ticking)
+	site, err := rehearsal.New(cfg)
+	if err != nil {
+		return err
+	}
+	defer site.Close()
+	services := []embedded.Service{site.Signaller()}
+	for _, name := range embedded.Needs(c.Plan, c.only) {
+		services = append(services, site.Service(name).Within(&a.settings.Allow))
+	}
+	c.request.ID = "rehearsal"
+	// No worker is ever away here, and simulated time must not run out on one that is merely busy.
+	s, err := a.scratch(ctx, cfg.Clock, coordinator.Config{Grace: 1000 * time.Hour, Simulated: true}, services)
+	if err != nil {
+		return err
+	}
+	defer s.close()
+	started, err := a.start(ctx, s, c)
+	if err != nil {
+		return err
+	}
+	if web == nil {
+		return a.follow(ctx, s, started.Run)
+	}
+	if err := s.host.Serve(ctx, dashboardService(web)); err != nil {
+		return err
+	}
+	address := web.OwnersURL() + "#run=" + started.Run
+	a.screen.Say("The dashboard is at %s", address)
+	err = a.follow(ctx, s, started.Run)
+	if _, isVerdict := errors.AsType[exit](err); ctx.Err() == nil && (err == nil || isVerdict) {
+		stop() // the site stays as the run left it
+		a.screen.Say("The dashboard stays at %s until Ctrl-C.", address)
+		<-ctx.Done()
+	}
+	return err
+}

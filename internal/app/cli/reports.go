@@ -1,0 +1,78 @@
+package cli
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+
+	"github.com/spf13/cobra"
+
+	"github.com/muster-fleet/muster/internal/app/cli/view"
+	"github.com/muster-fleet/muster/pkg/api"
+)
+
+// reportFile is a flag that names a file to write a report to.
+type reportFile struct {
+	path  string
+	write func(io.Writer, *api.Report, string) error
+	saved bool
+}
+
+func (f *reportFile) String() string { return f.path }
+func (f *reportFile) Type() string   { return "string" }
+
+// Set refuses now what could otherwise only be refused after the run.
+func (f *reportFile) Set(path string) error {
+	if info, err := os.Stat(path); err == nil && info.IsDir() {
+		return fmt.Errorf("%s is a directory", path)
+	}
+	if info, err := os.Stat(filepath.Dir(path)); err != nil || !info.IsDir() {
+		return fmt.Errorf("there is no directory %s", filepath.Dir(path))
+	}
+	f.path = path
+	return nil
+}
+
+// reportFlags are those of a command that prints a run's report.
+func (a *app) reportFlags(cmd *cobra.Command) {
+	a.jsonFlag(cmd)
+	junit, markdown := &reportFile{write: view.JUnit}, &reportFile{write: view.Markdown}
+	cmd.Flags().Var(junit, "junit", "also write the report to this `file` as JUnit XML")
+	cmd.Flags().Var(markdown, "markdown", "also write a summary to this `file` as Markdown")
+	a.reportFiles = append(a.reportFiles, junit, markdown)
+}
+
+// emptyOldReports keeps an earlier job's report from being taken for this one's, should this one write none.
+// It spares any other file, since a slip such as an unset variable can make the flag name the plan.
+func (a *app) emptyOldReports() {
+	for _, f := range a.reportFiles {
+		if info, err := os.Stat(f.path); err != nil || !info.Mode().IsRegular() || f.saved {
+			continue
+		}
+		if text, err := os.ReadFile(f.path); err == nil && view.IsReport(text) {
+			if err := os.Truncate(f.path, 0); err != nil {
+				a.screen.Say("warning: an earlier report is still there: %v", err)
+			}
+		}
+	}
+}
+
+// saveReports leaves the exit code to the verdict, even if a file cannot be written.
+func (a *app) saveReports(report *api.Report, notice string) {
+	for _, f := range a.reportFiles {
+		if f.path == "" {
+			continue
+		}
+		var text bytes.Buffer
+		err := f.write(&text, report, notice)
+		if err == nil {
+			err = os.WriteFile(f.path, text.Bytes(), 0o644)
+		}
+		f.saved = err == nil
+		if err != nil {
+			a.screen.Say("warning: the report was not saved: %v", err)
+		}
+	}
+}

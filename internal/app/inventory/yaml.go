@@ -1,0 +1,122 @@
+package inventory
+
+import (
+	"maps"
+	"slices"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/muster-fleet/muster/internal/text/suggest"
+	"github.com/muster-fleet/muster/internal/text/yamldoc"
+)
+
+// yamlReader reads one YAML file. The output of `ansible-inventory --list` is the same but for lists in place of
+// some maps, and _meta.
+type yamlReader struct {
+	*Inventory
+	file string
+}
+
+func (r yamlReader) at(n *yaml.Node) place { return place{r.file, n.Line} }
+
+// each calls read for each entry of a map. If names is set, a list of names or one name is a map without values.
+func (r yamlReader) each(n *yaml.Node, what string, names bool, read func(key, value *yaml.Node) error) error {
+	var pairs []*yaml.Node
+	var err error
+	switch {
+	case n == nil || n.ShortTag() == "!!null":
+	case n.Kind == yaml.MappingNode:
+		pairs, err = r.entries(n, 0)
+	case names && n.Kind == yaml.ScalarNode:
+		pairs = []*yaml.Node{n, nil}
+	case names:
+		for _, item := range n.Content {
+			pairs = append(pairs, unalias(item), nil)
+		}
+		err = r.spend(len(pairs))
+	default:
+		return r.at(n).errorf("%s must be a map of keys and values", what)
+	}
+	if err != nil {
+		return r.at(n).errorf("%w", err)
+	}
+	for pair := range slices.Chunk(pairs, 2) {
+		if pair[0].Kind != yaml.ScalarNode {
+			return r.at(pair[0]).errorf("%s must be named by single words; with a range in it, a name needs quotes", what)
+		}
+		if err := read(pair[0], pair[1]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r yamlReader) read(root *yaml.Node) error {
+	var meta *yaml.Node
+	err := r.each(root, "an inventory", false, func(name, body *yaml.Node) error {
+		switch {
+		case name.Value == "_meta":
+			meta = body
+			return nil
+		case name.Value == "plugin" && body.Kind == yaml.ScalarNode:
+			return r.at(name).errorf("this configures a plugin, %s", useListing)
+		}
+		return r.readGroup(r.group(name.Value, r.at(name)), body, 0)
+	})
+	if err != nil {
+		return err
+	}
+	return r.each(meta, "_meta", false, func(key, hosts *yaml.Node) error {
+		if key.Value != "hostvars" {
+			return nil
+		}
+		return r.each(hosts, "hostvars", false, func(name, body *yaml.Node) error {
+			vars, err := r.variables(body)
+			if h := r.hosts[name.Value]; h != nil {
+				maps.Copy(h.own, vars)
+			}
+			return err
+		})
+	})
+}
+
+func (r yamlReader) readGroup(g *group, n *yaml.Node, depth int) error {
+	if depth > maxDepth {
+		return r.at(n).errorf("groups are nested more than %d deep", maxDepth)
+	}
+	return r.each(n, "group "+yamldoc.Key(g.name), false, func(key, value *yaml.Node) error {
+		switch key.Value {
+		case "vars":
+			vars, err := r.variables(value)
+			maps.Copy(g.own, vars)
+			return err
+		case "children":
+			return r.each(value, "children", true, func(name, body *yaml.Node) error {
+				adopt(g, r.group(name.Value, r.at(name)))
+				if body == nil {
+					return nil
+				}
+				return r.readGroup(r.group(name.Value, r.at(name)), body, depth+1)
+			})
+		case "hosts":
+			return r.each(value, "hosts", true, func(name, body *yaml.Node) error {
+				vars, err := r.variables(body)
+				if err != nil {
+					return err
+				}
+				return r.addHosts(g, name.Value, vars, r.at(name))
+			})
+		}
+		// Ansible only warns, and goes on without the hosts that were meant.
+		return r.at(key).errorf("unknown key %.80q in group %.80s%s", yamldoc.Key(key.Value), g.name,
+			suggest.Nearest(key.Value, []string{"hosts", "vars", "children"}))
+	})
+}
+
+func (r yamlReader) variables(n *yaml.Node) (variables, error) {
+	vars := variables{}
+	return vars, r.each(n, "variables", false, func(key, value *yaml.Node) error {
+		vars[key.Value] = &variable{value, r.at(key)}
+		return nil
+	})
+}

@@ -1,0 +1,72 @@
+package reclasscli
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/muster-fleet/muster/internal/model/reclass"
+)
+
+// explain prints the steps also for a value that does not resolve, and then fails with the reason.
+func (c *command) explain(stdout io.Writer) error {
+	e, err := c.model.Explain(c.node, c.key)
+	if err != nil {
+		return err
+	}
+	if c.Output == "json" {
+		out := json.NewEncoder(stdout)
+		out.SetIndent("", "  ")
+		out.SetEscapeHTML(false)
+		err = out.Encode(e)
+	} else {
+		var text strings.Builder
+		describe(&text, e, "")
+		_, err = io.WriteString(stdout, text.String())
+	}
+	if e.Error != "" {
+		return fmt.Errorf("node %s: %s", c.node, e.Error)
+	}
+	return err
+}
+
+func describe(out *strings.Builder, e *reclass.Explanation, indent string) {
+	switch {
+	case e.Error != "":
+		fmt.Fprintf(out, "%s%s has no value: %s\n", indent, e.Key, e.Error)
+	case indent == "":
+		fmt.Fprintf(out, "%s = %s\n", e.Key, e.Value)
+	default:
+		fmt.Fprintf(out, "%s%s = %s\n", indent, e.Key, abridged(e.Value))
+	}
+	for i, step := range e.Steps {
+		where := step.File
+		if step.Line > 0 {
+			where = fmt.Sprintf("%s:%d", where, step.Line)
+		}
+		if step.Class != "" {
+			where += " (" + step.Class + ")"
+		}
+		what := abridged(step.Written)
+		if step.Key != e.Key {
+			what = step.Key + ": " + what
+		}
+		if step.Constant {
+			what += ", as a constant"
+		}
+		fmt.Fprintf(out, "%s  %d. %s %s %s\n", indent, i+1, where, step.Effect, what)
+		for _, used := range step.Uses {
+			describe(out, used, indent+"       ")
+		}
+	}
+}
+
+// abridged cuts a long value short. It is ASCII.
+func abridged(value string) string {
+	const longest = 100
+	if len(value) > longest {
+		return value[:longest] + "..."
+	}
+	return value
+}

@@ -1,0 +1,281 @@
+package libvirt
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	virt "github.com/digitalocean/go-libvirt"
+
+	"github.com/muster-fleet/muster/internal/backend/hypervisor"
+)
+
+func (c *conn) Domain(ctx context.Context, name string) (hypervisor.Domain, hypervisor.Status, error) {
+	type answer struct {
+		domain hypervisor.Domain
+		status hypervisor.Status
+	}
+	a, err := ask(ctx, c, func() (a answer, err error) {
+		handle, err := c.rpc.DomainLookupByName(name)
+		if err != nil {
+			return a, err
+		}
+		if a.domain, err = c.definition(handle, virt.DomainXMLInactive); err != nil {
+			return a, err
+		}
+		autostart, err := c.rpc.DomainGetAutostart(handle)
+		if err != nil {
+			return a, err
+		}
+		state, reason, err := c.rpc.DomainGetState(handle, 0)
+		a.status = hypervisor.Status{State: stateOf(state, reason), Autostart: autostart != 0}
+		return a, err
+	})
+	return a.domain, a.status, err
+}
+
+func (c *conn) Running(ctx context.Context, name string) (hypervisor.Domain, error) {
+	return ask(ctx, c, func() (hypervisor.Domain, error) {
+		handle, err := c.rpc.DomainLookupByName(name)
+		if err != nil {
+			return hypervisor.Domain{}, err
+		}
+		return c.definition(handle, 0)
+	})
+}
+
+func (c *conn) MemoryInUse(ctx context.Context) (map[string]uint, error) {
+	return ask(ctx, c, func() (map[string]uint, error) {
+		handles, _, err := c.rpc.ConnectListAllDomains(1, virt.ConnectListDomainsActive)
+		if err != nil {
+			return nil, err
+		}
+		memory := map[string]uint{}
+		for _, handle := range handles {
+			kib, err := c.rpc.DomainGetMaxMemory(handle)
+			if hasCode(err, virt.ErrNoDomain) {
+				continue // removed since it was listed
+			}
+			if err != nil {
+				return nil, err
+			}
+			memory[handle.Name] = uint(kib / 1024)
+		}
+		return memory, nil
+	})
+}
+
+func (c *conn) State(ctx context.Context, name string) (hypervisor.State, error) {
+	return ask(ctx, c, func() (hypervisor.State, error) {
+		handle, err := c.rpc.DomainLookupByName(name)
+		if err != nil {
+			return "", err
+		}
+		state, reason, err := c.rpc.DomainGetState(handle, 0)
+		return stateOf(state, reason), err
+	})
+}
+
+func (c *conn) AllDomains(ctx context.Context) ([]hypervisor.Domain, error) {
+	return ask(ctx, c, func() (domains []hypervisor.Domain, err error) {
+		handles, _, err := c.rpc.ConnectListAllDomains(1, 0)
+		if err != nil {
+			return nil, err
+		}
+		for _, handle := range handles {
+			domain, err := c.definition(handle, 0) // as it runs, with the disks that were plugged in since
+			if hasCode(err, virt.ErrNoDomain) {
+				continue // removed since it was listed
+			}
+			if err != nil {
+				return nil, err
+			}
+			domains = append(domains, domain)
+		}
+		return domains, nil
+	})
+}
+
+func (c *conn) definition(handle virt.Domain, flags virt.DomainXMLFlags) (hypervisor.Domain, error) {
+	text, err := c.rpc.DomainGetXMLDesc(handle, flags)
+	if err != nil {
+		return hypervisor.Domain{}, err
+	}
+	return decodeDomain(text)
+}
+
+func (c *conn) Define(ctx context.Context, domain hypervisor.Domain) error {
+	return c.do(ctx, func() error {
+		caps, err := c.capabilities()
+		if err != nil {
+			return err
+		}
+		text, err := encodeDomain(domain, caps)
+		if err != nil {
+			return err
+		}
+		// libvirt would replace the definition, and has no flag against that.
+		if _, err := c.rpc.DomainLookupByName(domain.Name); !hasCode(err, virt.ErrNoDomain) {
+			return cmp.Or(err, fmt.Errorf("%w: domain %s", hypervisor.ErrExists, domain.Name))
+		}
+		_, err = c.rpc.DomainDefineXMLFlags(text, virt.DomainDefineValidate)
+		return err
+	})
+}
+
+func (c *conn) Start(ctx context.Context, name string) error {
+	return c.withDomain(ctx, name, c.rpc.DomainCreate)
+}
+
+// Stop reads the state after a refusal, since libvirt kills QEMU before it takes the domain's lock. Whatever held the
+// lock, such as a restarted daemon's reconnect, then stops the domain first, and the call fails with its work done.
+func (c *conn) Stop(ctx context.Context, name string) error {
+	return c.withDomain(ctx, name, func(handle virt.Domain) error {
+		refusal := c.rpc.DomainDestroy(handle)
+		if !hasCode(refusal, virt.ErrOperationInvalid) {
+			return refusal
+		}
+		if active, err := c.rpc.DomainIsActive(handle); err != nil || active == 0 {
+			return err
+		}
+		return refusal
+	})
+}
+
+func (c *conn) Undefine(ctx context.Context, name string) error {
+	return c.withDomain(ctx, name, func(handle virt.Domain) error {
+		domain, err := c.definition(handle, virt.DomainXMLInactive)
+		if err != nil {
+			return err
+		}
+		flags := virt.DomainUndefineManagedSave | virt.DomainUndefineSnapshotsMetadata
+		if domain.EFI { // not every driver knows the flag
+			flags |= virt.DomainUndefineNvram
+		}
+		return c.rpc.DomainUndefineFlags(handle, flags)
+	})
+}
+
+func (c *conn) Autostart(ctx context.Context, name string, on bool) error {
+	var flag int32
+	if on {
+		flag = 1
+	}
+	return c.withDomain(ctx, name, func(handle virt.Domain) error { return c.rpc.DomainSetAutostart(handle, flag) })
+}
+
+func (c *conn) withDomain(ctx context.Context, name string, call func(virt.Domain) error) error {
+	return c.do(ctx, func() error {
+		handle, err := c.rpc.DomainLookupByName(name)
+		if err != nil {
+			return err
+		}
+		return call(handle)
+	})
+}
+
+// Watch subscribes before it reads, so that no change falls between the two.
+func (c *conn) Watch(ctx context.Context) (map[string]hypervisor.State, <-chan hypervisor.Event, error) {
+	events := make(chan hypervisor.Event)
+	err := c.do(ctx, func() error {
+		messages, err := c.rpc.LifecycleEvents(context.Background()) // it ends with the connection
+		if err == nil {
+			go c.forward(messages, events)
+		}
+		return err
+	})
+	if err != nil {
+		return nil, nil, err
+	}
+	states, err := c.States(ctx)
+	return states, events, err
+}
+
+// forward reads messages to their end, as go-libvirt requires, whether or not anyone takes the events.
+func (c *conn) forward(messages <-chan virt.DomainEventLifecycleMsg, events chan<- hypervisor.Event) {
+	defer close(events)
+	for message := range messages {
+		if event, ok := eventOf(message); ok {
+			select {
+			case events <- event:
+			case <-c.life.Done():
+			}
+		}
+	}
+}
+
+func (c *conn) States(ctx context.Context) (map[string]hypervisor.State, error) {
+	return ask(ctx, c, c.states)
+}
+
+func (c *conn) states() (map[string]hypervisor.State, error) {
+	records, err := c.rpc.ConnectGetAllDomainStats(nil, uint32(virt.DomainStatsState), 0)
+	if err != nil {
+		return nil, err
+	}
+	states := make(map[string]hypervisor.State, len(records))
+	for _, record := range records {
+		fields := map[string]int32{}
+		for _, param := range record.Params {
+			fields[param.Field], _ = param.Value.I.(int32)
+		}
+		states[record.Dom.Name] = stateOf(fields["state.state"], fields["state.reason"])
+	}
+	return states, nil
+}
+
+func stateOf(state, reason int32) hypervisor.State {
+	switch virt.DomainState(state) {
+	case virt.DomainRunning, virt.DomainBlocked:
+		return hypervisor.Running
+	case virt.DomainPaused:
+		if virt.DomainPausedReason(reason) == virt.DomainPausedStartingUp {
+			return hypervisor.Starting
+		}
+		return hypervisor.Paused
+	case virt.DomainPmsuspended:
+		return hypervisor.Paused
+	case virt.DomainShutdown:
+		return hypervisor.Stopping
+	case virt.DomainCrashed:
+		return hypervisor.Crashed
+	}
+	return hypervisor.Stopped
+}
+
+var stopReasons = map[virt.DomainEventStoppedDetailType]string{
+	virt.DomainEventStoppedShutdown:  "shut down",
+	virt.DomainEventStoppedDestroyed: "destroyed",
+	virt.DomainEventStoppedCrashed:   "crashed",
+	virt.DomainEventStoppedMigrated:  "migrated",
+	virt.DomainEventStoppedSaved:     "saved",
+	virt.DomainEventStoppedFailed:    "its emulator failed",
+}
+
+func eventOf(message virt.DomainEventLifecycleMsg) (hypervisor.Event, bool) {
+	event := hypervisor.Event{Domain: message.Dom.Name}
+	switch virt.DomainEventType(message.Event) {
+	case virt.DomainEventDefined:
+		event.State = hypervisor.Defined
+	case virt.DomainEventUndefined:
+		event.State = hypervisor.Undefined
+	case virt.DomainEventStarted:
+		// A migration arrives paused, and says Resumed once it runs.
+		event.State = hypervisor.Running
+		return event, virt.DomainEventStartedDetailType(message.Detail) != virt.DomainEventStartedMigrated
+	case virt.DomainEventResumed:
+		event.State = hypervisor.Running
+	case virt.DomainEventSuspended:
+		event.State = hypervisor.Paused
+		if virt.DomainEventSuspendedDetailType(message.Detail) == virt.DomainEventSuspendedIoerror {
+			event.Why = "I/O error"
+		}
+	case virt.DomainEventPmsuspended:
+		event.State = hypervisor.Paused
+	case virt.DomainEventCrashed:
+		event.State = hypervisor.Crashed
+	case virt.DomainEventStopped:
+		event.State, event.Why = hypervisor.Stopped, stopReasons[virt.DomainEventStoppedDetailType(message.Detail)]
+	}
+	return event, event.State != ""
+}

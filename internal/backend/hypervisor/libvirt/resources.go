@@ -1,0 +1,147 @@
+package libvirt
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	virt "github.com/digitalocean/go-libvirt"
+	"libvirt.org/go/libvirtxml"
+
+	"github.com/muster-fleet/muster/internal/backend/hypervisor"
+)
+
+// capabilities are the little that muster needs of a hypervisor's.
+type capabilities struct {
+	// arch is the host's own, which is the only one that it runs guests of.
+	arch libvirtxml.CapsGuestArch
+	// domainType is kvm where the host has that, and else qemu, which emulates.
+	domainType string
+	selinux    bool
+}
+
+func (c *conn) capabilities() (capabilities, error) {
+	text, err := c.rpc.ConnectGetCapabilities()
+	if err != nil {
+		return capabilities{}, err
+	}
+	return decodeCapabilities(text)
+}
+
+func decodeCapabilities(text string) (capabilities, error) {
+	caps := capabilities{domainType: "qemu"}
+	var in libvirtxml.Caps
+	if err := in.Unmarshal(text); err != nil {
+		return caps, fmt.Errorf("read the hypervisor's capabilities: %w", err)
+	}
+	for _, guest := range in.Guests {
+		if guest.OSType == "hvm" && guest.Arch.Name == value(in.Host.CPU).Arch {
+			caps.arch = guest.Arch
+		}
+	}
+	for _, domain := range caps.arch.Domains {
+		if domain.Type == "kvm" {
+			caps.domainType = domain.Type
+		}
+		caps.arch.Machines = append(caps.arch.Machines, domain.Machines...)
+	}
+	for _, model := range in.Host.SecModel {
+		caps.selinux = caps.selinux || model.Name == "selinux"
+	}
+	return caps, nil
+}
+
+// efiMachine is the machine type for UEFI, where libvirt's default would not do: some distributions build their
+// firmware for q35 alone.
+func (caps capabilities) efiMachine() string {
+	if caps.arch.Name == "x86_64" {
+		return "q35"
+	}
+	return ""
+}
+
+func (c *conn) Resources(ctx context.Context, poolName string) (hypervisor.Resources, error) {
+	return ask(ctx, c, func() (r hypervisor.Resources, err error) {
+		_, pool, err := c.pool(poolName)
+		if err != nil {
+			return r, err
+		}
+		caps, err := c.capabilities()
+		if err != nil {
+			return r, err
+		}
+		r.PoolFree = value(pool.Available).Value
+		// SELinux, and NFS with root_squash, would keep virtlogd from the file, and so the domain from starting.
+		r.LogsToPool = !caps.selinux && pool.Type != "netfs"
+		r.Aliases = map[string]string{}
+		for _, machine := range caps.arch.Machines {
+			r.Machines = append(r.Machines, machine.Name)
+			if machine.Canonical != "" {
+				r.Aliases[machine.Name] = machine.Canonical
+			}
+		}
+		if r.EFI, err = c.hasEFI(caps); err != nil {
+			return r, err
+		}
+		if r.CPUs, r.MemoryMiB, err = c.node(); err != nil {
+			return r, err
+		}
+		r.Networks, r.Interfaces, err = c.links()
+		return r, err
+	})
+}
+
+func (c *conn) hasEFI(caps capabilities) (bool, error) {
+	var machine virt.OptString
+	if name := caps.efiMachine(); name != "" {
+		machine = virt.OptString{name}
+	}
+	text, err := c.rpc.ConnectGetDomainCapabilities(nil, nil, machine, virt.OptString{caps.domainType}, 0)
+	if err != nil {
+		return false, unlessAnswered(err)
+	}
+	var in libvirtxml.DomainCaps
+	if err := in.Unmarshal(text); err != nil {
+		return false, fmt.Errorf("read the hypervisor's domain capabilities: %w", err)
+	}
+	return slices.ContainsFunc(value(in.OS).Enums, func(e libvirtxml.DomainCapsEnum) bool {
+		return e.Name == "firmware" && slices.Contains(e.Values, "efi")
+	}), nil
+}
+
+func (c *conn) node() (cpus []int, memoryMiB uint, err error) {
+	_, memoryKiB, _, _, _, _, _, _, err := c.rpc.NodeGetInfo()
+	if err != nil {
+		return nil, 0, err
+	}
+	online, _, _, err := c.rpc.NodeGetCPUMap(1, 0, 0)
+	for cpu := range 8 * len(online) {
+		if online[cpu/8]&(1<<(cpu%8)) != 0 {
+			cpus = append(cpus, cpu)
+		}
+	}
+	return cpus, uint(memoryKiB / 1024), err
+}
+
+// links takes a refusal for an empty list, since the drivers for networks and interfaces need not be installed.
+func (c *conn) links() (networks, interfaces []string, err error) {
+	active, _, err := c.rpc.ConnectListAllNetworks(1, virt.ConnectListNetworksActive)
+	if unlessAnswered(err) != nil {
+		return nil, nil, err
+	}
+	for _, network := range active {
+		networks = append(networks, network.Name)
+	}
+	all, _, err := c.rpc.ConnectListAllInterfaces(1, 0)
+	for _, link := range all {
+		interfaces = append(interfaces, link.Name)
+	}
+	return networks, interfaces, unlessAnswered(err)
+}
+
+func unlessAnswered(err error) error {
+	if hypervisor.Refused(translate(err)) {
+		return nil
+	}
+	return err
+}

@@ -1,0 +1,121 @@
+package libvirt
+
+import (
+	"context"
+	"crypto/ed25519"
+	"crypto/rand"
+	"encoding/pem"
+	"errors"
+	"io"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	virt "github.com/digitalocean/go-libvirt"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/crypto/ssh"
+
+	"github.com/muster-fleet/muster/internal/backend/hypervisor"
+)
+
+var kvm01 = hypervisor.Host{Name: "kvm01"}
+
+func newSigner(t *testing.T) (ssh.Signer, ed25519.PrivateKey) {
+	_, key, err := ed25519.GenerateKey(nil)
+	require.NoError(t, err)
+	signer, err := ssh.NewSignerFromKey(key)
+	require.NoError(t, err)
+	return signer, key
+}
+
+// sshURI returns a URI whose known_hosts has one line.
+func sshURI(t *testing.T, lead string, known ssh.Signer) string {
+	dir := t.TempDir()
+	_, key := newSigner(t)
+	block, err := ssh.MarshalPrivateKey(key, "")
+	require.NoError(t, err)
+	require.NoError(t, os.WriteFile(filepath.Join(dir, "key"), pem.EncodeToMemory(block), 0o600))
+	line := "# hypervisors\r\n" + lead + " " + string(ssh.MarshalAuthorizedKey(known.PublicKey()))
+	require.NoError(t, os.WriteFile(filepath.Join(dir, "known"), []byte(line), 0o600))
+	return "qemu+ssh://root@{host}/system?keyfile=" + dir + "/key&known_hosts=" + dir + "/known"
+}
+
+// sshServer stands for a host that has only the modular daemon's socket, on which something answers with these bytes.
+func sshServer(t *testing.T, answer string, hostKeys ...ssh.Signer) DialFunc {
+	config := &ssh.ServerConfig{NoClientAuth: true}
+	for _, key := range hostKeys {
+		config.AddHostKey(key)
+	}
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	t.Cleanup(func() { listener.Close() })
+	go func() {
+		tcp, err := listener.Accept()
+		if err != nil {
+			return
+		}
+		defer tcp.Close()
+		_, channels, _, err := ssh.NewServerConn(tcp, config)
+		if err != nil {
+			return
+		}
+		for asked := range channels {
+			if !strings.Contains(string(asked.ExtraData()), "virtqemud-sock") {
+				_ = asked.Reject(ssh.ConnectionFailed, "no such file")
+			} else if socket, _, err := asked.Accept(); err == nil {
+				_, _ = io.WriteString(socket, answer)
+			}
+		}
+	}()
+	return func(ctx context.Context, network, _ string) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, network, listener.Addr().String())
+	}
+}
+
+func dialError(t *testing.T, uri string, tcp DialFunc) error {
+	dial, err := NewDialer(uri, DefaultPatience, tcp)
+	require.NoError(t, err)
+	_, err = dial(t.Context(), kvm01)
+	return err
+}
+
+func TestAHostIsKnownByItsKeyOrByItsAuthority(t *testing.T) {
+	host, _ := newSigner(t)
+	authority, _ := newSigner(t)
+	certificate := &ssh.Certificate{
+		Key: host.PublicKey(), CertType: ssh.HostCert, ValidPrincipals: []string{"kvm01"}, ValidBefore: ssh.CertTimeInfinity,
+	}
+	require.NoError(t, certificate.SignCert(rand.Reader, authority))
+	certified, err := ssh.NewCertSigner(certificate, host)
+	require.NoError(t, err)
+	for uri, want := range map[string]string{
+		sshURI(t, "kvm01", host):                     errNotLibvirt.Error(), // so it got as far as the socket
+		sshURI(t, "@cert-authority kvm*", authority): errNotLibvirt.Error(),
+		sshURI(t, "kvm01", authority):                "key mismatch",
+		sshURI(t, "@cert-authority kvm*", host):      "no authorities",
+	} {
+		assert.ErrorContains(t, dialError(t, uri, sshServer(t, "HTTP", host, certified)), want)
+	}
+}
+
+func TestAPacketShorterThanItsHeaderEndsTheConnection(t *testing.T) {
+	host, _ := newSigner(t)
+	server := sshServer(t, string(make([]byte, 64)), host)
+	assert.EqualError(t, dialError(t, sshURI(t, "kvm01", host), server), errNotLibvirt.Error())
+}
+
+func TestTheCallersDialHasTheLastWord(t *testing.T) {
+	host, _ := newSigner(t)
+	forbidden := errors.New("forbidden")
+	assert.ErrorIs(t, dialError(t, sshURI(t, "kvm01", host), func(_ context.Context, _, address string) (net.Conn, error) {
+		assert.Equal(t, "kvm01:22", address)
+		return nil, forbidden
+	}), forbidden)
+}
+
+func TestACallThatTheDaemonLacksIsARefusal(t *testing.T) {
+	assert.True(t, hypervisor.Refused(translate(virt.ErrUnsupported)))
+}

@@ -1,0 +1,192 @@
+package virtsim
+
+import (
+	"context"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/muster-fleet/muster/internal/backend/hypervisor"
+)
+
+type domain struct {
+	hypervisor.Domain
+	status hypervisor.Status
+	// standIn tells that Set made the domain.
+	standIn bool
+}
+
+func (c *conn) Domain(ctx context.Context, name string) (out hypervisor.Domain, status hypervisor.Status, err error) {
+	err = c.withDomain(ctx, name, func(d *domain) error {
+		out, status = clone(d.Domain), d.status
+		return nil
+	})
+	return out, status, err
+}
+
+func (c *conn) State(ctx context.Context, name string) (hypervisor.State, error) {
+	_, status, err := c.Domain(ctx, name)
+	return status.State, err
+}
+
+func (c *conn) Running(ctx context.Context, name string) (hypervisor.Domain, error) {
+	d, _, err := c.Domain(ctx, name)
+	return d, err
+}
+
+func (c *conn) States(ctx context.Context) (map[string]hypervisor.State, error) {
+	states := map[string]hypervisor.State{}
+	return states, c.call(ctx, func() error {
+		for name, d := range c.host.domains {
+			states[name] = d.status.State
+		}
+		return nil
+	})
+}
+
+func (c *conn) MemoryInUse(ctx context.Context) (map[string]uint, error) {
+	memory := map[string]uint{}
+	return memory, c.call(ctx, func() error {
+		for name, d := range c.host.domains {
+			if d.status.State != hypervisor.Stopped {
+				memory[name] = d.MemoryMiB
+			}
+		}
+		return nil
+	})
+}
+
+func (c *conn) AllDomains(ctx context.Context) (all []hypervisor.Domain, err error) {
+	err = c.call(ctx, func() error {
+		for _, d := range c.host.domains {
+			all = append(all, clone(d.Domain))
+		}
+		return nil
+	})
+	return all, err
+}
+
+func (c *conn) Define(ctx context.Context, d hypervisor.Domain) error {
+	return c.call(ctx, func() error {
+		if strings.Contains(d.Name, "/") {
+			return refuse("name %s cannot contain '/'", d.Name)
+		}
+		if c.host.domains[d.Name] != nil {
+			return fmt.Errorf("%w: domain %s", hypervisor.ErrExists, d.Name)
+		}
+		c.host.domains[d.Name] = &domain{Domain: clone(d), status: hypervisor.Status{State: hypervisor.Stopped}}
+		c.host.emit(hypervisor.Event{Domain: d.Name, State: hypervisor.Defined})
+		count := c.sim.counts[d.Name]
+		count.Defined++
+		c.sim.counts[d.Name] = count
+		return nil
+	})
+}
+
+func (c *conn) Stop(ctx context.Context, name string) error {
+	return c.withDomain(ctx, name, func(d *domain) error {
+		switch {
+		case d.status.State == hypervisor.Stopped:
+		case c.sim.strikes(FailsToStop, name):
+			return refuse("Failed to terminate process with SIGKILL: Device or resource busy (simulated)")
+		default:
+			c.host.change(d, hypervisor.Stopped, "destroyed")
+		}
+		return nil
+	})
+}
+
+func (c *conn) Undefine(ctx context.Context, name string) error {
+	return c.withDomain(ctx, name, func(*domain) error {
+		delete(c.host.domains, name)
+		c.host.emit(hypervisor.Event{Domain: name, State: hypervisor.Undefined})
+		return nil
+	})
+}
+
+func (c *conn) Autostart(ctx context.Context, name string, on bool) error {
+	return c.withDomain(ctx, name, func(d *domain) error {
+		d.status.Autostart = on
+		return nil
+	})
+}
+
+// Start goes on when its caller has gone, as libvirt's does.
+func (c *conn) Start(ctx context.Context, name string) error {
+	started := make(chan struct{})
+	if err := c.withDomain(ctx, name, func(d *domain) error {
+		if err := c.mayStart(d); err != nil {
+			return err
+		}
+		d.status.State = hypervisor.Starting
+		c.sim.running.Go(func() { c.sim.start(c.host, d, started) })
+		return nil
+	}); err != nil {
+		return err
+	}
+	select {
+	case <-started:
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	case <-c.life.Done():
+		return errClosed
+	}
+}
+
+func (c *conn) mayStart(d *domain) error {
+	if d.status.State != hypervisor.Stopped {
+		return refuse("domain is already running")
+	}
+	for _, disk := range d.Disks {
+		if v := c.host.volumes[path.Base(disk.Path)]; v == nil || (v.Backing != "" && c.host.volumes[v.Backing] == nil) {
+			return refuse("cannot access storage file '%s'", disk.Path)
+		}
+	}
+	if c.sim.strikes(FailsToStart, d.Name) {
+		return refuse("cannot set up guest memory: Cannot allocate memory (simulated)")
+	}
+	return nil
+}
+
+func (s *Sim) start(h *host, d *domain, started chan<- struct{}) {
+	select {
+	case <-s.cfg.Clock.After(s.startTime(d.Name)):
+	case <-s.life.Done():
+		return
+	}
+	defer close(started)
+	s.mu.Lock()
+	if d.status.State != hypervisor.Starting { // it was stopped meanwhile
+		s.mu.Unlock()
+		return
+	}
+	if log := h.volumes[path.Base(d.ConsoleLog)]; log != nil {
+		log.head, log.size = nil, 0
+		log.write([]byte(d.Name + " login: (simulated)"))
+	}
+	count := s.counts[d.Name]
+	count.Started++
+	s.counts[d.Name] = count
+	h.change(d, hypervisor.Running, "")
+	s.mu.Unlock()
+	if s.cfg.OnStart != nil {
+		s.cfg.OnStart(d.Name)
+	}
+}
+
+func (c *conn) withDomain(ctx context.Context, name string, request func(*domain) error) error {
+	return c.call(ctx, func() error {
+		d := c.host.domains[name]
+		if d == nil {
+			return fmt.Errorf("%w: domain %s", hypervisor.ErrNotFound, name)
+		}
+		return request(d)
+	})
+}
+
+func clone(d hypervisor.Domain) hypervisor.Domain {
+	d.Disks, d.NICs = slices.Clone(d.Disks), slices.Clone(d.NICs)
+	return d
+}

@@ -1,0 +1,149 @@
+package virtsim
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/muster-fleet/muster/internal/backend/hypervisor"
+)
+
+const poolDir = "/var/lib/libvirt/images/"
+
+type volume struct {
+	hypervisor.Volume
+	// What was uploaded is kept without its trailing zeros, which are most of a cloud-init disk.
+	head []byte
+	size int
+}
+
+func (v *volume) read() []byte { return slices.Concat(v.head, make([]byte, v.size-len(v.head))) }
+
+func (v *volume) write(data []byte) {
+	data = append(data, v.read()[min(len(data), v.size):]...)
+	v.head, v.size = bytes.Clone(bytes.TrimRight(data, "\x00")), len(data)
+}
+
+// Uploaded returns what has been written to a hypervisor's volume.
+func (s *Sim) Uploaded(host, name string) []byte {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if v := s.host(host).volumes[name]; v != nil {
+		return v.read()
+	}
+	return nil
+}
+
+func (c *conn) Refresh(ctx context.Context, pool string) error {
+	return c.inPool(ctx, pool, func() error { return nil })
+}
+
+func (c *conn) Volume(ctx context.Context, pool, name string) (out hypervisor.Volume, err error) {
+	err = c.withVolume(ctx, pool, name, func(v *volume) { out = v.Volume })
+	return out, err
+}
+
+func (c *conn) Volumes(ctx context.Context, pool, prefix string) (out []hypervisor.Volume, err error) {
+	err = c.inPool(ctx, pool, func() error {
+		for _, v := range c.host.volumes {
+			if strings.HasPrefix(v.Name, prefix) {
+				out = append(out, v.Volume)
+			}
+		}
+		return nil
+	})
+	return out, err
+}
+
+func (c *conn) CreateVolume(ctx context.Context, pool string, v hypervisor.Volume) (path string, err error) {
+	err = c.inPool(ctx, pool, func() error {
+		switch {
+		case v.Backing != "" && c.host.volumes[v.Backing] == nil:
+			return fmt.Errorf("%w: volume %s", hypervisor.ErrNotFound, v.Backing)
+		case c.host.volumes[v.Name] != nil:
+			return fmt.Errorf("%w: volume %s", hypervisor.ErrExists, v.Name)
+		case strings.Contains(v.Name, "/"):
+			return refuse("volume name '%s' cannot contain '/'", v.Name)
+		}
+		v.Path = poolDir + v.Name
+		c.host.volumes[v.Name], path = &volume{Volume: v}, v.Path
+		return nil
+	})
+	return path, err
+}
+
+func (c *conn) Upload(ctx context.Context, pool, name string, content io.Reader) error {
+	if _, err := c.Volume(ctx, pool, name); err != nil {
+		return err
+	}
+	data, broken := io.ReadAll(content)
+	if err := c.withVolume(ctx, pool, name, func(v *volume) { v.write(data) }); err != nil {
+		return err
+	}
+	return broken
+}
+
+func (c *conn) Download(ctx context.Context, pool, name string, offset, length int64) (content []byte, err error) {
+	err = c.withVolume(ctx, pool, name, func(v *volume) {
+		size := int64(v.size)
+		if offset < 0 {
+			offset = max(0, size+offset)
+		}
+		content = v.read()[min(offset, size):min(offset+length, size)]
+	})
+	return content, err
+}
+
+func (c *conn) Uses(ctx context.Context) (uses []hypervisor.Use, err error) {
+	err = c.call(ctx, func() error {
+		for _, d := range c.host.domains {
+			for _, disk := range d.Disks {
+				uses = append(uses, hypervisor.Use{File: disk.Path, Domain: d.Name})
+			}
+		}
+		for _, v := range c.host.volumes {
+			if v.Backing != "" {
+				uses = append(uses, hypervisor.Use{File: poolDir + v.Backing, Overlay: v.Path})
+			}
+		}
+		return nil
+	})
+	return uses, err
+}
+
+func (c *conn) Locked(ctx context.Context, pool, name string) (locked bool, err error) {
+	err = c.withVolume(ctx, pool, name, func(v *volume) {
+		for _, d := range c.host.domains {
+			attached := slices.ContainsFunc(d.Disks, func(disk hypervisor.Disk) bool { return disk.Path == v.Path })
+			locked = locked || (attached && d.status.State != hypervisor.Stopped)
+		}
+	})
+	return locked, err
+}
+
+func (c *conn) DeleteVolume(ctx context.Context, pool, name string) error {
+	return c.withVolume(ctx, pool, name, func(*volume) { delete(c.host.volumes, name) })
+}
+
+func (c *conn) withVolume(ctx context.Context, pool, name string, request func(*volume)) error {
+	return c.inPool(ctx, pool, func() error {
+		v := c.host.volumes[name]
+		if v == nil {
+			return fmt.Errorf("%w: volume %s", hypervisor.ErrNotFound, name)
+		}
+		request(v)
+		return nil
+	})
+}
+
+func (c *conn) inPool(ctx context.Context, pool string, request func() error) error {
+	return c.call(ctx, func() error {
+		if pool != Pool {
+			return refuse("there is no storage pool %q", pool)
+		}
+		return request()
+	})
+}

@@ -1,0 +1,229 @@
+package maassim
+
+import (
+	"cmp"
+	"fmt"
+	"hash/fnv"
+	"math/rand/v2"
+	"strings"
+	"time"
+
+	"github.com/jonboulle/clockwork"
+
+	"github.com/muster-fleet/muster/internal/backend/maas"
+)
+
+const defaultSeries = "jammy"
+
+type machine struct {
+	// Machine holds what is shown as it is. The network and the disks are added by record.
+	maas.Machine
+	number       int
+	macs         []string
+	nics         []*nic
+	routes       map[string]int // the links that were made the default route, by address family
+	disks        []maas.Disk
+	bootDisk     int
+	uefi         bool
+	changes      []Change
+	power        map[string]any
+	skipBMC      bool // the latest commissioning was told to leave the BMC alone
+	madeAccount  bool // some commissioning has made a BMC account
+	userData     string
+	poweredOn    bool
+	commissioned bool
+	scripted     time.Time // when its latest script started
+	results      map[maas.ResultSet][]maas.Script
+	dice         *rand.Rand
+	timer        clockwork.Timer // the next step of the operation under way
+}
+
+func (s *MAAS) newMachine(name string, macs []string) *machine {
+	s.created++
+	hash := fnv.New64a()
+	hash.Write([]byte(key(name)))
+	m := &machine{
+		number: s.created, macs: macs, power: map[string]any{}, results: map[maas.ResultSet][]maas.Script{},
+		routes: map[string]int{},
+		dice:   rand.New(rand.NewPCG(s.cfg.Seed, hash.Sum64())),
+	}
+	if len(macs) == 0 {
+		m.macs = []string{fmt.Sprintf("02:00:00:00:%02x:%02x", byte(m.number>>8), byte(m.number))}
+	}
+	m.SystemID, m.Zone.Name, m.Pool.Name = fmt.Sprintf("s%05x", m.number), "default", "default"
+	s.machines, s.byID[m.SystemID] = append(s.machines, m), m
+	for _, mac := range m.macs {
+		s.byMAC[mac] = m
+		m.plug(mac, "eth")
+	}
+	s.rename(m, name)
+	return m
+}
+
+func (s *MAAS) rename(m *machine, name string) {
+	delete(s.byName, key(m.Hostname))
+	short, domain, _ := strings.Cut(name, ".")
+	domain = cmp.Or(domain, m.Domain.Name, s.cfg.DefaultDomain)
+	m.Hostname, m.FQDN, m.Domain = short, short+"."+domain, maas.Domain{Name: domain, Default: domain == s.cfg.DefaultDomain}
+	s.byName[key(name)] = m
+}
+
+// record is a machine as the API shows it.
+type record struct {
+	maas.Machine
+	StatusName string `json:"status_name"`
+	// These are null where the client's are empty.
+	NullableOwner   *string `json:"owner"`
+	NullableMessage *string `json:"status_message"`
+}
+
+func (m *machine) record() record {
+	r := record{Machine: m.Machine, StatusName: m.Status.String()}
+	if m.Owner != "" {
+		r.NullableOwner = &r.Owner
+	}
+	if m.StatusMessage != "" {
+		r.NullableMessage = &r.StatusMessage
+	}
+	m.showNetwork(&r.Machine)
+	if r.Disks = m.disks; len(m.disks) > 0 {
+		r.BootDisk = m.disks[m.bootDisk]
+	}
+	return r
+}
+
+// show answers with a machine's record.
+func (s *MAAS) show(m *machine) answer {
+	s.load.Records++
+	return ok(m.record())
+}
+
+func (m *machine) halt() {
+	if m.timer != nil {
+		m.timer.Stop()
+		m.timer = nil
+	}
+}
+
+// enter changes the status, and sets off whatever follows from it.
+func (s *MAAS) enter(m *machine, status maas.Status) {
+	description := fmt.Sprintf("From '%s' to '%s'", m.Status, status)
+	if status == maas.Allocated {
+		description += " (to " + m.Owner + ")"
+	}
+	s.log(m, "DEBUG", maas.StatusChanged, description)
+	m.Status, m.changes = status, append(m.changes, Change{status, s.cfg.Clock.Now()})
+	s.proceed(m)
+}
+
+// announce is enter for the statuses that also get an event of their own, and with it the status message.
+func (s *MAAS) announce(m *machine, status maas.Status) {
+	s.log(m, "INFO", status.String(), "")
+	s.enter(m, status)
+}
+
+// proceed schedules the end of the operation that the status stands for, in place of any other.
+func (s *MAAS) proceed(m *machine) {
+	m.halt()
+	switch m.Status {
+	case maas.Commissioning:
+		s.after(m, s.cfg.Commission*4/5, s.endCommissioning)
+	case maas.Testing:
+		s.after(m, s.cfg.Commission/5, s.endTesting)
+	case maas.Deploying:
+		s.after(m, s.cfg.Deploy, s.endDeployment)
+	case maas.Releasing:
+		s.after(m, s.cfg.Deploy/30, s.endRelease)
+	case maas.DiskErasing:
+		s.after(m, s.cfg.Deploy, s.endErasing)
+	}
+}
+
+func (s *MAAS) after(m *machine, typical time.Duration, step func(*machine)) {
+	var timer clockwork.Timer
+	timer = s.cfg.Clock.AfterFunc(time.Duration(float64(typical)*(0.75+m.dice.Float64()/2)), func() {
+		s.mu.Lock()
+		due := m.timer == timer && !s.closed
+		if due {
+			m.scripted = s.cfg.Clock.Now()
+			step(m)
+		}
+		deployed, fqdn := due && m.Status == maas.Deployed, m.FQDN
+		s.mu.Unlock()
+		if deployed && s.cfg.OnDeployed != nil {
+			s.cfg.OnDeployed(fqdn)
+		}
+	})
+	m.timer = timer
+}
+
+func (s *MAAS) endCommissioning(m *machine) {
+	switch {
+	case s.strikes(m.Hostname, HangCommissioning):
+	case s.strikes(m.Hostname, FailCommissioning):
+		s.failScript(m, maas.CommissioningResults, "20-maas-01-install-lldpd", "E: Unable to fetch some archives\n")
+		s.announce(m, maas.FailedCommissioning)
+	case s.strikes(m.Hostname, FailPowerOn):
+		m.results[maas.CommissioningResults] = []maas.Script{{Name: "20-maas-01-install-lldpd", Status: 3, StatusName: "Failed"}}
+		s.log(m, "ERROR", "Marking node failed", "Power on for the node failed: Could not authenticate to node's BMC")
+		s.enter(m, maas.FailedCommissioning)
+	default:
+		s.discover(m)
+		m.makeBMCAccount()
+		s.enter(m, maas.Testing)
+	}
+}
+
+func (s *MAAS) endTesting(m *machine) {
+	if s.strikes(m.Hostname, FailTesting) {
+		s.failScript(m, maas.TestingResults, "smartctl-validate", "SMART overall-health self-assessment test result: FAILED\n")
+		s.announce(m, maas.FailedTesting)
+		return
+	}
+	m.Owner, m.poweredOn = "", false
+	s.announce(m, maas.Ready)
+}
+
+func (s *MAAS) endDeployment(m *machine) {
+	switch {
+	case s.strikes(m.Hostname, HangDeploying):
+	case s.strikes(m.Hostname, FailDeployment):
+		s.failScript(m, maas.InstallationResults, "/tmp/install.log",
+			"curtin: Installation started.\ncurtin: Installation failed with exception: no disk to install on\n")
+		s.log(m, "ERROR", "Marking node failed", "Installation failed (refer to the installation log for more information).")
+		s.enter(m, maas.FailedDeployment)
+	default:
+		s.announce(m, maas.Deployed)
+	}
+}
+
+func (s *MAAS) endErasing(m *machine) {
+	if s.strikes(m.Hostname, FailErasing) {
+		s.log(m, "ERROR", "Marking node failed", "Failed to erase disks.")
+		s.enter(m, maas.FailedDiskErasing)
+		return
+	}
+	s.announce(m, maas.Releasing)
+}
+
+func (s *MAAS) endRelease(m *machine) {
+	if s.strikes(m.Hostname, FailReleasing) {
+		s.log(m, "ERROR", "Marking node failed", "Node operation 'Releasing' timed out after 5 minutes.")
+		s.enter(m, maas.FailedReleasing)
+		return
+	}
+	m.Owner, m.poweredOn, m.OS, m.DistroSeries, m.HWEKernel = "", false, "", "", ""
+	s.log(m, "INFO", "Released", "")
+	if m.commissioned {
+		s.enter(m, maas.Ready)
+	} else {
+		s.enter(m, maas.New)
+	}
+}
+
+func (s *MAAS) failScript(m *machine, set maas.ResultSet, name, output string) {
+	m.results[set] = []maas.Script{{
+		Name: name, Status: 3, StatusName: "Failed", Output: []byte(output), Started: s.scriptTime(m), ExitStatus: new(1),
+	}}
+	s.log(m, "INFO", "Script", name+" failed")
+}

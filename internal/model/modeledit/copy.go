@@ -1,0 +1,74 @@
+package modeledit
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/muster-fleet/muster/internal/model/reclass"
+)
+
+// Copy fills an empty directory with a model that resolves as the one in dir does, and shares no file with it: links are
+// followed, and the settings that name directories are left out.
+func Copy(dir, into string) error {
+	model, err := reclass.Open(dir)
+	if err != nil {
+		return err
+	}
+	nodes, classes := model.Dirs()
+	if err := errors.Join(
+		copyTree(nodes, filepath.Join(into, "nodes"), nil), copyTree(classes, filepath.Join(into, "classes"), nil),
+		copySettings(dir, into),
+	); err != nil {
+		return fmt.Errorf("copy the model: %w", err)
+	}
+	return nil
+}
+
+func copyTree(from, to string, above []fs.FileInfo) error {
+	info, err := os.Stat(from)
+	switch extension := filepath.Ext(from); {
+	case errors.Is(err, fs.ErrNotExist):
+		return nil
+	case err != nil:
+		return err
+	case info.Mode().IsRegular() && (extension == ".yml" || extension == ".yaml"):
+		data, err := os.ReadFile(from)
+		if err != nil {
+			return err
+		}
+		return os.WriteFile(to, data, 0o600)
+	case !info.IsDir(), strings.HasPrefix(filepath.Base(to), "."),
+		slices.ContainsFunc(above, func(dir fs.FileInfo) bool { return os.SameFile(dir, info) }):
+		return nil
+	}
+	entries, err := os.ReadDir(from)
+	if err == nil {
+		err = os.Mkdir(to, 0o700)
+	}
+	for i := 0; i < len(entries) && err == nil; i++ {
+		err = copyTree(filepath.Join(from, entries[i].Name()), filepath.Join(to, entries[i].Name()), append(above, info))
+	}
+	return err
+}
+
+func copySettings(dir, into string) error {
+	settings, err := readSettings(dir)
+	if err != nil {
+		return err
+	}
+	for _, key := range []string{"inventory_base_uri", "nodes_uri", "classes_uri"} {
+		delete(settings, key)
+	}
+	data, err := yaml.Marshal(settings)
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(filepath.Join(into, reclass.ConfigFile), data, 0o600)
+}

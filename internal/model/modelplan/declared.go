@@ -1,0 +1,127 @@
+package modelplan
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/muster-fleet/muster/internal/model/modeltext"
+	"github.com/muster-fleet/muster/internal/model/reclass"
+	"github.com/muster-fleet/muster/pkg/api"
+)
+
+// Declarations is what a node says in reclass:storage about the nodes to be generated.
+type Declarations struct {
+	// Files holds the content of each node's file, by its name. A plan resolves the same content.
+	Files map[string]*yaml.Node
+	// Cleanup is reclass_nodes_cleanup.
+	Cleanup bool
+}
+
+// Declared reads a node's reclass:storage.
+func Declared(node *reclass.Node) (*Declarations, error) {
+	var problems faults
+	storage := rootKey(node, &problems).at("reclass", "storage")
+	d := &Declarations{Files: map[string]*yaml.Node{}, Cleanup: storage.at("reclass_nodes_cleanup").flag(false)}
+	for name, file := range declarations(storage.at("node")) {
+		content, err := file.content()
+		if err != nil {
+			storage.at("node").fail("%s: %v", name, err)
+		}
+		d.Files[name] = content
+	}
+	return d, problems.err()
+}
+
+// nodeFile is what salt-formula-reclass writes to nodes/_generated for the entries of one node.
+type nodeFile struct {
+	classes    []string
+	parameters any
+}
+
+// declarations returns the files that the entries of reclass:storage:node stand for, by node name.
+func declarations(entries key) map[string]*nodeFile {
+	files := map[string]*nodeFile{}
+	for _, entry := range entries.entries() {
+		if !entry.at("name").exists() {
+			continue
+		}
+		for _, one := range instances(entry) {
+			domain := entry.at("domain").required().text()
+			name := one.name + "." + domain
+			if api.CheckName(name) != nil || strings.ContainsAny(name, "/:") {
+				entry.fail("%.80q is not a node name", name)
+				break
+			}
+			system := map[string]any{
+				"name":        one.name,
+				"domain":      domain,
+				"cluster":     cmp.Or(entry.at("cluster").text(), "default"),
+				"environment": cmp.Or(entry.at("environment").text(), "prd"),
+			}
+			file := cmp.Or(files[name], &nodeFile{})
+			files[name] = file
+			file.classes = append(file.classes, entry.at("classes").texts()...)
+			file.parameters = overlay(file.parameters, map[string]any{
+				"_param": one.params,
+				cmp.Or(entry.at("kernel").text(), "linux"): map[string]any{"system": system},
+			})
+			if extra := entry.at("parameters"); extra.exists() {
+				file.parameters = overlay(file.parameters, extra.value)
+			}
+		}
+	}
+	return files
+}
+
+// overlay merges maps by key and appends lists. Any other later value wins.
+func overlay(earlier, later any) any {
+	if first, ok := earlier.([]any); ok {
+		if second, ok := later.([]any); ok {
+			return slices.Concat(first, second)
+		}
+	}
+	merged, over := copyMap(earlier), copyMap(later)
+	if merged == nil || over == nil {
+		return later
+	}
+	for name, value := range over {
+		merged[name] = overlay(merged[name], value)
+	}
+	return merged
+}
+
+func copyMap(value any) map[string]any {
+	switch m := value.(type) {
+	case map[string]any:
+		return maps.Clone(m)
+	case *reclass.Map:
+		return maps.Collect(m.All())
+	}
+	return nil
+}
+
+// content writes the values as text, since they were resolved once already and may have come from a minion.
+func (f *nodeFile) content() (*yaml.Node, error) {
+	return modeltext.Literal(map[string]any{"classes": f.classes, "parameters": f.parameters})
+}
+
+func (f *nodeFile) resolve(model *reclass.Model, name string) (node *reclass.Node, err error) {
+	var data []byte
+	content, err := f.content()
+	if err == nil {
+		data, err = modeltext.Render(content)
+	}
+	if err == nil {
+		node, err = model.Preview(filepath.Join("_generated", name+".yml"), data)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("as declared in reclass:storage:node: %w", err)
+	}
+	return node, nil
+}

@@ -1,0 +1,176 @@
+package modelplan
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"reflect"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/muster-fleet/muster/internal/text/suggest"
+	"github.com/muster-fleet/muster/pkg/action"
+)
+
+// defaultAttempts is salt-formula-maas's. Its default timeouts are also those of the actions.
+const defaultAttempts = 10
+
+// maasSettings are the settings of maas:region that apply to all machines.
+type maasSettings struct {
+	readyTimeout, deployTimeout time.Duration
+	attempts                    int
+	ignoreDeployed              bool
+}
+
+// publicPowerKeys are the power settings that a plan may show. Any other could be a secret.
+var publicPowerKeys = []string{"power_type", "power_address", "power_user", "power_driver", "power_id", "power_boot_type"}
+
+// passwordInURL finds user:password@, as in a virsh power address.
+var passwordInURL = regexp.MustCompile(`:[^/].*@|://.*:.*@|\?`)
+
+func (s *site) readMachines() {
+	region := s.findRegion()
+	if !region.exists() {
+		return
+	}
+	s.maas = maasSettings{
+		readyTimeout:   seconds(region.at("timeout", "ready"), action.MAASWait.Timeout),
+		deployTimeout:  seconds(region.at("timeout", "deployed"), action.MAASDeploy.Timeout),
+		attempts:       region.at("timeout", "attempts").number(defaultAttempts),
+		ignoreDeployed: region.at("ignore_deployed_machines").flag(false),
+	}
+	byKey := map[string]*host{}
+	for _, machine := range region.at("machines").entries() {
+		h := s.addHost(s.machineName(machine.name(), region), machine)
+		h.inMAAS, byKey[machine.name()] = true, h
+		h.with[stageEnlist] = s.check(action.MAASEnlist.Action(), machine, func() params { return enlistParams(machine) })
+		h.with[stageDeploy] = params{}
+		for _, name := range []string{"distro_series", "hwe_kernel"} {
+			h.with[stageDeploy].set(name, machine.at(name).text())
+		}
+		if p := s.check(action.MAASConfigure.Action(), machine, func() params { return configureParams(machine) }); len(p) > 0 {
+			h.with[stageConfigure] = p
+		}
+	}
+	for _, name := range region.at("ignore_machines").texts() {
+		if h := cmp.Or(byKey[name], s.hosts[name]); h != nil {
+			h.ignored = true
+		} else {
+			s.warnings.add("maas:region:ignore_machines names machines that the model does not have", name)
+		}
+	}
+}
+
+// findRegion returns the maas:region that has machines. The nodes of a highly available region repeat it.
+func (s *site) findRegion() (found key) {
+	for _, node := range s.nodes {
+		region := s.key(node, "maas", "region")
+		switch {
+		case len(region.at("machines").entries()) == 0 || !region.at("enabled").flag(true):
+		case !found.exists():
+			found = region
+		case !reflect.DeepEqual(found.at("machines").value, region.at("machines").value):
+			region.at("machines").fail("differs from that of %s; a generated plan serves one MAAS", found.node)
+		}
+	}
+	return found
+}
+
+// machineName turns MAAS's short host name into the node's name, which is also the minion's id.
+func (s *site) machineName(name string, region key) string {
+	if strings.Contains(name, ".") {
+		return name
+	}
+	_, ownDomain, _ := strings.Cut(region.node, ".")
+	full := strings.TrimSuffix(name+"."+cmp.Or(region.at("domain").text(), ownDomain), ".")
+	if s.node(full) != nil {
+		return full
+	}
+	// MAAS's DNS domain need not be that of the nodes.
+	var candidates []string
+	for _, node := range s.nodes {
+		if shortName(node.Name) == name {
+			candidates = append(candidates, node.Name)
+		}
+	}
+	if len(candidates) > 1 {
+		region.at("machines", name).fail("could be any of %s; set maas:region:domain", strings.Join(candidates, ", "))
+	}
+	return append(candidates, full)[0]
+}
+
+func enlistParams(machine key) params {
+	p, power := params{}, params{}
+	if macs := machine.at("interface", "mac").or(machine.at("pxe_interface_mac")).required().texts(); macs != nil {
+		p["pxe_interface_mac"] = macs
+	}
+	p.set("architecture", machine.at("architecture").text())
+	for _, setting := range machine.at("power_parameters").entries() {
+		text, isText := setting.value.(string)
+		switch {
+		case !setting.exists():
+		case isText && slices.Contains(publicPowerKeys, setting.name()) && !passwordInURL.MatchString(text):
+			power[setting.name()] = text
+		default:
+			power[setting.name()] = setting.reference()
+		}
+	}
+	if len(power) > 0 {
+		p["power_parameters"] = power
+	}
+	return p
+}
+
+// configureParams leaves out an interface that has no ip: the formula takes only its MAC address, as enlist does.
+func configureParams(machine key) params {
+	p, interfaces := params{}, params{}
+	if machine.at("interface", "ip").exists() {
+		p["interface"] = fields[action.MAASInterface](machine.at("interface"))
+	}
+	for _, nic := range machine.at("interfaces").entries() {
+		if nic.exists() {
+			interfaces[nic.name()] = fields[action.MAASInterface](nic)
+		}
+	}
+	if len(interfaces) > 0 {
+		p["interfaces"] = interfaces
+	}
+	if layout := fields[action.MAASDiskLayout](machine.at("disk_layout")); len(layout) > 0 {
+		p["disk_layout"] = layout
+	}
+	return p
+}
+
+// fields reads a map whose keys are those of a T, each as the type that it has there.
+func fields[T any](k key) params {
+	p, kinds := params{}, map[string]reflect.Kind{}
+	for field := range reflect.TypeFor[T]().Fields() {
+		kinds[field.Tag.Get("json")] = field.Type.Kind()
+	}
+	for _, entry := range k.entries() {
+		switch name, kind := entry.name(), kinds[entry.name()]; {
+		case !entry.exists() || entry.value == "":
+		case kind == reflect.Invalid:
+			entry.fail("is not a setting that muster knows%s", suggest.Nearest(name, slices.Sorted(maps.Keys(kinds))))
+		case kind == reflect.String:
+			p[name] = entry.text()
+		case kind == reflect.Int:
+			p[name] = entry.number(0)
+		case kind == reflect.Slice:
+			p[name] = entry.texts()
+		default: // a size, with or without a unit, or what the action refuses
+			p[name] = fmt.Sprint(entry.value)
+		}
+	}
+	return p
+}
+
+func seconds(k key, otherwise time.Duration) time.Duration {
+	n := k.number(int(otherwise.Seconds()))
+	if n == 0 {
+		k.fail("must be at least 1 second")
+	}
+	return time.Duration(n) * time.Second
+}

@@ -1,0 +1,42 @@
+package modelplan_test
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/muster-fleet/muster/internal/model/modelplan"
+)
+
+// machineKey adds a key to the first machine.
+func machineKey(text string) edit { return edit{machines, "distro_series: noble", text} }
+
+func TestInterfacesAndDisksGoToTheConfigureStage(t *testing.T) {
+	assert.NotContains(t, generate(t, machineKey(`interface: {mac: "00:00:5e:00:53:11", mode: dhcp}`)).text, "maas.configure")
+
+	g := generate(t,
+		machineKey(`interface: {mac: "00:00:5e:00:53:11", ip: 192.0.2.11, subnet: pxe}`),
+		machineKey(`disk_layout: {type: lvm, root_size: 20G, volume_size: 8.5}`),
+		machineKey(`interfaces: {nic01: {mac: "00:00:5e:00:53:31", type: eth, vlan: "5002", tags: a b, gateway: ""}}`))
+	assert.JSONEq(t, `{"mac": "00:00:5e:00:53:11", "ip": "192.0.2.11", "subnet": "pxe"}`,
+		g.param("kvm01", "configure", "interface"))
+	assert.JSONEq(t, `{"type": "lvm", "root_size": "20G", "volume_size": "8.5"}`, g.param("kvm02", "configure", "disk_layout"))
+	assert.JSONEq(t, `{"nic01": {"mac": "00:00:5e:00:53:31", "type": "eth", "vlan": 5002, "tags": ["a b"]}}`,
+		g.param("cmp001", "configure", "interfaces"))
+	assert.NotContains(t, g.warnings, "does not apply")
+
+	g = generate(t, machineKey(`disk_layout: {type: flat}`))
+	assert.Equal(t, "kvm02 cmp001", g.names(g.stage("configure").Ignored))
+}
+
+func TestWhatConfigureCannotDoIsAFaultOfTheModel(t *testing.T) {
+	for text, want := range map[string]string{
+		`disk_layout: {type: custom, disk: {sda: {type: physical}}}`: "machines:kvm01: disk_layout: custom layouts",
+		`disk_layout: {type: flat, root_sise: 20}`:                   "disk_layout:root_sise: is not a setting that muster knows",
+		`interfaces: {a: {mac: 52:54:00:12:34:56}}`:                  "interfaces:a:mac: must be text; quote it",
+	} {
+		_, err := modelplan.Generate(example(t, machineKey(text)))
+		require.ErrorContains(t, err, want)
+	}
+}

@@ -1,0 +1,81 @@
+package modelplan_test
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/muster-fleet/muster/internal/model/modelplan"
+)
+
+// onNode and onCluster add lines of YAML to ctl01, and to its cluster.
+func onNode(lines ...string) edit {
+	return edit{vms, "size: control", strings.Join(append([]string{"size: control"}, lines...), "\n              ")}
+}
+
+func onCluster(lines ...string) edit {
+	return edit{vms, "engine: virt", strings.Join(append([]string{"engine: virt"}, lines...), "\n          ")}
+}
+
+func TestAVMsHardwareComesFromItsPillar(t *testing.T) {
+	g := generate(t,
+		onCluster("rng: {backend: /dev/random, rate: {period: 1800}}", "enable_vnc: true"),
+		onNode("machine: q35", "cpu_mode: host-passthrough", "cpuset: 3", "autostart: false", "rng: false",
+			"loader: {readonly: yes, type: pflash, path: /usr/share/OVMF/OVMF_CODE.fd}"),
+		edit{vms, "data: {size: 102400}", "data: {size: 1024, format: raw, model: scsi}\n" +
+			"        - extra: {image: 'https://images.example.org/extra.img'}"},
+		edit{vms, "bridge: br-mgmt}", "bridge: br-mgmt, virtualport: {type: openvswitch}}"})
+	for key, want := range map[string]string{
+		"machine": `"q35"`, "cpu_mode": `"host-passthrough"`, "cpuset": `"3"`, "autostart": `false`, "vnc": `true`,
+		"rng": `{"enabled": false}`, "firmware": `"efi"`, "loader": `"/usr/share/OVMF/OVMF_CODE.fd"`,
+	} {
+		assert.JSONEq(t, want, g.param("ctl01", "vms", key), key)
+	}
+	assert.Contains(t, g.param("ctl01", "vms", "nics"), `"virtualport":"openvswitch"`)
+	assert.JSONEq(t, `{"backend": "/dev/random", "bytes": 1234, "period_ms": 1800}`, g.param("dbs01", "vms", "rng"))
+	assert.JSONEq(t, `[{"name": "system", "size": "20GiB"}, {"name": "data", "size": "1GiB", "format": "raw", "bus": "scsi"},
+		{"name": "extra", "size": "8GiB", "image": "https://images.example.org/extra.img"}]`, g.param("dbs01", "vms", "disks"))
+	assert.NotContains(t, g.warnings, "does not apply")
+}
+
+func TestCloudInitDataKeepsTheFormulasLayout(t *testing.T) {
+	g := generate(t,
+		onCluster("config: {log_level: debug}", "cloud_init: {network_data: {links: [a]}}"),
+		onNode("seed: cloud-init", "cloud_init: {network_data: {networks: [b]}, user_data: {salt_minion: {private_key: k}}}"))
+	const cluster = "kvm01.dc1.example:salt:control:cluster:internal:"
+	assert.JSONEq(t, `{"datasource": "configdrive",
+		"user_data": {"model": "`+cluster+`node:ctl01:cloud_init:user_data"},
+		"network_data": {"links": {"model": "`+cluster+`cloud_init:network_data:links"},
+		                 "networks": {"model": "`+cluster+`node:ctl01:cloud_init:network_data:networks"}}}`,
+		g.param("ctl01", "vms", "cloud_init"))
+	assert.Contains(t, g.param("ctl01", "vms", "minion"), `"own_key":true`)
+	assert.Contains(t, g.param("dbs01", "vms", "minion"), `"config":{"model":"`+cluster+`config"}`)
+	assert.Regexp(t, `(?m)does not apply config.*: ctl01.dc1.example$`, g.warnings)
+}
+
+func TestEveryKeyThatIsNotHonouredIsNamed(t *testing.T) {
+	g := generate(t,
+		onCluster("colour: blue"),
+		onNode("img_dest: /srv", "backend: /srv/base.qcow2", "seed: qemu-nbd", "rng: {model: egd}", "cpu_mode: custom",
+			"mac: {eth7: '52:54:00:12:34:56'}", "cloud_init: {vendor_data: x}",
+			"loader: {path: /usr/share/OVMF/OVMF_CODE.fd, secure: yes, readonly: no}"),
+		edit{vms, "ram: 8192,", "ram: 8192, image_layout: x,"},
+		edit{vms, "system: {size: 20480}", "system: {size: 20480, format: raw, cache: none}"},
+		edit{vms, "bridge: br-mgmt}", "bridge: br-mgmt, mtu: 9000}"})
+	for _, key := range []string{
+		"colour", "img_dest", "backend", "rng:model", "cpu_mode: custom", "mac:eth7", "cloud_init:vendor_data",
+		"loader:secure", "loader:readonly", "image_layout", "the disk format raw", "a disk's cache", "a NIC's mtu",
+	} {
+		assert.Regexp(t, "does not apply "+key+", .*ctl01.dc1.example", g.warnings)
+	}
+	assert.Regexp(t, "cloud-init must be in the image of: ctl01.dc1.example", g.warnings)
+}
+
+func TestWhatOnlySaltCanDoIsLeftToSalt(t *testing.T) {
+	dir := example(t, onNode("img_dest: /srv"), edit{vms, "https://", "salt://"})
+	result, err := modelplan.Options{VMsBySalt: true}.Generate(dir)
+	require.NoError(t, err)
+	assert.NotContains(t, strings.Join(result.Warnings, "\n"), "img_dest")
+}

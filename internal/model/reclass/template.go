@@ -1,0 +1,176 @@
+package reclass
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/muster-fleet/muster/internal/model/python"
+)
+
+// syntax is how a model spells references, queries and the prefixes of keys.
+type syntax struct {
+	Delimiter      string    `yaml:"delimiter"`
+	Escape         string    `yaml:"escape_character"`
+	Reference      [2]string `yaml:"reference_sentinels"`
+	Query          [2]string `yaml:"export_sentinels"`
+	OverridePrefix string    `yaml:"dict_key_override_prefix"`
+	ConstantPrefix string    `yaml:"dict_key_constant_prefix"`
+}
+
+var defaultSyntax = syntax{":", `\`, [2]string{"${", "}"}, [2]string{"$[", "]"}, "~", "="}
+
+func (s *syntax) check() error {
+	if slices.Contains([]string{
+		s.Delimiter, s.Escape, s.Reference[0], s.Reference[1], s.Query[0], s.Query[1], s.OverridePrefix, s.ConstantPrefix,
+	}, "") {
+		return errors.New("the delimiter, the escape character, a sentinel or a key prefix is empty")
+	}
+	return nil
+}
+
+// template is text with references in it.
+type template struct {
+	parts   []part
+	keys    []string // if this is the path of a reference, and holds no other
+	written string   // if this is a whole value
+}
+
+// part is literal text, or a reference. The path of a reference is a template, since it may hold references itself.
+type part struct {
+	text string
+	path *template
+}
+
+// maxNesting bounds references inside references.
+const maxNesting = 100
+
+func (s *syntax) hasMarks(text string) bool {
+	return strings.Contains(text, s.Reference[0]) || strings.Contains(text, s.Query[0])
+}
+
+// parse returns a *template, a *query or, if the text holds neither, a string.
+func (s *syntax) parse(text string) (any, error) {
+	if !s.hasMarks(text) {
+		return text, nil
+	}
+	p := textParser{syntax: s, rest: python.ExpandTabs(text)} // as reclass's parser does to all that it reads
+	if p.take(s.Query[0]) {
+		expression, after, closed := strings.Cut(p.rest, s.Query[1])
+		if !closed || after != "" {
+			return nil, s.misplacedQuery()
+		}
+		return s.parseQuery(text, expression)
+	}
+	t, err := p.template(0)
+	if err != nil {
+		return nil, err
+	}
+	if len(t.parts) == 1 && t.parts[0].path == nil {
+		return t.parts[0].text, nil
+	}
+	t.written = text
+	return t, nil
+}
+
+// split cuts a path at each delimiter that follows no backslash. The backslash stays in the key.
+func (s *syntax) split(path string) (keys []string) {
+	start, end := 0, 0
+	for piece := range strings.SplitSeq(path, s.Delimiter) {
+		if end += len(piece); end == len(path) || !strings.HasSuffix(path[start:end], `\`) {
+			keys, start = append(keys, path[start:end]), end+len(s.Delimiter)
+		}
+		end += len(s.Delimiter)
+	}
+	return keys
+}
+
+func (s *syntax) misplacedQuery() error {
+	return s.misplaced("an inventory query must be a whole value, up to its closing "+s.Query[1], s.Query[0])
+}
+
+func (s *syntax) misplaced(what, mark string) error {
+	return fmt.Errorf("%s; write %s%s for a literal %[3]s", what, s.Escape, mark)
+}
+
+type textParser struct {
+	*syntax
+	rest string
+}
+
+// template reads to the end of the text or, inside a reference, past its closing brace.
+func (p *textParser) template(depth int) (*template, error) {
+	t, inside := &template{}, depth > 0
+	var literal strings.Builder
+	flush := func() {
+		if literal.Len() > 0 {
+			t.parts = append(t.parts, part{text: literal.String()})
+			literal.Reset()
+		}
+	}
+	for afterText := false; p.rest != ""; {
+		if text, ok := p.escape(inside, afterText); ok {
+			literal.WriteString(text)
+			afterText = false
+			continue
+		}
+		switch afterText = false; {
+		case p.take(p.Reference[0]):
+			if depth == maxNesting {
+				return nil, errors.New("references are nested too deeply")
+			}
+			path, err := p.template(depth + 1)
+			if err != nil {
+				return nil, err
+			}
+			flush()
+			t.parts = append(t.parts, part{path: path})
+		case inside && p.take(p.Reference[1]):
+			if flush(); len(t.parts) == 0 {
+				return nil, p.misplaced("a reference is empty", p.Reference[0])
+			}
+			if len(t.parts) == 1 && t.parts[0].path == nil {
+				t.keys = p.split(t.parts[0].text)
+			}
+			return t, nil
+		case !inside && p.take(p.Query[0]):
+			return nil, p.misplacedQuery()
+		default:
+			literal.WriteByte(p.rest[0])
+			p.rest, afterText = p.rest[1:], true
+		}
+	}
+	if inside {
+		return nil, p.misplaced("a reference has no closing "+p.Reference[1], p.Reference[0])
+	}
+	flush()
+	return t, nil
+}
+
+// escape reads an escape, if one comes next, and returns the text that it stands for.
+func (p *textParser) escape(inside, afterText bool) (string, bool) {
+	if !strings.HasPrefix(p.rest, p.Escape) {
+		return "", false
+	}
+	live, idle := [2]string{p.Reference[0], p.Query[0]}, [2]string{p.Reference[1], p.Query[1]}
+	if inside {
+		live, idle = p.Reference, p.Query
+	}
+	double := p.Escape + p.Escape
+	for i, mark := range live {
+		// reclass also halves two backslashes before a mark that means nothing here, unless plain text precedes them.
+		if strings.HasPrefix(p.rest, double+mark) || (!afterText && strings.HasPrefix(p.rest, double+idle[i])) {
+			return p.Escape, p.take(double)
+		}
+		if p.take(p.Escape + mark) {
+			return mark, true
+		}
+	}
+	return "", false
+}
+
+func (p *textParser) take(prefix string) (found bool) {
+	p.rest, found = strings.CutPrefix(p.rest, prefix)
+	return found
+}

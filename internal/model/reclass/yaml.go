@@ -1,0 +1,252 @@
+package reclass
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/muster-fleet/muster/internal/model/python"
+	"github.com/muster-fleet/muster/internal/text/yamldoc"
+)
+
+// source is a value as a file gives it: a scalar, a *template, a *query, a []source or a *sourceMap.
+type source struct {
+	value any
+	at    position
+}
+
+type sourceMap struct{ entries []sourceEntry }
+
+type sourceEntry struct {
+	key any // a scalar
+	source
+}
+
+// maxAliased bounds the values that a file's aliases may stand for.
+const maxAliased = 1_000_000
+
+// decoder reads a file's YAML as PyYAML does.
+type decoder struct {
+	syntax  *syntax
+	file    *modelFile
+	path    []any // the keys that lead to what is being read
+	anchors map[*yaml.Node]*anchor
+	values  int // so far, with aliases counted as copies
+	aliased int
+	merging []*yaml.Node
+}
+
+type anchor struct {
+	source
+	values int // 0 until it has been read to its end
+}
+
+type pair struct {
+	key   any
+	line  int
+	value *yaml.Node
+}
+
+// parseDocument returns a file's only document, or nil if it is empty.
+func parseDocument(file *modelFile, data []byte) (*yaml.Node, error) {
+	var document, second yaml.Node
+	stream := yaml.NewDecoder(bytes.NewReader(data))
+	err := stream.Decode(&document)
+	if err == nil {
+		if err = stream.Decode(&second); err == nil {
+			at := position{file, second.Line}
+			return nil, malformedError{at.errorf("a second YAML document starts here; reclass reads only one")}
+		}
+	}
+	if !errors.Is(err, io.EOF) {
+		return nil, syntaxError(file.path, data, err)
+	}
+	if len(document.Content) == 0 || document.Content[0].ShortTag() == "!!null" {
+		return nil, nil
+	}
+	return document.Content[0], nil
+}
+
+// syntaxError uses yamldoc's words, which give a line and do not quote an unknown alias: that may be a password.
+func syntaxError(path string, data []byte, err error) error {
+	fault := yamldoc.Explain(err, data)
+	return malformedError{fmt.Errorf("%s:%d: %s", path, fault.Line, fault.Message)}
+}
+
+func (d *decoder) at(n *yaml.Node) position { return position{d.file, n.Line} }
+
+// malformedError is an ErrMalformed with words of its own.
+type malformedError struct{ error }
+
+func (malformedError) Is(target error) bool { return target == ErrMalformed }
+
+func (d *decoder) malformed(n *yaml.Node, format string, args ...any) error {
+	return malformedError{d.fault(n, fmt.Errorf(format, args...))}
+}
+
+// fault says where an error arose.
+func (d *decoder) fault(n *yaml.Node, err error) error {
+	if len(d.path) == 0 {
+		return d.at(n).errorf("%w", err)
+	}
+	keys := make([]string, len(d.path))
+	for i, key := range d.path {
+		keys[i] = python.Str(key)
+	}
+	return d.at(n).errorf("%.200s: %w", strings.Join(keys, d.syntax.Delimiter), err)
+}
+
+// scalar gives a scalar its type.
+func (d *decoder) scalar(n *yaml.Node) (any, error) {
+	value, err := python.Scalar(n)
+	if err != nil {
+		return nil, d.malformed(n, "%w", err)
+	}
+	return value, nil
+}
+
+func (d *decoder) decodeAt(key any, n *yaml.Node) (source, error) {
+	d.path = append(d.path, key)
+	value, err := d.decode(n)
+	d.path = d.path[:len(d.path)-1]
+	return value, err
+}
+
+func unalias(n *yaml.Node) *yaml.Node {
+	if n.Kind == yaml.AliasNode {
+		return n.Alias
+	}
+	return n
+}
+
+// decode reads a collection once, however many aliases or merge keys lead to it.
+func (d *decoder) decode(use *yaml.Node) (source, error) {
+	n := unalias(use)
+	if n.Kind == yaml.ScalarNode {
+		return d.build(n)
+	}
+	if a := d.anchors[n]; a != nil {
+		if a.values == 0 {
+			return source{}, d.malformed(use, "an alias stands for something that contains it")
+		}
+		d.values += a.values
+		return a.source, d.countAliased(use, a.values)
+	}
+	a, before := &anchor{}, d.values
+	d.anchors[n] = a
+	built, err := d.build(n)
+	a.source, a.values = built, d.values-before
+	return built, err
+}
+
+func (d *decoder) countAliased(n *yaml.Node, values int) error {
+	if d.aliased += values; d.aliased > maxAliased {
+		return d.malformed(n, "the aliases expand to more than %d values", maxAliased)
+	}
+	return nil
+}
+
+func (d *decoder) build(n *yaml.Node) (source, error) {
+	d.values++
+	s := source{at: d.at(n)}
+	switch {
+	case n.Kind == yaml.ScalarNode:
+		value, err := d.scalar(n)
+		if text, ok := value.(string); ok && d.syntax.hasMarks(text) {
+			if value, err = d.syntax.parse(text); err != nil {
+				err = d.fault(n, err)
+			}
+		}
+		s.value = value
+		return s, err
+	case n.ShortTag() == "!!seq":
+		list := make([]source, len(n.Content))
+		for i, element := range n.Content {
+			var err error
+			if list[i], err = d.decodeAt(i, element); err != nil {
+				return s, err
+			}
+		}
+		s.value = list
+	case n.ShortTag() == "!!map":
+		pairs, err := d.pairs(n)
+		if err != nil {
+			return s, err
+		}
+		m := &sourceMap{entries: make([]sourceEntry, len(pairs))}
+		for i, p := range pairs {
+			value, err := d.decodeAt(p.key, p.value)
+			if err != nil {
+				return s, err
+			}
+			value.at.line = p.line
+			m.entries[i] = sourceEntry{p.key, value}
+		}
+		s.value = m
+	default:
+		return s, d.malformed(n, "the tag %s is not supported", n.Tag)
+	}
+	return s, nil
+}
+
+// pairs lists a map's entries, with those that merge keys bring in first.
+// A repeated key keeps its first place and takes its last value.
+func (d *decoder) pairs(n *yaml.Node) ([]pair, error) {
+	var merged []pair
+	own := make([]pair, 0, len(n.Content)/2)
+	for entry := range slices.Chunk(n.Content, 2) {
+		if entry[0].ShortTag() == "!!merge" {
+			pairs, err := d.mergeKey(entry[1])
+			if err != nil {
+				return nil, err
+			}
+			merged = append(merged, pairs...)
+			continue
+		}
+		key, err := d.scalar(unalias(entry[0]))
+		if err != nil {
+			return nil, err
+		}
+		own = append(own, pair{key, entry[0].Line, entry[1]})
+	}
+	unique := make([]pair, 0, len(own))
+	places := map[any]int{}
+	for _, p := range append(merged, own...) {
+		id := python.Identity(p.key)
+		if i, repeated := places[id]; repeated {
+			unique[i].value, unique[i].line = p.value, p.line
+		} else {
+			places[id], unique = len(unique), append(unique, p)
+		}
+	}
+	return unique, nil
+}
+
+// mergeKey lists the entries that the value of a << key brings in, those that win last.
+func (d *decoder) mergeKey(value *yaml.Node) (all []pair, err error) {
+	maps := []*yaml.Node{value}
+	if list := unalias(value); list.Kind == yaml.SequenceNode {
+		maps = list.Content
+	}
+	for _, use := range slices.Backward(maps) {
+		n := unalias(use)
+		if n.Kind != yaml.MappingNode || slices.Contains(d.merging, n) {
+			return nil, d.malformed(use, "<< needs another map, or a list of them")
+		}
+		if err := d.countAliased(use, 1+len(n.Content)/2); err != nil {
+			return nil, err
+		}
+		d.merging = append(d.merging, n)
+		pairs, err := d.pairs(n)
+		if err != nil {
+			return nil, err
+		}
+		d.merging, all = d.merging[:len(d.merging)-1], append(all, pairs...)
+	}
+	return all, nil
+}

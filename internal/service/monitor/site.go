@@ -1,0 +1,122 @@
+package monitor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/VictoriaMetrics/metrics"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/muster-fleet/muster/internal/wire/lease"
+	"github.com/muster-fleet/muster/pkg/api"
+	"github.com/muster-fleet/muster/pkg/client"
+)
+
+type gauges struct{ *metrics.Set }
+
+var escape = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`)
+
+// of returns a gauge, given its labels' names and values in turn.
+func (g gauges) of(name string, labels ...string) *metrics.Gauge {
+	var pairs []string
+	for pair := range slices.Chunk(labels, 2) {
+		pairs = append(pairs, fmt.Sprintf(`%s="%s"`, pair[0], escape.Replace(pair[1])))
+	}
+	if len(pairs) > 0 {
+		name += "{" + strings.Join(pairs, ",") + "}"
+	}
+	return g.GetOrCreateGauge(name, nil)
+}
+
+func (g gauges) flag(name string, holds bool, labels ...string) {
+	if gauge := g.of(name, labels...); holds {
+		gauge.Set(1)
+	}
+}
+
+func (g gauges) readSite(ctx context.Context, js jetstream.JetStream) error {
+	running, err := lease.All(ctx, js)
+	for _, service := range running {
+		g.flag("muster_service_up", true, "service", service)
+	}
+	g.of("muster_service_up", "service", "coordinator")
+	err = errors.Join(err, g.readStore(ctx, js))
+	if !slices.Contains(running, "coordinator") {
+		return errors.Join(err, errors.New("no coordinator leads"))
+	}
+	c := client.New(js.Conn())
+	return errors.Join(err, g.readRuns(ctx, c), g.readHosts(ctx, c))
+}
+
+func (g gauges) readStore(ctx context.Context, js jetstream.JetStream) error {
+	for _, name := range []string{api.StreamLog, api.StreamEvents, api.StreamCommands} {
+		stream, err := js.Stream(ctx, name)
+		if err != nil {
+			return err
+		}
+		g.of("muster_stream_bytes", "stream", name).Set(float64(stream.CachedInfo().State.Bytes))
+		g.of("muster_stream_limit_bytes", "stream", name).Set(float64(stream.CachedInfo().Config.MaxBytes))
+	}
+	return nil
+}
+
+func (g gauges) readRuns(ctx context.Context, c *client.Client) error {
+	runs, err := c.Runs(ctx)
+	if err != nil {
+		return err
+	}
+	for _, status := range []api.Status{
+		api.Running, api.Stopping, api.Succeeded, api.Degraded, api.Failed, api.Cancelled, api.SetAside,
+	} {
+		g.of("muster_runs", "status", string(status))
+	}
+	for _, run := range runs {
+		if g.of("muster_runs", "status", string(run.Status)).Inc(); run.Status.Final() {
+			last := g.of("muster_last_finished_timestamp_seconds", "plan", run.Name, "status", string(run.Status))
+			last.Set(max(last.Get(), float64(run.Finished.Unix())))
+			continue
+		}
+		report, err := c.Get(ctx, run.Run)
+		if err != nil {
+			return err
+		}
+		g.addRun(report)
+	}
+	return nil
+}
+
+func (g gauges) addRun(report *api.Report) {
+	for _, service := range report.Missing {
+		g.of("muster_service_up", "service", service)
+	}
+	g.of("muster_run_lost_targets", "run", report.Run).Set(float64(report.Lost))
+	for _, s := range report.Stages {
+		for status, count := range map[api.Status]int{
+			api.Pending: s.Total - s.Running - s.Succeeded - s.Failed - s.Skipped, api.Running: s.Running,
+			api.Succeeded: s.Succeeded, api.Failed: s.Failed, api.Skipped: s.Skipped, api.Ignored: s.Ignored,
+		} {
+			g.of("muster_stage_targets", "run", report.Run, "stage", s.Name, "status", string(status)).Set(float64(count))
+		}
+		g.flag("muster_stage_gate_open", s.GateOpen, "run", report.Run, "stage", s.Name)
+		if budget, ok := s.Tightest(); ok {
+			g.of("muster_stage_failures_left", "run", report.Run, "stage", s.Name).Set(float64(budget.Left()))
+		}
+	}
+}
+
+func (g gauges) readHosts(ctx context.Context, c *client.Client) error {
+	hosts, err := c.Hosts(ctx, "")
+	for _, host := range hosts {
+		for noun, seen := range map[string]*api.Sighting{
+			api.NounMachine: host.Machine, api.NounVM: host.VM, api.NounMinion: host.Minion,
+		} {
+			if seen != nil {
+				g.of("muster_hosts", "kind", noun, "state", seen.State).Inc()
+			}
+		}
+	}
+	return err
+}

@@ -1,0 +1,104 @@
+// Package bustest gives a test a real bus, and stands in for the coordinator so that a worker can be tested alone.
+package bustest
+
+import (
+	"context"
+	"encoding/json"
+	"os"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/jonboulle/clockwork"
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"github.com/rs/zerolog"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/muster-fleet/muster/internal/natsserver/access"
+	"github.com/muster-fleet/muster/internal/natsserver/broker"
+	"github.com/muster-fleet/muster/internal/process/simclock"
+	"github.com/muster-fleet/muster/internal/wire/store"
+	"github.com/muster-fleet/muster/pkg/api"
+	"github.com/muster-fleet/muster/pkg/worker"
+)
+
+// patience bounds every wait, in real time.
+const patience = 3 * time.Minute
+
+// Bus is an embedded server with muster's streams, which lasts as long as its test.
+type Bus struct {
+	Conn *nats.Conn
+	JS   jetstream.JetStream
+	// Clock is the fast clock of rehearsals. A test of a real peer sets it to the real one before using it.
+	Clock clockwork.Clock
+	// Log prints warnings with the test's output, and everything if MUSTER_TEST_LOG is set.
+	Log zerolog.Logger
+
+	t    testing.TB
+	read map[string]uint64 // by subject: the last event that Fact returned
+}
+
+// Start starts a bus.
+func Start(t testing.TB) *Bus {
+	t.Helper()
+	level := zerolog.WarnLevel
+	if os.Getenv("MUSTER_TEST_LOG") != "" {
+		level = zerolog.DebugLevel
+	}
+	b := &Bus{t: t, Clock: simclock.Start(t.Context()), read: map[string]uint64{}}
+	b.Log = zerolog.New(zerolog.NewTestWriter(t)).Level(level)
+	server, err := broker.Start(broker.Config{Dir: t.TempDir()})
+	require.NoError(t, err)
+	t.Cleanup(server.Stop)
+	b.Conn, err = server.Connect(access.Admin)
+	require.NoError(t, err)
+	t.Cleanup(b.Conn.Close)
+	b.JS, err = jetstream.New(b.Conn)
+	require.NoError(t, err)
+	require.NoError(t, store.Ensure(t.Context(), b.JS, store.Layout{Memory: true}))
+	return b
+}
+
+// Worker returns the configuration of a worker on this bus.
+func (b *Bus) Worker() worker.Config { return worker.Config{Conn: b.Conn, Clock: b.Clock, Log: b.Log} }
+
+// Go runs a service until the test ends, or until stop is called. The service must return nil.
+func (b *Bus) Go(run func(context.Context) error) (stop func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	running.Go(func() { assert.NoError(b.t, run(ctx)) })
+	stop = func() {
+		cancel()
+		running.Wait()
+	}
+	b.t.Cleanup(stop)
+	return stop
+}
+
+// Fact waits for the next event on muster.event.<noun>.<what>.<name> that it has not returned before.
+func (b *Bus) Fact(noun, what, name string) api.Fact {
+	b.t.Helper()
+	subject := api.EventSubject(noun, what, name)
+	var fact api.Fact
+	fact, b.read[subject] = Await(b, subject, b.read[subject], func(api.Fact) bool { return true })
+	return fact
+}
+
+// Await waits for the first event after a sequence whose data matches, and returns the data and its sequence.
+func Await[Data any](b *Bus, subject string, after uint64, matches func(Data) bool) (data Data, sequence uint64) {
+	b.t.Helper()
+	ctx, cancel := context.WithTimeout(b.t.Context(), patience)
+	defer cancel()
+	query := store.Query{Stream: api.StreamEvents, Subjects: subject, After: after}
+	require.NoError(b.t, store.Follow(ctx, b.JS, query, func(m store.Message) error {
+		var event api.Event[Data]
+		if err := json.Unmarshal(m.Data, &event); err != nil || !matches(event.Data) {
+			return err
+		}
+		data, sequence = event.Data, m.Sequence
+		return store.ErrEnough
+	}), "waiting for %s", subject)
+	return data, sequence
+}

@@ -1,0 +1,202 @@
+package bustest
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/google/uuid"
+	"github.com/nats-io/nats.go"
+	"github.com/stretchr/testify/require"
+
+	"github.com/muster-fleet/muster/internal/wire/blob"
+	"github.com/muster-fleet/muster/internal/wire/task"
+	"github.com/muster-fleet/muster/pkg/action"
+	"github.com/muster-fleet/muster/pkg/api"
+	"github.com/muster-fleet/muster/pkg/bus"
+	"github.com/muster-fleet/muster/pkg/plan"
+)
+
+// Try is a task for a worker. Only Action and Target are required.
+type Try struct {
+	Action                action.Action // such as action.PortWait.Action()
+	Target                string
+	With                  map[string]any
+	Address               string
+	Parent, ParentAddress string
+	Fingerprint           string
+	Retry, Check          bool
+	// Notes are what earlier tries remembered.
+	Notes map[string]string
+	// Plan is what worker.FromPlan reads. The try's stage is the one named "stage". The default has only this try.
+	Plan *plan.Plan
+	// Started is when an earlier try of this work was opened, if there was one.
+	Started time.Time
+	// Timeout is on the bus's clock, and defaults to an hour. A negative one has run out already.
+	Timeout time.Duration
+}
+
+// Opened is a try that a worker has been given.
+type Opened struct {
+	b       *Bus
+	noun    string
+	subject string
+	notes   *nats.Subscription
+
+	mu  sync.Mutex
+	msg task.Message // only Stop, Notes, Deadline and Sent change
+	// closed keeps a late note from opening the try again.
+	closed bool
+}
+
+// Do opens a try and returns its result.
+func (b *Bus) Do(try Try) api.Result {
+	b.t.Helper()
+	return b.Open(try).Result()
+}
+
+// Open opens a try, as the coordinator would.
+func (b *Bus) Open(try Try) *Opened {
+	b.t.Helper()
+	with, err := json.Marshal(try.With)
+	require.NoError(b.t, err)
+	id, now, timeout := uuid.NewString(), b.Clock.Now(), cmp.Or(try.Timeout, time.Hour)
+	o := &Opened{b: b, noun: try.Action.Service.Noun, msg: task.Message{
+		V: task.Version, ID: id, Run: id[:8], Stage: "stage", Action: try.Action.Name, Try: 1,
+		Retry: try.Retry, Check: try.Check, Target: try.Target, Address: try.Address,
+		Parent: try.Parent, ParentAddress: try.ParentAddress, Fingerprint: try.Fingerprint, Notes: try.Notes,
+		Started: try.Started, Opened: now.Add(min(timeout, 0)), Deadline: now.Add(timeout), Limit: timeout.Abs(),
+	}}
+	if try.With != nil {
+		o.msg.With = []json.RawMessage{with}
+	}
+	o.subject = task.Subject(try.Action.Service.Name, task.DefaultBackend, o.msg.Run, o.msg.Stage, try.Target)
+	o.storePlan(try, with)
+	o.keepNotes()
+	o.change(func() {})
+	return o
+}
+
+// storePlan writes as much of a run's first record as a worker reads.
+func (o *Opened) storePlan(try Try, with json.RawMessage) {
+	p := try.Plan
+	if p == nil {
+		p = &plan.Plan{
+			Targets: []plan.Target{{Name: try.Target, Address: try.Address, Parent: try.Parent}},
+			Stages:  []plan.Stage{{Name: o.msg.Stage, Action: try.Action.Name, Targets: []int{0}}},
+		}
+		require.NoError(o.b.t, json.Unmarshal(with, &p.Stages[0].With))
+	}
+	subject := api.Record{Run: o.msg.Run, Kind: api.KindStarted}.Subject()
+	require.NoError(o.b.t, o.publish(subject, map[string]any{"start": map[string]any{"plan": p}}))
+}
+
+// keepNotes sends what the worker asks to remember back in the task, until the try is closed.
+func (o *Opened) keepNotes() {
+	notes, err := o.b.Conn.Subscribe(api.EventSubject(o.noun, api.WhatRemember, o.msg.Target), func(m *nats.Msg) {
+		var event api.Event[api.Outcome]
+		if json.Unmarshal(m.Data, &event) == nil && event.Data.Task == o.msg.ID {
+			// If this fails, the worker goes on waiting, and the test fails there.
+			_ = o.update(func() { o.msg.Notes, _ = o.msg.Notes.With(event.Data.Notes) })
+		}
+	})
+	require.NoError(o.b.t, err)
+	o.notes = notes
+}
+
+// Notes returns what has been remembered about the work, for the Try that follows it.
+func (o *Opened) Notes() map[string]string {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.msg.Notes
+}
+
+// Result waits for the try's outcome, and closes it.
+func (o *Opened) Result() api.Result {
+	o.b.t.Helper()
+	defer o.Close()
+	return o.await(api.WhatResult, "")
+}
+
+// Progress waits until the try says that it is waiting for something that contains text, and returns the message.
+func (o *Opened) Progress(text string) string {
+	o.b.t.Helper()
+	return o.await(api.WhatProgress, text).Message
+}
+
+// Await waits for a progress event that matches, and returns it.
+func (o *Opened) Await(matches func(api.Outcome) bool) api.Outcome {
+	o.b.t.Helper()
+	outcome, _ := Await(o.b, api.EventSubject(o.noun, api.WhatProgress, o.msg.Target), 0, func(outcome api.Outcome) bool {
+		return outcome.Task == o.msg.ID && matches(outcome)
+	})
+	return outcome
+}
+
+// Stop tells the worker that the run is stopping.
+func (o *Opened) Stop() { o.change(func() { o.msg.Stop = true }) }
+
+// MoveDeadline does what the coordinator does after an outage of its own, or when the worker asks.
+func (o *Opened) MoveDeadline(to time.Time) {
+	o.change(func() { o.msg.Deadline = to })
+}
+
+// Close takes the try away from the worker.
+func (o *Opened) Close() {
+	_ = o.notes.Unsubscribe() // it fails only on a second Close
+	o.change(func() { o.closed = true })
+}
+
+func (o *Opened) await(what, text string) api.Result {
+	o.b.t.Helper()
+	outcome, _ := Await(o.b, api.EventSubject(o.noun, what, o.msg.Target), 0, func(outcome api.Outcome) bool {
+		return outcome.Task == o.msg.ID && strings.Contains(outcome.Message, text)
+	})
+	return outcome.Result
+}
+
+func (o *Opened) change(edit func()) { require.NoError(o.b.t, o.update(edit)) }
+
+// update edits the try, and tells the worker.
+func (o *Opened) update(edit func()) error {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	edit()
+	if o.closed {
+		return o.publish(o.subject, task.Message{V: task.Version, Closed: true})
+	}
+	o.msg.Sent = o.b.Clock.Now()
+	return o.publish(o.subject, o.msg)
+}
+
+func (o *Opened) publish(subject string, body any) error {
+	data, err := json.Marshal(body)
+	if err == nil {
+		_, err = o.b.JS.Publish(o.b.t.Context(), subject, data)
+	}
+	return err
+}
+
+// Find asks a worker for a source's targets, as the coordinator would. It waits for the worker to be there.
+func (b *Bus) Find(source action.Source, query any) (found []api.Found, err error) {
+	b.t.Helper()
+	ctx, cancel := context.WithTimeout(b.t.Context(), patience)
+	defer cancel()
+	subject := task.SourceSubject(source.Service.Name, task.DefaultBackend, source.Name)
+	var answer *json.RawMessage
+	require.Eventually(b.t, func() bool {
+		answer, err = bus.Request[json.RawMessage](ctx, b.Conn, subject, query)
+		return !errors.Is(err, &api.Error{Code: api.CodeUnavailable})
+	}, patience, 10*time.Millisecond, "nobody answers %s", subject)
+	if err != nil {
+		return nil, err
+	}
+	data, err := blob.Inline(ctx, b.JS, *answer)
+	require.NoError(b.t, err)
+	require.NoError(b.t, json.Unmarshal(data, &found))
+	return found, nil
+}

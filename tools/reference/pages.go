@@ -1,0 +1,165 @@
+package main
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"reflect"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/muster-fleet/muster/internal/natsserver/access"
+	"github.com/muster-fleet/muster/internal/wire/task"
+	"github.com/muster-fleet/muster/pkg/action"
+)
+
+const generated = "Generated from the code by `make reference`."
+
+type page struct {
+	*comments
+	bytes.Buffer
+}
+
+func (p *page) say(format string, args ...any) { fmt.Fprintf(p, "\n"+format+"\n", args...) }
+
+func (p *page) row(cells ...string) {
+	for _, cell := range cells {
+		p.WriteString("| " + strings.NewReplacer("|", `\|`, "<", "&lt;").Replace(cell) + " ")
+	}
+	p.WriteString("|\n")
+}
+
+func (p *page) table(headings ...string) {
+	p.WriteString("\n")
+	p.row(headings...)
+	p.WriteString(strings.Repeat("|---", len(headings)) + "|\n")
+}
+
+var effects = map[action.Effect]string{
+	action.Waits: "It only looks", action.Remedies: "It only looks, but a retry may write", action.Changes: "It writes",
+}
+
+func actionsPage(c *comments) []byte {
+	p := &page{comments: c}
+	p.WriteString("# Actions and sources\n")
+	p.say("%s It lists the keys; the page of each backend says what happens.", generated)
+	for _, a := range action.Builtin() {
+		p.say("## %s", a.Name)
+		p.say("%s", c.spec(a.Name))
+		p.say("%s. Served by %s. Timeout: %s.%s", effects[a.Effect], cmp.Or(a.Service.Name, "the coordinator"),
+			task.Span(a.Timeout), map[bool]string{true: " Each target needs a parent."}[a.NeedsParent])
+		p.keys(reflect.ValueOf(a.Defaults))
+	}
+	for _, source := range action.Sources() {
+		p.say("## The %s source", source.Name)
+		p.say("%s", c.spec(source.Name+"source"))
+		p.keys(reflect.Zero(source.Type))
+	}
+	return p.Bytes()
+}
+
+func (p *page) keys(defaults reflect.Value) {
+	if defaults.Kind() == reflect.Struct && len(keyed(defaults.Type())) > 0 {
+		p.table("Key", "Takes", "Default", "Meaning")
+		p.rows("", defaults, map[reflect.Type]string{})
+	}
+}
+
+// rows lists a struct's keys, and beneath each those of the struct that it holds, unless they were listed above.
+func (p *page) rows(prefix string, defaults reflect.Value, listed map[reflect.Type]string) {
+	for _, field := range keyed(defaults.Type()) {
+		key, value, shown := prefix+keyOf(field), defaults.FieldByIndex(field.Index), ""
+		takes, inner := kindOf(field.Type)
+		if !value.IsZero() && inner == nil {
+			text, _ := json.Marshal(value.Interface())
+			shown = "`" + strings.Trim(string(text), `"`) + "`"
+		}
+		if listed[inner] != "" {
+			takes += ", as for `" + listed[inner] + "`"
+		}
+		p.row("`"+key+"`", takes, shown, p.field(defaults.Type(), field.Name))
+		if inner != nil && listed[inner] == "" {
+			if listed[inner] = key; value.Type() != inner {
+				value = reflect.Zero(inner)
+			}
+			p.rows(key+".", value, listed)
+		}
+	}
+}
+
+// kindOf says in a plan's terms what a type takes, and returns the struct within it, if there is one.
+func kindOf(t reflect.Type) (takes string, inner reflect.Type) {
+	switch kind := t.Kind(); {
+	case t == reflect.TypeFor[action.Duration]() || t == reflect.TypeFor[action.Size]():
+		return strings.ToLower(t.Name()), nil
+	case isText(t) || kind == reflect.String:
+		return "text", nil
+	case kind == reflect.Interface:
+		return "any", nil
+	case t == reflect.TypeFor[json.RawMessage]():
+		return "map", nil
+	case kind == reflect.Bool:
+		return "true or false", nil
+	case kind == reflect.Struct:
+		return "map", t
+	case kind == reflect.Pointer:
+		return kindOf(t.Elem())
+	case kind == reflect.Slice:
+		takes, inner = kindOf(t.Elem())
+		return "list of " + takes, inner
+	case kind == reflect.Map:
+		if _, inner = kindOf(t.Elem()); inner != nil {
+			return "maps by name", inner
+		}
+		return "map", nil
+	}
+	return "number", nil
+}
+
+func subjectsPage(c *comments) []byte {
+	p := &page{comments: c}
+	p.WriteString("# Subjects\n")
+	p.say("%s [The bus](bus.md) says how they are used, and\n"+
+		"[messages.schema.json](../schemas/messages.schema.json) defines each message that is named here.", generated)
+	for _, section := range [][3]string{
+		{"Subject", "Requests", "Subject"},
+		{"Command", "Commands", "Subject"},
+		{"Noun", "Whose events: `muster.event.NOUN.what.name`", "Noun"},
+		{"What", "Which events: `muster.event.noun.WHAT.name`", "What"},
+		{"Kind", "A run's log: `muster.run.id.KIND.stage.target`", "Kind"},
+		{"Code", "Errors", "Code"},
+		{"Reason", "Reasons that muster itself gives", "Reason"},
+		{"(Stream|Bucket)", "Streams and buckets", "Name"},
+	} {
+		p.say("## %s", section[1])
+		p.table(section[2], "")
+		for _, constant := range c.constants {
+			if regexp.MustCompile("^" + section[0] + "[A-Z]").MatchString(constant.name) {
+				p.row("`"+constant.value+"`", constant.comment)
+			}
+		}
+	}
+	p.rights()
+	return p.Bytes()
+}
+
+// rights lists, from the table that NATS's configuration is made of, who may send on each of muster's subjects.
+func (p *page) rights() {
+	p.say("## Who may send what")
+	p.say("`admin` may send anything. [Security](security.md) says what else each user may do.")
+	p.table("Subject", "Users")
+	senders := map[string][]string{}
+	for _, u := range access.Users() {
+		for _, subject := range u.Sends {
+			senders[subject] = append(senders[subject], u.Name)
+		}
+	}
+	for _, subject := range slices.Sorted(maps.Keys(senders)) {
+		if strings.HasPrefix(subject, "muster.") {
+			p.row("`"+subject+"`", strings.Join(senders[subject], ", "))
+		}
+	}
+}
