@@ -30,13 +30,13 @@ demo: muster
 dist:
 	NFPM='$(NFPM)' DIST_FLAGS='$(DIST_FLAGS)' COMPRESSION='$(COMPRESSION)' deploy/dist.sh '$(DIST)' $(ARCHES)
 
-# The schemas, and the pages that list actions and subjects.
+# What follows from the workers' declarations: schemas, reference pages, deployment files and the list of their code.
 reference:
 	go run ./tools/reference
 
 # The race detector needs a C compiler. The tests run without it where there is none.
 test:
-	go test $(if $(filter 1,$(shell go env CGO_ENABLED)),-race) ./...
+	go test $(if $(filter 1,$(shell go env CGO_ENABLED)),-race) ./... ./examples/worker/...
 
 # Each fuzz test in turn. What one finds is kept under its package's testdata, where `make test` runs it from then on.
 fuzz:
@@ -45,7 +45,7 @@ fuzz:
 	done
 
 lint: $(PYTHON_TOOLS)/installed
-	$(GOLANGCI_LINT) run ./... ./lab/...
+	$(GOLANGCI_LINT) run ./... ./examples/worker/... ./lab/...
 	$(PYTHON_TOOLS)/bin/ruff check --no-cache lab deploy/salt
 	$(PYTHON_TOOLS)/bin/ruff format --no-cache --check lab deploy/salt
 	$(PYTHON_TOOLS)/bin/mypy --strict --cache-dir=/dev/null lab

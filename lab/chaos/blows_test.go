@@ -3,7 +3,6 @@ package chaos_test
 import (
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"syscall"
@@ -101,7 +100,7 @@ func (s *storm) pause() {
 // They stay so.
 func (s *storm) skewClock() {
 	skew := time.Duration(7+s.dice.IntN(60)) * time.Minute * time.Duration(1-2*s.dice.IntN(2))
-	for _, service := range slices.Sorted(maps.Keys(workers)) {
+	for _, service := range skewable {
 		for _, r := range s.services[service] {
 			r.Signal(syscall.SIGTERM)
 			r.Wait()

@@ -8,24 +8,21 @@ import (
 	"testing"
 	"time"
 
+	"github.com/muster-fleet/muster/internal/app/builtin"
+	"github.com/muster-fleet/muster/services"
+
 	"github.com/jonboulle/clockwork"
 	"github.com/stretchr/testify/require"
 
-	"github.com/muster-fleet/muster/internal/service/daemon"
-	"github.com/muster-fleet/muster/internal/service/settings"
 	"github.com/muster-fleet/muster/lab/musterlab"
 	"github.com/muster-fleet/muster/pkg/worker"
-	kvmprovisioner "github.com/muster-fleet/muster/services/kvm-provisioner"
-	maaswatcher "github.com/muster-fleet/muster/services/maas-watcher"
-	saltbridge "github.com/muster-fleet/muster/services/salt-bridge"
 )
 
 // skewVariable makes the test's executable a worker whose clock is off. It reads "maas-watcher 7m".
 const skewVariable = "SKEWED_WORKER"
 
-var workers = map[string]daemon.Serve{
-	"maas-watcher": maaswatcher.Serve, "kvm-provisioner": kvmprovisioner.Serve, "salt-bridge": saltbridge.Serve,
-}
+// skewable are the workers whose clocks the chaos tests set wrong.
+var skewable = []string{"kvm-provisioner", "maas-watcher", "salt-bridge"}
 
 // skewed returns the command for a worker whose clock is ahead by so much.
 func skewed(t *testing.T, sh *musterlab.Shell, service string, skew time.Duration) *exec.Cmd {
@@ -43,11 +40,11 @@ func serveSkewed() {
 		return
 	}
 	skew, _ := time.ParseDuration(text) // skewed wrote it
-	daemon.Main(service, func(ctx context.Context, s *settings.Settings, w worker.Config) error {
+	declared, _ := services.Catalog().Worker(service)
+	worker.Main(declared, func(ctx context.Context, w worker.Config) error {
 		w.Clock = skewedClock{clockwork.NewRealClock(), skew}
-		return workers[service](ctx, s, w)
-	})
-	os.Exit(0)
+		return builtin.Workers()[service].Serve(ctx, w)
+	}, services.Catalog()...)
 }
 
 type skewedClock struct {

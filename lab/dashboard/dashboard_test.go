@@ -13,6 +13,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/muster-fleet/muster/internal/service/simsite"
+	"github.com/muster-fleet/muster/services"
+
 	"github.com/chromedp/chromedp/kb"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -66,15 +69,15 @@ func signal(t testing.TB, conn *nats.Conn, event, host string, body api.Signal) 
 }
 
 // rehearse runs what `muster rehearse` does, but on a server that a dashboard in another process can reach.
-func rehearse(t *testing.T, url, text string, faults ...rehearsal.Fault) {
-	parsed, err := plan.Parse("site.yaml", []byte(text))
+func rehearse(t *testing.T, url, text string, faults ...simsite.Fault) {
+	parsed, err := plan.Parse(services.Catalog(), "site.yaml", []byte(text))
 	require.NoError(t, err)
 	ctx, stop := context.WithCancel(context.Background())
 	t.Cleanup(stop)
-	site, err := rehearsal.New(rehearsal.Config{Plan: parsed, Clock: simclock.Start(ctx), Faults: faults})
+	site, err := rehearsal.New(simsite.Config{Plan: parsed, Clock: simclock.Start(ctx), Faults: faults})
 	require.NoError(t, err)
 	t.Cleanup(site.Close)
-	services := []embedded.Service{embedded.Coordinator(coordinator.Config{Grace: 1000 * time.Hour, Simulated: true})}
+	services := []embedded.Service{embedded.Coordinator(coordinator.Config{Catalog: services.Catalog(), Grace: 1000 * time.Hour, Simulated: true})}
 	for _, name := range embedded.Needs(parsed, nil) {
 		services = append(services, site.Service(name))
 	}
@@ -107,7 +110,7 @@ func TestALiveRehearsalIsFollowedByKeyboardThroughARestart(t *testing.T) {
 	conn, sh := connect(t, server), musterlab.NewShell(t)
 	dashboard, address := startDashboard(t, sh, server, "127.0.0.1:0")
 	b.open(address.String())
-	rehearse(t, server, sitePlan, rehearsal.Fault{Target: "kvm02.dc1.example", Stage: "deploy"})
+	rehearse(t, server, sitePlan, simsite.Fault{Target: "kvm02.dc1.example", Stage: "deploy"})
 	b.shows(".body .row", "running night dc1 simulated")
 	evaluate[bool](b, "window.neverReloaded = true")
 

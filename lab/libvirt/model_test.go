@@ -10,6 +10,8 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/muster-fleet/muster/services"
+
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -18,9 +20,9 @@ import (
 	"github.com/muster-fleet/muster/internal/model/modelplan"
 	"github.com/muster-fleet/muster/internal/testkit/bustest"
 	"github.com/muster-fleet/muster/lab/labtest"
-	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/plan"
 	kvmprovisioner "github.com/muster-fleet/muster/services/kvm-provisioner"
+	vmspec "github.com/muster-fleet/muster/services/kvm-provisioner/spec"
 )
 
 // neverStarts defines domains that are too large for the lab to run.
@@ -42,9 +44,9 @@ func TestTheVMsOfARealModelPassLibvirtsSchema(t *testing.T) {
 	t.Parallel()
 	generated, err := modelplan.Generate(filepath.Join(labtest.Samples(t), "reclass", "opnfv-baremetal"))
 	require.NoError(t, err)
-	p, err := plan.Parse("plan.yaml", generated.Plan)
+	p, err := plan.Parse(services.Catalog(), "plan.yaml", generated.Plan)
 	require.NoError(t, err)
-	stage := p.Stages[slices.IndexFunc(p.Stages, func(s plan.Stage) bool { return s.Action == action.VMPresent.Name })]
+	stage := p.Stages[slices.IndexFunc(p.Stages, func(s plan.Stage) bool { return s.Action == vmspec.Present.Name })]
 	require.Len(t, stage.Targets, 14)
 
 	s := start(t)
@@ -71,7 +73,7 @@ func TestTheVMsOfARealModelPassLibvirtsSchema(t *testing.T) {
 			params[key] = value
 		}
 		params["minion"] = with{} // the model's refers to values that only the reclass service could give
-		tries[target.Name] = s.Open(try(action.VMPresent.Action(), target.Name, params))
+		tries[target.Name] = s.Open(try(vmspec.Present.Action(), target.Name, params))
 	}
 
 	type size struct{ cpus, memoryMiB, diskMiB uint }

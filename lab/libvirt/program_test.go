@@ -139,13 +139,13 @@ func TestGuestsTakeTheirNamesFromCloudInit(t *testing.T) {
 		salt.Stdin = strings.NewReader(guest("cat /etc/salt/pki/minion/minion.pem"))
 		out, err := salt.CombinedOutput()
 		require.NoError(t, err, "%s", out)
-		assert.Equal(t, first["vms "+name+".lab.example"].Fingerprint+"\n", string(out))
+		assert.Equal(t, first["vms "+name+".lab.example"].Outputs["fingerprint"], strings.TrimSpace(string(out)))
 	}
 
 	for work, row := range run(t, sh, plan) {
 		assert.False(t, row.Changed, work)
 		assert.NotContains(t, row.Message, "drift", work)
-		assert.Equal(t, first[work].Fingerprint, row.Fingerprint, work)
+		assert.Equal(t, first[work].Outputs["fingerprint"], row.Outputs["fingerprint"], work)
 	}
 	assert.Equal(t, map[string]virtlab.Count{"ctl01.lab.example": once, "ctl02.lab.example": once}, lab.Counts())
 

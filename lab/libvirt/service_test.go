@@ -19,6 +19,7 @@ import (
 	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
 	kvmprovisioner "github.com/muster-fleet/muster/services/kvm-provisioner"
+	vmspec "github.com/muster-fleet/muster/services/kvm-provisioner/spec"
 )
 
 const (
@@ -77,11 +78,11 @@ func try(a action.Action, name string, params with) bustest.Try {
 // vm is a small one. Without an image its BIOS finds nothing to boot, and waits for ever.
 func vm(name string, params with) bustest.Try {
 	params["memory"] = "16MiB"
-	return try(action.VMPresent.Action(), name, params)
+	return try(vmspec.Present.Action(), name, params)
 }
 
 func removal(name string, params with) bustest.Try {
-	return try(action.VMAbsent.Action(), name, params)
+	return try(vmspec.Absent.Action(), name, params)
 }
 
 func failed(t *testing.T, result api.Result, reason, message string) {
@@ -187,8 +188,8 @@ func TestOneHypervisor(t *testing.T) {
 	t.Run("a guest that does not stay up is reported with its console, if the stage asks", func(t *testing.T) {
 		// Whether the guest is still there when vm.present looks is a matter of speed.
 		s.Do(vm("quitter", with{"image": serveImage(t, bootDisk(complain+powerOff+halt))}))
-		succeeded(t, s.Do(try(action.VMWait.Action(), "quitter", with{"state": "stopped"})))
-		late := try(action.VMWait.Action(), "quitter", nil)
+		succeeded(t, s.Do(try(vmspec.Wait.Action(), "quitter", with{"state": "stopped"})))
+		late := try(vmspec.Wait.Action(), "quitter", nil)
 		late.Timeout = -time.Minute
 		fails(t, late, api.ReasonTimeout, "on kvm01 (its console is in the volume muster.quitter.console.log) after 1m")
 		late.With = with{"show_console": true}

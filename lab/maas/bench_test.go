@@ -10,6 +10,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/muster-fleet/muster/services"
+	maasspec "github.com/muster-fleet/muster/services/maas-watcher/spec"
+
 	"github.com/jonboulle/clockwork"
 	"github.com/nats-io/nats.go"
 	"github.com/stretchr/testify/require"
@@ -66,10 +69,13 @@ func withMuster(b *testing.B) (delays []time.Duration, records int) {
 	}
 	heard := listen(b, bus)
 	defer bus.Go(func(ctx context.Context) error {
-		return coordinator.Run(ctx, coordinator.Config{Conn: bus.Conn, Clock: bus.Clock, Store: store.Layout{Memory: true}})
+		return coordinator.Run(ctx, coordinator.Config{Catalog: services.Catalog(), Conn: bus.Conn, Clock: bus.Clock, Store: store.Layout{Memory: true}})
 	})()
 	defer bus.Go(func(ctx context.Context) error {
-		return maaswatcher.Run(ctx, maaswatcher.Config{Worker: bus.Worker(), URL: sim.URL, APIKey: sim.APIKey})
+		return maaswatcher.Run(ctx, maaswatcher.Config{
+			Worker:   bus.Worker(),
+			Settings: maasspec.Settings{URL: sim.URL, APIKey: sim.APIKey},
+		})
 	})()
 
 	c, plan := client.New(bus.Conn), machineGroup(fleetSize)+`

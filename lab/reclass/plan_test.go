@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/muster-fleet/muster/services"
+
 	"github.com/stretchr/testify/require"
 
 	"github.com/muster-fleet/muster/internal/model/modelplan"
@@ -27,7 +29,7 @@ func ungenerated(t *testing.T, name string) string {
 func TestPlanOfOPNFVBareMetal(t *testing.T) {
 	result, err := modelplan.Generate(sample(t, "opnfv-baremetal"))
 	require.NoError(t, err)
-	parsed, err := plan.Parse("plan.yaml", result.Plan)
+	parsed, err := plan.Parse(services.Catalog(), "plan.yaml", result.Plan)
 	require.NoError(t, err)
 
 	byParent := map[string]string{}
@@ -52,7 +54,7 @@ func TestPlanOfOPNFVBareMetal(t *testing.T) {
 
 	same, err := modelplan.Generate(ungenerated(t, "opnfv-baremetal"))
 	require.NoError(t, err)
-	withGenerate, err := plan.Parse("plan.yaml", same.Plan)
+	withGenerate, err := plan.Parse(services.Catalog(), "plan.yaml", same.Plan)
 	require.NoError(t, err)
 	require.Equal(t, "reclass.generate", withGenerate.Stages[0].Action)
 	require.Len(t, withGenerate.Stages, len(parsed.Stages)+1)

@@ -6,6 +6,8 @@ import (
 	"path/filepath"
 	"testing"
 
+	modelspec "github.com/muster-fleet/muster/services/reclass/spec"
+
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -52,7 +54,10 @@ func (s *site) classification(t *testing.T, b *bridge) {
 		require.NoError(t, os.WriteFile(filepath.Join(model, name), []byte(text), 0o600))
 	}
 	b.Go(func(ctx context.Context) error {
-		return reclass.Run(ctx, reclass.Config{Worker: b.Worker(), Model: model, Classify: true})
+		return reclass.Run(ctx, reclass.Config{
+			Worker:   b.Worker(),
+			Settings: modelspec.Settings{Model: model, Classify: true},
+		})
 	})
 	bustest.Await(b.Bus, "muster.event.model.classification.minions", 0, anyEvent[object])
 	ask("today")

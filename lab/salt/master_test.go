@@ -19,6 +19,7 @@ import (
 	"github.com/muster-fleet/muster/lab/saltlab"
 	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
+	saltspec "github.com/muster-fleet/muster/services/salt-bridge/spec"
 )
 
 // sitePillar makes m1, m2 and m6 hypervisors, each of which lists the VMs of all three and of a fourth.
@@ -149,7 +150,7 @@ stages:
 // m2 is dead.
 func (s *site) sources(t *testing.T) {
 	b := startBridge(t, s.Master)
-	find := func(source action.SourceSpec[action.SaltTarget], target string) []api.Found {
+	find := func(source action.SourceSpec[saltspec.Target], target string) []api.Found {
 		found, err := b.Find(source.Source(), target)
 		for began := time.Now(); err != nil && time.Since(began) < patience; { // m1 may be busy signing in again
 			found, err = b.Find(source.Source(), target)
@@ -157,12 +158,12 @@ func (s *site) sources(t *testing.T) {
 		require.NoError(t, err)
 		return found
 	}
-	assert.Equal(t, []api.Found{{Name: "m1"}, {Name: "m2"}, {Name: "m6"}}, find(action.SaltSource, "I@salt:control and m*"))
-	assert.Empty(t, find(action.SaltSource, "I@no:such"))
+	assert.Equal(t, []api.Found{{Name: "m1"}, {Name: "m2"}, {Name: "m6"}}, find(saltspec.Source, "I@salt:control and m*"))
+	assert.Empty(t, find(saltspec.Source, "I@no:such"))
 	assert.Equal(t, []api.Found{
 		{Name: "ctl01.lab", Parent: "m1"}, {Name: "ctl02.lab", Parent: "m2"},
 		{Name: "log01.logs.lab", Parent: "m1"}, {Name: "log02.logs.lab", Parent: "m6"},
-	}, find(action.SaltControlSource, "I@salt:control"))
+	}, find(saltspec.ControlSource, "I@salt:control"))
 
 	t.Log("salt_control has asked for names, and for no password")
 	assert.True(t, s.JobsHold("log02"))
@@ -170,7 +171,7 @@ func (s *site) sources(t *testing.T) {
 	assert.False(t, s.JobsHold("node-password"))
 
 	t.Log("a 3007 minion lists its VMs with no other hypervisor's help")
-	assert.Equal(t, []api.Found{{Name: "log02.logs.lab", Parent: "m6"}}, find(action.SaltControlSource, "m6"))
+	assert.Equal(t, []api.Found{{Name: "log02.logs.lab", Parent: "m6"}}, find(saltspec.ControlSource, "m6"))
 }
 
 // restartState stops its minion the first time, as a service.running that watches its configuration does.
@@ -203,7 +204,7 @@ func (s *site) restartingState(t *testing.T) {
 
 	t.Log("a refresh notices a pillar that does not render")
 	touch(t, m4, "broken")
-	failed(t, b.Do(try(action.SaltRefresh, "m4", nil)), "refresh_failed", "pillar does not render")
+	failed(t, b.Do(try(saltspec.Refresh, "m4", nil)), "refresh_failed", "pillar does not render")
 }
 
 // rebootState counts its runs. The first lasts until the test, in place of a reboot, kills the minion's processes.
@@ -243,25 +244,25 @@ func (s *site) rebuild(t *testing.T) {
 	rebuilt := s.StartMinion("m5")
 	awaitKey(t, s.Master, "m5", salt.Key{Accepted: true, Denied: true})
 	expected := map[string]any{"fingerprint": s.MinionFingerprint("m5")}
-	failed(t, b.lastLook(try(action.SaltRegistered, "m5", nil)), "key_denied", "denied a second key")
-	failed(t, b.lastLook(try(action.SaltRegistered, "m5", expected)), "key_mismatch", "not the expected one")
+	failed(t, b.lastLook(try(saltspec.Registered, "m5", nil)), "key_denied", "denied a second key")
+	failed(t, b.lastLook(try(saltspec.Registered, "m5", expected)), "key_mismatch", "not the expected one")
 
 	expected["replace_key"] = true
-	result := succeeded(t, b.Do(try(action.SaltRegistered, "m5", expected)), "accepted")
+	result := succeeded(t, b.Do(try(saltspec.Registered, "m5", expected)), "accepted")
 	assert.Equal(t, map[string]any{"old_key": "deleted", "key": "accepted"}, result.Changes)
-	succeeded(t, b.Do(try(action.SaltReachable, "m5", nil)), "answers")
+	succeeded(t, b.Do(try(saltspec.Reachable, "m5", nil)), "answers")
 
 	t.Log("the fingerprint that the master prints will do as well")
 	fingerprints, err := s.Client.Fingerprints(t.Context(), "m5")
 	require.NoError(t, err)
 	expected["fingerprint"] = fingerprints["m5"][0]
-	assert.False(t, succeeded(t, b.Do(try(action.SaltRegistered, "m5", expected)), "accepted").Changed)
+	assert.False(t, succeeded(t, b.Do(try(saltspec.Registered, "m5", expected)), "accepted").Changed)
 
 	t.Log("an id that reads as a number is an id, and a longer one is another")
 	rebuilt.Kill()
 	s.PresentKeys("007", "0070")
 	for _, id := range []string{"m5", "007"} {
-		assert.True(t, succeeded(t, b.Do(try(action.SaltKeyAbsent, id, nil)), "no key").Changed)
+		assert.True(t, succeeded(t, b.Do(try(saltspec.KeyAbsent, id, nil)), "no key").Changed)
 		awaitKey(t, s.Master, id, salt.Key{})
 	}
 	awaitKey(t, s.Master, "0070", salt.Key{Pending: true})

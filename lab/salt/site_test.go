@@ -20,6 +20,7 @@ import (
 	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
 	saltbridge "github.com/muster-fleet/muster/services/salt-bridge"
+	saltspec "github.com/muster-fleet/muster/services/salt-bridge/spec"
 )
 
 const patience = 6 * time.Minute
@@ -61,7 +62,8 @@ func (b *bridge) start() {
 	cfg.Holder = "only"
 	b.stop = b.Go(func(ctx context.Context) error {
 		return saltbridge.Run(ctx, saltbridge.Config{
-			Worker: cfg, URL: m.URL, Username: m.Username, Password: m.Password, EAuth: m.EAuth, Classify: classify,
+			Worker:   cfg,
+			Settings: saltspec.Settings{URL: m.URL, Username: m.Username, Password: m.Password, EAuth: m.EAuth, Classify: classify},
 		})
 	})
 }
@@ -77,7 +79,7 @@ func try[P any](spec action.Spec[P], target string, with map[string]any) bustest
 }
 
 func apply(target string, states ...string) bustest.Try {
-	return try(action.SaltState, target, map[string]any{"states": states})
+	return try(saltspec.State, target, map[string]any{"states": states})
 }
 
 // lastLook does a try whose time has run out, and which therefore says at once what stands in its way.

@@ -8,8 +8,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/muster-fleet/muster/internal/testkit/bustest"
-	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
+	saltspec "github.com/muster-fleet/muster/services/salt-bridge/spec"
 )
 
 const greetingState = `
@@ -64,7 +64,7 @@ func (s *site) states(t *testing.T) {
 
 	t.Log("a refresh syncs modules")
 	s.WriteModule("site", "def name() -> str:\n    return 'dc1'\n")
-	result := succeeded(t, b.Do(try(action.SaltRefresh, "m3", nil)), "fresh")
+	result := succeeded(t, b.Do(try(saltspec.Refresh, "m3", nil)), "fresh")
 	assert.Equal(t, map[string]any{"synced": []any{"modules.site"}}, result.Changes)
 
 	t.Log("a state is checked, and applied with a pillar of the plan's")
@@ -128,8 +128,8 @@ func (s *site) states(t *testing.T) {
 
 	t.Run("a minion's error is not silence", func(t *testing.T) {
 		touch(t, m3, "blackout")
-		failed(t, b.Do(try(action.SaltRefresh, "m3", nil)), "refresh_failed", "blackout")
-		for _, try := range []bustest.Try{try(action.SaltReachable, "m3", nil), apply("m3", "site.greeting")} {
+		failed(t, b.Do(try(saltspec.Refresh, "m3", nil)), "refresh_failed", "blackout")
+		for _, try := range []bustest.Try{try(saltspec.Reachable, "m3", nil), apply("m3", "site.greeting")} {
 			opened := b.Open(try)
 			opened.Progress("Minion in blackout mode")
 			opened.Close()

@@ -11,6 +11,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/muster-fleet/muster/services"
+
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/require"
@@ -37,7 +39,7 @@ type search struct {
 // watch begins before any run does, since a finished run's tasks are soon purged.
 func watch(t *testing.T, m *marks, server *musterlab.Shell) *search {
 	s := &search{t: t, urls: map[string]string{}, shown: map[string]string{}}
-	for _, user := range access.Names() {
+	for _, user := range access.Names(services.Catalog()) {
 		printed := server.Run("muster", "env", "--user", user)
 		require.Zero(t, printed.Code, printed.Err)
 		s.urls[user] = strings.Split(printed.Out, "'")[1]

@@ -1,56 +1,91 @@
-// Package action declares what a stage can do: each action's parameters, defaults and validation.
-// The code that acts lives in the service that the action names.
+// Package action has the types with which a worker declares itself: its actions, its sources of targets and its
+// settings. It does no I/O. Package worker serves what is declared here.
 //
-// A parameter struct's json tags are its keys in a plan. A field of type any, or a map or list of any, may hold
-// references to secrets; see Reference. A field with the tag reference:"only" may hold nothing else.
-// A field with the tag distinct:"true" may not have the same value for two targets of a stage.
+// The json tags of a parameter struct are its keys in a plan. A field of type any, or a map or list of any, may hold
+// references to secrets; see Reference. Two more tags are read:
+//
+//	reference:"only"  the plan must give a reference, never the value itself
+//	distinct:"true"   no two targets of a stage may have the same value
 package action
 
 import (
 	"encoding/json"
 	"fmt"
-	"maps"
+	"iter"
 	"reflect"
 	"slices"
 	"time"
 )
 
-// Service is a worker, and the noun under which it alone publishes events.
+// Service names a worker.
 type Service struct {
-	Name string
-	Noun string
+	Name string `json:"name"`
+	// Noun is the part of muster.event.<noun>.> under which this worker, and no other, publishes events.
+	Noun string `json:"noun"`
 }
 
-// Effect says whether an action writes to its backend. Work that may write holds its target's lock.
+// Effect says whether an action writes to its backend. Work that may write locks its target against other runs.
 type Effect int
 
 // Effects.
 const (
-	Waits    Effect = iota // it only looks
-	Remedies               // it only looks, but a retry first tries to mend what went wrong
-	Changes                // it writes
+	Waits    Effect = iota // only reads
+	Remedies               // only reads on the first try; a retry may write, to repair what went wrong
+	Changes                // writes
 )
 
-// Spec describes an action whose parameters are a P.
+var effectNames = []string{Waits: "waits", Remedies: "remedies", Changes: "changes"}
+
+// MarshalText implements encoding.TextMarshaler.
+func (e Effect) MarshalText() ([]byte, error) {
+	if e < 0 || int(e) >= len(effectNames) {
+		return nil, fmt.Errorf("%d is not an effect", e)
+	}
+	return []byte(effectNames[e]), nil
+}
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (e *Effect) UnmarshalText(text []byte) error {
+	i := slices.Index(effectNames, string(text))
+	if i < 0 {
+		return fmt.Errorf("an effect is waits, remedies or changes, not %.40q", text)
+	}
+	*e = Effect(i)
+	return nil
+}
+
+// Spec declares an action whose parameters are a struct P. If *P has any of these methods, muster calls them with each
+// target's parameters:
 //
-// If *P has a method Validate() error, it runs on every target's merged parameters. If it has a method
-// Timeout() time.Duration, that replaces Timeout. A method ValidateReferences() error runs only when a plan is read,
-// while the references to secrets are still in place.
+//	Validate() error            when the plan is read, and again in the worker
+//	ValidateReferences() error  only when the plan is read, while references to secrets are still in place
+//	Timeout() time.Duration     replaces the field Timeout
+//	Needs() map[string][]string what the allow lists must permit, by list, such as the URLs under "images"
 type Spec[P any] struct {
 	Name    string
 	Service Service
 	Effect  Effect
-	Timeout time.Duration // for a stage that sets none
-	// NeedsParent refuses a target that has no parent.
+	// Timeout applies in a stage that sets none.
+	Timeout time.Duration
+	// NeedsParent refuses a plan in which a target has no parent.
 	NeedsParent bool
-	// Defaults is what the plan's keys are laid over. It must hold no map, slice or pointer.
+	// Inputs names the outputs of a target's earlier results that the worker gets in Task.Inputs.
+	Inputs []string
+	// Defaults holds the values of the keys that a plan leaves out. It must hold no map, slice or pointer.
 	Defaults P
+	// Barrier, if set, decides whether a stage is a barrier when the plan does not say.
+	Barrier func(stage Stage, later []Stage) bool
 }
 
-// Params are an action's parameters as JSON, by key. A target's own keys replace the stage's.
-type Params map[string]json.RawMessage
+// Stage is what Spec.Barrier sees of a plan's stage.
+type Stage struct {
+	Action, Via string
+	With        Params
+	// Targets yields each target that the stage acts on: its index in the plan, and its own parameters.
+	Targets iter.Seq2[int, Params]
+}
 
-// Decode lays the parameters over the defaults and validates the result.
+// Decode applies the parameters to the defaults, and validates the result.
 func (s Spec[P]) Decode(params Params) (P, error) {
 	data, err := json.Marshal(params)
 	if err != nil {
@@ -59,66 +94,54 @@ func (s Spec[P]) Decode(params Params) (P, error) {
 	return decode(data, s.Defaults)
 }
 
-func decode[P any](data []byte, p P) (P, error) {
-	if err := json.Unmarshal(data, &p); err != nil {
-		return p, err
-	}
-	if v, ok := any(&p).(interface{ Validate() error }); ok {
-		return p, v.Validate()
-	}
-	return p, nil
+// Traits are what the coordinator needs to know of an action. A run stores them, so replay needs no Catalog.
+type Traits struct {
+	// Service is empty for event.wait, which the coordinator serves itself.
+	Service     Service  `json:"service,omitzero"`
+	Effect      Effect   `json:"effect"`
+	NeedsParent bool     `json:"needs_parent,omitempty"`
+	Inputs      []string `json:"inputs,omitempty"`
 }
 
-// Action is a Spec with its parameter type erased, as plans see it.
+// Action is a Spec without its type parameter, so that a list can hold different actions.
 type Action struct {
-	Name        string
-	Service     Service
-	Effect      Effect
-	NeedsParent bool
-	// Type is the parameter struct, and Defaults the spec's value of it.
+	Name string
+	Traits
+	// Type is the parameter struct, and Defaults is a value of that type.
 	Type     reflect.Type
 	Defaults any
-	// Timeout is the spec's.
-	Timeout time.Duration
-	// Check validates parameters, and returns the default timeout that goes with them.
+	Timeout  time.Duration
+	Barrier  func(stage Stage, later []Stage) bool
+	// Check validates parameters, and returns the default timeout for them.
 	Check func(Params) (time.Duration, error)
+	// Needs is nil unless the parameters have the method Needs.
+	Needs func(Params) map[string][]string
 }
 
-// Action returns the spec in the form that plans use.
+// Action returns the spec as a Worker lists it.
 func (s Spec[P]) Action() Action {
-	check := func(params Params) (time.Duration, error) {
-		p, err := s.Decode(params)
-		if v, ok := any(&p).(interface{ ValidateReferences() error }); ok && err == nil {
-			err = v.ValidateReferences()
-		}
-		if t, ok := any(&p).(interface{ Timeout() time.Duration }); ok && err == nil {
-			return t.Timeout(), nil
-		}
-		return s.Timeout, err
+	a := Action{
+		Name: s.Name, Traits: Traits{s.Service, s.Effect, s.NeedsParent, s.Inputs},
+		Type: reflect.TypeFor[P](), Defaults: s.Defaults, Timeout: s.Timeout, Barrier: s.Barrier, Check: s.check,
 	}
-	return Action{s.Name, s.Service, s.Effect, s.NeedsParent, reflect.TypeFor[P](), s.Defaults, s.Timeout, check}
-}
-
-// holdsReference tells whether a decoded JSON value is a Reference, or has one at any depth.
-func holdsReference(v any) bool {
-	switch v := v.(type) {
-	case map[string]any:
-		_, is := AsReference(v)
-		return is || slices.ContainsFunc(slices.Collect(maps.Values(v)), holdsReference)
-	case []any:
-		return slices.ContainsFunc(v, holdsReference)
+	if _, ok := any(new(P)).(needer); ok {
+		a.Needs = func(params Params) map[string][]string {
+			p, _ := s.Decode(params) // Check has passed them
+			return any(&p).(needer).Needs()
+		}
 	}
-	return false
+	return a
 }
 
-// KeyError is a validation error about one top-level key, which lets a plan's error point at its line.
-type KeyError struct {
-	Key     string
-	Message string
-}
+type needer interface{ Needs() map[string][]string }
 
-func (e *KeyError) Error() string { return e.Key + ": " + e.Message }
-
-func badKey(key, format string, args ...any) error {
-	return &KeyError{Key: key, Message: fmt.Sprintf(format, args...)}
+func (s Spec[P]) check(params Params) (time.Duration, error) {
+	p, err := s.Decode(params)
+	if v, ok := any(&p).(interface{ ValidateReferences() error }); ok && err == nil {
+		err = v.ValidateReferences()
+	}
+	if t, ok := any(&p).(interface{ Timeout() time.Duration }); ok && err == nil {
+		return t.Timeout(), nil
+	}
+	return s.Timeout, err
 }

@@ -18,7 +18,7 @@ type EventWaitParams struct {
 // Validate checks the parameters.
 func (p *EventWaitParams) Validate() error {
 	if err := api.CheckToken(p.Event); err != nil {
-		return badKey("event", "%v", err)
+		return BadKey("event", "%v", err)
 	}
 	return nil
 }

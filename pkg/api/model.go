@@ -13,6 +13,9 @@ const (
 	SubjectModelGenerate           = "muster.api.reclass.generate"             // parameters → Edit
 )
 
+// ModelService is the name of the worker that answers these requests.
+const ModelService = "reclass"
+
 // NounModel belongs to the reclass service.
 const NounModel = "model"
 

@@ -44,6 +44,9 @@ const (
 	ReasonOutcomeUnknown  = "outcome_unknown"  // work that is not safe to repeat may or may not have happened
 )
 
+// MaxOutputs is the most bytes that the outputs of a Result may take, as JSON.
+const MaxOutputs = 4 << 10
+
 // Result is how one target's work in a stage stands.
 type Result struct {
 	Status  Status         `json:"status"`
@@ -52,8 +55,8 @@ type Result struct {
 	Changed bool           `json:"changed"`
 	Changes map[string]any `json:"changes,omitzero"`
 	Address string         `json:"address,omitempty"` // learnt from the backend
-	// Fingerprint is that of the minion key which muster gave the host.
-	Fingerprint string `json:"fingerprint,omitempty"`
+	// Outputs are values that the action found, such as an address or a key's fingerprint. Secrets in them are masked.
+	Outputs map[string]any `json:"outputs,omitempty"`
 }
 
 // Target is one row of a report.

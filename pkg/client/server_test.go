@@ -4,6 +4,8 @@ import (
 	"context"
 	"log"
 
+	"github.com/muster-fleet/muster/services"
+
 	"github.com/nats-io/nats.go"
 	"github.com/rs/zerolog"
 
@@ -14,9 +16,10 @@ import (
 
 // exampleServer stands in for `muster up`.
 func exampleServer() (conn *nats.Conn, stop func()) {
-	host, err := embedded.Scratch(nil, zerolog.Nop())
+	host, err := embedded.Scratch(services.Catalog(), "", nil, zerolog.Nop())
 	if err == nil {
-		err = host.Serve(context.Background(), embedded.Coordinator(coordinator.Config{Store: store.Layout{Memory: true}}))
+		cfg := coordinator.Config{Catalog: services.Catalog(), Store: store.Layout{Memory: true}}
+		err = host.Serve(context.Background(), embedded.Coordinator(cfg))
 	}
 	if err != nil {
 		log.Panic(err)

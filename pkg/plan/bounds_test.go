@@ -5,6 +5,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/muster-fleet/muster/services"
+
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -32,7 +34,7 @@ func TestOutsizeTextIsRefusedWithItsLineInAShortMessage(t *testing.T) {
 		{withAction("maas.deploy", "{user_data: {file: "+long+"}}"), "", "f:6: a file's path"},
 		{withTargets("a"), long + "=1", "--set xxx"},
 	} {
-		_, err := plan.Parse("f", []byte(c.text), strings.Fields(c.set)...)
+		_, err := plan.Parse(services.Catalog(), "f", []byte(c.text), strings.Fields(c.set)...)
 		require.Error(t, err, c.want)
 		assert.True(t, strings.HasPrefix(err.Error(), c.want), "%.200s", err)
 		assert.Less(t, len(err.Error()), 2000, c.want)
@@ -42,7 +44,7 @@ func TestOutsizeTextIsRefusedWithItsLineInAShortMessage(t *testing.T) {
 
 func TestAnAttachedGroupNeedsAName(t *testing.T) {
 	attached := api.Attachments{Subsets: map[string][]string{strings.Repeat("x", 300): {"a"}, "east": {"a"}}}
-	p, err := plan.ParseWith(attached, "f", []byte(withTargets("a")))
+	p, err := plan.ParseWith(services.Catalog(), attached, "f", []byte(withTargets("a")))
 	require.NoError(t, err)
 	assert.Equal(t, map[string][]int{"g": {0}, "east": {0}}, p.Groups)
 }
@@ -57,6 +59,6 @@ func TestPlansWithManyLongLimitsAndLongAfterListsAreValid(t *testing.T) {
 			name, strings.Join(after, ","), strings.Repeat("{where: {rack: "+label+"}, max_failures: 1},", 6))
 		after = append(after, name)
 	}
-	_, err := plan.Parse("f", []byte(text))
+	_, err := plan.Parse(services.Catalog(), "f", []byte(text))
 	assert.NoError(t, err)
 }

@@ -6,6 +6,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/muster-fleet/muster/services"
+
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -96,7 +98,7 @@ func TestErrors(t *testing.T) {
 }
 
 func TestOneReadingFindsSeveralFaults(t *testing.T) {
-	_, err := plan.Parse("p", []byte("stages:\n- &s {name: a, action: salt.refresh, targets: g, retries: x}\n"+
+	_, err := plan.Parse(services.Catalog(), "p", []byte("stages:\n- &s {name: a, action: salt.refresh, targets: g, retries: x}\n"+
 		"- {<<: *s, name: b, barrier: x}"))
 	var first *plan.Error
 	require.ErrorAs(t, err, &first)

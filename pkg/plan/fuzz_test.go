@@ -12,6 +12,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/muster-fleet/muster/services"
+
 	"github.com/stretchr/testify/require"
 
 	"github.com/muster-fleet/muster/internal/testkit/fuzztest"
@@ -38,7 +40,7 @@ func FuzzParse(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text, override string) {
 		read := func(text string, overrides ...string) (stored string, err error) {
 			var p *plan.Plan
-			if fuzztest.Quickly(t, func() { p, err = plan.Parse("plan.yaml", []byte(text), overrides...) }); err != nil {
+			if fuzztest.Quickly(t, func() { p, err = plan.Parse(services.Catalog(), "plan.yaml", []byte(text), overrides...) }); err != nil {
 				require.ErrorAs(t, err, new(*plan.Error))
 				if len(overrides) == 0 || !strings.HasPrefix(err.Error(), "--set ") {
 					fuzztest.NamesALine(t, err, "plan.yaml", text)
@@ -121,7 +123,7 @@ func checkParams(t *testing.T, p *plan.Plan, params action.Params) {
 
 // FuzzPatterns reads a text as --limit does, and as a name with ranges.
 func FuzzPatterns(f *testing.F) {
-	p, err := plan.Parse("plan.yaml", []byte(inventory))
+	p, err := plan.Parse(services.Catalog(), "plan.yaml", []byte(inventory))
 	require.NoError(f, err)
 	for _, seed := range []string{
 		"all:!ctl01", "ctl,compute:&east", "c?l*:!*3, none", "ctl[0:1]", "east[-1]", "cmp[!2].dc?", "~(?:ctl|cmp)0?[12],",

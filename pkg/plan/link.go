@@ -3,7 +3,6 @@ package plan
 import (
 	"cmp"
 	"errors"
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -40,7 +39,7 @@ func (p *parser) linkStages() {
 	for i := range p.stages {
 		p.checkOrder([]int{i}, visited)
 	}
-	p.protectAddresses()
+	p.defaultBarriers()
 }
 
 func (p *parser) spend(n *yaml.Node, steps int) {
@@ -151,9 +150,7 @@ func (p *parser) checkParams(s *Stage, source stageSource) {
 			continue
 		}
 		sharedChecked = sharedChecked || len(own) == 0
-		merged := action.Params{}
-		maps.Copy(merged, s.With)
-		maps.Copy(merged, own)
+		merged := action.Merge(s.With, own)
 		p.checkNamedValue(merged, cmp.Or(written.params[[2]string{s.Name, "value"}], source.params["value"]))
 		timeout, err := source.action.Check(merged)
 		if err != nil {

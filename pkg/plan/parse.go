@@ -12,6 +12,7 @@ import (
 
 	"github.com/muster-fleet/muster/internal/text/hostrange"
 	"github.com/muster-fleet/muster/internal/text/yamldoc"
+	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
@@ -43,12 +44,14 @@ var planKeys = []string{"name", "max_fail_percentage", "max_lost_percentage", "t
 //
 // It reads no other file and asks no source: the plan lists those as Unread and Unanswered, and leaves out the checks
 // that depend on them.
-func Parse(filename string, data []byte, overrides ...string) (*Plan, error) {
-	return ParseWith(api.Attachments{}, filename, data, overrides...)
+func Parse(catalog action.Catalog, filename string, data []byte, overrides ...string) (*Plan, error) {
+	return ParseWith(catalog, api.Attachments{}, filename, data, overrides...)
 }
 
 // ParseWith is Parse, given what some or all of the plan's files and sources hold.
-func ParseWith(attached api.Attachments, filename string, data []byte, overrides ...string) (*Plan, error) {
+func ParseWith(
+	catalog action.Catalog, attached api.Attachments, filename string, data []byte, overrides ...string,
+) (*Plan, error) {
 	if len(data) > MaxSize {
 		return nil, &Error{File: filename, Message: fmt.Sprintf("a plan may have at most %d MiB", MaxSize>>20)}
 	}
@@ -65,7 +68,9 @@ func ParseWith(attached api.Attachments, filename string, data []byte, overrides
 	if root == nil {
 		return nil, &Error{File: filename, Line: 1, Message: "the plan is empty; it needs targets and stages"}
 	}
-	p := &parser{reader: reader{file: filename, origin: map[*yaml.Node]string{}}, budget: maxExpanded, attached: attached}
+	p := &parser{
+		reader: reader{file: filename, origin: map[*yaml.Node]string{}}, budget: maxExpanded, catalog: catalog, attached: attached,
+	}
 	if p.read(root, overrides); p.failed() {
 		return nil, errors.Join(p.faults...)
 	}
@@ -107,6 +112,7 @@ func (p *parser) read(root *yaml.Node, overrides []string) {
 // parser builds a Plan, and remembers where each part of it was written.
 type parser struct {
 	reader
+	catalog  action.Catalog
 	attached api.Attachments
 	plan     Plan
 	budget   int // bytes left of maxExpanded

@@ -3,7 +3,6 @@ package plan
 
 import (
 	"fmt"
-	"maps"
 	"time"
 
 	"github.com/muster-fleet/muster/pkg/action"
@@ -18,6 +17,8 @@ type Plan struct {
 	Targets []Target         `json:"targets"`
 	Groups  map[string][]int `json:"groups"`
 	Stages  []Stage          `json:"stages"`
+	// Actions describes each action that a stage uses, by name.
+	Actions map[string]action.Traits `json:"actions,omitempty"`
 	// UsesModel tells that some parameter is looked up in the reclass model.
 	UsesModel bool `json:"uses_model,omitempty"`
 	// UsesFiles tells that some parameter is a file that was uploaded.
@@ -96,10 +97,7 @@ type Window struct {
 // Params returns a target's parameters in a stage, both given by index: the stage's, and over them the target's own.
 // References to secrets and files are not resolved.
 func (p *Plan) Params(stage, target int) action.Params {
-	params := action.Params{}
-	maps.Copy(params, p.Stages[stage].With)
-	maps.Copy(params, p.Targets[target].With[p.Stages[stage].Name])
-	return params
+	return action.Merge(p.Stages[stage].With, p.Targets[target].With[p.Stages[stage].Name])
 }
 
 // Group returns the target's value for a `per`: its parent, or the label of that name.

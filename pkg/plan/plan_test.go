@@ -6,6 +6,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/muster-fleet/muster/services"
+
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -15,14 +17,14 @@ import (
 
 func parse(t *testing.T, text string, overrides ...string) *plan.Plan {
 	t.Helper()
-	p, err := plan.Parse("plan.yaml", []byte(text), overrides...)
+	p, err := plan.Parse(services.Catalog(), "plan.yaml", []byte(text), overrides...)
 	require.NoError(t, err)
 	return p
 }
 
 func refusal(t *testing.T, text string, overrides ...string) string {
 	t.Helper()
-	p, err := plan.Parse("plan.yaml", []byte(text), overrides...)
+	p, err := plan.Parse(services.Catalog(), "plan.yaml", []byte(text), overrides...)
 	require.Error(t, err)
 	require.Nil(t, p)
 	return err.Error()
@@ -125,6 +127,11 @@ func TestEveryKey(t *testing.T) {
 		}, {
 			Name: "sign", Action: "event.wait", With: raw("event", `"ok"`), Targets: []int{0, 1}, Timeout: time.Hour, MaxFail: "10",
 		}},
+	}
+	want.Actions = map[string]action.Traits{}
+	for _, stage := range want.Stages {
+		a, _ := services.Catalog().Action(stage.Action)
+		want.Actions[a.Name] = a.Traits
 	}
 	assert.JSONEq(t, asJSON(t, want), asJSON(t, p))
 	assert.Equal(t, p, parse(t, "\uFEFF---\r\n"+strings.ReplaceAll(everyKey, "\n", "\r\n\r\n")), "as Windows saves it")

@@ -14,7 +14,7 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// The sources that read files. Services answer for the others: see action.Sources.
+// The sources that read files. Services answer for the others: see action.Catalog.
 const (
 	SourceInventory = "inventory" // its query is an InventoryQuery
 	SourceManifests = "manifests" // its query is a path
@@ -97,7 +97,7 @@ func (p *parser) readFound(target api.Found, source Source, n *yaml.Node) []int 
 
 func (p *parser) source(group string, n *yaml.Node) Source {
 	kinds := map[string]action.Source{SourceInventory: {}, SourceManifests: {Type: reflect.TypeFor[string]()}}
-	for _, kind := range action.Sources() {
+	for _, kind := range p.catalog.Sources() {
 		kinds[kind.Name] = kind
 	}
 	entries := p.pairs(n, "a source")

@@ -75,15 +75,16 @@ func (p *parser) readStage(n *yaml.Node, maxFail Percent) {
 	}
 	source := stageSource{node: n, fields: f}
 	var known bool
-	if source.action, known = action.Find(s.Action); known {
+	if source.action, known = p.catalog.Action(s.Action); known {
+		put(&p.plan.Actions, s.Action, source.action.Traits)
 		s.With, source.params = p.params(f["with"], source.action)
 	} else if f["action"] != nil {
 		var names []string
-		for _, a := range action.Builtin() {
+		for _, a := range p.catalog.Actions() {
 			names = append(names, a.Name)
 		}
 		p.fail(f["action"], "unknown action %.80q%s", s.Action,
-			cmp.Or(suggest.Nearest(s.Action, names), "; this version has "+strings.Join(names, ", ")))
+			cmp.Or(suggest.Nearest(s.Action, names), "; the setting `workers` can add actions to these: "+strings.Join(names, ", ")))
 	}
 	if known && s.Via != "" && source.action.Service.Name == "" {
 		p.fail(f["via"], "%s has no backend to choose", s.Action)

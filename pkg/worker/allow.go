@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/muster-fleet/muster/internal/wire/task"
+
 	"github.com/muster-fleet/muster/internal/service/allow"
 )
 
@@ -22,7 +24,7 @@ func (w *Worker) Allow(kind, name string) error {
 }
 
 // vet answers for a whole plan before it starts, so that its last stage does not meet a refusal an hour later.
-func (w *Worker) vet(_ context.Context, question allow.Question) (any, error) {
+func (w *Worker) vet(_ context.Context, question task.AllowQuestion) (any, error) {
 	const shown = 3
 	var refusals []string
 	for _, kind := range slices.Sorted(maps.Keys(question)) {

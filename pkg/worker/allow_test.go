@@ -9,6 +9,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/muster-fleet/muster/internal/wire/task"
+
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -68,7 +70,7 @@ func TestWhatIsNotAllowedFailsAtOnce(t *testing.T) {
 	require.ErrorIs(t, err, allow.ErrRefused)
 	require.EqualError(t, err, "tester: no actions source.things")
 	vet := func(secrets ...string) error {
-		_, err := bus.Request[struct{}](t.Context(), b.Conn, allow.Subject(service.Name), allow.Question{"secrets": secrets})
+		_, err := bus.Request[struct{}](t.Context(), b.Conn, task.AllowSubject(service.Name), task.AllowQuestion{"secrets": secrets})
 		return err
 	}
 	require.Eventually(t, func() bool { return vet("mine") == nil }, time.Minute, time.Millisecond)

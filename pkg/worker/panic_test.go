@@ -69,7 +69,10 @@ func TestAPanicOutsideATry(t *testing.T) {
 	b, watches := bustest.Start(t), make(chan context.Context, 2)
 	var tries atomic.Int32
 	cfg := b.Worker()
-	cfg.Log, cfg.OnTry = zerolog.Nop(), func(*worker.Task) { tries.Add(1) }
+	cfg.Log, cfg.OnTry = zerolog.Nop(), func(*worker.Task) error {
+		tries.Add(1)
+		return nil
+	}
 	w, source := worker.New(cfg, service), action.SourceSpec[params]{Name: "test", Service: service}
 	w.Conceal("hunter2")
 	worker.Handle(w, wait, time.Hour, never)
@@ -129,7 +132,6 @@ func TestAnEventThatCannotBeStoredHoldsUpNoOther(t *testing.T) {
 		w.Publish("seen", "a", api.Fact{State: huge, Address: huge, Message: huge})
 		w.Publish("seen", task.Target, api.Fact{State: "small"})
 		task.Learn(huge)
-		task.LearnFingerprint(huge)
 		task.Record("a", strings.Repeat("x", 4000))
 		task.Say("%s", huge)
 		return nil

@@ -1,12 +1,10 @@
 package worker
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"os"
 	"path"
 	"strings"
@@ -35,20 +33,9 @@ func (t *try) bind(ctx context.Context) (look, error) {
 			return nil, Fail(api.ReasonInvalid, "unreadable parameters: %v", err)
 		}
 	}
-	for key, raw := range params {
-		var value any
-		decoder := json.NewDecoder(bytes.NewReader(raw))
-		decoder.UseNumber()
-		err := decoder.Decode(&value)
-		if err == nil {
-			value, err = t.reveal(ctx, value)
-		}
-		if err == nil {
-			params[key], err = json.Marshal(value)
-		}
-		if err != nil {
-			return nil, err
-		}
+	params, err := params.Resolve(func(ref action.Reference) (any, error) { return t.lookUp(ctx, ref) })
+	if err != nil {
+		return nil, err
 	}
 	bound, err := t.handler.bind(params)
 	if err != nil {
@@ -57,35 +44,18 @@ func (t *try) bind(ctx context.Context) (look, error) {
 	return bound, nil
 }
 
-// reveal replaces each reference in v by its value.
-func (t *try) reveal(ctx context.Context, v any) (_ any, err error) {
-	if ref, ok := action.AsReference(v); ok {
-		switch {
-		case ref.Upload != "":
-			return t.download(ctx, ref.Upload)
-		case ref.Secret != "":
-			v, err = t.readSecret(ref.Secret)
-		default:
-			v, err = t.askModel(ctx, ref.Model)
-		}
-		t.task.Conceal(v)
-		return v, err
+// lookUp returns the value that a reference names, and has it masked from then on.
+func (t *try) lookUp(ctx context.Context, ref action.Reference) (value any, err error) {
+	switch {
+	case ref.Upload != "":
+		return t.download(ctx, ref.Upload)
+	case ref.Secret != "":
+		value, err = t.readSecret(ref.Secret)
+	default:
+		value, err = t.askModel(ctx, ref.Model)
 	}
-	switch v := v.(type) {
-	case map[string]any:
-		for key := range maps.Keys(v) {
-			if v[key], err = t.reveal(ctx, v[key]); err != nil {
-				return nil, err
-			}
-		}
-	case []any:
-		for i := range v {
-			if v[i], err = t.reveal(ctx, v[i]); err != nil {
-				return nil, err
-			}
-		}
-	}
-	return v, nil
+	t.task.Conceal(value)
+	return value, err
 }
 
 // download returns a file that came with the plan. The worker conceals it and not the try, since that is done once for

@@ -24,10 +24,14 @@ func (t *try) outcome(result api.Result) api.Outcome {
 
 // report scrubs and bounds an outcome, and queues it.
 func (t *try) report(what string, outcome api.Outcome) {
+	var err error
+	outcome.Outputs, err = t.task.scrub.outputs(outcome.Outputs)
+	if err != nil && outcome.Status == api.Succeeded { // a later stage may depend on them
+		outcome.Status, outcome.Reason, outcome.Message = api.Failed, api.ReasonWorkerFault, err.Error()
+	}
 	outcome.Message = t.task.scrub.message(outcome.Message)
 	outcome.Changes = t.task.scrub.changes(outcome.Changes)
 	outcome.Reason = word(outcome.Reason)
-	outcome.Address, outcome.Fingerprint = word(outcome.Address), word(outcome.Fingerprint)
 	t.task.Log.Debug().Str("status", string(outcome.Status)).Str("reason", outcome.Reason).Msg(outcome.Message)
 	now := t.deadline.now()
 	e, ok := t.w.encode(what, t.msg.Target, now, outcome)

@@ -2,11 +2,14 @@ package worker
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"strconv"
 	"strings"
 
 	"github.com/rs/zerolog"
+
+	"github.com/muster-fleet/muster/pkg/api"
 )
 
 // What one outcome may hold, which keeps the room that a run needs in the log predictable.
@@ -74,6 +77,23 @@ func (s scrubber) changes(changes map[string]any) map[string]any {
 		return map[string]any{"omitted": fmt.Sprintf("%d changes, too large to report", len(changes))}
 	}
 	return s.value(plain).(map[string]any)
+}
+
+// outputs returns plain JSON values with no secret in them.
+func (s scrubber) outputs(outputs map[string]any) (map[string]any, error) {
+	if len(outputs) == 0 {
+		return nil, nil
+	}
+	var plain map[string]any
+	data, err := json.Marshal(outputs)
+	if err != nil || json.Unmarshal(data, &plain) != nil {
+		return nil, errors.New("the action's outputs cannot be written as JSON")
+	}
+	plain = s.value(plain).(map[string]any)
+	if data, _ = json.Marshal(plain); len(data) > api.MaxOutputs {
+		return nil, fmt.Errorf("the action's outputs take %d bytes, and the limit is %d", len(data), api.MaxOutputs)
+	}
+	return plain, nil
 }
 
 func (s scrubber) value(value any) any {

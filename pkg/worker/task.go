@@ -34,8 +34,8 @@ type Task struct {
 	Address       string
 	Parent        string
 	ParentAddress string
-	// Fingerprint is what an earlier stage passed to LearnFingerprint, if any did.
-	Fingerprint string
+	// Inputs holds the outputs that Spec.Inputs names, each from the target's latest result that had it.
+	Inputs map[string]any
 
 	// Log carries the run, stage and target, and scrubs secrets.
 	Log zerolog.Logger
@@ -102,11 +102,24 @@ func (t *Task) Record(key string, value any) {
 // Say sets the message of a success, such as "Deployed with jammy".
 func (t *Task) Say(format string, args ...any) { t.result.Message = fmt.Sprintf(format, args...) }
 
-// Learn reports the target's address, which serves later stages where the plan gives none.
-func (t *Task) Learn(address string) { t.result.Address = address }
+// Output reports a value that the action found. The value must marshal to JSON. All outputs together may take
+// api.MaxOutputs bytes, or else the try fails.
+func (t *Task) Output(key string, value any) {
+	if t.result.Outputs == nil {
+		t.result.Outputs = map[string]any{}
+	}
+	t.result.Outputs[key] = value
+}
 
-// LearnFingerprint reports the fingerprint of a minion key that was put on the target, for its later stages.
-func (t *Task) LearnFingerprint(fingerprint string) { t.result.Fingerprint = fingerprint }
+// Learn reports the target's address, as the output "address". Later stages use it if the plan gives no address.
+func (t *Task) Learn(address string) {
+	t.result.Address = word(address)
+	if t.result.Address == "" {
+		delete(t.result.Outputs, "address")
+		return
+	}
+	t.Output("address", address)
+}
 
 // Conceal has a text, or each text in a decoded JSON value, scrubbed from whatever the try reports or logs.
 // The worker goes on scrubbing it after the try, unless it is very short.

@@ -80,7 +80,7 @@ func (t *try) run(ctx context.Context, inherited bool, before api.Result) {
 	t.task = &Task{
 		ID: m.ID, Run: m.Run, Stage: m.Stage, Action: m.Action, Try: m.Try, Retry: m.Retry, Check: m.Check,
 		Started: cmp.Or(m.Started, m.Opened), Opened: m.Opened, Inherited: inherited,
-		Target: m.Target, Address: m.Address, Parent: m.Parent, ParentAddress: m.ParentAddress, Fingerprint: m.Fingerprint,
+		Target: m.Target, Address: m.Address, Parent: m.Parent, ParentAddress: m.ParentAddress, Inputs: m.Inputs,
 		try:      t,
 		scrub:    scrub,
 		Log:      scrub.logger().With().Str("run", m.Run).Str("stage", m.Stage).Str("target", m.Target).Logger(),
@@ -90,9 +90,6 @@ func (t *try) run(ctx context.Context, inherited bool, before api.Result) {
 	ctx = t.observeWaits(logPanics(ctx, &t.task.Log))
 	defer t.w.sharedWaits.Join(ctx)()
 	if err := panics.Catch(ctx, func() error {
-		if t.w.cfg.OnTry != nil {
-			t.w.cfg.OnTry(t.task)
-		}
 		t.conclude(ctx, t.pursue(ctx))
 		return nil
 	}); err != nil {
@@ -137,6 +134,11 @@ func (t *try) pursue(ctx context.Context) api.Result {
 	}
 	if err := t.w.Allow(allow.Actions, t.msg.Action); err != nil {
 		return t.end(api.Failed, api.ReasonInvalid, err.Error())
+	}
+	if t.w.cfg.OnTry != nil {
+		if failure, ok := errors.AsType[*answer](t.w.cfg.OnTry(t.task)); ok {
+			return t.end(api.Failed, failure.reason, failure.message)
+		}
 	}
 	t.saidAt = t.w.cfg.Clock.Now()
 	inTime, expire := t.deadline.within(ctx)

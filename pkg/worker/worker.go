@@ -19,7 +19,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/muster-fleet/muster/internal/process/descriptors"
-	"github.com/muster-fleet/muster/internal/service/allow"
 	"github.com/muster-fleet/muster/internal/wire/lease"
 	"github.com/muster-fleet/muster/internal/wire/task"
 	"github.com/muster-fleet/muster/pkg/action"
@@ -32,6 +31,8 @@ type Config struct {
 	Conn *nats.Conn
 	// Backend is the name by which a stage's `via` picks this worker. Empty serves the stages that have none.
 	Backend string
+	// Settings are the worker's own settings for this backend. Read them with action.ReadSettings.
+	Settings action.Values
 	// Secrets is the directory in which {secret: NAME} is looked up.
 	Secrets string
 	// Allow, if set, is asked before a plan gets what it names, and refuses it with an error. The kind is "actions",
@@ -44,8 +45,9 @@ type Config struct {
 	// Advance method, must be the coordinator's too. Leases and network timeouts use real time.
 	Clock clockwork.Clock
 	Log   zerolog.Logger
-	// OnTry, if set, is called before the first look of each try.
-	OnTry func(*Task)
+	// OnTry, if set, is called before the first look of each try. It returns nil, or Fail to end the try.
+	// Rehearsals use it to set their faults up.
+	OnTry func(*Task) error
 }
 
 // Func takes one look at a target, and at most the steps towards its goal that need no waiting. It returns
@@ -114,7 +116,7 @@ func New(cfg Config, service action.Service) *Worker {
 		handlers: map[string]handler{}, requests: map[string]bus.Handler{}, byTarget: map[string][]*try{},
 	}
 	w.log = w.scrub().logger()
-	w.Answer(allow.Subject(w.name()), bus.JSON(w.vet))
+	w.Answer(task.AllowSubject(w.name()), bus.JSON(w.vet))
 	w.Doctor(func(context.Context) (string, error) { return "runs, and has no backend to try", nil })
 	return w
 }

@@ -85,7 +85,7 @@ func TestOutcomes(t *testing.T) {
 		{bustest.Try{Target: "broken"}, result(api.Failed, "bad_disk", "sda is gone")},
 		{bustest.Try{Target: "deployed"}, result(api.Ignored, api.ReasonAlreadyDeployed, "Deployed")},
 		{bustest.Try{Target: "flaky"}, there},
-		{bustest.Try{Target: "up", Action: action.Action{Name: "test.new", Service: service}},
+		{bustest.Try{Target: "up", Action: action.Action{Name: "test.new", Traits: action.Traits{Service: service}}},
 			result(api.Failed, api.ReasonInvalid, "this tester cannot do test.new")},
 
 		{bustest.Try{Target: "never", Timeout: time.Minute},
@@ -229,7 +229,10 @@ func TestFactsAreStoredInOrder(t *testing.T) {
 func TestAStandbyContinuesTheSameTry(t *testing.T) {
 	b, tries := bustest.Start(t), make(chan *worker.Task, 10)
 	cfg := b.Worker()
-	cfg.OnTry = func(t *worker.Task) { tries <- t }
+	cfg.OnTry = func(t *worker.Task) error {
+		tries <- t
+		return nil
+	}
 	b.Open(bustest.Try{Action: change.Action(), Target: "closed"}).Close()
 	try := b.Open(bustest.Try{Action: change.Action(), Target: "a", Parent: "p", Retry: true, Timeout: 1000 * time.Hour})
 	stop := serve(b, cfg, func(context.Context, *worker.Task, params) error { return worker.Working("deploying") })
@@ -239,7 +242,8 @@ func TestAStandbyContinuesTheSameTry(t *testing.T) {
 	require.Empty(t, tries, "neither a closed try nor the standby has begun")
 
 	stop()
-	assert.Equal(t, api.Result{Status: api.Succeeded, Address: "192.0.2.1"}, try.Result())
+	want := api.Result{Status: api.Succeeded, Address: "192.0.2.1", Outputs: map[string]any{"address": "192.0.2.1"}}
+	assert.Equal(t, want, try.Result())
 	second := <-tries
 	assert.Equal(t, []any{first.ID, 1, first.Opened, "p", true},
 		[]any{second.ID, second.Try, second.Opened, second.Parent, second.Retry})

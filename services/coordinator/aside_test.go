@@ -20,7 +20,8 @@ func TestARunThatCannotBeReplayedIsSetAsideAndTheOthersGoOn(t *testing.T) {
 	r.start("sound", statePlan("a")) // which waits for the lock
 	r.await("sound.note.>")
 	stop()
-	stage := `{"v": 2, "kind": "started", "run": "%s", "start": {"plan": {"stages": [{"action": "%s", "targets": [7]}]}}}`
+	stage := `{"v": 2, "kind": "started", "run": "%s", "start": {"plan": {
+		"actions": {"event.wait": {}}, "stages": [{"action": "%s", "targets": [7]}]}}}`
 	r.publish("muster.run.odd.try.apply.a", "]garbage")
 	r.publish("muster.run.unknown.started", fmt.Sprintf(stage, "unknown", "no.such"))
 	r.publish("muster.run.panics.started", fmt.Sprintf(stage, "panics", "event.wait"))
@@ -60,7 +61,8 @@ func TestARunThatCannotBeStoredIsSetAside(t *testing.T) {
 	r := newRig(t)
 	// No worker may report so long a message. As JSON, it is too large for the run's last record.
 	r.publish("muster.run.huge.started", `{"v": 2, "kind": "started", "run": "huge", "start": {
-		"plan": {"targets": [{"name": "a"}], "stages": [{"name": "s", "action": "event.wait", "targets": [0]}]},
+		"plan": {"targets": [{"name": "a"}], "stages": [{"name": "s", "action": "event.wait", "targets": [0]}],
+			"actions": {"event.wait": {}}},
 		"kept": [{"stage": "s", "target": "a", "result": {"status": "failed", "message": "`+strings.Repeat("<", 200<<10)+`"}}]}}`)
 	r.lead()
 	r.work()

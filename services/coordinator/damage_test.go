@@ -18,10 +18,10 @@ import (
 	"github.com/muster-fleet/muster/internal/testkit/bustest"
 	"github.com/muster-fleet/muster/internal/wire/servers"
 	"github.com/muster-fleet/muster/internal/wire/store"
-	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/worker"
 	"github.com/muster-fleet/muster/services/coordinator/internal/journal"
+	saltspec "github.com/muster-fleet/muster/services/salt-bridge/spec"
 )
 
 func (r *rig) stream(name string) jetstream.Stream {
@@ -228,11 +228,11 @@ func TestAWorkerRedoesNoTryWhoseEndIsLost(t *testing.T) {
 			said := make(logLines, 100)
 			cfg := r.Worker()
 			cfg.Log = zerolog.New(said)
-			r.worker = worker.New(cfg, action.SaltState.Service)
-			worker.Handle(r.worker, action.SaltState, time.Hour, r.apply)
+			r.worker = worker.New(cfg, saltspec.State.Service)
+			worker.Handle(r.worker, saltspec.State, time.Hour, r.apply)
 			r.work()
 			if targets == "a" {
-				r.Do(bustest.Try{Action: action.SaltState.Action(), Target: "c", With: map[string]any{"states": []string{"ntp"}}})
+				r.Do(bustest.Try{Action: saltspec.State.Action(), Target: "c", With: map[string]any{"states": []string{"ntp"}}})
 				assert.Equal(t, 1, r.tried(), "only the new try")
 				return
 			}

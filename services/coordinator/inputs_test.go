@@ -15,9 +15,9 @@ import (
 
 	"github.com/muster-fleet/muster/internal/testkit/bustest"
 	"github.com/muster-fleet/muster/internal/wire/blob"
-	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/worker"
+	saltspec "github.com/muster-fleet/muster/services/salt-bridge/spec"
 )
 
 func (r *rig) refusal(sequence uint64) *api.Error {
@@ -117,7 +117,7 @@ stages:
 // slowSource has the worker find the minion m, once answer is closed.
 func (r *rig) slowSource() (asked, answer chan struct{}) {
 	asked, answer = make(chan struct{}, 100), make(chan struct{})
-	worker.Supply(r.worker, action.SaltSource, func(ctx context.Context, _ action.SaltTarget) ([]api.Found, error) {
+	worker.Supply(r.worker, saltspec.Source, func(ctx context.Context, _ saltspec.Target) ([]api.Found, error) {
 		asked <- struct{}{}
 		select {
 		case <-answer:

@@ -10,16 +10,16 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/plan"
 	"github.com/muster-fleet/muster/pkg/worker"
+	saltspec "github.com/muster-fleet/muster/services/salt-bridge/spec"
 )
 
 // serve runs a worker in which fn serves salt.state.
 func (r *rig) serve(fn func(context.Context, *worker.Task) error) (stop func()) {
-	w := worker.New(r.Worker(), action.SaltState.Service)
-	worker.Handle(w, action.SaltState, time.Hour, func(ctx context.Context, t *worker.Task, _ action.SaltStateParams) error {
+	w := worker.New(r.Worker(), saltspec.State.Service)
+	worker.Handle(w, saltspec.State, time.Hour, func(ctx context.Context, t *worker.Task, _ saltspec.StateParams) error {
 		return fn(ctx, t)
 	})
 	return r.Go(w.Run)
@@ -80,7 +80,7 @@ func TestATargetIsNotBlamedForANoteThatNoCoordinatorTook(t *testing.T) {
 		return t.Remember(ctx, "job", "4711")
 	})
 	<-looking
-	r.clock.Advance(action.SaltState.Timeout)
+	r.clock.Advance(saltspec.State.Timeout)
 	<-looking
 	r.lead()
 	assert.Equal(t, api.Succeeded, r.verdict("run"))

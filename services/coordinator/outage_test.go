@@ -13,10 +13,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/muster-fleet/muster/internal/testkit/bustest"
-	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/worker"
 	"github.com/muster-fleet/muster/services/coordinator/internal/journal"
+	saltspec "github.com/muster-fleet/muster/services/salt-bridge/spec"
 )
 
 func TestTimeWithoutALeaderCountsAgainstNobody(t *testing.T) {
@@ -76,15 +76,15 @@ stages: [{name: apply, action: salt.state, targets: all, with: {states: ntp}, ti
 func (r *rig) looks() <-chan *worker.Task {
 	looks := make(chan *worker.Task, 100)
 	var begun atomic.Bool
-	r.worker = worker.New(r.Worker(), action.SaltState.Service)
-	look := func(ctx context.Context, t *worker.Task, p action.SaltStateParams) error {
+	r.worker = worker.New(r.Worker(), saltspec.State.Service)
+	look := func(ctx context.Context, t *worker.Task, p saltspec.StateParams) error {
 		if !begun.Swap(true) {
 			assert.NoError(r.t, t.Change("job", "sent", func() error { return nil }))
 		}
 		defer func() { looks <- t }()
 		return r.apply(ctx, t, p)
 	}
-	worker.Handle(r.worker, action.SaltState, time.Hour, look)
+	worker.Handle(r.worker, saltspec.State, time.Hour, look)
 	r.answer("a", worker.Working("applying"))
 	return looks
 }

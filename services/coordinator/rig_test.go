@@ -7,16 +7,18 @@ import (
 	"testing"
 	"time"
 
+	"github.com/muster-fleet/muster/services"
+
 	"github.com/jonboulle/clockwork"
 	"github.com/stretchr/testify/require"
 
 	"github.com/muster-fleet/muster/internal/testkit/bustest"
 	"github.com/muster-fleet/muster/internal/wire/store"
-	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/client"
 	"github.com/muster-fleet/muster/pkg/worker"
 	"github.com/muster-fleet/muster/services/coordinator"
+	saltspec "github.com/muster-fleet/muster/services/salt-bridge/spec"
 )
 
 // rig is a bus on a clock that moves only when a test says so, with a worker for salt.state whose answers the test sets.
@@ -39,13 +41,13 @@ func newRig(t *testing.T) *rig {
 	r := &rig{Bus: bustest.Start(t), t: t, clock: clockwork.NewFakeClock()}
 	r.answers, r.tries = map[string]error{}, map[string]bool{}
 	r.Clock, r.Client = r.clock, client.New(r.Conn)
-	r.config = coordinator.Config{Conn: r.Conn, Clock: r.clock, Log: r.Log, Store: store.Layout{Memory: true}}
-	r.worker = worker.New(r.Worker(), action.SaltState.Service)
-	worker.Handle(r.worker, action.SaltState, time.Hour, r.apply)
+	r.config = coordinator.Config{Catalog: services.Catalog(), Conn: r.Conn, Clock: r.clock, Log: r.Log, Store: store.Layout{Memory: true}}
+	r.worker = worker.New(r.Worker(), saltspec.State.Service)
+	worker.Handle(r.worker, saltspec.State, time.Hour, r.apply)
 	return r
 }
 
-func (r *rig) apply(_ context.Context, t *worker.Task, p action.SaltStateParams) error {
+func (r *rig) apply(_ context.Context, t *worker.Task, p saltspec.StateParams) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.tries[t.ID], r.pillar = true, p.Pillar

@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/muster-fleet/muster/internal/service/daemon"
+
 	"github.com/jonboulle/clockwork"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -16,6 +18,7 @@ import (
 	"github.com/muster-fleet/muster/internal/wire/lease"
 	"github.com/muster-fleet/muster/internal/wire/servers"
 	"github.com/muster-fleet/muster/internal/wire/store"
+	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/services/coordinator/internal/leader"
 )
 
@@ -27,8 +30,10 @@ const defaultGrace = 2 * time.Minute
 
 // Config configures the service. Only Conn is required.
 type Config struct {
-	Conn  *nats.Conn
-	Store store.Layout
+	Conn *nats.Conn
+	// Catalog holds the workers that a new plan may use. A run that has started does not need it.
+	Catalog action.Catalog
+	Store   store.Layout
 	// Retain is how long a finished run is kept. Zero keeps it for ever.
 	Retain time.Duration
 	// Grace is how long past a deadline a worker may take to report.
@@ -54,6 +59,7 @@ func Run(ctx context.Context, cfg Config) error {
 	log := cfg.Log.With().Str("service", Name).Logger()
 	options := leader.Config{
 		JS: js, Clock: cfg.Clock, Log: log, Grace: cmp.Or(cfg.Grace, defaultGrace), Retain: cfg.Retain, Simulated: cfg.Simulated,
+		Catalog: cfg.Catalog,
 	}
 	if options.Clock == nil {
 		options.Clock = clockwork.NewRealClock()
@@ -87,4 +93,10 @@ func Run(ctx context.Context, cfg Config) error {
 		return leader.Lead(ctx, options)
 	})
 	return nil
+}
+
+// Serve is Run with the Config that the settings describe.
+func Serve(ctx context.Context, p daemon.Process) error {
+	s := p.Settings
+	return Run(ctx, Config{Conn: p.Conn, Catalog: s.Catalog, Store: s.Store, Retain: s.Retain, Grace: s.Grace, Log: p.Log})
 }

@@ -17,9 +17,10 @@ import (
 	"github.com/muster-fleet/muster/internal/wire/blob"
 	"github.com/muster-fleet/muster/internal/wire/lease"
 	"github.com/muster-fleet/muster/internal/wire/store"
-	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/worker"
+	maasspec "github.com/muster-fleet/muster/services/maas-watcher/spec"
+	saltspec "github.com/muster-fleet/muster/services/salt-bridge/spec"
 )
 
 func sourcePlan(source string) string {
@@ -29,7 +30,7 @@ func sourcePlan(source string) string {
 // supply has the worker answer for the salt source: with as many minions as the query says, or with a fault.
 func (r *rig) supply() (asked *atomic.Int32) {
 	asked = new(atomic.Int32)
-	worker.Supply(r.worker, action.SaltSource, func(_ context.Context, query action.SaltTarget) (found []api.Found, _ error) {
+	worker.Supply(r.worker, saltspec.Source, func(_ context.Context, query saltspec.Target) (found []api.Found, _ error) {
 		var count int
 		switch _, err := fmt.Sscan(string(query), &count); {
 		case query == "down":
@@ -98,12 +99,12 @@ func TestAFileReachesOnlyItsOwnRunAndItsRetriesAndGoesWithThem(t *testing.T) {
 	r := newRig(t)
 	r.config.Retain = 2 * time.Second
 	r.lead()
-	deployer, got := worker.New(r.Worker(), action.MAASDeploy.Service), make(chan any, 3)
-	deploy := func(_ context.Context, _ *worker.Task, p action.MAASDeployParams) error {
+	deployer, got := worker.New(r.Worker(), maasspec.Deploy.Service), make(chan any, 3)
+	deploy := func(_ context.Context, _ *worker.Task, p maasspec.DeployParams) error {
 		got <- p.UserData
 		return worker.Fail("no", "so that it can be retried")
 	}
-	worker.Handle(deployer, action.MAASDeploy, time.Hour, deploy)
+	worker.Handle(deployer, maasspec.Deploy, time.Hour, deploy)
 	r.Go(deployer.Run)
 	hash, err := r.Upload(t.Context(), "own", []byte("password: hunter2"))
 	require.NoError(t, err)

@@ -10,6 +10,8 @@ import (
 	"os"
 	"strconv"
 
+	"github.com/muster-fleet/muster/internal/service/daemon"
+
 	"golang.org/x/term"
 
 	"github.com/muster-fleet/muster/internal/service/settings"
@@ -17,17 +19,18 @@ import (
 )
 
 // Serve is Run with the Config that the settings describe.
-func Serve(ctx context.Context, s *settings.Settings, w worker.Config) error {
+func Serve(ctx context.Context, p daemon.Process) error {
+	s := p.Settings
 	port, err := Listen(s, cmp.Or(s.Dashboard.Listen, DefaultAddress), s.Data)
 	if err != nil {
 		return err
 	}
 	if term.IsTerminal(int(os.Stderr.Fd())) { // anything else is a log, which must not hold the password
-		w.Log.Info().Msg("The dashboard is at " + port.OwnersURL())
+		p.Log.Info().Msg("The dashboard is at " + port.OwnersURL())
 	} else {
-		w.Log.Info().Msg("The dashboard is at " + port.Directions())
+		p.Log.Info().Msg("The dashboard is at " + port.Directions())
 	}
-	return port.Serve(ctx, w)
+	return port.Serve(ctx, worker.Config{Conn: p.Conn, Log: p.Log})
 }
 
 // Port is a dashboard that listens but does not serve yet. So a program can refuse a wrong address before it starts

@@ -18,9 +18,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/muster-fleet/muster/internal/testkit/bustest"
-	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
 	kubewatcher "github.com/muster-fleet/muster/services/kube-watcher"
+	"github.com/muster-fleet/muster/services/kube-watcher/spec"
 )
 
 // server has one node, and a watch that sends only what a test gives it. That makes it lag as no real one can be made
@@ -98,7 +98,10 @@ func (s *server) serve() {
 		cfg.Clock = bustest.Skewed(s.clock, s.skew)
 	}
 	s.Go(func(ctx context.Context) error {
-		return kubewatcher.Run(ctx, kubewatcher.Config{Worker: cfg, Kubeconfig: "/none:" + s.config, Context: "a"})
+		return kubewatcher.Run(ctx, kubewatcher.Config{
+			Worker:   cfg,
+			Settings: spec.Settings{Kubeconfig: "/none:" + s.config, Context: "a"},
+		})
 	})
 }
 
@@ -119,7 +122,7 @@ func refuse(w http.ResponseWriter, code int, message string) {
 		"details": {"name": "any"}}`, code, message)
 }
 
-var waitForNode = bustest.Try{Action: action.K8sWait.Action(), Target: "node/cmp1", Timeout: 30 * time.Second}
+var waitForNode = bustest.Try{Action: spec.Wait.Action(), Target: "node/cmp1", Timeout: 30 * time.Second}
 
 // expire moves the clock to the deadline of waitForNode, once the try has looked: it then has the timers of its deadline,
 // its next look and its progress, and the watch has one too.
@@ -193,10 +196,10 @@ func TestAGroupThatIsDownHidesNoKindThatComesLater(t *testing.T) {
 	s.answer("/apis/notes.example/v1", `{"resources": [{"name": "notes", "kind": "Note"}]}`)
 	s.answer("/apis/notes.example/v1/notes", `{"apiVersion": "notes.example/v1", "kind": "NoteList", "items": []}`)
 
-	_, err := s.Find(action.K8sSource.Source(), action.K8sQuery{Kind: "note"})
+	_, err := s.Find(spec.Source.Source(), spec.Query{Kind: "note"})
 	assert.ErrorContains(t, err, "found no kind note, and cannot read metrics.example/v1: unavailable")
 	groups.Store(metrics + `, {"name": "notes.example", "versions": [{"groupVersion": "notes.example/v1"}]}`)
-	_, err = s.Find(action.K8sSource.Source(), action.K8sQuery{Kind: "note"})
+	_, err = s.Find(spec.Source.Source(), spec.Query{Kind: "note"})
 	assert.NoError(t, err)
 }
 
@@ -209,7 +212,7 @@ func TestAListIsReadToItsLastPage(t *testing.T) {
 			"3": `"items": [{"metadata": {"name": "b"}}]`,
 		}[r.URL.Query().Get("continue")])
 	})
-	found, err := s.Find(action.K8sSource.Source(), action.K8sQuery{Kind: "node"})
+	found, err := s.Find(spec.Source.Source(), spec.Query{Kind: "node"})
 	require.NoError(t, err)
 	assert.Len(t, found, 2)
 }
@@ -219,7 +222,7 @@ func TestAnAnswerFromSomethingElseIsQuoted(t *testing.T) {
 	s.mux.HandleFunc("/api/v1", func(w http.ResponseWriter, _ *http.Request) {
 		http.Error(w, "use HTTPS", http.StatusBadRequest)
 	})
-	_, err := s.Find(action.K8sSource.Source(), action.K8sQuery{Kind: "node"})
+	_, err := s.Find(spec.Source.Source(), spec.Query{Kind: "node"})
 	assert.ErrorContains(t, err, `answers 400 with "use HTTPS"`)
 }
 
@@ -228,7 +231,7 @@ func TestTheTokenIsNeverQuoted(t *testing.T) {
 	s.mux.HandleFunc("/api/v1/nodes/cmp1", func(w http.ResponseWriter, r *http.Request) {
 		refuse(w, http.StatusBadGateway, "cannot pass on "+r.Header.Get("Authorization"))
 	})
-	result := s.Do(bustest.Try{Action: action.K8sWait.Action(), Target: "node/cmp1", Timeout: -time.Second})
+	result := s.Do(bustest.Try{Action: spec.Wait.Action(), Target: "node/cmp1", Timeout: -time.Second})
 	assert.Contains(t, result.Message, "cannot pass on Bearer ***")
 }
 
@@ -239,7 +242,7 @@ func TestWhatIsNoObjectIsNeverTakenToBeGone(t *testing.T) {
 		"noed/cmp1":   "the cluster has no kind noed",
 		"widget/cmp1": "does not serve widgets",
 	} {
-		result := s.Do(bustest.Try{Action: action.K8sDelete.Action(), Target: target, Timeout: -time.Second})
+		result := s.Do(bustest.Try{Action: spec.Delete.Action(), Target: target, Timeout: -time.Second})
 		assert.Equal(t, api.Failed, result.Status, target)
 		assert.Contains(t, result.Message, want)
 	}
@@ -247,12 +250,12 @@ func TestWhatIsNoObjectIsNeverTakenToBeGone(t *testing.T) {
 
 func TestTheSourceGivesEachObjectsIdentity(t *testing.T) {
 	s := start(t)
-	found, err := s.Find(action.K8sSource.Source(), action.K8sQuery{Kind: "Nodes"})
+	found, err := s.Find(spec.Source.Source(), spec.Query{Kind: "Nodes"})
 	require.NoError(t, err)
 	require.Len(t, found, 1)
 	assert.Equal(t, "node/cmp1", found[0].Name)
 	assert.Equal(t, map[string]any{"kind": "Node", "name": "cmp1", "uid": "u1"}, found[0].With["k8s.delete"])
-	_, err = s.Find(action.K8sSource.Source(), action.K8sQuery{Kind: "Node", Selector: "a in b"})
+	_, err = s.Find(spec.Source.Source(), spec.Query{Kind: "Node", Selector: "a in b"})
 	assert.ErrorContains(t, err, `selector "a in b"`)
 }
 

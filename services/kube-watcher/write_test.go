@@ -12,6 +12,7 @@ import (
 	"github.com/muster-fleet/muster/internal/testkit/bustest"
 	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
+	"github.com/muster-fleet/muster/services/kube-watcher/spec"
 )
 
 type with = map[string]any
@@ -50,7 +51,7 @@ func TestATargetsNamespaceHoldsWhateverElseTheStageGives(t *testing.T) {
 		{"cmp1", with{"kind": "Pod", "name": "db"}, "default/db"},
 	} {
 		c.with["wait"] = false
-		result := s.Do(bustest.Try{Action: action.K8sDelete.Action(), Target: c.target, With: c.with})
+		result := s.Do(bustest.Try{Action: spec.Delete.Action(), Target: c.target, With: c.with})
 		require.True(t, result.Changed, result.Message)
 		assert.Equal(t, c.want, <-deleted, "%s with %v", c.target, c.with)
 	}
@@ -77,7 +78,7 @@ func TestADeletionThatIsTakenUpAgainSparesASuccessor(t *testing.T) {
 			s := newServer(t)
 			s.skew = c.skew
 			deleted := s.pods(c.age, c.ahead)
-			try := bustest.Try{Action: action.K8sDelete.Action(), Target: "pod/web", With: with{"wait": false}}
+			try := bustest.Try{Action: spec.Delete.Action(), Target: "pod/web", With: with{"wait": false}}
 			var opened *bustest.Opened
 			if c.takeover {
 				opened = s.Open(try)
@@ -85,7 +86,7 @@ func TestADeletionThatIsTakenUpAgainSparesASuccessor(t *testing.T) {
 				s.serve()
 			} else {
 				s.serve()
-				s.Do(bustest.Try{Action: action.K8sWait.Action(), Target: "pod/web", Check: true}) // it has caught up
+				s.Do(bustest.Try{Action: spec.Wait.Action(), Target: "pod/web", Check: true}) // it has caught up
 				try.Started = s.clock.Now().Add(-time.Minute)
 				opened = s.Open(try)
 			}
@@ -99,7 +100,7 @@ func TestADeletionThatIsTakenUpAgainSparesASuccessor(t *testing.T) {
 func TestARetriedDeletionWithoutANoteDeletesNothing(t *testing.T) {
 	s := start(t)
 	deleted := s.pods(time.Hour, 0)
-	result := s.Do(bustest.Try{Action: action.K8sDelete.Action(), Target: "pod/web", With: with{"wait": false}, Retry: true})
+	result := s.Do(bustest.Try{Action: spec.Delete.Action(), Target: "pod/web", With: with{"wait": false}, Retry: true})
 	assert.Equal(t, api.ReasonMismatch, result.Reason, result.Message)
 	assert.Empty(t, deleted)
 }
@@ -108,7 +109,7 @@ func TestAWaitForAbsenceThatIsTakenUpAgainKnowsASuccessor(t *testing.T) {
 	s := start(t)
 	s.pods(10*time.Second, 0)
 	assert.Equal(t, api.Result{Status: api.Succeeded, Message: "gone; another has taken its name"}, s.Do(bustest.Try{
-		Action: action.K8sWait.Action(), Target: "pod/web", With: with{"state": "absent"},
+		Action: spec.Wait.Action(), Target: "pod/web", With: with{"state": "absent"},
 		Started: s.clock.Now().Add(-time.Minute), Timeout: -time.Second,
 	}))
 }
@@ -125,7 +126,7 @@ func TestNoRefusalQuotesASecretHoweverShort(t *testing.T) {
 	for _, code := range []int{400, 403, 404, 409, 418, 422, 500, 503} {
 		manifest := fmt.Sprintf(`{apiVersion: v1, kind: Secret, metadata: {name: "%d"}, stringData: {a: q7z}}`, code)
 		result := s.Do(bustest.Try{
-			Action: action.K8sApply.Action(), Target: "secret/a", Check: true, Timeout: -time.Second,
+			Action: spec.Apply.Action(), Target: "secret/a", Check: true, Timeout: -time.Second,
 			With: with{"manifest": manifest},
 		})
 		assert.NotContains(t, fmt.Sprint(result), "q7z", code)
@@ -141,10 +142,10 @@ func TestAKindThatHasMovedIsNeitherGoneNorAwaited(t *testing.T) {
 		action          action.Action
 		version, reason string
 	}{
-		{action.K8sDelete.Action(), "extensions/v1beta1", api.ReasonTimeout},
-		{action.K8sDelete.Action(), "networking.k8s.io/v1beta1", api.ReasonTimeout},
-		{action.K8sApply.Action(), "extensions/v1beta1", "rejected"},
-		{action.K8sApply.Action(), "networking.k8s.io/v1beta1", api.ReasonTimeout}, // a definition could yet add it
+		{spec.Delete.Action(), "extensions/v1beta1", api.ReasonTimeout},
+		{spec.Delete.Action(), "networking.k8s.io/v1beta1", api.ReasonTimeout},
+		{spec.Apply.Action(), "extensions/v1beta1", "rejected"},
+		{spec.Apply.Action(), "networking.k8s.io/v1beta1", api.ReasonTimeout}, // a definition could yet add it
 	} {
 		result := s.Do(bustest.Try{
 			Action: c.action, Target: "ingress/a", Timeout: -time.Second,

@@ -9,12 +9,12 @@ import (
 	"github.com/muster-fleet/muster/internal/backend/hypervisor"
 	"github.com/muster-fleet/muster/internal/backend/hypervisor/virtsim"
 	"github.com/muster-fleet/muster/internal/testkit/bustest"
-	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
+	"github.com/muster-fleet/muster/services/kvm-provisioner/spec"
 )
 
 func removal(name string, params with) bustest.Try {
-	return bustest.Try{Action: action.VMAbsent.Action(), Target: name, Parent: "kvm01", With: params}
+	return bustest.Try{Action: spec.Absent.Action(), Target: name, Parent: "kvm01", With: params}
 }
 
 func TestAbsentRemovesOneVMAndNothingElse(t *testing.T) {

@@ -7,16 +7,16 @@ import (
 	"net/http"
 
 	"github.com/muster-fleet/muster/internal/service/allow"
-	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/worker"
+	"github.com/muster-fleet/muster/services/kvm-provisioner/spec"
 )
 
 // maxRedirects is as for a client of net/http that has no check of its own.
 const maxRedirects = 10
 
 // withAllowedImages refuses a VM before anything is asked of its hypervisor, which may have the image already.
-func withAllowedImages(w *worker.Worker, present worker.Func[action.VMPresentParams]) worker.Func[action.VMPresentParams] {
-	return func(ctx context.Context, t *worker.Task, p action.VMPresentParams) error {
+func withAllowedImages(w *worker.Worker, present worker.Func[spec.PresentParams]) worker.Func[spec.PresentParams] {
+	return func(ctx context.Context, t *worker.Task, p spec.PresentParams) error {
 		for _, disk := range p.Disks {
 			if disk.Image == "" {
 				continue

@@ -138,7 +138,7 @@ func TestAWorkerDiesWhileItSeedsAKey(t *testing.T) {
 		t.Run(fmt.Sprint(writes), func(t *testing.T) {
 			s := newSite(t)
 			result := s.outlive(vm("ctl01", with{"minion": with{}}), writes)
-			assert.Equal(t, s.seededFingerprint("ctl01"), result.Fingerprint)
+			assert.Equal(t, s.seededFingerprint("ctl01"), result.Outputs["fingerprint"])
 			assert.Len(t, s.volumes(), 4)
 		})
 	}

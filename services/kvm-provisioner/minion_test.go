@@ -30,25 +30,25 @@ func TestAMinionKeepsItsKeyForAsLongAsItsDisks(t *testing.T) {
 	s := newSite(t)
 	s.serve()
 	try := vm("ctl01", with{"minion": with{}})
-	first := s.succeeds(try).Fingerprint
+	first := s.succeeds(try).Outputs["fingerprint"]
 	assert.Regexp(t, `^([0-9a-f]{2}:){31}[0-9a-f]{2}$`, first)
 	assert.Equal(t, s.seededFingerprint("ctl01"), first)
-	assert.Equal(t, first, s.succeeds(try).Fingerprint, "also when nothing changes")
+	assert.Equal(t, first, s.succeeds(try).Outputs["fingerprint"], "also when nothing changes")
 
 	s.succeeds(removal("ctl01", with{"keep_volumes": true}))
 	again := s.succeeds(try)
-	assert.Equal(t, first, again.Fingerprint)
+	assert.Equal(t, first, again.Outputs["fingerprint"])
 	assert.NotContains(t, again.Changes, "disk system")
 
 	s.succeeds(removal("ctl01", nil))
 	assert.Empty(t, s.volumes())
-	assert.NotEqual(t, first, s.succeeds(try).Fingerprint)
+	assert.NotEqual(t, first, s.succeeds(try).Outputs["fingerprint"])
 }
 
 func TestAMinionWithItsOwnKeyGetsNone(t *testing.T) {
 	s := newSite(t)
 	s.serve()
-	assert.Empty(t, s.succeeds(vm("ctl01", with{"minion": with{"own_key": true}})).Fingerprint)
+	assert.Empty(t, s.succeeds(vm("ctl01", with{"minion": with{"own_key": true}})).Outputs["fingerprint"])
 	disk := string(s.Uploaded("kvm01", "muster.ctl01.cloud-init.iso"))
 	assert.Contains(t, disk, "salt_minion")
 	assert.NotContains(t, disk, "KEY")

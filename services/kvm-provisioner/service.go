@@ -11,15 +11,17 @@ import (
 	"sync"
 	"time"
 
+	"github.com/muster-fleet/muster/pkg/action"
+
 	"github.com/muster-fleet/muster/internal/backend/hypervisor"
 	"github.com/muster-fleet/muster/internal/backend/hypervisor/libvirt"
 	"github.com/muster-fleet/muster/internal/service/allow"
-	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/worker"
 	"github.com/muster-fleet/muster/services/kvm-provisioner/internal/fleet"
 	"github.com/muster-fleet/muster/services/kvm-provisioner/internal/image"
 	"github.com/muster-fleet/muster/services/kvm-provisioner/internal/provision"
 	"github.com/muster-fleet/muster/services/kvm-provisioner/internal/seed"
+	"github.com/muster-fleet/muster/services/kvm-provisioner/spec"
 )
 
 // How often a try looks by itself. That is a fallback, since libvirt's events wake it.
@@ -31,15 +33,7 @@ const (
 // Config configures the service. It needs either URI or Dial.
 type Config struct {
 	Worker worker.Config
-	// URI is a libvirt URI, in which {host} stands for a target's parent. Without {host} it names one hypervisor,
-	// and a second parent is refused.
-	URI string
-	// SingleHost lets the hypervisor of a URI without {host} stand for every parent.
-	SingleHost bool
-	// Pool is the storage pool for images and disks. It defaults to "default".
-	Pool string
-	// Hypervisors are watched from the start. Any other is watched once a task has named it.
-	Hypervisors []string
+	spec.Settings
 	// Dial, if set, replaces libvirt, and URI is not used.
 	Dial hypervisor.Dialer
 	// HTTPClient fetches images. It defaults to http.DefaultClient. Its CheckRedirect is not used.
@@ -48,9 +42,18 @@ type Config struct {
 	Rehearsal bool
 }
 
+// Serve is Run with the settings that w holds.
+func Serve(ctx context.Context, w worker.Config) error {
+	settings, err := action.ReadSettings[spec.Settings](w.Settings)
+	if err != nil {
+		return err
+	}
+	return Run(ctx, Config{Worker: w, Settings: settings})
+}
+
 // Run serves until ctx ends. It returns an error at once if the URI cannot be used.
 func Run(ctx context.Context, cfg Config) error {
-	w := worker.New(cfg.Worker, action.VMPresent.Service)
+	w := worker.New(cfg.Worker, spec.Worker.Service)
 	site := fleet.Config{Dial: cfg.Dial, Hosts: cfg.Hypervisors}
 	if site.Dial == nil {
 		var tcp libvirt.DialFunc
@@ -77,8 +80,8 @@ func Run(ctx context.Context, cfg Config) error {
 	w.Doctor(func(ctx context.Context) (string, error) { return p.Fleet.Examine(ctx, p.Pool) })
 	w.Watch(p.Fleet.Run)
 	w.Watch(p.Images.Run)
-	worker.Handle(w, action.VMPresent, changeInterval, withAllowedImages(w, p.Present))
-	worker.Handle(w, action.VMAbsent, changeInterval, p.Absent)
-	worker.Handle(w, action.VMWait, waitInterval, p.Wait)
+	worker.Handle(w, spec.Present, changeInterval, withAllowedImages(w, p.Present))
+	worker.Handle(w, spec.Absent, changeInterval, p.Absent)
+	worker.Handle(w, spec.Wait, waitInterval, p.Wait)
 	return w.Run(ctx)
 }

@@ -14,10 +14,10 @@ import (
 	"github.com/muster-fleet/muster/internal/backend/hypervisor"
 	"github.com/muster-fleet/muster/internal/backend/hypervisor/virtsim"
 	"github.com/muster-fleet/muster/internal/testkit/bustest"
-	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/bus"
 	kvmprovisioner "github.com/muster-fleet/muster/services/kvm-provisioner"
+	"github.com/muster-fleet/muster/services/kvm-provisioner/spec"
 )
 
 const imageURL = "https://images.example/noble.img"
@@ -87,7 +87,7 @@ func (s *site) volumeNames() []string { return slices.Sorted(maps.Keys(s.volumes
 func vm(name string, params with) bustest.Try {
 	all := with{"memory": "4GiB"}
 	maps.Copy(all, params)
-	return bustest.Try{Action: action.VMPresent.Action(), Target: name, Parent: "kvm01", With: all}
+	return bustest.Try{Action: spec.Present.Action(), Target: name, Parent: "kvm01", With: all}
 }
 
 func TestAVMIsMadeOnce(t *testing.T) {

@@ -12,12 +12,12 @@ import (
 	"github.com/muster-fleet/muster/internal/backend/hypervisor"
 	"github.com/muster-fleet/muster/internal/backend/hypervisor/virtsim"
 	"github.com/muster-fleet/muster/internal/testkit/bustest"
-	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
+	"github.com/muster-fleet/muster/services/kvm-provisioner/spec"
 )
 
 func waitFor(name, state string) bustest.Try {
-	return bustest.Try{Action: action.VMWait.Action(), Target: name, Parent: "kvm01", With: with{"state": state}}
+	return bustest.Try{Action: spec.Wait.Action(), Target: name, Parent: "kvm01", With: with{"state": state}}
 }
 
 // The clock stands still, so nothing but an event can end a wait.

@@ -28,7 +28,7 @@ func TestFromNothingToDeployed(t *testing.T) {
 	deployed := s.succeeds(deploy(host, image))
 	assert.Equal(t, api.Result{
 		Status: api.Succeeded, Message: "Deployed with focal", Address: "127.18.0.2",
-		Changed: true, Changes: with{"deploy": "focal"},
+		Changed: true, Changes: with{"deploy": "focal"}, Outputs: with{"address": "127.18.0.2"},
 	}, deployed)
 	assert.Equal(t, image["user_data"], s.maas.UserData(host))
 	assert.Equal(t, "hwe-20.04", s.machine(host).HWEKernel)

@@ -20,6 +20,7 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/plan"
 	maaswatcher "github.com/muster-fleet/muster/services/maas-watcher"
+	"github.com/muster-fleet/muster/services/maas-watcher/spec"
 )
 
 const (
@@ -67,7 +68,10 @@ func siteWith(t *testing.T, change func(*maassim.Config), machines ...maassim.Ma
 	}
 	s.operator, err = maas.NewClient(maas.Config{URL: s.maas.URL, APIKey: s.maas.APIKey})
 	require.NoError(t, err)
-	s.config = maaswatcher.Config{Worker: s.Worker(), URL: s.maas.URL, APIKey: s.maas.APIKey}
+	s.config = maaswatcher.Config{
+		Worker:   s.Worker(),
+		Settings: spec.Settings{URL: s.maas.URL, APIKey: s.maas.APIKey},
+	}
 	s.config.Worker.Secrets = t.TempDir()
 	require.NoError(t, os.WriteFile(filepath.Join(s.config.Worker.Secrets, "bmc"), []byte(password+"\r\n"), 0o600))
 	return s
@@ -151,23 +155,23 @@ func enlist(name string, more with) bustest.Try {
 	for key, value := range more {
 		params[key] = value
 	}
-	return bustest.Try{Action: action.MAASEnlist.Action(), Target: name, With: params}
+	return bustest.Try{Action: spec.Enlist.Action(), Target: name, With: params}
 }
 
 func wait(name string, params with) bustest.Try {
-	return bustest.Try{Action: action.MAASWait.Action(), Target: name, With: params}
+	return bustest.Try{Action: spec.Wait.Action(), Target: name, With: params}
 }
 
 func deploy(name string, params with) bustest.Try {
-	return bustest.Try{Action: action.MAASDeploy.Action(), Target: name, With: params}
+	return bustest.Try{Action: spec.Deploy.Action(), Target: name, With: params}
 }
 
 func configure(name string, params with) bustest.Try {
-	return bustest.Try{Action: action.MAASConfigure.Action(), Target: name, With: params}
+	return bustest.Try{Action: spec.Configure.Action(), Target: name, With: params}
 }
 
 func release(name string, params with) bustest.Try {
-	return bustest.Try{Action: action.MAASRelease.Action(), Target: name, With: params}
+	return bustest.Try{Action: spec.Release.Action(), Target: name, With: params}
 }
 
 // among gives a try a plan in which the others are targets of the same stage.

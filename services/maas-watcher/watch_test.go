@@ -13,8 +13,8 @@ import (
 
 	"github.com/muster-fleet/muster/internal/backend/maas"
 	"github.com/muster-fleet/muster/internal/backend/maas/maassim"
-	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
+	"github.com/muster-fleet/muster/services/maas-watcher/spec"
 )
 
 func (s *site) status(name string) api.Fact { return s.Fact(api.NounMachine, api.WhatStatus, name) }
@@ -122,14 +122,14 @@ func TestTheSourceFindsMachines(t *testing.T) {
 		maassim.Machine{Name: "kvm02", Status: maas.Ready, Zone: "east", Pool: "infra", Tags: []string{"kvm"}},
 		maassim.Machine{Name: host, Status: maas.Deployed, Zone: "west", Pool: "infra", Tags: []string{"kvm", "ssd"}},
 		maassim.Machine{Name: "cmp01", Zone: "west"})
-	source := action.MAASMachines.Source()
-	found, err := s.Find(source, action.MAASQuery{Pool: []string{"infra"}})
+	source := spec.Source.Source()
+	found, err := s.Find(source, spec.Query{Pool: []string{"infra"}})
 	require.NoError(t, err)
 	assert.Equal(t, []api.Found{
 		{Name: host, Address: "127.18.0.3", Labels: map[string]string{"zone": "west", "pool": "infra"}},
 		{Name: "kvm02.maas", Labels: map[string]string{"zone": "east", "pool": "infra"}},
 	}, found)
-	for count, query := range []action.MAASQuery{
+	for count, query := range []spec.Query{
 		{Zone: []string{"east"}, Tags: []string{"ssd"}},
 		{Tags: []string{"kvm", "ssd"}},
 		{Zone: []string{"west"}},
@@ -139,6 +139,6 @@ func TestTheSourceFindsMachines(t *testing.T) {
 		require.NoError(t, err)
 		assert.Len(t, found, count, query)
 	}
-	_, err = s.Find(source, action.MAASQuery{Zone: []string{"north"}})
+	_, err = s.Find(source, spec.Query{Zone: []string{"north"}})
 	assert.ErrorContains(t, err, "No such zone(s): north")
 }

@@ -16,8 +16,8 @@ import (
 	"github.com/muster-fleet/muster/internal/process/descriptors"
 	"github.com/muster-fleet/muster/internal/service/allow"
 	"github.com/muster-fleet/muster/internal/wire/task"
-	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/worker"
+	"github.com/muster-fleet/muster/services/port-prober/spec"
 )
 
 const (
@@ -33,17 +33,20 @@ type Config struct {
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
 }
 
+// Serve is Run on the real network.
+func Serve(ctx context.Context, w worker.Config) error { return Run(ctx, Config{Worker: w}) }
+
 // Run serves until ctx ends.
 func Run(ctx context.Context, cfg Config) error {
-	w := worker.New(cfg.Worker, action.PortWait.Service)
+	w := worker.New(cfg.Worker, spec.Worker.Service)
 	if cfg.Dial == nil {
 		cfg.Dial = allow.Dial(w.Allow)
 	}
-	worker.Handle(w, action.PortWait, time.Second, cfg.probe)
+	worker.Handle(w, spec.Wait, time.Second, cfg.probe)
 	return w.Run(ctx)
 }
 
-func (cfg Config) probe(ctx context.Context, t *worker.Task, p action.PortWaitParams) error {
+func (cfg Config) probe(ctx context.Context, t *worker.Task, p spec.WaitParams) error {
 	host := cmp.Or(p.Host, t.Address, t.Target)
 	address := net.JoinHostPort(host, strconv.Itoa(p.Port))
 	if left := time.Duration(p.Delay) - t.Since(t.Opened); p.Delay > 0 && left > 0 && !t.Check {

@@ -12,9 +12,9 @@ import (
 
 	"github.com/muster-fleet/muster/internal/service/allow"
 	"github.com/muster-fleet/muster/internal/testkit/bustest"
-	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
 	portprober "github.com/muster-fleet/muster/services/port-prober"
+	"github.com/muster-fleet/muster/services/port-prober/spec"
 )
 
 // listen returns a loopback port that greets each connection, and a function that closes it.
@@ -33,7 +33,7 @@ func listen(t *testing.T, greeting string) (int, func() error) {
 
 func probe(with map[string]any) bustest.Try {
 	return bustest.Try{
-		Action: action.PortWait.Action(), Target: "web01", Address: "127.0.0.1", With: with, Timeout: time.Minute,
+		Action: spec.Wait.Action(), Target: "web01", Address: "127.0.0.1", With: with, Timeout: time.Minute,
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/muster-fleet/muster/internal/testkit/bustest"
 	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
+	"github.com/muster-fleet/muster/services/reclass/spec"
 )
 
 func startWithin(t *testing.T, kind string, entries ...string) fixture {
@@ -59,9 +60,9 @@ parameters:
   _param: {ipmi_password: hunter2}
   reclass: {storage: {node: {n: {name: declared, domain: x, params: {ipmi_password: hunter2, mine: "${_param:mine}"}}}}}`)
 	for _, try := range []bustest.Try{
-		{Action: action.ReclassNodePresent.Action(), Target: "declarer", With: object{"parameters": object{"mine": reference}}},
-		{Action: action.ReclassGenerate.Action(), Target: "declarer"},
-		{Action: action.ReclassDynamicNodePresent.Action(), Target: "classified", With: object{
+		{Action: spec.NodePresent.Action(), Target: "declarer", With: object{"parameters": object{"mine": reference}}},
+		{Action: spec.Generate.Action(), Target: "declarer"},
+		{Action: spec.DynamicNodePresent.Action(), Target: "classified", With: object{
 			"node_data": object{"r": reference},
 			"class_mapping": object{"r": object{
 				"node_class": object{"value": []string{"site.common"}},
@@ -96,9 +97,9 @@ func TestEditsQuoteValuesOnlyToWhoeverMayReadThemAll(t *testing.T) {
 			action action.Action
 			with   object
 		}{
-			{action.ReclassClusterMetaPresent.Action(), object{"name": "login", "value": 1}},
-			{action.ReclassClusterMetaAbsent.Action(), object{"name": "login"}},
-			{action.ReclassDynamicNodePresent.Action(), object{"name": "n"}},
+			{spec.ClusterMetaPresent.Action(), object{"name": "login", "value": 1}},
+			{spec.ClusterMetaAbsent.Action(), object{"name": "login"}},
+			{spec.DynamicNodePresent.Action(), object{"name": "n"}},
 		} {
 			reset()
 			result := f.Do(bustest.Try{Action: c.action, Target: "n", With: c.with})

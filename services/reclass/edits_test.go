@@ -11,6 +11,7 @@ import (
 	"github.com/muster-fleet/muster/internal/testkit/bustest"
 	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
+	"github.com/muster-fleet/muster/services/reclass/spec"
 )
 
 // steps use each action once. Each changes the model, and announces it under a subject that ends as given.
@@ -20,16 +21,16 @@ var steps = []struct {
 	name, with       string
 	announced, state string
 }{
-	{action.ReclassNodePresent.Action(), api.SubjectModelNodePresent, "a.example", `{"classes": ["site.common"]}`,
+	{spec.NodePresent.Action(), api.SubjectModelNodePresent, "a.example", `{"classes": ["site.common"]}`,
 		"node.a.example", "created"},
-	{action.ReclassDynamicNodePresent.Action(), api.SubjectModelDynamicNodePresent, "b.example",
+	{spec.DynamicNodePresent.Action(), api.SubjectModelDynamicNodePresent, "b.example",
 		`{"node_data": {"r": "guest"}, "class_mapping": {"r": {"node_class": {"value_template": ["role.<<r>>"]}}}}`,
 		"node.b.example", "created"},
-	{action.ReclassNodeAbsent.Action(), api.SubjectModelNodeAbsent, "b.example", `{}`, "node.b.example", "deleted"},
-	{action.ReclassClusterMetaPresent.Action(), api.SubjectModelClusterMetaPresent, "k", `{"value": 1}`,
+	{spec.NodeAbsent.Action(), api.SubjectModelNodeAbsent, "b.example", `{}`, "node.b.example", "deleted"},
+	{spec.ClusterMetaPresent.Action(), api.SubjectModelClusterMetaPresent, "k", `{"value": 1}`,
 		"cluster_meta.k", "created"},
-	{action.ReclassClusterMetaAbsent.Action(), api.SubjectModelClusterMetaAbsent, "k", `{}`, "cluster_meta.k", "deleted"},
-	{action.ReclassGenerate.Action(), api.SubjectModelGenerate, "", `{}`, "node.kvm02.dc1.example", "created"},
+	{spec.ClusterMetaAbsent.Action(), api.SubjectModelClusterMetaAbsent, "k", `{}`, "cluster_meta.k", "deleted"},
+	{spec.Generate.Action(), api.SubjectModelGenerate, "", `{}`, "node.kvm02.dc1.example", "created"},
 }
 
 func (f fixture) announced(subject, state string) {
@@ -103,7 +104,7 @@ func TestBadRequestsSayWhatIsWrong(t *testing.T) {
 func TestAFileThatCannotBeEditedFailsItsTarget(t *testing.T) {
 	f := start(t)
 	f.write("nodes/n.yml", "\nclasses: [")
-	result := f.Do(bustest.Try{Action: action.ReclassNodePresent.Action(), Target: "n"})
+	result := f.Do(bustest.Try{Action: spec.NodePresent.Action(), Target: "n"})
 	assert.Equal(t, "failed edit_refused", string(result.Status)+" "+result.Reason)
 	assert.Contains(t, result.Message, "nodes/n.yml:2:")
 }

@@ -7,23 +7,33 @@ import (
 	"errors"
 	"maps"
 
-	"github.com/muster-fleet/muster/internal/model/modeledit"
+	"github.com/muster-fleet/muster/internal/wire/task"
 	"github.com/muster-fleet/muster/pkg/action"
+
+	"github.com/muster-fleet/muster/internal/model/modeledit"
 	"github.com/muster-fleet/muster/pkg/worker"
 	"github.com/muster-fleet/muster/services/reclass/internal/classify"
 	"github.com/muster-fleet/muster/services/reclass/internal/edits"
 	"github.com/muster-fleet/muster/services/reclass/internal/lookup"
+	"github.com/muster-fleet/muster/services/reclass/spec"
 )
 
 // Config configures the service.
 type Config struct {
 	Worker worker.Config
-	// Model is the model's directory. Each answer reflects the edits made before the request, whoever made them.
-	Model string
-	// Classify lets minions add themselves to the model, and take themselves out.
-	Classify bool
-	// Fault, if set, is asked before each edit of a plan, and what it returns is the outcome. It is for rehearsals.
-	Fault func(*worker.Task) error
+	spec.Settings
+}
+
+// Serve is Run with the settings that w holds.
+func Serve(ctx context.Context, w worker.Config) error {
+	if w.Backend != "" && w.Backend != task.DefaultBackend { // its requests have no `via`, so two workers would both answer
+		return errors.New("a bus has one model, so the reclass service takes no backend, and its stages no via")
+	}
+	settings, err := action.ReadSettings[spec.Settings](w.Settings)
+	if err != nil {
+		return err
+	}
+	return Run(ctx, Config{Worker: w, Settings: settings})
 }
 
 // Run serves until ctx ends. It fails at once if the model cannot be opened.
@@ -35,8 +45,8 @@ func Run(ctx context.Context, cfg Config) error {
 	if err != nil {
 		return err
 	}
-	w := worker.New(cfg.Worker, action.ReclassGenerate.Service)
-	requests := edits.Handle(ctx, w, editor, cfg.Fault)
+	w := worker.New(cfg.Worker, spec.Worker.Service)
+	requests := edits.Handle(ctx, w, editor)
 	maps.Copy(requests, lookup.Handlers(cfg.Model, w.Allow))
 	for subject, handle := range requests {
 		w.Answer(subject, handle)

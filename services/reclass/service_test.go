@@ -10,6 +10,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/muster-fleet/muster/services"
+	"github.com/muster-fleet/muster/services/reclass/spec"
+
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -39,7 +42,10 @@ func prepare(t *testing.T) fixture {
 
 // serve runs the service, and returns once it answers on all of its subjects.
 func (f fixture) serve(classify bool) (stop func()) {
-	cfg := reclass.Config{Worker: f.Worker(), Model: f.dir, Classify: classify}
+	cfg := reclass.Config{
+		Worker:   f.Worker(),
+		Settings: spec.Settings{Model: f.dir, Classify: classify},
+	}
 	cfg.Worker.Allow = f.policy.Check
 	stop = f.Go(func(ctx context.Context) error { return reclass.Run(ctx, cfg) })
 	for _, subject := range []string{
@@ -148,7 +154,7 @@ func TestEditsAreSeenAtOnce(t *testing.T) {
 func TestPlan(t *testing.T) {
 	answer, err := start(t).plan()
 	require.NoError(t, err)
-	parsed, err := plan.Parse("plan.yaml", []byte(answer.Plan))
+	parsed, err := plan.Parse(services.Catalog(), "plan.yaml", []byte(answer.Plan))
 	require.NoError(t, err)
 	require.Len(t, parsed.Targets, 8)
 	require.NotEmpty(t, answer.Warnings)
@@ -156,5 +162,5 @@ func TestPlan(t *testing.T) {
 
 func TestABadModelStopsTheServiceAtOnce(t *testing.T) {
 	require.ErrorContains(t, reclass.Run(t.Context(), reclass.Config{}), "MUSTER_MODEL")
-	require.ErrorContains(t, reclass.Run(t.Context(), reclass.Config{Model: t.TempDir()}), "not a reclass model")
+	require.ErrorContains(t, reclass.Run(t.Context(), reclass.Config{Settings: spec.Settings{Model: t.TempDir()}}), "not a reclass model")
 }

@@ -8,8 +8,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/muster-fleet/muster/internal/backend/salt/saltsim"
-	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
+	"github.com/muster-fleet/muster/services/salt-bridge/spec"
 )
 
 // vmsOf asks for the VMs of web1, given its pillar.
@@ -17,7 +17,7 @@ func (s *site) vmsOf(t *testing.T, pillar string) ([]api.Found, error) {
 	var decoded map[string]any
 	require.NoError(t, json.Unmarshal([]byte(pillar), &decoded))
 	s.master.SetPillar("web1", decoded)
-	return s.Find(action.SaltControlSource.Source(), "web1")
+	return s.Find(spec.ControlSource.Source(), "web1")
 }
 
 func clusters(text string) string { return `{"salt": {"control": {"cluster": ` + text + `}}}` }

@@ -40,7 +40,7 @@ func TestAKnownFingerprintAcceptsThatKeyAndNoOther(t *testing.T) {
 	own := s.master.Fingerprint("db1")
 	seeded := func(fingerprint string) bustest.Try {
 		try := registered("db1")
-		try.Fingerprint = fingerprint
+		try.Inputs = map[string]any{"fingerprint": fingerprint}
 		return try
 	}
 

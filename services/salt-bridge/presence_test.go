@@ -11,8 +11,8 @@ import (
 
 	"github.com/muster-fleet/muster/internal/backend/salt/saltsim"
 	"github.com/muster-fleet/muster/internal/testkit/bustest"
-	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
+	"github.com/muster-fleet/muster/services/salt-bridge/spec"
 )
 
 func TestEachObstacleIsNamed(t *testing.T) {
@@ -114,6 +114,6 @@ func TestAMinionThatAnswersWithAnErrorIsNotCalledSilent(t *testing.T) {
 	for _, try := range []bustest.Try{reachable("web1"), refresh("web1"), apply("web1", "ntp")} {
 		failed(t, s.Do(briefly(try)), "minion_error", "Minion in blackout mode")
 	}
-	_, err := s.Find(action.SaltControlSource.Source(), "web1")
+	_, err := s.Find(spec.ControlSource.Source(), "web1")
 	assert.ErrorContains(t, err, "web1 answers with an error (ERROR executing 'pillar.item': Minion in blackout mode.)")
 }

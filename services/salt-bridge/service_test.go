@@ -18,11 +18,11 @@ import (
 
 	"github.com/muster-fleet/muster/internal/backend/salt/saltsim"
 	"github.com/muster-fleet/muster/internal/testkit/bustest"
-	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/bus"
 	"github.com/muster-fleet/muster/pkg/worker"
 	saltbridge "github.com/muster-fleet/muster/services/salt-bridge"
+	"github.com/muster-fleet/muster/services/salt-bridge/spec"
 )
 
 // site is a bus, a simulated master with the minion web1, and a bridge between them.
@@ -66,11 +66,17 @@ func prepareOn(t testing.TB, cfg saltsim.Config, clock clockwork.Clock) *site {
 
 func (s *site) startBridge() {
 	m, cfg := s.master, s.Worker()
-	cfg.Holder, cfg.OnTry = "only", s.onTry
+	cfg.Holder = "only"
+	if onTry := s.onTry; onTry != nil {
+		cfg.OnTry = func(t *worker.Task) error {
+			onTry(t)
+			return nil
+		}
+	}
 	s.stop = s.Go(func(ctx context.Context) error {
 		return saltbridge.Run(ctx, saltbridge.Config{
-			Worker: cfg, URL: m.URL, Username: m.Username, Password: m.Password, EAuth: m.EAuth,
-			HTTPClient: &http.Client{Transport: s}, Classify: s.classify,
+			Worker: cfg, HTTPClient: &http.Client{Transport: s},
+			Settings: spec.Settings{URL: m.URL, Username: m.Username, Password: m.Password, EAuth: m.EAuth, Classify: s.classify},
 		})
 	})
 }
@@ -108,25 +114,25 @@ func loseAnswer(deliver func() (*http.Response, error)) (*http.Response, error) 
 }
 
 func registered(target string) bustest.Try {
-	return bustest.Try{Action: action.SaltRegistered.Action(), Target: target}
+	return bustest.Try{Action: spec.Registered.Action(), Target: target}
 }
 
 func reachable(target string) bustest.Try {
-	return bustest.Try{Action: action.SaltReachable.Action(), Target: target}
+	return bustest.Try{Action: spec.Reachable.Action(), Target: target}
 }
 
 func refresh(target string) bustest.Try {
-	return bustest.Try{Action: action.SaltRefresh.Action(), Target: target}
+	return bustest.Try{Action: spec.Refresh.Action(), Target: target}
 }
 
 func apply(target string, states ...string) bustest.Try {
 	return bustest.Try{
-		Action: action.SaltState.Action(), Target: target, With: map[string]any{"states": states}, Timeout: 24 * time.Hour,
+		Action: spec.State.Action(), Target: target, With: map[string]any{"states": states}, Timeout: 24 * time.Hour,
 	}
 }
 
 func keyAbsent(target string) bustest.Try {
-	return bustest.Try{Action: action.SaltKeyAbsent.Action(), Target: target}
+	return bustest.Try{Action: spec.KeyAbsent.Action(), Target: target}
 }
 
 func with(try bustest.Try, key string, value any) bustest.Try {
@@ -162,7 +168,7 @@ func failed(t *testing.T, result api.Result, reason, message string) {
 }
 
 func TestUnusableSettingsEndRunAtOnce(t *testing.T) {
-	assert.ErrorContains(t, saltbridge.Run(t.Context(), saltbridge.Config{URL: "salt:8000"}), "URL must look like")
+	assert.ErrorContains(t, saltbridge.Run(t.Context(), saltbridge.Config{Settings: spec.Settings{URL: "salt:8000"}}), "URL must look like")
 }
 
 func TestAMasterThatCannotBeAskedIsNotAMissingMinion(t *testing.T) {
@@ -184,14 +190,14 @@ func TestASourceOutlastsALostAnswerButNotAnAbsentMaster(t *testing.T) {
 		return deliver()
 	})
 	toLose.Store(2)
-	found, err := s.Find(action.SaltSource.Source(), "web*")
+	found, err := s.Find(spec.Source.Source(), "web*")
 	require.NoError(t, err)
 	assert.Equal(t, []api.Found{{Name: "web1"}}, found)
 
 	toLose.Store(100)
-	_, err = s.Find(action.SaltSource.Source(), "web*")
+	_, err = s.Find(spec.Source.Source(), "web*")
 	assert.ErrorContains(t, err, "connection dropped")
-	_, err = s.Find(action.SaltSource.Source(), " ")
+	_, err = s.Find(spec.Source.Source(), " ")
 	assert.ErrorContains(t, err, "needs a compound target")
 }
 

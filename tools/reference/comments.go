@@ -4,18 +4,23 @@ import (
 	"go/ast"
 	"go/parser"
 	"go/token"
+	"go/types"
 	"path/filepath"
 	"reflect"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/muster-fleet/muster/pkg/action"
 )
 
 // comments are those of one package.
 type comments struct {
 	// of holds them by the name of a type, by Type.Field, and by the name of a value in lower case.
-	of        map[string]string
+	of map[string]string
+	// specs holds the comments on actions and sources, by their names in a plan.
+	specs     map[string]string
 	structs   []string
 	constants []constant
 }
@@ -31,7 +36,7 @@ func prose(groups ...*ast.CommentGroup) string {
 }
 
 func readComments(dir string) (*comments, error) {
-	c := &comments{of: map[string]string{}}
+	c := &comments{of: map[string]string{}, specs: map[string]string{}}
 	paths, err := filepath.Glob(filepath.Join(dir, "*.go"))
 	for _, path := range slices.DeleteFunc(paths, func(path string) bool { return strings.HasSuffix(path, "_test.go") }) {
 		file, err := parser.ParseFile(token.NewFileSet(), path, nil, parser.ParseComments)
@@ -84,16 +89,57 @@ func (c *comments) readFields(typeName string, fields *ast.StructType) {
 
 func (c *comments) readValue(name string, value ast.Expr, comment string) {
 	c.of[strings.ToLower(name)] = strings.TrimPrefix(comment, name+" ")
+	if declared := declaredName(value); declared != "" {
+		c.specs[declared] = c.of[strings.ToLower(name)]
+	}
 	if literal, ok := value.(*ast.BasicLit); ok && literal.Kind == token.STRING {
 		text, _ := strconv.Unquote(literal.Value)
 		c.constants = append(c.constants, constant{name, text, c.of[strings.ToLower(name)]})
 	}
 }
 
-// spec returns the comment on the variable that is named after an action, or after a source with "source" added.
+// specs holds the comments of the packages that declare actions, by service. Package action itself is under "".
+type specs map[string]*comments
+
+func readSpecs(catalog action.Catalog) (all specs, err error) {
+	all = specs{}
+	if all[""], err = readComments("pkg/action"); err != nil {
+		return nil, err
+	}
+	for _, w := range catalog {
+		if all[w.Name], err = readComments("services/" + w.Name + "/spec"); err != nil {
+			return nil, err
+		}
+	}
+	return all, nil
+}
+
+// spec returns the comment on the variable that declares an action or a source.
 func (c *comments) spec(name string) string {
-	text := c.of[strings.NewReplacer(".", "", "_", "").Replace(name)]
+	text := c.specs[name]
 	return strings.ToUpper(text[:min(len(text), 1)]) + text[min(len(text), 1):]
+}
+
+// declaredName returns the Name in a Spec or SourceSpec literal, or the first argument of a function that builds one.
+func declaredName(value ast.Expr) string {
+	var name ast.Expr
+	switch value := value.(type) {
+	case *ast.CallExpr:
+		if len(value.Args) > 0 {
+			name = value.Args[0]
+		}
+	case *ast.CompositeLit:
+		for _, element := range value.Elts {
+			if pair, ok := element.(*ast.KeyValueExpr); ok && types.ExprString(pair.Key) == "Name" {
+				name = pair.Value
+			}
+		}
+	}
+	if literal, ok := name.(*ast.BasicLit); ok {
+		text, _ := strconv.Unquote(literal.Value)
+		return text
+	}
+	return ""
 }
 
 func keyOf(field reflect.StructField) string {

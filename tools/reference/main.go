@@ -6,6 +6,8 @@ import (
 	"encoding/json"
 	"log"
 	"os"
+
+	"github.com/muster-fleet/muster/services"
 )
 
 func main() {
@@ -22,7 +24,8 @@ func main() {
 
 // generate returns the files by their paths.
 func generate() (map[string][]byte, error) {
-	actions, err := readComments("pkg/action")
+	catalog := services.Catalog()
+	specs, err := readSpecs(catalog)
 	if err != nil {
 		return nil, err
 	}
@@ -30,9 +33,12 @@ func generate() (map[string][]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	files := map[string][]byte{"docs/actions.md": actionsPage(actions), "docs/subjects.md": subjectsPage(api)}
+	files := map[string][]byte{"docs/actions.md": actionsPage(catalog, specs), "docs/subjects.md": subjectsPage(catalog, api)}
+	if files["internal/app/builtin/builtin.go"], err = builtinSource(catalog); err != nil {
+		return nil, err
+	}
 	for path, schema := range map[string]any{
-		"schemas/plan.schema.json": planSchema(actions), "schemas/messages.schema.json": messagesSchema(api),
+		"schemas/plan.schema.json": planSchema(catalog, specs), "schemas/messages.schema.json": messagesSchema(api),
 	} {
 		text, err := json.MarshalIndent(schema, "", " ")
 		if err != nil {

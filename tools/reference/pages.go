@@ -42,20 +42,22 @@ var effects = map[action.Effect]string{
 	action.Waits: "It only looks", action.Remedies: "It only looks, but a retry may write", action.Changes: "It writes",
 }
 
-func actionsPage(c *comments) []byte {
-	p := &page{comments: c}
+func actionsPage(catalog action.Catalog, specs specs) []byte {
+	p := &page{}
 	p.WriteString("# Actions and sources\n")
 	p.say("%s It lists the keys; the page of each backend says what happens.", generated)
-	for _, a := range action.Builtin() {
+	for _, a := range catalog.Actions() {
+		p.comments = specs[a.Service.Name]
 		p.say("## %s", a.Name)
-		p.say("%s", c.spec(a.Name))
+		p.say("%s", p.spec(a.Name))
 		p.say("%s. Served by %s. Timeout: %s.%s", effects[a.Effect], cmp.Or(a.Service.Name, "the coordinator"),
 			task.Span(a.Timeout), map[bool]string{true: " Each target needs a parent."}[a.NeedsParent])
 		p.keys(reflect.ValueOf(a.Defaults))
 	}
-	for _, source := range action.Sources() {
+	for _, source := range catalog.Sources() {
+		p.comments = specs[source.Service.Name]
 		p.say("## The %s source", source.Name)
-		p.say("%s", c.spec(source.Name+"source"))
+		p.say("%s", p.spec(source.Name))
 		p.keys(reflect.Zero(source.Type))
 	}
 	return p.Bytes()
@@ -119,7 +121,7 @@ func kindOf(t reflect.Type) (takes string, inner reflect.Type) {
 	return "number", nil
 }
 
-func subjectsPage(c *comments) []byte {
+func subjectsPage(catalog action.Catalog, c *comments) []byte {
 	p := &page{comments: c}
 	p.WriteString("# Subjects\n")
 	p.say("%s [The bus](bus.md) says how they are used, and\n"+
@@ -142,17 +144,17 @@ func subjectsPage(c *comments) []byte {
 			}
 		}
 	}
-	p.rights()
+	p.rights(catalog)
 	return p.Bytes()
 }
 
 // rights lists, from the table that NATS's configuration is made of, who may send on each of muster's subjects.
-func (p *page) rights() {
+func (p *page) rights(catalog action.Catalog) {
 	p.say("## Who may send what")
 	p.say("`admin` may send anything. [Security](security.md) says what else each user may do.")
 	p.table("Subject", "Users")
 	senders := map[string][]string{}
-	for _, u := range access.Users() {
+	for _, u := range access.Users(catalog) {
 		for _, subject := range u.Sends {
 			senders[subject] = append(senders[subject], u.Name)
 		}

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"maps"
 	"reflect"
+	"strings"
 
 	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/plan"
@@ -56,8 +57,16 @@ var (
 
 // planner describes Go types, and collects the definitions of structs.
 type planner struct {
-	*comments
-	defs schema
+	catalog action.Catalog
+	specs   specs
+	defs    schema
+	// service is the one whose types are being described.
+	service string
+}
+
+func (p planner) of(service action.Service) planner {
+	p.service = service.Name
+	return p
 }
 
 func isText(t reflect.Type) bool {
@@ -81,16 +90,17 @@ func (p planner) describe(t reflect.Type) schema {
 	case kind == reflect.Struct:
 		properties := schema{}
 		for _, field := range keyed(t) {
-			properties[keyOf(field)] = about(p.field(t, field.Name), p.describe(field.Type))
+			properties[keyOf(field)] = about(p.specs[p.service].field(t, field.Name), p.describe(field.Type))
 		}
-		p.defs[t.Name()] = object(properties)
-		return ref(t.Name())
+		name := strings.Trim(p.service+"."+t.Name(), ".")
+		p.defs[name] = object(properties)
+		return ref(name)
 	}
 	return number
 }
 
-func planSchema(c *comments) schema {
-	p := planner{c, schema{}}
+func planSchema(catalog action.Catalog, specs specs) schema {
+	p := planner{catalog: catalog, specs: specs, defs: schema{}}
 	p.defs["stage"] = p.stage()
 	p.defs["target"] = schema{"if": schema{"type": "object"}, "else": text, "then": object(schema{
 		"name":    about("A name, or a range such as cmp[01:40].", text),
@@ -124,8 +134,8 @@ func (p planner) sources() []schema {
 	}, plan.SourceInventory), object(schema{
 		plan.SourceManifests: about("The path of Kubernetes manifests, from the plan's directory.", text), "optional": optional,
 	}, plan.SourceManifests)}
-	for _, source := range action.Sources() {
-		query := about(p.spec(source.Name+"source"), p.describe(source.Type))
+	for _, source := range p.catalog.Sources() {
+		query := about(p.specs[source.Service.Name].spec(source.Name), p.of(source.Service).describe(source.Type))
 		sources = append(sources, object(schema{source.Name: query, "optional": optional, "via": text}, source.Name))
 	}
 	return sources
@@ -133,11 +143,11 @@ func (p planner) sources() []schema {
 
 func (p planner) stage() schema {
 	var names, parameters []schema
-	for _, a := range action.Builtin() {
-		names = append(names, about(p.spec(a.Name), schema{"const": a.Name}))
+	for _, a := range p.catalog.Actions() {
+		names = append(names, about(p.specs[a.Service.Name].spec(a.Name), schema{"const": a.Name}))
 		parameters = append(parameters, schema{
 			"if":   schema{"properties": schema{"action": schema{"const": a.Name}}, "required": []string{"action"}},
-			"then": schema{"properties": schema{"with": p.describe(a.Type)}},
+			"then": schema{"properties": schema{"with": p.of(a.Service).describe(a.Type)}},
 		})
 	}
 	limit := object(schema{

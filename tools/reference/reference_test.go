@@ -7,12 +7,13 @@ import (
 	"path/filepath"
 	"testing"
 
+	"github.com/muster-fleet/muster/services"
+
 	"github.com/santhosh-tekuri/jsonschema/v6"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.yaml.in/yaml/v3"
 
-	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/plan"
 )
 
@@ -40,10 +41,10 @@ func TestNothingIsLeftOut(t *testing.T) {
 	for _, name := range api.structs {
 		assert.NotNil(t, defined[name], "api.%s is missing from bodies", name)
 	}
-	actions, err := readComments("pkg/action")
+	specs, err := readSpecs(services.Catalog())
 	require.NoError(t, err)
-	for _, a := range action.Builtin() {
-		assert.NotEmpty(t, actions.spec(a.Name), "%s has no comment", a.Name)
+	for _, a := range services.Catalog().Actions() {
+		assert.NotEmpty(t, specs[a.Service.Name].spec(a.Name), "%s has no comment", a.Name)
 	}
 }
 
@@ -64,7 +65,7 @@ func TestTheSchemaAndTheReaderAgree(t *testing.T) {
 	for _, path := range append(shallow, deeper...) {
 		text, err := os.ReadFile(path)
 		require.NoError(t, err)
-		if _, err := plan.Parse(path, text); err == nil {
+		if _, err := plan.Parse(services.Catalog(), path, text); err == nil {
 			assert.NoError(t, valid(text), path)
 			plans++
 		}
@@ -81,7 +82,7 @@ func TestTheSchemaAndTheReaderAgree(t *testing.T) {
 		`with: {port: 22}, concurrency: {per: rack}`: false,
 	} {
 		text := []byte("targets: {all: [a]}\nstages: [{name: s, action: port.wait, targets: all, " + stage + "}]")
-		_, err := plan.Parse("plan", text)
+		_, err := plan.Parse(services.Catalog(), "plan", text)
 		assert.Equal(t, good, err == nil, "the reader on %s: %v", stage, err)
 		assert.Equal(t, good, valid(text) == nil, "the schema on %s", stage)
 	}

@@ -3,13 +3,13 @@ package cli
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"maps"
 	"slices"
 	"time"
 
-	"github.com/muster-fleet/muster/internal/app/embedded"
+	"github.com/muster-fleet/muster/pkg/api"
+
 	"github.com/muster-fleet/muster/internal/service/allow"
 	"github.com/muster-fleet/muster/internal/wire/task"
 	"github.com/muster-fleet/muster/pkg/action"
@@ -34,7 +34,7 @@ func (c *checked) vet(ctx context.Context, s *session) error {
 	for _, worker := range slices.Sorted(maps.Keys(wants)) {
 		for _, kind := range slices.Sorted(maps.Keys(wants[worker])) {
 			for names := range slices.Chunk(slices.Compact(slices.Sorted(slices.Values(wants[worker][kind]))), namesAtOnce) {
-				_, err := bus.Request[struct{}](ctx, s.conn, allow.Subject(worker), allow.Question{kind: names})
+				_, err := bus.Request[struct{}](ctx, s.conn, task.AllowSubject(worker), task.AllowQuestion{kind: names})
 				if errors.Is(err, allow.ErrRefused) {
 					refusals = append(refusals, err)
 					break
@@ -52,16 +52,16 @@ func (c *checked) vet(ctx context.Context, s *session) error {
 }
 
 // wants returns what the plan will ask of each worker. Addresses are left out: they are known only when they are dialled.
-func (c *checked) wants() map[string]allow.Question {
-	wants := map[string]allow.Question{}
+func (c *checked) wants() map[string]task.AllowQuestion {
+	wants := map[string]task.AllowQuestion{}
 	add := func(worker, kind, name string) {
 		if wants[worker] == nil {
-			wants[worker] = allow.Question{}
+			wants[worker] = task.AllowQuestion{}
 		}
 		wants[worker][kind] = append(wants[worker][kind], name)
 	}
 	for _, stage := range c.Stages {
-		a, _ := action.Find(stage.Action)
+		a, _ := c.catalog.Action(stage.Action)
 		worker := task.Worker(a.Service.Name, cmp.Or(stage.Via, task.DefaultBackend))
 		layers := c.layers(stage)
 		if a.Service.Name == "" || layers == nil {
@@ -69,17 +69,20 @@ func (c *checked) wants() map[string]allow.Question {
 		}
 		add(worker, allow.Actions, stage.Action)
 		for _, params := range layers {
-			for _, ref := range references(params) {
+			for _, ref := range params.References() {
 				if ref.Secret != "" {
 					add(worker, allow.Secrets, ref.Secret)
 				} else if ref.Model != "" {
 					add(worker, allow.Model, ref.Model)
-					add(embedded.Model, allow.Model, ref.Model)
+					add(api.ModelService, allow.Model, ref.Model)
 				}
 			}
-			if stage.Action == action.VMPresent.Name {
-				for _, image := range images(params) {
-					add(worker, allow.Images, image)
+			if a.Needs == nil {
+				continue
+			}
+			for kind, names := range a.Needs(params) {
+				for _, name := range names {
+					add(worker, kind, name)
 				}
 			}
 		}
@@ -99,45 +102,10 @@ func (c *checked) layers(stage plan.Stage) (layers []action.Params) {
 			shared = true
 			continue
 		}
-		params := action.Params{}
-		maps.Copy(params, stage.With)
-		maps.Copy(params, own)
-		layers = append(layers, params)
+		layers = append(layers, action.Merge(stage.With, own))
 	}
 	if shared {
 		layers = append(layers, stage.With)
 	}
 	return layers
-}
-
-func references(params action.Params) (refs []action.Reference) {
-	var find func(any)
-	find = func(value any) {
-		if ref, ok := action.AsReference(value); ok {
-			refs = append(refs, ref)
-		}
-		inner, _ := value.([]any)
-		if object, ok := value.(map[string]any); ok {
-			inner = slices.Collect(maps.Values(object))
-		}
-		for _, v := range inner {
-			find(v)
-		}
-	}
-	for _, raw := range params {
-		var value any
-		_ = json.Unmarshal(raw, &value) // the plan was checked
-		find(value)
-	}
-	return refs
-}
-
-func images(params action.Params) (urls []string) {
-	vm, _ := action.VMPresent.Decode(params) // likewise
-	for _, disk := range vm.Disks {
-		if disk.Image != "" {
-			urls = append(urls, disk.Image)
-		}
-	}
-	return urls
 }

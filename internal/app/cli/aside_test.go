@@ -19,7 +19,7 @@ func (u *user) appendToLog(id, subject, body string) {
 	lock, _, err := embedded.Store(u.store(id)).Reach(u.t.Context())
 	require.NoError(u.t, err)
 	defer lock.Release()
-	host, err := lock.Open("127.0.0.1:0", nil, zerolog.Nop())
+	host, err := lock.Open(nil, "127.0.0.1:0", nil, zerolog.Nop())
 	require.NoError(u.t, err)
 	defer host.Close()
 	address, err := lock.URL(access.Coordinator)

@@ -11,6 +11,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/muster-fleet/muster/services"
+
 	"github.com/rs/zerolog"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -153,7 +155,7 @@ func (a *app) rootCommand() *cobra.Command {
 func (a *app) loadSettings(cmd *cobra.Command) (err error) {
 	given := map[string]string{}
 	cmd.Root().PersistentFlags().VisitAll(func(flag *pflag.Flag) { given[flag.Name] = flag.Value.String() })
-	if a.settings, err = settings.Load(given, a.LookupEnv); err == nil {
+	if a.settings, err = settings.Load(services.Catalog(), given, a.LookupEnv); err == nil {
 		a.log = a.screen.Logger(a.settings.Level(zerolog.WarnLevel))
 	}
 	return err

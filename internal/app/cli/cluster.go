@@ -27,7 +27,7 @@ func (a *app) clusterCommand() *cobra.Command {
 					return fmt.Errorf("name three hosts after the directory: %w", err)
 				}
 			}
-			fresh, err := cluster.Write(args[0], spec)
+			fresh, err := cluster.Write(args[0], spec, a.settings.Catalog)
 			if err != nil {
 				return err
 			}

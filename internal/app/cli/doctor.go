@@ -9,6 +9,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/muster-fleet/muster/pkg/action"
+
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/rs/zerolog"
@@ -45,7 +47,7 @@ func (a *app) doctorCommand() *cobra.Command {
 			d := diagnosis{Findings: examine(cmd.Context()), Absent: []string{}}
 			// Without the bus, there is no telling who runs.
 			blind := slices.ContainsFunc(d.Findings, func(f api.Finding) bool { return f.Service == "nats" && !f.OK })
-			for _, name := range embedded.Workers() {
+			for _, name := range workerNames(a.settings.Catalog) {
 				if !blind && !slices.ContainsFunc(d.Findings, func(f api.Finding) bool { return f.Service == name }) {
 					d.Absent = append(d.Absent, name)
 				}
@@ -66,6 +68,14 @@ func (a *app) doctorCommand() *cobra.Command {
 	}
 	a.jsonFlag(cmd)
 	return cmd
+}
+
+func workerNames(catalog action.Catalog) (names []string) {
+	for _, w := range catalog {
+		names = append(names, w.Name)
+	}
+	slices.Sort(names)
+	return names
 }
 
 func ailing(service string, err error) api.Finding {
@@ -156,7 +166,11 @@ func (a *app) examineSettings(ctx context.Context) []api.Finding {
 		if err != nil {
 			return ailing(name, err)
 		}
-		host, err := embedded.Scratch(nil, zerolog.Nop())
+		var listen string
+		if slices.ContainsFunc(services, embedded.Service.IsChild) {
+			listen = "127.0.0.1:0"
+		}
+		host, err := embedded.Scratch(a.settings.Catalog, listen, nil, zerolog.Nop())
 		if err != nil {
 			return ailing(name, err)
 		}

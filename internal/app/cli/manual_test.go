@@ -113,7 +113,8 @@ func anchors(page string) (found []string) {
 func TestEveryExamplePlanIsRehearsed(t *testing.T) {
 	t.Parallel()
 	for _, path := range glob(t, "examples/*.yaml", "examples/*/*.yaml") {
-		if strings.Contains(read(t, path), "\nstages:") {
+		needsItsWorker := strings.Contains(path, "examples/worker/") // lab/outside builds that, and rehearses the plan
+		if strings.Contains(read(t, path), "\nstages:") && !needsItsWorker {
 			newUser(t).exits(0, "rehearse", path)
 		}
 	}

@@ -18,6 +18,7 @@ import (
 	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/bus"
+	modelspec "github.com/muster-fleet/muster/services/reclass/spec"
 )
 
 // modelFlags are those that every edit has.
@@ -47,7 +48,7 @@ func (a *app) modelCommand() *cobra.Command {
 
 func (a *app) nodePresentCommand(f *modelFlags) *cobra.Command {
 	var (
-		p          action.ReclassNodePresentParams
+		p          modelspec.NodePresentParams
 		parameters valueFlags
 	)
 	cmd := &cobra.Command{
@@ -80,7 +81,7 @@ func (a *app) dynamicNodePresentCommand(f *modelFlags) *cobra.Command {
 		Use: "dynamic-node-present NAME", Short: "Classify a node by the rules of a class_mapping", Args: takes("NAME"),
 		Example: "  muster model dynamic-node-present cmp007.dc1.example --fact node_hostname=cmp007 --fact node_ip=192.0.2.37",
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
-			p := action.ReclassDynamicNodePresentParams{Name: args[0]}
+			p := modelspec.DynamicNodePresentParams{Name: args[0]}
 			if p.NodeData, err = data.read("node-data"); err != nil {
 				return err
 			}
@@ -103,14 +104,14 @@ func (a *app) nodeAbsentCommand(f *modelFlags) *cobra.Command {
 		Use: "node-absent NAME", Short: "Delete a node, and the cluster parameters that only its classification set",
 		Args: takes("NAME"),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			p := action.ReclassNodeAbsentParams{Name: args[0]}
+			p := modelspec.NodeAbsentParams{Name: args[0]}
 			return a.edit(cmd.Context(), f, api.SubjectModelNodeAbsent, p, modeledit.NodeAbsent(p))
 		},
 	}
 }
 
 func (a *app) clusterMetaPresentCommand(f *modelFlags) *cobra.Command {
-	var p action.ReclassClusterMetaPresentParams
+	var p modelspec.ClusterMetaPresentParams
 	cmd := &cobra.Command{
 		Use: "cluster-meta-present KEY VALUE", Short: "Set a parameter in a cluster's overrides", Args: takes("KEY", "VALUE"),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -123,7 +124,7 @@ func (a *app) clusterMetaPresentCommand(f *modelFlags) *cobra.Command {
 }
 
 func (a *app) clusterMetaAbsentCommand(f *modelFlags) *cobra.Command {
-	var p action.ReclassClusterMetaAbsentParams
+	var p modelspec.ClusterMetaAbsentParams
 	cmd := &cobra.Command{
 		Use: "cluster-meta-absent KEY", Short: "Remove a parameter from a cluster's overrides", Args: takes("KEY"),
 		RunE: func(cmd *cobra.Command, args []string) error {

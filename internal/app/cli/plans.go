@@ -8,6 +8,8 @@ import (
 	"os"
 	"strings"
 
+	"github.com/muster-fleet/muster/pkg/action"
+
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
@@ -50,6 +52,7 @@ type checked struct {
 	only    []int
 	request api.StartRequest
 
+	catalog  action.Catalog
 	name     string
 	text     []byte
 	attached api.Attachments
@@ -110,7 +113,10 @@ func (a *app) warn(warnings []string) {
 }
 
 func (a *app) check(f *planFlags, name string, text []byte) (*checked, error) {
-	c := &checked{name: name, text: text, request: api.StartRequest{Plan: client.Plan(text), Set: f.set, Check: f.check}}
+	c := &checked{
+		catalog: a.settings.Catalog, name: name, text: text,
+		request: api.StartRequest{Plan: client.Plan(text), Set: f.set, Check: f.check},
+	}
 	var err error
 	if c.request.Limit, err = expandLimit(f.limit); err != nil {
 		return nil, err
@@ -134,7 +140,7 @@ func (a *app) check(f *planFlags, name string, text []byte) (*checked, error) {
 }
 
 func (c *checked) parse() (err error) {
-	if c.Plan, err = plan.ParseWith(c.attached, c.name, c.text, c.request.Set...); err != nil {
+	if c.Plan, err = plan.ParseWith(c.catalog, c.attached, c.name, c.text, c.request.Set...); err != nil {
 		return api.Errorf(api.CodeBadPlan, "%v", err)
 	}
 	return nil

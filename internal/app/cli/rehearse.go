@@ -7,6 +7,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/muster-fleet/muster/internal/service/simsite"
+	"github.com/muster-fleet/muster/pkg/api"
+
 	"github.com/spf13/cobra"
 
 	"github.com/muster-fleet/muster/examples"
@@ -37,7 +40,7 @@ func (a *app) rehearseCommand() *cobra.Command {
 			if err := a.standIn(c); err != nil {
 				return err
 			}
-			site := rehearsal.Config{Seed: seed}
+			site := simsite.Config{Seed: seed}
 			for _, text := range fails {
 				fault, err := rehearsal.ParseFault(c.Plan, text)
 				if err != nil {
@@ -63,7 +66,7 @@ func (a *app) standIn(c *checked) error {
 		return nil
 	}
 	for _, source := range c.Unanswered {
-		found := rehearsal.StandIns(c.Plan, source)
+		found := rehearsal.MakeUpTargets(c.catalog, c.Plan, source)
 		c.attached.Groups[source.Group] = found
 		a.screen.Say("A rehearsal asks no real %s source: group %s gets %d made-up targets, such as %s.",
 			source.Kind, source.Group, len(found), found[0].Name)
@@ -91,7 +94,7 @@ func (a *app) demoCommand() *cobra.Command {
 			a.screen.Say("In this demo kvm02 fails commissioning once, and cmp05 never deploys.")
 			a.screen.Say("The plan tolerates that loss.")
 			a.allowDegraded = true
-			return a.rehearse(cmd.Context(), c, rehearsal.Config{Seed: 1, Faults: []rehearsal.Fault{
+			return a.rehearse(cmd.Context(), c, simsite.Config{Seed: 1, Faults: []simsite.Fault{
 				{Target: "kvm02.dc1.example", Stage: "ready", Once: true},
 				{Target: "cmp05.dc1.example", Stage: "deploy"},
 			}}, http)
@@ -102,8 +105,8 @@ func (a *app) demoCommand() *cobra.Command {
 	return cmd
 }
 
-func (a *app) rehearse(ctx context.Context, c *checked, cfg rehearsal.Config, http string) (err error) {
-	if slices.Contains(embedded.Needs(c.Plan, c.only), embedded.Model) && a.settings.Model == "" {
+func (a *app) rehearse(ctx context.Context, c *checked, cfg simsite.Config, http string) (err error) {
+	if slices.Contains(embedded.Needs(c.Plan, c.only), api.ModelService) && a.settings.Model == "" {
 		return errors.New("the plan needs a model: name its directory with --model")
 	}
 	var web *dashboard.Port
@@ -125,6 +128,9 @@ func (a *app) rehearse(ctx context.Context, c *checked, cfg rehearsal.Config, ht
 	defer site.Close()
 	services := []embedded.Service{site.Signaller()}
 	for _, name := range embedded.Needs(c.Plan, c.only) {
+		if service, _ := embedded.Split(name); !rehearsal.HasStandIn(service) {
+			a.screen.Say("A rehearsal does not run the worker %s: its actions succeed, unless --fail says otherwise.", name)
+		}
 		services = append(services, site.Service(name).Within(&a.settings.Allow))
 	}
 	c.request.ID = "rehearsal"

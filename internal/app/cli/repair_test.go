@@ -112,7 +112,7 @@ func TestDamageIsNotForgottenByACrashBeforeItIsReported(t *testing.T) {
 	flipAt(t, blockOf(s.store, api.StreamEvents), "muster.event.")
 	lock, _, err := s.store.Reach(t.Context())
 	require.NoError(t, err)
-	host, err := lock.Open("127.0.0.1:0", nil, zerolog.Nop()) // which mends the files
+	host, err := lock.Open(nil, "127.0.0.1:0", nil, zerolog.Nop()) // which mends the files
 	require.NoError(t, err)
 	_, err = s.store.Address()
 	require.Error(t, err, "no worker may reach a damaged store")
@@ -126,7 +126,7 @@ func TestAStartWhoseCancelIsLostIsNotCarriedOut(t *testing.T) {
 	s := newStoppedUp(t)
 	lock, _, err := s.store.Reach(t.Context())
 	require.NoError(t, err)
-	host, err := lock.Open("", nil, zerolog.Nop())
+	host, err := lock.Open(nil, "", nil, zerolog.Nop())
 	require.NoError(t, err)
 	const plan = `{"targets": {"all": ["a"]},
 		"stages": [{"name": "s", "action": "event.wait", "targets": "all", "with": {"event": "go"}}]}`
@@ -175,7 +175,7 @@ func TestAnOlderBlockThatVanishesIsDamageUnlessNATSMayHaveDroppedIt(t *testing.T
 	lock, _, err := s.Reach(t.Context())
 	require.NoError(t, err)
 	require.NoError(t, lock.Init("", nil))
-	host, err := lock.Open("", nil, zerolog.Nop())
+	host, err := lock.Open(nil, "", nil, zerolog.Nop())
 	require.NoError(t, err)
 	layout := store.Layout{LogSize: 100 << 20} // which makes for blocks of 4 MiB
 	require.NoError(t, host.Prepare(t.Context(), layout))

@@ -197,11 +197,11 @@ func (a *app) inMemory(
 func (a *app) scratch(
 	ctx context.Context, clock clockwork.Clock, leader coordinator.Config, services []embedded.Service,
 ) (*session, error) {
-	host, err := embedded.Scratch(clock, a.log)
+	host, err := embedded.Scratch(a.settings.Catalog, "", clock, a.log)
 	if err != nil {
 		return nil, err
 	}
-	leader.Store = store.Layout{Memory: true, LogSize: 1 << 40}
+	leader.Catalog, leader.Store = a.settings.Catalog, store.Layout{Memory: true, LogSize: 1 << 40}
 	if err = host.Prepare(ctx, leader.Store); err == nil {
 		err = host.Serve(ctx, append(services, embedded.Coordinator(leader))...)
 	}

@@ -125,14 +125,14 @@ func (a *app) host(ctx context.Context, s *session, listen string, secure *tls.C
 			return err
 		}
 	}
-	if s.host, err = s.lock.Open(listen, secure, a.log); err != nil {
+	if s.host, err = s.lock.Open(a.settings.Catalog, listen, secure, a.log); err != nil {
 		return err
 	}
 	s.use(s.host.Conn)
 	if err := s.host.Prepare(ctx, a.settings.Store); err != nil || !s.idle {
 		return err
 	}
-	return s.host.Serve(ctx, embedded.Coordinator(coordinator.Config{ReadOnly: true}))
+	return s.host.Serve(ctx, embedded.Coordinator(coordinator.Config{Catalog: a.settings.Catalog, ReadOnly: true}))
 }
 
 // drive makes this process the one that drives a locked store: it runs the coordinator and the named services.
@@ -164,12 +164,12 @@ func (a *app) lead(ctx context.Context, s *session, first func() error) error {
 			return err
 		}
 	}
-	return s.host.Serve(ctx, embedded.Coordinator(coordinator.Config{Store: a.settings.Store, Grace: a.settings.Grace}))
+	return s.host.Serve(ctx, embedded.Coordinator(coordinator.Config{Catalog: a.settings.Catalog, Store: a.settings.Store, Grace: a.settings.Grace}))
 }
 
 // services returns the named services. The model is the one that the store's run began with, unless another is set.
 func (a *app) services(store embedded.Store, names []string) ([]embedded.Service, error) {
-	if store.Exists() && slices.Contains(names, embedded.Model) {
+	if store.Exists() && slices.Contains(names, api.ModelService) {
 		note, err := store.Note()
 		if err != nil {
 			return nil, err

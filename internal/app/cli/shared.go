@@ -106,8 +106,8 @@ func (a *app) checkOwnSettings(up *session, c *checked) error {
 // refuseBesideUp keeps an embedded run from changing targets in these stages while `muster up` is running.
 func (a *app) refuseBesideUp(ctx context.Context, report *api.Report, stages []api.Stage) error {
 	changes := slices.IndexFunc(stages, func(stage api.Stage) bool {
-		act, _ := action.Find(stage.Action)
-		return act.Effect != action.Waits
+		act, known := a.settings.Catalog.Action(stage.Action)
+		return !known || act.Effect != action.Waits
 	})
 	if changes < 0 || report.Check {
 		return nil

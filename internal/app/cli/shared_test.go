@@ -123,7 +123,7 @@ func TestARunDoesNotGoToAnUpThatHasOtherSettingsThanTheUser(t *testing.T) {
 targets: {all: [a]}
 stages: [{name: s, action: maas.deploy, targets: all, with: {user_data: {secret: boot}}}]`)
 	for _, c := range []struct{ variable, value, plan, want string }{
-		{"MUSTER_LIBVIRT_URI", "qemu:///system?socket=" + t.TempDir() + "/{host}", vms, "does not have your libvirt.*"},
+		{"MUSTER_LIBVIRT_URI", "qemu:///system?socket=" + t.TempDir() + "/{host}", vms, "does not have your libvirt.uri"},
 		{"MUSTER_MODEL", t.TempDir(), edit, "does not have your model"},
 		{"MUSTER_MAAS_URL", "http://127.0.0.1:1/MAAS", secret, "does not have your maas.url"},
 		{"MUSTER_SECRETS", t.TempDir(), secret, "does not have your secrets"},

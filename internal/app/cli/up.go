@@ -10,6 +10,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/muster-fleet/muster/pkg/api"
+	"github.com/muster-fleet/muster/services"
+
 	"github.com/rs/zerolog"
 	"github.com/spf13/cobra"
 
@@ -27,7 +30,7 @@ func (a *app) upCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			ctx := cmd.Context()
 			a.settings.Model = cmp.Or(model, a.settings.Model)
-			a.settings.Allow.Serve(embedded.Model)
+			a.settings.Allow.Serve(api.ModelService)
 			names := embedded.Configured(a.settings)
 			services, err := embedded.Services(a.settings, names...)
 			if err != nil {
@@ -69,7 +72,7 @@ func (a *app) upCommand() *cobra.Command {
 			}
 			defer stopMonitor()
 			leader := embedded.Coordinator(coordinator.Config{
-				Store: a.settings.Store, Grace: a.settings.Grace, Retain: a.settings.Retain,
+				Catalog: a.settings.Catalog, Store: a.settings.Store, Grace: a.settings.Grace, Retain: a.settings.Retain,
 			})
 			if err := s.host.Serve(ctx, append(services, leader)...); err != nil {
 				return err
@@ -116,8 +119,8 @@ func (a *app) envCommand() *cobra.Command {
 		Use: "env [RUN]", Short: "Print the NATS_URL of `muster up` or of an embedded run, credentials included",
 		Example: "  eval \"$(muster env)\"\n  muster env --user ci", Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if !slices.Contains(access.Names(), user) {
-				return fmt.Errorf("--user is one of %s", strings.Join(access.Names(), ", "))
+			if users := access.Names(a.settings.Catalog); !slices.Contains(users, user) {
+				return fmt.Errorf("--user is one of %s", strings.Join(users, ", "))
 			}
 			store, owner := embedded.ServerStore(a.settings.Data), "`muster up`"
 			if len(args) == 1 {
@@ -157,7 +160,8 @@ func (a *app) envCommand() *cobra.Command {
 		},
 	}
 	cmd.Flags().StringVar(&user, "user", access.Operator, "whose credentials: ci, viewer, admin, or a service's `name`")
-	_ = cmd.RegisterFlagCompletionFunc("user", cobra.FixedCompletions(access.Names(), cobra.ShellCompDirectiveNoFileComp))
+	users := access.Names(services.Catalog())
+	_ = cmd.RegisterFlagCompletionFunc("user", cobra.FixedCompletions(users, cobra.ShellCompDirectiveNoFileComp))
 	return cmd
 }
 

@@ -12,10 +12,10 @@ import (
 
 	"github.com/muster-fleet/muster/internal/app/embedded"
 	"github.com/muster-fleet/muster/internal/text/hostrange"
-	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/plan"
 	"github.com/muster-fleet/muster/services/coordinator"
+	portspec "github.com/muster-fleet/muster/services/port-prober/spec"
 )
 
 func (a *app) waitCommand() *cobra.Command {
@@ -51,7 +51,7 @@ func (a *app) wait(ctx context.Context, f *waitFlags, actionName string, targets
 	if err != nil {
 		return err
 	}
-	p, err := plan.Parse("wait", text)
+	p, err := plan.Parse(a.settings.Catalog, "wait", text)
 	if fault, ok := errors.AsType[*plan.Error](err); ok { // nobody wrote this plan, so its lines mean nothing
 		return api.Errorf(api.CodeBadRequest, "%s", strings.TrimPrefix(fault.Message, "stage wait, "))
 	}
@@ -86,7 +86,7 @@ func (a *app) waitPortCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return a.wait(cmd.Context(), f, action.PortWait.Name, targets, with)
+		return a.wait(cmd.Context(), f, portspec.Wait.Name, targets, with)
 	}
 	return cmd
 }

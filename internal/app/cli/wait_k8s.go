@@ -10,13 +10,13 @@ import (
 
 	"github.com/muster-fleet/muster/internal/backend/manifest"
 	"github.com/muster-fleet/muster/internal/text/hostrange"
-	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
+	kubespec "github.com/muster-fleet/muster/services/kube-watcher/spec"
 )
 
 // k8sWait is what `muster wait k8s` was asked for.
 type k8sWait struct {
-	action.K8sQuery
+	kubespec.Query
 	minReady                            int
 	state, condition, reason, waitSleep string
 	readyIfExists                       []string
@@ -38,7 +38,7 @@ func (a *app) waitK8sCommand() *cobra.Command {
 	flags.BoolVarP(&k.AllNamespaces, "all-namespaces", "A", false, "take the objects of every namespace")
 	flags.StringVarP(&k.Selector, "selector", "l", "", "a label `selector`, such as app=web")
 	flags.IntVar(&k.minReady, "min-ready", 0, "wait until this `number` of objects is ready")
-	flags.StringVar(&k.state, "state", action.K8sPresent, "present (and ready), exists or absent")
+	flags.StringVar(&k.state, "state", kubespec.StatePresent, "present (and ready), exists or absent")
 	flags.StringVar(&k.condition, "condition", "", "wait for `TYPE[=STATUS]` in place of readiness")
 	flags.StringVar(&k.reason, "reason", "", "the `reason` that the condition must have")
 	flags.StringSliceVar(&k.readyIfExists, "ready-if-exists", nil, "`kinds` or objects whose status is not waited for")
@@ -49,7 +49,7 @@ func (a *app) waitK8sCommand() *cobra.Command {
 		}
 		with := map[string]any{"state": k.state, "wait_sleep": k.waitSleep}
 		if conditionType, status, _ := strings.Cut(k.condition, "="); k.condition != "" || k.reason != "" {
-			with["condition"] = action.K8sCondition{Type: conditionType, Status: status, Reason: k.reason}
+			with["condition"] = kubespec.Condition{Type: conditionType, Status: status, Reason: k.reason}
 		}
 		if len(k.readyIfExists) > 0 {
 			with["ready_if_exists"] = k.readyIfExists
@@ -58,7 +58,7 @@ func (a *app) waitK8sCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return k.reword(a.wait(cmd.Context(), f, action.K8sWait.Name, targets, with), args[0])
+		return k.reword(a.wait(cmd.Context(), f, kubespec.Wait.Name, targets, with), args[0])
 	}
 	return cmd
 }
@@ -88,7 +88,7 @@ func (k k8sWait) targets(args []string, with map[string]any) (any, error) {
 		return k.named(args)
 	}
 	if k.minReady == 0 { // that nothing matches is an error, unless nothing is what is wanted
-		return map[string]any{action.K8sSource.Name: k.K8sQuery, "optional": strings.EqualFold(k.state, action.K8sAbsent)}, nil
+		return map[string]any{kubespec.Source.Name: k.Query, "optional": strings.EqualFold(k.state, kubespec.StateAbsent)}, nil
 	}
 	if k.AllNamespaces {
 		return nil, errors.New("--min-ready counts within one namespace, so it does not go with --all-namespaces")

@@ -12,6 +12,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/muster-fleet/muster/pkg/action"
+
 	"github.com/jonboulle/clockwork"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -60,7 +62,7 @@ const tryAgain = "try again"
 
 // Open checks and mends the store's files, and starts a server on them. With an address to listen on, other processes
 // can reach it, unless the store is damaged. Call Prepare next.
-func (l *Lock) Open(listen string, secure *tls.Config, log zerolog.Logger) (*Host, error) {
+func (l *Lock) Open(workers action.Catalog, listen string, secure *tls.Config, log zerolog.Logger) (*Host, error) {
 	found, err := l.inspect()
 	if err != nil {
 		return nil, err
@@ -80,7 +82,8 @@ func (l *Lock) Open(listen string, secure *tls.Config, log zerolog.Logger) (*Hos
 	}
 	h := &Host{store: l.Store, checkpoint: found.checkpoint}
 	err = h.startNATS(broker.Config{
-		Dir: string(l.Store), Listen: listen, TLS: secure, Secret: note.Secret, Log: log, OnWriteError: h.diskFailed,
+		Dir: string(l.Store), Listen: listen, TLS: secure, Workers: workers, Secret: note.Secret,
+		Log: log, OnWriteError: h.diskFailed,
 	})
 	if err != nil {
 		return nil, err
@@ -99,14 +102,14 @@ func (l *Lock) Open(listen string, secure *tls.Config, log zerolog.Logger) (*Hos
 	return h, nil
 }
 
-// Scratch starts a server that keeps nothing and opens no port, for services on the given clock.
-func Scratch(clock clockwork.Clock, log zerolog.Logger) (*Host, error) {
+// Scratch starts a server that keeps nothing, for services on the given clock. It opens a port only if listen is set.
+func Scratch(workers action.Catalog, listen string, clock clockwork.Clock, log zerolog.Logger) (*Host, error) {
 	dir, err := os.MkdirTemp("", "muster-")
 	if err != nil {
 		return nil, err
 	}
 	h := new(Host)
-	if err := h.startNATS(broker.Config{Dir: dir, Log: log}); err != nil {
+	if err := h.startNATS(broker.Config{Dir: dir, Listen: listen, Workers: workers, Log: log}); err != nil {
 		return nil, err
 	}
 	stop := h.stop
@@ -198,6 +201,8 @@ type Service struct {
 	// User is whose rights it has. The default is the service that Name names, or else the operator.
 	User string
 	Run  func(context.Context, worker.Config) error
+	// child, if set, is an outside worker's program, which runs in place of Run.
+	child *child
 }
 
 // Serve starts services, and returns once each holds its lease or one has found its settings wrong.
@@ -252,6 +257,10 @@ func (h *Host) fail(err error) {
 
 func (h *Host) start(ctx context.Context, services ...Service) error {
 	for _, s := range services {
+		if s.child != nil {
+			h.services.Go(func() { h.runChild(s) })
+			continue
+		}
 		service, _ := Split(s.Name)
 		conn, err := h.connect(cmp.Or(s.User, service, access.Operator))
 		if err != nil {

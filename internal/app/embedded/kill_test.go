@@ -10,6 +10,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/muster-fleet/muster/services"
+
 	"github.com/rs/zerolog"
 	"github.com/stretchr/testify/require"
 
@@ -25,7 +27,7 @@ func openAt(t *testing.T, dir string) (*Host, error) {
 	require.NoError(t, err)
 	t.Cleanup(lock.Release)
 	require.NoError(t, lock.Init("", nil))
-	h, err := lock.Open("", nil, zerolog.Nop())
+	h, err := lock.Open(nil, "", nil, zerolog.Nop())
 	require.NoError(t, err)
 	t.Cleanup(h.Close)
 	return h, h.Prepare(t.Context(), store.Layout{})
@@ -76,7 +78,7 @@ func TestAKillJustAfterAPurgeOfARunIsNoDamage(t *testing.T) {
 	h, err := openAt(t, filepath.Join(t.TempDir(), "server"))
 	require.NoError(t, err)
 	ctx, c := t.Context(), client.New(h.Conn)
-	require.NoError(t, h.Serve(ctx, Coordinator(coordinator.Config{Retain: 2 * time.Second})))
+	require.NoError(t, h.Serve(ctx, Coordinator(coordinator.Config{Catalog: services.Catalog(), Retain: 2 * time.Second})))
 	marks, err := h.own.Stream(ctx, api.StreamMarks)
 	require.NoError(t, err)
 	// Each run gets a block of marks to itself, as after many commits.

@@ -36,7 +36,7 @@ func (l *Lock) Repair(ctx context.Context, layout store.Layout, log zerolog.Logg
 	if err != nil {
 		return nil, nil, l.unwritable(err, tryAgain)
 	}
-	h, err := l.Open("", nil, log)
+	h, err := l.Open(nil, "", nil, log)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -87,7 +87,7 @@ func (s Store) Examine(ctx context.Context, layout store.Layout) error {
 		return s.withRun(err)
 	}
 	defer lock.Release()
-	h, err := lock.Open("", nil, zerolog.Nop())
+	h, err := lock.Open(nil, "", nil, zerolog.Nop())
 	if err != nil {
 		return err
 	}

@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/muster-fleet/muster/pkg/action"
+
 	"github.com/google/renameio/v2"
 
 	"github.com/muster-fleet/muster/internal/service/settings"
@@ -25,30 +27,47 @@ type site map[string]map[string]string
 
 func siteOf(s *settings.Settings) site {
 	all := site{}
-	add := func(service, setting string, values ...string) {
-		if strings.Join(values, "") == "" {
-			return
-		}
+	add := func(service, setting, value string) {
 		if all[service] == nil {
 			all[service] = map[string]string{}
 		}
-		all[service][setting] = fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%q", values)))
+		all[service][setting] = fmt.Sprintf("%x", sha256.Sum256([]byte(value)))
 	}
-	add(Model, "model", realPaths(s.Model))
-	add(Secrets, "secrets", realPaths(s.Secrets))
-	for name, b := range s.Backends {
-		prefix := "backends." + name + "."
-		if name == task.DefaultBackend {
-			prefix = ""
+	if s.Secrets != "" {
+		add(Secrets, "secrets", realPaths(s.Secrets))
+	}
+	for _, w := range s.Catalog {
+		for _, backend := range s.Backends() {
+			prefix := "backends." + backend + "."
+			if backend == task.DefaultBackend {
+				prefix = ""
+			}
+			for key, value := range siteValues(w, s.Values(w, backend)) {
+				add(task.Worker(w.Name, backend), prefix+key, value)
+			}
 		}
-		add(task.Worker("maas-watcher", name), prefix+"maas.url", strings.TrimRight(b.MAAS.URL, "/"))
-		add(task.Worker("maas-watcher", name), prefix+"maas.api_key", b.MAAS.APIKey)
-		add(task.Worker("salt-bridge", name), prefix+"salt.url", strings.TrimRight(b.Salt.URL, "/"))
-		add(task.Worker("salt-bridge", name), prefix+"salt.username", b.Salt.Username)
-		add(task.Worker("kvm-provisioner", name), prefix+"libvirt.*", b.Libvirt.URI, b.Libvirt.Pool)
-		add(task.Worker("kube-watcher", name), prefix+"kubernetes.*", realPaths(b.Kubernetes.Kubeconfig), b.Kubernetes.Context)
 	}
 	return all
+}
+
+// siteValues returns the values that say which site a worker acts on, in a form that can be compared. If any is set, so
+// is each optional one that is not, because its default is a choice too.
+func siteValues(w action.Worker, values action.Values) map[string]string {
+	compared, anySet := map[string]string{}, false
+	for _, d := range w.Settings {
+		value, isSet := values[d.Key]
+		if !d.Site || (!isSet && d.Required) {
+			continue
+		}
+		if d.Path {
+			value = realPaths(value)
+		}
+		compared[d.Key], anySet = strings.TrimRight(value, "/"), anySet || isSet
+	}
+	if !anySet {
+		return nil
+	}
+	return compared
 }
 
 // realPaths spells a path, or each in a list of paths, in the same way in every working directory.

@@ -5,20 +5,15 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/muster-fleet/muster/internal/service/simsite"
+
 	"github.com/muster-fleet/muster/internal/text/suggest"
 	"github.com/muster-fleet/muster/pkg/plan"
 )
 
-// Fault makes a host fail in one stage. Without a stage the host is dead: it stays silent until it times out.
-type Fault struct {
-	Target, Stage string
-	// Once lets a second try succeed.
-	Once bool
-}
-
 // ParseFault reads NAME[:STAGE], where the name may be short if that leaves no doubt. It may also be that of a
 // parent which is no target.
-func ParseFault(p *plan.Plan, text string) (Fault, error) {
+func ParseFault(p *plan.Plan, text string) (simsite.Fault, error) {
 	var names, stages []string
 	for _, t := range p.Targets {
 		if names = append(names, t.Name); t.Parent != "" {
@@ -27,9 +22,9 @@ func ParseFault(p *plan.Plan, text string) (Fault, error) {
 	}
 	slices.Sort(names)
 	names = slices.Compact(names)
-	fault := Fault{Target: text}
+	fault := simsite.Fault{Target: text}
 	if i := strings.LastIndex(text, ":"); i >= 0 && !slices.Contains(names, text) {
-		fault = Fault{Target: text[:i], Stage: text[i+1:]}
+		fault = simsite.Fault{Target: text[:i], Stage: text[i+1:]}
 	}
 	if !slices.Contains(names, fault.Target) {
 		matches := slices.DeleteFunc(slices.Clone(names), func(name string) bool {
@@ -52,35 +47,4 @@ func ParseFault(p *plan.Plan, text string) (Fault, error) {
 		return fault, fmt.Errorf("%s is in no stage %q%s", fault.Target, fault.Stage, suggest.Nearest(fault.Stage, stages))
 	}
 	return fault, nil
-}
-
-// times returns how often a simulator is to make the fault happen, given its word for every time.
-func (f Fault) times(always int) int { //nolint:unparam // the simulators happen to have the same word
-	if f.Once {
-		return 1
-	}
-	return always
-}
-
-// lay tells each backend of a fault, before any host is placed.
-func (s *Site) lay(f Fault) {
-	for _, b := range s.backends {
-		if f.Stage == "" {
-			b.kill(f.Target)
-			continue
-		}
-		h := s.host(f.Target)
-		if stage := h.stage(f.Stage); stage != nil {
-			b.fail(f, h, stage)
-		}
-	}
-}
-
-// fails tells whether a fault is due in a try.
-func (s *Site) fails(target, stage string, try int) bool {
-	return slices.ContainsFunc(s.Faults, func(f Fault) bool { return f.due(target, stage, try) })
-}
-
-func (f Fault) due(target, stage string, try int) bool {
-	return f.Target == target && (f.Stage == "" || f.Stage == stage) && (!f.Once || try == 1)
 }

@@ -27,10 +27,10 @@ func (s *Site) Signaller() embedded.Service {
 			if err := json.Unmarshal(m.Data, &try); err != nil {
 				return err
 			}
-			h := s.host(try.Target)
-			stage := h.stage(try.Stage)
-			if stage.Action == action.EventWait.Name && !s.fails(try.Target, try.Stage, try.Try) {
-				params, _ := action.EventWait.Decode(h.params(stage)) // the plan was validated
+			h := s.Host(try.Target)
+			stage := h.Stage(try.Stage)
+			if stage.Action == action.EventWait.Name && !s.Fails(&worker.Task{Target: try.Target, Stage: try.Stage, Try: try.Try}) {
+				params, _ := action.EventWait.Decode(h.Params(stage)) // the plan was validated
 				s.Clock.AfterFunc(min(10*time.Second, stage.Timeout/10), func() {
 					_ = w.Conn.Publish(api.EventSubject(api.NounCustom, params.Event, h.Name), nil) // the rehearsal may be over
 				})

@@ -13,15 +13,15 @@ import (
 
 	"github.com/muster-fleet/muster/internal/model/classmap"
 	"github.com/muster-fleet/muster/internal/model/modeltext"
-	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
+	modelspec "github.com/muster-fleet/muster/services/reclass/spec"
 )
 
 // noteClaims starts the note on a cluster parameter that classification created. The nodes that set it follow.
 const noteClaims = "set by the classification of "
 
 // DynamicNodePresent is reclass.dynamic_node_present.
-func DynamicNodePresent(p action.ReclassDynamicNodePresentParams) Edit {
+func DynamicNodePresent(p modelspec.DynamicNodePresentParams) Edit {
 	return func(d *draft) (*api.Edit, error) {
 		if err := checked(p.Name, &p); err != nil {
 			return nil, err
@@ -65,7 +65,7 @@ func DynamicNodePresent(p action.ReclassDynamicNodePresentParams) Edit {
 
 // classify writes a node's file, and gives the outcome its comment for the case that nothing changes.
 func (d *draft) classify(outcome *api.Edit, given *classmap.Result) (state string, err error) {
-	node := action.ReclassNodePresentParams{Name: outcome.Name, Classes: given.Classes, Parameters: given.Node}
+	node := modelspec.NodePresentParams{Name: outcome.Name, Classes: given.Classes, Parameters: given.Node}
 	if err := checked(node.Name, &node); err != nil {
 		return "", err
 	}
@@ -149,7 +149,7 @@ func (d *draft) claim(node string, params map[string]any) (changes map[string]an
 		return nil, unavailable(err) // every node's classification needs it mended
 	}
 	for _, key := range slices.Sorted(maps.Keys(params)) {
-		if err := checked(key, &action.ReclassClusterMetaAbsentParams{Name: key}); err != nil {
+		if err := checked(key, &modelspec.ClusterMetaAbsentParams{Name: key}); err != nil {
 			return nil, err
 		}
 		state, err := d.setMeta(f, key, params[key])

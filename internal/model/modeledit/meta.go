@@ -7,8 +7,8 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
+	modelspec "github.com/muster-fleet/muster/services/reclass/spec"
 )
 
 const overrides = "overrides.yml"
@@ -63,7 +63,7 @@ func (d *draft) metaComment(key, state string) string {
 }
 
 // ClusterMetaPresent is reclass.cluster_meta_present.
-func ClusterMetaPresent(p action.ReclassClusterMetaPresentParams) Edit {
+func ClusterMetaPresent(p modelspec.ClusterMetaPresentParams) Edit {
 	return func(d *draft) (*api.Edit, error) {
 		if err := checked(p.Name, &p); err != nil {
 			return nil, err
@@ -89,7 +89,7 @@ func ClusterMetaPresent(p action.ReclassClusterMetaPresentParams) Edit {
 }
 
 // ClusterMetaAbsent is reclass.cluster_meta_absent.
-func ClusterMetaAbsent(p action.ReclassClusterMetaAbsentParams) Edit {
+func ClusterMetaAbsent(p modelspec.ClusterMetaAbsentParams) Edit {
 	return func(d *draft) (*api.Edit, error) {
 		if err := checked(p.Name, &p); err != nil {
 			return nil, err

@@ -13,8 +13,8 @@ import (
 
 	"github.com/muster-fleet/muster/internal/model/modeledit"
 	"github.com/muster-fleet/muster/internal/model/reclass"
-	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
+	modelspec "github.com/muster-fleet/muster/services/reclass/spec"
 )
 
 const overrides = "classes/cluster/overrides.yml"
@@ -152,7 +152,7 @@ var (
 )
 
 func nodeAbsent(name string) modeledit.Edit {
-	return modeledit.NodeAbsent(action.ReclassNodeAbsentParams{Name: name})
+	return modeledit.NodeAbsent(modelspec.NodeAbsentParams{Name: name})
 }
 
 func classify(name, data, rules string) modeledit.Edit {

@@ -9,8 +9,8 @@ import (
 	"strings"
 
 	"github.com/muster-fleet/muster/internal/model/modeltext"
-	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
+	modelspec "github.com/muster-fleet/muster/services/reclass/spec"
 )
 
 // generatedDir is shared by the nodes that are declared and those that are classified.
@@ -36,7 +36,7 @@ const (
 func isGenerated(path string) bool { return filepath.Dir(path) == generatedDir }
 
 // NodePresent is reclass.node_present.
-func NodePresent(p action.ReclassNodePresentParams) Edit {
+func NodePresent(p modelspec.NodePresentParams) Edit {
 	return func(d *draft) (*api.Edit, error) {
 		if err := checked(p.Name, &p); err != nil {
 			return nil, err
@@ -70,7 +70,7 @@ func (d *draft) openNode(name, dir string) (*file, error) {
 }
 
 // setNode brings a node's file in line, and returns what became of it, if anything.
-func (d *draft) setNode(f *file, p action.ReclassNodePresentParams) (state string, err error) {
+func (d *draft) setNode(f *file, p modelspec.NodePresentParams) (state string, err error) {
 	set := func(value any, path ...string) {
 		if err == nil {
 			_, err = f.set(value, path...)
@@ -118,18 +118,18 @@ func (d *draft) review(f *file, name string) {
 }
 
 // NodeAbsent is reclass.node_absent.
-func NodeAbsent(p action.ReclassNodeAbsentParams) Edit {
+func NodeAbsent(p modelspec.NodeAbsentParams) Edit {
 	return func(d *draft) (*api.Edit, error) { return d.removeNode(p, false) }
 }
 
 // Declassify is NodeAbsent at a minion's own request, which deletes no file that a classification would not write.
 func Declassify(name string) Edit {
 	return func(d *draft) (*api.Edit, error) {
-		return d.removeNode(action.ReclassNodeAbsentParams{Name: name}, true)
+		return d.removeNode(modelspec.NodeAbsentParams{Name: name}, true)
 	}
 }
 
-func (d *draft) removeNode(p action.ReclassNodeAbsentParams, onlyClassified bool) (*api.Edit, error) {
+func (d *draft) removeNode(p modelspec.NodeAbsentParams, onlyClassified bool) (*api.Edit, error) {
 	if err := checked(p.Name, &p); err != nil {
 		return nil, err
 	}

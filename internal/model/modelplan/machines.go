@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/muster-fleet/muster/internal/text/suggest"
-	"github.com/muster-fleet/muster/pkg/action"
+	maasspec "github.com/muster-fleet/muster/services/maas-watcher/spec"
 )
 
 // defaultAttempts is salt-formula-maas's. Its default timeouts are also those of the actions.
@@ -36,8 +36,8 @@ func (s *site) readMachines() {
 		return
 	}
 	s.maas = maasSettings{
-		readyTimeout:   seconds(region.at("timeout", "ready"), action.MAASWait.Timeout),
-		deployTimeout:  seconds(region.at("timeout", "deployed"), action.MAASDeploy.Timeout),
+		readyTimeout:   seconds(region.at("timeout", "ready"), maasspec.Wait.Timeout),
+		deployTimeout:  seconds(region.at("timeout", "deployed"), maasspec.Deploy.Timeout),
 		attempts:       region.at("timeout", "attempts").number(defaultAttempts),
 		ignoreDeployed: region.at("ignore_deployed_machines").flag(false),
 	}
@@ -45,12 +45,12 @@ func (s *site) readMachines() {
 	for _, machine := range region.at("machines").entries() {
 		h := s.addHost(s.machineName(machine.name(), region), machine)
 		h.inMAAS, byKey[machine.name()] = true, h
-		h.with[stageEnlist] = s.check(action.MAASEnlist.Action(), machine, func() params { return enlistParams(machine) })
+		h.with[stageEnlist] = s.check(maasspec.Enlist.Action(), machine, func() params { return enlistParams(machine) })
 		h.with[stageDeploy] = params{}
 		for _, name := range []string{"distro_series", "hwe_kernel"} {
 			h.with[stageDeploy].set(name, machine.at(name).text())
 		}
-		if p := s.check(action.MAASConfigure.Action(), machine, func() params { return configureParams(machine) }); len(p) > 0 {
+		if p := s.check(maasspec.Configure.Action(), machine, func() params { return configureParams(machine) }); len(p) > 0 {
 			h.with[stageConfigure] = p
 		}
 	}
@@ -127,17 +127,17 @@ func enlistParams(machine key) params {
 func configureParams(machine key) params {
 	p, interfaces := params{}, params{}
 	if machine.at("interface", "ip").exists() {
-		p["interface"] = fields[action.MAASInterface](machine.at("interface"))
+		p["interface"] = fields[maasspec.Interface](machine.at("interface"))
 	}
 	for _, nic := range machine.at("interfaces").entries() {
 		if nic.exists() {
-			interfaces[nic.name()] = fields[action.MAASInterface](nic)
+			interfaces[nic.name()] = fields[maasspec.Interface](nic)
 		}
 	}
 	if len(interfaces) > 0 {
 		p["interfaces"] = interfaces
 	}
-	if layout := fields[action.MAASDiskLayout](machine.at("disk_layout")); len(layout) > 0 {
+	if layout := fields[maasspec.DiskLayout](machine.at("disk_layout")); len(layout) > 0 {
 		p["disk_layout"] = layout
 	}
 	return p

@@ -5,6 +5,8 @@ package modelplan
 import (
 	"fmt"
 
+	"github.com/muster-fleet/muster/services"
+
 	"github.com/muster-fleet/muster/pkg/plan"
 )
 
@@ -67,7 +69,7 @@ func (m *Model) plan(options Options) (*Result, error) {
 	if err != nil {
 		return nil, err
 	}
-	if _, err := plan.Parse("the generated plan", text); err != nil {
+	if _, err := plan.Parse(services.Catalog(), "the generated plan", text); err != nil {
 		return nil, fmt.Errorf("%s does not give a valid plan: %w", m.dir, err)
 	}
 	return &Result{Plan: text, Warnings: s.warnings.lines()}, nil

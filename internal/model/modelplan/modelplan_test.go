@@ -8,6 +8,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/muster-fleet/muster/services"
+
 	"github.com/stretchr/testify/require"
 
 	"github.com/muster-fleet/muster/internal/model/modelplan"
@@ -51,7 +53,7 @@ func generate(t *testing.T, edits ...edit) generated {
 	t.Helper()
 	result, err := modelplan.Generate(example(t, edits...))
 	require.NoError(t, err)
-	parsed, err := plan.Parse("plan.yaml", result.Plan)
+	parsed, err := plan.Parse(services.Catalog(), "plan.yaml", result.Plan)
 	require.NoError(t, err)
 	return generated{parsed, t, string(result.Plan), strings.Join(result.Warnings, "\n")}
 }

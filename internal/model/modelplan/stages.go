@@ -6,7 +6,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/muster-fleet/muster/pkg/action"
+	vmspec "github.com/muster-fleet/muster/services/kvm-provisioner/spec"
+	maasspec "github.com/muster-fleet/muster/services/maas-watcher/spec"
+	modelspec "github.com/muster-fleet/muster/services/reclass/spec"
+	saltspec "github.com/muster-fleet/muster/services/salt-bridge/spec"
 )
 
 // The stages for which hosts have parameters of their own.
@@ -73,43 +76,43 @@ func (s *site) outline() []stage {
 	if s.maas.ignoreDeployed {
 		enlist["ignore_deployed_machines"], ready["ignore_deployed_machines"] = true, true
 	}
-	create := stage{Name: stageVMs, Action: action.VMPresent.Name, Targets: vms}
+	create := stage{Name: stageVMs, Action: vmspec.Present.Name, Targets: vms}
 	if s.VMsBySalt {
-		create = stage{Name: "control", Action: action.SaltState.Name, Targets: hypervisors}
+		create = stage{Name: "control", Action: saltspec.State.Name, Targets: hypervisors}
 		create.With = params{"states": []string{"salt.control"}}
 	}
 	create.comment = "The VMs start, and their minions come up."
 	return []stage{
-		{Name: stageEnlist, Action: action.MAASEnlist.Name, Targets: machines, With: enlist,
+		{Name: stageEnlist, Action: maasspec.Enlist.Name, Targets: machines, With: enlist,
 			comment: "MAAS commissions and deploys the machines."},
-		{Name: "ready", Action: action.MAASWait.Name, Targets: machines, With: ready,
+		{Name: "ready", Action: maasspec.Wait.Name, Targets: machines, With: ready,
 			Timeout: duration(s.maas.readyTimeout), Retries: s.maas.attempts},
-		{Name: stageConfigure, Action: action.MAASConfigure.Name, Targets: machines, ownOnly: true},
-		{Name: stageDeploy, Action: action.MAASDeploy.Name, Targets: machines,
+		{Name: stageConfigure, Action: maasspec.Configure.Name, Targets: machines, ownOnly: true},
+		{Name: stageDeploy, Action: maasspec.Deploy.Name, Targets: machines,
 			Timeout: duration(s.maas.deployTimeout), Retries: s.maas.attempts},
 
-		{Name: "registered", Action: action.SaltRegistered.Name, Targets: metal,
+		{Name: "registered", Action: saltspec.Registered.Name, Targets: metal,
 			comment: "The physical hosts' minions come up."},
-		{Name: "reachable", Action: action.SaltReachable.Name, Targets: metal},
-		{Name: "refresh", Action: action.SaltRefresh.Name, Targets: metal},
+		{Name: "reachable", Action: saltspec.Reachable.Name, Targets: metal},
+		{Name: "refresh", Action: saltspec.Refresh.Name, Targets: metal},
 
-		{Name: "minion", Action: action.SaltState.Name, Targets: hypervisors,
+		{Name: "minion", Action: saltspec.State.Name, Targets: hypervisors,
 			With: params{"states": []string{"salt.minion"}, "resend": true}, Retries: 1, IgnoreErrors: true,
 			comment: "Salt sets up the hypervisors. salt.minion restarts the minion, so its answer may be lost."},
-		{Name: stageSystem, Action: action.SaltState.Name, Targets: hypervisors, ownOnly: true},
-		{Name: "libvirt", Action: action.SaltState.Name, Targets: hypervisors, With: params{"states": []string{"libvirt"}}},
+		{Name: stageSystem, Action: saltspec.State.Name, Targets: hypervisors, ownOnly: true},
+		{Name: "libvirt", Action: saltspec.State.Name, Targets: hypervisors, With: params{"states": []string{"libvirt"}}},
 
 		create,
-		{Name: "vms-registered", Action: action.SaltRegistered.Name, Targets: vms},
-		{Name: "vms-reachable", Action: action.SaltReachable.Name, Targets: vms},
-		{Name: "last-refresh", Action: action.SaltRefresh.Name, Targets: []string{groupMachines, groupVMs}},
+		{Name: "vms-registered", Action: saltspec.Registered.Name, Targets: vms},
+		{Name: "vms-reachable", Action: saltspec.Reachable.Name, Targets: vms},
+		{Name: "last-refresh", Action: saltspec.Refresh.Name, Targets: []string{groupMachines, groupVMs}},
 	}
 }
 
 // stages fits the outline to the groups that the site has.
 func (s *site) stages(groups map[string][]*host) (stages []stage) {
 	if s.configNode != "" {
-		stages = append(stages, stage{Name: stageGenerate, Action: action.ReclassGenerate.Name, Targets: []string{groupConfig},
+		stages = append(stages, stage{Name: stageGenerate, Action: modelspec.Generate.Name, Targets: []string{groupConfig},
 			comment: "The declared nodes get their files, from which Salt makes their pillars."})
 	}
 	for _, st := range s.outline() {

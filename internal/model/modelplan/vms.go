@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/muster-fleet/muster/internal/model/reclass"
-	"github.com/muster-fleet/muster/pkg/action"
+	vmspec "github.com/muster-fleet/muster/services/kvm-provisioner/spec"
 )
 
 // baseStates prepare a hypervisor for libvirt. Each is applied if the node has the pillar of the same name.
@@ -83,7 +83,7 @@ func (s *site) addVM(name string, parent *host, v vm) {
 		return
 	}
 	r := vmReader{vm: v, site: s, name: name, with: params{}}
-	h.with[stageVMs] = s.check(action.VMPresent.Action(), v.entry, func() params {
+	h.with[stageVMs] = s.check(vmspec.Present.Action(), v.entry, func() params {
 		r.readHardware(size)
 		r.readSeed()
 		r.warnOfOthers("", v.entry, "name", "provider", "size", "image", "mac", "seed", "cloud_init", "rng", "enable_vnc",

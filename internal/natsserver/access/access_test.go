@@ -9,6 +9,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/muster-fleet/muster/services"
+
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/assert"
@@ -30,11 +32,11 @@ type site struct {
 
 func newSite(t *testing.T) site {
 	t.Helper()
-	server, err := broker.Start(broker.Config{Dir: t.TempDir()})
+	server, err := broker.Start(broker.Config{Workers: services.Catalog(), Dir: t.TempDir()})
 	require.NoError(t, err)
 	t.Cleanup(server.Stop)
 	s := site{t, map[string]*nats.Conn{}}
-	for _, user := range access.Names() {
+	for _, user := range access.Names(services.Catalog()) {
 		conn, err := server.Connect(user)
 		require.NoError(t, err)
 		t.Cleanup(conn.Close)
@@ -79,7 +81,7 @@ func TestEachUserReachesOnlyItsOwnSubjects(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
 	ears := map[string]func() []*nats.Msg{"": s.listen(access.Admin, "muster.>", "stored.>", "$KV.>", "$O.>", "$JS.API.>")}
-	for _, u := range access.Users() {
+	for _, u := range access.Users(services.Catalog()) {
 		ears[u.Name] = s.listen(u.Name, u.Serves...)
 	}
 	// Whoever takes a subject, which is the store unless it is named, and who may send it there. So may admin.
@@ -142,7 +144,7 @@ func TestNobodyOverhearsASecret(t *testing.T) {
 	t.Parallel()
 	const secret, ours = "hunter2", "kube-watcher reclass coordinator admin"
 	s, ears := newSite(t), map[string]func() []*nats.Msg{}
-	for _, user := range access.Names() {
+	for _, user := range access.Names(services.Catalog()) {
 		if !slices.Contains(strings.Fields(ours+" operator"), user) {
 			ears[user] = s.listen(user, ">", "_INBOX.>", "_R_.>", "muster.>", "stored.>", "$O.>", "_INBOX.kube-watcher.>")
 		}

@@ -6,6 +6,9 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/muster-fleet/muster/pkg/action"
+	"github.com/muster-fleet/muster/pkg/api"
+
 	"github.com/nats-io/nats-server/v2/server"
 
 	"github.com/muster-fleet/muster/internal/wire/store"
@@ -30,8 +33,8 @@ type account struct{ users, exports, imports []string }
 type accounts map[string]*account
 
 // Config returns the accounts of a NATS configuration. password gives each user's, or its bcrypt hash.
-func Config(password func(user string) string) string {
-	users, all, order := Users(), accounts{}, []string{home}
+func Config(workers action.Catalog, password func(user string) string) string {
+	users, all, order := Users(workers), accounts{}, []string{home}
 	for _, u := range users {
 		if name := accountOf(u.Name); all[name] == nil {
 			all[name], order = &account{}, add(order, name)
@@ -66,7 +69,7 @@ func (u User) permissions() string {
 	if len(u.Serves) > 0 {
 		publish = append([]string{"_R_.>"}, publish...) // the replies to other accounts
 	}
-	if u.Name == Coordinator || u.Name == model {
+	if u.Name == Coordinator || u.Name == api.ModelService {
 		publish = append(publish, "_INBOX.>") // these two also answer requests from their own account
 	}
 	if u.Watches {

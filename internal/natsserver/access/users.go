@@ -8,7 +8,6 @@ package access
 import (
 	"slices"
 
-	"github.com/muster-fleet/muster/internal/service/allow"
 	"github.com/muster-fleet/muster/internal/wire/lease"
 	"github.com/muster-fleet/muster/internal/wire/store"
 	"github.com/muster-fleet/muster/internal/wire/task"
@@ -27,7 +26,6 @@ const (
 )
 
 const (
-	model     = "reclass"
 	discovery = "$SRV.>"
 	leases    = "KV_" + lease.Bucket
 	readLease = "$JS.API.DIRECT.GET." + leases + ".>"
@@ -43,7 +41,7 @@ type User struct {
 }
 
 // Users lists every user. Admin alone has no limits.
-func Users() []User {
+func Users(workers action.Catalog) []User {
 	view := slices.Concat(follow(api.StreamLog), follow(api.StreamEvents), peek(api.StreamMarks), []string{
 		api.SubjectRunGet, api.SubjectRunList, api.SubjectRunTargets, api.SubjectRunWait, api.SubjectRunWhy, api.SubjectHostsGet,
 	})
@@ -53,7 +51,7 @@ func Users() []User {
 	}
 	run := slices.Concat(view, pull, put(api.BucketBlobs), put(api.BucketFiles), follow(leases), []string{
 		api.SubjectRunStart, api.SubjectRunRetry, api.SubjectRunCancel, "muster.cmd.>", events(api.NounCustom),
-		api.SubjectDoctor + ".>", allow.Subject(">"), readLease,
+		api.SubjectDoctor + ".>", task.AllowSubject(">"), readLease,
 	})
 	users := []User{
 		{Name: Viewer, Sends: slices.Concat(view, pull), Watches: true},
@@ -73,26 +71,24 @@ func Users() []User {
 			},
 		},
 	}
-	for _, a := range action.Builtin() {
-		if a.Service.Name != "" && !slices.ContainsFunc(users, func(u User) bool { return u.Name == a.Service.Name }) {
-			users = append(users, worker(a.Service))
-		}
+	for _, w := range workers {
+		users = append(users, worker(w))
 	}
 	return users
 }
 
 // Names lists the users' names.
-func Names() (names []string) {
-	for _, u := range Users() {
+func Names(workers action.Catalog) (names []string) {
+	for _, u := range Users(workers) {
 		names = append(names, u.Name)
 	}
 	return names
 }
 
 // worker returns the user of all of a service's copies and backends.
-func worker(service action.Service) User {
+func worker(service action.Worker) User {
 	key := "$KV." + lease.Bucket + "." + service.Name
-	doctor, allowed := api.DoctorSubject(service.Name), allow.Subject(service.Name)
+	doctor, allowed := api.DoctorSubject(service.Name), task.AllowSubject(service.Name)
 	u := User{
 		Name:   service.Name,
 		Serves: []string{doctor, doctor + ".*", allowed, allowed + ".*", discovery},
@@ -100,14 +96,14 @@ func worker(service action.Service) User {
 			events(service.Noun), key, key + ".*", "$JS.API.STREAM.INFO." + leases, readLease,
 		}),
 	}
-	if service != action.PortWait.Service { // which has no parameter that could take a file or a secret
+	if service.TakesReferences() {
 		u.Sends = slices.Concat(u.Sends, get(api.BucketFiles), []string{api.SubjectModelValue})
 	}
-	if slices.ContainsFunc(action.Sources(), func(s action.Source) bool { return s.Service == service }) {
+	if len(service.Sources) > 0 {
 		u.Sends = append(u.Sends, put(api.BucketBlobs)...)
 		u.Serves = append(u.Serves, task.SourceSubject(service.Name, "*", "*"))
 	}
-	if service.Name == model {
+	if service.KeepsModel() {
 		u.Sends = append(u.Sends, follow(api.StreamEvents)...)
 		u.Serves = append(u.Serves, "muster.api.reclass.*")
 	}

@@ -14,6 +14,8 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/muster-fleet/muster/pkg/action"
+
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 	"github.com/rs/zerolog"
@@ -29,6 +31,8 @@ type Config struct {
 	Listen string
 	// TLS, if set, is required of whoever connects to that port.
 	TLS *tls.Config
+	// Workers each get a NATS user.
+	Workers action.Catalog
 	// Secret is what the users' passwords are derived from. The default is a random one.
 	Secret string
 	Log    zerolog.Logger
@@ -64,7 +68,7 @@ func Start(cfg Config) (*Broker, error) {
 		// The streams carry their own limits. Left to itself, the server would refuse them on a small machine.
 		JetStreamMaxStore: 1 << 50, JetStreamMaxMemory: 1 << 50,
 	}
-	users := access.Config(func(user string) string { return Password(secret, user) })
+	users := access.Config(cfg.Workers, func(user string) string { return Password(secret, user) })
 	if err := options.ProcessConfigString(users); err != nil {
 		return nil, fmt.Errorf("set up the users of NATS: %w", err)
 	}

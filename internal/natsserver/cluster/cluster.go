@@ -27,6 +27,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/muster-fleet/muster/pkg/action"
+
 	"golang.org/x/crypto/bcrypt"
 
 	"github.com/muster-fleet/muster/deploy"
@@ -36,7 +38,7 @@ import (
 var oldPassword = regexp.MustCompile(`NATS_URL=tls://[^:]+:(\w+)@`)
 
 // Write writes the directory, and returns the users who got a new password.
-func Write(dir string, s Spec) (fresh []string, err error) {
+func Write(dir string, s Spec, workers action.Catalog) (fresh []string, err error) {
 	if dir, err = filepath.Abs(dir); err != nil {
 		return nil, err
 	}
@@ -50,7 +52,7 @@ func Write(dir string, s Spec) (fresh []string, err error) {
 	s.V = specVersion
 	files[specFile], _ = json.MarshalIndent(s, "", "  ")
 	hashes, ca := map[string]string{}, filepath.Join(dir, "ca.pem")
-	for _, user := range append(access.Names(), access.System) {
+	for _, user := range append(access.Names(workers), access.System) {
 		name := "users/" + user + ".env"
 		password, err := passwordIn(filepath.Join(dir, name))
 		if errors.Is(err, fs.ErrNotExist) {
@@ -73,7 +75,7 @@ func Write(dir string, s Spec) (fresh []string, err error) {
 		}
 	}
 	files["nats/users.conf"] = []byte("# Written by `muster cluster`, which writes it anew each time.\n" +
-		access.Config(func(user string) string { return hashes[user] }))
+		access.Config(workers, func(user string) string { return hashes[user] }))
 	for i := range s.Hosts {
 		files[fmt.Sprintf("nats/nats-%d.conf", i)] = []byte(s.variables(i) + "\n" + deploy.NATS)
 	}

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/muster-fleet/muster/services"
+
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -38,7 +40,7 @@ func read(t *testing.T, dir string) map[string]string {
 
 func TestEachServerSyncsAndRequiresTLS(t *testing.T) {
 	dir := t.TempDir()
-	_, err := cluster.Write(dir, spec("nats1.dc1.example", "192.0.2.2", "2001:db8::3"))
+	_, err := cluster.Write(dir, spec("nats1.dc1.example", "192.0.2.2", "2001:db8::3"), services.Catalog())
 	require.NoError(t, err)
 	t.Chdir(filepath.Join(dir, "nats"))
 	for file, host := range map[string]string{
@@ -59,7 +61,7 @@ func TestEachServerSyncsAndRequiresTLS(t *testing.T) {
 
 func TestWritingAgainKeepsPasswordsAndCertificates(t *testing.T) {
 	dir, hosts := t.TempDir(), spec("a.example", "b.example", "c.example")
-	_, err := cluster.Write(dir, hosts)
+	_, err := cluster.Write(dir, hosts, services.Catalog())
 	require.NoError(t, err)
 	before := read(t, dir)
 	resaved := "\uFEFF" + strings.ReplaceAll(before["users/ci.env"], "\n", "\r\n")
@@ -67,18 +69,18 @@ func TestWritingAgainKeepsPasswordsAndCertificates(t *testing.T) {
 	require.NoError(t, os.Remove(filepath.Join(dir, "ca.pem")))
 	saved, err := cluster.Saved(dir)
 	require.NoError(t, err)
-	fresh, err := cluster.Write(dir, saved)
+	fresh, err := cluster.Write(dir, saved, services.Catalog())
 	require.NoError(t, err)
 	assert.Empty(t, fresh)
 	after := read(t, dir)
 	before["nats/users.conf"] = after["nats/users.conf"] // whose hashes have new salts
 	assert.Equal(t, before, after)
 
-	_, err = cluster.Write(dir, spec("b.example", "a.example", "c.example"))
+	_, err = cluster.Write(dir, spec("b.example", "a.example", "c.example"), services.Catalog())
 	require.ErrorContains(t, err, "other hosts or flags")
 	assert.Equal(t, after, read(t, dir))
 	require.NoError(t, os.Remove(filepath.Join(dir, "cluster.json")))
-	_, err = cluster.Write(dir, spec("a.example", "b.example", "d.example"))
+	_, err = cluster.Write(dir, spec("a.example", "b.example", "d.example"), services.Catalog())
 	require.ErrorContains(t, err, "not d.example; delete it")
 }
 
@@ -95,13 +97,13 @@ func TestAMistakeWritesNothing(t *testing.T) {
 		"must be an absolute path":   relative,
 	} {
 		dir := filepath.Join(t.TempDir(), "cluster")
-		_, err := cluster.Write(dir, s)
+		_, err := cluster.Write(dir, s, services.Catalog())
 		require.ErrorContains(t, err, want)
 		assert.NoDirExists(t, dir)
 	}
 	dir := t.TempDir()
 	require.NoError(t, os.WriteFile(filepath.Join(dir, "ca.pem"), []byte("theirs"), 0o600))
-	_, err := cluster.Write(dir, spec("a", "b", "c"))
+	_, err := cluster.Write(dir, spec("a", "b", "c"), services.Catalog())
 	require.ErrorContains(t, err, "holds other files")
 	assert.Equal(t, map[string]string{"ca.pem": "theirs"}, read(t, dir))
 }

@@ -2,9 +2,9 @@
 package allow
 
 import (
+	"fmt"
 	"strings"
 
-	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
@@ -47,12 +47,32 @@ var kinds = map[string]struct {
 }
 
 // Policy is a list for each kind that is limited. The zero Policy allows everything.
-type Policy struct{ lists map[string][]rule }
+type Policy struct {
+	lists   map[string][]rule
+	entries map[string][]string // from which the lists were made
+}
+
+// FromLists returns the policy whose Lists these are.
+func FromLists(lists map[string][]string) (*Policy, error) {
+	p := &Policy{}
+	for kind, entries := range lists {
+		if err := p.Limit(kind, entries...); err != nil {
+			return nil, err
+		}
+	}
+	return p, nil
+}
+
+// Lists returns the entries of each kind that is limited.
+func (p *Policy) Lists() map[string][]string { return p.entries }
 
 // Limit adds entries to a kind's list. From then on, what is not listed is refused, also if there are no entries.
 func (p *Policy) Limit(kind string, entries ...string) error {
 	if p.lists == nil {
-		p.lists = map[string][]rule{}
+		p.lists, p.entries = map[string][]rule{}, map[string][]string{}
+	}
+	if kinds[kind].parse == nil {
+		return fmt.Errorf("allow.%s is not a list that this program knows; rebuild it with a newer muster", kind)
 	}
 	list := p.lists[kind]
 	for _, entry := range entries {
@@ -62,7 +82,7 @@ func (p *Policy) Limit(kind string, entries ...string) error {
 		}
 		list = append(list, allows)
 	}
-	p.lists[kind] = list
+	p.lists[kind], p.entries[kind] = list, append(p.entries[kind], entries...)
 	return nil
 }
 
@@ -72,7 +92,8 @@ func (p *Policy) Close(kind string) { _ = p.Limit(kind) } // only an entry can b
 // Serve makes the policy that of a process which acts on other people's plans: it gives out no secret that is not listed
 // and, if the service is the one that keeps the model, no value of that. The other services leave the model to it.
 func (p *Policy) Serve(service string) {
-	if p.Close(Secrets); service == action.ReclassGenerate.Service.Name {
+	p.Close(Secrets)
+	if service == api.ModelService {
 		p.Close(Model)
 	}
 }
@@ -92,13 +113,4 @@ func (p *Policy) Check(kind, name string) error {
 		name = withoutSecrets(name)
 	}
 	return Refusal("the %s %.300q is not in allow.%s (MUSTER_ALLOW_%s)", kinds[kind].noun, name, kind, strings.ToUpper(kind))
-}
-
-// Question asks a worker whether it would allow some names, by their kind, before a run that needs them starts.
-// The answer is an empty object, or a refusal.
-type Question map[string][]string
-
-// Subject returns where a Question goes to, for a service as a report names it, such as "maas-watcher/east".
-func Subject(service string) string {
-	return "muster.api.allow." + strings.ReplaceAll(service, "/", ".")
 }

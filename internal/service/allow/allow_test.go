@@ -3,6 +3,8 @@ package allow_test
 import (
 	"testing"
 
+	"github.com/muster-fleet/muster/services"
+
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -71,8 +73,11 @@ func TestWhatAnEntryAllows(t *testing.T) {
 }
 
 func TestAnEntryThatCannotBeMeantIsAnError(t *testing.T) {
+	assert.NoError(t, allow.CheckActions(services.Catalog(), []string{"maas.*", "event.wait", "source.salt"}))
+	for _, entry := range []string{"maas.deplyo", "maas", "MAAS.*"} {
+		assert.Error(t, allow.CheckActions(services.Catalog(), []string{entry}), entry)
+	}
 	for kind, entries := range map[string][]string{
-		allow.Actions:  {"maas.deplyo", "maas", "MAAS.*"},
 		allow.Secrets:  {"/etc/muster/bmc", "../bmc"},
 		allow.Model:    {"cfg:", ":key", "cfg::key"},
 		allow.Images:   {"images.example", "ftp://a/", "https://*.a", "https://a/b/../c", "https://u:hunter2@a/", "https://a?b"},

@@ -17,20 +17,27 @@ func glob(pattern, characters string) string {
 	return strings.ReplaceAll(regexp.QuoteMeta(strings.ToValidUTF8(pattern, "?")), `\*`, characters+"*")
 }
 
-// actionRule refuses an entry that matches nothing, which would only show once a run needed what was meant.
 func actionRule(entry string) (rule, error) {
+	return regexp.MustCompile("^" + glob(entry, ".") + "$").MatchString, nil
+}
+
+// CheckActions refuses an entry of the list Actions that matches nothing in the catalogue. Otherwise a typing mistake
+// would show only when a run is refused.
+func CheckActions(catalog action.Catalog, entries []string) error {
 	var known []string
-	for _, a := range action.Builtin() {
+	for _, a := range catalog.Actions() {
 		known = append(known, a.Name)
 	}
-	for _, source := range action.Sources() {
+	for _, source := range catalog.Sources() {
 		known = append(known, SourcePrefix+source.Name)
 	}
-	allows := regexp.MustCompile("^" + glob(entry, ".") + "$").MatchString
-	if !slices.ContainsFunc(known, allows) {
-		return nil, fmt.Errorf("%.80q matches no action or source%s", entry, suggest.Nearest(entry, known))
+	for _, entry := range entries {
+		allows, _ := actionRule(entry) // it accepts any text
+		if !slices.ContainsFunc(known, allows) {
+			return fmt.Errorf("%.80q matches no action or source%s", entry, suggest.Nearest(entry, known))
+		}
 	}
-	return allows, nil
+	return nil
 }
 
 // secretRule judges a name as the worker opens it, so that bmc/../root is not among bmc/*.

@@ -12,6 +12,8 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/muster-fleet/muster/pkg/action"
+
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/rs/zerolog"
@@ -21,23 +23,40 @@ import (
 	"github.com/muster-fleet/muster/internal/service/version"
 	"github.com/muster-fleet/muster/internal/wire/lease"
 	"github.com/muster-fleet/muster/internal/wire/store"
-	"github.com/muster-fleet/muster/pkg/worker"
 )
 
-// Serve runs a service until ctx ends. A service that is no worker takes only the connection and the log from w.
-type Serve func(ctx context.Context, s *settings.Settings, w worker.Config) error
+// Program describes an executable.
+type Program struct {
+	// Name is the service's.
+	Name string
+	// Catalog holds the workers whose settings muster.yaml may have. Partial says that there may be others.
+	Catalog action.Catalog
+	Partial bool
+}
+
+// Process is what a service needs to run.
+type Process struct {
+	Settings *settings.Settings
+	Conn     *nats.Conn
+	Log      zerolog.Logger
+}
 
 var errNoBus = errors.New("cannot go on")
 
-// Main serves until SIGINT or SIGTERM. It exits with 2 if the settings are wrong.
-func Main(service string, serve Serve) {
-	if err := run(service, serve); err != nil {
+// Main reads the settings, connects to NATS, and calls serve. The context ends on SIGINT or SIGTERM.
+func (p Program) Main(serve func(context.Context, Process) error) { Exit(p.Name, p.run(serve)) }
+
+// Exit ends the process. After an error it prints that error, and exits with 2.
+func Exit(service string, err error) {
+	if err != nil {
 		fmt.Fprintf(os.Stderr, "muster-%s: %v\n", service, err)
 		os.Exit(2)
 	}
+	os.Exit(0)
 }
 
-func run(service string, serve Serve) error {
+func (p Program) run(serve func(context.Context, Process) error) error {
+	service := p.Name
 	config := flag.String("config", "", "the settings `file` (default muster.yaml); MUSTER_* variables win over it")
 	server := flag.String("server", "", "the NATS server's `URL`, or several with commas between (default $NATS_URL)")
 	backend := flag.String("backend", "", "serve the stages whose via has this `name`")
@@ -49,7 +68,11 @@ func run(service string, serve Serve) error {
 		_, err := fmt.Printf("muster-%s version %s\n", service, version.Running())
 		return err
 	}
-	s, err := settings.Load(map[string]string{"config": *config, "server": *server, "backend": *backend}, os.LookupEnv)
+	load := settings.Load
+	if p.Partial {
+		load = settings.LoadPartial
+	}
+	s, err := load(p.Catalog, map[string]string{"config": *config, "server": *server, "backend": *backend}, os.LookupEnv)
 	if err != nil {
 		return err
 	}
@@ -90,7 +113,7 @@ func run(service string, serve Serve) error {
 		go watchHealth(ctx, conn, log)
 	}
 	s.Allow.Serve(service)
-	err = serve(ctx, s, worker.Config{Conn: conn, Backend: s.Backend, Secrets: s.Secrets, Allow: s.Allow.Check, Log: log})
+	err = serve(ctx, Process{s, conn, log})
 	if errors.Is(context.Cause(ctx), errNoBus) {
 		return context.Cause(ctx)
 	}

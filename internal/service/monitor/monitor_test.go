@@ -6,6 +6,8 @@ import (
 	"net/http/httptest"
 	"testing"
 
+	"github.com/muster-fleet/muster/services"
+
 	"github.com/jonboulle/clockwork"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -31,7 +33,8 @@ func TestMetricsAndHealthFollowTheBus(t *testing.T) {
 
 	stop := b.Go(func(ctx context.Context) error {
 		return coordinator.Run(ctx, coordinator.Config{
-			Conn: b.Conn, Clock: clockwork.NewFakeClock(), Store: store.Layout{Memory: true},
+			Catalog: services.Catalog(),
+			Conn:    b.Conn, Clock: clockwork.NewFakeClock(), Store: store.Layout{Memory: true},
 		})
 	})
 	c := client.New(b.Conn)

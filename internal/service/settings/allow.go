@@ -3,6 +3,8 @@ package settings
 import (
 	"strings"
 
+	"github.com/muster-fleet/muster/pkg/action"
+
 	"github.com/muster-fleet/muster/internal/service/allow"
 )
 
@@ -14,7 +16,13 @@ func (s *Settings) allowSettings() (all []setting) {
 			if strings.EqualFold(value, "none") {
 				value = ""
 			}
-			return s.Allow.Limit(kind, strings.Fields(strings.ReplaceAll(value, ",", " "))...)
+			entries := action.SplitList(value)
+			if kind == allow.Actions && !s.partial {
+				if err := allow.CheckActions(s.Catalog, entries); err != nil {
+					return err
+				}
+			}
+			return s.Allow.Limit(kind, entries...)
 		}})
 	}
 	return all

@@ -5,6 +5,8 @@ import (
 	"path/filepath"
 	"testing"
 
+	"github.com/muster-fleet/muster/services"
+
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -15,7 +17,7 @@ import (
 func loadAllow(t *testing.T, text, variable string) (*settings.Settings, error) {
 	file := filepath.Join(t.TempDir(), "muster.yaml")
 	require.NoError(t, os.WriteFile(file, []byte(text), 0o600))
-	return settings.Load(map[string]string{"config": file}, func(name string) (string, bool) {
+	return settings.Load(services.Catalog(), map[string]string{"config": file}, func(name string) (string, bool) {
 		text := map[string]string{"MUSTER_ALLOW_ACTIONS": variable}[name]
 		return text, text != ""
 	})

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"net/netip"
 	"strings"
+
+	"github.com/muster-fleet/muster/pkg/action"
 )
 
 // Dashboard says where the dashboard listens, and whom it answers.
@@ -18,7 +20,7 @@ func (d *Dashboard) settings() []setting {
 		{key: "dashboard.listen", set: text(&d.Listen)},
 		{key: "dashboard.password", set: text(&d.Password), isSecret: true},
 		{key: "dashboard.hosts", isList: true, set: func(value string) error {
-			d.Hosts = strings.Fields(strings.ReplaceAll(value, ",", " "))
+			d.Hosts = action.SplitList(value)
 			for _, host := range d.Hosts {
 				if _, err := netip.ParseAddr(host); err != nil && strings.ContainsAny(host, ":/*") {
 					return errors.New("must be names or addresses such as muster.dc1.example, with no scheme, port or wildcard")

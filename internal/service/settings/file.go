@@ -17,34 +17,52 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// file is muster.yaml, with its nested keys joined by dots.
+// document is muster.yaml as YAML. Its root is nil if the file is empty or absent.
+type document struct {
+	name string
+	root *yaml.Node
+}
+
+// readDocument reads the named file. Given no name, it reads muster.yaml if that exists.
+func readDocument(name string) (document, error) {
+	d := document{name: cmp.Or(name, "muster.yaml")}
+	data, err := os.ReadFile(d.name)
+	if name == "" && errors.Is(err, fs.ErrNotExist) {
+		return d, nil
+	}
+	if err != nil {
+		return d, fmt.Errorf("read the settings: %w", err)
+	}
+	root, fault := yamldoc.Read(data)
+	if fault != nil {
+		return d, fmt.Errorf("%s:%d: %s", d.name, fault.Line, fault.Message)
+	}
+	d.root = root
+	return d, nil
+}
+
+// file holds the values in muster.yaml, with nested keys joined by dots.
 type file struct {
 	name     string
 	values   map[string]value
 	backends []string
+
+	all, perBackend []setting
+	skipUnknown     bool
 }
 
-// readFile reads the named file or, given no name, muster.yaml if it is there.
-func readFile(name string) (*file, error) {
-	f := &file{name: cmp.Or(name, "muster.yaml"), values: map[string]value{}}
-	data, err := os.ReadFile(f.name)
-	if name == "" && errors.Is(err, fs.ErrNotExist) {
+// read returns the values of these settings. Any other key is an error, unless skipUnknown is set and the key is at the
+// top of the file or of a backend.
+func (d document) read(general, perBackend []setting, skipUnknown bool) (*file, error) {
+	f := &file{
+		name: d.name, values: map[string]value{},
+		all: slices.Concat(general, perBackend), perBackend: perBackend, skipUnknown: skipUnknown,
+	}
+	if d.root == nil {
 		return f, nil
 	}
-	if err != nil {
-		return nil, fmt.Errorf("read the settings: %w", err)
-	}
-	root, fault := yamldoc.Read(data)
-	if fault != nil {
-		return nil, fmt.Errorf("%s:%d: %s", f.name, fault.Line, fault.Message)
-	}
-	if root == nil {
-		return f, nil
-	}
-	return f, f.read(root, "", keys(all()))
+	return f, f.read(d.root, "", keys(f.all))
 }
-
-func all() []setting { return slices.Concat(new(Settings).general(), new(Backend).settings()) }
 
 func keys(settings []setting) (keys []string) {
 	for _, s := range settings {
@@ -82,12 +100,14 @@ func (f *file) read(n *yaml.Node, prefix string, valid []string) error {
 				return fmt.Errorf("%s: %w", origin, err)
 			}
 			f.backends = append(f.backends, key)
-			err = f.read(node, prefix+key+".", keys(new(Backend).settings()))
+			err = f.read(node, prefix+key+".", keys(f.perBackend))
 		case len(inner) > 0:
 			err = f.read(node, prefix+key+".", inner)
+		case !slices.Contains(valid, key) && f.skipUnknown && isTop(prefix):
+			continue
 		case !slices.Contains(valid, key):
 			return fmt.Errorf("%s is no setting%s", origin, suggest.Nearest(key, append(heads, "backends")))
-		case node.Kind == yaml.SequenceNode && isList(prefix+key):
+		case node.Kind == yaml.SequenceNode && f.isList(prefix+key):
 			node, err = joined(node, origin)
 		case node.Kind != yaml.ScalarNode:
 			return fmt.Errorf("%s must be a single value; one that starts with { or [ needs quotes", origin)
@@ -104,8 +124,13 @@ func (f *file) read(n *yaml.Node, prefix string, valid []string) error {
 	return nil
 }
 
-func isList(path string) bool {
-	return slices.ContainsFunc(all(), func(s setting) bool { return s.isList && strings.HasSuffix("."+path, "."+s.key) })
+// isTop tells whether a prefix is the top of the file, or the top of a backend.
+func isTop(prefix string) bool {
+	return prefix == "" || (strings.HasPrefix(prefix, "backends.") && strings.Count(prefix, ".") == 2)
+}
+
+func (f *file) isList(path string) bool {
+	return slices.ContainsFunc(f.all, func(s setting) bool { return s.isList && strings.HasSuffix("."+path, "."+s.key) })
 }
 
 // joined writes a list as a variable would have it, with commas.

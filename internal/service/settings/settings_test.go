@@ -6,6 +6,13 @@ import (
 	"testing"
 	"time"
 
+	"github.com/muster-fleet/muster/pkg/action"
+	vmspec "github.com/muster-fleet/muster/services/kvm-provisioner/spec"
+	maasspec "github.com/muster-fleet/muster/services/maas-watcher/spec"
+	saltspec "github.com/muster-fleet/muster/services/salt-bridge/spec"
+
+	"github.com/muster-fleet/muster/services"
+
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -24,7 +31,7 @@ func load(t *testing.T, flags, env, files values) (*settings.Settings, error) {
 		require.NoError(t, os.MkdirAll(filepath.Dir(name), 0o700))
 		require.NoError(t, os.WriteFile(name, []byte(text), 0o600))
 	}
-	return settings.Load(flags, func(name string) (string, bool) {
+	return settings.Load(services.Catalog(), flags, func(name string) (string, bool) {
 		text, set := env[name]
 		return text, set
 	})
@@ -37,11 +44,19 @@ func mustLoad(t *testing.T, flags, env, files values) *settings.Settings {
 	return s
 }
 
+// read returns a worker's settings as that worker sees them.
+func read[S any](t *testing.T, s *settings.Settings, w action.Worker, backend string) S {
+	t.Helper()
+	own, err := action.ReadSettings[S](s.Values(w, backend))
+	require.NoError(t, err)
+	return own
+}
+
 func TestDefaults(t *testing.T) {
 	s := mustLoad(t, nil, values{"HOME": "/home/ops"}, nil)
 	assert.Equal(t, "/home/ops/.local/state/muster", s.Data)
 	assert.False(t, s.HasServer())
-	assert.Equal(t, map[string]*settings.Backend{"default": {}}, s.Backends)
+	assert.Equal(t, []string{"default"}, s.Backends())
 	s = mustLoad(t, nil, values{"XDG_STATE_HOME": "/state"}, values{"muster.yaml": "# empty"})
 	assert.Equal(t, "/state/muster", s.Data)
 }
@@ -74,8 +89,8 @@ func TestFile(t *testing.T) {
 		[]string{s.Model, s.Data, s.Secrets, s.Creds})
 	assert.Equal(t, store.Layout{LogSize: 1 << 30, Replicas: 3, Lease: 5 * time.Second}, s.Store)
 	assert.Equal(t, 48*time.Hour, s.Retain)
-	assert.Equal(t, "a:b:c ", s.Backends["default"].MAAS.APIKey)
-	assert.Equal(t, "007", s.Backends["default"].Salt.Password)
+	assert.Equal(t, "a:b:c ", read[maasspec.Settings](t, s, maasspec.Worker, "default").APIKey)
+	assert.Equal(t, "007", read[saltspec.Settings](t, s, saltspec.Worker, "default").Password)
 	assert.EqualError(t, s.Lacks("maas-watcher", "default"), "maas-watcher is not configured: set MUSTER_MAAS_URL")
 }
 
@@ -89,9 +104,9 @@ backends:
     libvirt: {hypervisors: [kvm11]}`}
 	env := values{"MUSTER_MAAS_API_KEY_FILE": "key"}
 	s := mustLoad(t, nil, env, files)
-	assert.Equal(t, "from-variable", s.Backends["default"].MAAS.APIKey)
-	assert.Equal(t, []string{"kvm01", "2001:db8::1"}, s.Backends["default"].Libvirt.Hypervisors)
-	assert.Equal(t, []string{"kvm11"}, s.Backends["east"].Libvirt.Hypervisors)
+	assert.Equal(t, "from-variable", read[maasspec.Settings](t, s, maasspec.Worker, "default").APIKey)
+	assert.Equal(t, vmspec.Hosts{"kvm01", "2001:db8::1"}, read[vmspec.Settings](t, s, vmspec.Worker, "default").Hypervisors)
+	assert.Equal(t, vmspec.Hosts{"kvm11"}, read[vmspec.Settings](t, s, vmspec.Worker, "east").Hypervisors)
 	assert.NoError(t, s.Lacks("maas-watcher", "default"))
 	assert.NoError(t, s.Lacks("port-prober", "west"))
 	assert.EqualError(t, s.Lacks("maas-watcher", "east"),
@@ -99,9 +114,9 @@ backends:
 
 	env["MUSTER_LIBVIRT_HYPERVISORS"] = "a, b,"
 	s = mustLoad(t, values{"backend": "east"}, env, files)
-	assert.Equal(t, "main-key", s.Backends["default"].MAAS.APIKey)
-	assert.Equal(t, "from-variable", s.Backends["east"].MAAS.APIKey)
-	assert.Equal(t, []string{"a", "b"}, s.Backends["east"].Libvirt.Hypervisors)
+	assert.Equal(t, "main-key", read[maasspec.Settings](t, s, maasspec.Worker, "default").APIKey)
+	assert.Equal(t, "from-variable", read[maasspec.Settings](t, s, maasspec.Worker, "east").APIKey)
+	assert.Equal(t, vmspec.Hosts{"a", "b"}, read[vmspec.Settings](t, s, vmspec.Worker, "east").Hypervisors)
 }
 
 func TestErrorsNameThePlaceAndNoSecret(t *testing.T) {

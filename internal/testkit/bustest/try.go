@@ -23,12 +23,12 @@ import (
 
 // Try is a task for a worker. Only Action and Target are required.
 type Try struct {
-	Action                action.Action // such as action.PortWait.Action()
+	Action                action.Action // such as portspec.Wait.Action()
 	Target                string
 	With                  map[string]any
 	Address               string
 	Parent, ParentAddress string
-	Fingerprint           string
+	Inputs                map[string]any
 	Retry, Check          bool
 	// Notes are what earlier tries remembered.
 	Notes map[string]string
@@ -68,7 +68,7 @@ func (b *Bus) Open(try Try) *Opened {
 	o := &Opened{b: b, noun: try.Action.Service.Noun, msg: task.Message{
 		V: task.Version, ID: id, Run: id[:8], Stage: "stage", Action: try.Action.Name, Try: 1,
 		Retry: try.Retry, Check: try.Check, Target: try.Target, Address: try.Address,
-		Parent: try.Parent, ParentAddress: try.ParentAddress, Fingerprint: try.Fingerprint, Notes: try.Notes,
+		Parent: try.Parent, ParentAddress: try.ParentAddress, Inputs: try.Inputs, Notes: try.Notes,
 		Started: try.Started, Opened: now.Add(min(timeout, 0)), Deadline: now.Add(timeout), Limit: timeout.Abs(),
 	}}
 	if try.With != nil {

@@ -9,6 +9,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/muster-fleet/muster/services"
+
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/rs/zerolog"
@@ -25,11 +27,11 @@ import (
 
 // everyUser returns each user's connection to a new server.
 func everyUser(t *testing.T) map[string]jetstream.JetStream {
-	server, err := broker.Start(broker.Config{Dir: t.TempDir()})
+	server, err := broker.Start(broker.Config{Workers: services.Catalog(), Dir: t.TempDir()})
 	require.NoError(t, err)
 	t.Cleanup(server.Stop)
 	users := map[string]jetstream.JetStream{}
-	for _, user := range access.Names() {
+	for _, user := range access.Names(services.Catalog()) {
 		conn, err := server.Connect(user)
 		require.NoError(t, err)
 		t.Cleanup(conn.Close)
@@ -41,7 +43,7 @@ func everyUser(t *testing.T) map[string]jetstream.JetStream {
 // allFind has the coordinator check first, since the others learn of some faults from it.
 func allFind(t *testing.T, users map[string]jetstream.JetStream, want string) {
 	t.Helper()
-	for _, user := range append([]string{access.Coordinator}, access.Names()...) {
+	for _, user := range append([]string{access.Coordinator}, access.Names(services.Catalog())...) {
 		if err := store.CheckHealth(t.Context(), users[user]); want == "" {
 			assert.NoError(t, err, user)
 		} else {

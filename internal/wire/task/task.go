@@ -40,7 +40,8 @@ type Message struct {
 	Address       string `json:"address,omitempty"`
 	Parent        string `json:"parent,omitempty"`
 	ParentAddress string `json:"parent_address,omitempty"`
-	Fingerprint   string `json:"fingerprint,omitempty"`
+	// Inputs holds the latest value of each output that the action asks for.
+	Inputs map[string]any `json:"inputs,omitempty"`
 
 	// Notes are what workers have asked to remember about this work, in this try or an earlier one.
 	Notes Notes `json:"notes,omitempty"`

@@ -3,7 +3,8 @@ package main
 
 import (
 	"github.com/muster-fleet/muster/internal/service/daemon"
+	"github.com/muster-fleet/muster/services"
 	"github.com/muster-fleet/muster/services/coordinator"
 )
 
-func main() { daemon.Main("coordinator", coordinator.Serve) }
+func main() { daemon.Program{Name: "coordinator", Catalog: services.Catalog()}.Main(coordinator.Serve) }

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"testing"
 
+	"github.com/muster-fleet/muster/services"
+
 	"github.com/stretchr/testify/require"
 
 	"github.com/muster-fleet/muster/pkg/api"
@@ -33,7 +35,7 @@ func TestTwoRunsTakeTurnsAtWhatMayBeOneHost(t *testing.T) {
 			w := newWorld(t)
 			for i, one := range changes {
 				text := fmt.Appendf(nil, "targets: {all: [%q]}\nstages: [{name: s, targets: all, %s}]", one.name, one.stage)
-				p, err := plan.Parse("plan", text)
+				p, err := plan.Parse(services.Catalog(), "plan", text)
 				require.NoError(t, err)
 				w.start(fmt.Sprint("run", i), &core.Start{Plan: p})
 				w.settle()

@@ -8,10 +8,8 @@ import (
 
 	"github.com/muster-fleet/muster/internal/wire/task"
 	"github.com/muster-fleet/muster/pkg/action"
+	"github.com/muster-fleet/muster/pkg/api"
 )
-
-// ModelService is the service that looks parameters up in the model.
-const ModelService = "reclass"
 
 // InlineParams is the size above which a task's parameters belong in the object store.
 const InlineParams = 8 << 10
@@ -50,7 +48,7 @@ func (w *work) order(now time.Time) *Order {
 		V: task.Version, Stop: w.recalled, ID: w.task, Run: w.run.id, Stage: s.Name, Action: s.Action,
 		Try: w.attempts, Retry: w.redo, Check: w.run.start.Check,
 		Target: t.Name, Address: t.address(), Parent: t.Parent, ParentAddress: t.parent.address(),
-		Fingerprint: t.learnt.fingerprint, Files: w.run.start.Files, Notes: w.notes,
+		Inputs: w.inputs(), Files: w.run.start.Files, Notes: w.notes,
 		With: w.params(), Sent: now, Started: w.started, Opened: w.opened, Deadline: w.deadline, Limit: w.limit(),
 	}
 	return order
@@ -124,7 +122,7 @@ func (r *Run) services(unfinished bool) (names []string) {
 		}
 	}
 	if r.start.Plan.UsesModel && len(names) > 0 {
-		names = append(names, ModelService)
+		names = append(names, api.ModelService)
 	}
 	slices.Sort(names)
 	return slices.Compact(names)

@@ -6,7 +6,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/plan"
+	"github.com/muster-fleet/muster/services"
 )
 
 type dice struct{ *rand.Rand }
@@ -19,7 +21,10 @@ func (d dice) percent() plan.Percent {
 
 // plan makes a small plan that may use any stage key, and tells whether its stages form a line.
 func (d dice) plan() (p *plan.Plan, linear bool) {
-	p, linear = &plan.Plan{}, d.oneIn(2)
+	p, linear = &plan.Plan{Actions: map[string]action.Traits{}}, d.oneIn(2)
+	for _, a := range services.Catalog().Actions() {
+		p.Actions[a.Name] = a.Traits
+	}
 	if d.oneIn(4) {
 		p.MaxLost = d.percent()
 	}

@@ -39,7 +39,7 @@ type Run struct {
 type stage struct {
 	*plan.Stage
 	index   int
-	action  action.Action
+	action  action.Traits
 	with    json.RawMessage
 	earlier []bool // by stage index
 	works   []*work
@@ -54,7 +54,10 @@ type target struct {
 	parent   *target // nil if the parent is not a target
 	children []*target
 	works    []*work // in stage order
-	learnt   struct{ address, fingerprint string }
+	learnt   struct {
+		address string
+		inputs  map[string]any // the outputs that some stage of the target asks for
+	}
 	// deployed is the machine, itself or a parent, that was found already deployed.
 	deployed *target
 }
@@ -155,8 +158,8 @@ func (r *Run) addStages() error {
 	for i := range stages {
 		s := &stage{Stage: &stages[i], index: i, earlier: make([]bool, len(stages))}
 		var known bool
-		if s.action, known = action.Find(s.Action); !known {
-			return fmt.Errorf("run %s uses %s, which this muster does not know", r.id, s.Action)
+		if s.action, known = r.start.Plan.Actions[s.Action]; !known {
+			return fmt.Errorf("run %s uses the action %s, but its first record does not describe that action", r.id, s.Action)
 		}
 		s.with = encode(s.With)
 		for open := slices.Clone(s.After); len(open) > 0; open = open[1:] {
@@ -228,7 +231,26 @@ func (r *Run) stageNamed(name string) *stage {
 
 func (t *target) learn(result api.Result) {
 	t.learnt.address = cmp.Or(result.Address, t.learnt.address)
-	t.learnt.fingerprint = cmp.Or(result.Fingerprint, t.learnt.fingerprint)
+	if len(result.Outputs) == 0 {
+		return
+	}
+	for _, w := range t.works {
+		for _, key := range w.stage.action.Inputs {
+			if value, ok := result.Outputs[key]; ok {
+				t.learnt.inputs = merge(t.learnt.inputs, map[string]any{key: value})
+			}
+		}
+	}
+}
+
+// inputs returns the outputs of the target's earlier results that the work's action asks for.
+func (w *work) inputs() (inputs map[string]any) {
+	for _, key := range w.stage.action.Inputs {
+		if value, ok := w.target.learnt.inputs[key]; ok {
+			inputs = merge(inputs, map[string]any{key: value})
+		}
+	}
+	return inputs
 }
 
 // family yields the target, then its children and theirs.

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"testing"
 
+	"github.com/muster-fleet/muster/services"
+
 	"github.com/stretchr/testify/require"
 
 	"github.com/muster-fleet/muster/pkg/api"
@@ -14,7 +16,7 @@ import (
 // BenchmarkRun gives the time for each record, JSON included. It should not grow with the number of targets.
 func BenchmarkRun(b *testing.B) {
 	for _, targets := range []int{1000, 10_000, 50_000} {
-		p, err := plan.Parse("plan", fmt.Appendf(nil, `
+		p, err := plan.Parse(services.Catalog(), "plan", fmt.Appendf(nil, `
 max_lost_percentage: 10
 targets: {all: [{name: "h[1:%d]", labels: {rack: r1}}]}
 stages:

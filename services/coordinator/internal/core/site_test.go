@@ -9,11 +9,12 @@ import (
 	"testing"
 	"time"
 
+	"github.com/muster-fleet/muster/services"
+
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/muster-fleet/muster/internal/wire/task"
-	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/plan"
 	"github.com/muster-fleet/muster/services/coordinator/internal/core"
@@ -53,7 +54,7 @@ func sitePlan(t testing.TB, limit int, barrier bool) *plan.Plan {
 		fmt.Fprintf(&text, "  - {name: %s, action: %s, with: {%s}, targets: [%s], timeout: %gm, barrier: %t}\n",
 			s.name, s.action, s.with, s.targets, s.timeout, barrier)
 	}
-	p, err := plan.Parse("site", []byte(text.String()))
+	p, err := plan.Parse(services.Catalog(), "site", []byte(text.String()))
 	require.NoError(t, err)
 	return p
 }
@@ -132,7 +133,7 @@ func (l luck) play(t testing.TB, p *plan.Plan, healthy map[string]bool) (verdict
 		require.NotEmpty(t, due, "the run waits for nothing")
 		r := due[0]
 		due, m.Now, m.Through = due[1:], r.at, r.at
-		a, _ := action.Find(r.task.Action)
+		a := run.Start().Plan.Actions[r.task.Action]
 		outcome := api.Outcome{Run: r.task.Run, Stage: r.task.Stage, Try: r.task.Try, Task: r.task.ID, Result: r.result}
 		if rec := run.Hear(m, a.Service.Noun, api.Event[api.Outcome]{Subject: r.task.Target, Data: outcome}); rec != nil {
 			apply(rec)

@@ -11,6 +11,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/muster-fleet/muster/services"
+
 	"github.com/stretchr/testify/require"
 
 	"github.com/muster-fleet/muster/internal/wire/task"
@@ -38,7 +40,7 @@ func TestTranscripts(t *testing.T) {
 			require.NoError(t, err)
 			head, script, _ := strings.Cut(string(want), "\n---\n")
 			s := &scene{world: newWorld(t)}
-			s.plan, err = plan.Parse(file, []byte(head))
+			s.plan, err = plan.Parse(services.Catalog(), file, []byte(head))
 			require.NoError(t, err)
 			s.onRecord = s.describe
 			s.out.WriteString(head + "\n---\n")

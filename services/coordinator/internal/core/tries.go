@@ -127,12 +127,8 @@ func isOurs(reason string) bool {
 func (r *Run) conclude(w *work, m Moment, at time.Time, result api.Result) *Record {
 	result.Changed = result.Changed || w.result.Changed
 	result.Address = cmp.Or(result.Address, w.result.Address)
-	result.Fingerprint = cmp.Or(result.Fingerprint, w.result.Fingerprint)
-	if len(w.result.Changes) > 0 {
-		merged := maps.Clone(w.result.Changes)
-		maps.Copy(merged, result.Changes)
-		result.Changes = merged
-	}
+	result.Changes = merge(w.result.Changes, result.Changes)
+	result.Outputs = merge(w.result.Outputs, result.Outputs)
 	rec := r.ended(w, m.Now, trim(result, m.Terse))
 
 	next := at.Add(w.stage.RetryDelay)
@@ -149,6 +145,16 @@ func (r *Run) conclude(w *work, m Moment, at time.Time, result api.Result) *Reco
 	return rec
 }
 
+// merge returns the entries of both maps, and changes neither. Where both have a key, the newer map wins.
+func merge(older, newer map[string]any) map[string]any {
+	if len(older) == 0 {
+		return newer
+	}
+	merged := maps.Clone(older)
+	maps.Copy(merged, newer)
+	return merged
+}
+
 func trim(result api.Result, terse bool) api.Result {
 	if result.Message = api.Clip(result.Message, maxMessage); terse {
 		result.Message, result.Changes = api.Clip(result.Message, terseMessage), nil
@@ -159,8 +165,10 @@ func trim(result api.Result, terse bool) api.Result {
 	if api.CheckName(strings.TrimLeft(result.Address, ":")) != nil {
 		result.Address = ""
 	}
-	if api.CheckName(result.Fingerprint) != nil {
-		result.Fingerprint = ""
+	if len(result.Outputs) > 0 {
+		if data, _ := json.Marshal(result.Outputs); len(data) > api.MaxOutputs {
+			result.Outputs = nil
+		}
 	}
 	return result
 }

@@ -11,8 +11,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/muster-fleet/muster/internal/wire/task"
-	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
+	"github.com/muster-fleet/muster/services"
 	"github.com/muster-fleet/muster/services/coordinator/internal/core"
 )
 
@@ -142,7 +142,7 @@ func (w *world) answer(m task.Message, result api.Result) (again func()) {
 }
 
 func (w *world) deliver(m task.Message, outcome api.Outcome) (again func()) {
-	a, _ := action.Find(m.Action)
+	a, _ := services.Catalog().Action(m.Action)
 	outcome.Run, outcome.Stage, outcome.Try, outcome.Task = m.Run, m.Stage, m.Try, m.ID
 	event := api.NewEvent(fmt.Sprint(len(w.log)), a.Service.Name, a.Service.Noun, api.WhatResult, m.Target, outcome)
 	event.Time = w.now

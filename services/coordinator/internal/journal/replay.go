@@ -59,6 +59,7 @@ func replay(
 		}
 		rec, fault, err := decode(ctx, js, m)
 		if err == nil && fault == nil {
+			migrate(&rec)
 			fault = r.apply(rec, locks)
 		}
 		if fault != nil {

@@ -24,6 +24,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/muster-fleet/muster/internal/wire/store"
+	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/bus"
 	"github.com/muster-fleet/muster/services/coordinator/internal/core"
@@ -36,6 +37,8 @@ const Name = "coordinator"
 
 // Config is what a term needs.
 type Config struct {
+	// Catalog holds the actions and sources that a new plan may use.
+	Catalog       action.Catalog
 	JS            jetstream.JetStream
 	Clock         clockwork.Clock
 	Log           zerolog.Logger

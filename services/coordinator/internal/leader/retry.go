@@ -93,7 +93,7 @@ func (l *leader) findEnd(request api.RetryRequest) (lineEnd, error) {
 }
 
 func retryDigest(of *core.Run, request api.RetryRequest) string {
-	return digest(of.Start().UID, request.Limit, request.From)
+	return hash(of.Start().UID, request.Limit, request.From)
 }
 
 // retryLive joins a retry that is under way, unless the request picks other work than that retry did.

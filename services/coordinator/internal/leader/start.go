@@ -58,7 +58,7 @@ func (l *leader) startOrJoin(ctx context.Context, request api.StartRequest, from
 	if start.FileKey, err = l.sealFiles(ctx, id, attached.Files); err != nil {
 		return nil, err
 	}
-	if start.Plan, err = parse(attached, text, request.Set); err != nil {
+	if start.Plan, err = l.parse(attached, text, request.Set); err != nil {
 		return nil, err
 	}
 	if sources := start.Plan.Unanswered; len(sources) > 0 {
@@ -71,7 +71,7 @@ func (l *leader) startOrJoin(ctx context.Context, request api.StartRequest, from
 		if attached.Groups, err = l.askSources(ctx, sources, attached.Groups, from); err != nil {
 			return nil, err
 		}
-		if start.Plan, err = parse(attached, text, request.Set); err != nil {
+		if start.Plan, err = l.parse(attached, text, request.Set); err != nil {
 			return nil, err
 		}
 	}
@@ -108,9 +108,9 @@ func firstWarnings(all []string) (first []string) {
 }
 
 // parse refuses a plan that names a file which did not come with it.
-func parse(attached api.Attachments, text []byte, overrides []string) (*plan.Plan, error) {
+func (l *leader) parse(attached api.Attachments, text []byte, overrides []string) (*plan.Plan, error) {
 	const useCLI = "no service opens a path: start this plan with `muster run`, which reads and uploads its files"
-	p, err := plan.ParseWith(attached, "plan", text, overrides...)
+	p, err := plan.ParseWith(l.Catalog, attached, "plan", text, overrides...)
 	if err != nil {
 		return nil, api.Errorf(api.CodeBadPlan, "%v", err)
 	}
@@ -158,7 +158,7 @@ func (l *leader) planText(ctx context.Context, request api.StartRequest, from or
 		}
 		return text, nil, err
 	case request.Model && !inline && !stored:
-		answer, err := askService[api.ModelPlan](ctx, l, from, core.ModelService, api.SubjectModelPlan, struct{}{})
+		answer, err := askService[api.ModelPlan](ctx, l, from, api.ModelService, api.SubjectModelPlan, struct{}{})
 		if err != nil {
 			return nil, nil, err
 		}
@@ -167,7 +167,15 @@ func (l *leader) planText(ctx context.Context, request api.StartRequest, from or
 	return nil, nil, api.Errorf(api.CodeBadRequest, "a run needs exactly one of plan, plan_ref and model")
 }
 
-func digest(parts ...any) string {
+// digest identifies what a request asks for. It leaves out the actions' traits, which come from the catalogue and not
+// from the request, so that a run can still be joined after an upgrade.
+func digest(p *plan.Plan, limit any, check bool) string {
+	asked := *p
+	asked.Actions = nil
+	return hash(&asked, limit, check)
+}
+
+func hash(parts ...any) string {
 	data, _ := json.Marshal(parts) // plain values and JSON
 	return blob.Name(data)
 }

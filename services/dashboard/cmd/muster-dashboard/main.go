@@ -3,7 +3,8 @@ package main
 
 import (
 	"github.com/muster-fleet/muster/internal/service/daemon"
+	"github.com/muster-fleet/muster/services"
 	"github.com/muster-fleet/muster/services/dashboard"
 )
 
-func main() { daemon.Main("dashboard", dashboard.Serve) }
+func main() { daemon.Program{Name: "dashboard", Catalog: services.Catalog()}.Main(dashboard.Serve) }

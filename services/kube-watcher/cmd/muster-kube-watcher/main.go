@@ -2,8 +2,10 @@
 package main
 
 import (
-	"github.com/muster-fleet/muster/internal/service/daemon"
+	"github.com/muster-fleet/muster/pkg/worker"
+	"github.com/muster-fleet/muster/services"
 	kubewatcher "github.com/muster-fleet/muster/services/kube-watcher"
+	"github.com/muster-fleet/muster/services/kube-watcher/spec"
 )
 
-func main() { daemon.Main("kube-watcher", kubewatcher.Serve) }
+func main() { worker.Main(spec.Worker, kubewatcher.Serve, services.Catalog()...) }

@@ -9,22 +9,22 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/worker"
 	"github.com/muster-fleet/muster/services/kube-watcher/internal/cluster"
 	"github.com/muster-fleet/muster/services/kube-watcher/internal/ownership"
 	"github.com/muster-fleet/muster/services/kube-watcher/internal/ready"
+	"github.com/muster-fleet/muster/services/kube-watcher/spec"
 )
 
 // previews is how often one look compares a dry run with an object that others keep writing to.
 const previews = 8
 
 // Apply is k8s.apply.
-func (a *Actions) Apply(ctx context.Context, task *worker.Task, p action.K8sApplyParams) error {
+func (a *Actions) Apply(ctx context.Context, task *worker.Task, p spec.ApplyParams) error {
 	ctx, cancel := a.bound(ctx, task)
 	defer cancel()
-	wanted := action.K8sWaitParams{
+	wanted := spec.WaitParams{
 		Manifest: p.Manifest, Namespace: p.Namespace, Condition: p.Condition, ReadyIfExists: p.ReadyIfExists,
 	}
 	t, err := a.begin(task, wanted)
@@ -63,7 +63,7 @@ func (a *Actions) Apply(ctx context.Context, task *worker.Task, p action.K8sAppl
 }
 
 // judgeApplied judges the very object that the try has applied.
-func (t *try) judgeApplied(ctx context.Context, r reader, p action.K8sWaitParams) (ready.Verdict, error) {
+func (t *try) judgeApplied(ctx context.Context, r reader, p spec.WaitParams) (ready.Verdict, error) {
 	switch o, err := r.Get(ctx, t.in, t.name); {
 	case err != nil:
 		return ready.Verdict{}, err

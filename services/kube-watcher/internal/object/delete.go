@@ -6,11 +6,11 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/worker"
 	"github.com/muster-fleet/muster/services/kube-watcher/internal/cluster"
 	"github.com/muster-fleet/muster/services/kube-watcher/internal/ready"
+	"github.com/muster-fleet/muster/services/kube-watcher/spec"
 )
 
 const (
@@ -23,10 +23,10 @@ const (
 )
 
 // Delete is k8s.delete.
-func (a *Actions) Delete(ctx context.Context, task *worker.Task, p action.K8sDeleteParams) error {
+func (a *Actions) Delete(ctx context.Context, task *worker.Task, p spec.DeleteParams) error {
 	ctx, cancel := a.bound(ctx, task)
 	defer cancel()
-	t, err := a.begin(task, action.K8sWaitParams{
+	t, err := a.begin(task, spec.WaitParams{
 		Manifest: p.Manifest, Kind: p.Kind, Namespace: p.Namespace, Name: p.Name, ShortName: p.ShortName, UID: p.UID,
 	})
 	if err != nil {

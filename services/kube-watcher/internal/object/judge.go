@@ -9,13 +9,13 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/services/kube-watcher/internal/cluster"
 	"github.com/muster-fleet/muster/services/kube-watcher/internal/ready"
+	"github.com/muster-fleet/muster/services/kube-watcher/spec"
 )
 
 // judge gives the verdict on one object, and reads the other objects that the verdict depends on.
-func (t *try) judge(ctx context.Context, r reader, o *cluster.Object, p action.K8sWaitParams) (ready.Verdict, error) {
+func (t *try) judge(ctx context.Context, r reader, o *cluster.Object, p spec.WaitParams) (ready.Verdict, error) {
 	if t.existenceSuffices(o, p) {
 		return ready.Verdict{State: ready.Ready, Message: "exists"}, nil
 	}
@@ -41,12 +41,12 @@ func (t *try) judge(ctx context.Context, r reader, o *cluster.Object, p action.K
 }
 
 // existenceSuffices tells whether the stage accepts an object whatever its status is.
-func (t *try) existenceSuffices(o *cluster.Object, p action.K8sWaitParams) bool {
+func (t *try) existenceSuffices(o *cluster.Object, p spec.WaitParams) bool {
 	listed := slices.ContainsFunc(p.ReadyIfExists, func(entry string) bool {
 		kind, name, _ := strings.Cut(entry, "/")
 		return t.in.IsCalled(kind) && (name == "" || name == o.GetName() || name == o.GetNamespace()+"/"+o.GetName())
 	})
-	return (listed || p.State == action.K8sExists) && o.GetDeletionTimestamp() == nil
+	return (listed || p.State == spec.StateExists) && o.GetDeletionTimestamp() == nil
 }
 
 // workload reads what a workload's selector matches. With an error it returns what it could read.
@@ -82,7 +82,7 @@ func (t *try) judgeClaim(ctx context.Context, r reader, claim *cluster.Object, u
 }
 
 // judgeLost judges a pod that has failed, is terminating or has gone, and that its owner may replace.
-func (t *try) judgeLost(ctx context.Context, r reader, own ready.Verdict, p action.K8sWaitParams) (ready.Verdict, error) {
+func (t *try) judgeLost(ctx context.Context, r reader, own ready.Verdict, p spec.WaitParams) (ready.Verdict, error) {
 	others, err := t.replacements(ctx, r, p)
 	switch {
 	case own.State == ready.Failed && (others.State == ready.Failed || apierrors.IsForbidden(err)):
@@ -94,7 +94,7 @@ func (t *try) judgeLost(ctx context.Context, r reader, own ready.Verdict, p acti
 }
 
 // replacements judges the pods of a pod's owner in that pod's place.
-func (t *try) replacements(ctx context.Context, r reader, p action.K8sWaitParams) (ready.Verdict, error) {
+func (t *try) replacements(ctx context.Context, r reader, p spec.WaitParams) (ready.Verdict, error) {
 	kindName, name, _ := strings.Cut(p.Owner, "/")
 	kind, err := t.Client.FindKind(ctx, "", kindName)
 	if err != nil {

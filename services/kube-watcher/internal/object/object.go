@@ -20,6 +20,7 @@ import (
 	"github.com/muster-fleet/muster/services/kube-watcher/internal/cache"
 	"github.com/muster-fleet/muster/services/kube-watcher/internal/cluster"
 	"github.com/muster-fleet/muster/services/kube-watcher/internal/ready"
+	"github.com/muster-fleet/muster/services/kube-watcher/spec"
 )
 
 // Actions are the actions on one cluster.
@@ -68,7 +69,7 @@ func (a *Actions) bound(ctx context.Context, t *worker.Task) (context.Context, c
 }
 
 // begin returns the try's memory, having worked out on the first look what the target stands for.
-func (a *Actions) begin(t *worker.Task, p action.K8sWaitParams) (*try, error) {
+func (a *Actions) begin(t *worker.Task, p spec.WaitParams) (*try, error) {
 	known := worker.Memory[try](t)
 	if known.task != nil {
 		return known, nil
@@ -87,7 +88,7 @@ func (a *Actions) begin(t *worker.Task, p action.K8sWaitParams) (*try, error) {
 	return known, nil
 }
 
-func (t *try) identify(p action.K8sWaitParams) error {
+func (t *try) identify(p spec.WaitParams) error {
 	parts := strings.Split(t.task.Target, "/")
 	if len(parts) == 3 {
 		t.namespace = cmp.Or(parts[1], t.namespace)
@@ -119,7 +120,7 @@ func (t *try) identify(p action.K8sWaitParams) error {
 	return nil
 }
 
-func several(p action.K8sWaitParams) bool { return p.Selector != "" || p.MinReady > 0 }
+func several(p spec.WaitParams) bool { return p.Selector != "" || p.MinReady > 0 }
 
 // locate looks the kind up. It does so at each look, since a definition can come and go.
 func (t *try) locate(ctx context.Context) (err error) {

@@ -5,9 +5,9 @@ import (
 	"context"
 	"encoding/json"
 
-	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/services/kube-watcher/internal/ready"
+	"github.com/muster-fleet/muster/services/kube-watcher/spec"
 )
 
 // A Job that has finished and been removed leaves no trace in the cluster, and applying it again would run it again.
@@ -60,7 +60,7 @@ func (t *try) noteFailure(ctx context.Context, verdict ready.Verdict) error {
 }
 
 // finalVerdict judges an object that has gone by the last that was seen of it, if that shows how it ended.
-func (t *try) finalVerdict(ctx context.Context, r reader, p action.K8sWaitParams) (_ ready.Verdict, ok bool) {
+func (t *try) finalVerdict(ctx context.Context, r reader, p spec.WaitParams) (_ ready.Verdict, ok bool) {
 	last := cmp.Or(t.Cache.DeletedJob(t.in, t.uid), t.lastSeen)
 	if last == nil {
 		return ready.Verdict{}, false

@@ -11,15 +11,15 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/muster-fleet/muster/internal/backend/manifest"
-	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/worker"
 	"github.com/muster-fleet/muster/services/kube-watcher/internal/cluster"
 	"github.com/muster-fleet/muster/services/kube-watcher/internal/ready"
+	"github.com/muster-fleet/muster/services/kube-watcher/spec"
 )
 
 // Find is the k8s source. Each target carries its object's UID, so that no stage deletes a successor of the same name.
-func (a *Actions) Find(ctx context.Context, q action.K8sQuery) ([]api.Found, error) {
+func (a *Actions) Find(ctx context.Context, q spec.Query) ([]api.Found, error) {
 	selector, err := parseSelector(q.Selector)
 	if err != nil {
 		return nil, err
@@ -51,7 +51,7 @@ func (a *Actions) Find(ctx context.Context, q action.K8sQuery) ([]api.Found, err
 		found[i] = api.Found{
 			Name:   manifest.TargetName(kind.Name, o.GetNamespace(), o.GetName()),
 			Labels: manifest.TargetLabels(kind.Name, o.GetNamespace(), o.GetLabels()),
-			With:   map[string]map[string]any{action.K8sWait.Name: awaited, action.K8sDelete.Name: identity},
+			With:   map[string]map[string]any{spec.Wait.Name: awaited, spec.Delete.Name: identity},
 		}
 		if node, _, _ := unstructured.NestedString(o.Object, "spec", "nodeName"); node != "" {
 			found[i].Labels["node"] = node
@@ -66,7 +66,7 @@ func Publisher(w *worker.Worker) func(in cluster.Collection, before, after *clus
 	return func(in cluster.Collection, before, after *cluster.Object) {
 		judge := func(o *cluster.Object) ready.Verdict {
 			if o == nil {
-				return ready.Verdict{State: action.K8sAbsent}
+				return ready.Verdict{State: spec.StateAbsent}
 			}
 			return ready.Judge(o, in.HasStatus)
 		}

@@ -8,15 +8,15 @@ import (
 
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/worker"
 	"github.com/muster-fleet/muster/services/kube-watcher/internal/cluster"
 	"github.com/muster-fleet/muster/services/kube-watcher/internal/ready"
+	"github.com/muster-fleet/muster/services/kube-watcher/spec"
 )
 
 // Wait is k8s.wait.
-func (a *Actions) Wait(ctx context.Context, task *worker.Task, p action.K8sWaitParams) error {
+func (a *Actions) Wait(ctx context.Context, task *worker.Task, p spec.WaitParams) error {
 	ctx, cancel := a.bound(ctx, task)
 	defer cancel()
 	t, err := a.begin(task, p)
@@ -27,7 +27,7 @@ func (a *Actions) Wait(ctx context.Context, task *worker.Task, p action.K8sWaitP
 	if err != nil {
 		return err
 	}
-	absent := p.State == action.K8sAbsent
+	absent := p.State == spec.StateAbsent
 	if err := t.locate(ctx); err != nil {
 		return t.withoutKind(ctx, err, absent)
 	}
@@ -60,7 +60,7 @@ func notYet(format string, args ...any) ready.Verdict {
 	return ready.Verdict{State: ready.Waiting, Message: fmt.Sprintf(format, args...)}
 }
 
-func (t *try) present(ctx context.Context, r reader, p action.K8sWaitParams) (ready.Verdict, error) {
+func (t *try) present(ctx context.Context, r reader, p spec.WaitParams) (ready.Verdict, error) {
 	o, err := r.Get(ctx, t.in, t.name)
 	if err != nil {
 		return ready.Verdict{}, err
@@ -97,10 +97,10 @@ func (t *try) absent(ctx context.Context, r reader) (ready.Verdict, error) {
 }
 
 // enough judges all objects that match. Under min_ready none of them fails the wait, since others may yet appear.
-func (t *try) enough(ctx context.Context, r reader, match labels.Selector, p action.K8sWaitParams) (ready.Verdict, error) {
+func (t *try) enough(ctx context.Context, r reader, match labels.Selector, p spec.WaitParams) (ready.Verdict, error) {
 	objects, err := r.List(ctx, t.in, match)
 	slices.SortFunc(objects, func(a, b *cluster.Object) int { return cmp.Compare(a.GetName(), b.GetName()) })
-	switch absent := p.State == action.K8sAbsent; {
+	switch absent := p.State == spec.StateAbsent; {
 	case err != nil:
 		return ready.Verdict{}, err
 	case absent && len(objects) == 0:

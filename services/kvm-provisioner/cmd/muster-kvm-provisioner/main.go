@@ -2,8 +2,10 @@
 package main
 
 import (
-	"github.com/muster-fleet/muster/internal/service/daemon"
+	"github.com/muster-fleet/muster/pkg/worker"
+	"github.com/muster-fleet/muster/services"
 	kvmprovisioner "github.com/muster-fleet/muster/services/kvm-provisioner"
+	"github.com/muster-fleet/muster/services/kvm-provisioner/spec"
 )
 
-func main() { daemon.Main("kvm-provisioner", kvmprovisioner.Serve) }
+func main() { worker.Main(spec.Worker, kvmprovisioner.Serve, services.Catalog()...) }

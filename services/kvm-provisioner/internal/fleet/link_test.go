@@ -8,12 +8,12 @@ import (
 
 	"github.com/muster-fleet/muster/internal/backend/hypervisor"
 	"github.com/muster-fleet/muster/internal/testkit/bustest"
-	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/worker"
+	"github.com/muster-fleet/muster/services/kvm-provisioner/spec"
 )
 
 func TestNamesWithoutADomainOrATryDoNotPileUp(t *testing.T) {
-	l := newLink(New(worker.New(bustest.Start(t).Worker(), action.VMWait.Service), Config{}), hypervisor.Host{})
+	l := newLink(New(worker.New(bustest.Start(t).Worker(), spec.Wait.Service), Config{}), hypervisor.Host{})
 	l.published["ctl01"] = hypervisor.Running
 	l.note("ctl01", "kvm01")
 	for i := range 1000 {

@@ -7,8 +7,8 @@ import (
 	"strings"
 
 	"github.com/muster-fleet/muster/internal/backend/hypervisor"
-	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/worker"
+	"github.com/muster-fleet/muster/services/kvm-provisioner/spec"
 )
 
 // noteDomain is the note that this work found the domain on the parent, and went on to remove it.
@@ -17,13 +17,13 @@ const noteDomain = "domain"
 // removal is one look of vm.absent.
 type removal struct {
 	vm
-	params action.VMAbsentParams
+	params spec.AbsentParams
 	// state is the domain's, and is empty if the parent has no such domain.
 	state hypervisor.State
 }
 
 // Absent is the worker.Func of vm.absent.
-func (p *Provisioner) Absent(ctx context.Context, t *worker.Task, params action.VMAbsentParams) error {
+func (p *Provisioner) Absent(ctx context.Context, t *worker.Task, params spec.AbsentParams) error {
 	return p.look(ctx, t, func(v vm) error { return removal{vm: v, params: params}.remove(ctx) })
 }
 

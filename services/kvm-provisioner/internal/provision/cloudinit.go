@@ -10,17 +10,17 @@ import (
 	"strings"
 
 	"github.com/muster-fleet/muster/internal/backend/hypervisor"
-	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/worker"
 	"github.com/muster-fleet/muster/services/kvm-provisioner/internal/seed"
+	"github.com/muster-fleet/muster/services/kvm-provisioner/spec"
 )
 
 // maxSeed is more than any cloud-init disk has.
 const maxSeed = 1 << 30
 
 func (b build) needsSeed() bool {
-	hasImage := slices.ContainsFunc(b.params.Disks, func(d action.VMDisk) bool { return d.Image != "" })
+	hasImage := slices.ContainsFunc(b.params.Disks, func(d spec.Disk) bool { return d.Image != "" })
 	return hasImage || b.params.CloudInit != nil || b.params.Minion != nil
 }
 
@@ -113,7 +113,7 @@ func (b build) compareSeed(ctx context.Context, d *differences, domain hyperviso
 	i := slices.IndexFunc(domain.Disks, func(disk hypervisor.Disk) bool { return b.isSeed(path.Base(disk.Path)) })
 	switch {
 	case i < 0 && b.needsSeed():
-		d.add(action.VMAcceptCloudInit, "it has no cloud-init disk")
+		d.add(spec.AcceptCloudInit, "it has no cloud-init disk")
 	case i >= 0:
 		return b.compareSeedVolume(ctx, d, path.Base(domain.Disks[i].Path))
 	}
@@ -134,7 +134,7 @@ func (b build) compareLeftoverSeed(ctx context.Context, d *differences) error {
 func (b build) compareSeedVolume(ctx context.Context, d *differences, name string) error {
 	has, err := b.conn.Download(ctx, b.Pool, name, 0, maxSeed)
 	if errors.Is(err, hypervisor.ErrNotFound) {
-		d.add(action.VMAcceptCloudInit, "its cloud-init disk is not in the pool %s", b.Pool)
+		d.add(spec.AcceptCloudInit, "its cloud-init disk is not in the pool %s", b.Pool)
 		return nil
 	}
 	if err != nil || len(has) < seed.KeySpace {
@@ -146,7 +146,7 @@ func (b build) compareSeedVolume(ctx context.Context, d *differences, name strin
 		return err
 	}
 	if n := min(len(has), len(wants)); !b.needsSeed() || hasKey != b.needsKey() || !bytes.Equal(has[:n], wants[:n]) {
-		d.add(action.VMAcceptCloudInit, "it was made with other cloud_init or minion settings")
+		d.add(spec.AcceptCloudInit, "it was made with other cloud_init or minion settings")
 	}
 	return nil
 }

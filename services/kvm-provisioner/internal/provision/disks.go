@@ -10,11 +10,12 @@ import (
 	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/worker"
 	"github.com/muster-fleet/muster/services/kvm-provisioner/internal/image"
+	"github.com/muster-fleet/muster/services/kvm-provisioner/spec"
 )
 
 const defaultDiskSize = 8 * action.GiB
 
-func (b build) diskName(disk action.VMDisk) string {
+func (b build) diskName(disk spec.Disk) string {
 	return b.volumeName(disk.Name + "." + disk.Format)
 }
 
@@ -52,7 +53,7 @@ func (b build) disks(ctx context.Context) (disks []hypervisor.Disk, err error) {
 
 // attach names a base that has no file extension, since AppArmor's helper would not find it by itself. It names no
 // other: a backing chain in a definition goes stale when someone rebases the disk.
-func attach(volume hypervisor.Volume, disk action.VMDisk) hypervisor.Disk {
+func attach(volume hypervisor.Volume, disk spec.Disk) hypervisor.Disk {
 	attached := hypervisor.Disk{Path: volume.Path, Format: hypervisor.Format(disk.Format), Bus: disk.Bus}
 	if image.IsUploadWithoutExtension(volume.Backing) {
 		attached.Backing, attached.BackingFormat = path.Join(path.Dir(volume.Path), volume.Backing), volume.BackingFormat
@@ -60,7 +61,7 @@ func attach(volume hypervisor.Volume, disk action.VMDisk) hypervisor.Disk {
 	return attached
 }
 
-func (b build) planVolume(ctx context.Context, disk action.VMDisk) (volume hypervisor.Volume, err error) {
+func (b build) planVolume(ctx context.Context, disk spec.Disk) (volume hypervisor.Volume, err error) {
 	var base image.Image
 	if disk.Image != "" {
 		if base, err = b.image(ctx, disk); err != nil {

@@ -9,10 +9,11 @@ import (
 	"github.com/muster-fleet/muster/internal/backend/hypervisor"
 	"github.com/muster-fleet/muster/internal/text/cpuset"
 	"github.com/muster-fleet/muster/pkg/action"
+	"github.com/muster-fleet/muster/services/kvm-provisioner/spec"
 )
 
 // describe returns the domain that the parameters ask for, without what depends on its volumes.
-func describe(name string, p action.VMPresentParams) hypervisor.Domain {
+func describe(name string, p spec.PresentParams) hypervisor.Domain {
 	pinned, _ := cpuset.Parse(p.CPUSet) // it was validated
 	domain := hypervisor.Domain{
 		Name: name, UUID: hypervisor.UUID(name), Mark: hypervisor.Made,

@@ -14,6 +14,7 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/worker"
 	"github.com/muster-fleet/muster/services/kvm-provisioner/internal/image"
+	"github.com/muster-fleet/muster/services/kvm-provisioner/spec"
 )
 
 // difference is one way in which a VM is not as the plan says. Its kind is the value of `accept` that allows it.
@@ -28,7 +29,7 @@ func (d *differences) add(kind, format string, args ...any) {
 // compare notes a difference in hardware, under the plan's key.
 func (d *differences) compare(key string, has, wants any) {
 	if has, wants := fmt.Sprint(has), fmt.Sprint(wants); has != wants {
-		d.add(action.VMAcceptHardware, "%s is %s, not %s", key, cmp.Or(has, "unset"), cmp.Or(wants, "unset"))
+		d.add(spec.AcceptHardware, "%s is %s, not %s", key, cmp.Or(has, "unset"), cmp.Or(wants, "unset"))
 	}
 }
 
@@ -119,10 +120,10 @@ func (b build) compareMachine(ctx context.Context, d *differences, has string) e
 	return err
 }
 
-func (b build) compareDisk(ctx context.Context, d *differences, attached []hypervisor.Disk, wants action.VMDisk) error {
+func (b build) compareDisk(ctx context.Context, d *differences, attached []hypervisor.Disk, wants spec.Disk) error {
 	has, err := b.findDisk(ctx, attached, b.diskName(wants))
 	if errors.Is(err, hypervisor.ErrNotFound) {
-		d.add(action.VMAcceptHardware, "disk %s (%s) is not attached", wants.Name, b.diskName(wants))
+		d.add(spec.AcceptHardware, "disk %s (%s) is not attached", wants.Name, b.diskName(wants))
 		return nil
 	}
 	if err != nil {
@@ -131,7 +132,7 @@ func (b build) compareDisk(ctx context.Context, d *differences, attached []hyper
 	d.compare("the bus of disk "+wants.Name, has.Bus, wants.Bus)
 	volume, err := b.conn.Volume(ctx, b.Pool, b.diskName(wants))
 	if errors.Is(err, hypervisor.ErrNotFound) || hypervisor.Refused(err) {
-		d.add(action.VMAcceptHardware, "disk %s is not in the pool %s", wants.Name, b.Pool)
+		d.add(spec.AcceptHardware, "disk %s is not in the pool %s", wants.Name, b.Pool)
 		return nil
 	}
 	if err != nil {
@@ -163,14 +164,14 @@ func (b build) findDisk(ctx context.Context, attached []hypervisor.Disk, volume 
 	return hypervisor.Disk{}, cmp.Or(err, hypervisor.ErrNotFound)
 }
 
-func (b build) compareVolume(ctx context.Context, d *differences, has hypervisor.Volume, wants action.VMDisk) error {
+func (b build) compareVolume(ctx context.Context, d *differences, has hypervisor.Volume, wants spec.Disk) error {
 	key := "disk " + wants.Name
 	if wants.Size != 0 {
 		d.compare("the size of "+key, mebibytes(inMiB(action.Size(has.Capacity))), mebibytes(inMiB(wants.Size)))
 	}
 	if wants.Image == "" {
 		if has.Backing != "" {
-			d.add(action.VMAcceptImage, "%s was made from an image, and the plan gives it none", key)
+			d.add(spec.AcceptImage, "%s was made from an image, and the plan gives it none", key)
 		}
 		return nil
 	}
@@ -179,12 +180,12 @@ func (b build) compareVolume(ctx context.Context, d *differences, has hypervisor
 		return err
 	}
 	if !gave {
-		d.add(action.VMAcceptImage, "%s was not made from this image", key)
+		d.add(spec.AcceptImage, "%s was not made from this image", key)
 		return nil
 	}
 	err = b.Images.CheckWhole(ctx, b.place(wants), has.Backing)
 	if errors.As(err, new(image.Unusable)) || errors.Is(err, hypervisor.ErrNotFound) {
-		d.add(action.VMAcceptImage, "the image under %s is cut off or missing", key)
+		d.add(spec.AcceptImage, "the image under %s is cut off or missing", key)
 		return nil
 	}
 	return err

@@ -8,9 +8,9 @@ import (
 	"math"
 
 	"github.com/muster-fleet/muster/internal/backend/hypervisor"
-	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/worker"
 	"github.com/muster-fleet/muster/services/kvm-provisioner/internal/image"
+	"github.com/muster-fleet/muster/services/kvm-provisioner/spec"
 )
 
 // fetching is what a try remembers of one disk's image.
@@ -20,12 +20,12 @@ type fetching struct {
 	build string // what the last fetch found
 }
 
-func (b build) place(disk action.VMDisk) image.Place {
+func (b build) place(disk spec.Disk) image.Place {
 	return image.Place{Conn: b.conn, Pool: b.Pool, URL: disk.Image, Checksum: disk.Checksum}
 }
 
 // image returns a disk's image once it is on the hypervisor, and until then sees that it is being fetched.
-func (b build) image(ctx context.Context, disk action.VMDisk) (image.Image, error) {
+func (b build) image(ctx context.Context, disk spec.Disk) (image.Image, error) {
 	s, err := b.stage(ctx, b.task)
 	if err != nil {
 		return image.Image{}, err

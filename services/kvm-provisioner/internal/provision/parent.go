@@ -6,9 +6,9 @@ import (
 	"slices"
 
 	"github.com/muster-fleet/muster/internal/backend/hypervisor"
-	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/worker"
+	"github.com/muster-fleet/muster/services/kvm-provisioner/spec"
 )
 
 const oneParentAdvice = "put {host} into MUSTER_LIBVIRT_URI, or for a one-machine lab set MUSTER_LIBVIRT_SINGLE_HOST=true"
@@ -64,7 +64,7 @@ func notStopped(state hypervisor.State) bool { return state != hypervisor.Stoppe
 
 // refuseTwin keeps a second VM with the same name, UUID and MAC addresses off the network.
 func (b build) refuseTwin(ctx context.Context, counts func(hypervisor.State) bool) error {
-	if b.accepts(action.VMAcceptTwin) {
+	if b.accepts(spec.AcceptTwin) {
 		return nil
 	}
 	host, err := b.twin(ctx, counts)

@@ -7,15 +7,15 @@ import (
 	"path"
 
 	"github.com/muster-fleet/muster/internal/backend/hypervisor"
-	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/worker"
+	"github.com/muster-fleet/muster/services/kvm-provisioner/spec"
 )
 
 // build is one look of vm.present.
 type build struct {
 	vm
 	*memory
-	params action.VMPresentParams
+	params spec.PresentParams
 }
 
 // memory is what a try keeps between its looks.
@@ -30,7 +30,7 @@ type memory struct {
 }
 
 // Present is the worker.Func of vm.present.
-func (p *Provisioner) Present(ctx context.Context, t *worker.Task, params action.VMPresentParams) error {
+func (p *Provisioner) Present(ctx context.Context, t *worker.Task, params spec.PresentParams) error {
 	m := worker.Memory[memory](t)
 	if m.fetches == nil {
 		m.fetches = map[string]*fetching{}
@@ -86,7 +86,7 @@ func (b build) vet(ctx context.Context, domain hypervisor.Domain, state hypervis
 	if b.vetted {
 		return nil
 	}
-	if !domain.MadeByMuster() && !b.accepts(action.VMAcceptForeign) {
+	if !domain.MadeByMuster() && !b.accepts(spec.AcceptForeign) {
 		return worker.Fail(reasonNotOurs, "muster did not make this domain on %s; set accept: [foreign] to use it", b.host)
 	}
 	if b.accepted, err = b.drift(ctx, domain, state); err != nil {
@@ -136,7 +136,9 @@ func (b build) succeed(domain hypervisor.Domain) {
 		message += "; drift: " + b.accepted.String()
 	}
 	b.task.Say("%s", message)
-	b.task.LearnFingerprint(domain.Fingerprint)
+	if domain.Fingerprint != "" {
+		b.task.Output(spec.FingerprintOutput, domain.Fingerprint)
+	}
 }
 
 // create defines the domain, after all that it needs.

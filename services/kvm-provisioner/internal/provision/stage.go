@@ -14,6 +14,7 @@ import (
 	"github.com/muster-fleet/muster/pkg/plan"
 	"github.com/muster-fleet/muster/pkg/worker"
 	"github.com/muster-fleet/muster/services/kvm-provisioner/internal/fleet"
+	"github.com/muster-fleet/muster/services/kvm-provisioner/spec"
 )
 
 // stage is what the tries of one stage share. The worker may drop it at any time, and it then starts afresh.
@@ -78,7 +79,7 @@ func (p *Provisioner) daemon(parent string) string {
 // hypervisorsOf returns, by name, the parents of the targets that a plan gives to one backend of this service.
 func hypervisorsOf(whole *plan.Plan, via string) map[string]hypervisor.Host {
 	hosts := map[string]hypervisor.Host{}
-	actions := []string{action.VMPresent.Name, action.VMWait.Name, action.VMAbsent.Name}
+	actions := []string{spec.Present.Name, spec.Wait.Name, spec.Absent.Name}
 	for _, s := range whole.Stages {
 		if s.Via != via || !slices.Contains(actions, s.Action) {
 			continue

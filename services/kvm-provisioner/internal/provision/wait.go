@@ -5,14 +5,14 @@ import (
 	"errors"
 
 	"github.com/muster-fleet/muster/internal/backend/hypervisor"
-	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/worker"
+	"github.com/muster-fleet/muster/services/kvm-provisioner/spec"
 )
 
 const absent hypervisor.State = "absent"
 
 // Wait is the worker.Func of vm.wait. Events say when to look, and the hypervisor says what is so.
-func (p *Provisioner) Wait(ctx context.Context, t *worker.Task, params action.VMWaitParams) error {
+func (p *Provisioner) Wait(ctx context.Context, t *worker.Task, params spec.WaitParams) error {
 	return p.look(ctx, t, func(v vm) error {
 		state, err := v.conn.State(ctx, v.name)
 		if errors.Is(err, hypervisor.ErrNotFound) {

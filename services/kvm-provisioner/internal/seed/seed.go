@@ -11,7 +11,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/muster-fleet/muster/pkg/action"
+	"github.com/muster-fleet/muster/services/kvm-provisioner/spec"
 )
 
 const cloudConfig = "#cloud-config\n"
@@ -24,8 +24,8 @@ type Guest struct {
 
 // Build returns the disk of a VM. The same arguments give the same bytes, and must do so in every later version:
 // that is how the disk of a VM that exists is compared with the plan.
-func Build(g Guest, p action.VMPresentParams) (image []byte, err error) {
-	var given action.VMCloudInit
+func Build(g Guest, p spec.PresentParams) (image []byte, err error) {
+	var given spec.CloudInit
 	if p.CloudInit != nil {
 		given = *p.CloudInit
 	}
@@ -53,7 +53,7 @@ func Build(g Guest, p action.VMPresentParams) (image []byte, err error) {
 }
 
 // minionConfig goes in the vendor data, which cloud-init lays under user data of any kind, even a script.
-func minionConfig(g Guest, minion *action.VMMinion) any {
+func minionConfig(g Guest, minion *spec.Minion) any {
 	if minion == nil {
 		return nil
 	}

@@ -10,12 +10,12 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/services/kvm-provisioner/internal/seed"
+	"github.com/muster-fleet/muster/services/kvm-provisioner/spec"
 )
 
 // build returns the files of a VM's disk, found as a reader of ISO 9660 finds them. In the lab, Linux is the reader.
-func build(t *testing.T, label string, p action.VMPresentParams) map[string]string {
+func build(t *testing.T, label string, p spec.PresentParams) map[string]string {
 	image, err := seed.Build(seed.Guest{Name: "ctl01", Instance: "id-1"}, p)
 	require.NoError(t, err)
 	extent := func(record []byte) []byte {
@@ -47,16 +47,16 @@ func assertCloudConfig(t *testing.T, want, text string) {
 }
 
 func TestTheLeastIsAName(t *testing.T) {
-	files := build(t, "cidata", action.VMPresentParams{})
+	files := build(t, "cidata", spec.PresentParams{})
 	assert.Len(t, files, 2)
 	assert.JSONEq(t, `{"instance-id": "id-1", "local-hostname": "ctl01"}`, files["meta-data"])
 	assertCloudConfig(t, `{}`, files["user-data"])
 }
 
 func TestMapsBecomeCloudConfig(t *testing.T) {
-	files := build(t, "cidata", action.VMPresentParams{
-		CloudInit: &action.VMCloudInit{UserData: map[string]any{"motd": "no"}},
-		Minion:    &action.VMMinion{Master: []string{"cfg01", "cfg02"}},
+	files := build(t, "cidata", spec.PresentParams{
+		CloudInit: &spec.CloudInit{UserData: map[string]any{"motd": "no"}},
+		Minion:    &spec.Minion{Master: []string{"cfg01", "cfg02"}},
 	})
 	assertCloudConfig(t, `{"motd": "no"}`, files["user-data"])
 	assertCloudConfig(t, `{"salt_minion": {"conf": {"id": "ctl01", "master": ["cfg01", "cfg02"], "rejected_retry": true}}}`,
@@ -66,8 +66,8 @@ func TestMapsBecomeCloudConfig(t *testing.T) {
 func TestTextOfAnyLengthLosesOnlyWhatWindowsAdds(t *testing.T) {
 	for _, length := range []int{0, 2046, 2047, 2048, 100_000} {
 		text := strings.Repeat("x", length)
-		files := build(t, "cidata", action.VMPresentParams{
-			CloudInit: &action.VMCloudInit{NetworkConfig: "\ufeff" + text + "\r\n", UserData: "#!/bin/sh"},
+		files := build(t, "cidata", spec.PresentParams{
+			CloudInit: &spec.CloudInit{NetworkConfig: "\ufeff" + text + "\r\n", UserData: "#!/bin/sh"},
 		})
 		assert.Equal(t, text+"\n", files["network-config"])
 		assert.Equal(t, "#!/bin/sh", files["user-data"])
@@ -80,9 +80,9 @@ func TestAConfigDriveTakesNetworkDataAsAMapJSONOrYAML(t *testing.T) {
 		map[string]any{"links": []any{map[string]any{"ethernet_mac_address": "52:54:00:12:34:56"}}},
 		"\ufeff" + want + "\r\n", "links:\r\n- ethernet_mac_address: 52:54:00:12:34:56\r\n",
 	} {
-		files := build(t, "config-2", action.VMPresentParams{
-			CloudInit: &action.VMCloudInit{Datasource: "configdrive", NetworkData: data},
-			Minion:    &action.VMMinion{Master: []string{"cfg01"}, Config: map[string]any{"master": "cfg02", "id": "other"}},
+		files := build(t, "config-2", spec.PresentParams{
+			CloudInit: &spec.CloudInit{Datasource: "configdrive", NetworkData: data},
+			Minion:    &spec.Minion{Master: []string{"cfg01"}, Config: map[string]any{"master": "cfg02", "id": "other"}},
 		})
 		assert.Len(t, files, 4)
 		assert.JSONEq(t, want, files["openstack/latest/network_data.json"])
@@ -92,7 +92,7 @@ func TestAConfigDriveTakesNetworkDataAsAMapJSONOrYAML(t *testing.T) {
 		assertCloudConfig(t, `{"salt_minion": {"conf": {"id": "ctl01", "master": "cfg02", "rejected_retry": true}}}`,
 			vendor["cloud-init"])
 	}
-	broken := &action.VMCloudInit{Datasource: "configdrive", NetworkData: "{\n\"links\": ["}
-	_, err := seed.Build(seed.Guest{}, action.VMPresentParams{CloudInit: broken})
+	broken := &spec.CloudInit{Datasource: "configdrive", NetworkData: "{\n\"links\": ["}
+	_, err := seed.Build(seed.Guest{}, spec.PresentParams{CloudInit: broken})
 	assert.ErrorContains(t, err, "network_data is neither JSON nor YAML: yaml: line 2")
 }

@@ -2,8 +2,10 @@
 package main
 
 import (
-	"github.com/muster-fleet/muster/internal/service/daemon"
+	"github.com/muster-fleet/muster/pkg/worker"
+	"github.com/muster-fleet/muster/services"
 	maaswatcher "github.com/muster-fleet/muster/services/maas-watcher"
+	"github.com/muster-fleet/muster/services/maas-watcher/spec"
 )
 
-func main() { daemon.Main("maas-watcher", maaswatcher.Serve) }
+func main() { worker.Main(spec.Worker, maaswatcher.Serve, services.Catalog()...) }

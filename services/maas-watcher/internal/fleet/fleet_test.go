@@ -10,12 +10,12 @@ import (
 
 	"github.com/muster-fleet/muster/internal/backend/maas"
 	"github.com/muster-fleet/muster/internal/testkit/bustest"
-	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/worker"
+	"github.com/muster-fleet/muster/services/maas-watcher/spec"
 )
 
 func TestANameThatNobodyHasOrAwaitsIsForgotten(t *testing.T) {
-	f := New(nil, worker.New(bustest.Start(t).Worker(), action.MAASWait.Service), Pace{})
+	f := New(nil, worker.New(bustest.Start(t).Worker(), spec.Wait.Service), Pace{})
 	names := []string{"awaited", "deleted", "kept", "misspelt"}
 	list := func(has ...string) {
 		require.NoError(t, f.learn(names, func() (machines []maas.Machine, _ error) {

@@ -6,9 +6,9 @@ import (
 	"strings"
 
 	"github.com/muster-fleet/muster/internal/backend/maas"
-	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/worker"
+	"github.com/muster-fleet/muster/services/maas-watcher/spec"
 )
 
 // setting is one write that a machine still needs.
@@ -19,8 +19,8 @@ type setting struct {
 
 // Configure serves maas.configure. Each look compares the record with the parameters, and makes the first write that
 // is missing.
-func (a *Actions) Configure(ctx context.Context, t *worker.Task, p action.MAASConfigureParams) error {
-	if len(p.Interfaces) == 0 && p.DiskLayout == (action.MAASDiskLayout{}) {
+func (a *Actions) Configure(ctx context.Context, t *worker.Task, p spec.ConfigureParams) error {
+	if len(p.Interfaces) == 0 && p.DiskLayout == (spec.DiskLayout{}) {
 		t.Say("nothing to configure")
 		return nil
 	}
@@ -70,7 +70,7 @@ func (a *Actions) Configure(ctx context.Context, t *worker.Task, p action.MAASCo
 }
 
 // missing returns the writes that are left, in their order. An error says why the machine cannot be as the plan asks.
-func (l *look) missing(p action.MAASConfigureParams) ([]setting, error) {
+func (l *look) missing(p spec.ConfigureParams) ([]setting, error) {
 	network, err := l.networkSettings(p.Interfaces)
 	if err != nil {
 		return nil, err

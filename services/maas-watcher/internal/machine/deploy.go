@@ -5,13 +5,13 @@ import (
 	"strings"
 
 	"github.com/muster-fleet/muster/internal/backend/maas"
-	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/worker"
+	"github.com/muster-fleet/muster/services/maas-watcher/spec"
 )
 
 // Deploy serves maas.deploy. A try installs once at most, and a retry first releases a failed installation.
-func (a *Actions) Deploy(ctx context.Context, t *worker.Task, p action.MAASDeployParams) error {
+func (a *Actions) Deploy(ctx context.Context, t *worker.Task, p spec.DeployParams) error {
 	image := imageOf(p.DistroSeries, p.HWEKernel, p.UserData)
 	l, err := a.look(ctx, t)
 	if err != nil {

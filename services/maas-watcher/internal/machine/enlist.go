@@ -9,15 +9,15 @@ import (
 	"strings"
 
 	"github.com/muster-fleet/muster/internal/backend/maas"
-	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/worker"
 	"github.com/muster-fleet/muster/services/maas-watcher/internal/fleet"
+	"github.com/muster-fleet/muster/services/maas-watcher/spec"
 )
 
 // Enlist serves maas.enlist. It creates the machine, adopts one that has enlisted itself, or corrects the power
 // settings of the one that has the name.
-func (a *Actions) Enlist(ctx context.Context, t *worker.Task, p action.MAASEnlistParams) error {
+func (a *Actions) Enlist(ctx context.Context, t *worker.Task, p spec.EnlistParams) error {
 	l, err := a.look(ctx, t)
 	if err != nil {
 		return err
@@ -47,7 +47,7 @@ func (a *Actions) Enlist(ctx context.Context, t *worker.Task, p action.MAASEnlis
 }
 
 // introduce gives MAAS a machine under the target's name.
-func (l *look) introduce(ctx context.Context, want maas.Description, p action.MAASEnlistParams) error {
+func (l *look) introduce(ctx context.Context, want maas.Description, p spec.EnlistParams) error {
 	holders, err := l.client.MachinesWithMAC(ctx, p.PXEInterfaceMAC...)
 	if err != nil {
 		return err

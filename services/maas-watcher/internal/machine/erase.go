@@ -7,8 +7,8 @@ import (
 	"strconv"
 
 	"github.com/muster-fleet/muster/internal/backend/maas"
-	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
+	"github.com/muster-fleet/muster/services/maas-watcher/spec"
 )
 
 // noteErasing tells that this work may have asked for an erasure. It holds the work's start, so that it does not count
@@ -18,7 +18,7 @@ const noteErasing = "erasing"
 func (l *look) workStart() string { return strconv.FormatInt(l.task.Started.UnixMilli(), 10) }
 
 // erase releases a machine in a way that erases its disks.
-func (l *look) erase(ctx context.Context, p action.MAASReleaseParams) error {
+func (l *look) erase(ctx context.Context, p spec.ReleaseParams) error {
 	send, err := l.erasure(ctx, p)
 	if err != nil {
 		return err
@@ -30,7 +30,7 @@ func (l *look) erase(ctx context.Context, p action.MAASReleaseParams) error {
 }
 
 // erasure returns the request that erases the disks. MAAS's settings decide what the plan leaves out.
-func (l *look) erasure(ctx context.Context, p action.MAASReleaseParams) (send func() error, err error) {
+func (l *look) erasure(ctx context.Context, p spec.ReleaseParams) (send func() error, err error) {
 	set, overrules, err := l.client.DefaultErasure(ctx)
 	how := maas.Erasure{Quick: *cmp.Or(p.QuickErase, &set.Quick), Secure: *cmp.Or(p.SecureErase, &set.Secure)}
 	switch id := l.machine.SystemID; {
@@ -47,7 +47,7 @@ func (l *look) erasure(ctx context.Context, p action.MAASReleaseParams) (send fu
 
 // ensureErased judges a Ready machine whose disks are to be erased. MAAS erases only on a release, so a machine that
 // still needs it is allocated first.
-func (l *look) ensureErased(ctx context.Context, p action.MAASReleaseParams) error {
+func (l *look) ensureErased(ctx context.Context, p spec.ReleaseParams) error {
 	events, _, err := l.client.History(ctx, l.machine.SystemID)
 	switch {
 	case err != nil:

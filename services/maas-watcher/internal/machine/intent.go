@@ -6,10 +6,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/plan"
 	"github.com/muster-fleet/muster/pkg/worker"
 	"github.com/muster-fleet/muster/services/maas-watcher/internal/fleet"
+	"github.com/muster-fleet/muster/services/maas-watcher/spec"
 )
 
 // intent is what the whole plan asks of this MAAS, as far as one target's work depends on it. It includes the targets
@@ -68,18 +68,18 @@ func (in *intent) addStage(p *plan.Plan, stage int, isEarlier bool) {
 		name := p.Targets[target].Name
 		addOnce(in.byHostname, hostnameKey(name), name)
 		switch p.Stages[stage].Action {
-		case action.MAASEnlist.Name:
-			params, _ := action.MAASEnlist.Decode(p.Params(stage, target))
+		case spec.Enlist.Name:
+			params, _ := spec.Enlist.Decode(p.Params(stage, target))
 			for _, mac := range params.PXEInterfaceMAC {
 				addOnce(in.byMAC, mac, name)
 			}
 			in.skipsBMC[name] = in.skipsBMC[name] || params.SkipBMCConfig
-		case action.MAASConfigure.Name:
-			params, _ := action.MAASConfigure.Decode(p.Params(stage, target))
+		case spec.Configure.Name:
+			params, _ := spec.Configure.Decode(p.Params(stage, target))
 			for _, nic := range params.Interfaces {
 				addAddress(in.linked, nic.IP)
 			}
-		case action.MAASRelease.Name:
+		case spec.Release.Name:
 			in.released[name] = in.released[name] || isEarlier && !ignored[target]
 		}
 	}

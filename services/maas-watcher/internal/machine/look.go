@@ -10,10 +10,10 @@ import (
 	"time"
 
 	"github.com/muster-fleet/muster/internal/backend/maas"
-	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/worker"
 	"github.com/muster-fleet/muster/services/maas-watcher/internal/fleet"
+	"github.com/muster-fleet/muster/services/maas-watcher/spec"
 )
 
 // The reasons for which a try fails.
@@ -99,7 +99,7 @@ func (a *Actions) look(ctx context.Context, t *worker.Task) (l *look, err error)
 	if err := l.identify(ctx); err != nil {
 		return nil, err
 	}
-	if t.Check && l.intent.released[t.Target] && t.Action != action.MAASRelease.Name &&
+	if t.Check && l.intent.released[t.Target] && t.Action != spec.Release.Name &&
 		slices.Contains(releasable, l.machine.Status) {
 		l.machine.Status, l.machine.Owner = maas.Ready, "" // as the release that was only checked would have left it
 	}

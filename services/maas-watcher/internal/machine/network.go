@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"github.com/muster-fleet/muster/internal/backend/maas"
-	"github.com/muster-fleet/muster/pkg/action"
+	"github.com/muster-fleet/muster/services/maas-watcher/spec"
 )
 
 // port is an interface as it is, and as it should be.
@@ -18,11 +18,11 @@ type port struct {
 	*look
 	label string
 	has   maas.Interface
-	want  action.MAASInterface
+	want  spec.Interface
 }
 
 // networkSettings returns the writes that give the listed interfaces their names and links.
-func (l *look) networkSettings(interfaces map[string]action.MAASInterface) ([]setting, error) {
+func (l *look) networkSettings(interfaces map[string]spec.Interface) ([]setting, error) {
 	var unlinks, rest []setting
 	for _, label := range slices.Sorted(maps.Keys(interfaces)) {
 		p, err := l.findPort(label, interfaces[label])
@@ -42,7 +42,7 @@ func (l *look) networkSettings(interfaces map[string]action.MAASInterface) ([]se
 	return append(unlinks, rest...), nil
 }
 
-func (l *look) findPort(label string, want action.MAASInterface) (port, error) {
+func (l *look) findPort(label string, want spec.Interface) (port, error) {
 	m := l.machine
 	p := port{look: l, label: label, has: m.BootInterface, want: want}
 	if want.MAC == "" {
@@ -134,7 +134,7 @@ func (p port) routed() bool {
 
 // inTheWay tells whether MAAS would refuse a link while this interface keeps its own: it holds an address that is
 // meant for another, or has DHCP and is to get that anew.
-func (p port) inTheWay(interfaces map[string]action.MAASInterface) bool {
+func (p port) inTheWay(interfaces map[string]spec.Interface) bool {
 	for _, has := range p.has.Links {
 		for label, other := range interfaces {
 			if label != p.label && other.IP != "" && other.IP == has.Address {

@@ -6,9 +6,9 @@ import (
 	"strconv"
 
 	"github.com/muster-fleet/muster/internal/backend/maas"
-	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/worker"
+	"github.com/muster-fleet/muster/services/maas-watcher/spec"
 )
 
 // releasable lacks Broken, which MAAS would release too: that would undo an operator's verdict on the hardware.
@@ -19,7 +19,7 @@ var releasable = []maas.Status{
 
 // Release serves maas.release. A try releases once at most, and no try releases a machine that was deployed again
 // meanwhile.
-func (a *Actions) Release(ctx context.Context, t *worker.Task, p action.MAASReleaseParams) error {
+func (a *Actions) Release(ctx context.Context, t *worker.Task, p spec.ReleaseParams) error {
 	l, err := a.look(ctx, t)
 	if err != nil {
 		return err
@@ -51,7 +51,7 @@ func (a *Actions) Release(ctx context.Context, t *worker.Task, p action.MAASRele
 }
 
 // releaseHeld sends the try's one release.
-func (l *look) releaseHeld(ctx context.Context, p action.MAASReleaseParams) error {
+func (l *look) releaseHeld(ctx context.Context, p spec.ReleaseParams) error {
 	m := l.machine
 	events, _, err := l.client.History(ctx, m.SystemID)
 	if err != nil {

@@ -8,13 +8,13 @@ import (
 	"strings"
 
 	"github.com/muster-fleet/muster/internal/backend/maas"
-	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/worker"
+	"github.com/muster-fleet/muster/services/maas-watcher/spec"
 )
 
 // Find serves the maas source. It gives the machines by their full names, in the order of those.
-func (a *Actions) Find(ctx context.Context, q action.MAASQuery) ([]api.Found, error) {
+func (a *Actions) Find(ctx context.Context, q spec.Query) ([]api.Found, error) {
 	machines, err := a.client.Machines(ctx, maas.Selection{Zones: q.Zone, Pools: q.Pool, Tags: q.Tags})
 	if answer, answered := errors.AsType[*maas.Error](err); answered && answer.Code == http.StatusBadRequest {
 		return nil, worker.Fail(reasonRefused, "%s", answer.Message)

@@ -9,11 +9,12 @@ import (
 
 	"github.com/muster-fleet/muster/internal/backend/maas"
 	"github.com/muster-fleet/muster/pkg/action"
+	"github.com/muster-fleet/muster/services/maas-watcher/spec"
 )
 
 // storageSettings returns the writes that lay out the disks. The boot disk comes first, since the layout puts the boot
 // partition there.
-func (l *look) storageSettings(want action.MAASDiskLayout) (settings []setting, err error) {
+func (l *look) storageSettings(want spec.DiskLayout) (settings []setting, err error) {
 	m := l.machine
 	boot, err := findDisk(m, want.BootableDevice, m.BootDisk)
 	if err != nil {
@@ -67,7 +68,7 @@ func bootsFrom(m maas.Machine, boot maas.Disk) bool {
 }
 
 // laidOut tells whether the root file system is where it should be. What the plan leaves out may be anything.
-func laidOut(m maas.Machine, root maas.Disk, want action.MAASDiskLayout) bool {
+func laidOut(m maas.Machine, root maas.Disk, want spec.DiskLayout) bool {
 	if want.Type == maas.LayoutFlat {
 		return slices.ContainsFunc(root.Partitions, func(p maas.Partition) bool {
 			return p.Filesystem.MountPoint == "/" && fits(p.Size, want.RootSize)
@@ -88,11 +89,11 @@ func isVolume(name, group, volume string) bool {
 	return (group == "" || strings.HasPrefix(name, group+"-")) && (volume == "" || strings.HasSuffix(name, "-"+volume))
 }
 
-func fits(has uint64, want action.MAASSize) bool {
+func fits(has uint64, want spec.DiskSize) bool {
 	return want == 0 || max(has, uint64(want))-min(has, uint64(want)) < maas.Alignment
 }
 
-func size(s action.MAASSize) string {
+func size(s spec.DiskSize) string {
 	if s == 0 {
 		return ""
 	}

@@ -7,13 +7,13 @@ import (
 	"strings"
 
 	"github.com/muster-fleet/muster/internal/backend/maas"
-	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/worker"
+	"github.com/muster-fleet/muster/services/maas-watcher/spec"
 )
 
 // Wait serves maas.wait. A first try only looks, and fails as soon as the machine cannot get there by itself.
 // A retry applies one remedy, to this machine alone and towards what is awaited.
-func (a *Actions) Wait(ctx context.Context, t *worker.Task, p action.MAASWaitParams) error {
+func (a *Actions) Wait(ctx context.Context, t *worker.Task, p spec.WaitParams) error {
 	l, err := a.look(ctx, t)
 	if err != nil {
 		return err
@@ -73,7 +73,7 @@ func (l *look) awaitedDeployment(ctx context.Context, goals []maas.Status) (bool
 	return entered, err
 }
 
-func (l *look) remedy(ctx context.Context, goals []maas.Status, p action.MAASWaitParams) error {
+func (l *look) remedy(ctx context.Context, goals []maas.Status, p spec.WaitParams) error {
 	status := l.machine.Status
 	switch {
 	case slices.Contains(goals, maas.Ready):

@@ -2,8 +2,10 @@
 package main
 
 import (
-	"github.com/muster-fleet/muster/internal/service/daemon"
+	"github.com/muster-fleet/muster/pkg/worker"
+	"github.com/muster-fleet/muster/services"
 	portprober "github.com/muster-fleet/muster/services/port-prober"
+	"github.com/muster-fleet/muster/services/port-prober/spec"
 )
 
-func main() { daemon.Main("port-prober", portprober.Serve) }
+func main() { worker.Main(spec.Worker, portprober.Serve, services.Catalog()...) }

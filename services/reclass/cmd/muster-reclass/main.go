@@ -2,8 +2,10 @@
 package main
 
 import (
-	"github.com/muster-fleet/muster/internal/service/daemon"
+	"github.com/muster-fleet/muster/pkg/worker"
+	"github.com/muster-fleet/muster/services"
 	"github.com/muster-fleet/muster/services/reclass"
+	"github.com/muster-fleet/muster/services/reclass/spec"
 )
 
-func main() { daemon.Main("reclass", reclass.Serve) }
+func main() { worker.Main(spec.Worker, reclass.Serve, services.Catalog()...) }

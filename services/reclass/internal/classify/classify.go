@@ -20,9 +20,9 @@ import (
 	"github.com/muster-fleet/muster/internal/model/modeledit"
 	"github.com/muster-fleet/muster/internal/process/panics"
 	"github.com/muster-fleet/muster/internal/wire/store"
-	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/worker"
+	"github.com/muster-fleet/muster/services/reclass/spec"
 )
 
 const (
@@ -156,7 +156,7 @@ func (r request) edit() (modeledit.Edit, error) {
 	if decoder.UseNumber(); decoder.Decode(&event) != nil || event.Data == nil {
 		return nil, errors.New(`the event must be JSON such as {"data": {"node_data": {"node_ip": "192.0.2.7"}}}`)
 	}
-	params := action.ReclassDynamicNodePresentParams{Name: r.minion, NodeData: event.Data.NodeData}
+	params := spec.DynamicNodePresentParams{Name: r.minion, NodeData: event.Data.NodeData}
 	return modeledit.DynamicNodePresent(params), nil
 }
 

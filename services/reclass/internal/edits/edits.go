@@ -19,6 +19,7 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/bus"
 	"github.com/muster-fleet/muster/pkg/worker"
+	"github.com/muster-fleet/muster/services/reclass/spec"
 )
 
 // reasonRefused is why a target fails when the model's files do not allow its edit.
@@ -29,41 +30,38 @@ type server struct {
 	life     context.Context //nolint:containedctx // see above
 	worker   *worker.Worker
 	editor   *modeledit.Editor
-	fault    func(*worker.Task) error
 	requests map[string]bus.Handler
 }
 
 // Handle gives a worker the model actions, and returns the requests that do the same.
-func Handle(
-	ctx context.Context, w *worker.Worker, e *modeledit.Editor, fault func(*worker.Task) error,
-) map[string]bus.Handler {
-	s := &server{life: ctx, worker: w, editor: e, fault: fault, requests: map[string]bus.Handler{}}
-	offer(s, api.SubjectModelNodePresent, action.ReclassNodePresent,
-		func(p action.ReclassNodePresentParams, target string) modeledit.Edit {
+func Handle(ctx context.Context, w *worker.Worker, e *modeledit.Editor) map[string]bus.Handler {
+	s := &server{life: ctx, worker: w, editor: e, requests: map[string]bus.Handler{}}
+	offer(s, api.SubjectModelNodePresent, spec.NodePresent,
+		func(p spec.NodePresentParams, target string) modeledit.Edit {
 			p.Name = cmp.Or(p.Name, target)
 			return modeledit.NodePresent(p)
 		})
-	offer(s, api.SubjectModelDynamicNodePresent, action.ReclassDynamicNodePresent,
-		func(p action.ReclassDynamicNodePresentParams, target string) modeledit.Edit {
+	offer(s, api.SubjectModelDynamicNodePresent, spec.DynamicNodePresent,
+		func(p spec.DynamicNodePresentParams, target string) modeledit.Edit {
 			p.Name = cmp.Or(p.Name, target)
 			return modeledit.DynamicNodePresent(p)
 		})
-	offer(s, api.SubjectModelNodeAbsent, action.ReclassNodeAbsent,
-		func(p action.ReclassNodeAbsentParams, target string) modeledit.Edit {
+	offer(s, api.SubjectModelNodeAbsent, spec.NodeAbsent,
+		func(p spec.NodeAbsentParams, target string) modeledit.Edit {
 			p.Name = cmp.Or(p.Name, target)
 			return modeledit.NodeAbsent(p)
 		})
-	offer(s, api.SubjectModelClusterMetaPresent, action.ReclassClusterMetaPresent,
-		func(p action.ReclassClusterMetaPresentParams, target string) modeledit.Edit {
+	offer(s, api.SubjectModelClusterMetaPresent, spec.ClusterMetaPresent,
+		func(p spec.ClusterMetaPresentParams, target string) modeledit.Edit {
 			p.Name = cmp.Or(p.Name, target)
 			return modeledit.ClusterMetaPresent(p)
 		})
-	offer(s, api.SubjectModelClusterMetaAbsent, action.ReclassClusterMetaAbsent,
-		func(p action.ReclassClusterMetaAbsentParams, target string) modeledit.Edit {
+	offer(s, api.SubjectModelClusterMetaAbsent, spec.ClusterMetaAbsent,
+		func(p spec.ClusterMetaAbsentParams, target string) modeledit.Edit {
 			p.Name = cmp.Or(p.Name, target)
 			return modeledit.ClusterMetaAbsent(p)
 		})
-	offer(s, api.SubjectModelGenerate, action.ReclassGenerate,
+	offer(s, api.SubjectModelGenerate, spec.Generate,
 		func(struct{}, string) modeledit.Edit { return modeledit.Generate() })
 	return s.requests
 }
@@ -90,11 +88,6 @@ func offer[P any](s *server, subject string, spec action.Spec[P], edit func(p P,
 }
 
 func (s *server) act(t *worker.Task, edit modeledit.Edit) error {
-	if s.fault != nil {
-		if err := s.fault(t); err != nil {
-			return err
-		}
-	}
 	options := modeledit.Options{Check: t.Check, Begin: t.Begin, Announce: s.worker.Announce}
 	outcome, err := s.editor.Apply(s.life, edit, options)
 	switch {
@@ -136,8 +129,5 @@ func decode[P any](spec action.Spec[P], body []byte) (p P, check bool, err error
 		return p, false, errors.New("check: must be true or false")
 	}
 	p, err = spec.Decode(params)
-	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-		err = api.Errorf(api.CodeBadRequest, "%s: cannot be a JSON %s", wrong.Field, wrong.Value)
-	}
 	return p, check, err
 }

@@ -2,8 +2,10 @@
 package main
 
 import (
-	"github.com/muster-fleet/muster/internal/service/daemon"
+	"github.com/muster-fleet/muster/pkg/worker"
+	"github.com/muster-fleet/muster/services"
 	saltbridge "github.com/muster-fleet/muster/services/salt-bridge"
+	"github.com/muster-fleet/muster/services/salt-bridge/spec"
 )
 
-func main() { daemon.Main("salt-bridge", saltbridge.Serve) }
+func main() { worker.Main(spec.Worker, saltbridge.Serve, services.Catalog()...) }

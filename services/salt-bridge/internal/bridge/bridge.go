@@ -10,8 +10,8 @@ import (
 
 	"github.com/muster-fleet/muster/internal/backend/salt"
 	"github.com/muster-fleet/muster/internal/process/batch"
-	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/worker"
+	"github.com/muster-fleet/muster/services/salt-bridge/spec"
 )
 
 // interval is how often the tries look when no event wakes them.
@@ -74,13 +74,13 @@ func Attach(w *worker.Worker, client *salt.Client, options Options) {
 	}
 
 	const own = 2 * interval // a try's own timer, which the sweep forestalls
-	worker.Handle(w, action.SaltRegistered, own, failIfForbidden(b.registered))
-	worker.Handle(w, action.SaltKeyAbsent, own, failIfForbidden(b.keyAbsent))
-	worker.Handle(w, action.SaltReachable, own, failIfForbidden(b.reachable))
-	worker.Handle(w, action.SaltRefresh, own, failIfForbidden(b.refresh))
-	worker.Handle(w, action.SaltState, own, failIfForbidden(b.state))
-	worker.Supply(w, action.SaltSource, b.insist(b.minions))
-	worker.Supply(w, action.SaltControlSource, b.insist(b.controlledVMs))
+	worker.Handle(w, spec.Registered, own, failIfForbidden(b.registered))
+	worker.Handle(w, spec.KeyAbsent, own, failIfForbidden(b.keyAbsent))
+	worker.Handle(w, spec.Reachable, own, failIfForbidden(b.reachable))
+	worker.Handle(w, spec.Refresh, own, failIfForbidden(b.refresh))
+	worker.Handle(w, spec.State, own, failIfForbidden(b.state))
+	worker.Supply(w, spec.Source, b.insist(b.minions))
+	worker.Supply(w, spec.ControlSource, b.insist(b.controlledVMs))
 	w.Doctor(b.examine)
 }
 

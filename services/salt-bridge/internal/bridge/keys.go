@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/muster-fleet/muster/internal/backend/salt"
-	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/worker"
+	"github.com/muster-fleet/muster/services/salt-bridge/spec"
 )
 
 // staleAfter is how long an accepted key must be silent before replace_key takes it for that of a host which is gone.
@@ -52,12 +52,13 @@ func (r *keyWork) keepReplaced(ctx context.Context, t *worker.Task) error {
 	return t.Remember(ctx, replacedNote, t.ID)
 }
 
-func (b *bridge) registered(ctx context.Context, t *worker.Task, p action.SaltRegisteredParams) error {
+func (b *bridge) registered(ctx context.Context, t *worker.Task, p spec.RegisteredParams) error {
 	keys, err := b.keys.Ask(ctx)
 	if err != nil {
 		return err
 	}
-	key, r, expected := keys[t.Target], worker.Memory[keyWork](t), cmp.Or(p.Fingerprint, t.Fingerprint)
+	seeded, _ := t.Inputs[spec.FingerprintInput].(string)
+	key, r, expected := keys[t.Target], worker.Memory[keyWork](t), cmp.Or(p.Fingerprint, seeded)
 	if err := r.keepReplaced(ctx, t); err != nil {
 		return err
 	}
@@ -128,7 +129,7 @@ func (b *bridge) replace(ctx context.Context, t *worker.Task, r *keyWork) error 
 	return cmp.Or(r.keepReplaced(ctx, t), errNoNewKey)
 }
 
-func (b *bridge) keyAbsent(ctx context.Context, t *worker.Task, _ action.SaltKeyAbsentParams) error {
+func (b *bridge) keyAbsent(ctx context.Context, t *worker.Task, _ spec.KeyAbsentParams) error {
 	keys, err := b.keys.Ask(ctx)
 	if err == nil && keys[t.Target] != (salt.Key{}) {
 		err = worker.Memory[keyWork](t).change(t, "key", "deleted", func() error { return b.delete(ctx, t.Target) })

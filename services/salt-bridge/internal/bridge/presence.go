@@ -4,11 +4,11 @@ import (
 	"context"
 
 	"github.com/muster-fleet/muster/internal/backend/salt"
-	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/worker"
+	"github.com/muster-fleet/muster/services/salt-bridge/spec"
 )
 
-func (b *bridge) reachable(ctx context.Context, t *worker.Task, _ action.SaltReachableParams) error {
+func (b *bridge) reachable(ctx context.Context, t *worker.Task, _ spec.ReachableParams) error {
 	answered, err := b.pings.Ask(ctx, t.Target)
 	if err != nil {
 		return err

@@ -5,8 +5,8 @@ import (
 	"encoding/json"
 	"slices"
 
-	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/worker"
+	"github.com/muster-fleet/muster/services/salt-bridge/spec"
 )
 
 // pillarSeconds outlasts the three tries of a minute each that a minion gives its master for a pillar.
@@ -27,7 +27,7 @@ var refreshSteps = []struct {
 	{"checking the pillar", "pillar.ls", nil, readPillarKeys},
 }
 
-func (b *bridge) refresh(ctx context.Context, t *worker.Task, _ action.SaltRefreshParams) error {
+func (b *bridge) refresh(ctx context.Context, t *worker.Task, _ spec.RefreshParams) error {
 	if t.Check {
 		t.Say("would refresh modules, grains and pillar")
 		return nil

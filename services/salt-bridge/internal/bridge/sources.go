@@ -8,16 +8,16 @@ import (
 	"slices"
 
 	"github.com/muster-fleet/muster/internal/backend/salt"
-	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/worker"
+	"github.com/muster-fleet/muster/services/salt-bridge/spec"
 )
 
-type source = func(context.Context, action.SaltTarget) ([]api.Found, error)
+type source = func(context.Context, spec.Target) ([]api.Found, error)
 
 // insist asks up to three times, so that one lost answer does not refuse a run.
 func (b *bridge) insist(find source) source {
-	return func(ctx context.Context, target action.SaltTarget) ([]api.Found, error) {
+	return func(ctx context.Context, target spec.Target) ([]api.Found, error) {
 		for asked := 1; ; asked++ {
 			found, err := find(ctx, target)
 			if err == nil || asked == 3 {
@@ -30,7 +30,7 @@ func (b *bridge) insist(find source) source {
 	}
 }
 
-func (b *bridge) minions(ctx context.Context, target action.SaltTarget) ([]api.Found, error) {
+func (b *bridge) minions(ctx context.Context, target spec.Target) ([]api.Found, error) {
 	ids, err := b.client.Match(ctx, string(target))
 	found := make([]api.Found, len(ids))
 	for i, id := range ids {
@@ -39,7 +39,7 @@ func (b *bridge) minions(ctx context.Context, target action.SaltTarget) ([]api.F
 	return found, err
 }
 
-func (b *bridge) controlledVMs(ctx context.Context, target action.SaltTarget) ([]api.Found, error) {
+func (b *bridge) controlledVMs(ctx context.Context, target spec.Target) ([]api.Found, error) {
 	hypervisors, err := b.client.Match(ctx, string(target))
 	if err != nil || len(hypervisors) == 0 {
 		return nil, err

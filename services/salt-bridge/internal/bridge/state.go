@@ -7,8 +7,8 @@ import (
 	"strings"
 
 	"github.com/muster-fleet/muster/internal/backend/salt"
-	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/worker"
+	"github.com/muster-fleet/muster/services/salt-bridge/spec"
 )
 
 // How many states a report names.
@@ -17,7 +17,7 @@ const (
 	maxChanges  = 50
 )
 
-func (b *bridge) state(ctx context.Context, t *worker.Task, p action.SaltStateParams) error {
+func (b *bridge) state(ctx context.Context, t *worker.Task, p spec.StateParams) error {
 	// A job in the minion's queue could start long after its try has ended, so the waiting is done here.
 	args := map[string]any{"mods": p.States, "queue": false}
 	if len(p.Pillar) > 0 {
@@ -59,7 +59,7 @@ func (b *bridge) state(ctx context.Context, t *worker.Task, p action.SaltStatePa
 }
 
 // judgeStates records what the states changed. If the try has failed, it returns the reason and the message.
-func judgeStates(t *worker.Task, p action.SaltStateParams, states []salt.State, code int) (reason string, err error) {
+func judgeStates(t *worker.Task, p spec.StateParams, states []salt.State, code int) (reason string, err error) {
 	if len(states) == 0 { // Salt gives this the code of a failed state
 		empty := strings.Join(p.States, ", ") + " rendered to no states on this minion"
 		if !p.AllowEmpty {

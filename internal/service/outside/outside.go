@@ -1,0 +1,138 @@
+// Package outside connects muster to a worker that was built outside this repository.
+//
+// Such a worker is a program whose main function is worker.Main. muster runs it with one of three commands, and this
+// package holds what the two sides exchange.
+package outside
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/muster-fleet/muster/internal/text/printable"
+	"github.com/muster-fleet/muster/internal/text/textfile"
+	"github.com/muster-fleet/muster/pkg/action"
+)
+
+// The program's commands.
+const (
+	CommandManifest = "manifest" // prints an action.Manifest
+	CommandValidate = "validate" // reads Questions, and prints an Answer to each
+	CommandChild    = "child"    // reads a Launch, and serves until it reads a line more or its input closes
+)
+
+const (
+	maxManifestMiB = 1
+	// answerTimeout bounds the wait for a manifest, and for each Answer.
+	answerTimeout = 10 * time.Second
+)
+
+// IsProgram tells whether an entry of the setting `workers` is a program, and not a manifest's file.
+func IsProgram(path string) bool { return !strings.EqualFold(filepath.Ext(path), ".json") }
+
+// Load returns the declaration of a program, or the declaration in a manifest's file. The path must be absolute.
+func Load(path string) (action.Worker, error) {
+	read := readManifest
+	if IsProgram(path) {
+		read = askManifest
+	}
+	text, err := read(path)
+	if err != nil {
+		return action.Worker{}, err
+	}
+	w, err := parseManifest(text)
+	if err != nil {
+		return w, fmt.Errorf("the manifest of %s: %w", path, err)
+	}
+	if IsProgram(path) {
+		validateWith(&validator{program: path}, &w)
+	}
+	return w, nil
+}
+
+func readManifest(path string) ([]byte, error) { return textfile.Read(path, maxManifestMiB) }
+
+func askManifest(program string) ([]byte, error) {
+	if _, err := os.Stat(program); err != nil {
+		return nil, fmt.Errorf("%s: %w; build the worker first, or correct the path", program, errors.Unwrap(err))
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), answerTimeout)
+	defer cancel()
+	stdout, stderr := &limitedBuffer{limit: maxManifestMiB << 20}, &limitedBuffer{limit: 2 << 10}
+	cmd := command(ctx, program, CommandManifest)
+	cmd.Stdout, cmd.Stderr = stdout, stderr
+	err := cmd.Run()
+	switch {
+	case stdout.overflowed:
+		return nil, fmt.Errorf("`%s manifest` printed more than %d MiB", program, maxManifestMiB)
+	case err != nil && ctx.Err() != nil:
+		return nil, fmt.Errorf("`%s manifest` did not end within %s", program, answerTimeout)
+	case err != nil:
+		return nil, fmt.Errorf("`%s manifest` failed: %w%s", program, err, stderr.quoted())
+	}
+	return stdout.data, nil
+}
+
+func parseManifest(text []byte) (action.Worker, error) {
+	var version struct{ V int }
+	if err := json.Unmarshal(text, &version); err != nil {
+		if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+			line := 1 + bytes.Count(text[:max(syntax.Offset-1, 0)], []byte("\n"))
+			return action.Worker{}, fmt.Errorf("line %d is not JSON: %w", line, err)
+		}
+	}
+	if version.V != action.ManifestVersion {
+		return action.Worker{}, fmt.Errorf(`it must be an object with "v": %d, as worker.Main prints; a higher number needs a `+
+			"newer muster", action.ManifestVersion)
+	}
+	var manifest action.Manifest
+	decoder := json.NewDecoder(bytes.NewReader(text))
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode(&manifest); err != nil {
+		return action.Worker{}, err
+	}
+	return manifest.Worker()
+}
+
+// command prepares a run of the program. The program gets none of muster's own variables, since they may hold other
+// services' credentials. It has its own process group, so that Ctrl-C reaches only muster, which stops it in order.
+func command(ctx context.Context, program, name string) *exec.Cmd {
+	cmd := exec.CommandContext(ctx, program, name)
+	cmd.Env = slices.DeleteFunc(os.Environ(), func(variable string) bool {
+		return strings.HasPrefix(variable, "MUSTER_") || strings.HasPrefix(variable, "NATS_")
+	})
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	cmd.WaitDelay = time.Second
+	return cmd
+}
+
+// limitedBuffer keeps the start of a program's output.
+type limitedBuffer struct {
+	limit      int
+	data       []byte
+	overflowed bool
+}
+
+func (b *limitedBuffer) Write(data []byte) (int, error) {
+	room := b.limit - len(b.data)
+	b.data = append(b.data, data[:min(len(data), room)]...)
+	b.overflowed = b.overflowed || len(data) > room
+	return len(data), nil
+}
+
+// quoted returns the output as the end of an error message.
+func (b *limitedBuffer) quoted() string {
+	if text := strings.TrimSpace(string(b.data)); text != "" {
+		return ": " + printable.Line(text)
+	}
+	return ""
+}

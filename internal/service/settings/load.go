@@ -1,0 +1,98 @@
+package settings
+
+import (
+	"cmp"
+	"errors"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/muster-fleet/muster/internal/wire/task"
+	"github.com/muster-fleet/muster/pkg/action"
+)
+
+// Load reads the settings. builtIn are the workers that the program knows. flags holds the settings from the command
+// line, by key, where "config" names the file. Load runs each program in the setting `workers`, to get its manifest.
+func Load(builtIn action.Catalog, flags map[string]string, lookupEnv func(string) (string, bool)) (*Settings, error) {
+	return load(&Settings{Catalog: builtIn}, flags, lookupEnv)
+}
+
+// LoadPartial is Load for an outside worker, which knows no other worker. It skips the sections that it does not know.
+func LoadPartial(own action.Catalog, flags map[string]string, lookupEnv func(string) (string, bool)) (*Settings, error) {
+	return load(&Settings{Catalog: own, partial: true}, flags, lookupEnv)
+}
+
+// environment looks a variable up.
+type environment func(string) (string, bool)
+
+func (e environment) get(name string) string {
+	text, _ := e(name)
+	return text
+}
+
+// source gives the MUSTER_* variables.
+func (e environment) source(key string) value {
+	text, given := e(variable(key))
+	return value{text: text, origin: variable(key), given: given}
+}
+
+func load(s *Settings, flags map[string]string, env environment) (*Settings, error) {
+	s.Backend, s.Retain = task.DefaultBackend, 30*24*time.Hour
+	s.backends = map[string]action.Values{task.DefaultBackend: {}}
+	document, err := readDocument(cmp.Or(flags["config"], env.get("MUSTER_CONFIG")))
+	if err != nil {
+		return nil, err
+	}
+	if !s.partial {
+		if err := s.addOutside(document, env); err != nil {
+			return nil, err
+		}
+	}
+	file, err := document.read(s.general(), s.backendSettings(nil), s.partial)
+	if err != nil {
+		return nil, err
+	}
+	generalErr := s.loadGeneral(flags, env, file)
+	return s, errors.Join(generalErr, s.loadBackends(env, file))
+}
+
+func (s *Settings) loadGeneral(flags map[string]string, env environment, file *file) (err error) {
+	fromFlags := func(key string) value { return value{text: flags[key], origin: "--" + key} }
+	home, rank := env.get("HOME"), map[string]int{}
+	for _, setting := range s.general() {
+		from, loadErr := setting.load(home, fromFlags, env.source, setting.fromAlias(env), file.under(""))
+		rank[setting.key], err = from, errors.Join(err, loadErr)
+	}
+	s.closeEmptyLists(file.under(""), env.source)
+	// Both say which server to use, so --context must win over a NATS_URL that a shell still has.
+	if rank["context"] < rank["server"] {
+		s.Server = ""
+	}
+	if s.Data == "" {
+		s.Data = filepath.Join(cmp.Or(env.get("XDG_STATE_HOME"), filepath.Join(home, ".local", "state")), "muster")
+	}
+	return err
+}
+
+// loadBackends reads the workers' settings. The variables apply only to s.Backend, the backend that this process is for.
+func (s *Settings) loadBackends(env environment, file *file) (err error) {
+	names := append([]string{task.DefaultBackend, s.Backend}, file.backends...)
+	slices.Sort(names)
+	for _, name := range slices.Compact(names) {
+		if s.backends[name] == nil {
+			s.backends[name] = action.Values{}
+		}
+		for _, setting := range s.backendSettings(s.backends[name]) {
+			sources := []source{file.under("backends." + name + ".")}
+			if name == task.DefaultBackend {
+				sources = append(sources, file.under(""))
+			}
+			if name == s.Backend {
+				sources = append([]source{env.source, setting.fromAlias(env)}, sources...)
+			}
+			_, loadErr := setting.load(env.get("HOME"), sources...)
+			err = errors.Join(err, loadErr)
+		}
+	}
+	return err
+}

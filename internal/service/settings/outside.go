@@ -1,0 +1,87 @@
+package settings
+
+import (
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/muster-fleet/muster/internal/service/outside"
+
+	"github.com/muster-fleet/muster/pkg/action"
+)
+
+// workersKey lists the outside workers. It is read before the other settings, since the workers add settings.
+const workersKey = "workers"
+
+// addOutside adds each outside worker to the catalogue.
+func (s *Settings) addOutside(document document, env environment) error {
+	file, err := document.read([]setting{{key: workersKey, isList: true}}, nil, true)
+	if err != nil {
+		return err
+	}
+	list := env.source(workersKey)
+	if list.text == "" {
+		list = file.under("")(workersKey)
+	}
+	s.Outside = map[string]string{}
+	for entry := range strings.SplitSeq(list.text, ",") {
+		entry := value{text: strings.TrimSpace(entry), dir: list.dir}
+		if entry.text == "" {
+			continue
+		}
+		if err := s.addWorker(entry.path(env.get("HOME"))); err != nil {
+			return fmt.Errorf("%s: %w", list.origin, err)
+		}
+	}
+	return nil
+}
+
+func (s *Settings) addWorker(path string) error {
+	path, err := filepath.Abs(path) // so that a bare name is never searched in PATH
+	if err != nil {
+		return err
+	}
+	w, err := outside.Load(path)
+	if err != nil {
+		return err
+	}
+	catalog, err := s.Catalog.Add(w)
+	if err == nil {
+		err = s.checkKeys(w)
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	s.Catalog, s.Outside[w.Name] = catalog, path
+	return nil
+}
+
+// checkKeys refuses a worker whose setting would share a section of muster.yaml, or a variable, with another setting.
+func (s *Settings) checkKeys(w action.Worker) error {
+	taken := append(keys(slices.Concat(s.general(), s.backendSettings(nil))), "backends", "config")
+	for _, d := range w.Settings {
+		own := keys([]setting{declared(d, nil)})
+		for _, key := range own {
+			for _, other := range taken {
+				if variable(key) == variable(other) {
+					return fmt.Errorf("the setting %s and the setting %s would both be %s", key, other, variable(key))
+				}
+				if section(key) == section(other) && !slices.ContainsFunc(w.Settings, declares(other)) {
+					return fmt.Errorf("the settings section %s is muster's own", section(key))
+				}
+			}
+		}
+		taken = append(taken, own...)
+	}
+	return nil
+}
+
+func declares(key string) func(action.Setting) bool {
+	return func(d action.Setting) bool { return d.Key == key || d.Key+"_file" == key }
+}
+
+func section(key string) string {
+	section, _, _ := strings.Cut(key, ".")
+	return section
+}

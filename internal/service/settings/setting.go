@@ -1,0 +1,128 @@
+package settings
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/muster-fleet/muster/internal/text/textfile"
+
+	"github.com/muster-fleet/muster/pkg/action"
+)
+
+// setting is one key, and where its value goes.
+type setting struct {
+	key    string
+	set    func(string) error
+	isPath bool
+	// isSecret allows key_file in its place.
+	isSecret bool
+	// isList allows a YAML list, which set gets with commas between.
+	isList bool
+	// alias is the variable that the backend's own CLI reads.
+	alias string
+}
+
+func text(into *string) func(string) error {
+	return func(value string) error {
+		*into = value
+		return nil
+	}
+}
+
+func duration(into *time.Duration, least time.Duration) func(string) error {
+	return func(value string) error {
+		if (*action.Duration)(into).UnmarshalText([]byte(value)) != nil || *into < least {
+			return fmt.Errorf("must be a duration of at least %s, such as 90s or 720h", least)
+		}
+		return nil
+	}
+}
+
+// value is a setting as one source gives it.
+type value struct {
+	text   string
+	origin string // for errors
+	dir    string // what a relative path starts from
+	given  bool   // the source has the key, even if its text is empty
+}
+
+// source looks a key up. It gives no text for one that it does not set.
+type source func(key string) value
+
+func variable(key string) string {
+	return "MUSTER_" + strings.ToUpper(strings.ReplaceAll(key, ".", "_"))
+}
+
+func (s setting) fromAlias(lookupEnv func(string) (string, bool)) source {
+	return func(key string) value {
+		if key != s.key || s.alias == "" {
+			return value{}
+		}
+		text, given := lookupEnv(s.alias)
+		return value{text: text, origin: s.alias, given: given}
+	}
+}
+
+// load takes the value from the first source that has one, and returns that source's place in the list.
+func (s setting) load(home string, sources ...source) (from int, err error) {
+	for i, lookUp := range sources {
+		v, indirect := lookUp(s.key), lookUp(s.key+"_file")
+		if err := cmp.Or(v.refuseEmpty(), indirect.refuseEmpty()); s.isSecret && err != nil {
+			return i, err
+		}
+		if s.isSecret && indirect.text != "" {
+			if v.text != "" {
+				return i, fmt.Errorf("%s and %s are both set; keep one", v.origin, indirect.origin)
+			}
+			if v, err = indirect.read(home); err != nil {
+				return i, fmt.Errorf("%s: %w", indirect.origin, err)
+			}
+		}
+		if v.text == "" {
+			continue
+		}
+		if s.isPath {
+			v.text = v.path(home)
+		}
+		if err := s.set(v.text); err != nil {
+			return i, fmt.Errorf("%s: %w", v.origin, err)
+		}
+		return i, nil
+	}
+	return len(sources), nil
+}
+
+// refuseEmpty is for secrets. An empty one was meant to have a value, so it must not count as unset.
+func (v value) refuseEmpty() error {
+	if v.given && strings.TrimSpace(v.text) == "" {
+		return fmt.Errorf("%s is empty; give it a value, or remove it. A value that starts with # needs quotes", v.origin)
+	}
+	return nil
+}
+
+// read returns the secret in the file that v names. Its errors leave the name out, which may be the secret itself.
+func (v value) read(home string) (value, error) {
+	data, err := os.ReadFile(v.path(home))
+	if err != nil {
+		return v, fmt.Errorf("cannot read the file that it names: %w", errors.Unwrap(err))
+	}
+	if v.text = strings.TrimRight(textfile.Decode(string(data)), "\r\n"); v.text == "" {
+		return v, errors.New("the file is empty")
+	}
+	return v, nil
+}
+
+func (v value) path(home string) string {
+	if rest, ok := strings.CutPrefix(v.text, "~/"); ok && home != "" {
+		return filepath.Join(home, rest)
+	}
+	if filepath.IsAbs(v.text) {
+		return v.text
+	}
+	return filepath.Join(v.dir, v.text)
+}

@@ -1,0 +1,43 @@
+package simsite
+
+import (
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/muster-fleet/muster/pkg/action"
+	"github.com/muster-fleet/muster/pkg/plan"
+)
+
+// Host is a target of the plan.
+type Host struct {
+	*plan.Target
+	// Stages are those in which it has work, in the plan's order.
+	Stages []*plan.Stage
+
+	upAt atomic.Pointer[time.Time] // nil until it starts to boot
+}
+
+// Params returns the host's parameters in a stage.
+func (h *Host) Params(stage *plan.Stage) action.Params {
+	return action.Merge(stage.With, h.With[stage.Name])
+}
+
+// Stage returns nil if the host has no work in a stage of that name.
+func (h *Host) Stage(name string) *plan.Stage {
+	if i := slices.IndexFunc(h.Stages, func(s *plan.Stage) bool { return s.Name == name }); i >= 0 {
+		return h.Stages[i]
+	}
+	return nil
+}
+
+// Has tells whether any of the host's stages has the action.
+func (h *Host) Has(action string) bool {
+	return slices.ContainsFunc(h.Stages, func(s *plan.Stage) bool { return s.Action == action })
+}
+
+// IsUp tells whether the host has finished booting by that time.
+func (h *Host) IsUp(now time.Time) bool {
+	upAt := h.upAt.Load()
+	return upAt != nil && !now.Before(*upAt)
+}

@@ -1,0 +1,27 @@
+// Package spec declares kube-watcher: the k8s.* actions, the k8s source and the settings.
+package spec
+
+import (
+	"github.com/muster-fleet/muster/pkg/action"
+	"github.com/muster-fleet/muster/pkg/api"
+)
+
+var service = action.Service{Name: "kube-watcher", Noun: api.NounObject}
+
+// Worker is the declaration.
+var Worker = action.Worker{
+	Service:  service,
+	Summary:  "Kubernetes",
+	Actions:  []action.Action{Apply.Action(), Wait.Action(), Delete.Action()},
+	Sources:  []action.Source{Source.Source()},
+	Settings: action.SettingsOf[Settings](),
+}
+
+// Settings say how to reach a cluster.
+type Settings struct {
+	// Kubeconfig is a file, or several with colons between. It defaults to ~/.kube/config. In a pod that has no such
+	// file, the pod's service account is used.
+	Kubeconfig string `setting:"kubernetes.kubeconfig,path,site" env:"KUBECONFIG"`
+	// Context replaces the kubeconfig's current context.
+	Context string `setting:"kubernetes.context,site"`
+}

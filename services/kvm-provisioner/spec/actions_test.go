@@ -1,0 +1,76 @@
+package spec_test
+
+import (
+	"encoding/json"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/muster-fleet/muster/pkg/action"
+	"github.com/muster-fleet/muster/services/kvm-provisioner/spec"
+)
+
+func decodeVM(t *testing.T, keys string) (spec.PresentParams, error) {
+	params := action.Params{"memory": json.RawMessage(`"4G"`)}
+	require.NoError(t, json.Unmarshal([]byte("{"+keys+"}"), &params))
+	return spec.Present.Decode(params)
+}
+
+func TestVMPresentDefaults(t *testing.T) {
+	p, err := decodeVM(t, ``)
+	require.NoError(t, err)
+	assert.Equal(t, spec.PresentParams{
+		CPU: 1, Memory: 4 * action.GiB,
+		Firmware: "bios", Autostart: true, CheckFit: true, RNG: spec.RNG{Enabled: true, Backend: "/dev/urandom"},
+		Disks: []spec.Disk{{Name: "system", Format: "qcow2", Bus: "virtio"}},
+		NICs:  []spec.NIC{{Network: "default", Model: "virtio"}},
+	}, p)
+
+	p, err = decodeVM(t, `"nics": []`)
+	require.NoError(t, err)
+	assert.Empty(t, p.NICs)
+}
+
+func TestVMPresentTakesOtherSpellings(t *testing.T) {
+	digits := strings.Repeat("AB", 32)
+	p, err := decodeVM(t, `"firmware": "EFI", "image": "http://a/b", "checksum": "`+digits+`\r\n", "rng": {"bytes": 9}`)
+	require.NoError(t, err)
+	assert.Equal(t, "efi", p.Firmware)
+	assert.Equal(t, "sha256:"+strings.ToLower(digits), p.Disks[0].Checksum)
+	assert.Equal(t, spec.RNG{Enabled: true, Backend: "/dev/urandom", Bytes: 9, PeriodMS: 1000}, p.RNG)
+}
+
+func TestVMPresentSaysWhatIsWrong(t *testing.T) {
+	for keys, want := range map[string]string{
+		`"cpu": 0`:                     "cpu: needs a number",
+		`"accept": ["all"]`:            `accept: "all" is not one of hardware, image`,
+		`"memory": "4096"`:             "not a size with a unit",
+		`"image": "file:///noble.img"`: "image: needs an http",
+		`"image": "https://me:hunter2@images.example/"`:            "may not hold a user or password",
+		`"disks": [{"name": "../x"}]`:                              "disk 1 needs a name",
+		`"disks": [{}, {"name": "data"}]`:                          "disk data: needs a size",
+		`"disks": [{}, {"name": "system", "size": "1G"}]`:          "two disks are named system",
+		`"nics": [{"bridge": "a", "network": "b"}]`:                "either a bridge or a network",
+		`"nics": [{"bridge": "a", "mac": "01:00:00:00:00:01"}]`:    "not a unicast MAC",
+		`"checksum": "sha256:00"`:                                  "checksum: needs an image",
+		`"image": "http://a/b", "checksum": "md5:00"`:              "checksum: needs sha256:",
+		`"image": "http://a/b", "disks": [{"format": "raw"}]`:      "only qcow2 can be an overlay",
+		`"disks": [{"bus": "floppy"}]`:                             "the bus must be",
+		`"nics": [{"bridge": "a", "virtualport": "vepa"}]`:         "the only virtualport",
+		`"firmware": "coreboot"`:                                   "firmware: must be bios",
+		`"loader": "/usr/share/../../srv/code.fd"`:                 "loader: needs a file under /usr/share",
+		`"rng": {"backend": "/srv/noise"}`:                         "rng: the backend must be",
+		`"cpuset": "4-1"`:                                          "cpuset: needs some of",
+		`"cpu_mode": "fast"`:                                       "cpu_mode: must be",
+		`"cloud_init": {"network_data": {}, "network_config": {}}`: "network_config goes with",
+		`"cloud_init": {"user_data": [1]}`:                         "text or a map",
+		`"minion": {"master": [" "]}`:                              "a master needs a name",
+		`"cloud_init": {"user_data": "user-data.yaml"}`:            "write {file: PATH}",
+	} {
+		_, err := decodeVM(t, keys)
+		require.ErrorContains(t, err, want)
+		assert.NotContains(t, err.Error(), "hunter2")
+	}
+}

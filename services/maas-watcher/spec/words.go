@@ -1,0 +1,51 @@
+package spec
+
+import (
+	"cmp"
+	"strings"
+)
+
+// This file has the words of MAAS that a plan may use. The coordinator validates plans and links no backend's client, so
+// the words are repeated here. A test compares them with the client's.
+
+// The interface type, link modes and storage layouts that maas.configure accepts.
+const (
+	Physical = "physical"
+
+	ModeAuto   = "auto"
+	ModeDHCP   = "dhcp"
+	ModeStatic = "static"
+	ModeLinkUp = "link_up"
+
+	LayoutFlat = "flat"
+	LayoutLVM  = "lvm"
+)
+
+// Alignment is the number of bytes to which MAAS rounds partitions and volumes down.
+const Alignment = 4 << 20
+
+// Statuses are the names of a machine's statuses.
+var Statuses = []string{
+	"New", "Commissioning", "Failed commissioning", "Missing", "Ready", "Reserved", "Deployed", "Retired", "Broken",
+	"Deploying", "Allocated", "Failed deployment", "Releasing", "Releasing failed", "Disk erasing",
+	"Failed disk erasing", "Rescue mode", "Entering rescue mode", "Failed to enter rescue mode", "Exiting rescue mode",
+	"Failed to exit rescue mode", "Testing", "Failed testing",
+}
+
+// labels holds the filter labels that are not simply the status's name with underscores.
+var labels = map[string]string{
+	"Releasing failed":            "failed_releasing",
+	"Failed to enter rescue mode": "failed_entering_rescue_mode",
+	"Failed to exit rescue mode":  "failed_exiting_rescue_mode",
+}
+
+// ParseStatus returns the name of a status, given that name or its filter label in any letter case.
+func ParseStatus(text string) (name string, ok bool) {
+	text = strings.TrimSpace(text)
+	for _, name := range Statuses {
+		if strings.EqualFold(text, name) || strings.EqualFold(text, cmp.Or(labels[name], strings.ReplaceAll(name, " ", "_"))) {
+			return name, true
+		}
+	}
+	return "", false
+}

@@ -1,0 +1,138 @@
+// Package standin plays maas-watcher in rehearsals: the real worker on a simulated MAAS.
+package standin
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/muster-fleet/muster/internal/service/simsite"
+
+	"github.com/muster-fleet/muster/internal/backend/maas"
+	"github.com/muster-fleet/muster/internal/backend/maas/maassim"
+	"github.com/muster-fleet/muster/pkg/plan"
+	"github.com/muster-fleet/muster/pkg/worker"
+	maaswatcher "github.com/muster-fleet/muster/services/maas-watcher"
+	"github.com/muster-fleet/muster/services/maas-watcher/spec"
+)
+
+type machines struct {
+	simsite.Base
+	maas *maassim.MAAS
+}
+
+// New starts the stand-in.
+func New(s *simsite.Site) (simsite.StandIn, error) {
+	boot := func(name string) {
+		if s.Host(name) == nil { // MAAS gives its own domain to a machine that has none
+			name = strings.TrimSuffix(strings.ToLower(name), ".maas")
+		}
+		s.Boot(name)
+	}
+	sim, err := maassim.New(maassim.Config{Clock: s.Clock, Seed: s.Seed, OnDeployed: boot})
+	return machines{maas: sim}, err
+}
+
+func (m machines) Close() { m.maas.Close() }
+
+func (m machines) Serve(ctx context.Context, w worker.Config) error {
+	return maaswatcher.Run(ctx, maaswatcher.Config{
+		Worker:   w,
+		Settings: spec.Settings{URL: m.maas.URL, APIKey: m.maas.APIKey},
+	})
+}
+
+// awaited returns the status that a maas.wait stage is first of all waiting for.
+func awaited(h *simsite.Host, stage *plan.Stage) maas.Status {
+	params, _ := spec.Wait.Decode(h.Params(stage)) // the plan was validated
+	status, _ := maas.ParseStatus(params.Status[0])
+	return status
+}
+
+func (m machines) Place(h *simsite.Host) (boots bool, err error) {
+	boots = h.Has(spec.Deploy.Name)
+	first := slices.IndexFunc(h.Stages, func(s *plan.Stage) bool { return strings.HasPrefix(s.Action, "maas.") })
+	if first < 0 {
+		return boots, nil
+	}
+	m.maas.Equip(h.Name, hardware(h))
+	status := maas.Ready
+	switch stage := h.Stages[first]; stage.Action {
+	case spec.Enlist.Name:
+		return boots, nil
+	case spec.Release.Name:
+		status, boots = maas.Deployed, boots && first == 0 // an earlier stage expects the old installation to be up
+	case spec.Wait.Name:
+		switch status = awaited(h, stage); status {
+		case maas.Ready:
+			status = maas.Commissioning
+		case maas.Deployed:
+			status, boots = maas.Deploying, true
+		default:
+		}
+	}
+	return boots, m.maas.Add(maassim.Machine{Name: h.Name, Status: status, Image: image(h)})
+}
+
+// image returns what the first stage that names a release or a kernel expects the machine to have.
+func image(h *simsite.Host) maas.Image {
+	for _, stage := range h.Stages {
+		if stage.Action == spec.Release.Name { // what is released is an older installation
+			break
+		}
+		if stage.Action == spec.Wait.Name || stage.Action == spec.Deploy.Name {
+			params, _ := spec.Deploy.Decode(h.Params(stage)) // maas.wait has the same keys
+			if params.DistroSeries+params.HWEKernel != "" {
+				return maas.Image{DistroSeries: params.DistroSeries, HWEKernel: params.HWEKernel}
+			}
+		}
+	}
+	return maas.Image{}
+}
+
+// hardware gives a machine the interfaces, subnets and disks that its maas.configure stages name.
+func hardware(h *simsite.Host) (has maassim.Hardware) {
+	for _, stage := range h.Stages {
+		if stage.Action != spec.Configure.Name {
+			continue
+		}
+		params, _ := spec.Configure.Decode(h.Params(stage)) // the plan was validated
+		for _, label := range slices.Sorted(maps.Keys(params.Interfaces)) {
+			nic := params.Interfaces[label]
+			name := cmp.Or(nic.Subnet, label)
+			subnet := maas.Subnet{Name: name, CIDR: name, Gateway: nic.Gateway, VLAN: maas.VLAN{ID: nic.VLAN}}
+			has.Ports = append(has.Ports, maassim.Port{MAC: nic.MAC, Subnet: subnet})
+		}
+		for _, disk := range []string{params.DiskLayout.BootableDevice, params.DiskLayout.RootDevice} {
+			if disk = strings.TrimPrefix(disk, "/dev/"); disk != "" && !slices.Contains(has.Disks, disk) {
+				has.Disks = append(has.Disks, disk)
+			}
+		}
+	}
+	return has
+}
+
+func (m machines) Kill(name string) {
+	m.maas.Inject(name, maassim.HangCommissioning, maassim.Always)
+	m.maas.Inject(name, maassim.HangDeploying, maassim.Always)
+	m.maas.Inject(name, maassim.FailReleasing, maassim.Always)
+}
+
+func (m machines) Fail(f simsite.Fault, h *simsite.Host, stage *plan.Stage) {
+	switch stage.Action {
+	case spec.Enlist.Name:
+		m.maas.Inject(h.Name, maassim.RejectEnlistment, f.Times(maassim.Always))
+	case spec.Configure.Name:
+		m.maas.Inject(h.Name, maassim.RejectSettings, f.Times(maassim.Always))
+	case spec.Release.Name:
+		m.maas.Inject(h.Name, maassim.FailReleasing, f.Times(maassim.Always))
+	case spec.Wait.Name, spec.Deploy.Name:
+		fault := maassim.FailDeployment
+		if stage.Action == spec.Wait.Name && awaited(h, stage) != maas.Deployed {
+			fault = maassim.FailCommissioning
+		}
+		m.maas.Inject(h.Name, fault, f.Times(maassim.Always))
+	}
+}

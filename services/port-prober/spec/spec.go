@@ -1,0 +1,16 @@
+// Package spec declares port-prober: the action port.wait.
+package spec
+
+import (
+	"github.com/muster-fleet/muster/pkg/action"
+	"github.com/muster-fleet/muster/pkg/api"
+)
+
+var service = action.Service{Name: "port-prober", Noun: api.NounPort}
+
+// Worker is the declaration.
+var Worker = action.Worker{
+	Service: service,
+	Summary: "TCP ports",
+	Actions: []action.Action{Wait.Action()},
+}

@@ -1,0 +1,36 @@
+// Package standin plays port-prober in rehearsals: a port is open once its host has booted.
+package standin
+
+import (
+	"context"
+	"time"
+
+	"github.com/muster-fleet/muster/internal/service/simsite"
+
+	"github.com/muster-fleet/muster/pkg/worker"
+	"github.com/muster-fleet/muster/services/port-prober/spec"
+)
+
+// ports stands in for the port prober, whose part is only to find out what the simulation knows.
+type ports struct {
+	simsite.Base
+	site *simsite.Site
+}
+
+// New starts the stand-in.
+func New(s *simsite.Site) (simsite.StandIn, error) { return ports{site: s}, nil }
+
+func (p ports) Serve(ctx context.Context, w worker.Config) error {
+	prober := worker.New(w, spec.Wait.Service)
+	worker.Handle(prober, spec.Wait, 5*time.Second, p.probe)
+	return prober.Run(ctx)
+}
+
+func (p ports) probe(_ context.Context, t *worker.Task, params spec.WaitParams) error {
+	isUp := p.site.Host(t.Target).IsUp(p.site.Clock.Now())
+	if p.site.Fails(t) || (params.State == "started" && !isUp) {
+		return worker.Waiting("port %d: not %s", params.Port, params.State)
+	}
+	t.Say("port %d: %s", params.Port, params.State)
+	return nil
+}

@@ -1,0 +1,34 @@
+// Package spec declares salt-bridge: the salt.* actions, the sources and the settings.
+package spec
+
+import (
+	"github.com/muster-fleet/muster/pkg/action"
+	"github.com/muster-fleet/muster/pkg/api"
+)
+
+var service = action.Service{Name: "salt-bridge", Noun: api.NounMinion}
+
+// Worker is the declaration.
+var Worker = action.Worker{
+	Service: service,
+	Summary: "Salt",
+	Actions: []action.Action{
+		Registered.Action(), Reachable.Action(), Refresh.Action(), State.Action(), KeyAbsent.Action(),
+	},
+	Sources:  []action.Source{Source.Source(), ControlSource.Source()},
+	Settings: action.SettingsOf[Settings](),
+}
+
+// Settings say how to reach salt-api.
+type Settings struct {
+	// URL is salt-api's, such as https://salt.example:8000.
+	URL      string `setting:"salt.url,required,site"`
+	Username string `setting:"salt.username,required,site"`
+	Password string `setting:"salt.password,required,secret"`
+	// EAuth is the master's external_auth backend. The default is pam.
+	EAuth string `setting:"salt.eauth"`
+	// CAFile holds the PEM certificates to trust in place of the system's.
+	CAFile string `setting:"salt.ca_file,path"`
+	// Classify publishes the reclass/minion/classify and declassify events that minions send.
+	Classify bool `setting:"salt.classify"`
+}
