@@ -44,7 +44,7 @@ func TestOutsizeTextIsRefusedWithItsLineInAShortMessage(t *testing.T) {
 
 func TestAnAttachedGroupNeedsAName(t *testing.T) {
 	attached := api.Attachments{Subsets: map[string][]string{strings.Repeat("x", 300): {"a"}, "east": {"a"}}}
-	p, err := plan.ParseWith(services.Catalog(), attached, "f", []byte(withTargets("a")))
+	p, err := build(t, withTargets("a"), plan.Inputs{Attached: &attached})
 	require.NoError(t, err)
 	assert.Equal(t, map[string][]int{"g": {0}, "east": {0}}, p.Groups)
 }

@@ -98,8 +98,9 @@ func TestErrors(t *testing.T) {
 }
 
 func TestOneReadingFindsSeveralFaults(t *testing.T) {
-	_, err := plan.Parse(services.Catalog(), "p", []byte("stages:\n- &s {name: a, action: salt.refresh, targets: g, retries: x}\n"+
-		"- {<<: *s, name: b, barrier: x}"))
+	_, err := plan.Parse(services.Catalog(), "p", []byte(
+		"stages:\n- &s {name: a, action: salt.refresh, targets: g, retries: x}\n"+
+			"- {<<: *s, name: b, barrier: x}"))
 	var first *plan.Error
 	require.ErrorAs(t, err, &first)
 	assert.Equal(t, 2, first.Line)

@@ -40,7 +40,8 @@ func FuzzParse(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text, override string) {
 		read := func(text string, overrides ...string) (stored string, err error) {
 			var p *plan.Plan
-			if fuzztest.Quickly(t, func() { p, err = plan.Parse(services.Catalog(), "plan.yaml", []byte(text), overrides...) }); err != nil {
+			fuzztest.Quickly(t, func() { p, err = plan.Parse(services.Catalog(), "plan.yaml", []byte(text), overrides...) })
+			if err != nil {
 				require.ErrorAs(t, err, new(*plan.Error))
 				if len(overrides) == 0 || !strings.HasPrefix(err.Error(), "--set ") {
 					fuzztest.NamesALine(t, err, "plan.yaml", text)

@@ -5,8 +5,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/muster-fleet/muster/services"
-
 	"github.com/stretchr/testify/assert"
 
 	"github.com/muster-fleet/muster/pkg/api"
@@ -28,7 +26,7 @@ func TestNoTwoTargetsShareAFingerprint(t *testing.T) {
 	assert.Contains(t, refusal(t, text("["+own("n[1:2]", "ab")+"]", "")), "plan.yaml:1"+shared)
 	assert.Contains(t, refusal(t, text("[n1, "+own("n2", "AB")+"]", stageWide)), "plan.yaml:1"+shared)
 	found := api.Attachments{Groups: map[string][]api.Found{"g": {{Name: "n1"}, {Name: "n2"}}}}
-	_, err := plan.ParseWith(services.Catalog(), found, "plan.yaml", []byte(text(`{salt: "n*"}`, stageWide)))
+	_, err := build(t, text(`{salt: "n*"}`, stageWide), plan.Inputs{Attached: &found})
 	assert.ErrorContains(t, err, "plan.yaml:2"+shared)
 
 	parse(t, text("[n1]", stageWide))

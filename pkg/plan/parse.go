@@ -39,19 +39,40 @@ const (
 
 var planKeys = []string{"name", "max_fail_percentage", "max_lost_percentage", "targets", "stages"}
 
-// Parse reads a plan in YAML or JSON, after applying overrides of the form [STAGE.]KEY=VALUE. filename serves only
-// in errors, which join one *Error for each of the first faults.
-//
-// It reads no other file and asks no source: the plan lists those as Unread and Unanswered, and leaves out the checks
-// that depend on them.
+// Parse reads and builds a plan in one step, with no inputs but the catalogue. See Read and Document.Build.
 func Parse(catalog action.Catalog, filename string, data []byte, overrides ...string) (*Plan, error) {
-	return ParseWith(catalog, api.Attachments{}, filename, data, overrides...)
+	document, err := Read(filename, data, overrides...)
+	if err != nil {
+		return nil, err
+	}
+	return document.Build(Inputs{Catalog: catalog})
 }
 
-// ParseWith is Parse, given what some or all of the plan's files and sources hold.
-func ParseWith(
-	catalog action.Catalog, attached api.Attachments, filename string, data []byte, overrides ...string,
-) (*Plan, error) {
+// Document is the parsed text of a plan, with its overrides applied. Its keys and values have not been checked yet.
+type Document struct {
+	root *yaml.Node
+	// reader and budget are the state after the overrides. Each Build starts from a copy.
+	reader reader
+	budget int
+}
+
+// Inputs are what a plan refers to outside its own text.
+type Inputs struct {
+	// Catalog holds the actions and sources that the plan may use.
+	Catalog action.Catalog
+	// Attached holds the targets of sources and the hashes of files that are known already. It may be nil, unless
+	// one of the functions below is set.
+	Attached *api.Attachments
+	// AttachSource, if set, is called for each source that reads files and that Attached lacks. It must add the source's
+	// targets to Attached. The stages have their names, actions and parameters, but no targets yet.
+	AttachSource func(source Source, stages []Stage) error
+	// AttachFile, if set, is called for each {file: PATH} that Attached lacks. It must add the file's hash to Attached.
+	AttachFile func(path string) error
+}
+
+// Read parses a plan in YAML or JSON, and applies overrides of the form [STAGE.]KEY=VALUE. The filename is only used in
+// errors.
+func Read(filename string, data []byte, overrides ...string) (*Document, error) {
 	if len(data) > MaxSize {
 		return nil, &Error{File: filename, Message: fmt.Sprintf("a plan may have at most %d MiB", MaxSize>>20)}
 	}
@@ -68,10 +89,25 @@ func ParseWith(
 	if root == nil {
 		return nil, &Error{File: filename, Line: 1, Message: "the plan is empty; it needs targets and stages"}
 	}
-	p := &parser{
-		reader: reader{file: filename, origin: map[*yaml.Node]string{}}, budget: maxExpanded, catalog: catalog, attached: attached,
+	p := &parser{reader: reader{file: filename, origin: map[*yaml.Node]string{}}, budget: maxExpanded}
+	p.applyOverrides(root, overrides)
+	if p.failed() {
+		return nil, errors.Join(p.faults...)
 	}
-	if p.read(root, overrides); p.failed() {
+	return &Document{root, p.reader, p.budget}, nil
+}
+
+// Build checks the document and returns its plan. The error joins one *Error for each of the first mistakes.
+//
+// The plan lists the sources and files that the inputs lack, as Unanswered and Unread. The checks that depend on those
+// are skipped. Once a worker has answered for a source, call Build again with the answer attached.
+func (d *Document) Build(inputs Inputs) (*Plan, error) {
+	if inputs.Attached == nil {
+		inputs.Attached = &api.Attachments{}
+	}
+	p := &parser{reader: d.reader, budget: d.budget, inputs: inputs}
+	p.build(d.root)
+	if p.failed() {
 		return nil, errors.Join(p.faults...)
 	}
 	return &p.plan, nil
@@ -87,12 +123,16 @@ func countEntries(text string) int {
 	return count
 }
 
-func (p *parser) read(root *yaml.Node, overrides []string) {
+func (p *parser) applyOverrides(root *yaml.Node, overrides []string) {
 	defer catchGivingUp()
 	p.weigh(root, 1, 0)
 	for _, override := range overrides {
 		p.override(root, override)
 	}
+}
+
+func (p *parser) build(root *yaml.Node) {
+	defer catchGivingUp()
 	fields := p.fields(root, "the plan", planKeys...)
 	p.refuseEmptyLimits(root, "the plan")
 	p.plan.Name = p.text(fields["name"], "name")
@@ -112,17 +152,16 @@ func (p *parser) read(root *yaml.Node, overrides []string) {
 // parser builds a Plan, and remembers where each part of it was written.
 type parser struct {
 	reader
-	catalog  action.Catalog
-	attached api.Attachments
-	plan     Plan
-	budget   int // bytes left of maxExpanded
-	shared   int // bytes used of maxShared
-	sources  int // so far
-	stages   []stageSource
-	targets  []targetSource
-	byName   map[string]int // targets, by name in lower case
-	structs  map[reflect.Type]structKeys
-	finder   *finder // once the targets are read
+	inputs  Inputs
+	plan    Plan
+	budget  int // bytes left of maxExpanded
+	shared  int // bytes used of maxShared
+	sources int // so far
+	stages  []stageSource
+	targets []targetSource
+	byName  map[string]int // targets, by name in lower case
+	structs map[reflect.Type]structKeys
+	finder  *finder // once the targets are read
 }
 
 // weigh charges the budget for a number of copies of a node, with its aliases written out.

@@ -58,7 +58,10 @@ func (p *parser) readSource(group string, n *yaml.Node) (members []int) {
 	}
 	before := p.failures
 	source := p.source(group, n)
-	found, answered := p.attached.Groups[group]
+	if p.failures == before {
+		p.attachSource(source)
+	}
+	found, answered := p.inputs.Attached.Groups[group]
 	switch {
 	case p.failures > before:
 	case !answered:
@@ -75,6 +78,24 @@ func (p *parser) readSource(group string, n *yaml.Node) (members []int) {
 		members = append(members, p.readFound(target, source, n)...)
 	}
 	return members
+}
+
+// attachSource has the caller read a source of files, such as an inventory.
+func (p *parser) attachSource(source Source) {
+	_, attached := p.inputs.Attached.Groups[source.Group]
+	if attached || source.Service != "" || p.inputs.AttachSource == nil {
+		return
+	}
+	if err := p.inputs.AttachSource(source, p.plan.Stages); err != nil {
+		p.giveUpAt(source.Line, fmt.Sprintf("group %s: %v", source.Group, err))
+	}
+}
+
+// giveUpAt stops with an error about another file. That message may have several lines, so it is not shortened.
+func (p *parser) giveUpAt(line int, message string) {
+	p.faults = append(p.faults, &Error{File: p.file, Line: line, Message: message})
+	p.failures++
+	panic(givingUp{})
 }
 
 func (p *parser) readFound(target api.Found, source Source, n *yaml.Node) []int {
@@ -97,7 +118,7 @@ func (p *parser) readFound(target api.Found, source Source, n *yaml.Node) []int 
 
 func (p *parser) source(group string, n *yaml.Node) Source {
 	kinds := map[string]action.Source{SourceInventory: {}, SourceManifests: {Type: reflect.TypeFor[string]()}}
-	for _, kind := range p.catalog.Sources() {
+	for _, kind := range p.inputs.Catalog.Sources() {
 		kinds[kind.Name] = kind
 	}
 	entries := p.pairs(n, "a source")
@@ -208,7 +229,7 @@ func nodeOf(value any, line int) *yaml.Node {
 
 // addSubsets adds the groups that only an inventory has, as far as their hosts are targets.
 func (p *parser) addSubsets() {
-	for name, hosts := range p.attached.Subsets {
+	for name, hosts := range p.inputs.Attached.Subsets {
 		if _, taken := p.plan.Groups[name]; taken || api.CheckName(name) != nil {
 			continue
 		}
@@ -228,12 +249,17 @@ func (p *parser) upload(n *yaml.Node) map[string]any {
 		return nil
 	}
 	path := p.text(unalias(n.Content[1]), "file")
-	hash, isRead := p.attached.Files[path]
+	hash, isRead := p.inputs.Attached.Files[path]
 	switch {
 	case path == "":
 		p.fail(n, "file needs a path")
 	case len(path) > maxPath || len(hash) > maxPath:
 		p.fail(n, "a file's path, and its hash, may have at most %d bytes", maxPath)
+	case !isRead && p.inputs.AttachFile != nil:
+		if err := p.inputs.AttachFile(path); err != nil {
+			p.giveUpAt(n.Line, err.Error())
+		}
+		hash = p.inputs.Attached.Files[path]
 	case !isRead:
 		hash, p.plan.Unread = "unread", append(p.plan.Unread, File{path, n.Line})
 	}

@@ -75,21 +75,32 @@ func (p *parser) readStage(n *yaml.Node, maxFail Percent) {
 	}
 	source := stageSource{node: n, fields: f}
 	var known bool
-	if source.action, known = p.catalog.Action(s.Action); known {
+	if source.action, known = p.inputs.Catalog.Action(s.Action); known {
 		put(&p.plan.Actions, s.Action, source.action.Traits)
 		s.With, source.params = p.params(f["with"], source.action)
 	} else if f["action"] != nil {
-		var names []string
-		for _, a := range p.catalog.Actions() {
-			names = append(names, a.Name)
-		}
-		p.fail(f["action"], "unknown action %.80q%s", s.Action,
-			cmp.Or(suggest.Nearest(s.Action, names), "; the setting `workers` can add actions to these: "+strings.Join(names, ", ")))
+		p.fail(f["action"], "unknown action %.80q%s", s.Action, p.actionHint(s.Action))
 	}
 	if known && s.Via != "" && source.action.Service.Name == "" {
 		p.fail(f["via"], "%s has no backend to choose", s.Action)
 	}
 	p.plan.Stages, p.stages = append(p.plan.Stages, s), append(p.stages, source)
+}
+
+// actionHint suggests the action that may have been meant. If no worker has an action with this prefix, the worker itself
+// may be missing from the settings.
+func (p *parser) actionHint(unknown string) string {
+	var names []string
+	for _, a := range p.inputs.Catalog.Actions() {
+		names = append(names, a.Name)
+	}
+	hint := suggest.Nearest(unknown, names)
+	prefix, _, hasPrefix := strings.Cut(unknown, ".")
+	samePrefix := func(name string) bool { return strings.HasPrefix(name, prefix+".") }
+	if hasPrefix && !slices.ContainsFunc(names, samePrefix) && !strings.HasSuffix(hint, "?") {
+		return "; if it belongs to an outside worker, list that worker under `workers` in muster.yaml"
+	}
+	return cmp.Or(hint, "; the choices are "+strings.Join(names, ", ")+".")
 }
 
 func each[T any](n *yaml.Node, read func(*yaml.Node) T) []T {

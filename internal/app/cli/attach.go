@@ -21,45 +21,25 @@ import (
 // maxFileMiB is the size of the largest {file: PATH}.
 const maxFileMiB = 4
 
-// attach reads the files that the plan names, and checks the plan again with them.
-func (c *checked) attach() error {
-	c.attached = api.Attachments{Groups: map[string][]api.Found{}, Subsets: map[string][]string{}, Files: map[string]string{}}
-	c.uploads = map[string][]byte{}
-	for _, source := range c.Unanswered {
-		var err error
-		switch source.Kind {
-		case plan.SourceInventory:
-			err = c.attachInventory(source)
-		case plan.SourceManifests:
-			err = c.attachManifests(source)
-		}
-		if err != nil {
-			return fmt.Errorf("%s:%d: group %s: %w", c.name, source.Line, source.Group, err)
-		}
+// attachSource reads an inventory or manifests, for the plan parser.
+func (c *checked) attachSource(source plan.Source, stages []plan.Stage) error {
+	if source.Kind == plan.SourceInventory {
+		return c.attachInventory(source, stages)
 	}
-	// The hosts of an inventory may name files too, so those are only known now.
-	if len(c.attached.Groups) > 0 {
-		if err := c.parse(); err != nil {
-			return err
-		}
+	return c.attachManifests(source)
+}
+
+// readFile reads a {file: PATH}, for the plan parser.
+func (c *checked) readFile(path string) error {
+	text, err := textfile.Read(c.path(path), maxFileMiB)
+	if err != nil {
+		return err
 	}
-	if len(c.Unread) == 0 {
-		return nil
+	if !utf8.Valid(text) {
+		return fmt.Errorf("%s is not UTF-8 text", path)
 	}
-	for _, file := range c.Unread {
-		if _, isRead := c.attached.Files[file.Path]; isRead {
-			continue
-		}
-		text, err := textfile.Read(c.path(file.Path), maxFileMiB)
-		if err == nil && !utf8.Valid(text) {
-			err = fmt.Errorf("%s is not UTF-8 text", file.Path)
-		}
-		if err != nil {
-			return &plan.Error{File: c.name, Line: file.Line, Message: err.Error()}
-		}
-		c.attachFile(file.Path, text)
-	}
-	return c.parse()
+	c.attachFile(path, text)
+	return nil
 }
 
 // path returns where a path leads that starts at the plan's directory.

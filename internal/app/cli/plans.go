@@ -55,6 +55,7 @@ type checked struct {
 	catalog  action.Catalog
 	name     string
 	text     []byte
+	document *plan.Document
 	attached api.Attachments
 	uploads  map[string][]byte // by hash
 	warnings []string
@@ -124,11 +125,13 @@ func (a *app) check(f *planFlags, name string, text []byte) (*checked, error) {
 	if err := checkSize(c.request.Limit, f.set); err != nil {
 		return nil, err
 	}
-	if err := c.parse(); err != nil {
-		return nil, err
-	}
-	if err := c.attach(); err != nil {
+	if c.document, err = plan.Read(name, text, f.set...); err != nil {
 		return nil, api.Errorf(api.CodeBadPlan, "%v", err)
+	}
+	c.attached = api.Attachments{Groups: map[string][]api.Found{}, Subsets: map[string][]string{}, Files: map[string]string{}}
+	c.uploads = map[string][]byte{}
+	if err := c.build(); err != nil {
+		return nil, err
 	}
 	a.warn(c.warnings)
 	for _, stage := range c.Stages {
@@ -139,8 +142,10 @@ func (a *app) check(f *planFlags, name string, text []byte) (*checked, error) {
 	return c, a.narrow(c)
 }
 
-func (c *checked) parse() (err error) {
-	if c.Plan, err = plan.ParseWith(c.catalog, c.attached, c.name, c.text, c.request.Set...); err != nil {
+// build checks the plan, and reads the files that it names.
+func (c *checked) build() (err error) {
+	inputs := plan.Inputs{Catalog: c.catalog, Attached: &c.attached, AttachSource: c.attachSource, AttachFile: c.readFile}
+	if c.Plan, err = c.document.Build(inputs); err != nil {
 		return api.Errorf(api.CodeBadPlan, "%v", err)
 	}
 	return nil

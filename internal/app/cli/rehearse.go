@@ -71,7 +71,7 @@ func (a *app) standIn(c *checked) error {
 		a.screen.Say("A rehearsal asks no real %s source: group %s gets %d made-up targets, such as %s.",
 			source.Kind, source.Group, len(found), found[0].Name)
 	}
-	if err := c.parse(); err != nil {
+	if err := c.build(); err != nil {
 		return err
 	}
 	return a.narrow(c)

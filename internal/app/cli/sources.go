@@ -12,7 +12,7 @@ import (
 )
 
 // attachInventory also passes the inventory's groups on, so that --limit can name them as it would for Ansible.
-func (c *checked) attachInventory(source plan.Source) error {
+func (c *checked) attachInventory(source plan.Source, stages []plan.Stage) error {
 	var query plan.InventoryQuery
 	decoder := json.NewDecoder(bytes.NewReader(source.Query))
 	decoder.UseNumber()
@@ -28,7 +28,7 @@ func (c *checked) attachInventory(source plan.Source) error {
 			c.attached.Subsets[name] = append(c.attached.Subsets[name], hosts...)
 		}
 	}
-	c.attached.Groups[source.Group], err = inv.Find(query, c.Stages)
+	c.attached.Groups[source.Group], err = inv.Find(query, stages)
 	for _, warning := range inv.Warnings {
 		if !slices.Contains(c.warnings, warning) {
 			c.warnings = append(c.warnings, warning)

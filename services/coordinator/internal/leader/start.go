@@ -1,12 +1,13 @@
 package leader
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
+
+	"github.com/muster-fleet/muster/internal/text/brief"
+	"github.com/muster-fleet/muster/internal/text/textfile"
 
 	"github.com/google/uuid"
 	"github.com/nats-io/nats.go/jetstream"
@@ -58,7 +59,11 @@ func (l *leader) startOrJoin(ctx context.Context, request api.StartRequest, from
 	if start.FileKey, err = l.sealFiles(ctx, id, attached.Files); err != nil {
 		return nil, err
 	}
-	if start.Plan, err = l.parse(attached, text, request.Set); err != nil {
+	document, err := plan.Read("plan", text, request.Set...)
+	if err != nil {
+		return nil, api.Errorf(api.CodeBadPlan, "%v", err)
+	}
+	if start.Plan, err = l.build(document, attached); err != nil {
 		return nil, err
 	}
 	if sources := start.Plan.Unanswered; len(sources) > 0 {
@@ -71,7 +76,7 @@ func (l *leader) startOrJoin(ctx context.Context, request api.StartRequest, from
 		if attached.Groups, err = l.askSources(ctx, sources, attached.Groups, from); err != nil {
 			return nil, err
 		}
-		if start.Plan, err = l.parse(attached, text, request.Set); err != nil {
+		if start.Plan, err = l.build(document, attached); err != nil {
 			return nil, err
 		}
 	}
@@ -102,15 +107,15 @@ func firstWarnings(all []string) (first []string) {
 		first = append(first, api.Clip(warning, longest))
 	}
 	if len(all) > most {
-		first = append(first, fmt.Sprintf("and %d more warnings", len(all)-most))
+		first = append(first, brief.More(len(all)-most)+" warnings")
 	}
 	return first
 }
 
-// parse refuses a plan that names a file which did not come with it.
-func (l *leader) parse(attached api.Attachments, text []byte, overrides []string) (*plan.Plan, error) {
+// build checks a plan. It refuses a plan that names a file which was not uploaded with it.
+func (l *leader) build(document *plan.Document, attached api.Attachments) (*plan.Plan, error) {
 	const useCLI = "no service opens a path: start this plan with `muster run`, which reads and uploads its files"
-	p, err := plan.ParseWith(l.Catalog, attached, "plan", text, overrides...)
+	p, err := document.Build(plan.Inputs{Catalog: l.Catalog, Attached: &attached})
 	if err != nil {
 		return nil, api.Errorf(api.CodeBadPlan, "%v", err)
 	}
@@ -127,7 +132,7 @@ func (l *leader) parse(attached api.Attachments, text []byte, overrides []string
 
 // decodeStart takes a body for a plan unless it is a JSON object without a plan's keys.
 func decodeStart(body []byte) (api.StartRequest, error) {
-	body = bytes.TrimPrefix(body, []byte("\uFEFF"))
+	body = textfile.Decode(body)
 	var keys map[string]json.RawMessage
 	if json.Unmarshal(body, &keys) != nil || keys["stages"] != nil || keys["targets"] != nil {
 		text, err := json.Marshal(string(body))
