@@ -51,7 +51,8 @@ var links = []struct{ from, to, why string }{
 
 // list returns a field of `go list` for each package, without the module's path.
 func list(t *testing.T, field string) map[string][]string {
-	out, err := exec.CommandContext(t.Context(), "go", "list", "-f", `{{.ImportPath}} {{join .`+field+` " "}}`, "./...").Output()
+	format := `{{.ImportPath}} {{join .` + field + ` " "}}`
+	out, err := exec.CommandContext(t.Context(), "go", "list", "-f", format, "./...").Output()
 	require.NoError(t, err)
 	packages := map[string][]string{}
 	for line := range strings.Lines(string(out)) {

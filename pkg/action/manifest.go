@@ -52,7 +52,10 @@ func (w Worker) Manifest() (*Manifest, error) {
 		if err != nil {
 			return nil, fmt.Errorf("action %s: %w", a.Name, err)
 		}
-		m.Actions = append(m.Actions, ManifestAction{a.Name, &a.Effect, Duration(a.Timeout), a.NeedsParent, a.Inputs, params.Keys})
+		m.Actions = append(m.Actions, ManifestAction{
+			Name: a.Name, Effect: &a.Effect, Timeout: Duration(a.Timeout),
+			NeedsParent: a.NeedsParent, Inputs: a.Inputs, Params: params.Keys,
+		})
 	}
 	for _, s := range w.Sources {
 		query, err := shapeOf(s.Type, 0)

@@ -15,9 +15,9 @@ import (
 	"github.com/muster-fleet/muster/pkg/action"
 )
 
-// comments are those of one package.
+// comments holds the doc comments of one package.
 type comments struct {
-	// of holds them by the name of a type, by Type.Field, and by the name of a value in lower case.
+	// of has the keys Type, Type.Field, and a variable's or constant's name in lower case.
 	of map[string]string
 	// specs holds the comments on actions and sources, by their names in a plan.
 	specs     map[string]string
@@ -73,7 +73,7 @@ func (c *comments) read(group *ast.GenDecl) {
 	}
 }
 
-// readFields gives a field that has no comment the one before, if that names it.
+// readFields reads the fields' comments. A field with no comment shares the previous comment, if that mentions it.
 func (c *comments) readFields(typeName string, fields *ast.StructType) {
 	before := ""
 	for _, field := range fields.Fields.List {
@@ -147,7 +147,7 @@ func keyOf(field reflect.StructField) string {
 	return strings.TrimPrefix(key, "-")
 }
 
-// keyed returns the fields of a struct that JSON has.
+// keyed returns the fields of a struct that have a JSON key.
 func keyed(t reflect.Type) []reflect.StructField {
 	return slices.DeleteFunc(reflect.VisibleFields(t), func(f reflect.StructField) bool { return keyOf(f) == "" })
 }
@@ -157,7 +157,7 @@ func bareName(t reflect.Type) string {
 	return name
 }
 
-// field returns a field's comment, with the struct's fields called by their keys.
+// field returns a field's comment, with each Go field name replaced by its JSON key.
 func (c *comments) field(t reflect.Type, name string) string {
 	text := c.of[bareName(t)+"."+name]
 	for _, field := range keyed(t) {

@@ -1,5 +1,6 @@
-// Command reference writes what is generated from the code: the JSON Schemas, and the reference of actions and
-// subjects. Run it from the root of the checkout, as `make reference` does. Its test fails if they have drifted.
+// Command reference writes the files that follow from the code: the JSON Schemas, the reference pages, the deployment
+// files that list the workers, and the package builtin. Run it from the root of the checkout, as `make reference` does.
+// Its test fails if a generated file is out of date.
 package main
 
 import (
@@ -33,10 +34,14 @@ func generate() (map[string][]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	files := map[string][]byte{"docs/actions.md": actionsPage(catalog, specs), "docs/subjects.md": subjectsPage(catalog, api)}
+	files, err := deployFiles(catalog)
+	if err != nil {
+		return nil, err
+	}
 	if files["internal/app/builtin/builtin.go"], err = builtinSource(catalog); err != nil {
 		return nil, err
 	}
+	files["docs/actions.md"], files["docs/subjects.md"] = actionsPage(catalog, specs), subjectsPage(catalog, api)
 	for path, schema := range map[string]any{
 		"schemas/plan.schema.json": planSchema(catalog, specs), "schemas/messages.schema.json": messagesSchema(api),
 	} {

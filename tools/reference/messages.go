@@ -9,7 +9,7 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// bodies are the messages that are not part of another. A test sees to it that none is forgotten.
+// bodies are the top-level messages. A test checks that every struct in package api can be reached from them.
 var bodies = []any{
 	api.StartRequest{}, api.Attachments{}, api.Started{}, api.RunRequest{}, api.WaitRequest{}, api.RetryRequest{},
 	api.Repaired{},

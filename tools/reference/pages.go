@@ -46,6 +46,7 @@ func actionsPage(catalog action.Catalog, specs specs) []byte {
 	p := &page{}
 	p.WriteString("# Actions and sources\n")
 	p.say("%s It lists the keys; the page of each backend says what happens.", generated)
+	p.workers(catalog)
 	for _, a := range catalog.Actions() {
 		p.comments = specs[a.Service.Name]
 		p.say("## %s", a.Name)
@@ -63,6 +64,18 @@ func actionsPage(catalog action.Catalog, specs specs) []byte {
 	return p.Bytes()
 }
 
+func (p *page) workers(catalog action.Catalog) {
+	p.table("Worker", "Acts on", "Its events' noun", "Its settings")
+	for _, w := range catalog {
+		var keys []string
+		for _, setting := range w.Settings {
+			keys = append(keys, "`"+setting.Key+"`")
+		}
+		p.row(w.Name, w.Summary, "`"+w.Noun+"`", strings.Join(keys, ", "))
+	}
+}
+
+// keys lists the keys of a struct, if it has any.
 func (p *page) keys(defaults reflect.Value) {
 	if defaults.Kind() == reflect.Struct && len(keyed(defaults.Type())) > 0 {
 		p.table("Key", "Takes", "Default", "Meaning")
@@ -70,7 +83,7 @@ func (p *page) keys(defaults reflect.Value) {
 	}
 }
 
-// rows lists a struct's keys, and beneath each those of the struct that it holds, unless they were listed above.
+// rows lists a struct's keys. If a key holds another struct, that struct's keys follow, unless they are listed already.
 func (p *page) rows(prefix string, defaults reflect.Value, listed map[reflect.Type]string) {
 	for _, field := range keyed(defaults.Type()) {
 		key, value, shown := prefix+keyOf(field), defaults.FieldByIndex(field.Index), ""
@@ -84,7 +97,8 @@ func (p *page) rows(prefix string, defaults reflect.Value, listed map[reflect.Ty
 		}
 		p.row("`"+key+"`", takes, shown, p.field(defaults.Type(), field.Name))
 		if inner != nil && listed[inner] == "" {
-			if listed[inner] = key; value.Type() != inner {
+			listed[inner] = key
+			if value.Type() != inner {
 				value = reflect.Zero(inner)
 			}
 			p.rows(key+".", value, listed)
@@ -92,7 +106,7 @@ func (p *page) rows(prefix string, defaults reflect.Value, listed map[reflect.Ty
 	}
 }
 
-// kindOf says in a plan's terms what a type takes, and returns the struct within it, if there is one.
+// kindOf describes a Go type in a plan's words. If the type is or holds a struct, kindOf also returns that struct.
 func kindOf(t reflect.Type) (takes string, inner reflect.Type) {
 	switch kind := t.Kind(); {
 	case t == reflect.TypeFor[action.Duration]() || t == reflect.TypeFor[action.Size]():
@@ -148,7 +162,7 @@ func subjectsPage(catalog action.Catalog, c *comments) []byte {
 	return p.Bytes()
 }
 
-// rights lists, from the table that NATS's configuration is made of, who may send on each of muster's subjects.
+// rights lists the users who may send on each of muster's subjects. NATS's configuration comes from the same table.
 func (p *page) rights(catalog action.Catalog) {
 	p.say("## Who may send what")
 	p.say("`admin` may send anything. [Security](security.md) says what else each user may do.")

@@ -11,8 +11,8 @@ import (
 	"github.com/muster-fleet/muster/pkg/plan"
 )
 
-// schema is a JSON Schema. Those of a plan are as lenient as its reader: a number may be quoted, a single value is a
-// list of one, and most keys may be null. What only the reader can check, such as names and ranges, they let pass.
+// schema is a JSON Schema. The plan's schema is as lenient as the plan parser: a number may be quoted, a single value
+// counts as a list, and most keys may be null. It does not check names and ranges; only the parser can.
 type schema = map[string]any
 
 func typed(types ...string) schema { return schema{"type": append(types, "null")} }
@@ -20,7 +20,8 @@ func typed(types ...string) schema { return schema{"type": append(types, "null")
 func ref(name string) schema { return schema{"$ref": "#/$defs/" + name} }
 
 func about(description string, s schema) schema {
-	if s = maps.Clone(s); description != "" {
+	s = maps.Clone(s)
+	if description != "" {
 		s["description"] = description
 	}
 	return s
@@ -34,7 +35,7 @@ func object(properties schema, required ...string) schema {
 	return s
 }
 
-// filled is for a limit, which may not be null.
+// filled describes a key that may not be null, such as a limit.
 func filled(description string, s schema) schema {
 	s = about(description, s)
 	s["not"] = schema{"type": "null"}
