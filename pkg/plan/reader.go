@@ -83,35 +83,44 @@ func (r *reader) pairs(n *yaml.Node, what string) []pair {
 		r.fail(n, "%s must be a map of keys and values", what)
 		return nil
 	}
-	var own, merged []pair
-	seen := map[string]int{}
-	for entry := range slices.Chunk(n.Content, 2) {
-		key, value := unalias(entry[0]), unalias(entry[1])
-		first, twice := seen[key.Value]
-		switch {
-		case key.ShortTag() == "!!merge":
-			for _, source := range items(value) {
-				merged = append(merged, r.pairs(source, "what << merges")...)
+	firstLines := map[string]int{}
+	entries, _ := yamldoc.MapReader[string]{ // the functions below report errors through r, and return none
+		Order: yamldoc.OwnFirst,
+		Name: func(key, _ *yaml.Node) (name string, keep bool, _ error) {
+			key = yamldoc.Unalias(key)
+			switch first, repeated := firstLines[key.Value]; {
+			case key.Kind != yaml.ScalarNode:
+				r.fail(key, "a key of %s must be a word; a value that starts with { or [ needs quotes", what)
+			case repeated:
+				r.fail(key, "%.80q is given twice, first on line %d", yamldoc.Key(key.Value), first)
+			default:
+				firstLines[key.Value] = key.Line
+				return key.Value, true, nil
 			}
-		case key.Kind != yaml.ScalarNode:
-			r.fail(key, "a key of %s must be a word; a value that starts with { or [ needs quotes", what)
-		case twice:
-			r.fail(key, "%.80q is given twice, first on line %d", yamldoc.Key(key.Value), first)
-		default:
-			seen[key.Value] = key.Line
-			own = append(own, pair{key, value})
-		}
+			return "", false, nil
+		},
+		Merged: func(m yamldoc.Merge) (merged []yamldoc.Entry[string], _ error) {
+			if isNull(m.Value) {
+				return nil, nil
+			}
+			for _, p := range r.pairs(yamldoc.Unalias(m.Source), "what << merges") {
+				merged = append(merged, yamldoc.Entry[string]{Name: p.key.Value, Key: p.key, Value: p.value})
+			}
+			return merged, nil
+		},
+		Count: func(own, merged int) error {
+			r.visits += own + merged
+			if r.visits > maxVisits {
+				r.giveUp(n, "too many merges or overrides for maps this large")
+			}
+			return nil
+		},
+	}.Entries(n)
+	pairs := slices.Grow([]pair(nil), len(entries))
+	for _, entry := range entries {
+		pairs = append(pairs, pair{yamldoc.Unalias(entry.Key), yamldoc.Unalias(entry.Value)})
 	}
-	if r.visits += len(own) + len(merged); r.visits > maxVisits {
-		r.giveUp(n, "too many merges or overrides for maps this large")
-	}
-	for _, p := range merged {
-		if _, overridden := seen[p.key.Value]; !overridden {
-			seen[p.key.Value] = p.key.Line
-			own = append(own, p)
-		}
-	}
-	return own
+	return pairs
 }
 
 // fields returns a map's values by key, less the empty ones. Any key but the given ones is a fault.

@@ -2,6 +2,8 @@ package inventory
 
 import (
 	"slices"
+
+	"github.com/muster-fleet/muster/internal/text/yamldoc"
 )
 
 // layer is one place that can set a host's variables: a part of the inventory, or a file beside it.
@@ -56,7 +58,7 @@ func vaultAdvice(name string) string {
 func (inv *Inventory) defaultAddressVar(hostName string) string {
 	const older = "ansible_ssh_host"
 	for _, l := range inv.hosts[hostName].layers() {
-		if v := l.vars[older]; v != nil && unalias(v.node).ShortTag() == "!!null" {
+		if v := l.vars[older]; v != nil && yamldoc.Unalias(v.node).ShortTag() == "!!null" {
 			break
 		} else if v != nil {
 			return older

@@ -1,7 +1,6 @@
 package inventory
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -12,6 +11,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/muster-fleet/muster/internal/model/python"
+	"github.com/muster-fleet/muster/internal/text/yamldoc"
 )
 
 const useRendered = "is a Jinja template, which muster does not render; " +
@@ -40,53 +40,35 @@ func isTemplate(text string) bool {
 	return strings.Contains(text, "{{") || strings.Contains(text, "{%")
 }
 
-func unalias(n *yaml.Node) *yaml.Node { return cmp.Or(n.Alias, n) }
+// entry is a key and its value in a YAML map. Neither node is an alias.
+type entry = yamldoc.Entry[string]
 
-// entries returns a map's keys and values in turn, those that << merges in first. A key's last value is its only one.
-func (inv *Inventory) entries(n *yaml.Node, depth int) (pairs []*yaml.Node, err error) {
+// entries lists a map's entries as Ansible reads them: merged entries come first, and a repeated key takes its last value.
+func (inv *Inventory) entries(n *yaml.Node, depth int) ([]entry, error) {
 	if depth > maxDepth {
 		return nil, errTooLarge
 	}
-	var own []*yaml.Node
-	for entry := range slices.Chunk(n.Content, 2) {
-		key, value := unalias(entry[0]), unalias(entry[1])
-		if key.ShortTag() != "!!merge" {
-			own = append(own, key, value)
-			continue
-		}
-		sources := []*yaml.Node{value}
-		if value.Kind == yaml.SequenceNode {
-			sources = value.Content
-		}
-		for _, source := range slices.Backward(sources) {
-			if source = unalias(source); source.Kind != yaml.MappingNode {
+	entries, err := yamldoc.MapReader[string]{
+		Order: yamldoc.MergedFirst,
+		Name:  func(key, _ *yaml.Node) (string, bool, error) { return yamldoc.Unalias(key).Value, true, nil },
+		Merged: func(m yamldoc.Merge) ([]entry, error) {
+			source := yamldoc.Unalias(m.Source)
+			if source.Kind != yaml.MappingNode {
 				return nil, errors.New("<< merges only maps")
 			}
-			merged, err := inv.entries(source, depth+1)
-			if err != nil {
-				return nil, err
-			}
-			pairs = append(pairs, merged...)
-		}
+			return inv.entries(source, depth+1)
+		},
+		Count: func(own, merged int) error { return inv.spend(1 + 2*(own+merged)) }, // the map, its keys and its values
+	}.Entries(n)
+	for i, e := range entries {
+		entries[i].Key, entries[i].Value = yamldoc.Unalias(e.Key), yamldoc.Unalias(e.Value)
 	}
-	return lastOfEach(append(pairs, own...)), inv.spend(1 + len(own) + len(pairs))
-}
-
-func lastOfEach(pairs []*yaml.Node) (kept []*yaml.Node) {
-	at := map[string]int{}
-	for pair := range slices.Chunk(pairs, 2) {
-		if i, seen := at[pair[0].Value]; seen {
-			copy(kept[i:], pair)
-		} else {
-			at[pair[0].Value], kept = len(kept), append(kept, pair...)
-		}
-	}
-	return kept
+	return entries, err
 }
 
 // decode returns a JSON value. Its errors are what follows the variable's name in a sentence.
 func (inv *Inventory) decode(n *yaml.Node, depth int) (_ any, err error) {
-	if n = unalias(n); depth > maxDepth || inv.spend(1) != nil {
+	if n = yamldoc.Unalias(n); depth > maxDepth || inv.spend(1) != nil {
 		return nil, fmt.Errorf("cannot be read: %w", errTooLarge)
 	}
 	switch {
@@ -104,12 +86,12 @@ func (inv *Inventory) decode(n *yaml.Node, depth int) (_ any, err error) {
 		return list, err
 	case n.Kind == yaml.MappingNode:
 		object := map[string]any{}
-		pairs, err := inv.entries(n, depth)
-		for i := 0; i < len(pairs) && err == nil; i += 2 {
-			if pairs[i].Kind != yaml.ScalarNode { // {{ x }} without quotes
+		entries, err := inv.entries(n, depth)
+		for i := 0; i < len(entries) && err == nil; i++ {
+			if entries[i].Key.Kind != yaml.ScalarNode { // {{ x }} without quotes
 				return nil, errors.New(useRendered)
 			}
-			object[pairs[i].Value], err = inv.decode(pairs[i+1], depth+1)
+			object[entries[i].Name], err = inv.decode(entries[i].Value, depth+1)
 		}
 		return object, err
 	case isTemplate(n.Value):

@@ -2,7 +2,6 @@ package inventory
 
 import (
 	"maps"
-	"slices"
 
 	"go.yaml.in/yaml/v3"
 
@@ -21,30 +20,30 @@ func (r yamlReader) at(n *yaml.Node) place { return place{r.file, n.Line} }
 
 // each calls read for each entry of a map. If names is set, a list of names or one name is a map without values.
 func (r yamlReader) each(n *yaml.Node, what string, names bool, read func(key, value *yaml.Node) error) error {
-	var pairs []*yaml.Node
+	var entries []entry
 	var err error
 	switch {
 	case n == nil || n.ShortTag() == "!!null":
 	case n.Kind == yaml.MappingNode:
-		pairs, err = r.entries(n, 0)
+		entries, err = r.entries(n, 0)
 	case names && n.Kind == yaml.ScalarNode:
-		pairs = []*yaml.Node{n, nil}
+		entries = []entry{{Key: n}}
 	case names:
 		for _, item := range n.Content {
-			pairs = append(pairs, unalias(item), nil)
+			entries = append(entries, entry{Key: yamldoc.Unalias(item)})
 		}
-		err = r.spend(len(pairs))
+		err = r.spend(2 * len(entries))
 	default:
 		return r.at(n).errorf("%s must be a map of keys and values", what)
 	}
 	if err != nil {
 		return r.at(n).errorf("%w", err)
 	}
-	for pair := range slices.Chunk(pairs, 2) {
-		if pair[0].Kind != yaml.ScalarNode {
-			return r.at(pair[0]).errorf("%s must be named by single words; with a range in it, a name needs quotes", what)
+	for _, e := range entries {
+		if e.Key.Kind != yaml.ScalarNode {
+			return r.at(e.Key).errorf("%s must be named by single words; with a range in it, a name needs quotes", what)
 		}
-		if err := read(pair[0], pair[1]); err != nil {
+		if err := read(e.Key, e.Value); err != nil {
 			return err
 		}
 	}

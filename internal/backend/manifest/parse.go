@@ -118,7 +118,7 @@ func asKubectl(n *yaml.Node) *yamldoc.Fault {
 			return faultAt(child, "a key must be text; if this is a template, render it first")
 		case keys[child.Value]:
 			return faultAt(child, "%.80q is given twice; is a --- missing?", yamldoc.Key(child.Value))
-		case child.Tag != "!!merge":
+		case !yamldoc.IsMergeKey(child):
 			child.Tag = "!!str"
 		}
 		keys[child.Value] = true

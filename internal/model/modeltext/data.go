@@ -5,16 +5,26 @@ import (
 	"maps"
 	"math"
 	"reflect"
-	"slices"
 
 	"go.yaml.in/yaml/v3"
 
 	"github.com/muster-fleet/muster/internal/model/python"
+	"github.com/muster-fleet/muster/internal/text/yamldoc"
 )
 
 // reader turns nodes into the data that they stand for, before any reference is resolved. It reads an anchored node
 // once, so aliases cannot multiply the work.
-type reader map[*yaml.Node]any
+type reader struct {
+	values  map[*yaml.Node]any     // of each node that has been read
+	entries map[*yaml.Node][]entry // of each map that has been read
+}
+
+type entry = yamldoc.Entry[string]
+
+// dataOf returns the data that a node stands for.
+func dataOf(n *yaml.Node) (any, error) {
+	return reader{map[*yaml.Node]any{}, map[*yaml.Node][]entry{}}.read(n)
+}
 
 // unfinished stands for a node that is still being read.
 type unfinished struct{}
@@ -35,17 +45,15 @@ func faultAt(n *yaml.Node, format string, args ...any) error {
 }
 
 func (r reader) read(n *yaml.Node) (value any, err error) {
-	if n.Kind == yaml.AliasNode {
-		n = n.Alias
-	}
-	if known, seen := r[n]; seen {
+	n = yamldoc.Unalias(n)
+	if known, seen := r.values[n]; seen {
 		if _, circular := known.(unfinished); circular {
 			return nil, faultAt(n, "an alias stands for something that contains it")
 		}
 		return known, nil
 	}
-	r[n] = unfinished{}
-	defer func() { r[n] = value }()
+	r.values[n] = unfinished{}
+	defer func() { r.values[n] = value }()
 	switch n.Kind {
 	case yaml.MappingNode:
 		return r.readMap(n)
@@ -67,30 +75,32 @@ func (r reader) read(n *yaml.Node) (value any, err error) {
 }
 
 func (r reader) readMap(n *yaml.Node) (map[string]any, error) {
-	merged, own := map[string]any{}, map[string]any{}
-	for entry := range slices.Chunk(n.Content, 2) {
-		value, err := r.read(entry[1])
-		if err != nil {
-			return nil, err
-		}
-		if entry[0].Tag != "!!merge" {
-			own[nameOf(entry[0])] = value
-			continue
-		}
-		sources, isList := value.([]any)
-		if !isList {
-			sources = []any{value}
-		}
-		for _, source := range slices.Backward(sources) {
-			m, ok := source.(map[string]any)
-			if !ok {
-				return nil, faultAt(entry[0], "<< needs another map, or a list of them")
+	entries, err := yamldoc.MapReader[string]{
+		Order: yamldoc.MergedFirst,
+		Name: func(key, value *yaml.Node) (string, bool, error) {
+			_, err := r.read(value)
+			return nameOf(key), true, err
+		},
+		Merged: func(m yamldoc.Merge) ([]entry, error) {
+			if _, err := r.read(m.Value); err != nil {
+				return nil, err
 			}
-			maps.Copy(merged, m)
-		}
+			entries, isMap := r.entries[yamldoc.Unalias(m.Source)]
+			if !isMap {
+				return nil, faultAt(m.Key, "<< needs another map, or a list of them")
+			}
+			return entries, nil
+		},
+	}.Entries(n)
+	if err != nil {
+		return nil, err
 	}
-	maps.Copy(merged, own)
-	return merged, nil
+	r.entries[n] = entries
+	data := make(map[string]any, len(entries))
+	for _, e := range entries {
+		data[e.Name] = r.values[yamldoc.Unalias(e.Value)]
+	}
+	return data, nil
 }
 
 // nameOf returns a key as reclass knows it, for which a bare yes is True.
@@ -103,8 +113,8 @@ func nameOf(key *yaml.Node) string {
 
 // same tells whether two nodes stand for the same data.
 func same(a, b *yaml.Node) bool {
-	first, err := reader{}.read(a)
-	second, other := reader{}.read(b)
+	first, err := dataOf(a)
+	second, other := dataOf(b)
 	return err == nil && other == nil && reflect.DeepEqual(first, second)
 }
 

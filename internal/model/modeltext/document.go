@@ -62,7 +62,7 @@ func (d *Document) load(body string) error {
 		return nil
 	}
 	d.root = file.Content[0]
-	data, err := reader{}.read(d.root)
+	data, err := dataOf(d.root)
 	if d.data, _ = data.(map[string]any); err == nil && data != nil && d.data == nil {
 		return faultAt(d.root, "the file must be a map, with keys such as classes and parameters")
 	}
@@ -99,7 +99,7 @@ func (d *Document) Get(path ...string) (value any, found bool) {
 
 // Set gives a path a value that Literal made, and tells whether it had another or none.
 func (d *Document) Set(value *yaml.Node, path ...string) (changed bool, err error) {
-	wanted, err := reader{}.read(value)
+	wanted, err := dataOf(value)
 	if old, found := d.Get(path...); err != nil || (found && reflect.DeepEqual(old, wanted)) {
 		return false, err
 	}

@@ -8,6 +8,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/muster-fleet/muster/internal/model/python"
+	"github.com/muster-fleet/muster/internal/text/yamldoc"
 )
 
 // maxJSON bounds what aliases may expand to.
@@ -60,7 +61,7 @@ func writeJSON(out *bytes.Buffer, n *yaml.Node) error {
 		if i > 0 && !isValue {
 			out.WriteByte(',')
 		}
-		if child.Tag == "!!merge" {
+		if yamldoc.IsMergeKey(child) {
 			return faultAt(child, "<< is not read here; write the keys out")
 		}
 		if n.Kind == yaml.MappingNode && !isValue {

@@ -5,6 +5,8 @@ import (
 	"slices"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/muster-fleet/muster/internal/text/yamldoc"
 )
 
 func isBlock(n *yaml.Node) bool { return len(n.Content) > 0 && n.Style&yaml.FlowStyle == 0 }
@@ -93,8 +95,9 @@ func graft(old, fresh *yaml.Node) *yaml.Node {
 // tidy prepares nodes for the encoder. It drops the comments that follow a node, which may lie outside the lines that
 // are replaced, and hangs the comment of an entry's line where the encoder looks for it.
 func tidy(n *yaml.Node) {
-	if n.FootComment = ""; n.Tag == "!!merge" {
-		n.Tag = ""
+	n.FootComment = ""
+	if yamldoc.IsMergeKey(n) {
+		n.Tag = "" // or the encoder would write "!!merge <<"
 	}
 	for i, child := range n.Content {
 		if tidy(child); n.Kind == yaml.MappingNode && i%2 == 1 {

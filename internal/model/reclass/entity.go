@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/muster-fleet/muster/internal/text/yamldoc"
 )
 
 // entity is what the file of a node or class says. It never changes, so nodes share their classes.
@@ -39,7 +41,7 @@ func (s *settings) parseEntity(file *modelFile, data []byte) (*entity, error) {
 		return nil, err
 	}
 	for _, section := range sections {
-		switch section.key {
+		switch section.Name {
 		case "classes":
 			var names []include
 			if names, err = d.names(section); err == nil {
@@ -57,8 +59,8 @@ func (s *settings) parseEntity(file *modelFile, data []byte) (*entity, error) {
 			e.exports, err = d.tree(section)
 		case "environment":
 			var environment source
-			if environment, err = d.decode(section.value); environment.value != nil {
-				e.environment = unalias(section.value).Value
+			if environment, err = d.decode(section.Value); environment.value != nil {
+				e.environment = yamldoc.Unalias(section.Value).Value
 			}
 		}
 		if err != nil {
@@ -92,27 +94,27 @@ func (s *settings) includes(listed []include, own string) (classes []include, er
 }
 
 func (d *decoder) tree(section pair) (source, error) {
-	tree, err := d.decode(section.value)
+	tree, err := d.decode(section.Value)
 	if _, isMap := tree.value.(*sourceMap); err == nil && !isMap && tree.value != nil {
-		err = d.malformed(section.value, "%s must be a map", section.key)
+		err = d.malformed(section.Value, "%s must be a map", section.Name)
 	}
 	return tree, err
 }
 
 func (d *decoder) names(section pair) ([]include, error) {
-	list := unalias(section.value)
+	list := yamldoc.Unalias(section.Value)
 	if list.ShortTag() == "!!null" {
 		return nil, nil
 	}
 	if list.Kind != yaml.SequenceNode {
-		return nil, d.malformed(list, "%s must be a list", section.key)
+		return nil, d.malformed(list, "%s must be a list", section.Name)
 	}
 	var names []include
 	for _, n := range list.Content {
-		value, _ := d.scalar(unalias(n))
+		value, _ := d.scalar(yamldoc.Unalias(n))
 		name, _ := value.(string)
 		if name == "" {
-			return nil, d.malformed(n, "each entry of %s must be a name", section.key)
+			return nil, d.malformed(n, "each entry of %s must be a name", section.Name)
 		}
 		names = append(names, include{name: name, at: d.at(n)})
 	}

@@ -46,11 +46,8 @@ type anchor struct {
 	values int // 0 until it has been read to its end
 }
 
-type pair struct {
-	key   any
-	line  int
-	value *yaml.Node
-}
+// pair is an entry of a YAML map. Its Name is the key as a Python value.
+type pair = yamldoc.Entry[any]
 
 // parseDocument returns a file's only document, or nil if it is empty.
 func parseDocument(file *modelFile, data []byte) (*yaml.Node, error) {
@@ -117,16 +114,9 @@ func (d *decoder) decodeAt(key any, n *yaml.Node) (source, error) {
 	return value, err
 }
 
-func unalias(n *yaml.Node) *yaml.Node {
-	if n.Kind == yaml.AliasNode {
-		return n.Alias
-	}
-	return n
-}
-
 // decode reads a collection once, however many aliases or merge keys lead to it.
 func (d *decoder) decode(use *yaml.Node) (source, error) {
-	n := unalias(use)
+	n := yamldoc.Unalias(use)
 	if n.Kind == yaml.ScalarNode {
 		return d.build(n)
 	}
@@ -180,12 +170,12 @@ func (d *decoder) build(n *yaml.Node) (source, error) {
 		}
 		m := &sourceMap{entries: make([]sourceEntry, len(pairs))}
 		for i, p := range pairs {
-			value, err := d.decodeAt(p.key, p.value)
+			value, err := d.decodeAt(p.Name, p.Value)
 			if err != nil {
 				return s, err
 			}
-			value.at.line = p.line
-			m.entries[i] = sourceEntry{p.key, value}
+			value.at.line = p.Key.Line
+			m.entries[i] = sourceEntry{p.Name, value}
 		}
 		s.value = m
 	default:
@@ -194,59 +184,30 @@ func (d *decoder) build(n *yaml.Node) (source, error) {
 	return s, nil
 }
 
-// pairs lists a map's entries, with those that merge keys bring in first.
-// A repeated key keeps its first place and takes its last value.
+// pairs lists a map's entries as PyYAML does: merged entries come first, and a repeated key takes its last value.
 func (d *decoder) pairs(n *yaml.Node) ([]pair, error) {
-	var merged []pair
-	own := make([]pair, 0, len(n.Content)/2)
-	for entry := range slices.Chunk(n.Content, 2) {
-		if entry[0].ShortTag() == "!!merge" {
-			pairs, err := d.mergeKey(entry[1])
-			if err != nil {
-				return nil, err
-			}
-			merged = append(merged, pairs...)
-			continue
-		}
-		key, err := d.scalar(unalias(entry[0]))
-		if err != nil {
-			return nil, err
-		}
-		own = append(own, pair{key, entry[0].Line, entry[1]})
-	}
-	unique := make([]pair, 0, len(own))
-	places := map[any]int{}
-	for _, p := range append(merged, own...) {
-		id := python.Identity(p.key)
-		if i, repeated := places[id]; repeated {
-			unique[i].value, unique[i].line = p.value, p.line
-		} else {
-			places[id], unique = len(unique), append(unique, p)
-		}
-	}
-	return unique, nil
+	return yamldoc.MapReader[any]{
+		Order: yamldoc.MergedFirst,
+		Name: func(key, _ *yaml.Node) (any, bool, error) {
+			name, err := d.scalar(yamldoc.Unalias(key))
+			return name, true, err
+		},
+		Merged:   d.mergedPairs,
+		Identity: python.Identity,
+	}.Entries(n)
 }
 
-// mergeKey lists the entries that the value of a << key brings in, those that win last.
-func (d *decoder) mergeKey(value *yaml.Node) (all []pair, err error) {
-	maps := []*yaml.Node{value}
-	if list := unalias(value); list.Kind == yaml.SequenceNode {
-		maps = list.Content
+// mergedPairs lists the entries of a map that a << key merges in. It refuses a map that merges itself.
+func (d *decoder) mergedPairs(m yamldoc.Merge) ([]pair, error) {
+	n := yamldoc.Unalias(m.Source)
+	if n.Kind != yaml.MappingNode || slices.Contains(d.merging, n) {
+		return nil, d.malformed(m.Source, "<< needs another map, or a list of them")
 	}
-	for _, use := range slices.Backward(maps) {
-		n := unalias(use)
-		if n.Kind != yaml.MappingNode || slices.Contains(d.merging, n) {
-			return nil, d.malformed(use, "<< needs another map, or a list of them")
-		}
-		if err := d.countAliased(use, 1+len(n.Content)/2); err != nil {
-			return nil, err
-		}
-		d.merging = append(d.merging, n)
-		pairs, err := d.pairs(n)
-		if err != nil {
-			return nil, err
-		}
-		d.merging, all = d.merging[:len(d.merging)-1], append(all, pairs...)
+	if err := d.countAliased(m.Source, 1+len(n.Content)/2); err != nil {
+		return nil, err
 	}
-	return all, nil
+	d.merging = append(d.merging, n)
+	pairs, err := d.pairs(n)
+	d.merging = d.merging[:len(d.merging)-1]
+	return pairs, err
 }
