@@ -67,7 +67,7 @@ func askManifest(program string) ([]byte, error) {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), answerTimeout)
 	defer cancel()
-	stdout, stderr := &limitedBuffer{limit: maxManifestMiB << 20}, &limitedBuffer{limit: 2 << 10}
+	stdout, stderr := &limitedBuffer{limit: maxManifestMiB << 20, onOverflow: cancel}, &limitedBuffer{limit: 2 << 10}
 	cmd := command(ctx, program, CommandManifest)
 	cmd.Stdout, cmd.Stderr = stdout, stderr
 	err := cmd.Run()
@@ -120,12 +120,19 @@ type limitedBuffer struct {
 	limit      int
 	data       []byte
 	overflowed bool
+	// onOverflow, if set, is called when output is dropped.
+	onOverflow func()
 }
 
 func (b *limitedBuffer) Write(data []byte) (int, error) {
 	room := b.limit - len(b.data)
 	b.data = append(b.data, data[:min(len(data), room)]...)
-	b.overflowed = b.overflowed || len(data) > room
+	if len(data) > room {
+		b.overflowed = true
+		if b.onOverflow != nil {
+			b.onOverflow()
+		}
+	}
 	return len(data), nil
 }
 

@@ -30,7 +30,9 @@ func must[T any](value T, err error) T {
 // As a site's own NATS may be: users are signed by an operator, and clients need a certificate too.
 func TestConnectWithACredentialsFileAndAClientCertificate(t *testing.T) {
 	dir := t.TempDir()
-	must(cluster.Write(dir, cluster.Spec{Hosts: []string{"a", "b", "c"}, Port: 1, RoutePort: 2, MonitorPort: 3, Store: "/"}, services.Catalog()))
+	must(cluster.Write(dir, cluster.Spec{
+		Hosts: []string{"a", "b", "c"}, Port: 1, RoutePort: 2, MonitorPort: 3, Store: "/",
+	}, services.Catalog()))
 	env := values{
 		"NATS_CA": filepath.Join(dir, "ca.pem"), "NATS_CREDS": filepath.Join(dir, "user.creds"),
 		"NATS_CERT": filepath.Join(dir, "nats/server.pem"), "NATS_KEY": filepath.Join(dir, "nats/server-key.pem"),

@@ -1,0 +1,137 @@
+package outside_test
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/rs/zerolog"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/muster-fleet/muster/internal/service/outside"
+	"github.com/muster-fleet/muster/internal/testkit/fuzztest"
+	"github.com/muster-fleet/muster/pkg/action"
+)
+
+const manifest = `{
+  "v": 1, "name": "dns", "noun": "record",
+  "actions": [{"name": "dns.record", "effect": "changes", "timeout": "1m", "params": {"ttl": {"type": "count"}}}],
+  "sources": [{"name": "zone", "query": {"type": "list", "of": {"type": "text"}}}],
+  "settings": [{"key": "dns.key", "type": "text", "secret": true}]
+}`
+
+func write(t testing.TB, name, text string) string {
+	path := filepath.Join(t.TempDir(), name)
+	require.NoError(t, os.WriteFile(path, []byte(text), 0o700))
+	return path
+}
+
+// program returns a worker's program that runs a shell script for every command except manifest.
+func program(t *testing.T, script string) string {
+	return write(t, "worker", "#!/bin/sh\n[ $1 = manifest ] && echo '"+manifest+"' && exit\n"+script)
+}
+
+func TestAManifestIsReadAsPeopleSaveIt(t *testing.T) {
+	for _, path := range []string{
+		write(t, "dns.json", manifest), write(t, "DNS.JSON", "\uFEFF"+strings.ReplaceAll(manifest, "\n", "\r\n\r\n")),
+	} {
+		w, err := outside.Load(path)
+		require.NoError(t, err)
+		timeout, err := w.Actions[0].Check(action.Params{"ttl": json.RawMessage("60")})
+		assert.Equal(t, []any{"dns", action.Changes, time.Minute, nil}, []any{w.Name, w.Actions[0].Effect, timeout, err})
+	}
+}
+
+func TestABadManifestIsRefusedWithItsCause(t *testing.T) {
+	edit := func(old, replacement string) string {
+		return write(t, "dns.json", strings.Replace(manifest, old, replacement, 1))
+	}
+	deep := strings.Repeat(`"list", "of": {"type": `, 50) + `"text"` + strings.Repeat("}", 50)
+	for want, path := range map[string]string{
+		"line 3 is not JSON":      edit(`"actions": [`, `"actions" [`),
+		"needs a newer muster":    edit(`"v": 1`, `"v": 2`),
+		`unknown field "efect"`:   edit(`"effect"`, `"efect"`),
+		"has no effect":           edit(`"effect": "changes",`, ""),
+		`ttl: unknown type "int"`: edit(`"count"`, `"int"`),
+		"nested more than":        edit(`"count"`, deep),
+		"at most 64 letters":      edit(`"ttl"`, `"t\" distinct:\"true"`),
+		"at most 1 MiB":           edit("{", "{"+strings.Repeat(" ", 1<<20)),
+
+		"build the worker first":   filepath.Join(t.TempDir(), "absent"),
+		"exit status 3: no config": write(t, "worker", "#!/bin/sh\necho no config >&2; exit 3"),
+		"line 1 is not JSON":       write(t, "worker", "#!/bin/sh\necho usage: worker"),
+		"printed more than 1 MiB":  write(t, "worker", "#!/bin/sh\nyes"),
+	} {
+		_, err := outside.Load(path)
+		assert.ErrorContains(t, err, want)
+	}
+}
+
+func FuzzManifest(f *testing.F) {
+	f.Add(manifest)
+	f.Fuzz(func(t *testing.T, text string) {
+		path := write(t, "worker.json", text)
+		var w action.Worker
+		var err error
+		fuzztest.Quickly(t, func() { w, err = outside.Load(path) })
+		if err == nil {
+			_, err = w.Manifest()
+			assert.NoError(t, err, "what was read can be written")
+		}
+	})
+}
+
+func TestOneProcessValidatesManyTargetsAndGetsNoCredentials(t *testing.T) {
+	t.Setenv("MUSTER_MAAS_API_KEY", "a:b:c")
+	t.Setenv("NATS_URL", "nats://operator:password@127.0.0.1")
+	w, err := outside.Load(program(t,
+		`while read -r _; do n=$((n+1)); echo "{\"key\": \"ttl\", \"error\": \"$n$MUSTER_MAAS_API_KEY$NATS_URL\"}"; done`))
+	require.NoError(t, err)
+	for _, want := range []string{"1", "2", "3"} {
+		_, err = w.Actions[0].Check(nil)
+		assert.Equal(t, &action.KeyError{Key: "ttl", Message: want}, err)
+	}
+}
+
+func TestAValidationThatCrashesRefusesThePlan(t *testing.T) {
+	w, err := outside.Load(program(t, "read -r _; echo panic: nil map >&2; exit 2"))
+	require.NoError(t, err)
+	for range 2 {
+		assert.ErrorContains(t, w.Sources[0].Check(json.RawMessage("[]")), "panic: nil map")
+	}
+}
+
+func TestAChildIsRestartedUntilItKeepsCrashingOrReportsAnError(t *testing.T) {
+	var log bytes.Buffer
+	err := outside.Run(t.Context(), program(t, "echo panic: oops >&2; exit 2"), outside.Launch{}, zerolog.New(&log))
+	assert.ErrorContains(t, err, "5 times in a row")
+	assert.Equal(t, 5, strings.Count(log.String(), "panic: oops"))
+
+	fatal := program(t, `echo '{"level": "fatal", "message": "dns.key is wrong"}' >&2; exit 2`)
+	assert.EqualError(t, outside.Run(t.Context(), fatal, outside.Launch{}, zerolog.Nop()), "dns.key is wrong")
+}
+
+// cancelOnWrite ends a context when the child first logs.
+type cancelOnWrite struct {
+	bytes.Buffer
+	cancel context.CancelFunc
+}
+
+func (c *cancelOnWrite) Write(data []byte) (int, error) {
+	c.cancel()
+	return c.Buffer.Write(data)
+}
+
+func TestAChildIsAskedToStopBeforeItIsKilled(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
+	log := &cancelOnWrite{cancel: cancel}
+	child := program(t, `read -r launch; echo "got $launch"; read -r word; echo "told to $word"`)
+	require.NoError(t, outside.Run(ctx, child, outside.Launch{Backend: "east"}, zerolog.New(log)))
+	assert.Regexp(t, `(?s)got .*east.*told to stop`, log.String())
+}
