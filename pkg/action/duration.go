@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// Duration is a span of time as plans write it: 90s, 15m, 1h30m, or a bare number of seconds.
+// Duration is a time.Duration as plans write it: 90s, 15m, 1h30m, or a bare number of seconds.
 type Duration time.Duration
 
 // UnmarshalText reads a duration that is not negative.

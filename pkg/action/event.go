@@ -7,7 +7,7 @@ import (
 )
 
 // EventWait waits until anyone publishes muster.event.custom.<event>.<target>.
-// It has no service: the coordinator reads every event anyway.
+// It needs no worker: the coordinator serves it.
 var EventWait = Spec[EventWaitParams]{Name: "event.wait", Effect: Waits, Timeout: time.Hour}
 
 // EventWaitParams are the parameters of event.wait.

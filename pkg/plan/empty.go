@@ -10,26 +10,26 @@ import (
 	"github.com/muster-fleet/muster/internal/text/yamldoc"
 )
 
-// A template leaves a key without a value when its variable is unset. Reading that as "not given" would silently lift
-// a limit, widen a source, touch a host that was to be spared or
-// pick another backend, so such keys are faults.
+// When a plan is generated from a template, an unset variable leaves a key without a value. Treating that key as absent
+// could silently remove a limit, widen a source, change a host that should be skipped, or pick another backend. So this
+// file makes such keys errors.
 
 // limitKeys are the keys of a plan or a stage that limit what may fail, or what may happen at once.
 var limitKeys = []string{"max_fail_percentage", "max_lost_percentage", "limits", "serial", "concurrency", "barrier"}
 
-// isEmpty is true of null, of blank text, and of a list or a map without entries.
+// isEmpty tells whether a node is null, blank text, or a list or map without entries.
 func isEmpty(n *yaml.Node) bool {
 	return isNull(n) || (len(n.Content) == 0 && strings.TrimSpace(n.Value) == "")
 }
 
-// isBlank tells that nothing at all follows a key, not even null or a pair of quotes.
+// isBlank tells whether nothing at all follows a key, not even null or a pair of quotes.
 func (r *reader) isBlank(n *yaml.Node) bool { return isNull(n) && n.Value == "" && !r.removed[n] }
 
 func (r *reader) failEmpty(key *yaml.Node) {
 	r.fail(key, "%.80s is empty; give it a value, or leave the key out", yamldoc.Key(key.Value))
 }
 
-// refuseEmptyLimits checks the keys of a plan or a stage. `limits: []` says on purpose that there are none.
+// refuseEmptyLimits refuses an empty value for any of limitKeys. It allows `limits: []`, which is deliberate.
 func (r *reader) refuseEmptyLimits(n *yaml.Node, what string) {
 	for _, entry := range r.pairs(n, what) {
 		key, value := entry.key.Value, entry.value
@@ -41,7 +41,7 @@ func (r *reader) refuseEmptyLimits(n *yaml.Node, what string) {
 	}
 }
 
-// refuseBlank checks the keys of a map that matter. A null that was written out still means that the key is not given.
+// refuseBlank refuses a blank value for each key that matters. An explicit `null` is allowed, and means "not given".
 func (r *reader) refuseBlank(n *yaml.Node, what string, matters func(key string) bool) {
 	for _, entry := range r.pairs(n, what) {
 		if r.isBlank(entry.value) && matters(entry.key.Value) {
@@ -54,7 +54,7 @@ func oneOf(keys ...string) func(string) bool {
 	return func(key string) bool { return slices.Contains(keys, key) }
 }
 
-// refuseBlankParams checks the parameters that take a single value, such as a checksum or a release.
+// refuseBlankParams refuses a blank value for the parameters that take a single value, such as a checksum or a release.
 func (r *reader) refuseBlankParams(n *yaml.Node, known map[string]reflect.StructField) {
 	r.refuseBlank(n, "with", func(key string) bool {
 		t := known[key].Type
@@ -66,7 +66,7 @@ func (r *reader) refuseBlankParams(n *yaml.Node, known map[string]reflect.Struct
 	})
 }
 
-// refuseEmptyKeys checks every key of a map, and of the maps within it.
+// refuseEmptyKeys refuses an empty value for any key of a map, at any depth.
 func (r *reader) refuseEmptyKeys(n *yaml.Node, what string) {
 	for _, entry := range r.pairs(n, what) {
 		switch {
@@ -79,7 +79,7 @@ func (r *reader) refuseEmptyKeys(n *yaml.Node, what string) {
 	}
 }
 
-// refuseEmptyQuery checks a source. An empty list or map may be meant: {maas: {}} asks for every machine.
+// refuseEmptyQuery refuses empty text in a source. It allows an empty list or map: {maas: {}} asks for every machine.
 func (r *reader) refuseEmptyQuery(entries []pair) {
 	for _, entry := range entries {
 		switch value := entry.value; {

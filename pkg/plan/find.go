@@ -15,9 +15,9 @@ import (
 
 const (
 	maxTerm = 1024 // bytes
-	// maxSteps bounds the product of patterns, groups or limits and the targets that each must be tried on.
+	// maxSteps limits the work of matching. One step is one pattern, group or limit tried on one target.
 	maxSteps = 10_000_000
-	// lettersPerStep is how many times a pattern may look at a letter for the price of one step.
+	// lettersPerStep is how many character comparisons count as one step.
 	lettersPerStep = 64
 )
 
@@ -28,7 +28,7 @@ type finder struct {
 	plan    *Plan
 	byName  map[string]int
 	groups  []string // sorted
-	letters int      // in all names
+	letters int      // the total length of all names
 	steps   int
 }
 
@@ -44,7 +44,8 @@ func newFinder(p *Plan) *finder {
 }
 
 func (f *finder) spend(steps int) error {
-	if f.steps += steps; f.steps > maxSteps {
+	f.steps += steps
+	if f.steps > maxSteps {
 		return errTooCostly
 	}
 	return nil
@@ -70,7 +71,7 @@ func (f *finder) unknown(term string) string {
 var subscript = regexp.MustCompile(`^(.+)\[(?:(-?\d{1,9})|(\d{1,9}):(\d{0,9}))]$`)
 
 // match resolves one term: a name, a group, a glob or a ~regex, with an optional [position] or [first:last].
-// An empty group is found, though it has no targets.
+// found is true for a group that exists, even if the group is empty.
 func (f *finder) match(term string) (targets []int, found bool, err error) {
 	if len(term) > maxTerm {
 		return nil, false, fmt.Errorf("a pattern may have at most %d bytes", maxTerm)
@@ -122,18 +123,19 @@ func (f *finder) named(name string) (targets []int, found bool, err error) {
 	return targets, isGroup || len(targets) > 0, f.spend(1 + len(targets))
 }
 
-// matcher also returns how often the pattern may look at each letter of a name. A short ~(.?){999} does so very often.
+// matcher compiles a glob or a ~regex. cost estimates the comparisons for each character of a name. It can be high even
+// for a short pattern, such as ~(.?){999}.
 func matcher(term string) (_ func(string) bool, cost int, _ error) {
 	if expression, ok := strings.CutPrefix(term, "~"); ok {
-		parsed, err := syntax.Parse(expression, syntax.Perl) // by itself, or a)|(b would slip out of the anchor
+		parsed, err := syntax.Parse(expression, syntax.Perl) // parsed alone first, or a)|(b would escape the ^ below
 		if err != nil {
 			return nil, 0, err
 		}
-		program, _ := syntax.Compile(parsed.Simplify()) // it has no errors of its own
+		program, _ := syntax.Compile(parsed.Simplify()) // it cannot fail on a parsed expression
 		re, err := regexp.Compile("^(?:" + expression + ")")
 		return re.MatchString, len(program.Inst), err
 	}
-	// A slash is no separator in a name, and fnmatch negates a class with !.
+	// path.Match treats / as a separator, which it is not in a name. Ansible's globs negate a class with ! and not with ^.
 	glob := strings.NewReplacer("/", " ", "[!", "[^").Replace(term)
 	_, err := path.Match(glob, "")
 	return func(name string) bool {

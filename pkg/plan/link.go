@@ -14,14 +14,16 @@ import (
 	"github.com/muster-fleet/muster/pkg/action"
 )
 
-// linkStages ties each stage to its targets and to the stages that it follows.
+// linkStages resolves the names in each stage to indexes: its targets, and the stages that it follows. It then runs the
+// checks that need the targets.
 func (p *parser) linkStages() {
 	p.finder = newFinder(&p.plan)
 	work := 0
 	for i, source := range p.stages {
 		s := &p.plan.Stages[i]
 		s.After = p.after(i, source.fields["after"])
-		if p.members(s, source.fields["targets"]); work+len(s.Targets) > maxWork {
+		p.members(s, source.fields["targets"])
+		if work+len(s.Targets) > maxWork {
 			p.giveUp(source.node, "summed over its stages, a plan may have at most %d targets", maxWork)
 		}
 		work += len(s.Targets)
@@ -61,7 +63,7 @@ func (p *parser) after(index int, n *yaml.Node) []int {
 	return unique(after)
 }
 
-// checkOrder looks for a cycle, going on from the last stage of path.
+// checkOrder reports a cycle in `after`. It follows the earlier stages of the last stage in path.
 func (p *parser) checkOrder(path []int, visited map[int]bool) {
 	last := path[len(path)-1]
 	if first := slices.Index(path, last); first < len(path)-1 {
@@ -105,8 +107,9 @@ func unique(list []int) []int {
 	})
 }
 
-// ignored refuses a name that matches nobody, since a slip would let the stage act on the very host to be spared.
-// cmp[01:03] is a range here, as it is under targets, and never positions in a group.
+// ignored returns the targets that a stage's `ignore` names. A name that matches nothing is an error, because a typing
+// mistake would let the stage act on the host that it should skip. cmp[01:03] is a range of names here, as under
+// `targets`. It never means positions in a group.
 func (p *parser) ignored(s *Stage, n *yaml.Node) []int {
 	ignored := map[int]bool{}
 	for _, item := range items(n) {
@@ -137,7 +140,7 @@ func (p *parser) ignored(s *Stage, n *yaml.Node) []int {
 func (p *parser) checkParams(s *Stage, source stageSource) {
 	ignored := map[int]bool{}
 	mark(ignored, s.Ignored)
-	p.weighShared(s, source)
+	p.chargeShared(s, source)
 	longest, sharedChecked := time.Duration(0), false
 	for _, i := range s.Targets {
 		t, written := &p.plan.Targets[i], p.targets[i]
@@ -154,7 +157,7 @@ func (p *parser) checkParams(s *Stage, source stageSource) {
 		p.checkNamedValue(merged, cmp.Or(written.params[[2]string{s.Name, "value"}], source.params["value"]))
 		timeout, err := source.action.Check(merged)
 		if err != nil {
-			key := faultyKey(err)
+			key := keyOfError(err)
 			at := cmp.Or(written.params[[2]string{s.Name, key}], source.params[key], source.fields["with"], source.node)
 			p.fail(at, "stage %s, for %s: %v", s.Name, t.Name, err)
 			return
@@ -164,29 +167,30 @@ func (p *parser) checkParams(s *Stage, source stageSource) {
 	if !sharedChecked && p.awaitsService(s) {
 		p.checkNamedValue(s.With, source.params["value"])
 		if _, err := source.action.Check(s.With); err != nil {
-			p.fail(cmp.Or(source.params[faultyKey(err)], source.fields["with"], source.node), "stage %s: %v", s.Name, err)
+			p.fail(cmp.Or(source.params[keyOfError(err)], source.fields["with"], source.node), "stage %s: %v", s.Name, err)
 		}
 	}
 	s.Timeout = cmp.Or(s.Timeout, longest)
 }
 
-func faultyKey(err error) string {
+func keyOfError(err error) string {
 	if bad, ok := errors.AsType[*action.KeyError](err); ok {
 		return bad.Key
 	}
 	return ""
 }
 
-// awaitsService tells whether a service is to give the stage targets. Unlike those from a file, they cannot make up
-// for a parameter that the stage lacks.
+// awaitsService tells whether a worker's source has still to give the stage targets. Such targets bring no parameters of
+// their own, so the stage's parameters must be complete.
 func (p *parser) awaitsService(s *Stage) bool {
 	return slices.ContainsFunc(p.plan.Unanswered, func(source Source) bool {
 		return source.Service != "" && slices.Contains(s.Unanswered, source.Group)
 	})
 }
 
-// weighShared refuses a stage whose large parameters would have to be checked anew for very many targets.
-func (p *parser) weighShared(s *Stage, source stageSource) {
+// chargeShared refuses a stage that would take too long to check. The stage's parameters are validated again for each
+// target that has parameters of its own.
+func (p *parser) chargeShared(s *Stage, source stageSource) {
 	size := 0
 	for _, value := range s.With {
 		size += len(value)
@@ -195,13 +199,14 @@ func (p *parser) weighShared(s *Stage, source stageSource) {
 		if len(p.plan.Targets[i].With[s.Name]) == 0 {
 			continue
 		}
-		if p.shared += size; p.shared > maxShared {
+		p.shared += size
+		if p.shared > maxShared {
 			p.giveUp(source.node, "stage %s has too large a `with` for so many targets that have their own", s.Name)
 		}
 	}
 }
 
-// checkLimit refuses a limit that could never be breached because it names a label that nobody has.
+// checkLimit refuses a limit that names a label which no target has. Such a limit could never be breached.
 func (p *parser) checkLimit(s *Stage, l Limit, n *yaml.Node) {
 	p.spend(n, len(s.Targets)*len(l.Where))
 	if !p.anyTarget(s, l.Covers) {
@@ -219,7 +224,8 @@ func (p *parser) checkPer(s *Stage, per string, n *yaml.Node) {
 	}
 }
 
-// anyTarget is true of a stage without targets, and of one with more to come.
+// anyTarget tells whether any target passes the test. It also returns true if the stage has no targets, or is still
+// waiting for a source.
 func (p *parser) anyTarget(s *Stage, test func(*Target) bool) bool {
 	return len(s.Targets) == 0 || len(s.Unanswered) > 0 ||
 		slices.ContainsFunc(s.Targets, func(i int) bool { return test(&p.plan.Targets[i]) })

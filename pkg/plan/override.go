@@ -11,13 +11,13 @@ import (
 	"github.com/muster-fleet/muster/internal/text/yamldoc"
 )
 
-// override applies one [STAGE.]KEY=VALUE to the document. A stage's key without a stage goes to every stage.
+// override applies one [STAGE.]KEY=VALUE to the document. Without STAGE, a stage's key is set in every stage.
 func (p *parser) override(root *yaml.Node, text string) {
 	name, value, hasValue := strings.Cut(text, "=")
 	here := &yaml.Node{}
-	p.origin[here] = bounded(fmt.Sprintf("--set %.200s", yamldoc.Key(name))) // the value may be a secret, put here by mistake
-	node, fault := yamldoc.Read([]byte(value))
-	if !hasValue || fault != nil || (node == nil && value != "null" && value != "~") {
+	p.origin[here] = bounded(fmt.Sprintf("--set %.200s", yamldoc.Key(name))) // never the value, which may be a secret
+	node, mistake := yamldoc.Read([]byte(value))
+	if !hasValue || mistake != nil || (node == nil && value != "null" && value != "~") {
 		p.fail(here, "write [STAGE.]KEY=VALUE, with a value as a plan would have it")
 		return
 	}
@@ -26,8 +26,8 @@ func (p *parser) override(root *yaml.Node, text string) {
 		put(&p.removed, node, true)
 	}
 	path, stages := strings.Split(name, "."), items(p.value(root, "stages"))
-	p.claim(node, p.origin[here])
-	p.weigh(node, 1, len(path))
+	p.markOrigin(node, p.origin[here])
+	p.charge(node, 1, len(path))
 	if len(path) == 1 && slices.Contains(planKeys, name) {
 		*root = *p.with(root, path, node)
 		return
@@ -38,8 +38,9 @@ func (p *parser) override(root *yaml.Node, text string) {
 	}
 	names := make([]string, len(stages))
 	for i, stage := range stages {
-		if names[i] = p.text(p.value(stage, "name"), "name"); len(path) == 1 {
-			p.weigh(node, 1, 0)
+		names[i] = p.text(p.value(stage, "name"), "name")
+		if len(path) == 1 {
+			p.charge(node, 1, 0)
 			stages[i] = p.with(stage, path, node)
 		} else if names[i] == path[0] {
 			stages[i] = p.with(stage, path[1:], node)
@@ -51,10 +52,11 @@ func (p *parser) override(root *yaml.Node, text string) {
 	*root = *p.with(root, []string{"stages"}, &yaml.Node{Kind: yaml.SequenceNode, Content: stages})
 }
 
-func (p *parser) claim(n *yaml.Node, origin string) {
+// markOrigin records which override a node and its children came from.
+func (p *parser) markOrigin(n *yaml.Node, origin string) {
 	p.origin[n] = origin
 	for _, child := range n.Content {
-		p.claim(child, origin)
+		p.markOrigin(child, origin)
 	}
 }
 
@@ -67,7 +69,7 @@ func (p *parser) value(n *yaml.Node, key string) *yaml.Node {
 	return nil
 }
 
-// with returns a copy of a map that has value at path. The map itself may be shared through an alias.
+// with returns a copy of a map in which path leads to value. It must copy, because an alias may share the original.
 func (p *parser) with(n *yaml.Node, path []string, value *yaml.Node) *yaml.Node {
 	if len(path) == 0 {
 		return value

@@ -12,7 +12,7 @@ import (
 	"github.com/muster-fleet/muster/pkg/action"
 )
 
-// params reads a `with` for an action, and returns where each key was written.
+// params reads a `with` for an action. It also returns each key's YAML node, for error messages.
 func (p *parser) params(n *yaml.Node, a action.Action) (action.Params, map[string]*yaml.Node) {
 	keys, known := p.keysOf(a.Type)
 	if len(keys) == 0 && len(p.pairs(n, "with")) > 0 {
@@ -32,7 +32,7 @@ func (p *parser) params(n *yaml.Node, a action.Action) (action.Params, map[strin
 			p.fail(fields[key], "%s may hold secrets, so a plan may not spell it out; write {file: PATH}", key)
 		}
 	}
-	for _, entry := range p.pairs(n, "with") { // null is a value, to a parameter that takes any
+	for _, entry := range p.pairs(n, "with") { // for a parameter of type any, null is a value
 		if t := known[entry.key.Value].Type; t != nil && t.Kind() == reflect.Interface && isNull(entry.value) {
 			params[entry.key.Value], fields[entry.key.Value] = json.RawMessage("null"), entry.key
 		}
@@ -40,7 +40,7 @@ func (p *parser) params(n *yaml.Node, a action.Action) (action.Params, map[strin
 	return params, fields
 }
 
-// checkDistinct refuses a stage in which two targets have the same value for a key that must be each target's own.
+// checkDistinct refuses a stage in which two targets have the same value for a key that is tagged distinct.
 func (p *parser) checkDistinct(s *Stage, source stageSource) {
 	ignored := map[int]bool{}
 	mark(ignored, s.Ignored)
@@ -79,7 +79,7 @@ type structKeys struct {
 	fields map[string]reflect.StructField
 }
 
-// keysOf remembers its answers, since each of 100,000 targets may ask.
+// keysOf returns a struct's keys and fields. It caches them, since it may be called for each of 100,000 targets.
 func (p *parser) keysOf(t reflect.Type) ([]string, map[string]reflect.StructField) {
 	if _, known := p.structs[t]; !known {
 		fields := map[string]reflect.StructField{}
@@ -93,7 +93,7 @@ func (p *parser) keysOf(t reflect.Type) ([]string, map[string]reflect.StructFiel
 	return p.structs[t].sorted, p.structs[t].fields
 }
 
-// param turns a node into the JSON value that decodes to a t.
+// param converts a YAML node to a JSON value that can be decoded into the Go type t.
 func (p *parser) param(n *yaml.Node, key string, t reflect.Type) any {
 	if parse, ok := reflect.New(t).Interface().(encoding.TextUnmarshaler); ok {
 		if err := parse.UnmarshalText([]byte(p.text(n, key))); err != nil {
@@ -148,7 +148,8 @@ func (p *parser) param(n *yaml.Node, key string, t reflect.Type) any {
 	return p.freeForm(n, key, false)
 }
 
-// ordered reads a map whose order matters. It travels as Salt would write it: a list of maps with one key each.
+// ordered reads a map whose order matters. JSON objects have no order, so it returns a list of maps with one key each,
+// as Salt does.
 func (p *parser) ordered(n *yaml.Node, key string) []any {
 	list := []any{}
 	for _, item := range items(n) {
@@ -162,13 +163,13 @@ func (p *parser) ordered(n *yaml.Node, key string) []any {
 // flags are the words that Salt, Ansible and cloud-init read as true or false when they have no quotes.
 var flags = map[string]bool{"true": true, "yes": true, "on": true, "false": false, "no": false, "off": false}
 
-// freeForm reads a value of any shape. guarded tells that it is a secret because of a key further out.
-func (p *parser) freeForm(n *yaml.Node, key string, guarded bool) any {
+// freeForm reads a value of any shape. isSecret is true if an enclosing key, such as `passwords`, marks it as a secret.
+func (p *parser) freeForm(n *yaml.Node, key string, isSecret bool) any {
 	switch n.Kind {
 	case yaml.SequenceNode:
 		list := []any{}
 		for _, item := range items(n) {
-			list = append(list, p.freeForm(item, key, guarded))
+			list = append(list, p.freeForm(item, key, isSecret))
 		}
 		return list
 	case yaml.MappingNode:
@@ -182,7 +183,7 @@ func (p *parser) freeForm(n *yaml.Node, key string, guarded bool) any {
 			if p.holdsSecret(inner) {
 				p.refuseSecret(entry.key, inner)
 			}
-			object[inner] = p.freeForm(entry.value, inner, guarded || guardsValues(key, len(entries), entry))
+			object[inner] = p.freeForm(entry.value, inner, isSecret || marksSecrets(key, len(entries), entry))
 		}
 		return object
 	default:
@@ -193,7 +194,7 @@ func (p *parser) freeForm(n *yaml.Node, key string, guarded bool) any {
 		return nil
 	case isFlag && (n.Style == 0 || tag == "!!bool"):
 		return flag
-	case n.Value != "" && (guarded || isPasswordKey(key) || isPasswordsKey(key) || p.holdsSecret(n.Value)):
+	case n.Value != "" && (isSecret || isPasswordKey(key) || isPasswordsKey(key) || p.holdsSecret(n.Value)):
 		p.refuseSecret(n, key)
 	case (tag == "!!int" || tag == "!!float") && json.Valid([]byte(n.Value)):
 		return json.Number(n.Value)

@@ -21,20 +21,20 @@ const MaxSize = 16 << 20
 
 const (
 	maxExpanded  = 64 << 20   // bytes, with aliases and ranges written out
-	maxShared    = 256 << 20  // bytes of stages' parameters, counted for each target that adds its own
-	maxEntries   = 2_000_000  // of lists and maps, as countEntries has them
-	maxVisits    = 20_000_000 // to the keys of maps, which merges and overrides go through again
+	maxShared    = 256 << 20  // bytes of stages' parameters, counted once for each target that has its own too
+	maxEntries   = 2_000_000  // entries of lists and maps, as countEntries estimates them
+	maxVisits    = 20_000_000 // map keys read in all; merges and overrides read keys repeatedly
 	maxDepth     = 40
 	maxSources   = 1024
-	maxQuery     = 512 << 10 // bytes, of a source that is sent to a service in one message
+	maxQuery     = 512 << 10 // bytes of a source's query, which must fit in one message
 	maxPath      = 8 << 10   // bytes
 	maxTargets   = hostrange.Most
 	maxStages    = 256
-	maxLimits    = 64 // and windows, for one stage
+	maxLimits    = 64 // for one stage; the same number of windows is allowed
 	maxOverrides = 256
 	maxWork      = 1_000_000 // targets, summed over the stages
 	maxDuration  = 365 * 24 * time.Hour
-	maxFaults    = 10
+	maxErrors    = 10
 )
 
 var planKeys = []string{"name", "max_fail_percentage", "max_lost_percentage", "targets", "stages"}
@@ -82,9 +82,9 @@ func Read(filename string, data []byte, overrides ...string) (*Document, error) 
 	if countEntries(string(data))+countEntries(strings.Join(overrides, ",")) > maxEntries {
 		return nil, &Error{File: filename, Message: fmt.Sprintf("a plan may have at most %d lines and entries", maxEntries)}
 	}
-	root, fault := yamldoc.Read(data)
-	if fault != nil {
-		return nil, &Error{File: filename, Line: fault.Line, Message: bounded(fault.Message)}
+	root, mistake := yamldoc.Read(data)
+	if mistake != nil {
+		return nil, &Error{File: filename, Line: mistake.Line, Message: bounded(mistake.Message)}
 	}
 	if root == nil {
 		return nil, &Error{File: filename, Line: 1, Message: "the plan is empty; it needs targets and stages"}
@@ -92,7 +92,7 @@ func Read(filename string, data []byte, overrides ...string) (*Document, error) 
 	p := &parser{reader: reader{file: filename, origin: map[*yaml.Node]string{}}, budget: maxExpanded}
 	p.applyOverrides(root, overrides)
 	if p.failed() {
-		return nil, errors.Join(p.faults...)
+		return nil, errors.Join(p.errs...)
 	}
 	return &Document{root, p.reader, p.budget}, nil
 }
@@ -108,13 +108,13 @@ func (d *Document) Build(inputs Inputs) (*Plan, error) {
 	p := &parser{reader: d.reader, budget: d.budget, inputs: inputs}
 	p.build(d.root)
 	if p.failed() {
-		return nil, errors.Join(p.faults...)
+		return nil, errors.Join(p.errs...)
 	}
 	return &p.plan, nil
 }
 
-// countEntries bounds the entries of a text's lists and maps without parsing it, which would take gigabytes for 16 MiB
-// of tiny ones. Each entry comes after one of these marks.
+// countEntries returns an upper bound for the number of list and map entries in a text, by counting the characters that
+// can precede an entry. It runs before the YAML parser, which would need gigabytes for 16 MiB of tiny entries.
 func countEntries(text string) int {
 	count := -strings.Count(text, "\r\n")
 	for _, mark := range []string{",", "[", "{", "?", "- ", "-\t", "\n", "\r", "\u0085", "\u2028", "\u2029"} {
@@ -125,7 +125,7 @@ func countEntries(text string) int {
 
 func (p *parser) applyOverrides(root *yaml.Node, overrides []string) {
 	defer catchGivingUp()
-	p.weigh(root, 1, 0)
+	p.charge(root, 1, 0)
 	for _, override := range overrides {
 		p.override(root, override)
 	}
@@ -141,7 +141,7 @@ func (p *parser) build(root *yaml.Node) {
 	}
 	p.plan.MaxLost = p.percent(fields["max_lost_percentage"], "max_lost_percentage")
 	p.readStages(root, fields["stages"], p.percent(fields["max_fail_percentage"], "max_fail_percentage"))
-	// Each step builds on the one before, whose faults would only echo through it.
+	// Each step depends on the previous one. After a mistake, the next step would only report its consequences.
 	for _, step := range []func(){func() { p.readGroups(fields["targets"]) }, p.checkParents, p.linkStages} {
 		if !p.failed() {
 			step()
@@ -156,24 +156,25 @@ type parser struct {
 	plan    Plan
 	budget  int // bytes left of maxExpanded
 	shared  int // bytes used of maxShared
-	sources int // so far
+	sources int // how many have been read
 	stages  []stageSource
 	targets []targetSource
 	byName  map[string]int // targets, by name in lower case
 	structs map[reflect.Type]structKeys
-	finder  *finder // once the targets are read
+	finder  *finder // set once the targets have been read
 }
 
-// weigh charges the budget for a number of copies of a node, with its aliases written out.
-func (p *parser) weigh(n *yaml.Node, copies, depth int) {
+// charge subtracts the size of some copies of a node from the budget. An alias counts with the full size of its anchor.
+func (p *parser) charge(n *yaml.Node, copies, depth int) {
 	const overhead = 8
-	if p.budget -= copies * (len(unalias(n).Value) + overhead); p.budget < 0 {
+	p.budget -= copies * (len(yamldoc.Unalias(n).Value) + overhead)
+	if p.budget < 0 {
 		p.giveUp(n, "with its aliases and ranges written out, the plan has more than %d MiB", maxExpanded>>20)
 	}
 	if depth > maxDepth {
 		p.giveUp(n, "nested more than %d deep", maxDepth)
 	}
-	for _, child := range unalias(n).Content {
-		p.weigh(child, copies, depth+1)
+	for _, child := range yamldoc.Unalias(n).Content {
+		p.charge(child, copies, depth+1)
 	}
 }

@@ -22,7 +22,7 @@ func parsePercent(text string) (Percent, bool) {
 }
 
 // Of returns that share of total, rounded down. So n > p.Of(total) exactly when n*100 > p*total.
-// An unset percentage gives all of it.
+// If p is unset, Of returns total.
 func (p Percent) Of(total int) int {
 	if p == "" || p == "100" {
 		return total

@@ -1,4 +1,4 @@
-// Package plan reads and checks plans, which say what to bring up, in which order, and how much of it may fail.
+// Package plan reads and checks plans. A plan says what to do to which targets, in which order, and how many may fail.
 package plan
 
 import (
@@ -9,7 +9,8 @@ import (
 )
 
 // Plan is a plan that passed every check, with its ranges expanded and its defaults filled in.
-// Targets and stages refer to each other by index. Its JSON is how a run's log stores it, not how a plan is written.
+// Targets and stages refer to each other by index. The JSON tags give the form in a run's log, not the form that users
+// write.
 type Plan struct {
 	Name    string  `json:"name,omitempty"`
 	MaxLost Percent `json:"max_lost,omitempty"`
@@ -19,12 +20,13 @@ type Plan struct {
 	Stages  []Stage          `json:"stages"`
 	// Actions describes each action that a stage uses, by name.
 	Actions map[string]action.Traits `json:"actions,omitempty"`
-	// UsesModel tells that some parameter is looked up in the reclass model.
+	// UsesModel is true if some parameter is looked up in the reclass model.
 	UsesModel bool `json:"uses_model,omitempty"`
-	// UsesFiles tells that some parameter is a file that was uploaded.
+	// UsesFiles is true if some parameter is a {file: PATH}.
 	UsesFiles bool `json:"uses_files,omitempty"`
 
-	// Unanswered and Unread are what the plan names and its attachments lack. It can run only once both are empty.
+	// Unanswered lists the sources whose targets are not known yet, and Unread the files that have not been read.
+	// The plan can run only when both are empty.
 	Unanswered []Source `json:"unanswered,omitempty"`
 	Unread     []File   `json:"-"`
 }
@@ -35,9 +37,9 @@ type Target struct {
 	Address string            `json:"address,omitempty"`
 	Parent  string            `json:"parent,omitempty"`
 	Labels  map[string]string `json:"labels,omitempty"`
-	// FoundAt is the address that a backend gave with it. One that an action learns later replaces it.
+	// FoundAt is the address that a worker's source gave for the target. An address that an action finds later wins.
 	FoundAt string `json:"found_at,omitempty"`
-	// With holds its own parameters, by stage name.
+	// With holds the target's own parameters, by stage name.
 	With map[string]action.Params `json:"with,omitempty"`
 }
 
@@ -47,12 +49,12 @@ type Stage struct {
 	Action string        `json:"action"`
 	Via    string        `json:"via,omitempty"`
 	With   action.Params `json:"with,omitempty"`
-	// After holds the stages that it follows directly.
+	// After holds the stages that this stage follows directly.
 	After []int `json:"after,omitempty"`
-	// Targets includes those in Ignored.
+	// Targets also has the targets that are in Ignored.
 	Targets []int `json:"targets"`
 	Ignored []int `json:"ignored,omitempty"`
-	// Unanswered holds its groups whose sources have yet to give their targets.
+	// Unanswered names the stage's groups whose sources have not given their targets yet.
 	Unanswered []string `json:"unanswered,omitempty"`
 
 	Timeout    time.Duration `json:"timeout"`
@@ -70,9 +72,9 @@ type Stage struct {
 
 // Limit bounds the failures among some of a stage's targets.
 type Limit struct {
-	// Where keeps the targets that have all of these labels.
+	// Where restricts the limit to the targets that have all of these labels.
 	Where map[string]string `json:"where,omitempty"`
-	// Per applies the limit to each group that Target.Group gives.
+	// Per applies the limit separately to each group of targets; see Target.Group.
 	Per string `json:"per,omitempty"`
 	// CountParents counts parents in place of targets. A parent fails if any of its children does.
 	CountParents bool `json:"count_parents,omitempty"`
@@ -82,26 +84,26 @@ type Limit struct {
 	MinSucceeded int     `json:"min_succeeded,omitempty"`
 }
 
-// Batch is the size of one batch: a count, or a percentage of the stage. The zero Batch takes all that are left.
+// Batch is the size of one batch: a count, or a percentage of the stage. The zero Batch takes all remaining targets.
 type Batch struct {
 	Count   int     `json:"count,omitempty"`
 	Percent Percent `json:"percent,omitempty"`
 }
 
-// Window bounds how many targets work at once, in all or in each group that Target.Group gives.
+// Window limits how many targets may be in a stage at once. With Per, it applies to each group; see Target.Group.
 type Window struct {
 	Per string `json:"per,omitempty"`
 	Max int    `json:"max"`
 }
 
-// Params returns a target's parameters in a stage, both given by index: the stage's, and over them the target's own.
+// Params returns a target's parameters in a stage: the stage's parameters, overridden by the target's own.
 // References to secrets and files are not resolved.
 func (p *Plan) Params(stage, target int) action.Params {
 	return action.Merge(p.Stages[stage].With, p.Targets[target].With[p.Stages[stage].Name])
 }
 
 // Group returns the target's value for a `per`: its parent, or the label of that name.
-// Targets that have none make up one group together.
+// All targets without such a value form one group.
 func (t *Target) Group(per string) string {
 	if per == "parent" {
 		return t.Parent
@@ -119,9 +121,9 @@ func (l Limit) Covers(t *Target) bool {
 	return true
 }
 
-// Error is one fault in a plan.
+// Error is one mistake in a plan.
 type Error struct {
-	// File is the plan's, or the override that the fault came in with.
+	// File is the plan's name or, if the mistake is in an override, "--set KEY".
 	File    string
 	Line    int
 	Message string

@@ -17,21 +17,21 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// reader takes values out of YAML nodes. It notes each fault and carries on with a zero value, so that one reading
-// finds several.
+// reader takes values out of YAML nodes. After a mistake it records an error and continues with a zero value, so that
+// the user sees several mistakes at once.
 type reader struct {
 	file    string
 	origin  map[*yaml.Node]string // the nodes that came from an override
 	removed map[*yaml.Node]bool   // the nulls with which overrides remove keys
-	about   string                // starts each message, where the line alone would not say what is meant
-	faults  []error
-	// failures also counts the faults that were left out as repeats, as those of an anchor are.
+	about   string                // a prefix for messages, such as the name of a source's target
+	errs    []error
+	// failures counts every error. errs leaves out repeats, such as a mistake in an anchor that is used twice.
 	failures int
-	visits   int             // so far, of maxVisits
-	secrets  map[string]bool // what holdsSecret has said of each text, which aliases and targets repeat
+	visits   int             // map keys read so far; see maxVisits
+	secrets  map[string]bool // a cache for holdsSecret, since aliases and ranges repeat texts
 }
 
-// givingUp is the panic that ends a reading whose going on would be costly and tell nothing more.
+// givingUp is the panic that stops the reader early: after too many errors, or when the plan is too large.
 type givingUp struct{}
 
 func catchGivingUp() {
@@ -41,19 +41,20 @@ func catchGivingUp() {
 }
 
 func (r *reader) fail(n *yaml.Node, format string, args ...any) {
-	fault := &Error{File: r.file, Line: n.Line, Message: printable.Line(r.about) + bounded(fmt.Sprintf(format, args...))}
+	mistake := &Error{File: r.file, Line: n.Line, Message: printable.Line(r.about) + bounded(fmt.Sprintf(format, args...))}
 	if origin, ok := r.origin[n]; ok {
-		fault.File, fault.Line = origin, 0
+		mistake.File, mistake.Line = origin, 0
 	}
-	if !slices.ContainsFunc(r.faults, func(e error) bool { return e.Error() == fault.Error() }) {
-		r.faults = append(r.faults, fault)
+	if !slices.ContainsFunc(r.errs, func(e error) bool { return e.Error() == mistake.Error() }) {
+		r.errs = append(r.errs, mistake)
 	}
-	if r.failures++; r.failures == maxFaults {
+	r.failures++
+	if r.failures == maxErrors {
 		panic(givingUp{})
 	}
 }
 
-// bounded makes one line of at most 1,000 characters of a message, which may quote any part of the input.
+// bounded shortens a message to one line of 1,000 characters, since a message may quote any part of the input.
 func bounded(message string) string { return printable.Line(fmt.Sprintf("%.1000s", message)) }
 
 func (r *reader) giveUp(n *yaml.Node, format string, args ...any) {
@@ -62,13 +63,6 @@ func (r *reader) giveUp(n *yaml.Node, format string, args ...any) {
 }
 
 func (r *reader) failed() bool { return r.failures > 0 }
-
-func unalias(n *yaml.Node) *yaml.Node {
-	if n.Kind == yaml.AliasNode {
-		return n.Alias
-	}
-	return n
-}
 
 func isNull(n *yaml.Node) bool { return n == nil || n.ShortTag() == "!!null" }
 
@@ -123,7 +117,7 @@ func (r *reader) pairs(n *yaml.Node, what string) []pair {
 	return pairs
 }
 
-// fields returns a map's values by key, less the empty ones. Any key but the given ones is a fault.
+// fields returns a map's values by key, without those that are null. A key that is not listed is an error.
 func (r *reader) fields(n *yaml.Node, what string, keys ...string) map[string]*yaml.Node {
 	fields := map[string]*yaml.Node{}
 	for _, p := range r.pairs(n, what) {
@@ -146,7 +140,7 @@ func items(n *yaml.Node) []*yaml.Node {
 	}
 	list := make([]*yaml.Node, len(n.Content))
 	for i, item := range n.Content {
-		list[i] = unalias(item)
+		list[i] = yamldoc.Unalias(item)
 	}
 	return list
 }
@@ -183,13 +177,13 @@ func (r *reader) flag(n *yaml.Node, what string) bool {
 	return false
 }
 
-func (r *reader) count(n *yaml.Node, what string, least int) int {
+func (r *reader) count(n *yaml.Node, what string, minimum int) int {
 	if n == nil {
 		return 0
 	}
 	value, err := strconv.ParseInt(strings.TrimSuffix(r.text(n, what), ".0"), 10, 32)
-	if err != nil || int(value) < least {
-		r.fail(n, "%s must be a whole number, %d or more, not %.40q", what, least, n.Value)
+	if err != nil || int(value) < minimum {
+		r.fail(n, "%s must be a whole number, %d or more, not %.40q", what, minimum, n.Value)
 	}
 	return int(value)
 }
@@ -205,7 +199,7 @@ func (r *reader) percent(n *yaml.Node, what string) Percent {
 	return p
 }
 
-func (r *reader) duration(n *yaml.Node, what string, least time.Duration) time.Duration {
+func (r *reader) duration(n *yaml.Node, what string, minimum time.Duration) time.Duration {
 	if n == nil {
 		return 0
 	}
@@ -215,8 +209,8 @@ func (r *reader) duration(n *yaml.Node, what string, least time.Duration) time.D
 	switch {
 	case err != nil:
 		r.fail(n, "%s %v", what, err)
-	case d < least || d > maxDuration:
-		r.fail(n, "%s must be at least %s and at most a year", what, least)
+	case d < minimum || d > maxDuration:
+		r.fail(n, "%s must be at least %s and at most a year", what, minimum)
 	}
 	return d
 }
@@ -232,7 +226,8 @@ func (r *reader) labels(n *yaml.Node, what string) map[string]string {
 			r.failEmpty(p.key)
 		}
 		value := r.text(p.value, "label "+yamldoc.Key(label))
-		if labels[label] = value; r.holdsSecret(label + ": " + value) {
+		labels[label] = value
+		if r.holdsSecret(label + ": " + value) {
 			r.fail(p.value, "label %.80s: a plan may not hold a secret", yamldoc.Key(label))
 		}
 	}

@@ -13,7 +13,8 @@ import (
 	"github.com/muster-fleet/muster/pkg/action"
 )
 
-// A plan is stored on the bus as it is, so what looks like a secret is refused, and never quoted.
+// A plan's text is stored on the bus unchanged. So the parser refuses anything that looks like a secret, and never quotes
+// it in an error.
 
 var (
 	// secretText matches a private key, a URL with a password, and the two ways to feed chpasswd.
@@ -24,8 +25,8 @@ var (
 	noLiteral = regexp.MustCompile(`^(?i:$|[\s"']|(true|false|yes|no|null)\b|\$[({]|\$[a-z_]\w*(["'\s]|$)|\{\{)`)
 )
 
-// ending returns the end of a key, in lower case and with underscores. The tests of a key are asked for each value
-// under it, where regular expressions would take most of the time of a large plan.
+// ending returns the last 16 bytes of a key, in lower case and with _ for -. Keys are tested by their endings because
+// regular expressions would take most of the time of parsing a large plan.
 func ending(key string) string {
 	return strings.ReplaceAll(strings.ToLower(key[max(len(key)-16, 0):]), "-", "_")
 }
@@ -34,10 +35,10 @@ func endsIn(text string, ends ...string) bool {
 	return slices.ContainsFunc(ends, func(end string) bool { return strings.HasSuffix(text, end) })
 }
 
-// isPasswordKey tells the keys under which a literal is taken for a secret. k_g is IPMI's BMC key.
+// isPasswordKey tells whether a literal value under this key counts as a secret. k_g is IPMI's BMC key.
 func isPasswordKey(key string) bool {
 	key = ending(key)
-	if endsIn(key, "proxy_pass", "fastcgi_pass", "uwsgi_pass", "grpc_pass") { // nginx's pass is a verb
+	if endsIn(key, "proxy_pass", "fastcgi_pass", "uwsgi_pass", "grpc_pass") { // in nginx, these forward a request
 		return false
 	}
 	kind, isKey := strings.CutSuffix(key, "key")
@@ -46,10 +47,10 @@ func isPasswordKey(key string) bool {
 		(isKey && endsIn(strings.TrimSuffix(kind, "_"), "api", "private", "secret", "access"))
 }
 
-// isPasswordsKey tells the keys of a map or list whose every value is a secret.
+// isPasswordsKey tells whether every value in the map or list under this key counts as a secret.
 func isPasswordsKey(key string) bool { return endsIn("_"+ending(key), "_passwords", "_chpasswd") }
 
-// holdsSecret looks into a text, such as cloud-init's user data or a script.
+// holdsSecret tells whether a text, such as cloud-init's user data or a script, contains what looks like a secret.
 func (r *reader) holdsSecret(text string) bool {
 	if !strings.ContainsAny(text, ":=-") {
 		return false
@@ -72,22 +73,24 @@ func scanForSecret(text string) bool {
 			return false
 		}
 		key := text[at[2]:at[3]]
-		if text = text[at[1]:]; isPasswordKey(key) && !noLiteral.MatchString(text) {
+		text = text[at[1]:]
+		if isPasswordKey(key) && !noLiteral.MatchString(text) {
 			return true
 		}
 	}
 }
 
-// guardsValues tells whether an entry holds secrets, given the key and the size of the map that it is in.
-// One value alone under a password is a reference gone wrong; a larger map is settings about passwords.
-func guardsValues(outer string, size int, entry pair) bool {
+// marksSecrets tells whether a map's entry counts as a secret. outer is the map's own key, and size its number of entries.
+// Under a key such as `password`, a map with one entry is taken for a mistyped {secret: NAME}. A larger map is taken for
+// settings about passwords.
+func marksSecrets(outer string, size int, entry pair) bool {
 	if outer == "chpasswd" {
 		return entry.key.Value != "users" && entry.key.Value != "expire"
 	}
 	return isPasswordsKey(outer) || (size == 1 && entry.value.Kind == yaml.ScalarNode && isPasswordKey(outer))
 }
 
-// checkNamedValue reads the parameters {name: K, value: V} as it would K: V.
+// checkNamedValue looks for a secret in the parameters {name: K, value: V}, as if the plan had written K: V.
 func (p *parser) checkNamedValue(params action.Params, value *yaml.Node) {
 	var name string
 	if value != nil && json.Unmarshal(params["name"], &name) == nil &&

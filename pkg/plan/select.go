@@ -7,12 +7,13 @@ import (
 	"strings"
 )
 
-// ErrNobody is what Select says of a pattern that picks no target.
+// ErrNobody is the error of Select for a pattern that picks no target.
 var ErrNobody = errors.New("the limit picks no target")
 
-// Select returns the targets that an Ansible pattern picks, in plan order. Terms that match nothing are warnings, as
-// in Ansible, but for an exclusion without a wildcard: a slip there would touch the very host to be spared.
-// A pattern that picks nobody is an error.
+// Select returns the targets that an Ansible pattern picks, in plan order. A pattern that picks none is an error.
+//
+// As in Ansible, a term that matches nothing gives a warning. An exclusion such as !cmp01 is the exception, and gives an
+// error: a typing mistake there would change the host that should be skipped.
 func (p *Plan) Select(pattern string) (targets []int, warnings []string, err error) {
 	f := newFinder(p)
 	terms := f.splitTerms(pattern)
@@ -30,7 +31,7 @@ func (p *Plan) Select(pattern string) (targets []int, warnings []string, err err
 			return nil, nil, err
 		case !found && term[0] == '!' && !hasWildcard(bare):
 			return nil, nil, errors.New(f.unknown(bare))
-		case !found && len(warnings) < maxFaults:
+		case !found && len(warnings) < maxErrors:
 			warnings = append(warnings, f.unknown(bare))
 		}
 		switch term[0] {
@@ -65,8 +66,8 @@ func mark(set map[int]bool, targets []int) {
 
 var colonTerm = regexp.MustCompile(`(?:[^\s:\[]|\[[^\]]*]?)+`)
 
-// splitTerms splits at commas, and then at the colons and spaces outside brackets. A target's name stays whole,
-// and so does a regular expression in a list with commas.
+// splitTerms splits a pattern at commas, and then at the colons and spaces outside brackets. It does not split a
+// target's name, or a regular expression in a pattern that has commas.
 func (f *finder) splitTerms(pattern string) (terms []string) {
 	parts := strings.Split(pattern, ",")
 	for _, part := range parts {

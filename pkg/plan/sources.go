@@ -10,11 +10,12 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/muster-fleet/muster/internal/text/yamldoc"
 	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// The sources that read files. Services answer for the others: see action.Catalog.
+// The sources that read files. Workers declare all other sources; see action.Catalog.
 const (
 	SourceInventory = "inventory" // its query is an InventoryQuery
 	SourceManifests = "manifests" // its query is a path
@@ -27,12 +28,12 @@ type Source struct {
 	Query    json.RawMessage `json:"query"`
 	Via      string          `json:"via,omitempty"`
 	Optional bool            `json:"optional,omitempty"`
-	// Service answers for it. A source that reads files has none.
+	// Service is the worker that gives the targets. It is empty for a source that reads files.
 	Service string `json:"-"`
 	Line    int    `json:"-"`
 }
 
-// InventoryQuery picks hosts of an Ansible inventory, and says which of their variables count.
+// InventoryQuery picks hosts of an Ansible inventory, and says which of their variables to use.
 type InventoryQuery struct {
 	Path string `json:"inventory"`
 	// Group is a group or a pattern. The default is all.
@@ -41,7 +42,7 @@ type InventoryQuery struct {
 	AddressVar string   `json:"address_var"`
 	ParentVar  string   `json:"parent_var"`
 	LabelVars  []string `json:"label_vars"`
-	// WithVars gives, by stage and parameter, a host's own value, with $name or ${name} for its variables.
+	// WithVars holds templates for each host's own parameters, by stage and key. $name or ${name} is a host variable.
 	WithVars map[string]map[string]any `json:"with_vars"`
 }
 
@@ -53,7 +54,8 @@ type File struct {
 
 // readSource reads a group that is written as a map, and returns its targets if they are known yet.
 func (p *parser) readSource(group string, n *yaml.Node) (members []int) {
-	if p.sources++; p.sources > maxSources {
+	p.sources++
+	if p.sources > maxSources {
 		p.giveUp(n, "a plan may have at most %d sources", maxSources)
 	}
 	before := p.failures
@@ -93,13 +95,13 @@ func (p *parser) attachSource(source Source) {
 
 // giveUpAt stops with an error about another file. That message may have several lines, so it is not shortened.
 func (p *parser) giveUpAt(line int, message string) {
-	p.faults = append(p.faults, &Error{File: p.file, Line: line, Message: message})
+	p.errs = append(p.errs, &Error{File: p.file, Line: line, Message: message})
 	p.failures++
 	panic(givingUp{})
 }
 
 func (p *parser) readFound(target api.Found, source Source, n *yaml.Node) []int {
-	if err := api.CheckName(target.Name); err != nil { // or it might be read as a range
+	if err := api.CheckName(target.Name); err != nil { // otherwise it could be read as a range
 		p.fail(n, "a target's name: %v", err)
 		return nil
 	}
@@ -108,7 +110,7 @@ func (p *parser) readFound(target api.Found, source Source, n *yaml.Node) []int 
 		foundAt, target.Address = target.Address, ""
 	}
 	entry := nodeOf(p.entryOf(target), n.Line)
-	p.weigh(entry, 1, 0)
+	p.charge(entry, 1, 0)
 	members := p.readEntry(entry)
 	if len(members) == 1 && isAddress(foundAt) {
 		p.plan.Targets[members[0]].FoundAt = foundAt
@@ -186,7 +188,7 @@ func (p *parser) inventoryQuery(f map[string]*yaml.Node) InventoryQuery {
 	return query
 }
 
-// entryOf returns a target that was found as a plan would list it, so that it passes the same checks.
+// entryOf converts a source's target to the form in which a plan lists targets, so that it passes the same checks.
 func (p *parser) entryOf(target api.Found) map[string]any {
 	with, labels := map[string]any{}, map[string]any{}
 	for _, s := range p.plan.Stages {
@@ -204,7 +206,7 @@ func (p *parser) entryOf(target api.Found) map[string]any {
 	}
 }
 
-// nodeOf returns a decoded JSON value as if it had been written on one line.
+// nodeOf converts a decoded JSON value to YAML nodes, all with the given line number.
 func nodeOf(value any, line int) *yaml.Node {
 	n := &yaml.Node{Kind: yaml.ScalarNode, Line: line}
 	switch value := value.(type) {
@@ -227,7 +229,8 @@ func nodeOf(value any, line int) *yaml.Node {
 	return n
 }
 
-// addSubsets adds the groups that only an inventory has, as far as their hosts are targets.
+// addSubsets adds an inventory's own groups, unless the plan has a group of that name. It leaves out the hosts that are
+// not targets.
 func (p *parser) addSubsets() {
 	for name, hosts := range p.inputs.Attached.Subsets {
 		if _, taken := p.plan.Groups[name]; taken || api.CheckName(name) != nil {
@@ -243,12 +246,12 @@ func (p *parser) addSubsets() {
 	}
 }
 
-// upload returns the reference that stands for a parameter written as {file: PATH}, or nil if it is not one.
+// upload returns the reference that replaces a parameter written as {file: PATH}. It returns nil for any other node.
 func (p *parser) upload(n *yaml.Node) map[string]any {
 	if n.Kind != yaml.MappingNode || len(n.Content) != 2 || n.Content[0].Value != "file" {
 		return nil
 	}
-	path := p.text(unalias(n.Content[1]), "file")
+	path := p.text(yamldoc.Unalias(n.Content[1]), "file")
 	hash, isRead := p.inputs.Attached.Files[path]
 	switch {
 	case path == "":

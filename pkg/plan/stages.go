@@ -17,7 +17,7 @@ var stageKeys = []string{
 	"max_fail_percentage", "limits", "barrier", "serial", "concurrency", "ignore", "ignore_errors", "via",
 }
 
-// stageSource is where a stage was written.
+// stageSource holds a stage's YAML nodes, for error messages, and its action.
 type stageSource struct {
 	node   *yaml.Node
 	fields map[string]*yaml.Node
@@ -25,7 +25,7 @@ type stageSource struct {
 	action action.Action
 }
 
-// readStages reads all of each stage that does not depend on targets or on other stages.
+// readStages reads the keys of each stage that do not refer to targets or to other stages. linkStages reads the rest.
 func (p *parser) readStages(root, n *yaml.Node, maxFail Percent) {
 	nodes := items(n)
 	switch {
@@ -68,7 +68,7 @@ func (p *parser) readStage(n *yaml.Node, maxFail Percent) {
 		Concurrency:  each(f["concurrency"], p.window),
 	}
 	if len(s.Limits) > maxLimits || len(s.Concurrency) > maxLimits {
-		p.fail(n, "a stage may have at most %d limits, and as many kinds of concurrency", maxLimits)
+		p.fail(n, "a stage may have at most %d limits, and at most %[1]d entries under concurrency", maxLimits)
 	}
 	if first := p.stageIndex(s.Name); first >= 0 && s.Name != "" {
 		p.fail(f["name"], "two stages are named %s; the first is on line %d", s.Name, p.stages[first].node.Line)
@@ -82,7 +82,7 @@ func (p *parser) readStage(n *yaml.Node, maxFail Percent) {
 		p.fail(f["action"], "unknown action %.80q%s", s.Action, p.actionHint(s.Action))
 	}
 	if known && s.Via != "" && source.action.Service.Name == "" {
-		p.fail(f["via"], "%s has no backend to choose", s.Action)
+		p.fail(f["via"], "%s has no backend to choose, so it takes no via", s.Action)
 	}
 	p.plan.Stages, p.stages = append(p.plan.Stages, s), append(p.stages, source)
 }

@@ -15,11 +15,11 @@ import (
 )
 
 const (
-	maxLabels = 2048 // bytes, for one target, and so also for a `where` or a `per` that a target could match
+	maxLabels = 2048 // bytes of one target's labels; a longer `where` or `per` could match no target
 	maxZone   = 64   // bytes, of the interface's name in fe80::1%eth0
 )
 
-// targetSource is where a target was first written, and its parameters by stage and key.
+// targetSource holds the YAML nodes of a target's first mention, and of its parameters by stage and key.
 type targetSource struct {
 	node   *yaml.Node
 	params map[[2]string]*yaml.Node
@@ -85,10 +85,11 @@ func (p *parser) readEntry(n *yaml.Node) []int {
 	if p.failures > before {
 		return nil
 	}
-	p.weigh(n, len(names)-1, 0)
+	p.charge(n, len(names)-1, 0)
 	members := make([]int, 0, len(names))
 	for _, t.Name = range names {
-		if members = append(members, p.define(t, source)); p.failures > before {
+		members = append(members, p.define(t, source))
+		if p.failures > before {
 			return nil
 		}
 	}
@@ -117,14 +118,15 @@ func (p *parser) ownParams(n *yaml.Node) (with map[string]action.Params, written
 	return with, written
 }
 
-// define adds a target, or adds to one that is known, and returns its index.
+// define adds a target and returns its index. If the target is known already, define merges the two mentions.
 func (p *parser) define(t Target, source targetSource) int {
 	if err := api.CheckName(t.Name); err != nil {
 		p.fail(source.node, "a target's name: %v", err)
 	}
 	i, known := p.byName[strings.ToLower(t.Name)]
 	if !known {
-		if i = len(p.plan.Targets); i == maxTargets {
+		i = len(p.plan.Targets)
+		if i == maxTargets {
 			p.giveUp(source.node, "a plan may have at most %d targets", maxTargets)
 		}
 		p.byName[strings.ToLower(t.Name)] = i
@@ -159,7 +161,7 @@ func (p *parser) define(t Target, source targetSource) int {
 	return i
 }
 
-// put makes the map when it is first needed. Most targets have neither labels nor parameters.
+// put sets a key, and creates the map if it is nil. Most targets have neither labels nor parameters.
 func put[M ~map[K]V, K comparable, V any](m *M, key K, value V) {
 	if *m == nil {
 		*m = M{}

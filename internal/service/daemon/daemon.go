@@ -1,4 +1,4 @@
-// Package daemon is the main function of a service that runs as an executable of its own.
+// Package daemon has the main function of a service that runs as a separate executable.
 package daemon
 
 import (
@@ -61,7 +61,8 @@ func (p Program) run(serve func(context.Context, Process) error) error {
 	server := flag.String("server", "", "the NATS server's `URL`, or several with commas between (default $NATS_URL)")
 	backend := flag.String("backend", "", "serve the stages whose via has this `name`")
 	showVersion := flag.Bool("version", false, "print the version")
-	if flag.Parse(); flag.NArg() > 0 {
+	flag.Parse()
+	if flag.NArg() > 0 {
 		return errors.New("takes no arguments; see -help")
 	}
 	if *showVersion {
@@ -87,18 +88,20 @@ func (p Program) run(serve func(context.Context, Process) error) error {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	log := s.Logger(os.Stderr, zerolog.InfoLevel)
-	vital := regexp.MustCompile(`\$KV\.` + lease.Bucket + `|STREAM\.(CREATE|UPDATE)`)
-	// It tries four times a second for as long as it takes, so the reason is given only now and then.
-	seldom := log.Sample(&zerolog.BurstSampler{Burst: 1, Period: 30 * time.Second})
+	// A user that may not take a lease or create the streams can never act as this service.
+	essential := regexp.MustCompile(`\$KV\.` + lease.Bucket + `|STREAM\.(CREATE|UPDATE)`)
+	// The client tries to connect four times a second, without end. Log the reason only every 30 seconds.
+	sampled := log.Sample(&zerolog.BurstSampler{Burst: 1, Period: 30 * time.Second})
 	conn, err := s.Connect(service, nats.RetryOnFailedConnect(true),
-		nats.ReconnectErrHandler(func(_ *nats.Conn, err error) { seldom.Warn().Err(err).Msg("cannot connect to NATS") }),
+		nats.ReconnectErrHandler(func(_ *nats.Conn, err error) { sampled.Warn().Err(err).Msg("cannot connect to NATS") }),
 		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
-			if log.Warn().Err(err).Msg("NATS"); errors.Is(err, nats.ErrPermissionViolation) && vital.MatchString(err.Error()) {
+			log.Warn().Err(err).Msg("NATS")
+			if errors.Is(err, nats.ErrPermissionViolation) && essential.MatchString(err.Error()) {
 				fail(fmt.Errorf("%w: this NATS user may not act as %s; connect as the user of that name", errNoBus, service))
 			}
 		}),
 		nats.ClosedHandler(func(conn *nats.Conn) {
-			fail(errors.Join(fmt.Errorf("%w: NATS closed the connection for good", errNoBus), conn.LastError()))
+			fail(errors.Join(fmt.Errorf("%w: NATS closed the connection permanently", errNoBus), conn.LastError()))
 		}))
 	if err != nil {
 		return err
@@ -120,22 +123,22 @@ func (p Program) run(serve func(context.Context, Process) error) error {
 	return err
 }
 
-// watchHealth logs each fault of the bus. It also runs while no coordinator can lead, because other users learn of some
-// faults only from a coordinator's check.
+// watchHealth logs each new problem of the bus. It also runs while this coordinator is not the leader, because other
+// NATS users can learn of some problems only through a coordinator's check.
 func watchHealth(ctx context.Context, conn *nats.Conn, log zerolog.Logger) {
 	js, _ := jetstream.New(conn) // only an option can make it fail
-	for said := ""; ; {
+	for logged := ""; ; {
 		select {
 		case <-ctx.Done():
 			return
 		case <-time.After(2 * time.Second):
 		}
 		switch err := store.CheckHealth(ctx, js); {
-		case err == nil && said != "":
-			said = ""
+		case err == nil && logged != "":
+			logged = ""
 			log.Info().Msg("the bus works again")
-		case err != nil && err.Error() != said && ctx.Err() == nil:
-			said = err.Error()
+		case err != nil && err.Error() != logged && ctx.Err() == nil:
+			logged = err.Error()
 			log.Error().Err(err).Msg("the bus cannot carry runs")
 		}
 	}

@@ -28,7 +28,7 @@ func (s *Settings) allowSettings() (all []setting) {
 	return all
 }
 
-// closeEmptyLists makes a list that is given, but with nothing in it, allow nothing. Counting it as not set would allow
+// closeEmptyLists makes an allow list that is given but empty allow nothing. If it counted as unset, it would allow
 // everything.
 func (s *Settings) closeEmptyLists(file, variables source) {
 	for _, kind := range allowKinds {

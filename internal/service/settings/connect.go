@@ -22,7 +22,7 @@ import (
 // HasServer tells whether a NATS server was named.
 func (s *Settings) HasServer() bool { return s.Server != "" || s.Context != "" }
 
-// Connect connects to the server. An address wins over a context.
+// Connect connects to the server. If both a URL and a nats CLI context are set, the URL wins.
 func (s *Settings) Connect(name string, options ...nats.Option) (*nats.Conn, error) {
 	if s.Creds != "" {
 		options = append(options, nats.UserCredentials(s.Creds))
@@ -40,11 +40,11 @@ func (s *Settings) Connect(name string, options ...nats.Option) (*nats.Conn, err
 		return bus.Connect(s.Server, name, options...)
 	}
 	context := s.Context
-	if strings.HasSuffix(context, ".json") { // a file, which the library knows by its absolute path
+	if strings.HasSuffix(context, ".json") { // the library recognises a file only by an absolute path
 		context, _ = filepath.Abs(context)
 	}
 	conn, _, err := natscontext.Connect(context, bus.Options(name, options...)...)
-	if _, bad := errors.AsType[*url.Error](err); bad { // its text quotes the URL, password and all
+	if _, bad := errors.AsType[*url.Error](err); bad { // that error would quote the URL with its password
 		return nil, fmt.Errorf("the address in NATS context %s is not a URL", s.Context)
 	}
 	if err != nil {
@@ -61,7 +61,7 @@ func (s *Settings) Logger(w io.Writer, fallback zerolog.Level) zerolog.Logger {
 	return zerolog.New(w).Level(s.Level(fallback)).With().Timestamp().Logger()
 }
 
-// Level returns the level of logging that is set, or else the fallback.
+// Level returns the configured log level, or the fallback if none is set.
 func (s *Settings) Level(fallback zerolog.Level) zerolog.Level {
 	level, _ := zerolog.ParseLevel(cmp.Or(s.LogLevel, fallback.String())) // Load checked it
 	return level

@@ -8,10 +8,10 @@ import (
 	"github.com/muster-fleet/muster/pkg/action"
 )
 
-// Dashboard says where the dashboard listens, and whom it answers.
+// Dashboard holds the dashboard's address and password.
 type Dashboard struct {
 	Listen, Password string
-	// Hosts are the further names by which browsers reach it.
+	// Hosts are extra host names that browsers may use to reach the dashboard.
 	Hosts []string
 }
 

@@ -66,16 +66,18 @@ func (d document) read(general, perBackend []setting, skipUnknown bool) (*file, 
 
 func keys(settings []setting) (keys []string) {
 	for _, s := range settings {
-		if keys = append(keys, s.key); s.isSecret {
+		keys = append(keys, s.key)
+		if s.isSecret {
 			keys = append(keys, s.key+"_file")
 		}
 	}
 	return keys
 }
 
-// read takes in the map at prefix, under which the given keys are valid.
+// read stores the values of the map at prefix, such as "maas.". valid lists the keys that are allowed under it.
 func (f *file) read(n *yaml.Node, prefix string, valid []string) error {
-	if n = cmp.Or(n.Alias, n); n.Kind != yaml.MappingNode && n.ShortTag() != "!!null" {
+	n = cmp.Or(n.Alias, n)
+	if n.Kind != yaml.MappingNode && n.ShortTag() != "!!null" {
 		what := cmp.Or(strings.Trim(prefix, "."), "the file")
 		return fmt.Errorf("%s:%d: %s must be a map of keys and values", f.name, n.Line, what)
 	}
@@ -85,7 +87,8 @@ func (f *file) read(n *yaml.Node, prefix string, valid []string) error {
 		var inner, heads []string
 		for _, path := range valid {
 			head, rest, nested := strings.Cut(path, ".")
-			if heads = append(heads, head); nested && head == key {
+			heads = append(heads, head)
+			if nested && head == key {
 				inner = append(inner, rest)
 			}
 		}
@@ -106,7 +109,7 @@ func (f *file) read(n *yaml.Node, prefix string, valid []string) error {
 		case !slices.Contains(valid, key) && f.skipUnknown && isTop(prefix):
 			continue
 		case !slices.Contains(valid, key):
-			return fmt.Errorf("%s is no setting%s", origin, suggest.Nearest(key, append(heads, "backends")))
+			return fmt.Errorf("%s is not a setting%s", origin, suggest.Nearest(key, append(heads, "backends")))
 		case node.Kind == yaml.SequenceNode && f.isList(prefix+key):
 			node, err = joined(node, origin)
 		case node.Kind != yaml.ScalarNode:
@@ -133,7 +136,7 @@ func (f *file) isList(path string) bool {
 	return slices.ContainsFunc(f.all, func(s setting) bool { return s.isList && strings.HasSuffix("."+path, "."+s.key) })
 }
 
-// joined writes a list as a variable would have it, with commas.
+// joined turns a YAML list into one value with commas, which is how a variable gives a list.
 func joined(list *yaml.Node, origin string) (*yaml.Node, error) {
 	var items []string
 	for _, item := range list.Content {

@@ -14,14 +14,14 @@ import (
 	"github.com/muster-fleet/muster/pkg/action"
 )
 
-// setting is one key, and where its value goes.
+// setting is one key, with the function that parses and stores its value.
 type setting struct {
 	key    string
 	set    func(string) error
 	isPath bool
-	// isSecret allows key_file in its place.
+	// isSecret also allows KEY_file, which names a file that holds the value.
 	isSecret bool
-	// isList allows a YAML list, which set gets with commas between.
+	// isList allows a YAML list. set receives its entries joined by commas.
 	isList bool
 	// alias is the variable that the backend's own CLI reads.
 	alias string
@@ -34,12 +34,12 @@ func text(into *string) func(string) error {
 	}
 }
 
-func duration(into *time.Duration, least time.Duration) func(string) error {
+func duration(into *time.Duration, shortest time.Duration) func(string) error {
 	return func(value string) error {
-		if (*action.Duration)(into).UnmarshalText([]byte(value)) != nil || *into < least {
-			return fmt.Errorf("must be a duration of at least %s, such as 90s or 720h", least)
+		if err := (action.Setting{Type: action.DurationSetting, Min: action.Duration(shortest)}).Check(value); err != nil {
+			return err
 		}
-		return nil
+		return (*action.Duration)(into).UnmarshalText([]byte(value))
 	}
 }
 
@@ -47,11 +47,11 @@ func duration(into *time.Duration, least time.Duration) func(string) error {
 type value struct {
 	text   string
 	origin string // for errors
-	dir    string // what a relative path starts from
+	dir    string // the directory from which a relative path starts
 	given  bool   // the source has the key, even if its text is empty
 }
 
-// source looks a key up. It gives no text for one that it does not set.
+// source is a place that settings come from: flags, variables or the file. A key that it lacks has an empty text.
 type source func(key string) value
 
 func variable(key string) string {
@@ -68,7 +68,7 @@ func (s setting) fromAlias(lookupEnv func(string) (string, bool)) source {
 	}
 }
 
-// load takes the value from the first source that has one, and returns that source's place in the list.
+// load takes the value from the first source that has one, and returns that source's index.
 func (s setting) load(home string, sources ...source) (from int, err error) {
 	for i, lookUp := range sources {
 		v, indirect := lookUp(s.key), lookUp(s.key+"_file")
@@ -97,7 +97,7 @@ func (s setting) load(home string, sources ...source) (from int, err error) {
 	return len(sources), nil
 }
 
-// refuseEmpty is for secrets. An empty one was meant to have a value, so it must not count as unset.
+// refuseEmpty returns an error for a secret that is given but empty. That is a mistake, and must not count as unset.
 func (v value) refuseEmpty() error {
 	if v.given && strings.TrimSpace(v.text) == "" {
 		return fmt.Errorf("%s is empty; give it a value, or remove it. A value that starts with # needs quotes", v.origin)
@@ -105,13 +105,15 @@ func (v value) refuseEmpty() error {
 	return nil
 }
 
-// read returns the secret in the file that v names. Its errors leave the name out, which may be the secret itself.
+// read returns the secret in the file that v names. Its errors omit the file's name, in case the user put the
+// secret itself there.
 func (v value) read(home string) (value, error) {
 	data, err := os.ReadFile(v.path(home))
 	if err != nil {
 		return v, fmt.Errorf("cannot read the file that it names: %w", errors.Unwrap(err))
 	}
-	if v.text = strings.TrimRight(textfile.Decode(string(data)), "\r\n"); v.text == "" {
+	v.text = strings.TrimRight(textfile.Decode(string(data)), "\r\n")
+	if v.text == "" {
 		return v, errors.New("the file is empty")
 	}
 	return v, nil

@@ -1,5 +1,5 @@
-// Package settings gathers what muster's programs are configured with: from flags, then MUSTER_* variables,
-// then muster.yaml. The setting maas.api_key is MUSTER_MAAS_API_KEY in the one and api_key under maas in the other.
+// Package settings reads the configuration of muster's programs. A flag wins over a MUSTER_* variable, and a variable wins
+// over muster.yaml. The setting maas.api_key is the variable MUSTER_MAAS_API_KEY, and api_key under maas in the file.
 package settings
 
 import (
@@ -17,21 +17,21 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// Settings are all settings. A program reads those that concern it.
+// Settings holds every setting. Each program uses the ones that it needs.
 type Settings struct {
 	// These say how to reach NATS, as the nats CLI's flags do.
 	Server, Context, Creds, CA, Cert, Key string
-	// TLS is what this process's own NATS server and dashboard present.
+	// TLS is the certificate of this process's own NATS server and dashboard.
 	TLS TLS
 
 	Data, Model, Secrets string
 	LogLevel             string
-	// Metrics is where to serve metrics and health, if anywhere.
+	// Metrics is the address for metrics and health checks. If it is empty, they are not served.
 	Metrics   string
 	Dashboard Dashboard
 	// Allow limits what plans may ask of the services.
 	Allow allow.Policy
-	// Backend names the backend that a worker of its own serves.
+	// Backend is the backend that a worker serves when it runs as a separate process.
 	Backend string
 
 	// Catalog holds the built-in workers, and then those of the setting `workers`.
@@ -44,7 +44,7 @@ type Settings struct {
 
 	// backends holds the workers' settings: the default backend's under task.DefaultBackend, the others by their `via`.
 	backends map[string]action.Values
-	// partial tells that muster.yaml may have settings of workers that Catalog lacks.
+	// partial is true if muster.yaml may have settings of workers that Catalog lacks.
 	partial bool
 }
 
@@ -76,13 +76,15 @@ func (s *Settings) general() []setting {
 		}},
 		{key: "store.size", set: func(value string) error {
 			size, err := humanize.ParseBytes(value)
-			if s.Store.LogSize = int64(size); err != nil || size < 4<<20 || size > 1<<48 {
+			s.Store.LogSize = int64(size)
+			if err != nil || size < 4<<20 || size > 1<<48 {
 				return errors.New("must be a size of at least 4MiB, such as 2GiB")
 			}
 			return nil
 		}},
 		{key: "store.replicas", set: func(value string) (err error) {
-			if s.Store.Replicas, err = strconv.Atoi(value); err != nil || s.Store.Replicas < 1 || s.Store.Replicas > 5 {
+			s.Store.Replicas, err = strconv.Atoi(value)
+			if err != nil || s.Store.Replicas < 1 || s.Store.Replicas > 5 {
 				return errors.New("must be a number from 1 to 5")
 			}
 			return nil

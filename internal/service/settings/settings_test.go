@@ -125,10 +125,10 @@ func TestErrorsNameThePlaceAndNoSecret(t *testing.T) {
 		env  values
 		want string
 	}{
-		{"\nmass: {}", nil, `muster.yaml:2: mass is no setting; did you mean "maas"?`},
-		{"backends:\n  a:\n    salt: {pasword: hunter2}", nil, `:3: backends.a.salt.pasword is no setting; did you`},
+		{"\nmass: {}", nil, `muster.yaml:2: mass is not a setting; did you mean "maas"?`},
+		{"backends:\n  a:\n    salt: {pasword: hunter2}", nil, `:3: backends.a.salt.pasword is not a setting; did you`},
 		{"backends: {a.b: {}}", nil, "muster.yaml:1: backends.a.b: "},
-		{"salt: {password:hunter2}", nil, "muster.yaml:1: salt.password:… is no setting"},
+		{"salt: {password:hunter2}", nil, "muster.yaml:1: salt.password:… is not a setting"},
 		{"salt: hunter2", nil, "muster.yaml:1: salt must be a map"},
 		{"salt:\n  password: [hunter2]", nil, "muster.yaml:2: salt.password must be a single value"},
 		{"salt:\n  password: *hunter2", nil, "muster.yaml:2: this alias has no anchor"},

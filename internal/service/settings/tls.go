@@ -9,7 +9,7 @@ import (
 // TLS names a server's certificate and its key.
 type TLS struct{ CertFile, KeyFile string }
 
-// Config reads them. It returns nil if neither is named.
+// Config reads the two files. It returns nil if neither is set.
 func (t TLS) Config() (*tls.Config, error) {
 	if t == (TLS{}) {
 		return nil, nil

@@ -18,11 +18,11 @@ import (
 	"github.com/muster-fleet/muster/pkg/plan"
 )
 
-// startingUp bounds the wait for a service that may be starting together with this one, or taking over from another.
-const startingUp = 20 * time.Second
+// startupTimeout is how long to wait for a worker that may be starting, or taking over from another copy.
+const startupTimeout = 20 * time.Second
 
-// askService makes a request of the service that holds a lease. If nobody holds it, it is patient only for a command,
-// whose sender is not there to ask again.
+// askService sends a request to a worker. If no copy of the worker holds its lease, a user's request fails at once.
+// A published command waits for startupTimeout, because its sender is not there to try again.
 func askService[Answer any](
 	ctx context.Context, l *leader, from origin, service, subject string, body any,
 ) (*Answer, error) {
@@ -36,7 +36,7 @@ func askService[Answer any](
 		if !errors.Is(err, &api.Error{Code: api.CodeUnavailable}) {
 			return answer, err
 		}
-		late := time.Since(began) > startingUp
+		late := time.Since(began) > startupTimeout
 		if held, err := lease.Held(ctx, l.JS, service); err == nil && !held && (from.sequence == 0 || late) {
 			return nil, api.Errorf(api.CodeBackend, "nobody runs %s; start it, or give `muster up` its settings", service)
 		}
@@ -51,7 +51,7 @@ func askService[Answer any](
 	}
 }
 
-// askSources returns the groups that are known, with those of the sources added.
+// askSources asks the workers for the sources' targets, and returns those groups together with the known ones.
 func (l *leader) askSources(
 	ctx context.Context, sources []plan.Source, known map[string][]api.Found, from origin,
 ) (map[string][]api.Found, error) {
@@ -80,7 +80,7 @@ func (l *leader) askSources(
 	return groups, err
 }
 
-// decodeLarge decodes JSON that may have gone through the object store.
+// decodeLarge decodes JSON, which it first downloads if data only names a blob.
 func (l *leader) decodeLarge(ctx context.Context, from origin, data json.RawMessage, into any) error {
 	ctx, cancel := from.readLimit(ctx)
 	defer cancel()

@@ -32,7 +32,8 @@ func (l *leader) start(ctx context.Context, body []byte, from origin) (*api.Star
 	}
 	started, err := l.startOrJoin(ctx, request, from)
 	if len(request.Attachments) > 0 && errors.Is(err, &api.Error{Code: api.CodeConflict}) {
-		// The same request may have been made twice at once, and each got a key of its own. Now the run's key is known.
+		// If the same request came twice at once, each copy sealed its files with a different key, and so they seemed to
+		// differ. A second attempt uses the key of the run that has started.
 		return l.startOrJoin(ctx, request, from)
 	}
 	return started, err
@@ -67,7 +68,7 @@ func (l *leader) startOrJoin(ctx context.Context, request api.StartRequest, from
 		return nil, err
 	}
 	if sources := start.Plan.Unanswered; len(sources) > 0 {
-		// Sources are asked once. To ask for the run again joins it, whatever they would say by then.
+		// The digest leaves out the sources' answers. So repeating the request joins the run, even if the answers have changed.
 		start.Digest = digest(start.Plan, request.Limit, start.Check)
 		join := func() (*api.Started, error) { return l.join(id, start.Digest) }
 		if joined, err := ask(ctx, l, join); joined != nil || err != nil {
@@ -100,14 +101,14 @@ func (l *leader) startOrJoin(ctx context.Context, request api.StartRequest, from
 	return started, err
 }
 
-// firstWarnings keeps the answer for a run that has started within a message.
+// firstWarnings shortens the warnings, so that the answer to a start request fits in one message.
 func firstWarnings(all []string) (first []string) {
-	const most, longest = 100, 1 << 10
-	for _, warning := range all[:min(len(all), most)] {
-		first = append(first, api.Clip(warning, longest))
+	const maxWarnings, maxLength = 100, 1 << 10
+	for _, warning := range all[:min(len(all), maxWarnings)] {
+		first = append(first, api.Clip(warning, maxLength))
 	}
-	if len(all) > most {
-		first = append(first, brief.More(len(all)-most)+" warnings")
+	if len(all) > maxWarnings {
+		first = append(first, brief.More(len(all)-maxWarnings)+" warnings")
 	}
 	return first
 }
@@ -130,7 +131,8 @@ func (l *leader) build(document *plan.Document, attached api.Attachments) (*plan
 	return p, nil
 }
 
-// decodeStart takes a body for a plan unless it is a JSON object without a plan's keys.
+// decodeStart reads a StartRequest. The body may also be a bare plan: anything but a JSON object, or an object that has
+// the key stages or targets.
 func decodeStart(body []byte) (api.StartRequest, error) {
 	body = textfile.Decode(body)
 	var keys map[string]json.RawMessage
@@ -185,7 +187,7 @@ func hash(parts ...any) string {
 	return blob.Name(data)
 }
 
-// join returns the answer for a run that exists and was asked for in the very same way, or nil if the id is free.
+// join returns the answer for an existing run that has this id and digest. It returns nil if no run has the id.
 func (l *leader) join(id, digest string) (*api.Started, error) {
 	finished, exists := l.finished[id]
 	known := finished.Digest
@@ -207,7 +209,8 @@ func (l *leader) join(id, digest string) (*api.Started, error) {
 	return joined, nil
 }
 
-// begin starts a run, or joins the one that has this id. What is slow happens before the loop is asked.
+// begin starts a run, or joins the run that has this id. It does the slow work, such as storing blobs, outside the
+// leader's loop.
 func (l *leader) begin(ctx context.Context, id string, start *core.Start, from origin) (_ *api.Started, err error) {
 	id = cmp.Or(id, runid.New())
 	if err := checkID(id); err != nil {
@@ -218,11 +221,11 @@ func (l *leader) begin(ctx context.Context, id string, start *core.Start, from o
 	}
 	start.UID = uuid.NewString()
 	rec := core.Started(id, l.Clock.Now().UTC(), start)
-	run, err := core.New(rec, &l.locks) // which it does not touch until it has decided something
+	run, err := core.New(rec, &l.locks) // the run touches the locks only later, in the loop
 	if err != nil {
 		return nil, api.Errorf(api.CodeBadPlan, "%v", err)
 	}
-	vet := func() (*api.Started, error) {
+	joinOrAdmit := func() (*api.Started, error) {
 		if joined, err := l.join(id, start.Digest); joined != nil || err != nil {
 			return joined, err
 		}
@@ -231,7 +234,7 @@ func (l *leader) begin(ctx context.Context, id string, start *core.Start, from o
 		}
 		return nil, l.admit(run.Room() + journal.InlineRecord)
 	}
-	if joined, err := ask(ctx, l, vet); joined != nil || err != nil {
+	if joined, err := ask(ctx, l, joinOrAdmit); joined != nil || err != nil {
 		return joined, err
 	}
 	for _, layer := range run.LargeParams() {
@@ -244,7 +247,7 @@ func (l *leader) begin(ctx context.Context, id string, start *core.Start, from o
 		return nil, err
 	}
 	return ask(ctx, l, func() (*api.Started, error) {
-		if joined, err := vet(); joined != nil || err != nil {
+		if joined, err := joinOrAdmit(); joined != nil || err != nil {
 			return joined, err
 		}
 		l.take(from)
