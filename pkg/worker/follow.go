@@ -2,7 +2,6 @@ package worker
 
 import (
 	"context"
-	"encoding/json"
 	"slices"
 	"sync"
 	"time"
@@ -67,10 +66,11 @@ func (f *follower) read(ctx context.Context) error {
 	defer stop(nil)
 	f.running.Go(func() { stop(f.awaitDamage(reading)) })
 	return store.Follow(reading, f.js, query, func(m store.Message) error {
-		var msg task.Message
-		switch err := json.Unmarshal(m.Data, &msg); {
-		case err != nil || msg.V > task.Version:
-			f.w.cfg.Log.Error().Err(err).Str("subject", m.Subject).Msg("cannot read a task; is the coordinator newer?")
+		msg, err := task.Decode(m.Data)
+		switch {
+		case err != nil:
+			f.w.cfg.Log.Error().Err(err).Str("subject", m.Subject).
+				Msg("cannot read a task; if the coordinator is newer than this worker, upgrade the worker")
 		case backlog != nil:
 			backlog[m.Subject] = storedTask{msg, m.Sequence, m.Stored}
 		default:

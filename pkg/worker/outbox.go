@@ -25,8 +25,8 @@ const maxEvent = 512 << 10
 type event struct {
 	subject string
 	body    []byte
-	// terse, if set, is stored instead of a body that the bus refuses as too large.
-	terse []byte
+	// fallbacks are smaller versions of the body. They are tried in order if the bus refuses the body as too large.
+	fallbacks [][]byte
 }
 
 // encode returns an event. It logs one that cannot be stored, and returns false.
@@ -125,8 +125,10 @@ func storeBatch(ctx context.Context, js jetstream.JetStream, batch []event, log 
 func storeEvent(ctx context.Context, js jetstream.JetStream, e event, log zerolog.Logger) error {
 	return store.Persist(ctx, func() error {
 		_, err := store.Append(ctx, js, []*nats.Msg{{Subject: e.subject, Data: e.body}})
-		if tooLarge(err) && e.terse != nil {
-			_, err = store.Append(ctx, js, []*nats.Msg{{Subject: e.subject, Data: e.terse}})
+		for _, body := range e.fallbacks {
+			if tooLarge(err) {
+				_, err = store.Append(ctx, js, []*nats.Msg{{Subject: e.subject, Data: body}})
+			}
 		}
 		if tooLarge(err) {
 			log.Error().Err(err).Str("subject", e.subject).Msg("dropping an event that is too large for the bus")

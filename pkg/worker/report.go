@@ -26,8 +26,8 @@ func (t *try) outcome(result api.Result) api.Outcome {
 func (t *try) report(what string, outcome api.Outcome) {
 	var err error
 	outcome.Outputs, err = t.task.scrub.outputs(outcome.Outputs)
-	if err != nil && outcome.Status == api.Succeeded { // a later stage may depend on them
-		outcome.Status, outcome.Reason, outcome.Message = api.Failed, api.ReasonWorkerFault, err.Error()
+	if err != nil {
+		outcome = withoutOutputs(outcome, err.Error())
 	}
 	outcome.Message = t.task.scrub.message(outcome.Message)
 	outcome.Changes = t.task.scrub.changes(outcome.Changes)
@@ -38,10 +38,9 @@ func (t *try) report(what string, outcome api.Outcome) {
 	if !ok {
 		return
 	}
-	if len(outcome.Message) > terseMessage || outcome.Changes != nil {
-		outcome.Message, outcome.Changes = shorten(outcome.Message, terseMessage), nil
-		terse, _ := t.w.encode(what, t.msg.Target, now, outcome)
-		e.terse = terse.body
+	for _, smaller := range smallerVersions(outcome) {
+		fallback, _ := t.w.encode(what, t.msg.Target, now, smaller)
+		e.fallbacks = append(e.fallbacks, fallback.body)
 	}
 	t.sent.mu.Lock()
 	defer t.sent.mu.Unlock()
@@ -52,6 +51,30 @@ func (t *try) report(what string, outcome api.Outcome) {
 		t.sent.byWhat[what] = e
 	}
 	t.w.outbox.add(e)
+}
+
+// smallerVersions returns what to store if the bus refuses an outcome as too large, in order of preference. The changes
+// and most of the message are given up first, and the outputs last.
+func smallerVersions(outcome api.Outcome) (versions []api.Outcome) {
+	if len(outcome.Message) > terseMessage || outcome.Changes != nil {
+		outcome.Message, outcome.Changes = shorten(outcome.Message, terseMessage), nil
+		versions = append(versions, outcome)
+	}
+	if outcome.Outputs != nil {
+		const why = "the action's outputs do not fit in a message; raise max_msg_size of the stream " + api.StreamEvents
+		versions = append(versions, withoutOutputs(outcome, why))
+	}
+	return versions
+}
+
+// withoutOutputs drops an outcome's outputs. That turns a success into a failure with the message why, because a later
+// stage may depend on the outputs.
+func withoutOutputs(outcome api.Outcome, why string) api.Outcome {
+	outcome.Outputs = nil
+	if outcome.Status == api.Succeeded {
+		outcome.Status, outcome.Reason, outcome.Message = api.Failed, api.ReasonWorkerFault, why
+	}
+	return outcome
 }
 
 // reportAgain repeats what the try cannot do without. A server that has restarted may have lost an event although it had

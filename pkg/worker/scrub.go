@@ -2,7 +2,6 @@ package worker
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
 	"strconv"
 	"strings"
@@ -86,11 +85,15 @@ func (s scrubber) outputs(outputs map[string]any) (map[string]any, error) {
 	}
 	var plain map[string]any
 	data, err := json.Marshal(outputs)
-	if err != nil || json.Unmarshal(data, &plain) != nil {
-		return nil, errors.New("the action's outputs cannot be written as JSON")
+	if err == nil {
+		err = json.Unmarshal(data, &plain)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("the action's outputs cannot be encoded as JSON: %w", err)
 	}
 	plain = s.value(plain).(map[string]any)
-	if data, _ = json.Marshal(plain); len(data) > api.MaxOutputs {
+	data, _ = json.Marshal(plain) // plain JSON values always marshal
+	if len(data) > api.MaxOutputs {
 		return nil, fmt.Errorf("the action's outputs take %d bytes, and the limit is %d", len(data), api.MaxOutputs)
 	}
 	return plain, nil

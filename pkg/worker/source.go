@@ -27,7 +27,7 @@ func Supply[Q any](w *Worker, spec action.SourceSpec[Q], find func(ctx context.C
 		if err != nil {
 			return nil, api.Errorf(api.CodeBadPlan, "%v", err)
 		}
-		asking, cancel := context.WithTimeout(ctx, task.SourcePatience-5*time.Second)
+		asking, cancel := context.WithTimeout(ctx, task.SourceTimeout-5*time.Second)
 		defer cancel()
 		found, err := find(asking, query)
 		if panics.Is(err) {

@@ -93,7 +93,8 @@ func (t *try) run(ctx context.Context, inherited bool, before api.Result) {
 		t.conclude(ctx, t.pursue(ctx))
 		return nil
 	}); err != nil {
-		t.task.result.Changes = nil // it may be one of these that cannot be written out
+		// The panic may have come from encoding a change or an output, and must not happen again.
+		t.task.result.Changes, t.task.result.Outputs = nil, nil
 		t.conclude(ctx, t.fault(err))
 	}
 }

@@ -80,7 +80,7 @@ func (a *app) start(ctx context.Context, s *session, c *checked) (*api.Started, 
 	if len(c.Unanswered) == 0 {
 		return s.Start(ctx, request)
 	}
-	ctx, cancel := context.WithTimeout(ctx, task.SourcePatience+30*time.Second)
+	ctx, cancel := context.WithTimeout(ctx, task.SourceTimeout+30*time.Second)
 	defer cancel()
 	started, err := s.Start(ctx, request)
 	if err == nil && !started.Joined {

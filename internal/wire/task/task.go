@@ -6,6 +6,7 @@ package task
 
 import (
 	"encoding/json"
+	"fmt"
 	"strconv"
 	"strings"
 	"time"
@@ -62,6 +63,21 @@ type Message struct {
 	Limit    time.Duration `json:"limit,omitempty"`
 }
 
+// Decode reads a stored message of this format or an older one. It returns an error for a newer format.
+func Decode(data []byte) (Message, error) {
+	var m Message
+	if err := json.Unmarshal(data, &m); err != nil {
+		return Message{}, err
+	}
+	switch {
+	case m.V > Version:
+		return Message{}, fmt.Errorf("the task has format %d, but this worker reads only formats up to %d", m.V, Version)
+	case m.V == 1:
+		return decodeFormat1(data)
+	}
+	return m, nil
+}
+
 // ID returns the id of the nth try that a run opens. The run's UID tells it from any other run, also of the same name.
 func ID(runUID string, n int) string { return runUID + "-" + strconv.Itoa(n) }
 
@@ -73,8 +89,8 @@ func Subject(service, backend, run, stage, target string) string {
 	return strings.Join([]string{"muster.task", service, backend, run, stage, target}, ".")
 }
 
-// SourcePatience is how long the coordinator waits for a source's answer.
-const SourcePatience = 2 * time.Minute
+// SourceTimeout is how long the coordinator waits for a source's answer.
+const SourceTimeout = 2 * time.Minute
 
 // SourceSubject returns the subject on which a worker answers for a source of targets. The request is the source's
 // query. The answer is a list of api.Found, or the name of a blob with one.

@@ -29,7 +29,7 @@ func askService[Answer any](
 	if from.hurried() {
 		return nil, errMustWait
 	}
-	ctx, cancel := context.WithTimeout(ctx, task.SourcePatience)
+	ctx, cancel := context.WithTimeout(ctx, task.SourceTimeout)
 	defer cancel()
 	for began := time.Now(); ; {
 		answer, err := bus.Request[Answer](ctx, l.JS.Conn(), subject, body)
