@@ -2,6 +2,7 @@ package batch_test
 
 import (
 	"context"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -12,6 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/muster-fleet/muster/internal/process/batch"
+	"github.com/muster-fleet/muster/internal/process/panics"
 )
 
 // echo answers with the request, which it also reports. It never answers the key "slow".
@@ -19,7 +21,8 @@ func echo(t *testing.T) (*batch.Keyed[string, string], chan string) {
 	sent := make(chan string, 10)
 	b := batch.NewKeyed(clockwork.NewRealClock(), func(ctx context.Context, key string, names []string) (string, error) {
 		request := key + ":" + strings.Join(names, ",")
-		if sent <- request; key == "slow" {
+		sent <- request
+		if key == "slow" {
 			<-ctx.Done()
 		}
 		return request, ctx.Err()
@@ -69,5 +72,84 @@ func TestACallerThatGivesUpIsLeftOut(t *testing.T) {
 		time.Sleep(time.Minute)
 		assert.Equal(t, "x:stays", <-sent)
 		assert.Empty(t, sent)
+	})
+}
+
+func TestNoEmptyRoundDelaysALaterCaller(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b, _ := echo(t)
+		ask := func(key string) {
+			began := time.Now()
+			_, err := b.Ask(t.Context(), key)
+			assert.NoError(t, err)
+			assert.LessOrEqual(t, time.Since(began), 50*time.Millisecond)
+		}
+		go ask("x")
+		synctest.Wait()
+		ask("y")
+		time.Sleep(1100 * time.Millisecond)
+		ask("z")
+	})
+}
+
+// slowEcho returns a batcher whose requests take a second, and answer with their names. The name "panic" panics.
+func slowEcho(opts ...batch.Option) batch.Query[string] {
+	return batch.New(clockwork.NewRealClock(), func(ctx context.Context, names ...string) (string, error) {
+		if slices.Contains(names, "panic") {
+			panic("in a request")
+		}
+		time.Sleep(time.Second)
+		return strings.Join(names, ","), ctx.Err()
+	}, opts...)
+}
+
+func TestCallersCollectWhileRequestsAreInFlight(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := slowEcho(batch.NoDelay(), batch.MaxNames(2), batch.MaxInFlight(2))
+		go func() { assert.ErrorIs(t, q.Run(t.Context()), context.Canceled) }()
+		began := time.Now()
+		var callers sync.WaitGroup
+		for _, c := range []struct {
+			names, request string
+			seconds        time.Duration
+		}{
+			{"a", "a", 1}, {"b", "b", 1}, // sent at once
+			{"a", "a,c", 2}, // does not get the answer of the request for a that has already begun
+			{"c", "a,c", 2}, {"d", "d,e", 2}, {"e", "d,e", 2},
+			{"c", "a,c", 2}, // joins a full request that has the name
+			{"x y z", "x,y,z", 3}, {"f", "f", 3},
+		} {
+			callers.Go(func() {
+				answer, err := q.Ask(t.Context(), strings.Fields(c.names)...)
+				assert.NoError(t, err)
+				assert.Equal(t, c.request, answer)
+				assert.Equal(t, c.seconds*time.Second, time.Since(began), c.request)
+			})
+			synctest.Wait()
+		}
+		callers.Wait()
+	})
+}
+
+func TestNeitherAPanicNorARestartUsesUpASlot(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := slowEcho(batch.NoDelay(), batch.MaxInFlight(1))
+		first, stop := context.WithCancel(t.Context())
+		go func() {
+			assert.ErrorIs(t, q.Run(first), context.Canceled)
+			assert.ErrorIs(t, q.Run(t.Context()), context.Canceled)
+		}()
+		_, err := q.Ask(t.Context(), "panic")
+		assert.True(t, panics.Is(err))
+
+		go func() {
+			_, err := q.Ask(t.Context(), "interrupted")
+			assert.ErrorIs(t, err, context.Canceled)
+		}()
+		synctest.Wait()
+		time.AfterFunc(time.Millisecond, stop)
+		answer, err := q.Ask(t.Context(), "queued")
+		assert.NoError(t, err)
+		assert.Equal(t, "queued", answer)
 	})
 }
