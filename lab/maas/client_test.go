@@ -84,7 +84,7 @@ func TestClientReadsMachines(t *testing.T) {
 // statusesOf returns the statuses that a machine went through, oldest first.
 func statusesOf(events []maas.Event, hostname string) (statuses []maas.Status) {
 	for _, e := range slices.Backward(events) {
-		if status, changed := e.Entered(); changed && e.Hostname == hostname {
+		if status, changed := e.NewStatus(); changed && e.Hostname == hostname {
 			statuses = append(statuses, status)
 		}
 	}
@@ -97,7 +97,7 @@ func TestClientReadsEvents(t *testing.T) {
 		require.NoError(t, err)
 		require.Len(t, events, count)
 		for _, e := range events {
-			_, changed := e.Entered()
+			_, changed := e.NewStatus()
 			assert.Equal(t, e.Type == maas.StatusChanged, changed, e)
 			assert.WithinDuration(t, time.Date(2026, 12, 25, 11, 11, 0, 0, time.UTC), e.Time(), 5*time.Minute)
 		}

@@ -48,7 +48,7 @@ func TestUpGivesEachRoleItsRightsOverTLS(t *testing.T) {
 	}
 	assert.Len(t, decode[api.RunList](u.exits(0, "runs", "--json")).Runs, 1)
 
-	secure, err := trust.Only(u.env["NATS_CA"])
+	secure, err := trust.TLSConfig(u.env["NATS_CA"])
 	require.NoError(t, err)
 	page := regexp.MustCompile(`https://\S+`).FindString(up.err.String())
 	answer, err := (&http.Client{Transport: &http.Transport{TLSClientConfig: secure}}).Get(page + "data/runs")

@@ -5,12 +5,17 @@ import (
 	"slices"
 )
 
-// Address returns where a Deployed machine is to be found. That is its address on the network that it boots from. If
-// it has no link there, it is the address of its default route, or else its only one. The order of Addresses means
-// nothing, so a machine for which none of these decides has no address.
+// Address returns the IP address at which a Deployed machine can be reached. It uses the first of these that the
+// machine has:
 //
-// Nor has a machine in any other status: what it shows is a lease left over from commissioning, which another machine
-// may hold by now.
+//   - a link on the network that the machine boots from;
+//   - the link of the machine's default route;
+//   - the machine's only link.
+//
+// If there is no such link, Address returns "". It does not guess from m.Addresses, whose order has no meaning.
+//
+// Address also returns "" for a machine that is not Deployed. MAAS then shows a DHCP lease left over from
+// commissioning, which another machine may hold by now.
 func (m Machine) Address() string {
 	if m.Status != Deployed {
 		return ""
@@ -22,7 +27,7 @@ func (m Machine) Address() string {
 	all = slices.DeleteFunc(all, isUnaddressed)
 	choices := slices.DeleteFunc(slices.Clone(m.bootLinks()), isUnaddressed)
 	if len(choices) == 0 {
-		choices = slices.DeleteFunc(slices.Clone(all), func(l Link) bool { return !m.routesBy(l) })
+		choices = slices.DeleteFunc(slices.Clone(all), func(l Link) bool { return !m.isDefaultRoute(l) })
 	}
 	if len(choices) == 0 && len(all) == 1 {
 		choices = all
@@ -37,9 +42,11 @@ func (m Machine) Address() string {
 
 func isUnaddressed(l Link) bool { return l.Mode == ModeLinkUp }
 
-// bootLinks returns the links of the boot interface, or of the bond or the bridge that has taken it over.
+// bootLinks returns the links of the boot interface. If the boot interface is a member of a bond or a bridge, it
+// returns the links of that bond or bridge.
 func (m Machine) bootLinks() []Link {
 	nic := m.BootInterface
+	// A bond can itself be in a bridge. Bounding the loop guards against a cycle.
 	for range m.Interfaces {
 		master, isMember := m.MasterOf(nic.Name)
 		if !isMember {
@@ -50,7 +57,8 @@ func (m Machine) bootLinks() []Link {
 	return nic.Links
 }
 
-func (m Machine) routesBy(l Link) bool {
+// isDefaultRoute reports whether one of the machine's default routes uses the link.
+func (m Machine) isDefaultRoute(l Link) bool {
 	for _, route := range m.Gateways {
 		if route.LinkID == l.ID || route.LinkID == 0 && route.Address != "" && route.Address == l.Subnet.Gateway {
 			return true
@@ -59,7 +67,8 @@ func (m Machine) routesBy(l Link) bool {
 	return false
 }
 
-// addressOf returns a link's address. A lease may show only among the machine's addresses.
+// addressOf returns a link's IP address. MAAS may list a DHCP lease only in m.Addresses, and not on its link. In that
+// case addressOf looks for the one address in the link's subnet that no other link has.
 func (m Machine) addressOf(link Link, all []Link) string {
 	if link.Address != "" || link.Mode != ModeDHCP {
 		return link.Address

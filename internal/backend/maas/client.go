@@ -16,48 +16,50 @@ import (
 	"time"
 
 	"github.com/muster-fleet/muster/internal/backend/trust"
+	"github.com/muster-fleet/muster/internal/text/textfile"
 )
 
 const (
-	// listLimit allows for a list of the whole fleet, which costs MAAS about 40 ms a machine.
-	listLimit = 5 * time.Minute
-	// quickLimit bounds every other read.
-	quickLimit = time.Minute
-	// writeLimit outlasts the 90 s for which MAAS itself repeats a write that meets a database conflict.
-	writeLimit = 2 * time.Minute
-	// readsAtOnce bounds the reads about single machines. A region serves 16 requests at once.
-	readsAtOnce = 2
-	maxAnswer   = 512 << 20
-	// maxSkew is how old a request's timestamp may be.
-	maxSkew = 5 * time.Minute
+	// listTimeout is long enough for a list of all machines, which takes MAAS about 40 ms per machine.
+	listTimeout = 5 * time.Minute
+	// readTimeout applies to every other read.
+	readTimeout = time.Minute
+	// writeTimeout is longer than the 90 s for which MAAS itself retries a write after a database conflict.
+	writeTimeout = 2 * time.Minute
+	// maxThrottledReads limits the concurrent calls of sendThrottled. A MAAS region serves only 16 requests at once.
+	maxThrottledReads = 2
+	maxResponseBytes  = 512 << 20
+	// maxTimestampAge is the age at which MAAS rejects a request's OAuth timestamp.
+	maxTimestampAge = 5 * time.Minute
 )
 
 // Config says where a MAAS is and how to sign in.
 type Config struct {
-	// URL is the region's, such as http://maas.example:5240/MAAS. The API's own root will do too.
+	// URL is the region controller's URL, such as http://maas.example:5240/MAAS. It may also end in /api/2.0/.
 	URL string
 	// APIKey is consumer_key:token_key:token_secret.
 	APIKey string
-	// CAFile, if set, holds the only authorities that are trusted, in PEM.
+	// CAFile, if set, is a PEM file with the certificate authorities to trust instead of the system's.
 	CAFile string
-	// HTTPClient, if set, replaces the network. CAFile must then be empty.
+	// HTTPClient, if set, is used instead of the default client. CAFile must then be empty.
 	HTTPClient *http.Client
 }
 
-// Client asks one MAAS. It sends each request once: whether to repeat one depends on what the machine shows by then.
+// Client calls the API of one MAAS. It does not retry a failed request, because only the caller can tell from the
+// machine's current state whether a retry is safe.
 type Client struct {
 	root        *url.URL
 	credentials string
 	http        *http.Client
-	reads       chan struct{}
-	zone        zone
-	// ahead is how far MAAS's clock was found to be ahead of ours, if that made it refuse a request.
-	ahead atomic.Int64
+	readSlots   chan struct{}
+	zone        zoneCache
+	// clockOffset is how far MAAS's clock is ahead of ours, in nanoseconds. It stays 0 until MAAS rejects a timestamp.
+	clockOffset atomic.Int64
 }
 
-// NewClient checks the configuration, and sends nothing.
+// NewClient validates the configuration and returns a client. It does not contact MAAS.
 func NewClient(cfg Config) (*Client, error) {
-	c := &Client{reads: make(chan struct{}, readsAtOnce)}
+	c := &Client{readSlots: make(chan struct{}, maxThrottledReads)}
 	var err error
 	if c.root, err = apiRoot(cfg.URL); err != nil {
 		return nil, err
@@ -71,7 +73,7 @@ func NewClient(cfg Config) (*Client, error) {
 	return c, nil
 }
 
-// Close drops the connections that are idle.
+// Close closes the idle connections.
 func (c *Client) Close() { c.http.CloseIdleConnections() }
 
 func apiRoot(text string) (*url.URL, error) {
@@ -87,7 +89,7 @@ var apiKey = regexp.MustCompile(`^([\w.~-]+):([\w.~-]+):([\w.~-]+)$`)
 
 // credentials returns the part of the Authorization header that never changes.
 func credentials(key string) (string, error) {
-	parts := apiKey.FindStringSubmatch(strings.TrimSpace(strings.TrimPrefix(key, "\ufeff")))
+	parts := apiKey.FindStringSubmatch(strings.TrimSpace(textfile.Decode(key)))
 	if parts == nil {
 		return "", errors.New("the MAAS API key must be three words joined by colons, as `maas apikey --username NAME` prints")
 	}
@@ -95,77 +97,81 @@ func credentials(key string) (string, error) {
 		`oauth_consumer_key="%s", oauth_token="%s", oauth_signature="%%26%s"`, parts[1], parts[2], parts[3]), nil
 }
 
-// request is one call. MAAS takes parameters only as a form: it accepts JSON, and silently ignores it.
+// request is one API call. The body is always a form, because MAAS accepts a JSON body but silently ignores it.
 type request struct {
-	method string
-	path   string
-	query  url.Values
-	form   url.Values
-	limit  time.Duration
+	method  string
+	path    string
+	query   url.Values
+	form    url.Values
+	timeout time.Duration
 }
 
-// sender is send or inTurn.
-type sender func(ctx context.Context, r request, answer any) (http.Header, error)
+// sender is Client.send or Client.sendThrottled.
+type sender func(ctx context.Context, r request, result any) (http.Header, error)
 
-// inTurn is send for a read about one machine, which a thousand callers may want at once. Reads about many machines
-// do not queue behind those: whoever gathers them paces them.
-func (c *Client) inTurn(ctx context.Context, r request, answer any) (http.Header, error) {
+// sendThrottled is send with a limit on concurrent requests. It is for reads about a single machine, which a thousand
+// callers may make at once. Batched reads use send directly, so that they do not queue behind these. The code that
+// batches those reads limits their rate.
+func (c *Client) sendThrottled(ctx context.Context, r request, result any) (http.Header, error) {
 	select {
-	case c.reads <- struct{}{}:
-		defer func() { <-c.reads }()
+	case c.readSlots <- struct{}{}:
+		defer func() { <-c.readSlots }()
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
-	return c.send(ctx, r, answer)
+	return c.send(ctx, r, result)
 }
 
-// write discards the answer: the machine in it can show an old status and an old address.
+// write sends a request that changes something. It discards the response, because the machine record in the response
+// can have an outdated status and address.
 func (c *Client) write(ctx context.Context, r request) error {
-	r.method, r.limit = cmp.Or(r.method, http.MethodPost), writeLimit
+	r.method, r.timeout = cmp.Or(r.method, http.MethodPost), writeTimeout
 	_, err := c.send(ctx, r, &struct{}{})
 	return err
 }
 
-func (c *Client) send(ctx context.Context, r request, answer any) (http.Header, error) {
+// send makes a request, and decodes the JSON response into result. Any status but 200 gives an *Error.
+func (c *Client) send(ctx context.Context, r request, result any) (http.Header, error) {
 	r.method = cmp.Or(r.method, http.MethodGet)
-	ctx, cancel := context.WithTimeout(ctx, cmp.Or(r.limit, quickLimit))
+	ctx, cancel := context.WithTimeout(ctx, cmp.Or(r.timeout, readTimeout))
 	defer cancel()
 	resp, err := c.do(ctx, r)
 	if err != nil {
-		return nil, c.unanswered(err)
+		return nil, c.networkError(err)
 	}
 	defer resp.Body.Close()
-	body, err := io.ReadAll(io.LimitReader(resp.Body, maxAnswer))
+	body, err := io.ReadAll(io.LimitReader(resp.Body, maxResponseBytes))
 	if err != nil {
-		return nil, c.unanswered(err)
+		return nil, c.networkError(err)
 	}
 	if resp.StatusCode != http.StatusOK {
 		return nil, newError(resp, body)
 	}
-	if r.method == http.MethodPost && string(body) == "OK" { // how a few writes answer
+	if r.method == http.MethodPost && string(body) == "OK" { // a few writes answer with this instead of JSON
 		return resp.Header, nil
 	}
-	if err := json.Unmarshal(body, answer); err != nil {
+	if err := json.Unmarshal(body, result); err != nil {
 		return nil, fmt.Errorf("%s does not answer as MAAS does; check the URL: %w", c.root, err)
 	}
 	return resp.Header, nil
 }
 
-// do sends a request. MAAS does nothing about one whose timestamp it finds too old, so that one is signed again by
-// MAAS's own clock, as all later requests are.
+// do signs and sends a request. If our clock is too far behind MAAS's, MAAS rejects the request without acting on it.
+// In that case do signs the request with MAAS's time and sends it again. Later requests use MAAS's time from the start.
 func (c *Client) do(ctx context.Context, r request) (*http.Response, error) {
-	signed := time.Now().Add(time.Duration(c.ahead.Load()))
+	signed := time.Now().Add(time.Duration(c.clockOffset.Load()))
 	resp, err := c.doSigned(ctx, r, signed)
 	if err != nil || resp.StatusCode != http.StatusUnauthorized {
 		return resp, err
 	}
-	theirs, _ := http.ParseTime(resp.Header.Get("Date"))
-	if theirs.Before(signed.Add(maxSkew - time.Minute)) { // the header may be a proxy's, and has only whole seconds
+	maasTime, _ := http.ParseTime(resp.Header.Get("Date"))
+	// Allow a minute of error: the Date header may come from a proxy, and has only whole seconds.
+	if maasTime.Before(signed.Add(maxTimestampAge - time.Minute)) {
 		return resp, nil
 	}
 	resp.Body.Close()
-	c.ahead.Store(int64(time.Until(theirs)))
-	return c.doSigned(ctx, r, theirs)
+	c.clockOffset.Store(int64(time.Until(maasTime)))
+	return c.doSigned(ctx, r, maasTime)
 }
 
 func (c *Client) doSigned(ctx context.Context, r request, at time.Time) (*http.Response, error) {
@@ -186,10 +192,11 @@ func (c *Client) doSigned(ctx context.Context, r request, at time.Time) (*http.R
 	return c.http.Do(req)
 }
 
-// unanswered names the server in place of the request, whose query can list a hundred machines.
-func (c *Client) unanswered(err error) error {
-	if whole, ok := errors.AsType[*url.Error](err); ok {
-		err = whole.Err
+// networkError wraps the error of a request that got no response. It replaces the request's URL with the host, because
+// the URL can list a hundred machines.
+func (c *Client) networkError(err error) error {
+	if urlErr, ok := errors.AsType[*url.Error](err); ok {
+		err = urlErr.Err
 	}
-	return fmt.Errorf("MAAS at %s: %w", c.root.Host, trust.Advise(err))
+	return fmt.Errorf("MAAS at %s: %w", c.root.Host, trust.AddCAHint(err))
 }

@@ -56,7 +56,7 @@ func TestDescribe(t *testing.T) {
 	sim.SetUser(maas.User{Name: "tenant"})
 	found, err = client.Describe(t.Context())
 	require.NoError(t, err)
-	assert.Contains(t, found, "as tenant, who is no administrator")
+	assert.Contains(t, found, "as tenant, who is not an administrator")
 
 	_, err = connect(t, maas.Config{URL: sim.URL, APIKey: "a:b:c"}).Describe(t.Context())
 	assert.ErrorContains(t, err, "the API key was not accepted")

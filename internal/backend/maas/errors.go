@@ -13,27 +13,28 @@ import (
 	"time"
 )
 
-// Error is an answer other than 200. After any other error, nobody knows whether a write took effect.
+// Error is a response with a status other than 200. If a write fails with any other type of error, the write may or may
+// not have taken effect.
 type Error struct {
 	Code int
-	// Message is one line, in MAAS's words where they are safe to repeat.
+	// Message is a single line. It quotes MAAS, unless MAAS's text could contain a secret or is a web page.
 	Message string
 	// RetryAfter is set if MAAS asks for the request to be sent again.
 	RetryAfter time.Duration
 
-	page bool // the body was a web page or empty, as a proxy's is
+	htmlOrEmpty bool // the body was a web page or empty, which is typical of a proxy's response
 }
 
 func (e *Error) Error() string { return fmt.Sprintf("MAAS answered %d: %s", e.Code, e.Message) }
 
-// Refused tells whether MAAS turned down this very request, so that repeating it is of no use.
-// It is false when MAAS is down or busy, or does not accept the key.
+// Refused reports whether MAAS rejected this particular request, so that a retry would not help. It is false when MAAS
+// is down, is busy, or does not accept the API key.
 func (e *Error) Refused() bool {
 	switch e.Code {
 	case http.StatusBadRequest, http.StatusForbidden, http.StatusNotFound, http.StatusConflict:
 		return e.RetryAfter == 0
 	case http.StatusServiceUnavailable:
-		return e.RetryAfter == 0 && !e.page
+		return e.RetryAfter == 0 && !e.htmlOrEmpty
 	}
 	return e.BMCUnreachable()
 }
@@ -43,17 +44,18 @@ func refused(err error) bool {
 	return answered && e.Refused()
 }
 
-// Crashed tells whether MAAS itself met an exception. It answers so to passing troubles and to lasting ones alike.
-func (e *Error) Crashed() bool { return e.Code == http.StatusInternalServerError && !e.page }
+// Crashed reports whether the request raised an exception inside MAAS. The cause may be temporary or permanent.
+func (e *Error) Crashed() bool { return e.Code == http.StatusInternalServerError && !e.htmlOrEmpty }
 
-// BMCUnreachable tells whether no rack controller can power the machine. Part of the write can remain: a machine that
-// was to be created is New, and up to MAAS 3.5 one that was to be deployed is Allocated.
+// BMCUnreachable reports whether no rack controller can reach the machine's BMC to power it on. The write may still
+// have had part of its effect. A create leaves a machine in status New. Up to MAAS 3.5, a deploy leaves the machine
+// Allocated.
 func (e *Error) BMCUnreachable() bool {
 	return e.RetryAfter == 0 && (strings.Contains(e.Message, "No rack controllers can access the BMC") ||
 		e.Crashed() && strings.Contains(e.Message, "Error determining BMC task queue"))
 }
 
-// UnknownDomain tells whether a host name was refused because MAAS has no such domain.
+// UnknownDomain reports whether MAAS refused a host name because the name's domain does not exist in MAAS.
 func (e *Error) UnknownDomain() bool {
 	text := strings.ToLower(e.Message)
 	return e.Refused() && (strings.Contains(text, "nonexistant domain") || strings.Contains(text, "nonexistent domain"))
@@ -61,7 +63,7 @@ func (e *Error) UnknownDomain() bool {
 
 func newError(resp *http.Response, body []byte) *Error {
 	body = bytes.TrimSpace(body)
-	e := &Error{Code: resp.StatusCode, page: len(body) == 0 || body[0] == '<'}
+	e := &Error{Code: resp.StatusCode, htmlOrEmpty: len(body) == 0 || body[0] == '<'}
 	if seconds, err := strconv.ParseUint(resp.Header.Get("Retry-After"), 10, 16); err == nil {
 		e.RetryAfter = time.Duration(max(seconds, 1)) * time.Second
 	}
@@ -69,20 +71,21 @@ func newError(resp *http.Response, body []byte) *Error {
 	case e.Code == http.StatusUnauthorized:
 		e.Message = whyUnauthorized(body)
 	case e.Code/100 == 3:
-		e.Message = fmt.Sprintf("a redirect to %q, which is not followed; check the URL", resp.Header.Get("Location"))
-	case e.Code == http.StatusNotFound && (e.page || bytes.HasPrefix(body, []byte("Unknown API endpoint"))):
-		e.Message = "there is no such API here; check the URL, which usually ends in :5240/MAAS"
-	case e.Code == http.StatusForbidden && e.page:
+		e.Message = fmt.Sprintf("a redirect to %q, which is not followed; check the URL of MAAS", resp.Header.Get("Location"))
+	case e.Code == http.StatusNotFound && (e.htmlOrEmpty || bytes.HasPrefix(body, []byte("Unknown API endpoint"))):
+		e.Message = "there is no MAAS API at this address; check the URL, which usually ends in :5240/MAAS"
+	case e.Code == http.StatusForbidden && e.htmlOrEmpty:
 		e.Message = "the machine is locked, or the API key is not an administrator's"
-	case e.page:
+	case e.htmlOrEmpty:
 		e.Message = http.StatusText(e.Code)
 	default:
-		e.Message = Excerpt(complaints(body), 400)
+		e.Message = Excerpt(flattenFormErrors(body), 400)
 	}
 	return e
 }
 
-// whyUnauthorized never quotes the body, which can hold the token and even the right secret.
+// whyUnauthorized explains a 401 response. It never quotes the body, which can contain the token and even the correct
+// secret.
 func whyUnauthorized(body []byte) string {
 	if bytes.Contains(body, []byte("Expired timestamp")) {
 		return "the API key was not accepted; this host's clock is more than 5 minutes behind MAAS's"
@@ -90,8 +93,8 @@ func whyUnauthorized(body []byte) string {
 	return "the API key was not accepted; check it against `maas apikey --username NAME`"
 }
 
-// complaints flattens a form's errors, {"field": ["complaint"]}, and leaves any other body as it is.
-func complaints(body []byte) string {
+// flattenFormErrors turns form errors, {"field": ["message"]}, into plain text. It returns any other body unchanged.
+func flattenFormErrors(body []byte) string {
 	var fields map[string][]string
 	if json.Unmarshal(body, &fields) != nil {
 		return string(body)
@@ -106,16 +109,17 @@ func complaints(body []byte) string {
 	return strings.Join(all, " ")
 }
 
-// Excerpt returns as many of a text's first words as fit into so many bytes, on one line. It never cuts a word, since
-// half a secret could no longer be recognised and removed.
+// Excerpt returns the first words of text on one line, up to limit bytes, and adds "…" if it leaves words out. It never
+// cuts a word in two, because half of a secret could not be recognised and redacted later.
 func Excerpt(text string, limit int) string {
 	var kept []string
 	for word := range strings.FieldsSeq(text) {
-		if limit -= len(word) + 1; limit < -1 {
+		if len(word) > limit {
 			kept = append(kept, "…")
 			break
 		}
 		kept = append(kept, word)
+		limit -= len(word) + len(" ")
 	}
 	return strings.Join(kept, " ")
 }

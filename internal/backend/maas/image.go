@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-// Image is what to install. MAAS chooses what is empty.
+// Image says what to install on a machine. MAAS uses its defaults for empty fields.
 type Image struct {
 	DistroSeries string
 	HWEKernel    string
@@ -15,8 +15,8 @@ type Image struct {
 
 const ubuntu = "ubuntu"
 
-// HasRelease tells whether the machine's installation is of a release, in any spelling that MAAS takes: jammy,
-// ubuntu/jammy, 22.04, ubuntu alone, or centos7 for centos70.
+// HasRelease reports whether the machine has the given OS release installed. It accepts every spelling that MAAS
+// accepts: "jammy", "ubuntu/jammy", "22.04", just "ubuntu", or "centos7" for centos70.
 func (m Machine) HasRelease(asked string) bool {
 	system, release := path.Split(asked)
 	switch {
@@ -24,11 +24,12 @@ func (m Machine) HasRelease(asked string) bool {
 		return false
 	case release == m.DistroSeries || release == m.OS:
 		return true
-	case m.OS == ubuntu: // the record has the release's number only in the kernel's name, such as hwe-22.04-edge
+	case m.OS == ubuntu:
+		// The release number appears only in the kernel's name, such as hwe-22.04-edge.
 		return strings.Contains(release, ".") && slices.Contains(strings.Split(m.HWEKernel, "-"), release)
 	}
-	// MAAS takes the start of any other system's release too. But win2012 must not pass for win2012r2, nor one custom
-	// image for another.
-	rest, isStart := strings.CutPrefix(m.DistroSeries, release)
-	return isStart && m.OS != "custom" && strings.Trim(rest, "0123456789") == ""
+	// For other systems, MAAS also accepts a prefix of the release's name. We accept a prefix only if the rest is
+	// digits, so that win2012 does not match win2012r2. The name of a custom image must match exactly.
+	rest, isPrefix := strings.CutPrefix(m.DistroSeries, release)
+	return isPrefix && m.OS != "custom" && strings.Trim(rest, "0123456789") == ""
 }

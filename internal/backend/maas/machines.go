@@ -9,7 +9,7 @@ import (
 	"slices"
 )
 
-// Machine is the part of MAAS's record that muster reads.
+// Machine is a machine's record in MAAS. It has only the fields that muster reads.
 type Machine struct {
 	SystemID string `json:"system_id"`
 	// Hostname is the short name. It is unique across domains.
@@ -17,7 +17,8 @@ type Machine struct {
 	FQDN     string `json:"fqdn"`
 	Domain   Domain `json:"domain"`
 	Status   Status `json:"status"`
-	// StatusMessage is the newest event at INFO or above. It can be older than Status.
+	// StatusMessage is the text of the newest event at level INFO or above. It may describe an earlier status than
+	// Status.
 	StatusMessage string      `json:"status_message"`
 	Owner         string      `json:"owner"`
 	Locked        bool        `json:"locked"`
@@ -29,7 +30,7 @@ type Machine struct {
 	Addresses     []string    `json:"ip_addresses"`
 	BootInterface Interface   `json:"boot_interface"`
 	Interfaces    []Interface `json:"interface_set"`
-	// Gateways has the keys ipv4 and ipv6.
+	// Gateways holds the default routes, under the keys "ipv4" and "ipv6".
 	Gateways map[string]Gateway `json:"default_gateways"`
 	BootDisk Disk               `json:"boot_disk"`
 	Disks    []Disk             `json:"blockdevice_set"`
@@ -40,10 +41,11 @@ type Machine struct {
 	VMHost Group `json:"pod,omitzero"`
 }
 
-// StockDomain is the domain that a new MAAS has. Machines end up in it when nobody sets up another.
-const StockDomain = "maas"
+// BuiltinDomain is the DNS domain that every new MAAS has. Machines go into this domain unless the site sets up
+// another.
+const BuiltinDomain = "maas"
 
-// Domain is a DNS domain of MAAS's.
+// Domain is a DNS domain that MAAS manages.
 type Domain struct {
 	Name    string `json:"name"`
 	Default bool   `json:"is_default"`
@@ -66,20 +68,20 @@ func (m Machine) MACs() []string {
 	return slices.Compact(macs)
 }
 
-// Description is what can be set on a machine. Empty fields are not sent.
+// Description holds the fields with which a machine is created or updated. Empty fields are not sent.
 type Description struct {
-	// Hostname is a short name, or a full one in a domain that MAAS has.
+	// Hostname is a short name, or a full name in a domain that MAAS has.
 	Hostname     string
 	Architecture string
 	MACs         []string
 	PowerType    string
 	Power        map[string]any
-	// SkipBMCConfig is for the commissioning that Create starts. See Commission.
+	// SkipBMCConfig applies to the commissioning that Create starts. See Commission.
 	SkipBMCConfig bool
 }
 
 func (d Description) form() url.Values {
-	form := filled(map[string]string{"hostname": d.Hostname, "architecture": d.Architecture, "power_type": d.PowerType})
+	form := nonEmptyFields(map[string]string{"hostname": d.Hostname, "architecture": d.Architecture, "power_type": d.PowerType})
 	form["mac_addresses"] = d.MACs
 	if d.SkipBMCConfig {
 		form.Set("skip_bmc_config", "1")
@@ -95,33 +97,35 @@ func (c *Client) Create(ctx context.Context, d Description) error {
 	return c.write(ctx, request{path: "machines/", form: d.form()})
 }
 
-// Update changes what is set in d, whatever the machine's status.
+// Update sets the non-empty fields of d on a machine. MAAS allows this in any status.
 func (c *Client) Update(ctx context.Context, systemID string, d Description) error {
 	return c.write(ctx, request{method: http.MethodPut, path: machinePath(systemID), form: d.form()})
 }
 
-// Deploy starts an installation on a machine that is Ready or Allocated, be it to another user.
+// Deploy starts an installation on a machine that is Ready or Allocated. MAAS lets an administrator deploy a machine
+// that is allocated to another user, so check the owner first.
 func (c *Client) Deploy(ctx context.Context, systemID string, image Image) error {
-	return c.write(ctx, request{path: machinePath(systemID), query: op("deploy"), form: filled(map[string]string{
+	return c.write(ctx, request{path: machinePath(systemID), query: op("deploy"), form: nonEmptyFields(map[string]string{
 		"distro_series": image.DistroSeries,
 		"hwe_kernel":    image.HWEKernel,
 		"user_data":     base64.StdEncoding.EncodeToString([]byte(image.UserData)),
 	})})
 }
 
-// Commission starts commissioning, which resets the machine's storage and network settings. Unless that is skipped,
-// it also makes an account on the BMC, and stores it in place of the one in the power settings.
+// Commission starts commissioning, which resets the machine's storage and network settings. Unless skipBMCConfig is
+// set, commissioning also creates an account on the BMC. That account replaces the account in the machine's power
+// settings.
 func (c *Client) Commission(ctx context.Context, systemID string, skipBMCConfig bool) error {
 	form := Description{SkipBMCConfig: skipBMCConfig}.form()
 	return c.write(ctx, request{path: machinePath(systemID), query: op("commission"), form: form})
 }
 
-// Allocate takes a Ready machine for the key's user.
+// Allocate reserves a Ready machine for the API key's user.
 func (c *Client) Allocate(ctx context.Context, systemID string) error {
 	return c.write(ctx, request{path: "machines/", query: op("allocate"), form: url.Values{"system_id": {systemID}}})
 }
 
-// Release gives a machine back, be it Deployed, and discards its installer's log.
+// Release returns a machine to MAAS's pool, even if the machine is Deployed. MAAS then discards the installer's log.
 func (c *Client) Release(ctx context.Context, systemID string) error {
 	return c.write(ctx, request{path: machinePath(systemID), query: op("release")})
 }
@@ -131,23 +135,25 @@ func (c *Client) OverrideFailedTesting(ctx context.Context, systemID string) err
 	return c.write(ctx, request{path: machinePath(systemID), query: op("override_failed_testing")})
 }
 
-// User is whom an API key belongs to.
+// User is the owner of an API key.
 type User struct {
 	Name  string `json:"username"`
 	Admin bool   `json:"is_superuser"`
 }
 
-// WhoAmI returns the key's user. It is the cheapest proof that the URL and the key are right.
+// WhoAmI returns the API key's user. It is the cheapest way to check that the URL and the key are right.
 func (c *Client) WhoAmI(ctx context.Context) (User, error) {
 	var user User
-	_, err := c.inTurn(ctx, request{path: "users/", query: op("whoami")}, &user)
+	_, err := c.sendThrottled(ctx, request{path: "users/", query: op("whoami")}, &user)
 	return user, err
 }
 
-// Describe proves the URL, the key and the clock, and says which MAAS this is and whose key.
+// Describe checks that MAAS accepts our URL, API key and clock. It returns a line with MAAS's version and the key's
+// user.
 func (c *Client) Describe(ctx context.Context) (string, error) {
 	var user User
-	// Not in turn: a busy run's reads would hold the answer up. The version alone needs no key.
+	// Ask for the user, because the version request succeeds without a valid key. Bypass the throttle, because the
+	// reads of a busy run would delay the answer.
 	if _, err := c.send(ctx, request{path: "users/", query: op("whoami")}, &user); err != nil {
 		return "", err
 	}
@@ -157,7 +163,7 @@ func (c *Client) Describe(ctx context.Context) (string, error) {
 	}
 	found := fmt.Sprintf("MAAS %s at %s, as %s", version, c.root.Host, user.Name)
 	if !user.Admin {
-		found += ", who is no administrator and so cannot enlist, commission or configure"
+		found += ", who is not an administrator and so cannot enlist, commission or configure"
 	}
 	return found, nil
 }
@@ -174,7 +180,8 @@ func machinePath(systemID string) string { return "machines/" + url.PathEscape(s
 
 func op(name string) url.Values { return url.Values{"op": {name}} }
 
-func filled(fields map[string]string) url.Values {
+// nonEmptyFields returns a form with the fields that have a value.
+func nonEmptyFields(fields map[string]string) url.Values {
 	form := url.Values{}
 	for key, value := range fields {
 		if value != "" {

@@ -9,7 +9,7 @@ import (
 	"strings"
 )
 
-// The types of an interface, apart from a VLAN's. Physical is also the type of a disk that is hardware.
+// The types of interface that muster tells apart. MAAS also uses Physical as the type of a hardware disk.
 const (
 	Physical = "physical"
 	Bond     = "bond"
@@ -24,7 +24,8 @@ const (
 	ModeLinkUp = "link_up"
 )
 
-// Interface is a network interface. A bond, a bridge or a VLAN shares its MAC address with a physical one.
+// Interface is a network interface. A bond, a bridge or a VLAN interface has the same MAC address as a physical
+// interface.
 type Interface struct {
 	ID    int      `json:"id"`
 	Name  string   `json:"name"`
@@ -37,7 +38,7 @@ type Interface struct {
 	Parents []string `json:"parents"`
 }
 
-// MasterOf returns the bond or the bridge of which an interface is a member. A member has no links of its own.
+// MasterOf returns the bond or bridge that has the named interface as a member. A member has no links of its own.
 func (m Machine) MasterOf(member string) (Interface, bool) {
 	for _, nic := range m.Interfaces {
 		if (nic.Type == Bond || nic.Type == Bridge) && slices.Contains(nic.Parents, member) {
@@ -47,7 +48,7 @@ func (m Machine) MasterOf(member string) (Interface, bool) {
 	return Interface{}, false
 }
 
-// VLAN is known by MAAS's id for it, which is not its tag.
+// VLAN identifies a VLAN by its ID in MAAS's database. The ID is not the VLAN tag.
 type VLAN struct {
 	ID int `json:"id"`
 }
@@ -63,35 +64,37 @@ type Link struct {
 // Gateway is a machine's default route in one address family.
 type Gateway struct {
 	Address string `json:"gateway_ip"`
-	// LinkID is the link that was made the default route. It is 0 if MAAS chose the route.
+	// LinkID is the link that was explicitly set as the default route. It is 0 if MAAS chose the route.
 	LinkID int `json:"link_id"`
 }
 
-// InterfaceUpdate is what can be set on an interface. Empty fields are not sent.
+// InterfaceUpdate holds the fields to change on an interface. Empty fields are not sent.
 type InterfaceUpdate struct {
 	Name string
-	// Tags are all that the interface is to have. Sent none, MAAS keeps only the last of those that it has.
+	// Tags is the complete new list of tags. Always set it: if an update has no tags, MAAS drops all but the last of
+	// the interface's tags.
 	Tags []string
 	VLAN int
 }
 
-// UpdateInterface changes what is set in u. A change of VLAN removes the interface's links.
+// UpdateInterface sets the non-empty fields of u on an interface. Changing the VLAN removes the interface's links.
 func (c *Client) UpdateInterface(ctx context.Context, systemID string, nic int, u InterfaceUpdate) error {
-	form := filled(map[string]string{"name": u.Name, "tags": strings.Join(u.Tags, ","), "vlan": positive(u.VLAN)})
+	form := nonEmptyFields(map[string]string{"name": u.Name, "tags": strings.Join(u.Tags, ","), "vlan": formatIfPositive(u.VLAN)})
 	return c.write(ctx, request{method: http.MethodPut, path: interfacePath(systemID, nic), form: form})
 }
 
-// LinkRequest describes a link.
+// LinkRequest describes the link that Client.Link creates.
 type LinkRequest struct {
 	Mode, Subnet, Address string
-	// Default makes the subnet's gateway the machine's. MAAS has no other gateway for a link.
+	// Default makes the subnet's gateway the machine's default route. A link cannot have a gateway other than its
+	// subnet's.
 	Default bool
 }
 
-// Link replaces an interface's links by one, and moves it to the subnet's VLAN. MAAS refuses DHCP for an interface
-// that has it already, be it on another subnet.
+// Link replaces all of an interface's links with one new link, and moves the interface to the subnet's VLAN. MAAS
+// refuses a DHCP link if the interface already has a DHCP link, even on another subnet.
 func (c *Client) Link(ctx context.Context, systemID string, nic int, l LinkRequest) error {
-	form := filled(map[string]string{
+	form := nonEmptyFields(map[string]string{
 		"mode": strings.ToUpper(l.Mode), "subnet": l.Subnet, "ip_address": l.Address, "force": "1",
 	})
 	if l.Default {

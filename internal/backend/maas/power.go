@@ -11,11 +11,11 @@ import (
 // PowerParameters returns a machine's power settings, passwords included.
 func (c *Client) PowerParameters(ctx context.Context, systemID string) (map[string]any, error) {
 	var settings map[string]any
-	_, err := c.inTurn(ctx, request{path: machinePath(systemID), query: op("power_parameters")}, &settings)
+	_, err := c.sendThrottled(ctx, request{path: machinePath(systemID), query: op("power_parameters")}, &settings)
 	return settings, err
 }
 
-// FormValue spells a decoded JSON value as it is sent to MAAS.
+// FormValue formats a decoded JSON value for a form that is sent to MAAS.
 func FormValue(value any) string {
 	switch value := value.(type) {
 	case nil:
@@ -26,7 +26,8 @@ func FormValue(value any) string {
 	return fmt.Sprint(value)
 }
 
-// formValues spells a setting that may be a list, which is sent as a repeated key. An empty list is one empty value.
+// formValues is FormValue for a setting that may be a list. A list is sent by repeating the key. An empty list is sent
+// as a single empty value.
 func formValues(value any) (values []string) {
 	list, isList := value.([]any)
 	if !isList {
@@ -41,8 +42,8 @@ func formValues(value any) (values []string) {
 	return values
 }
 
-// SamePower tells whether two values of a power setting are the same to MAAS, which trims text, gives a number back as
-// text and a single flag as a list.
+// SamePower reports whether MAAS would store two values of a power setting in the same way. MAAS trims text, stores a
+// number as text, and stores a single flag as a list.
 func SamePower(a, b any) bool {
 	stored := func(value any) []string {
 		values := formValues(value)
@@ -55,12 +56,12 @@ func SamePower(a, b any) bool {
 	return slices.Equal(stored(a), stored(b))
 }
 
-// MadeBMCUser tells whether some commissioning of the machine has made the BMC account of that name, or is making it.
+// MadeBMCUser reports whether a current or past commissioning of the machine created the named BMC account.
 func (c *Client) MadeBMCUser(ctx context.Context, systemID, user string) (bool, error) {
 	var sets []struct {
 		Results []Script `json:"results"`
 	}
-	_, err := c.inTurn(ctx, request{path: nodePath(systemID) + "results/"}, &sets)
+	_, err := c.sendThrottled(ctx, request{path: nodePath(systemID) + "results/"}, &sets)
 	for _, set := range sets {
 		for _, script := range set.Results {
 			ran := script.Status == scriptRunning || script.Status == scriptPassed

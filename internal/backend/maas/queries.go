@@ -6,46 +6,52 @@ import (
 	"slices"
 )
 
-// PerQuery is how many values one query is given. That keeps its URL short, and its answer within about a second.
-const PerQuery = 25
+// MaxPerQuery is the largest number of machines to name in one query. It keeps the URL short, and the response time at
+// about a second.
+const MaxPerQuery = 25
 
-// Selection picks the machines that are in any of the zones, in any of the pools, and have all the tags.
-// What is empty does not narrow it.
+// Selection picks the machines that are in any of the zones, are in any of the pools, and have all of the tags. An
+// empty field matches every machine.
 type Selection struct{ Zones, Pools, Tags []string }
 
-// Machines lists a selection, which can be slow: MAAS has no paging. It refuses a zone, pool or tag that it lacks.
+// Machines lists the selected machines. This can be slow, because MAAS has no paging. MAAS returns an error for a zone,
+// pool or tag that does not exist.
 func (c *Client) Machines(ctx context.Context, s Selection) ([]Machine, error) {
 	var machines []Machine
 	query := url.Values{"zone": s.Zones, "pool": s.Pools, "tags": s.Tags}
-	_, err := c.send(ctx, request{path: "machines/", query: query, limit: listLimit}, &machines)
+	_, err := c.send(ctx, request{path: "machines/", query: query, timeout: listTimeout}, &machines)
 	return machines, err
 }
 
-// MachinesNamed returns those of the machines that exist. The names are short ones, in MAAS's letter case.
+// MachinesNamed returns the machines with the given short names, and skips names that do not exist. The match is
+// case-sensitive.
 func (c *Client) MachinesNamed(ctx context.Context, hostnames ...string) ([]Machine, error) {
 	return machinesBy(ctx, c.send, url.Values{}, "hostname", hostnames)
 }
 
-// MachinesByID returns those of the machines that exist.
+// MachinesByID returns the machines with the given system IDs, and skips IDs that do not exist.
 func (c *Client) MachinesByID(ctx context.Context, systemIDs ...string) ([]Machine, error) {
 	return machinesBy(ctx, c.send, url.Values{}, "id", systemIDs)
 }
 
-// MachinesNoLonger returns those of the machines that have left a known status. The others cost MAAS next to nothing.
-// A MAAS before 3.3 refuses the query.
-func (c *Client) MachinesNoLonger(ctx context.Context, status Status, systemIDs ...string) ([]Machine, error) {
+// MachinesNotInStatus is MachinesByID without the machines that are in the given status, which must be Known. Machines
+// that are left out cost MAAS almost nothing. MAAS versions before 3.3 refuse this query.
+func (c *Client) MachinesNotInStatus(ctx context.Context, status Status, systemIDs ...string) ([]Machine, error) {
 	return machinesBy(ctx, c.send, url.Values{"not_status": {status.Label()}}, "id", systemIDs)
 }
 
-// MachinesWithMAC returns the machines that have any of the addresses, which are in lower case with colons.
+// MachinesWithMAC returns the machines that have any of the MAC addresses. Give the addresses in lower case, with
+// colons.
 func (c *Client) MachinesWithMAC(ctx context.Context, macs ...string) ([]Machine, error) {
-	return machinesBy(ctx, c.inTurn, url.Values{}, "mac_address", macs)
+	return machinesBy(ctx, c.sendThrottled, url.Values{}, "mac_address", macs)
 }
 
-// machinesBy sends nothing for no values, which MAAS would take as no filter.
+// machinesBy lists the machines whose key has one of the values. If there are no values it sends no request, because
+// MAAS would return every machine.
 func machinesBy(ctx context.Context, send sender, query url.Values, key string, values []string) ([]Machine, error) {
 	var all []Machine
-	for query[key] = range slices.Chunk(values, PerQuery) {
+	for chunk := range slices.Chunk(values, MaxPerQuery) {
+		query[key] = chunk
 		var machines []Machine
 		if _, err := send(ctx, request{path: "machines/", query: query}, &machines); err != nil {
 			return nil, err

@@ -6,7 +6,7 @@ import (
 	"slices"
 )
 
-// ResultSet names the scripts of a machine's latest operation of one kind.
+// ResultSet names the script results of a machine's latest commissioning, testing or installation.
 type ResultSet string
 
 // The result sets.
@@ -16,15 +16,15 @@ const (
 	InstallationResults  ResultSet = "current-installation"
 )
 
-// Two statuses of a script.
+// MAAS's numbers for a script that is running, and for a script that has passed.
 const (
 	scriptRunning = 1
 	scriptPassed  = 2
 )
 
-// wentWrong holds the statuses of a script that failed, timed out, or could not get its packages or its network.
-// One that was aborted merely came after such a script.
-var wentWrong = []int{3, 4, 8, 11}
+// scriptFailures are MAAS's numbers for a script that failed, timed out, could not install its packages, or could not
+// set up its network. "Aborted" is not included: it only means that an earlier script failed.
+var scriptFailures = []int{3, 4, 8, 11}
 
 // Script is the result of a commissioning script, of a hardware test or of the installer.
 type Script struct {
@@ -32,7 +32,7 @@ type Script struct {
 	Status     int    `json:"status"`
 	StatusName string `json:"status_name"`
 	Output     []byte `json:"output"`
-	// Started is empty if the script never ran, and ExitStatus is nil if it did not end by itself.
+	// Started is empty if the script never ran. ExitStatus is nil if the script did not exit by itself.
 	Started    string                     `json:"started"`
 	ExitStatus *int                       `json:"exit_status"`
 	Parameters map[string]ScriptParameter `json:"parameters"`
@@ -43,28 +43,29 @@ type ScriptParameter struct {
 	Value any `json:"value"`
 }
 
-// FailedScripts returns the scripts of a set that went wrong, with their output. The set need not exist.
+// FailedScripts returns the failed scripts of a result set, with their output. It returns none if the set does not
+// exist.
 //
-// When MAAS marks a machine as failed, it marks every unfinished script so too. Those that never ran are left out, and
-// those that ended by themselves come first.
+// When MAAS marks a machine as failed, it also marks every unfinished script as failed. To put the real cause first,
+// scripts that exited by themselves come before scripts that were interrupted. Scripts that never ran are left out.
 func (c *Client) FailedScripts(ctx context.Context, systemID string, set ResultSet) ([]Script, error) {
 	var answer struct {
 		Results []Script `json:"results"`
 	}
 	path := nodePath(systemID) + "results/" + string(set) + "/"
-	_, err := c.inTurn(ctx, request{path: path, query: url.Values{"include_output": {"1"}}}, &answer)
+	_, err := c.sendThrottled(ctx, request{path: path, query: url.Values{"include_output": {"1"}}}, &answer)
 	if refused(err) {
 		return nil, nil
 	}
-	var ended, cutShort []Script
+	var exited, interrupted []Script
 	for _, s := range answer.Results {
 		switch {
-		case !slices.Contains(wentWrong, s.Status):
+		case !slices.Contains(scriptFailures, s.Status):
 		case s.ExitStatus != nil:
-			ended = append(ended, s)
+			exited = append(exited, s)
 		case s.Started != "" || len(s.Output) > 0:
-			cutShort = append(cutShort, s)
+			interrupted = append(interrupted, s)
 		}
 	}
-	return append(ended, cutShort...), err
+	return append(exited, interrupted...), err
 }

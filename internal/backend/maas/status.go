@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-// Status is a machine's status, by MAAS's own number.
+// Status is a machine's status. The values are the numbers that MAAS uses.
 type Status int
 
 // The statuses, unchanged from MAAS 2.3 to 3.7.
@@ -38,8 +38,9 @@ const (
 
 var statuses = [...]struct {
 	name  string
-	label string // in filters; it cannot always be derived from the name
-	// next holds where the machine can go with nobody asking: the operation under way ends, fails or is reverted.
+	label string // the status's name in a query filter, which cannot always be derived from name
+	// next lists the statuses that can follow without any request, when the running operation ends, fails or is
+	// reverted.
 	next []Status
 }{
 	New:                      {"New", "new", nil},
@@ -61,14 +62,15 @@ var statuses = [...]struct {
 	RescueMode:               {"Rescue mode", "rescue_mode", nil},
 	EnteringRescueMode:       {"Entering rescue mode", "entering_rescue_mode", []Status{RescueMode, FailedEnteringRescueMode}},
 	FailedEnteringRescueMode: {"Failed to enter rescue mode", "failed_entering_rescue_mode", nil},
-	ExitingRescueMode:        {"Exiting rescue mode", "exiting_rescue_mode", resumed(FailedExitingRescueMode)},
+	ExitingRescueMode:        {"Exiting rescue mode", "exiting_rescue_mode", previousStatusOr(FailedExitingRescueMode)},
 	FailedExitingRescueMode:  {"Failed to exit rescue mode", "failed_exiting_rescue_mode", nil},
-	Testing:                  {"Testing", "testing", resumed(FailedTesting)},
+	Testing:                  {"Testing", "testing", previousStatusOr(FailedTesting)},
 	FailedTesting:            {"Failed testing", "failed_testing", nil},
 }
 
-// resumed lists the ends of an operation that gives the machine back the status it had before.
-func resumed(failure Status) []Status {
+// previousStatusOr lists the statuses that can follow an operation that restores the machine's previous status, such as
+// testing.
+func previousStatusOr(failure Status) []Status {
 	return []Status{New, Ready, Reserved, Allocated, Deployed, Broken, failure}
 }
 
@@ -92,7 +94,7 @@ func ParseStatus(text string) (Status, bool) {
 	return 0, false
 }
 
-// Known tells whether the status is in the table. A later MAAS may add others.
+// Known reports whether the status is one of the constants above. A future MAAS may add other statuses.
 func (s Status) Known() bool { return s >= 0 && int(s) < len(statuses) }
 
 // String returns the name that MAAS shows.
@@ -103,7 +105,7 @@ func (s Status) String() string {
 	return statuses[s].name
 }
 
-// Label returns the word for a status in a filter. One that is not known has none.
+// Label returns the status's name in a query filter, or "" if the status is not Known.
 func (s Status) Label() string {
 	if !s.Known() {
 		return ""
@@ -111,10 +113,10 @@ func (s Status) Label() string {
 	return statuses[s].label
 }
 
-// Busy tells whether an operation is under way, so that the status will change by itself.
+// Busy reports whether an operation is running, so that the status will change by itself.
 func (s Status) Busy() bool { return s.Known() && statuses[s].next != nil }
 
-// LeadsTo tells whether a machine in this status can reach goal with nobody asking for anything more.
+// LeadsTo reports whether a machine in this status can reach goal without any further request.
 func (s Status) LeadsTo(goal Status) bool {
 	return s == goal || s.Busy() && slices.ContainsFunc(statuses[s].next, func(n Status) bool { return n.LeadsTo(goal) })
 }

@@ -12,10 +12,11 @@ const (
 	LayoutLVM  = "lvm"
 )
 
-// Alignment is what MAAS rounds the size of a partition or a volume down to. A volume group keeps that much for itself.
+// Alignment is a number of bytes. MAAS rounds the sizes of partitions and volumes down to a multiple of it. A volume
+// group also reserves this many bytes for itself.
 const Alignment = 4 << 20
 
-// Disk is a block device: a physical one, or a logical volume, which is named GROUP-VOLUME.
+// Disk is a block device: a physical disk or a logical volume. A logical volume is named GROUP-VOLUME.
 type Disk struct {
 	ID             int         `json:"id"`
 	Name           string      `json:"name"`
@@ -26,10 +27,10 @@ type Disk struct {
 	Filesystem     Filesystem  `json:"filesystem,omitzero"`
 }
 
-// EFIMountPoint is where the partition is mounted from which UEFI firmware boots.
+// EFIMountPoint is the mount point of the partition that UEFI firmware boots from.
 const EFIMountPoint = "/boot/efi"
 
-// HasEFI tells whether the disk holds the EFI partition.
+// HasEFI reports whether the disk holds the EFI partition.
 func (d Disk) HasEFI() bool {
 	return slices.ContainsFunc(d.Partitions, func(p Partition) bool { return p.Filesystem.MountPoint == EFIMountPoint })
 }
@@ -40,7 +41,7 @@ type Partition struct {
 	Filesystem Filesystem `json:"filesystem,omitzero"`
 }
 
-// Filesystem is what an installation will put on a disk or a partition.
+// Filesystem is the file system that an installation will create on a disk or a partition.
 type Filesystem struct {
 	// Type is PhysicalVolume for a member of a volume group.
 	Type       string `json:"fstype"`
@@ -50,7 +51,7 @@ type Filesystem struct {
 // PhysicalVolume is the type of a partition that belongs to a volume group.
 const PhysicalVolume = "lvm-pv"
 
-// Layout is a storage layout. MAAS chooses what is zero.
+// Layout is a storage layout. MAAS uses its defaults for fields that are zero.
 type Layout struct {
 	Type                    string
 	RootDisk                int
@@ -60,20 +61,20 @@ type Layout struct {
 
 // SetLayout replaces all of a Ready machine's storage settings. No disk is written before the next installation.
 func (c *Client) SetLayout(ctx context.Context, systemID string, l Layout) error {
-	return c.write(ctx, request{path: machinePath(systemID), query: op("set_storage_layout"), form: filled(map[string]string{
-		"storage_layout": l.Type, "root_device": positive(l.RootDisk), "root_size": positive(l.RootSize),
-		"vg_name": l.VolumeGroup, "lv_name": l.VolumeName, "lv_size": positive(l.VolumeSize),
+	return c.write(ctx, request{path: machinePath(systemID), query: op("set_storage_layout"), form: nonEmptyFields(map[string]string{
+		"storage_layout": l.Type, "root_device": formatIfPositive(l.RootDisk), "root_size": formatIfPositive(l.RootSize),
+		"vg_name": l.VolumeGroup, "lv_name": l.VolumeName, "lv_size": formatIfPositive(l.VolumeSize),
 	})})
 }
 
-// SetBootDisk chooses the disk that a Ready machine boots from. It moves no partition.
+// SetBootDisk chooses the disk that a Ready machine boots from. It does not move any partition to that disk.
 func (c *Client) SetBootDisk(ctx context.Context, systemID string, disk int) error {
 	path := nodePath(systemID) + "blockdevices/" + strconv.Itoa(disk) + "/"
 	return c.write(ctx, request{path: path, query: op("set_boot_disk")})
 }
 
-// positive spells a number, and zero as nothing.
-func positive[N int | uint64](n N) string {
+// formatIfPositive formats a positive number, and returns "" for any other.
+func formatIfPositive[N int | uint64](n N) string {
 	if n <= 0 {
 		return ""
 	}

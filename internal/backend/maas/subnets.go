@@ -7,7 +7,7 @@ import (
 	"strconv"
 )
 
-// Subnet is a subnet of MAAS's.
+// Subnet is a subnet that MAAS manages.
 type Subnet struct {
 	ID      int    `json:"id"`
 	Name    string `json:"name"`
@@ -16,7 +16,7 @@ type Subnet struct {
 	VLAN    VLAN   `json:"vlan"`
 }
 
-// Is tells whether the text is one of the usual ways to name the subnet to MAAS.
+// Is reports whether text refers to this subnet. As in MAAS, text may be the subnet's name, CIDR or ID.
 func (s Subnet) Is(text string) bool {
 	id := strconv.Itoa(s.ID)
 	names := []string{s.Name, s.CIDR, id, "name:" + s.Name, "cidr:" + s.CIDR, "id:" + id}
@@ -26,13 +26,13 @@ func (s Subnet) Is(text string) bool {
 	return s != Subnet{} && slices.Contains(names, text)
 }
 
-// Contains tells whether an address is in the subnet.
+// Contains reports whether an address is in the subnet.
 func (s Subnet) Contains(address netip.Addr) bool {
 	prefix, err := netip.ParsePrefix(s.CIDR)
 	return err == nil && prefix.Contains(address)
 }
 
-// Range is a run of addresses, with both ends included.
+// Range is a range of addresses. It includes both Start and End.
 type Range struct {
 	Start netip.Addr `json:"start"`
 	End   netip.Addr `json:"end"`
@@ -41,17 +41,17 @@ type Range struct {
 // Subnets lists MAAS's subnets.
 func (c *Client) Subnets(ctx context.Context) ([]Subnet, error) {
 	var subnets []Subnet
-	_, err := c.inTurn(ctx, request{path: "subnets/"}, &subnets)
+	_, err := c.sendThrottled(ctx, request{path: "subnets/"}, &subnets)
 	return subnets, err
 }
 
-// FreeAddress returns the lowest address of a subnet that MAAS could hand out and that is not to be avoided. It is not
-// valid if there is none. Like MAAS, it leaves out the addresses that MAAS has seen other devices use.
+// FreeAddress returns the lowest free address of a subnet for which avoid returns false. If there is none, it returns
+// the zero Addr. Like MAAS, it skips addresses that MAAS has seen other devices use.
 func (c *Client) FreeAddress(ctx context.Context, subnet int, avoid func(netip.Addr) bool) (netip.Addr, error) {
 	var neighbours []struct {
 		Address string `json:"ip"`
 	}
-	if _, err := c.inTurn(ctx, request{path: "discovery/"}, &neighbours); err != nil {
+	if _, err := c.sendThrottled(ctx, request{path: "discovery/"}, &neighbours); err != nil {
 		return netip.Addr{}, err
 	}
 	seen := map[string]bool{}
@@ -59,7 +59,7 @@ func (c *Client) FreeAddress(ctx context.Context, subnet int, avoid func(netip.A
 		seen[n.Address] = true
 	}
 	var free []Range
-	_, err := c.inTurn(ctx, request{path: "subnets/" + strconv.Itoa(subnet) + "/", query: op("unreserved_ip_ranges")}, &free)
+	_, err := c.sendThrottled(ctx, request{path: "subnets/" + strconv.Itoa(subnet) + "/", query: op("unreserved_ip_ranges")}, &free)
 	for _, r := range free {
 		for address := r.Start; address.IsValid() && !r.End.Less(address); address = address.Next() {
 			if !seen[address.String()] && !avoid(address) {

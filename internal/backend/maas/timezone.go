@@ -7,34 +7,36 @@ import (
 	"time"
 )
 
-// zoneServes is for how long one script's start is taken to show the time zone, which changes with the seasons.
-const zoneServes = time.Hour
+// zoneTTL is how long after a script's start we trust the UTC offset that was derived from that script. The offset
+// changes with daylight saving time.
+const zoneTTL = time.Hour
 
-// zone is the region's time zone, as the latest script that was seen shows it.
-type zone struct {
-	mu    sync.Mutex
-	at    time.Time     // when that script started, by MAAS's clock
-	ahead time.Duration // of UTC
-	until time.Time     // by our clock
+// zoneCache holds the region's UTC offset, derived from the newest script seen so far.
+type zoneCache struct {
+	mu          sync.Mutex
+	scriptStart time.Time // when that script started, by MAAS's clock
+	offset      time.Duration
+	expires     time.Time // by our clock
 }
 
-// timeZone returns how far the times in MAAS's log are ahead of UTC. No call tells that, but a script's start is given
-// both as such a time and in Unix seconds. While no script has been seen, the answer is 0.
-func (c *Client) timeZone(ctx context.Context, systemID string) (time.Duration, error) {
+// logUTCOffset returns the UTC offset of the times in MAAS's event log. No API call gives the offset. But a script
+// result gives its start both in local time and in Unix seconds, and the difference is the offset. Until a script that
+// has started is seen, the offset is 0.
+func (c *Client) logUTCOffset(ctx context.Context, systemID string) (time.Duration, error) {
 	z := &c.zone
 	z.mu.Lock()
-	ahead, known := z.ahead, time.Now().Before(z.until)
+	offset, known := z.offset, time.Now().Before(z.expires)
 	z.mu.Unlock()
 	if known {
-		return ahead, nil
+		return offset, nil
 	}
 	var sets []struct {
 		Results []struct {
 			Local string `json:"started"`
-			Unix  any    `json:"starttime"` // empty text until the script starts
+			Unix  any    `json:"starttime"` // "" until the script starts
 		} `json:"results"`
 	}
-	header, err := c.inTurn(ctx, request{path: nodePath(systemID) + "results/"}, &sets)
+	header, err := c.sendThrottled(ctx, request{path: nodePath(systemID) + "results/"}, &sets)
 	if err != nil && !refused(err) {
 		return 0, err
 	}
@@ -44,12 +46,13 @@ func (c *Client) timeZone(ctx context.Context, systemID string) (time.Duration, 
 	for _, set := range sets {
 		for _, script := range set.Results {
 			seconds, _ := script.Unix.(float64)
-			local, err := time.Parse(time.RFC1123Z, script.Local) // which claims to be in UTC
-			if at := time.Unix(int64(seconds), 0); err == nil && seconds > 0 && at.After(z.at) {
-				z.at, z.ahead = at, local.Sub(at).Round(time.Minute)
-				z.until = time.Now().Add(zoneServes - max(now.Sub(at), 0))
+			local, err := time.Parse(time.RFC1123Z, script.Local) // local time, although MAAS labels it as UTC
+			at := time.Unix(int64(seconds), 0)
+			if err == nil && seconds > 0 && at.After(z.scriptStart) {
+				z.scriptStart, z.offset = at, local.Sub(at).Round(time.Minute)
+				z.expires = time.Now().Add(zoneTTL - max(now.Sub(at), 0))
 			}
 		}
 	}
-	return z.ahead, nil
+	return z.offset, nil
 }

@@ -176,7 +176,7 @@ func (c *Client) send(ctx context.Context, method, path, token string, payload a
 	}
 	resp, err := c.http.Do(req)
 	if err != nil {
-		return nil, trust.Advise(err)
+		return nil, trust.AddCAHint(err)
 	}
 	if resp.StatusCode == http.StatusOK {
 		return resp.Body, nil

@@ -1,18 +1,19 @@
-// Package trust decides whom a backend's credentials may be sent to: it reads certificate authorities, and makes
-// the HTTP clients that check against them.
+// Package trust protects a backend's credentials from being sent to the wrong server. It reads CA certificates, and
+// builds the HTTP clients that verify servers against them.
 package trust
 
 import (
-	"bytes"
 	"crypto/tls"
 	"crypto/x509"
 	"fmt"
 	"os"
+
+	"github.com/muster-fleet/muster/internal/text/textfile"
 )
 
-// Only returns a configuration that trusts the authorities in a PEM file and no others.
-// Given no file it returns nil, which stands for the system's.
-func Only(caFile string) (*tls.Config, error) {
+// TLSConfig returns a configuration that trusts only the certificate authorities in a PEM file. If caFile is empty, it
+// returns nil, which crypto/tls takes to mean the system's authorities.
+func TLSConfig(caFile string) (*tls.Config, error) {
 	if caFile == "" {
 		return nil, nil
 	}
@@ -21,8 +22,8 @@ func Only(caFile string) (*tls.Config, error) {
 		return nil, err
 	}
 	roots := x509.NewCertPool()
-	if !roots.AppendCertsFromPEM(bytes.TrimPrefix(pem, []byte("\uFEFF"))) {
-		return nil, fmt.Errorf("%s holds no PEM certificate", caFile)
+	if !roots.AppendCertsFromPEM(textfile.Decode(pem)) {
+		return nil, fmt.Errorf("%s holds no PEM certificate; a CA file needs a BEGIN CERTIFICATE block", caFile)
 	}
 	return &tls.Config{RootCAs: roots}, nil
 }

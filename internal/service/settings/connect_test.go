@@ -38,7 +38,7 @@ func TestConnectWithACredentialsFileAndAClientCertificate(t *testing.T) {
 		"NATS_CERT": filepath.Join(dir, "nats/server.pem"), "NATS_KEY": filepath.Join(dir, "nats/server-key.pem"),
 	}
 	secure := must(settings.TLS{CertFile: env["NATS_CERT"], KeyFile: env["NATS_KEY"]}.Config())
-	secure.ClientAuth, secure.ClientCAs = tls.RequireAndVerifyClientCert, must(trust.Only(env["NATS_CA"])).RootCAs
+	secure.ClientAuth, secure.ClientCAs = tls.RequireAndVerifyClientCert, must(trust.TLSConfig(env["NATS_CA"])).RootCAs
 
 	operator, account, user := must(nkeys.CreateOperator()), must(nkeys.CreateAccount()), must(nkeys.CreateUser())
 	accounts, name := &server.MemAccResolver{}, must(account.PublicKey())

@@ -17,7 +17,7 @@ import (
 // dialTLS stands in for the library's dialer, which takes no context, waits for ever on a frozen daemon, and panics
 // for a user who has no account, as in a container.
 func (e endpoint) dialTLS(ctx context.Context) (net.Conn, error) {
-	config, err := trust.Only(e.pkiFile("/etc/pki/CA/cacert.pem"))
+	config, err := trust.TLSConfig(e.pkiFile("/etc/pki/CA/cacert.pem"))
 	if err != nil {
 		return nil, fmt.Errorf("read the CA's certificate: %w", err)
 	}

@@ -79,7 +79,7 @@ func (s *MAAS) checkDescription(form url.Values, self *machine) complaints {
 	switch holder := s.byName[key(short)]; {
 	case strings.Contains(short, "_"):
 		wrong.add("hostname", "Host label cannot contain underscore: '%s'.", short)
-	case domain != "" && domain != maas.StockDomain && !admits(s.cfg.Domains, domain):
+	case domain != "" && domain != maas.BuiltinDomain && !admits(s.cfg.Domains, domain):
 		wrong.add("hostname", "Nonexistant domain.") // MAAS's spelling
 	case holder != nil && holder != self:
 		wrong.add("hostname", "Node with this Hostname already exists.")

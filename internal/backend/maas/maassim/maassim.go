@@ -88,7 +88,7 @@ func New(cfg Config) (*MAAS, error) {
 		cfg.Clock = clockwork.NewRealClock()
 	}
 	cfg.Commission, cfg.Deploy = cmp.Or(cfg.Commission, 3*time.Minute), cmp.Or(cfg.Deploy, 6*time.Minute)
-	cfg.TimeZone, cfg.DefaultDomain = cmp.Or(cfg.TimeZone, time.UTC), cmp.Or(cfg.DefaultDomain, maas.StockDomain)
+	cfg.TimeZone, cfg.DefaultDomain = cmp.Or(cfg.TimeZone, time.UTC), cmp.Or(cfg.DefaultDomain, maas.BuiltinDomain)
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		return nil, fmt.Errorf("start the simulated MAAS: %w", err)

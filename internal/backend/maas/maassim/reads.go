@@ -21,7 +21,7 @@ func (s *MAAS) whoAmI(r *http.Request) answer {
 
 // listDomains has those of the Config, and those that machines are in.
 func (s *MAAS) listDomains(*http.Request) answer {
-	names := append([]string{maas.StockDomain, s.cfg.DefaultDomain}, s.cfg.Domains...)
+	names := append([]string{maas.BuiltinDomain, s.cfg.DefaultDomain}, s.cfg.Domains...)
 	for _, m := range s.machines {
 		if !slices.Contains(names, m.Domain.Name) {
 			names = append(names, m.Domain.Name)

@@ -90,7 +90,7 @@ func telling(e maas.Event) bool {
 
 // named returns the status that an event says the machine has taken on.
 func named(e maas.Event) (maas.Status, bool) {
-	if status, changed := e.Entered(); changed {
+	if status, changed := e.NewStatus(); changed {
 		return status, true
 	}
 	return maas.ParseStatus(e.Type)

@@ -43,7 +43,7 @@ func (l *lane) join(hostname string) *batch {
 	if i := slices.IndexFunc(l.queue, func(b *batch) bool { return slices.Contains(b.hostnames, hostname) }); i >= 0 {
 		return l.queue[i]
 	}
-	if len(l.queue) == 0 || len(l.queue[len(l.queue)-1].hostnames) == maas.PerQuery {
+	if len(l.queue) == 0 || len(l.queue[len(l.queue)-1].hostnames) == maas.MaxPerQuery {
 		l.queue = append(l.queue, &batch{done: make(chan struct{})})
 	}
 	b := l.queue[len(l.queue)-1]

@@ -28,7 +28,7 @@ func (d Domains) Lack(target string) bool {
 // Another full name does only if the machine is in the stock domain and MAAS lacks the name's: then the site does not
 // keep its domains in MAAS.
 func (d Domains) Means(target string, m maas.Machine) bool {
-	return IsOwnName(target, m) || m.Domain.Name == maas.StockDomain && d.Lack(target)
+	return IsOwnName(target, m) || m.Domain.Name == maas.BuiltinDomain && d.Lack(target)
 }
 
 // IsOwnName tells whether a target has the machine's short or full name.

@@ -78,7 +78,7 @@ func (f *Fleet) followHints(ctx context.Context, events []maas.Event) error {
 	f.mu.Unlock()
 	var queries errgroup.Group
 	queries.SetLimit(queriesAtOnce)
-	for ids := range slices.Chunk(slices.Sorted(maps.Keys(changed)), maas.PerQuery) {
+	for ids := range slices.Chunk(slices.Sorted(maps.Keys(changed)), maas.MaxPerQuery) {
 		queries.Go(func() error {
 			read := func() ([]maas.Machine, error) { return f.client.MachinesByID(ctx, ids...) }
 			return panics.Catch(ctx, func() error { return f.learn(nil, read) })
@@ -96,8 +96,8 @@ func (f *Fleet) reconcile(ctx context.Context) error {
 		}
 	}
 	for status, all := range byStatus {
-		for ids := range slices.Chunk(all, maas.PerQuery) {
-			err := f.learn(nil, func() ([]maas.Machine, error) { return f.client.MachinesNoLonger(ctx, status, ids...) })
+		for ids := range slices.Chunk(all, maas.MaxPerQuery) {
+			err := f.learn(nil, func() ([]maas.Machine, error) { return f.client.MachinesNotInStatus(ctx, status, ids...) })
 			if err != nil {
 				return err
 			}

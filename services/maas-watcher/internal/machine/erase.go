@@ -75,7 +75,7 @@ func (l *look) ensureErased(ctx context.Context, p spec.ReleaseParams) error {
 func erased(newestFirst []maas.Event) bool {
 	unerased := []maas.Status{maas.Deploying, maas.Deployed, maas.RescueMode, maas.FailedDiskErasing, maas.Broken}
 	for _, e := range newestFirst {
-		if status, changed := e.Entered(); changed && (status == maas.DiskErasing || slices.Contains(unerased, status)) {
+		if status, changed := e.NewStatus(); changed && (status == maas.DiskErasing || slices.Contains(unerased, status)) {
 			return status == maas.DiskErasing
 		}
 	}

@@ -53,7 +53,7 @@ func (l *look) enteredDuringTry(ctx context.Context, statuses ...maas.Status) (m
 	}
 	opened = opened.Truncate(time.Second)
 	for _, e := range events {
-		if status, changed := e.Entered(); changed && slices.Contains(statuses, status) && !e.Time().Before(opened) {
+		if status, changed := e.NewStatus(); changed && slices.Contains(statuses, status) && !e.Time().Before(opened) {
 			// What began and ended within the opening second, as with a dead BMC, may be what the last try failed on.
 			overAtOnce := status.Busy() && !l.machine.Status.Busy() && !events[0].Time().After(opened)
 			return status, !overAtOnce, nil

@@ -25,7 +25,7 @@ func (l *look) identify(ctx context.Context) error {
 	}
 	var domains fleet.Domains
 	isForeign := func(name string) bool { return !fleet.IsOwnName(name, m) }
-	if m.Domain.Name == maas.StockDomain && slices.ContainsFunc(namesakes, isForeign) {
+	if m.Domain.Name == maas.BuiltinDomain && slices.ContainsFunc(namesakes, isForeign) {
 		var err error
 		if domains, err = l.fleet.Domains(ctx, target); err != nil {
 			return err
@@ -65,10 +65,10 @@ func (l *look) stockName(ctx context.Context) (string, error) {
 		return target, nil
 	}
 	domains, err := l.fleet.Domains(ctx, target)
-	if domains.Lack(target) && !slices.Contains(domains, maas.Domain{Name: maas.StockDomain, Default: true}) {
+	if domains.Lack(target) && !slices.Contains(domains, maas.Domain{Name: maas.BuiltinDomain, Default: true}) {
 		return "", l.fail(api.ReasonMismatch, "MAAS has no domain %s; create it there, or call the machine %s", domain, short)
 	}
-	return short + "." + maas.StockDomain, err
+	return short + "." + maas.BuiltinDomain, err
 }
 
 // named puts MAAS's name for the machine before a text for the report, unless that is the target's name.

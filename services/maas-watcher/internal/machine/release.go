@@ -75,7 +75,7 @@ const noteInstallation = "installation"
 func (l *look) sameInstallation(ctx context.Context, newestFirst []maas.Event) error {
 	latest := "0"
 	for _, e := range newestFirst {
-		if status, changed := e.Entered(); changed && status == maas.Deploying {
+		if status, changed := e.NewStatus(); changed && status == maas.Deploying {
 			latest = strconv.FormatInt(e.ID, 10)
 			break
 		}
