@@ -7,8 +7,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/muster-fleet/muster/services"
-
 	"github.com/jonboulle/clockwork"
 	"github.com/stretchr/testify/require"
 
@@ -17,6 +15,7 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/client"
 	"github.com/muster-fleet/muster/pkg/worker"
+	"github.com/muster-fleet/muster/services"
 	"github.com/muster-fleet/muster/services/coordinator"
 	saltspec "github.com/muster-fleet/muster/services/salt-bridge/spec"
 )
@@ -41,7 +40,9 @@ func newRig(t *testing.T) *rig {
 	r := &rig{Bus: bustest.Start(t), t: t, clock: clockwork.NewFakeClock()}
 	r.answers, r.tries = map[string]error{}, map[string]bool{}
 	r.Clock, r.Client = r.clock, client.New(r.Conn)
-	r.config = coordinator.Config{Catalog: services.Catalog(), Conn: r.Conn, Clock: r.clock, Log: r.Log, Store: store.Layout{Memory: true}}
+	r.config = coordinator.Config{
+		Catalog: services.Catalog(), Conn: r.Conn, Clock: r.clock, Log: r.Log, Store: store.Layout{Memory: true},
+	}
 	r.worker = worker.New(r.Worker(), saltspec.State.Service)
 	worker.Handle(r.worker, saltspec.State, time.Hour, r.apply)
 	return r
@@ -82,10 +83,15 @@ func request(id, plan string) api.StartRequest {
 	return api.StartRequest{ID: id, Plan: client.Plan([]byte(plan))}
 }
 
+// start starts a run, and waits for its first decisions. The answer to the request does not promise them: a new leader
+// answers at once, but decides nothing until it has read the stored commands.
 func (r *rig) start(id, plan string) *api.Started {
 	r.t.Helper()
 	started, err := r.Start(r.t.Context(), request(id, plan))
 	require.NoError(r.t, err)
+	if !started.Joined {
+		r.await(started.Run + ".*.>")
+	}
 	return started
 }
 
