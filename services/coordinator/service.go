@@ -8,13 +8,12 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/muster-fleet/muster/internal/service/daemon"
-
 	"github.com/jonboulle/clockwork"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/rs/zerolog"
 
+	"github.com/muster-fleet/muster/internal/service/daemon"
 	"github.com/muster-fleet/muster/internal/wire/lease"
 	"github.com/muster-fleet/muster/internal/wire/servers"
 	"github.com/muster-fleet/muster/internal/wire/store"

@@ -80,11 +80,12 @@ func (r *Run) LargeParams() (layers []json.RawMessage) {
 // Room returns how many more bytes of log the run needs at most, if its records are terse.
 func (r *Run) Room() int64 {
 	const summary, perStage, perAfter = 64 << 10, 4 << 10, 70
-	room := r.room + summary
+	room, works := r.room+summary, 0
 	for _, s := range r.stages {
 		room += int64(perStage + perAfter*len(s.After))
+		works += len(s.works)
 	}
-	return room
+	return room + int64(min(works, firstFailures)*api.MaxOutputs) // the summary lists failures with their outputs
 }
 
 // RoomFor returns how much more the run would need if these works were open again.
@@ -97,21 +98,25 @@ func (r *Run) RoomFor(refs []Ref) (room int64) {
 	return room
 }
 
-// logCost allows for every try: its two records and two orders, with their subjects and headers.
-// A try that may write can also store notes, after which its parameters are sent once more.
+// logCost returns the bytes of log to reserve for the work. Each try takes two records and two orders, with their subjects
+// and headers. Even a terse record keeps the outputs, because later stages depend on them.
 func (w *work) logCost() int64 {
 	const fixed = 3 << 10
-	size := fixed + 8*(len(w.target.Name)+len(w.stage.Name)+len(w.run.id)) + len(w.target.Parent)
-	if !w.stage.hasWorker() { // its signal records take the place of the orders
-		size += maxSignalRecords * 3 * (len(w.target.Name) + len(w.stage.Name) + len(w.run.id))
+	names := len(w.target.Name) + len(w.stage.Name) + len(w.run.id)
+	perTry := fixed + 8*names + len(w.target.Parent)
+	if w.stage.hasWorker() {
+		perTry += api.MaxOutputs
+	} else {
+		perTry += maxSignalRecords * 3 * names // an event.wait has signal records instead of orders
 	}
+	payload := len(w.stage.action.Inputs) * api.MaxOutputs // each input may come from another result
 	for _, layer := range w.params() {
-		size += min(len(layer), InlineParams)
-		if w.stage.action.Effect != action.Waits {
-			size += min(len(layer), InlineParams)
-		}
+		payload += min(len(layer), InlineParams)
 	}
-	return int64(size) * int64(1+w.stage.Retries)
+	if w.stage.action.Effect != action.Waits {
+		payload *= 2 // a try that may write can store notes, and then its order is sent again
+	}
+	return int64(perTry+payload) * int64(1+w.stage.Retries)
 }
 
 // services lists the workers that the run needs, or only those that its unfinished work needs.

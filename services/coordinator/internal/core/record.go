@@ -8,8 +8,8 @@ import (
 	"github.com/muster-fleet/muster/pkg/plan"
 )
 
-// Version is the format of Record, and of the plan within it. Format 1 is read as it is: it only lacks workers' notes,
-// and names files by their plain hashes.
+// Version is the stored format of Record, and of the plan within it. The core handles only this format: package journal
+// converts older records as it reads them. Raise Version when an older muster would misread a new record.
 const Version = 2
 
 // Record is a decision, as the log stores it.

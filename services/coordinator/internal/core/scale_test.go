@@ -4,12 +4,11 @@ import (
 	"fmt"
 	"testing"
 
-	"github.com/muster-fleet/muster/services"
-
 	"github.com/stretchr/testify/require"
 
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/plan"
+	"github.com/muster-fleet/muster/services"
 	"github.com/muster-fleet/muster/services/coordinator/internal/core"
 )
 

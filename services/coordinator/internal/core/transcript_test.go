@@ -11,13 +11,12 @@ import (
 	"testing"
 	"time"
 
-	"github.com/muster-fleet/muster/services"
-
 	"github.com/stretchr/testify/require"
 
 	"github.com/muster-fleet/muster/internal/wire/task"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/plan"
+	"github.com/muster-fleet/muster/services"
 	"github.com/muster-fleet/muster/services/coordinator/internal/core"
 )
 

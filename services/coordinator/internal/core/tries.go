@@ -128,7 +128,7 @@ func (r *Run) conclude(w *work, m Moment, at time.Time, result api.Result) *Reco
 	result.Changed = result.Changed || w.result.Changed
 	result.Address = cmp.Or(result.Address, w.result.Address)
 	result.Changes = merge(w.result.Changes, result.Changes)
-	result.Outputs = merge(w.result.Outputs, result.Outputs)
+	result.Outputs = mergeOutputs(w.result.Outputs, result.Outputs)
 	rec := r.ended(w, m.Now, trim(result, m.Terse))
 
 	next := at.Add(w.stage.RetryDelay)
@@ -155,6 +155,20 @@ func merge(older, newer map[string]any) map[string]any {
 	return merged
 }
 
+// mergeOutputs adds a try's outputs to those of the earlier tries, within api.MaxOutputs. If both do not fit together, it
+// keeps only the newer outputs. If the newer outputs alone are too large, it keeps only the older ones.
+func mergeOutputs(older, newer map[string]any) map[string]any {
+	if len(newer) == 0 {
+		return older
+	}
+	for _, outputs := range []map[string]any{merge(older, newer), newer} {
+		if data, _ := json.Marshal(outputs); len(data) <= api.MaxOutputs {
+			return outputs
+		}
+	}
+	return older
+}
+
 func trim(result api.Result, terse bool) api.Result {
 	if result.Message = api.Clip(result.Message, maxMessage); terse {
 		result.Message, result.Changes = api.Clip(result.Message, terseMessage), nil
@@ -164,11 +178,6 @@ func trim(result api.Result, terse bool) api.Result {
 	}
 	if api.CheckName(strings.TrimLeft(result.Address, ":")) != nil {
 		result.Address = ""
-	}
-	if len(result.Outputs) > 0 {
-		if data, _ := json.Marshal(result.Outputs); len(data) > api.MaxOutputs {
-			result.Outputs = nil
-		}
 	}
 	return result
 }

@@ -1,20 +1,113 @@
 package journal
 
+// This file holds all that the coordinator knows of stored format 1. Messages are converted in memory as they are read,
+// and are never rewritten. So a run that spans an upgrade has records in both formats.
+//
+// Format 1 differs from format 2 in two ways that need a conversion:
+//   - A plan did not describe its actions.
+//   - A result had no outputs. The fingerprint of a Salt minion's key was a field of the result.
+
 import (
+	"bytes"
+	"encoding/json"
+	"strings"
+
 	"github.com/muster-fleet/muster/pkg/action"
+	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/services/coordinator/internal/core"
 )
 
-// migrate brings a record of format 1 to the current format, in memory. The stored record is not rewritten.
-func migrate(rec *core.Record) {
-	if rec.V != 1 || rec.Start == nil || rec.Start.Plan == nil {
+// format1Result is the part of a result that api.Result no longer has.
+type format1Result struct {
+	Fingerprint string `json:"fingerprint"`
+}
+
+// format1Record mirrors each place where a record holds a result.
+type format1Record struct {
+	Result format1Result `json:"result"`
+	Start  struct {
+		Kept []struct {
+			Result format1Result `json:"result"`
+		} `json:"kept"`
+	} `json:"start"`
+	Summary struct {
+		Stages []struct {
+			Targets []format1Result `json:"targets"`
+		} `json:"stages"`
+	} `json:"summary"`
+}
+
+// unmarshalRecord decodes a stored record, and converts it if it is in format 1.
+func unmarshalRecord(data []byte) (stored, error) {
+	var rec stored
+	if err := json.Unmarshal(data, &rec); err != nil || rec.V != 1 {
+		return rec, err
+	}
+	// Both values come from the same JSON, so their lists have the same lengths.
+	var old format1Record
+	if err := json.Unmarshal(data, &old); err != nil {
+		return rec, err
+	}
+	if rec.Result != nil {
+		old.Result.addOutputs(rec.Result)
+	}
+	if rec.Start != nil {
+		describeFormat1Actions(rec.Start)
+		for i := range rec.Start.Kept {
+			old.Start.Kept[i].Result.addOutputs(&rec.Start.Kept[i].Result)
+		}
+	}
+	if rec.Summary != nil {
+		for i, stage := range rec.Summary.Stages {
+			for j := range stage.Targets {
+				old.Summary.Stages[i].Targets[j].addOutputs(&stage.Targets[j].Result)
+			}
+		}
+	}
+	return rec, nil
+}
+
+// UnmarshalOutcome decodes a worker's event. The event may date from before an upgrade, and then is converted.
+// Events carry no version, so an event without outputs is treated as format 1.
+func UnmarshalOutcome(data []byte) (api.Event[api.Outcome], error) {
+	var event api.Event[api.Outcome]
+	if err := json.Unmarshal(data, &event); err != nil || len(event.Data.Outputs) > 0 {
+		return event, err
+	}
+	var old api.Event[format1Result]
+	if bytes.Contains(data, []byte(`"fingerprint"`)) { // spares most events a second decoding
+		if err := json.Unmarshal(data, &old); err != nil {
+			return event, err
+		}
+	}
+	old.Data.addOutputs(&event.Data.Result)
+	return event, nil
+}
+
+// addOutputs gives a result the outputs "fingerprint" and "address". Like the coordinator of format 1, it ignores
+// a value that is malformed.
+func (old format1Result) addOutputs(result *api.Result) {
+	outputs := map[string]any{}
+	if api.CheckName(old.Fingerprint) == nil {
+		outputs["fingerprint"] = old.Fingerprint
+	}
+	if api.CheckName(strings.TrimLeft(result.Address, ":")) == nil {
+		outputs["address"] = result.Address
+	}
+	if len(outputs) > 0 {
+		result.Outputs = outputs
+	}
+}
+
+func describeFormat1Actions(start *core.Start) {
+	if start.Plan == nil {
 		return
 	}
-	p := rec.Start.Plan
-	p.Actions = map[string]action.Traits{}
-	for _, stage := range p.Stages {
-		if traits, known := format1Actions()[stage.Action]; known {
-			p.Actions[stage.Action] = traits
+	known := format1Actions()
+	start.Plan.Actions = map[string]action.Traits{}
+	for _, stage := range start.Plan.Stages {
+		if traits, ok := known[stage.Action]; ok {
+			start.Plan.Actions[stage.Action] = traits
 		}
 	}
 }
@@ -34,7 +127,8 @@ func format1Actions() map[string]action.Traits {
 	}
 	maas, vm, salt := of("maas-watcher", "machine"), of("kvm-provisioner", "vm"), of("salt-bridge", "minion")
 	kube, registered := of("kube-watcher", "object"), salt
-	vm.NeedsParent, registered.Inputs = true, []string{"fingerprint"}
+	vm.NeedsParent = true
+	registered.Inputs = []string{"fingerprint"}
 
 	add(maas, action.Changes, "maas.enlist", "maas.configure", "maas.deploy", "maas.release")
 	add(maas, action.Remedies, "maas.wait")

@@ -2,7 +2,6 @@ package journal
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 
@@ -59,7 +58,6 @@ func replay(
 		}
 		rec, fault, err := decode(ctx, js, m)
 		if err == nil && fault == nil {
-			migrate(&rec)
 			fault = r.apply(rec, locks)
 		}
 		if fault != nil {
@@ -94,8 +92,8 @@ func (r *Replayed) apply(rec core.Record, locks *core.Locks) (err error) {
 
 // decode returns a fault that lies with the record, or else an error that lies with the bus.
 func decode(ctx context.Context, js jetstream.JetStream, m store.Message) (_ core.Record, fault, err error) {
-	var rec stored
-	if fault := json.Unmarshal(m.Data, &rec); fault != nil || rec.Blob == "" {
+	rec, fault := unmarshalRecord(m.Data)
+	if fault != nil || rec.Blob == "" {
 		return rec.Record, fault, nil
 	}
 	whole, err := blob.Large.Get(ctx, js, rec.Blob)
@@ -103,7 +101,7 @@ func decode(ctx context.Context, js jetstream.JetStream, m store.Message) (_ cor
 		return rec.Record, err, nil
 	}
 	if err == nil {
-		fault = json.Unmarshal(whole, &rec.Record)
+		rec, fault = unmarshalRecord(whole)
 	}
 	return rec.Record, fault, err
 }

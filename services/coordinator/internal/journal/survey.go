@@ -2,7 +2,6 @@ package journal
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -132,9 +131,9 @@ func (j *Journal) readFinished(ctx context.Context) (map[string]core.Record, err
 	finished := map[string]core.Record{}
 	query := store.Query{Stream: api.StreamLog, Subjects: "muster.run.*." + api.KindFinished}
 	return finished, store.Read(ctx, j.js, query, func(m store.Message) error {
-		var rec core.Record
-		if json.Unmarshal(m.Data, &rec) == nil && rec.Summary != nil && rec.Subject() == m.Subject {
-			finished[rec.Run] = rec
+		rec, err := unmarshalRecord(m.Data)
+		if err == nil && rec.Summary != nil && rec.Subject() == m.Subject {
+			finished[rec.Run] = rec.Record
 		}
 		return nil
 	})

@@ -29,24 +29,13 @@ func (l *leader) handlers() map[string]bus.Handler {
 		api.SubjectRunWait:     bus.JSON(l.wait),
 		api.SubjectStoreRepair: bus.JSON(func(context.Context, struct{}) (any, error) { return api.Repaired{}, nil }),
 		api.SubjectHostsGet: bus.JSON(func(ctx context.Context, r api.HostsRequest) (any, error) {
-			return l.fleet.Page(ctx, r, l.Clock.Now())
+			return l.hosts.Page(ctx, r, l.Clock.Now())
 		}),
 	}
-	handlers[api.SubjectRunStart] = func(ctx context.Context, body []byte) (any, error) {
-		started, err := l.start(ctx, body, origin{})
-		return l.warn(ctx, started, err)
-	}
-	handlers[api.SubjectRunRetry] = bus.JSON(func(ctx context.Context, r api.RetryRequest) (any, error) {
-		started, err := l.retry(ctx, r, origin{})
-		return l.warn(ctx, started, err)
-	})
-	if l.Leads != nil { // without, it can still tell whether a start or a retry would join a run
-		handlers[api.SubjectRunCancel] = bus.JSON(func(ctx context.Context, r api.RunRequest) (any, error) {
-			if err := l.cancel(ctx, r.Run, origin{}); err != nil {
-				return nil, err
-			}
-			return l.report(ctx, r.Run)
-		})
+	for _, v := range l.verbs() {
+		if v.readOnly || l.Leads != nil {
+			handlers[v.request] = func(ctx context.Context, body []byte) (any, error) { return v.handle(ctx, body, origin{}) }
+		}
 	}
 	for subject, handle := range handlers {
 		handlers[subject] = func(ctx context.Context, body []byte) (_ any, err error) {
@@ -111,11 +100,8 @@ func (l *leader) summary(id string) *api.Report {
 	return &report
 }
 
-// warn adds to the answer for a run which of the services that it needs are not there.
-func (l *leader) warn(ctx context.Context, started *api.Started, err error) (*api.Started, error) {
-	if err != nil {
-		return nil, err
-	}
+// addMissingServices adds to an answer the services that the run needs and that are not running.
+func (l *leader) addMissingServices(ctx context.Context, started *api.Started) (*api.Started, error) {
 	if report, err := l.report(ctx, started.Run); err == nil {
 		started.Missing = report.Missing
 	}

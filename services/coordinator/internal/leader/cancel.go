@@ -15,24 +15,25 @@ import (
 
 // cancel stops a run. A request also gives up on the workers that nobody runs. A command does not, because it may be
 // taken just as everything is starting up.
-func (l *leader) cancel(ctx context.Context, id string, from origin) error {
-	if from.sequence == 0 {
+func (l *leader) cancel(ctx context.Context, request api.RunRequest, from origin) (id string, _ error) {
+	id = request.Run
+	if !from.isCommand() {
 		if err := l.cancelQueued(ctx, id); err != nil {
-			return err
+			return "", err
 		}
 	}
 	report, err := l.report(ctx, id)
 	if err != nil {
-		return err
+		return "", err
 	}
-	return l.tell(ctx, func() error {
+	return id, l.tell(ctx, func() error {
 		run, err := l.find(id)
 		if run == nil {
 			return err // a finished run keeps its verdict
 		}
 		l.take(from)
 		now := l.moment().Now
-		if err := l.write(ctx, run, run.Cancel(now)); err != nil || from.sequence != 0 {
+		if err := l.write(ctx, run, run.Cancel(now)); err != nil || from.isCommand() {
 			return err
 		}
 		return l.writeAll(ctx, run, run.Abandon(now, report.Missing)...)

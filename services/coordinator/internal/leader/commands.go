@@ -1,7 +1,6 @@
 package leader
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -12,9 +11,9 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/muster-fleet/muster/internal/text/textfile"
 	"github.com/muster-fleet/muster/internal/wire/store"
 	"github.com/muster-fleet/muster/pkg/api"
-	"github.com/muster-fleet/muster/pkg/bus"
 	"github.com/muster-fleet/muster/services/coordinator/internal/journal"
 )
 
@@ -38,8 +37,11 @@ type origin struct {
 	slow     bool // it is in the second queue
 }
 
+// isCommand tells a published command from a request.
+func (o origin) isCommand() bool { return o.sequence != 0 }
+
 // hurried tells whether other commands are waiting for this one.
-func (o origin) hurried() bool { return o.sequence != 0 && !o.slow }
+func (o origin) hurried() bool { return o.isCommand() && !o.slow }
 
 // readLimit bounds the reading of an object that a command names.
 func (o origin) readLimit(ctx context.Context) (context.Context, context.CancelFunc) {
@@ -78,8 +80,9 @@ func (l *leader) readCommands(ctx context.Context, cursor journal.Cursor, slow c
 			return nil
 		}
 		from, runs := origin{sequence: m.Sequence, stored: m.Stored}, runsNamed(m)
-		err := l.checkTurn(ctx, m, runs)
-		if err == nil && wasWaiting && m.Subject == api.CommandStart {
+		v := l.verbFor(m.Subject)
+		err := l.checkTurn(ctx, v, runs)
+		if err == nil && wasWaiting && v.slow {
 			err = errMustWait
 		} else if err == nil {
 			err = l.carryOut(ctx, m, from)
@@ -87,7 +90,7 @@ func (l *leader) readCommands(ctx context.Context, cursor journal.Cursor, slow c
 		if err == nil || isRefusal(err) {
 			return l.settle(ctx, m, from, err)
 		}
-		if len(slow) >= slowQueue && m.Subject == api.CommandStart && !wasWaiting {
+		if len(slow) >= slowQueue && v.slow && !wasWaiting {
 			return l.settle(ctx, m, from, api.Errorf(api.CodeUnavailable, "%d commands are waiting already", slowQueue))
 		}
 		if err := l.tell(ctx, func() error { return l.postpone(m.Sequence, runs) }); err != nil {
@@ -105,16 +108,16 @@ func (l *leader) readCommands(ctx context.Context, cursor journal.Cursor, slow c
 // runsNamed returns the ids in a command, either of which may be empty.
 func runsNamed(m store.Message) []string {
 	var named struct{ ID, Run string }
-	_ = json.Unmarshal(bytes.TrimPrefix(m.Data, []byte("\uFEFF")), &named) // a bare plan names none
+	_ = json.Unmarshal(textfile.Decode(m.Data), &named) // a bare plan names none
 	return []string{named.ID, named.Run}
 }
 
 // checkTurn returns errMustWait for a command that follows one in the second queue. A cancel of a run that is under way
 // follows none.
-func (l *leader) checkTurn(ctx context.Context, m store.Message, runs []string) error {
+func (l *leader) checkTurn(ctx context.Context, v verb, runs []string) error {
 	behind, err := ask(ctx, l, func() (bool, error) {
 		return slices.ContainsFunc(runs, func(id string) bool {
-			return l.isAwaited(id) && (m.Subject != api.CommandCancel || l.runs[id] == nil)
+			return l.isAwaited(id) && (!v.urgent || l.runs[id] == nil)
 		}), nil
 	})
 	if behind {
@@ -190,22 +193,7 @@ func (l *leader) settle(ctx context.Context, m store.Message, from origin, outco
 
 func (l *leader) carryOut(ctx context.Context, m store.Message, from origin) (err error) {
 	defer l.refuseOnPanic(&err)
-	switch m.Subject {
-	case api.CommandStart:
-		_, err = l.start(ctx, m.Data, from)
-	case api.CommandRetry:
-		var request api.RetryRequest
-		if request, err = bus.Decode[api.RetryRequest](m.Data); err == nil {
-			_, err = l.retry(ctx, request, from)
-		}
-	case api.CommandCancel:
-		var request api.RunRequest
-		if request, err = bus.Decode[api.RunRequest](m.Data); err == nil {
-			err = l.cancel(ctx, request.Run, from)
-		}
-	default:
-		err = api.Errorf(api.CodeBadRequest, "the commands are muster.cmd.run.start, .retry and .cancel")
-	}
+	_, err = l.verbFor(m.Subject).handle(ctx, m.Data, from)
 	return err
 }
 

@@ -2,7 +2,6 @@ package leader
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"slices"
 	"time"
@@ -10,6 +9,7 @@ import (
 	"github.com/muster-fleet/muster/internal/wire/store"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/services/coordinator/internal/core"
+	"github.com/muster-fleet/muster/services/coordinator/internal/journal"
 )
 
 // hearing is what the loop knows of how far it has heard. A deadline may pass only up to a time for which it has
@@ -81,8 +81,8 @@ func (l *leader) hear(ctx context.Context, m store.Message) error {
 			return err
 		}
 	case what == api.WhatResult || what == api.WhatProgress || what == api.WhatRemember:
-		var event api.Event[api.Outcome]
-		if json.Unmarshal(m.Data, &event) != nil || event.Subject != name || l.runs[event.Data.Run] == nil {
+		event, err := journal.UnmarshalOutcome(m.Data)
+		if err != nil || event.Subject != name || l.runs[event.Data.Run] == nil {
 			break
 		}
 		run := l.runs[event.Data.Run]

@@ -28,8 +28,8 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/bus"
 	"github.com/muster-fleet/muster/services/coordinator/internal/core"
-	"github.com/muster-fleet/muster/services/coordinator/internal/fleet"
 	"github.com/muster-fleet/muster/services/coordinator/internal/journal"
+	"github.com/muster-fleet/muster/services/coordinator/internal/readiness"
 )
 
 // Name is the coordinator's name on the bus.
@@ -52,7 +52,7 @@ type Config struct {
 
 type leader struct {
 	Config
-	fleet  *fleet.View
+	hosts  *readiness.View
 	calls  chan call
 	events chan store.Message
 	// recent is the finished run that was last needed, since a report is read page by page.
@@ -86,7 +86,7 @@ type liveRun struct {
 // Lead serves until ctx ends or something fails.
 func Lead(ctx context.Context, cfg Config) error {
 	l := &leader{
-		Config: cfg, fleet: fleet.New(), calls: make(chan call, turn), events: make(chan store.Message, turn),
+		Config: cfg, hosts: readiness.New(), calls: make(chan call, turn), events: make(chan store.Message, turn),
 		runs: map[string]*liveRun{}, retriedBy: map[string]string{}, waiting: map[uint64][]string{},
 	}
 	survey, err := l.openUntilSure(ctx)
@@ -110,7 +110,7 @@ func (l *leader) serveRuns(ctx context.Context) error {
 	cursor.Waiting = slices.Clone(cursor.Waiting)
 	g, ctx := errgroup.WithContext(ctx)
 	g.Go(func() error { return l.loop(ctx) })
-	g.Go(func() error { return l.fleet.Follow(ctx, l.JS) })
+	g.Go(func() error { return l.hosts.Follow(ctx, l.JS) })
 	g.Go(func() error { return bus.Serve(ctx, l.JS.Conn(), Name, l.handlers()) })
 	if l.Leads != nil {
 		// Events are read after the commands that were waiting, so that the runs which those start miss none.

@@ -1,11 +1,11 @@
 package leader
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
 
+	"github.com/muster-fleet/muster/internal/text/textfile"
 	"github.com/muster-fleet/muster/internal/wire/store"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/bus"
@@ -30,7 +30,7 @@ func (l *leader) signal(ctx context.Context, m store.Message, runs ...*liveRun) 
 }
 
 func decodeSignal(body []byte) (api.Signal, error) {
-	body = bytes.TrimPrefix(body, []byte("\uFEFF"))
+	body = textfile.Decode(body)
 	var raw struct{ OK json.RawMessage }
 	if json.Unmarshal(body, &raw) == nil && string(raw.OK) == "null" { // as a script gives that had no answer
 		return api.Signal{}, errors.New("ok must be true or false")

@@ -1,6 +1,6 @@
-// Package fleet folds the workers' facts into one view of every host. It stores nothing: the view is read back from
+// Package readiness folds the workers' facts into one view of every host. It stores nothing: the view is read back from
 // the last event on each subject, so it reaches as far back as the events do.
-package fleet
+package readiness
 
 import (
 	"cmp"

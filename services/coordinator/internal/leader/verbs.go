@@ -1,0 +1,79 @@
+package leader
+
+import (
+	"context"
+	"strings"
+
+	"github.com/muster-fleet/muster/pkg/api"
+	"github.com/muster-fleet/muster/pkg/bus"
+)
+
+// verb is an operation that changes a run. A client can send it in two ways: as a request, which gets an answer, or as
+// a published command, which is stored until a coordinator carries it out.
+type verb struct {
+	request, command string // subjects
+	handle           verbHandler
+	// readOnly serves the request on a read-only store too, where the verb can still join an existing run.
+	readOnly bool
+	// slow marks a command that may have to wait for a service. A slow command is refused when the slow queue is full.
+	slow bool
+	// urgent lets a command for a live run pass the commands for that run in the slow queue.
+	urgent bool
+}
+
+// verbHandler carries out a verb. The answer is nil for a published command.
+type verbHandler func(ctx context.Context, body []byte, from origin) (answer any, err error)
+
+// verbs is the table of verbs, for both requests and commands.
+func (l *leader) verbs() []verb {
+	return []verb{{
+		request: api.SubjectRunStart, command: api.CommandStart, readOnly: true, slow: true,
+		handle: actAndAnswer(l.start, l.addMissingServices),
+	}, {
+		request: api.SubjectRunRetry, command: api.CommandRetry, readOnly: true,
+		handle: actAndAnswer(decoding(l.retry), l.addMissingServices),
+	}, {
+		request: api.SubjectRunCancel, command: api.CommandCancel, urgent: true,
+		handle: actAndAnswer(decoding(l.cancel), l.report),
+	}}
+}
+
+// verbFor returns the verb of a command's subject. For an unknown subject, it returns a verb that refuses the command.
+func (l *leader) verbFor(command string) verb {
+	var known []string
+	for _, v := range l.verbs() {
+		if v.command == command {
+			return v
+		}
+		known = append(known, v.command)
+	}
+	return verb{handle: func(context.Context, []byte, origin) (any, error) {
+		return nil, api.Errorf(api.CodeBadRequest, "unknown command; the commands are %s", strings.Join(known, ", "))
+	}}
+}
+
+// actAndAnswer returns a handler that calls act. For a request, the handler then passes act's result to answer.
+func actAndAnswer[Result, Answer any](
+	act func(context.Context, []byte, origin) (Result, error), answer func(context.Context, Result) (Answer, error),
+) verbHandler {
+	return func(ctx context.Context, body []byte, from origin) (any, error) {
+		result, err := act(ctx, body, from)
+		if err != nil || from.isCommand() {
+			return nil, err
+		}
+		return answer(ctx, result)
+	}
+}
+
+// decoding adapts a function that takes a decoded request, so that it takes the JSON body.
+func decoding[Request, Result any](
+	act func(context.Context, Request, origin) (Result, error),
+) func(context.Context, []byte, origin) (Result, error) {
+	return func(ctx context.Context, body []byte, from origin) (none Result, _ error) {
+		request, err := bus.Decode[Request](body)
+		if err != nil {
+			return none, err
+		}
+		return act(ctx, request, from)
+	}
+}
