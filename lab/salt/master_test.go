@@ -139,8 +139,8 @@ stages:
 	assert.Equal(t, 1, code)
 	rows := musterlab.Rows(report)
 	for row, want := range map[string]string{
-		"brief m2":  "failed timeout: its key is accepted, but the minion does not answer after 2s",
-		"brief m10": "failed key_pending: its key is still waiting to be accepted",
+		"brief m2":  "failed timeout: the minion's key is accepted, but the minion does not answer after 2s",
+		"brief m10": "failed key_pending: the minion's key is still waiting to be accepted",
 		"full m1":   "failed state_failed: 1 of 1 state failed: disk (test.fail_without_changes): the disk is full",
 	} {
 		assert.Contains(t, verdict(rows[row])+": "+rows[row].Message, want)
@@ -245,7 +245,7 @@ func (s *site) rebuild(t *testing.T) {
 	awaitKey(t, s.Master, "m5", salt.Key{Accepted: true, Denied: true})
 	expected := map[string]any{"fingerprint": s.MinionFingerprint("m5")}
 	failed(t, b.lastLook(try(saltspec.Registered, "m5", nil)), "key_denied", "denied a second key")
-	failed(t, b.lastLook(try(saltspec.Registered, "m5", expected)), "key_mismatch", "not the expected one")
+	failed(t, b.lastLook(try(saltspec.Registered, "m5", expected)), "key_mismatch", "not the expected fingerprint")
 
 	expected["replace_key"] = true
 	result := succeeded(t, b.Do(try(saltspec.Registered, "m5", expected)), "accepted")

@@ -1,4 +1,5 @@
-// Package portprober serves port.wait: it connects to TCP ports until they answer, or stop answering.
+// Package portprober serves port.wait. It connects to a TCP port repeatedly, until the port is open or closed as the
+// plan asks.
 package portprober
 
 import (
@@ -21,19 +22,20 @@ import (
 )
 
 const (
+	// maxBanner is how many bytes are read from a port in search of a match for search_regex.
 	maxBanner = 64 << 10
-	// exhaustedPause is how long, in real time, to wait when the system has no descriptor to give.
+	// exhaustedPause is how long to wait, in real time, before dialing again when no file descriptor is available.
 	exhaustedPause = 250 * time.Millisecond
 )
 
 // Config configures the service.
 type Config struct {
 	Worker worker.Config
-	// Dial, if set, replaces the network, and with it the limit on networks.
+	// Dial, if set, replaces the default dialer. The default dialer is what enforces allow.networks.
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
 }
 
-// Serve is Run on the real network.
+// Serve calls Run with the default dialer.
 func Serve(ctx context.Context, w worker.Config) error { return Run(ctx, Config{Worker: w}) }
 
 // Run serves until ctx ends.
@@ -46,6 +48,7 @@ func Run(ctx context.Context, cfg Config) error {
 	return w.Run(ctx)
 }
 
+// probe implements port.wait. Each call makes at most one connection to the port.
 func (cfg Config) probe(ctx context.Context, t *worker.Task, p spec.WaitParams) error {
 	host := cmp.Or(p.Host, t.Address, t.Target)
 	address := net.JoinHostPort(host, strconv.Itoa(p.Port))
@@ -54,20 +57,22 @@ func (cfg Config) probe(ctx context.Context, t *worker.Task, p spec.WaitParams) 
 		return worker.Waiting("%s: not tried during the delay of %s", address, task.Span(time.Duration(p.Delay)))
 	}
 	t.LookAgainIn(time.Duration(p.Sleep))
-	grant, err := descriptors.Take(ctx, descriptors.Hosts, needed(host))
+	grant, err := descriptors.Take(ctx, descriptors.Hosts, descriptorsNeeded(host))
 	if err != nil {
 		return err
 	}
 	defer grant.Release()
-	patience := time.Duration(p.ConnectTimeout)
+	timeout := time.Duration(p.ConnectTimeout)
 	tried := worker.Memory[bool](t)
-	if t.Last() && *tried { // the time is up, and a host that drops packets has had its chance
-		patience = min(patience, 2*time.Second)
+	// Keep the final attempt short if an earlier attempt had the full timeout. Otherwise a host that drops packets would
+	// delay the result well past the deadline.
+	if t.Last() && *tried {
+		timeout = min(timeout, 2*time.Second)
 	}
 	*tried = true
-	conn, err := cfg.connect(ctx, address, patience)
+	conn, err := cfg.connect(ctx, address, timeout)
 	if err != nil {
-		why, closed := explain(err)
+		why, closed := describeDialError(err)
 		switch {
 		case ctx.Err() != nil || why == "":
 			return err
@@ -87,8 +92,9 @@ func (cfg Config) probe(ctx context.Context, t *worker.Task, p spec.WaitParams) 
 		return nil
 	}
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
-	_ = conn.SetReadDeadline(time.Now().Add(patience))                      // a closed connection fails the read as well
-	match, banner := search(conn, regexp.MustCompile("(?m)"+p.SearchRegex)) // Validate compiled it
+	_ = conn.SetReadDeadline(time.Now().Add(timeout))     // if the connection is closed, the read fails too
+	pattern := regexp.MustCompile("(?m)" + p.SearchRegex) // Validate has checked the pattern
+	match, banner := search(conn, pattern)
 	if match == nil {
 		return worker.Waiting("%s: open, but nothing matches %q in %.80q", address, p.SearchRegex, banner)
 	}
@@ -96,18 +102,20 @@ func (cfg Config) probe(ctx context.Context, t *worker.Task, p spec.WaitParams) 
 	return nil
 }
 
-// needed returns how many descriptors it takes to connect to a host.
-func needed(host string) int64 {
+// descriptorsNeeded returns how many file descriptors a connection to host needs. A host name needs more than an IP
+// address does, because it must be resolved.
+func descriptorsNeeded(host string) int64 {
 	if _, err := netip.ParseAddr(host); err == nil {
 		return 1
 	}
 	return descriptors.PerDial
 }
 
-// connect gives a host its patience. If something else has taken the process's descriptors, it waits for one.
-func (cfg Config) connect(ctx context.Context, address string, patience time.Duration) (net.Conn, error) {
+// connect dials an address with a timeout. If the process has run out of file descriptors, connect waits and dials
+// again with the full timeout.
+func (cfg Config) connect(ctx context.Context, address string, timeout time.Duration) (net.Conn, error) {
 	for {
-		dialing, cancel := context.WithTimeout(ctx, patience)
+		dialing, cancel := context.WithTimeout(ctx, timeout)
 		conn, err := cfg.Dial(dialing, "tcp", address)
 		cancel()
 		if !descriptors.Exhausted(err) || ctx.Err() != nil {
@@ -122,9 +130,10 @@ func (cfg Config) connect(ctx context.Context, address string, patience time.Dur
 	}
 }
 
-// explain says what a failed connection shows of the host, and whether that is a closed port. It says nothing of a
-// fault on this side, such as having run out of memory, which is no evidence either way.
-func explain(err error) (why string, closed bool) {
+// describeDialError describes a failed connection, and reports whether the failure counts as a closed port. The
+// description is empty for a local error, such as running out of memory, because that error says nothing about the
+// port.
+func describeDialError(err error) (why string, closed bool) {
 	var dns *net.DNSError
 	switch {
 	case errors.As(err, &dns) && dns.IsNotFound:
@@ -143,12 +152,15 @@ func explain(err error) (why string, closed bool) {
 	return "", false
 }
 
-// search reads until the pattern matches, and returns the match, or else all that was read.
+// search reads from conn until the pattern matches, the read fails, or it has read maxBanner bytes. It returns the
+// match, if any, and everything that it read.
 func search(conn net.Conn, pattern *regexp.Regexp) (match, banner []byte) {
-	for chunk := make([]byte, 4096); len(banner) < maxBanner; {
+	chunk := make([]byte, 4096)
+	for len(banner) < maxBanner {
 		n, err := conn.Read(chunk)
 		banner = append(banner, chunk[:n]...)
-		if match = pattern.Find(banner); match != nil || err != nil {
+		match = pattern.Find(banner)
+		if match != nil || err != nil {
 			break
 		}
 	}

@@ -48,8 +48,8 @@ func TestPillarsThatCannotBeRead(t *testing.T) {
 		{clusters(`{"c": {"engine": "**********"}}`), "masks"},
 		{clusters(`{"c": {"engine": "virt"}}`), "cluster:c needs a domain"},
 		{withNodes(`["hunter2"]`), "cluster:c:node is not a dict"},
-		{withNodes(`{"a": {"provider": ["hunter2"]}}`), "node:a needs a name and a provider that are text"},
-		{withNodes(`{"a:b": {"provider": "web1"}}`), "must hold no colon"},
+		{withNodes(`{"a": {"provider": ["hunter2"]}}`), "node:a has a name or a provider that is not a string"},
+		{withNodes(`{"a:b": {"provider": "web1"}}`), "must not contain a colon"},
 	} {
 		_, err := s.vmsOf(t, c.pillar)
 		require.ErrorContains(t, err, c.want)

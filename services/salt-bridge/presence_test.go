@@ -24,7 +24,7 @@ func TestEachObstacleIsNamed(t *testing.T) {
 	s.master.Add("silent")
 	s.master.Inject("silent", saltsim.DoesNotAnswer, saltsim.Always)
 
-	failed(t, s.Do(briefly(registered("web"))), api.ReasonTimeout, "the master has no key for it after 2m")
+	failed(t, s.Do(briefly(registered("web"))), api.ReasonTimeout, "the master has no key for this minion after 2m")
 	failed(t, s.Do(briefly(registered("pending"))), "key_pending", "waiting to be accepted")
 	failed(t, s.Do(accepting(registered("rejected"))), "key_rejected", "rejected")
 	failed(t, s.Do(briefly(accepting(registered("rebuilt")))), "key_denied", "denied a second key")

@@ -1,14 +1,13 @@
-// Package saltbridge serves the salt.* actions and sources through salt-api, and publishes what the master sees of
-// its minions.
+// Package saltbridge is the worker for Salt. It serves the salt.* actions and the Salt sources through salt-api, and
+// publishes events when minions register or become reachable.
 package saltbridge
 
 import (
 	"context"
 	"net/http"
 
-	"github.com/muster-fleet/muster/pkg/action"
-
 	"github.com/muster-fleet/muster/internal/backend/salt"
+	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/worker"
 	"github.com/muster-fleet/muster/services/salt-bridge/internal/bridge"
 	"github.com/muster-fleet/muster/services/salt-bridge/spec"
@@ -18,11 +17,11 @@ import (
 type Config struct {
 	Worker worker.Config
 	spec.Settings
-	// HTTPClient, if set, replaces the default one. It cannot be combined with CAFile.
+	// HTTPClient, if set, replaces the default HTTP client. It cannot be combined with CAFile.
 	HTTPClient *http.Client
 }
 
-// Serve is Run with the settings that w holds.
+// Serve reads the Salt settings from w.Settings and calls Run.
 func Serve(ctx context.Context, w worker.Config) error {
 	settings, err := action.ReadSettings[spec.Settings](w.Settings)
 	if err != nil {
@@ -31,7 +30,8 @@ func Serve(ctx context.Context, w worker.Config) error {
 	return Run(ctx, Config{Worker: w, Settings: settings})
 }
 
-// Run serves until ctx ends. It returns at once if the configuration is unusable, but outlasts any fault of Salt's.
+// Run serves until ctx ends. It returns an error immediately if the configuration is invalid. It keeps running when
+// Salt is down or returns errors.
 func Run(ctx context.Context, cfg Config) error {
 	w := worker.New(cfg.Worker, spec.Worker.Service)
 	w.Conceal(cfg.Password)

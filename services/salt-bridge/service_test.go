@@ -236,7 +236,7 @@ func TestCheckWritesNothingAndNoWaitFails(t *testing.T) {
 	waiting.Close()
 
 	assert.Equal(t, map[string]any{"key": "accepted"}, s.Do(checking(accepting(registered("new")))).Changes)
-	succeeded(t, s.Do(checking(registered("new"))), "would wait: its key is still waiting")
+	succeeded(t, s.Do(checking(registered("new"))), "would wait: the minion's key is still waiting")
 	succeeded(t, s.Do(checking(registered("old"))), "would wait: the master has rejected")
 	succeeded(t, s.Do(checking(reachable("absent"))), "would wait")
 	succeeded(t, s.Do(checking(apply("absent", "ntp"))), "would wait")

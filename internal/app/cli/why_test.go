@@ -116,7 +116,7 @@ func TestWhyNamesAPendingKey(t *testing.T) {
 	plan := u.file("targets: {all: [ctl01, ctl02]}\nstages: [{name: keys, action: salt.registered, targets: all}]")
 	u.begin("run", plan, "--id", "job").says("ctl01 succeeded")
 	top, _ := u.why("job", 1, "waiting to be accepted")
-	assert.Regexp(t, `^ctl02, waiting in keys: its key is still waiting to be accepted`, top)
+	assert.Regexp(t, `^ctl02, waiting in keys: the minion's key is still waiting to be accepted`, top)
 }
 
 func TestWhyNamesAServiceThatIsNotRunningAndWhatTheGateNeeds(t *testing.T) {

@@ -1,7 +1,7 @@
 // Package salt is a small client of salt-api's rest_cherrypy interface.
 //
-// Minions are named by their exact ids, which travel as list targets: no name is ever read as a glob.
-// Only Match takes an expression.
+// Callers name minions by their exact ids. The client sends the ids as a list target, so Salt never reads an id as a
+// glob. Only Match takes a target expression.
 package salt
 
 import (
@@ -21,55 +21,59 @@ import (
 )
 
 const (
-	// maxRequests spares the master, whose few worker threads also serve its minions.
+	// maxRequests limits the concurrent requests. The master has few worker threads, and its minions need them too.
 	maxRequests = 16
-	// maxAnswer has room for one job's results from thousands of minions.
-	maxAnswer = 1 << 30
+	// maxResponseBytes limits a response or an event. It is large enough for a job's results from thousands of minions.
+	maxResponseBytes = 1 << 30
 )
 
-// errUnauthorized is how salt-api answers a wrong password, a stale token and a forbidden function alike.
+// errUnauthorized is HTTP 401. salt-api uses that status for a wrong password, an expired token and a forbidden
+// function.
 var errUnauthorized = errors.New("401 Unauthorized")
 
-// ErrForbidden means that the master has refused a request although the login is good.
-var ErrForbidden = errors.New("401 Unauthorized: the master's external_auth does not allow it")
+// ErrForbidden means that the login works, but the master does not allow the user to make the request.
+var ErrForbidden = errors.New("401 Unauthorized: the master's external_auth does not allow this function")
 
 // Config says where salt-api is and how to log in.
 type Config struct {
 	URL, Username, Password string
 	// EAuth is the master's external_auth backend. The default is pam.
 	EAuth string
-	// CAFile holds the PEM certificates to trust in place of the system's.
+	// CAFile is a file of PEM certificates to trust instead of the system's certificates.
 	CAFile string
-	// HTTPClient, if set, replaces the default one. It cannot be combined with CAFile.
+	// HTTPClient, if set, replaces the default HTTP client. It cannot be combined with CAFile.
 	HTTPClient *http.Client
-	// Patience bounds one request, in real time. The default is a minute.
-	Patience time.Duration
-	// OnToken, if set, is given each new token before it is used.
+	// Timeout limits each request, in real time. The default is a minute.
+	Timeout time.Duration
+	// OnToken, if set, is called with each new login token before the token is used.
 	OnToken func(token string)
 }
 
-// Client logs in when it first needs to, and again when its token is refused. It is safe for concurrent use.
+// Client calls salt-api. It logs in before its first request, and again whenever its token is refused. It is safe for
+// concurrent use.
 type Client struct {
-	cfg   Config
-	http  *http.Client
+	cfg  Config
+	http *http.Client
+	// slots is a semaphore that enforces maxRequests.
 	slots chan struct{}
-	// token holds one value, empty before the first login. Whoever has taken it out may log in.
+	// token holds the login token, which is "" before the first login. The channel is also a lock: only the goroutine that
+	// has taken the token out may log in.
 	token chan string
 }
 
-// New checks the configuration. It makes no request.
+// New validates the configuration and returns a client. It does not contact salt-api.
 func New(cfg Config) (*Client, error) {
 	u, err := url.Parse(cfg.URL)
 	switch {
 	case err != nil || u.Host == "" || (u.Scheme != "http" && u.Scheme != "https"):
 		return nil, errors.New("the Salt URL must look like https://salt.example:8000")
 	case u.User != nil || u.RawQuery != "" || u.Fragment != "":
-		return nil, errors.New("the Salt URL must hold no credentials, query or fragment")
+		return nil, errors.New("the Salt URL must not contain credentials, a query or a fragment")
 	case cfg.Username == "" || cfg.Password == "":
 		return nil, errors.New("salt-api needs a username and a password")
 	}
 	cfg.URL, cfg.EAuth = strings.TrimRight(cfg.URL, "/"), cmp.Or(cfg.EAuth, "pam")
-	cfg.Patience = cmp.Or(cfg.Patience, time.Minute)
+	cfg.Timeout = cmp.Or(cfg.Timeout, time.Minute)
 	c := &Client{cfg: cfg, slots: make(chan struct{}, maxRequests), token: make(chan string, 1)}
 	c.token <- ""
 	if c.http, err = trust.HTTPClient(cfg.CAFile, cfg.HTTPClient); err != nil {
@@ -78,16 +82,17 @@ func New(cfg Config) (*Client, error) {
 	return c, nil
 }
 
-// Close drops the connections that are not in use.
+// Close closes the idle connections.
 func (c *Client) Close() { c.http.CloseIdleConnections() }
 
-// Patience returns how long one request may take.
-func (c *Client) Patience() time.Duration { return c.cfg.Patience }
+// Timeout returns how long one request may take.
+func (c *Client) Timeout() time.Duration { return c.cfg.Timeout }
 
-// Username returns the user as whom the client logs in.
+// Username returns the name of the user that the client logs in as.
 func (c *Client) Username() string { return c.cfg.Username }
 
-// lowstate is one command: a client, a function and its arguments.
+// lowstate is Salt's name for one salt-api command: a client type such as local or wheel, a function, and its
+// arguments.
 type lowstate map[string]any
 
 // run sends one command and decodes its result into out.
@@ -98,9 +103,9 @@ func (c *Client) run(ctx context.Context, low lowstate, out any) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	ctx, cancel := context.WithTimeout(ctx, c.cfg.Patience)
+	ctx, cancel := context.WithTimeout(ctx, c.cfg.Timeout)
 	defer cancel()
-	body, err := c.authorized(ctx, http.MethodPost, "/", []lowstate{low})
+	body, err := c.sendWithToken(ctx, http.MethodPost, "/", []lowstate{low})
 	if err == nil {
 		err = decode(body, out)
 	}
@@ -110,23 +115,24 @@ func (c *Client) run(ctx context.Context, low lowstate, out any) error {
 	return nil
 }
 
-// authorized sends a request with the token, and once more with a new one if that is refused.
-func (c *Client) authorized(ctx context.Context, method, path string, payload any) (io.ReadCloser, error) {
+// sendWithToken sends a request with the login token. If salt-api refuses the token, it gets a new token and retries
+// once.
+func (c *Client) sendWithToken(ctx context.Context, method, path string, payload any) (io.ReadCloser, error) {
 	var token string
 	for range 2 {
 		var err error
-		if token, err = c.tokenOtherThan(ctx, token); err != nil {
+		if token, err = c.freshToken(ctx, token); err != nil {
 			return nil, err
 		}
 		if body, err := c.send(ctx, method, path, token, payload); !errors.Is(err, errUnauthorized) {
 			return body, err
 		}
 	}
-	return nil, fmt.Errorf("%w to %s", ErrForbidden, c.cfg.Username)
+	return nil, fmt.Errorf("%w for the user %s", ErrForbidden, c.cfg.Username)
 }
 
-// tokenOtherThan logs in unless someone else has done so since stale was handed out.
-func (c *Client) tokenOtherThan(ctx context.Context, stale string) (string, error) {
+// freshToken returns a login token other than stale. It logs in, unless another goroutine has already replaced stale.
+func (c *Client) freshToken(ctx context.Context, stale string) (string, error) {
 	var token string
 	select {
 	case token = <-c.token:
@@ -143,8 +149,9 @@ func (c *Client) tokenOtherThan(ctx context.Context, stale string) (string, erro
 	if err == nil {
 		err = decode(body, &session)
 	}
-	if token = session.Token; err == nil && token == "" {
-		err = errors.New("the answer holds no token")
+	token = session.Token
+	if err == nil && token == "" {
+		err = errors.New("the login response contains no token")
 	}
 	if err != nil {
 		return "", fmt.Errorf("log in as %s with eauth %s: %w", c.cfg.Username, c.cfg.EAuth, err)
@@ -155,7 +162,8 @@ func (c *Client) tokenOtherThan(ctx context.Context, stale string) (string, erro
 	return token, nil
 }
 
-// send returns the body of a successful answer. That of any other is left unread, since it may quote the request.
+// send makes one HTTP request and returns the body of a successful response. It never reads the body of an error
+// response, because that body may quote secrets from the request.
 func (c *Client) send(ctx context.Context, method, path, token string, payload any) (io.ReadCloser, error) {
 	var body bytes.Buffer
 	if payload != nil {
@@ -195,16 +203,16 @@ func (c *Client) send(ctx context.Context, method, path, token string, payload a
 	return nil, errors.New(resp.Status)
 }
 
-// decode reads {"return": [out]}, and closes the body.
+// decode reads a response of the form {"return": [VALUE]}, stores VALUE in out, and closes the body.
 func decode(body io.ReadCloser, out any) error {
 	defer body.Close()
-	data, err := io.ReadAll(io.LimitReader(body, maxAnswer))
+	data, err := io.ReadAll(io.LimitReader(body, maxResponseBytes))
 	if err != nil {
 		return err
 	}
 	var answer struct{ Return []json.RawMessage }
 	if json.Unmarshal(data, &answer) != nil || len(answer.Return) != 1 || json.Unmarshal(answer.Return[0], out) != nil {
-		return errors.New("the answer is not in the form that salt-api gives")
+		return errors.New("the response is not in salt-api's JSON format; check that the Salt URL points at salt-api")
 	}
 	return nil
 }

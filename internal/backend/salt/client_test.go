@@ -113,7 +113,7 @@ func TestNoNameIsAGlob(t *testing.T) {
 		_, remove := c.Delete(t.Context(), id)
 		_, finger := c.Fingerprints(t.Context(), id)
 		for _, err := range []error{accept, remove, finger} {
-			assert.ErrorContains(t, err, "not the id of one minion")
+			assert.ErrorContains(t, err, "not a valid minion id")
 		}
 	}
 }
@@ -127,7 +127,7 @@ func TestSilenceInEveryFormIsToldFromAnError(t *testing.T) {
 	assert.Equal(t, map[string]bool{"up": true}, answers.Values)
 	assert.Equal(t, map[string]string{
 		"refusing": "'test.ping' is not available.", "raising": "OSError: no space",
-		"verbose": "its answer is not in the expected form",
+		"verbose": "the minion's answer is not in the expected form",
 	}, answers.Errors)
 }
 
@@ -186,7 +186,7 @@ func TestAStalledRequestOrStreamIsGivenUp(t *testing.T) {
 		}
 	}))
 	defer server.Close()
-	c := connect(t, salt.Config{URL: server.URL, Username: "muster", Password: "hunter2", Patience: 100 * time.Millisecond})
+	c := connect(t, salt.Config{URL: server.URL, Username: "muster", Password: "hunter2", Timeout: 100 * time.Millisecond})
 	_, err := c.Keys(t.Context())
 	assert.ErrorIs(t, err, context.DeadlineExceeded)
 	assert.ErrorContains(t, c.Events(t.Context(), func() {}, func(salt.Event) {}), "stalled")

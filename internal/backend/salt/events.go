@@ -16,82 +16,90 @@ import (
 // EventKind says what happened to a minion.
 type EventKind int
 
-// The kinds of event that Events passes on.
+// The kinds of event that Client.Events reports.
 const (
-	KeyAccepted   EventKind = iota + 1 // its key was accepted, or it signed in with one that was
-	KeyPending                         // it tried to sign in with a key that awaits acceptance
-	KeyDenied                          // it tried to sign in with a second key
-	KeyRemoved                         // someone deleted or rejected a key of its
-	MinionStarted                      // it has connected
-	JobReturned                        // it has answered a job
-	MinionSpoke                        // it has sent an event of its own, as event.send does
+	KeyAccepted   EventKind = iota + 1 // the minion's key was accepted, or the minion signed in with an accepted key
+	KeyPending                         // the minion tried to sign in with a key that is not accepted yet
+	KeyDenied                          // the minion tried to sign in with a different key than the master has for it
+	KeyRemoved                         // one of the minion's keys was deleted or rejected
+	MinionStarted                      // the minion connected to the master
+	JobReturned                        // the minion returned the result of a job
+	CustomEvent                        // the minion sent its own event, for example with event.send
 )
 
-// Event is something that the master saw of one minion.
+// Event is an event about one minion, from the master's event bus.
 type Event struct {
 	Kind   EventKind
 	Minion string
-	// JID is the job that returned. Return is nil if the master cut the answer short; the job cache has all of it.
+	// JID and Return are set for JobReturned. Return is nil if the master truncated the result; read the full result from
+	// the job cache in that case.
 	JID    string
 	Return *Return
-	// Tag and Data are what the minion said. They have no bearing on Minion, which the master adds.
+	// Tag and Data are set for CustomEvent. The minion chooses both, but it cannot forge Minion, which the master sets.
 	Tag  string
 	Data json.RawMessage
 }
 
-var errStalled = errors.New("it has stalled")
+var errStalled = errors.New("the stream has stalled")
 
-// Events follows the master's event bus until ctx ends or the stream breaks, and always returns an error.
-// Salt replays nothing, so opened is the moment to catch up on what was missed. Neither function may block.
+// Events reads the master's event stream and calls handle for each event, until ctx ends or the stream breaks. It
+// always returns an error.
 //
-// Salt sends no heartbeat, but every request causes an event. The caller must make one at least once in each span of
-// Patience, since a stream that is silent for three is taken for broken.
-func (c *Client) Events(ctx context.Context, opened func(), each func(Event)) error {
+// Events calls opened once the stream is open. Salt does not replay earlier events, so the caller should then query the
+// master for anything that it missed. Neither callback may block.
+//
+// Salt sends no heartbeat, so Events treats the stream as broken after three times Config.Timeout without data. Every
+// request to salt-api causes an event. To keep the stream open, the caller must make a request at least once per
+// Timeout.
+func (c *Client) Events(ctx context.Context, opened func(), handle func(Event)) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	watchdog := time.AfterFunc(c.cfg.Patience, func() { cancel(errStalled) })
+	watchdog := time.AfterFunc(c.cfg.Timeout, func() { cancel(errStalled) })
 	defer watchdog.Stop()
-	body, err := c.authorized(ctx, http.MethodGet, "/events", nil)
+	body, err := c.sendWithToken(ctx, http.MethodGet, "/events", nil)
 	if err != nil {
 		return fmt.Errorf("open Salt's event stream: %w", err)
 	}
 	defer body.Close()
 	opened()
 	lines := bufio.NewScanner(body)
-	lines.Buffer(nil, maxAnswer)
-	for watchdog.Reset(3 * c.cfg.Patience); lines.Scan(); watchdog.Reset(3 * c.cfg.Patience) {
+	lines.Buffer(nil, maxResponseBytes)
+	idleTimeout := 3 * c.cfg.Timeout
+	watchdog.Reset(idleTimeout)
+	for lines.Scan() {
 		if data, ok := bytes.CutPrefix(lines.Bytes(), []byte("data:")); ok {
 			if event := parseEvent(data); event.Kind != 0 && event.Minion != "" {
-				each(event)
+				handle(event)
 			}
 		}
+		watchdog.Reset(idleTimeout)
 	}
 	return fmt.Errorf("read Salt's event stream: %w", cmp.Or(lines.Err(), io.EOF))
 }
 
-// fields is a JSON object. Unlike a struct it matches keys exactly: a minion chooses the other keys of what it sends,
-// and its "ID" must not pass for the "id" that the master checked.
+// fields is a JSON object. It is a map because encoding/json matches struct fields case-insensitively. A minion can add
+// its own keys to an event, and a forged "ID" must not override the "id" that the master has verified.
 type fields map[string]json.RawMessage
 
-// text is empty for a value that is no text.
+// text returns the string under key, or "" if the value is missing or is not a string.
 func (f fields) text(key string) (text string) {
 	_ = json.Unmarshal(f[key], &text)
 	return text
 }
 
-// parseEvent gives an event of no kind for all that is not understood.
+// parseEvent parses the JSON of one event. The Kind is zero if the event is malformed or not of a known kind.
 func parseEvent(line []byte) Event {
-	var whole, data fields
-	if json.Unmarshal(line, &whole) != nil || json.Unmarshal(whole["data"], &data) != nil {
+	var envelope, data fields
+	if json.Unmarshal(line, &envelope) != nil || json.Unmarshal(envelope["data"], &data) != nil {
 		return Event{}
 	}
-	tag, act, jid := whole.text("tag"), data.text("act"), data.text("jid")
+	tag, act, jid := envelope.text("tag"), data.text("act"), data.text("jid")
 	event := Event{Minion: data.text("id")}
 	switch {
 	case tag == "salt/minion/"+event.Minion+"/start":
 		event.Kind = MinionStarted
 	case data.text("cmd") == "_minion_event" && data.text("tag") == tag:
-		event.Kind, event.Tag, event.Data = MinionSpoke, tag, data["data"]
+		event.Kind, event.Tag, event.Data = CustomEvent, tag, data["data"]
 	case tag == "salt/auth":
 		event.Kind = map[string]EventKind{"accept": KeyAccepted, "pend": KeyPending, "denied": KeyDenied}[act]
 	case tag == "salt/key" && (act == "accept" || act == "accepted"):
@@ -101,8 +109,8 @@ func parseEvent(line []byte) Event {
 	case tag == "salt/job/"+jid+"/ret/"+event.Minion:
 		event.Kind, event.JID = JobReturned, jid
 		answer := Return{Value: data["return"]}
-		soundCode := data["retcode"] == nil || json.Unmarshal(data["retcode"], &answer.Code) == nil
-		if answer.Value != nil && soundCode && !bytes.Contains(line, []byte("VALUE_TRIMMED")) {
+		validCode := data["retcode"] == nil || json.Unmarshal(data["retcode"], &answer.Code) == nil
+		if answer.Value != nil && validCode && !bytes.Contains(line, []byte("VALUE_TRIMMED")) {
 			event.Return = &answer
 		}
 	}

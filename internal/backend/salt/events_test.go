@@ -45,8 +45,8 @@ func TestEvents(t *testing.T) {
 		{Kind: salt.JobReturned, Minion: "a", JID: "1", Return: &salt.Return{Value: []byte("false"), Code: 2}},
 		{Kind: salt.JobReturned, Minion: "a", JID: "2"},
 		{Kind: salt.KeyRemoved, Minion: "a"},
-		{Kind: salt.MinionSpoke, Minion: "a", Tag: "x", Data: []byte(`{"id": "b"}`)},
-		{Kind: salt.MinionSpoke, Minion: "a", Tag: "salt/auth"},
+		{Kind: salt.CustomEvent, Minion: "a", Tag: "x", Data: []byte(`{"id": "b"}`)},
+		{Kind: salt.CustomEvent, Minion: "a", Tag: "salt/auth"},
 	}, events)
 }
 
@@ -120,7 +120,7 @@ func FuzzEvents(f *testing.F) {
 					require.True(t, json.Valid(cmp.Or(e.Return, &salt.Return{Value: []byte("0")}).Value))
 				}
 				if textAt(line, "data", "cmd") == "_minion_event" && textAt(line, "data", "tag") == textAt(line, "tag") {
-					require.True(t, slices.Contains([]salt.EventKind{salt.MinionSpoke, salt.MinionStarted}, e.Kind),
+					require.True(t, slices.Contains([]salt.EventKind{salt.CustomEvent, salt.MinionStarted}, e.Kind),
 						"a minion cannot speak as the master")
 				}
 			}

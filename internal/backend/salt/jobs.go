@@ -8,30 +8,32 @@ import (
 	"time"
 )
 
-// Return is a minion's answer to a job.
+// Return is a minion's result for a job.
 type Return struct {
 	Value json.RawMessage `json:"return"`
 	Code  int             `json:"retcode"`
 }
 
-// jobIDLayout has a dot, which Go needs before the microseconds and a job id leaves out.
+// jobIDLayout is the time layout of a job id. Go requires the dot before the microseconds; a job id has no dot.
 const jobIDLayout = "20060102150405.000000"
 
-// JobID returns the id that Salt would give a job at some moment. Its 20 digits are all that Salt's PostgreSQL job
-// cache has room for.
+// JobID returns the id that Salt would give to a job created at the given time. The id has 20 digits, the most that
+// Salt's PostgreSQL job cache can store.
 func JobID(at time.Time) string { return strings.Replace(at.UTC().Format(jobIDLayout), ".", "", 1) }
 
-// JobTime undoes JobID. It returns the zero time for an id of another form.
+// JobTime is the inverse of JobID. It returns the zero time if the id is in another format.
 func JobTime(id string) time.Time {
 	seconds := min(len(id), strings.Index(jobIDLayout, "."))
 	at, _ := time.Parse(jobIDLayout, id[:seconds]+"."+id[seconds:])
 	return at
 }
 
-// Start publishes a job. The master sends it to those of the minions that have an accepted key. One that is away never
-// gets the job. One that has lately had a job with this id drops it, unless it has restarted since.
+// Start publishes a job with the given id, and does not wait for results. The master sends the job only to the listed
+// minions that have an accepted key. A disconnected minion never receives the job. A minion that recently received a
+// job with the same id ignores the job, unless the minion has restarted since.
 //
-// args is an object: arguments go by name, since Salt reads a positional a=b as a keyword.
+// args is a JSON object of keyword arguments. Positional arguments are not used, because Salt would parse a value such
+// as "a=b" as a keyword argument.
 func (c *Client) Start(ctx context.Context, jid, function string, args json.RawMessage, minions ...string) (Job, error) {
 	var answer struct {
 		JID     string
@@ -46,22 +48,24 @@ func (c *Client) Start(ctx context.Context, jid, function string, args json.RawM
 	return Job{Published: true, minions: set(answer.Minions)}, nil
 }
 
-// Job is what the master knows of a job. It is empty for one that the master has never seen, or has forgotten.
+// Job is the master's record of a job. It is the zero value if the master has never seen the job, or has dropped the
+// job from its cache.
 type Job struct {
 	Published bool
 	Returns   map[string]Return
 
-	// minions is nil if the job cache does not keep them.
+	// minions is the set of minions that the job was published to. It is nil if the job cache does not store that list.
 	minions map[string]bool
 }
 
-// WentTo tells whether the job was published for a minion, or may have been.
+// WentTo reports whether the job was published to a minion. If the job was published but the master does not say to
+// which minions, WentTo returns true.
 func (j Job) WentTo(minion string) bool {
 	_, returned := j.Returns[minion]
 	return returned || j.minions[minion] || (j.Published && j.minions == nil)
 }
 
-// Job looks a job up in the master's cache.
+// Job looks up a job in the master's job cache.
 func (c *Client) Job(ctx context.Context, jid string) (Job, error) {
 	var answer struct {
 		JID, Function, Error string
@@ -72,12 +76,13 @@ func (c *Client) Job(ctx context.Context, jid string) (Job, error) {
 	if err := c.run(ctx, lowstate{"client": "runner", "fun": "jobs.list_job", "jid": jid}, &answer); err != nil {
 		return Job{}, err
 	}
-	// Anything short of a plain "unknown" must not pass for one, or the job would be published again.
+	// Only an explicit error from the master means that the job is unknown. If a malformed response were taken to mean
+	// "unknown", the caller would publish the job a second time.
 	if answer.JID != jid || (answer.Function == "" && answer.Error == "") {
-		return Job{}, fmt.Errorf("the master's answer about job %s does not describe it", jid)
+		return Job{}, fmt.Errorf("look up job %s: the master's response neither describes the job nor says that it is unknown", jid)
 	}
 	job := Job{Published: answer.Error == "", Returns: answer.Result}
-	// An external job cache has only the target.
+	// An external job cache does not store Minions, so fall back on the list in Target.
 	if answer.Minions != nil || json.Unmarshal(answer.Target, &answer.Minions) == nil {
 		job.minions = set(answer.Minions)
 	}

@@ -8,10 +8,11 @@ import (
 	"strings"
 )
 
-// Key is what the master holds for one minion id. The zero value means nothing.
+// Key says which of the master's key lists contain a minion id. The zero value means that the master has no key for the
+// id.
 type Key struct {
 	Accepted, Pending, Rejected bool
-	// Denied tells that a second, different key was presented for the id, as after a rebuild.
+	// Denied means that a second, different key was presented for the id, for example after the host was rebuilt.
 	Denied bool
 }
 
@@ -20,12 +21,12 @@ func (c *Client) Keys(ctx context.Context) (map[string]Key, error) {
 	return c.keyLists(ctx, lowstate{"fun": "key.list_all"})
 }
 
-// Accept accepts the pending keys of some minions, and returns what the master holds for them afterwards.
+// Accept accepts the pending keys of the given minions, and returns the resulting state of their keys.
 func (c *Client) Accept(ctx context.Context, ids ...string) (map[string]Key, error) {
 	return c.changeKeys(ctx, "key.accept", ids)
 }
 
-// Delete deletes every key of some minions, and returns what the master holds for them afterwards.
+// Delete deletes every key of the given minions, and returns the resulting state of their keys.
 func (c *Client) Delete(ctx context.Context, ids ...string) (map[string]Key, error) {
 	return c.changeKeys(ctx, "key.delete", ids)
 }
@@ -38,16 +39,18 @@ func (c *Client) changeKeys(ctx context.Context, function string, ids []string) 
 	return c.keyLists(ctx, lowstate{"fun": function, "match": match})
 }
 
-// matchExactly stands in for a list target, which the key functions lack: they take globs, separated by commas.
+// matchExactly builds the match argument of Salt's key functions. The argument is a comma-separated list of globs, so
+// matchExactly rejects any id that could match other minions.
 func matchExactly(ids []string) (string, error) {
 	for _, id := range ids {
 		if id == "" || strings.ContainsAny(id, "*?[],") {
-			return "", fmt.Errorf("%q is not the id of one minion", id)
+			return "", fmt.Errorf("%q is not a valid minion id: an id must not be empty or contain any of * ? [ ] ,", id)
 		}
 	}
 	return strings.Join(ids, ","), nil
 }
 
+// keyLists calls a key function that returns the master's key lists, and regroups the lists by minion id.
 func (c *Client) keyLists(ctx context.Context, low lowstate) (map[string]Key, error) {
 	var lists struct {
 		Accepted []string `json:"minions"`
@@ -73,44 +76,51 @@ func (c *Client) keyLists(ctx context.Context, low lowstate) (map[string]Key, er
 	return keys, nil
 }
 
-// Fingerprints returns those of each minion's accepted or pending key. A key has two, since Salt 3008's master hashes
-// the whole PEM text and a minion only its base64 lines. The master's comes first.
+// Fingerprints returns two fingerprints for each minion's accepted or pending key: first as the master computes it,
+// then as the minion does. The two can differ, because a Salt 3008 master hashes the whole PEM text while a minion
+// hashes only the base64 lines.
 func (c *Client) Fingerprints(ctx context.Context, ids ...string) (map[string][]string, error) {
 	match, err := matchExactly(ids)
 	if err != nil {
 		return nil, err
 	}
-	var fingers, texts struct {
+	var fingerprints, pems struct {
 		Accepted map[string]string `json:"minions"`
 		Pending  map[string]string `json:"minions_pre"`
 	}
-	if err := c.wheel(ctx, lowstate{"fun": "key.finger", "match": match, "hash_type": "sha256"}, &fingers); err != nil {
+	if err := c.wheel(ctx, lowstate{"fun": "key.finger", "match": match, "hash_type": "sha256"}, &fingerprints); err != nil {
 		return nil, err
 	}
-	if err := c.wheel(ctx, lowstate{"fun": "key.print", "match": match}, &texts); err != nil {
+	if err := c.wheel(ctx, lowstate{"fun": "key.print", "match": match}, &pems); err != nil {
 		return nil, err
 	}
 	found := map[string][]string{}
 	for _, id := range ids {
-		// A key may have been accepted between the two requests, but is in one list in each answer.
-		if finger, text := fingers.Accepted[id]+fingers.Pending[id], texts.Accepted[id]+texts.Pending[id]; finger != "" {
-			found[id] = []string{finger, minionFingerprint(text)}
+		// The key may have been accepted between the two requests, so check both lists. Each response has the key in only one
+		// list, so the concatenation yields a single value.
+		fingerprint := fingerprints.Accepted[id] + fingerprints.Pending[id]
+		pem := pems.Accepted[id] + pems.Pending[id]
+		if fingerprint != "" {
+			found[id] = []string{fingerprint, minionFingerprint(pem)}
 		}
 	}
 	return found, nil
 }
 
+// minionFingerprint computes a key's fingerprint as a minion does: the SHA-256 of the base64 lines of the PEM text.
 func minionFingerprint(pem string) string {
 	hash := sha256.New()
 	for line := range strings.Lines(pem) {
-		if line = strings.TrimSpace(line); line != "" && !strings.HasPrefix(line, "-----") {
+		line = strings.TrimSpace(line)
+		if line != "" && !strings.HasPrefix(line, "-----") {
 			fmt.Fprintln(hash, line)
 		}
 	}
 	return strings.ReplaceAll(fmt.Sprintf("% x", hash.Sum(nil)), " ", ":")
 }
 
-// wheel calls a key function. The master reports an exception as text, under HTTP 200.
+// wheel calls a function on the master through the wheel client. If the function raises an exception, salt-api still
+// responds with HTTP 200, and the result is the exception's text.
 func (c *Client) wheel(ctx context.Context, low lowstate, out any) error {
 	var answer struct {
 		Data struct {

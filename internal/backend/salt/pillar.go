@@ -8,28 +8,31 @@ import (
 	"strings"
 )
 
-// mask is what a 3008 minion gives in place of a pillar value.
+// mask is the placeholder that a Salt 3008 minion returns instead of a pillar value.
 const mask = "**********"
 
-// Pillar holds values by paths such as salt:control:enabled. One that is not there is an empty string.
+// Pillar maps paths such as salt:control:enabled to pillar values. Salt returns an empty string for a path that does
+// not exist.
 type Pillar map[string]json.RawMessage
 
-// Masked tells whether the minion has hidden any of the values.
+// Masked reports whether the minion replaced any of the values with the mask.
 func (p Pillar) Masked() bool {
 	return slices.ContainsFunc(slices.Collect(maps.Values(p)), func(value json.RawMessage) bool {
 		return strings.Contains(string(value), mask)
 	})
 }
 
-// Pillar returns some of each minion's pillar values. A 3008 minion masks all but the empty and the false ones.
+// Pillar returns the values at the given paths in each minion's pillar. A Salt 3008 minion masks every value that is
+// not empty or false.
 //
-// The values cross the master's event bus, with all that is nested in them, and stay in its job cache.
+// Avoid paths that contain secrets. Each value, with everything nested in it, is sent over the master's event bus and
+// stays in the job cache.
 func (c *Client) Pillar(ctx context.Context, minions []string, paths ...string) (Answers[Pillar], error) {
 	return ask[Pillar](ctx, c, minions, lowstate{"fun": "pillar.item", "arg": paths})
 }
 
-// UnmaskedPillar is Pillar with the values in the clear. Only the minions that mask are asked to unmask, since a 3007
-// minion refuses that argument.
+// UnmaskedPillar is like Pillar, but returns the real values. A Salt 3007 minion rejects the unmask argument, so
+// UnmaskedPillar first asks without it, and then asks again only the minions that returned masked values.
 func (c *Client) UnmaskedPillar(ctx context.Context, minions []string, paths ...string) (Answers[Pillar], error) {
 	answers, err := c.Pillar(ctx, minions, paths...)
 	var masking []string
@@ -50,7 +53,8 @@ func (c *Client) UnmaskedPillar(ctx context.Context, minions []string, paths ...
 	return answers, err
 }
 
-// PillarKeys returns the keys of a map in each minion's pillar, and none of its values. A missing map has no keys.
+// PillarKeys returns the keys of the map at path in each minion's pillar, without fetching the values. If the map does
+// not exist, the minion's list is empty.
 func (c *Client) PillarKeys(ctx context.Context, minions []string, path string) (Answers[[]string], error) {
 	raw, err := ask[[]json.RawMessage](ctx, c, minions, lowstate{"fun": "pillar.keys", "arg": []string{path}})
 	answers := Answers[[]string]{Values: map[string][]string{}, Errors: raw.Errors}

@@ -10,28 +10,29 @@ import (
 	"strings"
 )
 
+// keySeparator separates the parts of the key under which Salt reports a state: module_|-id_|-name_|-function.
 const keySeparator = "_|-"
 
 // ErrBusy means that the minion applied nothing, because it was applying other states.
 var ErrBusy = errors.New("the minion is applying other states")
 
-// State is the outcome of one state. What it changed is left out, since a diff can hold secrets.
+// State is the outcome of one state. It omits the details of the changes, because a diff can contain secrets.
 type State struct {
 	// Name is the state's id and function, such as "ntp (service.running)".
 	Name string
-	// Comment is a summary of Salt's. For a command it is the exit code.
+	// Comment is a summary of Salt's comment on the state. For a command it is the exit code.
 	Comment string
 	Failed  bool
-	// Changed tells that the state changed something, or in test mode that it would.
+	// Changed means that the state changed something or, in test mode, that it would have.
 	Changed bool
-	// Untried tells that it would have changed something, but ran in test mode.
-	Untried bool
+	// OnlyTested means that the state would have changed something, but ran in test mode.
+	OnlyTested bool
 
 	order float64
 }
 
-// States reads the answer to state.sls, and returns the states in the order they ran.
-// If it is not a list of outcomes, the error is ErrBusy or the minion's own words.
+// States parses the result of state.sls, and returns the states in the order in which they ran. If the result has no
+// state outcomes, the error is either ErrBusy or a summary of the minion's error message.
 func (r Return) States() ([]State, error) {
 	var outcomes map[string]struct {
 		Result  json.RawMessage
@@ -46,24 +47,24 @@ func (r Return) States() ([]State, error) {
 			return nil, ErrBusy
 		}
 		if text == "false" {
-			text = "the minion answered false, and named no state"
+			text = "the minion answered false instead of reporting the results of the states"
 		}
 		return nil, errors.New(text)
 	}
 	states := make([]State, 0, len(outcomes))
 	for key, o := range outcomes {
-		untried := string(o.Result) == "null"
+		onlyTested := string(o.Result) == "null"
 		name, comment := describe(key, o.ID, o.Comment)
 		states = append(states, State{
 			Name: name, Comment: withExitCode(comment, o.Changes), order: o.Order,
-			Failed: string(o.Result) != "true" && !untried, Changed: untried || !empty(o.Changes), Untried: untried,
+			Failed: string(o.Result) != "true" && !onlyTested, Changed: onlyTested || !isEmpty(o.Changes), OnlyTested: onlyTested,
 		})
 	}
 	slices.SortFunc(states, func(a, b State) int { return cmp.Or(cmp.Compare(a.order, b.order), cmp.Compare(a.Name, b.Name)) })
 	return states, nil
 }
 
-// describe gives a state's name and comment. Its key is module_|-id_|-name_|-function.
+// describe returns State.Name and State.Comment for one state, without the parts that may contain secrets.
 func describe(key string, id, comment json.RawMessage) (title, remark string) {
 	parts := strings.Split(key, keySeparator)
 	if len(parts) < 4 {
@@ -71,9 +72,10 @@ func describe(key string, id, comment json.RawMessage) (title, remark string) {
 	}
 	last := len(parts) - 1
 	module, name, function := parts[0], strings.Join(parts[2:last], keySeparator), parts[last]
-	title = cmp.Or(scalar(id), parts[1]) // a state whose requisite failed may have no id of its own
+	title = cmp.Or(scalar(id), parts[1]) // Salt may omit __id__ if a requisite of the state failed
 	texts := textsOf(comment)
-	if module == "cmd" || module == "cron" { // whose name is a command line, and is often the id as well
+	// The name of a cmd or cron state is a command line, whose arguments may be secret. The id often repeats the name.
+	if module == "cmd" || module == "cron" {
 		if title == name {
 			title = withoutArguments(name)
 		}
@@ -84,7 +86,8 @@ func describe(key string, id, comment json.RawMessage) (title, remark string) {
 	return fmt.Sprintf("%s (%s.%s)", withoutPrivateURLs(title), module, function), summary(texts)
 }
 
-// withExitCode replaces the `Command "…" run` of cmd.run and cmd.script, and adds an exit code to any other comment.
+// withExitCode adds a command's exit code to a state's comment. The standard comment of cmd.run and cmd.script,
+// `Command "…" run`, says nothing useful, so the exit code replaces it.
 func withExitCode(comment string, changes json.RawMessage) string {
 	var command struct{ Retcode *int }
 	if json.Unmarshal(changes, &command) != nil || command.Retcode == nil {
@@ -97,14 +100,14 @@ func withExitCode(comment string, changes json.RawMessage) string {
 	return code + ": " + comment
 }
 
-// Text gives an answer that is not the expected one as a message.
+// Text summarizes an unexpected result for use in an error message.
 func (r Return) Text() string {
-	if empty(r.Value) {
+	if isEmpty(r.Value) {
 		return "the minion's answer is empty"
 	}
 	return cmp.Or(summary(textsOf(r.Value)), "the minion's answer is not in the expected form")
 }
 
-func empty(value json.RawMessage) bool {
+func isEmpty(value json.RawMessage) bool {
 	return len(bytes.Trim(value, "{}[]\" \n")) == 0 || string(value) == "null"
 }

@@ -17,7 +17,7 @@ func TestStatesComeInTheOrderTheyRan(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, []State{
 		{Name: "b (pkg.installed)", Changed: true},
-		{Name: "7 (file.managed)", Changed: true, Untried: true, order: 1},
+		{Name: "7 (file.managed)", Changed: true, OnlyTested: true, order: 1},
 		{Name: "a (cmd.run)", Comment: "one two", Failed: true, order: 2},
 		{Name: "no result", Failed: true, order: 3},
 	}, states)
@@ -28,7 +28,7 @@ func TestOnlyOutcomesPassForStates(t *testing.T) {
 		``:                                      "the minion's answer is empty",
 		`null`:                                  "the minion's answer is empty",
 		`[]`:                                    "the minion's answer is empty",
-		`false`:                                 "the minion answered false, and named no state",
+		`false`:                                 "the minion answered false instead of reporting the results of the states",
 		`{"diff": "+hunter2"}`:                  "the minion's answer is not in the expected form",
 		`"'state.sls' is not available."`:       "'state.sls' is not available.",
 		`["bad; line 1\n\n---\nkey: x"]`:        "bad; line 1",

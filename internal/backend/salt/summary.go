@@ -6,9 +6,11 @@ import (
 	"strings"
 )
 
-// muster cannot mask the secrets in a minion's own pillar, because it does not know them. This file therefore cuts from
-// Salt's words the parts that repeat what a state was given or what a program printed. It cuts whole words, because
-// the worker would not recognise what was left of a secret that it does know.
+// muster does not know the secrets in a minion's own pillar, so it cannot mask them in Salt's messages. Instead, this
+// file removes the parts of a message that may repeat a state's arguments or a program's output.
+//
+// It always removes whole words. The worker masks the secrets that it does know by searching for them, and would not
+// recognise a secret that had been cut in half.
 
 const (
 	omitted   = "…"
@@ -16,25 +18,26 @@ const (
 )
 
 var (
-	// attempt is what `retry` wraps around the comment of a state's first attempt.
-	attempt = regexp.MustCompile(`^Attempt 1: Returned a result of "\w+", with the following comment: "(.*?)"?(\n|$)`)
-	// exception finds the class in the line that ends a traceback.
-	exception = regexp.MustCompile(`\n  .*\n([A-Za-z_][\w.]*)(:|\n|$)`)
-	// quotation has no letter before it, so that an apostrophe begins none.
+	// retryPrefix matches the text that Salt's `retry` option wraps around the comment of a state's first attempt.
+	retryPrefix = regexp.MustCompile(`^Attempt 1: Returned a result of "\w+", with the following comment: "(.*?)"?(\n|$)`)
+	// exceptionClass captures the class name in the last line of a Python traceback.
+	exceptionClass = regexp.MustCompile(`\n  .*\n([A-Za-z_][\w.]*)(:|\n|$)`)
+	// quotation matches quoted text. The opening quote must not follow a letter, so an apostrophe does not start a match.
 	quotation = regexp.MustCompile(`\B'[^']*'|\B"[^"]*"`)
-	// oneName is a quotation that holds no command line: one word, or Jinja's 'dict object' or 'end of template'.
-	oneName = regexp.MustCompile(`^.(\S*|\S+ object|end of [a-z ]+).$`)
-	// program is the start of a command line, unless that sets a variable.
+	// safeQuotation matches a quotation that cannot be a command line: a single word, or a Jinja phrase such as 'dict
+	// object' or 'end of template'.
+	safeQuotation = regexp.MustCompile(`^.(\S*|\S+ object|end of [a-z ]+).$`)
+	// program matches the program name at the start of a command line. It does not match a leading VAR=value.
 	program = regexp.MustCompile(`^[\w./-]+\s`)
-	// privateURL has a user or a query.
+	// privateURL matches a URL with credentials or a query string.
 	privateURL = regexp.MustCompile(`\S*://\S*[@?]\S*`)
-	// cutWord is a word of which a part has been cut.
-	cutWord = regexp.MustCompile(`\S*` + omitted + `\S*`)
-	// echoes are Salt's phrases that repeat a state's name or argument without quotation marks.
-	echoes = regexp.MustCompile(`(requisite failed|Please choose one of the following): .*|( in state) \[.*\]`)
+	// partlyOmittedWord matches a word in which a part has been replaced with the omitted mark.
+	partlyOmittedWord = regexp.MustCompile(`\S*` + omitted + `\S*`)
+	// unquotedArguments matches the phrases in which Salt repeats a state's name or argument without quotation marks.
+	unquotedArguments = regexp.MustCompile(`(requisite failed|Please choose one of the following): .*|( in state) \[.*\]`)
 )
 
-// summary puts some of Salt's texts on one line.
+// summary summarizes each of Salt's messages, and joins the summaries into one line.
 func summary(texts []string) string {
 	lines := make([]string, len(texts))
 	for i, text := range texts {
@@ -43,29 +46,30 @@ func summary(texts []string) string {
 	return strings.Join(lines, " ")
 }
 
-// summarize keeps the first line. The lines after it hold programs' output and excerpts of rendered files.
+// summarize returns the first line of a message from Salt, without the parts that may contain secrets. It drops the
+// later lines, which hold program output and excerpts of rendered files.
 func summarize(text string) string {
 	text = strings.TrimSpace(text)
 	if before, trace, found := strings.Cut(text, traceback); found {
 		text, _, _ = strings.Cut(before, ": ")
-		if class := exception.FindStringSubmatch(trace); class != nil {
+		if class := exceptionClass.FindStringSubmatch(trace); class != nil {
 			text = strings.TrimPrefix(text+": "+class[1], ": ")
 		}
 	}
-	text, _, _ = strings.Cut(attempt.ReplaceAllString(text, "$1\n"), "\n")
+	text, _, _ = strings.Cut(retryPrefix.ReplaceAllString(text, "$1\n"), "\n")
 	text = quotation.ReplaceAllStringFunc(text, func(quoted string) string {
-		if oneName.MatchString(quoted) {
+		if safeQuotation.MatchString(quoted) {
 			return quoted
 		}
 		return omitted
 	})
-	text = echoes.ReplaceAllString(strings.TrimSpace(text), "$1$2 "+omitted)
-	return cutWord.ReplaceAllString(withoutPrivateURLs(text), omitted)
+	text = unquotedArguments.ReplaceAllString(strings.TrimSpace(text), "$1$2 "+omitted)
+	return partlyOmittedWord.ReplaceAllString(withoutPrivateURLs(text), omitted)
 }
 
 func withoutPrivateURLs(text string) string { return privateURL.ReplaceAllString(text, omitted) }
 
-// withoutArguments cuts a command line to its program.
+// withoutArguments replaces everything after the program name in a command line with the omitted mark.
 func withoutArguments(command string) string {
 	if !strings.ContainsAny(command, " \t\n=") {
 		return command
@@ -73,7 +77,8 @@ func withoutArguments(command string) string {
 	return strings.TrimSpace(strings.TrimSpace(program.FindString(command)) + " " + omitted)
 }
 
-// textsOf reads a string, a list of strings, a number or a boolean. It gives nothing for a structure.
+// textsOf converts a JSON string, list of strings, number or boolean to strings. It returns nil for any other list or
+// map.
 func textsOf(value json.RawMessage) []string {
 	var texts []string
 	var text string
@@ -88,5 +93,5 @@ func textsOf(value json.RawMessage) []string {
 	return []string{string(value)}
 }
 
-// scalar gives a key or an id, which may be a number, as text.
+// scalar returns a pillar key or a state id as a string. In JSON, either may be a number.
 func scalar(value json.RawMessage) string { return strings.Join(textsOf(value), " ") }

@@ -9,29 +9,36 @@ import (
 	"github.com/muster-fleet/muster/pkg/action"
 )
 
-// Wait waits for a TCP port to answer, or to stop answering.
+// Wait waits until a TCP port accepts connections, or until it stops accepting them.
 var Wait = action.Spec[WaitParams]{
 	Name: "port.wait", Service: service, Effect: action.Waits, Timeout: 6 * time.Minute,
-	Defaults: WaitParams{State: "started", Sleep: action.Duration(time.Second), ConnectTimeout: action.Duration(5 * time.Second)},
+	Defaults: WaitParams{
+		State: "started", Sleep: action.Duration(time.Second), ConnectTimeout: action.Duration(5 * time.Second),
+	},
 }
 
 // WaitParams are the parameters of port.wait.
 type WaitParams struct {
+	// Port is the TCP port, from 1 to 65535.
 	Port int `json:"port"`
-	// Host defaults to the target's address, else its name.
+	// Host is the name or IP address to connect to. The default is the target's address, or the target's name if it has no
+	// address.
 	Host string `json:"host"`
-	// State is started or stopped. Ansible's present and absent mean the same.
+	// State is started to wait for an open port, or stopped to wait for a closed port. Ansible's present and absent are
+	// accepted as synonyms.
 	State string `json:"state"`
-	// SearchRegex must match what the port sends once connected. ^ and $ match at each line.
+	// SearchRegex is a regular expression that must match the data that the port sends after connecting. ^ and $ match at
+	// each line.
 	SearchRegex string `json:"search_regex"`
-	// Delay comes before the first attempt of each try, and counts towards the timeout. Sleep comes between attempts.
+	// Delay is the wait before the first connection attempt of each try. It counts towards the timeout.
 	Delay action.Duration `json:"delay"`
+	// Sleep is the wait between connection attempts.
 	Sleep action.Duration `json:"sleep"`
-	// ConnectTimeout bounds an attempt to connect, and then the wait for what SearchRegex must match.
+	// ConnectTimeout limits each connection attempt. It separately limits the wait for data that matches SearchRegex.
 	ConnectTimeout action.Duration `json:"connect_timeout"`
 }
 
-// Validate checks the parameters, and leaves State as started or stopped.
+// Validate checks the parameters, and normalizes State to started or stopped.
 func (p *WaitParams) Validate() error {
 	if p.Port < 1 || p.Port > 65535 {
 		return action.BadKey("port", "needs a number from 1 to 65535")
@@ -42,11 +49,11 @@ func (p *WaitParams) Validate() error {
 	if _, err := netip.ParseAddr(p.Host); err != nil && strings.ContainsAny(p.Host, ":/@ ") {
 		return action.BadKey("host", "must be an IP address or a host name, with no port")
 	}
-	const least = action.Duration(10 * time.Millisecond)
-	if p.Sleep < least {
+	const minimum = action.Duration(10 * time.Millisecond)
+	if p.Sleep < minimum {
 		return action.BadKey("sleep", "must be at least 10ms")
 	}
-	if p.ConnectTimeout < least {
+	if p.ConnectTimeout < minimum {
 		return action.BadKey("connect_timeout", "must be at least 10ms")
 	}
 	switch strings.ToLower(p.State) {
@@ -55,7 +62,7 @@ func (p *WaitParams) Validate() error {
 	case "stopped", "absent":
 		p.State = "stopped"
 	case "drained":
-		return action.BadKey("state", "drained can only be seen on the host itself, and muster looks from outside")
+		return action.BadKey("state", "drained is not supported, because muster cannot see a host's connections; use stopped")
 	default:
 		return action.BadKey("state", "%q is neither started nor stopped", p.State)
 	}
@@ -63,7 +70,7 @@ func (p *WaitParams) Validate() error {
 		return action.BadKey("search_regex", "%v", err)
 	}
 	if p.SearchRegex != "" && p.State == "stopped" {
-		return action.BadKey("search_regex", "a stopped port sends nothing to search")
+		return action.BadKey("search_regex", "cannot be combined with state: stopped, because a closed port sends no data")
 	}
 	return nil
 }

@@ -8,7 +8,7 @@ import (
 
 var service = action.Service{Name: "port-prober", Noun: api.NounPort}
 
-// Worker is the declaration.
+// Worker declares port-prober to the catalog of workers.
 var Worker = action.Worker{
 	Service: service,
 	Summary: "TCP ports",

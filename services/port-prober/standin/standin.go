@@ -1,4 +1,4 @@
-// Package standin plays port-prober in rehearsals: a port is open once its host has booted.
+// Package standin replaces port-prober in rehearsals. A port counts as open once its simulated host has booted.
 package standin
 
 import (
@@ -6,12 +6,11 @@ import (
 	"time"
 
 	"github.com/muster-fleet/muster/internal/service/simsite"
-
 	"github.com/muster-fleet/muster/pkg/worker"
 	"github.com/muster-fleet/muster/services/port-prober/spec"
 )
 
-// ports stands in for the port prober, whose part is only to find out what the simulation knows.
+// ports answers port.wait from the state of the simulated site. It opens no connections.
 type ports struct {
 	simsite.Base
 	site *simsite.Site

@@ -12,8 +12,8 @@ import (
 
 // The Salt actions. A target's name is its minion id.
 var (
-	// Registered waits until the master has accepted the minion's key. It counts as a change because it can be
-	// asked to accept or replace the key; otherwise it writes nothing.
+	// Registered waits until the master has accepted the minion's key. It counts as an action that writes, because its
+	// parameters can make it accept or replace the key. It writes nothing else.
 	Registered = action.Spec[RegisteredParams]{
 		Name: "salt.registered", Service: service, Effect: action.Changes, Timeout: 10 * time.Minute,
 		Inputs: []string{FingerprintInput},
@@ -26,7 +26,7 @@ var (
 	Refresh = action.Spec[RefreshParams]{
 		Name: "salt.refresh", Service: service, Effect: action.Changes, Timeout: 10 * time.Minute,
 	}
-	// State applies states, and succeeds if every one of them does.
+	// State applies Salt states, and succeeds if all of the states succeed.
 	State = action.Spec[StateParams]{
 		Name: "salt.state", Service: service, Effect: action.Changes, Timeout: 30 * time.Minute,
 	}
@@ -38,10 +38,10 @@ var (
 
 // The Salt sources of targets.
 var (
-	// Source gives the minions that match, whether or not they answer.
+	// Source finds the minions that match a compound target, including minions that do not answer.
 	Source = action.SourceSpec[Target]{Name: "salt", Service: service}
-	// ControlSource gives the VMs that the matching hypervisors provide in their salt:control:cluster pillar,
-	// each with its hypervisor as its parent.
+	// ControlSource finds the VMs that the matching hypervisors provide, according to their salt:control:cluster pillar.
+	// Each VM's parent is its hypervisor.
 	ControlSource = action.SourceSpec[Target]{
 		Name: "salt_control", Service: service,
 		StandIn: func(host string, name func(string) string) api.Found {
@@ -50,13 +50,14 @@ var (
 	}
 )
 
-// FingerprintInput is the output in which an earlier stage, such as vm.present, gives the minion key's fingerprint.
+// FingerprintInput is the name of the output in which an earlier stage, such as vm.present, reports the fingerprint of
+// the minion's key.
 const FingerprintInput = "fingerprint"
 
 // Target is a compound target, such as "I@salt:control and not kvm03*".
 type Target string
 
-// Validate refuses a blank target.
+// Validate rejects a blank target.
 func (t *Target) Validate() error {
 	if strings.TrimSpace(string(*t)) == "" {
 		return errors.New(`needs a compound target, such as "I@salt:control"`)
@@ -66,14 +67,15 @@ func (t *Target) Validate() error {
 
 // RegisteredParams are the parameters of salt.registered.
 type RegisteredParams struct {
-	// Accept says whether to accept a pending key. Left out, it is true if the key's fingerprint is known or
-	// ReplaceKey is set. With no fingerprint, the key is accepted whoever presented it.
+	// Accept says whether to accept a pending key. The default is true if the key's fingerprint is known or ReplaceKey is
+	// set. If no fingerprint is known, any key that is presented under the minion's id is accepted.
 	Accept *bool `json:"accept"`
-	// Fingerprint is that of the only key that will do. It defaults to that of the key which vm.present seeded.
-	// No two targets of a stage may have the same.
+	// Fingerprint is the fingerprint that the minion's key must have. The default is the fingerprint of the key that
+	// vm.present gave to the VM. Two targets of a stage cannot have the same fingerprint.
 	Fingerprint string `json:"fingerprint" distinct:"true"`
-	// ReplaceKey deletes the key of the host as it was before a rebuild: one with another fingerprint or, if none is
-	// known, one that stays silent after the master has denied a second.
+	// ReplaceKey deletes the stale key of a host that was rebuilt. If the fingerprint is known, any key with a different
+	// fingerprint is stale. Otherwise, the accepted key is stale if the master has denied a second key and the minion does
+	// not answer.
 	ReplaceKey bool `json:"replace_key"`
 }
 
@@ -83,7 +85,8 @@ var saltFingerprint = regexp.MustCompile(`^[0-9a-f]{2}(:[0-9a-f]{2}){31}$`)
 func (p *RegisteredParams) Validate() error {
 	p.Fingerprint = strings.ToLower(strings.TrimSpace(p.Fingerprint))
 	if p.Fingerprint != "" && !saltFingerprint.MatchString(p.Fingerprint) {
-		return action.BadKey("fingerprint", "needs 32 pairs of hex digits with colons between, as `salt-call --local key.finger` prints")
+		return action.BadKey("fingerprint",
+			"needs 32 pairs of hex digits separated by colons, as `salt-call --local key.finger` prints")
 	}
 	return nil
 }
@@ -99,21 +102,21 @@ type KeyAbsentParams struct{}
 
 // StateParams are the parameters of salt.state.
 type StateParams struct {
-	// States are SLS names, such as linux.system. They are applied together, in one run.
+	// States are SLS names, such as linux.system. They are applied together, in one state.sls job.
 	States []string `json:"states"`
-	// Pillar is laid over the minion's pillar for this run.
+	// Pillar overrides values in the minion's pillar for this job.
 	Pillar map[string]any `json:"pillar"`
-	// BroadcastSecrets allows a {secret: …} or {model: …} in Pillar. Salt sends a job's arguments to every minion of the
-	// master, and keeps them in its job cache.
+	// BroadcastSecrets allows a {secret: …} or {model: …} in Pillar. These are refused by default, because Salt sends a
+	// job's arguments to every minion of the master and keeps the arguments in its job cache.
 	BroadcastSecrets bool `json:"broadcast_secrets"`
-	// Resend sends the job once more if the minion loses it, as it does when a state restarts it. Set it only for states
-	// that are safe to run twice.
+	// Resend sends the job one more time if the minion loses the job, for example because a state restarts the minion. Set
+	// it only for states that are safe to run twice.
 	Resend bool `json:"resend"`
-	// AllowEmpty succeeds on a minion for which the states render to nothing.
+	// AllowEmpty makes the action succeed if the SLS files render to no states on the minion.
 	AllowEmpty bool `json:"allow_empty"`
 }
 
-// slsName leaves out what Salt would read as a list or a glob.
+// slsName matches a single SLS name. It excludes the characters that Salt would read as a list or a glob.
 var slsName = regexp.MustCompile(`^[^\s,*?\[\]]+$`)
 
 // Validate checks the parameters.
@@ -129,7 +132,8 @@ func (p *StateParams) Validate() error {
 	return nil
 }
 
-// ValidateReferences refuses a secret in the pillar, unless the plan accepts that every minion gets it.
+// ValidateReferences rejects a secret in Pillar unless BroadcastSecrets is set, because every minion would receive the
+// secret.
 func (p *StateParams) ValidateReferences() error {
 	if !p.BroadcastSecrets && len(action.References(p.Pillar)) > 0 {
 		return action.BadKey("pillar", "Salt would send this secret to every minion of the master, not only to the target; "+

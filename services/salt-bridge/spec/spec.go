@@ -8,7 +8,7 @@ import (
 
 var service = action.Service{Name: "salt-bridge", Noun: api.NounMinion}
 
-// Worker is the declaration.
+// Worker declares salt-bridge to the catalog of workers.
 var Worker = action.Worker{
 	Service: service,
 	Summary: "Salt",
@@ -21,13 +21,13 @@ var Worker = action.Worker{
 
 // Settings say how to reach salt-api.
 type Settings struct {
-	// URL is salt-api's, such as https://salt.example:8000.
+	// URL is the address of salt-api, such as https://salt.example:8000.
 	URL      string `setting:"salt.url,required,site"`
 	Username string `setting:"salt.username,required,site"`
 	Password string `setting:"salt.password,required,secret"`
 	// EAuth is the master's external_auth backend. The default is pam.
 	EAuth string `setting:"salt.eauth"`
-	// CAFile holds the PEM certificates to trust in place of the system's.
+	// CAFile is a file of PEM certificates to trust instead of the system's certificates.
 	CAFile string `setting:"salt.ca_file,path"`
 	// Classify publishes the reclass/minion/classify and declassify events that minions send.
 	Classify bool `setting:"salt.classify"`

@@ -1,13 +1,12 @@
-// Package standin plays salt-bridge in rehearsals: the real worker on a simulated Salt master.
+// Package standin replaces salt-bridge in rehearsals. It runs the real worker against a simulated Salt master.
 package standin
 
 import (
 	"cmp"
 	"context"
 
-	"github.com/muster-fleet/muster/internal/service/simsite"
-
 	"github.com/muster-fleet/muster/internal/backend/salt/saltsim"
+	"github.com/muster-fleet/muster/internal/service/simsite"
 	"github.com/muster-fleet/muster/pkg/plan"
 	"github.com/muster-fleet/muster/pkg/worker"
 	saltbridge "github.com/muster-fleet/muster/services/salt-bridge"
@@ -35,7 +34,8 @@ func (m minions) Serve(ctx context.Context, w worker.Config) error {
 	})
 }
 
-// Place gives a key to a host whose key is to be deleted, even if it has yet to boot.
+// Place adds an accepted key for a host that has a salt.key_absent stage, so that the stage has a key to delete. It
+// does so even if the host has not booted yet.
 func (m minions) Place(h *simsite.Host) (bool, error) {
 	if h.Has(spec.KeyAbsent.Name) {
 		m.salt.Add(h.Name)
@@ -53,15 +53,17 @@ func (m minions) Fail(f simsite.Fault, h *simsite.Host, stage *plan.Stage) {
 	}
 }
 
-func (m minions) expect(t *worker.Task) {
+// setExpectedKey gives the simulated minion the key fingerprint that a salt.registered try expects.
+func (m minions) setExpectedKey(t *worker.Task) {
 	h := m.site.Host(t.Target)
-	params, _ := spec.Registered.Decode(h.Params(h.Stage(t.Stage))) // the plan was validated
+	params, _ := spec.Registered.Decode(h.Params(h.Stage(t.Stage))) // cannot fail: the plan has been validated
 	seeded, _ := t.Inputs[spec.FingerprintInput].(string)
 	if fingerprint := cmp.Or(params.Fingerprint, seeded); fingerprint != "" {
 		m.salt.SetFingerprint(t.Target, fingerprint)
 	}
 }
 
+// jobFaults maps each action to the simulated fault that makes the action fail.
 var jobFaults = map[string]saltsim.Fault{
 	spec.Reachable.Name: saltsim.DoesNotAnswer,
 	spec.Refresh.Name:   saltsim.RefreshFails,
@@ -69,11 +71,11 @@ var jobFaults = map[string]saltsim.Fault{
 	spec.KeyAbsent.Name: saltsim.KeyStays,
 }
 
-// onTry gives a minion the key that is expected of it. It switches its faults on for the stage that is to fail, and
-// off for any other.
+// onTry prepares the simulated minion before each try. For salt.registered, it gives the minion the expected key. For
+// the other actions, it injects the action's fault if the try is meant to fail, and clears the rest of jobFaults.
 func (m minions) onTry(t *worker.Task) error {
 	if t.Action == spec.Registered.Name {
-		m.expect(t)
+		m.setExpectedKey(t)
 	}
 	if _, isJob := jobFaults[t.Action]; !isJob {
 		return nil

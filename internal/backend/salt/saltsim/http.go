@@ -10,7 +10,7 @@ import (
 
 type object = map[string]any
 
-// lowstate is as much of a command as the simulator understands.
+// lowstate holds the fields of a salt-api command that the simulator supports.
 type lowstate struct {
 	Client     string   `json:"client"`
 	Function   string   `json:"fun"`
@@ -26,10 +26,10 @@ type lowstate struct {
 	} `json:"kwarg"`
 }
 
-// stream is one reader of /events.
+// stream is one client's connection to /events.
 type stream struct {
 	queued []byte
-	filled chan struct{}
+	wake   chan struct{}
 	end    context.CancelFunc
 }
 
@@ -99,7 +99,8 @@ func (s *Master) runAll(commands []lowstate) ([]byte, error) {
 			value, ok := s.wheel(low)
 			results[i] = object{"data": object{"success": ok, "return": value}}
 		default:
-			return nil, fmt.Errorf("this form of %s %s is not simulated", low.Client, low.Function)
+			return nil, fmt.Errorf("the simulator does not support %s with client %q and tgt_type %q",
+				low.Function, low.Client, low.TargetType)
 		}
 	}
 	return json.Marshal(object{"return": results})
@@ -107,13 +108,13 @@ func (s *Master) runAll(commands []lowstate) ([]byte, error) {
 
 func reply(w http.ResponseWriter, body []byte) {
 	w.Header().Set("Content-Type", "application/json")
-	_, _ = w.Write(body) // a client that has gone needs no answer
+	_, _ = w.Write(body) // an error only means that the client has disconnected
 }
 
 func (s *Master) serveEvents(w http.ResponseWriter, r *http.Request) {
 	ctx, end := context.WithCancel(r.Context())
 	defer end()
-	st := &stream{queued: []byte("retry: 400\n"), filled: make(chan struct{}, 1), end: end}
+	st := &stream{queued: []byte("retry: 400\n"), wake: make(chan struct{}, 1), end: end}
 	s.locked(func() { s.streams[st] = true })
 	defer s.locked(func() { delete(s.streams, st) })
 	w.Header().Set("Content-Type", "text/event-stream")
@@ -124,20 +125,20 @@ func (s *Master) serveEvents(w http.ResponseWriter, r *http.Request) {
 			return
 		}
 		select {
-		case <-st.filled:
+		case <-st.wake:
 		case <-ctx.Done():
 			return
 		}
 	}
 }
 
-// fire sends an event to those who are listening now.
+// fire sends an event to every open event stream. The caller must hold s.mu.
 func (s *Master) fire(tag string, data object) {
-	event, _ := json.Marshal(object{"tag": tag, "data": data}) // plain values
+	event, _ := json.Marshal(object{"tag": tag, "data": data}) // the data is always JSON-encodable
 	for st := range s.streams {
 		st.queued = fmt.Appendf(st.queued, "tag: %s\ndata: %s\n\n", tag, event)
 		select {
-		case st.filled <- struct{}{}:
+		case st.wake <- struct{}{}:
 		default:
 		}
 	}

@@ -9,7 +9,7 @@ import (
 	"time"
 )
 
-// quickJob is the typical duration of any job but a state.
+// quickJob is the typical duration of every job other than state.sls.
 const quickJob = time.Second
 
 // Salt's return codes.
@@ -29,7 +29,7 @@ type result struct {
 	Code   int `json:"retcode"`
 }
 
-// ask serves the local client. Unlike a real master, it does not wait for the silent.
+// ask serves Salt's local client. Unlike a real master, it does not wait for minions that do not answer.
 func (s *Master) ask(low lowstate) object {
 	answers := object{}
 	for _, m := range s.matching(low) {
@@ -41,7 +41,7 @@ func (s *Master) ask(low lowstate) object {
 	return answers
 }
 
-// publish serves the local_async client.
+// publish serves Salt's local_async client.
 func (s *Master) publish(low lowstate) object {
 	minions := s.matching(low)
 	if len(minions) == 0 {
@@ -62,12 +62,13 @@ func (s *Master) publish(low lowstate) object {
 			s.begin(m, low)
 		}
 	}
-	s.jobs[low.JID].minions = ids // as before 3008, a second publication replaces the list
+	s.jobs[low.JID].minions = ids // as in Salt before 3008, publishing again replaces the list
 	return object{"jid": low.JID, "minions": ids}
 }
 
+// begin starts a job on a minion. Like a real minion, it refuses state.sls while another state job is running.
 func (s *Master) begin(m *minion, low lowstate) {
-	takes := quickJob
+	duration := quickJob
 	if low.Function == "state.sls" {
 		for jid, function := range m.running {
 			if strings.HasPrefix(function, "state.") {
@@ -76,7 +77,8 @@ func (s *Master) begin(m *minion, low lowstate) {
 				return
 			}
 		}
-		if takes = s.cfg.State; !low.Args.Test {
+		duration = s.cfg.State
+		if !low.Args.Test {
 			s.counts.Applied[m.id]++
 		}
 	}
@@ -85,15 +87,16 @@ func (s *Master) begin(m *minion, low lowstate) {
 		delete(m.running, low.JID)
 		s.finish(m, low.JID, s.execute(m, low))
 	}
-	if low.Function == "state.sls" && m.strikes(StateHangs) {
+	if low.Function == "state.sls" && m.takeFault(StateHangs) {
 		m.hanging = append(m.hanging, end)
 		return
 	}
-	s.later(m, takes, end)
+	s.later(m, duration, end)
 }
 
+// finish stores a minion's result in the job cache and fires the return event.
 func (s *Master) finish(m *minion, jid string, r result) {
-	j := cmp.Or(s.jobs[jid], &job{returns: map[string]result{}}) // the cache may have forgotten it
+	j := cmp.Or(s.jobs[jid], &job{returns: map[string]result{}}) // ForgetJobs may have removed the job
 	if _, repeated := j.returns[m.id]; !repeated {
 		j.returns[m.id] = r
 	}
@@ -110,7 +113,7 @@ func (s *Master) listJob(jid string) object {
 }
 
 func (s *Master) execute(m *minion, low lowstate) result {
-	if m.strikes(AnswersWithError) {
+	if m.takeFault(AnswersWithError) {
 		return result{"ERROR executing '" + low.Function + "': Minion in blackout mode.", codeError}
 	}
 	switch low.Function {
@@ -122,7 +125,7 @@ func (s *Master) execute(m *minion, low lowstate) result {
 	case "saltutil.sync_all":
 		return result{Return: object{"grains": []string{}, "modules": []string{}, "states": []string{}}}
 	case "pillar.ls":
-		if m.strikes(RefreshFails) {
+		if m.takeFault(RefreshFails) {
 			return result{Return: []string{"_errors"}}
 		}
 		return result{Return: []string{}}
@@ -142,11 +145,12 @@ func (s *Master) execute(m *minion, low lowstate) result {
 	return result{fmt.Sprintf("'%s' is not available.", low.Function), codeError}
 }
 
-// pillarItems masks as a 3008 minion does.
+// pillarItems serves pillar.item. It masks values as a Salt 3008 minion does.
 func (m *minion) pillarItems(paths []string, unmask bool) result {
 	values := object{}
 	for _, path := range paths {
-		if values[path] = m.lookUp(path); !unmask && values[path] != "" && values[path] != false {
+		values[path] = m.lookUp(path)
+		if !unmask && values[path] != "" && values[path] != false {
 			values[path] = "**********"
 		}
 	}
@@ -170,8 +174,9 @@ func (m *minion) apply(names []string, test bool) result {
 	for i, name := range names {
 		state := object{"__id__": name, "__sls__": name, "__run_num__": i, "result": true, "changes": object{}}
 		switch {
-		case i == 0 && !test && m.strikes(StateFails):
-			state["result"], state["comment"], code = false, "simulated failure: the package could not be installed", codeStateFailed
+		case i == 0 && !test && m.takeFault(StateFails):
+			state["result"], state["comment"] = false, "simulated failure: the package could not be installed"
+			code = codeStateFailed
 		case m.applied[name]:
 			state["comment"] = "All specified packages are already installed"
 		case test:

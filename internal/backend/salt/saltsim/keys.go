@@ -20,32 +20,33 @@ func fingerprint(seed string) string {
 	return strings.ReplaceAll(fmt.Sprintf("% x", sha256.Sum256([]byte(seed))), " ", ":")
 }
 
-// Fingerprint returns that of the key which a minion has now.
-func (s *Master) Fingerprint(name string) (own string) {
-	s.locked(func() { own = s.minion(name).own })
-	return own
+// Fingerprint returns the fingerprint of the minion's current key.
+func (s *Master) Fingerprint(name string) (ownKey string) {
+	s.locked(func() { ownKey = s.minion(name).ownKey })
+	return ownKey
 }
 
-// SetFingerprint makes out that a minion's key has had this fingerprint all along.
+// SetFingerprint changes the fingerprint of the minion's current key. If the master has the same key, its copy changes
+// too.
 func (s *Master) SetFingerprint(name, fingerprint string) {
 	s.locked(func() {
 		m := s.minion(name)
-		if m.filed == m.own {
-			m.filed = fingerprint
+		if m.keyOnMaster == m.ownKey {
+			m.keyOnMaster = fingerprint
 		}
-		m.own = fingerprint
+		m.ownKey = fingerprint
 	})
 }
 
 // Reject rejects the minion's key, as an operator might.
 func (s *Master) Reject(name string) {
 	s.locked(func() {
-		s.minion(name).key = rejected
+		s.minion(name).keyList = rejected
 		s.fire("salt/key", object{"id": name, "act": "rejected", "result": true})
 	})
 }
 
-// wheel serves the key functions. It takes ids, and no globs.
+// wheel serves Salt's key functions. It supports exact minion ids, but not globs.
 func (s *Master) wheel(low lowstate) (value any, ok bool) {
 	var minions []*minion
 	for id := range strings.SplitSeq(low.Match, ",") {
@@ -56,11 +57,11 @@ func (s *Master) wheel(low lowstate) (value any, ok bool) {
 	switch low.Function {
 	case "key.list_all":
 		return listKeys(slices.Collect(maps.Values(s.minions))), true
-	case "key.finger", "key.print": // a key is no more than its fingerprint
+	case "key.finger", "key.print": // the simulator has no real keys, so both return the fingerprint
 		lists := map[string]object{accepted: {}, pending: {}, rejected: {}}
 		for _, m := range minions {
-			if m.key != "" {
-				lists[m.key][m.id] = m.filed
+			if m.keyList != "" {
+				lists[m.keyList][m.id] = m.keyOnMaster
 			}
 		}
 		return lists, true
@@ -81,8 +82,8 @@ func (s *Master) wheel(low lowstate) (value any, ok bool) {
 func listKeys(minions []*minion) map[string][]string {
 	lists := map[string][]string{}
 	for _, m := range minions {
-		if m.key != "" {
-			lists[m.key] = append(lists[m.key], m.id)
+		if m.keyList != "" {
+			lists[m.keyList] = append(lists[m.keyList], m.id)
 		}
 		if m.denied {
 			lists[denied] = append(lists[denied], m.id)
@@ -95,22 +96,23 @@ func listKeys(minions []*minion) map[string][]string {
 }
 
 func (s *Master) acceptKey(m *minion) {
-	if m.key != pending {
+	if m.keyList != pending {
 		return
 	}
-	m.key = accepted
+	m.keyList = accepted
 	s.fire("salt/key", object{"id": m.id, "act": "accepted", "result": true})
 	if m.up {
 		s.signIn(m)
 	}
 }
 
-// deleteKey has a minion that is up present its key again, as one with rejected_retry does.
+// deleteKey deletes a minion's keys. A running minion presents its key again a little later, like a real minion with
+// rejected_retry.
 func (s *Master) deleteKey(m *minion) {
-	if m.key == "" || m.strikes(KeyStays) {
+	if m.keyList == "" || m.takeFault(KeyStays) {
 		return
 	}
-	m.key, m.denied = "", false
+	m.keyList, m.denied = "", false
 	s.fire("salt/key", object{"id": m.id, "act": "delete", "result": true})
 	if m.up {
 		s.later(m, s.cfg.Register, func() { s.signIn(m) })

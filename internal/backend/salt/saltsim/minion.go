@@ -2,69 +2,74 @@ package saltsim
 
 import "math/rand/v2"
 
-// Fault is a way in which a minion goes wrong.
+// Fault is a simulated failure of a minion. See Master.Inject.
 type Fault string
 
-// Faults, each with the occasion on which it strikes.
+// The faults that can be injected.
 const (
-	NeverRegisters   Fault = "never registers"       // a boot: the minion presents no key
-	DoesNotAnswer    Fault = "does not answer"       // any job, pings included: it never arrives
-	AnswersWithError Fault = "answers with an error" // any job, pings included: as in blackout mode
-	RefreshFails     Fault = "refresh fails"         // a refresh: the pillar does not render
-	StateFails       Fault = "a state fails"         // a state.sls: its first state fails
-	StateHangs       Fault = "a state hangs"         // a state.sls: it runs until Heal
-	KeyStays         Fault = "its key stays"         // a key.delete: the master keeps the key
+	NeverRegisters   Fault = "never registers"       // after a boot, the minion does not present its key
+	DoesNotAnswer    Fault = "does not answer"       // a job or a ping never reaches the minion
+	AnswersWithError Fault = "answers with an error" // a job or a ping returns an error, as in blackout mode
+	RefreshFails     Fault = "refresh fails"         // after a refresh, the pillar does not render
+	StateFails       Fault = "a state fails"         // the first state of a state.sls fails
+	StateHangs       Fault = "a state hangs"         // a state.sls keeps running until Heal is called
+	KeyStays         Fault = "its key stays"         // key.delete does not delete the minion's key
 )
 
-// Always makes a fault strike until Heal.
+// Always is the count for Inject that makes a fault occur every time, until Heal is called.
 const Always = -1
 
 type minion struct {
 	id string
-	// key is the list in which the master holds a key for it, if any. denied tells that it has turned another down.
-	key    string
+	// keyList names the master's list that contains the minion's key. It is "" if the master has no key for the minion.
+	keyList string
+	// denied means that the master has denied a second key for this id.
 	denied bool
-	// own is the fingerprint of the minion's key, and filed that of the one which the master holds.
-	own, filed string
-	pillar     map[string]any
-	// life counts its boots. It is up from when it presents its key, and held while NeverRegisters keeps it from that.
-	life     int
-	up, held bool
+	// ownKey is the fingerprint of the minion's key. keyOnMaster is the fingerprint of the key that the master has stored.
+	ownKey, keyOnMaster string
+	pillar              map[string]any
+	boots               int
+	// up means that the minion has presented its key since its last boot.
+	up bool
+	// stuck means that NeverRegisters has stopped the minion from presenting its key.
+	stuck bool
 
-	faults  map[Fault]int
+	faults  map[Fault]int // how many more times each fault occurs
 	random  *rand.Rand
-	seen    []string          // the ids of its jobs in this life
-	running map[string]string // functions, by job id
-	hanging []func()          // ends each job that hangs
-	applied map[string]bool   // SLS names
+	seen    []string          // the ids of the jobs received since the last boot
+	running map[string]string // the function of each running job, by job id
+	hanging []func()          // for each hanging job, a function that finishes the job
+	applied map[string]bool   // the SLS names that have been applied
 }
 
+// minion returns the minion with the given id, and creates it if necessary.
 func (s *Master) minion(id string) *minion {
 	if s.minions[id] == nil {
 		s.minions[id] = &minion{
-			id: id, own: fingerprint(id), faults: map[Fault]int{}, running: map[string]string{}, applied: map[string]bool{},
+			id: id, ownKey: fingerprint(id),
+			faults: map[Fault]int{}, running: map[string]string{}, applied: map[string]bool{},
 		}
 	}
 	return s.minions[id]
 }
 
-// Add puts a minion there whose key is accepted, and which is connected.
+// Add adds a minion that is already connected and has an accepted key.
 func (s *Master) Add(name string) {
 	s.locked(func() {
 		m := s.minion(name)
-		m.key, m.filed, m.denied = accepted, m.own, false
+		m.keyList, m.keyOnMaster, m.denied = accepted, m.ownKey, false
 		s.signIn(m)
 	})
 }
 
-// Boot starts a minion, which presents its key a little later. One that was running loses its jobs.
+// Boot starts or restarts a minion, which presents its key a little later. A restarted minion loses its running jobs.
 func (s *Master) Boot(name string) { s.locked(func() { s.boot(s.minion(name)) }) }
 
-// Rebuild is Boot with a new key, which the master denies if it holds another.
+// Rebuild is like Boot, but gives the minion a new key. The master denies the new key if it still has the old one.
 func (s *Master) Rebuild(name string) {
 	s.locked(func() {
 		m := s.minion(name)
-		m.own = fingerprint(m.own)
+		m.ownKey = fingerprint(m.ownKey)
 		clear(m.applied)
 		s.boot(m)
 	})
@@ -75,17 +80,18 @@ func (s *Master) SetPillar(name string, pillar map[string]any) {
 	s.locked(func() { s.minion(name).pillar = pillar })
 }
 
-// Send has a minion send an event, as event.send does.
+// Send makes a minion send a custom event, as event.send does.
 func (s *Master) Send(name, tag string, data any) {
 	s.locked(func() { s.fire(tag, object{"id": name, "cmd": "_minion_event", "tag": tag, "data": data}) })
 }
 
-// Inject makes a fault strike a minion the next so many times that it can. The minion need not exist yet.
+// Inject makes a fault occur the next `times` times that it applies to the minion. The minion need not exist yet.
 func (s *Master) Inject(name string, fault Fault, times int) {
 	s.locked(func() { s.minion(name).faults[fault] = times })
 }
 
-// Heal ends a minion's faults. If one kept it from registering, it does so a little later.
+// Heal removes a minion's faults and finishes its hanging jobs. If NeverRegisters had stopped the minion from
+// presenting its key, the minion presents the key a little later.
 func (s *Master) Heal(name string) {
 	s.locked(func() {
 		m := s.minion(name)
@@ -93,13 +99,15 @@ func (s *Master) Heal(name string) {
 			end()
 		}
 		m.hanging = nil
-		if clear(m.faults); m.held {
+		clear(m.faults)
+		if m.stuck {
 			s.boot(m)
 		}
 	})
 }
 
-func (m *minion) strikes(fault Fault) bool {
+// takeFault reports whether a fault occurs now. If so, it uses up one of the injected occurrences.
+func (m *minion) takeFault(fault Fault) bool {
 	if m.faults[fault] == 0 {
 		return false
 	}
@@ -108,23 +116,26 @@ func (m *minion) strikes(fault Fault) bool {
 }
 
 func (s *Master) boot(m *minion) {
-	m.life++
+	m.boots++
 	m.up, m.seen, m.hanging = false, nil, nil
 	clear(m.running)
-	if m.held = m.strikes(NeverRegisters); !m.held {
+	m.stuck = m.takeFault(NeverRegisters)
+	if !m.stuck {
 		s.later(m, s.cfg.Register, func() { s.signIn(m) })
 	}
 }
 
+// signIn makes a minion present its key to the master, and fires the events that a real master would fire.
 func (s *Master) signIn(m *minion) {
 	m.up = true
-	if m.key == "" {
-		if m.key, m.filed = pending, m.own; s.cfg.AutoAccept {
-			m.key = accepted
+	if m.keyList == "" {
+		m.keyList, m.keyOnMaster = pending, m.ownKey
+		if s.cfg.AutoAccept {
+			m.keyList = accepted
 		}
 	}
-	act := map[string]string{accepted: "accept", pending: "pend", rejected: "reject"}[m.key]
-	if m.key != rejected && m.filed != m.own {
+	act := map[string]string{accepted: "accept", pending: "pend", rejected: "reject"}[m.keyList]
+	if m.keyList != rejected && m.keyOnMaster != m.ownKey {
 		act, m.denied = "denied", true
 	}
 	s.fire("salt/auth", object{"id": m.id, "act": act})
@@ -133,7 +144,7 @@ func (s *Master) signIn(m *minion) {
 	}
 }
 
-func (m *minion) connected() bool { return m.up && m.key == accepted && m.filed == m.own }
+func (m *minion) connected() bool { return m.up && m.keyList == accepted && m.keyOnMaster == m.ownKey }
 
-// receives tells whether a job that is published now reaches the minion.
-func (m *minion) receives() bool { return m.connected() && !m.strikes(DoesNotAnswer) }
+// receives reports whether a job that is published now reaches the minion.
+func (m *minion) receives() bool { return m.connected() && !m.takeFault(DoesNotAnswer) }

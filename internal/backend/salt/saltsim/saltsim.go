@@ -1,6 +1,6 @@
-// Package saltsim simulates a Salt master with its minions, behind salt-api's HTTP protocol on loopback.
+// Package saltsim simulates a Salt master and its minions. It serves salt-api's HTTP protocol on a loopback port.
 //
-// Every SLS name exists and holds one state, which changes something the first time a minion applies it.
+// Every SLS name exists and contains one state. The state reports a change the first time that a minion applies it.
 package saltsim
 
 import (
@@ -18,10 +18,10 @@ import (
 	"github.com/jonboulle/clockwork"
 )
 
-// Config configures a master. The zero value will do.
+// Config configures a master. The zero value is valid.
 type Config struct {
 	Clock clockwork.Clock
-	// Seed decides how long things take for each minion, whatever the order in which they happen.
+	// Seed determines each minion's random delays. The delays of one minion do not depend on what other minions do.
 	Seed uint64
 	// AutoAccept accepts every key that is presented.
 	AutoAccept bool
@@ -31,13 +31,13 @@ type Config struct {
 	State time.Duration
 }
 
-// Counts is what the master has been asked to do.
+// Counts holds statistics about the requests that the master has served.
 type Counts struct {
-	// Requests counts all of them, and Logins the successful ones to /login.
+	// Requests counts all HTTP requests. Logins counts the successful requests to /login.
 	Requests, Logins int
-	// Published counts the requests that sent a job, however many minions it went to.
+	// Published counts the requests that published a job. A job for many minions counts once.
 	Published int
-	// Applied counts, by minion, the state.sls jobs that it began outside test mode.
+	// Applied counts the state.sls jobs that each minion started, excluding jobs in test mode.
 	Applied map[string]int
 	// Refreshed counts the refreshes of each minion's pillar.
 	Refreshed map[string]int
@@ -72,11 +72,12 @@ func New(cfg Config) (*Master, error) {
 	}
 	s := &Master{
 		URL: "http://" + listener.Addr().String(), Username: "muster", Password: rand.Text(), EAuth: "sharedsecret",
-		cfg: cfg, minions: map[string]*minion{}, jobs: map[string]*job{}, tokens: map[string]bool{}, streams: map[*stream]bool{},
+		cfg: cfg, minions: map[string]*minion{}, jobs: map[string]*job{},
+		tokens: map[string]bool{}, streams: map[*stream]bool{},
 		counts: Counts{Applied: map[string]int{}, Refreshed: map[string]int{}},
 	}
 	s.server = &http.Server{Handler: s.handler(), ReadHeaderTimeout: time.Minute}
-	s.serving.Go(func() { _ = s.server.Serve(listener) }) // it ends with Close
+	s.serving.Go(func() { _ = s.server.Serve(listener) }) // Serve returns when Close is called
 	return s, nil
 }
 
@@ -96,10 +97,11 @@ func (s *Master) Counts() Counts {
 	return counts
 }
 
-// ForgetJobs empties the job cache, as the passing of keep_jobs_seconds does.
+// ForgetJobs empties the job cache, as a real master does after keep_jobs_seconds.
 func (s *Master) ForgetJobs() { s.locked(func() { clear(s.jobs) }) }
 
-// RestartAPI voids every token and ends every event stream, as a restart of salt-api does. Jobs carry on.
+// RestartAPI simulates a restart of salt-api: it invalidates every token and ends every event stream. Jobs keep
+// running.
 func (s *Master) RestartAPI() {
 	s.locked(func() {
 		clear(s.tokens)
@@ -116,18 +118,18 @@ func (s *Master) locked(do func()) {
 	do()
 }
 
-// later calls do under the lock, after between 0.5 and 1.5 times the typical duration, unless the minion has
-// restarted by then.
+// later calls do, with s.mu held, after a random delay of 0.5 to 1.5 times the typical duration. The call is dropped if
+// the minion restarts or the master is closed first.
 func (s *Master) later(m *minion, typical time.Duration, do func()) {
 	if m.random == nil {
 		name := fnv.New64a()
 		name.Write([]byte(m.id))
 		m.random = mathrand.New(mathrand.NewPCG(s.cfg.Seed, name.Sum64()))
 	}
-	life := m.life
+	boots := m.boots
 	s.cfg.Clock.AfterFunc(time.Duration(float64(typical)*(0.5+m.random.Float64())), func() {
 		s.locked(func() {
-			if !s.closed && m.life == life {
+			if !s.closed && m.boots == boots {
 				do()
 			}
 		})

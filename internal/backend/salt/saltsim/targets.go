@@ -5,10 +5,10 @@ import (
 	"strings"
 )
 
-// matching returns the minions of a target that have an accepted key.
+// matching returns the minions that match the command's target and have an accepted key.
 func (s *Master) matching(low lowstate) (minions []*minion) {
 	add := func(m *minion) {
-		if m != nil && m.key == accepted {
+		if m != nil && m.keyList == accepted {
 			minions = append(minions, m)
 		}
 	}
@@ -28,22 +28,23 @@ func (s *Master) matching(low lowstate) (minions []*minion) {
 	return minions
 }
 
-// matches reads as much of a compound target as this: globs and I@ with the path of a map, joined by and and not.
+// matches evaluates a compound target. It supports only id globs, "I@" followed by the path of a pillar map, "and" and
+// "not".
 func (m *minion) matches(target string) bool {
 	for term := range strings.SplitSeq(target, " and ") {
 		term, negated := strings.CutPrefix(term, "not ")
-		holds, _ := path.Match(term, m.id)
+		matched, _ := path.Match(term, m.id)
 		if key, byPillar := strings.CutPrefix(term, "I@"); byPillar {
-			holds = m.lookUp(key) != ""
+			matched = m.lookUp(key) != ""
 		}
-		if holds == negated {
+		if matched == negated {
 			return false
 		}
 	}
 	return true
 }
 
-// lookUp returns a pillar value by a path such as salt:control, or an empty string.
+// lookUp returns the pillar value at a path such as salt:control, or "" if the path does not exist.
 func (m *minion) lookUp(path string) any {
 	var value any = m.pillar
 	for key := range strings.SplitSeq(path, ":") {

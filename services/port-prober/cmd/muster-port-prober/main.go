@@ -1,4 +1,4 @@
-// Command muster-port-prober runs that service alone.
+// Command muster-port-prober runs the port-prober service as a separate process.
 package main
 
 import (

@@ -1,4 +1,4 @@
-// Command muster-salt-bridge runs that service alone.
+// Command muster-salt-bridge runs the salt-bridge service as a separate process.
 package main
 
 import (

@@ -1,7 +1,7 @@
-// Package bridge holds the salt.* actions, the sources of targets and the watch on the master.
+// Package bridge implements the salt.* actions and the Salt sources of targets, and watches the master's events.
 //
-// The event stream makes things prompt, and nothing depends on it: all tries also look from time to time, at the
-// same moment, so that they share their requests.
+// The event stream only makes the bridge react sooner; correctness does not depend on it. Every try also polls the
+// master. All tries poll at the same moment, so that their requests can be batched.
 package bridge
 
 import (
@@ -14,10 +14,10 @@ import (
 	"github.com/muster-fleet/muster/services/salt-bridge/spec"
 )
 
-// interval is how often the tries look when no event wakes them.
-const interval = 10 * time.Second
+// pollInterval is how often a try polls the master when no event wakes the try.
+const pollInterval = 10 * time.Second
 
-// The reasons for which a Salt action fails, besides a timeout.
+// The reason codes with which a Salt action can fail, in addition to the general codes in package api.
 const (
 	reasonKeyPending    = "key_pending"
 	reasonKeyRejected   = "key_rejected"
@@ -31,9 +31,9 @@ const (
 	reasonForbidden     = "forbidden"
 )
 
-// Options are the bridge's optional duties.
+// Options turn on optional features of the bridge.
 type Options struct {
-	// Classify publishes the minions' requests to be classified.
+	// Classify makes the bridge publish the classify and declassify requests that minions send.
 	Classify bool
 }
 
@@ -41,10 +41,11 @@ type bridge struct {
 	Options
 	w        *worker.Worker
 	client   *salt.Client
-	fleet    *fleet
+	tracker  *tracker
 	inbox    inbox
 	launcher *launcher
 
+	// Each of these batches the concurrent calls of all tries into one request to salt-api.
 	keys, accepts, deletions batch.Query[map[string]salt.Key]
 	fingerprints             batch.Query[map[string][]string]
 	pings                    batch.Query[salt.Answers[bool]]
@@ -52,9 +53,9 @@ type bridge struct {
 	jobs                     *batch.Keyed[string, salt.Job] // by job id
 }
 
-// Attach makes a worker serve the Salt actions and sources through a client.
+// Attach registers the Salt actions, sources and doctor check with a worker. They all call salt-api through client.
 func Attach(w *worker.Worker, client *salt.Client, options Options) {
-	b := &bridge{Options: options, w: w, client: client, fleet: newFleet(w.Publish)}
+	b := &bridge{Options: options, w: w, client: client, tracker: newTracker(w.Publish)}
 	clock := w.Clock()
 	b.keys = batch.New(clock, b.listKeys)
 	b.accepts = batch.New(clock, client.Accept)
@@ -68,26 +69,28 @@ func Attach(w *worker.Worker, client *salt.Client, options Options) {
 	})
 	for _, run := range []func(context.Context) error{
 		b.keys.Run, b.accepts.Run, b.deletions.Run, b.fingerprints.Run, b.pings.Run, b.running.Run, b.jobs.Run,
-		b.launcher.launches.Run, b.launcher.publications.Run, b.watch, b.sweep,
+		b.launcher.launches.Run, b.launcher.publications.Run, b.watch, b.pollTogether,
 	} {
 		w.Watch(run)
 	}
 
-	const own = 2 * interval // a try's own timer, which the sweep forestalls
-	worker.Handle(w, spec.Registered, own, failIfForbidden(b.registered))
-	worker.Handle(w, spec.KeyAbsent, own, failIfForbidden(b.keyAbsent))
-	worker.Handle(w, spec.Reachable, own, failIfForbidden(b.reachable))
-	worker.Handle(w, spec.Refresh, own, failIfForbidden(b.refresh))
-	worker.Handle(w, spec.State, own, failIfForbidden(b.state))
-	worker.Supply(w, spec.Source, b.insist(b.minions))
-	worker.Supply(w, spec.ControlSource, b.insist(b.controlledVMs))
-	w.Doctor(b.examine)
+	// Each try also has its own timer. The timer is longer than pollInterval, so pollTogether normally wakes the try first.
+	const fallbackInterval = 2 * pollInterval
+	worker.Handle(w, spec.Registered, fallbackInterval, failIfForbidden(b.registered))
+	worker.Handle(w, spec.KeyAbsent, fallbackInterval, failIfForbidden(b.keyAbsent))
+	worker.Handle(w, spec.Reachable, fallbackInterval, failIfForbidden(b.reachable))
+	worker.Handle(w, spec.Refresh, fallbackInterval, failIfForbidden(b.refresh))
+	worker.Handle(w, spec.State, fallbackInterval, failIfForbidden(b.state))
+	worker.Supply(w, spec.Source, b.withRetries(b.minions))
+	worker.Supply(w, spec.ControlSource, b.withRetries(b.controlledVMs))
+	w.Doctor(b.doctor)
 }
 
-// sweep has all tries look together. Left to their own timers, they would drift into ever more requests.
-func (b *bridge) sweep(ctx context.Context) error {
+// pollTogether wakes all tries at once, every pollInterval. With separate timers the tries would drift apart, and their
+// requests could no longer be batched.
+func (b *bridge) pollTogether(ctx context.Context) error {
 	for ctx.Err() == nil {
-		b.sleep(ctx, interval)
+		b.sleep(ctx, pollInterval)
 		b.wakeAll()
 	}
 	return ctx.Err()

@@ -14,25 +14,27 @@ import (
 	"github.com/muster-fleet/muster/pkg/worker"
 )
 
-// What salt-formula-salt reads of a hypervisor's pillar, and where Salt says that a pillar does not render.
+// Paths in a hypervisor's pillar. salt-formula-salt defines the first two.
 const (
 	pillarClusters = "salt:control:cluster"
 	pillarEnabled  = "salt:control:enabled"
-	pillarErrors   = "_errors"
+	pillarErrors   = "_errors" // set by Salt when the pillar does not render
 )
 
-// entry is a cluster or a node in one hypervisor's pillar.
+// entry locates a map in one hypervisor's pillar, such as a cluster or a node.
 type entry struct {
+	// path is the full pillar path, and key is the last element of the path.
 	hypervisor, path, key string
-	// domain is the cluster's.
+	// domain is the DNS domain of the cluster that contains the entry.
 	domain string
 }
 
-// listVMs returns the VMs in the pillar of each hypervisor that answers, whoever provides them. For each hypervisor that
-// answers with an error instead, it returns that error.
+// listVMs returns the VMs that each hypervisor's pillar lists, including the VMs that other hypervisors provide. A
+// hypervisor that answers with an error appears in Answers.Errors instead.
 //
-// Clusters and nodes hold secrets, such as their cloud_init, and whatever a minion returns crosses Salt's event bus.
-// So the pillar is walked by its keys, and the only values asked for are engines, domains, names and providers.
+// Clusters and nodes contain secrets, for example in cloud_init, and everything that a minion returns is sent over
+// Salt's event bus. So listVMs walks the pillar key by key, and fetches only the engine, domain, name and provider
+// values.
 func (b *bridge) listVMs(ctx context.Context, hypervisors []string) (salt.Answers[[]api.Found], error) {
 	status, err := b.client.Pillar(ctx, hypervisors, pillarEnabled, pillarErrors)
 	listings := salt.Answers[[]api.Found]{Values: map[string][]api.Found{}, Errors: status.Errors}
@@ -44,7 +46,8 @@ func (b *bridge) listVMs(ctx context.Context, hypervisors []string) (salt.Answer
 		if text, isText := textAt(status.Values[id], pillarErrors); text != "" || !isText {
 			return listings, badPillar(id, "it does not render; see the master's log")
 		}
-		if listings.Values[id] = nil; string(status.Values[id][pillarEnabled]) != "false" {
+		listings.Values[id] = nil // the hypervisor has answered, even if it lists no VMs
+		if string(status.Values[id][pillarEnabled]) != "false" {
 			roots = append(roots, entry{hypervisor: id, path: pillarClusters})
 		}
 	}
@@ -57,7 +60,7 @@ func (b *bridge) listVMs(ctx context.Context, hypervisors []string) (salt.Answer
 		name, nameIsText := textAt(pillars[node.hypervisor], node.path+":name")
 		provider, providerIsText := textAt(pillars[node.hypervisor], node.path+":provider")
 		if !nameIsText || !providerIsText {
-			return listings, badPillar(node.hypervisor, node.path+" needs a name and a provider that are text")
+			return listings, badPillar(node.hypervisor, node.path+" has a name or a provider that is not a string")
 		}
 		vm := api.Found{Name: cmp.Or(name, node.key) + "." + node.domain, Parent: provider}
 		listings.Values[node.hypervisor] = append(listings.Values[node.hypervisor], vm)
@@ -65,7 +68,8 @@ func (b *bridge) listVMs(ctx context.Context, hypervisors []string) (salt.Answer
 	return listings, err
 }
 
-// nodeMaps returns the `node` of each cluster whose engine is virt. A cloud's nodes have another form.
+// nodeMaps returns the `node` map of each cluster whose engine is virt. It skips cloud clusters, whose nodes have a
+// different format.
 func (b *bridge) nodeMaps(ctx context.Context, roots []entry) ([]entry, error) {
 	clusters, pillars, err := b.children(ctx, roots, "engine", "domain")
 	var found []entry
@@ -82,7 +86,8 @@ func (b *bridge) nodeMaps(ctx context.Context, roots []entry) ([]entry, error) {
 	return found, err
 }
 
-// children returns the entries of some maps and, by hypervisor, the given fields of each entry.
+// children lists the entries of the parent maps, and fetches the given fields of each entry. It returns the fields'
+// values by hypervisor.
 func (b *bridge) children(ctx context.Context, parents []entry, fields ...string) ([]entry, map[string]salt.Pillar, error) {
 	entries, err := b.listEntries(ctx, parents)
 	if err != nil || entries == nil {
@@ -97,27 +102,28 @@ func (b *bridge) children(ctx context.Context, parents []entry, fields ...string
 	}
 	asked := slices.Sorted(maps.Keys(hypervisors))
 	pillars, err := b.client.UnmaskedPillar(ctx, asked, slices.Sorted(maps.Keys(paths))...)
-	if err = cmp.Or(err, allAnswered(asked, pillars)); err != nil {
+	if err := cmp.Or(err, allAnswered(asked, pillars)); err != nil {
 		return nil, nil, err
 	}
 	for _, id := range asked {
 		if pillars.Values[id].Masked() {
-			return nil, nil, badPillar(id, "Salt masks its values")
+			return nil, nil, badPillar(id, "the minion returns masked values even when asked to unmask them")
 		}
 	}
 	return entries, pillars.Values, nil
 }
 
-// listEntries makes one request for each path, to all hypervisors that have it.
+// listEntries lists the entries of the parent maps. It makes one request per path, addressed to all hypervisors with
+// that path.
 func (b *bridge) listEntries(ctx context.Context, parents []entry) ([]entry, error) {
-	holders := map[string][]string{}
+	hypervisorsByPath := map[string][]string{}
 	for _, parent := range parents {
-		holders[parent.path] = append(holders[parent.path], parent.hypervisor)
+		hypervisorsByPath[parent.path] = append(hypervisorsByPath[parent.path], parent.hypervisor)
 	}
 	keys := map[string]salt.Answers[[]string]{}
-	for path, hypervisors := range holders {
+	for path, hypervisors := range hypervisorsByPath {
 		answers, err := b.client.PillarKeys(ctx, hypervisors, path)
-		if err = cmp.Or(err, allAnswered(hypervisors, answers)); err != nil {
+		if err := cmp.Or(err, allAnswered(hypervisors, answers)); err != nil {
 			return nil, err
 		}
 		keys[path] = answers
@@ -126,7 +132,8 @@ func (b *bridge) listEntries(ctx context.Context, parents []entry) ([]entry, err
 	for _, parent := range parents {
 		for _, key := range keys[parent.path].Values[parent.hypervisor] {
 			if strings.Contains(key, ":") {
-				return nil, badPillar(parent.hypervisor, fmt.Sprintf("the key %q of %s must hold no colon", key, parent.path))
+				problem := fmt.Sprintf("the key %q of %s must not contain a colon", key, parent.path)
+				return nil, badPillar(parent.hypervisor, problem)
 			}
 			entries = append(entries, entry{parent.hypervisor, parent.path + ":" + key, key, parent.domain})
 		}
@@ -134,6 +141,7 @@ func (b *bridge) listEntries(ctx context.Context, parents []entry) ([]entry, err
 	return entries, nil
 }
 
+// allAnswered returns an error for the first hypervisor that did not answer, or that answered with an error.
 func allAnswered[T any](hypervisors []string, answers salt.Answers[T]) error {
 	for _, id := range hypervisors {
 		if _, answered := answers.Values[id]; !answered {
@@ -150,13 +158,14 @@ func noAnswer(hypervisor, minionError string) error {
 	return fmt.Errorf("%s does not answer", hypervisor)
 }
 
-// textAt gives an empty text for a value that is missing or null.
+// textAt returns the string at a pillar path. A missing or null value counts as an empty string.
 func textAt(pillar salt.Pillar, path string) (text string, isText bool) {
 	isText = pillar[path] == nil || json.Unmarshal(pillar[path], &text) == nil
 	return text, isText
 }
 
-// badPillar must be given no value of the pillar.
-func badPillar(hypervisor, fault string) error {
-	return worker.Fail(api.ReasonInvalid, "the pillar of %s: %s", hypervisor, fault)
+// badPillar returns the error for an unusable pillar. The problem text must not quote a pillar value, which could be
+// secret.
+func badPillar(hypervisor, problem string) error {
+	return worker.Fail(api.ReasonInvalid, "the pillar of %s: %s", hypervisor, problem)
 }

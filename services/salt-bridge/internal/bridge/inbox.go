@@ -6,8 +6,9 @@ import (
 	"github.com/muster-fleet/muster/internal/backend/salt"
 )
 
-// inbox hands the answers on the event stream to the tries that wait for them. It has one slot for each minion, so an
-// abandoned try leaves little behind. An answer that misses its slot is read from the job cache instead.
+// inbox passes job results from the event stream to the tries that wait for them. It has only one slot per minion, so
+// abandoned tries cannot make it grow. If a result arrives while the slot is not reserved for its job, the try reads
+// the result from the master's job cache instead.
 type inbox struct {
 	mu    sync.Mutex
 	slots map[string]slot
@@ -18,7 +19,8 @@ type slot struct {
 	answer *salt.Return
 }
 
-// collect returns a job's answer if it has come, and otherwise keeps the minion's slot for it.
+// collect returns a job's result if the result has arrived. Otherwise it reserves the minion's slot for the job and
+// returns nil.
 func (in *inbox) collect(minion, jid string) *salt.Return {
 	in.mu.Lock()
 	defer in.mu.Unlock()
@@ -26,25 +28,26 @@ func (in *inbox) collect(minion, jid string) *salt.Return {
 		delete(in.slots, minion)
 		return s.answer
 	}
-	in.keep(minion, jid)
+	in.reserve(minion, jid)
 	return nil
 }
 
-// expect keeps the minion's slot for a job's answer.
+// expect reserves the minion's slot for a job's result.
 func (in *inbox) expect(minion, jid string) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	in.keep(minion, jid)
+	in.reserve(minion, jid)
 }
 
-func (in *inbox) keep(minion, jid string) {
+func (in *inbox) reserve(minion, jid string) {
 	if in.slots == nil {
 		in.slots = map[string]slot{}
 	}
 	in.slots[minion] = slot{jid: jid}
 }
 
-// deliver tells whether anyone was waiting for the job that returned.
+// deliver stores the result from a JobReturned event if the minion's slot is reserved for that job, and reports whether
+// it was.
 func (in *inbox) deliver(e salt.Event) bool {
 	in.mu.Lock()
 	defer in.mu.Unlock()

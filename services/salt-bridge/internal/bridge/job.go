@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -12,67 +13,76 @@ import (
 	"github.com/muster-fleet/muster/pkg/worker"
 )
 
-// How long a job may be neither running nor answered. A minion takes a job off its list before it sends the answer,
-// and a busy master is slow to store it. Work that is safe to repeat need not wait as long as a verdict must.
+// A job is missing when the minion does not list it as running and the job cache has no result for it. A healthy job
+// can be missing for a short time: the minion stops listing a job before it sends the result, and a busy master is slow
+// to store the result.
 const (
+	// resendAfter is how long a job that is safe to repeat may be missing before it is sent again.
 	resendAfter = 15 * time.Second
-	lostAfter   = time.Minute
+	// lostAfter is how long a job may be missing before the try fails.
+	lostAfter = time.Minute
 )
 
-// cacheKeeps is how long the master's job cache is trusted to keep a job. Salt's default is a day.
-const cacheKeeps = time.Hour
+// cacheRetention is how long the bridge assumes that the master's job cache keeps a job. Salt's default is a day.
+const cacheRetention = time.Hour
 
 var errNotSent = errors.New("the master did not send the job to this minion")
 
-// work is a job to be done.
-type work struct {
+// jobSpec describes a Salt function call that a try needs to run on its minion.
+type jobSpec struct {
 	function string
 	args     map[string]any
-	// doing names it in messages, as in "applying ntp".
-	doing string
-	// isState tells that it cannot run beside another state, and that its job is noted before it is sent.
+	// activity describes the job in messages, for example "applying ntp".
+	activity string
+	// isState means that the job applies states. It cannot run while the minion applies other states, and its id is
+	// stored in the run's log before it is sent.
 	isState bool
-	// resend tells that it is safe to repeat, so a job that the minion has lost is sent once more.
+	// resend means that the job is safe to repeat. If the minion loses the job, the bridge sends it one more time.
 	resend bool
 }
 
-// job is what a try knows of the Salt job it is at.
+// job tracks the Salt job that a try is currently running. It is kept in the try's worker.Memory.
 type job struct {
-	// number counts the jobs that the try has finished.
+	// number is how many jobs the try has finished before this job.
 	number int
 	// id is empty until the job is about to be sent.
 	id string
-	// created is when it got that id, by the coordinator's clock.
+	// created is when the job got its id, by the coordinator's clock.
 	created time.Time
-	// published tells that the job has gone out to this minion. While it is false, one that has an id may have.
+	// published means that the job is known to have been sent to this minion. If published is false but id is set, the
+	// job may or may not have been sent.
 	published bool
-	// resent tells that the job replaces one that was lost.
+	// resent means that this job replaces a job that the minion lost.
 	resent bool
-	// fromEarlierTry tells that an earlier try sent the job, and that this one has not seen it running.
+	// fromEarlierTry means that an earlier try sent the job, and that the current try has not seen the job running.
 	fromEarlierTry bool
-	// refusal is why it could last not be sent.
-	refusal error
-	// heard is when the job was sent or last asked after, and missing since when the minion has not known of it.
-	heard, missing time.Time
-	// silent tells that the minion did not say what it was running when it was last asked.
+	// sendErr is the error from the last attempt to send the job.
+	sendErr error
+	// checkedAt is when the job was sent, or when the minion was last asked for its running jobs.
+	checkedAt time.Time
+	// missingSince is when the minion was first seen not to be running the job.
+	missingSince time.Time
+	// silent means that the minion did not list its running jobs when it was last asked.
 	silent bool
-	// minionError is what it said instead, if anything.
+	// minionError is the error that the minion returned instead of that list, if any.
 	minionError string
 }
 
-// next moves on to the try's next job.
+// next resets j for the try's next job.
 func (j *job) next() { *j = job{number: j.number + 1, resent: j.resent} }
 
-// pursue takes the try's current job as far as it goes without waiting. Its error is one for a worker.Func to return.
-func (b *bridge) pursue(ctx context.Context, t *worker.Task, j *job, w work) (salt.Return, error) {
+// advanceJob sends the try's current job or checks on its progress, and returns the result once the job has finished.
+// It does not wait for the job. Until there is a result, it returns an error such as worker.Working, which the calling
+// worker.Func must return.
+func (b *bridge) advanceJob(ctx context.Context, t *worker.Task, j *job, w jobSpec) (salt.Return, error) {
 	if j.id == "" {
-		return salt.Return{}, b.publish(ctx, t, j, w)
+		return salt.Return{}, b.sendWhenReady(ctx, t, j, w)
 	}
 	if answer := b.inbox.collect(t.Target, j.id); answer != nil {
 		return *answer, nil
 	}
 	if j.published {
-		if err := b.stillRunning(ctx, t, j, w); err != nil {
+		if err := b.checkRunning(ctx, t, j, w); err != nil {
 			return salt.Return{}, err
 		}
 	}
@@ -83,22 +93,25 @@ func (b *bridge) pursue(ctx context.Context, t *worker.Task, j *job, w work) (sa
 	if answer, ok := cached.Returns[t.Target]; ok {
 		return answer, nil
 	}
-	switch forgettable := t.Since(j.created) > cacheKeeps; {
+	// If the cache does not have an old job, the job may have been sent and then expired. Assume that it was sent.
+	mayHaveExpired := !cached.Published && t.Since(j.created) > cacheRetention
+	switch {
 	case j.published:
-		return salt.Return{}, b.unanswered(ctx, t, j, w)
-	case cached.WentTo(t.Target), !cached.Published && forgettable:
+		return salt.Return{}, b.handleMissingJob(ctx, t, j, w)
+	case cached.WentTo(t.Target), mayHaveExpired:
 		j.published = true
-		return b.pursue(ctx, t, j, w)
-	case cached.Published: // without this minion
+		return b.advanceJob(ctx, t, j, w)
+	case cached.Published: // the job went only to other minions, so this minion needs a new job
 		j.id = ""
 	}
 	j.fromEarlierTry = false
-	return salt.Return{}, b.publish(ctx, t, j, w)
+	return salt.Return{}, b.sendWhenReady(ctx, t, j, w)
 }
 
-// stillRunning asks the minion after a job. It returns nil if there is cause to look for the answer in the job cache.
-func (b *bridge) stillRunning(ctx context.Context, t *worker.Task, j *job, w work) error {
-	if b.w.Clock().Since(j.heard) < interval/4 && !t.Last() {
+// checkRunning asks the minion whether it is still running the job. It returns worker.Working if the job is running, or
+// if the last check was very recent. It returns nil if the caller should look for the result in the job cache.
+func (b *bridge) checkRunning(ctx context.Context, t *worker.Task, j *job, w jobSpec) error {
+	if b.w.Clock().Since(j.checkedAt) < pollInterval/4 && !t.Last() {
 		return j.working(w)
 	}
 	running, err := b.running.Ask(ctx, t.Target)
@@ -106,53 +119,58 @@ func (b *bridge) stillRunning(ctx context.Context, t *worker.Task, j *job, w wor
 		return err
 	}
 	processes, answered := running.Values[t.Target]
-	j.heard, j.silent, j.minionError = b.w.Clock().Now(), !answered, running.Errors[t.Target]
+	j.checkedAt, j.silent, j.minionError = b.w.Clock().Now(), !answered, running.Errors[t.Target]
 	switch {
 	case slices.ContainsFunc(processes, func(p salt.Process) bool { return p.JID == j.id }):
-		j.missing, j.fromEarlierTry = time.Time{}, false
+		j.missingSince, j.fromEarlierTry = time.Time{}, false
 		return j.working(w)
-	case j.silent: // it may be cut off, and at work all the same
-		j.missing = time.Time{}
-	case j.missing.IsZero():
-		j.missing = j.heard
+	case j.silent: // the minion may have lost its connection and still be running the job
+		j.missingSince = time.Time{}
+	case j.missingSince.IsZero():
+		j.missingSince = j.checkedAt
 	}
 	return nil
 }
 
-// unanswered decides about a job that went out, is not seen running, and has no answer in the job cache.
-func (b *bridge) unanswered(ctx context.Context, t *worker.Task, j *job, w work) error {
+// handleMissingJob handles a job that was sent, is not known to be running, and has no result in the job cache. It
+// keeps waiting, sends the job again, or fails the try.
+func (b *bridge) handleMissingJob(ctx context.Context, t *worker.Task, j *job, w jobSpec) error {
 	const advice = "check the host, then use `muster retry`; for states that are safe to repeat, set resend: true"
-	var gone time.Duration
+	var missingFor time.Duration
 	if !j.silent {
-		gone = j.heard.Sub(j.missing)
+		missingFor = j.checkedAt.Sub(j.missingSince)
 	}
 	switch {
 	case t.Last() && w.resend:
+		// The job is safe to repeat, so let the try end as an ordinary timeout, which can be retried.
 	case t.Last() && j.silent:
 		return worker.Fail(api.ReasonOutcomeUnknown, "%v; %s", j.working(w), advice)
-	case w.resend && !j.resent && gone >= resendAfter:
+	case w.resend && !j.resent && missingFor >= resendAfter:
 		if w.isState && !t.Check {
-			t.Record("resent", j.id) // what the lost job changed is not known
+			t.Record("resent", j.id) // report this as a change, because the lost job may have changed something
 		}
 		*j = job{number: j.number, resent: true}
-		return b.publish(ctx, t, j, w)
-	case gone < lostAfter && !t.Last():
+		return b.sendWhenReady(ctx, t, j, w)
+	case missingFor < lostAfter && !t.Last():
+		// The result may still arrive.
 	case !w.resend:
-		return worker.Fail(api.ReasonOutcomeUnknown, "%s; %s", j.lost(w), advice)
+		return worker.Fail(api.ReasonOutcomeUnknown, "%s; %s", j.lostMessage(w), advice)
 	case w.isState:
-		return worker.Fail(api.ReasonOutcomeUnknown, "the states were sent a second time, but %s", j.lost(w))
+		return worker.Fail(api.ReasonOutcomeUnknown, "the states were sent a second time, but %s", j.lostMessage(w))
 	default:
-		return worker.Fail(reasonJobLost, "%s", j.lost(w))
+		return worker.Fail(reasonJobLost, "%s", j.lostMessage(w))
 	}
 	return j.working(w)
 }
 
-// publish sends a job, but only to a minion that has just answered: Salt keeps nothing for one that is away.
-func (b *bridge) publish(ctx context.Context, t *worker.Task, j *job, w work) error {
-	if t.Last() && j.refusal != nil {
-		return j.refusal
+// sendWhenReady sends the job if the minion has just answered and is free to run it. The check is needed because Salt
+// does not queue jobs for a disconnected minion.
+func (b *bridge) sendWhenReady(ctx context.Context, t *worker.Task, j *job, w jobSpec) error {
+	if t.Last() && j.sendErr != nil {
+		return j.sendErr
 	}
-	if justAnswered := j.number > 0 && !w.isState && j.refusal == nil; justAnswered {
+	// A minion that has just returned the try's previous job is connected. A state job also needs the busy check below.
+	if j.number > 0 && !w.isState && j.sendErr == nil {
 		return b.send(ctx, t, j, w)
 	}
 	running, err := b.running.Ask(ctx, t.Target)
@@ -167,57 +185,62 @@ func (b *bridge) publish(ctx context.Context, t *worker.Task, j *job, w work) er
 	if !w.isState || i < 0 {
 		return b.send(ctx, t, j, w)
 	}
-	if busy := processes[i]; busy.JID != lastJob(t).ID {
+	if busy := processes[i]; busy.JID != lastJobNote(t).ID {
 		return worker.Waiting("the minion is busy with %s (job %s)", busy.Function, busy.JID)
 	}
-	// It is this very work, from before a `muster retry`.
-	j.id, j.published, j.heard = processes[i].JID, true, b.w.Clock().Now()
-	j.created = lastJob(t).Created
+	// The running job is the one that this stage sent before a `muster retry`. Follow it instead of sending another.
+	j.id, j.published, j.checkedAt = processes[i].JID, true, b.w.Clock().Now()
+	j.created = lastJobNote(t).Created
 	b.inbox.expect(t.Target, j.id)
-	if err := noteJob(ctx, t, j); err != nil {
+	if err := saveJobNote(ctx, t, j); err != nil {
 		return err
 	}
 	return j.working(w)
 }
 
-// send gives the job an id if it has none, and publishes it. If the answer to that is lost, only the job cache can tell
-// whether the job went out.
-func (b *bridge) send(ctx context.Context, t *worker.Task, j *job, w work) error {
+// send gives the job an id if it has none, and publishes the job. If salt-api's response is lost, the job keeps its id,
+// and the next call of advanceJob checks in the job cache whether the job was sent.
+func (b *bridge) send(ctx context.Context, t *worker.Task, j *job, w jobSpec) error {
 	args, err := json.Marshal(w.args)
 	if err != nil {
 		return err
 	}
 	c := call{run: t.Run, stage: t.Stage, function: w.function, args: string(args), once: w.isState}
 	answeredAt := b.w.Clock().Now()
-	if err := t.Begin(func() error { return b.prepare(ctx, t, j, c) }); err != nil {
+	if err := t.Begin(func() error { return b.assignID(ctx, t, j, c) }); err != nil {
 		return err
 	}
-	if b.w.Clock().Since(answeredAt) > interval { // the coordinator was away, and by now the minion may be
+	// Storing the job id is slow when the coordinator is down. The minion may have disconnected in the meantime, so check
+	// the minion again before sending.
+	if b.w.Clock().Since(answeredAt) > pollInterval {
 		b.w.Wake(t.Target)
 		return worker.Waiting("not begun")
 	}
 	return t.Begin(func() error {
 		b.inbox.expect(t.Target, j.id)
 		sent, err := b.launcher.send(ctx, c, j.id, t.Target)
-		if j.refusal = err; err == nil && !sent {
-			j.id, j.refusal = "", errNotSent
+		j.sendErr = err
+		if err == nil && !sent {
+			j.id, j.sendErr = "", errNotSent
 		}
-		if j.refusal != nil {
-			return j.refusal
+		if j.sendErr != nil {
+			return j.sendErr
 		}
-		j.published, j.heard = true, b.w.Clock().Now()
+		j.published, j.checkedAt = true, b.w.Clock().Now()
 		return j.working(w)
 	})
 }
 
-// prepare makes sure that the job has an id, and that a state's is in the run's log.
-func (b *bridge) prepare(ctx context.Context, t *worker.Task, j *job, c call) error {
+// assignID gives the job an id if it has none. For a state job, it also stores the id in the run's log.
+func (b *bridge) assignID(ctx context.Context, t *worker.Task, j *job, c call) error {
 	record := func(id string) error {
-		if j.id = id; !c.once {
+		j.id = id
+		if !c.once {
 			return nil
 		}
-		// A bridge that has lost its lease meanwhile must not replace its successor's note.
-		return t.Begin(func() error { return noteJob(ctx, t, j) })
+		// Begin checks the lease again. A bridge that has lost its lease must not overwrite the note of the bridge that took
+		// over.
+		return t.Begin(func() error { return saveJobNote(ctx, t, j) })
 	}
 	if j.id != "" {
 		return record(j.id)
@@ -226,16 +249,18 @@ func (b *bridge) prepare(ctx context.Context, t *worker.Task, j *job, c call) er
 	return b.launcher.reserve(ctx, c, t.Target, record)
 }
 
-func (j *job) working(w work) error {
+// working returns the worker.Working error that describes the unfinished job.
+func (j *job) working(w jobSpec) error {
 	switch {
 	case j.minionError != "":
-		return worker.Working("while %s (job %s), the minion answers with an error: %s", w.doing, j.id, j.minionError)
+		return worker.Working("while %s (job %s), the minion answers with an error: %s", w.activity, j.id, j.minionError)
 	case j.silent:
-		return worker.Working("the minion stopped answering while %s (job %s)", w.doing, j.id)
+		return worker.Working("the minion stopped answering while %s (job %s)", w.activity, j.id)
 	}
-	return worker.Working("still %s (job %s)", w.doing, j.id)
+	return worker.Working("still %s (job %s)", w.activity, j.id)
 }
 
-func (j *job) lost(w work) string {
-	return "the minion is no longer " + w.doing + " and gave no result for job " + j.id + "; it may have restarted"
+// lostMessage describes a job that the minion has lost.
+func (j *job) lostMessage(w jobSpec) string {
+	return fmt.Sprintf("the minion is no longer %s and gave no result for job %s; it may have restarted", w.activity, j.id)
 }

@@ -12,133 +12,145 @@ import (
 	"github.com/muster-fleet/muster/services/salt-bridge/spec"
 )
 
-// staleAfter is how long an accepted key must be silent before replace_key takes it for that of a host which is gone.
-// A minion needs up to acceptance_wait_time, 10 s by default, to notice that it has been accepted.
+// staleAfter is how long the minion with the accepted key must fail to answer before replace_key treats the key as
+// stale. A live minion needs up to acceptance_wait_time, 10 s by default, to notice that its key was accepted.
 const staleAfter = 30 * time.Second
 
-// replacedNote holds the id of the last try that replaced a key.
+// replacedNote is the key of a note in the run's log. The note's value is the id of the last try that replaced the
+// minion's key.
 const replacedNote = "replaced"
 
-// keyWork is what a try remembers of its work on a key.
-type keyWork struct {
-	// refusal is why the last change could not be made.
-	refusal error
-	// silent is since when a key with a denied rival has not answered.
-	silent time.Time
-	// replaced keeps the try from deleting keys again and again, each time making every minion sign in anew.
+// keyProgress tracks a try's changes to a minion's key. It is kept in the try's worker.Memory.
+type keyProgress struct {
+	// changeErr is the error from the last attempt to change the key.
+	changeErr error
+	// silentSince is when the minion first missed a ping while it had both an accepted key and a denied key.
+	silentSince time.Time
+	// replaced means that the try has deleted the old key. A try does so only once, because each deletion makes all of the
+	// master's minions sign in again.
 	replaced bool
 }
 
-// change is Task.Change, except that a try which runs out of time says what has kept it from making the change.
-func (r *keyWork) change(t *worker.Task, key, value string, write func() error) error {
-	if t.Last() && r.refusal != nil {
-		return r.refusal
+// change wraps Task.Change. If the try's time is up and the last attempt failed, change returns that attempt's error,
+// so that the report shows the cause.
+func (progress *keyProgress) change(t *worker.Task, key, value string, write func() error) error {
+	if t.Last() && progress.changeErr != nil {
+		return progress.changeErr
 	}
 	return t.Change(key, value, func() error {
-		r.refusal = write()
-		return r.refusal
+		progress.changeErr = write()
+		return progress.changeErr
 	})
 }
 
-// keepReplaced shares `replaced` with the run's log, so that a bridge which takes the try over spares the new key.
-func (r *keyWork) keepReplaced(ctx context.Context, t *worker.Task) error {
+// syncReplaced loads the replaced flag from the run's log, or stores the flag there. A bridge that takes over the try
+// then knows not to delete the new key.
+func (progress *keyProgress) syncReplaced(ctx context.Context, t *worker.Task) error {
 	if t.Remembered(replacedNote) == t.ID {
-		r.replaced = true
+		progress.replaced = true
 		t.Record("old_key", "deleted")
 	}
-	if !r.replaced {
+	if !progress.replaced {
 		return nil
 	}
 	return t.Remember(ctx, replacedNote, t.ID)
 }
 
+// registered implements salt.registered.
 func (b *bridge) registered(ctx context.Context, t *worker.Task, p spec.RegisteredParams) error {
 	keys, err := b.keys.Ask(ctx)
 	if err != nil {
 		return err
 	}
 	seeded, _ := t.Inputs[spec.FingerprintInput].(string)
-	key, r, expected := keys[t.Target], worker.Memory[keyWork](t), cmp.Or(p.Fingerprint, seeded)
-	if err := r.keepReplaced(ctx, t); err != nil {
+	expected := cmp.Or(p.Fingerprint, seeded)
+	key := keys[t.Target]
+	progress := worker.Memory[keyProgress](t)
+	if err := progress.syncReplaced(ctx, t); err != nil {
 		return err
 	}
-	mayReplace, mayAccept := p.ReplaceKey && !r.replaced, expected != "" || p.ReplaceKey
+	mayReplace := p.ReplaceKey && !progress.replaced
+	mayAccept := expected != "" || p.ReplaceKey
 	if p.Accept != nil {
 		mayAccept = *p.Accept
 	}
 
 	if expected != "" && (key.Accepted || key.Pending) {
 		found, err := b.fingerprints.Ask(ctx, t.Target)
-		switch held := found[t.Target]; {
+		switch actual := found[t.Target]; {
 		case err != nil:
 			return err
-		case held == nil: // it has just gone
-			return obstacle(t, salt.Key{})
-		case slices.Contains(held, expected):
+		case actual == nil: // the key was removed after it was listed
+			return explainKey(t, salt.Key{})
+		case slices.Contains(actual, expected): // the master has the right key
 		case mayReplace:
-			return b.replace(ctx, t, r)
+			return b.replaceKey(ctx, t, progress)
 		default:
-			return blocked(t, reasonKeyMismatch, "the master's key for it has the fingerprint "+held[0]+", not the expected one")
+			return waitOrFail(t, reasonKeyMismatch,
+				"the master's key for this minion has the fingerprint "+actual[0]+", which is not the expected fingerprint")
 		}
 	}
 	if key.Pending && mayAccept {
-		if err := r.change(t, "key", "accepted", func() error { return b.accept(ctx, t.Target) }); err != nil {
+		if err := progress.change(t, "key", "accepted", func() error { return b.acceptKey(ctx, t.Target) }); err != nil {
 			return err
 		}
 		key.Accepted = true
 	}
-	if r.replaced && key == (salt.Key{}) {
+	if progress.replaced && key == (salt.Key{}) {
 		return errNoNewKey
 	}
 	if !key.Accepted {
-		return obstacle(t, key)
+		return explainKey(t, key)
 	}
-	if key.Denied { // the accepted key may be that of the host as it was before a rebuild
-		if err := b.proveKey(ctx, t, key, r, mayReplace && expected == ""); err != nil {
+	if key.Denied { // the host may have been rebuilt, in which case the accepted key is stale
+		if err := b.checkKeyInUse(ctx, t, key, progress, mayReplace && expected == ""); err != nil {
 			return err
 		}
 	}
-	t.Say("its key is accepted")
+	t.Say("the minion's key is accepted")
 	return nil
 }
 
-// proveKey returns nil if the minion with the accepted key answers, be it with an error.
-func (b *bridge) proveKey(ctx context.Context, t *worker.Task, key salt.Key, r *keyWork, mayReplace bool) error {
+// checkKeyInUse pings the minion to find out whether the accepted key is still in use. It returns nil if the minion
+// answers, even with an error. If the minion stays silent for staleAfter and mayReplace is set, it deletes the key.
+func (b *bridge) checkKeyInUse(ctx context.Context, t *worker.Task, key salt.Key, progress *keyProgress, mayReplace bool) error {
 	answered, err := b.pings.Ask(ctx, t.Target)
 	if err != nil || answered.Values[t.Target] || answered.Errors[t.Target] != "" {
 		return err
 	}
-	if r.silent.IsZero() {
-		r.silent = b.w.Clock().Now()
+	if progress.silentSince.IsZero() {
+		progress.silentSince = b.w.Clock().Now()
 	}
-	if mayReplace && (t.Check || b.w.Clock().Since(r.silent) >= staleAfter) {
-		return b.replace(ctx, t, r)
+	if mayReplace && (t.Check || b.w.Clock().Since(progress.silentSince) >= staleAfter) {
+		return b.replaceKey(ctx, t, progress)
 	}
-	return obstacle(t, key)
+	return explainKey(t, key)
 }
 
-// errNoNewKey gives the likely cause: by default, a minion exits when its key is denied.
-var errNoNewKey = worker.Waiting("its old key is deleted, and the minion (which may need a restart) has sent no new one")
+// errNoNewKey suggests a restart because, by default, a minion exits when the master denies its key.
+var errNoNewKey = worker.Waiting("the old key is deleted, but the minion (which may need a restart) has not sent a new key")
 
-// replace deletes all of the minion's keys. Salt could accept a denied one, but takes the oldest of several.
-func (b *bridge) replace(ctx context.Context, t *worker.Task, r *keyWork) error {
-	if err := r.change(t, "old_key", "deleted", func() error { return b.delete(ctx, t.Target) }); err != nil {
+// replaceKey deletes all of the minion's keys, so that the minion can present its new key. Accepting the denied key
+// instead would be unsafe: if several keys were denied, Salt accepts the oldest.
+func (b *bridge) replaceKey(ctx context.Context, t *worker.Task, progress *keyProgress) error {
+	if err := progress.change(t, "old_key", "deleted", func() error { return b.deleteKey(ctx, t.Target) }); err != nil {
 		return err
 	}
-	r.replaced = true
-	return cmp.Or(r.keepReplaced(ctx, t), errNoNewKey)
+	progress.replaced = true
+	return cmp.Or(progress.syncReplaced(ctx, t), errNoNewKey)
 }
 
+// keyAbsent implements salt.key_absent.
 func (b *bridge) keyAbsent(ctx context.Context, t *worker.Task, _ spec.KeyAbsentParams) error {
 	keys, err := b.keys.Ask(ctx)
 	if err == nil && keys[t.Target] != (salt.Key{}) {
-		err = worker.Memory[keyWork](t).change(t, "key", "deleted", func() error { return b.delete(ctx, t.Target) })
+		err = worker.Memory[keyProgress](t).change(t, "key", "deleted", func() error { return b.deleteKey(ctx, t.Target) })
 	}
-	t.Say("the master has no key for it")
+	t.Say("the master has no key for this minion")
 	return err
 }
 
-func (b *bridge) accept(ctx context.Context, id string) error {
+func (b *bridge) acceptKey(ctx context.Context, id string) error {
 	keys, err := b.accepts.Ask(ctx, id)
 	if err != nil {
 		return err
@@ -146,13 +158,14 @@ func (b *bridge) accept(ctx context.Context, id string) error {
 	if !keys[id].Accepted {
 		return errors.New("the master did not accept the key")
 	}
-	b.fleet.accepted(id, b.fleet.now())
+	b.tracker.accepted(id, b.tracker.now())
 	return nil
 }
 
-func (b *bridge) delete(ctx context.Context, id string) error {
+func (b *bridge) deleteKey(ctx context.Context, id string) error {
 	keys, err := b.deletions.Ask(ctx, id)
-	if err == nil && (keys[id].Accepted || keys[id].Rejected) { // a minion that is up may be pending again at once
+	// A pending key is not an error here, because a running minion may present its key again immediately.
+	if err == nil && (keys[id].Accepted || keys[id].Rejected) {
 		return errors.New("the master did not delete the key")
 	}
 	return err

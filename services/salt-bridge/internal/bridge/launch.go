@@ -14,30 +14,32 @@ import (
 	"github.com/muster-fleet/muster/internal/process/batch"
 )
 
-// recordPatience is how long a job waits for the slowest of its tries to record its id.
-const recordPatience = 5 * time.Second
+// recordTimeout is how long a try waits for the other tries that share its job to record the job's id.
+const recordTimeout = 5 * time.Second
 
-// call is what tries must have in common to share a job.
+// call identifies a function call. Tries with equal calls can share one Salt job.
 type call struct {
 	run, stage, function, args string
-	// once keeps the job from being published a second time. A master before 3008 would then forget to which minions
-	// it went first, and nothing could tell whether one of them has had it.
+	// once means that the job must not be published a second time under the same id. A master older than Salt 3008 would
+	// overwrite the job's list of minions, and the bridge could no longer tell which minions had received the job.
 	once bool
 }
 
-// launch is a job that has an id and has not been sent.
+// launch is a shared job that has an id but has not been published yet.
 type launch struct {
 	id         string
-	unrecorded atomic.Int64 // tries
-	recorded   chan struct{}
+	unrecorded atomic.Int64  // how many tries have yet to record the id
+	recorded   chan struct{} // closed when unrecorded reaches zero
 }
 
+// publication is the key under which requests to publish the same job are batched.
 type publication struct {
 	call
 	id string
 }
 
-// launcher gives the tries that are ready at the same time one job between them.
+// launcher lets the tries that are ready at the same time share one Salt job. Each try first calls reserve to get the
+// job's id, and then calls send to publish the job.
 type launcher struct {
 	client       *salt.Client
 	clock        clockwork.Clock
@@ -46,7 +48,7 @@ type launcher struct {
 	publishing   singleflight.Group // by job id
 
 	mu     sync.Mutex
-	lastID time.Time
+	lastID time.Time // the time encoded in the last job id; always increases, so ids are unique
 }
 
 func newLauncher(client *salt.Client, clock clockwork.Clock) *launcher {
@@ -55,25 +57,26 @@ func newLauncher(client *salt.Client, clock clockwork.Clock) *launcher {
 	return l
 }
 
-// reserve passes the id of a new job to record. It returns once the other tries of that job have recorded the id too,
-// so that they ask for its publication together.
+// reserve gets the id of a new shared job and calls record with the id. It then waits, for at most recordTimeout, until
+// the other tries that share the job have recorded the id too. Their calls to send then land in the same batch.
 func (l *launcher) reserve(ctx context.Context, c call, minion string, record func(id string) error) error {
 	next, err := l.launches.Ask(ctx, c, minion)
 	if err != nil {
 		return err
 	}
 	err = record(next.id)
-	if next.unrecorded.Add(-1) == 0 {
+	remaining := next.unrecorded.Add(-1)
+	if remaining == 0 {
 		close(next.recorded)
 	}
 	if err != nil {
 		return err
 	}
-	patience := l.clock.NewTimer(recordPatience)
-	defer patience.Stop()
+	timeout := l.clock.NewTimer(recordTimeout)
+	defer timeout.Stop()
 	select {
 	case <-next.recorded:
-	case <-patience.Chan():
+	case <-timeout.Chan():
 	case <-ctx.Done():
 	}
 	return nil
@@ -91,7 +94,8 @@ func (l *launcher) newLaunch(_ context.Context, _ call, minions []string) (*laun
 	return next, nil
 }
 
-// send publishes a job, and tells whether it has gone to the minion. It may have gone out earlier, without that minion.
+// send publishes a job and reports whether the job went to the minion. The result is false if, for example, the job was
+// already published without this minion.
 func (l *launcher) send(ctx context.Context, c call, id, minion string) (bool, error) {
 	job, err := l.publications.Ask(ctx, publication{c, id}, minion)
 	return job.WentTo(minion), err

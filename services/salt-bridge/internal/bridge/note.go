@@ -11,19 +11,22 @@ import (
 
 const noteKey = "job"
 
-// jobNote is stored in the run's log before a state is sent. From it, another bridge or a later try finds the job.
+// jobNote is stored in the run's log before a state job is sent. A later try, or a bridge that takes over, uses the
+// note to find the job.
 type jobNote struct {
 	ID     string `json:"id"`
 	Resent bool   `json:"resent,omitempty"`
-	// Created is by the coordinator's clock. The time in the id is by that of the bridge which chose it.
+	// Created is when the job got its id, by the coordinator's clock. The time encoded in ID comes from the bridge's
+	// clock, which may differ.
 	Created time.Time `json:"created,omitzero"`
 	// Try is the id of the try that sent the job.
 	Try string `json:"try"`
-	// Started is the same for a try and its automatic retries, and changes with `muster retry`.
+	// Started is the try's Task.Started. Automatic retries have the same value, and `muster retry` changes it.
 	Started time.Time `json:"started"`
 }
 
-func noteJob(ctx context.Context, t *worker.Task, j *job) error {
+// saveJobNote stores the job's id in the run's log, and waits until the note is committed.
+func saveJobNote(ctx context.Context, t *worker.Task, j *job) error {
 	text, err := json.Marshal(jobNote{ID: j.id, Resent: j.resent, Created: j.created, Try: t.ID, Started: t.Started})
 	if err != nil {
 		return err
@@ -31,8 +34,8 @@ func noteJob(ctx context.Context, t *worker.Task, j *job) error {
 	return t.Remember(ctx, noteKey, string(text))
 }
 
-// lastJob returns the zero note if no job has been noted.
-func lastJob(t *worker.Task) (note jobNote) {
+// lastJobNote returns the latest note for the try's stage and target, or the zero value if there is none.
+func lastJobNote(t *worker.Task) (note jobNote) {
 	_ = json.Unmarshal([]byte(t.Remembered(noteKey)), &note)
 	if note.Created.IsZero() {
 		note.Created = salt.JobTime(note.ID)
@@ -40,10 +43,10 @@ func lastJob(t *worker.Task) (note jobNote) {
 	return note
 }
 
-// notedJob returns the job that must be accounted for before the states are sent again. After `muster retry` there is
-// none: the operator has asked for the states to be applied again.
-func notedJob(t *worker.Task) job {
-	switch note := lastJob(t); {
+// jobToResume returns the job from the note, whose outcome must be checked before the states are sent again. After
+// `muster retry` it returns the zero job, because the operator has asked for the states to be applied again.
+func jobToResume(t *worker.Task) job {
+	switch note := lastJobNote(t); {
 	case note.Try == t.ID:
 		return job{id: note.ID, created: note.Created, resent: note.Resent}
 	case note.Started.Equal(t.Started):

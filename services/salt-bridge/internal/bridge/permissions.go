@@ -14,12 +14,12 @@ import (
 	"github.com/muster-fleet/muster/pkg/worker"
 )
 
-// refusals is how often in a row the master must refuse a function before a try fails. A single refusal can come from a
-// restart of salt-api, or be about another minion in the same request.
-const refusals = 3
+// maxRefusals is how many times in a row the master must refuse a request before the try fails. One refusal is not
+// enough: it can be caused by a restart of salt-api, or by another minion in the same batch.
+const maxRefusals = 3
 
-// probesAtOnce spares salt-api, which works on through its requests after the doctor has stopped waiting for them.
-const probesAtOnce = 2
+// maxConcurrentProbes limits the load on salt-api, which keeps processing requests after `muster doctor` has timed out.
+const maxConcurrentProbes = 2
 
 // The functions that the bridge calls on minions.
 var (
@@ -30,11 +30,12 @@ var (
 	sourceFunctions = []string{"match.compound", "pillar.item", "pillar.keys"}
 )
 
-// failIfForbidden ends a try whose request the master does not allow. Waiting would not change that.
-func failIfForbidden[P any](look worker.Func[P]) worker.Func[P] {
+// failIfForbidden wraps an action so that the try fails early if the master forbids one of its requests. Waiting for
+// the timeout would not help.
+func failIfForbidden[P any](action worker.Func[P]) worker.Func[P] {
 	return func(ctx context.Context, t *worker.Task, params P) (err error) {
-		for range refusals {
-			if err = look(ctx, t, params); !errors.Is(err, salt.ErrForbidden) {
+		for range maxRefusals {
+			if err = action(ctx, t, params); !errors.Is(err, salt.ErrForbidden) {
 				return err
 			}
 		}
@@ -42,9 +43,9 @@ func failIfForbidden[P any](look worker.Func[P]) worker.Func[P] {
 	}
 }
 
-// examine tries the login, each of salt-api's clients, and the permission for each function of the minions.
-// It sends nothing to any minion.
-func (b *bridge) examine(ctx context.Context) (string, error) {
+// doctor answers `muster doctor`. It checks the login, each of salt-api's client types, and the permission for each
+// function that the bridge calls on minions. It sends nothing to any minion.
+func (b *bridge) doctor(ctx context.Context) (string, error) {
 	keys, err := b.client.Keys(ctx)
 	if err == nil {
 		_, err = b.client.Job(ctx, salt.JobID(b.w.Clock().Now()))
@@ -56,22 +57,23 @@ func (b *bridge) examine(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("%w; check MUSTER_SALT_URL, _USERNAME, _PASSWORD, _EAUTH and _CA_FILE", err)
 	}
-	found := fmt.Sprintf("%d of %d keys accepted", len(acceptedIDs(keys)), len(keys))
+	summary := fmt.Sprintf("%d of %d keys accepted", len(acceptedIDs(keys)), len(keys))
 	if len(forbidden) == 0 {
-		return found, nil
+		return summary, nil
 	}
-	lacks := fmt.Sprintf("%s may not call %s", b.client.Username(), strings.Join(forbidden, ", "))
-	if slices.Contains(actionFunctions, forbidden[0]) {
-		return "", errors.New(lacks + "; add the permissions to the master's external_auth")
+	problem := fmt.Sprintf("%s may not call %s", b.client.Username(), strings.Join(forbidden, ", "))
+	if slices.Contains(actionFunctions, forbidden[0]) { // the actions' functions come first in the list
+		return "", errors.New(problem + "; add the permissions to the master's external_auth")
 	}
-	return found + "; " + lacks + ", which only the sources need", nil
+	return summary + "; " + problem + ", which only the sources need", nil
 }
 
-// forbidden returns those of the functions that the master does not allow, in the same order.
+// forbidden returns the functions that the master does not allow the user to call, in the order in which they were
+// given.
 func (b *bridge) forbidden(ctx context.Context, functions []string) ([]string, error) {
 	refused := make([]string, len(functions))
 	var probes errgroup.Group
-	probes.SetLimit(probesAtOnce)
+	probes.SetLimit(maxConcurrentProbes)
 	for i, function := range functions {
 		probes.Go(func() error {
 			err := panics.Catch(ctx, func() error { return b.client.Probe(ctx, function) })

@@ -8,6 +8,7 @@ import (
 	"github.com/muster-fleet/muster/services/salt-bridge/spec"
 )
 
+// reachable implements salt.reachable.
 func (b *bridge) reachable(ctx context.Context, t *worker.Task, _ spec.ReachableParams) error {
 	answered, err := b.pings.Ask(ctx, t.Target)
 	if err != nil {
@@ -16,44 +17,46 @@ func (b *bridge) reachable(ctx context.Context, t *worker.Task, _ spec.Reachable
 	if !answered.Values[t.Target] {
 		return b.explainNoAnswer(ctx, t, answered.Errors[t.Target])
 	}
-	t.Say("it answers a ping")
+	t.Say("the minion answers a ping")
 	return nil
 }
 
-// explainNoAnswer gives the error with which a minion answered. If it was silent, the state of its key may say why.
+// explainNoAnswer returns the action's result for a minion that gave no usable answer. The result quotes minionError if
+// that is set. Otherwise it describes the state of the minion's key, which is often the cause.
 func (b *bridge) explainNoAnswer(ctx context.Context, t *worker.Task, minionError string) error {
 	if minionError != "" {
-		return blocked(t, reasonMinionError, "the minion answers with an error: "+minionError)
+		return waitOrFail(t, reasonMinionError, "the minion answers with an error: "+minionError)
 	}
 	keys, err := b.keys.Ask(ctx)
 	if err != nil {
 		return err
 	}
-	return obstacle(t, keys[t.Target])
+	return explainKey(t, keys[t.Target])
 }
 
-// obstacle answers why a minion with this key cannot be heard.
-func obstacle(t *worker.Task, key salt.Key) error {
+// explainKey returns the action's result for a minion that cannot be reached, based on the state of the minion's key.
+func explainKey(t *worker.Task, key salt.Key) error {
 	switch {
 	case key.Accepted && key.Denied:
-		return blocked(t, reasonKeyDenied,
-			"the master denied a second key for this name, as after a rebuild, and the accepted one does not answer")
+		return waitOrFail(t, reasonKeyDenied,
+			"the master denied a second key for this minion, and the accepted key gets no answer; was the host rebuilt?")
 	case key.Accepted:
-		return worker.Waiting("its key is accepted, but the minion does not answer")
+		return worker.Waiting("the minion's key is accepted, but the minion does not answer")
 	case key.Pending:
-		return blocked(t, reasonKeyPending, "its key is still waiting to be accepted")
+		return waitOrFail(t, reasonKeyPending, "the minion's key is still waiting to be accepted")
 	case key.Rejected && t.Check:
-		return worker.Waiting("the master has rejected its key")
-	case key.Rejected: // somebody has decided, so there is nothing to wait for
-		return worker.Fail(reasonKeyRejected, "the master has rejected its key")
+		return worker.Waiting("the master has rejected the minion's key")
+	case key.Rejected: // rejecting a key is deliberate, so waiting would not help
+		return worker.Fail(reasonKeyRejected, "the master has rejected the minion's key")
 	case key.Denied:
-		return blocked(t, reasonKeyDenied, "the master has denied its key")
+		return waitOrFail(t, reasonKeyDenied, "the master has denied the minion's key")
 	}
-	return worker.Waiting("the master has no key for it")
+	return worker.Waiting("the master has no key for this minion")
 }
 
-// blocked waits for an operator to clear an obstacle, and fails with its reason when the time is up.
-func blocked(t *worker.Task, reason, message string) error {
+// waitOrFail reports a problem that an operator can fix. The try keeps waiting until its time is up, and then fails
+// with the given reason instead of a plain timeout.
+func waitOrFail(t *worker.Task, reason, message string) error {
 	if t.Last() && !t.Check {
 		return worker.Fail(reason, "%s", message)
 	}

@@ -5,28 +5,33 @@ import (
 	"encoding/json"
 	"slices"
 
+	"github.com/muster-fleet/muster/internal/text/brief"
 	"github.com/muster-fleet/muster/pkg/worker"
 	"github.com/muster-fleet/muster/services/salt-bridge/spec"
 )
 
-// pillarSeconds outlasts the three tries of a minute each that a minion gives its master for a pillar.
+// pillarSeconds is the timeout for refreshing the pillar. It must be longer than the minion's own attempts to fetch the
+// pillar from the master: three attempts of a minute each.
 const pillarSeconds = 300
 
-// refreshSteps are in the order of their dependence: modules may supply grains, and the pillar may read those.
+// refreshSteps are the jobs of salt.refresh. Their order matters: modules may supply grains, and the pillar may read
+// grains.
 var refreshSteps = []struct {
-	doing, function string
-	args            map[string]any
-	// read tells whether the answer has the form of a success.
+	activity, function string
+	args               map[string]any
+	// read interprets the job's result, and reports whether the step succeeded.
 	read func(*worker.Task, json.RawMessage) (bool, error)
 }{
 	{"syncing modules", "saltutil.sync_all", map[string]any{"refresh": false}, readSynced},
 	{"refreshing grains", "saltutil.refresh_grains", map[string]any{"refresh_pillar": false}, readTrue},
-	// It says true when its own timeout passes too, by default after 30 s.
+	// refresh_pillar also returns true when its timeout expires, so raise the timeout from the default of 30 s.
 	{"refreshing the pillar", "saltutil.refresh_pillar", map[string]any{"wait": true, "timeout": pillarSeconds}, readTrue},
-	// refresh_pillar says true of a pillar that does not render. This asks for its keys alone, and so for no secret.
+	// refresh_pillar returns true even if the pillar does not render, so look for Salt's _errors key. pillar.ls returns
+	// only keys, so it exposes no secrets.
 	{"checking the pillar", "pillar.ls", nil, readPillarKeys},
 }
 
+// refresh implements salt.refresh.
 func (b *bridge) refresh(ctx context.Context, t *worker.Task, _ spec.RefreshParams) error {
 	if t.Check {
 		t.Say("would refresh modules, grains and pillar")
@@ -34,7 +39,8 @@ func (b *bridge) refresh(ctx context.Context, t *worker.Task, _ spec.RefreshPara
 	}
 	for j := worker.Memory[job](t); j.number < len(refreshSteps); j.next() {
 		step := refreshSteps[j.number]
-		answer, err := b.pursue(ctx, t, j, work{function: step.function, args: step.args, doing: step.doing, resend: true})
+		w := jobSpec{function: step.function, args: step.args, activity: step.activity, resend: true}
+		answer, err := b.advanceJob(ctx, t, j, w)
 		if err != nil {
 			return err
 		}
@@ -59,8 +65,9 @@ func readSynced(t *worker.Task, value json.RawMessage) (bool, error) {
 	for _, names := range byKind {
 		synced = append(synced, names...)
 	}
-	if slices.Sort(synced); len(synced) > 0 {
-		t.Record("synced", first(synced, maxChanges))
+	slices.Sort(synced)
+	if len(synced) > 0 {
+		t.Record("synced", brief.List(synced, maxChanges))
 	}
 	return true, nil
 }
@@ -76,7 +83,7 @@ func readPillarKeys(t *worker.Task, value json.RawMessage) (bool, error) {
 	}
 	if slices.Contains(keys, any("_errors")) {
 		return false, worker.Fail(reasonRefreshFailed,
-			"its pillar does not render; see the master's log, or run: salt -L %s pillar.items", t.Target)
+			"the minion's pillar does not render; see the master's log, or run: salt -L %s pillar.items", t.Target)
 	}
 	return true, nil
 }

@@ -15,21 +15,26 @@ import (
 
 type source = func(context.Context, spec.Target) ([]api.Found, error)
 
-// insist asks up to three times, so that one lost answer does not refuse a run.
-func (b *bridge) insist(find source) source {
+// sourceAttempts is how many times a source is queried before its error is reported.
+const sourceAttempts = 3
+
+// withRetries retries a source after an error, so that a single lost response does not stop a run from starting.
+func (b *bridge) withRetries(find source) source {
 	return func(ctx context.Context, target spec.Target) ([]api.Found, error) {
-		for asked := 1; ; asked++ {
+		for attempt := 1; ; attempt++ {
 			found, err := find(ctx, target)
-			if err == nil || asked == 3 {
+			if err == nil || attempt == sourceAttempts {
 				return found, err
 			}
-			if b.sleep(ctx, askAgain); ctx.Err() != nil {
+			b.sleep(ctx, retryDelay)
+			if ctx.Err() != nil {
 				return nil, err
 			}
 		}
 	}
 }
 
+// minions implements the salt source.
 func (b *bridge) minions(ctx context.Context, target spec.Target) ([]api.Found, error) {
 	ids, err := b.client.Match(ctx, string(target))
 	found := make([]api.Found, len(ids))
@@ -39,6 +44,7 @@ func (b *bridge) minions(ctx context.Context, target spec.Target) ([]api.Found, 
 	return found, err
 }
 
+// controlledVMs implements the salt_control source.
 func (b *bridge) controlledVMs(ctx context.Context, target spec.Target) ([]api.Found, error) {
 	hypervisors, err := b.client.Match(ctx, string(target))
 	if err != nil || len(hypervisors) == 0 {
@@ -51,8 +57,9 @@ func (b *bridge) controlledVMs(ctx context.Context, target spec.Target) ([]api.F
 	return providedVMs(hypervisors, listings)
 }
 
-// providedVMs picks what each hypervisor builds from its own listing. For one that gave none, the others' will do,
-// since they usually all list the whole cluster.
+// providedVMs returns the VMs that the hypervisors provide, sorted by name. Each hypervisor's VMs come from its own
+// listing. If a hypervisor did not answer, its VMs come from the other hypervisors' listings, which usually cover the
+// whole cluster.
 func providedVMs(hypervisors []string, listings salt.Answers[[]api.Found]) ([]api.Found, error) {
 	parents := map[string]string{}
 	for _, id := range hypervisors {
@@ -66,7 +73,8 @@ func providedVMs(hypervisors []string, listings salt.Answers[[]api.Found]) ([]ap
 				continue
 			}
 			if other := cmp.Or(parents[vm.Name], id); other != id {
-				return nil, worker.Fail(api.ReasonInvalid, "both %s and %s provide %s", other, id, vm.Name)
+				return nil, worker.Fail(api.ReasonInvalid,
+					"both %s and %s provide %s; give the VM the same provider in both pillars", other, id, vm.Name)
 			}
 			parents[vm.Name], provides = id, true
 		}

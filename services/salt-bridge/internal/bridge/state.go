@@ -7,18 +7,21 @@ import (
 	"strings"
 
 	"github.com/muster-fleet/muster/internal/backend/salt"
+	"github.com/muster-fleet/muster/internal/text/brief"
 	"github.com/muster-fleet/muster/pkg/worker"
 	"github.com/muster-fleet/muster/services/salt-bridge/spec"
 )
 
-// How many states a report names.
+// The maximum numbers of failed states and of changes that a report lists.
 const (
 	maxFailures = 3
 	maxChanges  = 50
 )
 
+// state implements salt.state.
 func (b *bridge) state(ctx context.Context, t *worker.Task, p spec.StateParams) error {
-	// A job in the minion's queue could start long after its try has ended, so the waiting is done here.
+	// Do not use Salt's queue: a queued job could start long after its try has ended. The bridge waits for a busy minion
+	// itself.
 	args := map[string]any{"mods": p.States, "queue": false}
 	if len(p.Pillar) > 0 {
 		args["pillar"] = p.Pillar
@@ -27,21 +30,21 @@ func (b *bridge) state(ctx context.Context, t *worker.Task, p spec.StateParams) 
 	if t.Check {
 		verb, args["test"] = "testing ", true
 	}
-	w := work{
-		function: "state.sls", args: args, doing: verb + strings.Join(p.States, ", "),
+	w := jobSpec{
+		function: "state.sls", args: args, activity: verb + strings.Join(p.States, ", "),
 		isState: true, resend: p.Resend || t.Check,
 	}
 	j := worker.Memory[job](t)
 	if *j == (job{}) {
-		*j = notedJob(t)
+		*j = jobToResume(t)
 	}
 	for ; ; j.next() {
-		answer, err := b.pursue(ctx, t, j, w)
+		answer, err := b.advanceJob(ctx, t, j, w)
 		if err != nil {
 			return err
 		}
 		states, err := answer.States()
-		if errors.Is(err, salt.ErrBusy) { // another job got in first, and this one applied nothing
+		if errors.Is(err, salt.ErrBusy) { // another state job started first and this job applied nothing, so send a new job
 			continue
 		}
 		reason := reasonStateError
@@ -51,16 +54,18 @@ func (b *bridge) state(ctx context.Context, t *worker.Task, p spec.StateParams) 
 		switch {
 		case err == nil:
 			return nil
-		case j.fromEarlierTry: // its outcome is known, and this try is the retry that it calls for
+		case j.fromEarlierTry:
+			// The failed job belongs to the previous try. This try is the retry, so it applies the states again.
 		default:
 			return worker.Fail(reason, "%v (job %s)", err, j.id)
 		}
 	}
 }
 
-// judgeStates records what the states changed. If the try has failed, it returns the reason and the message.
+// judgeStates records which states changed, and decides whether the try succeeded. For a failure it returns a reason
+// code and an error with the message.
 func judgeStates(t *worker.Task, p spec.StateParams, states []salt.State, code int) (reason string, err error) {
-	if len(states) == 0 { // Salt gives this the code of a failed state
+	if len(states) == 0 { // handled first, because Salt returns a failure code when there are no states
 		empty := strings.Join(p.States, ", ") + " rendered to no states on this minion"
 		if !p.AllowEmpty {
 			return reasonStateError, errors.New(empty + "; if that is expected, set allow_empty: true")
@@ -73,19 +78,19 @@ func judgeStates(t *worker.Task, p spec.StateParams, states []salt.State, code i
 		switch {
 		case s.Failed:
 			failed = append(failed, s.Name+": "+s.Comment)
-		case s.Untried && !t.Check: // `test: True` in the minion's configuration, grains or pillar
-			failed = append(failed, s.Name+" was only tested, as on a minion with test: True")
+		case s.OnlyTested && !t.Check: // the minion has `test: True` in its configuration, grains or pillar
+			failed = append(failed, s.Name+" was only tested, not applied; check whether the minion has test: True")
 		case s.Changed:
 			changed = append(changed, s.Name)
 		}
 	}
 	if len(changed) > 0 {
-		t.Record("states", first(changed, maxChanges))
+		t.Record("states", brief.List(changed, maxChanges))
 	}
 	switch {
 	case len(failed) > 0:
 		return reasonStateFailed, fmt.Errorf("%d of %s failed: %s",
-			len(failed), countStates(len(states)), strings.Join(first(failed, maxFailures), "; "))
+			len(failed), countStates(len(states)), strings.Join(brief.List(failed, maxFailures), "; "))
 	case code != 0:
 		return reasonStateError, fmt.Errorf("no state failed, but the minion returned code %d", code)
 	case t.Check:
@@ -101,12 +106,4 @@ func countStates(n int) string {
 		return "1 state"
 	}
 	return fmt.Sprintf("%d states", n)
-}
-
-// first cuts a list to n items, and says how many more there were.
-func first(items []string, n int) []string {
-	if len(items) <= n {
-		return items
-	}
-	return append(items[:n:n], fmt.Sprintf("and %d more", len(items)-n))
 }

@@ -6,115 +6,126 @@ import (
 	"time"
 
 	"github.com/muster-fleet/muster/internal/backend/salt"
+	"github.com/muster-fleet/muster/internal/process/backoff"
 	"github.com/muster-fleet/muster/internal/process/panics"
 )
 
-// The pause after Salt could not be asked doubles from the first of these to the second.
+// After a failed request to Salt, the bridge retries with a backoff that grows from retryDelay to maxRetryDelay.
 const (
-	askAgain    = time.Second
-	askAgainMax = 30 * time.Second
+	retryDelay    = time.Second
+	maxRetryDelay = 30 * time.Second
 )
 
-// watch follows the master's events until ctx ends, and opens the stream again whenever it breaks.
+// watch reads the master's event stream until ctx ends, and reconnects whenever the stream breaks.
 func (b *bridge) watch(ctx context.Context) error {
-	b.fleet.reset()
-	for pause := askAgain; ; pause = min(2*pause, askAgainMax) {
+	b.tracker.reset()
+	delays := backoff.New(retryDelay, maxRetryDelay)
+	for {
 		began := b.w.Clock().Now()
-		err := b.follow(ctx)
+		err := b.readEvents(ctx)
 		if ctx.Err() != nil {
 			return ctx.Err()
 		}
-		if b.w.Clock().Since(began) > askAgainMax {
-			pause = askAgain
+		if b.w.Clock().Since(began) > maxRetryDelay {
+			delays.Reset()
 		}
-		b.w.Log().Warn().Err(err).Msg("no events from Salt; connecting again")
-		b.sleep(ctx, pause)
+		b.w.Log().Warn().Err(err).Msg("cannot read Salt's event stream; reconnecting")
+		b.sleep(ctx, delays.Next())
 	}
 }
 
-// follow serves one connection to the event stream.
-func (b *bridge) follow(ctx context.Context) error {
-	var errands sync.WaitGroup
-	defer errands.Wait()
+// readEvents opens the event stream, and handles its events until it breaks.
+func (b *bridge) readEvents(ctx context.Context) error {
+	var background sync.WaitGroup
+	defer background.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	// An errand is a question that an event raises. Its answer reaches the fleet on the way.
-	errand := func(ask func() error) {
-		errands.Go(func() {
-			for pause := askAgain; ctx.Err() == nil && panics.Catch(ctx, ask) != nil; pause = min(2*pause, askAgainMax) {
-				b.sleep(ctx, pause)
+	// The event handlers must not block, so they query the master in the background, with retries. They can discard the
+	// results, because listKeys and ping update the tracker.
+	queryInBackground := func(query func() error) {
+		background.Go(func() {
+			delays := backoff.New(retryDelay, maxRetryDelay)
+			for ctx.Err() == nil {
+				if err := panics.Catch(ctx, query); err == nil {
+					return
+				}
+				b.sleep(ctx, delays.Next())
 			}
 		})
 	}
 	opened := func() {
 		b.wakeAll()
-		errand(func() error { return b.survey(ctx) })
-		errands.Go(func() { b.heartbeat(ctx) })
+		queryInBackground(func() error { return b.resync(ctx) })
+		background.Go(func() { b.heartbeat(ctx) })
 	}
 	return b.client.Events(ctx, opened, func(e salt.Event) {
 		switch e.Kind {
 		case salt.KeyAccepted:
-			b.fleet.accepted(e.Minion, b.fleet.now())
-		case salt.KeyPending, salt.KeyDenied: // a minion repeats these until it gets in
-			if key := b.fleet.lastListed(e.Minion); key.Denied || (key.Pending && e.Kind == salt.KeyPending) {
+			b.tracker.accepted(e.Minion, b.tracker.now())
+		case salt.KeyPending, salt.KeyDenied: // these repeat until the key is accepted, so skip the known ones
+			if key := b.tracker.lastListed(e.Minion); key.Denied || (key.Pending && e.Kind == salt.KeyPending) {
 				return
 			}
-		case salt.KeyRemoved: // the event does not say which of the minion's keys
-			errand(func() error { _, err := b.keys.Ask(ctx); return err })
+		case salt.KeyRemoved: // the event does not say which of the minion's keys was removed, so list them
+			queryInBackground(func() error { _, err := b.keys.Ask(ctx); return err })
 		case salt.MinionStarted:
-			b.fleet.started(e.Minion)
-			errand(func() error { _, err := b.pings.Ask(ctx, e.Minion); return err })
+			b.tracker.started(e.Minion)
+			queryInBackground(func() error { _, err := b.pings.Ask(ctx, e.Minion); return err })
 		case salt.JobReturned:
-			if !b.inbox.deliver(e) {
+			awaited := b.inbox.deliver(e)
+			if !awaited {
 				return
 			}
-		case salt.MinionSpoke:
-			b.relay(e)
+		case salt.CustomEvent:
+			b.relayClassification(e)
 			return
 		}
 		b.w.Wake(e.Minion)
 	})
 }
 
-// survey catches up on what happened while there was no stream.
-func (b *bridge) survey(ctx context.Context) error {
+// resync lists the keys and pings the accepted minions, to catch up on the events that were missed while the stream was
+// down.
+func (b *bridge) resync(ctx context.Context) error {
 	keys, err := b.keys.Ask(ctx)
 	if ids := acceptedIDs(keys); len(ids) > 0 {
 		_, err = b.pings.Ask(ctx, ids...)
 	}
 	if err != nil && ctx.Err() == nil {
-		b.w.Log().Warn().Err(err).Msg("cannot survey the minions; asking again")
+		b.w.Log().Warn().Err(err).Msg("cannot list the keys and ping the minions; retrying")
 	}
 	return err
 }
 
-// heartbeat gives the stream something to carry, by which it is known to work. It also finds the keys that were put
-// in place or taken away by hand, which cause no event.
+// heartbeat lists the keys periodically. Each request causes an event, which shows Client.Events that the stream still
+// works. The listing also detects key files that were added or removed by hand, for which Salt sends no event.
 func (b *bridge) heartbeat(ctx context.Context) {
 	for {
 		select {
-		case <-time.After(b.client.Patience()):
-			_, _ = b.keys.Ask(ctx) // if the master stays away, the stream falls silent and is opened again
+		case <-time.After(b.client.Timeout()):
+			_, _ = b.keys.Ask(ctx) // if the master stays down, the stream times out and watch reconnects
 		case <-ctx.Done():
 			return
 		}
 	}
 }
 
+// listKeys lists the master's keys and updates the tracker.
 func (b *bridge) listKeys(ctx context.Context, _ ...string) (map[string]salt.Key, error) {
-	at := b.fleet.now()
+	at := b.tracker.now()
 	keys, err := b.client.Keys(ctx)
 	if err == nil {
-		b.fleet.listed(keys, at)
+		b.tracker.listed(keys, at)
 	}
 	return keys, err
 }
 
+// ping pings the minions and updates the tracker.
 func (b *bridge) ping(ctx context.Context, ids ...string) (salt.Answers[bool], error) {
-	at := b.fleet.now()
+	at := b.tracker.now()
 	answered, err := b.client.Ping(ctx, ids...)
 	if err == nil {
-		b.fleet.pinged(ids, answered.Values, at)
+		b.tracker.pinged(ids, answered.Values, at)
 	}
 	return answered, err
 }

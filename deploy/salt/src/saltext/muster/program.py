@@ -1,4 +1,4 @@
-"""Runs the muster program, as the master's ``muster`` section says."""
+"""Runs the muster program with the settings in the Salt master's configuration."""
 
 import json
 import os
@@ -9,33 +9,35 @@ from typing import Any
 
 
 class MusterError(Exception):
-    """muster could not be run, or gave no answer."""
+    """muster is misconfigured, could not be run, or did not print JSON."""
 
 
 @dataclass(frozen=True)
 class Muster:
-    """The keys of the ``muster`` section."""
+    """The settings in the ``muster`` section of the master's configuration."""
 
     program: str = "muster"
     #: The directory of the reclass model.
     model: str | None = None
-    #: Seconds in which a node must resolve. A run has no limit but its plan's.
+    #: The timeout for resolving a node, in seconds. It does not apply to runs.
     timeout: float = 30
-    #: Further variables for the program, such as NATS_URL.
+    #: Extra environment variables for the program, such as NATS_URL.
     env: Mapping[str, object] = field(default_factory=dict)
 
     @classmethod
     def configured(cls, opts: Mapping[str, Any]) -> "Muster":
-        """Read the master's options."""
+        """Read the settings from the master's options."""
         try:
             return cls(**(opts.get("muster") or {}))
         except TypeError as error:
-            raise MusterError(f"the master's muster section: {error}") from None
+            raise MusterError(
+                f"invalid muster section in the master's configuration: {error}"
+            ) from None
 
     def model_directory(self) -> str:
-        """Return the model's directory, for those who cannot do without."""
+        """Return the model's directory, or raise MusterError if it is not set."""
         if not self.model:
-            raise MusterError("the master's muster section names no model")
+            raise MusterError("set muster.model in the master's configuration")
         return self.model
 
     def node(self, minion_id: str) -> dict[str, Any]:
@@ -52,9 +54,9 @@ class Muster:
     def call(
         self, *args: str, timeout: float | None = None
     ) -> tuple[dict[str, Any], int]:
-        """Return the JSON that the program prints, and its exit code."""
+        """Run muster, and return its JSON output and its exit code."""
         try:
-            ended = subprocess.run(
+            process = subprocess.run(
                 [self.program, *args],
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
@@ -65,9 +67,10 @@ class Muster:
         except (OSError, subprocess.TimeoutExpired) as error:
             raise MusterError(f"cannot run muster: {error}") from None
         try:
-            return json.loads(ended.stdout), ended.returncode
+            return json.loads(process.stdout), process.returncode
         except ValueError:
-            said = ended.stderr.decode(errors="replace").strip()
+            stderr = process.stderr.decode(errors="replace").strip()
             raise MusterError(
-                f"muster {args[0]} ended with code {ended.returncode}: {said[-2000:]}"
+                f"muster {args[0]} ended with code {process.returncode}: "
+                f"{stderr[-2000:]}"
             ) from None

@@ -1,4 +1,4 @@
-"""Gives each minion the parameters of its node, as reclass's own adapter does.
+"""Uses a reclass node's parameters as its minion's pillar, like reclass's adapter.
 
 .. code-block:: yaml
 
@@ -14,9 +14,10 @@ __opts__: dict[str, Any]
 
 
 def ext_pillar(minion_id: str, pillar: dict[str, Any]) -> dict[str, Any]:
-    """Resolve the minion's node.
+    """Return the pillar for a minion.
 
-    Salt puts an exception into the pillar's ``_errors``, and then applies no state.
+    If this raises, Salt adds the error to the pillar's ``_errors`` key and refuses
+    to apply states to the minion.
     """
     node = Muster.configured(__opts__).node(minion_id)
     return {

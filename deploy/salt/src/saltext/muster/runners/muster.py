@@ -17,10 +17,10 @@ def run(
     check: bool = False,
     allow_degraded: bool = False,
 ) -> dict[str, Any]:
-    """Run a plan file, or else the model's plan, and return the report.
+    """Run a plan file and return the report. Without a file, run the model's plan.
 
     The verdict is the report's ``status``, and ``retcode`` is muster's exit code.
-    A run that cannot start gives ``error`` in place of a report.
+    If the run cannot start, the result has an ``error`` key instead of a report.
 
     CLI Example:
 
@@ -34,9 +34,10 @@ def run(
     flags += [f"--{name}" for name, on in switches.items() if on]
     try:
         muster = Muster.configured(__opts__)
-        what = ["--", str(plan)] if plan else [f"--model={muster.model_directory()}"]
-        report, code = muster.call("run", *flags, *what)
+        source = ["--", str(plan)] if plan else [f"--model={muster.model_directory()}"]
+        report, code = muster.call("run", *flags, *source)
     except MusterError as error:
         report, code = {"error": {"message": str(error)}}, BAD_INPUT
-    __context__["retcode"] = code  # for an orchestration; salt-run reads the other
+    # An orchestration reads retcode from __context__, and salt-run from the result.
+    __context__["retcode"] = code
     return {**report, "retcode": code}

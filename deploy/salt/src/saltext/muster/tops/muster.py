@@ -1,4 +1,4 @@
-"""Gives each minion the applications of its node as its highstate.
+"""Uses a reclass node's applications as its minion's highstate.
 
 .. code-block:: yaml
 
@@ -15,8 +15,8 @@ __opts__: dict[str, Any]
 
 log = logging.getLogger(__name__)
 
-# Salt only logs a top's exception, and goes on without its states.
-# An SLS that does not exist makes the highstate fail instead.
+# If top() raised, Salt would only log the error and run the highstate without the
+# node's states. So top() returns this nonexistent SLS, which makes the highstate fail.
 UNRESOLVED = "muster_could_not_resolve_this_node"
 
 
@@ -25,6 +25,6 @@ def top(opts: dict[str, Any], **_: Any) -> dict[str, list[str]]:
     try:
         node = Muster.configured(__opts__).node(opts["id"])
     except MusterError as error:
-        log.error("No top for %s: %s", opts["id"], error)
+        log.error("Cannot resolve the states of minion %s: %s", opts["id"], error)
         return {opts.get("saltenv") or "base": [UNRESOLVED]}
     return {node["environment"]: node["applications"]}

@@ -8,73 +8,79 @@ import (
 	"strings"
 )
 
-// How long the master waits for a quick function's answers, and then for a sign that the silent are still at work.
 const (
+	// answerSeconds is how long the master waits for the minions to answer a query.
 	answerSeconds = 5
+	// gatherSeconds is how long the master then waits for the remaining minions to confirm that they are still working.
 	gatherSeconds = 2
 )
 
-// Answers is what the minions said to one question. A minion that stayed silent is in neither map.
+// Answers holds the minions' answers to one query, by minion id. A minion that did not answer is in neither map.
 type Answers[T any] struct {
 	Values map[string]T
-	// Errors holds the words of each minion that answered with an error, as one in blackout mode does.
+	// Errors holds the error message of each minion that answered with an error, for example because it is in blackout
+	// mode.
 	Errors map[string]string
 }
 
-// Ping asks the minions for a sign of life. Each value is true.
+// Ping calls test.ping on the minions. Each minion that answers has the value true.
 func (c *Client) Ping(ctx context.Context, minions ...string) (Answers[bool], error) {
 	return ask[bool](ctx, c, minions, lowstate{"fun": "test.ping"})
 }
 
-// Probe returns ErrForbidden if the user may not call a function on minions. The master checks that before it looks
-// for the target, and this target is the id of no minion, so nothing runs.
+// Probe returns ErrForbidden if the user is not allowed to call a function on minions. The function never runs: Probe
+// targets a minion id that does not exist, and the master checks the permission before it resolves the target.
 func (c *Client) Probe(ctx context.Context, function string) error {
 	low := lowstate{"client": "local_async", "tgt_type": "list", "tgt": []string{"muster-probe.invalid"}, "fun": function}
-	if function == "test.ping" { // which tries the other client
+	if function == "test.ping" { // use this probe to check that the local client is enabled too
 		low["client"], low["timeout"] = "local", 1
 	}
 	return c.run(ctx, low, new(any))
 }
 
-// Process is a job that a minion is working on.
+// Process is a job that a minion is running.
 type Process struct {
 	JID string `json:"jid"`
-	// Function is a name, or a list of names for a compound job.
+	// Function is the function's name, or a list of names for a compound job.
 	Function any `json:"fun"`
 }
 
-// IsState tells whether the job keeps states from running.
+// IsState reports whether the job is a state.* function. While such a job runs, the minion refuses to apply other
+// states.
 func (p Process) IsState() bool {
 	name, _ := p.Function.(string)
 	return strings.HasPrefix(name, "state.")
 }
 
-// Running returns what each minion is working on.
+// Running returns the jobs that each minion is running.
 func (c *Client) Running(ctx context.Context, minions ...string) (Answers[[]Process], error) {
 	return ask[[]Process](ctx, c, minions, lowstate{"fun": "saltutil.running"})
 }
 
-// Match returns the minions that match a compound target, in order. A minion that answers speaks for itself.
-// For one that does not, the master's word is taken, which goes by the grains and pillar that it last saw.
+// Match returns the sorted ids of the minions that match a compound target. A live minion decides for itself whether it
+// matches. For a minion that does not answer, the master decides from the grains and pillar in its cache.
 func (c *Client) Match(ctx context.Context, target string) ([]string, error) {
 	answers, err := c.local(ctx, lowstate{"tgt_type": "compound", "tgt": target, "fun": "test.ping"})
 	if err != nil {
 		return nil, err
 	}
 	ids := slices.Sorted(maps.Keys(answers))
-	// A minion that does not match is as silent as a dead one.
+	// A minion may have ignored the ping because it is down, or because it does not match after all. Ask each silent
+	// minion directly to tell the two cases apart.
 	silent := slices.DeleteFunc(slices.Clone(ids), func(id string) bool { return string(answers[id]) == "true" })
 	if len(silent) == 0 {
 		return ids, nil
 	}
-	// With full_return an answer is an object, and cannot be taken for the false of silence.
+	// Some Salt versions report a silent minion as false. full_return wraps a real answer in an object, so that "does not
+	// match" cannot be confused with "did not answer".
 	verdicts, err := ask[struct{ Ret any }](ctx, c, silent, lowstate{
 		"fun": "match.compound", "kwarg": map[string]any{"tgt": target}, "full_return": true,
 	})
 	return slices.DeleteFunc(ids, func(id string) bool { return verdicts.Values[id].Ret == false }), err
 }
 
-// ask calls a quick function whose answer is a T. Any other answer is the minion's error.
+// ask calls a fast function on the minions, and decodes each answer as a T. An answer that is not a T goes into
+// Answers.Errors.
 func ask[T any](ctx context.Context, c *Client, minions []string, low lowstate) (Answers[T], error) {
 	low["tgt_type"], low["tgt"] = "list", minions
 	raw, err := c.local(ctx, low)
@@ -82,7 +88,7 @@ func ask[T any](ctx context.Context, c *Client, minions []string, low lowstate) 
 	for id, data := range raw {
 		var value T
 		switch {
-		case isSilence(data):
+		case isNoAnswer(data):
 		case json.Unmarshal(data, &value) == nil:
 			answers.Values[id] = value
 		default:
@@ -92,24 +98,28 @@ func ask[T any](ctx context.Context, c *Client, minions []string, low lowstate) 
 	return answers, err
 }
 
-// isSilence knows the master's ways to list a minion that did not answer, which depend on Salt's version.
-func isSilence(answer json.RawMessage) bool {
+// isNoAnswer reports whether the value is the master's placeholder for a minion that did not answer. The placeholder
+// depends on Salt's version.
+func isNoAnswer(answer json.RawMessage) bool {
 	text := string(answer)
 	return text == "false" || text == "null" || strings.HasPrefix(text, `"Minion did not return`)
 }
 
-// errorText keeps the last line of a traceback. It quotes only text, since a structure could hold pillar values.
+// errorText turns a minion's unexpected answer into an error message. Of a traceback it keeps only the last line. It
+// never quotes a list or a map, which could contain pillar values.
 func errorText(answer json.RawMessage) string {
 	var text string
 	if json.Unmarshal(answer, &text) != nil || strings.TrimSpace(text) == "" {
-		return "its answer is not in the expected form"
+		return "the minion's answer is not in the expected form"
 	}
-	if text = strings.TrimSpace(text); strings.Contains(text, traceback) {
+	text = strings.TrimSpace(text)
+	if strings.Contains(text, traceback) {
 		return text[strings.LastIndex(text, "\n")+1:]
 	}
 	return text
 }
 
+// local runs a command with Salt's local client, which waits for the minions' answers.
 func (c *Client) local(ctx context.Context, low lowstate) (answers map[string]json.RawMessage, err error) {
 	low["client"], low["timeout"], low["gather_job_timeout"] = "local", answerSeconds, gatherSeconds
 	err = c.run(ctx, low, &answers)

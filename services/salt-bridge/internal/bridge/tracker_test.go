@@ -11,18 +11,18 @@ import (
 
 func TestALateAnswerDoesNotUndoALaterOne(t *testing.T) {
 	var published []string
-	f := newFleet(func(what, _ string, _ api.Fact) { published = append(published, what) })
+	tr := newTracker(func(what, _ string, _ api.Fact) { published = append(published, what) })
 	ids := []string{"web1"}
 
-	early := f.now()
-	f.accepted("web1", f.now())
-	f.pinged(ids, map[string]bool{"web1": true}, f.now())
-	f.listed(nil, early)
-	f.pinged(ids, nil, early)
-	f.listed(map[string]salt.Key{"web1": {Accepted: true}}, f.now())
+	early := tr.now()
+	tr.accepted("web1", tr.now())
+	tr.pinged(ids, map[string]bool{"web1": true}, tr.now())
+	tr.listed(nil, early)
+	tr.pinged(ids, nil, early)
+	tr.listed(map[string]salt.Key{"web1": {Accepted: true}}, tr.now())
 	assert.Equal(t, []string{"registered", "reachable"}, published)
 
-	f.pinged(ids, nil, f.now())
-	f.listed(nil, f.now())
+	tr.pinged(ids, nil, tr.now())
+	tr.listed(nil, tr.now())
 	assert.Equal(t, []string{"unreachable", "unregistered"}, published[2:])
 }
