@@ -14,21 +14,22 @@ import (
 type password struct {
 	text      string
 	generated bool
-	file      string // where a generated one is kept, if anywhere
+	file      string // the file that stores a generated password; empty if it is not stored
 }
 
-// generatePassword returns the password that is kept in dir, and makes one if there is none.
-func generatePassword(dir string) (password, error) {
+// loadOrGeneratePassword returns the password that is stored in dir. If there is none, it generates and stores a
+// password. If dir is empty, it generates a password without storing it.
+func loadOrGeneratePassword(dir string) (password, error) {
 	p := password{text: rand.Text(), generated: true}
 	if dir == "" {
 		return p, nil
 	}
 	p.file = filepath.Join(dir, "dashboard-password")
-	kept, err := os.ReadFile(p.file)
+	stored, err := os.ReadFile(p.file)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return p, err
 	}
-	if text := strings.TrimSpace(string(kept)); text != "" {
+	if text := strings.TrimSpace(string(stored)); text != "" {
 		p.text = text
 		return p, nil
 	}

@@ -1,5 +1,5 @@
-// Package dashboard serves a web page that shows the runs and the fleet. It only reads: it follows the run log, looks
-// a host's events up, and asks the coordinator what `muster status` would.
+// Package dashboard serves a read-only web page that shows the runs and the fleet. It gets its data from the run log,
+// the event stream, and the same coordinator requests that `muster status` makes.
 package dashboard
 
 import (
@@ -18,7 +18,7 @@ import (
 	"github.com/muster-fleet/muster/services/dashboard/internal/web"
 )
 
-// DefaultAddress is where the dashboard listens unless it is told otherwise.
+// DefaultAddress is the address on which the dashboard listens by default.
 const DefaultAddress = "127.0.0.1:4280"
 
 // Config configures the service. Conn, Listener and Password are required.
@@ -26,16 +26,18 @@ type Config struct {
 	Conn *nats.Conn
 	// Listener is closed when Run returns.
 	Listener net.Listener
-	// Password is asked of every browser, with any user name.
+	// Password is required from every browser, through HTTP basic authentication. Any user name is accepted.
 	Password string
-	// Hosts are the names by which browsers may reach it, besides localhost and the address that they connect to.
+	// Hosts lists the host names that browsers may use to reach the dashboard. localhost and the IP address that the
+	// browser connected to are always allowed.
 	Hosts []string
-	// Clock is the coordinator's. The default is the real one.
+	// Clock must be the coordinator's clock. The default is the real clock.
 	Clock clockwork.Clock
 	Log   zerolog.Logger
 }
 
-// Run serves until ctx ends. It outlasts the absence of NATS and of the coordinator, and says so on the page.
+// Run serves the dashboard until ctx ends. It keeps running while NATS or the coordinator is down, and the page then
+// shows a warning.
 func Run(ctx context.Context, cfg Config) error {
 	defer cfg.Listener.Close()
 	if cfg.Password == "" {

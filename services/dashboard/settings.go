@@ -10,31 +10,31 @@ import (
 	"os"
 	"strconv"
 
-	"github.com/muster-fleet/muster/internal/service/daemon"
-
 	"golang.org/x/term"
 
+	"github.com/muster-fleet/muster/internal/service/daemon"
 	"github.com/muster-fleet/muster/internal/service/settings"
 	"github.com/muster-fleet/muster/pkg/worker"
 )
 
-// Serve is Run with the Config that the settings describe.
+// Serve opens the port that the process's settings name, logs the dashboard's URL, and serves until ctx ends.
 func Serve(ctx context.Context, p daemon.Process) error {
 	s := p.Settings
 	port, err := Listen(s, cmp.Or(s.Dashboard.Listen, DefaultAddress), s.Data)
 	if err != nil {
 		return err
 	}
-	if term.IsTerminal(int(os.Stderr.Fd())) { // anything else is a log, which must not hold the password
-		p.Log.Info().Msg("The dashboard is at " + port.OwnersURL())
+	// Show the password only on a terminal. Any other output may be stored as a log.
+	if term.IsTerminal(int(os.Stderr.Fd())) {
+		p.Log.Info().Msg("The dashboard is at " + port.LoginURL())
 	} else {
 		p.Log.Info().Msg("The dashboard is at " + port.Directions())
 	}
 	return port.Serve(ctx, worker.Config{Conn: p.Conn, Log: p.Log})
 }
 
-// Port is a dashboard that listens but does not serve yet. So a program can refuse a wrong address before it starts
-// anything else.
+// Port is the dashboard's open listening port. Listening is separate from serving, so that a program can report a bad
+// address before it starts anything else.
 type Port struct {
 	net.Listener
 	scheme   string
@@ -42,12 +42,13 @@ type Port struct {
 	password password
 }
 
-// Listen opens the port. It serves HTTPS if the settings have a certificate.
+// Listen opens the dashboard's port. The port uses HTTPS if the settings include a certificate.
 //
-// If the settings have no password, the port must be on loopback, and a password is generated. That password is kept in
-// the directory keepIn, so that it outlasts a restart. If keepIn is empty, it is not stored.
-func Listen(s *settings.Settings, address, keepIn string) (*Port, error) {
-	secure, err := s.TLS.Config()
+// If the settings include no password, the address must be a loopback address, and Listen generates a password. The
+// generated password is stored in passwordDir, so that it survives a restart. If passwordDir is empty, the password is
+// not stored.
+func Listen(s *settings.Settings, address, passwordDir string) (*Port, error) {
+	tlsConfig, err := s.TLS.Config()
 	if err != nil {
 		return nil, err
 	}
@@ -61,29 +62,35 @@ func Listen(s *settings.Settings, address, keepIn string) (*Port, error) {
 	}
 	if p.password.text == "" {
 		if !resolved.IP.IsLoopback() {
-			return nil, fmt.Errorf("other machines could reach the dashboard on %s: set MUSTER_DASHBOARD_PASSWORD, or listen on %s",
-				resolved, DefaultAddress)
+			return nil, fmt.Errorf("other machines could reach the dashboard on %s: "+
+				"set MUSTER_DASHBOARD_PASSWORD, or listen on %s", resolved, DefaultAddress)
 		}
-		if p.password, err = generatePassword(keepIn); err != nil {
-			return nil, fmt.Errorf("keep the dashboard's password: %w; set MUSTER_DASHBOARD_PASSWORD, or MUSTER_DATA", err)
+		p.password, err = loadOrGeneratePassword(passwordDir)
+		if err != nil {
+			return nil, fmt.Errorf("store the dashboard's generated password: %w; "+
+				"set MUSTER_DASHBOARD_PASSWORD, or set MUSTER_DATA to a writable directory", err)
 		}
 	}
-	if p.Listener, err = net.Listen("tcp", resolved.String()); err != nil {
+	p.Listener, err = net.Listen("tcp", resolved.String())
+	if err != nil {
 		return nil, fmt.Errorf("the dashboard cannot %w", err)
 	}
-	if secure != nil {
-		p.Listener, p.scheme = tls.NewListener(p.Listener, secure), "https"
+	if tlsConfig != nil {
+		p.Listener, p.scheme = tls.NewListener(p.Listener, tlsConfig), "https"
 	}
 	return p, nil
 }
 
 // Serve serves until ctx ends.
 func (p *Port) Serve(ctx context.Context, w worker.Config) error {
-	return Run(ctx, Config{Conn: w.Conn, Listener: p, Password: p.password.text, Hosts: p.hosts, Clock: w.Clock, Log: w.Log})
+	return Run(ctx, Config{
+		Conn: w.Conn, Listener: p, Password: p.password.text, Hosts: p.hosts, Clock: w.Clock, Log: w.Log,
+	})
 }
 
-// OwnersURL returns the page's address. If the password was generated, the address holds it.
-func (p *Port) OwnersURL() string {
+// LoginURL returns the dashboard's URL. The URL includes the password if the password was generated, so it must not be
+// logged.
+func (p *Port) LoginURL() string {
 	address := p.url()
 	if p.password.generated {
 		address.User = url.UserPassword("muster", p.password.text)
@@ -91,10 +98,11 @@ func (p *Port) OwnersURL() string {
 	return address.String()
 }
 
-// KeepsPassword tells whether the password was generated and is kept in a file.
+// KeepsPassword reports whether the password was generated and is stored in a file.
 func (p *Port) KeepsPassword() bool { return p.password.file != "" }
 
-// Directions is for a log: it returns the page's address, and where to find a generated password.
+// Directions returns the dashboard's URL and, if the password is stored in a file, that file's path. The text is safe
+// to log.
 func (p *Port) Directions() string {
 	if !p.KeepsPassword() {
 		return p.url().String()

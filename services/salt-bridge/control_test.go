@@ -45,7 +45,7 @@ func TestPillarsThatCannotBeRead(t *testing.T) {
 	for _, c := range []struct{ pillar, want string }{
 		{`{"_errors": ["hunter2"]}`, "does not render"},
 		{clusters(`"hunter2"`), "salt:control:cluster is not a dict"},
-		{clusters(`{"c": {"engine": "**********"}}`), "masks"},
+		{clusters(`{"c": {"engine": "**********"}}`), "returns masked values"},
 		{clusters(`{"c": {"engine": "virt"}}`), "cluster:c needs a domain"},
 		{withNodes(`["hunter2"]`), "cluster:c:node is not a dict"},
 		{withNodes(`{"a": {"provider": ["hunter2"]}}`), "node:a has a name or a provider that is not a string"},

@@ -168,7 +168,8 @@ func failed(t *testing.T, result api.Result, reason, message string) {
 }
 
 func TestUnusableSettingsEndRunAtOnce(t *testing.T) {
-	assert.ErrorContains(t, saltbridge.Run(t.Context(), saltbridge.Config{Settings: spec.Settings{URL: "salt:8000"}}), "URL must look like")
+	noScheme := saltbridge.Config{Settings: spec.Settings{URL: "salt:8000"}}
+	assert.ErrorContains(t, saltbridge.Run(t.Context(), noScheme), "URL must look like")
 }
 
 func TestAMasterThatCannotBeAskedIsNotAMissingMinion(t *testing.T) {

@@ -38,7 +38,7 @@ func dashboardService(port *dashboard.Port) embedded.Service {
 func (a *app) sayWhere(port *dashboard.Port) {
 	where := port.Directions()
 	if !port.KeepsPassword() || a.makeOutputPrivate() {
-		where = port.OwnersURL()
+		where = port.LoginURL()
 	}
 	a.screen.Say("The dashboard is at %s", where)
 }

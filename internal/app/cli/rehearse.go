@@ -150,7 +150,7 @@ func (a *app) rehearse(ctx context.Context, c *checked, cfg simsite.Config, http
 	if err := s.host.Serve(ctx, dashboardService(web)); err != nil {
 		return err
 	}
-	address := web.OwnersURL() + "#run=" + started.Run
+	address := web.LoginURL() + "#run=" + started.Run
 	a.screen.Say("The dashboard is at %s", address)
 	err = a.follow(ctx, s, started.Run)
 	if _, isVerdict := errors.AsType[exit](err); ctx.Err() == nil && (err == nil || isVerdict) {

@@ -79,7 +79,7 @@ func (in *inspection) inspectStream(s *files.Stream, ends map[string]uint64) {
 	full := in.checkpoint.Blocks[s.Name]
 	// NATS drops the oldest events and commands all the time. It drops objects only in a sweep, for which the
 	// checkpoint leaves their blocks out.
-	for len(full) > 0 && s.Lacks(full[0]) && !holdsObjects(s.Name) {
+	for len(full) > 0 && s.BlockMissing(full[0]) && !holdsObjects(s.Name) {
 		full = full[1:]
 	}
 	var loss string
@@ -90,19 +90,19 @@ func (in *inspection) inspectStream(s *files.Stream, ends map[string]uint64) {
 		loss = "in " + s.Name + ", " + s.Losses[0]
 	case s.Last < end:
 		loss = fmt.Sprintf("%s ends at message %d, but %d were stored", s.Name, s.Last, end)
-	case slices.ContainsFunc(full, s.Lacks):
-		loss = fmt.Sprintf("in %s, %d.blk has vanished", s.Name, full[slices.IndexFunc(full, s.Lacks)])
+	case slices.ContainsFunc(full, s.BlockMissing):
+		loss = fmt.Sprintf("in %s, %d.blk has vanished", s.Name, full[slices.IndexFunc(full, s.BlockMissing)])
 	}
 	isData := slices.Contains(dataStreams, s.Name)
 	switch {
 	case loss == "":
-		in.mends = append(in.mends, s.Mend)
+		in.mends = append(in.mends, s.Repair)
 		if len(s.Flaws) > 0 {
 			in.warn("in "+s.Name+", "+s.Flaws[0]+"; that is mended, and no message is lost", s.Affected()...)
 		}
 	case isData:
 		in.losses, in.keep = append(in.losses, store.Damage{Stream: s.Name, Cause: loss}), append(in.keep, s.Affected()...)
-		in.mends = append(in.mends, s.DropIndex, s.Mend)
+		in.mends = append(in.mends, s.DropIndex, s.Repair)
 	case s.Name == api.StreamMarks && (hasDamage(in.losses, api.StreamLog) || hasDamage(in.checkpoint.Damage, api.StreamLog)):
 		loss += " together with a part of the log, or all of it, so any run may be gone without a trace"
 		in.losses, in.keep = append(in.losses, store.Damage{Stream: s.Name, Cause: loss}), append(in.keep, s.All()...)

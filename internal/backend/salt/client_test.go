@@ -48,10 +48,10 @@ func TestUnusableConfigurations(t *testing.T) {
 	empty := filepath.Join(t.TempDir(), "empty.pem")
 	require.NoError(t, os.WriteFile(empty, nil, 0o600))
 	for want, cfg := range map[string]salt.Config{
-		"must look like":     {URL: "salt.example:8000"},
-		"no credentials":     {URL: "https://muster:hunter2@salt.example"},
-		"needs a username":   {URL: "https://salt.example"},
-		"no PEM certificate": {URL: "https://salt.example", Username: "muster", Password: "hunter2", CAFile: empty},
+		"must look like":               {URL: "salt.example:8000"},
+		"must not contain credentials": {URL: "https://muster:hunter2@salt.example"},
+		"needs a username":             {URL: "https://salt.example"},
+		"no PEM certificate":           {URL: "https://salt.example", Username: "muster", Password: "hunter2", CAFile: empty},
 	} {
 		_, err := salt.New(cfg)
 		require.ErrorContains(t, err, want)

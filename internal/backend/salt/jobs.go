@@ -79,7 +79,7 @@ func (c *Client) Job(ctx context.Context, jid string) (Job, error) {
 	// Only an explicit error from the master means that the job is unknown. If a malformed response were taken to mean
 	// "unknown", the caller would publish the job a second time.
 	if answer.JID != jid || (answer.Function == "" && answer.Error == "") {
-		return Job{}, fmt.Errorf("look up job %s: the master's response neither describes the job nor says that it is unknown", jid)
+		return Job{}, fmt.Errorf("look up job %s: the master's response is not a job record", jid)
 	}
 	job := Job{Published: answer.Error == "", Returns: answer.Result}
 	// An external job cache does not store Minions, so fall back on the list in Target.

@@ -6,71 +6,77 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/muster-fleet/muster/pkg/action"
-	"github.com/muster-fleet/muster/pkg/api"
-
 	"github.com/nats-io/nats-server/v2/server"
 
 	"github.com/muster-fleet/muster/internal/wire/store"
+	"github.com/muster-fleet/muster/pkg/action"
+	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// System is the user of NATS's own account, for `nats server`. It has nothing to do with muster's subjects.
+// System is the user of NATS's system account, for the `nats server` commands. It has no access to muster's subjects.
 const System = "system"
 
-// home is the account that holds the streams. Its name is part of a store's layout on disk.
-const home = "MUSTER"
+// storeAccount is the account that owns the streams. The name appears in the store's paths on disk, so it must not
+// change.
+const storeAccount = "MUSTER"
 
+// accountOf returns the name of a user's account. Only the coordinator and the admin are in storeAccount.
 func accountOf(user string) string {
 	if user == Coordinator || user == Admin {
-		return home
+		return storeAccount
 	}
 	return user
 }
 
-// account collects the entries of one account's lists.
+// account collects the entries of one account's users, exports and imports lists, in NATS configuration syntax.
 type account struct{ users, exports, imports []string }
 
 type accounts map[string]*account
 
-// Config returns the accounts of a NATS configuration. password gives each user's, or its bcrypt hash.
+// Config returns the accounts section of a NATS configuration. The password function returns a user's password, or a
+// bcrypt hash of the password.
 func Config(workers action.Catalog, password func(user string) string) string {
-	users, all, order := Users(workers), accounts{}, []string{home}
+	users, all, order := Users(workers), accounts{}, []string{storeAccount}
 	for _, u := range users {
 		if name := accountOf(u.Name); all[name] == nil {
-			all[name], order = &account{}, add(order, name)
+			all[name] = &account{}
+			order = appendUnique(order, name)
 		}
 	}
 	for _, u := range users {
 		own := all[accountOf(u.Name)]
 		own.users = append(own.users, fmt.Sprintf("{user: %q, password: %q%s}", u.Name, password(u.Name), u.permissions()))
-		all.connect(u, users)
+		all.addRoutes(u, users)
 	}
 	var b strings.Builder
 	b.WriteString("system_account: SYS\naccounts {\n")
 	fmt.Fprintf(&b, "  SYS {users: [{user: %q, password: %q}]}\n", System, password(System))
 	for _, name := range order {
 		fmt.Fprintf(&b, "  %q {\n", name)
-		if name == home {
+		if name == storeAccount {
 			b.WriteString("    jetstream: enabled\n")
 		}
 		a := all[name]
-		b.WriteString(list("    ", "users", a.users) + list("    ", "exports", a.exports) + list("    ", "imports", a.imports))
+		b.WriteString(list("    ", "users", a.users))
+		b.WriteString(list("    ", "exports", a.exports))
+		b.WriteString(list("    ", "imports", a.imports))
 		b.WriteString("  }\n")
 	}
 	return b.String() + "}\n"
 }
 
-// permissions make the server say that it refuses, where the accounts alone would only leave a request unanswered.
+// permissions returns the user's permissions block. The accounts already isolate the users, but a forbidden request
+// would simply get no answer. With permissions, the server reports a permissions violation.
 func (u User) permissions() string {
 	if u.Name == Admin {
 		return ""
 	}
 	publish, subscribe := u.Sends, append([]string{"_INBOX.>"}, u.Serves...)
 	if len(u.Serves) > 0 {
-		publish = append([]string{"_R_.>"}, publish...) // the replies to other accounts
+		publish = append([]string{"_R_.>"}, publish...) // for replies to requests from other accounts
 	}
 	if u.Name == Coordinator || u.Name == api.ModelService {
-		publish = append(publish, "_INBOX.>") // these two also answer requests from their own account
+		publish = append(publish, "_INBOX.>") // these two users also answer requests from within their own accounts
 	}
 	if u.Watches {
 		subscribe = append(subscribe, "muster.>")
@@ -80,10 +86,13 @@ func (u User) permissions() string {
 		list(indent, "subscribe", quote(subscribe)) + "      }"
 }
 
-// connect carries what a user sends to whichever account takes it, and what the user may hear back to its own.
-func (all accounts) connect(u User, users []User) {
+// addRoutes adds the exports and imports that a user needs. Each subject that the user sends is routed to the account
+// that serves the subject, or to storeAccount if no user serves it. The messages that the user may read are routed from
+// storeAccount to the user's account.
+func (all accounts) addRoutes(u User, users []User) {
 	from, sends := accountOf(u.Name), u.Sends
-	if from == home { // for both of its users, since imports that overlap would deliver twice
+	if from == storeAccount {
+		// The coordinator and the admin share one set of imports, because overlapping imports would deliver a message twice.
 		sends = []string{"muster.api.>", "muster.source.>"}
 	}
 	for _, subject := range sends {
@@ -92,28 +101,30 @@ func (all accounts) connect(u User, users []User) {
 			for _, serves := range other.Serves {
 				if server.SubjectsCollide(subject, serves) {
 					served = true
-					all.service(from, accountOf(other.Name), narrower(subject, serves))
+					all.routeRequests(from, accountOf(other.Name), narrower(subject, serves))
 				}
 			}
 		}
 		if !served {
-			all.service(from, home, subject)
+			all.routeRequests(from, storeAccount, subject)
 		}
 	}
-	if from == home {
+	if from == storeAccount {
 		return
 	}
-	all.service(from, home, "$JS.API.INFO") // or else the server itself answers that this account has no JetStream
+	// Without this import, the server would answer that JetStream is not enabled for the user's account.
+	all.routeRequests(from, storeAccount, "$JS.API.INFO")
 	deliveries := "_INBOX." + u.Name + ".>" // see bus.Options
-	all.stream(from, deliveries, deliveries)
+	all.routeMessages(from, deliveries, deliveries)
 	for _, subject := range watched {
 		if u.Watches {
-			all.stream(from, store.Echo(subject), subject)
+			all.routeMessages(from, store.Echo(subject), subject)
 		}
 	}
 }
 
-// narrower relies on the table, where a wildcard that is sent is never narrower than one that is served.
+// narrower returns the more specific of two overlapping subjects. It assumes that a sent subject with a wildcard is
+// never more specific than the served subject, which is true of the lists in Users.
 func narrower(sent, served string) string {
 	if strings.ContainsAny(sent, "*>") {
 		return served
@@ -121,27 +132,31 @@ func narrower(sent, served string) string {
 	return sent
 }
 
-func (all accounts) service(from, to, subject string) {
+// routeRequests lets the account `from` send requests on a subject to the account `to`.
+func (all accounts) routeRequests(from, to, subject string) {
 	if from == to {
 		return
 	}
-	var answers string
+	var options string
 	switch {
 	case subject == discovery || strings.Contains(subject, ".MSG.NEXT."):
-		answers = ", response_type: stream"
-	case strings.HasPrefix(subject, "muster.api."): // by default an answer is dropped after two minutes
-		answers = `, response_threshold: "720h"`
+		options = ", response_type: stream"
+	case strings.HasPrefix(subject, "muster.api."): // by default, NATS drops a reply that takes over two minutes
+		options = `, response_threshold: "720h"`
 	}
-	all[to].exports = add(all[to].exports, fmt.Sprintf("{service: %q%s}", subject, answers))
-	all[from].imports = add(all[from].imports, fmt.Sprintf("{service: {account: %q, subject: %q}}", to, subject))
+	all[to].exports = appendUnique(all[to].exports, fmt.Sprintf("{service: %q%s}", subject, options))
+	entry := fmt.Sprintf("{service: {account: %q, subject: %q}}", to, subject)
+	all[from].imports = appendUnique(all[from].imports, entry)
 }
 
-func (all accounts) stream(into, subject, as string) {
-	all[home].exports = add(all[home].exports, fmt.Sprintf("{stream: %q}", subject))
-	all[into].imports = add(all[into].imports, fmt.Sprintf("{stream: {account: %q, subject: %q}, to: %q}", home, subject, as))
+// routeMessages delivers the messages on a subject of storeAccount to the account `into`, under the subject `as`.
+func (all accounts) routeMessages(into, subject, as string) {
+	all[storeAccount].exports = appendUnique(all[storeAccount].exports, fmt.Sprintf("{stream: %q}", subject))
+	entry := fmt.Sprintf("{stream: {account: %q, subject: %q}, to: %q}", storeAccount, subject, as)
+	all[into].imports = appendUnique(all[into].imports, entry)
 }
 
-func add(entries []string, entry string) []string {
+func appendUnique(entries []string, entry string) []string {
 	if slices.Contains(entries, entry) {
 		return entries
 	}

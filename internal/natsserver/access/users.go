@@ -1,8 +1,9 @@
-// Package access says who may do what on the bus, and writes that as NATS configuration.
+// Package access defines the NATS users and what each user may do, and generates the matching NATS configuration.
 //
-// Permissions alone would not do. NATS checks the subject that a user publishes to, but not the one that it asks the
-// reply to go to, so any user who may ask a question could have the answer stored as a record or an event. Therefore
-// each user has an account of its own, where a reply stays, and imports from the store's account only what is listed here.
+// NATS permissions alone are not enough. NATS checks the subject of a request, but not its reply subject. Any user who
+// may send a request could therefore direct the reply into a stream, where it would be stored as a record or an event.
+// To prevent this, each user has a separate NATS account, and replies stay inside that account. A user's account
+// imports only the subjects that this package lists.
 package access
 
 import (
@@ -15,7 +16,7 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// The users besides the workers, which go by their services' names.
+// The names of the fixed users. Each worker also has a user, which is named after the worker's service.
 const (
 	Viewer      = "viewer"
 	CI          = "ci"
@@ -31,30 +32,34 @@ const (
 	readLease = "$JS.API.DIRECT.GET." + leases + ".>"
 )
 
-// User is a NATS user and its rights.
+// User is a NATS user and its permissions.
 type User struct {
 	Name string
-	// Sends is what it may publish and request, and Serves the requests that it answers.
-	Sends, Serves []string
-	// Watches lets it subscribe to events and run logs.
+	// Sends lists the subjects on which the user may publish and send requests.
+	Sends []string
+	// Serves lists the subjects on which the user answers requests.
+	Serves []string
+	// Watches allows the user to subscribe to events and run logs.
 	Watches bool
 }
 
-// Users lists every user. Admin alone has no limits.
+// Users returns the fixed users and a user for each worker. Admin has no subject lists because it is unrestricted.
 func Users(workers action.Catalog) []User {
-	view := slices.Concat(follow(api.StreamLog), follow(api.StreamEvents), peek(api.StreamMarks), []string{
-		api.SubjectRunGet, api.SubjectRunList, api.SubjectRunTargets, api.SubjectRunWait, api.SubjectRunWhy, api.SubjectHostsGet,
+	view := slices.Concat(readStream(api.StreamLog), readStream(api.StreamEvents), readMessages(api.StreamMarks), []string{
+		api.SubjectRunGet, api.SubjectRunList, api.SubjectRunTargets, api.SubjectRunWait, api.SubjectRunWhy,
+		api.SubjectHostsGet,
 	})
-	pull := []string{ // as the nats CLI finds its way about, and follows a stream
+	// The nats CLI needs these subjects to list the streams and services, and to follow a stream.
+	natsCLI := []string{
 		"$JS.API.CONSUMER.MSG.NEXT." + api.StreamLog + ".*", "$JS.API.CONSUMER.MSG.NEXT." + api.StreamEvents + ".*",
 		"$JS.API.STREAM.NAMES", "$JS.API.STREAM.LIST", discovery,
 	}
-	run := slices.Concat(view, pull, put(api.BucketBlobs), put(api.BucketFiles), follow(leases), []string{
+	run := slices.Concat(view, natsCLI, putObjects(api.BucketBlobs), putObjects(api.BucketFiles), readStream(leases), []string{
 		api.SubjectRunStart, api.SubjectRunRetry, api.SubjectRunCancel, "muster.cmd.>", events(api.NounCustom),
 		api.SubjectDoctor + ".>", task.AllowSubject(">"), readLease,
 	})
 	users := []User{
-		{Name: Viewer, Sends: slices.Concat(view, pull), Watches: true},
+		{Name: Viewer, Sends: slices.Concat(view, natsCLI), Watches: true},
 		{Name: CI, Sends: run, Watches: true},
 		{Name: Operator, Watches: true, Sends: slices.Concat(run, []string{
 			"muster.api.reclass.*", api.SubjectStoreRepair, "$JS.API.STREAM.INFO." + api.StreamCommands,
@@ -67,12 +72,12 @@ func Users(workers action.Catalog) []User {
 				"$JS.API.>", "$JS.FC.>", "$O.>", "$KV." + lease.Bucket + "." + Coordinator,
 				"muster.run.>", "muster.task.>", "muster.log.>", store.Marks, "muster.source.>", events(api.NounCommand),
 				api.CommandCancel, api.SubjectModelPlan,
-				api.SubjectRunList, api.SubjectRunGet, api.SubjectHostsGet, // for its metrics
+				api.SubjectRunList, api.SubjectRunGet, api.SubjectHostsGet, // the coordinator's metrics use these requests
 			},
 		},
 	}
 	for _, w := range workers {
-		users = append(users, worker(w))
+		users = append(users, workerUser(w))
 	}
 	return users
 }
@@ -85,26 +90,27 @@ func Names(workers action.Catalog) (names []string) {
 	return names
 }
 
-// worker returns the user of all of a service's copies and backends.
-func worker(service action.Worker) User {
+// workerUser returns the NATS user for a worker. All copies of the worker share the user, whichever backend they serve.
+func workerUser(service action.Worker) User {
 	key := "$KV." + lease.Bucket + "." + service.Name
 	doctor, allowed := api.DoctorSubject(service.Name), task.AllowSubject(service.Name)
 	u := User{
 		Name:   service.Name,
 		Serves: []string{doctor, doctor + ".*", allowed, allowed + ".*", discovery},
-		Sends: slices.Concat(follow(api.StreamLog), peek(api.StreamMarks), get(api.BucketBlobs), []string{
-			events(service.Noun), key, key + ".*", "$JS.API.STREAM.INFO." + leases, readLease,
-		}),
+		Sends: slices.Concat(
+			readStream(api.StreamLog), readMessages(api.StreamMarks), getObjects(api.BucketBlobs),
+			[]string{events(service.Noun), key, key + ".*", "$JS.API.STREAM.INFO." + leases, readLease},
+		),
 	}
 	if service.TakesReferences() {
-		u.Sends = slices.Concat(u.Sends, get(api.BucketFiles), []string{api.SubjectModelValue})
+		u.Sends = slices.Concat(u.Sends, getObjects(api.BucketFiles), []string{api.SubjectModelValue})
 	}
 	if len(service.Sources) > 0 {
-		u.Sends = append(u.Sends, put(api.BucketBlobs)...)
+		u.Sends = append(u.Sends, putObjects(api.BucketBlobs)...)
 		u.Serves = append(u.Serves, task.SourceSubject(service.Name, "*", "*"))
 	}
 	if service.KeepsModel() {
-		u.Sends = append(u.Sends, follow(api.StreamEvents)...)
+		u.Sends = append(u.Sends, readStream(api.StreamEvents)...)
 		u.Serves = append(u.Serves, "muster.api.reclass.*")
 	}
 	slices.Sort(u.Sends)
@@ -114,28 +120,34 @@ func worker(service action.Worker) User {
 
 func events(noun string) string { return "muster.event." + noun + ".>" }
 
-// peek reads single messages of a stream.
-func peek(stream string) []string {
+// readMessages returns the subjects needed to read individual messages of a stream.
+func readMessages(stream string) []string {
 	return []string{"$JS.API.STREAM.INFO." + stream, "$JS.API.STREAM.MSG.GET." + stream}
 }
 
-// follow reads the whole of a stream.
-func follow(stream string) []string {
-	return append(peek(stream),
+// readStream returns the subjects needed to read a whole stream with a consumer.
+func readStream(stream string) []string {
+	return append(readMessages(stream),
 		"$JS.API.CONSUMER.CREATE."+stream+".>", "$JS.API.CONSUMER.INFO."+stream+".*",
 		"$JS.API.CONSUMER.DELETE."+stream+".*", "$JS.FC."+stream+".>")
 }
 
-func get(bucket string) []string { return append(follow("OBJ_"+bucket), describe(bucket)) }
-
-// put stores objects. It reads what describes them, and not what they hold.
-func put(bucket string) []string {
-	return []string{"$O." + bucket + ".>", "$JS.API.STREAM.INFO.OBJ_" + bucket, describe(bucket)}
+// getObjects returns the subjects needed to read objects from a bucket.
+func getObjects(bucket string) []string {
+	return append(readStream("OBJ_"+bucket), objectMetadata(bucket))
 }
 
-func describe(bucket string) string {
+// putObjects returns the subjects needed to store objects in a bucket. They allow reading an object's metadata, but not
+// its content.
+func putObjects(bucket string) []string {
+	return []string{"$O." + bucket + ".>", "$JS.API.STREAM.INFO.OBJ_" + bucket, objectMetadata(bucket)}
+}
+
+// objectMetadata returns the subject for reading the metadata of the objects in a bucket.
+func objectMetadata(bucket string) string {
 	return "$JS.API.DIRECT.GET.OBJ_" + bucket + ".$O." + bucket + ".M.*"
 }
 
-// watched are the subjects that a user who watches may subscribe to. It hears the streams' echoes of them.
+// watched lists the subjects that a user with Watches may subscribe to. The user receives each message only after a
+// stream has stored it; see store.Echo.
 var watched = []string{store.Events, store.Runs}

@@ -1,4 +1,5 @@
-// Package broker embeds a NATS server, with JetStream and synced writes, in this process.
+// Package broker runs a NATS server inside this process. The server has JetStream enabled, and syncs every write to
+// disk.
 package broker
 
 import (
@@ -8,40 +9,40 @@ import (
 	"crypto/sha256"
 	"crypto/tls"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"net"
 	"net/url"
 	"path/filepath"
 	"time"
 
-	"github.com/muster-fleet/muster/pkg/action"
-
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 	"github.com/rs/zerolog"
 
 	"github.com/muster-fleet/muster/internal/natsserver/access"
+	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/bus"
 )
 
 // Config says where a broker keeps its store and where it listens.
 type Config struct {
 	Dir string
-	// Listen is host:port, where port 0 picks a free one. Empty opens no port at all.
+	// Listen is a host:port. Port 0 picks a free port. If Listen is empty, the server accepts only in-process connections.
 	Listen string
-	// TLS, if set, is required of whoever connects to that port.
+	// TLS, if set, makes the server require TLS on the Listen port.
 	TLS *tls.Config
 	// Workers each get a NATS user.
 	Workers action.Catalog
-	// Secret is what the users' passwords are derived from. The default is a random one.
+	// Secret is the key from which the users' passwords are derived. The default is a random secret.
 	Secret string
 	Log    zerolog.Logger
-	// OnWriteError, if set, is told of each failed write that NATS does not recover from. It must not block.
-	// NATS goes on answering after such a write, but stores nothing more in that stream until it is restarted.
+	// OnWriteError, if set, is called for each failed write that NATS does not recover from. It must not block. After such
+	// a write, NATS keeps answering requests, but stores nothing more in the affected stream until NATS is restarted.
 	OnWriteError func(error)
 }
 
-// StreamDir returns where a broker whose store is dir keeps a stream's files.
+// StreamDir returns the directory of a stream's files, given the broker's Config.Dir.
 func StreamDir(dir, stream string) string {
 	return filepath.Join(dir, server.JetStreamStoreDir, "MUSTER", "streams", stream)
 }
@@ -52,20 +53,21 @@ type Broker struct {
 	secret string
 }
 
-// Password returns a user's password on a broker that has the secret.
+// Password derives a user's password from the broker's Config.Secret.
 func Password(secret, user string) string {
 	mac := hmac.New(sha256.New, []byte(secret))
 	mac.Write([]byte(user))
 	return hex.EncodeToString(mac.Sum(nil)[:16])
 }
 
-// Start returns once the server takes connections.
+// Start starts a server, and returns once the server accepts connections.
 func Start(cfg Config) (*Broker, error) {
 	secret := cmp.Or(cfg.Secret, rand.Text())
 	options := &server.Options{
 		JetStream: true, StoreDir: cfg.Dir, SyncAlways: true, NoSigs: true, DontListen: cfg.Listen == "",
 		TLSConfig: cfg.TLS,
-		// The streams carry their own limits. Left to itself, the server would refuse them on a small machine.
+		// Turn off the server's storage limits; each stream has its own limit. With the default limits, a server on a small
+		// machine would refuse to create the streams.
 		JetStreamMaxStore: 1 << 50, JetStreamMaxMemory: 1 << 50,
 	}
 	users := access.Config(cfg.Workers, func(user string) string { return Password(secret, user) })
@@ -91,19 +93,32 @@ func Start(cfg Config) (*Broker, error) {
 	}
 	s.SetLoggerV2(log, false, false, false)
 	s.Start()
-	for deadline := time.Now().Add(time.Minute); len(log.fatal) > 0 || !s.ReadyForConnections(20*time.Millisecond); {
-		if time.Now().After(deadline) {
-			log.Fatalf("not ready after a minute")
-		}
-		if len(log.fatal) > 0 {
-			s.Shutdown()
-			return nil, fmt.Errorf("start NATS: %w", <-log.fatal)
-		}
+	if err := waitUntilReady(s, log.fatal); err != nil {
+		s.Shutdown()
+		return nil, fmt.Errorf("start NATS: %w", err)
 	}
 	return &Broker{server: s, secret: secret}, nil
 }
 
-// Address returns the host and port at which this machine reaches a broker that listens.
+// waitUntilReady waits until the server accepts connections or reports a fatal error, for at most a minute.
+func waitUntilReady(s *server.Server, fatal <-chan error) error {
+	deadline := time.Now().Add(time.Minute)
+	for {
+		select {
+		case err := <-fatal:
+			return err
+		default:
+		}
+		if s.ReadyForConnections(20 * time.Millisecond) {
+			return nil
+		}
+		if time.Now().After(deadline) {
+			return errors.New("the server is not ready after a minute")
+		}
+	}
+}
+
+// Address returns the host:port at which clients on this machine can reach the broker. Config.Listen must be set.
 func (b *Broker) Address() string {
 	address := *b.server.Addr().(*net.TCPAddr)
 	if address.IP.IsUnspecified() {
@@ -112,20 +127,20 @@ func (b *Broker) Address() string {
 	return address.String()
 }
 
-// Everywhere tells whether a broker that listens does so on every address.
+// Everywhere reports whether the broker listens on all of the machine's addresses. Config.Listen must be set.
 func (b *Broker) Everywhere() bool { return b.server.Addr().(*net.TCPAddr).IP.IsUnspecified() }
 
-// URL returns Address with a user's credentials.
+// URL returns a nats:// URL for Address that includes the user's name and password.
 func (b *Broker) URL(user string) string {
 	return (&url.URL{Scheme: "nats", User: url.UserPassword(user, Password(b.secret, user)), Host: b.Address()}).String()
 }
 
-// Connect opens a connection within the process.
+// Connect opens an in-process connection as the given user.
 func (b *Broker) Connect(user string) (*nats.Conn, error) {
 	return bus.Connect("", user, nats.InProcessServer(b.server), nats.UserInfo(user, Password(b.secret, user)))
 }
 
-// Stop shuts the server down and waits for it.
+// Stop shuts the server down and waits until it has stopped.
 func (b *Broker) Stop() {
 	b.server.Shutdown()
 	b.server.WaitForShutdown()

@@ -23,8 +23,9 @@ const (
 	keyFile  = "nats/server-key.pem"
 )
 
-// certificates returns the files of a new certificate for the hosts, or only the clients' copy of the authority's if the
-// directory has one that serves them.
+// certificates returns the certificate files to write, by path. If dir has no server certificate, it issues one for the
+// hosts. Otherwise it checks that the existing certificate is valid for every host, and returns only the clients' copy
+// of the CA certificate.
 func certificates(dir string, hosts []string) (map[string][]byte, error) {
 	path := filepath.Join(dir, certFile)
 	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
@@ -37,13 +38,15 @@ func certificates(dir string, hosts []string) (map[string][]byte, error) {
 		}
 	}
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w; delete it to get a new one, from an authority that clients must then be given", path, err)
+		return nil, fmt.Errorf("%s: %w; delete it to get a new certificate, then give the new ca.pem to every client",
+			path, err)
 	}
 	ca, err := os.ReadFile(filepath.Join(dir, "nats", "ca.pem"))
 	return map[string][]byte{"ca.pem": ca}, err
 }
 
-// issue makes an authority that signs one certificate. Its key is not kept, so nobody can make a server of their own.
+// issue creates a CA and uses it to sign one server certificate for the hosts. The CA's key is then discarded, so
+// nobody can issue another certificate and impersonate a server.
 func issue(hosts []string) (map[string][]byte, error) {
 	from, until := time.Now().Add(-24*time.Hour), time.Now().AddDate(10, 0, 0)
 	authority := &x509.Certificate{
@@ -51,10 +54,13 @@ func issue(hosts []string) (map[string][]byte, error) {
 		IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign,
 	}
 	server := &x509.Certificate{
-		Subject: pkix.Name{CommonName: "muster NATS"}, NotBefore: from, NotAfter: until, KeyUsage: x509.KeyUsageDigitalSignature,
-		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth}, // routes use it both ways
+		Subject: pkix.Name{CommonName: "muster NATS"}, NotBefore: from, NotAfter: until,
+		KeyUsage: x509.KeyUsageDigitalSignature,
+		// The servers also use the certificate as clients, when they connect to each other.
+		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
 	}
-	for _, host := range slices.Concat(hosts, []string{"localhost", "127.0.0.1"}) { // the last two for a tunnel
+	// The loopback names are for clients that connect through a tunnel.
+	for _, host := range slices.Concat(hosts, []string{"localhost", "127.0.0.1"}) {
 		if ip := net.ParseIP(host); ip != nil {
 			server.IPAddresses = append(server.IPAddresses, ip)
 		} else {

@@ -1,12 +1,13 @@
-// Package cluster writes the configuration of a NATS cluster for muster, and the credentials of its users.
+// Package cluster writes a directory with the configuration of a NATS cluster for muster, and the credentials of the
+// cluster's users:
 //
 //	cluster.json           the Spec
-//	ca.pem                 what clients trust
-//	nats/                  all that any of the servers needs
-//	users/<user>.env       NATS_URL and NATS_CA
-//	contexts/<user>.json   the same for the nats CLI, for the users who are people
+//	ca.pem                 the CA certificate for clients
+//	nats/                  the configuration and certificates for all servers
+//	users/<user>.env       the user's NATS_URL and NATS_CA
+//	contexts/<user>.json   a nats CLI context, for each user that is not a service
 //
-// Writing it again keeps the passwords and certificates that it finds.
+// Writing to the same directory again keeps the existing passwords and certificates.
 package cluster
 
 import (
@@ -27,19 +28,19 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/muster-fleet/muster/pkg/action"
-
 	"golang.org/x/crypto/bcrypt"
 
 	"github.com/muster-fleet/muster/deploy"
 	"github.com/muster-fleet/muster/internal/natsserver/access"
+	"github.com/muster-fleet/muster/pkg/action"
 )
 
-var oldPassword = regexp.MustCompile(`NATS_URL=tls://[^:]+:(\w+)@`)
+var passwordPattern = regexp.MustCompile(`NATS_URL=tls://[^:]+:(\w+)@`)
 
-// Write writes the directory, and returns the users who got a new password.
-func Write(dir string, s Spec, workers action.Catalog) (fresh []string, err error) {
-	if dir, err = filepath.Abs(dir); err != nil {
+// Write writes the cluster's files into dir, and returns the names of the users that got a new password.
+func Write(dir string, s Spec, workers action.Catalog) (newUsers []string, err error) {
+	dir, err = filepath.Abs(dir)
+	if err != nil {
 		return nil, err
 	}
 	if err := s.check(dir); err != nil {
@@ -54,19 +55,21 @@ func Write(dir string, s Spec, workers action.Catalog) (fresh []string, err erro
 	hashes, ca := map[string]string{}, filepath.Join(dir, "ca.pem")
 	for _, user := range append(access.Names(workers), access.System) {
 		name := "users/" + user + ".env"
-		password, err := passwordIn(filepath.Join(dir, name))
+		password, err := readPassword(filepath.Join(dir, name))
 		if errors.Is(err, fs.ErrNotExist) {
-			password, fresh = rand.Text(), append(fresh, user)
+			password, newUsers = rand.Text(), append(newUsers, user)
 		} else if err != nil {
 			return nil, err
 		}
-		// A random password of 130 bits needs no stretching, and each connection pays the cost.
+		// Use the lowest cost. A random password of 130 bits cannot be brute-forced anyway, and a higher cost would slow down
+		// every connection.
 		hash, err := bcrypt.GenerateFromPassword([]byte(password), bcrypt.MinCost)
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", name, err)
 		}
 		servers := strings.Join(s.urls("tls", url.UserPassword(user, password), s.Port), ",")
-		hashes[user], files[name] = string(hash), fmt.Appendf(nil, "NATS_URL=%s\nNATS_CA=%s\n", servers, ca)
+		hashes[user] = string(hash)
+		files[name] = fmt.Appendf(nil, "NATS_URL=%s\nNATS_CA=%s\n", servers, ca)
 		if slices.Contains([]string{access.Viewer, access.CI, access.Operator, access.Admin, access.System}, user) {
 			files["contexts/"+user+".json"], _ = json.MarshalIndent(map[string]string{
 				"description": "muster's " + user, "url": strings.Join(s.urls("tls", nil, s.Port), ","),
@@ -79,61 +82,72 @@ func Write(dir string, s Spec, workers action.Catalog) (fresh []string, err erro
 	for i := range s.Hosts {
 		files[fmt.Sprintf("nats/nats-%d.conf", i)] = []byte(s.variables(i) + "\n" + deploy.NATS)
 	}
-	return fresh, save(dir, files)
+	return newUsers, save(dir, files)
 }
 
-func passwordIn(path string) (string, error) {
+func readPassword(path string) (string, error) {
 	text, err := os.ReadFile(path)
 	if err != nil {
 		return "", err
 	}
-	found := oldPassword.FindSubmatch(text)
+	found := passwordPattern.FindSubmatch(text)
 	if found == nil {
-		return "", fmt.Errorf("%s has no NATS_URL with a password; delete it to get a new one", path)
+		return "", fmt.Errorf("%s has no NATS_URL with a password; delete it to get a new password", path)
 	}
 	return string(found[1]), nil
 }
 
 func (s Spec) urls(scheme string, user *url.Userinfo, port uint16) (urls []string) {
 	for _, host := range s.Hosts {
-		urls = append(urls, (&url.URL{Scheme: scheme, User: user, Host: at(host, port)}).String())
+		urls = append(urls, (&url.URL{Scheme: scheme, User: user, Host: hostPort(host, port)}).String())
 	}
 	return urls
 }
 
-func at(host string, port uint16) string { return net.JoinHostPort(host, strconv.Itoa(int(port))) }
+func hostPort(host string, port uint16) string {
+	return net.JoinHostPort(host, strconv.Itoa(int(port)))
+}
 
-// variables sets what deploy.NATS leaves open. A server that is known by name listens on every address, since the name
-// may not resolve until it runs.
+// variables returns the values of the variables in deploy.NATS for server i. A server that is given by host name
+// listens on all addresses, because the name may not resolve until the server is running.
 func (s Spec) variables(i int) string {
 	name, listen, monitor := fmt.Sprint("nats-", i), "0.0.0.0", "127.0.0.1"
 	if ip, err := netip.ParseAddr(s.Hosts[i]); err == nil {
-		if listen = s.Hosts[i]; ip.IsLoopback() {
+		listen = s.Hosts[i]
+		if ip.IsLoopback() {
 			monitor = listen
 		}
 	} else if strings.EqualFold(s.Hosts[i], "localhost") {
 		listen = monitor
 	}
 	return fmt.Sprintf("NAME: %q\nLISTEN: %q\nMONITOR: %q\nSTORE: %q\nROUTE: %q\nROUTES: [\"%s\"]\n",
-		name, at(listen, s.Port), at(monitor, s.MonitorPort), filepath.Join(s.Store, name), at(listen, s.RoutePort),
-		strings.Join(s.urls("nats", nil, s.RoutePort), `", "`))
+		name, hostPort(listen, s.Port), hostPort(monitor, s.MonitorPort), filepath.Join(s.Store, name),
+		hostPort(listen, s.RoutePort), strings.Join(s.urls("nats", nil, s.RoutePort), `", "`))
 }
 
-// save leaves the authority's certificate for all to read, and the rest for the owner. It writes in place, so a file
-// keeps the owner and the mode that it has been given, and only what has changed, so a crash loses no password.
+// save writes the files into dir. Everyone may read ca.pem; only the owner may read the other files.
+//
+// Files are overwritten in place, so they keep any owner and mode that an administrator has set. Unchanged files are not
+// written at all, so a crash cannot destroy an existing password.
 func save(dir string, files map[string][]byte) error {
-	err := os.MkdirAll(dir, 0o755)
-	for _, name := range slices.Backward(slices.Sorted(maps.Keys(files))) { // users/ first, which marks the directory as ours
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return err
+	}
+	// Reverse order writes users/ first. Spec.checkDir recognises a cluster's directory by users/, even after a crash.
+	for _, name := range slices.Backward(slices.Sorted(maps.Keys(files))) {
 		path, mode := filepath.Join(dir, name), fs.FileMode(0o600)
 		if name == "ca.pem" {
 			mode = 0o644
 		}
-		if err == nil {
-			err = os.MkdirAll(filepath.Dir(path), 0o700)
+		if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+			return err
 		}
-		if old, _ := os.ReadFile(path); err == nil && !bytes.Equal(old, files[name]) {
-			err = os.WriteFile(path, files[name], mode)
+		if old, _ := os.ReadFile(path); bytes.Equal(old, files[name]) {
+			continue
+		}
+		if err := os.WriteFile(path, files[name], mode); err != nil {
+			return err
 		}
 	}
-	return err
+	return nil
 }

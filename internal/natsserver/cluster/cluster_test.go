@@ -91,8 +91,8 @@ func TestAMistakeWritesNothing(t *testing.T) {
 		"three or five hosts, not 2": spec("a", "b"),
 		"A is given twice":           spec("a", "b", "A"),
 		"ports go in --port":         spec("a:4222", "b", "c"),
-		"is no host name":            spec("a\"\ninclude x", "b", "c"),
-		`"0.0.0.0" is no host`:       spec("0.0.0.0", "b", "c"),
+		"is not a host name":         spec("a\"\ninclude x", "b", "c"),
+		`"0.0.0.0" is not a host`:    spec("0.0.0.0", "b", "c"),
 		"three different ports":      samePorts,
 		"must be an absolute path":   relative,
 	} {

@@ -21,8 +21,9 @@ const (
 
 // Spec describes a cluster.
 type Spec struct {
+	// V is the version of the format of cluster.json.
 	V int `json:"v"`
-	// Hosts are the names or addresses by which clients and the servers themselves reach each server.
+	// Hosts lists each server's name or IP address. Both the clients and the other servers connect to that address.
 	Hosts       []string `json:"hosts"`
 	Port        uint16   `json:"port"`
 	RoutePort   uint16   `json:"route_port"`
@@ -31,7 +32,7 @@ type Spec struct {
 	Store string `json:"store"`
 }
 
-// Saved returns the spec that a directory was written with.
+// Saved returns the Spec that Write stored in dir.
 func Saved(dir string) (s Spec, err error) {
 	path := filepath.Join(dir, specFile)
 	data, err := os.ReadFile(path)
@@ -46,7 +47,8 @@ func Saved(dir string) (s Spec, err error) {
 
 var (
 	hostName = regexp.MustCompile(`^(?i)[a-z0-9]([a-z0-9.-]*[a-z0-9])?$`)
-	// plainPath needs no quotes, which systemd, Docker, kubectl and a shell would each read differently.
+	// plainPath matches an absolute path that needs no quoting. systemd, Docker, kubectl and shells all treat quotes
+	// differently.
 	plainPath = regexp.MustCompile(`^/[\w./+-]*$`)
 )
 
@@ -57,13 +59,14 @@ func (s Spec) check(dir string) error {
 	for i, host := range s.Hosts {
 		ip, err := netip.ParseAddr(host)
 		if (err != nil && !hostName.MatchString(host)) || ip.IsUnspecified() || ip.Zone() != "" {
-			return fmt.Errorf("%q is no host name or address; ports go in --port and --route-port", host)
+			return fmt.Errorf("%q is not a host name or an IP address; ports go in --port and --route-port", host)
 		}
 		if slices.ContainsFunc(s.Hosts[:i], func(other string) bool { return strings.EqualFold(other, host) }) {
 			return fmt.Errorf("%s is given twice; on one machine, use 127.0.0.1, 127.0.0.2 and 127.0.0.3", host)
 		}
 	}
-	if ports := []uint16{0, s.Port, s.RoutePort, s.MonitorPort}; len(slices.Compact(slices.Sorted(slices.Values(ports)))) < 4 {
+	ports := []uint16{s.Port, s.RoutePort, s.MonitorPort}
+	if slices.Contains(ports, 0) || s.Port == s.RoutePort || s.Port == s.MonitorPort || s.RoutePort == s.MonitorPort {
 		return errors.New("--port, --route-port and --monitor-port must be three different ports")
 	}
 	for _, path := range []string{dir, s.Store} {
@@ -71,11 +74,12 @@ func (s Spec) check(dir string) error {
 			return fmt.Errorf("%q must be an absolute path of letters, digits and . _ + -", path)
 		}
 	}
-	return s.fits(dir)
+	return s.checkDir(dir)
 }
 
-// fits refuses a directory of something else. A server whose name or store changed would come up empty.
-func (s Spec) fits(dir string) error {
+// checkDir returns an error if dir contains unrelated files, or was written for a different Spec. Changing the Spec is
+// dangerous, because a server whose name or store directory changes starts with no data.
+func (s Spec) checkDir(dir string) error {
 	entries, _ := os.ReadDir(dir)
 	if len(entries) > 0 && !slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return e.Name() == "users" }) {
 		return fmt.Errorf("%s holds other files; name a new directory", dir)
@@ -84,8 +88,10 @@ func (s Spec) fits(dir string) error {
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
-	if s.V = saved.V; err == nil && !reflect.DeepEqual(s, saved) {
-		return fmt.Errorf("%s was written with other hosts or flags. Give none to keep them, or delete its %s", dir, specFile)
+	s.V = saved.V
+	if err == nil && !reflect.DeepEqual(s, saved) {
+		return fmt.Errorf("%s was written with other hosts or flags; omit the hosts and flags to keep the saved ones, "+
+			"or delete %s there to change them", dir, specFile)
 	}
 	return err
 }

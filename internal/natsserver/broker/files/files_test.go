@@ -106,7 +106,7 @@ func TestEveryFlippedBitIsNoticed(t *testing.T) {
 		if s := d.check(); len(s.Losses) == 0 {
 			corrected++
 			require.NotEmpty(t, s.Flaws, "bit %d", bit)
-			require.NoError(t, s.Mend())
+			require.NoError(t, s.Repair())
 			require.Equal(t, whole, d.block(), "bit %d", bit)
 		}
 	}
@@ -123,7 +123,7 @@ func TestMendingLosesOnlyTheBadRecord(t *testing.T) {
 	assert.Equal(t, []string{"1.blk is unreadable at byte 0"}, s.Losses)
 	assert.Contains(t, s.Affected(), d.path("msgs", "1.blk"))
 	assert.Equal(t, data, d.block(), "a check changes nothing")
-	require.NoError(t, s.Mend())
+	require.NoError(t, s.Repair())
 	assert.Empty(t, d.check().Losses)
 	assert.Equal(t, before[1:], d.messages())
 }
@@ -140,7 +140,7 @@ func TestAWriteThatWasCutShortIsNoDamageAndLeavesWholeCommits(t *testing.T) {
 		require.Empty(t, append(s.Losses, s.Flaws...), size)
 		require.Equal(t, []uint64{0, 1, 4}[commits], s.Last, size)
 		if size%40 == 1 {
-			require.NoError(t, s.Mend())
+			require.NoError(t, s.Repair())
 			require.ElementsMatch(t, before[:s.Last], d.messages(), size)
 		}
 	}
@@ -165,7 +165,7 @@ func TestDamagedSettingsLoseNoMessage(t *testing.T) {
 		damage()
 		s := d.check()
 		assert.Len(t, s.Flaws, 1, name)
-		require.NoError(t, s.Mend())
+		require.NoError(t, s.Repair())
 		assert.Equal(t, before, d.messages(), name)
 		assert.Empty(t, d.check().Flaws, name)
 	}

@@ -1,8 +1,9 @@
-// Package files checks and mends the files of a stream before NATS opens them.
+// Package files checks and repairs the files of a JetStream stream before NATS opens them.
 //
-// NATS cuts a block at its first bad record, which destroys the evidence and every good record after it. It may also
-// notice a bad record only when that is read. So this package reads the format that nats-server's filestore.go writes,
-// without encryption or compression. Its tests hold it to the version in go.mod.
+// NATS handles corruption badly. It truncates a block file at the first bad record, which destroys both the evidence
+// and all good records after that point. It may also not notice a bad record until the record is read. So this package
+// parses the files itself. It reads the format of nats-server's filestore.go, without encryption or compression. The
+// tests check the parser against the version of nats-server in go.mod.
 package files
 
 import (
@@ -27,26 +28,28 @@ const (
 	indexFile         = "index.db"
 )
 
-// Stream is what Check found in a stream's directory.
+// Stream is the result of checking a stream's directory.
 type Stream struct {
 	Name string
-	// Exists is false if there is no such directory.
+	// Exists is false if the stream's directory does not exist.
 	Exists bool
-	// Last is the highest sequence that the stream will have once it is mended.
+	// Last is the highest sequence number that the stream will have after Repair.
 	Last uint64
-	// Losses describe the records that cannot be read. Flaws describe what Mend puts right without a loss.
-	Losses, Flaws []string
+	// Losses describes the damage that has made records unreadable.
+	Losses []string
+	// Flaws describes the damage that Repair can fix without losing a message.
+	Flaws []string
 
 	dir, blockDir string
 	blocks        []int
 	sizes         map[int]int
-	// drop lists, for each block that must be written anew, the ranges to leave out.
-	drop      map[int][]span
-	badMeta   bool
-	consumers []string // those whose settings are damaged
+	// drop has an entry for each block that Repair must rewrite. The entry lists the byte ranges to leave out, if any.
+	drop         map[int][]span
+	badMeta      bool
+	badConsumers []string // the directories of the consumers whose settings are damaged
 }
 
-// Check reads every record of the stream in dir, and changes nothing.
+// Check reads every record of the stream in dir and reports the damage. It does not modify any file.
 func Check(dir string) (*Stream, error) {
 	s := &Stream{Name: filepath.Base(dir), dir: dir, sizes: map[int]int{}, drop: map[int][]span{}}
 	if _, err := os.Stat(dir); errors.Is(err, fs.ErrNotExist) {
@@ -60,23 +63,25 @@ func Check(dir string) (*Stream, error) {
 }
 
 func (s *Stream) checkSettings() error {
-	whole, err := metaIsWhole(s.dir, s.Name)
-	if s.badMeta = !whole; s.badMeta {
+	valid, err := metaIsValid(s.dir, s.Name)
+	s.badMeta = !valid
+	if s.badMeta {
 		s.Flaws = append(s.Flaws, metaFile+" does not match "+sumFile)
 	}
-	// NATS stops a whole stream for the sake of one consumer whose settings it does not understand.
-	consumers, _ := os.ReadDir(filepath.Join(s.dir, "obs")) // muster's own consumers have no files
+	// NATS stops the whole stream if it cannot parse the settings of one consumer, so check the consumers too.
+	consumers, _ := os.ReadDir(filepath.Join(s.dir, "obs")) // may not exist: muster's own consumers have no files
 	for _, consumer := range consumers {
 		dir := filepath.Join(s.dir, "obs", consumer.Name())
-		if whole, err := metaIsWhole(dir, s.Name+"/"+consumer.Name()); !whole && err == nil {
-			s.consumers = append(s.consumers, dir)
+		if valid, err := metaIsValid(dir, s.Name+"/"+consumer.Name()); !valid && err == nil {
+			s.badConsumers = append(s.badConsumers, dir)
 			s.Flaws = append(s.Flaws, "the consumer "+consumer.Name()+" is unreadable")
 		}
 	}
 	return err
 }
 
-func metaIsWhole(dir, key string) (bool, error) {
+// metaIsValid reports whether the settings file in dir matches its checksum file. A missing file counts as a mismatch.
+func metaIsValid(dir, key string) (bool, error) {
 	meta, metaErr := os.ReadFile(filepath.Join(dir, metaFile))
 	sum, sumErr := os.ReadFile(filepath.Join(dir, sumFile))
 	if err := errors.Join(metaErr, sumErr); err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -92,7 +97,7 @@ func metaSum(key string, meta []byte) []byte {
 }
 
 func (s *Stream) listBlocks() error {
-	// A purge that was cut short has left what is to remain in the first of these.
+	// After an interrupted purge, the blocks to keep are in __new_msgs__ instead of msgs.
 	for _, name := range []string{"__new_msgs__", "msgs"} {
 		s.blockDir = filepath.Join(s.dir, name)
 		entries, err := os.ReadDir(s.blockDir)
@@ -113,7 +118,8 @@ func (s *Stream) listBlocks() error {
 	return nil
 }
 
-// FullBlocks lists the blocks of the stream in dir that NATS has finished writing to, oldest first. NATS may be running.
+// FullBlocks returns the numbers of the blocks that NATS has finished writing for the stream in dir, oldest first. It
+// is safe to call while NATS is running.
 func FullBlocks(dir string) ([]int, error) {
 	s := &Stream{dir: dir}
 	if err := s.listBlocks(); err != nil || len(s.blocks) == 0 {
@@ -122,24 +128,24 @@ func FullBlocks(dir string) ([]int, error) {
 	return s.blocks[:len(s.blocks)-1], nil
 }
 
-// Lacks tells whether a block is missing or empty.
-func (s *Stream) Lacks(block int) bool { return s.sizes[block] == 0 }
+// BlockMissing reports whether a block file is missing or empty.
+func (s *Stream) BlockMissing(block int) bool { return s.sizes[block] == 0 }
 
 func (s *Stream) blockPath(block int) string {
 	return filepath.Join(s.blockDir, fmt.Sprint(block, ".blk"))
 }
 
-// batch is where an atomic batch begins whose last message has not been seen yet.
-type batch struct {
+// openBatch records the start of an atomic batch whose last message has not been read yet.
+type openBatch struct {
 	block, offset int
-	lastBefore    uint64
+	lastBefore    uint64 // Stream.Last before the batch
 }
 
 func (s *Stream) checkBlocks() error {
 	if err := s.listBlocks(); err != nil {
 		return err
 	}
-	var open *batch
+	var open *openBatch
 	var buffer bytes.Buffer
 	for i, block := range s.blocks {
 		if err := readInto(&buffer, s.blockPath(block)); err != nil {
@@ -152,24 +158,27 @@ func (s *Stream) checkBlocks() error {
 			case r.deleted || !bytes.Contains(r.headers, inBatch) || bytes.Contains(r.headers, endsBatch):
 				open = nil
 			case bytes.Contains(r.headers, beginsBatch):
-				open = &batch{block, offset, s.Last}
+				open = &openBatch{block, offset, s.Last}
 			}
 			s.Last = max(s.Last, r.sequence)
 			if r.corrected {
 				s.drop[block] = nil
-				s.Flaws = append(s.Flaws, fmt.Sprintf("message %d has a wrong length in it", r.sequence))
+				s.Flaws = append(s.Flaws, fmt.Sprintf("message %d has a wrong length field", r.sequence))
 			}
 		})
 		if len(bad) == 0 {
 			continue
 		}
 		s.drop[block] = bad
-		if first := bad[0]; i < len(s.blocks)-1 || first.to < len(data) || !torn(data[first.from:], s.Last, h) {
+		// A partly written record at the very end of the stream was never acknowledged, so dropping it loses nothing.
+		first := bad[0]
+		atStreamEnd := i == len(s.blocks)-1 && first.to >= len(data)
+		if !atStreamEnd || !isTornWrite(data[first.from:], s.Last, h) {
 			s.Losses = append(s.Losses, fmt.Sprintf("%d.blk is unreadable at byte %d", block, first.from))
 		}
 	}
-	// A commit without its end was never acknowledged. NATS would finish it from a copy, but keeps half of it if
-	// that copy is damaged or the disk is full.
+	// Drop an atomic batch that lacks its last message. Such a commit was never acknowledged. NATS would try to complete
+	// the batch from its staging copy, but would keep half of the batch if that copy were damaged or the disk were full.
 	if open != nil && (s.Name == api.StreamLog || s.Name == api.StreamMarks) {
 		s.Last = open.lastBefore
 		for _, block := range s.blocks[slices.Index(s.blocks, open.block):] {
@@ -197,7 +206,8 @@ func readInto(buffer *bytes.Buffer, path string) error {
 	return err
 }
 
-// Affected lists the files that Mend changes or removes, and the last block, which is where a stream is cut short.
+// Affected lists the files that Repair may change or remove. It always includes the last block, because that block is
+// the evidence if the stream was truncated.
 func (s *Stream) Affected() []string {
 	paths := []string{filepath.Join(s.dir, metaFile), filepath.Join(s.dir, sumFile), filepath.Join(s.blockDir, indexFile)}
 	for i, block := range s.blocks {
@@ -205,13 +215,13 @@ func (s *Stream) Affected() []string {
 			paths = append(paths, s.blockPath(block))
 		}
 	}
-	for _, consumer := range s.consumers {
+	for _, consumer := range s.badConsumers {
 		paths = append(paths, filepath.Join(consumer, metaFile))
 	}
 	return paths
 }
 
-// All lists the files that Remove removes, apart from those that NATS makes anew.
+// All lists the files that Remove deletes, except for the files that NATS regenerates.
 func (s *Stream) All() []string {
 	paths := s.Affected()
 	for _, block := range s.blocks {
@@ -222,22 +232,26 @@ func (s *Stream) All() []string {
 	return paths
 }
 
-// Mend leaves every record that is whole, and nothing for NATS to cut. Damaged settings give way to the plainest ones,
-// which the caller must update. After a crash in the middle of Mend, Check finds what is left to do.
-func (s *Stream) Mend() error {
+// Repair keeps every valid record and removes everything else, so that NATS finds nothing to truncate. It deletes
+// damaged consumers. It replaces damaged stream settings with minimal settings, which the caller must then update.
+//
+// If the process crashes during Repair, the next Check finds the remaining damage.
+func (s *Stream) Repair() error {
 	if len(s.drop) > 0 {
 		if err := s.DropIndex(); err != nil {
 			return err
 		}
 	}
-	for _, block := range slices.Backward(s.blocks) { // so that what is left of a batch is always its start
+	// Go from the last block to the first. After a crash, an incomplete batch then still has its first message, which
+	// Check needs in order to find the batch.
+	for _, block := range slices.Backward(s.blocks) {
 		if drop, changes := s.drop[block]; changes {
 			if err := s.rewrite(block, drop); err != nil {
 				return err
 			}
 		}
 	}
-	for _, consumer := range s.consumers {
+	for _, consumer := range s.badConsumers {
 		if err := os.RemoveAll(consumer); err != nil {
 			return err
 		}
@@ -251,7 +265,8 @@ func (s *Stream) Mend() error {
 		renameio.WriteFile(filepath.Join(s.dir, sumFile), metaSum(s.Name, meta), 0o600))
 }
 
-// DropIndex makes NATS read the blocks, and not trust its summary of what they once held.
+// DropIndex deletes the stream's index file. NATS then reads the blocks themselves, instead of trusting an outdated
+// summary.
 func (s *Stream) DropIndex() error {
 	if !s.Exists {
 		return nil
@@ -273,12 +288,13 @@ func (s *Stream) rewrite(block int, drop []span) error {
 	return renameio.WriteFile(s.blockPath(block), kept, 0o600, renameio.WithTempDir(s.blockDir))
 }
 
-// Remove deletes the stream in one step.
+// Remove deletes the stream atomically, by renaming its directory before deleting the files.
 func (s *Stream) Remove() error {
 	if !s.Exists {
 		return nil
 	}
-	hidden := filepath.Join(filepath.Dir(s.dir), "."+s.Name) // NATS finishes the removal of such a directory
+	// After a crash, NATS itself deletes a stream directory whose name starts with a dot.
+	hidden := filepath.Join(filepath.Dir(s.dir), "."+s.Name)
 	if err := errors.Join(os.RemoveAll(hidden), os.Rename(s.dir, hidden)); err != nil {
 		return err
 	}

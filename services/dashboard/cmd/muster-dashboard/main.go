@@ -1,4 +1,4 @@
-// Command muster-dashboard runs that service alone.
+// Command muster-dashboard runs the dashboard service as a separate process.
 package main
 
 import (

@@ -19,59 +19,69 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// The coordinator goes through all of a run's work to explain it, so a run that is slow to explain is asked about less.
+// The limits on the interval between requests for a run's report. Explaining a large run is expensive for the
+// coordinator, so the interval grows with the time that the last request took.
 const (
-	shortestRest = 500 * time.Millisecond
-	longestRest  = 5 * time.Second
+	minPollInterval = 500 * time.Millisecond
+	maxPollInterval = 5 * time.Second
 )
 
 var (
 	errNotFound = &api.Error{Code: api.CodeNotFound}
-	errReopened = errors.New("a retry has opened work again")
+	errReopened = errors.New("a retry has reopened finished work")
 )
 
-// Update is what has become of a run since a cursor.
+// Update holds the changes to a run since the cursor that a browser sent.
 type Update struct {
+	// Cursor is the value for the browser to send in its next request.
 	Cursor string `json:"cursor"`
 	// Now is the coordinator's time, in Unix milliseconds.
 	Now int64 `json:"now"`
-	// Stale says why the rest may be out of date.
+	// Stale, if not empty, says why the data may be out of date.
 	Stale  string      `json:"stale,omitempty"`
 	Report *api.Report `json:"report,omitempty"`
 	Why    *api.Why    `json:"why,omitempty"`
-	// Targets, if there, begin the grid anew, and Cells are then all of them.
+	// Targets is set when the browser must replace its whole grid. Cells then holds every cell; otherwise Cells holds only
+	// the changed cells.
 	Targets []Target `json:"targets,omitzero"`
 	Cells   []Cell   `json:"cells,omitempty"`
 }
 
-// board is one run, as all who look at it see it.
+// board is the cached state of one run. All browsers that show the run share the board.
 type board struct {
 	*Boards
 	run string
-	// epoch tells this board's cursors from those of one that was here before.
+	// epoch is a random prefix for this board's cursors. It lets the board ignore a cursor from an earlier board for the
+	// same run.
 	epoch string
-	idle  *time.Timer
-	// ready is closed when there is something to tell, and ended is signalled by the run's last record.
-	ready   chan struct{}
-	isReady func()
-	ended   chan struct{}
+	// idle stops the board when no browser has asked for the run in idleTimeout.
+	idle *time.Timer
+	// ready is closed, through markReady, once the first request for the report has succeeded or failed.
+	ready     chan struct{}
+	markReady func()
+	// ended receives a value when the run's last record is read, so that the final report is fetched immediately.
+	ended chan struct{}
 
 	mu     sync.Mutex
 	report *api.Report
 	why    *api.Why
 	grid   *grid
-	latest time.Time // of a record
-	// version counts changes. summarised and loaded are its values when the report and the grid were last replaced.
-	version, summarised, loaded uint64
-	askErr, readErr             error
+	latest time.Time // the time of the latest record
+	// version increases with every change to the board.
+	version uint64
+	// reportVersion and gridVersion are the versions at which the report and the grid were last replaced.
+	reportVersion, gridVersion uint64
+	// reportErr is the last error from fetching the report, and logErr is the last error from following the run's log.
+	reportErr, logErr error
 }
 
 func newBoard(all *Boards, run string) *board {
 	b := &board{Boards: all, run: run, epoch: rand.Text(), ready: make(chan struct{}), ended: make(chan struct{}, 1)}
-	b.isReady = sync.OnceFunc(func() { close(b.ready) })
+	b.markReady = sync.OnceFunc(func() { close(b.ready) })
 	return b
 }
 
+// change calls edit with the lock held, as a new version of the board.
 func (b *board) change(edit func()) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -79,64 +89,76 @@ func (b *board) change(edit func()) {
 	edit()
 }
 
-// summarise keeps the report and its explanation fresh. It returns when the run is gone, or its id is another run's.
-func (b *board) summarise(ctx context.Context, found func()) {
-	defer b.isReady()
+// pollReport fetches the run's report and explanation repeatedly, and calls found after each success. It returns when
+// ctx ends, when the run no longer exists, or when a different run has taken the same id.
+func (b *board) pollReport(ctx context.Context, found func()) {
+	defer b.markReady()
 	for ctx.Err() == nil {
 		began := time.Now()
-		report, why, err := b.ask(ctx)
+		report, why, err := b.fetchReport(ctx)
 		if err == nil && b.report != nil && !report.Started.Equal(b.report.Started) {
 			return
 		}
 		b.change(func() {
-			if b.askErr = err; err == nil && why != b.why {
-				b.report, b.why, b.summarised = report, why, b.version
+			b.reportErr = err
+			if err == nil && why != b.why {
+				b.report, b.why, b.reportVersion = report, why, b.version
 			}
 		})
 		if errors.Is(err, errNotFound) {
 			return
 		}
-		b.isReady()
-		rest := shortestRest
+		b.markReady()
+		pause := minPollInterval
 		if err == nil {
 			found()
-			if rest = min(max(10*time.Since(began), rest), longestRest); report.Status.Final() {
-				rest = longestRest
+			pause = min(max(10*time.Since(began), minPollInterval), maxPollInterval)
+			if report.Status.Final() {
+				pause = maxPollInterval
 			}
 		}
 		select {
 		case <-ctx.Done():
 		case <-b.ended:
-		case <-time.After(rest):
+		case <-time.After(pause):
 		}
 	}
 }
 
-// ask returns the report and why. A run that has ended is explained only once, unless it has been retried: the
-// explanation is then that of the newest run in its line.
-func (b *board) ask(ctx context.Context) (*api.Report, *api.Why, error) {
-	report, err := request(ctx, b.Boards, func(ctx context.Context) (*api.Report, error) { return b.client.Get(ctx, b.run) })
-	if err != nil || (b.report != nil && b.report.Status.Final() && report.RetriedBy+b.report.RetriedBy == "") {
+// fetchReport returns the run's report and its explanation, as in `muster why`. The explanation of a finished run does
+// not change, so the cached one is reused. A retried run is the exception, because its explanation describes the newest
+// retry.
+func (b *board) fetchReport(ctx context.Context) (*api.Report, *api.Why, error) {
+	report, err := request(ctx, b.Boards, func(ctx context.Context) (*api.Report, error) {
+		return b.client.Get(ctx, b.run)
+	})
+	if err != nil {
 		return report, b.why, err
+	}
+	alreadyFinished := b.report != nil && b.report.Status.Final()
+	if alreadyFinished && report.RetriedBy == "" && b.report.RetriedBy == "" {
+		return report, b.why, nil
 	}
 	why, err := b.client.Why(ctx, b.run)
 	return report, why, err
 }
 
-// follow keeps the grid up to date. After any break it starts again from a new report, so nothing can be missed.
+// follow keeps the grid up to date from the run's log. After any error it reloads the grid from a new report, so no
+// change is missed.
 func (b *board) follow(ctx context.Context) {
 	_ = store.Persist(ctx, func() error { return b.loadAndFollow(ctx) }, func(err error) {
 		if !errors.Is(err, errReopened) {
-			b.log.Debug().Err(err).Str("run", b.run).Msg("reading the run anew")
-			b.change(func() { b.readErr = err })
+			b.log.Debug().Err(err).Str("run", b.run).Msg("cannot follow the run's log; reloading the run")
+			b.change(func() { b.logErr = err })
 		}
 	})
 }
 
 func (b *board) loadAndFollow(ctx context.Context) error {
-	// The log's end is noted first, so that each record is either in the report or yet to be read.
+	// Find the end of the log before fetching the report. Every record is then either included in the report or read
+	// afterwards.
 	last, err := b.lastRecord(ctx)
-	if errors.Is(err, jetstream.ErrMsgNotFound) { // its records were lost
+	if errors.Is(err, jetstream.ErrMsgNotFound) { // the run's records were lost
 		last, err = &jetstream.RawStreamMsg{}, nil
 	}
 	if err != nil {
@@ -147,7 +169,7 @@ func (b *board) loadAndFollow(ctx context.Context) error {
 		return err
 	}
 	fresh := newGrid(report)
-	b.change(func() { b.grid, b.loaded, b.readErr = fresh, b.version, nil })
+	b.change(func() { b.grid, b.gridVersion, b.logErr = fresh, b.version, nil })
 	if report.Status.Final() {
 		return nil
 	}
@@ -180,12 +202,12 @@ func (b *board) lastRecord(ctx context.Context) (*jetstream.RawStreamMsg, error)
 	return stream.GetLastMsgForSubject(ctx, api.RunSubjects(b.run))
 }
 
-// since returns what has changed since a cursor, or everything if the cursor is not one of its own.
+// since returns the changes since a cursor. If the cursor did not come from this board, it returns the full state.
 func (b *board) since(cursor string) (*Update, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.report == nil || errors.Is(b.askErr, errNotFound) {
-		return nil, cmp.Or(b.askErr, b.silence())
+	if b.report == nil || errors.Is(b.reportErr, errNotFound) {
+		return nil, cmp.Or(b.reportErr, b.unavailable())
 	}
 	var seen uint64
 	if version, ours := strings.CutPrefix(cursor, b.epoch+"-"); ours {
@@ -193,16 +215,16 @@ func (b *board) since(cursor string) (*Update, error) {
 	}
 	u := &Update{Cursor: fmt.Sprintf("%s-%d", b.epoch, b.version), Now: max(millis(b.clock.Now()), millis(b.latest))}
 	if !b.js.Conn().IsConnected() {
-		u.Stale = b.silence().Error()
-	} else if err := cmp.Or(b.askErr, b.readErr); err != nil {
+		u.Stale = b.unavailable().Error()
+	} else if err := cmp.Or(b.reportErr, b.logErr); err != nil {
 		u.Stale = err.Error()
 	}
-	if seen < b.summarised {
+	if seen < b.reportVersion {
 		u.Report, u.Why = b.report, b.why
 	}
 	switch {
 	case b.grid == nil:
-	case seen < b.loaded:
+	case seen < b.gridVersion:
 		u.Targets, u.Cells = b.grid.targets, slices.Clone(b.grid.cells)
 	default:
 		u.Cells = b.grid.changedSince(seen)

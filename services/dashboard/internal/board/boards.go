@@ -1,5 +1,5 @@
-// Package board is all that the dashboard reads from the bus. A run that somebody looks at is read once, followed
-// through its log, and handed to any number of browsers as the changes since they last asked.
+// Package board reads the dashboard's data from the bus. When a browser first asks for a run, the package loads the run
+// once and then follows the run's log. Any number of browsers can then fetch the changes since their last request.
 package board
 
 import (
@@ -18,10 +18,12 @@ import (
 )
 
 const (
-	// linger is how long a run is followed after the last look. A tab in the background may look only once a minute.
-	linger = 90 * time.Second
-	// patience is short, since the page has better things to say than nothing, and asks again.
-	patience = 8 * time.Second
+	// idleTimeout is how long a run is followed after the last request for it. A background tab may poll only once a
+	// minute.
+	idleTimeout = 90 * time.Second
+	// requestTimeout limits the wait for the coordinator. It is short so that the page soon shows an error; the page
+	// retries.
+	requestTimeout = 8 * time.Second
 )
 
 // Boards reads runs and hosts. It is safe for concurrent use.
@@ -31,7 +33,7 @@ type Boards struct {
 	clock  clockwork.Clock
 	log    zerolog.Logger
 
-	ctx       context.Context //nolint:containedctx // the boards' lifetime, which Close ends
+	ctx       context.Context //nolint:containedctx // the lifetime of all boards; Close cancels it
 	stop      context.CancelFunc
 	following sync.WaitGroup
 
@@ -39,7 +41,7 @@ type Boards struct {
 	open   map[string]*board
 }
 
-// New returns Boards that follow nothing yet.
+// New returns a Boards that is not following any run yet.
 func New(conn *nats.Conn, clock clockwork.Clock, log zerolog.Logger) *Boards {
 	js, _ := jetstream.New(conn) // only an option can make it fail
 	all := &Boards{client: client.New(conn), js: js, clock: clock, log: log, open: map[string]*board{}}
@@ -47,7 +49,7 @@ func New(conn *nats.Conn, clock clockwork.Clock, log zerolog.Logger) *Boards {
 	return all
 }
 
-// Close stops following.
+// Close stops following all runs, and waits for the goroutines to end.
 func (all *Boards) Close() {
 	all.openMu.Lock()
 	all.stop()
@@ -55,7 +57,8 @@ func (all *Boards) Close() {
 	all.following.Wait()
 }
 
-// Run returns what has become of a run since the cursor of an earlier Update. The first may come without the grid.
+// Run returns the changes to a run since the cursor of an earlier Update. An empty cursor returns the full state, but
+// the grid is left out until it has loaded.
 func (all *Boards) Run(ctx context.Context, run, cursor string) (*Update, error) {
 	if err := api.CheckToken(run); err != nil {
 		return nil, api.Errorf(api.CodeBadRequest, "the run's id %v", err)
@@ -67,13 +70,14 @@ func (all *Boards) Run(ctx context.Context, run, cursor string) (*Update, error)
 	select {
 	case <-b.ready:
 		return b.since(cursor)
-	case <-time.After(patience):
-		return nil, all.silence()
+	case <-time.After(requestTimeout):
+		return nil, all.unavailable()
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
 }
 
+// board returns the run's board, and starts a new board if the run is not being followed.
 func (all *Boards) board(run string) (*board, error) {
 	all.openMu.Lock()
 	defer all.openMu.Unlock()
@@ -81,14 +85,19 @@ func (all *Boards) board(run string) (*board, error) {
 		return nil, err
 	}
 	if b := all.open[run]; b != nil {
-		b.idle.Reset(linger)
+		b.idle.Reset(idleTimeout)
 		return b, nil
 	}
 	b := newBoard(all, run)
 	ctx, stop := context.WithCancel(all.ctx)
-	all.open[run], b.idle = b, time.AfterFunc(linger, stop)
+	b.idle = time.AfterFunc(idleTimeout, stop)
+	all.open[run] = b
+	// The log is followed only after the first report has shown that the run exists.
+	startFollowing := sync.OnceFunc(func() {
+		all.following.Go(func() { b.follow(ctx) })
+	})
 	all.following.Go(func() {
-		b.summarise(ctx, sync.OnceFunc(func() { all.following.Go(func() { b.follow(ctx) }) }))
+		b.pollReport(ctx, startFollowing)
 		stop()
 		all.openMu.Lock()
 		defer all.openMu.Unlock()
@@ -98,7 +107,7 @@ func (all *Boards) board(run string) (*board, error) {
 	return b, nil
 }
 
-// Runs is every run, newest first.
+// Runs is the list of all runs, newest first.
 type Runs struct {
 	Now  int64        `json:"now"`
 	Runs []api.Report `json:"runs"`
@@ -110,26 +119,28 @@ func (all *Boards) Runs(ctx context.Context) (*Runs, error) {
 	return &Runs{Now: millis(all.clock.Now()), Runs: runs}, err
 }
 
-// Fleet returns the last that the workers saw of each host.
+// Fleet returns the latest state that the workers have reported for each host.
 func (all *Boards) Fleet(ctx context.Context) ([]api.Host, error) {
 	return request(ctx, all, func(ctx context.Context) ([]api.Host, error) { return all.client.Hosts(ctx, "") })
 }
 
-// request asks the coordinator, and names who is absent if there is no answer.
+// request calls the coordinator with a timeout. If there is no answer, the error says whether NATS or the coordinator
+// is down.
 func request[T any](ctx context.Context, all *Boards, ask func(context.Context) (T, error)) (none T, _ error) {
 	if !all.js.Conn().IsConnected() {
-		return none, all.silence()
+		return none, all.unavailable()
 	}
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	answer, err := ask(ctx)
 	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
-		return none, all.silence()
+		return none, all.unavailable()
 	}
 	return answer, err
 }
 
-func (all *Boards) silence() error {
+// unavailable returns the error for a request that got no answer.
+func (all *Boards) unavailable() error {
 	if !all.js.Conn().IsConnected() {
 		return api.Errorf(api.CodeUnavailable, "the dashboard cannot reach NATS")
 	}

@@ -7,8 +7,8 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// longestMessage bounds a cell's message, of which a row shows one line. The whole of it is in the host's history.
-const longestMessage = 240
+// maxMessageBytes limits a cell's message, because a row shows only one line. The host's history has the full message.
+const maxMessageBytes = 240
 
 // Target is a row of the grid.
 type Target struct {
@@ -17,7 +17,8 @@ type Target struct {
 	Labels map[string]string `json:"labels,omitempty"`
 }
 
-// Cell is one target's work in one stage, each named by its index. Times are Unix milliseconds.
+// Cell is the state of one target in one stage. Target and Stage are indexes into the grid's targets and the report's
+// stages. Times are in Unix milliseconds.
 type Cell struct {
 	Target   int        `json:"target"`
 	Stage    int        `json:"stage"`
@@ -28,40 +29,43 @@ type Cell struct {
 	Started  int64      `json:"started,omitempty"`
 	Finished int64      `json:"finished,omitempty"`
 
-	version uint64 // of the board, when the cell last changed
+	version uint64 // the board's version when the cell last changed
 }
 
-type place struct{ stage, target string }
+type cellKey struct{ stage, target string }
 
-// grid is a report's rows, kept up to date from the run's log.
+// grid is the table of a run's targets and stages. It is built from a report, and then updated from the run's log.
 type grid struct {
 	targets []Target
 	cells   []Cell
-	index   map[place]int
+	index   map[cellKey]int
 }
 
 func newGrid(report *api.Report) *grid {
-	g := &grid{targets: []Target{}, index: map[place]int{}}
+	g := &grid{targets: []Target{}, index: map[cellKey]int{}}
 	rows := map[string]int{}
 	for column, stage := range report.Stages {
 		for _, t := range stage.Targets {
 			if _, known := rows[t.Name]; !known {
-				rows[t.Name], g.targets = len(g.targets), append(g.targets, Target{t.Name, t.Parent, t.Labels})
+				rows[t.Name] = len(g.targets)
+				g.targets = append(g.targets, Target{t.Name, t.Parent, t.Labels})
 			}
 			cell := Cell{
-				Target: rows[t.Name], Stage: column, Attempts: t.Attempts, Started: millis(t.Started), Finished: millis(t.Finished),
+				Target: rows[t.Name], Stage: column, Attempts: t.Attempts,
+				Started: millis(t.Started), Finished: millis(t.Finished),
 			}
 			cell.set(t.Result)
-			g.index[place{stage.Name, t.Name}], g.cells = len(g.cells), append(g.cells, cell)
+			g.index[cellKey{stage.Name, t.Name}] = len(g.cells)
+			g.cells = append(g.cells, cell)
 		}
 	}
 	return g
 }
 
-// apply folds a record in. The report may have been ahead of it, so work that has ended stays as it is: only a retry
-// opens that again, and the grid is then made anew.
+// apply updates the grid from one record. It never changes a finished cell, because the record may be older than the
+// report that the grid was built from. Only a retry reopens a finished cell, and a retry rebuilds the whole grid.
 func (g *grid) apply(record api.Record, version uint64) {
-	i, found := g.index[place{record.Stage, record.Target}]
+	i, found := g.index[cellKey{record.Stage, record.Target}]
 	if !found || g.cells[i].Status.Final() {
 		return
 	}
@@ -85,8 +89,8 @@ func (c *Cell) set(result api.Result) {
 	c.Status, c.Reason, c.Message = result.Status, result.Reason, result.Message
 	if c.Status == api.Succeeded {
 		c.Message = ""
-	} else if len(c.Message) > longestMessage {
-		c.Message = strings.ToValidUTF8(c.Message[:longestMessage], "") + "…"
+	} else if len(c.Message) > maxMessageBytes {
+		c.Message = strings.ToValidUTF8(c.Message[:maxMessageBytes], "") + "…"
 	}
 }
 

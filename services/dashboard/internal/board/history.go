@@ -11,27 +11,29 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// longestHistory bounds the records, and the reports, of one host. The newest are kept.
-const longestHistory = 500
+// maxHistory limits the number of records, and the number of facts, in a host's history. The newest entries are kept.
+const maxHistory = 500
 
 // History is what has happened to one host, oldest first.
 type History struct {
 	Records []api.Record `json:"records"`
 	Facts   []Fact       `json:"facts"`
-	// Cut tells that older entries were left out.
+	// Cut means that older entries were left out.
 	Cut bool `json:"cut,omitempty"`
 }
 
-// Fact is what a backend said of a host, whether or not a run asked.
+// Fact is a state that a backend reported for a host. Backends report states even when no run involves the host.
 type Fact struct {
 	Time time.Time `json:"time"`
 	Noun string    `json:"noun"`
 	api.Fact
 }
 
-// History returns a host's records in one run, or in all if run is empty, and what its backends have said of it.
+// History returns a host's records in one run, or in all runs if run is empty, together with the facts that backends
+// have reported about the host.
 func (all *Boards) History(ctx context.Context, run, host string) (*History, error) {
-	// Both go into subjects, where a wildcard would match other hosts.
+	// The host and the run become parts of NATS subjects. Validate both, because a wildcard would match other hosts or
+	// runs.
 	if err := api.CheckName(host); err != nil {
 		return nil, api.Errorf(api.CodeBadRequest, "the host's name %v", err)
 	}
@@ -39,7 +41,7 @@ func (all *Boards) History(ctx context.Context, run, host string) (*History, err
 		return nil, api.Errorf(api.CodeBadRequest, "the run's id %v", err)
 	}
 	if !all.js.Conn().IsConnected() {
-		return nil, all.silence()
+		return nil, all.unavailable()
 	}
 	h := &History{Records: []api.Record{}, Facts: []Fact{}}
 	records := api.Record{Run: cmp.Or(run, "*"), Kind: "*", Stage: "*", Target: host}.Subject()
@@ -66,7 +68,7 @@ func (all *Boards) History(ctx context.Context, run, host string) (*History, err
 }
 
 func appendNewest[T any](list []T, entry T, cut *bool) []T {
-	if len(list) == longestHistory {
+	if len(list) == maxHistory {
 		list, *cut = list[1:], true
 	}
 	return append(list, entry)

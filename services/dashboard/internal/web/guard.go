@@ -10,12 +10,13 @@ import (
 	"strings"
 )
 
-// policy lets the page load its own files and data, and nothing else. With no trusted types, the browser also refuses
-// to read any string as HTML.
+// policy is the Content-Security-Policy. It lets the page load only its own files and data. The trusted-types
+// directives also make the browser refuse to parse any string as HTML.
 const policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
 	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
 
-// Guard passes on only the requests that are meant for this dashboard and that give its password.
+// Guard passes a request to next only if the request has an allowed Host header and the right password. It also sets
+// the security headers on every response.
 func Guard(next http.Handler, hosts []string, password string) http.Handler {
 	want := sha256.Sum256([]byte(password))
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -28,12 +29,13 @@ func Guard(next http.Handler, hosts []string, password string) http.Handler {
 		_, given, _ := r.BasicAuth()
 		got := sha256.Sum256([]byte(given))
 		switch {
-		case !meantForUs(r, hosts):
-			http.Error(w, "This dashboard does not answer to that name. If it should, add the name to dashboard.hosts.",
+		case !hostAllowed(r, hosts):
+			http.Error(w, "This host name is not allowed for the dashboard. To allow it, add the name to dashboard.hosts.",
 				http.StatusForbidden)
 		case subtle.ConstantTimeCompare(got[:], want[:]) != 1:
 			header.Set("WWW-Authenticate", `Basic realm="muster", charset="UTF-8"`)
-			http.Error(w, "Open the URL that muster printed when it started, or give the dashboard's password with any user name.",
+			http.Error(w,
+				"Open the URL that muster printed when it started, or give the dashboard's password with any user name.",
 				http.StatusUnauthorized)
 		default:
 			next.ServeHTTP(w, r)
@@ -41,9 +43,9 @@ func Guard(next http.Handler, hosts []string, password string) http.Handler {
 	})
 }
 
-// meantForUs keeps out a web site that has pointed its own name at this address. The port is not looked at, since a
-// tunnel changes it.
-func meantForUs(r *http.Request, hosts []string) bool {
+// hostAllowed checks the request's Host header. The check prevents DNS rebinding, in which another web site points its
+// own name at the dashboard's address. The port is ignored, because a tunnel changes the port.
+func hostAllowed(r *http.Request, hosts []string) bool {
 	name := strings.TrimSuffix((&url.URL{Host: r.Host}).Hostname(), ".")
 	is := func(host string) bool { return strings.EqualFold(name, strings.TrimSuffix(host, ".")) }
 	ip := net.ParseIP(name)

@@ -1,4 +1,5 @@
-// Package web serves the page, and the JSON that it asks for. That JSON is the page's own, and no public interface.
+// Package web serves the dashboard's page and the JSON data that the page fetches. The JSON is private to the page; it
+// is not a public API.
 package web
 
 import (
@@ -18,34 +19,35 @@ import (
 //go:embed page
 var files embed.FS
 
-// Handler answers GET and HEAD, and nothing else.
+// Handler serves the page and its data. It accepts only GET and HEAD requests.
 func Handler(boards *board.Boards) http.Handler {
 	page, _ := fs.Sub(files, "page") // it fails only on an invalid name
 	mux := http.NewServeMux()
 	mux.Handle("GET /", http.FileServerFS(page))
-	mux.Handle("GET /data/runs", data(func(r *http.Request) (any, error) { return boards.Runs(r.Context()) }))
-	mux.Handle("GET /data/fleet", data(func(r *http.Request) (any, error) { return boards.Fleet(r.Context()) }))
-	mux.Handle("GET /data/run", data(func(r *http.Request) (any, error) {
+	mux.Handle("GET /data/runs", jsonHandler(func(r *http.Request) (any, error) { return boards.Runs(r.Context()) }))
+	mux.Handle("GET /data/fleet", jsonHandler(func(r *http.Request) (any, error) { return boards.Fleet(r.Context()) }))
+	mux.Handle("GET /data/run", jsonHandler(func(r *http.Request) (any, error) {
 		return boards.Run(r.Context(), r.FormValue("run"), r.FormValue("cursor"))
 	}))
-	mux.Handle("GET /data/history", data(func(r *http.Request) (any, error) {
+	mux.Handle("GET /data/history", jsonHandler(func(r *http.Request) (any, error) {
 		return boards.History(r.Context(), r.FormValue("run"), r.FormValue("host"))
 	}))
 	return mux
 }
 
-// data is a handler that answers with JSON, and with an error as the bus would.
-type data func(*http.Request) (any, error)
+// jsonHandler responds with a function's result as JSON. It encodes an error as an api.Error, as replies on the bus do.
+type jsonHandler func(*http.Request) (any, error)
 
-func (get data) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+func (get jsonHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	answer, err := get(r)
 	status := http.StatusOK
 	if err != nil {
-		refusal, ok := errors.AsType[*api.Error](err)
+		apiErr, ok := errors.AsType[*api.Error](err)
 		if !ok {
-			refusal = api.Errorf(api.CodeUnavailable, "%v", err)
+			apiErr = api.Errorf(api.CodeUnavailable, "%v", err)
 		}
-		switch answer = map[string]any{"error": refusal}; refusal.Code {
+		answer = map[string]any{"error": apiErr}
+		switch apiErr.Code {
 		case api.CodeBadRequest:
 			status = http.StatusBadRequest
 		case api.CodeNotFound:
@@ -58,10 +60,10 @@ func (get data) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	var body io.Writer = w
 	if strings.Contains(r.Header.Get("Accept-Encoding"), "gzip") {
 		w.Header().Set("Content-Encoding", "gzip")
-		packed, _ := gzip.NewWriterLevel(w, gzip.BestSpeed) // it fails only on an invalid level
-		defer packed.Close()
-		body = packed
+		compressed, _ := gzip.NewWriterLevel(w, gzip.BestSpeed) // it fails only on an invalid level
+		defer compressed.Close()
+		body = compressed
 	}
 	w.WriteHeader(status)
-	_ = json.NewEncoder(body).Encode(answer) // the browser has gone
+	_ = json.NewEncoder(body).Encode(answer) // an error only means that the browser has disconnected
 }

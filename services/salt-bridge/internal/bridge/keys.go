@@ -113,7 +113,9 @@ func (b *bridge) registered(ctx context.Context, t *worker.Task, p spec.Register
 
 // checkKeyInUse pings the minion to find out whether the accepted key is still in use. It returns nil if the minion
 // answers, even with an error. If the minion stays silent for staleAfter and mayReplace is set, it deletes the key.
-func (b *bridge) checkKeyInUse(ctx context.Context, t *worker.Task, key salt.Key, progress *keyProgress, mayReplace bool) error {
+func (b *bridge) checkKeyInUse(
+	ctx context.Context, t *worker.Task, key salt.Key, progress *keyProgress, mayReplace bool,
+) error {
 	answered, err := b.pings.Ask(ctx, t.Target)
 	if err != nil || answered.Values[t.Target] || answered.Errors[t.Target] != "" {
 		return err

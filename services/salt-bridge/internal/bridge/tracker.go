@@ -112,7 +112,7 @@ func (tr *tracker) setRegistered(id string, value bool, at logicalTime) {
 
 // set stores an observation, unless a newer one is already stored. If the value has changed, set publishes the event
 // for the new value and returns true.
-func (tr *tracker) set(observations map[string]observation, id string, latest observation, eventIfTrue, eventIfFalse string) bool {
+func (tr *tracker) set(observations map[string]observation, id string, latest observation, onTrue, onFalse string) bool {
 	old := observations[id]
 	if latest.asOf < old.asOf {
 		return false
@@ -121,9 +121,9 @@ func (tr *tracker) set(observations map[string]observation, id string, latest ob
 	if latest.value == old.value {
 		return false
 	}
-	what := eventIfFalse
+	what := onFalse
 	if latest.value {
-		what = eventIfTrue
+		what = onTrue
 	}
 	tr.publish(what, id, api.Fact{State: what})
 	return true

@@ -1,10 +1,14 @@
-// Elements are built here and nowhere else. A string always becomes a text node, so no backend's words can be markup.
+// Helpers that build and update elements; no other file creates elements. A string always becomes a text node, so text
+// from a backend is never parsed as HTML.
 
 import { number, printable } from './text.js';
 
 const svgTags = new Set(['svg', 'path']);
 
-/** Makes an element. The tag may have classes after it, as in 'span.note'. Children that are false or null are left out. */
+/**
+ * Creates an element. The tag may include classes, as in 'span.note'. If the first child is a plain object, it holds
+ * the attributes. Children that are false, null, undefined or '' are skipped.
+ */
 export function h(tag, ...children) {
   const [name, ...classes] = tag.split('.');
   const element = svgTags.has(name)
@@ -25,18 +29,18 @@ const nodes = (children) => children.flat(Infinity).filter((child) => present(ch
   .map((child) => (typeof child === 'string' ? printable(child) : child));
 
 function set(element, key, value) {
-  if (key === 'style') element.style.cssText = value; // the Content-Security-Policy forbids the attribute
+  if (key === 'style') element.style.cssText = value; // the Content-Security-Policy forbids the style attribute
   else element.setAttribute(key, key === 'title' || key === 'aria-label' ? printable(String(value)) : value);
 }
 
-/** Gives an element new children, touching only what differs, so that focus and selected text outlast an update. */
+/** Replaces an element's children. It changes only the nodes that differ, so that focus and selection survive. */
 export function patch(element, ...children) {
   const fresh = nodes(children).map((child) => (child instanceof Node ? child : new Text(child)));
   fresh.forEach((node, i) => (element.childNodes[i] ? renew(element.childNodes[i], node) : element.append(node)));
   while (element.childNodes.length > fresh.length) element.lastChild.remove();
 }
 
-/** Makes a node in the document like a new one. */
+/** Updates a node in the document to match a newly built node. */
 export function renew(old, node) {
   if (old.isEqualNode(node)) return;
   if (old.nodeName !== node.nodeName) old.replaceWith(node);
@@ -48,7 +52,7 @@ export function renew(old, node) {
   }
 }
 
-// Each status has a shape of its own, so that none is told by its colour alone.
+// Each status has its own icon shape, so that colour is never the only way to tell two statuses apart.
 const shapes = {
   succeeded: 'M3.5 8.5l3 3 6-7',
   failed: 'M4 4l8 8M12 4l-8 8',
@@ -73,7 +77,7 @@ export const badge = (status) => h(`span.badge.${status}`, icon(status, ''), sta
 
 const statuses = ['succeeded', 'failed', 'running', 'skipped', 'ignored', 'pending'];
 
-/** Draws counts by status as one bar. */
+/** Draws a stacked bar with one segment for each status. */
 export function bar(counts) {
   const parts = statuses.filter((status) => counts[status] > 0);
   const label = parts.map((status) => `${number(counts[status])} ${status}`).join(', ');

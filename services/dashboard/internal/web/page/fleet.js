@@ -1,7 +1,7 @@
-// The fleet: the last that each backend said of each host, whether or not a run asked.
+// The fleet page: the latest state that each backend reported for each host, whether or not a run involves the host.
 
 import { h, icon, patch } from './dom.js';
-import { contact, poll } from './poll.js';
+import { poll, showConnection } from './poll.js';
 import { link, route } from './route.js';
 import { column, filterBox, hostColumn, Rows } from './rows.js';
 import { commonDomain, duration, matcher, number, plural, shorten } from './text.js';
@@ -9,23 +9,23 @@ import { commonDomain, duration, matcher, number, plural, shorten } from './text
 export const backends = { machine: 'MAAS', vm: 'libvirt', minion: 'Salt' };
 const nouns = Object.keys(backends);
 
-/** Returns the status whose shape suits a backend's own word for a state. */
+/** Maps a backend's name for a state to the muster status whose icon represents that state. */
 export function statusOf(state) {
   if (/fail|broken|crashed|denied|rejected|unreachable/i.test(state)) return 'failed';
   if (/^(ready|deployed|running|reachable|accepted|registered)$/i.test(state)) return 'succeeded';
   return /^(commissioning|testing|deploying|releasing|disk erasing)$/i.test(state) ? 'running' : 'pending';
 }
 
-const troubled = (host) => nouns.some((noun) => host[noun] && statusOf(host[noun].state) === 'failed');
+const hasFailure = (host) => nouns.some((noun) => host[noun] && statusOf(host[noun].state) === 'failed');
 
-function sighting(seen) {
+function stateCell(seen) {
   return h('span.sighting', seen && [
     icon(statusOf(seen.state), ''), seen.state, h('span.quiet', `${duration(seen.age_seconds * 1000)} ago`),
   ]);
 }
 
-/** Counts the hosts in each of a backend's states. Each count is a filter. */
-function census(hosts, noun) {
+/** Shows how many hosts are in each of a backend's states. Clicking a count filters the table by that state. */
+function stateCounts(hosts, noun) {
   const byState = Map.groupBy(hosts.filter((host) => host[noun]), (host) => host[noun].state);
   const chip = (state) => {
     const chosen = route().get('state') === `${noun} ${state}`;
@@ -45,7 +45,7 @@ export function fleetPage(main, signal) {
       const message = nouns.map((noun) => seen[noun]?.message).filter(Boolean).join('; ');
       return h('div.row', h('span.name', { title: seen.name }, shorten(seen.name, domain)), h('span.quiet', seen.address),
         h('span.quiet', shorten(seen.parent, domain)),
-        nouns.map((noun) => sighting(seen[noun])), h('span.quiet', { title: message }, message));
+        nouns.map((noun) => stateCell(seen[noun])), h('span.quiet', { title: message }, message));
     },
   });
   const [count, states] = [h('span.quiet'), h('div.census')];
@@ -55,12 +55,14 @@ export function fleetPage(main, signal) {
 
   function draw() {
     const [matches, state] = [matcher(route().get('filter') ?? ''), route().get('state')];
+    const searchText = (host) => [host.name, host.address, host.parent, ...nouns.map((n) => host[n]?.state)].join(' ');
     const shown = (hosts ?? [])
       .filter((host) => !state || nouns.some((noun) => `${noun} ${host[noun]?.state}` === state))
-      .filter((host) => matches(() => [host.name, host.address, host.parent, ...nouns.map((n) => host[n]?.state)].join(' ')));
+      .filter((host) => matches(() => searchText(host)));
     patch(count, hosts && plural(hosts.length, 'host'));
-    patch(states, nouns.map((noun) => census(hosts ?? [], noun)));
-    rows.show([hostColumn(domain), ['Address', 'Hypervisor', ...Object.values(backends), 'Note'].map((name) => column(name))],
+    patch(states, nouns.map((noun) => stateCounts(hosts ?? [], noun)));
+    rows.show(
+      [hostColumn(domain), ['Address', 'Hypervisor', ...Object.values(backends), 'Note'].map((name) => column(name))],
       shown.map((seen) => ({ key: seen.name, host: seen.name, seen })),
       !hosts ? 'Loading…' : hosts.length ? 'No host matches.' : 'No backend has reported a host yet.');
   }
@@ -68,13 +70,13 @@ export function fleetPage(main, signal) {
   poll('fleet', () => ({}), signal, (answer, took) => {
     hosts = answer;
     domain = commonDomain(hosts.map((host) => host.name));
-    contact();
+    showConnection();
     draw();
     return Math.max(2000, 5 * took);
-  }, (error) => contact(error.message));
+  }, (error) => showConnection(error.message));
   return {
     draw,
     describe: (name) => hosts?.find((host) => host.name === name),
-    nextFailure: () => rows.seek(({ seen }) => troubled(seen)),
+    nextFailure: () => rows.seek(({ seen }) => hasFailure(seen)),
   };
 }

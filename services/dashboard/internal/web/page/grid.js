@@ -1,4 +1,5 @@
-// The hosts of a run, a row each: by stage or along the time, in groups that fold.
+// The table of a run's hosts, one row for each host. It shows stages or a timeline, with the rows in collapsible
+// groups.
 
 import { bar, h, icon, patch } from './dom.js';
 import { choose, link, route } from './route.js';
@@ -6,46 +7,49 @@ import { column, filterBox, hostColumn, Rows } from './rows.js';
 import { axis } from './stages.js';
 import { duration, matcher, number, plural } from './text.js';
 
-// In a run of more hosts than this, groups begin folded, and those with a failure come first.
+// If a run has more hosts than this, the groups start collapsed, and the groups with failures are listed first.
 const manyHosts = 200;
 
 const none = [];
 const has = (status) => (target) => target.cells.some((cell) => cell.status === status);
 const failed = has('failed');
-const follows = (cell) => cell.reason === 'parent_failed'; // a symptom, drawn more quietly than its cause
-const cellTag = (cell) => `span.cell.${cell.status}${follows(cell) ? '.follows' : ''}`;
-const failedItself = (target) => target.cells.some((cell) => cell.status === 'failed' && !follows(cell));
+// A failure that only follows from the parent's failure is drawn less prominently than its cause.
+const parentFailed = (cell) => cell.reason === 'parent_failed';
+const cellTag = (cell) => `span.cell.${cell.status}${parentFailed(cell) ? '.follows' : ''}`;
+const failedItself = (target) => target.cells.some((cell) => cell.status === 'failed' && !parentFailed(cell));
 const filters = { '': ['All', () => true], failed: ['Failed', failed], running: ['At work', has('running')] };
 
-/** Returns the ways to group some targets, by their key in the address. The first is the default. */
+/** Returns the available groupings, keyed by the URL's `group` value. The first grouping is the default. */
 function groupings(targets) {
-  const ways = new Map();
+  const choices = new Map();
   const parents = new Set(targets.map((target) => target.parent).filter(Boolean));
   if (parents.size) {
     const of = (target) => (parents.has(target.name) ? target.name : target.parent);
-    ways.set('parent', { name: 'hypervisor', of, title: (value) => value ?? 'On no hypervisor' });
+    choices.set('parent', { name: 'hypervisor', of, title: (value) => value ?? 'On no hypervisor' });
   }
   for (const label of [...new Set(targets.flatMap((target) => Object.keys(target.labels ?? {})))].sort()) {
     const of = (target) => (Object.hasOwn(target.labels ?? {}, label) ? target.labels[label] : undefined);
-    ways.set(`label.${label}`, { name: label, of, title: (value) => (value === undefined ? `No ${label}` : `${label} ${value}`) });
+    const title = (value) => (value === undefined ? `No ${label}` : `${label} ${value}`);
+    choices.set(`label.${label}`, { name: label, of, title });
   }
-  return ways.set('none', { name: 'nothing' });
+  return choices.set('none', { name: 'nothing' });
 }
 
 const collator = new Intl.Collator('en', { numeric: true });
 
-function group(targets, way) {
-  return [...Map.groupBy(targets, way.of)]
+function group(targets, grouping) {
+  return [...Map.groupBy(targets, grouping.of)]
     .sort(([a], [b]) => (a === undefined) - (b === undefined) || collator.compare(a, b))
-    .map(([value, members]) => ({ key: `group ${way.title(value)}`, title: way.title(value), members }));
+    .map(([value, members]) => ({ key: `group ${grouping.title(value)}`, title: grouping.title(value), members }));
 }
 
-/** Returns the one line that says how a host stands. */
+/** Returns a host's one-line note: the message or reason from its most important stage. */
 function note(run, target) {
   const cell = ['failed', 'running', 'pending', 'skipped', 'ignored']
     .map((status) => target.cells.find((c) => c?.status === status && (c.message || c.reason))).find(Boolean);
   const text = cell && `${run.report.stages[cell.stage].name}: ${cell.message || cell.reason.replaceAll('_', ' ')}`;
-  return h(`span.note.${cell?.status === 'failed' && !follows(cell) ? 'failed' : 'quiet'}`, { title: text }, run.short(text));
+  const style = cell?.status === 'failed' && !parentFailed(cell) ? 'failed' : 'quiet';
+  return h(`span.note.${style}`, { title: text }, run.short(text));
 }
 
 function describe(run, cell) {
@@ -56,12 +60,13 @@ function describe(run, cell) {
 function stageCell(run, cell) {
   if (!cell) return h('span');
   return h(cellTag(cell), { title: describe(run, cell) }, icon(cell.status),
-    cell.started && h('span.took', duration(run.took(cell)).split(' ')[0]), cell.attempts > 1 && h('b', `×${cell.attempts}`));
+    cell.started && h('span.took', duration(run.took(cell)).split(' ')[0]),
+    cell.attempts > 1 && h('b', `×${cell.attempts}`));
 }
 
 function track(run, target) {
   return h('span.track', target.cells.filter((cell) => cell.started || cell.status === 'failed').map((cell) => {
-    const [from, to] = [run.place(cell.started ?? cell.finished), run.place(cell.finished ?? run.now)];
+    const [from, to] = [run.position(cell.started ?? cell.finished), run.position(cell.finished ?? run.now)];
     return h(cellTag(cell), { title: describe(run, cell), style: `left:${100 * from}%;width:${100 * (to - from)}%` },
       cell.status !== 'succeeded' && icon(cell.status), h('span', run.report.stages[cell.stage].name));
   }));
@@ -80,8 +85,8 @@ function groupRow(run, { title, members, folded, lost }, byTime) {
 }
 
 export function hostGrid(run, signal) {
-  const toggled = new Set(); // the groups that are not folded as they began
-  let known = {}; // what was worked out from the run's targets, which change only when they are loaded anew
+  const toggled = new Set(); // the groups that the user has switched from their default, collapsed or expanded
+  let derived = {}; // values derived from run.targets, kept until the targets are reloaded
   let byTime;
 
   const rows = new Rows({
@@ -100,51 +105,56 @@ export function hostGrid(run, signal) {
   picker.addEventListener('change', () => choose({ group: picker.value }));
   const keys = [['/', 'filter'], ['↑ ↓', 'move'], ['Enter', 'open'], ['f', 'next failure'], ['Esc', 'close']];
   const element = h('section.hosts',
-    h('header', h('h2', 'Hosts'), shows, filterBox('Filter by name, label or message', rows), h('label', 'Group by', picker), views),
+    h('header', h('h2', 'Hosts'), shows, filterBox('Filter by name, label or message', rows),
+      h('label', 'Group by', picker), views),
     rows.element, h('footer', keys.map(([key, does]) => h('span', h('kbd', key), does))));
 
-  function list(way, filter, show) {
+  function list(grouping, filter, show) {
     const matches = matcher(filter);
     const text = (t) => [t.name, t.parent, ...Object.entries(t.labels ?? {}).map((pair) => pair.join('=')),
       ...t.cells.flatMap((cell) => [cell.reason, cell.message])].join(' ');
     const wanted = (target) => filters[show][1](target) && matches(() => text(target));
     const row = (target) => ({ key: target.name, host: target.name, target });
-    if (!way.of) return run.targets.filter(wanted).map(row);
-    way.groups ??= group(run.targets, way);
+    if (!grouping.of) return run.targets.filter(wanted).map(row);
+    grouping.groups ??= group(run.targets, grouping);
     const large = run.targets.length > manyHosts;
-    const groups = way.groups.map((g) => ({ ...g, members: g.members.filter(wanted) })).filter((g) => g.members.length);
+    const groups = grouping.groups.map((g) => ({ ...g, members: g.members.filter(wanted) }))
+      .filter((g) => g.members.length);
     for (const g of groups) {
       g.lost = g.members.filter(failed).length;
       g.folded = (large && !filter && !show && !byTime) !== toggled.has(g.key);
     }
     if (large) groups.sort((a, b) => (b.lost > 0) - (a.lost > 0));
-    // A folded group still shows the causes among its failures.
+    // A collapsed group still shows the hosts that failed themselves, but not those that failed because of their
+    // parent.
     return groups.flatMap((g) => [g, ...(g.folded ? g.members.filter(failedItself) : g.members).map(row)]);
   }
 
   function draw() {
     const { targets = none, report: { stages } } = run;
-    if (known.targets !== targets) {
-      const longest = targets.reduce((most, target) => Math.max(most, run.short(target.name).length), 16);
-      known = { targets, ways: groupings(targets) };
+    if (derived.targets !== targets) {
+      const longest = targets.reduce((max, target) => Math.max(max, run.short(target.name).length), 16);
+      derived = { targets, choices: groupings(targets) };
       rows.element.style.setProperty('--name', `${Math.min(longest, 44) + 5}ch`);
       const width = ({ name }) => `minmax(24px, ${Math.min(Math.max(name.length, 9), 14)}ch)`;
       rows.element.style.setProperty('--stages', stages.map(width).join(' '));
     }
     const chosen = route();
-    const key = known.ways.has(chosen.get('group')) ? chosen.get('group') : known.ways.keys().next().value;
+    const key = derived.choices.has(chosen.get('group')) ? chosen.get('group') : derived.choices.keys().next().value;
     const show = Object.hasOwn(filters, chosen.get('show')) ? chosen.get('show') : '';
-    const option = (name, value, current, ...label) => h('a', { href: link({ [name]: value }), 'aria-current': current }, label);
+    const option = (name, value, current, ...label) =>
+      h('a', { href: link({ [name]: value }), 'aria-current': current }, label);
     byTime = chosen.get('view') === 'timeline';
     patch(shows, Object.entries(filters).map(([value, [name, test]]) =>
       option('show', value, value === show, name, h('span.quiet', number(targets.filter(test).length)))));
     patch(views, option('view', '', !byTime, 'Stages'), option('view', 'timeline', byTime, 'Timeline'));
-    patch(picker, [...known.ways].map(([value, { name }]) => h('option', { value }, name)));
+    patch(picker, [...derived.choices].map(([value, { name }]) => h('option', { value }, name)));
     if (picker.value !== key) picker.value = key;
     rows.element.className = `rows ${byTime ? 'by-time' : 'by-stage'}`;
+    const stageColumns = byTime ? column(axis(run)) : stages.map(({ name }) => column(name, { title: name }));
     rows.show(
-      [hostColumn(run.domain), byTime ? column(axis(run)) : stages.map(({ name }) => column(name, { title: name })), column('Note')],
-      run.targets ? list(known.ways.get(key), chosen.get('filter') ?? '', show) : [],
+      [hostColumn(run.domain), stageColumns, column('Note')],
+      run.targets ? list(derived.choices.get(key), chosen.get('filter') ?? '', show) : [],
       run.targets ? 'No host matches.' : 'Loading the hosts…');
   }
 

@@ -1,4 +1,4 @@
-// One host's history, beside the page: what muster did with it, and what its backends said meanwhile.
+// The side panel with one host's history: what muster did to the host, and what the backends reported about the host.
 
 import { h, icon, patch } from './dom.js';
 import { backends } from './fleet.js';
@@ -32,7 +32,10 @@ function factEntry({ noun, state, previous, message }) {
     h('p', `${backends[noun]}: ${previous ? `${previous} → ` : ''}${state}`), message && h('p.message', message))];
 }
 
-/** Makes one entry of the stages that were skipped together, so that they do not bury the failure before them. */
+/**
+ * Merges consecutive stages that were skipped for the same reason into one entry, so that the failure that caused the
+ * skips stays easy to find.
+ */
 function mergeSkipped(records) {
   const skipped = (record) => record?.result?.status === 'skipped' && `${record.run} ${record.result.message}`;
   const merged = [];
@@ -43,22 +46,30 @@ function mergeSkipped(records) {
   return merged;
 }
 
-/** Lists records and facts, the newest first, under a heading for each run or day. */
+/** Lists records and facts, newest first, with a heading for each run or day. */
 function entries({ records, facts, cut }, host, inRun) {
   const all = [...facts, ...mergeSkipped(records)].map((entry) => ({ ...entry, at: Date.parse(entry.time) }))
     .sort((a, b) => a.at - b.at).reverse();
-  let [day, run] = [];
+  let day;
+  let run;
   return h('ol', all.map((entry) => {
-    const newDay = day !== (day = new Date(entry.at).toDateString());
-    const newRun = !inRun && entry.run && run !== (run = entry.run);
+    const entryDay = new Date(entry.at).toDateString();
+    const newDay = entryDay !== day;
+    const newRun = !inRun && entry.run && entry.run !== run;
+    day = entryDay;
+    if (newRun) run = entry.run;
     return [
       (newDay || newRun) && h('li.heading', day, newRun && [' · run ', h('a', { href: runLink(run, host) }, run)]),
-      h('li', h('time', { title: dateAndTime(entry.at) }, timeOfDay(entry.at)), entry.noun ? factEntry(entry) : recordEntry(entry)),
+      h('li', h('time', { title: dateAndTime(entry.at) }, timeOfDay(entry.at)),
+        entry.noun ? factEntry(entry) : recordEntry(entry)),
     ];
   }), (cut || !all.length) && h('li.heading', cut ? 'Older entries are left out.' : 'Nothing has happened to it yet.'));
 }
 
-/** Opens a host's history, or closes the panel if there is no host. describe gives what the page knows of it. */
+/**
+ * Opens the panel for a host, or closes the panel if host is empty. describe(host) returns the host's parent, address
+ * and labels, if the current page knows them.
+ */
 export function showHost(run, host, describe) {
   if (shown.host === host && shown.run === run) return;
   shown.ended?.abort();
@@ -69,18 +80,20 @@ export function showHost(run, host, describe) {
   if (!host) return;
 
   let history;
-  const draw = (trouble) => {
+  const draw = (problem) => {
     const { parent, address, labels = {} } = describe?.(host) ?? {};
-    const learnt = history?.records.findLast((record) => record.result?.address)?.result.address;
+    const reportedAddress = history?.records.findLast((record) => record.result?.address)?.result.address;
     patch(panel,
       h('header', h('h2', host), h('a', { href: link({ host: '' }), 'aria-label': 'Close' }, h('kbd', 'Esc'))),
-      h('p.about', parent && h('span', 'on ', hostLink(parent)), (address ?? learnt) && h('span', address ?? learnt),
+      h('p.about', parent && h('span', 'on ', hostLink(parent)),
+        (address ?? reportedAddress) && h('span', address ?? reportedAddress),
         Object.entries(labels).map((pair) => h('span.tag', pair.join('=')))),
-      trouble && h('p.about.degraded', `Cannot read its history: ${trouble}.`),
+      problem && h('p.about.degraded', `Cannot read its history: ${problem}.`),
       history && entries(history, host, run));
   };
   draw();
-  if (!focused.matches('.rows')) panel.focus({ preventScroll: true }); // from the rows, the arrows go on to the next host
+  // If the table has the focus, leave the focus there, so that the arrow keys move on to the next host.
+  if (!focused.matches('.rows')) panel.focus({ preventScroll: true });
   poll('history', () => ({ run: run ?? '', host }), shown.ended.signal, (answer, took) => {
     history = answer;
     draw();

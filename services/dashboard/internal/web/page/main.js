@@ -1,4 +1,4 @@
-// Shows the page that the address names, and the history of its host beside it.
+// The entry point. It shows the page that the URL selects, and the history panel if the URL also names a host.
 
 import { fleetPage } from './fleet.js';
 import { showHost } from './host.js';
@@ -38,7 +38,7 @@ addEventListener('keydown', (event) => {
   event.preventDefault();
 });
 
-// A command is selected as well as copied, since browsers give no clipboard to a page served by plain HTTP.
+// Clicking a command copies it and also selects it, because the clipboard API is not available over plain HTTP.
 addEventListener('click', ({ target }) => {
   const command = target.closest('.command');
   if (!command) return;

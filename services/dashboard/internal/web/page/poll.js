@@ -1,31 +1,33 @@
-// Asking the dashboard again and again. A request that fails is simply made again, which is all that catching up takes.
+// Polls the dashboard's server. A failed request is simply repeated; the page needs nothing else to catch up.
 
 import { h, icon, patch } from './dom.js';
 import { timeOfDay } from './text.js';
 
-const patience = 30_000;
+const requestTimeout = 30_000;
 const retryAfter = 1000;
 
 /**
- * Fetches data/NAME until signal ends it. take gets each answer and how long it took, and returns the pause before the
- * next. fail gets an error with the dashboard's code, or without one if the dashboard itself is away.
+ * Fetches data/NAME repeatedly until signal is aborted. query() returns the parameters of each request.
+ * onAnswer(answer, elapsedMs) handles a response, and returns the milliseconds to wait before the next request.
+ * onError(error) handles a failure. error.code is set only if the server responded with an API error.
  */
-export async function poll(name, query, signal, take, fail) {
+export async function poll(name, query, signal, onAnswer, onError) {
   while (!signal.aborted) {
     const began = performance.now();
-    const { answer, error } = await ask(`data/${name}?${new URLSearchParams(query())}`, signal);
+    const { answer, error } = await fetchJSON(`data/${name}?${new URLSearchParams(query())}`, signal);
     if (signal.aborted) return;
-    if (error) fail(error);
-    const pause = error ? retryAfter : take(answer, performance.now() - began);
+    if (error) onError(error);
+    const pause = error ? retryAfter : onAnswer(answer, performance.now() - began);
     await new Promise((resolve) => setTimeout(resolve, pause));
   }
 }
 
-async function ask(path, signal) {
-  // fetch refuses an address with credentials in it, which a relative one would inherit.
+async function fetchJSON(path, signal) {
+  // Build an absolute URL. A relative URL would inherit the page's credentials, and fetch rejects URLs with
+  // credentials.
   const address = new URL(path, location.origin + location.pathname);
   try {
-    const response = await fetch(address, { signal: AbortSignal.any([signal, AbortSignal.timeout(patience)]) });
+    const response = await fetch(address, { signal: AbortSignal.any([signal, AbortSignal.timeout(requestTimeout)]) });
     if (response.status === 401) return { error: { message: 'the password was refused' } };
     const answer = await response.json();
     return response.ok ? { answer } : { error: answer.error ?? { message: `the answer was ${response.status}` } };
@@ -36,11 +38,14 @@ async function ask(path, signal) {
 
 let lastContact;
 
-/** Says whether the page is up to date. A page that is not must never look as if it were. */
-export function contact(trouble) {
-  document.body.classList.toggle('stale', Boolean(trouble));
-  if (!trouble) lastContact = Date.now();
+/**
+ * Updates the header's connection status. If problem is set, the page is marked as out of date, because stale data must
+ * never look live.
+ */
+export function showConnection(problem) {
+  document.body.classList.toggle('stale', Boolean(problem));
+  if (!problem) lastContact = Date.now();
   const since = lastContact ? `Out of date since ${timeOfDay(lastContact)}` : 'Nothing to show yet';
   patch(document.getElementById('contact'),
-    trouble ? [icon('degraded', ''), `${since}: ${trouble}. Trying again.`] : [h('i.dot'), 'Live']);
+    problem ? [icon('degraded', ''), `${since}: ${problem}. Trying again.`] : [h('i.dot'), 'Live']);
 }

@@ -1,8 +1,8 @@
-// What is shown is in the address after the #, so that it can be bookmarked or sent to a colleague.
+// The state of the view is kept in the URL's fragment, so that any view can be bookmarked or shared.
 
 export const route = () => new URLSearchParams(location.hash.slice(1));
 
-/** Returns the address of this page with some keys changed. An empty value removes its key. */
+/** Returns the URL fragment with some keys changed. An empty value removes the key. */
 export function link(changes, from = route()) {
   for (const [key, value] of Object.entries(changes)) {
     if (value) from.set(key, value);
@@ -13,5 +13,5 @@ export function link(changes, from = route()) {
 
 export const runLink = (run, host) => link({ run, host }, new URLSearchParams());
 
-/** Changes the address without a step in the browser's history. */
+/** Changes keys in the URL fragment without adding an entry to the browser's history. */
 export const choose = (changes) => location.replace(link(changes));

@@ -1,23 +1,23 @@
-// A table of any length, of which only the rows in sight are in the document. It is one stop for the Tab key.
+// A virtualized table: only the visible rows are in the document. The whole table is a single stop for the Tab key.
 
 import { h, patch, renew } from './dom.js';
 import { choose, route } from './route.js';
 
-const rowHeight = 26; // --row in rows.css
-const spare = 6;
+const rowHeight = 26; // must match --row in rows.css
+const overscan = 6; // extra rows drawn above and below the visible rows
 
 export class Rows {
   #rows = [];
-  #current; // the key of the row that the keyboard is on
+  #current; // the key of the selected row
   #head = h('div.row.head', { role: 'row', 'aria-rowindex': 1 });
   #body = h('div.body', { role: 'rowgroup' });
   #empty = h('div', { role: 'presentation' });
-  #inSight = h('div', { role: 'presentation' });
+  #visible = h('div', { role: 'presentation' });
 
   /** Each row has a key. draw(row) returns its element, and open(row) is called on Enter or a click. */
   constructor({ label, draw, open, signal }) {
     Object.assign(this, { drawRow: draw, open });
-    this.#body.append(this.#inSight, this.#empty);
+    this.#body.append(this.#visible, this.#empty);
     this.element = h('div.rows', { role: 'grid', tabindex: 0, 'aria-label': label }, this.#head, this.#body);
     this.element.addEventListener('keydown', (event) => this.#press(event));
     this.#body.addEventListener('click', ({ target }) => {
@@ -39,7 +39,7 @@ export class Rows {
     this.#draw(true);
   }
 
-  /** Moves to the next row that passes the test, going round at the end. */
+  /** Selects the next row that passes the test, wrapping around at the end of the table. */
   seek(test) {
     const from = this.#index() + 1;
     const ahead = this.#rows.slice(from).findIndex(test);
@@ -51,27 +51,34 @@ export class Rows {
     return this.#rows.findIndex((row) => row.key === this.#current);
   }
 
-  /** Adds the rows that have come into sight, and drops those that have left it. The rest are drawn again if changed. */
+  /**
+   * Adds the rows that have scrolled into view and removes those that have scrolled out. If changed is true, it also
+   * redraws the rows that stay.
+   */
   #draw(changed = false) {
     const top = Math.floor(-this.#body.getBoundingClientRect().top / rowHeight);
-    const first = Math.max(0, top - spare);
-    const end = Math.min(this.#rows.length, Math.max(0, top) + Math.ceil(innerHeight / rowHeight) + spare);
+    const first = Math.max(0, top - overscan);
+    const end = Math.min(this.#rows.length, Math.max(0, top) + Math.ceil(innerHeight / rowHeight) + overscan);
+    // ariaRowIndex counts from 1 and includes the header, so the first data row has 2.
     const indexOf = (element) => element?.ariaRowIndex - 2;
-    for (const element of [...this.#inSight.children]) if (indexOf(element) < first || indexOf(element) >= end) element.remove();
-    this.#inSight.style.transform = `translateY(${first * rowHeight}px)`;
+    for (const element of [...this.#visible.children]) {
+      if (indexOf(element) < first || indexOf(element) >= end) element.remove();
+    }
+    this.#visible.style.transform = `translateY(${first * rowHeight}px)`;
     this.element.removeAttribute('aria-activedescendant');
     for (let i = first; i < end; i++) {
-      const there = this.#inSight.children[i - first];
-      if (indexOf(there) !== i) this.#inSight.insertBefore(this.#row(i), there ?? null);
-      else if (changed) renew(there, this.#row(i));
+      const existing = this.#visible.children[i - first];
+      if (indexOf(existing) !== i) this.#visible.insertBefore(this.#row(i), existing ?? null);
+      else if (changed) renew(existing, this.#row(i));
       const current = this.#rows[i].key === this.#current;
-      this.#inSight.children[i - first].ariaSelected = current || null;
+      this.#visible.children[i - first].ariaSelected = current || null;
       if (current) this.element.setAttribute('aria-activedescendant', `row-${i}`);
     }
   }
 
   #row(index) {
-    const element = Object.assign(this.drawRow(this.#rows[index]), { id: `row-${index}`, role: 'row', ariaRowIndex: index + 2 });
+    const element = this.drawRow(this.#rows[index]);
+    Object.assign(element, { id: `row-${index}`, role: 'row', ariaRowIndex: index + 2 });
     for (const cell of element.children) cell.role = 'gridcell';
     return element;
   }
@@ -81,7 +88,8 @@ export class Rows {
     const at = this.#index();
     const page = Math.floor(innerHeight / rowHeight) - 6;
     const to = {
-      ArrowDown: at + 1, j: at + 1, ArrowUp: at - 1, k: at - 1, PageDown: at + page, PageUp: at - page, Home: 0, End: Infinity,
+      ArrowDown: at + 1, j: at + 1, ArrowUp: at - 1, k: at - 1,
+      PageDown: at + page, PageUp: at - page, Home: 0, End: Infinity,
     }[event.key];
     if (to !== undefined) this.#move(Math.max(0, Math.min(to, this.#rows.length - 1)));
     else if ((event.key === 'Enter' || event.key === ' ') && at >= 0) this.open(this.#rows[at]);
@@ -94,10 +102,10 @@ export class Rows {
     this.#current = row.key;
     this.element.focus({ preventScroll: true });
     const y = this.#body.getBoundingClientRect().top + to * rowHeight;
-    const margin = 4 * rowHeight; // clears what sticks to the top
+    const margin = 4 * rowHeight; // keeps the row below the sticky headers
     scrollBy(0, Math.min(y - margin, 0) + Math.max(y + 2 * rowHeight - innerHeight, 0));
     this.#draw();
-    if (row.host && route().has('host')) choose({ host: row.host }); // an open history follows the keyboard
+    if (row.host && route().has('host')) choose({ host: row.host }); // an open history panel follows the selection
   }
 }
 
@@ -105,7 +113,7 @@ export const column = (name, attributes = {}) => h('span', { role: 'columnheader
 
 export const hostColumn = (domain) => column(domain ? `Hosts in ${domain.slice(1)}` : 'Host', { title: domain.slice(1) });
 
-/** Returns the box for the address's filter. The down arrow and Enter lead on to the rows. */
+/** Returns the search box that edits the URL's `filter` value. Enter and the down arrow move the focus to the table. */
 export function filterBox(placeholder, rows) {
   const box = h('input', { type: 'search', placeholder, 'aria-label': placeholder, value: route().get('filter') ?? '' });
   box.addEventListener('input', () => choose({ filter: box.value }));

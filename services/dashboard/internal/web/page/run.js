@@ -1,20 +1,20 @@
-// One run: why it stands as it does, its stages, and its hosts.
+// The page for one run: the explanation of its status, its stages, and its hosts.
 
 import { badge, h, patch } from './dom.js';
 import { hostGrid } from './grid.js';
-import { contact, poll } from './poll.js';
+import { poll, showConnection } from './poll.js';
 import { route, runLink } from './route.js';
 import { marks } from './runs.js';
 import { budget, stageTable } from './stages.js';
 import { commonDomain, dateAndTime, duration, number, plural, shorten } from './text.js';
 import { explain } from './why.js';
 
-/** What the page knows of a run. Each target has its cells by the index of their stage. */
+/** The page's copy of a run. Each target has an array of cells, indexed by stage. */
 class Run {
   cursor = '';
   domain = '';
 
-  take(update) {
+  apply(update) {
     this.cursor = update.cursor;
     this.report = update.report ? { stages: [], ...update.report } : this.report;
     this.why = update.why ?? this.why;
@@ -35,8 +35,11 @@ class Run {
     return (cell.finished ?? this.now) - cell.started;
   }
 
-  /** Returns where a time lies in the run so far, from 0 to 1. A retry keeps work from before it began. */
-  place(time) {
+  /**
+   * Returns the position of a time on the run's timeline, from 0 to 1. The result is clamped, because a retry run
+   * includes work from before the retry started.
+   */
+  position(time) {
     return Math.min(1, Math.max(0, (time - this.started) / Math.max(1, this.now - this.started)));
   }
 }
@@ -68,25 +71,25 @@ export function runPage(main, signal) {
     if (!run.report) return;
     if (!head.isConnected) main.replaceChildren(head, why, stages, grid.element);
     document.title = `${run.report.status}${run.report.lost ? `, ${number(run.report.lost)} lost` : ''} · ${id} · muster`;
-    stages.hidden = grid.element.hidden = !run.report.stages.length; // its records were lost
+    stages.hidden = grid.element.hidden = !run.report.stages.length; // a run has no stages if its records were lost
     const gridTop = grid.element.getBoundingClientRect().top;
     patch(head, heading(run));
     patch(why, explain(run, route().has('causes')));
     patch(stages, stageTable(run));
-    // Whoever has scrolled down to the hosts is not moved by what comes and goes above them.
+    // If the user has scrolled down to the hosts, keep the hosts in place when the sections above them change height.
     if (scrollY > 0 && gridTop < innerHeight / 2) scrollBy(0, grid.element.getBoundingClientRect().top - gridTop);
     grid.draw();
   }
 
   poll('run', () => ({ run: id, cursor: run.cursor }), signal, (update) => {
     const before = run.now;
-    run.take(update);
-    contact(update.stale);
+    run.apply(update);
+    showConnection(update.stale);
     if (update.report || update.cells || run.now !== before) draw();
     return !run.targets ? 100 : run.report.finished ? 2000 : 500;
   }, (error) => {
     const refused = error.code === 'not_found' || error.code === 'bad_request';
-    contact(refused ? '' : error.message);
+    showConnection(refused ? '' : error.message);
     if (!refused) return;
     Object.assign(run, { cursor: '', report: undefined, targets: undefined });
     show(`Nothing to show: ${error.message}.`);

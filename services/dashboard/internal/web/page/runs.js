@@ -1,12 +1,12 @@
-// The list of runs.
+// The page that lists the runs.
 
 import { badge, h } from './dom.js';
-import { contact, poll } from './poll.js';
+import { poll, showConnection } from './poll.js';
 import { route, runLink } from './route.js';
 import { column, filterBox, Rows } from './rows.js';
 import { dateAndTime, duration, matcher, number } from './text.js';
 
-/** Returns the marks that keep a rehearsal or a check from being taken for the real thing. */
+/** Returns the tags that distinguish a rehearsal or a --check run from a real run. */
 export const marks = (report) => [report.simulated && h('span.tag', 'simulated'), report.check && h('span.tag', 'check')];
 
 const note = ({ retried_by: next, retry_of: previous, message }) =>
@@ -22,7 +22,8 @@ export function runsPage(main, signal) {
       h('span.name', h('a', { href: runLink(report.run), tabindex: -1 }, report.run)),
       h('span', report.name, marks(report)),
       h('span.quiet', Date.parse(report.started) > 0 && dateAndTime(report.started)),
-      h('span.figure', Date.parse(report.started) > 0 && duration((Date.parse(report.finished) || list.now) - Date.parse(report.started))),
+      h('span.figure', Date.parse(report.started) > 0
+        && duration((Date.parse(report.finished) || list.now) - Date.parse(report.started))),
       h('span.figure', number(report.total)),
       h(`span.figure.${report.lost ? 'failed' : 'quiet'}`, number(report.lost)),
       h('span.quiet', { title: report.message }, note(report))),
@@ -34,17 +35,23 @@ export function runsPage(main, signal) {
   function draw() {
     const matches = matcher(route().get('filter') ?? '');
     const figure = (name) => column(name, { class: 'figure' });
-    rows.show(
-      [['Status', 'Run', 'Plan', 'Started'].map((name) => column(name)), ['Took', 'Targets', 'Lost'].map(figure), column('Note')],
-      (list?.runs ?? []).filter((r) => matches(() => `${r.run} ${r.name} ${r.status}`)).map((r) => ({ key: r.run, report: r })),
-      !list ? 'Loading…' : list.runs.length ? 'No run matches.' : ['No runs yet. Start one with ', h('code', 'muster run PLAN')]);
+    const head = [
+      ['Status', 'Run', 'Plan', 'Started'].map((name) => column(name)),
+      ['Took', 'Targets', 'Lost'].map(figure),
+      column('Note'),
+    ];
+    const shown = (list?.runs ?? []).filter((r) => matches(() => `${r.run} ${r.name} ${r.status}`));
+    const noRuns = ['No runs yet. Start one with ', h('code', 'muster run PLAN')];
+    rows.show(head, shown.map((r) => ({ key: r.run, report: r })),
+      !list ? 'Loading…' : list.runs.length ? 'No run matches.' : noRuns);
   }
 
   poll('runs', () => ({}), signal, (answer, took) => {
     list = answer;
-    contact();
+    showConnection();
     draw();
     return Math.max(1000, 5 * took);
-  }, (error) => contact(error.message));
-  return { draw, nextFailure: () => rows.seek(({ report }) => report.lost > 0 || ['failed', 'set_aside'].includes(report.status)) };
+  }, (error) => showConnection(error.message));
+  const hasFailure = ({ report }) => report.lost > 0 || ['failed', 'set_aside'].includes(report.status);
+  return { draw, nextFailure: () => rows.seek(hasFailure) };
 }

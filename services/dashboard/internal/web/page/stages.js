@@ -1,33 +1,41 @@
-// The stages: how far each has come, what its limits have to spare, and where the time went.
+// The table of stages: each stage's progress, remaining failure budget and timing.
 
 import { bar, h, icon } from './dom.js';
 import { link } from './route.js';
 import { duration, number } from './text.js';
 
-const slices = 200;
-const mostPips = 10;
+const slices = 200; // how many time slices a timeline has
+const maxPips = 10;
 
-/** Shows how many more may fail: in words, and as a pip for each failure, or a gauge where they are many. */
+/**
+ * Shows how many more targets may fail, as text and as a graphic. A small budget gets one pip for each allowed failure,
+ * and a large budget gets a gauge.
+ */
 export function budget({ scope, counts, total, failed, allowed }) {
   if (allowed >= total) return h('span.budget.quiet', scope && `${scope}: `, 'no limit');
   const left = allowed - failed;
-  const words = left < 0 ? `${number(-left)} over` : allowed === 0 ? 'none may fail' : `${number(left)} of ${number(allowed)} left`;
-  const gauge = allowed > mostPips
+  let words = `${number(left)} of ${number(allowed)} left`;
+  if (left < 0) words = `${number(-left)} over`;
+  else if (allowed === 0) words = 'none may fail';
+  const qualifier = [scope, counts === 'parents' && 'by parent'].filter(Boolean).join(', ');
+  const gauge = allowed > maxPips
     ? h('span.gauge', h('i', { style: `width:${(100 * Math.max(left, 0)) / allowed}%` }))
     : allowed > 0 && h('span.pips', Array.from({ length: allowed }, (_, i) => h(i < left ? 'i' : 'i.spent')));
   return h(`span.budget${left < 0 ? '.failed' : left === 0 && failed > 0 ? '.degraded' : ''}`,
     { title: `${number(failed)} of ${number(total)} ${counts} failed, and ${number(allowed)} may` },
-    gauge, words, (scope || counts === 'parents') && h('span.quiet', [scope, counts === 'parents' && 'by parent'].filter(Boolean).join(', ')));
+    gauge, words, qualifier && h('span.quiet', qualifier));
 }
 
 function budgets(stage) {
   if (stage.ignore_errors) return h('span.budget.quiet', 'errors ignored');
-  // A stage with no limit of its own is still breached when nobody can succeed. That needs no gauge until it happens.
-  const binding = (stage.budgets ?? []).filter((b) => b.scope || b.failed > b.allowed || b.allowed < b.total - stage.skipped - 1);
+  // A stage without a limit still fails if none of its targets can succeed. Hide that implicit budget until it is
+  // exceeded.
+  const binding = (stage.budgets ?? [])
+    .filter((b) => b.scope || b.failed > b.allowed || b.allowed < b.total - stage.skipped - 1);
   return binding.length ? binding.map(budget) : stage.total > 0 && h('span.budget.quiet', 'one must succeed');
 }
 
-/** Marks round times along the run so far. */
+/** Draws the time axis for the run so far, with ticks at round durations. */
 export function axis(run) {
   const span = run.now - run.started;
   const steps = [1, 5, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 43200].map((s) => s * 1000);
@@ -36,9 +44,12 @@ export function axis(run) {
   return h('span.axis', ticks.map((at) => h('span', { style: `left:${(100 * at) / span}%` }, at ? duration(at) : '0')));
 }
 
-/** Goes through a stage's work once: for its counts, how many were at it in each slice of the run, and for how long. */
+/**
+ * Computes a stage's statistics in one pass: the count of each status, the number of running targets in each time
+ * slice, the slices with failures, and the median and longest durations.
+ */
 function measure(run, index) {
-  const slice = (time) => Math.min(slices - 1, Math.floor(run.place(time) * slices));
+  const slice = (time) => Math.min(slices - 1, Math.floor(run.position(time) * slices));
   const [arrivals, failures, times] = [new Int32Array(slices + 1), new Set(), []];
   const counts = { succeeded: 0, failed: 0, running: 0, skipped: 0, ignored: 0, pending: 0 };
   let slowest;
@@ -55,14 +66,14 @@ function measure(run, index) {
     arrivals[slice(cell.started)]++;
     arrivals[slice(cell.finished ?? run.now) + 1]--;
   }
-  let atWork = 0;
+  let running = 0;
   const median = Float64Array.from(times).sort()[times.length >> 1];
-  return { counts, busy: arrivals.map((n) => (atWork += n)), failures, slowest, median };
+  return { counts, busy: arrivals.map((n) => (running += n)), failures, slowest, median };
 }
 
 function timeline({ busy, failures }) {
-  const most = Math.max(1, ...busy);
-  const outline = Array.from(busy, (n, x) => `H${x}V${n ? (18 - (16 * n) / most).toFixed(1) : 20}`).join('');
+  const peak = Math.max(1, ...busy);
+  const outline = Array.from(busy, (n, x) => `H${x}V${n ? (18 - (16 * n) / peak).toFixed(1) : 20}`).join('');
   return h('svg.timeline', { viewBox: `0 0 ${slices} 20`, preserveAspectRatio: 'none', role: 'img',
     'aria-label': `at most ${number(Math.max(...busy))} at work at once` },
   h('path.busy', { d: `M0 20${outline}z` }),
@@ -71,7 +82,7 @@ function timeline({ busy, failures }) {
 
 function stageRow(run, stage, index) {
   const time = measure(run, index);
-  // The grid's counts are fresher than the report's, which serve until it has loaded.
+  // The grid is more up to date than the report, so use the report's counts only until the grid has loaded.
   const pending = stage.total - stage.succeeded - stage.failed - stage.skipped - stage.running;
   const counts = run.targets ? time.counts : { ...stage, pending };
   const count = (status) => counts[status] > 0 && h(`span.count.${status}`, icon(status), number(counts[status]));
@@ -84,14 +95,17 @@ function stageRow(run, stage, index) {
     h('td', budgets(stage)),
     h('td.time', timeline(time)),
     h('td.figure.quiet', time.slowest && duration(time.median)),
-    h('td.figure', time.slowest && h('a', { href: link({ host: time.slowest.name }), title: time.slowest.name }, duration(time.slowest.took))));
+    h('td.figure', time.slowest
+      && h('a', { href: link({ host: time.slowest.name }), title: time.slowest.name }, duration(time.slowest.took))));
 }
 
 export function stageTable(run) {
   const heading = (tag, ...content) => h(tag, { scope: 'col' }, content);
   return h('table',
     h('thead', h('tr',
-      heading('th', h('h2', 'Stages')), h('td'), heading('th.figure', 'Succeeded'), h('td'), heading('th', 'Failure budget'),
-      h('th.time', { scope: 'col', 'aria-label': 'Timeline' }, axis(run)), heading('th.figure', 'Median'), heading('th.figure', 'Slowest'))),
+      heading('th', h('h2', 'Stages')), h('td'), heading('th.figure', 'Succeeded'), h('td'),
+      heading('th', 'Failure budget'),
+      h('th.time', { scope: 'col', 'aria-label': 'Timeline' }, axis(run)),
+      heading('th.figure', 'Median'), heading('th.figure', 'Slowest'))),
     h('tbody', run.report.stages.map((stage, index) => stageRow(run, stage, index))));
 }

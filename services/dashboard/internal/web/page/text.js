@@ -1,6 +1,6 @@
-// Numbers, times and names as people read them.
+// Formats numbers, times and names for display.
 
-/** Blanks the control characters, which could hide text or change the order in which it is read. */
+/** Replaces control characters with spaces, because they could hide text or change its reading order. */
 export const printable = (text) => text.replace(/(?![\n\t])[\p{Cc}\p{Bidi_Control}\p{Zl}\p{Zp}]/gu, ' ');
 
 const numbers = new Intl.NumberFormat('en');
@@ -23,16 +23,24 @@ const dates = new Intl.DateTimeFormat('en-GB', {
 export const timeOfDay = (time) => times.format(new Date(time));
 export const dateAndTime = (time) => dates.format(new Date(time));
 
-/** Returns a test for names and other text: every word of the filter must be in it, with * for anything. */
+/**
+ * Returns a predicate for a filter. Every word of the filter must occur in the text, and * matches any characters. The
+ * predicate takes a function that returns the text, so that an empty filter costs nothing.
+ */
 export function matcher(filter) {
   const words = filter.toLowerCase().split(/\s+/).filter(Boolean).map((word) => word.split('*'));
-  const holds = (text, parts) => {
+  const containsInOrder = (text, parts) => {
     let at = 0;
-    return parts.every((part) => (at = text.indexOf(part, at)) >= 0 && (at += part.length) >= 0);
+    for (const part of parts) {
+      const found = text.indexOf(part, at);
+      if (found < 0) return false;
+      at = found + part.length;
+    }
+    return true;
   };
   return (describe) => {
     const text = words.length ? describe().toLowerCase() : '';
-    return words.every((parts) => holds(text, parts));
+    return words.every((parts) => containsInOrder(text, parts));
   };
 }
 
@@ -42,5 +50,5 @@ export function commonDomain(names) {
   return names.length > 1 && names.every((name) => name.endsWith(domain)) ? domain : '';
 }
 
-/** Leaves a domain out of the names in some text. */
+/** Removes a domain from every host name in the text. */
 export const shorten = (text, domain) => (domain ? text?.replaceAll(domain, '') : text);

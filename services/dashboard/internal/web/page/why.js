@@ -1,4 +1,4 @@
-// What `muster why` says: causes, what to type for each, and what the closed gates wait for.
+// Shows the same explanation as `muster why`: the causes, a suggested command for each, and what closed gates wait for.
 
 import { badge, h, icon } from './dom.js';
 import { link, runLink } from './route.js';
@@ -22,10 +22,12 @@ function cause(run, c) {
   const children = c.children.count > 0 && [`${failed ? 'Lost with it' : 'Holds up'}: `, names(run, c.children)];
   const advice = h('div.advice',
     c.advice && h('p.quiet', c.advice),
-    c.command && h('p.command', h('code', c.command), h('button', { type: 'button', 'aria-label': `Copy ${c.command}` }, 'Copy')));
-  if (!failed && !c.reason) { // a wait that is going as it should
+    c.command && h('p.command', h('code', c.command),
+      h('button', { type: 'button', 'aria-label': `Copy ${c.command}` }, 'Copy')));
+  if (!failed && !c.reason) { // an ordinary wait, not a problem
     return h('li.cause', icon('running', 'waiting'),
-      h('p.line', { title: c.message }, subject, ': ', h('bdi', c.message), children && h('span.quiet', ' · ', children)), advice);
+      h('p.line', { title: c.message }, subject, ': ', h('bdi', c.message),
+        children && h('span.quiet', ' · ', children)), advice);
   }
   return h('li.cause', failed ? icon('failed') : icon('degraded', 'held up'),
     h('div',
@@ -55,15 +57,17 @@ export function explain(run, inFull) {
       why.causes.length > firstCauses && h('a', { href: link({ causes: inFull ? '' : 'all' }) },
         inFull ? 'Show fewer' : `Show ${plural(hidden, 'more cause')}`)),
     h('ul',
-      why.run !== run.report.run && h('li', icon('skipped', ''), h('p', 'This run was retried. This is how its newest retry, ',
-        h('a', { href: runLink(why.run) }, why.run), ', stands: ', badge(why.status))),
+      why.run !== run.report.run && h('li', icon('skipped', ''),
+        h('p', 'This run was retried. This is how its newest retry, ',
+          h('a', { href: runLink(why.run) }, why.run), ', stands: ', badge(why.status))),
       why.message && h('li.stop', icon(aside || why.status === 'cancelled' ? why.status : 'failed', ''),
         h('p', h('b', aside ? 'Set aside: ' : 'Stopped: '), why.message)),
       (aside || lost) && h('li', icon('ignored', ''),
         h('p', aside ? 'It has no verdict, and cannot be retried.' : 'The records of its stages were lost.')),
       calm && h('li', icon('succeeded', ''), h('p', 'Nobody is lost, and nothing is held up.')),
       causes.map((c) => cause(run, c)),
-      inFull && why.more_causes > 0 && h('li', icon('ignored', ''), h('p.quiet', `${plural(why.more_causes, 'further cause')} left out.`)),
+      inFull && why.more_causes > 0 && h('li', icon('ignored', ''),
+        h('p.quiet', `${plural(why.more_causes, 'further cause')} left out.`)),
       gates(why.gates)),
   ];
 }
