@@ -45,7 +45,7 @@ func TestConformance(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			lab := virtlab.Start(t)
 			hypervisortest.Run(t, hypervisortest.Subject{
-				Dial: dialer(t, uri(lab), libvirt.DefaultPatience), Host: kvm01, Pool: lab.Pool,
+				Dial: dialer(t, uri(lab), libvirt.DefaultTimeout), Host: kvm01, Pool: lab.Pool,
 				Image: read(t, lab.Image), PowerOff: lab.PowerOff,
 				Uploaded: func(volume string) []byte { return read(t, lab.VolumePath(volume)) },
 			})
@@ -90,6 +90,6 @@ func TestAnUnknownHostKeyIsTurnedAway(t *testing.T) {
 	t.Parallel()
 	uri, knownHosts := virtlab.Start(t).SSHURI()
 	require.NoError(t, os.WriteFile(knownHosts, nil, 0o600))
-	_, err := dialer(t, uri, libvirt.DefaultPatience)(t.Context(), kvm01)
+	_, err := dialer(t, uri, libvirt.DefaultTimeout)(t.Context(), kvm01)
 	assert.ErrorContains(t, err, "key is unknown")
 }

@@ -88,21 +88,21 @@ func TestAnImageThatIsCutOffIsRefused(t *testing.T) {
 	for name, image := range images {
 		t.Run(name, func(t *testing.T) {
 			before := s.Volumes()
-			failed(t, from(serveImage(t, image[:len(image)-600])), "bad_image", "it is cut off")
-			failed(t, from(serveAndHangUp(t, image[:len(image)/16])), "bad_image", "it is cut off")
+			failed(t, from(serveImage(t, image[:len(image)-600])), "bad_image", "the file is truncated")
+			failed(t, from(serveAndHangUp(t, image[:len(image)/16])), "bad_image", "the file is truncated")
 			assert.Equal(t, before, s.Volumes())
-			failed(t, from(serveAndHangUp(t, image)), "bad_image", "disk system has 1MiB, and the image needs 4MiB")
+			failed(t, from(serveAndHangUp(t, image)), "bad_image", "the size of disk system is 1MiB, but its image needs 4MiB")
 		})
 	}
 	t.Run("chunks that break off", func(t *testing.T) {
 		before := s.Volumes()
 		for _, length := range []int{100, 2 << 20} { // before the upload begins, and during it
-			failed(t, from(serveAndBreakOff(t, mbr[:length])), "bad_image", "the download broke off")
+			failed(t, from(serveAndBreakOff(t, mbr[:length])), "bad_image", "the download was interrupted")
 		}
 		assert.Equal(t, before, s.Volumes())
 	})
 	t.Run("no length and no partition table", func(t *testing.T) {
-		failed(t, from(serveAndHangUp(t, bootDisk(halt)[:4<<20])), "bad_image", "it may be cut off; give a checksum")
+		failed(t, from(serveAndHangUp(t, bootDisk(halt)[:4<<20])), "bad_image", "gives its length; add a checksum")
 	})
 }
 
@@ -211,7 +211,7 @@ func TestTheImagesOfAHypervisor(t *testing.T) {
 	t.Run("an image of the first format that is cut off", func(t *testing.T) {
 		upload := s.storeV1(t, s.ImageURL+"?v1", "", read(t, s.Image)[:1<<20], hypervisor.Qcow2)
 		s.overlayV1("muster.spoilt.system.qcow2", upload, hypervisor.Qcow2, "8G")
-		failed(t, s.Do(vm("spoilt", with{"image": s.ImageURL + "?v1"})), "mismatch", "the image under disk system is cut off")
+		failed(t, s.Do(vm("spoilt", with{"image": s.ImageURL + "?v1"})), "mismatch", "the base image of disk system is truncated")
 		succeeded(t, s.Do(vm("sound", with{"image": s.ImageURL + "?v1"})))
 		assert.True(t, bytes.Equal(read(t, s.Image), read(t, s.VolumePath(s.baseOf(t, "sound")))))
 		assert.FileExists(t, s.VolumePath(upload))

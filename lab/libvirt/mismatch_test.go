@@ -31,9 +31,9 @@ func TestAVMThatIsNotThePlansFails(t *testing.T) {
 	t.Run("a running VM that differs", func(t *testing.T) {
 		failed(t, s.Do(web(with{"cpu": 2})), "mismatch", "cpu is 1, not 2; remove it with vm.absent, or set accept: [hardware]")
 		failed(t, s.Do(web(with{"machine": "pc"})), "mismatch", "machine is pc-q35")
-		failed(t, s.Do(web(otherImage)), "mismatch", "disk system was not made from this image")
+		failed(t, s.Do(web(otherImage)), "mismatch", "disk system was not made from the plan's image")
 		result := s.Do(web(otherData))
-		failed(t, result, "mismatch", "it was made with other cloud_init or minion settings")
+		failed(t, result, "mismatch", "the VM was created with other cloud_init or minion settings")
 		assert.NotContains(t, result.Message, "hunter")
 
 		failed(t, s.Do(web(with{"cpu": 2, "accept": []string{"image"}})), "mismatch", "accept: [hardware, image]")
@@ -52,8 +52,9 @@ func TestAVMThatIsNotThePlansFails(t *testing.T) {
 	t.Run("leftover disks", func(t *testing.T) {
 		succeeded(t, s.Do(removal("web", with{"keep_volumes": true})))
 		before := s.Volumes()
-		failed(t, s.Do(web(otherImage)), "mismatch", "left from another VM: disk system was not made from this image")
-		failed(t, s.Do(web(with{"image": ""})), "mismatch", "disk system was made from an image, and the plan gives it none")
+		failed(t, s.Do(web(otherImage)), "mismatch",
+			"left volumes on kvm01 that differ from the plan: disk system was not made from the plan's image")
+		failed(t, s.Do(web(with{"image": ""})), "mismatch", "disk system was made from an image, but the plan gives it no image")
 		failed(t, s.Do(web(otherData)), "mismatch", "other cloud_init")
 		require.Equal(t, before, s.Volumes())
 		assert.NotContains(t, succeeded(t, s.Do(web(with{"cpu": 2}))).Changes, "disk system")

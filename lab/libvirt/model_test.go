@@ -56,7 +56,7 @@ func TestTheVMsOfARealModelPassLibvirtsSchema(t *testing.T) {
 	invalid := hypervisor.Domain{Name: "x", CPUs: 1, MemoryMiB: 16, Machine: "no such"}
 	require.ErrorContains(t, conn.Define(t.Context(), invalid), "failed to validate against schema")
 
-	dial := dialer(t, s.URI, libvirt.DefaultPatience)
+	dial := dialer(t, s.URI, libvirt.DefaultTimeout)
 	s.serve(kvmprovisioner.Config{
 		HTTPClient: &http.Client{Transport: anyURL(bootDisk(halt))},
 		Dial: func(ctx context.Context, host hypervisor.Host) (hypervisor.Conn, error) {

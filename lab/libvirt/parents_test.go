@@ -54,11 +54,11 @@ func TestTwoHypervisorsWithOnePool(t *testing.T) {
 	t.Run("no twin is made, and a dead hypervisor holds nobody up", func(t *testing.T) {
 		targets := on("kvm02", "db") + on("kvm01", "web") + on("dead", "lost")
 		results := stage(separate, "vm.present", small, targets, "--limit", "db,web")
-		failed(t, results["db"], "mismatch", "it is on kvm01, and its parent is kvm02")
+		failed(t, results["db"], "mismatch", "the VM already exists on kvm01, but its parent is kvm02")
 		succeeded(t, results["web"])
 
 		listed := separate.With("MUSTER_LIBVIRT_HYPERVISORS=kvm01")
-		failed(t, stage(listed, "vm.present", small, on("kvm02", "db"))["db"], "mismatch", "it is on kvm01")
+		failed(t, stage(listed, "vm.present", small, on("kvm02", "db"))["db"], "mismatch", "the VM already exists on kvm01")
 		assert.Empty(t, kvm02.Counts())
 		succeeded(t, stage(listed, "vm.present", small+", accept: [twin]", on("kvm02", "web"))["web"])
 	})
@@ -106,10 +106,10 @@ func TestTwoHypervisorsWithOnePool(t *testing.T) {
 	t.Run("the disks of a VM that has migrated stay", func(t *testing.T) {
 		kvm02.Define(kvm01.XML("db"))
 		kvm02.PowerOn("db")
-		failed(t, stage(shared, "vm.absent", "", on("kvm01", "db"))["db"], "volume_in_use", "is open in a QEMU")
+		failed(t, stage(shared, "vm.absent", "", on("kvm01", "db"))["db"], "volume_in_use", "is locked by a QEMU process")
 		require.FileExists(t, disk)
 		listed := shared.With("MUSTER_LIBVIRT_HYPERVISORS=kvm02")
-		failed(t, stage(listed, "vm.present", small, on("kvm01", "db"))["db"], "mismatch", "it is on kvm02")
+		failed(t, stage(listed, "vm.present", small, on("kvm01", "db"))["db"], "mismatch", "the VM already exists on kvm02")
 
 		kvm02.PowerOff("db")
 		failed(t, stage(listed, "vm.absent", "", on("kvm01", "db"))["db"], "volume_in_use", "kvm02 has a domain of this name")
@@ -133,7 +133,8 @@ func TestOneDaemonForSeveralVMs(t *testing.T) {
 
 		succeeded(t, stage(sh, "vm.present", small, on("kvm01", "a"))["a"])
 		for action, params := range map[string]string{"vm.present": small, "vm.wait": "", "vm.absent": ""} {
-			failed(t, stage(sh, action, params, on("kvm02", "a"))["a"], "invalid", "which is kvm01 for its VM a, and not kvm02")
+			failed(t, stage(sh, action, params, on("kvm02", "a"))["a"], "invalid",
+				"whose VM a was created for the parent kvm01, not kvm02")
 		}
 		succeeded(t, stage(sh.With("MUSTER_LIBVIRT_SINGLE_HOST=true"), "vm.present", small, both)["b"])
 	})

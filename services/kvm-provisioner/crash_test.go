@@ -41,8 +41,8 @@ func (c *intercepted) Define(ctx context.Context, d hypervisor.Domain) error {
 	return c.around(c.Conn, "Define", func() error { return c.Conn.Define(ctx, d) })
 }
 
-func (c *intercepted) Autostart(ctx context.Context, name string, on bool) error {
-	return c.around(c.Conn, "Autostart", func() error { return c.Conn.Autostart(ctx, name, on) })
+func (c *intercepted) SetAutostart(ctx context.Context, name string, on bool) error {
+	return c.around(c.Conn, "Autostart", func() error { return c.Conn.SetAutostart(ctx, name, on) })
 }
 
 func (c *intercepted) Stop(ctx context.Context, name string) error {

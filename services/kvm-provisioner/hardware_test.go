@@ -18,11 +18,11 @@ func TestWhatDoesNotFitIsRefusedBeforeAnyWrite(t *testing.T) {
 	})
 	s.serve()
 	for want, params := range map[string]with{
-		"kvm01 has 3 CPUs, not 4; 4GiB of memory, not 5GiB": {"cpu": 4, "memory": "5GiB"},
-		"no CPU 2,4-5 for the cpuset":                       {"cpuset": "0-5"},
-		"no machine type q35; no UEFI firmware":             {"machine": "q35", "firmware": "efi"},
-		"no bridge br1; no active network ctl":              {"nics": []with{{"bridge": "br1"}, {"network": "ctl"}}},
-		"the image has 512 B, and the pool has 100 B free":  {"image": imageURL},
+		"kvm01 has 3 CPUs, not 4; 4GiB of memory, not 5GiB":       {"cpu": 4, "memory": "5GiB"},
+		"no CPU 2,4-5 for the cpuset":                             {"cpuset": "0-5"},
+		"no machine type q35; no UEFI firmware":                   {"machine": "q35", "firmware": "efi"},
+		"no bridge br1; no active network ctl":                    {"nics": []with{{"bridge": "br1"}, {"network": "ctl"}}},
+		"the image needs 512 B, but the pool has only 100 B free": {"image": imageURL},
 	} {
 		s.fails(vm("ctl01", params), "does_not_fit", want)
 	}
@@ -49,7 +49,7 @@ func TestDriftFailsUnlessItIsAccepted(t *testing.T) {
 		"the size of disk system is 8GiB, not 9G": {"disks": []with{{"size": "9GiB"}}},
 		"the bus of disk system is virtio, not":   {"disks": []with{{"bus": "sata"}}},
 		"other cloud_init or minion settings":     {"image": imageURL, "minion": with{}},
-		"disk system was not made from this":      {"image": imageURL + "2"},
+		"disk system was not made from the plan":  {"image": imageURL + "2"},
 	} {
 		s.fails(vm("ctl01", params), api.ReasonMismatch, want)
 		params["accept"] = []string{"hardware", "image", "cloud_init"}

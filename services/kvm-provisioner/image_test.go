@@ -81,7 +81,7 @@ func TestWhatAnImageMayBe(t *testing.T) {
 	for path, want := range map[string]string{
 		"missing": "404 Not Found", "page": "neither qcow2 nor a raw disk", "empty": "neither qcow2 nor a raw disk",
 		"overlay": "depends on another file", "external": "depends on another file",
-		"cut": "it is cut off", "garbled": "its qcow2 header is not valid",
+		"cut": "the file is truncated", "garbled": "the file's qcow2 header is not valid",
 	} {
 		s.fails(from(path), "bad_image", want)
 	}
@@ -90,7 +90,7 @@ func TestWhatAnImageMayBe(t *testing.T) {
 	assert.Equal(t, "16385MiB", s.succeeds(from("large")).Changes["disk system"])
 	tight := from("raw")
 	tight.With["disks"] = []with{{"size": "1MiB"}}
-	s.fails(tight, "bad_image", "disk system has 1MiB, and the image needs 2MiB")
+	s.fails(tight, "bad_image", "the size of disk system is 1MiB, but its image needs 2MiB")
 	s.succeeds(from("raw"))
 	assert.Equal(t, hypervisor.Raw, s.volumes()["muster.raw.system.qcow2"].BackingFormat)
 }
@@ -106,7 +106,7 @@ func TestAnImageServerThatIsDownIsAskedAgain(t *testing.T) {
 	})
 	try := vm("ctl01", with{"image": imageURL})
 	try.Timeout = time.Minute
-	s.fails(try, api.ReasonUnreachable, "fetch the image: its server answers 503")
+	s.fails(try, api.ReasonUnreachable, "fetch the image: the image server answered 503")
 
 	opened := s.Open(vm("ctl01", with{"image": imageURL}))
 	opened.Progress("503")
@@ -131,7 +131,8 @@ func TestAnImageIsKeptOnlyIfItHasItsChecksum(t *testing.T) {
 	s := newSite(t)
 	s.serve()
 	right := checksumOf(virtsim.Image())
-	s.fails(vm("ctl01", with{"image": imageURL, "checksum": strings.Repeat("0", 64)}), "bad_image", "its checksum is "+right)
+	s.fails(vm("ctl01", with{"image": imageURL, "checksum": strings.Repeat("0", 64)}), "bad_image",
+		"the file's checksum is "+right)
 	assert.Empty(t, s.volumes())
 
 	s.succeeds(vm("unchecked", with{"image": imageURL}))
@@ -158,5 +159,6 @@ func TestAChecksumMayBeAddedForAVMThatExists(t *testing.T) {
 	s.serve()
 	s.succeeds(vm("ctl01", with{"image": imageURL}))
 	s.succeeds(vm("ctl01", with{"image": "https://mirror.example/a", "checksum": checksumOf(virtsim.Image())}))
-	s.fails(vm("ctl01", with{"image": imageURL, "checksum": checksumOf(nil)}), api.ReasonMismatch, "not made from this image")
+	s.fails(vm("ctl01", with{"image": imageURL, "checksum": checksumOf(nil)}), api.ReasonMismatch,
+		"not made from the plan's image")
 }

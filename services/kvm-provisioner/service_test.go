@@ -193,7 +193,8 @@ func TestWhatCannotWorkFailsAtOnce(t *testing.T) {
 	s.fails(vm("ctl01", nil), "hypervisor_refused", `kvm01: there is no storage pool "fast"`)
 	s.fails(vm("rack/ctl01", nil), api.ReasonInvalid, "no /")
 	s.fails(vm(strings.Repeat("a", 201), nil), api.ReasonInvalid, "at most 200")
-	assert.ErrorContains(t, kvmprovisioner.Run(t.Context(), kvmprovisioner.Config{}), "the libvirt URI: needs a form")
+	err := kvmprovisioner.Run(t.Context(), kvmprovisioner.Config{})
+	assert.ErrorContains(t, err, "the libvirt URI: expected a URI such as")
 }
 
 func TestAnUnreachableHypervisorIsAskedUntilTheDeadline(t *testing.T) {

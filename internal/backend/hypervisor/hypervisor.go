@@ -1,5 +1,8 @@
-// Package hypervisor is what kvm-provisioner needs of libvirt. Its subpackage libvirt is the real thing, and
-// hypervisortest holds the suite that every implementation passes.
+// Package hypervisor defines the interface through which kvm-provisioner manages VMs and their disks. It uses libvirt's
+// terms: a domain is a VM, a pool is a storage directory, and a volume is a file in a pool.
+//
+// Package libvirt implements the interface for real hypervisors, and package virtsim simulates it. Both pass the
+// conformance suite in package hypervisortest.
 package hypervisor
 
 import (
@@ -10,119 +13,126 @@ import (
 	"github.com/google/uuid"
 )
 
-// Host names a hypervisor. Address may be empty.
+// Host identifies a hypervisor. Address may be empty.
 type Host struct{ Name, Address string }
 
-// PerDial is how many descriptors it takes to connect: two for the host's name, and one for an SSH agent. One stays open.
-const PerDial = 3
+// DescriptorsPerDial is the number of file descriptors that a Dialer needs: two to resolve the host's name, and one for
+// an SSH agent. Only one descriptor stays open after the dial.
+const DescriptorsPerDial = 3
 
-// Dialer connects to a hypervisor. ctx bounds the dial, not the connection.
+// Dialer connects to a hypervisor. Cancelling ctx aborts the dial, but does not close a connection that was returned.
 type Dialer func(ctx context.Context, host Host) (Conn, error)
 
-// Conn is a connection to one hypervisor, safe for concurrent use. Once lost it stays lost.
+// Conn is a connection to one hypervisor. It is safe for concurrent use, and does not reconnect after it is lost.
 //
-// Every call returns when its ctx ends, though the hypervisor may still carry it out. An error is ErrNotFound,
-// ErrExists or a *Refusal if the hypervisor answered. Any other says nothing about what was asked.
+// Every call returns when its ctx ends, though the hypervisor may still carry out the request. If the hypervisor
+// rejected a request, the error is ErrNotFound, ErrExists or a *Refusal. After any other error, the outcome of the
+// request is unknown.
 type Conn interface {
 	Domains
 	Volumes
 	// Resources describes the hypervisor and one of its storage pools.
 	Resources(ctx context.Context, pool string) (Resources, error)
-	// Uses reads every storage pool of files afresh, and returns what each domain and each overlay depends on.
-	// It follows backing chains to their ends, also outside the pools.
-	Uses(ctx context.Context) ([]Use, error)
-	// Close ends the connection and the calls under way.
+	// FileUses lists the files that each domain and each overlay depends on. It first refreshes every file-based storage
+	// pool. It follows each backing chain to its end, including files outside the pools.
+	FileUses(ctx context.Context) ([]FileUse, error)
+	// Close closes the connection and aborts the calls in progress.
 	Close()
 }
 
-// Domains are a hypervisor's virtual machines, by name.
+// Domains manages a hypervisor's virtual machines, which are identified by name.
 type Domains interface {
-	// Watch returns the state of every domain, and the changes from then on. A change may repeat what is known.
-	// The channel is closed when the connection is lost or closed, and must be read until then.
+	// Watch returns the current state of every domain, and a channel of later changes. An event may repeat a state that
+	// the caller already knows. The channel is closed when the connection is lost or closed, and the caller must read it
+	// until then.
 	Watch(ctx context.Context) (map[string]State, <-chan Event, error)
-	// Domain returns a domain as it will next start, and its present status.
+	// Domain returns the definition that a domain will use at its next start, and the domain's current status.
 	Domain(ctx context.Context, name string) (Domain, Status, error)
-	// Running returns a domain as it runs, which lacks the changes that wait for its next start.
-	Running(ctx context.Context, name string) (Domain, error)
-	// State is the cheap part of Domain.
+	// LiveDomain returns the definition that a domain is running with. Changes that need a restart are not included.
+	LiveDomain(ctx context.Context, name string) (Domain, error)
+	// State returns only a domain's state, which is cheaper than calling Domain.
 	State(ctx context.Context, name string) (State, error)
 	// States returns the state of every domain, in one round trip.
 	States(ctx context.Context) (map[string]State, error)
 	// MemoryInUse returns the memory, in MiB, of each domain that is not stopped.
 	MemoryInUse(ctx context.Context) (map[string]uint, error)
-	// AllDomains returns every domain, in no order. It costs a round trip for each.
+	// AllDomains returns every domain, in no particular order. It costs one round trip per domain.
 	AllDomains(ctx context.Context) ([]Domain, error)
-	// Define makes a stopped domain, or returns ErrExists. Of two callers at the same instant with the same name and
-	// UUID, both may succeed. Nothing checks that its disks and bridges exist.
+	// Define creates a stopped domain, or returns ErrExists. If two callers define the same name and UUID at the same
+	// moment, both may succeed. Define does not check that the domain's disks and bridges exist.
 	Define(ctx context.Context, domain Domain) error
-	// Start returns once a stopped domain runs. A domain in any other state is refused.
+	// Start starts a stopped domain, and returns once the domain is running. It returns a *Refusal if the domain is not
+	// stopped.
 	Start(ctx context.Context, name string) error
-	// Stop cuts a domain's power. One that has stopped already, or stops meanwhile, is no error.
+	// Stop cuts a domain's power. It also succeeds if the domain is already stopped, or stops during the call.
 	Stop(ctx context.Context, name string) error
-	// Undefine removes a stopped domain with its saved state and UEFI variables, but not its disks.
+	// Undefine removes a stopped domain, its saved state and its UEFI variables. The domain's disks are kept.
 	Undefine(ctx context.Context, name string) error
-	// Autostart sets whether the domain starts whenever the hypervisor does.
-	Autostart(ctx context.Context, name string, on bool) error
+	// SetAutostart sets whether the domain starts when the hypervisor boots.
+	SetAutostart(ctx context.Context, name string, on bool) error
 }
 
-// Volumes are the files of a hypervisor's storage pools. A pool that is missing, inactive or not made of files
-// is refused.
+// Volumes manages the files in a hypervisor's storage pools. Every method returns a *Refusal if the pool is missing,
+// inactive or not file-based.
 type Volumes interface {
-	// Refresh finds the files that others have put into a pool. Until then, CreateVolume refuses their names.
+	// Refresh rescans a pool, to find the files that other programs have added. Before a rescan, such a file is not
+	// listed, and CreateVolume returns a *Refusal for its name.
 	Refresh(ctx context.Context, pool string) error
 	Volume(ctx context.Context, pool, name string) (Volume, error)
-	// Volumes describes those of a pool whose names have a prefix, in no order. It costs a round trip for each.
+	// Volumes returns the volumes of a pool whose names start with prefix, in no particular order. It costs one round trip
+	// per volume.
 	Volumes(ctx context.Context, pool, prefix string) ([]Volume, error)
-	// CreateVolume makes an empty volume, whole or not at all, and returns its path. Of two callers with one name,
-	// one gets ErrExists. A missing backing volume is ErrNotFound.
+	// CreateVolume atomically creates an empty volume, and returns its path. If two callers use the same name, one of them
+	// gets ErrExists. If the backing volume is missing, the error is ErrNotFound.
 	CreateVolume(ctx context.Context, pool string, volume Volume) (path string, err error)
-	// Upload writes a raw volume from its start, and grows it as needed. A failure leaves a part behind,
-	// which nothing tells from the whole.
+	// Upload writes content to the start of a raw volume, and grows the volume as needed. A failed upload leaves partial
+	// content behind, and libvirt cannot distinguish that from a complete upload.
 	Upload(ctx context.Context, pool, name string, content io.Reader) error
-	// Download returns up to length bytes of a raw volume. A negative offset counts from its end.
+	// Download returns up to length bytes of a raw volume. A negative offset counts from the end of the volume.
 	Download(ctx context.Context, pool, name string, offset, length int64) ([]byte, error)
-	// Locked tells whether QEMU has a qcow2 volume open, on any host that shares the file system and its locks.
-	// To find out, it opens the volume for writing. Call it only for a volume that is about to be deleted.
+	// Locked reports whether QEMU has a qcow2 volume open, on any host that shares the file system and its locks. The test
+	// opens the volume for writing, so call Locked only for a volume that is about to be deleted.
 	Locked(ctx context.Context, pool, name string) (bool, error)
-	// DeleteVolume deletes a volume, even one that is in use.
+	// DeleteVolume deletes a volume, even if the volume is in use.
 	DeleteVolume(ctx context.Context, pool, name string) error
 }
 
-// What a hypervisor answers about a domain or a volume.
+// Errors for a domain or volume that is missing, or that already exists.
 var (
 	ErrNotFound = errors.New("not found")
 	ErrExists   = errors.New("already exists")
 )
 
-// Refusal is a hypervisor's no, in its own words. Asking again would get the same answer.
+// Refusal is the error for a request that the hypervisor rejected. Retrying the request would give the same error.
 type Refusal struct{ Message string }
 
 func (r *Refusal) Error() string { return r.Message }
 
-// Refused tells whether an error is a Refusal.
-func Refused(err error) bool { return errors.As(err, new(*Refusal)) }
+// IsRefusal reports whether err is or wraps a *Refusal.
+func IsRefusal(err error) bool { return errors.As(err, new(*Refusal)) }
 
-// UnlessMissing is for the errors of a removal, to which ErrNotFound is a success.
-func UnlessMissing(err error) error {
+// IgnoreNotFound returns nil if err is ErrNotFound, and otherwise returns err.
+func IgnoreNotFound(err error) error {
 	if errors.Is(err, ErrNotFound) {
 		return nil
 	}
 	return err
 }
 
-// State is what a domain is doing.
+// State is a domain's run state.
 type State string
 
-// States.
+// The states of a domain.
 const (
 	Stopped  State = "stopped"
-	Starting State = "starting" // never in an Event
+	Starting State = "starting" // never reported in an Event
 	Running  State = "running"
 	Paused   State = "paused"
 	Stopping State = "stopping"
 	Crashed  State = "crashed"
 
-	// Defined and Undefined are only ever in an Event. A running domain runs on through both.
+	// Defined and Undefined appear only in an Event. They report that a domain's definition was added or removed, which
+	// does not stop a running domain.
 	Defined   State = "defined"
 	Undefined State = "undefined"
 )
@@ -131,77 +141,83 @@ const (
 type Event struct {
 	Domain string
 	State  State
-	// Why is the hypervisor's reason, such as "destroyed". It may be empty.
-	Why string
+	// Reason is the cause that the hypervisor gives, such as "destroyed". It may be empty.
+	Reason string
 }
 
-// Made is the Mark of the domains that muster makes. It is stored on hypervisors, and must never change.
-const Made = "muster"
+// MusterMark is the Mark of the domains that muster creates. It is stored on hypervisors, and must never change.
+const MusterMark = "muster"
 
-var uuidSpace = uuid.NewSHA1(uuid.NameSpaceURL, []byte("https://github.com/muster-fleet/muster/vm"))
+var uuidNamespace = uuid.NewSHA1(uuid.NameSpaceURL, []byte("https://github.com/muster-fleet/muster/vm"))
 
-// UUID returns the UUID that muster gives a domain. It is stored on hypervisors, and must never change.
-func UUID(name string) string { return uuid.NewSHA1(uuidSpace, []byte(name)).String() }
+// UUID derives a domain's UUID from its name. The result is stored on hypervisors, so the formula must never change.
+func UUID(name string) string { return uuid.NewSHA1(uuidNamespace, []byte(name)).String() }
 
-// MadeByMuster also checks the UUID, since a clone or a renamed domain carries the mark of the original.
-func (d Domain) MadeByMuster() bool { return d.Mark == Made && d.UUID == UUID(d.Name) }
+// MadeByMuster reports whether muster created the domain. It checks the UUID as well as the mark, because a clone or a
+// renamed domain keeps the mark of the original.
+func (d Domain) MadeByMuster() bool { return d.Mark == MusterMark && d.UUID == UUID(d.Name) }
 
 // Domain is the definition of a virtual machine.
 type Domain struct {
 	Name string
 	UUID string
-	// Mark, Fingerprint and Parent are kept in the domain's metadata. They are empty if that has none of muster's.
-	Mark        string
+
+	// The next three fields are stored in muster's element of the domain's metadata, and are empty without that element.
+
+	// Mark names the program that created the domain.
+	Mark string
+	// Fingerprint identifies the Salt minion key on the domain's cloud-init disk.
 	Fingerprint string
-	// Parent is what the plan called the hypervisor. It is recorded only where the URI does not depend on that name.
+	// Parent is the plan's name for the hypervisor. It is recorded only if the libvirt URI has no {host}.
 	Parent string
 
 	CPUs      uint
 	MemoryMiB uint
-	// CPUMode, Machine and Loader are the hypervisor's choice if empty, and may then read back as what it chose.
-	// A Machine that is an alias, such as q35, reads back as what it stands for.
+	// If CPUMode, Machine or Loader is empty, the hypervisor picks a value, and may return that value when the domain is
+	// read back. A Machine alias such as q35 is read back as the full machine type.
 	CPUMode, Machine, Loader string
-	// CPUSet is as cpuset.Format writes it.
+	// CPUSet lists the host CPUs that the domain may run on, in the format of cpuset.Format.
 	CPUSet string
 	EFI    bool
 
-	// Disks are in the guest's order. The domain boots from the first.
+	// Disks are in the order in which the guest sees them. The domain boots from the first disk.
 	Disks []Disk
 	NICs  []NIC
 	RNG   RNG
 	VNC   bool
-	// ConsoleLog is the path of a file that gets what the guest has written to its serial port since it last started.
+	// ConsoleLog is the path of a file that records the guest's serial output. Each start of the domain empties the file.
 	ConsoleLog string
 }
 
-// RNG is a source of randomness, if it has a Backend. Bytes, unless zero, limits what it gives in each period.
+// RNG is a domain's random number generator device. If Backend is empty, the domain has no such device. If Bytes is not
+// zero, the guest may read at most that many bytes every PeriodMS milliseconds.
 type RNG struct {
 	Backend         string
 	Bytes, PeriodMS uint
 }
 
-// Resources are what a hypervisor has to give its domains.
+// Resources describes the hardware, networks and storage that a hypervisor can offer its domains.
 type Resources struct {
-	// CPUs are the numbers of those that are online.
+	// CPUs lists the numbers of the CPUs that are online.
 	CPUs      []int
 	MemoryMiB uint
-	// Machines are the machine types, aliases included.
+	// Machines lists QEMU's machine types, including aliases.
 	Machines []string
-	// Aliases gives the machine type that each alias stands for, such as pc-q35-7.2 for q35.
+	// Aliases maps each alias to its machine type, such as q35 to pc-q35-7.2.
 	Aliases map[string]string
-	// EFI tells that it has UEFI firmware to pick from.
+	// EFI is true if UEFI firmware is installed.
 	EFI bool
 	// Networks are libvirt's active networks.
 	Networks []string
-	// Interfaces are the host's own, bridges among them. It is empty where the hypervisor does not tell.
+	// Interfaces lists the host's network interfaces, including bridges. It is empty if libvirt cannot list them.
 	Interfaces []string
-	// PoolFree is in bytes, as of the pool's last refresh.
+	// PoolFree is the pool's free space in bytes, as of the pool's last refresh.
 	PoolFree uint64
-	// LogsToPool tells that a domain's ConsoleLog may be a volume of the pool.
+	// LogsToPool is true if a domain's ConsoleLog can be a volume in the pool.
 	LogsToPool bool
 }
 
-// Status is what can change about a domain without defining it again.
+// Status holds the properties of a domain that can change while its definition stays the same.
 type Status struct {
 	State     State
 	Autostart bool
@@ -209,22 +225,23 @@ type Status struct {
 
 // Disk attaches a volume to a domain.
 type Disk struct {
-	// Path reads back as a volume's name alone if another tool has attached it by pool and name.
+	// Path is the disk's file. If another tool attached the disk by pool and volume, Path holds only the volume's name.
 	Path     string
 	Format   Format
 	Bus      string
 	ReadOnly bool
-	// Backing is the path of the file that the disk is an overlay of, if the definition names it.
+	// Backing is the path of the disk's backing file. It is set only if the domain's definition names that file.
 	Backing       string
 	BackingFormat Format
 }
 
-// Use says that a file is a disk of a domain, or the backing file of an overlay. Files are given by their paths.
-type Use struct {
+// FileUse records that a file is a disk of a domain, or the backing file of an overlay. File and Overlay are paths.
+type FileUse struct {
 	File string
 	// Exactly one of Domain and Overlay is set.
 	Domain, Overlay string
-	// Unreadable tells that File may itself be an overlay, and that the hypervisor cannot say of what.
+	// Unreadable is true if the hypervisor cannot read File's header. File may then have a backing file that is not
+	// listed.
 	Unreadable bool
 }
 
@@ -237,7 +254,7 @@ type NIC struct {
 // Format is a volume's file format.
 type Format string
 
-// Formats.
+// The formats that muster uses.
 const (
 	Raw   Format = "raw"
 	Qcow2 Format = "qcow2"
@@ -248,10 +265,10 @@ type Volume struct {
 	Name string
 	// Path is chosen by the hypervisor.
 	Path string
-	// Format and Capacity cannot be relied on after an Upload: libvirt learns them anew, but not always and not at once.
+	// Format and Capacity are unreliable after an Upload, because libvirt may update them late or not at all.
 	Format   Format
 	Capacity uint64
-	// Backing names the volume of the same pool that this one is a copy-on-write overlay of, if any.
+	// Backing is set if this volume is a copy-on-write overlay. It names the base volume, which is in the same pool.
 	Backing       string
 	BackingFormat Format
 }

@@ -8,37 +8,37 @@ import (
 	"github.com/muster-fleet/muster/pkg/action"
 )
 
-// Present makes the target a running libvirt domain on its parent.
+// Present creates the target as a libvirt VM on its parent, unless the VM exists, and starts it.
 var Present = action.Spec[PresentParams]{
 	Name: "vm.present", Service: service, Effect: action.Changes, Timeout: 10 * time.Minute, NeedsParent: true,
 	Defaults: PresentParams{CPU: 1, Firmware: "bios", Autostart: true, CheckFit: true, RNG: RNG{Enabled: true}},
 }
 
-// Wait waits until the target, a libvirt domain on its parent, is in a state.
+// Wait waits until the target, a libvirt VM on its parent, reaches a given state.
 var Wait = action.Spec[WaitParams]{
 	Name: "vm.wait", Service: service, Effect: action.Waits, Timeout: 10 * time.Minute, NeedsParent: true,
 	Defaults: WaitParams{State: "running"},
 }
 
-// Absent powers the target off at once, and removes it from its parent.
+// Absent powers off the target VM without a shutdown, and removes it from its parent.
 var Absent = action.Spec[AbsentParams]{
 	Name: "vm.absent", Service: service, Effect: action.Changes, Timeout: 10 * time.Minute, NeedsParent: true,
 }
 
-// FingerprintOutput is the output in which vm.present gives the fingerprint of the minion key that it seeded.
+// FingerprintOutput names the output of vm.present that holds the fingerprint of the VM's Salt minion key.
 const FingerprintOutput = "fingerprint"
 
 // WaitParams are the parameters of vm.wait.
 type WaitParams struct {
-	// State is running, stopped, paused or absent.
+	// State is the state to wait for: running, stopped, paused or absent.
 	State string `json:"state"`
-	// ShowConsole puts the end of the VM's serial console into a failure's message. A guest may print secrets there.
+	// ShowConsole adds the last lines of the VM's serial console to a failure message. Those lines may contain secrets.
 	ShowConsole bool `json:"show_console"`
 }
 
-// Validate checks the parameters.
+// Validate checks State, and converts it to lower case.
 func (p *WaitParams) Validate() error {
-	if !vmChoice(&p.State, "running", "stopped", "paused", "absent") {
+	if !normalizeChoice(&p.State, "running", "stopped", "paused", "absent") {
 		return action.BadKey("state", "must be running, stopped, paused or absent")
 	}
 	return nil
@@ -46,50 +46,55 @@ func (p *WaitParams) Validate() error {
 
 // AbsentParams are the parameters of vm.absent.
 type AbsentParams struct {
-	// KeepVolumes leaves the VM's volumes, which a later vm.present takes up again.
+	// KeepVolumes keeps the VM's volumes, so that a later vm.present can reuse them.
 	KeepVolumes bool `json:"keep_volumes"`
-	// Force removes a domain that muster did not make, whose disks stay. It also deletes the volumes of a VM that is
-	// not defined on its parent, and might be on another hypervisor that shares the pool.
+	// Force allows removing a VM that muster did not create. That VM's disks are kept. It also allows deleting the volumes
+	// of a VM that is not defined on its parent, although another hypervisor that shares the pool might be using them.
 	Force bool `json:"force"`
 }
 
 // PresentParams are the parameters of vm.present. Only Memory is required.
 type PresentParams struct {
-	CPU    int         `json:"cpu"`
+	// CPU is the number of virtual CPUs.
+	CPU int `json:"cpu"`
+	// Memory is the VM's memory, such as 4GiB. It is required.
 	Memory action.Size `json:"memory"`
-	// Image is the http or https URL of a qcow2 or raw disk image. Without one, the first disk is blank.
+	// Image is the http or https URL of a qcow2 or raw disk image. Without an image, the first disk is blank.
 	Image string `json:"image"`
-	// Checksum is that of Image, as sha256:HEX or sha512:HEX. The digits alone will do.
+	// Checksum is the expected hash of Image, as sha256:HEX or sha512:HEX. The prefix is optional.
 	Checksum string `json:"checksum"`
-	// Disks become vda, vdb and so on. The default is one disk, named system.
+	// Disks lists the VM's disks, which the guest sees as vda, vdb and so on. The default is one disk, named system.
 	Disks []Disk `json:"disks"`
-	// NICs are in the order in which the guest sees them. The default is one on libvirt's network "default";
-	// an empty list gives none.
-	NICs      []NIC      `json:"nics"`
+	// NICs lists the network interfaces, in the order in which the guest sees them. The default is one interface on
+	// libvirt's network "default". An empty list means no interfaces.
+	NICs []NIC `json:"nics"`
+	// CloudInit holds the data that cloud-init reads at the VM's first boot.
 	CloudInit *CloudInit `json:"cloud_init"`
-	Minion    *Minion    `json:"minion"`
+	// Minion makes cloud-init configure a Salt minion in the VM.
+	Minion *Minion `json:"minion"`
 
 	// Firmware is bios or efi.
 	Firmware string `json:"firmware"`
-	// Loader is the firmware's file under the hypervisor's /usr/share. Left out, libvirt picks one.
+	// Loader is the path of the firmware file, under /usr/share on the hypervisor. By default, libvirt picks the file.
 	Loader string `json:"loader"`
 	// Machine is one of QEMU's machine types, such as q35.
 	Machine string `json:"machine"`
-	// CPUMode is host-model, host-passthrough or maximum. The default is host-model where the hypervisor has KVM.
+	// CPUMode is host-model, host-passthrough or maximum. The default is host-model if the hypervisor has KVM.
 	CPUMode string `json:"cpu_mode"`
 	// CPUSet pins the vCPUs to these CPUs of the hypervisor, such as "1-4,^3,6".
 	CPUSet string `json:"cpuset"`
-	RNG    RNG    `json:"rng"`
-	// VNC gives the VM a screen on the hypervisor's loopback address.
+	// RNG configures the VM's random number generator.
+	RNG RNG `json:"rng"`
+	// VNC gives the VM a VNC display, which listens on the hypervisor's loopback address.
 	VNC bool `json:"vnc"`
-	// Autostart has the VM start whenever its hypervisor does.
+	// Autostart starts the VM whenever its hypervisor boots.
 	Autostart bool `json:"autostart"`
-	// CheckFit refuses a VM that needs what its hypervisor does not have, before anything is written.
+	// CheckFit checks that the hypervisor has the resources that the VM needs, before anything is written.
 	CheckFit bool `json:"check_fit"`
-	// Accept lists the ways in which a VM that exists may differ from the plan: hardware, image, cloud_init,
-	// foreign (muster did not make it) and twin (another hypervisor has a domain of the same name).
+	// Accept lists the ways in which an existing VM may differ from the plan: hardware, image, cloud_init, foreign (muster
+	// did not create the VM) and twin (another hypervisor has a VM of the same name).
 	Accept []string `json:"accept"`
-	// ShowConsole puts the end of the VM's serial console into a failure's message. A guest may print secrets there.
+	// ShowConsole adds the last lines of the VM's serial console to a failure message. Those lines may contain secrets.
 	ShowConsole bool `json:"show_console"`
 }
 
@@ -106,67 +111,78 @@ const (
 type Disk struct {
 	// Name is part of the volume's name. It defaults to system for the first disk, and is required for the others.
 	Name string `json:"name"`
-	// Size may be left out for the first disk, and for one with an image. That gives 8GiB, or the image's size if more.
+	// Size is optional for the first disk and for a disk with an image. The default is 8GiB, or the image's size if that
+	// is larger.
 	Size action.Size `json:"size"`
-	// Image and Checksum are what the disk starts as. For the first disk they default to the VM's.
-	Image    string `json:"image"`
+	// Image is the URL of the disk's initial content. For the first disk, it defaults to the VM's image.
+	Image string `json:"image"`
+	// Checksum is the expected hash of Image. If the disk uses the VM's image, it defaults to the VM's checksum.
 	Checksum string `json:"checksum"`
-	// Format is qcow2, or raw for a disk that has no image.
+	// Format is qcow2 (the default) or raw. A disk with an image must be qcow2.
 	Format string `json:"format"`
-	// Bus is virtio, scsi, sata or ide.
+	// Bus is virtio (the default), scsi, sata or ide.
 	Bus string `json:"bus"`
 }
 
 // NIC is a network interface on either a bridge of the hypervisor or a libvirt network.
 type NIC struct {
-	Bridge  string `json:"bridge"`
+	// Bridge names a bridge on the hypervisor. Set either Bridge or Network.
+	Bridge string `json:"bridge"`
+	// Network names a libvirt network.
 	Network string `json:"network"`
-	// VirtualPort is openvswitch for a bridge of Open vSwitch.
+	// VirtualPort must be openvswitch if the bridge belongs to Open vSwitch.
 	VirtualPort string `json:"virtualport"`
-	// Model defaults to virtio.
+	// Model is the type of network card that QEMU emulates. It defaults to virtio.
 	Model string `json:"model"`
-	// MAC defaults to one derived from the VM's name and the NIC's position.
+	// MAC defaults to an address that is derived from the VM's name and the interface's position.
 	MAC string `json:"mac"`
 }
 
-// RNG is the virtio device that gives the guest the hypervisor's randomness.
+// RNG is the virtio device that passes random numbers from the hypervisor to the guest.
 type RNG struct {
-	// Enabled defaults to true.
+	// Enabled gives the VM a random number generator. It defaults to true.
 	Enabled bool `json:"enabled"`
-	// Backend is /dev/urandom, which is the default, /dev/random or /dev/hwrng.
+	// Backend is the hypervisor's source of random numbers: /dev/urandom (the default), /dev/random or /dev/hwrng.
 	Backend string `json:"backend"`
-	// Bytes limits what the guest may read in each period of PeriodMS milliseconds, which defaults to 1000.
-	Bytes    uint32 `json:"bytes"`
+	// Bytes is the maximum number of bytes that the guest may read in each period. By default there is no limit.
+	Bytes uint32 `json:"bytes"`
+	// PeriodMS is the length of the period for Bytes, in milliseconds. It defaults to 1000.
 	PeriodMS uint32 `json:"period_ms"`
 }
 
-// CloudInit is what cloud-init finds at the first boot. Each value is text, a map, or a reference to a secret or a file.
+// CloudInit is the data that cloud-init reads at the first boot. UserData, NetworkConfig and NetworkData may each be
+// text, a map, or a reference to a secret or a file.
 type CloudInit struct {
-	// Datasource is the disk's layout: nocloud, or OpenStack's configdrive, which is the default with NetworkData.
+	// Datasource is the layout of the cloud-init disk: nocloud, or OpenStack's configdrive. The default is configdrive if
+	// NetworkData is set, and otherwise nocloud.
 	Datasource string `json:"datasource"`
-	// UserData is passed on as it is if it is text, and as #cloud-config if it is a map.
+	// UserData is cloud-init's user data. Text is passed unchanged, and a map is passed as #cloud-config.
 	UserData any `json:"user_data"`
-	// NetworkConfig is in cloud-init's own format, version 1 or 2. It needs nocloud.
+	// NetworkConfig is in cloud-init's own format, version 1 or 2. It needs the datasource nocloud.
 	NetworkConfig any `json:"network_config"`
-	// NetworkData is OpenStack's network_data.json. It needs configdrive.
+	// NetworkData is OpenStack's network_data.json. It needs the datasource configdrive.
 	NetworkData any `json:"network_data"`
 }
 
-// Minion has cloud-init configure a Salt minion, and give it a key whose fingerprint later stages know.
+// Minion makes cloud-init configure a Salt minion and install a new key for it. vm.present outputs the key's
+// fingerprint, so that later stages can verify the minion.
 type Minion struct {
-	// ID defaults to the target's name.
+	// ID is the minion's id. It defaults to the target's name.
 	ID string `json:"id"`
-	// Master is one master or several. Left out, the minion looks for the host "salt".
+	// Master lists one or more Salt masters. By default, the minion connects to the host "salt".
 	Master []string `json:"master"`
-	// Config is further settings of the minion: a map, or a model's. A master in it wins over Master.
+	// Config holds further minion settings, as a map or as a reference to a map in the model. A master that is set here
+	// overrides Master.
 	Config any `json:"config"`
-	// OwnKey seeds no key, for a minion that makes its own or has one in its user data.
+	// OwnKey stops muster from generating a key. Set it if the minion generates its own key, or the user data has a key.
 	OwnKey bool `json:"own_key"`
 }
 
-// vmChoice puts a value in lower case, makes an empty one the first choice, and tells whether it is a choice.
-func vmChoice(value *string, choices ...string) bool {
-	if *value = strings.ToLower(*value); *value == "" {
+// normalizeChoice converts *value to lower case, and replaces an empty value with the first choice. It reports whether
+// the result is one of the choices.
+func normalizeChoice(value *string, choices ...string) bool {
+	*value = strings.ToLower(*value)
+	if *value == "" {
 		*value = choices[0]
 	}
 	return slices.Contains(choices, *value)

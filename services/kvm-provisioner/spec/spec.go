@@ -1,4 +1,4 @@
-// Package spec declares kvm-provisioner: the vm.* actions and the settings.
+// Package spec declares the actions and settings of kvm-provisioner, the worker that manages VMs through libvirt.
 package spec
 
 import (
@@ -12,7 +12,7 @@ import (
 
 var service = action.Service{Name: "kvm-provisioner", Noun: api.NounVM}
 
-// Worker is the declaration.
+// Worker declares kvm-provisioner for the catalogue of workers.
 var Worker = action.Worker{
 	Service:  service,
 	Summary:  "libvirt",
@@ -22,21 +22,21 @@ var Worker = action.Worker{
 
 // Settings say how to reach the hypervisors.
 type Settings struct {
-	// URI is a libvirt URI, in which {host} stands for a target's parent. Without {host} it names one hypervisor,
-	// and a plan with a second parent is refused.
+	// URI is a libvirt URI, in which {host} is replaced by a target's parent. A URI without {host} names a single
+	// hypervisor, and a plan with more than one parent is then refused.
 	URI string `setting:"libvirt.uri,required,site"`
 	// Pool is the storage pool for images and disks. It defaults to "default".
 	Pool string `setting:"libvirt.pool,site"`
-	// Hypervisors are watched from the start. Any other hypervisor is watched once a task has named it.
+	// Hypervisors lists the hypervisors to watch from startup. Any other hypervisor is watched once a task uses it.
 	Hypervisors Hosts `setting:"libvirt.hypervisors"`
-	// SingleHost lets the hypervisor of a URI without {host} stand for every parent.
+	// SingleHost allows several parents with a URI that has no {host}. All VMs then run on that one hypervisor.
 	SingleHost bool `setting:"libvirt.single_host"`
 }
 
 // Hosts is a list of host names or addresses.
 type Hosts []string
 
-// UnmarshalText reads a list with commas or spaces between its entries, and drops repeats.
+// UnmarshalText parses a list that is separated by commas or spaces, and drops duplicates.
 func (h *Hosts) UnmarshalText(text []byte) error {
 	for _, name := range action.SplitList(string(text)) {
 		if api.CheckName(name) != nil || strings.ContainsAny(name, "/@") {

@@ -9,35 +9,35 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/muster-fleet/muster/pkg/action"
-
 	"github.com/muster-fleet/muster/internal/text/cpuset"
+	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
 const (
-	maxVMCPUs  = 1024
-	maxVMDisks = 16
-	maxVMNICs  = 16
+	maxCPUs  = 1024
+	maxDisks = 16
+	maxNICs  = 16
 )
 
 var (
-	vmDiskName   = regexp.MustCompile(`^[A-Za-z0-9_-]{1,32}$`)
-	vmDeviceName = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.:-]{0,63}$`)
-	vmLoaderPath = regexp.MustCompile(`^/usr/share/[A-Za-z0-9_./+-]+$`)
-	vmFileName   = regexp.MustCompile(`^[\w~-]*[./][\w./-]+$`)
-	vmChecksum   = regexp.MustCompile(`^(?:(?:sha256:)?([0-9a-f]{64})|(?:sha512:)?([0-9a-f]{128}))$`)
+	diskNamePattern   = regexp.MustCompile(`^[A-Za-z0-9_-]{1,32}$`)
+	deviceNamePattern = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.:-]{0,63}$`)
+	loaderPattern     = regexp.MustCompile(`^/usr/share/[A-Za-z0-9_./+-]+$`)
+	fileNamePattern   = regexp.MustCompile(`^[\w~-]*[./][\w./-]+$`)
+	checksumPattern   = regexp.MustCompile(`^(?:(?:sha256:)?([0-9a-f]{64})|(?:sha512:)?([0-9a-f]{128}))$`)
 )
 
-// Validate checks the parameters, fills in their defaults, and gives each choice and checksum one spelling.
+// Validate checks the parameters and fills in their defaults. It also converts choices, checksums and MAC addresses to
+// their canonical form.
 func (p *PresentParams) Validate() error {
-	if p.CPU < 1 || p.CPU > maxVMCPUs {
-		return action.BadKey("cpu", "needs a number from 1 to %d", maxVMCPUs)
+	if p.CPU < 1 || p.CPU > maxCPUs {
+		return action.BadKey("cpu", "needs a number from 1 to %d", maxCPUs)
 	}
 	if p.Memory < action.MiB {
 		return action.BadKey("memory", "needs a size of at least 1MiB, such as 4GiB")
 	}
-	if err := checkVMImage(p.Image, &p.Checksum); err != nil {
+	if err := checkImage(p.Image, &p.Checksum); err != nil {
 		return err
 	}
 	return cmp.Or(p.checkMachine(), p.checkDisks(), p.checkNICs(), p.checkCloudInit(), p.checkMinion(), p.checkAccept())
@@ -46,32 +46,33 @@ func (p *PresentParams) Validate() error {
 func (p *PresentParams) checkAccept() error {
 	kinds := []string{AcceptHardware, AcceptImage, AcceptCloudInit, AcceptForeign, AcceptTwin}
 	for i := range p.Accept {
-		if p.Accept[i] == "" || !vmChoice(&p.Accept[i], kinds...) {
+		if p.Accept[i] == "" || !normalizeChoice(&p.Accept[i], kinds...) {
 			return action.BadKey("accept", "%.80q is not one of %s", p.Accept[i], strings.Join(kinds, ", "))
 		}
 	}
 	return nil
 }
 
-// checkVMImage never quotes the URL, which may hold a password.
-func checkVMImage(image string, checksum *string) error {
+// checkImage validates an image's URL, and normalizes its checksum. Its errors never quote the URL, which may contain a
+// password.
+func checkImage(image string, checksum *string) error {
 	if image != "" {
 		u, err := url.Parse(image)
 		if err != nil || (u.Scheme != "http" && u.Scheme != "https") || u.Hostname() == "" {
 			return action.BadKey("image", "needs an http:// or https:// URL")
 		}
 		if u.User != nil {
-			return action.BadKey("image", "the URL may not hold a user or password, since plans are stored on the bus")
+			return action.BadKey("image", "the URL may not contain a user name or password, because plans are stored in NATS")
 		}
 	}
 	if *checksum == "" {
 		return nil
 	}
-	switch sum := vmChecksum.FindStringSubmatch(strings.ToLower(strings.TrimSpace(*checksum))); {
+	switch sum := checksumPattern.FindStringSubmatch(strings.ToLower(strings.TrimSpace(*checksum))); {
 	case image == "":
-		return action.BadKey("checksum", "needs an image")
+		return action.BadKey("checksum", "is set, but there is no image to check")
 	case sum == nil:
-		return action.BadKey("checksum", "needs sha256: and 64 hexadecimal digits, or sha512: and 128")
+		return action.BadKey("checksum", "must be sha256: followed by 64 hexadecimal digits, or sha512: followed by 128")
 	case sum[1] != "":
 		*checksum = "sha256:" + sum[1]
 	default:
@@ -80,24 +81,25 @@ func checkVMImage(image string, checksum *string) error {
 	return nil
 }
 
-// checkMachine keeps the two paths to where firmware and randomness are, since the guest gets to read them.
+// checkMachine validates the virtual hardware. The guest can read the files that Loader and RNG.Backend name, so both
+// are restricted to safe locations on the hypervisor.
 func (p *PresentParams) checkMachine() error {
 	if _, err := cpuset.Parse(p.CPUSet); err != nil {
 		return action.BadKey("cpuset", "%v", err)
 	}
 	switch {
-	case !vmChoice(&p.Firmware, "bios", "efi"):
+	case !normalizeChoice(&p.Firmware, "bios", "efi"):
 		return action.BadKey("firmware", "must be bios, or efi for UEFI")
-	case p.Loader != "" && (!vmLoaderPath.MatchString(p.Loader) || path.Clean(p.Loader) != p.Loader):
+	case p.Loader != "" && (!loaderPattern.MatchString(p.Loader) || path.Clean(p.Loader) != p.Loader):
 		return action.BadKey("loader", "needs a file under /usr/share, such as /usr/share/OVMF/OVMF_CODE.fd")
-	case p.Machine != "" && !vmDeviceName.MatchString(p.Machine):
+	case p.Machine != "" && !deviceNamePattern.MatchString(p.Machine):
 		return action.BadKey("machine", "needs one of QEMU's machine types, such as q35")
-	case !vmChoice(&p.CPUMode, "", "host-model", "host-passthrough", "maximum"):
+	case !normalizeChoice(&p.CPUMode, "", "host-model", "host-passthrough", "maximum"):
 		return action.BadKey("cpu_mode", "must be host-model, host-passthrough or maximum")
-	case !vmChoice(&p.RNG.Backend, "/dev/urandom", "/dev/random", "/dev/hwrng"):
+	case !normalizeChoice(&p.RNG.Backend, "/dev/urandom", "/dev/random", "/dev/hwrng"):
 		return action.BadKey("rng", "the backend must be /dev/urandom, /dev/random or /dev/hwrng")
 	case p.RNG.PeriodMS != 0 && p.RNG.Bytes == 0:
-		return action.BadKey("rng", "period_ms needs bytes")
+		return action.BadKey("rng", "period_ms is set without bytes; set bytes too, or remove period_ms")
 	case p.RNG.Bytes != 0:
 		p.RNG.PeriodMS = cmp.Or(p.RNG.PeriodMS, 1000)
 	}
@@ -105,20 +107,21 @@ func (p *PresentParams) checkMachine() error {
 }
 
 func (p *PresentParams) checkDisks() error {
-	if len(p.Disks) > maxVMDisks {
-		return action.BadKey("disks", "at most %d are allowed", maxVMDisks)
+	if len(p.Disks) > maxDisks {
+		return action.BadKey("disks", "a VM may have at most %d disks", maxDisks)
 	}
 	if len(p.Disks) == 0 {
 		p.Disks = []Disk{{}}
 	}
 	first := &p.Disks[0]
-	if first.Name = cmp.Or(first.Name, "system"); first.Image == "" {
+	first.Name = cmp.Or(first.Name, "system")
+	if first.Image == "" {
 		first.Image, first.Checksum = p.Image, cmp.Or(first.Checksum, p.Checksum)
 	}
 	seen := map[string]bool{}
 	for i := range p.Disks {
 		disk := &p.Disks[i]
-		if !vmDiskName.MatchString(disk.Name) {
+		if !diskNamePattern.MatchString(disk.Name) {
 			return action.BadKey("disks", "disk %d needs a name of 1 to 32 letters, digits, - or _", i+1)
 		}
 		if seen[disk.Name] {
@@ -136,19 +139,19 @@ func (d *Disk) check(first bool) error {
 	switch {
 	case d.Size < action.MiB && (d.Size > 0 || (!first && d.Image == "")):
 		return errors.New("needs a size of at least 1MiB, such as 100GiB")
-	case !vmChoice(&d.Format, "qcow2", "raw"):
+	case !normalizeChoice(&d.Format, "qcow2", "raw"):
 		return errors.New("the format must be qcow2 or raw")
 	case d.Format == "raw" && d.Image != "":
-		return errors.New("only qcow2 can be an overlay of an image; leave the format out")
-	case !vmChoice(&d.Bus, "virtio", "scsi", "sata", "ide"):
+		return errors.New("a disk with an image must have the format qcow2; remove format: raw")
+	case !normalizeChoice(&d.Bus, "virtio", "scsi", "sata", "ide"):
 		return errors.New("the bus must be virtio, scsi, sata or ide")
 	}
-	return checkVMImage(d.Image, &d.Checksum)
+	return checkImage(d.Image, &d.Checksum)
 }
 
 func (p *PresentParams) checkNICs() error {
-	if len(p.NICs) > maxVMNICs {
-		return action.BadKey("nics", "at most %d are allowed", maxVMNICs)
+	if len(p.NICs) > maxNICs {
+		return action.BadKey("nics", "a VM may have at most %d NICs", maxNICs)
 	}
 	if p.NICs == nil {
 		p.NICs = []NIC{{Network: "default"}}
@@ -159,12 +162,12 @@ func (p *PresentParams) checkNICs() error {
 		if (nic.Bridge == "") == (nic.Network == "") {
 			return action.BadKey("nics", "NIC %d needs either a bridge or a network", i+1)
 		}
-		if !vmChoice(&nic.VirtualPort, "", "openvswitch") {
-			return action.BadKey("nics", "NIC %d: the only virtualport is openvswitch", i+1)
+		if !normalizeChoice(&nic.VirtualPort, "", "openvswitch") {
+			return action.BadKey("nics", "NIC %d: virtualport must be openvswitch, or be left out", i+1)
 		}
 		nic.Model = cmp.Or(nic.Model, "virtio")
 		for _, name := range []string{nic.Bridge + nic.Network, nic.Model} {
-			if !vmDeviceName.MatchString(name) {
+			if !deviceNamePattern.MatchString(name) {
 				return action.BadKey("nics", "NIC %d: %.80q must be 1 to 64 letters, digits or any of - _ . :", i+1, name)
 			}
 		}
@@ -175,7 +178,8 @@ func (p *PresentParams) checkNICs() error {
 		if err != nil || len(mac) != 6 || mac[0]&1 != 0 {
 			return action.BadKey("nics", "NIC %d: %.80q is not a unicast MAC address, such as 52:54:00:12:34:56", i+1, nic.MAC)
 		}
-		if nic.MAC = mac.String(); seen[nic.MAC] {
+		nic.MAC = mac.String()
+		if seen[nic.MAC] {
 			return action.BadKey("nics", "two NICs have the MAC address %s", nic.MAC)
 		}
 		seen[nic.MAC] = true
@@ -195,11 +199,11 @@ func (p *PresentParams) checkCloudInit() error {
 	case !textOrMap(c.UserData) || !textOrMap(c.NetworkConfig) || !textOrMap(c.NetworkData):
 		return action.BadKey("cloud_init", "user_data, network_config and network_data must each be text or a map")
 	case isFileName(c.UserData) || isFileName(c.NetworkConfig) || isFileName(c.NetworkData):
-		return action.BadKey("cloud_init", "a file's name would reach the guest in place of its text; write {file: PATH}")
-	case !vmChoice(&c.Datasource, "nocloud", "configdrive"):
+		return action.BadKey("cloud_init", "a value looks like a file name; to pass the file's content, write {file: PATH}")
+	case !normalizeChoice(&c.Datasource, "nocloud", "configdrive"):
 		return action.BadKey("cloud_init", "the datasource must be nocloud or configdrive")
 	case c.Datasource == "nocloud" && c.NetworkData != nil, c.Datasource == "configdrive" && c.NetworkConfig != nil:
-		return action.BadKey("cloud_init", "network_config goes with the datasource nocloud, and network_data with configdrive")
+		return action.BadKey("cloud_init", "network_config needs the datasource nocloud, and network_data needs configdrive")
 	}
 	return nil
 }
@@ -214,12 +218,13 @@ func (p *PresentParams) checkMinion() error {
 		}
 	}
 	ref, isReference := action.AsReference(p.Minion.Config)
-	if _, isMap := p.Minion.Config.(map[string]any); p.Minion.Config != nil && (!isMap || (isReference && ref.Model == "")) {
-		return action.BadKey("minion", "config must be a map of the minion's settings, or a {model: ...} that is one")
+	_, isMap := p.Minion.Config.(map[string]any)
+	if p.Minion.Config != nil && (!isMap || (isReference && ref.Model == "")) {
+		return action.BadKey("minion", "config must be a map of the minion's settings, or a {model: ...} reference to a map")
 	}
 	for _, master := range p.Minion.Master {
 		if strings.TrimSpace(master) == "" {
-			return action.BadKey("minion", "a master needs a name or an address")
+			return action.BadKey("minion", "master has an empty entry; give a host name or an address")
 		}
 	}
 	return nil
@@ -227,7 +232,7 @@ func (p *PresentParams) checkMinion() error {
 
 func isFileName(v any) bool {
 	text, _ := v.(string)
-	return vmFileName.MatchString(text)
+	return fileNamePattern.MatchString(text)
 }
 
 func textOrMap(v any) bool {
@@ -238,7 +243,7 @@ func textOrMap(v any) bool {
 	return false
 }
 
-// Needs returns the images that the allow list must permit.
+// Needs returns the image URLs that the allow list must permit.
 func (p *PresentParams) Needs() map[string][]string {
 	var images []string
 	for _, disk := range p.Disks {

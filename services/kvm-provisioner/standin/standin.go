@@ -1,35 +1,38 @@
-// Package standin plays kvm-provisioner in rehearsals: the real worker on simulated hypervisors.
+// Package standin replaces kvm-provisioner in rehearsals. It runs the real actions against simulated hypervisors.
 package standin
 
 import (
 	"context"
 	"math"
 	"slices"
-
-	"github.com/muster-fleet/muster/internal/service/simsite"
+	"sync"
 
 	"github.com/muster-fleet/muster/internal/backend/hypervisor"
 	"github.com/muster-fleet/muster/internal/backend/hypervisor/virtsim"
+	"github.com/muster-fleet/muster/internal/service/simsite"
 	"github.com/muster-fleet/muster/internal/text/cpuset"
 	"github.com/muster-fleet/muster/pkg/plan"
 	"github.com/muster-fleet/muster/pkg/worker"
-	kvmprovisioner "github.com/muster-fleet/muster/services/kvm-provisioner"
+	"github.com/muster-fleet/muster/services/kvm-provisioner/internal/hypervisors"
+	"github.com/muster-fleet/muster/services/kvm-provisioner/internal/provision"
+	"github.com/muster-fleet/muster/services/kvm-provisioner/internal/seed"
 	"github.com/muster-fleet/muster/services/kvm-provisioner/spec"
 )
 
-type hypervisors struct {
+type standIn struct {
 	simsite.Base
 	site *simsite.Site
 	virt *virtsim.Sim
 }
 
-// New starts the stand-in.
+// New starts the simulated hypervisors.
 func New(s *simsite.Site) (simsite.StandIn, error) {
 	cfg := virtsim.Config{Clock: s.Clock, Seed: s.Seed, OnStart: s.Boot, Resources: resources(s)}
-	return hypervisors{site: s, virt: virtsim.New(cfg)}, nil
+	return standIn{site: s, virt: virtsim.New(cfg)}, nil
 }
 
-// resources are all that the plan's VMs ask for, since only a real hypervisor can say what fits it.
+// resources returns hypervisor resources that fit every VM in the plan. A rehearsal cannot know what the real
+// hypervisors have, so it never fails a VM for lack of resources.
 func resources(s *simsite.Site) *hypervisor.Resources {
 	r := &hypervisor.Resources{MemoryMiB: math.MaxUint, PoolFree: math.MaxUint64, EFI: true, LogsToPool: true}
 	r.CPUs, _ = cpuset.Parse("0-9999")
@@ -49,17 +52,38 @@ func resources(s *simsite.Site) *hypervisor.Resources {
 	return r
 }
 
-func (v hypervisors) Close() { v.virt.Close() }
+func (v standIn) Close() { v.virt.Close() }
 
-func (v hypervisors) Serve(ctx context.Context, w worker.Config) error {
-	w.OnTry = v.onTry
-	return kvmprovisioner.Run(ctx, kvmprovisioner.Config{
-		Worker: w, Dial: v.virt.Dial, HTTPClient: v.virt.HTTPClient(), Rehearsal: true,
+func (v standIn) Serve(ctx context.Context, cfg worker.Config) error {
+	cfg.OnTry = v.onTry
+	w := worker.New(cfg, spec.Worker.Service)
+	p := provision.New(w, provision.Config{
+		Hypervisors: hypervisors.Config{Dial: v.virt.Dial},
+		Pool:        virtsim.Pool,
+		HTTPClient:  v.virt.HTTPClient(),
+		NewKey:      sync.OnceValues(seed.NewKey), // all minions share one key, because generating RSA keys is slow
 	})
+	p.Register(withSimulatedChecksums(p.Present))
+	return w.Run(ctx)
 }
 
-// Place has a VM running already if the first thing that the plan does to it is to remove it.
-func (v hypervisors) Place(h *simsite.Host) (boots bool, err error) {
+// withSimulatedChecksums wraps present, and replaces the plan's checksums, which no simulated image would match.
+// Dropping the checksums would change the results, because muster also uses them to compare a VM's image with the plan.
+func withSimulatedChecksums(present worker.Func[spec.PresentParams]) worker.Func[spec.PresentParams] {
+	return func(ctx context.Context, t *worker.Task, params spec.PresentParams) error {
+		params.Disks = slices.Clone(params.Disks)
+		for i, disk := range params.Disks {
+			if disk.Checksum != "" {
+				params.Disks[i].Image, params.Disks[i].Checksum = virtsim.SubstituteImage(disk.Image, disk.Checksum)
+			}
+		}
+		return present(ctx, t, params)
+	}
+}
+
+// Place sets up a host before the rehearsal starts. If the plan removes a VM before creating it, the VM starts out
+// running. Place returns true if vm.present will boot the host.
+func (v standIn) Place(h *simsite.Host) (boots bool, err error) {
 	first := slices.IndexFunc(h.Stages, func(s *plan.Stage) bool {
 		return s.Action == spec.Present.Name || s.Action == spec.Absent.Name
 	})
@@ -69,11 +93,13 @@ func (v hypervisors) Place(h *simsite.Host) (boots bool, err error) {
 	return h.Has(spec.Present.Name), nil
 }
 
-func (v hypervisors) Kill(name string) { v.virt.Inject(name, virtsim.Unreachable, virtsim.Always) }
+func (v standIn) Kill(name string) { v.virt.Inject(name, virtsim.Unreachable, virtsim.Always) }
 
-// onTry sets a VM up to fail in the stage that is to fail, and in no other. It also does what a vm.wait waits for.
-func (v hypervisors) onTry(t *worker.Task) error {
-	fails, times := v.site.Fails(t), 0
+// onTry prepares the simulator before each try. If the rehearsal has a fault for the try, onTry makes the action fail.
+// Otherwise onTry clears the VM's faults.
+func (v standIn) onTry(t *worker.Task) error {
+	fails := v.site.Fails(t)
+	times := 0
 	if fails {
 		times = virtsim.Always
 	}
@@ -81,19 +107,20 @@ func (v hypervisors) onTry(t *worker.Task) error {
 	v.virt.Inject(t.Target, virtsim.FailsToStop, times)
 	switch {
 	case t.Action == spec.Wait.Name:
-		v.await(t, fails)
+		v.setAwaitedState(t, fails)
 	case t.Action == spec.Present.Name:
-		v.virt.DropStandIn(t.Parent, t.Target)
+		v.virt.RemovePlaceholder(t.Parent, t.Target)
 		if fails {
 			v.virt.PowerOff(t.Target)
 		}
-	case fails:
+	case fails: // vm.absent can fail only if there is a running VM to stop
 		v.virt.Set(t.Parent, t.Target, hypervisor.Running)
 	}
 	return nil
 }
 
-func (v hypervisors) await(t *worker.Task, fails bool) {
+// setAwaitedState puts the VM in the state that vm.wait is waiting for, or crashes the VM if the try must fail.
+func (v standIn) setAwaitedState(t *worker.Task, fails bool) {
 	h := v.site.Host(t.Target)
 	params, _ := spec.Wait.Decode(h.Params(h.Stage(t.Stage))) // the plan was validated
 	state := hypervisor.State(params.State)

@@ -11,38 +11,40 @@ import (
 	"github.com/muster-fleet/muster/internal/backend/hypervisor"
 )
 
-// domain returns a small domain, whose disk it makes.
+// domain creates a disk, and returns the definition of a small domain that uses the disk.
 func (f fixture) domain(name string) hypervisor.Domain {
 	return hypervisor.Domain{
 		Name: name, UUID: uuid.NewString(), CPUs: 1, MemoryMiB: 32,
-		Disks: []hypervisor.Disk{{Path: f.create(blank(name + ".disk")).Path, Format: hypervisor.Qcow2, Bus: "virtio"}},
+		Disks: []hypervisor.Disk{{Path: f.create(blankVolume(name + ".disk")).Path, Format: hypervisor.Qcow2, Bus: "virtio"}},
 	}
 }
 
-func (f fixture) holds(want hypervisor.Domain, status hypervisor.Status) {
+// assertDomain asserts that the hypervisor has a domain with this definition and status.
+func (f fixture) assertDomain(want hypervisor.Domain, status hypervisor.Status) {
 	f.Helper()
 	got, gotStatus, err := f.conn.Domain(f.ctx, want.Name)
 	require.NoError(f, err)
 	assert.Contains(f, got.Machine, want.Machine)
-	if got.Machine = want.Machine; want.CPUMode == "" {
-		got.CPUMode = "" // it is the hypervisor's choice
+	got.Machine = want.Machine
+	if want.CPUMode == "" {
+		got.CPUMode = "" // the hypervisor picked the mode
 	}
 	assert.Equal(f, want, got)
 	assert.Equal(f, status, gotStatus)
 }
 
-// next returns the next event of a domain that is not in the state it was known to be in.
-func (f fixture) next(events <-chan hypervisor.Event, name string, known hypervisor.State) hypervisor.Event {
+// nextChange returns the domain's next event whose state differs from known.
+func (f fixture) nextChange(events <-chan hypervisor.Event, name string, known hypervisor.State) hypervisor.Event {
 	f.Helper()
 	for {
 		select {
 		case event, open := <-events:
-			require.True(f, open, "the connection was lost")
+			require.True(f, open, "the connection was lost while waiting for an event")
 			if event.Domain == name && event.State != known {
 				return event
 			}
 		case <-f.ctx.Done():
-			f.Fatalf("no event says that %s is no longer %s", name, known)
+			f.Fatalf("timed out waiting for an event in which domain %s leaves the state %q", name, known)
 		}
 	}
 }
@@ -62,28 +64,28 @@ func domainReadsBack(f fixture) {
 		{Network: "default", Model: "virtio", MAC: "52:54:00:00:00:01"},
 	}
 	require.NoError(f, f.conn.Define(f.ctx, d))
-	f.holds(d, hypervisor.Status{State: hypervisor.Stopped})
+	f.assertDomain(d, hypervisor.Status{State: hypervisor.Stopped})
 
 	other := d
 	other.CPUs = 3
 	assert.ErrorIs(f, f.conn.Define(f.ctx, other), hypervisor.ErrExists)
 	for _, on := range []bool{true, false} {
-		require.NoError(f, f.conn.Autostart(f.ctx, d.Name, on))
-		f.holds(d, hypervisor.Status{State: hypervisor.Stopped, Autostart: on})
+		require.NoError(f, f.conn.SetAutostart(f.ctx, d.Name, on))
+		f.assertDomain(d, hypervisor.Status{State: hypervisor.Stopped, Autostart: on})
 	}
 	require.NoError(f, f.conn.Undefine(f.ctx, d.Name))
 
 	d = f.domain("loaded")
 	d.EFI, d.Loader = true, "/usr/share/OVMF/OVMF_CODE.fd"
 	require.NoError(f, f.conn.Define(f.ctx, d))
-	f.holds(d, hypervisor.Status{State: hypervisor.Stopped})
+	f.assertDomain(d, hypervisor.Status{State: hypervisor.Stopped})
 }
 
-func aDomainComesAndGoes(f fixture) {
+func domainLifecycle(f fixture) {
 	d := f.domain("passing")
 	_, events, err := f.connect().Watch(f.ctx)
 	require.NoError(f, err)
-	listed := func() bool {
+	isListed := func() bool {
 		all, err := f.conn.AllDomains(f.ctx)
 		require.NoError(f, err)
 		return slices.ContainsFunc(all, func(other hypervisor.Domain) bool {
@@ -91,36 +93,36 @@ func aDomainComesAndGoes(f fixture) {
 		})
 	}
 	require.NoError(f, f.conn.Define(f.ctx, d))
-	assert.Equal(f, hypervisor.Defined, f.next(events, d.Name, "").State)
-	assert.True(f, listed())
+	assert.Equal(f, hypervisor.Defined, f.nextChange(events, d.Name, "").State)
+	assert.True(f, isListed())
 
 	require.NoError(f, f.conn.Start(f.ctx, d.Name))
-	assert.Equal(f, hypervisor.Running, f.next(events, d.Name, "").State)
+	assert.Equal(f, hypervisor.Running, f.nextChange(events, d.Name, "").State)
 	for range 2 {
 		require.NoError(f, f.conn.Stop(f.ctx, d.Name))
 		state, err := f.conn.State(f.ctx, d.Name)
 		require.NoError(f, err)
 		assert.Equal(f, hypervisor.Stopped, state)
 	}
-	assert.Equal(f, hypervisor.Stopped, f.next(events, d.Name, hypervisor.Running).State)
+	assert.Equal(f, hypervisor.Stopped, f.nextChange(events, d.Name, hypervisor.Running).State)
 
 	require.NoError(f, f.conn.Undefine(f.ctx, d.Name))
-	assert.Equal(f, hypervisor.Undefined, f.next(events, d.Name, hypervisor.Stopped).State)
-	assert.False(f, listed())
+	assert.Equal(f, hypervisor.Undefined, f.nextChange(events, d.Name, hypervisor.Stopped).State)
+	assert.False(f, isListed())
 	f.volume("passing.disk")
 }
 
-func whatIsInUseIsTold(f fixture) {
-	d, clone := f.domain("busy"), blank("busy.clone")
+func usageIsReported(f fixture) {
+	d, clone := f.domain("busy"), blankVolume("busy.clone")
 	clone.Backing, clone.BackingFormat = "busy.disk", hypervisor.Qcow2
 	clone = f.create(clone)
 	require.NoError(f, f.conn.Define(f.ctx, d))
-	uses, err := f.conn.Uses(f.ctx)
+	uses, err := f.conn.FileUses(f.ctx)
 	require.NoError(f, err)
 	disk := d.Disks[0].Path
-	assert.Subset(f, uses, []hypervisor.Use{{File: disk, Domain: d.Name}, {File: disk, Overlay: clone.Path}})
+	assert.Subset(f, uses, []hypervisor.FileUse{{File: disk, Domain: d.Name}, {File: disk, Overlay: clone.Path}})
 
-	is := func(state hypervisor.State, locked bool, memoryMiB uint) {
+	assertUsage := func(state hypervisor.State, locked bool, memoryMiB uint) {
 		states, err := f.conn.States(f.ctx)
 		require.NoError(f, err)
 		assert.Equal(f, state, states[d.Name])
@@ -131,17 +133,17 @@ func whatIsInUseIsTold(f fixture) {
 		require.NoError(f, err)
 		assert.Equal(f, memoryMiB, memory[d.Name])
 	}
-	is(hypervisor.Stopped, false, 0)
+	assertUsage(hypervisor.Stopped, false, 0)
 	assert.EqualValues(f, gib, f.volume("busy.disk").Capacity)
 	require.NoError(f, f.conn.Start(f.ctx, d.Name))
-	is(hypervisor.Running, true, d.MemoryMiB)
-	running, err := f.conn.Running(f.ctx, d.Name)
+	assertUsage(hypervisor.Running, true, d.MemoryMiB)
+	running, err := f.conn.LiveDomain(f.ctx, d.Name)
 	require.NoError(f, err)
 	assert.Equal(f, d.Disks, running.Disks)
 	require.NoError(f, f.conn.Stop(f.ctx, d.Name))
 }
 
-func resourcesAreTold(f fixture) {
+func resourcesAreReported(f fixture) {
 	r, err := f.conn.Resources(f.ctx, f.Pool)
 	require.NoError(f, err)
 	assert.Contains(f, r.CPUs, 0)
@@ -152,19 +154,19 @@ func resourcesAreTold(f fixture) {
 	assert.True(f, r.LogsToPool)
 	assert.Positive(f, r.PoolFree)
 	_, err = f.conn.Resources(f.ctx, "no-such-pool")
-	f.refused(err)
+	f.requireRefusal(err)
 }
 
-func namesStayText(f fixture) {
+func namesAreNotInterpreted(f fixture) {
 	d := f.domain(`<a b="c">&amp;`)
 	d.Mark = `"><x>&`
 	require.NoError(f, f.conn.Define(f.ctx, d))
-	f.holds(d, hypervisor.Status{State: hypervisor.Stopped})
+	f.assertDomain(d, hypervisor.Status{State: hypervisor.Stopped})
 
 	d.Name, d.UUID = "../outside", uuid.NewString()
-	f.refused(f.conn.Define(f.ctx, d))
-	_, err := f.conn.CreateVolume(f.ctx, f.Pool, blank("../outside"))
-	f.refused(err)
+	f.requireRefusal(f.conn.Define(f.ctx, d))
+	_, err := f.conn.CreateVolume(f.ctx, f.Pool, blankVolume("../outside"))
+	f.requireRefusal(err)
 }
 
 func startsAndStopsAreSeen(f fixture) {
@@ -172,48 +174,49 @@ func startsAndStopsAreSeen(f fixture) {
 	_, events, err := f.connect().Watch(f.ctx)
 	require.NoError(f, err)
 	require.NoError(f, f.conn.Define(f.ctx, d))
-	assert.Equal(f, hypervisor.Defined, f.next(events, d.Name, "").State)
+	assert.Equal(f, hypervisor.Defined, f.nextChange(events, d.Name, "").State)
 	states, _, err := f.connect().Watch(f.ctx)
 	require.NoError(f, err)
 	assert.Equal(f, hypervisor.Stopped, states[d.Name])
 
 	require.NoError(f, f.conn.Start(f.ctx, d.Name))
-	f.holds(d, hypervisor.Status{State: hypervisor.Running})
-	assert.Equal(f, hypervisor.Event{Domain: d.Name, State: hypervisor.Running}, f.next(events, d.Name, hypervisor.Stopped))
-	f.refused(f.conn.Start(f.ctx, d.Name))
+	f.assertDomain(d, hypervisor.Status{State: hypervisor.Running})
+	started := hypervisor.Event{Domain: d.Name, State: hypervisor.Running}
+	assert.Equal(f, started, f.nextChange(events, d.Name, hypervisor.Stopped))
+	f.requireRefusal(f.conn.Start(f.ctx, d.Name))
 	states, _, err = f.connect().Watch(f.ctx)
 	require.NoError(f, err)
 	assert.Equal(f, hypervisor.Running, states[d.Name])
 
 	f.PowerOff(d.Name)
-	stopped := hypervisor.Event{Domain: d.Name, State: hypervisor.Stopped, Why: "destroyed"}
-	assert.Equal(f, stopped, f.next(events, d.Name, hypervisor.Running))
+	stopped := hypervisor.Event{Domain: d.Name, State: hypervisor.Stopped, Reason: "destroyed"}
+	assert.Equal(f, stopped, f.nextChange(events, d.Name, hypervisor.Running))
 }
 
 func missingDiskRefusesStart(f fixture) {
 	d := f.domain("diskless")
 	require.NoError(f, f.conn.Define(f.ctx, d))
 	require.NoError(f, f.conn.DeleteVolume(f.ctx, f.Pool, "diskless.disk"))
-	f.refused(f.conn.Start(f.ctx, d.Name))
-	f.holds(d, hypervisor.Status{State: hypervisor.Stopped})
+	f.requireRefusal(f.conn.Start(f.ctx, d.Name))
+	f.assertDomain(d, hypervisor.Status{State: hypervisor.Stopped})
 }
 
-func cutOffIsNoAnswer(f fixture) {
+func abortedCallIsNoRefusal(f fixture) {
 	cancelled, cancel := context.WithCancel(f.ctx)
 	cancel()
 	_, _, err := f.conn.Domain(cancelled, "missing")
-	f.unanswered(err)
+	f.requireNoAnswer(err)
 
 	_, events, err := f.conn.Watch(f.ctx)
 	require.NoError(f, err)
 	f.conn.Close()
 	_, _, err = f.conn.Domain(f.ctx, "missing")
-	f.unanswered(err)
+	f.requireNoAnswer(err)
 	for open := true; open; {
 		select {
 		case _, open = <-events:
 		case <-f.ctx.Done():
-			f.Fatal("the events outlive their connection")
+			f.Fatal("the event channel is still open after the connection was closed")
 		}
 	}
 }

@@ -1,5 +1,5 @@
-// Package hypervisortest is the conformance suite of hypervisor.Conn. Real libvirt and the simulator both pass it,
-// which is what a rehearsal's word rests on.
+// Package hypervisortest is the conformance suite for hypervisor.Conn. Real libvirt and the simulator both pass it, so
+// a rehearsal on the simulator predicts what libvirt would do.
 package hypervisortest
 
 import (
@@ -12,11 +12,11 @@ import (
 	"github.com/muster-fleet/muster/internal/backend/hypervisor"
 )
 
-// patience bounds each case, in real time.
-const patience = 2 * time.Minute
+// caseTimeout limits each test case, in real time.
+const caseTimeout = 2 * time.Minute
 
-// Subject is an empty hypervisor that has UEFI firmware and a network named "default",
-// and what the suite needs to do behind its back.
+// Subject is the hypervisor under test. It must start empty, and have UEFI firmware and a network named "default".
+// PowerOff and Uploaded must reach the hypervisor directly, not through Dial.
 type Subject struct {
 	Dial hypervisor.Dialer
 	Host hypervisor.Host
@@ -29,7 +29,7 @@ type Subject struct {
 	Uploaded func(volume string) []byte
 }
 
-// fixture is one case's connection to the subject.
+// fixture holds the state of one test case, including its connection to the hypervisor.
 type fixture struct {
 	Subject
 	*testing.T
@@ -37,27 +37,27 @@ type fixture struct {
 	conn hypervisor.Conn
 }
 
-// Run runs the suite.
+// Run runs every test case against the hypervisor s.
 func Run(t *testing.T, s Subject) {
 	for name, test := range map[string]func(fixture){
-		"a volume reads back":                     volumeReadsBack,
-		"one of many makes a volume":              oneMakesAVolume,
-		"what is missing says so":                 missingSaysSo,
-		"an upload grows and overwrites":          uploadOverwrites,
-		"a broken upload is an error":             brokenUpload,
-		"an overlay knows its base":               overlayKnowsItsBase,
-		"a domain reads back":                     domainReadsBack,
-		"a domain comes and goes":                 aDomainComesAndGoes,
-		"resources are told":                      resourcesAreTold,
-		"a part of a volume is read":              partIsRead,
-		"what is in use is told":                  whatIsInUseIsTold,
-		"names stay text":                         namesStayText,
-		"starts and stops are seen":               startsAndStopsAreSeen,
-		"a domain without its disk cannot start":  missingDiskRefusesStart,
-		"a call that is cut off is not an answer": cutOffIsNoAnswer,
+		"a volume reads back":                    volumeReadsBack,
+		"only one caller creates a volume":       onlyOneCallerCreatesAVolume,
+		"missing objects give ErrNotFound":       missingGivesErrNotFound,
+		"an upload grows and overwrites":         uploadOverwrites,
+		"a broken upload is an error":            brokenUpload,
+		"an overlay reports its base":            overlayReportsItsBase,
+		"a domain reads back":                    domainReadsBack,
+		"a domain is defined, run and removed":   domainLifecycle,
+		"resources are reported":                 resourcesAreReported,
+		"a part of a volume is read":             partIsRead,
+		"files and memory in use are reported":   usageIsReported,
+		"names are not read as XML or paths":     namesAreNotInterpreted,
+		"starts and stops are seen":              startsAndStopsAreSeen,
+		"a domain without its disk cannot start": missingDiskRefusesStart,
+		"an aborted call is not a refusal":       abortedCallIsNoRefusal,
 	} {
 		t.Run(name, func(t *testing.T) {
-			ctx, cancel := context.WithTimeout(t.Context(), patience)
+			ctx, cancel := context.WithTimeout(t.Context(), caseTimeout)
 			defer cancel()
 			f := fixture{Subject: s, T: t, ctx: ctx}
 			f.conn = f.connect()
@@ -73,12 +73,13 @@ func (f fixture) connect() hypervisor.Conn {
 	return conn
 }
 
-func (f fixture) refused(err error) {
+func (f fixture) requireRefusal(err error) {
 	f.Helper()
 	require.ErrorAs(f, err, new(*hypervisor.Refusal))
 }
 
-func (f fixture) unanswered(err error) {
+// requireNoAnswer asserts that err is a connection error, and not one of the hypervisor's answers.
+func (f fixture) requireNoAnswer(err error) {
 	f.Helper()
 	require.Error(f, err)
 	require.NotErrorAs(f, err, new(*hypervisor.Refusal))

@@ -16,7 +16,7 @@ import (
 
 const gib = 1 << 30
 
-func blank(name string) hypervisor.Volume {
+func blankVolume(name string) hypervisor.Volume {
 	return hypervisor.Volume{Name: name, Format: hypervisor.Qcow2, Capacity: gib}
 }
 
@@ -36,9 +36,9 @@ func (f fixture) volume(name string) hypervisor.Volume {
 }
 
 func volumeReadsBack(f fixture) {
-	made := f.create(blank("plain"))
+	made := f.create(blankVolume("plain"))
 	assert.Equal(f, made, f.volume("plain"))
-	f.create(blank("other-than-plain"))
+	f.create(blankVolume("other-than-plain"))
 	all, err := f.conn.Volumes(f.ctx, f.Pool, "pla")
 	require.NoError(f, err)
 	assert.Equal(f, []hypervisor.Volume{made}, all)
@@ -48,13 +48,13 @@ func volumeReadsBack(f fixture) {
 	assert.ErrorIs(f, err, hypervisor.ErrNotFound)
 }
 
-func oneMakesAVolume(f fixture) {
+func onlyOneCallerCreatesAVolume(f fixture) {
 	const callers = 4
 	errs := make(chan error, callers)
 	for range callers {
 		conn := f.connect()
 		go func() {
-			_, err := conn.CreateVolume(f.ctx, f.Pool, blank("contested"))
+			_, err := conn.CreateVolume(f.ctx, f.Pool, blankVolume("contested"))
 			errs <- err
 		}()
 	}
@@ -69,8 +69,8 @@ func oneMakesAVolume(f fixture) {
 	assert.Equal(f, 1, made)
 }
 
-func missingSaysSo(f fixture) {
-	orphan := blank("orphan")
+func missingGivesErrNotFound(f fixture) {
+	orphan := blankVolume("orphan")
 	orphan.Backing, orphan.BackingFormat = "missing", hypervisor.Raw
 	_, create := f.conn.CreateVolume(f.ctx, f.Pool, orphan)
 	_, _, domain := f.conn.Domain(f.ctx, "missing")
@@ -82,7 +82,7 @@ func missingSaysSo(f fixture) {
 		"DeleteVolume": f.conn.DeleteVolume(f.ctx, f.Pool, "missing"),
 		"Domain":       domain,
 		"Start":        f.conn.Start(f.ctx, "missing"),
-		"Autostart":    f.conn.Autostart(f.ctx, "missing", true),
+		"Autostart":    f.conn.SetAutostart(f.ctx, "missing", true),
 		"Stop":         f.conn.Stop(f.ctx, "missing"),
 		"Undefine":     f.conn.Undefine(f.ctx, "missing"),
 		"State":        state,
@@ -91,20 +91,20 @@ func missingSaysSo(f fixture) {
 		assert.ErrorIs(f, err, hypervisor.ErrNotFound, call)
 	}
 	_, err := f.conn.Volume(f.ctx, "no-such-pool", "missing")
-	f.refused(err)
+	f.requireRefusal(err)
 }
 
 func uploadOverwrites(f fixture) {
-	content := make([]byte, 9<<20+1) // several packets
+	content := make([]byte, 9<<20+1) // large enough to need several packets
 	_, _ = rand.NewChaCha8([32]byte{}).Read(content)
 	f.create(hypervisor.Volume{Name: "uploaded", Format: hypervisor.Raw})
 	require.NoError(f, f.conn.Upload(f.ctx, f.Pool, "uploaded", strings.NewReader("a part")))
-	// The last bytes come together with io.EOF, as those of an HTTP body do.
+	// Like an HTTP body, this reader returns its last bytes together with io.EOF.
 	require.NoError(f, f.conn.Upload(f.ctx, f.Pool, "uploaded", iotest.DataErrReader(bytes.NewReader(content))))
 	require.True(f, bytes.Equal(content, f.Uploaded("uploaded")), "the volume holds what was sent")
 
 	require.NoError(f, f.conn.Upload(f.ctx, f.Pool, "uploaded", bytes.NewReader(content[:100])))
-	require.True(f, bytes.Equal(content, f.Uploaded("uploaded")), "writing its start again spoils nothing")
+	require.True(f, bytes.Equal(content, f.Uploaded("uploaded")), "rewriting the start of the volume keeps the rest")
 }
 
 func partIsRead(f fixture) {
@@ -120,18 +120,18 @@ func partIsRead(f fixture) {
 }
 
 func brokenUpload(f fixture) {
-	broken := errors.New("the source broke")
+	broken := errors.New("the upload's source failed")
 	f.create(hypervisor.Volume{Name: "broken", Format: hypervisor.Raw})
 	err := f.conn.Upload(f.ctx, f.Pool, "broken", io.MultiReader(strings.NewReader("a part"), iotest.ErrReader(broken)))
 	assert.ErrorIs(f, err, broken)
 	assert.NoError(f, f.conn.DeleteVolume(f.ctx, f.Pool, "broken"), "the connection still works")
 }
 
-func overlayKnowsItsBase(f fixture) {
+func overlayReportsItsBase(f fixture) {
 	f.create(hypervisor.Volume{Name: "base", Format: hypervisor.Raw})
 	require.NoError(f, f.conn.Upload(f.ctx, f.Pool, "base", bytes.NewReader(f.Image)))
 	for _, format := range []hypervisor.Format{hypervisor.Qcow2, hypervisor.Raw} {
-		overlay := blank("overlay-of-" + string(format))
+		overlay := blankVolume("overlay-of-" + string(format))
 		overlay.Backing, overlay.BackingFormat = "base", format
 		assert.Equal(f, f.create(overlay), f.volume(overlay.Name))
 	}

@@ -1,7 +1,8 @@
-// Package libvirt reaches a hypervisor through libvirtd's own protocol, over a local socket, SSH or TLS.
+// Package libvirt implements hypervisor.Conn with libvirtd's RPC protocol, over a local socket, SSH or TLS.
 //
-// go-libvirt's calls take no context and block for as long as the daemon is frozen. Here each runs in a goroutine that
-// its caller can abandon, and a daemon that stops answering has its socket closed, which ends them all.
+// go-libvirt's calls take no context, and block for as long as the daemon is frozen. This package therefore runs each
+// call in a goroutine that the caller can abandon. It also pings the daemon. If the daemon stops answering, the socket
+// is closed, which makes all pending calls return.
 package libvirt
 
 import (
@@ -21,13 +22,15 @@ import (
 )
 
 const (
-	// DefaultPatience is how long a daemon may take to accept a connection or answer a ping.
-	DefaultPatience = 20 * time.Second
-	// callLimit is how long any call but an upload may take, on a daemon that still answers pings.
-	callLimit = 5 * time.Minute
-	// maxCalls is one less than libvirtd reads from a client at a time, so that a ping never queues behind slow calls.
+	// DefaultTimeout is how long a daemon may take to accept a connection or to answer a ping.
+	DefaultTimeout = 20 * time.Second
+	// callTimeout is how long a call may take on a daemon that still answers pings. Uploads and downloads have no limit.
+	callTimeout = 5 * time.Minute
+	// maxCalls limits the concurrent calls on a connection. libvirtd handles five requests per client at a time, and the
+	// fifth is kept free so that a ping never queues behind slow calls.
 	maxCalls = 4
-	// maxDownloads keeps the connections that downloads open below the ten at which sshd starts to drop new ones.
+	// maxDownloads limits concurrent downloads. Each download opens a connection, and sshd starts to drop connections when
+	// ten are logging in at once.
 	maxDownloads = 4
 )
 
@@ -36,22 +39,23 @@ var (
 	errLost   = errors.New("the connection to libvirt was lost")
 )
 
-// NewDialer checks a URI, which may hold HostVariable, and returns its dialer.
-// A daemon that is silent for longer than patience counts as lost. tcp, if not nil, opens the connections for SSH and TLS.
-func NewDialer(uri string, patience time.Duration, tcp DialFunc) (hypervisor.Dialer, error) {
+// NewDialer validates a libvirt URI, which may contain HostVariable, and returns a dialer for it. A connection counts
+// as lost if the daemon does not answer within timeout. If tcp is not nil, it opens the TCP connections for SSH and
+// TLS.
+func NewDialer(uri string, timeout time.Duration, tcp DialFunc) (hypervisor.Dialer, error) {
 	if tcp == nil {
 		tcp = (&net.Dialer{Resolver: descriptors.Resolver()}).DialContext
 	}
-	if _, err := locate(uri, hypervisor.Host{Name: "hypervisor"}); err != nil {
+	if _, err := endpointFor(uri, hypervisor.Host{Name: "hypervisor"}); err != nil {
 		return nil, err
 	}
 	return func(ctx context.Context, host hypervisor.Host) (hypervisor.Conn, error) {
-		to, err := locate(uri, host)
+		to, err := endpointFor(uri, host)
 		if err != nil {
 			return nil, &hypervisor.Refusal{Message: err.Error()}
 		}
 		to.tcp = tcp
-		c, err := open(ctx, to, patience)
+		c, err := open(ctx, to, timeout)
 		if err != nil {
 			return nil, err
 		}
@@ -60,25 +64,27 @@ func NewDialer(uri string, patience time.Duration, tcp DialFunc) (hypervisor.Dia
 	}, nil
 }
 
+// conn implements hypervisor.Conn.
 type conn struct {
-	to       endpoint
-	patience time.Duration
-	rpc      *virt.Libvirt
-	// slots, downloads and scans each bound how many of their kind are under way.
+	to      endpoint
+	timeout time.Duration
+	rpc     *virt.Libvirt
+	// These semaphores limit the number of concurrent RPC calls, downloads and FileUses scans.
 	slots, downloads, scans semaphore
-	// creating is held for reading while a volume is made, since libvirt refuses to refresh a pool meanwhile.
+	// creating is read-locked while a volume is created, and write-locked while a pool is refreshed. libvirt refuses to
+	// refresh a pool during the creation of a volume.
 	creating sync.RWMutex
-	// life ends with the connection, and its cause says why. Ending it closes the socket.
+	// life is cancelled when the connection ends, with the reason as its cause. Calling end closes the socket.
 	life context.Context
 	end  context.CancelCauseFunc
 }
 
-func open(ctx context.Context, to endpoint, patience time.Duration) (*conn, error) {
+func open(ctx context.Context, to endpoint, timeout time.Duration) (*conn, error) {
 	c := &conn{
-		to: to, patience: patience,
+		to: to, timeout: timeout,
 		slots: make(semaphore, maxCalls), downloads: make(semaphore, maxDownloads), scans: make(semaphore, 1),
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, patience, silence(patience))
+	ctx, cancel := context.WithTimeoutCause(ctx, timeout, timeoutError(timeout))
 	defer cancel()
 	socket, err := to.dial(ctx)
 	if err != nil {
@@ -88,14 +94,14 @@ func open(ctx context.Context, to endpoint, patience time.Duration) (*conn, erro
 		return nil, err
 	}
 	c.life, c.end = context.WithCancelCause(context.Background())
-	c.rpc = virt.NewWithDialer(dialers.NewAlreadyConnected(&framed{Conn: socket, end: c.end}))
+	c.rpc = virt.NewWithDialer(dialers.NewAlreadyConnected(&packetFilter{Conn: socket, end: c.end}))
 	context.AfterFunc(c.life, func() { socket.Close() })
 	if err := c.await(ctx, func() error { return c.rpc.ConnectToURI(virt.RemoteURI(to.URL)) }); err != nil {
 		c.Close()
 		if panics.Is(err) {
 			return nil, err
 		}
-		// Not wrapped: a daemon that is still starting may say no now and yes later, so this is no Refusal.
+		// Keep only the text, so that the error is not a Refusal: a daemon that is still starting may accept a retry.
 		return nil, errors.New(err.Error())
 	}
 	return c, nil
@@ -103,10 +109,11 @@ func open(ctx context.Context, to endpoint, patience time.Duration) (*conn, erro
 
 func (c *conn) Close() { c.end(errClosed) }
 
-func silence(d time.Duration) error { return fmt.Errorf("libvirt has not answered for %s", d) }
+func timeoutError(d time.Duration) error { return fmt.Errorf("libvirt has not answered for %s", d) }
 
+// keepAlive pings the daemon until the connection ends, and ends the connection if a ping times out.
 func (c *conn) keepAlive() {
-	ticker := time.NewTicker(c.patience / 2)
+	ticker := time.NewTicker(c.timeout / 2)
 	defer ticker.Stop()
 	for {
 		select {
@@ -115,8 +122,8 @@ func (c *conn) keepAlive() {
 		case <-c.rpc.Disconnected():
 			c.end(errLost)
 		case <-ticker.C:
-			overdue := time.AfterFunc(c.patience, func() { c.end(silence(c.patience)) })
-			_, _ = c.rpc.ConnectGetLibVersion() // any answer will do
+			overdue := time.AfterFunc(c.timeout, func() { c.end(timeoutError(c.timeout)) })
+			_, _ = c.rpc.ConnectGetLibVersion() // even an error shows that the daemon is alive
 			overdue.Stop()
 		}
 	}
@@ -137,8 +144,8 @@ func (c *conn) acquire(ctx context.Context, s semaphore) error {
 	}
 }
 
-// ask runs a sequence of calls in one of the connection's slots.
-func ask[T any](ctx context.Context, c *conn, calls func() (T, error)) (T, error) {
+// query waits for a free call slot, runs a sequence of RPC calls in it, and returns their result.
+func query[T any](ctx context.Context, c *conn, calls func() (T, error)) (T, error) {
 	var answer, zero T
 	if err := c.acquire(ctx, c.slots); err != nil {
 		return zero, err
@@ -148,23 +155,24 @@ func ask[T any](ctx context.Context, c *conn, calls func() (T, error)) (T, error
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
-		defer time.AfterFunc(callLimit, func() { c.end(silence(callLimit)) }).Stop()
+		overdue := time.AfterFunc(callTimeout, func() { c.end(timeoutError(callTimeout)) })
+		defer overdue.Stop()
 		answer, err = calls()
 		return err
 	})
 	if err != nil {
-		return zero, err // answer may yet be written to
+		return zero, err // the abandoned goroutine may still write to answer
 	}
 	return answer, nil
 }
 
-// do is ask for calls that return nothing.
+// do is like query, for calls that return only an error.
 func (c *conn) do(ctx context.Context, calls func() error) error {
-	_, err := ask(ctx, c, func() (struct{}, error) { return struct{}{}, calls() })
+	_, err := query(ctx, c, func() (struct{}, error) { return struct{}{}, calls() })
 	return err
 }
 
-// await runs calls, and waits for them for as long as ctx and the connection last.
+// await runs calls in a goroutine, and waits until they return, ctx ends or the connection ends.
 func (c *conn) await(ctx context.Context, calls func() error) error {
 	done := make(chan error, 1)
 	go func() { done <- panics.Catch(ctx, calls) }()
@@ -181,13 +189,14 @@ func (c *conn) await(ctx context.Context, calls func() error) error {
 	}
 }
 
-// translate keeps libvirt's answers apart from its failures to give one.
+// translate converts libvirt's rejection of a request to ErrNotFound, ErrExists or a *Refusal. Timeouts and connection
+// errors are not converted, because a retry may succeed.
 func translate(err error) error {
 	if errors.Is(err, virt.ErrInterrupted) {
 		return errLost
 	}
-	if errors.Is(err, virt.ErrUnsupported) { // for which go-libvirt drops the daemon's code and words
-		return &hypervisor.Refusal{Message: "this libvirt is too old for a call that muster makes"}
+	if errors.Is(err, virt.ErrUnsupported) { // go-libvirt drops the daemon's error code and message in this case
+		return &hypervisor.Refusal{Message: "this version of libvirt lacks a call that muster needs; upgrade libvirt"}
 	}
 	answer, ok := errors.AsType[virt.Error](err)
 	if !ok {

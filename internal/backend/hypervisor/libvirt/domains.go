@@ -15,7 +15,7 @@ func (c *conn) Domain(ctx context.Context, name string) (hypervisor.Domain, hype
 		domain hypervisor.Domain
 		status hypervisor.Status
 	}
-	a, err := ask(ctx, c, func() (a answer, err error) {
+	a, err := query(ctx, c, func() (a answer, err error) {
 		handle, err := c.rpc.DomainLookupByName(name)
 		if err != nil {
 			return a, err
@@ -34,8 +34,8 @@ func (c *conn) Domain(ctx context.Context, name string) (hypervisor.Domain, hype
 	return a.domain, a.status, err
 }
 
-func (c *conn) Running(ctx context.Context, name string) (hypervisor.Domain, error) {
-	return ask(ctx, c, func() (hypervisor.Domain, error) {
+func (c *conn) LiveDomain(ctx context.Context, name string) (hypervisor.Domain, error) {
+	return query(ctx, c, func() (hypervisor.Domain, error) {
 		handle, err := c.rpc.DomainLookupByName(name)
 		if err != nil {
 			return hypervisor.Domain{}, err
@@ -45,7 +45,7 @@ func (c *conn) Running(ctx context.Context, name string) (hypervisor.Domain, err
 }
 
 func (c *conn) MemoryInUse(ctx context.Context) (map[string]uint, error) {
-	return ask(ctx, c, func() (map[string]uint, error) {
+	return query(ctx, c, func() (map[string]uint, error) {
 		handles, _, err := c.rpc.ConnectListAllDomains(1, virt.ConnectListDomainsActive)
 		if err != nil {
 			return nil, err
@@ -54,7 +54,7 @@ func (c *conn) MemoryInUse(ctx context.Context) (map[string]uint, error) {
 		for _, handle := range handles {
 			kib, err := c.rpc.DomainGetMaxMemory(handle)
 			if hasCode(err, virt.ErrNoDomain) {
-				continue // removed since it was listed
+				continue // the domain was removed after it was listed
 			}
 			if err != nil {
 				return nil, err
@@ -66,7 +66,7 @@ func (c *conn) MemoryInUse(ctx context.Context) (map[string]uint, error) {
 }
 
 func (c *conn) State(ctx context.Context, name string) (hypervisor.State, error) {
-	return ask(ctx, c, func() (hypervisor.State, error) {
+	return query(ctx, c, func() (hypervisor.State, error) {
 		handle, err := c.rpc.DomainLookupByName(name)
 		if err != nil {
 			return "", err
@@ -77,15 +77,15 @@ func (c *conn) State(ctx context.Context, name string) (hypervisor.State, error)
 }
 
 func (c *conn) AllDomains(ctx context.Context) ([]hypervisor.Domain, error) {
-	return ask(ctx, c, func() (domains []hypervisor.Domain, err error) {
+	return query(ctx, c, func() (domains []hypervisor.Domain, err error) {
 		handles, _, err := c.rpc.ConnectListAllDomains(1, 0)
 		if err != nil {
 			return nil, err
 		}
 		for _, handle := range handles {
-			domain, err := c.definition(handle, 0) // as it runs, with the disks that were plugged in since
+			domain, err := c.definition(handle, 0) // the live definition, which includes hot-plugged disks
 			if hasCode(err, virt.ErrNoDomain) {
-				continue // removed since it was listed
+				continue // the domain was removed after it was listed
 			}
 			if err != nil {
 				return nil, err
@@ -114,7 +114,7 @@ func (c *conn) Define(ctx context.Context, domain hypervisor.Domain) error {
 		if err != nil {
 			return err
 		}
-		// libvirt would replace the definition, and has no flag against that.
+		// Check first, because libvirt silently replaces an existing definition and has no flag to prevent that.
 		if _, err := c.rpc.DomainLookupByName(domain.Name); !hasCode(err, virt.ErrNoDomain) {
 			return cmp.Or(err, fmt.Errorf("%w: domain %s", hypervisor.ErrExists, domain.Name))
 		}
@@ -127,8 +127,9 @@ func (c *conn) Start(ctx context.Context, name string) error {
 	return c.withDomain(ctx, name, c.rpc.DomainCreate)
 }
 
-// Stop reads the state after a refusal, since libvirt kills QEMU before it takes the domain's lock. Whatever held the
-// lock, such as a restarted daemon's reconnect, then stops the domain first, and the call fails with its work done.
+// Stop ignores an "operation invalid" error if the domain turns out to be stopped. libvirt kills QEMU before it takes
+// the domain's lock. Another holder of the lock, such as a restarted daemon that is reconnecting to QEMU, may then mark
+// the domain as stopped first. The call fails in that case, although it did stop the domain.
 func (c *conn) Stop(ctx context.Context, name string) error {
 	return c.withDomain(ctx, name, func(handle virt.Domain) error {
 		refusal := c.rpc.DomainDestroy(handle)
@@ -149,14 +150,14 @@ func (c *conn) Undefine(ctx context.Context, name string) error {
 			return err
 		}
 		flags := virt.DomainUndefineManagedSave | virt.DomainUndefineSnapshotsMetadata
-		if domain.EFI { // not every driver knows the flag
+		if domain.EFI { // set the flag only when needed, because some drivers reject it
 			flags |= virt.DomainUndefineNvram
 		}
 		return c.rpc.DomainUndefineFlags(handle, flags)
 	})
 }
 
-func (c *conn) Autostart(ctx context.Context, name string, on bool) error {
+func (c *conn) SetAutostart(ctx context.Context, name string, on bool) error {
 	var flag int32
 	if on {
 		flag = 1
@@ -174,11 +175,11 @@ func (c *conn) withDomain(ctx context.Context, name string, call func(virt.Domai
 	})
 }
 
-// Watch subscribes before it reads, so that no change falls between the two.
+// Watch subscribes to events before it reads the states, so that no change is missed in between.
 func (c *conn) Watch(ctx context.Context) (map[string]hypervisor.State, <-chan hypervisor.Event, error) {
 	events := make(chan hypervisor.Event)
 	err := c.do(ctx, func() error {
-		messages, err := c.rpc.LifecycleEvents(context.Background()) // it ends with the connection
+		messages, err := c.rpc.LifecycleEvents(context.Background()) // the subscription ends with the connection
 		if err == nil {
 			go c.forward(messages, events)
 		}
@@ -191,7 +192,8 @@ func (c *conn) Watch(ctx context.Context) (map[string]hypervisor.State, <-chan h
 	return states, events, err
 }
 
-// forward reads messages to their end, as go-libvirt requires, whether or not anyone takes the events.
+// forward converts libvirt's messages to events. After the connection ends, it discards the remaining messages, because
+// go-libvirt requires the channel to be drained.
 func (c *conn) forward(messages <-chan virt.DomainEventLifecycleMsg, events chan<- hypervisor.Event) {
 	defer close(events)
 	for message := range messages {
@@ -205,7 +207,7 @@ func (c *conn) forward(messages <-chan virt.DomainEventLifecycleMsg, events chan
 }
 
 func (c *conn) States(ctx context.Context) (map[string]hypervisor.State, error) {
-	return ask(ctx, c, c.states)
+	return query(ctx, c, c.states)
 }
 
 func (c *conn) states() (map[string]hypervisor.State, error) {
@@ -252,6 +254,7 @@ var stopReasons = map[virt.DomainEventStoppedDetailType]string{
 	virt.DomainEventStoppedFailed:    "its emulator failed",
 }
 
+// eventOf converts a lifecycle message to an event. It returns false for a message that muster ignores.
 func eventOf(message virt.DomainEventLifecycleMsg) (hypervisor.Event, bool) {
 	event := hypervisor.Event{Domain: message.Dom.Name}
 	switch virt.DomainEventType(message.Event) {
@@ -260,7 +263,7 @@ func eventOf(message virt.DomainEventLifecycleMsg) (hypervisor.Event, bool) {
 	case virt.DomainEventUndefined:
 		event.State = hypervisor.Undefined
 	case virt.DomainEventStarted:
-		// A migration arrives paused, and says Resumed once it runs.
+		// Skip the event of an incoming migration. That domain is still paused, and a Resumed event follows when it runs.
 		event.State = hypervisor.Running
 		return event, virt.DomainEventStartedDetailType(message.Detail) != virt.DomainEventStartedMigrated
 	case virt.DomainEventResumed:
@@ -268,14 +271,14 @@ func eventOf(message virt.DomainEventLifecycleMsg) (hypervisor.Event, bool) {
 	case virt.DomainEventSuspended:
 		event.State = hypervisor.Paused
 		if virt.DomainEventSuspendedDetailType(message.Detail) == virt.DomainEventSuspendedIoerror {
-			event.Why = "I/O error"
+			event.Reason = "I/O error"
 		}
 	case virt.DomainEventPmsuspended:
 		event.State = hypervisor.Paused
 	case virt.DomainEventCrashed:
 		event.State = hypervisor.Crashed
 	case virt.DomainEventStopped:
-		event.State, event.Why = hypervisor.Stopped, stopReasons[virt.DomainEventStoppedDetailType(message.Detail)]
+		event.State, event.Reason = hypervisor.Stopped, stopReasons[virt.DomainEventStoppedDetailType(message.Detail)]
 	}
 	return event, event.State != ""
 }

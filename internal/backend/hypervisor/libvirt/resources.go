@@ -11,11 +11,11 @@ import (
 	"github.com/muster-fleet/muster/internal/backend/hypervisor"
 )
 
-// capabilities are the little that muster needs of a hypervisor's.
+// capabilities holds the parts of a hypervisor's capabilities XML that muster uses.
 type capabilities struct {
-	// arch is the host's own, which is the only one that it runs guests of.
+	// arch describes the host's native architecture. muster runs no guests of other architectures.
 	arch libvirtxml.CapsGuestArch
-	// domainType is kvm where the host has that, and else qemu, which emulates.
+	// domainType is "kvm" if the host supports KVM, and otherwise "qemu", which means software emulation.
 	domainType string
 	selinux    bool
 }
@@ -35,7 +35,7 @@ func decodeCapabilities(text string) (capabilities, error) {
 		return caps, fmt.Errorf("read the hypervisor's capabilities: %w", err)
 	}
 	for _, guest := range in.Guests {
-		if guest.OSType == "hvm" && guest.Arch.Name == value(in.Host.CPU).Arch {
+		if guest.OSType == "hvm" && guest.Arch.Name == orZero(in.Host.CPU).Arch {
 			caps.arch = guest.Arch
 		}
 	}
@@ -51,8 +51,8 @@ func decodeCapabilities(text string) (capabilities, error) {
 	return caps, nil
 }
 
-// efiMachine is the machine type for UEFI, where libvirt's default would not do: some distributions build their
-// firmware for q35 alone.
+// efiMachine returns the machine type for a UEFI guest, or "" to use libvirt's default. On x86_64 the type is q35,
+// because some distributions build their UEFI firmware only for q35.
 func (caps capabilities) efiMachine() string {
 	if caps.arch.Name == "x86_64" {
 		return "q35"
@@ -61,7 +61,7 @@ func (caps capabilities) efiMachine() string {
 }
 
 func (c *conn) Resources(ctx context.Context, poolName string) (hypervisor.Resources, error) {
-	return ask(ctx, c, func() (r hypervisor.Resources, err error) {
+	return query(ctx, c, func() (r hypervisor.Resources, err error) {
 		_, pool, err := c.pool(poolName)
 		if err != nil {
 			return r, err
@@ -70,8 +70,8 @@ func (c *conn) Resources(ctx context.Context, poolName string) (hypervisor.Resou
 		if err != nil {
 			return r, err
 		}
-		r.PoolFree = value(pool.Available).Value
-		// SELinux, and NFS with root_squash, would keep virtlogd from the file, and so the domain from starting.
+		r.PoolFree = orZero(pool.Available).Value
+		// Under SELinux, or on NFS with root_squash, virtlogd cannot open a log in the pool, and the domain fails to start.
 		r.LogsToPool = !caps.selinux && pool.Type != "netfs"
 		r.Aliases = map[string]string{}
 		for _, machine := range caps.arch.Machines {
@@ -83,10 +83,10 @@ func (c *conn) Resources(ctx context.Context, poolName string) (hypervisor.Resou
 		if r.EFI, err = c.hasEFI(caps); err != nil {
 			return r, err
 		}
-		if r.CPUs, r.MemoryMiB, err = c.node(); err != nil {
+		if r.CPUs, r.MemoryMiB, err = c.cpusAndMemory(); err != nil {
 			return r, err
 		}
-		r.Networks, r.Interfaces, err = c.links()
+		r.Networks, r.Interfaces, err = c.networksAndInterfaces()
 		return r, err
 	})
 }
@@ -98,18 +98,18 @@ func (c *conn) hasEFI(caps capabilities) (bool, error) {
 	}
 	text, err := c.rpc.ConnectGetDomainCapabilities(nil, nil, machine, virt.OptString{caps.domainType}, 0)
 	if err != nil {
-		return false, unlessAnswered(err)
+		return false, ignoreRefusal(err)
 	}
 	var in libvirtxml.DomainCaps
 	if err := in.Unmarshal(text); err != nil {
 		return false, fmt.Errorf("read the hypervisor's domain capabilities: %w", err)
 	}
-	return slices.ContainsFunc(value(in.OS).Enums, func(e libvirtxml.DomainCapsEnum) bool {
+	return slices.ContainsFunc(orZero(in.OS).Enums, func(e libvirtxml.DomainCapsEnum) bool {
 		return e.Name == "firmware" && slices.Contains(e.Values, "efi")
 	}), nil
 }
 
-func (c *conn) node() (cpus []int, memoryMiB uint, err error) {
+func (c *conn) cpusAndMemory() (cpus []int, memoryMiB uint, err error) {
 	_, memoryKiB, _, _, _, _, _, _, err := c.rpc.NodeGetInfo()
 	if err != nil {
 		return nil, 0, err
@@ -123,10 +123,11 @@ func (c *conn) node() (cpus []int, memoryMiB uint, err error) {
 	return cpus, uint(memoryKiB / 1024), err
 }
 
-// links takes a refusal for an empty list, since the drivers for networks and interfaces need not be installed.
-func (c *conn) links() (networks, interfaces []string, err error) {
+// networksAndInterfaces lists libvirt's active networks and the host's interfaces. If libvirt refuses to give a list,
+// that list is empty, because the drivers for networks and interfaces are optional.
+func (c *conn) networksAndInterfaces() (networks, interfaces []string, err error) {
 	active, _, err := c.rpc.ConnectListAllNetworks(1, virt.ConnectListNetworksActive)
-	if unlessAnswered(err) != nil {
+	if ignoreRefusal(err) != nil {
 		return nil, nil, err
 	}
 	for _, network := range active {
@@ -136,11 +137,12 @@ func (c *conn) links() (networks, interfaces []string, err error) {
 	for _, link := range all {
 		interfaces = append(interfaces, link.Name)
 	}
-	return networks, interfaces, unlessAnswered(err)
+	return networks, interfaces, ignoreRefusal(err)
 }
 
-func unlessAnswered(err error) error {
-	if hypervisor.Refused(translate(err)) {
+// ignoreRefusal returns nil if err translates to a *hypervisor.Refusal, and otherwise returns err.
+func ignoreRefusal(err error) error {
+	if hypervisor.IsRefusal(translate(err)) {
 		return nil
 	}
 	return err

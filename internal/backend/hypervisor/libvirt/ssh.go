@@ -17,20 +17,21 @@ import (
 	"golang.org/x/crypto/ssh/knownhosts"
 )
 
-// dialSSH stands in for the library's dialer, which never closes its SSH connection, waits for ever on a frozen server,
-// and rejects a server whose known key is not of the type that it happens to prefer.
+// dialSSH connects to libvirtd's socket through SSH. It replaces go-libvirt's dialer, which has three problems. That
+// dialer never closes its SSH connection, and waits forever for a frozen server. It also rejects a server if
+// known_hosts lacks the key type that the client prefers.
 func (e endpoint) dialSSH(ctx context.Context) (_ net.Conn, err error) {
 	login := e.User.Username()
 	if login == "" {
 		me, err := user.Current()
 		if err != nil {
-			return nil, fmt.Errorf("the URI names no user: %w", err)
+			return nil, fmt.Errorf("look up the current user for the SSH login: %w; put a user name in the libvirt URI", err)
 		}
 		login = me.Username
 	}
 	checkHost, err := knownhosts.New(cmp.Or(e.Query().Get("known_hosts"), inSSHDir("known_hosts")))
 	if err != nil {
-		return nil, fmt.Errorf("read the known hosts: %w", err)
+		return nil, fmt.Errorf("read SSH's known_hosts file: %w", err)
 	}
 	keys, release, err := e.sshKeys(ctx)
 	if err != nil {
@@ -58,12 +59,13 @@ func (e endpoint) dialSSH(ctx context.Context) (_ net.Conn, err error) {
 	}
 	socket, err := e.dialSocket(ctx, ssh.NewClient(conn, channels, requests).DialContext)
 	if err != nil {
-		return nil, fmt.Errorf("through SSH: %w", err)
+		return nil, fmt.Errorf("open libvirt's socket through SSH: %w", err)
 	}
 	return tunnel{Conn: socket, tcp: tcp}, nil
 }
 
-// sshKeys returns the URI's key, else the agent's keys, else the first default key. They work until release is called.
+// sshKeys returns the keys to log in with. It prefers the URI's keyfile, then the SSH agent's keys, and then the first
+// default key file that exists. The keys are usable until release is called.
 func (e endpoint) sshKeys(ctx context.Context) (keys []ssh.Signer, release func(), err error) {
 	files := []string{inSSHDir("id_ed25519"), inSSHDir("id_ecdsa"), inSSHDir("id_rsa")}
 	if file := e.Query().Get("keyfile"); file != "" {
@@ -71,7 +73,7 @@ func (e endpoint) sshKeys(ctx context.Context) (keys []ssh.Signer, release func(
 	} else if socket := os.Getenv("SSH_AUTH_SOCK"); socket != "" {
 		conn, err := new(net.Dialer).DialContext(ctx, "unix", socket)
 		if err != nil {
-			return nil, nil, fmt.Errorf("reach the SSH agent: %w", err)
+			return nil, nil, fmt.Errorf("connect to the SSH agent at SSH_AUTH_SOCK: %w", err)
 		}
 		defer context.AfterFunc(ctx, func() { conn.Close() })()
 		if keys, err := agent.NewClient(conn).Signers(); err == nil && len(keys) > 0 {
@@ -93,21 +95,22 @@ func (e endpoint) sshKeys(ctx context.Context) (keys []ssh.Signer, release func(
 		}
 		return []ssh.Signer{key}, func() {}, nil
 	}
-	return nil, nil, fmt.Errorf("found no SSH key at %v", files)
+	return nil, nil, fmt.Errorf("found no SSH key at %v; set keyfile= in the libvirt URI to an existing key", files)
 }
 
-// knownAlgorithms returns the kinds of key that are on record for a host, or nil if it is unknown. The check tells
-// them when it is shown a wrong key.
+// knownAlgorithms returns the algorithms of the keys that known_hosts lists for a host, or nil if the host is not
+// listed. Package knownhosts has no lookup function, so this passes a dummy key to check, and reads the expected keys
+// from the error.
 func knownAlgorithms(check ssh.HostKeyCallback, address string, remote net.Addr) []string {
-	wrong, _ := ssh.NewPublicKey(make(ed25519.PublicKey, ed25519.PublicKeySize)) // fails only for another size
-	mismatch, ok := errors.AsType[*knownhosts.KeyError](check(address, remote, wrong))
+	dummy, _ := ssh.NewPublicKey(make(ed25519.PublicKey, ed25519.PublicKeySize)) // fails only if the size is wrong
+	mismatch, ok := errors.AsType[*knownhosts.KeyError](check(address, remote, dummy))
 	if !ok {
 		return nil
 	}
 	var algorithms []string
 	for _, known := range mismatch.Want {
 		switch kind := known.Key.Type(); {
-		case isAuthority(known): // which may have signed a key of any kind
+		case isAuthority(known): // a certificate authority may have signed a key of any type
 			algorithms = append(algorithms, ssh.CertAlgoED25519v01, ssh.CertAlgoECDSA256v01, ssh.CertAlgoECDSA384v01,
 				ssh.CertAlgoECDSA521v01, ssh.CertAlgoRSASHA512v01, ssh.CertAlgoRSASHA256v01)
 		case kind == ssh.KeyAlgoRSA:
@@ -119,7 +122,8 @@ func knownAlgorithms(check ssh.HostKeyCallback, address string, remote net.Addr)
 	return algorithms
 }
 
-// isAuthority reads a key's line again, since the check does not tell a host's own key from that of an authority.
+// isAuthority reports whether a known key belongs to a certificate authority. It reads the key's line from the file,
+// because knownhosts.KnownKey does not say.
 func isAuthority(known knownhosts.KnownKey) bool {
 	text, _ := os.ReadFile(known.Filename)
 	lines := strings.Split(string(text), "\n")

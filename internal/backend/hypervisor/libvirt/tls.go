@@ -14,28 +14,28 @@ import (
 	"github.com/muster-fleet/muster/internal/backend/trust"
 )
 
-// dialTLS stands in for the library's dialer, which takes no context, waits for ever on a frozen daemon, and panics
-// for a user who has no account, as in a container.
+// dialTLS connects to libvirtd over TLS. It replaces go-libvirt's dialer, which takes no context and waits forever for
+// a frozen daemon. That dialer also panics if the current user has no account, as is common in a container.
 func (e endpoint) dialTLS(ctx context.Context) (net.Conn, error) {
 	config, err := trust.TLSConfig(e.pkiFile("/etc/pki/CA/cacert.pem"))
 	if err != nil {
-		return nil, fmt.Errorf("read the CA's certificate: %w", err)
+		return nil, fmt.Errorf("read the CA certificate for libvirt: %w", err)
 	}
-	own, err := tls.LoadX509KeyPair(
+	clientCert, err := tls.LoadX509KeyPair(
 		e.pkiFile("/etc/pki/libvirt/clientcert.pem"), e.pkiFile("/etc/pki/libvirt/private/clientkey.pem"))
 	if err != nil {
-		return nil, fmt.Errorf("read the client's certificate and key: %w", err)
+		return nil, fmt.Errorf("read the client certificate and key for libvirt: %w", err)
 	}
-	config.ServerName, config.Certificates = e.Hostname(), []tls.Certificate{own}
+	config.ServerName, config.Certificates = e.Hostname(), []tls.Certificate{clientCert}
 	tcp, err := e.tcp(ctx, "tcp", net.JoinHostPort(e.Hostname(), cmp.Or(e.Port(), "16514")))
 	if err != nil {
 		return nil, err
 	}
 	defer context.AfterFunc(ctx, func() { tcp.Close() })()
-	// After the handshake, libvirtd says in one byte whether it admits the client.
+	// After the handshake, libvirtd sends one byte, which is 1 if the client is accepted.
 	conn, verdict := tls.Client(tcp, config), []byte{0}
 	if _, err = io.ReadFull(conn, verdict); err == nil && verdict[0] != 1 {
-		err = errors.New("libvirtd does not admit the client's certificate")
+		err = errors.New("libvirtd rejected the client certificate; check tls_allowed_dn_list in libvirtd.conf")
 	}
 	if err != nil {
 		tcp.Close()
@@ -44,14 +44,15 @@ func (e endpoint) dialTLS(ctx context.Context) (net.Conn, error) {
 	return tunnel{Conn: conn, tcp: tcp}, nil
 }
 
-// pkiFile looks for one of the system's files where libvirt does: in the URI's pkipath, else first among the user's own.
+// pkiFile returns the path of a certificate or key, given its system-wide path. It searches as libvirt does. The URI's
+// pkipath wins if it is set. Otherwise a file in ~/.pki/libvirt wins over the system-wide file, except for root.
 func (e endpoint) pkiFile(system string) string {
 	if dir := e.Query().Get("pkipath"); dir != "" {
 		return filepath.Join(dir, filepath.Base(system))
 	}
-	own := filepath.Join(os.Getenv("HOME"), ".pki", "libvirt", filepath.Base(system))
-	if _, err := os.Stat(own); err == nil && os.Getuid() != 0 {
-		return own
+	userFile := filepath.Join(os.Getenv("HOME"), ".pki", "libvirt", filepath.Base(system))
+	if _, err := os.Stat(userFile); err == nil && os.Getuid() != 0 {
+		return userFile
 	}
 	return system
 }

@@ -6,13 +6,14 @@ import (
 	"net"
 )
 
-// DialFunc is net.Dialer's DialContext.
+// DialFunc has the signature of net.Dialer.DialContext.
 type DialFunc = func(ctx context.Context, network, address string) (net.Conn, error)
 
-// usualSockets are where libvirtd or virtproxyd listens, and where the modular daemon for QEMU does.
-var usualSockets = []string{"/var/run/libvirt/libvirt-sock", "/var/run/libvirt/virtqemud-sock"}
+// defaultSockets are tried in order. libvirtd or virtproxyd listens on the first, and the modular QEMU daemon on the
+// second.
+var defaultSockets = []string{"/var/run/libvirt/libvirt-sock", "/var/run/libvirt/virtqemud-sock"}
 
-// dial opens a byte stream to libvirtd. Closing it ends every read and write, even if the other end is frozen.
+// dial opens a byte stream to libvirtd. Closing the stream aborts every read and write, even if the daemon is frozen.
 func (e endpoint) dial(ctx context.Context) (net.Conn, error) {
 	switch e.transport {
 	case "ssh":
@@ -23,9 +24,9 @@ func (e endpoint) dial(ctx context.Context) (net.Conn, error) {
 	return e.dialSocket(ctx, new(net.Dialer).DialContext)
 }
 
-// dialSocket opens the URI's socket, or else the first of the usual ones that answers.
-func (e endpoint) dialSocket(ctx context.Context, dial DialFunc) (_ net.Conn, first error) {
-	paths := usualSockets
+// dialSocket opens the socket that the URI names, or else the first of defaultSockets that accepts a connection.
+func (e endpoint) dialSocket(ctx context.Context, dial DialFunc) (_ net.Conn, firstErr error) {
+	paths := defaultSockets
 	if path := e.Query().Get("socket"); path != "" {
 		paths = []string{path}
 	}
@@ -34,14 +35,15 @@ func (e endpoint) dialSocket(ctx context.Context, dial DialFunc) (_ net.Conn, fi
 		if err == nil {
 			return conn, nil
 		}
-		if first == nil {
-			first = fmt.Errorf("reach %s: %w", path, err)
+		if firstErr == nil {
+			firstErr = fmt.Errorf("connect to the socket %s: %w", path, err)
 		}
 	}
-	return nil, first
+	return nil, firstErr
 }
 
-// tunnel is a stream within a TCP connection. Closing it closes that, and waits for no goodbye.
+// tunnel is an SSH or TLS stream over a TCP connection. Close closes the TCP connection directly, because an orderly
+// shutdown could block on a frozen peer.
 type tunnel struct {
 	net.Conn
 	tcp net.Conn

@@ -76,7 +76,7 @@ func sshServer(t *testing.T, answer string, hostKeys ...ssh.Signer) DialFunc {
 }
 
 func dialError(t *testing.T, uri string, tcp DialFunc) error {
-	dial, err := NewDialer(uri, DefaultPatience, tcp)
+	dial, err := NewDialer(uri, DefaultTimeout, tcp)
 	require.NoError(t, err)
 	_, err = dial(t.Context(), kvm01)
 	return err
@@ -117,5 +117,5 @@ func TestTheCallersDialHasTheLastWord(t *testing.T) {
 }
 
 func TestACallThatTheDaemonLacksIsARefusal(t *testing.T) {
-	assert.True(t, hypervisor.Refused(translate(virt.ErrUnsupported)))
+	assert.True(t, hypervisor.IsRefusal(translate(virt.ErrUnsupported)))
 }

@@ -13,12 +13,13 @@ import (
 	"github.com/muster-fleet/muster/internal/backend/hypervisor"
 )
 
-// HostVariable stands for the hypervisor in a URI: its address if that is known, else its name.
+// HostVariable is the placeholder for the hypervisor in a URI. It is replaced by the hypervisor's address if that is
+// known, and otherwise by its name.
 const HostVariable = "{host}"
 
-// options are the URI parameters of each transport. Those that switch a check off, such as no_verify, are left out
-// on purpose.
-var options = map[string][]string{
+// transportOptions lists the URI parameters that each transport accepts. Parameters that disable a security check, such
+// as no_verify, are left out on purpose.
+var transportOptions = map[string][]string{
 	"unix": {"socket"},
 	"tls":  {"pkipath"},
 	"ssh":  {"socket", "keyfile", "known_hosts"},
@@ -26,61 +27,63 @@ var options = map[string][]string{
 
 var hostName = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.-]*$`)
 
-// endpoint is the URI of one hypervisor.
+// endpoint is the parsed URI of one hypervisor.
 type endpoint struct {
 	*url.URL
 	transport string
 	tcp       DialFunc
 }
 
-// locate puts a host into a URI. Only a host name or an IP address may go in, since anything else could change
-// the user, the port or the options.
-func locate(uri string, host hypervisor.Host) (endpoint, error) {
+// endpointFor replaces HostVariable in a URI with a host, and parses the result. It accepts only a host name or an IP
+// address, because other text could change the URI's user, port or options.
+func endpointFor(uri string, host hypervisor.Host) (endpoint, error) {
 	if !strings.Contains(uri, HostVariable) {
-		return parse(uri)
+		return parseURI(uri)
 	}
-	where := cmp.Or(host.Address, host.Name)
-	if ip, err := netip.ParseAddr(where); err == nil && ip.Is6() && ip.Zone() == "" {
-		where = "[" + ip.String() + "]"
-	} else if !hostName.MatchString(where) {
-		return endpoint{}, fmt.Errorf("%.80q is neither a host name nor an IP address", where)
+	address := cmp.Or(host.Address, host.Name)
+	if ip, err := netip.ParseAddr(address); err == nil && ip.Is6() && ip.Zone() == "" {
+		address = "[" + ip.String() + "]"
+	} else if !hostName.MatchString(address) {
+		return endpoint{}, fmt.Errorf("the hypervisor %.80q is neither a host name nor an IP address", address)
 	}
-	return parse(strings.ReplaceAll(uri, HostVariable, where))
+	return parseURI(strings.ReplaceAll(uri, HostVariable, address))
 }
 
-// parse never quotes the URI, in case it holds a password.
-func parse(uri string) (endpoint, error) {
+// parseURI parses and validates a URI. Its errors never quote the URI, which might contain a password.
+func parseURI(uri string) (endpoint, error) {
 	u, err := url.Parse(uri)
 	if err != nil || u.Scheme == "" || u.Path == "" {
-		return endpoint{}, errors.New("needs a form such as qemu:///system or qemu+ssh://root@{host}/system")
+		return endpoint{}, errors.New("expected a URI such as qemu:///system or qemu+ssh://root@{host}/system")
 	}
 	driver, transport, _ := strings.Cut(u.Scheme, "+")
 	if transport == "" {
-		if transport = "unix"; u.Host != "" {
+		transport = "unix"
+		if u.Host != "" {
 			transport = "tls"
 		}
 	}
-	known, supported := options[transport]
+	known, supported := transportOptions[transport]
 	_, hasPassword := u.User.Password()
 	switch {
-	case driver != "qemu" && driver != "test": // libvirt's own stand-in, which runs nothing
+	case driver != "qemu" && driver != "test": // "test" is libvirt's mock driver, which runs no guests
 		return endpoint{}, fmt.Errorf("the driver must be qemu, not %s", driver)
 	case !supported:
 		return endpoint{}, fmt.Errorf("the transport must be unix, ssh or tls, not %s", transport)
 	case hasPassword:
-		return endpoint{}, errors.New("may not hold a password; use keyfile= or an SSH agent")
+		return endpoint{}, errors.New("a password is not allowed; use keyfile= or an SSH agent")
 	case transport == "unix" && u.Host != "":
-		return endpoint{}, errors.New("a local socket takes no host")
+		return endpoint{}, errors.New("the unix transport takes no host; remove the host, or use ssh or tls")
 	case transport != "unix" && u.Hostname() == "":
-		return endpoint{}, fmt.Errorf("%s needs a host, or %s", transport, HostVariable)
+		return endpoint{}, fmt.Errorf("the %s transport needs a host name or %s", transport, HostVariable)
 	}
-	query, err := url.ParseQuery(u.RawQuery)
+	values, err := url.ParseQuery(u.RawQuery)
 	if err != nil {
-		return endpoint{}, fmt.Errorf("its options: %w", err)
+		return endpoint{}, fmt.Errorf("parse the options after the ?: %w", err)
 	}
-	for option := range query {
+	for option := range values {
 		if !slices.Contains(known, option) {
-			return endpoint{}, fmt.Errorf("%s takes no option %q, only %s", transport, option, strings.Join(known, ", "))
+			return endpoint{}, fmt.Errorf("the %s transport has no option %q; it accepts only %s",
+				transport, option, strings.Join(known, ", "))
 		}
 	}
 	return endpoint{URL: u, transport: transport}, nil

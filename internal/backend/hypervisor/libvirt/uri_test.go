@@ -17,27 +17,27 @@ func TestTheParentTakesThePlaceOfHost(t *testing.T) {
 		{Name: "kvm01", Address: "192.0.2.1"}:   "192.0.2.1:2222",
 		{Name: "kvm01", Address: "2001:db8::1"}: "[2001:db8::1]:2222",
 	} {
-		to, err := locate(overSSH, host)
+		to, err := endpointFor(overSSH, host)
 		require.NoError(t, err)
 		assert.Equal(t, want, to.Host)
 	}
 	for _, name := range []string{"", "admin@kvm01", "kvm01:22", "kvm01/system?socket=", "-kvm01"} {
-		_, err := locate(overSSH, hypervisor.Host{Name: name})
+		_, err := endpointFor(overSSH, hypervisor.Host{Name: name})
 		assert.ErrorContains(t, err, "neither a host name nor an IP address", name)
 	}
 }
 
 func TestABadURISaysWhy(t *testing.T) {
 	for uri, want := range map[string]string{
-		"":                                      "needs a form such as",
+		"":                                      "expected a URI such as",
 		"xen:///system":                         "must be qemu",
 		"qemu+tcp://{host}/system":              "must be unix, ssh or tls",
 		"qemu+ssh:///system":                    "needs a host",
 		"qemu+unix://{host}/system":             "takes no host",
-		"qemu://{host}/system?no_verify=1":      `tls takes no option "no_verify"`,
-		"qemu+ssh://root:hunter2@{host}/system": "may not hold a password",
+		"qemu://{host}/system?no_verify=1":      `the tls transport has no option "no_verify"`,
+		"qemu+ssh://root:hunter2@{host}/system": "a password is not allowed",
 	} {
-		_, err := NewDialer(uri, DefaultPatience, nil)
+		_, err := NewDialer(uri, DefaultTimeout, nil)
 		require.ErrorContains(t, err, want, uri)
 		assert.NotContains(t, err.Error(), "hunter2")
 	}

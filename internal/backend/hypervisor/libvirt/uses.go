@@ -16,23 +16,23 @@ import (
 
 const listFilePools = virt.ConnectListStoragePoolsDir | virt.ConnectListStoragePoolsFs | virt.ConnectListStoragePoolsNetfs
 
-// scan is one call of Uses. Files and directories are known by their paths.
+// scan holds the state of one call of FileUses. Its maps are keyed by path.
 type scan struct {
 	*conn
-	uses []hypervisor.Use
-	// known holds the files whose backing file, if they have one, is in uses.
+	uses []hypervisor.FileUse
+	// known holds the files that need no further reading: either they have no backing file, or uses already lists it.
 	known map[string]bool
-	// readable tells of each directory that was tried whether its files are known.
+	// readable records, for each directory that the scan has tried, whether libvirt could read the files in it.
 	readable map[string]bool
 }
 
-// Uses runs one scan at a time, since libvirt allows a directory only one pool, and a scan may make pools.
-func (c *conn) Uses(ctx context.Context) ([]hypervisor.Use, error) {
+// FileUses runs one scan at a time. A scan may create temporary pools, and libvirt allows only one pool per directory.
+func (c *conn) FileUses(ctx context.Context) ([]hypervisor.FileUse, error) {
 	if err := c.acquire(ctx, c.scans); err != nil {
 		return nil, err
 	}
 	defer c.scans.release()
-	return ask(ctx, c, func() ([]hypervisor.Use, error) {
+	return query(ctx, c, func() ([]hypervisor.FileUse, error) {
 		s := &scan{conn: c, known: map[string]bool{}, readable: map[string]bool{}}
 		for _, step := range []func() error{s.readPools, s.readDomains, s.followChains} {
 			if err := step(); err != nil {
@@ -43,8 +43,8 @@ func (c *conn) Uses(ctx context.Context) ([]hypervisor.Use, error) {
 	})
 }
 
-// add records a use. A raw file is no overlay, so its chain ends there.
-func (s *scan) add(use hypervisor.Use, format string) {
+// add records a use. A raw file cannot have a backing file, so it needs no further reading.
+func (s *scan) add(use hypervisor.FileUse, format string) {
 	s.uses = append(s.uses, use)
 	if format == string(hypervisor.Raw) {
 		s.known[use.File] = true
@@ -61,7 +61,7 @@ func (s *scan) readPools() error {
 		if err == nil {
 			err = s.readPool(pool)
 		}
-		if err != nil && !hasCode(err, virt.ErrNoStoragePool) { // else removed since it was listed
+		if err != nil && !hasCode(err, virt.ErrNoStoragePool) { // ignore a pool that was removed after it was listed
 			return err
 		}
 	}
@@ -76,21 +76,21 @@ func (s *scan) readPool(pool virt.StoragePool) error {
 	for _, handle := range handles {
 		volume, err := s.volumeXML(handle)
 		if hasCode(err, virt.ErrNoStorageVol) {
-			continue // deleted since it was listed
+			continue // the volume was deleted after it was listed
 		}
 		if err != nil {
 			return err
 		}
-		file := value(volume.Target).Path
+		file := orZero(volume.Target).Path
 		s.known[file], s.readable[path.Dir(file)] = true, true
 		if base := volume.BackingStore; base != nil {
-			s.add(hypervisor.Use{File: base.Path, Overlay: file}, value(base.Format).Type)
+			s.add(hypervisor.FileUse{File: base.Path, Overlay: file}, orZero(base.Format).Type)
 		}
 	}
 	return nil
 }
 
-// readDomains reads each domain as it runs and as it will next start, since a disk may be attached to only one.
+// readDomains reads both the live and the stored definition of each domain, because a disk may be in only one of them.
 func (s *scan) readDomains() error {
 	handles, _, err := s.rpc.ConnectListAllDomains(1, 0)
 	if err != nil {
@@ -115,45 +115,47 @@ func (s *scan) readDomain(handle virt.Domain, flags virt.DomainXMLFlags) error {
 	if err := domain.Unmarshal(text); err != nil {
 		return fmt.Errorf("read the XML of domain %s: %w", handle.Name, err)
 	}
-	for _, disk := range value(domain.Devices).Disks {
-		use := hypervisor.Use{Domain: domain.Name}
-		source, format, below := disk.Source, value(disk.Driver).Type, disk.BackingStore
+	for _, disk := range orZero(domain.Devices).Disks {
+		use := hypervisor.FileUse{Domain: domain.Name}
+		source, format, backing := disk.Source, orZero(disk.Driver).Type, disk.BackingStore
 		for {
-			if use.File, err = s.pathOf(value(source)); err != nil {
+			if use.File, err = s.pathOf(orZero(source)); err != nil {
 				return err
 			}
 			if use.File == "" {
 				break
 			}
 			s.add(use, cmp.Or(format, string(hypervisor.Raw)))
-			if below == nil {
+			if backing == nil {
 				break
 			}
-			s.known[use.File] = true // the next element names its backing file, or is empty to say that it has none
-			use = hypervisor.Use{Overlay: use.File}
-			source, format, below = below.Source, value(below.Format).Type, below.BackingStore
+			s.known[use.File] = true // the nested element names the backing file, or is empty if there is none
+			use = hypervisor.FileUse{Overlay: use.File}
+			source, format, backing = backing.Source, orZero(backing.Format).Type, backing.BackingStore
 		}
 	}
 	return nil
 }
 
-// pathOf returns no path for an empty drive, a network disk, or a volume of a pool that does not exist.
+// pathOf returns the path of a disk's source. It returns "" for an empty drive, a network disk, or a volume whose pool
+// does not exist.
 func (c *conn) pathOf(source libvirtxml.DomainDiskSource) (string, error) {
 	if source.Volume == nil {
-		return cmp.Or(value(source.File).File, value(source.Block).Dev), nil
+		return cmp.Or(orZero(source.File).File, orZero(source.Block).Dev), nil
 	}
 	handle, err := c.rpc.StoragePoolLookupByName(source.Volume.Pool)
 	if err != nil {
-		return "", unlessAnswered(err)
+		return "", ignoreRefusal(err)
 	}
 	pool, err := c.poolXML(handle)
-	if err != nil || value(pool.Target).Path == "" {
+	if err != nil || orZero(pool.Target).Path == "" {
 		return "", err
 	}
 	return path.Join(pool.Target.Path, source.Volume.Volume), nil
 }
 
-// followChains reads the files that neither a pool nor a running domain has described. Reading one may add more.
+// followChains looks for the backing files of the files that no pool or domain has described. The loop also visits the
+// uses that it appends, and so follows each chain to its end.
 func (s *scan) followChains() error {
 	for i := 0; i < len(s.uses); i++ {
 		file := s.uses[i].File
@@ -173,8 +175,8 @@ func (s *scan) followChains() error {
 	return nil
 }
 
-// readDirectory makes a directory a transient pool for a moment, which is the only way to have libvirt read a file's
-// header. Neither making nor destroying such a pool touches the directory.
+// readDirectory reads the files in a directory by briefly making the directory a transient pool. There is no other way
+// to have libvirt read a file's header. Creating and destroying such a pool does not modify the directory.
 func (s *scan) readDirectory(dir string) (readable bool, err error) {
 	text, err := (&libvirtxml.StoragePool{
 		Type: "dir", Name: "muster-scan-" + strings.ToLower(rand.Text()[:10]),
@@ -185,8 +187,8 @@ func (s *scan) readDirectory(dir string) (readable bool, err error) {
 	}
 	pool, err := s.rpc.StoragePoolCreateXML(text, 0)
 	if err != nil {
-		missing := strings.Contains(err.Error(), "No such file or directory") // so it holds no overlay
-		return missing, unlessAnswered(err)
+		missing := strings.Contains(err.Error(), "No such file or directory") // a missing directory holds no overlays
+		return missing, ignoreRefusal(err)
 	}
 	err = s.readPool(pool)
 	return true, cmp.Or(err, s.rpc.StoragePoolDestroy(pool))

@@ -17,7 +17,7 @@ import (
 	"github.com/muster-fleet/muster/internal/process/descriptors"
 )
 
-// filePools are the kinds of pool that can hold qcow2 overlays.
+// filePools are the pool types that can hold qcow2 overlays.
 var filePools = []string{"dir", "fs", "netfs"}
 
 func (c *conn) Refresh(ctx context.Context, pool string) error {
@@ -30,30 +30,32 @@ func (c *conn) Refresh(ctx context.Context, pool string) error {
 	})
 }
 
-// refresh has libvirt find the files that were made behind its back, such as by qemu-img or a snapshot.
+// refresh makes libvirt rescan a pool, to find files that were created outside the pool API, as by qemu-img or a
+// snapshot.
 func (c *conn) refresh(pool virt.StoragePool) error {
 	c.creating.Lock()
 	defer c.creating.Unlock()
 	err := c.rpc.StoragePoolRefresh(pool, 0)
 	if hasCode(err, virt.ErrInternalError) {
-		// Not wrapped: this is libvirt's answer while another client makes a volume, so it is no Refusal.
+		// libvirt returns this code while another client is creating a volume. Keep only the text, so that the error is not a
+		// Refusal and the caller retries.
 		return fmt.Errorf("refresh the pool %s: %s", pool.Name, err.Error())
 	}
 	return err
 }
 
 func (c *conn) Volume(ctx context.Context, pool, name string) (hypervisor.Volume, error) {
-	return ask(ctx, c, func() (hypervisor.Volume, error) {
-		handle, err := c.lookUp(pool, name)
+	return query(ctx, c, func() (hypervisor.Volume, error) {
+		handle, err := c.lookUpVolume(pool, name)
 		if err != nil {
 			return hypervisor.Volume{}, err
 		}
-		return c.describe(handle)
+		return c.describeVolume(handle)
 	})
 }
 
 func (c *conn) Volumes(ctx context.Context, pool, prefix string) ([]hypervisor.Volume, error) {
-	return ask(ctx, c, func() ([]hypervisor.Volume, error) {
+	return query(ctx, c, func() ([]hypervisor.Volume, error) {
 		handle, _, err := c.pool(pool)
 		if err != nil {
 			return nil, err
@@ -67,9 +69,9 @@ func (c *conn) Volumes(ctx context.Context, pool, prefix string) ([]hypervisor.V
 			if !strings.HasPrefix(handle.Name, prefix) {
 				continue
 			}
-			volume, err := c.describe(handle)
+			volume, err := c.describeVolume(handle)
 			if hasCode(err, virt.ErrNoStorageVol) {
-				continue // deleted since it was listed
+				continue // the volume was deleted after it was listed
 			}
 			if err != nil {
 				return nil, err
@@ -81,7 +83,7 @@ func (c *conn) Volumes(ctx context.Context, pool, prefix string) ([]hypervisor.V
 }
 
 func (c *conn) CreateVolume(ctx context.Context, pool string, volume hypervisor.Volume) (string, error) {
-	return ask(ctx, c, func() (string, error) {
+	return query(ctx, c, func() (string, error) {
 		handle, _, err := c.pool(pool)
 		if err != nil {
 			return "", err
@@ -100,7 +102,7 @@ func (c *conn) CreateVolume(ctx context.Context, pool string, volume hypervisor.
 				return "", err
 			}
 			out.BackingStore = &libvirtxml.StorageVolumeBackingStore{
-				Path:   base.Key, // a file's key is its path
+				Path:   base.Key, // in a file-based pool, a volume's key is its path
 				Format: &libvirtxml.StorageVolumeTargetFormat{Type: string(volume.BackingFormat)},
 			}
 		}
@@ -110,25 +112,26 @@ func (c *conn) CreateVolume(ctx context.Context, pool string, volume hypervisor.
 		}
 		c.creating.RLock()
 		defer c.creating.RUnlock()
-		made, err := c.rpc.StorageVolCreateXML(handle, text, 0)
-		return made.Key, err
+		created, err := c.rpc.StorageVolCreateXML(handle, text, 0)
+		return created.Key, err
 	})
 }
 
 func (c *conn) Upload(ctx context.Context, pool, name string, content io.Reader) error {
-	grant, err := descriptors.Take(ctx, descriptors.Transfers, hypervisor.PerDial)
+	grant, err := descriptors.Take(ctx, descriptors.Transfers, hypervisor.DescriptorsPerDial)
 	if err != nil {
 		return err
 	}
 	defer grant.Release()
-	return c.stream(ctx, pool, name, func(own *conn, handle virt.StorageVol) error {
-		return own.rpc.StorageVolUpload(handle, uploadSource{content, own.end}, 0, 0, 0)
+	return c.stream(ctx, pool, name, func(dedicated *conn, handle virt.StorageVol) error {
+		return dedicated.rpc.StorageVolUpload(handle, uploadSource{content, dedicated.end}, 0, 0, 0)
 	})
 }
 
 func (c *conn) Download(ctx context.Context, pool, name string, offset, length int64) ([]byte, error) {
-	// The descriptors come first: a fetch has its own already, and must not queue behind a call that waits for some.
-	grant, err := descriptors.Take(ctx, descriptors.Transfers, hypervisor.PerDial)
+	// Take the file descriptors before the download slot. An image fetch already holds its descriptors, and could deadlock
+	// if it had to wait for the slot of a call that is waiting for descriptors.
+	grant, err := descriptors.Take(ctx, descriptors.Transfers, hypervisor.DescriptorsPerDial)
 	if err != nil {
 		return nil, err
 	}
@@ -138,48 +141,50 @@ func (c *conn) Download(ctx context.Context, pool, name string, offset, length i
 	}
 	defer c.downloads.release()
 	var content bytes.Buffer
-	if err := c.stream(ctx, pool, name, func(own *conn, handle virt.StorageVol) error {
+	if err := c.stream(ctx, pool, name, func(dedicated *conn, handle virt.StorageVol) error {
 		if offset < 0 {
-			_, _, size, err := own.rpc.StorageVolGetInfoFlags(handle, uint32(virt.StorageVolGetPhysical))
+			_, _, size, err := dedicated.rpc.StorageVolGetInfoFlags(handle, uint32(virt.StorageVolGetPhysical))
 			if err != nil {
 				return err
 			}
 			offset = max(0, int64(size)+offset)
 		}
-		return own.rpc.StorageVolDownload(handle, &content, uint64(offset), uint64(length), 0)
+		return dedicated.rpc.StorageVolDownload(handle, &content, uint64(offset), uint64(length), 0)
 	}); err != nil {
-		return nil, err // content may yet be written to
+		return nil, err // the abandoned goroutine may still write to content
 	}
 	return content.Bytes(), nil
 }
 
-// stream gives a transfer a connection of its own, since it holds up every other call on the one that it uses,
-// and since closing the connection is the only sure way to abort it.
+// stream runs an upload or a download on a new connection. A transfer blocks every other call on its connection, and
+// closing the connection is the only reliable way to abort a transfer.
 func (c *conn) stream(ctx context.Context, pool, name string, transfer func(*conn, virt.StorageVol) error) error {
-	handle, err := ask(ctx, c, func() (virt.StorageVol, error) { return c.lookUp(pool, name) })
+	handle, err := query(ctx, c, func() (virt.StorageVol, error) { return c.lookUpVolume(pool, name) })
 	if err != nil {
 		return err
 	}
-	own, err := open(ctx, c.to, c.patience)
+	dedicated, err := open(ctx, c.to, c.timeout)
 	if err != nil {
 		return err
 	}
-	defer own.Close()
-	defer context.AfterFunc(c.life, func() { own.end(context.Cause(c.life)) })()
-	return own.await(ctx, func() error { return transfer(own, handle) })
+	defer dedicated.Close()
+	defer context.AfterFunc(c.life, func() { dedicated.end(context.Cause(c.life)) })()
+	return dedicated.await(ctx, func() error { return transfer(dedicated, handle) })
 }
 
-// minPacket keeps a source that trickles from costing a packet for every few bytes, which is slow through SSH.
-const minPacket = 256 << 10
+// uploadChunk is the number of bytes that an upload collects before it sends a packet. Without it, a slow source would
+// produce many tiny packets, which are slow through SSH.
+const uploadChunk = 256 << 10
 
-// uploadSource reads in large pieces, and makes a failure to read the reason why a connection ended.
+// uploadSource reads content in chunks of at least uploadChunk bytes. If a read fails, uploadSource aborts the connection
+// with the read error as the cause.
 type uploadSource struct {
 	content io.Reader
 	abort   context.CancelCauseFunc
 }
 
 func (s uploadSource) Read(p []byte) (n int, err error) {
-	for err == nil && n < min(len(p), minPacket) {
+	for err == nil && n < min(len(p), uploadChunk) {
 		var more int
 		more, err = s.content.Read(p[n:])
 		n += more
@@ -190,21 +195,22 @@ func (s uploadSource) Read(p []byte) (n int, err error) {
 	return n, err
 }
 
-// Locked asks for the volume to grow by nothing. libvirt has qemu-img do that, which first takes QEMU's write lock.
+// Locked resizes the volume by zero bytes. libvirt runs qemu-img for the resize, and qemu-img fails if another process
+// holds QEMU's write lock.
 func (c *conn) Locked(ctx context.Context, pool, name string) (bool, error) {
-	return ask(ctx, c, func() (bool, error) {
-		handle, err := c.lookUp(pool, name)
+	return query(ctx, c, func() (bool, error) {
+		handle, err := c.lookUpVolume(pool, name)
 		if err != nil {
 			return false, err
 		}
 		err = c.rpc.StorageVolResize(handle, 0, virt.StorageVolResizeDelta)
-		return err != nil && strings.Contains(err.Error(), `"write" lock`), unlessAnswered(err)
+		return err != nil && strings.Contains(err.Error(), `"write" lock`), ignoreRefusal(err)
 	})
 }
 
 func (c *conn) DeleteVolume(ctx context.Context, pool, name string) error {
 	return c.do(ctx, func() error {
-		handle, err := c.lookUp(pool, name)
+		handle, err := c.lookUpVolume(pool, name)
 		if err != nil {
 			return err
 		}
@@ -212,11 +218,12 @@ func (c *conn) DeleteVolume(ctx context.Context, pool, name string) error {
 	})
 }
 
+// pool looks up a storage pool. It returns a *hypervisor.Refusal if the pool is missing or not file-based.
 func (c *conn) pool(name string) (handle virt.StoragePool, pool libvirtxml.StoragePool, err error) {
 	handle, err = c.rpc.StoragePoolLookupByName(name)
 	if hasCode(err, virt.ErrNoStoragePool) {
 		err = &hypervisor.Refusal{Message: fmt.Sprintf(
-			"there is no storage pool %q: make one with virsh pool-define-as, pool-start and pool-autostart", name)}
+			"there is no storage pool %q; create it with virsh pool-define-as, pool-start and pool-autostart", name)}
 	}
 	if err != nil {
 		return handle, pool, err
@@ -226,7 +233,8 @@ func (c *conn) pool(name string) (handle virt.StoragePool, pool libvirtxml.Stora
 	}
 	if !slices.Contains(filePools, pool.Type) {
 		err = &hypervisor.Refusal{Message: fmt.Sprintf(
-			"storage pool %q is of type %s, and overlays need dir, fs or netfs", name, pool.Type)}
+			"storage pool %q has the type %s, which cannot hold qcow2 overlays; use a pool of type dir, fs or netfs",
+			name, pool.Type)}
 	}
 	return handle, pool, err
 }
@@ -242,7 +250,7 @@ func (c *conn) poolXML(handle virt.StoragePool) (pool libvirtxml.StoragePool, er
 	return pool, nil
 }
 
-func (c *conn) lookUp(pool, name string) (virt.StorageVol, error) {
+func (c *conn) lookUpVolume(pool, name string) (virt.StorageVol, error) {
 	handle, _, err := c.pool(pool)
 	if err != nil {
 		return virt.StorageVol{}, err
@@ -250,9 +258,10 @@ func (c *conn) lookUp(pool, name string) (virt.StorageVol, error) {
 	return c.rpc.StorageVolLookupByName(handle, name)
 }
 
-// forget frees the name of a file that was removed behind libvirt's back, which stays taken until the pool is read
-// again. That fails while the pool is busy, and is then left to the next look.
-func (c *conn) forget(volume virt.StorageVol) {
+// dropStaleVolume refreshes a pool that still lists a volume whose file was deleted outside libvirt. Until the refresh,
+// the volume's name cannot be reused. The refresh fails while the pool is busy, and the next lookup of the volume then
+// tries again.
+func (c *conn) dropStaleVolume(volume virt.StorageVol) {
 	pool, err := c.rpc.StoragePoolLookupByName(volume.Pool)
 	if err == nil {
 		_, err = c.rpc.StorageVolLookupByName(pool, volume.Name)
@@ -273,21 +282,21 @@ func (c *conn) volumeXML(handle virt.StorageVol) (volume libvirtxml.StorageVolum
 	return volume, nil
 }
 
-func (c *conn) describe(handle virt.StorageVol) (hypervisor.Volume, error) {
+func (c *conn) describeVolume(handle virt.StorageVol) (hypervisor.Volume, error) {
 	in, err := c.volumeXML(handle)
 	if hasCode(err, virt.ErrNoStorageVol) {
-		c.forget(handle)
+		c.dropStaleVolume(handle)
 	}
 	if err != nil {
 		return hypervisor.Volume{}, err
 	}
-	target := value(in.Target)
+	target := orZero(in.Target)
 	volume := hypervisor.Volume{
 		Name: in.Name, Path: target.Path,
-		Format: hypervisor.Format(value(target.Format).Type), Capacity: value(in.Capacity).Value,
+		Format: hypervisor.Format(orZero(target.Format).Type), Capacity: orZero(in.Capacity).Value,
 	}
 	if base := in.BackingStore; base != nil {
-		volume.Backing, volume.BackingFormat = path.Base(base.Path), hypervisor.Format(value(base.Format).Type)
+		volume.Backing, volume.BackingFormat = path.Base(base.Path), hypervisor.Format(orZero(base.Format).Type)
 	}
 	return volume, nil
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/muster-fleet/muster/internal/backend/hypervisor"
 )
 
-// mark is muster's element in a domain's metadata. Its namespace is stored on hypervisors, and must never change.
+// mark is muster's element in a domain's metadata. Its XML names are stored on hypervisors, and must never change.
 type mark struct {
 	XMLName     xml.Name `xml:"https://github.com/muster-fleet/muster/vm/1 made"`
 	By          string   `xml:"by,attr"`
@@ -48,7 +48,7 @@ func encodeOS(d hypervisor.Domain, caps capabilities) *libvirtxml.DomainOS {
 	switch {
 	case d.EFI && d.Loader == "":
 		out.Firmware, out.Type.Machine = "efi", cmp.Or(d.Machine, caps.efiMachine())
-		// With keys enrolled, Secure Boot would turn away every image that is not signed.
+		// Enroll no keys, because Secure Boot would then reject every unsigned image.
 		out.FirmwareInfo = &libvirtxml.DomainOSFirmwareInfo{
 			Features: []libvirtxml.DomainOSFirmwareFeature{{Name: "enrolled-keys", Enabled: "no"}},
 		}
@@ -62,18 +62,18 @@ func encodeOS(d hypervisor.Domain, caps capabilities) *libvirtxml.DomainOS {
 
 func encodeDevices(d hypervisor.Domain) *libvirtxml.DomainDeviceList {
 	out := &libvirtxml.DomainDeviceList{
-		// Cloud images log to the serial port, and the boot loaders of some need a screen as well.
+		// Cloud images log to the serial port, and some of their boot loaders also need a video device.
 		Serials: []libvirtxml.DomainSerial{{Source: &libvirtxml.DomainChardevSource{Pty: &libvirtxml.DomainChardevSourcePty{}}}},
 		Videos:  []libvirtxml.DomainVideo{{Model: libvirtxml.DomainVideoModel{Type: "vga"}}},
 	}
 	if d.ConsoleLog != "" {
 		out.Serials[0].Log = &libvirtxml.DomainChardevLog{File: d.ConsoleLog, Append: "off"}
 	}
-	named := map[string]rune{}
+	disksByPrefix := map[string]rune{}
 	for _, disk := range d.Disks {
 		prefix := devicePrefixes[disk.Bus]
-		out.Disks = append(out.Disks, encodeDisk(disk, prefix+string('a'+named[prefix])))
-		named[prefix]++
+		out.Disks = append(out.Disks, encodeDisk(disk, prefix+string('a'+disksByPrefix[prefix])))
+		disksByPrefix[prefix]++
 		if disk.Bus == "scsi" {
 			out.Controllers = []libvirtxml.DomainController{{Type: "scsi", Model: "virtio-scsi"}}
 		}
@@ -98,7 +98,8 @@ func encodeDevices(d hypervisor.Domain) *libvirtxml.DomainDeviceList {
 
 var devicePrefixes = map[string]string{"virtio": "vd", "scsi": "sd", "sata": "sd", "ide": "hd"}
 
-// encodeDisk names the disk by its path, since AppArmor's profile misses the backing file of one named by its pool.
+// encodeDisk refers to the disk by its path. If a disk is given by pool and volume, the guest's AppArmor profile omits
+// the disk's backing file.
 func encodeDisk(disk hypervisor.Disk, device string) libvirtxml.DomainDisk {
 	out := libvirtxml.DomainDisk{
 		Device: "disk",
@@ -137,7 +138,8 @@ func encodeNIC(nic hypervisor.NIC) libvirtxml.DomainInterface {
 	return out
 }
 
-// decodeDomain reads any domain, whoever made it. What hypervisor.Domain cannot express is left empty.
+// decodeDomain parses the XML of a domain, which another tool may have created. It ignores the settings that
+// hypervisor.Domain has no field for.
 func decodeDomain(text string) (hypervisor.Domain, error) {
 	var in libvirtxml.Domain
 	if err := in.Unmarshal(text); err != nil {
@@ -149,49 +151,50 @@ func decodeDomain(text string) (hypervisor.Domain, error) {
 	if err := xml.Unmarshal([]byte(text), &marked); err != nil {
 		return hypervisor.Domain{}, fmt.Errorf("read the domain's metadata: %w", err)
 	}
-	boot, made := value(in.OS), marked.Metadata.Mark
+	boot, made := orZero(in.OS), marked.Metadata.Mark
 	d := hypervisor.Domain{
 		Name: in.Name, UUID: in.UUID, Mark: made.By, Fingerprint: made.Fingerprint, Parent: made.Parent,
-		CPUs: cmp.Or(value(in.VCPU).Current, value(in.VCPU).Value), CPUSet: value(in.VCPU).CPUSet, CPUMode: value(in.CPU).Mode,
-		MemoryMiB: value(in.Memory).Value / 1024, // libvirt answers in KiB
-		Machine:   value(boot.Type).Machine, Loader: value(boot.Loader).Path,
-		EFI: boot.Firmware == "efi" || value(boot.Loader).Type == "pflash",
+		CPUs:   cmp.Or(orZero(in.VCPU).Current, orZero(in.VCPU).Value),
+		CPUSet: orZero(in.VCPU).CPUSet, CPUMode: orZero(in.CPU).Mode,
+		MemoryMiB: orZero(in.Memory).Value / 1024, // libvirt reports memory in KiB
+		Machine:   orZero(boot.Type).Machine, Loader: orZero(boot.Loader).Path,
+		EFI: boot.Firmware == "efi" || orZero(boot.Loader).Type == "pflash",
 	}
-	decodeDevices(value(in.Devices), &d)
+	decodeDevices(orZero(in.Devices), &d)
 	return d, nil
 }
 
 func decodeDevices(in libvirtxml.DomainDeviceList, d *hypervisor.Domain) {
 	for _, disk := range in.Disks {
-		source, backing := value(disk.Source), value(disk.BackingStore)
+		source, backing := orZero(disk.Source), orZero(disk.BackingStore)
 		d.Disks = append(d.Disks, hypervisor.Disk{
-			Path:   cmp.Or(value(source.File).File, value(source.Volume).Volume),
-			Format: hypervisor.Format(value(disk.Driver).Type), Bus: value(disk.Target).Bus, ReadOnly: disk.ReadOnly != nil,
-			Backing: value(value(backing.Source).File).File, BackingFormat: hypervisor.Format(value(backing.Format).Type),
+			Path:   cmp.Or(orZero(source.File).File, orZero(source.Volume).Volume),
+			Format: hypervisor.Format(orZero(disk.Driver).Type), Bus: orZero(disk.Target).Bus, ReadOnly: disk.ReadOnly != nil,
+			Backing: orZero(orZero(backing.Source).File).File, BackingFormat: hypervisor.Format(orZero(backing.Format).Type),
 		})
 	}
 	for _, nic := range in.Interfaces {
-		source := value(nic.Source)
+		source := orZero(nic.Source)
 		d.NICs = append(d.NICs, hypervisor.NIC{
-			Bridge: value(source.Bridge).Bridge, Network: value(source.Network).Network,
-			Model: value(nic.Model).Type, MAC: value(nic.MAC).Address,
-			OpenVSwitch: value(value(nic.VirtualPort).Params).OpenVSwitch != nil,
+			Bridge: orZero(source.Bridge).Bridge, Network: orZero(source.Network).Network,
+			Model: orZero(nic.Model).Type, MAC: orZero(nic.MAC).Address,
+			OpenVSwitch: orZero(orZero(nic.VirtualPort).Params).OpenVSwitch != nil,
 		})
 	}
 	for _, rng := range in.RNGs {
-		rate := value(rng.Rate)
-		d.RNG = hypervisor.RNG{Backend: value(value(rng.Backend).Random).Device, Bytes: rate.Bytes, PeriodMS: rate.Period}
+		rate := orZero(rng.Rate)
+		d.RNG = hypervisor.RNG{Backend: orZero(orZero(rng.Backend).Random).Device, Bytes: rate.Bytes, PeriodMS: rate.Period}
 	}
 	for _, screen := range in.Graphics {
 		d.VNC = d.VNC || screen.VNC != nil
 	}
 	if len(in.Serials) > 0 {
-		d.ConsoleLog = value(in.Serials[0].Log).File
+		d.ConsoleLog = orZero(in.Serials[0].Log).File
 	}
 }
 
-// value reads an optional XML element as an empty one.
-func value[T any](p *T) (v T) {
+// orZero returns *p, or the zero value if p is nil. It lets a missing XML element be read as an empty element.
+func orZero[T any](p *T) (v T) {
 	if p != nil {
 		v = *p
 	}

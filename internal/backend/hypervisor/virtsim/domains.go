@@ -13,8 +13,8 @@ import (
 type domain struct {
 	hypervisor.Domain
 	status hypervisor.Status
-	// standIn tells that Set made the domain.
-	standIn bool
+	// placeholder is true if Set created the domain.
+	placeholder bool
 }
 
 func (c *conn) Domain(ctx context.Context, name string) (out hypervisor.Domain, status hypervisor.Status, err error) {
@@ -30,7 +30,7 @@ func (c *conn) State(ctx context.Context, name string) (hypervisor.State, error)
 	return status.State, err
 }
 
-func (c *conn) Running(ctx context.Context, name string) (hypervisor.Domain, error) {
+func (c *conn) LiveDomain(ctx context.Context, name string) (hypervisor.Domain, error) {
 	d, _, err := c.Domain(ctx, name)
 	return d, err
 }
@@ -88,7 +88,7 @@ func (c *conn) Stop(ctx context.Context, name string) error {
 	return c.withDomain(ctx, name, func(d *domain) error {
 		switch {
 		case d.status.State == hypervisor.Stopped:
-		case c.sim.strikes(FailsToStop, name):
+		case c.sim.consumeFault(FailsToStop, name):
 			return refuse("Failed to terminate process with SIGKILL: Device or resource busy (simulated)")
 		default:
 			c.host.change(d, hypervisor.Stopped, "destroyed")
@@ -105,18 +105,18 @@ func (c *conn) Undefine(ctx context.Context, name string) error {
 	})
 }
 
-func (c *conn) Autostart(ctx context.Context, name string, on bool) error {
+func (c *conn) SetAutostart(ctx context.Context, name string, on bool) error {
 	return c.withDomain(ctx, name, func(d *domain) error {
 		d.status.Autostart = on
 		return nil
 	})
 }
 
-// Start goes on when its caller has gone, as libvirt's does.
+// Start keeps starting the domain even if ctx ends or the connection is closed, as libvirt does.
 func (c *conn) Start(ctx context.Context, name string) error {
 	started := make(chan struct{})
 	if err := c.withDomain(ctx, name, func(d *domain) error {
-		if err := c.mayStart(d); err != nil {
+		if err := c.checkCanStart(d); err != nil {
 			return err
 		}
 		d.status.State = hypervisor.Starting
@@ -135,7 +135,7 @@ func (c *conn) Start(ctx context.Context, name string) error {
 	}
 }
 
-func (c *conn) mayStart(d *domain) error {
+func (c *conn) checkCanStart(d *domain) error {
 	if d.status.State != hypervisor.Stopped {
 		return refuse("domain is already running")
 	}
@@ -144,7 +144,7 @@ func (c *conn) mayStart(d *domain) error {
 			return refuse("cannot access storage file '%s'", disk.Path)
 		}
 	}
-	if c.sim.strikes(FailsToStart, d.Name) {
+	if c.sim.consumeFault(FailsToStart, d.Name) {
 		return refuse("cannot set up guest memory: Cannot allocate memory (simulated)")
 	}
 	return nil
@@ -158,7 +158,7 @@ func (s *Sim) start(h *host, d *domain, started chan<- struct{}) {
 	}
 	defer close(started)
 	s.mu.Lock()
-	if d.status.State != hypervisor.Starting { // it was stopped meanwhile
+	if d.status.State != hypervisor.Starting { // the domain was stopped while it was starting
 		s.mu.Unlock()
 		return
 	}

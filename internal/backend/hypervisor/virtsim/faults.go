@@ -6,32 +6,33 @@ import (
 	"github.com/muster-fleet/muster/internal/backend/hypervisor"
 )
 
-// Fault is something that goes wrong.
+// Fault is a failure that Inject can simulate.
 type Fault int
 
-// Faults.
+// The faults that can be injected.
 const (
-	// Unreachable drops a hypervisor's connections and turns new ones away. Its VMs keep running.
+	// Unreachable closes a hypervisor's connections and rejects new connections. The hypervisor's VMs keep running.
 	Unreachable Fault = iota
-	// FailsToStart has the hypervisor refuse to start a VM.
+	// FailsToStart makes the hypervisor refuse to start a VM.
 	FailsToStart
-	// FailsToStop has the hypervisor refuse to stop a VM.
+	// FailsToStop makes the hypervisor refuse to stop a VM.
 	FailsToStop
 )
 
-// Always is the number of times for a fault that does not pass.
+// Always makes a fault permanent when it is passed to Inject as times.
 const Always = -1
 
-type subject struct {
+type faultKey struct {
 	fault Fault
 	name  string
 }
 
-// Inject has a fault strike the named hypervisor or VM the next so many times. Zero times lifts it.
+// Inject makes a fault occur on the named hypervisor or VM. times is the number of operations that will fail, and zero
+// clears the fault.
 func (s *Sim) Inject(name string, fault Fault, times int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.faults[subject{fault, name}] = times
+	s.faults[faultKey{fault, name}] = times
 	if fault == Unreachable && times != 0 {
 		for c := range s.host(name).conns {
 			c.drop()
@@ -50,15 +51,15 @@ func (s *Sim) PowerOff(name string) {
 	}
 }
 
-// Set puts a VM in a state, as someone other than muster might, and hypervisor.Undefined removes it with its disks.
-// A VM that does not exist is made first, with muster's mark and no disks.
+// Set changes a VM's state, as an administrator might do outside muster. The state hypervisor.Undefined removes the VM
+// and its disks. If the VM does not exist, Set first creates a placeholder that has muster's mark and no hardware.
 func (s *Sim) Set(host, name string, state hypervisor.State) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	h := s.host(host)
 	if h.domains[name] == nil {
-		bare := hypervisor.Domain{Name: name, UUID: hypervisor.UUID(name), Mark: hypervisor.Made}
-		h.domains[name] = &domain{Domain: bare, standIn: true}
+		bare := hypervisor.Domain{Name: name, UUID: hypervisor.UUID(name), Mark: hypervisor.MusterMark}
+		h.domains[name] = &domain{Domain: bare, placeholder: true}
 	}
 	if state == hypervisor.Undefined {
 		h.change(h.domains[name], hypervisor.Stopped, "")
@@ -70,21 +71,22 @@ func (s *Sim) Set(host, name string, state hypervisor.State) {
 	h.change(h.domains[name], state, "")
 }
 
-// DropStandIn removes a VM if Set made it. Such a VM has no hardware, and so matches no plan.
-func (s *Sim) DropStandIn(host, name string) {
+// RemovePlaceholder removes a VM if Set created it. Such a VM has no hardware, so it would not match any plan.
+func (s *Sim) RemovePlaceholder(host, name string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if h := s.host(host); h.domains[name] != nil && h.domains[name].standIn {
+	if h := s.host(host); h.domains[name] != nil && h.domains[name].placeholder {
 		h.change(h.domains[name], hypervisor.Stopped, "")
 		h.change(h.domains[name], hypervisor.Undefined, "")
 		delete(h.domains, name)
 	}
 }
 
-func (s *Sim) strikes(fault Fault, name string) bool {
-	left := s.faults[subject{fault, name}]
+// consumeFault reports whether a fault should occur now, and counts the occurrence.
+func (s *Sim) consumeFault(fault Fault, name string) bool {
+	left := s.faults[faultKey{fault, name}]
 	if left > 0 {
-		s.faults[subject{fault, name}]--
+		s.faults[faultKey{fault, name}]--
 	}
 	return left != 0
 }

@@ -2,12 +2,16 @@ package virtsim
 
 import (
 	"bytes"
+	"crypto/sha256"
 	"encoding/binary"
+	"fmt"
 	"io"
 	"net/http"
+	"strings"
 )
 
-// Image returns what HTTPClient serves: the header of a qcow2 disk of 1MiB, which fits any disk that a plan can ask for.
+// Image returns the image that HTTPClient serves. It is the header of an empty 1MiB qcow2 disk, which is small enough
+// for any disk that a plan can ask for.
 func Image() []byte {
 	image := make([]byte, 512)
 	copy(image, "QFI\xfb")
@@ -17,13 +21,22 @@ func Image() []byte {
 	return image
 }
 
-// HTTPClient returns a client that answers every URL with Image, and never touches the network.
+// HTTPClient returns a client that answers every URL with Image, followed by the URL's fragment if it has one. The
+// client never uses the network.
 func (s *Sim) HTTPClient() *http.Client { return &http.Client{Transport: imageServer{}} }
+
+// SubstituteImage converts the URL and checksum of a real image to a pair for which HTTPClient's answer passes
+// verification. Equal checksums stay equal and different checksums stay different, so muster still recognises which VMs
+// share an image.
+func SubstituteImage(url, checksum string) (simulatedURL, simulatedChecksum string) {
+	url, _, _ = strings.Cut(url, "#")
+	return url + "#" + checksum, fmt.Sprintf("sha256:%x", sha256.Sum256(append(Image(), checksum...)))
+}
 
 type imageServer struct{}
 
 func (imageServer) RoundTrip(request *http.Request) (*http.Response, error) {
-	image := Image()
+	image := append(Image(), request.URL.Fragment...)
 	return &http.Response{
 		Request: request, Status: "200 OK", StatusCode: http.StatusOK, Header: http.Header{"Etag": {`"1"`}},
 		ContentLength: int64(len(image)), Body: io.NopCloser(bytes.NewReader(image)),

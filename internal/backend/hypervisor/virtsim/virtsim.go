@@ -1,5 +1,6 @@
-// Package virtsim simulates a site's hypervisors, and the server of their images. It passes the same conformance
-// suite as libvirt. Every name is a hypervisor, which starts empty but for a storage pool named "default".
+// Package virtsim simulates a site's hypervisors, and an HTTP server for disk images. It passes the same conformance
+// suite as real libvirt. Any host name can be dialled. Each hypervisor starts with no domains and one empty storage
+// pool.
 package virtsim
 
 import (
@@ -18,10 +19,10 @@ import (
 	"github.com/muster-fleet/muster/internal/text/cpuset"
 )
 
-// Pool is the one storage pool of each hypervisor.
+// Pool is the name of each hypervisor's only storage pool.
 const Pool = "default"
 
-// Starting a VM takes from minStart to maxStart.
+// The shortest and the longest time that a VM takes to start.
 const (
 	minStart = time.Second
 	maxStart = 4 * time.Second
@@ -29,14 +30,14 @@ const (
 
 var errClosed = errors.New("the connection to the simulated hypervisor is closed")
 
-// Config configures a simulator. Its zero value works, in real time.
+// Config configures a simulator. The zero value is valid, and uses the real clock.
 type Config struct {
 	Clock clockwork.Clock
 	// Seed decides how long each VM takes to start.
 	Seed uint64
 	// OnStart, if set, is called each time a VM has started. It may call the simulator.
 	OnStart func(name string)
-	// Resources are those of every hypervisor. The default is a large one with no bridges and a network named "default".
+	// Resources applies to every hypervisor. The default is a large host with no bridges, and a network named "default".
 	Resources *hypervisor.Resources
 }
 
@@ -49,7 +50,7 @@ type Sim struct {
 
 	mu     sync.Mutex
 	hosts  map[string]*host
-	faults map[subject]int // how many more times; Always is negative
+	faults map[faultKey]int // how many more times each fault occurs, or Always
 	counts map[string]Count
 }
 
@@ -71,7 +72,7 @@ func New(cfg Config) *Sim {
 		}
 		cfg.Resources.CPUs, _ = cpuset.Parse("0-127")
 	}
-	s := &Sim{cfg: cfg, hosts: map[string]*host{}, faults: map[subject]int{}, counts: map[string]Count{}}
+	s := &Sim{cfg: cfg, hosts: map[string]*host{}, faults: map[faultKey]int{}, counts: map[string]Count{}}
 	s.life, s.end = context.WithCancel(context.Background())
 	return s
 }
@@ -91,7 +92,7 @@ func (s *Sim) Dial(_ context.Context, to hypervisor.Host) (hypervisor.Conn, erro
 	if s.life.Err() != nil {
 		return nil, errClosed
 	}
-	if s.strikes(Unreachable, to.Name) {
+	if s.consumeFault(Unreachable, to.Name) {
 		return nil, errors.New("no route to host (simulated)")
 	}
 	c := &conn{sim: s, host: s.host(to.Name)}
@@ -107,24 +108,26 @@ func (s *Sim) host(name string) *host {
 	return s.hosts[name]
 }
 
-// Count is how often a VM was defined and started, over all hypervisors.
+// Count is how many times a VM was defined and started, summed over all hypervisors.
 type Count struct{ Defined, Started int }
 
-// Counts returns the count of each VM.
+// Counts returns the Count of each VM, by name.
 func (s *Sim) Counts() map[string]Count {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return maps.Clone(s.counts)
 }
 
-// startTime depends on the seed and the name alone, and so not on the order in which VMs start.
+// startTime returns how long a VM takes to start. The result depends only on the seed and the VM's name, so the order
+// in which VMs start does not affect it.
 func (s *Sim) startTime(name string) time.Duration {
 	hash := fnv.New64a()
 	hash.Write([]byte(name))
-	return minStart + time.Duration(rand.New(rand.NewPCG(s.cfg.Seed, hash.Sum64())).Int64N(int64(maxStart-minStart)))
+	random := rand.New(rand.NewPCG(s.cfg.Seed, hash.Sum64()))
+	return minStart + time.Duration(random.Int64N(int64(maxStart-minStart)))
 }
 
-// conn is a hypervisor.Conn.
+// conn implements hypervisor.Conn.
 type conn struct {
 	sim     *Sim
 	host    *host

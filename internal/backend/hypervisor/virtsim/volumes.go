@@ -15,7 +15,8 @@ const poolDir = "/var/lib/libvirt/images/"
 
 type volume struct {
 	hypervisor.Volume
-	// What was uploaded is kept without its trailing zeros, which are most of a cloud-init disk.
+	// head is the uploaded content without its trailing zeros, which make up most of a cloud-init disk. size is the length
+	// with those zeros.
 	head []byte
 	size int
 }
@@ -27,7 +28,7 @@ func (v *volume) write(data []byte) {
 	v.head, v.size = bytes.Clone(bytes.TrimRight(data, "\x00")), len(data)
 }
 
-// Uploaded returns what has been written to a hypervisor's volume.
+// Uploaded returns the content of a volume on a hypervisor, or nil if there is no such volume.
 func (s *Sim) Uploaded(host, name string) []byte {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -79,11 +80,11 @@ func (c *conn) Upload(ctx context.Context, pool, name string, content io.Reader)
 	if _, err := c.Volume(ctx, pool, name); err != nil {
 		return err
 	}
-	data, broken := io.ReadAll(content)
+	data, readErr := io.ReadAll(content)
 	if err := c.withVolume(ctx, pool, name, func(v *volume) { v.write(data) }); err != nil {
 		return err
 	}
-	return broken
+	return readErr
 }
 
 func (c *conn) Download(ctx context.Context, pool, name string, offset, length int64) (content []byte, err error) {
@@ -97,16 +98,16 @@ func (c *conn) Download(ctx context.Context, pool, name string, offset, length i
 	return content, err
 }
 
-func (c *conn) Uses(ctx context.Context) (uses []hypervisor.Use, err error) {
+func (c *conn) FileUses(ctx context.Context) (uses []hypervisor.FileUse, err error) {
 	err = c.call(ctx, func() error {
 		for _, d := range c.host.domains {
 			for _, disk := range d.Disks {
-				uses = append(uses, hypervisor.Use{File: disk.Path, Domain: d.Name})
+				uses = append(uses, hypervisor.FileUse{File: disk.Path, Domain: d.Name})
 			}
 		}
 		for _, v := range c.host.volumes {
 			if v.Backing != "" {
-				uses = append(uses, hypervisor.Use{File: poolDir + v.Backing, Overlay: v.Path})
+				uses = append(uses, hypervisor.FileUse{File: poolDir + v.Backing, Overlay: v.Path})
 			}
 		}
 		return nil

@@ -6,10 +6,11 @@ import (
 	"github.com/muster-fleet/muster/internal/backend/hypervisor"
 )
 
-// watch queues events without limit, so that a slow reader holds up nobody. The simulator's lock guards the queue.
+// watch is the event queue of one Watch call. The queue is unbounded, so that a slow reader never blocks the simulator.
+// Sim.mu guards the queue.
 type watch struct {
-	queue  []hypervisor.Event
-	filled chan struct{}
+	queue    []hypervisor.Event
+	notEmpty chan struct{}
 }
 
 func (c *conn) Watch(ctx context.Context) (map[string]hypervisor.State, <-chan hypervisor.Event, error) {
@@ -18,7 +19,7 @@ func (c *conn) Watch(ctx context.Context) (map[string]hypervisor.State, <-chan h
 		for name, d := range c.host.domains {
 			states[name] = d.status.State
 		}
-		w := &watch{filled: make(chan struct{}, 1)}
+		w := &watch{notEmpty: make(chan struct{}, 1)}
 		c.watches = append(c.watches, w)
 		c.sim.running.Go(func() { c.deliver(w, events) })
 		return nil
@@ -32,7 +33,7 @@ func (c *conn) deliver(w *watch, events chan<- hypervisor.Event) {
 	defer close(events)
 	for {
 		select {
-		case <-w.filled:
+		case <-w.notEmpty:
 		case <-c.life.Done():
 			return
 		}
@@ -50,9 +51,9 @@ func (c *conn) deliver(w *watch, events chan<- hypervisor.Event) {
 	}
 }
 
-func (h *host) change(d *domain, state hypervisor.State, why string) {
+func (h *host) change(d *domain, state hypervisor.State, reason string) {
 	d.status.State = state
-	h.emit(hypervisor.Event{Domain: d.Name, State: state, Why: why})
+	h.emit(hypervisor.Event{Domain: d.Name, State: state, Reason: reason})
 }
 
 func (h *host) emit(event hypervisor.Event) {
@@ -60,7 +61,7 @@ func (h *host) emit(event hypervisor.Event) {
 		for _, w := range c.watches {
 			w.queue = append(w.queue, event)
 			select {
-			case w.filled <- struct{}{}:
+			case w.notEmpty <- struct{}{}:
 			default:
 			}
 		}

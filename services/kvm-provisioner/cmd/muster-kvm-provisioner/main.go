@@ -1,4 +1,4 @@
-// Command muster-kvm-provisioner runs that service alone.
+// Command muster-kvm-provisioner runs the kvm-provisioner worker as a process of its own.
 package main
 
 import (

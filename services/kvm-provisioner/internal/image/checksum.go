@@ -10,28 +10,30 @@ import (
 	"strings"
 )
 
-// verified ends in Unusable where it would end in io.EOF, unless what was read has the checksum. So an image that is
-// not the right one is an upload that broke off, and never gets a receipt.
-type verified struct {
+// checksumReader hashes an image while it is read. If the checksum does not match, Read returns Unusable instead of
+// io.EOF. The upload then fails, so a wrong image never gets a receipt.
+type checksumReader struct {
 	content           io.Reader
 	hash              hash.Hash
 	algorithm, digits string
 }
 
-func verify(content io.Reader, checksum string) io.Reader {
-	v := verified{content: content, hash: sha256.New()}
-	if v.algorithm, v.digits, _ = strings.Cut(checksum, ":"); v.algorithm == "sha512" {
-		v.hash = sha512.New()
+func newChecksumReader(content io.Reader, checksum string) io.Reader {
+	r := checksumReader{content: content, hash: sha256.New()}
+	r.algorithm, r.digits, _ = strings.Cut(checksum, ":")
+	if r.algorithm == "sha512" {
+		r.hash = sha512.New()
 	}
-	return v
+	return r
 }
 
-func (v verified) Read(p []byte) (int, error) {
-	n, err := v.content.Read(p)
-	v.hash.Write(p[:n])
+func (r checksumReader) Read(p []byte) (int, error) {
+	n, err := r.content.Read(p)
+	r.hash.Write(p[:n])
 	if errors.Is(err, io.EOF) {
-		if got := fmt.Sprintf("%x", v.hash.Sum(nil)); got != v.digits {
-			err = Unusable(fmt.Sprintf("its checksum is %s:%s, not the plan's", v.algorithm, got))
+		if got := fmt.Sprintf("%x", r.hash.Sum(nil)); got != r.digits {
+			err = Unusable(fmt.Sprintf(
+				"the file's checksum is %s:%s, which differs from the plan's; check the URL and the checksum", r.algorithm, got))
 		}
 	}
 	return n, err

@@ -11,31 +11,33 @@ import (
 	"time"
 )
 
-// stallLimit is how long, in real time, a download may go without a byte.
-const stallLimit = 2 * time.Minute
+// stallTimeout is how long, in real time, a download may go without receiving a byte.
+const stallTimeout = 2 * time.Minute
 
-var errStalled = fmt.Errorf("the transfer stood still for %s", stallLimit)
+var errStalled = fmt.Errorf("the image transfer made no progress for %s", stallTimeout)
 
-// download is a server's answer with an image. The caller must close it.
+// download is an HTTP response that contains an image. The caller must close it.
 type download struct {
 	body  io.ReadCloser
 	stall *time.Timer
 	abort context.CancelCauseFunc
-	// aborted returns an error once muster itself has ended the download.
+	// aborted returns an error if muster cancelled the download, and nil otherwise.
 	aborted func() error
 
-	// length is 0 if the server gives none.
+	// length is the Content-Length, or 0 if the server sent none.
 	length uint64
-	// endsUnmarked tells that the server ends the file by hanging up, which is also how a broken transfer ends.
-	endsUnmarked bool
-	version      string
+	// endsByClose is true if the server marks the end of the file only by closing the connection. A broken transfer then
+	// looks the same as a complete transfer.
+	endsByClose bool
+	// version is the result of versionOf.
+	version string
 }
 
-// get keeps the URL out of its errors, since its query may be a signature.
+// get starts to download an image. Its errors omit the URL, because the URL's query may contain a secret signature.
 func get(ctx context.Context, client *http.Client, address string) (*download, error) {
 	ctx, abort := context.WithCancelCause(ctx)
 	d := &download{body: http.NoBody, abort: abort, aborted: ctx.Err}
-	d.stall = time.AfterFunc(stallLimit, func() { abort(errStalled) })
+	d.stall = time.AfterFunc(stallTimeout, func() { abort(errStalled) })
 	if err := d.open(ctx, client, address); err != nil {
 		d.Close()
 		return nil, err
@@ -46,11 +48,11 @@ func get(ctx context.Context, client *http.Client, address string) (*download, e
 func (d *download) open(ctx context.Context, client *http.Client, address string) error {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
 	if err != nil {
-		return Unusable("its URL is not valid")
+		return Unusable("the image's URL is not valid")
 	}
-	request.Header.Set("Accept-Encoding", "identity") // so that the length and the checksum are the file's
-	request.Header.Set("Cache-Control", "no-cache")   // so that a proxy asks the server whether the file has changed
-	response, err := client.Do(request)               //nolint:bodyclose // Close does
+	request.Header.Set("Accept-Encoding", "identity") // compression would change the length and the checksum
+	request.Header.Set("Cache-Control", "no-cache")   // make a proxy check whether the file has changed
+	response, err := client.Do(request)               //nolint:bodyclose // download.Close closes the body
 	if failure, ok := errors.AsType[*url.Error](err); ok {
 		err = failure.Err
 	}
@@ -58,25 +60,26 @@ func (d *download) open(ctx context.Context, client *http.Client, address string
 		return err
 	}
 	d.body, d.length, d.version = response.Body, uint64(max(0, response.ContentLength)), versionOf(response)
-	d.endsUnmarked = response.ContentLength < 0 && response.TransferEncoding == nil && response.ProtoMajor < 2
+	d.endsByClose = response.ContentLength < 0 && response.TransferEncoding == nil && response.ProtoMajor < 2
 	status := response.StatusCode
-	answer := fmt.Sprintf("its server answers %d %s", status, http.StatusText(status))
+	message := fmt.Sprintf("the image server answered %d %s", status, http.StatusText(status))
 	switch {
 	case status == http.StatusOK:
 		return nil
 	case status/100 == 5 || status == http.StatusRequestTimeout || status == http.StatusTooManyRequests:
-		return errors.New(answer)
+		return errors.New(message)
 	}
-	return Unusable(answer)
+	return Unusable(message + "; check the URL")
 }
 
-// versionOf hashes what changes when a server's file does. That includes the path at the end of any redirects.
+// versionOf returns a hash that changes when the file on the server changes. It covers the ETag, Last-Modified, the
+// length, and the URL's path after redirects. It returns noVersion if the headers cannot reveal a change.
 func versionOf(response *http.Response) string {
 	tag, modified := response.Header.Get("ETag"), response.Header.Get("Last-Modified")
 	if tag == "" && modified == "" {
 		return noVersion
 	}
-	if modified != "" && modified == response.Header.Get("Date") { // it could change again within that second
+	if modified != "" && modified == response.Header.Get("Date") { // the file could change again in the same second
 		return noVersion
 	}
 	var path string
@@ -87,12 +90,13 @@ func versionOf(response *http.Response) string {
 	return fmt.Sprintf("%x", sum[:8])
 }
 
-// Read puts the stall timer off for as long as bytes arrive. A download without a length that breaks off is Unusable.
+// Read reads the body, and restarts the stall timer. If the server sent no Content-Length and the transfer breaks, the
+// error is Unusable.
 func (d *download) Read(p []byte) (int, error) {
-	d.stall.Reset(stallLimit)
+	d.stall.Reset(stallTimeout)
 	n, err := d.body.Read(p)
 	if err != nil && !errors.Is(err, io.EOF) && d.length == 0 && d.aborted() == nil {
-		err = Unusable("it is cut off: the download broke off, and its server gives no length")
+		err = Unusable("the file is truncated: the download was interrupted, and the server sent no Content-Length")
 	}
 	return n, err
 }

@@ -18,52 +18,54 @@ import (
 	"github.com/muster-fleet/muster/internal/process/panics"
 )
 
-// TooLarge says that a pool has no room for an image.
-type TooLarge struct{ size, room uint64 }
+// TooLarge is the error for an image that is larger than the pool's free space.
+type TooLarge struct{ size, poolFree uint64 }
 
 func (e TooLarge) Error() string {
-	return fmt.Sprintf("the image has %s, and the pool has %s free", humanize.IBytes(e.size), humanize.IBytes(e.room))
+	return fmt.Sprintf("the image needs %s, but the pool has only %s free",
+		humanize.IBytes(e.size), humanize.IBytes(e.poolFree))
 }
 
-// Fetcher streams images from their servers to hypervisors. A fetch outlives the try that began it, since other VMs
-// wait for it too, and since a retry should not start a large image over.
+// Fetcher streams images from their servers to hypervisors. A fetch continues after the try that started it has ended.
+// Other VMs may be waiting for the same fetch, and a retry should not have to download a large image again.
 type Fetcher struct {
-	// Unchecked has checksums passed over, for a rehearsal's images, which are stand-ins.
-	Unchecked bool
-
 	client *http.Client
 	log    zerolog.Logger
 	starts chan *Fetch
-	// whole holds the names of the uploads that CheckWhole has passed. An upload never changes.
-	whole sync.Map
-	// uploading holds the names of the uploads that may yet get a receipt.
+	// complete caches the names of the uploads that passed CheckComplete. An upload never changes, so no entry expires.
+	complete sync.Map
+	// uploading holds the names of the uploads in progress, which have no receipt yet and must not be deleted.
 	uploading sync.Map
 
-	mu       sync.Mutex
-	underWay map[Place]*Fetch
+	mu         sync.Mutex
+	inProgress map[Placement]*Fetch
 }
 
-// Fetch is one attempt to bring the server's present image to a place. It uploads nothing if that is there already.
+// Fetch is one attempt to copy the server's current image to a Placement. If the pool already has that image, nothing
+// is uploaded.
 type Fetch struct {
-	place   Place
-	room    uint64
-	waiters []func()
-	waits   descriptors.Relay
-	done    chan struct{}
-	result  Result
+	placement Placement
+	// poolFree is the size limit for the image, in bytes.
+	poolFree uint64
+	// onDone holds the functions to call when the fetch ends.
+	onDone []func()
+	// descriptorWaits tells the tries that joined the fetch when it is waiting for file descriptors.
+	descriptorWaits descriptors.Relay
+	done            chan struct{}
+	result          Result
 }
 
-// Result is how a fetch went.
+// Result is the outcome of a fetch.
 type Result struct {
-	// Build is the one that the server has.
+	// Build identifies the file that the server has. See Image.Build.
 	Build string
-	// New tells that the place did not have that build before.
+	// New is true if the pool did not have that build before the fetch.
 	New bool
 	Err error
 }
 
-// Result tells whether the fetch is over, and if so how it went.
-func (f *Fetch) Result() (result Result, over bool) {
+// Result returns the outcome of the fetch, or false if the fetch is still running. It does not block.
+func (f *Fetch) Result() (result Result, done bool) {
 	select {
 	case <-f.done:
 		return f.result, true
@@ -74,102 +76,106 @@ func (f *Fetch) Result() (result Result, over bool) {
 
 // NewFetcher returns a fetcher that does nothing until Run is called.
 func NewFetcher(client *http.Client, log zerolog.Logger) *Fetcher {
-	return &Fetcher{client: client, log: log, starts: make(chan *Fetch), underWay: map[Place]*Fetch{}}
+	return &Fetcher{client: client, log: log, starts: make(chan *Fetch), inProgress: map[Placement]*Fetch{}}
 }
 
-// Run carries out fetches until ctx ends, which aborts them.
+// Run runs the fetches that Join starts. When ctx ends, Run aborts them and returns.
 func (f *Fetcher) Run(ctx context.Context) error {
 	var running sync.WaitGroup
 	defer running.Wait()
 	for {
 		select {
 		case fetch := <-f.starts:
-			running.Go(func() { f.carryOut(fetch.waits.Context(ctx), fetch) })
+			running.Go(func() { f.runFetch(fetch.descriptorWaits.Context(ctx), fetch) })
 		case <-ctx.Done():
 			return nil
 		}
 	}
 }
 
-func (f *Fetcher) carryOut(ctx context.Context, fetch *Fetch) {
+func (f *Fetcher) runFetch(ctx context.Context, fetch *Fetch) {
 	var result Result
 	result.Err = panics.Catch(ctx, func() error {
-		grant, err := descriptors.Take(ctx, descriptors.Transfers, 1+hypervisor.PerDial) // the server's, and the upload's
+		// One file descriptor is for the download, and the others are for the upload's connection.
+		grant, err := descriptors.Take(ctx, descriptors.Transfers, 1+hypervisor.DescriptorsPerDial)
 		if err != nil {
 			return err
 		}
 		defer grant.Release()
-		i, isNew, err := f.fetch(descriptors.Cover(ctx), fetch.place, fetch.room)
+		i, isNew, err := f.fetch(descriptors.Cover(ctx), fetch.placement, fetch.poolFree)
 		result.Build, result.New = i.Build, isNew
 		return err
 	})
 	f.finish(fetch, result)
 }
 
-// Join returns the fetch to a place, which it starts unless it is under way. It calls wake when that is over.
-// An image whose server says that it has more bytes than room is TooLarge.
-func (f *Fetcher) Join(ctx context.Context, place Place, room uint64, wake func()) (*Fetch, error) {
+// Join returns the running fetch for a placement, and starts a fetch if there is none. wake is called when the fetch
+// ends. A new fetch fails with TooLarge if the image's Content-Length exceeds poolFree.
+func (f *Fetcher) Join(ctx context.Context, placement Placement, poolFree uint64, wake func()) (*Fetch, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	fetch := f.underWay[place]
+	fetch := f.inProgress[placement]
 	if fetch == nil {
-		fetch = &Fetch{place: place, room: room, done: make(chan struct{})}
+		fetch = &Fetch{placement: placement, poolFree: poolFree, done: make(chan struct{})}
 		select {
 		case f.starts <- fetch:
-			f.underWay[place] = fetch
+			f.inProgress[placement] = fetch
 		case <-ctx.Done():
 			return nil, context.Cause(ctx)
 		}
 	}
-	fetch.waiters = append(fetch.waiters, fetch.waits.Join(ctx), wake)
+	fetch.onDone = append(fetch.onDone, fetch.descriptorWaits.Join(ctx), wake)
 	return fetch, nil
 }
 
 func (f *Fetcher) finish(fetch *Fetch, result Result) {
 	f.mu.Lock()
-	delete(f.underWay, fetch.place)
+	delete(f.inProgress, fetch.placement)
 	f.mu.Unlock()
 	fetch.result = result
 	close(fetch.done)
-	for _, wake := range fetch.waiters {
+	for _, wake := range fetch.onDone {
 		wake()
 	}
 }
 
-// Find returns a build of an image, or hypervisor.ErrNotFound if it has yet to be fetched.
-func (f *Fetcher) Find(ctx context.Context, place Place, build string) (Image, error) {
-	stored, err := place.stored(ctx)
+// Find looks for one build of an image in the pool. It returns hypervisor.ErrNotFound if that build must still be
+// fetched.
+func (f *Fetcher) Find(ctx context.Context, placement Placement, build string) (Image, error) {
+	stored, err := placement.stored(ctx)
 	if err != nil {
 		return Image{}, err
 	}
 	for _, i := range stored {
-		if i.Build = cmp.Or(i.Build, place.Build()); build == "" || i.Build != build {
+		i.Build = cmp.Or(i.Build, placement.Build()) // a legacy receipt records no build
+		if build == "" || i.Build != build {
 			continue
 		}
-		if err := f.CheckWhole(ctx, place, i.Volume); !isUnusable(err) {
+		if err := f.CheckComplete(ctx, placement, i.Volume); !isUnusable(err) {
 			return i, err
 		}
 	}
 	return Image{}, hypervisor.ErrNotFound
 }
 
-// CheckWhole returns Unusable if an upload with a receipt is cut off. Only one without an extension can be.
-func (f *Fetcher) CheckWhole(ctx context.Context, place Place, upload string) error {
-	if _, passed := f.whole.Load(upload); passed || !IsUploadWithoutExtension(upload) {
+// CheckComplete returns Unusable if an upload that has a receipt is truncated. Only a legacy upload is read, because
+// newer uploads were checked before they got their receipts.
+func (f *Fetcher) CheckComplete(ctx context.Context, placement Placement, upload string) error {
+	if _, passed := f.complete.Load(upload); passed || !IsLegacyUpload(upload) {
 		return nil
 	}
-	if err := place.checkWhole(ctx, upload); err != nil {
+	if err := placement.checkComplete(ctx, upload); err != nil {
 		return err
 	}
-	f.whole.Store(upload, true)
+	f.complete.Store(upload, true)
 	return nil
 }
 
-// Current returns the image that the server has now, or hypervisor.ErrNotFound unless the place is known to have it.
-// It writes nothing.
-func (f *Fetcher) Current(ctx context.Context, place Place) (Image, error) {
-	stored, err := place.stored(ctx)
-	if err != nil || len(stored) == 0 || place.Checksum != "" {
+// Current returns the stored copy of the file that the server has now. It returns hypervisor.ErrNotFound if the
+// server's headers match no stored copy, or if the placement has a checksum. It writes nothing.
+func (f *Fetcher) Current(ctx context.Context, placement Placement) (Image, error) {
+	stored, err := placement.stored(ctx)
+	if err != nil || len(stored) == 0 || placement.Checksum != "" {
 		return Image{}, cmp.Or(err, hypervisor.ErrNotFound)
 	}
 	grant, err := descriptors.Take(ctx, descriptors.Transfers, descriptors.PerDial)
@@ -177,63 +183,66 @@ func (f *Fetcher) Current(ctx context.Context, place Place) (Image, error) {
 		return Image{}, err
 	}
 	defer grant.Release()
-	d, err := get(ctx, f.client, place.URL)
+	d, err := get(ctx, f.client, placement.URL)
 	if err != nil {
 		return Image{}, err
 	}
 	d.Close()
-	return withVersion(stored, d.version)
+	return findVersion(stored, d.version)
 }
 
-func withVersion(stored []Image, version string) (Image, error) {
+func findVersion(stored []Image, version string) (Image, error) {
 	if i := slices.IndexFunc(stored, func(i Image) bool { return i.version == version }); i >= 0 && version != noVersion {
 		return stored[i], nil
 	}
 	return Image{}, hypervisor.ErrNotFound
 }
 
-func (f *Fetcher) fetch(ctx context.Context, place Place, room uint64) (i Image, isNew bool, err error) {
-	// Another fetch may have ended since the caller looked.
-	if i, err := f.Find(ctx, place, place.Build()); !errors.Is(err, hypervisor.ErrNotFound) {
+// fetch downloads and stores an image, unless the pool already has it.
+func (f *Fetcher) fetch(ctx context.Context, placement Placement, poolFree uint64) (i Image, isNew bool, err error) {
+	// Another fetch may have stored the image since the caller checked.
+	if i, err := f.Find(ctx, placement, placement.Build()); !errors.Is(err, hypervisor.ErrNotFound) {
 		return i, false, err
 	}
-	stored, err := place.stored(ctx)
+	stored, err := placement.stored(ctx)
 	if err != nil {
 		return i, false, err
 	}
-	d, err := get(ctx, f.client, place.URL)
+	d, err := get(ctx, f.client, placement.URL)
 	if err != nil {
 		return i, false, err
 	}
 	defer d.Close()
-	if i, err := withVersion(stored, d.version); err == nil {
+	if i, err := findVersion(stored, d.version); err == nil {
 		return i, false, nil
 	}
-	if d.length > room {
-		return i, false, TooLarge{d.length, room}
+	if d.length > poolFree {
+		return i, false, TooLarge{d.length, poolFree}
 	}
-	source, err := f.inspect(place, d)
+	source, err := openSource(placement, d)
 	if err != nil {
 		return i, false, err
 	}
-	if i, isNew, err = f.store(ctx, place, source, d.version); err != nil {
+	if i, isNew, err = f.store(ctx, placement, source, d.version); err != nil {
 		return i, false, err
 	}
-	if err := f.sweep(ctx, place); err != nil {
-		f.log.Warn().Err(err).Msg("cannot delete the uploads that have no receipt")
+	if err := f.deleteUnused(ctx, placement); err != nil {
+		f.log.Warn().Err(err).Msg("cannot clean up the pool's unused image uploads")
 	}
 	return i, isNew, nil
 }
 
-// inspect also turns away a download of which nobody could tell whether it is whole.
-func (f *Fetcher) inspect(place Place, d *download) (*source, error) {
+// openSource detects the format of a download, and adds the verification of its checksum. It rejects a download if
+// there would be no way to detect that it is truncated.
+func openSource(placement Placement, d *download) (*source, error) {
 	var content io.Reader = d
-	if place.Checksum != "" && !f.Unchecked {
-		content = verify(d, place.Checksum)
+	if placement.Checksum != "" {
+		content = newChecksumReader(d, placement.Checksum)
 	}
 	source, err := inspect(content)
-	if err == nil && d.endsUnmarked && place.Checksum == "" && !source.tellsItsLength() {
-		err = Unusable("neither its server nor its partition table gives its length, so it may be cut off; give a checksum")
+	if err == nil && d.endsByClose && placement.Checksum == "" && !source.hasKnownLength() {
+		err = Unusable("the file may be truncated, because neither the server nor a partition table gives its length; " +
+			"add a checksum to the plan")
 	}
 	return source, err
 }

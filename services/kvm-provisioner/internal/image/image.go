@@ -1,15 +1,23 @@
-// Package image puts a disk image on a hypervisor once, for all its VMs to share.
+// Package image copies a disk image to a hypervisor once, so that all the hypervisor's VMs can use it as a backing
+// file.
 //
-// libvirt does not tell a broken upload from a whole one. So each upload goes to a volume of its own, and only when it
-// is whole is a receipt made: an empty overlay of it. Every name has a random part. So a worker that was paused, or
-// another hypervisor that shares the pool, can store a second copy but cannot spoil the first.
+// libvirt cannot distinguish an interrupted upload from a complete upload. Each upload therefore goes to a new volume.
+// Once the upload is complete, muster creates a receipt, which is an empty overlay of that volume. Only an upload with
+// a receipt is used for new VMs.
 //
-// A URL may serve another file tomorrow, so a receipt's name says which file it is for:
+// Every volume name has a random part. A paused worker that resumes, or another hypervisor that shares the pool, may
+// store a second copy of an image, but can never overwrite the first.
 //
-//	muster-image.<place>.<random>.<build>-<version>.complete
+// The file behind a URL can change, so a receipt's name records which file was uploaded:
 //
-// The place is a hash of the URL and the checksum, the build is a hash of the file, and the version is a hash of
-// the HTTP headers by which the server tells one file from the next.
+//		muster-image.<source>.<random>.<build>-<version>.complete
+//
+//	  - <source> is a hash of the URL and the plan's checksum.
+//	  - <build> is a hash of the file's content.
+//	  - <version> is a hash of the HTTP headers, such as ETag, that change when the file changes.
+//
+// Earlier versions of muster wrote legacy uploads, whose names have no file extension. Their receipts record no build
+// or version.
 package image
 
 import (
@@ -24,47 +32,49 @@ import (
 	"github.com/muster-fleet/muster/internal/backend/hypervisor"
 )
 
-// What names are made of. They are stored on hypervisors, and must never change.
+// The parts of volume names. They are stored on hypervisors, and must never change.
 const (
 	namePrefix    = "muster-image."
 	receiptSuffix = ".complete"
 	buildDigits   = 16
-	// noVersion is the version of a file whose server gives it none.
+	// noVersion is the version of a file whose HTTP headers cannot reveal a change.
 	noVersion = "none"
 )
 
-// Image is a whole disk image in a storage pool.
+// Image is a complete disk image in a storage pool.
 type Image struct {
 	Volume string
 	Format hypervisor.Format
-	// Size is that of the disk, as a guest sees it.
+	// Size is the size of the disk as a guest sees it, in bytes.
 	Size uint64
-	// Build is the same for the same bytes, on every hypervisor.
+	// Build is a hash of the file's content, so the same file has the same Build on every hypervisor.
 	Build   string
 	version string
 }
 
-// Place is where an image is wanted.
-type Place struct {
+// Placement names an image, and the storage pool in which the image is needed.
+type Placement struct {
 	Conn hypervisor.Conn
 	Pool string
 	URL  string
-	// Checksum is empty, or sha256: or sha512: and the digits in lower case.
+	// Checksum is empty, or "sha256:" or "sha512:" followed by lower-case hexadecimal digits.
 	Checksum string
 }
 
-func (p Place) prefix() string {
+// prefix returns the start of the names of this image's uploads and receipts.
+func (p Placement) prefix() string {
 	sum := sha256.Sum256([]byte(strings.TrimSpace(p.URL + " " + p.Checksum)))
 	return fmt.Sprintf("%s%x.", namePrefix, sum[:12])
 }
 
-// Build returns the build that the checksum asks for, or "" if there is no checksum.
-func (p Place) Build() string {
+// Build returns the Image.Build that the checksum requires, or "" if there is no checksum.
+func (p Placement) Build() string {
 	_, digits, _ := strings.Cut(p.Checksum, ":")
 	return digits[:min(len(digits), buildDigits)]
 }
 
-// readReceipt returns the image that a volume is the receipt of. A receipt of the first format names no build.
+// readReceipt reports whether a volume is a receipt, and returns the image that the receipt describes. The image of a
+// legacy receipt has no build or version.
 func readReceipt(volume hypervisor.Volume) (i Image, isReceipt bool) {
 	rest, isReceipt := strings.CutSuffix(volume.Name, receiptSuffix)
 	i = Image{Volume: volume.Backing, Format: volume.BackingFormat, Size: volume.Capacity}
@@ -74,14 +84,15 @@ func readReceipt(volume hypervisor.Volume) (i Image, isReceipt bool) {
 	return i, isReceipt
 }
 
-// IsUploadWithoutExtension tells that a volume is an image with a receipt of the first format. Such a receipt says
-// that the upload ended, but not that the file on the server was whole.
-func IsUploadWithoutExtension(volume string) bool {
+// IsLegacyUpload reports whether a volume is an image that an earlier version of muster uploaded. The receipt of such
+// an upload proves that the upload finished, but not that the file on the server was complete.
+func IsLegacyUpload(volume string) bool {
 	return strings.HasPrefix(volume, namePrefix) && strings.Count(volume, ".") == 2
 }
 
-// extension is one that AppArmor lets virt-aa-helper read in any directory. That helper writes a guest's rules, and
-// leaves out a backing file that it cannot read. Older profiles list .img, but not .raw.
+// extension returns the file extension for an upload. AppArmor lets virt-aa-helper read files with these extensions in
+// any directory. virt-aa-helper writes a guest's AppArmor rules, and omits any backing file that it cannot read. Raw
+// images get .img, because older AppArmor profiles do not list .raw.
 func extension(format hypervisor.Format) string {
 	if format == hypervisor.Raw {
 		return ".img"
@@ -89,11 +100,11 @@ func extension(format hypervisor.Format) string {
 	return ".qcow2"
 }
 
-// stored returns the images of this place that have a receipt and have not been deleted.
-func (p Place) stored(ctx context.Context) (images []Image, err error) {
+// stored returns this image's uploads that have a receipt and still exist, sorted by name.
+func (p Placement) stored(ctx context.Context) (images []Image, err error) {
 	volumes, err := p.Conn.Volumes(ctx, p.Pool, p.prefix())
 	for _, volume := range volumes {
-		if i, isReceipt := readReceipt(volume); isReceipt && has(volumes, i.Volume) {
+		if i, isReceipt := readReceipt(volume); isReceipt && hasVolume(volumes, i.Volume) {
 			images = append(images, i)
 		}
 	}
@@ -101,31 +112,32 @@ func (p Place) stored(ctx context.Context) (images []Image, err error) {
 	return images, err
 }
 
-func has(volumes []hypervisor.Volume, name string) bool {
+func hasVolume(volumes []hypervisor.Volume, name string) bool {
 	return slices.ContainsFunc(volumes, func(v hypervisor.Volume) bool { return v.Name == name })
 }
 
-// Gave tells whether a volume is an upload of this image: from its URL, or with its checksum from any URL.
-func (p Place) Gave(ctx context.Context, upload string) (bool, error) {
+// Matches reports whether a volume is an upload of this image. An upload matches if it was made for the same URL and
+// checksum, or if it came from any URL and its content has this checksum.
+func (p Placement) Matches(ctx context.Context, upload string) (bool, error) {
 	if strings.HasPrefix(upload, p.prefix()) {
 		return true, nil
 	}
-	place, _, found := strings.Cut(strings.TrimPrefix(upload, namePrefix), ".")
+	sourceHash, _, found := strings.Cut(strings.TrimPrefix(upload, namePrefix), ".")
 	if p.Checksum == "" || !found {
 		return false, nil
 	}
-	volumes, err := p.Conn.Volumes(ctx, p.Pool, namePrefix+place+".")
+	volumes, err := p.Conn.Volumes(ctx, p.Pool, namePrefix+sourceHash+".")
 	return slices.ContainsFunc(volumes, func(volume hypervisor.Volume) bool {
 		i, isReceipt := readReceipt(volume)
 		return isReceipt && i.Volume == upload && i.Build == p.Build()
 	}), err
 }
 
-// checkWhole reads an upload back, and returns Unusable if it is cut off.
-func (p Place) checkWhole(ctx context.Context, upload string) error {
-	return file(func(offset, length uint64) ([]byte, error) {
+// checkComplete reads parts of an upload back from the hypervisor, and returns Unusable if the upload is truncated.
+func (p Placement) checkComplete(ctx context.Context, upload string) error {
+	return rangeReader(func(offset, length uint64) ([]byte, error) {
 		return p.Conn.Download(ctx, p.Pool, upload, int64(offset), int64(length))
-	}).checkWhole()
+	}).checkComplete()
 }
 
 func isUnusable(err error) bool { return errors.As(err, new(Unusable)) }

@@ -8,7 +8,7 @@ import (
 	"math/bits"
 )
 
-// The qcow2 header: its magic, and the offsets of its fields.
+// The magic number of a qcow2 header, and the offsets of the header's fields.
 const (
 	qcow2Magic       = "QFI\xfb"
 	qcow2Version     = 4
@@ -27,14 +27,14 @@ const (
 	qcow2ExtendedL2   = 1 << 4
 )
 
-// The parts of an entry of an L1 or L2 table.
+// The bit masks for an entry of an L1 or L2 table.
 const (
 	entryReadsAsZero = 1 << 0
 	entryOffset      = 1<<56 - 1<<9
 	entryCompressed  = 1 << 62
 )
 
-// QEMU opens no image beyond these limits.
+// QEMU refuses to open an image that exceeds these limits.
 const (
 	minClusterBits = 9
 	maxClusterBits = 21
@@ -43,7 +43,8 @@ const (
 
 var be = binary.BigEndian
 
-// qcow2 is the header of such an image. An L1 table lists the L2 tables, which list the clusters that hold the data.
+// qcow2 is the parsed header of a qcow2 image. The header points to the L1 table, which lists the L2 tables. The L2
+// tables list the clusters that hold the disk's data.
 type qcow2 struct {
 	version, clusterBits, l1Entries uint32
 	size, l1Offset, features        uint64
@@ -65,11 +66,11 @@ func parseQcow2(head []byte) qcow2 {
 func (q qcow2) validate() error {
 	switch {
 	case q.hasBackingFile || q.features&qcow2ExternalData != 0:
-		// QEMU would open that file on the hypervisor, and show it to the guest.
-		return Unusable("it depends on another file; flatten it with qemu-img convert")
+		// QEMU would open the other file on the hypervisor, and expose its content to the guest.
+		return Unusable("the qcow2 file depends on another file; flatten it with qemu-img convert")
 	case q.version < 2 || q.clusterBits < minClusterBits || q.clusterBits > maxClusterBits ||
 		q.l1Entries > maxL1Entries || q.l1Offset > entryOffset:
-		return Unusable("its qcow2 header is not valid")
+		return Unusable("the file's qcow2 header is not valid; check the file with qemu-img check")
 	}
 	return nil
 }
@@ -82,8 +83,9 @@ type extent struct {
 	compressed bool
 }
 
-// checkWhole reads the tables, and then the data that lies last in the file. QEMU itself would read zeros past the end.
-func (q qcow2) checkWhole(f file) error {
+// checkComplete reads the L1 and L2 tables, and checks that the file contains the cluster with the highest offset. QEMU
+// does not make this check, and reads zeros past the end of a truncated file.
+func (q qcow2) checkComplete(f rangeReader) error {
 	l1, err := f.readFull(q.l1Offset, 8*uint64(q.l1Entries))
 	if err != nil {
 		return err
@@ -112,7 +114,8 @@ func (q qcow2) checkWhole(f file) error {
 	return q.checkExtent(f, last)
 }
 
-// extent decodes the L2 entry for a position on the disk. It is zero if a guest reads nothing of the file there.
+// extent decodes the L2 entry for a position on the disk. It returns the zero extent if the file stores no data for
+// that position.
 func (q qcow2) extent(entry []byte, position uint64) extent {
 	word := be.Uint64(entry)
 	if position >= q.size {
@@ -124,7 +127,7 @@ func (q qcow2) extent(entry []byte, position uint64) extent {
 		return extent{start: start, end: (start/sector + moreSectors + 1) * sector, compressed: true}
 	}
 	length := q.clusterSize()
-	if q.features&qcow2ExtendedL2 != 0 { // a bit for each of 32 subclusters tells whether it is in the file
+	if q.features&qcow2ExtendedL2 != 0 { // the entry has one allocation bit for each of 32 subclusters
 		length = length / 32 * uint64(bits.Len32(be.Uint32(entry[12:])))
 	}
 	if word&entryOffset == 0 || word&entryReadsAsZero != 0 || length == 0 {
@@ -133,20 +136,21 @@ func (q qcow2) extent(entry []byte, position uint64) extent {
 	return extent{start: word & entryOffset, end: word&entryOffset + min(length, q.size-position)}
 }
 
-// checkExtent lets a file end within the last sector of a compressed cluster, since only some tools pad that sector.
-func (q qcow2) checkExtent(f file, e extent) error {
+// checkExtent returns Unusable if the file ends before the extent does. The file may end within the last sector of a
+// compressed cluster, because only some tools pad that sector.
+func (q qcow2) checkExtent(f rangeReader, e extent) error {
 	if !e.compressed {
-		return f.reaches(e.end)
+		return f.checkLength(e.end)
 	}
 	if q.features&qcow2NotDeflate != 0 {
-		return f.reaches(max(e.start, e.end-sector) + 1)
+		return f.checkLength(max(e.start, e.end-sector) + 1)
 	}
 	data, err := f(e.start, e.end-e.start)
 	if err != nil {
 		return err
 	}
 	if _, err := io.CopyN(io.Discard, flate.NewReader(bytes.NewReader(data)), int64(q.clusterSize())); err != nil {
-		return cutOff(e.end)
+		return truncatedError(e.end)
 	}
 	return nil
 }

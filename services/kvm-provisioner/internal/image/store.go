@@ -15,8 +15,9 @@ import (
 	"github.com/muster-fleet/muster/internal/backend/hypervisor"
 )
 
-// store uploads an image and makes its receipt. If the place has the same bytes already, the receipt is for those.
-func (f *Fetcher) store(ctx context.Context, p Place, source *source, version string) (i Image, isNew bool, err error) {
+// store uploads an image and creates its receipt. If the pool already has an upload with the same content, store
+// deletes the new upload, and the receipt refers to the existing upload.
+func (f *Fetcher) store(ctx context.Context, p Placement, source *source, version string) (i Image, isNew bool, err error) {
 	upload := p.newName(extension(source.format))
 	f.uploading.Store(upload, true)
 	defer f.uploading.Delete(upload)
@@ -29,7 +30,7 @@ func (f *Fetcher) store(ctx context.Context, p Place, source *source, version st
 	}
 	same := slices.DeleteFunc(stored, func(other Image) bool { return other.Build != i.Build })
 	if len(same) > 0 {
-		_ = p.Conn.DeleteVolume(ctx, p.Pool, upload) // else it is left to sweep
+		_ = p.Conn.DeleteVolume(ctx, p.Pool, upload) // if this fails, deleteUnused cleans up later
 		i = same[0]
 	}
 	if slices.ContainsFunc(same, func(other Image) bool { return other.version == version }) {
@@ -39,37 +40,37 @@ func (f *Fetcher) store(ctx context.Context, p Place, source *source, version st
 		Name:   p.newName("." + i.Build + "-" + version + receiptSuffix),
 		Format: hypervisor.Qcow2, Capacity: i.Size, Backing: i.Volume, BackingFormat: i.Format,
 	})
-	if hypervisor.Refused(err) {
-		_ = p.Conn.DeleteVolume(ctx, p.Pool, upload) // likewise
+	if hypervisor.IsRefusal(err) {
+		_ = p.Conn.DeleteVolume(ctx, p.Pool, upload) // if this fails, deleteUnused cleans up later
 	}
 	return i, i.Volume == upload, err
 }
 
-func (p Place) newName(suffix string) string {
+func (p Placement) newName(suffix string) string {
 	return p.prefix() + strings.ToLower(rand.Text()[:10]) + suffix
 }
 
-// upload writes an image to a new volume, which it deletes again unless the image is whole.
-func (p Place) upload(ctx context.Context, name string, source *source) (Image, error) {
+// upload writes an image to a new volume. It deletes the volume if the upload fails or the image is truncated.
+func (p Placement) upload(ctx context.Context, name string, source *source) (Image, error) {
 	if _, err := p.Conn.CreateVolume(ctx, p.Pool, hypervisor.Volume{Name: name, Format: hypervisor.Raw}); err != nil {
 		return Image{}, err
 	}
 	hash := sha256.New()
 	err := p.Conn.Upload(ctx, p.Pool, name, io.TeeReader(source, hash))
 	if err == nil {
-		err = p.checkWhole(ctx, name)
+		err = p.checkComplete(ctx, name)
 	}
 	if err != nil {
-		_ = p.Conn.DeleteVolume(ctx, p.Pool, name) // else it is left to sweep
+		_ = p.Conn.DeleteVolume(ctx, p.Pool, name) // if this fails, deleteUnused cleans up later
 		return Image{}, err
 	}
 	build := cmp.Or(p.Build(), fmt.Sprintf("%x", hash.Sum(nil))[:buildDigits])
 	return Image{Volume: name, Format: source.format, Size: source.diskSize(), Build: build}, nil
 }
 
-// sweep deletes the receipts of uploads that are gone, and the uploads that nothing depends on, not even a receipt.
-// It spares an upload that is under way, which may be to another hypervisor that shares the pool.
-func (f *Fetcher) sweep(ctx context.Context, p Place) error {
+// deleteUnused deletes this image's receipts whose upload is gone, and its uploads that no receipt, overlay or domain
+// uses. It skips the uploads in progress, including uploads to another hypervisor that shares the pool.
+func (f *Fetcher) deleteUnused(ctx context.Context, p Placement) error {
 	volumes, err := p.Conn.Volumes(ctx, p.Pool, p.prefix())
 	if err != nil {
 		return err
@@ -77,7 +78,8 @@ func (f *Fetcher) sweep(ctx context.Context, p Place) error {
 	unused := map[string]bool{}
 	for _, volume := range volumes {
 		_, isReceipt := readReceipt(volume)
-		if _, underWay := f.uploading.Load(volume.Name); !underWay && (!isReceipt || !has(volumes, volume.Backing)) {
+		_, inProgress := f.uploading.Load(volume.Name)
+		if !inProgress && (!isReceipt || !hasVolume(volumes, volume.Backing)) {
 			unused[volume.Name] = true
 		}
 	}
@@ -87,18 +89,18 @@ func (f *Fetcher) sweep(ctx context.Context, p Place) error {
 	if len(unused) == 0 {
 		return nil
 	}
-	uses, err := p.Conn.Uses(ctx)
+	uses, err := p.Conn.FileUses(ctx)
 	if err != nil {
 		return err
 	}
 	for _, use := range uses {
 		if use.Unreadable {
-			return fmt.Errorf("%s may be an overlay of one, and libvirt cannot read it", use.File)
+			return fmt.Errorf("libvirt cannot read %s, which might be an overlay of an unused upload", use.File)
 		}
 		delete(unused, path.Base(use.File))
 	}
 	for name := range unused {
-		err = errors.Join(err, hypervisor.UnlessMissing(p.Conn.DeleteVolume(ctx, p.Pool, name)))
+		err = errors.Join(err, hypervisor.IgnoreNotFound(p.Conn.DeleteVolume(ctx, p.Pool, name)))
 	}
 	return err
 }

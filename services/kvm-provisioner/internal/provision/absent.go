@@ -11,26 +11,27 @@ import (
 	"github.com/muster-fleet/muster/services/kvm-provisioner/spec"
 )
 
-// noteDomain is the note that this work found the domain on the parent, and went on to remove it.
+// noteDomain is the key of a note that vm.absent stores before it undefines a domain. The value is the hypervisor's
+// name. If the removal is interrupted, the note shows that the remaining disks belonged to that domain.
 const noteDomain = "domain"
 
-// removal is one look of vm.absent.
+// removal holds the state of one call of Absent.
 type removal struct {
 	vm
 	params spec.AbsentParams
-	// state is the domain's, and is empty if the parent has no such domain.
+	// state is the domain's state, or "" if the domain does not exist on the parent.
 	state hypervisor.State
 }
 
 // Absent is the worker.Func of vm.absent.
 func (p *Provisioner) Absent(ctx context.Context, t *worker.Task, params spec.AbsentParams) error {
-	return p.look(ctx, t, func(v vm) error { return removal{vm: v, params: params}.remove(ctx) })
+	return p.withVM(ctx, t, func(v vm) error { return removal{vm: v, params: params}.remove(ctx) })
 }
 
-// remove finds every reason to refuse before it changes anything.
+// remove deletes the domain and its volumes. It runs all its safety checks before it changes anything.
 func (r removal) remove(ctx context.Context) error {
 	domain, status, err := r.conn.Domain(ctx, r.name)
-	if hypervisor.UnlessMissing(err) != nil {
+	if hypervisor.IgnoreNotFound(err) != nil {
 		return err
 	}
 	exists := err == nil
@@ -39,7 +40,7 @@ func (r removal) remove(ctx context.Context) error {
 	}
 	foreign := exists && !domain.MadeByMuster()
 	if foreign && !r.params.Force {
-		return worker.Fail(reasonNotOurs, "muster did not make this domain on %s; set force: true to remove it", r.host)
+		return worker.Fail(reasonNotOurs, "the domain on %s was not created by muster; set force: true to remove it", r.host)
 	}
 	var volumes []hypervisor.Volume
 	if !r.params.KeepVolumes {
@@ -47,7 +48,7 @@ func (r removal) remove(ctx context.Context) error {
 			return err
 		}
 	}
-	if r.task.Check { // the first change ends a check, so all are noted now
+	if r.task.Check { // under --check the first Change ends the try, so record all the changes now
 		if exists {
 			r.task.Record("domain", "removed")
 		}
@@ -65,14 +66,15 @@ func (r removal) remove(ctx context.Context) error {
 			return err
 		}
 	}
-	if !exists && (r.params.Force || !r.params.KeepVolumes) { // last, since a marker may be what allows the deletions
+	// Delete the markers last. If the removal is interrupted, the next try may need a marker to pass checkNotMoved.
+	if !exists && (r.params.Force || !r.params.KeepVolumes) {
 		if err := r.deleteMarkers(ctx); err != nil {
 			return err
 		}
 	}
 	r.task.Say("absent on %s", r.host)
 	if foreign {
-		r.task.Say("absent on %s; the disks that muster did not make stay", r.host)
+		r.task.Say("absent on %s; the disks that muster did not create were kept", r.host)
 	}
 	return nil
 }
@@ -80,7 +82,7 @@ func (r removal) remove(ctx context.Context) error {
 // removeDomain removes the domain and its markers.
 func (r removal) removeDomain(ctx context.Context) error {
 	if r.state != hypervisor.Stopped {
-		stop := func() error { return hypervisor.UnlessMissing(r.conn.Stop(ctx, r.name)) }
+		stop := func() error { return hypervisor.IgnoreNotFound(r.conn.Stop(ctx, r.name)) }
 		if err := r.task.Change("state", hypervisor.Stopped, stop); err != nil {
 			return err
 		}
@@ -91,20 +93,21 @@ func (r removal) removeDomain(ctx context.Context) error {
 	if err := r.task.Remember(ctx, noteDomain, r.host); err != nil {
 		return err
 	}
-	undefine := func() error { return hypervisor.UnlessMissing(r.conn.Undefine(ctx, r.name)) }
+	undefine := func() error { return hypervisor.IgnoreNotFound(r.conn.Undefine(ctx, r.name)) }
 	if err := r.task.Change("domain", "removed", undefine); err != nil {
 		return err
 	}
-	// A domain that someone started in between runs on without its definition, and must not lose its disks.
+	// If someone started the domain after it was stopped, it is still running without a definition, and needs its disks.
 	if _, err := r.conn.State(ctx, r.name); !errors.Is(err, hypervisor.ErrNotFound) {
-		return errors.Join(errors.New("the domain may still be running"), err)
+		return errors.Join(errors.New("the domain was undefined but may still be running, so its disks were not deleted"), err)
 	}
 	return nil
 }
 
-// deletableVolumes returns the VM's volumes, unless something else may need one. libvirt would delete it all the same.
+// deletableVolumes returns the VM's volumes, or fails if anything else may be using one of them. libvirt makes no such
+// check before it deletes a volume.
 func (r removal) deletableVolumes(ctx context.Context) ([]hypervisor.Volume, error) {
-	uses, err := r.conn.Uses(ctx) // first, since it refreshes the pool
+	uses, err := r.conn.FileUses(ctx) // call this first, because it also refreshes the pool
 	if err != nil {
 		return nil, err
 	}
@@ -112,8 +115,8 @@ func (r removal) deletableVolumes(ctx context.Context) ([]hypervisor.Volume, err
 	if err != nil || len(volumes) == 0 {
 		return nil, err
 	}
-	if dependent := r.dependent(uses, volumes); dependent != "" {
-		return nil, worker.Fail(reasonInUse, "%s; remove that first, or set keep_volumes: true", dependent)
+	if dependent := r.describeDependent(uses, volumes); dependent != "" {
+		return nil, worker.Fail(reasonInUse, "%s; remove that dependency first, or set keep_volumes: true", dependent)
 	}
 	hasDisk := slices.ContainsFunc(volumes, isDisk)
 	if hasDisk || slices.ContainsFunc(volumes, func(v hypervisor.Volume) bool { return r.isSeed(v.Name) }) {
@@ -124,26 +127,28 @@ func (r removal) deletableVolumes(ctx context.Context) ([]hypervisor.Volume, err
 	if !hasDisk {
 		return volumes, nil
 	}
-	if i := slices.IndexFunc(uses, func(use hypervisor.Use) bool { return use.Unreadable }); i >= 0 && !r.params.Force {
+	unreadable := slices.IndexFunc(uses, func(use hypervisor.FileUse) bool { return use.Unreadable })
+	if unreadable >= 0 && !r.params.Force {
 		return nil, worker.Fail(reasonInUse, "libvirt on %s cannot tell whether %s is an overlay of this VM's disks; "+
-			"set keep_volumes: true, or force: true if it is not", r.host, uses[i].File)
+			"set keep_volumes: true, or set force: true if you know that it is not", r.host, uses[unreadable].File)
 	}
 	return volumes, r.checkNotLocked(ctx, volumes)
 }
 
-// checkNotMoved refuses volumes whose domain may be on another hypervisor that shares the pool. Volumes without a domain
-// on the parent pass only if this work removed that domain, or if the parent began the VM and never defined it.
+// checkNotMoved fails if the VM may have moved to another hypervisor that shares the pool. If the parent has the
+// volumes but no domain, they may be deleted in only two cases. Either an earlier call for this target removed the
+// domain, or muster began to create the VM on this parent and never defined it.
 func (r removal) checkNotMoved(ctx context.Context) error {
-	if r.params.Force || r.holdsLocks() {
+	if r.params.Force || r.domainIsActive() {
 		return nil
 	}
-	host, err := r.twin(ctx, anyState)
+	host, err := r.findTwin(ctx, anyState)
 	if err != nil {
 		return err
 	}
 	if host != "" {
-		return worker.Fail(reasonInUse, "%s has a domain of this name, which may use the disks that %s sees; "+
-			"correct the parent, or set force: true if the two share no pool", host, r.host)
+		return worker.Fail(reasonInUse, "%s has a domain of this name, which may be using the VM's disks on %s; "+
+			"correct the parent, or set force: true if the two hypervisors share no pool", host, r.host)
 	}
 	if r.state != "" || r.task.Remembered(noteDomain) == r.host {
 		return nil
@@ -155,25 +160,29 @@ func (r removal) checkNotMoved(ctx context.Context) error {
 		"correct the parent, or set force: true if no hypervisor uses the disks", r.host)
 }
 
-// holdsLocks tells that the parent's domain has its disks open, so that no other can be using them.
-func (r removal) holdsLocks() bool { return r.state != "" && r.state != hypervisor.Stopped }
+// domainIsActive reports whether the domain on the parent has its disks open. QEMU's locks then prevent any other
+// domain from using the disks.
+func (r removal) domainIsActive() bool { return r.state != "" && r.state != hypervisor.Stopped }
 
-// checkNotLocked finds a VM that runs on another hypervisor, such as after a migration that left its definition here.
+// checkNotLocked fails if a QEMU process holds the lock on one of the disks. That happens if the VM has migrated to
+// another hypervisor, and left its definition on the parent.
 func (r removal) checkNotLocked(ctx context.Context, volumes []hypervisor.Volume) error {
-	if r.task.Check || r.holdsLocks() {
+	if r.task.Check || r.domainIsActive() {
 		return nil
 	}
 	for _, volume := range volumes {
-		if !strings.HasSuffix(volume.Name, ".qcow2") { // not its Format, which libvirt guesses from what the guest wrote
+		// Use the name, because libvirt guesses Format from the content, which the guest controls.
+		if !strings.HasSuffix(volume.Name, ".qcow2") {
 			continue
 		}
 		locked, err := r.conn.Locked(ctx, r.Pool, volume.Name)
-		if err = hypervisor.UnlessMissing(err); err != nil {
+		if err = hypervisor.IgnoreNotFound(err); err != nil {
 			return err
 		}
 		if locked {
-			return worker.Fail(reasonInUse, "%s is open in a QEMU that is not this domain on %s, so the VM may have migrated; "+
-				"correct the parent, or set keep_volumes: true", volume.Name, r.host)
+			return worker.Fail(reasonInUse,
+				"%s is locked by a QEMU process other than this domain on %s, so the VM may have migrated; "+
+					"correct the parent, or set keep_volumes: true", volume.Name, r.host)
 		}
 	}
 	return nil

@@ -8,27 +8,28 @@ import (
 	"github.com/charmbracelet/x/ansi"
 )
 
-// How much of a console is read, and how much of that is shown.
+// consoleNote reads the last consoleBytes of the console log, and shows at most consoleLines of them.
 const (
 	consoleBytes = 4 << 10
 	consoleLines = 10
 )
 
-// console returns the end of what the guest wrote to its serial port, as a remark to follow a message, or nothing if
-// that cannot be had. A guest may write anything, so only printable text is kept. It may also write
-// secrets that muster does not know, so unless show is set, the remark only says where the console is.
-func (v vm) console(ctx context.Context, show bool) string {
+// consoleNote returns a remark about the guest's serial console to append to a message, or "" if the console log is
+// empty or unreadable. If show is true, the remark quotes the last lines of the log, without control characters.
+// Otherwise it only names the log's volume, because a guest may print secrets that muster cannot scrub.
+func (v vm) consoleNote(ctx context.Context, show bool) string {
 	tail, _ := v.conn.Download(ctx, v.Pool, v.volumeName(consoleVolume), -consoleBytes, consoleBytes)
 	if len(tail) > 0 && !show {
 		return " (its console is in the volume " + v.volumeName(consoleVolume) + ")"
 	}
 	text := string(tail)
 	if len(tail) == consoleBytes {
-		_, text, _ = strings.Cut(text, "\n") // a secret that is cut in two would not be recognised and scrubbed
+		_, text, _ = strings.Cut(text, "\n") // drop the partial first line: half a secret would escape scrubbing
 	}
 	var lines []string
 	for line := range strings.Lines(ansi.Strip(strings.ToValidUTF8(text, ""))) {
-		if line = strings.TrimSpace(strings.Map(printable, line)); line != "" {
+		line = strings.TrimSpace(strings.Map(printable, line))
+		if line != "" {
 			lines = append(lines, line)
 		}
 	}

@@ -15,66 +15,71 @@ import (
 
 const defaultDiskSize = 8 * action.GiB
 
-func (b build) diskName(disk spec.Disk) string {
-	return b.volumeName(disk.Name + "." + disk.Format)
+func (c creation) diskName(disk spec.Disk) string {
+	return c.volumeName(disk.Name + "." + disk.Format)
 }
 
-// disks makes those of the VM's disks that are missing, and returns them all. It makes none until it can make each.
-func (b build) disks(ctx context.Context) (disks []hypervisor.Disk, err error) {
-	volumes := make([]hypervisor.Volume, len(b.params.Disks))
-	for i, disk := range b.params.Disks {
-		volumes[i], err = b.conn.Volume(ctx, b.Pool, b.diskName(disk))
+// ensureDisks creates the VM's missing disks, and returns all its disks. It creates nothing until every disk's image is
+// in the pool and fits its disk.
+func (c creation) ensureDisks(ctx context.Context) (disks []hypervisor.Disk, err error) {
+	volumes := make([]hypervisor.Volume, len(c.params.Disks))
+	for i, disk := range c.params.Disks {
+		volumes[i], err = c.conn.Volume(ctx, c.Pool, c.diskName(disk))
 		if errors.Is(err, hypervisor.ErrNotFound) {
-			volumes[i], err = b.planVolume(ctx, disk)
+			volumes[i], err = c.planVolume(ctx, disk)
 		}
 		if err != nil {
 			return nil, err
 		}
 	}
-	for i, disk := range b.params.Disks {
+	for i, disk := range c.params.Disks {
 		volume := volumes[i]
 		if volume.Path == "" {
-			if err := b.task.Change("disk "+disk.Name, action.Size(volume.Capacity).String(), func() (err error) {
+			create := func() (err error) {
 				if i == 0 {
-					if err := b.markUnfinished(ctx); err != nil {
+					if err := c.markUnfinished(ctx); err != nil {
 						return err
 					}
 				}
-				volume.Path, err = b.conn.CreateVolume(ctx, b.Pool, volume)
+				volume.Path, err = c.conn.CreateVolume(ctx, c.Pool, volume)
 				return err
-			}); err != nil {
+			}
+			if err := c.task.Change("disk "+disk.Name, action.Size(volume.Capacity).String(), create); err != nil {
 				return nil, err
 			}
 		}
-		disks = append(disks, attach(volume, disk))
+		disks = append(disks, domainDisk(volume, disk))
 	}
 	return disks, nil
 }
 
-// attach names a base that has no file extension, since AppArmor's helper would not find it by itself. It names no
-// other: a backing chain in a definition goes stale when someone rebases the disk.
-func attach(volume hypervisor.Volume, disk spec.Disk) hypervisor.Disk {
+// domainDisk describes a volume as a disk of a domain. It names the backing file only for a legacy upload, which has no
+// file extension and which AppArmor's virt-aa-helper therefore cannot find. Other backing files are left out, because
+// the definition would become wrong if someone rebased the disk.
+func domainDisk(volume hypervisor.Volume, disk spec.Disk) hypervisor.Disk {
 	attached := hypervisor.Disk{Path: volume.Path, Format: hypervisor.Format(disk.Format), Bus: disk.Bus}
-	if image.IsUploadWithoutExtension(volume.Backing) {
+	if image.IsLegacyUpload(volume.Backing) {
 		attached.Backing, attached.BackingFormat = path.Join(path.Dir(volume.Path), volume.Backing), volume.BackingFormat
 	}
 	return attached
 }
 
-func (b build) planVolume(ctx context.Context, disk spec.Disk) (volume hypervisor.Volume, err error) {
+// planVolume returns the volume to create for a disk, once the disk's image is in the pool.
+func (c creation) planVolume(ctx context.Context, disk spec.Disk) (volume hypervisor.Volume, err error) {
 	var base image.Image
 	if disk.Image != "" {
-		if base, err = b.image(ctx, disk); err != nil {
+		if base, err = c.ensureImage(ctx, disk); err != nil {
 			return volume, err
 		}
 	}
 	needs := action.Size(base.Size)
 	size := cmp.Or(disk.Size, max(defaultDiskSize, needs))
-	if size < needs { // libvirt would cut the guest's file system short
-		return volume, worker.Fail(reasonBadImage, "disk %s has %s, and the image needs %s", disk.Name, size, needs)
+	if size < needs { // libvirt would accept this, and truncate the guest's file system
+		return volume, worker.Fail(reasonBadImage,
+			"the size of disk %s is %s, but its image needs %s; increase the size", disk.Name, size, needs)
 	}
 	return hypervisor.Volume{
-		Name: b.diskName(disk), Format: hypervisor.Format(disk.Format), Capacity: uint64(size),
+		Name: c.diskName(disk), Format: hypervisor.Format(disk.Format), Capacity: uint64(size),
 		Backing: base.Volume, BackingFormat: base.Format,
 	}, nil
 }

@@ -12,11 +12,12 @@ import (
 	"github.com/muster-fleet/muster/services/kvm-provisioner/spec"
 )
 
-// describe returns the domain that the parameters ask for, without what depends on its volumes.
-func describe(name string, p spec.PresentParams) hypervisor.Domain {
-	pinned, _ := cpuset.Parse(p.CPUSet) // it was validated
+// desiredDomain returns the domain that the parameters describe. It leaves out the fields that depend on the VM's
+// volumes: Disks, ConsoleLog and Fingerprint.
+func desiredDomain(name string, p spec.PresentParams) hypervisor.Domain {
+	pinned, _ := cpuset.Parse(p.CPUSet) // the parameters were validated
 	domain := hypervisor.Domain{
-		Name: name, UUID: hypervisor.UUID(name), Mark: hypervisor.Made,
+		Name: name, UUID: hypervisor.UUID(name), Mark: hypervisor.MusterMark,
 		CPUs: uint(p.CPU), CPUMode: p.CPUMode, CPUSet: cpuset.Format(pinned), MemoryMiB: inMiB(p.Memory),
 		Machine: p.Machine, EFI: p.Firmware == "efi", Loader: p.Loader, VNC: p.VNC,
 	}
@@ -32,14 +33,15 @@ func describe(name string, p spec.PresentParams) hypervisor.Domain {
 	return domain
 }
 
-// stableMAC is a locally administered address with 40 bits of hash. With the 24 that QEMU's 52:54:00 leaves,
-// a site of 1,000 NICs would have a 3% chance of two alike. It is stored in DHCP servers, and must never change.
+// stableMAC derives a locally administered MAC address from a VM's name and a NIC's position. It uses 40 bits of hash.
+// QEMU's usual prefix 52:54:00 would leave only 24 bits, which gives 1,000 NICs a 3% chance of a collision. DHCP
+// servers store these addresses, so the formula must never change.
 func stableMAC(name string, position int) string {
 	sum := sha256.Sum256(fmt.Appendf(nil, "%s/%d", name, position))
 	return net.HardwareAddr(append([]byte{0x52}, sum[:5]...)).String()
 }
 
-// inMiB rounds up.
+// inMiB converts a size to MiB, rounding up.
 func inMiB(size action.Size) uint { return uint((size + action.MiB - 1) / action.MiB) }
 
 func mebibytes(n uint) action.Size { return action.Size(n) * action.MiB }

@@ -13,104 +13,109 @@ import (
 	"github.com/muster-fleet/muster/services/kvm-provisioner/spec"
 )
 
-// fetching is what a try remembers of one disk's image.
-type fetching struct {
-	fetch *image.Fetch
-	err   error  // why the last fetch broke off
-	build string // what the last fetch found
+// fetchState tracks the download of one disk's image during a try.
+type fetchState struct {
+	fetch *image.Fetch // the fetch in progress, if any
+	err   error        // the error of the last fetch
+	build string       // the image.Image.Build that the last fetch found
 }
 
-func (b build) place(disk spec.Disk) image.Place {
-	return image.Place{Conn: b.conn, Pool: b.Pool, URL: disk.Image, Checksum: disk.Checksum}
+func (c creation) placement(disk spec.Disk) image.Placement {
+	return image.Placement{Conn: c.conn, Pool: c.Pool, URL: disk.Image, Checksum: disk.Checksum}
 }
 
-// image returns a disk's image once it is on the hypervisor, and until then sees that it is being fetched.
-func (b build) image(ctx context.Context, disk spec.Disk) (image.Image, error) {
-	s, err := b.stage(ctx, b.task)
+// ensureImage returns a disk's image if it is in the pool. Otherwise ensureImage starts or joins a fetch, and returns
+// an error that makes the try wait.
+func (c creation) ensureImage(ctx context.Context, disk spec.Disk) (image.Image, error) {
+	s, err := c.stage(ctx, c.task)
 	if err != nil {
 		return image.Image{}, err
 	}
-	if b.fetches[disk.Name] == nil {
-		b.fetches[disk.Name] = &fetching{}
+	if c.fetches[disk.Name] == nil {
+		c.fetches[disk.Name] = &fetchState{}
 	}
-	f, place := b.fetches[disk.Name], b.place(disk)
-	waiting := worker.Waiting("still fetching the image to %s", b.host)
+	f, placement := c.fetches[disk.Name], c.placement(disk)
+	waiting := worker.Waiting("still fetching the image to %s", c.host)
 	if f.err != nil {
-		// Not Waiting, which would reset the pause between attempts, and hide the cause from a timeout.
+		// Return a plain error. worker.Waiting would reset the backoff, and leave the cause out of a timeout's message.
 		waiting = fmt.Errorf("%w; trying again", f.err)
 	}
 	if f.fetch != nil {
-		result, over := f.fetch.Result()
-		if !over {
+		result, done := f.fetch.Result()
+		if !done {
 			return image.Image{}, waiting
 		}
-		if err := b.fetched(f, result); err != nil {
+		if err := c.recordFetch(f, result); err != nil {
 			return image.Image{}, err
 		}
 	}
-	wanted, err := s.wantedBuild(place, f.build)
+	wanted, err := s.wantedBuild(placement, f.build)
 	if err != nil {
 		return image.Image{}, err
 	}
-	found, err := b.Images.Find(ctx, place, wanted)
+	found, err := c.images.Find(ctx, placement, wanted)
 	switch {
 	case !errors.Is(err, hypervisor.ErrNotFound):
 		return found, err
-	case b.task.Check:
-		if found, err = b.Images.Current(ctx, place); errors.Is(err, hypervisor.ErrNotFound) {
-			return found, b.task.Change("image", "fetched", nil)
+	case c.task.Check:
+		found, err = c.images.Current(ctx, placement)
+		if errors.Is(err, hypervisor.ErrNotFound) {
+			return found, c.task.Change("image", "fetched", nil)
 		}
-		return found, b.judgeImage(err)
-	case b.task.Last() && f.err != nil:
+		return found, c.imageError(err)
+	case c.task.Last() && f.err != nil:
 		return found, f.err
 	}
-	room := uint64(math.MaxUint64)
-	if b.params.CheckFit {
-		room = b.resources.PoolFree
+	poolFree := uint64(math.MaxUint64)
+	if c.params.CheckFit {
+		poolFree = c.resources.PoolFree
 	}
-	return found, b.task.Begin(func() (err error) {
-		f.fetch, err = b.Images.Join(ctx, place, room, func() { b.Wake(b.name) })
+	return found, c.task.Begin(func() (err error) {
+		f.fetch, err = c.images.Join(ctx, placement, poolFree, func() { c.worker.Wake(c.name) })
 		return cmp.Or(err, waiting)
 	})
 }
 
-// wantedBuild returns the build that a VM must get, or "" if the image's server has yet to be asked. Without a checksum
-// that is the first build which any of the stage's VMs fetched, so that all of them get the same.
-func (s *stage) wantedBuild(place image.Place, fetched string) (string, error) {
-	if place.Checksum != "" {
-		return place.Build(), nil
+// wantedBuild returns the build of the image that a VM must use, or "" if the image must be fetched to find out. If the
+// plan has no checksum, the first build that any VM of the stage fetched is used for all of them.
+func (s *stage) wantedBuild(placement image.Placement, fetched string) (string, error) {
+	if placement.Checksum != "" {
+		return placement.Build(), nil
 	}
 	if fetched != "" {
-		if first, _ := s.builds.LoadOrStore(place.URL, fetched); first != fetched {
-			return "", worker.Fail(reasonBadImage, "the image has changed on its server since this stage's first VM got it; "+
-				"give its checksum, or a URL that names one build")
+		first, _ := s.builds.LoadOrStore(placement.URL, fetched)
+		if first != fetched {
+			return "", worker.Fail(reasonBadImage,
+				"the image has changed on its server since it was fetched for the stage's first VM; "+
+					"add a checksum to the plan, or use a URL whose content does not change")
 		}
 	}
-	first, _ := s.builds.Load(place.URL)
+	first, _ := s.builds.Load(placement.URL)
 	build, _ := first.(string)
 	return build, nil
 }
 
-// fetched judges the end of a fetch.
-func (b build) fetched(f *fetching, result image.Result) error {
-	*f = fetching{build: result.Build}
+// recordFetch stores the result of a finished fetch in f, and returns the fetch's error.
+func (c creation) recordFetch(f *fetchState, result image.Result) error {
+	*f = fetchState{build: result.Build}
 	if result.Err != nil {
-		*f, b.resources = fetching{err: b.judgeImage(result.Err)}, nil
+		*f = fetchState{err: c.imageError(result.Err)}
+		c.resources = nil // read the pool's free space again before the next fetch
 		return f.err
 	}
 	if result.New {
-		b.task.Record("image", "fetched")
+		c.task.Record("image", "fetched")
 	}
 	return nil
 }
 
-// judgeImage makes an error a failure, if asking again would not help.
-func (b build) judgeImage(err error) error {
+// imageError converts a permanent fetch error to a failure of the try. Any other error is wrapped, and will be retried.
+func (c creation) imageError(err error) error {
 	if unusable, ok := errors.AsType[image.Unusable](err); ok {
 		return worker.Fail(reasonBadImage, "cannot use the image: %s", unusable)
 	}
 	if tooLarge, ok := errors.AsType[image.TooLarge](err); ok {
-		return worker.Fail(reasonDoesNotFit, "%s: %v", b.host, tooLarge)
+		return worker.Fail(reasonDoesNotFit, "%s: %v", c.host, tooLarge)
 	}
 	if err != nil {
 		return fmt.Errorf("fetch the image: %w", err)

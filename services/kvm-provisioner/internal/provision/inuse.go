@@ -8,13 +8,17 @@ import (
 	"github.com/muster-fleet/muster/internal/backend/hypervisor"
 )
 
-// dependent describes what would break if one of some volumes were deleted or written to, or returns "". The VM's own
-// domain does not count, nor does an overlay among the volumes. Nor does a domain that shares another tool's disk.
-func (v vm) dependent(uses []hypervisor.Use, volumes []hypervisor.Volume) string {
+// describeDependent describes a domain or overlay that would break if one of the volumes were deleted or written to. It
+// returns "" if there is none. It ignores:
+//   - the VM's own domain;
+//   - an overlay that is itself one of the volumes;
+//   - another domain that shares a disk which muster did not create.
+func (v vm) describeDependent(uses []hypervisor.FileUse, volumes []hypervisor.Volume) string {
 	paths, ownNames := map[string]bool{}, map[string]bool{}
 	for _, volume := range volumes {
-		// A name of muster's is unique, and finds the file also where a link or a second mount gives it another path.
-		paths[volume.Path], ownNames[volume.Name] = true, strings.HasPrefix(volume.Name, v.volumeName(""))
+		paths[volume.Path] = true
+		// muster's volume names are unique, so the name identifies a file even under a symlink or a second mount.
+		ownNames[volume.Name] = strings.HasPrefix(volume.Name, v.volumeName(""))
 	}
 	var found []string
 	for _, use := range uses {

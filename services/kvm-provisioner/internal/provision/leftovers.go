@@ -8,51 +8,52 @@ import (
 	"github.com/muster-fleet/muster/pkg/worker"
 )
 
-// checkLeftovers refuses to build a VM on the disks that keep_volumes or a broken try has left, if something else needs
-// them or they are not as the plan describes.
-func (b build) checkLeftovers(ctx context.Context) error {
-	volumes, err := b.ownVolumes(ctx)
+// checkLeftovers checks the disks that keep_volumes or an interrupted try left behind, before a new domain reuses them.
+// It fails if something else uses the disks, or if they differ from the plan.
+func (c creation) checkLeftovers(ctx context.Context) error {
+	volumes, err := c.ownVolumes(ctx)
 	if err != nil {
 		return err
 	}
 	volumes = slices.DeleteFunc(volumes, func(v hypervisor.Volume) bool { return !isDisk(v) })
 	if len(volumes) == 0 {
-		return b.deleteMarkers(ctx) // as after virsh undefine --remove-all-storage
+		return c.deleteMarkers(ctx) // virsh undefine --remove-all-storage leaves the markers behind
 	}
-	claimed, err := b.hasVolume(ctx, b.volumeName(claimVolume))
+	hasDomain, err := c.hasVolume(ctx, c.volumeName(definedMarker))
 	if err != nil {
 		return err
 	}
-	if claimed {
+	if hasDomain {
 		return worker.Fail(reasonInUse, "%s has this VM's disks but not its domain, which may have migrated; "+
-			"correct the parent, or if no hypervisor has the VM, run vm.absent with force and keep_volumes", b.host)
+			"correct the parent, or if no hypervisor has the VM, run vm.absent with force and keep_volumes", c.host)
 	}
-	uses, err := b.conn.Uses(ctx)
+	uses, err := c.conn.FileUses(ctx)
 	if err != nil {
 		return err
 	}
-	if err := b.checkWritable(uses, volumes); err != nil {
+	if err := c.checkWritable(uses, volumes); err != nil {
 		return err
 	}
 	var d differences
-	for _, disk := range b.params.Disks {
-		if i := slices.IndexFunc(volumes, func(v hypervisor.Volume) bool { return v.Name == b.diskName(disk) }); i >= 0 {
-			if err := b.compareVolume(ctx, &d, volumes[i], disk); err != nil {
+	for _, disk := range c.params.Disks {
+		if i := slices.IndexFunc(volumes, func(v hypervisor.Volume) bool { return v.Name == c.diskName(disk) }); i >= 0 {
+			if err := c.compareVolume(ctx, &d, volumes[i], disk); err != nil {
 				return err
 			}
 		}
 	}
-	if err := b.compareLeftoverSeed(ctx, &d); err != nil {
+	if err := c.compareLeftoverSeed(ctx, &d); err != nil {
 		return err
 	}
-	return b.judge(d, "its volumes on "+b.host+" are left from another VM",
+	return c.requireAccepted(d, "an earlier VM left volumes on "+c.host+" that differ from the plan",
 		"delete them with vm.absent and force: true if no hypervisor uses them")
 }
 
-// checkWritable refuses to boot from disks that something else depends on. A write to a base corrupts its overlays.
-func (b build) checkWritable(uses []hypervisor.Use, disks []hypervisor.Volume) error {
-	if dependent := b.dependent(uses, disks); dependent != "" {
-		return worker.Fail(reasonInUse, "%s, which this VM would write to; remove that first", dependent)
+// checkWritable fails if another domain or an overlay depends on the disks. Writing to a backing file corrupts its
+// overlays.
+func (c creation) checkWritable(uses []hypervisor.FileUse, disks []hypervisor.Volume) error {
+	if dependent := c.describeDependent(uses, disks); dependent != "" {
+		return worker.Fail(reasonInUse, "%s, which this VM would write to; remove that dependency first", dependent)
 	}
 	return nil
 }

@@ -13,24 +13,26 @@ import (
 )
 
 // Hypervisors that share a pool cannot see each other's domains, and libvirt cannot always tell that a pool is shared.
-// So two empty volumes, called markers, say what a VM's disks are to every hypervisor that sees them:
+// muster therefore records the status of a VM's disks in the pool itself, with two empty volumes called markers:
 //
-//   - The unfinished marker exists from before the first disk is made until the domain is defined. No guest has written
-//     to such disks, so vm.absent may delete them, on the hypervisor that the marker names.
-//   - The claim exists from then until muster removes the domain. vm.present makes no second domain on such disks.
+//   - The "unfinished" marker exists from before the first disk is created until the domain is defined. No guest has
+//     written to the disks yet, so vm.absent may delete them, but only on the hypervisor that the marker names.
+//   - The "defined" marker exists from then until muster removes the domain. While it exists, vm.present refuses to
+//     define a second domain on the disks.
 //
-// Disks with neither marker may belong to a domain anywhere. A marker is no change to the VM, and is not reported as one.
+// Disks with neither marker may belong to a domain on any hypervisor. Creating or deleting a marker is not reported as
+// a change to the VM.
 
-var markerSuffix = regexp.MustCompile(`^(` + claimVolume + `|` + unfinishedVolume + `[0-9a-f]+)$`)
+var markerSuffix = regexp.MustCompile(`^(` + definedMarker + `|` + unfinishedMarker + `[0-9a-f]+)$`)
 
 func (v vm) unfinishedName() string {
 	sum := sha256.Sum256([]byte(v.host))
-	return v.volumeName(fmt.Sprintf("%s%x", unfinishedVolume, sum[:6]))
+	return v.volumeName(fmt.Sprintf("%s%x", unfinishedMarker, sum[:6]))
 }
 
-// markUnfinished makes the unfinished marker, unless the VM has a disk already.
+// markUnfinished creates the "unfinished" marker, unless the VM already has a disk.
 func (v vm) markUnfinished(ctx context.Context) error {
-	if err := v.conn.Refresh(ctx, v.Pool); err != nil { // another hypervisor may have made a disk
+	if err := v.conn.Refresh(ctx, v.Pool); err != nil { // another hypervisor may have created a disk
 		return err
 	}
 	volumes, err := v.ownVolumes(ctx)
@@ -41,25 +43,26 @@ func (v vm) markUnfinished(ctx context.Context) error {
 	return err
 }
 
-// claim puts the claim in place of any unfinished marker.
-func (v vm) claim(ctx context.Context) error {
-	claimed, err := v.hasVolume(ctx, v.volumeName(claimVolume))
-	if err != nil || claimed || v.task.Check {
+// markDefined creates the "defined" marker, and deletes any "unfinished" marker.
+func (v vm) markDefined(ctx context.Context) error {
+	marked, err := v.hasVolume(ctx, v.volumeName(definedMarker))
+	if err != nil || marked || v.task.Check {
 		return err
 	}
 	if err := v.deleteMarkers(ctx); err != nil {
 		return err
 	}
 	return v.task.Begin(func() error {
-		_, err := v.ensureRaw(ctx, v.volumeName(claimVolume))
+		_, err := v.ensureRaw(ctx, v.volumeName(definedMarker))
 		return err
 	})
 }
 
-// deleteMarkers passes over a pool that libvirt refuses, in which there can be no marker.
+// deleteMarkers deletes the VM's markers. It succeeds if libvirt refuses to list the pool, because muster cannot have
+// created markers in such a pool.
 func (v vm) deleteMarkers(ctx context.Context) error {
 	volumes, err := v.conn.Volumes(ctx, v.Pool, v.volumeName(""))
-	if hypervisor.Refused(err) {
+	if hypervisor.IsRefusal(err) {
 		return nil
 	}
 	if err != nil || v.task.Check {
@@ -69,7 +72,7 @@ func (v vm) deleteMarkers(ctx context.Context) error {
 		if !markerSuffix.MatchString(strings.TrimPrefix(volume.Name, v.volumeName(""))) {
 			continue
 		}
-		remove := func() error { return hypervisor.UnlessMissing(v.conn.DeleteVolume(ctx, v.Pool, volume.Name)) }
+		remove := func() error { return hypervisor.IgnoreNotFound(v.conn.DeleteVolume(ctx, v.Pool, volume.Name)) }
 		if err := v.task.Begin(remove); err != nil {
 			return err
 		}

@@ -8,71 +8,72 @@ import (
 	"github.com/muster-fleet/muster/pkg/worker"
 )
 
-// starts are the VMs that this worker is starting on one daemon, with their memory in MiB.
-type starts struct {
+// startingVMs tracks the VMs that this worker is starting on one libvirtd.
+type startingVMs struct {
 	mu        sync.Mutex
-	memoryMiB map[string]uint
+	memoryMiB map[string]uint // by VM name
 }
 
-// fitStage refuses a VM unless the hypervisor has memory for all of the stage's VMs, beside the domains that it runs.
-// So a stage that is too large for a hypervisor makes none of its VMs there.
-func (b build) fitStage(ctx context.Context, totalMiB uint) error {
-	s, err := b.stage(ctx, b.task)
+// checkStageFits fails unless the hypervisor has enough memory for its running domains plus all the VMs that the stage
+// puts on it. If a stage is too large for a hypervisor, none of its VMs is created there.
+func (c creation) checkStageFits(ctx context.Context, totalMiB uint) error {
+	s, err := c.stage(ctx, c.task)
 	if err != nil {
 		return err
 	}
-	inUse, err := b.conn.MemoryInUse(ctx)
+	inUse, err := c.conn.MemoryInUse(ctx)
 	if err != nil {
 		return err
 	}
 	needs := map[string]uint{}
-	maps.Copy(needs, s.memoryMiB[b.daemon(b.host)])
-	needs[b.name] = inMiB(b.params.Memory)
+	maps.Copy(needs, s.memoryMiB[c.daemonKey(c.host)])
+	needs[c.name] = inMiB(c.params.Memory)
 	maps.Copy(needs, inUse)
-	return b.fitTogether(needs, totalMiB)
+	return c.checkTotalMemory(needs, totalMiB)
 }
 
-// reserveMemory refuses to start a VM that does not fit beside those that run or are starting, for any run.
-// The caller must call release once the start has ended.
-func (b build) reserveMemory(ctx context.Context, memoryMiB uint) (release func(), err error) {
-	if b.resources == nil && b.params.CheckFit {
-		resources, err := b.conn.Resources(ctx, b.Pool)
+// reserveMemory reserves memory for a VM that is about to start. With check_fit, it fails if the VM does not fit next
+// to the VMs that are running or starting, including those of other runs. The caller must call release once the start
+// has succeeded or failed.
+func (c creation) reserveMemory(ctx context.Context, memoryMiB uint) (release func(), err error) {
+	if c.resources == nil && c.params.CheckFit {
+		resources, err := c.conn.Resources(ctx, c.Pool)
 		if err != nil {
 			return nil, err
 		}
-		b.resources = &resources
+		c.resources = &resources
 	}
-	entry, _ := b.starting.LoadOrStore(b.daemon(b.host), &starts{memoryMiB: map[string]uint{}})
-	s := entry.(*starts)
+	entry, _ := c.starting.LoadOrStore(c.daemonKey(c.host), &startingVMs{memoryMiB: map[string]uint{}})
+	s := entry.(*startingVMs)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if b.params.CheckFit {
-		needs, err := b.conn.MemoryInUse(ctx)
+	if c.params.CheckFit {
+		needs, err := c.conn.MemoryInUse(ctx)
 		if err != nil {
 			return nil, err
 		}
 		maps.Copy(needs, s.memoryMiB)
-		needs[b.name] = memoryMiB
-		if err := b.fitTogether(needs, b.resources.MemoryMiB); err != nil {
+		needs[c.name] = memoryMiB
+		if err := c.checkTotalMemory(needs, c.resources.MemoryMiB); err != nil {
 			return nil, err
 		}
 	}
-	s.memoryMiB[b.name] = memoryMiB
+	s.memoryMiB[c.name] = memoryMiB
 	return func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		delete(s.memoryMiB, b.name)
+		delete(s.memoryMiB, c.name)
 	}, nil
 }
 
-func (b build) fitTogether(needsMiB map[string]uint, totalMiB uint) error {
+func (c creation) checkTotalMemory(needsMiB map[string]uint, totalMiB uint) error {
 	var sum uint
-	for _, one := range needsMiB {
-		sum += one
+	for _, need := range needsMiB {
+		sum += need
 	}
 	if sum <= totalMiB {
 		return nil
 	}
-	return worker.Fail(reasonDoesNotFit, "%s has %s of memory, and its %d VMs need %s together %s",
-		b.host, mebibytes(totalMiB), len(needsMiB), mebibytes(sum), fitAdvice)
+	return worker.Fail(reasonDoesNotFit, "%s has %s of memory, but its %d VMs need %s together %s",
+		c.host, mebibytes(totalMiB), len(needsMiB), mebibytes(sum), fitAdvice)
 }

@@ -13,10 +13,11 @@ import (
 
 const oneParentAdvice = "put {host} into MUSTER_LIBVIRT_URI, or for a one-machine lab set MUSTER_LIBVIRT_SINGLE_HOST=true"
 
-func (p *Provisioner) allowsOneParent() bool { return p.OneDaemon && !p.SingleHost }
+func (p *Provisioner) allowsOneParent() bool { return p.Hypervisors.OneDaemon && !p.SingleHost }
 
-// checkOneParent refuses a second parent where the URI names one daemon. The other parent may be in the same plan,
-// or in the metadata of a VM that an earlier run made.
+// checkOneParent fails if the libvirt URI has no {host} and VMs have more than one parent, because all the VMs would
+// end up on one machine. It looks for a second parent in the plan, and in the metadata of the VMs that earlier runs
+// created.
 func (v vm) checkOneParent(ctx context.Context) error {
 	if !v.allowsOneParent() {
 		return nil
@@ -26,7 +27,7 @@ func (v vm) checkOneParent(ctx context.Context) error {
 		return err
 	}
 	if len(s.parents) > 1 {
-		return worker.Fail(api.ReasonInvalid, "the libvirt URI names one hypervisor, and the plan has VMs on both %s and %s; %s",
+		return worker.Fail(api.ReasonInvalid, "the libvirt URI names one hypervisor, but the plan has VMs on both %s and %s; %s",
 			s.parents[0], s.parents[1], oneParentAdvice)
 	}
 	domains, err := v.conn.AllDomains(ctx)
@@ -35,23 +36,25 @@ func (v vm) checkOneParent(ctx context.Context) error {
 	}
 	for _, d := range domains {
 		if d.Parent != "" && d.Parent != v.host {
-			return worker.Fail(api.ReasonInvalid, "the libvirt URI names one hypervisor, which is %s for its VM %s, and not %s; %s",
-				d.Parent, d.Name, v.host, oneParentAdvice)
+			return worker.Fail(api.ReasonInvalid,
+				"the libvirt URI names one hypervisor, whose VM %s was created for the parent %s, not %s; %s",
+				d.Name, d.Parent, v.host, oneParentAdvice)
 		}
 	}
 	s.parentChecked.Store(true)
 	return nil
 }
 
-// twin names another hypervisor that has a domain of the VM's name in a state that counts, or returns "".
-func (v vm) twin(ctx context.Context, counts func(hypervisor.State) bool) (string, error) {
+// findTwin looks for a twin, which is a domain with the VM's name on another hypervisor. It returns the name of the
+// first hypervisor on which the twin's state satisfies match, or "" if there is none.
+func (v vm) findTwin(ctx context.Context, match func(hypervisor.State) bool) (string, error) {
 	s, err := v.stage(ctx, v.task)
 	if err != nil {
 		return "", err
 	}
-	states, err := s.census.Elsewhere(ctx, v.name, v.host)
+	states, err := s.domains.Elsewhere(ctx, v.name, v.host)
 	for _, host := range slices.Sorted(maps.Keys(states)) {
-		if counts(states[host]) {
+		if match(states[host]) {
 			return host, err
 		}
 	}
@@ -62,15 +65,16 @@ func anyState(hypervisor.State) bool { return true }
 
 func notStopped(state hypervisor.State) bool { return state != hypervisor.Stopped }
 
-// refuseTwin keeps a second VM with the same name, UUID and MAC addresses off the network.
-func (b build) refuseTwin(ctx context.Context, counts func(hypervisor.State) bool) error {
-	if b.accepts(spec.AcceptTwin) {
+// checkNoTwin fails if findTwin finds a twin, unless the plan accepts twins. The two VMs would have the same name, UUID
+// and MAC addresses.
+func (c creation) checkNoTwin(ctx context.Context, match func(hypervisor.State) bool) error {
+	if c.accepts(spec.AcceptTwin) {
 		return nil
 	}
-	host, err := b.twin(ctx, counts)
+	host, err := c.findTwin(ctx, match)
 	if err != nil || host == "" {
 		return err
 	}
-	return worker.Fail(api.ReasonMismatch, "it is on %s, and its parent is %s; correct the parent, "+
-		"remove it from %[1]s, or set accept: [twin] to have both", host, b.host)
+	return worker.Fail(api.ReasonMismatch, "the VM already exists on %s, but its parent is %s; correct the parent, "+
+		"remove the VM from %[1]s, or set accept: [twin] to have both", host, c.host)
 }

@@ -11,110 +11,113 @@ import (
 	"github.com/muster-fleet/muster/services/kvm-provisioner/spec"
 )
 
-// build is one look of vm.present.
-type build struct {
+// creation holds the state of one call of Present.
+type creation struct {
 	vm
-	*memory
+	*tryState
 	params spec.PresentParams
 }
 
-// memory is what a try keeps between its looks.
-type memory struct {
-	resources *hypervisor.Resources // once the VM is known to fit them
-	fetches   map[string]*fetching  // by disk
-	// vetted tells that the domain was compared with the plan, and accepted is how it differs.
-	vetted   bool
-	accepted differences
-	defined  bool
-	started  bool
+// tryState holds what a try keeps from one call of Present to the next.
+type tryState struct {
+	resources *hypervisor.Resources  // cached after the first read; see checkFit
+	fetches   map[string]*fetchState // by disk name
+	verified  bool                   // the domain has passed verifyDomain
+	accepted  differences            // the differences from the plan that `accept` allows
+	defined   bool                   // this try defined the domain
+	started   bool                   // this try started the domain
 }
 
 // Present is the worker.Func of vm.present.
 func (p *Provisioner) Present(ctx context.Context, t *worker.Task, params spec.PresentParams) error {
-	m := worker.Memory[memory](t)
-	if m.fetches == nil {
-		m.fetches = map[string]*fetching{}
+	state := worker.Memory[tryState](t)
+	if state.fetches == nil {
+		state.fetches = map[string]*fetchState{}
 	}
-	return p.look(ctx, t, func(v vm) error { return build{v, m, params}.present(ctx) })
+	return p.withVM(ctx, t, func(v vm) error { return creation{v, state, params}.present(ctx) })
 }
 
-func (b build) present(ctx context.Context) error {
-	if err := b.refreshPool(ctx); err != nil {
+func (c creation) present(ctx context.Context) error {
+	if err := c.refreshPool(ctx); err != nil {
 		return err
 	}
-	domain, status, err := b.conn.Domain(ctx, b.name)
+	domain, status, err := c.conn.Domain(ctx, c.name)
 	if errors.Is(err, hypervisor.ErrNotFound) {
-		if err := b.create(ctx); err != nil {
+		if err := c.create(ctx); err != nil {
 			return err
 		}
-		domain, status, err = b.conn.Domain(ctx, b.name)
+		domain, status, err = c.conn.Domain(ctx, c.name)
 	}
 	if err != nil {
 		return err
 	}
-	if err := b.vet(ctx, domain, status.State); err != nil {
+	if err := c.verifyDomain(ctx, domain, status.State); err != nil {
 		return err
 	}
-	if on := b.params.Autostart; domain.MadeByMuster() && status.Autostart != on {
-		if err := b.task.Change("autostart", on, func() error { return b.conn.Autostart(ctx, b.name, on) }); err != nil {
+	if on := c.params.Autostart; domain.MadeByMuster() && status.Autostart != on {
+		if err := c.task.Change("autostart", on, func() error { return c.conn.SetAutostart(ctx, c.name, on) }); err != nil {
 			return err
 		}
 	}
 	switch state := status.State; {
 	case state == hypervisor.Running:
-		b.succeed(domain)
+		c.succeed(domain)
 		return nil
 	case state == hypervisor.Crashed:
-		return worker.Fail(reasonStartFailed, "it has crashed on %s%s; stop it with virsh destroy, and retry",
-			b.host, b.console(ctx))
-	case state == hypervisor.Stopped && b.started:
-		return worker.Fail(reasonStartFailed, "it started on %s, and stopped again%s", b.host, b.console(ctx))
+		return worker.Fail(reasonStartFailed, "the VM has crashed on %s%s; stop it with virsh destroy, and retry",
+			c.host, c.consoleNote(ctx))
+	case state == hypervisor.Stopped && c.started:
+		return worker.Fail(reasonStartFailed, "the VM started on %s, but stopped again%s", c.host, c.consoleNote(ctx))
 	case state == hypervisor.Stopped:
-		return b.start(ctx, domain)
+		return c.start(ctx, domain)
 	case state == hypervisor.Starting:
-		return worker.Working("still starting on %s", b.host)
-	case b.task.Last():
-		return worker.Waiting("still %s on %s%s", state, b.host, b.console(ctx))
+		return worker.Working("still starting on %s", c.host)
+	case c.task.Last():
+		return worker.Waiting("still %s on %s%s", state, c.host, c.consoleNote(ctx))
 	}
-	return worker.Waiting("still %s on %s", status.State, b.host)
+	return worker.Waiting("still %s on %s", status.State, c.host)
 }
 
-func (b build) console(ctx context.Context) string { return b.vm.console(ctx, b.params.ShowConsole) }
+func (c creation) consoleNote(ctx context.Context) string {
+	return c.vm.consoleNote(ctx, c.params.ShowConsole)
+}
 
-// vet finds every reason to refuse a domain, once in a try and before the domain is changed. Then it claims its disks.
-func (b build) vet(ctx context.Context, domain hypervisor.Domain, state hypervisor.State) (err error) {
-	if b.vetted {
+// verifyDomain fails if the domain is not muster's, differs from the plan or is unsafe to start, unless `accept` allows
+// the problem. It then creates the "defined" marker. The checks run once per try, before the domain is changed.
+func (c creation) verifyDomain(ctx context.Context, domain hypervisor.Domain, state hypervisor.State) (err error) {
+	if c.verified {
 		return nil
 	}
-	if !domain.MadeByMuster() && !b.accepts(spec.AcceptForeign) {
-		return worker.Fail(reasonNotOurs, "muster did not make this domain on %s; set accept: [foreign] to use it", b.host)
+	if !domain.MadeByMuster() && !c.accepts(spec.AcceptForeign) {
+		return worker.Fail(reasonNotOurs, "the domain on %s was not created by muster; set accept: [foreign] to use it", c.host)
 	}
-	if b.accepted, err = b.drift(ctx, domain, state); err != nil {
+	if c.accepted, err = c.findDifferences(ctx, domain, state); err != nil {
 		return err
 	}
-	if err := b.judge(b.accepted, "the VM on "+b.host+" differs from the plan", "remove it with vm.absent"); err != nil {
+	problem := "the VM on " + c.host + " differs from the plan"
+	if err := c.requireAccepted(c.accepted, problem, "remove it with vm.absent"); err != nil {
 		return err
 	}
-	if state == hypervisor.Stopped && !b.defined {
-		if err := b.checkSafeToStart(ctx, domain); err != nil {
+	if state == hypervisor.Stopped && !c.defined {
+		if err := c.checkSafeToStart(ctx, domain); err != nil {
 			return err
 		}
 	}
-	if domain.MadeByMuster() && !b.task.Last() {
-		if err := b.claim(ctx); err != nil {
+	if domain.MadeByMuster() && !c.task.Last() {
+		if err := c.markDefined(ctx); err != nil {
 			return err
 		}
 	}
-	b.vetted = true
+	c.verified = true
 	return nil
 }
 
-// checkSafeToStart refuses a stopped domain that runs elsewhere, or whose disks have become the base of a clone.
-func (b build) checkSafeToStart(ctx context.Context, domain hypervisor.Domain) error {
-	if err := b.refuseTwin(ctx, notStopped); err != nil {
+// checkSafeToStart fails if the VM is active on another hypervisor, or if another domain or a clone needs its disks.
+func (c creation) checkSafeToStart(ctx context.Context, domain hypervisor.Domain) error {
+	if err := c.checkNoTwin(ctx, notStopped); err != nil {
 		return err
 	}
-	uses, err := b.conn.Uses(ctx)
+	uses, err := c.conn.FileUses(ctx)
 	if err != nil {
 		return err
 	}
@@ -124,78 +127,81 @@ func (b build) checkSafeToStart(ctx context.Context, domain hypervisor.Domain) e
 			written = append(written, hypervisor.Volume{Name: path.Base(disk.Path), Path: disk.Path})
 		}
 	}
-	return b.checkWritable(uses, written)
+	return c.checkWritable(uses, written)
 }
 
-func (b build) succeed(domain hypervisor.Domain) {
-	message := "running on " + b.host
+func (c creation) succeed(domain hypervisor.Domain) {
+	message := "running on " + c.host
 	if !domain.MadeByMuster() {
 		message += "; not made by muster"
 	}
-	if len(b.accepted) > 0 {
-		message += "; drift: " + b.accepted.String()
+	if len(c.accepted) > 0 {
+		message += "; drift: " + c.accepted.String()
 	}
-	b.task.Say("%s", message)
+	c.task.Say("%s", message)
 	if domain.Fingerprint != "" {
-		b.task.Output(spec.FingerprintOutput, domain.Fingerprint)
+		c.task.Output(spec.FingerprintOutput, domain.Fingerprint)
 	}
 }
 
-// create defines the domain, after all that it needs.
-func (b build) create(ctx context.Context) (err error) {
-	domain := describe(b.name, b.params)
-	if b.allowsOneParent() {
-		domain.Parent = b.host
+// create creates the VM's disks and cloud-init disk, and then defines the domain.
+func (c creation) create(ctx context.Context) (err error) {
+	domain := desiredDomain(c.name, c.params)
+	if c.allowsOneParent() {
+		domain.Parent = c.host
 	}
-	if err := b.refuseTwin(ctx, anyState); err != nil {
+	if err := c.checkNoTwin(ctx, anyState); err != nil {
 		return err
 	}
-	if err := b.fit(ctx, domain); err != nil {
+	if err := c.checkFit(ctx, domain); err != nil {
 		return err
 	}
-	if err := b.checkLeftovers(ctx); err != nil {
+	if err := c.checkLeftovers(ctx); err != nil {
 		return err
 	}
-	summary := fmt.Sprintf("%d vCPU, %s on %s", domain.CPUs, mebibytes(domain.MemoryMiB), b.host)
-	if b.task.Check {
-		b.task.Record("domain", summary) // whichever step comes first, this is where it leads
+	summary := fmt.Sprintf("%d vCPU, %s on %s", domain.CPUs, mebibytes(domain.MemoryMiB), c.host)
+	if c.task.Check {
+		c.task.Record("domain", summary) // --check stops at the first change, so report the domain now
 	}
-	if domain.Disks, err = b.disks(ctx); err != nil {
+	if domain.Disks, err = c.ensureDisks(ctx); err != nil {
 		return err
 	}
-	if err := b.attachSeed(ctx, &domain); err != nil {
+	if err := c.attachSeed(ctx, &domain); err != nil {
 		return err
 	}
-	return b.task.Change("domain", summary, func() (err error) {
-		if b.resources.LogsToPool { // as a volume, the log can be read through libvirt
-			if domain.ConsoleLog, err = b.ensureRaw(ctx, b.volumeName(consoleVolume)); err != nil {
+	return c.task.Change("domain", summary, func() (err error) {
+		if c.resources.LogsToPool { // make the log a volume, so that it can be read through libvirt
+			if domain.ConsoleLog, err = c.ensureRaw(ctx, c.volumeName(consoleVolume)); err != nil {
 				return err
 			}
 		}
-		err = b.conn.Define(ctx, domain) // if another worker was first, the next look finds its domain
-		b.defined, b.vetted = err == nil, false
+		err = c.conn.Define(ctx, domain) // if another worker defined it first, the next call finds it
+		c.defined = err == nil
+		c.verified = false
 		return err
 	})
 }
 
-// start leaves success to the next look, which the domain's event brings about.
-func (b build) start(ctx context.Context, domain hypervisor.Domain) error {
-	release, err := b.reserveMemory(ctx, domain.MemoryMiB)
+// start starts the domain, but does not report success. The domain's event wakes the try, and the next call of Present
+// sees that the domain is running.
+func (c creation) start(ctx context.Context, domain hypervisor.Domain) error {
+	release, err := c.reserveMemory(ctx, domain.MemoryMiB)
 	if err != nil {
 		return err
 	}
 	defer release()
-	err = b.task.Change("state", hypervisor.Running, func() error { return b.conn.Start(ctx, b.name) })
+	err = c.task.Change("state", hypervisor.Running, func() error { return c.conn.Start(ctx, c.name) })
 	if refusal, ok := errors.AsType[*hypervisor.Refusal](err); ok {
-		// A worker that has since died may have asked first.
+		// The refusal is harmless if the domain is not stopped: an earlier worker may have started it before dying.
 		var state hypervisor.State
-		if state, err = b.conn.State(ctx, b.name); err == nil && state == hypervisor.Stopped {
-			return worker.Fail(reasonStartFailed, "%s: %s", b.host, refusal.Message)
+		state, err = c.conn.State(ctx, c.name)
+		if err == nil && state == hypervisor.Stopped {
+			return worker.Fail(reasonStartFailed, "%s: %s", c.host, refusal.Message)
 		}
 	}
 	if err != nil {
 		return err
 	}
-	b.started = true
-	return worker.Working("still starting on %s", b.host)
+	c.started = true
+	return worker.Working("still starting on %s", c.host)
 }

@@ -13,82 +13,85 @@ import (
 	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/plan"
 	"github.com/muster-fleet/muster/pkg/worker"
-	"github.com/muster-fleet/muster/services/kvm-provisioner/internal/fleet"
+	"github.com/muster-fleet/muster/services/kvm-provisioner/internal/hypervisors"
 	"github.com/muster-fleet/muster/services/kvm-provisioner/spec"
 )
 
-// stage is what the tries of one stage share. The worker may drop it at any time, and it then starts afresh.
+// stage caches what the tries of one stage share. The worker may evict it at any time, and it is then rebuilt from the
+// plan.
 type stage struct {
-	// parents are the hypervisors that the plan names for this backend, in any of its stages. They are sorted.
+	// parents are the sorted names of the hypervisors that any stage of the plan uses through this backend.
 	parents []string
-	// memoryMiB is what this stage gives each VM, by daemon and name.
+	// memoryMiB holds the memory of each of the stage's VMs, by daemonKey and then by VM name.
 	memoryMiB map[string]map[string]uint
-	census    *fleet.Census
+	// domains finds a VM on hypervisors other than its parent.
+	domains *hypervisors.DomainIndex
 
-	// parentChecked tells that the one daemon was found to have no VM of another parent.
+	// parentChecked is true once checkOneParent has passed.
 	parentChecked atomic.Bool
-	// refreshes holds a *sync.Once for each daemon.
+	// refreshes maps a daemonKey to the *sync.Once that refreshes that daemon's pool.
 	refreshes sync.Map
-	// builds holds, by URL, the build that this stage's first VM got of an image without a checksum.
+	// builds maps the URL of an image without a checksum to the build that was fetched for the stage's first VM.
 	builds sync.Map
 }
 
 func (p *Provisioner) stage(ctx context.Context, t *worker.Task) (*stage, error) {
-	return worker.FromPlan(ctx, t, func(whole *plan.Plan) *stage {
-		own := slices.IndexFunc(whole.Stages, func(s plan.Stage) bool { return s.Name == t.Stage })
-		hosts := hypervisorsOf(whole, whole.Stages[own].Via)
+	return worker.FromPlan(ctx, t, func(fullPlan *plan.Plan) *stage {
+		current := slices.IndexFunc(fullPlan.Stages, func(s plan.Stage) bool { return s.Name == t.Stage })
+		hosts := hypervisorsOf(fullPlan, fullPlan.Stages[current].Via)
 		s := &stage{
 			parents: slices.Sorted(maps.Keys(hosts)), memoryMiB: map[string]map[string]uint{},
-			census: p.Fleet.Census(slices.Collect(maps.Values(hosts))),
+			domains: p.connections.NewDomainIndex(slices.Collect(maps.Values(hosts))),
 		}
-		for _, i := range workingTargets(whole.Stages[own]) {
+		for _, i := range workingTargets(fullPlan.Stages[current]) {
 			var memory action.Size
-			if json.Unmarshal(whole.Params(own, i)["memory"], &memory) != nil {
-				continue // the stage makes no VMs, or the size is a reference
+			if json.Unmarshal(fullPlan.Params(current, i)["memory"], &memory) != nil {
+				continue // the stage creates no VMs, or the memory is an unresolved reference
 			}
-			daemon := p.daemon(whole.Targets[i].Parent)
+			daemon := p.daemonKey(fullPlan.Targets[i].Parent)
 			if s.memoryMiB[daemon] == nil {
 				s.memoryMiB[daemon] = map[string]uint{}
 			}
-			s.memoryMiB[daemon][whole.Targets[i].Name] = inMiB(memory)
+			s.memoryMiB[daemon][fullPlan.Targets[i].Name] = inMiB(memory)
 		}
 		return s
 	})
 }
 
-// refreshPool has libvirt read the pool once in a stage, to find what another hypervisor has put there.
-// A pool that is too busy for that is used as libvirt knows it, which overwrites nothing.
+// refreshPool makes libvirt rescan the pool once per stage, to find the volumes that another hypervisor has created.
+// The refresh fails if the pool is busy. Ignoring that error is safe, because libvirt never overwrites an unlisted
+// file.
 func (v vm) refreshPool(ctx context.Context) error {
 	s, err := v.stage(ctx, v.task)
 	if err != nil {
 		return err
 	}
-	once, _ := s.refreshes.LoadOrStore(v.daemon(v.host), new(sync.Once))
+	once, _ := s.refreshes.LoadOrStore(v.daemonKey(v.host), new(sync.Once))
 	once.(*sync.Once).Do(func() { _ = v.conn.Refresh(ctx, v.Pool) })
 	return nil
 }
 
-// daemon returns a key that two parents share if their VMs go to the same libvirtd.
-func (p *Provisioner) daemon(parent string) string {
-	if p.OneDaemon {
+// daemonKey returns a key that is equal for two parents if their VMs go to the same libvirtd.
+func (p *Provisioner) daemonKey(parent string) string {
+	if p.Hypervisors.OneDaemon {
 		return ""
 	}
 	return parent
 }
 
-// hypervisorsOf returns, by name, the parents of the targets that a plan gives to one backend of this service.
-func hypervisorsOf(whole *plan.Plan, via string) map[string]hypervisor.Host {
+// hypervisorsOf returns, by name, the parents of the targets in all the vm.* stages that use the backend via.
+func hypervisorsOf(fullPlan *plan.Plan, via string) map[string]hypervisor.Host {
 	hosts := map[string]hypervisor.Host{}
 	actions := []string{spec.Present.Name, spec.Wait.Name, spec.Absent.Name}
-	for _, s := range whole.Stages {
+	for _, s := range fullPlan.Stages {
 		if s.Via != via || !slices.Contains(actions, s.Action) {
 			continue
 		}
 		for _, i := range workingTargets(s) {
-			hosts[whole.Targets[i].Parent] = hypervisor.Host{Name: whole.Targets[i].Parent}
+			hosts[fullPlan.Targets[i].Parent] = hypervisor.Host{Name: fullPlan.Targets[i].Parent}
 		}
 	}
-	for _, target := range whole.Targets {
+	for _, target := range fullPlan.Targets {
 		if _, isParent := hosts[target.Name]; isParent {
 			hosts[target.Name] = hypervisor.Host{Name: target.Name, Address: cmp.Or(target.Address, target.FoundAt)}
 		}
@@ -96,6 +99,7 @@ func hypervisorsOf(whole *plan.Plan, via string) map[string]hypervisor.Host {
 	return hosts
 }
 
+// workingTargets returns the indexes of the stage's targets that are not ignored.
 func workingTargets(s plan.Stage) []int {
 	ignored := slices.Sorted(slices.Values(s.Ignored))
 	return slices.DeleteFunc(slices.Clone(s.Targets), func(i int) bool {

@@ -10,26 +10,26 @@ import (
 	"github.com/muster-fleet/muster/internal/backend/hypervisor"
 )
 
-// maxName leaves room in a file name for what volumeName adds.
+// maxName limits the length of a VM's name, so that the names of its volumes fit in a file name.
 const maxName = 200
 
-// A volume is muster's by its name alone, so that it is known for the VM's also before and after there is a domain.
-// The names are stored on hypervisors, and must never change.
+// The suffixes of volume names. The name alone links a volume to its VM, so muster can find a VM's volumes even when
+// the domain does not exist. The names are stored on hypervisors, and must never change.
 const (
 	seedVolume    = "cloud-init"
 	consoleVolume = "console.log"
-	claimVolume   = "defined"
-	// unfinishedVolume is followed by a hash of the hypervisor's name.
-	unfinishedVolume = "unfinished-"
+	definedMarker = "defined"
+	// unfinishedMarker is followed by a hash of the hypervisor's name.
+	unfinishedMarker = "unfinished-"
 )
 
-// volumeSuffix has one dot, so that the volumes of ctl01.example are not taken for those of ctl01. Only the logs that
-// virtlogd has rotated have a second.
+// volumeSuffix matches what follows the VM's name in a volume's name. It allows only one dot, so that the volumes of
+// ctl01.example are not mistaken for volumes of ctl01. The exception is a rotated console log, such as console.log.1.
 var volumeSuffix = regexp.MustCompile(`^([\w-]+\.(qcow2|raw|iso)|console\.log(\.\d+)?)$`)
 
 func (v vm) volumeName(suffix string) string { return "muster." + v.name + "." + suffix }
 
-// ownVolumes returns the VM's volumes in the order of their names. The markers are not among them.
+// ownVolumes returns the VM's volumes, sorted by name. The markers are not included.
 func (v vm) ownVolumes(ctx context.Context) ([]hypervisor.Volume, error) {
 	volumes, err := v.conn.Volumes(ctx, v.Pool, v.volumeName(""))
 	slices.SortFunc(volumes, func(a, b hypervisor.Volume) int { return strings.Compare(a.Name, b.Name) })
@@ -42,7 +42,7 @@ func isDisk(own hypervisor.Volume) bool {
 	return strings.HasSuffix(own.Name, ".qcow2") || strings.HasSuffix(own.Name, ".raw")
 }
 
-// ensureRaw returns the path of a raw volume, which it makes if need be.
+// ensureRaw returns the path of a raw volume, and creates the volume if it is missing.
 func (v vm) ensureRaw(ctx context.Context, name string) (path string, err error) {
 	volume, err := v.conn.Volume(ctx, v.Pool, name)
 	if errors.Is(err, hypervisor.ErrNotFound) {
@@ -53,6 +53,6 @@ func (v vm) ensureRaw(ctx context.Context, name string) (path string, err error)
 
 func (v vm) deleteVolume(ctx context.Context, name string) error {
 	return v.task.Change("volume "+name, "deleted", func() error {
-		return hypervisor.UnlessMissing(v.conn.DeleteVolume(ctx, v.Pool, name))
+		return hypervisor.IgnoreNotFound(v.conn.DeleteVolume(ctx, v.Pool, name))
 	})
 }

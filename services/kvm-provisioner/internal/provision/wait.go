@@ -11,9 +11,9 @@ import (
 
 const absent hypervisor.State = "absent"
 
-// Wait is the worker.Func of vm.wait. Events say when to look, and the hypervisor says what is so.
+// Wait is the worker.Func of vm.wait. An event only wakes the try. The state is always read from the hypervisor.
 func (p *Provisioner) Wait(ctx context.Context, t *worker.Task, params spec.WaitParams) error {
-	return p.look(ctx, t, func(v vm) error {
+	return p.withVM(ctx, t, func(v vm) error {
 		state, err := v.conn.State(ctx, v.name)
 		if errors.Is(err, hypervisor.ErrNotFound) {
 			state, err = absent, nil
@@ -25,7 +25,7 @@ func (p *Provisioner) Wait(ctx context.Context, t *worker.Task, params spec.Wait
 			t.Say("%s on %s", state, v.host)
 			return nil
 		case t.Last():
-			return worker.Waiting("still %s on %s%s", state, v.host, v.console(ctx, params.ShowConsole))
+			return worker.Waiting("still %s on %s%s", state, v.host, v.consoleNote(ctx, params.ShowConsole))
 		}
 		return worker.Waiting("still %s on %s", state, v.host)
 	})

@@ -7,7 +7,7 @@ import (
 	"strings"
 )
 
-// The blocks of an ISO 9660 file system. The first 16 are unused.
+// The block layout of the ISO 9660 file system. The standard leaves the first 16 blocks unused.
 const (
 	blockSize = 2048
 
@@ -15,10 +15,11 @@ const (
 	terminatorBlock  = 17
 	littlePathsBlock = 18
 	bigPathsBlock    = 19
-	rootBlock        = 20 // each directory below it has the next
+	rootBlock        = 20 // the root directory; each nested directory takes the next block
 )
 
-// minSize is for BusyBox, which finds no label on a disk that ends before the places where other file systems have theirs.
+// minSize is the smallest disk that iso writes. BusyBox finds no label on a smaller disk, because it also probes the
+// offsets at which other file systems keep their labels.
 const minSize = 128 << 10
 
 const (
@@ -28,8 +29,9 @@ const (
 
 type file struct{ name, content string }
 
-// iso lays out a file system with a few files, sorted by name, in the one directory that dirs lead to. It works in
-// memory, where the libraries for this use a scratch directory, in which a killed worker would leave the VM's secrets.
+// iso builds an ISO 9660 image that holds a few files in one directory. dirs is the path of that directory, and files
+// must be sorted by name. The image is built in memory. The available libraries use a temporary directory, where a
+// killed worker would leave the VM's secrets behind.
 func iso(label string, dirs []string, files []file) []byte {
 	image := make([]byte, (rootBlock+len(dirs)+1)*blockSize)
 	var entries []byte
@@ -70,13 +72,14 @@ func primaryDescriptor(label string, blocks, pathsSize int) []byte {
 	binary.LittleEndian.PutUint32(d[140:], littlePathsBlock)
 	binary.BigEndian.PutUint32(d[148:], bigPathsBlock)
 	copy(d[156:], subdirectory(self, rootBlock))
-	copy(d[190:], bytes.Repeat([]byte(" "), 623))            // the publisher and the like
+	copy(d[190:], bytes.Repeat([]byte(" "), 623))            // the publisher and the other text fields
 	copy(d[813:], strings.Repeat("0000000000000000\x00", 4)) // four dates, all unset
 	d[881] = 1                                               // the version of the directory records
 	return d
 }
 
-// pathTable lists the directories. Each has the one before it for a parent, and the root has itself.
+// pathTable encodes the list of directories. The parent of each directory is the previous entry, and the root is its
+// own parent.
 func pathTable(order binary.AppendByteOrder, dirs []string) (table []byte) {
 	for depth, name := range append([]string{self}, dirs...) {
 		table = order.AppendUint32(append(table, byte(len(name)), 0), uint32(rootBlock+depth))
@@ -90,6 +93,7 @@ func subdirectory(name string, block int) []byte {
 	return record(strings.ToUpper(name), block, blockSize, flagDirectory)
 }
 
+// record encodes a directory record, padded to an even length.
 func record(name string, block, size int, flags byte) []byte {
 	epoch := []byte{70, 1, 1, 0, 0, 0, 0}
 	r := slices.Concat([]byte{0, 0}, both32(block), both32(size), epoch, []byte{flags, 0, 0}, both16(1))
@@ -99,7 +103,7 @@ func record(name string, block, size int, flags byte) []byte {
 	return r
 }
 
-// both32 and both16 write a number in each byte order.
+// both32 and both16 encode a number twice, as ISO 9660 requires: first little-endian, then big-endian.
 func both32(n int) []byte {
 	return binary.BigEndian.AppendUint32(binary.LittleEndian.AppendUint32(nil, uint32(n)), uint32(n))
 }

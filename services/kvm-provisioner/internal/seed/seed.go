@@ -1,4 +1,4 @@
-// Package seed builds the disk from which cloud-init takes a VM's name and settings.
+// Package seed builds a VM's cloud-init disk, from which the guest reads its host name and settings at first boot.
 package seed
 
 import (
@@ -11,29 +11,31 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/muster-fleet/muster/internal/text/textfile"
 	"github.com/muster-fleet/muster/services/kvm-provisioner/spec"
 )
 
 const cloudConfig = "#cloud-config\n"
 
-// Guest is whom a disk is for.
+// Guest identifies the VM that a disk is built for. Instance is cloud-init's instance id.
 type Guest struct {
 	Name, Instance string
 	Key            Key
 }
 
-// Build returns the disk of a VM. The same arguments give the same bytes, and must do so in every later version:
-// that is how the disk of a VM that exists is compared with the plan.
+// Build returns the content of a VM's cloud-init disk. The same arguments must give the same bytes in every version of
+// muster, because an existing VM's disk is compared with the plan byte by byte.
 func Build(g Guest, p spec.PresentParams) (image []byte, err error) {
 	var given spec.CloudInit
 	if p.CloudInit != nil {
 		given = *p.CloudInit
 	}
 	if given.UserData == nil {
-		given.UserData = map[string]any{} // NoCloud needs the file
+		given.UserData = map[string]any{} // NoCloud requires a user-data file, even an empty one
 	}
 	var d directory
-	if minion := minionConfig(g, p.Minion); given.Datasource == "configdrive" {
+	minion := minionConfig(g, p.Minion)
+	if given.Datasource == "configdrive" {
 		d.add("meta_data.json", "", map[string]any{"uuid": g.Instance, "name": g.Name, "hostname": g.Name})
 		d.add("network_data.json", "", d.parse("network_data", given.NetworkData))
 		d.add("user_data", cloudConfig, given.UserData)
@@ -52,12 +54,14 @@ func Build(g Guest, p spec.PresentParams) (image []byte, err error) {
 	return image, d.err
 }
 
-// minionConfig goes in the vendor data, which cloud-init lays under user data of any kind, even a script.
+// minionConfig returns the settings for cloud-init's salt_minion module, or nil if there is no minion. They go in the
+// vendor data, because cloud-init combines vendor data with any kind of user data, even a script.
 func minionConfig(g Guest, minion *spec.Minion) any {
 	if minion == nil {
 		return nil
 	}
-	conf := map[string]any{"rejected_retry": true} // or it would exit while the master holds an earlier VM's key
+	// Without rejected_retry, the minion would exit if the master still has the key of an earlier VM with this name.
+	conf := map[string]any{"rejected_retry": true}
 	if len(minion.Master) == 1 {
 		conf["master"] = minion.Master[0]
 	} else if len(minion.Master) > 1 {
@@ -68,13 +72,13 @@ func minionConfig(g Guest, minion *spec.Minion) any {
 	conf["id"] = cmp.Or(minion.ID, g.Name)
 	module := map[string]any{"conf": conf}
 	if g.Key != (Key{}) {
-		// Left to itself, cloud-init puts the keys where Salt does not look, unless the minion has run before.
+		// Without pki_dir, cloud-init writes the keys to a directory that Salt ignores, unless the minion has run before.
 		module["pki_dir"], module["private_key"], module["public_key"] = "/etc/salt/pki/minion", g.Key.private, g.Key.public
 	}
 	return map[string]any{"salt_minion": module}
 }
 
-// directory gathers a disk's files, and the faults in them.
+// directory collects a disk's files, and the errors from encoding them.
 type directory struct {
 	files []file
 	err   error
@@ -86,18 +90,22 @@ func (d *directory) add(name, header string, content any) {
 	}
 }
 
-// render writes a map as JSON, which is YAML in which no string, such as "no" or "0644", can be taken for anything else.
-// Text loses only what an editor on Windows adds, which would hide its first line from cloud-init or break a script.
+// render returns the text of a file. A map is written as JSON after the header. JSON is valid YAML, and quotes strings
+// such as "no" and "0644" that YAML would read as other types.
+//
+// A string is kept as it is, except that a byte order mark is removed and CRLF becomes LF. Those would hide the first
+// line from cloud-init, or break a script.
 func (d *directory) render(header string, content any) string {
 	if text, ok := content.(string); ok {
-		return strings.ReplaceAll(strings.TrimPrefix(text, "\ufeff"), "\r\n", "\n")
+		return strings.ReplaceAll(textfile.Decode(text), "\r\n", "\n")
 	}
 	data, err := json.MarshalIndent(content, "", "  ")
 	d.err = errors.Join(d.err, err)
 	return header + string(data) + "\n"
 }
 
-// parse reads text as JSON or YAML, since cloud-init drops a whole config drive if one file on it is not JSON.
+// parse converts JSON or YAML text to JSON, and returns other content unchanged. cloud-init ignores the whole config
+// drive if one of its .json files is not valid JSON.
 func (d *directory) parse(key string, content any) any {
 	if _, isText := content.(string); !isText {
 		return content

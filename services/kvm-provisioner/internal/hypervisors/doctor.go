@@ -1,4 +1,4 @@
-package fleet
+package hypervisors
 
 import (
 	"context"
@@ -14,10 +14,11 @@ import (
 	"github.com/muster-fleet/muster/internal/process/panics"
 )
 
-// Examine tries the pool of each hypervisor that the settings name, over connections of its own.
-func (f *Fleet) Examine(ctx context.Context, pool string) (string, error) {
-	names := f.cfg.Hosts
-	if f.cfg.Single {
+// Diagnose serves `muster doctor`. It checks the storage pool of each configured hypervisor, over a temporary
+// connection.
+func (m *Manager) Diagnose(ctx context.Context, pool string) (string, error) {
+	names := m.cfg.Hosts
+	if m.cfg.OneDaemon {
 		names = []string{"the hypervisor"}
 	}
 	if len(names) == 0 {
@@ -27,7 +28,9 @@ func (f *Fleet) Examine(ctx context.Context, pool string) (string, error) {
 	var running sync.WaitGroup
 	for i, name := range names {
 		running.Go(func() {
-			found[i], errs[i] = panics.CatchValue(ctx, func() (hypervisor.Resources, error) { return f.examine(ctx, name, pool) })
+			found[i], errs[i] = panics.CatchValue(ctx, func() (hypervisor.Resources, error) {
+				return m.readResources(ctx, name, pool)
+			})
 		})
 	}
 	running.Wait()
@@ -39,13 +42,14 @@ func (f *Fleet) Examine(ctx context.Context, pool string) (string, error) {
 		english.Plural(len(names), "hypervisor", ""), humanize.IBytes(free), pool), errors.Join(errs...)
 }
 
-func (f *Fleet) examine(ctx context.Context, name, pool string) (hypervisor.Resources, error) {
-	grant, err := descriptors.Take(ctx, descriptors.Transfers, hypervisor.PerDial)
+func (m *Manager) readResources(ctx context.Context, name, pool string) (hypervisor.Resources, error) {
+	grant, err := descriptors.Take(ctx, descriptors.Transfers, hypervisor.DescriptorsPerDial)
 	if err != nil {
-		return hypervisor.Resources{}, fmt.Errorf("%s was not tried: %s", name, descriptors.Shortage())
+		return hypervisor.Resources{}, fmt.Errorf("%s was not checked, because no file descriptor was free: %s",
+			name, descriptors.Shortage())
 	}
 	defer grant.Release()
-	conn, err := f.cfg.Dial(ctx, hypervisor.Host{Name: name})
+	conn, err := m.cfg.Dial(ctx, hypervisor.Host{Name: name})
 	if err != nil {
 		return hypervisor.Resources{}, fmt.Errorf("connect to %s: %w; check MUSTER_LIBVIRT_URI", name, err)
 	}

@@ -1,8 +1,7 @@
-package kvmprovisioner
+package provision
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net/http"
 
@@ -11,10 +10,11 @@ import (
 	"github.com/muster-fleet/muster/services/kvm-provisioner/spec"
 )
 
-// maxRedirects is as for a client of net/http that has no check of its own.
+// maxRedirects is the same as the default limit of net/http.
 const maxRedirects = 10
 
-// withAllowedImages refuses a VM before anything is asked of its hypervisor, which may have the image already.
+// withAllowedImages wraps present, and fails a VM whose image URL is not on the allow list. The check must come before
+// any call to the hypervisor, because an image that is already in the pool is used without a download.
 func withAllowedImages(w *worker.Worker, present worker.Func[spec.PresentParams]) worker.Func[spec.PresentParams] {
 	return func(ctx context.Context, t *worker.Task, p spec.PresentParams) error {
 		for _, disk := range p.Disks {
@@ -29,14 +29,14 @@ func withAllowedImages(w *worker.Worker, present worker.Func[spec.PresentParams]
 	}
 }
 
-// withAllowedRedirects returns a copy of a client that follows a redirect only to where a plan could have pointed it.
+// withAllowedRedirects returns a copy of client that follows a redirect only if the new URL is on the allow list.
 func withAllowedRedirects(w *worker.Worker, client http.Client) *http.Client {
 	client.CheckRedirect = func(next *http.Request, before []*http.Request) error {
 		if err := w.Allow(allow.Images, next.URL.String()); err != nil {
-			return fmt.Errorf("its server redirects: %w", err)
+			return fmt.Errorf("follow the image server's redirect: %w", err)
 		}
 		if len(before) >= maxRedirects {
-			return errors.New("its server redirects without end")
+			return fmt.Errorf("the image server redirected %d times; check the URL for a redirect loop", maxRedirects)
 		}
 		return nil
 	}

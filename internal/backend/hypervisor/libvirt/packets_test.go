@@ -13,7 +13,7 @@ import (
 )
 
 func packet(kind, serial uint32, payload string) []byte {
-	p := append(make([]byte, shortestPacket), payload...)
+	p := append(make([]byte, minPacketLength), payload...)
 	binary.BigEndian.PutUint32(p, uint32(len(p)))
 	binary.BigEndian.PutUint32(p[packetType:], kind)
 	binary.BigEndian.PutUint32(p[packetSerial:], serial)
@@ -28,7 +28,7 @@ func TestDataThatOvertakesItsReplyIsHeldBack(t *testing.T) {
 		defer daemon.Close()
 		_, _ = daemon.Write(slices.Concat(opened, early, reply, late))
 	}()
-	got, err := io.ReadAll(&framed{Conn: client})
+	got, err := io.ReadAll(&packetFilter{Conn: client})
 	require.NoError(t, err)
 	assert.Equal(t, slices.Concat(opened, reply, early, late), got)
 }

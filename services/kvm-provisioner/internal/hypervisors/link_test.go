@@ -1,4 +1,4 @@
-package fleet
+package hypervisors
 
 import (
 	"fmt"
@@ -15,10 +15,10 @@ import (
 func TestNamesWithoutADomainOrATryDoNotPileUp(t *testing.T) {
 	l := newLink(New(worker.New(bustest.Start(t).Worker(), spec.Wait.Service), Config{}), hypervisor.Host{})
 	l.published["ctl01"] = hypervisor.Running
-	l.note("ctl01", "kvm01")
+	l.addTarget("ctl01", "kvm01")
 	for i := range 1000 {
-		l.note(fmt.Sprint("vm", i), "kvm01")
+		l.addTarget(fmt.Sprint("vm", i), "kvm01")
 	}
-	assert.Less(t, len(l.askers), 2*spareAskers)
-	assert.Equal(t, "kvm01", l.askers["ctl01"])
+	assert.Less(t, len(l.parentNames), 2*pruneSlack)
+	assert.Equal(t, "kvm01", l.parentNames["ctl01"])
 }

@@ -1,0 +1,90 @@
+// Package hypervisors keeps one connection to each hypervisor, and publishes the state changes of its domains as
+// events. Each connection has its own goroutine, so a frozen hypervisor does not delay the others.
+package hypervisors
+
+import (
+	"context"
+	"sync"
+
+	"github.com/muster-fleet/muster/internal/backend/hypervisor"
+	"github.com/muster-fleet/muster/pkg/worker"
+)
+
+// Config says how to reach the hypervisors.
+type Config struct {
+	Dial hypervisor.Dialer
+	// OneDaemon is true if Dial reaches the same libvirtd for every host, because the libvirt URI has no {host}.
+	OneDaemon bool
+	// Hosts are watched from the start, even if no task refers to them.
+	Hosts []string
+}
+
+// Manager holds one worker's connections to its hypervisors.
+type Manager struct {
+	cfg      Config
+	w        *worker.Worker
+	requests chan linkRequest
+	// addresses maps a hypervisor's name to the address that a task last gave for it.
+	addresses sync.Map
+}
+
+// linkRequest asks Run for the link to a host.
+type linkRequest struct {
+	host  hypervisor.Host
+	reply chan *link
+}
+
+// New returns a Manager, which opens no connection until Run is called.
+func New(w *worker.Worker, cfg Config) *Manager {
+	return &Manager{cfg: cfg, w: w, requests: make(chan linkRequest)}
+}
+
+// Run maintains the connections until ctx ends. Each call of Run publishes every domain's state again, because another
+// copy of the worker may have published events since the last call.
+func (m *Manager) Run(ctx context.Context) error {
+	var running sync.WaitGroup
+	defer running.Wait()
+	links := map[hypervisor.Host]*link{}
+	linkTo := func(host hypervisor.Host) *link {
+		if m.cfg.OneDaemon {
+			host = hypervisor.Host{}
+		}
+		if links[host] == nil {
+			l := newLink(m, host)
+			links[host] = l
+			running.Go(func() { l.run(ctx) })
+		}
+		return links[host]
+	}
+	if m.cfg.OneDaemon {
+		linkTo(hypervisor.Host{})
+	}
+	for _, name := range m.cfg.Hosts {
+		linkTo(hypervisor.Host{Name: name})
+	}
+	for {
+		select {
+		case r := <-m.requests:
+			r.reply <- linkTo(r.host)
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}
+
+// Connect returns the shared connection to a task's hypervisor. The caller must not close it. If the hypervisor is not
+// connected, Connect waits for one connection attempt. After the call, each state change of the task's domain wakes the
+// task.
+func (m *Manager) Connect(ctx context.Context, t *worker.Task) (hypervisor.Conn, error) {
+	if t.ParentAddress != "" {
+		m.addresses.Store(t.Parent, t.ParentAddress)
+	}
+	r := linkRequest{hypervisor.Host{Name: t.Parent, Address: t.ParentAddress}, make(chan *link, 1)}
+	select {
+	case m.requests <- r:
+		l := <-r.reply
+		return l.connection(ctx, t.Target, t.Parent)
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+}
