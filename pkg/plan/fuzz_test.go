@@ -157,7 +157,7 @@ func FuzzPatterns(f *testing.F) {
 		}
 
 		if rangeErr == nil && len(expanded) > 1000 {
-			require.LessOrEqual(t, len(expanded), hostrange.Most)
+			require.LessOrEqual(t, len(expanded), hostrange.MaxNames)
 		} else if want := expandPlainly(pattern); rangeErr == nil || (len(want) <= 1000 && len(pattern) < 500) {
 			require.True(t, slices.Equal(want, expanded), "want %q, got %q and %v", want, expanded, rangeErr)
 		}

@@ -28,7 +28,7 @@ const (
 	maxSources   = 1024
 	maxQuery     = 512 << 10 // bytes of a source's query, which must fit in one message
 	maxPath      = 8 << 10   // bytes
-	maxTargets   = hostrange.Most
+	maxTargets   = hostrange.MaxNames
 	maxStages    = 256
 	maxLimits    = 64 // for one stage; the same number of windows is allowed
 	maxOverrides = 256

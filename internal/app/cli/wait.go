@@ -111,8 +111,8 @@ func portTargets(args []string) (targets []any, _ error) {
 			own := map[string]any{"wait": map[string]any{"host": strings.ToLower(host), "port": port}}
 			targets = append(targets, map[string]any{"name": strings.ReplaceAll(name, "%", "@"), "with": own})
 		}
-		if len(targets) > hostrange.Most {
-			return nil, fmt.Errorf("at most %d ports can be awaited", hostrange.Most)
+		if len(targets) > hostrange.MaxNames {
+			return nil, fmt.Errorf("at most %d ports can be awaited", hostrange.MaxNames)
 		}
 	}
 	return targets, nil

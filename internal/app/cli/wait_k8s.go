@@ -120,8 +120,8 @@ func (k k8sWait) named(args []string) (targets []any, _ error) {
 			own := map[string]any{"wait": map[string]any{"kind": kind, "namespace": k.Namespace, "name": name}}
 			targets = append(targets, map[string]any{"name": manifest.TargetName(kind, k.Namespace, name), "with": own})
 		}
-		if len(targets) > hostrange.Most {
-			return nil, fmt.Errorf("at most %d objects can be awaited", hostrange.Most)
+		if len(targets) > hostrange.MaxNames {
+			return nil, fmt.Errorf("at most %d objects can be awaited", hostrange.MaxNames)
 		}
 	}
 	return targets, nil

@@ -16,45 +16,46 @@ import (
 	"github.com/muster-fleet/muster/internal/text/yamldoc"
 )
 
-const useListing = "which muster does not run; save what `ansible-inventory --list` prints, and name that file"
+// listingAdvice ends the errors about an inventory that only Ansible itself can read.
+const listingAdvice = "save the output of `ansible-inventory --list` to a file, and use that file as the inventory"
 
 var (
-	// passedOver matches what Ansible leaves out of a directory of inventories.
-	passedOver = regexp.MustCompile(`^\.|^(host_vars|group_vars|vars_plugins)$` +
+	// ignoredName matches the files and directories that Ansible skips in an inventory directory.
+	ignoredName = regexp.MustCompile(`^\.|^(host_vars|group_vars|vars_plugins)$` +
 		`|(~|\.(pyc|pyo|swp|bak|rpm|md|txt|rst|orig|cfg|retry))$`)
 	yamlExtensions = []string{"", ".yml", ".yaml", ".json"}
-	// yamlStart matches a first line that no INI file has.
+	// yamlStart matches the start of a YAML or JSON file, but never the start of an INI file.
 	yamlStart = regexp.MustCompile(`\A(\s*(#.*)?\n)*\s*(---|\{|[^\s\[;]+:\s)`)
 )
 
-// Load reads the inventory in a file or a directory.
+// Load reads the inventory in a file or a directory, and the group_vars and host_vars next to it.
 func Load(path string) (*Inventory, error) {
-	inv, beside := newInventory(), path
+	inv, varsDir := newInventory(), path
 	if info, err := os.Stat(path); err == nil && !info.IsDir() {
-		beside = filepath.Dir(path)
+		varsDir = filepath.Dir(path)
 	}
-	if err := walk(path, func(name string) bool { return !passedOver.MatchString(name) }, inv.readFile, 0); err != nil {
+	if err := walk(path, func(name string) bool { return !ignoredName.MatchString(name) }, inv.readFile, 0); err != nil {
 		return nil, err
 	}
-	if err := inv.settle(); err != nil {
+	if err := inv.resolveGroups(); err != nil {
 		return nil, err
 	}
-	groupVars, hostVars := listVars(filepath.Join(beside, "group_vars")), listVars(filepath.Join(beside, "host_vars"))
+	groupVars, hostVars := listVars(filepath.Join(varsDir, "group_vars")), listVars(filepath.Join(varsDir, "host_vars"))
 	var err error
 	for _, g := range inv.order {
-		if g.filed, err = inv.readVars(groupVars, g.name); err != nil {
+		if g.fromFiles, err = inv.readVars(groupVars, g.name); err != nil {
 			return nil, err
 		}
 	}
 	for _, h := range inv.groups[all].members {
-		if h.filed, err = inv.readVars(hostVars, h.name); err != nil {
+		if h.fromFiles, err = inv.readVars(hostVars, h.name); err != nil {
 			return nil, err
 		}
 	}
 	return inv, nil
 }
 
-// walk reads a file, or the wanted files under a directory in the order of their names. It follows links.
+// walk calls read for a file, or for each wanted file under a directory, in name order. It follows symbolic links.
 func walk(path string, wanted func(name string) bool, read func(path string) error, depth int) error {
 	info, err := os.Stat(path)
 	switch {
@@ -82,9 +83,9 @@ func (inv *Inventory) readFile(path string) error {
 	case err != nil:
 		return err
 	case bytes.HasPrefix(text, []byte("#!")):
-		return place{path, 1}.errorf("this is a script, %s", useListing)
+		return place{path, 1}.errorf("this is a script, which muster does not run; %s", listingAdvice)
 	case isVault(text):
-		return place{path, 1}.errorf("this file is encrypted; save what `ansible-inventory --list` prints, and name that file")
+		return place{path, 1}.errorf("this file is encrypted; %s", listingAdvice)
 	case !slices.Contains(yamlExtensions[1:], extension) && !yamlStart.Match(text):
 		return inv.readINI(path, string(text))
 	}
@@ -96,14 +97,15 @@ func (inv *Inventory) readFile(path string) error {
 }
 
 func parse(path string, text []byte) (*yaml.Node, error) {
-	root, fault := yamldoc.ReadTagged(text)
-	if fault != nil {
-		return nil, place{path, fault.Line}.errorf("%s", fault.Message)
+	root, problem := yamldoc.ReadTagged(text)
+	if problem != nil {
+		return nil, place{path, problem.Line}.errorf("%s", problem.Message)
 	}
 	return root, nil
 }
 
-// listVars returns the paths in a directory of variables, by name. Most inventories have no such directory.
+// listVars maps the name of each entry in a group_vars or host_vars directory to its path. A directory that cannot be
+// read counts as empty, because most inventories have none.
 func listVars(dir string) map[string]string {
 	entries, _ := os.ReadDir(dir)
 	paths := map[string]string{}
@@ -113,8 +115,9 @@ func listVars(dir string) map[string]string {
 	return paths
 }
 
-// readVars reads the first of NAME, NAME.yml, NAME.yaml and NAME.json. It may be a directory of such files.
-// The last file wins, so it comes first in the result.
+// readVars reads the variables of a group or host from the first of NAME, NAME.yml, NAME.yaml and NAME.json that
+// exists. If that is a directory, each file in it becomes a layer. Later files take precedence, so they come first in
+// the result.
 func (inv *Inventory) readVars(paths map[string]string, name string) (layers []layer, err error) {
 	first := slices.IndexFunc(yamlExtensions, func(extension string) bool { return paths[name+extension] != "" })
 	if first < 0 {

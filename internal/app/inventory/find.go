@@ -14,16 +14,16 @@ import (
 	"github.com/muster-fleet/muster/pkg/plan"
 )
 
-// Find returns the targets that a plan's inventory source asks for. A host that lacks a variable is an error, unless
-// the stage has a value of its own for the parameter that needs it.
+// Find returns the targets that a plan's inventory source selects. If a host lacks a variable that a stage parameter
+// needs, the stage's own value for the parameter applies. If the stage has no such value, Find fails.
 func (inv *Inventory) Find(query plan.InventoryQuery, stages []plan.Stage) ([]api.Found, error) {
-	names, err := inv.pick(query.Group)
+	names, err := inv.selectHosts(query.Group)
 	if err != nil {
 		return nil, err
 	}
 	found, seen := make([]api.Found, len(names)), map[string]bool{"ansible_host": true}
 	for i, name := range names {
-		v := view{inv: inv, host: name, seen: seen}
+		v := hostVars{inv: inv, host: name, seen: seen}
 		addressVar := query.AddressVar
 		if addressVar == "" {
 			addressVar = inv.defaultAddressVar(name)
@@ -52,8 +52,9 @@ func (inv *Inventory) Find(query plan.InventoryQuery, stages []plan.Stage) ([]ap
 	return found, nil
 }
 
-// pick returns the hosts of a group, or those that a pattern picks. A term that matches nothing is a slip.
-func (inv *Inventory) pick(pattern string) ([]string, error) {
+// selectHosts returns the hosts of a group, or the hosts that match a pattern. A term of the pattern that matches
+// nothing is an error, because it is probably a typo.
+func (inv *Inventory) selectHosts(pattern string) ([]string, error) {
 	groups := inv.Groups()
 	if hosts, isGroup := groups[pattern]; isGroup {
 		return hosts, nil
@@ -82,16 +83,16 @@ func (inv *Inventory) pick(pattern string) ([]string, error) {
 	return names, err
 }
 
-// view reads one host's variables, and keeps the first error.
-type view struct {
+// hostVars looks up one host's variables, and remembers the first error.
+type hostVars struct {
 	inv     *Inventory
 	host    string
-	seen    map[string]bool // by each variable that was asked for, whether any host has it
-	missing string          // a variable that was asked for in vain
+	seen    map[string]bool // for each variable looked up so far, whether any host has it
+	missing string          // the last variable that was looked up and that the host lacks
 	err     error
 }
 
-func (v *view) get(name string) any {
+func (v *hostVars) get(name string) any {
 	switch name {
 	case "":
 		return nil
@@ -106,7 +107,7 @@ func (v *view) get(name string) any {
 	return value
 }
 
-func (v *view) text(name string) string {
+func (v *hostVars) text(name string) string {
 	switch value := v.get(name).(type) {
 	case nil:
 	case []any, map[string]any:
@@ -119,7 +120,9 @@ func (v *view) text(name string) string {
 	return ""
 }
 
-func (v *view) params(stage plan.Stage, templates map[string]any) map[string]any {
+// params fills in the host's own parameters for a stage. It omits a parameter that needs a variable which the host
+// lacks.
+func (v *hostVars) params(stage plan.Stage, templates map[string]any) map[string]any {
 	params := map[string]any{}
 	for _, key := range slices.Sorted(maps.Keys(templates)) {
 		v.missing = ""
@@ -135,8 +138,9 @@ func (v *view) params(stage plan.Stage, templates map[string]any) map[string]any
 
 var placeholder = regexp.MustCompile(`\$(\$|\w+|\{\w+})`)
 
-// fill puts the host's variables in the place of each $name and ${name}. One that stands alone keeps its type.
-func (v *view) fill(template any) any {
+// fill replaces each $name and ${name} with the host's variable. If a placeholder is the whole string, the result keeps
+// the variable's type, such as number or list.
+func (v *hostVars) fill(template any) any {
 	switch template := template.(type) {
 	case string:
 		if name := strings.Trim(template, "${}"); name != "" && placeholder.FindString(template) == template {

@@ -1,5 +1,6 @@
-// Package inventory reads static Ansible inventories: INI, YAML, the output of `ansible-inventory --list`, or a
-// directory of those, with the group_vars and host_vars beside them. It runs no script or plugin and renders no Jinja.
+// Package inventory reads static Ansible inventories: an INI file, a YAML file, the output of `ansible-inventory
+// --list`, or a directory of such files. It also reads the group_vars and host_vars next to the inventory. It does not
+// run scripts or plugins, and does not render Jinja templates.
 package inventory
 
 import (
@@ -17,7 +18,8 @@ import (
 const (
 	maxFileMiB = 16
 	maxDepth   = 40
-	// maxSteps bounds what ranges, aliases and nested groups multiply out to.
+	// maxSteps limits the total work of reading an inventory. Ranges, aliases and nested groups can make a small file
+	// expand enormously.
 	maxSteps = 5_000_000
 )
 
@@ -26,54 +28,59 @@ const (
 	ungrouped = "ungrouped"
 )
 
-var errTooLarge = errors.New("with its ranges, aliases and nested groups written out, the inventory is too large")
+var errTooLarge = errors.New("the inventory is too large once its ranges, aliases and nested groups are expanded")
 
 // Inventory is a set of hosts in groups.
 type Inventory struct {
-	// Warnings name the variables that Find found nowhere, and what it had to assume.
+	// Warnings are added by Find. They name the variables that no host has, and the assumptions that Find had to make.
 	Warnings []string
 
 	hosts  map[string]*host
 	groups map[string]*group
-	order  []*group // as first named
-	steps  int
+	order  []*group // in order of first mention
+	steps  int      // the work done so far; see maxSteps
 }
 
 type host struct {
-	name   string
-	groups []*group // that list it, and once the reading is over their ancestors too, weakest first
-	own    variables
-	filed  []layer // from host_vars
+	name string
+	// groups at first holds the groups that list the host. After resolveGroups it also holds their ancestors, and is
+	// sorted by the precedence of their variables, lowest first.
+	groups    []*group
+	inline    variables // set in the inventory itself
+	fromFiles []layer   // set in host_vars
 }
 
 type group struct {
-	name     string
-	at       place // where it was first named
-	hosts    []*host
-	members  []*host // its own hosts and then its descendants'
-	children []*group
-	parents  []*group
-	depth    int
-	own      variables
-	filed    []layer // from group_vars
+	name      string
+	at        place // the first mention of the group
+	hosts     []*host
+	members   []*host // the group's own hosts, then those of its descendants
+	children  []*group
+	parents   []*group
+	depth     int
+	inline    variables // set in the inventory itself
+	fromFiles []layer   // set in group_vars
 }
 
 func newInventory() *Inventory {
 	inv := &Inventory{hosts: map[string]*host{}, groups: map[string]*group{}}
-	adopt(inv.group(all, place{}), inv.group(ungrouped, place{}))
+	addChild(inv.group(all, place{}), inv.group(ungrouped, place{}))
 	return inv
 }
 
+// spend counts work against maxSteps.
 func (inv *Inventory) spend(steps int) error {
-	if inv.steps += steps; inv.steps > maxSteps {
+	inv.steps += steps
+	if inv.steps > maxSteps {
 		return errTooLarge
 	}
 	return nil
 }
 
+// group returns the named group, and creates it if it is new.
 func (inv *Inventory) group(name string, at place) *group {
 	if inv.groups[name] == nil {
-		inv.groups[name] = &group{name: name, own: variables{}}
+		inv.groups[name] = &group{name: name, inline: variables{}}
 		inv.order = append(inv.order, inv.groups[name])
 	}
 	g := inv.groups[name]
@@ -81,23 +88,24 @@ func (inv *Inventory) group(name string, at place) *group {
 	return g
 }
 
-func adopt(parent, child *group) {
+func addChild(parent, child *group) {
 	if !slices.Contains(child.parents, parent) {
 		parent.children, child.parents = append(parent.children, child), append(child.parents, parent)
 	}
 }
 
-// withPort matches name:22 and [2001:db8::1]:22. A colon within a range is no port's.
+// withPort matches name:22 and [2001:db8::1]:22. It does not mistake the colon in a range such as cmp[01:40] for a
+// port.
 var withPort = regexp.MustCompile(`^(?:\[([^\[\]]+)]|((?:[^:\[\]]|\[[^\]]*])+)):(\d{1,5})$`)
 
-// addHosts adds the hosts that a name with ranges and a port stands for.
+// addHosts adds hosts to a group. The pattern is a host name that may have ranges and a port, such as cmp[01:40]:22.
 func (inv *Inventory) addHosts(g *group, pattern string, vars variables, at place) error {
 	port := ""
 	if m := withPort.FindStringSubmatch(pattern); m != nil {
 		pattern, port = m[1]+m[2], m[3]
 	}
 	if isTemplate(pattern) {
-		return at.errorf("a host's name %s", useRendered)
+		return at.errorf("a host's name %s", templateProblem)
 	}
 	names, err := hostrange.Expand(pattern)
 	if err == nil {
@@ -108,27 +116,30 @@ func (inv *Inventory) addHosts(g *group, pattern string, vars variables, at plac
 	}
 	for _, name := range names {
 		if err := api.CheckName(name); err != nil {
-			return at.errorf("a host's name: %w", err)
+			return at.errorf("invalid host name: %w", err)
 		}
 		h := inv.hosts[name]
 		if h == nil {
-			h = &host{name: name, own: variables{}}
-			if inv.hosts[name] = h; port != "" {
-				h.own["ansible_port"] = literal(port, at)
+			h = &host{name: name, inline: variables{}}
+			inv.hosts[name] = h
+			if port != "" {
+				h.inline["ansible_port"] = iniValue(port, at)
 			}
 		}
-		if maps.Copy(h.own, vars); !slices.Contains(h.groups, g) {
+		maps.Copy(h.inline, vars)
+		if !slices.Contains(h.groups, g) {
 			g.hosts, h.groups = append(g.hosts, h), append(h.groups, g)
 		}
 	}
-	if len(inv.hosts) > hostrange.Most {
-		return at.errorf("an inventory may have at most %d hosts", hostrange.Most)
+	if len(inv.hosts) > hostrange.MaxNames {
+		return at.errorf("an inventory may have at most %d hosts", hostrange.MaxNames)
 	}
 	return nil
 }
 
-// settle derives what follows from the whole: who is ungrouped, who is in which group, and whose variables win.
-func (inv *Inventory) settle() error {
+// resolveGroups runs once all inventory files have been read. It works out which hosts are ungrouped, the members of
+// each group, and the order of precedence among each host's groups.
+func (inv *Inventory) resolveGroups() error {
 	top, rest := inv.groups[all], inv.groups[ungrouped]
 	isGrouped := func(h *host) bool {
 		return slices.ContainsFunc(h.groups, func(g *group) bool { return g != top && g != rest })
@@ -136,11 +147,11 @@ func (inv *Inventory) settle() error {
 	rest.hosts = slices.DeleteFunc(slices.Concat(rest.hosts, top.hosts), isGrouped)
 	for _, g := range inv.order {
 		if g != top && len(g.parents) == 0 {
-			adopt(top, g)
+			addChild(top, g)
 		}
 	}
 	for _, g := range inv.order {
-		if err := inv.deepen(g, 0); err != nil {
+		if err := inv.setDepth(g, 0); err != nil {
 			return err
 		}
 	}
@@ -151,17 +162,19 @@ func (inv *Inventory) settle() error {
 		return cmp.Or(a.depth-b.depth, a.priority()-b.priority(), cmp.Compare(a.name, b.name))
 	})
 	for _, g := range ranked {
-		if err := inv.gather(g); err != nil {
+		if err := inv.collectMembers(g); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// deepen gives each group the length of the longest way to it.
-func (inv *Inventory) deepen(g *group, depth int) error {
+// setDepth sets the depth of g and of its descendants. The depth of a group is the length of the longest chain of
+// parents above it.
+func (inv *Inventory) setDepth(g *group, depth int) error {
 	if depth > maxDepth {
-		return g.errorf("group %.80s or one above it is its own child, or groups nest more than %d deep", g.name, maxDepth)
+		return g.errorf("group %.80s or one of its ancestors is its own child, or groups are nested more than %d deep",
+			g.name, maxDepth)
 	}
 	if depth <= g.depth && g.depth > 0 {
 		return nil
@@ -171,15 +184,15 @@ func (inv *Inventory) deepen(g *group, depth int) error {
 		return g.errorf("%w", err)
 	}
 	for _, child := range g.children {
-		if err := inv.deepen(child, depth+1); err != nil {
+		if err := inv.setDepth(child, depth+1); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// gather lists a group's members, level by level as Ansible does.
-func (inv *Inventory) gather(g *group) error {
+// collectMembers lists the members of g breadth first, as Ansible does, and adds g to each member's groups.
+func (inv *Inventory) collectMembers(g *group) error {
 	seen := map[*group]bool{g: true}
 	for queue := []*group{g}; len(queue) > 0; queue = queue[1:] {
 		if err := inv.spend(len(queue[0].hosts) + len(queue[0].children)); err != nil {
@@ -199,7 +212,8 @@ func (inv *Inventory) gather(g *group) error {
 	return nil
 }
 
-// errorf names where the group was written or, if it is all or ungrouped and never was, its parent or child.
+// errorf returns an error located at the first mention of the group. The implicit groups "all" and "ungrouped" may have
+// no mention, so their errors use the location of a parent or child.
 func (g *group) errorf(format string, args ...any) error {
 	at := g.at
 	for _, other := range slices.Concat(g.parents, g.children) {
@@ -209,7 +223,7 @@ func (g *group) errorf(format string, args ...any) error {
 }
 
 func (g *group) priority() int {
-	if v := g.own["ansible_group_priority"]; v != nil {
+	if v := g.inline["ansible_group_priority"]; v != nil {
 		if priority, err := strconv.Atoi(v.node.Value); err == nil {
 			return priority
 		}
@@ -217,7 +231,7 @@ func (g *group) priority() int {
 	return 1
 }
 
-// Groups returns the hosts of each group, its descendants' included.
+// Groups returns the host names of each group, including the hosts of the group's descendants.
 func (inv *Inventory) Groups() map[string][]string {
 	groups := map[string][]string{}
 	for name, g := range inv.groups {

@@ -107,7 +107,7 @@ func TestFaultsNameTheirLineAndQuoteNoValue(t *testing.T) {
 		bomb += fmt.Sprintf("g%d: &g%d {children: {a%[1]d: *g%[1]d, b%[1]d: *g%[1]d}}\n", i, i+1)
 	}
 	for _, c := range [][3]string{
-		{"hosts", "[vms]\na on='{{ hunter2 }}'", "hosts:2: on is a Jinja template, which muster does not render; save what"},
+		{"hosts", "[vms]\na on='{{ hunter2 }}'", "hosts:2: on is a Jinja template, which muster does not render; save the"},
 		{"hosts", "[vms]\na on={{ hunter2 }}", "hosts:2: a value without quotes is a Jinja template"},
 		{"h.yml", "vms:\n  hosts:\n    a:\n      cpus: {{ hunter2 }}", "h.yml:4: cpus is a Jinja template"},
 		{"h.yml", "vms:\n  hosts:\n    a: {rack: !vault hunter2}", "h.yml:3: rack is encrypted"},
@@ -121,9 +121,9 @@ func TestFaultsNameTheirLineAndQuoteNoValue(t *testing.T) {
 		{"hosts", "[vms]\na\n[vm:vars]\nx=1", "hosts:3: group vm is used but never defined"},
 		{"hosts", "[vms:children]\nweb", "hosts:2: group web is used but never defined"},
 		{"hosts", "[vms:children]\nb\n[b:children]\nvms", "is its own child"},
-		{"hosts", "[my vms]\na", "hosts:1: a section's name may hold no space"},
-		{"hosts", "[vms]\na[1:999999]", "hosts:2: a[1:999999]: a range may stand for at most 100000 targets"},
-		{"hosts", "[vms]\n../a", "hosts:2: a host's name"},
+		{"hosts", "[my vms]\na", "hosts:1: a section's name must not contain a space"},
+		{"hosts", "[vms]\na[1:999999]", "hosts:2: a[1:999999]: a range may expand to at most 100000 targets"},
+		{"hosts", "[vms]\n../a", "hosts:2: invalid host name"},
 		{"hosts", "[vms]\na cpus=1", "a has no variable mb, and stage make has no memory to fall back on"},
 		{"hosts", "[vm]\na", `in the inventory, no target or group is named "vms"; did you mean "vm"?`},
 	} {

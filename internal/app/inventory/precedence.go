@@ -6,27 +6,27 @@ import (
 	"github.com/muster-fleet/muster/internal/text/yamldoc"
 )
 
-// layer is one place that can set a host's variables: a part of the inventory, or a file beside it.
+// layer is one source of a host's variables: a part of the inventory, or a file in group_vars or host_vars.
 type layer struct {
 	vars variables
-	// encrypted is the path of a file that is encrypted as a whole. It could set any variable.
+	// encrypted is set to the path of the file if the whole file is encrypted. Such a file could set any variable.
 	encrypted string
 }
 
-// layers lists the places that can set the host's variables, in Ansible's order of precedence, strongest first.
+// layers lists the sources of the host's variables in Ansible's order of precedence, highest first.
 func (h *host) layers() []layer {
-	layers := append(slices.Clip(h.filed), layer{vars: h.own})
+	layers := append(slices.Clip(h.fromFiles), layer{vars: h.inline})
 	for _, g := range slices.Backward(h.groups) {
-		layers = append(layers, g.filed...)
+		layers = append(layers, g.fromFiles...)
 	}
 	for _, g := range slices.Backward(h.groups) {
-		layers = append(layers, layer{vars: g.own})
+		layers = append(layers, layer{vars: g.inline})
 	}
 	return layers
 }
 
-// Var returns a host's variable as a JSON value, or nil if it has none of that name.
-// It fails if an encrypted file could give the variable another value.
+// Var returns a host's variable as a JSON value, or nil if the host has no such variable. It fails if an encrypted file
+// could override the variable.
 func (inv *Inventory) Var(hostName, name string) (any, error) {
 	for _, l := range inv.hosts[hostName].layers() {
 		if l.encrypted != "" {
@@ -45,26 +45,26 @@ func (inv *Inventory) Var(hostName, name string) (any, error) {
 }
 
 func vaultAdvice(name string) string {
-	advice := "set it in a place that outranks this file, or name the output of `ansible-inventory --list`, " +
-		"saved in a private directory of its own, since it holds the decrypted secrets"
+	advice := "set it in a place that takes precedence over this file, or use the output of `ansible-inventory --list` " +
+		"as the inventory; that output holds the decrypted secrets, so save it in a private directory of its own"
 	if name == "ansible_host" {
 		return "if the hosts are reached by name, set address_var: inventory_hostname. Otherwise " + advice
 	}
 	return advice
 }
 
-// defaultAddressVar returns the variable that holds the address to which Ansible connects. That is ansible_ssh_host
-// wherever it is set, even if ansible_host is set in a stronger place.
+// defaultAddressVar returns the name of the variable from which Ansible takes a host's address. Ansible prefers
+// ansible_ssh_host whenever it is set, even if ansible_host is set with higher precedence.
 func (inv *Inventory) defaultAddressVar(hostName string) string {
-	const older = "ansible_ssh_host"
+	const legacyVar = "ansible_ssh_host"
 	for _, l := range inv.hosts[hostName].layers() {
-		if v := l.vars[older]; v != nil && yamldoc.Unalias(v.node).ShortTag() == "!!null" {
+		if v := l.vars[legacyVar]; v != nil && yamldoc.Unalias(v.node).ShortTag() == "!!null" {
 			break
 		} else if v != nil {
-			return older
+			return legacyVar
 		}
 		if l.encrypted != "" {
-			inv.warn(l.encrypted + " is encrypted, and muster assumes that it does not set " + older +
+			inv.warn(l.encrypted + " is encrypted, and muster assumes that it does not set " + legacyVar +
 				"; to confirm that, set address_var: ansible_host")
 		}
 	}

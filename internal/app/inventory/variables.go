@@ -14,11 +14,12 @@ import (
 	"github.com/muster-fleet/muster/internal/text/yamldoc"
 )
 
-const useRendered = "is a Jinja template, which muster does not render; " +
-	"save what `ansible-inventory --list` prints, with plain values in place of templates, and name that file"
+// templateProblem ends an error message that starts with the name of a variable or a description of a value.
+const templateProblem = "is a Jinja template, which muster does not render; " +
+	"save the output of `ansible-inventory --list`, replace its templates with plain values, and use it as the inventory"
 
-// variable is a value as it was written. It is decoded only if a plan uses it, so the others may be templates or
-// encrypted, and no error ever quotes one.
+// variable is an undecoded value. It is decoded only if a plan uses it, so unused variables may be templates or
+// encrypted. Errors never quote the value.
 type variable struct {
 	node *yaml.Node
 	at   place
@@ -54,7 +55,7 @@ func (inv *Inventory) entries(n *yaml.Node, depth int) ([]entry, error) {
 		Merged: func(m yamldoc.Merge) ([]entry, error) {
 			source := yamldoc.Unalias(m.Source)
 			if source.Kind != yaml.MappingNode {
-				return nil, errors.New("<< merges only maps")
+				return nil, errors.New("<< merges only maps; give it a map or a list of maps")
 			}
 			return inv.entries(source, depth+1)
 		},
@@ -66,9 +67,10 @@ func (inv *Inventory) entries(n *yaml.Node, depth int) ([]entry, error) {
 	return entries, err
 }
 
-// decode returns a JSON value. Its errors are what follows the variable's name in a sentence.
+// decode converts a node to a JSON value. Its errors are worded to follow the variable's name, as in "is encrypted".
 func (inv *Inventory) decode(n *yaml.Node, depth int) (_ any, err error) {
-	if n = yamldoc.Unalias(n); depth > maxDepth || inv.spend(1) != nil {
+	n = yamldoc.Unalias(n)
+	if depth > maxDepth || inv.spend(1) != nil {
 		return nil, fmt.Errorf("cannot be read: %w", errTooLarge)
 	}
 	switch {
@@ -88,25 +90,26 @@ func (inv *Inventory) decode(n *yaml.Node, depth int) (_ any, err error) {
 		object := map[string]any{}
 		entries, err := inv.entries(n, depth)
 		for i := 0; i < len(entries) && err == nil; i++ {
-			if entries[i].Key.Kind != yaml.ScalarNode { // {{ x }} without quotes
-				return nil, errors.New(useRendered)
+			if entries[i].Key.Kind != yaml.ScalarNode { // YAML reads an unquoted {{ x }} as a map whose key is a map
+				return nil, errors.New(templateProblem)
 			}
 			object[entries[i].Name], err = inv.decode(entries[i].Value, depth+1)
 		}
 		return object, err
 	case isTemplate(n.Value):
-		return nil, errors.New(useRendered)
+		return nil, errors.New(templateProblem)
 	}
 	return scalar(n)
 }
 
+// scalar returns a null, a boolean or a number as Ansible would read it. Any other value is returned as its text.
 func scalar(n *yaml.Node) (any, error) {
 	value, err := python.Scalar(n)
 	switch number := value.(type) {
 	case nil, bool, int64:
 		return value, err
 	case float64:
-		if !math.IsNaN(number) && !math.IsInf(number, 0) { // which JSON cannot hold
+		if !math.IsNaN(number) && !math.IsInf(number, 0) { // JSON has no NaN or infinity
 			return value, err
 		}
 	}
@@ -115,8 +118,8 @@ func scalar(n *yaml.Node) (any, error) {
 
 var pythonScalar = regexp.MustCompile(`^(True|False|None|[-+]?(0|[1-9](_?\d)*|0x[\da-fA-F]+|\d+\.\d*)|\.\d+)$`)
 
-// literal reads a value of an INI file: as Python would if it is a literal there, and otherwise as text.
-func literal(text string, at place) *variable {
+// iniValue parses a value from an INI file. As in Ansible, a Python literal keeps its type and anything else is text.
+func iniValue(text string, at place) *variable {
 	if strings.ContainsAny(text[:min(len(text), 1)], `'"[{TFN+-.0123456789`) {
 		var document yaml.Node
 		if yaml.Unmarshal([]byte(text), &document) == nil && len(document.Content) == 1 && asPython(document.Content[0]) {
@@ -126,7 +129,8 @@ func literal(text string, at place) *variable {
 	return &variable{&yaml.Node{Kind: yaml.ScalarNode, Tag: "!!str", Style: yaml.DoubleQuotedStyle, Value: text}, at}
 }
 
-// asPython tells whether YAML that was read from one line is a Python literal too, and makes it mean the same.
+// asPython reports whether a YAML value from one line is also a Python literal. It changes each None in the value to
+// null.
 func asPython(n *yaml.Node) bool {
 	switch {
 	case n.Kind != yaml.ScalarNode:

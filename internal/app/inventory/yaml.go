@@ -9,8 +9,8 @@ import (
 	"github.com/muster-fleet/muster/internal/text/yamldoc"
 )
 
-// yamlReader reads one YAML file. The output of `ansible-inventory --list` is the same but for lists in place of
-// some maps, and _meta.
+// yamlReader reads one YAML inventory file. It also reads the output of `ansible-inventory --list`, which differs in
+// two ways: hosts and children are lists instead of maps, and host variables are under _meta.
 type yamlReader struct {
 	*Inventory
 	file string
@@ -18,17 +18,18 @@ type yamlReader struct {
 
 func (r yamlReader) at(n *yaml.Node) place { return place{r.file, n.Line} }
 
-// each calls read for each entry of a map. If names is set, a list of names or one name is a map without values.
-func (r yamlReader) each(n *yaml.Node, what string, names bool, read func(key, value *yaml.Node) error) error {
+// each calls read for each entry of a map. If allowNames is true, n may also be a name or a list of names, and read
+// then gets a nil value for each name.
+func (r yamlReader) each(n *yaml.Node, what string, allowNames bool, read func(key, value *yaml.Node) error) error {
 	var entries []entry
 	var err error
 	switch {
 	case n == nil || n.ShortTag() == "!!null":
 	case n.Kind == yaml.MappingNode:
 		entries, err = r.entries(n, 0)
-	case names && n.Kind == yaml.ScalarNode:
+	case allowNames && n.Kind == yaml.ScalarNode:
 		entries = []entry{{Key: n}}
-	case names:
+	case allowNames:
 		for _, item := range n.Content {
 			entries = append(entries, entry{Key: yamldoc.Unalias(item)})
 		}
@@ -41,7 +42,7 @@ func (r yamlReader) each(n *yaml.Node, what string, names bool, read func(key, v
 	}
 	for _, e := range entries {
 		if e.Key.Kind != yaml.ScalarNode {
-			return r.at(e.Key).errorf("%s must be named by single words; with a range in it, a name needs quotes", what)
+			return r.at(e.Key).errorf("%s must be named by single words; a name that contains a range needs quotes", what)
 		}
 		if err := read(e.Key, e.Value); err != nil {
 			return err
@@ -58,7 +59,7 @@ func (r yamlReader) read(root *yaml.Node) error {
 			meta = body
 			return nil
 		case name.Value == "plugin" && body.Kind == yaml.ScalarNode:
-			return r.at(name).errorf("this configures a plugin, %s", useListing)
+			return r.at(name).errorf("this configures a plugin, which muster does not run; %s", listingAdvice)
 		}
 		return r.readGroup(r.group(name.Value, r.at(name)), body, 0)
 	})
@@ -72,7 +73,7 @@ func (r yamlReader) read(root *yaml.Node) error {
 		return r.each(hosts, "hostvars", false, func(name, body *yaml.Node) error {
 			vars, err := r.variables(body)
 			if h := r.hosts[name.Value]; h != nil {
-				maps.Copy(h.own, vars)
+				maps.Copy(h.inline, vars)
 			}
 			return err
 		})
@@ -87,11 +88,11 @@ func (r yamlReader) readGroup(g *group, n *yaml.Node, depth int) error {
 		switch key.Value {
 		case "vars":
 			vars, err := r.variables(value)
-			maps.Copy(g.own, vars)
+			maps.Copy(g.inline, vars)
 			return err
 		case "children":
 			return r.each(value, "children", true, func(name, body *yaml.Node) error {
-				adopt(g, r.group(name.Value, r.at(name)))
+				addChild(g, r.group(name.Value, r.at(name)))
 				if body == nil {
 					return nil
 				}
@@ -106,7 +107,7 @@ func (r yamlReader) readGroup(g *group, n *yaml.Node, depth int) error {
 				return r.addHosts(g, name.Value, vars, r.at(name))
 			})
 		}
-		// Ansible only warns, and goes on without the hosts that were meant.
+		// Ansible only warns about an unknown key, so a typo there silently drops hosts. muster refuses the file.
 		return r.at(key).errorf("unknown key %.80q in group %.80s%s", yamldoc.Key(key.Value), g.name,
 			suggest.Nearest(key.Value, []string{"hosts", "vars", "children"}))
 	})

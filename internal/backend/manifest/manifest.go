@@ -1,5 +1,5 @@
-// Package manifest reads Kubernetes objects from files as people keep them, and names them as targets.
-// Its errors quote no value from a file, which may hold a Secret.
+// Package manifest reads Kubernetes objects from YAML and JSON files, and gives each object a name and labels as a
+// target. Its errors never quote a value from a file, because the file may hold a Secret.
 package manifest
 
 import (
@@ -13,19 +13,19 @@ import (
 	"strings"
 )
 
-// What one path may hold. The API server takes no larger object.
+// Limits on the manifests under one path. maxObjectBytes is also the limit of the API server.
 const (
 	maxObjectBytes = 3 << 20
 	maxTotalBytes  = 64 << 20
 	maxObjects     = 10_000
 )
 
-// Object is one object of a manifest.
+// Object is one Kubernetes object from a manifest.
 type Object struct {
-	// Target is its name as a target, and Labels are that target's.
+	// Target and Labels are the object's name and labels as a target of a plan.
 	Target string
 	Labels map[string]string
-	// Text is the object alone, as JSON. It is the same however the file was laid out.
+	// Text is the object as JSON. It does not depend on how the file was formatted.
 	Text []byte
 
 	APIVersion, Kind, Namespace, Name string
@@ -40,64 +40,67 @@ func (o Object) group() string {
 	return ""
 }
 
-// Load returns the objects of a file, or of the .yaml, .yml and .json files in and below a directory, in the order of
-// their paths and then of their lines. There may be none.
+// Load returns the objects in a file, or in all .yaml, .yml and .json files under a directory. The objects are ordered
+// by path, then by line. Finding no objects is not an error.
 func Load(path string) ([]Object, error) {
-	files, err := find(path)
+	files, err := findFiles(path)
 	if err != nil {
 		return nil, err
 	}
 	var (
-		objects []Object
-		faults  []error
-		total   int
-		defined = map[[4]string]string{}
+		objects  []Object
+		problems []error
+		total    int
+		defined  = map[[4]string]string{}
 	)
 	for _, file := range files {
 		data, err := read(file, maxTotalBytes-total+1)
 		if err != nil {
 			return nil, err
 		}
-		found, fault := parse(data, maxTotalBytes-total)
-		if fault != nil {
-			faults = append(faults, fmt.Errorf("%s:%d: %s", file, fault.Line, fault.Message))
+		found, problem := parse(data, maxTotalBytes-total)
+		if problem != nil {
+			problems = append(problems, fmt.Errorf("%s:%d: %s", file, problem.Line, problem.Message))
 		}
 		for _, o := range found {
 			id, here := [4]string{o.group(), o.Kind, o.Namespace, o.Name}, fmt.Sprintf("%s:%d", file, o.line)
-			if first, twice := defined[id]; twice {
-				faults = append(faults, fmt.Errorf("%s: %s is already defined at %s", here, o.Target, first))
+			if first, repeated := defined[id]; repeated {
+				problems = append(problems, fmt.Errorf("%s: %s is already defined at %s", here, o.Target, first))
 			}
 			defined[id], total = here, total+len(o.Text)
 		}
-		if objects = append(objects, found...); len(objects) > maxObjects {
-			return nil, fmt.Errorf("%s holds more than %d objects", path, maxObjects)
+		objects = append(objects, found...)
+		if len(objects) > maxObjects {
+			return nil, fmt.Errorf("%s holds more than %d objects; split them between several groups", path, maxObjects)
 		}
 	}
-	if len(faults) > 0 {
-		return nil, errors.Join(faults...)
+	if len(problems) > 0 {
+		return nil, errors.Join(problems...)
 	}
-	tellApart(objects)
+	disambiguate(objects)
 	return objects, nil
 }
 
-// Parse returns the object of a text that must hold exactly one.
+// Parse reads a manifest that must hold exactly one object.
 func Parse(text string) (Object, error) {
-	objects, fault := parse([]byte(text), maxTotalBytes)
-	if fault != nil {
-		return Object{}, fmt.Errorf("line %d: %s", fault.Line, fault.Message)
+	objects, problem := parse([]byte(text), maxTotalBytes)
+	if problem != nil {
+		return Object{}, fmt.Errorf("line %d: %s", problem.Line, problem.Message)
 	}
 	if len(objects) != 1 {
-		return Object{}, fmt.Errorf("it holds %d objects, not one; {manifests: PATH} makes a target of each", len(objects))
+		return Object{}, fmt.Errorf("the text holds %d objects, not one; use {manifests: PATH} to make each object a target",
+			len(objects))
 	}
 	return objects[0], nil
 }
 
-// find leaves out what is hidden, such as .git and the ..data of a mounted volume.
-func find(root string) (files []string, _ error) {
+// findFiles lists the manifest files under root. It skips hidden files and directories, such as .git and the ..data
+// directory of a mounted volume.
+func findFiles(root string) (files []string, _ error) {
 	if info, err := os.Stat(root); err != nil || !info.IsDir() {
-		return []string{root}, nil // reading it says what is wrong
+		return []string{root}, nil // if Stat failed, reading the file will report the error
 	}
-	root += string(filepath.Separator) // so that a link to a directory is followed
+	root += string(filepath.Separator) // makes WalkDir follow root if it is a link to a directory
 	err := filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
 		if err != nil || path == root {
 			return err
@@ -108,7 +111,7 @@ func find(root string) (files []string, _ error) {
 		case hidden || entry.IsDir():
 		case slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(path))):
 			if strings.HasPrefix(strings.ToLower(entry.Name()), "kustomization.") {
-				return fmt.Errorf("%s: %s", path, renderFirst)
+				return fmt.Errorf("%s: %s", path, kustomizeAdvice)
 			}
 			files = append(files, path)
 		}
@@ -126,8 +129,9 @@ func read(path string, limit int) ([]byte, error) {
 	return io.ReadAll(io.LimitReader(file, int64(limit)))
 }
 
-// tellApart adds the API group to the names of objects that differ in nothing else, such as a Service and Knative's.
-func tellApart(objects []Object) {
+// disambiguate adds the API group to the target names that would otherwise be equal. For example, a core Service and a
+// Knative Service can have the same namespace and name.
+func disambiguate(objects []Object) {
 	uses := map[string]int{}
 	for _, o := range objects {
 		uses[o.Target]++

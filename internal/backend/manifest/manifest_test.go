@@ -115,8 +115,8 @@ func TestErrorsGiveTheLineAndNoValue(t *testing.T) {
 	const secret = "apiVersion: v1\nkind: Secret\nmetadata:\n  name: a\nstringData:\n"
 	for text, want := range map[string]string{
 		secret + "  key: *hunter2":                    "a.yaml:6: this alias has no anchor",
-		secret + "  key: !vault hunter2":              "a.yaml:6: YAML tags are not read",
-		secret + "  key: !!int hunter2":               "a.yaml:1: a tag, an alias or a <<",
+		secret + "  key: !vault hunter2":              "a.yaml:6: YAML tags are not supported",
+		secret + "  key: !!int hunter2":               "a.yaml:1: this object has a YAML tag, an alias or a <<",
 		secret + "  key: {{ .Values.hunter2 }}":       "a.yaml:6: a key must be text",
 		secret + "  key: .inf":                        "a.yaml:1: secret/a holds .inf",
 		secret + secret:                               `a.yaml:6: "apiVersion" is given twice`,

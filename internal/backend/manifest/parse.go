@@ -13,55 +13,57 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/muster-fleet/muster/internal/text/textfile"
 	"github.com/muster-fleet/muster/internal/text/yamldoc"
 )
 
-const renderFirst = "muster does not run Kustomize; name a file that holds the output of `kubectl kustomize`"
+const kustomizeAdvice = "muster does not run Kustomize; name a file that holds the output of `kubectl kustomize`"
 
 var (
 	apiVersion = regexp.MustCompile(`^([a-z0-9][a-z0-9.-]*/)?[a-z][a-z0-9-]*$`)
 	kindName   = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9-]*$`)
 
-	// bookkeeping is the metadata in the output of `kubectl get` that ties an object to one cluster at one moment.
-	bookkeeping = []string{"uid", "resourceVersion", "generation", "creationTimestamp", "managedFields", "selfLink"}
+	// serverMetadata lists the fields in the output of `kubectl get` that are valid only for one cluster at one moment.
+	// They are removed from each object.
+	serverMetadata = []string{"uid", "resourceVersion", "generation", "creationTimestamp", "managedFields", "selfLink"}
 
-	// flags are the words that kubectl, which reads YAML 1.1, takes for true and false.
-	flags = map[string]bool{
+	// yaml11Booleans are the extra words that kubectl reads as true and false, because it follows YAML 1.1.
+	yaml11Booleans = map[string]bool{
 		"y": true, "Y": true, "yes": true, "Yes": true, "YES": true, "on": true, "On": true, "ON": true,
 		"n": false, "N": false, "no": false, "No": false, "NO": false, "off": false, "Off": false, "OFF": false,
 	}
 )
 
-func faultAt(n *yaml.Node, format string, args ...any) *yamldoc.Fault {
-	return &yamldoc.Fault{Line: n.Line, Message: fmt.Sprintf(format, args...)}
+func problemAt(n *yaml.Node, format string, args ...any) *yamldoc.Problem {
+	return &yamldoc.Problem{Line: n.Line, Message: fmt.Sprintf(format, args...)}
 }
 
 // parser gathers the objects of one file.
 type parser struct {
-	objects []Object
-	room    int // bytes
+	objects   []Object
+	bytesLeft int // how many more bytes of objects are allowed
 }
 
-func parse(data []byte, room int) ([]Object, *yamldoc.Fault) {
-	if len(data) > room {
-		return nil, tooMuch(&yaml.Node{Line: 1})
+func parse(data []byte, bytesLeft int) ([]Object, *yamldoc.Problem) {
+	if len(data) > bytesLeft {
+		return nil, tooLarge(&yaml.Node{Line: 1})
 	}
-	roots, fault := documents(data)
-	p := parser{room: room}
+	roots, problem := documents(data)
+	p := parser{bytesLeft: bytesLeft}
 	for _, root := range roots {
-		if fault == nil {
-			fault = asKubectl(root)
+		if problem == nil {
+			problem = applyKubectlTypes(root)
 		}
-		if fault == nil {
-			fault = p.add(root, "", "")
+		if problem == nil {
+			problem = p.add(root, "", "")
 		}
 	}
-	return p.objects, fault
+	return p.objects, problem
 }
 
-// documents reads YAML, or JSON objects that follow one another, as jq prints them.
-func documents(data []byte) (roots []*yaml.Node, _ *yamldoc.Fault) {
-	text := bytes.TrimPrefix(data, []byte("\uFEFF"))
+// documents parses a YAML file, or a series of JSON objects such as jq prints.
+func documents(data []byte) (roots []*yaml.Node, _ *yamldoc.Problem) {
+	text := textfile.Decode(data)
 	decoder := json.NewDecoder(bytes.NewReader(text))
 	for start, linesBefore := int64(0), 0; ; start = decoder.InputOffset() {
 		switch err := decoder.Decode(new(json.RawMessage)); {
@@ -71,53 +73,54 @@ func documents(data []byte) (roots []*yaml.Node, _ *yamldoc.Fault) {
 			return yamldoc.ReadAll(data)
 		}
 		one := text[start:decoder.InputOffset()]
-		found, fault := yamldoc.ReadAll(one)
-		if fault != nil {
-			fault.Line += linesBefore
-			return nil, fault
+		found, problem := yamldoc.ReadAll(one)
+		if problem != nil {
+			problem.Line += linesBefore
+			return nil, problem
 		}
-		shift(found, linesBefore)
+		shiftLines(found, linesBefore)
 		roots, linesBefore = append(roots, found...), linesBefore+bytes.Count(one, []byte("\n"))
 	}
 }
 
-func shift(nodes []*yaml.Node, lines int) {
+func shiftLines(nodes []*yaml.Node, lines int) {
 	for _, n := range nodes {
 		n.Line += lines
-		shift(n.Content, lines)
+		shiftLines(n.Content, lines)
 	}
 }
 
-func tooMuch(n *yaml.Node) *yamldoc.Fault {
-	return faultAt(n, "the manifests of one group may hold %d MiB in all", maxTotalBytes>>20)
+func tooLarge(n *yaml.Node) *yamldoc.Problem {
+	return problemAt(n, "the manifests are too large; one group may hold %d MiB in all", maxTotalBytes>>20)
 }
 
-// asKubectl gives each scalar the type that kubectl would give it, and refuses what has no form in JSON.
-func asKubectl(n *yaml.Node) *yamldoc.Fault {
-	flag, isFlag := flags[n.Value]
-	_, notWhole := strconv.ParseInt(n.Value, 10, 64)
+// applyKubectlTypes gives each scalar the type that kubectl would give it. It refuses repeated keys, and keys that JSON
+// cannot represent. Merge keys are left for the YAML library to resolve.
+func applyKubectlTypes(n *yaml.Node) *yamldoc.Problem {
+	boolean, isBoolean := yaml11Booleans[n.Value]
+	_, intErr := strconv.ParseInt(n.Value, 10, 64)
 	switch {
 	case n.Kind != yaml.ScalarNode:
-	case isFlag && n.Style == 0:
-		n.Tag, n.Value = "!!bool", strconv.FormatBool(flag)
+	case isBoolean && n.Style == 0:
+		n.Tag, n.Value = "!!bool", strconv.FormatBool(boolean)
 	case n.Tag == "!!timestamp":
 		n.Tag = "!!str"
-	case n.Tag == "!!float" && n.Style == 0 && notWhole == nil:
-		n.Tag = "" // from JSON, which has one kind of number
+	case n.Tag == "!!float" && n.Style == 0 && intErr == nil:
+		n.Tag = "" // the JSON reader tags every number as a float; let this one decode as an integer
 	}
 	keys := map[string]bool{}
 	for i, child := range n.Content {
 		if n.Kind != yaml.MappingNode || i%2 == 1 {
-			if fault := asKubectl(child); fault != nil {
-				return fault
+			if problem := applyKubectlTypes(child); problem != nil {
+				return problem
 			}
 			continue
 		}
 		switch {
 		case child.Kind != yaml.ScalarNode:
-			return faultAt(child, "a key must be text; if this is a template, render it first")
+			return problemAt(child, "a key must be text; if this is a template, render it first")
 		case keys[child.Value]:
-			return faultAt(child, "%.80q is given twice; is a --- missing?", yamldoc.Key(child.Value))
+			return problemAt(child, "%.80q is given twice; is a --- missing?", yamldoc.Key(child.Value))
 		case !yamldoc.IsMergeKey(child):
 			child.Tag = "!!str"
 		}
@@ -126,14 +129,15 @@ func asKubectl(n *yaml.Node) *yamldoc.Fault {
 	return nil
 }
 
-// add reads an object, or the items of a list. Those of a PodList may leave their version and kind to it.
-func (p *parser) add(n *yaml.Node, version, kind string) *yamldoc.Fault {
+// add reads one object, or each item of a list such as a PodList. The items of such a list may omit apiVersion and
+// kind, so the version and kind arguments give their defaults.
+func (p *parser) add(n *yaml.Node, version, kind string) *yamldoc.Problem {
 	var body map[string]any
 	if n.Kind != yaml.MappingNode {
-		return faultAt(n, "this is not a Kubernetes object, which is a map with apiVersion, kind and metadata")
+		return problemAt(n, "this is not a Kubernetes object, which is a map with apiVersion, kind and metadata")
 	}
 	if n.Decode(&body) != nil {
-		return faultAt(n, "a tag, an alias or a << of this object cannot be followed")
+		return problemAt(n, "this object has a YAML tag, an alias or a << that cannot be resolved")
 	}
 	o := Object{APIVersion: cmp.Or(text(body["apiVersion"]), version), Kind: cmp.Or(text(body["kind"]), kind), line: n.Line}
 	if itemKind, isList := strings.CutSuffix(o.Kind, "List"); isList && field(n, "items") != n {
@@ -143,61 +147,64 @@ func (p *parser) add(n *yaml.Node, version, kind string) *yamldoc.Fault {
 	o.Name, o.Namespace = text(metadata["name"]), text(metadata["namespace"])
 	switch at := field(n, "metadata"); {
 	case o.group() == "kustomize.config.k8s.io":
-		return faultAt(n, renderFirst)
+		return problemAt(n, kustomizeAdvice)
 	case !kindName.MatchString(o.Kind):
-		return faultAt(field(n, "kind"), "an object needs a kind, such as Deployment")
+		return problemAt(field(n, "kind"), "an object needs a kind, such as Deployment")
 	case !apiVersion.MatchString(o.APIVersion):
-		return faultAt(field(n, "apiVersion"), "this %s needs an apiVersion, such as v1 or apps/v1", o.Kind)
+		return problemAt(field(n, "apiVersion"), "this %s needs an apiVersion, such as v1 or apps/v1", o.Kind)
 	case metadata["name"] == nil && metadata["generateName"] != nil:
-		return faultAt(at, "this %s needs a name: with generateName, each run would make another", o.Kind)
+		return problemAt(at, "this %s needs a name: with generateName, each run would create a new object", o.Kind)
 	case o.Name == "":
-		return faultAt(field(at, "name"), "this %s needs a metadata.name, in quotes if it looks like a number", o.Kind)
+		return problemAt(field(at, "name"), "this %s needs a metadata.name, in quotes if it looks like a number", o.Kind)
 	case o.Namespace == "" && metadata["namespace"] != nil && metadata["namespace"] != "":
-		return faultAt(field(at, "namespace"), "a namespace must be text; put it in quotes")
+		return problemAt(field(at, "namespace"), "a namespace must be text; put it in quotes")
 	}
 	body["apiVersion"], body["kind"] = o.APIVersion, o.Kind
-	for _, key := range bookkeeping {
+	for _, key := range serverMetadata {
 		delete(metadata, key)
 	}
 	labels := map[string]string{}
 	given, _ := metadata["labels"].(map[string]any)
 	for key, value := range given {
-		if labels[key] = text(value); value != nil && value != labels[key] {
-			return faultAt(field(field(field(n, "metadata"), "labels"), key), "label %.80q must be text; put it in quotes", key)
+		labels[key] = text(value)
+		if value != nil && value != labels[key] {
+			return problemAt(field(field(field(n, "metadata"), "labels"), key), "label %.80q must be text; put it in quotes", key)
 		}
 	}
 	o.Target, o.Labels = TargetName(o.Kind, o.Namespace, o.Name), TargetLabels(o.Kind, o.Namespace, labels)
 
 	var err error
 	o.Text, err = json.Marshal(body)
-	switch p.room -= len(o.Text); {
+	p.bytesLeft -= len(o.Text)
+	switch {
 	case err != nil:
-		return faultAt(n, "%s holds .inf or .nan, which JSON does not have", o.Target)
+		return problemAt(n, "%s holds .inf or .nan, which JSON cannot represent", o.Target)
 	case len(o.Text) > maxObjectBytes:
-		return faultAt(n, "%s is larger than the %d MiB that the API server takes", o.Target, maxObjectBytes>>20)
-	case p.room < 0:
-		return tooMuch(n)
+		return problemAt(n, "%s is larger than the %d MiB that the API server accepts", o.Target, maxObjectBytes>>20)
+	case p.bytesLeft < 0:
+		return tooLarge(n)
 	}
 	p.objects = append(p.objects, o)
 	return nil
 }
 
-func (p *parser) addItems(items *yaml.Node, version, kind string) *yamldoc.Fault {
+func (p *parser) addItems(items *yaml.Node, version, kind string) *yamldoc.Problem {
 	if items.Kind != yaml.SequenceNode && items.Tag != "!!null" {
-		return faultAt(items, "items must be a list of objects")
+		return problemAt(items, "items must be a list of objects")
 	}
 	if kind == "" {
 		version = ""
 	}
 	for _, item := range items.Content {
-		if fault := p.add(item, version, kind); fault != nil {
-			return fault
+		if problem := p.add(item, version, kind); problem != nil {
+			return problem
 		}
 	}
 	return nil
 }
 
-// field returns the value of a key, or the map itself if it has no such key.
+// field returns the value of a key. If the key is missing it returns the map itself, so that an error still has a line
+// to point to.
 func field(n *yaml.Node, key string) *yaml.Node {
 	for i := 0; n.Kind == yaml.MappingNode && i < len(n.Content); i += 2 {
 		if n.Content[i].Value == key {

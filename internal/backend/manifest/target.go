@@ -11,18 +11,19 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// maxLabelBytes keeps a target's labels within what a plan allows.
+// maxLabelBytes keeps the total size of a target's labels within the limit that plans enforce.
 const maxLabelBytes = 1536
 
 var (
-	unfit = regexp.MustCompile(`[^A-Za-z0-9_:/@-]`)
-	// credential matches the keys of labels that a plan would refuse, as holding a secret.
-	credential = regexp.MustCompile(`(?i)(pass(wd|words?|phrase)?|pwd?|secret|token` +
+	forbiddenInName = regexp.MustCompile(`[^A-Za-z0-9_:/@-]`)
+	// secretLabelKey matches the label keys that a plan would refuse because they suggest a secret.
+	secretLabelKey = regexp.MustCompile(`(?i)(pass(wd|words?|phrase)?|pwd?|secret|token` +
 		`|(api|private|secret|access).?key|psk|k_g)$`)
 )
 
-// TargetName returns kind/namespace/name, or kind/name, with the kind in lower case. Where that cannot be a target's
-// name, for its length or its characters, it returns what fits of it, then + and a hash of the whole.
+// TargetName returns kind/namespace/name, or kind/name, with the kind in lower case. If the result is too long for a
+// target's name or has forbidden characters, TargetName shortens it, replaces those characters, and appends "+" and a
+// hash of the full name.
 func TargetName(kind, namespace, name string) string {
 	if namespace != "" {
 		name = namespace + "/" + name
@@ -32,18 +33,20 @@ func TargetName(kind, namespace, name string) string {
 		return name
 	}
 	hash := sha256.Sum256([]byte(name))
-	return fmt.Sprintf("%.200s+%x", unfit.ReplaceAllString(name, "_"), hash[:6])
+	return fmt.Sprintf("%.200s+%x", forbiddenInName.ReplaceAllString(name, "_"), hash[:6])
 }
 
-// TargetLabels returns an object's labels, as many as fit, with its kind and namespace under those keys.
+// TargetLabels returns the labels of an object's target: "kind", "namespace", and as many of the object's own labels as
+// fit. It leaves out labels that are empty or look like secrets.
 func TargetLabels(kind, namespace string, own map[string]string) map[string]string {
-	labels, room := map[string]string{}, maxLabelBytes
+	labels, bytesLeft := map[string]string{}, maxLabelBytes
 	for _, key := range slices.Sorted(maps.Keys(own)) {
-		if size := len(key) + len(own[key]); own[key] != "" && size <= room && !credential.MatchString(key) {
-			labels[key], room = own[key], room-size
+		if size := len(key) + len(own[key]); own[key] != "" && size <= bytesLeft && !secretLabelKey.MatchString(key) {
+			labels[key], bytesLeft = own[key], bytesLeft-size
 		}
 	}
-	if labels["kind"] = kind; namespace != "" {
+	labels["kind"] = kind
+	if namespace != "" {
 		labels["namespace"] = namespace
 	}
 	return labels

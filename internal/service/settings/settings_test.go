@@ -132,7 +132,7 @@ func TestErrorsNameThePlaceAndNoSecret(t *testing.T) {
 		{"salt: hunter2", nil, "muster.yaml:1: salt must be a map"},
 		{"salt:\n  password: [hunter2]", nil, "muster.yaml:2: salt.password must be a single value"},
 		{"salt:\n  password: *hunter2", nil, "muster.yaml:2: this alias has no anchor"},
-		{"salt:\n  password: !hunter2", nil, "muster.yaml:2: YAML tags are not read"},
+		{"salt:\n  password: !hunter2", nil, "muster.yaml:2: YAML tags are not supported"},
 		{"salt:\n  password: hunter2: x", nil, "muster.yaml:2: mapping values are not allowed"},
 		{"salt: {password: hunter2}\nsalt.password: hunter2", nil, "muster.yaml:2: salt.password is given twice"},
 		{"dashboard:\n  password: #hunter2", nil, "muster.yaml:2: dashboard.password is empty"},

@@ -7,10 +7,10 @@ import (
 	"strings"
 )
 
-// More stands for n items that are left out.
+// More returns the phrase that replaces n omitted items: "and 7 more".
 func More(n int) string { return fmt.Sprintf("and %d more", n) }
 
-// List returns at most limit items. If it leaves any out, a further item says how many.
+// List returns the first limit items. If there are more, it adds one item such as "and 7 more".
 func List(items []string, limit int) []string {
 	if len(items) <= limit {
 		return items
@@ -18,12 +18,12 @@ func List(items []string, limit int) []string {
 	return append(items[:limit:limit], More(len(items)-limit))
 }
 
-// Join puts commas between at most limit names, and says how many it leaves out.
+// Join joins the first limit names with commas. If there are more, it ends with a phrase such as "and 7 more".
 func Join(names []string, limit int) string {
 	return JoinSample(names[:min(len(names), limit)], len(names))
 }
 
-// JoinSample is Join for a caller that has only the first few of total names.
+// JoinSample is like Join, for a caller that has only the first few names and the total number.
 func JoinSample(sample []string, total int) string {
 	if total <= len(sample) {
 		return strings.Join(sample, ", ")
@@ -31,7 +31,7 @@ func JoinSample(sample []string, total int) string {
 	return strings.Join(sample, ", ") + " " + More(total-len(sample))
 }
 
-// Errors joins at most limit errors. If it leaves any out, a last line says how many.
+// Errors joins the first limit errors. If there are more, it adds a last line such as "and 7 more".
 func Errors(errs []error, limit int) error {
 	if len(errs) > limit {
 		errs = append(errs[:limit:limit], errors.New(More(len(errs)-limit)))

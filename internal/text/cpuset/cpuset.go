@@ -15,12 +15,13 @@ var (
 	errCPUSet = errors.New(`needs some of the hypervisor's CPUs, such as "1-4" or "0-7,^2,12"`)
 )
 
-// Parse returns, in order, the CPUs of a set in libvirt's notation. Empty text gives none.
+// Parse returns the CPUs of a set such as "0-7,^2,12", in ascending order. Empty text gives no CPUs. The error is
+// worded to follow the name of a parameter.
 func Parse(text string) ([]int, error) {
 	if text == "" {
 		return nil, nil
 	}
-	var set big.Int // a bit for each CPU, since a few bytes may stand for thousands
+	var set big.Int // one bit for each CPU, because a short range can cover thousands of CPUs
 	bit := func(cpu int) *big.Int { return new(big.Int).SetBit(new(big.Int), cpu, 1) }
 	for part := range strings.SplitSeq(text, ",") {
 		m := cpuRange.FindStringSubmatch(strings.TrimSpace(part))
@@ -50,7 +51,7 @@ func Parse(text string) ([]int, error) {
 	return cpus, nil
 }
 
-// Format writes CPUs, which must be in order, as libvirt does: 1-2,4.
+// Format writes a list of CPUs as libvirt does: "1-2,4". The list must be in ascending order.
 func Format(cpus []int) string {
 	var parts []string
 	for len(cpus) > 0 {

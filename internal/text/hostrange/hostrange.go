@@ -1,4 +1,4 @@
-// Package hostrange writes out the ranges in host names, as Ansible's inventories do.
+// Package hostrange expands the ranges in host names, such as cmp[01:40], as Ansible's inventories do.
 package hostrange
 
 import (
@@ -9,22 +9,23 @@ import (
 	"strings"
 )
 
-// Most is how many names one range, or one plan or inventory, may hold.
-const Most = 100_000
+// MaxNames is the largest number of hosts that one name may expand to. It is also the limit for a plan or an inventory.
+const MaxNames = 100_000
 
 var hostRange = regexp.MustCompile(`\[(?:(\d{1,9}):(\d{1,9})|([a-z]):([a-z])|([A-Z]):([A-Z]))(?::(\d{1,9}))?]`)
 
-// Expand writes out the ranges in a name: cmp[01:03], cmp[1:9:2], rack-[a:c].
+// Expand returns every name that a name with ranges stands for. For example, cmp[01:03] gives cmp01, cmp02 and cmp03. A
+// range may have a step, as in cmp[1:9:2], or use letters, as in rack-[a:c].
 func Expand(name string) ([]string, error) {
-	const longest = 512
-	if len(name) > longest {
-		return nil, fmt.Errorf("%.80s: longer than %d bytes", name, longest)
+	const maxBytes = 512
+	if len(name) > maxBytes {
+		return nil, fmt.Errorf("%.80s: the name is longer than %d bytes", name, maxBytes)
 	}
 	if !strings.ContainsAny(name, "[]") {
 		return []string{name}, nil
 	}
 	if strings.ContainsAny(hostRange.ReplaceAllString(name, ""), "[]") {
-		return nil, fmt.Errorf("%.80q is no name, and no range such as cmp[01:40], cmp[1:9:2] or rack-[a:c]", name)
+		return nil, fmt.Errorf("%.80q has an invalid range; write it like cmp[01:40], cmp[1:9:2] or rack-[a:c]", name)
 	}
 	names := []string{""}
 	for rest := name; ; {
@@ -35,7 +36,7 @@ func Expand(name string) ([]string, error) {
 			}
 			return names, nil
 		}
-		values, err := rangeValues(hostRange.FindStringSubmatch(rest), Most/len(names))
+		values, err := rangeValues(hostRange.FindStringSubmatch(rest), MaxNames/len(names))
 		if err != nil {
 			return nil, fmt.Errorf("%.80s: %w", name, err)
 		}
@@ -49,8 +50,8 @@ func Expand(name string) ([]string, error) {
 	}
 }
 
-// rangeValues lists the values of one match of hostRange.
-func rangeValues(m []string, most int) ([]string, error) {
+// rangeValues lists the values of one range, given the submatches of hostRange. More than limit values is an error.
+func rangeValues(m []string, limit int) ([]string, error) {
 	first, _ := strconv.Atoi(m[1])
 	last, _ := strconv.Atoi(m[2])
 	step, _ := strconv.Atoi(cmp.Or(m[7], "1"))
@@ -60,15 +61,15 @@ func rangeValues(m []string, most int) ([]string, error) {
 		first, last, format = int((m[3] + m[5])[0]), int((m[4] + m[6])[0]), "%c"
 	case len(m[1]) > 1 && m[1][0] == '0':
 		if len(m[1]) != len(m[2]) {
-			return nil, fmt.Errorf("the ends of the padded range %s must be equally long", m[0])
+			return nil, fmt.Errorf("both ends of the zero-padded range %s must have the same number of digits", m[0])
 		}
 		format = "%0" + strconv.Itoa(len(m[1])) + "d"
 	}
 	if last < first || step == 0 {
 		return nil, fmt.Errorf("the range %s must count upwards", m[0])
 	}
-	if (last-first)/step >= most {
-		return nil, fmt.Errorf("a range may stand for at most %d targets", Most)
+	if (last-first)/step >= limit {
+		return nil, fmt.Errorf("a range may expand to at most %d targets", MaxNames)
 	}
 	var values []string
 	for i := first; i <= last; i += step {

@@ -1,5 +1,5 @@
-// Package printable keeps text from a plan, a backend or an event from steering a terminal, or from changing the
-// order in which the text around it is read.
+// Package printable makes untrusted text, such as that of a plan, a backend or an event, safe to print. It neutralises
+// the characters that could send commands to a terminal, or change the direction in which nearby text is displayed.
 package printable
 
 import (
@@ -14,40 +14,41 @@ import (
 	"github.com/rs/zerolog"
 )
 
-// steers is true of the C0 and C1 controls, the bidirectional controls, and the line and paragraph separators.
-func steers(r rune) bool {
+// isUnsafe reports whether r is a C0 or C1 control, a bidirectional control, or a line or paragraph separator.
+func isUnsafe(r rune) bool {
 	return unicode.IsControl(r) || (r > unicode.MaxLatin1 && unicode.In(r, unicode.Bidi_Control, unicode.Zl, unicode.Zp))
 }
 
-// Line puts a space in the place of each control character, and U+FFFD in that of each byte that is not UTF-8.
-func Line(text string) string { return blank(text, "") }
+// Line replaces each control character with a space, and each byte of invalid UTF-8 with U+FFFD.
+func Line(text string) string { return replaceUnsafe(text, "") }
 
-// Lines is Line, but keeps line feeds and tabs.
-func Lines(text string) string { return blank(text, "\n\t") }
+// Lines is like Line, but keeps line feeds and tabs.
+func Lines(text string) string { return replaceUnsafe(text, "\n\t") }
 
-func blank(text, keep string) string {
+func replaceUnsafe(text, keep string) string {
 	return strings.Map(func(r rune) rune {
-		if steers(r) && !strings.ContainsRune(keep, r) {
+		if isUnsafe(r) && !strings.ContainsRune(keep, r) {
 			return ' '
 		}
 		return r
 	}, text)
 }
 
-// Copy returns a copy of a value in which clean has been applied to every string, however deep, and to every key.
-// Fields that are not exported are copied as they are. The value must not refer to itself.
+// Copy returns a deep copy of a value, with clean applied to every string and every map key. Unexported fields are
+// copied unchanged. The value must not contain a cycle of pointers.
 func Copy[T any](value T, clean func(string) string) T {
 	rewrite(reflect.ValueOf(&value).Elem(), clean)
 	return value
 }
 
-// rewrite cleans v in place. It first replaces whatever v points to with a copy.
+// rewrite applies clean to every string in v. It copies each pointer's target, slice and map before changing anything
+// in them, so the caller's original value is not modified.
 func rewrite(v reflect.Value, clean func(string) string) {
 	cleanCopy := func(original reflect.Value) reflect.Value {
-		fresh := reflect.New(original.Type()).Elem()
-		fresh.Set(original)
-		rewrite(fresh, clean)
-		return fresh
+		copied := reflect.New(original.Type()).Elem()
+		copied.Set(original)
+		rewrite(copied, clean)
+		return copied
 	}
 	switch kind := v.Kind(); {
 	case !v.CanSet():
@@ -68,16 +69,16 @@ func rewrite(v reflect.Value, clean func(string) string) {
 			rewrite(v.Index(i), clean)
 		}
 	case kind == reflect.Map:
-		fresh := reflect.MakeMapWithSize(v.Type(), v.Len())
+		copied := reflect.MakeMapWithSize(v.Type(), v.Len())
 		for key, entry := range v.Seq2() {
-			fresh.SetMapIndex(cleanCopy(key), cleanCopy(entry))
+			copied.SetMapIndex(cleanCopy(key), cleanCopy(entry))
 		}
-		v.Set(fresh)
+		v.Set(copied)
 	}
 }
 
-// JSON returns a writer for encoded JSON. It writes the control characters that JSON may hold raw as \u escapes,
-// which decode to the same text. Each write must hold whole characters.
+// JSON returns a writer for encoded JSON. JSON allows some control characters unescaped, and the writer replaces those
+// with \u escapes, which decode to the same text. A call to Write must not split a UTF-8 character.
 func JSON(w io.Writer) io.Writer { return escaper{w} }
 
 type escaper struct{ w io.Writer }
@@ -85,7 +86,8 @@ type escaper struct{ w io.Writer }
 func (e escaper) Write(data []byte) (int, error) {
 	escaped := bytes.NewBuffer(make([]byte, 0, len(data)))
 	for _, r := range string(data) {
-		if r >= ' ' && steers(r) { // an encoder escapes the C0 controls itself, and indents with some of them
+		// The encoder has already escaped the C0 controls in strings. Any that remain are its indentation.
+		if r >= ' ' && isUnsafe(r) {
 			fmt.Fprintf(escaped, `\u%04x`, r)
 		} else {
 			escaped.WriteRune(r)
@@ -97,7 +99,8 @@ func (e escaper) Write(data []byte) (int, error) {
 	return len(data), nil
 }
 
-// Console returns a writer that shows each of zerolog's entries as one line for a person.
+// Console returns a writer that formats each zerolog entry as one human-readable line, with no control characters from
+// the entry.
 func Console(w io.Writer, colour bool) io.Writer {
 	return zerolog.ConsoleWriter{
 		Out: w, TimeFormat: time.TimeOnly, NoColor: !colour,

@@ -1,4 +1,4 @@
-// Package suggest finds what a mistyped word was meant to be.
+// Package suggest writes the "did you mean" hint for a mistyped word.
 package suggest
 
 import (
@@ -8,17 +8,20 @@ import (
 	"github.com/agnivade/levenshtein"
 )
 
-// mostListed is how many valid words are worth reading through.
-const mostListed = 24
+// maxListed is the largest number of valid words that a hint lists.
+const maxListed = 24
 
-// Nearest returns `; did you mean "x"?` for the valid word that is nearest. If none is near it lists them, unless they
-// are many. Near is within two slips, or one for every three letters; so is a word that the other starts with.
+// Nearest returns a hint to append to an error message: `; did you mean "x"?`, where x is the valid word closest to the
+// given word. If no word is close, the hint lists all valid words. If they are too many to list, the hint is empty.
+//
+// A valid word is close if it is at most two edits away, or one edit for every three letters of a longer word. It is
+// also close if one of the two words starts with the other.
 func Nearest(word string, valid []string) string {
 	word = strings.ToLower(word[:min(len(word), 64)])
 	limit := max(min(2, len(word)), len(word)/3)
-	best, least := "", limit+1
+	best, bestDistance := "", limit+1
 	for _, candidate := range valid {
-		lower, distance := strings.ToLower(candidate), least
+		lower, distance := strings.ToLower(candidate), bestDistance
 		if max(len(lower)-len(word), len(word)-len(lower)) <= limit {
 			distance = levenshtein.ComputeDistance(word, lower)
 		}
@@ -27,14 +30,14 @@ func Nearest(word string, valid []string) string {
 		} else if len(lower) > 2 && strings.HasPrefix(word, lower) {
 			distance = min(distance, limit)
 		}
-		if distance < least {
-			best, least = candidate, distance
+		if distance < bestDistance {
+			best, bestDistance = candidate, distance
 		}
 	}
 	switch {
 	case best != "":
 		return fmt.Sprintf("; did you mean %q?", best)
-	case len(valid) > 0 && len(valid) <= mostListed:
+	case len(valid) > 0 && len(valid) <= maxListed:
 		return "; the choices are " + strings.Join(valid, ", ") + "."
 	}
 	return ""

@@ -10,7 +10,8 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// readJSON reads valid JSON. The YAML parser refuses some, such as the surrogate pairs that Python writes.
+// readJSON converts valid JSON to YAML nodes, and returns nil for null. The YAML parser cannot do this job, because it
+// rejects some valid JSON, such as the surrogate pairs that Python writes.
 func readJSON(data []byte) *yaml.Node {
 	r := &jsonReader{data: data, decoder: json.NewDecoder(bytes.NewReader(data)), line: 1}
 	r.decoder.UseNumber()
@@ -23,12 +24,12 @@ func readJSON(data []byte) *yaml.Node {
 type jsonReader struct {
 	data    []byte
 	decoder *json.Decoder
-	offset  int64 // up to which the lines have been counted
+	offset  int64 // newlines have been counted up to this byte
 	line    int
 }
 
 func (r *jsonReader) node() *yaml.Node {
-	token, _ := r.decoder.Token() // the text is valid
+	token, _ := r.decoder.Token() // cannot fail: the caller checked that the JSON is valid
 	r.line += bytes.Count(r.data[r.offset:r.decoder.InputOffset()], []byte("\n"))
 	r.offset = r.decoder.InputOffset()
 	n := &yaml.Node{Kind: yaml.ScalarNode, Line: r.line}
@@ -42,7 +43,8 @@ func (r *jsonReader) node() *yaml.Node {
 	case json.Number:
 		n.Tag, n.Value = "!!float", decimal(token)
 	case json.Delim:
-		if n.Kind, n.Tag = yaml.SequenceNode, "!!seq"; token == '{' {
+		n.Kind, n.Tag = yaml.SequenceNode, "!!seq"
+		if token == '{' {
 			n.Kind, n.Tag = yaml.MappingNode, "!!map"
 		}
 		for r.decoder.More() {
@@ -53,7 +55,8 @@ func (r *jsonReader) node() *yaml.Node {
 	return n
 }
 
-// decimal writes a number of ordinary size without its exponent.
+// decimal rewrites a number without its exponent, so 1.25e1 becomes 12.5. Very large and very small numbers are left as
+// they are.
 func decimal(number json.Number) string {
 	if strings.ContainsAny(string(number), "eE") {
 		if value, err := number.Float64(); err == nil && math.Abs(value) < 1e15 && math.Abs(value) > 1e-15 {
