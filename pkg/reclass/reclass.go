@@ -1,6 +1,7 @@
-// Package reclass resolves the nodes of a reclass model, with the answers of reclass 1.7.0.
+// Package reclass resolves the nodes of a reclass model, with the same results as reclass 1.7.0.
 //
-// Where that program crashes, this package gives the evident answer or an error. It refuses storage other than files.
+// Where reclass itself would crash, this package returns the obviously intended result or an error. It supports only
+// models that are stored as plain files (yaml_fs).
 package reclass
 
 import "github.com/muster-fleet/muster/internal/model/reclass"
@@ -17,12 +18,12 @@ type (
 	Map = reclass.Map
 )
 
-// Model is a directory of nodes and classes. It lists its files when it is opened and reads each at most once, so open
-// it again to see edits. It is safe for concurrent use.
+// Model is a directory of nodes and classes. Open lists the files, and each file is read at most once, so open the
+// model again to see later edits. A Model is safe for concurrent use.
 type Model struct{ files *reclass.Model }
 
-// Open opens the model in dir, with the settings of dir/reclass-config.yml if there is one.
-// The setting inventory_base_uri applies only if dir itself has no nodes directory. There need be no classes.
+// Open opens the model in dir. It uses the settings in dir/reclass-config.yml if that file exists. The setting
+// inventory_base_uri applies only if dir itself has no nodes directory. The classes directory may be missing.
 func Open(dir string) (*Model, error) {
 	files, err := reclass.Open(dir)
 	if err != nil {
@@ -34,9 +35,9 @@ func Open(dir string) (*Model, error) {
 // Nodes returns the names of the nodes, sorted.
 func (m *Model) Nodes() []string { return m.files.Nodes() }
 
-// Node resolves a node. An error names the node, and the file, line and key of each fault.
+// Node resolves one node. An error names the node, and gives the file, line and key of each problem.
 func (m *Model) Node(name string) (*Node, error) { return m.files.Node(name) }
 
-// Inventory resolves every node, on all processors. The nodes are in the order in which their directories list them,
-// and the error is that of the first that fails.
+// Inventory resolves every node, in parallel. The nodes are in the order in which the file system lists their files. If
+// several nodes fail, Inventory returns the error of the first in that order.
 func (m *Model) Inventory() ([]*Node, error) { return m.files.Inventory() }

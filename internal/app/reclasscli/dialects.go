@@ -8,51 +8,55 @@ import (
 	"github.com/muster-fleet/muster/internal/model/reclass"
 )
 
-// dialect is one of reclass's programs. They differ in the flags for their two modes, and in what those print.
+// dialect is one of reclass's programs, or muster's own explain command. Each program has two modes: print one node, or
+// print all nodes. The programs differ in the flags that select a mode, and in what each mode prints.
 type dialect struct {
-	name      string // of the program, if it is one
-	word      string // that picks it after `muster reclass`
-	summary   string
-	output    string // by default
-	isAdapter bool   // by default, its model is where its link is
-	one, all  mode
-	ofOne     func(*command, *reclass.Node) *python.Dict
-	ofAll     func(*command, []*reclass.Node) *python.Dict
+	name       string // the program's name; empty for explain
+	subcommand string // the word that selects the dialect after `muster reclass`
+	summary    string
+	output     string // the default output format
+	isAdapter  bool   // when started through a link, the model is by default in the link's directory
+	one, all   mode
+	renderOne  func(*command, *reclass.Node) *python.Dict
+	renderAll  func(*command, []*reclass.Node) *python.Dict
 }
 
+// mode is the flag that selects one of a dialect's two modes.
 type mode struct{ short, long, help string }
 
 var (
 	dialects = []*dialect{
 		{
 			name: "reclass", summary: "Resolve the nodes of a reclass model, as reclass 1.7.0 does.", output: "yaml",
-			one: mode{"n", "nodeinfo", "print one `NODE`"}, ofOne: (*command).nodeinfo,
-			all: mode{"i", "inventory", "print every node"}, ofAll: (*command).inventory,
+			one: mode{"n", "nodeinfo", "print one `NODE`"}, renderOne: (*command).nodeinfo,
+			all: mode{"i", "inventory", "print every node"}, renderAll: (*command).inventory,
 		},
 		explainDialect,
 		{
-			name: "reclass-salt", word: "salt", summary: "Print a model as Salt's pillar and top data.",
+			name: "reclass-salt", subcommand: "salt", summary: "Print a model as Salt's pillar and top data.",
 			output: "yaml", isAdapter: true,
-			one: mode{"p", "pillar", "print the pillar of one `NODE`"}, ofOne: (*command).pillar,
-			all: mode{"t", "top", "print every node's applications, by environment"}, ofAll: (*command).top,
+			one: mode{"p", "pillar", "print the pillar of one `NODE`"}, renderOne: (*command).pillar,
+			all: mode{"t", "top", "print every node's applications, by environment"}, renderAll: (*command).top,
 		},
 		ansibleDialect,
 	}
 	ansibleDialect = &dialect{
-		name: "reclass-ansible", word: "ansible", summary: "Print a model as an Ansible inventory.",
+		name: "reclass-ansible", subcommand: "ansible", summary: "Print a model as an Ansible inventory.",
 		output: "json", isAdapter: true,
-		one: mode{"t", "host", "print the variables of one `NODE`"}, ofOne: (*command).hostVariables,
-		all: mode{"l", "list", "print a group for each class and application"}, ofAll: (*command).groups,
+		one: mode{"t", "host", "print the variables of one `NODE`"}, renderOne: (*command).hostVariables,
+		all: mode{"l", "list", "print a group for each class and application"}, renderAll: (*command).groups,
 	}
 	explainDialect = &dialect{
-		word: "explain", summary: "Show each class and line that shaped a value, in order.", output: "text",
+		subcommand: "explain", summary: "Show each class and line that contributed to a value, in order.", output: "text",
 	}
 )
 
+// header returns the __reclass__ entry that describes a node in the output.
 func (c *command) header(node *reclass.Node) *python.Dict {
 	dir, _ := c.model.Dirs()
 	file, _ := c.model.NodeFile(node.Name)
-	if file = filepath.Join(dir, file); !filepath.IsAbs(file) {
+	file = filepath.Join(dir, file)
+	if !filepath.IsAbs(file) {
 		file = filepath.Join(c.cwd, file)
 	}
 	return python.NewDict().Set("node", node.Name).Set("name", node.Name).Set("uri", "yaml_fs://"+file).
@@ -109,7 +113,7 @@ func withHeader(node *reclass.Node, header *python.Dict) *python.Dict {
 	return (*python.Dict)(node.Parameters).Clone().Set("__reclass__", header)
 }
 
-// members returns the names of the nodes that have each class, and each application.
+// members maps each class, and each application, to the names of the nodes that have it.
 func members(nodes []*reclass.Node) (classes, applications *python.Dict) {
 	by := func(groupsOf func(*reclass.Node) []string) *python.Dict {
 		var order []string

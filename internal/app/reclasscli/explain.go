@@ -9,7 +9,8 @@ import (
 	"github.com/muster-fleet/muster/internal/model/reclass"
 )
 
-// explain prints the steps also for a value that does not resolve, and then fails with the reason.
+// explain prints how a parameter got its value. If the value does not resolve, explain still prints the steps, and then
+// returns the reason as an error.
 func (c *command) explain(stdout io.Writer) error {
 	e, err := c.model.Explain(c.node, c.key)
 	if err != nil {
@@ -38,7 +39,7 @@ func describe(out *strings.Builder, e *reclass.Explanation, indent string) {
 	case indent == "":
 		fmt.Fprintf(out, "%s = %s\n", e.Key, e.Value)
 	default:
-		fmt.Fprintf(out, "%s%s = %s\n", indent, e.Key, abridged(e.Value))
+		fmt.Fprintf(out, "%s%s = %s\n", indent, e.Key, truncate(e.Value))
 	}
 	for i, step := range e.Steps {
 		where := step.File
@@ -48,7 +49,7 @@ func describe(out *strings.Builder, e *reclass.Explanation, indent string) {
 		if step.Class != "" {
 			where += " (" + step.Class + ")"
 		}
-		what := abridged(step.Written)
+		what := truncate(step.Written)
 		if step.Key != e.Key {
 			what = step.Key + ": " + what
 		}
@@ -62,11 +63,11 @@ func describe(out *strings.Builder, e *reclass.Explanation, indent string) {
 	}
 }
 
-// abridged cuts a long value short. It is ASCII.
-func abridged(value string) string {
-	const longest = 100
-	if len(value) > longest {
-		return value[:longest] + "..."
+// truncate shortens a long value. The value is ASCII-only JSON, so cutting at a byte never splits a character.
+func truncate(value string) string {
+	const maxLength = 100
+	if len(value) > maxLength {
+		return value[:maxLength] + "..."
 	}
 	return value
 }

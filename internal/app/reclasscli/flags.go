@@ -19,10 +19,10 @@ import (
 
 const systemDir = "/etc/reclass"
 
-// command is what the arguments and the settings ask for.
+// command is one invocation, as given by the arguments and by reclass-config.yml.
 type command struct {
 	dialect *dialect
-	title   string // as the user called it
+	title   string // the command as the user typed it, for messages
 	flags   *pflag.FlagSet
 	config  *reclass.Config
 	model   *reclass.Model
@@ -34,7 +34,7 @@ type command struct {
 	node, key    string
 }
 
-// format holds the settings that bear only on the output.
+// format holds the settings that affect only the output.
 type format struct {
 	Output      string `yaml:"output"`
 	PrettyPrint bool   `yaml:"pretty_print"`
@@ -45,7 +45,8 @@ type usageError struct{ error }
 
 func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
 
-// parse returns a command even with an error, for its usage and its title.
+// parse reads the settings and the arguments. It returns a command even on error, so that the caller can print the
+// usage.
 func parse(program string, args []string, getenv func(string) string) (c *command, err error) {
 	c = &command{dialect: dialects[0], title: "muster reclass", started: time.Now()}
 	for _, d := range dialects {
@@ -54,7 +55,8 @@ func parse(program string, args []string, getenv func(string) string) (c *comman
 		}
 	}
 	if c.dialect == dialects[0] && len(args) > 0 {
-		if i := slices.IndexFunc(dialects, func(d *dialect) bool { return d.word != "" && d.word == args[0] }); i >= 0 {
+		i := slices.IndexFunc(dialects, func(d *dialect) bool { return d.subcommand != "" && d.subcommand == args[0] })
+		if i >= 0 {
 			c.dialect, c.title, args = dialects[i], c.title+" "+args[0], args[1:]
 		}
 	}
@@ -75,7 +77,7 @@ func parse(program string, args []string, getenv func(string) string) (c *comman
 	return c, nil
 }
 
-// programDir is the directory of the link that was run, not that of muster.
+// programDir returns the directory of the link that was run. It does not follow the link to muster's executable.
 func programDir(program string) string {
 	if !strings.ContainsRune(program, filepath.Separator) {
 		program, _ = exec.LookPath(program)
@@ -83,7 +85,7 @@ func programDir(program string) string {
 	return filepath.Dir(program)
 }
 
-// readSettings reads the first reclass-config.yml, where reclass looks for one.
+// readSettings reads the first reclass-config.yml that it finds. It searches the same directories as reclass.
 func (c *command) readSettings(programDir, home string) (err error) {
 	c.format = format{Output: c.dialect.output, PrettyPrint: true, Postfix: "_hosts"}
 	var path string
@@ -99,7 +101,8 @@ func (c *command) readSettings(programDir, home string) (err error) {
 	if c.dialect.isAdapter && c.title == c.dialect.name {
 		c.config.Base = cmp.Or(c.config.Base, programDir)
 	}
-	if c.config.Base = cmp.Or(c.config.Base, systemDir); path == "" {
+	c.config.Base = cmp.Or(c.config.Base, systemDir)
+	if path == "" {
 		return nil
 	}
 	data, err := os.ReadFile(path)
@@ -129,15 +132,15 @@ func (c *command) readFlags(args []string) error {
 		})
 	}
 	f.StringVarP(&config.Base, "inventory-base-uri", "b", config.Base, "the `DIR` of the model")
-	f.StringVarP(&config.Nodes, "nodes-uri", "u", config.Nodes, "the `DIR` of the nodes, below that")
-	f.StringVarP(&config.Classes, "classes-uri", "c", config.Classes, "the `DIR` of the classes, below that")
-	f.StringVarP(&config.StorageType, "storage-type", "s", config.StorageType, "the `TYPE` of storage; there is no other")
+	f.StringVarP(&config.Nodes, "nodes-uri", "u", config.Nodes, "the `DIR` of the nodes, relative to the model")
+	f.StringVarP(&config.Classes, "classes-uri", "c", config.Classes, "the `DIR` of the classes, relative to the model")
+	f.StringVarP(&config.StorageType, "storage-type", "s", config.StorageType, "the `TYPE` of storage; only yaml_fs works")
 	f.BoolVarP(&config.ComposeNodeName, "compose-node-name", "a", config.ComposeNodeName, "name nodes by their paths")
 	f.FuncP("ignore-class-notfound", "z", "skip missing classes, whatever the `VALUE`", func(value string) error {
 		config.SkipMissingClasses = value != ""
 		return nil
 	})
-	f.FuncP("ignore-class-notfound-regexp", "x", "skip only those that start with `REGEXP`", func(pattern string) error {
+	f.FuncP("ignore-class-notfound-regexp", "x", "skip only classes that start with `REGEXP`", func(pattern string) error {
 		config.SkipMissingPatterns = []string{pattern}
 		return nil
 	})
@@ -146,7 +149,7 @@ func (c *command) readFlags(args []string) error {
 	} else {
 		c.addOutputFlags()
 	}
-	f.BoolVar(&c.version, "version", false, "print the version of reclass whose answers this gives")
+	f.BoolVar(&c.version, "version", false, "print the version of reclass that this command matches")
 	help := f.BoolP("help", "h", false, "print this help")
 	f.SetNormalizeFunc(c.abbreviations())
 
@@ -157,9 +160,10 @@ func (c *command) readFlags(args []string) error {
 		return pflag.ErrHelp
 	case c.version:
 	case c.Output != "json" && c.Output != d.output && (c.Output != "yaml" || d == explainDialect):
-		return usagef("there is no output format %q", c.Output)
+		return usagef("there is no output format %q; see --help for the formats", c.Output)
 	case d == explainDialect:
-		if c.node, c.key = f.Arg(0), f.Arg(1); f.NArg() != 2 {
+		c.node, c.key = f.Arg(0), f.Arg(1)
+		if f.NArg() != 2 {
 			return usagef("give a node and a key")
 		}
 	case f.NArg() > 0 && d == dialects[0]:
@@ -184,15 +188,15 @@ func (c *command) addOutputFlags() {
 	}
 	f.StringVarP(&c.Output, "output", "o", c.Output, "the `FORMAT`: yaml or json")
 	f.BoolVarP(&c.PrettyPrint, "pretty-print", "y", c.PrettyPrint, "indent the output")
-	f.BoolP("no-refs", "r", false, "print no YAML anchors, as is always the case")
+	f.BoolP("no-refs", "r", false, "has no effect: YAML anchors are never printed")
 	f.BoolFuncP("single-error", "1", "report only a node's first error", groupErrors(false))
 	f.BoolFuncP("multiple-errors", "0", "report all of a node's errors", groupErrors(true))
 	if c.dialect == ansibleDialect {
-		f.StringVar(&c.Postfix, "applications-postfix", c.Postfix, "the `TEXT` that makes a group's name of an application's")
+		f.StringVar(&c.Postfix, "applications-postfix", c.Postfix, "the `TEXT` added to an application to name its group")
 	}
 }
 
-// abbreviations lets a long flag be cut short while only one starts that way, as Python's optparse does.
+// abbreviations accepts any unambiguous prefix of a long flag, as Python's optparse does.
 func (c *command) abbreviations() func(*pflag.FlagSet, string) pflag.NormalizedName {
 	var names []string
 	c.flags.VisitAll(func(flag *pflag.Flag) { names = append(names, flag.Name) })
@@ -217,7 +221,7 @@ func (c *command) help() string {
 	if c.dialect == dialects[0] {
 		help += "\nCommands:\n"
 		for _, d := range dialects[1:] {
-			help += fmt.Sprintf("  %-9s %s\n", d.word, d.summary)
+			help += fmt.Sprintf("  %-9s %s\n", d.subcommand, d.summary)
 		}
 	}
 	return help

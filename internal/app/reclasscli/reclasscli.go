@@ -1,5 +1,5 @@
-// Package reclasscli is `muster reclass`: the programs reclass, reclass-salt and reclass-ansible of reclass 1.7.0, with
-// their flags, outputs and exit codes.
+// Package reclasscli implements `muster reclass`. It replaces the programs reclass, reclass-salt and reclass-ansible of
+// reclass 1.7.0, with the same flags, output and exit codes.
 package reclasscli
 
 import (
@@ -20,21 +20,22 @@ import (
 // The exit codes of reclass.
 const (
 	exitOK        = 0
-	exitMalformed = 1 // where Python prints a traceback
+	exitMalformed = 1 // reclass crashes with a traceback in these cases
 	exitUsage     = 2
 	exitModel     = 65
 	exitNotFound  = 74
 )
 
-// Serves tells whether a path that muster was started by names one of reclass's programs.
+// Serves reports whether muster was started under the name of one of reclass's programs. program is the path in
+// os.Args[0].
 func Serves(program string) bool {
 	return slices.ContainsFunc(dialects, func(d *dialect) bool { return d.name == filepath.Base(program) })
 }
 
-// Run runs the command and returns its exit code. The program is the path that muster was started by, and args are
-// what follows it or, if that names none of reclass's programs, what follows `muster reclass`.
+// Run runs the command and returns its exit code. program is the path in os.Args[0]. If Serves(program) is true, args
+// are all the arguments. Otherwise args are the arguments after `muster reclass`.
 func Run(program string, args []string, stdout, stderr io.Writer, getenv func(string) string) int {
-	// The process is short-lived and keeps much of what it allocates, so collecting less often costs little memory.
+	// Collect garbage less often. This costs little memory, because the process is short-lived and most data stays in use.
 	defer debug.SetGCPercent(debug.SetGCPercent(200))
 	c, err := parse(program, args, getenv)
 	if err == nil {
@@ -68,9 +69,11 @@ func (c *command) run(stdout, stderr io.Writer) error {
 		return err
 	}
 	var err error
-	if c.model, err = c.config.Open(); errors.Is(err, fs.ErrNotExist) && c.config.Base == systemDir {
+	c.model, err = c.config.Open()
+	if errors.Is(err, fs.ErrNotExist) && c.config.Base == systemDir {
 		return fmt.Errorf("%w; give the model's directory with -b", err)
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	if c.dialect == explainDialect {
@@ -83,14 +86,14 @@ func (c *command) run(stdout, stderr io.Writer) error {
 			return err
 		}
 		warn(stderr, nodes...)
-		document = c.dialect.ofAll(c, nodes)
+		document = c.dialect.renderAll(c, nodes)
 	} else {
 		node, err := c.model.Node(c.node)
 		if err != nil {
 			return err
 		}
 		warn(stderr, node)
-		document = c.dialect.ofOne(c, node)
+		document = c.dialect.renderOne(c, node)
 	}
 	if c.Output == "json" {
 		return python.WriteJSON(stdout, document, c.PrettyPrint)

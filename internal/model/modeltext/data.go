@@ -12,27 +12,27 @@ import (
 	"github.com/muster-fleet/muster/internal/text/yamldoc"
 )
 
-// reader turns nodes into the data that they stand for, before any reference is resolved. It reads an anchored node
+// reader converts YAML nodes to Go values, leaving reclass references such as ${x} unresolved. It reads each node only
 // once, so aliases cannot multiply the work.
 type reader struct {
-	values  map[*yaml.Node]any     // of each node that has been read
-	entries map[*yaml.Node][]entry // of each map that has been read
+	values  map[*yaml.Node]any     // the result for each node read so far
+	entries map[*yaml.Node][]entry // the entries of each map read so far, for merge keys
 }
 
 type entry = yamldoc.Entry[string]
 
-// dataOf returns the data that a node stands for.
+// dataOf converts a node to a Go value.
 func dataOf(n *yaml.Node) (any, error) {
 	return reader{map[*yaml.Node]any{}, map[*yaml.Node][]entry{}}.read(n)
 }
 
-// unfinished stands for a node that is still being read.
+// unfinished marks a node that is still being read, so that an alias inside the node can be detected as a cycle.
 type unfinished struct{}
 
-// notANumber is a NaN that equals itself.
+// notANumber replaces NaN in the data, because NaN never compares equal to itself.
 type notANumber struct{}
 
-// lineError is a fault at a line of the file.
+// lineError is an error at a line of the file.
 type lineError struct {
 	line    int
 	message string
@@ -40,7 +40,7 @@ type lineError struct {
 
 func (e *lineError) Error() string { return e.message }
 
-func faultAt(n *yaml.Node, format string, args ...any) error {
+func errorAt(n *yaml.Node, format string, args ...any) error {
 	return &lineError{n.Line, fmt.Sprintf(format, args...)}
 }
 
@@ -48,7 +48,7 @@ func (r reader) read(n *yaml.Node) (value any, err error) {
 	n = yamldoc.Unalias(n)
 	if known, seen := r.values[n]; seen {
 		if _, circular := known.(unfinished); circular {
-			return nil, faultAt(n, "an alias stands for something that contains it")
+			return nil, errorAt(n, "an alias refers to a value that contains it; remove the cycle")
 		}
 		return known, nil
 	}
@@ -66,7 +66,7 @@ func (r reader) read(n *yaml.Node) (value any, err error) {
 	default:
 	}
 	if value, err = python.Scalar(n); err != nil {
-		return nil, faultAt(n, "%v", err)
+		return nil, errorAt(n, "%v", err)
 	}
 	if f, ok := value.(float64); ok && math.IsNaN(f) {
 		return notANumber{}, nil
@@ -87,7 +87,7 @@ func (r reader) readMap(n *yaml.Node) (map[string]any, error) {
 			}
 			entries, isMap := r.entries[yamldoc.Unalias(m.Source)]
 			if !isMap {
-				return nil, faultAt(m.Key, "<< needs another map, or a list of them")
+				return nil, errorAt(m.Key, "<< needs another map, or a list of them")
 			}
 			return entries, nil
 		},
@@ -103,28 +103,29 @@ func (r reader) readMap(n *yaml.Node) (map[string]any, error) {
 	return data, nil
 }
 
-// nameOf returns a key as reclass knows it, for which a bare yes is True.
+// nameOf returns the name that reclass gives a key. For example, an unquoted yes is "True", and ~key is "key".
 func nameOf(key *yaml.Node) string {
 	if typed, err := python.Scalar(key); err == nil {
-		return bare(python.Str(typed))
+		return withoutPrefix(python.Str(typed))
 	}
 	return key.Value
 }
 
-// same tells whether two nodes stand for the same data.
-func same(a, b *yaml.Node) bool {
+// sameData reports whether two nodes hold the same data.
+func sameData(a, b *yaml.Node) bool {
 	first, err := dataOf(a)
 	second, other := dataOf(b)
 	return err == nil && other == nil && reflect.DeepEqual(first, second)
 }
 
-// with returns a copy of data in which a path has a value or, unless it is to be present, is gone.
-func with(data any, path []string, value any, present bool) map[string]any {
+// withPath returns a copy of data with the value at path set or, if present is false, removed.
+func withPath(data any, path []string, value any, present bool) map[string]any {
 	m, _ := data.(map[string]any)
 	changed := map[string]any{}
-	switch maps.Copy(changed, m); {
+	maps.Copy(changed, m)
+	switch {
 	case len(path) > 1:
-		changed[path[0]] = with(m[path[0]], path[1:], value, present)
+		changed[path[0]] = withPath(m[path[0]], path[1:], value, present)
 	case present:
 		changed[path[0]] = value
 	default:

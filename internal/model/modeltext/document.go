@@ -10,21 +10,20 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/muster-fleet/muster/internal/text/textfile"
 	"github.com/muster-fleet/muster/internal/text/yamldoc"
 )
 
-const byteOrderMark = "\uFEFF"
-
-// Document is a file of a model that is being edited. An edit replaces the lines of one entry, and all other lines keep
-// their bytes. The result is read back, and the edit is refused unless the data changed as asked and in no other way.
-// After an error the Document is of no more use.
+// Document is a model file that is being edited. An edit replaces the lines of one entry, and leaves all other lines
+// byte for byte as they were. Each edit is checked by parsing the result, and is refused unless the data changed
+// exactly as requested. Do not use a Document after one of its methods has returned an error.
 type Document struct {
-	name    string // for errors
-	mark    string // the byte order mark, if it has one
+	name    string // the file name, for errors
+	mark    string // the file's byte order mark, if any
 	newline string
-	onlyCR  bool       // its lines end in \r, and here in \n
-	lines   []string   // with their line ends
-	root    *yaml.Node // nil if it holds nothing
+	onlyCR  bool       // the file ends its lines with \r, which lines holds as \n
+	lines   []string   // including their line endings
+	root    *yaml.Node // nil if the file has no data
 	data    map[string]any
 }
 
@@ -33,27 +32,25 @@ func Parse(name string, content []byte) (*Document, error) {
 	if !utf8.Valid(content) {
 		return nil, fmt.Errorf("%s: only UTF-8 files can be edited", name)
 	}
-	d := &Document{name: name, newline: "\n"}
-	body, marked := strings.CutPrefix(string(content), byteOrderMark)
-	if marked {
-		d.mark = byteOrderMark
-	}
+	body := string(textfile.Decode(content))
+	d := &Document{name: name, mark: strings.TrimSuffix(string(content), body), newline: "\n"}
 	if strings.Contains(body, "\r\n") {
 		d.newline = "\r\n"
-	} else if d.onlyCR = strings.Contains(body, "\r") && !strings.Contains(body, "\n"); d.onlyCR {
+	} else if strings.Contains(body, "\r") && !strings.Contains(body, "\n") {
+		d.onlyCR = true
 		body = strings.ReplaceAll(body, "\r", "\n")
 	}
 	if err := d.load(body); err != nil {
-		return nil, d.located(err)
+		return nil, d.withLocation(err)
 	}
 	return d, nil
 }
 
 func (d *Document) load(body string) error {
-	if _, fault := yamldoc.ReadTagged([]byte(body)); fault != nil {
-		return &lineError{fault.Line, fault.Message}
+	if _, problem := yamldoc.ReadTagged([]byte(body)); problem != nil {
+		return &lineError{problem.Line, problem.Message}
 	}
-	var file yaml.Node // read again, since yamldoc gives no columns for JSON
+	var file yaml.Node // parse again, because edits need columns and yamldoc gives none for JSON
 	if err := yaml.Unmarshal([]byte(body), &file); err != nil {
 		return err
 	}
@@ -63,20 +60,22 @@ func (d *Document) load(body string) error {
 	}
 	d.root = file.Content[0]
 	data, err := dataOf(d.root)
-	if d.data, _ = data.(map[string]any); err == nil && data != nil && d.data == nil {
-		return faultAt(d.root, "the file must be a map, with keys such as classes and parameters")
+	d.data, _ = data.(map[string]any)
+	if err == nil && data != nil && d.data == nil {
+		return errorAt(d.root, "the file must be a map, with keys such as classes and parameters")
 	}
 	return err
 }
 
-func (d *Document) located(err error) error {
+// withLocation prefixes an error with the file's name and, if known, the line.
+func (d *Document) withLocation(err error) error {
 	if at, ok := errors.AsType[*lineError](err); ok {
 		return fmt.Errorf("%s:%d: %w", d.name, at.line, err)
 	}
 	return fmt.Errorf("%s: %w", d.name, err)
 }
 
-// Bytes returns the file as it now is.
+// Bytes returns the content of the file, with the edits so far.
 func (d *Document) Bytes() []byte {
 	body := strings.Join(d.lines, "")
 	if d.onlyCR {
@@ -85,28 +84,30 @@ func (d *Document) Bytes() []byte {
 	return []byte(d.mark + body)
 }
 
-// Get returns the data at a path as it is written, with its references and escapes. A map is a map[string]any.
+// Get returns the data at a path. References and escapes are left as they are written. A map is a map[string]any.
 func (d *Document) Get(path ...string) (value any, found bool) {
 	value = d.data
 	for _, key := range path {
 		m, _ := value.(map[string]any)
-		if value, found = m[key]; !found {
+		value, found = m[key]
+		if !found {
 			break
 		}
 	}
 	return value, found
 }
 
-// Set gives a path a value that Literal made, and tells whether it had another or none.
+// Set sets the value at a path, and reports whether that changed the data. The value must come from Literal.
 func (d *Document) Set(value *yaml.Node, path ...string) (changed bool, err error) {
 	wanted, err := dataOf(value)
 	if old, found := d.Get(path...); err != nil || (found && reflect.DeepEqual(old, wanted)) {
 		return false, err
 	}
-	return true, d.edit(path, value, with(d.data, path, wanted, true))
+	return true, d.edit(path, value, withPath(d.data, path, wanted, true))
 }
 
-// Remove deletes the entry at a path, with its note. A map that loses its last entry stays, as {}.
+// Remove deletes the entry at a path, and the entry's note (see SetNote). A map that loses its last entry is kept as
+// {}.
 func (d *Document) Remove(path ...string) error {
 	if _, found := d.Get(path...); !found {
 		return nil
@@ -114,10 +115,11 @@ func (d *Document) Remove(path ...string) error {
 	if err := d.SetNote("", path...); err != nil {
 		return err
 	}
-	return d.edit(path, nil, with(d.data, path, nil, false))
+	return d.edit(path, nil, withPath(d.data, path, nil, false))
 }
 
-// edit sets a path or, given no value, removes it.
+// edit sets the value at a path, or removes the entry if value is nil. wanted is the data that the file must hold
+// afterwards.
 func (d *Document) edit(path []string, value *yaml.Node, wanted map[string]any) error {
 	at := d.locate(path, value == nil)
 	lines, err := d.rewrite(at, path[at.depth:], value)
@@ -125,12 +127,12 @@ func (d *Document) edit(path []string, value *yaml.Node, wanted map[string]any) 
 		err = d.splice(at.from, at.to, lines, wanted)
 	}
 	if err != nil {
-		return d.located(fmt.Errorf("cannot edit %s: %w", strings.Join(path, ":"), err))
+		return d.withLocation(fmt.Errorf("cannot edit %s: %w", strings.Join(path, ":"), err))
 	}
 	return nil
 }
 
-// splice replaces lines, and makes sure of what the file then says.
+// splice replaces d.lines[from:to] with lines. It fails unless the file then holds exactly the wanted data.
 func (d *Document) splice(from, to int, lines []string, wanted map[string]any) error {
 	head := strings.Join(d.lines[:from], "")
 	if head != "" && !strings.HasSuffix(head, "\n") {
@@ -138,21 +140,24 @@ func (d *Document) splice(from, to int, lines []string, wanted map[string]any) e
 	}
 	middle := strings.ReplaceAll(strings.Join(lines, ""), "\n", d.newline)
 	if d.load(head+middle+strings.Join(d.lines[to:], "")) != nil || !reflect.DeepEqual(d.data, wanted) {
-		return &lineError{from + 1, "other data would change with it, perhaps through an anchor or a <<; edit it by hand"}
+		return &lineError{from + 1, "other data would change too, perhaps through an anchor or a <<; edit the file by hand"}
 	}
 	return nil
 }
 
-// place is the lines that an edit replaces: those of one entry, or none where the entry is new.
+// place is the range of lines that an edit replaces. It covers one entry, and is empty if the entry is new.
 type place struct {
-	from, to   int
-	indent     int
-	depth      int        // how many keys of the path lead to the map that holds the entry
-	key, value *yaml.Node // nil for a new entry; the value alone if the whole file is to be laid out anew
+	from, to int // indexes into Document.lines; to is exclusive
+	indent   int
+	depth    int // how many keys of the path lead to the map that holds the entry
+	// key and value are the entry's nodes. Both are nil for a new entry. Only value is set if the whole file must be
+	// reformatted.
+	key, value *yaml.Node
 }
 
-// locate follows a path for as long as its maps have a line for each key. For a removal it stops above a map that
-// needs more than the loss of some lines: one that would be left empty, or that repeats the key.
+// locate finds the lines to replace in order to edit a path. It descends only through block-style maps, where each key
+// has its own line. For a removal it stops one level higher if deleting the entry's lines is not enough, because the
+// map would become empty or has the key twice.
 func (d *Document) locate(path []string, removal bool) place {
 	limit := len(d.lines)
 	switch {
@@ -169,21 +174,24 @@ func (d *Document) locate(path []string, removal bool) place {
 			at.from, at.to = end, end
 			return at
 		}
-		if at.key, at.value = m.Content[i], m.Content[i+1]; i+2 < len(m.Content) {
+		at.key, at.value = m.Content[i], m.Content[i+1]
+		if i+2 < len(m.Content) {
 			limit = min(limit, m.Content[i+2].Line-1)
 		}
 		m = at.value
-		if depth == len(path)-1 || !isBlockMap(m) || (removal && depth == len(path)-2 && !losesOnlyLines(m, path[depth+1])) {
+		if depth == len(path)-1 || !isBlockMap(m) || (removal && depth == len(path)-2 && !canDeleteLines(m, path[depth+1])) {
 			return d.span(at, at.key.Line, limit)
 		}
 	}
 }
 
-func losesOnlyLines(m *yaml.Node, name string) bool {
+// canDeleteLines reports whether a map has the key exactly once, and has other keys too.
+func canDeleteLines(m *yaml.Node, name string) bool {
 	return len(m.Content) > 2 && len(without(m.Content, name)) == len(m.Content)-2
 }
 
-// span gives a place the lines from its first up to a limit, without the blank lines and comments at the end.
+// span sets at.from and at.to to cover the lines numbered first to limit, except for blank lines and comments at the
+// end.
 func (d *Document) span(at place, first, limit int) place {
 	at.from, at.to = min(first-1, limit), limit
 	for ; at.to > at.from+1; at.to-- {
@@ -194,11 +202,12 @@ func (d *Document) span(at place, first, limit int) place {
 	return at
 }
 
-// rewrite returns the lines for a place, once the rest of the path has been changed in it.
+// rewrite applies the edit to the entry at a place, and returns the new lines for that place. path is relative to the
+// map that holds the entry.
 func (d *Document) rewrite(at place, path []string, value *yaml.Node) (lines []string, err error) {
 	holder := at.value
 	if at.key != nil {
-		at.key.HeadComment = "" // it is above the place
+		at.key.HeadComment = "" // this comment is above the replaced lines, and stays there
 		holder = &yaml.Node{Kind: yaml.MappingNode, Content: []*yaml.Node{at.key, at.value}}
 	} else if holder != nil {
 		holder.HeadComment = ""
@@ -206,7 +215,8 @@ func (d *Document) rewrite(at place, path []string, value *yaml.Node) (lines []s
 	indentedList := at.key != nil && at.value.Kind == yaml.SequenceNode && isBlock(at.value) && at.value.Column > at.key.Column
 	var comments []string
 	for _, line := range d.lines[at.from:at.to] {
-		if line = strings.TrimSpace(line); isComment(line, at.value) {
+		line = strings.TrimSpace(line)
+		if isComment(line, at.value) {
 			comments = append(comments, line)
 		}
 	}
@@ -214,10 +224,11 @@ func (d *Document) rewrite(at place, path []string, value *yaml.Node) (lines []s
 		return nil, err
 	}
 	var rendered []byte
-	if tidy(holder); len(holder.Content) > 0 {
+	prepareForEncoder(holder)
+	if len(holder.Content) > 0 {
 		rendered, err = render(holder, !indentedList)
 	}
-	// A comment whose neighbour is gone moves above the entry.
+	// Keep the comments that belonged to removed values, by moving them above the entry.
 	margin := strings.Repeat(" ", at.indent)
 	for _, comment := range comments {
 		if !strings.Contains(string(rendered), comment+"\n") {
@@ -233,7 +244,8 @@ func (d *Document) rewrite(at place, path []string, value *yaml.Node) (lines []s
 	return lines, err
 }
 
-// isComment tells a comment from a line of a long text that starts with #.
+// isComment reports whether a line is a comment. A line that starts with # is not a comment if it is part of a
+// multi-line string inside the given node.
 func isComment(line string, within *yaml.Node) bool {
 	return strings.HasPrefix(line, "#") && !strings.Contains(within.Value, line) &&
 		!slices.ContainsFunc(within.Content, func(n *yaml.Node) bool { return !isComment(line, n) })

@@ -89,17 +89,17 @@ func TestRefusals(t *testing.T) {
 	for text, want := range map[string]string{
 		"a: 1\np: [":                     "f.yml:2: ",
 		"- a\n":                          "f.yml:1: the file must be a map",
-		"a: 1\np: [1]\n":                 "f.yml:2: cannot edit p:k: what should hold it is not a map",
-		"d: &d {a: 1}\np: *d\n":          "f.yml:2: cannot edit p:k: it is inside an alias",
-		"p: &d\n  a: 1\nq: *d\n":         "other data would change with it",
-		"p:\n  k: &v 2\n  b: *v\n":       "f.yml:2: cannot edit p:k: other data would change with it",
+		"a: 1\np: [1]\n":                 "f.yml:2: cannot edit p:k: a parent of the key is not a map",
+		"d: &d {a: 1}\np: *d\n":          "f.yml:2: cannot edit p:k: the key is inside an alias",
+		"p: &d\n  a: 1\nq: *d\n":         "other data would change too",
+		"p:\n  k: &v 2\n  b: *v\n":       "f.yml:2: cannot edit p:k: other data would change too",
 		"p: &d\n  a: *d\n":               "contains it",
 		"p:\n  <<:\n  - 1\n":             "f.yml:2: << needs another map",
 		"p: &d\n  <<: *d\n":              "contains it",
 		"p: {a: !vault x}\n":             "f.yml:1: ",
 		"p: {}\n---\np: {}\n":            "f.yml:2: a second document",
 		"\xff\xfep\x00:\x00 \x001\x00":   "only UTF-8",
-		"p:\r  a: 1\r  k: 2\r  b: 3\nq:": "other data would change with it",
+		"p:\r  a: 1\r  k: 2\r  b: 3\nq:": "other data would change too",
 	} {
 		_, err := edited(t, text, "p:k", "1")
 		assert.ErrorContains(t, err, want, text)

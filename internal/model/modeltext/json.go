@@ -11,10 +11,11 @@ import (
 	"github.com/muster-fleet/muster/internal/text/yamldoc"
 )
 
-// maxJSON bounds what aliases may expand to.
+// maxJSON limits the size of the output in bytes, because aliases can expand a small file enormously.
 const maxJSON = 1 << 20
 
-// JSON converts a file that holds a map, with its values typed as in a model and its own keys in order.
+// JSON converts a YAML file that holds a map to JSON. Values get the types that reclass would give them, and keys keep
+// their order.
 func JSON(name string, content []byte) (json.RawMessage, error) {
 	if trimmed := bytes.TrimSpace(content); bytes.HasPrefix(trimmed, []byte("{")) && json.Valid(trimmed) {
 		return trimmed, nil
@@ -28,28 +29,29 @@ func JSON(name string, content []byte) (json.RawMessage, error) {
 	}
 	var out bytes.Buffer
 	if err := writeJSON(&out, d.root); err != nil {
-		return nil, d.located(err)
+		return nil, d.withLocation(err)
 	}
 	return out.Bytes(), nil
 }
 
 func writeJSON(out *bytes.Buffer, n *yaml.Node) error {
 	if out.Len() > maxJSON {
-		return faultAt(n, "there is too much data")
+		return errorAt(n, "there is too much data: as JSON, the file may have at most %d MiB", maxJSON>>20)
 	}
 	brackets := "[]"
 	switch n.Kind {
 	case yaml.AliasNode:
 		return writeJSON(out, n.Alias)
 	case yaml.ScalarNode:
-		value, _ := python.Scalar(n) // Parse has read it
+		value, _ := python.Scalar(n) // cannot fail: Parse has already checked every scalar
 		data, err := json.Marshal(value)
 		if f, ok := value.(float64); ok && err == nil {
 			data = []byte(python.YAMLFloat(f))
 		}
-		if out.Write(data); err != nil {
-			return faultAt(n, "JSON cannot carry this value; quote it")
+		if err != nil {
+			return errorAt(n, "JSON cannot represent this value; quote it")
 		}
+		out.Write(data)
 		return nil
 	case yaml.MappingNode:
 		brackets = "{}"
@@ -62,7 +64,7 @@ func writeJSON(out *bytes.Buffer, n *yaml.Node) error {
 			out.WriteByte(',')
 		}
 		if yamldoc.IsMergeKey(child) {
-			return faultAt(child, "<< is not read here; write the keys out")
+			return errorAt(child, "merge keys (<<) are not supported in this file; write the keys out")
 		}
 		if n.Kind == yaml.MappingNode && !isValue {
 			key, _ := json.Marshal(child.Value)

@@ -1,5 +1,5 @@
-// Package modeltext writes the YAML of a reclass model: values that reclass reads back as they were given, and edits
-// that leave the rest of a file as it was typed.
+// Package modeltext writes the YAML files of a reclass model. It formats values so that reclass reads them back
+// unchanged, and edits one entry of a file without reformatting the rest.
 package modeltext
 
 import (
@@ -23,11 +23,12 @@ import (
 // Reference is the path of a parameter, such as _param:x. It is the only value that Literal writes as ${...}.
 type Reference string
 
-// ordered is a map that keeps its order, as the resolver's do.
+// ordered is a map that keeps its keys in order, such as the resolver's Map.
 type ordered interface{ All() iter.Seq2[string, any] }
 
-// Literal returns the YAML that reclass reads as exactly this value, which comes from JSON or from the resolver.
-// Text stays text, whatever it looks like. An error does not quote the value, which may be a password.
+// Literal returns a YAML node that reclass reads as exactly the given value. The value must come from decoded JSON or
+// from the resolver. A string stays a string, even if it looks like a number or a reference. An error never quotes the
+// value, which may be a password.
 func Literal(value any) (*yaml.Node, error) { return literal(value, false) }
 
 func literal(value any, inList bool) (*yaml.Node, error) {
@@ -49,7 +50,7 @@ func literal(value any, inList bool) (*yaml.Node, error) {
 		return text(escaped), err
 	case Reference:
 		if strings.ContainsAny(string(v), "${}\\\t") {
-			return nil, errors.New("is not the name of a parameter")
+			return nil, errors.New("is not the name of a parameter: a name cannot contain $, {, }, a backslash or a tab")
 		}
 		return text("${" + string(v) + "}"), nil
 	case []string:
@@ -67,7 +68,7 @@ func literal(value any, inList bool) (*yaml.Node, error) {
 	case ordered:
 		return mapping(v.All(), inList)
 	}
-	return nil, fmt.Errorf("a %T cannot be written to a model", value)
+	return nil, fmt.Errorf("a value of type %T cannot be written to a model", value)
 }
 
 func list[T any](items []T) (*yaml.Node, error) {
@@ -85,8 +86,9 @@ func list[T any](items []T) (*yaml.Node, error) {
 func mapping(entries iter.Seq2[string, any], inList bool) (*yaml.Node, error) {
 	n := &yaml.Node{Kind: yaml.MappingNode}
 	for key, value := range entries {
-		if !utf8.ValidString(key) || (!inList && (key == "" || key != bare(key))) {
-			return nil, fmt.Errorf("the key %.80q is empty, or starts with the ~ or = that reclass takes for an order", key)
+		if !utf8.ValidString(key) || (!inList && (key == "" || key != withoutPrefix(key))) {
+			return nil, fmt.Errorf("the key %.80q is empty, is not UTF-8, or starts with ~ or =, "+
+				"which reclass reads as an override or a constant", key)
 		}
 		element, err := literal(value, inList)
 		if err != nil {
@@ -97,8 +99,8 @@ func mapping(entries iter.Seq2[string, any], inList bool) (*yaml.Node, error) {
 	return n, nil
 }
 
-// bare drops the mark of an override or a constant from a key.
-func bare(key string) string {
+// withoutPrefix removes the ~ (override) or = (constant) from the start of a key.
+func withoutPrefix(key string) string {
 	if strings.HasPrefix(key, "~") || strings.HasPrefix(key, "=") {
 		return key[1:]
 	}
@@ -106,8 +108,9 @@ func bare(key string) string {
 }
 
 var (
+	// sentinels escapes the ${ that starts a reference and the $[ that starts an inventory query.
 	sentinels = strings.NewReplacer("${", `\${`, "$[", `\$[`)
-	// unescapable finds what reclass alters in text that has a sentinel, however that is escaped.
+	// unescapable matches the sequences that reclass alters in any text that contains ${ or $[, even an escaped one.
 	unescapable = regexp.MustCompile(`\t|\\\$[{\[]|\\\\[}\]]`)
 )
 
@@ -117,30 +120,34 @@ func escape(s string) (string, error) {
 	case !utf8.ValidString(s):
 		return "", errors.New("is not UTF-8 text")
 	case escaped != s && unescapable.MatchString(s):
-		return "", errors.New("reclass has no way to write text with both ${ or $[, and a tab or a backslash before a bracket")
+		return "", errors.New("reclass would alter this text: " +
+			"text that contains ${ or $[ cannot also contain a tab, or a backslash before a bracket")
 	}
 	return escaped, nil
 }
 
 func plain(value string) *yaml.Node { return &yaml.Node{Kind: yaml.ScalarNode, Value: value} }
 
-// text quotes what YAML 1.1 would read as another type. The encoder quotes whatever else needs it.
+// text returns a string node. It forces quotes if YAML 1.1 would read the text as another type, or if the text has
+// unprintable characters. The encoder adds quotes in the other cases that need them.
 func text(s string) *yaml.Node {
 	n := plain(s)
 	typed, err := python.Scalar(n)
-	if n.Tag = "!!str"; err != nil || typed != s || strings.ContainsFunc(s, func(r rune) bool { return !unicode.IsPrint(r) }) {
+	n.Tag = "!!str"
+	if err != nil || typed != s || strings.ContainsFunc(s, func(r rune) bool { return !unicode.IsPrint(r) }) {
 		n.Style = yaml.DoubleQuotedStyle
 	}
 	return n
 }
 
-// Render returns a file that holds a node, laid out as salt-formula-reclass lays its files out.
+// Render formats a node as a YAML file, in the layout that salt-formula-reclass uses.
 func Render(n *yaml.Node) ([]byte, error) { return render(n, true) }
 
 func render(n *yaml.Node, compactLists bool) ([]byte, error) {
 	var out strings.Builder
 	encoder := yaml.NewEncoder(&out)
-	if encoder.SetIndent(2); compactLists {
+	encoder.SetIndent(2)
+	if compactLists {
 		encoder.CompactSeqIndent()
 	}
 	err := errors.Join(encoder.Encode(n), encoder.Close())

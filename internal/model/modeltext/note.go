@@ -5,10 +5,10 @@ import (
 	"strings"
 )
 
-// notePrefix starts the comments in which muster keeps what it must know of a file or an entry later.
+// notePrefix starts a note: a comment in which muster records something about a file or an entry for later use.
 const notePrefix = "# muster: "
 
-// Note returns what SetNote left on the entry at a path or, given no path, on the file.
+// Note returns the note that SetNote put on the entry at a path. With no path, it returns the note on the file.
 func (d *Document) Note(path ...string) string {
 	at, _ := d.findNote(path)
 	if at.from == at.to {
@@ -17,7 +17,8 @@ func (d *Document) Note(path ...string) string {
 	return strings.TrimPrefix(strings.TrimSpace(d.lines[at.from]), notePrefix)
 }
 
-// SetNote puts a comment of one line above the entry at a path, or at the top of the file. An empty note removes it.
+// SetNote puts a one-line comment above the entry at a path or, with no path, at the top of the file. An empty note
+// removes the comment.
 func (d *Document) SetNote(note string, path ...string) error {
 	at, ok := d.findNote(path)
 	if !ok || note == d.Note(path...) {
@@ -28,12 +29,13 @@ func (d *Document) SetNote(note string, path ...string) error {
 		lines = []string{strings.Repeat(" ", at.indent) + notePrefix + note + "\n"}
 	}
 	if err := d.splice(at.from, at.to, lines, d.data); err != nil {
-		return d.located(err)
+		return d.withLocation(err)
 	}
 	return nil
 }
 
-// findNote returns the line of a note, or where one would go. An entry that has no line of its own can have none.
+// findNote returns the line of an entry's note, or the empty range where a note would go. ok is false if the entry has
+// no line of its own, and so cannot have a note.
 func (d *Document) findNote(path []string) (at place, ok bool) {
 	line, step := 0, 1
 	if len(path) > 0 {

@@ -13,7 +13,7 @@ func isBlock(n *yaml.Node) bool { return len(n.Content) > 0 && n.Style&yaml.Flow
 
 func isBlockMap(n *yaml.Node) bool { return n.Kind == yaml.MappingNode && isBlock(n) }
 
-// find returns the index of a key in a map, or -1. Of a repeated key the last one counts.
+// find returns the index of a key in m.Content, or -1. If the key is repeated, find returns the last occurrence.
 func find(m *yaml.Node, name string) int {
 	for i := len(m.Content) - 2; i >= 0; i -= 2 {
 		if nameOf(m.Content[i]) == name {
@@ -32,20 +32,20 @@ func without(entries []*yaml.Node, name string) (kept []*yaml.Node) {
 	return kept
 }
 
-// change sets a path below a node or, given no value, removes it. It makes the maps on the way, and gives each a line
-// for every key.
+// change sets the value at a path below n, or removes the entry if value is nil. It creates missing maps along the
+// path, and converts each map on the path to block style.
 func change(n *yaml.Node, path []string, value *yaml.Node) (_ *yaml.Node, err error) {
 	switch {
 	case len(path) == 0:
-		return graft(n, value), nil
+		return replaceValue(n, value), nil
 	case n == nil:
 		n = &yaml.Node{Kind: yaml.MappingNode}
 	case n.Tag == "!!null":
 		n = &yaml.Node{Kind: yaml.MappingNode, LineComment: n.LineComment}
 	case n.Kind == yaml.AliasNode:
-		return nil, faultAt(n, "it is inside an alias; edit it by hand")
+		return nil, errorAt(n, "the key is inside an alias; edit the file by hand")
 	case n.Kind != yaml.MappingNode:
-		return nil, faultAt(n, "what should hold it is not a map")
+		return nil, errorAt(n, "a parent of the key is not a map")
 	}
 	n.Style = 0
 	if value == nil && len(path) == 1 {
@@ -60,52 +60,59 @@ func change(n *yaml.Node, path []string, value *yaml.Node) (_ *yaml.Node, err er
 	return n, err
 }
 
-// graft returns a node with the data of fresh, and the comments and order of old wherever the two have a part in common.
-func graft(old, fresh *yaml.Node) *yaml.Node {
+// replaceValue returns a node with the data of fresh. Wherever old has the same key or list item, the result keeps the
+// comments of old. It also keeps the order of the keys of old.
+func replaceValue(old, fresh *yaml.Node) *yaml.Node {
 	if old == nil {
 		return fresh
 	}
-	if same(old, fresh) {
+	if sameData(old, fresh) {
 		return old
 	}
-	grafted := *fresh
-	grafted.HeadComment, grafted.LineComment = old.HeadComment, old.LineComment
-	switch grafted.Content = slices.Clone(fresh.Content); {
+	result := *fresh
+	result.HeadComment, result.LineComment = old.HeadComment, old.LineComment
+	result.Content = slices.Clone(fresh.Content)
+	switch {
 	case old.Kind == yaml.SequenceNode && fresh.Kind == yaml.SequenceNode:
 		unused := slices.Clone(old.Content)
 		for i, item := range fresh.Content {
-			if j := slices.IndexFunc(unused, func(n *yaml.Node) bool { return same(n, item) }); j >= 0 {
-				grafted.Content[i] = unused[j]
+			if j := slices.IndexFunc(unused, func(n *yaml.Node) bool { return sameData(n, item) }); j >= 0 {
+				result.Content[i] = unused[j]
 				unused = slices.Delete(unused, j, j+1)
 			}
 		}
 	case old.Kind == yaml.MappingNode && fresh.Kind == yaml.MappingNode:
 		var kept []*yaml.Node
 		for entry := range slices.Chunk(old.Content, 2) {
-			if i := find(&grafted, nameOf(entry[0])); i >= 0 {
-				kept = append(kept, entry[0], graft(entry[1], grafted.Content[i+1]))
-				grafted.Content = slices.Delete(grafted.Content, i, i+2)
+			if i := find(&result, nameOf(entry[0])); i >= 0 {
+				kept = append(kept, entry[0], replaceValue(entry[1], result.Content[i+1]))
+				result.Content = slices.Delete(result.Content, i, i+2)
 			}
 		}
-		grafted.Content = append(kept, grafted.Content...)
+		result.Content = append(kept, result.Content...)
 	}
-	return &grafted
+	return &result
 }
 
-// tidy prepares nodes for the encoder. It drops the comments that follow a node, which may lie outside the lines that
-// are replaced, and hangs the comment of an entry's line where the encoder looks for it.
-func tidy(n *yaml.Node) {
+// prepareForEncoder adjusts the comments of n and its descendants. It drops foot comments, because those may lie
+// outside the lines being replaced. It moves each entry's end-of-line comment to the node on which the encoder expects
+// it.
+func prepareForEncoder(n *yaml.Node) {
 	n.FootComment = ""
 	if yamldoc.IsMergeKey(n) {
 		n.Tag = "" // or the encoder would write "!!merge <<"
 	}
 	for i, child := range n.Content {
-		if tidy(child); n.Kind == yaml.MappingNode && i%2 == 1 {
-			key := n.Content[i-1]
-			comment := cmp.Or(key.LineComment, child.LineComment)
-			if key.LineComment, child.LineComment = "", comment; isBlock(child) {
-				key.LineComment, child.LineComment = comment, ""
-			}
+		prepareForEncoder(child)
+		if n.Kind != yaml.MappingNode || i%2 == 0 {
+			continue
+		}
+		key := n.Content[i-1]
+		comment := cmp.Or(key.LineComment, child.LineComment)
+		if isBlock(child) {
+			key.LineComment, child.LineComment = comment, ""
+		} else {
+			key.LineComment, child.LineComment = "", comment
 		}
 	}
 }

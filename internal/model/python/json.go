@@ -11,7 +11,7 @@ import (
 
 const bufferSize = 64 << 10
 
-// sink takes what a printer has buffered, and keeps the first error.
+// sink writes out the buffer of a jsonWriter or yamlWriter. After an error it writes nothing more, and keeps the error.
 type sink struct {
 	to  io.Writer
 	err error
@@ -24,15 +24,16 @@ func (s *sink) drain(b []byte) []byte {
 	return b[:0]
 }
 
-// WriteJSON prints a value as json.dumps does, with an indent of two or with no spaces at all, and ends the line.
-// Where that function fails, a Time is a string and Bytes are base64.
+// WriteJSON prints a value as Python's json.dumps does, followed by a newline. With pretty it indents by two spaces;
+// without, it prints no spaces. json.dumps fails on dates and binary data, but WriteJSON prints a Time as a string and
+// Bytes as base64.
 func WriteJSON(w io.Writer, value any, pretty bool) error {
 	j := &jsonWriter{sink{to: w}, pretty}
 	j.drain(append(j.value(nil, value, 0), '\n'))
 	return j.err
 }
 
-// JSONKey is how a key of a dict is spelt in JSON.
+// JSONKey returns the text that json.dumps prints for a scalar used as a dict key, without the quotes.
 func JSONKey(key any) string {
 	switch v := key.(type) {
 	case nil:
@@ -69,7 +70,7 @@ func (j *jsonWriter) value(b []byte, value any, depth int) []byte {
 		for i, element := range v {
 			b = j.value(j.next(b, i, depth+1), element, depth+1)
 		}
-		return append(j.end(b, len(v), depth), ']')
+		return append(j.breakLine(b, len(v), depth), ']')
 	case *Dict:
 		b = append(b, '{')
 		for i, element := range v.values {
@@ -79,12 +80,12 @@ func (j *jsonWriter) value(b []byte, value any, depth int) []byte {
 			}
 			b = j.value(b, element, depth+1)
 		}
-		return append(j.end(b, len(v.values), depth), '}')
+		return append(j.breakLine(b, len(v.values), depth), '}')
 	}
 	return append(b, JSONKey(value)...)
 }
 
-// next begins an element of a collection.
+// next writes the comma and line break that come before element i of a list or dict.
 func (j *jsonWriter) next(b []byte, i, depth int) []byte {
 	if len(b) >= bufferSize {
 		b = j.drain(b)
@@ -92,11 +93,11 @@ func (j *jsonWriter) next(b []byte, i, depth int) []byte {
 	if i > 0 {
 		b = append(b, ',')
 	}
-	return j.end(b, 1, depth)
+	return j.breakLine(b, 1, depth)
 }
 
-// end ends the line, unless the collection is empty.
-func (j *jsonWriter) end(b []byte, elements, depth int) []byte {
+// breakLine starts a new, indented line. It does nothing in compact output, or if the list or dict has no elements.
+func (j *jsonWriter) breakLine(b []byte, elements, depth int) []byte {
 	if !j.pretty || elements == 0 {
 		return b
 	}
@@ -113,7 +114,7 @@ func appendSpaces(b []byte, n int) []byte {
 
 func appendJSONString(b []byte, text string) []byte {
 	plain := 0
-	for plain < len(text) && text[plain]-' ' <= '~'-' ' && text[plain] != '"' && text[plain] != '\\' {
+	for plain < len(text) && text[plain] >= ' ' && text[plain] <= '~' && text[plain] != '"' && text[plain] != '\\' {
 		plain++
 	}
 	b = append(append(b, '"'), text[:plain]...)
@@ -124,7 +125,7 @@ func appendJSONString(b []byte, text string) []byte {
 		case r >= ' ' && r <= '~':
 			b = append(b, byte(r))
 		case strings.ContainsRune("\b\f\n\r\t", r):
-			b = append(b, '\\', "btn_fr"[r-'\b'])
+			b = append(b, '\\', "btn_fr"[r-'\b']) // the letters for bytes 8 to 13; JSON has none for 11
 		default:
 			for _, unit := range utf16.AppendRune(nil, r) {
 				b = fmt.Appendf(b, `\u%04x`, unit)

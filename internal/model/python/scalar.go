@@ -15,7 +15,7 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// The types of plain scalars in YAML 1.1, as PyYAML tells them. Go's YAML libraries follow 1.2.
+// PyYAML infers the type of an unquoted scalar by these rules of YAML 1.1. Go's YAML libraries follow YAML 1.2 instead.
 var (
 	booleans = map[string]bool{
 		"yes": true, "Yes": true, "YES": true, "no": false, "No": false, "NO": false,
@@ -29,7 +29,7 @@ var (
 		`(?:(?:[Tt]|[ \t]+)(\d\d?):(\d\d):(\d\d)(?:\.(\d*))?(?:[ \t]*(Z|([-+])(\d\d?)(?::(\d\d))?))?)?$`)
 )
 
-// implicitTag returns the tag of a plain scalar.
+// implicitTag returns the tag that PyYAML infers for an unquoted scalar.
 func implicitTag(text string) string {
 	switch text {
 	case "", "~", "null", "Null", "NULL":
@@ -42,7 +42,7 @@ func implicitTag(text string) string {
 	}
 	switch {
 	case !strings.ContainsAny(text[:1], "+-.0123456789"):
-	case strings.Count(text, ".") > 1: // an address or a version, of which models are full
+	case strings.Count(text, ".") > 1: // skips the regexps for IP addresses and versions, which are very common
 	case intSyntax.MatchString(text):
 		return "!!int"
 	case floatSyntax.MatchString(text):
@@ -53,7 +53,8 @@ func implicitTag(text string) string {
 	return "!!str"
 }
 
-// Scalar gives a YAML scalar its type. An error does not quote the text, which may be a password.
+// Scalar converts a YAML scalar to the value that PyYAML would give. An error never quotes the text, which may be a
+// password.
 func Scalar(n *yaml.Node) (value any, err error) {
 	if n.Kind != yaml.ScalarNode {
 		return nil, errors.New("expected a single value, not a list or a map; quote text that starts with { or [")
@@ -81,7 +82,7 @@ func Scalar(n *yaml.Node) (value any, err error) {
 	case "!!value":
 		return nil, fmt.Errorf("YAML 1.1 reserves a bare %s; quote it", text)
 	default:
-		return nil, errors.New("unknown tag; quote text that starts with an exclamation mark")
+		return nil, errors.New("unknown YAML tag; quote text that starts with an exclamation mark")
 	}
 	if !ok {
 		return nil, fmt.Errorf("not a valid %s; quote it if it is text", tag[2:])
@@ -94,9 +95,10 @@ func cutSign(text string) (digits string, negative bool) {
 	return strings.TrimPrefix(digits, "+"), negative
 }
 
+// parseInt parses a YAML 1.1 integer. Digits separated by colons, as in 1:30, are in base 60.
 func parseInt(text string) (any, bool) {
 	digits, negative := cutSign(text)
-	base := 0 // by prefix
+	base := 0 // the prefix, such as 0x, decides the base
 	if strings.Contains(digits, ":") {
 		base = 10
 	}
@@ -123,7 +125,7 @@ func parseFloat(text string) (total float64, ok bool) {
 		digits = digits[1:]
 	}
 	places, weight := strings.Split(digits, ":"), 1.0
-	for i := len(places) - 1; i >= 0; i-- { // in PyYAML's order, so as to round as it does
+	for i := len(places) - 1; i >= 0; i-- { // add in PyYAML's order, to get the same rounding
 		n, err := strconv.ParseFloat(places[i], 64)
 		if err != nil && !errors.Is(err, strconv.ErrRange) {
 			return 0, false
@@ -158,12 +160,13 @@ func parseTimestamp(text string) (Time, bool) {
 	return Time(out), true
 }
 
-// Decimal is the function int, for digits with an optional sign.
+// Decimal parses decimal digits with an optional sign, as Python's int does.
 func Decimal(digits string) any {
 	n, _ := new(big.Int).SetString(digits, 10)
 	return narrow(n)
 }
 
+// narrow returns n as an int64 if it fits.
 func narrow(n *big.Int) any {
 	if n.IsInt64() {
 		return n.Int64()

@@ -10,7 +10,7 @@ import (
 	"unicode"
 )
 
-// Str is the function str.
+// Str formats a value as Python's str does.
 func Str(value any) string {
 	switch v := value.(type) {
 	case string:
@@ -21,7 +21,7 @@ func Str(value any) string {
 	return Repr(value)
 }
 
-// Repr is the function repr.
+// Repr formats a value as Python's repr does.
 func Repr(value any) string {
 	var parts []string
 	switch v := value.(type) {
@@ -125,7 +125,7 @@ func quote(text []rune, printable func(rune) bool) string {
 	return string(append(out, mark))
 }
 
-// ExpandTabs is str.expandtabs.
+// ExpandTabs replaces each tab with spaces up to the next multiple of eight columns, as Python's str.expandtabs does.
 func ExpandTabs(text string) string {
 	const stop = 8
 	if !strings.Contains(text, "\t") {

@@ -1,5 +1,5 @@
-// Package python has the values of a Python program that reads YAML: how PyYAML types them, and how str, json.dumps
-// and yaml.dump print them.
+// Package python reproduces how Python handles values that come from YAML: which types PyYAML gives them, and how str,
+// json.dumps and yaml.dump print them. muster needs this to match the results of reclass and Ansible.
 //
 // A value is nil, a bool, an int64, a *big.Int, a float64, a string, a Time, Bytes, a []any or a *Dict.
 package python
@@ -12,23 +12,24 @@ import (
 	"slices"
 )
 
-// Time is a date, or a date and a time, as str prints it.
+// Time is a date or a timestamp, held as the text that Python's str prints for it.
 type Time string
 
 // Bytes is binary data.
 type Bytes string
 
-// Keys are the keys of a dict, in order. Dicts may share them.
+// Keys is the ordered list of a Dict's keys. Several Dicts may share one Keys.
 type Keys struct {
 	list  []any
-	index map[string]int // of the keys that are strings, once there are too many to scan
+	index map[string]int // the position of each string key; nil while the list is short enough to scan
 }
 
-// Add appends a scalar that is not yet a key.
+// Add appends a key. The key must be a scalar, and must not be in the list already.
 func (k *Keys) Add(key any) {
 	const fewKeys = 8
 	first := len(k.list)
-	if k.list = append(k.list, key); len(k.list) <= fewKeys {
+	k.list = append(k.list, key)
+	if len(k.list) <= fewKeys {
 		return
 	}
 	if k.index == nil {
@@ -41,7 +42,7 @@ func (k *Keys) Add(key any) {
 	}
 }
 
-// Find returns the place of a key that is a string.
+// Find returns the position of a string key.
 func (k *Keys) Find(name string) (int, bool) {
 	if k.index != nil {
 		i, found := k.index[name]
@@ -55,25 +56,26 @@ func (k *Keys) Find(name string) (int, bool) {
 	return 0, false
 }
 
-// Clone returns keys that can be added to without changing k.
+// Clone returns a copy of k. Adding keys to the copy does not change k.
 func (k *Keys) Clone() *Keys { return &Keys{slices.Clip(k.list), maps.Clone(k.index)} }
 
-// With returns the dict that has a value for each key.
+// With returns a Dict that pairs the keys with values, by position. The Dict shares k.
 func (k *Keys) With(values []any) *Dict { return &Dict{k, values} }
 
-// Dict keeps its keys in the order in which they were set. A nil Dict is empty.
+// Dict is a Python dict: a map that keeps its keys in insertion order. A nil Dict is empty.
 type Dict struct {
 	keys   *Keys
 	values []any
 }
 
-// NewDict returns an empty dict with keys of its own.
+// NewDict returns an empty Dict that shares its Keys with no other.
 func NewDict() *Dict { return &Dict{keys: &Keys{}} }
 
-// Clone returns a shallow copy with keys of its own.
+// Clone returns a shallow copy that shares its Keys with no other Dict.
 func (d *Dict) Clone() *Dict { return &Dict{d.keys.Clone(), slices.Clone(d.values)} }
 
-// Set gives a key a value, and returns d. The dict must have keys of its own.
+// Set sets the value of a key, and returns d. Call it only on a Dict from NewDict or Clone, because other Dicts may
+// share their Keys.
 func (d *Dict) Set(key, value any) *Dict {
 	if name, ok := key.(string); ok {
 		if i, found := d.keys.Find(name); found {
@@ -86,7 +88,7 @@ func (d *Dict) Set(key, value any) *Dict {
 	return d
 }
 
-// Get returns the value of a key that is a string.
+// Get returns the value of a string key.
 func (d *Dict) Get(name string) (any, bool) {
 	if d != nil {
 		if i, found := d.keys.Find(name); found {
@@ -107,7 +109,8 @@ func (d *Dict) All() iter.Seq2[any, any] {
 	}
 }
 
-// Identity is the same for scalars that are equal, such as 1, 1.0 and true. It can be the key of a Go map.
+// Identity returns the same value for all scalars that Python considers equal, such as 1, 1.0 and true. The result can
+// be used as the key of a Go map.
 func Identity(scalar any) any {
 	switch v := scalar.(type) {
 	case bool:
@@ -125,7 +128,7 @@ func Identity(scalar any) any {
 	return scalar
 }
 
-// Equal is the operator ==.
+// Equal compares two values as Python's == does.
 func Equal(a, b any) bool {
 	switch a := a.(type) {
 	case []any:

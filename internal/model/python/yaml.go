@@ -10,8 +10,10 @@ import (
 	"strings"
 )
 
-// WriteYAML prints a value as yaml.dump does with libyaml and without aliases: keys sorted, in block style or in flow
-// style. Go's libraries lay a document out differently, and hold all of it in memory many times over.
+// WriteYAML prints a value as Python's yaml.dump does with libyaml, but never writes aliases. Keys are sorted. The
+// style is block if block is true, and flow otherwise.
+//
+// Go's YAML libraries cannot do this job: their layout differs, and they need many times the document's size in memory.
 func WriteYAML(w io.Writer, value any, block bool) error {
 	y := &yamlWriter{sink: sink{to: w}, flow: !block, spaced: true, orders: map[*Keys][]int{}}
 	y.value(value, -1, false)
@@ -26,15 +28,15 @@ const (
 
 type yamlWriter struct {
 	sink
-	b      []byte
-	flow   bool
-	column int
-	spaced bool // what comes next needs no space before it
-	begun  bool // the line holds more than indentation and the marks of collections
-	orders map[*Keys][]int
+	b          []byte
+	flow       bool
+	column     int
+	spaced     bool            // the next token needs no space before it
+	hasContent bool            // the line has more than indentation and the indicators -, ? and :
+	orders     map[*Keys][]int // caches the results of order
 }
 
-// value prints a value inside a collection that is indented by outer, or -1 at the top.
+// value prints a value. outer is the indentation of the enclosing list or dict, or -1 for the top-level value.
 func (y *yamlWriter) value(value any, outer int, inDict bool) {
 	indent := outer + 2
 	if outer < 0 && !y.flow {
@@ -53,7 +55,7 @@ func (y *yamlWriter) value(value any, outer int, inDict bool) {
 		switch {
 		case y.flow || len(v) == 0:
 			y.flowList(v, indent)
-		case inDict && y.begun:
+		case inDict && y.hasContent:
 			y.blockList(v, outer)
 		default:
 			y.blockList(v, indent)
@@ -66,7 +68,7 @@ func (y *yamlWriter) value(value any, outer int, inDict bool) {
 func (y *yamlWriter) blockList(list []any, indent int) {
 	for _, element := range list {
 		y.indent(indent)
-		y.mark("-")
+		y.indicator("-")
 		y.value(element, indent, false)
 	}
 }
@@ -78,10 +80,10 @@ func (y *yamlWriter) blockDict(d *Dict, indent int) {
 			y.scalar(key, indent, true)
 			y.put(":")
 		} else {
-			y.mark("?")
+			y.indicator("?")
 			y.scalar(key, indent+2, false)
 			y.indent(indent)
-			y.mark(":")
+			y.indicator(":")
 		}
 		y.value(d.values[i], indent, true)
 	}
@@ -146,7 +148,8 @@ func (y *yamlWriter) scalar(value any, indent int, isKey bool) {
 	}
 }
 
-// YAMLFloat writes a float as YAML 1.1 wants it: with a point, also before an exponent. A finite one is JSON too.
+// YAMLFloat formats a float for YAML 1.1, which requires a decimal point even with an exponent: 1.0e+20. The text of a
+// finite float is also valid JSON.
 func YAMLFloat(f float64) string {
 	text := floatRepr(f)
 	switch {
@@ -160,12 +163,14 @@ func YAMLFloat(f float64) string {
 	return text
 }
 
+// isSimpleKey reports whether a key can be written as "key:". A long or multi-line key needs the "? key" form.
 func isSimpleKey(key any) bool {
 	text, _ := key.(string)
 	return len(text) <= maxSimpleKey && (isWord(text) || !strings.ContainsAny(text, lineBreaks))
 }
 
-// order returns the places of the keys, sorted if they are all strings or all numbers.
+// order returns the indexes of the keys in the order in which to print them. The keys are sorted only if they are all
+// strings or all numbers.
 func (y *yamlWriter) order(keys *Keys) []int {
 	if order, known := y.orders[keys]; known {
 		return order
@@ -210,7 +215,7 @@ func number(scalar any) (float64, bool) {
 // put writes ASCII text.
 func (y *yamlWriter) put(text string) {
 	y.b = append(y.b, text...)
-	y.column, y.spaced, y.begun = y.column+len(text), false, true
+	y.column, y.spaced, y.hasContent = y.column+len(text), false, true
 }
 
 // word writes ASCII text, after a space if one is needed.
@@ -221,10 +226,10 @@ func (y *yamlWriter) word(text string) {
 	y.put(text)
 }
 
-// mark writes the sign of a block collection, after which another may start on the same line.
-func (y *yamlWriter) mark(sign string) {
-	y.word(sign)
-	y.begun = false
+// indicator writes the -, ? or : of a block list or dict. A nested list or dict may then start on the same line.
+func (y *yamlWriter) indicator(symbol string) {
+	y.word(symbol)
+	y.hasContent = false
 }
 
 func (y *yamlWriter) newLine() {
@@ -232,12 +237,13 @@ func (y *yamlWriter) newLine() {
 		y.b = y.drain(y.b)
 	}
 	y.b = append(y.b, '\n')
-	y.column, y.spaced, y.begun = 0, true, false
+	y.column, y.spaced, y.hasContent = 0, true, false
 }
 
-// indent goes to a column, on a new line unless this one is still empty up to there.
+// indent pads the line with spaces up to a column. It first starts a new line if the current line has content or is
+// already past that column.
 func (y *yamlWriter) indent(column int) {
-	if y.begun || y.column > column || (y.column == column && !y.spaced) {
+	if y.hasContent || y.column > column || (y.column == column && !y.spaced) {
 		y.newLine()
 	}
 	y.b = appendSpaces(y.b, column-y.column)

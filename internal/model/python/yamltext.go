@@ -7,8 +7,8 @@ import (
 
 const lineBreaks = "\n\r\u0085\u2028\u2029"
 
-// text prints a string: plain if it would be read back as the same string, else in single quotes, else in double
-// quotes. A key is never folded.
+// text prints a string. It uses no quotes if YAML would read the text back as the same string, double quotes if the
+// text needs escapes, and single quotes otherwise. A key is never wrapped over several lines.
 func (y *yamlWriter) text(text string, indent int, isKey bool) {
 	switch {
 	case isWord(text) && implicitTag(text) == "!!str":
@@ -25,11 +25,13 @@ func (y *yamlWriter) text(text string, indent int, isKey bool) {
 	}
 }
 
-// isWord spares most strings a closer look.
+// isWord is a fast check for the common strings that need no escapes and cannot be wrapped: ASCII letters, digits, _
+// and /, and also . and - after the first character.
 func isWord(text string) bool {
 	for i := range len(text) {
 		c := text[i]
-		if (c|0x20)-'a' >= 26 && c-'0' >= 10 && c != '_' && c != '/' && (i == 0 || (c != '.' && c != '-')) {
+		isAlphanumeric := (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9')
+		if !isAlphanumeric && c != '_' && c != '/' && (i == 0 || (c != '.' && c != '-')) {
 			return false
 		}
 	}
@@ -51,7 +53,7 @@ func (y *yamlWriter) canBePlain(text string) bool {
 		!strings.Contains(text, "\n") && !strings.Contains(text, ": ") && !strings.Contains(text, " #")
 }
 
-// folded writes ASCII text, and breaks long lines at single spaces.
+// folded writes ASCII text. If mayFold is true, it wraps long lines at single spaces.
 func (y *yamlWriter) folded(text string, indent int, mayFold bool) {
 	for i := range len(text) {
 		afterBreak := i > 0 && text[i-1] == '\n'
@@ -60,7 +62,8 @@ func (y *yamlWriter) folded(text string, indent int, mayFold bool) {
 			if !afterBreak {
 				y.newLine()
 			}
-			if y.newLine(); i+1 == len(text) || text[i+1] != '\n' {
+			y.newLine()
+			if i+1 == len(text) || text[i+1] != '\n' {
 				y.indent(indent)
 			}
 		case mayFold && y.foldsAt(text, i) && text[i+1] != ' ':
@@ -85,7 +88,8 @@ func (y *yamlWriter) doubleQuoted(text string, indent int, mayFold bool) {
 	for i, r := range text {
 		switch {
 		case r == ' ' && mayFold && y.foldsAt(text, i):
-			if y.indent(indent); text[i+1] == ' ' {
+			y.indent(indent)
+			if text[i+1] == ' ' {
 				y.put(`\`)
 			}
 		case r >= ' ' && r <= '~' && r != '"' && r != '\\':

@@ -8,21 +8,22 @@ import (
 	"github.com/muster-fleet/muster/internal/model/python"
 )
 
-// walker lists a node's files in the order in which they merge: depth first, a class after those that it includes,
-// and each only once.
+// walker lists a node's files in merge order. The order is depth first: a class comes after the classes that it
+// includes. Each class appears only once.
 type walker struct {
 	model               *Model
 	file                *modelFile
 	node                *Node
 	parameters, exports []source
-	merged              map[string]bool
-	listed              map[string]bool // in node.Classes
-	open                []string        // the classes being included, outermost first
-	// settled counts the parameters that are in place before the node's current top-level class.
-	settled int
+	merged              map[string]bool // the classes that have been added
+	listed              map[string]bool // the names that are already in node.Classes
+	including           []string        // the classes that are being included now, outermost first
+	// finished is how many elements of parameters come before the node's current top-level class.
+	finished int
 }
 
-// walk returns a walker that has listed the files of a node, the node's own last.
+// walk lists the files of a node in merge order, and returns the walker that holds the result. The node's own file is
+// last.
 func (m *Model) walk(file *modelFile) (*walker, error) {
 	const usualClasses = 64
 	own, err := file.read()
@@ -42,7 +43,7 @@ func (m *Model) walk(file *modelFile) (*walker, error) {
 	if err != nil {
 		return nil, err
 	}
-	w.parameters = append(w.parameters, m.settings.givenParameters(own)...)
+	w.parameters = append(w.parameters, m.settings.initialParameters(own)...)
 	w.node.Applications, err = w.merge(own, true, applications)
 	return w, err
 }
@@ -51,12 +52,13 @@ func (s *settings) environmentOf(node *entity) string {
 	return cmp.Or(node.environment, s.DefaultEnvironment)
 }
 
-// merge adds an entity's classes and then the entity, and returns applications with theirs added.
+// merge adds the classes that an entity includes, and then the entity itself. It returns the given applications,
+// extended with those of the classes and of the entity.
 func (w *walker) merge(e *entity, isNode bool, applications []string) ([]string, error) {
 	start := len(w.parameters)
 	for _, class := range e.classes {
 		if isNode {
-			start, w.settled = 0, len(w.parameters)
+			start, w.finished = 0, len(w.parameters)
 		}
 		name, err := w.expand(class, w.parameters[start:])
 		if err != nil {
@@ -82,13 +84,13 @@ func (w *walker) merge(e *entity, isNode bool, applications []string) ([]string,
 	return addApplications(applications, e.applications), nil
 }
 
-// include merges a class, unless that has been done, and returns the applications that it gives.
+// include adds a class and returns the class's applications. It does nothing if the class was added before.
 func (w *walker) include(name string, at position) ([]string, error) {
 	if w.merged[name] {
 		return nil, nil
 	}
-	if i := slices.Index(w.open, name); i >= 0 {
-		return nil, at.errorf("classes include each other: %s, %s", strings.Join(w.open[i:], ", "), name)
+	if i := slices.Index(w.including, name); i >= 0 {
+		return nil, at.errorf("classes include each other in a cycle: %s, %s", strings.Join(w.including[i:], ", "), name)
 	}
 	file, found := w.model.classes.byName[name]
 	if !found {
@@ -98,13 +100,13 @@ func (w *walker) include(name string, at position) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	w.open = append(w.open, name)
+	w.including = append(w.including, name)
 	applications, err := w.merge(class, false, nil)
-	w.open, w.merged[name] = w.open[:len(w.open)-1], true
+	w.including, w.merged[name] = w.including[:len(w.including)-1], true
 	return applications, err
 }
 
-// skip passes over a missing class, if the settings allow it.
+// skip ignores a missing class if the settings allow that, and returns an error otherwise.
 func (w *walker) skip(name string, at position) error {
 	s := w.model.settings
 	if matches, _ := s.skippable.MatchString(name); !matches || !s.skipMissing {
@@ -116,14 +118,14 @@ func (w *walker) skip(name string, at position) error {
 	return nil
 }
 
-// expand fills in the references of a class name: from the classes listed before it or, failing that, from the node's
-// finished top-level classes.
+// expand resolves the references in a class name such as env.${stage}. It first tries the parameters of the classes
+// listed before this one (siblings), then those of the node's finished top-level classes.
 func (w *walker) expand(class include, siblings []source) (string, error) {
 	switch name := class.parsed.(type) {
 	case string:
 		return name, nil
 	case *template:
-		for _, visible := range [][]source{siblings, w.parameters[:w.settled]} {
+		for _, visible := range [][]source{siblings, w.parameters[:w.finished]} {
 			if text, err := w.resolver(visible).text(name); err == nil {
 				return text, nil
 			}
@@ -132,7 +134,7 @@ func (w *walker) expand(class include, siblings []source) (string, error) {
 	return "", class.at.errorf("cannot resolve the class name %s from the classes before it", class.name)
 }
 
-// addApplications adds to an ordered set. A name that starts with ~ is taken out.
+// addApplications adds names to an ordered set. A name such as ~ntp removes ntp from the set instead.
 func addApplications(set, names []string) []string {
 	for _, name := range names {
 		if unwanted, ok := strings.CutPrefix(name, "~"); ok {
@@ -144,12 +146,13 @@ func addApplications(set, names []string) []string {
 	return set
 }
 
-// mappedClasses returns an entity that includes what class_mappings gives a node.
+// mappedClasses returns an entity that includes the classes which the class_mappings setting assigns to a node.
 func (s *settings) mappedClasses(node *modelFile) (*entity, error) {
 	name := node.name
 	if s.MappingsMatchPath {
-		if name = node.stem; !s.composeNodeName && !strings.Contains(name, "/") {
-			name = "./" + name // as reclass has it
+		name = node.stem
+		if !s.composeNodeName && !strings.Contains(name, "/") {
+			name = "./" + name // reclass matches against this form
 		}
 	}
 	var listed []include
@@ -167,32 +170,35 @@ func (s *settings) mappedClasses(node *modelFile) (*entity, error) {
 	return &entity{classes: classes}, err
 }
 
-// fact stands for something about the node being resolved, so that _reclass_ is the same source for all of them.
-type fact func(*Node) string
+// nodeProperty is a placeholder for a property of the node being resolved, such as its name. The placeholders let all
+// nodes share one source for the _reclass_ parameters.
+type nodeProperty func(*Node) string
 
+// automaticParameters is the _reclass_ map that reclass adds to the parameters of every node.
 var automaticParameters = func() source {
 	at := position{file: &modelFile{path: "the automatic parameters"}}
 	entry := func(key string, value any) sourceEntry { return sourceEntry{key, source{value, at}} }
 	mapOf := func(entries ...sourceEntry) *sourceMap { return &sourceMap{entries} }
 	return source{mapOf(entry("_reclass_", mapOf(
 		entry("name", mapOf(
-			entry("full", fact(func(n *Node) string { return n.Name })),
-			entry("short", fact(func(n *Node) string { return strings.Split(n.Name, ".")[0] })))),
-		entry("environment", fact(func(n *Node) string { return n.Environment }))))), at}
+			entry("full", nodeProperty(func(n *Node) string { return n.Name })),
+			entry("short", nodeProperty(func(n *Node) string { return strings.Split(n.Name, ".")[0] })))),
+		entry("environment", nodeProperty(func(n *Node) string { return n.Environment }))))), at}
 }()
 
-// earlyKey is the key that scalar_parameters names, if any.
-func (s *settings) earlyKey() string {
+// scalarParametersKey returns the key that the scalar_parameters setting names, or "" if the setting is off.
+func (s *settings) scalarParametersKey() string {
 	key, _ := s.ScalarParameters.(string)
 	return key
 }
 
-// givenParameters are in place before a node's own classes: _reclass_, and the map that scalar_parameters names.
-func (s *settings) givenParameters(own *entity) (given []source) {
+// initialParameters returns the parameters that are merged before the classes that a node lists: _reclass_, and the
+// node's own value for the key that scalar_parameters names.
+func (s *settings) initialParameters(own *entity) (given []source) {
 	if s.AutomaticParameters {
 		given = append(given, automaticParameters)
 	}
-	if key := s.earlyKey(); key != "" {
+	if key := s.scalarParametersKey(); key != "" {
 		early := &sourceMap{}
 		if parameters, ok := own.parameters.value.(*sourceMap); ok {
 			early.entries = slices.DeleteFunc(slices.Clone(parameters.entries), func(e sourceEntry) bool {

@@ -10,7 +10,8 @@ import (
 	"github.com/muster-fleet/muster/internal/text/yamldoc"
 )
 
-// entity is what the file of a node or class says. It never changes, so nodes share their classes.
+// entity is the parsed content of a node or class file. It is never modified, so all nodes can share the entities of
+// their classes.
 type entity struct {
 	classes      []include
 	applications []string
@@ -19,10 +20,10 @@ type entity struct {
 	parameters, exports source
 }
 
-// include is an entry of a list of classes.
+// include is one entry in the classes list of a file.
 type include struct {
-	name   string // absolute, and as it is listed
-	parsed any    // a string, or a *template
+	name   string // with a relative name made absolute, but with references unresolved
+	parsed any    // a string, or a *template if the name has references
 	at     position
 }
 
@@ -44,7 +45,8 @@ func (s *settings) parseEntity(file *modelFile, data []byte) (*entity, error) {
 		switch section.Name {
 		case "classes":
 			var names []include
-			if names, err = d.names(section); err == nil {
+			names, err = d.names(section)
+			if err == nil {
 				e.classes, err = s.includes(names, file.name)
 			}
 		case "applications":
@@ -59,7 +61,8 @@ func (s *settings) parseEntity(file *modelFile, data []byte) (*entity, error) {
 			e.exports, err = d.tree(section)
 		case "environment":
 			var environment source
-			if environment, err = d.decode(section.Value); environment.value != nil {
+			environment, err = d.decode(section.Value)
+			if environment.value != nil {
 				e.environment = yamldoc.Unalias(section.Value).Value
 			}
 		}
@@ -70,13 +73,13 @@ func (s *settings) parseEntity(file *modelFile, data []byte) (*entity, error) {
 	return e, nil
 }
 
-// includes checks a list of classes, drops repeats, and rewrites relative names: each leading dot drops a segment of
-// the name of the node or class that lists them.
+// includes validates a list of classes, drops repeats, and makes relative names absolute. own is the name of the node
+// or class that has the list. Each leading dot removes one segment from own, so in class a.b.c the name ..d means a.d.
 func (s *settings) includes(listed []include, own string) (classes []include, err error) {
 	segments := strings.Split(own, ".")
 	for _, class := range listed {
 		if strings.ContainsAny(class.name, " /") {
-			return nil, class.at.errorf("the class name %q holds a space or a slash", class.name)
+			return nil, class.at.errorf("the class name %q holds a space or a slash; separate its parts with dots", class.name)
 		}
 		rest := strings.TrimLeft(class.name, ".")
 		if dots := len(class.name) - len(rest); dots > 0 {
@@ -93,6 +96,7 @@ func (s *settings) includes(listed []include, own string) (classes []include, er
 	return classes, nil
 }
 
+// tree decodes the parameters or exports section, which must be a map or null.
 func (d *decoder) tree(section pair) (source, error) {
 	tree, err := d.decode(section.Value)
 	if _, isMap := tree.value.(*sourceMap); err == nil && !isMap && tree.value != nil {
@@ -101,6 +105,7 @@ func (d *decoder) tree(section pair) (source, error) {
 	return tree, err
 }
 
+// names decodes the classes or applications section, which must be a list of names or null.
 func (d *decoder) names(section pair) ([]include, error) {
 	list := yamldoc.Unalias(section.Value)
 	if list.ShortTag() == "!!null" {

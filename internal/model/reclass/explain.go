@@ -7,13 +7,13 @@ import (
 	"github.com/muster-fleet/muster/internal/model/python"
 )
 
-// Explanation tells how a parameter came by its value.
+// Explanation describes how a parameter got its value.
 type Explanation struct {
 	Key   string `json:"key"`
-	Value string `json:"value,omitempty"` // in JSON; empty if there is an error
+	Value string `json:"value,omitempty"` // as JSON; empty if there is an error
 	Error string `json:"error,omitempty"`
-	// Steps are in merge order, after those that overrode a key above this one or gave it by reference.
-	// They are left out where the same explanation has come before.
+	// Steps lists the lines that set the key, in merge order. Before them come the lines that overrode a parent key or set
+	// a parent key by reference. Steps is empty if the same parameter was explained earlier in the result.
 	Steps []Step `json:"steps,omitempty"`
 }
 
@@ -23,11 +23,11 @@ type Step struct {
 	File  string `json:"file"`
 	Line  int    `json:"line,omitempty"`
 	Key   string `json:"key"`
-	// Effect is sets, replaces, overrides, merges, appends, is ignored, fails, or is not reached.
+	// Effect is one of "sets", "replaces", "overrides", "merges", "appends", "is ignored", "fails" and "is not reached".
 	Effect   string `json:"effect"`
 	Constant bool   `json:"constant,omitempty"`
-	Written  string `json:"written"` // in JSON, with its references
-	// Uses explains the values that the references in this line name.
+	Written  string `json:"written"` // the value as JSON, with its references unresolved
+	// Uses explains each parameter that this line refers to.
 	Uses []*Explanation `json:"uses,omitempty"`
 }
 
@@ -36,7 +36,7 @@ const (
 	effectOverrides = "overrides"
 )
 
-func replacing(earlier, overrides bool) string {
+func replaceEffect(earlier, overrides bool) string {
 	switch {
 	case overrides:
 		return effectOverrides
@@ -46,21 +46,22 @@ func replacing(earlier, overrides bool) string {
 	return "sets"
 }
 
-func extending(k kind) string {
+func extendEffect(k kind) string {
 	if k == kindList {
 		return "appends"
 	}
 	return "merges"
 }
 
+// trace records the effect of a cell's next layer. It does nothing except during Explain.
 func (r *resolver) trace(c *cell, effect string) {
 	if r.effects != nil {
 		r.effects[c] = append(r.effects[c], effect)
 	}
 }
 
-// Explain tells how a parameter of a node came by its value, also if it does not resolve or other parameters do not.
-// The key is a path as in a reference, and may end in a list index.
+// Explain describes how a parameter of a node got its value. It works even if that parameter or others fail to resolve.
+// The key is a path as in a reference, such as ntp:servers, and may end in a list index.
 func (m *Model) Explain(node, key string) (*Explanation, error) {
 	file, err := m.nodeFile(node)
 	if err != nil {
@@ -70,7 +71,7 @@ func (m *Model) Explain(node, key string) (*Explanation, error) {
 	if err != nil {
 		return nil, fmt.Errorf("node %s: %w", node, err)
 	}
-	x := explainer{resolver: w.resolver(w.parameters), told: map[*cell]bool{}}
+	x := explainer{resolver: w.resolver(w.parameters), explained: map[*cell]bool{}}
 	x.peers, x.effects = m.nodes.files, map[*cell][]string{}
 	e := x.explain(m.settings.Syntax.split(key))
 	if e.Steps == nil {
@@ -81,39 +82,40 @@ func (m *Model) Explain(node, key string) (*Explanation, error) {
 
 type explainer struct {
 	*resolver
-	told map[*cell]bool
+	explained map[*cell]bool
 }
 
 func (x explainer) explain(keys []string) *Explanation {
 	e, c := &Explanation{Key: strings.Join(keys, x.settings.Syntax.Delimiter)}, x.root
-	var above []*cell
+	var parents []*cell
 	for i, key := range keys {
 		value, err := x.value(c)
 		if err != nil {
-			break // and c is what needs explaining
+			break // explain the parent that failed
 		}
 		var child *cell
 		if b, ok := value.(*branch); ok {
 			child = b.child(key)
 		}
 		if child == nil {
-			if e.Error = "there is no such parameter"; i > 0 {
+			e.Error = "there is no such parameter"
+			if i > 0 {
 				e.Error = fmt.Sprintf("%s has no key %s", strings.Join(keys[:i], x.settings.Syntax.Delimiter), key)
 			}
 			return e
 		}
-		above, c = append(above, c), child
+		parents, c = append(parents, c), child
 	}
 	if value, _, err := x.renderCell(c); err != nil {
 		e.Error = err.Error()
 	} else {
 		e.Value = compactJSON(value)
 	}
-	if x.told[c] {
+	if x.explained[c] {
 		return e
 	}
-	x.told[c] = true
-	for _, outer := range above {
+	x.explained[c] = true
+	for _, outer := range parents {
 		for i, l := range outer.layers {
 			if l.overrides || isComputed(l.value) {
 				e.Steps = append(e.Steps, x.step(outer, i))
@@ -128,7 +130,7 @@ func (x explainer) steps(c *cell) (steps []Step) {
 	for i, l := range c.layers {
 		step := x.step(c, i)
 		switch v := l.value.(type) {
-		case *cell: // of a map or a list that a reference brought in
+		case *cell: // an element of a map or list that came from a reference
 			step.Uses = []*Explanation{x.explain(v.keys())}
 		case *template:
 			step.Uses = x.uses(v)
@@ -161,10 +163,10 @@ func (x explainer) step(c *cell, i int) Step {
 	return step
 }
 
-// uses explains the references of a template, those inside another first.
+// uses explains each reference in a template. A nested reference comes before the reference that contains it.
 func (x explainer) uses(t *template) (uses []*Explanation) {
 	for _, p := range t.parts {
-		if p.path != nil && x.ranAway == nil {
+		if p.path != nil && x.limitErr == nil {
 			uses = append(uses, x.uses(p.path)...)
 			if keys, err := x.keysOf(p.path); err == nil {
 				uses = append(uses, x.explain(keys))
@@ -174,14 +176,14 @@ func (x explainer) uses(t *template) (uses []*Explanation) {
 	return uses
 }
 
-// written returns a layer's value as its file has it.
+// written returns a layer's value as it appears in the file, with references unresolved.
 func (x explainer) written(value any) any {
 	switch v := value.(type) {
 	case *template:
 		return v.written
 	case *query:
 		return v.written
-	case fact:
+	case nodeProperty:
 		return v(x.node)
 	case *cell:
 		s := &x.settings.Syntax
@@ -204,6 +206,6 @@ func (x explainer) written(value any) any {
 
 func compactJSON(value any) string {
 	var text strings.Builder
-	_ = python.WriteJSON(&text, value, false) // a Builder cannot fail
+	_ = python.WriteJSON(&text, value, false) // writing to a strings.Builder cannot fail
 	return strings.TrimSuffix(text.String(), "\n")
 }

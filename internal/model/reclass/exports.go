@@ -10,44 +10,49 @@ import (
 	"github.com/muster-fleet/muster/internal/model/python"
 )
 
-// peer is what queries see of a node. It is worked out once, however many nodes ask.
-type peer struct {
+// exportCache holds a node's resolved exports, which inventory queries read. They are resolved once, however many nodes
+// query them.
+type exportCache struct {
 	once    sync.Once
-	exports any // a *python.Dict, with a *fault in the place of each value that does not resolve
+	exports any // a *python.Dict in which each value that failed to resolve is a *reportedError
 	err     error
 }
 
-var errQueryInExport = errors.New("an export cannot hold an inventory query, nor depend on one if a query reads it")
+var errQueryInExport = errors.New("an export cannot hold an inventory query, " +
+	"and an export that a query reads cannot depend on another query")
 
 func (m *Model) exportsOf(node *modelFile) (any, error) {
-	p := &node.peer
-	p.once.Do(func() {
-		var w *walker
-		if w, p.err = m.walk(node); p.err != nil {
+	cache := &node.exports
+	cache.once.Do(func() {
+		w, err := m.walk(node)
+		if err != nil {
+			cache.err = err
 			return
 		}
 		r := w.resolver(w.parameters)
-		r.root.shared = m.bases.of(w)
-		if p.exports = r.renderAround(newRoot(w.exports)); r.ranAway != nil {
-			p.err = r.ranAway.cause
+		r.root.shared = m.bases.lookUp(w)
+		cache.exports = r.renderKeepingErrors(newRoot(w.exports))
+		if r.limitErr != nil {
+			cache.err = r.limitErr.cause
 		}
 	})
-	return p.exports, p.err
+	return cache.exports, cache.err
 }
 
-// renderAround renders a cell, and leaves its faults in their places: they matter only to a query that reads them.
-func (r *resolver) renderAround(c *cell) any {
+// renderKeepingErrors renders a cell, and puts an error in place of each value that fails to resolve. Such an error
+// matters only if a query reads that value.
+func (r *resolver) renderKeepingErrors(c *cell) any {
 	rendered, _, err := r.renderCell(c)
 	if err == nil {
 		return rendered
 	}
 	b, _ := c.value.(*branch)
-	if b == nil || r.ranAway != nil || r.namesAFault(c) {
+	if b == nil || r.limitErr != nil || r.refersToError(c) {
 		return err
 	}
 	values := make([]any, len(b.cells))
 	for i, child := range b.cells {
-		values[i] = r.renderAround(child)
+		values[i] = r.renderKeepingErrors(child)
 	}
 	if b.isList() {
 		return values
@@ -55,8 +60,9 @@ func (r *resolver) renderAround(c *cell) any {
 	return b.keys.With(values)
 }
 
-// namesAFault tells whether a layer of c refers to a collection with a fault in it, which spoils c as a whole.
-func (r *resolver) namesAFault(c *cell) bool {
+// refersToError reports whether a layer of c refers to a map or list that contains an error. In that case all of c
+// fails, not just one of its elements.
+func (r *resolver) refersToError(c *cell) bool {
 	return slices.ContainsFunc(c.layers, func(l layer) bool {
 		value, err := r.follow(c, l.value)
 		if err == nil {
@@ -66,8 +72,9 @@ func (r *resolver) namesAFault(c *cell) bool {
 	})
 }
 
-// answer returns the result of a query in c, as if a file had spelt it out.
-func (r *resolver) answer(c *cell, q *query) (any, error) {
+// runQuery runs the inventory query in cell c. The result has the same form as a value read from a file, so it can be
+// merged.
+func (r *resolver) runQuery(c *cell, q *query) (any, error) {
 	root := c
 	for root.parent != nil {
 		root = root.parent
@@ -75,15 +82,15 @@ func (r *resolver) answer(c *cell, q *query) (any, error) {
 	if r.peers == nil || root != r.root {
 		return nil, errQueryInExport
 	}
-	wanted, err := r.wantedBy(q)
+	operands, err := r.operands(q)
 	if err != nil {
 		return nil, err
 	}
 	at, matches := c.lastSet(), &sourceMap{}
 	for _, node := range r.peers {
-		value, matched, err := r.ask(node, q, wanted)
+		value, matched, err := r.queryNode(node, q, operands)
 		if err != nil {
-			// The cause stays text: that another node misses a key does not make this value a missing one.
+			// Do not wrap err. A missingError from another node must not be treated as a missing reference in this node.
 			return nil, fmt.Errorf("the inventory query fails on node %s: %s", node.name, err.Error())
 		}
 		if matched {
@@ -101,30 +108,33 @@ func (r *resolver) answer(c *cell, q *query) (any, error) {
 	return names, nil
 }
 
-// wantedBy returns what each test of a query compares with.
-func (r *resolver) wantedBy(q *query) ([]any, error) {
-	wanted := make([]any, len(q.tests))
+// operands returns, for each test of a query, the value to compare the export with: a literal, or one of this node's
+// parameters.
+func (r *resolver) operands(q *query) ([]any, error) {
+	operands := make([]any, len(q.tests))
 	for i, t := range q.tests {
-		if wanted[i] = t.literal; t.literal != nil {
+		if t.literal != nil {
+			operands[i] = t.literal
 			continue
 		}
 		value, err := r.valueAt(t.self)
 		if err == nil {
-			wanted[i], _, err = r.render(value)
+			operands[i], _, err = r.render(value)
 		}
 		if err != nil {
 			return nil, err
 		}
-		if wanted[i] == nil {
+		if operands[i] == nil {
 			key := strings.Join(t.self, r.settings.Syntax.Delimiter)
 			return nil, fmt.Errorf("the inventory query compares with %s, which is null", key)
 		}
 	}
-	return wanted, nil
+	return operands, nil
 }
 
-// ask puts a query to one node. As in reclass, every export that it names must resolve, whatever the tests say.
-func (r *resolver) ask(node *modelFile, q *query, wanted []any) (value any, matched bool, err error) {
+// queryNode evaluates a query against one node. As in reclass, every export that the query names must resolve, even if
+// the node does not match.
+func (r *resolver) queryNode(node *modelFile, q *query, operands []any) (value any, matched bool, err error) {
 	own, err := node.read()
 	if err != nil {
 		if r.settings.IgnoreFailedNodes && errors.Is(err, ErrMalformed) {
@@ -145,7 +155,7 @@ func (r *resolver) ask(node *modelFile, q *query, wanted []any) (value any, matc
 		if err != nil {
 			return nil, false, err
 		}
-		if holds := found && python.Equal(value, wanted[i]) != t.negated; t.or {
+		if holds := found && python.Equal(value, operands[i]) != t.negated; t.or {
 			matched = matched || holds
 		} else {
 			matched = matched && holds
@@ -158,27 +168,29 @@ func (r *resolver) ask(node *modelFile, q *query, wanted []any) (value any, matc
 	return value, matched && found, err
 }
 
-// export returns the export at a path.
+// export returns the value at a path in a node's exports.
 func (r *resolver) export(q *query, value any, path []string) (_ any, found bool, err error) {
 	for _, key := range path {
-		if _, broken := value.(*fault); broken {
+		if _, broken := value.(*reportedError); broken {
 			break
 		}
 		dict, _ := value.(*python.Dict)
-		if value, found = dict.Get(key); !found {
+		value, found = dict.Get(key)
+		if !found {
 			return nil, false, nil
 		}
 	}
-	return r.sound(q, value)
+	return r.withoutErrors(q, value)
 }
 
-// sound returns a value without the faults that the query may ignore, or else the first fault in it.
-func (r *resolver) sound(q *query, value any) (_ any, found bool, err error) {
+// withoutErrors returns a copy of an exported value without the errors that +IgnoreErrors lets the query skip. If the
+// value contains any other error, withoutErrors returns the first such error.
+func (r *resolver) withoutErrors(q *query, value any) (_ any, found bool, err error) {
 	if err := r.spend(valueCost); err != nil {
 		return nil, false, err
 	}
 	switch v := value.(type) {
-	case *fault:
+	case *reportedError:
 		if missing := asMissing(v.cause); q.ignoreErrors && missing != nil && !missing.nested {
 			return nil, false, nil
 		}
@@ -186,9 +198,11 @@ func (r *resolver) sound(q *query, value any) (_ any, found bool, err error) {
 	case []any:
 		list := make([]any, 0, len(v))
 		for _, element := range v {
-			if element, found, err = r.sound(q, element); err != nil {
+			element, found, err := r.withoutErrors(q, element)
+			if err != nil {
 				return nil, false, err
-			} else if found {
+			}
+			if found {
 				list = append(list, element)
 			}
 		}
@@ -196,9 +210,11 @@ func (r *resolver) sound(q *query, value any) (_ any, found bool, err error) {
 	case *python.Dict:
 		dict := python.NewDict()
 		for key, element := range v.All() {
-			if element, found, err = r.sound(q, element); err != nil {
+			element, found, err := r.withoutErrors(q, element)
+			if err != nil {
 				return nil, false, err
-			} else if found {
+			}
+			if found {
 				dict.Set(key, element)
 			}
 		}
@@ -207,7 +223,8 @@ func (r *resolver) sound(q *query, value any) (_ any, found bool, err error) {
 	return value, true, nil
 }
 
-// sourceOf turns a rendered value into one that can be merged. Its text is never read for references again.
+// sourceOf converts a rendered value back to a source, so that it can be merged. Strings in the value are not parsed
+// for references a second time.
 func sourceOf(value any, at position) source {
 	switch v := value.(type) {
 	case []any:

@@ -11,21 +11,21 @@ import (
 
 // modelFile is the file of a node or a class.
 type modelFile struct {
-	name    string // that it defines
+	name    string // the name of the node or class
 	isClass bool
-	path    string // as errors show it
-	stem    string // below the nodes or classes directory, with slashes and without the extension
+	path    string // the path that errors show
+	stem    string // relative to the nodes or classes directory, with forward slashes and no extension
 	read    func() (*entity, error)
-	peer    peer // what queries see of a node
+	exports exportCache // used only for nodes
 }
 
-// catalog lists the nodes or the classes.
+// catalog lists the files of either the nodes or the classes.
 type catalog struct {
-	files  []*modelFile // in the order of their directories
+	files  []*modelFile // in the order in which the file system lists them
 	byName map[string]*modelFile
 }
 
-// index finds the files below dir.
+// index lists the node or class files under dir. Each file is parsed when it is first needed.
 func (s *settings) index(dir, kind string, nameOf func(stem string) string) (catalog, error) {
 	c := catalog{byName: map[string]*modelFile{}}
 	err := eachFile(dir, "", nil, func(relative string) error {
@@ -47,19 +47,20 @@ func (s *settings) index(dir, kind string, nameOf func(stem string) string) (cat
 	return c, err
 }
 
-// eachFile visits the YAML files below base/relative as Python's os.walk does: unsorted, and a directory's own first.
-// It follows symbolic links, except to a directory that it is in.
-func eachFile(base, relative string, above []os.FileInfo, visit func(relative string) error) error {
+// eachFile visits the YAML files under base/relative in the order of Python's os.walk: unsorted, and a directory's own
+// files before its subdirectories. It follows symbolic links, but skips a link to one of the directories being visited,
+// which would loop.
+func eachFile(base, relative string, ancestors []os.FileInfo, visit func(relative string) error) error {
 	dir := filepath.Join(base, relative)
 	self, err := os.Stat(dir)
-	if err != nil || slices.ContainsFunc(above, func(other os.FileInfo) bool { return os.SameFile(self, other) }) {
+	if err != nil || slices.ContainsFunc(ancestors, func(other os.FileInfo) bool { return os.SameFile(self, other) }) {
 		return err
 	}
 	entries, err := readUnsorted(dir)
 	if err != nil {
 		return err
 	}
-	var below []string
+	var subdirs []string
 	for _, entry := range entries {
 		name, isDir := entry.Name(), entry.IsDir()
 		if entry.Type()&os.ModeSymlink != 0 {
@@ -68,15 +69,15 @@ func eachFile(base, relative string, above []os.FileInfo, visit func(relative st
 		}
 		switch ext := filepath.Ext(name); {
 		case isDir && name[0] != '.' && name != "CVS" && name != "SCCS":
-			below = append(below, name)
+			subdirs = append(subdirs, name)
 		case !isDir && (ext == ".yml" || ext == ".yaml"):
 			if err := visit(filepath.Join(relative, name)); err != nil {
 				return err
 			}
 		}
 	}
-	for _, name := range below {
-		if err := eachFile(base, filepath.Join(relative, name), append(above, self), visit); err != nil {
+	for _, name := range subdirs {
+		if err := eachFile(base, filepath.Join(relative, name), append(ancestors, self), visit); err != nil {
 			return err
 		}
 	}

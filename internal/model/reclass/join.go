@@ -7,7 +7,7 @@ import (
 	"github.com/muster-fleet/muster/internal/model/python"
 )
 
-// join makes one branch of several lists or several maps.
+// join combines the layers of a cell into one branch. It concatenates lists, and groups the entries of maps by key.
 func (r *resolver) join(c *cell, layers []layer, isList bool) (*branch, error) {
 	verbatim := len(layers) == 1 && layers[0].verbatim
 	if named, ok := layers[0].value.(*branch); ok && verbatim {
@@ -28,13 +28,13 @@ func (r *resolver) join(c *cell, layers []layer, isList bool) (*branch, error) {
 // joiner builds a branch.
 type joiner struct {
 	*branch
-	syntax   *syntax
-	parent   *cell
-	verbatim bool
-	borrowed bool // the keys are those of a shared branch
+	syntax     *syntax
+	parent     *cell
+	verbatim   bool
+	keysShared bool // keys belongs to a shared branch, and must be cloned before a key is added
 }
 
-// addAll adds the entries of a collection, and counts them.
+// addAll adds the entries of a map or list, and returns how many there were.
 func (j *joiner) addAll(collection source) int {
 	switch v := collection.value.(type) {
 	case *sourceMap:
@@ -53,11 +53,11 @@ func (j *joiner) addAll(collection source) int {
 		}
 		return len(v.cells)
 	}
-	j.add(nil, collection) // a scalar that a list extends
+	j.add(nil, collection) // a scalar that a later list extends; see allow_list_over_scalar
 	return 1
 }
 
-// add appends an element to a list, or gives a key of a map another layer.
+// add appends an element to a list, or adds a layer to the cell of a map key.
 func (j *joiner) add(key any, value source) {
 	l := layer{source: value, verbatim: j.verbatim}
 	if j.isList() {
@@ -78,14 +78,15 @@ func (j *joiner) add(key any, value source) {
 			key = name
 		}
 	}
-	if j.borrowed {
-		j.keys, j.borrowed = j.keys.Clone(), false
+	if j.keysShared {
+		j.keys, j.keysShared = j.keys.Clone(), false
 	}
 	j.keys.Add(key)
 	j.cells = append(j.cells, newCell(j.parent, key, l))
 }
 
-// newCell takes one allocation for a cell and its first layer, which is mostly the only one.
+// newCell allocates a cell together with its first layer. Most cells never get a second layer, so this saves an
+// allocation.
 func newCell(parent *cell, key any, first layer) *cell {
 	both := &struct {
 		cell
@@ -95,7 +96,7 @@ func newCell(parent *cell, key any, first layer) *cell {
 	return &both.cell
 }
 
-// cutPrefixes returns a key without the prefixes that mark an override or a constant, and notes them in its layer.
+// cutPrefixes removes the override (~) and constant (=) prefixes from a key, and records them in l.
 func (s *syntax) cutPrefixes(key string, l *layer) string {
 	for len(key) > 1 {
 		if rest, ok := strings.CutPrefix(key, s.OverridePrefix); ok {

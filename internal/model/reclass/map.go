@@ -11,12 +11,12 @@ import (
 
 // Map is a resolved map, with its keys in the order in which they were first set. A nil Map is empty.
 //
-// A value is nil, a bool, an int64, a *big.Int, a float64, a string, a []any or a *Map. Dates are strings, as Python
-// prints them. A key that is no string, as may happen inside a list, is spelt as in reclass's JSON.
+// A value is nil, a bool, an int64, a *big.Int, a float64, a string, a []any or a *Map. Dates are strings, in Python's
+// format. A map inside a list may have keys that are not strings; such keys appear as they do in reclass's JSON output.
 type Map python.Dict
 
-// public returns a value in the types that Map promises.
-func public(value any) any {
+// publicValue converts a value of package python to one of the types that Map documents.
+func publicValue(value any) any {
 	switch v := value.(type) {
 	case python.Time:
 		return string(v)
@@ -27,7 +27,7 @@ func public(value any) any {
 	case []any:
 		list := make([]any, len(v))
 		for i, element := range v {
-			list[i] = public(element)
+			list[i] = publicValue(element)
 		}
 		return list
 	}
@@ -38,7 +38,7 @@ func public(value any) any {
 func (m *Map) All() iter.Seq2[string, any] {
 	return func(yield func(string, any) bool) {
 		for key, value := range (*python.Dict)(m).All() {
-			if !yield(python.JSONKey(key), public(value)) {
+			if !yield(python.JSONKey(key), publicValue(value)) {
 				return
 			}
 		}
@@ -54,7 +54,7 @@ func (m *Map) Get(path ...string) (value any, found bool) {
 	if !found {
 		return nil, false
 	}
-	return public(value), true
+	return publicValue(value), true
 }
 
 func element(collection any, name string) (any, bool) {
@@ -76,7 +76,8 @@ func element(collection any, name string) (any, bool) {
 	return nil, false
 }
 
-// MarshalJSON keeps the order of the keys. Numbers keep their types if the result is read as YAML 1.1.
+// MarshalJSON writes the keys in order. A float always has a decimal point, so it stays a float if the JSON is read as
+// YAML 1.1.
 func (m *Map) MarshalJSON() ([]byte, error) {
 	var out bytes.Buffer
 	err := writeJSON(&out, m)

@@ -10,7 +10,7 @@ import (
 	"github.com/google/shlex"
 )
 
-// classMapping is a line of class_mappings: the nodes that match the pattern get the classes.
+// classMapping is one line of the class_mappings setting. Every node that matches the pattern gets the classes.
 type classMapping struct {
 	pattern *regexp2.Regexp
 	classes []string
@@ -28,14 +28,14 @@ func parseClassMapping(line string) (m classMapping, err error) {
 	if slashed != nil {
 		pattern, line = strings.NewReplacer(`\/`, `/`, `\\`, `\`).Replace(slashed[1]), slashed[2]
 	} else if strings.HasPrefix(line, "/") {
-		return m, errors.New("the closing slash is missing")
+		return m, errors.New("the closing slash of the regular expression is missing")
 	}
 	if m.classes, err = shlex.Split(line); err != nil {
 		return m, err
 	}
 	if slashed == nil {
 		if len(m.classes) == 0 {
-			return m, errors.New("needs a pattern, then classes")
+			return m, errors.New("the line is empty; it needs a pattern, then classes")
 		}
 		pattern, m.classes = globPattern(m.classes[0]), m.classes[1:]
 	}
@@ -43,7 +43,7 @@ func parseClassMapping(line string) (m classMapping, err error) {
 	return m, err
 }
 
-// globPattern translates a glob in which, as in Python's fnmatch, a star also matches slashes.
+// globPattern converts a glob to a regular expression. As in Python's fnmatch, * also matches slashes.
 func globPattern(glob string) string {
 	return `\A` + globToken.ReplaceAllStringFunc(glob, func(token string) string {
 		switch {
@@ -62,12 +62,13 @@ func globPattern(glob string) string {
 	}) + `\z`
 }
 
-// compileRegexp takes Python's syntax. Models use look-ahead, which the standard library lacks.
+// compileRegexp compiles a pattern in Python's syntax. It cannot use package regexp, because real models use
+// look-ahead.
 func compileRegexp(pattern string) (*regexp2.Regexp, error) {
 	return regexp2.Compile(pattern, regexp2.RE2)
 }
 
-// apply returns the classes that the mapping gives a node, with back-references filled in.
+// apply returns the classes that the mapping assigns to a node, with back-references such as \1 filled in.
 func (m classMapping) apply(node string) (classes []string, err error) {
 	match, err := m.pattern.FindStringMatch(node)
 	if match == nil {
@@ -81,7 +82,7 @@ func (m classMapping) apply(node string) (classes []string, err error) {
 				group = match.GroupByNumber(number)
 			}
 			if group == nil {
-				return ref // and no class has that name
+				return ref // no such group; the class will be reported as missing
 			}
 			return group.String()
 		}))

@@ -8,45 +8,50 @@ import (
 	"github.com/muster-fleet/muster/internal/model/python"
 )
 
-// Merging is lazy and goes one level at a time. A key's layers can be merged only once their references are known,
-// and those are looked up in the final tree, so each key is merged when something first asks for it.
+// Merging is lazy, and handles one level of the tree at a time. The values for a key can be merged only after their
+// references are resolved, but references are looked up in the final, merged tree. So each key is merged when its value
+// is first needed.
 
-// cell is a key or a list element of the node being resolved.
+// cell is one map entry or list element in the tree of the node being resolved.
 type cell struct {
 	parent *cell
-	key    any     // a scalar; in a list, the index
-	layers []layer // all that the files say about it, in merge order
-	shared *cell   // if the first layers have been merged for other nodes already; see bases
+	key    any     // the map key, which is a scalar, or the list index
+	layers []layer // every value that a file gives this cell, in merge order
+	shared *cell   // the cached merge of the first layers, if there is one; see baseCache
 	state  state
-	value  any // once done, a scalar or a *branch; once failed, the *fault
+	value  any // a scalar or a *branch in state done; the *reportedError in state failed
 }
 
-// layer is one file's say about a cell. Its value may also be a *cell, which a reference brought in.
+// layer is the value that one file gives a cell. Besides the types of a source, the value may be a *cell, if it is an
+// element of a map or list that came from a reference.
 type layer struct {
 	source
 	overrides bool // written as ~key
 	constant  bool // written as =key
-	// verbatim keeps the types and prefixes of the keys below, unless another map merges with this one.
+	// verbatim means that this map's keys keep their types and their ~ or = prefixes. It has no effect if another map is
+	// merged with this one.
 	verbatim bool
 }
 
-// branch is a map or a list whose own level is merged.
+// branch is a map or list whose top level has been merged. The cells in it may still be unmerged.
 type branch struct {
-	keys  *python.Keys // nil in a list
+	keys  *python.Keys // nil for a list
 	cells []*cell
 
-	state    state // of rendering
-	rendered any   // once done, a []any or a *python.Dict; once failed, the *fault
-	size     int
+	state    state // how far rendering has got
+	rendered any   // a []any or a *python.Dict in state done; the error in state failed
+	size     int   // the rendered size, which maxSize limits
 }
 
 func (b *branch) isList() bool { return b.keys == nil }
 
+// state is the progress of merging a cell or of rendering a branch. Reaching one that is inProgress means that the
+// references form a cycle.
 type state uint8
 
 const (
-	fresh state = iota
-	busy
+	notStarted state = iota
+	inProgress
 	done
 	failed
 )
@@ -101,26 +106,28 @@ func (c *cell) keys() (keys []string) {
 
 func (c *cell) path(delimiter string) string { return strings.Join(c.keys(), delimiter) }
 
-// lastSet is the position of a cell's last layer.
+// lastSet returns the position of a cell's last layer.
 func (c *cell) lastSet() position { return c.layers[len(c.layers)-1].at }
 
-// merge works out a cell's value from its layers.
+// merge computes a cell's value from its layers.
 func (r *resolver) merge(c *cell) (any, error) {
 	var (
-		kept     = make([]layer, 0, 4) // the layers that make up the value so far, references followed
-		have     = kindNull
-		constant *position
-		forgiven []layer // each with its error for a value
+		kept     = make([]layer, 0, 4) // the layers that make up the value so far, with references resolved
+		have     = kindNull            // the kind of the value so far
+		constant *position             // where the key was made constant, if it was
+		// unresolved holds the layers with a missing reference, each with the error as its value. If a later scalar
+		// replaces them, they cause only warnings.
+		unresolved []layer
 	)
 	for i, l := range c.layers {
 		l.verbatim = l.verbatim || isComputed(l.value)
 		var err error
 		if l.value, err = r.follow(c, l.value); err != nil {
-			if missing := asMissing(err); missing == nil || missing.nested || !r.settings.ForgiveOverwritten ||
+			if missing := asMissing(err); missing == nil || missing.nested || !r.settings.IgnoreOverwritten ||
 				have.isCollection() || i == len(c.layers)-1 {
 				return nil, r.report(c, l.at, err)
 			}
-			forgiven, l.value = append(forgiven, layer{source: source{err, l.at}}), nil
+			unresolved, l.value = append(unresolved, layer{source: source{err, l.at}}), nil
 		}
 		if constant != nil {
 			if r.settings.StrictConstants {
@@ -133,25 +140,26 @@ func (r *resolver) merge(c *cell) (any, error) {
 		extends, allowed := r.settings.combine(have, next)
 		switch {
 		case l.overrides || (allowed && !extends):
-			r.trace(c, replacing(len(kept) > 0, l.overrides))
+			r.trace(c, replaceEffect(len(kept) > 0, l.overrides))
 			kept = kept[:0]
 		case !allowed:
 			return nil, r.report(c, l.at, fmt.Errorf("cannot merge %s over %s, set at %s", next, have, kept[len(kept)-1].at))
 		default:
-			r.trace(c, extending(next))
+			r.trace(c, extendEffect(next))
 		}
-		if kept, have = append(kept, l), next; l.constant {
+		kept, have = append(kept, l), next
+		if l.constant {
 			constant = &c.layers[i].at
 		}
 	}
 	if !have.isCollection() {
-		for _, l := range forgiven {
+		for _, l := range unresolved {
 			r.warnings = append(r.warnings, r.describe(c, l.at, l.value.(error)).Error()+"; a later value replaces it")
 		}
 		return kept[0].value, nil
 	}
 	var err error
-	for _, l := range forgiven {
+	for _, l := range unresolved {
 		err = r.report(c, l.at, l.value.(error))
 	}
 	if err != nil {
@@ -160,7 +168,7 @@ func (r *resolver) merge(c *cell) (any, error) {
 	return r.join(c, kept, have == kindList)
 }
 
-// isComputed tells whether a layer's value comes from elsewhere.
+// isComputed reports whether a layer's value has references or is an inventory query.
 func isComputed(value any) bool {
 	switch value.(type) {
 	case *template, *query:
@@ -169,7 +177,8 @@ func isComputed(value any) bool {
 	return false
 }
 
-// combine tells whether a later value extends an earlier one or replaces it, and whether that is allowed.
+// combine reports whether a later value extends an earlier value instead of replacing it, and whether the settings
+// allow that combination of kinds.
 func (s *settings) combine(earlier, later kind) (extends, allowed bool) {
 	switch {
 	case earlier == kindNull:

@@ -16,11 +16,12 @@ import (
 type query struct {
 	written               string
 	allEnvs, ignoreErrors bool
-	export                []string // nil if the answer is a list of names
+	export                []string // the path of the export to return; nil if the result is a list of node names
 	tests                 []test
 }
 
-// test compares an export with a literal, or with a parameter of the node that asks.
+// test is one condition of a query. It compares an export with a literal, or with a parameter of the querying node
+// (self).
 type test struct {
 	or, negated bool
 	export      []string
@@ -40,9 +41,10 @@ func (s *syntax) parseQuery(written, expression string) (*query, error) {
 		q.allEnvs, q.ignoreErrors, more = q.allEnvs || all, q.ignoreErrors || lenient, all || lenient
 	}
 	if len(words) > 0 && !strings.EqualFold(words[0], "if") {
-		// reclass drops the first key unread.
-		if q.export = s.split(words.next())[1:]; len(q.export) == 0 {
-			return nil, fmt.Errorf("an inventory query starts with exports%sKEY or with if", s.Delimiter)
+		// The first key should be "exports", but reclass discards it without checking.
+		q.export = s.split(words.next())[1:]
+		if len(q.export) == 0 {
+			return nil, fmt.Errorf(`an inventory query must start with exports%sKEY or with "if"`, s.Delimiter)
 		}
 		if len(words) == 0 {
 			return q, nil
@@ -54,20 +56,21 @@ func (s *syntax) parseQuery(written, expression string) (*query, error) {
 			return nil, err
 		}
 		t.or = or
-		if q.tests = append(q.tests, t); len(words) == 0 {
+		q.tests = append(q.tests, t)
+		if len(words) == 0 {
 			return q, nil
 		}
 		or = words.take("or")
 		more = or || words.take("and")
 	}
-	return nil, errors.New("an inventory query needs if before its first test, and one of and, or before each other")
+	return nil, errors.New(`an inventory query needs "if" before its first test, and "and" or "or" between tests`)
 }
 
 func (s *syntax) parseTest(words *queryWords) (t test, err error) {
 	left := words.next()
 	t.negated = words.take("!=")
 	if compares := t.negated || words.take("=="); !compares || len(*words) == 0 {
-		return t, errors.New("a test in an inventory query is A == B or A != B, with spaces")
+		return t, errors.New("a test in an inventory query must be A == B or A != B, with spaces around the operator")
 	}
 	for _, operand := range []string{left, words.next()} {
 		keys := s.split(operand)
@@ -87,7 +90,8 @@ func (s *syntax) parseTest(words *queryWords) (t test, err error) {
 		}
 	}
 	if len(t.export) == 0 || (len(t.self) == 0 && t.literal == nil) {
-		return t, fmt.Errorf("a test in an inventory query compares exports%sKEY with a value or with self%[1]sKEY", s.Delimiter)
+		return t, fmt.Errorf("a test in an inventory query must compare exports%sKEY with a value or with self%[1]sKEY",
+			s.Delimiter)
 	}
 	return t, err
 }
@@ -101,12 +105,13 @@ func (w *queryWords) next() (word string) {
 	return word
 }
 
-// take reads a keyword, in any letter case. As in reclass, no space need follow it.
+// take consumes a keyword if it comes next, ignoring case. As in reclass, the keyword need not be followed by a space.
 func (w *queryWords) take(keyword string) bool {
 	if len(*w) == 0 || len((*w)[0]) < len(keyword) || !strings.EqualFold((*w)[0][:len(keyword)], keyword) {
 		return false
 	}
-	if (*w)[0] = (*w)[0][len(keyword):]; (*w)[0] == "" {
+	(*w)[0] = (*w)[0][len(keyword):]
+	if (*w)[0] == "" {
 		w.next()
 	}
 	return true

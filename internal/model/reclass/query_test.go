@@ -49,10 +49,10 @@ func TestQueriesThatFail(t *testing.T) {
 		"$[ exports:half ]":                     "db2.yml:3: half:bad: cannot resolve ${gone}",
 		"$[ if exports:role == self:gone ]":     "n.yml:5: k: cannot resolve ${gone}",
 		"$[ if exports:role == self:nothing ]":  "compares with nothing, which is null",
-		"$[ if exports:role = db ]":             "n.yml:5: k: a test in an inventory query is A == B",
-		"$[ if a == b ]":                        "compares exports:KEY with a value",
-		"$[ exports:ip unless exports:a == 1 ]": "needs if before its first test",
-		"$[]":                                   "needs if before its first test",
+		"$[ if exports:role = db ]":             "n.yml:5: k: a test in an inventory query must be A == B",
+		"$[ if a == b ]":                        "must compare exports:KEY with a value",
+		"$[ exports:ip unless exports:a == 1 ]": `needs "if" before its first test`,
+		"$[]":                                   `needs "if" before its first test`,
 		"$[ exports:ip":                         "must be a whole value",
 	} {
 		_, err := asking(query).node(t)
@@ -61,7 +61,7 @@ func TestQueriesThatFail(t *testing.T) {
 	for text, want := range map[string]string{
 		"classes: [gone]": "fails on node other: ",
 		"parameters: [":   "other.yml:1: did not find",
-		"exports:\n  ip: ${q}\nparameters:\n  q: $[ exports:ip ]": "nor depend on one",
+		"exports:\n  ip: ${q}\nparameters:\n  q: $[ exports:ip ]": "cannot depend on another query",
 		"exports:\n  ip: $[ exports:ip ]":                         "an export cannot hold an inventory query",
 	} {
 		f := asking("$[ +IgnoreErrors exports:ip ]")

@@ -1,7 +1,14 @@
-// Package reclass resolves the nodes of a reclass model, with the answers of reclass 1.7.0.
+// Package reclass resolves the nodes of a reclass model, with the same results as reclass 1.7.0.
 //
-// pkg/reclass is the part of it that other programs may use, and promises Node and Map as they are here. The rest
-// serves reclass's command line and the edits of a model.
+// A node is resolved in four steps:
+//
+//  1. Each file is parsed once into an entity (entity.go, yaml.go).
+//  2. A walker lists the node's classes in merge order (classes.go).
+//  3. A resolver merges their parameters key by key, and follows references (merge.go, resolve.go).
+//  4. The merged tree is rendered as values of package python.
+//
+// Other programs use this package through pkg/reclass. That package re-exports Node and Map, so those two types are
+// public API. The other exported names are for `muster reclass` and for editing models.
 package reclass
 
 import (
@@ -21,17 +28,17 @@ import (
 var (
 	// ErrNoNode means that the model has no file for a node.
 	ErrNoNode = errors.New("no such node")
-	// ErrMalformed marks the errors of a file that is not YAML, or whose sections are of the wrong type.
+	// ErrMalformed matches the errors for a file that is not valid YAML, or that has a section of the wrong type.
 	ErrMalformed = errors.New("malformed file")
 )
 
-// Model is a directory of nodes and classes. It lists its files when it is opened and reads each at most once, so open
-// it again to see edits. It is safe for concurrent use.
+// Model is a directory of nodes and classes. Open lists the files, and each file is read at most once, so open the
+// model again to see later edits. A Model is safe for concurrent use.
 type Model struct {
 	settings *settings
 	nodes    catalog
 	classes  catalog
-	bases    bases
+	bases    baseCache
 }
 
 // Node is a resolved node.
@@ -42,14 +49,15 @@ type Node struct {
 	Applications []string
 	Parameters   *Map
 	Exports      *Map
-	// Skipped are the missing classes that ignore_class_notfound let pass, unless its warning is switched off.
+	// Skipped lists the missing classes that were skipped because of ignore_class_notfound. It is empty if
+	// ignore_class_notfound_warning is off.
 	Skipped []string
-	// Warnings tell of the missing references that later values made harmless.
+	// Warnings lists the references that could not be resolved, but did no harm because a later value replaced them.
 	Warnings []string
 }
 
-// Open opens the model in dir, with the settings of dir/reclass-config.yml if there is one.
-// The setting inventory_base_uri applies only if dir itself has no nodes directory. There need be no classes.
+// Open opens the model in dir. It uses the settings in dir/reclass-config.yml if that file exists. The setting
+// inventory_base_uri applies only if dir itself has no nodes directory. The classes directory may be missing.
 func Open(dir string) (*Model, error) {
 	if !isDir(dir) {
 		return nil, fmt.Errorf("%s is not a directory; a model is the directory that holds nodes/ and classes/", dir)
@@ -92,7 +100,7 @@ func (m *Model) NodeFile(name string) (path string, ok bool) {
 	return filepath.FromSlash(file.stem) + filepath.Ext(file.path), true
 }
 
-// Node resolves a node. An error names the node, and the file, line and key of each fault.
+// Node resolves one node. An error names the node, and gives the file, line and key of each problem.
 func (m *Model) Node(name string) (*Node, error) {
 	file, err := m.nodeFile(name)
 	if err != nil {
@@ -108,32 +116,33 @@ func (m *Model) nodeFile(name string) (*modelFile, error) {
 	return nil, fmt.Errorf("%w: %s has no file for %q", ErrNoNode, m.settings.nodesDir, name)
 }
 
-// Inventory resolves every node, on all processors. The nodes are in the order in which their directories list them,
-// and the error is that of the first that fails.
+// Inventory resolves every node, in parallel. The nodes are in the order in which the file system lists their files. If
+// several nodes fail, Inventory returns the error of the first in that order.
 func (m *Model) Inventory() ([]*Node, error) {
 	files := m.nodes.files
-	nodes, faults := make([]*Node, len(files)), make([]error, len(files))
+	nodes, errs := make([]*Node, len(files)), make([]error, len(files))
 	var workers sync.WaitGroup
 	count := runtime.GOMAXPROCS(0)
 	for first := range count {
 		workers.Go(func() {
 			for i := first; i < len(files); i += count {
 				resolve := func() (*Node, error) { return m.resolve(files[i], files) }
-				if nodes[i], faults[i] = panics.CatchValue(context.Background(), resolve); faults[i] != nil {
+				nodes[i], errs[i] = panics.CatchValue(context.Background(), resolve)
+				if errs[i] != nil {
 					return
 				}
 			}
 		})
 	}
 	workers.Wait()
-	if err := cmp.Or(faults...); err != nil {
+	if err := cmp.Or(errs...); err != nil {
 		return nil, err
 	}
 	return nodes, nil
 }
 
-// Preview resolves the node that a file would define if it held data. The path is relative to the nodes directory.
-// Nothing is written.
+// Preview resolves a node as if the file at path held data, without writing the file. The path is relative to the nodes
+// directory.
 func (m *Model) Preview(path string, data []byte) (*Node, error) {
 	stem := stemOf(path)
 	file := &modelFile{name: m.settings.nodeName(stem), path: filepath.Join(m.settings.nodesDir, path), stem: stem}
@@ -147,14 +156,14 @@ func (m *Model) Preview(path string, data []byte) (*Node, error) {
 	return m.resolve(file, peers)
 }
 
-// resolve works out a node whose queries look at peers.
+// resolve resolves the node that a file defines. peers are the nodes that its inventory queries can see.
 func (m *Model) resolve(file *modelFile, peers []*modelFile) (*Node, error) {
 	w, err := m.walk(file)
 	if err != nil {
 		return nil, fmt.Errorf("node %s: %w", file.name, err)
 	}
 	r := w.resolver(w.parameters)
-	r.root.shared, r.peers = m.bases.of(w), peers
+	r.root.shared, r.peers = m.bases.lookUp(w), peers
 	node := w.node
 	node.Parameters, node.Exports = r.renderRoot(r.root), r.renderRoot(newRoot(w.exports))
 	if err := r.err(); err != nil {

@@ -166,18 +166,18 @@ func TestFaultsSayWhere(t *testing.T) {
 		"parameters:\n  k: hunter2${":          "n.yml:2: k: a reference has no closing }",
 		"parameters:\n  k: ${}":                "n.yml:2: k: a reference is empty",
 		"parameters:\n  k: a $[ exports:a ]":   "n.yml:2: k: an inventory query must be a whole value",
-		"parameters:\n  k: !hunter2":           "n.yml:2: k: unknown tag",
+		"parameters:\n  k: !hunter2":           "n.yml:2: k: unknown YAML tag",
 		"parameters:\n  k: 2017-13-45":         "n.yml:2: k: not a valid timestamp",
 		"parameters:\n  k: {{ template }}":     "n.yml:2: k: expected a single value",
 		"parameters:\n\tk: 1":                  "n.yml:2: found character that cannot start any token",
 		"parameters: {}\n---\nparameters: {}":  "n.yml:2: a second YAML document",
-		"parameters: &p\n  k: *p":              "n.yml:2: k: an alias stands for something that contains it",
+		"parameters: &p\n  k: *p":              "n.yml:2: k: an alias refers to a value that contains it",
 		"parameters: &p\n  <<: *p":             "n.yml:2: << needs another map",
 		"parameters: [1]":                      "n.yml:1: parameters must be a map",
 		"classes: one":                         "n.yml:1: classes must be a list",
 		"classes:\n- gone":                     "n.yml:2: class gone not found",
 		"classes:\n- ${k}\nparameters: {k: a}": "n.yml:2: cannot resolve the class name ${k}",
-		"classes:\n- loop":                     "loop.yml:1: classes include each other: loop, loop",
+		"classes:\n- loop":                     "loop.yml:1: classes include each other in a cycle: loop, loop",
 	} {
 		_, err := files{"nodes/n.yml": text, "classes/loop.yml": "classes: [loop]"}.node(t)
 		require.ErrorContains(t, err, want)
@@ -204,7 +204,7 @@ func TestRunawayModelsAreRefused(t *testing.T) {
 		"classes/c.yml": "parameters: {a: {b: '${a}', c: '${a}'}}",
 		"nodes/n.yml":   "classes: [c]\nparameters: {a: {b: {}, c: {}}}",
 	}.node(t)
-	require.ErrorContains(t, err, "without end")
+	require.ErrorContains(t, err, "the references expand too far")
 
 	large := "exports: {all: '${k18}'}\nparameters:\n  k0: x\n"
 	for i := 1; i <= 18; i++ {

@@ -8,30 +8,32 @@ import (
 	"strings"
 
 	"github.com/muster-fleet/muster/internal/model/python"
+	"github.com/muster-fleet/muster/internal/text/brief"
 )
 
-// References can multiply a small model beyond any memory, or nest it without end.
+// These limits stop a small model from using all memory, or recursing forever, through its references.
 const (
-	maxSize   = 128 << 20 // of a node, roughly in bytes
-	valueCost = 64        // what each value counts for, besides its text
-	maxDepth  = 1000
-	maxFaults = 100 // that an error lists
+	maxSize   = 128 << 20 // the size of one resolved node, roughly in bytes
+	valueCost = 64        // the size counted for each value, in addition to its text
+	maxDepth  = 1000      // how deeply values and references may nest
+	maxErrors = 100       // how many errors are listed for one node
 )
 
 var (
-	errCycle   = errors.New("infinite recursion: the references go round in a circle")
-	errRunaway = errors.New("the references expand too far, or without end")
+	errCycle    = errors.New("infinite recursion: the references go round in a circle")
+	errTooLarge = errors.New("the references expand too far: the node is too large or too deeply nested")
 )
 
-// fault is an error that has been recorded where it arose, so that its effects are not listed too.
-type fault struct{ cause error }
+// reportedError wraps an error that has already been recorded in resolver.errs. Values that fail only because they
+// depend on the failed value pass it on, so that just the root cause is listed.
+type reportedError struct{ cause error }
 
-func (f *fault) Error() string { return f.cause.Error() }
+func (f *reportedError) Error() string { return f.cause.Error() }
 
-// missingError is a reference to a key that does not exist.
+// missingError means that a reference names a key that does not exist.
 type missingError struct {
 	reference string
-	nested    bool // in the path of another reference
+	nested    bool // the reference is inside another, as ${b} is in ${a:${b}}
 }
 
 func (e *missingError) Error() string { return fmt.Sprintf("cannot resolve %.200s", e.reference) }
@@ -41,19 +43,19 @@ func asMissing(err error) *missingError {
 	return missing
 }
 
-// resolver works out the values of one node.
+// resolver computes the values of one node.
 type resolver struct {
 	model    *Model
 	settings *settings
-	node     *Node        // nil while a base is made
-	peers    []*modelFile // the nodes that queries look at; nil where there can be no query
-	root     *cell        // of the parameters, where references start
-	faults   []error
+	node     *Node        // nil while building a shared base; see baseCache
+	peers    []*modelFile // the nodes that queries can see; nil if queries are not allowed
+	root     *cell        // the root of the parameters, where references are looked up
+	errs     []error
 	warnings []string
-	effects  map[*cell][]string // of each layer, if they are to be explained
+	effects  map[*cell][]string // what each layer did; nil except during Explain
 
-	spent, depth int
-	ranAway      *fault
+	spent, depth int            // checked against maxSize and maxDepth
+	limitErr     *reportedError // set once either limit is exceeded
 }
 
 func (w *walker) resolver(parameters []source) *resolver {
@@ -64,44 +66,45 @@ func (r *resolver) describe(c *cell, at position, err error) error {
 	return at.errorf("%.200s: %w", c.path(r.settings.Syntax.Delimiter), err)
 }
 
-// report records a fault in a cell, unless it is the effect of another.
+// report records an error in a cell, and returns it as a *reportedError. It does not record an error that was already
+// reported, nor any error after a limit has been exceeded.
 func (r *resolver) report(c *cell, at position, err error) error {
-	if known, ok := errors.AsType[*fault](err); ok {
+	if known, ok := errors.AsType[*reportedError](err); ok {
 		return known
 	}
-	if r.ranAway != nil {
-		return r.ranAway
+	if r.limitErr != nil {
+		return r.limitErr
 	}
-	f := &fault{r.describe(c, at, err)}
-	if r.faults = append(r.faults, f.cause); errors.Is(err, errRunaway) {
-		r.ranAway = f
+	f := &reportedError{r.describe(c, at, err)}
+	r.errs = append(r.errs, f.cause)
+	if errors.Is(err, errTooLarge) {
+		r.limitErr = f
 	}
 	return f
 }
 
 func (r *resolver) err() error {
 	if !r.settings.groupErrors {
-		return cmp.Or(r.faults...)
+		return cmp.Or(r.errs...)
 	}
-	if more := len(r.faults) - maxFaults; more > 0 {
-		return errors.Join(append(r.faults[:maxFaults:maxFaults], fmt.Errorf("and %d more", more))...)
-	}
-	return errors.Join(r.faults...)
+	return brief.Errors(r.errs, maxErrors)
 }
 
+// spend adds to the size of the node, and fails if a limit has been exceeded.
 func (r *resolver) spend(size int) error {
-	if r.spent += size; r.spent > maxSize || r.depth > maxDepth || r.ranAway != nil {
-		return errRunaway
+	r.spent += size
+	if r.spent > maxSize || r.depth > maxDepth || r.limitErr != nil {
+		return errTooLarge
 	}
 	return nil
 }
 
-// value returns a cell's scalar or *branch.
+// value returns a cell's value, which is a scalar or a *branch. The first call merges the cell's layers.
 func (r *resolver) value(c *cell) (any, error) {
 	switch c.state {
 	case done:
 		return c.value, nil
-	case busy:
+	case inProgress:
 		return nil, errCycle
 	case failed:
 		return nil, c.value.(error)
@@ -113,7 +116,7 @@ func (r *resolver) value(c *cell) (any, error) {
 		c.value, c.state = b, done
 		return b, nil
 	}
-	c.state = busy
+	c.state = inProgress
 	r.depth++
 	value, err := r.merge(c)
 	r.depth--
@@ -125,12 +128,13 @@ func (r *resolver) value(c *cell) (any, error) {
 	return value, nil
 }
 
-// follow replaces the references in a layer of c. A reference that stands alone keeps the type of what it names.
+// follow resolves the references or the query in the value of one layer of c. If the value is just one reference, the
+// result has the type of the referenced value. Otherwise references are expanded into a string.
 func (r *resolver) follow(c *cell, value any) (any, error) {
 	switch v := value.(type) {
 	case *cell:
 		return r.value(v)
-	case fact:
+	case nodeProperty:
 		if r.node == nil {
 			return nil, errPerNode
 		}
@@ -139,7 +143,7 @@ func (r *resolver) follow(c *cell, value any) (any, error) {
 		if r.node == nil {
 			return nil, errPerNode
 		}
-		return r.answer(c, v)
+		return r.runQuery(c, v)
 	case *template:
 		if r.node == nil {
 			return nil, errPerNode
@@ -152,6 +156,7 @@ func (r *resolver) follow(c *cell, value any) (any, error) {
 	return value, nil
 }
 
+// text expands the references in a template into a string.
 func (r *resolver) text(t *template) (string, error) {
 	var (
 		texts        = make([]string, 0, 8)
@@ -161,7 +166,7 @@ func (r *resolver) text(t *template) (string, error) {
 		text := p.text
 		if p.path != nil {
 			value, err := r.lookUp(p.path)
-			// Read on after a missing key, which may be forgiven: a worse fault may follow.
+			// A missing key may end up as only a warning, so keep going in case a later part has a real error.
 			if missing := asMissing(err); missing != nil && !missing.nested {
 				firstMissing = cmp.Or(firstMissing, err)
 				continue
@@ -206,7 +211,7 @@ func (r *resolver) valueAt(keys []string) (any, error) {
 	value, err := r.value(r.root)
 	for i := 0; err == nil && i < len(keys); i++ {
 		var child *cell
-		// reclass takes a list index anywhere but at the end.
+		// reclass accepts a list index anywhere in a path except at the end.
 		if b, ok := value.(*branch); ok && (!b.isList() || i < len(keys)-1) {
 			child = b.child(keys[i])
 		}
@@ -236,7 +241,7 @@ func (b *branch) child(key string) *cell {
 	return b.cells[i]
 }
 
-// renderRoot returns a whole tree, or nil if it has recorded faults.
+// renderRoot renders a whole tree. If that fails, it returns nil and the errors are in r.errs.
 func (r *resolver) renderRoot(root *cell) *Map {
 	value, _, _ := r.renderCell(root)
 	dict, _ := value.(*python.Dict)
@@ -254,7 +259,7 @@ func (r *resolver) renderCell(c *cell) (rendered any, size int, err error) {
 	return rendered, size, nil
 }
 
-// render resolves a value to its full depth, and returns it as a value of package python, with its size.
+// render resolves a value and everything in it. It returns a value of package python, and the size of that value.
 func (r *resolver) render(value any) (any, int, error) {
 	switch v := value.(type) {
 	case string:
@@ -262,11 +267,11 @@ func (r *resolver) render(value any) (any, int, error) {
 	case python.Bytes:
 		return value, valueCost + len(v), nil
 	case *branch:
-		if v.state == fresh {
+		if v.state == notStarted {
 			r.renderBranch(v)
 		}
 		switch v.state {
-		case busy:
+		case inProgress:
 			return nil, 0, errCycle
 		case failed:
 			return nil, 0, v.rendered.(error)
@@ -277,13 +282,15 @@ func (r *resolver) render(value any) (any, int, error) {
 }
 
 func (r *resolver) renderBranch(b *branch) {
-	b.state, b.size = busy, valueCost
+	b.state, b.size = inProgress, valueCost
 	r.depth++
 	values := make([]any, len(b.cells))
 	var first error
 	for i, c := range b.cells {
 		value, size, err := r.renderCell(c)
-		if values[i], b.size = value, b.size+size; first == nil {
+		values[i] = value
+		b.size += size
+		if first == nil {
 			first = err
 		}
 	}
@@ -292,7 +299,7 @@ func (r *resolver) renderBranch(b *branch) {
 	case first != nil:
 		b.state, b.rendered = failed, first
 	case b.size > maxSize:
-		b.state, b.rendered = failed, errRunaway
+		b.state, b.rendered = failed, errTooLarge
 	case b.isList():
 		b.state, b.rendered = done, values
 	default:

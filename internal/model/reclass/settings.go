@@ -14,11 +14,11 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// ConfigFile is the name of reclass's file of settings.
+// ConfigFile is the name of reclass's settings file.
 const ConfigFile = "reclass-config.yml"
 
-// Config is a reclass-config.yml. Its fields are the settings that reclass also has flags for.
-// Get one from ReadConfig, change them, and call Open.
+// Config holds the settings of a reclass-config.yml. The exported fields are the settings that reclass also has flags
+// for. To use it, call ReadConfig, override fields as needed, and call Config.Open.
 type Config struct {
 	StorageType         string   // storage_type; only yaml_fs is supported
 	Base                string   // inventory_base_uri
@@ -33,7 +33,7 @@ type Config struct {
 	rules rules
 }
 
-// rules are the settings that only the file can change.
+// rules are the settings that have no flag, and can be set only in the file.
 type rules struct {
 	Syntax syntax `yaml:",inline"`
 
@@ -45,16 +45,16 @@ type rules struct {
 	ScalarParameters    any      `yaml:"scalar_parameters"` // a key, or false
 	IgnoreFailedNodes   bool     `yaml:"inventory_ignore_failed_node"`
 
-	ForgiveOverwritten bool `yaml:"ignore_overwritten_missing_references"`
-	StrictConstants    bool `yaml:"strict_constant_parameters"`
-	NullOverride       bool `yaml:"allow_none_override"`
-	ScalarOverMap      bool `yaml:"allow_scalar_over_dict"`
-	ScalarOverList     bool `yaml:"allow_scalar_over_list"`
-	ListOverScalar     bool `yaml:"allow_list_over_scalar"`
-	MapOverScalar      bool `yaml:"allow_dict_over_scalar"`
+	IgnoreOverwritten bool `yaml:"ignore_overwritten_missing_references"`
+	StrictConstants   bool `yaml:"strict_constant_parameters"`
+	NullOverride      bool `yaml:"allow_none_override"`
+	ScalarOverMap     bool `yaml:"allow_scalar_over_dict"`
+	ScalarOverList    bool `yaml:"allow_scalar_over_list"`
+	ListOverScalar    bool `yaml:"allow_list_over_scalar"`
+	MapOverScalar     bool `yaml:"allow_dict_over_scalar"`
 }
 
-// ReadConfig reads a file of settings. An empty path gives the defaults. As in reclass, unknown keys are ignored.
+// ReadConfig reads a settings file. An empty path gives the defaults. As in reclass, unknown keys are ignored.
 func ReadConfig(path string) (*Config, error) {
 	file := struct {
 		StorageType string    `yaml:"storage_type"`
@@ -70,7 +70,7 @@ func ReadConfig(path string) (*Config, error) {
 		StorageType: "yaml_fs", Nodes: "nodes", Classes: "classes", Patterns: oneOrMore{".*"}, GroupErrors: true,
 		Rules: rules{
 			Syntax: defaultSyntax, DefaultEnvironment: "base",
-			WarnOfSkipped: true, AutomaticParameters: true, ForgiveOverwritten: true, StrictConstants: true,
+			WarnOfSkipped: true, AutomaticParameters: true, IgnoreOverwritten: true, StrictConstants: true,
 		},
 	}
 	if path != "" {
@@ -99,8 +99,8 @@ func (l *oneOrMore) UnmarshalYAML(n *yaml.Node) error {
 	return n.Decode((*[]string)(l))
 }
 
-// Open opens the model as reclass does. A relative Base starts at the working directory, and the error is
-// fs.ErrNotExist if the directory of the nodes or of the classes is missing.
+// Open opens the model as the reclass program does. A relative Base is relative to the working directory. If the nodes
+// or the classes directory is missing, the error matches fs.ErrNotExist.
 func (c *Config) Open() (*Model, error) {
 	s, err := c.compile(c.Base)
 	if err != nil {
@@ -120,10 +120,10 @@ func (e noDirectoryError) Error() string { return "no such directory: " + string
 
 func (noDirectoryError) Unwrap() error { return fs.ErrNotExist }
 
-// settings are a Config that is ready for use.
+// settings is a validated Config, with its paths resolved and its patterns compiled.
 type settings struct {
 	rules
-	file                 *modelFile // for errors
+	file                 *modelFile // the settings file, for errors
 	nodesDir, classesDir string
 	mappings             []classMapping
 	skippable            *regexp2.Regexp
@@ -152,10 +152,10 @@ func (c *Config) compile(base string) (s *settings, err error) {
 		composeNodeName: c.ComposeNodeName, skipMissing: c.SkipMissingClasses, groupErrors: c.GroupErrors,
 	}
 	if c.StorageType != "yaml_fs" {
-		return nil, fmt.Errorf("storage_type: %s is not supported, only yaml_fs; use a checkout", c.StorageType)
+		return nil, fmt.Errorf("storage_type: %s is not supported; use yaml_fs with a local checkout of the model", c.StorageType)
 	}
 	if s.nodesDir == s.classesDir {
-		return nil, fmt.Errorf("nodes_uri and classes_uri are the same directory, %s", s.nodesDir)
+		return nil, fmt.Errorf("nodes_uri and classes_uri are the same directory, %s; they must differ", s.nodesDir)
 	}
 	if s.skippable, err = compileRegexp(`\A(?:` + strings.Join(c.SkipMissingPatterns, "|") + `)`); err != nil {
 		return nil, fmt.Errorf("ignore_class_notfound_regexp: %w", err)

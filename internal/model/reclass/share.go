@@ -6,35 +6,37 @@ import (
 	"sync"
 )
 
-// bases lets nodes whose lists of classes start alike share the merging of those classes.
+// baseCache lets nodes whose class lists start with the same classes share the work of merging those classes.
 //
-// A base is the parameters of a list of classes, resolved as far as can be without following a reference. It never
-// changes. A node takes from it as they are the subtrees that hold no reference and that its own file leaves alone.
-// For the other keys it has cells of its own, with all their layers, so a base is only ever a short cut.
-type bases struct {
+// A base is the merged parameters of a list of classes, resolved as far as possible without following a reference. A
+// base is never modified once built. A node reuses each subtree of the base that has no references and that the node's
+// remaining files do not touch. For every other key the node gets its own cell with all the layers. So a base only
+// saves time, and never changes a result.
+type baseCache struct {
 	mu    sync.Mutex
-	next  map[link]*prefix // a trie of the lists of the nodes so far
-	built int
+	next  map[link]*prefix // a trie of the class lists seen so far
+	built int              // the number of bases
 }
 
-// prefix is the start of some node's list of classes.
+// prefix is a node of the trie. It stands for the first few classes of some node, and may have a base for them.
 type prefix struct{ base func() *cell }
 
+// link is an edge of the trie: a prefix, and the class that follows it.
 type link struct {
 	after *prefix
 	class *modelFile
 }
 
-// maxBases bounds the memory of a model in which few nodes are alike.
+// maxBases limits the cache's memory in a model whose nodes have many different class lists.
 const maxBases = 128
 
-// errPerNode stops the making of a base at a reference.
-var errPerNode = &fault{errors.New("depends on the node")}
+// errPerNode marks a value that a base cannot resolve, because the result depends on the node.
+var errPerNode = &reportedError{errors.New("depends on the node")}
 
-// of returns the root of the longest base that a node can use, or nil.
-func (b *bases) of(w *walker) *cell {
-	if w.model.settings.earlyKey() != "" {
-		return nil // the node's own file comes before its classes
+// lookUp returns the root of the base that covers the most of a node's classes, or nil if there is none.
+func (b *baseCache) lookUp(w *walker) *cell {
+	if w.model.settings.scalarParametersKey() != "" {
+		return nil // with scalar_parameters, part of the node's own file is merged before its classes
 	}
 	classes := w.parameters
 	if n := len(classes); n > 0 && classes[n-1].at.file == w.file {
@@ -46,8 +48,10 @@ func (b *bases) of(w *walker) *cell {
 	return nil
 }
 
-// find notes a list of classes, and provides a base for as much of it as an earlier node had too.
-func (b *bases) find(m *Model, classes []source) (base func() *cell) {
+// find adds a class list to the trie. It returns a function that gives the base for the longest prefix that an earlier
+// node also had. Once maxBases is reached, find uses the longest prefix that already has a base. The result is nil if
+// there is no such prefix.
+func (b *baseCache) find(m *Model, classes []source) (base func() *cell) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.next == nil {
@@ -57,10 +61,14 @@ func (b *bases) find(m *Model, classes []source) (base func() *cell) {
 	length := 0
 	for i, class := range classes {
 		step := link{last, class.at.file}
-		if last = b.next[step]; last == nil {
+		last = b.next[step]
+		if last == nil {
 			last = &prefix{}
 			b.next[step] = last
-		} else if common, length = last, i+1; last.base != nil {
+			continue
+		}
+		common, length = last, i+1
+		if last.base != nil {
 			base = last.base
 		}
 	}
@@ -76,43 +84,46 @@ func (b *bases) find(m *Model, classes []source) (base func() *cell) {
 	return base
 }
 
-// inherit returns the branch of a cell, if the shared one serves as it is or needs only more maps merged into it.
+// inherit builds a cell's branch from the shared base, instead of merging all the layers again. That works if the node
+// adds no layers to the cell, or if all the layers are plain maps. Otherwise inherit returns nil.
 func (r *resolver) inherit(c *cell) *branch {
 	if c.shared == nil {
 		return nil
 	}
 	base, _ := c.shared.value.(*branch)
 	own := c.layers[len(c.shared.layers):]
-	if base == nil || (len(own) > 0 && slices.ContainsFunc(c.layers, isNoPlainMap)) {
+	if base == nil || (len(own) > 0 && slices.ContainsFunc(c.layers, needsFullMerge)) {
 		return nil
 	}
 	b := &branch{keys: base.keys, cells: slices.Clone(base.cells)}
-	open := 0
+	unfinished := 0
 	for _, child := range b.cells {
 		if !child.isFinal() {
-			open++
+			unfinished++
 		}
 	}
-	cells := make([]cell, 0, open)
+	cells := make([]cell, 0, unfinished)
 	for i, child := range b.cells {
 		if !child.isFinal() {
 			cells = append(cells, cell{parent: c, key: child.key, layers: slices.Clip(child.layers), shared: child})
 			b.cells[i] = &cells[len(cells)-1]
 		}
 	}
-	j := joiner{branch: b, syntax: &r.settings.Syntax, parent: c, borrowed: true}
+	j := joiner{branch: b, syntax: &r.settings.Syntax, parent: c, keysShared: true}
 	for _, l := range own {
 		j.addAll(l.source)
 	}
 	return b
 }
 
-func isNoPlainMap(l layer) bool {
+// needsFullMerge reports whether a layer is anything other than a map written in a file under a key without a prefix.
+func needsFullMerge(l layer) bool {
 	_, isMap := l.value.(*sourceMap)
 	return !isMap || l.verbatim
 }
 
-// isFinal tells whether a cell is resolved to its full depth, so that nothing writes to it again.
+// isFinal reports whether a cell and everything in it is resolved. Such a cell is never written again, so nodes can
+// share it.
 func (c *cell) isFinal() bool {
 	b, isBranch := c.value.(*branch)
 	return c.state == done && (!isBranch || b.state == done)

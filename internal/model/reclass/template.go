@@ -9,7 +9,7 @@ import (
 	"github.com/muster-fleet/muster/internal/model/python"
 )
 
-// syntax is how a model spells references, queries and the prefixes of keys.
+// syntax holds the characters with which a model writes references, queries and key prefixes. Settings can change them.
 type syntax struct {
 	Delimiter      string    `yaml:"delimiter"`
 	Escape         string    `yaml:"escape_character"`
@@ -25,7 +25,7 @@ func (s *syntax) check() error {
 	if slices.Contains([]string{
 		s.Delimiter, s.Escape, s.Reference[0], s.Reference[1], s.Query[0], s.Query[1], s.OverridePrefix, s.ConstantPrefix,
 	}, "") {
-		return errors.New("the delimiter, the escape character, a sentinel or a key prefix is empty")
+		return errors.New("the delimiter, the escape character, the sentinels and the key prefixes must not be empty")
 	}
 	return nil
 }
@@ -33,29 +33,31 @@ func (s *syntax) check() error {
 // template is text with references in it.
 type template struct {
 	parts   []part
-	keys    []string // if this is the path of a reference, and holds no other
-	written string   // if this is a whole value
+	keys    []string // the split path, if the template is a reference's path with no nested reference
+	written string   // the original text, if the template is a whole value
 }
 
-// part is literal text, or a reference. The path of a reference is a template, since it may hold references itself.
+// part is either literal text or a reference. The path of a reference is itself a template, because references can be
+// nested, as in ${a:${b}}.
 type part struct {
 	text string
 	path *template
 }
 
-// maxNesting bounds references inside references.
+// maxNesting limits how deeply references may be nested in each other.
 const maxNesting = 100
 
-func (s *syntax) hasMarks(text string) bool {
+// hasSentinel reports whether text contains the start of a reference or of a query.
+func (s *syntax) hasSentinel(text string) bool {
 	return strings.Contains(text, s.Reference[0]) || strings.Contains(text, s.Query[0])
 }
 
-// parse returns a *template, a *query or, if the text holds neither, a string.
+// parse returns a *template if the text has references, a *query if it is an inventory query, and a string otherwise.
 func (s *syntax) parse(text string) (any, error) {
-	if !s.hasMarks(text) {
+	if !s.hasSentinel(text) {
 		return text, nil
 	}
-	p := textParser{syntax: s, rest: python.ExpandTabs(text)} // as reclass's parser does to all that it reads
+	p := textParser{syntax: s, rest: python.ExpandTabs(text)} // reclass's parser expands tabs too
 	if p.take(s.Query[0]) {
 		expression, after, closed := strings.Cut(p.rest, s.Query[1])
 		if !closed || after != "" {
@@ -74,11 +76,12 @@ func (s *syntax) parse(text string) (any, error) {
 	return t, nil
 }
 
-// split cuts a path at each delimiter that follows no backslash. The backslash stays in the key.
+// split splits a path at each delimiter, except a delimiter after a backslash. That backslash stays in the key.
 func (s *syntax) split(path string) (keys []string) {
 	start, end := 0, 0
 	for piece := range strings.SplitSeq(path, s.Delimiter) {
-		if end += len(piece); end == len(path) || !strings.HasSuffix(path[start:end], `\`) {
+		end += len(piece)
+		if end == len(path) || !strings.HasSuffix(path[start:end], `\`) {
 			keys, start = append(keys, path[start:end]), end+len(s.Delimiter)
 		}
 		end += len(s.Delimiter)
@@ -90,8 +93,9 @@ func (s *syntax) misplacedQuery() error {
 	return s.misplaced("an inventory query must be a whole value, up to its closing "+s.Query[1], s.Query[0])
 }
 
-func (s *syntax) misplaced(what, mark string) error {
-	return fmt.Errorf("%s; write %s%s for a literal %[3]s", what, s.Escape, mark)
+// misplaced returns a syntax error that also says how to escape the sentinel, in case it was meant as text.
+func (s *syntax) misplaced(what, sentinel string) error {
+	return fmt.Errorf("%s; write %s%s for a literal %[3]s", what, s.Escape, sentinel)
 }
 
 type textParser struct {
@@ -99,7 +103,7 @@ type textParser struct {
 	rest string
 }
 
-// template reads to the end of the text or, inside a reference, past its closing brace.
+// template parses the rest of the text. Inside a reference (depth > 0), it stops after the reference's closing brace.
 func (p *textParser) template(depth int) (*template, error) {
 	t, inside := &template{}, depth > 0
 	var literal strings.Builder
@@ -115,7 +119,8 @@ func (p *textParser) template(depth int) (*template, error) {
 			afterText = false
 			continue
 		}
-		switch afterText = false; {
+		afterText = false
+		switch {
 		case p.take(p.Reference[0]):
 			if depth == maxNesting {
 				return nil, errors.New("references are nested too deeply")
@@ -127,7 +132,8 @@ func (p *textParser) template(depth int) (*template, error) {
 			flush()
 			t.parts = append(t.parts, part{path: path})
 		case inside && p.take(p.Reference[1]):
-			if flush(); len(t.parts) == 0 {
+			flush()
+			if len(t.parts) == 0 {
 				return nil, p.misplaced("a reference is empty", p.Reference[0])
 			}
 			if len(t.parts) == 1 && t.parts[0].path == nil {
@@ -148,23 +154,24 @@ func (p *textParser) template(depth int) (*template, error) {
 	return t, nil
 }
 
-// escape reads an escape, if one comes next, and returns the text that it stands for.
+// escape consumes an escape sequence if one comes next, and returns the literal text that it stands for.
 func (p *textParser) escape(inside, afterText bool) (string, bool) {
 	if !strings.HasPrefix(p.rest, p.Escape) {
 		return "", false
 	}
-	live, idle := [2]string{p.Reference[0], p.Query[0]}, [2]string{p.Reference[1], p.Query[1]}
+	// The active sentinels have a meaning at this position, and the inactive ones are plain text.
+	active, inactive := [2]string{p.Reference[0], p.Query[0]}, [2]string{p.Reference[1], p.Query[1]}
 	if inside {
-		live, idle = p.Reference, p.Query
+		active, inactive = p.Reference, p.Query
 	}
 	double := p.Escape + p.Escape
-	for i, mark := range live {
-		// reclass also halves two backslashes before a mark that means nothing here, unless plain text precedes them.
-		if strings.HasPrefix(p.rest, double+mark) || (!afterText && strings.HasPrefix(p.rest, double+idle[i])) {
+	for i, sentinel := range active {
+		// reclass also turns two backslashes into one before an inactive sentinel, unless plain text precedes them.
+		if strings.HasPrefix(p.rest, double+sentinel) || (!afterText && strings.HasPrefix(p.rest, double+inactive[i])) {
 			return p.Escape, p.take(double)
 		}
-		if p.take(p.Escape + mark) {
-			return mark, true
+		if p.take(p.Escape + sentinel) {
+			return sentinel, true
 		}
 	}
 	return "", false

@@ -14,7 +14,8 @@ import (
 	"github.com/muster-fleet/muster/internal/text/yamldoc"
 )
 
-// source is a value as a file gives it: a scalar, a *template, a *query, a []source or a *sourceMap.
+// source is an unresolved value from a file, with its position. The value is a scalar, a *template, a *query, a
+// []source or a *sourceMap.
 type source struct {
 	value any
 	at    position
@@ -27,23 +28,24 @@ type sourceEntry struct {
 	source
 }
 
-// maxAliased bounds the values that a file's aliases may stand for.
+// maxAliased limits the number of values that the aliases in one file may expand to.
 const maxAliased = 1_000_000
 
 // decoder reads a file's YAML as PyYAML does.
 type decoder struct {
 	syntax  *syntax
 	file    *modelFile
-	path    []any // the keys that lead to what is being read
-	anchors map[*yaml.Node]*anchor
-	values  int // so far, with aliases counted as copies
-	aliased int
-	merging []*yaml.Node
+	path    []any                  // the keys from the root to the current value, for errors
+	anchors map[*yaml.Node]*anchor // every map and list seen so far
+	values  int                    // values decoded so far, counting each alias as a full copy
+	aliased int                    // values reached through aliases and merge keys; see maxAliased
+	merging []*yaml.Node           // the maps that are being merged in now, to detect a cycle
 }
 
+// anchor is a decoded map or list that an alias may refer to.
 type anchor struct {
 	source
-	values int // 0 until it has been read to its end
+	values int // how many values it contains; 0 while it is still being decoded
 }
 
 // pair is an entry of a YAML map. Its Name is the key as a Python value.
@@ -55,7 +57,8 @@ func parseDocument(file *modelFile, data []byte) (*yaml.Node, error) {
 	stream := yaml.NewDecoder(bytes.NewReader(data))
 	err := stream.Decode(&document)
 	if err == nil {
-		if err = stream.Decode(&second); err == nil {
+		err = stream.Decode(&second)
+		if err == nil {
 			at := position{file, second.Line}
 			return nil, malformedError{at.errorf("a second YAML document starts here; reclass reads only one")}
 		}
@@ -69,25 +72,26 @@ func parseDocument(file *modelFile, data []byte) (*yaml.Node, error) {
 	return document.Content[0], nil
 }
 
-// syntaxError uses yamldoc's words, which give a line and do not quote an unknown alias: that may be a password.
+// syntaxError rewords an error of the YAML library with yamldoc.Explain. That adds a line number, and avoids quoting an
+// unknown alias, which may really be a password that starts with *.
 func syntaxError(path string, data []byte, err error) error {
-	fault := yamldoc.Explain(err, data)
-	return malformedError{fmt.Errorf("%s:%d: %s", path, fault.Line, fault.Message)}
+	problem := yamldoc.Explain(err, data)
+	return malformedError{fmt.Errorf("%s:%d: %s", path, problem.Line, problem.Message)}
 }
 
 func (d *decoder) at(n *yaml.Node) position { return position{d.file, n.Line} }
 
-// malformedError is an ErrMalformed with words of its own.
+// malformedError matches ErrMalformed, but has its own message.
 type malformedError struct{ error }
 
 func (malformedError) Is(target error) bool { return target == ErrMalformed }
 
 func (d *decoder) malformed(n *yaml.Node, format string, args ...any) error {
-	return malformedError{d.fault(n, fmt.Errorf(format, args...))}
+	return malformedError{d.withLocation(n, fmt.Errorf(format, args...))}
 }
 
-// fault says where an error arose.
-func (d *decoder) fault(n *yaml.Node, err error) error {
+// withLocation prefixes an error with the file, the line and the path of keys.
+func (d *decoder) withLocation(n *yaml.Node, err error) error {
 	if len(d.path) == 0 {
 		return d.at(n).errorf("%w", err)
 	}
@@ -98,7 +102,7 @@ func (d *decoder) fault(n *yaml.Node, err error) error {
 	return d.at(n).errorf("%.200s: %w", strings.Join(keys, d.syntax.Delimiter), err)
 }
 
-// scalar gives a scalar its type.
+// scalar converts a YAML scalar to a Python value.
 func (d *decoder) scalar(n *yaml.Node) (any, error) {
 	value, err := python.Scalar(n)
 	if err != nil {
@@ -114,7 +118,8 @@ func (d *decoder) decodeAt(key any, n *yaml.Node) (source, error) {
 	return value, err
 }
 
-// decode reads a collection once, however many aliases or merge keys lead to it.
+// decode converts a node to a source. It decodes each map or list only once, however many aliases or merge keys refer
+// to it.
 func (d *decoder) decode(use *yaml.Node) (source, error) {
 	n := yamldoc.Unalias(use)
 	if n.Kind == yaml.ScalarNode {
@@ -122,7 +127,7 @@ func (d *decoder) decode(use *yaml.Node) (source, error) {
 	}
 	if a := d.anchors[n]; a != nil {
 		if a.values == 0 {
-			return source{}, d.malformed(use, "an alias stands for something that contains it")
+			return source{}, d.malformed(use, "an alias refers to a value that contains it; remove the cycle")
 		}
 		d.values += a.values
 		return a.source, d.countAliased(use, a.values)
@@ -135,7 +140,8 @@ func (d *decoder) decode(use *yaml.Node) (source, error) {
 }
 
 func (d *decoder) countAliased(n *yaml.Node, values int) error {
-	if d.aliased += values; d.aliased > maxAliased {
+	d.aliased += values
+	if d.aliased > maxAliased {
 		return d.malformed(n, "the aliases expand to more than %d values", maxAliased)
 	}
 	return nil
@@ -147,9 +153,9 @@ func (d *decoder) build(n *yaml.Node) (source, error) {
 	switch {
 	case n.Kind == yaml.ScalarNode:
 		value, err := d.scalar(n)
-		if text, ok := value.(string); ok && d.syntax.hasMarks(text) {
+		if text, ok := value.(string); ok && d.syntax.hasSentinel(text) {
 			if value, err = d.syntax.parse(text); err != nil {
-				err = d.fault(n, err)
+				err = d.withLocation(n, err)
 			}
 		}
 		s.value = value
