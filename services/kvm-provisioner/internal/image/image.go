@@ -10,11 +10,12 @@
 //
 // The file behind a URL can change, so a receipt's name records which file was uploaded:
 //
-//		muster-image.<source>.<random>.<build>-<version>.complete
+//	muster-image.<source>.<random>.<build>-<version>.complete
 //
-//	  - <source> is a hash of the URL and the plan's checksum.
-//	  - <build> is a hash of the file's content.
-//	  - <version> is a hash of the HTTP headers, such as ETag, that change when the file changes.
+// In that name:
+//   - <source> is a hash of the URL and the plan's checksum.
+//   - <build> is a hash of the file's content.
+//   - <version> is a hash of the HTTP headers, such as ETag, that change when the file changes.
 //
 // Earlier versions of muster wrote legacy uploads, whose names have no file extension. Their receipts record no build
 // or version.
