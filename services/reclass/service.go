@@ -1,5 +1,5 @@
-// Package reclass keeps a reclass model: it answers questions about it, edits it for plans and requests, and can
-// classify the minions that ask.
+// Package reclass is the worker for a reclass model. It answers requests for the model's values, and edits the model
+// for plans and requests. It can also classify minions, which means adding them to the model when they ask.
 package reclass
 
 import (
@@ -7,10 +7,9 @@ import (
 	"errors"
 	"maps"
 
+	"github.com/muster-fleet/muster/internal/model/modeledit"
 	"github.com/muster-fleet/muster/internal/wire/task"
 	"github.com/muster-fleet/muster/pkg/action"
-
-	"github.com/muster-fleet/muster/internal/model/modeledit"
 	"github.com/muster-fleet/muster/pkg/worker"
 	"github.com/muster-fleet/muster/services/reclass/internal/classify"
 	"github.com/muster-fleet/muster/services/reclass/internal/edits"
@@ -24,10 +23,12 @@ type Config struct {
 	spec.Settings
 }
 
-// Serve is Run with the settings that w holds.
+// Serve reads the service's settings from w, and calls Run.
 func Serve(ctx context.Context, w worker.Config) error {
-	if w.Backend != "" && w.Backend != task.DefaultBackend { // its requests have no `via`, so two workers would both answer
-		return errors.New("a bus has one model, so the reclass service takes no backend, and its stages no via")
+	// Requests to this service do not name a backend, so a second worker would answer the same requests as the first.
+	if w.Backend != "" && w.Backend != task.DefaultBackend {
+		return errors.New("the reclass service cannot run as a named backend, because a bus has one model; " +
+			"start it without a backend, and remove via from its stages")
 	}
 	settings, err := action.ReadSettings[spec.Settings](w.Settings)
 	if err != nil {

@@ -13,7 +13,8 @@ import (
 	"github.com/muster-fleet/muster/internal/text/suggest"
 )
 
-// Parse reads rules from valid JSON: a map from their names, or a list of such maps.
+// Parse reads a mapping from JSON, which must be well-formed. The JSON is a map from rule names to rules, or a list of
+// such maps. Rules keep the order in which they are written.
 func Parse(data json.RawMessage) (m Mapping, err error) {
 	var parts []json.RawMessage
 	if json.Unmarshal(data, &parts) != nil {
@@ -23,7 +24,7 @@ func Parse(data json.RawMessage) (m Mapping, err error) {
 		decoder := json.NewDecoder(bytes.NewReader(part))
 		decoder.UseNumber()
 		if token, _ := decoder.Token(); token != json.Delim('{') {
-			return nil, errors.New("must be a map of rules, by their names")
+			return nil, errors.New("must be a map from rule names to rules, or a list of such maps")
 		}
 		for decoder.More() {
 			var body any
@@ -32,7 +33,8 @@ func Parse(data json.RawMessage) (m Mapping, err error) {
 				return nil, err
 			}
 			var p parser
-			if m = append(m, p.rule(fmt.Sprintf("%.80s", name), body)); p.err != nil {
+			m = append(m, p.rule(fmt.Sprintf("%.80s", name), body))
+			if p.err != nil {
 				return nil, fmt.Errorf("rule %.80s: %w", name, p.err)
 			}
 		}
@@ -40,7 +42,7 @@ func Parse(data json.RawMessage) (m Mapping, err error) {
 	return m, nil
 }
 
-// parser keeps the first error.
+// parser reads one rule. Its methods carry on after an error, and keep the first error in err.
 type parser struct{ err error }
 
 func (p *parser) fail(format string, args ...any) {
@@ -53,11 +55,11 @@ func (p *parser) rule(name string, body any) rule {
 	fields := p.fields(body, "a rule", "expression", "node_class", "node_param", "cluster_param")
 	classes := p.fields(fields["node_class"], "node_class", "value_template", "value")
 	r := rule{
-		name:      name,
-		templates: p.texts(classes["value_template"], "node_class: value_template"),
-		classes:   p.texts(classes["value"], "node_class: value"),
-		node:      p.params(fields["node_param"], "node_param"),
-		cluster:   p.params(fields["cluster_param"], "cluster_param"),
+		name:           name,
+		classTemplates: p.texts(classes["value_template"], "node_class: value_template"),
+		classes:        p.texts(classes["value"], "node_class: value"),
+		nodeParams:     p.params(fields["node_param"], "node_param"),
+		clusterParams:  p.params(fields["cluster_param"], "cluster_param"),
 	}
 	for _, expression := range p.texts(fields["expression"], "expression") {
 		if expression != "" && expression != "all" {
@@ -72,7 +74,7 @@ var comparison = regexp.MustCompile(`(?s)^(.*?)__(equals|startswith)__(.*)$`)
 func (p *parser) condition(expression string) condition {
 	switch m := comparison.FindStringSubmatch(expression); {
 	case m == nil:
-		p.fail("the expression %.80q is none of all, A__equals__B and A__startswith__B", expression)
+		p.fail("the expression %.80q is not valid; use all, A__equals__B or A__startswith__B", expression)
 		return condition{}
 	case m[2] == "equals":
 		return condition{m[1], m[3], func(left, right string) bool { return left == right }}
@@ -86,7 +88,7 @@ func (p *parser) params(value any, what string) map[string]param {
 	for name, body := range p.fields(value, what) {
 		fields := p.fields(body, what+": "+name, "value", "value_template")
 		value, given := fields["value"]
-		// A later class can only blank a value, not remove it, so a template beats a blank.
+		// reclass lets a later class set a value to blank, but not remove it. So a template wins over a blank value.
 		switch template, isText := fields["value_template"].(string); {
 		case isText && (value == nil || value == ""):
 			params[name] = param{template: &template}
@@ -99,7 +101,7 @@ func (p *parser) params(value any, what string) map[string]param {
 	return params
 }
 
-// fields reads a map, which may have only the valid keys if any are given.
+// fields returns value as a map. If valid keys are given, any other key is an error. what names the value in errors.
 func (p *parser) fields(value any, what string, valid ...string) map[string]any {
 	fields, ok := value.(map[string]any)
 	if !ok && value != nil {
@@ -113,7 +115,7 @@ func (p *parser) fields(value any, what string, valid ...string) map[string]any 
 	return fields
 }
 
-// texts reads a list of texts. One alone is a list of one.
+// texts returns value as a list of strings. A single string counts as a list with one item.
 func (p *parser) texts(value any, what string) (texts []string) {
 	items, isList := value.([]any)
 	if !isList && value != nil {
@@ -121,9 +123,10 @@ func (p *parser) texts(value any, what string) (texts []string) {
 	}
 	for _, item := range items {
 		text, ok := item.(string)
-		if texts = append(texts, text); !ok {
-			p.fail("%s must be text, or a list of texts", what)
+		if !ok {
+			p.fail("%s must be a string or a list of strings", what)
 		}
+		texts = append(texts, text)
 	}
 	return texts
 }

@@ -17,44 +17,48 @@ import (
 	modelspec "github.com/muster-fleet/muster/services/reclass/spec"
 )
 
-// noteClaims starts the note on a cluster parameter that classification created. The nodes that set it follow.
-const noteClaims = "set by the classification of "
+// noteOwners starts the comment above a cluster parameter that a classification created. The rest of the comment lists
+// the parameter's owners: the nodes whose classification set it. Later edits read the comment back, so this text must
+// not change.
+const noteOwners = "set by the classification of "
 
-// DynamicNodePresent is reclass.dynamic_node_present.
+// DynamicNodePresent returns the edit reclass.dynamic_node_present. It classifies a node: it applies the rules of a
+// class_mapping to the node's data, and writes the resulting classes, node parameters and cluster parameters.
 func DynamicNodePresent(p modelspec.DynamicNodePresentParams) Edit {
 	return func(d *draft) (*api.Edit, error) {
-		if err := checked(p.Name, &p); err != nil {
+		if err := validate(p.Name, &p); err != nil {
 			return nil, err
 		}
 		mapping, err := d.mapping(p.ClassMapping)
 		if err != nil {
 			return nil, err
 		}
-		given, err := mapping.Apply(p.NodeData)
+		result, err := mapping.Apply(p.NodeData)
 		if err != nil {
 			return nil, api.Errorf(api.CodeBadRequest, "%v", err)
 		}
-		d.warnings = given.Warnings
-		// The cluster parameters go first: the node may refer to them.
-		claimed, err := d.claim(p.Name, given.Cluster)
+		d.warnings = result.Warnings
+		// Files are saved in the order in which they are opened. Write the cluster parameters before the node's file, because
+		// the file may refer to them.
+		clusterChanges, err := d.setClusterParams(p.Name, result.Cluster)
 		if err != nil {
 			return nil, err
 		}
 		outcome := &api.Edit{Name: p.Name, Comment: fmt.Sprintf("No rule gives node %q a class", p.Name)}
 		var written any = ""
 		var state string
-		if len(given.Classes) > 0 {
-			if state, err = d.classify(outcome, given); err != nil {
+		if len(result.Classes) > 0 {
+			if state, err = d.classify(outcome, result); err != nil {
 				return nil, err
 			}
 		}
 		if state != "" {
-			written = map[string]any{p.Name: describe(p.Name, given)}
+			written = map[string]any{p.Name: describe(p.Name, result)}
 		}
 		if !d.changed() {
 			return outcome, nil
 		}
-		outcome.Changes = d.made("Node", map[string]any{"node_create": written, "cluster_param": claimed})
+		outcome.Changes = d.changesUnlessCheck("Node", map[string]any{"node_create": written, "cluster_param": clusterChanges})
 		outcome.Comment = fmt.Sprintf("Classification of node %q %s", p.Name, d.tense(updated))
 		if state == created && !d.check {
 			outcome.Comment = fmt.Sprintf("Node %q has been created", p.Name)
@@ -63,10 +67,11 @@ func DynamicNodePresent(p modelspec.DynamicNodePresentParams) Edit {
 	}
 }
 
-// classify writes a node's file, and gives the outcome its comment for the case that nothing changes.
-func (d *draft) classify(outcome *api.Edit, given *classmap.Result) (state string, err error) {
-	node := modelspec.NodePresentParams{Name: outcome.Name, Classes: given.Classes, Parameters: given.Node}
-	if err := checked(node.Name, &node); err != nil {
+// classify writes the rules' classes and node parameters to the node's file, and returns created, updated or "". It
+// sets outcome.Comment to the text to report if the whole edit changes nothing.
+func (d *draft) classify(outcome *api.Edit, result *classmap.Result) (state string, err error) {
+	node := modelspec.NodePresentParams{Name: outcome.Name, Classes: result.Classes, Parameters: result.Node}
+	if err := validate(node.Name, &node); err != nil {
 		return "", err
 	}
 	f, err := d.openNode(node.Name, generatedDir)
@@ -74,25 +79,31 @@ func (d *draft) classify(outcome *api.Edit, given *classmap.Result) (state strin
 		return "", err
 	}
 	if !d.isClassifiable(f, node.Name) {
-		outcome.Comment = leftAlone(node.Name, f)
-		d.warn("the rules' classes and node parameters are not applied, since %s was declared or written by hand", f.name)
+		outcome.Comment = leftAloneComment(node.Name, f)
+		d.warn("the rules' classes and node parameters were not applied, because %s is generated from "+
+			"reclass:storage:node or was written by hand", f.name)
 		return "", nil
 	}
 	outcome.Comment = fmt.Sprintf(nodeIsCorrect, node.Name)
 	othersChanged := d.changed()
-	// A preview would not see the cluster parameters that are still in the draft.
-	if state, err = d.setNode(f, node); state != "" && !othersChanged {
-		d.review(f, node.Name)
+	state, err = d.setNode(f, node)
+	// warnIfUnresolved reads the other files from disk. It would give a false warning if the node needs a cluster
+	// parameter that is still only in the draft.
+	if state != "" && !othersChanged {
+		d.warnIfUnresolved(f, node.Name)
 	}
 	return state, err
 }
 
-// isClassifiable tells a node's file from one that an operator wrote or declared, which no minion may replace.
+// isClassifiable reports whether a minion's request may replace or delete a node's file. It may not if an operator
+// wrote the file, or declared the node in reclass:storage:node.
 func (d *draft) isClassifiable(f *file, name string) bool {
 	note := noteOf(f.before)
-	if note == "" { // the formula left no notes, and its config node may declare itself
+	if note == "" {
+		// The formula writes no notes, and may have generated its own config node. Recognise that node by its
+		// reclass:storage parameter.
 		if node, err := d.model.Node(name); err == nil {
-			if _, keepsModel := node.Parameters.Get("reclass", "storage"); keepsModel {
+			if _, isConfigNode := node.Parameters.Get("reclass", "storage"); isConfigNode {
 				return false
 			}
 		}
@@ -100,21 +111,22 @@ func (d *draft) isClassifiable(f *file, name string) bool {
 	return isGenerated(f.path) && note != noteDeclared
 }
 
-// describe is the formula's account of a node.
-func describe(name string, given *classmap.Result) map[string]any {
+// describe returns a classified node in the form that the formula reports in its changes.
+func describe(name string, result *classmap.Result) map[string]any {
 	host, domain, _ := strings.Cut(name, ".")
 	return map[string]any{
-		"name": host, "domain": domain, "path": generatedDir, "classes": given.Classes, "parameters": masked("", given.Node),
+		"name": host, "domain": domain, "path": generatedDir, "classes": result.Classes, "parameters": masked("", result.Node),
 	}
 }
 
-// mapping returns the rules that were given, or else those of the first node that has any.
+// mapping parses the given rules. If none are given, it uses reclass:storage:class_mapping from the first node that has
+// that parameter.
 func (d *draft) mapping(given json.RawMessage) (classmap.Mapping, error) {
 	if given != nil {
 		return classmap.Parse(given)
 	}
 	var unresolved error
-	for _, name := range d.nodesByHandFirst() {
+	for _, name := range d.nodesHandWrittenFirst() {
 		node, err := d.model.Node(name)
 		if err != nil {
 			unresolved = cmp.Or(unresolved, err)
@@ -132,34 +144,41 @@ func (d *draft) mapping(given json.RawMessage) (classmap.Mapping, error) {
 		}
 	}
 	if unresolved != nil {
-		return nil, unavailable(fmt.Errorf("the node with reclass:storage:class_mapping may be one that fails: %w", unresolved))
+		return nil, unavailable(fmt.Errorf(
+			"found no reclass:storage:class_mapping, but it may be in a node that does not resolve: %w", unresolved))
 	}
-	return nil, errors.New("no node of the model has reclass:storage:class_mapping")
+	return nil, errors.New("no node of the model has reclass:storage:class_mapping; add rules there, or give class_mapping")
 }
 
-// claim sets a node's cluster parameters, and returns those that changed. Each that classification created has a
-// note of the nodes that set it, so that it can go with the last of them. One that an operator wrote has none, and stays.
-func (d *draft) claim(node string, params map[string]any) (changes map[string]any, err error) {
+// setClusterParams sets the cluster parameters that a node's classification gives, and returns the parameters that
+// changed.
+//
+// If a classification created a parameter, a comment above it lists its owners, and the parameter is deleted with its
+// last owner. A parameter that an operator wrote has no owners, and is never deleted that way.
+func (d *draft) setClusterParams(node string, params map[string]any) (changes map[string]any, err error) {
 	changes = map[string]any{}
 	if len(params) == 0 {
 		return changes, nil
 	}
 	f, err := d.openMeta("", "")
 	if err != nil {
-		return nil, unavailable(err) // every node's classification needs it mended
+		return nil, unavailable(err) // this is not the node's fault, so the request can wait until the file is fixed
 	}
 	for _, key := range slices.Sorted(maps.Keys(params)) {
-		if err := checked(key, &modelspec.ClusterMetaAbsentParams{Name: key}); err != nil {
+		if err := validate(key, &modelspec.ClusterMetaAbsentParams{Name: key}); err != nil {
 			return nil, err
 		}
 		state, err := d.setMeta(f, key, params[key])
-		if claims := f.claims(key); err == nil && (state == created || claims != nil) && !slices.Contains(claims, node) {
-			if err = f.setClaims(key, append(claims, node)); state == "" {
-				state = f.record(api.WhatClusterMeta, key, true)
-			}
-		}
 		if err != nil {
 			return nil, err
+		}
+		if owners := f.owners(key); (state == created || owners != nil) && !slices.Contains(owners, node) {
+			if err := f.setOwners(key, append(owners, node)); err != nil {
+				return nil, err
+			}
+			if state == "" {
+				state = f.record(api.WhatClusterMeta, key, true)
+			}
 		}
 		if state != "" {
 			changes[key] = map[string]any{key: masked(key, params[key])}
@@ -168,13 +187,14 @@ func (d *draft) claim(node string, params map[string]any) (changes map[string]an
 	return changes, nil
 }
 
-// release undoes claim, and returns what became of each parameter.
-func (d *draft) release(node string) (map[string]any, error) {
-	f, err := d.read(d.classes, filepath.Join("cluster", overrides))
+// releaseClusterParams removes a node from the owners of every cluster parameter, and deletes the parameters that have
+// no owner left. It returns what happened to each of the node's parameters.
+func (d *draft) releaseClusterParams(node string) (map[string]any, error) {
+	f, err := d.read(d.classes, filepath.Join("cluster", overridesFile))
 	if errors.Is(err, &api.Error{Code: api.CodeUnavailable}) {
 		return nil, err
 	}
-	// A file that is outside the model, or never mentions the node, holds no claim of that node.
+	// The node owns nothing in a file that is outside the model, or that never mentions the node.
 	if err != nil || !bytes.Contains(f.before, []byte(" "+node)) {
 		return nil, nil
 	}
@@ -185,14 +205,14 @@ func (d *draft) release(node string) (map[string]any, error) {
 	params, _ := all.(map[string]any)
 	changes := map[string]any{}
 	for _, key := range slices.Sorted(maps.Keys(params)) {
-		claims := f.claims(key)
-		switch i := slices.Index(claims, node); {
+		owners := f.owners(key)
+		switch i := slices.Index(owners, node); {
 		case i < 0:
-		case len(claims) == 1:
+		case len(owners) == 1:
 			changes[key], err = deleted, f.removeMeta(key)
 		default:
 			f.record(api.WhatClusterMeta, key, true)
-			changes[key], err = "kept for other nodes", f.setClaims(key, slices.Delete(claims, i, i+1))
+			changes[key], err = "kept for other nodes", f.setOwners(key, slices.Delete(owners, i, i+1))
 		}
 		if err != nil {
 			return nil, err
@@ -201,13 +221,13 @@ func (d *draft) release(node string) (map[string]any, error) {
 	return changes, nil
 }
 
-func (f *file) claims(key string) []string {
-	if nodes, ok := strings.CutPrefix(f.Note(metaPath(key)...), noteClaims); ok {
+func (f *file) owners(key string) []string {
+	if nodes, ok := strings.CutPrefix(f.Note(metaPath(key)...), noteOwners); ok {
 		return strings.Fields(nodes)
 	}
 	return nil
 }
 
-func (f *file) setClaims(key string, nodes []string) error {
-	return f.SetNote(noteClaims+strings.Join(nodes, " "), metaPath(key)...)
+func (f *file) setOwners(key string, nodes []string) error {
+	return f.SetNote(noteOwners+strings.Join(nodes, " "), metaPath(key)...)
 }

@@ -14,8 +14,8 @@ import (
 	"github.com/muster-fleet/muster/internal/model/reclass"
 )
 
-// Copy fills an empty directory with a model that resolves as the one in dir does, and shares no file with it: links are
-// followed, and the settings that name directories are left out.
+// Copy copies the model in dir into an empty directory. The copy resolves like the original, and shares no file with
+// it: symbolic links are replaced by their targets, and the settings that name directories are left out.
 func Copy(dir, into string) error {
 	model, err := reclass.Open(dir)
 	if err != nil {
@@ -31,7 +31,9 @@ func Copy(dir, into string) error {
 	return nil
 }
 
-func copyTree(from, to string, above []fs.FileInfo) error {
+// copyTree copies the YAML files at or below from, and skips hidden directories. ancestors are the directories that are
+// being copied already; skipping them stops a loop of symbolic links.
+func copyTree(from, to string, ancestors []fs.FileInfo) error {
 	info, err := os.Stat(from)
 	switch extension := filepath.Ext(from); {
 	case errors.Is(err, fs.ErrNotExist):
@@ -45,7 +47,7 @@ func copyTree(from, to string, above []fs.FileInfo) error {
 		}
 		return os.WriteFile(to, data, 0o600)
 	case !info.IsDir(), strings.HasPrefix(filepath.Base(to), "."),
-		slices.ContainsFunc(above, func(dir fs.FileInfo) bool { return os.SameFile(dir, info) }):
+		slices.ContainsFunc(ancestors, func(dir fs.FileInfo) bool { return os.SameFile(dir, info) }):
 		return nil
 	}
 	entries, err := os.ReadDir(from)
@@ -53,7 +55,7 @@ func copyTree(from, to string, above []fs.FileInfo) error {
 		err = os.Mkdir(to, 0o700)
 	}
 	for i := 0; i < len(entries) && err == nil; i++ {
-		err = copyTree(filepath.Join(from, entries[i].Name()), filepath.Join(to, entries[i].Name()), append(above, info))
+		err = copyTree(filepath.Join(from, entries[i].Name()), filepath.Join(to, entries[i].Name()), append(ancestors, info))
 	}
 	return err
 }

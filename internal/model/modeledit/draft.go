@@ -16,17 +16,17 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// What became of a node or a cluster parameter.
+// The ways in which an edit can change a node or a cluster parameter. The empty string means that nothing changed.
 const (
 	created = "created"
 	updated = "updated"
 	deleted = "deleted"
 )
 
-// draft is an edit that has not been saved.
+// draft holds an edit's changes in memory until they are saved.
 type draft struct {
-	dir, nodes, classes string
-	model               *reclass.Model // as it was before
+	dir, nodes, classes string         // the directories of the model, of its nodes and of its classes
+	model               *reclass.Model // the model before the edit
 	check               bool
 	files               []*file // in the order in which they are saved
 	warnings            []string
@@ -38,21 +38,22 @@ func newDraft(dir string, model *reclass.Model, check bool) *draft {
 	return d
 }
 
-// file is a file of the model, which need not exist.
+// file is a file of the model that the draft reads, changes, creates or deletes.
 type file struct {
 	*modeltext.Document
-	root, path string // the nodes or classes directory, and the way from there
-	name       string // from the model's directory
+	root, path string // root is the nodes or classes directory; path is relative to root
+	name       string // the path relative to the model's directory, for messages
 	exists     bool
-	before     []byte
-	doomed     bool
+	before     []byte // the content on disk
+	toDelete   bool
 	events     []event
 }
 
+// event is a change to announce once the file has been saved. what is api.WhatNode or api.WhatClusterMeta.
 type event struct{ what, name, state string }
 
 func (f *file) changed() bool {
-	return f.doomed || (f.Document != nil && !bytes.Equal(f.before, f.Bytes()))
+	return f.toDelete || (f.Document != nil && !bytes.Equal(f.before, f.Bytes()))
 }
 
 // track adds a file to the draft, without reading it.
@@ -65,24 +66,25 @@ func (d *draft) track(root, path string) *file {
 	return f
 }
 
-// read adds a file to the draft, with its bytes.
+// read adds a file to the draft and reads its content. A file that does not exist is not an error.
 func (d *draft) read(root, path string) (f *file, err error) {
 	f = d.track(root, path)
 	f.before, err = readInside(root, path)
-	if f.exists = err == nil; f.exists || errors.Is(err, fs.ErrNotExist) {
+	f.exists = err == nil
+	if f.exists || errors.Is(err, fs.ErrNotExist) {
 		return f, nil
 	}
 	err = fmt.Errorf("%s: %w", f.name, err)
-	if code, ok := errors.AsType[syscall.Errno](err); ok && !slices.Contains(faultsOfThePath, code) {
+	if code, ok := errors.AsType[syscall.Errno](err); ok && !slices.Contains(permanentReadErrors, code) {
 		return nil, unavailable(err)
 	}
 	return nil, err
 }
 
-// faultsOfThePath are the failures of a read that asking again does not cure.
-var faultsOfThePath = []syscall.Errno{syscall.ENAMETOOLONG, syscall.ENOTDIR, syscall.EISDIR, syscall.ELOOP}
+// permanentReadErrors are the errors that come from the path itself, so a retry cannot fix them.
+var permanentReadErrors = []syscall.Errno{syscall.ENAMETOOLONG, syscall.ENOTDIR, syscall.EISDIR, syscall.ELOOP}
 
-// open adds a file to the draft, ready to be edited.
+// open adds a file to the draft and parses it, so that it can be edited.
 func (d *draft) open(root, path string) (*file, error) {
 	f, err := d.read(root, path)
 	if err == nil {
@@ -91,7 +93,7 @@ func (d *draft) open(root, path string) (*file, error) {
 	return f, err
 }
 
-// set writes a value as it is, and tells whether that changed anything.
+// set writes a value at a YAML path, escaped so that reclass reads it literally. It reports whether the file changed.
 func (f *file) set(value any, path ...string) (bool, error) {
 	node, err := modeltext.Literal(value)
 	if err != nil {
@@ -100,7 +102,8 @@ func (f *file) set(value any, path ...string) (bool, error) {
 	return f.Set(node, path...)
 }
 
-// record notes what became of something in the file, and returns that state.
+// record adds an event saying that a node or a cluster parameter was created or, if it existed, updated. It returns the
+// event's state.
 func (f *file) record(what, name string, existed bool) string {
 	state := created
 	if existed {
@@ -116,7 +119,7 @@ func (d *draft) warn(format string, args ...any) {
 	d.warnings = append(d.warnings, fmt.Sprintf(format, args...))
 }
 
-// tense gives "has been created" or, under check, "would be created".
+// tense turns a state such as created into "has been created" or, in check mode, "would be created".
 func (d *draft) tense(state string) string {
 	if d.check {
 		return "would be " + state
@@ -124,8 +127,9 @@ func (d *draft) tense(state string) string {
 	return "has been " + state
 }
 
-// made returns the changes for an outcome. As in the formula, a check reports none.
-func (d *draft) made(key string, value any) map[string]any {
+// changesUnlessCheck returns a Changes map with one entry. In check mode it returns nil, because the formula reports no
+// changes there.
+func (d *draft) changesUnlessCheck(key string, value any) map[string]any {
 	if d.check {
 		return nil
 	}
@@ -153,7 +157,7 @@ func (d *draft) save(ctx context.Context, announce func(what, name string, data 
 }
 
 func (f *file) save() error {
-	if err := os.MkdirAll(f.root, 0o755); err != nil { // a model need not have classes yet
+	if err := os.MkdirAll(f.root, 0o755); err != nil { // the classes directory may not exist yet
 		return err
 	}
 	root, err := os.OpenRoot(f.root)
@@ -161,7 +165,7 @@ func (f *file) save() error {
 		return err
 	}
 	defer root.Close()
-	if f.doomed {
+	if f.toDelete {
 		return remove(root, f.path)
 	}
 	return replace(root, f.path, f.Bytes())

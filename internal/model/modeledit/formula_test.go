@@ -97,7 +97,7 @@ func TestBug03ExpressionsAreParsedBeforeTheyAreFilledIn(t *testing.T) {
 		return fmt.Sprintf(`{"r": {"expression": %q, "node_class": {"value": ["c"]}}}`, expression)
 	}
 	for _, expression := range []string{"<<a>>__endswith__x", "everything", "a__b"} {
-		m.refuses(classify("n", `{"a": "x"}`, rule(expression)), api.CodeBadRequest, "is none of all")
+		m.refuses(classify("n", `{"a": "x"}`, rule(expression)), api.CodeBadRequest, "is not valid; use all")
 	}
 	m.holds(classify("n", `{"a": "x__equals__x__"}`, rule("<<a>>__equals__y")))
 	m.changes(classify("n", `{"a": "x__y"}`, rule("<<a>>__equals__x__y")))
@@ -147,7 +147,7 @@ func TestBug07NoOverridesFile(t *testing.T) {
 	m := newModel(t)
 	m.holds(metaAbsent(`{"name": "k"}`))
 	_, done := m.changes(metaPresent(`{"name": "k", "value": "v"}`))
-	assert.Contains(t, done.Warnings[0], "includes the class cluster.overrides")
+	assert.Contains(t, done.Warnings[0], "include the class cluster.overrides")
 
 	minion := classify("cmp1", `{"host": "cmp1", "role": "a", "ip": "192.0.2.1"}`, byRole)
 	m.write(overrides, "parameters: [")

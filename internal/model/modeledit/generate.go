@@ -13,14 +13,15 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// storage is what a model's nodes say in reclass:storage.
+// storage combines the reclass:storage parameters of all the model's nodes.
 type storage struct {
-	files     map[string]*yaml.Node // by node
-	declarers []string
-	cleanup   bool
+	files       map[string]*yaml.Node // the content of each declared node's file, by node name
+	configNodes []string              // the nodes that declare other nodes, or that set reclass_nodes_cleanup
+	cleanup     bool                  // whether to delete generated nodes that are no longer declared
 }
 
-// Generate is reclass.generate. Its changes say what became of each node, also under check.
+// Generate returns the edit reclass.generate, which writes a file for each node that is declared in
+// reclass:storage:node. Its changes list each node that is created, updated or deleted, even in check mode.
 func Generate() Edit {
 	return func(d *draft) (*api.Edit, error) {
 		s, err := d.readStorage()
@@ -41,7 +42,8 @@ func Generate() Edit {
 	}
 }
 
-// readStorage passes over nodes that do not resolve, as long as another declares some: it may take a generate to mend them.
+// readStorage reads reclass:storage from every node. It skips nodes that do not resolve, because regenerating their
+// files may be what fixes them. But if nodes were skipped and no config node was found, it returns an error.
 func (d *draft) readStorage() (*storage, error) {
 	s := &storage{files: map[string]*yaml.Node{}}
 	var unresolved []error
@@ -49,7 +51,8 @@ func (d *draft) readStorage() (*storage, error) {
 	for _, name := range d.model.Nodes() {
 		node, err := d.model.Node(name)
 		if err != nil {
-			unresolved, failing = append(unresolved, err), append(failing, name)
+			unresolved = append(unresolved, err)
+			failing = append(failing, name)
 			continue
 		}
 		declared, err := modelplan.Declared(node)
@@ -57,29 +60,31 @@ func (d *draft) readStorage() (*storage, error) {
 			return nil, err
 		}
 		if len(declared.Files) > 0 || declared.Cleanup {
-			s.declarers, s.cleanup = append(s.declarers, name), s.cleanup || declared.Cleanup
+			s.configNodes = append(s.configNodes, name)
+			s.cleanup = s.cleanup || declared.Cleanup
 		}
-		maps.Copy(declared.Files, s.files) // the first to declare a node wins, as in a plan
+		maps.Copy(declared.Files, s.files) // if a node is declared twice, the first declaration wins, as in modelplan
 		s.files = declared.Files
 	}
 	switch {
 	case unresolved == nil:
-	case s.declarers == nil:
-		return nil, fmt.Errorf("the node with reclass:storage:node may be one that fails: %w", unresolved[0])
+	case s.configNodes == nil:
+		return nil, fmt.Errorf("found no reclass:storage:node, but it may be in a node that does not resolve: %w", unresolved[0])
 	case s.cleanup && slices.ContainsFunc(failing, func(name string) bool { return d.mayDeclare(name, s) }):
 		s.cleanup = false
-		d.warn("nothing is cleaned up, since a node that fails might declare more")
+		d.warn("nothing is cleaned up, because a node that does not resolve might declare more nodes")
 		fallthrough
 	default:
-		d.warn("nodes that did not resolve beforehand: %d; the first: %v", len(unresolved), unresolved[0])
+		d.warn("nodes that did not resolve before this edit: %d; the first error: %v", len(unresolved), unresolved[0])
 	}
 	return s, nil
 }
 
-// mayDeclare tells whether a node that fails could be a config node. The formula keeps those in generatedDir too.
+// mayDeclare reports whether a node that does not resolve could be a config node, which declares other nodes. The
+// formula keeps config nodes in generatedDir too, so a file there is ruled out only if it is declared or has a note.
 func (d *draft) mayDeclare(node string, s *storage) bool {
 	path, _ := d.model.NodeFile(node)
-	content, _ := readInside(d.nodes, path) // one that cannot be read has no note
+	content, _ := readInside(d.nodes, path) // treat an unreadable file as having no note
 	return !isGenerated(path) || (s.files[node] == nil && noteOf(content) == "")
 }
 
@@ -88,33 +93,37 @@ func (d *draft) hasGeneratedFile(node string) bool {
 	return isGenerated(path)
 }
 
-// nodesByHandFirst lists the nodes with those in front that are likely to hold the model's own settings.
-func (d *draft) nodesByHandFirst() []string {
-	var byHand, generated []string
+// nodesHandWrittenFirst lists all nodes, starting with those outside generatedDir. A hand-written node is more likely
+// to hold settings for the whole model.
+func (d *draft) nodesHandWrittenFirst() []string {
+	var handWritten, generated []string
 	for _, name := range d.model.Nodes() {
 		if d.hasGeneratedFile(name) {
 			generated = append(generated, name)
 		} else {
-			byHand = append(byHand, name)
+			handWritten = append(handWritten, name)
 		}
 	}
-	return append(byHand, generated...)
+	return append(handWritten, generated...)
 }
 
+// generate writes the file of one declared node, unless that node has a file outside generatedDir.
 func (d *draft) generate(name string, content *yaml.Node) error {
 	path, found := d.model.NodeFile(name)
 	if !found {
 		path = filepath.Join(generatedDir, name+".yml")
 	}
 	if !isGenerated(path) {
-		d.warn("%s", leftAlone(name, d.track(d.nodes, path)))
+		d.warn("%s", leftAloneComment(name, d.track(d.nodes, path)))
 		return nil
 	}
 	f, err := d.read(d.nodes, path)
 	if err != nil {
 		return err
 	}
-	if f.Document, err = modeltext.Parse(f.name, f.before); err != nil { // it is beyond editing, and ours to replace
+	f.Document, err = modeltext.Parse(f.name, f.before)
+	if err != nil {
+		// The file cannot be edited. It is a generated file, so it is safe to start again from an empty document.
 		f.Document, err = modeltext.Parse(f.name, nil)
 	}
 	for i := 0; i < len(content.Content) && err == nil; i += 2 {
@@ -127,11 +136,12 @@ func (d *draft) generate(name string, content *yaml.Node) error {
 	return f.SetNote(noteDeclared)
 }
 
-// cleanUp deletes the generated nodes that are no longer declared, but none that was registered or that declares others.
+// cleanUp deletes the nodes in generatedDir that are no longer declared. It keeps config nodes, and nodes that
+// NodePresent or a classification registered.
 func (d *draft) cleanUp(s *storage) error {
 	for _, name := range d.model.Nodes() {
 		path, _ := d.model.NodeFile(name)
-		if !isGenerated(path) || s.files[name] != nil || slices.Contains(s.declarers, name) {
+		if !isGenerated(path) || s.files[name] != nil || slices.Contains(s.configNodes, name) {
 			continue
 		}
 		f, err := d.read(d.nodes, path)
@@ -139,9 +149,9 @@ func (d *draft) cleanUp(s *storage) error {
 			return err
 		}
 		if doc, err := modeltext.Parse(f.name, f.before); err != nil {
-			d.warn("not cleaned up: %v", err)
+			d.warn("a file that cannot be parsed was not cleaned up: %v", err)
 		} else if doc.Note() != noteRegistered {
-			f.doom(name)
+			f.deleteNode(name)
 		}
 	}
 	return nil
@@ -155,8 +165,9 @@ func (d *draft) summary(declared int) *api.Edit {
 			count[e.state]++
 		}
 	}
-	switch tense := "have been"; {
+	switch {
 	case len(count) > 0:
+		tense := "have been"
 		if d.check {
 			tense = "would be"
 		}

@@ -11,19 +11,21 @@ import (
 	modelspec "github.com/muster-fleet/muster/services/reclass/spec"
 )
 
-const overrides = "overrides.yml"
+const overridesFile = "overrides.yml"
 
+// metaPath returns the YAML path of a cluster parameter. The formula calls these parameters "cluster metadata".
 func metaPath(key string) []string { return []string{"parameters", "_param", key} }
 
-// openMeta opens a cluster's file of overrides.
+// openMeta opens the class file that holds a cluster's parameters: cluster/<cluster>/<fileName>. cluster may be empty,
+// and fileName defaults to overrides.yml.
 func (d *draft) openMeta(cluster, fileName string) (*file, error) {
-	return d.open(d.classes, filepath.Join("cluster", cluster, cmp.Or(fileName, overrides)))
+	return d.open(d.classes, filepath.Join("cluster", cluster, cmp.Or(fileName, overridesFile)))
 }
 
-// setMeta sets a cluster parameter, and returns what became of it, if anything.
+// setMeta sets a cluster parameter. It returns created, updated, or "" if the parameter already had that value.
 func (d *draft) setMeta(f *file, key string, value any) (state string, err error) {
 	if !f.exists && !f.changed() {
-		if err := d.newClass(f); err != nil {
+		if err := d.checkNewClass(f); err != nil {
 			return "", err
 		}
 	}
@@ -34,18 +36,19 @@ func (d *draft) setMeta(f *file, key string, value any) (state string, err error
 	return f.record(api.WhatClusterMeta, key, existed), nil
 }
 
-// newClass refuses a second file for one class, which would fail every node.
-func (d *draft) newClass(f *file) error {
+// checkNewClass is called before the class file f is created. It returns an error if another file already defines the
+// same class, because no node would resolve with both files. Otherwise it warns that the model must include the class.
+func (d *draft) checkNewClass(f *file) error {
 	stem := strings.TrimSuffix(strings.TrimSuffix(f.path, filepath.Ext(f.path)), "/init")
 	class := strings.ReplaceAll(stem, "/", ".")
 	for _, other := range []string{stem, stem + "/init", class} {
 		for _, extension := range []string{".yml", ".yaml"} {
 			if _, err := os.Stat(filepath.Join(f.root, other+extension)); err == nil {
-				return fmt.Errorf("%s cannot be created: the class %s is in %s", f.name, class, other+extension)
+				return fmt.Errorf("cannot create %s: the class %s is already defined in %s", f.name, class, other+extension)
 			}
 		}
 	}
-	d.warn("%s is new; it takes effect where the model includes the class %s", f.name, class)
+	d.warn("%s is new; it only affects nodes that include the class %s", f.name, class)
 	return nil
 }
 
@@ -54,7 +57,7 @@ func (f *file) removeMeta(key string) error {
 	return f.Remove(metaPath(key)...)
 }
 
-// metaComment quotes the key only under check, as the formula does.
+// metaComment returns the formula's comment for a changed parameter. The formula quotes the key only in check mode.
 func (d *draft) metaComment(key, state string) string {
 	if d.check {
 		key = `"` + key + `"`
@@ -62,10 +65,10 @@ func (d *draft) metaComment(key, state string) string {
 	return fmt.Sprintf("Cluster metadata entry %s %s", key, d.tense(state))
 }
 
-// ClusterMetaPresent is reclass.cluster_meta_present.
+// ClusterMetaPresent returns the edit reclass.cluster_meta_present, which sets a cluster parameter.
 func ClusterMetaPresent(p modelspec.ClusterMetaPresentParams) Edit {
 	return func(d *draft) (*api.Edit, error) {
-		if err := checked(p.Name, &p); err != nil {
+		if err := validate(p.Name, &p); err != nil {
 			return nil, err
 		}
 		f, err := d.openMeta(p.Cluster, p.FileName)
@@ -77,10 +80,11 @@ func ClusterMetaPresent(p modelspec.ClusterMetaPresentParams) Edit {
 		outcome := &api.Edit{Name: p.Name, Comment: d.metaComment(p.Name, state)}
 		switch state {
 		case created:
-			outcome.Changes = d.made("Meta Entry", "Cluster meta entry "+entry(p.Name, p.Value)+" has been created")
+			outcome.Changes = d.changesUnlessCheck("Meta Entry", "Cluster meta entry "+formatEntry(p.Name, p.Value)+" has been created")
 		case updated:
-			outcome.Changes = map[string]any{"Old Meta Entry": entry(p.Name, old), "New Meta Entry": entry(p.Name, p.Value)}
-			err = f.SetNote("", metaPath(p.Name)...) // if a classification had set it, it is now the caller's
+			outcome.Changes = map[string]any{"Old Meta Entry": formatEntry(p.Name, old), "New Meta Entry": formatEntry(p.Name, p.Value)}
+			// Remove any list of owners, so that removing those nodes does not delete the caller's value.
+			err = f.SetNote("", metaPath(p.Name)...)
 		default:
 			outcome.Comment = fmt.Sprintf("Cluster metadata entry %q already exists and is in correct state", p.Name)
 		}
@@ -88,10 +92,10 @@ func ClusterMetaPresent(p modelspec.ClusterMetaPresentParams) Edit {
 	}
 }
 
-// ClusterMetaAbsent is reclass.cluster_meta_absent.
+// ClusterMetaAbsent returns the edit reclass.cluster_meta_absent, which removes a cluster parameter.
 func ClusterMetaAbsent(p modelspec.ClusterMetaAbsentParams) Edit {
 	return func(d *draft) (*api.Edit, error) {
-		if err := checked(p.Name, &p); err != nil {
+		if err := validate(p.Name, &p); err != nil {
 			return nil, err
 		}
 		f, err := d.openMeta(p.Cluster, p.FileName)
@@ -104,7 +108,7 @@ func ClusterMetaAbsent(p modelspec.ClusterMetaAbsentParams) Edit {
 		}
 		return &api.Edit{
 			Name: p.Name, Comment: d.metaComment(p.Name, deleted),
-			Changes: d.made("Meta Entry", "Cluster metadata entry "+entry(p.Name, old)+" has been deleted"),
+			Changes: d.changesUnlessCheck("Meta Entry", "Cluster metadata entry "+formatEntry(p.Name, old)+" has been deleted"),
 		}, f.removeMeta(p.Name)
 	}
 }

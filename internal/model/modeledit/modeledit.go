@@ -1,8 +1,9 @@
-// Package modeledit edits a reclass model as the states of salt-formula-reclass do.
+// Package modeledit edits a reclass model in the same ways as the states of salt-formula-reclass ("the formula"). The
+// comments and changes that an edit reports use the formula's wording.
 //
-// An edit is drafted in memory first, so one that is refused changes nothing, and a check is a draft that is not saved.
-// Editors take turns, also across processes. Each file is replaced in one step, and is on disk before the edit is
-// acknowledged. An edit of several files that is cut short is completed by asking for it again.
+// An edit is first made in memory, as a draft. So an edit that is refused changes nothing, and check mode simply does
+// not save the draft. A lock allows one edit at a time, also across processes. Each file is replaced atomically, and is
+// synced to disk before Apply returns. If an edit of several files is interrupted, repeating the edit completes it.
 package modeledit
 
 import (
@@ -19,15 +20,16 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// lockPatience is how long an edit waits for other processes. One that is killed lets go at once.
-const lockPatience = 20 * time.Second
+// lockTimeout is how long an edit waits for another process to release the lock. If that process is killed, the kernel
+// releases its lock at once.
+const lockTimeout = 20 * time.Second
 
 // Editor edits one model. It is safe for concurrent use.
 type Editor struct {
 	dir string
-	// locked is the nodes directory, which is its own lock file: nothing is left behind in the model.
-	locked string
-	mu     sync.Mutex
+	// lockPath is the nodes directory. Locking the directory itself leaves no lock file behind in the model.
+	lockPath string
+	mu       sync.Mutex
 }
 
 // New returns an editor for the model in dir.
@@ -37,24 +39,27 @@ func New(dir string) (*Editor, error) {
 		return nil, err
 	}
 	nodes, _ := model.Dirs()
-	return &Editor{dir: dir, locked: nodes}, nil
+	return &Editor{dir: dir, lockPath: nodes}, nil
 }
 
-// Edit is something to be made true of a model.
+// Edit describes a desired state of a model, such as "this node exists". Editor.Apply carries it out.
 type Edit func(*draft) (*api.Edit, error)
 
 // Options say how an edit is applied.
 type Options struct {
-	// Check writes nothing.
+	// Check reports what would change, and writes nothing.
 	Check bool
-	// Begin, if set, is handed the saving of a draft that changes something, and may decline to run it.
+	// Begin, if set, wraps the saving of the files. It either calls save, or returns an error to prevent the edit. It is
+	// not called if the edit changes nothing.
 	Begin func(save func() error) error
-	// Announce, if set, is told of each change once it is on disk, in the order of the edits.
+	// Announce, if set, is called for each change once that change is on disk. The calls come in the order of the edits.
 	Announce func(what, name string, data any)
 }
 
-// Apply carries an edit out. An error is Begin's, or else an *api.Error: api.CodeBadRequest if the edit is at fault,
-// api.CodeConflict if the model's files are, and api.CodeUnavailable if it may help to ask again.
+// Apply carries out an edit. An error either comes from Options.Begin, or is an *api.Error with one of these codes:
+//   - api.CodeBadRequest: the edit's parameters are invalid.
+//   - api.CodeConflict: the model's files do not allow the edit.
+//   - api.CodeUnavailable: the problem may be temporary, so a retry may succeed.
 func (e *Editor) Apply(ctx context.Context, edit Edit, options Options) (*api.Edit, error) {
 	unlock, err := e.lock(ctx)
 	if err != nil {
@@ -63,7 +68,7 @@ func (e *Editor) Apply(ctx context.Context, edit Edit, options Options) (*api.Ed
 	defer unlock()
 	model, err := reclass.Open(e.dir)
 	if err != nil {
-		return nil, unavailable(err) // someone may be halfway through an edit by hand
+		return nil, unavailable(err) // someone may be in the middle of editing the model by hand
 	}
 	if err := checkSyntax(e.dir); err != nil {
 		return nil, api.Errorf(api.CodeConflict, "%v", err)
@@ -90,36 +95,39 @@ func (e *Editor) Apply(ctx context.Context, edit Edit, options Options) (*api.Ed
 	if err != nil {
 		return nil, err
 	}
-	if outcome.Warnings = d.warnings; outcome.Changes == nil {
+	outcome.Warnings = d.warnings
+	if outcome.Changes == nil {
 		outcome.Changes = map[string]any{}
 	}
 	return outcome, nil
 }
 
 func (e *Editor) lock(ctx context.Context) (unlock func(), err error) {
-	waiting, cancel := context.WithTimeout(ctx, lockPatience)
+	lockCtx, cancel := context.WithTimeout(ctx, lockTimeout)
 	defer cancel()
 	e.mu.Lock()
-	lock := flock.New(e.locked, flock.SetFlag(os.O_RDONLY))
+	lock := flock.New(e.lockPath, flock.SetFlag(os.O_RDONLY))
 	if err = ctx.Err(); err == nil {
-		var held bool // the queue in this process may have used the time up, which is no reason not to try
+		// Waiting for e.mu may have used up the timeout, so always make one attempt that ignores the timeout.
+		var held bool
 		if held, err = lock.TryLock(); err == nil && !held {
-			_, err = lock.TryLockContext(waiting, 5*time.Millisecond)
+			_, err = lock.TryLockContext(lockCtx, 5*time.Millisecond)
 		}
 	}
 	if errors.Is(err, context.DeadlineExceeded) {
-		err = errors.New("another process is editing it, and has not finished")
+		err = errors.New("timed out waiting for another process that is editing the model; try again later")
 	}
 	if err != nil {
 		e.mu.Unlock()
-		return nil, fmt.Errorf("lock %s: %w", e.locked, err)
+		return nil, fmt.Errorf("lock %s: %w", e.lockPath, err)
 	}
 	return func() {
-		_ = lock.Close() // closing lets go of the lock, whatever it returns
+		_ = lock.Close() // Close releases the lock even if it returns an error
 		e.mu.Unlock()
 	}, nil
 }
 
+// unavailable marks an error as one that a retry may fix. It returns nil for nil.
 func unavailable(err error) error {
 	if err == nil {
 		return nil
@@ -127,8 +135,8 @@ func unavailable(err error) error {
 	return api.Errorf(api.CodeUnavailable, "%v", err)
 }
 
-// checked validates an edit's parameters, which by now must have a name.
-func checked(name string, params interface{ Validate() error }) error {
+// validate checks an edit's parameters. The name is optional in a plan, but the caller must have filled it in by now.
+func validate(name string, params interface{ Validate() error }) error {
 	if name == "" {
 		return api.Errorf(api.CodeBadRequest, "name: is missing")
 	}

@@ -82,7 +82,8 @@ func TestDeletingADeclaredNodeWarnsThatItComesBack(t *testing.T) {
 	m := configured(t)
 	m.changes(modeledit.Generate())
 	_, done := m.changes(nodeAbsent("cmp1.d"))
-	assert.Equal(t, []string{"cmp1.d is declared in reclass:storage:node, so the next generate undoes this"}, done.Warnings)
+	assert.Equal(t, []string{"cmp1.d is declared in reclass:storage:node, so the next reclass.generate will undo this edit"},
+		done.Warnings)
 }
 
 func TestAParameterIsNoPath(t *testing.T) {
@@ -142,8 +143,8 @@ func TestChangesHoldNoPassword(t *testing.T) {
 
 func TestModelsThatAnEditWouldBreak(t *testing.T) {
 	edit := metaPresent(`{"name": "k", "value": "{{x}}"}`)
-	newModel(t, "classes/cluster/overrides/init.yml", "").refuses(edit, api.CodeConflict, "the class cluster.overrides is in")
-	newModel(t, "reclass-config.yml", "reference_sentinels: ['{{', '}}']").refuses(edit, api.CodeConflict, "usual syntax")
+	newModel(t, "classes/cluster/overrides/init.yml", "").refuses(edit, api.CodeConflict, "the class cluster.overrides is already defined in")
+	newModel(t, "reclass-config.yml", "reference_sentinels: ['{{', '}}']").refuses(edit, api.CodeConflict, "default syntax")
 	newModel(t, "classes/cluster", "a file").refuses(edit, api.CodeConflict, "not a directory")
 }
 

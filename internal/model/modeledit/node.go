@@ -13,32 +13,34 @@ import (
 	modelspec "github.com/muster-fleet/muster/services/reclass/spec"
 )
 
-// generatedDir is shared by the nodes that are declared and those that are classified.
+// generatedDir is the subdirectory of the nodes directory that holds two kinds of node: those that Generate writes from
+// reclass:storage:node, and those that classification creates.
 const generatedDir = "_generated"
 
-// The notes that say where a file in generatedDir came from.
+// A note is a "# muster:" comment in a file of the model. These notes go on the first line of a file in generatedDir,
+// and record how the file was made. Later edits read them back, so their text must not change.
 const (
 	noteDeclared   = "generated from reclass:storage:node; edit it there"
 	noteRegistered = "registered; reclass_nodes_cleanup leaves it alone"
 )
 
-// What a new node has in linux:system.
+// The defaults for linux:system:cluster and linux:system:environment in a new node's file.
 const (
 	defaultCluster     = "default"
 	defaultEnvironment = "prd"
 )
 
 const (
-	nodeIsCorrect  = "Node %q already exists and it is in correct state"
-	generateUndoes = "%s is declared in reclass:storage:node, so the next generate undoes this"
+	nodeIsCorrect    = "Node %q already exists and it is in correct state"
+	undoneByGenerate = "%s is declared in reclass:storage:node, so the next reclass.generate will undo this edit"
 )
 
 func isGenerated(path string) bool { return filepath.Dir(path) == generatedDir }
 
-// NodePresent is reclass.node_present.
+// NodePresent returns the edit reclass.node_present, which creates or updates a node's file.
 func NodePresent(p modelspec.NodePresentParams) Edit {
 	return func(d *draft) (*api.Edit, error) {
-		if err := checked(p.Name, &p); err != nil {
+		if err := validate(p.Name, &p); err != nil {
 			return nil, err
 		}
 		f, err := d.openNode(p.Name, p.Path)
@@ -46,21 +48,22 @@ func NodePresent(p modelspec.NodePresentParams) Edit {
 			return nil, err
 		}
 		if p.Path != "" && filepath.Dir(f.path) != filepath.Clean(p.Path) {
-			d.warn("the node stays in %s; path only says where a new one goes", f.name)
+			d.warn("the node stays in %s; path only applies to a new node", f.name)
 		}
 		state, err := d.setNode(f, p)
 		if state == "" {
 			return &api.Edit{Name: p.Name, Comment: fmt.Sprintf(nodeIsCorrect, p.Name)}, err
 		}
-		d.review(f, p.Name)
+		d.warnIfUnresolved(f, p.Name)
 		return &api.Edit{
 			Name: p.Name, Comment: fmt.Sprintf("Node %q %s", p.Name, d.tense(state)),
-			Changes: d.made("Node", strings.ToUpper(state[:1])+state[1:]),
+			Changes: d.changesUnlessCheck("Node", strings.ToUpper(state[:1])+state[1:]),
 		}, nil
 	}
 }
 
-// openNode opens the node's file wherever that is, or else a new one in dir.
+// openNode opens a node's file, wherever it is in the nodes directory. If the node has no file, openNode starts a new
+// file in dir.
 func (d *draft) openNode(name, dir string) (*file, error) {
 	path, found := d.model.NodeFile(name)
 	if !found {
@@ -69,7 +72,7 @@ func (d *draft) openNode(name, dir string) (*file, error) {
 	return d.open(d.nodes, path)
 }
 
-// setNode brings a node's file in line, and returns what became of it, if anything.
+// setNode writes p's classes and parameters to a node's file. It returns created, updated, or "" if nothing changed.
 func (d *draft) setNode(f *file, p modelspec.NodePresentParams) (state string, err error) {
 	set := func(value any, path ...string) {
 		if err == nil {
@@ -99,7 +102,7 @@ func (d *draft) setNode(f *file, p modelspec.NodePresentParams) (state string, e
 	}
 	if isGenerated(f.path) {
 		if f.Note() == noteDeclared {
-			d.warn(generateUndoes, p.Name)
+			d.warn(undoneByGenerate, p.Name)
 		}
 		if err := f.SetNote(cmp.Or(f.Note(), noteRegistered)); err != nil {
 			return "", err
@@ -108,21 +111,24 @@ func (d *draft) setNode(f *file, p modelspec.NodePresentParams) (state string, e
 	return f.record(api.WhatNode, p.Name, f.exists), nil
 }
 
-// review warns of a node that will not be what its caller expects. That refuses nothing: its classes may come later.
-func (d *draft) review(f *file, name string) {
+// warnIfUnresolved warns if the node in f does not resolve, or resolves under a different name. Neither is an error:
+// the node's classes may be added later.
+func (d *draft) warnIfUnresolved(f *file, name string) {
 	if node, err := d.model.Preview(f.path, f.Bytes()); err != nil {
-		d.warn("it does not resolve yet: %v", err)
+		d.warn("the node does not resolve yet: %v", err)
 	} else if node.Name != name {
-		d.warn("under compose_node_name, reclass calls it %s", node.Name)
+		d.warn("because compose_node_name is set, reclass names this node %s", node.Name)
 	}
 }
 
-// NodeAbsent is reclass.node_absent.
+// NodeAbsent returns the edit reclass.node_absent. It deletes a node's file, and the cluster parameters that only this
+// node's classification set.
 func NodeAbsent(p modelspec.NodeAbsentParams) Edit {
 	return func(d *draft) (*api.Edit, error) { return d.removeNode(p, false) }
 }
 
-// Declassify is NodeAbsent at a minion's own request, which deletes no file that a classification would not write.
+// Declassify is NodeAbsent for a minion that asks for its own removal. It leaves the node's file alone if an operator
+// wrote or declared that file.
 func Declassify(name string) Edit {
 	return func(d *draft) (*api.Edit, error) {
 		return d.removeNode(modelspec.NodeAbsentParams{Name: name}, true)
@@ -130,28 +136,29 @@ func Declassify(name string) Edit {
 }
 
 func (d *draft) removeNode(p modelspec.NodeAbsentParams, onlyClassified bool) (*api.Edit, error) {
-	if err := checked(p.Name, &p); err != nil {
+	if err := validate(p.Name, &p); err != nil {
 		return nil, err
 	}
 	outcome := &api.Edit{Name: p.Name, Comment: fmt.Sprintf("Node %q already absent", p.Name)}
-	// The file goes first: until then it may refer to the cluster parameters.
+	// Files are saved in the order in which they are read. Delete the node's file before the cluster parameters, because
+	// the file may refer to them.
 	if path, found := d.model.NodeFile(p.Name); found {
 		f, err := d.read(d.nodes, path)
 		if err != nil {
 			return nil, err
 		}
 		if onlyClassified && !d.isClassifiable(f, p.Name) {
-			outcome.Comment = leftAlone(p.Name, f)
+			outcome.Comment = leftAloneComment(p.Name, f)
 		} else {
 			if noteOf(f.before) == noteDeclared {
-				d.warn(generateUndoes, p.Name)
+				d.warn(undoneByGenerate, p.Name)
 			}
-			f.doom(p.Name)
+			f.deleteNode(p.Name)
 			outcome.Comment = fmt.Sprintf("Node %q %s", p.Name, d.tense(deleted))
-			outcome.Changes = d.made("Node", fmt.Sprintf("Node %s deleted", p.Name))
+			outcome.Changes = d.changesUnlessCheck("Node", fmt.Sprintf("Node %s deleted", p.Name))
 		}
 	}
-	released, err := d.release(p.Name)
+	released, err := d.releaseClusterParams(p.Name)
 	if len(released) > 0 && !d.check {
 		if outcome.Changes == nil {
 			outcome.Changes = map[string]any{}
@@ -161,7 +168,7 @@ func (d *draft) removeNode(p modelspec.NodeAbsentParams, onlyClassified bool) (*
 	return outcome, err
 }
 
-// noteOf returns the note of a file. One that cannot be parsed has none.
+// noteOf returns the note at the top of a file's content. It returns "" if the content cannot be parsed.
 func noteOf(content []byte) string {
 	doc, err := modeltext.Parse("", content)
 	if err != nil {
@@ -170,10 +177,12 @@ func noteOf(content []byte) string {
 	return doc.Note()
 }
 
-func (f *file) doom(node string) {
-	f.doomed, f.events = true, append(f.events, event{api.WhatNode, node, deleted})
+// deleteNode marks a node's file to be deleted when the draft is saved.
+func (f *file) deleteNode(node string) {
+	f.toDelete = true
+	f.events = append(f.events, event{api.WhatNode, node, deleted})
 }
 
-func leftAlone(node string, f *file) string {
+func leftAloneComment(node string, f *file) string {
 	return fmt.Sprintf("Node %q is left as %s defines it", node, f.name)
 }

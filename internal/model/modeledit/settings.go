@@ -12,8 +12,9 @@ import (
 	"github.com/muster-fleet/muster/internal/model/reclass"
 )
 
-// usualSyntax is what the escaping of text takes for granted, as fmt prints it.
-var usualSyntax = [][2]string{
+// defaultSyntax lists the reclass settings that change a model's syntax, with their default values as fmt.Sprint prints
+// them. The escaping in modeltext.Literal is only correct for these values.
+var defaultSyntax = []struct{ key, value string }{
 	{"delimiter", ":"}, {"escape_character", `\`}, {"reference_sentinels", "[${ }]"}, {"export_sentinels", "[$[ ]]"},
 	{"dict_key_override_prefix", "~"}, {"dict_key_constant_prefix", "="},
 }
@@ -27,13 +28,16 @@ func readSettings(dir string) (map[string]yaml.Node, error) {
 	return settings, err
 }
 
-// checkSyntax refuses a model in which a caller's text could turn into a reference.
+// checkSyntax refuses a model that changes reclass's syntax. In such a model, escaping could not prevent a caller's
+// text from being read as a reference.
 func checkSyntax(dir string) error {
 	settings, err := readSettings(dir)
-	for _, usual := range usualSyntax {
+	for _, want := range defaultSyntax {
 		var value any
-		if setting := settings[usual[0]]; setting.Decode(&value) == nil && value != nil && fmt.Sprint(value) != usual[1] {
-			return fmt.Errorf("%s changes %s; only a model with the usual syntax can be edited", reclass.ConfigFile, usual[0])
+		setting := settings[want.key]
+		if setting.Decode(&value) == nil && value != nil && fmt.Sprint(value) != want.value {
+			return fmt.Errorf("%s changes %s; muster can only edit a model that uses reclass's default syntax",
+				reclass.ConfigFile, want.key)
 		}
 	}
 	return err

@@ -15,18 +15,19 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// Declarations is what a node says in reclass:storage about the nodes to be generated.
+// Declarations holds the nodes that one node declares in its reclass:storage parameter.
 type Declarations struct {
-	// Files holds the content of each node's file, by its name. A plan resolves the same content.
+	// Files maps each declared node's name to the content of its file. While that file is missing, Generate resolves the
+	// node from the same content.
 	Files map[string]*yaml.Node
-	// Cleanup is reclass_nodes_cleanup.
+	// Cleanup is reclass_nodes_cleanup, which asks to delete the generated nodes that are no longer declared.
 	Cleanup bool
 }
 
-// Declared reads a node's reclass:storage.
+// Declared returns the declarations in a node's reclass:storage parameter.
 func Declared(node *reclass.Node) (*Declarations, error) {
-	var problems faults
-	storage := rootKey(node, &problems).at("reclass", "storage")
+	var errs errorList
+	storage := rootKey(node, &errs).at("reclass", "storage")
 	d := &Declarations{Files: map[string]*yaml.Node{}, Cleanup: storage.at("reclass_nodes_cleanup").flag(false)}
 	for name, file := range declarations(storage.at("node")) {
 		content, err := file.content()
@@ -35,31 +36,32 @@ func Declared(node *reclass.Node) (*Declarations, error) {
 		}
 		d.Files[name] = content
 	}
-	return d, problems.err()
+	return d, errs.err()
 }
 
-// nodeFile is what salt-formula-reclass writes to nodes/_generated for the entries of one node.
+// nodeFile is the content of the file that salt-formula-reclass writes to nodes/_generated for one declared node.
 type nodeFile struct {
 	classes    []string
 	parameters any
 }
 
-// declarations returns the files that the entries of reclass:storage:node stand for, by node name.
+// declarations turns the entries of reclass:storage:node into node files, by node name. Entries that name the same node
+// are merged.
 func declarations(entries key) map[string]*nodeFile {
 	files := map[string]*nodeFile{}
 	for _, entry := range entries.entries() {
 		if !entry.at("name").exists() {
 			continue
 		}
-		for _, one := range instances(entry) {
+		for _, inst := range instances(entry) {
 			domain := entry.at("domain").required().text()
-			name := one.name + "." + domain
+			name := inst.name + "." + domain
 			if api.CheckName(name) != nil || strings.ContainsAny(name, "/:") {
-				entry.fail("%.80q is not a node name", name)
+				entry.fail("%.80q is not a valid node name", name)
 				break
 			}
 			system := map[string]any{
-				"name":        one.name,
+				"name":        inst.name,
 				"domain":      domain,
 				"cluster":     cmp.Or(entry.at("cluster").text(), "default"),
 				"environment": cmp.Or(entry.at("environment").text(), "prd"),
@@ -68,7 +70,7 @@ func declarations(entries key) map[string]*nodeFile {
 			files[name] = file
 			file.classes = append(file.classes, entry.at("classes").texts()...)
 			file.parameters = overlay(file.parameters, map[string]any{
-				"_param": one.params,
+				"_param": inst.params,
 				cmp.Or(entry.at("kernel").text(), "linux"): map[string]any{"system": system},
 			})
 			if extra := entry.at("parameters"); extra.exists() {
@@ -79,7 +81,8 @@ func declarations(entries key) map[string]*nodeFile {
 	return files
 }
 
-// overlay merges maps by key and appends lists. Any other later value wins.
+// overlay merges later into earlier: maps are merged key by key, and lists are concatenated. For any other types, later
+// replaces earlier.
 func overlay(earlier, later any) any {
 	if first, ok := earlier.([]any); ok {
 		if second, ok := later.([]any); ok {
@@ -106,11 +109,13 @@ func copyMap(value any) map[string]any {
 	return nil
 }
 
-// content writes the values as text, since they were resolved once already and may have come from a minion.
+// content returns the file as YAML. It escapes the values so that reclass finds no references in them, because the
+// values have been resolved once already and may have come from a minion.
 func (f *nodeFile) content() (*yaml.Node, error) {
 	return modeltext.Literal(map[string]any{"classes": f.classes, "parameters": f.parameters})
 }
 
+// resolve resolves the node as if its file had been written to nodes/_generated.
 func (f *nodeFile) resolve(model *reclass.Model, name string) (node *reclass.Node, err error) {
 	var data []byte
 	content, err := f.content()

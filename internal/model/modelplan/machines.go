@@ -14,7 +14,8 @@ import (
 	maasspec "github.com/muster-fleet/muster/services/maas-watcher/spec"
 )
 
-// defaultAttempts is salt-formula-maas's. Its default timeouts are also those of the actions.
+// defaultAttempts is salt-formula-maas's default for maas:region:timeout:attempts. The timeouts need no constants here,
+// because the formula's defaults equal those of the maas.* actions.
 const defaultAttempts = 10
 
 // maasSettings are the settings of maas:region that apply to all machines.
@@ -24,10 +25,12 @@ type maasSettings struct {
 	ignoreDeployed              bool
 }
 
-// publicPowerKeys are the power settings that a plan may show. Any other could be a secret.
+// publicPowerKeys are the power settings whose values may appear in a plan. Any other setting could be a secret, so the
+// plan holds a reference to it.
 var publicPowerKeys = []string{"power_type", "power_address", "power_user", "power_driver", "power_id", "power_boot_type"}
 
-// passwordInURL finds user:password@, as in a virsh power address.
+// passwordInURL matches an address that may contain a password: one with user:password@, as a virsh power address can
+// have, or one with a query string.
 var passwordInURL = regexp.MustCompile(`:[^/].*@|://.*:.*@|\?`)
 
 func (s *site) readMachines() {
@@ -44,14 +47,16 @@ func (s *site) readMachines() {
 	byKey := map[string]*host{}
 	for _, machine := range region.at("machines").entries() {
 		h := s.addHost(s.machineName(machine.name(), region), machine)
-		h.inMAAS, byKey[machine.name()] = true, h
-		h.with[stageEnlist] = s.check(maasspec.Enlist.Action(), machine, func() params { return enlistParams(machine) })
+		h.inMAAS = true
+		byKey[machine.name()] = h
+		h.with[stageEnlist] = s.readAndValidate(maasspec.Enlist.Action(), machine, func() params { return enlistParams(machine) })
 		h.with[stageDeploy] = params{}
 		for _, name := range []string{"distro_series", "hwe_kernel"} {
 			h.with[stageDeploy].set(name, machine.at(name).text())
 		}
-		if p := s.check(maasspec.Configure.Action(), machine, func() params { return configureParams(machine) }); len(p) > 0 {
-			h.with[stageConfigure] = p
+		configure := s.readAndValidate(maasspec.Configure.Action(), machine, func() params { return configureParams(machine) })
+		if len(configure) > 0 {
+			h.with[stageConfigure] = configure
 		}
 	}
 	for _, name := range region.at("ignore_machines").texts() {
@@ -63,7 +68,8 @@ func (s *site) readMachines() {
 	}
 }
 
-// findRegion returns the maas:region that has machines. The nodes of a highly available region repeat it.
+// findRegion returns the enabled maas:region parameter that lists machines. In a highly available region several nodes
+// have that parameter, and their lists must be equal.
 func (s *site) findRegion() (found key) {
 	for _, node := range s.nodes {
 		region := s.key(node, "maas", "region")
@@ -72,13 +78,13 @@ func (s *site) findRegion() (found key) {
 		case !found.exists():
 			found = region
 		case !reflect.DeepEqual(found.at("machines").value, region.at("machines").value):
-			region.at("machines").fail("differs from that of %s; a generated plan serves one MAAS", found.node)
+			region.at("machines").fail("differs from the machines of node %s; a generated plan supports only one MAAS", found.node)
 		}
 	}
 	return found
 }
 
-// machineName turns MAAS's short host name into the node's name, which is also the minion's id.
+// machineName turns a machine's short name in MAAS into its node's full name, which is also its minion ID.
 func (s *site) machineName(name string, region key) string {
 	if strings.Contains(name, ".") {
 		return name
@@ -88,7 +94,7 @@ func (s *site) machineName(name string, region key) string {
 	if s.node(full) != nil {
 		return full
 	}
-	// MAAS's DNS domain need not be that of the nodes.
+	// The nodes may use a different DNS domain from MAAS, so look for a node with the same short name.
 	var candidates []string
 	for _, node := range s.nodes {
 		if shortName(node.Name) == name {
@@ -96,9 +102,12 @@ func (s *site) machineName(name string, region key) string {
 		}
 	}
 	if len(candidates) > 1 {
-		region.at("machines", name).fail("could be any of %s; set maas:region:domain", strings.Join(candidates, ", "))
+		region.at("machines", name).fail("this machine could be any of %s; set maas:region:domain", strings.Join(candidates, ", "))
 	}
-	return append(candidates, full)[0]
+	if len(candidates) > 0 {
+		return candidates[0]
+	}
+	return full
 }
 
 func enlistParams(machine key) params {
@@ -123,7 +132,8 @@ func enlistParams(machine key) params {
 	return p
 }
 
-// configureParams leaves out an interface that has no ip: the formula takes only its MAC address, as enlist does.
+// configureParams returns a machine's parameters for maas.configure. It leaves out an `interface` that has no ip: the
+// formula uses only the MAC address of such an interface, and the enlist stage already passes that on.
 func configureParams(machine key) params {
 	p, interfaces := params{}, params{}
 	if machine.at("interface", "ip").exists() {
@@ -143,7 +153,8 @@ func configureParams(machine key) params {
 	return p
 }
 
-// fields reads a map whose keys are those of a T, each as the type that it has there.
+// fields reads a map whose keys must be JSON field names of the struct T. It reads each value as the type of the
+// matching field.
 func fields[T any](k key) params {
 	p, kinds := params{}, map[string]reflect.Kind{}
 	for field := range reflect.TypeFor[T]().Fields() {
@@ -160,15 +171,15 @@ func fields[T any](k key) params {
 			p[name] = entry.number(0)
 		case kind == reflect.Slice:
 			p[name] = entry.texts()
-		default: // a size, with or without a unit, or what the action refuses
+		default: // a size, with or without a unit; the action's validation rejects anything else
 			p[name] = fmt.Sprint(entry.value)
 		}
 	}
 	return p
 }
 
-func seconds(k key, otherwise time.Duration) time.Duration {
-	n := k.number(int(otherwise.Seconds()))
+func seconds(k key, fallback time.Duration) time.Duration {
+	n := k.number(int(fallback.Seconds()))
 	if n == 0 {
 		k.fail("must be at least 1 second")
 	}

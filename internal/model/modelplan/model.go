@@ -11,21 +11,24 @@ import (
 	"github.com/muster-fleet/muster/internal/model/reclass"
 )
 
-// ErrNoKey means that a node has no such parameter.
+// ErrNoKey means that a node does not have the requested parameter.
 var ErrNoKey = errors.New("no such key")
 
-// Model is a reclass model together with the nodes that it declares under reclass:storage:node. A declared node that
-// has no file is resolved as if its file had been generated. Where there is a file it wins, as it does for Salt.
+// Model is a reclass model, plus the nodes that the model declares under reclass:storage:node. A declared node that has
+// no file is resolved as if its file had been generated. If the node has a file, the file is used, as Salt would use
+// it.
 //
-// A Model remembers what it has read; open it again to see edits. It is safe for concurrent use.
+// A Model caches what it reads, so open it again to see later edits. It is safe for concurrent use.
 type Model struct {
 	dir   string
 	files *reclass.Model
-	// written and declared resolve a node, by its name.
-	written  map[string]resolver
+	// written has a resolver for each node that has a file, by node name.
+	written map[string]resolver
+	// declared returns a resolver for each declared node that has no file, by node name.
 	declared func() (map[string]resolver, error)
 }
 
+// resolver resolves one node, and caches the result.
 type resolver func() (*reclass.Node, error)
 
 // Open opens the model in dir.
@@ -42,13 +45,15 @@ func Open(dir string) (*Model, error) {
 	return m, nil
 }
 
-// Node resolves a node. The error is reclass.ErrNoNode if the model is sound but lacks it.
+// Node resolves a node. The error wraps reclass.ErrNoNode only if the node certainly does not exist. If a node that
+// might declare it does not resolve, Node returns that node's error instead.
 func (m *Model) Node(name string) (*reclass.Node, error) {
 	resolve := m.written[name]
 	if resolve == nil {
 		declared, err := m.declared()
-		if resolve = declared[name]; resolve == nil && err != nil {
-			return nil, fmt.Errorf("node %s has no file, and the nodes that might declare it have faults: %w", name, err)
+		resolve = declared[name]
+		if resolve == nil && err != nil {
+			return nil, fmt.Errorf("node %s has no file, and the nodes that might declare it have errors: %w", name, err)
 		}
 	}
 	if resolve == nil {
@@ -57,7 +62,8 @@ func (m *Model) Node(name string) (*reclass.Node, error) {
 	return resolve()
 }
 
-// Value returns a node's parameter. The error is as for Node, or ErrNoKey.
+// Value returns the parameter at path in a node. It returns the errors of Node, or ErrNoKey if the parameter is
+// missing.
 func (m *Model) Value(name string, path []string) (any, error) {
 	node, err := m.Node(name)
 	if err != nil {
@@ -72,26 +78,27 @@ func (m *Model) Value(name string, path []string) (any, error) {
 	return value, nil
 }
 
-// findDeclared returns the declared nodes that have no file. Those that it found are of use even with an error.
+// findDeclared returns the declared nodes that have no file. If it returns an error, it also returns the nodes that it
+// could find.
 func (m *Model) findDeclared() (map[string]resolver, error) {
-	var problems faults
+	var errs errorList
 	declared := map[string]resolver{}
 	for _, name := range m.files.Nodes() {
 		node, err := m.written[name]()
 		if err != nil {
-			problems.add(err)
+			errs.add(err)
 			continue
 		}
-		for name, file := range declarations(rootKey(node, &problems).at("reclass", "storage", "node")) {
+		for name, file := range declarations(rootKey(node, &errs).at("reclass", "storage", "node")) {
 			if m.written[name] == nil && declared[name] == nil {
 				declared[name] = sync.OnceValues(func() (*reclass.Node, error) { return file.resolve(m.files, name) })
 			}
 		}
 	}
-	return declared, problems.err()
+	return declared, errs.err()
 }
 
-// all resolves every node, in the order of their names, and also names those that have no file.
+// all resolves every node, sorted by name. unwritten lists the nodes that are declared but have no file.
 func (m *Model) all() (nodes []*reclass.Node, unwritten []string, err error) {
 	declared, err := m.declared()
 	if err != nil {
@@ -99,12 +106,13 @@ func (m *Model) all() (nodes []*reclass.Node, unwritten []string, err error) {
 	}
 	every := maps.Clone(m.written)
 	maps.Copy(every, declared)
-	var problems faults
+	var errs errorList
 	for _, name := range slices.Sorted(maps.Keys(every)) {
 		node, err := every[name]()
-		if nodes = append(nodes, node); err != nil {
-			problems.add(err)
+		if err != nil {
+			errs.add(err)
 		}
+		nodes = append(nodes, node)
 	}
-	return nodes, slices.Sorted(maps.Keys(declared)), problems.err()
+	return nodes, slices.Sorted(maps.Keys(declared)), errs.err()
 }

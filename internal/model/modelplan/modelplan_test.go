@@ -92,8 +92,8 @@ func TestTheExampleGivesItsPlan(t *testing.T) {
 	g := generate(t)
 	require.Equal(t, string(want), g.text)
 	require.Equal(t, 20*time.Minute, g.stage("ready").Timeout)
-	require.Contains(t, g.warnings, "without a node file")
-	require.Contains(t, g.warnings, "not awaited: cfg01.dc1.example")
+	require.Contains(t, g.warnings, "but have no file")
+	require.Contains(t, g.warnings, "does not wait for them: cfg01.dc1.example")
 }
 
 func TestSecretsBecomeReferences(t *testing.T) {
@@ -197,7 +197,7 @@ func TestFaultsNameTheNodeAndKey(t *testing.T) {
 		"node:ctl01: image: needs an http":                          {vms, "https://", "salt://"},
 		"cmp001.dc1.example is described twice":                     {vms, "ctl01:", "cmp001:"},
 		"vms.yml:19: salt:control:cluster:internal:node:ctl01:size": {vms, "size: control", "size: ${gone}"},
-		`"../x1.dc1.example" is not a node name`:                    {nodes, "kvm<<count>>", "../x1"},
+		`"../x1.dc1.example" is not a valid node name`:              {nodes, "kvm<<count>>", "../x1"},
 		"r: has 1 addresses for 2 nodes":                            {nodes, "digits: 2", "ip_ranges: {r: '::1-::1'}"},
 	} {
 		_, err := modelplan.Generate(example(t, e))

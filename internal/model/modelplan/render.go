@@ -10,9 +10,10 @@ import (
 )
 
 const (
+	// header is the comment at the top of every generated plan.
 	header = `Generated from a reclass model. Each {model: ...} is looked up there when it is needed.
 Any share of the hosts may fail; set max_fail_percentage, or limits per role, to stop sooner.`
-	// lineWidth is the length up to which a list or map is written on one line.
+	// lineWidth is the greatest length at which a list or a map is still written on one line.
 	lineWidth = 100
 )
 
@@ -24,7 +25,7 @@ type target struct {
 	With    map[string]params `yaml:"with,omitempty"`
 }
 
-// sectionStart finds the lines that get a blank line before them.
+// sectionStart matches the lines that render puts a blank line before: "targets:", "stages:" and a stage's comment.
 var sectionStart = regexp.MustCompile(`(?m)^(targets:|stages:)$|^  # .*$`)
 
 func (s *site) render(dir string) ([]byte, error) {
@@ -69,7 +70,8 @@ func (s *site) render(dir string) ([]byte, error) {
 	return bytes.Replace(spaced, []byte("\nstages:\n\n"), []byte("\nstages:\n"), 1), nil
 }
 
-// name is the model's _param:cluster_name, else the name of its directory.
+// name returns the plan's name: the first _param:cluster_name among the hosts, or else the name of the model's
+// directory.
 func (s *site) name(dir string) string {
 	for _, h := range s.sortedHosts() {
 		if node := s.node(h.name); node != nil {
@@ -84,7 +86,7 @@ func (s *site) name(dir string) string {
 	return filepath.Base(dir)
 }
 
-// builder makes YAML nodes, and keeps the first error.
+// builder encodes values as YAML nodes. It keeps the first error in err.
 type builder struct{ err error }
 
 func (b *builder) node(value any) *yaml.Node {
@@ -95,16 +97,19 @@ func (b *builder) node(value any) *yaml.Node {
 	if n.Kind != yaml.MappingNode {
 		return n
 	}
-	// A stage or target has a line for each key, and a lone group needs no brackets.
+	// Each key of a stage or a target keeps its own line, so only the values are compacted.
 	for entry := range slices.Chunk(n.Content, 2) {
-		if compact(entry[1]); entry[0].Value == "targets" && len(entry[1].Content) == 1 {
-			*entry[1] = *entry[1].Content[0]
+		name, value := entry[0].Value, entry[1]
+		compact(value)
+		if name == "targets" && len(value.Content) == 1 {
+			*value = *value.Content[0] // write "targets: vms" instead of "targets: [vms]"
 		}
 	}
 	return n
 }
 
-// compact puts short lists and maps, and references of any length, on one line. It returns the node's length there.
+// compact marks short lists and maps in n to be written on one line. It does the same for {model: ...} references of
+// any length. It returns the approximate width of n on one line.
 func compact(n *yaml.Node) int {
 	width := len(n.Value) + len(", ")
 	for _, child := range n.Content {

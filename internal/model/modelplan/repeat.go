@@ -18,7 +18,8 @@ type instance struct {
 	params map[string]any
 }
 
-// instances returns the entry's node or, if it has a repeat, its numbered nodes.
+// instances returns the nodes that an entry of reclass:storage:node declares. That is one node, or several numbered
+// nodes if the entry has a `repeat` key.
 func instances(entry key) []instance {
 	name, repeat, shared := entry.at("name").text(), entry.at("repeat"), map[string]any{}
 	for _, param := range entry.at("params").entries() {
@@ -43,7 +44,8 @@ func instances(entry key) []instance {
 				for pool, addresses := range pools {
 					text = strings.ReplaceAll(text, "<<"+pool+">>", addresses[i].String())
 				}
-				if value = text; param.at("interpolate").flag(false) {
+				value = text
+				if param.at("interpolate").flag(false) {
 					value = modeltext.Reference("_param:" + text)
 				}
 			}
@@ -53,14 +55,16 @@ func instances(entry key) []instance {
 	return all
 }
 
-// numbered fills in <<count>>, by the start and digits of settings.
+// numbered replaces <<count>> in text with the number of the node at index. settings gives the first number (start) and
+// the width to pad it to (digits).
 func numbered(text string, settings key, index int) string {
 	const maxDigits = 64
 	number := fmt.Sprintf("%0*d", min(settings.at("digits").number(1), maxDigits), settings.at("start").number(1)+index)
 	return strings.ReplaceAll(text, "<<count>>", number)
 }
 
-// readPools returns the first count addresses of each of a repeat's ranges.
+// readPools returns at least count addresses for each entry of a repeat's ip_ranges and network_ranges, by the entry's
+// name. An entry with too few addresses is an error.
 func readPools(repeat key, count int) map[string][]netip.Addr {
 	pools := map[string][]netip.Addr{}
 	read := func(kind string, expand func(from, to string, count int) ([]netip.Addr, error)) {
@@ -69,8 +73,9 @@ func readPools(repeat key, count int) map[string][]netip.Addr {
 			var err error
 			for span := range strings.SplitSeq(pool.text(), ",") {
 				from, to, _ := strings.Cut(span, "-")
-				more, bad := expand(strings.TrimSpace(from), strings.TrimSpace(to), count)
-				addresses, err = append(addresses, more...), errors.Join(err, bad)
+				more, spanErr := expand(strings.TrimSpace(from), strings.TrimSpace(to), count)
+				addresses = append(addresses, more...)
+				err = errors.Join(err, spanErr)
 			}
 			switch {
 			case err != nil:
@@ -87,6 +92,7 @@ func readPools(repeat key, count int) map[string][]netip.Addr {
 	return pools
 }
 
+// addressRange returns up to count addresses from the inclusive range from-to.
 func addressRange(from, to string, count int) (all []netip.Addr, err error) {
 	address, _ := netip.ParseAddr(from)
 	last, _ := netip.ParseAddr(to)
@@ -99,7 +105,7 @@ func addressRange(from, to string, count int) (all []netip.Addr, err error) {
 	return all, nil
 }
 
-// firstHosts returns the first host of each subnet from one to another.
+// firstHosts returns the first host address of each subnet in the inclusive range from-to, for up to count subnets.
 func firstHosts(from, to string, count int) (all []netip.Addr, err error) {
 	subnet, _ := netip.ParsePrefix(from)
 	last, _ := netip.ParsePrefix(to)
@@ -108,6 +114,7 @@ func firstHosts(from, to string, count int) (all []netip.Addr, err error) {
 	}
 	for start := subnet.Masked().Addr(); len(all) < count && start.IsValid() && !last.Addr().Less(start); {
 		all = append(all, start.Next())
+		// Setting all host bits gives the subnet's last address. The next subnet starts right after it.
 		end := start.AsSlice()
 		for bit := subnet.Bits(); bit < start.BitLen(); bit++ {
 			end[bit/8] |= 0x80 >> (bit % 8)

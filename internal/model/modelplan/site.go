@@ -11,15 +11,15 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// site is what a model says must be brought up.
+// site holds the hosts that a model describes, while their plan is being generated.
 type site struct {
 	Options
 	nodes []*reclass.Node // sorted by name
 	hosts map[string]*host
 	maas  maasSettings
-	// configNode is the target of the stage that generates node files, if any are missing.
+	// configNode is the target of the stage that generates missing node files. It is empty if the plan has no such stage.
 	configNode string
-	faults     faults
+	errs       errorList
 	warnings   warnings
 }
 
@@ -27,15 +27,16 @@ type site struct {
 type host struct {
 	name, address, parent string
 	inMAAS, hypervisor    bool
-	// ignored hosts are enlisted, and then left alone.
+	// ignored means that maas:region:ignore_machines lists the host or its hypervisor. Every stage but enlist skips the
+	// host.
 	ignored bool
-	with    map[string]params // by stage
+	with    map[string]params // the host's own parameters, by stage name
 }
 
 // params are an action's parameters, or a map inside them.
 type params map[string]any
 
-// set leaves out empty text.
+// set sets a parameter, unless text is empty.
 func (p params) set(name, text string) {
 	if text != "" {
 		p[name] = text
@@ -43,13 +44,13 @@ func (p params) set(name, text string) {
 }
 
 func (s *site) key(node *reclass.Node, path ...string) key {
-	return rootKey(node, &s.faults).at(path...)
+	return rootKey(node, &s.errs).at(path...)
 }
 
-// addHost adds the host that source describes.
+// addHost adds a host. source is the part of the model that describes the host, and errors are reported against it.
 func (s *site) addHost(name string, source key) *host {
 	if err := api.CheckName(name); err != nil {
-		source.fail("the host's name: %v", err)
+		source.fail("invalid host name: %v", err)
 	}
 	if s.hosts[name] != nil {
 		source.fail("%s is described twice; a host is one MAAS machine or one VM, and a VM cannot be a hypervisor", name)
@@ -62,23 +63,24 @@ func (s *site) sortedHosts() []*host {
 	return slices.SortedFunc(maps.Values(s.hosts), func(a, b *host) int { return strings.Compare(a.name, b.name) })
 }
 
-// check validates parameters here, where a fault can still be pinned on the part of the model that they came from.
-// It passes over those that an earlier fault has left incomplete.
-func (s *site) check(a action.Action, source key, read func() params) params {
-	before := len(s.faults.all)
+// readAndValidate calls read, and validates the resulting parameters for the action a. Validating them here lets an
+// error name source, the part of the model that they came from. If read itself recorded an error, the parameters are
+// incomplete, so a validation error is not reported as well.
+func (s *site) readAndValidate(a action.Action, source key, read func() params) params {
+	before := len(s.errs.all)
 	p := read()
 	raw := action.Params{}
 	for name, value := range p {
-		raw[name], _ = json.Marshal(value) // they are plain values
+		raw[name], _ = json.Marshal(value) // strings, numbers, booleans, lists and maps always marshal
 	}
-	if _, err := a.Check(raw); err != nil && len(s.faults.all) == before {
+	if _, err := a.Check(raw); err != nil && len(s.errs.all) == before {
 		source.fail("%v", err)
 	}
 	return p
 }
 
-// declarer returns the first node that declares others.
-func (s *site) declarer() string {
+// firstConfigNode returns the first node that declares other nodes in reclass:storage:node, or "" if there is none.
+func (s *site) firstConfigNode() string {
 	for _, node := range s.nodes {
 		if len(s.key(node, "reclass", "storage", "node").entries()) > 0 {
 			return node.Name
@@ -92,7 +94,7 @@ func shortName(name string) string {
 	return short
 }
 
-// role is the host's short name without its number: ctl for ctl01.
+// role returns the host's short name without its trailing number: ctl for ctl01.
 func (h *host) role() string {
 	if role := strings.TrimRight(shortName(h.name), "0123456789-_"); role != "" {
 		return role

@@ -12,7 +12,7 @@ import (
 	saltspec "github.com/muster-fleet/muster/services/salt-bridge/spec"
 )
 
-// The stages for which hosts have parameters of their own.
+// The names of the stages in which each host can have its own parameters.
 const (
 	stageEnlist    = "enlist"
 	stageConfigure = "configure"
@@ -21,16 +21,17 @@ const (
 	stageVMs       = "vms"
 )
 
-// The plan starts with this stage, for this group of one node, if the model declares nodes that have no file.
+// If the model declares nodes that have no file, the plan starts with stageGenerate. That stage runs on groupConfig,
+// which holds only the config node.
 const (
 	stageGenerate = "generate"
 	groupConfig   = "config_node"
 )
 
-// Each host is in one group.
+// The plan's groups of targets. Each host is in exactly one of them.
 const (
 	groupHypervisors = "hypervisors"
-	groupExisting    = "existing_hypervisors" // which MAAS does not deploy
+	groupExisting    = "existing_hypervisors" // hypervisors that MAAS does not deploy
 	groupMachines    = "other_machines"
 	groupVMs         = "vms"
 )
@@ -60,12 +61,12 @@ type stage struct {
 	IgnoreErrors bool     `yaml:"ignore_errors,omitempty"`
 
 	comment string
-	// ownOnly leaves out the hosts that have no parameters of their own for it.
-	ownOnly bool
+	// needsHostParams makes the stage ignore the hosts that have no parameters of their own for this stage.
+	needsHostParams bool
 }
 
-// outline lists the stages of a site that has every kind of host.
-func (s *site) outline() []stage {
+// allStages lists the stages for a site that has every kind of host.
+func (s *site) allStages() []stage {
 	var (
 		machines    = []string{groupHypervisors, groupMachines}
 		metal       = []string{groupHypervisors, groupExisting, groupMachines}
@@ -87,7 +88,7 @@ func (s *site) outline() []stage {
 			comment: "MAAS commissions and deploys the machines."},
 		{Name: "ready", Action: maasspec.Wait.Name, Targets: machines, With: ready,
 			Timeout: duration(s.maas.readyTimeout), Retries: s.maas.attempts},
-		{Name: stageConfigure, Action: maasspec.Configure.Name, Targets: machines, ownOnly: true},
+		{Name: stageConfigure, Action: maasspec.Configure.Name, Targets: machines, needsHostParams: true},
 		{Name: stageDeploy, Action: maasspec.Deploy.Name, Targets: machines,
 			Timeout: duration(s.maas.deployTimeout), Retries: s.maas.attempts},
 
@@ -99,7 +100,7 @@ func (s *site) outline() []stage {
 		{Name: "minion", Action: saltspec.State.Name, Targets: hypervisors,
 			With: params{"states": []string{"salt.minion"}, "resend": true}, Retries: 1, IgnoreErrors: true,
 			comment: "Salt sets up the hypervisors. salt.minion restarts the minion, so its answer may be lost."},
-		{Name: stageSystem, Action: saltspec.State.Name, Targets: hypervisors, ownOnly: true},
+		{Name: stageSystem, Action: saltspec.State.Name, Targets: hypervisors, needsHostParams: true},
 		{Name: "libvirt", Action: saltspec.State.Name, Targets: hypervisors, With: params{"states": []string{"libvirt"}}},
 
 		create,
@@ -109,18 +110,19 @@ func (s *site) outline() []stage {
 	}
 }
 
-// stages fits the outline to the groups that the site has.
+// stages returns the plan's stages. It takes allStages, and drops the groups and the stages that have no hosts in this
+// site.
 func (s *site) stages(groups map[string][]*host) (stages []stage) {
 	if s.configNode != "" {
 		stages = append(stages, stage{Name: stageGenerate, Action: modelspec.Generate.Name, Targets: []string{groupConfig},
 			comment: "The declared nodes get their files, from which Salt makes their pillars."})
 	}
-	for _, st := range s.outline() {
+	for _, st := range s.allStages() {
 		st.Targets = slices.DeleteFunc(slices.Clone(st.Targets), func(group string) bool { return groups[group] == nil })
 		var acting []*host
 		for _, group := range st.Targets {
 			for _, h := range groups[group] {
-				if (h.ignored && st.Name != stageEnlist) || (st.ownOnly && h.with[st.Name] == nil) {
+				if (h.ignored && st.Name != stageEnlist) || (st.needsHostParams && h.with[st.Name] == nil) {
 					st.Ignore = append(st.Ignore, h.name)
 					delete(h.with, st.Name)
 				} else {
@@ -129,15 +131,15 @@ func (s *site) stages(groups map[string][]*host) (stages []stage) {
 			}
 		}
 		if acting != nil {
-			st.hoist(acting)
+			st.moveSharedParams(acting)
 			stages = append(stages, st)
 		}
 	}
 	return stages
 }
 
-// hoist moves the parameters that all hosts share to the stage.
-func (st *stage) hoist(hosts []*host) {
+// moveSharedParams moves each parameter that is the same for all hosts from the hosts to the stage.
+func (st *stage) moveSharedParams(hosts []*host) {
 	if st.With == nil {
 		st.With = params{}
 	}
@@ -157,7 +159,7 @@ func (st *stage) hoist(hosts []*host) {
 	}
 }
 
-// duration writes 15m for 15m0s, and 2h for 2h0m0s.
+// duration formats d without trailing zero units: 15m instead of 15m0s, and 2h instead of 2h0m0s.
 func duration(d time.Duration) string {
 	return strings.NewReplacer("h0m0s", "h", "m0s", "m").Replace(d.String())
 }

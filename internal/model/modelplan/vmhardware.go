@@ -9,7 +9,7 @@ import (
 	"github.com/muster-fleet/muster/pkg/action"
 )
 
-// What salt-formula-salt gives a VM whose pillar does not say.
+// salt-formula-salt's defaults for a VM's hardware.
 const (
 	defaultDiskMiB     = 8192
 	defaultBridge      = "br0"
@@ -22,16 +22,16 @@ func (r vmReader) readHardware(size key) {
 	r.with.set("image", r.entry.at("image").text())
 	r.readDisks(r.profile("disk", size.at("disk_profile")))
 	r.readNICs(r.profile("nic", size.at("net_profile")))
-	r.warnOfOthers("", size, "cpu", "ram", "disk_profile", "net_profile")
+	r.warnUnknownKeys("", size, "cpu", "ram", "disk_profile", "net_profile")
 
 	r.with.set("machine", r.entry.at("machine").text())
 	if mode := r.entry.at("cpu_mode").text(); mode == "custom" {
-		r.warn("cpu_mode: custom")
+		r.warnNotApplied("cpu_mode: custom")
 	} else {
 		r.with.set("cpu_mode", mode)
 	}
 	if cpus := r.entry.at("cpuset"); cpus.exists() {
-		r.with["cpuset"] = fmt.Sprint(cpus.value) // one CPU is a number to YAML
+		r.with["cpuset"] = fmt.Sprint(cpus.value) // YAML reads a single CPU, such as 3, as a number
 	}
 	if !r.entry.at("autostart").flag(true) {
 		r.with["autostart"] = false
@@ -46,17 +46,18 @@ func (r vmReader) readHardware(size key) {
 func (r vmReader) readLoader(loader key) {
 	if !loader.at("path").exists() {
 		if loader.exists() {
-			r.warn("a loader without a path")
+			r.warnNotApplied("a loader without a path")
 		}
 		return
 	}
-	if r.with["loader"] = loader.at("path").text(); loader.at("type").text() == "pflash" {
+	r.with["loader"] = loader.at("path").text()
+	if loader.at("type").text() == "pflash" {
 		r.with["firmware"] = "efi"
 	}
-	if writable := loader.at("readonly").value; writable == false || writable == "no" {
-		r.warn("loader:readonly")
+	if readonly := loader.at("readonly").value; readonly == false || readonly == "no" {
+		r.warnNotApplied("loader:readonly")
 	}
-	r.warnOfOthers("loader:", loader, "path", "type", "readonly")
+	r.warnUnknownKeys("loader:", loader, "path", "type", "readonly")
 }
 
 func (r vmReader) readRNG(rng key) {
@@ -67,7 +68,7 @@ func (r vmReader) readRNG(rng key) {
 		return
 	}
 	if cmp.Or(rng.at("model").text(), "random") != "random" {
-		r.warn("rng:model")
+		r.warnNotApplied("rng:model")
 		return
 	}
 	device := params{}
@@ -75,19 +76,21 @@ func (r vmReader) readRNG(rng key) {
 	if rate := rng.at("rate"); rate.exists() {
 		device["bytes"] = rate.at("bytes").number(defaultRNGBytes)
 		device["period_ms"] = rate.at("period").number(defaultRNGPeriodMS)
-		r.warnOfOthers("rng:rate:", rate, "bytes", "period")
+		r.warnUnknownKeys("rng:rate:", rate, "bytes", "period")
 	}
 	if len(device) > 0 {
 		r.with["rng"] = device
 	}
-	r.warnOfOthers("rng:", rng, "backend", "model", "rate")
+	r.warnUnknownKeys("rng:", rng, "backend", "model", "rate")
 }
 
-// profile returns a disk or NIC profile. As in the formula, one that is not defined gets the default hardware.
+// profile returns a disk or NIC profile from virt:<kind>. If the profile is not defined, the result is absent and the
+// VM gets the default hardware, as it does with the formula.
 func (r vmReader) profile(kind string, name key) key {
 	profile := r.pillar.at("virt", kind, cmp.Or(name.text(), "default"))
 	if !profile.exists() && profile.name() != "default" {
-		r.site.warnings.add("the default hardware stands in for profiles that virt:"+kind+" does not define", profile.name())
+		r.site.warnings.add("virt:"+kind+" does not define these profiles, so their VMs get the default hardware",
+			profile.name())
 	}
 	return profile
 }
@@ -97,6 +100,7 @@ func (r vmReader) readDisks(profile key) {
 	for _, item := range profile.items() {
 		for _, entry := range item.entries() {
 			disk := params{"name": entry.name(), "size": mebibytes(entry.at("size"), defaultDiskMiB)}
+			// vm.present takes the first disk's image as a parameter of the VM, and any other image as a key of its disk.
 			withImage := disk
 			if len(disks) == 0 {
 				withImage = r.with
@@ -105,12 +109,12 @@ func (r vmReader) readDisks(profile key) {
 			if format := entry.at("format").text(); format == "raw" && withImage["image"] == nil {
 				disk["format"] = format
 			} else if cmp.Or(format, "qcow2") != "qcow2" {
-				r.warn("the disk format " + format)
+				r.warnNotApplied("the disk format " + format)
 			}
 			if bus := entry.at("model").text(); bus != "virtio" {
 				disk.set("bus", bus)
 			}
-			r.warnOfOthers("a disk's ", entry, "size", "image", "format", "model")
+			r.warnUnknownKeys("a disk's ", entry, "size", "image", "format", "model")
 			disks = append(disks, disk)
 		}
 	}
@@ -139,15 +143,16 @@ func (r vmReader) readNICs(profile key) {
 			nic.set("model", model)
 		}
 		nic.set("virtualport", entry.at("virtualport", "type").text())
-		r.warnOfOthers("a NIC's ", entry, "name", "bridge", "network", "type", "source", "model", "virtualport")
-		r.warnOfOthers("virtualport:", entry.at("virtualport"), "type")
+		r.warnUnknownKeys("a NIC's ", entry, "name", "bridge", "network", "type", "source", "model", "virtualport")
+		r.warnUnknownKeys("virtualport:", entry.at("virtualport"), "type")
 		add(cmp.Or(entry.at("name").text(), entry.name()), nic)
 	}
 	r.with["nics"] = nics
-	r.warnOfOthers("mac:", macs, names...)
+	r.warnUnknownKeys("mac:", macs, names...)
 }
 
-// nicOrder keeps the order of a list. A map has none that the formula keeps, so it goes by name: eth0, eth1, eth10.
+// nicOrder returns a profile's NICs in order. A list keeps its order. The formula does not keep the order of a map, so
+// a map is sorted by name and then by number: eth0, eth2, eth10.
 func nicOrder(profile key) []key {
 	if !profile.isMap() {
 		return profile.items()
@@ -159,6 +164,6 @@ func nicOrder(profile key) []key {
 	})
 }
 
-func mebibytes(k key, otherwise int) string {
-	return (action.Size(k.number(otherwise)) * action.MiB).String()
+func mebibytes(k key, fallback int) string {
+	return (action.Size(k.number(fallback)) * action.MiB).String()
 }

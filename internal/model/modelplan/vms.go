@@ -10,7 +10,8 @@ import (
 	vmspec "github.com/muster-fleet/muster/services/kvm-provisioner/spec"
 )
 
-// baseStates prepare a hypervisor for libvirt. Each is applied if the node has the pillar of the same name.
+// baseStates are the Salt states that prepare a hypervisor for libvirt. A state is applied only if the node has the
+// pillar of the same name, such as linux:network for linux.network.
 var baseStates = []string{"linux.system", "linux.network", "ntp", "rsyslog"}
 
 func (s *site) readHypervisors() {
@@ -23,13 +24,14 @@ func (s *site) readHypervisors() {
 		h := s.addHypervisor(node, control)
 		for _, cluster := range control.at("cluster").entries() {
 			if cluster.at("engine").text() != "virt" {
-				s.warnings.add("clusters of salt:control are left out, because their engine is not virt", cluster.name())
+				s.warnings.add("these clusters of salt:control are left out, because their engine is not virt", cluster.name())
 				continue
 			}
 			for _, entry := range cluster.at("node").entries() {
 				name := cmp.Or(entry.at("name").text(), entry.name()) + "." + cluster.at("domain").required().text()
-				// Every hypervisor lists the VMs of all, and builds its own.
-				if listed = append(listed, name); entry.at("provider").text() == node.Name {
+				listed = append(listed, name)
+				// Each hypervisor lists every VM of the cluster, but builds only the VMs that name it as their provider.
+				if entry.at("provider").text() == node.Name {
 					s.addVM(name, h, vm{s.key(node), cluster, entry})
 				}
 			}
@@ -37,7 +39,8 @@ func (s *site) readHypervisors() {
 	}
 	for _, name := range listed {
 		if s.hosts[name] == nil {
-			s.warnings.add("VMs are left out, because their provider is not the full name of a hypervisor that lists them", name)
+			s.warnings.add("these VMs are left out, because their provider is not the full name of a hypervisor that lists them",
+				name)
 		}
 	}
 }
@@ -46,7 +49,7 @@ func (s *site) addHypervisor(node *reclass.Node, control key) *host {
 	h := s.hosts[node.Name]
 	if h == nil || !h.inMAAS {
 		h = s.addHost(node.Name, control)
-		s.warnings.add("hypervisors that are not in maas:region:machines must be running already", node.Name)
+		s.warnings.add("these hypervisors are not in maas:region:machines, so they must be running already", node.Name)
 	}
 	h.hypervisor = true
 	var states []string
@@ -58,7 +61,8 @@ func (s *site) addHypervisor(node *reclass.Node, control key) *host {
 	if states != nil {
 		h.with[stageSystem] = params{"states": states}
 	}
-	// The host has this address once linux.network has run, and the plan first connects to it after that.
+	// The linux.network state gives the host this address. The plan does not connect to the address until that state has
+	// run.
 	text, _ := s.key(node, "_param", "single_address").value.(string)
 	if address, err := netip.ParseAddr(text); err == nil && slices.Contains(states, "linux.network") {
 		h.address = address.String()
@@ -66,14 +70,15 @@ func (s *site) addHypervisor(node *reclass.Node, control key) *host {
 	return h
 }
 
-// vm is an entry of salt:control:cluster:*:node, as its hypervisor sees it.
+// vm holds the parameters that describe one VM: its hypervisor's whole pillar, the salt:control:cluster:<name> that
+// lists the VM, and the VM's entry under that cluster's `node` key.
 type vm struct{ pillar, cluster, entry key }
 
 func (s *site) addVM(name string, parent *host, v vm) {
 	h := s.addHost(name, v.entry)
 	h.parent, h.ignored = parent.name, parent.ignored
 	if s.VMsBySalt {
-		return // the rest of its pillar is for the formula to read
+		return // the salt.control state reads the VM's other settings itself
 	}
 	size := v.pillar.at("salt", "control", "size", v.entry.at("size").required().text())
 	if !size.exists() {
@@ -83,20 +88,20 @@ func (s *site) addVM(name string, parent *host, v vm) {
 		return
 	}
 	r := vmReader{vm: v, site: s, name: name, with: params{}}
-	h.with[stageVMs] = s.check(vmspec.Present.Action(), v.entry, func() params {
+	h.with[stageVMs] = s.readAndValidate(vmspec.Present.Action(), v.entry, func() params {
 		r.readHardware(size)
 		r.readSeed()
-		r.warnOfOthers("", v.entry, "name", "provider", "size", "image", "mac", "seed", "cloud_init", "rng", "enable_vnc",
+		r.warnUnknownKeys("", v.entry, "name", "provider", "size", "image", "mac", "seed", "cloud_init", "rng", "enable_vnc",
 			"loader", "machine", "cpu_mode", "cpuset", "autostart")
-		r.warnOfOthers("", v.cluster, "engine", "domain", "node", "config", "seed", "cloud_init", "rng", "enable_vnc")
+		r.warnUnknownKeys("", v.cluster, "engine", "domain", "node", "config", "seed", "cloud_init", "rng", "enable_vnc")
 		return r.with
 	})
 	if h.with[stageVMs]["image"] == nil {
-		s.warnings.add("no image, so a blank first disk for", name)
+		s.warnings.add("these VMs have no image, so their first disk will be blank", name)
 	}
 	for _, images := range []string{"virt:images", "virt.images"} {
 		if v.pillar.at(strings.Split(images, ":")...).exists() {
-			r.warn(images)
+			r.warnNotApplied(images)
 		}
 	}
 }
@@ -109,18 +114,20 @@ type vmReader struct {
 	with params
 }
 
-// inherited returns a key of the VM, else that of its cluster.
+// inherited returns a setting from the VM's entry or, if it is absent there, from the VM's cluster.
 func (v vm) inherited(name string) key { return v.entry.at(name).or(v.cluster.at(name)) }
 
-func (r vmReader) warn(what string) {
+// warnNotApplied warns that the plan does not apply one of the VM's settings.
+func (r vmReader) warnNotApplied(what string) {
 	r.site.warnings.add("the plan does not apply "+what+", which is set for", r.name)
 }
 
-// warnOfOthers names each key of a map that is not among those that are read.
-func (r vmReader) warnOfOthers(prefix string, k key, read ...string) {
+// warnUnknownKeys calls warnNotApplied for each key of the map k that is not in known. prefix goes before the key's
+// name.
+func (r vmReader) warnUnknownKeys(prefix string, k key, known ...string) {
 	for _, entry := range k.entries() {
-		if entry.exists() && !slices.Contains(read, entry.name()) {
-			r.warn(prefix + entry.name())
+		if entry.exists() && !slices.Contains(known, entry.name()) {
+			r.warnNotApplied(prefix + entry.name())
 		}
 	}
 }

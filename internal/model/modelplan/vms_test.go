@@ -70,7 +70,7 @@ func TestEveryKeyThatIsNotHonouredIsNamed(t *testing.T) {
 	} {
 		assert.Regexp(t, "does not apply "+key+", .*ctl01.dc1.example", g.warnings)
 	}
-	assert.Regexp(t, "cloud-init must be in the image of: ctl01.dc1.example", g.warnings)
+	assert.Regexp(t, "need cloud-init in their image: ctl01.dc1.example", g.warnings)
 }
 
 func TestWhatOnlySaltCanDoIsLeftToSalt(t *testing.T) {

@@ -2,7 +2,9 @@ package modelplan
 
 import "slices"
 
-// readSeed has cloud-init point the VM's minion at its hypervisor's masters, whichever way the formula would seed it.
+// readSeed sets the parameters that configure ("seed") the new VM's Salt minion, pointing it at the hypervisor's Salt
+// masters. The formula seeds a minion either through cloud-init or offline, by mounting the VM's disk. The plan uses
+// cloud-init in both cases.
 func (r vmReader) readSeed() {
 	data, config := r.readCloudInit(), r.cluster.at("config")
 	minion := params{}
@@ -16,19 +18,21 @@ func (r vmReader) readSeed() {
 	offline := seed.value == "qemu-nbd" || (seed.value != "cloud-init" && seed.flag(true))
 	switch {
 	case offline:
-		if r.with["minion"] = minion; config.exists() {
+		r.with["minion"] = minion
+		if config.exists() {
 			minion["config"] = config.reference()
 		}
 		if seed.exists() {
-			r.site.warnings.add("the plan mounts no image to seed a minion, so cloud-init must be in the image of", r.name)
+			r.site.warnings.add("the plan does not mount a disk to seed a minion, so these VMs need cloud-init in their image", r.name)
 		}
 	case seed.value == "cloud-init":
-		if r.with["minion"] = minion; r.with["cloud_init"] == nil {
+		r.with["minion"] = minion
+		if r.with["cloud_init"] == nil {
 			r.with["cloud_init"] = params{"datasource": "configdrive"}
 		}
 	}
 	if !offline && config.exists() {
-		r.warn("config")
+		r.warnNotApplied("config")
 	}
 }
 
@@ -43,15 +47,17 @@ func (r vmReader) masters() (masters []string) {
 	return masters
 }
 
-// layers are the cloud_init of a cluster and of its node, if they are in force.
-type layers []key
+// cloudInitLayers holds the cloud_init settings of a VM's cluster and of the VM itself. It is nil if cloud_init is
+// disabled.
+type cloudInitLayers []key
 
-func (l layers) holds(path ...string) bool {
+func (l cloudInitLayers) holds(path ...string) bool {
 	return slices.ContainsFunc(l, func(k key) bool { return k.at(path...).exists() })
 }
 
-// readCloudInit keeps the formula's layout of the disk, which is the one that a site's images are known to read.
-func (r vmReader) readCloudInit() layers {
+// readCloudInit sets the VM's user data and network data. It uses the configdrive datasource, as the formula does,
+// because a site's existing images are known to read that format.
+func (r vmReader) readCloudInit() cloudInitLayers {
 	shared, own := r.cluster.at("cloud_init"), r.entry.at("cloud_init")
 	if !own.at("enabled").or(shared.at("enabled")).flag(true) {
 		return nil
@@ -59,16 +65,18 @@ func (r vmReader) readCloudInit() layers {
 	disk := params{"datasource": "configdrive"}
 	for _, part := range []string{"user_data", "network_data"} {
 		if data := mergedReferences(shared.at(part), own.at(part)); data != nil {
-			disk[part], r.with["cloud_init"] = data, disk
+			disk[part] = data
+			r.with["cloud_init"] = disk
 		}
 	}
 	for _, layer := range []key{shared, own} {
-		r.warnOfOthers("cloud_init:", layer, "enabled", "user_data", "network_data")
+		r.warnUnknownKeys("cloud_init:", layer, "enabled", "user_data", "network_data")
 	}
-	return layers{shared, own}
+	return cloudInitLayers{shared, own}
 }
 
-// mergedReferences lays one value over another without showing either, as user data often holds secrets.
+// mergedReferences merges a VM's own value over its cluster's shared value. The result holds {model: ...} references
+// instead of the values, because user data often contains secrets.
 func mergedReferences(shared, own key) params {
 	if !shared.isMap() || !own.isMap() {
 		if winner := own.or(shared); winner.exists() {

@@ -10,25 +10,25 @@ import (
 	"strings"
 	"time"
 
-	"github.com/muster-fleet/muster/pkg/action"
-
 	"github.com/muster-fleet/muster/internal/model/classmap"
 	"github.com/muster-fleet/muster/internal/model/modeltext"
+	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// The actions that edit a reclass model, with the arguments of salt-formula-reclass's states. In a plan, a Name that
-// is left out is the target's. Whatever text they are given is written as text, never as a reference.
+// The actions that edit a reclass model. They take the same arguments as salt-formula-reclass's states. They escape any
+// text that they write, so reclass never reads it as a reference.
 var (
-	// NodePresent creates a node's file, or brings what it is given into the file that exists.
+	// NodePresent creates a node's file, or updates the existing file with the given classes and parameters.
 	NodePresent = modelEdit("reclass.node_present", NodePresentParams{})
-	// DynamicNodePresent gives a node the classes and parameters that rules derive from what is known of it.
+	// DynamicNodePresent classifies a node: it applies rules to the node's data, and writes the classes and parameters
+	// that the matching rules give.
 	DynamicNodePresent = modelEdit("reclass.dynamic_node_present", DynamicNodePresentParams{})
-	// NodeAbsent deletes a node's file, and the cluster parameters that only its classification set.
+	// NodeAbsent deletes a node's file. It also deletes the cluster parameters that only this node's classification set.
 	NodeAbsent = modelEdit("reclass.node_absent", NodeAbsentParams{})
-	// ClusterMetaPresent sets a parameter in a cluster's overrides.
+	// ClusterMetaPresent sets a parameter in a cluster's overrides file.
 	ClusterMetaPresent = modelEdit("reclass.cluster_meta_present", ClusterMetaPresentParams{Value: noValue{}})
-	// ClusterMetaAbsent removes a parameter from a cluster's overrides.
+	// ClusterMetaAbsent removes a parameter from a cluster's overrides file.
 	ClusterMetaAbsent = modelEdit("reclass.cluster_meta_absent", ClusterMetaAbsentParams{})
 	// Generate writes the files of all nodes that the model declares in reclass:storage:node.
 	Generate = modelEdit("reclass.generate", struct{}{})
@@ -38,21 +38,24 @@ func modelEdit[P any](name string, defaults P) action.Spec[P] {
 	return action.Spec[P]{Name: name, Service: service, Effect: action.Changes, Timeout: time.Minute, Defaults: defaults}
 }
 
-// NodePresentParams are the parameters of reclass.node_present. What is left out stays as the file has it.
+// NodePresentParams are the parameters of reclass.node_present. If a parameter is left out, an existing file keeps its
+// current value.
 type NodePresentParams struct {
+	// Name is the node's name. In a plan it defaults to the target's name.
 	Name string `json:"name"`
-	// Path is the directory of a new file, below the nodes directory.
+	// Path is the directory for a new file, relative to the nodes directory. An existing file is not moved.
 	Path string `json:"path"`
-	// Cluster and Environment go to linux:system. A new file has default and prd.
-	Cluster     string `json:"cluster"`
+	// Cluster sets linux:system:cluster. In a new file it defaults to "default".
+	Cluster string `json:"cluster"`
+	// Environment sets linux:system:environment. In a new file it defaults to "prd".
 	Environment string `json:"environment"`
-	// Classes replaces the file's list.
+	// Classes replaces the file's list of classes.
 	Classes []string `json:"classes"`
-	// Parameters are set in _param, whose other keys stay.
+	// Parameters are set under _param. The other keys of _param are kept.
 	Parameters map[string]any `json:"parameters"`
 }
 
-// UnmarshalJSON keeps numbers as they were written.
+// UnmarshalJSON decodes numbers as json.Number, so that they reach the model exactly as they were written.
 func (p *NodePresentParams) UnmarshalJSON(data []byte) error {
 	type fields NodePresentParams
 	return decodeExactly(data, (*fields)(p))
@@ -66,8 +69,10 @@ func (p *NodePresentParams) Validate() error {
 		}
 	}
 	for _, key := range slices.Sorted(maps.Keys(p.Parameters)) {
-		if end := strings.IndexAny(key, ": "); end >= 0 { // what follows may be a value, and a secret
-			return action.BadKey("parameters", "%.80q… is not the name of a parameter in _param: it has a colon or a space", key[:end+1])
+		if end := strings.IndexAny(key, ": "); end >= 0 {
+			// Quote the key only up to that character. The rest may be a misplaced value, such as a password.
+			return action.BadKey("parameters", "%.80q… is not the name of a parameter in _param: it has a colon or a space",
+				key[:end+1])
 		}
 	}
 	return cmp.Or(checkNodeName(p.Name), checkModelDir("path", p.Path), checkLiteral("cluster", p.Cluster),
@@ -76,15 +81,16 @@ func (p *NodePresentParams) Validate() error {
 
 // DynamicNodePresentParams are the parameters of reclass.dynamic_node_present.
 type DynamicNodePresentParams struct {
+	// Name is the node's name. In a plan it defaults to the target's name.
 	Name string `json:"name"`
-	// NodeData fills each <<key>> of the rules.
+	// NodeData holds the values for the <<key>> placeholders in the rules.
 	NodeData map[string]any `json:"node_data"`
-	// ClassMapping is the rules by their names, in order, or a list of such maps. It defaults to the model's own
-	// reclass:storage:class_mapping.
+	// ClassMapping is a map from rule names to rules, or a list of such maps. The rules apply in the order written. It
+	// defaults to the model's reclass:storage:class_mapping.
 	ClassMapping json.RawMessage `json:"class_mapping,omitempty"`
 }
 
-// UnmarshalJSON keeps numbers as they were written.
+// UnmarshalJSON decodes numbers as json.Number, so that they reach the model exactly as they were written.
 func (p *DynamicNodePresentParams) UnmarshalJSON(data []byte) error {
 	type fields DynamicNodePresentParams
 	return decodeExactly(data, (*fields)(p))
@@ -105,6 +111,7 @@ func (p *DynamicNodePresentParams) Validate() error {
 
 // NodeAbsentParams are the parameters of reclass.node_absent.
 type NodeAbsentParams struct {
+	// Name is the node's name. In a plan it defaults to the target's name.
 	Name string `json:"name"`
 }
 
@@ -113,18 +120,20 @@ func (p *NodeAbsentParams) Validate() error { return checkNodeName(p.Name) }
 
 // ClusterMetaPresentParams are the parameters of reclass.cluster_meta_present.
 type ClusterMetaPresentParams struct {
-	// Name is the key in _param.
-	Name  string `json:"name"`
-	Value any    `json:"value"`
-	// The file is cluster/<Cluster>/<FileName> in the classes directory. FileName defaults to overrides.yml.
+	// Name is the parameter's key under _param. In a plan it defaults to the target's name.
+	Name string `json:"name"`
+	// Value is the value to set. It is required, but may be null.
+	Value any `json:"value"`
+	// FileName is the name of the file to edit. It defaults to overrides.yml.
 	FileName string `json:"file_name"`
-	Cluster  string `json:"cluster"`
+	// Cluster is the subdirectory of classes/cluster that holds the file. By default the file is in classes/cluster itself.
+	Cluster string `json:"cluster"`
 }
 
-// noValue tells a value that was left out from null.
+// noValue is the default for Value. It lets Validate tell a missing value from an explicit null.
 type noValue struct{}
 
-// UnmarshalJSON keeps numbers as they were written.
+// UnmarshalJSON decodes numbers as json.Number, so that they reach the model exactly as they were written.
 func (p *ClusterMetaPresentParams) UnmarshalJSON(data []byte) error {
 	type fields ClusterMetaPresentParams
 	return decodeExactly(data, (*fields)(p))
@@ -139,11 +148,14 @@ func (p *ClusterMetaPresentParams) Validate() error {
 	return cmp.Or(where.Validate(), checkLiteral("value", p.Value))
 }
 
-// ClusterMetaAbsentParams are the parameters of reclass.cluster_meta_absent, as for reclass.cluster_meta_present.
+// ClusterMetaAbsentParams are the parameters of reclass.cluster_meta_absent.
 type ClusterMetaAbsentParams struct {
-	Name     string `json:"name"`
+	// Name is the parameter's key under _param. In a plan it defaults to the target's name.
+	Name string `json:"name"`
+	// FileName is the name of the file to edit. It defaults to overrides.yml.
 	FileName string `json:"file_name"`
-	Cluster  string `json:"cluster"`
+	// Cluster is the subdirectory of classes/cluster that holds the file. By default the file is in classes/cluster itself.
+	Cluster string `json:"cluster"`
 }
 
 // Validate checks the parameters.
@@ -166,12 +178,14 @@ var (
 
 func checkNodeName(name string) error {
 	if name != "" && (api.CheckName(name) != nil || strings.ContainsAny(name, "/:")) {
-		return action.BadKey("name", "%.80q is not the name of a node: use letters, digits, - and _, with single dots between", name)
+		return action.BadKey("name", "%.80q is not the name of a node: use letters, digits, - and _, with single dots between parts",
+			name)
 	}
 	return nil
 }
 
-// checkModelDir admits only directories that are inside the model, and that reclass looks into.
+// checkModelDir accepts only a directory that is inside the model and that reclass reads. reclass skips hidden
+// directories, CVS and SCCS.
 func checkModelDir(key, dir string) error {
 	for name := range strings.SplitSeq(strings.TrimSuffix(dir, "/"), "/") {
 		if dir != "" && (!modelClass.MatchString(name) || name == "CVS" || name == "SCCS") {
@@ -181,6 +195,7 @@ func checkModelDir(key, dir string) error {
 	return nil
 }
 
+// checkLiteral rejects a value that cannot be written to a model so that reclass reads it back unchanged.
 func checkLiteral(key string, value any) error {
 	if _, err := modeltext.Literal(value); err != nil {
 		return action.BadKey(key, "%v", err)

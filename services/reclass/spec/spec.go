@@ -1,4 +1,4 @@
-// Package spec declares reclass: the reclass.* actions and the settings.
+// Package spec declares the reclass worker: its reclass.* actions and its settings.
 package spec
 
 import (
@@ -8,7 +8,7 @@ import (
 
 var service = action.Service{Name: api.ModelService, Noun: api.NounModel}
 
-// Worker is the declaration.
+// Worker declares the reclass worker for the catalogue.
 var Worker = action.Worker{
 	Service: service,
 	Summary: "the reclass model",
@@ -19,7 +19,7 @@ var Worker = action.Worker{
 	Settings: action.SettingsOf[Settings](),
 }
 
-// Settings say where the model is, and who may edit it.
+// Settings say where the model is, and whether minions may edit it.
 type Settings struct {
 	// Model is the model's directory. The muster command reads this setting too.
 	Model string `setting:"model,required,path,site"`

@@ -1,4 +1,5 @@
-// Package standin plays reclass in rehearsals: the real worker on a copy of the model.
+// Package standin provides the reclass service for rehearsals. It runs the real worker, on a temporary copy of the
+// model if the plan edits the model.
 package standin
 
 import (
@@ -8,20 +9,19 @@ import (
 	"os"
 	"slices"
 
-	"github.com/muster-fleet/muster/internal/service/simsite"
-	"github.com/muster-fleet/muster/services/reclass/spec"
-
 	"github.com/muster-fleet/muster/internal/model/modeledit"
+	"github.com/muster-fleet/muster/internal/service/simsite"
 	"github.com/muster-fleet/muster/pkg/plan"
 	"github.com/muster-fleet/muster/pkg/worker"
 	"github.com/muster-fleet/muster/services/reclass"
+	"github.com/muster-fleet/muster/services/reclass/spec"
 )
 
-// model is the real service. If the plan edits the model, it has a copy, in which later stages see those edits.
+// model runs the real service. Edits go to the copy, so later stages see them and the real model does not change.
 type model struct {
 	simsite.Base
-	site *simsite.Site
-	copy string
+	site    *simsite.Site
+	copyDir string // empty if the plan does not edit the model
 }
 
 // New starts the stand-in.
@@ -39,23 +39,24 @@ func New(s *simsite.Site) (simsite.StandIn, error) {
 	if err := modeledit.Copy(s.Model, dir); err != nil {
 		return nil, errors.Join(err, os.RemoveAll(dir))
 	}
-	return model{site: s, copy: dir}, nil
+	return model{site: s, copyDir: dir}, nil
 }
 
 func (m model) Serve(ctx context.Context, w worker.Config) error {
-	w.OnTry = m.fault
+	w.OnTry = m.injectFailure
 	return reclass.Run(ctx, reclass.Config{
 		Worker:   w,
-		Settings: spec.Settings{Model: cmp.Or(m.copy, m.site.Model)},
+		Settings: spec.Settings{Model: cmp.Or(m.copyDir, m.site.Model)},
 	})
 }
 
-// fault fails a stage that is to fail. A host that is merely dead can still be written into the model.
-func (m model) fault(t *worker.Task) error {
+// injectFailure fails a try if the rehearsal is set to fail its target in this stage. A host that is only set to be
+// dead does not fail, because a dead host can still be written into the model.
+func (m model) injectFailure(t *worker.Task) error {
 	if m.site.FailsInStage(t) {
 		return worker.Fail("edit_refused", "the simulated model refuses the edit")
 	}
 	return nil
 }
 
-func (m model) Close() { _ = os.RemoveAll(m.copy) } // it is only a copy
+func (m model) Close() { _ = os.RemoveAll(m.copyDir) } // a leftover temporary copy does no harm

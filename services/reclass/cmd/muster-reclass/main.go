@@ -1,4 +1,4 @@
-// Command muster-reclass runs that service alone.
+// Command muster-reclass runs the reclass service as a process of its own.
 package main
 
 import (

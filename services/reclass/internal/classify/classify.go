@@ -1,8 +1,9 @@
-// Package classify acts on the minions that ask for a place in the model, or to be taken out of it.
+// Package classify handles requests from minions to be added to the model (classify) or removed from it (declassify).
 //
-// Their requests wait in the stream of events, and are taken in order. Each is answered there, and the answer names the
-// request's sequence, so the last answer says where to go on after a restart. A request whose answer was not stored is
-// carried out again, which changes nothing more. A request from before classification was switched on is never carried out.
+// The requests are events in the event stream, and are handled in order. Each answer is an event too, and carries the
+// stream sequence of its request. So after a restart, the last answer shows where to resume. A request whose answer was
+// not stored is handled again, which is safe because edits are idempotent. Requests that were published before
+// classification was switched on are never handled.
 package classify
 
 import (
@@ -26,14 +27,14 @@ import (
 )
 
 const (
-	// batchSize bounds the requests that share one generate, which reads the whole model.
+	// batchSize is the most requests that share one modeledit.Generate. Generate is slow, since it reads the whole model.
 	batchSize = 100
-	// askAgain is the pause while the model cannot be edited.
-	askAgain = 2 * time.Second
+	// retryDelay is the pause between attempts while the model cannot be edited.
+	retryDelay = 2 * time.Second
 )
 
-// answers gives the event that answers each request.
-var answers = map[string]string{api.WhatClassify: api.WhatClassified, api.WhatDeclassify: api.WhatDeclassified}
+// answerEvents maps each kind of request to the kind of event that answers it.
+var answerEvents = map[string]string{api.WhatClassify: api.WhatClassified, api.WhatDeclassify: api.WhatDeclassified}
 
 type request struct {
 	store.Message
@@ -55,20 +56,20 @@ func Serve(ctx context.Context, conn *nats.Conn, w *worker.Worker, editor *model
 	if err != nil {
 		return err
 	}
-	c, waiting := classifier{w, editor}, make(chan request, batchSize)
+	c, queue := classifier{w, editor}, make(chan request, batchSize)
 	g, ctx := errgroup.WithContext(ctx)
 	start := func(fn func() error) { g.Go(func() error { return panics.Catch(ctx, fn) }) }
 	start(func() error { return keepAnnouncing(ctx, w, state) })
-	start(func() error { return c.follow(ctx, js, state.After, waiting) })
+	start(func() error { return c.follow(ctx, js, state.After, queue) })
 	start(func() error {
 		for {
 			select {
 			case <-ctx.Done():
 				return ctx.Err()
-			case first := <-waiting:
+			case first := <-queue:
 				batch := []request{first}
-				for range min(len(waiting), batchSize-1) {
-					batch = append(batch, <-waiting)
+				for range min(len(queue), batchSize-1) {
+					batch = append(batch, <-queue)
 				}
 				c.answer(ctx, batch)
 			}
@@ -77,8 +78,9 @@ func Serve(ctx context.Context, conn *nats.Conn, w *worker.Worker, editor *model
 	return g.Wait()
 }
 
-// follow queues the requests after a sequence that have no answer, and then each new one.
-func (c classifier) follow(ctx context.Context, js jetstream.JetStream, after uint64, waiting chan<- request) error {
+// follow sends requests to the queue, in order, until ctx ends. It starts after the given stream sequence, or after the
+// last request that was answered if that is later.
+func (c classifier) follow(ctx context.Context, js jetstream.JetStream, after uint64, queue chan<- request) error {
 	query := store.Query{Stream: api.StreamEvents, Subjects: api.EventSubject(api.NounMinion, "*", ">"), After: after}
 	return store.Persist(ctx, func() error {
 		answered, err := lastAnswered(ctx, js)
@@ -87,9 +89,9 @@ func (c classifier) follow(ctx context.Context, js jetstream.JetStream, after ui
 		}
 		query.After = max(query.After, answered)
 		return store.Follow(ctx, js, query, func(m store.Message) error {
-			if _, what, minion, _ := api.SplitEventSubject(m.Subject); answers[what] != "" {
+			if _, what, minion, _ := api.SplitEventSubject(m.Subject); answerEvents[what] != "" {
 				select {
-				case waiting <- request{m, what, minion}:
+				case queue <- request{m, what, minion}:
 				case <-ctx.Done():
 					return ctx.Err()
 				}
@@ -97,26 +99,30 @@ func (c classifier) follow(ctx context.Context, js jetstream.JetStream, after ui
 			query.After = m.Sequence
 			return nil
 		})
-	}, func(err error) { c.worker.Log().Warn().Err(err).Msg("reading the minions' requests again") })
+	}, func(err error) {
+		c.worker.Log().Warn().Err(err).Msg("cannot read the minions' classification requests; retrying")
+	})
 }
 
+// lastAnswered returns the stream sequence of the last request that has an answer, or 0 if none has.
 func lastAnswered(ctx context.Context, js jetstream.JetStream) (sequence uint64, err error) {
 	stream, err := js.Stream(ctx, api.StreamEvents)
 	if err != nil {
 		return 0, err
 	}
-	for _, what := range answers {
+	for _, what := range answerEvents {
 		answer, answeredAt, err := lastEvent[api.Classified](ctx, stream, api.EventSubject(api.NounModel, what, ">"))
 		if err != nil {
 			return 0, err
 		}
+		// An answer always follows its request, so do not trust a sequence that lies beyond the answer itself.
 		sequence = max(sequence, min(answer.Sequence, answeredAt))
 	}
 	return sequence, nil
 }
 
-// answer carries requests out. As in the formula, the declared nodes are then generated again, since they may be made
-// of the cluster parameters.
+// answer carries out a batch of requests and publishes their answers. Like the formula, it regenerates the declared
+// nodes after the edits, because their files may depend on cluster parameters that the edits changed.
 func (c classifier) answer(ctx context.Context, batch []request) {
 	outcomes, succeeded := make([]*api.Edit, len(batch)), false
 	for i, r := range batch {
@@ -124,13 +130,15 @@ func (c classifier) answer(ctx context.Context, batch []request) {
 		if err == nil {
 			outcomes[i], err = c.apply(ctx, edit)
 		}
-		if succeeded = succeeded || err == nil; err != nil {
+		if err != nil {
 			outcomes[i] = &api.Edit{Name: r.minion, Result: new(false), Comment: err.Error(), Changes: map[string]any{}}
+			continue
 		}
+		succeeded = true
 	}
-	var failed error
+	var generateErr error
 	if succeeded {
-		_, failed = c.apply(ctx, modeledit.Generate())
+		_, generateErr = c.apply(ctx, modeledit.Generate())
 	}
 	for i, r := range batch {
 		if ctx.Err() != nil {
@@ -139,11 +147,12 @@ func (c classifier) answer(ctx context.Context, batch []request) {
 		outcome := outcomes[i]
 		if !*outcome.Result {
 			c.worker.Log().Warn().Str("minion", r.minion).Msgf("cannot %s: %s", r.what, outcome.Comment)
-		} else if failed != nil {
-			outcome.Warnings = append(outcome.Warnings, fmt.Sprintf("the declared nodes were not generated: %v", failed))
+		} else if generateErr != nil {
+			outcome.Warnings = append(outcome.Warnings, fmt.Sprintf("the declared nodes were not generated: %v", generateErr))
 		}
-		outcome.Changes = map[string]any{} // they hold values; the events of the changes say what was written
-		c.worker.Announce(answers[r.what], r.minion, api.Classified{Sequence: r.Sequence, Edit: *outcome})
+		// Changes can quote the model's values, so the answer leaves them out. Each change has its own event anyway.
+		outcome.Changes = map[string]any{}
+		c.worker.Announce(answerEvents[r.what], r.minion, api.Classified{Sequence: r.Sequence, Edit: *outcome})
 	}
 }
 
@@ -153,27 +162,30 @@ func (r request) edit() (modeledit.Edit, error) {
 	}
 	var event api.Event[*api.Classification]
 	decoder := json.NewDecoder(bytes.NewReader(r.Data))
-	if decoder.UseNumber(); decoder.Decode(&event) != nil || event.Data == nil {
+	decoder.UseNumber()
+	if err := decoder.Decode(&event); err != nil || event.Data == nil {
 		return nil, errors.New(`the event must be JSON such as {"data": {"node_data": {"node_ip": "192.0.2.7"}}}`)
 	}
 	params := spec.DynamicNodePresentParams{Name: r.minion, NodeData: event.Data.NodeData}
 	return modeledit.DynamicNodePresent(params), nil
 }
 
-// apply waits for as long as the model cannot be edited. A minion asks only once, and the fault is not its own.
+// apply applies an edit, and retries for as long as the model is unavailable. Giving up would lose a valid request,
+// because a minion asks only once.
 func (c classifier) apply(ctx context.Context, edit modeledit.Edit) (*api.Edit, error) {
-	for said := ""; ; {
+	var lastLogged string
+	for {
 		outcome, err := c.editor.Apply(ctx, edit, modeledit.Options{Announce: c.worker.Announce})
 		if !errors.Is(err, &api.Error{Code: api.CodeUnavailable}) || ctx.Err() != nil {
 			return outcome, err
 		}
-		if err.Error() != said {
-			said = err.Error()
-			c.worker.Log().Warn().Err(err).Msg("minions are waiting to be classified")
+		if err.Error() != lastLogged {
+			lastLogged = err.Error()
+			c.worker.Log().Warn().Err(err).Msg("cannot edit the model, so minions are waiting to be classified")
 		}
 		select {
 		case <-ctx.Done():
-		case <-c.worker.Clock().After(askAgain):
+		case <-c.worker.Clock().After(retryDelay):
 		}
 	}
 }

@@ -14,14 +14,16 @@ import (
 	"github.com/muster-fleet/muster/pkg/worker"
 )
 
+// Whether classification is on is recorded in a "switch" event, so that a restarted service knows which requests were
+// published while it was on.
 const (
-	// nameSwitch ends the subject of the event that says whether classification is on.
-	nameSwitch = "minions"
-	// repeatSwitch keeps that event in a stream that drops events after a week.
-	repeatSwitch = 24 * time.Hour
+	// switchName is the last token of the switch event's subject.
+	switchName = "minions"
+	// republishInterval is how often the switch event is published again. The stream drops events after a week.
+	republishInterval = 24 * time.Hour
 )
 
-// SwitchOff records that classification is off, if it was on.
+// SwitchOff publishes an event saying that classification is off, if the last such event says that it is on.
 func SwitchOff(ctx context.Context, conn *nats.Conn, w *worker.Worker) error {
 	js, err := jetstream.New(conn)
 	if err != nil {
@@ -29,12 +31,13 @@ func SwitchOff(ctx context.Context, conn *nats.Conn, w *worker.Worker) error {
 	}
 	state, _, err := readSwitch(ctx, js, w)
 	if state.Enabled {
-		w.Announce(api.WhatClassification, nameSwitch, api.ClassificationSwitch{})
+		w.Announce(api.WhatClassification, switchName, api.ClassificationSwitch{})
 	}
 	return err
 }
 
-// switchOn returns the state of a classification that is on: since it was recorded as that, or else from this moment.
+// switchOn returns the switch state to publish. If classification was on already, that is the recorded state. Otherwise
+// the state says that only requests after the current end of the stream count.
 func switchOn(ctx context.Context, js jetstream.JetStream, w *worker.Worker) (api.ClassificationSwitch, error) {
 	state, end, err := readSwitch(ctx, js, w)
 	if !state.Enabled {
@@ -43,19 +46,20 @@ func switchOn(ctx context.Context, js jetstream.JetStream, w *worker.Worker) (ap
 	return state, err
 }
 
-// keepAnnouncing publishes the state at once, and again before the stream drops it.
+// keepAnnouncing publishes the switch state at once and then every republishInterval, until ctx ends.
 func keepAnnouncing(ctx context.Context, w *worker.Worker, state api.ClassificationSwitch) error {
 	for {
-		w.Announce(api.WhatClassification, nameSwitch, state)
+		w.Announce(api.WhatClassification, switchName, state)
 		select {
-		case <-w.Clock().After(repeatSwitch):
+		case <-w.Clock().After(republishInterval):
 		case <-ctx.Done():
 			return ctx.Err()
 		}
 	}
 }
 
-// readSwitch returns the recorded state, which is off if there is none, and the stream's last sequence.
+// readSwitch returns the recorded switch state and the event stream's last sequence. If no state is recorded,
+// classification is off. readSwitch retries until it succeeds or ctx ends.
 func readSwitch(
 	ctx context.Context, js jetstream.JetStream, w *worker.Worker,
 ) (state api.ClassificationSwitch, end uint64, err error) {
@@ -69,14 +73,15 @@ func readSwitch(
 			return err
 		}
 		end = info.State.LastSeq
-		subject := api.EventSubject(api.NounModel, api.WhatClassification, nameSwitch)
+		subject := api.EventSubject(api.NounModel, api.WhatClassification, switchName)
 		state, _, err = lastEvent[api.ClassificationSwitch](ctx, stream, subject)
 		return err
-	}, func(err error) { w.Log().Warn().Err(err).Msg("reading again whether classification was on") })
+	}, func(err error) { w.Log().Warn().Err(err).Msg("cannot read whether classification was on; retrying") })
 	return state, end, err
 }
 
-// lastEvent returns the data and the sequence of the last event on a subject. Both are zero if none can be read.
+// lastEvent returns the data and the sequence of the last event on a subject. Both are zero if there is no such event,
+// or if the event cannot be decoded.
 func lastEvent[T any](ctx context.Context, stream jetstream.Stream, subject string) (data T, sequence uint64, err error) {
 	last, err := stream.GetLastMsgForSubject(ctx, subject)
 	if errors.Is(err, jetstream.ErrMsgNotFound) {

@@ -1,4 +1,4 @@
-// Package edits offers each edit of a model twice: as an action for plans, and as a request.
+// Package edits serves each edit of a model in two forms: as an action for plans, and as a request on the bus.
 package edits
 
 import (
@@ -22,52 +22,54 @@ import (
 	"github.com/muster-fleet/muster/services/reclass/spec"
 )
 
-// reasonRefused is why a target fails when the model's files do not allow its edit.
+// reasonRefused is the reason code of a try that fails because the model's files do not allow its edit.
 const reasonRefused = "edit_refused"
 
 type server struct {
-	// life ends with the service. An edit is a few small writes, so a try's deadline does not cut it short.
-	life     context.Context //nolint:containedctx // see above
-	worker   *worker.Worker
-	editor   *modeledit.Editor
-	requests map[string]bus.Handler
+	// serviceCtx ends when the service stops. Actions use it instead of the try's context: an edit is only a few small
+	// writes, so the try's deadline should not interrupt it.
+	serviceCtx context.Context //nolint:containedctx // see above
+	worker     *worker.Worker
+	editor     *modeledit.Editor
+	requests   map[string]bus.Handler
 }
 
-// Handle gives a worker the model actions, and returns the requests that do the same.
+// Handle registers the reclass.* actions with w. It returns the handlers of the equivalent requests, by subject.
 func Handle(ctx context.Context, w *worker.Worker, e *modeledit.Editor) map[string]bus.Handler {
-	s := &server{life: ctx, worker: w, editor: e, requests: map[string]bus.Handler{}}
-	offer(s, api.SubjectModelNodePresent, spec.NodePresent,
+	s := &server{serviceCtx: ctx, worker: w, editor: e, requests: map[string]bus.Handler{}}
+	register(s, api.SubjectModelNodePresent, spec.NodePresent,
 		func(p spec.NodePresentParams, target string) modeledit.Edit {
 			p.Name = cmp.Or(p.Name, target)
 			return modeledit.NodePresent(p)
 		})
-	offer(s, api.SubjectModelDynamicNodePresent, spec.DynamicNodePresent,
+	register(s, api.SubjectModelDynamicNodePresent, spec.DynamicNodePresent,
 		func(p spec.DynamicNodePresentParams, target string) modeledit.Edit {
 			p.Name = cmp.Or(p.Name, target)
 			return modeledit.DynamicNodePresent(p)
 		})
-	offer(s, api.SubjectModelNodeAbsent, spec.NodeAbsent,
+	register(s, api.SubjectModelNodeAbsent, spec.NodeAbsent,
 		func(p spec.NodeAbsentParams, target string) modeledit.Edit {
 			p.Name = cmp.Or(p.Name, target)
 			return modeledit.NodeAbsent(p)
 		})
-	offer(s, api.SubjectModelClusterMetaPresent, spec.ClusterMetaPresent,
+	register(s, api.SubjectModelClusterMetaPresent, spec.ClusterMetaPresent,
 		func(p spec.ClusterMetaPresentParams, target string) modeledit.Edit {
 			p.Name = cmp.Or(p.Name, target)
 			return modeledit.ClusterMetaPresent(p)
 		})
-	offer(s, api.SubjectModelClusterMetaAbsent, spec.ClusterMetaAbsent,
+	register(s, api.SubjectModelClusterMetaAbsent, spec.ClusterMetaAbsent,
 		func(p spec.ClusterMetaAbsentParams, target string) modeledit.Edit {
 			p.Name = cmp.Or(p.Name, target)
 			return modeledit.ClusterMetaAbsent(p)
 		})
-	offer(s, api.SubjectModelGenerate, spec.Generate,
+	register(s, api.SubjectModelGenerate, spec.Generate,
 		func(struct{}, string) modeledit.Edit { return modeledit.Generate() })
 	return s.requests
 }
 
-// offer serves one edit. A request has no target.
-func offer[P any](s *server, subject string, spec action.Spec[P], edit func(p P, target string) modeledit.Edit) {
+// register serves one edit as an action and as a request. edit builds the edit from its parameters and the target's
+// name. For a request, the target's name is empty.
+func register[P any](s *server, subject string, spec action.Spec[P], edit func(p P, target string) modeledit.Edit) {
 	worker.Handle(s.worker, spec, time.Second, func(_ context.Context, t *worker.Task, p P) error {
 		return s.act(t, edit(p, t.Target))
 	})
@@ -81,15 +83,16 @@ func offer[P any](s *server, subject string, spec action.Spec[P], edit func(p P,
 		}
 		outcome, err := s.editor.Apply(ctx, edit(p, ""), modeledit.Options{Check: check, Announce: s.worker.Announce})
 		if err == nil && s.worker.Allow(allow.Model, allow.WholeModel) != nil {
-			withhold(outcome)
+			maskValues(outcome)
 		}
 		return outcome, err
 	}
 }
 
+// act applies an edit for a try, and reports the outcome.
 func (s *server) act(t *worker.Task, edit modeledit.Edit) error {
 	options := modeledit.Options{Check: t.Check, Begin: t.Begin, Announce: s.worker.Announce}
-	outcome, err := s.editor.Apply(s.life, edit, options)
+	outcome, err := s.editor.Apply(s.serviceCtx, edit, options)
 	switch {
 	case errors.Is(err, &api.Error{Code: api.CodeBadRequest}):
 		return worker.Fail(api.ReasonInvalid, "%v", err)
@@ -98,18 +101,19 @@ func (s *server) act(t *worker.Task, edit modeledit.Edit) error {
 	case err != nil:
 		return err
 	}
-	withhold(outcome) // whatever is allowed, since any viewer reads a report
+	maskValues(outcome) // regardless of allow.model, because every viewer can read a run's report
 	for key, value := range outcome.Changes {
 		t.Record(key, value)
 	}
-	if outcome.Changed && len(outcome.Changes) == 0 { // the formula's checks have none, but a report needs one
+	// In check mode the formula reports no changes. But a try only counts as changed if it records a change.
+	if outcome.Changed && len(outcome.Changes) == 0 {
 		t.Record("Pending", outcome.Comment)
 	}
 	t.Say("%s", strings.Join(append([]string{outcome.Comment}, outcome.Warnings...), "; "))
 	return nil
 }
 
-// decode reads a request: an action's parameters, and check.
+// decode parses a request's body: a JSON object with the action's parameters and an optional "check" key.
 func decode[P any](spec action.Spec[P], body []byte) (p P, check bool, err error) {
 	params, err := bus.Decode[action.Params](body)
 	if err != nil {

@@ -1,4 +1,5 @@
-// Package lookup answers questions about a model, from its files as they are when it is asked.
+// Package lookup answers the requests that read a model. Each answer reflects the model's files at the time of the
+// request.
 package lookup
 
 import (
@@ -18,8 +19,10 @@ import (
 	"github.com/muster-fleet/muster/pkg/reclass"
 )
 
-// Handlers returns the requests that only read the model in dir. They give out no value that allows refuses, and do not
-// look first, so a refusal does not tell whether the key exists. A plan holds names and addresses, and is always given.
+// Handlers returns the handlers of the read-only requests for the model in dir, by subject.
+//
+// The handlers for values and nodes call allows before they read the model, so a refusal does not reveal whether a key
+// exists. The plan is always given out: it holds names and addresses, but no passwords.
 func Handlers(dir string, allows func(kind, name string) error) map[string]bus.Handler {
 	s := &source{dir: dir, allows: allows}
 	return map[string]bus.Handler{
@@ -35,11 +38,11 @@ type source struct {
 
 	mu     sync.Mutex
 	model  *modelplan.Model
-	opened time.Time // when reading it began
+	opened time.Time // when the call that opened model began
 }
 
-// current returns the model as it is no earlier than now. Requests that queue while it is being opened share the next
-// opening, so a thousand machines that ask for their passwords at once do not cost a thousand readings.
+// current returns a model that was opened after this call began. Requests that arrive while the model is being opened
+// all share the next open. So a thousand machines can ask for their passwords at once without a thousand reads.
 func (s *source) current() (*modelplan.Model, error) {
 	asked := time.Now()
 	s.mu.Lock()
@@ -75,7 +78,8 @@ func (s *source) node(_ context.Context, request api.NodeRequest) (any, error) {
 	if request.Name == "" {
 		return nil, api.Errorf(api.CodeBadRequest, "name: is missing")
 	}
-	// A file's name may have a colon, and the node a:b must not pass for the key b of the node a.
+	// A node's name comes from a file name, so it may contain a colon. Escape the colon, or permission to read key b of
+	// node a would also allow reading the whole node "a:b".
 	if err := s.allows(allow.Model, strings.ReplaceAll(request.Name, ":", "%3A")); err != nil {
 		return nil, err
 	}
@@ -93,18 +97,19 @@ func (s *source) node(_ context.Context, request api.NodeRequest) (any, error) {
 	}, nil)
 }
 
-// answer turns what a look-up gave into JSON, or into a refusal.
+// answer returns the result of a lookup as JSON, or converts the lookup's error to an *api.Error. asked names what was
+// looked up.
 func answer(asked string, found any, err error) (any, error) {
 	if errors.Is(err, reclass.ErrNoNode) || errors.Is(err, modelplan.ErrNoKey) {
 		return nil, api.Errorf(api.CodeNotFound, "%v", err)
 	}
 	if err != nil {
-		// The model may be halfway through an edit, which is no reason to fail a host.
+		// Someone may be in the middle of editing the model. This code makes the caller retry instead of failing its host.
 		return nil, api.Errorf(api.CodeUnavailable, "%v", err)
 	}
 	data, err := json.Marshal(found)
 	if err != nil {
-		return nil, api.Errorf(api.CodeBadRequest, "%s holds a number that JSON cannot carry", asked)
+		return nil, api.Errorf(api.CodeBadRequest, "%s holds a number that JSON cannot represent, such as .inf or .nan", asked)
 	}
 	return data, nil
 }
@@ -121,7 +126,8 @@ func (s *source) plan(context.Context, struct{}) (any, error) {
 	return api.ModelPlan{Plan: string(result.Plan), Warnings: result.Warnings}, nil
 }
 
-// Examine tells whether every node of the model in dir resolves.
+// Examine is the service's check for `muster doctor`. It returns an error unless every node of the model in dir
+// resolves.
 func Examine(dir string) (string, error) {
 	var nodes []*reclass.Node
 	model, err := reclass.Open(dir)

@@ -11,27 +11,28 @@ const mask = "***"
 // quotedValue matches the value in the formula's `key: "value"`.
 var quotedValue = regexp.MustCompile(`(?s): ".*"`)
 
-// withhold takes the model's values out of an edit's changes, and leaves their keys. Otherwise whoever may edit could
-// read any cluster parameter, by asking under check what it would be changed from.
-func withhold(edit *api.Edit) {
+// maskValues masks the model's values in an edit's changes, and keeps their keys. Otherwise anyone who may edit could
+// read any cluster parameter: an edit in check mode reports the parameter's old value.
+func maskValues(edit *api.Edit) {
 	for key, change := range edit.Changes {
 		if text, isText := change.(string); isText {
 			edit.Changes[key] = quotedValue.ReplaceAllString(text, `: "`+mask+`"`)
-		} else if key == "Node" { // what the rules of a classification gave
-			edit.Changes[key] = onlyKeys(change)
+		} else if key == "Node" { // the classes and parameters that a classification wrote
+			edit.Changes[key] = maskLeaves(change)
 		}
 	}
 }
 
-// onlyKeys masks all values but the list of a node's classes, which is the only one of that type.
-func onlyKeys(value any) any {
+// maskLeaves masks every value in a tree of maps, except empty strings and the node's list of classes. That list is the
+// only []string in the tree.
+func maskLeaves(value any) any {
 	switch value := value.(type) {
 	case []string:
 		return value
 	case map[string]any:
 		keys := make(map[string]any, len(value))
 		for key, v := range value {
-			keys[key] = onlyKeys(v)
+			keys[key] = maskLeaves(v)
 		}
 		return keys
 	}

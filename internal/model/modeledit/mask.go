@@ -8,17 +8,18 @@ import (
 	"github.com/muster-fleet/muster/internal/model/python"
 )
 
-// The formula's changes quote values, and reports are kept. So a value is masked if it, or its key, may be a secret's.
+// Like the formula, an edit quotes values in the changes that it reports. Those reports are stored, so a value is
+// masked if the value or its key looks like a secret.
 
 const mask = "***"
 
 var (
 	secretKey = regexp.MustCompile(`(?i)pass|pw(d|$)|secret|token|credential|psk|key(s|ring)?($|[_.-])|(private|cookie|k_g)$`)
-	// secretText matches a private key, and a URL with a password.
+	// secretText matches a private key, or a URL that contains a password.
 	secretText = regexp.MustCompile(`PRIVATE KEY-----|://[^\s/:@]*:[^\s/@]+@`)
 )
 
-// masked returns a value without its secrets.
+// masked returns a copy of value in which everything that looks like a secret is replaced by mask, at any depth.
 func masked(key string, value any) any {
 	if secretKey.MatchString(key) {
 		return mask
@@ -44,13 +45,13 @@ func masked(key string, value any) any {
 	return value
 }
 
-// entry writes the formula's `key: "value"`.
-func entry(key string, value any) string {
+// formatEntry formats a parameter as the formula does, as `key: "value"`, with secrets masked.
+func formatEntry(key string, value any) string {
 	switch v := masked(key, value).(type) {
 	case nil, bool, float64:
 		value = python.Str(v)
 	case map[string]any, []any:
-		text, _ := json.Marshal(v) // at worst it is left out
+		text, _ := json.Marshal(v) // on an error the message shows an empty value
 		value = string(text)
 	default:
 		value = v
