@@ -163,7 +163,7 @@ func usurper(t *testing.T, c *kubelab.Cluster) {
 	o.Await(1, "watch", "pods")
 	o.Delete("pods/web")
 	o.pod("web", podReady)
-	end().expect("do pod/web", "mismatch", "another has taken its name")
+	end().expect("do pod/web", "mismatch", "a new object has taken its name")
 }
 
 // overwritten has another writer add to a rollout's template, which is harmless, and then put another image in.

@@ -115,7 +115,8 @@ func statusNeverWritten(t *testing.T, c *kubelab.Cluster) {
 	o.act("k8s.apply", "wait: false")()
 	o.expectWaits([]verdict{
 		{"servicemonitor/web", "", "exists"},
-		{"rule/one", "timeout", "no controller has given it a status (if none will, give the stage ready_if_exists: [Rule])"},
+		{"rule/one", "timeout",
+			"no controller has given it a status (if no controller ever will, give the stage ready_if_exists: [Rule])"},
 	})
 	for _, exempt := range []string{"Rule", "rules.silent.example", "rule/one, rule/" + o.Name + "/two"} {
 		assert.Zero(t, o.act("k8s.apply", "ready_if_exists: ["+exempt+"]")().Lost, exempt)

@@ -84,7 +84,7 @@ func refusals(t *testing.T, c *kubelab.Cluster) {
 `)
 	for _, flags := range [][]string{{"--check"}, nil} {
 		ended := o.act("k8s.apply", "", flags...)()
-		ended.expect("do configmap/theirs", "conflict", ".data.a; force_conflicts: true takes them over")
+		ended.expect("do configmap/theirs", "conflict", ".data.a; set force_conflicts: true to take these fields over")
 		ended.expect("do configmap/misspelt", "rejected", ".date: field not declared in schema")
 		ended.expect("do service/invalid", "rejected", "must be between 1 and 65535")
 		ended.expect("do resourcequota/quantity", "rejected", "quantities must match")

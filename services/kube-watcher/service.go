@@ -1,5 +1,6 @@
-// Package kubewatcher serves k8s.apply, k8s.wait, k8s.delete and the k8s source. It keeps one watch for each kind and
-// namespace that somebody waits on, and publishes the changes of readiness that those show.
+// Package kubewatcher is the worker for Kubernetes. It serves the actions k8s.apply, k8s.wait and k8s.delete, and the
+// k8s source. It keeps one watch for each kind and namespace that a try is waiting on, and publishes an event whenever
+// a watched object's readiness changes.
 package kubewatcher
 
 import (
@@ -9,7 +10,6 @@ import (
 
 	"github.com/muster-fleet/muster/internal/wire/task"
 	"github.com/muster-fleet/muster/pkg/action"
-
 	"github.com/muster-fleet/muster/pkg/worker"
 	"github.com/muster-fleet/muster/services/kube-watcher/internal/cache"
 	"github.com/muster-fleet/muster/services/kube-watcher/internal/cluster"
@@ -17,8 +17,9 @@ import (
 	"github.com/muster-fleet/muster/services/kube-watcher/spec"
 )
 
-// interval is how often a try asks after a kind or a namespace that is not there yet. One that waits on an object only
-// reads the cache that often, and a change wakes it at once.
+// interval is the pause between two calls of an action for the same try. A try that waits for a kind or a namespace to
+// appear polls the API server at this rate. A try that waits on an object only reads the cache, and is woken at once
+// when the object changes.
 const interval = 2 * time.Second
 
 // Config configures the service.
@@ -27,9 +28,10 @@ type Config struct {
 	spec.Settings
 }
 
-// Serve is Run with the settings that w holds.
+// Serve reads the service's settings from w, and calls Run.
 func Serve(ctx context.Context, w worker.Config) error {
-	// A mistyped `via` must not reach whichever cluster ~/.kube/config points at.
+	// A named backend needs settings of its own. Otherwise a mistyped `via` would act on whichever cluster ~/.kube/config
+	// points at.
 	if w.Backend != task.DefaultBackend && len(w.Settings) == 0 {
 		return fmt.Errorf("not configured: set backends.%s.kubernetes.kubeconfig or .context in muster.yaml", w.Backend)
 	}
@@ -40,8 +42,8 @@ func Serve(ctx context.Context, w worker.Config) error {
 	return Run(ctx, Config{Worker: w, Settings: settings})
 }
 
-// Run serves until ctx ends. It returns an error only for a kubeconfig that cannot be right: a cluster that does not
-// answer is asked again.
+// Run serves until ctx ends. An unusable kubeconfig is an error. An unreachable cluster is not, because requests to the
+// cluster are retried.
 func Run(ctx context.Context, cfg Config) error {
 	w := worker.New(cfg.Worker, spec.Worker.Service)
 	client, err := cluster.Connect(cfg.Kubeconfig, cfg.Context, w.Log(), w.Conceal)

@@ -179,7 +179,7 @@ func TestAHungServerHoldsTheVerdictUpOnlyBriefly(t *testing.T) {
 	expired, result := time.Now(), try.Result()
 	assert.Less(t, time.Since(expired), 20*time.Second)
 	assert.Equal(t, api.ReasonUnreachable, result.Reason)
-	assert.Contains(t, result.Message, "it has been silent for 5s")
+	assert.Contains(t, result.Message, "it has answered no request for 5s")
 }
 
 // A metrics server that is down is the usual case.
@@ -238,7 +238,7 @@ func TestTheTokenIsNeverQuoted(t *testing.T) {
 func TestWhatIsNoObjectIsNeverTakenToBeGone(t *testing.T) {
 	s := start(t)
 	for target, want := range map[string]string{
-		"cmp1":        "this is no object",
+		"cmp1":        "cannot tell which object is meant",
 		"noed/cmp1":   "the cluster has no kind noed",
 		"widget/cmp1": "does not serve widgets",
 	} {

@@ -26,10 +26,10 @@ func TestWaitK8sRefusesWhatItCannotMean(t *testing.T) {
 		"pod/shop/web":                             "with the namespace under -n",
 		"pods --min-ready 0":                       "at least 1",
 		"pods --min-ready 1 -A":                    "does not go with --all-namespaces",
-		"pods -n shop -A":                          "does not go with all_namespaces",
+		"pods -n shop -A":                          "cannot be used with all_namespaces",
 		"pod/web --state gone":                     "not present, exists or absent",
 		"pod/web --condition Ready=maybe":          "not True, False or Unknown",
-		"pod/web --condition Ready --state absent": "does not go with state: absent",
+		"pod/web --condition Ready --state absent": "cannot be used with state: absent",
 		"pod/web --ready-if-exists pod/":           "is not kind, kind/name or kind/namespace/name",
 		"nodes cmp[1:3] --condition Ready=false":   "/none does not exist",
 	} {

@@ -10,15 +10,15 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// The Kubernetes actions. A target's name says which object it is, as kind/namespace/name or kind/name, unless its
-// parameters do.
+// The Kubernetes actions. By default a target's name identifies its object, as kind/namespace/name or kind/name.
+// Parameters can identify the object instead.
 var (
-	// Apply applies a manifest on the server's side, and waits until the object is ready.
+	// Apply applies a manifest with server-side apply, and waits until the object is ready.
 	Apply = action.Spec[ApplyParams]{
 		Name: "k8s.apply", Service: service, Effect: action.Changes, Timeout: 2 * time.Minute,
 		Defaults: ApplyParams{Wait: true, WaitSleep: k8sWaitSleep},
 	}
-	// Wait waits until an object, or enough of those that match a selector, is ready or gone.
+	// Wait waits until an object is ready or gone. With a selector, it waits for the objects that match.
 	Wait = action.Spec[WaitParams]{
 		Name: "k8s.wait", Service: service, Effect: action.Waits, Timeout: 2 * time.Minute,
 		Defaults: WaitParams{State: StatePresent, WaitSleep: k8sWaitSleep},
@@ -28,7 +28,7 @@ var (
 		Name: "k8s.delete", Service: service, Effect: action.Changes, Timeout: 2 * time.Minute,
 		Defaults: DeleteParams{Wait: true, WaitSleep: k8sWaitSleep},
 	}
-	// Source gives the objects that a cluster has when the run starts.
+	// Source gives the objects that exist in a cluster when the run starts.
 	Source = action.SourceSpec[Query]{
 		Name: "k8s", Service: service,
 		StandIn: func(_ string, name func(string) string) api.Found { return api.Found{Name: "pod/default/" + name("")} },
@@ -39,24 +39,28 @@ const k8sWaitSleep = action.Duration(5 * time.Second)
 
 // The states that k8s.wait can wait for.
 const (
-	StatePresent = "present" // it is ready, or shows the condition
-	StateExists  = "exists"  // it is there, ready or not
-	StateAbsent  = "absent"  // it is gone, or another has taken its name
+	StatePresent = "present" // the object is ready, or has the requested condition
+	StateExists  = "exists"  // the object exists, ready or not
+	StateAbsent  = "absent"  // the object is gone, or a new object has taken its name
 )
 
 // ApplyParams are the parameters of k8s.apply.
 type ApplyParams struct {
-	// Manifest is the text of one object. The manifests source sets it; a plan can give {file: PATH}.
+	// Manifest is the YAML or JSON text of one object. The manifests source sets it, or a plan can give {file: PATH}.
 	Manifest any `json:"manifest" reference:"only"`
-	// Namespace is for an object that names none. It defaults to that of the kubeconfig's context.
+	// Namespace is used if neither the manifest nor the target's name has a namespace. It defaults to the namespace of
+	// the kubeconfig's context.
 	Namespace string `json:"namespace"`
-	// ForceConflicts takes over the fields that another manager has set to something else.
-	ForceConflicts bool      `json:"force_conflicts"`
-	Wait           bool      `json:"wait"`
-	Condition      Condition `json:"condition"`
-	// ReadyIfExists lists the kinds and objects whose status is not waited for: kind, kind/name or kind/namespace/name.
+	// ForceConflicts takes over fields that another field manager has set to a different value, instead of failing.
+	ForceConflicts bool `json:"force_conflicts"`
+	// Wait waits until the object is ready. If it is false, the try succeeds as soon as the object is applied.
+	Wait bool `json:"wait"`
+	// Condition is an entry of status.conditions to wait for, instead of the usual readiness test for the kind.
+	Condition Condition `json:"condition"`
+	// ReadyIfExists lists the kinds and objects that count as ready as soon as they exist, whatever their status. Each
+	// entry is kind, kind/name or kind/namespace/name.
 	ReadyIfExists []string `json:"ready_if_exists"`
-	// WaitSleep is the pause between polls, where the cluster forbids watching.
+	// WaitSleep is the pause between polls. It is only used if the cluster forbids watching.
 	WaitSleep action.Duration `json:"wait_sleep"`
 }
 
@@ -66,7 +70,7 @@ func (p *ApplyParams) Validate() error {
 		return action.BadKey("manifest", "is missing; take the targets from {manifests: PATH}, or give {file: PATH}")
 	}
 	if !p.Wait && p.Condition != (Condition{}) {
-		return action.BadKey("condition", "is not waited for under wait: false")
+		return action.BadKey("condition", "cannot be used with wait: false")
 	}
 	return cmp.Or(checkManifest(p.Manifest), p.Condition.normalize(),
 		checkReadyIfExists(p.ReadyIfExists), checkWaitSleep(p.WaitSleep))
@@ -74,34 +78,43 @@ func (p *ApplyParams) Validate() error {
 
 // WaitParams are the parameters of k8s.wait.
 type WaitParams struct {
-	// Manifest, if there is one, says which object is meant.
+	// Manifest, if given, identifies the object by its kind, namespace and name.
 	Manifest any `json:"manifest" reference:"only"`
-	// Kind is spelt in any way that kubectl takes: Node, nodes, no, deployments.apps.
+	// Kind is the object's kind, in any form that kubectl accepts: Node, nodes, no, deployments.apps.
 	Kind string `json:"kind"`
-	// Namespace is for an object that names none. It defaults to that of the kubeconfig's context.
+	// Namespace is used if neither the manifest nor the target's name has a namespace. It defaults to the namespace of
+	// the kubeconfig's context.
 	Namespace string `json:"namespace"`
-	// Name defaults to the target's name, or under ShortName to what comes before its first dot.
-	Name      string `json:"name"`
-	ShortName bool   `json:"short_name"`
-	// UID is that of the object which is to be absent. It defaults to the first that the try sees.
+	// Name is the object's name. It defaults to the target's name.
+	Name string `json:"name"`
+	// ShortName cuts the target's name at its first dot, so the host cmp01.dc1.example means the object cmp01.
+	ShortName bool `json:"short_name"`
+	// UID identifies the object that must disappear under state: absent. It defaults to the UID of the first object that
+	// the try finds under the name.
 	UID string `json:"uid"`
-	// Owner is a pod's workload, as kind/name. If that replaces the pod, its other pods are awaited. The k8s source sets it.
+	// Owner is the workload that owns a pod, as kind/name. If the workload replaces the pod, the try waits for the
+	// workload's other pods instead. The k8s source sets this parameter.
 	Owner string `json:"owner"`
 
-	// Selector and MinReady make the target stand for all objects of the kind that match, whenever they appear.
-	// Without MinReady there must be one, and every one must be ready.
+	// Selector is a label selector. It makes the target stand for all matching objects of the kind, including objects that
+	// appear during the wait.
 	Selector string `json:"selector"`
-	MinReady int    `json:"min_ready"`
+	// MinReady is how many matching objects must be ready. By default at least one object must match, and every match must
+	// be ready.
+	MinReady int `json:"min_ready"`
 
-	State     string    `json:"state"`
+	// State is present (ready), exists (ready or not) or absent.
+	State string `json:"state"`
+	// Condition is an entry of status.conditions to wait for, instead of the usual readiness test for the kind.
 	Condition Condition `json:"condition"`
-	// ReadyIfExists lists the kinds and objects whose status is not waited for: kind, kind/name or kind/namespace/name.
+	// ReadyIfExists lists the kinds and objects that count as ready as soon as they exist, whatever their status. Each
+	// entry is kind, kind/name or kind/namespace/name.
 	ReadyIfExists []string `json:"ready_if_exists"`
-	// WaitSleep is the pause between polls, where the cluster forbids watching.
+	// WaitSleep is the pause between polls. It is only used if the cluster forbids watching.
 	WaitSleep action.Duration `json:"wait_sleep"`
 }
 
-// Validate checks the parameters, and leaves State as one of the constants.
+// Validate checks the parameters, and normalises State to one of the State constants.
 func (p *WaitParams) Validate() error {
 	switch strings.ToLower(p.State) {
 	case StatePresent, "ready":
@@ -117,26 +130,29 @@ func (p *WaitParams) Validate() error {
 	case several && p.Kind == "":
 		return action.BadKey("kind", "is needed with selector or min_ready")
 	case several && (p.Name != "" || p.ShortName || p.UID != "" || p.Owner != "" || p.Manifest != nil):
-		return action.BadKey("selector", "selector and min_ready are for several objects, and this target is one")
+		return action.BadKey("selector", "selector and min_ready are for several objects, "+
+			"so they cannot be used with name, short_name, uid, owner or manifest")
 	case p.Owner != "" && len(objectPath(p.Owner)) != 2:
 		return action.BadKey("owner", "%.80q is not kind/name", p.Owner)
 	case p.State == StateAbsent && p.MinReady != 0:
-		return action.BadKey("min_ready", "does not go with state: absent")
+		return action.BadKey("min_ready", "cannot be used with state: absent")
 	case p.State != StatePresent && p.Condition != Condition{}:
-		return action.BadKey("condition", "does not go with state: %s", p.State)
+		return action.BadKey("condition", "cannot be used with state: %s", p.State)
 	}
 	return cmp.Or(checkManifest(p.Manifest), p.Condition.normalize(),
 		checkReadyIfExists(p.ReadyIfExists), checkWaitSleep(p.WaitSleep))
 }
 
-// DeleteParams are the parameters of k8s.delete. Those that k8s.wait has too mean the same.
+// DeleteParams are the parameters of k8s.delete. They identify the object in the same way as the parameters of
+// k8s.wait.
 type DeleteParams struct {
-	Manifest  any             `json:"manifest" reference:"only"`
-	Kind      string          `json:"kind"`
-	Namespace string          `json:"namespace"`
-	Name      string          `json:"name"`
-	ShortName bool            `json:"short_name"`
-	UID       string          `json:"uid"`
+	Manifest  any    `json:"manifest" reference:"only"`
+	Kind      string `json:"kind"`
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+	ShortName bool   `json:"short_name"`
+	UID       string `json:"uid"`
+	// Wait waits until the object is gone. If it is false, the try succeeds as soon as the deletion has begun.
 	Wait      bool            `json:"wait"`
 	WaitSleep action.Duration `json:"wait_sleep"`
 }
@@ -146,11 +162,13 @@ func (p *DeleteParams) Validate() error {
 	return cmp.Or(checkManifest(p.Manifest), checkWaitSleep(p.WaitSleep))
 }
 
-// Condition is an entry of status.conditions to wait for, in place of the kind's own test of readiness.
+// Condition is an entry of status.conditions to wait for, instead of the usual readiness test for the kind.
 type Condition struct {
+	// Type is the condition's type, such as Ready or Available.
 	Type string `json:"type"`
 	// Status is True, False or Unknown. It defaults to True.
 	Status string `json:"status"`
+	// Reason, if given, must equal the condition's reason.
 	Reason string `json:"reason"`
 }
 
@@ -169,7 +187,7 @@ func (c *Condition) normalize() error {
 	case "unknown":
 		c.Status = "Unknown"
 	default:
-		return action.BadKey("condition", "its status %q is not True, False or Unknown", c.Status)
+		return action.BadKey("condition", "the status %q is not True, False or Unknown", c.Status)
 	}
 	return nil
 }
@@ -177,7 +195,7 @@ func (c *Condition) normalize() error {
 func checkManifest(manifest any) error {
 	_, isText := manifest.(string)
 	if _, isReference := action.AsReference(manifest); manifest != nil && !isText && !isReference {
-		return action.BadKey("manifest", "must be text, as {file: PATH} gives")
+		return action.BadKey("manifest", "must be text; use {file: PATH} to read the manifest from a file")
 	}
 	return nil
 }
@@ -206,10 +224,10 @@ func checkWaitSleep(pause action.Duration) error {
 	return nil
 }
 
-// Query is the query of the k8s source.
+// Query selects the objects that the k8s source turns into targets.
 type Query struct {
 	Kind string `json:"kind"`
-	// Namespace defaults to that of the kubeconfig's context.
+	// Namespace defaults to the namespace of the kubeconfig's context.
 	Namespace     string `json:"namespace,omitempty"`
 	AllNamespaces bool   `json:"all_namespaces"`
 	// Selector is a label selector, such as "app=web,tier!=cache".
@@ -219,10 +237,10 @@ type Query struct {
 // Validate checks the query.
 func (q *Query) Validate() error {
 	if q.Kind == "" {
-		return action.BadKey("kind", "is missing; give one such as Pod or Node")
+		return action.BadKey("kind", "is missing; give a kind such as Pod or Node")
 	}
 	if q.AllNamespaces && q.Namespace != "" {
-		return action.BadKey("namespace", "does not go with all_namespaces")
+		return action.BadKey("namespace", "cannot be used with all_namespaces")
 	}
 	return nil
 }

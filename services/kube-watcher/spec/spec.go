@@ -8,7 +8,7 @@ import (
 
 var service = action.Service{Name: "kube-watcher", Noun: api.NounObject}
 
-// Worker is the declaration.
+// Worker declares kube-watcher for the catalogue.
 var Worker = action.Worker{
 	Service:  service,
 	Summary:  "Kubernetes",
@@ -19,9 +19,9 @@ var Worker = action.Worker{
 
 // Settings say how to reach a cluster.
 type Settings struct {
-	// Kubeconfig is a file, or several with colons between. It defaults to ~/.kube/config. In a pod that has no such
-	// file, the pod's service account is used.
+	// Kubeconfig is the path of a kubeconfig file, or several paths separated by colons. It defaults to ~/.kube/config. In
+	// a pod that has no such file, the pod's service account is used.
 	Kubeconfig string `setting:"kubernetes.kubeconfig,path,site" env:"KUBECONFIG"`
-	// Context replaces the kubeconfig's current context.
+	// Context is the kubeconfig context to use instead of the current context.
 	Context string `setting:"kubernetes.context,site"`
 }

@@ -1,4 +1,4 @@
-// Package standin plays kube-watcher in rehearsals: a few rules in place of the worker and its cluster.
+// Package standin replaces kube-watcher and its cluster with a simple simulation, for rehearsals.
 package standin
 
 import (
@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/muster-fleet/muster/internal/service/simsite"
-
 	"github.com/muster-fleet/muster/pkg/worker"
 	"github.com/muster-fleet/muster/services/kube-watcher/spec"
 )
@@ -15,12 +14,13 @@ import (
 // rolloutTime is how long an object takes to be ready once it has been applied.
 const rolloutTime = 10 * time.Second
 
-// cluster stands in for kube-watcher and its cluster together. It shows a plan's order and limits, and judges no manifest.
+// cluster simulates kube-watcher and its cluster together. That is enough to show a plan's order and limits. It does
+// not validate manifests.
 type cluster struct {
 	simsite.Base
 	site    *simsite.Site
-	applied sync.Map // by target: when it will be ready
-	deleted sync.Map
+	applied sync.Map // target name -> the time at which the object becomes ready
+	deleted sync.Map // the set of target names that were deleted
 }
 
 // New starts the stand-in.
@@ -36,7 +36,7 @@ func (c *cluster) Serve(ctx context.Context, cfg worker.Config) error {
 
 func (c *cluster) apply(ctx context.Context, t *worker.Task, p spec.ApplyParams) error {
 	if c.site.Fails(t) {
-		return worker.Fail("rejected", "the simulated API server refused it")
+		return worker.Fail("rejected", "the simulated API server refused the manifest")
 	}
 	if _, exists := c.applied.Load(t.Target); !exists {
 		if err := t.Change("created", true, func() error {
@@ -54,7 +54,8 @@ func (c *cluster) apply(ctx context.Context, t *worker.Task, p spec.ApplyParams)
 	return c.wait(ctx, t, spec.WaitParams{State: spec.StatePresent})
 }
 
-// wait takes whatever the plan did not apply or delete to be as the stage wants it.
+// wait simulates k8s.wait. If the plan has neither applied nor deleted an object, the object is assumed to be in the
+// state that the stage waits for.
 func (c *cluster) wait(_ context.Context, t *worker.Task, p spec.WaitParams) error {
 	readyAt, applied := c.applied.Load(t.Target)
 	_, deleted := c.deleted.Load(t.Target)
@@ -75,7 +76,7 @@ func (c *cluster) wait(_ context.Context, t *worker.Task, p spec.WaitParams) err
 
 func (c *cluster) delete(_ context.Context, t *worker.Task, _ spec.DeleteParams) error {
 	if c.site.Fails(t) {
-		return worker.Fail("forbidden", "the simulated API server refused to delete it")
+		return worker.Fail("forbidden", "the simulated API server refused to delete the object")
 	}
 	t.Say("gone")
 	if _, deleted := c.deleted.Load(t.Target); deleted {

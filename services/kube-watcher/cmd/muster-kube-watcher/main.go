@@ -1,4 +1,4 @@
-// Command muster-kube-watcher runs that service alone.
+// Command muster-kube-watcher runs the kube-watcher service as a process of its own.
 package main
 
 import (

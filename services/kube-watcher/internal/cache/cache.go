@@ -1,7 +1,8 @@
-// Package cache keeps one watch for each kind and namespace that a try reads, and wakes the tries that a change concerns.
+// Package cache keeps an in-memory copy of the Kubernetes objects that tries are waiting on. It runs one watch for each
+// collection (a kind in a namespace), and wakes a try when an object that the try has read changes.
 //
-// It does not use client-go's reflector, which treats a forbidden watch as a fault to back off from, tells nobody that
-// it has lost the server, and cannot say how old its list is.
+// It does not use client-go's reflector, for three reasons. The reflector backs off from a forbidden watch, where
+// muster must poll. It does not report that it has lost the server. And it cannot say how old its list is.
 package cache
 
 import (
@@ -17,31 +18,34 @@ import (
 	"github.com/muster-fleet/muster/services/kube-watcher/internal/cluster"
 )
 
-// linger is how long a watch outlives its last reader. It is longer than any pause between two looks of a try.
-const linger = time.Minute
+// idleTimeout is how long a watch keeps running after its last read. It is longer than any pause between two reads by
+// the same try.
+const idleTimeout = time.Minute
 
-// Source is the API server.
+// Source is the API server. *cluster.Client implements it.
 type Source interface {
 	Get(ctx context.Context, in cluster.Collection, name string) (*cluster.Object, error)
 	Snapshot(ctx context.Context, in cluster.Collection) (objects []*cluster.Object, version string, err error)
 	Watch(ctx context.Context, in cluster.Collection, version string, changed func(o *cluster.Object, deleted bool)) error
 }
 
-// Config configures a cache. All of it is required.
+// Config configures a cache. Every field is required.
 type Config struct {
 	Source Source
 	Clock  clockwork.Clock
 	Log    *zerolog.Logger
-	// Wake is called with a target that has read something which has changed since.
+	// Wake is called with a target's name when something that the target has read changes.
 	Wake func(target string)
-	// OnChange is called for each change after a collection's first list. One of before and after may be nil.
+	// OnChange is called for each change after a collection's first list. before is nil for a new object, and after is nil
+	// for a deleted object.
 	OnChange func(in cluster.Collection, before, after *cluster.Object)
 }
 
-// Cache holds the collections that are being read. Its objects are shared, and must not be changed.
+// Cache holds the collections that are being read. The objects that it returns are shared, so callers must not modify
+// them.
 type Cache struct {
 	Config
-	warned sync.Map // the collections of which it was said that they are polled
+	warned sync.Map // the collections for which the warning about polling has been logged
 
 	mu      sync.Mutex
 	mirrors map[cluster.Collection]*mirror
@@ -50,7 +54,7 @@ type Cache struct {
 // New returns an empty cache.
 func New(cfg Config) *Cache { return &Cache{Config: cfg, mirrors: map[cluster.Collection]*mirror{}} }
 
-// Clear ends every watch.
+// Clear stops every watch and empties the cache. The cache can still be used afterwards.
 func (c *Cache) Clear() {
 	c.mu.Lock()
 	mirrors := c.mirrors
@@ -59,22 +63,24 @@ func (c *Cache) Clear() {
 	for _, m := range mirrors {
 		m.idle.Stop()
 		m.stop()
-		<-m.ended
+		<-m.stopped
 	}
 }
 
-// open returns a collection's mirror, once that has tried to list it.
+// open returns a collection's mirror, and starts the mirror if necessary. It waits until the mirror's first list has
+// succeeded or failed.
 func (c *Cache) open(ctx context.Context, in cluster.Collection) (*mirror, error) {
 	c.mu.Lock()
 	m := c.mirrors[in]
 	if m == nil {
 		m = startMirror(c, in)
-		m.idle, c.mirrors[in] = c.Clock.AfterFunc(linger, func() { c.drop(m) }), m
+		m.idle = c.Clock.AfterFunc(idleTimeout, func() { c.drop(m) })
+		c.mirrors[in] = m
 	}
-	m.idle.Reset(linger)
+	m.idle.Reset(idleTimeout)
 	c.mu.Unlock()
 	select {
-	case <-m.tried:
+	case <-m.firstListDone:
 		return m, nil
 	case <-ctx.Done():
 		return nil, context.Cause(ctx)
@@ -84,59 +90,65 @@ func (c *Cache) open(ctx context.Context, in cluster.Collection) (*mirror, error
 func (c *Cache) drop(m *mirror) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if m.stop(); c.mirrors[m.in] == m {
+	m.stop()
+	if c.mirrors[m.in] == m {
 		delete(c.mirrors, m.in)
 	}
 }
 
-func (c *Cache) warnOnce(in cluster.Collection, every time.Duration) {
-	if _, said := c.warned.LoadOrStore(in, true); !said {
-		c.Log.Warn().Msgf("the cluster forbids watching %s, so they are polled every %s", in, every)
+func (c *Cache) warnOfPolling(in cluster.Collection, pollInterval time.Duration) {
+	if _, warned := c.warned.LoadOrStore(in, true); !warned {
+		c.Log.Warn().Msgf("the cluster forbids watching %s, so they are polled every %s", in, pollInterval)
 	}
 }
 
-// View is one look at the cache. Its target is woken once, by the next change to anything that it has read.
+// View reads the cache on behalf of one target. The target is woken once, by the next change to anything that was read
+// through the View.
 type View struct {
 	Cache  *Cache
 	Target string
-	// Every is the pause between polls, where watching is forbidden.
-	Every time.Duration
-	// Since is the moment, in real time, before which all that the reader depends on was written.
+	// PollInterval is the pause between polls if the cluster forbids watching.
+	PollInterval time.Duration
+	// Since is a real (not simulated) time by which every write that the reader depends on had been made.
 	Since time.Time
 
-	// Stale is set by a read whose answer may be older than Since. A watch can lag, so a rollout that an earlier stage
-	// began may still look finished. A read of a second collection sets it too, since one watch can lag behind another.
+	// Stale is set by a read that may have returned data from before Since. That matters because a watch can lag: a
+	// rollout that an earlier stage started may still look finished. Reading a second collection also sets Stale, because
+	// one watch can lag behind another.
 	Stale bool
 
-	last *mirror // the one that was read last
+	last *mirror // the mirror that was read last
 }
 
-// Get returns an object, or nil if there is none.
+// Get returns an object, or nil if it does not exist. If the cluster forbids listing the collection, Get fetches the
+// object by name, and caches it until the next poll.
 func (v *View) Get(ctx context.Context, in cluster.Collection, name string) (*cluster.Object, error) {
 	m, err := v.Cache.open(ctx, in)
 	if err != nil {
 		return nil, err
 	}
 	m.mu.Lock()
-	m.enrol(v)
+	m.register(v)
 	m.byName.add(name, v.Target)
 	object, known := m.objects[name]
-	unlisted, err := m.forbidden(), m.err
+	listForbidden, err := m.forbidden(), m.err
 	m.mu.Unlock()
-	if !unlisted {
+	if !listForbidden {
 		return object, err
 	}
-	if v.Stale = true; known {
+	v.Stale = true
+	if known {
 		return object, nil
 	}
-	if object, err = v.Cache.Source.Get(ctx, in, name); err == nil {
-		v.Cache.warnOnce(in, v.Every)
+	object, err = v.Cache.Source.Get(ctx, in, name)
+	if err == nil {
+		v.Cache.warnOfPolling(in, v.PollInterval)
 		m.keepUntilNextPoll(name, object)
 	}
 	return object, err
 }
 
-// List returns the objects that match, in no order.
+// List returns the objects that match a selector, in no particular order.
 func (v *View) List(ctx context.Context, in cluster.Collection, selector labels.Selector) ([]*cluster.Object, error) {
 	m, err := v.Cache.open(ctx, in)
 	if err != nil {
@@ -144,8 +156,9 @@ func (v *View) List(ctx context.Context, in cluster.Collection, selector labels.
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.enrol(v)
-	if m.bySelector[[2]string{v.Target, selector.String()}] = selector; m.err != nil {
+	m.register(v)
+	m.bySelector[selectorKey{v.Target, selector.String()}] = selector
+	if m.err != nil {
 		return nil, m.err
 	}
 	var objects []*cluster.Object
@@ -157,8 +170,9 @@ func (v *View) List(ctx context.Context, in cluster.Collection, selector labels.
 	return objects, nil
 }
 
-// DeletedJob returns the last state of a Job whose deletion a watch has seen lately, or nil.
-// One with a short ttlSecondsAfterFinished can finish and go between two looks.
+// DeletedJob returns the final state of a Job that the current watch saw being deleted, or nil. A Job with a short
+// ttlSecondsAfterFinished can finish and be deleted between two reads, and this state is then the only record of its
+// outcome.
 func (c *Cache) DeletedJob(in cluster.Collection, uid types.UID) *cluster.Object {
 	c.mu.Lock()
 	m := c.mirrors[in]

@@ -94,7 +94,7 @@ func (r *rig) Watch(ctx context.Context, _ cluster.Collection, _ string, changed
 
 func (r *rig) view(target string) *cache.View {
 	defer time.Sleep(time.Millisecond)
-	return &cache.View{Cache: r.Cache, Target: target, Every: 5 * time.Second, Since: time.Now()}
+	return &cache.View{Cache: r.Cache, Target: target, PollInterval: 5 * time.Second, Since: time.Now()}
 }
 
 func (r *rig) read(t *testing.T, v *cache.View) (version string) {

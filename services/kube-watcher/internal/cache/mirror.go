@@ -10,41 +10,48 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/muster-fleet/muster/internal/process/backoff"
 	"github.com/muster-fleet/muster/internal/process/panics"
 	"github.com/muster-fleet/muster/services/kube-watcher/internal/cluster"
 )
 
-// The pause before listing again doubles from the one to the other, in real time, while lists fail or watches are brief.
+// While lists fail or watches end quickly, the delay before the next list doubles from minRelistDelay to
+// maxRelistDelay. These delays use real time, not the injected clock.
 const (
-	minPause = 100 * time.Millisecond
-	maxPause = 3 * time.Second
+	minRelistDelay = 100 * time.Millisecond
+	maxRelistDelay = 3 * time.Second
 )
 
-// mirror follows one collection.
+// mirror is the in-memory copy of one collection. A goroutine keeps it up to date.
 type mirror struct {
 	cache *Cache
 	in    cluster.Collection
 	stop  context.CancelFunc
 	idle  clockwork.Timer
-	// tried is closed after the first attempt to list, and ended when the mirror has stopped.
-	tried, ended chan struct{}
-	hurry        chan struct{} // every has shrunk
+
+	firstListDone     chan struct{} // closed after the first attempt to list
+	stopped           chan struct{} // closed when the goroutine has returned
+	intervalShortened chan struct{} // signals that pollInterval was set or lowered
 
 	mu sync.Mutex
-	// err is why the last list failed. If it was forbidden, objects holds what readers got by name, nil included.
+	// err is the error of the last list. If that list was forbidden, objects holds only what readers have fetched by name,
+	// with nil for an object that does not exist.
 	err         error
 	objects     map[string]*cluster.Object
 	labels      map[string]labels.Set // by name; nil until a list has succeeded
 	deletedJobs map[types.UID]*cluster.Object
-	listed      time.Time // when the last list was asked for, in real time
+	listed      time.Time // when the last successful list was requested, in real time
 
-	// The targets to wake, and the shortest pause between polls that any of them asked for.
+	// byName and bySelector hold the targets to wake on a change. A target is removed when it is woken.
 	byName     targets
-	bySelector map[[2]string]labels.Selector // by target, and the selector as text
-	every      time.Duration
+	bySelector map[selectorKey]labels.Selector
+	// pollInterval is the shortest interval that a reader has asked for since the last list, or 0 if none has.
+	pollInterval time.Duration
 }
 
-// targets holds a set of targets for each object's name.
+type selectorKey struct{ target, selector string }
+
+// targets maps an object's name to the set of targets that have read the object.
 type targets map[string]map[string]bool
 
 func (t targets) add(name, target string) {
@@ -59,76 +66,82 @@ func startMirror(c *Cache, in cluster.Collection) *mirror {
 		c.Log.Error().Str("stack", string(caught.Stack)).Msg(caught.Error())
 	}))
 	m := &mirror{
-		cache: c, in: in, stop: stop, tried: make(chan struct{}), ended: make(chan struct{}), hurry: make(chan struct{}, 1),
-		byName: targets{}, bySelector: map[[2]string]labels.Selector{},
+		cache: c, in: in, stop: stop,
+		firstListDone: make(chan struct{}), stopped: make(chan struct{}), intervalShortened: make(chan struct{}, 1),
+		byName: targets{}, bySelector: map[selectorKey]labels.Selector{},
 	}
 	go m.follow(ctx)
 	return m
 }
 
-// follow lists, then watches, and lists again however the watch ends: with a 410, a restart or its time.
+// follow lists the collection and then watches it, until ctx ends. It lists again whenever the watch ends, whether from
+// a 410, a server restart or the watch's timeout. If the list or the watch is forbidden, follow polls instead.
 func (m *mirror) follow(ctx context.Context) {
-	defer close(m.ended)
-	tried := sync.OnceFunc(func() { close(m.tried) })
-	for pause := minPause; ctx.Err() == nil; {
+	defer close(m.stopped)
+	firstListDone := sync.OnceFunc(func() { close(m.firstListDone) })
+	delay := backoff.New(minRelistDelay, maxRelistDelay)
+	for ctx.Err() == nil {
 		polled := m.cache.Clock.Now()
 		version, err := panics.CatchValue(ctx, func() (string, error) { return m.list(ctx) })
 		if panics.Is(err) {
 			m.mu.Lock()
-			m.err = err // which fails the tries that read this collection
+			m.err = err // readers get the panic as their error, which fails their tries
 			m.mu.Unlock()
 		}
-		tried()
+		firstListDone()
 		listed, began := err == nil, time.Now()
 		if listed {
-			err = panics.Catch(ctx, func() error { return m.cache.Source.Watch(ctx, m.in, version, m.take) })
+			err = panics.Catch(ctx, func() error { return m.cache.Source.Watch(ctx, m.in, version, m.applyEvent) })
 		}
 		if apierrors.IsForbidden(err) {
 			m.awaitPoll(ctx, polled, listed)
 			continue
 		}
 		m.cache.Log.Debug().Err(err).Stringer("of", m.in).Msg("the watch has ended")
-		if time.Since(began) > maxPause {
-			pause = minPause
+		if time.Since(began) > maxRelistDelay {
+			delay.Reset()
 		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
+		if err := delay.Wait(ctx, clockwork.NewRealClock()); err != nil {
+			return
 		}
-		pause = min(2*pause, maxPause)
 	}
 }
 
-// awaitPoll returns when a reader is due another answer. While nobody reads, that is never.
+// awaitPoll waits until the next poll is due, which is pollInterval after the last poll. As long as nobody reads the
+// collection, no poll is due. listed says whether the last list succeeded.
 func (m *mirror) awaitPoll(ctx context.Context, last time.Time, listed bool) {
 	for ctx.Err() == nil {
 		m.mu.Lock()
-		every := m.every
+		pollInterval := m.pollInterval
 		m.mu.Unlock()
 		var due <-chan time.Time
-		if every > 0 {
-			if listed { // else this may be a server that has yet to load its roles, and a reader will find out
-				m.cache.warnOnce(m.in, every)
+		if pollInterval > 0 {
+			// A forbidden list may only mean that the server is starting, and has not loaded its RBAC roles yet.
+			// In that case View.Get logs the warning, once a get by name has succeeded.
+			if listed {
+				m.cache.warnOfPolling(m.in, pollInterval)
 			}
-			due = m.cache.Clock.After(m.cache.Clock.Until(last.Add(every)))
+			due = m.cache.Clock.After(m.cache.Clock.Until(last.Add(pollInterval)))
 		}
 		select {
 		case <-due:
 			return
-		case <-m.hurry:
+		case <-m.intervalShortened:
 		case <-ctx.Done():
 		}
 	}
 }
 
-// list replaces all that is known, and wakes every reader.
+// list replaces the mirror's contents with a new list, and wakes every reader. If the list fails during an outage that
+// readers already know about, they are not woken again.
 func (m *mirror) list(ctx context.Context) (version string, err error) {
 	asked := time.Now()
 	objects, version, err := m.cache.Source.Snapshot(ctx, m.in)
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	wasDown := m.err != nil && !m.forbidden()
-	switch m.err = err; {
+	m.err = err
+	switch {
 	case m.forbidden():
 		m.objects, m.labels = map[string]*cluster.Object{}, nil
 	case err != nil && wasDown:
@@ -137,7 +150,7 @@ func (m *mirror) list(ctx context.Context) (version string, err error) {
 		m.replace(objects)
 		m.listed = asked
 	}
-	m.every = 0
+	m.pollInterval = 0
 	for name := range m.byName {
 		m.wakeByName(name)
 	}
@@ -145,6 +158,7 @@ func (m *mirror) list(ctx context.Context) (version string, err error) {
 	return version, err
 }
 
+// replace stores the result of a list. Except after the first list, it reports every difference to OnChange.
 func (m *mirror) replace(objects []*cluster.Object) {
 	before, first := m.objects, m.labels == nil
 	m.objects, m.labels = map[string]*cluster.Object{}, map[string]labels.Set{}
@@ -167,8 +181,8 @@ func (m *mirror) replace(objects []*cluster.Object) {
 	}
 }
 
-// take folds in one event of the watch.
-func (m *mirror) take(object *cluster.Object, deleted bool) {
+// applyEvent applies one watch event to the mirror, and wakes the targets that the event affects.
+func (m *mirror) applyEvent(object *cluster.Object, deleted bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	name := object.GetName()
@@ -192,7 +206,7 @@ func (m *mirror) store(object *cluster.Object) {
 	m.objects[object.GetName()], m.labels[object.GetName()] = object, object.GetLabels()
 }
 
-// trim drops what is large or secret, and says nothing of readiness.
+// trim removes the fields that are large or secret. Readiness does not depend on any of them.
 func trim(object *cluster.Object) {
 	object.SetManagedFields(nil)
 	delete(object.Object, "data")
@@ -216,14 +230,15 @@ func (m *mirror) keepUntilNextPoll(name string, object *cluster.Object) {
 
 func (m *mirror) forbidden() bool { return apierrors.IsForbidden(m.err) }
 
-// enrol notes how often a reader wants a poll, and tells it whether the list is older than it can trust.
-func (m *mirror) enrol(v *View) {
+// register records a read: it lowers the poll interval to the reader's, and marks the View stale if necessary. The
+// caller must hold m.mu.
+func (m *mirror) register(v *View) {
 	v.Stale = v.Stale || !m.listed.After(v.Since) || (v.last != nil && v.last != m)
 	v.last = m
-	if m.every == 0 || v.Every < m.every {
-		m.every = v.Every
+	if m.pollInterval == 0 || v.PollInterval < m.pollInterval {
+		m.pollInterval = v.PollInterval
 		select {
-		case m.hurry <- struct{}{}:
+		case m.intervalShortened <- struct{}{}:
 		default:
 		}
 	}
@@ -236,10 +251,10 @@ func (m *mirror) wakeByName(name string) {
 	delete(m.byName, name)
 }
 
-func (m *mirror) wakeBySelector(concerned func(labels.Selector) bool) {
+func (m *mirror) wakeBySelector(affected func(labels.Selector) bool) {
 	for key, selector := range m.bySelector {
-		if concerned(selector) {
-			m.cache.Wake(key[0])
+		if affected(selector) {
+			m.cache.Wake(key.target)
 			delete(m.bySelector, key)
 		}
 	}

@@ -1,5 +1,5 @@
-// Package cluster speaks to an API server about objects of any kind. It links no kind's Go types: client-go's typed
-// clients and its discovery would bring in those of every API group.
+// Package cluster is a client for the Kubernetes API server that handles objects of any kind. It avoids client-go's
+// typed clients and its discovery client, because they would link the Go types of every API group into the binary.
 package cluster
 
 import (
@@ -23,18 +23,19 @@ import (
 )
 
 const (
-	// maxRequests bounds the requests in flight, watches apart.
-	maxRequests = 16
-	patience    = 30 * time.Second
-	pageSize    = 500
-	// watchLife ends each watch, in case it has fallen silent on a connection that still answers.
-	watchLife = 5 * time.Minute
+	// maxRequests is the most requests that may be in flight at once. Watches do not count.
+	maxRequests    = 16
+	requestTimeout = 30 * time.Second
+	pageSize       = 500
+	// watchTimeout limits how long each watch lasts. A watch can stop delivering events even though its connection is
+	// alive.
+	watchTimeout = 5 * time.Minute
 )
 
 // Object is an object of any kind.
 type Object = unstructured.Unstructured
 
-// Collection is the objects of one kind in one namespace. Without a namespace it is all of that kind.
+// Collection identifies the objects of one kind in one namespace. An empty Namespace means all objects of the kind.
 type Collection struct {
 	Kind
 	Namespace string
@@ -49,46 +50,49 @@ func (in Collection) String() string {
 
 // Client is a connection to a cluster.
 type Client struct {
-	// Namespace is that of the kubeconfig's context.
+	// Namespace is the namespace of the kubeconfig's context.
 	Namespace string
 
-	origin  string // of the credentials, for errors
+	origin  string // where the credentials came from, for error messages
 	config  *rest.Config
 	http    *http.Client
 	rest    *rest.RESTClient
 	dynamic dynamic.Interface
 	slots   *semaphore.Weighted
-	pages   sync.Map // an *entry for each path of discovery
-	last    atomic.Pointer[beat]
+	pages   sync.Map // the discovery cache: URL path -> *cachedPage
+	last    atomic.Pointer[responseTimes]
 }
 
 // Close closes the connections that are not in use.
 func (c *Client) Close() { utilnet.CloseIdleConnectionsFor(c.http.Transport) }
 
-// ask makes one request. client-go sends it again, up to ten times, after a 429 or a 5xx that has Retry-After.
-func ask[T any](ctx context.Context, c *Client, request func(context.Context) (T, error)) (answer T, err error) {
+// send makes one request, within the limits of maxRequests and requestTimeout. client-go itself retries the request up
+// to ten times if the server answers 429 or 5xx with a Retry-After header.
+func send[T any](ctx context.Context, c *Client, request func(context.Context) (T, error)) (answer T, err error) {
 	if err := c.slots.Acquire(ctx, 1); err != nil {
 		return answer, context.Cause(ctx)
 	}
 	defer c.slots.Release(1)
-	limited, cancel := context.WithTimeout(ctx, patience)
+	requestCtx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	switch answer, err = request(limited); {
+	answer, err = request(requestCtx)
+	switch {
 	case err != nil && ctx.Err() != nil:
 		err = context.Cause(ctx)
-	case err != nil && limited.Err() != nil:
-		err = c.unreachable(fmt.Errorf("no answer in %s", patience))
+	case err != nil && requestCtx.Err() != nil:
+		err = c.unreachable(fmt.Errorf("no answer in %s", requestTimeout))
 	}
 	return answer, c.explain(err)
 }
 
-func (c *Client) at(in Collection) dynamic.ResourceInterface {
+func (c *Client) resource(in Collection) dynamic.ResourceInterface {
 	return c.dynamic.Resource(in.GroupVersionResource).Namespace(in.Namespace)
 }
 
-// unserved turns a 404 that is about the path into an error of another sort, so that it is never taken to mean that an
-// object is gone. A definition was deleted, or a version retired, and the kind must be looked up again.
-func (c *Client) unserved(in Collection, err error) error {
+// checkServed handles a 404 that means the server does not serve the kind at all, as after a CustomResourceDefinition
+// was deleted or an API version was removed. It returns an error that is not NotFound, so callers cannot conclude that
+// an object is gone. It also clears the discovery cache, so the kind is looked up again. Other errors pass through.
+func (c *Client) checkServed(in Collection, err error) error {
 	if !apierrors.IsNotFound(err) {
 		return err
 	}
@@ -99,24 +103,24 @@ func (c *Client) unserved(in Collection, err error) error {
 	return fmt.Errorf("the API server does not serve %s in %s", in.Resource, in.GroupVersion())
 }
 
-// Get returns an object, or nil if there is none.
+// Get returns an object, or nil if it does not exist.
 func (c *Client) Get(ctx context.Context, in Collection, name string) (*Object, error) {
-	object, err := ask(ctx, c, func(ctx context.Context) (*Object, error) {
-		return c.at(in).Get(ctx, name, metav1.GetOptions{})
+	object, err := send(ctx, c, func(ctx context.Context) (*Object, error) {
+		return c.resource(in).Get(ctx, name, metav1.GetOptions{})
 	})
-	if err = c.unserved(in, err); apierrors.IsNotFound(err) {
+	if err = c.checkServed(in, err); apierrors.IsNotFound(err) {
 		return nil, nil
 	}
 	return object, err
 }
 
-// List returns the objects that match, as they are now.
+// List returns the objects that currently match a selector.
 func (c *Client) List(ctx context.Context, in Collection, selector labels.Selector) ([]*Object, error) {
 	objects, _, err := c.list(ctx, in, selector)
 	return objects, err
 }
 
-// Snapshot returns a whole collection as it is now, and the version to watch it from.
+// Snapshot returns every object in a collection, and the resource version from which to watch for later changes.
 func (c *Client) Snapshot(ctx context.Context, in Collection) (objects []*Object, version string, err error) {
 	return c.list(ctx, in, labels.Everything())
 }
@@ -124,28 +128,29 @@ func (c *Client) Snapshot(ctx context.Context, in Collection) (objects []*Object
 func (c *Client) list(ctx context.Context, in Collection, selector labels.Selector) (objects []*Object, _ string, _ error) {
 	options := metav1.ListOptions{LabelSelector: selector.String(), Limit: pageSize}
 	for {
-		page, err := ask(ctx, c, func(ctx context.Context) (*unstructured.UnstructuredList, error) {
-			return c.at(in).List(ctx, options)
+		page, err := send(ctx, c, func(ctx context.Context) (*unstructured.UnstructuredList, error) {
+			return c.resource(in).List(ctx, options)
 		})
 		if err != nil {
-			return nil, "", c.unserved(in, err)
+			return nil, "", c.checkServed(in, err)
 		}
 		for i := range page.Items {
 			objects = append(objects, &page.Items[i])
 		}
-		if options.Continue = page.GetContinue(); options.Continue == "" {
+		options.Continue = page.GetContinue()
+		if options.Continue == "" {
 			return objects, page.GetResourceVersion(), nil
 		}
 	}
 }
 
-// Watch passes on each change after a version. It returns nil when the server ends the watch, and an error if the
-// server refuses it, as it does with 410 for a version that is too old.
+// Watch calls changed for each change after a resource version. It returns nil when the server ends the watch normally.
+// It returns an error if the server refuses the watch, for example with 410 when the version is too old.
 func (c *Client) Watch(ctx context.Context, in Collection, version string, changed func(o *Object, deleted bool)) error {
-	ctx, cancel := context.WithTimeout(ctx, watchLife+patience)
+	ctx, cancel := context.WithTimeout(ctx, watchTimeout+requestTimeout)
 	defer cancel()
-	options := metav1.ListOptions{ResourceVersion: version, TimeoutSeconds: new(int64(watchLife.Seconds()))}
-	events, err := c.at(in).Watch(ctx, options)
+	options := metav1.ListOptions{ResourceVersion: version, TimeoutSeconds: new(int64(watchTimeout.Seconds()))}
+	events, err := c.resource(in).Watch(ctx, options)
 	if err != nil {
 		return c.explain(err)
 	}
@@ -160,7 +165,7 @@ func (c *Client) Watch(ctx context.Context, in Collection, version string, chang
 	return nil
 }
 
-// Status returns the API server's answer that an error holds. It is empty if the server gave none.
+// Status returns the API server's status from an error. The status is empty if the error did not come from the server.
 func Status(err error) metav1.Status {
 	if answer, ok := errors.AsType[*apierrors.StatusError](err); ok {
 		return answer.Status()

@@ -30,17 +30,19 @@ import (
 	"github.com/muster-fleet/muster/internal/process/descriptors"
 )
 
-// silence keeps client-go from writing to standard error. What it would say there comes back as errors too.
-var silence = sync.OnceFunc(func() { klog.SetLogger(klog.Logger{}) })
+// silenceKlog stops client-go from logging to standard error. client-go also returns those problems as errors.
+var silenceKlog = sync.OnceFunc(func() { klog.SetLogger(klog.Logger{}) })
 
-// Connect reads a kubeconfig as kubectl does. It asks nothing of the cluster. conceal is given each token that is sent.
+// Connect reads a kubeconfig as kubectl does, and returns a client. It sends no request to the cluster. The client
+// calls conceal with each token that it sends, so that the token can be scrubbed from logs and messages.
 func Connect(kubeconfig, contextName string, log *zerolog.Logger, conceal func(any)) (*Client, error) {
-	silence()
+	silenceKlog()
 	c := &Client{slots: semaphore.NewWeighted(maxRequests), origin: cmp.Or(kubeconfig, clientcmd.RecommendedHomeFile)}
 	files := filepath.SplitList(c.origin)
-	if inPod := kubeconfig == "" && os.Getenv("KUBERNETES_SERVICE_HOST") != ""; !slices.ContainsFunc(files, exists) {
+	if !slices.ContainsFunc(files, exists) {
+		inPod := kubeconfig == "" && os.Getenv("KUBERNETES_SERVICE_HOST") != ""
 		if !inPod {
-			return nil, fmt.Errorf("the kubeconfig %s does not exist; set KUBECONFIG to the cluster's", c.origin)
+			return nil, fmt.Errorf("the kubeconfig %s does not exist; set KUBECONFIG to the cluster's kubeconfig file", c.origin)
 		}
 		c.origin = "the pod's service account"
 	}
@@ -68,9 +70,11 @@ func (c *Client) configure(loader clientcmd.ClientConfig, log *zerolog.Logger, c
 	}
 	c.config = dynamic.ConfigFor(c.config)
 	c.config.UserAgent, c.config.WarningHandlerWithContext = Manager, &warnings{log: log}
-	c.config.Wrap(func(next http.RoundTripper) http.RoundTripper { return pulse{next, conceal, &c.last} })
+	c.config.Wrap(func(next http.RoundTripper) http.RoundTripper { return observer{next, conceal, &c.last} })
 	c.config.Dial = descriptors.DialBackend
-	c.config.QPS = -1 // the default of 5 a second is what makes `kubectl wait` slow; maxRequests stands in for it
+	// Turn off client-go's limit of 5 requests a second, which is what makes `kubectl wait` slow.
+	// maxRequests limits the load instead.
+	c.config.QPS = -1
 	if plugin := c.config.ExecProvider; plugin != nil {
 		plugin.StdinUnavailable, plugin.StdinUnavailableMessage = true, "muster does not prompt; log in first"
 	}
@@ -84,28 +88,28 @@ func (c *Client) configure(loader clientcmd.ClientConfig, log *zerolog.Logger, c
 	return err
 }
 
-// warnings logs each of the API server's warnings once, such as that a version is deprecated.
+// warnings logs the API server's warnings, such as that an API version is deprecated. Each text is logged only once.
 type warnings struct {
-	log  *zerolog.Logger
-	said sync.Map
+	log    *zerolog.Logger
+	logged sync.Map
 }
 
-// sendsSecret is the key that marks the context of a request with a Secret in it.
+// sendsSecret is a context key. It marks a request whose body contains a Secret.
 type sendsSecret struct{}
 
 func (w *warnings) HandleWarningHeaderWithContext(ctx context.Context, _ int, _, text string) {
 	if ctx.Value(sendsSecret{}) != nil {
-		text = "(withheld, since it is about a Secret and may quote it)"
+		text = "(withheld, because the warning is about a Secret and may quote its values)"
 	}
-	if _, repeated := w.said.LoadOrStore(text, true); !repeated {
+	if _, repeated := w.logged.LoadOrStore(text, true); !repeated {
 		w.log.Warn().Msg("the API server warns: " + text)
 	}
 }
 
-// explain names the cause of an error that is about the connection or the credentials, not about an object.
+// explain adds the likely cause to an error about the connection or the credentials. Other errors pass through.
 func (c *Client) explain(err error) error {
 	if apierrors.IsUnauthorized(err) {
-		why := "they have expired or been revoked, or are another cluster's"
+		why := "they have expired or been revoked, or belong to another cluster"
 		if what, end := expiry(c.config); !end.IsZero() && end.Before(time.Now()) {
 			why = fmt.Sprintf("the %s expired on %s", what, end.UTC().Format(time.RFC3339))
 		}
@@ -114,7 +118,7 @@ func (c *Client) explain(err error) error {
 	if apierrors.IsForbidden(err) && strings.Contains(err.Error(), `: User "`) {
 		return fmt.Errorf("the user of %s lacks rights: %w", c.origin, err)
 	}
-	if cause, ok := apierrors.StatusCause(err, metav1.CauseTypeUnexpectedServerResponse); ok { // as from a proxy
+	if cause, ok := apierrors.StatusCause(err, metav1.CauseTypeUnexpectedServerResponse); ok { // a proxy's error page, say
 		return fmt.Errorf("%s answers %d with %q: %w", c.host(), Status(err).Code, cause.Message, err)
 	}
 	if failed, ok := errors.AsType[*url.Error](err); ok {
@@ -129,11 +133,12 @@ func (c *Client) unreachable(why error) error {
 
 func (c *Client) host() string { return c.rest.Get().URL().Host }
 
-// expiry reads the end of a client certificate or of a token that is a JWT. It is zero for any other credential.
+// expiry returns the expiry time of a client certificate or a JWT token, and which of the two it is. The time is zero
+// for any other credential.
 func expiry(config *rest.Config) (what string, end time.Time) {
 	certificate := config.CertData
 	if config.CertFile != "" {
-		certificate, _ = os.ReadFile(config.CertFile) // without it there is only less to say
+		certificate, _ = os.ReadFile(config.CertFile) // on an error, the caller's message just lacks the date
 	}
 	if block, _ := pem.Decode(certificate); block != nil {
 		if parsed, err := x509.ParseCertificate(block.Bytes); err == nil {
@@ -142,7 +147,8 @@ func expiry(config *rest.Config) (what string, end time.Time) {
 	}
 	if parts := strings.Split(config.BearerToken, "."); len(parts) == 3 {
 		var claims struct{ Exp int64 }
-		if payload, _ := base64.RawURLEncoding.DecodeString(parts[1]); json.Unmarshal(payload, &claims) == nil && claims.Exp > 0 {
+		payload, _ := base64.RawURLEncoding.DecodeString(parts[1])
+		if json.Unmarshal(payload, &claims) == nil && claims.Exp > 0 {
 			return "token", time.Unix(claims.Exp, 0)
 		}
 	}

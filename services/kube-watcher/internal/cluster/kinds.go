@@ -15,32 +15,33 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
-// ErrNoKind is wrapped by the error for a kind that the cluster does not have at the moment.
+// ErrNoKind means that the cluster does not currently have a kind. FindKind wraps it, and adds the kind's name.
 var ErrNoKind = errors.New("the cluster has no kind")
 
-// errHidden is wrapped in place of ErrNoKind while a group that might have the kind cannot be read.
-var errHidden = errors.New("found no kind")
+// errDiscoveryIncomplete is used instead of ErrNoKind when an API group that might have the kind cannot be read.
+var errDiscoveryIncomplete = errors.New("found no kind")
 
-// Kind is a kind of object, in one version.
+// Kind is a kind of object in one API version.
 type Kind struct {
 	schema.GroupVersionResource
-	// Name is as in a manifest, such as Deployment.
+	// Name is the kind as a manifest spells it, such as Deployment.
 	Name       string
 	Namespaced bool
-	// HasStatus tells that a controller is meant to write the status, as a subresource.
+	// HasStatus means that the kind has a status subresource, which a controller is expected to write.
 	HasStatus bool
 }
 
-// IsSecret tells whether it is the core group's Secret.
+// IsSecret reports whether the kind is the core API group's Secret.
 func (k Kind) IsSecret() bool { return k.Group == "" && k.Name == "Secret" }
 
-// IsCalled tells whether a name is the kind's or its plural, in any case, with or without its group.
+// IsCalled reports whether name is the kind's name or its plural. Case is ignored, and name may end in the kind's
+// group.
 func (k Kind) IsCalled(name string) bool {
 	name, group, _ := strings.Cut(strings.ToLower(name), ".")
 	return (name == strings.ToLower(k.Name) || name == k.Resource) && (group == "" || group == k.Group)
 }
 
-// Kinds that every cluster has, and that the readiness of other kinds depends on.
+// Built-in kinds that muster reads to decide whether objects of other kinds are ready.
 var (
 	Pods           = builtin("", "pods", "Pod")
 	ReplicaSets    = builtin("apps", "replicasets", "ReplicaSet")
@@ -54,19 +55,22 @@ func builtin(group, resource, name string) Kind {
 	return Kind{schema.GroupVersionResource{Group: group, Version: "v1", Resource: resource}, name, true, true}
 }
 
-// FindKind looks a kind up. With an apiVersion, name is as in a manifest. Without, it is anything that kubectl takes
-// (Deployment, deployments, deploy, deployments.apps), and the first group that has it wins, as with kubectl.
+// FindKind looks up a kind. If apiVersion is given, name must be spelt as in a manifest. Otherwise name may be anything
+// that kubectl accepts (Deployment, deployments, deploy, deployments.apps), and, as with kubectl, the first API group
+// that has the name wins.
 //
-// What was found is remembered, but that nothing was is never older than the call.
+// A kind that is found may come from the discovery cache. Before FindKind reports a kind as missing, it always asks the
+// server again.
 func (c *Client) FindKind(ctx context.Context, apiVersion, name string) (Kind, error) {
 	asked := time.Now()
 	kind, err := c.findKind(ctx, apiVersion, name, time.Time{})
-	if errors.Is(err, ErrNoKind) || errors.Is(err, errHidden) {
+	if errors.Is(err, ErrNoKind) || errors.Is(err, errDiscoveryIncomplete) {
 		return c.findKind(ctx, apiVersion, name, asked)
 	}
 	return kind, err
 }
 
+// findKind searches discovery pages that were requested after since.
 func (c *Client) findKind(ctx context.Context, apiVersion, name string, since time.Time) (Kind, error) {
 	resource, group, _ := strings.Cut(strings.ToLower(name), ".")
 	search := func(version string) (Kind, bool, error) {
@@ -84,12 +88,13 @@ func (c *Client) findKind(ctx context.Context, apiVersion, name string, since ti
 	}
 	groups, err := c.page(ctx, "/apis", since)
 	for _, version := range groups.versions(group) {
-		kind, ok, unread := search(version)
+		kind, ok, readErr := search(version)
 		if ok {
 			return kind, nil
 		}
-		if unread != nil && err == nil { // one aggregated API that is down hides only its own kinds
-			err = fmt.Errorf("%w %s, and cannot read %s: %w", errHidden, name, version, unread)
+		// Keep searching after an error. If one aggregated API is down, the kinds of the others can still be found.
+		if readErr != nil && err == nil {
+			err = fmt.Errorf("%w %s, and cannot read %s: %w", errDiscoveryIncomplete, name, version, readErr)
 		}
 	}
 	return Kind{}, cmp.Or(err, fmt.Errorf("%w %s", ErrNoKind, name))
@@ -102,13 +107,14 @@ func pathOf(version string) string {
 	return "/api/" + version
 }
 
-// page is a page of the API server's discovery: that of the groups, or that of one version's resources.
+// page is one response of the discovery API. It lists either the API groups, or the resources of one group version.
 type page struct {
 	Groups    []metav1.APIGroup
 	Resources []metav1.APIResource
 }
 
-// versions lists those of one group, or of all, in the server's order of preference.
+// versions lists the versions of one API group, or of all groups if group is empty, in the server's order of
+// preference.
 func (p page) versions(group string) (versions []string) {
 	for _, g := range p.Groups {
 		for _, v := range g.Versions {
@@ -126,29 +132,31 @@ func (p page) kind(version, name string) (Kind, bool) {
 		if strings.Contains(r.Name, "/") || name == "" || !slices.Contains(names, name) {
 			continue
 		}
-		parsed, _ := schema.ParseGroupVersion(version) // the server has a page for it
+		parsed, _ := schema.ParseGroupVersion(version) // it is valid, since the server returned a page for it
 		hasStatus := slices.ContainsFunc(p.Resources, func(s metav1.APIResource) bool { return s.Name == r.Name+"/status" })
 		return Kind{parsed.WithResource(r.Name), r.Kind, r.Namespaced, hasStatus}, true
 	}
 	return Kind{}, false
 }
 
-type entry struct {
-	turn chan struct{} // a lock that a deadline can interrupt
+// cachedPage is the result of the last request for one discovery page.
+type cachedPage struct {
+	lock chan struct{} // a channel instead of a mutex, so that a context can interrupt the wait
 	page page
 	err  error
-	// asked and answered enclose the last request.
+	// asked and answered are the start and the end of the last request.
 	asked, answered time.Time
 }
 
-// page returns a page that was asked for after since. All who queue up behind one request share the next, or its error.
+// page returns the discovery page at path. It uses the cached page if that was requested after since. Callers that are
+// waiting for the same page share one request, and also share its error.
 func (c *Client) page(ctx context.Context, path string, since time.Time) (page, error) {
 	queued := time.Now()
-	stored, _ := c.pages.LoadOrStore(path, &entry{turn: make(chan struct{}, 1)})
-	e := stored.(*entry)
+	stored, _ := c.pages.LoadOrStore(path, &cachedPage{lock: make(chan struct{}, 1)})
+	e := stored.(*cachedPage)
 	select {
-	case e.turn <- struct{}{}:
-		defer func() { <-e.turn }()
+	case e.lock <- struct{}{}:
+		defer func() { <-e.lock }()
 	case <-ctx.Done():
 		return page{}, context.Cause(ctx)
 	}
@@ -156,7 +164,7 @@ func (c *Client) page(ctx context.Context, path string, since time.Time) (page, 
 		return e.page, e.err
 	}
 	asked, fetched := time.Now(), page{}
-	data, err := ask(ctx, c, func(ctx context.Context) ([]byte, error) {
+	data, err := send(ctx, c, func(ctx context.Context) ([]byte, error) {
 		result := c.rest.Get().AbsPath(path).Do(ctx)
 		data, _ := result.Raw()
 		return data, result.Error()
@@ -165,9 +173,9 @@ func (c *Client) page(ctx context.Context, path string, since time.Time) (page, 
 	case err == nil:
 		err = json.Unmarshal(data, &fetched)
 	case ctx.Err() != nil:
-		return page{}, err // it is this caller's alone
+		return page{}, err // only this caller was cancelled, so do not cache the error
 	case apierrors.IsNotFound(err) && (path == "/apis" || path == "/api/v1"):
-		err = fmt.Errorf("the server of %s is no Kubernetes API server: it has no %s", c.origin, path)
+		err = fmt.Errorf("the server named in %s is not a Kubernetes API server: it does not serve %s", c.origin, path)
 	case apierrors.IsNotFound(err):
 		err = nil
 	}
@@ -175,7 +183,8 @@ func (c *Client) page(ctx context.Context, path string, since time.Time) (page, 
 	return fetched, err
 }
 
-// Describe says where the API server is. It asks for what any user may read, and nobody without credentials.
+// Describe is the service's check for `muster doctor`, and returns the API server's address. It reads the list of API
+// groups, which needs valid credentials but no particular rights.
 func (c *Client) Describe(ctx context.Context) (string, error) {
 	groups, err := c.page(ctx, "/apis", time.Now())
 	return fmt.Sprintf("%s, with %d API groups", c.host(), len(groups.Groups)), err

@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	// Manager is the field manager of what muster applies.
+	// Manager is the field manager name under which muster applies objects.
 	Manager = "muster"
 	// LastApplied is the annotation in which `kubectl apply` keeps a copy of the manifest.
 	LastApplied = "kubectl.kubernetes.io/last-applied-configuration"
@@ -20,27 +20,29 @@ const (
 // ApplyOptions are the options of Apply.
 type ApplyOptions struct {
 	Force, DryRun bool
-	// UID, if it is set, has the server refuse to create the object or to change another of its name.
+	// UID, if set, restricts the apply to the existing object with that UID. The server then refuses to create the object,
+	// or to change a different object of the same name.
 	UID types.UID
 }
 
-// Apply applies an object, given as JSON, on the server's side. It returns what the server made of it.
-func (c *Client) Apply(ctx context.Context, in Collection, name string, body []byte, how ApplyOptions) (*Object, error) {
+// Apply applies a JSON manifest with server-side apply, and returns the resulting object.
+func (c *Client) Apply(ctx context.Context, in Collection, name string, body []byte, options ApplyOptions) (*Object, error) {
 	var patch any = json.RawMessage(body)
-	if how.UID != "" {
+	if options.UID != "" {
 		object := &Object{}
 		if err := object.UnmarshalJSON(body); err != nil {
-			return nil, errors.New("the manifest is no object") // err would quote it
+			return nil, errors.New("the manifest is not a Kubernetes object") // err could quote a Secret's values
 		}
-		object.SetUID(how.UID)
+		object.SetUID(options.UID)
 		patch = object
 	}
 	return c.patch(ctx, in, name, types.ApplyPatchType, patch, metav1.PatchOptions{
-		FieldValidation: metav1.FieldValidationStrict, Force: &how.Force, DryRun: dryRun(how.DryRun),
+		FieldValidation: metav1.FieldValidationStrict, Force: &options.Force, DryRun: dryRun(options.DryRun),
 	})
 }
 
-// SetManagers replaces an object's managedFields. The server refuses that if the object has changed since it was read.
+// SetManagers replaces an object's managedFields. The server refuses the write if the object has changed since o was
+// read.
 func (c *Client) SetManagers(ctx context.Context, in Collection, o *Object, managers []metav1.ManagedFieldsEntry) error {
 	metadata := map[string]any{"resourceVersion": o.GetResourceVersion(), "managedFields": managers}
 	return c.patchMetadata(ctx, in, o.GetName(), metadata)
@@ -56,8 +58,8 @@ func (c *Client) patchMetadata(ctx context.Context, in Collection, name string, 
 	return err
 }
 
-// PreviewReplace returns what the server would store for an object, with its defaults. It is a dry run, and a patch
-// so that it needs no more rights than Apply does.
+// PreviewReplace returns what the server would store if the object were replaced, including the server's defaults. It
+// is a dry run. It uses a patch instead of an update, so that it needs no more rights than Apply does.
 func (c *Client) PreviewReplace(ctx context.Context, in Collection, object *Object) (*Object, error) {
 	patch := []map[string]any{{"op": "replace", "path": "", "value": object}}
 	return c.patch(ctx, in, object.GetName(), types.JSONPatchType, patch, metav1.PatchOptions{DryRun: dryRun(true)})
@@ -70,30 +72,32 @@ func (c *Client) patch(
 	if err != nil {
 		return nil, err
 	}
-	if options.FieldManager = Manager; in.IsSecret() {
+	options.FieldManager = Manager
+	if in.IsSecret() {
 		ctx = context.WithValue(ctx, sendsSecret{}, true)
 	}
-	object, err := ask(ctx, c, func(ctx context.Context) (*Object, error) {
-		return c.at(in).Patch(ctx, name, form, body, options)
+	object, err := send(ctx, c, func(ctx context.Context) (*Object, error) {
+		return c.resource(in).Patch(ctx, name, form, body, options)
 	})
-	return object, c.unserved(in, err)
+	return object, c.checkServed(in, err)
 }
 
-// Delete deletes that very object, and leaves its dependents to the garbage collector. It is no error if the object has
-// gone meanwhile, or if another has taken its name.
+// Delete deletes the object that has this object's UID, and leaves its dependents to the garbage collector. It returns
+// nil if the object is already gone, or if a new object has taken its name.
 func (c *Client) Delete(ctx context.Context, in Collection, object *Object, dry bool) error {
 	options := metav1.DeleteOptions{
 		Preconditions:     metav1.NewUIDPreconditions(string(object.GetUID())),
 		PropagationPolicy: new(metav1.DeletePropagationBackground), DryRun: dryRun(dry),
 	}
-	_, err := ask(ctx, c, func(ctx context.Context) (any, error) {
-		return nil, c.at(in).Delete(ctx, object.GetName(), options)
+	_, err := send(ctx, c, func(ctx context.Context) (any, error) {
+		return nil, c.resource(in).Delete(ctx, object.GetName(), options)
 	})
-	if err = c.unserved(in, err); apierrors.IsNotFound(err) {
+	if err = c.checkServed(in, err); apierrors.IsNotFound(err) {
 		return nil
 	}
 	if apierrors.IsConflict(err) {
-		if now, unread := c.Get(ctx, in, object.GetName()); unread == nil && (now == nil || now.GetUID() != object.GetUID()) {
+		current, getErr := c.Get(ctx, in, object.GetName())
+		if getErr == nil && (current == nil || current.GetUID() != object.GetUID()) {
 			return nil
 		}
 	}

@@ -17,27 +17,27 @@ import (
 	"github.com/muster-fleet/muster/services/kube-watcher/spec"
 )
 
-// previews is how often one look compares a dry run with an object that others keep writing to.
-const previews = 8
+// maxPreviews limits the dry runs in one look. A dry run is repeated if the object changes while it is being compared.
+const maxPreviews = 8
 
-// Apply is k8s.apply.
+// Apply performs one look of k8s.apply. It applies the manifest once, and then checks whether the object is ready.
 func (a *Actions) Apply(ctx context.Context, task *worker.Task, p spec.ApplyParams) error {
-	ctx, cancel := a.bound(ctx, task)
+	ctx, cancel := a.limitLastLook(ctx, task)
 	defer cancel()
 	wanted := spec.WaitParams{
 		Manifest: p.Manifest, Namespace: p.Namespace, Condition: p.Condition, ReadyIfExists: p.ReadyIfExists,
 	}
-	t, err := a.begin(task, wanted)
+	t, err := a.loadTry(task, wanted)
 	if err != nil {
 		return err
 	}
-	switch err := t.locate(ctx); {
+	switch err := t.resolveKind(ctx); {
 	case errors.Is(err, cluster.ErrNoKind):
-		moved, _ := t.elsewhere(ctx) // without it there is only less to say
-		if !t.definable() {
+		moved, _ := t.otherVersion(ctx) // on an error, the message just lacks this hint
+		if !t.mayBeCustom() {
 			return worker.Fail(reasonRejected, "%v%s", err, moved)
 		}
-		return t.lacks(fmt.Errorf("%w%s", err, moved))
+		return t.waitForDependency(fmt.Errorf("%w%s", err, moved))
 	case err != nil:
 		return err
 	}
@@ -45,7 +45,8 @@ func (a *Actions) Apply(ctx context.Context, task *worker.Task, p spec.ApplyPara
 		if err := t.apply(ctx, p.ForceConflicts); err != nil {
 			return err
 		}
-		t.written, t.since = true, time.Now()
+		t.written = true
+		t.waitStart = time.Now()
 	}
 	if !p.Wait {
 		task.Say("applied")
@@ -62,14 +63,14 @@ func (a *Actions) Apply(ctx context.Context, task *worker.Task, p spec.ApplyPara
 	return outcome
 }
 
-// judgeApplied judges the very object that the try has applied.
+// judgeApplied judges the object that this try applied. A different object with the same name does not count.
 func (t *try) judgeApplied(ctx context.Context, r reader, p spec.WaitParams) (ready.Verdict, error) {
 	switch o, err := r.Get(ctx, t.in, t.name); {
 	case err != nil:
 		return ready.Verdict{}, err
 	case o != nil && o.GetUID() == t.uid:
 		t.lastSeen = o
-		if field, err := t.overwritten(ctx, o); field != "" || err != nil {
+		if field, err := t.overwrittenField(ctx, o); field != "" || err != nil {
 			return mismatch("another writer changed " + field + " after muster applied it"), err
 		}
 		return t.judge(ctx, r, o, p)
@@ -77,9 +78,9 @@ func (t *try) judgeApplied(ctx context.Context, r reader, p spec.WaitParams) (re
 		if verdict, ok := t.finalVerdict(ctx, r, p); ok {
 			return verdict, nil
 		}
-		return vanished, nil
+		return outcomeUnknown, nil
 	case o != nil:
-		return mismatch("it was deleted after muster applied it, and another has taken its name"), nil
+		return mismatch("the object was deleted after muster applied it, and a new object has taken its name"), nil
 	}
 	return t.missing(), nil
 }
@@ -88,12 +89,13 @@ func mismatch(message string) ready.Verdict {
 	return ready.Verdict{State: ready.Failed, Reason: api.ReasonMismatch, Message: message}
 }
 
-// overwritten returns a field that has been changed under a rollout, as by `kubectl rollout undo`, or "".
-func (t *try) overwritten(ctx context.Context, o *cluster.Object) (string, error) {
+// overwrittenField returns a field of the pod template that another writer has changed since muster applied it, as
+// `kubectl rollout undo` would. It returns "" if there is no such field.
+func (t *try) overwrittenField(ctx context.Context, o *cluster.Object) (string, error) {
 	if ready.PodSelector(o) == nil || o.GetGeneration() <= t.applied.GetGeneration() {
 		return "", nil
 	}
-	now, err := t.Client.Get(ctx, t.in, t.name) // the cache keeps no owners
+	now, err := t.Client.Get(ctx, t.in, t.name) // cached objects have no managedFields
 	if now == nil || now.GetUID() != t.uid {
 		return "", err
 	}
@@ -106,7 +108,7 @@ func (t *try) overwritten(ctx context.Context, o *cluster.Object) (string, error
 
 // apply writes the manifest, unless a dry run shows that it would make no difference.
 func (t *try) apply(ctx context.Context, force bool) error {
-	for left := previews; left > 0; left-- {
+	for left := maxPreviews; left > 0; left-- {
 		before, err := t.Client.Get(ctx, t.in, t.name)
 		switch {
 		case err != nil:
@@ -117,29 +119,32 @@ func (t *try) apply(ctx context.Context, force bool) error {
 			t.applied, t.uid = before, before.GetUID()
 			return nil
 		case before.GetDeletionTimestamp() != nil:
-			return t.lacks(errors.New("its predecessor is " + ready.Terminating(before)))
+			return t.waitForDependency(errors.New("the previous object of this name is " + ready.Terminating(before)))
 		}
 		after, err := t.preview(ctx, before, force)
 		switch {
 		case errors.Is(err, errTransferred):
+			continue
 		case err != nil:
 			return err
-		// A dry run keeps the resource version, so equal versions show that the difference is the manifest's alone and no
-		// controller's. For an object that never rests, the last comparison has to do.
+		// A dry run does not change the resource version. So if the versions are equal, nobody else wrote in between, and
+		// every difference comes from the manifest. If the object changes constantly, accept the last comparison.
 		case before.GetResourceVersion() == after.GetResourceVersion() || left == 1:
 			return t.update(ctx, before, after, force)
 		}
 	}
-	return errors.New("the API server does not hand the object's fields over to muster")
+	return errors.New("cannot take over the object's fields: they still have other owners after several attempts")
 }
 
 func (t *try) create(ctx context.Context, force bool) error {
 	if t.mayHaveRun() {
-		return t.settle(vanished)
+		return t.answer(outcomeUnknown)
 	}
-	if t.task.Check || t.runsOnce { // which spares a Job that has to wait for its namespace a note at every look
+	// A Job gets a dry run first, too. Otherwise a Job that is waiting for its namespace would store a note and clear it
+	// again on every look.
+	if t.task.Check || t.runsOnce {
 		if _, err := t.Client.Apply(ctx, t.in, t.name, t.manifest, cluster.ApplyOptions{DryRun: true}); err != nil {
-			return t.refused(err)
+			return t.writeError(err)
 		}
 	}
 	return t.change("created", true, func() error { return t.send(ctx, cluster.ApplyOptions{Force: force}) })
@@ -151,74 +156,78 @@ func (t *try) update(ctx context.Context, before, after *cluster.Object, force b
 	if fields := changedFields(before, after); len(fields) > 0 {
 		return t.change("updated", fields, write)
 	}
-	// An object that someone else made just like this must become muster's, or a field that a later manifest leaves out
-	// would stay. That is no change to the object.
+	// The object already matches the manifest, but muster may not own its fields. Apply anyway, or else a field that a
+	// later manifest drops would stay. Only the ownership changes, so this is not reported as a change.
 	if !t.task.Check && (!ownership.Owned(before).Equals(ownership.Owned(after)) || ownership.HasStaleCopy(before)) {
 		return t.task.Begin(write)
 	}
 	return t.noteApplied(ctx)
 }
 
-// send applies the manifest. It then removes kubectl's copy of an earlier one, which may hold a Secret's old values.
-func (t *try) send(ctx context.Context, how cluster.ApplyOptions) error {
+// send applies the manifest. It then removes kubectl's last-applied annotation, which may hold a Secret's old values.
+func (t *try) send(ctx context.Context, options cluster.ApplyOptions) error {
 	hadRun := t.mayHaveRun()
 	if err := t.noteApplied(ctx); err != nil {
 		return err
 	}
-	applied, err := t.Client.Apply(ctx, t.in, t.name, t.manifest, how)
+	applied, err := t.Client.Apply(ctx, t.in, t.name, t.manifest, options)
 	if err != nil {
 		if code := cluster.Status(err).Code; code/100 == 4 && !hadRun {
-			return cmp.Or(t.noteRefusal(ctx), t.refused(err))
+			return cmp.Or(t.noteRefusal(ctx), t.writeError(err))
 		}
-		return t.refused(err)
+		return t.writeError(err)
 	}
 	t.applied, t.uid = applied, applied.GetUID()
 	if ownership.HasStaleCopy(applied) {
-		return t.refused(t.Client.RemoveAnnotation(ctx, t.in, t.name, cluster.LastApplied))
+		return t.writeError(t.Client.RemoveAnnotation(ctx, t.in, t.name, cluster.LastApplied))
 	}
 	return nil
 }
 
-// errTransferred says that the object's owners have been changed, so it must be read again.
-var errTransferred = errors.New("its fields have been taken over")
+// errTransferred means that preview changed the object's field owners, so the caller must read the object again.
+var errTransferred = errors.New("the object's fields have been taken over")
 
-// preview returns an object as the manifest would make it. If the outcome depends on fields that other managers own,
-// it takes those over first. A manifest that conflicts or cannot be read changes no owner.
+// preview returns the object as it would be after applying the manifest. If muster must first take over fields from
+// other managers, preview does that and returns errTransferred. Under --check it predicts the result instead. No owner
+// is changed if the manifest has a conflict or cannot be parsed.
 func (t *try) preview(ctx context.Context, before *cluster.Object, force bool) (*cluster.Object, error) {
 	after, refusal := t.Client.Apply(ctx, t.in, t.name, t.manifest, cluster.ApplyOptions{Force: force, DryRun: true})
 	if ownership.ConflictsOnlyWithKubectl(before, cluster.Status(refusal)) {
 		after, refusal = t.Client.Apply(ctx, t.in, t.name, t.manifest, cluster.ApplyOptions{Force: true, DryRun: true})
 	}
-	// What is invalid beside kubectl's old fields may be valid without them, as when a probe changes its type.
+	// Carry on after an Invalid error. The manifest may become valid once kubectl's old fields are removed, for example
+	// when a probe changes its type.
 	if refusal != nil && !apierrors.IsInvalid(refusal) {
-		return nil, t.refused(refusal)
+		return nil, t.writeError(refusal)
 	}
 	transfer, err := ownership.Plan(before, after)
 	switch {
 	case err != nil:
 		return nil, err
 	case transfer.Managers == nil:
-		return after, t.refused(refusal)
+		return after, t.writeError(refusal)
 	case transfer.Contested != "" && !force:
 		return nil, worker.Fail(reasonConflict, "%s; force_conflicts: true removes it", transfer.Contested)
 	case !t.task.Check:
 		return nil, cmp.Or(t.task.Begin(func() error {
-			return t.refused(t.Client.SetManagers(ctx, t.in, before, transfer.Managers))
+			return t.writeError(t.Client.SetManagers(ctx, t.in, before, transfer.Managers))
 		}), errTransferred)
 	case refusal != nil:
-		return nil, worker.Fail(reasonRejected, "%v; a run first removes the fields that only kubectl applied, and may succeed",
-			t.discreet(refusal))
+		return nil, worker.Fail(reasonRejected,
+			"%v; a real run may still succeed, because it first removes the fields that only kubectl applied",
+			t.redact(refusal))
 	}
 	after, err = t.Client.PreviewReplace(ctx, t.in, transfer.Prune(after))
-	return after, t.refused(err)
+	return after, t.writeError(err)
 }
 
-// lacks answers that the object cannot be made before something else has happened, which another target may see to.
-// Under --check that never happens, and the server cannot say more.
-func (t *try) lacks(what error) error {
+// waitForDependency answers that the object cannot be created yet, for example because its namespace is missing.
+// Another target may create what is missing, so the try waits. Under --check nothing gets created and the server cannot
+// validate the manifest, so the object is reported as created but unchecked.
+func (t *try) waitForDependency(cause error) error {
 	if t.task.Check {
-		t.task.Record("unchecked", what.Error())
+		t.task.Record("unchecked", cause.Error())
 		return t.task.Change("created", true, nil)
 	}
-	return worker.Waiting("%v", what)
+	return worker.Waiting("%v", cause)
 }

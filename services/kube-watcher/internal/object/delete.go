@@ -14,29 +14,32 @@ import (
 )
 
 const (
-	// uidNote holds the UID of the object that is to go. Any other object of that name is a successor.
+	// Between two tries, a deleted object can be replaced by a new object with the same name: its "successor". A successor
+	// must never be deleted. These notes in the run's log record which object is meant.
+
+	// uidNote holds the UID of the object to delete. Any other object of that name is a successor.
 	uidNote = "uid"
-	// noObject takes the place of the UID if there was no such object.
+	// noObject is stored instead of a UID if the object did not exist.
 	noObject types.UID = "none"
-	// askedNote holds the opening time of the first try that set out to find the object.
+	// askedNote holds the time at which the first try that searched for the object was opened.
 	askedNote = "asked"
 )
 
-// Delete is k8s.delete.
+// Delete performs one look of k8s.delete. It deletes the object once, and then checks whether the object is gone.
 func (a *Actions) Delete(ctx context.Context, task *worker.Task, p spec.DeleteParams) error {
-	ctx, cancel := a.bound(ctx, task)
+	ctx, cancel := a.limitLastLook(ctx, task)
 	defer cancel()
-	t, err := a.begin(task, spec.WaitParams{
+	t, err := a.loadTry(task, spec.WaitParams{
 		Manifest: p.Manifest, Kind: p.Kind, Namespace: p.Namespace, Name: p.Name, ShortName: p.ShortName, UID: p.UID,
 	})
 	if err != nil {
 		return err
 	}
-	if err := t.noteAsking(ctx); err != nil {
+	if err := t.noteFirstAttempt(ctx); err != nil {
 		return err
 	}
-	if err := t.locate(ctx); err != nil {
-		if err := t.withoutKind(ctx, err, true); err != nil {
+	if err := t.resolveKind(ctx); err != nil {
+		if err := t.handleKindError(ctx, err, true); err != nil {
 			return err
 		}
 		return t.pin(ctx, nil)
@@ -45,7 +48,8 @@ func (a *Actions) Delete(ctx context.Context, task *worker.Task, p spec.DeletePa
 		o, err := t.Client.Get(ctx, t.in, t.name)
 		if t.mayBeSuccessor(o) {
 			return worker.Fail(api.ReasonMismatch,
-				"it may be a successor, since an earlier try could not see which object had this name; to delete it, start a new run")
+				"this object may be a successor of the one to delete, because an earlier try could not read the cluster; "+
+					"to delete it anyway, start a new run")
 		}
 		if err == nil {
 			err = t.pin(ctx, o)
@@ -54,27 +58,28 @@ func (a *Actions) Delete(ctx context.Context, task *worker.Task, p spec.DeletePa
 		case err != nil:
 			return err
 		case o == nil:
-			return t.settle(gone("gone"))
+			return t.answer(gone("gone"))
 		case o.GetUID() != t.uid:
-			return t.settle(gone(replaced))
+			return t.answer(gone(replaced))
 		}
 		if err := t.delete(ctx, o); err != nil {
 			return err
 		}
-		t.written, t.since = true, time.Now()
+		t.written = true
+		t.waitStart = time.Now()
 	}
 	if !p.Wait {
 		task.Say("its deletion has begun")
 		return nil
 	}
-	return t.await(p.WaitSleep, true, func(r reader) (ready.Verdict, error) { return t.absent(ctx, r) })
+	return t.await(p.WaitSleep, true, func(r reader) (ready.Verdict, error) { return t.judgeAbsent(ctx, r) })
 }
 
 func (t *try) delete(ctx context.Context, o *cluster.Object) error {
 	if o.GetDeletionTimestamp() != nil {
 		return nil
 	}
-	write := func() error { return t.refused(t.Client.Delete(ctx, t.in, o, t.task.Check)) }
+	write := func() error { return t.writeError(t.Client.Delete(ctx, t.in, o, t.task.Check)) }
 	if t.task.Check {
 		if err := write(); err != nil {
 			return err
@@ -83,23 +88,27 @@ func (t *try) delete(ctx context.Context, o *cluster.Object) error {
 	return t.change("deleted", true, write)
 }
 
-// isPinned tells whether it is known which object is meant.
+// isPinned reports whether the UID of the object to delete is known.
 func (t *try) isPinned() bool { return t.uid != "" || t.task.Remembered(uidNote) != "" }
 
-// noteAsking stores the time before the cluster is asked, since a cluster that hangs leaves no time to do so afterwards.
-func (t *try) noteAsking(ctx context.Context) error {
+// noteFirstAttempt stores askedNote, for mayBeSuccessor. It must run before the first request to the cluster: if the
+// cluster hangs, the try has no time left to store a note afterwards.
+func (t *try) noteFirstAttempt(ctx context.Context) error {
 	if t.isPinned() || t.task.Remembered(askedNote) != "" {
 		return nil
 	}
 	asked := t.task.Opened
 	if t.task.Retry && t.task.Started.Equal(asked) {
-		asked = time.Time{} // the run that is retried left no note, so no object is known to be older
+		// This is `muster retry`, and the original run left no note. Store the zero time, because no object is known to
+		// be older than that run.
+		asked = time.Time{}
 	}
 	return t.task.Remember(ctx, askedNote, asked.Format(time.RFC3339Nano))
 }
 
-// mayBeSuccessor tells whether an object may have been made since an earlier try failed to read the cluster. To delete
-// it could destroy the wrong object, and to call it gone could leave the right one. A terminating one is only awaited.
+// mayBeSuccessor reports whether o may have been created after an earlier try failed to read the cluster. The try must
+// then fail: deleting o could destroy the wrong object, and reporting it as gone could leave the right one in place. A
+// terminating object is exempt, because the try only waits for it.
 func (t *try) mayBeSuccessor(o *cluster.Object) bool {
 	asked, err := time.Parse(time.RFC3339Nano, t.task.Remembered(askedNote))
 	if o == nil || o.GetDeletionTimestamp() != nil || t.isPinned() || err != nil {
@@ -108,10 +117,12 @@ func (t *try) mayBeSuccessor(o *cluster.Object) bool {
 	return asked.Before(t.task.Opened) && !t.Client.Older(o, t.task.Since(asked))
 }
 
-// pin settles which object is meant, unless that is known. It is the first one found, which may be nil. The choice is
-// in the run's log before anything is deleted, so no later try or worker can make another.
+// pin decides which object is meant, unless that is already known. It chooses found, the first object seen under the
+// name, which may be nil. The choice is stored in the run's log before anything is deleted, so a later try or another
+// worker cannot choose differently.
 //
-// If the first look comes late, after an outage, an object that is younger than the work is a successor already.
+// After an outage, the first successful read may come late. An object that was created after this target's first try
+// began is then already a successor, and pin records that there is no object.
 func (t *try) pin(ctx context.Context, found *cluster.Object) error {
 	if t.uid == "" {
 		t.uid = types.UID(t.task.Remembered(uidNote))
@@ -119,7 +130,8 @@ func (t *try) pin(ctx context.Context, found *cluster.Object) error {
 	if t.uid != "" {
 		return nil
 	}
-	uid, late := noObject, t.task.Inherited || t.task.Started.Before(t.task.Opened)
+	uid := noObject
+	late := t.task.Inherited || t.task.Started.Before(t.task.Opened)
 	if found != nil && (!late || !t.Client.Younger(found, t.task.Since(t.task.Started))) {
 		uid = found.GetUID()
 	}

@@ -11,10 +11,10 @@ import (
 
 const maxFields = 20
 
-// bookkeeping is what moves without the object having been changed.
-var bookkeeping = []string{"status", "metadata.managedFields", "metadata.resourceVersion", "metadata.generation"}
+// ignoredFields can change without anyone editing the object, so they do not count as differences.
+var ignoredFields = []string{"status", "metadata.managedFields", "metadata.resourceVersion", "metadata.generation"}
 
-// changedFields returns the paths of the first fields that differ. It returns no values, which may be secret.
+// changedFields returns the paths of up to maxFields fields that differ. It never returns values, which may be secret.
 func changedFields(before, after *cluster.Object) []string {
 	fields := differences("", withoutLastApplied(before), withoutLastApplied(after))
 	if len(fields) > maxFields {
@@ -23,10 +23,12 @@ func changedFields(before, after *cluster.Object) []string {
 	return fields
 }
 
-// withoutLastApplied leaves out kubectl's own bookkeeping, and with it the map of annotations if that is all it holds.
+// withoutLastApplied returns a copy of an object without kubectl's last-applied annotation. If that was the only
+// annotation, the map of annotations is removed too.
 func withoutLastApplied(o *cluster.Object) map[string]any {
 	annotations := o.GetAnnotations()
-	if delete(annotations, cluster.LastApplied); len(annotations) == 0 {
+	delete(annotations, cluster.LastApplied)
+	if len(annotations) == 0 {
 		annotations = nil
 	}
 	o = o.DeepCopy()
@@ -35,7 +37,7 @@ func withoutLastApplied(o *cluster.Object) map[string]any {
 }
 
 func differences(path string, before, after any) (fields []string) {
-	if slices.Contains(bookkeeping, path) || reflect.DeepEqual(before, after) {
+	if slices.Contains(ignoredFields, path) || reflect.DeepEqual(before, after) {
 		return nil
 	}
 	was, wasMap := before.(map[string]any)

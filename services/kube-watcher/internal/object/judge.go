@@ -14,33 +14,37 @@ import (
 	"github.com/muster-fleet/muster/services/kube-watcher/spec"
 )
 
-// judge gives the verdict on one object, and reads the other objects that the verdict depends on.
+// judge returns the verdict on one object. It reads any other objects that the verdict depends on, such as a workload's
+// pods.
 func (t *try) judge(ctx context.Context, r reader, o *cluster.Object, p spec.WaitParams) (ready.Verdict, error) {
 	if t.existenceSuffices(o, p) {
 		return ready.Verdict{State: ready.Ready, Message: "exists"}, nil
 	}
-	verdict, ownTest := ready.Meets(o, t.in.HasStatus, ready.Condition(p.Condition)), p.Condition.Type == ""
-	switch isWorkload := ready.PodSelector(o) != nil; {
+	verdict := ready.JudgeWith(o, t.in.HasStatus, ready.Condition(p.Condition))
+	usualTest := p.Condition.Type == ""
+	isWorkload := ready.PodSelector(o) != nil
+	switch {
 	case isWorkload && verdict.State != ready.Ready:
-		w, _ := t.workload(ctx, r, o) // an error costs only the cause
-		return w.Blame(verdict), nil
-	case isWorkload && ownTest && o.GetKind() != "Job":
+		w, _ := t.workload(ctx, r, o) // on an error, the message just lacks the cause
+		return w.WithPodCause(verdict), nil
+	case isWorkload && usualTest && o.GetKind() != "Job":
 		w, err := t.workload(ctx, r, o)
 		if err != nil {
 			return ready.Verdict{}, fmt.Errorf("%s, but its old pods may still run: %w", verdict.Message, err)
 		}
-		return w.Confirm(verdict), nil
-	case ownTest && ready.AwaitedClass(o) != "":
+		return w.AwaitOldPods(verdict), nil
+	case usualTest && ready.AwaitedClass(o) != "":
 		return t.judgeClaim(ctx, r, o, verdict), nil
 	case verdict.Message == ready.NoStatus:
-		verdict.Message += fmt.Sprintf(" (if none will, give the stage ready_if_exists: [%s])", t.in.Name)
+		verdict.Message += fmt.Sprintf(" (if no controller ever will, give the stage ready_if_exists: [%s])", t.in.Name)
 	case p.Owner != "" && (verdict.State == ready.Failed || o.GetDeletionTimestamp() != nil):
-		return t.judgeLost(ctx, r, verdict, p)
+		return t.judgeReplaceablePod(ctx, r, verdict, p)
 	}
 	return verdict, nil
 }
 
-// existenceSuffices tells whether the stage accepts an object whatever its status is.
+// existenceSuffices reports whether the stage accepts an object regardless of its status. A terminating object is never
+// accepted.
 func (t *try) existenceSuffices(o *cluster.Object, p spec.WaitParams) bool {
 	listed := slices.ContainsFunc(p.ReadyIfExists, func(entry string) bool {
 		kind, name, _ := strings.Cut(entry, "/")
@@ -49,7 +53,8 @@ func (t *try) existenceSuffices(o *cluster.Object, p spec.WaitParams) bool {
 	return (listed || p.State == spec.StateExists) && o.GetDeletionTimestamp() == nil
 }
 
-// workload reads what a workload's selector matches. With an error it returns what it could read.
+// workload reads the pods, and for a Deployment the ReplicaSets, that match a workload's selector. On an error it also
+// returns whatever it has read so far.
 func (t *try) workload(ctx context.Context, r reader, o *cluster.Object) (w ready.Workload, err error) {
 	w.Object = o
 	selector := ready.PodSelector(o)
@@ -62,7 +67,8 @@ func (t *try) workload(ctx context.Context, r reader, o *cluster.Object) (w read
 	return w, err
 }
 
-// judgeClaim revises the verdict on an unbound claim. What cannot be read leaves it waiting, since it may yet be bound.
+// judgeClaim refines the verdict on an unbound PersistentVolumeClaim, whose storage class may bind late. If a read
+// fails the verdict stays Waiting, because the claim may still be bound.
 func (t *try) judgeClaim(ctx context.Context, r reader, claim *cluster.Object, unbound ready.Verdict) ready.Verdict {
 	name := ready.AwaitedClass(claim)
 	class, err := r.Get(ctx, t.collection(cluster.StorageClasses, ""), name)
@@ -78,11 +84,12 @@ func (t *try) judgeClaim(ctx context.Context, r reader, claim *cluster.Object, u
 	if err != nil {
 		return notYet("%s (%v)", unbound.Message, err)
 	}
-	return ready.LateClaim(claim, pods)
+	return ready.JudgeLateClaim(claim, pods)
 }
 
-// judgeLost judges a pod that has failed, is terminating or has gone, and that its owner may replace.
-func (t *try) judgeLost(ctx context.Context, r reader, own ready.Verdict, p spec.WaitParams) (ready.Verdict, error) {
+// judgeReplaceablePod judges a pod that has failed, is terminating or is gone, but whose owner may replace it. own is
+// the verdict on the pod itself.
+func (t *try) judgeReplaceablePod(ctx context.Context, r reader, own ready.Verdict, p spec.WaitParams) (ready.Verdict, error) {
 	others, err := t.replacements(ctx, r, p)
 	switch {
 	case own.State == ready.Failed && (others.State == ready.Failed || apierrors.IsForbidden(err)):
@@ -93,7 +100,7 @@ func (t *try) judgeLost(ctx context.Context, r reader, own ready.Verdict, p spec
 	return others, err
 }
 
-// replacements judges the pods of a pod's owner in that pod's place.
+// replacements judges the current pods of the workload p.Owner, instead of the pod that the target names.
 func (t *try) replacements(ctx context.Context, r reader, p spec.WaitParams) (ready.Verdict, error) {
 	kindName, name, _ := strings.Cut(p.Owner, "/")
 	kind, err := t.Client.FindKind(ctx, "", kindName)
@@ -115,7 +122,7 @@ func (t *try) replacements(ctx context.Context, r reader, p spec.WaitParams) (re
 		if t.existenceSuffices(pod, p) {
 			return ready.Verdict{State: ready.Ready}
 		}
-		return ready.Meets(pod, true, ready.Condition(p.Condition))
+		return ready.JudgeWith(pod, true, ready.Condition(p.Condition))
 	})
 	if verdict.State != ready.Waiting {
 		verdict.Message = "replaced; " + verdict.Message

@@ -1,4 +1,8 @@
-// Package object does the Kubernetes actions: it finds the object that a target stands for, writes, and waits.
+// Package object implements the Kubernetes actions. Each action finds the object that a target stands for, writes to it
+// if necessary, and waits for the result.
+//
+// The worker calls an action repeatedly until the try succeeds, fails or times out. Each call is a "look". When the
+// timeout has passed there is one last look, whose answer is final.
 package object
 
 import (
@@ -23,71 +27,76 @@ import (
 	"github.com/muster-fleet/muster/services/kube-watcher/spec"
 )
 
-// Actions are the actions on one cluster.
+// Actions implements the actions for one cluster.
 type Actions struct {
 	Client *cluster.Client
 	Cache  *cache.Cache
 
-	openings openings
+	openTimes openTimes
 }
 
-// reader is the cluster itself, or the cache.
+// reader reads objects, either from the API server or from the cache.
 type reader interface {
 	Get(ctx context.Context, in cluster.Collection, name string) (*cluster.Object, error)
 	List(ctx context.Context, in cluster.Collection, selector labels.Selector) ([]*cluster.Object, error)
 }
 
-// try is what a try knows. All of it can be learnt again, from the cluster or from the task's notes.
+// try is the state that one try keeps between looks. A worker that takes over the try starts without this state, and
+// rebuilds it from the cluster and from the task's notes.
 type try struct {
 	*Actions
 	task *worker.Task
 
-	// What the target stands for. Only the kind is as the plan spells it.
+	// The object that the target stands for. kind is spelt as in the plan, so it may be a plural or a short name.
 	apiVersion, kind, namespace, name string
 	manifest                          []byte
 	runsOnce                          bool
-	// in is set by locate.
+	// in is the collection that holds the object. resolveKind sets it.
 	in cluster.Collection
 
-	uid     types.UID // of the object that was seen
-	written bool
-	// applied is the object as k8s.apply left it, and lastSeen as the wait saw it last.
+	uid     types.UID // the UID of the object, once it is known
+	written bool      // the apply or the delete is done, and only the wait remains
+	// applied is the object as k8s.apply left it. lastSeen is the latest state of the object that the wait has read.
 	applied, lastSeen *cluster.Object
-	// unanswered is the error of the last write, if that was no verdict on the object.
-	unanswered error
-	// since is when the wait began: at the opening, or after the write. asked tells that the API server has answered it.
-	since time.Time
-	asked bool
+	// retryableErr is the error of the last failed write, if that error was temporary, such as a timeout or a 500.
+	retryableErr error
+	// waitStart is when the wait began: when the try opened, or after its write.
+	waitStart time.Time
+	// askedServer is set once the wait has read from the API server directly.
+	askedServer bool
 }
 
-// bound keeps an API server that has hung from holding up the look that decides.
-func (a *Actions) bound(ctx context.Context, t *worker.Task) (context.Context, context.CancelFunc) {
+// limitLastLook returns the context for a look. On the last look, the context is cancelled if the API server stops
+// answering, so that a hung server cannot delay the try's result.
+func (a *Actions) limitLastLook(ctx context.Context, t *worker.Task) (context.Context, context.CancelFunc) {
 	if t.Last() {
 		return a.Client.UntilSilent(ctx)
 	}
 	return ctx, func() {}
 }
 
-// begin returns the try's memory, having worked out on the first look what the target stands for.
-func (a *Actions) begin(t *worker.Task, p spec.WaitParams) (*try, error) {
-	known := worker.Memory[try](t)
-	if known.task != nil {
-		return known, nil
+// loadTry returns the try's state. On the first look it creates that state, and works out which object the target
+// stands for.
+func (a *Actions) loadTry(t *worker.Task, p spec.WaitParams) (*try, error) {
+	state := worker.Memory[try](t)
+	if state.task != nil {
+		return state, nil
 	}
 	fresh := try{Actions: a, task: t, kind: p.Kind, namespace: p.Namespace, name: p.Name, uid: types.UID(p.UID)}
 	if err := fresh.identify(p); err != nil {
 		return nil, err
 	}
 	for _, part := range []string{fresh.namespace, fresh.name} {
-		if faults := rest.IsValidPathSegmentName(part); len(faults) > 0 {
-			return nil, worker.Fail(api.ReasonInvalid, "%.80q cannot be a name: it %s", part, faults[0])
+		if problems := rest.IsValidPathSegmentName(part); len(problems) > 0 {
+			return nil, worker.Fail(api.ReasonInvalid, "%.80q cannot be a name: it %s", part, problems[0])
 		}
 	}
-	fresh.since = a.openings.of(t)
-	*known = fresh
-	return known, nil
+	fresh.waitStart = a.openTimes.of(t)
+	*state = fresh
+	return state, nil
 }
 
+// identify sets the object's kind, namespace and name from the manifest, the other parameters or the target's name.
 func (t *try) identify(p spec.WaitParams) error {
 	parts := strings.Split(t.task.Target, "/")
 	if len(parts) == 3 {
@@ -95,35 +104,40 @@ func (t *try) identify(p spec.WaitParams) error {
 	}
 	switch {
 	case p.Manifest != nil:
-		text, _ := p.Manifest.(string) // Validate allows nothing else once references have been looked up
+		text, _ := p.Manifest.(string) // references are resolved by now, so Validate has ensured a string
 		o, err := manifest.Parse(text)
 		if err != nil {
 			return worker.Fail(api.ReasonInvalid, "manifest: %v", err)
 		}
 		t.apiVersion, t.kind, t.namespace, t.name = o.APIVersion, o.Kind, cmp.Or(o.Namespace, t.namespace), o.Name
 		t.runsOnce = runsOnce(o.APIVersion, o.Kind, o.Text)
-		if t.manifest = o.Text; t.isSecret() {
+		t.manifest = o.Text
+		if t.isSecret() {
 			t.manifest = withoutStringData(o.Text)
 			conceal(t.task, t.manifest)
 		}
-	case several(p), p.Kind != "" && p.Name != "":
+	case isMultiObject(p), p.Kind != "" && p.Name != "":
+		// The parameters say everything, so the target's name is not needed.
 	case len(parts) == 1 && p.Kind != "":
-		if t.name = strings.ToLower(parts[0]); p.ShortName { // a kubelet registers its host name in lower case
+		t.name = strings.ToLower(parts[0]) // a kubelet registers its host name in lower case
+		if p.ShortName {
 			t.name, _, _ = strings.Cut(t.name, ".")
 		}
 	case (len(parts) == 2 || len(parts) == 3) && parts[len(parts)-1] != "":
 		t.kind, t.name = cmp.Or(p.Kind, parts[0]), cmp.Or(p.Name, parts[len(parts)-1])
 	default:
 		return worker.Fail(api.ReasonInvalid,
-			"this is no object: name the target kind/namespace/name or kind/name, or give the stage a kind")
+			"cannot tell which object is meant: name the target kind/namespace/name or kind/name, or give the stage a kind")
 	}
 	return nil
 }
 
-func several(p spec.WaitParams) bool { return p.Selector != "" || p.MinReady > 0 }
+// isMultiObject reports whether the target stands for all matching objects instead of for one object.
+func isMultiObject(p spec.WaitParams) bool { return p.Selector != "" || p.MinReady > 0 }
 
-// locate looks the kind up. It does so at each look, since a definition can come and go.
-func (t *try) locate(ctx context.Context) (err error) {
+// resolveKind looks up the object's kind, and sets t.in. It runs on every look, because a CustomResourceDefinition can
+// be created or deleted at any time.
+func (t *try) resolveKind(ctx context.Context) (err error) {
 	kind, err := t.Client.FindKind(ctx, t.apiVersion, t.kind)
 	if err == nil {
 		t.in = t.collection(kind, t.namespace)
@@ -138,30 +152,36 @@ func (a *Actions) collection(kind cluster.Kind, namespace string) cluster.Collec
 	return cluster.Collection{Kind: kind, Namespace: cmp.Or(namespace, a.Client.Namespace)}
 }
 
-// withoutKind answers for an error of locate. An object that is to be absent is so if its kind has gone, but a name that
-// never was a kind's may be mistyped, and an object may only have moved to another version.
-func (t *try) withoutKind(ctx context.Context, err error, absent bool) error {
+// handleKindError turns an error of resolveKind into the look's answer. If the kind does not exist, the try normally
+// waits for it to appear.
+//
+// If the try wants the object to be absent, a missing kind counts as success, with two exceptions. A name that is not
+// known to have been a kind may be a typo. And if the kind exists in another API version, the object may still be
+// there.
+func (t *try) handleKindError(ctx context.Context, err error, absent bool) error {
 	if !errors.Is(err, cluster.ErrNoKind) {
 		return err
 	}
-	moved, unread := t.elsewhere(ctx)
+	moved, lookupErr := t.otherVersion(ctx)
 	wasKind := strings.Contains(t.apiVersion, "/") || t.uid != "" || t.in.Name != ""
 	switch {
-	case unread != nil:
-		return unread
+	case lookupErr != nil:
+		return lookupErr
 	case absent && wasKind && moved == "":
-		return t.settle(gone(err.Error()))
+		return t.answer(gone(err.Error()))
 	}
 	return worker.Waiting("%v%s", err, moved)
 }
 
-// elsewhere says, as the end of a sentence, in which other version the cluster has a manifest's kind, if in any.
-func (t *try) elsewhere(ctx context.Context) (string, error) {
+// otherVersion checks whether the cluster has the manifest's kind in a different API version. If so, it returns text to
+// append to an error, such as ", but has Ingress in networking.k8s.io/v1". Otherwise it returns "".
+func (t *try) otherVersion(ctx context.Context) (string, error) {
 	if t.apiVersion == "" {
 		return "", nil
 	}
-	name := t.kind // a built-in one may have left its group, as Ingress left extensions
-	if group, _, _ := strings.Cut(t.apiVersion, "/"); t.definable() {
+	// Search all groups for a built-in kind, because it may have moved, as Ingress moved out of extensions.
+	name := t.kind
+	if group, _, _ := strings.Cut(t.apiVersion, "/"); t.mayBeCustom() {
 		name += "." + group
 	}
 	kind, err := t.Client.FindKind(ctx, "", name)
@@ -174,24 +194,31 @@ func (t *try) elsewhere(ctx context.Context) (string, error) {
 	return "", err
 }
 
-// definable tells whether a definition could add a manifest's kind. The group of a custom resource must have a dot.
-func (t *try) definable() bool { return strings.Contains(t.apiVersion, ".") }
+// mayBeCustom reports whether the manifest's kind could be a custom resource. The API group of a custom resource always
+// contains a dot.
+func (t *try) mayBeCustom() bool { return strings.Contains(t.apiVersion, ".") }
 
-// await judges what the cache holds. The API server itself is asked when nothing else will do: for the look that
-// decides, for a failure, and for a success that the cache may know only from before the wait began.
+// await calls judge, and turns its verdict into the look's answer. judge normally reads from the cache. It reads from
+// the API server instead:
+//   - on the last look, and under --check;
+//   - to confirm a failure that the cache shows;
+//   - to confirm a success, if the cached data may be stale.
 //
-// With askFirst it is asked before the cache is, which spares a watch for what is settled at once.
-func (t *try) await(every action.Duration, askFirst bool, judge func(reader) (ready.Verdict, error)) error {
-	if once := t.task.Last() || t.task.Check; once || (askFirst && !t.asked) {
+// If askFirst is set, the wait starts by asking the API server. That avoids starting a watch for an object whose
+// outcome is already decided.
+func (t *try) await(pollInterval action.Duration, askFirst bool, judge func(reader) (ready.Verdict, error)) error {
+	final := t.task.Last() || t.task.Check
+	if final || (askFirst && !t.askedServer) {
 		verdict, err := judge(t.Client)
 		if err != nil {
 			return err
 		}
-		if t.asked = true; once || verdict.State != ready.Waiting {
-			return t.settle(verdict)
+		t.askedServer = true
+		if final || verdict.State != ready.Waiting {
+			return t.answer(verdict)
 		}
 	}
-	view := &cache.View{Cache: t.Cache, Target: t.task.Target, Every: time.Duration(every), Since: t.since}
+	view := &cache.View{Cache: t.Cache, Target: t.task.Target, PollInterval: time.Duration(pollInterval), Since: t.waitStart}
 	verdict, err := judge(view)
 	if err == nil && (verdict.State == ready.Failed || (verdict.State == ready.Ready && view.Stale)) {
 		verdict, err = judge(t.Client)
@@ -199,10 +226,12 @@ func (t *try) await(every action.Duration, askFirst bool, judge func(reader) (re
 	if err != nil {
 		return err
 	}
-	return t.settle(verdict)
+	return t.answer(verdict)
 }
 
-func (t *try) settle(verdict ready.Verdict) error {
+// answer converts a verdict to the result of a worker.Func. Under --check, a failed object is reported as still
+// waiting.
+func (t *try) answer(verdict ready.Verdict) error {
 	switch {
 	case verdict.State == ready.Ready:
 		t.task.Say("%s", verdict.Message)

@@ -15,8 +15,9 @@ import (
 
 func (t *try) isSecret() bool { return t.apiVersion == "v1" && t.kind == "Secret" }
 
-// withoutStringData moves a Secret's stringData into data, as the API server would. The server alone would record no
-// owner for those keys, so one that a later manifest leaves out would stay. What is not text is left for it to refuse.
+// withoutStringData moves a Secret's stringData into data, as the API server would. If the server did the move, it
+// would record no owner for those keys, so a key that a later manifest drops would stay. A manifest with values that
+// are not strings is returned unchanged, for the server to reject.
 func withoutStringData(manifest []byte) []byte {
 	var (
 		secret map[string]json.RawMessage
@@ -31,16 +32,17 @@ func withoutStringData(manifest []byte) []byte {
 		data[key] = base64.StdEncoding.EncodeToString([]byte(value))
 	}
 	delete(secret, "stringData")
-	secret["data"], _ = json.Marshal(data) // text always marshals,
-	manifest, _ = json.Marshal(secret)     // and so does what was JSON
+	// Neither call can fail: the values are strings, or JSON that was just parsed.
+	secret["data"], _ = json.Marshal(data)
+	manifest, _ = json.Marshal(secret)
 	return manifest
 }
 
-// conceal has a Secret's values scrubbed from what a try reports, both as they are and in base64. It only backs discreet
-// up, since scrubbing passes over short values.
+// conceal registers a Secret's values, both plain and in base64, to be scrubbed from everything that the try reports.
+// This is only a second defence after redact, because scrubbing skips short values.
 func conceal(task *worker.Task, manifest []byte) {
 	var secret struct{ Data, StringData map[string]any }
-	_ = json.Unmarshal(manifest, &secret) // what is no map is rejected, and discreet quotes none of that
+	_ = json.Unmarshal(manifest, &secret) // the server rejects a malformed Secret, and redact hides its answer
 	task.Conceal(secret.Data)
 	task.Conceal(secret.StringData)
 	for _, value := range secret.Data {
@@ -50,23 +52,25 @@ func conceal(task *worker.Task, manifest []byte) {
 	}
 }
 
-// harmless matches the parts of the API server's refusals that name a cause and cannot hold a value.
-var harmless = regexp.MustCompile(strings.Join([]string{
+// safePhrases matches the parts of the API server's error messages that name a cause and cannot contain a Secret's
+// value.
+var safePhrases = regexp.MustCompile(strings.Join([]string{
 	`\.[\w.-]+: (expected \w+|field not declared in schema)`, `illegal base64 data`, `field is immutable`,
 	`User "[^"]*" cannot \w+ resource "secrets"`, `exceeded quota: [\w.-]+`, `conflicts? with "[^"]*"`,
 	`^namespaces "[^"]*" not found`, `namespace [\w-]+ because it is being terminated`,
 	`^admission webhook "[^"]*" denied`, `failed calling webhook "[^"]*"`, `ValidatingAdmissionPolicy '[^']*'`,
 }, "|"))
 
-// discreet keeps of an answer about a Secret only the cause, and which fields are at fault. Any answer can be worded by
-// an admission policy, and may quote a value in a form, or of a length, that scrubbing would miss.
-func (t *try) discreet(err error) error {
+// redact reduces the API server's error about a Secret to its status code, its cause and the names of the invalid
+// fields. An admission policy can put anything in a message, including a value that is too short or too altered for
+// scrubbing to find. Errors about other kinds pass through.
+func (t *try) redact(err error) error {
 	status := cluster.Status(err)
 	if !t.isSecret() || status.Code == 0 {
 		return err
 	}
 	parts := []string{fmt.Sprintf("the Secret was refused (%d)", status.Code)}
-	parts = append(parts, harmless.FindAllString(status.Message, 3)...)
+	parts = append(parts, safePhrases.FindAllString(status.Message, 3)...)
 	if status.Details != nil {
 		for _, cause := range status.Details.Causes {
 			if cause.Field != "" {
@@ -74,5 +78,6 @@ func (t *try) discreet(err error) error {
 			}
 		}
 	}
-	return errors.New(strings.Join(append(parts, "the server's other words are withheld, since they may quote it"), "; "))
+	parts = append(parts, "the rest of the server's message is withheld, because it may quote the Secret")
+	return errors.New(strings.Join(parts, "; "))
 }

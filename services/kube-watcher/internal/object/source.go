@@ -18,7 +18,8 @@ import (
 	"github.com/muster-fleet/muster/services/kube-watcher/spec"
 )
 
-// Find is the k8s source. Each target carries its object's UID, so that no stage deletes a successor of the same name.
+// Find implements the k8s source: it returns a target for each object that matches the query. Each target carries its
+// object's UID, so that no stage deletes a later object of the same name.
 func (a *Actions) Find(ctx context.Context, q spec.Query) ([]api.Found, error) {
 	selector, err := parseSelector(q.Selector)
 	if err != nil {
@@ -44,14 +45,14 @@ func (a *Actions) Find(ctx context.Context, q spec.Query) ([]api.Found, error) {
 		if kind.Namespaced {
 			identity["namespace"] = o.GetNamespace()
 		}
-		awaited := maps.Clone(identity)
+		waitParams := maps.Clone(identity)
 		if owner := ready.Owner(o); owner != "" {
-			awaited["owner"] = owner
+			waitParams["owner"] = owner
 		}
 		found[i] = api.Found{
 			Name:   manifest.TargetName(kind.Name, o.GetNamespace(), o.GetName()),
 			Labels: manifest.TargetLabels(kind.Name, o.GetNamespace(), o.GetLabels()),
-			With:   map[string]map[string]any{spec.Wait.Name: awaited, spec.Delete.Name: identity},
+			With:   map[string]map[string]any{spec.Wait.Name: waitParams, spec.Delete.Name: identity},
 		}
 		if node, _, _ := unstructured.NestedString(o.Object, "spec", "nodeName"); node != "" {
 			found[i].Labels["node"] = node
@@ -61,7 +62,8 @@ func (a *Actions) Find(ctx context.Context, q spec.Query) ([]api.Found, error) {
 	return found, err
 }
 
-// Publisher returns a function that publishes muster.event.object.status.<name> when a change moves an object's state.
+// Publisher returns a callback for the cache's OnChange. The callback publishes muster.event.object.status.<name>
+// whenever an object moves between ready, waiting, failed and absent.
 func Publisher(w *worker.Worker) func(in cluster.Collection, before, after *cluster.Object) {
 	return func(in cluster.Collection, before, after *cluster.Object) {
 		judge := func(o *cluster.Object) ready.Verdict {

@@ -15,11 +15,11 @@ import (
 	"github.com/muster-fleet/muster/services/kube-watcher/spec"
 )
 
-// Wait is k8s.wait.
+// Wait performs one look of k8s.wait.
 func (a *Actions) Wait(ctx context.Context, task *worker.Task, p spec.WaitParams) error {
-	ctx, cancel := a.bound(ctx, task)
+	ctx, cancel := a.limitLastLook(ctx, task)
 	defer cancel()
-	t, err := a.begin(task, p)
+	t, err := a.loadTry(task, p)
 	if err != nil {
 		return err
 	}
@@ -28,19 +28,20 @@ func (a *Actions) Wait(ctx context.Context, task *worker.Task, p spec.WaitParams
 		return err
 	}
 	absent := p.State == spec.StateAbsent
-	if err := t.locate(ctx); err != nil {
-		return t.withoutKind(ctx, err, absent)
+	if err := t.resolveKind(ctx); err != nil {
+		return t.handleKindError(ctx, err, absent)
 	}
-	// The cache could name an object that had gone before the wait began, and its successor would then pass for absent.
-	askFirst := absent && !several(p) && t.uid == ""
+	// Take the object's UID from the API server, not from the cache. The cache could still hold an object that was
+	// replaced before the wait began, and the wait would then succeed although the replacement exists.
+	askFirst := absent && !isMultiObject(p) && t.uid == ""
 	return t.await(p.WaitSleep, askFirst, func(r reader) (ready.Verdict, error) {
 		switch {
-		case several(p):
-			return t.enough(ctx, r, selector, p)
+		case isMultiObject(p):
+			return t.judgeMatches(ctx, r, selector, p)
 		case absent:
-			return t.absent(ctx, r)
+			return t.judgeAbsent(ctx, r)
 		}
-		return t.present(ctx, r, p)
+		return t.judgePresent(ctx, r, p)
 	})
 }
 
@@ -60,7 +61,7 @@ func notYet(format string, args ...any) ready.Verdict {
 	return ready.Verdict{State: ready.Waiting, Message: fmt.Sprintf(format, args...)}
 }
 
-func (t *try) present(ctx context.Context, r reader, p spec.WaitParams) (ready.Verdict, error) {
+func (t *try) judgePresent(ctx context.Context, r reader, p spec.WaitParams) (ready.Verdict, error) {
 	o, err := r.Get(ctx, t.in, t.name)
 	if err != nil {
 		return ready.Verdict{}, err
@@ -70,7 +71,7 @@ func (t *try) present(ctx context.Context, r reader, p spec.WaitParams) (ready.V
 		return t.judge(ctx, r, o, p)
 	}
 	if p.Owner != "" {
-		return t.judgeLost(ctx, r, notYet("gone"), p)
+		return t.judgeReplaceablePod(ctx, r, notYet("gone"), p)
 	}
 	if verdict, ok := t.finalVerdict(ctx, r, p); ok {
 		return verdict, nil
@@ -80,7 +81,7 @@ func (t *try) present(ctx context.Context, r reader, p spec.WaitParams) (ready.V
 
 func (t *try) missing() ready.Verdict { return notYet("no %q among the %s", t.name, t.in) }
 
-func (t *try) absent(ctx context.Context, r reader) (ready.Verdict, error) {
+func (t *try) judgeAbsent(ctx context.Context, r reader) (ready.Verdict, error) {
 	o, err := r.Get(ctx, t.in, t.name)
 	if o == nil {
 		return gone("gone"), err
@@ -96,8 +97,9 @@ func (t *try) absent(ctx context.Context, r reader) (ready.Verdict, error) {
 	return notYet("still there"), nil
 }
 
-// enough judges all objects that match. Under min_ready none of them fails the wait, since others may yet appear.
-func (t *try) enough(ctx context.Context, r reader, match labels.Selector, p spec.WaitParams) (ready.Verdict, error) {
+// judgeMatches judges all objects that match a selector. With min_ready, a failed object does not fail the wait,
+// because other objects may still appear.
+func (t *try) judgeMatches(ctx context.Context, r reader, match labels.Selector, p spec.WaitParams) (ready.Verdict, error) {
 	objects, err := r.List(ctx, t.in, match)
 	slices.SortFunc(objects, func(a, b *cluster.Object) int { return cmp.Compare(a.GetName(), b.GetName()) })
 	switch absent := p.State == spec.StateAbsent; {
@@ -112,14 +114,16 @@ func (t *try) enough(ctx context.Context, r reader, match labels.Selector, p spe
 	}
 	good, example := 0, ""
 	for _, o := range objects {
-		if p.MinReady == 0 { // a pod that has failed stays in the list after it has been replaced
+		if p.MinReady == 0 {
+			// A failed pod stays in the list after its owner has replaced it, so judge it by its replacements.
 			p.Owner = ready.Owner(o)
 		}
 		verdict, err := t.judge(ctx, r, o, p)
 		if err != nil {
 			return verdict, err
 		}
-		switch verdict.Message = o.GetName() + ": " + verdict.Message; {
+		verdict.Message = o.GetName() + ": " + verdict.Message
+		switch {
 		case verdict.State == ready.Ready:
 			good++
 		case verdict.State == ready.Failed && p.MinReady == 0:

@@ -12,50 +12,53 @@ import (
 	"github.com/muster-fleet/muster/services/kube-watcher/internal/cluster"
 )
 
-// Reasons for which a write fails.
+// The reason codes of a failed write.
 const (
 	reasonRejected  = "rejected"
 	reasonConflict  = "conflict"
 	reasonForbidden = "forbidden"
 )
 
-// unreadable matches the answers to a misspelt field and to a value of the wrong form, which come as a 500.
-var unreadable = regexp.MustCompile(`failed to (create typed patch|convert new) object`)
+// malformedManifest matches the server's errors for a misspelt field and for a value of the wrong type. The server
+// sends these with status 500, although a retry cannot help.
+var malformedManifest = regexp.MustCompile(`failed to (create typed patch|convert new) object`)
 
-// passing matches the refusals that end by themselves, or when another object of the stage has been applied.
-var passing = regexp.MustCompile(`error looking up service account|no PriorityClass with name|` +
+// temporaryRefusal matches the refusals that stop by themselves, or once another object of the stage has been applied.
+var temporaryRefusal = regexp.MustCompile(`error looking up service account|no PriorityClass with name|` +
 	`RuntimeClass "[^"]*" not found|status unknown for quota|while custom resource definition is terminating`)
 
-// change is Task.Change, but when the time is up it says why the write before came to nothing.
+// change wraps Task.Change. On the last look no write may begin, so change returns the previous write's temporary
+// error, which explains the timeout.
 func (t *try) change(key string, value any, write func() error) error {
-	if t.task.Last() && t.unanswered != nil {
-		return t.unanswered
+	if t.task.Last() && t.retryableErr != nil {
+		return t.retryableErr
 	}
 	return t.task.Change(key, value, write)
 }
 
-// refused sorts the error of a write: the object's fault, something that it must wait for, or no answer.
-func (t *try) refused(err error) error {
+// writeError turns the error of a write into the look's answer. The try fails if the server rejected the write for
+// good, and waits if a dependency is missing. Any other error is temporary, so the next look repeats the write.
+func (t *try) writeError(err error) error {
 	if err == nil {
 		return nil
 	}
-	t.unanswered = nil
-	status, told := cluster.Status(err), t.discreet(err)
+	t.retryableErr = nil
+	status, reported := cluster.Status(err), t.redact(err)
 	switch code, message := status.Code, status.Message; {
-	case code == http.StatusNotFound, // the namespace
-		passing.MatchString(message), apierrors.HasStatusCause(err, "NamespaceTerminating"):
-		return t.lacks(told)
+	case code == http.StatusNotFound, // the namespace does not exist yet
+		temporaryRefusal.MatchString(message), apierrors.HasStatusCause(err, "NamespaceTerminating"):
+		return t.waitForDependency(reported)
 	case apierrors.HasStatusCause(err, metav1.CauseTypeFieldManagerConflict):
-		return worker.Fail(reasonConflict, "%v; force_conflicts: true takes them over", told)
+		return worker.Fail(reasonConflict, "%v; set force_conflicts: true to take these fields over", reported)
 	case code == http.StatusForbidden:
-		return worker.Fail(reasonForbidden, "%v", told)
+		return worker.Fail(reasonForbidden, "%v", reported)
 	case code == http.StatusBadRequest, code == http.StatusUnprocessableEntity, code == http.StatusMethodNotAllowed,
 		code == http.StatusRequestEntityTooLarge,
-		code == http.StatusInternalServerError && unreadable.MatchString(message):
-		return worker.Fail(reasonRejected, "%v", told)
+		code == http.StatusInternalServerError && malformedManifest.MatchString(message):
+		return worker.Fail(reasonRejected, "%v", reported)
 	case code == http.StatusInternalServerError:
-		told = fmt.Errorf("the API server failed: %w", told)
+		reported = fmt.Errorf("the API server failed: %w", reported)
 	}
-	t.unanswered = told
-	return told
+	t.retryableErr = reported
+	return reported
 }

@@ -1,7 +1,8 @@
-// Package ownership works out which fields muster must take over from other field managers. It asks nothing of a cluster.
+// Package ownership works out which fields of an object muster must take over from other field managers. It only
+// inspects objects, and sends no requests.
 //
-// A server-side apply removes a field that the manifest has dropped only if no other manager owns that field.
-// An object that kubectl made has kubectl as an owner of every field, so nothing would ever be removed from it.
+// When a manifest drops a field, server-side apply removes the field only if no other manager owns it. In an object
+// that kubectl created, kubectl owns every field. So unless muster takes those fields over, it could never remove one.
 package ownership
 
 import (
@@ -26,18 +27,22 @@ var (
 	lastApplied = fieldpath.MakePathOrDie("metadata", "annotations", cluster.LastApplied)
 )
 
-// Transfer is a change of owners, after which an apply removes all that the manifest has dropped.
+// Transfer is a change to an object's field owners. After the change, an apply removes every field that the manifest
+// has dropped.
 type Transfer struct {
-	// Managers replaces the object's managedFields. It is nil if there is nothing to take over.
+	// Managers is the new value for the object's managedFields. It is nil if there is nothing to take over.
 	Managers []entry
-	// Contested describes a dropped field that Managers takes from a program other than kubectl, if there is one.
+	// Contested is set if the transfer takes a dropped field from a program other than kubectl. It is a message that names
+	// the field and the program.
 	Contested string
 
+	// dropped holds the fields that muster owns or takes over, but that the manifest no longer has. kept holds the fields
+	// that will still have an owner after the apply.
 	dropped, kept *fieldpath.Set
 }
 
-// Plan returns the transfer for an object. applied is a dry run of the manifest. If that is nil, the transfer has only
-// the fields of `kubectl apply`.
+// Plan returns the transfer for the object o. applied is the result of a dry run of the manifest. If applied is nil,
+// the transfer takes over only the fields of `kubectl apply`.
 func Plan(o, applied *cluster.Object) (Transfer, error) {
 	managers, changed, err := inherit(o)
 	if err != nil {
@@ -49,11 +54,13 @@ func Plan(o, applied *cluster.Object) (Transfer, error) {
 		if isMuster(other) {
 			continue
 		}
-		// A program that applies wants its fields to stay, and so does one that scales. Any other has only written them once.
+		// A manager that uses server-side apply, or a subresource such as scale, wants its fields to stay. Any other manager,
+		// and kubectl, only wrote its fields once, so muster may take the dropped fields from it.
 		wroteOnce := other.Operation == metav1.ManagedFieldsOperationUpdate || isServerSideKubectl(other)
 		if applied != nil && wroteOnce && other.Subresource == "" {
 			if shared := firstWithValue(o, fieldsOf(other).Leaves().Intersection(t.dropped)); shared != nil {
-				managers[i], changed = withFields(other, fieldsOf(other).Difference(t.dropped)), true
+				managers[i] = withFields(other, fieldsOf(other).Difference(t.dropped))
+				changed = true
 				if !strings.HasPrefix(other.Manager, "kubectl") {
 					t.Contested = fmt.Sprintf("the manifest drops %s, which %q has set too", shared, other.Manager)
 				}
@@ -67,7 +74,8 @@ func Plan(o, applied *cluster.Object) (Transfer, error) {
 	return t, nil
 }
 
-// inherit returns an object's managers with the fields of `kubectl apply` given to muster, and whether it had any.
+// inherit returns an object's managedFields, with the fields of `kubectl apply` moved to muster. changed reports
+// whether there were any such fields.
 func inherit(o *cluster.Object) (_ []entry, changed bool, _ error) {
 	managers, names := o.GetManagedFields(), sets.New[string]()
 	own := slices.IndexFunc(managers, isMuster)
@@ -75,9 +83,11 @@ func inherit(o *cluster.Object) (_ []entry, changed bool, _ error) {
 		if !isKubectlApply(o, e) {
 			continue
 		}
-		// The annotation is left out, or the server would remove with it every annotation that has no owner.
+		// Do not take over the last-applied annotation. When removing it, the server would also remove every annotation that
+		// has no owner.
 		e = withFields(e, withDataKeys(o, e).Difference(fieldpath.NewSet(annotations, lastApplied)))
-		// csaupgrade merges one entry for each name, if that is of an update and in the same version as muster's.
+		// csaupgrade merges only one entry for each manager name. That entry must be an Update, and must have the same API
+		// version as muster's entry. Rewrite the entry to meet these conditions.
 		e.Manager, e.Operation = fmt.Sprint("inherited ", i), metav1.ManagedFieldsOperationUpdate
 		if own < 0 {
 			own = i
@@ -91,18 +101,19 @@ func inherit(o *cluster.Object) (_ []entry, changed bool, _ error) {
 	return holder.ManagedFields, names.Len() > 0, err
 }
 
-// isKubectlApply tells whether an entry is of a `kubectl apply` whose manifest muster's replaces.
+// isKubectlApply reports whether an entry comes from a `kubectl apply` whose manifest is replaced by muster's manifest.
 func isKubectlApply(o *cluster.Object, e entry) bool {
 	switch {
-	case e.Subresource != "", e.Manager == "before-first-apply": // the server's name for every unrecorded writer
+	case e.Subresource != "", e.Manager == "before-first-apply": // the server's name for writers it did not record
 		return false
 	case isServerSideKubectl(e):
-		// Such a manifest may only add to an object. One that lacks a field of muster's is no version of muster's.
+		// `kubectl apply --server-side` can be used just to add a few fields. Its manifest counts as a version of muster's
+		// manifest only if it has every field that muster owns.
 		return Owned(o).Leaves().Difference(withDataKeys(o, e)).Empty()
 	case e.Operation == metav1.ManagedFieldsOperationApply:
 		return e.Manager == "kubectl-last-applied"
 	}
-	// As kubectl does, it knows a client-side apply under another name by its annotation.
+	// A client-side apply may use another manager name. Recognise it by the last-applied annotation, as kubectl does.
 	return e.Manager == "kubectl-client-side-apply" || (fieldsOf(e).Has(lastApplied) && lastManifest(o) != nil)
 }
 
@@ -110,20 +121,24 @@ func isServerSideKubectl(e entry) bool {
 	return e.Manager == "kubectl" && e.Operation == metav1.ManagedFieldsOperationApply
 }
 
-// lastManifest returns kubectl's copy of the object's manifest, or nil. An operator may have copied the annotation from
-// its own resource to an object that it makes, and that does not count.
+// lastManifest returns the manifest in the object's last-applied annotation, or nil. It ignores a manifest of a
+// different object, because some controllers copy the annotation from a custom resource to the objects that they
+// create.
 func lastManifest(o *cluster.Object) map[string]any {
 	var manifest cluster.Object
-	_ = json.Unmarshal([]byte(o.GetAnnotations()[cluster.LastApplied]), &manifest.Object) // there may be none
+	_ = json.Unmarshal([]byte(o.GetAnnotations()[cluster.LastApplied]), &manifest.Object) // it may be absent
 	if manifest.GetKind() != o.GetKind() || manifest.GetName() != o.GetName() {
 		return nil
 	}
 	return manifest.Object
 }
 
-// withDataKeys returns the fields of a `kubectl apply`, with the keys that it has applied to a Secret or a ConfigMap and
-// does not own. A server-side apply owns stringData, which is stored as data. A client-side apply owns no key that was
-// there before it. A key that another writer has changed is left out.
+// withDataKeys returns the fields that a `kubectl apply` entry owns. For a Secret or a ConfigMap, it adds the data keys
+// that kubectl applied but does not own. That happens in two ways:
+//   - A server-side apply owns keys under stringData, but the server stores them under data.
+//   - A client-side apply does not own a key that already existed.
+//
+// A key that another writer has changed since is not added.
 func withDataKeys(o *cluster.Object, e entry) *fieldpath.Set {
 	fields, keys := fieldsOf(e), fieldpath.NewSet()
 	if o.GetAPIVersion() != "v1" || (o.GetKind() != "Secret" && o.GetKind() != "ConfigMap") {
@@ -154,7 +169,7 @@ func withDataKeys(o *cluster.Object, e entry) *fieldpath.Set {
 	return fields.Union(keys)
 }
 
-// ConflictsOnlyWithKubectl tells whether an apply was refused for nothing but conflicts with `kubectl apply`.
+// ConflictsOnlyWithKubectl reports whether the only causes of a refused apply are field conflicts with `kubectl apply`.
 func ConflictsOnlyWithKubectl(o *cluster.Object, refusal metav1.Status) bool {
 	var messages []string
 	for _, e := range o.GetManagedFields() {
@@ -167,19 +182,25 @@ func ConflictsOnlyWithKubectl(o *cluster.Object, refusal metav1.Status) bool {
 		}
 		messages = append(messages, message)
 	}
-	return refusal.Details != nil && len(refusal.Details.Causes) > 0 &&
-		!slices.ContainsFunc(refusal.Details.Causes, func(cause metav1.StatusCause) bool {
-			return cause.Type != metav1.CauseTypeFieldManagerConflict || !slices.Contains(messages, cause.Message)
-		})
+	if refusal.Details == nil || len(refusal.Details.Causes) == 0 {
+		return false
+	}
+	for _, cause := range refusal.Details.Causes {
+		if cause.Type != metav1.CauseTypeFieldManagerConflict || !slices.Contains(messages, cause.Message) {
+			return false
+		}
+	}
+	return true
 }
 
-// HasStaleCopy tells whether an object that muster has applied still holds kubectl's copy of an earlier manifest.
+// HasStaleCopy reports whether an object that muster has applied still has kubectl's last-applied annotation, which
+// holds an earlier manifest.
 func HasStaleCopy(o *cluster.Object) bool {
 	return o.GetAnnotations()[cluster.LastApplied] != "" && !Owned(o).Has(lastApplied)
 }
 
-// LostFromTemplate returns a field of a workload's pod template that muster applied and another writer has changed
-// since, or "" if there is none. A field that the other writer has only added does not count.
+// LostFromTemplate returns the path of a field in a workload's pod template that muster applied and another writer has
+// since changed. It returns "" if there is no such field. Fields that another writer has added do not count.
 func LostFromTemplate(applied, now *cluster.Object) string {
 	for path := range Owned(applied).Difference(Owned(now)).All() {
 		if strings.HasPrefix(path.String(), ".spec.template.") {
@@ -189,7 +210,7 @@ func LostFromTemplate(applied, now *cluster.Object) string {
 	return ""
 }
 
-// Owned returns the fields that muster manages in an object, which may be nil.
+// Owned returns the fields that muster manages in an object. For a nil object it returns an empty set.
 func Owned(o *cluster.Object) *fieldpath.Set {
 	if o == nil {
 		return fieldpath.NewSet()
@@ -211,13 +232,13 @@ func isMuster(e entry) bool {
 func fieldsOf(e entry) *fieldpath.Set {
 	fields := fieldpath.NewSet()
 	if e.FieldsV1 != nil {
-		_ = fields.FromJSON(e.FieldsV1.GetRawReader()) // the server stores no entry that it cannot read
+		_ = fields.FromJSON(e.FieldsV1.GetRawReader()) // the server only stores entries that parse
 	}
 	return fields
 }
 
 func withFields(e entry, fields *fieldpath.Set) entry {
-	text, _ := fields.ToJSON() // it was read from JSON
+	text, _ := fields.ToJSON() // a set that came from JSON can be encoded again
 	e.FieldsV1 = &metav1.FieldsV1{}
 	e.FieldsV1.SetRawBytes(text)
 	return e

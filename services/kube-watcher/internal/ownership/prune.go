@@ -9,8 +9,9 @@ import (
 	"github.com/muster-fleet/muster/services/kube-watcher/internal/cluster"
 )
 
-// Prune returns a copy of the dry run without the fields that the server will remove once the transfer has been made.
-// It is for --check, which may not make the transfer. The copy lacks the defaults that the server would put back.
+// Prune predicts the result of an apply after the transfer. It is for --check, which must not make the transfer. It
+// returns a copy of the dry run's result, without the fields that the server would remove. The copy lacks any defaults
+// that the server would then fill in again.
 func (t Transfer) Prune(applied *cluster.Object) *cluster.Object {
 	pruned := applied.DeepCopy()
 	for path := range t.dropped.Difference(t.kept).All() {
@@ -18,7 +19,8 @@ func (t Transfer) Prune(applied *cluster.Object) *cluster.Object {
 		for _, step := range path {
 			below = below.WithPrefix(step)
 		}
-		// An item of a list goes as a whole. A field stays while anything in it has an owner.
+		// A list item is removed as a whole. A field is kept if anything inside it still has an owner, or if it is part of a
+		// list item's key.
 		if isItem := path[len(path)-1].FieldName == nil; isItem || (below.Empty() && !isKeyOfItem(path)) {
 			without(pruned.Object, path)
 		}
@@ -26,7 +28,7 @@ func (t Transfer) Prune(applied *cluster.Object) *cluster.Object {
 	return pruned
 }
 
-// isKeyOfItem tells whether a path ends in a field by which an item of a list is found, as a port's protocol is.
+// isKeyOfItem reports whether a path ends in a field that identifies a list item, such as a port's protocol.
 func isKeyOfItem(path fieldpath.Path) bool {
 	if len(path) < 2 || path[len(path)-2].Key == nil {
 		return false
@@ -35,7 +37,8 @@ func isKeyOfItem(path fieldpath.Path) bool {
 	return slices.ContainsFunc(*path[len(path)-2].Key, func(key value.Field) bool { return key.Name == name })
 }
 
-// without removes what a path leads to. It changes a map in place, and may return another list.
+// without removes the value at path from node, and returns the node. A map is changed in place. A list may be replaced,
+// so the caller must use the result.
 func without(node any, path fieldpath.Path) any {
 	step, last := path[0], len(path) == 1
 	switch node := node.(type) {
@@ -59,7 +62,8 @@ func without(node any, path fieldpath.Path) any {
 	return node
 }
 
-// firstWithValue returns the first path that leads to more than an empty map such as `resources: {}`, or nil.
+// firstWithValue returns the first of the paths that has a value in o, or nil. An empty map, such as `resources: {}`,
+// does not count as a value.
 func firstWithValue(o *cluster.Object, paths *fieldpath.Set) fieldpath.Path {
 	for path := range paths.All() {
 		var node any = o.Object
@@ -84,7 +88,7 @@ func child(node any, step fieldpath.PathElement) any {
 	return nil
 }
 
-// selects returns the test for the item of a list that a step of a path means.
+// selects returns a function that reports whether a list item is the one that a path element identifies.
 func selects(step fieldpath.PathElement) func(item any) bool {
 	return func(item any) bool {
 		if step.Value != nil {

@@ -1,7 +1,7 @@
 package ready
 
-// AwaitedClass returns the storage class from which a PersistentVolumeClaim still awaits a volume.
-// It returns "" for any other object.
+// AwaitedClass returns the storage class of a PersistentVolumeClaim that is still waiting for a volume. It returns ""
+// for any other object.
 func AwaitedClass(o *object) string {
 	if groupKind(o) != "PersistentVolumeClaim" || o.GetDeletionTimestamp() != nil ||
 		text(o.Object, "status", "phase") != "Pending" || text(o.Object, "spec", "volumeName") != "" {
@@ -10,13 +10,14 @@ func AwaitedClass(o *object) string {
 	return text(o.Object, "spec", "storageClassName")
 }
 
-// BindsLate tells whether a storage class gives a claim no volume until a pod uses the claim.
+// BindsLate reports whether a storage class delays binding a claim until a pod uses the claim.
 func BindsLate(class *object) bool {
 	return text(class.Object, "volumeBindingMode") == "WaitForFirstConsumer"
 }
 
-// LateClaim judges an unbound claim whose class BindsLate. It is as ready as it can be, unless a pod is waiting for it.
-func LateClaim(claim *object, pods []*object) Verdict {
+// JudgeLateClaim judges an unbound claim whose storage class binds late. The claim counts as ready unless a pod is
+// waiting for it, because it cannot be bound before a pod uses it.
+func JudgeLateClaim(claim *object, pods []*object) Verdict {
 	for _, pod := range newestFirst(pods) {
 		for _, volume := range list(pod, "spec", "volumes") {
 			if text(volume, "persistentVolumeClaim", "claimName") == claim.GetName() && !hasEnded(pod) {

@@ -5,17 +5,18 @@ import (
 	"strings"
 )
 
-// Condition is an entry of status.conditions that is wanted. An empty Reason stands for any.
+// Condition is an entry of status.conditions to wait for. An empty Reason matches any reason.
 type Condition struct{ Type, Status, Reason string }
 
+// condition is an entry of status.conditions as an object reports it.
 type condition struct {
 	Condition
 	Message    string
-	generation int64 // 0 if the controller does not say
+	generation int64 // the observedGeneration, or 0 if the controller reports none
 }
 
-// find returns the object's condition of a type, or an empty one.
-func find(o *object, conditionType string) condition {
+// findCondition returns the object's condition of the given type, or the zero value if it has none.
+func findCondition(o *object, conditionType string) condition {
 	for _, entry := range list(o, "status", "conditions") {
 		if strings.EqualFold(text(entry, "type"), conditionType) {
 			generation, _ := entry["observedGeneration"].(int64)
@@ -28,9 +29,10 @@ func find(o *object, conditionType string) condition {
 	return condition{}
 }
 
-// Shows tells whether an object has a condition that was written for its present generation.
-func Shows(o *object, wanted Condition) Verdict {
-	switch c := find(o, wanted.Type); {
+// HasCondition is Ready if an object has the wanted condition. A condition that was written for an older generation of
+// the object does not count.
+func HasCondition(o *object, wanted Condition) Verdict {
+	switch c := findCondition(o, wanted.Type); {
 	case c.Type == "":
 		return waiting("it has no condition %s", wanted.Type)
 	case c.generation != 0 && c.generation < o.GetGeneration():
@@ -42,15 +44,17 @@ func Shows(o *object, wanted Condition) Verdict {
 	}
 }
 
-// Meets is Judge with a condition in place of the kind's own test. An object that has failed by that test will not come
-// to show the condition, and one that is being deleted shows it only by neglect.
-func Meets(o *object, hasStatus bool, wanted Condition) Verdict {
-	own := Judge(o, hasStatus)
-	if wanted.Type == "" || (own.State == Waiting && o.GetDeletionTimestamp() != nil) {
-		return own
+// JudgeWith is like Judge, but waits for the wanted condition instead of the usual test for the kind. If wanted is
+// empty, it is the same as Judge. The usual verdict still applies in two cases:
+//   - The object has failed and lacks the condition, which it is then not going to get.
+//   - The object is being deleted, so its conditions may be out of date.
+func JudgeWith(o *object, hasStatus bool, wanted Condition) Verdict {
+	usual := Judge(o, hasStatus)
+	if wanted.Type == "" || (usual.State == Waiting && o.GetDeletionTimestamp() != nil) {
+		return usual
 	}
-	if shown := Shows(o, wanted); shown.State == Ready || own.State != Failed {
+	if shown := HasCondition(o, wanted); shown.State == Ready || usual.State != Failed {
 		return shown
 	}
-	return own
+	return usual
 }

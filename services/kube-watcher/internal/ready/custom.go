@@ -6,12 +6,12 @@ import (
 	"strings"
 )
 
-// NoStatus is the message for a custom resource whose controller has written nothing yet.
+// NoStatus is the message for a custom resource whose controller has not written a status yet.
 const NoStatus = "no controller has given it a status"
 
-// Controllers do not agree on how to report health. These are the words in wide use whose meaning is clear.
+// Controllers report health in many different ways. These lists hold the widely used names whose meaning is clear.
 var (
-	// mustBeTrue has the most telling condition first.
+	// mustBeTrue is ordered with the most informative condition first, because a verdict quotes only one condition.
 	mustBeTrue = []string{
 		"Ready", "Available", "Programmed", "Healthy", "Succeeded", "Established", "Synced", "Reconciled", "Accepted",
 		"ResolvedRefs",
@@ -21,29 +21,33 @@ var (
 		"pending", "creating", "initializing", "provisioning", "progressing", "updating",
 		"notready", "degraded", "failed", "error",
 	}
-	// parts are the lists in which Gateway API keeps conditions: of a Gateway, a route and a policy.
-	parts = []string{"listeners", "parents", "ancestors"}
+	// gatewayLists are the lists in a status whose items have their own conditions. Gateway API uses them for Gateways,
+	// routes and policies respectively.
+	gatewayLists = []string{"listeners", "parents", "ancestors"}
 )
 
-// builtinGroups are those with a dot whose kinds are no custom resources, and may have an empty status for ever.
+// builtinGroups are the built-in API groups that have a dot in their name, like the groups of custom resources. Their
+// objects may keep an empty status for ever.
 var builtinGroups = []string{
 	"admissionregistration.k8s.io", "apiextensions.k8s.io", "certificates.k8s.io", "flowcontrol.apiserver.k8s.io",
 	"internal.apiserver.k8s.io", "networking.k8s.io", "resource.k8s.io", "scheduling.k8s.io", "storage.k8s.io",
 }
 
-// prometheusSettings are the Prometheus operator's kinds that only configure a server. By default it gives them no status.
-var prometheusSettings = []string{
+// prometheusConfigKinds are the Prometheus operator's kinds that only hold configuration. By default the operator never
+// writes their status.
+var prometheusConfigKinds = []string{
 	"ServiceMonitor", "PodMonitor", "Probe", "PrometheusRule", "ScrapeConfig", "AlertmanagerConfig",
 }
 
-// other judges a kind that has no rule of its own. Nothing in its status may say that it does not work.
-func other(o *object, hasStatus bool) Verdict {
+// judgeGeneric judges a kind that has no rule of its own. The object is ready unless its status says otherwise, or it
+// is a custom resource that is still waiting for its first status.
+func judgeGeneric(o *object, hasStatus bool) Verdict {
 	status, _ := o.Object["status"].(map[string]any)
 	if hasStatus && isBlank(status) && expectsStatus(o) {
 		return waiting(NoStatus)
 	}
 	verdicts := health(o)
-	for _, key := range parts {
+	for _, key := range gatewayLists {
 		for i, part := range list(o, "status", key) {
 			for _, verdict := range health(&object{Object: map[string]any{"metadata": o.Object["metadata"], "status": part}}) {
 				verdict.Message = fmt.Sprintf("status.%s[%d]: %s", key, i, verdict.Message)
@@ -68,22 +72,23 @@ func other(o *object, hasStatus bool) Verdict {
 	return done("exists")
 }
 
-// health returns a verdict for each of an object's conditions that speaks for or against it.
+// health returns a verdict for each of an object's conditions that shows the object to be healthy or unhealthy.
 func health(o *object) (verdicts []Verdict) {
 	for _, conditionType := range mustBeTrue {
-		if find(o, conditionType).Type != "" {
-			verdicts = append(verdicts, needs(conditionType)(o))
+		if findCondition(o, conditionType).Type != "" {
+			verdicts = append(verdicts, requireCondition(conditionType)(o))
 		}
 	}
 	for _, conditionType := range mustNotBeTrue {
-		if c := find(o, conditionType); strings.EqualFold(c.Status, "True") {
+		if c := findCondition(o, conditionType); strings.EqualFold(c.Status, "True") {
 			verdicts = append(verdicts, waiting("%s", join(c.Type+" is True", c.Reason, c.Message)))
 		}
 	}
 	return verdicts
 }
 
-// isBlank tells whether a status holds nothing but empty lists, as a definition's defaults can leave it.
+// isBlank reports whether a status is empty or holds only empty lists. The defaults of a CustomResourceDefinition can
+// create such lists before any controller has run.
 func isBlank(status map[string]any) bool {
 	for _, value := range status {
 		if entries, isList := value.([]any); !isList || len(entries) > 0 {
@@ -93,10 +98,11 @@ func isBlank(status map[string]any) bool {
 	return true
 }
 
+// expectsStatus reports whether an object is a custom resource whose controller should write a status.
 func expectsStatus(o *object) bool {
 	group := o.GroupVersionKind().Group
 	if group == "monitoring.coreos.com" {
-		return !slices.Contains(prometheusSettings, o.GetKind())
+		return !slices.Contains(prometheusConfigKinds, o.GetKind())
 	}
 	return strings.Contains(group, ".") && !slices.Contains(builtinGroups, group)
 }

@@ -1,7 +1,7 @@
-// Package ready judges objects. It asks nothing of a cluster.
+// Package ready decides whether a Kubernetes object is ready. It only inspects objects, and sends no requests.
 //
-// The rules are those of kstatus, whose Current means only that no controller has anything left to do. Where that is
-// not what an operator means by ready, they are stricter.
+// The rules are based on the kstatus library. But kstatus's status Current only means that no controller has work left
+// to do. This package is stricter wherever that falls short of what an operator means by ready.
 package ready
 
 import (
@@ -16,17 +16,17 @@ import (
 
 type object = unstructured.Unstructured
 
-// State is how an object stands.
+// State says whether an object is ready, may still become ready, or has failed.
 type State string
 
-// States.
+// The states of an object.
 const (
 	Ready   State = "ready"
 	Waiting State = "waiting"
 	Failed  State = "failed"
 )
 
-// Reasons for which an object has failed.
+// The reason codes of a Failed verdict.
 const (
 	ReasonProgressDeadline = "progress_deadline"
 	ReasonJobFailed        = "job_failed"
@@ -35,10 +35,10 @@ const (
 	ReasonStalled          = "stalled"
 )
 
-// Verdict is a state, and why.
+// Verdict is an object's state, with a message that explains it.
 type Verdict struct {
 	State   State
-	Reason  string // if it has failed
+	Reason  string // set only if State is Failed
 	Message string
 }
 
@@ -52,7 +52,7 @@ func waiting(format string, args ...any) Verdict {
 
 func failed(reason, message string) Verdict { return Verdict{Failed, reason, message} }
 
-// Judge tells whether an object is ready. hasStatus tells that its kind has a status subresource.
+// Judge decides whether an object is ready. hasStatus says whether the object's kind has a status subresource.
 func Judge(o *object, hasStatus bool) Verdict {
 	kind := groupKind(o)
 	if kind == "Job.batch" {
@@ -68,37 +68,39 @@ func Judge(o *object, hasStatus bool) Verdict {
 	case kind == "Pod":
 		return pod(o, result)
 	case err != nil:
-		return waiting("its status is not of the usual form; name a condition to wait for")
+		return waiting("the object's status is not in the standard form; give the stage a condition to wait for")
 	case result.Status == status.FailedStatus && kind == "Deployment.apps":
-		return failed(ReasonProgressDeadline, join("progress deadline exceeded", refusal(o), find(o, "Progressing").Message))
+		return failed(ReasonProgressDeadline, join("progress deadline exceeded", whyBlocked(o), findCondition(o, "Progressing").Message))
 	case result.Status == status.FailedStatus:
 		return failed(ReasonStalled, cmp.Or(result.Message, "stalled"))
 	case result.Status != status.CurrentStatus:
-		return waiting("%s", join("not ready", result.Message, refusal(o)))
+		return waiting("%s", join("not ready", result.Message, whyBlocked(o)))
 	}
-	if rule := stricter[kind]; rule != nil {
+	if rule := extraRules[kind]; rule != nil {
 		return rule(o)
 	}
-	return other(o, hasStatus)
+	return judgeGeneric(o, hasStatus)
 }
 
-// stricter holds, by kind and group, what else must be true of an object that kstatus calls Current.
-var stricter = map[string]func(*object) Verdict{
+// extraRules holds the further tests that an object must pass after kstatus reports it as Current. The keys are
+// Kind.group.
+var extraRules = map[string]func(*object) Verdict{
 	"Deployment.apps":                   replicas,
 	"ReplicaSet.apps":                   replicas,
 	"StatefulSet.apps":                  replicas,
 	"ReplicationController":             replicas,
 	"DaemonSet.apps":                    daemonSet,
 	"Service":                           service,
-	"Node":                              needs("Ready"),
-	"APIService.apiregistration.k8s.io": needs("Available"),
+	"Node":                              requireCondition("Ready"),
+	"APIService.apiregistration.k8s.io": requireCondition("Available"),
 }
 
-// replicas matters for a StatefulSet that updates OnDelete, which is Current whatever its pods do.
+// replicas requires every replica to be ready. This matters for a StatefulSet with the OnDelete update strategy, which
+// kstatus reports as Current whatever state its pods are in.
 func replicas(o *object) Verdict {
 	wanted, ready := number(o, "spec", "replicas"), number(o, "status", "readyReplicas")
 	if number(o, "status", "observedGeneration") != o.GetGeneration() {
-		return waiting("its controller has not seen it")
+		return waiting("the controller has not seen the latest generation yet")
 	}
 	if ready != wanted {
 		return waiting("%d of %d replicas ready", ready, wanted)
@@ -121,17 +123,18 @@ func service(o *object) Verdict {
 	return done("exists")
 }
 
-func needs(conditionType string) func(*object) Verdict {
-	return func(o *object) Verdict { return Shows(o, Condition{Type: conditionType, Status: "True"}) }
+// requireCondition returns a rule that passes if the condition of this type is True.
+func requireCondition(conditionType string) func(*object) Verdict {
+	return func(o *object) Verdict { return HasCondition(o, Condition{Type: conditionType, Status: "True"}) }
 }
 
 func job(o *object) Verdict {
-	switch failure := find(o, "Failed"); {
+	switch failure := findCondition(o, "Failed"); {
 	case failure.Status == "True":
 		return failed(ReasonJobFailed, join("the job failed", failure.Reason, failure.Message))
-	case find(o, "Complete").Status == "True":
+	case findCondition(o, "Complete").Status == "True":
 		return done("completed")
-	case find(o, "Suspended").Status == "True":
+	case findCondition(o, "Suspended").Status == "True":
 		return waiting("suspended")
 	case text(o.Object, "status", "startTime") == "":
 		return waiting("not started")
@@ -140,9 +143,10 @@ func job(o *object) Verdict {
 		number(o, "status", "active"), number(o, "status", "succeeded"), number(o, "status", "failed"))
 }
 
-// refusal says why a workload cannot make its pods, as when a quota is used up.
-func refusal(o *object) string {
-	if c := find(o, "ReplicaFailure"); c.Status == "True" {
+// whyBlocked says why a workload cannot create its pods, for example because a quota is used up. It returns "" if no
+// cause is known.
+func whyBlocked(o *object) string {
+	if c := findCondition(o, "ReplicaFailure"); c.Status == "True" {
 		return c.Message
 	}
 	if paused, _, _ := unstructured.NestedBool(o.Object, "spec", "paused"); paused {
@@ -151,7 +155,7 @@ func refusal(o *object) string {
 	return ""
 }
 
-// Terminating describes an object whose deletion has begun.
+// Terminating describes an object that is being deleted, and names the finalizers that delay the deletion.
 func Terminating(o *object) string {
 	if finalizers := o.GetFinalizers(); len(finalizers) > 0 {
 		return "still terminating (held by " + strings.Join(finalizers, ", ") + ")"
@@ -161,13 +165,13 @@ func Terminating(o *object) string {
 
 func groupKind(o *object) string { return o.GroupVersionKind().GroupKind().String() }
 
-// join puts colons between the parts that are not empty.
+// join joins the non-empty parts with colons.
 func join(parts ...string) string {
 	return strings.Join(slices.DeleteFunc(parts, func(part string) bool { return part == "" }), ": ")
 }
 
 func field(from map[string]any, path ...string) any {
-	value, _, _ := unstructured.NestedFieldNoCopy(from, path...) // a field of the wrong type is as good as none
+	value, _, _ := unstructured.NestedFieldNoCopy(from, path...) // treat a path through a non-map as a missing field
 	return value
 }
 

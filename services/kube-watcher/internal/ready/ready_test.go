@@ -48,7 +48,7 @@ func TestJudge(t *testing.T) {
 		{job + deleted + `status: {conditions: [{type: Complete, status: "True"}]}`, "ready | completed"},
 		{job + `status: {conditions: [{type: Suspended, status: "True"}]}`, "waiting | suspended"},
 		{"apiVersion: apps/v1, kind: StatefulSet, metadata: {generation: 1}, spec: {replicas: 0}",
-			"waiting | its controller has not seen it"},
+			"waiting | the controller has not seen the latest generation yet"},
 		{`apiVersion: apps/v1, kind: Deployment, status: {conditions: [{type: ReplicaFailure, status: "True", message: full}]}`,
 			"waiting | not ready: Replicas: 0/1: full"},
 		{"apiVersion: v1, kind: Service, spec: {type: LoadBalancer, clusterIP: a}, status: {loadBalancer: {ingress: [{ip: b}]}}",
@@ -61,7 +61,8 @@ func TestJudge(t *testing.T) {
 		{custom + "status: {state: error}", "waiting | status.state is error"},
 		{custom + `status: {phase: Updating, conditions: [{type: Ready, status: "True"}]}`, "ready | Ready is True"},
 		{custom + `status: {conditions: [{type: Stalled, status: "True", message: no disk}]}`, "failed stalled| no disk"},
-		{custom + "status: {conditions: fine}", "waiting | its status is not of the usual form; name a condition to wait for"},
+		{custom + "status: {conditions: fine}",
+			"waiting | the object's status is not in the standard form; give the stage a condition to wait for"},
 	} {
 		assert.Equal(t, c[1], words(ready.Judge(parse(t, c[0]), true)), c[0])
 	}
@@ -77,7 +78,7 @@ func TestMeets(t *testing.T) {
 		{custom + `status: {observedGeneration: 2, conditions: [{type: Up, status: "True", observedGeneration: 1}]}`, "Up",
 			"waiting | its condition Up is of generation 1, not 2"},
 	} {
-		assert.Equal(t, c[2], words(ready.Meets(parse(t, c[0]), true, ready.Condition{Type: c[1], Status: "True"})), c[0])
+		assert.Equal(t, c[2], words(ready.JudgeWith(parse(t, c[0]), true, ready.Condition{Type: c[1], Status: "True"})), c[0])
 	}
 }
 
@@ -108,9 +109,9 @@ func TestOnlyPodsOfThePresentTemplateAreBlamed(t *testing.T) {
 		{workload("ReplicaSet", "uid: w", "v2", ""), crasher("another", ""), crasher("w", "")},
 	} {
 		waiting := ready.Verdict{State: ready.Waiting}
-		assert.Equal(t, waiting, ready.Workload{Object: c.workload, ReplicaSets: sets, Pods: c.old}.Blame(waiting),
+		assert.Equal(t, waiting, ready.Workload{Object: c.workload, ReplicaSets: sets, Pods: c.old}.WithPodCause(waiting),
 			c.workload.GetKind())
 		assert.Equal(t, "failed crash_loop| pod p: container app is in CrashLoopBackOff: exit code 2",
-			words(ready.Workload{Object: c.workload, ReplicaSets: sets, Pods: c.present}.Blame(waiting)), c.workload.GetKind())
+			words(ready.Workload{Object: c.workload, ReplicaSets: sets, Pods: c.present}.WithPodCause(waiting)), c.workload.GetKind())
 	}
 }

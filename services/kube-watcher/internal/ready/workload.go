@@ -14,7 +14,7 @@ import (
 
 var workloads = []string{"Deployment.apps", "ReplicaSet.apps", "StatefulSet.apps", "DaemonSet.apps", "Job.batch"}
 
-// PodSelector returns the selector of a workload's pods, or nil for an object that is none.
+// PodSelector returns the selector of a workload's pods. It returns nil if the object is not a workload.
 func PodSelector(o *object) labels.Selector {
 	var selector metav1.LabelSelector
 	written, ok := field(o.Object, "spec", "selector").(map[string]any)
@@ -22,18 +22,18 @@ func PodSelector(o *object) labels.Selector {
 		runtime.DefaultUnstructuredConverter.FromUnstructured(written, &selector) != nil {
 		return nil
 	}
-	parsed, _ := metav1.LabelSelectorAsSelector(&selector) // nil if it is invalid
+	parsed, _ := metav1.LabelSelectorAsSelector(&selector) // an invalid selector gives nil
 	return parsed
 }
 
-// Owner names the workload that replaces a pod, as Deployment.apps/web. It returns "" if there is none.
+// Owner returns the workload that would replace a pod, such as Deployment.apps/web. It returns "" if there is none.
 func Owner(pod *object) string {
 	owner := metav1.GetControllerOf(pod)
 	if owner == nil || groupKind(pod) != "Pod" {
 		return ""
 	}
 	kind := schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind).GroupKind().String()
-	// A Deployment names each of its ReplicaSets after itself and the hash of the template.
+	// A Deployment's ReplicaSets are named <deployment>-<pod-template-hash>.
 	deployment, hashed := strings.CutSuffix(owner.Name, "-"+pod.GetLabels()["pod-template-hash"])
 	switch {
 	case kind == "ReplicaSet.apps" && hashed:
@@ -44,37 +44,41 @@ func Owner(pod *object) string {
 	return ""
 }
 
-// Workload is an object that makes pods, with what its PodSelector matches. Only a Deployment has ReplicaSets.
+// Workload is an object that creates pods, together with the objects that its PodSelector matches. ReplicaSets is set
+// only for a Deployment.
 type Workload struct {
 	Object            *object
 	ReplicaSets, Pods []*object
 }
 
-// Blame adds to a workload's verdict the cause that its pods show, and fails it if one is in a crash loop. Only pods of
-// the present template count, or a rollout that mends a crash loop would fail for it.
-func (w Workload) Blame(verdict Verdict) Verdict {
+// WithPodCause adds a pod's problem to the workload's verdict, as the likely cause. A Waiting verdict becomes Failed if
+// a pod is in a crash loop. Only pods of the current template count; otherwise the old pods would fail a rollout that
+// fixes their crash loop.
+func (w Workload) WithPodCause(verdict Verdict) Verdict {
 	var cause string
 	for _, pod := range w.ownPods() {
 		if pod.GetDeletionTimestamp() != nil || !w.isCurrent(pod) {
 			continue
 		}
-		trouble, crashing := podTrouble(pod)
-		if trouble = join("pod "+pod.GetName(), trouble); crashing && verdict.State == Waiting {
-			return failed(ReasonCrashLoop, trouble)
+		problem, crashing := podProblem(pod)
+		message := join("pod "+pod.GetName(), problem)
+		if crashing && verdict.State == Waiting {
+			return failed(ReasonCrashLoop, message)
 		}
-		if cause == "" && trouble != "pod "+pod.GetName() {
-			cause = " (" + trouble + ")"
+		if cause == "" && problem != "" {
+			cause = " (" + message + ")"
 		}
 	}
 	verdict.Message += cause
 	return verdict
 }
 
-// Confirm holds a ready workload back while a pod that it has let go still runs. A workload's status does not count
-// such a pod. An evicted pod of the present template is passed over, since on a dead node it terminates for ever.
-func (w Workload) Confirm(verdict Verdict) Verdict {
+// AwaitOldPods turns a Ready verdict into Waiting while one of the workload's pods is still terminating. The workload's
+// own status does not count such pods. An evicted pod of the current template is ignored, because on a dead node it
+// never finishes terminating.
+func (w Workload) AwaitOldPods(verdict Verdict) Verdict {
 	for _, pod := range w.ownPods() {
-		evicted := find(pod, "DisruptionTarget").Status == "True" && w.isCurrent(pod)
+		evicted := findCondition(pod, "DisruptionTarget").Status == "True" && w.isCurrent(pod)
 		if pod.GetDeletionTimestamp() != nil && !hasEnded(pod) && !evicted {
 			return waiting("%s, but pod %s is %s", verdict.Message, pod.GetName(), Terminating(pod))
 		}
@@ -82,8 +86,8 @@ func (w Workload) Confirm(verdict Verdict) Verdict {
 	return verdict
 }
 
-// Replacements judges a workload's pods in place of one that it has replaced. Kubernetes does not record which pod
-// replaces which, so the workload must have all of its pods, and judge must find each of them ready.
+// Replacements judges a workload's pods instead of one pod that the workload has replaced. Kubernetes does not record
+// which pod replaces which. So the workload must have its full number of pods, and judge must find all of them ready.
 func (w Workload) Replacements(judge func(pod *object) Verdict) Verdict {
 	var live, good int64
 	for _, pod := range w.ownPods() {
@@ -100,13 +104,13 @@ func (w Workload) Replacements(judge func(pod *object) Verdict) Verdict {
 		return verdict
 	}
 	if own := Judge(w.Object, true); own.State == Failed {
-		return w.Blame(own)
+		return w.WithPodCause(own)
 	}
 	verdict.State = Waiting
-	return w.Blame(verdict)
+	return w.WithPodCause(verdict)
 }
 
-// ownPods leaves out the pods that only match the selector.
+// ownPods returns the pods that the workload controls, newest first. Other pods can match its selector too.
 func (w Workload) ownPods() []*object {
 	return newestFirst(slices.DeleteFunc(slices.Clone(w.Pods), func(pod *object) bool {
 		return !metav1.IsControlledBy(pod, w.Object) && w.replicaSetOf(pod) == nil
@@ -122,7 +126,7 @@ func (w Workload) replicaSetOf(pod *object) *object {
 	return nil
 }
 
-// isCurrent tells whether one of the workload's own pods is of its present template.
+// isCurrent reports whether one of the workload's own pods was created from the current pod template.
 func (w Workload) isCurrent(pod *object) bool {
 	switch o := w.Object; o.GetKind() {
 	case "Deployment":
@@ -137,7 +141,8 @@ func (w Workload) isCurrent(pod *object) bool {
 	return true
 }
 
-// sameTemplate is how the Deployment controller finds its new ReplicaSet.
+// sameTemplate reports whether a ReplicaSet has the Deployment's pod template, apart from the hash label. The
+// Deployment controller finds its newest ReplicaSet in the same way.
 func sameTemplate(set, deployment *object) bool {
 	parts := func(o *object) []any {
 		template, _ := field(o.Object, "spec", "template").(map[string]any)

@@ -10,37 +10,40 @@ import (
 	"github.com/muster-fleet/muster/services/kube-watcher/spec"
 )
 
-// A Job that has finished and been removed leaves no trace in the cluster, and applying it again would run it again.
-// So the note under appliedNote says that it may have run. It is stored before the Job is sent.
+// A Job that has finished and been deleted leaves no trace in the cluster, so applying it again would run it again. To
+// prevent that, a note in the run's log records that the Job may have run. The note is stored before the Job is sent.
+// appliedNote is the note's key, and the other two constants are its values.
 const (
 	appliedNote = "applied"
 	noteSent    = "sent"
-	// noteFailedIn is followed by the ID of the try that saw the Job fail. A later try may apply it again.
+	// noteFailedIn is followed by the ID of the try that saw the Job fail. A later try may apply the Job again.
 	noteFailedIn = "failed in "
 )
 
-var vanished = ready.Verdict{
+var outcomeUnknown = ready.Verdict{
 	State: ready.Failed, Reason: api.ReasonOutcomeUnknown,
-	Message: "it may have run, and was removed before muster saw it end; to run it again, start a new run",
+	Message: "the Job or Pod may have run, but was removed before muster saw it end; to run it again, start a new run",
 }
 
-// runsOnce tells whether a manifest is of a Job, or of a Pod that is meant to end.
+// runsOnce reports whether a manifest describes a Job, or a Pod that is meant to finish.
 func runsOnce(apiVersion, kind string, manifest []byte) bool {
 	if apiVersion == "v1" && kind == "Pod" {
 		var pod struct {
 			Spec struct{ RestartPolicy string }
 		}
-		_ = json.Unmarshal(manifest, &pod) // the server refuses what is of another form
+		_ = json.Unmarshal(manifest, &pod) // the server will reject a manifest that does not fit
 		return cmp.Or(pod.Spec.RestartPolicy, "Always") != "Always"
 	}
 	return apiVersion == "batch/v1" && kind == "Job"
 }
 
+// mayHaveRun reports whether the Job may have run already, so that this try must not create it again.
 func (t *try) mayHaveRun() bool {
 	note := t.task.Remembered(appliedNote)
 	return note == noteSent || note == noteFailedIn+t.task.ID
 }
 
+// noteApplied records that the Job may have run. It does nothing for other kinds of object.
 func (t *try) noteApplied(ctx context.Context) error {
 	if !t.runsOnce {
 		return nil
@@ -48,10 +51,11 @@ func (t *try) noteApplied(ctx context.Context) error {
 	return t.task.Remember(ctx, appliedNote, noteSent)
 }
 
-// noteRefusal takes the note back, once the server has said that it did not accept the object.
+// noteRefusal clears the note after the server has rejected the object, because a rejected Job cannot have run.
 func (t *try) noteRefusal(ctx context.Context) error { return t.task.Remember(ctx, appliedNote, "") }
 
-// noteFailure leaves the note alone for a crash loop, since the Job goes on and may yet complete.
+// noteFailure records that the Job or Pod has failed, which lets a later try apply it again. A crash loop is not
+// recorded, because the Job keeps running and may still complete.
 func (t *try) noteFailure(ctx context.Context, verdict ready.Verdict) error {
 	if !t.runsOnce || (verdict.Reason != ready.ReasonJobFailed && verdict.Reason != ready.ReasonPodFailed) {
 		return nil
@@ -59,7 +63,8 @@ func (t *try) noteFailure(ctx context.Context, verdict ready.Verdict) error {
 	return t.task.Remember(ctx, appliedNote, noteFailedIn+t.task.ID)
 }
 
-// finalVerdict judges an object that has gone by the last that was seen of it, if that shows how it ended.
+// finalVerdict judges a deleted object by its last known state. ok is false unless that state shows that the object
+// succeeded or failed.
 func (t *try) finalVerdict(ctx context.Context, r reader, p spec.WaitParams) (_ ready.Verdict, ok bool) {
 	last := cmp.Or(t.Cache.DeletedJob(t.in, t.uid), t.lastSeen)
 	if last == nil {
