@@ -162,5 +162,6 @@ func TestPlan(t *testing.T) {
 
 func TestABadModelStopsTheServiceAtOnce(t *testing.T) {
 	require.ErrorContains(t, reclass.Run(t.Context(), reclass.Config{}), "MUSTER_MODEL")
-	require.ErrorContains(t, reclass.Run(t.Context(), reclass.Config{Settings: spec.Settings{Model: t.TempDir()}}), "not a reclass model")
+	empty := reclass.Config{Settings: spec.Settings{Model: t.TempDir()}}
+	require.ErrorContains(t, reclass.Run(t.Context(), empty), "not a reclass model")
 }

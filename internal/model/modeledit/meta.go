@@ -80,9 +80,12 @@ func ClusterMetaPresent(p modelspec.ClusterMetaPresentParams) Edit {
 		outcome := &api.Edit{Name: p.Name, Comment: d.metaComment(p.Name, state)}
 		switch state {
 		case created:
-			outcome.Changes = d.changesUnlessCheck("Meta Entry", "Cluster meta entry "+formatEntry(p.Name, p.Value)+" has been created")
+			outcome.Changes = d.changesUnlessCheck("Meta Entry",
+				"Cluster meta entry "+formatEntry(p.Name, p.Value)+" has been created")
 		case updated:
-			outcome.Changes = map[string]any{"Old Meta Entry": formatEntry(p.Name, old), "New Meta Entry": formatEntry(p.Name, p.Value)}
+			outcome.Changes = map[string]any{
+				"Old Meta Entry": formatEntry(p.Name, old), "New Meta Entry": formatEntry(p.Name, p.Value),
+			}
 			// Remove any list of owners, so that removing those nodes does not delete the caller's value.
 			err = f.SetNote("", metaPath(p.Name)...)
 		default:

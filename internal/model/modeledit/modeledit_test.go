@@ -143,7 +143,8 @@ func TestChangesHoldNoPassword(t *testing.T) {
 
 func TestModelsThatAnEditWouldBreak(t *testing.T) {
 	edit := metaPresent(`{"name": "k", "value": "{{x}}"}`)
-	newModel(t, "classes/cluster/overrides/init.yml", "").refuses(edit, api.CodeConflict, "the class cluster.overrides is already defined in")
+	newModel(t, "classes/cluster/overrides/init.yml", "").refuses(edit, api.CodeConflict,
+		"the class cluster.overrides is already defined in")
 	newModel(t, "reclass-config.yml", "reference_sentinels: ['{{', '}}']").refuses(edit, api.CodeConflict, "default syntax")
 	newModel(t, "classes/cluster", "a file").refuses(edit, api.CodeConflict, "not a directory")
 }

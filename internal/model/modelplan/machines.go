@@ -102,7 +102,8 @@ func (s *site) machineName(name string, region key) string {
 		}
 	}
 	if len(candidates) > 1 {
-		region.at("machines", name).fail("this machine could be any of %s; set maas:region:domain", strings.Join(candidates, ", "))
+		region.at("machines", name).fail("this machine could be any of %s; set maas:region:domain",
+			strings.Join(candidates, ", "))
 	}
 	if len(candidates) > 0 {
 		return candidates[0]

@@ -23,7 +23,8 @@ func (r vmReader) readSeed() {
 			minion["config"] = config.reference()
 		}
 		if seed.exists() {
-			r.site.warnings.add("the plan does not mount a disk to seed a minion, so these VMs need cloud-init in their image", r.name)
+			r.site.warnings.add("the plan does not mount a disk to seed a minion, so these VMs need cloud-init in their image",
+				r.name)
 		}
 	case seed.value == "cloud-init":
 		r.with["minion"] = minion

@@ -89,7 +89,7 @@ type WaitParams struct {
 	Name string `json:"name"`
 	// ShortName cuts the target's name at its first dot, so the host cmp01.dc1.example means the object cmp01.
 	ShortName bool `json:"short_name"`
-	// UID identifies the object that must disappear under state: absent. It defaults to the UID of the first object that
+	// UID identifies the object that must disappear under state: absent. By default it is the first object that
 	// the try finds under the name.
 	UID string `json:"uid"`
 	// Owner is the workload that owns a pod, as kind/name. If the workload replaces the pod, the try waits for the

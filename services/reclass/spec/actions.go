@@ -178,8 +178,8 @@ var (
 
 func checkNodeName(name string) error {
 	if name != "" && (api.CheckName(name) != nil || strings.ContainsAny(name, "/:")) {
-		return action.BadKey("name", "%.80q is not the name of a node: use letters, digits, - and _, with single dots between parts",
-			name)
+		return action.BadKey("name",
+			"%.80q is not the name of a node: use letters, digits, - and _, with single dots between parts", name)
 	}
 	return nil
 }

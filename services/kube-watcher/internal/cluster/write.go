@@ -26,18 +26,18 @@ type ApplyOptions struct {
 }
 
 // Apply applies a JSON manifest with server-side apply, and returns the resulting object.
-func (c *Client) Apply(ctx context.Context, in Collection, name string, body []byte, options ApplyOptions) (*Object, error) {
+func (c *Client) Apply(ctx context.Context, in Collection, name string, body []byte, opts ApplyOptions) (*Object, error) {
 	var patch any = json.RawMessage(body)
-	if options.UID != "" {
+	if opts.UID != "" {
 		object := &Object{}
 		if err := object.UnmarshalJSON(body); err != nil {
 			return nil, errors.New("the manifest is not a Kubernetes object") // err could quote a Secret's values
 		}
-		object.SetUID(options.UID)
+		object.SetUID(opts.UID)
 		patch = object
 	}
 	return c.patch(ctx, in, name, types.ApplyPatchType, patch, metav1.PatchOptions{
-		FieldValidation: metav1.FieldValidationStrict, Force: &options.Force, DryRun: dryRun(options.DryRun),
+		FieldValidation: metav1.FieldValidationStrict, Force: &opts.Force, DryRun: dryRun(opts.DryRun),
 	})
 }
 

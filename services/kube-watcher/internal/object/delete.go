@@ -69,7 +69,7 @@ func (a *Actions) Delete(ctx context.Context, task *worker.Task, p spec.DeletePa
 		t.waitStart = time.Now()
 	}
 	if !p.Wait {
-		task.Say("its deletion has begun")
+		task.Say("the deletion has begun")
 		return nil
 	}
 	return t.await(p.WaitSleep, true, func(r reader) (ready.Verdict, error) { return t.judgeAbsent(ctx, r) })

@@ -89,7 +89,9 @@ func (t *try) judgeClaim(ctx context.Context, r reader, claim *cluster.Object, u
 
 // judgeReplaceablePod judges a pod that has failed, is terminating or is gone, but whose owner may replace it. own is
 // the verdict on the pod itself.
-func (t *try) judgeReplaceablePod(ctx context.Context, r reader, own ready.Verdict, p spec.WaitParams) (ready.Verdict, error) {
+func (t *try) judgeReplaceablePod(
+	ctx context.Context, r reader, own ready.Verdict, p spec.WaitParams,
+) (ready.Verdict, error) {
 	others, err := t.replacements(ctx, r, p)
 	switch {
 	case own.State == ready.Failed && (others.State == ready.Failed || apierrors.IsForbidden(err)):

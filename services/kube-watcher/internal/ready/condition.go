@@ -36,7 +36,8 @@ func HasCondition(o *object, wanted Condition) Verdict {
 	case c.Type == "":
 		return waiting("it has no condition %s", wanted.Type)
 	case c.generation != 0 && c.generation < o.GetGeneration():
-		return waiting("its condition %s is of generation %d, not %d", c.Type, c.generation, o.GetGeneration())
+		return waiting("condition %s is out of date: it describes generation %d, not %d",
+			c.Type, c.generation, o.GetGeneration())
 	case !strings.EqualFold(c.Status, wanted.Status) || (wanted.Reason != "" && !strings.EqualFold(c.Reason, wanted.Reason)):
 		return waiting("%s", join(c.Type+" is "+c.Status, c.Reason, c.Message))
 	default:

@@ -70,7 +70,8 @@ func Judge(o *object, hasStatus bool) Verdict {
 	case err != nil:
 		return waiting("the object's status is not in the standard form; give the stage a condition to wait for")
 	case result.Status == status.FailedStatus && kind == "Deployment.apps":
-		return failed(ReasonProgressDeadline, join("progress deadline exceeded", whyBlocked(o), findCondition(o, "Progressing").Message))
+		return failed(ReasonProgressDeadline,
+			join("progress deadline exceeded", whyBlocked(o), findCondition(o, "Progressing").Message))
 	case result.Status == status.FailedStatus:
 		return failed(ReasonStalled, cmp.Or(result.Message, "stalled"))
 	case result.Status != status.CurrentStatus:
@@ -118,7 +119,7 @@ func daemonSet(o *object) Verdict {
 
 func service(o *object) Verdict {
 	if text(o.Object, "spec", "type") == "LoadBalancer" && len(list(o, "status", "loadBalancer", "ingress")) == 0 {
-		return waiting("its load balancer has no address")
+		return waiting("the load balancer has no address")
 	}
 	return done("exists")
 }
@@ -150,7 +151,7 @@ func whyBlocked(o *object) string {
 		return c.Message
 	}
 	if paused, _, _ := unstructured.NestedBool(o.Object, "spec", "paused"); paused {
-		return "it is paused"
+		return "the rollout is paused"
 	}
 	return ""
 }

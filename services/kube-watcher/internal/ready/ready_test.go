@@ -76,7 +76,7 @@ func TestMeets(t *testing.T) {
 		{pod + deleted + `status: {conditions: [{type: Ready, status: "True"}]}`, "Ready",
 			"waiting | still terminating (held by hold)"},
 		{custom + `status: {observedGeneration: 2, conditions: [{type: Up, status: "True", observedGeneration: 1}]}`, "Up",
-			"waiting | its condition Up is of generation 1, not 2"},
+			"waiting | condition Up is out of date: it describes generation 1, not 2"},
 	} {
 		assert.Equal(t, c[2], words(ready.JudgeWith(parse(t, c[0]), true, ready.Condition{Type: c[1], Status: "True"})), c[0])
 	}
@@ -112,6 +112,7 @@ func TestOnlyPodsOfThePresentTemplateAreBlamed(t *testing.T) {
 		assert.Equal(t, waiting, ready.Workload{Object: c.workload, ReplicaSets: sets, Pods: c.old}.WithPodCause(waiting),
 			c.workload.GetKind())
 		assert.Equal(t, "failed crash_loop| pod p: container app is in CrashLoopBackOff: exit code 2",
-			words(ready.Workload{Object: c.workload, ReplicaSets: sets, Pods: c.present}.WithPodCause(waiting)), c.workload.GetKind())
+			words(ready.Workload{Object: c.workload, ReplicaSets: sets, Pods: c.present}.WithPodCause(waiting)),
+			c.workload.GetKind())
 	}
 }
