@@ -74,7 +74,7 @@ func conditions(t *testing.T, c *kubelab.Cluster) {
 
 	o.Patch("apps/v1/deployments/web", "spec: {replicas: 3}")
 	o.muster("wait", "k8s", "deploy/web", "--condition", "Available=False", "--timeout", "1").
-		expect("wait deploy/web", "timeout", "of generation 1, not 2")
+		expect("wait deploy/web", "timeout", "describes generation 1, not 2")
 }
 
 func failureLimits(t *testing.T, c *kubelab.Cluster) {

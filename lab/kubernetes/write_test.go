@@ -143,7 +143,8 @@ stages:
 	ended.expect("do note/hello", "", "exists")
 
 	o.Patch("example.com/v1/databases/orders", "spec: {size: 2}")
-	o.muster("wait", "k8s", "database", "--timeout", "1").expect("wait database/orders", "timeout", "of generation 1, not 2")
+	o.muster("wait", "k8s", "database", "--timeout", "1").
+		expect("wait database/orders", "timeout", "describes generation 1, not 2")
 
 	ended = o.muster("run", o.save("remove.yaml", `
 targets: {definitions: {manifests: definitions}, objects: {manifests: manifests}}
