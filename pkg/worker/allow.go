@@ -6,13 +6,15 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/muster-fleet/muster/internal/wire/task"
-
 	"github.com/muster-fleet/muster/internal/service/allow"
+	"github.com/muster-fleet/muster/internal/text/brief"
+	"github.com/muster-fleet/muster/internal/wire/task"
 )
 
-// Allow returns nil if Config.Allow lets plans have something. A Func that returns its error, wrapped or not, fails the
-// try at once, also under --check. The worker itself asks about actions, sources and references.
+// Allow returns an error if the operator's allow lists ([Config.Allow]) forbid a name. For example, call Allow("images",
+// url) before downloading an image. The worker already checks actions, sources, secrets and model values.
+//
+// A [Func] that returns the error, wrapped or not, fails the try at once, even under --check.
 func (w *Worker) Allow(kind, name string) error {
 	if w.cfg.Allow == nil {
 		return nil
@@ -23,8 +25,9 @@ func (w *Worker) Allow(kind, name string) error {
 	return nil
 }
 
-// vet answers for a whole plan before it starts, so that its last stage does not meet a refusal an hour later.
-func (w *Worker) vet(_ context.Context, question task.AllowQuestion) (any, error) {
+// checkPlan checks everything that a plan will ask of this worker, before the run starts. Otherwise a run could go on
+// for an hour before its last stage was refused.
+func (w *Worker) checkPlan(_ context.Context, question task.AllowQuestion) (any, error) {
 	const shown = 3
 	var refusals []string
 	for _, kind := range slices.Sorted(maps.Keys(question)) {
@@ -34,11 +37,8 @@ func (w *Worker) vet(_ context.Context, question task.AllowQuestion) (any, error
 			}
 		}
 	}
-	switch n := len(refusals); {
-	case n > shown:
-		return nil, allow.Refusal("%s\nand %d more", strings.Join(refusals[:shown], "\n"), n-shown)
-	case n > 0:
-		return nil, allow.Refusal("%s", strings.Join(refusals, "\n"))
+	if len(refusals) > 0 {
+		return nil, allow.Refusal("%s", strings.Join(brief.List(refusals, shown), "\n"))
 	}
 	return struct{}{}, nil
 }

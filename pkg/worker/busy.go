@@ -9,64 +9,70 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
+// A worker with thousands of targets can run short of file descriptors, and its tries then wait in a queue. That is not
+// the target's fault, so a try's timer pauses while it waits, and the worker reports itself as busy.
+
 const (
-	// busyAfter is how long a try must have been held up for the coordinator to be told.
+	// busyAfter is how long a try must have waited in total before the coordinator is told.
 	busyAfter = time.Second
-	// busyLingers is how long that is left standing after the last wait, since the next look may have to wait again.
-	busyLingers = 30 * time.Second
+	// busyReportedFor is how long a try is still reported as busy after its last wait. The next look may have to wait
+	// again, and the report should not flap.
+	busyReportedFor = 30 * time.Second
 )
 
-// progress is what a try has to say while it is open.
+// progress is what an open try reports.
 type progress struct {
 	mu sync.Mutex
-	// own is what the action has last said. It is kept back while the worker is reported as busy.
-	own  api.Result
-	busy bool
+	// waiting is what the action last said that it is waiting for. It is not reported while busy is true.
+	waiting api.Result
+	busy    bool
 }
 
-// observeWaits returns a context in which a wait for a descriptor stops the try's time. It lasts until ctx ends.
+// observeWaits returns a context under which any wait for a file descriptor pauses the try's timer. The first wait
+// starts reportWaits, which runs until ctx ends.
 func (t *try) observeWaits(ctx context.Context) context.Context {
-	explain := sync.OnceFunc(func() { go t.explainWaits(ctx) })
+	startReporting := sync.OnceFunc(func() { go t.reportWaits(ctx) })
 	return descriptors.Observe(ctx, func() func() {
-		explain()
-		t.w.waits.Add(1)
-		t.deadline.hold()
+		startReporting()
+		t.w.descriptorWaits.Add(1)
+		t.deadline.pause()
 		return func() {
-			t.deadline.release()
-			t.w.waits.Add(-1)
+			t.deadline.resume()
+			t.w.descriptorWaits.Add(-1)
 		}
 	})
 }
 
-// explainWaits tells the coordinator that the try is held up, and has it move its deadline before that passes.
-func (t *try) explainWaits(ctx context.Context) {
+// reportWaits tells the coordinator when the try is waiting for file descriptors. It also asks the coordinator to extend
+// the deadline before that deadline passes.
+func (t *try) reportWaits(ctx context.Context) {
 	clock := t.w.cfg.Clock
-	every := min(progressEvery, max(t.msg.Limit/4, 100*time.Millisecond))
-	ticker := clock.NewTicker(every)
+	interval := min(progressInterval, max(t.msg.Limit/4, 100*time.Millisecond))
+	ticker := clock.NewTicker(interval)
 	defer ticker.Stop()
-	var explained time.Duration // of the time held
-	var lastHeld time.Time
+	var pausedBefore time.Duration // the total at the previous tick
+	var lastPausedAt time.Time
 	for {
 		select {
 		case <-ctx.Done():
 			return
 		case <-ticker.Chan():
 		}
-		held := t.deadline.timeHeld()
-		if held < busyAfter {
+		paused := t.deadline.timePaused()
+		if paused < busyAfter {
 			continue
 		}
-		if held > explained {
-			explained, lastHeld = held, clock.Now()
+		if paused > pausedBefore {
+			pausedBefore, lastPausedAt = paused, clock.Now()
 		}
-		// Each request doubles the try's age, so there are few.
-		later := t.deadline.postpone(2*every, max(t.deadline.now().Sub(t.msg.Opened), t.msg.Limit))
-		t.sayBusy(clock.Now().Sub(lastHeld) < busyLingers, later)
+		// Each extension is at least as long as the try's age, so a try needs only a few.
+		later := t.deadline.postpone(2*interval, max(t.deadline.now().Sub(t.msg.Opened), t.msg.Limit))
+		t.reportBusy(clock.Now().Sub(lastPausedAt) < busyReportedFor, later)
 	}
 }
 
-// sayBusy reports a change in whether the try is held up, and a request for a later deadline unless that is zero.
-func (t *try) sayBusy(busy bool, later time.Time) {
+// reportBusy sends a progress event if busy has changed, or if later is set. later is the deadline to ask for.
+func (t *try) reportBusy(busy bool, later time.Time) {
 	p := &t.progress
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -77,16 +83,18 @@ func (t *try) sayBusy(busy bool, later time.Time) {
 	t.reportProgress(later)
 }
 
-// askForWholeTimeout is for a change that begins late because no worker was there. The target is not to blame for that.
-func (t *try) askForWholeTimeout() {
+// requestFullTimeout asks the coordinator to restart the try's timeout from now. It is for a change that begins late
+// because no worker was active, which is not the target's fault.
+func (t *try) requestFullTimeout() {
 	t.progress.mu.Lock()
 	defer t.progress.mu.Unlock()
 	t.reportProgress(t.deadline.now().Add(t.msg.Limit).UTC())
 }
 
-// reportProgress needs the lock of t.progress.
+// reportProgress sends a progress event, which asks for the deadline later unless that is zero. The caller must hold
+// t.progress.mu.
 func (t *try) reportProgress(later time.Time) {
-	outcome := t.outcome(t.progress.own)
+	outcome := t.outcome(t.progress.waiting)
 	if t.progress.busy {
 		outcome.Reason, outcome.Message = api.ReasonWorkerBusy, "waiting for a file descriptor: "+descriptors.Shortage()
 	}
@@ -94,13 +102,13 @@ func (t *try) reportProgress(later time.Time) {
 	t.report(api.WhatProgress, outcome)
 }
 
-// say reports what the action is waiting for.
-func (t *try) say(own api.Result) {
+// reportWaiting reports what the action is waiting for.
+func (t *try) reportWaiting(waiting api.Result) {
 	p := &t.progress
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.own = own
+	p.waiting = waiting
 	if !p.busy {
-		t.report(api.WhatProgress, t.outcome(own))
+		t.report(api.WhatProgress, t.outcome(waiting))
 	}
 }

@@ -9,8 +9,8 @@ import (
 	"github.com/muster-fleet/muster/internal/process/panics"
 )
 
-// cache computes each value once, however many tries ask for it at the same time. It keeps no errors, and drops the
-// value that has not been used for longest when it is full.
+// cache is an LRU cache that computes each value only once, even if many tries ask for it at the same time. Errors are
+// not cached.
 type cache[K comparable, V any] struct {
 	mu     sync.Mutex
 	values *lru.Cache

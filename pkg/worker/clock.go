@@ -13,48 +13,48 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// largeSkew is the difference between two clocks from which `muster doctor` mentions it.
+// largeSkew is the smallest difference between two clocks that `muster doctor` mentions.
 const largeSkew = 30 * time.Second
 
-// reading is what another machine's clock showed at a moment of the worker's own clock. Only the time that has passed
-// since is taken from the worker's clock. That time is monotonic, so the worker's clock may be wrong, or be stepped.
-type reading struct {
-	clock        clockwork.Clock
-	theirs, ours time.Time
+// remoteClock estimates another machine's clock from one sample. It adds the time that has passed on the worker's clock
+// since the sample. That interval is monotonic, so the estimate holds even if the worker's clock is wrong or is reset.
+type remoteClock struct {
+	clock        clockwork.Clock // the worker's
+	theirs, ours time.Time       // what the two clocks showed at the same moment
 }
 
 // now returns what the other clock shows now.
-func (r *reading) now() time.Time { return r.theirs.Add(r.clock.Now().Sub(r.ours)) }
+func (r *remoteClock) now() time.Time { return r.theirs.Add(r.clock.Now().Sub(r.ours)) }
 
-// simulated tells whether the program moves the worker's clock itself. The coordinator then has the same clock, and the
-// real time that NATS keeps says nothing about it.
+// simulated tells whether the worker has a fake clock. The coordinator then shares that clock, and the real timestamps
+// from NATS do not apply.
 func (w *Worker) simulated() bool {
 	_, ok := w.cfg.Clock.(interface{ Advance(time.Duration) })
 	return ok
 }
 
-// coordinatorClock reads the coordinator's clock from a task message that was stored so long ago.
-func (w *Worker) coordinatorClock(msg task.Message, age time.Duration) *reading {
+// coordinatorClock estimates the coordinator's clock from a task message. age is how long ago the message was stored.
+func (w *Worker) coordinatorClock(msg task.Message, age time.Duration) *remoteClock {
 	now := w.cfg.Clock.Now()
 	if w.simulated() {
-		return &reading{w.cfg.Clock, now, now}
+		return &remoteClock{w.cfg.Clock, now, now}
 	}
-	return &reading{w.cfg.Clock, cmp.Or(msg.Sent, msg.Opened).Add(max(age, 0)), now}
+	return &remoteClock{w.cfg.Clock, cmp.Or(msg.Sent, msg.Opened).Add(max(age, 0)), now}
 }
 
 // busClock reads the clock of the NATS server that stores the tasks.
-func (w *Worker) busClock(ctx context.Context, js jetstream.JetStream) (*reading, error) {
+func (w *Worker) busClock(ctx context.Context, js jetstream.JetStream) (*remoteClock, error) {
 	log, err := js.Stream(ctx, api.StreamLog)
 	if err != nil {
 		return nil, fmt.Errorf("ask NATS for the time: %w", err)
 	}
-	return &reading{w.cfg.Clock, log.CachedInfo().TimeStamp, w.cfg.Clock.Now()}, nil
+	return &remoteClock{w.cfg.Clock, log.CachedInfo().TimeStamp, w.cfg.Clock.Now()}, nil
 }
 
-// eventTime returns the time for an event that belongs to no try. It is the coordinator's, once a task has shown it,
-// and until then the NATS server's.
+// eventTime returns the timestamp for an event that belongs to no try. It uses the coordinator's clock once a new task
+// has arrived, and the NATS server's clock until then.
 func (w *Worker) eventTime() time.Time {
-	if latest := w.latestReading.Load(); latest != nil && !w.simulated() {
+	if latest := w.eventClock.Load(); latest != nil && !w.simulated() {
 		return latest.now()
 	}
 	return w.cfg.Clock.Now()

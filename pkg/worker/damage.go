@@ -11,18 +11,20 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// damagePoll is how often a worker looks for the coordinator's report of damage.
-const damagePoll = 2 * time.Second
+// damagePollInterval is how often a worker checks whether the coordinator has reported a damaged store.
+const damagePollInterval = 2 * time.Second
 
-// checkStore makes the worker stand by while the store is damaged: a task may be open only because its end was lost.
-// The worker keeps its lease, so that it can answer `muster doctor` with the cause.
+// checkStore returns an error, and cancels all tries, if the store is damaged. In a damaged store, a task may look open
+// only because the message that closed it was lost. The worker keeps its lease, so that it can give `muster doctor` the
+// cause.
 func (f *follower) checkStore(ctx context.Context) error {
 	err := store.CheckIntact(ctx, f.js)
 	if err == nil {
 		f.w.damage.Store(nil)
 	}
 	if damage, ok := errors.AsType[*api.Error](err); ok && damage.Code == api.CodeStoreDamaged {
-		if f.w.damage.Swap(damage) == nil {
+		previous := f.w.damage.Swap(damage)
+		if previous == nil {
 			f.w.cfg.Log.Error().Err(err).Msg("standing by")
 		}
 		for _, t := range f.tries {
@@ -33,9 +35,9 @@ func (f *follower) checkStore(ctx context.Context) error {
 	return err
 }
 
-// awaitDamage returns the refusal once damage has been reported, or the context's error.
+// awaitDamage blocks until the coordinator reports a damaged store or ctx ends. Its error says which happened.
 func (f *follower) awaitDamage(ctx context.Context) error {
-	ticker := time.NewTicker(damagePoll)
+	ticker := time.NewTicker(damagePollInterval)
 	defer ticker.Stop()
 	for {
 		select {
@@ -49,9 +51,10 @@ func (f *follower) awaitDamage(ctx context.Context) error {
 	}
 }
 
-// closeEnded closes the tasks of runs that have ended, and fails if the log has lost a task of any other run. A worker
-// may come before a coordinator has checked the log, and must not redo a try whose closing message is lost.
-func (f *follower) closeEnded(ctx context.Context, backlog map[string]storedTask) (err error) {
+// closeTasksOfEndedRuns marks the backlog's tasks as closed if their runs have ended. It returns an error if the log has
+// lost a task of any other run. A worker may start before a coordinator has checked the log, and must not repeat a try
+// whose closing message was lost.
+func (f *follower) closeTasksOfEndedRuns(ctx context.Context, backlog map[string]storedTask) (err error) {
 	marks := map[string]store.RunMark{}
 	for subject, msg := range backlog {
 		if msg.Closed {
@@ -71,6 +74,8 @@ func (f *follower) closeEnded(ctx context.Context, backlog map[string]storedTask
 	return nil
 }
 
+// checkRun returns a run's mark. It returns an error if the run is unfinished and the log has fewer of its tasks than
+// the mark counts.
 func (f *follower) checkRun(ctx context.Context, run string) (store.RunMark, error) {
 	mark, err := store.ReadRunMark(ctx, f.js, run)
 	if err != nil || mark.Heading.Status.Final() || mark.Tasks == 0 {

@@ -8,44 +8,48 @@ import (
 	"github.com/jonboulle/clockwork"
 )
 
-// deadline is when a try's time is up. Task messages give it by the coordinator's clock, and a timer keeps it.
-// The timer stands still while the worker itself holds the try up.
+// deadline tracks when a try times out. Task messages give that time by the coordinator's clock, and a local timer
+// enforces it. The timer is paused while the try waits for file descriptors.
 type deadline struct {
-	mu     sync.Mutex
-	theirs *reading // the coordinator's clock, by which the times here are given
-	at     time.Time
-	// expected is the deadline that the coordinator has, or has been asked for. It does not know of each hold.
+	mu          sync.Mutex
+	coordinator *remoteClock // the clock of at, expected and pausedSince
+	at          time.Time    // the deadline, before pauses are added
+	// expected is the deadline that the coordinator knows, or has been asked for. The coordinator is not told of each
+	// pause.
 	expected time.Time
 
-	holds     int
-	heldSince time.Time
-	held      time.Duration // in all holds that have ended
+	pauses      int // how many are in effect
+	pausedSince time.Time
+	paused      time.Duration // the total of the pauses that have ended
 
-	// timer ends the context that within or lastLook has returned, at timerDue by timerClock.
+	// timer cancels the context from within or lastLook. It fires when timerClock shows timerDue.
 	timer      clockwork.Timer
 	timerClock clockwork.Clock
 	timerDue   time.Time
-	stopped    time.Time // when a hold stopped the timer, by timerClock; zero if none has
-	last       bool      // the timer is that of lastLook
+	stopped    time.Time // when a pause stopped the timer, by timerClock; zero if it is not paused
+	last       bool      // the timer belongs to lastLook, so set must not extend it
 }
 
-// set takes the deadline from a task message. A message that does not move it later changes nothing.
-func (d *deadline) set(at time.Time, theirs *reading) {
+// set applies the deadline from a task message. A deadline only ever moves later, so an earlier time is ignored.
+func (d *deadline) set(at time.Time, coordinator *remoteClock) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.theirs == nil {
-		d.theirs, d.at, d.expected = theirs, at, at
+	if d.coordinator == nil {
+		d.coordinator, d.at, d.expected = coordinator, at, at
 		return
 	}
 	later := at.Sub(d.expected)
 	if later <= 0 {
 		return
 	}
-	ahead := theirs.now().Sub(d.theirs.now()) // another coordinator may have another time
-	d.theirs, d.at, d.expected, d.heldSince = theirs, d.at.Add(later), at, d.heldSince.Add(ahead)
+	ahead := coordinator.now().Sub(d.coordinator.now()) // after a takeover, the new coordinator's clock may differ
+	d.coordinator, d.expected = coordinator, at
+	d.at = d.at.Add(later)
+	d.pausedSince = d.pausedSince.Add(ahead)
 	if d.timer != nil && !d.last {
 		d.timerDue = d.timerDue.Add(later - ahead)
-		if d.timer.Stop() {
+		wasRunning := d.timer.Stop()
+		if wasRunning {
 			d.timer.Reset(d.timerDue.Sub(d.timerClock.Now()))
 		}
 	}
@@ -55,24 +59,26 @@ func (d *deadline) set(at time.Time, theirs *reading) {
 func (d *deadline) now() time.Time {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return d.theirs.now()
+	return d.coordinator.now()
 }
 
-// within returns a context that ends at the deadline, which may be moved meanwhile. It has ended if the time is up.
+// within returns a context that ends at the deadline, and follows any later extension. If the deadline has passed, the
+// context has already ended.
 func (d *deadline) within(ctx context.Context) (context.Context, context.CancelFunc) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return d.start(ctx, d.theirs.clock, d.left())
+	return d.start(ctx, d.coordinator.clock, d.left())
 }
 
-// lastLook returns a context that ends after lastLookLimit, in real time. Holds do not count against that either.
+// lastLook returns a context that ends after lastLookTimeout, in real time. Pauses stop this timer too.
 func (d *deadline) lastLook(ctx context.Context) (context.Context, context.CancelFunc) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.last = true
-	return d.start(ctx, clockwork.NewRealClock(), lastLookLimit)
+	return d.start(ctx, clockwork.NewRealClock(), lastLookTimeout)
 }
 
+// start replaces the timer by one that cancels the returned context after left. The caller must hold d.mu.
 func (d *deadline) start(ctx context.Context, clock clockwork.Clock, left time.Duration) (context.Context, func()) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	expire := func() { cancel(context.DeadlineExceeded) }
@@ -83,13 +89,14 @@ func (d *deadline) start(ctx context.Context, clock clockwork.Clock, left time.D
 	}
 	timer := clock.AfterFunc(left, expire)
 	d.timer, d.timerClock, d.timerDue = timer, clock, clock.Now().Add(left)
-	if d.holds > 0 {
+	if d.pauses > 0 {
 		d.stopTimer()
 	}
 	return ctx, func() {
 		d.mu.Lock()
 		defer d.mu.Unlock()
-		if timer.Stop(); d.timer == timer {
+		timer.Stop()
+		if d.timer == timer {
 			d.timer, d.stopped = nil, time.Time{}
 		}
 		expire()
@@ -97,30 +104,34 @@ func (d *deadline) start(ctx context.Context, clock clockwork.Clock, left time.D
 }
 
 func (d *deadline) stopTimer() {
-	if d.timer != nil && d.timer.Stop() {
+	if d.timer == nil {
+		return
+	}
+	wasRunning := d.timer.Stop()
+	if wasRunning {
 		d.stopped = d.timerClock.Now()
 	}
 }
 
-// hold stops the try's time until release is called. Holds may overlap.
-func (d *deadline) hold() {
+// pause stops the try's timer until resume is called. Pauses may overlap.
+func (d *deadline) pause() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.holds++
-	if d.holds == 1 {
-		d.heldSince = d.theirs.now()
+	d.pauses++
+	if d.pauses == 1 {
+		d.pausedSince = d.coordinator.now()
 		d.stopTimer()
 	}
 }
 
-func (d *deadline) release() {
+func (d *deadline) resume() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.holds--
-	if d.holds > 0 {
+	d.pauses--
+	if d.pauses > 0 {
 		return
 	}
-	d.held += d.theirs.now().Sub(d.heldSince)
+	d.paused += d.coordinator.now().Sub(d.pausedSince)
 	if !d.stopped.IsZero() {
 		left := d.timerDue.Sub(d.stopped)
 		d.timerDue, d.stopped = d.timerClock.Now().Add(left), time.Time{}
@@ -128,28 +139,28 @@ func (d *deadline) release() {
 	}
 }
 
-// timeHeld returns for how long the try has been held up so far.
-func (d *deadline) timeHeld() time.Duration {
+// timePaused returns how long the timer has been paused in total.
+func (d *deadline) timePaused() time.Duration {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return d.heldSoFar()
+	return d.pausedSoFar()
 }
 
-func (d *deadline) heldSoFar() time.Duration {
-	if d.holds > 0 {
-		return d.held + d.theirs.now().Sub(d.heldSince)
+func (d *deadline) pausedSoFar() time.Duration {
+	if d.pauses > 0 {
+		return d.paused + d.coordinator.now().Sub(d.pausedSince)
 	}
-	return d.held
+	return d.paused
 }
 
-func (d *deadline) left() time.Duration { return d.at.Add(d.heldSoFar()).Sub(d.theirs.now()) }
+func (d *deadline) left() time.Duration { return d.at.Add(d.pausedSoFar()).Sub(d.coordinator.now()) }
 
-// postpone returns a later deadline to ask the coordinator for, or zero if the present one is further off than margin.
-// It asks for the time that the try has left, and for slack to be held up further.
+// postpone returns a later deadline to ask the coordinator for. It returns zero if the coordinator's deadline is still
+// more than margin away. The new deadline covers the time that the try has left, plus slack for further pauses.
 func (d *deadline) postpone(margin, slack time.Duration) time.Time {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	now := d.theirs.now()
+	now := d.coordinator.now()
 	if d.expected.Sub(now) > margin {
 		return time.Time{}
 	}

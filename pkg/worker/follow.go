@@ -14,12 +14,12 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// follower keeps one goroutine running for each open try.
+// follower reads the worker's tasks from the log, and keeps one goroutine running for each open try.
 type follower struct {
 	w       *Worker
 	js      jetstream.JetStream
-	held    *lease.Lease
-	tries   map[string]*try // by subject; a try stays until it is closed, also once it has reported
+	lease   *lease.Lease
+	tries   map[string]*try // by subject; a try that has reported stays here until the coordinator closes it
 	running sync.WaitGroup
 }
 
@@ -31,26 +31,28 @@ type storedTask struct {
 
 var closedTask = storedTask{Message: task.Message{Closed: true}}
 
-// follow serves tasks until ctx ends. It acts on nothing until it has caught up with the log, where a try that it has
-// just read may already be closed.
+// follow serves tasks until ctx ends. It starts no try until it has caught up with the log, because a later message may
+// already have closed a try that it has just read.
 func (w *Worker) follow(ctx context.Context, js jetstream.JetStream, held *lease.Lease) error {
-	f := &follower{w: w, js: js, held: held, tries: map[string]*try{}}
+	f := &follower{w: w, js: js, lease: held, tries: map[string]*try{}}
 	defer f.running.Wait()
 	defer w.damage.Store(nil)
 	return store.Persist(ctx, func() error { return f.read(ctx) }, func(err error) {
 		if w.damage.Load() == nil {
-			w.cfg.Log.Warn().Err(err).Msg("reading the tasks again")
+			w.cfg.Log.Warn().Err(err).Msg("cannot read the tasks; retrying")
 		}
 	})
 }
 
+// read reads the last message on each task subject, and then each new message, until an error occurs.
 func (f *follower) read(ctx context.Context) error {
-	if f.w.damage.Load() != nil { // this spares reading all tasks for nothing
+	if f.w.damage.Load() != nil { // there is no point in reading the tasks while the store is still damaged
 		if err := f.checkStore(ctx); err != nil {
 			return err
 		}
 	}
-	// A try that is not read again has been closed and purged.
+	// backlog collects messages until the reader has caught up, and is nil afterwards. A known try whose subject has no
+	// message any more was closed and then purged, so each known try starts out as closed.
 	backlog := map[string]storedTask{}
 	for subject := range f.tries {
 		backlog[subject] = closedTask
@@ -59,7 +61,7 @@ func (f *follower) read(ctx context.Context) error {
 		Stream: api.StreamLog, Subjects: task.Subject(f.w.service.Name, f.w.cfg.Backend, "*", "*", ">"), Latest: true,
 		CaughtUp: func() error {
 			defer func() { backlog = nil }()
-			return f.takeUp(ctx, backlog)
+			return f.applyBacklog(ctx, backlog)
 		},
 	}
 	reading, stop := context.WithCancelCause(ctx)
@@ -80,26 +82,27 @@ func (f *follower) read(ctx context.Context) error {
 	})
 }
 
-// takeUp applies the last message on each subject.
-func (f *follower) takeUp(ctx context.Context, backlog map[string]storedTask) error {
+// applyBacklog checks the store, and then applies the last message of each subject.
+func (f *follower) applyBacklog(ctx context.Context, backlog map[string]storedTask) error {
 	if err := f.checkStore(ctx); err != nil {
 		return err
 	}
-	if err := f.closeEnded(ctx, backlog); err != nil {
+	if err := f.closeTasksOfEndedRuns(ctx, backlog); err != nil {
 		return err
 	}
 	bus, err := f.w.busClock(ctx, f.js)
 	if err != nil {
 		return err
 	}
-	f.w.latestReading.CompareAndSwap(nil, bus)
+	f.w.eventClock.CompareAndSwap(nil, bus)
 	for subject, msg := range backlog {
 		f.apply(ctx, subject, msg.Message, bus.now().Sub(msg.at), true)
 	}
 	return nil
 }
 
-// apply takes up a message that was stored so long ago.
+// apply starts, updates or cancels a try, as a task message says. age is how long ago the message was stored. inherited
+// is true for a message from the backlog.
 func (f *follower) apply(ctx context.Context, subject string, msg task.Message, age time.Duration, inherited bool) {
 	current := f.tries[subject]
 	if current != nil && current.msg.ID != msg.ID {
@@ -110,38 +113,41 @@ func (f *follower) apply(ctx context.Context, subject string, msg task.Message, 
 	if msg.Closed {
 		return
 	}
-	theirs := f.w.coordinatorClock(msg, age)
+	coordinator := f.w.coordinatorClock(msg, age)
 	if !inherited {
-		f.w.latestReading.Store(theirs)
+		f.w.eventClock.Store(coordinator)
 	}
 	var before api.Result
 	if current != nil {
 		expired := current.expired.Load()
-		if expired == nil || !msg.Resent || !msg.Deadline.After(theirs.now()) {
-			current.update(msg, theirs, inherited)
+		if expired == nil || !msg.Resent || !msg.Deadline.After(coordinator.now()) {
+			current.update(msg, coordinator, inherited)
 			return
 		}
+		// The try has timed out here, but the coordinator has a later deadline. Start the try again.
 		before, inherited = *expired, true
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	t := &try{
-		w: f.w, js: f.js, held: f.held, msg: msg, cancel: cancel, wake: make(chan struct{}, 1), noted: make(chan struct{}, 1),
+		w: f.w, js: f.js, lease: f.lease, msg: msg, cancel: cancel,
+		wake: make(chan struct{}, 1), notesUpdated: make(chan struct{}, 1),
 	}
-	t.deadline.set(msg.Deadline, theirs)
+	t.deadline.set(msg.Deadline, coordinator)
 	t.setNotes(msg.Notes)
 	t.stopped.Store(msg.Stop)
 	f.tries[subject] = t
 	f.w.track(t)
 	f.running.Go(func() {
 		defer cancel()
-		defer f.w.forget(t)
+		defer f.w.untrack(t)
 		t.run(ctx, inherited, before)
 	})
 }
 
-// update takes a further message about the try. reread tells that the reading of tasks had been interrupted.
-func (t *try) update(msg task.Message, theirs *reading, reread bool) {
-	t.deadline.set(msg.Deadline, theirs)
+// update applies a later message about the same try. reread is true if the worker had to start reading its tasks again,
+// as after a reconnection.
+func (t *try) update(msg task.Message, coordinator *remoteClock, reread bool) {
+	t.deadline.set(msg.Deadline, coordinator)
 	t.setNotes(msg.Notes)
 	if reread || msg.Resent {
 		t.reportAgain()
@@ -158,7 +164,7 @@ func (w *Worker) track(t *try) {
 	w.byTarget[t.msg.Target] = append(w.byTarget[t.msg.Target], t)
 }
 
-func (w *Worker) forget(t *try) {
+func (w *Worker) untrack(t *try) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	name := t.msg.Target

@@ -7,12 +7,18 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// Remember stores a note in the run's log, and returns once it is there. If it returns an error, the Func returns
-// that error. Call it before a step that is not safe to repeat, where the backend cannot tell afterwards what was done.
+// Remember stores a note in the run's log, and returns once the note is safely stored. If Remember returns an error, the
+// Func must return that error.
 //
-// A note belongs to this stage and target. It lasts through a takeover, later tries and `muster retry`, until the work
-// succeeds. Put Task.ID in the value to tell this try's note from an earlier one. An empty value clears a note.
-// All of a work's notes may take 1 KiB together, and must hold no secret. Under --check, Remember does nothing.
+// Call Remember before a step that is not safe to repeat, if the backend cannot tell afterwards whether the step was
+// taken. After a crash, [Task.Remembered] then shows that the step may have happened.
+//
+// A note belongs to this stage and target. It survives takeovers, later tries and `muster retry`, until the target
+// succeeds in the stage. Put [Task.ID] in the value to tell this try's note from an earlier try's. An empty value clears
+// the note.
+//
+// The notes of one stage and target may take 1 KiB in total. They are not masked, so they must hold no secret. Under
+// --check, Remember does nothing.
 func (t *Task) Remember(ctx context.Context, key, value string) error {
 	if t.Check || t.Remembered(key) == value {
 		return nil
@@ -23,7 +29,7 @@ func (t *Task) Remember(ctx context.Context, key, value string) error {
 // Remembered returns the note that Remember stored under key, or "" if there is none.
 func (t *Task) Remembered(key string) string { return t.try.storedNotes()[key] }
 
-// remember sends a note to the coordinator, and waits until it comes back in the task.
+// remember sends a note to the coordinator, and waits until the note comes back in a task message.
 func (t *try) remember(ctx context.Context, key, value string) error {
 	note := task.Notes{key: value}
 	if _, err := t.storedNotes().With(note); err != nil {
@@ -34,10 +40,10 @@ func (t *try) remember(ctx context.Context, key, value string) error {
 	t.report(api.WhatRemember, outcome)
 	for t.storedNotes()[key] != value {
 		select {
-		case <-t.noted:
+		case <-t.notesUpdated:
 		case <-ctx.Done():
-			t.unheard = true
-			return errTooLate
+			t.noteTimedOut = true
+			return errNotBegun
 		}
 	}
 	return nil
@@ -45,11 +51,11 @@ func (t *try) remember(ctx context.Context, key, value string) error {
 
 func (t *try) storedNotes() task.Notes { return *t.notes.Load() }
 
-// setNotes takes the notes from a task message.
+// setNotes stores the notes from a task message, and wakes remember.
 func (t *try) setNotes(notes task.Notes) {
 	t.notes.Store(&notes)
 	select {
-	case t.noted <- struct{}{}:
+	case t.notesUpdated <- struct{}{}:
 	default:
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -18,10 +19,10 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// maxEvent bounds an event's body. NATS takes 1 MiB, unless it is set otherwise.
+// maxEvent limits the size of an event's body. By default, NATS accepts messages of up to 1 MiB.
 const maxEvent = 512 << 10
 
-// event is ready to be stored.
+// event is an encoded event that is ready to be stored.
 type event struct {
 	subject string
 	body    []byte
@@ -29,13 +30,14 @@ type event struct {
 	fallbacks [][]byte
 }
 
-// encode returns an event. It logs one that cannot be stored, and returns false.
+// encode builds an event. If the event has an invalid name, cannot be encoded or is too large, encode logs that and
+// returns false.
 func (w *Worker) encode(what, name string, at time.Time, data any) (event, bool) {
 	e := api.NewEvent(uuid.NewString(), w.name(), w.service.Noun, what, name, data)
 	e.Time = at.UTC()
 	body, err := json.Marshal(e)
 	if len(body) > maxEvent {
-		err = errors.New("it is too large")
+		err = fmt.Errorf("the event takes %d bytes, and the limit is %d", len(body), maxEvent)
 	}
 	if err := cmp.Or(api.CheckToken(what), api.CheckName(name), err); err != nil {
 		w.log.Warn().Err(err).Msgf("not publishing the event %.80q about %.80q", what, name)
@@ -44,12 +46,13 @@ func (w *Worker) encode(what, name string, at time.Time, data any) (event, bool)
 	return event{subject: api.EventSubject(w.service.Noun, what, name), body: body}, true
 }
 
-// outbox stores events in order. The server syncs each write, so all that queue up behind one go as a batch.
-// A batch whose answer is lost is sent again, which readers of events must and do tolerate.
+// outbox is a queue that stores events in order. The server syncs its disk after each write, so the events that queue up
+// during one write are sent together as the next batch. A batch whose acknowledgement is lost is sent again, so readers
+// of events must tolerate duplicates.
 type outbox struct {
 	mu     sync.Mutex
 	queue  []event
-	filled chan struct{}
+	filled chan struct{} // signalled by add
 }
 
 func newOutbox() outbox { return outbox{filled: make(chan struct{}, 1)} }
@@ -64,23 +67,27 @@ func (o *outbox) add(e event) {
 	}
 }
 
-// clear drops what was not sent. Whoever holds the backend next looks again, and reports what is true by then.
+// clear drops the unsent events. The next holder of the lease asks the backend again, and reports the state at that
+// time.
 func (o *outbox) clear() {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.queue = nil
 }
 
+// take removes the next batch from the queue.
 func (o *outbox) take() []event {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	n := 0
-	for size := 0; n < min(len(o.queue), store.BatchMessages) && size < store.BatchBytes; n++ {
+	n, size := 0, 0
+	for n < min(len(o.queue), store.BatchMessages) && size < store.BatchBytes {
 		size += len(o.queue[n].body)
+		n++
 	}
 	batch := o.queue[:n:n]
-	if o.queue = o.queue[n:]; len(o.queue) == 0 {
-		o.queue = nil // an empty tail would keep all that was sent
+	o.queue = o.queue[n:]
+	if len(o.queue) == 0 {
+		o.queue = nil // an empty slice would keep the sent events in memory
 	}
 	return batch
 }
@@ -100,8 +107,8 @@ func (o *outbox) send(ctx context.Context, js jetstream.JetStream, log zerolog.L
 	}
 }
 
-// storeBatch returns an error only when ctx has ended. A batch that fails is sent in halves, since the server does not say
-// which of its events it refuses.
+// storeBatch stores events, and returns an error only if ctx has ended. It splits a failed batch in halves and retries
+// each, because the server does not say which event it refused.
 func storeBatch(ctx context.Context, js jetstream.JetStream, batch []event, log zerolog.Logger) error {
 	if len(batch) == 1 {
 		return storeEvent(ctx, js, batch[0], log)
@@ -121,7 +128,7 @@ func storeBatch(ctx context.Context, js jetstream.JetStream, batch []event, log 
 	return nil
 }
 
-// storeEvent gives up only on an event that the bus will never take.
+// storeEvent retries until the event is stored or ctx ends. It drops only an event that is too large for the bus.
 func storeEvent(ctx context.Context, js jetstream.JetStream, e event, log zerolog.Logger) error {
 	return store.Persist(ctx, func() error {
 		_, err := store.Append(ctx, js, []*nats.Msg{{Subject: e.subject, Data: e.body}})
@@ -135,11 +142,11 @@ func storeEvent(ctx context.Context, js jetstream.JetStream, e event, log zerolo
 			return nil
 		}
 		return err
-	}, func(err error) { log.Warn().Err(err).Msg("publishing events again") })
+	}, func(err error) { log.Warn().Err(err).Msg("cannot publish an event; retrying") })
 }
 
 func tooLarge(err error) bool {
-	const exceedsMaximum = 10054 // of the stream
+	const exceedsMaximum = 10054 // JetStream's code for a message over the stream's max_msg_size
 	refusal, ok := errors.AsType[*jetstream.APIError](err)
 	return errors.Is(err, nats.ErrMaxPayload) || (ok && refusal.ErrorCode == exceedsMaximum)
 }

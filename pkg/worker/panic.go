@@ -3,59 +3,60 @@ package worker
 import (
 	"context"
 	"errors"
-	"time"
 
+	"github.com/jonboulle/clockwork"
 	"github.com/rs/zerolog"
+
+	"github.com/muster-fleet/muster/internal/process/backoff"
 
 	"github.com/muster-fleet/muster/internal/process/panics"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/bus"
 )
 
-// maxRefusal bounds the message with which a request is refused.
-const maxRefusal = 16 << 10
+// maxRequestError limits the length of the error message in the answer to a request.
+const maxRequestError = 16 << 10
 
-// logPanics returns a context under which each panic that is caught is logged with its stack. The log must scrub.
+// logPanics returns a context under which panics.Catch logs each panic with its stack. Pass a logger that masks secrets.
 func logPanics(ctx context.Context, log *zerolog.Logger) context.Context {
 	return panics.WithReporter(ctx, func(caught *panics.Error) {
 		log.Error().Str("stack", string(caught.Stack)).Msg(caught.Error())
 	})
 }
 
-// faultMessage describes a panic to an operator. It has yet to be scrubbed.
-func (w *Worker) faultMessage(err error) string {
-	return "a fault in " + w.name() + ", whose log has the details: " + err.Error()
+// describePanic returns the message that an operator sees for a panic. The caller must mask secrets in it.
+func (w *Worker) describePanic(err error) string {
+	return "internal error in " + w.name() + " (its log has the stack trace): " + err.Error()
 }
 
-// guard makes a panic in a handler the answer to that one request, and bounds the handler's refusals.
+// guard wraps a request handler. A panic then fails only that request, and a very long error message is shortened.
 func (w *Worker) guard(handle bus.Handler) bus.Handler {
 	return func(ctx context.Context, body []byte) (any, error) {
 		value, err := panics.CatchValue(ctx, func() (any, error) { return handle(ctx, body) })
 		switch {
-		case panics.Is(err): // under api.CodeUnavailable, the caller would ask again
-			return nil, api.Errorf(api.CodeBackend, "%s", w.scrub().message(w.faultMessage(err)))
-		case err != nil && len(err.Error()) > maxRefusal:
+		case panics.Is(err): // not api.CodeUnavailable, which would make the caller retry
+			return nil, api.Errorf(api.CodeBackend, "%s", w.scrub().message(w.describePanic(err)))
+		case err != nil && len(err.Error()) > maxRequestError:
 			refusal := api.Errorf(api.CodeUnavailable, "%v", err)
 			errors.As(err, &refusal)
-			return nil, api.Errorf(refusal.Code, "%s", shorten(w.scrub().text(refusal.Message), maxRefusal))
+			return nil, api.Errorf(refusal.Code, "%s", shorten(w.scrub().text(refusal.Message), maxRequestError))
 		}
 		return value, err
 	}
 }
 
-// keepWatching starts a watcher again after a panic. The worker keeps its lease, and its tries go on.
+// keepWatching runs a watcher, and restarts it after each panic. The worker keeps its lease, and its tries go on.
 func (w *Worker) keepWatching(ctx context.Context, watch func(context.Context) error) error {
-	for pause := askAgain; ; pause = min(2*pause, askAgainMax) {
+	delay := backoff.New(firstRetryDelay, maxRetryDelay)
+	for {
 		watching, stop := context.WithCancel(ctx)
 		err := panics.Catch(watching, func() error { return watch(watching) })
 		stop()
 		if !panics.Is(err) {
 			return err
 		}
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(pause):
+		if err := delay.Wait(ctx, clockwork.NewRealClock()); err != nil {
+			return err
 		}
 	}
 }

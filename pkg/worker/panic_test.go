@@ -47,7 +47,7 @@ func TestAPanicFailsOnlyItsTry(t *testing.T) {
 		}
 		return nil
 	})
-	const fault = "a fault in tester, whose log has the details: "
+	const fault = "internal error in tester (its log has the stack trace): "
 	assert.Equal(t, api.Succeeded, b.Do(bustest.Try{Action: change.Action(), Target: "first"}).Status)
 	for target, message := range map[string]string{
 		"looks": "panic: cannot parse ***", "writes": "panic: half done; a change may have been made",
@@ -99,7 +99,7 @@ func TestAPanicOutsideATry(t *testing.T) {
 	assert.Error(t, first.Err())
 	assert.NoError(t, second.Err())
 
-	const fault = "a fault in tester, whose log has the details: panic: "
+	const fault = "internal error in tester (its log has the stack trace): panic: "
 	_, err := b.Find(source.Source(), params{})
 	assert.Equal(t, api.Errorf(api.CodeBackend, "%s", fault+"source ***"), err)
 	assert.Equal(t, &api.Finding{Service: "tester", Message: fault + "doctor ***"}, doctor(t, b))

@@ -15,23 +15,26 @@ import (
 
 	"github.com/muster-fleet/muster/internal/process/descriptors"
 	"github.com/muster-fleet/muster/internal/service/allow"
+	"github.com/muster-fleet/muster/internal/text/textfile"
 	"github.com/muster-fleet/muster/internal/wire/blob"
 	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/bus"
 )
 
-// bind gathers the task's parameters, looks up its secrets, and returns the action's Func with them in place.
-func (t *try) bind(ctx context.Context) (look, error) {
+// bind merges the task's parameters, resolves their references, and returns the action's Func bound to them.
+func (t *try) bind(ctx context.Context) (boundFunc, error) {
 	params := action.Params{}
 	for _, layer := range t.msg.With {
 		data, err := t.inline(ctx, layer)
 		if err != nil {
 			return nil, err
 		}
-		if err := json.Unmarshal(data, &params); err != nil {
-			return nil, Fail(api.ReasonInvalid, "unreadable parameters: %v", err)
+		var more action.Params
+		if err := json.Unmarshal(data, &more); err != nil {
+			return nil, Fail(api.ReasonInvalid, "the task's parameters are not a JSON object: %v", err)
 		}
+		params = action.Merge(params, more)
 	}
 	params, err := params.Resolve(func(ref action.Reference) (any, error) { return t.lookUp(ctx, ref) })
 	if err != nil {
@@ -44,7 +47,7 @@ func (t *try) bind(ctx context.Context) (look, error) {
 	return bound, nil
 }
 
-// lookUp returns the value that a reference names, and has it masked from then on.
+// lookUp returns the value of a reference to a file, a secret or the model. That value is masked from then on.
 func (t *try) lookUp(ctx context.Context, ref action.Reference) (value any, err error) {
 	switch {
 	case ref.Upload != "":
@@ -58,8 +61,8 @@ func (t *try) lookUp(ctx context.Context, ref action.Reference) (value any, err 
 	return value, err
 }
 
-// download returns a file that came with the plan. The worker conceals it and not the try, since that is done once for
-// a file that a thousand targets share.
+// download returns a file that was uploaded with the plan. Its content is added to the worker's secrets instead of the
+// try's, so that a file which a thousand targets share is indexed only once.
 func (t *try) download(ctx context.Context, ref string) (string, error) {
 	read := func(name string) ([]byte, error) {
 		name = blob.FileName(t.msg.Files, name)
@@ -71,10 +74,11 @@ func (t *try) download(ctx context.Context, ref string) (string, error) {
 		data, err = read(name)
 	}
 	if errors.Is(err, jetstream.ErrObjectNotFound) {
-		return "", Fail(api.ReasonInvalid, "a file of the plan is no longer in %s; start the plan anew", api.BucketFiles)
+		return "", Fail(api.ReasonInvalid, "a file that was uploaded with the plan is no longer in %s; start a new run",
+			api.BucketFiles)
 	}
 	text := string(data)
-	t.w.files.add(text)
+	t.w.recentFiles.add(text)
 	return text, err
 }
 
@@ -85,26 +89,27 @@ func (t *try) readSecret(name string) (string, error) {
 	if t.w.cfg.Secrets == "" {
 		return "", Fail(api.ReasonInvalid, "secret %q: %s has no secrets directory; set MUSTER_SECRETS", name, t.w.service.Name)
 	}
-	t.w.readingSecret.Lock()
-	defer t.w.readingSecret.Unlock()
+	t.w.secretFileMu.Lock()
+	defer t.w.secretFileMu.Unlock()
 	root, err := os.OpenRoot(t.w.cfg.Secrets)
 	if err != nil {
-		return "", unreadable(name, err)
+		return "", secretReadError(name, err)
 	}
 	defer root.Close()
-	data, err := root.ReadFile(path.Clean(name)) // as it was judged: link/.. need not lead back to where it began
+	// Open the cleaned name, which is what the allow list checked. If link is a symlink, link/../a may differ from a.
+	data, err := root.ReadFile(path.Clean(name))
 	if err != nil {
-		return "", unreadable(name, err)
+		return "", secretReadError(name, err)
 	}
-	secret := strings.TrimRight(strings.TrimPrefix(string(data), "\uFEFF"), "\r\n")
+	secret := strings.TrimRight(string(textfile.Decode(data)), "\r\n")
 	if secret == "" || !utf8.ValidString(secret) {
 		return "", Fail(api.ReasonInvalid, "secret %q: the file is empty, or is not UTF-8 text", name)
 	}
 	return secret, nil
 }
 
-func unreadable(secret string, err error) error {
-	if descriptors.Exhausted(err) { // which passes
+func secretReadError(secret string, err error) error {
+	if descriptors.Exhausted(err) { // a shortage is temporary, so the look is retried
 		return fmt.Errorf("secret %q: %w", secret, err)
 	}
 	return Fail(api.ReasonInvalid, "secret %q: %v", secret, err)
@@ -128,7 +133,7 @@ func (t *try) askModel(ctx context.Context, ref string) (any, error) {
 	return nil, Fail(api.ReasonInvalid, "look up %s in the model: %v", ref, err)
 }
 
-// inline returns a layer of parameters, which it downloads if the task has only its name.
+// inline returns one layer of parameters as JSON. It downloads the layer if the task holds only a blob's name.
 func (t *try) inline(ctx context.Context, layer json.RawMessage) (json.RawMessage, error) {
 	if !blob.IsRef(layer) {
 		return layer, nil

@@ -13,20 +13,21 @@ import (
 	"github.com/muster-fleet/muster/pkg/plan"
 )
 
-// derivation names a value that FromPlan keeps. A run's id can be used again once it is purged, but its UID cannot.
-type derivation struct {
+// derivedKey identifies a cached result of FromPlan. It includes the run's UID, because a run's id can be reused after
+// the run is purged.
+type derivedKey struct {
 	run, uid, stage string
-	of              reflect.Type
+	valueType       reflect.Type
 }
 
-// FromPlan returns what derive makes of the whole plan of the task's run. It is for what one target's task cannot show,
-// such as an address that the plan gives to another target. The plan includes the targets outside --limit.
+// FromPlan calls derive with the whole plan of the task's run, and returns the result. Use it when an action must know
+// about other targets, for example to avoid the addresses that the plan gives them. The plan includes the targets
+// outside --limit. If FromPlan returns an error, the Func must return that error.
 //
-// The value is kept for each run, stage and type T, and may be derived again at any time. Tries share it, so a value
-// that changes needs a lock.
-// If FromPlan returns an error, the Func returns that error.
+// The result is cached for each run, stage and type T, but derive may be called again at any time. Concurrent tries
+// share the result, so protect it with a lock if you modify it.
 func FromPlan[T any](ctx context.Context, t *Task, derive func(*plan.Plan) T) (T, error) {
-	key := derivation{t.Run, t.try.msg.RunUID(), t.Stage, reflect.TypeFor[T]()}
+	key := derivedKey{t.Run, t.try.msg.RunUID(), t.Stage, reflect.TypeFor[T]()}
 	value, err := t.try.w.derived.get(key, func() (any, error) {
 		p, err := readPlan(ctx, t.try.js, t.Run)
 		if err != nil {
@@ -38,7 +39,7 @@ func FromPlan[T any](ctx context.Context, t *Task, derive func(*plan.Plan) T) (T
 	return derived, err
 }
 
-// readPlan reads the plan from a run's first record. A large record is in the object store.
+// readPlan reads the plan from a run's first record. If that record is large, the log holds only the name of a blob.
 func readPlan(ctx context.Context, js jetstream.JetStream, run string) (*plan.Plan, error) {
 	log, err := js.Stream(ctx, api.StreamLog)
 	if err != nil {

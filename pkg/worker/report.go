@@ -8,11 +8,12 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// terseMessage is what is left of the message of an outcome that the bus will not take whole, in bytes.
-const terseMessage = 200
+// shortMessageBytes is the length to which a message is cut if its outcome is too large for the bus.
+const shortMessageBytes = 200
 
-// sent holds the last event of each kind that a try cannot do without: its outcome, a note, a request for more time.
-type sent struct {
+// sentEvents holds the events that the coordinator must not miss, so that they can be sent again: the try's result, its
+// latest note, and its latest request for more time.
+type sentEvents struct {
 	mu     sync.Mutex
 	byWhat map[string]event
 }
@@ -22,7 +23,7 @@ func (t *try) outcome(result api.Result) api.Outcome {
 	return api.Outcome{Run: m.Run, Stage: m.Stage, Try: m.Try, Task: m.ID, Result: result}
 }
 
-// report scrubs and bounds an outcome, and queues it.
+// report masks the secrets in an outcome, limits its size, and queues it as an event.
 func (t *try) report(what string, outcome api.Outcome) {
 	var err error
 	outcome.Outputs, err = t.task.scrub.outputs(outcome.Outputs)
@@ -31,7 +32,7 @@ func (t *try) report(what string, outcome api.Outcome) {
 	}
 	outcome.Message = t.task.scrub.message(outcome.Message)
 	outcome.Changes = t.task.scrub.changes(outcome.Changes)
-	outcome.Reason = word(outcome.Reason)
+	outcome.Reason = dropIfTooLong(outcome.Reason)
 	t.task.Log.Debug().Str("status", string(outcome.Status)).Str("reason", outcome.Reason).Msg(outcome.Message)
 	now := t.deadline.now()
 	e, ok := t.w.encode(what, t.msg.Target, now, outcome)
@@ -56,8 +57,8 @@ func (t *try) report(what string, outcome api.Outcome) {
 // smallerVersions returns what to store if the bus refuses an outcome as too large, in order of preference. The changes
 // and most of the message are given up first, and the outputs last.
 func smallerVersions(outcome api.Outcome) (versions []api.Outcome) {
-	if len(outcome.Message) > terseMessage || outcome.Changes != nil {
-		outcome.Message, outcome.Changes = shorten(outcome.Message, terseMessage), nil
+	if len(outcome.Message) > shortMessageBytes || outcome.Changes != nil {
+		outcome.Message, outcome.Changes = shorten(outcome.Message, shortMessageBytes), nil
 		versions = append(versions, outcome)
 	}
 	if outcome.Outputs != nil {
@@ -77,8 +78,8 @@ func withoutOutputs(outcome api.Outcome, why string) api.Outcome {
 	return outcome
 }
 
-// reportAgain repeats what the try cannot do without. A server that has restarted may have lost an event although it had
-// acknowledged it, and the coordinator ignores one that it has heard before.
+// reportAgain sends the events in t.sent again. A NATS server that restarts can lose an event that it has acknowledged.
+// The coordinator ignores duplicates.
 func (t *try) reportAgain() {
 	t.sent.mu.Lock()
 	defer t.sent.mu.Unlock()

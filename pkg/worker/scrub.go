@@ -11,27 +11,29 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// What one outcome may hold, which keeps the room that a run needs in the log predictable.
+// Limits in bytes on the parts of an outcome. They make the space that a run needs in the log predictable.
 const (
-	maxMessage = 2 << 10
-	maxChanges = 8 << 10
-	maxWord    = 512
+	maxMessage    = 2 << 10
+	maxChanges    = 8 << 10
+	maxIdentifier = 512
 )
 
 const mask = "***"
 
-// scrubber masks the secrets of a worker, and of one of its tries. All text that leaves a worker goes through one.
+// scrubber masks secrets: those that the whole worker knows, and optionally those of one try. Messages, changes, outputs
+// and log entries all pass through a scrubber.
 type scrubber struct {
 	w   *Worker
-	try *kept // or nil
+	try *permanentSecrets // nil outside a try
 }
 
-// text masks every byte that is part of a secret, so two that overlap leave no remnant.
+// text replaces the secrets in a text by the mask. It first marks every byte of every secret, so that no part of two
+// overlapping secrets is left.
 func (s scrubber) text(text string) string {
 	hidden := make([]bool, len(text))
 	s.w.credentials.mark(text, hidden)
-	s.w.lookedUp.mark(text, hidden)
-	s.w.files.mark(text, hidden)
+	s.w.recentSecrets.mark(text, hidden)
+	s.w.recentFiles.mark(text, hidden)
 	if s.try != nil {
 		s.try.mark(text, hidden)
 	}
@@ -46,26 +48,27 @@ func (s scrubber) text(text string) string {
 	return clean.String()
 }
 
-// message scrubs, and only then shortens, since half a secret would not be recognised.
+// message masks a text and then shortens it. In the other order, a secret that was cut in half would not be recognised.
 func (s scrubber) message(text string) string { return shorten(s.text(text), maxMessage) }
 
-// shorten takes out the middle of a long text: a log's end tells as much as its start.
-func shorten(text string, most int) string {
-	if len(text) <= most {
+// shorten cuts a text to about limit bytes. It removes the middle, because the end of a log is as useful as its start.
+func shorten(text string, limit int) string {
+	if len(text) <= limit {
 		return text
 	}
-	return strings.ToValidUTF8(text[:most/2]+" … "+text[len(text)-most/2:], "")
+	return strings.ToValidUTF8(text[:limit/2]+" … "+text[len(text)-limit/2:], "")
 }
 
-// word returns a name, an address or a code, or "" if it is too long to be one.
-func word(text string) string {
-	if len(text) > maxWord {
+// dropIfTooLong returns a name, an address or a code unchanged, or "" if it is too long to be valid.
+func dropIfTooLong(text string) string {
+	if len(text) > maxIdentifier {
 		return ""
 	}
 	return text
 }
 
-// changes returns plain JSON values with no secret in them, or a note that they were too many.
+// changes returns the changes as plain JSON values, with secrets masked. If they are too large or cannot be encoded, it
+// returns only a note that gives their number.
 func (s scrubber) changes(changes map[string]any) map[string]any {
 	if len(changes) == 0 {
 		return nil
@@ -78,7 +81,8 @@ func (s scrubber) changes(changes map[string]any) map[string]any {
 	return s.value(plain).(map[string]any)
 }
 
-// outputs returns plain JSON values with no secret in them.
+// outputs returns the outputs as plain JSON values, with secrets masked. It returns an error if they are too large or
+// cannot be encoded.
 func (s scrubber) outputs(outputs map[string]any) (map[string]any, error) {
 	if len(outputs) == 0 {
 		return nil, nil
@@ -99,6 +103,7 @@ func (s scrubber) outputs(outputs map[string]any) (map[string]any, error) {
 	return plain, nil
 }
 
+// value masks the secrets in a decoded JSON value, including its keys. It modifies lists in place.
 func (s scrubber) value(value any) any {
 	switch value := value.(type) {
 	case string:
@@ -121,12 +126,13 @@ func (s scrubber) value(value any) any {
 	return value
 }
 
-// logger returns the worker's log, behind the scrubber.
+// logger returns a logger that masks secrets and then writes to Config.Log.
 func (s scrubber) logger() zerolog.Logger {
 	return zerolog.New(scrubbedLog{s}).Level(s.w.cfg.Log.GetLevel())
 }
 
-// scrubbedLog takes each line apart and logs it anew, since zerolog's hooks can change neither message nor fields.
+// scrubbedLog decodes each log entry, masks it, and logs it again. A zerolog hook would be simpler, but hooks cannot
+// change an entry's message or fields.
 type scrubbedLog struct{ scrubber }
 
 func (l scrubbedLog) Write(line []byte) (int, error) { return l.WriteLevel(zerolog.NoLevel, line) }

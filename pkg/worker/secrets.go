@@ -8,45 +8,45 @@ import (
 )
 
 const (
-	// minSecret is the length below which a value is not scrubbed: masking every "1" would hide nothing.
+	// minSecret is the length of the shortest value that is masked. Masking every "1" would hide nothing.
 	minSecret = 4
-	// minRemembered is the same for scrubbing beyond the try that looked a value up. It spares all later runs the loss
-	// of such words as true and root.
-	minRemembered = 6
-	// maxRemembered bounds in bytes what one remembered holds.
-	maxRemembered = 32 << 20
+	// minRecentSecret is the length of the shortest value that is still masked after its try has ended. A lower limit would
+	// mask words such as "true" and "root" in all later runs.
+	minRecentSecret = 6
+	// maxRecentBytes limits the memory that one recentSecrets takes.
+	maxRecentBytes = 32 << 20
 )
 
-// texts returns each text and number in a decoded JSON value.
-func texts(value any) (all []string) {
+// scalars returns each string and number in a decoded JSON value, as text.
+func scalars(value any) (all []string) {
 	switch value := value.(type) {
 	case string:
 		return []string{value}
 	case float64:
 		return []string{strconv.FormatFloat(value, 'f', -1, 64)}
 	case map[string]any:
-		return texts(slices.Collect(maps.Values(value)))
+		return scalars(slices.Collect(maps.Values(value)))
 	case []any:
 		for _, v := range value {
-			all = append(all, texts(v)...)
+			all = append(all, scalars(v)...)
 		}
 	}
 	return all
 }
 
-// secrets is a set of texts to be masked, in each form in which a backend may quote them. A search does not get slower
-// as they grow in number.
-type secrets struct {
-	added map[string]bool // the texts whose forms are known
+// secretSet holds texts to mask, each in all the forms in which a backend may quote it. The forms are indexed by their
+// first bytes, so a search does not get slower as the set grows.
+type secretSet struct {
+	added map[string]bool // the texts that have been added
 	forms map[string]bool
-	// lengths gives those of the forms that begin with some minSecret bytes.
+	// lengths maps the first minSecret bytes of a form to the lengths of all forms that begin with those bytes.
 	lengths map[string]map[int]bool
-	size    int
+	size    int // an estimate of the memory used
 }
 
-// add takes in a text and those of its parts that have at least so many bytes.
-func (s *secrets) add(text string, least int) {
-	if len(text) < least || s.added[text] {
+// add adds a text and its fragments, in all their forms. It skips anything shorter than minLength bytes.
+func (s *secretSet) add(text string, minLength int) {
+	if len(text) < minLength || s.added[text] {
 		return
 	}
 	if s.added == nil {
@@ -54,13 +54,14 @@ func (s *secrets) add(text string, least int) {
 	}
 	s.added[text] = true
 	var forms []string
-	for _, part := range parts(text) {
-		if len(part) >= least {
-			forms = append(append(forms, escaped(part)...), inBase64(part)...)
+	for _, part := range fragments(text) {
+		if len(part) >= minLength {
+			forms = append(forms, escapedForms(part)...)
+			forms = append(forms, base64Forms(part)...)
 		}
 	}
 	for _, form := range forms {
-		if len(form) < least || s.forms[form] {
+		if len(form) < minLength || s.forms[form] {
 			continue
 		}
 		head := form[:minSecret]
@@ -68,12 +69,12 @@ func (s *secrets) add(text string, least int) {
 			s.lengths[head] = map[int]bool{}
 		}
 		s.forms[form], s.lengths[head][len(form)] = true, true
-		s.size += len(form) + 64 // and its place in the maps
+		s.size += len(form) + 64 // 64 for the entries in the maps
 	}
 }
 
 // mark sets hidden for each byte of text that is part of a secret.
-func (s *secrets) mark(text string, hidden []bool) {
+func (s *secretSet) mark(text string, hidden []bool) {
 	for at := 0; s.size > 0 && at+minSecret <= len(text); at++ {
 		for length := range s.lengths[text[at:at+minSecret]] {
 			if end := at + length; end <= len(text) && s.forms[text[at:end]] {
@@ -85,45 +86,48 @@ func (s *secrets) mark(text string, hidden []bool) {
 	}
 }
 
-// kept is secrets that are never forgotten, such as a try's own.
-type kept struct {
+// permanentSecrets is a secretSet that is safe for concurrent use and never evicts a secret.
+type permanentSecrets struct {
 	mu  sync.RWMutex
-	all secrets
+	all secretSet
 }
 
-func (k *kept) add(value any) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	for _, text := range texts(value) {
-		k.all.add(text, minSecret)
+func (p *permanentSecrets) add(value any) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, text := range scalars(value) {
+		p.all.add(text, minSecret)
 	}
 }
 
-func (k *kept) mark(text string, hidden []bool) {
-	k.mu.RLock()
-	defer k.mu.RUnlock()
-	k.all.mark(text, hidden)
+func (p *permanentSecrets) mark(text string, hidden []bool) {
+	p.mu.RLock()
+	defer p.mu.RUnlock()
+	p.all.mark(text, hidden)
 }
 
-// remembered is secrets that outlast their try. A backend that has been given one may quote it later: to another stage,
-// or in a change of status. When they grow too many, those that have not been used for longest go.
-type remembered struct {
+// recentSecrets holds secrets that are still masked after their try has ended. A backend may quote a secret later, in
+// another stage or in a status event.
+//
+// The set has two generations. When recent is full it replaces older, so the secrets that have not been used for longest
+// are evicted.
+type recentSecrets struct {
 	mu            sync.RWMutex
-	recent, older secrets
+	recent, older secretSet
 }
 
-func (r *remembered) add(value any) {
+func (r *recentSecrets) add(value any) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for _, text := range texts(value) {
-		if r.recent.size > maxRemembered/2 && !r.recent.added[text] {
-			r.recent, r.older = secrets{}, r.recent
+	for _, text := range scalars(value) {
+		if r.recent.size > maxRecentBytes/2 && !r.recent.added[text] {
+			r.recent, r.older = secretSet{}, r.recent
 		}
-		r.recent.add(text, minRemembered)
+		r.recent.add(text, minRecentSecret)
 	}
 }
 
-func (r *remembered) mark(text string, hidden []bool) {
+func (r *recentSecrets) mark(text string, hidden []bool) {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
 	r.recent.mark(text, hidden)

@@ -53,11 +53,11 @@ func TestAMessageIsScrubbedBeforeItIsCut(t *testing.T) {
 
 func TestWhatIsRememberedIsBounded(t *testing.T) {
 	w := new(Worker)
-	w.files.add("used once")
+	w.recentFiles.add("used once")
 	for i := range 40 {
-		w.files.add("used again")
-		w.files.add(fmt.Sprint(i, strings.Repeat("x", 1<<10)))
-		w.files.recent.size += maxRemembered / 16 // in place of that much text
+		w.recentFiles.add("used again")
+		w.recentFiles.add(fmt.Sprint(i, strings.Repeat("x", 1<<10)))
+		w.recentFiles.recent.size += maxRecentBytes / 16 // in place of that much text
 	}
 	assert.Equal(t, "used once, ***", w.scrub().text("used once, used again"))
 }
@@ -65,7 +65,7 @@ func TestWhatIsRememberedIsBounded(t *testing.T) {
 func BenchmarkScrubbingAmongTenThousandPasswords(b *testing.B) {
 	w := new(Worker)
 	for i := range 10_000 {
-		w.lookedUp.add(fmt.Sprintf("password-%d!", i))
+		w.recentSecrets.add(fmt.Sprintf("password-%d!", i))
 	}
 	for b.Loop() {
 		w.scrub().message("Failed commissioning: the BMC at 192.0.2.7 refuses the password password-4711! of the user admin")

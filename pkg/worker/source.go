@@ -14,9 +14,12 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// Supply makes find answer for a source of targets, once for each run that names it, before that run starts.
-// With Fail it says that the query is at fault; any other error means that the backend could not be asked.
-// Either way the run is refused. The targets should come in an order that does not change from one call to the next.
+// Supply registers find as a source of targets, so that a plan can take its targets from the backend. find is called
+// before each run that names the source, and has a little under two minutes. It should return the targets in a stable
+// order.
+//
+// If the query is wrong, find returns an error from [Fail]. Any other error means that the backend could not be asked.
+// In both cases the run does not start.
 func Supply[Q any](w *Worker, spec action.SourceSpec[Q], find func(ctx context.Context, query Q) ([]api.Found, error)) {
 	subject := task.SourceSubject(w.service.Name, w.cfg.Backend, spec.Name)
 	w.Answer(subject, func(ctx context.Context, body []byte) (any, error) {
@@ -33,7 +36,7 @@ func Supply[Q any](w *Worker, spec action.SourceSpec[Q], find func(ctx context.C
 		if panics.Is(err) {
 			return nil, err
 		}
-		if _, isAnswer := errors.AsType[*answer](err); isAnswer {
+		if _, isBadQuery := errors.AsType[*statusError](err); isBadQuery {
 			return nil, api.Errorf(api.CodeBadPlan, "%s", w.scrub().message(err.Error()))
 		}
 		if err != nil {

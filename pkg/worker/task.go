@@ -10,60 +10,69 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// Task is one try of one target's work in a stage. It belongs to the goroutine that calls the action's Func.
+// Task describes one try: one attempt at a stage's action on one target. A [Func] gets the same Task in each look of the
+// try, and uses it to make changes and to build the result. A Task is not safe for concurrent use.
 type Task struct {
-	// ID is unique to this try, and the same after a restart: a backend's idempotency key can be derived from it.
-	ID     string
-	Run    string
-	Stage  string
-	Action string
-	// Try counts from 1.
+	// ID is unique to this try, and stays the same if the worker restarts. Use it to derive a backend's idempotency key.
+	ID string
+	// Run is the run's id. Stage and Action are the names that the plan uses.
+	Run, Stage, Action string
+	// Try is the number of this attempt, counted from 1.
 	Try int
-	// Retry tells that this work has failed before, so that a remedy is in order.
+	// Retry is true if the target has failed this stage before. The action may then repair the target, as by a reboot.
 	Retry bool
-	// Check tells that nothing may be written. Change sees to that.
+	// Check is true in a dry run (--check), in which nothing may be written. [Task.Change] takes care of that.
 	Check bool
-	// Opened is when the coordinator opened the try, by its clock, and Started when it opened the work's first.
-	// `muster retry` starts the work anew. Compare them with no other clock: Since tells how long ago they were.
+	// Opened is when this try began, and Started is when the target's first try in this stage began. `muster retry` resets
+	// Started. Both times are by the coordinator's clock, so compare them only through [Task.Now] or [Task.Since].
 	Started, Opened time.Time
-	// Inherited tells that the try was open before this worker took the tasks up, so another may have worked on it.
+	// Inherited is true if the try was already open when this copy of the worker began to read its tasks. Another copy may
+	// have done part of the work.
 	Inherited bool
 
+	// Target is the target's name, such as "cmp01.dc1.example".
 	Target string
-	// Address is the plan's, else the last that an action learnt. It may be empty.
-	Address       string
-	Parent        string
-	ParentAddress string
-	// Inputs holds the outputs that Spec.Inputs names, each from the target's latest result that had it.
+	// Address is the target's address in the plan, or else the last address that an action passed to Learn. It may be empty.
+	Address string
+	// Parent names the target that this target runs on, such as a VM's hypervisor. ParentAddress is the parent's Address.
+	// Both may be empty.
+	Parent, ParentAddress string
+	// Inputs holds what earlier stages passed to [Task.Output] for this target. It has only the keys that the action lists
+	// in [action.Spec.Inputs], each with its latest value. A key that no stage has reported is missing.
 	Inputs map[string]any
 
-	// Log carries the run, stage and target, and scrubs secrets.
+	// Log adds the run, stage and target to each entry, and masks secrets.
 	Log zerolog.Logger
 
 	try      *try
 	last     bool
-	pause    time.Duration
+	interval time.Duration // from LookAgainIn, or 0
 	mayBegin func() bool
 	memory   any
 	result   api.Result
 	scrub    scrubber
 }
 
-// Now returns the time by the coordinator's clock. A time that is stored in a note, for other workers, comes from here.
+// Now returns the time by the coordinator's clock. Use it for any time that you store in a note, because the worker that
+// reads the note may be on a machine whose clock differs.
 func (t *Task) Now() time.Time { return t.try.deadline.now().UTC() }
 
-// Since returns how long ago the coordinator's clock showed a time, such as Opened.
+// Since returns the time that has passed since a time by the coordinator's clock, such as Opened.
 func (t *Task) Since(then time.Time) time.Duration { return t.Now().Sub(then) }
 
-// Last tells that the time is up and that this look decides. It must ask the backend itself, not a cache.
+// Last tells whether the deadline has passed, so that this look is the last one and decides the try. The last look must
+// ask the backend directly, not a cache. It has 30 seconds, and cannot begin a change.
 func (t *Task) Last() bool { return t.last }
 
-// LookAgainIn replaces the action's interval for the rest of this try.
-func (t *Task) LookAgainIn(pause time.Duration) { t.pause = pause }
+// LookAgainIn sets the interval between looks for the rest of this try, in place of the interval given to [Handle].
+func (t *Task) LookAgainIn(interval time.Duration) { t.interval = interval }
 
-// Change runs write and records the change under key. Every write to a backend goes through it or through Begin.
-// If it returns an error, the Func returns that error: under --check it ends the try, with the change reported as one
-// that would be made.
+// Change calls write to make one change to the backend. If write succeeds, Change adds key and value to the result's
+// changes. Make every write through Change or [Task.Begin].
+//
+// If Change returns an error, the Func must return that error. It is write's own error, or says why write was not
+// called: see Begin. Under --check, Change never calls write, and its error ends the try as a success that reports what
+// would change.
 func (t *Task) Change(key string, value any, write func() error) error {
 	if t.Check {
 		t.Record(key, value)
@@ -76,22 +85,26 @@ func (t *Task) Change(key string, value any, write func() error) error {
 	return nil
 }
 
-// Begin runs start unless nothing new may begin: the time is up, the run is stopping, or this worker's lease has run
-// out. It is for work whose changes are only known afterwards, and it takes no notice of Check.
+// Begin calls start and returns its error. It returns an error without calling start if the deadline has passed, the run
+// is stopping, or this worker has lost its lease. The Func must return any error from Begin.
+//
+// Use Begin in place of [Task.Change] if the changes are known only afterwards, and report them with [Task.Record].
+// Begin ignores --check, so test [Task.Check] yourself.
 func (t *Task) Begin(start func() error) error {
 	if t.last || !t.mayBegin() {
-		return errTooLate
+		return errNotBegun
 	}
-	if t.try.late && !t.try.begun {
-		t.try.askForWholeTimeout()
+	if t.try.takenOverLate && !t.try.writeSent {
+		t.try.requestFullTimeout()
 	}
-	t.try.begun = true
+	t.try.writeSent = true
 	err := start()
 	t.try.writeFailed = t.try.writeFailed || err != nil
 	return err
 }
 
-// Record notes a change for the report. The value must marshal to JSON.
+// Record adds a change to the result, and marks the result as changed. The value must marshal to JSON. If all changes
+// together take more than 8 KiB, the result gives only their number.
 func (t *Task) Record(key string, value any) {
 	if t.result.Changes == nil {
 		t.result.Changes = map[string]any{}
@@ -99,11 +112,14 @@ func (t *Task) Record(key string, value any) {
 	t.result.Changed, t.result.Changes[key] = true, value
 }
 
-// Say sets the message of a success, such as "Deployed with jammy".
+// Say sets the message that the result has if the try succeeds, such as "Deployed with jammy".
 func (t *Task) Say(format string, args ...any) { t.result.Message = fmt.Sprintf(format, args...) }
 
-// Output reports a value that the action found. The value must marshal to JSON. All outputs together may take
-// api.MaxOutputs bytes, or else the try fails.
+// Output adds a value that the action found to the result, such as a serial number. An action in a later stage can read
+// the value from [Task.Inputs]. Secrets in outputs are masked.
+//
+// The value must marshal to JSON, and all outputs together may take at most [api.MaxOutputs] bytes. Otherwise the
+// outputs are dropped, and a try that would have succeeded fails with [api.ReasonWorkerFault].
 func (t *Task) Output(key string, value any) {
 	if t.result.Outputs == nil {
 		t.result.Outputs = map[string]any{}
@@ -111,9 +127,10 @@ func (t *Task) Output(key string, value any) {
 	t.result.Outputs[key] = value
 }
 
-// Learn reports the target's address, as the output "address". Later stages use it if the plan gives no address.
+// Learn reports the target's address, which also becomes the output "address". Later stages get it as [Task.Address],
+// unless the plan gives the target an address.
 func (t *Task) Learn(address string) {
-	t.result.Address = word(address)
+	t.result.Address = dropIfTooLong(address)
 	if t.result.Address == "" {
 		delete(t.result.Outputs, "address")
 		return
@@ -121,15 +138,19 @@ func (t *Task) Learn(address string) {
 	t.Output("address", address)
 }
 
-// Conceal has a text, or each text in a decoded JSON value, scrubbed from whatever the try reports or logs.
-// The worker goes on scrubbing it after the try, unless it is very short.
+// Conceal masks a secret in everything that this try reports or logs. Call it for a secret that the action creates or
+// reads from the backend; those in the parameters are masked already. The value is as for [Worker.Conceal]. The worker
+// goes on masking the secret after the try, unless it has fewer than 6 bytes.
 func (t *Task) Conceal(value any) {
 	t.scrub.try.add(value)
-	t.scrub.w.lookedUp.add(value)
+	t.scrub.w.recentSecrets.add(value)
 }
 
-// Memory returns a value that lasts from one look of a try to the next. It starts as zero, also when another worker
-// takes the try over, so the action must be right without it.
+// Memory returns a pointer to a T that lasts from one look of a try to the next. A try has only one such value, so
+// always use the same T.
+//
+// The value starts as zero, and is zero again after a restart or a takeover. So the action must be correct without it.
+// For state that must survive, use [Task.Remember].
 func Memory[T any](t *Task) *T {
 	m, ok := t.memory.(*T)
 	if !ok {
@@ -139,40 +160,43 @@ func Memory[T any](t *Task) *T {
 	return m
 }
 
-// answer is what a Func says when it has neither succeeded nor failed to ask.
-type answer struct {
+// statusError is the error behind Waiting, Working, Fail and Ignore. Unlike other errors, it describes the target.
+type statusError struct {
 	status   api.Status
 	reason   string
 	message  string
-	underWay bool
+	underWay bool // set by Working
 }
 
-func (a *answer) Error() string { return a.message }
+func (e *statusError) Error() string { return e.message }
 
 var (
 	errWouldChange = errors.New("would change")
-	errTooLate     = Waiting("not begun")
+	errNotBegun    = Waiting("not begun")
 )
 
-// Waiting answers that the target is not there yet. The message, such as "still Commissioning", is shown as progress,
-// and with " after 15m" appended if the time runs out. A run that stops abandons the try.
+// Waiting returns the error with which a [Func] says that the target is not ready yet. The message, such as "still
+// Commissioning", is shown as progress. If the try times out, the message becomes its result: "still Commissioning after
+// 15m". If the run stops, a waiting try is skipped.
 func Waiting(format string, args ...any) error {
-	return &answer{status: api.Running, message: fmt.Sprintf(format, args...)}
+	return &statusError{status: api.Running, message: fmt.Sprintf(format, args...)}
 }
 
-// Working is Waiting for a change that is under way at the backend. A run that stops waits for its outcome,
-// and so does --check.
+// Working is like [Waiting], but says that a change is under way at the backend. A run that stops waits for the try to
+// end instead of skipping it. A run under --check waits too.
 func Working(format string, args ...any) error {
-	return &answer{status: api.Running, message: fmt.Sprintf(format, args...), underWay: true}
+	return &statusError{status: api.Running, message: fmt.Sprintf(format, args...), underWay: true}
 }
 
-// Fail answers that the try has failed, for a reason such as "state_failed". The coordinator decides on a retry.
+// Fail returns the error with which a [Func] fails the try. The reason is a stable code for programs, such as
+// "state_failed", and the message is for people. The coordinator decides whether another try follows.
 func Fail(reason, format string, args ...any) error {
-	return &answer{status: api.Failed, reason: reason, message: fmt.Sprintf(format, args...)}
+	return &statusError{status: api.Failed, reason: reason, message: fmt.Sprintf(format, args...)}
 }
 
-// Ignore answers that the target is left out of this stage's counts.
-// With api.ReasonAlreadyDeployed, it and its children are left alone for the rest of the run.
+// Ignore returns the error with which a [Func] ends the try as neither a success nor a failure. The target is left out
+// of this stage's counts. If the reason is [api.ReasonAlreadyDeployed], the rest of the run also leaves the target and
+// its children alone.
 func Ignore(reason, format string, args ...any) error {
-	return &answer{status: api.Ignored, reason: reason, message: fmt.Sprintf(format, args...)}
+	return &statusError{status: api.Ignored, reason: reason, message: fmt.Sprintf(format, args...)}
 }

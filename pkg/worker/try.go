@@ -10,6 +10,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/muster-fleet/muster/internal/process/backoff"
 	"github.com/muster-fleet/muster/internal/process/panics"
 	"github.com/muster-fleet/muster/internal/service/allow"
 	"github.com/muster-fleet/muster/internal/wire/lease"
@@ -19,52 +20,56 @@ import (
 )
 
 const (
-	// lastLookLimit bounds the look that decides, in real time. The coordinator's backstop allows for it.
-	lastLookLimit = 30 * time.Second
-	// askAgain is the first pause after a backend could not be asked. It doubles up to askAgainMax.
-	askAgain    = time.Second
-	askAgainMax = 30 * time.Second
-	// checkAsks is how often a check asks a backend that does not answer.
-	checkAsks = 3
-	// progressEvery spaces a try's progress events, and spares quick tries any.
-	progressEvery = 5 * time.Second
-	// lateArrival is how long after a write that got no answer the backend may still carry it out.
-	lateArrival = 2 * time.Minute
+	// lastLookTimeout limits the look after the deadline, in real time. The coordinator allows for this time before it
+	// gives up on a silent worker.
+	lastLookTimeout = 30 * time.Second
+	// firstRetryDelay and maxRetryDelay bound the backoff after a backend's error, and after a watcher's panic.
+	firstRetryDelay = time.Second
+	maxRetryDelay   = 30 * time.Second
+	// maxErrorsInCheck is how many backend errors in a row end a try under --check.
+	maxErrorsInCheck = 3
+	// progressInterval is the shortest time between a try's progress events. A try that ends sooner sends none.
+	progressInterval = 5 * time.Second
+	// lateWriteWindow is how long a backend may still carry out a write that it did not answer.
+	lateWriteWindow = 2 * time.Minute
 )
 
-// try drives one task from its first look to its outcome.
+// try runs one task, from its first look to its result.
 type try struct {
 	w        *Worker
 	js       jetstream.JetStream
-	held     *lease.Lease
-	msg      task.Message
+	lease    *lease.Lease
+	msg      task.Message // the first message about this try
 	cancel   context.CancelFunc
 	wake     chan struct{}
 	deadline deadline
-	stopped  atomic.Bool
+	stopped  atomic.Bool                // the run is stopping
 	notes    atomic.Pointer[task.Notes] // from the latest task message
-	noted    chan struct{}              // signalled when such a message comes
-	progress progress
-	sent     sent
-	// expired is the outcome, once the try has failed for lack of time.
+	// notesUpdated is signalled each time notes is set.
+	notesUpdated chan struct{}
+	progress     progress
+	sent         sentEvents
+	// expired is set once the try has timed out. It holds the changes and outputs so far, in case the coordinator extends
+	// the deadline.
 	expired atomic.Pointer[api.Result]
 
-	// The rest belongs to the try's own goroutine.
-	handler  handler
-	task     *Task
-	bound    look
-	seen     *answer // the last Waiting or Working
-	failures int     // looks in a row that could not ask
-	unheard  bool    // the time ran out while a note waited for the coordinator
-	begun    bool    // a write has been sent
-	ranOut   bool    // the last look has not decided the try
-	late     bool    // it had been open for a while when this worker took it up
-	// writeFailed tells that one has returned an error in this look. If that was the look's error too, the write may
-	// not have been answered, and unanswered is when that last happened.
-	writeFailed bool
-	unanswered  time.Time
-	said        string
-	saidAt      time.Time
+	// Only the try's own goroutine uses the remaining fields.
+	handler       handler
+	task          *Task
+	bound         boundFunc        // nil until the parameters have been resolved
+	lastWait      *statusError     // the latest Waiting or Working
+	backendErrors int              // how many looks in a row could not ask the backend
+	retryDelay    *backoff.Backoff // the delay after such a look
+	noteTimedOut  bool             // the deadline passed while Remember waited for the coordinator
+	timedOut      bool             // even the last look gave no result
+	takenOverLate bool             // the try had been open for a while when this worker first read it
+	writeSent     bool             // Begin has started a write
+	writeFailed   bool             // a write has returned an error in the current look
+	// unansweredAt is when a look last had a failed write and also returned a backend error. The backend may have
+	// received that write without answering it.
+	unansweredAt   time.Time
+	lastProgress   string // the latest progress message that was reported
+	lastProgressAt time.Time
 }
 
 func (t *try) wakeUp() {
@@ -74,9 +79,10 @@ func (t *try) wakeUp() {
 	}
 }
 
-// run drives the try. before is what it had found when it expired, if it has been given more time since.
+// run carries out the try and reports its result. If the try timed out earlier and its deadline has been extended since,
+// before holds the changes and outputs from that time.
 func (t *try) run(ctx context.Context, inherited bool, before api.Result) {
-	m, scrub := t.msg, scrubber{w: t.w, try: new(kept)}
+	m, scrub := t.msg, scrubber{w: t.w, try: new(permanentSecrets)}
 	t.task = &Task{
 		ID: m.ID, Run: m.Run, Stage: m.Stage, Action: m.Action, Try: m.Try, Retry: m.Retry, Check: m.Check,
 		Started: cmp.Or(m.Started, m.Opened), Opened: m.Opened, Inherited: inherited,
@@ -84,80 +90,89 @@ func (t *try) run(ctx context.Context, inherited bool, before api.Result) {
 		try:      t,
 		scrub:    scrub,
 		Log:      scrub.logger().With().Str("run", m.Run).Str("stage", m.Stage).Str("target", m.Target).Logger(),
-		mayBegin: func() bool { return !t.stopped.Load() && t.held.Valid() && ctx.Err() == nil },
+		mayBegin: func() bool { return !t.stopped.Load() && t.lease.Valid() && ctx.Err() == nil },
 	}
-	t.task.result, t.late = before, inherited && t.task.Since(m.Opened) >= busyAfter
+	t.task.result = before
+	t.takenOverLate = inherited && t.task.Since(m.Opened) >= busyAfter
+	t.retryDelay = backoff.New(firstRetryDelay, maxRetryDelay)
 	ctx = t.observeWaits(logPanics(ctx, &t.task.Log))
-	defer t.w.sharedWaits.Join(ctx)()
+	leave := t.w.watcherWaits.Join(ctx)
+	defer leave()
 	if err := panics.Catch(ctx, func() error {
-		t.conclude(ctx, t.pursue(ctx))
+		t.reportResult(ctx, t.lookUntilDone(ctx))
 		return nil
 	}); err != nil {
 		// The panic may have come from encoding a change or an output, and must not happen again.
 		t.task.result.Changes, t.task.result.Outputs = nil, nil
-		t.conclude(ctx, t.fault(err))
+		t.reportResult(ctx, t.panicResult(err))
 	}
 }
 
-func (t *try) conclude(ctx context.Context, result api.Result) {
-	// A holder that wakes from a pause finds its tries expired. Their outcome is for the next holder to say.
-	if !t.held.Valid() || ctx.Err() != nil {
+func (t *try) reportResult(ctx context.Context, result api.Result) {
+	// A process that was frozen wakes up with its lease lost and its tries timed out. It must not report those timeouts:
+	// the next holder of the lease decides the tries.
+	if !t.lease.Valid() || ctx.Err() != nil {
 		return
 	}
 	outcome := t.outcome(result)
-	// A try that was held up has asked for more time than it is owed, so only its own timer counts.
-	if t.ranOut && result.Status == api.Failed && t.deadline.timeHeld() < busyAfter {
+	// Expired lets the coordinator continue the try if the coordinator has a later deadline. A try that waited for file
+	// descriptors has asked for a deadline with time to spare, so its own timer is final.
+	if t.timedOut && result.Status == api.Failed && t.deadline.timePaused() < busyAfter {
 		outcome.Expired = true
 		t.expired.Store(new(t.task.result))
 	}
 	t.report(api.WhatResult, outcome)
 }
 
-// fault ends a try that has met a panic. The coordinator does not retry it by itself.
-func (t *try) fault(err error) api.Result {
-	message := t.w.faultMessage(err)
+// panicResult returns the result of a try that panicked. The coordinator does not retry such a try automatically.
+func (t *try) panicResult(err error) api.Result {
+	message := t.w.describePanic(err)
 	if t.mayHaveWritten() {
 		message += "; a change may have been made"
 	}
 	return t.end(api.Failed, api.ReasonWorkerFault, message)
 }
 
-// mayHaveWritten tells whether a write may have been sent in this try, by this worker or by the one before it.
+// mayHaveWritten tells whether this worker, or an earlier holder of the lease, may have sent a write in this try.
 func (t *try) mayHaveWritten() bool {
-	return t.begun || (t.task.Inherited && !t.msg.Check && t.handler.effect != action.Waits)
+	return t.writeSent || (t.task.Inherited && !t.msg.Check && t.handler.effect != action.Waits)
 }
 
-// pursue looks until there is an outcome. Its result means nothing once ctx has ended.
-func (t *try) pursue(ctx context.Context) api.Result {
-	var known bool
-	if t.handler, known = t.w.handlers[t.msg.Action]; !known {
-		return t.end(api.Failed, api.ReasonInvalid, fmt.Sprintf("this %s cannot do %s", t.w.service.Name, t.msg.Action))
+// lookUntilDone calls the Func until the try has a result. That result is meaningless if ctx has ended.
+func (t *try) lookUntilDone(ctx context.Context) api.Result {
+	handler, known := t.w.handlers[t.msg.Action]
+	if !known {
+		message := fmt.Sprintf("this version of %s has no action %s; upgrade the worker", t.w.service.Name, t.msg.Action)
+		return t.end(api.Failed, api.ReasonInvalid, message)
 	}
+	t.handler = handler
 	if err := t.w.Allow(allow.Actions, t.msg.Action); err != nil {
 		return t.end(api.Failed, api.ReasonInvalid, err.Error())
 	}
 	if t.w.cfg.OnTry != nil {
-		if failure, ok := errors.AsType[*answer](t.w.cfg.OnTry(t.task)); ok {
+		err := t.w.cfg.OnTry(t.task)
+		if failure, ok := errors.AsType[*statusError](err); ok {
 			return t.end(api.Failed, failure.reason, failure.message)
 		}
 	}
-	t.saidAt = t.w.cfg.Clock.Now()
+	t.lastProgressAt = t.w.cfg.Clock.Now()
 	inTime, expire := t.deadline.within(ctx)
 	defer expire()
-	outage := inTime.Err() != nil
+	expiredAtStart := inTime.Err() != nil
 	for inTime.Err() == nil {
 		err := t.look(inTime)
-		if result, over := t.judge(err); over {
+		if result, over := t.interpret(err); over {
 			return result
 		}
-		t.pause(inTime, err)
+		t.sleep(inTime, err)
 	}
 	if ctx.Err() != nil {
 		return api.Result{}
 	}
-	return t.lastLook(ctx, outage)
+	return t.lastLook(ctx, expiredAtStart)
 }
 
+// look calls the Func once. It first resolves the parameters, unless an earlier look has done so.
 func (t *try) look(ctx context.Context) error {
 	t.writeFailed = false
 	return panics.Catch(ctx, func() (err error) {
@@ -170,36 +185,38 @@ func (t *try) look(ctx context.Context) error {
 	})
 }
 
-// judge tells whether what a look returned ends the try.
-func (t *try) judge(err error) (result api.Result, over bool) {
-	var a *answer
+// interpret takes the error that a look returned. If that error ends the try, interpret returns the result and true.
+func (t *try) interpret(err error) (result api.Result, over bool) {
+	var state *statusError
 	switch {
 	case err == nil:
 		return t.end(api.Succeeded, "", t.task.result.Message), true
 	case panics.Is(err):
-		return t.fault(err), true
+		return t.panicResult(err), true
 	case errors.Is(err, errWouldChange):
 		return t.end(api.Succeeded, "", "would change"), true
 	case errors.Is(err, allow.ErrRefused):
 		return t.end(api.Failed, api.ReasonInvalid, err.Error()), true
-	case !errors.As(err, &a):
-		t.failures++
+	case !errors.As(err, &state):
+		t.backendErrors++
 		if t.writeFailed {
-			t.unanswered = t.w.cfg.Clock.Now()
+			t.unansweredAt = t.w.cfg.Clock.Now()
 		}
-		if t.msg.Check && t.failures >= checkAsks {
+		if t.msg.Check && t.backendErrors >= maxErrorsInCheck {
 			return t.fail(api.ReasonUnreachable, err.Error()), true
 		}
-	case a.status == api.Failed:
-		return t.fail(a.reason, a.message), true
-	case a.status != api.Running:
-		return t.end(a.status, a.reason, a.message), true
-	case t.msg.Check && !a.underWay:
-		return t.end(api.Succeeded, "", "would wait: "+a.message), true
+	case state.status == api.Failed:
+		return t.fail(state.reason, state.message), true
+	case state.status != api.Running:
+		return t.end(state.status, state.reason, state.message), true
+	case t.msg.Check && !state.underWay:
+		return t.end(api.Succeeded, "", "would wait: "+state.message), true
 	default:
-		t.failures = 0
-		if !errors.Is(err, errTooLate) || t.seen == nil {
-			t.seen = a
+		t.backendErrors = 0
+		t.retryDelay.Reset()
+		// "not begun" says nothing about the target, so an earlier message is more useful.
+		if !errors.Is(err, errNotBegun) || t.lastWait == nil {
+			t.lastWait = state
 		}
 	}
 	if t.stopped.Load() && !t.mayBeUnderWay(err) {
@@ -208,43 +225,44 @@ func (t *try) judge(err error) (result api.Result, over bool) {
 	return api.Result{}, false
 }
 
-// mayBeUnderWay tells, after a look, whether a change may be going on at the backend. A run that stops waits for such a
-// try, which keeps its target's lock.
-func (t *try) mayBeUnderWay(looked error) bool {
+// mayBeUnderWay tells, after a look, whether the backend may still be carrying out a change. A run that stops waits for
+// such a try, so that the target stays locked until the change is over.
+func (t *try) mayBeUnderWay(lookErr error) bool {
 	switch {
-	case t.failures > 0 && t.mayHaveWritten():
+	case t.backendErrors > 0 && t.mayHaveWritten():
 		return true
-	case !t.unanswered.IsZero() && t.w.cfg.Clock.Since(t.unanswered) < lateArrival && !t.task.last:
+	case !t.unansweredAt.IsZero() && t.w.cfg.Clock.Since(t.unansweredAt) < lateWriteWindow && !t.task.last:
 		return true
 	}
-	return t.seen != nil && t.seen.underWay && !errors.Is(looked, errTooLate)
+	return t.lastWait != nil && t.lastWait.underWay && !errors.Is(lookErr, errNotBegun)
 }
 
-// pause waits for the next look, and says what the try is waiting for once that has taken a while.
-func (t *try) pause(ctx context.Context, why error) {
-	clock, wait := t.w.cfg.Clock, cmp.Or(t.task.pause, t.handler.every)
-	if t.failures > 0 {
-		wait = min(askAgain<<min(t.failures-1, 5), askAgainMax)
+// sleep waits until the next look is due. why is the error that the last look returned. If its text is new, sleep
+// reports it as progress, but no sooner than progressInterval after the previous report.
+func (t *try) sleep(ctx context.Context, why error) {
+	clock, wait := t.w.cfg.Clock, cmp.Or(t.task.interval, t.handler.interval)
+	if t.backendErrors > 0 {
+		wait = t.retryDelay.Next()
 	}
-	again := clock.NewTimer(wait)
-	defer again.Stop()
-	var due <-chan time.Time
-	if why.Error() != t.said {
-		timer := clock.NewTimer(clock.Until(t.saidAt.Add(progressEvery)))
+	nextLook := clock.NewTimer(wait)
+	defer nextLook.Stop()
+	var reportDue <-chan time.Time
+	if why.Error() != t.lastProgress {
+		timer := clock.NewTimer(clock.Until(t.lastProgressAt.Add(progressInterval)))
 		defer timer.Stop()
-		due = timer.Chan()
+		reportDue = timer.Chan()
 	}
 	for {
 		select {
-		case <-due:
-			t.said, t.saidAt = why.Error(), clock.Now()
-			progress := api.Result{Status: api.Running, Message: t.said}
-			if t.failures > 0 {
+		case <-reportDue:
+			t.lastProgress, t.lastProgressAt = why.Error(), clock.Now()
+			progress := api.Result{Status: api.Running, Message: t.lastProgress}
+			if t.backendErrors > 0 {
 				progress.Reason = api.ReasonUnreachable
 			}
-			t.say(progress)
+			t.reportWaiting(progress)
 			continue
-		case <-again.Chan():
+		case <-nextLook.Chan():
 		case <-t.wake:
 		case <-ctx.Done():
 		}
@@ -252,30 +270,34 @@ func (t *try) pause(ctx context.Context, why error) {
 	}
 }
 
-// lastLook decides a try whose time is up. If it ran out during an outage and the next step was muster's to take,
-// the target is not to blame, and the coordinator gives it the time again.
-func (t *try) lastLook(ctx context.Context, outage bool) api.Result {
+// lastLook decides a try whose deadline has passed. expiredAtStart means that the deadline passed while no worker was
+// active.
+//
+// If the next step was a write that muster could not make during an outage, the target is not to blame. The reason is
+// then api.ReasonInterrupted, and the coordinator gives the target its full timeout again.
+func (t *try) lastLook(ctx context.Context, expiredAtStart bool) api.Result {
 	ctx, cancel := t.deadline.lastLook(ctx)
 	defer cancel()
 	t.task.last = true
 	err := t.look(ctx)
-	if result, over := t.judge(err); over {
+	if result, over := t.interpret(err); over {
 		return result
 	}
-	t.ranOut = true
-	if t.failures > 0 {
+	t.timedOut = true
+	if t.backendErrors > 0 {
 		return t.fail(api.ReasonUnreachable, fmt.Sprintf("no answer after %s: %v", task.Span(t.msg.Limit), err))
 	}
-	if t.unheard && errors.Is(err, errTooLate) {
-		return t.fail(api.ReasonInterrupted, "the time ran out while no coordinator was there to record the next step")
+	if t.noteTimedOut && errors.Is(err, errNotBegun) {
+		return t.fail(api.ReasonInterrupted, "timed out because no coordinator was running to record the next step")
 	}
-	if outage && errors.Is(err, errTooLate) {
-		return t.fail(api.ReasonInterrupted, "the time ran out while no "+t.w.service.Name+" was there to act")
+	if expiredAtStart && errors.Is(err, errNotBegun) {
+		return t.fail(api.ReasonInterrupted, "timed out because no "+t.w.service.Name+" was running to take the next step")
 	}
-	return t.fail(api.ReasonTimeout, t.seen.message+" after "+task.Span(t.msg.Limit))
+	return t.fail(api.ReasonTimeout, t.lastWait.message+" after "+task.Span(t.msg.Limit))
 }
 
-// fail ends the try as a failure, unless it is a wait under --check, which fails nobody.
+// fail returns a failed result. Under --check, an action that mainly waits succeeds with "would wait" instead, because
+// the changes that it waits for have not been made.
 func (t *try) fail(reason, message string) api.Result {
 	if t.msg.Check && t.handler.effect != action.Changes {
 		return t.end(api.Succeeded, "", "would wait: "+message)
@@ -283,6 +305,7 @@ func (t *try) fail(reason, message string) api.Result {
 	return t.end(api.Failed, reason, message)
 }
 
+// end returns a result with the changes and outputs that the Func has reported so far.
 func (t *try) end(status api.Status, reason, message string) api.Result {
 	result := t.task.result
 	result.Status, result.Reason, result.Message = status, reason, message

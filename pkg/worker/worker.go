@@ -1,9 +1,3 @@
-// Package worker holds all the bus handling of a service that acts on a backend: its lease, its tasks and their
-// deadlines, secrets, and the events that it publishes. The service supplies one Func for each action.
-//
-// One copy of a worker holds each backend. A standby that takes over continues the same tries, so a Func must be safe
-// to call again at any point, and must keep nothing that it cannot read back from the backend.
-// Where the backend cannot tell what was done, Task.Remember stores a note in the run's log.
 package worker
 
 import (
@@ -26,43 +20,55 @@ import (
 	"github.com/muster-fleet/muster/pkg/bus"
 )
 
-// Config is what every worker needs. Only Conn is required.
+// Config connects a worker to muster. [Main] fills it in and passes it to your [Serve] function. Only Conn is required.
 type Config struct {
+	// Conn is the connection to NATS, such as [bus.Connect] returns.
 	Conn *nats.Conn
-	// Backend is the name by which a stage's `via` picks this worker. Empty serves the stages that have none.
+	// Backend tells workers of the same service apart, such as one for each of two MAAS regions. A stage picks a backend
+	// with `via`. A worker with an empty Backend serves the stages that have no `via`.
 	Backend string
-	// Settings are the worker's own settings for this backend. Read them with action.ReadSettings.
+	// Settings are the worker's settings for this backend. Read them with [action.ReadSettings].
 	Settings action.Values
-	// Secrets is the directory in which {secret: NAME} is looked up.
+	// Secrets is a directory. A parameter {secret: NAME} gets its value from the file NAME in that directory.
 	Secrets string
-	// Allow, if set, is asked before a plan gets what it names, and refuses it with an error. The kind is "actions",
-	// "secrets" or "model", or one that the service asks about itself. A source is the action "source.NAME".
+	// Allow, if set, decides what plans may use, and returns an error to refuse. The kind is "actions", "secrets", "model",
+	// or any other kind that your code passes to [Worker.Allow]. A source of targets is checked as the action
+	// "source.NAME".
 	Allow func(kind, name string) error
-	// Holder identifies this copy in its lease. Leave it empty unless something else, such as a lock on an embedded
-	// store, ensures that no other live process uses the same: a successor then need not wait for the lease to expire.
+	// Holder identifies this copy of the worker in its lease, and is random if left empty. A process with the same Holder
+	// takes the lease over at once, without waiting for it to expire. So set Holder only if something else, such as a file
+	// lock, ensures that two live processes never use the same value.
 	Holder string
-	// Clock drives deadlines and polls, and need not agree with the coordinator's. A fake clock, which is one with an
-	// Advance method, must be the coordinator's too. Leases and network timeouts use real time.
+	// Clock drives deadlines and polls, and defaults to the real clock. It need not show the same time as the coordinator's
+	// clock. A fake clock (any clock with an Advance method) must be shared with the coordinator. Leases and network
+	// timeouts always use real time.
 	Clock clockwork.Clock
-	Log   zerolog.Logger
-	// OnTry, if set, is called before the first look of each try. It returns nil, or Fail to end the try.
-	// Rehearsals use it to set their faults up.
+	// Log receives the worker's log. Write to it through [Task.Log] or [Worker.Log], which mask secrets.
+	Log zerolog.Logger
+	// OnTry, if set, is called before the first look of each try. It returns nil to let the try go on, or an error from
+	// [Fail] to fail the try. Rehearsals use OnTry to inject failures.
 	OnTry func(*Task) error
 }
 
 // Func takes one look at a target, and at most the steps towards its goal that need no waiting. It returns
 //
 //   - nil, when the target is as the parameters ask;
-//   - Waiting or Working, to be called again after Wake or the action's interval;
-//   - Fail or Ignore, to end the try;
-//   - any other error, when the backend could not be asked. That says nothing about the target: it is called again.
+//   - [Waiting] or [Working], to be called again after the action's interval or after [Worker.Wake];
+//   - [Fail] or [Ignore], to end the try;
+//   - any other error, when the backend could not be asked. Such an error says nothing about the target, so the Func is
+//     called again, with a backoff from 1 to 30 seconds.
 //
-// A panic fails the try with api.ReasonWorkerFault.
-// At the deadline ctx ends, and the Func is called once more with Task.Last set. References to secrets in the
-// parameters have been replaced by their values, and those values are scrubbed from whatever is reported or logged.
+// At the try's deadline ctx ends, and the Func is called once more with [Task.Last] true. A panic fails the try with
+// [api.ReasonWorkerFault].
+//
+// References to secrets in params have already been replaced by their values. The worker masks those values in
+// everything that it reports or logs.
+//
+// Each try has its own goroutine, so a Func runs concurrently for different targets. The looks of one try never overlap.
 type Func[P any] func(ctx context.Context, t *Task, params P) error
 
-// Worker serves the actions of one service on one backend.
+// Worker serves the actions of one service on one backend. Create it with [New]. Call [Handle], [Supply], Answer, Watch
+// and Doctor before Run. The other methods are safe for concurrent use at any time.
 type Worker struct {
 	cfg      Config
 	js       jetstream.JetStream // set by Run
@@ -71,37 +77,40 @@ type Worker struct {
 	requests map[string]bus.Handler // by subject
 	watchers []func(context.Context) error
 	outbox   outbox
-	log      zerolog.Logger // cfg.Log, scrubbed
+	log      zerolog.Logger // cfg.Log, with secrets masked
 
-	downloads *cache[string, []byte] // the large parameters and the files that a stage's targets share
-	derived   *cache[derivation, any]
+	downloads *cache[string, []byte]  // large parameters and files, which a stage's targets share
+	derived   *cache[derivedKey, any] // the results of FromPlan
 
-	latestReading atomic.Pointer[reading] // see eventTime
+	eventClock atomic.Pointer[remoteClock] // see eventTime
 	// damage is set while the worker stands by because the store is damaged.
 	damage atomic.Pointer[api.Error]
-	// waits counts the waits for descriptors that hold tries up. Those of the watchers hold up all, through sharedWaits.
-	waits       atomic.Int64
-	sharedWaits descriptors.Relay
-	// readingSecret keeps a thousand tries from having a file open at once.
-	readingSecret sync.Mutex
+	// descriptorWaits counts how often tries are waiting for file descriptors at the moment.
+	descriptorWaits atomic.Int64
+	// watcherWaits makes a watcher's wait for file descriptors count as a wait of every try.
+	watcherWaits descriptors.Relay
+	// secretFileMu lets only one try read a secret at a time, so that a thousand tries do not open a thousand files.
+	secretFileMu sync.Mutex
 
-	credentials kept
-	// Files are remembered apart, so that their bulk pushes no password out.
-	lookedUp, files remembered
+	credentials permanentSecrets // from Conceal
+	// The contents of files have a set of their own, so that a large file does not evict the passwords.
+	recentSecrets, recentFiles recentSecrets
 
 	mu       sync.Mutex
-	byTarget map[string][]*try
+	byTarget map[string][]*try // the tries whose goroutines are running
 }
 
-type look func(context.Context, *Task) error
+// boundFunc is a Func with its parameters filled in.
+type boundFunc func(context.Context, *Task) error
 
+// handler is an action that was registered with Handle.
 type handler struct {
-	effect action.Effect
-	every  time.Duration
-	bind   func(action.Params) (look, error)
+	effect   action.Effect
+	interval time.Duration
+	bind     func(action.Params) (boundFunc, error)
 }
 
-// New returns a worker with no actions. Add them with Handle, then call Run.
+// New returns a worker with no actions. Add them with [Handle], then call [Worker.Run].
 func New(cfg Config, service action.Service) *Worker {
 	if cfg.Clock == nil {
 		cfg.Clock = clockwork.NewRealClock()
@@ -112,48 +121,53 @@ func New(cfg Config, service action.Service) *Worker {
 	cfg.Log = cfg.Log.With().Str("service", task.Worker(service.Name, cfg.Backend)).Logger()
 	w := &Worker{
 		cfg: cfg, service: service, outbox: newOutbox(),
-		downloads: newCache[string, []byte](16), derived: newCache[derivation, any](32),
+		downloads: newCache[string, []byte](16), derived: newCache[derivedKey, any](32),
 		handlers: map[string]handler{}, requests: map[string]bus.Handler{}, byTarget: map[string][]*try{},
 	}
 	w.log = w.scrub().logger()
-	w.Answer(task.AllowSubject(w.name()), bus.JSON(w.vet))
-	w.Doctor(func(context.Context) (string, error) { return "runs, and has no backend to try", nil })
+	w.Answer(task.AllowSubject(w.name()), bus.JSON(w.checkPlan))
+	w.Doctor(func(context.Context) (string, error) { return "running; it has no backend check", nil })
 	return w
 }
 
-// name is that of the worker's lease, and the one by which reports know it.
+// name returns the worker's name in its lease and in reports, such as "maas-watcher/east".
 func (w *Worker) name() string { return task.Worker(w.service.Name, w.cfg.Backend) }
 
-// Handle makes fn serve an action. A try that is waiting is looked at again every so often, and whenever it is woken.
-func Handle[P any](w *Worker, spec action.Spec[P], every time.Duration, fn Func[P]) {
-	bind := func(params action.Params) (look, error) {
+// Handle registers fn as the Func of an action. While fn returns [Waiting] or [Working], it is called again after each
+// interval, and after each [Worker.Wake] of its target.
+func Handle[P any](w *Worker, spec action.Spec[P], interval time.Duration, fn Func[P]) {
+	bind := func(params action.Params) (boundFunc, error) {
 		p, err := spec.Decode(params)
 		return func(ctx context.Context, t *Task) error { return fn(ctx, t, p) }, err
 	}
-	w.handlers[spec.Name] = handler{effect: spec.Effect, every: every, bind: bind}
+	w.handlers[spec.Name] = handler{effect: spec.Effect, interval: interval, bind: bind}
 }
 
-// Answer makes handle serve a request for as long as the worker holds its backend.
+// Answer registers a handler for NATS requests on a subject. Only the active copy of the worker answers.
 func (w *Worker) Answer(subject string, handle bus.Handler) { w.requests[subject] = w.guard(handle) }
 
-// Watch adds a function that runs for as long as the worker holds its backend, and again each time it regains it.
-// It should ride out the backend's faults: if it returns an error, the worker gives up its lease and starts over.
-// If it panics, it alone is started again.
+// Watch registers a background function, such as one that follows the backend's events. The function starts each time
+// this copy of the worker becomes active, and its ctx ends when the copy loses its lease.
+//
+// The function should retry the backend's errors itself. If it returns an error, the worker gives up its lease and
+// starts over. If it panics, only the function is restarted.
 func (w *Worker) Watch(watch func(ctx context.Context) error) { w.watchers = append(w.watchers, watch) }
 
 // Clock returns the worker's clock, which is never nil.
 func (w *Worker) Clock() clockwork.Clock { return w.cfg.Clock }
 
-// Log returns the worker's logger, which scrubs secrets.
+// Log returns the worker's logger, which masks secrets. In a [Func], use [Task.Log].
 func (w *Worker) Log() *zerolog.Logger { return &w.log }
 
-// Conceal has a text, or each text in a decoded JSON value, scrubbed from whatever the worker reports or logs from now
-// on. It is for the backend's credentials.
+// Conceal masks a secret in everything that the worker reports or logs from now on. Call it with the backend's
+// credentials. The value is a string, or a decoded JSON value whose strings and numbers are all secret. A secret of
+// fewer than 4 bytes is not masked.
 func (w *Worker) Conceal(value any) { w.credentials.add(value) }
 
 func (w *Worker) scrub() scrubber { return scrubber{w: w} }
 
-// Wake has every open try of a target looked at again. A look that is under way is followed by another.
+// Wake makes each open try of a target take its next look now. Call it when the backend reports that the target has
+// changed. If a look is under way, another look follows it at once.
 func (w *Worker) Wake(target string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -180,23 +194,27 @@ func (w *Worker) Targets() []string {
 	return targets
 }
 
-// Publish queues muster.event.<the service's noun>.<what>.<name>, and never blocks. Events are stored in the order
-// they were queued. An event that cannot be stored, as for its name or its size, is logged and dropped.
+// Publish reports something that the worker has seen, such as a machine's new status. The event's subject is
+// muster.event.<the service's noun>.<what>.<name>. Secrets in fact.Message are masked.
+//
+// Publish queues the event and never blocks. Events are stored in the order in which they were queued. An event that
+// cannot be stored, because its name is invalid or it is too large, is logged and dropped.
 func (w *Worker) Publish(what, name string, fact api.Fact) {
 	fact.Message = w.scrub().message(fact.Message)
 	fact.State, fact.Previous = shorten(fact.State, maxMessage), shorten(fact.Previous, maxMessage)
-	fact.Address, fact.Parent, fact.SameAs = word(fact.Address), word(fact.Parent), word(fact.SameAs)
+	fact.Address, fact.Parent, fact.SameAs = dropIfTooLong(fact.Address), dropIfTooLong(fact.Parent), dropIfTooLong(fact.SameAs)
 	w.Announce(what, name, fact)
 }
 
-// Announce is Publish for an event whose data is no Fact. The data must marshal to JSON, and hold no secret.
+// Announce is like Publish, but takes any data that marshals to JSON. It masks nothing, so the data must hold no secret.
 func (w *Worker) Announce(what, name string, data any) {
 	if e, ok := w.encode(what, name, w.eventTime(), data); ok {
 		w.outbox.add(e)
 	}
 }
 
-// Run serves until ctx ends, as a standby whenever another copy holds the backend.
+// Run serves until ctx ends, and then returns nil. It stands by while another copy of the worker holds the backend's
+// lease. It retries after any error from NATS.
 func (w *Worker) Run(ctx context.Context) error {
 	js, _ := jetstream.New(w.cfg.Conn) // only an option can make it fail
 	w.js = js
@@ -208,7 +226,7 @@ func (w *Worker) Run(ctx context.Context) error {
 		g.Go(func() error { return w.follow(ctx, js, held) })
 		g.Go(func() error { return bus.Serve(ctx, w.cfg.Conn, w.service.Name, w.requests) })
 		for _, watch := range w.watchers {
-			g.Go(func() error { return w.keepWatching(w.sharedWaits.Context(ctx), watch) })
+			g.Go(func() error { return w.keepWatching(w.watcherWaits.Context(ctx), watch) })
 		}
 		return g.Wait()
 	})

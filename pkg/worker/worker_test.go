@@ -86,7 +86,7 @@ func TestOutcomes(t *testing.T) {
 		{bustest.Try{Target: "deployed"}, result(api.Ignored, api.ReasonAlreadyDeployed, "Deployed")},
 		{bustest.Try{Target: "flaky"}, there},
 		{bustest.Try{Target: "up", Action: action.Action{Name: "test.new", Traits: action.Traits{Service: service}}},
-			result(api.Failed, api.ReasonInvalid, "this tester cannot do test.new")},
+			result(api.Failed, api.ReasonInvalid, "this version of tester has no action test.new; upgrade the worker")},
 
 		{bustest.Try{Target: "never", Timeout: time.Minute},
 			result(api.Failed, api.ReasonTimeout, "still Commissioning after 1m")},
@@ -98,7 +98,7 @@ func TestOutcomes(t *testing.T) {
 		{bustest.Try{Target: "up", Timeout: expired}, there},
 		{bustest.Try{Target: "never", Timeout: expired}, result(api.Failed, api.ReasonTimeout, "still Commissioning after 1m")},
 		{bustest.Try{Target: "off", Timeout: expired},
-			result(api.Failed, api.ReasonInterrupted, "the time ran out while no tester was there to act")},
+			result(api.Failed, api.ReasonInterrupted, "timed out because no tester was running to take the next step")},
 
 		{bustest.Try{Target: "off", Check: true}, changed(result(api.Succeeded, "", "would change"))},
 		{bustest.Try{Target: "never", Check: true}, result(api.Succeeded, "", "would wait: still Commissioning")},
