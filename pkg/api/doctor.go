@@ -2,10 +2,11 @@ package api
 
 import "strings"
 
-// SubjectDoctor is followed by a service, and then by a backend other than the default: no body → Finding.
+// SubjectDoctor takes the suffix .SERVICE, or .SERVICE.BACKEND for a backend other than the default: no body → Finding
 const SubjectDoctor = "muster.api.doctor"
 
-// DoctorSubject returns the subject for a service as a report names it, such as "maas-watcher/east".
+// DoctorSubject returns the subject that checks one service. Name the service as reports do, such as
+// "maas-watcher/east".
 func DoctorSubject(service string) string {
 	return SubjectDoctor + "." + strings.ReplaceAll(service, "/", ".")
 }

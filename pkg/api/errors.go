@@ -5,27 +5,28 @@ import (
 	"strings"
 )
 
-// Error is a refusal. On the bus it is the body {"error": {"code", "message"}}, since `nats request` hides headers.
+// Error says why a request failed. On the bus it is sent in the body, as {"error": {"code", "message"}}, because `nats
+// request` does not show headers.
 type Error struct {
 	Code    string `json:"code"`
 	Message string `json:"message"`
 }
 
-// Error codes. The codes are stable; the messages are not.
+// Error codes. Programs can rely on the codes, but the wording of messages may change.
 const (
-	CodeBadRequest  = "bad_request" // the body cannot be read, or asks for what cannot be
-	CodeBadPlan     = "bad_plan"    // the message gives the line and the cause
+	CodeBadRequest  = "bad_request" // the body cannot be decoded, or has an invalid value
+	CodeBadPlan     = "bad_plan"    // the plan is invalid; the message gives the line and the cause
 	CodeNotFound    = "not_found"   // there is no such run, stage or node
-	CodeConflict    = "conflict"    // the id is taken, or the run is in no state for this
-	CodeStoreFull   = "store_full"  // a new run would leave too little room for those under way
+	CodeConflict    = "conflict"    // the id is taken, or the run's state does not allow the request
+	CodeStoreFull   = "store_full"  // a new run would leave too little space for the unfinished runs
 	CodeBackend     = "backend"     // a backend could not be asked for a source's targets
-	CodeNotAllowed  = "not_allowed" // the NATS user's rights, or a service's allow settings, rule it out
-	CodeUnavailable = "unavailable" // asking again may help
+	CodeNotAllowed  = "not_allowed" // the NATS user's permissions, or a service's allow lists, forbid the request
+	CodeUnavailable = "unavailable" // the failure may be temporary, so retry the request
 
 	CodeStoreDamaged = "store_damaged" // the store has lost messages, and nothing runs until it is repaired
 )
 
-// maxErrorBytes keeps a refusal within a message, however much of the request it quotes.
+// maxErrorBytes keeps an Error small enough for a NATS message, even if it quotes a large request.
 const maxErrorBytes = 8 << 10
 
 // Errorf returns an Error with a formatted message, cut to 8 KiB.
@@ -33,17 +34,17 @@ func Errorf(code, format string, args ...any) *Error {
 	return &Error{Code: code, Message: Clip(fmt.Sprintf(format, args...), maxErrorBytes)}
 }
 
-// Clip cuts a text that is longer than most bytes, and marks the cut with an ellipsis.
-func Clip(text string, most int) string {
-	if len(text) <= most {
+// Clip cuts a text to limit bytes. If it removes anything, it appends an ellipsis.
+func Clip(text string, limit int) string {
+	if len(text) <= limit {
 		return text
 	}
-	return strings.ToValidUTF8(text[:most], "") + "…"
+	return strings.ToValidUTF8(text[:limit], "") + "…"
 }
 
 func (e *Error) Error() string { return e.Message }
 
-// Is compares codes, so errors.Is(err, &api.Error{Code: api.CodeNotFound}) holds whatever the message.
+// Is compares only the codes, so errors.Is(err, &api.Error{Code: api.CodeNotFound}) matches any message.
 func (e *Error) Is(target error) bool {
 	other, ok := target.(*Error)
 	return ok && other.Code == e.Code

@@ -1,7 +1,7 @@
 package api
 
-// Requests to the reclass service, beside SubjectModelValue and SubjectModelPlan. The body of an edit holds the
-// parameters of the action of that name, and `check`. Its answer is an Edit.
+// Requests to the reclass service; see also SubjectModelValue and SubjectModelPlan. A request that edits the model takes
+// the parameters of the action with the same name, plus `check`.
 const (
 	SubjectModelNode = "muster.api.reclass.node" // NodeRequest → Node
 
@@ -19,7 +19,7 @@ const ModelService = "reclass"
 // NounModel belongs to the reclass service.
 const NounModel = "model"
 
-// What an event says about a minion that asks for a place in the model, and about the model.
+// The <what> of events about the model, and about minions that ask to be added to the model or removed from it.
 const (
 	WhatClassify   = "classify"   // minion: a Classification, for Salt's reclass/minion/classify
 	WhatDeclassify = "declassify" // minion: an empty Classification, for reclass/minion/declassify
@@ -32,14 +32,15 @@ const (
 	WhatClassification = "classification" // model: a ClassificationSwitch, under the name `minions`
 )
 
-// Classification is what a minion says of itself when it asks to be classified. The event's name is the minion's id,
-// as the master knows it.
+// Classification is the data that a minion sends when it asks to be classified. The event's name is the minion's id, as
+// the Salt master knows it.
 type Classification struct {
 	NodeData map[string]any `json:"node_data,omitempty"`
 }
 
-// ClassificationSwitch says whether the reclass service classifies minions. From it the service tells a restart, after
-// which it carries out the waiting requests, from being switched on, after which it does not.
+// ClassificationSwitch records whether the reclass service classifies minions. The service reads it when it starts.
+// After a plain restart, the service carries out the requests that arrived meanwhile. If classification has just been
+// switched on, the service skips the older requests.
 type ClassificationSwitch struct {
 	Enabled bool `json:"enabled"`
 	// After is the last sequence of StreamEvents from before classification was switched on.
@@ -48,24 +49,25 @@ type ClassificationSwitch struct {
 
 // Classified answers a minion's request, whether or not that succeeded. Its Changes are left empty.
 type Classified struct {
-	Sequence uint64 `json:"sequence"` // the request's place in StreamEvents
+	Sequence uint64 `json:"sequence"` // the request's sequence in StreamEvents
 	Edit
 }
 
-// ModelChange says that a node or a cluster parameter was written. It holds no value, since any might be a secret.
+// ModelChange says that a node or a cluster parameter was written. It leaves out the values, which might be secret.
 type ModelChange struct {
 	State string `json:"state"` // created, updated or deleted
-	File  string `json:"file"`  // from the model's directory
+	File  string `json:"file"`  // relative to the model's directory
 }
 
-// Edit is the outcome of a model action. Name, Result, Comment and Changes are those of a Salt state.
+// Edit is the outcome of an action that edits the model. Name, Result, Comment and Changes mean the same as in the
+// return of a Salt state.
 type Edit struct {
 	Name string `json:"name"`
-	// Result is null for a change that a check held back.
+	// Result is null if the request was a check and a change would be made.
 	Result  *bool          `json:"result" jsonschema:"nullable"`
 	Comment string         `json:"comment"`
 	Changes map[string]any `json:"changes"`
-	// Changed tells that the model was changed or, under check, would be.
+	// Changed is true if the model was changed or, in a check, would be changed.
 	Changed  bool     `json:"changed"`
 	Warnings []string `json:"warnings,omitempty"`
 }
@@ -95,7 +97,7 @@ type Value struct {
 	Value any `json:"value"`
 }
 
-// ModelPlan is the plan that the reclass service's model implies.
+// ModelPlan is the plan that the reclass service derives from its model.
 type ModelPlan struct {
 	Plan     string   `json:"plan"` // YAML
 	Warnings []string `json:"warnings,omitempty"`

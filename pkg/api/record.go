@@ -2,8 +2,9 @@ package api
 
 import "time"
 
-// Record is one entry of a run's log, on muster.run.<id>.<kind>, followed by .<stage> and .<target> where it has them.
-// Its JSON holds further fields, which are the coordinator's own. Readers skip the kinds that they do not know.
+// Record is one entry of a run's log. Its subject is muster.run.<id>.<kind>, followed by .<stage> and .<target> if the
+// record has them. Its JSON has further fields, which are private to the coordinator. A reader should skip any kind that
+// it does not know.
 type Record struct {
 	// V is the format's version.
 	V      int       `json:"v"`
@@ -25,19 +26,19 @@ const (
 	KindStarted    = "started"    // the first record
 	KindTry        = "try"        // a target begins a try
 	KindNote       = "note"       // Message says what a target is waiting for
-	KindRemembered = "remembered" // a worker stored notes on the work, before a step that is not safe to repeat
-	KindSignal     = "signal"     // Result is what an event.wait was told
+	KindRemembered = "remembered" // a worker stored a note, before a step that is not safe to repeat
+	KindSignal     = "signal"     // an event.wait received a signal, which Result holds
 	KindAgain      = "again"      // a try failed with Result, and another will follow
-	KindEnded      = "ended"      // a target's work in a stage ended with Result
+	KindEnded      = "ended"      // a target finished a stage with Result
 	KindGate       = "gate"       // the stage's gate opened
-	KindRetried    = "retried"    // a retry made work unfinished again
-	KindExtended   = "extended"   // deadlines moved: the run's past an outage, or a try's past a wait in its worker
+	KindRetried    = "retried"    // a retry reopened work that had finished
+	KindExtended   = "extended"   // deadlines were extended: a run's after an outage, or a try's after a delay in its worker
 	KindStopping   = "stopping"   // the run will end with Status, and Message says why
-	KindRecalled   = "recalled"   // a change under way was asked to begin nothing more
+	KindRecalled   = "recalled"   // a worker was told to begin no further change in a try that is under way
 	KindFinished   = "finished"   // the last record, with Status and Summary
 )
 
-// Subject returns where the record is stored.
+// Subject returns the subject under which the record is stored.
 func (r Record) Subject() string {
 	subject := "muster.run." + r.Run + "." + r.Kind
 	for _, part := range []string{r.Stage, r.Target} {

@@ -5,56 +5,56 @@ import "time"
 // Status is the state of a run, of a stage, or of one target's work in a stage.
 type Status string
 
-// Statuses, and what can have them.
+// Statuses. Each comment says whether a run, a stage or a target can have the status.
 const (
 	Pending   Status = "pending"   // stage, target
 	Running   Status = "running"   // run, stage, target
-	Stopping  Status = "stopping"  // run: the verdict is certain, and changes under way have yet to report
+	Stopping  Status = "stopping"  // run: the verdict is certain, but some changes are still under way
 	Succeeded Status = "succeeded" // run, stage, target
-	Degraded  Status = "degraded"  // run, stage: it lost targets, within its limits
+	Degraded  Status = "degraded"  // run, stage: some targets failed, but no limit was breached
 	Failed    Status = "failed"    // run, stage, target
 	Cancelled Status = "cancelled" // run
 	SetAside  Status = "set_aside" // run: its records cannot be stored or read back, so it has no verdict
 	Ignored   Status = "ignored"   // target
-	Skipped   Status = "skipped"   // target; a stage that a stop cut short
+	Skipped   Status = "skipped"   // target, or a stage that was unfinished when the run stopped
 )
 
-// Final tells whether the status is one that things end in.
+// Final tells whether the status means that the run, stage or target has ended.
 func (s Status) Final() bool {
 	return s != "" && s != Pending && s != Running && s != Stopping
 }
 
 // Reasons that muster itself gives. Actions add their own, such as "state_failed".
 const (
-	ReasonTimeout         = "timeout"          // the time ran out, and a last look found the target not there yet
+	ReasonTimeout         = "timeout"          // the target was still not ready at the deadline
 	ReasonUnreachable     = "unreachable"      // the backend could not be asked
-	ReasonWorkerSilent    = "worker_silent"    // the worker reported nothing, even past the deadline
-	ReasonWorkerBusy      = "worker_busy"      // the try is waiting its turn in the worker
-	ReasonWorkerFault     = "worker_fault"     // the worker has met a fault of its own, such as a panic
-	ReasonInterrupted     = "interrupted"      // the time ran out during an outage, with a step of muster's own still to take
+	ReasonWorkerSilent    = "worker_silent"    // the worker reported no result, even after the deadline
+	ReasonWorkerBusy      = "worker_busy"      // the try is waiting in the worker for a free file descriptor
+	ReasonWorkerFault     = "worker_fault"     // the worker had an internal error, such as a panic or invalid outputs
+	ReasonInterrupted     = "interrupted"      // the deadline passed while muster was down and had a step to take
 	ReasonParentFailed    = "parent_failed"    // a parent was lost in an earlier stage
 	ReasonLostEarlier     = "lost_earlier"     // the target was lost in an earlier stage
-	ReasonRunStopped      = "run_stopped"      // the run stopped first
-	ReasonAlreadyDeployed = "already_deployed" // it or a parent was found Deployed, under ignore_deployed_machines
-	ReasonIgnored         = "ignored"          // by the stage's `ignore`
-	ReasonOutsideLimit    = "outside_limit"    // of the retry of a cancelled run
-	ReasonSignalled       = "signalled"        // an event.wait was told {"ok": false}
+	ReasonRunStopped      = "run_stopped"      // the run stopped before the target finished the stage
+	ReasonAlreadyDeployed = "already_deployed" // ignore_deployed_machines is set, and the target or a parent is Deployed
+	ReasonIgnored         = "ignored"          // the stage's `ignore` names the target
+	ReasonOutsideLimit    = "outside_limit"    // the target is outside the --limit of a cancelled run's retry
+	ReasonSignalled       = "signalled"        // an event.wait received {"ok": false}
 	ReasonInvalid         = "invalid"          // the worker cannot use the task's parameters or secrets
 	ReasonMismatch        = "mismatch"         // the target differs from the plan, and muster will not change it
 	ReasonOutcomeUnknown  = "outcome_unknown"  // work that is not safe to repeat may or may not have happened
 )
 
-// MaxOutputs is the most bytes that the outputs of a Result may take, as JSON.
+// MaxOutputs is the largest size in bytes of a Result's outputs, encoded as JSON.
 const MaxOutputs = 4 << 10
 
-// Result is how one target's work in a stage stands.
+// Result is the state of one target in one stage.
 type Result struct {
 	Status  Status         `json:"status"`
 	Reason  string         `json:"reason,omitempty"`
 	Message string         `json:"message,omitempty"`
 	Changed bool           `json:"changed"`
 	Changes map[string]any `json:"changes,omitzero"`
-	Address string         `json:"address,omitempty"` // learnt from the backend
+	Address string         `json:"address,omitempty"` // the target's address, if the action found it
 	// Outputs are values that the action found, such as an address or a key's fingerprint. Secrets in them are masked.
 	Outputs map[string]any `json:"outputs,omitempty"`
 }
@@ -62,7 +62,7 @@ type Result struct {
 // Target is one row of a report.
 type Target struct {
 	Name   string            `json:"name"`
-	Stage  string            `json:"stage,omitempty"` // in a TargetsPage
+	Stage  string            `json:"stage,omitempty"` // set only in a TargetsPage
 	Parent string            `json:"parent,omitempty"`
 	Labels map[string]string `json:"labels,omitempty"`
 	Result
@@ -83,14 +83,14 @@ type Stage struct {
 	Ignored   int    `json:"ignored"`
 	Skipped   int    `json:"skipped"`
 	Running   int    `json:"running"`
-	// After names the stages that it follows directly.
+	// After names the stages that this stage directly follows.
 	After []string `json:"after,omitempty"`
-	// Budgets are those of its first limits, its own percentage first.
+	// Budgets show the state of the stage's first few limits. The stage's own max_fail_percentage comes first.
 	Budgets []Budget `json:"budgets,omitempty"`
-	// IgnoreErrors tells that the stage's failures lose nobody.
+	// IgnoreErrors is true if a target that fails this stage does not count as lost.
 	IgnoreErrors bool `json:"ignore_errors,omitempty"`
-	// Targets holds every target in the CLI's report. On the bus it holds the run's first failures;
-	// SubjectRunTargets pages through the rest.
+	// Targets lists every target in a report from the CLI. In an answer on the bus it lists only the run's first failures;
+	// use SubjectRunTargets to page through the rest.
 	Targets []Target `json:"targets"`
 }
 
@@ -107,17 +107,17 @@ type Report struct {
 	RetriedBy string    `json:"retried_by,omitempty"`
 	Started   time.Time `json:"started"`
 	Finished  time.Time `json:"finished,omitzero"`
-	// Interrupted is set by the CLI on an unfinished embedded run that no process is driving.
+	// Interrupted is set by the CLI if an embedded run is unfinished and no process is running it.
 	Interrupted bool `json:"interrupted,omitempty"`
-	// Repeated is set by the CLI when it was asked to run or resume a run that had ended already, and so did nothing.
+	// Repeated is set by the CLI if it did nothing, because the run that it was asked to start or resume had already ended.
 	Repeated bool `json:"repeated,omitempty"`
-	// Total counts the targets that take part in the run, and Lost those that failed in any stage.
+	// Total counts the targets that take part in the run. Lost counts the targets that failed in any stage.
 	Total int `json:"total"`
 	Lost  int `json:"lost"`
-	// Budget is that of max_lost_percentage, if the plan sets one.
+	// Budget shows the state of max_lost_percentage, if the plan sets that limit.
 	Budget *Budget `json:"budget,omitempty"`
-	// Services are the workers that the run needs, and Missing those of them that nobody runs at the moment.
-	// A backend other than the default follows a slash: "maas-watcher/east".
+	// Services are the workers that the run needs. Missing lists the needed workers that are not running. A backend other
+	// than the default follows a slash: "maas-watcher/east".
 	Services []string `json:"services,omitempty"`
 	Missing  []string `json:"missing,omitempty"`
 	Stages   []Stage  `json:"stages,omitempty"`

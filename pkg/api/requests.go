@@ -8,17 +8,19 @@ import (
 	"github.com/dustin/go-humanize"
 )
 
-// StartRequest starts a run. It takes one of Plan, PlanRef and Model.
+// StartRequest starts a run. Set exactly one of Plan, PlanRef and Model.
 type StartRequest struct {
-	// ID defaults to a new one. The same id with the same plan, limit and check joins that run; otherwise it is refused.
+	// ID is the run's id, and is generated if left out. If a run with this id exists and has the same plan, limit and
+	// check, the request joins that run. If any of them differs, the request is refused.
 	ID string `json:"id,omitempty"`
-	// Plan is a plan as a JSON object, or a string that holds one as YAML.
+	// Plan is the plan as a JSON object, or a string that holds the plan as YAML.
 	Plan json.RawMessage `json:"plan,omitempty"`
 	// PlanRef names an object in BucketBlobs that holds a plan too large for a message.
 	PlanRef string `json:"plan_ref,omitempty"`
-	// Model takes the plan that the reclass service's model implies.
+	// Model runs the plan that the reclass service derives from its model.
 	Model bool `json:"model,omitempty"`
-	// Attachments is an Attachments, or a string that names an object in BucketBlobs with one.
+	// Attachments holds the files and inventories that the plan names. It is either an object, or a string that names where
+	// that object is stored in BucketBlobs.
 	Attachments json.RawMessage `json:"attachments,omitempty"`
 	// Set overrides keys of the plan, each as [STAGE.]KEY=VALUE.
 	Set []string `json:"set,omitempty"`
@@ -30,16 +32,16 @@ type StartRequest struct {
 // Started answers a StartRequest or a RetryRequest.
 type Started struct {
 	Run string `json:"run"`
-	// Joined tells that the run was there already.
+	// Joined is true if the run already existed.
 	Joined bool `json:"joined,omitempty"`
-	// Ended is when that run ended, if it has. Nothing is run again, and Warnings says so.
+	// Ended is set if the existing run has already ended. Nothing is run again, and Warnings says so.
 	Ended    time.Time `json:"ended,omitzero"`
 	Warnings []string  `json:"warnings,omitempty"`
-	// Missing are the services that the run needs and that nobody runs at the moment. The run waits for them.
+	// Missing lists the services that the run needs and that are not running. The run waits for them.
 	Missing []string `json:"missing,omitempty"`
 }
 
-// RepeatNotice says that a request has started nothing, because its run had ended already.
+// RepeatNotice returns the warning for a request that started nothing, because its run had already ended.
 func RepeatNotice(run string, ended, now time.Time) string {
 	age := "a moment ago"
 	if now.Sub(ended) >= time.Second {
@@ -59,27 +61,30 @@ type WaitRequest struct {
 	Run string `json:"run"`
 	// Format "text" answers with the run's status alone. The default, "json", answers with a Report.
 	Format string `json:"format,omitempty"`
-	// Timeout, such as "30s", is when to answer with the run as it stands. The default, and the most, is a day.
+	// Timeout, such as "30s", limits the wait. When it passes, the answer gives the run's current state. The default and
+	// the maximum are one day.
 	Timeout string `json:"timeout,omitempty"`
 }
 
-// RetryRequest gives failed targets another go: within the run while it lasts, and afterwards in a new one.
+// RetryRequest runs failed targets again. An unfinished run retries them itself. For a run that has ended, a new run is
+// started.
 type RetryRequest struct {
 	Run string `json:"run"`
-	// ID names the new run, if one is needed. Asking again with the same id then joins it.
+	// ID names the new run, if a new run is needed. A second request with the same id joins that run.
 	ID string `json:"id,omitempty"`
-	// Limit picks the targets. The default is those that failed.
+	// Limit picks the targets to retry. The default is every target that failed.
 	Limit string `json:"limit,omitempty"`
-	// From redoes their finished work too, and their children's, in this stage and those that follow it.
+	// From names a stage. The picked targets and their children repeat that stage and the stages after it, even where they
+	// had finished.
 	From string `json:"from,omitempty"`
 }
 
 // Repaired says what a repair of the store has done. All fields are empty if the store was not damaged.
 type Repaired struct {
 	Cause string `json:"cause,omitempty"`
-	// SetAside names the unfinished runs that muster goes on without.
+	// SetAside names the unfinished runs that were damaged. muster continues without them.
 	SetAside []string `json:"set_aside,omitempty"`
-	// VerdictOnly names the runs that had ended, and have lost their last records. They keep their verdicts.
+	// VerdictOnly names the finished runs that lost their last records. Their verdicts are still known.
 	VerdictOnly []string `json:"verdict_only,omitempty"`
 }
 
@@ -91,16 +96,16 @@ type ListRequest struct {
 // RunList answers a ListRequest. Its reports have no stages.
 type RunList struct {
 	Runs []Report `json:"runs"`
-	// Next is the offset of the next page. The last page has none.
+	// Next is the offset of the next page. It is left out on the last page.
 	Next int `json:"next,omitempty"`
 }
 
-// TargetsRequest pages through a run's work: stage by stage, each in plan order.
+// TargetsRequest pages through the results of a run's targets, stage by stage and in plan order.
 type TargetsRequest struct {
 	Run    string `json:"run"`
 	Stage  string `json:"stage,omitempty"`  // only this stage
-	Status Status `json:"status,omitempty"` // only work with this status
-	Offset int    `json:"offset,omitempty"` // 0, or the Next of the page before
+	Status Status `json:"status,omitempty"` // only results with this status
+	Offset int    `json:"offset,omitempty"` // 0, or the Next of the previous page
 }
 
 // TargetsPage answers a TargetsRequest. Each row names its stage.
@@ -112,7 +117,7 @@ type TargetsPage struct {
 // HostsRequest pages through the fleet, by name.
 type HostsRequest struct {
 	Match string `json:"match,omitempty"` // a glob
-	After string `json:"after,omitempty"` // the Next of the page before
+	After string `json:"after,omitempty"` // the Next of the previous page
 }
 
 // HostsPage answers a HostsRequest.
@@ -121,7 +126,7 @@ type HostsPage struct {
 	Next  string `json:"next,omitempty"`
 }
 
-// Host is the last that each worker saw of one host.
+// Host is the latest state that each worker has reported for one host.
 type Host struct {
 	Name    string    `json:"name"`
 	Address string    `json:"address,omitempty"`

@@ -1,22 +1,25 @@
 package api
 
-// Found is a target that a source gives.
+// Found is a target that came from a source, such as an inventory or a MAAS query.
 type Found struct {
 	Name    string            `json:"name"`
 	Address string            `json:"address,omitempty"`
 	Parent  string            `json:"parent,omitempty"`
 	Labels  map[string]string `json:"labels,omitempty"`
-	// With holds its own parameters, as a plan would write them, by the name of an action or else of a stage.
+	// With holds the target's own parameters, written as in a plan. Each key is the name of an action or of a stage.
 	With map[string]map[string]any `json:"with,omitempty"`
 }
 
-// Attachments are what the files that a plan names hold. No service opens a path, so whoever starts the run reads them.
+// Attachments carry the content of the files that a plan names. Services never open a path from a plan, so the client
+// that starts the run reads those files.
 type Attachments struct {
-	// Groups answers the sources of these groups. Those that read a file must be answered here.
+	// Groups gives the targets of the groups that have a source, by group name. It must include every group whose source
+	// reads a file.
 	Groups map[string][]Found `json:"groups,omitempty"`
-	// Subsets are further groups, by their targets' names, for limits and ignore lists. The plan's own come first.
+	// Subsets are extra groups that limits and ignore lists can name, each as a list of target names. If the plan has a
+	// group of the same name, the plan's group is used.
 	Subsets map[string][]string `json:"subsets,omitempty"`
-	// Files gives for each {file: PATH} the hash of its content, as "sha256-" and hex.
-	// The content is in BucketFiles, named by the run's id, a slash and that hash.
+	// Files maps the PATH of each {file: PATH} to the hash of the file's content, as "sha256-" and hex digits. The content
+	// is stored in BucketFiles under the name RUN/HASH.
 	Files map[string]string `json:"files,omitempty"`
 }

@@ -4,13 +4,14 @@ package api
 
 import "strings"
 
-// Requests. No stream captures these subjects, since a stream would answer in the service's place.
+// Subjects of requests. Each comment gives the request's body and then the answer. No JetStream stream may capture these
+// subjects, because its acknowledgement would be taken for the service's answer.
 const (
 	SubjectRunStart   = "muster.api.run.start"   // StartRequest, or a bare plan → Started
 	SubjectRunGet     = "muster.api.run.get"     // RunRequest → Report, with the first failures only
 	SubjectRunList    = "muster.api.run.list"    // ListRequest → RunList
 	SubjectRunTargets = "muster.api.run.targets" // TargetsRequest → TargetsPage
-	SubjectRunWait    = "muster.api.run.wait"    // WaitRequest → Report, or one word
+	SubjectRunWait    = "muster.api.run.wait"    // WaitRequest → Report, or only the status
 	SubjectRunWhy     = "muster.api.run.why"     // RunRequest → Why
 	SubjectRunRetry   = "muster.api.run.retry"   // RetryRequest → Started
 	SubjectRunCancel  = "muster.api.run.cancel"  // RunRequest → Report
@@ -22,7 +23,8 @@ const (
 	SubjectModelPlan  = "muster.api.reclass.plan"  // no body → ModelPlan
 )
 
-// Commands take the same bodies as the requests, and are kept until a coordinator takes them.
+// Subjects of commands. A command has the same body as the matching request, but is stored until a coordinator carries
+// it out.
 const (
 	CommandStart  = "muster.cmd.run.start"  // StartRequest, or a bare plan
 	CommandRetry  = "muster.cmd.run.retry"  // RetryRequest
@@ -34,12 +36,12 @@ const (
 	StreamEvents   = "MUSTER_EVENTS"   // muster.event.>
 	StreamCommands = "MUSTER_COMMANDS" // muster.cmd.>
 	StreamLog      = "MUSTER_LOG"      // muster.run.>, and the coordinator's own subjects
-	StreamMarks    = "MUSTER_MARKS"    // how far the log has been written, so that a loss is noticed
+	StreamMarks    = "MUSTER_MARKS"    // what the log must contain, so that lost messages are detected
 )
 
 // The object stores.
 const (
-	BucketBlobs = "MUSTER_BLOBS" // what is too large for a message
+	BucketBlobs = "MUSTER_BLOBS" // plans, records and parameters that are too large for a message
 	BucketFiles = "MUSTER_FILES" // the files that plans name, which only workers need to read
 )
 
@@ -50,7 +52,7 @@ func EventSubject(noun, what, name string) string {
 	return eventPrefix + noun + "." + what + "." + name
 }
 
-// SplitEventSubject undoes EventSubject. The name keeps its dots.
+// SplitEventSubject is the inverse of EventSubject. The name may contain dots.
 func SplitEventSubject(subject string) (noun, what, name string, ok bool) {
 	rest, ok := strings.CutPrefix(subject, eventPrefix)
 	parts := strings.SplitN(rest, ".", 3)

@@ -2,23 +2,25 @@ package api
 
 import "slices"
 
-// Budget is how one limit stands. Of a limit that applies to several groups, it shows the one with the least to spare.
+// Budget shows how close one limit is to being breached. If the limit applies to several groups, such as each rack,
+// Budget shows the group that can afford the fewest further failures.
 type Budget struct {
-	// Scope is empty for a stage's own percentage, and otherwise such as "rack r2" or "batch 3".
+	// Scope names the group, such as "rack r2" or "batch 3". It is empty for the stage's own max_fail_percentage.
 	Scope string `json:"scope,omitempty"`
-	// Counts is "targets" or "parents".
+	// Counts says what the numbers count: "targets" or "parents".
 	Counts     string `json:"counts"`
 	Total      int    `json:"total"`
 	Failed     int    `json:"failed"`
 	Unfinished int    `json:"unfinished"`
-	// Allowed is the most that may fail.
+	// Allowed is how many may fail without breaching the limit.
 	Allowed int `json:"allowed"`
 }
 
-// Left returns how many more may fail. It is negative once the limit is breached.
+// Left returns how many more failures the limit allows. It is negative once the limit is breached.
 func (b Budget) Left() int { return b.Allowed - b.Failed }
 
-// Tightest returns the stage's budget that has the least to spare. A stage without limits or targets has none.
+// Tightest returns the stage's budget that allows the fewest further failures. ok is false if the stage has no limits or
+// no targets.
 func (s Stage) Tightest() (_ Budget, ok bool) {
 	if len(s.Budgets) == 0 {
 		return Budget{}, false
@@ -26,41 +28,42 @@ func (s Stage) Tightest() (_ Budget, ok bool) {
 	return slices.MinFunc(s.Budgets, func(a, b Budget) int { return a.Left() - b.Left() }), true
 }
 
-// Why explains how a run stands.
+// Why explains a run's failures, and what the run is waiting for.
 type Why struct {
 	Run    string `json:"run"`
 	Status Status `json:"status"`
 	// Message says why the run stopped, if it did.
 	Message string `json:"message,omitempty"`
-	// Causes come in the order in which they deserve attention. MoreCauses counts those that were left out.
+	// Causes lists the problems, the most important first. MoreCauses counts the problems that were left out.
 	Causes     []Cause `json:"causes"`
 	MoreCauses int     `json:"more_causes,omitempty"`
-	// Gates are those that are closed.
+	// Gates lists the gates that are still closed.
 	Gates []Gate `json:"gates"`
 }
 
-// Cause is one problem, however many targets have it.
+// Cause is one problem, with all the targets that it affects.
 type Cause struct {
 	// Status is Failed, or Running for targets that are still waiting.
 	Status Status `json:"status"`
-	// Reason is that of the results, or ReasonNoService. A wait that is going as it should has none.
+	// Reason is the reason in the targets' results, or ReasonNoService. It is empty for a normal wait.
 	Reason string `json:"reason,omitempty"`
 	Stage  string `json:"stage"`
 	// Subject is what has the problem: a target, a parent, a service, or a number of targets.
 	Subject string `json:"subject"`
 	Message string `json:"message"`
-	// Targets have the problem, and Children are lost or held up because they stand on those.
+	// Targets are the targets that have the problem. Children are the targets that are lost or blocked because an ancestor
+	// has the problem.
 	Targets  Names `json:"targets"`
 	Children Names `json:"children"`
-	// Advice says what to do, and Command is what to type for it.
+	// Advice says what to do, and Command is the command line that does it.
 	Advice  string `json:"advice,omitempty"`
 	Command string `json:"command,omitempty"`
 }
 
-// ReasonNoService is the cause of work that waits for a service which nobody runs.
+// ReasonNoService is given when targets are waiting for a service that is not running.
 const ReasonNoService = "no_service"
 
-// Names counts some targets, and names the first.
+// Names gives the size of a set of targets, and the names of the first few.
 type Names struct {
 	Count int      `json:"count"`
 	First []string `json:"first,omitempty"`
@@ -70,8 +73,8 @@ type Names struct {
 type Gate struct {
 	Stage   string `json:"stage"`
 	Message string `json:"message"`
-	// After is the earlier stage whose gate must open first. Otherwise Budget is the limit that could still be
-	// breached, unless the stage is a barrier.
+	// After is set if the gate is waiting for an earlier stage's gate, and names that stage. Otherwise Budget is the limit
+	// that could still be breached. A barrier, which waits for all its targets, has no such limit.
 	After  string  `json:"after,omitempty"`
 	Budget *Budget `json:"budget,omitempty"`
 }

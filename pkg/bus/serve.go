@@ -17,7 +17,7 @@ import (
 
 const (
 	errorCodeHeader = micro.ErrorCodeHeader
-	// apiVersion is the version of the contract, not of the program.
+	// apiVersion is the version of the requests and answers, not of the program.
 	apiVersion = "1.0.0"
 )
 
@@ -25,11 +25,11 @@ type errorBody struct {
 	Error *api.Error `json:"error"`
 }
 
-// Handler answers one request. The answer is sent as JSON or, if it is a []byte, as it is.
-// An error that is not an *api.Error is sent with api.CodeUnavailable.
+// Handler answers one request. An answer of type []byte is sent unchanged, and any other answer is sent as JSON. An
+// error that is not an *api.Error is sent with api.CodeUnavailable.
 type Handler func(ctx context.Context, body []byte) (any, error)
 
-// JSON makes a Handler of a function that takes a decoded request. See Decode.
+// JSON returns a Handler that decodes each request with [Decode] and passes it to handle.
 func JSON[Request any](handle func(context.Context, Request) (any, error)) Handler {
 	return func(ctx context.Context, body []byte) (any, error) {
 		request, err := Decode[Request](body)
@@ -40,7 +40,8 @@ func JSON[Request any](handle func(context.Context, Request) (any, error)) Handl
 	}
 }
 
-// Decode reads a request. An empty body is the zero request, and an unknown field is refused.
+// Decode reads a request from JSON. An empty body gives the zero value. An unknown field is an error, and so is a
+// "limit" or "run" that is present but empty.
 func Decode[Request any](body []byte) (Request, error) {
 	var request Request
 	if len(bytes.TrimSpace(body)) == 0 {
@@ -57,15 +58,16 @@ func Decode[Request any](body []byte) (Request, error) {
 		return request, api.Errorf(api.CodeBadRequest, "bad request: %.200s", strings.TrimPrefix(err.Error(), "json: "))
 	}
 	if len(bytes.TrimSpace(body[decoder.InputOffset():])) > 0 {
-		return request, api.Errorf(api.CodeBadRequest, "bad request: more follows the JSON value")
+		return request, api.Errorf(api.CodeBadRequest, "bad request: there is extra text after the JSON value")
 	}
 	return request, refuseEmptyScope(body)
 }
 
-// refuseEmptyScope keeps a script's unset variable from widening a request to every target, or an event to every run.
+// refuseEmptyScope refuses an empty "limit" or "run", which usually comes from an unset variable in a script. The
+// request would otherwise apply to every target, or the event to every run.
 func refuseEmptyScope(body []byte) error {
 	var scope struct{ Limit, Run *string }
-	_ = json.Unmarshal(body, &scope) // a request of another shape has no scope
+	_ = json.Unmarshal(body, &scope) // a body that does not fit has neither field
 	for field, text := range map[string]*string{"limit": scope.Limit, "run": scope.Run} {
 		if text != nil && strings.TrimSpace(*text) == "" {
 			return api.Errorf(api.CodeBadRequest, "bad request: %s is empty; give it a value, or leave it out", field)
@@ -74,28 +76,35 @@ func refuseEmptyScope(body []byte) error {
 	return nil
 }
 
-// Serve answers requests, by subject, as a `micro` service until ctx ends. Each request has a goroutine of its own.
+// Serve answers requests until ctx ends, as a NATS `micro` service. handlers maps each subject to its Handler. Each
+// request runs in its own goroutine, and Serve waits for those goroutines before it returns.
 //
-// Call it only while holding the service's lease. There is no queue group, because a holder that is frozen would go
-// on taking its share of the requests.
+// Call Serve only while holding the service's lease. It uses no queue group, because a frozen former holder would go on
+// receiving its share of the requests.
 func Serve(ctx context.Context, conn *nats.Conn, name string, handlers map[string]Handler) error {
 	service, err := micro.AddService(conn, micro.Config{Name: name, Version: apiVersion, QueueGroupDisabled: true})
 	if err != nil {
 		return fmt.Errorf("serve %s: %w", name, err)
 	}
-	var answering sync.RWMutex // read-held for each request, so that Serve can outwait them
+	var answering sync.RWMutex // each request holds a read lock, so the deferred Lock waits for them all
 	defer answering.Lock()
 	defer service.Stop() //nolint:errcheck // it fails only on a closed connection
 	for subject, handle := range handlers {
 		endpoint := strings.ReplaceAll(strings.TrimPrefix(subject, "muster.api."), ".", "-")
 		if err := service.AddEndpoint(endpoint, micro.HandlerFunc(func(r micro.Request) {
-			// What a consumer delivers here was never asked: whoever may read a stream can aim one at any subject.
-			if r.Reply() != "" && !strings.HasPrefix(r.Reply(), "$JS.") && answering.TryRLock() {
-				go func() {
-					defer answering.RUnlock()
-					answer(ctx, conn, r, handle)
-				}()
+			// Ignore messages that a JetStream consumer delivers, which have a $JS. reply subject or none. Anyone who may read a
+			// stream can point a consumer at any subject, and could otherwise bypass the permissions on requests.
+			if r.Reply() == "" || strings.HasPrefix(r.Reply(), "$JS.") {
+				return
 			}
+			stillServing := answering.TryRLock()
+			if !stillServing {
+				return
+			}
+			go func() {
+				defer answering.RUnlock()
+				answer(ctx, conn, r, handle)
+			}()
 		}), micro.WithEndpointSubject(subject)); err != nil {
 			return fmt.Errorf("serve %s: %w", subject, err)
 		}
@@ -104,7 +113,8 @@ func Serve(ctx context.Context, conn *nats.Conn, name string, handlers map[strin
 	return nil
 }
 
-// answer publishes the reply itself: micro reads its own record of the reply as soon as the handler returns.
+// answer calls handle and publishes the reply. It does not use r.Respond, which would be a data race: micro reads the
+// request's state as soon as its own handler returns, and answer runs after that.
 func answer(ctx context.Context, conn *nats.Conn, r micro.Request, handle Handler) {
 	value, err := handle(ctx, r.Data())
 	reply := nats.NewMsg(r.Reply())
@@ -124,5 +134,5 @@ func answer(ctx context.Context, conn *nats.Conn, r micro.Request, handle Handle
 		reply.Header.Set(micro.ErrorHeader, line)
 		reply.Data, _ = json.Marshal(errorBody{refusal})
 	}
-	_ = conn.PublishMsg(reply) // whoever gets no answer asks again
+	_ = conn.PublishMsg(reply) // if this fails, the caller times out and retries
 }

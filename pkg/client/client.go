@@ -1,8 +1,9 @@
-// Package client starts, follows and steers runs from Go. A refusal is an *api.Error.
+// Package client starts, follows, retries and cancels runs from Go. If the coordinator refuses a request, the error is
+// an *api.Error.
 //
-// A request that no coordinator answers is repeated for as long as a standby may need to take over.
-// If the bus itself is at fault, the error names that fault.
-// Wait and Watch go on until their context ends or the connection is closed.
+// If no coordinator answers, the client repeats the request for 40 seconds, which is long enough for a standby to take
+// over. If the cause is a problem with NATS, the error describes that problem. Wait and Watch keep trying until their
+// context ends or the connection is closed.
 package client
 
 import (
@@ -17,6 +18,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/muster-fleet/muster/internal/process/backoff"
 	"github.com/muster-fleet/muster/internal/wire/blob"
 	"github.com/muster-fleet/muster/internal/wire/runid"
 	"github.com/muster-fleet/muster/internal/wire/servers"
@@ -26,38 +28,42 @@ import (
 )
 
 const (
-	patience = 40 * time.Second
-	// A request to a leader that has frozen is never answered, so it is soon made again. One that starts a run or
-	// replays one has longer.
-	quickAnswer = 5 * time.Second
-	slowAnswer  = 20 * time.Second
-	// checkInterval is the pause between checks of the bus, while a request goes unanswered.
-	checkInterval = 3 * time.Second
-	inlinePlan    = 256 << 10
+	// retryFor is how long an unanswered request is repeated.
+	retryFor = 40 * time.Second
+	// A frozen coordinator never answers, so most requests time out soon and are repeated. A request that starts a run or
+	// replays a run's log needs longer.
+	shortTimeout = 5 * time.Second
+	longTimeout  = 20 * time.Second
+	// healthCheckInterval is the time between health checks of NATS while a request goes unanswered.
+	healthCheckInterval = 3 * time.Second
+	// maxInlinePlan is the size of the largest plan that is sent in the request itself.
+	maxInlinePlan = 256 << 10
 )
 
 var errUnavailable = &api.Error{Code: api.CodeUnavailable}
 
-// Client talks to whichever coordinator leads. It is safe for concurrent use.
+// Client sends requests to the coordinator that is active. It is safe for concurrent use.
 type Client struct {
-	// OnDelay, if set, is called when a request has gone unanswered for a second and is being repeated.
-	// It is called again if the cause changes.
+	// OnDelay, if set, is called with the cause when a request has gone unanswered for a second and is being repeated. It
+	// is called again whenever the cause changes.
 	OnDelay func(error)
 
 	js jetstream.JetStream
 }
 
-// New returns a client on a connection, such as bus.Connect gives.
+// New returns a client that uses conn. Get a connection from [bus.Connect].
 func New(conn *nats.Conn) *Client {
 	js, _ := jetstream.New(conn) // only an option can make it fail
 	return &Client{js: js}
 }
 
-// request is for what is safe to ask twice.
+// request sends a request, and repeats it while no coordinator is available. The request must be safe to repeat.
 func request[Answer any](ctx context.Context, c *Client, subject string, body any) (*Answer, error) {
 	began := time.Now()
-	nextCheck, cause := began.Add(time.Second), error(nil)
-	for pause := 5 * time.Millisecond; ; pause = min(2*pause, 500*time.Millisecond) {
+	nextCheck := began.Add(time.Second)
+	delay := backoff.New(5*time.Millisecond, 500*time.Millisecond)
+	var cause error
+	for {
 		answer, err := requestOnce[Answer](ctx, c, subject, body)
 		if err != nil && c.js.Conn().IsClosed() {
 			return nil, nats.ErrConnectionClosed
@@ -67,9 +73,9 @@ func request[Answer any](ctx context.Context, c *Client, subject string, body an
 		}
 		if time.Now().After(nextCheck) {
 			cause = c.explainDelay(ctx, err, cause)
-			nextCheck = time.Now().Add(checkInterval)
+			nextCheck = time.Now().Add(healthCheckInterval)
 		}
-		if time.Since(began) > patience {
+		if time.Since(began) > retryFor {
 			return nil, cmp.Or(cause, err)
 		}
 		select {
@@ -78,56 +84,61 @@ func request[Answer any](ctx context.Context, c *Client, subject string, body an
 				return nil, fmt.Errorf("%s: %w", cause.Error(), ctx.Err())
 			}
 			return nil, ctx.Err()
-		case <-time.After(pause):
+		case <-time.After(delay.Next()):
 		}
 	}
 }
 
-// explainDelay returns the fault of the bus, if it has one, and otherwise the request's own error.
-func (c *Client) explainDelay(ctx context.Context, err, before error) error {
+// explainDelay returns the cause of an unanswered request: a problem with NATS if there is one, and otherwise err. It
+// calls OnDelay if the cause differs from previous.
+func (c *Client) explainDelay(ctx context.Context, err, previous error) error {
 	servers.Doubt(c.js.Conn(), err)
-	fault := store.CheckHealth(ctx, c.js)
-	if fault != nil {
-		err = api.Errorf(api.CodeUnavailable, "%v", fault)
+	unhealthy := store.CheckHealth(ctx, c.js)
+	if unhealthy != nil {
+		err = api.Errorf(api.CodeUnavailable, "%v", unhealthy)
 	} else if lost := servers.Degraded(ctx, c.js.Conn()); lost != "" {
 		err = api.Errorf(api.CodeUnavailable, "%v; %s", err, lost)
 	}
 	if ctx.Err() != nil {
-		return before
+		return previous
 	}
-	if c.OnDelay != nil && (before == nil || before.Error() != err.Error()) {
+	if c.OnDelay != nil && (previous == nil || previous.Error() != err.Error()) {
 		c.OnDelay(err)
 	}
 	return err
 }
 
+// requestOnce sends a request once, with a timeout that suits its subject.
 func requestOnce[Answer any](ctx context.Context, c *Client, subject string, body any) (*Answer, error) {
-	limit := quickAnswer
+	timeout := shortTimeout
 	switch subject {
 	case api.SubjectRunStart, api.SubjectRunRetry, api.SubjectRunTargets, api.SubjectRunWhy, api.SubjectStoreRepair:
-		limit = slowAnswer
+		timeout = longTimeout
 	}
 	if deadline, ok := ctx.Deadline(); ok && subject == api.SubjectRunStart {
-		limit = time.Until(deadline)
+		timeout = time.Until(deadline)
 	}
-	ctx, cancel := context.WithTimeout(ctx, limit)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	return bus.Request[Answer](ctx, c.js.Conn(), subject, body)
 }
 
-// Plan returns the text of a plan, in YAML or JSON, as api.StartRequest takes it.
+// Plan converts the text of a plan, in YAML or JSON, to a value for api.StartRequest.Plan.
 func Plan(text []byte) json.RawMessage {
 	data, _ := json.Marshal(string(text))
 	return data
 }
 
-// Start starts a run, or joins the one with that id. A plan that is too large for a message goes through the store.
-// A slow backend may take two minutes to answer for a source: to allow for that, give ctx a deadline.
+// Start starts a run, or joins the existing run with the same id. A plan that is too large for a message is uploaded to
+// the object store first.
+//
+// If the plan takes targets from a backend, the answer may take up to two minutes. To wait that long, give ctx a
+// deadline. Without a deadline, each attempt times out after 20 seconds.
 func (c *Client) Start(ctx context.Context, start api.StartRequest) (*api.Started, error) {
 	if start.ID == "" {
-		start.ID = runid.New() // so that asking again starts no second run
+		start.ID = runid.New() // chosen here, so that a repeated request does not start a second run
 	}
-	if len(start.Plan) > inlinePlan {
+	if len(start.Plan) > maxInlinePlan {
 		text := string(start.Plan)
 		_ = json.Unmarshal(start.Plan, &text) // a plan that is a JSON object stays as it is
 		name, err := blob.Put(ctx, c.js, []byte(text))
@@ -143,16 +154,17 @@ func (c *Client) Start(ctx context.Context, start api.StartRequest) (*api.Starte
 	return request[api.Started](ctx, c, api.SubjectRunStart, start)
 }
 
-// Upload stores a file for the run that is about to start under this id, and returns its hash for api.Attachments.
-// The file goes when the run does, or after an hour if no such run starts.
+// Upload stores a file for a run that is about to start, and returns the file's hash for api.Attachments. The file is
+// deleted with the run, or after an hour if the run never starts.
 func (c *Client) Upload(ctx context.Context, run string, content []byte) (hash string, err error) {
 	hash = blob.Name(content)
 	return hash, blob.Files.Put(ctx, c.js, blob.FileName(run, hash), content)
 }
 
-// Retry gives failed targets another go. It is asked only once, since each retry of a live run counts.
+// Retry runs failed targets again. The request is not repeated if it goes unanswered, because an unfinished run would
+// carry it out twice.
 func (c *Client) Retry(ctx context.Context, retry api.RetryRequest) (*api.Started, error) {
-	if _, err := c.Get(ctx, retry.Run); err != nil { // which outwaits a takeover
+	if _, err := c.Get(ctx, retry.Run); err != nil { // Get waits for a coordinator to be active
 		return nil, err
 	}
 	return requestOnce[api.Started](ctx, c, api.SubjectRunRetry, retry)
@@ -163,7 +175,7 @@ func (c *Client) Cancel(ctx context.Context, run string) (*api.Report, error) {
 	return request[api.Report](ctx, c, api.SubjectRunCancel, api.RunRequest{Run: run})
 }
 
-// Repair lets a coordinator that refuses a damaged store go on without the runs that the damage affects.
+// Repair sets aside the runs that a damaged store has affected, so that the coordinator can serve the other runs again.
 func (c *Client) Repair(ctx context.Context) (*api.Repaired, error) {
 	return request[api.Repaired](ctx, c, api.SubjectStoreRepair, struct{}{})
 }
@@ -173,8 +185,8 @@ func (c *Client) Get(ctx context.Context, run string) (*api.Report, error) {
 	return request[api.Report](ctx, c, api.SubjectRunGet, api.RunRequest{Run: run})
 }
 
-// Why returns the causes of a run's failures and waits, and what its closed gates are waiting for.
-// While the run goes on, a fault of the bus is the first cause, with "nats" as its subject.
+// Why returns the causes of a run's failures and waits, and what its closed gates are waiting for. If the run is
+// unfinished and NATS has a problem, that problem is the first cause, with the subject "nats".
 func (c *Client) Why(ctx context.Context, run string) (*api.Why, error) {
 	why, err := request[api.Why](ctx, c, api.SubjectRunWhy, api.RunRequest{Run: run})
 	if err != nil || why.Status.Final() {
@@ -196,7 +208,7 @@ func (c *Client) Why(ctx context.Context, run string) (*api.Why, error) {
 	return why, ctx.Err()
 }
 
-// Wait is Get, once the run has ended.
+// Wait waits for a run to end, and returns the same report as Get.
 func (c *Client) Wait(ctx context.Context, run string) (*api.Report, error) {
 	for {
 		report, err := request[api.Report](ctx, c, api.SubjectRunWait, api.WaitRequest{Run: run, Timeout: "3s"})
@@ -206,7 +218,8 @@ func (c *Client) Wait(ctx context.Context, run string) (*api.Report, error) {
 	}
 }
 
-// Report is Get with every target of every stage. While the run goes on, the targets may be ahead of the counts.
+// Report is like Get, but lists every target of every stage. For an unfinished run, the targets may be more recent than
+// the counts.
 func (c *Client) Report(ctx context.Context, run string) (*api.Report, error) {
 	report, err := c.Get(ctx, run)
 	if err != nil {
@@ -217,7 +230,8 @@ func (c *Client) Report(ctx context.Context, run string) (*api.Report, error) {
 		stage := &report.Stages[i]
 		stage.Targets, stages[stage.Name] = []api.Target{}, stage
 	}
-	for next := (api.TargetsRequest{Run: run}); ; {
+	next := api.TargetsRequest{Run: run}
+	for {
 		page, err := request[api.TargetsPage](ctx, c, api.SubjectRunTargets, next)
 		if err != nil {
 			return nil, err
@@ -229,46 +243,54 @@ func (c *Client) Report(ctx context.Context, run string) (*api.Report, error) {
 			}
 		}
 		if next.Offset == 0 && len(page.Targets) == 0 && report.Status.Final() {
-			// The coordinator may just have found that the run has lost its records. The report now says so.
+			// Reading the targets may have shown the coordinator that the run's records are lost. A new report says so.
 			if latest, err := c.Get(ctx, run); err == nil {
 				report.Message = latest.Message
 			}
 		}
-		if next.Offset = page.Next; page.Next == 0 {
+		if page.Next == 0 {
 			return report, nil
 		}
+		next.Offset = page.Next
 	}
 }
 
 // Runs returns every run, newest first and without its stages.
 func (c *Client) Runs(ctx context.Context) ([]api.Report, error) {
 	runs := []api.Report{}
-	for next := (api.ListRequest{}); ; {
+	var next api.ListRequest
+	for {
 		page, err := request[api.RunList](ctx, c, api.SubjectRunList, next)
 		if err != nil {
 			return nil, err
 		}
-		if runs, next.Offset = append(runs, page.Runs...), page.Next; page.Next == 0 {
+		runs = append(runs, page.Runs...)
+		if page.Next == 0 {
 			return runs, nil
 		}
+		next.Offset = page.Next
 	}
 }
 
-// Hosts returns the hosts whose names match a glob, or all of them if it is empty.
+// Hosts returns the hosts whose names match a glob. An empty glob matches all hosts.
 func (c *Client) Hosts(ctx context.Context, match string) ([]api.Host, error) {
 	hosts := []api.Host{}
-	for next := (api.HostsRequest{Match: match}); ; {
+	next := api.HostsRequest{Match: match}
+	for {
 		page, err := request[api.HostsPage](ctx, c, api.SubjectHostsGet, next)
 		if err != nil {
 			return nil, err
 		}
-		if hosts, next.After = append(hosts, page.Hosts...), page.Next; page.Next == "" {
+		hosts = append(hosts, page.Hosts...)
+		if page.Next == "" {
 			return hosts, nil
 		}
+		next.After = page.Next
 	}
 }
 
-// Watch passes each record of a run to handle, once and in order, from the first. It returns after the last.
+// Watch calls handle once for each record of a run, in order and starting with the first. It returns when the run has
+// finished.
 func (c *Client) Watch(ctx context.Context, run string, handle func(api.Record)) error {
 	if _, err := c.Get(ctx, run); err != nil {
 		return err
@@ -278,8 +300,9 @@ func (c *Client) Watch(ctx context.Context, run string, handle func(api.Record))
 	defer stop(nil)
 	_ = store.Persist(ctx, func() error {
 		return store.Follow(ctx, c.js, query, func(m store.Message) error {
+			query.After = m.Sequence // where to resume after an error
 			var record api.Record
-			if query.After = m.Sequence; json.Unmarshal(m.Data, &record) == nil {
+			if err := json.Unmarshal(m.Data, &record); err == nil {
 				handle(record)
 			}
 			if record.Kind == api.KindFinished {

@@ -66,21 +66,21 @@ func (t *try) reportWaits(ctx context.Context) {
 			pausedBefore, lastPausedAt = paused, clock.Now()
 		}
 		// Each extension is at least as long as the try's age, so a try needs only a few.
-		later := t.deadline.postpone(2*interval, max(t.deadline.now().Sub(t.msg.Opened), t.msg.Limit))
-		t.reportBusy(clock.Now().Sub(lastPausedAt) < busyReportedFor, later)
+		newDeadline := t.deadline.postpone(2*interval, max(t.deadline.now().Sub(t.msg.Opened), t.msg.Limit))
+		t.reportBusy(clock.Now().Sub(lastPausedAt) < busyReportedFor, newDeadline)
 	}
 }
 
-// reportBusy sends a progress event if busy has changed, or if later is set. later is the deadline to ask for.
-func (t *try) reportBusy(busy bool, later time.Time) {
+// reportBusy sends a progress event if busy has changed, or if there is a newDeadline to ask for.
+func (t *try) reportBusy(busy bool, newDeadline time.Time) {
 	p := &t.progress
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if busy == p.busy && later.IsZero() {
+	if busy == p.busy && newDeadline.IsZero() {
 		return
 	}
 	p.busy = busy
-	t.reportProgress(later)
+	t.reportProgress(newDeadline)
 }
 
 // requestFullTimeout asks the coordinator to restart the try's timeout from now. It is for a change that begins late
@@ -91,14 +91,14 @@ func (t *try) requestFullTimeout() {
 	t.reportProgress(t.deadline.now().Add(t.msg.Limit).UTC())
 }
 
-// reportProgress sends a progress event, which asks for the deadline later unless that is zero. The caller must hold
-// t.progress.mu.
-func (t *try) reportProgress(later time.Time) {
+// reportProgress sends a progress event. Unless newDeadline is zero, the event asks the coordinator for that deadline.
+// The caller must hold t.progress.mu.
+func (t *try) reportProgress(newDeadline time.Time) {
 	outcome := t.outcome(t.progress.waiting)
 	if t.progress.busy {
 		outcome.Reason, outcome.Message = api.ReasonWorkerBusy, "waiting for a file descriptor: "+descriptors.Shortage()
 	}
-	outcome.Status, outcome.Deadline = api.Running, later
+	outcome.Status, outcome.Deadline = api.Running, newDeadline
 	t.report(api.WhatProgress, outcome)
 }
 

@@ -22,7 +22,7 @@ type deadline struct {
 	pausedSince time.Time
 	paused      time.Duration // the total of the pauses that have ended
 
-	// timer cancels the context from within or lastLook. It fires when timerClock shows timerDue.
+	// timer cancels the context that the method within or lastLook returned. It fires when timerClock shows timerDue.
 	timer      clockwork.Timer
 	timerClock clockwork.Clock
 	timerDue   time.Time

@@ -281,5 +281,5 @@ func TestNotesAreBounded(t *testing.T) {
 
 	long := b.Do(bustest.Try{Action: change.Action(), Target: "n2", Notes: map[string]string{"old": strings.Repeat("x", 600)}})
 	assert.Equal(t, api.ReasonInvalid, long.Reason)
-	assert.Equal(t, "the notes on this work would take 1207 bytes, and the limit is 1024", long.Message)
+	assert.Equal(t, "the notes for this stage and target would take 1207 bytes, and the limit is 1024", long.Message)
 }
