@@ -1,7 +1,10 @@
-// Package descriptors keeps the workers of a process within its limit on open files.
+// Package descriptors keeps the workers of a process within the process's limit on open files.
 //
-// There is one budget for the process. It leaves a quarter of the limit, and at least 64 descriptors if there are 128,
-// to the bus, an embedded store and files that are open for a moment. Whoever finds the budget spent waits in a queue.
+// Workers take file descriptors from one budget, which the whole process shares. A caller waits in a queue while the
+// budget is used up.
+//
+// Part of the limit stays outside the budget, for NATS, an embedded store, and files that are open only briefly. That
+// reserve is a quarter of the limit, but at least 64 descriptors. If the limit is below 128, the reserve is half of it.
 package descriptors
 
 import (
@@ -14,24 +17,26 @@ import (
 	"golang.org/x/sync/semaphore"
 )
 
-// Use says what descriptors are for. Each use has a limit of its own, so that none can starve another.
+// Use says what descriptors are for. Each use has its own share of the budget, so that no use can starve another.
 type Use int
 
 const (
-	// Hosts is for one connection to each of many hosts: probes, and the connections to hypervisors. It may take half.
+	// Hosts is for one connection to each of many hosts, such as port probes and hypervisors. It may take half the budget.
 	Hosts Use = iota
-	// Transfers is for what a try needs besides such a connection, as to fetch an image. It may take a quarter.
+	// Transfers is for a try's additional connections, such as an image download. It may take a quarter of the budget.
 	Transfers
-	// Backends is for the connections to MAAS, Salt and Kubernetes, whose clients bound their own requests.
+	// Backends is for the connections to MAAS, Salt and Kubernetes. It may take the whole budget, because those clients
+	// limit their own concurrency.
 	Backends
 )
 
-// PerDial is what it takes to connect to a name. Its IPv4 and IPv6 addresses are looked up, and tried, side by side.
+// PerDial is how many descriptors it takes to connect to a host name. Go looks up and tries the IPv4 and IPv6 addresses
+// in parallel.
 const PerDial = 2
 
-// budget is the descriptors that workers may have open.
+// budget counts the descriptors that workers may still open, in total and for each Use.
 type budget struct {
-	limit uint64
+	limit uint64 // the process's limit on open files
 	all   *semaphore.Weighted
 	uses  [Backends + 1]struct {
 		free    *semaphore.Weighted
@@ -42,9 +47,10 @@ type budget struct {
 var current atomic.Pointer[budget]
 
 func newBudget(limit uint64) *budget {
-	const least = 16 // so that a quarter of it serves the largest request
-	size := int64(min(limit, 1<<30))
-	size = max(size-max(size/4, min(size/2, 64)), least)
+	const minSize = 16 // the smallest share is a quarter, and must fit a request for 4 descriptors
+	total := int64(min(limit, 1<<30))
+	reserve := max(total/4, min(total/2, 64))
+	size := max(total-reserve, minSize)
 	b := &budget{limit: limit, all: semaphore.NewWeighted(size)}
 	for use, share := range []int64{Hosts: size / 2, Transfers: size / 4, Backends: size} {
 		b.uses[use].free = semaphore.NewWeighted(share)
@@ -52,22 +58,22 @@ func newBudget(limit uint64) *budget {
 	return b
 }
 
-func theBudget() *budget {
+func processBudget() *budget {
 	if current.Load() == nil {
 		limit := syscall.Rlimit{Cur: 1024}
-		_ = syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit) // Go has raised it as far as it may
+		_ = syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit) // the Go runtime has already raised the soft limit as far as it can
 		current.CompareAndSwap(nil, newBudget(limit.Cur))
 	}
 	return current.Load()
 }
 
-// Pretend replaces the budget by that of a process with another limit, until restore is called. It is for tests.
+// Pretend makes the budget behave as if the process had another limit, until restore is called. It is for tests.
 func Pretend(limit uint64) (restore func()) {
 	before := current.Swap(newBudget(limit))
 	return func() { current.Store(before) }
 }
 
-// Grant is descriptors that have been taken from the budget.
+// Grant holds descriptors that have been taken from the budget.
 type Grant struct {
 	budget *budget
 	use    Use
@@ -76,33 +82,36 @@ type Grant struct {
 	n  int64
 }
 
-// Take waits until n descriptors, at most 4, are free. The context's Observer is told of the wait. A timeout that is
-// meant for a host must begin after Take. Under a context from Cover it takes nothing.
+// Take waits until n descriptors are free, and takes them. n may be at most 4. The context's Observer is told of the
+// wait. Start any timeout for a host after Take returns, so that the wait does not count against the host.
+//
+// Under a context from Cover, Take returns an empty Grant at once.
 func Take(ctx context.Context, use Use, n int64) (*Grant, error) {
-	b := theBudget()
+	b := processBudget()
 	if ctx.Value(coveredKey{}) != nil {
 		return &Grant{budget: b, use: use}, nil
 	}
 	if grant := TryTake(use, n); grant != nil {
 		return grant, nil
 	}
-	own := &b.uses[use]
-	own.waiting.Add(1)
-	defer own.waiting.Add(-1)
-	defer Waiting(ctx)()
-	if own.free.Acquire(ctx, n) != nil {
+	share := &b.uses[use]
+	share.waiting.Add(1)
+	defer share.waiting.Add(-1)
+	ended := Waiting(ctx)
+	defer ended()
+	if err := share.free.Acquire(ctx, n); err != nil {
 		return nil, context.Cause(ctx)
 	}
-	if b.all.Acquire(ctx, n) != nil {
-		own.free.Release(n)
+	if err := b.all.Acquire(ctx, n); err != nil {
+		share.free.Release(n)
 		return nil, context.Cause(ctx)
 	}
 	return &Grant{budget: b, use: use, n: n}, nil
 }
 
-// TryTake is Take for what can do without. It returns nil if it would have to wait.
+// TryTake is like Take, but returns nil instead of waiting.
 func TryTake(use Use, n int64) *Grant {
-	b := theBudget()
+	b := processBudget()
 	if !b.uses[use].free.TryAcquire(n) {
 		return nil
 	}
@@ -124,19 +133,20 @@ func (g *Grant) Keep(n int64) {
 	}
 }
 
-// Release gives the descriptors back. It may be called again.
+// Release gives all the descriptors back. It is safe to call more than once.
 func (g *Grant) Release() { g.Keep(0) }
 
 type coveredKey struct{}
 
-// Cover returns a context for work that has taken all it needs at once. Work that held some descriptors while it waited
-// for more could wait for ever.
+// Cover returns a context under which Take takes nothing. Use it for work that has already taken all its descriptors in
+// one call. Work that holds some descriptors while it waits for more could deadlock.
 func Cover(ctx context.Context) context.Context { return context.WithValue(ctx, coveredKey{}, true) }
 
 // Wanted tells whether anyone is waiting for descriptors of this use.
-func Wanted(use Use) bool { return theBudget().uses[use].waiting.Load() > 0 }
+func Wanted(use Use) bool { return processBudget().uses[use].waiting.Load() > 0 }
 
-// Shortage names the limit, and says how to raise it.
+// Shortage returns a message that gives the limit on open files and says how to raise it.
 func Shortage() string {
-	return fmt.Sprintf("the process may have only %d files open; raise that with LimitNOFILE or ulimit -n", theBudget().limit)
+	limit := processBudget().limit
+	return fmt.Sprintf("the process may have only %d files open; raise that with LimitNOFILE or ulimit -n", limit)
 }

@@ -9,11 +9,12 @@ import (
 	"time"
 )
 
-// dialLimit bounds an attempt to reach a backend, which net/http carries on with after its request has been given up.
-const dialLimit = 30 * time.Second
+// dialTimeout limits an attempt to connect to a backend. net/http goes on dialling even after its request is cancelled.
+const dialTimeout = 30 * time.Second
 
-// Resolver returns net.DefaultResolver, changed to close a lookup's sockets as soon as nobody waits for the answer.
-// Go would keep them for several seconds more, after their descriptors have been given back.
+// Resolver returns a resolver like net.DefaultResolver that closes a lookup's sockets as soon as the lookup is
+// cancelled. Go would keep the sockets open for several more seconds, after their descriptors have gone back to the
+// budget.
 func Resolver() *net.Resolver {
 	dial := net.DefaultResolver.Dial
 	if dial == nil {
@@ -31,7 +32,7 @@ func Resolver() *net.Resolver {
 
 // DialBackend connects to a backend. The connection counts against the budget until it is closed.
 func DialBackend(ctx context.Context, network, address string) (net.Conn, error) {
-	ctx, cancel := context.WithTimeout(ctx, dialLimit)
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
 	grant, err := Take(ctx, Backends, PerDial)
 	if err != nil {
@@ -43,21 +44,22 @@ func DialBackend(ctx context.Context, network, address string) (net.Conn, error)
 		return nil, err
 	}
 	grant.Keep(1)
-	return counted{conn, grant}, nil
+	return countedConn{conn, grant}, nil
 }
 
-type counted struct {
+// countedConn gives its descriptor back to the budget when it is closed.
+type countedConn struct {
 	net.Conn
 	grant *Grant
 }
 
-func (c counted) Close() error {
+func (c countedConn) Close() error {
 	defer c.grant.Release()
 	return c.Conn.Close()
 }
 
-// Exhausted tells whether an error says that the process or the machine has no descriptor left. That can happen within
-// the budget, if something else has taken them. A failed lookup has only the text of its cause.
+// Exhausted tells whether an error means that the process or the machine has no descriptor left. That can happen despite
+// the budget, if other code has opened many files. Exhausted compares text, because a DNS error does not wrap its cause.
 func Exhausted(err error) bool {
-	return err != nil && strings.Contains(err.Error(), syscall.EMFILE.Error()) // ENFILE's text begins with it too
+	return err != nil && strings.Contains(err.Error(), syscall.EMFILE.Error()) // this also matches ENFILE's text
 }

@@ -11,12 +11,13 @@ type Observer func() (ended func())
 
 type observerKey struct{}
 
-// Observe returns a context whose waits are told to an observer, and to no other.
+// Observe returns a context under which waits for descriptors are reported to observer. It replaces any Observer that
+// ctx already has.
 func Observe(ctx context.Context, observer Observer) context.Context {
 	return context.WithValue(ctx, observerKey{}, observer)
 }
 
-// Waiting tells the context's observer, if it has one, that a wait begins.
+// Waiting tells the context's Observer, if there is one, that a wait begins. Call ended when the wait is over.
 func Waiting(ctx context.Context) (ended func()) {
 	if observer, ok := ctx.Value(observerKey{}).(Observer); ok {
 		return observer()
@@ -24,8 +25,8 @@ func Waiting(ctx context.Context) (ended func()) {
 	return func() {}
 }
 
-// Relay passes the waits of shared work, such as one download for many VMs, on to all who wait for that work.
-// The zero value is ready for use.
+// Relay is for work that several callers share, such as one download for many VMs. When that work waits for descriptors,
+// the Relay tells each caller's Observer. The zero value is ready for use.
 type Relay struct {
 	mu      sync.Mutex
 	waits   int
@@ -45,7 +46,7 @@ func (r *Relay) Context(ctx context.Context) context.Context {
 	})
 }
 
-// Join has the observer of ctx told of the shared work's waits, until leave is called.
+// Join reports the shared work's waits to the Observer of ctx, until leave is called.
 func (r *Relay) Join(ctx context.Context) (leave func()) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -63,6 +64,7 @@ func (r *Relay) Join(ctx context.Context) (leave func()) {
 	}
 }
 
+// count adds change to the number of waits. It tells the members when the first wait begins and when the last wait ends.
 func (r *Relay) count(change int) {
 	r.mu.Lock()
 	defer r.mu.Unlock()

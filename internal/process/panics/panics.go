@@ -1,4 +1,4 @@
-// Package panics turns a panic into an error, so that a fault in one piece of work does not end the process.
+// Package panics turns a panic into an error, so that a bug in one piece of work does not end the whole process.
 package panics
 
 import (
@@ -26,8 +26,9 @@ func WithReporter(ctx context.Context, report func(*Error)) context.Context {
 	return context.WithValue(ctx, reporterKey{}, report)
 }
 
-// Catch returns what fn returns, or an *Error if fn panics. Every goroutine of a worker runs its work through Catch.
-// A panic is reported once, by the first Catch that sees it and whose context has a reporter.
+// Catch returns fn's error, or an *Error if fn panics. Every goroutine of a worker must run its work through Catch.
+//
+// If calls of Catch are nested, a panic is reported only once: by the innermost call whose context has a reporter.
 func Catch(ctx context.Context, fn func() error) (err error) {
 	defer func() {
 		if value := recover(); value != nil {

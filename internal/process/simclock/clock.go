@@ -8,8 +8,8 @@ import (
 	"github.com/jonboulle/clockwork"
 )
 
-// clock is a clockwork.Clock that keeps its timers in a heap. clockwork's own fake sorts them all for each new one,
-// which a rehearsal of thousands of targets cannot afford.
+// clock is a fake clockwork.Clock that keeps its timers in a heap. clockwork's own fake sorts all timers each time a
+// timer is added, which is too slow for a rehearsal with thousands of targets.
 type clock struct {
 	mu     sync.Mutex
 	now    time.Time
@@ -48,7 +48,8 @@ func (c *clock) Advance(d time.Duration) {
 	c.now = c.now.Add(d)
 	for len(c.timers) > 0 && !c.timers[0].at.After(c.now) {
 		t := heap.Pop(&c.timers).(*timer)
-		if t.fire(); t.period > 0 {
+		t.fire()
+		if t.period > 0 {
 			t.at = c.now.Add(t.period)
 			heap.Push(&c.timers, t)
 		}
@@ -60,8 +61,8 @@ type timer struct {
 	c      chan time.Time
 	f      func()
 	at     time.Time
-	period time.Duration // of a ticker
-	index  int           // in the heap, or -1
+	period time.Duration // 0 unless the timer is a ticker
+	index  int           // the position in the heap, or -1 if the timer is not set
 }
 
 func (t *timer) Chan() <-chan time.Time     { return t.c }
@@ -74,7 +75,8 @@ func (t *timer) Stop() bool {
 }
 
 func (t *timer) remove() (wasSet bool) {
-	if wasSet = t.index >= 0; wasSet {
+	wasSet = t.index >= 0
+	if wasSet {
 		heap.Remove(&t.clock.timers, t.index)
 	}
 	return wasSet
@@ -84,7 +86,8 @@ func (t *timer) set(d, period time.Duration) bool {
 	t.clock.mu.Lock()
 	defer t.clock.mu.Unlock()
 	wasSet := t.remove()
-	if t.at, t.period = t.clock.now.Add(d), period; d > 0 {
+	t.at, t.period = t.clock.now.Add(d), period
+	if d > 0 {
 		heap.Push(&t.clock.timers, t)
 	} else {
 		t.fire()
@@ -108,6 +111,7 @@ type ticker struct{ *timer }
 func (t ticker) Reset(d time.Duration) { t.set(d, d) }
 func (t ticker) Stop()                 { t.timer.Stop() }
 
+// timers is a heap.Interface with the earliest timer first.
 type timers []*timer
 
 func (h timers) Len() int           { return len(h) }
@@ -120,11 +124,13 @@ func (h timers) Swap(i, j int) {
 
 func (h *timers) Push(x any) {
 	t := x.(*timer)
-	t.index, *h = len(*h), append(*h, t)
+	t.index = len(*h)
+	*h = append(*h, t)
 }
 
 func (h *timers) Pop() any {
 	t := (*h)[len(*h)-1]
-	t.index, *h = -1, (*h)[:len(*h)-1]
+	t.index = -1
+	*h = (*h)[:len(*h)-1]
 	return t
 }

@@ -1,7 +1,7 @@
 // Package simclock is the fast clock of rehearsals and tests.
 //
-// A clock that simply ran 500 times faster would let a busy processor look like a dead host. This one moves in steps,
-// and only while the process has nothing else to do, so the time that muster itself takes does not count.
+// The clock advances in steps, and only while the process is idle, so the time that muster spends computing does not
+// count. With a clock that simply ran 500 times faster, a busy processor would make healthy hosts time out.
 package simclock
 
 import (
@@ -13,26 +13,27 @@ import (
 )
 
 const (
+	// tick is how often, in real time, the clock checks whether the process is idle.
 	tick = time.Millisecond
-	// patience is how many busy ticks may pass without a step, so that time moves even if the process never rests.
-	patience = 100
+	// maxBusyTicks is how many ticks the clock waits for an idle moment. Then it steps anyway, so that time never stops.
+	maxBusyTicks = 100
 )
 
-// Start returns a clock that shows the real time now, and then runs fast until ctx ends.
+// Start returns a clock that starts at the real time, and advances in steps of a second until ctx ends.
 func Start(ctx context.Context) clockwork.Clock { return StartInSteps(ctx, time.Second) }
 
-// StartInSteps is Start with steps of another size. A smaller one makes the clock finer, and slower.
+// StartInSteps is like Start, with steps of another size. Smaller steps make the clock more precise but slower.
 func StartInSteps(ctx context.Context, step time.Duration) clockwork.Clock {
 	return start(ctx, step, tick)
 }
 
-// StartWatchable is Start at a pace that a person can follow: a minute takes a second, or more if the process is busy.
+// StartWatchable is like Start, at a pace that a person can follow. A simulated minute takes at least a real second.
 func StartWatchable(ctx context.Context) clockwork.Clock {
 	return start(ctx, time.Second, time.Second/60)
 }
 
-// start returns a clock whose steps are at least the given real time apart.
-func start(ctx context.Context, step, apart time.Duration) clockwork.Clock {
+// start returns a clock that advances by step, at most once in each interval of real time.
+func start(ctx context.Context, step, interval time.Duration) clockwork.Clock {
 	clock := &clock{now: time.Now().Truncate(time.Second)}
 	go func() {
 		goroutines := []metrics.Sample{
@@ -41,10 +42,11 @@ func start(ctx context.Context, step, apart time.Duration) clockwork.Clock {
 		for busy := 0; ctx.Err() == nil; busy++ {
 			time.Sleep(tick)
 			metrics.Read(goroutines)
-			if alone := goroutines[0].Value.Uint64()+goroutines[1].Value.Uint64() <= 1; alone || busy >= patience {
+			idle := goroutines[0].Value.Uint64()+goroutines[1].Value.Uint64() <= 1 // only this goroutine is active
+			if idle || busy >= maxBusyTicks {
 				clock.Advance(step)
 				busy = 0
-				time.Sleep(apart - tick)
+				time.Sleep(interval - tick)
 			}
 		}
 	}()

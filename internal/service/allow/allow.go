@@ -1,4 +1,4 @@
-// Package allow holds the limits that a service's settings put on what plans may ask of it.
+// Package allow implements the allow lists: the settings with which an operator limits what plans may ask of a service.
 package allow
 
 import (
@@ -8,9 +8,9 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// The kinds of thing that can be limited. Each is also the key of its setting, under allow.
+// The kinds of allow list. Each is also the key of its setting, such as allow.actions. The comments say what is checked.
 const (
-	Actions  = "actions"  // the name of an action, or SourcePrefix and that of a source
+	Actions  = "actions"  // an action's name, or SourcePrefix followed by a source's name
 	Secrets  = "secrets"  // the name of a file in the secrets directory
 	Model    = "model"    // NODE:path:to:key, or NODE for all of a node
 	Images   = "images"   // a URL
@@ -18,13 +18,13 @@ const (
 )
 
 const (
-	// SourcePrefix makes a source's name one of Actions.
+	// SourcePrefix comes before a source's name in the Actions list, which holds both actions and sources.
 	SourcePrefix = "source."
-	// WholeModel is the one of Model that is allowed only if every value is.
+	// WholeModel is the name to check for access to the whole model. It passes only if the Model list allows every value.
 	WholeModel = "*"
 )
 
-// ErrRefused matches every refusal, also one that has come over the bus.
+// ErrRefused matches every refusal with errors.Is, including a refusal that another service sent over the bus.
 var ErrRefused error = &api.Error{Code: api.CodeNotAllowed}
 
 // Refusal returns an error that matches ErrRefused.
@@ -46,13 +46,13 @@ var kinds = map[string]struct {
 	Networks: {"address", networkRule},
 }
 
-// Policy is a list for each kind that is limited. The zero Policy allows everything.
+// Policy holds a service's allow lists. A kind that has no list is not limited, so the zero Policy allows everything.
 type Policy struct {
 	lists   map[string][]rule
-	entries map[string][]string // from which the lists were made
+	entries map[string][]string // the text of each rule in lists
 }
 
-// FromLists returns the policy whose Lists these are.
+// FromLists builds a policy from the result of Policy.Lists.
 func FromLists(lists map[string][]string) (*Policy, error) {
 	p := &Policy{}
 	for kind, entries := range lists {
@@ -66,7 +66,8 @@ func FromLists(lists map[string][]string) (*Policy, error) {
 // Lists returns the entries of each kind that is limited.
 func (p *Policy) Lists() map[string][]string { return p.entries }
 
-// Limit adds entries to a kind's list. From then on, what is not listed is refused, also if there are no entries.
+// Limit adds entries to a kind's list, and creates the list if needed. Once a list exists, even an empty list, every
+// name that it does not match is refused.
 func (p *Policy) Limit(kind string, entries ...string) error {
 	if p.lists == nil {
 		p.lists, p.entries = map[string][]rule{}, map[string][]string{}
@@ -86,11 +87,12 @@ func (p *Policy) Limit(kind string, entries ...string) error {
 	return nil
 }
 
-// Close has a kind refused unless it is listed. It leaves a list that exists as it is.
-func (p *Policy) Close(kind string) { _ = p.Limit(kind) } // only an entry can be at fault
+// Close gives a kind an empty list, which refuses everything. If the kind already has a list, Close changes nothing.
+func (p *Policy) Close(kind string) { _ = p.Limit(kind) } // for a known kind, only an entry can cause an error
 
-// Serve makes the policy that of a process which acts on other people's plans: it gives out no secret that is not listed
-// and, if the service is the one that keeps the model, no value of that. The other services leave the model to it.
+// Serve sets the defaults for a service that runs other people's plans. Such a service refuses every secret that is not
+// listed. The service that holds the model also refuses every model value that is not listed. Other services leave that
+// check to the model's service.
 func (p *Policy) Serve(service string) {
 	p.Close(Secrets)
 	if service == api.ModelService {
@@ -98,7 +100,8 @@ func (p *Policy) Serve(service string) {
 	}
 }
 
-// Check returns nil, or a refusal that names the setting. It suits worker.Config.Allow.
+// Check returns nil if the policy allows a name. Otherwise it returns a refusal that names the setting to change. Check
+// can be used as worker.Config.Allow.
 func (p *Policy) Check(kind, name string) error {
 	list, limited := p.lists[kind]
 	if !limited {

@@ -11,27 +11,27 @@ import (
 
 var defaultPorts = map[string]string{"http": "80", "https": "443"}
 
-// imageRule compares the parts of a URL and never its text: images.example is no prefix of images.example.net, nor
-// /pub of /public.
+// imageRule allows the URLs on the entry's server that are at or below the entry's path. It compares the parts of a URL,
+// not its text: images.example must not match images.example.net, and /pub must not match /public.
 func imageRule(entry string) (rule, error) {
 	prefix, err := url.Parse(entry)
-	if err != nil || origin(prefix) == "" || strings.ContainsAny(entry, "*?#") || steps(prefix) == nil {
-		// The entry is not quoted, since it may hold a password.
+	if err != nil || origin(prefix) == "" || strings.ContainsAny(entry, "*?#") || pathSegments(prefix) == nil {
+		// Do not quote the entry, which may contain a password.
 		return nil, errors.New("must list URLs such as https://images.example/noble/, with no user, query, * or .. in them")
 	}
-	server, directory := origin(prefix), steps(prefix)
+	server, directory := origin(prefix), pathSegments(prefix)
 	return func(name string) bool {
 		u, err := url.Parse(name)
 		if err != nil || origin(u) != server {
 			return false
 		}
-		path := steps(u)
+		path := pathSegments(u)
 		return len(path) >= len(directory) && slices.Equal(path[:len(directory)], directory)
 	}, nil
 }
 
-// origin returns a URL's scheme, host and port in one spelling, or nothing if it is unclear which server is meant.
-// Beyond ASCII, two names can be the same in lower case and yet be different hosts.
+// origin returns a URL's scheme, host and port in a canonical form, or "" if it is unclear which server the URL means.
+// Hosts that are not ASCII are unclear, because two different hosts can be equal in lower case.
 func origin(u *url.URL) string {
 	host := u.Hostname()
 	isPlain := host != "" && !strings.ContainsFunc(host, func(r rune) bool { return r > unicode.MaxASCII })
@@ -41,12 +41,12 @@ func origin(u *url.URL) string {
 	return u.Scheme + " " + strings.ToLower(host) + " " + cmp.Or(u.Port(), defaultPorts[u.Scheme])
 }
 
-// steps returns the names in a URL's path, or nil if some server might take one for a way up: .. and ..; and
-// whatever hides a separator or is encoded twice.
-func steps(u *url.URL) []string {
+// pathSegments returns the decoded segments of a URL's path. It returns nil if a server might let the path escape its
+// directory: if a segment starts with "..", hides a slash or a backslash, or is encoded twice.
+func pathSegments(u *url.URL) []string {
 	names := []string{}
-	for step := range strings.FieldsFuncSeq(u.EscapedPath(), func(r rune) bool { return r == '/' }) {
-		name, err := url.PathUnescape(step)
+	for segment := range strings.FieldsFuncSeq(u.EscapedPath(), func(r rune) bool { return r == '/' }) {
+		name, err := url.PathUnescape(segment)
 		if err != nil || strings.HasPrefix(name, "..") || strings.ContainsAny(name, `/\%`) {
 			return nil
 		}
@@ -55,7 +55,7 @@ func steps(u *url.URL) []string {
 	return names
 }
 
-// withoutSecrets leaves out a URL's credentials, and its query, which may be a signature.
+// withoutSecrets removes a URL's credentials. It also removes the query, which may hold a signature.
 func withoutSecrets(address string) string {
 	u, err := url.Parse(address)
 	if err != nil {

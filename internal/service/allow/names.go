@@ -12,17 +12,17 @@ import (
 	"github.com/muster-fleet/muster/pkg/action"
 )
 
-// glob returns the expression for a pattern in which * stands for any run of the given characters.
-func glob(pattern, characters string) string {
-	return strings.ReplaceAll(regexp.QuoteMeta(strings.ToValidUTF8(pattern, "?")), `\*`, characters+"*")
+// glob converts a pattern to a regular expression. Each * matches any number of characters of the given class.
+func glob(pattern, class string) string {
+	return strings.ReplaceAll(regexp.QuoteMeta(strings.ToValidUTF8(pattern, "?")), `\*`, class+"*")
 }
 
 func actionRule(entry string) (rule, error) {
 	return regexp.MustCompile("^" + glob(entry, ".") + "$").MatchString, nil
 }
 
-// CheckActions refuses an entry of the list Actions that matches nothing in the catalogue. Otherwise a typing mistake
-// would show only when a run is refused.
+// CheckActions returns an error if an entry of the Actions list matches no action or source in the catalogue. Without
+// this check, a typing mistake would show only when a run is refused.
 func CheckActions(catalog action.Catalog, entries []string) error {
 	var known []string
 	for _, a := range catalog.Actions() {
@@ -40,7 +40,7 @@ func CheckActions(catalog action.Catalog, entries []string) error {
 	return nil
 }
 
-// secretRule judges a name as the worker opens it, so that bmc/../root is not among bmc/*.
+// secretRule matches the cleaned name, which is the name that the worker opens. So bmc/* does not allow bmc/../root.
 func secretRule(entry string) (rule, error) {
 	if !filepath.IsLocal(entry) {
 		return nil, fmt.Errorf("%.80q must be a name within the secrets directory, such as bmc or dc1/*", entry)
@@ -52,7 +52,7 @@ func secretRule(entry string) (rule, error) {
 	return func(name string) bool { return pattern.MatchString(path.Clean(name)) }, nil
 }
 
-// modelRule allows a key and all that is below it, but nothing above, which would hold other keys too.
+// modelRule allows a key and everything below it. It does not allow the key's parents, which contain other keys too.
 func modelRule(entry string) (rule, error) {
 	if slices.Contains(strings.Split(entry, ":"), "") {
 		return nil, fmt.Errorf("%.80q must be NODE or NODE:path:to:key, where * stands for any text but a colon", entry)

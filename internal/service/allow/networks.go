@@ -14,7 +14,7 @@ import (
 
 func networkRule(entry string) (rule, error) {
 	network, err := netip.ParsePrefix(entry)
-	if address, notAddress := netip.ParseAddr(entry); notAddress == nil {
+	if address, addressErr := netip.ParseAddr(entry); addressErr == nil {
 		network, err = address.Prefix(address.BitLen())
 	}
 	if err != nil || network.Addr().Is4In6() {
@@ -26,13 +26,14 @@ func networkRule(entry string) (rule, error) {
 	}, nil
 }
 
-// Dial returns a dial function that sends no packet to an address which check refuses as one of Networks. It asks about
-// the address that a socket is about to connect to, so a name cannot pass as one host and then lead to another.
+// Dial returns a dial function that connects only to IP addresses that check allows under Networks. It checks the
+// address just before the socket connects. So a DNS name cannot resolve to an allowed address for the check, and to
+// another address for the connection.
 func Dial(check func(kind, name string) error) func(ctx context.Context, network, address string) (net.Conn, error) {
 	return func(ctx context.Context, network, address string) (net.Conn, error) {
 		var allowed atomic.Pointer[string]
 		dialer := net.Dialer{Resolver: descriptors.Resolver(), Control: func(_, resolved string, _ syscall.RawConn) error {
-			host, _, _ := net.SplitHostPort(resolved) // no host is in no list
+			host, _, _ := net.SplitHostPort(resolved) // after an error host is empty, which no list allows
 			err := check(Networks, host)
 			if err == nil {
 				allowed.CompareAndSwap(nil, &resolved)
@@ -40,7 +41,8 @@ func Dial(check func(kind, name string) error) func(ctx context.Context, network
 			return err
 		}}
 		conn, err := dialer.DialContext(ctx, network, address)
-		// Of a name's addresses the dialer reports only the first. If another is allowed, its fate is the answer.
+		// If a name has several addresses, the dialer returns only the first address's error. If that address was refused but
+		// another was allowed, dial the allowed address to get its result.
 		if other := allowed.Load(); other != nil && errors.Is(err, ErrRefused) {
 			return dialer.DialContext(ctx, network, *other)
 		}

@@ -15,12 +15,13 @@ import (
 	"github.com/muster-fleet/muster/pkg/client"
 )
 
+// gauges holds the metrics of one scrape.
 type gauges struct{ *metrics.Set }
 
 var escape = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`)
 
-// of returns a gauge, given its labels' names and values in turn.
-func (g gauges) of(name string, labels ...string) *metrics.Gauge {
+// gauge returns a gauge, and creates it with the value 0 if needed. labels alternates between names and values.
+func (g gauges) gauge(name string, labels ...string) *metrics.Gauge {
 	var pairs []string
 	for pair := range slices.Chunk(labels, 2) {
 		pairs = append(pairs, fmt.Sprintf(`%s="%s"`, pair[0], escape.Replace(pair[1])))
@@ -31,21 +32,24 @@ func (g gauges) of(name string, labels ...string) *metrics.Gauge {
 	return g.GetOrCreateGauge(name, nil)
 }
 
-func (g gauges) flag(name string, holds bool, labels ...string) {
-	if gauge := g.of(name, labels...); holds {
+// flag creates a gauge that is 1 if value is true, and 0 otherwise.
+func (g gauges) flag(name string, value bool, labels ...string) {
+	gauge := g.gauge(name, labels...)
+	if value {
 		gauge.Set(1)
 	}
 }
 
+// readSite adds the gauges about services, streams, runs and hosts. After an error, some of them are missing.
 func (g gauges) readSite(ctx context.Context, js jetstream.JetStream) error {
 	running, err := lease.All(ctx, js)
 	for _, service := range running {
 		g.flag("muster_service_up", true, "service", service)
 	}
-	g.of("muster_service_up", "service", "coordinator")
+	g.gauge("muster_service_up", "service", "coordinator") // 0 unless it was set above
 	err = errors.Join(err, g.readStore(ctx, js))
 	if !slices.Contains(running, "coordinator") {
-		return errors.Join(err, errors.New("no coordinator leads"))
+		return errors.Join(err, errors.New("no coordinator is active"))
 	}
 	c := client.New(js.Conn())
 	return errors.Join(err, g.readRuns(ctx, c), g.readHosts(ctx, c))
@@ -57,8 +61,8 @@ func (g gauges) readStore(ctx context.Context, js jetstream.JetStream) error {
 		if err != nil {
 			return err
 		}
-		g.of("muster_stream_bytes", "stream", name).Set(float64(stream.CachedInfo().State.Bytes))
-		g.of("muster_stream_limit_bytes", "stream", name).Set(float64(stream.CachedInfo().Config.MaxBytes))
+		g.gauge("muster_stream_bytes", "stream", name).Set(float64(stream.CachedInfo().State.Bytes))
+		g.gauge("muster_stream_limit_bytes", "stream", name).Set(float64(stream.CachedInfo().Config.MaxBytes))
 	}
 	return nil
 }
@@ -71,11 +75,12 @@ func (g gauges) readRuns(ctx context.Context, c *client.Client) error {
 	for _, status := range []api.Status{
 		api.Running, api.Stopping, api.Succeeded, api.Degraded, api.Failed, api.Cancelled, api.SetAside,
 	} {
-		g.of("muster_runs", "status", string(status))
+		g.gauge("muster_runs", "status", string(status))
 	}
 	for _, run := range runs {
-		if g.of("muster_runs", "status", string(run.Status)).Inc(); run.Status.Final() {
-			last := g.of("muster_last_finished_timestamp_seconds", "plan", run.Name, "status", string(run.Status))
+		g.gauge("muster_runs", "status", string(run.Status)).Inc()
+		if run.Status.Final() {
+			last := g.gauge("muster_last_finished_timestamp_seconds", "plan", run.Name, "status", string(run.Status))
 			last.Set(max(last.Get(), float64(run.Finished.Unix())))
 			continue
 		}
@@ -90,19 +95,19 @@ func (g gauges) readRuns(ctx context.Context, c *client.Client) error {
 
 func (g gauges) addRun(report *api.Report) {
 	for _, service := range report.Missing {
-		g.of("muster_service_up", "service", service)
+		g.gauge("muster_service_up", "service", service)
 	}
-	g.of("muster_run_lost_targets", "run", report.Run).Set(float64(report.Lost))
+	g.gauge("muster_run_lost_targets", "run", report.Run).Set(float64(report.Lost))
 	for _, s := range report.Stages {
 		for status, count := range map[api.Status]int{
 			api.Pending: s.Total - s.Running - s.Succeeded - s.Failed - s.Skipped, api.Running: s.Running,
 			api.Succeeded: s.Succeeded, api.Failed: s.Failed, api.Skipped: s.Skipped, api.Ignored: s.Ignored,
 		} {
-			g.of("muster_stage_targets", "run", report.Run, "stage", s.Name, "status", string(status)).Set(float64(count))
+			g.gauge("muster_stage_targets", "run", report.Run, "stage", s.Name, "status", string(status)).Set(float64(count))
 		}
 		g.flag("muster_stage_gate_open", s.GateOpen, "run", report.Run, "stage", s.Name)
 		if budget, ok := s.Tightest(); ok {
-			g.of("muster_stage_failures_left", "run", report.Run, "stage", s.Name).Set(float64(budget.Left()))
+			g.gauge("muster_stage_failures_left", "run", report.Run, "stage", s.Name).Set(float64(budget.Left()))
 		}
 	}
 }
@@ -114,7 +119,7 @@ func (g gauges) readHosts(ctx context.Context, c *client.Client) error {
 			api.NounMachine: host.Machine, api.NounVM: host.VM, api.NounMinion: host.Minion,
 		} {
 			if seen != nil {
-				g.of("muster_hosts", "kind", noun, "state", seen.State).Inc()
+				g.gauge("muster_hosts", "kind", noun, "state", seen.State).Inc()
 			}
 		}
 	}

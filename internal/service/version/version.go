@@ -1,6 +1,7 @@
 // Package version says which build of muster is running.
 //
-// It reads only what the go command records in an executable, so `go install` and a package agree about a commit.
+// It reads only the build information that the go command records in an executable. So `go install` and a Debian package
+// report the same version for the same commit.
 package version
 
 import (

@@ -24,20 +24,21 @@ import (
 	"github.com/muster-fleet/muster/pkg/worker"
 )
 
-// patience bounds every wait, in real time.
-const patience = 3 * time.Minute
+// waitTimeout limits every wait, in real time.
+const waitTimeout = 3 * time.Minute
 
-// Bus is an embedded server with muster's streams, which lasts as long as its test.
+// Bus is an embedded NATS server with muster's streams. It stops when its test ends.
 type Bus struct {
 	Conn *nats.Conn
 	JS   jetstream.JetStream
-	// Clock is the fast clock of rehearsals. A test of a real peer sets it to the real one before using it.
+	// Clock is the fast clock of rehearsals. A test against a real backend replaces it with the real clock before first
+	// use.
 	Clock clockwork.Clock
 	// Log prints warnings with the test's output, and everything if MUSTER_TEST_LOG is set.
 	Log zerolog.Logger
 
 	t    testing.TB
-	read map[string]uint64 // by subject: the last event that Fact returned
+	read map[string]uint64 // by subject: the sequence of the last event that Fact returned
 }
 
 // Start starts a bus.
@@ -77,7 +78,8 @@ func (b *Bus) Go(run func(context.Context) error) (stop func()) {
 	return stop
 }
 
-// Fact waits for the next event on muster.event.<noun>.<what>.<name> that it has not returned before.
+// Fact returns the next event on muster.event.<noun>.<what>.<name>, and waits for it if needed. Each call returns a
+// later event than the call before.
 func (b *Bus) Fact(noun, what, name string) api.Fact {
 	b.t.Helper()
 	subject := api.EventSubject(noun, what, name)
@@ -86,10 +88,11 @@ func (b *Bus) Fact(noun, what, name string) api.Fact {
 	return fact
 }
 
-// Await waits for the first event after a sequence whose data matches, and returns the data and its sequence.
+// Await waits for an event on subject whose data matches, and returns its data and sequence. It skips the events up to
+// the sequence after.
 func Await[Data any](b *Bus, subject string, after uint64, matches func(Data) bool) (data Data, sequence uint64) {
 	b.t.Helper()
-	ctx, cancel := context.WithTimeout(b.t.Context(), patience)
+	ctx, cancel := context.WithTimeout(b.t.Context(), waitTimeout)
 	defer cancel()
 	query := store.Query{Stream: api.StreamEvents, Subjects: subject, After: after}
 	require.NoError(b.t, store.Follow(ctx, b.JS, query, func(m store.Message) error {

@@ -6,7 +6,7 @@ import (
 	"github.com/jonboulle/clockwork"
 )
 
-// Skewed returns the clock of a machine that is ahead of another clock, or behind it if the offset is negative.
+// Skewed returns a clock that is ahead of clock by offset. A negative offset puts it behind.
 func Skewed(clock clockwork.Clock, offset time.Duration) clockwork.Clock {
 	return skewed{clock, offset}
 }

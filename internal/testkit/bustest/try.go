@@ -30,13 +30,14 @@ type Try struct {
 	Parent, ParentAddress string
 	Inputs                map[string]any
 	Retry, Check          bool
-	// Notes are what earlier tries remembered.
+	// Notes are what earlier tries stored with Task.Remember.
 	Notes map[string]string
-	// Plan is what worker.FromPlan reads. The try's stage is the one named "stage". The default has only this try.
+	// Plan is the plan that worker.FromPlan reads. It must call the try's stage "stage". The default plan has only this
+	// try's target and stage.
 	Plan *plan.Plan
-	// Started is when an earlier try of this work was opened, if there was one.
+	// Started is when the target's first try in this stage began. Leave it zero if this is the first try.
 	Started time.Time
-	// Timeout is on the bus's clock, and defaults to an hour. A negative one has run out already.
+	// Timeout is measured on Bus.Clock, and defaults to an hour. A negative Timeout opens a try whose deadline has passed.
 	Timeout time.Duration
 }
 
@@ -49,7 +50,7 @@ type Opened struct {
 
 	mu  sync.Mutex
 	msg task.Message // only Stop, Notes, Deadline and Sent change
-	// closed keeps a late note from opening the try again.
+	// closed prevents a note that arrives after Close from reopening the try.
 	closed bool
 }
 
@@ -76,12 +77,12 @@ func (b *Bus) Open(try Try) *Opened {
 	}
 	o.subject = task.Subject(try.Action.Service.Name, task.DefaultBackend, o.msg.Run, o.msg.Stage, try.Target)
 	o.storePlan(try, with)
-	o.keepNotes()
+	o.echoNotes()
 	o.change(func() {})
 	return o
 }
 
-// storePlan writes as much of a run's first record as a worker reads.
+// storePlan writes a run's first record, with only the part that a worker reads.
 func (o *Opened) storePlan(try Try, with json.RawMessage) {
 	p := try.Plan
 	if p == nil {
@@ -95,8 +96,8 @@ func (o *Opened) storePlan(try Try, with json.RawMessage) {
 	require.NoError(o.b.t, o.publish(subject, map[string]any{"start": map[string]any{"plan": p}}))
 }
 
-// keepNotes sends what the worker asks to remember back in the task, until the try is closed.
-func (o *Opened) keepNotes() {
+// echoNotes sends each note that the worker stores back to it in a task message, as the coordinator would.
+func (o *Opened) echoNotes() {
 	notes, err := o.b.Conn.Subscribe(api.EventSubject(o.noun, api.WhatRemember, o.msg.Target), func(m *nats.Msg) {
 		var event api.Event[api.Outcome]
 		if json.Unmarshal(m.Data, &event) == nil && event.Data.Task == o.msg.ID {
@@ -108,21 +109,21 @@ func (o *Opened) keepNotes() {
 	o.notes = notes
 }
 
-// Notes returns what has been remembered about the work, for the Try that follows it.
+// Notes returns the notes that the worker has stored. Pass them to the next Try to simulate a retry.
 func (o *Opened) Notes() map[string]string {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	return o.msg.Notes
 }
 
-// Result waits for the try's outcome, and closes it.
+// Result waits for the try's result, and then closes the try.
 func (o *Opened) Result() api.Result {
 	o.b.t.Helper()
 	defer o.Close()
 	return o.await(api.WhatResult, "")
 }
 
-// Progress waits until the try says that it is waiting for something that contains text, and returns the message.
+// Progress waits for a progress message that contains text, and returns that message.
 func (o *Opened) Progress(text string) string {
 	o.b.t.Helper()
 	return o.await(api.WhatProgress, text).Message
@@ -140,12 +141,12 @@ func (o *Opened) Await(matches func(api.Outcome) bool) api.Outcome {
 // Stop tells the worker that the run is stopping.
 func (o *Opened) Stop() { o.change(func() { o.msg.Stop = true }) }
 
-// MoveDeadline does what the coordinator does after an outage of its own, or when the worker asks.
+// MoveDeadline gives the try a new deadline, as the coordinator does after its own outage or at the worker's request.
 func (o *Opened) MoveDeadline(to time.Time) {
 	o.change(func() { o.msg.Deadline = to })
 }
 
-// Close takes the try away from the worker.
+// Close closes the try, so the worker stops working on it.
 func (o *Opened) Close() {
 	_ = o.notes.Unsubscribe() // it fails only on a second Close
 	o.change(func() { o.closed = true })
@@ -181,17 +182,17 @@ func (o *Opened) publish(subject string, body any) error {
 	return err
 }
 
-// Find asks a worker for a source's targets, as the coordinator would. It waits for the worker to be there.
+// Find asks a worker for a source's targets, as the coordinator would. It waits until the worker is active.
 func (b *Bus) Find(source action.Source, query any) (found []api.Found, err error) {
 	b.t.Helper()
-	ctx, cancel := context.WithTimeout(b.t.Context(), patience)
+	ctx, cancel := context.WithTimeout(b.t.Context(), waitTimeout)
 	defer cancel()
 	subject := task.SourceSubject(source.Service.Name, task.DefaultBackend, source.Name)
 	var answer *json.RawMessage
 	require.Eventually(b.t, func() bool {
 		answer, err = bus.Request[json.RawMessage](ctx, b.Conn, subject, query)
 		return !errors.Is(err, &api.Error{Code: api.CodeUnavailable})
-	}, patience, 10*time.Millisecond, "nobody answers %s", subject)
+	}, waitTimeout, 10*time.Millisecond, "nobody answers %s", subject)
 	if err != nil {
 		return nil, err
 	}

@@ -1,4 +1,4 @@
-// Package fuzztest holds what the parsers' fuzz tests ask of every parser.
+// Package fuzztest has the checks that the fuzz tests of all parsers share.
 package fuzztest
 
 import (
@@ -13,7 +13,8 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// Quickly fails the test if read takes long. It counts the process's CPU time, so a busy machine fails nothing.
+// Quickly fails the test if read takes 5 seconds or more. It measures CPU time, so a busy machine does not fail the
+// test.
 func Quickly(t *testing.T, read func()) {
 	t.Helper()
 	used := func() time.Duration {
@@ -26,7 +27,8 @@ func Quickly(t *testing.T, read func()) {
 	require.Less(t, used()-before, 5*time.Second)
 }
 
-// AsWindowsSaves returns a text with a byte order mark and CRLF. One that has either, or is no UTF-8, stays as it is.
+// AsWindowsSaves adds a byte order mark to a text and changes its line endings to CRLF. It returns the text unchanged if
+// the text already has a mark or a CR, or is not UTF-8.
 func AsWindowsSaves(text string) string {
 	if !utf8.ValidString(text) || strings.ContainsAny(text, "\r\uFEFF") {
 		return text
@@ -34,10 +36,11 @@ func AsWindowsSaves(text string) string {
 	return "\uFEFF" + strings.ReplaceAll(text, "\n", "\r\n")
 }
 
-// lineBreak matches what YAML takes for one.
+// lineBreak matches everything that YAML treats as a line break.
 var lineBreak = regexp.MustCompile("\r\n|[\r\n\u0085\u2028\u2029]")
 
-// NamesALine fails the test unless err starts with file and one of the lines of text, or the line after its last.
+// NamesALine fails the test unless err starts with "FILE:LINE:". LINE must be a line of text, or the line after the
+// last.
 func NamesALine(t *testing.T, err error, file, text string) {
 	t.Helper()
 	rest, namesFile := strings.CutPrefix(err.Error(), file+":")

@@ -1,4 +1,5 @@
-// Package blob keeps in an object store, once and named by its hash, what is too large or too private for a message.
+// Package blob stores data that is too large or too private for a message in a NATS object store. Each object is named
+// by the hash of its content, so the same data is stored only once.
 package blob
 
 import (
@@ -17,7 +18,7 @@ import (
 // Bucket is an object store.
 type Bucket string
 
-// The buckets.
+// The buckets. Large holds plans, records and parameters. Files holds the files that plans name.
 const (
 	Large Bucket = api.BucketBlobs
 	Files Bucket = api.BucketFiles
@@ -31,7 +32,8 @@ func Name(data []byte) string {
 	return namePrefix + hex.EncodeToString(sum[:])
 }
 
-// FileName returns the name in Files of a run's file, given its Name. No run can name another's.
+// FileName returns the name of a file in Files, given the run's id and the file's Name. The id is a prefix, so a run
+// cannot refer to another run's files.
 func FileName(run, name string) string { return run + "/" + name }
 
 // Put stores data in Large and returns its name.
@@ -40,15 +42,17 @@ func Put(ctx context.Context, js jetstream.JetStream, data []byte) (string, erro
 	return name, Large.Put(ctx, js, name, data)
 }
 
-// Put stores data under a name that stands for no other data. Storing it again only renews its age.
+// Put stores data under name, which must never be used for different data. If the object exists, Put only updates its
+// timestamp, which protects it from the next Sweep.
 func (b Bucket) Put(ctx context.Context, js jetstream.JetStream, name string, data []byte) error {
 	store, err := js.ObjectStore(ctx, string(b))
 	if err != nil {
 		return fmt.Errorf("open %s: %w", b, err)
 	}
-	// A second Put would purge the first one's chunks, under the feet of whoever is reading them.
+	// Do not upload an existing object again: NATS would purge the old chunks while someone may be reading them. The
+	// exception is an object whose metadata names another bucket, because UpdateMeta builds a subject from that name.
 	info, err := store.GetInfo(ctx, name)
-	if err == nil && info.Bucket == string(b) { // UpdateMeta makes a subject of the bucket that the uploader named
+	if err == nil && info.Bucket == string(b) {
 		err = store.UpdateMeta(ctx, name, jetstream.ObjectMeta{Name: name})
 	} else if err == nil || errors.Is(err, jetstream.ErrObjectNotFound) {
 		_, err = store.PutBytes(ctx, name, data)
@@ -59,23 +63,25 @@ func (b Bucket) Put(ctx context.Context, js jetstream.JetStream, name string, da
 	return nil
 }
 
-// Outline returns JSON as it is if it suits a message, and otherwise a Ref to it.
+// Outline returns data unchanged if it is small enough for a message. Otherwise Outline stores data in Large and returns
+// a Ref to it. Inline is the inverse.
 func Outline(ctx context.Context, js jetstream.JetStream, data json.RawMessage) (json.RawMessage, error) {
-	const inline = 256 << 10
-	if len(data) <= inline {
+	const maxInline = 256 << 10
+	if len(data) <= maxInline {
 		return data, nil
 	}
 	name, err := Put(ctx, js, data)
 	return Ref(name), err
 }
 
-// Ref returns the JSON string that stands in a message for the object that was stored under name.
+// Ref returns a reference to the named object in Large. It is a JSON string, which a message carries in place of the
+// data.
 func Ref(name string) json.RawMessage { return json.RawMessage(`"` + name + `"`) }
 
 // IsRef tells whether field came from Ref.
 func IsRef(field json.RawMessage) bool { return len(field) >= 2 && field[0] == '"' }
 
-// Inline undoes Ref: it returns the blob if field is a JSON string, and otherwise field itself.
+// Inline returns the data that field refers to if field is a Ref. Otherwise it returns field unchanged.
 func Inline(ctx context.Context, js jetstream.JetStream, field json.RawMessage) (json.RawMessage, error) {
 	if !IsRef(field) {
 		return field, nil

@@ -13,44 +13,49 @@ import (
 	"github.com/muster-fleet/muster/internal/wire/store"
 )
 
-// ErrMisnamed is for an object that Put did not store. Whoever may upload can also overwrite.
-var ErrMisnamed = errors.New("the object is not named by its hash: sha256-, and then 64 hexadecimal digits")
+// ErrMisnamed means that an object's name is not the hash of its content, so Put did not store it. Get checks the hash
+// because any user who may upload objects can also overwrite them.
+var ErrMisnamed = errors.New("the object is not named by its hash (sha256- followed by 64 hexadecimal digits)")
 
-// An object's name and the id of its chunks become part of a subject. NATS closes a connection that sends a subject which
-// is too long or has a space.
-const longestName = 200
+// An object's name and the id of its chunks become part of a subject, so Get checks both first. NATS closes a connection
+// that sends a subject which is too long or contains a space.
+const maxNameLength = 200
 
-var chunksID = regexp.MustCompile(`^\w{1,64}$`)
+var validChunksID = regexp.MustCompile(`^\w{1,64}$`)
 
-// Unusable tells whether an error from Get lies with the object, so that asking again will not help.
+// Unusable tells whether an error from Get means that the object is missing or invalid. A retry will not help then.
 func Unusable(err error) bool {
 	return errors.Is(err, ErrMisnamed) || errors.Is(err, jetstream.ErrObjectNotFound)
 }
 
 const (
-	// replicaLag is how long a cluster is given to know of an object. Any replica may answer, also one that is behind.
+	// replicaLag is how long Get waits for a missing object to appear on a cluster. The replica that answers may be behind.
 	replicaLag = 5 * time.Second
-	// slowestRead ends the wait for chunks that were deleted meanwhile.
-	slowestRead = time.Minute
+	// readTimeout stops Get from waiting for ever for chunks that were deleted during the read.
+	readTimeout = time.Minute
 )
 
-// Get returns what Put stored. It reads the chunks itself, because the library would follow a link into another bucket,
-// and would stop short at the end of a replica that is behind.
+// Get returns the data that Put stored. It reads the chunks itself instead of calling the NATS library's Get. The
+// library would follow a link into another bucket, and would return too little from a replica that is behind.
 func (b Bucket) Get(ctx context.Context, js jetstream.JetStream, name string) (data []byte, err error) {
-	if name == "" || len(name) > longestName {
+	if name == "" || len(name) > maxNameLength {
 		return nil, fmt.Errorf("read %.80q: %w", name, ErrMisnamed)
 	}
-	ctx, cancel := context.WithCancelCause(ctx) // a deadline would replace the library's shorter one for each request
+	// Use a timer, because a deadline on ctx would replace the library's shorter timeout for each request.
+	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	defer time.AfterFunc(slowestRead, func() { cancel(jetstream.ErrObjectNotFound) }).Stop()
+	timer := time.AfterFunc(readTimeout, func() { cancel(jetstream.ErrObjectNotFound) })
+	defer timer.Stop()
 	info, err := b.describe(ctx, js, name)
-	if errors.Is(err, jetstream.ErrBadObjectMeta) || (err == nil && !chunksID.MatchString(info.NUID)) {
+	if errors.Is(err, jetstream.ErrBadObjectMeta) || (err == nil && !validChunksID.MatchString(info.NUID)) {
 		err = ErrMisnamed
 	}
 	if err == nil && info.Chunks > 0 {
 		query := store.Query{Stream: "OBJ_" + string(b), Subjects: "$O." + string(b) + ".C." + info.NUID}
 		err = store.Follow(ctx, js, query, func(m store.Message) error {
-			if data, info.Chunks = append(data, m.Data...), info.Chunks-1; info.Chunks == 0 {
+			data = append(data, m.Data...)
+			info.Chunks--
+			if info.Chunks == 0 {
 				return store.ErrEnough
 			}
 			return nil
@@ -65,15 +70,17 @@ func (b Bucket) Get(ctx context.Context, js jetstream.JetStream, name string) (d
 	return data, nil
 }
 
+// describe returns an object's metadata. On a cluster it polls for up to replicaLag if the object is not found.
 func (b Bucket) describe(ctx context.Context, js jetstream.JetStream, name string) (*jetstream.ObjectInfo, error) {
 	bucket, err := js.ObjectStore(ctx, string(b))
 	if err != nil {
 		return nil, err
 	}
-	alone := js.Conn().ConnectedClusterName() == ""
-	for began := time.Now(); ; {
+	singleServer := js.Conn().ConnectedClusterName() == ""
+	began := time.Now()
+	for {
 		info, err := bucket.GetInfo(ctx, name)
-		if !errors.Is(err, jetstream.ErrObjectNotFound) || alone || time.Since(began) > replicaLag {
+		if !errors.Is(err, jetstream.ErrObjectNotFound) || singleServer || time.Since(began) > replicaLag {
 			return info, err
 		}
 		select {

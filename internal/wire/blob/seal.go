@@ -10,8 +10,8 @@ import (
 	"strings"
 )
 
-// Key encrypts the hashes of one run's files. A viewer can read the run's log, and a plain hash there would let them
-// confirm a guess at a password in the file. The key is stored in Files beside those files, which a viewer cannot read.
+// Key encrypts the hashes of one run's files. The NATS user "viewer" can read the run's log, and could use a plain hash
+// there to confirm a guess at a password in the file. The key is stored in Files, which a viewer cannot read.
 type Key []byte
 
 // NewKey returns a random key.
@@ -21,15 +21,15 @@ func NewKey() Key {
 	return key
 }
 
-// Seal returns what stands for a file in a run's log: the key's Name, a slash, and the file's hash, encrypted.
-// The same key and hash always give the same text, so that the same request can be recognised.
+// Seal turns a file's Name into the reference that the run's log holds: the key's Name, a slash, and the encrypted hash.
+// The same key and file always give the same reference, so a repeated request can be recognised.
 func (k Key) Seal(name string) (string, error) {
 	sum, err := k.crypt(strings.TrimPrefix(name, namePrefix), true)
 	return Name(k) + "/" + sum, err
 }
 
-// Unseal returns the Name that a reference from a run's log stands for. It calls read for the key that the reference
-// names. A store in format 1 may hold plain names, which are returned as they are.
+// Unseal turns a reference from Seal back into the file's Name. It calls read to fetch the key. A store in format 1 may
+// hold plain names instead of references, and Unseal returns those unchanged.
 func Unseal(ref string, read func(keyName string) ([]byte, error)) (string, error) {
 	keyName, sealed, isSealed := strings.Cut(ref, "/")
 	if !isSealed {
@@ -43,11 +43,12 @@ func Unseal(ref string, read func(keyName string) ([]byte, error)) (string, erro
 	return namePrefix + sum, err
 }
 
-// crypt encrypts or decrypts a hash in hexadecimal. A hash has no pattern to hide, so each block is taken by itself.
+// crypt encrypts or decrypts a hash in hexadecimal. It encrypts each AES block separately (ECB), which is safe because a
+// hash has no repeating pattern.
 func (k Key) crypt(text string, encrypt bool) (string, error) {
 	sum, err := hex.DecodeString(text)
 	if err != nil || len(sum) != sha256.Size {
-		return "", errors.New("a file's hash must be sha256-, and then 64 hexadecimal digits")
+		return "", errors.New("a file's hash must be sha256- followed by 64 hexadecimal digits")
 	}
 	block, err := aes.NewCipher(k)
 	if err != nil {

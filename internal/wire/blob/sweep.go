@@ -12,13 +12,13 @@ import (
 	"github.com/muster-fleet/muster/internal/wire/store"
 )
 
-// longestUpload is how long chunks may lie there before the object that they belong to is complete.
-const longestUpload = 10 * time.Minute
+// maxUploadTime is how long after its last chunk an unfinished upload counts as abandoned.
+const maxUploadTime = 10 * time.Minute
 
-// Sweep deletes the objects that are garbage. It also purges what NATS would keep for ever: the markers of earlier
-// deletions, and the chunks of uploads that were never finished.
+// Sweep deletes each object for which garbage returns true. It also purges two things that NATS would keep for ever: the
+// markers of deleted objects, and the chunks of abandoned uploads.
 func (b Bucket) Sweep(ctx context.Context, js jetstream.JetStream, garbage func(name string, stored time.Time) bool) error {
-	return b.sweep(ctx, js, garbage, time.Now().Add(-longestUpload))
+	return b.sweep(ctx, js, garbage, time.Now().Add(-maxUploadTime))
 }
 
 func (b Bucket) sweep(
@@ -33,19 +33,20 @@ func (b Bucket) sweep(
 	if err != nil {
 		return fmt.Errorf("list the subjects of %s: %w", b, err)
 	}
-	// The library's List and Delete would put an uploader's text into subjects. Here it goes only into a purge's body.
-	purge := func(subject string) error { // which spares whatever has been stored since
-		if strings.ContainsAny(subject, "*>") { // NATS stores such a subject, but would purge all that it matches
+	// Sweep avoids the library's List and Delete, which would build subjects from text that an uploader chose. A purge
+	// sends that text only in its body. Each purge stops at the sequence that was read above, so newer uploads are safe.
+	purge := func(subject string) error {
+		if strings.ContainsAny(subject, "*>") { // NATS can store such a subject, but a purge would treat it as a wildcard
 			return nil
 		}
 		return stream.Purge(ctx, jetstream.WithPurgeSubject(subject), jetstream.WithPurgeSequence(info.State.LastSeq+1))
 	}
-	unclaimed, deleted := info.State.Subjects, map[string]bool{}
+	orphans, deleted := info.State.Subjects, map[string]bool{}
 	query := store.Query{Stream: info.Config.Name, Subjects: metas + ">", Latest: true}
 	err = store.Read(ctx, js, query, func(m store.Message) error {
 		var object jetstream.ObjectInfo
 		if json.Unmarshal(m.Data, &object) == nil && !object.Deleted && !garbage(object.Name, m.Stored) {
-			delete(unclaimed, chunks+object.NUID)
+			delete(orphans, chunks+object.NUID)
 			return nil
 		}
 		deleted[chunks+object.NUID] = true
@@ -54,11 +55,11 @@ func (b Bucket) sweep(
 	if err != nil {
 		return fmt.Errorf("list %s: %w", b, err)
 	}
-	for subject := range unclaimed {
-		if !deleted[subject] && chunksID.MatchString(strings.TrimPrefix(subject, chunks)) {
+	for subject := range orphans {
+		if !deleted[subject] && validChunksID.MatchString(strings.TrimPrefix(subject, chunks)) {
 			last, err := stream.GetLastMsgForSubject(ctx, subject)
 			if err != nil || !last.Time.Before(abandoned) {
-				continue // the next sweep looks again
+				continue // the upload may still be under way; the next sweep checks again
 			}
 		}
 		if err := purge(subject); err != nil {

@@ -1,7 +1,8 @@
-// Package lease lets one of several processes hold a name at a time.
+// Package lease elects one active process among several that claim the same name.
 //
-// A lease is a key in a bucket whose entries expire. Its holder renews it five times in each lifetime, and stops
-// acting a fifth of a lifetime before it could expire, counted from when the last renewal was sent.
+// A lease is a key in a NATS bucket whose entries expire after a TTL. The holder renews the key five times in each TTL.
+// It stops acting when four fifths of the TTL have passed since it sent its last successful renewal. So the holder has
+// stopped before the key expires and a standby can take over.
 package lease
 
 import (
@@ -20,99 +21,101 @@ import (
 	"github.com/muster-fleet/muster/internal/wire/servers"
 )
 
-// Bucket holds the leases. Its TTL is their lifetime.
+// Bucket holds the leases. A lease that is not renewed expires after the bucket's TTL.
 const Bucket = "MUSTER_LEASES"
 
-// pause is how long a standby waits between bids.
-const pause = 250 * time.Millisecond
+// retryInterval is the delay before another attempt to acquire a lease, or to repeat a failed renewal.
+const retryInterval = 250 * time.Millisecond
 
 var (
 	errLost  = errors.New("the lease was lost")
 	errTaken = errors.New("another copy is active")
 )
 
-// Claim is a bid for a lease.
+// Claim says which lease to acquire, and for whom.
 type Claim struct {
 	Name string
-	// Holder defaults to a random id. A claim takes over at once from a lease with the same holder.
+	// Holder identifies the process, and defaults to a random id. If the lease already has the same Holder, the claim takes
+	// the lease over without waiting for it to expire.
 	Holder string
-	// Prepare, if set, runs before each bid that finds no bucket.
+	// Prepare, if set, is called to create Bucket whenever Bucket does not exist.
 	Prepare func(context.Context) error
 	Log     zerolog.Logger
 }
 
-// Lease is a lease that was won.
+// Lease is a lease that this process has acquired.
 type Lease struct {
-	claim    Claim
-	conn     *nats.Conn
-	kv       jetstream.KeyValue
-	lifetime time.Duration
-	revision uint64
-	until    atomic.Pointer[time.Time]
-	held     context.Context
-	end      context.CancelCauseFunc
+	claim      Claim
+	conn       *nats.Conn
+	kv         jetstream.KeyValue
+	ttl        time.Duration
+	revision   uint64
+	validUntil atomic.Pointer[time.Time]
+	held       context.Context // ends when the lease is lost or released
+	end        context.CancelCauseFunc
 }
 
-// Valid tells whether the holder may still act. A process that was paused learns it here before any timer fires.
-// Once it is false it stays so, and the holder's context has ended.
+// Valid tells whether the holder may still act. It reads the clock, so a process that was frozen gets false even before
+// its timers have fired. Once Valid has returned false it always does, and the context passed to act has ended.
 func (l *Lease) Valid() bool {
-	if !time.Now().Before(*l.until.Load()) {
+	if !time.Now().Before(*l.validUntil.Load()) {
 		l.end(errLost)
 	}
 	return l.held.Err() == nil
 }
 
-// Hold calls act whenever it holds the lease, until ctx ends. The context that act gets ends when the lease is in
-// doubt. When act returns, the lease is handed over and bid for again.
+// Hold acquires the lease and calls act, again and again until ctx ends. The context passed to act ends as soon as the
+// lease may have been lost. When act returns, Hold releases the lease and competes for it again.
 func Hold(ctx context.Context, js jetstream.JetStream, claim Claim, act func(context.Context, *Lease) error) {
 	if claim.Holder == "" {
 		claim.Holder = uuid.NewString()
 	}
-	var said string
+	var lastLogged string
 	for {
-		l, err := win(ctx, js, claim)
+		l, err := acquire(ctx, js, claim)
 		if err == nil {
 			claim.Log.Info().Msg("active")
-			said, err = "", l.serve(ctx, act)
+			lastLogged = ""
+			err = l.serve(ctx, act)
 		}
 		if ctx.Err() != nil {
 			return
 		}
-		if err != nil && err.Error() != said {
-			said = err.Error()
+		if err != nil && err.Error() != lastLogged {
+			lastLogged = err.Error()
 			claim.Log.Warn().Err(err).Msg("standing by")
 		}
 		select {
 		case <-ctx.Done():
 			return
-		case <-time.After(pause):
+		case <-time.After(retryInterval):
 		}
 	}
 }
 
-func win(ctx context.Context, js jetstream.JetStream, claim Claim) (*Lease, error) {
+func acquire(ctx context.Context, js jetstream.JetStream, claim Claim) (*Lease, error) {
 	if err := servers.Check(js.Conn()); err != nil {
 		return nil, err
 	}
-	kv, lifetime, err := open(ctx, js)
+	kv, ttl, err := open(ctx, js)
 	if errors.Is(err, jetstream.ErrBucketNotFound) {
 		if claim.Prepare == nil {
-			return nil, errors.New("no coordinator has set this server up yet")
+			return nil, errors.New("no coordinator has set this NATS server up yet; start muster-coordinator")
 		}
 		if err := claim.Prepare(ctx); err != nil {
 			return nil, err
 		}
-		kv, lifetime, err = open(ctx, js)
+		kv, ttl, err = open(ctx, js)
 	}
 	if err != nil {
 		servers.Doubt(js.Conn(), err)
 		return nil, fmt.Errorf("open %s: %w", Bucket, err)
 	}
-	l := &Lease{claim: claim, conn: js.Conn(), kv: kv, lifetime: lifetime}
+	l := &Lease{claim: claim, conn: js.Conn(), kv: kv, ttl: ttl}
 	return l, l.renew(ctx)
 }
 
-func open(ctx context.Context, js jetstream.JetStream) (_ jetstream.KeyValue, lifetime time.Duration, _ error) {
+func open(ctx context.Context, js jetstream.JetStream) (_ jetstream.KeyValue, ttl time.Duration, _ error) {
 	ctx, cancel := servers.WithTimeout(ctx, js.Conn())
 	defer cancel()
 	kv, err := js.KeyValue(ctx, Bucket)
@@ -126,10 +129,10 @@ func open(ctx context.Context, js jetstream.JetStream) (_ jetstream.KeyValue, li
 	return kv, status.TTL(), nil
 }
 
-// renew writes the key if it is free or ours. It reads the key only after a conflict, which may be with a renewal of
-// its own whose answer was lost.
+// renew writes the lease's key, unless another holder has it. It reads the key only if the write fails. The cause may be
+// an earlier renewal by this holder whose acknowledgement was lost.
 func (l *Lease) renew(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, max(l.lifetime/10, time.Second))
+	ctx, cancel := context.WithTimeout(ctx, max(l.ttl/10, time.Second))
 	defer cancel()
 	sent, name, holder := time.Now(), key(l.claim.Name), []byte(l.claim.Holder)
 	revision, err := l.kv.Update(ctx, name, holder, l.revision)
@@ -148,36 +151,38 @@ func (l *Lease) renew(ctx context.Context) error {
 		servers.Doubt(l.conn, err)
 		return fmt.Errorf("write the lease: %w", err)
 	}
-	until := sent.Add(l.lifetime * 4 / 5)
+	until := sent.Add(l.ttl * 4 / 5)
 	l.revision = revision
-	l.until.Store(&until)
+	l.validUntil.Store(&until)
 	return nil
 }
 
+// serve calls act while it renews the lease in the background, and then releases the lease.
 func (l *Lease) serve(ctx context.Context, act func(context.Context, *Lease) error) error {
 	l.held, l.end = context.WithCancelCause(ctx)
-	kept := make(chan struct{})
+	renewalsDone := make(chan struct{})
 	go func() {
-		defer close(kept)
-		l.keep()
+		defer close(renewalsDone)
+		l.keepRenewing()
 	}()
 	err := act(l.held, l)
 	if errors.Is(context.Cause(l.held), errLost) {
 		err = errLost
 	}
 	l.end(nil)
-	<-kept
+	<-renewalsDone
 
 	release, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 	defer cancel()
-	_ = l.kv.Delete(release, key(l.claim.Name), jetstream.LastRevision(l.revision)) // failing that, it expires
+	_ = l.kv.Delete(release, key(l.claim.Name), jetstream.LastRevision(l.revision)) // if this fails, the key expires
 	return err
 }
 
-func (l *Lease) keep() {
-	expiry := time.AfterFunc(time.Until(*l.until.Load()), func() { l.end(errLost) })
+func (l *Lease) keepRenewing() {
+	expiry := time.AfterFunc(time.Until(*l.validUntil.Load()), func() { l.end(errLost) })
 	defer expiry.Stop()
-	for wait := l.lifetime / 5; ; {
+	wait := l.ttl / 5
+	for {
 		select {
 		case <-l.held.Done():
 		case <-time.After(wait):
@@ -185,15 +190,16 @@ func (l *Lease) keep() {
 		if !l.Valid() {
 			return
 		}
-		// A renewal is seen through, so that the release that follows knows the key's revision.
-		switch err := l.renew(context.WithoutCancel(l.held)); {
+		// Never cancel a renewal, because the release that follows needs the key's latest revision.
+		err := l.renew(context.WithoutCancel(l.held))
+		switch {
 		case err == nil:
-			wait = l.lifetime / 5
-			expiry.Reset(time.Until(*l.until.Load()))
+			wait = l.ttl / 5
+			expiry.Reset(time.Until(*l.validUntil.Load()))
 		case errors.Is(err, errTaken):
 			l.end(errLost)
 		default:
-			wait = pause
+			wait = retryInterval
 		}
 	}
 }
@@ -226,5 +232,6 @@ func All(ctx context.Context, js jetstream.JetStream) ([]string, error) {
 	return names, err
 }
 
-// key gives a backend's name a token of its own, so that one permission covers all of a service's leases.
+// key returns a lease's key in Bucket. The backend becomes a separate token of the subject, so that one NATS permission
+// covers all of a service's leases.
 func key(name string) string { return strings.ReplaceAll(name, "/", ".") }

@@ -15,10 +15,11 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// watchInterval is the pause between two requests for the log's description.
+// watchInterval is the time between two checks of a connection's server.
 const watchInterval = time.Second
 
-// KeepServed is an option that calls Move for as long as the connection lasts. Give it after any ConnectHandler.
+// KeepServed is a nats.Option that calls Move every second until the connection is closed. Pass it after any
+// nats.ConnectHandler, which would otherwise replace it.
 func KeepServed(o *nats.Options) error {
 	if o.InProcessServer != nil {
 		return nil
@@ -33,14 +34,19 @@ func KeepServed(o *nats.Options) error {
 	return nil
 }
 
-// doubts has an *atomic.Bool for each connection that is watched.
+// doubts maps each watched *nats.Conn to an *atomic.Bool. Doubt sets the flag, and watch clears it.
 var doubts sync.Map
 
-// Doubt reports a failed request. Unless the error is a server's own answer, the connection soon looks for a server that
-// reaches more of the cluster. That finds a broken link between two servers, of which the log's description shows nothing.
+// Doubt reports that a request on conn has failed. Within a second, the connection then moves if another server reaches
+// more of the cluster. This detects a broken link between two servers, which the log's info does not show.
+//
+// Doubt ignores a nil error, a cancelled request, and an error that JetStream itself returned.
 func Doubt(conn *nats.Conn, err error) {
 	_, answered := errors.AsType[*jetstream.APIError](err)
-	if doubted, watched := doubts.Load(conn); watched && err != nil && !answered && !errors.Is(err, context.Canceled) {
+	if err == nil || answered || errors.Is(err, context.Canceled) {
+		return
+	}
+	if doubted, watched := doubts.Load(conn); watched {
 		doubted.(*atomic.Bool).Store(true)
 	}
 }
@@ -49,11 +55,12 @@ func watch(conn *nats.Conn) {
 	closed, doubted := conn.StatusChanged(nats.CLOSED), new(atomic.Bool)
 	doubts.Store(conn, doubted)
 	defer doubts.Delete(conn)
-	for !conn.IsClosed() && !refused(conn) {
+	for !conn.IsClosed() && !lacksPermission(conn) {
 		select {
 		case <-closed:
 		case <-time.After(watchInterval):
-			if doubted.Swap(false) {
+			requestFailed := doubted.Swap(false)
+			if requestFailed {
 				moveToBest(context.Background(), conn)
 			} else {
 				Move(context.Background(), conn)
@@ -62,20 +69,22 @@ func watch(conn *nats.Conn) {
 	}
 }
 
-// refused tells that the connection's user may not ask for the log, and so has no use for muster's streams.
-func refused(conn *nats.Conn) bool {
+// lacksPermission tells whether the connection's user may not read the log's info. Such a user does not use muster's
+// streams, so any server will do.
+func lacksPermission(conn *nats.Conn) bool {
 	err := conn.LastError()
 	return errors.Is(err, nats.ErrPermissionViolation) && strings.Contains(err.Error(), "STREAM.INFO."+api.StreamLog)
 }
 
-// Move reconnects if the connection's server cannot serve muster's streams and another server can. While none can, as
-// during an election, the connection stays where it is.
+// Move reconnects if the connection's server cannot serve muster's streams and another server can. If no server can, as
+// during an election, the connection stays on its server.
 func Move(ctx context.Context, conn *nats.Conn) {
-	if conn.ConnectedClusterName() != "" && !serves(ctx, conn) && !refused(conn) {
+	if conn.ConnectedClusterName() != "" && !serves(ctx, conn) && !lacksPermission(conn) {
 		moveToBest(ctx, conn)
 	}
 }
 
+// moveToBest reconnects until the connection is on one of the servers that bestOf names.
 func moveToBest(ctx context.Context, conn *nats.Conn) {
 	if conn.ConnectedClusterName() == "" {
 		return
@@ -83,13 +92,14 @@ func moveToBest(ctx context.Context, conn *nats.Conn) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	found := survey(ctx, conn)
-	// One name for several servers, such as a load balancer's, may have led the survey past the connection's own server.
+	// If several servers share an address, as behind a load balancer, the survey may have missed the connection's own
+	// server. Stay on that server if it works.
 	own := conn.ConnectedServerName()
 	if !slices.ContainsFunc(found, func(s server) bool { return s.name == own }) && serves(ctx, conn) {
 		return
 	}
 	best := bestOf(ctx, found)
-	for range found { // a reconnection takes the next server, which may be no better
+	for range found { // a reconnection cannot choose its server, so it may take several
 		if len(best) == 0 || slices.Contains(best, conn.ConnectedServerName()) || !conn.IsConnected() {
 			return
 		}
@@ -97,13 +107,13 @@ func moveToBest(ctx context.Context, conn *nats.Conn) {
 	}
 }
 
-// bestOf names the servers that serve, and among those reach the most others.
+// bestOf names the servers that serve muster's streams and have working routes to the most other servers.
 func bestOf(ctx context.Context, found []server) (best []string) {
 	reached := make([]int, len(found))
 	var all sync.WaitGroup
 	for i, s := range found {
 		if s.serves {
-			all.Go(func() { reached[i] = 1 + reach(ctx, s, found) })
+			all.Go(func() { reached[i] = 1 + countRoutes(ctx, s, found) })
 		}
 	}
 	all.Wait()
@@ -115,9 +125,9 @@ func bestOf(ctx context.Context, found []server) (best []string) {
 	return best
 }
 
-// reach counts the other servers to which a server has a working route. It asks that server for the log's description,
-// and listens for the answer on the others. NATS passes a message along one route at most.
-func reach(ctx context.Context, from server, found []server) int {
+// countRoutes counts the other servers to which from has a working route. It sends a request to from, and listens for
+// the answer on each other server. NATS forwards a message over at most one route, so only a direct route delivers it.
+func countRoutes(ctx context.Context, from server, found []server) int {
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
 	inbox := from.conn.NewInbox()
@@ -129,15 +139,16 @@ func reach(ctx context.Context, from server, found []server) int {
 			}
 		}
 	}
-	for asked := len(listeners); ; {
+	total := len(listeners)
+	for {
 		listeners = slices.DeleteFunc(listeners, func(l *nats.Subscription) bool {
 			heard, _, _ := l.Pending()
 			return heard > 0
 		})
 		if len(listeners) == 0 || ctx.Err() != nil {
-			return asked - len(listeners)
+			return total - len(listeners)
 		}
-		// It asks again and again, since the server takes a moment to learn of the listeners.
+		// Repeat the request, because the server takes a moment to learn of the new subscriptions.
 		_ = from.conn.PublishRequest("$JS.API.STREAM.INFO."+api.StreamLog, inbox, nil)
 		select {
 		case <-ctx.Done():

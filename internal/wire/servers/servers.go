@@ -1,8 +1,8 @@
-// Package servers finds out which of a connection's NATS servers can serve muster's streams, and keeps the connection
-// on one that can.
+// Package servers finds out which of a connection's NATS servers can serve muster's streams, and keeps the connection on
+// such a server.
 //
-// A server that has lost its peers, or whose JetStream has stopped, still answers pings. So the NATS client alone would
-// stay on it for ever.
+// The NATS client does not do that by itself. A server that has lost its peers, or whose JetStream has stopped, still
+// answers pings, so the client would stay connected to it for ever.
 package servers
 
 import (
@@ -18,17 +18,17 @@ import (
 )
 
 const (
-	// NATS has had atomic batches since 2.12.
-	oldestMajor, oldestMinor = 2, 12
-	smallestPayload          = 1 << 20
+	// muster needs atomic batches, which NATS added in 2.12.
+	minMajor, minMinor = 2, 12
+	minPayload         = 1 << 20
 
 	// answerTimeout is how long a member of a cluster may take to describe a stream.
 	answerTimeout = 1500 * time.Millisecond
-	// peerTimeout is three of the heartbeats that a stream's leader exchanges with its replicas.
+	// peerTimeout is how long a replica may be silent before it counts as lost. It equals three Raft heartbeats.
 	peerTimeout = 3 * time.Second
 )
 
-// ErrNotConnected is the fault of a connection that has no server at the moment.
+// ErrNotConnected means that the connection has no server at the moment.
 var ErrNotConnected = errors.New("not connected to NATS: no server can be reached")
 
 var errNoQuorum = errors.New("no quorum")
@@ -41,17 +41,18 @@ func Check(conn *nats.Conn) error {
 	}
 	var major, minor int
 	if _, err := fmt.Sscanf(version, "%d.%d", &major, &minor); err == nil &&
-		(major < oldestMajor || major == oldestMajor && minor < oldestMinor) {
+		(major < minMajor || major == minMajor && minor < minMinor) {
 		return fmt.Errorf("NATS %s is too old: muster needs %d.%d or later; upgrade the server",
-			version, oldestMajor, oldestMinor)
+			version, minMajor, minMinor)
 	}
-	if payload < smallestPayload {
+	if payload < minPayload {
 		return fmt.Errorf("the NATS server's max_payload is %d bytes, and muster needs 1 MiB; raise it", payload)
 	}
 	return nil
 }
 
-// WithTimeout bounds one small request. A cluster without a leader does not answer at all, so it is given less time.
+// WithTimeout returns a context for one small request. The timeout is shorter on a cluster, because a cluster without a
+// leader does not answer at all.
 func WithTimeout(ctx context.Context, conn *nats.Conn) (context.Context, context.CancelFunc) {
 	if conn.ConnectedClusterName() != "" {
 		return context.WithTimeout(ctx, answerTimeout)
@@ -59,7 +60,7 @@ func WithTimeout(ctx context.Context, conn *nats.Conn) (context.Context, context
 	return context.WithTimeout(ctx, 5*time.Second)
 }
 
-// Describe returns a stream's description. It fails unless the stream's leader is in touch with a majority of its replicas.
+// Describe returns a stream's info. It fails unless the stream has a leader that can reach a majority of the replicas.
 func Describe(ctx context.Context, conn *nats.Conn, name string) (*jetstream.StreamInfo, error) {
 	ctx, cancel := WithTimeout(ctx, conn)
 	defer cancel()
@@ -69,15 +70,18 @@ func Describe(ctx context.Context, conn *nats.Conn, name string) (*jetstream.Str
 		return nil, err
 	}
 	info := stream.CachedInfo()
-	// A leader that is cut off goes on answering for up to 20 s.
-	if c := info.Cluster; c != nil && len(c.Replicas) > 0 && (c.Leader == "" || 2*len(silent(info)) > len(c.Replicas)) {
-		return nil, errNoQuorum
+	// A leader that is cut off goes on answering for up to 20 s, so count the replicas that it still hears from.
+	if c := info.Cluster; c != nil && len(c.Replicas) > 0 {
+		if c.Leader == "" || 2*len(silentReplicas(info)) > len(c.Replicas) {
+			return nil, errNoQuorum
+		}
 	}
 	return info, nil
 }
 
-// silent returns the servers that hold a replica of a stream, and from which its leader has not heard lately.
-func silent(info *jetstream.StreamInfo) (names []string) {
+// silentReplicas names the servers that hold a replica of a stream, but that the stream's leader has not heard from
+// lately.
+func silentReplicas(info *jetstream.StreamInfo) (names []string) {
 	if info.Cluster == nil {
 		return nil
 	}
@@ -89,7 +93,8 @@ func silent(info *jetstream.StreamInfo) (names []string) {
 	return names
 }
 
-// serves asks for the log, which every user may do. Only a cluster with a quorum can say that there is no log yet.
+// serves tells whether the connection's server can serve muster's streams. It asks for the log's info, which every
+// muster user may do. "Not found" counts as success, because only a cluster with a quorum can give that answer.
 func serves(ctx context.Context, conn *nats.Conn) bool {
 	_, err := Describe(ctx, conn, api.StreamLog)
 	return err == nil || errors.Is(err, jetstream.ErrStreamNotFound)

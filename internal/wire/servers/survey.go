@@ -13,7 +13,7 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// server is what was found at one of a connection's addresses.
+// server is the state of the NATS server at one of a connection's addresses.
 type server struct {
 	// name is the server's own name or, if it was not reached, its address.
 	name                       string
@@ -24,8 +24,8 @@ type server struct {
 
 func serving(s server) bool { return s.serves }
 
-// survey tries each of a connection's addresses, with a connection of its own. It takes at most 3 s.
-// The caller must end ctx, which closes those connections.
+// survey connects separately to each of a connection's addresses, and returns the servers' states. It takes at most 3 s.
+// The caller must cancel ctx, which closes the new connections.
 func survey(ctx context.Context, conn *nats.Conn) []server {
 	pool := conn.ServerPool()
 	found := make([]server, len(pool))
@@ -38,12 +38,13 @@ func survey(ctx context.Context, conn *nats.Conn) []server {
 	return slices.CompactFunc(found, func(a, b server) bool { return a.name == b.name })
 }
 
+// visit connects to one address with the options of an existing connection, and returns that server's state.
 func visit(ctx context.Context, like *nats.Conn, address nats.Server) server {
 	options := like.Opts
 	options.Url, options.Servers, options.Timeout = "", []string{address.URL.String()}, answerTimeout
 	options.AllowReconnect, options.RetryOnFailedConnect = false, false
 	options.ConnectedCB, options.ClosedCB, options.DiscoveredServersCB = nil, nil, nil
-	options.DisconnectedErrCB, options.DisconnectedCB = nil, nil // a caller may have set the old one
+	options.DisconnectedErrCB, options.DisconnectedCB = nil, nil // the second is deprecated, but a caller may have set it
 	options.AsyncErrorCB = func(*nats.Conn, *nats.Subscription, error) {}
 	conn, err := options.Connect()
 	if err != nil {
@@ -54,8 +55,8 @@ func visit(ctx context.Context, like *nats.Conn, address nats.Server) server {
 	return server{name: conn.ConnectedServerName(), reached: true, jetStream: enabled, serves: serves(ctx, conn), conn: conn}
 }
 
-// fault says what is wrong with a server that takes no part in the cluster, while others do.
-func (s server) fault() string {
+// problem says why a server cannot serve muster's streams.
+func (s server) problem() string {
 	switch {
 	case !s.reached:
 		return fmt.Sprintf("NATS server %s is down, or cannot be reached", s.name)
@@ -66,33 +67,34 @@ func (s server) fault() string {
 	return fmt.Sprintf("NATS server %s is cut off from its peers", s.name)
 }
 
-// ErrNoLeader is the cause of a failed request on a server that serves. The request may also just have been slow.
+// ErrNoLeader explains a failed request when the connection's server itself seems healthy. The request may also just
+// have been slow.
 var ErrNoLeader = errors.New("the NATS cluster has no quorum, or is still electing a leader")
 
-// Explain returns the cause of a failure to get a stream's description from a cluster.
+// Explain finds out why a cluster did not return a stream's info, and returns the cause as an error.
 func Explain(ctx context.Context, conn *nats.Conn, stream string) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	own, found := conn.ConnectedServerName(), survey(ctx, conn)
 	if !slices.ContainsFunc(found, serving) {
-		var faults []string
+		var problems []string
 		for _, s := range found {
 			if !s.reached || !s.jetStream {
-				faults = append(faults, s.fault())
+				problems = append(problems, s.problem())
 			}
 		}
-		if 2*len(faults) < len(found) {
-			faults = append(faults, "the servers that run are cut off from each other, or are still electing a leader")
+		if 2*len(problems) < len(found) {
+			problems = append(problems, "the servers that run are cut off from each other, or are still electing a leader")
 		}
-		return errors.New("the NATS cluster has no quorum: " + strings.Join(faults, "; "))
+		return errors.New("the NATS cluster has no quorum: " + strings.Join(problems, "; "))
 	}
 	if i := slices.IndexFunc(found, func(s server) bool { return s.name == own && !s.serves }); i >= 0 {
-		return errors.New(found[i].fault())
+		return errors.New(found[i].problem())
 	}
 	return fmt.Errorf("%w, for %s", ErrNoLeader, stream)
 }
 
-// absent returns the servers that hold a replica of the log and take no part, while a majority goes on without them.
+// absent names the servers whose replicas of the log are silent. It returns nil unless the cluster still has a quorum.
 func absent(ctx context.Context, conn *nats.Conn) []string {
 	if conn.ConnectedClusterName() == "" {
 		return nil
@@ -101,10 +103,11 @@ func absent(ctx context.Context, conn *nats.Conn) []string {
 	if err != nil {
 		return nil
 	}
-	return silent(info)
+	return silentReplicas(info)
 }
 
-// Degraded names the servers that a working cluster has lost, with one request. It is empty if there are none.
+// Degraded returns a warning that names the servers which a working cluster has lost, or "" if it has lost none. It
+// makes one request.
 func Degraded(ctx context.Context, conn *nats.Conn) string {
 	names := absent(ctx, conn)
 	if len(names) == 0 {
@@ -114,8 +117,8 @@ func Degraded(ctx context.Context, conn *nats.Conn) string {
 		"which is cut off from its peers, is down, or has a full disk", strings.Join(names, " and "))
 }
 
-// Faults is Degraded with the cause for each server, which takes up to 3 s to find.
-func Faults(ctx context.Context, conn *nats.Conn) (faults []string) {
+// Faults is like Degraded, but returns one message for each lost server, with the cause. It takes up to 3 s.
+func Faults(ctx context.Context, conn *nats.Conn) (problems []string) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	found := sync.OnceValue(func() []server { return survey(ctx, conn) })
@@ -124,11 +127,11 @@ func Faults(ctx context.Context, conn *nats.Conn) (faults []string) {
 		if i := slices.IndexFunc(found(), func(s server) bool { return s.name == name }); i >= 0 {
 			lost = found()[i]
 		}
-		fault := lost.fault()
-		if lost.serves && lost.jetStream { // it passes requests on to the others
-			fault = fmt.Sprintf("NATS server %s does not keep its replica of %s (its /healthz says why)", name, api.StreamLog)
+		problem := lost.problem()
+		if lost.serves && lost.jetStream { // the server answers only by forwarding requests to its peers
+			problem = fmt.Sprintf("NATS server %s is not updating its replica of %s (its /healthz says why)", name, api.StreamLog)
 		}
-		faults = append(faults, fault+"; runs go on without it")
+		problems = append(problems, problem+"; runs go on without it")
 	}
-	return faults
+	return problems
 }

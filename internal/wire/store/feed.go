@@ -12,29 +12,29 @@ import (
 )
 
 const (
-	heartbeat = time.Second
-	silence   = 4 * heartbeat
+	heartbeatInterval = time.Second
+	// feedTimeout is how long a feed waits for a message or a heartbeat.
+	feedTimeout = 4 * heartbeatInterval
 )
 
 var (
 	errIdle = errors.New("nothing to deliver")
-	errLost = errors.New("a delivery was lost")
+	errLost = errors.New("a message from the NATS server was lost in transit")
 )
 
-// feed is a consumer that lasts for one reading.
+// feed is a temporary JetStream consumer for one call of Follow.
 //
-// It is a push consumer, because on a cluster the first pull from a new consumer sometimes arrives before the route to
-// it does, and is lost. The library's ordered consumers are not used because they hide an outage, which readers here
-// must know of.
+// It is a push consumer. On a cluster, the first pull from a new consumer sometimes arrives before the route to that
+// consumer exists, and is lost. The library's ordered consumers are not used, because they hide outages from the reader.
 type feed struct {
 	conn      *nats.Conn
 	inbox     *nats.Subscription
 	consumer  string // as STREAM.NAME
-	delivered uint64
+	delivered uint64 // how many messages have arrived
 }
 
 func openFeed(ctx context.Context, js jetstream.JetStream, q Query) (*feed, error) {
-	ctx, cancel := context.WithTimeout(ctx, requestLimit)
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	inbox, err := js.Conn().SubscribeSync(js.Conn().NewInbox())
 	if err != nil {
@@ -42,7 +42,7 @@ func openFeed(ctx context.Context, js jetstream.JetStream, q Query) (*feed, erro
 	}
 	cfg := jetstream.ConsumerConfig{
 		FilterSubject: q.Subjects, DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: q.After + 1,
-		DeliverSubject: inbox.Subject, FlowControl: true, IdleHeartbeat: heartbeat,
+		DeliverSubject: inbox.Subject, FlowControl: true, IdleHeartbeat: heartbeatInterval,
 		AckPolicy: jetstream.AckNonePolicy, MemoryStorage: true, Replicas: 1, InactiveThreshold: 30 * time.Second,
 	}
 	if q.Latest {
@@ -58,7 +58,7 @@ func openFeed(ctx context.Context, js jetstream.JetStream, q Query) (*feed, erro
 	return &feed{conn: js.Conn(), inbox: inbox, consumer: q.Stream + "." + consumer.CachedInfo().Name}, nil
 }
 
-// close awaits no answer: a consumer that is left behind expires.
+// close deletes the consumer without waiting for an answer. If the request is lost, the consumer expires.
 func (f *feed) close() {
 	_ = f.inbox.Unsubscribe()
 	_ = f.conn.PublishRequest("$JS.API.CONSUMER.DELETE."+f.consumer, f.conn.NewInbox(), nil)
@@ -66,30 +66,34 @@ func (f *feed) close() {
 
 // next returns the next message, or errIdle if the server says that it has none at the moment.
 func (f *feed) next(ctx context.Context) (Message, error) {
-	ctx, cancel := context.WithTimeout(ctx, silence)
+	ctx, cancel := context.WithTimeout(ctx, feedTimeout)
 	defer cancel()
 	for {
 		msg, err := f.inbox.NextMsgWithContext(ctx)
 		if errors.Is(err, context.DeadlineExceeded) {
-			return Message{}, errors.New("the server has fallen silent")
+			return Message{}, errors.New("the NATS server has stopped sending heartbeats")
 		}
 		if err != nil {
 			return Message{}, err
 		}
-		// A stored message has its place in the stream as its reply subject, whatever headers its publisher gave it.
+		// Only a stored message has metadata. It comes from the reply subject, so a publisher cannot fake a control message
+		// with headers.
 		if meta, err := msg.Metadata(); err == nil {
-			if f.delivered++; meta.Sequence.Consumer != f.delivered {
+			f.delivered++
+			if meta.Sequence.Consumer != f.delivered {
 				return Message{}, errLost
 			}
 			return Message{msg.Subject, msg.Data, meta.Sequence.Stream, meta.Timestamp}, nil
 		}
-		// Flow control asks whether all before it has been read. A heartbeat repeats a question that is still open.
-		if question := cmp.Or(msg.Reply, msg.Header.Get("Nats-Consumer-Stalled")); question != "" {
-			if err := f.conn.Publish(question, nil); err != nil {
+		// A flow control message needs a reply before the server sends more. If that reply is overdue, heartbeats carry its
+		// subject in a header.
+		if replyTo := cmp.Or(msg.Reply, msg.Header.Get("Nats-Consumer-Stalled")); replyTo != "" {
+			if err := f.conn.Publish(replyTo, nil); err != nil {
 				return Message{}, err
 			}
 			continue
 		}
+		// This is a heartbeat, which says how many messages the server has sent.
 		if msg.Header.Get("Nats-Last-Consumer") != strconv.FormatUint(f.delivered, 10) {
 			return Message{}, errLost
 		}

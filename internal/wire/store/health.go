@@ -18,30 +18,31 @@ import (
 )
 
 const (
-	// coordinator is the name of the connections that have rights to every stream.
+	// coordinator is the name of the coordinator's connection, which has permission to inspect every stream.
 	coordinator = "coordinator"
-	// faultNote is a consumer of the log whose description is a fault that only a coordinator can see. It is kept in
-	// memory, so it can be written while the disk is full, and every user may read it.
-	faultNote = "muster-fault"
-	leases    = "KV_" + lease.Bucket
+	// noteConsumer is a consumer on the log that serves as a notice board. The coordinator writes a problem that only it
+	// can detect into the consumer's description, which every user may read. The consumer is kept in memory, so it can be
+	// written while the disk is full.
+	noteConsumer = "muster-fault"
+	leaseStream  = "KV_" + lease.Bucket
 )
 
-// The faults of a server that has no store to ask.
+// Errors for a NATS server that has no store at all.
 var (
 	ErrNotSetUp    = errors.New("this NATS server is not set up: enable JetStream, and start muster-coordinator on it")
 	ErrNoJetStream = errors.New("JetStream is off on this NATS server or account: enable JetStream or, " +
-		"if it has stopped over a disk error, mend the disk and restart the server")
+		"if a disk error has stopped it, fix the disk and restart the server")
 )
 
-// CheckHealth returns nil if the bus can carry runs, and otherwise an error that names the cause. Its code is
-// api.CodeStoreDamaged or api.CodeUnavailable. Any user may call it. On a healthy bus it makes a few small requests and
-// stores nothing. On a cluster in trouble it takes some seconds.
+// CheckHealth returns nil if NATS is fit to carry runs. Otherwise it returns an error that names the cause, with the
+// code api.CodeStoreDamaged or api.CodeUnavailable. Any user may call it. If NATS is healthy, it makes a few small
+// requests and stores nothing. On a failing cluster it takes several seconds.
 //
-// On a connection that is named "coordinator" it examines every stream, and leaves a note of a lasting fault.
-// On any other it examines the log, and reads that note.
+// On a connection named "coordinator", CheckHealth examines every stream and records any lasting problem in a note. On
+// other connections it examines only the log, and reads that note.
 func CheckHealth(ctx context.Context, js jetstream.JetStream) error {
 	err := checkHealth(ctx, js)
-	if errors.Is(err, servers.ErrNoLeader) { // one slow answer is no fault
+	if errors.Is(err, servers.ErrNoLeader) { // the answer may only have been slow, so ask once more
 		err = checkHealth(ctx, js)
 	}
 	if _, coded := errors.AsType[*api.Error](err); err == nil || coded {
@@ -50,7 +51,7 @@ func CheckHealth(ctx context.Context, js jetstream.JetStream) error {
 	return unavailable{err}
 }
 
-// unavailable gives an error api.CodeUnavailable, and keeps it comparable with the sentinels.
+// unavailable adds the code api.CodeUnavailable to an error. errors.Is still matches the original error.
 type unavailable struct{ error }
 
 func (u unavailable) Unwrap() []error {
@@ -66,23 +67,25 @@ func checkHealth(ctx context.Context, js jetstream.JetStream) error {
 	if err != nil {
 		return explain(ctx, conn, api.StreamLog, err)
 	}
-	fault, err := readNote(ctx, js)
+	problem, err := readNote(ctx, js)
 	if err != nil {
 		return explain(ctx, conn, api.StreamLog, err)
 	}
-	if noted := fault; conn.Opts.Name == coordinator { // which trusts no note, since any reader of the log could write one
-		if fault, err = examineStreams(ctx, conn); err != nil {
+	if conn.Opts.Name == coordinator {
+		// The coordinator does not trust the note, because any reader of the log could have written it.
+		noted := problem
+		if problem, err = examineStreams(ctx, conn); err != nil {
 			return err
 		}
-		if fault != noted {
-			writeNote(ctx, js, fault)
+		if problem != noted {
+			writeNote(ctx, js, problem)
 		}
 	}
-	if fault == "" {
-		fault = wrongSetting(log.Config)
+	if problem == "" {
+		problem = wrongSetting(log.Config)
 	}
-	if fault != "" {
-		return errors.New(fault)
+	if problem != "" {
+		return errors.New(problem)
 	}
 	quick, cancel := servers.WithTimeout(ctx, conn)
 	defer cancel()
@@ -93,7 +96,7 @@ func checkHealth(ctx context.Context, js jetstream.JetStream) error {
 	return explain(ctx, conn, api.StreamMarks, err)
 }
 
-// explain names the cause of a failed request about a stream.
+// explain turns the error from a request about a stream into an error that names the cause.
 func explain(ctx context.Context, conn *nats.Conn, stream string, err error) error {
 	switch {
 	case !conn.IsConnected():
@@ -113,31 +116,32 @@ func explain(ctx context.Context, conn *nats.Conn, stream string, err error) err
 	return fmt.Errorf("the NATS server does not answer for %s: %w", stream, err)
 }
 
-// examineStreams returns a fault that lasts until someone mends it, or an error if a stream does not answer.
-func examineStreams(ctx context.Context, conn *nats.Conn) (fault string, _ error) {
+// examineStreams returns the first problem that needs an operator, or "". It returns an error if a stream does not
+// answer.
+func examineStreams(ctx context.Context, conn *nats.Conn) (problem string, _ error) {
 	for _, name := range []string{
-		api.StreamLog, api.StreamEvents, api.StreamCommands, api.StreamMarks, leases,
+		api.StreamLog, api.StreamEvents, api.StreamCommands, api.StreamMarks, leaseStream,
 		"OBJ_" + api.BucketBlobs, "OBJ_" + api.BucketFiles,
 	} {
 		info, err := servers.Describe(ctx, conn, name)
 		if err == nil {
-			fault = wrongSetting(info.Config)
+			problem = wrongSetting(info.Config)
 		}
-		// A replica that cannot write leaves the stream to the others.
-		if err == nil && fault == "" && info.Config.Replicas <= 1 {
-			fault, err = writeError(ctx, conn, info.Config)
+		// With several replicas, the others take over from a replica that cannot write.
+		if err == nil && problem == "" && info.Config.Replicas <= 1 {
+			problem, err = writeError(ctx, conn, info.Config)
 		}
 		if err != nil {
 			return "", explain(ctx, conn, name, err)
 		}
-		if fault != "" {
+		if problem != "" {
 			break
 		}
 	}
-	return fault, nil
+	return problem, nil
 }
 
-// wrongSetting names a setting with which a stream would lose messages or refuse commits.
+// wrongSetting describes a setting that would make a stream lose messages or refuse commits, or returns "".
 func wrongSetting(cfg jetstream.StreamConfig) string {
 	isLog, takesBatches := cfg.Name == api.StreamLog, cfg.Name == api.StreamEvents || cfg.Name == api.StreamMarks
 	var wrong string
@@ -145,7 +149,7 @@ func wrongSetting(cfg jetstream.StreamConfig) string {
 	case cfg.Sealed:
 		return fmt.Sprintf("the stream %s is sealed, and takes no more messages; restore a backup", cfg.Name)
 	case cfg.Retention != jetstream.LimitsPolicy:
-		return fmt.Sprintf("the stream %s drops what has been read; it must be made anew with limits retention", cfg.Name)
+		return fmt.Sprintf("the stream %s deletes messages once they are read; recreate it with limits retention", cfg.Name)
 	case cfg.NoAck:
 		wrong = "acknowledges no writes"
 	case (isLog || takesBatches) && !cfg.AllowAtomicPublish:
@@ -154,18 +158,20 @@ func wrongSetting(cfg jetstream.StreamConfig) string {
 		wrong = "has an age limit, which would delete the start of a run"
 	case isLog && (cfg.MaxMsgsPerSubject > 0 || cfg.Discard == jetstream.DiscardOld && (cfg.MaxBytes > 0 || cfg.MaxMsgs > 0)):
 		wrong = "discards old messages at a limit, which would delete the start of a run"
-	case cfg.Name == leases && cfg.MaxAge == 0:
+	case cfg.Name == leaseStream && cfg.MaxAge == 0:
 		wrong = "has no age limit, so a lease would never expire"
 	default:
 		return ""
 	}
-	return fmt.Sprintf("the stream %s %s; restart muster-coordinator, which puts that right", cfg.Name, wrong)
+	return fmt.Sprintf("the stream %s %s; restart muster-coordinator, which corrects the setting", cfg.Name, wrong)
 }
 
-// writeError finds out whether a stream with one replica has had a write error. After one, NATS leaves every write to
-// that stream unanswered until it is restarted, and describes the stream as if all were well. It does give the error in
-// answer to a removal, so this asks it to remove a message that cannot exist.
-func writeError(ctx context.Context, conn *nats.Conn, cfg jetstream.StreamConfig) (fault string, _ error) {
+// writeError describes the disk error that a stream with one replica has had, or returns "".
+//
+// After such an error, NATS leaves every write to the stream unanswered until the server restarts, and the stream's info
+// looks normal. NATS does report the error in its answer to a deletion. So writeError asks it to delete a message that
+// cannot exist.
+func writeError(ctx context.Context, conn *nats.Conn, cfg jetstream.StreamConfig) (problem string, _ error) {
 	ctx, cancel := servers.WithTimeout(ctx, conn)
 	defer cancel()
 	subject, body := "$JS.API.STREAM.MSG.DELETE.", fmt.Sprintf(`{"seq": %d, "no_erase": true}`, int64(math.MaxInt64))
@@ -180,20 +186,21 @@ func writeError(ctx context.Context, conn *nats.Conn, cfg jetstream.StreamConfig
 	if err := json.Unmarshal(reply.Data, &answer); err != nil {
 		return "", err
 	}
-	// An error of the file system reads "write PATH: cause". NATS's own refusals name no path.
+	// A file system error reads "write PATH: cause". NATS's other errors contain no path.
 	text := answer.Error.Description
 	if !strings.Contains(text, "/") {
 		return "", nil
 	}
 	cause := strings.TrimSpace(text[strings.LastIndex(text, ":")+1:])
-	return fmt.Sprintf("the stream %s cannot write to the NATS server's disk: %s. It stays so until the server is restarted: "+
-		"make room or mend the disk, and restart nats-server", cfg.Name, cause), nil
+	return fmt.Sprintf("the stream %s cannot write to the NATS server's disk: %s. "+
+		"Free some space or fix the disk, and then restart nats-server; the stream does not recover without a restart",
+		cfg.Name, cause), nil
 }
 
 func readNote(ctx context.Context, js jetstream.JetStream) (string, error) {
 	ctx, cancel := servers.WithTimeout(ctx, js.Conn())
 	defer cancel()
-	note, err := js.Consumer(ctx, api.StreamLog, faultNote)
+	note, err := js.Consumer(ctx, api.StreamLog, noteConsumer)
 	if errors.Is(err, jetstream.ErrConsumerNotFound) || errors.Is(err, jetstream.ErrNotPullConsumer) {
 		return "", nil
 	}
@@ -203,14 +210,15 @@ func readNote(ctx context.Context, js jetstream.JetStream) (string, error) {
 	return note.CachedInfo().Config.Description, nil
 }
 
-// writeNote may fail, since the next check writes the note again.
-func writeNote(ctx context.Context, js jetstream.JetStream, fault string) {
-	ctx, cancel := context.WithTimeout(ctx, requestLimit)
+// writeNote replaces the note, or removes it if problem is empty. It ignores errors, because the next check writes the
+// note again.
+func writeNote(ctx context.Context, js jetstream.JetStream, problem string) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	_ = js.DeleteConsumer(ctx, api.StreamLog, faultNote)
-	if fault != "" {
+	_ = js.DeleteConsumer(ctx, api.StreamLog, noteConsumer)
+	if problem != "" {
 		_, _ = js.CreateConsumer(ctx, api.StreamLog, jetstream.ConsumerConfig{
-			Name: faultNote, Description: fault, FilterSubject: "muster.log.nothing",
+			Name: noteConsumer, Description: problem, FilterSubject: "muster.log.nothing",
 			MemoryStorage: true, Replicas: 1, InactiveThreshold: time.Hour,
 		})
 	}

@@ -11,16 +11,19 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// NATS drops what it cannot read from a stream's files, and serves the rest as if that were all. So after each commit
-// the coordinator writes marks, in a stream of their own, that say what the log must hold.
+// If a stream's files are damaged, NATS drops the unreadable messages and serves the rest without any error. To detect
+// that, the coordinator writes marks after each commit. Marks are kept in a separate stream, and say what the log must
+// contain.
 const (
+	// Marks matches the subjects of all marks.
 	Marks = "muster.mark.>"
-	// LogMark holds a Position. DamageMark, followed by a stream's name, holds a Damage, which a repair replaces by an
-	// empty one. RunMarks, followed by a run's id, holds a RunMark.
-	LogMark    = "muster.mark.log"
+	// LogMark is the subject of the log's Position.
+	LogMark = "muster.mark.log"
+	// DamageMark, followed by a dot and a stream's name, is the subject of a Damage. A repair stores an empty Damage.
 	DamageMark = "muster.mark.damage"
-	RunMarks   = "muster.mark.run."
-	// CursorSubject is that of the message which ends each commit to the log.
+	// RunMarks, followed by a run's id, is the subject of a RunMark.
+	RunMarks = "muster.mark.run."
+	// CursorSubject is the subject of the last message in each commit to the log.
 	CursorSubject = "muster.log.cursor"
 )
 
@@ -31,16 +34,16 @@ type Position struct {
 	Cursor json.RawMessage `json:"cursor"`
 }
 
-// RunMark says how many of a run's messages the log had at one commit. The log may have more, but never fewer.
+// RunMark counts a run's messages in the log as of one commit. An intact log may have more by now, but never fewer.
 type RunMark struct {
 	Sequence uint64 `json:"sequence"`
 	Records  int    `json:"records"`
-	// Tasks counts only while the run is under way. They are purged afterwards.
+	// Tasks is meaningful only while the run is unfinished, because a finished run's tasks are purged.
 	Tasks int `json:"tasks"`
-	// Heading and Digest are what stays known of a run whose records are lost.
+	// Heading and Digest identify and summarise the run, in case its records are lost.
 	Heading api.Report `json:"heading"`
 	Digest  string     `json:"digest,omitempty"`
-	// Purged says that the run's messages up to Sequence are garbage.
+	// Purged means that the run's messages up to Sequence have been deleted on purpose, or are about to be.
 	Purged bool `json:"purged,omitempty"`
 }
 
@@ -50,36 +53,38 @@ func ReadRunMark(ctx context.Context, js jetstream.JetStream, run string) (mark 
 	return mark, err
 }
 
-// Damage is a loss that was found in one stream.
+// Damage describes a loss of messages from one stream.
 type Damage struct {
 	Stream string `json:"stream"`
 	Cause  string `json:"cause"`
-	// AnyRun means that the marks cannot tell which runs are affected. That is always so outside the log.
+	// AnyRun means that the marks cannot tell which runs are affected. It is always set for a stream other than the log.
 	AnyRun bool `json:"any_run,omitempty"`
 }
 
-// Err returns the refusal that names the damage and the way out.
+// Err returns an error with api.CodeStoreDamaged, which names the damage and says how to recover.
 func (d Damage) Err() error {
 	return api.Errorf(api.CodeStoreDamaged, "the store is damaged, so nothing runs: %s. "+
 		"Restore a backup, or go on without the affected runs: muster repair", d.Cause)
 }
 
-// ReportDamage makes every service refuse the store until it is repaired. It needs the coordinator's rights.
+// ReportDamage records damage, so that every service refuses to use the store until it is repaired. It needs the
+// coordinator's NATS permissions.
 func ReportDamage(ctx context.Context, js jetstream.JetStream, damage Damage) error {
-	data, _ := json.Marshal(damage) // plain values
+	data, _ := json.Marshal(damage) // a Damage always marshals
 	if _, err := js.Publish(ctx, DamageMark+"."+damage.Stream, data); err != nil {
-		return fmt.Errorf("note that %s is damaged: %w", damage.Stream, err)
+		return fmt.Errorf("record that %s is damaged: %w", damage.Stream, err)
 	}
 	return nil
 }
 
-// CheckIntact returns a refusal with api.CodeStoreDamaged if damage has been reported, or if the log ends before its
-// mark. It is quick. Only the coordinator finds a hole in the middle of the log, and it then reports the damage.
+// CheckIntact returns an error with api.CodeStoreDamaged if damage has been reported, or if the log ends before its
+// mark. The check is quick, and does not find messages missing from the middle of the log. Only the coordinator finds
+// those, and it then reports the damage.
 func CheckIntact(ctx context.Context, js jetstream.JetStream) error {
 	if err := ReportedDamage(ctx, js); err != nil {
 		return err
 	}
-	var mark Position // read before the log, which a commit may lengthen meanwhile
+	var mark Position // read the mark first: a commit between the two reads then only makes the log longer
 	if _, err := ReadLast(ctx, js, api.StreamMarks, LogMark, &mark); err != nil {
 		return err
 	}
@@ -90,7 +95,7 @@ func CheckIntact(ctx context.Context, js jetstream.JetStream) error {
 	return err
 }
 
-// ReportedDamage returns a refusal with api.CodeStoreDamaged if damage has been reported and not repaired.
+// ReportedDamage returns an error with api.CodeStoreDamaged if damage has been reported and not yet repaired.
 func ReportedDamage(ctx context.Context, js jetstream.JetStream) error {
 	var damage Damage
 	if _, err := ReadLast(ctx, js, api.StreamMarks, DamageMark+".*", &damage); err != nil || damage.Cause == "" {
@@ -99,15 +104,16 @@ func ReportedDamage(ctx context.Context, js jetstream.JetStream) error {
 	return damage.Err()
 }
 
-// ShortLog describes a log whose last commit is at one sequence, although one was stored at a later sequence.
+// ShortLog describes a log that has lost its end: it stops at sequence last, but its mark says marked.
 func ShortLog(last, marked uint64) Damage {
 	cause := fmt.Sprintf("%s ends at message %d, but %d were committed", api.StreamLog, last, marked)
 	return Damage{Stream: api.StreamLog, Cause: cause}
 }
 
-// ReadLast decodes the last message on a subject, and returns its sequence. That is 0 if there is none.
+// ReadLast decodes the last message on a subject of the named stream, and returns the message's sequence. It returns 0
+// if the stream or the message does not exist.
 func ReadLast(ctx context.Context, js jetstream.JetStream, name, subject string, into any) (uint64, error) {
-	ctx, cancel := context.WithTimeout(ctx, requestLimit)
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	var last *jetstream.RawStreamMsg
 	stream, err := js.Stream(ctx, name)

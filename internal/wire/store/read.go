@@ -24,32 +24,35 @@ type Message struct {
 // Query selects messages of a stream.
 type Query struct {
 	Stream   string
-	Subjects string // a filter; empty takes all
+	Subjects string // a subject filter; empty matches every subject
 	// After skips the messages up to this sequence.
 	After uint64
-	// From, if set, skips instead the messages that were stored before this time.
+	// From, if set, skips the messages that were stored before this time. It replaces After.
 	From time.Time
-	// Latest starts with only the last message of each subject.
+	// Latest skips all but the last stored message of each subject. Messages that arrive later are all delivered.
 	Latest bool
-	// CaughtUp, if set, is called once everything stored before the reading began has been handled.
+	// CaughtUp, if set, is called once, after the messages that were already stored at the start have been handled.
 	CaughtUp func() error
 }
 
-// requestLimit bounds each request to NATS, which may be lost with a server. The library's own limit gives way to any
-// deadline that the caller has, however distant.
-const requestLimit = 5 * time.Second
+// requestTimeout limits each request to NATS, because a request is never answered if its server dies. The library has
+// its own timeout, but drops it if the caller's context has any deadline, however distant.
+const requestTimeout = 5 * time.Second
 
-// ErrEnough ends a reading without an error.
+// ErrEnough is returned by a handler to stop Read or Follow, which then returns nil.
 var ErrEnough = errors.New("read enough")
 
-// Read handles the messages that are stored, in order.
+// Read calls handle for each stored message that matches the query, in order, and then returns.
 func Read(ctx context.Context, js jetstream.JetStream, q Query, handle func(Message) error) error {
 	q.CaughtUp = func() error { return ErrEnough }
 	return Follow(ctx, js, q, handle)
 }
 
-// Follow handles messages in order, each once, until ctx ends or handle fails. It returns an error when the
-// connection or the server's leader changes, since only the caller knows whether to go on from where it was.
+// Follow calls handle once for each message that matches the query, in order, and waits for new messages. It stops when
+// ctx ends or handle returns an error.
+//
+// Follow also returns an error if the connection drops or the stream's leader changes. It does not resume by itself,
+// because only the caller knows whether resuming is safe.
 func Follow(ctx context.Context, js jetstream.JetStream, q Query, handle func(Message) error) error {
 	err := follow(ctx, js, q, handle)
 	if errors.Is(err, ErrEnough) {
@@ -61,11 +64,11 @@ func Follow(ctx context.Context, js jetstream.JetStream, q Query, handle func(Me
 func follow(ctx context.Context, js jetstream.JetStream, q Query, handle func(Message) error) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	moved := js.Conn().StatusChanged(nats.RECONNECTING, nats.DISCONNECTED, nats.CLOSED)
-	defer js.Conn().RemoveStatusListener(moved)
+	disconnected := js.Conn().StatusChanged(nats.RECONNECTING, nats.DISCONNECTED, nats.CLOSED)
+	defer js.Conn().RemoveStatusListener(disconnected)
 	go func() {
 		select {
-		case <-moved:
+		case <-disconnected:
 			cancel(nats.ErrDisconnected)
 		case <-ctx.Done():
 		}
@@ -86,7 +89,8 @@ func follow(ctx context.Context, js jetstream.JetStream, q Query, handle func(Me
 		return failed(err)
 	}
 	defer feed.close()
-	for at := q.After; ; {
+	at := q.After
+	for {
 		if at >= end && q.CaughtUp != nil {
 			if err := q.CaughtUp(); err != nil {
 				return err
@@ -94,7 +98,7 @@ func follow(ctx context.Context, js jetstream.JetStream, q Query, handle func(Me
 			q.CaughtUp = nil
 		}
 		m, err := feed.next(ctx)
-		if errors.Is(err, errIdle) { // what was left to catch up with may have been purged
+		if errors.Is(err, errIdle) { // the remaining messages may have been purged, so find the end again
 			if end, err = q.end(ctx, js); err == nil {
 				continue
 			}
@@ -109,13 +113,13 @@ func follow(ctx context.Context, js jetstream.JetStream, q Query, handle func(Me
 	}
 }
 
-// end returns the sequence at which a reader has caught up. It asks the stream's leader, since the reader itself may
-// be served by a replica that is behind.
+// end returns the sequence at which a reader has caught up. It asks the stream's leader, because the replica that serves
+// the reader may be behind.
 func (q Query) end(ctx context.Context, js jetstream.JetStream) (uint64, error) {
 	if q.CaughtUp == nil {
 		return 0, nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, requestLimit)
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	stream, err := js.Stream(ctx, q.Stream)
 	if err != nil {
@@ -131,10 +135,11 @@ func (q Query) end(ctx context.Context, js jetstream.JetStream) (uint64, error) 
 	return last.Sequence, nil
 }
 
-// Info describes a stream as its leader sees it, with the counts of some subjects if any are given. While a stream has no
-// leader, its replicas answer too, and one of them may be behind.
+// Info returns a stream's info from the stream's leader. If subjects is not empty, the info counts the messages on each
+// subject that matches it. Info fails while the stream has no leader, because the replica that answers then may be
+// behind.
 func Info(ctx context.Context, js jetstream.JetStream, name, subjects string) (*jetstream.StreamInfo, error) {
-	ctx, cancel := context.WithTimeout(ctx, requestLimit)
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	stream, err := js.Stream(ctx, name)
 	if err != nil {
@@ -152,7 +157,8 @@ func Info(ctx context.Context, js jetstream.JetStream, name, subjects string) (*
 	return info, nil
 }
 
-// Persist calls attempt until it returns nil or ctx ends, pausing after each error, which it passes to failed.
+// Persist retries attempt until it returns nil or ctx ends. After each error it calls failed and waits 250 ms. It
+// returns ctx.Err().
 func Persist(ctx context.Context, attempt func() error, failed func(error)) error {
 	for {
 		err := attempt()

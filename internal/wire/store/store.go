@@ -17,7 +17,7 @@ import (
 // Defaults of Layout.
 const (
 	defaultLogSize = 2 << 30
-	// defaultLease outlasts the election of a JetStream leader, which takes up to 8 s.
+	// defaultLease is longer than the election of a JetStream leader, which takes up to 8 s.
 	defaultLease = 15 * time.Second
 )
 
@@ -27,9 +27,11 @@ const (
 	Runs   = "muster.run.>"
 )
 
-// Echo returns the subject on which a stream repeats what it has stored. Users subscribe to echoes, under the
-// original names: a subscription to the original would also hear refused writes, and would let its owner have a
-// consumer deliver into the stream.
+// Echo returns the subject on which a stream republishes each message that it has stored.
+//
+// Users subscribe to these echoes, which NATS maps back to the original subjects for them. A subscription to the
+// original subject would also receive writes that the stream refused. It would also let the subscriber make a consumer
+// deliver messages into the stream.
 func Echo(subject string) string { return "stored." + subject }
 
 func echoed(subject string) *jetstream.RePublish {
@@ -38,17 +40,18 @@ func echoed(subject string) *jetstream.RePublish {
 
 // Layout sizes the store. Zero values take the defaults.
 type Layout struct {
-	// LogSize bounds the run log. Events, commands, blobs and files together reserve half as much again, so that
-	// none of them can take the room that another needs.
+	// LogSize limits the log, in bytes. Events, commands, blobs and files each have their own limit, so that none can use
+	// up another's space. Those limits add up to half of LogSize.
 	LogSize int64
 	// Replicas defaults to 3 on a cluster, and otherwise to 1.
 	Replicas int
-	Lease    time.Duration
+	// Lease is the TTL of the leases.
+	Lease time.Duration
 	// Memory keeps everything off the disk, for rehearsals.
 	Memory bool
 }
 
-// Ensure creates what is missing, and brings the rest in line with the layout.
+// Ensure creates muster's streams and buckets, or updates their settings to match the layout.
 func Ensure(ctx context.Context, js jetstream.JetStream, layout Layout) (err error) {
 	size, replicas, storage := cmp.Or(layout.LogSize, defaultLogSize), layout.Replicas, jetstream.FileStorage
 	if replicas == 0 && js.Conn().ConnectedClusterName() != "" {
@@ -58,7 +61,7 @@ func Ensure(ctx context.Context, js jetstream.JetStream, layout Layout) (err err
 		storage = jetstream.MemoryStorage
 	}
 	for _, cfg := range []jetstream.StreamConfig{{
-		// An age limit would eat the start of a live run, so the coordinator purges finished runs itself.
+		// An age limit would delete the start of an unfinished run, so the coordinator purges finished runs itself.
 		Name: api.StreamLog, Subjects: []string{Runs, "muster.task.>", "muster.log.>"}, RePublish: echoed(Runs),
 		MaxBytes: size, Discard: jetstream.DiscardNew, AllowAtomicPublish: true,
 	}, {
@@ -68,8 +71,8 @@ func Ensure(ctx context.Context, js jetstream.JetStream, layout Layout) (err err
 		Name: api.StreamCommands, Subjects: []string{"muster.cmd.>"},
 		MaxBytes: size / 16, Discard: jetstream.DiscardNew,
 	}, {
-		// The coordinator purges all but the last mark on each subject. NATS does not write down what a limit has removed,
-		// so with a limit for each subject, a kill would bring back the earlier marks of a subject that was purged.
+		// The coordinator purges all but the last mark on each subject. MaxMsgsPerSubject cannot do that job: NATS does not
+		// persist the removals that a limit makes, so a crash would bring back the old marks of a purged subject.
 		Name: api.StreamMarks, Subjects: []string{Marks}, AllowAtomicPublish: true,
 	}} {
 		cfg.Replicas, cfg.Storage = replicas, storage
@@ -93,7 +96,7 @@ func Ensure(ctx context.Context, js jetstream.JetStream, layout Layout) (err err
 			return fmt.Errorf("set up %s: %w", cfg.Bucket, err)
 		}
 	}
-	// Last, because the other services take it as the sign that the rest is there.
+	// Create the leases last. The other services take that bucket as the sign that the store is ready.
 	if err := ensure(ctx, js.CreateKeyValue, js.CreateOrUpdateKeyValue, jetstream.KeyValueConfig{
 		Bucket: lease.Bucket, TTL: cmp.Or(layout.Lease, defaultLease), MaxBytes: 1 << 20, Replicas: replicas, Storage: storage,
 	}); err != nil {
@@ -102,8 +105,9 @@ func Ensure(ctx context.Context, js jetstream.JetStream, layout Layout) (err err
 	return nil
 }
 
-// safeLimit returns the size to give a stream. It lowers a limit only while the stream fills less than half of the new
-// one, because NATS deletes the oldest messages to meet a limit, and the runs under way have counted on the old one.
+// safeLimit returns the size limit to give a stream. It lowers the limit only if the stream would be at most half full
+// afterwards. NATS deletes the oldest messages to meet a lower limit, and unfinished runs have reserved space under the
+// old limit.
 func safeLimit(ctx context.Context, js jetstream.JetStream, name string, wanted int64) (int64, error) {
 	stream, err := js.Stream(ctx, name)
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
@@ -118,7 +122,8 @@ func safeLimit(ctx context.Context, js jetstream.JetStream, name string, wanted 
 	return wanted, nil
 }
 
-// ensure tries create first, which leaves alone what is as wanted already. An update is always written and synced.
+// ensure creates a stream or a bucket, and updates it only if that fails. create succeeds without writing if the
+// settings already match, whereas update always writes and syncs the disk.
 func ensure[C, T any](ctx context.Context, create, update func(context.Context, C) (T, error), cfg C) error {
 	_, err := create(ctx, cfg)
 	if err != nil {

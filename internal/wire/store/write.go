@@ -10,17 +10,17 @@ import (
 	"github.com/muster-fleet/muster/internal/wire/servers"
 )
 
-// The size at which a batch is cut. The server's own limit is 1,000 messages.
+// Callers of Append start a new batch once a batch reaches either size. The server's own limit is 1,000 messages.
 const (
 	BatchMessages = 500
 	BatchBytes    = 4 << 20
 )
 
-// Append stores all of the messages or none, with one sync, and returns the last one's sequence.
-// After an error they may or may not be stored.
+// Append stores messages atomically, with one disk sync, and returns the sequence of the last message. After an error,
+// either all of the messages or none may have been stored.
 func Append(ctx context.Context, js jetstream.JetStream, messages []*nats.Msg) (_ uint64, err error) {
 	defer func() { servers.Doubt(js.Conn(), err) }()
-	ctx, cancel := context.WithTimeout(ctx, requestLimit)
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	if len(messages) == 1 {
 		ack, err := js.PublishMsg(ctx, messages[0])

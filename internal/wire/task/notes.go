@@ -5,13 +5,14 @@ import (
 	"maps"
 )
 
-// maxNoteBytes bounds the keys and values of one work's notes together, since every task message carries them.
+// maxNoteBytes limits the total size of the notes for one stage and target. Every task message carries those notes.
 const maxNoteBytes = 1 << 10
 
-// Notes are short texts that the coordinator keeps for a worker. They are never changed in place, so they can be shared.
+// Notes are short texts that the coordinator stores for a worker; see worker.Task.Remember. A Notes map is never
+// modified, so it is safe to share.
 type Notes map[string]string
 
-// With returns a copy of the notes in which the given keys have the given values.
+// With returns a copy of n with the entries of more added. It returns an error if the result is too large.
 func (n Notes) With(more Notes) (Notes, error) {
 	merged := Notes{}
 	maps.Copy(merged, n)
@@ -21,7 +22,7 @@ func (n Notes) With(more Notes) (Notes, error) {
 		size += len(key) + len(value)
 	}
 	if size > maxNoteBytes {
-		return nil, fmt.Errorf("the notes on this work would take %d bytes, and the limit is %d", size, maxNoteBytes)
+		return nil, fmt.Errorf("the notes for this stage and target would take %d bytes, and the limit is %d", size, maxNoteBytes)
 	}
 	return merged, nil
 }

@@ -1,7 +1,8 @@
 // Package task is the private protocol from the coordinator to the workers.
 //
-// Each stage and target has one subject in the run log, and the last message on it says whether a try is open.
-// Nothing is acknowledged or resent: a worker that starts reads the last message of each subject and carries on.
+// Each pair of a stage and a target has one subject in the log. The last message on that subject says whether a try is
+// open. Workers acknowledge nothing: a worker that starts reads the last message of each subject, and continues the open
+// tries.
 package task
 
 import (
@@ -12,28 +13,30 @@ import (
 	"time"
 )
 
-// Version is the format of Message.
+// Version is the current format of Message.
 const Version = 2
 
 // DefaultBackend serves the stages that have no `via`.
 const DefaultBackend = "default"
 
-// Message opens a try, asks for it to be wound up, or closes it. One that closes has only V and Closed.
+// Message opens, updates or closes a try. A message that closes a try has only V and Closed.
 type Message struct {
 	V      int  `json:"v"`
 	Closed bool `json:"closed,omitempty"`
-	// Stop means that the run is stopping: begin nothing, and report when what is under way has ended.
+	// Stop means that the run is stopping. The worker must begin no new change, and report once any change that is under
+	// way has ended.
 	Stop bool `json:"stop,omitempty"`
-	// Resent asks the worker to repeat what it has reported, or to go on if it has given up before this Deadline.
+	// Resent asks the worker to send its reports again. If the worker has timed the try out before this Deadline, it must
+	// continue the try.
 	Resent bool `json:"resent,omitempty"`
 
-	// ID is unique to this try, across runs and stores, and the same in each message about it.
+	// ID is unique to this try, even across runs and stores. Every message about the try has the same ID.
 	ID     string `json:"id,omitempty"`
 	Run    string `json:"run,omitempty"`
 	Stage  string `json:"stage,omitempty"`
 	Action string `json:"action,omitempty"`
 	Try    int    `json:"try,omitempty"`
-	// Retry means that this work has failed before, in this run or in the one that it retries.
+	// Retry means that the target has failed this stage before, in this run or in the run that this run retries.
 	Retry bool `json:"retry,omitempty"`
 	Check bool `json:"check,omitempty"`
 
@@ -44,20 +47,22 @@ type Message struct {
 	// Inputs holds the latest value of each output that the action asks for.
 	Inputs map[string]any `json:"inputs,omitempty"`
 
-	// Notes are what workers have asked to remember about this work, in this try or an earlier one.
+	// Notes are what workers have stored for this stage and target, in this try or an earlier try.
 	Notes Notes `json:"notes,omitempty"`
 
-	// With holds the stage's parameters and then the target's own: each an object, or the name of a blob with one.
+	// With holds the stage's parameters and then the target's own. Each is a JSON object, or a blob.Ref to an object.
 	With []json.RawMessage `json:"with,omitempty"`
 
-	// Files is the run under whose id the files that the parameters name were uploaded.
+	// Files is the id of the run under which the plan's files were uploaded.
 	Files string `json:"files,omitempty"`
 
-	// Sent is when the coordinator wrote this message. All times here are by its clock. Format 1 has no Sent.
+	// Sent is when the coordinator wrote this message. All times in a Message are by the coordinator's clock. Format 1 has
+	// no Sent.
 	Sent time.Time `json:"sent,omitzero"`
-	// Started is when the work's first try began.
+	// Started is when the target's first try in this stage began.
 	Started time.Time `json:"started,omitzero"`
-	// Opened is when the try began and Deadline when it must end. Limit is the timeout that the deadline comes from.
+	// Opened is when this try began, and Deadline is when it must end. Limit is the timeout from which Deadline was
+	// computed.
 	Opened   time.Time     `json:"opened,omitzero"`
 	Deadline time.Time     `json:"deadline,omitzero"`
 	Limit    time.Duration `json:"limit,omitempty"`
@@ -78,7 +83,7 @@ func Decode(data []byte) (Message, error) {
 	return m, nil
 }
 
-// ID returns the id of the nth try that a run opens. The run's UID tells it from any other run, also of the same name.
+// ID returns the id of the nth try that a run opens. A run's UID is unique, even among runs that have the same id.
 func ID(runUID string, n int) string { return runUID + "-" + strconv.Itoa(n) }
 
 // RunUID returns the UID that the message's ID was made from.
@@ -89,16 +94,16 @@ func Subject(service, backend, run, stage, target string) string {
 	return strings.Join([]string{"muster.task", service, backend, run, stage, target}, ".")
 }
 
-// SourceTimeout is how long the coordinator waits for a source's answer.
+// SourceTimeout is how long the coordinator waits for a worker to list the targets of a source.
 const SourceTimeout = 2 * time.Minute
 
-// SourceSubject returns the subject on which a worker answers for a source of targets. The request is the source's
-// query. The answer is a list of api.Found, or the name of a blob with one.
+// SourceSubject returns the subject on which a worker lists the targets of a source. The request is the source's query.
+// The answer is a list of api.Found, or a blob.Ref to that list.
 func SourceSubject(service, backend, source string) string {
 	return strings.Join([]string{"muster.source", service, backend, source}, ".")
 }
 
-// Worker names the holder of a backend, in leases and in messages.
+// Worker returns a worker's name in leases and in messages: "maas-watcher", or "maas-watcher/east" for a named backend.
 func Worker(service, backend string) string {
 	if backend == DefaultBackend {
 		return service
@@ -106,7 +111,7 @@ func Worker(service, backend string) string {
 	return service + "/" + backend
 }
 
-// Span prints a duration as a plan would have it: 15m, not 15m0s.
+// Span formats a duration as it is written in a plan: 15m, not 15m0s.
 func Span(d time.Duration) string {
 	s := d.String()
 	if strings.HasSuffix(s, "m0s") {
