@@ -76,7 +76,8 @@ func New(cfg Config) (*Client, error) {
 	cfg.Timeout = cmp.Or(cfg.Timeout, time.Minute)
 	c := &Client{cfg: cfg, slots: make(chan struct{}, maxRequests), token: make(chan string, 1)}
 	c.token <- ""
-	if c.http, err = trust.HTTPClient(cfg.CAFile, cfg.HTTPClient); err != nil {
+	c.http, err = trust.HTTPClient(cfg.CAFile, cfg.HTTPClient)
+	if err != nil {
 		return nil, fmt.Errorf("salt-api: %w", err)
 	}
 	return c, nil
@@ -121,7 +122,8 @@ func (c *Client) sendWithToken(ctx context.Context, method, path string, payload
 	var token string
 	for range 2 {
 		var err error
-		if token, err = c.freshToken(ctx, token); err != nil {
+		token, err = c.freshToken(ctx, token)
+		if err != nil {
 			return nil, err
 		}
 		if body, err := c.send(ctx, method, path, token, payload); !errors.Is(err, errUnauthorized) {

@@ -49,7 +49,8 @@ func (m *minion) lookUp(path string) any {
 	var value any = m.pillar
 	for key := range strings.SplitSeq(path, ":") {
 		parent, _ := value.(object)
-		if value = parent[key]; value == nil {
+		value = parent[key]
+		if value == nil {
 			return ""
 		}
 	}
