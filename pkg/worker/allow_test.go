@@ -70,7 +70,8 @@ func TestWhatIsNotAllowedFailsAtOnce(t *testing.T) {
 	require.ErrorIs(t, err, allow.ErrRefused)
 	require.EqualError(t, err, "tester: no actions source.things")
 	vet := func(secrets ...string) error {
-		_, err := bus.Request[struct{}](t.Context(), b.Conn, task.AllowSubject(service.Name), task.AllowQuestion{"secrets": secrets})
+		question := task.AllowQuestion{"secrets": secrets}
+		_, err := bus.Request[struct{}](t.Context(), b.Conn, task.AllowSubject(service.Name), question)
 		return err
 	}
 	require.Eventually(t, func() bool { return vet("mine") == nil }, time.Minute, time.Millisecond)

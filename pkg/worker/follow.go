@@ -101,8 +101,8 @@ func (f *follower) applyBacklog(ctx context.Context, backlog map[string]storedTa
 	return nil
 }
 
-// apply starts, updates or cancels a try, as a task message says. age is how long ago the message was stored. inherited
-// is true for a message from the backlog.
+// apply starts, updates or cancels a try, as a task message says. The message was stored age ago, and is inherited if it
+// comes from the backlog.
 func (f *follower) apply(ctx context.Context, subject string, msg task.Message, age time.Duration, inherited bool) {
 	current := f.tries[subject]
 	if current != nil && current.msg.ID != msg.ID {

@@ -46,7 +46,8 @@ func TestOutputsReachTheResult(t *testing.T) {
 
 func TestSecretsInOutputsAreMasked(t *testing.T) {
 	b := bustest.Start(t)
-	serve(b, withSecrets(t, b, map[string]string{"bmc": "calvin"}), func(_ context.Context, task *worker.Task, p params) error {
+	cfg := withSecrets(t, b, map[string]string{"bmc": "calvin"})
+	serve(b, cfg, func(_ context.Context, task *worker.Task, p params) error {
 		task.Conceal("123456")
 		task.Output("url", fmt.Sprintf("ipmi://root:%s@bmc1", p.A))
 		task.Output("nested", map[string][]any{"calvin": {p.A, 123456, 7}})

@@ -62,18 +62,18 @@ func smallerVersions(outcome api.Outcome) (versions []api.Outcome) {
 		versions = append(versions, outcome)
 	}
 	if outcome.Outputs != nil {
-		const why = "the action's outputs do not fit in a message; raise max_msg_size of the stream " + api.StreamEvents
-		versions = append(versions, withoutOutputs(outcome, why))
+		const message = "the action's outputs do not fit in a message; raise max_msg_size of the stream " + api.StreamEvents
+		versions = append(versions, withoutOutputs(outcome, message))
 	}
 	return versions
 }
 
-// withoutOutputs drops an outcome's outputs. That turns a success into a failure with the message why, because a later
-// stage may depend on the outputs.
-func withoutOutputs(outcome api.Outcome, why string) api.Outcome {
+// withoutOutputs drops an outcome's outputs. A success becomes a failure with the given message, because a later stage
+// may depend on the outputs.
+func withoutOutputs(outcome api.Outcome, message string) api.Outcome {
 	outcome.Outputs = nil
 	if outcome.Status == api.Succeeded {
-		outcome.Status, outcome.Reason, outcome.Message = api.Failed, api.ReasonWorkerFault, why
+		outcome.Status, outcome.Reason, outcome.Message = api.Failed, api.ReasonWorkerFault, message
 	}
 	return outcome
 }

@@ -171,8 +171,10 @@ type statusError struct {
 func (e *statusError) Error() string { return e.message }
 
 var (
+	// errWouldChange is what Change returns under --check.
 	errWouldChange = errors.New("would change")
-	errNotBegun    = Waiting("not begun")
+	// errNotBegun is what Begin and Remember return if the try may not start a write.
+	errNotBegun = Waiting("not begun")
 )
 
 // Waiting returns the error with which a [Func] says that the target is not ready yet. The message, such as "still

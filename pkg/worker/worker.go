@@ -202,7 +202,8 @@ func (w *Worker) Targets() []string {
 func (w *Worker) Publish(what, name string, fact api.Fact) {
 	fact.Message = w.scrub().message(fact.Message)
 	fact.State, fact.Previous = shorten(fact.State, maxMessage), shorten(fact.Previous, maxMessage)
-	fact.Address, fact.Parent, fact.SameAs = dropIfTooLong(fact.Address), dropIfTooLong(fact.Parent), dropIfTooLong(fact.SameAs)
+	fact.Address, fact.Parent = dropIfTooLong(fact.Address), dropIfTooLong(fact.Parent)
+	fact.SameAs = dropIfTooLong(fact.SameAs)
 	w.Announce(what, name, fact)
 }
 
