@@ -27,7 +27,7 @@ type variable struct {
 
 type variables map[string]*variable
 
-// place is a line of a file.
+// place is a file and line, for errors.
 type place struct {
 	file string
 	line int

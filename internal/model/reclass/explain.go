@@ -17,7 +17,7 @@ type Explanation struct {
 	Steps []Step `json:"steps,omitempty"`
 }
 
-// Step is what one line of one file did to a value.
+// Step describes how one line of a file affected a value.
 type Step struct {
 	Class string `json:"class,omitempty"` // empty for the node's own file, and for the automatic parameters
 	File  string `json:"file"`

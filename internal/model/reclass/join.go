@@ -25,7 +25,7 @@ func (r *resolver) join(c *cell, layers []layer, isList bool) (*branch, error) {
 	return j.branch, nil
 }
 
-// joiner builds a branch.
+// joiner builds a branch from the maps or lists in the layers of one cell.
 type joiner struct {
 	*branch
 	syntax     *syntax

@@ -42,7 +42,7 @@ type rules struct {
 	MappingsMatchPath   bool     `yaml:"class_mappings_match_path"`
 	WarnOfSkipped       bool     `yaml:"ignore_class_notfound_warning"`
 	AutomaticParameters bool     `yaml:"automatic_parameters"`
-	ScalarParameters    any      `yaml:"scalar_parameters"` // a key, or false
+	ScalarParameters    any      `yaml:"scalar_parameters"` // the name of a parameter, or false for none
 	IgnoreFailedNodes   bool     `yaml:"inventory_ignore_failed_node"`
 
 	IgnoreOverwritten bool `yaml:"ignore_overwritten_missing_references"`

@@ -18,7 +18,7 @@ type baseCache struct {
 	built int              // the number of bases
 }
 
-// prefix is a node of the trie. It stands for the first few classes of some node, and may have a base for them.
+// prefix is a vertex of the trie. It represents the first few classes of a class list, and may have a base for them.
 type prefix struct{ base func() *cell }
 
 // link is an edge of the trie: a prefix, and the class that follows it.
@@ -116,7 +116,8 @@ func (r *resolver) inherit(c *cell) *branch {
 	return b
 }
 
-// needsFullMerge reports whether a layer is anything other than a map written in a file under a key without a prefix.
+// needsFullMerge reports whether a layer prevents inherit from using the base. Only a map that is written out in a
+// file, under a key without ~ or =, can be merged into a base.
 func needsFullMerge(l layer) bool {
 	_, isMap := l.value.(*sourceMap)
 	return !isMap || l.verbatim

@@ -24,7 +24,7 @@ type source struct {
 type sourceMap struct{ entries []sourceEntry }
 
 type sourceEntry struct {
-	key any // a scalar
+	key any // a Python scalar, not always a string
 	source
 }
 
