@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs the lab's peers on Debian 12. It needs root, and does nothing where they are installed already.
+# Installs the programs that the lab tests against, on Debian 12. It needs root, and skips what is already installed.
 set -euo pipefail
 
 export TOOLS=${MUSTER_LAB_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/muster-lab}
@@ -11,7 +11,7 @@ if ! python3 -c 'import ensurepip' 2>/dev/null; then
 	DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300 install -y --no-install-recommends python3-venv
 fi
 
-# Salt takes minutes on one core and needs no apt, so it goes beside the others.
+# Installing Salt takes minutes on one core and does not use apt, so it runs in parallel with the other scripts.
 echo "lab: salt"
 bash "$scripts/salt.sh" &
 for script in "$scripts"/*.sh; do

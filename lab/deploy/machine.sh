@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Boots systemd in a container that has this machine's /usr, none of its /etc, and only loopback. What is written
-# there goes to memory. Run it in mount and PID namespaces of its own: machine.sh DIRECTORY CGROUP...
+# Boots systemd in a container. The container has this machine's /usr, an /etc of its own, and no network but loopback.
+# All writes go to memory. Run this script in new mount and PID namespaces: machine.sh DIRECTORY CGROUP...
 set -euo pipefail
 
 cd "$1"
@@ -18,12 +18,12 @@ mount -t overlay -o "lowerdir=/usr,upperdir=$PWD/upper,workdir=$PWD/work" usr ro
 cd root
 ln -s usr/{bin,sbin,lib,lib64} .
 ln -s ../usr/lib/os-release etc/
-# With an id it is no first boot, which would enable every unit that /usr has.
+# Without a machine id, systemd would treat this as a first boot and enable every unit in /usr.
 systemd-id128 new >etc/machine-id
 echo 'root:x:0:0::/root:/bin/sh' >etc/passwd
 echo 'root:x:0:' >etc/group
 echo '127.0.0.1 localhost' >etc/hosts
-# The container is a machine of its own, whose packages may restart their services.
+# Remove the host's policy-rc.d, so that packages in the container may restart their services.
 rm -f usr/sbin/policy-rc.d
 dpkg-query --status systemd >var/lib/dpkg/status
 touch var/lib/dpkg/info/systemd.list

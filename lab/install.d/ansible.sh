@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# ansible-core, which the inventory reader, the limit patterns and the reclass drop-in are compared with.
+# Installs ansible-core. The lab uses it to check muster's inventory reader, --limit patterns and reclass drop-in.
 set -euo pipefail
 
 version=2.19.3

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Debian's Chromium, in which the dashboard is tested. It has no pinned version, since Debian keeps only the newest.
+# Installs Debian's Chromium for the dashboard tests. The version is not pinned, because Debian keeps only the newest.
 set -euo pipefail
 
 command -v chromium >/dev/null && exit

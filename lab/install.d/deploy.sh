@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Installs what checks deploy/: systemd-nspawn from Debian, Compose from conda-forge, and the Makefile's nfpm.
+# Installs the tools for testing deploy/: systemd-nspawn from Debian, Compose from conda-forge, and the version of nfpm
+# that the Makefile uses.
 set -euo pipefail
 
 compose=docker-compose=5.5.1

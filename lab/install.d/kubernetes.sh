@@ -10,7 +10,7 @@ if [[ -f $prefix/installed && $(<"$prefix/installed") == "${packages[*]}" ]]; th
 fi
 
 if ! command -v micromamba >/dev/null; then
-	echo "the Kubernetes lab is installed with micromamba, which is not on PATH" >&2
+	echo "cannot install the Kubernetes programs: micromamba is not on PATH; install micromamba first" >&2
 	exit 1
 fi
 rm -rf "$prefix"

@@ -4,7 +4,7 @@ set -euo pipefail
 
 packages=(libvirt-daemon libvirt-daemon-driver-qemu qemu-system-x86 qemu-utils ovmf iproute2
 	syslinux syslinux-common mtools fdisk e2fsprogs busybox-static dropbear-bin cpio libwrap0)
-# What cloud-init needs in order to read its disk and apply it.
+# The packages that cloud-init needs in order to read and apply its configuration disk.
 cloud=(cloud-init python3{,.11}-minimal libpython3.11-{minimal,stdlib} util-linux
 	python3-{yaml,jinja2,markupsafe,configobj,six,jsonpatch,json-pointer,netifaces,serial}
 	python3-{requests,urllib3,idna,chardet,certifi}
@@ -30,7 +30,8 @@ trap 'rm -rf "$work"' EXIT
 chmod 755 "$work"
 cd "$work"
 
-# These are unpacked, not installed: they would become this machine's kernel and boot loader, or start daemons.
+# These packages are only unpacked. Installing them would replace this machine's kernel and boot loader, or start
+# daemons.
 kernel=$(apt-cache depends linux-image-cloud-amd64 | awk '$1 == "Depends:" { print $2; exit }')
 "${apt[@]}" download "$kernel" openssh-server systemd-boot-efi "${cloud[@]}"
 for package in "$kernel" openssh-server systemd-boot-efi; do
@@ -56,7 +57,7 @@ for module in ${modules[*]}; do
 done
 INIT
 cat >>root/init <<'INIT'
-# The address is 10 and the last three bytes of the MAC, so the lab needs no DHCP server to know it.
+# The IP address is 10.X.Y.Z, from the last three bytes of the MAC address, so the lab needs no DHCP server.
 if IFS=: read -r _ _ _ a b c </sys/class/net/eth0/address; then
 	ip address add "10.$((0x$a)).$((0x$b)).$((0x$c))/8" dev eth0
 	ip link set eth0 up
@@ -74,7 +75,7 @@ INIT
 chmod +x root/init
 (cd root && find . | cpio --quiet -o -H newc) | gzip -1 >initrd
 
-# The second guest has a root file system, with Debian's cloud-init. That looks nowhere but on the guest's disks.
+# The second guest has a root file system with Debian's cloud-init, which reads its data only from the guest's disks.
 for package in "${cloud[@]}"; do
 	dpkg-deb -x "$package"_*.deb cloud
 done
@@ -92,19 +93,20 @@ cloud_init_modules: [set_hostname, write_files, salt_minion]
 system_info: {distro: debian, network: {renderers: [eni]}}
 CFG
 cat >cloud/first-boot.py <<'PYTHON'
-# Two stages share one process, since an emulated guest spends most of each on imports.
+# Run both cloud-init stages in one process, because an emulated guest spends most of each stage on imports.
 from cloudinit.cmd.main import main
 main(["cloud-init", "init", "--local"])
 main(["cloud-init", "init"])
 PYTHON
-# cloud-init writes its files, but the guest has no Salt to install and restart, and keeps the network that it has.
+# Stub out the package, service and network commands. cloud-init still writes its files, but it does not install or
+# restart Salt, and does not reconfigure the network.
 touch cloud/etc/network/interfaces
 for program in usr/bin/{apt-get,service} sbin/{ifquery,ifup,ifdown}; do
 	echo '#!/bin/sh' | install /dev/stdin "cloud/$program"
 done
 chroot cloud python3 -m compileall -qq --invalidation-mode unchecked-hash /usr/lib/python3 /usr/lib/python3.11
 
-# Both boot by BIOS through syslinux, and by UEFI through systemd-boot.
+# Both guests boot with BIOS through syslinux, and with UEFI through systemd-boot.
 options='console=ttyS0 quiet mitigations=off cryptomgr.notests no_timer_check'
 mkdir -p boot/{EFI/BOOT,loader/entries}
 cp parts/boot/vmlinuz-* boot/vmlinuz

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs Debian's reclass, and reclass-rs from PyPI in a virtual environment under $TOOLS that sees both.
+# Installs Debian's reclass, and reclass-rs from PyPI. Both can be imported in the virtual environment $TOOLS/reclass.
 set -euo pipefail
 
 packages=(reclass-rs==0.11.0)
@@ -15,7 +15,8 @@ DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=300 install -qy --
 /usr/bin/python3 -m venv --clear --system-site-packages "$venv"
 "$venv/bin/pip" install --quiet --disable-pip-version-check "${packages[@]}"
 
-# A link to the interpreter would leave the environment.
+# Use a wrapper script, because Python does not find its virtual environment when it is started through an outside
+# symlink.
 mkdir -p "$TOOLS/bin"
 printf '#!/bin/sh\nexec "%s/bin/python" "$@"\n' "$venv" >"$TOOLS/bin/reclass-python"
 chmod +x "$TOOLS/bin/reclass-python"

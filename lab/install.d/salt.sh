@@ -9,8 +9,9 @@ install() {
 	local venv=$TOOLS/salt-${version%.*}
 	# flit_core builds the extension's wheel.
 	local packages=("salt==$version" CherryPy==18.10.0 flit_core==4.2.0)
-	if [[ $version == 3007.1 ]]; then # whose package names none of its dependencies
-		packages+=(cryptography distro Jinja2 jmespath looseversion msgpack packaging psutil pycryptodomex PyYAML pyzmq requests tornado)
+	if [[ $version == 3007.1 ]]; then # this release's package declares no dependencies
+		packages+=(cryptography distro Jinja2 jmespath looseversion msgpack packaging psutil
+			pycryptodomex PyYAML pyzmq requests tornado)
 	fi
 	if [[ -f $venv/installed && $(<"$venv/installed") == "${packages[*]}" ]]; then
 		return
@@ -20,7 +21,8 @@ install() {
 	echo "${packages[*]}" >"$venv/installed"
 }
 
-# 3007.1 refuses arguments that later minions take. Before 3008.2, salt-api's tokens vanish within a minute.
+# 3007.1 is included because it rejects arguments that later minions accept. 3008 must be at least 3008.2: in earlier
+# versions, salt-api loses its tokens within a minute.
 installing=()
 for version in 3006.27 3007.1 3008.4; do
 	install "$version" &

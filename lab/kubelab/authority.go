@@ -14,14 +14,14 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// authority signs the certificates of the API server and of its users.
+// authority is the CA that signs the certificates of the API server and of its users.
 type authority struct {
 	certificate *x509.Certificate
 	key         *ecdsa.PrivateKey
 	pem         []byte
 }
 
-// credentials are in PEM.
+// credentials are a certificate and its private key, both PEM-encoded.
 type credentials struct{ certificate, key []byte }
 
 func newAuthority(t testing.TB) *authority {
@@ -39,11 +39,12 @@ func (a *authority) pool() *x509.CertPool {
 	return pool
 }
 
-// issue makes the credentials of a user in a group, or of a server whose name is its address.
-func (a *authority) issue(t testing.TB, name, group string, life time.Duration) credentials {
+// issue creates credentials for a user in a group. If name is an IP address, they are valid for a server at that
+// address.
+func (a *authority) issue(t testing.TB, name, group string, lifetime time.Duration) credentials {
 	template, key := &x509.Certificate{
 		Subject:   pkix.Name{CommonName: name, Organization: []string{group}},
-		NotBefore: a.certificate.NotBefore, NotAfter: time.Now().Add(life),
+		NotBefore: a.certificate.NotBefore, NotAfter: time.Now().Add(lifetime),
 	}, newKey(t)
 	if address := net.ParseIP(name); address != nil {
 		template.IPAddresses = []net.IP{address}

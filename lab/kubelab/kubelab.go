@@ -1,5 +1,6 @@
-// Package kubelab runs a real control plane on loopback: etcd, kube-apiserver and, when asked, kube-controller-manager.
-// There is no scheduler and no kubelet, so a test writes what those would.
+// Package kubelab runs a real Kubernetes control plane on loopback: etcd, kube-apiserver and, optionally,
+// kube-controller-manager. There is no scheduler and no kubelet, so tests write the statuses of pods and nodes
+// themselves.
 package kubelab
 
 import (
@@ -19,13 +20,13 @@ import (
 	"github.com/muster-fleet/muster/lab/labtest"
 )
 
-// patience bounds every wait.
-const patience = 3 * time.Minute
+// waitTimeout is the timeout of every wait and every request in this package.
+const waitTimeout = 3 * time.Minute
 
-// certificateLife outlasts a soak.
-const certificateLife = 24 * time.Hour
+// certificateLifetime is long enough for the soak test.
+const certificateLifetime = 24 * time.Hour
 
-// auditPolicy records each request of a tenant, without its body.
+// auditPolicy logs every request that a Tenant's user makes, without the request's body.
 const auditPolicy = `
 apiVersion: audit.k8s.io/v1
 kind: Policy
@@ -33,7 +34,7 @@ omitStages: [RequestReceived]
 rules: [{level: Metadata, userGroups: [tenants]}]
 `
 
-// Cluster is a control plane that lasts as long as its test.
+// Cluster is a control plane. It is shut down when the test ends.
 type Cluster struct {
 	URL string
 
@@ -46,10 +47,10 @@ type Cluster struct {
 	tenants   atomic.Int32
 }
 
-// Start returns once the API server is ready.
+// Start starts etcd and the API server, and waits until the API server is ready.
 func Start(t testing.TB) *Cluster {
 	t.Helper()
-	// On an address of its own, no outgoing connection can take the server's port while it restarts.
+	// The server gets its own loopback address, so that no outgoing connection can take its port while it restarts.
 	host, port := fmt.Sprintf("127.%d.%d.1", 1+rand.IntN(250), rand.IntN(250)), labtest.FreePort(t)
 	c := &Cluster{t: t, dir: t.TempDir(), URL: fmt.Sprintf("https://%s:%d", host, port), authority: newAuthority(t)}
 	etcd := fmt.Sprintf("http://%s:%d", host, port+1)
@@ -57,7 +58,7 @@ func Start(t testing.TB) *Cluster {
 		"--listen-client-urls", etcd, "--advertise-client-urls", etcd,
 		"--listen-peer-urls", fmt.Sprintf("http://%s:%d", host, port+2)))
 
-	serving := c.authority.issue(t, host, "", certificateLife)
+	serving := c.authority.issue(t, host, "", certificateLifetime)
 	key := c.save("server.key", serving.key)
 	c.arguments = []string{
 		"--etcd-servers", etcd, "--bind-address", host, "--advertise-address", host, "--secure-port", fmt.Sprint(port),
@@ -68,17 +69,17 @@ func Start(t testing.TB) *Cluster {
 		"--disable-admission-plugins", "ServiceAccount,TaintNodesByCondition",
 		"--audit-policy-file", c.save("audit.yaml", []byte(auditPolicy)), "--audit-log-path", filepath.Join(c.dir, "audit.log"),
 	}
-	admin := c.authority.issue(t, "admin", "system:masters", certificateLife)
+	admin := c.authority.issue(t, "admin", "system:masters", certificateLifetime)
 	pair, err := tls.X509KeyPair(admin.certificate, admin.key)
 	require.NoError(t, err)
-	c.admin = &http.Client{Timeout: patience, Transport: &http.Transport{
+	c.admin = &http.Client{Timeout: waitTimeout, Transport: &http.Transport{
 		TLSClientConfig: &tls.Config{RootCAs: c.authority.pool(), Certificates: []tls.Certificate{pair}}, ForceAttemptHTTP2: true,
 	}}
 	c.StartServer()
 	return c
 }
 
-// KillServer ends the API server at once. etcd goes on.
+// KillServer kills the API server with SIGKILL. etcd keeps running.
 func (c *Cluster) KillServer() {
 	c.server.Kill()
 	c.admin.CloseIdleConnections()
@@ -94,17 +95,18 @@ func (c *Cluster) StartServer() {
 	})
 }
 
-// StartControllers runs the controllers of workloads until t ends. They overwrite the statuses that a test has written.
+// StartControllers runs the workload controllers until t ends. They overwrite any status that a test has written.
 func (c *Cluster) StartControllers(t testing.TB) {
 	labtest.Start(t, exec.Command(labtest.Program(t, "kube-controller-manager"),
-		"--kubeconfig", c.Kubeconfig(t, "controllers", "system:masters", "default", certificateLife),
+		"--kubeconfig", c.Kubeconfig(t, "controllers", "system:masters", "default", certificateLifetime),
 		"--leader-elect=false", "--secure-port=0", "--kube-api-qps=200",
 		"--controllers=deployment,replicaset,daemonset,statefulset,job,garbagecollector"))
 }
 
-// Kubeconfig writes that of a user whose certificate lasts so long from now. It has expired if life is negative.
-func (c *Cluster) Kubeconfig(t testing.TB, user, group, namespace string, life time.Duration) string {
-	issued := c.authority.issue(t, user, group, life)
+// Kubeconfig writes a kubeconfig for a user, and returns its path. The user's certificate is valid for lifetime from
+// now. A negative lifetime gives a certificate that has expired.
+func (c *Cluster) Kubeconfig(t testing.TB, user, group, namespace string, lifetime time.Duration) string {
+	issued := c.authority.issue(t, user, group, lifetime)
 	return c.save(user+".kubeconfig", fmt.Appendf(nil, `
 current-context: lab
 contexts: [{name: lab, context: {cluster: lab, user: lab, namespace: %s}}]
@@ -119,10 +121,11 @@ func (c *Cluster) save(name string, data []byte) string {
 	return path
 }
 
-// Until returns once something is so. Unlike require.Eventually it asks from the test's own goroutine.
-func Until(t testing.TB, what string, so func() bool) {
+// Until polls until condition is true, and fails the test after waitTimeout. what describes the condition for the
+// failure message. Unlike require.Eventually, Until calls condition on the caller's goroutine.
+func Until(t testing.TB, what string, condition func() bool) {
 	t.Helper()
-	for end := time.Now().Add(patience); !so(); time.Sleep(50 * time.Millisecond) {
-		require.True(t, time.Now().Before(end), "it never came about that %s", what)
+	for end := time.Now().Add(waitTimeout); !condition(); time.Sleep(50 * time.Millisecond) {
+		require.True(t, time.Now().Before(end), "timed out waiting until %s", what)
 	}
 }

@@ -16,11 +16,13 @@ import (
 	"k8s.io/apimachinery/pkg/util/yaml"
 )
 
-// Tenant is one test's namespace, and a user of the same name whose requests are recorded.
-// Its methods act as the administrator.
+// Tenant is a namespace for one test, and a user of the same name whose requests go to the audit log. Tenant's methods
+// make their own requests as the cluster's administrator.
 //
-// A path is a resource of the core group, such as pods/web, or starts with its group, as apps/v1/deployments/web does.
-// Either is in the tenant's namespace. A path that starts with a slash is taken as it is.
+// The methods take a path such as pods/web for the core API group, or apps/v1/deployments/web for another group. Both
+// forms refer to the tenant's namespace. A path that starts with a slash is used unchanged.
+//
+// Create, Patch and Apply build their YAML with fmt.Sprintf(format, args...).
 type Tenant struct {
 	Name       string
 	Kubeconfig string
@@ -29,11 +31,11 @@ type Tenant struct {
 	cluster *Cluster
 }
 
-// Tenant makes a tenant whose user may use those verbs on every kind, in all namespaces.
+// Tenant creates a tenant whose user may use the given verbs on every resource in all namespaces.
 func (c *Cluster) Tenant(t testing.TB, verbs ...string) *Tenant {
 	t.Helper()
 	name := fmt.Sprint("t", c.tenants.Add(1))
-	n := &Tenant{Name: name, Kubeconfig: c.Kubeconfig(t, name, "tenants", name, certificateLife), t: t, cluster: c}
+	n := &Tenant{Name: name, Kubeconfig: c.Kubeconfig(t, name, "tenants", name, certificateLifetime), t: t, cluster: c}
 	n.Create("/api/v1/namespaces", "metadata: {name: %s}", name)
 	if len(verbs) == 0 {
 		return n
@@ -52,26 +54,26 @@ func (c *Cluster) Tenant(t testing.TB, verbs ...string) *Tenant {
 	return n
 }
 
-// Create posts an object, written as a format of YAML.
+// Create creates an object from YAML.
 func (n *Tenant) Create(path, format string, args ...any) *unstructured.Unstructured {
 	n.t.Helper()
 	return n.do(http.MethodPost, path, "application/json", fmt.Sprintf(format, args...))
 }
 
-// Patch merges a format of YAML into an object, or into its status if the path ends in /status.
-// Like Get, it returns nil if there is no such object.
+// Patch merges YAML into an object, or into its status if the path ends in /status. It returns nil if the object does
+// not exist.
 func (n *Tenant) Patch(path, format string, args ...any) *unstructured.Unstructured {
 	n.t.Helper()
 	return n.do(http.MethodPatch, path, "application/merge-patch+json", fmt.Sprintf(format, args...))
 }
 
-// Apply applies a format of YAML on the server's side. The path must name a fieldManager in its query.
+// Apply does a server-side apply of YAML. The path must have a fieldManager query parameter.
 func (n *Tenant) Apply(path, format string, args ...any) *unstructured.Unstructured {
 	n.t.Helper()
 	return n.do(http.MethodPatch, path, "application/apply-patch+yaml", fmt.Sprintf(format, args...))
 }
 
-// Get returns an object, or nil.
+// Get returns an object, or nil if it does not exist.
 func (n *Tenant) Get(path string) *unstructured.Unstructured {
 	n.t.Helper()
 	return n.do(http.MethodGet, path, "", "")
@@ -93,13 +95,7 @@ func (n *Tenant) Delete(path string) {
 
 func (n *Tenant) do(method, path, contentType, body string) *unstructured.Unstructured {
 	n.t.Helper()
-	switch group, rest, grouped := strings.Cut(path, "/v1/"); {
-	case path[0] == '/':
-	case grouped:
-		path = "/apis/" + group + "/v1/namespaces/" + n.Name + "/" + rest
-	default:
-		path = "/api/v1/namespaces/" + n.Name + "/" + path
-	}
+	path = n.absolutePath(path)
 	if body != "" {
 		data, err := yaml.ToJSON([]byte("---\n" + body))
 		require.NoError(n.t, err, body)
@@ -114,6 +110,17 @@ func (n *Tenant) do(method, path, contentType, body string) *unstructured.Unstru
 	object := &unstructured.Unstructured{}
 	require.NoError(n.t, object.UnmarshalJSON(answer))
 	return object
+}
+
+// absolutePath expands the short forms of a path that Tenant's comment describes.
+func (n *Tenant) absolutePath(path string) string {
+	if path[0] == '/' {
+		return path
+	}
+	if group, rest, hasGroup := strings.Cut(path, "/v1/"); hasGroup {
+		return "/apis/" + group + "/v1/namespaces/" + n.Name + "/" + rest
+	}
+	return "/api/v1/namespaces/" + n.Name + "/" + path
 }
 
 func (c *Cluster) request(method, path, contentType, body string) (code int, answer []byte, _ error) {
@@ -131,8 +138,8 @@ func (c *Cluster) request(method, path, contentType, body string) (code int, ans
 	return response.StatusCode, answer, err
 }
 
-// Requests counts those that the tenant's user has made with a verb on a resource, by the server's audit log.
-// A watch counts from when it was answered.
+// Requests returns how many requests the tenant's user has made with verb on resource, according to the audit log. A
+// watch is counted as soon as the server starts its response.
 func (n *Tenant) Requests(verb, resource string) int {
 	log, err := os.ReadFile(filepath.Join(n.cluster.dir, "audit.log"))
 	require.NoError(n.t, err)
@@ -151,7 +158,7 @@ func (n *Tenant) Requests(verb, resource string) int {
 	return len(ids)
 }
 
-// Await returns once the tenant's user has made at least so many such requests.
+// Await waits until the tenant's user has made at least count requests with verb on resource.
 func (n *Tenant) Await(count int, verb, resource string) {
 	n.t.Helper()
 	what := fmt.Sprintf("%s has used %s on %s", n.Name, verb, resource)

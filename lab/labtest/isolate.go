@@ -9,38 +9,50 @@ import (
 	"testing"
 )
 
-// isolatedVariable names the process that made the namespaces.
+// isolatedVariable is the environment variable that holds the PID of the process that created the namespaces.
 const isolatedVariable = "MUSTER_LAB_ISOLATED_BY"
 
 func isolated() bool { return os.Getenv(isolatedVariable) == fmt.Sprint(os.Getppid()) }
 
-// RunIsolated runs a package's tests in a copy of this process that has network and mount namespaces of its own, so that
-// links, routes and mounts never touch the machine's. Without root it runs them as they are.
+// RunIsolated runs a package's tests in a child process that has its own network and mount namespaces. The tests can
+// then add links, routes and mounts without affecting the machine. Without root, the tests run in this process, and
+// those that need the namespaces end with Missing.
 func RunIsolated(m *testing.M) int {
 	if os.Geteuid() != 0 || isolated() {
 		return m.Run()
 	}
-	self, err := os.Executable()
-	if err == nil {
-		const setUp = `ip link set lo up && echo 1 >/proc/sys/net/ipv4/ip_forward && exec "$@"`
-		cmd := exec.Command("sh", append([]string{"-c", setUp, "sh", self}, os.Args[1:]...)...)
-		cmd.Env = append(os.Environ(), fmt.Sprint(isolatedVariable, "=", os.Getpid()), "PATH="+os.Getenv("PATH")+":/usr/sbin")
-		cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
-		cmd.SysProcAttr = &syscall.SysProcAttr{
-			Unshareflags: syscall.CLONE_NEWNET | syscall.CLONE_NEWNS, Pdeathsig: syscall.SIGKILL,
-		}
-		runtime.LockOSThread() // Pdeathsig follows the thread
-		if err = cmd.Run(); cmd.ProcessState != nil {
-			return cmd.ProcessState.ExitCode()
-		}
+	code, err := runInNamespaces()
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "cannot run the tests in their own namespaces:", err)
+		return 1
 	}
-	fmt.Fprintln(os.Stderr, "run the tests in namespaces of their own:", err)
-	return 1
+	return code
 }
 
-func needIsolation(t testing.TB) {
+// runInNamespaces runs the test executable again in new namespaces, and returns its exit code.
+func runInNamespaces() (int, error) {
+	self, err := os.Executable()
+	if err != nil {
+		return 0, err
+	}
+	const setUp = `ip link set lo up && echo 1 >/proc/sys/net/ipv4/ip_forward && exec "$@"`
+	cmd := exec.Command("sh", append([]string{"-c", setUp, "sh", self}, os.Args[1:]...)...)
+	cmd.Env = append(os.Environ(), fmt.Sprint(isolatedVariable, "=", os.Getpid()), "PATH="+os.Getenv("PATH")+":/usr/sbin")
+	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
+	cmd.SysProcAttr = &syscall.SysProcAttr{
+		Unshareflags: syscall.CLONE_NEWNET | syscall.CLONE_NEWNS, Pdeathsig: syscall.SIGKILL,
+	}
+	runtime.LockOSThread() // Pdeathsig is sent when the thread that started the child exits
+	err = cmd.Run()
+	if cmd.ProcessState == nil { // the child did not start
+		return 0, err
+	}
+	return cmd.ProcessState.ExitCode(), nil
+}
+
+func requireIsolation(t testing.TB) {
 	t.Helper()
 	if !isolated() {
-		Missing(t, "root, which RunIsolated needs,")
+		Missing(t, "root permission (for RunIsolated)")
 	}
 }

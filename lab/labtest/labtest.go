@@ -1,5 +1,6 @@
-// Package labtest is what the lab's tests share: where the peers and the samples are, and processes that end with
-// the test that started them.
+// Package labtest has the helpers that all lab tests share. It finds the sample data and the peers, which are the real
+// programs that muster is tested against. It also provides processes, disks and networks that are cleaned up when the
+// test ends.
 package labtest
 
 import (
@@ -21,7 +22,7 @@ func Root() string {
 	return filepath.Dir(filepath.Dir(filepath.Dir(file)))
 }
 
-// Tools returns the directory that lab/install.sh fills.
+// Tools returns the directory into which lab/install.sh installs the peers.
 func Tools() string {
 	if dir := os.Getenv("MUSTER_LAB_TOOLS"); dir != "" {
 		return dir
@@ -30,7 +31,8 @@ func Tools() string {
 	return filepath.Join(cache, "muster-lab")
 }
 
-// Missing ends a test that lacks a peer: with a failure under CI, and otherwise by skipping it.
+// Missing ends a test because something that the test needs is not available. The test fails if the environment
+// variable CI is set, and is skipped otherwise.
 func Missing(t testing.TB, what string) {
 	t.Helper()
 	if os.Getenv("CI") != "" {
@@ -52,7 +54,7 @@ func Samples(t testing.TB) string {
 	return dir
 }
 
-// Program returns the path of a peer's program, from the lab's tools or else from PATH.
+// Program returns the path of a peer's executable. It searches the Tools directory, then PATH, then /usr/sbin.
 func Program(t testing.TB, name string) string {
 	t.Helper()
 	for _, candidate := range []string{filepath.Join(Tools(), "bin", name), name, filepath.Join("/usr/sbin", name)} {
@@ -64,20 +66,21 @@ func Program(t testing.TB, name string) string {
 	return ""
 }
 
-var portsTaken atomic.Int32
+var portsTried atomic.Int32
 
-// FreePort returns a loopback port that nothing listens on. It is below the kernel's ephemeral range, so that no
-// connection takes it before its peer does, and each process starts somewhere else.
+// FreePort returns a loopback port that nothing listens on. The port is below the kernel's ephemeral range, so no
+// outgoing connection can take it before the caller listens on it. The search starts at a port derived from the PID, so
+// that concurrent test processes rarely pick the same port.
 func FreePort(t testing.TB) int {
 	t.Helper()
 	const first, count = 10000, 20000
 	for range count {
-		port := first + (os.Getpid()*211+int(portsTaken.Add(1)))%count
+		port := first + (os.Getpid()*211+int(portsTried.Add(1)))%count
 		if l, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", port)); err == nil {
 			require.NoError(t, l.Close())
 			return port
 		}
 	}
-	t.Fatal("no port is free")
+	t.Fatalf("no loopback port from %d to %d is free", first, first+count-1)
 	return 0
 }

@@ -18,16 +18,17 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-var networks atomic.Int32
+var networkCount atomic.Int32
 
-// Network is some hosts, each a network namespace. The test's own namespace routes between them, and reaches them all.
+// Network is a set of hosts, each of which is a network namespace. The test's own namespace can reach every host, and
+// routes packets between them.
 type Network struct {
-	t             testing.TB
-	number, hosts int
-	shared        []string
+	t               testing.TB
+	number, hosts   int
+	sharedAddresses []string
 }
 
-// Host is a network namespace. A nil Host is the test's own.
+// Host is a network namespace. A nil *Host stands for the test's own namespace.
 type Host struct {
 	Address string
 
@@ -35,23 +36,25 @@ type Host struct {
 	namespace *os.File
 }
 
-// NewNetwork returns a network without hosts. shared are loopback addresses of the test, as host:port, which each
-// host also has on its own loopback. It needs RunIsolated.
-func NewNetwork(t testing.TB, shared ...string) *Network {
+// NewNetwork returns a network with no hosts yet. sharedAddresses are loopback addresses (host:port) that the test
+// listens on. Every host forwards the same addresses on its own loopback to the test. The package's TestMain must call
+// RunIsolated.
+func NewNetwork(t testing.TB, sharedAddresses ...string) *Network {
 	t.Helper()
-	needIsolation(t)
-	return &Network{t: t, number: int(networks.Add(1)), shared: shared}
+	requireIsolation(t)
+	return &Network{t: t, number: int(networkCount.Add(1)), sharedAddresses: sharedAddresses}
 }
 
-// AddHost returns a host that lasts as long as the test.
+// AddHost adds a host to the network. The host is removed when the test ends.
 func (n *Network) AddHost() *Host {
 	n.hosts++
 	subnet, link := fmt.Sprintf("10.%d.%d.", n.number, n.hosts), fmt.Sprintf("net%dhost%d", n.number, n.hosts)
 	h := &Host{Address: subnet + "2", t: n.t}
-	require.NoError(n.t, onOwnThread(func() (err error) {
-		if err = unix.Unshare(unix.CLONE_NEWNET); err == nil {
-			h.namespace, err = os.Open("/proc/thread-self/ns/net")
+	require.NoError(n.t, onLockedThread(func() (err error) {
+		if err := unix.Unshare(unix.CLONE_NEWNET); err != nil {
+			return err
 		}
+		h.namespace, err = os.Open("/proc/thread-self/ns/net")
 		return err
 	}))
 	n.t.Cleanup(func() { _ = h.namespace.Close() })
@@ -59,24 +62,25 @@ func (n *Network) AddHost() *Host {
 		"address add "+subnet+"1/24 dev "+link, "link set dev "+link+" up")
 	n.ip(h, "link set dev lo up", "address add "+h.Address+"/24 dev eth0", "link set dev eth0 up",
 		"route add default via "+subnet+"1")
-	for _, address := range n.shared {
+	for _, address := range n.sharedAddresses {
 		h.forward(address)
 	}
 	return h
 }
 
-// Cut silently drops every packet between one host and some others.
-func (n *Network) Cut(one *Host, others ...*Host) (mend func()) {
+// Cut silently drops every packet between host and each of others, in both directions, until restore is called.
+func (n *Network) Cut(host *Host, others ...*Host) (restore func()) {
 	rules := func(verb string) {
 		for _, other := range others {
 			const rule = "rule %s from %s to %s blackhole"
-			n.ip(nil, fmt.Sprintf(rule, verb, one.Address, other.Address), fmt.Sprintf(rule, verb, other.Address, one.Address))
+			n.ip(nil, fmt.Sprintf(rule, verb, host.Address, other.Address), fmt.Sprintf(rule, verb, other.Address, host.Address))
 		}
 	}
 	rules("add")
 	return func() { rules("del") }
 }
 
+// ip runs a batch of ip(8) commands on a host.
 func (n *Network) ip(on *Host, commands ...string) {
 	cmd := on.Enter(exec.Command(Program(n.t, "ip"), "-batch", "-"))
 	cmd.Stdin = strings.NewReader(strings.Join(commands, "\n") + "\n")
@@ -95,10 +99,10 @@ func (h *Host) Enter(cmd *exec.Cmd) *exec.Cmd {
 	return cmd
 }
 
-// Get fetches a URL from the host. The status is 0 if there is no answer.
+// Get makes an HTTP GET request from inside the host. If the request fails, status is 0 and body is the error's text.
 func (h *Host) Get(url string, timeout time.Duration) (status int, body string) {
 	dial := func(ctx context.Context, network, address string) (conn net.Conn, err error) {
-		err = h.within(func() error {
+		err = h.inNamespace(func() error {
 			conn, err = new(net.Dialer).DialContext(ctx, network, address)
 			return err
 		})
@@ -114,36 +118,36 @@ func (h *Host) Get(url string, timeout time.Duration) (status int, body string) 
 	return answer.StatusCode, string(text)
 }
 
-// forward passes connections to an address on the host on to the same address in the test's namespace.
+// forward listens on address inside the host, and relays each connection to the same address in the test's namespace.
 func (h *Host) forward(address string) {
 	var listener net.Listener
-	require.NoError(h.t, h.within(func() (err error) {
+	require.NoError(h.t, h.inNamespace(func() (err error) {
 		listener, err = net.Listen("tcp", address)
 		return err
 	}))
 	h.t.Cleanup(func() { _ = listener.Close() })
-	pass := func(to, from net.Conn) {
+	pipe := func(to, from net.Conn) {
 		_, _ = io.Copy(to, from)
 		_ = to.Close()
 	}
 	go func() {
-		for near, err := listener.Accept(); err == nil; near, err = listener.Accept() {
-			if far, err := net.Dial("tcp", address); err == nil {
-				go pass(near, far)
-				go pass(far, near)
+		for inbound, err := listener.Accept(); err == nil; inbound, err = listener.Accept() {
+			if outbound, err := net.Dial("tcp", address); err == nil {
+				go pipe(inbound, outbound)
+				go pipe(outbound, inbound)
 			} else {
-				_ = near.Close()
+				_ = inbound.Close()
 			}
 		}
 	}()
 }
 
-// within calls f in the host's namespace. A socket that f opens stays there.
-func (h *Host) within(f func() error) error {
+// inNamespace calls f in the host's network namespace. A socket that f opens stays in that namespace afterwards.
+func (h *Host) inNamespace(f func() error) error {
 	if h == nil {
 		return f()
 	}
-	return onOwnThread(func() error {
+	return onLockedThread(func() error {
 		if err := unix.Setns(int(h.namespace.Fd()), unix.CLONE_NEWNET); err != nil {
 			return err
 		}
@@ -151,18 +155,19 @@ func (h *Host) within(f func() error) error {
 	})
 }
 
-// onOwnThread calls f on a thread that runs nothing else meanwhile, and then returns the thread to its network namespace.
-func onOwnThread(f func() error) error {
+// onLockedThread calls f with the goroutine locked to its thread, so that f may change the thread's network namespace.
+// It restores the original namespace afterwards.
+func onLockedThread(f func() error) error {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	home, err := os.Open("/proc/thread-self/ns/net")
+	original, err := os.Open("/proc/thread-self/ns/net")
 	if err != nil {
 		return err
 	}
-	defer home.Close()
+	defer original.Close()
 	err = f()
-	if err := unix.Setns(int(home.Fd()), unix.CLONE_NEWNET); err != nil {
-		panic(fmt.Errorf("return to the test's network namespace: %w", err))
+	if err := unix.Setns(int(original.Fd()), unix.CLONE_NEWNET); err != nil {
+		panic(fmt.Errorf("cannot return to the test's network namespace: %w", err))
 	}
 	return err
 }

@@ -12,14 +12,15 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// Process is a program that runs in a process group of its own until the test ends.
+// Process is a running program with its own process group. It is killed when the test ends.
 type Process struct {
 	cmd  *exec.Cmd
 	log  string
 	done chan struct{}
 }
 
-// Start runs cmd. Output that the caller has not redirected goes to a file, whose end is shown if the test fails.
+// Start starts cmd. Output that the caller has not redirected is saved to a file. If the test fails, the end of that
+// file is logged.
 func Start(t testing.TB, cmd *exec.Cmd) *Process {
 	t.Helper()
 	p := &Process{cmd: cmd, log: filepath.Join(t.TempDir(), "output"), done: make(chan struct{})}
@@ -44,20 +45,20 @@ func Start(t testing.TB, cmd *exec.Cmd) *Process {
 	t.Cleanup(func() {
 		p.Kill()
 		if out := p.Output(); t.Failed() && out != "" {
-			t.Logf("%s (pid %d) said:\n%s", p.name(), cmd.Process.Pid, out[max(0, len(out)-3000):])
+			t.Logf("%s (pid %d) printed:\n%s", p.name(), cmd.Process.Pid, out[max(0, len(out)-3000):])
 		}
 	})
 	return p
 }
 
-// Signal sends a signal to the process and its children, unless it has ended.
+// Signal sends a signal to the process group. It does nothing if the process has exited.
 func (p *Process) Signal(sig syscall.Signal) {
 	if !p.Ended() {
-		_ = syscall.Kill(-p.cmd.Process.Pid, sig) // it may have ended this very moment
+		_ = syscall.Kill(-p.cmd.Process.Pid, sig) // fails only if the process has just exited
 	}
 }
 
-// Ended tells whether the process has ended.
+// Ended reports whether the process has exited.
 func (p *Process) Ended() bool {
 	select {
 	case <-p.done:
@@ -67,13 +68,13 @@ func (p *Process) Ended() bool {
 	}
 }
 
-// Kill ends the process and its children with SIGKILL, and waits for it.
+// Kill sends SIGKILL to the process group, and waits for the process to exit.
 func (p *Process) Kill() {
 	p.Signal(syscall.SIGKILL)
 	<-p.done
 }
 
-// Wait returns the exit code once the process has ended.
+// Wait waits for the process to exit, and returns its exit code.
 func (p *Process) Wait() int {
 	<-p.done
 	return p.cmd.ProcessState.ExitCode()
@@ -95,9 +96,9 @@ func (p *Process) name() string {
 // PID returns the process's id.
 func (p *Process) PID() int { return p.cmd.Process.Pid }
 
-// Await returns once the process has printed text.
+// Await waits until the process has printed text. It fails the test after two minutes.
 func (p *Process) Await(t testing.TB, text string) {
 	t.Helper()
 	printed := func() bool { return strings.Contains(p.Output(), text) }
-	require.Eventually(t, printed, 2*time.Minute, 20*time.Millisecond, "%s does not print %q", p.name(), text)
+	require.Eventually(t, printed, 2*time.Minute, 20*time.Millisecond, "%s did not print %q", p.name(), text)
 }

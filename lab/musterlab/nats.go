@@ -25,13 +25,13 @@ http: %q
 jetstream {store_dir: nats-0, sync_interval: always, max_file_store: 8GB}
 `
 
-// NATS is one plain server, as a site might have already, or the cluster that `muster cluster` describes.
-// Both have JetStream and synced writes. Only the cluster has TLS and users.
+// NATS is either a single plain server, such as a site might already run, or the cluster that `muster cluster`
+// configures. Both use JetStream and sync every write. Only the cluster has TLS and users.
 type NATS struct {
-	// URL is that of the plain server.
+	// URL is the address of the single server. It is empty for a cluster.
 	URL   string
 	Nodes []*Node
-	// Dir is what `muster cluster` wrote.
+	// Dir is the directory that `muster cluster` wrote. It is empty for a single server.
 	Dir string
 
 	t testing.TB
@@ -49,19 +49,20 @@ type Node struct {
 	dir, monitor string
 }
 
-// StartNATS starts one node or three, and returns once they are healthy.
+// StartNATS starts a single server if nodes is 1, or a cluster if it is 3. It waits until every node is healthy.
 func StartNATS(t testing.TB, nodes int) *NATS {
 	t.Helper()
 	return StartNATSOn(t, nil, nodes)
 }
 
-// StartNATSOn is StartNATS with a host of the network and a disk for each node. Without a network, they are on loopback.
+// StartNATSOn is like StartNATS, but gives each node its own disk and its own host in network. If network is nil, the
+// nodes listen on loopback and use an ordinary directory.
 func StartNATSOn(t testing.TB, network *labtest.Network, nodes int) *NATS {
 	t.Helper()
 	n, store := &NATS{t: t}, t.TempDir()
 	port, monitor := fmt.Sprint(labtest.FreePort(t)), fmt.Sprint(labtest.FreePort(t))
 	if network != nil {
-		monitor = "8222" // where the containers' probes look
+		monitor = "8222" // the port that the health probes in deploy/ use
 	}
 	var addresses []string
 	for i := range nodes {
@@ -71,7 +72,8 @@ func StartNATSOn(t testing.TB, network *labtest.Network, nodes int) *NATS {
 			node.Host, node.Disk = network.AddHost(), labtest.MountDisk(t, filepath.Join(store, node.Name))
 			address, node.monitor = node.Host.Address, "127.0.0.1:"+monitor
 		}
-		addresses, n.Nodes = append(addresses, address), append(n.Nodes, node)
+		addresses = append(addresses, address)
+		n.Nodes = append(n.Nodes, node)
 	}
 	if nodes == 1 {
 		config := fmt.Appendf(nil, plainConfig, addresses[0]+":"+port, n.Nodes[0].monitor)
@@ -95,7 +97,7 @@ func StartNATSOn(t testing.TB, network *labtest.Network, nodes int) *NATS {
 	return n
 }
 
-// As returns the variables with which a program connects as a user.
+// As returns the environment variables that make a program connect as the given NATS user.
 func (n *NATS) As(user string) []string {
 	if n.Dir == "" {
 		return []string{"NATS_URL=" + n.URL}
@@ -105,7 +107,7 @@ func (n *NATS) As(user string) []string {
 	return strings.Fields(string(text))
 }
 
-// Connect returns a user's connection, which lasts as long as the test.
+// Connect connects as the given NATS user. The connection is closed when the test ends.
 func (n *NATS) Connect(user string) *nats.Conn {
 	var options []nats.Option
 	if n.Dir != "" {
@@ -117,52 +119,53 @@ func (n *NATS) Connect(user string) *nats.Conn {
 	return conn
 }
 
-// Start starts the node on what it has stored.
+// Start starts or restarts the node. The node keeps any data that it stored earlier.
 func (n *Node) Start() {
 	cmd := exec.Command(labtest.Program(n.t, "nats-server"), "-c", n.Name+".conf")
 	cmd.Dir = n.dir
 	n.Process = labtest.Start(n.t, n.Host.Enter(cmd))
 }
 
-// AwaitHealth returns once the nodes are Healthy.
+// AwaitHealth waits until Healthy is true.
 func (n *NATS) AwaitHealth() {
 	n.t.Helper()
-	require.Eventually(n.t, n.Healthy, 2*time.Minute, 50*time.Millisecond, "NATS does not come up")
+	require.Eventually(n.t, n.Healthy, 2*time.Minute, 50*time.Millisecond, "NATS did not become healthy")
 }
 
-// Healthy tells whether every node is up, current with every stream, and connected to each of the others.
+// Healthy reports whether every node is running, has caught up on every stream, and is connected to all other nodes.
 func (n *NATS) Healthy() bool {
 	for _, node := range n.Nodes {
 		var routes struct {
 			Count int `json:"num_routes"`
 		}
-		if !node.ask("/healthz", new(any)) || !node.ask("/routez", &routes) || routes.Count != len(n.Nodes)-1 {
+		if !node.readMonitor("/healthz", new(any)) || !node.readMonitor("/routez", &routes) || routes.Count != len(n.Nodes)-1 {
 			return false
 		}
 	}
 	return true
 }
 
-// ask reads a page of the node's monitor, and tells whether it answered with 200.
-func (n *Node) ask(path string, into any) bool {
+// readMonitor decodes a JSON page of the node's monitoring endpoint. It returns false unless the status is 200 and the
+// JSON is valid.
+func (n *Node) readMonitor(path string, into any) bool {
 	status, body := n.Host.Get("http://"+n.monitor+path, time.Second)
 	return status == http.StatusOK && json.Unmarshal([]byte(body), into) == nil
 }
 
-// Health returns what the node's own health check says.
+// Health returns the body of the node's /healthz page.
 func (n *Node) Health() string {
 	_, body := n.Host.Get("http://"+n.monitor+"/healthz", time.Second)
 	return body
 }
 
-// HasClient tells whether a client on a host is connected to the node.
+// HasClient reports whether any client on host is connected to the node.
 func (n *Node) HasClient(host *labtest.Host) bool {
 	type client struct{ IP string }
 	var page struct{ Connections []client }
-	return n.ask("/connz", &page) && slices.Contains(page.Connections, client{host.Address})
+	return n.readMonitor("/connz", &page) && slices.Contains(page.Connections, client{host.Address})
 }
 
-// Failed tells whether the node says that it has had a write error, or that its JetStream has stopped.
+// Failed reports whether the node's health check shows a write error, or shows that JetStream has stopped.
 func (n *Node) Failed() bool {
 	health := n.Health()
 	return strings.Contains(health, "write error") || strings.Contains(health, "not enabled")

@@ -18,20 +18,20 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// Build brings bin/ up to date, as `make build` does.
+// Build runs `make build` to bring bin/ up to date, and returns make's output. Only the first call runs make.
 var Build = sync.OnceValues(func() ([]byte, error) {
 	cmd := exec.Command("make", "--silent", "build")
 	cmd.Dir = labtest.Root()
 	return cmd.CombinedOutput()
 })
 
-// Shell runs muster's programs with only the variables that it was given.
+// Shell runs muster's programs. They get only the environment variables in Env, and none of the test's.
 type Shell struct {
 	Env []string
 	t   testing.TB
 }
 
-// NewShell returns a shell with a home directory of its own.
+// NewShell builds muster, and returns a shell with the given environment variables and an empty home directory.
 func NewShell(t testing.TB, env ...string) *Shell {
 	t.Helper()
 	out, err := Build()
@@ -39,10 +39,11 @@ func NewShell(t testing.TB, env ...string) *Shell {
 	return &Shell{t: t, Env: append(env, "HOME="+t.TempDir())}
 }
 
-// With returns a shell that has more variables, which win over these.
+// With returns a copy of the shell with more environment variables. They override existing variables of the same name.
 func (s *Shell) With(env ...string) *Shell { return &Shell{t: s.t, Env: slices.Concat(s.Env, env)} }
 
-// Command prepares one of muster's executables, or the nats CLI.
+// Command returns a command without starting it. A program whose name starts with "muster" is taken from bin/. Any
+// other program, such as the nats CLI, is found by labtest.Program.
 func (s *Shell) Command(program string, args ...string) *exec.Cmd {
 	path := filepath.Join(labtest.Root(), "bin", program)
 	if !strings.HasPrefix(program, "muster") {
@@ -53,18 +54,18 @@ func (s *Shell) Command(program string, args ...string) *exec.Cmd {
 	return cmd
 }
 
-// Start runs a program until the test ends.
+// Start starts a program in the background. The program is killed when the test ends.
 func (s *Shell) Start(program string, args ...string) *labtest.Process {
 	return labtest.Start(s.t, s.Command(program, args...))
 }
 
-// Ended is what a program left behind.
+// Ended is the exit code, standard output and standard error of a program that has exited.
 type Ended struct {
 	Code     int
 	Out, Err string
 }
 
-// Run runs a program to its end.
+// Run runs a program and waits for it to exit.
 func (s *Shell) Run(program string, args ...string) Ended {
 	var stdout, stderr bytes.Buffer
 	cmd := s.Command(program, args...)
@@ -81,14 +82,14 @@ func (s *Shell) Report(args ...string) (report api.Report, code int) {
 	return report, ended.Code
 }
 
-// File saves text, and returns its path.
+// File writes text to a file named plan.yaml in a new temporary directory, and returns the file's path.
 func (s *Shell) File(text string) string {
 	path := filepath.Join(s.t.TempDir(), "plan.yaml")
 	require.NoError(s.t, os.WriteFile(path, []byte(text), 0o600))
 	return path
 }
 
-// Rows returns a report's work by "stage target".
+// Rows returns each target's result in each stage of a report. The key is "STAGE TARGET", such as "deploy kvm01".
 func Rows(report api.Report) map[string]api.Target {
 	rows := map[string]api.Target{}
 	for _, stage := range report.Stages {

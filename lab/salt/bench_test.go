@@ -22,7 +22,7 @@ func BenchmarkKeyAcceptance(b *testing.B) {
 	events, err := conn.SubscribeSync(api.EventSubject(api.NounMinion, api.WhatRegistered, "*"))
 	require.NoError(b, err)
 	accept := func(id string) (bySalt, byMuster time.Duration) {
-		master.PresentKeys(id)
+		master.AddPendingKeys(id)
 		arrived := make(chan time.Time, 1)
 		var msg *nats.Msg
 		go func() {

@@ -64,7 +64,7 @@ func TestARealMaster(t *testing.T) {
 		s.minions[id] = s.StartMinion(id)
 	}
 	s.minions["m6"] = s.StartMinionOf("3007", "m6")
-	s.PresentKeys("m10")
+	s.AddPendingKeys("m10")
 	if !t.Run("a run through a bad proxy and a restart of salt-api applies its state once", s.runThroughFaults) {
 		return
 	}
@@ -166,9 +166,9 @@ func (s *site) sources(t *testing.T) {
 	}, find(saltspec.ControlSource, "I@salt:control"))
 
 	t.Log("salt_control has asked for names, and for no password")
-	assert.True(t, s.JobsHold("log02"))
-	assert.False(t, s.JobsHold("cluster-password"))
-	assert.False(t, s.JobsHold("node-password"))
+	assert.True(t, s.JobCacheContains("log02"))
+	assert.False(t, s.JobCacheContains("cluster-password"))
+	assert.False(t, s.JobCacheContains("node-password"))
 
 	t.Log("a 3007 minion lists its VMs with no other hypervisor's help")
 	assert.Equal(t, []api.Found{{Name: "log02.logs.lab", Parent: "m6"}}, find(saltspec.ControlSource, "m6"))
@@ -260,7 +260,7 @@ func (s *site) rebuild(t *testing.T) {
 
 	t.Log("an id that reads as a number is an id, and a longer one is another")
 	rebuilt.Kill()
-	s.PresentKeys("007", "0070")
+	s.AddPendingKeys("007", "0070")
 	for _, id := range []string{"m5", "007"} {
 		assert.True(t, succeeded(t, b.Do(try(saltspec.KeyAbsent, id, nil)), "no key").Changed)
 		awaitKey(t, s.Master, id, salt.Key{})

@@ -28,12 +28,12 @@ stages: [{name: key, action: salt.state, targets: all, with: {states: key, pilla
 	refused := sh.Run("muster", "run", sh.File(fmt.Sprintf(plan, "")))
 	assert.Equal(t, 2, refused.Code)
 	assert.Contains(t, refused.Err, "to every minion")
-	assert.False(t, s.JobsHold(secret))
+	assert.False(t, s.JobCacheContains(secret))
 
 	allowed := sh.Run("muster", "run", sh.File(fmt.Sprintf(plan, ", broadcast_secrets: true")))
 	require.Zero(t, allowed.Code, allowed.Err)
 	assert.Equal(t, secret+"\n", read(s.minions["m1"], "key"))
-	assert.True(t, s.JobsHold(secret))
+	assert.True(t, s.JobCacheContains(secret))
 }
 
 // doctor asks again while the master is too busy to answer in time. Under several requests at once,

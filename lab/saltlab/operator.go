@@ -21,34 +21,35 @@ import (
 func (m *Master) Run(program string, args ...string) (output string, code int) {
 	m.t.Helper()
 	var stdout bytes.Buffer
-	cmd := m.command(labRelease(), program, "master", append([]string{"--out=json"}, args...)...)
+	cmd := m.command(defaultRelease(), program, "master", append([]string{"--out=json"}, args...)...)
 	cmd.Stdout = &stdout
 	code = labtest.Start(m.t, cmd).Wait()
 	return stdout.String(), code
 }
 
-// JobsHold tells whether a text is in any job or result that the master has cached. Each of those has also crossed the
-// master's event bus.
-func (m *Master) JobsHold(text string) (found bool) {
+// JobCacheContains reports whether text appears in any job or result in the master's job cache. Everything in that
+// cache was also sent over the master's event bus.
+func (m *Master) JobCacheContains(text string) (found bool) {
 	m.t.Helper()
 	jobs := filepath.Join(m.dir, "master", "var", "cache", "salt", "master", "jobs")
 	require.NoError(m.t, filepath.WalkDir(jobs, func(path string, _ fs.DirEntry, err error) error {
-		data, _ := os.ReadFile(path) // it may be a directory, or a temporary file that has gone
+		data, _ := os.ReadFile(path) // path may be a directory, or a temporary file that has been removed
 		found = found || bytes.Contains(data, []byte(text))
 		return err
 	}))
 	return found
 }
 
-// MinionFingerprint returns that of a minion's key, by the function behind its own key.finger.
+// MinionFingerprint returns the fingerprint of a minion's public key. It calls the same Salt function as the minion's
+// key.finger does.
 func (m *Master) MinionFingerprint(id string) string {
 	m.t.Helper()
 	const script = "import sys, salt.utils.crypt; print(salt.utils.crypt.pem_finger(sys.argv[1]), end='')"
 	return m.python("-c", script, filepath.Join(m.dir, "minions", id, "pki", "minion.pub"))
 }
 
-// PresentKeys gives the master a pending key for each of some minions that do not exist.
-func (m *Master) PresentKeys(ids ...string) {
+// AddPendingKeys adds a pending key to the master for each id, without starting any minion.
+func (m *Master) AddPendingKeys(ids ...string) {
 	m.t.Helper()
 	key, err := rsa.GenerateKey(rand.Reader, 2048)
 	require.NoError(m.t, err)
@@ -60,7 +61,7 @@ func (m *Master) PresentKeys(ids ...string) {
 	}
 }
 
-// AcceptedAt returns when the master wrote a minion's key among the accepted ones.
+// AcceptedAt returns the time at which the master wrote a minion's key to its directory of accepted keys.
 func (m *Master) AcceptedAt(id string) time.Time {
 	m.t.Helper()
 	info, err := os.Stat(filepath.Join(m.dir, "master", "pki", "minions", id))
@@ -68,7 +69,7 @@ func (m *Master) AcceptedAt(id string) time.Time {
 	return info.ModTime()
 }
 
-// Install builds the wheel of a Python project and installs it for this master alone. It must come before Start.
+// Install builds a Python project's wheel, and installs it for this master only. Call it before Start.
 func (m *Master) Install(project string) {
 	m.t.Helper()
 	wheels := m.t.TempDir()
@@ -79,11 +80,11 @@ func (m *Master) Install(project string) {
 	m.python("-m", "pip", "install", "--no-index", "--no-deps", "--target", filepath.Join(m.dir, "python"), built[0])
 }
 
-// python runs the interpreter that Salt is installed for.
+// python runs the Python interpreter of Salt's virtual environment, and returns its standard output.
 func (m *Master) python(args ...string) string {
 	m.t.Helper()
 	var stderr bytes.Buffer
-	cmd := exec.Command(m.program(labRelease(), "python3"), args...)
+	cmd := exec.Command(m.program(defaultRelease(), "python3"), args...)
 	cmd.Stderr = &stderr
 	output, err := cmd.Output()
 	require.NoError(m.t, err, stderr.String())

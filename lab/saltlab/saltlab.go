@@ -1,7 +1,7 @@
 // Package saltlab runs a real salt-master, salt-api and minions on loopback, for as long as a test lasts.
 //
-// The minions act on the machine that runs the test. A state must therefore keep to its minion's scratch directory,
-// which it finds in the grain `scratch`.
+// The minions apply states to the machine that runs the test. A state must therefore change only its minion's scratch
+// directory, whose path is in the grain `scratch`.
 //
 // MUSTER_LAB_SALT chooses the release of Salt: 3006, 3007 or, by default, 3008.
 package saltlab
@@ -32,14 +32,15 @@ import (
 var sitecustomize string
 
 const (
-	loopback = "127.0.0.1"
-	patience = 3 * time.Minute
+	loopback        = "127.0.0.1"
+	apiStartTimeout = 3 * time.Minute
 )
 
-// KeysOnlyUser has the master's password, and may call wheel and runner functions but none on a minion.
+// KeysOnlyUser is a second salt-api user, whose password is also Master.Password. It may call wheel and runner
+// functions, but no function on a minion.
 const KeysOnlyUser = "keys-only"
 
-// permissions are those that docs/salt.md asks for, and no more.
+// permissions are exactly the permissions that docs/salt.md tells operators to grant.
 var permissions = []any{
 	"test.ping", "state.sls", "pillar.ls", "pillar.item", "pillar.keys", "match.compound",
 	"saltutil.running", "saltutil.sync_all", "saltutil.refresh_grains", "saltutil.refresh_pillar",
@@ -47,10 +48,10 @@ var permissions = []any{
 	map[string]any{"@runner": []string{"jobs.list_job"}},
 }
 
-// Master is a salt-master with its salt-api. It accepts no key unasked.
+// Master is a salt-master with its salt-api. By default it does not accept minion keys automatically.
 type Master struct {
 	URL, Username, Password, EAuth string
-	// Client is logged in with the above.
+	// Client is a salt-api client that uses the URL and credentials above.
 	Client *salt.Client
 
 	t                       testing.TB
@@ -75,10 +76,10 @@ func Start(t testing.TB) *Master {
 	return m
 }
 
-// Prepare writes the configuration of a master, with further settings, and starts nothing.
+// Prepare writes a master's configuration without starting the master. settings add to or override the lab's defaults.
 func Prepare(t testing.TB, settings map[string]any) *Master {
 	t.Helper()
-	// Not t.TempDir, whose name can outgrow the path of a Unix socket.
+	// The path of t.TempDir can be too long for a Unix socket.
 	dir, err := os.MkdirTemp("", "salt")
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, os.RemoveAll(dir)) })
@@ -97,8 +98,8 @@ func Prepare(t testing.TB, settings map[string]any) *Master {
 		"publish_port":               m.publishPort,
 		"ret_port":                   m.returnPort,
 		"worker_threads":             3,
-		"minimum_auth_version":       2,     // which a 3007.1 minion speaks
-		"rotate_aes_key":             false, // or deleting one test's key has every other test's minion sign in again, mid-job
+		"minimum_auth_version":       2,     // the version that a 3007.1 minion uses
+		"rotate_aes_key":             false, // otherwise deleting a key makes all minions authenticate again, even mid-job
 		"fileserver_list_cache_time": 0,     // so that a file is served as soon as it is written
 		"file_roots":                 map[string]any{"base": []string{filepath.Join(dir, "states")}},
 		"pillar_roots":               map[string]any{"base": []string{filepath.Join(dir, "pillar")}},
@@ -115,13 +116,13 @@ func Prepare(t testing.TB, settings map[string]any) *Master {
 	return m
 }
 
-// Start starts the master without its API, and returns at once.
+// Start starts the master without salt-api, and does not wait for it to be ready.
 func (m *Master) Start() {
 	m.t.Helper()
-	m.run("salt-master")
+	m.startDaemon("salt-master")
 }
 
-// RestartAPI kills salt-api and starts it again, which voids every token and ends every event stream.
+// RestartAPI kills salt-api and starts it again. This invalidates every token and closes every event stream.
 func (m *Master) RestartAPI() {
 	m.t.Helper()
 	m.api.Kill()
@@ -130,11 +131,11 @@ func (m *Master) RestartAPI() {
 
 func (m *Master) startAPI() {
 	m.t.Helper()
-	m.api = m.run("salt-api")
+	m.api = m.startDaemon("salt-api")
 	require.EventuallyWithT(m.t, func(t *assert.CollectT) {
 		_, err := m.Client.Keys(m.t.Context())
 		assert.NoError(t, err)
-	}, patience, 250*time.Millisecond, "waiting for salt-api")
+	}, apiStartTimeout, 250*time.Millisecond, "waiting for salt-api")
 }
 
 // WriteState saves an SLS file under a name such as linux.system.
@@ -156,20 +157,21 @@ func (m *Master) WritePillar(sls string) {
 	m.write("pillar/top.sls", "base: {'*': [all]}")
 }
 
-// StartMinion starts a minion and returns at once; it presents its key a few seconds later.
-// An id that was started before keeps its key and its scratch directory.
+// StartMinion starts a minion without waiting for it. The minion sends its key to the master a few seconds later. A
+// minion that is started again with the same id keeps its key and its scratch directory.
 func (m *Master) StartMinion(id string) *Minion {
 	m.t.Helper()
-	return m.StartMinionOf(labRelease(), id)
+	return m.StartMinionOf(defaultRelease(), id)
 }
 
-// StartMinionOf is StartMinion with a given release of Salt, such as 3007.
+// StartMinionOf is like StartMinion, but runs the given release of Salt, such as 3007.
 func (m *Master) StartMinionOf(release, id string) *Minion {
 	m.t.Helper()
 	home := filepath.Join("minions", id)
 	scratch := filepath.Join(m.dir, home, "scratch")
 	require.NoError(m.t, os.MkdirAll(scratch, 0o700))
-	// A killed minion leaves its claim here, which would stop its successor until the process has been reaped.
+	// A killed minion leaves its PID file here. The file would keep a new minion from starting until the old process has
+	// been reaped.
 	require.NoError(m.t, os.RemoveAll(filepath.Join(m.dir, home, "run")))
 	m.configure(home, "minion", map[string]any{
 		"pidfile":              "run/pid",
@@ -180,13 +182,13 @@ func (m *Master) StartMinionOf(release, id string) *Minion {
 		"acceptance_wait_time": 3,
 		"rejected_retry":       true,
 		"random_reauth_delay":  1,
-		"log_granular_levels":  map[string]any{"asyncio": "critical"}, // it reports each task that a job leaves behind
+		"log_granular_levels":  map[string]any{"asyncio": "critical"}, // asyncio logs each task that a job leaves unfinished
 		"grains":               map[string]any{"scratch": scratch},
 	})
 	return &Minion{Process: labtest.Start(m.t, m.command(release, "salt-minion", home)), Scratch: scratch}
 }
 
-// ForgetKey makes the minion present a new key when it is next started, as a rebuilt host does.
+// ForgetKey deletes a minion's key pair, so that the minion has a new key at its next start, as a rebuilt host does.
 func (m *Master) ForgetKey(id string) {
 	m.t.Helper()
 	require.NoError(m.t, os.RemoveAll(filepath.Join(m.dir, "minions", id, "pki")))
@@ -197,7 +199,7 @@ func (m *Master) configure(home, file string, settings map[string]any) {
 	m.t.Helper()
 	me, err := user.Current()
 	require.NoError(m.t, err)
-	// Salt puts the relative paths under root_dir.
+	// Salt resolves the relative paths against root_dir.
 	maps.Copy(settings, map[string]any{
 		"user":                me.Username,
 		"root_dir":            filepath.Join(m.dir, home),
@@ -210,15 +212,15 @@ func (m *Master) configure(home, file string, settings map[string]any) {
 	m.write(filepath.Join(home, file), string(text))
 }
 
-// run starts one of the master's daemons.
-func (m *Master) run(program string) *labtest.Process {
+// startDaemon starts salt-master or salt-api.
+func (m *Master) startDaemon(program string) *labtest.Process {
 	m.t.Helper()
-	return labtest.Start(m.t, m.command(labRelease(), program, "master"))
+	return labtest.Start(m.t, m.command(defaultRelease(), program, "master"))
 }
 
-func labRelease() string { return cmp.Or(os.Getenv("MUSTER_LAB_SALT"), "3008") }
+func defaultRelease() string { return cmp.Or(os.Getenv("MUSTER_LAB_SALT"), "3008") }
 
-// program returns the path of a program in the virtual environment of a release.
+// program returns the path of a program in the virtual environment of the given Salt release.
 func (m *Master) program(release, name string) string {
 	m.t.Helper()
 	path := filepath.Join(labtest.Tools(), "salt-"+release, "bin", name)

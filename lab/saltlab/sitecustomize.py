@@ -1,6 +1,6 @@
-"""Keeps the lab's Salt away from DNS.
+"""Stops the lab's Salt processes from making DNS queries.
 
-Its core grains look up the machine's own name, and no option stops that.
+Salt's core grains look up the machine's own name, and no setting turns that off.
 """
 
 import socket

@@ -10,19 +10,22 @@ import (
 	"libvirt.org/go/libvirtxml"
 )
 
-// Count is how often libvirtd defined a domain, counting each time it replaced the definition, and launched its QEMU.
+// Count is how many times libvirtd defined a domain, and how many times it started the domain's QEMU. Replacing a
+// definition counts as defining the domain again.
 type Count struct{ Defined, Started int }
 
-var definition = regexp.MustCompile(`(?m)qemuDomainDefineXMLFlags.* Creating domain '(.*)'$`)
+var definitionLogLine = regexp.MustCompile(`(?m)qemuDomainDefineXMLFlags.* Creating domain '(.*)'$`)
 
-// Counts returns the count of each domain. It reads libvirtd's own logs, so it spans the daemon's restarts.
+// Counts returns the Count of each domain, by name. The counts come from libvirtd's log files, so they survive a
+// restart of the daemon.
 func (l *Lab) Counts() map[string]Count {
 	log, err := os.ReadFile(filepath.Join(l.dir, "var/log/libvirt/libvirtd.log"))
 	require.NoError(l.t, err)
 	counts := map[string]Count{}
-	for _, match := range definition.FindAllSubmatch(log, -1) {
+	for _, match := range definitionLogLine.FindAllSubmatch(log, -1) {
 		name := string(match[1])
-		launches, _ := os.ReadFile(filepath.Join(l.dir, "var/log/libvirt/qemu", name+".log")) // none before the first start
+		// This log does not exist until the domain's first start.
+		launches, _ := os.ReadFile(filepath.Join(l.dir, "var/log/libvirt/qemu", name+".log"))
 		counts[name] = Count{Defined: counts[name].Defined + 1, Started: bytes.Count(launches, []byte(": starting up libvirt"))}
 	}
 	return counts
@@ -37,7 +40,7 @@ func (l *Lab) Definition(guest string) (domain libvirtxml.Domain, err error) {
 	return domain, err
 }
 
-// Volumes returns the names of the pool's files, in order.
+// Volumes returns the sorted names of the files in the default pool.
 func (l *Lab) Volumes() (names []string) {
 	files, err := os.ReadDir(l.VolumePath(""))
 	require.NoError(l.t, err)

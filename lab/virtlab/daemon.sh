@@ -1,6 +1,9 @@
 # shellcheck shell=sh
-# The first process of the lab's mount, network and PID namespaces. When it ends, so do libvirtd and every guest.
-# It restarts libvirtd for each line of its input, and ends with that input.
+# This script is the first process in the lab's mount, network and PID namespaces. When it exits, libvirtd and every
+# guest are killed. Each line on standard input makes it kill and restart libvirtd, which it acknowledges with a line on
+# descriptor 3. It exits when standard input is closed.
+#
+# Arguments: the lab's directory, and the path of libvirtd.
 set -eu
 cd "$1"
 
@@ -11,7 +14,7 @@ for dir in etc run var/lib var/log var/cache; do
 	mount --bind $dir /$dir
 done
 
-# A /dev without kvm, so that guests are emulated on every machine alike.
+# Build a /dev without /dev/kvm, so that guests are emulated in software on every machine.
 mount -t tmpfs dev dev
 mkdir dev/pts dev/shm dev/net
 for node in null zero random urandom net/tun; do
@@ -27,7 +30,8 @@ ip link add br0 type bridge forward_delay 0
 ip address add 10.0.0.1/8 dev br0
 ip link set br0 up
 
-# In a subshell, so that this shell is free to reap the QEMUs that end. libvirtd waits for that.
+# The loop runs in a subshell so that this shell is free to reap QEMU processes that exit. libvirtd waits until they
+# have been reaped.
 (
 	while :; do
 		"$2" --listen </dev/null &

@@ -16,39 +16,41 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Restart kills libvirtd, and returns once the next one has taken over its guests, which keep running.
+// Restart kills libvirtd, and waits until a new libvirtd has reconnected to the guests. The guests keep running.
 func (l *Lab) Restart() {
 	l.replaceDaemon()
 	require.NoError(l.t, l.call(awaitMonitors))
 }
 
 func (l *Lab) replaceDaemon() {
-	_, err := io.WriteString(l.restart, "\n")
+	_, err := io.WriteString(l.restartRequests, "\n")
 	require.NoError(l.t, err)
-	_, err = l.restarted.Read(make([]byte, 1))
+	_, err = l.restartAcks.Read(make([]byte, 1))
 	require.NoError(l.t, err)
 	l.awaitDaemon()
 }
 
-// awaitMonitors waits out the jobs in which a new daemon reconnects to each QEMU, by asking for something that queues
-// behind them. DomainDestroy does not queue: it kills QEMU first, and the reconnect then takes that for a crash.
+// awaitMonitors waits until a new libvirtd has reconnected to each guest's QEMU monitor. It asks for memory statistics,
+// because libvirtd queues that request behind the reconnect. Without this wait, DomainDestroy could kill a QEMU during
+// the reconnect, and libvirtd would treat that as a crash.
 func awaitMonitors(rpc *virt.Libvirt) error {
 	domains, _, err := rpc.ConnectListAllDomains(1, virt.ConnectListDomainsActive)
 	for _, domain := range domains {
-		_, failed := rpc.DomainMemoryStats(domain, 1, 0)
-		err = errors.Join(err, failed)
+		_, statsErr := rpc.DomainMemoryStats(domain, 1, 0)
+		err = errors.Join(err, statsErr)
 	}
 	return err
 }
 
-// process returns the directory of a process, by its number in the daemon's PID namespace.
-func (l *Lab) process(pid []byte) string { return fmt.Sprintf("/proc/%d/root/proc/%s", l.pid, pid) }
+// procDir returns the /proc directory of a process, given its PID in the daemon's PID namespace.
+func (l *Lab) procDir(pid []byte) string { return fmt.Sprintf("/proc/%d/root/proc/%s", l.pid, pid) }
 
-// RestartSlowly kills libvirtd, and keeps the next one reconnecting to a guest until it is asked to destroy that.
+// RestartSlowly kills libvirtd, and makes the new libvirtd hang while it reconnects to guest. It does so by stopping
+// the guest's QEMU with SIGSTOP. The hang ends when libvirtd is asked to destroy the guest, and sends QEMU a SIGTERM.
 func (l *Lab) RestartSlowly(guest string) {
 	pid, err := os.ReadFile(filepath.Join(l.dir, "run/libvirt/qemu", guest+".pid"))
 	require.NoError(l.t, err)
-	qemu, err := os.Open(l.process(pid)) // which serves as a handle in any PID namespace
+	qemu, err := os.Open(l.procDir(pid)) // an open /proc directory works as a pidfd from any PID namespace
 	require.NoError(l.t, err)
 	require.NoError(l.t, unix.PidfdSendSignal(int(qemu.Fd()), unix.SIGSTOP, nil, 0))
 	go func() {
@@ -57,27 +59,27 @@ func (l *Lab) RestartSlowly(guest string) {
 		for {
 			status, err := os.ReadFile(filepath.Join(qemu.Name(), "status"))
 			if err != nil || strings.Contains(string(status), pending) {
-				_ = unix.PidfdSendSignal(int(qemu.Fd()), unix.SIGKILL, nil, 0) // it may be gone
+				_ = unix.PidfdSendSignal(int(qemu.Fd()), unix.SIGKILL, nil, 0) // QEMU may have exited already
 				return
 			}
-			time.Sleep(poll)
+			time.Sleep(pollInterval)
 		}
 	}()
 	l.replaceDaemon()
 }
 
-// Freeze stops libvirtd with SIGSTOP, until thaw is called. It returns once no thread of it can answer.
+// Freeze stops libvirtd with SIGSTOP until thaw is called. It returns once every thread of libvirtd has stopped.
 func (l *Lab) Freeze() (thaw func()) {
 	l.daemon.Signal(syscall.SIGSTOP)
 	pid, err := os.ReadFile(filepath.Join(l.dir, "run/libvirtd.pid"))
 	require.NoError(l.t, err)
 	require.Eventually(l.t, func() bool {
-		threads, _ := filepath.Glob(l.process(pid) + "/task/*/status")
+		threads, _ := filepath.Glob(l.procDir(pid) + "/task/*/status")
 		return len(threads) > 0 && !slices.ContainsFunc(threads, func(path string) bool {
 			status, _ := os.ReadFile(path)
 			return !strings.Contains(string(status), "T (stopped)")
 		})
-	}, patience, poll)
+	}, waitTimeout, pollInterval)
 	return func() { l.daemon.Signal(syscall.SIGCONT) }
 }
 

@@ -13,9 +13,11 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// SSHPort returns a loopback port that leads to port 22 of a guest, which need not exist yet. The port accepts
-// connections at once and closes them until the guest answers, so a port.wait on it needs search_regex: "^SSH-".
-// It relies on the lab's images, which take the address of 10 and the last three bytes of their first MAC.
+// SSHPort returns a loopback port that is forwarded to port 22 of a guest. The guest need not exist yet. Until the
+// guest answers, the port accepts each connection and closes it, so a port.wait stage needs search_regex: "^SSH-".
+//
+// The guest must run one of the lab's images. They use the IP address 10.X.Y.Z, where X, Y and Z are the last three
+// bytes of the first NIC's MAC address.
 func (l *Lab) SSHPort(guest string) int {
 	return l.forward(func() (string, error) {
 		domain, err := l.Definition(guest)
@@ -33,7 +35,8 @@ func (l *Lab) SSHPort(guest string) int {
 	})
 }
 
-// forward returns a loopback port that leads to an address in the daemon's network namespace.
+// forward returns a loopback port that is forwarded to an address in the daemon's network namespace. It calls address
+// for each new connection.
 func (l *Lab) forward(address func() (string, error)) int {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(l.t, err)
@@ -46,27 +49,28 @@ func (l *Lab) forward(address func() (string, error)) int {
 	return listener.Addr().(*net.TCPAddr).Port
 }
 
-// dial connects from the daemon's network namespace. Its thread must return from there and live on: a thread that
-// ends kills the processes that it started with Pdeathsig.
+// dial connects to address from inside the daemon's network namespace. It moves its thread back to the test's namespace
+// afterwards, instead of letting the thread exit. An exiting thread would kill any process that it had started with
+// Pdeathsig.
 func (l *Lab) dial(address string) (net.Conn, error) {
-	theirs, err := os.Open(fmt.Sprintf("/proc/%d/ns/net", l.pid))
+	daemonNamespace, err := os.Open(fmt.Sprintf("/proc/%d/ns/net", l.pid))
 	if err != nil {
 		return nil, err
 	}
-	defer theirs.Close()
+	defer daemonNamespace.Close()
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	ours, err := os.Open("/proc/thread-self/ns/net")
+	testNamespace, err := os.Open("/proc/thread-self/ns/net")
 	if err != nil {
 		return nil, err
 	}
-	defer ours.Close()
-	if err := unix.Setns(int(theirs.Fd()), unix.CLONE_NEWNET); err != nil {
+	defer testNamespace.Close()
+	if err := unix.Setns(int(daemonNamespace.Fd()), unix.CLONE_NEWNET); err != nil {
 		return nil, err
 	}
 	defer func() {
-		if err := unix.Setns(int(ours.Fd()), unix.CLONE_NEWNET); err != nil {
-			panic(err) // anything might run in the wrong namespace
+		if err := unix.Setns(int(testNamespace.Fd()), unix.CLONE_NEWNET); err != nil {
+			panic(err) // other goroutines would otherwise run in the wrong namespace
 		}
 	}()
 	return net.DialTimeout("tcp", address, 2*time.Second)

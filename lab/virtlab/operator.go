@@ -13,22 +13,22 @@ import (
 	"github.com/muster-fleet/muster/lab/labtest"
 )
 
-// This file holds what an operator does to a hypervisor, with virsh and qemu-img and without muster.
+// The methods in this file change a hypervisor without muster, as an operator would with virsh and qemu-img.
 
-// Directory returns an empty directory that has the same path for the test and for every lab's daemon and guests.
+// Directory creates an empty directory. The test, and the daemon and guests of every Lab, all see it at the same path.
 func (l *Lab) Directory() string {
-	dir, err := os.MkdirTemp("", "virtlab-dir") // guests may not enter t.TempDir
+	dir, err := os.MkdirTemp("", "virtlab-dir") // guests have no permission to enter t.TempDir
 	require.NoError(l.t, err)
 	l.t.Cleanup(func() { assert.NoError(l.t, os.RemoveAll(dir)) })
 	require.NoError(l.t, os.Chmod(dir, 0o755))
 	return dir
 }
 
-// AddPool makes a directory a storage pool.
+// AddPool creates a storage pool in dir.
 func (l *Lab) AddPool(name, dir string) {
 	require.NoError(l.t, l.call(func(rpc *virt.Libvirt) error {
-		const form = `<pool type="dir"><name>%s</name><target><path>%s</path></target></pool>`
-		_, err := rpc.StoragePoolCreateXML(fmt.Sprintf(form, name, dir), 0)
+		const format = `<pool type="dir"><name>%s</name><target><path>%s</path></target></pool>`
+		_, err := rpc.StoragePoolCreateXML(fmt.Sprintf(format, name, dir), 0)
 		return err
 	}))
 }
@@ -45,7 +45,7 @@ func (l *Lab) Pools() (names []string) {
 	return names
 }
 
-// Refresh is `virsh pool-refresh`.
+// Refresh rescans a pool, like `virsh pool-refresh`.
 func (l *Lab) Refresh(pool string) {
 	require.NoError(l.t, l.call(func(rpc *virt.Libvirt) error {
 		handle, err := rpc.StoragePoolLookupByName(pool)
@@ -62,13 +62,14 @@ func (l *Lab) QemuImg(args ...string) {
 	require.NoError(l.t, err, "%s", out)
 }
 
-// Overlay writes an overlay of a qcow2 file, behind libvirt's back. The base's path is the daemon's.
+// Overlay creates a qcow2 overlay at path without telling libvirt. base is the path of the qcow2 backing file as the
+// daemon sees it.
 func (l *Lab) Overlay(path, base string) {
 	require.NoError(l.t, os.MkdirAll(filepath.Dir(path), 0o755))
 	l.QemuImg("create", "-f", "qcow2", "-u", "-F", "qcow2", "-b", base, path, "8G")
 }
 
-// Define is `virsh define`.
+// Define defines a domain, like `virsh define`.
 func (l *Lab) Define(xml string) {
 	require.NoError(l.t, l.call(func(rpc *virt.Libvirt) error {
 		_, err := rpc.DomainDefineXML(xml)
@@ -76,7 +77,7 @@ func (l *Lab) Define(xml string) {
 	}))
 }
 
-// XML is `virsh dumpxml --inactive`.
+// XML returns a guest's stored definition, like `virsh dumpxml --inactive`.
 func (l *Lab) XML(guest string) (xml string) {
 	l.withDomain(guest, func(rpc *virt.Libvirt, domain virt.Domain) (err error) {
 		xml, err = rpc.DomainGetXMLDesc(domain, virt.DomainXMLInactive)
@@ -85,13 +86,13 @@ func (l *Lab) XML(guest string) (xml string) {
 	return xml
 }
 
-// PowerOn is `virsh start`.
+// PowerOn starts a guest, like `virsh start`.
 func (l *Lab) PowerOn(guest string) { l.withDomain(guest, (*virt.Libvirt).DomainCreate) }
 
-// Undefine is `virsh undefine`.
+// Undefine removes a guest's definition, like `virsh undefine`.
 func (l *Lab) Undefine(guest string) { l.withDomain(guest, (*virt.Libvirt).DomainUndefine) }
 
-// Snapshot is `virsh snapshot-create-as --disk-only`.
+// Snapshot takes an external snapshot, like `virsh snapshot-create-as --disk-only`.
 func (l *Lab) Snapshot(guest, name string) {
 	l.withDomain(guest, func(rpc *virt.Libvirt, domain virt.Domain) error {
 		xml := "<domainsnapshot><name>" + name + "</name></domainsnapshot>"

@@ -23,18 +23,20 @@ import (
 	"github.com/muster-fleet/muster/lab/labtest"
 )
 
-// TLSURI returns a qemu+tls URI of the daemon, whose {host} must be 127.0.0.1.
+// TLSURI returns a qemu+tls URI for the daemon. The URI's {host} placeholder must be filled with 127.0.0.1.
 func (l *Lab) TLSURI() string {
 	port := l.forward(func() (string, error) { return "127.0.0.1:16514", nil })
 	return fmt.Sprintf("qemu+tls://{host}:%d/system?pkipath=%s", port, filepath.Join(l.dir, "pki"))
 }
 
-// sshdScript gives OpenSSH the accounts and the directory that it needs, in a mount namespace of its own.
+// sshdScript starts sshd with the user accounts and the /run/sshd directory that it needs. The script must run in its
+// own mount namespace.
 const sshdScript = `mount --bind "$1/passwd" /etc/passwd && mount -t tmpfs run /run && mkdir -m 755 /run/sshd &&
 	exec "$2" -D -e -f "$1/sshd_config"`
 
-// SSHURI starts OpenSSH, and returns a qemu+ssh URI of the daemon, whose {host} must be 127.0.0.1, and the known_hosts
-// file that it names. As on most machines, that lists only one of the server's keys.
+// SSHURI starts an OpenSSH server, and returns a qemu+ssh URI for the daemon. The URI's {host} placeholder must be
+// filled with 127.0.0.1. knownHosts is the path of the known_hosts file that the URI refers to. As on most machines,
+// that file lists only one of the server's host keys.
 func (l *Lab) SSHURI() (uri, knownHosts string) {
 	dir, port := filepath.Join(l.dir, "ssh"), labtest.FreePort(l.t)
 	address := fmt.Sprintf("127.0.0.1:%d", port)
@@ -52,12 +54,12 @@ AuthenticationMethods publickey
 StrictModes no
 PidFile none
 `, address, dir))
-	cmd := exec.Command("sh", "-c", sshdScript, "sshd", dir, tool(l.t, "sshd"))
+	cmd := exec.Command("sh", "-c", sshdScript, "sshd", dir, installedFile(l.t, "sshd"))
 	cmd.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS, Pdeathsig: syscall.SIGKILL}
 	sshd := labtest.Start(l.t, cmd)
-	require.EventuallyWithT(l.t, func(c *assert.CollectT) { assert.Contains(c, sshd.Output(), "listening") }, patience, poll)
-	const form = "qemu+ssh://lab@{host}:%d/system?socket=%s&keyfile=%s/client&known_hosts=%s"
-	return fmt.Sprintf(form, port, l.Socket(), dir, knownHosts), knownHosts
+	require.EventuallyWithT(l.t, func(c *assert.CollectT) { assert.Contains(c, sshd.Output(), "listening") }, waitTimeout, pollInterval)
+	const format = "qemu+ssh://lab@{host}:%d/system?socket=%s&keyfile=%s/client&known_hosts=%s"
+	return fmt.Sprintf(format, port, l.Socket(), dir, knownHosts), knownHosts
 }
 
 func (l *Lab) newKey() *ecdsa.PrivateKey {
@@ -75,7 +77,7 @@ func (l *Lab) writeSSHKey(name string, key any) ssh.PublicKey {
 	return signer.PublicKey()
 }
 
-// writeCertificates makes an authority and the daemon's and a client's certificates, and returns their directory.
+// writeCertificates creates a CA, a server certificate and a client certificate, and returns their directory.
 func (l *Lab) writeCertificates() string {
 	var authority *x509.Certificate
 	var authorityKey *ecdsa.PrivateKey

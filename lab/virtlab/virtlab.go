@@ -1,7 +1,7 @@
 // Package virtlab runs a private libvirtd, whose guests are emulated in software. It needs root.
 //
-// The daemon has namespaces of its own, so it neither sees nor touches this machine's libvirt or networks. It has
-// a storage pool, a bridge br0, and a network "default" on that bridge, which leads nowhere.
+// The daemon runs in its own namespaces, so it cannot see or change this machine's libvirt or networks. It has a
+// storage pool, a bridge br0, and a network "default" on that bridge. The bridge has no route to the outside.
 package virtlab
 
 import (
@@ -27,40 +27,43 @@ import (
 )
 
 const (
-	patience = time.Minute
-	poll     = 50 * time.Millisecond
+	waitTimeout  = time.Minute
+	pollInterval = 50 * time.Millisecond
 )
 
 //go:embed daemon.sh
 var daemonScript string
 
-// Lab is one hypervisor, which lasts as long as its test.
+// Lab is one hypervisor. It is shut down when the test ends.
 type Lab struct {
-	// URI reaches the daemon through its socket. It has no {host}, so it serves one parent of any name.
+	// URI is the libvirt URI of the daemon's Unix socket. It has no {host} placeholder, so a plan may give its VMs any one
+	// parent.
 	URI  string
 	Pool string
-	// ImageURL serves Image, which needs 128MiB of memory and answers on SSH some seconds after it starts.
+	// ImageURL is an HTTP URL of Image.
 	ImageURL string
-	// Image is the path of a bootable qcow2 file.
+	// Image is the path of a bootable qcow2 file. The guest needs 128MiB of memory, and answers on SSH a few seconds after
+	// it starts.
 	Image string
-	// CloudImageURL serves CloudImage, which is Image with Debian's cloud-init. It needs 256MiB, and boots by BIOS or UEFI.
+	// CloudImage is like Image, but includes Debian's cloud-init. The guest needs 256MiB, and boots with BIOS or UEFI.
+	// CloudImageURL is an HTTP URL of CloudImage.
 	CloudImageURL, CloudImage string
 
-	t         testing.TB
-	dir       string
-	pid       int
-	daemon    *labtest.Process
-	restart   io.Writer
-	restarted io.Reader
+	t               testing.TB
+	dir             string
+	pid             int
+	daemon          *labtest.Process
+	restartRequests io.Writer
+	restartAcks     io.Reader
 }
 
-// Start returns once the daemon is ready for its first domain.
+// Start starts a libvirtd, and waits until it is ready to define domains.
 func Start(t testing.TB) *Lab {
 	t.Helper()
 	libvirtd := labtest.Program(t, "libvirtd")
-	l := &Lab{t: t, Pool: "default", Image: tool(t, "guest.qcow2"), CloudImage: tool(t, "cloud.qcow2")}
+	l := &Lab{t: t, Pool: "default", Image: installedFile(t, "guest.qcow2"), CloudImage: installedFile(t, "cloud.qcow2")}
 	if os.Geteuid() != 0 {
-		labtest.Missing(t, "root, which libvirtd's namespaces need,")
+		labtest.Missing(t, "root permission (for libvirtd's namespaces)")
 	}
 	var err error
 	l.dir, err = os.MkdirTemp("", "virtlab") // t.TempDir can be too long for a socket's path
@@ -78,18 +81,18 @@ func Start(t testing.TB) *Lab {
 	return l
 }
 
-// showConsoles adds what the guests said to the output of a test that has failed.
+// showConsoles logs the end of each guest's console output, if the test has failed.
 func (l *Lab) showConsoles() {
 	logs, _ := filepath.Glob(l.VolumePath("*.console.log"))
 	for _, path := range logs {
 		if text, _ := os.ReadFile(path); l.t.Failed() && len(text) > 0 {
-			l.t.Logf("%s ends:\n%s", filepath.Base(path), text[max(0, len(text)-3000):])
+			l.t.Logf("the end of %s:\n%s", filepath.Base(path), text[max(0, len(text)-3000):])
 		}
 	}
 }
 
-// tool returns the path of a file that install.d/libvirt.sh makes.
-func tool(t testing.TB, name string) string {
+// installedFile returns the path of a file that install.d/libvirt.sh creates.
+func installedFile(t testing.TB, name string) string {
 	t.Helper()
 	path := filepath.Join(labtest.Tools(), "libvirt", name)
 	if _, err := os.Stat(path); err != nil {
@@ -101,7 +104,7 @@ func tool(t testing.TB, name string) string {
 // Socket returns the path of the daemon's socket.
 func (l *Lab) Socket() string { return filepath.Join(l.dir, "run/libvirt/libvirt-sock") }
 
-// VolumePath returns where a volume of the pool can be read from outside the daemon's namespaces.
+// VolumePath returns the path of a volume in the default pool, as seen from outside the daemon's namespaces.
 func (l *Lab) VolumePath(volume string) string {
 	return filepath.Join(l.dir, "var/lib/libvirt/images", volume)
 }
@@ -117,7 +120,8 @@ func (l *Lab) configure() {
 	for _, dir := range []string{"dev", "run/lock", "var/lib/libvirt/images", "var/log/libvirt", "var/cache"} {
 		require.NoError(l.t, os.MkdirAll(filepath.Join(l.dir, dir), 0o755))
 	}
-	// Guests run as libvirt-qemu, as on a real hypervisor. Only the packages that start services make that account.
+	// Guests run as the user libvirt-qemu, as on a real hypervisor. The lab writes that account itself, because the Debian
+	// package that creates it would also start system services.
 	l.write("etc/passwd", "root:*:0:0::/:/bin/false\nlibvirt-qemu:*:64055:64055::/:/bin/false\n")
 	l.write("etc/group", "root:*:0:\nlibvirt-qemu:*:64055:\n")
 	l.write("etc/libvirt/libvirtd.conf", fmt.Sprintf(`auth_unix_rw = "none"
@@ -150,32 +154,33 @@ func (l *Lab) launch(libvirtd string) {
 	cmd := exec.Command("sh", "-c", daemonScript, "virtlab", l.dir, libvirtd)
 	cmd.Env = []string{"PATH=/usr/sbin:/usr/bin:/sbin:/bin"}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNS | syscall.CLONE_NEWNET | syscall.CLONE_NEWPID}
-	restarted, acknowledge, err := os.Pipe()
+	restartAcks, acknowledge, err := os.Pipe()
 	require.NoError(l.t, err)
 	defer acknowledge.Close()
-	l.t.Cleanup(func() { restarted.Close() })
-	l.restarted, cmd.ExtraFiles = restarted, []*os.File{acknowledge}
-	l.restart, err = cmd.StdinPipe()
+	l.t.Cleanup(func() { restartAcks.Close() })
+	l.restartAcks, cmd.ExtraFiles = restartAcks, []*os.File{acknowledge}
+	l.restartRequests, err = cmd.StdinPipe()
 	require.NoError(l.t, err)
 	l.daemon = labtest.Start(l.t, cmd)
 	l.pid = cmd.Process.Pid
 }
 
-// awaitDaemon also has it probe QEMU, which takes seconds that would otherwise fall to the first domain.
+// awaitDaemon waits until libvirtd answers. Asking for the capabilities also makes libvirtd probe QEMU, which would
+// otherwise delay the first domain by several seconds.
 func (l *Lab) awaitDaemon() {
 	require.EventuallyWithT(l.t, func(c *assert.CollectT) {
 		assert.NoError(c, l.call(func(rpc *virt.Libvirt) error {
 			_, err := rpc.ConnectGetCapabilities()
 			return err
 		}))
-	}, patience, poll)
+	}, waitTimeout, pollInterval)
 }
 
-// call goes to the daemon without muster's adapter.
-func (l *Lab) call(calls func(*virt.Libvirt) error) error {
+// call opens a direct connection to libvirtd, bypassing muster's adapter, and passes it to f.
+func (l *Lab) call(f func(*virt.Libvirt) error) error {
 	rpc := virt.NewWithDialer(dialers.NewLocal(dialers.WithSocket(l.Socket())))
 	if err := rpc.Connect(); err != nil {
 		return err
 	}
-	return errors.Join(calls(rpc), rpc.Disconnect())
+	return errors.Join(f(rpc), rpc.Disconnect())
 }

@@ -1,4 +1,7 @@
-"""Runs a program of reclass 1.7.0 for each line of JSON, and answers with another."""
+"""Runs reclass 1.7.0 commands for the Go tests.
+
+Each line of input is a JSON request, and each line of output is its JSON result.
+"""
 
 import collections
 import collections.abc
@@ -25,7 +28,7 @@ PROGRAMS = {
 
 
 def finish(parameters: Any, reference: str, inventory: Any) -> None:
-    """Resolves whatever is still unresolved on the way to a key, and below it."""
+    """Resolves every unresolved value on the path to a key, and below that key."""
 
     def pending() -> Any:
         keys, value = reference.split(":"), parameters._base
@@ -45,14 +48,14 @@ def finish(parameters: Any, reference: str, inventory: Any) -> None:
 
 @contextlib.contextmanager
 def repairs() -> Iterator[None]:
-    """Takes the known defects out of reclass, so that it gives the evident answer."""
+    """Patches reclass's known bugs, so that it gives the intended answer."""
     parameters = importlib.import_module("reclass.datatypes.parameters").Parameters
     exports = importlib.import_module("reclass.datatypes.exports").Exports
     cache = importlib.import_module("reclass.storage.memcache_proxy").MemcacheProxy
     follow = parameters._interpolate_references
     export = exports.interpolate_single_from_external
 
-    # A reference may read a value whose own references are not yet resolved.
+    # Bug: a reference may read a value whose own references are not yet resolved.
     def follow_finished(self: Any, path: Any, value: Any, inventory: Any) -> None:
         for reference in value.get_references():
             finish(self, reference, inventory)
@@ -60,19 +63,19 @@ def repairs() -> Iterator[None]:
         for reference in value.get_references():
             finish(self, reference, inventory)
 
-    # A query that is merged with another value lacks a method,
-    # and an export whose parameter does not resolve becomes None.
+    # Bug: a query that is merged with another value lacks a method that reclass calls.
+    # Bug: an export becomes None if its parameter does not resolve.
     def export_merged(self: Any, external: Any, query: Any) -> None:
         for layer in getattr(query, "_values", [query]):
             if layer.has_inv_query:
                 with patch.object(external._settings, "group_errors", new=False):
                     export(self, external, layer)
 
-    # Merging changes the classes in the cache, and so the nodes that come later.
+    # Bug: merging modifies the cached classes, which affects later nodes.
     def uncached(method: str) -> Any:
         return lambda self, *args: getattr(self._real_storage, method)(*args)
 
-    # In a cycle, what cannot be resolved first is still printed into text.
+    # Bug: in a reference cycle, an unresolved value's repr ends up in a string.
     def unprintable(_: Any) -> str:
         raise RecursionError
 
@@ -105,7 +108,7 @@ def run(directory: str, argv: list[str]) -> dict[str, Any]:
 
 
 def main() -> None:
-    # Spare it the making of the same grammar, and of tracebacks that it never prints.
+    # For speed, cache reclass's grammar and skip the tracebacks that it never prints.
     traceback.format_exc = lambda limit=None, chain=True: ""
     grammars: Any = importlib.import_module("reclass.values.parser_funcs")
     grammars.get_expression_parser = functools.cache(grammars.get_expression_parser)
