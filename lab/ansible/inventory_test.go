@@ -1,4 +1,4 @@
-// Package ansible_test compares muster's reading of inventories and of --limit with Ansible's own.
+// Package ansible_test checks that muster reads inventories and --limit patterns the same way as Ansible.
 package ansible_test
 
 import (
@@ -30,7 +30,7 @@ func ansible(t *testing.T, program string, args ...string) (string, error) {
 
 type listedGroup struct {
 	Hosts, Children []string
-	Hostvars        map[string]map[string]any // of _meta
+	Hostvars        map[string]map[string]any // set only in the entry _meta
 }
 
 func members(listing map[string]listedGroup, group string, into map[string]bool) map[string]bool {
@@ -43,7 +43,8 @@ func members(listing map[string]listedGroup, group string, into map[string]bool)
 	return into
 }
 
-// agree compares every group and every variable, read from the inventory and from both forms of Ansible's listing.
+// agree checks that muster finds the same groups and variables as ansible-inventory. muster reads the inventory itself,
+// and also the output of `ansible-inventory --list` with and without --export.
 func agree(t *testing.T, path string) {
 	listed, err := ansible(t, "ansible-inventory", "-i", path, "--list")
 	require.NoError(t, err)
@@ -54,7 +55,7 @@ func agree(t *testing.T, path string) {
 	require.NotEmpty(t, listing["_meta"].Hostvars)
 
 	paths := []string{path, save(t, "listed.json", listed)}
-	if !strings.Contains(path, "layered") { // --export itself loses the precedence of group_vars over the inventory
+	if !strings.Contains(path, "layered") { // --export loses the precedence of group_vars
 		paths = append(paths, save(t, "exported", exported))
 	}
 	for _, path := range paths {
@@ -106,7 +107,7 @@ func TestInventoriesAgreeWithAnsible(t *testing.T) {
 
 var randomVars = []string{"a", "b", "c"}
 
-// randomSite writes groups that nest and overlap, with variables that compete at every level.
+// randomSite returns an INI inventory whose groups nest and overlap, and set the same variables at every level.
 func randomSite(r *rand.Rand, prefix string) string {
 	var text strings.Builder
 	assignment := func() string { return fmt.Sprintf("%s=%d", randomVars[r.IntN(3)], r.IntN(1000)) }
@@ -131,7 +132,7 @@ func randomSite(r *rand.Rand, prefix string) string {
 func TestRandomInventoriesAgreeWithAnsible(t *testing.T) {
 	t.Parallel()
 	r, sites := rand.New(rand.NewPCG(1, 2)), ""
-	for i := range 100 { // in one file, since Ansible takes a second to start
+	for i := range 100 { // all go in one file, because Ansible takes a second to start
 		sites += randomSite(r, fmt.Sprintf("s%d_", i))
 	}
 	agree(t, save(t, "hosts", sites))
@@ -168,7 +169,8 @@ func TestLimitsAgreeWithAnsible(t *testing.T) {
 	}
 }
 
-// Ansible is given a program in place of ssh, so it connects to nothing. Its most verbose output names each address.
+// Ansible runs /bin/true instead of ssh, so it connects to nothing. Its -vvv output shows the address that it would
+// use.
 func TestAddressesAreThoseThatAnsibleConnectsTo(t *testing.T) {
 	t.Parallel()
 	hosts := save(t, "hosts", `

@@ -17,10 +17,11 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// blow is one kind of disturbance. deal returns once it is over.
+// blow is one kind of fault. deal injects the fault, and returns when the fault is over.
 type blow struct {
 	name string
-	// delay is the longest wait before it. A run may well end during a long blow, so those start anywhere in the run.
+	// delay is the upper bound of the random wait before the fault. A run often ends during a long fault, so long faults
+	// have a larger bound, which lets them start at any point in the run.
 	delay time.Duration
 	deal  func()
 }
@@ -41,19 +42,20 @@ func (s *storm) kinds() []blow {
 	return slices.DeleteFunc(kinds, func(b blow) bool { return !strings.Contains(b.name, *only) })
 }
 
-// disturb waits a moment and then, if the run is still under way, deals the next blow.
+// disturb waits for a random time, and then injects the next fault unless the run has already started all its VMs.
 func (s *storm) disturb(run string) {
 	if len(s.deck) == 0 {
 		s.deck = s.kinds()
-		s.dice.Shuffle(len(s.deck), func(i, j int) { s.deck[i], s.deck[j] = s.deck[j], s.deck[i] })
+		s.random.Shuffle(len(s.deck), func(i, j int) { s.deck[i], s.deck[j] = s.deck[j], s.deck[i] })
 	}
 	next := s.deck[0]
-	if <-s.upTo(next.delay); s.started(run) == 3 {
+	<-s.afterRandom(next.delay)
+	if s.started(run) == 3 {
 		return
 	}
 	s.say(next.name)
 	next.deal()
-	// One fault at a time is what a cluster of three is meant to survive.
+	// Wait for NATS to recover, because a cluster of three is only meant to survive one fault at a time.
 	if !eventually(2*time.Minute, s.nats.Healthy) {
 		for _, node := range s.nats.Nodes {
 			s.t.Log(node.Name, node.Health())
@@ -71,12 +73,12 @@ func (s *storm) say(what ...any) {
 
 // victim picks a NATS server or the active copy of a service.
 func (s *storm) victim() (_ *labtest.Process, restart func()) {
-	if index := s.dice.IntN(len(chaosServices) + 1); index < len(chaosServices) {
+	if index := s.random.IntN(len(chaosServices) + 1); index < len(chaosServices) {
 		r := s.active(chaosServices[index])
 		s.say("of", r.service)
 		return r.Process, r.start
 	}
-	node := s.nats.Nodes[s.dice.IntN(len(s.nats.Nodes))]
+	node := s.nats.Nodes[s.random.IntN(len(s.nats.Nodes))]
 	s.say("of", node.Name)
 	return node.Process, node.Start
 }
@@ -84,22 +86,22 @@ func (s *storm) victim() (_ *labtest.Process, restart func()) {
 func (s *storm) kill() {
 	victim, restart := s.victim()
 	victim.Kill()
-	<-s.upTo(300 * time.Millisecond)
+	<-s.afterRandom(300 * time.Millisecond)
 	restart()
 }
 
-// pause may outlast the lease.
+// pause stops a process with SIGSTOP for up to two leases, so the process may lose its lease.
 func (s *storm) pause() {
 	victim, _ := s.victim()
 	victim.Signal(syscall.SIGSTOP)
-	<-s.upTo(2 * s.lease)
+	<-s.afterRandom(2 * s.lease)
 	victim.Signal(syscall.SIGCONT)
 }
 
-// skewClock restarts both copies of each worker, one with its clock minutes ahead and one with its clock behind.
-// They stay so.
+// skewClock restarts both copies of each worker, one with its clock minutes ahead and the other with its clock behind.
+// The clocks stay wrong afterwards.
 func (s *storm) skewClock() {
-	skew := time.Duration(7+s.dice.IntN(60)) * time.Minute * time.Duration(1-2*s.dice.IntN(2))
+	skew := time.Duration(7+s.random.IntN(60)) * time.Minute * time.Duration(1-2*s.random.IntN(2))
 	for _, service := range skewable {
 		for _, r := range s.services[service] {
 			r.Signal(syscall.SIGTERM)
@@ -118,26 +120,27 @@ func hosts(nodes []*musterlab.Node) (hosts []*labtest.Host) {
 	return hosts
 }
 
-// cutService leaves the active copy of a service with its backend, but without NATS.
+// cutService cuts the active copy of a service off from NATS. The copy can still reach its backend.
 func (s *storm) cutService() {
 	probe := s.startProbe(time.Hour)
-	r := s.active(chaosServices[s.dice.IntN(len(chaosServices))])
+	r := s.active(chaosServices[s.random.IntN(len(chaosServices))])
 	s.say("of", r.service)
 	standby := s.services[r.service][1-slices.Index(s.services[r.service], r)]
 	defer s.network.Cut(r.host, hosts(s.nats.Nodes)...)()
 	cut := time.Now()
 	together(
 		func() {
-			eventually(time.Minute, standby.active) // which the probe does not need of every service
+			eventually(time.Minute, standby.active) // the probe alone does not need every service to fail over
 			s.expectProgress("a cut-off service", probe, cut)
 		},
 		func() { s.expectCause("a cut-off service", "/readyz", "not connected", r.readiness) },
 	)
 }
 
-// target picks the server that leads the log, which hurts most, at least half of the time.
+// target picks a NATS server to disturb. At least half of the time it picks the leader of the log stream, whose loss is
+// the most disruptive.
 func (s *storm) target() (target *musterlab.Node, others []*musterlab.Node) {
-	index, wantLeader := s.dice.IntN(len(s.nats.Nodes)), s.dice.IntN(2) == 0
+	index, wantLeader := s.random.IntN(len(s.nats.Nodes)), s.random.IntN(2) == 0
 	if log, err := s.js.Stream(s.t.Context(), api.StreamLog); err == nil && wantLeader {
 		leads := func(n *musterlab.Node) bool { return n.Name == log.CachedInfo().Cluster.Leader }
 		index = max(slices.IndexFunc(s.nats.Nodes, leads), 0)
@@ -150,8 +153,8 @@ func (s *storm) target() (target *musterlab.Node, others []*musterlab.Node) {
 func (s *storm) cutServer() {
 	probe, idle := s.startProbe(time.Hour), s.startProbe(time.Hour)
 	node, peers := s.target()
-	if s.dealt < len(s.kinds()) || s.dice.IntN(2) == 0 {
-		s.gatherOn(node, peers)
+	if s.dealt < len(s.kinds()) || s.random.IntN(2) == 0 {
+		s.moveEverythingTo(node, peers)
 	}
 	defer s.finishProbe(idle)
 	defer s.network.Cut(node.Host, hosts(peers)...)()
@@ -162,8 +165,8 @@ func (s *storm) cutServer() {
 	)
 }
 
-// gatherOn makes a server the worst one to lose: every service is connected to it, and it leads every stream.
-func (s *storm) gatherOn(node *musterlab.Node, peers []*musterlab.Node) {
+// moveEverythingTo makes node the worst server to lose: every service connects to it, and it leads every stream.
+func (s *storm) moveEverythingTo(node *musterlab.Node, peers []*musterlab.Node) {
 	for _, copies := range s.services {
 		for _, r := range copies {
 			defer s.network.Cut(r.host, hosts(peers)...)()
@@ -173,7 +176,7 @@ func (s *storm) gatherOn(node *musterlab.Node, peers []*musterlab.Node) {
 	defer admin.Close()
 	defer system.Close()
 	preferred := fmt.Appendf(nil, `{"placement": {"preferred": %q}}`, node.Name)
-	// A server that leads already refuses these.
+	// These requests fail if node is already the leader, so their errors are ignored.
 	_, _ = system.Request("$JS.API.META.LEADER.STEPDOWN", preferred, time.Second)
 	streams := []string{api.StreamLog, api.StreamEvents, api.StreamCommands, api.StreamMarks, "KV_" + lease.Bucket}
 	for _, stream := range streams {
@@ -188,48 +191,50 @@ func (s *storm) gatherOn(node *musterlab.Node, peers []*musterlab.Node) {
 	s.say("with every service and every stream's leader on it")
 }
 
-// cutLink cuts two servers from each other. Both still reach the third. Each deposes the other's leaders until the third
-// has won every election, which chance decides. So the time that this takes is measured, but not bounded.
+// cutLink cuts two servers off from each other, while both still reach the third. The two keep forcing new elections
+// until the third server has won them all. That takes a random time, so the test measures the time but sets no limit.
 func (s *storm) cutLink() {
 	probe := s.startProbe(time.Hour)
 	node, peers := s.target()
-	defer s.network.Cut(node.Host, peers[s.dice.IntN(len(peers))].Host)()
+	defer s.network.Cut(node.Host, peers[s.random.IntN(len(peers))].Host)()
 	cut := time.Now()
-	<-s.upTo(5 * time.Second) // in which the servers may begin to disagree
+	<-s.afterRandom(5 * time.Second) // give the servers time to start competing for leadership
 	s.measureProgress("a cut between two servers", probe, cut)
 }
 
-// shortWait is the timeout of a wait that an outage overruns.
+// shortWait is the timeout of a probe's event.wait stage, in the cases where the outage must last longer than that
+// timeout.
 const shortWait = 15 * time.Second
 
 func (s *storm) loseQuorum() {
 	probe, nodes := s.startProbe(shortWait), hosts(s.nats.Nodes)
 	overrun := time.After(shortWait + time.Second)
-	mendFirst, mendRest := s.network.Cut(nodes[0], nodes[1:]...), s.network.Cut(nodes[1], nodes[2])
+	restoreFirst, restoreRest := s.network.Cut(nodes[0], nodes[1:]...), s.network.Cut(nodes[1], nodes[2])
 	s.expectAllToName("a lost quorum", probe, "has no quorum: the servers that run are cut off from each other")
 	<-overrun
-	mendFirst()
-	mendRest()
-	mended := time.Now()
-	s.figures.measure("a run goes on after a quorum is back", s.finishProbe(probe).Sub(mended))
+	restoreFirst()
+	restoreRest()
+	restored := time.Now()
+	s.figures.measure("a run goes on after a quorum is back", s.finishProbe(probe).Sub(restored))
 }
 
-// fill keeps a server's disk full until a write has failed, and for up to a second more. Which stream fails first is
-// left to chance, unless large events hasten it.
+// fill keeps a server's disk full until a write has failed, and for up to a second more. Half of the time it publishes
+// large events, so that the events stream is likely to fail first. Otherwise any stream may fail first.
 func (s *storm) fill(node *musterlab.Node) {
 	require.Empty(s.t, restartedBy(s.t, node))
 	defer node.Disk.Fill()()
-	ballast := fmt.Appendf(nil, `{"message": %q}`, strings.Repeat("x", s.dice.IntN(2)*8<<10))
+	ballast := fmt.Appendf(nil, `{"message": %q}`, strings.Repeat("x", s.random.IntN(2)*8<<10))
 	require.Eventually(s.t, func() bool {
 		ctx, cancel := context.WithTimeout(s.t.Context(), 200*time.Millisecond)
 		defer cancel()
-		_, _ = s.js.Publish(ctx, api.EventSubject(api.NounCustom, "ballast", "a"), ballast) // it is meant to fail
+		_, _ = s.js.Publish(ctx, api.EventSubject(api.NounCustom, "ballast", "a"), ballast) // expected to fail
 		return node.Failed()
 	}, time.Minute, 50*time.Millisecond, "%s does not notice that its disk is full", node.Name)
-	<-s.upTo(time.Second)
+	<-s.afterRandom(time.Second)
 }
 
-// restart does what the message of a full disk asks for.
+// restart restarts a server whose disk was full, as muster's error message advises. It first checks that the health
+// probes in deploy/ would also have restarted the server.
 func (s *storm) restart(node *musterlab.Node) {
 	assert.Equal(s.t, []string{"Compose", "Kubernetes"}, restartedBy(s.t, node), node.Health())
 	node.Signal(syscall.SIGTERM)

@@ -9,7 +9,7 @@ import (
 	"time"
 )
 
-// figures are what the storms have done and measured.
+// figures counts the faults that all storms have injected, and collects the times that they measured.
 type figures struct {
 	mu    sync.Mutex
 	dealt map[string]int

@@ -1,6 +1,6 @@
-// Package chaos_test disturbs muster's processes and NATS servers while runs are under way. It kills and pauses them,
-// cuts the network between them, fills their disks and sets their clocks off.
-// libvirtd is real. MAAS and Salt are simulated, in the test's process, which is never disturbed.
+// Package chaos_test injects faults into muster's processes and NATS servers while runs are in progress. It kills and
+// pauses them, cuts the network between them, fills their disks and skews their clocks. libvirtd is real. MAAS and Salt
+// are simulated in the test's process, which is never disturbed.
 package chaos_test
 
 import (
@@ -23,7 +23,7 @@ import (
 	"github.com/muster-fleet/muster/pkg/client"
 )
 
-// fleet is NATS, and two copies of each of some services.
+// fleet is a NATS server or cluster, and two copies of each service under test.
 type fleet struct {
 	*client.Client
 	t        *testing.T
@@ -41,13 +41,13 @@ type replica struct {
 	sh      *musterlab.Shell
 	host    *labtest.Host
 	monitor string
-	// skew is how far its clock is ahead, from its next start.
+	// skew is how far ahead the copy's clock is. A change takes effect at the next start.
 	skew time.Duration
 }
 
 func TestMain(m *testing.M) {
 	serveSkewed()
-	if out, err := musterlab.Build(); err != nil { // which may need the machine's network
+	if out, err := musterlab.Build(); err != nil { // before isolating, because the build may need the network
 		log.Fatalf("%v: %s", err, out)
 	}
 	os.Exit(labtest.RunIsolated(m))
@@ -57,7 +57,7 @@ func startFleet(t *testing.T, nodes int, services []string, env ...string) *flee
 	return startFleetOn(t, nil, nodes, services, env...)
 }
 
-// startFleetOn gives each NATS server and each copy of a service a host of its own.
+// startFleetOn starts a fleet in which each NATS server and each copy of a service has its own host in network.
 func startFleetOn(t *testing.T, network *labtest.Network, nodes int, services []string, env ...string) *fleet {
 	f := &fleet{t: t, network: network, nats: musterlab.StartNATSOn(t, network, nodes), services: map[string][]*replica{}}
 	f.sh = musterlab.NewShell(t, env...).With(f.nats.As("operator")...)
@@ -87,18 +87,18 @@ func (r *replica) start() {
 	r.Process = labtest.Start(r.t, r.host.Enter(cmd))
 }
 
-// active returns the copy of a service that holds its lease, or else the first.
+// active returns the copy of a service that holds the lease, or the first copy if neither does.
 func (f *fleet) active(service string) *replica {
 	return f.services[service][max(slices.IndexFunc(f.services[service], (*replica).active), 0)]
 }
 
-// active tells whether the copy last said that it holds its lease.
+// active reports whether the copy holds the lease, according to its log.
 func (r *replica) active() bool {
 	said := r.Output()
 	return strings.LastIndex(said, `"active"`) > strings.LastIndex(said, `"standing by"`)
 }
 
-// command publishes until the stream has acknowledged it.
+// command publishes a message, and retries until JetStream acknowledges it.
 func (f *fleet) command(subject string, body any) {
 	data, err := json.Marshal(body)
 	require.NoError(f.t, err)
@@ -110,7 +110,7 @@ func (f *fleet) command(subject string, body any) {
 	}, 2*time.Minute, 50*time.Millisecond)
 }
 
-// outcome waits for a run that a command may not have started yet.
+// outcome waits for a run to end, and returns its report. The run need not exist yet: its start command may be queued.
 func (f *fleet) outcome(run string) api.Report {
 	ctx, cancel := context.WithTimeout(f.t.Context(), 4*time.Minute)
 	defer cancel()
@@ -118,7 +118,8 @@ func (f *fleet) outcome(run string) api.Report {
 	var err, before error
 	require.Eventually(f.t, func() bool {
 		before = err
-		if _, err = f.Wait(ctx, run); err == nil {
+		_, err = f.Wait(ctx, run)
+		if err == nil {
 			report, err = f.Report(ctx, run)
 		}
 		return err == nil || ctx.Err() != nil

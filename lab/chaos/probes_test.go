@@ -16,17 +16,19 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// promised is how soon a run goes on after a fault that leaves a majority, and how soon a fault is named.
-const promised = 30 * time.Second
+// recoveryLimit is how soon a run must continue after a fault that leaves a majority of the NATS servers working. It is
+// also how soon muster must name the cause of a fault.
+const recoveryLimit = 30 * time.Second
 
-// A probe is a run that waits for a signal, and then needs the coordinator and a worker in order to end.
+// probePlan is the plan of a probe: a small run that shows whether muster is working. It waits for a signal, and then
+// needs both the coordinator and a worker in order to finish.
 const probePlan = `
 targets: {all: [ready.lab]}
 stages:
   - {name: signal, action: event.wait, targets: all, with: {event: %s}, timeout: %s}
   - {name: ready, action: maas.wait, targets: all}`
 
-// startProbe returns once the probe is waiting.
+// startProbe starts a probe, and returns once the probe is waiting for its signal.
 func (s *storm) startProbe(timeout time.Duration) (id string) {
 	s.probes++
 	id = fmt.Sprint("probe", s.probes)
@@ -38,7 +40,7 @@ func (s *storm) startProbe(timeout time.Duration) (id string) {
 	return id
 }
 
-// finishProbe sends the signal, and returns when the probe succeeded.
+// finishProbe sends a probe its signal, checks that the probe succeeds, and returns the time at which it finished.
 func (s *storm) finishProbe(id string) time.Time {
 	s.command(api.EventSubject(api.NounCustom, id, "ready.lab"), api.Signal{})
 	report := s.outcome(id)
@@ -46,19 +48,20 @@ func (s *storm) finishProbe(id string) time.Time {
 	return report.Finished
 }
 
-func (s *storm) expectProgress(fault, probe string, struck time.Time) {
-	assert.Less(s.t, s.measureProgress(fault, probe, struck), promised, fault)
+func (s *storm) expectProgress(fault, probe string, faultAt time.Time) {
+	assert.Less(s.t, s.measureProgress(fault, probe, faultAt), recoveryLimit, fault)
 }
 
-func (s *storm) measureProgress(fault, probe string, struck time.Time) time.Duration {
-	took := s.finishProbe(probe).Sub(struck)
+func (s *storm) measureProgress(fault, probe string, faultAt time.Time) time.Duration {
+	took := s.finishProbe(probe).Sub(faultAt)
 	s.say("the run went on after", took.Round(100*time.Millisecond))
 	s.figures.measure(fmt.Sprintf("a run goes on after %s, with a lease of %s", fault, s.lease), took)
 	return took
 }
 
-// expectTimeoutsToHold has a machine take a second of its six minutes, and another never get ready in its one second.
-// Both workers of a skewed pair are tried in the course of a long storm, since kills make them take turns.
+// expectTimeoutsToHold checks that timeouts work despite a skewed clock. One machine deploys well within its six
+// minutes and must succeed. The other hangs and must time out after two seconds. Only the active worker is tested, but
+// in a long storm kills make both copies take turns.
 func (s *storm) expectTimeoutsToHold() {
 	s.probes++
 	id := fmt.Sprint("probe", s.probes)
@@ -75,7 +78,7 @@ stages:
 	assert.Equal(s.t, api.ReasonTimeout, rows["slow "+id+"-slow.lab"].Reason, "%+v", rows)
 }
 
-// expectAllToName returns once `muster doctor`, a worker's /readyz and `muster why` have each named the cause.
+// expectAllToName waits until `muster doctor`, a worker's /readyz and `muster why` have each named the cause.
 func (s *storm) expectAllToName(fault, run, cause string) {
 	doctor := func() string {
 		if ended := s.sh.Run("muster", "doctor"); ended.Code == 1 {
@@ -83,10 +86,10 @@ func (s *storm) expectAllToName(fault, run, cause string) {
 		}
 		return "nothing is wrong"
 	}
-	why := func() string { // which goes on waiting for a coordinator after it has named the cause
+	why := func() string { // `muster why` keeps waiting for a coordinator after naming the cause
 		asked := s.sh.Start("muster", "why", run)
 		defer asked.Kill()
-		eventually(promised/2, func() bool { return asked.Ended() || matches(cause, asked.Output()) })
+		eventually(recoveryLimit/2, func() bool { return asked.Ended() || matches(cause, asked.Output()) })
 		return asked.Output()
 	}
 	together(
@@ -99,8 +102,9 @@ func (s *storm) expectAllToName(fault, run, cause string) {
 func (s *storm) expectCause(fault, who, cause string, ask func() string) {
 	var said string
 	began := time.Now()
-	named := eventually(promised, func() bool {
-		if said = ask(); matches(cause, said) {
+	named := eventually(recoveryLimit, func() bool {
+		said = ask()
+		if matches(cause, said) {
 			return true
 		}
 		<-time.After(500 * time.Millisecond)
@@ -116,14 +120,15 @@ func (r *replica) readiness() string {
 	return body
 }
 
-// matches ignores how the text is wrapped.
+// matches reports whether text matches pattern, ignoring how the text is wrapped.
 func matches(pattern, text string) bool {
 	return regexp.MustCompile(pattern).MatchString(strings.Join(strings.Fields(text), " "))
 }
 
-// eventually never abandons a call of holds, as assert.Eventually would.
-func eventually(limit time.Duration, holds func() bool) bool {
-	for began := time.Now(); !holds(); <-time.After(100 * time.Millisecond) {
+// eventually polls until condition is true, and returns false after limit. Unlike assert.Eventually, it never returns
+// while a call of condition is still running.
+func eventually(limit time.Duration, condition func() bool) bool {
+	for began := time.Now(); !condition(); <-time.After(100 * time.Millisecond) {
 		if time.Since(began) > limit {
 			return false
 		}

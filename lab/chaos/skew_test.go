@@ -18,13 +18,14 @@ import (
 	"github.com/muster-fleet/muster/pkg/worker"
 )
 
-// skewVariable makes the test's executable a worker whose clock is off. It reads "maas-watcher 7m".
+// skewVariable is the environment variable that makes the test executable run as a worker with a wrong clock. Its value
+// is a service and an offset, such as "maas-watcher 7m".
 const skewVariable = "SKEWED_WORKER"
 
 // skewable are the workers whose clocks the chaos tests set wrong.
 var skewable = []string{"kvm-provisioner", "maas-watcher", "salt-bridge"}
 
-// skewed returns the command for a worker whose clock is ahead by so much.
+// skewed returns the command that runs a worker with its clock ahead by skew.
 func skewed(t *testing.T, sh *musterlab.Shell, service string, skew time.Duration) *exec.Cmd {
 	self, err := os.Executable()
 	require.NoError(t, err)
@@ -33,13 +34,13 @@ func skewed(t *testing.T, sh *musterlab.Shell, service string, skew time.Duratio
 	return cmd
 }
 
-// serveSkewed runs the real service and exits, if this process was started by skewed.
+// serveSkewed runs the real worker and exits, if skewVariable is set. Otherwise it does nothing.
 func serveSkewed() {
 	service, text, found := strings.Cut(os.Getenv(skewVariable), " ")
 	if !found {
 		return
 	}
-	skew, _ := time.ParseDuration(text) // skewed wrote it
+	skew, _ := time.ParseDuration(text) // skewed formatted this duration, so it is valid
 	declared, _ := services.Catalog().Worker(service)
 	worker.Main(declared, func(ctx context.Context, w worker.Config) error {
 		w.Clock = skewedClock{clockwork.NewRealClock(), skew}

@@ -31,8 +31,8 @@ var (
 
 const shortLease, defaultLease = 3 * time.Second, 15 * time.Second
 
-// RUN stands for the run's id, so that each run has hosts of its own. The third machine never deploys, and the first
-// fails commissioning once. A worker's clock may be off by more than the timeouts.
+// In chaosPlan, RUN is replaced by the run's id, so that each run has its own hosts. The first machine fails
+// commissioning once, and the third never deploys. The timeouts are shorter than the skew of a worker's clock.
 const chaosPlan = `
 targets:
   metal:
@@ -54,21 +54,23 @@ stages:
 
 var chaosServices = []string{"coordinator", "maas-watcher", "kvm-provisioner", "salt-bridge"}
 
+// storm is one fleet with its backends, into which the test injects one fault after another.
 type storm struct {
 	*fleet
-	dice    *rand.Rand
+	random  *rand.Rand
 	maas    *maassim.MAAS
 	salt    *saltsim.Master
 	libvirt *virtlab.Lab
 	lease   time.Duration
 	figures *figures
-	// deck is the blows that are still to come, before every kind is shuffled in again.
+	// deck holds the next faults, in random order. When it is empty, it is refilled with every kind.
 	deck                []blow
 	runs, probes, dealt int
 }
 
-// The storms go on side by side, since they mostly wait. Of every three, one has a single server and one has a cluster,
-// both with a short lease, so that a run sees many takeovers. The third has a cluster and the default lease.
+// The storms run in parallel, because they mostly wait. They cycle through three setups: a single server with a short
+// lease, a cluster with a short lease, and a cluster with the default lease. A short lease makes a run see many
+// takeovers.
 func TestEveryRunEndsAsAnUndisturbedOneDoes(t *testing.T) {
 	var all sync.WaitGroup
 	found := new(figures)
@@ -77,7 +79,7 @@ func TestEveryRunEndsAsAnUndisturbedOneDoes(t *testing.T) {
 		all.Go(func() {
 			t.Run(fmt.Sprintf("storm_%d_with_%d_NATS_nodes_and_a_lease_of_%s", i, nodes, lease), func(t *testing.T) {
 				s := newStorm(t, nodes, lease, found)
-				s.dice = rand.New(rand.NewPCG(*seed, uint64(i)))
+				s.random = rand.New(rand.NewPCG(*seed, uint64(i)))
 				undisturbed := s.round(func(string) { <-time.After(time.Second) })
 				require.Equal(t, "degraded", undisturbed["run"])
 				require.Equal(t, "failed parent_failed, 0 tries", undisturbed["vms vm4.lab"])
@@ -118,8 +120,9 @@ func hostOf(t *testing.T, address string) string {
 	return parsed.Host
 }
 
-// round calls meanwhile over and over until a run has made its last VM, and returns how each part of the run ended.
-// Between the calls it publishes commands, each of which must be carried out.
+// round starts a run, and calls meanwhile repeatedly until the run has started its last VM. It returns the outcome of
+// the run and of each target in each stage. Between the calls it publishes commands that start and cancel other runs,
+// and it checks that each command was carried out.
 func (s *storm) round(meanwhile func(run string)) map[string]string {
 	s.runs++
 	id := fmt.Sprint("r", s.runs)
@@ -160,7 +163,7 @@ func (s *storm) started(id string) (vms int) {
 	return vms
 }
 
-// checkBackends asks the backends themselves how often each thing was done.
+// checkBackends uses the backends' own counters to check that no operation was repeated or left out.
 func (s *storm) checkBackends(id string) {
 	for i := range 3 {
 		want := maassim.Writes{Enlisted: 1, Commissioned: []int{1, 0, 0}[i], Deployed: 1}
@@ -174,6 +177,6 @@ func (s *storm) checkBackends(id string) {
 	assert.Zero(s.t, s.libvirt.Counts()[id+"-vm4.lab"])
 }
 
-func (s *storm) upTo(d time.Duration) <-chan time.Time {
-	return time.After(time.Duration(s.dice.Int64N(int64(d))))
+func (s *storm) afterRandom(d time.Duration) <-chan time.Time {
+	return time.After(time.Duration(s.random.Int64N(int64(d))))
 }

@@ -15,8 +15,8 @@ import (
 	"github.com/muster-fleet/muster/lab/musterlab"
 )
 
-// restartedBy runs the probes of deploy/ beside a server, with BusyBox as in NATS's image. It returns the supervisors
-// that would restart the server.
+// restartedBy runs the health probes from deploy/ on a server's host, using BusyBox as the NATS image does. It returns
+// the supervisors (Compose, Kubernetes) that would restart the server.
 func restartedBy(t *testing.T, node *musterlab.Node) (supervisors []string) {
 	var compose struct {
 		NATS struct{ Healthcheck struct{ Test []string } } `yaml:"x-nats"`
@@ -37,7 +37,7 @@ func restartedBy(t *testing.T, node *musterlab.Node) (supervisors []string) {
 	probe := func(command []string) (string, error) {
 		const tools = `kill() { echo "would stop $1"; }; wget() { busybox wget "$@"; }; nc() { busybox nc "$@"; }; `
 		cmd := node.Host.Enter(exec.Command(labtest.Program(t, "busybox"), "sh", "-c", tools+command[len(command)-1]))
-		cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWPID} // where process 1 is the probe itself
+		cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWPID} // so that PID 1 is the probe itself
 		out, err := cmd.Output()
 		return string(out), err
 	}

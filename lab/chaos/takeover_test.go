@@ -25,7 +25,7 @@ func (f *fleet) awaitStage(run string, stage int) {
 	}, 2*time.Minute, 50*time.Millisecond)
 }
 
-// leaderOf returns the process id in a commit's cursor, or 0 for any other message.
+// leaderOf returns the PID of the coordinator that wrote a cursor message, or 0 if m is not a cursor.
 func leaderOf(m store.Message) (pid int) {
 	var cursor struct{ Leader string }
 	if m.Subject == "muster.log.cursor" && json.Unmarshal(m.Data, &cursor) == nil {
@@ -44,11 +44,11 @@ func TestAStandbyTakesOverAndTheOldLeaderWritesNothing(t *testing.T) {
 			require.NoError(t, err)
 
 			old.Signal(signal)
-			struck := time.Now()
-			f.signal("go") // which a paused leader finds waiting when it wakes
+			faultAt := time.Now()
+			f.signal("go") // a paused leader finds this event when it resumes
 			standby.Await(t, `"active"`)
 			f.awaitStage("job", 0)
-			took := time.Since(struck)
+			took := time.Since(faultAt)
 			t.Logf("the run went on %s after the signal", took.Round(100*time.Millisecond))
 			assert.Less(t, took, 30*time.Second)
 
@@ -62,7 +62,8 @@ func TestAStandbyTakesOverAndTheOldLeaderWritesNothing(t *testing.T) {
 			var leaders []int
 			subjects := map[string]int{}
 			require.NoError(t, store.Read(t.Context(), f.js, store.Query{Stream: api.StreamLog}, func(m store.Message) error {
-				if subjects[m.Subject]++; leaderOf(m) != 0 {
+				subjects[m.Subject]++
+				if leaderOf(m) != 0 {
 					leaders = append(leaders, leaderOf(m))
 				}
 				return nil
@@ -87,10 +88,10 @@ func TestAClusterGoesOnWithoutTheLogsLeader(t *testing.T) {
 	require.Equal(t, 3, log.CachedInfo().Config.Replicas)
 	leader := slices.IndexFunc(f.nats.Nodes, func(n *musterlab.Node) bool { return n.Name == log.CachedInfo().Cluster.Leader })
 	f.nats.Nodes[leader].Kill()
-	struck := time.Now()
+	faultAt := time.Now()
 	f.signal("on")
 	assert.Equal(t, api.Succeeded, f.outcome("job").Status)
-	t.Logf("the run ended %s after the kill", time.Since(struck).Round(100*time.Millisecond))
+	t.Logf("the run ended %s after the kill", time.Since(faultAt).Round(100*time.Millisecond))
 	follower.Await(t, "succeeded after")
 	assert.Equal(t, 0, follower.Wait())
 }
@@ -103,7 +104,8 @@ targets: {all: ["h[1:100]"]}
 stages: [{name: closed, action: port.wait, targets: all, with: {host: 127.0.0.1, port: 1, state: stopped}}]`)
 	var accepted []string
 	for ended := (musterlab.Ended{}); ended.Code == 0; {
-		if ended = f.sh.Run("muster", "run", plan, "--detach"); ended.Code == 0 {
+		ended = f.sh.Run("muster", "run", plan, "--detach")
+		if ended.Code == 0 {
 			accepted = append(accepted, strings.TrimSpace(ended.Out))
 			continue
 		}

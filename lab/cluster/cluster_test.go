@@ -1,4 +1,5 @@
-// Package cluster_test runs muster on the cluster that `muster cluster` describes, with each service under its own user.
+// Package cluster_test runs muster on the NATS cluster that `muster cluster` configures. Each service connects as its
+// own NATS user.
 package cluster_test
 
 import (
@@ -26,7 +27,7 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// site is a cluster and its users.
+// site is a NATS cluster, and a shell that can run programs as any of the cluster's users.
 type site struct {
 	*musterlab.NATS
 	t  *testing.T
@@ -43,7 +44,7 @@ func (s *site) start(service string) *labtest.Process {
 	return s.as(service).Start("muster-" + service)
 }
 
-// must runs a program as a user, and returns its output.
+// must runs a program as a NATS user, requires it to succeed, and returns its output.
 func (s *site) must(user, program string, args ...string) string {
 	s.t.Helper()
 	ended := s.as(user).Run(program, args...)
@@ -51,7 +52,7 @@ func (s *site) must(user, program string, args ...string) string {
 	return ended.Out
 }
 
-// signal ends an event.wait, also while the events have no leader.
+// signal publishes the event that an event.wait stage waits for. It retries while the events stream has no leader.
 func (s *site) signal(event, target string) {
 	s.t.Helper()
 	require.Eventually(s.t, func() bool {
@@ -157,7 +158,7 @@ func TestEveryServiceFinishesARunWhileAServerIsKilled(t *testing.T) {
 	}
 }
 
-// tryTheNATSCLI has each role use the stock client, with a context or with the variables.
+// tryTheNATSCLI checks what each role can do with the nats CLI, using either a context file or environment variables.
 func (s *site) tryTheNATSCLI(plan string) {
 	t, value := s.t, []string{"request", "--raw", "--timeout", "1m", api.SubjectModelValue, `{"ref": "mas01:bmc_password"}`}
 	assert.Contains(t, s.must("operator", "nats", value...), "calvin-and-hobbes")

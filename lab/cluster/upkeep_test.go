@@ -20,7 +20,7 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// steps has a worker act after each of its signals.
+// steps returns a plan that waits for each signal in turn. After each signal comes a stage that needs a worker.
 func steps(signals ...string) string {
 	plan := "targets: {all: [a]}\nstages:\n"
 	for _, signal := range signals {
@@ -38,10 +38,10 @@ func stop(t *testing.T, p *labtest.Process) {
 	assert.Zero(t, p.Wait())
 }
 
-// The steps are those of docs/cluster.md, with the same version before and after.
+// The test follows the upgrade steps in docs/cluster.md, but uses the same version before and after.
 func TestARunGoesOnThroughARollingUpgrade(t *testing.T) {
 	t.Parallel()
-	s := newSite(t, "MUSTER_LEASE=10m") // so only a lease that is handed over lets the run end in time
+	s := newSite(t, "MUSTER_LEASE=10m") // too long to expire, so the lease must be handed over
 	running := map[string]*labtest.Process{"coordinator": s.start("coordinator"), "port-prober": s.start("port-prober")}
 	running["port-prober"].Await(t, `"active"`)
 	impostor := s.as("operator").Run("muster-port-prober")
@@ -50,7 +50,7 @@ func TestARunGoesOnThroughARollingUpgrade(t *testing.T) {
 	job := s.as("ci").Start("muster", "run", s.sh.File(steps("users", "services", "servers")))
 	job.Await(t, "6 stages")
 
-	// Deleting a user's file replaces its password, and no other.
+	// Deleting a user's file makes `muster cluster` replace that user's password, and keep all others.
 	before, old := s.As("ci"), s.as("viewer")
 	require.NoError(t, os.Remove(filepath.Join(s.Dir, "users", "viewer.env")))
 	assert.Contains(t, s.sh.Run("muster", "cluster", s.Dir).Err, "New passwords for: viewer.")
@@ -90,7 +90,7 @@ func TestABackupIsRestoredOnANewCluster(t *testing.T) {
 	coordinator := from.start("coordinator")
 	prober := from.start("port-prober")
 	prober.Await(t, `"active"`)
-	// A comment of this size takes the plan through the object store.
+	// The comment makes the plan too large for a message, so the plan goes through the object store.
 	plan := from.sh.File(steps("one", "two") + "#" + strings.Repeat("-", 300<<10))
 	port := labtest.FreePort(t)
 	from.must("ci", "muster", "run", "--id", "stale", "--detach", from.sh.File(fmt.Sprintf(
@@ -131,7 +131,8 @@ func TestABackupIsRestoredOnANewCluster(t *testing.T) {
 	assert.ErrorIs(t, err, os.ErrDeadlineExceeded, "nothing more is done for the run that was cancelled")
 }
 
-// A cluster of the first release has pooled routes, with which about 3 in 100 restores of a stream find no responder.
+// A cluster that the first release configured has pooled routes. With those, about 3 in 100 stream restores fail with
+// "no responders".
 func TestRestoresFindTheirResponderOnAnUpgradedCluster(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)

@@ -18,9 +18,10 @@ import (
 	"github.com/muster-fleet/muster/lab/labtest"
 )
 
-const patience = 90 * time.Second
+const waitTimeout = 90 * time.Second
 
-// browser is a headless Chromium with one tab. Its test fails if the page throws, or breaks its security policy.
+// browser is a headless Chromium with one tab. The test fails if the page throws an exception or violates its content
+// security policy.
 type browser struct {
 	t   testing.TB
 	ctx context.Context //nolint:containedctx // it is how chromedp names the tab
@@ -28,9 +29,9 @@ type browser struct {
 
 func newBrowser(t testing.TB) *browser {
 	options := append(chromedp.DefaultExecAllocatorOptions[:],
-		chromedp.ExecPath(labtest.Program(t, "chromium")), chromedp.StartTimeout(patience), chromedp.DisableGPU,
+		chromedp.ExecPath(labtest.Program(t, "chromium")), chromedp.StartTimeout(waitTimeout), chromedp.DisableGPU,
 		chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true),
-		chromedp.Flag("no-sandbox", os.Geteuid() == 0)) // as root it does not start with one
+		chromedp.Flag("no-sandbox", os.Geteuid() == 0)) // as root, Chromium does not start with a sandbox
 	ctx, quit := chromedp.NewExecAllocator(context.Background(), options...)
 	t.Cleanup(quit)
 	ctx, closeTab := chromedp.NewContext(ctx)
@@ -44,7 +45,7 @@ func newBrowser(t testing.TB) *browser {
 	console := chromedp.Console(ctx)
 	listening.Go(func() {
 		for message, err := range console {
-			// Tests take the dashboard away on purpose.
+			// Failed requests are expected, because tests stop the dashboard on purpose.
 			if err == nil && !strings.HasPrefix(message.Text, "Failed to load resource") {
 				t.Errorf("the browser's console says: %s", message.Text)
 			}
@@ -63,8 +64,8 @@ func (b *browser) open(url string) {
 	b.do(chromedp.Navigate(url))
 }
 
-// press sends each key's text with its keydown, as a keyboard does. chromedp's KeyEvent sends the text by itself, so
-// it is typed even if the page has taken the key as a shortcut.
+// press types keys as a keyboard does, sending each key's text in its keydown event. chromedp's KeyEvent sends the text
+// in a separate event, so the text would be typed even if the page handled the key as a shortcut.
 func (b *browser) press(keys string) {
 	b.t.Helper()
 	for _, key := range keys {
@@ -85,18 +86,19 @@ func evaluate[T any](b *browser, script string) T {
 	return value
 }
 
-// reading gives the words of each element that matches on a line, with its icons as a screen reader says them.
-const reading = `[...document.querySelectorAll(%q)].map(function read(node) {
+// readTextScript is JavaScript that returns the text of each element that matches a selector, one element a line. An
+// icon appears as its ARIA label in brackets.
+const readTextScript = `[...document.querySelectorAll(%q)].map(function read(node) {
 	if (node instanceof Text) return node.data;
 	return node.matches('svg.icon[aria-label]') ? '[' + node.ariaLabel + ']' : [...node.childNodes].map(read).join(' ');
 }).map((line) => line.replace(/\s+/g, ' ').trim()).join('\n')`
 
-// shows waits until what a selector picks matches a regular expression.
+// shows waits until the text of the elements that match selector matches the regular expression pattern.
 func (b *browser) shows(selector, pattern string) {
 	b.t.Helper()
 	require.EventuallyWithT(b.t, func(c *assert.CollectT) {
-		text, err := chromedp.Run(b.ctx, chromedp.Evaluate[string](fmt.Sprintf(reading, selector)))
+		text, err := chromedp.Run(b.ctx, chromedp.Evaluate[string](fmt.Sprintf(readTextScript, selector)))
 		require.NoError(c, err)
 		assert.Regexp(c, pattern, text)
-	}, patience, 20*time.Millisecond, selector)
+	}, waitTimeout, 20*time.Millisecond, selector)
 }

@@ -34,7 +34,8 @@ import (
 	"github.com/muster-fleet/muster/services/coordinator"
 )
 
-// sitePlan begins and ends with stages that wait for the test, and nothing in it times out, so no step depends on speed.
+// sitePlan's first and last stages wait for events from the test, and none of its stages times out. The test therefore
+// does not depend on the machine's speed.
 const sitePlan = `
 name: dc1
 targets:
@@ -68,7 +69,7 @@ func signal(t testing.TB, conn *nats.Conn, event, host string, body api.Signal) 
 	require.NoError(t, err)
 }
 
-// rehearse runs what `muster rehearse` does, but on a server that a dashboard in another process can reach.
+// rehearse does the same as `muster rehearse`, but on a NATS server that a dashboard in another process can reach.
 func rehearse(t *testing.T, url, text string, faults ...simsite.Fault) {
 	parsed, err := plan.Parse(services.Catalog(), "site.yaml", []byte(text))
 	require.NoError(t, err)
@@ -77,7 +78,9 @@ func rehearse(t *testing.T, url, text string, faults ...simsite.Fault) {
 	site, err := rehearsal.New(simsite.Config{Plan: parsed, Clock: simclock.Start(ctx), Faults: faults})
 	require.NoError(t, err)
 	t.Cleanup(site.Close)
-	services := []embedded.Service{embedded.Coordinator(coordinator.Config{Catalog: services.Catalog(), Grace: 1000 * time.Hour, Simulated: true})}
+	services := []embedded.Service{embedded.Coordinator(coordinator.Config{
+		Catalog: services.Catalog(), Grace: 1000 * time.Hour, Simulated: true,
+	})}
 	for _, name := range embedded.Needs(parsed, nil) {
 		services = append(services, site.Service(name))
 	}
@@ -93,7 +96,8 @@ func rehearse(t *testing.T, url, text string, faults ...simsite.Fault) {
 	require.NoError(t, err)
 }
 
-// startDashboard runs the service alone. Once it listens, it returns its address, with the password that it generated.
+// startDashboard starts muster-dashboard and waits until it listens. The returned URL includes the password that the
+// dashboard generated.
 func startDashboard(t testing.TB, sh *musterlab.Shell, server, listen string) (*labtest.Process, *url.URL) {
 	process := sh.With("NATS_URL="+server, "MUSTER_DASHBOARD_LISTEN="+listen).Start("muster-dashboard")
 	process.Await(t, "listening")
@@ -141,7 +145,7 @@ func TestALiveRehearsalIsFollowedByKeyboardThroughARestart(t *testing.T) {
 	signal(t, conn, "accepted", "ctl03.dc1.example", api.Signal{})
 	b.shows("header.run", "dc1 degraded simulated .* 3 of 6 targets")
 	b.shows(".why", regexp.QuoteMeta(markup))
-	b.press("ff") // past ctl02, and round to ctl01, with the history following
+	b.press("ff") // skip ctl02 and wrap around to ctl01; the history panel follows
 	b.shows("#host", `^ctl01.dc1.example .*`+regexp.QuoteMeta(markup))
 	b.press(kb.Escape)
 	b.shows("#host[hidden]", ".")
@@ -160,7 +164,7 @@ func TestALiveRehearsalIsFollowedByKeyboardThroughARestart(t *testing.T) {
 	}
 }
 
-// up starts `muster up`, and returns the URL of its NATS.
+// up starts `muster up`, and returns its process and the URL of its NATS server.
 func up(t testing.TB, sh *musterlab.Shell, args ...string) (*labtest.Process, string) {
 	process := sh.Start("muster", append([]string{"up"}, args...)...)
 	process.Await(t, "In another terminal")
@@ -209,7 +213,7 @@ func TestThePrintedURLOpensThePageAndItsLogFileIsPrivate(t *testing.T) {
 		text, _ := os.ReadFile(log)
 		printed = regexp.MustCompile(`The dashboard is at (\S+)\n`).FindSubmatch(text)
 		return printed != nil
-	}, patience, 20*time.Millisecond)
+	}, waitTimeout, 20*time.Millisecond)
 	info, err := os.Stat(log)
 	require.NoError(t, err)
 	assert.EqualValues(t, 0o600, info.Mode())

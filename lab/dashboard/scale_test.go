@@ -18,7 +18,7 @@ import (
 	"github.com/muster-fleet/muster/pkg/client"
 )
 
-// largePlan has hypervisors with nine VMs each, all of which go through five stages.
+// largePlan returns a plan with the given number of hypervisors, each with nine VMs. All go through five stages.
 func largePlan(hypervisors int) string {
 	var text strings.Builder
 	text.WriteString("max_fail_percentage: 100\ntargets:\n  all:\n")
@@ -33,12 +33,13 @@ func largePlan(hypervisors int) string {
 	return text.String()
 }
 
-// timeKeys has `drawn` give the time from when the browser got the last key until the frame after it was drawn.
+// timeKeys is JavaScript that measures the delay after a key press. It sets window.drawn to a promise of the time from
+// the latest key press until the next frame has been drawn.
 const timeKeys = `addEventListener('keydown', ({timeStamp}) => window.drawn = new Promise((resolve) =>
 	requestAnimationFrame(() => setTimeout(() => resolve(performance.now() - timeStamp)))));
 true`
 
-// cpuTime returns the seconds of processor time that the page's main thread has had, which a busy machine changes little.
+// cpuTime returns the CPU time of the page's main thread, in seconds. Other load on the machine affects it little.
 func (b *browser) cpuTime() float64 {
 	_, err := chromedp.Call(b.ctx, performance.Enable, performance.EnableParams{})
 	require.NoError(b.t, err)
@@ -75,7 +76,7 @@ func BenchmarkPage(b *testing.B) {
 			require.Eventually(b, func() bool {
 				now, err := client.New(conn).Get(b.Context(), id)
 				return err == nil && now.Stages[stage].Running == 10*hypervisors
-			}, patience, 50*time.Millisecond)
+			}, waitTimeout, 50*time.Millisecond)
 		}
 		allRunningIn(0)
 		began := time.Now()
@@ -87,7 +88,8 @@ func BenchmarkPage(b *testing.B) {
 			page.open("about:blank")
 			began = time.Now()
 			page.open(pageOf(b, muster) + "#group=none&run=" + id)
-			if page.shows(".why", "waiting in s0"); viewer == "first" {
+			page.shows(".why", "waiting in s0")
+			if viewer == "first" {
 				report("ms-first-why", began)
 			}
 			page.shows(".body .row", `^h0-0 \[running\]`)
@@ -121,7 +123,7 @@ func BenchmarkPage(b *testing.B) {
 	}
 }
 
-// succeedSteadily ends the first stage's waits, 1,000 a second.
+// succeedSteadily publishes the event that each target waits for in the first stage, at 1,000 events a second.
 func succeedSteadily(conn *nats.Conn, targets int) error {
 	pace := time.NewTicker(100 * time.Millisecond)
 	defer pace.Stop()

@@ -21,7 +21,8 @@ import (
 	"github.com/muster-fleet/muster/lab/musterlab"
 )
 
-// prepared returns a copy of a directory of deploy/, in which the manual's commands for it have been run.
+// prepared copies the YAML files of deploy/NAME to a new directory, runs the setup commands from docs/installing.md
+// there, and returns the directory.
 func prepared(t *testing.T, name string) string {
 	manual, err := os.ReadFile(filepath.Join(labtest.Root(), "docs/installing.md"))
 	require.NoError(t, err)
@@ -56,7 +57,7 @@ func TestComposeGivesEachServiceItsOwnUserAndFilesThatExist(t *testing.T) {
 			}
 		}
 	}
-	require.NoError(t, json.Unmarshal([]byte(run(t, cmd)), &project)) // which a warning would spoil
+	require.NoError(t, json.Unmarshal([]byte(run(t, cmd)), &project)) // a warning would make the JSON invalid
 
 	assert.ElementsMatch(t, append(services(t), "muster", "nats-0", "nats-1", "nats-2"),
 		slices.Collect(maps.Keys(project.Services)))
@@ -87,7 +88,7 @@ func TestComposeGivesEachServiceItsOwnUserAndFilesThatExist(t *testing.T) {
 	}
 }
 
-// checkNATS has the server test the configuration that a container's command names.
+// checkNATS runs a container's nats-server command with -t, which only validates the configuration.
 func checkNATS(t *testing.T, dir string, command []string) {
 	cmd := exec.Command(labtest.Program(t, command[0]), append(command[1:], "-t")...)
 	cmd.Dir = dir

@@ -12,9 +12,9 @@ import (
 	"github.com/muster-fleet/muster/lab/labtest"
 )
 
-// goInstall publishes the working tree as the branch main of a new repository, since the checkout may be shallow or
-// have no such branch, and installs from that. The overlay keeps that made-up commit out of the module cache, while
-// the dependencies stay at the paths for which they have been compiled.
+// goInstall is a script that runs `go install` on the working tree. It first commits the tree to the branch main of a
+// new repository, because the checkout may be shallow or have no such branch. An overlay mount keeps that temporary
+// commit out of the module cache. The dependencies keep their paths, so the build cache still applies to them.
 const goInstall = `
 git init --quiet --bare --initial-branch main "$WORK/muster.git"
 publish() { git --git-dir "$WORK/muster.git" --work-tree . -c user.name=lab -c user.email=lab@muster.invalid "$@"; }

@@ -19,10 +19,10 @@ import (
 	"github.com/muster-fleet/muster/lab/labtest"
 )
 
-// machine is a Debian with systemd as its first process, which is gone when the test ends. See machine.sh.
+// machine is a Debian container that runs systemd, and is removed when the test ends. See machine.sh.
 type machine struct {
 	t    *testing.T
-	init string // the id of its first process
+	init string // the PID of the container's systemd
 }
 
 func needRoot(t *testing.T) {
@@ -35,7 +35,8 @@ func boot(t *testing.T) *machine {
 	needRoot(t)
 	labtest.Program(t, "systemd-nspawn")
 	cmd := exec.Command("bash", append([]string{"machine.sh", t.TempDir()}, cgroups(t)...)...)
-	// The container would outlive a killed systemd-nspawn, unless that is the first process of a namespace around it.
+	// Make systemd-nspawn the first process of a new PID namespace. Otherwise, killing it would leave the container
+	// running.
 	cmd.SysProcAttr = &syscall.SysProcAttr{
 		Unshareflags: syscall.CLONE_NEWNS, Cloneflags: syscall.CLONE_NEWPID, Pdeathsig: syscall.SIGKILL,
 	}
@@ -58,7 +59,8 @@ func boot(t *testing.T) *machine {
 	return m
 }
 
-// cgroups makes one below the test's own in each hierarchy that systemd uses, so that it manages nothing else.
+// cgroups creates a cgroup below the test's own in each hierarchy that systemd uses, and returns their paths. The
+// container's systemd then manages nothing outside them.
 func cgroups(t *testing.T) (made []string) {
 	mounts := map[string]string{"": "/sys/fs/cgroup/unified", "name=systemd": "/sys/fs/cgroup/systemd"}
 	if _, err := os.Stat("/sys/fs/cgroup/cgroup.controllers"); err == nil {
@@ -66,7 +68,7 @@ func cgroups(t *testing.T) (made []string) {
 	}
 	own, err := os.ReadFile("/proc/self/cgroup")
 	require.NoError(t, err)
-	name := "muster-lab-" + rand.Text() // systemd-nspawn wants the same in each
+	name := "muster-lab-" + rand.Text() // systemd-nspawn needs the same name in each hierarchy
 	for line := range strings.FieldsSeq(string(own)) {
 		fields := strings.SplitN(line, ":", 3)
 		if mount := mounts[fields[1]]; mount != "" {
@@ -81,18 +83,18 @@ func cgroups(t *testing.T) (made []string) {
 	return made
 }
 
-// removeCgroup fails while a process is left in it.
+// removeCgroup removes a cgroup and its children. It fails while any of them still has a process.
 func removeCgroup(dir string) error {
 	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {
 		if entry.Type() == fs.ModeDir {
-			_ = removeCgroup(filepath.Join(dir, entry.Name())) // if it stays, so does its parent
+			_ = removeCgroup(filepath.Join(dir, entry.Name())) // if this fails, so does removing dir
 		}
 	}
 	return os.Remove(dir)
 }
 
-// command prepares a shell script for root, which ends at its first failure.
+// command returns a command that runs a shell script as root in the machine. The script stops at its first failure.
 func (m *machine) command(script string) *exec.Cmd {
 	cmd := exec.Command("nsenter", "--target", m.init, "--mount", "--pid", "--net", "--uts", "--ipc", "sh", "-ec", script)
 	cmd.Env = []string{"HOME=/root", "PATH=/usr/sbin:/usr/bin"}
@@ -119,7 +121,7 @@ func (m *machine) until(script string) {
 	}, 2*time.Minute, 100*time.Millisecond)
 }
 
-// copy brings a file or a directory into the machine's /root.
+// copy copies a file or a directory into the machine's /root.
 func (m *machine) copy(path string) {
 	m.t.Helper()
 	run(m.t, exec.Command("cp", "--recursive", "--dereference", path, "/proc/"+m.init+"/root/root/"))

@@ -19,7 +19,7 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// services lists the names of those that have an executable.
+// services returns the name of each service that has its own executable.
 func services(t *testing.T) (names []string) {
 	dirs, _ := filepath.Glob(filepath.Join(labtest.Root(), "services/*/cmd/muster-*"))
 	require.NotEmpty(t, dirs)
@@ -33,7 +33,7 @@ func TestThePackage(t *testing.T) {
 	t.Parallel()
 	needRoot(t)
 	dist := t.TempDir()
-	// Without -trimpath it finds everything that `make build` has compiled.
+	// An empty DIST_FLAGS drops -trimpath, so that the build can reuse what `make build` has compiled.
 	run(t, exec.Command("make", "-C", labtest.Root(), "dist", "DIST="+dist, "ARCHES="+runtime.GOARCH, "DIST_FLAGS=",
 		"COMPRESSION=none", "NFPM="+labtest.Program(t, "nfpm")))
 	debs, _ := filepath.Glob(filepath.Join(dist, "*.deb"))
@@ -75,7 +75,7 @@ func checkUnits(t *testing.T, m *machine) {
 	for _, unit := range units {
 		unit = strings.Replace(unit, "@", "@east", 1)
 		assert.Empty(t, m.run("systemd-analyze verify "+unit))
-		m.run("systemd-analyze security --offline=true --threshold=20 " + unit) // 2.0 of 10
+		m.run("systemd-analyze security --offline=true --threshold=20 " + unit) // an exposure of 2.0 out of 10
 	}
 	assert.Empty(t, m.run("find /etc/systemd/system -name 'muster*'; ss -Hltun"), "installing enables and starts nothing")
 	assert.Empty(t, m.run("find /etc/muster -mindepth 1 -perm /o=rwx,g=w"))
@@ -89,12 +89,13 @@ targets: {hosts: [{name: here, address: 127.0.0.1}]}
 stages: [{name: door, action: port.wait, targets: hosts, timeout: %s, with: {port: %d, search_regex: ^SSH-}, via: %s}]
 `
 
-// openDoor has port 2222 greet like an sshd.
+// openDoor starts a server on port 2222 that sends an SSH banner.
 func (m *machine) openDoor() {
 	m.run("systemd-run systemd-socket-activate --listen 127.0.0.1:2222 --accept --inetd /bin/echo SSH-2.0-lab")
 }
 
-// knock runs a plan that waits for a port, with a command that ends in `run` or its flags.
+// knock runs a plan that waits for a port, and returns the report. command is a `muster run` command line without the
+// plan.
 func (m *machine) knock(command, via string, port int, timeout string) api.Report {
 	m.t.Helper()
 	cmd := m.command(command + " --json -")
@@ -108,7 +109,7 @@ func (m *machine) knock(command, via string, port int, timeout string) api.Repor
 	return report
 }
 
-// tryOut does what a newcomer does first.
+// tryOut runs the commands that a new user would try first.
 func (m *machine) tryOut(muster string) {
 	assert.Contains(m.t, m.run(muster+" demo"), "degraded")
 	m.openDoor()
@@ -116,7 +117,7 @@ func (m *machine) tryOut(muster string) {
 	assert.EqualValues(m.t, "failed", m.knock(muster+" run", "default", 2223, "1s").Status)
 }
 
-// upgrade installs the package over itself, which to dpkg is an upgrade, and checks that each unit has a new process.
+// upgrade reinstalls the package, which dpkg treats as an upgrade. It checks that each unit was restarted.
 func (m *machine) upgrade(units ...string) {
 	pids := "systemctl show --value --property MainPID " + strings.Join(units, " ")
 	before := strings.Fields(m.run(pids))
@@ -131,7 +132,8 @@ const asOperator = `address=$(muster env --data /var/lib/muster); eval "$address
 func useAllInOne(t *testing.T, m *machine) {
 	m.tryOut("muster")
 
-	// With every example switched on, the settings must still load. Only the files that they name are made up.
+	// The settings file must still load with every example uncommented. The test only adds the files that the examples
+	// name.
 	m.run(`cp -r /etc/muster/server /root/examples; cd /root/examples; sed -i 's/^#\([a-z]\|  \)/\1/' muster.yaml
 		echo a:b:c | tee maas-key salt-password; grep -q ^maas: muster.yaml; muster runs`)
 
@@ -154,7 +156,8 @@ func useAllInOne(t *testing.T, m *machine) {
 	m.until(asOperator + "muster status kept")
 }
 
-// checkConfined looks at the process itself, since systemd passes over a protection that it cannot set up.
+// checkConfined checks a unit's sandbox by inspecting its running process, because systemd skips any protection that it
+// cannot set up.
 func (m *machine) checkConfined(unit, user string) {
 	cd := "cd /proc/$(systemctl show --value --property MainPID " + unit + "); "
 	assert.Equal(m.t, user, m.run(cd+"stat -c %U ."))
@@ -164,7 +167,7 @@ func (m *machine) checkConfined(unit, user string) {
 	assert.Empty(m.t, m.run(cd+"ls root/root"), unit)
 }
 
-// Nothing answers at these addresses. A service must start all the same.
+// Nothing listens at these addresses. Each service must start anyway.
 var backends = map[string]string{
 	"maas-watcher":    "maas: {url: 'http://127.0.0.1:5240/MAAS', api_key: 'a:b:c'}",
 	"kvm-provisioner": "libvirt: {uri: 'qemu+ssh://root@127.0.0.1/system'}",

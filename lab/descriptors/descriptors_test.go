@@ -1,4 +1,4 @@
-// Package descriptors_test runs muster's programs with fewer descriptors than hosts.
+// Package descriptors_test runs muster's programs with a limit on open files that is lower than the number of hosts.
 package descriptors_test
 
 import (
@@ -24,7 +24,8 @@ var (
 	banner = flag.Duration("banner", time.Second, "how long each host takes to greet")
 )
 
-// slowHosts returns a plan whose hosts are all one port on loopback. Each has time for four greetings.
+// slowHosts writes a plan whose hosts all point to one loopback port, which is slow to send its banner. The timeout is
+// four times the banner's delay. It returns the plan's path.
 func slowHosts(t *testing.T, shell *musterlab.Shell) string {
 	l, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
@@ -50,8 +51,8 @@ stages:
 `, *hosts, l.Addr().(*net.TCPAddr).Port, 4**banner))
 }
 
-// limited runs a command with a limit on open files, and returns a function that gives the most it was seen to have.
-func limited(t *testing.T, limit int, cmd *exec.Cmd) (_ *labtest.Process, most func() int) {
+// limited starts a command with a limit on open files. peakOpen returns the highest number of open files seen so far.
+func limited(t *testing.T, limit int, cmd *exec.Cmd) (_ *labtest.Process, peakOpen func() int) {
 	script := fmt.Sprintf(`ulimit -n %d && exec "$0" "$@"`, limit)
 	cmd.Path, cmd.Args = "/bin/sh", append([]string{"sh", "-c", script}, cmd.Args...)
 	process, peak := labtest.Start(t, cmd), make(chan int)
@@ -75,18 +76,18 @@ func TestAnEmbeddedRunLeavesDescriptorsToItsStore(t *testing.T) {
 	t.Parallel()
 	shell := musterlab.NewShell(t)
 	cmd, began := shell.Command("muster", "run", slowHosts(t, shell), "--id", "slow"), time.Now()
-	run, most := limited(t, 1024, cmd)
+	run, peakOpen := limited(t, 1024, cmd)
 	assert.Zero(t, run.Wait())
 	assert.NotContains(t, run.Output(), "too many open files")
 	took := time.Since(began)
-	judge(t, shell, took, most(), 1024)
+	checkOutcome(t, shell, took, peakOpen(), 1024)
 }
 
 func TestASeparateProberLosesNoHealthyHost(t *testing.T) {
 	t.Parallel()
 	shell := musterlab.NewShell(t, musterlab.StartNATS(t, 1).As("")...)
 	shell.With("MUSTER_GRACE=3s").Start("muster-coordinator").Await(t, "active")
-	prober, most := limited(t, 256, shell.Command("muster-port-prober"))
+	prober, peakOpen := limited(t, 256, shell.Command("muster-port-prober"))
 	prober.Await(t, "active")
 	began := time.Now()
 	require.Zero(t, shell.Run("muster", "run", slowHosts(t, shell), "--id", "slow", "--detach").Code)
@@ -99,7 +100,7 @@ func TestASeparateProberLosesNoHealthyHost(t *testing.T) {
 		assert.Contains(c, why.Causes[0].Message, "only 256 files open")
 	}, 10*time.Second, 200*time.Millisecond)
 	assert.Zero(t, shell.Run("muster", "watch", "slow").Code)
-	judge(t, shell, time.Since(began), most(), 256)
+	checkOutcome(t, shell, time.Since(began), peakOpen(), 256)
 }
 
 func TestMusterUpNamesTheShortageWhileItLasts(t *testing.T) {
@@ -118,13 +119,13 @@ func TestMusterUpNamesTheShortageWhileItLasts(t *testing.T) {
 	}, 20*time.Second, 200*time.Millisecond)
 }
 
-func judge(t *testing.T, shell *musterlab.Shell, took time.Duration, most, limit int) {
+func checkOutcome(t *testing.T, shell *musterlab.Shell, took time.Duration, peakOpen, limit int) {
 	report, _ := shell.Report("status", "slow")
 	outcomes := map[string]int{}
 	for _, row := range musterlab.Rows(report) {
 		outcomes[string(row.Status)+" "+row.Reason]++
 	}
-	t.Logf("%v in %s, with at most %d of %d descriptors open", outcomes, took.Round(time.Second), most, limit)
+	t.Logf("%v in %s, with at most %d of %d descriptors open", outcomes, took.Round(time.Second), peakOpen, limit)
 	assert.Equal(t, map[string]int{"succeeded ": *hosts}, outcomes)
-	assert.Less(t, most, limit*3/4)
+	assert.Less(t, peakOpen, limit*3/4)
 }

@@ -12,8 +12,8 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// corrupt damages one file of a store, or deletes a stream, and says what it did.
-// Two seeds in three take a block of messages, where most of the risk is, and the log's more often than another.
+// corrupt damages one file of a store, or deletes a stream, and returns a description of the damage. Two seeds in three
+// pick a message block, because those carry most of the risk. The log's blocks are picked more often than others.
 func corrupt(t *testing.T, store string, seed uint64) string {
 	random := rand.New(rand.NewPCG(seed, 0))
 	var blocks, others []string

@@ -30,14 +30,14 @@ var (
 	firstSeed   = flag.Uint64("seed", 1, "the seed of the first corruption")
 )
 
-// run is one of the killed server's runs. Each has a machine of the same name.
+// run describes one of the runs on the killed server. Each run has one machine, with the same name as the run.
 type run struct {
 	verdict api.Status
-	// before and killed are the machine's status before the run, and when the server is started again.
+	// before is the machine's status before the run. killed is its status when the server is restarted.
 	before, killed maas.Status
-	// left is what an undisturbed restart asks of MAAS.
+	// left counts the changes that muster still makes in MAAS after a restart on an undamaged store.
 	left maassim.Writes
-	// ended and queued tell how far it has come at the kill.
+	// ended is true if the run had finished before the kill. queued is true if its start command was still queued.
 	ended, queued bool
 }
 
@@ -47,14 +47,14 @@ var runs = map[string]run{
 	"done":      {verdict: api.Succeeded, before: maas.Deployed, killed: maas.Deployed, ended: true},
 	"failed":    {verdict: api.Failed, before: maas.Ready, killed: maas.FailedDeployment, ended: true},
 	"cancelled": {verdict: api.Cancelled, before: maas.Ready, killed: maas.Ready, ended: true},
-	// It has released and deployed its machine, and would do both again if it lost its records.
+	// This run has released and deployed its machine. It would do both again if its records were lost.
 	"halfway": {verdict: api.Succeeded, before: maas.Deployed, killed: maas.Deployed},
-	// Its deployment is under way at the kill.
+	// This run's deployment is in progress at the kill.
 	"flying": {verdict: api.Succeeded, before: maas.Ready, killed: maas.Deploying},
-	// These need an uploaded file, and parameters from the object store.
+	// The first of these runs needs an uploaded file. The second needs parameters from the object store.
 	"file":  {verdict: api.Succeeded, before: maas.Ready, killed: maas.Ready, left: deployOnce},
 	"large": {verdict: api.Succeeded, before: maas.Ready, killed: maas.Ready, left: deployOnce},
-	// The commands that start these, and the one that cancels the second, are still queued.
+	// The commands that start these two runs, and the command that cancels the second, are still queued at the kill.
 	"queued":    {verdict: api.Succeeded, before: maas.Ready, killed: maas.Ready, left: deployOnce, queued: true},
 	"withdrawn": {verdict: api.Cancelled, before: maas.Ready, killed: maas.Ready, queued: true},
 }
@@ -73,8 +73,8 @@ func deployWith(userData string) string {
 	return `{name: deploy, action: maas.deploy, targets: all, with: {user_data: ` + userData + `}}`
 }
 
-// killedStore returns the data directory of a `muster up` that was killed. It had been stopped once before, so that
-// NATS has written its indexes.
+// killedStore returns the data directory of a `muster up` that was killed. The server is also stopped cleanly once
+// before the kill, so that NATS has written its index files.
 func killedStore(t *testing.T) string {
 	machines := map[string]maas.Status{}
 	for id, r := range runs {
@@ -103,7 +103,7 @@ func killedStore(t *testing.T) string {
 		return err == nil && report.Stages[2].Running == 1 && s.region.Counts("flying").Deployed == 1
 	})
 
-	s.region.SetDelay(time.Hour) // so that a start waits for its source
+	s.region.SetDelay(time.Hour) // so that start commands stay queued, waiting for targets from MAAS
 	for _, id := range []string{"queued", "withdrawn"} {
 		text := fmt.Sprintf("targets: {all: [%s], asked: {maas: {}}}\nstages: [%s, %s]", id, deploy,
 			`{name: none, action: port.wait, targets: asked, with: {host: 127.0.0.1, port: 1, state: stopped}}`)
@@ -117,14 +117,15 @@ func killedStore(t *testing.T) string {
 	return s.data
 }
 
-// restarted is what became of one corruption.
+// restarted is the result of restarting on a damaged store.
 type restarted struct {
 	refused bool
-	// without lists the runs that were set aside, or whose queued start was dropped.
+	// without lists the runs that the repair set aside, or whose queued start command was lost.
 	without []string
 }
 
-// restart starts `muster up` on a copy of the store that damage has changed, repairs it if it must, and checks all runs.
+// restart copies the killed store, calls damage on the copy, and starts `muster up` on it. If muster refuses the store,
+// restart repairs it. It then checks every run.
 func restart(t *testing.T, killed string, damage func(store string)) (result restarted) {
 	machines := map[string]maas.Status{"fresh": maas.Ready}
 	for id, r := range runs {
@@ -135,7 +136,8 @@ func restart(t *testing.T, killed string, damage func(store string)) (result res
 	damage(filepath.Join(s.data, "server"))
 
 	var repaired api.Repaired
-	if result.refused = !s.up(); result.refused {
+	result.refused = !s.up()
+	if result.refused {
 		repaired = s.repair()
 		require.True(t, s.up())
 	}
@@ -170,7 +172,8 @@ func restart(t *testing.T, killed string, damage func(store string)) (result res
 	return result
 }
 
-// repair checks that every command names the same damage, and that nothing was done, and then repairs the store.
+// repair repairs a store that `muster up` has refused. It checks that `muster up` and `muster why` name the same
+// damage, and that MAAS got no request before the repair ended.
 func (s *site) repair() (repaired api.Repaired) {
 	t := s.t
 	require.Equal(t, 2, s.server.Wait())
@@ -218,7 +221,8 @@ func TestAKilledStoreIsWholeOrRefusedAfterEachCorruption(t *testing.T) {
 	}
 }
 
-// A kill may tear a record or a commit, and may come between a write and the checkpoint. None of that is damage.
+// A kill can leave a record or a commit half written, or come between a write and its checkpoint. muster must not
+// report any of those as damage.
 func TestKillsAloneNeverLookLikeDamage(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, t.TempDir(), nil)
@@ -237,7 +241,8 @@ func TestKillsAloneNeverLookLikeDamage(t *testing.T) {
 	assert.NoDirExists(t, filepath.Join(s.data, "server/damaged"))
 }
 
-// After a kill NATS reads a stream's files anew, and finds there whatever a limit had removed without a record.
+// After a kill, NATS rescans a stream's files. That brings back messages that a stream limit had removed, because NATS
+// does not record such removals.
 func TestAKillDoesNotBringBackTheMarksOfAPurgedRun(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, t.TempDir(), nil)

@@ -42,7 +42,8 @@ func (s *site) changes() (n int) {
 	return n
 }
 
-// assertUndisturbed checks that each machine was released and deployed once, and that no file was taken for damaged.
+// assertUndisturbed checks that each machine was released and deployed once, and that muster treated no file as
+// damaged.
 func (s *site) assertUndisturbed(report api.Report) {
 	assert.Equal(s.t, api.Succeeded, report.Status)
 	for i := range fleetSize {
@@ -56,7 +57,7 @@ func (s *site) assertUndisturbed(report api.Report) {
 	}
 }
 
-// awaitExit checks that a process ends soon, with the cause.
+// awaitExit checks that a process exits with code 2 within ten seconds, and that its last error contains each of says.
 func awaitExit(t *testing.T, p *labtest.Process, says ...string) {
 	began := time.Now()
 	late := time.AfterFunc(10*time.Second, p.Kill)
@@ -106,8 +107,8 @@ func TestAnEmbeddedRunExitsOnAFullDiskAndIsResumed(t *testing.T) {
 	s.assertUndisturbed(report)
 }
 
-// A limit on the size of files fails a write in the middle of a commit, while small files can still be written.
-// So only NATS can tell, as when a disk is full for a moment.
+// A file size limit makes a write fail in the middle of a commit, while small files can still be written. Only NATS
+// sees the error, as happens when a disk is full for just a moment.
 func TestUpExitsWhenOneWriteFailsInTheMiddleOfACommit(t *testing.T) {
 	t.Parallel()
 	s, text := fleet(t, t.TempDir())
@@ -118,9 +119,9 @@ func TestUpExitsWhenOneWriteFailsInTheMiddleOfACommit(t *testing.T) {
 		log := s.read(filepath.Join(s.data, "server/jetstream/MUSTER/streams/MUSTER_LOG/msgs/1.blk"))
 		limit := []string{fmt.Sprint("--pid=", s.server.PID()), fmt.Sprint("--fsize=", len(log)+700)}
 		require.NoError(t, exec.Command(labtest.Program(t, "prlimit"), limit...).Run())
-		id := fmt.Sprint("more", round) // its first commit is larger than that
+		id := fmt.Sprint("more", round) // this run's first commit exceeds the limit
 		start := fmt.Appendf(nil, `{"id": %q, "plan": %q}`, id, plan("a, b, c, d", gate))
-		_ = s.js.Conn().Publish(api.CommandStart, start) // unless the server has gone already
+		_ = s.js.Conn().Publish(api.CommandStart, start) // fails if the server has already exited
 		awaitExit(t, s.server, "file too large")
 		require.True(t, s.up())
 	}

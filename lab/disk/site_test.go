@@ -1,5 +1,5 @@
-// Package disk_test puts the stores of `muster up` and `muster run` on a disk that damages files or runs out of room.
-// MAAS is simulated, in the test's process, and counts the changes that it is asked for.
+// Package disk_test runs `muster up` and `muster run` on damaged stores and on full disks. MAAS is simulated in the
+// test's process, and counts the changes that muster asks for.
 package disk_test
 
 import (
@@ -25,9 +25,9 @@ import (
 	"github.com/muster-fleet/muster/pkg/client"
 )
 
-const patience = time.Minute
+const waitTimeout = time.Minute
 
-// site is a MAAS, a data directory, and the `muster up` that was last started on them.
+// site is a simulated MAAS, a data directory, and the latest `muster up` process that was started on them.
 type site struct {
 	*client.Client
 	t      *testing.T
@@ -49,7 +49,7 @@ func newSite(t *testing.T, data string, machines map[string]maas.Status) *site {
 	return &site{t: t, region: region, data: data, sh: sh}
 }
 
-// up starts `muster up`, and tells whether it serves. If not, it has exited.
+// up starts `muster up`. It returns true once the server is ready, or false if the server exits first.
 func (s *site) up() bool {
 	s.server = s.sh.Start("muster", "up", "--listen", "127.0.0.1:0", "--http", "off")
 	exited := make(chan struct{})
@@ -57,7 +57,7 @@ func (s *site) up() bool {
 		server.Wait()
 		close(exited)
 	}(s.server)
-	for giveUp := time.After(patience); !strings.Contains(s.server.Output(), "In another terminal"); {
+	for giveUp := time.After(waitTimeout); !strings.Contains(s.server.Output(), "In another terminal"); {
 		select {
 		case <-exited:
 			return false
@@ -81,7 +81,7 @@ func (s *site) stop() {
 	require.Zero(s.t, s.server.Wait())
 }
 
-// start leaves a run to the server.
+// start starts a run on the server, without waiting for the run to end.
 func (s *site) start(id, plan string) {
 	ended := s.sh.Run("muster", "run", s.sh.File(plan), "--id", id, "--detach")
 	require.Zero(s.t, ended.Code, ended.Err)
@@ -94,9 +94,9 @@ func (s *site) publish(subject string, body any) {
 	require.NoError(s.t, err)
 }
 
-// verdict waits for a run, which a queued command may not have started yet.
+// verdict waits for a run to end, and returns its status. The run need not exist yet: its start command may be queued.
 func (s *site) verdict(id string) api.Status {
-	ctx, cancel := context.WithTimeout(s.t.Context(), patience)
+	ctx, cancel := context.WithTimeout(s.t.Context(), waitTimeout)
 	defer cancel()
 	for {
 		report, err := s.Wait(ctx, id)
@@ -113,7 +113,7 @@ func (s *site) verdict(id string) api.Status {
 
 func (s *site) await(what string, happened func() bool) {
 	s.t.Helper()
-	require.Eventually(s.t, happened, patience, 10*time.Millisecond, what)
+	require.Eventually(s.t, happened, waitTimeout, 10*time.Millisecond, what)
 }
 
 func (s *site) read(path string) []byte {

@@ -11,8 +11,8 @@ import (
 	"github.com/muster-fleet/muster/lab/kubelab"
 )
 
-// successor has the deletion end, and another object take the name, while no muster runs. All of it happens within
-// the try's first seconds, so creation times cannot tell the two objects apart.
+// successor deletes two objects and recreates them under the same names while muster is not running. This happens in
+// the try's first seconds, so muster cannot tell the old and new objects apart by their creation times.
 func successor(t *testing.T, c *kubelab.Cluster) {
 	o := newOperator(t, c, "*")
 	o.Create("configmaps", "metadata: {name: app, finalizers: [example.com/hold]}")
@@ -36,7 +36,8 @@ stages:
 	assert.NotNil(t, o.Get("configmaps/app"))
 }
 
-// retriedDeletion is refused at first. By the time that the rights are there, another object has the name.
+// retriedDeletion retries a deletion that failed for lack of permission. By then a new object has the same name, and
+// muster must not delete it.
 func retriedDeletion(t *testing.T, c *kubelab.Cluster) {
 	o := newOperator(t, c, "get", "list", "watch")
 	o.Create("configmaps", "metadata: {name: app}")
@@ -51,7 +52,8 @@ stages: [{name: delete, action: k8s.delete, targets: old, timeout: 10m}]
 	assert.NotNil(t, o.Get("configmaps/app"))
 }
 
-// blindDeletion cannot even read its objects at first. One of them is replaced before the retry.
+// blindDeletion retries a deletion whose first run had no permission even to read the objects. One of the objects is
+// replaced before the retry.
 func blindDeletion(t *testing.T, c *kubelab.Cluster) {
 	o := newOperator(t, c)
 	o.Create("configmaps", "metadata: {name: replaced}")
@@ -87,7 +89,7 @@ func (o *operator) removeJob(name string) {
 	o.Delete("batch/v1/jobs/" + name + "?propagationPolicy=Background")
 }
 
-// vanishingJob is deleted the moment it has finished, as under ttlSecondsAfterFinished: 0.
+// vanishingJob deletes a Job as soon as it has finished, as ttlSecondsAfterFinished: 0 does.
 func vanishingJob(t *testing.T, c *kubelab.Cluster) {
 	o := newOperator(t, c, "*")
 	o.save("manifests/job.yaml", "%s", jobManifest("once"))
@@ -98,7 +100,8 @@ func vanishingJob(t *testing.T, c *kubelab.Cluster) {
 	end().expect("do job/once", "", "completed")
 }
 
-// unseenJobs finish while no muster runs. Only one that is still there can say how it ended.
+// unseenJobs lets Jobs finish while muster is not running. muster can learn the outcome only of a Job that still
+// exists.
 func unseenJobs(t *testing.T, c *kubelab.Cluster) {
 	o := newOperator(t, c, "*")
 	o.save("manifests/all.yaml", "%s---\n%s", jobManifest("removed")+jobManifest("leaving"),
@@ -125,7 +128,7 @@ stages: [{name: do, action: k8s.apply, targets: objects, timeout: 10m, retries: 
 	}
 }
 
-// retriedJob is applied again once it has been removed, since muster saw it fail.
+// retriedJob checks that a retry applies a deleted Job again, if muster saw the Job fail.
 func retriedJob(t *testing.T, c *kubelab.Cluster) {
 	o := newOperator(t, c, "*")
 	o.save("job.yaml", "%s", jobManifest("flaky"))
@@ -142,7 +145,8 @@ stages: [{name: do, action: k8s.apply, targets: job, timeout: 10m}]
 	end().expect("do job/flaky", "", "completed")
 }
 
-// refusedJob cannot be changed, and is applied by a retry once somebody has removed the old one.
+// refusedJob applies a change to an immutable field of a Job, which fails. A retry succeeds once the old Job is
+// deleted.
 func refusedJob(t *testing.T, c *kubelab.Cluster) {
 	o := newOperator(t, c, "*")
 	o.kubectl(strings.Replace(jobManifest("migrate"), "image: app", "image: old", 1), "apply")
@@ -155,7 +159,7 @@ stages: [{name: do, action: k8s.apply, targets: job, with: {wait: false}, timeou
 	assert.Equal(t, changes{"do job/migrate": {"created": true}}, o.muster("retry", "first").changes())
 }
 
-// usurper takes the name of an object that muster has applied and waits for.
+// usurper replaces an object with another of the same name, while muster waits for the object that it applied.
 func usurper(t *testing.T, c *kubelab.Cluster) {
 	o := newOperator(t, c, "*")
 	o.save("manifests/pod.yaml", "{apiVersion: v1, kind: Pod, metadata: {name: web}, %s}", podSpec)
@@ -166,7 +170,8 @@ func usurper(t *testing.T, c *kubelab.Cluster) {
 	end().expect("do pod/web", "mismatch", "a new object has taken its name")
 }
 
-// overwritten has another writer add to a rollout's template, which is harmless, and then put another image in.
+// overwritten changes a Deployment's template while muster waits for its rollout. Adding an annotation is harmless, but
+// changing the image must fail the target.
 func overwritten(t *testing.T, c *kubelab.Cluster) {
 	o := newOperator(t, c, "*")
 	o.save("manifests/web.yaml", "{apiVersion: apps/v1, kind: Deployment, metadata: {name: web}, spec: {%s}}",

@@ -18,8 +18,9 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// BenchmarkWait times muster and kubectl from start to exit over 200 ready pods, and then how soon each tells of a pod
-// that becomes ready. That delay starts before the pod's status is sent, so it includes the API server's own write.
+// BenchmarkWait compares muster with kubectl. It times each from start to exit while waiting for 200 pods that are
+// already ready. It then measures how soon each reports a pod that becomes ready. That delay is measured from before
+// the pod's status is sent, so it includes the API server's own write.
 func BenchmarkWait(b *testing.B) {
 	const pods = 200
 	c := kubelab.Start(b)
@@ -56,8 +57,8 @@ func median(n int, measure func(i int) time.Duration) time.Duration {
 	return times[n/2]
 }
 
-// publishDelay ends when a subscriber has the try's result. The services and NATS, which syncs each write, are processes
-// of their own.
+// publishDelay returns the median time from a pod's status change until a NATS subscriber receives the try's result.
+// The services and NATS run as separate processes, and NATS syncs every write.
 func publishDelay(b *testing.B, c *kubelab.Cluster) time.Duration {
 	const changes = 41
 	o, bus := newOperator(b, c, "*"), musterlab.StartNATS(b, 1)
@@ -81,7 +82,7 @@ stages: [{name: up, action: k8s.wait, targets: pods, timeout: 10m}]
 	})
 	o.Await(1, "watch", "pods")
 	return median(changes, func(i int) time.Duration {
-		time.Sleep(50 * time.Millisecond) // each change is to meet an idle service
+		time.Sleep(50 * time.Millisecond) // let the service become idle before each change
 		began := time.Now()
 		o.Patch(fmt.Sprintf("pods/web%d/status", i), podReady)
 		result, err := results.NextMsg(time.Minute)
@@ -92,7 +93,7 @@ stages: [{name: up, action: k8s.wait, targets: pods, timeout: 10m}]
 	})
 }
 
-// kubectlDelay ends when kubectl has printed its line.
+// kubectlDelay returns the median time from a pod's status change until `kubectl wait` prints its result.
 func kubectlDelay(b *testing.B, c *kubelab.Cluster) time.Duration {
 	o := newOperator(b, c, "*")
 	return median(9, func(i int) time.Duration {
@@ -107,7 +108,7 @@ func kubectlDelay(b *testing.B, c *kubelab.Cluster) time.Duration {
 		labtest.Start(b, cmd)
 		input.Close()
 		o.Await(watches+1, "watch", "pods")
-		time.Sleep(200 * time.Millisecond) // its informer reports a first list only at its next tick
+		time.Sleep(200 * time.Millisecond) // kubectl's informer only notices its first list at its next poll
 		began := time.Now()
 		o.Patch("pods/"+name+"/status", podReady)
 		_, err = bufio.NewReader(output).ReadString('\n')

@@ -22,11 +22,11 @@ import (
 
 type scenario func(*testing.T, *kubelab.Cluster)
 
-// TestCluster shares one control plane. A wait that is meant to succeed has ten minutes, and one that is meant to time
-// out is for an object that does not move, so that no verdict depends on speed.
+// TestCluster runs all scenarios on one control plane. No result depends on the machine's speed: a wait that should
+// succeed has a ten-minute timeout, and a wait that should time out is for an object that never changes.
 func TestCluster(t *testing.T) {
 	c := kubelab.Start(t)
-	// Scenarios mostly wait, so they run together, whatever -parallel says.
+	// Scenarios mostly wait, so they run in parallel regardless of -parallel.
 	together := func(t *testing.T, scenarios map[string]scenario) {
 		var running sync.WaitGroup
 		for name, run := range scenarios {
@@ -86,7 +86,7 @@ func newOperator(t testing.TB, c *kubelab.Cluster, verbs ...string) *operator {
 	return &operator{tenant, musterlab.NewShell(t, "KUBECONFIG="+tenant.Kubeconfig, "MUSTER_DATA="+dir+"/data"), t, dir}
 }
 
-// save writes a file beside the operator's others, and returns its path.
+// save writes a file in the operator's directory, and returns its path.
 func (o *operator) save(name, format string, args ...any) string {
 	path := filepath.Join(o.dir, name)
 	require.NoError(o.t, os.MkdirAll(filepath.Dir(path), 0o700))
@@ -94,7 +94,7 @@ func (o *operator) save(name, format string, args ...any) string {
 	return path
 }
 
-// pod makes a pod with the label app=web, and gives it a status unless that is empty.
+// pod creates a pod with the label app=web. It also sets the pod's status, unless status is empty.
 func (o *operator) pod(name, status string) {
 	o.Create("pods", "{metadata: {name: %s, labels: {app: web}}, %s}", name, podSpec)
 	if status != "" {
@@ -102,7 +102,7 @@ func (o *operator) pod(name, status string) {
 	}
 }
 
-// outcome is how a run ended. Its rows are by stage and target, with the tenant's namespace left out.
+// outcome is how a run ended. The keys of rows are "STAGE TARGET", with the tenant's namespace removed from the target.
 type outcome struct {
 	api.Report
 	code int
@@ -111,7 +111,7 @@ type outcome struct {
 	t    testing.TB
 }
 
-// begin starts muster, and returns a function that waits for its end.
+// begin starts muster, and returns a function that waits for muster to exit.
 func (o *operator) begin(args ...string) (end func() outcome) {
 	var stdout bytes.Buffer
 	cmd := o.Command("muster", append(args, "--json")...)
@@ -133,12 +133,12 @@ func (o *operator) muster(args ...string) outcome {
 	return o.begin(args...)()
 }
 
-// wait starts `muster wait k8s`, with time to spare.
+// wait starts `muster wait k8s` with a ten-minute timeout.
 func (o *operator) wait(args ...string) (end func() outcome) {
 	return o.begin(append([]string{"wait", "k8s", "--timeout", "10m"}, args...)...)
 }
 
-// expect checks a row: its reason, which is empty for a success, and a part of its message.
+// expect checks that a row has the given reason, and that its message contains message. An empty reason means success.
 func (e outcome) expect(row, reason, message string) api.Target {
 	e.t.Helper()
 	target, ok := e.rows[row]
@@ -149,7 +149,7 @@ func (e outcome) expect(row, reason, message string) api.Target {
 	return target
 }
 
-// changes returns those of each row that has changed.
+// changes returns the changes that each row reports, leaving out rows that changed nothing.
 func (e outcome) changes() map[string]map[string]any {
 	changes := map[string]map[string]any{}
 	for key, row := range e.rows {
@@ -160,7 +160,7 @@ func (e outcome) changes() map[string]map[string]any {
 	return changes
 }
 
-// template is the part of a spec that every workload has.
+// template returns the selector and the pod template of a workload's spec.
 func template(app, image string) string {
 	return fmt.Sprintf(`selector: {matchLabels: {app: %[1]s}},
 		template: {metadata: {labels: {app: %[1]s}}, spec: {containers: [{name: app, image: %[2]s}]}}`, app, image)

@@ -12,7 +12,7 @@ import (
 	"github.com/muster-fleet/muster/lab/kubelab"
 )
 
-// kubectl runs it on a manifest, which must succeed.
+// kubectl runs kubectl on a manifest, and requires it to succeed.
 func (o *operator) kubectl(manifest string, args ...string) {
 	o.t.Helper()
 	ended := o.Run("kubectl", append(args, "--validate=false", "-f", o.save("kubectl.yaml", "%s", manifest))...)
@@ -28,7 +28,8 @@ func (o *operator) keys(secret string) []string {
 	return slices.Sorted(maps.Keys(data))
 }
 
-// droppedKeys has kubectl make a Secret in each of its ways, before muster applies a manifest that lacks one key.
+// droppedKeys creates Secrets with kubectl create, client-side apply and server-side apply. muster then applies
+// manifests that lack one of the keys, and must remove that key.
 func droppedKeys(t *testing.T, c *kubelab.Cluster) {
 	o := newOperator(t, c, "*")
 	const both = "kept: a, dropped: b"
@@ -65,7 +66,7 @@ func droppedKeys(t *testing.T, c *kubelab.Cluster) {
 	assert.Equal(t, before, o.List("secrets"))
 }
 
-// sharedKeys drops a key that a program other than kubectl has set too.
+// sharedKeys removes a key from the manifest, when a program other than kubectl has also set that key.
 func sharedKeys(t *testing.T, c *kubelab.Cluster) {
 	o := newOperator(t, c, "*")
 	o.Create("secrets?fieldManager=installer", "{metadata: {name: app}, stringData: {kept: a, dropped: b}}")
@@ -78,7 +79,8 @@ func sharedKeys(t *testing.T, c *kubelab.Cluster) {
 	assert.Equal(t, []string{"kept"}, o.keys("app"))
 }
 
-// othersKeys has keys that muster's manifests lack, and that no earlier version of those manifests put there.
+// othersKeys checks that muster keeps keys that other writers own. The keys are not in muster's manifests, and no
+// earlier version of those manifests set their current values.
 func othersKeys(t *testing.T, c *kubelab.Cluster) {
 	o := newOperator(t, c, "*")
 	const placeholder = "kept: a, theirs: placeholder"
@@ -87,7 +89,7 @@ func othersKeys(t *testing.T, c *kubelab.Cluster) {
 	for name, manager := range map[string]string{"edited": "kubectl-edit", "filled": "issuer", "server": "kubectl-edit"} {
 		o.Patch("secrets/"+name+"?fieldManager="+manager, "stringData: {theirs: real}")
 	}
-	// An operator has copied the annotations of its own resource.
+	// A Kubernetes operator has created this Secret, and copied the annotations of its custom resource to it.
 	o.Create("secrets?fieldManager=operator", `{stringData: {theirs: real}, metadata: {name: child, annotations: {
 		kubectl.kubernetes.io/last-applied-configuration: '{"kind": "Vault", "metadata": {"name": "child"}}'}}}`)
 	const extended = "{apiVersion: v1, kind: Secret, metadata: {name: extended}, data: {%s: YQ==, dropped: Yg==}}"
@@ -111,7 +113,8 @@ func othersKeys(t *testing.T, c *kubelab.Cluster) {
 	}
 }
 
-// afterKubectl applies Deployments that kubectl applied first, and so owns with all of their defaults.
+// afterKubectl applies Deployments that kubectl applied first. kubectl therefore owns their fields, including the
+// defaults.
 func afterKubectl(t *testing.T, c *kubelab.Cluster) {
 	o := newOperator(t, c, "*")
 	deployment := func(name, spec, container string) string {
@@ -120,7 +123,8 @@ func afterKubectl(t *testing.T, c *kubelab.Cluster) {
   template: {metadata: {labels: {app: %[1]s}}, spec: {containers: [{name: app, ports: [{containerPort: 80}], %[3]s}]}}}}
 `, name, spec, container)
 	}
-	// The server adds a default inside fieldRef, which has one owner as a whole, so the same manifest seems to differ.
+	// The server adds a default inside fieldRef, and fieldRef is owned as a single field. An unchanged manifest therefore
+	// looks like a change.
 	same := deployment("same", "", "image: v1, env: [{name: ME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}]")
 	o.kubectl(same+deployment("image", "", "image: v1")+deployment("env", "", "image: v1, env: [{name: A}, {name: B}]")+
 		deployment("strategy", "", "image: v1")+deployment("scaled", "replicas: 1,", "image: v1"), "apply")
@@ -140,7 +144,7 @@ func afterKubectl(t *testing.T, c *kubelab.Cluster) {
 	assert.NotContains(t, fmt.Sprint(o.Get("apps/v1/deployments/env").Object["spec"]), "name:B")
 	assert.Equal(t, scaled, o.Get("apps/v1/deployments/scaled"), "a conflict changes nothing")
 
-	// This manifest is valid only once kubectl's default for rollingUpdate has gone.
+	// This manifest is valid only after the default for rollingUpdate, which kubectl owns, has been removed.
 	o.save("manifests/all.yaml", "%s", deployment("strategy", "strategy: {type: Recreate},", "image: v1"))
 	assert.Equal(t, changes{"do deployment/strategy": {"updated": []any{"spec.strategy.rollingUpdate", "spec.strategy.type"}}},
 		o.act("k8s.apply", "wait: false")().changes())

@@ -10,7 +10,7 @@ import (
 	"github.com/muster-fleet/muster/lab/kubelab"
 )
 
-// define adds a kind that has a status subresource, and returns the path of its objects.
+// define creates a custom resource definition with a status subresource, and returns the API path of its objects.
 func (o *operator) define(group, kind string) string {
 	plural := strings.ToLower(kind) + "s"
 	o.Create("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", `{metadata: {name: %[1]s.%[2]s}, spec: {
@@ -24,10 +24,11 @@ func (o *operator) define(group, kind string) string {
 	return group + "/v1/" + plural
 }
 
-// verdict is how a wait for one target is to end.
+// verdict is the expected result of waiting for one target.
 type verdict struct{ target, reason, message string }
 
-// expectWaits runs k8s.wait on objects that do not move. Only those that are meant to time out have a short timeout.
+// expectWaits runs k8s.wait on objects that never change, and checks each result. Only the targets that should time out
+// get a short timeout.
 func (o *operator) expectWaits(verdicts []verdict) {
 	o.t.Helper()
 	stage := func(v verdict) string { return map[bool]string{true: "stuck", false: "settled"}[v.reason == "timeout"] }
@@ -46,7 +47,7 @@ stages:
 	}
 }
 
-// customStatuses holds the ways in which controllers say that an object does not work, other than Ready=False.
+// customStatuses tests the ways other than Ready=False in which controllers report that an object does not work.
 func customStatuses(t *testing.T, c *kubelab.Cluster) {
 	o := newOperator(t, c, "*")
 	path := o.define("statuses.example", "Gadget")

@@ -10,7 +10,7 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// kubelet gives each new pod the status that goes with its image, until muster has ended.
+// kubelet acts as the kubelet until muster exits: it gives each new pod the status that statuses lists for its image.
 func (o *operator) kubelet(end func() outcome, statuses map[string]string) outcome {
 	ended, done := outcome{}, make(chan struct{})
 	go func() {
@@ -29,7 +29,7 @@ func (o *operator) kubelet(end func() outcome, statuses map[string]string) outco
 	return ended
 }
 
-// startPods gives each pending pod the status that goes with its image, if there is one.
+// startPods gives each pending pod the status that statuses lists for its image, if any.
 func (o *operator) startPods(statuses map[string]string) {
 	for _, pod := range o.List("pods") {
 		phase, _, _ := unstructured.NestedString(pod.Object, "status", "phase")
@@ -39,7 +39,7 @@ func (o *operator) startPods(statuses map[string]string) {
 	}
 }
 
-// rollOut gives the Deployment web an image, and starts its pods until its controller calls the rollout finished.
+// rollOut sets the image of the Deployment "web", and marks its pods ready until the rollout has finished.
 func (o *operator) rollOut(image string) {
 	o.setImage(image)
 	kubelab.Until(o.t, "the rollout has finished", func() bool {
@@ -99,8 +99,8 @@ func crashLoops(t *testing.T, c *kubelab.Cluster) {
 	for _, target := range []string{"deployment/web", "daemonset/agent", "statefulset/db"} {
 		ended.expect("do "+target, "crash_loop", "container app is in CrashLoopBackOff: Error: exit code 3: no database")
 	}
-	// The pods that crash are still there when the mended template is applied, and must not be held against it.
-	// A StatefulSet never replaces a pod that is not ready.
+	// The crashing pods still exist when the fixed template is applied, and must not fail the new rollout. The StatefulSet
+	// is left out, because it never replaces a pod that is not ready.
 	o.workloads("good")
 	ended = o.kubelet(o.act("k8s.apply", "", "--limit", "!statefulset/*"), statuses)
 	ended.expect("do deployment/web", "", "2 of 2 replicas ready")
@@ -119,7 +119,8 @@ func failedJob(t *testing.T, c *kubelab.Cluster) {
 	assert.Equal(t, api.Failed, row.Status)
 }
 
-// oldPods have a node, so they stay until its kubelet says that they have stopped.
+// oldPods checks that muster waits for a rollout's old pods to go. The pods are bound to a node, so they stay until the
+// test, acting as the kubelet, deletes them.
 func oldPods(t *testing.T, c *kubelab.Cluster) {
 	o := newOperator(t, c, "*")
 	o.Create("apps/v1/deployments", `{metadata: {name: web}, spec: {replicas: 2, selector: {matchLabels: {app: web}},
@@ -139,14 +140,14 @@ func oldPods(t *testing.T, c *kubelab.Cluster) {
 	}
 	end().expect("wait deploy/web", "", "2 of 2 replicas ready")
 
-	// A pod that was evicted from a dead node terminates for ever, and is no part of a rollout.
+	// A pod that was evicted from a dead node stays terminating forever, so a rollout must not wait for it.
 	evicted := "pods/" + o.List("pods")[0].GetName()
 	o.Patch(evicted+"/status", `status: {conditions: [{type: DisruptionTarget, status: "True"}]}`)
 	o.Delete(evicted)
 	o.kubelet(o.wait("deploy/web"), map[string]string{"v2": podReady}).expect("wait deploy/web", "", "2 of 2 replicas ready")
 }
 
-// replacedPods never start, and a rollout replaces them while muster waits for them.
+// replacedPods waits for pods that never start, and that a rollout replaces during the wait.
 func replacedPods(t *testing.T, c *kubelab.Cluster) {
 	for next, want := range map[string]verdict{
 		"good": {message: "replaced; deployment/web has 2 of 2 pods ready"},

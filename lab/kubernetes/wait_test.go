@@ -18,7 +18,8 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// misleadingAnswers holds the states that Ansible's k8s module, `kubectl wait` or kstatus take for ready, or wait out.
+// misleadingAnswers tests states that Ansible's k8s module, `kubectl wait` or kstatus get wrong. Those tools either
+// report the object as ready, or keep waiting until the timeout.
 func misleadingAnswers(t *testing.T, c *kubelab.Cluster) {
 	const (
 		available = `{type: Available, status: "True"}`
@@ -131,7 +132,7 @@ func credentials(t *testing.T, c *kubelab.Cluster) {
 
 	assert.Contains(t, o.Run("muster", "doctor").Out, "API groups")
 	assert.Contains(t, musterlab.NewShell(t, "KUBECONFIG="+expired).Run("muster", "doctor").Out, "certificate expired on")
-	// Rights and tokens can be mended while a run waits, so a named object is asked after until its time is up.
+	// Permissions and tokens can be fixed while a run waits, so muster keeps asking for a named object until the timeout.
 	o.muster("wait", "k8s", "pod/web", "--timeout", "1").expect("wait pod/web", "unreachable", "lacks rights")
 }
 
@@ -157,7 +158,8 @@ func polling(t *testing.T, c *kubelab.Cluster) {
 }
 
 func absent(t *testing.T, c *kubelab.Cluster) {
-	// Between two polls one pod takes another's name, which a wait by name alone would never notice.
+	// The pod is replaced by another of the same name between two polls. A wait that only checked the name would miss
+	// that.
 	o := newOperator(t, c, "get", "list")
 	o.pod("web", podReady)
 	end := o.wait("pod/web", "--state", "absent", "--wait-sleep", "2s")
@@ -169,7 +171,7 @@ func absent(t *testing.T, c *kubelab.Cluster) {
 	assert.Contains(t, o.wait("pods", "-l", "app=none")().log, "muster: found no pods app=none; to wait for")
 	assert.Contains(t, o.wait("pdos")().log, "muster: the cluster has no kind pdos")
 
-	// The source pins the UID, so the second stage sees the replacement for what it is, and spares it.
+	// The target source records the pod's UID, so the later stages recognise the replacement and do not delete it.
 	o = newOperator(t, c, "*")
 	o.pod("web", podReady)
 	end = o.begin("run", o.save("plan.yaml", `

@@ -17,7 +17,7 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// act runs one stage, named do, over the operator's directory of manifests. A failure stops nothing.
+// act starts a run with one stage, named "do", on the operator's manifests directory. The stage has ignore_errors set.
 func (o *operator) act(action, with string, flags ...string) (end func() outcome) {
 	return o.begin(append([]string{"run", o.save("plan.yaml", `
 targets: {objects: {manifests: manifests}}
@@ -156,7 +156,8 @@ stages:
 	assert.False(t, ended.rows["do note/hello"].Changed)
 }
 
-// quotePins has the API server refuse a Secret that has a pin, and warn of it, quoting the pin in both.
+// quotePins adds an admission policy that rejects a Secret with the key "pin", and also sends a warning about it. Both
+// the error and the warning quote the key's value.
 func (o *operator) quotePins() {
 	const policies = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolic"
 	o.Create(policies+"ies", `{metadata: {name: %[1]s}, spec: {
@@ -216,7 +217,8 @@ func secrets(t *testing.T, c *kubelab.Cluster) {
 	}
 }
 
-// readsLikeKubectl applies with each program what YAML 1.1 and 1.2 read differently.
+// readsLikeKubectl checks that muster and kubectl create the same object from a manifest that YAML 1.1 and YAML 1.2
+// parse differently.
 func readsLikeKubectl(t *testing.T, c *kubelab.Cluster) {
 	const manifest = "\uFEFF" + `---
 # nothing
@@ -264,7 +266,8 @@ items:
 	assert.JSONEq(t, applied[1], applied[0])
 }
 
-// killed has a run go on after SIGKILL, with one object applied and another's deletion held up.
+// killed resumes a run after SIGKILL. At the kill, one object has been applied, and a finalizer blocks another's
+// deletion.
 func killed(t *testing.T, c *kubelab.Cluster) {
 	o := newOperator(t, c, "*")
 	o.Create("configmaps", "metadata: {name: old, finalizers: [example.com/hold]}")
@@ -290,7 +293,8 @@ stages:
 	assert.Equal(t, 1, o.Requests("delete", "configmaps"))
 }
 
-// prerequisites are missing when the pod is first applied, as they can be in any stage that applies them with it.
+// prerequisites applies a pod before its PriorityClass and RuntimeClass exist. That can happen in any stage that
+// applies all three.
 func prerequisites(t *testing.T, c *kubelab.Cluster) {
 	o := newOperator(t, c, "*")
 	o.save("manifests/pod.yaml", `{apiVersion: v1, kind: Pod, metadata: {name: web},

@@ -18,8 +18,8 @@ import (
 
 var kvm01 = hypervisor.Host{Name: "kvm01", Address: "127.0.0.1"}
 
-func dialer(t *testing.T, uri string, patience time.Duration) hypervisor.Dialer {
-	dial, err := libvirt.NewDialer(uri, patience, nil)
+func dialer(t *testing.T, uri string, waitTimeout time.Duration) hypervisor.Dialer {
+	dial, err := libvirt.NewDialer(uri, waitTimeout, nil)
 	require.NoError(t, err)
 	return dial
 }
@@ -61,13 +61,13 @@ func TestAFrozenDaemonCountsAsLost(t *testing.T) {
 		dial := dialer(t, uri(lab), 3*time.Second)
 		var conn hypervisor.Conn
 		var events <-chan hypervisor.Event
-		require.EventuallyWithT(t, func(c *assert.CollectT) { // a busy daemon may pass for a frozen one
+		require.EventuallyWithT(t, func(c *assert.CollectT) { // retry, because a busy daemon can look frozen
 			var err error
 			conn, err = dial(t.Context(), kvm01)
 			require.NoError(c, err)
 			_, events, err = conn.Watch(t.Context())
 			require.NoError(c, err)
-		}, patience, poll)
+		}, waitTimeout, poll)
 		checks = append(checks, func() {
 			_, err := conn.State(t.Context(), "any")
 			assert.EqualError(t, err, "libvirt has not answered for 3s", name)

@@ -29,19 +29,20 @@ stages: [{name: up, action: vm.wait, targets: guests}]`
 	domainXML = `<domain type="test"><name>vm%03d</name><memory>1024</memory><os><type>hvm</type></os></domain>`
 )
 
-// arrival is when something was heard of a domain.
+// arrival is the time at which an event about a domain arrived.
 type arrival struct {
 	domain string
 	at     time.Time
 }
 
-// BenchmarkAwait1000Domains has a run await domains of libvirt's test driver, which are started one after another as
-// fast as libvirtd will. It times each from the start call to: libvirt's event on a bare connection, vm.up read back
-// from a stream that syncs every write, and the wait's outcome likewise.
+// BenchmarkAwait1000Domains runs vm.wait on domains of libvirt's test driver, and starts them one after another as fast
+// as libvirtd allows. For each domain it measures three delays from the start call: until libvirt's event arrives on a
+// direct connection, until vm.up is read from the events stream, and until the wait's result is read from that stream.
+// The stream syncs every write.
 func BenchmarkAwait1000Domains(b *testing.B) {
 	for range b.N {
 		lab := virtlab.Start(b)
-		operator := connectToTestDriver(b, lab) // which forgets its domains with its last connection
+		operator := connectToTestDriver(b, lab) // the driver drops its domains when its last connection closes
 		handles := make([]virt.Domain, domains)
 		for i := range handles {
 			var err error
@@ -88,7 +89,7 @@ func connectToTestDriver(b *testing.B, lab *virtlab.Lab) *virt.Libvirt {
 	return rpc
 }
 
-// countConnections returns a socket that leads to the daemon's.
+// countConnections returns a socket that forwards to libvirtd's socket, and a counter of the connections made to it.
 func countConnections(b *testing.B, lab *virtlab.Lab) (socket string, count *atomic.Int32) {
 	socket, count = lab.Socket()+"-counted", new(atomic.Int32)
 	listener, err := net.Listen("unix", socket)
@@ -143,9 +144,9 @@ func stored(b *testing.B, bus *musterlab.NATS, what string) chan arrival {
 	return arrivals
 }
 
-// collect returns the first arrival of each of the benchmark's domains.
+// collect waits for an event about each of the benchmark's domains, and returns the time of each domain's first event.
 func collect(b *testing.B, arrivals chan arrival) map[string]time.Time {
-	first, timeout := map[string]time.Time{}, time.After(patience)
+	first, timeout := map[string]time.Time{}, time.After(waitTimeout)
 	for len(first) < domains {
 		select {
 		case a := <-arrivals:

@@ -26,7 +26,7 @@ import (
 	kvmprovisioner "github.com/muster-fleet/muster/services/kvm-provisioner"
 )
 
-// serveAndHangUp ends the file by closing the connection, and gives no length.
+// serveAndHangUp serves image without a Content-Length, and marks its end by closing the connection.
 func serveAndHangUp(t *testing.T, image []byte) (url string) {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Transfer-Encoding", "identity")
@@ -36,7 +36,7 @@ func serveAndHangUp(t *testing.T, image []byte) (url string) {
 	return server.URL
 }
 
-// serveAndBreakOff sends a file in chunks, and drops the connection before the chunk that ends it.
+// serveAndBreakOff serves image with chunked encoding, and drops the connection before the final chunk.
 func serveAndBreakOff(t *testing.T, image []byte) (url string) {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		_, _ = w.Write(image)
@@ -47,7 +47,8 @@ func serveAndBreakOff(t *testing.T, image []byte) (url string) {
 	return server.URL
 }
 
-// rawDisks returns two disks of 4MiB, with an MBR and a GPT. Their last 3MiB are random letters, which compress.
+// rawDisks returns two raw 4MiB disks, one with an MBR and one with a GPT. Their last 3MiB are random letters, which
+// can be compressed.
 func rawDisks() (mbr, gpt []byte) {
 	mbr = make([]byte, 4<<20)
 	for i := 1 << 20; i < len(mbr); i++ {
@@ -81,7 +82,8 @@ func TestAnImageThatIsCutOffIsRefused(t *testing.T) {
 			[]string{filepath.Join(dir, "raw"), filepath.Join(dir, name)})...)
 		images[name] = read(t, filepath.Join(dir, name))
 	}
-	// No VM starts: a whole image is stored, and only then found to be larger than the disk.
+	// No VM starts in this test. Even a complete image fails, because it is larger than the disk, but only after being
+	// stored.
 	from := func(url string) api.Result {
 		return s.Do(vm("vm", with{"image": url, "disks": []with{{"size": "1MiB"}}}))
 	}
@@ -106,16 +108,16 @@ func TestAnImageThatIsCutOffIsRefused(t *testing.T) {
 	})
 }
 
-// build is a boot disk that says which it is.
+// build returns a boot disk whose last byte is the build number.
 func build(number byte) []byte {
 	disk := bootDisk(halt)[:1<<20]
 	disk[len(disk)-1] = number
 	return disk
 }
 
-// baseOf returns the name of the volume under a VM's first disk.
+// baseOf returns the name of the backing volume of a VM's first disk.
 func (s site) baseOf(t *testing.T, name string) string {
-	conn, err := dialer(t, s.URI, patience)(t.Context(), kvm01)
+	conn, err := dialer(t, s.URI, waitTimeout)(t.Context(), kvm01)
 	require.NoError(t, err)
 	defer conn.Close()
 	disk, err := conn.Volume(t.Context(), s.Pool, "muster."+name+".system.qcow2")
@@ -123,7 +125,8 @@ func (s site) baseOf(t *testing.T, name string) string {
 	return disk.Backing
 }
 
-// storeV1 puts an image into the pool in the first format: an upload with no extension, and a receipt with no build.
+// storeV1 stores an image in the pool in muster's first format. The uploaded volume has no file extension, and the name
+// of its receipt (the volume that marks the upload as complete) has no build.
 func (s site) storeV1(t *testing.T, url, checksum string, image []byte, format hypervisor.Format) (upload string) {
 	sum := sha256.Sum256([]byte(strings.TrimSpace(url + " " + checksum)))
 	prefix := fmt.Sprintf("muster-image.%x.", sum[:12])
@@ -168,14 +171,14 @@ func TestTheImagesOfAHypervisor(t *testing.T) {
 		})
 	}
 
-	// Outside /var/lib/libvirt/images, the profile of virt-aa-helper lets it read files by their extension alone.
+	// Outside /var/lib/libvirt/images, AppArmor lets virt-aa-helper read only files with certain extensions.
 	t.Run("a base has an extension that AppArmor knows", func(t *testing.T) {
 		succeeded(t, s.Do(vm("qcow2", with{"image": s.ImageURL})))
 		assert.Equal(t, ".qcow2", filepath.Ext(s.baseOf(t, "qcow2")))
 		assert.Equal(t, ".img", filepath.Ext(s.baseOf(t, "dated-first")))
 	})
 
-	// The files in testdata are what muster wrote in the first format. Every later version must take them up.
+	// muster wrote the files in testdata in its first format. Every later version must accept them.
 	t.Run("a VM and an image of the first format", func(t *testing.T) {
 		const url = "http://127.0.0.1:1/gone.img"
 		checksum := fmt.Sprintf("sha256:%x", sha256.Sum256(build(7)))

@@ -14,7 +14,7 @@ import (
 
 const poolDir = "/var/lib/libvirt/images/" // as the daemon sees it
 
-// byHand is a domain of another tool's.
+// byHand returns the XML of a domain that muster did not create.
 func byHand(name, disk string) string {
 	return fmt.Sprintf(`<domain type="qemu"><name>%s</name><memory unit="MiB">16</memory><os><type>hvm</type></os><devices>
 		<disk type="file"><driver type="qcow2"/><source file="%s"/><target dev="vda" bus="virtio"/></disk>

@@ -25,21 +25,22 @@ import (
 	vmspec "github.com/muster-fleet/muster/services/kvm-provisioner/spec"
 )
 
-// neverStarts defines domains that are too large for the lab to run.
+// neverStarts is a connection that defines domains but refuses to start them. The model's VMs are too large for the
+// lab.
 type neverStarts struct{ hypervisor.Conn }
 
 func (neverStarts) Start(context.Context, string) error {
 	return &hypervisor.Refusal{Message: "not here"}
 }
 
-// anyURL answers for the model's image servers.
+// anyURL is an http.RoundTripper that serves the same image for every URL, in place of the model's image servers.
 type anyURL []byte
 
 func (image anyURL) RoundTrip(*http.Request) (*http.Response, error) {
 	return &http.Response{StatusCode: http.StatusOK, Body: io.NopCloser(bytes.NewReader(image))}, nil
 }
 
-// muster has libvirtd validate each definition against its schema, so to be defined is to be valid.
+// muster asks libvirtd to validate each definition against its schema, so a domain that gets defined is valid.
 func TestTheVMsOfARealModelPassLibvirtsSchema(t *testing.T) {
 	t.Parallel()
 	generated, err := modelplan.Generate(filepath.Join(labtest.Samples(t), "reclass", "opnfv-baremetal"))
@@ -50,7 +51,7 @@ func TestTheVMsOfARealModelPassLibvirtsSchema(t *testing.T) {
 	require.Len(t, stage.Targets, 14)
 
 	s := start(t)
-	conn, err := dialer(t, s.URI, patience)(t.Context(), kvm01)
+	conn, err := dialer(t, s.URI, waitTimeout)(t.Context(), kvm01)
 	require.NoError(t, err)
 	defer conn.Close()
 	invalid := hypervisor.Domain{Name: "x", CPUs: 1, MemoryMiB: 16, Machine: "no such"}
@@ -72,7 +73,7 @@ func TestTheVMsOfARealModelPassLibvirtsSchema(t *testing.T) {
 		for key, value := range raw {
 			params[key] = value
 		}
-		params["minion"] = with{} // the model's refers to values that only the reclass service could give
+		params["minion"] = with{} // the model's value has references that only the reclass service can resolve
 		tries[target.Name] = s.Open(try(vmspec.Present.Action(), target.Name, params))
 	}
 

@@ -17,7 +17,7 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// stage runs one action on targets, which are given as in a plan, and returns the result of each.
+// stage runs a plan with one stage, and returns each target's result. params and targets are in the plan's YAML syntax.
 func stage(sh *musterlab.Shell, action, params, targets string, flags ...string) map[string]api.Result {
 	const form = "targets: {all: [%s]}\nstages: [{name: stage, action: %s, targets: all, with: {%s}}]"
 	report, _ := sh.Report(append([]string{"run", sh.File(fmt.Sprintf(form, targets, action, params))}, flags...)...)
@@ -32,7 +32,7 @@ func on(parent, name string) string { return fmt.Sprintf("{name: %q, parent: %s}
 
 const small = "memory: 16MiB"
 
-// The pool is a plain directory to both daemons, as one on a mounted NFS share is.
+// Both daemons see the pool as a plain directory, as they would on an NFS mount.
 func TestTwoHypervisorsWithOnePool(t *testing.T) {
 	t.Parallel()
 	kvm01, kvm02 := virtlab.Start(t), virtlab.Start(t)
@@ -102,7 +102,7 @@ func TestTwoHypervisorsWithOnePool(t *testing.T) {
 		succeeded(t, stage(shared, "vm.absent", "", on("kvm01", "half"))["half"])
 		assert.Empty(t, volumesOf(t, "half"))
 	})
-	// This is how virsh migrate leaves a VM by default: running on its new hypervisor, and still defined on the old.
+	// By default, virsh migrate leaves a VM running on its new hypervisor and still defined on the old one.
 	t.Run("the disks of a VM that has migrated stay", func(t *testing.T) {
 		kvm02.Define(kvm01.XML("db"))
 		kvm02.PowerOn("db")
@@ -138,9 +138,9 @@ func TestOneDaemonForSeveralVMs(t *testing.T) {
 		}
 		succeeded(t, stage(sh.With("MUSTER_LIBVIRT_SINGLE_HOST=true"), "vm.present", small, both)["b"])
 	})
-	// These guests never touch their memory, so it costs this machine nothing.
+	// These guests never touch their memory, so this machine does not have to provide it.
 	t.Run("VMs that fit only one at a time are refused", func(t *testing.T) {
-		conn, err := dialer(t, lab.URI, patience)(t.Context(), kvm01)
+		conn, err := dialer(t, lab.URI, waitTimeout)(t.Context(), kvm01)
 		require.NoError(t, err)
 		defer conn.Close()
 		host, err := conn.Resources(t.Context(), lab.Pool)

@@ -72,7 +72,8 @@ const absentPlan = `
 targets: {guests: [{name: "ctl0[1:2].lab.example", parent: kvm01}]}
 stages: [{name: gone, action: vm.absent, targets: guests}]`
 
-// saltFingerprint has Salt derive the public key from the private one, as a minion does, and take its fingerprint.
+// saltFingerprint is a Python script that prints Salt's fingerprint of a key. It derives the public key from the
+// private key, as a minion does.
 const saltFingerprint = `import sys, salt.crypt, salt.utils.crypt
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 public = salt.crypt.PrivateKey.from_file("/dev/stdin").key.public_key()
@@ -94,14 +95,14 @@ func run(t *testing.T, sh *musterlab.Shell, plan string) map[string]api.Target {
 // logIn returns a function that runs a command in a guest.
 func logIn(t *testing.T, port int, key ssh.Signer) func(command string) string {
 	var client *ssh.Client
-	require.EventuallyWithT(t, func(c *assert.CollectT) { // the way to a busy guest can time out
+	require.EventuallyWithT(t, func(c *assert.CollectT) { // retry, because connecting to a busy guest can time out
 		var err error
 		client, err = ssh.Dial("tcp", fmt.Sprint("127.0.0.1:", port), &ssh.ClientConfig{
 			User: "root", Auth: []ssh.AuthMethod{ssh.PublicKeys(key)}, HostKeyCallback: ssh.InsecureIgnoreHostKey(),
-			HostKeyAlgorithms: []string{ssh.KeyAlgoED25519}, // Dropbear offers RSA too, and has no key for it
+			HostKeyAlgorithms: []string{ssh.KeyAlgoED25519}, // Dropbear also offers RSA, but has no RSA key
 		})
 		assert.NoError(c, err)
-	}, patience, poll)
+	}, waitTimeout, poll)
 	t.Cleanup(func() { client.Close() })
 	return func(command string) string {
 		session, err := client.NewSession()
@@ -195,7 +196,7 @@ func TestARunOutlivesItsWorkerAndLibvirtd(t *testing.T) {
 				require.NoError(c, err)
 				assert.Positive(c, part.Size())
 			}
-		}, patience, poll)
+		}, waitTimeout, poll)
 	}
 	sh := shell(t, lab)
 	args := []string{"run", "--id", "storm", sh.File(fmt.Sprintf(stormPlan, "ctl01", server.URL, "stopped"))}
@@ -213,7 +214,7 @@ func TestARunOutlivesItsWorkerAndLibvirtd(t *testing.T) {
 
 	require.Eventually(t, func() bool {
 		return strings.Contains(sh.Run("muster", "status", "--json", "storm").Out, "still running on kvm01")
-	}, patience, 5*poll)
+	}, waitTimeout, 5*poll)
 	lab.Restart() // in the middle of the wait
 	lab.PowerOff("ctl01")
 	require.Zero(t, muster.Wait())

@@ -23,8 +23,8 @@ import (
 )
 
 const (
-	patience = 3 * time.Minute
-	poll     = 100 * time.Millisecond
+	waitTimeout = 3 * time.Minute
+	poll        = 100 * time.Millisecond
 )
 
 var once = virtlab.Count{Defined: 1, Started: 1}
@@ -33,15 +33,15 @@ type with = map[string]any
 
 // Machine code for a boot sector.
 const (
-	// halt is cli, and hlt in a loop: a guest that costs nothing, and can never end by itself.
+	// halt disables interrupts (cli) and runs hlt in a loop. The guest uses no CPU and never stops by itself.
 	halt = "\xfa\xf4\xeb\xfd"
-	// complain writes "no\n" to the serial port: mov dx, 0x3f8, and for each byte mov al and out.
+	// complain writes "no\n" to the serial port: mov dx, 0x3f8; then, for each byte, mov al and out.
 	complain = "\xba\xf8\x03" + "\xb0n\xee" + "\xb0o\xee" + "\xb0\n\xee"
 	// powerOff sets the sleep bit of ACPI's control register: mov dx, 0x604; mov ax, 0x2000; out.
 	powerOff = "\xba\x04\x06\xb8\x00\x20\xef"
 )
 
-// bootDisk is a raw disk that runs code.
+// bootDisk returns a raw disk with code in its boot sector.
 func bootDisk(code string) []byte {
 	disk := slices.Repeat([]byte("muster.."), 1<<20)
 	copy(disk, code)
@@ -72,10 +72,10 @@ func (s site) serve(cfg kvmprovisioner.Config) {
 }
 
 func try(a action.Action, name string, params with) bustest.Try {
-	return bustest.Try{Action: a, Target: name, Parent: "kvm01", With: params, Timeout: patience}
+	return bustest.Try{Action: a, Target: name, Parent: "kvm01", With: params, Timeout: waitTimeout}
 }
 
-// vm is a small one. Without an image its BIOS finds nothing to boot, and waits for ever.
+// vm returns a vm.present try for a small VM. Without an image, the VM's BIOS finds nothing to boot and waits forever.
 func vm(name string, params with) bustest.Try {
 	params["memory"] = "16MiB"
 	return try(vmspec.Present.Action(), name, params)
@@ -123,7 +123,7 @@ func TestManyAtOnceAndARestartOfLibvirtd(t *testing.T) {
 	later := succeeded(t, s.Do(vm("later", with{"image": image})))
 	assert.NotContains(t, later.Changes, "image", "the new daemon still knows that the image is whole")
 
-	// libvirt answers this destroy with "domain is not running".
+	// libvirtd is still reconnecting to vm1, so it answers the request to destroy vm1 with "domain is not running".
 	s.RestartSlowly("vm1")
 	assert.Contains(t, succeeded(t, s.Do(removal("vm1", nil))).Changes, "domain")
 
@@ -158,7 +158,7 @@ func TestOneHypervisor(t *testing.T) {
 		assert.Empty(t, s.Volumes())
 	})
 	t.Run("names stay text or are refused", func(t *testing.T) {
-		const name = "a:b@c+d" // a plan allows no other marks in a name
+		const name = "a:b@c+d" // a plan allows no other punctuation in a name
 		fails(t, vm("rack/outside", with{}), api.ReasonInvalid, "no /")
 		hostile := vm(name, with{"cloud_init": with{}})
 		succeeded(t, s.Do(hostile))
@@ -186,7 +186,7 @@ func TestOneHypervisor(t *testing.T) {
 			"start_failed", "'br-none': No such device")
 	})
 	t.Run("a guest that does not stay up is reported with its console, if the stage asks", func(t *testing.T) {
-		// Whether the guest is still there when vm.present looks is a matter of speed.
+		// The result is ignored, because the guest may or may not have powered off by the time vm.present checks it.
 		s.Do(vm("quitter", with{"image": serveImage(t, bootDisk(complain+powerOff+halt))}))
 		succeeded(t, s.Do(try(vmspec.Wait.Action(), "quitter", with{"state": "stopped"})))
 		late := try(vmspec.Wait.Action(), "quitter", nil)

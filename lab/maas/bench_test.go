@@ -30,8 +30,8 @@ import (
 
 const fleetSize = 1000
 
-// BenchmarkThousandMachines takes 1,000 machines from New to Deployed through a MAAS whose requests cost what a real
-// one's do. Its seconds are simulated ones, in which muster's own processor time does not count.
+// BenchmarkThousandMachines takes 1,000 machines from New to Deployed, on a simulated MAAS whose requests take as long
+// as a real MAAS's. The reported times are simulated, so they exclude muster's own CPU time.
 func BenchmarkThousandMachines(b *testing.B) {
 	for b.Loop() {
 		delays, records := withMuster(b)
@@ -56,20 +56,22 @@ func costly(b *testing.B, clock clockwork.Clock) *maassim.MAAS {
 	return sim
 }
 
-// withMuster runs a plan with the default intervals. It returns how long each change of status took to reach a
-// subscriber, and the records in all of MAAS's answers.
+// withMuster runs a plan with the default polling intervals. It returns how long each status change took to reach a
+// subscriber, and the total number of records in MAAS's responses.
 func withMuster(b *testing.B) (delays []time.Duration, records int) {
 	ctx, cancel := context.WithCancel(b.Context())
 	defer cancel()
 	bus := bustest.Start(b)
-	bus.Clock = simclock.StartInSteps(ctx, 100*time.Millisecond) // each cost is rounded up to that
+	bus.Clock = simclock.StartInSteps(ctx, 100*time.Millisecond) // each request's duration is rounded up to this step
 	sim := costly(b, bus.Clock)
-	for i := 0; i < fleetSize; i += 4 { // a cursor lost about a quarter of a real MAAS's changes
+	for i := 0; i < fleetSize; i += 4 { // on a real MAAS, an event cursor missed about a quarter of the changes
 		sim.Inject(machineName(i), maassim.LateEvents, maassim.Always)
 	}
 	heard := listen(b, bus)
 	defer bus.Go(func(ctx context.Context) error {
-		return coordinator.Run(ctx, coordinator.Config{Catalog: services.Catalog(), Conn: bus.Conn, Clock: bus.Clock, Store: store.Layout{Memory: true}})
+		return coordinator.Run(ctx, coordinator.Config{
+			Catalog: services.Catalog(), Conn: bus.Conn, Clock: bus.Clock, Store: store.Layout{Memory: true},
+		})
 	})()
 	defer bus.Go(func(ctx context.Context) error {
 		return maaswatcher.Run(ctx, maaswatcher.Config{
@@ -103,7 +105,7 @@ stages:
 	return delays, sim.Load().Records
 }
 
-// listen notes when each status event arrives.
+// listen records when each machine status event arrives.
 func listen(b *testing.B, bus *bustest.Bus) (heard func(name string) []maassim.Change) {
 	var mu sync.Mutex
 	all := map[string][]maassim.Change{}
@@ -124,8 +126,9 @@ func listen(b *testing.B, bus *bustest.Bus) (heard func(name string) []maassim.C
 	}
 }
 
-// delaysOf counts a status that was never published as late as the next one that was. It leaves out the changes that
-// the watcher asked for itself, which it sees at once.
+// delaysOf returns how long each status change took to be published. A status that was never published counts as
+// arriving with the next status that was. Changes that maas-watcher requested itself are left out, because it sees them
+// at once.
 func delaysOf(changes, heard []maassim.Change) (delays []time.Duration) {
 	var at time.Time
 	for _, change := range slices.Backward(changes) {
@@ -139,7 +142,7 @@ func delaysOf(changes, heard []maassim.Change) (delays []time.Duration) {
 	return delays
 }
 
-// skipping is a clock for one caller, who never has to wait.
+// skipping is a fake clock for a single goroutine. After advances the clock, so the caller never waits.
 type skipping struct{ *clockwork.FakeClock }
 
 func (c skipping) After(d time.Duration) <-chan time.Time {
@@ -147,8 +150,9 @@ func (c skipping) After(d time.Duration) <-chan time.Time {
 	return c.FakeClock.After(d)
 }
 
-// withTheFormula makes one pass of salt-formula-maas's wait for Ready, which lists the whole fleet for each machine.
-// The formula would stop there, hours past its timeout, so Deployed would cost at least as much again.
+// withTheFormula imitates one pass of salt-formula-maas's wait for Ready, which lists the whole fleet once for each
+// machine. By then the formula is hours past its timeout and would stop. Waiting for Deployed would take at least as
+// long again.
 func withTheFormula(b *testing.B) (delays []time.Duration, records int) {
 	clock := skipping{clockwork.NewFakeClock()}
 	sim := simulator{costly(b, clock)}

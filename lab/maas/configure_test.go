@@ -20,7 +20,7 @@ import (
 	"github.com/muster-fleet/muster/internal/backend/maas/maassim"
 )
 
-// step is a row of a file in configure/. One without a request is only a look at the machine.
+// step is one entry of a recording in configure/. A step without a request only records the machine's state.
 type step struct {
 	Case    string
 	Request struct {
@@ -59,7 +59,7 @@ func (s step) form() url.Values {
 	return form
 }
 
-// record returns what the step shows of the machine afterwards, if anything.
+// record returns the machine as it was recorded after the step, or nil if it was not recorded.
 func (s step) record() json.RawMessage {
 	if s.Whole != nil {
 		return s.Whole
@@ -67,18 +67,19 @@ func (s step) record() json.RawMessage {
 	return s.After
 }
 
-// unused matches the calls that muster never makes. The simulator is given their results.
+// unused matches the API calls that muster never makes. They are not replayed; their recorded results are copied into
+// the simulator instead.
 var unused = []string{
 	"DELETE ", "op=create_", "GET fabrics/", "GET nodes/fk4nme/interfaces/", "PUT nodes/fk4nme/interfaces/42/",
 	"op=set_default_gateway", "op=clear_default_gateways", "op=disconnect", "op=restore_",
 }
 
-// bench is a simulator with one machine, set up as the MAAS of these recordings was.
+// bench is a simulator with one machine, configured like the MAAS that these recordings came from.
 type bench struct {
 	simulator
 	t     *testing.T
 	clock *clockwork.FakeClock
-	ids   *strings.Replacer // from the recorded system ids to the machine's
+	ids   *strings.Replacer // replaces the recorded system ids with the simulated machine's
 }
 
 const benchHost = "base01"
@@ -110,7 +111,7 @@ func (b bench) machine() maas.Machine {
 	return m
 }
 
-// settle lets the operations that are under way end.
+// settle advances the clock until the machine has no operation in progress.
 func (b bench) settle() {
 	require.Eventually(b.t, func() bool {
 		b.clock.Advance(time.Hour)
@@ -118,7 +119,8 @@ func (b bench) settle() {
 	}, time.Minute, time.Millisecond)
 }
 
-// replay plays the steps, and returns how many requests it compared.
+// replay sends each step's request to the simulator, and compares the result with the recording. It returns how many
+// requests it compared.
 func (b bench) replay(steps []step) (compared int) {
 	for _, s := range steps {
 		call := s.Request.Method + " " + s.Request.Path
@@ -185,7 +187,7 @@ func (b bench) compareRecord(s step) {
 	}
 }
 
-// outline is an interface without the ids of its links, which count up differently.
+// outline formats an interface for comparison. It leaves out the link ids, which the simulator numbers differently.
 func outline(nic maas.Interface) string {
 	text := fmt.Sprint(nic.ID, nic.Name, nic.Type, nic.MAC, nic.Tags, nic.VLAN, nic.Parents)
 	for _, link := range nic.Links {
@@ -202,7 +204,7 @@ func network(m maas.Machine) (lines []string) {
 			if link.ID == route.LinkID {
 				lines = append(lines, "default route")
 			}
-			if link.Address != "" { // without one, each shows a lease of its own
+			if link.Address != "" { // otherwise MAAS and the simulator each show a different DHCP lease
 				lines = append(lines, fmt.Sprint(m.Addresses))
 			}
 		}
@@ -247,9 +249,9 @@ func TestSimulatorHoldsBondsAndBridgesAsRecorded(t *testing.T) {
 		case deployed, "released: all is kept":
 			b.settle()
 			b.compareRecord(s)
-		case "release": // the recorded machine was off, and so Ready at once
+		case "release": // the recorded machine was off, so it became Ready at once
 			b.send(s)
-		case "after commissioning": // the simulator numbers the interfaces anew
+		case "after commissioning": // the simulator gives the interfaces new ids
 			b.settle()
 			modes := func(m maas.Machine) (all []string) {
 				for _, nic := range m.Interfaces {

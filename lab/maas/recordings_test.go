@@ -1,4 +1,4 @@
-// Package maas_test holds the MAAS client and the simulated MAAS to answers recorded from a real MAAS 3.4.
+// Package maas_test checks the MAAS client and the simulated MAAS against responses recorded from a real MAAS 3.4.
 package maas_test
 
 import (
@@ -25,7 +25,7 @@ func decode[T any](t *testing.T, data []byte) (value T) {
 	return value
 }
 
-// exchange is a row of exchanges.json.
+// exchange is one recorded request and response from exchanges.json.
 type exchange struct {
 	Case    string
 	Request struct {

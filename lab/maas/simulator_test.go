@@ -23,7 +23,7 @@ import (
 
 const root = "/MAAS/api/2.0/"
 
-// simulator is set up as the recorded MAAS was.
+// simulator is a simulated MAAS, configured like the MAAS that was recorded.
 type simulator struct{ *maassim.MAAS }
 
 func simulate(t *testing.T, clock clockwork.Clock) simulator {
@@ -96,14 +96,15 @@ func TestSimulatorFollowsTheOpMatrix(t *testing.T) {
 	assert.Equal(t, 23*9, cells)
 }
 
-// unsimulated are the cases that need what the simulator lacks and muster does not use.
+// unsimulated lists the recorded cases that are skipped. They need features that the simulator lacks and muster does
+// not use.
 var unsimulated = []string{"create, JSON body", "allocate by name, not Ready", "set annotation"}
 
-// replayer plays exchanges.json to a simulator that holds the recorded machines.
+// replayer sends the requests in exchanges.json to a simulator that has the recorded machines.
 type replayer struct {
 	simulator
 	t     *testing.T
-	names map[string]string // by recorded system id
+	names map[string]string // hostnames, by recorded system id
 }
 
 func TestSimulatorGivesTheRecordedAnswers(t *testing.T) {
@@ -113,7 +114,7 @@ func TestSimulatorGivesTheRecordedAnswers(t *testing.T) {
 	}}
 	for _, m := range decode[[]maas.Machine](t, recording(t, "machines.json")) {
 		r.names[m.SystemID] = m.Hostname
-		// The first three exchanges bring these into the statuses that machines.json shows.
+		// These machines start as Ready. The first three exchanges move them to the statuses that machines.json shows.
 		if m.Hostname == "allocated01" || m.Hostname == "deployed01" || m.Hostname == "faileddeploy01" {
 			m.Status = maas.Ready
 		}
@@ -167,7 +168,7 @@ func (r replayer) post(recordedID, op string) {
 	r.ask(r.header(0), http.MethodPost, root+"machines/"+r.translate(recordedID)+"/?op="+op, "", "")
 }
 
-// release compares no answer: the recording had the power state set by hand.
+// release checks only the HTTP status, because the machine's power state was set manually for the recording.
 func (r replayer) release(e exchange) {
 	r.post("f8qrys", "abort")
 	require.Equal(r.t, e.Status, r.play(e).Code)
@@ -230,7 +231,7 @@ func (r replayer) compare(e exchange, got *httptest.ResponseRecorder) {
 	switch {
 	case string(e.Excerpt) == `"the interface object"`:
 		assert.Equal(t, "127.0.9.50", decode[maas.Interface](t, got.Body.Bytes()).Links[0].Address, what)
-	case e.Case == "installation log as text": // the log's words are invented in both
+	case e.Case == "installation log as text": // both logs have made-up text
 		assert.Regexp(t, "^curtin: Installation started.\ncurtin: Installation failed", got.Body.String())
 	case e.Excerpt != nil:
 		r.compareExcerpt(e, got.Body.Bytes(), what)
@@ -239,7 +240,7 @@ func (r replayer) compare(e exchange, got *httptest.ResponseRecorder) {
 		for field, value := range decode[map[string]any](t, got.Body.Bytes()) {
 			assert.Equal(t, recorded[field], value, what)
 		}
-	case strings.HasPrefix(e.Headers["Content-Type"], "text/html"): // the wording is not MAAS's own
+	case strings.HasPrefix(e.Headers["Content-Type"], "text/html"): // MAAS itself did not write this text
 	case e.Case == "create, bad power type": // the simulator does not know each driver's parameters
 		assert.Equal(t, decode[map[string]any](t, []byte(e.Body))["power_type"],
 			decode[map[string]any](t, got.Body.Bytes())["power_type"])

@@ -18,7 +18,7 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// site is a simulated MAAS and Salt master on the real clock, and a shell in which muster finds them.
+// site is a simulated MAAS and Salt master that use the real clock, and a shell with muster's settings for both.
 type site struct {
 	*musterlab.Shell
 	maas *maassim.MAAS
@@ -43,7 +43,8 @@ func machineName(i int) string { return fmt.Sprintf("cmp%03d.dc1.example", i) }
 
 func machineMAC(i int) string { return fmt.Sprintf("52:54:00:00:%02x:%02x", i>>8, byte(i)) }
 
-// machineGroup is the start of a plan whose group metal has so many machines, each with what enlist needs.
+// machineGroup returns a plan's targets section. Its group "metal" has count machines, each with the parameters that
+// maas.enlist needs.
 func machineGroup(count int) string {
 	var text strings.Builder
 	text.WriteString("targets:\n  metal:\n")
@@ -71,7 +72,7 @@ stages:
 
 func TestTwentyMachinesJoinTwoHundredThatAreLeftAlone(t *testing.T) {
 	const old, added = 200, 20
-	// Three failures are over 10% of the 20, though far below 10% of all.
+	// Three failures are more than 10% of the 20 new machines, but far less than 10% of all 220.
 	for failing, want := range map[int]api.Status{2: api.Degraded, 3: api.Failed} {
 		t.Run(fmt.Sprint(failing, " fail"), func(t *testing.T) {
 			t.Parallel()

@@ -28,7 +28,7 @@ parameters:
 	events.Await(t, "Subscribing")
 	service := sh.Start("muster-reclass")
 
-	// An edit may be repeated, so each request is made until the service is there to answer it.
+	// Edits are idempotent, so each request is retried until the service is up and answers it.
 	request := func(what, body, want string) {
 		t.Helper()
 		require.Eventually(t, func() bool {
@@ -48,7 +48,7 @@ parameters:
 		const body = `{"data": {"node_data": {"ip": "192.0.2.1"}}}`
 		require.Zero(t, sh.Run("nats", "pub", "-J", "muster.event.minion."+ask, body).Code)
 	}
-	sh.Start("muster-reclass") // it waits for the lease to expire
+	sh.Start("muster-reclass") // the new process waits for the old one's lease to expire
 	events.Await(t, "muster.event.model.declassified.gone")
 	assert.Equal(t, map[string]any{"address": "192.0.2.1"}, debian(t, dir)["cmp1.example"]["_param"])
 	assert.NoFileExists(t, filepath.Join(dir, "nodes/_generated/gone.yml"))

@@ -19,13 +19,14 @@ import (
 
 const (
 	writers = 20
-	// Waves of writers follow one another until so many have been killed.
+	// The test starts waves of writers until it has killed this many writers in total.
 	kills    = 20
 	maxWaves = 50
 	remark   = "# Set by operators and by minions.\n"
 )
 
-// writer returns one of three edits. Each gives the node `shared` a parameter named key, in one of two files.
+// writer returns the arguments for one of three kinds of edit. Each gives the node `shared` a parameter named key, by
+// editing one of two files.
 func writer(kind int, key string) []string {
 	return [][]string{
 		{"cluster-meta-present", key, "set"},
@@ -53,7 +54,7 @@ func TestTwentyWritersOfWhichSomeAreKilled(t *testing.T) {
 			kinds[keys[i]] = i
 			running = append(running, sh.Start("muster", append([]string{"model"}, writer(i, keys[i])...)...))
 		}
-		killAtWork(dir, running)
+		killMidWrite(dir, running)
 		for i, p := range running {
 			if code := p.Wait(); code == -1 {
 				killed = append(killed, keys[i])
@@ -85,17 +86,18 @@ func TestTwentyWritersOfWhichSomeAreKilled(t *testing.T) {
 	}
 }
 
-// killAtWork kills every other writer: each as soon as a file is seen half written, or else once one writer is through.
-func killAtWork(dir string, running []*labtest.Process) {
-	through := make(chan struct{})
+// killMidWrite kills every second writer. It kills each as soon as it sees a half-written file, or else once one of the
+// other writers has finished.
+func killMidWrite(dir string, running []*labtest.Process) {
+	oneFinished := make(chan struct{})
 	go func() {
 		running[len(running)/2+1].Wait()
-		close(through)
+		close(oneFinished)
 	}()
 	for victim := 0; victim < len(running); victim += 2 {
 		for waiting := true; waiting; {
 			select {
-			case <-through:
+			case <-oneFinished:
 				waiting = false
 			case <-time.After(100 * time.Microsecond):
 				waiting = !slices.ContainsFunc([]string{"nodes", "nodes/_generated", "classes/cluster"}, func(sub string) bool {
@@ -108,12 +110,13 @@ func killAtWork(dir string, running []*labtest.Process) {
 	}
 }
 
-// keepReading resolves the whole model again and again, without the lock. It must never be broken, nor lose a key.
+// keepReading resolves the whole model repeatedly, without taking the lock. It checks that the model always resolves,
+// and that the node `shared` never loses a parameter.
 func keepReading(t *testing.T, dir string) (stop func()) {
 	done := make(chan struct{})
 	var reader sync.WaitGroup
 	reader.Go(func() {
-		for most := 0; ; {
+		for previousCount := 0; ; {
 			select {
 			case <-done:
 				return
@@ -126,15 +129,15 @@ func keepReading(t *testing.T, dir string) (stop func()) {
 			if !assert.NoError(t, err) {
 				return
 			}
-			node, _ := model.Node("shared") // it has just resolved
+			node, _ := model.Node("shared") // cannot fail, because Inventory has resolved it
 			value, _ := node.Parameters.Get("_param")
 			params, _ := value.(*reclass.Map)
 			count := 0
 			for range params.All() {
 				count++
 			}
-			assert.GreaterOrEqual(t, count, most)
-			most = count
+			assert.GreaterOrEqual(t, count, previousCount)
+			previousCount = count
 		}
 	})
 	stop = sync.OnceFunc(func() {

@@ -14,7 +14,8 @@ import (
 	"github.com/muster-fleet/muster/lab/labtest"
 )
 
-// No CI system runs here. These tests take the shell lines out of the example jobs, and run them as a job would.
+// example returns a file from examples/ci. No CI system runs in the lab, so the tests extract the shell commands from
+// the example jobs and run them as a CI job would.
 
 func example(t *testing.T, name string) []byte {
 	text, err := os.ReadFile(filepath.Join(labtest.Root(), "examples/ci", name))
@@ -22,7 +23,8 @@ func example(t *testing.T, name string) []byte {
 	return text
 }
 
-// job runs a shell line in a checkout whose plan loses one of two hosts, and returns the output and the exit code.
+// job runs a shell command in a directory whose site.yaml fails one of its two hosts. It returns the output and the
+// exit code.
 func (o *operator) job(line string, env ...string) (string, int) {
 	dir := o.t.TempDir()
 	const site = `

@@ -45,7 +45,7 @@ func (o *operator) nats(args ...string) string {
 	return strings.TrimSpace(ended.Out)
 }
 
-// ask asks until a coordinator answers.
+// ask sends a request, and retries until a coordinator answers.
 func (o *operator) ask(verb, body string) string {
 	o.t.Helper()
 	for range 600 {
@@ -61,7 +61,7 @@ func (o *operator) publish(subject, body string) {
 	o.nats("pub", "-J", "--no-templates", subject, body)
 }
 
-// next waits for the first stored message on a subject, and for the stream that holds it.
+// next returns the first stored message on a subject. It waits for the stream to exist, and for the message to arrive.
 func (o *operator) next(subject string) string {
 	o.t.Helper()
 	for range 600 {
@@ -73,7 +73,7 @@ func (o *operator) next(subject string) string {
 	return ""
 }
 
-// fits checks a real message against its published schema.
+// fits validates a message against the named definition in the published JSON schema.
 func (o *operator) fits(name, message string) {
 	o.t.Helper()
 	schema, err := jsonschema.NewCompiler().Compile(labtest.Root() + "/schemas/messages.schema.json#/$defs/" + name)

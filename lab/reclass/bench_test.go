@@ -16,12 +16,13 @@ import (
 	"github.com/muster-fleet/muster/lab/musterlab"
 )
 
-// cost is what a whole process took.
+// cost is a process's wall time and CPU time in seconds, and its peak memory.
 type cost struct {
 	wall, cpu, peakMiB float64
 }
 
-// measure runs a program in a model's directory. Of several runs, it returns the least times and the most memory.
+// measure runs a program several times in a model's directory. It returns the shortest times and the highest peak
+// memory.
 func measure(b *testing.B, runs int, dir string, command func() *exec.Cmd) cost {
 	var walls, cpus, peaks []float64
 	for range runs {
@@ -41,7 +42,8 @@ func measure(b *testing.B, runs int, dir string, command func() *exec.Cmd) cost 
 	return cost{slices.Min(walls), slices.Min(cpus), slices.Max(peaks)}
 }
 
-// scaled returns a sample with its node files repeated under new names.
+// scaled builds a model with the given number of nodes, by repeating a sample's node files under new names. It returns
+// the model's directory.
 func scaled(b *testing.B, name string, nodes int) string {
 	dir := b.TempDir()
 	require.NoError(b, os.CopyFS(filepath.Join(dir, "classes"), os.DirFS(sample(b, name, "classes"))))
@@ -57,10 +59,10 @@ func scaled(b *testing.B, name string, nodes int) string {
 }
 
 func BenchmarkInventoryOf1000Nodes(b *testing.B) {
-	// reclass-rs is a library. This asks it for the inventory alone, and leaves out the time to convert and print it.
+	// reclass-rs is a library. This script only builds the inventory, so the time excludes converting and printing it.
 	const rustInventory = `import reclass_rs
 assert len(reclass_rs.Reclass.from_config_file(".", "reclass-config.yml").inventory().nodes) == 1000`
-	// reclass-rs accepts the first of these too, but takes minutes over it.
+	// reclass-rs can also resolve the OPNFV model, but takes minutes, so it is only timed on the Kapitan model.
 	opnfv, kapitan := scaled(b, "opnfv-baremetal", 1000), scaled(b, "kapitan-kubernetes", 1000)
 	shell, rust := musterlab.NewShell(b), labtest.Program(b, "reclass-python")
 	muster := func() *exec.Cmd { return shell.Command("muster", "reclass", "-i", "-o", "json") }

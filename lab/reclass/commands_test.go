@@ -106,7 +106,7 @@ func TestAnsibleReadsAModelThroughALink(t *testing.T) {
 	require.ElementsMatch(t, []string{"db1", "db2", "web1"}, inventory.Base.Hosts)
 	require.ElementsMatch(t, []string{"db1", "db2"}, inventory.Postgres.Hosts)
 
-	// The module debug connects to no host.
+	// Ansible's debug module does not connect to any host.
 	said := ansible("ansible", "ntp_hosts:!db", "-c", "local",
 		"-m", "debug", "-a", "msg='{{ motd }} {{ mode }} {{ databases.db2 }}'")
 	require.Contains(t, said, `"msg": "web1 in oslo 420 192.0.2.2"`)

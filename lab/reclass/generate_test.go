@@ -8,15 +8,17 @@ import (
 	"strings"
 )
 
-// generator writes a random model. Each key has a usual type and refers to the keys before it, so most models resolve.
-// Mistakes, at a rate that differs by model, break those rules.
+// generator writes a random model. Each key normally has a fixed type and refers only to earlier keys, so most models
+// resolve. The generator breaks those rules with the probability mistakes, which differs between models.
 type generator struct {
 	*rand.Rand
 	mistakes float64
-	dates    bool // which reclass cannot print as JSON
+	dates    bool // whether to include dates, which reclass cannot print as JSON
 	queries  bool
-	lenient  string // +IgnoreErrors, for all queries or none: in reclass, what one ignores is lost to the others
-	files    map[string]string
+	// lenient is the +IgnoreErrors option, or empty. All queries share it, because in reclass a value that one query
+	// ignores is also missing from the others.
+	lenient string
+	files   map[string]string
 }
 
 // The first letter of a key gives its type: scalar, list or map.
@@ -64,7 +66,8 @@ func randomModel(seed uint64, withDates, withQueries bool) (files map[string]str
 		}
 		g.files["nodes/"+stem+".yml"] = g.entity(slices.Insert(own, pick(g, 0, 0, 0, len(classes)), "defaults"), true)
 	}
-	if node = pick(g, nodeFiles...); composed && node[0] != '_' {
+	node = pick(g, nodeFiles...)
+	if composed && node[0] != '_' {
 		return g.files, strings.ReplaceAll(node, "/", ".")
 	}
 	return g.files, node[strings.LastIndex(node, "/")+1:]
@@ -91,7 +94,7 @@ func (g *generator) settings() (composed bool) {
 	return slices.Contains(lines, "compose_node_name: true")
 }
 
-// defaults sets every key that references name.
+// defaults returns a class that sets every key that a reference may name.
 func (g *generator) defaults() string {
 	order := g.Perm(len(topKeys))
 	if g.chance(0.6) {
@@ -155,7 +158,7 @@ func (g *generator) entity(classes []string, isNode bool) string {
 	return text
 }
 
-// entry writes a key and its value, which may refer to the top-level keys below rank.
+// entry returns the YAML of a key and its value. The value may refer to the keys in topKeys[:rank].
 func (g *generator) entry(key string, rank, depth int) string {
 	kind, prefix := key[0], ""
 	if g.errs() {
@@ -220,7 +223,7 @@ func collection(block, empty string) string {
 	return "\n" + block
 }
 
-// prose is long enough to be folded.
+// prose returns text that is long enough for YAML output to fold it.
 func (g *generator) prose() (text string) {
 	words := []string{"alpha ", "beta ", "gamma-delta ", pick(g, "  ", "it's ", "x\n", "é ", "a: ", "word ")}
 	for range 10 + g.IntN(30) {
@@ -229,7 +232,7 @@ func (g *generator) prose() (text string) {
 	return text + "end"
 }
 
-// reference names a value of a kind, or is empty if there is none below rank.
+// reference returns a reference to a value of the given kind, or "" if topKeys[:rank] has no such value.
 func (g *generator) reference(kind byte, rank int) string {
 	if g.errs() {
 		rank = len(topKeys)

@@ -14,19 +14,20 @@ import (
 	"github.com/muster-fleet/muster/lab/labtest"
 )
 
-// outcome is what a program left behind.
+// outcome is the exit code and output of a program that has exited.
 type outcome struct {
 	Code     int
 	Out, Err string
-	Crash    string // the exception of a Python traceback
+	Crash    string // the uncaught Python exception, if any
 }
 
 var timestamp = regexp.MustCompile(`(timestamp"?: ?['"]?)\w{3}\s+\w{3}\s+\d+\s+[\d:]{8}\s+\d{4}`)
 
-// timeless is the output without the time of day.
+// timeless returns the output with its timestamps removed.
 func (o outcome) timeless() string { return timestamp.ReplaceAllString(o.Out, "$1") }
 
-// debian prepares Debian's reclass, with the name that it needs and Python 3.10 removed.
+// debian returns a command that runs Debian's reclass. It first restores collections.Iterable, which reclass needs and
+// Python 3.10 removed.
 func debian(t testing.TB, args ...string) *exec.Cmd {
 	const program = "import collections.abc; collections.Iterable = collections.abc.Iterable; " +
 		"import reclass.cli; reclass.cli.main()"
@@ -49,7 +50,8 @@ func startOracle(t *testing.T) oracle {
 	return oracle{json.NewEncoder(in), json.NewDecoder(out)}
 }
 
-// run runs a command line with the settings in dir. Repaired takes the known defects out of reclass first.
+// run runs a reclass command line with the settings in dir. If repaired is true, reclass's known bugs are patched
+// first.
 func (o oracle) run(t *testing.T, repaired bool, dir string, argv ...string) (theirs outcome) {
 	t.Helper()
 	require.NoError(t, o.requests.Encode(map[string]any{"Dir": dir, "Argv": argv, "Repaired": repaired}))
@@ -57,7 +59,7 @@ func (o oracle) run(t *testing.T, repaired bool, dir string, argv ...string) (th
 	return theirs
 }
 
-// finish runs a program to its end.
+// finish runs a program and waits for it to exit.
 func finish(t testing.TB, cmd *exec.Cmd) outcome {
 	var out, errs strings.Builder
 	cmd.Stdout, cmd.Stderr = &out, &errs
@@ -65,7 +67,7 @@ func finish(t testing.TB, cmd *exec.Cmd) outcome {
 	return outcome{Code: code, Out: out.String(), Err: errs.String()}
 }
 
-// dropIn runs muster's command in this process, with the settings in dir.
+// dropIn runs muster's replacement for the reclass commands in this process, with the settings in dir.
 func dropIn(dir string, argv ...string) outcome {
 	var out, errs strings.Builder
 	code := reclasscli.Run(argv[0], argv[1:], &out, &errs, func(string) string { return dir })

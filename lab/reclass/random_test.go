@@ -36,7 +36,7 @@ func randomRun(t *testing.T, seed uint64, dir string) []string {
 	}; seed%50 < uint64(len(others)) {
 		argv = others[seed%50]
 	}
-	// For all nodes at once, reclass gets queries wrong.
+	// reclass gets queries wrong when it resolves all nodes at once, so only one-node commands get a model with queries.
 	oneNode := seed%50 < 2 || seed%50 > 4
 	files, node := randomModel(seed, output == "yaml", oneNode)
 	writeModel(t, dir, files)
@@ -46,8 +46,9 @@ func randomRun(t *testing.T, seed uint64, dir string) []string {
 	return append(argv, "-r", "-o", output, "-b", dir)
 }
 
-// TestRandomModels compares exit codes and the bytes of the output. Where they differ, the cause must be a known defect:
-// with those repaired, reclass gives muster's answer, or else it has none and muster reports an error.
+// TestRandomModels compares muster's exit code and exact output with reclass's. Any difference must come from a known
+// bug in reclass. With those bugs patched, reclass must either give muster's answer, or crash where muster reports an
+// error.
 func TestRandomModels(t *testing.T) {
 	t.Parallel()
 	for i, name := range []string{"first", "second"} {
@@ -58,7 +59,8 @@ func TestRandomModels(t *testing.T) {
 	}
 }
 
-// compareModels takes every other seed, until enough models have agreed.
+// compareModels tests every second seed, starting at first, until muster and unpatched reclass have agreed on enough
+// models.
 func compareModels(t *testing.T, first uint64, enough int) {
 	o, root := startOracle(t), t.TempDir()
 	var answers, refusals, repaired, crashes int
@@ -67,15 +69,21 @@ func compareModels(t *testing.T, first uint64, enough int) {
 		dir := filepath.Join(root, strconv.FormatUint(seed, 10))
 		argv := randomRun(t, seed, dir)
 		ours := dropIn(dir, argv...)
-		if theirs := o.run(t, false, dir, argv...); same(theirs, ours) && ours.Code == 0 {
+		theirs := o.run(t, false, dir, argv...)
+		agreed := same(theirs, ours)
+		if !agreed {
+			theirs = o.run(t, true, dir, argv...)
+		}
+		switch {
+		case agreed && ours.Code == 0:
 			answers++
-		} else if same(theirs, ours) {
+		case agreed:
 			refusals++
-		} else if theirs = o.run(t, true, dir, argv...); same(theirs, ours) {
+		case same(theirs, ours):
 			repaired++
-		} else if theirs.Crash != "" && ours.Code == 65 {
+		case theirs.Crash != "" && ours.Code == 65:
 			crashes++
-		} else {
+		default:
 			said := fmt.Sprintf("-seed %d, %v\nreclass: %s%s\nmuster: %s", seed, argv, theirs.Err, theirs.Crash, ours.Err)
 			assert.Equal(t, theirs.Code, ours.Code, said)
 			require.Equal(t, theirs.timeless(), ours.timeless(), said)
@@ -90,7 +98,8 @@ func compareModels(t *testing.T, first uint64, enough int) {
 	require.Greater(t, answers, refusals, "most models should resolve")
 }
 
-// requireSharingChangesNothing compares nodes that share merged classes with the same nodes on their own.
+// requireSharingChangesNothing checks that each node resolves the same in a newly opened model as in a model that has
+// cached the merged classes of other nodes.
 func requireSharingChangesNothing(t *testing.T, dir string) {
 	shared, err := reclass.Open(dir)
 	require.NoError(t, err)

@@ -1,4 +1,5 @@
-// Package reclass_test holds the resolver and the generated plans against real models and reclass's own answers.
+// Package reclass_test checks muster's resolver and generated plans against real models and against reclass's own
+// output.
 package reclass_test
 
 import (
@@ -41,17 +42,17 @@ func resolve(dir, name string) (*reclass.Node, error) {
 	return model.Node(name)
 }
 
-// varying finds the two fields of a node's header that the recordings lack.
+// varying matches the two fields of a node's header that the recordings leave out.
 var varying = regexp.MustCompile(`(?m),\n {4}"(uri|timestamp)": ".*"`)
 
-// nodeinfo runs the built program in a sample's directory, as the recordings were made.
+// nodeinfo runs `muster reclass` for one node. It runs in the sample's directory, as reclass did for the recordings.
 func nodeinfo(t *testing.T, dir, name string) outcome {
 	cmd := musterlab.NewShell(t).Command("muster", "reclass", "-o", "json", "-n", name)
 	cmd.Dir = dir
 	return finish(t, cmd)
 }
 
-// tokens lists a document's tokens, so that a comparison sees the order of keys and tells 1 from 1.0.
+// tokens returns a JSON document's tokens, so that a comparison checks the order of keys and distinguishes 1 from 1.0.
 func tokens(t *testing.T, data []byte) (all []json.Token) {
 	t.Helper()
 	decoder := json.NewDecoder(bytes.NewReader(data))
@@ -90,11 +91,11 @@ func TestRecordedAnswers(t *testing.T) {
 	}
 }
 
-// culprit finds the class, key or reference in one of reclass's messages.
+// culprit matches the class, key or reference that one of reclass's error messages names.
 var culprit = regexp.MustCompile(`Class (\S+) not found|Class name (\S+) not|node '(\S+)'|` +
 	`, at (\S+), in|(?m)^\s+(\$\{.*\})$`)
 
-// knockOn finds the faults that reclass lists only because it goes on with None for a key that failed.
+// knockOn matches the follow-on errors that reclass reports only because it continues with None for a key that failed.
 var knockOn = regexp.MustCompile(`.*None.*`)
 
 func TestRecordedErrors(t *testing.T) {

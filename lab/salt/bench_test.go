@@ -13,8 +13,8 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// BenchmarkKeyAcceptance measures the time from a real master's writing a key among the accepted ones until
-// minion.registered is on the bus. The baseline is Salt's own share: from the request to accept it until that write.
+// BenchmarkKeyAcceptance measures the time from when a real master stores an accepted key until minion.registered is on
+// the bus. The baseline is the time that Salt itself takes, from the accept request until it stores the key.
 func BenchmarkKeyAcceptance(b *testing.B) {
 	const keys = 21
 	master := saltlab.Start(b)
@@ -26,7 +26,7 @@ func BenchmarkKeyAcceptance(b *testing.B) {
 		arrived := make(chan time.Time, 1)
 		var msg *nats.Msg
 		go func() {
-			msg, _ = events.NextMsg(patience)
+			msg, _ = events.NextMsg(waitTimeout)
 			arrived <- time.Now()
 		}()
 		asked := time.Now()
@@ -37,7 +37,7 @@ func BenchmarkKeyAcceptance(b *testing.B) {
 		require.Equal(b, api.EventSubject(api.NounMinion, api.WhatRegistered, id), msg.Subject)
 		return accepted.Sub(asked), published.Sub(accepted)
 	}
-	accept("first") // the bridge is connected once this is through
+	accept("first") // once this returns, the bridge is connected
 
 	var acceptances, publications []time.Duration
 	for b.Loop() {

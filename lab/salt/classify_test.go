@@ -30,7 +30,8 @@ parameters:
         all: {node_class: {value: [base]}, node_param: {when: {value_template: <<when>>}}}
 `
 
-// classification switches on the bridge's half and then the model's half, and has m3 ask at each step.
+// classification enables classification in salt-bridge, and then in the reclass service. The minion m3 asks to be
+// classified before, between and after those steps.
 func (s *site) classification(t *testing.T, b *bridge) {
 	s.WriteState("classify", classifyState)
 	ask := func(when string) {
@@ -43,7 +44,7 @@ func (s *site) classification(t *testing.T, b *bridge) {
 	b.stop()
 	b.classify = true
 	b.start()
-	b.Fact(api.NounMinion, api.WhatRegistered, "m3") // which it says once it has opened Salt's event stream
+	b.Fact(api.NounMinion, api.WhatRegistered, "m3") // published once the bridge has opened Salt's event stream
 	ask("last-week")
 	first, sequence := bustest.Await(b.Bus, "muster.event.minion.classify.m3", 0, anyEvent[api.Classification])
 	assert.Equal(t, object{"id": "m1", "when": "last-week"}, first.NodeData, "by default, no request leaves Salt's bus")

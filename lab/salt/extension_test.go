@@ -42,7 +42,7 @@ func recorded(t *testing.T, path string) (node recordedNode) {
 	return node
 }
 
-// serve starts a server that needs TLS, and returns the variables with which its user ci connects.
+// serve starts `muster up` with TLS required, and returns the environment variables for connecting as the user ci.
 func serve(t *testing.T, sh *musterlab.Shell, model string) object {
 	public, private, err := ed25519.GenerateKey(nil)
 	require.NoError(t, err)
@@ -64,7 +64,7 @@ func serve(t *testing.T, sh *musterlab.Shell, model string) object {
 	return env
 }
 
-// The minion is given the pillar of a real site, and only ever prints it: this master has no state to apply.
+// The minion gets the pillar of a real site, but only prints it. This master has no states that could be applied.
 func TestTheExtension(t *testing.T) {
 	t.Parallel()
 	const id = "kvm01.baremetal-mcp-ocata-ovs-ha.local"
@@ -74,7 +74,7 @@ func TestTheExtension(t *testing.T) {
 	master := saltlab.Prepare(t, object{
 		"auto_accept": true,
 		"muster": object{
-			"program": sh.Command("muster").Path, "model": model, "timeout": patience.Seconds(), "env": serve(t, sh, model),
+			"program": sh.Command("muster").Path, "model": model, "timeout": waitTimeout.Seconds(), "env": serve(t, sh, model),
 		},
 		"ext_pillar":  []any{object{"muster": object{}}},
 		"master_tops": object{"muster": object{}},
@@ -82,9 +82,9 @@ func TestTheExtension(t *testing.T) {
 	master.Install(filepath.Join(labtest.Root(), "deploy", "salt"))
 	master.Start()
 	master.StartMinion(id)
-	// ask calls a function on the minion, until the answer is an object or a list.
+	// ask calls a function on the minion, and retries until the result is an object or a list.
 	ask := func(args ...string) (answer any) {
-		for deadline := time.Now().Add(patience); ; time.Sleep(2 * time.Second) {
+		for deadline := time.Now().Add(waitTimeout); ; time.Sleep(2 * time.Second) {
 			output, _ := master.Run("salt", append([]string{"--list", id}, args...)...)
 			var answers object
 			if json.Unmarshal([]byte(output), &answers) == nil && answers[id] != nil {
@@ -133,5 +133,5 @@ stages: [{name: copy, action: reclass.cluster_meta_present, targets: all, with: 
 	assert.Regexp(t, `_errors.*Failed to load ext_pillar muster.*no\.such\.class`,
 		strings.ReplaceAll(fmt.Sprint(ask("pillar.items", "unmask=True")), "\n", " "))
 	assert.Equal(t, object{"base": []any{"muster_could_not_resolve_this_node"}},
-		ask("state.show_top", "force=True")) // or the pillar's errors would stop it first
+		ask("state.show_top", "force=True")) // without force, the pillar's errors would stop the call first
 }

@@ -22,7 +22,8 @@ import (
 	saltspec "github.com/muster-fleet/muster/services/salt-bridge/spec"
 )
 
-// sitePillar makes m1, m2 and m6 hypervisors, each of which lists the VMs of all three and of a fourth.
+// sitePillar makes m1, m2 and m6 hypervisors. The pillar of each lists the VMs of all three, and of a fourth
+// hypervisor.
 const sitePillar = `
 greeting: hello
 password: own-password
@@ -53,7 +54,7 @@ type site struct {
 	minions map[string]*saltlab.Minion
 }
 
-// Starting Salt is slow, so these share a master. After the first two, they run side by side.
+// Starting Salt is slow, so the subtests share one master. The first two run alone, and the rest run in parallel.
 func TestARealMaster(t *testing.T) {
 	t.Parallel()
 	s := &site{Master: saltlab.Start(t), minions: map[string]*saltlab.Minion{}}
@@ -68,7 +69,7 @@ func TestARealMaster(t *testing.T) {
 	if !t.Run("a run through a bad proxy and a restart of salt-api applies its state once", s.runThroughFaults) {
 		return
 	}
-	t.Run("a user who may not call minions", s.forbiddenUser) // alone, since the doctor waits only 15 s for the master
+	t.Run("a user who may not call minions", s.forbiddenUser) // alone: muster doctor waits only 15 s for the master
 	s.minions["m2"].Kill()
 	var tests sync.WaitGroup
 	for name, test := range map[string]func(*testing.T){
@@ -124,7 +125,7 @@ stages:
 func (s *site) threeReasons(t *testing.T) {
 	s.WriteState("full", "disk:\n  test.fail_without_changes:\n    - comment: the disk is full\n")
 	sh := shell(t, s.URL, s.Password)
-	// Only the two that cannot succeed have a short time.
+	// Only the two targets that cannot succeed have a short timeout.
 	plan := sh.File(`
 targets: {absent: [m2, m10], present: [m1]}
 stages:
@@ -132,9 +133,9 @@ stages:
   - {name: full, action: salt.state, targets: present, with: {states: full}}
 `)
 	report, code := sh.Report("run", plan)
-	unasked := func(row api.Target) bool { return row.Reason == api.ReasonUnreachable }
-	for began := time.Now(); slices.ContainsFunc(report.Stages[0].Targets, unasked) && time.Since(began) < patience; {
-		report, code = sh.Report("run", plan) // the master was too busy for their last look
+	unreachable := func(row api.Target) bool { return row.Reason == api.ReasonUnreachable }
+	for began := time.Now(); slices.ContainsFunc(report.Stages[0].Targets, unreachable) && time.Since(began) < waitTimeout; {
+		report, code = sh.Report("run", plan) // run again: the master was too busy to answer before the timeout
 	}
 	assert.Equal(t, 1, code)
 	rows := musterlab.Rows(report)
@@ -147,12 +148,12 @@ stages:
 	}
 }
 
-// m2 is dead.
+// sources tests the Salt target sources. The minion m2 has been killed by now.
 func (s *site) sources(t *testing.T) {
 	b := startBridge(t, s.Master)
 	find := func(source action.SourceSpec[saltspec.Target], target string) []api.Found {
 		found, err := b.Find(source.Source(), target)
-		for began := time.Now(); err != nil && time.Since(began) < patience; { // m1 may be busy signing in again
+		for began := time.Now(); err != nil && time.Since(began) < waitTimeout; { // m1 may be authenticating again
 			found, err = b.Find(source.Source(), target)
 		}
 		require.NoError(t, err)
@@ -174,7 +175,8 @@ func (s *site) sources(t *testing.T) {
 	assert.Equal(t, []api.Found{{Name: "log02.logs.lab", Parent: "m6"}}, find(saltspec.ControlSource, "m6"))
 }
 
-// restartState stops its minion the first time, as a service.running that watches its configuration does.
+// restartState blocks on its first run, so that the test can restart the minion in the middle of the job. A
+// service.running state that watches the minion's configuration has the same effect.
 const restartState = `
 restart:
   cmd.run:
@@ -194,10 +196,11 @@ func (s *site) restartingState(t *testing.T) {
 	restart.With["resend"] = true
 	opened := b.Open(restart)
 	awaitFile(t, m4, "restart")
-	// The test is the service manager, which signals the daemon alone.
+	// Like a service manager, signal only the daemon and not its children.
 	require.NoError(t, syscall.Kill(m4.PID(), syscall.SIGTERM))
 	m4.Await(t, "received a SIGTERM")
-	m4.Kill() // and then what is left: a 3006 daemon waits for its job, and on a busy host the job can outlive its daemon
+	// Kill the remaining processes. A 3006 daemon waits for its job, and on a busy host the job can outlive its daemon.
+	m4.Kill()
 	s.StartMinion("m4")
 	assert.Contains(t, succeeded(t, opened.Result(), "2 states succeeded").Changes, "resent")
 	assert.Equal(t, "ran\n", read(m4, "after"))
@@ -207,7 +210,8 @@ func (s *site) restartingState(t *testing.T) {
 	failed(t, b.Do(try(saltspec.Refresh, "m4", nil)), "refresh_failed", "pillar does not render")
 }
 
-// rebootState counts its runs. The first lasts until the test, in place of a reboot, kills the minion's processes.
+// rebootState adds a line to a file each time it runs. Its first run blocks until the test simulates a reboot by
+// killing the minion's processes.
 const rebootState = `
 reboot:
   cmd.run:
@@ -226,7 +230,7 @@ stages: [{name: reboot, action: salt.state, targets: all, with: {states: reboot}
 	first := sh.Start("muster", args...)
 	awaitFile(t, host, "reboots")
 	host.Kill()
-	first.Kill() // so another bridge takes the try over
+	first.Kill() // so that a new salt-bridge takes over the try
 	s.StartMinionOf("3007", "m6")
 
 	report, code := sh.Report(args...)

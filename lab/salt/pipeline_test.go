@@ -1,7 +1,7 @@
 package salt_test
 
-// Each test here is one fault of installInfraKvm in Mirantis's pipeline library, which muster must not have.
-// They run the built program against the simulated master, whose answers a test can spoil.
+// Each TestPipeline test checks that muster does not have one of the bugs of installInfraKvm in Mirantis's pipeline
+// library. The tests run the built program against the simulated master, whose responses they can alter.
 
 import (
 	"encoding/json"
@@ -99,7 +99,7 @@ stages:
   - {name: key, action: salt.registered, targets: all, timeout: 1h}
   - {name: ntp, action: salt.state, targets: all, with: {states: ntp}}
 `))
-	require.Eventually(t, func() bool { return p.Counts().Applied["b"] == 1 }, patience, 50*time.Millisecond)
+	require.Eventually(t, func() bool { return p.Counts().Applied["b"] == 1 }, waitTimeout, 50*time.Millisecond)
 	p.Add("a")
 	assert.Equal(t, 0, run.Wait())
 }

@@ -22,8 +22,9 @@ import (
 
 const stall = time.Second
 
-// proxy stands before salt-api, behind TLS with a private CA. It delivers every request. Of each kind, it drops the
-// answer to the first, and stalls that to the second half way before dropping it. So it goes with event streams too.
+// proxy is a TLS proxy for salt-api, with a private CA. It forwards every request, but disrupts the first two responses
+// to each kind of request, including the event stream. It drops the first. It stalls partway through the second, and
+// then drops it.
 type proxy struct {
 	URL, CAFile string
 
@@ -43,7 +44,7 @@ func startProxy(t *testing.T, backend string) *proxy {
 		forward := httputil.NewSingleHostReverseProxy(target)
 		forward.FlushInterval, forward.ErrorLog = -1, quiet
 		forward.ErrorHandler = func(http.ResponseWriter, *http.Request, error) { panic(http.ErrAbortHandler) }
-		forward.ModifyResponse = func(answer *http.Response) error { return p.spoil(kind(r, body), answer) }
+		forward.ModifyResponse = func(answer *http.Response) error { return p.disrupt(kind(r, body), answer) }
 		forward.ServeHTTP(w, r)
 	}))
 	server.Config.ErrorLog = quiet
@@ -64,10 +65,11 @@ func kind(r *http.Request, body []byte) string {
 	return r.URL.Path
 }
 
-func (p *proxy) spoil(kind string, answer *http.Response) error {
+func (p *proxy) disrupt(kind string, answer *http.Response) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	switch p.seen[kind]++; p.seen[kind] {
+	p.seen[kind]++
+	switch p.seen[kind] {
 	case 1:
 		p.dropped++
 		return errors.New("dropped")
@@ -81,7 +83,7 @@ func (p *proxy) spoil(kind string, answer *http.Response) error {
 	return nil
 }
 
-// again has the proxy spoil the next answers as it did the first.
+// again makes the proxy disrupt the next two responses of each kind, as it did at the start.
 func (p *proxy) again() {
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -36,14 +36,14 @@ stages: [{name: key, action: salt.state, targets: all, with: {states: key, pilla
 	assert.True(t, s.JobCacheContains(secret))
 }
 
-// doctor asks again while the master is too busy to answer in time. Under several requests at once,
-// the salt-api of 3006 sometimes fails one with a 500.
+// doctor runs `muster doctor`, and retries while the master is too busy to answer in time. It also retries after an
+// HTTP 500, which salt-api 3006 sometimes returns under concurrent requests.
 func doctor(sh *musterlab.Shell) musterlab.Ended {
 	for began := time.Now(); ; {
 		ended := sh.Run("muster", "doctor")
 		ended.Out = strings.Join(strings.Fields(ended.Out), " ")
 		busy := strings.Contains(ended.Out, "deadline exceeded") || strings.Contains(ended.Out, "500 Internal Server Error")
-		if !busy || time.Since(began) > patience {
+		if !busy || time.Since(began) > waitTimeout {
 			return ended
 		}
 	}

@@ -28,8 +28,9 @@ type pipeline struct {
 	*saltsim.Master
 	t  *testing.T
 	sh *musterlab.Shell
-	// meddle, if set before a run, sees each request's body first, and tells whether it has answered.
-	meddle func(w http.ResponseWriter, request string, deliver func(http.ResponseWriter)) bool
+	// intercept, if set, is called with each request's body before the request is forwarded. It returns true if it has
+	// written the response itself.
+	intercept func(w http.ResponseWriter, request string, deliver func(http.ResponseWriter)) bool
 
 	mu       sync.Mutex
 	requests []string
@@ -51,10 +52,10 @@ func simulate(t *testing.T, state time.Duration, minions ...string) *pipeline {
 		r.Body = io.NopCloser(bytes.NewReader(body))
 		p.mu.Lock()
 		p.requests = append(p.requests, string(body))
-		meddle := p.meddle
+		intercept := p.intercept
 		p.mu.Unlock()
 		deliver := func(w http.ResponseWriter) { httputil.NewSingleHostReverseProxy(target).ServeHTTP(w, r) }
-		if meddle == nil || !meddle(w, string(body), deliver) {
+		if intercept == nil || !intercept(w, string(body), deliver) {
 			deliver(w)
 		}
 	}))
@@ -63,13 +64,13 @@ func simulate(t *testing.T, state time.Duration, minions ...string) *pipeline {
 	return p
 }
 
-func (p *pipeline) onRequest(meddle func(http.ResponseWriter, string, func(http.ResponseWriter)) bool) {
+func (p *pipeline) onRequest(intercept func(http.ResponseWriter, string, func(http.ResponseWriter)) bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.meddle = meddle
+	p.intercept = intercept
 }
 
-// sent counts the requests that contain all of some texts.
+// sent returns the number of requests whose body contains every one of texts.
 func (p *pipeline) sent(texts ...string) (n int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -23,9 +23,10 @@ import (
 	saltspec "github.com/muster-fleet/muster/services/salt-bridge/spec"
 )
 
-const patience = 6 * time.Minute
+const waitTimeout = 6 * time.Minute
 
-// TestMain runs all tests at once, unless -parallel is given. Most only wait, and would keep a master waiting its turn.
+// TestMain runs all tests in parallel, unless -parallel is given. Most of them only wait, and would otherwise delay the
+// tests that start a real master.
 func TestMain(m *testing.M) {
 	if err := flag.Set("test.parallel", "20"); err != nil {
 		panic(err)
@@ -33,7 +34,7 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-// heldState adds a line to the file `runs`, and then lasts until the file `release` exists or the test has cleaned up.
+// heldState adds a line to the file `runs`, and then blocks until the file `release` exists or the test has cleaned up.
 const heldState = `
 held:
   cmd.run:
@@ -41,7 +42,7 @@ held:
     - cwd: {{ grains.scratch }}
 `
 
-// bridge is a bus of its own and a bridge on it, with the test in the coordinator's place.
+// bridge is a salt-bridge with its own NATS server. The test acts as the coordinator.
 type bridge struct {
 	*bustest.Bus
 	master *saltlab.Master
@@ -68,7 +69,7 @@ func (b *bridge) start() {
 	})
 }
 
-// shell runs the built program against a master at some URL.
+// shell returns a shell in which muster uses the salt-api at url.
 func shell(t *testing.T, url, password string, env ...string) *musterlab.Shell {
 	return musterlab.NewShell(t, append(env, "MUSTER_SALT_URL="+url,
 		"MUSTER_SALT_USERNAME=muster", "MUSTER_SALT_PASSWORD="+password, "MUSTER_SALT_EAUTH=sharedsecret")...)
@@ -82,12 +83,12 @@ func apply(target string, states ...string) bustest.Try {
 	return try(saltspec.State, target, map[string]any{"states": states})
 }
 
-// lastLook does a try whose time has run out, and which therefore says at once what stands in its way.
-// It has one look, so it is repeated if the master is too busy to answer that.
+// lastLook runs a try whose deadline has already passed, so the worker checks once and reports what it is waiting for.
+// The try is repeated if the master was too busy to answer that one check.
 func (b *bridge) lastLook(try bustest.Try) api.Result {
 	try.Timeout = -time.Minute
 	for began := time.Now(); ; {
-		if result := b.Do(try); result.Reason != api.ReasonUnreachable || time.Since(began) > patience {
+		if result := b.Do(try); result.Reason != api.ReasonUnreachable || time.Since(began) > waitTimeout {
 			return result
 		}
 	}
@@ -108,7 +109,7 @@ func failed(t *testing.T, result api.Result, reason, message string) api.Result 
 	return result
 }
 
-// verdict gives a row of a report in a few words.
+// verdict returns a row's status and reason, such as "failed timeout".
 func verdict(row api.Target) string {
 	if row.Reason == "" {
 		return string(row.Status)
@@ -128,7 +129,7 @@ func touch(t *testing.T, m *saltlab.Minion, name string) {
 
 func awaitFile(t *testing.T, m *saltlab.Minion, name string) {
 	t.Helper()
-	require.Eventually(t, func() bool { return read(m, name) != "" }, patience, 50*time.Millisecond, "waiting for %s", name)
+	require.Eventually(t, func() bool { return read(m, name) != "" }, waitTimeout, 50*time.Millisecond, "waiting for %s", name)
 }
 
 func awaitKey(t *testing.T, master *saltlab.Master, id string, want salt.Key) {
@@ -137,5 +138,5 @@ func awaitKey(t *testing.T, master *saltlab.Master, id string, want salt.Key) {
 		keys, err := master.Client.Keys(t.Context())
 		require.NoError(c, err)
 		assert.Equal(c, want, keys[id])
-	}, patience, time.Second)
+	}, waitTimeout, time.Second)
 }

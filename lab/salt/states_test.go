@@ -35,7 +35,7 @@ migrate:
     - name: true --password hunter2; exit 17
 `
 
-// leakyState has Salt repeat a value of the minion's own pillar: in an id, a command's output and an exception.
+// leakyState makes Salt print a value from the minion's own pillar in a state id, a command's output and an exception.
 const leakyState = `
 {% set password = pillar.password %}
 "true {{ password }}": cmd.run

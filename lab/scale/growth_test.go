@@ -16,7 +16,8 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// BenchmarkFiveStages runs 10,000 targets, beside 1,000 and beside a server that only stores the same messages.
+// BenchmarkFiveStages takes 10,000 targets through five stages. It compares that with 1,000 targets, and with a NATS
+// server that only stores the same messages.
 func BenchmarkFiveStages(b *testing.B) {
 	for b.Loop() {
 		few, _ := runEmbedded(b, 3, 1000, plan(1000, quick(b, 5)...))
@@ -35,7 +36,8 @@ func BenchmarkFiveStages(b *testing.B) {
 	b.ReportMetric(0, "ns/op")
 }
 
-// storeAgain times a new embedded server as it stores the log and the events of a run, in full batches, with no reader.
+// storeAgain measures how long a new embedded server takes to store a run's log and events, in full batches and with no
+// consumer.
 func storeAgain(b *testing.B, data string) (messages int, took time.Duration) {
 	from, to := open(b, string(embedded.RunStore(data, "run"))), open(b, b.TempDir())
 	for _, stream := range []string{api.StreamLog, api.StreamEvents} {
@@ -67,8 +69,9 @@ func open(b *testing.B, dir string) jetstream.JetStream {
 	return js
 }
 
-// BenchmarkOneStage runs 100,000 targets, beside 10,000. The small run is made five times before the large one and
-// five times after, since a shared machine changes its pace within the half minute that the large one takes.
+// BenchmarkOneStage compares a run of 100,000 targets with a run of 10,000. The small run is repeated five times before
+// the large one and five times after, because a shared machine's speed varies within the half minute that the large run
+// takes.
 func BenchmarkOneStage(b *testing.B) {
 	for b.Loop() {
 		before, _ := runEmbedded(b, 5, 10_000, plan(10_000, quick(b, 1)...))

@@ -20,9 +20,10 @@ const (
 	pace   = time.Second / 200
 )
 
-// BenchmarkEventToTask plays the worker. It publishes results on a fixed schedule, whether or not the last was answered,
-// and stops each one's clock when it has read that target's next task from the log. Beside it, the same events are
-// published in the same way once the coordinator has gone, and the clock stops at the server's acknowledgement.
+// BenchmarkEventToTask measures the time from publishing a target's result until the target's next task can be read
+// from the log. It acts as the worker, and publishes on a fixed schedule without waiting for the coordinator. As a
+// baseline, it publishes the same events with the coordinator stopped, and measures the time until NATS acknowledges
+// each.
 func BenchmarkEventToTask(b *testing.B) {
 	for b.Loop() {
 		server := musterlab.StartNATS(b, 1)
@@ -35,7 +36,9 @@ func BenchmarkEventToTask(b *testing.B) {
 			err = store.Follow(ctx, o.js, query, func(m store.Message) error {
 				var t task.Message
 				err := json.Unmarshal(m.Data, &t)
-				if tasks, at[t.Target] = append(tasks, t), time.Now(); len(tasks) == events {
+				tasks = append(tasks, t)
+				at[t.Target] = time.Now()
+				if len(tasks) == events {
 					return store.ErrEnough
 				}
 				return err

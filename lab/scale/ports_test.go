@@ -19,8 +19,8 @@ const playbook = `
   tasks: [{wait_for: {host: 127.0.0.1, port: "{{ open_port }}"}}]
 `
 
-// BenchmarkOpenPorts waits for ports that are open already, one for each host. Ansible has its best settings for that:
-// a local connection, pipelining, no facts, and no search for a Python.
+// BenchmarkOpenPorts compares muster with Ansible in waiting for one port for each host. The ports are already open.
+// Ansible gets its fastest settings: a local connection, pipelining, no fact gathering and no interpreter discovery.
 func BenchmarkOpenPorts(b *testing.B) {
 	for _, hosts := range []int{100, 300} {
 		b.Run(fmt.Sprint(hosts), func(b *testing.B) {
@@ -51,7 +51,7 @@ func BenchmarkOpenPorts(b *testing.B) {
 	}
 }
 
-// listen opens a port whose few connections wait in the kernel's backlog.
+// listen opens a port, but never accepts connections. The few that arrive wait in the kernel's backlog.
 func listen(b *testing.B) int {
 	l, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(b, err)

@@ -11,8 +11,9 @@ import (
 	"github.com/muster-fleet/muster/lab/musterlab"
 )
 
-// BenchmarkQuiet has 10,000 targets wait for a port that stays closed, with `muster watch` following. Once each has said
-// what it waits for, the coordinator is timed for a minute, which takes in one sweep of the store.
+// BenchmarkQuiet measures CPU use while 10,000 targets wait for a port that stays closed, and `muster watch` follows
+// the run. It starts once every target has reported what it waits for. It measures for a minute, which includes one of
+// the coordinator's periodic cleanups of the store.
 func BenchmarkQuiet(b *testing.B) {
 	const targets = 10_000
 	for b.Loop() {

@@ -15,9 +15,10 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// BenchmarkRestart stores 1,000 finished runs of 10 targets, and takes 10,000 targets to the last of five stages, where
-// they wait for events. Each figure runs from the start of a process until the event that is published for one of them
-// has ended its wait. The process is `muster up`, so that includes the NATS server as it recovers its store.
+// BenchmarkRestart measures how long `muster up` takes to restart. The store has 1,000 finished runs of 10 targets, and
+// a run whose 10,000 targets wait for events in the last of five stages. Each time is measured from the start of the
+// process until a newly published event has ended one target's wait. It includes the time that NATS takes to recover
+// its store.
 func BenchmarkRestart(b *testing.B) {
 	const finished, targets = 1000, 10_000
 	for b.Loop() {

@@ -28,7 +28,8 @@ import (
 	"github.com/muster-fleet/muster/pkg/client"
 )
 
-// plan takes a number of targets through stages s1, s2 and so on, each with the keys given.
+// plan returns a plan with the given number of targets, and stages named s1, s2 and so on. Each element of stages has
+// one stage's remaining keys, as YAML.
 func plan(targets int, stages ...string) string {
 	text := fmt.Sprintf("targets: {all: [{name: 'h[1:%d].dc1.example', address: 127.0.0.1}]}\nstages:\n", targets)
 	for i, keys := range stages {
@@ -37,19 +38,19 @@ func plan(targets int, stages ...string) string {
 	return text
 }
 
-// quick gives stages that succeed after one real attempt to connect. The port is closed, so that no listener takes the
-// processor and no connection lingers.
+// quick returns stages that succeed after one connection attempt. They wait for a port to be closed, so no listener
+// uses CPU time and no connection lingers.
 func quick(b *testing.B, stages int) []string {
 	keys := fmt.Sprintf("action: port.wait, with: {port: %d, state: stopped}", labtest.FreePort(b))
 	return slices.Repeat([]string{keys}, stages)
 }
 
-// cost is that of a process from start to exit, in seconds and MiB.
+// cost is a process's wall time and CPU time in seconds, and its peak memory in MiB.
 type cost struct{ wall, cpu, peak float64 }
 
-// measure runs a command that must succeed, and returns what it printed as well.
+// measure runs a command that must succeed, and returns its cost and its output.
 func measure(b *testing.B, cmd *exec.Cmd) (cost, string) {
-	// Linux counts in a child's peak that of the process which started it.
+	// On Linux a child inherits its parent's peak memory, so reset this process's peak first.
 	debug.FreeOSMemory()
 	require.NoError(b, os.WriteFile("/proc/self/clear_refs", []byte("5"), 0))
 	began := time.Now()
@@ -62,7 +63,8 @@ func measure(b *testing.B, cmd *exec.Cmd) (cost, string) {
 	}, process.Output()
 }
 
-// runEmbedded measures `muster run`, with NATS and the services inside it. It returns the last run's data directory.
+// runEmbedded runs `muster run` several times, with NATS and the services embedded. It returns the median cost and the
+// last run's data directory.
 func runEmbedded(b *testing.B, times, targets int, plan string) (median cost, data string) {
 	sh := musterlab.NewShell(b)
 	var walls, cpus, peaks []float64
@@ -79,7 +81,7 @@ func percentile[T cmp.Ordered](values []T, p int) T {
 	return slices.Sorted(slices.Values(values))[len(values)*p/100]
 }
 
-// cpuTime returns how much of the processor a live process has had.
+// cpuTime returns the CPU time that a running process has used.
 func cpuTime(b *testing.B, p *labtest.Process) (sum time.Duration) {
 	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", p.PID()))
 	require.NoError(b, err)
@@ -112,19 +114,20 @@ func (o operator) start(b *testing.B, id, plan string) {
 	require.NoError(b, err)
 }
 
-// await returns once the log holds a number of messages on some subjects.
+// await waits until the log has the given number of messages that match subjects.
 func (o operator) await(b *testing.B, subjects string, messages int) {
 	seen := 0
 	query := store.Query{Stream: api.StreamLog, Subjects: subjects}
 	require.NoError(b, store.Follow(deadline(b), o.js, query, func(store.Message) error {
-		if seen++; seen == messages {
+		seen++
+		if seen == messages {
 			return store.ErrEnough
 		}
 		return nil
 	}))
 }
 
-// deadline keeps a benchmark from hanging.
+// deadline returns a context with a five-minute timeout, so that a benchmark cannot hang.
 func deadline(b *testing.B) context.Context {
 	ctx, cancel := context.WithTimeout(b.Context(), 5*time.Minute)
 	b.Cleanup(cancel)

@@ -24,8 +24,8 @@ import (
 	"github.com/muster-fleet/muster/internal/backend/salt/saltsim"
 )
 
-// overhear has a backend take note of a request, and returns its headers and body.
-func (g *gossip) overhear(r *http.Request) string {
+// recordRequest remembers the secrets in a request, and returns the request's headers and body as text.
+func (g *echoer) recordRequest(r *http.Request) string {
 	body, _ := io.ReadAll(r.Body)
 	r.Body = io.NopCloser(bytes.NewReader(body))
 	request := fmt.Sprint(r.Header, string(body))
@@ -33,14 +33,15 @@ func (g *gossip) overhear(r *http.Request) string {
 	return request
 }
 
-// gossiping puts all that a backend has heard in the place of a key's text in its JSON.
-type gossiping struct {
+// echoWriter rewrites a JSON response. It replaces each string value of key with all the secrets that the backend has
+// received.
+type echoWriter struct {
 	http.ResponseWriter
-	*gossip
+	*echoer
 	key string
 }
 
-func (w gossiping) Write(p []byte) (int, error) {
+func (w echoWriter) Write(p []byte) (int, error) {
 	_, err := w.ResponseWriter.Write(regexp.MustCompile(`"`+w.key+`": ?"[^"]*"`).ReplaceAllFunc(p, func([]byte) []byte {
 		text, _ := json.Marshal(w.repeatAll())
 		return fmt.Appendf(nil, "%q:%s", w.key, text)
@@ -48,12 +49,12 @@ func (w gossiping) Write(p []byte) (int, error) {
 	return len(p), err
 }
 
-func (w gossiping) WriteHeader(code int) {
+func (w echoWriter) WriteHeader(code int) {
 	w.Header().Del("Content-Length")
 	w.ResponseWriter.WriteHeader(code)
 }
 
-func (w gossiping) Unwrap() http.ResponseWriter { return w.ResponseWriter }
+func (w echoWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
 
 func serve(t *testing.T, start func(http.Handler) *httptest.Server, handler http.HandlerFunc) string {
 	server := start(handler)
@@ -61,9 +62,9 @@ func serve(t *testing.T, start func(http.Handler) *httptest.Server, handler http
 	return server.URL
 }
 
-// startMAAS refuses to enlist the machine refused, and to deploy any. It fails the commissioning of the machine broken.
-// Once down is set, it refuses everything.
-func startMAAS(t *testing.T, g *gossip, down *atomic.Bool) (env []string) {
+// startMAAS starts a MAAS that echoes secrets in its errors. It rejects enlisting the machine "refused", rejects every
+// deployment, and fails commissioning of the machine "broken". Once down is set, it rejects every request.
+func startMAAS(t *testing.T, g *echoer, down *atomic.Bool) (env []string) {
 	region, err := maassim.New(maassim.Config{Commission: 200 * time.Millisecond})
 	require.NoError(t, err)
 	t.Cleanup(region.Close)
@@ -75,20 +76,20 @@ func startMAAS(t *testing.T, g *gossip, down *atomic.Bool) (env []string) {
 		g.marks.given(fmt.Sprint("maasKey", i), part)
 	}
 	address := serve(t, httptest.NewServer, func(w http.ResponseWriter, r *http.Request) {
-		request := g.overhear(r)
+		request := g.recordRequest(r)
 		if down.Load() || strings.Contains(request, "hostname=refused") || strings.Contains(request, "user_data=") {
-			http.Error(w, g.repeat(g.marks.in(request)), http.StatusBadRequest) // muster quotes only the start of a refusal
+			http.Error(w, g.repeat(g.marks.in(request)), http.StatusBadRequest) // muster quotes only the start of an error
 			return
 		}
-		region.ServeHTTP(gossiping{w, g, "status_message"}, r)
+		region.ServeHTTP(echoWriter{w, g, "status_message"}, r)
 	})
 	return []string{
 		"MUSTER_MAAS_URL=" + address + "/MAAS", "MUSTER_MAAS_API_KEY=" + region.APIKey, "MUSTER_MAAS_EVENTS_INTERVAL=200ms",
 	}
 }
 
-// startSalt has one minion, whose states fail.
-func startSalt(t *testing.T, g *gossip) (env []string) {
+// startSalt starts a Salt master that echoes secrets. It has one minion, whose states always fail.
+func startSalt(t *testing.T, g *echoer) (env []string) {
 	master, err := saltsim.New(saltsim.Config{State: 100 * time.Millisecond})
 	require.NoError(t, err)
 	master.Add("minion")
@@ -101,8 +102,8 @@ func startSalt(t *testing.T, g *gossip) (env []string) {
 		if token := r.Header.Get("X-Auth-Token"); token != "" {
 			g.marks.given("saltToken", token)
 		}
-		g.overhear(r)
-		proxy.ServeHTTP(gossiping{w, g, "comment"}, r)
+		g.recordRequest(r)
+		proxy.ServeHTTP(echoWriter{w, g, "comment"}, r)
 	})
 	t.Cleanup(master.Close)
 	return []string{
@@ -111,10 +112,11 @@ func startSalt(t *testing.T, g *gossip) (env []string) {
 	}
 }
 
-// startKubernetes stands in for an API server whose admission refuses every Secret. No real one repeats a token.
-func startKubernetes(t *testing.T, g *gossip) (kubeconfig string) {
+// startKubernetes starts a fake API server whose admission control rejects every Secret. It is a fake because a real
+// server never echoes a token.
+func startKubernetes(t *testing.T, g *echoer) (kubeconfig string) {
 	address := serve(t, httptest.NewTLSServer, func(w http.ResponseWriter, r *http.Request) {
-		g.overhear(r)
+		g.recordRequest(r)
 		w.Header().Set("Content-Type", "application/json")
 		code := http.StatusForbidden
 		switch {

@@ -11,19 +11,19 @@ import (
 	"sync"
 )
 
-// awkward ends each mark, so that no two ways of escaping it give the same text.
-const awkward = `<&'">`
+// specialChars ends each generated secret, so that each kind of escaping gives different text.
+const specialChars = `<&'">`
 
-// marks are the secrets of the test, by the place in which each is given. It is safe for concurrent use.
+// marks holds the test's secrets, keyed by the place where muster is given each. It is safe for concurrent use.
 type marks struct {
 	mu      sync.Mutex
 	byPlace map[string]string
 }
 
-// at makes up the secret for a place.
-func (m *marks) at(place string) string { return m.given(place, "Zq7"+place+"0"+awkward) }
+// at generates, records and returns the secret for a place.
+func (m *marks) at(place string) string { return m.given(place, "Zq7"+place+"0"+specialChars) }
 
-// given notes a secret that something else has made up.
+// given records a secret that was generated elsewhere, and returns it.
 func (m *marks) given(place, secret string) string {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -33,8 +33,9 @@ func (m *marks) given(place, secret string) string {
 
 var base64Run = regexp.MustCompile(`[A-Za-z0-9+/]{12,}`)
 
-// in returns the marks that a text holds, by place. It owes nothing to muster's idea of escaping: it looks for their
-// letters and digits alone, which escaping leaves as they are, in the text and in all that could be base64 in it.
+// in returns the secrets that appear in text, by place. It does not rely on muster's own list of escapings. Instead it
+// searches for each secret's letters and digits, which escaping leaves unchanged. It also decodes and searches anything
+// in text that could be base64.
 func (m *marks) in(text string) map[string]string {
 	var all strings.Builder
 	all.WriteString(text)
@@ -48,35 +49,37 @@ func (m *marks) in(text string) map[string]string {
 	defer m.mu.Unlock()
 	found := maps.Clone(m.byPlace)
 	maps.DeleteFunc(found, func(_, secret string) bool {
-		return !strings.Contains(all.String(), strings.TrimSuffix(secret, awkward))
+		return !strings.Contains(all.String(), strings.TrimSuffix(secret, specialChars))
 	})
 	return found
 }
 
-// gossip is the memory of a backend that repeats the secrets which it has been sent.
-type gossip struct {
+// echoer remembers the secrets that a backend has received, so that the backend can repeat them in its responses.
+type echoer struct {
 	marks *marks
 
 	mu              sync.Mutex
 	heard, repeated map[string]string
 }
 
-func newGossip(m *marks) *gossip {
-	return &gossip{marks: m, heard: map[string]string{}, repeated: map[string]string{}}
+func newEchoer(m *marks) *echoer {
+	return &echoer{marks: m, heard: map[string]string{}, repeated: map[string]string{}}
 }
 
-func (g *gossip) hear(text string) {
+func (g *echoer) hear(text string) {
 	found := g.marks.in(text)
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	maps.Copy(g.heard, found)
 }
 
-// repeat returns one line with each secret as it is and, if it is awkward, also in markup, in a URL and in base64.
-func (g *gossip) repeat(secrets map[string]string) string {
+// repeat returns a line that contains each secret. A secret that ends in specialChars also appears HTML-escaped,
+// URL-escaped and in base64.
+func (g *echoer) repeat(secrets map[string]string) string {
 	words := []string{"echo"}
 	for _, secret := range slices.Sorted(maps.Values(secrets)) {
-		if words = append(words, secret); strings.HasSuffix(secret, awkward) {
+		words = append(words, secret)
+		if strings.HasSuffix(secret, specialChars) {
 			words = append(words,
 				html.EscapeString(secret), url.QueryEscape(secret), base64.StdEncoding.EncodeToString([]byte(secret)))
 		}
@@ -87,15 +90,15 @@ func (g *gossip) repeat(secrets map[string]string) string {
 	return strings.Join(words, " ")
 }
 
-func (g *gossip) repeatAll() string {
+func (g *echoer) repeatAll() string {
 	g.mu.Lock()
 	heard := maps.Clone(g.heard)
 	g.mu.Unlock()
 	return g.repeat(heard)
 }
 
-// places returns those whose secrets the backend has both received and repeated.
-func (g *gossip) places() []string {
+// places returns the places whose secrets the backend has received and repeated.
+func (g *echoer) places() []string {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	return slices.Collect(maps.Keys(g.repeated))

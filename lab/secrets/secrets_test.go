@@ -1,5 +1,5 @@
-// Package secrets_test gives `muster up` a marked secret in every place that takes one, has the backends repeat them,
-// and searches all that muster then shows.
+// Package secrets_test checks that muster leaks no secret. It gives `muster up` a distinct secret in every place that
+// accepts one, makes the backends echo the secrets, and then searches all of muster's output for them.
 package secrets_test
 
 import (
@@ -80,7 +80,7 @@ stages:
       class_mapping: {r: {node_class: {value: [cluster.overrides]}, node_param: {login: {value_template: "<<x>>"}}}}
 `
 
-// consolePlan names no secret. It only times out, and so quotes the guest's console.
+// consolePlan refers to no secret. Its stage times out, and the failure message quotes the guest's console.
 const consolePlan = `
 targets: {guests: [{name: guest, parent: kvm}]}
 stages: [{name: console, action: vm.wait, targets: guests, with: {state: stopped, show_console: true}, timeout: 100ms}]
@@ -115,7 +115,7 @@ func writeSite(t *testing.T, m *marks, kubeconfig string) (dir string) {
 	return dir
 }
 
-// readAll returns the files that match, one after another.
+// readAll returns the concatenated contents of the files that match the glob patterns.
 func readAll(t *testing.T, patterns ...string) (text string) {
 	for _, pattern := range patterns {
 		paths, _ := filepath.Glob(pattern)
@@ -131,7 +131,7 @@ func readAll(t *testing.T, patterns ...string) (text string) {
 
 func TestNoSecretShowsEvenIfTheBackendsRepeatThem(t *testing.T) {
 	m := &marks{byPlace: map[string]string{}}
-	maas, salt, kube, guest := newGossip(m), newGossip(m), newGossip(m), newGossip(m)
+	maas, salt, kube, guest := newEchoer(m), newEchoer(m), newEchoer(m), newEchoer(m)
 	var maasIsDown atomic.Bool
 	libvirt, dir := virtlab.Start(t), writeSite(t, m, startKubernetes(t, kube))
 	in := func(name string) string { return filepath.Join(dir, name) }

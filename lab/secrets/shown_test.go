@@ -23,20 +23,21 @@ import (
 	"github.com/muster-fleet/muster/pkg/bus"
 )
 
-// scrubbed is how an echo begins once muster has dealt with it.
+// scrubbed is how a backend's echo begins after muster has redacted the secrets in it.
 const scrubbed = "echo ***"
 
-// search gathers all that a server shows.
+// search collects everything that a muster server shows, so that the test can search it for secrets.
 type search struct {
 	t     *testing.T
 	urls  map[string]string // by user
 	tasks *nats.Subscription
-	// shown is the texts, by where they were seen, and logins the places of the users' passwords.
+	// shown holds the collected text, keyed by where it was seen. logins lists the places (keys of marks) of the NATS
+	// users' passwords.
 	shown  map[string]string
 	logins []string
 }
 
-// watch begins before any run does, since a finished run's tasks are soon purged.
+// watch starts a search. Call it before any run starts, because a finished run's tasks are soon purged.
 func watch(t *testing.T, m *marks, server *musterlab.Shell) *search {
 	s := &search{t: t, urls: map[string]string{}, shown: map[string]string{}}
 	for _, user := range access.Names(services.Catalog()) {
@@ -92,7 +93,7 @@ func get(t *testing.T, address, password string) string {
 	return string(body)
 }
 
-// readRun looks at a run in every way that a viewer has, and returns its work.
+// readRun reads a run in every way that is open to a viewer, and returns the rows of its report.
 func (s *search) readRun(id, web, webPassword string) map[string]api.Target {
 	s.run(access.Viewer, 0, "status", id)
 	s.run(access.Viewer, 0, "why", id)
@@ -117,7 +118,8 @@ func (s *search) readRun(id, web, webPassword string) map[string]api.Target {
 	return rows
 }
 
-// readBus reads more than a viewer can: every message of every stream but the uploaded files, and the services' figures.
+// readBus reads more than a viewer can: every message in every stream except the uploaded files, and the services'
+// statistics.
 func (s *search) readBus() {
 	ctx := s.t.Context()
 	js, err := jetstream.New(s.connect(access.Admin))
@@ -151,7 +153,7 @@ func (s *search) readBus() {
 	s.drain("the services' figures", answers)
 }
 
-// drain keeps messages until they stop coming. There must be one.
+// drain collects messages until no more arrive. It fails the test if there is none.
 func (s *search) drain(what string, sub *nats.Subscription) {
 	msg, err := sub.NextMsg(time.Minute)
 	require.NoError(s.t, err, what)

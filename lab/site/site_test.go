@@ -1,4 +1,4 @@
-// Package site_test brings sites up from end to end.
+// Package site_test has end-to-end tests that bring a whole site up.
 package site_test
 
 import (
@@ -45,7 +45,8 @@ stages:
 `
 )
 
-// MAAS is simulated. The minion is a real one under the guest's name, but runs beside the guest, which is too small for it.
+// MAAS is simulated. The minion is real and has the guest's name, but runs outside the guest, which is too small for
+// it.
 func TestAPlanFromTheNATSCLIBootsAGuestAndAppliesAState(t *testing.T) {
 	const guest = "ctl01.lab.example"
 	nats, libvirt, salt := musterlab.StartNATS(t, 1), virtlab.Start(t), saltlab.Start(t)

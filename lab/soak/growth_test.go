@@ -18,11 +18,11 @@ import (
 
 const gogc = 25
 
-// gauge is something that must not grow by more than its slack. The slack is the same however long the soak, so a
-// longer one finds a slower leak.
+// gauge is a measurement that must not grow by more than allowedGrowth. That limit does not depend on the soak's
+// length, so a longer soak finds slower leaks.
 type gauge struct {
-	owner, what string
-	slack       float64
+	owner, what   string
+	allowedGrowth float64
 }
 
 // history holds each gauge's readings, one for each round.
@@ -38,8 +38,8 @@ func (h *history) add(g gauge, value float64) {
 	h.readings[g] = append(h.readings[g], value)
 }
 
-// floors returns the least reading of the first third, and that of the last. Work under way, garbage and idle
-// connections come and go above the floor; a leak lifts it.
+// floors returns the lowest reading in the first third of readings, and the lowest in the last third. Work in progress,
+// garbage and idle connections raise single readings, but only a leak raises the lowest.
 func floors(readings []float64) (early, late float64) {
 	third := len(readings) / 3
 	return slices.Min(readings[:third]), slices.Min(readings[len(readings)-third:])
@@ -63,7 +63,7 @@ func (s *site) measure(h *history) {
 		h.add(gauge{service.name, "descriptors", 4}, float64(len(descriptors)))
 	}
 
-	// What the services leave in NATS. Events are kept for a week, so they do grow.
+	// Measure what the services leave in NATS. Events are not measured: they are kept for a week, so they do grow.
 	consumers := 0
 	streams := s.js.ListStreams(s.t.Context())
 	for stream := range streams.Info() {
@@ -71,7 +71,7 @@ func (s *site) measure(h *history) {
 		switch name, messages := stream.Config.Name, float64(stream.State.Msgs); name {
 		case api.StreamEvents:
 		case api.StreamLog:
-			h.add(gauge{name, "messages", 1500}, messages) // a sweep may come before a reading, or after
+			h.add(gauge{name, "messages", 1500}, messages) // a reading may come just before or just after a purge
 		case api.StreamMarks:
 			h.add(gauge{name, "messages", 300}, messages)
 		default:

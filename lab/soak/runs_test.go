@@ -28,8 +28,9 @@ const (
 	degraded  = 3
 )
 
-// In a plan, RUN stands for the run's id. Machines, minions and VMs keep their names, as a site's do, since the readiness
-// view remembers each. Every other target is new each time, and must be forgotten.
+// In these plans, RUN is replaced by the run's id. Machines, minions and VMs have the same names in every run, as on a
+// real site, because the readiness view remembers every such name. All other targets get new names in each run, and
+// muster must forget them.
 const (
 	metalPlan = `
 targets: {metal: {maas: {pool: metal}}}
@@ -67,7 +68,7 @@ stages:
 targets: {hosts: [{name: "RUN-[1:100]", address: 127.0.0.1}]}
 stages: [{name: ssh, action: port.wait, targets: hosts, with: {port: OPEN, search_regex: SSH}}]`
 
-	// Nothing that this waits for ever comes. TIMEOUT decides whether it times out, or lasts until it is cancelled.
+	// silencePlan waits for things that never happen. Depending on TIMEOUT, it times out or runs until it is cancelled.
 	silencePlan = `
 targets:
   dead: [dead.lab]
@@ -85,13 +86,14 @@ stages:
 	configMap = `{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "RUN"}}`
 )
 
-// runsPerRound counts the retry too.
+// runsPerRound includes the retry.
 const runsPerRound = 8
 
-// round makes one run of each kind, side by side. Each must end as it is meant to, or the soak would measure an idle site.
+// round does one run of each kind, in parallel. It checks each run's exit code, because otherwise the soak could be
+// measuring an idle site.
 func (s *site) round(n int) {
 	id := func(kind string) string { return fmt.Sprint(kind, "-", n) }
-	if n%2 == 0 { // more often would look like flapping, from which the bridge backs off
+	if n%2 == 0 { // more frequent restarts would make the bridge back off
 		s.salt.RestartAPI()
 	}
 	s.maas.Inject(machine(n), maassim.FailDeployment, 1)
@@ -132,13 +134,13 @@ func (s *site) run(want int, id, plan string, flags ...string) {
 
 func (s *site) muster(want int, args ...string) {
 	cmd := s.command("muster", args...)
-	hung := time.AfterFunc(5*time.Minute, func() { _ = cmd.Process.Kill() }) // which its exit code shows
+	hung := time.AfterFunc(5*time.Minute, func() { _ = cmd.Process.Kill() }) // the exit code then fails the test
 	defer hung.Stop()
 	out, _ := cmd.CombinedOutput()
 	assert.Equal(s.t, want, cmd.ProcessState.ExitCode(), "muster %s:\n%s", args, out)
 }
 
-// abandonWatch follows a run for a while, and then dies without a word, as a CI job that is aborted does.
+// abandonWatch runs `muster watch` for two seconds and then kills it, as happens when a CI job is aborted.
 func (s *site) abandonWatch(id string) {
 	cmd := s.command("muster", "watch", id)
 	if assert.NoError(s.t, cmd.Start()) {
@@ -148,7 +150,7 @@ func (s *site) abandonWatch(id string) {
 	}
 }
 
-// browse asks the dashboard what its page would, about whichever run is the newest, until ctx ends.
+// browse polls the dashboard as its page would, following the newest run, until ctx ends.
 func (s *site) browse(ctx context.Context) {
 	var update struct{ Cursor string }
 	for tick := time.Tick(2 * time.Second); ; {
@@ -159,13 +161,15 @@ func (s *site) browse(ctx context.Context) {
 		}
 		var list struct{ Runs []api.Report }
 		s.fetch("/data/fleet", new(any))
-		if s.fetch("/data/runs", &list); len(list.Runs) > 0 {
+		s.fetch("/data/runs", &list)
+		if len(list.Runs) > 0 {
 			s.fetch("/data/run?run="+list.Runs[0].Run+"&cursor="+update.Cursor, &update)
 		}
 	}
 }
 
-// fetch asks again, as the page does, when the dashboard has waited too long for the coordinator of a busy machine.
+// fetch decodes a JSON response from the dashboard. Like the page, it retries after a 503, which means that the
+// dashboard timed out waiting for the coordinator.
 func (s *site) fetch(path string, into any) {
 	for triesLeft := 3; ; triesLeft-- {
 		answer, err := http.Get("http://anyone:sesame@" + s.dashboard + path)

@@ -30,7 +30,8 @@ var serviceNames = []string{
 	"coordinator", "maas-watcher", "kvm-provisioner", "salt-bridge", "kube-watcher", "port-prober", "reclass", "dashboard",
 }
 
-// site is NATS, the backends, and each service in a process of its own, so that growth has an owner.
+// site is NATS, the backends and the services. Each service has its own process, so that any growth can be traced to
+// it.
 type site struct {
 	t         *testing.T
 	dir       string // holds the programs, the model, a secret and the plans
@@ -61,7 +62,8 @@ func startSite(t *testing.T) *site {
 	s.js, err = jetstream.New(conn)
 	require.NoError(t, err)
 
-	// The collector's goal is all that /metrics tells of the live heap, and at the default GOGC it is never below 4 MiB.
+	// /metrics shows the live heap only through the garbage collector's target size. At the default GOGC that target is
+	// never below 4 MiB, so the services run with a lower GOGC.
 	settings := append(s.startBackends(), fmt.Sprint("GOGC=", gogc), "MUSTER_RETAIN=1m",
 		"MUSTER_DASHBOARD_LISTEN="+s.dashboard, "MUSTER_DASHBOARD_PASSWORD=sesame")
 	for _, name := range serviceNames {
@@ -79,7 +81,7 @@ func startSite(t *testing.T) *site {
 
 func loopback(t *testing.T) string { return fmt.Sprint("127.0.0.1:", labtest.FreePort(t)) }
 
-// copyPrograms lets the checkout be rebuilt while the soak goes on.
+// copyPrograms copies muster's executables, so that the checkout can be rebuilt while the soak runs.
 func (s *site) copyPrograms() {
 	programs, err := filepath.Glob(filepath.Join(labtest.Root(), "bin", "muster*"))
 	require.NoError(s.t, err)
@@ -93,7 +95,7 @@ func (s *site) command(program string, args ...string) *exec.Cmd {
 	return cmd
 }
 
-// startBackends returns the settings that lead to them.
+// startBackends starts the backends, and returns muster's settings for them as environment variables.
 func (s *site) startBackends() []string {
 	var err error
 	s.salt, err = saltsim.New(saltsim.Config{AutoAccept: true, Register: time.Second / 3, State: time.Second / 2})

@@ -1,5 +1,5 @@
-// Package soak_test repeats runs of every kind on one set of services, and fails if any of them grows.
-// NATS, libvirtd and Kubernetes' API server are real. MAAS and Salt are simulated, in the test's process.
+// Package soak_test repeats runs of every kind on one set of services, and fails if any service's use of resources
+// grows. NATS, libvirtd and Kubernetes' API server are real. MAAS and Salt are simulated in the test's process.
 package soak_test
 
 import (
@@ -18,17 +18,17 @@ import (
 var duration = flag.Duration("for", 0, "how long to soak")
 
 const (
-	// pace keeps the whole to about a tenth of a core.
+	// pace is the time between rounds. It keeps the whole soak to about a tenth of a core.
 	pace = 30 * time.Second
-	// shortest leaves a warm-up that outlasts what the services remember for two minutes.
-	shortest = 9 * time.Minute
+	// minDuration makes the warm-up longer than the two minutes for which the services remember some data.
+	minDuration = 9 * time.Minute
 )
 
 func TestNothingGrowsOverRepeatedRuns(t *testing.T) {
 	if *duration == 0 {
 		t.Skip("it runs only with -for; see `make soak`")
 	}
-	require.GreaterOrEqual(t, *duration, shortest, "a soak this short is all warm-up")
+	require.GreaterOrEqual(t, *duration, minDuration, "a soak this short is all warm-up")
 	s := startSite(t)
 	ctx, stop := context.WithCancel(t.Context())
 	var browser sync.WaitGroup
@@ -40,11 +40,13 @@ func TestNothingGrowsOverRepeatedRuns(t *testing.T) {
 	began, warmUp, rounds := time.Now(), min(*duration/3, 10*time.Minute), 0
 	for ; time.Since(began) < *duration; rounds++ {
 		next := time.After(pace)
-		if s.round(rounds); t.Failed() {
+		s.round(rounds)
+		if t.Failed() {
 			return
 		}
 		t.Logf("%s: round %d is done", time.Since(began).Round(time.Second), rounds+1)
-		if <-next; time.Since(began) > warmUp {
+		<-next
+		if time.Since(began) > warmUp {
 			s.measure(h)
 		}
 	}
@@ -55,7 +57,7 @@ func TestNothingGrowsOverRepeatedRuns(t *testing.T) {
 		require.GreaterOrEqual(t, len(readings), 9, "too few readings of %s's %s", g.owner, g.what)
 		early, late := floors(readings)
 		fmt.Fprintf(&table, "%-20s %-16s %8.0f %8.0f %+8.0f\n", g.owner, g.what, early, late, late-early)
-		assert.LessOrEqual(t, late-early, g.slack, "%s grows in %s: %.0f", g.owner, g.what, readings)
+		assert.LessOrEqual(t, late-early, g.allowedGrowth, "%s grows in %s: %.0f", g.owner, g.what, readings)
 	}
 	t.Logf("%d runs. The floors after %s of warm-up, and at the end:\n%s", rounds*runsPerRound, warmUp, &table)
 }

@@ -15,7 +15,7 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// recorded is one run of Ansible. Continued tells that a following play ran.
+// recorded is one recorded run of Ansible. Continued is true if the following play ran.
 type recorded struct {
 	Kind, Note         string
 	Hosts, Failed      int
@@ -37,21 +37,22 @@ const (
 	refuses answer = "refuses the plan"
 )
 
-// differences are the rows, counted from 1, in which muster's answer is its own.
+// differences gives muster's answer for the rows, counted from 1, in which it deliberately differs from Ansible.
 var differences = map[int]answer{
-	24: goesOn,  // exact arithmetic: 7 of 125 is 5.6%
+	24: goesOn,  // 7 of 125 is exactly 5.6%, but rounding makes Ansible stop
 	26: refuses, // a percentage of -1, with which Ansible stops a clean run
 	27: refuses, // a percentage of 150
 	28: refuses, // "abc", which Ansible also refuses
-	29: stops,   // unreachable hosts count
+	29: stops,   // muster counts unreachable hosts as failed
 	30: stops,
 	32: stops,
 	48: goesOn, // a fractional serial percentage, which crashes Ansible
 	53: stops,  // no host is left
-	57: stops,  // no strategy ignores the limit
+	57: stops,  // Ansible's strategy "free" ignores the limit
 }
 
-// plan has the stages "earlier", "play" and "following". A host that fails or is unreachable has a closed port.
+// plan returns the equivalent muster plan, with the stages "earlier", "play" and "following". A host that fails or is
+// unreachable gets a closed port.
 func (r recorded) plan(open int) string {
 	earlier := r.EarlierFailed + r.EarlierUnreachable
 	hosts := []any{}
@@ -109,7 +110,8 @@ func TestAnsiblesRecordedRuns(t *testing.T) {
 
 func started(t api.Target) bool { return t.Attempts > 0 }
 
-// batches returns the sizes of the batches that ran. One begins with a target that started after another had finished.
+// batches returns the sizes of the batches that ran. A new batch begins with a target that started after the previous
+// batch's first target had finished.
 func batches(targets []api.Target) (sizes []int) {
 	var first api.Target
 	for _, t := range slices.DeleteFunc(slices.Clone(targets), func(t api.Target) bool { return !started(t) }) {

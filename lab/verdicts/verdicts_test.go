@@ -1,5 +1,5 @@
-// Package verdicts_test holds the built program against the worked cases and against Ansible's recorded runs.
-// Every plan probes real ports on loopback.
+// Package verdicts_test checks the built program's verdicts against the sample cases in verdicts.json, and against
+// recorded runs of Ansible. Every plan probes real ports on loopback.
 package verdicts_test
 
 import (
@@ -19,7 +19,7 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// closedPort is privileged, so no test takes it.
+// closedPort is a privileged port, so no test listens on it.
 const closedPort = 1
 
 func openPort(t *testing.T) int {
