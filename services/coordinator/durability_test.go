@@ -78,7 +78,7 @@ func TestOnlyAnEventAfterTheStartEndsAWait(t *testing.T) {
 	r.publish("muster.event.custom.done.b", "")
 	r.lead()
 	r.await("job.ended.wait.b")
-	assert.Contains(t, r.await("job.note.wait.a").Message, "passed over an event")
+	assert.Contains(t, r.await("job.note.wait.a").Message, "ignored an unreadable event")
 	r.tick(time.Hour)
 	assert.Equal(t, api.ReasonTimeout, r.await("job.ended.wait.a").Result.Reason)
 	assert.Equal(t, api.Degraded, r.verdict("job"))

@@ -5,34 +5,37 @@ import (
 	"time"
 )
 
-// agenda says which works are worth examining. Work that cannot go on waits in the line of whatever holds it up, and
-// is queued when that changes. Examining a work too often does no harm, so none of this is stored.
+// agenda tracks which works Next must examine. A blocked work joins the wait list of whatever blocks it, and is queued
+// again when that changes. Examining a work too often does no harm, so the agenda is not stored.
 type agenda struct {
 	queue []*work
-	freed []*slot
+	freed []*window // concurrency windows that may have room again
 
-	delays  alarms // between tries
-	signals alarms // the deadlines of event.wait
-	answers alarms // the deadlines of the workers' tries
+	retryAlarms  alarms // when the next try is due, for works between tries
+	eventAlarms  alarms // the deadlines of event.wait tries
+	workerAlarms alarms // the deadlines of the workers' tries
 }
 
-type line []*work
+// waitList holds the works that are blocked by the same thing.
+type waitList []*work
 
-func (l *line) join(w *work) { *l = append(*l, w) }
+func (l *waitList) join(w *work) { *l = append(*l, w) }
 
-func (l *line) wake() {
+// wake empties the list, and puts each work on its run's queue.
+func (l *waitList) wake() {
 	for _, w := range *l {
 		w.run.queue = append(w.run.queue, w)
 	}
 	*l = nil
 }
 
-// slot is one concurrency window. Its line moves only as far as there is room.
-type slot struct {
+// window limits how many works run at once. A waiting work is examined only when the window has room for it.
+type window struct {
 	max, used int
-	waiting   line
+	waiting   waitList
 }
 
+// pop returns the next work to examine, or nil. Works that waited for a window come first.
 func (a *agenda) pop() (w *work) {
 	for ; len(a.freed) > 0; a.freed = a.freed[1:] {
 		if s := a.freed[0]; s.used < s.max && len(s.waiting) > 0 {
@@ -46,21 +49,22 @@ func (a *agenda) pop() (w *work) {
 	return w
 }
 
-// alarm belongs to one moment in a work's life, which the open try and the time identify.
+// alarm is a time at which a work needs a decision. An alarm is stale once the work's open try or alarmTime has changed.
 type alarm struct {
-	at   time.Time
-	work *work
-	task string
+	at     time.Time
+	work   *work
+	taskID string
 }
 
 // alarmTime is the deadline of the open try or, between tries, the start of the next.
 func (w *work) alarmTime() time.Time {
-	if w.task != "" {
-		return w.deadline
+	if w.taskID != "" {
+		return w.tryDeadline
 	}
-	return w.again
+	return w.nextTryAt
 }
 
+// alarms is a heap, with the earliest alarm on top.
 type alarms []alarm
 
 func (a alarms) Len() int           { return len(a) }
@@ -74,19 +78,19 @@ func (a *alarms) Pop() any {
 	return last
 }
 
-func (a *alarms) set(w *work) { heap.Push(a, alarm{w.alarmTime(), w, w.task}) }
+func (a *alarms) set(w *work) { heap.Push(a, alarm{w.alarmTime(), w, w.taskID}) }
 
-// first returns the earliest alarm whose work has not moved on, or the zero alarm.
+// first drops stale alarms from the top, and returns the earliest alarm. It returns the zero alarm if none is left.
 func (a *alarms) first() alarm {
 	for ; len(*a) > 0; heap.Pop(a) {
-		if top := (*a)[0]; top.task == top.work.task && top.at.Equal(top.work.alarmTime()) {
+		if top := (*a)[0]; top.taskID == top.work.taskID && top.at.Equal(top.work.alarmTime()) {
 			return top
 		}
 	}
 	return alarm{}
 }
 
-// due returns a work whose alarm is at or before now. The alarm lapses when the work moves on.
+// due returns a work whose alarm is at or before now, or nil. The alarm stays in the heap until it is stale.
 func (a *alarms) due(now time.Time) *work {
 	if top := a.first(); !top.at.After(now) {
 		return top.work

@@ -7,9 +7,9 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// Apply changes the run as a record says. It returns what the workers must be told of that, if anything.
-// It fails only on a log that is damaged or from a later version.
-func (r *Run) Apply(rec Record) (*Order, error) {
+// Apply changes the run as a record says. If a worker must learn of the change, Apply returns the message for that
+// worker. It fails only for a record that is damaged or was written by a newer muster.
+func (r *Run) Apply(rec Record) (*TaskUpdate, error) {
 	if err := checkVersion(rec); err != nil {
 		return nil, err
 	}
@@ -22,8 +22,8 @@ func (r *Run) Apply(rec Record) (*Order, error) {
 	}
 	switch s := r.stageNamed(rec.Stage); {
 	case rec.Kind == api.KindGate && s != nil:
-		s.gate = true
-		s.atGate.wake()
+		s.gateOpen = true
+		s.awaitingGate.wake()
 	case rec.Kind == api.KindRetried:
 		return nil, r.reopen(rec.Reopened)
 	case rec.Kind == api.KindExtended:
@@ -41,94 +41,98 @@ func (r *Run) Apply(rec Record) (*Order, error) {
 	return nil, nil
 }
 
-func unreadable(rec Record) error { return fmt.Errorf("cannot apply the record %s", rec.Subject()) }
+func unreadable(rec Record) error {
+	return fmt.Errorf("the record %s is of an unknown kind, or lacks a field that its kind needs", rec.Subject())
+}
 
-func (r *Run) applyToWork(rec Record, w *work) (*Order, error) {
+func (r *Run) applyToWork(rec Record, w *work) (*TaskUpdate, error) {
 	switch {
 	case rec.Kind == api.KindTry:
-		r.open(w, rec)
-		return w.order(rec.Time), nil
+		r.openTry(w, rec)
+		return w.taskUpdate(rec.Time), nil
 	case rec.Kind == api.KindNote:
-		w.result.Message, w.hindrance = rec.Message, rec.Reason
+		w.result.Message, w.waitReason = rec.Message, rec.Reason
 	case rec.Kind == api.KindExtended:
-		w.result.Message, w.hindrance = rec.Message, rec.Reason
+		w.result.Message, w.waitReason = rec.Message, rec.Reason
 		r.postpone(w, rec.By)
-		order := w.order(rec.Time)
-		if order != nil {
-			order.Message.Resent = rec.By == 0
+		update := w.taskUpdate(rec.Time)
+		if update != nil {
+			update.Message.Resent = rec.By == 0
 		}
-		return order, nil
+		return update, nil
 	case rec.Kind == api.KindRemembered:
 		w.notes = rec.Notes
-		return w.order(rec.Time), nil
+		return w.taskUpdate(rec.Time), nil
 	case rec.Kind == api.KindRecalled:
 		w.recalled = true
-		return w.order(rec.Time), nil
+		return w.taskUpdate(rec.Time), nil
 	case rec.Result == nil:
 		return nil, unreadable(rec)
 	case rec.Kind == api.KindSignal:
 		w.workSignals = workSignals{signal: rec.Result, signalRecords: w.signalRecords + 1, lastRecorded: rec.Event}
 		r.queue = append(r.queue, w)
 	case rec.Kind == api.KindAgain:
-		order := w.close(rec)
-		w.result, w.again, w.redo, w.hindrance = *rec.Result, rec.At, true, ""
+		update := w.closeTry(rec)
+		w.result = *rec.Result
 		w.result.Status, w.result.Reason = api.Running, ""
+		w.nextTryAt, w.failedBefore, w.waitReason = rec.NextTryAt, true, ""
 		r.setAlarm(w)
-		return order, nil
+		return update, nil
 	case rec.Kind == api.KindEnded:
-		order := w.close(rec)
+		update := w.closeTry(rec)
 		w.finished = rec.Time
 		if rec.Result.Status == api.Succeeded {
 			w.notes = nil
 		}
-		r.set(w, *rec.Result)
+		r.setResult(w, *rec.Result)
 		r.release(w)
-		return order, nil
+		return update, nil
 	default:
 		return nil, unreadable(rec)
 	}
 	return nil, nil
 }
 
-func (r *Run) open(w *work, rec Record) {
+func (r *Run) openTry(w *work, rec Record) {
 	if w.result.Status == api.Pending {
-		w.started, w.hindrance = rec.Time, ""
-		r.set(w, api.Result{Status: api.Running})
+		w.started, w.waitReason = rec.Time, ""
+		r.setResult(w, api.Result{Status: api.Running})
 		if w.writes() {
 			r.locks.take(w)
 		}
 	}
-	if rec.Try == w.attempts {
-		w.reprieves++
+	if rec.Try == w.attempts { // an interrupted try is opened again under the same number
+		w.timeoutExtensions++
 	}
-	w.attempts, w.task, w.opened, w.deadline, w.until = rec.Try, rec.Task, rec.Time, rec.Deadline, rec.Until
-	w.again = time.Time{}
+	w.attempts, w.taskID, w.tryStarted = rec.Try, rec.Task, rec.Time
+	w.tryDeadline, w.stageDeadline = rec.TryDeadline, rec.StageDeadline
+	w.nextTryAt = time.Time{}
 	r.tasks++
 	r.setAlarm(w)
 	if !w.stage.hasWorker() {
-		r.queue = append(r.queue, w) // its signal may have come already
+		r.queue = append(r.queue, w) // the event that it waits for may have arrived already
 	}
 }
 
-// close ends the open try, if there is one.
-func (w *work) close(rec Record) *Order {
-	w.again = time.Time{}
+// closeTry ends the open try, if there is one, and returns the message that closes the worker's task.
+func (w *work) closeTry(rec Record) *TaskUpdate {
+	w.nextTryAt = time.Time{}
 	w.target.learn(*rec.Result)
-	if w.task == "" {
+	if w.taskID == "" {
 		return nil
 	}
-	w.task, w.workSignals = "", workSignals{}
-	return w.order(rec.Time)
+	w.taskID, w.workSignals = "", workSignals{}
+	return w.taskUpdate(rec.Time)
 }
 
-// release wakes whatever waited for a work that has ended.
+// release frees the lock and the windows of a work that has ended, and queues the works that waited for it.
 func (r *Run) release(w *work) {
 	r.locks.release(w)
-	r.freed = append(r.freed, w.slots...)
-	w.untilDone.wake()
+	r.freed = append(r.freed, w.windows...)
+	w.awaitingEnd.wake()
 	w.stage.nextBatch()
 	if w.stage.tally.Unfinished == 0 {
-		w.stage.untilDone.wake()
+		w.stage.awaitingEnd.wake()
 	}
 	if w.lost() || (w.result.Reason == api.ReasonAlreadyDeployed && w.attempts > 0) {
 		for t := range w.target.family {
@@ -137,29 +141,32 @@ func (r *Run) release(w *work) {
 	}
 }
 
-// nextBatch moves past the batches that have finished, and wakes the first that has not.
+// nextBatch advances to the stage's first unfinished batch, and queues the works that waited for that batch.
 func (s *stage) nextBatch() {
 	for ; s.batch < len(s.batches); s.batch++ {
-		if s.batches[s.batch].waiting.wake(); s.batches[s.batch].tally.Unfinished > 0 {
+		batch := s.batches[s.batch]
+		batch.waiting.wake()
+		if batch.tally.Unfinished > 0 {
 			return
 		}
 	}
 }
 
+// reopen makes finished works pending again, for a retry within a live run.
 func (r *Run) reopen(refs []Ref) error {
 	for _, ref := range refs {
 		w, err := r.find(ref)
 		if err != nil {
 			return err
 		}
-		w.redo, w.forgiven, w.reprieves = w.failedItself(), w.attempts, 0
+		w.failedBefore, w.attemptsBeforeRetry, w.timeoutExtensions = w.failedItself(), w.attempts, 0
 		w.result, w.started, w.finished = api.Result{Status: api.Pending}, time.Time{}, time.Time{}
 	}
 	r.recount()
 	return nil
 }
 
-// failedItself tells a failure from what follows from another's.
+// failedItself tells whether the work failed for a reason other than the loss of a parent.
 func (w *work) failedItself() bool {
 	return w.result.Status == api.Failed && w.result.Reason != api.ReasonParentFailed
 }

@@ -8,8 +8,8 @@ import (
 	"github.com/muster-fleet/muster/services/coordinator/internal/threshold"
 )
 
-// mostBudgets bounds those of one stage in a report.
-const mostBudgets = 8
+// maxBudgets limits how many budgets a report shows for one stage.
+const maxBudgets = 8
 
 func budgetOf(t threshold.Tally, allowed int) api.Budget {
 	return api.Budget{Counts: "targets", Total: t.Total(), Failed: t.Failed, Unfinished: t.Unfinished, Allowed: allowed}
@@ -17,23 +17,26 @@ func budgetOf(t threshold.Tally, allowed int) api.Budget {
 
 func (c *counter) budget(s *stage) api.Budget {
 	b := budgetOf(c.tally, threshold.Allowed(c.tally, c.rules...))
-	if b.Scope = strings.TrimPrefix(strings.TrimPrefix(c.scope, "stage "+s.Name), ", "); c.parents != nil {
+	b.Scope = strings.TrimPrefix(strings.TrimPrefix(c.scope, "stage "+s.Name), ", ")
+	if c.parents != nil {
 		b.Counts = "parents"
 	}
 	return b
 }
 
-// budgets returns the stage's own, then that of the batch under way, then the tightest of each further limit.
+// budgets returns the failure budget of the whole stage, then the budget of the current batch. Then, for each further
+// limit, it returns the budget of the group that has the fewest failures left.
 func (s *stage) budgets() (budgets []api.Budget) {
 	if s.IgnoreErrors || s.tally.Total() == 0 {
 		return nil
 	}
-	for i, counters := range s.limits[:min(len(s.limits), mostBudgets-1)] {
+	for i, counters := range s.limits[:min(len(s.limits), maxBudgets-1)] {
 		var groups []api.Budget
-		seen := map[threshold.Tally]bool{} // a limit for each of many parents has few different tallies
+		seen := map[threshold.Tally]bool{} // a limit can have many groups, and most have equal tallies
 		for _, c := range counters {
 			if !seen[c.tally] {
-				seen[c.tally], groups = true, append(groups, c.budget(s))
+				seen[c.tally] = true
+				groups = append(groups, c.budget(s))
 			}
 		}
 		if len(groups) > 0 {
@@ -46,7 +49,7 @@ func (s *stage) budgets() (budgets []api.Budget) {
 	return budgets
 }
 
-// lossBudget is that of max_lost_percentage, over a tally of the run's targets.
+// lossBudget returns the budget of max_lost_percentage for a tally of the run's targets, or nil if the plan sets none.
 func (r *Run) lossBudget(t threshold.Tally) *api.Budget {
 	if r.start.Plan.MaxLost == "" {
 		return nil

@@ -8,25 +8,27 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// clockTolerance is the largest difference between two times that is not acted on.
+// clockTolerance is the smallest difference between two times that moves a deadline or resends a task.
 const clockTolerance = time.Second
 
-// setAlarm notes when a running work needs attention next.
+// setAlarm schedules the next decision about a running work: its next try, or the deadline of its open try.
 func (r *Run) setAlarm(w *work) {
 	switch {
-	case w.task == "":
-		r.delays.set(w)
+	case w.taskID == "":
+		r.retryAlarms.set(w)
 	case w.stage.hasWorker():
-		r.answers.set(w)
+		r.workerAlarms.set(w)
 	default:
-		r.signals.set(w)
+		r.eventAlarms.set(w)
 	}
 }
 
-// Extend returns the record that moves the run's deadlines past a time in which no coordinator led, or nil if there is
-// nothing to move. lastLed is by the previous leader's clock, so this also makes up for a clock that differs from it.
+// Extend returns the record that moves the run's deadlines by the time in which no coordinator was leading. It returns
+// nil if there is nothing to move. lastLed comes from the previous leader's clock, so the record also corrects for a
+// difference between the two clocks.
 //
-// Workers are not told, which would take a message for each try. A try that runs out by its old deadline is resent then.
+// Workers are not told, because that would take a message for each try. If a worker reports a timeout by the old
+// deadline, its task is sent again with the new deadline.
 func (r *Run) Extend(lastLed, now time.Time) *Record {
 	gap := now.Sub(lastLed)
 	if lastLed.IsZero() || gap.Abs() < clockTolerance || r.Alarm(Moment{}).IsZero() {
@@ -37,22 +39,22 @@ func (r *Run) Extend(lastLed, now time.Time) *Record {
 	return rec
 }
 
-// resend returns the record that sends a worker its open try again, with the deadline as it stands.
+// resend returns the record that sends an open try to its worker again, with the current deadline.
 func (r *Run) resend(w *work, now time.Time) *Record {
 	rec := r.record(api.KindExtended, now, w)
-	rec.Message, rec.Reason = w.result.Message, w.hindrance
+	rec.Message, rec.Reason = w.result.Message, w.waitReason
 	return rec
 }
 
-// EventsLost is for when events have been dropped unread. It returns the records that have the workers repeat their
-// outcomes. It returns false if the run still waits for custom events, which nobody would repeat.
+// EventsLost handles events that were dropped before they were read. It returns the records that make the workers repeat
+// their outcomes. canGoOn is false if the run has an unfinished event.wait, because nobody repeats a custom event.
 func (r *Run) EventsLost(now time.Time) (records []*Record, canGoOn bool) {
 	for _, s := range r.stages {
 		if !s.hasWorker() && s.tally.Unfinished > 0 && r.stop == nil {
 			return nil, false
 		}
 		for _, w := range s.works {
-			if s.hasWorker() && w.task != "" {
+			if s.hasWorker() && w.taskID != "" {
 				records = append(records, r.resend(w, now))
 			}
 		}
@@ -71,37 +73,39 @@ func (r *Run) extend(by time.Duration) {
 }
 
 func (r *Run) postpone(w *work, by time.Duration) {
-	w.deadline, w.until = w.deadline.Add(by), w.until.Add(by)
-	if w.task == "" {
-		w.again = w.again.Add(by)
+	w.tryDeadline, w.stageDeadline = w.tryDeadline.Add(by), w.stageDeadline.Add(by)
+	if w.taskID == "" {
+		w.nextTryAt = w.nextTryAt.Add(by)
 	}
 	r.setAlarm(w)
 }
 
-// ring returns the decision that an alarm calls for, if one is due.
-func (r *Run) ring(m Moment) *Record {
-	if w := r.delays.due(m.Now); w != nil {
-		return r.try(w, m.Now, w.attempts+1, w.until)
+// checkAlarms returns the decision for an alarm that is due, or nil.
+func (r *Run) checkAlarms(m Moment) *Record {
+	if w := r.retryAlarms.due(m.Now); w != nil {
+		return r.try(w, m.Now, w.attempts+1, w.stageDeadline)
 	}
-	if w := r.signals.due(m.Through); w != nil {
-		message := fmt.Sprintf("no %s after %s", w.signalSubject(), task.Span(w.limit()))
-		return r.conclude(w, m, w.deadline, api.Result{Status: api.Failed, Reason: api.ReasonTimeout, Message: message})
+	if w := r.eventAlarms.due(m.Through); w != nil {
+		message := fmt.Sprintf("no %s after %s", w.signalSubject(), task.Span(w.timeout()))
+		return r.endTry(w, m, w.tryDeadline, api.Result{Status: api.Failed, Reason: api.ReasonTimeout, Message: message})
 	}
 	overdue := m.Through.Add(-m.Grace)
-	if w := r.answers.due(overdue); w != nil && !m.Since.After(overdue) {
+	if w := r.workerAlarms.due(overdue); w != nil && !m.Since.After(overdue) {
 		message := fmt.Sprintf("%s did not report within %s of the deadline", w.stage.worker(), task.Span(m.Grace))
-		return r.conclude(w, m, m.Now, api.Result{Status: api.Failed, Reason: api.ReasonWorkerSilent, Message: message})
+		return r.endTry(w, m, m.Now, api.Result{Status: api.Failed, Reason: api.ReasonWorkerSilent, Message: message})
 	}
 	return nil
 }
 
-// Alarm returns when Next should be asked again, with Through as late, if nothing is heard before. Zero means never.
+// Alarm returns when to call Next again if no event arrives first. Moment.Through must have reached that time too. The
+// zero time means that the run has no alarm.
 func (r *Run) Alarm(m Moment) time.Time {
-	silence := r.answers.first().at
+	silence := r.workerAlarms.first().at
 	if !silence.IsZero() {
+		// The grace period starts at the deadline, or when this coordinator began to read events if that is later.
 		silence = silence.Add(max(m.Since.Sub(silence), 0) + m.Grace)
 	}
-	return Earliest(r.delays.first().at, r.signals.first().at, silence)
+	return Earliest(r.retryAlarms.first().at, r.eventAlarms.first().at, silence)
 }
 
 // Earliest returns the earliest of the times that are not zero.

@@ -6,10 +6,11 @@ import (
 	"strings"
 )
 
-// Locks lets one piece of work change a host at a time, across runs. The zero value is ready to use.
+// Locks lets only one work at a time change a host, across all runs. The zero value is ready to use.
 //
-// Plans may spell one host in several ways. Letter case does not count, and a short name such as cmp01 may mean any
-// cmp01.DOMAIN. Two full names in different domains are two hosts. So is one name on two backends of the same service.
+// Plans can spell one host in several ways. Letter case is ignored, and the short name cmp01 conflicts with any
+// cmp01.DOMAIN. Full names in different domains are different hosts. The same name on two backends of one service also
+// means different hosts.
 type Locks struct {
 	holders map[lockKey]*list.List // of *work
 }
@@ -17,18 +18,18 @@ type Locks struct {
 // lockKey is a name under which holders are listed.
 type lockKey struct {
 	name string
-	// inAnyDomain lists the holders of all full names that begin with name.
+	// inAnyDomain makes this the key for all full names of the form name.DOMAIN.
 	inAnyDomain bool
 }
 
-// heldLock is one entry of a work in Locks.
+// heldLock locates one of a work's entries in Locks, so that the entry can be removed.
 type heldLock struct {
 	key   lockKey
 	entry *list.Element
 }
 
-// lockKeys returns the keys that a holder of this name is listed under, and the keys whose holders it must wait for.
-func lockKeys(name string) (own, rivals []lockKey) {
+// lockKeys returns the keys that a work on the named host takes, and the keys that must be free first.
+func lockKeys(name string) (own, conflicting []lockKey) {
 	name = strings.ToLower(name)
 	exact := lockKey{name: name}
 	// An address, or a Kubernetes object such as Job/default/migrate.v2, has no short form.
@@ -37,7 +38,7 @@ func lockKeys(name string) (own, rivals []lockKey) {
 	}
 	host, domain, _ := strings.Cut(name, ".")
 	short, full := lockKey{name: host}, lockKey{name: host, inAnyDomain: true}
-	// A plan may call a machine in MAAS's stock domain by a name in any other.
+	// A machine in MAAS's default domain may appear in a plan under any domain, so treat its name as a short name.
 	if domain == "" || domain == "maas" {
 		return []lockKey{short}, []lockKey{short, full}
 	}
@@ -53,14 +54,14 @@ func (l *Locks) take(w *work) {
 		if l.holders[key] == nil {
 			l.holders[key] = list.New()
 		}
-		w.held = append(w.held, heldLock{key, l.holders[key].PushBack(w)})
+		w.heldLocks = append(w.heldLocks, heldLock{key, l.holders[key].PushBack(w)})
 	}
 }
 
-// holder returns a work that may be changing the same host as w, if there is one.
+// holder returns a work that holds a lock on the same host as w, or nil.
 func (l *Locks) holder(w *work) *work {
-	_, rivals := lockKeys(w.target.Name)
-	for _, key := range rivals {
+	_, conflicting := lockKeys(w.target.Name)
+	for _, key := range conflicting {
 		if holders := l.holders[key]; holders != nil {
 			for entry := holders.Front(); entry != nil; entry = entry.Next() {
 				if other := entry.Value.(*work); !onTwoBackends(w.stage, other.stage) {
@@ -72,22 +73,22 @@ func (l *Locks) holder(w *work) *work {
 	return nil
 }
 
-// onTwoBackends tells whether two stages use different backends of one service, such as two MAAS regions.
-// The backends of two services cannot be compared: a Salt master may well serve the machines of any region.
+// onTwoBackends tells whether two stages use different backends of one service, such as two MAAS regions. It is false
+// for two different services, because a Salt master may serve the machines of any region.
 func onTwoBackends(a, b *stage) bool {
 	return a.action.Service == b.action.Service && a.backend() != b.backend()
 }
 
 func (l *Locks) release(w *work) {
-	for _, held := range w.held {
+	for _, held := range w.heldLocks {
 		holders := l.holders[held.key]
 		holders.Remove(held.entry)
 		if holders.Len() == 0 {
 			delete(l.holders, held.key)
 		}
 	}
-	w.held = nil
-	w.untilUnlocked.wake()
+	w.heldLocks = nil
+	w.awaitingUnlock.wake()
 }
 
 // Unlock frees every host that the run holds. Call it on a run that will not be continued.

@@ -10,11 +10,11 @@ import (
 	"github.com/muster-fleet/muster/services/coordinator/internal/threshold"
 )
 
-// Moment is what a decision depends on besides the run.
+// Moment holds the inputs of a decision other than the run's own state.
 type Moment struct {
 	Now time.Time
-	// Since is when the coordinator last began to listen, and every event stored before Through has been heard.
-	// Silence counts only between the two.
+	// Since is when the coordinator began to read events. Every event stored before Through has been handled. A missing
+	// event counts as a timeout only for the time between the two.
 	Since, Through time.Time
 	// Grace is how long past a deadline a worker may take to report.
 	Grace time.Duration
@@ -22,7 +22,8 @@ type Moment struct {
 	Terse bool
 }
 
-// Next returns the next decision, or nil if there is none until something is heard or Alarm has come.
+// Next returns the next decision. It returns nil if there is nothing to decide until an event arrives or the time that
+// Alarm returns has come.
 func (r *Run) Next(m Moment) *Record {
 	if r.Finished() {
 		return nil
@@ -35,7 +36,7 @@ func (r *Run) Next(m Moment) *Record {
 		return rec
 	}
 	for _, s := range r.stages {
-		if !s.gate && r.stop == nil && r.mayOpen(s) {
+		if !s.gateOpen && r.stop == nil && r.mayOpen(s) {
 			rec := r.record(api.KindGate, m.Now, nil)
 			rec.Stage = s.Name
 			return rec
@@ -49,49 +50,52 @@ func (r *Run) Next(m Moment) *Record {
 	if r.unfinished == 0 {
 		return r.finish(m.Now)
 	}
-	return r.ring(m)
+	return r.checkAlarms(m)
 }
 
-// mayOpen tells whether no failure to come, in this stage or an earlier one, could stop the run.
+// mayOpen tells whether a stage's gate can open, because no further failure in this stage or an earlier one could stop
+// the run. The gate of a barrier also waits for all of the stage's works to end.
 func (r *Run) mayOpen(s *stage) bool {
-	return s.unsafe == 0 && r.shutGate(s) == nil && (!s.Barrier || s.tally.Unfinished == 0) &&
-		threshold.Safe(threshold.MaxPercent(r.start.Plan.MaxLost), s.exposure)
+	return s.atRisk == 0 && r.closedGateBefore(s) == nil && (!s.Barrier || s.tally.Unfinished == 0) &&
+		threshold.Safe(threshold.MaxPercent(r.start.Plan.MaxLost), s.lossRisk)
 }
 
-func (r *Run) shutGate(s *stage) *stage {
+// closedGateBefore returns a stage that s directly follows and whose gate is closed, or nil.
+func (r *Run) closedGateBefore(s *stage) *stage {
 	for _, i := range s.After {
-		if !r.stages[i].gate {
+		if !r.stages[i].gateOpen {
 			return r.stages[i]
 		}
 	}
 	return nil
 }
 
-// examine returns what becomes of a work now. If nothing does, the work has joined a line or awaits an event.
+// examine returns the next decision about a work. If it returns nil, the work is finished, is on a wait list, or is
+// waiting for an event.
 func (r *Run) examine(w *work, m Moment) *Record {
 	switch {
 	case w.done():
 		return nil
 	case r.stop != nil:
-		return r.windUp(w, m.Now)
+		return r.stopWork(w, m.Now)
 	case w.result.Status == api.Running:
 		return r.signalled(w, m)
 	}
-	fate, blocker := w.fate()
-	if fate != nil {
-		return r.ended(w, m.Now, *fate)
+	result, blocker := w.checkEarlierStages()
+	if result != nil {
+		return r.ended(w, m.Now, *result)
 	}
 	if blocker != nil {
-		blocker.untilDone.join(w)
+		blocker.awaitingEnd.join(w)
 		return nil
 	}
-	if line := r.obstacle(w); line != nil {
-		line.join(w)
+	if list := r.waitListFor(w); list != nil {
+		list.join(w)
 		return nil
 	}
 	if w.writes() {
 		if holder := r.locks.holder(w); holder != nil {
-			holder.untilUnlocked.join(w)
+			holder.awaitingUnlock.join(w)
 			what := "it"
 			if holder.target.Name != w.target.Name {
 				what = holder.target.Name
@@ -102,22 +106,24 @@ func (r *Run) examine(w *work, m Moment) *Record {
 	return r.try(w, m.Now, w.attempts+1, m.Now.Add(w.stage.Timeout))
 }
 
-// fate says what earlier work means for this one: a result, if it is not to be tried; or the work that must finish
-// before that is known; or neither, if it may go ahead.
-func (w *work) fate() (result *api.Result, blocker *work) {
+// checkEarlierStages looks at the earlier works of the target and of its ancestors. It returns:
+//   - a result, if the work must end without a try;
+//   - otherwise a blocker, if an earlier work must finish first;
+//   - otherwise neither, and the work can start.
+func (w *work) checkEarlierStages() (result *api.Result, blocker *work) {
 	unfinished := func(w *work) bool { return !w.done() }
 	if result := w.lostEarlier(); result != nil {
 		return result, nil
 	}
-	if blocker := w.target.before(w.stage, unfinished); blocker != nil {
+	if blocker := w.target.lastWorkBefore(w.stage, unfinished); blocker != nil {
 		return nil, blocker
 	}
 	for parent := w.target.parent; parent != nil; parent = parent.parent {
-		if loss := parent.before(w.stage, (*work).lost); loss != nil { // the topmost is the cause
+		if loss := parent.lastWorkBefore(w.stage, (*work).lost); loss != nil { // the topmost lost ancestor is named
 			message := fmt.Sprintf("%s was lost in stage %s", parent.Name, loss.stage.Name)
 			result = &api.Result{Status: api.Failed, Reason: api.ReasonParentFailed, Message: message}
 		}
-		blocker = cmp.Or(blocker, parent.before(w.stage, unfinished))
+		blocker = cmp.Or(blocker, parent.lastWorkBefore(w.stage, unfinished))
 	}
 	if machine := w.target.deployed; result == nil && blocker == nil && machine != nil {
 		message := machine.Name + " was already deployed"
@@ -126,36 +132,37 @@ func (w *work) fate() (result *api.Result, blocker *work) {
 	return result, blocker
 }
 
+// lostEarlier returns the result for a work whose target was lost in an earlier stage, or nil.
 func (w *work) lostEarlier() *api.Result {
-	if loss := w.target.before(w.stage, (*work).lost); loss != nil {
+	if loss := w.target.lastWorkBefore(w.stage, (*work).lost); loss != nil {
 		return &api.Result{Status: api.Skipped, Reason: api.ReasonLostEarlier, Message: "lost in stage " + loss.stage.Name}
 	}
 	return nil
 }
 
-// obstacle returns the line in which a work must wait for the rest of the run, if there is one.
-func (r *Run) obstacle(w *work) *line {
+// waitListFor returns the wait list of the gate, stage, batch or concurrency window that blocks a work, or nil.
+func (r *Run) waitListFor(w *work) *waitList {
 	s := w.stage
-	if shut := r.shutGate(s); shut != nil {
-		return &shut.atGate
+	if closed := r.closedGateBefore(s); closed != nil {
+		return &closed.awaitingGate
 	}
 	for _, other := range slices.Backward(r.stages) {
 		if s.earlier[other.index] && other.tally.Unfinished > 0 && !w.target.takesPart(other) {
-			return &other.untilDone
+			return &other.awaitingEnd
 		}
 	}
 	if w.batch > s.batch {
 		return &s.batches[w.batch].waiting
 	}
-	for _, slot := range w.slots {
-		if slot.used >= slot.max {
-			return &slot.waiting
+	for _, window := range w.windows {
+		if window.used >= window.max {
+			return &window.waiting
 		}
 	}
 	return nil
 }
 
-// takesPart tells whether the target or a parent is in a stage, be it ignored there.
+// takesPart tells whether the target or one of its ancestors is in a stage, even as an ignored target.
 func (t *target) takesPart(s *stage) bool {
 	return t != nil && (slices.ContainsFunc(t.works, func(w *work) bool { return w.stage == s }) || t.parent.takesPart(s))
 }
@@ -166,7 +173,7 @@ func (r *Run) stopping(now time.Time, status api.Status, why string) *Record {
 	return rec
 }
 
-// Cancel returns the record that stops the run, or nil if its verdict is certain already.
+// Cancel returns the record that stops the run. It returns nil if the run has finished, is stopping or is about to stop.
 func (r *Run) Cancel(now time.Time) *Record {
 	if r.stop != nil || r.breach != nil || r.Finished() {
 		return nil
@@ -174,15 +181,15 @@ func (r *Run) Cancel(now time.Time) *Record {
 	return r.stopping(now, api.Cancelled, "cancelled on request")
 }
 
-// Abandon returns the records that give up on the open tries of workers that are not there to report,
-// so that a run which is stopping need not wait for their deadlines.
+// Abandon returns the records that end the open, writing tries of the absent workers. A stopping run would otherwise
+// wait for the deadlines of those tries.
 func (r *Run) Abandon(now time.Time, absent []string) (records []*Record) {
 	for _, s := range r.stages {
 		for _, w := range s.works {
-			if w.task != "" && w.writes() && slices.Contains(absent, s.worker()) {
+			if w.taskID != "" && w.writes() && slices.Contains(absent, s.worker()) {
 				result := w.result
 				result.Status, result.Reason = api.Skipped, api.ReasonRunStopped
-				result.Message = "no " + s.worker() + " is running to say whether the change was begun"
+				result.Message = s.worker() + " is not running, so it is unknown whether the change began"
 				records = append(records, r.ended(w, now, result))
 			}
 		}
@@ -190,9 +197,10 @@ func (r *Run) Abandon(now time.Time, absent []string) (records []*Record) {
 	return records
 }
 
-// windUp ends a work of a run that is stopping, unless it may be changing something: that is left to report.
-func (r *Run) windUp(w *work, now time.Time) *Record {
-	if w.task != "" && w.writes() {
+// stopWork ends a work of a stopping run. An open try that may be changing its target is recalled instead, and ends when
+// its worker reports.
+func (r *Run) stopWork(w *work, now time.Time) *Record {
+	if w.taskID != "" && w.writes() {
 		if w.recalled {
 			return nil
 		}
@@ -211,7 +219,7 @@ func (r *Run) finish(now time.Time) *Record {
 	switch {
 	case r.stop != nil:
 		rec.Status, rec.Message = r.stop.Status, r.stop.Message
-	case r.whole.Failed > 0:
+	case r.targetTally.Failed > 0:
 		rec.Status = api.Degraded
 	default:
 		rec.Status = api.Succeeded

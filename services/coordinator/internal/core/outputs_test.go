@@ -55,7 +55,7 @@ func TestOutputsReachOnlyTheActionsThatListThem(t *testing.T) {
 	assert.Equal(t, outputs{"fingerprint": "aa"}, w.open()[0].Inputs)
 
 	w.endTry(api.Failed, nil)
-	start, err := w.run("run").Sequel("", "")
+	start, err := w.run("run").RetryRun("", "")
 	require.NoError(t, err)
 	w.start("retry", start)
 	w.settle()

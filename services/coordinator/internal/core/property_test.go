@@ -221,7 +221,7 @@ func TestARetriedRunEndsAsAFreshOneWould(t *testing.T) {
 		if rec, _ := tr.run(id).Retry(tr.now, "", ""); rec != nil && !tr.run(id).Finished() {
 			tr.write(rec)
 		} else if tr.finish(); tr.run(id).Report().Status != api.Succeeded || tr.anyFailed(id) {
-			start, err := tr.run(id).Sequel("", "")
+			start, err := tr.run(id).RetryRun("", "")
 			require.NoError(t, err)
 			id = "second"
 			tr.start(id, start)

@@ -16,49 +16,59 @@ const Version = 2
 type Record struct {
 	api.Record
 
-	Start *Start `json:"start,omitempty"` // started
-	// Task identifies a try, which must end by Deadline. Until is when all of the work's tries must have ended.
-	Task     string     `json:"task,omitempty"`
-	Deadline time.Time  `json:"deadline,omitzero"`
-	Until    time.Time  `json:"until,omitzero"`
-	At       time.Time  `json:"at,omitzero"`        // again: when the next try is due
-	Reason   string     `json:"reason,omitempty"`   // note, extended: the trouble of the backend or the worker
-	Notes    task.Notes `json:"notes,omitempty"`    // remembered: all of the work's notes
-	Reopened []Ref      `json:"reopened,omitempty"` // retried
+	// Start is set in a started record.
+	Start *Start `json:"start,omitempty"`
+
+	// A try record sets these. Task identifies the try. StageDeadline bounds all tries of the work together.
+	Task          string    `json:"task,omitempty"`
+	TryDeadline   time.Time `json:"deadline,omitzero"`
+	StageDeadline time.Time `json:"until,omitzero"`
+
+	// NextTryAt is set in an again record.
+	NextTryAt time.Time `json:"at,omitzero"`
+	// Reason, in a note or an extended record, says that the backend is unreachable or that the worker is busy.
+	Reason string `json:"reason,omitempty"`
+	// Notes, in a remembered record, holds all of the work's notes, not only the new ones.
+	Notes task.Notes `json:"notes,omitempty"`
+	// Reopened, in a retried record, lists the works that become pending again.
+	Reopened []Ref `json:"reopened,omitempty"`
 	// By is how far an extended record moves the deadlines.
 	By time.Duration `json:"by,omitempty"`
-	// Event is set on the last signal record of a try: the sequence of its event.
+	// Event is the sequence of a custom event. It is set only in the last signal record that a try may write.
 	Event uint64 `json:"event,omitempty"`
-	// Aside marks a finished record that ends a run whose other records cannot be used.
-	Aside   bool   `json:"aside,omitempty"`
-	Digest  string `json:"digest,omitempty"`   // finished: that of Start
-	Files   string `json:"files,omitempty"`    // finished: that of Start
-	FileKey string `json:"file_key,omitempty"` // finished: that of Start
+	// Aside, in a finished record, says that the run was set aside because its other records cannot be used.
+	Aside bool `json:"aside,omitempty"`
+
+	// A finished record copies these from Start, so that they are known without a replay.
+	Digest  string `json:"digest,omitempty"`
+	Files   string `json:"files,omitempty"`
+	FileKey string `json:"file_key,omitempty"`
 }
 
-// Start is all that a run is made from.
+// Start holds everything that is needed to build a run.
 type Start struct {
-	// UID tells this run from any other that has had its id.
+	// UID is unique to this run. The id is not, because it can be reused after a purge.
 	UID string `json:"uid"`
-	// Digest identifies what was asked for, so that asking again can be told from asking for something else.
+	// Digest is a hash of the request. A second request with the same id and digest joins the run.
 	Digest string     `json:"digest"`
 	Plan   *plan.Plan `json:"plan"`
-	// Only holds the targets within --limit. Empty means all.
+	// Only holds the indexes of the targets that --limit selects. Empty means all targets.
 	Only      []int `json:"only,omitempty"`
 	Check     bool  `json:"check,omitempty"`
 	Simulated bool  `json:"simulated,omitempty"`
-	// Files is the run that the plan's files were uploaded for: this one, or the first of those that it retries.
+	// Files is the id of the run that the plan's files were uploaded for. A retry uses the files of the original run.
 	Files string `json:"files,omitempty"`
-	// FileKey names the object among those files that is the key to the plan's references to them. A retry has none.
+	// FileKey names the stored key that encrypts the files' hashes in the plan. It is empty in a retry.
 	FileKey string `json:"file_key,omitempty"`
-	// Events is the last event that was stored before the run began.
+	// Events is the sequence of the last event that was stored before the run began.
 	Events uint64 `json:"events"`
 
+	// RetryOf is the id of the finished run that this run retries. The fields below come from that run.
 	RetryOf string `json:"retry_of,omitempty"`
-	// Kept is the work that stands from that run, and Failed the work that failed there and is now done again.
+	// Kept holds the results that are not redone. Failed lists the failed works that are redone.
 	Kept   []Kept `json:"kept,omitempty"`
 	Failed []Ref  `json:"failed,omitempty"`
-	// Notes are those on the work that did not succeed there.
+	// Notes holds the workers' notes on the works that did not succeed.
 	Notes []WorkNotes `json:"notes,omitempty"`
 }
 
@@ -74,7 +84,7 @@ type Ref struct {
 	Target string `json:"target"`
 }
 
-// Kept is finished work that a retry takes over.
+// Kept is a finished work that a retry copies from the run before it.
 type Kept struct {
 	Ref
 	Result   api.Result `json:"result"`
@@ -88,7 +98,7 @@ func Started(id string, now time.Time, start *Start) Record {
 	return Record{Record: api.Record{V: Version, Kind: api.KindStarted, Run: id, Time: now}, Start: start}
 }
 
-// record begins a record about the run, or about one piece of its work.
+// record returns a new record about a work or, if w is nil, about the whole run.
 func (r *Run) record(kind string, now time.Time, w *work) *Record {
 	rec := &Record{Record: api.Record{V: Version, Kind: kind, Run: r.id, Time: now}}
 	if w != nil {

@@ -8,10 +8,11 @@ import (
 )
 
 const (
-	firstFailures = 20
-	// pageBytes keeps a page of targets well within a message.
+	// maxFailuresListed limits the failed works in a report. Targets pages through all works.
+	maxFailuresListed = 20
+	// pageBytes is the size at which a page of targets ends. One more row still fits into NATS's 1 MiB message.
 	pageBytes = 512 << 10
-	// maxReport does the same for a report, which is also the run's last record.
+	// maxReport keeps a report well within one message. The run's finished record holds a report too.
 	maxReport = 512 << 10
 	maxName   = 1 << 10
 )
@@ -24,11 +25,12 @@ func Heading(id string, started time.Time, start *Start) *api.Report {
 	}
 }
 
-// Report returns how the run stands, with its first failures. Failures that follow from a parent's come last.
+// Report returns the state of the run, with its first failures. If there are too many failures to list, those caused by
+// a lost parent are left out first.
 func (r *Run) Report() *api.Report {
 	report := Heading(r.id, r.started, r.start)
-	report.Total, report.Lost = r.whole.Total(), r.whole.Failed
-	report.Services, report.Budget = r.services(false), r.lossBudget(r.whole)
+	report.Total, report.Lost = r.targetTally.Total(), r.targetTally.Failed
+	report.Services, report.Budget = r.services(false), r.lossBudget(r.targetTally)
 	if r.stop != nil {
 		report.Status, report.Message = api.Stopping, r.stop.Message
 	}
@@ -41,13 +43,13 @@ func (r *Run) Report() *api.Report {
 			after = append(after, r.stages[i].Name)
 		}
 		report.Stages = append(report.Stages, api.Stage{
-			Name: s.Name, Action: s.Action, Status: r.status(s), GateOpen: s.gate, Total: s.tally.Total(),
+			Name: s.Name, Action: s.Action, Status: r.status(s), GateOpen: s.gateOpen, Total: s.tally.Total(),
 			Succeeded: s.tally.Succeeded, Failed: s.tally.Failed, Skipped: s.tally.Skipped, Running: s.running,
 			Ignored: len(s.works) - s.tally.Total(), IgnoreErrors: s.IgnoreErrors, Targets: []api.Target{},
 			After: after, Budgets: s.budgets(),
 		})
 	}
-	left := firstFailures
+	left := maxFailuresListed
 	for _, itself := range []bool{true, false} {
 		for _, s := range r.stages {
 			for i := 0; s.tally.Failed > 0 && left > 0 && i < len(s.works); i++ {
@@ -64,7 +66,7 @@ func (r *Run) Report() *api.Report {
 	return report
 }
 
-// shrink leaves details out of the stages, the least useful first, until the report fits into maxReport.
+// shrink removes details from the stages, the least useful first, until the report fits into maxReport bytes.
 func shrink(report *api.Report) {
 	keepTightest := func(s *api.Stage) {
 		if tightest, ok := s.Tightest(); ok && tightest != s.Budgets[0] {
@@ -93,7 +95,7 @@ func (r *Run) status(s *stage) api.Status {
 		return api.Pending
 	case s.tally.Unfinished > 0:
 		return api.Running
-	case s.cut > 0:
+	case s.stopped > 0:
 		return api.Skipped
 	case s.tally.Failed > 0 && !s.IgnoreErrors:
 		return api.Degraded
@@ -114,7 +116,7 @@ func (w *work) row() api.Target {
 	return row
 }
 
-// Targets returns one page of the run's work.
+// Targets returns one page of the run's works, in stage order.
 func (r *Run) Targets(request api.TargetsRequest) (*api.TargetsPage, error) {
 	if request.Stage != "" && r.stageNamed(request.Stage) == nil {
 		return nil, api.Errorf(api.CodeNotFound, "run %s has no stage %.80q", r.id, request.Stage)
@@ -122,7 +124,8 @@ func (r *Run) Targets(request api.TargetsRequest) (*api.TargetsPage, error) {
 	switch request.Status {
 	case "", api.Pending, api.Running, api.Succeeded, api.Failed, api.Ignored, api.Skipped:
 	default:
-		return nil, api.Errorf(api.CodeBadRequest, "a target is pending, running, succeeded, failed, ignored or skipped")
+		return nil, api.Errorf(api.CodeBadRequest,
+			"status must be pending, running, succeeded, failed, ignored or skipped, not %.80q", request.Status)
 	}
 	page, base, size := &api.TargetsPage{Targets: []api.Target{}}, 0, 0
 	for _, s := range r.stages {
@@ -136,7 +139,7 @@ func (r *Run) Targets(request api.TargetsRequest) (*api.TargetsPage, error) {
 			}
 			row := s.works[i].row()
 			row.Stage = s.Name
-			data, _ := json.Marshal(row) // its changes came from JSON
+			data, _ := json.Marshal(row) // cannot fail: the changes and outputs were decoded from JSON
 			page.Targets, size = append(page.Targets, row), size+len(data)
 		}
 		base += len(s.works)

@@ -9,12 +9,12 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// Retry returns the record that makes failed work unfinished again, in a run that is under way.
+// Retry returns the record that reopens failed works in a live run. limit and from are the flags of `muster retry`.
 func (r *Run) Retry(now time.Time, limit, from string) (*Record, error) {
 	if r.stop != nil || r.breach != nil {
 		return nil, api.Errorf(api.CodeConflict, "run %s is stopping; retry it when it has ended", r.id)
 	}
-	again, _, err := r.pick(limit, from)
+	again, _, err := r.selectForRetry(limit, from)
 	if err != nil {
 		return nil, err
 	}
@@ -30,9 +30,9 @@ func (r *Run) Retry(now time.Time, limit, from string) (*Record, error) {
 	return rec, nil
 }
 
-// Sequel returns the start of a run that retries this finished one. The caller fills in UID, Digest and Events.
-func (r *Run) Sequel(limit, from string) (*Start, error) {
-	again, picked, err := r.pick(limit, from)
+// RetryRun returns the Start of a new run that retries this finished run. The caller fills in UID, Digest and Events.
+func (r *Run) RetryRun(limit, from string) (*Start, error) {
+	again, picked, err := r.selectForRetry(limit, from)
 	if err != nil {
 		return nil, err
 	}
@@ -50,7 +50,7 @@ func (r *Run) Sequel(limit, from string) (*Start, error) {
 			case !again[w]:
 				start.Kept = append(start.Kept, Kept{w.ref(), w.result, w.attempts, w.started, w.finished})
 			case limit != "" && !picked[w.target] && r.finished.Status == api.Cancelled:
-				// Its work was stopped by an operator, not by anyone's failure, and this one has not asked for it.
+				// An operator cancelled this work, and the retry's limit does not select the target. So leave the work out.
 				result := api.Result{Status: api.Ignored, Reason: api.ReasonOutsideLimit}
 				start.Kept = append(start.Kept, Kept{Ref: w.ref(), Result: result})
 			case w.failedItself():
@@ -70,8 +70,8 @@ func (r *Run) Complete() bool {
 
 func (w *work) ref() Ref { return Ref{w.stage.Name, w.target.Name} }
 
-// pick returns the works that a retry does again, and the picked targets together with their children.
-func (r *Run) pick(limit, from string) (again map[*work]bool, family map[*target]bool, err error) {
+// selectForRetry returns the works that a retry redoes. It also returns the selected targets and their descendants.
+func (r *Run) selectForRetry(limit, from string) (again map[*work]bool, family map[*target]bool, err error) {
 	first := r.stageNamed(from)
 	if from != "" && first == nil {
 		var names []string
@@ -80,7 +80,7 @@ func (r *Run) pick(limit, from string) (again map[*work]bool, family map[*target
 		}
 		return nil, nil, api.Errorf(api.CodeBadRequest, "no stage is named %.80q%s", from, suggest.Nearest(from, names))
 	}
-	picked, err := r.picked(limit)
+	picked, err := r.retryTargets(limit)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -95,7 +95,8 @@ func (r *Run) pick(limit, from string) (again map[*work]bool, family map[*target
 		for _, w := range t.works {
 			redone := family[t] && first != nil && (w.stage == first || w.stage.earlier[first.index])
 			if redone && w.result.Status == api.Running {
-				return nil, nil, api.Errorf(api.CodeConflict, "%s is still at work in stage %s", t.Name, w.stage.Name)
+				return nil, nil, api.Errorf(api.CodeConflict,
+					"%s is still running in stage %s; retry when that stage has ended for it", t.Name, w.stage.Name)
 			}
 			var reopen bool
 			switch w.result.Reason {
@@ -125,8 +126,8 @@ func (r *Run) pick(limit, from string) (again map[*work]bool, family map[*target
 	return again, family, nil
 }
 
-// picked returns the targets within the limit or, without one, those that failed.
-func (r *Run) picked(limit string) (map[*target]bool, error) {
+// retryTargets returns the targets that the limit selects. Without a limit, it returns the targets that failed.
+func (r *Run) retryTargets(limit string) (map[*target]bool, error) {
 	picked := map[*target]bool{}
 	if limit == "" {
 		for _, t := range r.targets {

@@ -1,8 +1,11 @@
-// Package core decides how a run goes: who starts, who is tried again, when a gate opens and when to stop.
+// Package core makes a run's decisions: which target starts, which is tried again, when a gate opens and when to stop.
 //
-// It does no I/O and reads no clock. Next, Hear, Signal, Cancel, Retry and Extend each return a decision as a Record, and
-// Apply carries it out. Apply every record before asking for another. Applying any prefix of a run's records to a new Run
-// gives a valid run, and decides nothing. The one thing that a run may know without a record is in workSignals.
+// The unit of decision is a work, which is one target in one stage. A work has one or more tries.
+//
+// The package does no I/O and reads no clock. Next, HandleOutcome, Signal, Cancel, Retry and Extend each return a
+// decision as a Record, and Apply changes the run accordingly. Apply each record before asking for another. Apply
+// decides nothing, so any prefix of a run's records replays to a valid run. Only one piece of state can change without a
+// record; see workSignals.
 package core
 
 import (
@@ -28,11 +31,11 @@ type Run struct {
 	byName  map[string]*target
 	locks   *Locks
 
-	tasks    int         // tries opened so far
-	stop     *api.Record // the stopping record
-	finished *api.Record
+	tasks    int         // how many tries have been opened
+	stop     *api.Record // the stopping record, or nil
+	finished *api.Record // the finished record, or nil
 
-	ledger
+	runCounts
 	agenda
 }
 
@@ -40,13 +43,15 @@ type stage struct {
 	*plan.Stage
 	index   int
 	action  action.Traits
-	with    json.RawMessage
-	earlier []bool // by stage index
+	params  json.RawMessage
+	earlier []bool // by stage index: whether this stage follows that stage, directly or not
 	works   []*work
-	gate    bool
+	// gateOpen is true once no further failure in this stage or an earlier one can stop the run.
+	// The stages that follow wait for the gate.
+	gateOpen bool
 
-	stageLedger
-	atGate, untilDone line
+	stageCounts
+	awaitingGate, awaitingEnd waitList
 }
 
 type target struct {
@@ -54,11 +59,12 @@ type target struct {
 	parent   *target // nil if the parent is not a target
 	children []*target
 	works    []*work // in stage order
-	learnt   struct {
+	// reported holds the latest values from the target's results.
+	reported struct {
 		address string
-		inputs  map[string]any // the outputs that some stage of the target asks for
+		inputs  map[string]any // only the outputs that one of the target's actions lists as an input
 	}
-	// deployed is the machine, itself or a parent, that was found already deployed.
+	// deployed is the machine that was found already deployed: the target itself, an ancestor, or nil.
 	deployed *target
 }
 
@@ -72,36 +78,38 @@ type work struct {
 	attempts          int
 	started, finished time.Time
 
-	task      string    // of the open try, if there is one
-	opened    time.Time // when that try began
-	deadline  time.Time // of that try
-	until     time.Time // of all tries
-	again     time.Time // when the next try is due
-	forgiven  int       // attempts from before a retry, which do not use up the stage's retries
-	reprieves int
-	redo      bool // it has failed before
-	recalled  bool
-	hindrance string     // the reason that came with the last note
-	notes     task.Notes // kept until the work succeeds
-	held      []heldLock
+	taskID        string // identifies the open try; empty if no try is open
+	tryStarted    time.Time
+	tryDeadline   time.Time
+	stageDeadline time.Time // when the stage's timeout ends for this target, across all tries
+	nextTryAt     time.Time // zero unless the work is between two tries
+	// attemptsBeforeRetry counts the tries before the latest `muster retry`. They do not use up the stage's retries.
+	attemptsBeforeRetry int
+	// timeoutExtensions counts how often an interrupted try was given the whole timeout again.
+	timeoutExtensions int
+	failedBefore      bool       // in this run, or in the run that it retries
+	recalled          bool       // the run is stopping, and the worker was told to begin nothing more
+	waitReason        string     // the reason code of the latest progress report
+	notes             task.Notes // kept until the work succeeds
+	heldLocks         []heldLock
 
 	workSignals
-	workLedger
-	untilDone, untilUnlocked line
+	workCounts
+	awaitingEnd, awaitingUnlock waitList
 }
 
 func (w *work) done() bool { return w.result.Status.Final() }
 
-// lost tells whether this work is what lost its target.
+// lost tells whether the work failed in a stage without ignore_errors. The target then skips its later stages.
 func (w *work) lost() bool { return w.result.Status == api.Failed && !w.stage.IgnoreErrors }
 
-// New returns the run that a started record begins. All runs of a server share their locks.
+// New builds a run from its started record. Pass the same Locks for all runs of a coordinator.
 func New(rec Record, locks *Locks) (*Run, error) {
 	if err := checkVersion(rec); err != nil {
 		return nil, err
 	}
 	if rec.Start == nil || rec.Start.Plan == nil {
-		return nil, fmt.Errorf("the log of run %s does not begin with its plan", rec.Run)
+		return nil, fmt.Errorf("the first record of run %s holds no plan", rec.Run)
 	}
 	r := &Run{id: rec.Run, start: rec.Start, started: rec.Time, locks: locks, byName: map[string]*target{}}
 	r.addTargets()
@@ -121,7 +129,7 @@ func New(rec Record, locks *Locks) (*Run, error) {
 		if err != nil {
 			return nil, err
 		}
-		w.redo = true
+		w.failedBefore = true
 	}
 	for _, noted := range r.start.Notes {
 		w, err := r.find(noted.Ref)
@@ -136,7 +144,7 @@ func New(rec Record, locks *Locks) (*Run, error) {
 
 func checkVersion(rec Record) error {
 	if rec.V > Version {
-		return fmt.Errorf("run %s was written by a newer muster, in format %d", rec.Run, rec.V)
+		return fmt.Errorf("run %s was written by a newer muster, in format %d; upgrade the coordinator", rec.Run, rec.V)
 	}
 	return nil
 }
@@ -144,10 +152,12 @@ func checkVersion(rec Record) error {
 func (r *Run) addTargets() {
 	for i := range r.start.Plan.Targets {
 		t := &target{Target: &r.start.Plan.Targets[i]}
-		r.targets, r.byName[t.Name] = append(r.targets, t), t
+		r.targets = append(r.targets, t)
+		r.byName[t.Name] = t
 	}
 	for _, t := range r.targets {
-		if t.parent = r.byName[t.Parent]; t.parent != nil {
+		t.parent = r.byName[t.Parent]
+		if t.parent != nil {
 			t.parent.children = append(t.parent.children, t)
 		}
 	}
@@ -158,13 +168,15 @@ func (r *Run) addStages() error {
 	for i := range stages {
 		s := &stage{Stage: &stages[i], index: i, earlier: make([]bool, len(stages))}
 		var known bool
-		if s.action, known = r.start.Plan.Actions[s.Action]; !known {
+		s.action, known = r.start.Plan.Actions[s.Action]
+		if !known {
 			return fmt.Errorf("run %s uses the action %s, but its first record does not describe that action", r.id, s.Action)
 		}
-		s.with = encode(s.With)
-		for open := slices.Clone(s.After); len(open) > 0; open = open[1:] {
-			if !s.earlier[open[0]] {
-				s.earlier[open[0]], open = true, append(open, stages[open[0]].After...)
+		s.params = encode(s.With)
+		for queue := slices.Clone(s.After); len(queue) > 0; queue = queue[1:] {
+			if before := queue[0]; !s.earlier[before] {
+				s.earlier[before] = true
+				queue = append(queue, stages[before].After...)
 			}
 		}
 		ignored := setOf(s.Ignored)
@@ -176,7 +188,8 @@ func (r *Run) addStages() error {
 			if ignored[index] {
 				w.result = api.Result{Status: api.Ignored, Reason: api.ReasonIgnored}
 			}
-			s.works, w.target.works = append(s.works, w), append(w.target.works, w)
+			s.works = append(s.works, w)
+			w.target.works = append(w.target.works, w)
 		}
 		r.stages = append(r.stages, s)
 	}
@@ -195,14 +208,14 @@ func encode(params action.Params) json.RawMessage {
 	if len(params) == 0 {
 		return nil
 	}
-	data, _ := json.Marshal(params) // its values are JSON already
+	data, _ := json.Marshal(params) // cannot fail: the values are JSON already
 	return data
 }
 
 // ID returns the run's id.
 func (r *Run) ID() string { return r.id }
 
-// Start returns what the run was made from.
+// Start returns the plan and options that the run started with.
 func (r *Run) Start() *Start { return r.start }
 
 // Began returns when the run started.
@@ -219,7 +232,7 @@ func (r *Run) find(ref Ref) (*work, error) {
 			}
 		}
 	}
-	return nil, fmt.Errorf("run %s has no %s in stage %s", r.id, ref.Target, ref.Stage)
+	return nil, fmt.Errorf("run %s has no target %s in stage %s", r.id, ref.Target, ref.Stage)
 }
 
 func (r *Run) stageNamed(name string) *stage {
@@ -229,15 +242,16 @@ func (r *Run) stageNamed(name string) *stage {
 	return nil
 }
 
+// learn keeps a result's address and outputs for the target's later tries and stages.
 func (t *target) learn(result api.Result) {
-	t.learnt.address = cmp.Or(result.Address, t.learnt.address)
+	t.reported.address = cmp.Or(result.Address, t.reported.address)
 	if len(result.Outputs) == 0 {
 		return
 	}
 	for _, w := range t.works {
 		for _, key := range w.stage.action.Inputs {
 			if value, ok := result.Outputs[key]; ok {
-				t.learnt.inputs = merge(t.learnt.inputs, map[string]any{key: value})
+				t.reported.inputs = merge(t.reported.inputs, map[string]any{key: value})
 			}
 		}
 	}
@@ -246,24 +260,28 @@ func (t *target) learn(result api.Result) {
 // inputs returns the outputs of the target's earlier results that the work's action asks for.
 func (w *work) inputs() (inputs map[string]any) {
 	for _, key := range w.stage.action.Inputs {
-		if value, ok := w.target.learnt.inputs[key]; ok {
+		if value, ok := w.target.reported.inputs[key]; ok {
 			inputs = merge(inputs, map[string]any{key: value})
 		}
 	}
 	return inputs
 }
 
-// family yields the target, then its children and theirs.
+// family yields the target and all of its descendants, breadth first.
 func (t *target) family(yield func(*target) bool) {
-	for open := []*target{t}; len(open) > 0 && yield(open[0]); {
-		open = append(open[1:], open[0].children...)
+	for queue := []*target{t}; len(queue) > 0; {
+		if !yield(queue[0]) {
+			return
+		}
+		queue = append(queue[1:], queue[0].children...)
 	}
 }
 
-// before returns the last of the target's work in a stage earlier than s that passes the test.
-func (t *target) before(s *stage, test func(*work) bool) *work {
+// lastWorkBefore returns the target's last work that is in a stage before s and matches. It returns nil if there is
+// none.
+func (t *target) lastWorkBefore(s *stage, matches func(*work) bool) *work {
 	for _, w := range slices.Backward(t.works) {
-		if s.earlier[w.stage.index] && test(w) {
+		if s.earlier[w.stage.index] && matches(w) {
 			return w
 		}
 	}

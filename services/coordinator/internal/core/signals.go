@@ -10,34 +10,36 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// maxSignalRecords bounds how often one try's answer is recorded as it changes between yes and no.
+// maxSignalRecords limits how many changes between ok and not ok one try writes to the log.
 const maxSignalRecords = 4
 
-const misheard = "passed over an event: "
+// unreadablePrefix starts the note about a custom event whose body cannot be read.
+const unreadablePrefix = "ignored an unreadable event: "
 
-// workSignals is what an event.wait has been told since its last try ended.
+// workSignals holds the signal that an event.wait has received since its last try ended. A signal is a custom event,
+// which says ok or not ok.
 //
-// A sender that keeps changing its answer must not fill the log. So after maxSignalRecords, the latest answer is kept only
-// here and in the stream of events. A new leader reads it back from that stream; see Reread.
+// A sender that keeps changing its signal must not fill the log. So after maxSignalRecords, the latest signal is kept
+// only here and in the event stream. A new leader restores it from that stream with Reread.
 type workSignals struct {
 	signal        *api.Result
 	signalRecords int
-	// lastRecorded is the sequence of the last event that was recorded, once later ones no longer are.
+	// lastRecorded is 0 until maxSignalRecords is reached. Then it is the sequence of the last event that got a record.
 	lastRecorded uint64
 }
 
-// Signal returns the records that note a custom event for each event.wait that it concerns. A work keeps the latest
-// until its next try, so the event may come before the stage does, or before a retry.
-// sequence is the event's place in its stream.
+// Signal returns a record for each event.wait that a custom event applies to. A work keeps the latest signal until a try
+// uses it, so the event may arrive before the stage starts or before a retry. sequence is the event's position in its
+// stream, and name is the target.
 func (r *Run) Signal(m Moment, sequence uint64, event, name string, signal api.Signal) (records []*Record) {
 	r.Reread(m, sequence, event, name, signal)
 	result := signalResult(m, signal)
 	for _, w := range r.awaiting(sequence, event, name) {
-		known := w.result // a refusal that has failed the work must not also fail its retry
+		known := w.result // a repeat of the "not ok" that failed the work must not also fail its retry
 		if w.signal != nil {
 			known = *w.signal
 		}
-		if w.lastRecorded == 0 && w.isMeantBy(signal) && known.Status != result.Status {
+		if w.lastRecorded == 0 && w.matches(signal) && known.Status != result.Status {
 			rec := r.record(api.KindSignal, m.Now, w)
 			rec.Result = &result
 			if w.signalRecords+1 >= maxSignalRecords {
@@ -49,16 +51,17 @@ func (r *Run) Signal(m Moment, sequence uint64, event, name string, signal api.S
 	return records
 }
 
-// Reread gives a custom event to the works whose answers are no longer recorded.
+// Reread passes a custom event to the works that have reached maxSignalRecords. It changes them without a record.
 func (r *Run) Reread(m Moment, sequence uint64, event, name string, signal api.Signal) {
 	for _, w := range r.awaiting(sequence, event, name) {
-		if w.lastRecorded != 0 && sequence > w.lastRecorded && w.isMeantBy(signal) {
+		if w.lastRecorded != 0 && sequence > w.lastRecorded && w.matches(signal) {
 			w.signal = new(signalResult(m, signal))
 		}
 	}
 }
 
-// RereadAfter returns the sequence after which a run that has been replayed needs Reread, or 0 if it needs none.
+// RereadAfter returns a sequence. After a replay, pass each later custom event to Reread. It returns 0 if no work needs
+// that.
 func (r *Run) RereadAfter() (after uint64) {
 	for _, s := range r.stages {
 		for _, w := range s.works {
@@ -79,24 +82,26 @@ func signalResult(m Moment, signal api.Signal) api.Result {
 	return trim(result, m.Terse)
 }
 
-func (w *work) isMeantBy(signal api.Signal) bool {
+// matches tells whether a signal applies to this work. A signal can be limited to one run or one stage.
+func (w *work) matches(signal api.Signal) bool {
 	return cmp.Or(signal.Run, w.run.id) == w.run.id && cmp.Or(signal.Stage, w.stage.Name) == w.stage.Name
 }
 
-// Misheard returns the notes that tell of a custom event whose body could not be read. A work notes only the first.
-func (r *Run) Misheard(m Moment, sequence uint64, event, name string, why error) (records []*Record) {
+// UnreadableSignal returns the notes that report a custom event whose body could not be read. Each work gets a note only
+// for the first such event.
+func (r *Run) UnreadableSignal(m Moment, sequence uint64, event, name string, why error) (records []*Record) {
 	for _, w := range r.awaiting(sequence, event, name) {
-		if w.done() || strings.HasPrefix(w.result.Message, misheard) {
+		if w.done() || strings.HasPrefix(w.result.Message, unreadablePrefix) {
 			continue
 		}
-		if rec := r.note(w, m, misheard+why.Error()); rec != nil {
+		if rec := r.note(w, m, unreadablePrefix+why.Error()); rec != nil {
 			records = append(records, rec)
 		}
 	}
 	return records
 }
 
-// awaiting returns the works that an event could serve, now or after a retry.
+// awaiting returns the event.wait works that could use an event, now or after a retry.
 func (r *Run) awaiting(sequence uint64, event, name string) (works []*work) {
 	if t := r.byName[name]; t != nil && sequence > r.start.Events {
 		for _, w := range t.works {
@@ -113,14 +118,18 @@ func (r *Run) awaiting(sequence uint64, event, name string) (works []*work) {
 func (r *Run) SignalFilter() string {
 	var event, name string
 	widen := func(common *string, value, wildcard string) {
-		if *common = cmp.Or(*common, value); *common != value {
+		*common = cmp.Or(*common, value)
+		if *common != value {
 			*common = wildcard
 		}
 	}
 	for _, s := range r.stages {
-		for i := 0; !s.hasWorker() && i < len(s.works); i++ {
-			widen(&event, s.works[i].event(), "*")
-			widen(&name, s.works[i].target.Name, ">")
+		if s.hasWorker() {
+			continue
+		}
+		for _, w := range s.works {
+			widen(&event, w.event(), "*")
+			widen(&name, w.target.Name, ">")
 		}
 	}
 	if event == "" {
@@ -129,19 +138,20 @@ func (r *Run) SignalFilter() string {
 	return api.EventSubject(api.NounCustom, event, name)
 }
 
-// signalled ends the open try of an event.wait, if it can.
+// signalled returns the record that ends the open try of an event.wait, if its signal has arrived or the run is a check.
 func (r *Run) signalled(w *work, m Moment) *Record {
 	switch {
-	case w.stage.hasWorker() || w.task == "":
+	case w.stage.hasWorker() || w.taskID == "":
 		return nil
 	case r.start.Check:
 		return r.ended(w, m.Now, api.Result{Status: api.Succeeded, Message: "would wait for " + w.signalSubject()})
 	case w.signal != nil:
-		return r.conclude(w, m, m.Now, *w.signal)
+		return r.endTry(w, m, m.Now, *w.signal)
 	}
 	return nil
 }
 
+// event returns the name of the custom event that an event.wait waits for.
 func (w *work) event() (event string) {
 	raw, own := w.target.With[w.stage.Name]["event"]
 	if !own {
@@ -155,7 +165,8 @@ func (w *work) signalSubject() string {
 	return api.EventSubject(api.NounCustom, w.event(), w.target.Name)
 }
 
-// signalCommand returns the command that ends this wait and no other. With -J it fails if the event is not stored.
+// signalCommand returns a shell command that ends this wait and no other. The flag -J makes nats fail if the event is
+// not stored.
 func (w *work) signalCommand() string {
 	body := fmt.Sprintf(`"run": %q`, w.run.id)
 	sameEvent := func(other *work) bool { return other != w && !other.stage.hasWorker() && other.event() == w.event() }

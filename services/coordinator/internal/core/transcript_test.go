@@ -147,7 +147,7 @@ func (s *scene) retry(limit, from string) error {
 		s.write(rec)
 		return err
 	}
-	start, err := s.last().Sequel(limit, from)
+	start, err := s.last().RetryRun(limit, from)
 	if err == nil {
 		s.start(fmt.Sprint("retry", len(s.runs)), start)
 	}
@@ -160,9 +160,9 @@ func (s *scene) describe(rec core.Record) {
 	case api.KindStarted, api.KindSignal:
 		return
 	case api.KindTry:
-		text = fmt.Sprintf("try %d, until %s", rec.Try, task.Span(rec.Deadline.Sub(epoch)))
+		text = fmt.Sprintf("try %d, until %s", rec.Try, task.Span(rec.TryDeadline.Sub(epoch)))
 	case api.KindAgain:
-		text = fmt.Sprintf("%s; again at %s", rec.Result.Reason, task.Span(rec.At.Sub(epoch)))
+		text = fmt.Sprintf("%s; again at %s", rec.Result.Reason, task.Span(rec.NextTryAt.Sub(epoch)))
 	case api.KindEnded:
 		text = strings.Join([]string{string(rec.Result.Status), rec.Result.Reason}, " ")
 		if rec.Result.Message != "" {

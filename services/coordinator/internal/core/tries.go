@@ -14,47 +14,52 @@ import (
 )
 
 const (
-	// maxReprieves bounds how often an outage gives a work its time again.
-	maxReprieves = 3
+	// maxTimeoutExtensions limits how often a work gets its whole timeout again after an outage.
+	maxTimeoutExtensions = 3
 
-	// What a record keeps of a result, in bytes.
+	// Size limits for the parts of a stored result, in bytes.
 	maxMessage   = 2 << 10
 	maxChanges   = 16 << 10
 	terseMessage = 160
 )
 
-// try opens a try, which ends at the stage's try_timeout or with the time that the work has left.
-func (r *Run) try(w *work, now time.Time, number int, until time.Time) *Record {
+// try returns the record that opens a try. The try ends after the stage's try_timeout, or at stageDeadline if that is
+// sooner.
+func (r *Run) try(w *work, now time.Time, number int, stageDeadline time.Time) *Record {
 	rec := r.record(api.KindTry, now, w)
-	rec.Try, rec.Task, rec.Deadline, rec.Until = number, task.ID(r.start.UID, r.tasks+1), until, until
-	if limit := w.stage.TryTimeout; limit > 0 && now.Add(limit).Before(until) {
-		rec.Deadline = now.Add(limit)
+	rec.Try, rec.Task = number, task.ID(r.start.UID, r.tasks+1)
+	rec.TryDeadline, rec.StageDeadline = stageDeadline, stageDeadline
+	if limit := w.stage.TryTimeout; limit > 0 && now.Add(limit).Before(stageDeadline) {
+		rec.TryDeadline = now.Add(limit)
 	}
 	return rec
 }
 
-// limit is the timeout that the open try's deadline comes from.
-func (w *work) limit() time.Duration {
-	if w.deadline.Before(w.until) {
+// timeout returns the setting that the open try's deadline comes from: try_timeout or timeout.
+func (w *work) timeout() time.Duration {
+	if w.tryDeadline.Before(w.stageDeadline) {
 		return w.stage.TryTimeout
 	}
 	return w.stage.Timeout
 }
 
+// note returns the record that says what a work is waiting for. It returns nil if the message is unchanged or the log is
+// nearly full.
 func (r *Run) note(w *work, m Moment, message string) *Record {
 	rec := r.record(api.KindNote, m.Now, w)
-	if rec.Message = api.Clip(message, maxMessage); m.Terse || rec.Message == w.result.Message {
+	rec.Message = api.Clip(message, maxMessage)
+	if m.Terse || rec.Message == w.result.Message {
 		return nil
 	}
 	return rec
 }
 
-// Hear returns what a worker's event decides. That is nothing, unless it answers the open try under the noun of the
-// action's own service.
-func (r *Run) Hear(m Moment, noun string, event api.Event[api.Outcome]) *Record {
+// HandleOutcome returns the decision that follows from a worker's event, or nil. noun comes from the event's subject.
+// The event is ignored unless it is about the open try and the noun belongs to the action's worker.
+func (r *Run) HandleOutcome(m Moment, noun string, event api.Event[api.Outcome]) *Record {
 	outcome := event.Data
 	w, err := r.find(Ref{outcome.Stage, event.Subject})
-	if err != nil || w.task == "" || w.task != outcome.Task || !w.stage.hasWorker() || noun != w.stage.action.Service.Noun {
+	if err != nil || w.taskID == "" || w.taskID != outcome.Task || !w.stage.hasWorker() || noun != w.stage.action.Service.Noun {
 		return nil
 	}
 	if len(outcome.Notes) > 0 {
@@ -67,35 +72,37 @@ func (r *Run) Hear(m Moment, noun string, event api.Event[api.Outcome]) *Record 
 	case api.Succeeded:
 		result.Reason = ""
 	case api.Skipped:
-		if result.Reason = api.ReasonRunStopped; !w.recalled {
+		if !w.recalled {
 			return nil
 		}
+		result.Reason = api.ReasonRunStopped
 	case api.Failed, api.Ignored:
-		if isOurs(result.Reason) || api.CheckToken(result.Reason) != nil {
+		if isCoordinatorReason(result.Reason) || api.CheckToken(result.Reason) != nil {
 			result.Reason = "unknown"
 		}
 	default:
 		return nil
 	}
-	if result.Reason == api.ReasonInterrupted && r.stop == nil && w.reprieves < maxReprieves {
+	if result.Reason == api.ReasonInterrupted && r.stop == nil && w.timeoutExtensions < maxTimeoutExtensions {
 		return r.try(w, m.Now, w.attempts, m.Now.Add(w.stage.Timeout))
 	}
-	if outcome.Expired && !m.Terse && w.deadline.Sub(m.Now) > clockTolerance {
+	if outcome.Expired && !m.Terse && w.tryDeadline.Sub(m.Now) > clockTolerance {
 		return r.resend(w, m.Now)
 	}
 	at := m.Now
 	if !event.Time.IsZero() && event.Time.Before(at) {
-		at = event.Time // an outage since then takes no retry away
+		at = event.Time // so that a coordinator outage after the event cannot cost the work a retry
 	}
-	return r.conclude(w, m, at, result)
+	return r.endTry(w, m, at, result)
 }
 
-// progress returns the record that says what a try waits for, and that gives it more time if its worker asks.
+// progress returns the record for a progress report, or nil. If the worker asks for a later deadline, the record grants
+// it.
 func (r *Run) progress(w *work, m Moment, outcome api.Outcome) *Record {
 	rec := r.note(w, m, outcome.Message)
-	if outcome.Deadline.After(w.deadline) {
+	if outcome.Deadline.After(w.tryDeadline) {
 		rec = r.record(api.KindExtended, m.Now, w)
-		rec.By, rec.Message = outcome.Deadline.Sub(w.deadline), trim(outcome.Result, m.Terse).Message
+		rec.By, rec.Message = outcome.Deadline.Sub(w.tryDeadline), trim(outcome.Result, m.Terse).Message
 	}
 	if rec != nil && (outcome.Reason == api.ReasonUnreachable || outcome.Reason == api.ReasonWorkerBusy) {
 		rec.Reason = outcome.Reason
@@ -114,8 +121,8 @@ func (r *Run) remember(w *work, now time.Time, more task.Notes) *Record {
 	return rec
 }
 
-// isOurs tells the reasons that only the coordinator may give, because it acts on them.
-func isOurs(reason string) bool {
+// isCoordinatorReason tells whether a reason affects decisions, so that a worker must not report it.
+func isCoordinatorReason(reason string) bool {
 	switch reason {
 	case api.ReasonIgnored, api.ReasonLostEarlier, api.ReasonParentFailed, api.ReasonRunStopped:
 		return true
@@ -123,8 +130,9 @@ func isOurs(reason string) bool {
 	return false
 }
 
-// conclude ends a try, and with it the work, unless there is a try left and time for it.
-func (r *Run) conclude(w *work, m Moment, at time.Time, result api.Result) *Record {
+// endTry returns the record that ends a try at the time `at`. If the try failed, and there is a retry left and time for
+// it, the record schedules the next try. Otherwise it ends the work.
+func (r *Run) endTry(w *work, m Moment, at time.Time, result api.Result) *Record {
 	result.Changed = result.Changed || w.result.Changed
 	result.Address = cmp.Or(result.Address, w.result.Address)
 	result.Changes = merge(w.result.Changes, result.Changes)
@@ -132,14 +140,16 @@ func (r *Run) conclude(w *work, m Moment, at time.Time, result api.Result) *Reco
 	rec := r.ended(w, m.Now, trim(result, m.Terse))
 
 	next := at.Add(w.stage.RetryDelay)
-	outOfTime := !next.Before(w.until) || (result.Reason == api.ReasonTimeout && !w.deadline.Before(w.until))
+	outOfTime := !next.Before(w.stageDeadline) || (result.Reason == api.ReasonTimeout && !w.tryDeadline.Before(w.stageDeadline))
 	finalReason := slices.Contains([]string{api.ReasonInvalid, api.ReasonOutcomeUnknown, api.ReasonWorkerFault}, result.Reason)
-	noRetry := finalReason || r.stop != nil || r.start.Check
-	switch {
-	case result.Status != api.Failed || w.attempts-w.forgiven > w.stage.Retries || noRetry:
-	case !outOfTime:
-		rec.Kind, rec.At = api.KindAgain, next
-	case at.Before(w.deadline) || w.deadline.Before(w.until):
+	retriesUsedUp := w.attempts-w.attemptsBeforeRetry > w.stage.Retries
+	if result.Status != api.Failed || retriesUsedUp || finalReason || r.stop != nil || r.start.Check {
+		return rec
+	}
+	if !outOfTime {
+		rec.Kind, rec.NextTryAt = api.KindAgain, next
+	} else if at.Before(w.tryDeadline) || w.tryDeadline.Before(w.stageDeadline) {
+		// The stage's timeout has not passed yet, so say why the remaining retries are not used.
 		rec.Result.Message = strings.TrimPrefix(rec.Result.Message+"; the timeout leaves no time for a retry", "; ")
 	}
 	return rec
@@ -169,8 +179,10 @@ func mergeOutputs(older, newer map[string]any) map[string]any {
 	return older
 }
 
+// trim applies the size limits to a result's message and changes, and drops a malformed address.
 func trim(result api.Result, terse bool) api.Result {
-	if result.Message = api.Clip(result.Message, maxMessage); terse {
+	result.Message = api.Clip(result.Message, maxMessage)
+	if terse {
 		result.Message, result.Changes = api.Clip(result.Message, terseMessage), nil
 	}
 	if data, _ := json.Marshal(result.Changes); len(data) > maxChanges {

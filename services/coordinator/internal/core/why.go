@@ -14,98 +14,110 @@ import (
 )
 
 const (
-	mostCauses = 20
-	mostNames  = 20
-	atWork     = "at work"
+	maxCauses  = 20
+	maxNames   = 20
+	inProgress = "in progress"
 )
 
-// workersTroubles are the reasons that lie with a worker or its backend, and not with a target.
-var workersTroubles = []string{
+// workerReasons are the reasons that point to a worker or its backend rather than to a target.
+var workerReasons = []string{
 	api.ReasonNoService, api.ReasonUnreachable, api.ReasonWorkerSilent, api.ReasonWorkerBusy, api.ReasonWorkerFault,
 }
 
-// trouble is what several works may have in common.
-type trouble struct {
+// problem is the key by which Why groups works. Works with an equal problem are reported as one cause.
+type problem struct {
 	status          api.Status
 	reason, subject string
-	stage           *stage // nil where it is a service's or a backend's, which spans the stages
-	message         string // with the target's own name and address taken out
+	stage           *stage // nil for a problem of a service or a backend, which affects all stages
+	message         string // without the target's name and address, so that similar messages are equal
 }
 
-// Why explains the run. absent are the services that nobody runs.
+// Why explains what the run is waiting for and what has failed. absent lists the services that are not running.
 func (r *Run) Why(absent []string) *api.Why {
 	report := r.Report()
 	why := &api.Why{Run: r.id, Status: report.Status, Message: report.Message, Causes: []api.Cause{}, Gates: []api.Gate{}}
-	var troubles []trouble
-	sufferers := map[trouble][]*work{}
+	var problems []problem
+	affected := map[problem][]*work{}
 	for _, s := range r.stages {
 		for _, w := range s.works {
-			if t, ok := w.trouble(absent); ok {
-				if sufferers[t] = append(sufferers[t], w); len(sufferers[t]) == 1 {
-					troubles = append(troubles, t)
+			if p, ok := w.problem(absent); ok {
+				affected[p] = append(affected[p], w)
+				if len(affected[p]) == 1 {
+					problems = append(problems, p)
 				}
 			}
 		}
-		if !s.gate && r.stop == nil && !r.Finished() {
+		if !s.gateOpen && r.stop == nil && !r.Finished() {
 			why.Gates = append(why.Gates, r.explainGate(s))
 		}
 	}
-	slices.SortStableFunc(troubles, func(a, b trouble) int { return r.urgency(a) - r.urgency(b) })
-	why.MoreCauses = max(len(troubles)-mostCauses, 0)
-	for _, t := range troubles[:len(troubles)-why.MoreCauses] {
-		why.Causes = append(why.Causes, r.cause(t, sufferers[t]))
+	slices.SortStableFunc(problems, func(a, b problem) int { return r.urgency(a) - r.urgency(b) })
+	why.MoreCauses = max(len(problems)-maxCauses, 0)
+	for _, p := range problems[:len(problems)-why.MoreCauses] {
+		why.Causes = append(why.Causes, r.cause(p, affected[p]))
 	}
 	return why
 }
 
-// trouble tells what a work suffers from in its own right. What follows from another's trouble is none.
-func (w *work) trouble(absent []string) (trouble, bool) {
+// problem returns why a work is waiting or has lost its target. It returns false if there is no such problem, or if the
+// work only suffers the consequences of another work's problem.
+func (w *work) problem(absent []string) (problem, bool) {
 	s := w.stage
-	t := trouble{status: w.result.Status, reason: w.result.Reason}
+	p := problem{status: w.result.Status, reason: w.result.Reason}
 	switch {
-	case t.status == api.Running && slices.Contains(absent, s.worker()):
-		t.reason = api.ReasonNoService
-	case t.status == api.Running || (t.status == api.Pending && w.result.Message != ""):
-		t.status, t.reason = api.Running, w.hindrance
+	case p.status == api.Running && slices.Contains(absent, s.worker()):
+		p.reason = api.ReasonNoService
+	case p.status == api.Running || (p.status == api.Pending && w.result.Message != ""):
+		p.status, p.reason = api.Running, w.waitReason
 	case !w.lost() || !w.failedItself():
-		return t, false
+		return p, false
 	}
 	switch {
-	case t.reason == api.ReasonUnreachable && s.action.NeedsParent:
-		t.subject = w.target.Parent
-	case slices.Contains(workersTroubles, t.reason):
-		t.subject = s.worker()
+	case p.reason == api.ReasonUnreachable && s.action.NeedsParent:
+		p.subject = w.target.Parent
+	case slices.Contains(workerReasons, p.reason):
+		p.subject = s.worker()
 	default:
-		t.stage, t.message = s, strings.ReplaceAll(w.result.Message, w.target.Name, "")
+		p.stage, p.message = s, strings.ReplaceAll(w.result.Message, w.target.Name, "")
 		if address := w.target.address(); address != "" {
-			t.message = strings.ReplaceAll(t.message, address, "")
+			p.message = strings.ReplaceAll(p.message, address, "")
 		}
 	}
-	return t, true
+	return p, true
 }
 
-// urgency puts first what keeps muster from working at all, then what stopped the run, then other losses, then waits.
-func (r *Run) urgency(t trouble) int {
-	return slices.Index([]bool{
-		t.reason == api.ReasonNoService,
-		t.stage == nil,
-		t.status == api.Failed && r.stop != nil && r.stop.Stage == t.stage.Name,
-		t.status == api.Failed,
-		t.message != "",
-		true,
-	}, true)
+// urgency ranks a problem, lowest first: a missing service, other problems of a service or a backend, the failures that
+// stopped the run, other failures, waits with a message, and other waits.
+func (r *Run) urgency(p problem) int {
+	switch {
+	case p.reason == api.ReasonNoService:
+		return 0
+	case p.stage == nil:
+		return 1
+	case p.status == api.Failed && r.stop != nil && r.stop.Stage == p.stage.Name:
+		return 2
+	case p.status == api.Failed:
+		return 3
+	case p.message != "":
+		return 4
+	}
+	return 5
 }
 
-func (r *Run) cause(t trouble, works []*work) api.Cause {
+// cause describes a problem, the works that have it, and the children that it affects.
+func (r *Run) cause(p problem, works []*work) api.Cause {
 	first := works[0]
-	c := api.Cause{Status: t.status, Reason: t.reason, Stage: first.stage.Name, Subject: t.subject}
-	c.Message = cmp.Or(first.result.Message, atWork)
+	c := api.Cause{Status: p.status, Reason: p.reason, Stage: first.stage.Name, Subject: p.subject}
+	c.Message = cmp.Or(first.result.Message, inProgress)
 	counted := map[*target]bool{}
 	name := func(names *api.Names, t *target) {
-		if !counted[t] {
-			if counted[t], names.Count = true, names.Count+1; len(names.First) < mostNames {
-				names.First = append(names.First, t.Name)
-			}
+		if counted[t] {
+			return
+		}
+		counted[t] = true
+		names.Count++
+		if len(names.First) < maxNames {
+			names.First = append(names.First, t.Name)
 		}
 	}
 	for _, w := range works {
@@ -113,7 +125,7 @@ func (r *Run) cause(t trouble, works []*work) api.Cause {
 	}
 	for _, w := range works {
 		for child := range w.target.family {
-			if child.followsFrom(w) {
+			if child.affectedBy(w) {
 				name(&c.Children, child)
 			}
 		}
@@ -131,74 +143,78 @@ func (r *Run) cause(t trouble, works []*work) api.Cause {
 	return c
 }
 
-// followsFrom tells whether a child has failed, or has yet to start, because of a parent's work. One that the run's
-// stop skipped has not been lost.
-func (t *target) followsFrom(parent *work) bool {
+// affectedBy tells whether a child has failed or is still pending because of a parent's work. A child that was skipped
+// because the run stopped does not count.
+func (t *target) affectedBy(parent *work) bool {
 	return slices.ContainsFunc(t.works, func(w *work) bool {
 		follows := w.result.Status == api.Pending || w.result.Reason == api.ReasonParentFailed
 		return follows && w.stage.earlier[parent.stage.index]
 	})
 }
 
+// advise adds to a cause what the operator should do, and the command to type.
 func (r *Run) advise(c *api.Cause, first *work) {
 	s, retry := first.stage, "muster retry "+r.id
 	if c.Targets.Count <= 3 {
-		retry += " --limit " + strings.Join(c.Targets.First, ",") // a name holds nothing that a shell reads
+		retry += " --limit " + strings.Join(c.Targets.First, ",") // target names need no shell quoting
 	}
 	switch {
 	case c.Reason == api.ReasonNoService:
 		c.Message = "nobody runs this service"
-		c.Advice = "Start it, or give `muster up` its settings. The work goes on by itself if it comes in time."
-		if c.Command = "muster-" + s.action.Service.Name; s.Via != "" {
+		c.Advice = "Start the service, or give `muster up` its settings. The run continues if it starts before the timeout."
+		c.Command = "muster-" + s.action.Service.Name
+		if s.Via != "" {
 			c.Command += " -backend " + s.Via
 		}
 	case c.Reason == api.ReasonWorkerBusy:
 		c.Advice = "The wait does not count against the timeout."
 	case c.Reason == api.ReasonWorkerFault:
-		c.Advice = "This is a fault in muster, and the service's log has the details. Check the targets, and then retry:"
+		c.Advice = "This is a bug in the worker, and the worker's log has the details. Check the targets, and then retry:"
 		c.Command = retry
 	case c.Reason == api.ReasonUnreachable && c.Status == api.Running:
-		c.Advice, c.Command = "muster keeps asking until the timeout. See what is wrong:", "muster doctor"
+		c.Advice, c.Command = "muster keeps trying to connect until the timeout. See what is wrong:", "muster doctor"
 	case c.Reason == api.ReasonUnreachable || c.Reason == api.ReasonWorkerSilent:
-		c.Advice, c.Command = "See what is wrong, and retry when that is mended:", "muster doctor && "+retry
+		c.Advice, c.Command = "See what is wrong, and retry when it is fixed:", "muster doctor && "+retry
 	case c.Reason == api.ReasonInvalid:
-		c.Advice, c.Command = "Correct the plan and run it anew or, if a secret was missing, retry:", retry
+		c.Advice, c.Command = "Correct the plan and start a new run. If only a secret was missing, add it and retry:", retry
 	case c.Reason == api.ReasonOutcomeUnknown:
-		c.Advice, c.Command = "Find out whether it has happened. If it has not, or may happen again:", retry
+		c.Advice, c.Command = "Check whether the change was made. If it was not, or is safe to repeat, retry:", retry
 	case c.Status == api.Failed:
-		c.Advice, c.Command = "When that is mended:", retry
+		c.Advice, c.Command = "Fix the cause, and then retry:", retry
 	case s.Action == action.EventWait.Name:
-		c.Message = strings.Replace(c.Message, atWork, "nobody has published its event", 1)
-		c.Advice = "To say that it has happened:"
+		c.Message = strings.Replace(c.Message, inProgress, "nobody has published its event", 1)
+		c.Advice = "To publish the event yourself:"
 		c.Command = first.signalCommand()
 	}
 }
 
+// explainGate says what must happen before a stage's closed gate opens.
 func (r *Run) explainGate(s *stage) api.Gate {
 	gate := api.Gate{Stage: s.Name}
-	if earlier := r.shutGate(s); earlier != nil {
+	if earlier := r.closedGateBefore(s); earlier != nil {
 		gate.After, gate.Message = earlier.Name, "opens after the gate of "+earlier.Name
 		return gate
 	}
-	short := func(b *api.Budget) int { return b.Unfinished - b.Left() }
+	// needed is how many unfinished targets must still succeed before a budget is safe.
+	needed := func(b *api.Budget) int { return b.Unfinished - b.Left() }
 	for _, c := range slices.Concat(s.batches, slices.Concat(s.limits...)) {
-		if c.unsafe {
-			if b := c.budget(s); gate.Budget == nil || short(&b) > short(gate.Budget) {
+		if c.atRisk {
+			if b := c.budget(s); gate.Budget == nil || needed(&b) > needed(gate.Budget) {
 				gate.Budget = &b
 			}
 		}
 	}
-	if gate.Budget == nil && !threshold.Safe(threshold.MaxPercent(r.start.Plan.MaxLost), s.exposure) {
-		gate.Budget = r.lossBudget(s.exposure)
+	if gate.Budget == nil && !threshold.Safe(threshold.MaxPercent(r.start.Plan.MaxLost), s.lossRisk) {
+		gate.Budget = r.lossBudget(s.lossRisk)
 	}
 	b := gate.Budget
 	if b == nil || s.Barrier {
 		gate.Budget = nil
-		gate.Message = fmt.Sprintf("is a barrier, and opens when its %d unfinished have finished", s.tally.Unfinished)
+		gate.Message = fmt.Sprintf("is a barrier, and opens when its %d unfinished targets have ended", s.tally.Unfinished)
 		return gate
 	}
 	gate.Message = fmt.Sprintf("opens when %d more of the %d unfinished %s succeeded (%s%d of %d %s may fail, and %d did)",
-		short(b), b.Unfinished, english.PluralWord(short(b), "has", "have"),
+		needed(b), b.Unfinished, english.PluralWord(needed(b), "has", "have"),
 		strings.TrimPrefix(b.Scope+": ", ": "), b.Allowed, b.Total, b.Counts, b.Failed)
 	return gate
 }

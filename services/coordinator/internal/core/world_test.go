@@ -65,7 +65,7 @@ func (w *world) write(rec *core.Record) {
 	}
 }
 
-func (w *world) apply(data []byte) *core.Order {
+func (w *world) apply(data []byte) *core.TaskUpdate {
 	var rec core.Record
 	require.NoError(w.t, json.Unmarshal(data, &rec))
 	if rec.Kind == api.KindStarted {
@@ -146,7 +146,7 @@ func (w *world) deliver(m task.Message, outcome api.Outcome) (again func()) {
 	outcome.Run, outcome.Stage, outcome.Try, outcome.Task = m.Run, m.Stage, m.Try, m.ID
 	event := api.NewEvent(fmt.Sprint(len(w.log)), a.Service.Name, a.Service.Noun, api.WhatResult, m.Target, outcome)
 	event.Time = w.now
-	again = func() { w.write(w.run(m.Run).Hear(w.moment(), a.Service.Noun, event)) }
+	again = func() { w.write(w.run(m.Run).HandleOutcome(w.moment(), a.Service.Noun, event)) }
 	again()
 	return again
 }

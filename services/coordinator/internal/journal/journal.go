@@ -154,7 +154,7 @@ func RefuseIfFull(err error) error {
 
 // Add queues a record, and the order that follows from it if there is one, for the next commit.
 // Large parameters are replaced by their names; they were stored when the run started.
-func (j *Journal) Add(entry Entry, order *core.Order) {
+func (j *Journal) Add(entry Entry, order *core.TaskUpdate) {
 	j.add(entry.message)
 	j.count(entry.record, order != nil)
 	if order == nil {

@@ -86,7 +86,7 @@ func (l *leader) hear(ctx context.Context, m store.Message) error {
 			break
 		}
 		run := l.runs[event.Data.Run]
-		if err := l.guard(ctx, run, func() error { return l.write(ctx, run, run.Hear(l.moment(), noun, event)) }); err != nil {
+		if err := l.guard(ctx, run, func() error { return l.write(ctx, run, run.HandleOutcome(l.moment(), noun, event)) }); err != nil {
 			return err
 		}
 	}

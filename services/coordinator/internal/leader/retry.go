@@ -143,7 +143,7 @@ func (l *leader) retryEnded(ctx context.Context, end lineEnd, request api.RetryR
 		return nil, api.Errorf(api.CodeConflict,
 			"run %s cannot be retried, because its records cannot be used. Look at its targets, and start a new run", end.id)
 	}
-	start, err := run.Sequel(request.Limit, request.From)
+	start, err := run.RetryRun(request.Limit, request.From)
 	// A run that succeeded may still have failures under ignore_errors. Only a retry that names that run redoes them.
 	nothingToRetry := errors.Is(err, &api.Error{Code: api.CodeConflict}) || (err == nil && end.retries != "")
 	if run.Complete() && request.From == "" && nothingToRetry {

@@ -19,7 +19,7 @@ func (l *leader) signal(ctx context.Context, m store.Message, runs ...*liveRun) 
 	for _, run := range runs {
 		if err := l.guard(ctx, run, func() error {
 			if unreadable != nil {
-				return l.writeAll(ctx, run, run.Misheard(now, m.Sequence, event, name, unreadable)...)
+				return l.writeAll(ctx, run, run.UnreadableSignal(now, m.Sequence, event, name, unreadable)...)
 			}
 			return l.writeAll(ctx, run, run.Signal(now, m.Sequence, event, name, signal)...)
 		}); err != nil {

@@ -13,7 +13,7 @@ import (
 	"github.com/muster-fleet/muster/pkg/plan"
 )
 
-// Tally counts a group by how each member stands.
+// Tally counts the members of a group by status.
 type Tally struct {
 	Unfinished, Succeeded, Failed, Skipped int
 }
@@ -36,7 +36,7 @@ func (t *Tally) Add(status api.Status, n int) {
 // Total is the size of the group.
 func (t Tally) Total() int { return t.Unfinished + t.Succeeded + t.Failed + t.Skipped }
 
-// Status is how the group stands when it is counted as one, as a hypervisor is by its VMs.
+// Status sums the group up as one status. For example, a hypervisor counts as failed if any of its VMs has failed.
 func (t Tally) Status() api.Status {
 	switch {
 	case t.Failed > 0:
@@ -54,17 +54,18 @@ func (t Tally) Status() api.Status {
 // Rule is one limit.
 type Rule interface {
 	Breached(Tally) bool
-	// Explain puts a breach into words. noun is what the tally counts, in the plural.
+	// Explain describes a breach. noun is what the tally counts, in the plural.
 	Explain(t Tally, noun string) string
 }
 
-// Safe tells whether the rule would hold even if all the unfinished failed.
+// Safe tells whether the rule would hold even if every unfinished member failed.
 func Safe(rule Rule, t Tally) bool {
 	t.Failed, t.Unfinished = t.Failed+t.Unfinished, 0
 	return !rule.Breached(t)
 }
 
-// Allowed returns the most failures that would breach none of the rules, whatever has failed so far.
+// Allowed returns the largest total number of failures that breaches none of the rules. It ignores how many members have
+// failed so far.
 func Allowed(t Tally, rules ...Rule) int {
 	open := t.Total() - t.Skipped
 	return sort.Search(open, func(n int) bool {
@@ -73,7 +74,7 @@ func Allowed(t Tally, rules ...Rule) int {
 	})
 }
 
-// MaxPercent is breached by more failures than that share of the total.
+// MaxPercent is breached when more than this percentage of the group has failed.
 type MaxPercent plan.Percent
 
 // Breached implements Rule.
@@ -86,7 +87,7 @@ func (p MaxPercent) Explain(t Tally, noun string) string {
 	return fmt.Sprintf("%d of %d %s failed, and %s%% allows %d", t.Failed, t.Total(), noun, p, plan.Percent(p).Of(t.Total()))
 }
 
-// MaxFailures is breached by more failures than that.
+// MaxFailures is breached when more than this number of members have failed.
 type MaxFailures int
 
 // Breached implements Rule.
@@ -97,7 +98,8 @@ func (n MaxFailures) Explain(t Tally, noun string) string {
 	return fmt.Sprintf("%d of %d %s failed, and max_failures allows %d", t.Failed, t.Total(), noun, n)
 }
 
-// MinSucceeded is breached when that many, or all of a smaller group, can no longer succeed.
+// MinSucceeded is breached when fewer than this number of members can still succeed. In a group that is smaller than the
+// number, every member must succeed.
 type MinSucceeded int
 
 // Breached implements Rule.
@@ -113,8 +115,8 @@ func (n MinSucceeded) Explain(t Tally, noun string) string {
 	return fmt.Sprintf("none of its %s can succeed", noun)
 }
 
-// NotAllFailed is breached when every member has failed. Unlike MinSucceeded(1), it lets a batch pass that holds
-// a target which was lost earlier.
+// NotAllFailed is breached when every member has failed. Unlike MinSucceeded(1), it accepts a batch without a success if
+// one of its targets was skipped because it was lost earlier.
 type NotAllFailed struct{}
 
 // Breached implements Rule.

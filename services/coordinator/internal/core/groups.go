@@ -12,14 +12,15 @@ import (
 	"github.com/muster-fleet/muster/services/coordinator/internal/threshold"
 )
 
-// maxScope bounds the labels by which reports name a limit, in bytes.
+// maxScope limits the text that names a limit's group in a report, in bytes.
 const maxScope = 200
 
-// divide puts the stage's works into their batches, limits and concurrency slots, and returns the counters.
-func (s *stage) divide() (counters []*counter) {
+// groupWorks assigns the stage's works to batches, limits and concurrency windows. It returns all the counters.
+func (s *stage) groupWorks() (counters []*counter) {
 	var works []*work
 	for _, w := range s.works {
-		if w.workLedger = (workLedger{}); w.result.Reason != api.ReasonIgnored {
+		w.workCounts = workCounts{}
+		if w.result.Reason != api.ReasonIgnored {
 			works = append(works, w)
 		}
 	}
@@ -34,7 +35,7 @@ func (s *stage) divide() (counters []*counter) {
 		counters = append(counters, c)
 		return c
 	}
-	for i, batch := range cut(works, s.Serial) {
+	for i, batch := range splitBatches(works, s.Serial) {
 		scope := fmt.Sprintf(", batch %d", i+1)
 		s.batches = append(s.batches, count(scope, batch, threshold.MaxPercent(s.MaxFail), threshold.NotAllFailed{}))
 		for _, w := range batch {
@@ -50,26 +51,26 @@ func (s *stage) divide() (counters []*counter) {
 			if limit.CountParents {
 				c.parents = map[string]*threshold.Tally{}
 				for _, w := range c.works {
-					c.parents[w.unit()] = &threshold.Tally{}
+					c.parents[w.parentKey()] = &threshold.Tally{}
 				}
 			}
 		}
 		s.limits = append(s.limits, counters[first:])
 	}
-	for _, window := range s.Concurrency {
-		for _, members := range group(works, window.Per) {
-			shared := &slot{max: window.Max}
+	for _, limit := range s.Concurrency {
+		for _, members := range group(works, limit.Per) {
+			shared := &window{max: limit.Max}
 			for _, w := range members {
-				w.slots = append(w.slots, shared)
+				w.windows = append(w.windows, shared)
 			}
 		}
 	}
 	return counters
 }
 
-// cut makes batches as Ansible does: percentages are rounded down but to no less than 1, and the last size repeats.
-// Unlike the limits this uses floats, so that a play gets the very batches that it had: 58% of 50 is 28.
-func cut(works []*work, sizes []plan.Batch) (batches [][]*work) {
+// splitBatches makes batches as Ansible does: a percentage is rounded down to at least 1, and the last size repeats. It
+// uses floats, unlike the limits, so that a converted playbook gets the same batches. For example, 58% of 50 is 28.
+func splitBatches(works []*work, sizes []plan.Batch) (batches [][]*work) {
 	for total := len(works); len(works) > 0 && len(sizes) > 0; {
 		batch := sizes[min(len(batches), len(sizes)-1)]
 		size := cmp.Or(batch.Count, total)
@@ -83,6 +84,7 @@ func cut(works []*work, sizes []plan.Batch) (batches [][]*work) {
 	return batches
 }
 
+// group groups works by parent or by the label that per names. If per is empty, all works form one group.
 func group(works []*work, per string) map[string][]*work {
 	groups := map[string][]*work{}
 	for _, w := range works {
@@ -103,6 +105,7 @@ func rulesOf(limit plan.Limit) []threshold.Rule {
 	return rules
 }
 
+// scopeOf names one group of a limit for messages, such as ", rack r2".
 func scopeOf(limit plan.Limit, value string) (scope string) {
 	for _, label := range slices.Sorted(maps.Keys(limit.Where)) {
 		scope += ", " + label + " " + limit.Where[label]

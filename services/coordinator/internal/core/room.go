@@ -1,0 +1,48 @@
+package core
+
+import (
+	"github.com/muster-fleet/muster/pkg/action"
+	"github.com/muster-fleet/muster/pkg/api"
+)
+
+// Room returns how many more bytes of log the run needs to finish, assuming terse records.
+func (r *Run) Room() int64 {
+	const summary, perStage, perAfter = 64 << 10, 4 << 10, 70
+	room, works := r.room+summary, 0
+	for _, s := range r.stages {
+		room += int64(perStage + perAfter*len(s.After))
+		works += len(s.works)
+	}
+	return room + int64(min(works, maxFailuresListed)*api.MaxOutputs) // the summary lists failures with their outputs
+}
+
+// RoomFor returns how many more bytes of log the run would need if a retry reopened these works.
+func (r *Run) RoomFor(refs []Ref) (room int64) {
+	for _, ref := range refs {
+		if w, err := r.find(ref); err == nil {
+			room += w.cost
+		}
+	}
+	return room
+}
+
+// logCost returns the bytes of log to reserve for the work. Each try takes two records and two task updates, with
+// their subjects and headers. Even a terse record keeps the outputs, because later stages depend on them.
+func (w *work) logCost() int64 {
+	const fixed = 3 << 10
+	names := len(w.target.Name) + len(w.stage.Name) + len(w.run.id)
+	perTry := fixed + 8*names + len(w.target.Parent)
+	if w.stage.hasWorker() {
+		perTry += api.MaxOutputs
+	} else {
+		perTry += maxSignalRecords * 3 * names // an event.wait has signal records instead of task updates
+	}
+	payload := len(w.stage.action.Inputs) * api.MaxOutputs // each input may come from another result
+	for _, layer := range w.params() {
+		payload += min(len(layer), InlineParams)
+	}
+	if w.stage.action.Effect != action.Waits {
+		payload *= 2 // a try that may write can store notes, and then its task is sent again
+	}
+	return int64(perTry+payload) * int64(1+w.stage.Retries)
+}

@@ -1,0 +1,99 @@
+package core
+
+import (
+	"cmp"
+	"encoding/json"
+	"slices"
+	"time"
+
+	"github.com/muster-fleet/muster/internal/wire/task"
+	"github.com/muster-fleet/muster/pkg/action"
+	"github.com/muster-fleet/muster/pkg/api"
+)
+
+// InlineParams is the size in bytes above which a task's parameters go to the object store.
+const InlineParams = 8 << 10
+
+// TaskUpdate is a message for a worker. It is committed together with the record that caused it.
+type TaskUpdate struct {
+	Subject string
+	Message task.Message
+}
+
+// hasWorker is false only for event.wait, which the coordinator handles itself.
+func (s *stage) hasWorker() bool { return s.action.Service.Name != "" }
+
+func (s *stage) backend() string { return cmp.Or(s.Via, task.DefaultBackend) }
+
+func (s *stage) worker() string { return task.Worker(s.action.Service.Name, s.backend()) }
+
+// writes tells whether the work may change its target. Such a work locks the target, and a stopping run waits for its
+// report.
+func (w *work) writes() bool {
+	effect := w.stage.action.Effect
+	remedies := effect == action.Remedies && (w.stage.Retries > 0 || w.failedBefore)
+	return !w.run.start.Check && (effect == action.Changes || remedies)
+}
+
+// taskUpdate returns the current state of the work's task: an open try, or closed. It returns nil for an event.wait.
+func (w *work) taskUpdate(now time.Time) *TaskUpdate {
+	s, t := w.stage, w.target
+	if !s.hasWorker() {
+		return nil
+	}
+	update := &TaskUpdate{Subject: task.Subject(s.action.Service.Name, s.backend(), w.run.id, s.Name, t.Name)}
+	if w.taskID == "" {
+		update.Message = task.Message{V: task.Version, Closed: true}
+		return update
+	}
+	update.Message = task.Message{
+		V: task.Version, Stop: w.recalled, ID: w.taskID, Run: w.run.id, Stage: s.Name, Action: s.Action,
+		Try: w.attempts, Retry: w.failedBefore, Check: w.run.start.Check,
+		Target: t.Name, Address: t.address(), Parent: t.Parent, ParentAddress: t.parent.address(),
+		Inputs: w.inputs(), Files: w.run.start.Files, Notes: w.notes,
+		With: w.params(), Sent: now, Started: w.started, Opened: w.tryStarted, Deadline: w.tryDeadline, Limit: w.timeout(),
+	}
+	return update
+}
+
+// address prefers the plan's address, then the latest that a worker reported, then the address from the target's source.
+func (t *target) address() string {
+	if t == nil {
+		return ""
+	}
+	return cmp.Or(t.Address, t.reported.address, t.FoundAt)
+}
+
+// params returns the stage's parameters and then the target's own. The worker merges them.
+func (w *work) params() []json.RawMessage {
+	layers := []json.RawMessage{w.stage.params, encode(w.target.With[w.stage.Name])}
+	return slices.DeleteFunc(layers, func(layer json.RawMessage) bool { return layer == nil })
+}
+
+// LargeParams returns the parameter sets that are larger than InlineParams. Store them as blobs before the run starts.
+func (r *Run) LargeParams() (layers []json.RawMessage) {
+	for _, s := range r.stages {
+		layers = append(layers, s.params)
+		for _, w := range s.works {
+			layers = append(layers, encode(w.target.With[s.Name]))
+		}
+	}
+	return slices.DeleteFunc(layers, func(layer json.RawMessage) bool { return len(layer) <= InlineParams })
+}
+
+// services lists the workers that the run uses. If unfinished is true, it leaves out the finished stages.
+func (r *Run) services(unfinished bool) (names []string) {
+	for _, s := range r.stages {
+		if s.hasWorker() && len(s.works) > 0 && (!unfinished || s.tally.Unfinished > 0) {
+			names = append(names, s.worker())
+		}
+	}
+	if r.start.Plan.UsesModel && len(names) > 0 {
+		names = append(names, api.ModelService)
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// Needs lists the services that the run's unfinished stages need.
+func (r *Run) Needs() []string { return r.services(true) }
