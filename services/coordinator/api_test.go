@@ -181,7 +181,7 @@ func TestCancelWaitsForAChangeOnlyWhileItsWorkerIsThere(t *testing.T) {
 	report, err = r.Cancel(t.Context(), "job")
 	require.NoError(t, err)
 	assert.Equal(t, api.Cancelled, report.Status)
-	assert.Contains(t, r.await("job.ended.apply.a").Result.Message, "no salt-bridge is running")
+	assert.Contains(t, r.await("job.ended.apply.a").Result.Message, "salt-bridge is not running")
 }
 
 func TestAnEmptyLimitOrRunWidensNothing(t *testing.T) {

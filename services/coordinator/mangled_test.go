@@ -101,7 +101,7 @@ stages:
 		default:
 			answer := r.ask("muster.api."+subject, string(body))
 			require.NotContains(t, answer, "larger than the server allows", "seed %d", seed)
-			require.NotContains(t, answer, "fault of its own", "seed %d", seed)
+			require.NotContains(t, answer, "internal error in muster", "seed %d", seed)
 		}
 		if seed%50 == 49 {
 			stop()

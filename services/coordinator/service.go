@@ -24,7 +24,7 @@ import (
 // Name is the coordinator's name on the bus, and that of its lease.
 const Name = leader.Name
 
-// defaultGrace allows for a worker's takeover and its last look.
+// defaultGrace leaves time for a standby worker to take over and check the target once more.
 const defaultGrace = 2 * time.Minute
 
 // Config configures the service. Only Conn is required.
@@ -33,23 +33,25 @@ type Config struct {
 	// Catalog holds the workers that a new plan may use. A run that has started does not need it.
 	Catalog action.Catalog
 	Store   store.Layout
-	// Retain is how long a finished run is kept. Zero keeps it for ever.
+	// Retain is how long a finished run is kept. Zero keeps finished runs forever.
 	Retain time.Duration
 	// Grace is how long past a deadline a worker may take to report.
 	Grace time.Duration
-	// Simulated marks the runs that start as rehearsals.
+	// Simulated marks every new run as a rehearsal.
 	Simulated bool
-	// ReadOnly answers questions about a store that nobody else has open, and decides nothing.
+	// ReadOnly makes the coordinator answer queries only, without a lease. No other process may have the store open.
 	ReadOnly bool
-	// AroundSweep, if set, must call sweep, which deletes old blobs and files. It is for whoever watches the store's files.
+	// AroundSweep, if set, wraps each deletion of old blobs and files, and must call sweep. It lets a caller that monitors
+	// the store's files tell these deletions from damage.
 	AroundSweep func(sweep func() error) error
-	// Holder and Clock are as for a worker.
+	// Holder identifies this process in the lease. It defaults to a random id.
 	Holder string
-	Clock  clockwork.Clock
-	Log    zerolog.Logger
+	// Clock measures the plans' timeouts and delays. It defaults to the real clock.
+	Clock clockwork.Clock
+	Log   zerolog.Logger
 }
 
-// Run serves until ctx ends, as a standby whenever another coordinator leads.
+// Run serves until ctx ends. While another coordinator holds the lease, it waits as a standby.
 func Run(ctx context.Context, cfg Config) error {
 	js, err := jetstream.New(cfg.Conn)
 	if err != nil {
@@ -58,12 +60,12 @@ func Run(ctx context.Context, cfg Config) error {
 	log := cfg.Log.With().Str("service", Name).Logger()
 	options := leader.Config{
 		JS: js, Clock: cfg.Clock, Log: log, Grace: cmp.Or(cfg.Grace, defaultGrace), Retain: cfg.Retain, Simulated: cfg.Simulated,
-		Catalog: cfg.Catalog,
+		Catalog: cfg.Catalog, AroundSweep: cfg.AroundSweep,
 	}
 	if options.Clock == nil {
 		options.Clock = clockwork.NewRealClock()
 	}
-	if options.AroundSweep = cfg.AroundSweep; options.AroundSweep == nil {
+	if options.AroundSweep == nil {
 		options.AroundSweep = func(sweep func() error) error { return sweep() }
 	}
 	if cfg.ReadOnly {
@@ -72,29 +74,30 @@ func Run(ctx context.Context, cfg Config) error {
 		}
 		return nil
 	}
-	var laidOut bool
+	var streamsReady bool // the streams have been set up since the last term
 	prepare := func(ctx context.Context) error {
 		err := servers.Check(cfg.Conn)
 		if err == nil {
 			err = store.Ensure(ctx, js, cfg.Store)
 		}
-		laidOut = err == nil
+		streamsReady = err == nil
 		return err
 	}
 	claim := lease.Claim{Name: Name, Holder: cfg.Holder, Log: log, Prepare: prepare}
 	lease.Hold(ctx, js, claim, func(ctx context.Context, held *lease.Lease) error {
-		if !laidOut {
+		if !streamsReady {
 			if err := prepare(ctx); err != nil {
-				log.Warn().Err(err).Msg("leaving the streams as they are")
+				log.Warn().Err(err).Msg("cannot update the streams; using them as they are")
 			}
 		}
-		options.Leads, laidOut = held.Valid, false // a stream may be missing or changed by the next term
+		streamsReady = false // a stream may be deleted or changed before the next term
+		options.Leads = held.Valid
 		return leader.Lead(ctx, options)
 	})
 	return nil
 }
 
-// Serve is Run with the Config that the settings describe.
+// Serve calls Run with the process's settings.
 func Serve(ctx context.Context, p daemon.Process) error {
 	s := p.Settings
 	return Run(ctx, Config{Conn: p.Conn, Catalog: s.Catalog, Store: s.Store, Retain: s.Retain, Grace: s.Grace, Log: p.Log})

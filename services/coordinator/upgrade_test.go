@@ -19,8 +19,9 @@ import (
 	saltspec "github.com/muster-fleet/muster/services/salt-bridge/spec"
 )
 
-// upgrade loads testdata/format1.txt, and starts a coordinator and a salt.registered that reports its inputs as its message.
-// Each stored run takes one VM through the stages vm (vm.present), hold (event.wait for "go") and key (salt.registered).
+// upgrade loads testdata/format1.txt. It starts a coordinator, and a salt.registered that reports its inputs as its
+// message. Each stored run takes one VM through the stages vm (vm.present), hold (event.wait for "go") and key
+// (salt.registered).
 func (r *rig) upgrade() (stop func()) {
 	text, err := os.ReadFile("testdata/format1.txt")
 	require.NoError(r.t, err)
@@ -37,11 +38,12 @@ func (r *rig) upgrade() (stop func()) {
 	r.clock = clockwork.NewFakeClockAt(time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC))
 	r.Clock, r.config.Clock = r.clock, r.clock
 	w := worker.New(r.Worker(), saltspec.Registered.Service)
-	worker.Handle(w, saltspec.Registered, time.Hour, func(_ context.Context, t *worker.Task, _ saltspec.RegisteredParams) error {
+	echo := func(_ context.Context, t *worker.Task, _ saltspec.RegisteredParams) error {
 		inputs, err := json.Marshal(t.Inputs)
 		t.Say("%s", inputs)
 		return err
-	})
+	}
+	worker.Handle(w, saltspec.Registered, time.Hour, echo)
 	r.Go(w.Run)
 	return r.lead()
 }
@@ -58,7 +60,8 @@ func (r *rig) finishesWithFingerprint(run string, n int) {
 	want := format1Outputs(n)
 	r.publish(fmt.Sprint("muster.event.custom.go.vm", n), "")
 	require.Equal(r.t, api.Succeeded, r.verdict(run))
-	assert.JSONEq(r.t, fmt.Sprintf(`{"fingerprint": %q}`, want["fingerprint"]), r.await(run+".ended.key.*").Result.Message, run)
+	inputs := r.await(run + ".ended.key.*").Result.Message
+	assert.JSONEq(r.t, fmt.Sprintf(`{"fingerprint": %q}`, want["fingerprint"]), inputs, run)
 
 	var page api.TargetsPage
 	answer := r.ask(api.SubjectRunTargets, fmt.Sprintf(`{"run": %q, "stage": "vm"}`, run))

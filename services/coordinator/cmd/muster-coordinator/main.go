@@ -1,4 +1,4 @@
-// Command muster-coordinator runs that service alone.
+// Command muster-coordinator runs the coordinator as a process of its own.
 package main
 
 import (

@@ -134,7 +134,8 @@ func (l luck) play(t testing.TB, p *plan.Plan, healthy map[string]bool) (verdict
 		due, m.Now, m.Through = due[1:], r.at, r.at
 		a := run.Start().Plan.Actions[r.task.Action]
 		outcome := api.Outcome{Run: r.task.Run, Stage: r.task.Stage, Try: r.task.Try, Task: r.task.ID, Result: r.result}
-		if rec := run.HandleOutcome(m, a.Service.Noun, api.Event[api.Outcome]{Subject: r.task.Target, Data: outcome}); rec != nil {
+		event := api.Event[api.Outcome]{Subject: r.task.Target, Data: outcome}
+		if rec := run.HandleOutcome(m, a.Service.Noun, event); rec != nil {
 			apply(rec)
 		}
 	}

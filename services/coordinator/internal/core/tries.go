@@ -59,7 +59,10 @@ func (r *Run) note(w *work, m Moment, message string) *Record {
 func (r *Run) HandleOutcome(m Moment, noun string, event api.Event[api.Outcome]) *Record {
 	outcome := event.Data
 	w, err := r.find(Ref{outcome.Stage, event.Subject})
-	if err != nil || w.taskID == "" || w.taskID != outcome.Task || !w.stage.hasWorker() || noun != w.stage.action.Service.Noun {
+	if err != nil || w.taskID == "" || w.taskID != outcome.Task {
+		return nil
+	}
+	if !w.stage.hasWorker() || noun != w.stage.action.Service.Noun {
 		return nil
 	}
 	if len(outcome.Notes) > 0 {
@@ -140,7 +143,8 @@ func (r *Run) endTry(w *work, m Moment, at time.Time, result api.Result) *Record
 	rec := r.ended(w, m.Now, trim(result, m.Terse))
 
 	next := at.Add(w.stage.RetryDelay)
-	outOfTime := !next.Before(w.stageDeadline) || (result.Reason == api.ReasonTimeout && !w.tryDeadline.Before(w.stageDeadline))
+	stageTimedOut := result.Reason == api.ReasonTimeout && !w.tryDeadline.Before(w.stageDeadline)
+	outOfTime := stageTimedOut || !next.Before(w.stageDeadline)
 	finalReason := slices.Contains([]string{api.ReasonInvalid, api.ReasonOutcomeUnknown, api.ReasonWorkerFault}, result.Reason)
 	retriesUsedUp := w.attempts-w.attemptsBeforeRetry > w.stage.Retries
 	if result.Status != api.Failed || retriesUsedUp || finalReason || r.stop != nil || r.start.Check {

@@ -112,8 +112,8 @@ func describeFormat1Actions(start *core.Start) {
 	}
 }
 
-// format1Actions describes the actions that existed in format 1, whose records did not store their traits.
-// The table is part of that format: a new action never goes here.
+// format1Actions describes the actions that existed in format 1. The table is part of that format, so never add an
+// action to it.
 func format1Actions() map[string]action.Traits {
 	all := map[string]action.Traits{}
 	add := func(traits action.Traits, effect action.Effect, names ...string) {

@@ -1,9 +1,11 @@
-// Package journal keeps the coordinator's decisions in the log stream, and reads runs back from it.
+// Package journal writes the coordinator's decisions to the log stream, and replays runs from that stream.
 //
-// A commit is atomic, and is guarded by the stream's last sequence: it fails if anyone else has written since this
-// journal last did. After any error the journal is of no further use; open a new one and replay.
+// A commit is atomic. It also names the sequence at which it expects the log to end, so it fails if another coordinator
+// has written since this journal's last commit. After any error, discard the journal: open a new one and replay.
 //
-// Each commit is followed by marks in another stream, which say what the log must hold. The next journal checks them.
+// After each commit, the journal writes marks to a second stream. A mark says how many messages the log must hold. NATS
+// silently drops messages that it cannot read, so the next journal compares the log with the marks to detect such a
+// loss.
 package journal
 
 import (
@@ -27,30 +29,30 @@ import (
 )
 
 const (
-	// InlineRecord is the size above which a record goes to the object store.
+	// InlineRecord is the size in bytes above which a started or retried record goes to the object store.
 	InlineRecord = 256 << 10
-	// overhead is what the store adds to a message in a batch, headers included, rounded up.
+	// overhead is an upper estimate of the bytes that NATS adds to each message of a batch, headers included.
 	overhead = 160
-	// errStoreFailed is JetStream's code for a stream that is full, and for one that cannot write.
+	// errStoreFailed is JetStream's error code both for a full stream and for a failed write.
 	errStoreFailed jetstream.ErrorCode = 10077
 )
 
-// ErrFull is the error of a commit that the log has no room for.
+// ErrFull means that a commit failed because the log has no room for it.
 var ErrFull = errors.New("the run log is full, so nothing runs; restart the coordinator with a larger MUSTER_STORE_SIZE")
 
-// Cursor says which inputs the log reflects. Each commit ends with it.
+// Cursor says how far events and commands have been handled. It is the last message of each commit.
 type Cursor struct {
 	V        int    `json:"v"`
 	Events   uint64 `json:"events"`
 	Commands uint64 `json:"commands"`
-	// Waiting lists, in order, the commands up to Commands that have been read but not yet carried out.
+	// Waiting lists the commands up to Commands that have been read but not carried out yet, in order.
 	Waiting []uint64 `json:"waiting,omitempty"`
-	// Led is the latest time at which a coordinator is known to have led, by its own clock.
-	Led time.Time `json:"led,omitzero"`
-	// Torn says that the log has ended in the middle of a commit. A new leader's first commit would hide that, so it
-	// carries the finding along until the store is repaired.
+	// LastLed is the last time at which a coordinator is known to have been leading, by the clock of that coordinator.
+	LastLed time.Time `json:"led,omitzero"`
+	// Torn means that the log was found to end in the middle of a commit. A new leader's first commit would hide that
+	// damage, so each cursor repeats the flag until the store is repaired.
 	Torn bool `json:"torn,omitempty"`
-	// Leader is whoever wrote the commit, for those who read the log by hand.
+	// Leader is the host and process that wrote the commit. It only helps people who inspect the log.
 	Leader string `json:"leader,omitempty"`
 }
 
@@ -69,81 +71,84 @@ type Journal struct {
 
 	js      jetstream.JetStream
 	stream  jetstream.Stream
-	last    uint64
-	used    int64
-	size    int64
-	pending []*nats.Msg
-	bytes   int
+	last    uint64      // the sequence of the log's last message
+	used    int64       // bytes in the log
+	size    int64       // the log's limit in bytes
+	pending []*nats.Msg // the next commit
+	bytes   int         // the size of pending
 
 	damage   []store.Damage
-	reported bool
-	// marked is the sequence in the log's mark.
+	reported bool // see Reported
+	// marked is the sequence up to which the log's mark covers the log.
 	marked uint64
-	// purged says since when this journal has known of each run whose mark says that it is purged.
+	// purged holds, by run id, when this journal purged the run. See keepPurgedMark.
 	purged map[string]time.Time
-	// marks holds what the log has of each run that is under way. It is nil until Survey has checked the log.
+	// marks holds the current mark of each unfinished run. It is nil until Survey has checked the log.
 	marks map[string]*store.RunMark
-	// unmarked are the runs whose marks go out after the next commit.
-	unmarked map[string]bool
+	// changedMarks holds the ids of the runs whose marks must be written after the next commit.
+	changedMarks map[string]bool
 }
 
-// Open finds the end of the log, and checks it. Unless Damage then has something to say, commit once before Survey,
-// which shuts out the leader before.
+// Open finds the end of the log, and checks it for damage. If Damage then returns nothing, call Commit once before
+// Survey. That commit makes all later commits of the previous leader fail.
 func Open(ctx context.Context, js jetstream.JetStream, leader string) (*Journal, error) {
-	j := &Journal{js: js, unmarked: map[string]bool{}, purged: map[string]time.Time{}}
+	j := &Journal{js: js, changedMarks: map[string]bool{}, purged: map[string]time.Time{}}
 	if err := j.findEnd(ctx); err != nil {
 		return nil, err
 	}
 	if j.Cursor.V > core.Version {
-		return nil, fmt.Errorf("the log was written by a newer muster, in format %d", j.Cursor.V)
+		return nil, fmt.Errorf("the log was written by a newer muster, in format %d; upgrade the coordinator", j.Cursor.V)
 	}
 	j.Cursor.V, j.Cursor.Leader = core.Version, leader
 	return j, nil
 }
 
-func (j *Journal) measure(info *jetstream.StreamInfo) {
+func (j *Journal) updateSpace(info *jetstream.StreamInfo) {
 	j.used, j.size = int64(info.State.Bytes), info.Config.MaxBytes
 }
 
-// Space returns how much of the log is used, counting what is not committed yet, and its size.
+// Space returns the bytes that the log uses, including the next commit, and the log's limit.
 func (j *Journal) Space() (used, size int64) { return j.used + int64(j.bytes), j.size }
 
 // Last returns the sequence of the last commit.
 func (j *Journal) Last() uint64 { return j.last }
 
-// stored is a record on its subject. One that is too large has only its public part there, and is whole in Blob.
+// stored is a record as it appears in the log. For a large record, the log holds only the fields of api.Record, and Blob
+// names the object that holds the whole record.
 type stored struct {
 	core.Record
 	Blob string `json:"blob,omitempty"`
 }
 
-// Entry is a record that is ready to be added.
+// Entry is an encoded record, ready for Add.
 type Entry struct {
 	record  *core.Record
 	message *nats.Msg
 }
 
-// Encode prepares a record. It returns an *api.Error for one that is too large to be stored.
+// Encode prepares a record for Add. It returns an *api.Error if the record is too large or the object store is full.
 func Encode(ctx context.Context, js jetstream.JetStream, rec *core.Record) (Entry, error) {
 	data, err := json.Marshal(rec)
 	if err == nil && len(data) > InlineRecord && (rec.Start != nil || rec.Reopened != nil) {
 		short := stored{Record: core.Record{Record: rec.Record}}
-		if short.Blob, err = blob.Put(ctx, js, data); err == nil {
+		short.Blob, err = blob.Put(ctx, js, data)
+		if err == nil {
 			data, err = json.Marshal(short)
 		}
 	}
-	if most := js.Conn().MaxPayload() - overhead; err == nil && most > 0 && int64(len(data)) > most {
-		err = api.Errorf(api.CodeBadPlan, "its %s record has %d bytes, and NATS takes %d", rec.Kind, len(data), most)
+	limit := js.Conn().MaxPayload() - overhead
+	if err == nil && limit > 0 && int64(len(data)) > limit {
+		err = api.Errorf(api.CodeBadPlan, "its %s record has %d bytes, but NATS accepts at most %d", rec.Kind, len(data), limit)
 	}
 	return Entry{rec, &nats.Msg{Subject: rec.Subject(), Data: data}}, RefuseIfFull(err)
 }
 
 func isFull(err error) bool {
-	fault, ok := errors.AsType[*jetstream.APIError](err)
-	return ok && fault.ErrorCode == errStoreFailed && strings.Contains(fault.Description, "maximum")
+	apiErr, ok := errors.AsType[*jetstream.APIError](err)
+	return ok && apiErr.ErrorCode == errStoreFailed && strings.Contains(apiErr.Description, "maximum")
 }
 
-// RefuseIfFull turns the error of an object store that has reached its limit into a refusal.
+// RefuseIfFull turns the error of a full object store into an *api.Error. It returns any other error unchanged.
 func RefuseIfFull(err error) error {
 	if isFull(err) {
 		return api.Errorf(api.CodeStoreFull, "the store is full: it has no room for this run's plan, files or records. "+
@@ -152,26 +157,26 @@ func RefuseIfFull(err error) error {
 	return err
 }
 
-// Add queues a record, and the order that follows from it if there is one, for the next commit.
-// Large parameters are replaced by their names; they were stored when the run started.
-func (j *Journal) Add(entry Entry, order *core.TaskUpdate) {
+// Add queues a record for the next commit, with its task update if there is one. In the task, large parameters are
+// replaced by the names of their blobs, which were stored when the run started.
+func (j *Journal) Add(entry Entry, update *core.TaskUpdate) {
 	j.add(entry.message)
-	j.count(entry.record, order != nil)
-	if order == nil {
+	j.countInMark(entry.record, update != nil)
+	if update == nil {
 		return
 	}
-	message := order.Message
+	message := update.Message
 	message.With = slices.Clone(message.With)
 	for i, layer := range message.With {
 		if len(layer) > core.InlineParams {
 			message.With[i] = blob.Ref(blob.Name(layer))
 		}
 	}
-	j.addTask(order.Subject, message)
+	j.addTask(update.Subject, message)
 }
 
 func (j *Journal) addTask(subject string, message task.Message) {
-	data, _ := json.Marshal(message) // plain values and JSON
+	data, _ := json.Marshal(message) // cannot fail: it holds only plain values and JSON
 	j.add(&nats.Msg{Subject: subject, Data: data})
 }
 
@@ -183,13 +188,13 @@ func (j *Journal) add(m *nats.Msg) {
 // Dirty tells whether anything has been added since the last commit.
 func (j *Journal) Dirty() bool { return len(j.pending) > 0 }
 
-// Full tells that it is time to commit.
-func (j *Journal) Full() bool {
+// BatchFull tells whether the next commit has reached its size limit. Commit before adding another record.
+func (j *Journal) BatchFull() bool {
 	const nextRecordAndCursor = 3
 	return len(j.pending)+nextRecordAndCursor > store.BatchMessages || j.bytes > store.BatchBytes
 }
 
-// Commit stores what was added, and the cursor. Then it stores the marks.
+// Commit atomically stores the added messages and the cursor. Then it stores the marks.
 func (j *Journal) Commit(ctx context.Context) error {
 	cursor, _ := json.Marshal(j.Cursor)
 	j.add(&nats.Msg{Subject: store.CursorSubject, Data: cursor})

@@ -14,8 +14,8 @@ import (
 	"github.com/muster-fleet/muster/services/coordinator/internal/core"
 )
 
-// count adds a record, and the task that goes with it, to its run's mark.
-func (j *Journal) count(rec *core.Record, withTask bool) {
+// countInMark counts a record, and its task if it has one, in the run's mark.
+func (j *Journal) countInMark(rec *core.Record, withTask bool) {
 	if rec.Start != nil {
 		j.marks[rec.Run] = &store.RunMark{Heading: *core.Heading(rec.Run, rec.Time, rec.Start), Digest: rec.Start.Digest}
 	}
@@ -32,25 +32,26 @@ func (j *Journal) count(rec *core.Record, withTask bool) {
 		m.Heading.Status, m.Heading.Finished = rec.Status, rec.Time
 		m.Heading.Total, m.Heading.Lost = rec.Summary.Total, rec.Summary.Lost
 	}
-	j.unmarked[rec.Run] = true
+	j.changedMarks[rec.Run] = true
 }
 
-// writeMarks follows a commit. The log's own mark goes last, so every run that began before it has a mark too.
+// writeMarks stores the marks after a commit. The log's own mark goes last. So every run that starts before the sequence
+// in that mark is certain to have a mark of its own.
 func (j *Journal) writeMarks(ctx context.Context, cursor json.RawMessage) error {
 	if j.marks == nil {
 		return nil
 	}
 	var messages []*nats.Msg
-	for id := range j.unmarked {
+	for id := range j.changedMarks {
 		m := j.marks[id]
 		m.Sequence = j.last
-		delete(j.purged, id) // a new run has taken the id
+		delete(j.purged, id) // a new run may have reused a purged run's id
 		messages = append(messages, markMessage(store.RunMarks+id, m))
 		if m.Heading.Status.Final() {
 			delete(j.marks, id)
 		}
 	}
-	clear(j.unmarked)
+	clear(j.changedMarks)
 	err := j.appendMarks(ctx, append(messages, markMessage(store.LogMark, store.Position{Sequence: j.last, Cursor: cursor})))
 	if err == nil {
 		j.marked = j.last
@@ -59,7 +60,7 @@ func (j *Journal) writeMarks(ctx context.Context, cursor json.RawMessage) error 
 }
 
 func markMessage(subject string, value any) *nats.Msg {
-	data, _ := json.Marshal(value) // plain values and JSON
+	data, _ := json.Marshal(value) // cannot fail: it holds only plain values and JSON
 	return &nats.Msg{Subject: subject, Data: data}
 }
 
@@ -72,7 +73,7 @@ func (j *Journal) appendMarks(ctx context.Context, messages []*nats.Msg) error {
 	return nil
 }
 
-// readMarks returns every run's mark. One that cannot be read is left out.
+// readMarks returns every run's mark, by run id. It skips a mark that cannot be decoded.
 func (j *Journal) readMarks(ctx context.Context) (map[string]store.RunMark, error) {
 	marks := map[string]store.RunMark{}
 	query := store.Query{Stream: api.StreamMarks, Subjects: store.RunMarks + "*"}

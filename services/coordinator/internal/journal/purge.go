@@ -13,18 +13,19 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// NATS writes down no deletion for the messages of a file that a purge has emptied, and may keep that file for two more
-// minutes. A kill meanwhile brings the messages back. So a purged run keeps a mark, which says so, for longer than that.
+// keepPurgedMark is how long a purged run keeps a mark that says so. When a purge empties one of NATS's files, NATS does
+// not record the deletions, and may keep the file for two more minutes. If NATS is killed in that time, the messages
+// come back. The mark tells the next leader to purge them again.
 const keepPurgedMark = 5 * time.Minute
 
-// Garbage is what nothing needs any longer.
+// Garbage lists what Purge should delete.
 type Garbage struct {
 	Runs []string
-	// Tasks and Commands are the sequences below which those messages go.
+	// Tasks and commands with a sequence below these values are deleted.
 	Tasks, Commands uint64
 }
 
-// Purge deletes garbage and all but the last cursor and marks, and measures the log again.
+// Purge deletes the garbage, old cursors and replaced marks. Then it updates the log's used space.
 func (j *Journal) Purge(ctx context.Context, garbage Garbage) error {
 	marks, err := j.js.Stream(ctx, api.StreamMarks)
 	if err != nil {
@@ -40,7 +41,7 @@ func (j *Journal) Purge(ctx context.Context, garbage Garbage) error {
 			delete(j.purged, id)
 		}
 	}
-	// To the server, a sequence of 0 or 1 means everything.
+	// NATS takes a sequence of 0 or 1 to mean that everything is to be purged.
 	if garbage.Tasks > 1 {
 		tasks := jetstream.WithPurgeSubject("muster.task.>")
 		errs = append(errs, j.stream.Purge(ctx, tasks, jetstream.WithPurgeSequence(garbage.Tasks)))
@@ -53,23 +54,29 @@ func (j *Journal) Purge(ctx context.Context, garbage Garbage) error {
 		errs = append(errs, err)
 	}
 	info, err := j.stream.Info(ctx)
-	if err = errors.Join(append(errs, err)...); err != nil {
+	errs = append(errs, err)
+	if err := errors.Join(errs...); err != nil {
 		return fmt.Errorf("purge: %w", err)
 	}
-	j.measure(info)
+	j.updateSpace(info)
 	return nil
 }
 
+// purgeRuns marks the runs as purged before it deletes them, so that a crash in between does not look like damage.
 func (j *Journal) purgeRuns(ctx context.Context, ids []string) error {
 	var marks []*nats.Msg
 	for _, id := range ids {
 		marks = append(marks, markMessage(store.RunMarks+id, store.RunMark{Sequence: j.last, Purged: true}))
 	}
-	err := j.appendMarks(ctx, marks)
-	for i := 0; i < len(ids) && err == nil; i++ {
-		err = j.purgeRun(ctx, ids[i], j.last)
+	if err := j.appendMarks(ctx, marks); err != nil {
+		return err
 	}
-	return err
+	for _, id := range ids {
+		if err := j.purgeRun(ctx, id, j.last); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // purgeRun deletes a run's messages up to a sequence. Later ones belong to a new run with the same id.
@@ -83,7 +90,7 @@ func (j *Journal) purgeRun(ctx context.Context, id string, through uint64) error
 	return nil
 }
 
-// finishPurges deletes what is left of purged runs, and takes those runs out of the marks.
+// finishPurges deletes any messages that remain of purged runs, and removes those runs from the map.
 func (j *Journal) finishPurges(ctx context.Context, marks map[string]store.RunMark) error {
 	for id, m := range marks {
 		if !m.Purged {
@@ -113,9 +120,9 @@ func purgeReplaced(ctx context.Context, marks jetstream.Stream) error {
 
 // PurgeCursors deletes the cursors before the log's mark or, if it has none, all but the last.
 func (j *Journal) PurgeCursors(ctx context.Context) error {
-	spare := jetstream.WithPurgeKeep(1)
+	keep := jetstream.WithPurgeKeep(1)
 	if j.marked > 0 {
-		spare = jetstream.WithPurgeSequence(j.marked)
+		keep = jetstream.WithPurgeSequence(j.marked)
 	}
-	return j.stream.Purge(ctx, jetstream.WithPurgeSubject(store.CursorSubject), spare)
+	return j.stream.Purge(ctx, jetstream.WithPurgeSubject(store.CursorSubject), keep)
 }

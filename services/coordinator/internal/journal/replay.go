@@ -13,18 +13,19 @@ import (
 	"github.com/muster-fleet/muster/services/coordinator/internal/core"
 )
 
-// Replayed is a run as its records have it.
+// Replayed is the result of replaying the records of one run.
 type Replayed struct {
 	ID string
 	// Run is nil if not even the first record could be used.
 	Run *core.Run
 	// First is the sequence of the first record.
 	First uint64
-	// Fault says why the run cannot be used, if it cannot. Reading it again would not help.
-	Fault error
+	// Unusable says why the run cannot be used, or is nil. The cause is in the stored data, so a second replay would not
+	// help.
+	Unusable error
 
 	records int
-	// missing counts the messages that its mark has and the log lacks.
+	// missing is how many messages the run's mark counts but the log lacks.
 	missing int
 }
 
@@ -35,33 +36,35 @@ func Load(ctx context.Context, js jetstream.JetStream, id string) (*Replayed, er
 		return nil, err
 	}
 	r, err := replay(ctx, js, id, m, &core.Locks{})
-	if err == nil && r.Fault == nil && !r.Run.Finished() {
-		r.Fault = errors.New("its last record is missing")
+	if err == nil && r.Unusable == nil && !r.Run.Finished() {
+		r.Unusable = errors.New("its last record is missing")
 	}
 	return r, err
 }
 
-// replay returns an error only if the log could not be read.
+// replay applies a run's records and compares their number with its mark. It returns an error only if the log could not
+// be read. A problem with the records themselves goes into Replayed.Unusable.
 func replay(
 	ctx context.Context, js jetstream.JetStream, id string, marked store.RunMark, locks *core.Locks,
 ) (*Replayed, error) {
 	r := &Replayed{ID: id, missing: marked.Records}
 	err := store.Read(ctx, js, store.Query{Stream: api.StreamLog, Subjects: api.RunSubjects(id)}, func(m store.Message) error {
-		if r.records++; r.records == 1 {
+		r.records++
+		if r.records == 1 {
 			r.First = m.Sequence
 		}
 		if m.Sequence <= marked.Sequence {
 			r.missing--
 		}
-		if r.Fault != nil {
-			return nil // the rest is only counted
+		if r.Unusable != nil {
+			return nil // only count the remaining records
 		}
-		rec, fault, err := decode(ctx, js, m)
-		if err == nil && fault == nil {
-			fault = r.apply(rec, locks)
+		rec, recordErr, err := decode(ctx, js, m)
+		if err == nil && recordErr == nil {
+			recordErr = r.apply(rec, locks)
 		}
-		if fault != nil {
-			r.Fault = fmt.Errorf("record %d, %s, cannot be replayed: %w", m.Sequence, m.Subject, fault)
+		if recordErr != nil {
+			r.Unusable = fmt.Errorf("record %d, %s, cannot be replayed: %w", m.Sequence, m.Subject, recordErr)
 		}
 		return err
 	})
@@ -69,13 +72,14 @@ func replay(
 		return nil, fmt.Errorf("replay run %s: %w", id, err)
 	}
 	if r.missing > 0 {
-		r.Fault = fmt.Errorf("the log has lost %d of its %d records", r.missing, marked.Records)
+		r.Unusable = fmt.Errorf("the log has lost %d of its %d records", r.missing, marked.Records)
 	} else if r.records == 0 {
-		r.Fault = errors.New("the log has none of its records")
+		r.Unusable = errors.New("the log has none of its records")
 	}
 	return r, nil
 }
 
+// apply applies one record. It turns a panic into an error, since a damaged record can hold any index.
 func (r *Replayed) apply(rec core.Record, locks *core.Locks) (err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
@@ -90,18 +94,19 @@ func (r *Replayed) apply(rec core.Record, locks *core.Locks) (err error) {
 	return err
 }
 
-// decode returns a fault that lies with the record, or else an error that lies with the bus.
-func decode(ctx context.Context, js jetstream.JetStream, m store.Message) (_ core.Record, fault, err error) {
-	rec, fault := unmarshalRecord(m.Data)
-	if fault != nil || rec.Blob == "" {
-		return rec.Record, fault, nil
+// decode reads a record, from its blob if it has one. recordErr means that the stored data is unusable. err means that
+// the bus failed.
+func decode(ctx context.Context, js jetstream.JetStream, m store.Message) (_ core.Record, recordErr, err error) {
+	rec, recordErr := unmarshalRecord(m.Data)
+	if recordErr != nil || rec.Blob == "" {
+		return rec.Record, recordErr, nil
 	}
 	whole, err := blob.Large.Get(ctx, js, rec.Blob)
 	if blob.Unusable(err) {
 		return rec.Record, err, nil
 	}
 	if err == nil {
-		rec, fault = unmarshalRecord(whole)
+		rec, recordErr = unmarshalRecord(whole)
 	}
-	return rec.Record, fault, err
+	return rec.Record, recordErr, err
 }

@@ -8,24 +8,26 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/muster-fleet/muster/internal/text/brief"
 	"github.com/muster-fleet/muster/internal/wire/store"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/services/coordinator/internal/core"
 )
 
-// Survey is what the log holds.
+// Survey lists the runs in the log.
 type Survey struct {
-	// Unfinished has the runs without a last record, oldest first. Some may have a Fault.
+	// Unfinished holds the runs without a finished record, oldest first. Some may be unusable.
 	Unfinished []*Replayed
-	// Finished has the last record of each other run.
+	// Finished holds the finished record of every other run, by id.
 	Finished map[string]core.Record
-	// Known has what the marks say of each unfinished run, in the form of a last record.
+	// Known holds what the marks say about each unfinished run, in the form of a finished record. It is enough to set the
+	// run aside.
 	Known map[string]core.Record
-	// Reopened are runs that have finished, but have a task that is open because its closing message is lost.
-	Reopened []string
+	// WithOpenTasks lists the finished runs that have an open task, because the log lost the message that closed the task.
+	WithOpenTasks []string
 }
 
-// Survey replays the runs that are under way, and compares each with its mark. Call Damage afterwards.
+// Survey replays the unfinished runs, and compares each with its mark. Call Damage afterwards to learn what is missing.
 func (j *Journal) Survey(ctx context.Context, locks *core.Locks) (*Survey, error) {
 	marks, err := j.readMarks(ctx)
 	if err != nil {
@@ -47,7 +49,7 @@ func (j *Journal) Survey(ctx context.Context, locks *core.Locks) (*Survey, error
 		if _, finished := survey.Finished[id]; finished || unfinished[id] != nil {
 			continue
 		}
-		// The marks may have come from a replica that is behind, and has the mark of a run that was just purged.
+		// readMarks may have read a lagging replica that still has the mark of a purged run. So ask the stream's leader.
 		latest, err := store.ReadRunMark(ctx, j.js, id)
 		if err == nil && (latest.Records > 0 || slices.Contains(ids, id)) {
 			unfinished[id], err = replay(ctx, j.js, id, marks[id], locks)
@@ -68,11 +70,11 @@ func (j *Journal) Survey(ctx context.Context, locks *core.Locks) (*Survey, error
 		switch missingTasks := m.Tasks - tasks.marked[id]; {
 		case r.missing > 0:
 		case m.Heading.Status.Final():
-			r.missing, r.Fault = 1, errors.New("the log has lost its last record")
+			r.missing, r.Unusable = 1, errors.New("the log has lost its last record")
 		case missingTasks > 0:
-			r.missing, r.Fault = missingTasks, fmt.Errorf("the log has lost %d of its %d tasks", missingTasks, m.Tasks)
+			r.missing, r.Unusable = missingTasks, fmt.Errorf("the log has lost %d of its %d tasks", missingTasks, m.Tasks)
 		case !isMarked && r.First <= j.marked:
-			r.missing, r.Fault = 1, errors.New("it has no mark, so there is no telling whether its records are complete")
+			r.missing, r.Unusable = 1, errors.New("the run has no entry in "+api.StreamMarks+", so its records may be incomplete")
 		}
 		if r.missing > 0 {
 			lost = append(lost, id)
@@ -81,38 +83,36 @@ func (j *Journal) Survey(ctx context.Context, locks *core.Locks) (*Survey, error
 			m.Heading, m.Digest = *core.Heading(id, r.Run.Began(), r.Run.Start()), r.Run.Start().Digest
 		}
 		survey.Known[id] = core.Record{Record: api.Record{Summary: new(m.Heading)}, Digest: m.Digest}
-		if r.Fault == nil {
+		if r.Unusable == nil {
 			m.Records, m.Tasks = r.records, tasks.all[id]
-			j.marks[id], j.unmarked[id] = &m, true
+			j.marks[id], j.changedMarks[id] = &m, true
 		}
 		survey.Unfinished = append(survey.Unfinished, r)
 	}
 	slices.SortFunc(survey.Unfinished, func(a, b *Replayed) int { return int(a.First) - int(b.First) })
-	if survey.Reopened, err = j.findReopened(ctx, tasks.open, unfinished); err != nil {
+	if survey.WithOpenTasks, err = j.findFinishedWithOpenTasks(ctx, tasks.open, unfinished); err != nil {
 		return nil, err
 	}
 
-	if lost = append(lost, survey.Reopened...); len(lost) > 0 {
-		j.found(store.Damage{Stream: api.StreamLog, Cause: api.StreamLog + " has lost messages of " + nameRuns(lost)})
+	lost = append(lost, survey.WithOpenTasks...)
+	if len(lost) > 0 {
+		j.addDamage(store.Damage{Stream: api.StreamLog, Cause: api.StreamLog + " has lost messages of " + nameRuns(lost)})
 	}
 	if j.Cursor.Torn {
-		j.found(tornCommit)
+		j.addDamage(tornCommit)
 	}
 	return survey, nil
 }
 
 func nameRuns(ids []string) string {
-	const most = 10
 	slices.Sort(ids)
 	if len(ids) == 1 {
 		return "run " + ids[0]
 	}
-	if len(ids) > most {
-		ids = append(ids[:most], fmt.Sprintf("and %d more", len(ids)-most))
-	}
-	return "the runs " + strings.Join(ids, ", ")
+	return "the runs " + brief.Join(ids, 10)
 }
 
+// readStarted returns the ids of the runs that have a started record.
 func (j *Journal) readStarted(ctx context.Context) (ids []string, err error) {
 	info, err := store.Info(ctx, j.js, api.StreamLog, "muster.run.*."+api.KindStarted)
 	if err != nil {
@@ -126,7 +126,8 @@ func (j *Journal) readStarted(ctx context.Context) (ids []string, err error) {
 	return ids, nil
 }
 
-// readFinished passes over a last record that cannot be read. The replay of its run then finds the fault.
+// readFinished returns the finished records by run id. It skips a record that cannot be decoded. That run then counts as
+// unfinished, and its replay reports the error.
 func (j *Journal) readFinished(ctx context.Context) (map[string]core.Record, error) {
 	finished := map[string]core.Record{}
 	query := store.Query{Stream: api.StreamLog, Subjects: "muster.run.*." + api.KindFinished}

@@ -11,10 +11,11 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// taskCounts holds, by run, how many task messages the log has: in all, and up to the run's mark.
+// taskCounts describes the task messages in the log.
 type taskCounts struct {
+	// By run id: all counts every task message, and marked counts those up to the sequence in the run's mark.
 	all, marked map[string]int
-	// open gives the run of each subject whose last message is not a closing one.
+	// open maps the subject of each open task to the id of its run.
 	open map[string]string
 }
 
@@ -40,9 +41,11 @@ func (j *Journal) countTasks(
 	return counts, err
 }
 
-// findReopened returns the finished runs that have an open task. It asks the stream's leader again for each such task,
-// because a purge may have overtaken the reader.
-func (j *Journal) findReopened(ctx context.Context, open map[string]string, live map[string]*Replayed) ([]string, error) {
+// findFinishedWithOpenTasks returns the ids of the finished runs that have an open task. It confirms each task with the
+// stream's leader, because a purge may have deleted the closing message while the tasks were being read.
+func (j *Journal) findFinishedWithOpenTasks(
+	ctx context.Context, open map[string]string, live map[string]*Replayed,
+) ([]string, error) {
 	var ids []string
 	for subject, id := range open {
 		if live[id] != nil || slices.Contains(ids, id) {
@@ -67,7 +70,7 @@ func isOpen(m store.Message) bool {
 	return json.Unmarshal(m.Data, &message) == nil && !message.Closed
 }
 
-// CloseTasks adds a closing message for each open task of a run, and calls commit whenever the journal is full.
+// CloseTasks adds a closing message for each open task of a run. It calls commit whenever the batch is full.
 func (j *Journal) CloseTasks(ctx context.Context, id string, commit func() error) error {
 	var open []string
 	err := store.Read(ctx, j.js, store.Query{Stream: api.StreamLog, Subjects: runTasks(id), Latest: true},
@@ -77,11 +80,16 @@ func (j *Journal) CloseTasks(ctx context.Context, id string, commit func() error
 			}
 			return nil
 		})
-	for ; err == nil && len(open) > 0; open = open[1:] {
-		j.addTask(open[0], task.Message{V: task.Version, Closed: true})
-		if j.Full() {
-			err = commit()
+	if err != nil {
+		return err
+	}
+	for _, subject := range open {
+		j.addTask(subject, task.Message{V: task.Version, Closed: true})
+		if j.BatchFull() {
+			if err := commit(); err != nil {
+				return err
+			}
 		}
 	}
-	return err
+	return nil
 }

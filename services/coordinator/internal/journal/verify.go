@@ -16,18 +16,18 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// Damage returns the losses that have been reported earlier, and those that Open and Survey have found.
+// Damage returns the data loss that Open and Survey have found, and any that was reported earlier and is not repaired.
 func (j *Journal) Damage() []store.Damage { return j.damage }
 
-// Reported tells whether any of that damage was known before this journal was opened.
+// Reported tells whether any of the damage had been reported before this journal was opened.
 func (j *Journal) Reported() bool { return j.reported }
 
 var tornCommit = store.Damage{
 	Stream: api.StreamLog, Cause: api.StreamLog + " has lost a part of its last commits", AnyRun: true,
 }
 
-// found notes damage. The first cause in a stream is the one that is told.
-func (j *Journal) found(damage store.Damage) {
+// addDamage records damage. For each stream, only the first cause is kept.
+func (j *Journal) addDamage(damage store.Damage) {
 	if i := slices.IndexFunc(j.damage, func(d store.Damage) bool { return d.Stream == damage.Stream }); i >= 0 {
 		j.damage[i].AnyRun = j.damage[i].AnyRun || damage.AnyRun
 	} else {
@@ -48,8 +48,8 @@ func (j *Journal) ClearDamage(ctx context.Context) error {
 	return nil
 }
 
-// findEnd reads the last commit, and compares it with the log's mark and with the streams that the cursor points into.
-// The mark is read first, because the leader before may still be adding to the log.
+// findEnd reads the last commit. It compares that commit with the log's mark, and the cursor with the event and command
+// streams. The mark is read before the log, because the previous leader may still be committing.
 func (j *Journal) findEnd(ctx context.Context) (err error) {
 	if err := j.readReports(ctx); err != nil {
 		return err
@@ -66,15 +66,16 @@ func (j *Journal) findEnd(ctx context.Context) (err error) {
 		return err
 	}
 	j.last, j.marked = info.State.LastSeq, marked.Sequence
-	j.measure(info)
+	j.updateSpace(info)
 	cursor, torn, err := j.readLastCursor(ctx)
 	switch {
 	case err != nil:
 	case cursor.Sequence < marked.Sequence:
-		j.found(store.ShortLog(cursor.Sequence, marked.Sequence))
-		err = json.Unmarshal(marked.Cursor, &j.Cursor) // so that no command is carried out again
+		j.addDamage(store.ShortLog(cursor.Sequence, marked.Sequence))
+		err = json.Unmarshal(marked.Cursor, &j.Cursor) // use the mark's newer cursor, so that no command runs twice
 	default:
-		if err = json.Unmarshal(cursor.Data, &j.Cursor); err == nil {
+		err = json.Unmarshal(cursor.Data, &j.Cursor)
+		if err == nil {
 			j.Cursor.Torn = j.Cursor.Torn || torn
 			err = j.checkUnmarked(ctx)
 		}
@@ -83,10 +84,11 @@ func (j *Journal) findEnd(ctx context.Context) (err error) {
 		return fmt.Errorf("read the log's last commit: %w", err)
 	}
 	return errors.Join(
-		j.checkRead(ctx, api.StreamEvents, &j.Cursor.Events, cursor.Time),
-		j.checkRead(ctx, api.StreamCommands, &j.Cursor.Commands, cursor.Time))
+		j.checkCursor(ctx, api.StreamEvents, &j.Cursor.Events, cursor.Time),
+		j.checkCursor(ctx, api.StreamCommands, &j.Cursor.Commands, cursor.Time))
 }
 
+// readReports loads the damage that was reported earlier and is not repaired.
 func (j *Journal) readReports(ctx context.Context) error {
 	info, err := store.Info(ctx, j.js, api.StreamMarks, store.DamageMark+".*")
 	if err != nil {
@@ -98,15 +100,15 @@ func (j *Journal) readReports(ctx context.Context) error {
 			return err
 		}
 		if damage.Cause != "" {
-			j.found(damage)
+			j.addDamage(damage)
 			j.reported = true
 		}
 	}
 	return nil
 }
 
-// readLastCursor also tells whether the log ends in the middle of a later commit. If the leader before is still writing
-// that commit, the next commit of this journal fails.
+// readLastCursor returns the last cursor. torn is true if an incomplete commit follows that cursor. If the previous
+// leader is in fact still writing that commit, this journal's next commit fails.
 func (j *Journal) readLastCursor(ctx context.Context) (_ *jetstream.RawStreamMsg, torn bool, _ error) {
 	if j.last > 0 {
 		last, err := j.stream.GetMsg(ctx, j.last)
@@ -125,12 +127,12 @@ func (j *Journal) readLastCursor(ctx context.Context) (_ *jetstream.RawStreamMsg
 	return cursor, torn && err == nil && cursor.Sequence < j.last, err
 }
 
-// checkUnmarked finds a hole in what was committed after the log's mark. Nothing there has been purged.
+// checkUnmarked looks for a missing message after the log's mark. Those messages are never purged, so a gap is damage.
 func (j *Journal) checkUnmarked(ctx context.Context) error {
 	for sequence := j.marked + 1; j.marked > 0 && sequence <= j.last; sequence++ {
 		_, err := j.stream.GetMsg(ctx, sequence)
 		if errors.Is(err, jetstream.ErrMsgNotFound) {
-			j.found(tornCommit)
+			j.addDamage(tornCommit)
 			return j.checkMarkUnchanged(ctx)
 		}
 		if err != nil {
@@ -140,7 +142,8 @@ func (j *Journal) checkUnmarked(ctx context.Context) error {
 	return nil
 }
 
-// checkMarkUnchanged fails if the leader before has gone on meanwhile, and so may have purged what it has marked.
+// checkMarkUnchanged fails if the previous leader has moved the log's mark since findEnd read it. A gap may then be the
+// result of a purge, and not damage.
 func (j *Journal) checkMarkUnchanged(ctx context.Context) error {
 	var marked store.Position
 	_, err := store.ReadLast(ctx, j.js, api.StreamMarks, store.LogMark, &marked)
@@ -150,14 +153,14 @@ func (j *Journal) checkMarkUnchanged(ctx context.Context) error {
 	return err
 }
 
-// checkRead finds a stream that ends before the cursor. It may have lost messages that were not read yet, such as a
-// cancel. The cursor moves back, to the last message from before the commit.
-func (j *Journal) checkRead(ctx context.Context, name string, read *uint64, committed time.Time) error {
+// checkCursor reports damage if a stream ends before the cursor's position in it. Such a stream may also have lost
+// unread messages, such as a cancel. The position moves back to the last message that was stored before the commit.
+func (j *Journal) checkCursor(ctx context.Context, name string, read *uint64, committed time.Time) error {
 	last, err := lastBefore(ctx, j.js, name, time.Time{})
 	if err != nil || last >= *read {
 		return err
 	}
-	j.found(store.Damage{Stream: name, Cause: fmt.Sprintf("%s ends at message %d, but %d were read", name, last, *read)})
+	j.addDamage(store.Damage{Stream: name, Cause: fmt.Sprintf("%s ends at message %d, but %d were read", name, last, *read)})
 	*read, err = lastBefore(ctx, j.js, name, committed)
 	return err
 }

@@ -15,11 +15,15 @@ import (
 )
 
 const (
-	listPage    = 200
-	listBytes   = 512 << 10
+	// A page of runs ends at whichever of these two limits it reaches first.
+	listPage  = 200
+	listBytes = 512 << 10
+
+	// longestWait limits how long a wait request blocks.
 	longestWait = 24 * time.Hour
 )
 
+// handlers returns the request handlers by subject: the queries, and the verbs that change runs.
 func (l *leader) handlers() map[string]bus.Handler {
 	handlers := map[string]bus.Handler{
 		api.SubjectRunGet:      bus.JSON(l.get),
@@ -46,7 +50,7 @@ func (l *leader) handlers() map[string]bus.Handler {
 	return handlers
 }
 
-// find returns a run that is under way, nil for one that has finished, and otherwise a refusal.
+// find returns a live run. For a finished run it returns nil and no error. For an unknown id it returns a refusal.
 func (l *leader) find(id string) (*liveRun, error) {
 	if _, finished := l.finished[id]; finished || l.runs[id] != nil {
 		return l.runs[id], nil
@@ -54,13 +58,14 @@ func (l *leader) find(id string) (*liveRun, error) {
 	if id == "" {
 		return nil, api.Errorf(api.CodeBadRequest, `name the run, as in {"run": "ID"}`)
 	}
-	if l.isAwaited(id) {
+	if l.hasSlowCommand(id) {
 		return nil, api.Errorf(api.CodeNotFound, "there is no run %.80q yet; a command for it is queued", id)
 	}
 	return nil, api.Errorf(api.CodeNotFound, "there is no run %.80q", id)
 }
 
-// load returns a finished run, or nil if its records cannot be used. It no longer changes, so it is read outside the loop.
+// load returns a finished run, or nil if its records cannot be used. A finished run does not change, so load replays it
+// outside the loop.
 func (l *leader) load(ctx context.Context, id string) (*core.Run, error) {
 	if run := l.recent.Load(); run != nil && run.ID() == id {
 		return run, nil
@@ -74,22 +79,23 @@ func (l *leader) load(ctx context.Context, id string) (*core.Run, error) {
 	if err != nil {
 		return nil, err
 	}
-	if replayed.Fault == nil {
+	if replayed.Unusable == nil {
 		l.recent.Store(replayed.Run)
 		return replayed.Run, nil
 	}
 	return nil, l.tell(ctx, func() error {
 		last, kept := l.finished[id]
 		if !kept {
-			return api.Errorf(api.CodeNotFound, "the log no longer has run %s", id)
+			return api.Errorf(api.CodeNotFound, "run %s has been purged from the log", id)
 		}
 		if last.Aside {
 			return nil
 		}
-		if l.onCluster() && l.Clock.Since(last.Time) < deposedFor {
-			return api.Errorf(api.CodeUnavailable, "cannot read run %s yet: %v", id, replayed.Fault)
+		// A lagging replica may not have the last records yet.
+		if l.onCluster() && l.Clock.Since(last.Time) < staleReadTime {
+			return api.Errorf(api.CodeUnavailable, "cannot read run %s yet: %v", id, replayed.Unusable)
 		}
-		return l.setAside(ctx, id, last, replayed.Fault)
+		return l.setAside(ctx, id, last, replayed.Unusable)
 	})
 }
 
@@ -136,7 +142,7 @@ func (l *leader) report(ctx context.Context, id string) (*api.Report, error) {
 	return report, nil
 }
 
-// why explains the newest run of the line.
+// why explains a run or, if the run was retried, its newest retry.
 func (l *leader) why(ctx context.Context, request api.RunRequest) (any, error) {
 	id, err := ask(ctx, l, func() (string, error) { return l.newest(request.Run), nil })
 	if err != nil {
@@ -150,21 +156,21 @@ func (l *leader) why(ctx context.Context, request api.RunRequest) (any, error) {
 	if why != nil || err != nil {
 		return why, err
 	}
-	if report, err = l.report(ctx, id); err != nil { // which now says why the run was set aside
+	if report, err = l.report(ctx, id); err != nil { // the report now says why the run was set aside
 		return nil, err
 	}
 	return &api.Why{Run: id, Status: report.Status, Message: report.Message, Causes: []api.Cause{}, Gates: []api.Gate{}}, nil
 }
 
-// inspect calls look with a run: in the loop while it is under way, and outside once it has finished.
-// It returns nil for a run whose records cannot be used.
-func inspect[T any](ctx context.Context, l *leader, id string, look func(*core.Run) (*T, error)) (*T, error) {
+// inspect calls read with a run: in the loop for a live run, and outside the loop for a finished run. It returns nil for
+// a run whose records cannot be used.
+func inspect[T any](ctx context.Context, l *leader, id string, read func(*core.Run) (*T, error)) (*T, error) {
 	answer, err := ask(ctx, l, func() (*T, error) {
 		run, err := l.find(id)
 		if run == nil {
 			return nil, err
 		}
-		return look(run.Run)
+		return read(run.Run)
 	})
 	if answer != nil || err != nil {
 		return answer, err
@@ -173,7 +179,7 @@ func inspect[T any](ctx context.Context, l *leader, id string, look func(*core.R
 	if run == nil {
 		return nil, err
 	}
-	return look(run)
+	return read(run)
 }
 
 func (l *leader) list(ctx context.Context, request api.ListRequest) (any, error) {
@@ -200,7 +206,7 @@ func (l *leader) list(ctx context.Context, request api.ListRequest) (any, error)
 			break
 		}
 		list.Runs[i].Stages = nil
-		data, _ := json.Marshal(list.Runs[i]) // plain values
+		data, _ := json.Marshal(list.Runs[i]) // cannot fail: it holds only plain values
 		size += len(data)
 	}
 	return list, nil

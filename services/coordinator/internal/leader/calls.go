@@ -7,24 +7,26 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// call is a function for the loop to run. done is closed once what it did, and what it saw, has been committed.
+var errTermEnded = errors.New("this coordinator is no longer the leader; send the request again")
+
+// call is a function for the loop to run. done is closed once everything that the function read or wrote is committed.
 type call struct {
 	run  func() error
 	done chan struct{}
 }
 
-// serve runs a call with nothing left to commit. So what it adds fits into one commit, and a sweep deletes nothing on
-// the strength of what a crash could still undo.
+// serve commits what is pending, and then runs a call. So the call's own records fit into one commit. It also means that
+// a sweep never deletes data because of a record that a crash could still undo.
 func (l *leader) serve(ctx context.Context, c call) error {
 	if err := l.flush(ctx); err != nil {
 		return err
 	}
-	l.answering = append(l.answering, c)
+	l.awaitingCommit = append(l.awaitingCommit, c)
 	return c.run()
 }
 
-// ask runs f in the loop. An *api.Error from f is a refusal, and must leave everything as it was.
-// Any other error ends the term.
+// ask runs f in the loop, and returns its result after the next commit. If f returns an *api.Error, it must have changed
+// nothing, and ask returns that error. Any other error from f ends the term.
 func ask[T any](ctx context.Context, l *leader, f func() (T, error)) (T, error) {
 	var value, none T
 	var refusal error
@@ -33,19 +35,22 @@ func ask[T any](ctx context.Context, l *leader, f func() (T, error)) (T, error) 
 		return f()
 	}
 	c := call{done: make(chan struct{}), run: func() (err error) {
-		if value, err = safely(); isRefusal(err) {
+		value, err = safely()
+		if isRefusal(err) {
 			refusal, err = err, nil
 		}
 		return err
 	}}
-	for send := l.calls; ; send = nil {
-		select {
-		case send <- c:
-		case <-c.done:
-			return value, refusal
-		case <-ctx.Done():
-			return none, errors.New("this coordinator has stopped leading; ask again")
-		}
+	select {
+	case l.calls <- c:
+	case <-ctx.Done():
+		return none, errTermEnded
+	}
+	select {
+	case <-c.done:
+		return value, refusal
+	case <-ctx.Done():
+		return none, errTermEnded
 	}
 }
 
@@ -55,6 +60,7 @@ func (l *leader) tell(ctx context.Context, f func() error) error {
 	return err
 }
 
+// isRefusal tells an error that is meant for the client from a failure of the bus.
 func isRefusal(err error) bool {
 	_, ok := errors.AsType[*api.Error](err)
 	return ok

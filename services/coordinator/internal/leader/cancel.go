@@ -13,8 +13,8 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// cancel stops a run. A request also gives up on the workers that nobody runs. A command does not, because it may be
-// taken just as everything is starting up.
+// cancel stops a run, and returns its id. A request also ends the tries of workers that are not running. A published
+// command leaves those tries open, because it may be read while the workers are still starting up.
 func (l *leader) cancel(ctx context.Context, request api.RunRequest, from origin) (id string, _ error) {
 	id = request.Run
 	if !from.isCommand() {
@@ -31,7 +31,7 @@ func (l *leader) cancel(ctx context.Context, request api.RunRequest, from origin
 		if run == nil {
 			return err // a finished run keeps its verdict
 		}
-		l.take(from)
+		l.markDone(from)
 		now := l.moment().Now
 		if err := l.write(ctx, run, run.Cancel(now)); err != nil || from.isCommand() {
 			return err
@@ -40,13 +40,13 @@ func (l *leader) cancel(ctx context.Context, request api.RunRequest, from origin
 	})
 }
 
-// cancelQueued returns nil unless the run's start is still in the second queue. Then it queues a cancel behind that start,
-// and has the caller ask again.
+// cancelQueued handles a run whose start command is still in the slow queue. It publishes a cancel command to follow
+// that start, and returns an error that makes the client ask again. For any other run it returns nil.
 func (l *leader) cancelQueued(ctx context.Context, id string) error {
 	start, err := ask(ctx, l, func() (uint64, error) {
 		if _, err := l.find(id); errors.Is(err, &api.Error{Code: api.CodeNotFound}) {
-			for _, sequence := range slices.Sorted(maps.Keys(l.waiting)) {
-				if l.waiting[sequence][0] == id {
+			for _, sequence := range slices.Sorted(maps.Keys(l.slowCommands)) {
+				if l.slowCommands[sequence][0] == id {
 					return sequence, nil
 				}
 			}
@@ -56,7 +56,7 @@ func (l *leader) cancelQueued(ctx context.Context, id string) error {
 	if err != nil || start == 0 {
 		return err
 	}
-	body, _ := json.Marshal(api.RunRequest{Run: id}) // plain values
+	body, _ := json.Marshal(api.RunRequest{Run: id}) // cannot fail: it holds only plain values
 	if _, err := l.JS.Publish(ctx, api.CommandCancel, body, jetstream.WithMsgID(fmt.Sprint("cancel-", start))); err != nil {
 		return fmt.Errorf("queue a cancel: %w", err)
 	}

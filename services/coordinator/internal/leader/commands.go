@@ -17,60 +17,67 @@ import (
 	"github.com/muster-fleet/muster/services/coordinator/internal/journal"
 )
 
-// Commands are carried out in order, but none may hold up the rest. So a command that must wait, as for a source's
-// answer, moves to a second queue. Later commands for the same run follow it there.
+// Published commands are carried out in order, but one command must not block the others. So there are two queues. Every
+// command starts in the fast queue. A command that has to wait, such as a start that needs targets from a worker, moves
+// to the slow queue. Later commands for the same run follow it there.
 const (
-	// slowQueue is how many commands may wait before a start that would have to is refused. Others get room beyond that.
-	slowQueue = 1024
-	// slowPatience is how long a command in that queue is tried again before it is refused.
-	slowPatience = time.Minute
-	// quickRead is how long the first queue waits for an object.
-	quickRead = time.Second
+	// maxSlowCommands is the length of the slow queue at which further starts are refused. The queue has extra room for
+	// other commands.
+	maxSlowCommands = 1024
+	// slowRetryTimeout is how long a failing command in the slow queue is retried before it is refused.
+	slowRetryTimeout = time.Minute
+	// fastReadTimeout is how long a command in the fast queue may wait for the object store.
+	fastReadTimeout = time.Second
 )
 
-var errMustWait = errors.New("the command must wait")
+// errMustWait moves a command to the slow queue.
+var errMustWait = errors.New("the command must move to the slow queue")
 
-// origin is the published command that a change comes from. A request has the zero origin.
+// origin identifies the published command that is being carried out. For a request, it is the zero value.
 type origin struct {
 	sequence uint64
 	stored   time.Time
-	slow     bool // it is in the second queue
+	slow     bool // the command is in the slow queue
 }
 
 // isCommand tells a published command from a request.
 func (o origin) isCommand() bool { return o.sequence != 0 }
 
-// hurried tells whether other commands are waiting for this one.
-func (o origin) hurried() bool { return o.isCommand() && !o.slow }
+// inFastQueue tells whether this is a command that must not wait, because other commands are queued behind it.
+func (o origin) inFastQueue() bool { return o.isCommand() && !o.slow }
 
-// readLimit bounds the reading of an object that a command names.
+// readLimit returns the context for reading from the object store. It has a timeout only in the fast queue.
 func (o origin) readLimit(ctx context.Context) (context.Context, context.CancelFunc) {
-	if o.hurried() {
-		return context.WithTimeout(ctx, quickRead)
+	if o.inFastQueue() {
+		return context.WithTimeout(ctx, fastReadTimeout)
 	}
 	return context.WithCancel(ctx)
 }
 
-// take moves the cursor past the command, for the same commit as what the command did. So it is carried out once.
-func (l *leader) take(from origin) {
+// markDone moves the cursor past a command. Call it in the same commit as the command's records, so that the command is
+// carried out exactly once.
+func (l *leader) markDone(from origin) {
 	cursor := &l.journal.Cursor
 	if i := slices.Index(cursor.Waiting, from.sequence); i >= 0 {
-		cursor.Waiting, l.moved = slices.Delete(cursor.Waiting, i, i+1), true
-		delete(l.waiting, from.sequence)
+		cursor.Waiting = slices.Delete(cursor.Waiting, i, i+1)
+		l.needsCommit = true
+		delete(l.slowCommands, from.sequence)
 	}
 	if from.sequence > cursor.Commands {
-		cursor.Commands, l.moved = from.sequence, true
+		cursor.Commands, l.needsCommit = from.sequence, true
 	}
 }
 
-// readCommands takes each command once. Those that were waiting come before any decision, so that a cancel which was
-// published during an outage lets nothing more start. Then it calls ready.
+// readCommands serves the fast queue. Runs make no decisions until it has read the commands that were stored before this
+// term. So if a cancel was published during an outage, its run starts nothing more. Once those commands are read,
+// readCommands calls ready.
 func (l *leader) readCommands(ctx context.Context, cursor journal.Cursor, slow chan<- store.Message, ready func()) error {
 	query := store.Query{Stream: api.StreamCommands, After: cursor.CommandsDone(), CaughtUp: func() error {
 		defer ready()
 		return l.tell(ctx, func() error {
-			gone := func(sequence uint64) bool { return l.waiting[sequence] == nil }
-			l.journal.Cursor.Waiting, l.deciding = slices.DeleteFunc(l.journal.Cursor.Waiting, gone), true
+			gone := func(sequence uint64) bool { return l.slowCommands[sequence] == nil }
+			l.journal.Cursor.Waiting = slices.DeleteFunc(l.journal.Cursor.Waiting, gone)
+			l.deciding = true
 			return nil
 		})
 	}}
@@ -81,19 +88,20 @@ func (l *leader) readCommands(ctx context.Context, cursor journal.Cursor, slow c
 		}
 		from, runs := origin{sequence: m.Sequence, stored: m.Stored}, runsNamed(m)
 		v := l.verbFor(m.Subject)
-		err := l.checkTurn(ctx, v, runs)
+		err := l.checkOrder(ctx, v, runs)
 		if err == nil && wasWaiting && v.slow {
 			err = errMustWait
 		} else if err == nil {
 			err = l.carryOut(ctx, m, from)
 		}
 		if err == nil || isRefusal(err) {
-			return l.settle(ctx, m, from, err)
+			return l.finishCommand(ctx, m, from, err)
 		}
-		if len(slow) >= slowQueue && v.slow && !wasWaiting {
-			return l.settle(ctx, m, from, api.Errorf(api.CodeUnavailable, "%d commands are waiting already", slowQueue))
+		if len(slow) >= maxSlowCommands && v.slow && !wasWaiting {
+			full := api.Errorf(api.CodeUnavailable, "%d commands are already queued; publish this one again later", maxSlowCommands)
+			return l.finishCommand(ctx, m, from, full)
 		}
-		if err := l.tell(ctx, func() error { return l.postpone(m.Sequence, runs) }); err != nil {
+		if err := l.tell(ctx, func() error { return l.markWaiting(m.Sequence, runs) }); err != nil {
 			return err
 		}
 		select {
@@ -105,19 +113,20 @@ func (l *leader) readCommands(ctx context.Context, cursor journal.Cursor, slow c
 	})
 }
 
-// runsNamed returns the ids in a command, either of which may be empty.
+// runsNamed returns two run ids from a command: its "id", which is the run to create, and its "run". Either may be
+// empty.
 func runsNamed(m store.Message) []string {
 	var named struct{ ID, Run string }
-	_ = json.Unmarshal(textfile.Decode(m.Data), &named) // a bare plan names none
+	_ = json.Unmarshal(textfile.Decode(m.Data), &named) // a body that is only a plan names no run
 	return []string{named.ID, named.Run}
 }
 
-// checkTurn returns errMustWait for a command that follows one in the second queue. A cancel of a run that is under way
-// follows none.
-func (l *leader) checkTurn(ctx context.Context, v verb, runs []string) error {
+// checkOrder returns errMustWait if the slow queue holds an earlier command for one of the runs. An urgent command for a
+// live run never waits.
+func (l *leader) checkOrder(ctx context.Context, v verb, runs []string) error {
 	behind, err := ask(ctx, l, func() (bool, error) {
 		return slices.ContainsFunc(runs, func(id string) bool {
-			return l.isAwaited(id) && (!v.urgent || l.runs[id] == nil)
+			return l.hasSlowCommand(id) && (!v.urgent || l.runs[id] == nil)
 		}), nil
 	})
 	if behind {
@@ -126,9 +135,9 @@ func (l *leader) checkTurn(ctx context.Context, v verb, runs []string) error {
 	return err
 }
 
-// isAwaited tells whether a command in the second queue names a run.
-func (l *leader) isAwaited(id string) bool {
-	for _, runs := range l.waiting {
+// hasSlowCommand tells whether a command in the slow queue names a run.
+func (l *leader) hasSlowCommand(id string) bool {
+	for _, runs := range l.slowCommands {
 		if id != "" && slices.Contains(runs, id) {
 			return true
 		}
@@ -136,17 +145,21 @@ func (l *leader) isAwaited(id string) bool {
 	return false
 }
 
-func (l *leader) postpone(sequence uint64, runs []string) error {
+// markWaiting moves the cursor past a command, but lists the command as waiting, so that the next leader still carries
+// it out.
+func (l *leader) markWaiting(sequence uint64, runs []string) error {
 	if cursor := &l.journal.Cursor; sequence > cursor.Commands {
-		cursor.Commands, cursor.Waiting, l.moved = sequence, append(cursor.Waiting, sequence), true
+		cursor.Commands = sequence
+		cursor.Waiting = append(cursor.Waiting, sequence)
+		l.needsCommit = true
 	}
-	l.waiting[sequence] = runs
+	l.slowCommands[sequence] = runs
 	return nil
 }
 
-// carryOutSlowly serves the second queue. A fault of the bus ends the term, so a command that keeps failing within one
-// term is at fault itself.
-func (l *leader) carryOutSlowly(ctx context.Context, slow <-chan store.Message) error {
+// serveSlowQueue carries out the commands in the slow queue. A bus error would end the term. So if a command keeps
+// failing within one term, the command itself is the cause, and it is refused.
+func (l *leader) serveSlowQueue(ctx context.Context, slow <-chan store.Message) error {
 	for {
 		var m store.Message
 		select {
@@ -157,17 +170,18 @@ func (l *leader) carryOutSlowly(ctx context.Context, slow <-chan store.Message) 
 		var outcome error
 		from, began := origin{sequence: m.Sequence, stored: m.Stored, slow: true}, time.Now()
 		err := store.Persist(ctx, func() error {
-			if outcome = l.carryOut(ctx, m, from); outcome == nil || isRefusal(outcome) {
+			outcome = l.carryOut(ctx, m, from)
+			if outcome == nil || isRefusal(outcome) {
 				return nil
 			}
-			if time.Since(began) < slowPatience {
+			if time.Since(began) < slowRetryTimeout {
 				return outcome
 			}
 			outcome = api.Errorf(api.CodeUnavailable, "the command could not be carried out: %v", outcome)
 			return nil
 		}, func(error) {})
 		if err == nil {
-			err = l.settle(ctx, m, from, outcome)
+			err = l.finishCommand(ctx, m, from, outcome)
 		}
 		if err != nil {
 			return err
@@ -175,8 +189,8 @@ func (l *leader) carryOutSlowly(ctx context.Context, slow <-chan store.Message) 
 	}
 }
 
-// settle passes a command that has been carried out or refused.
-func (l *leader) settle(ctx context.Context, m store.Message, from origin, outcome error) error {
+// finishCommand publishes the refusal of a command, if outcome is one, and then moves the cursor past the command.
+func (l *leader) finishCommand(ctx context.Context, m store.Message, from origin, outcome error) error {
 	if refusal, ok := errors.AsType[*api.Error](outcome); ok && ctx.Err() == nil {
 		if err := l.refuse(ctx, m, refusal); err != nil {
 			return err
@@ -186,7 +200,7 @@ func (l *leader) settle(ctx context.Context, m store.Message, from origin, outco
 		return err
 	}
 	return l.tell(ctx, func() error {
-		l.take(from)
+		l.markDone(from)
 		return nil
 	})
 }

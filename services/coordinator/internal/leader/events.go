@@ -12,11 +12,12 @@ import (
 	"github.com/muster-fleet/muster/services/coordinator/internal/journal"
 )
 
-// hearing is what the loop knows of how far it has heard. A deadline may pass only up to a time for which it has
-// seen that no event is waiting to be read.
-type hearing struct {
-	since, through time.Time
-	// A probe at this time found this sequence to be the last. The time is zero once the cursor has got there.
+// eventProgress tracks how far the loop has read the events. A timeout must not fire while the event that would prevent
+// it is stored but unread. So when an alarm is due, the loop first probes: it asks the stream for its last sequence.
+// Deadlines up to the time of the probe may pass once the cursor has reached that sequence.
+type eventProgress struct {
+	since, through time.Time // see core.Moment
+	// probed is the time of the pending probe, or zero if there is none. last is the sequence that the probe found.
 	probed time.Time
 	last   uint64
 }
@@ -32,9 +33,10 @@ func (l *leader) readEvents(ctx context.Context, after uint64) error {
 	})
 }
 
-// alarm returns when to probe next. While a probe is outstanding, the events that it found keep the loop turning.
+// alarm returns when to probe next, or the zero time. No alarm is needed while a probe is pending, because the unread
+// events wake the loop.
 func (l *leader) alarm() (at time.Time) {
-	if !l.deciding || !l.hearing.probed.IsZero() {
+	if !l.deciding || !l.progress.probed.IsZero() {
 		return at
 	}
 	m := l.moment()
@@ -50,26 +52,29 @@ func (l *leader) probe(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("find the last event: %w", err)
 	}
-	l.hearing.probed, l.hearing.last = now, 0
+	l.progress.probed, l.progress.last = now, 0
 	if state := events.State; state.Msgs > 0 {
-		l.hearing.last = state.LastSeq
+		l.progress.last = state.LastSeq
 	}
 	l.catchUp()
 	return nil
 }
 
+// catchUp completes the pending probe, if the cursor has reached the sequence that the probe found.
 func (l *leader) catchUp() {
-	h := &l.hearing
+	h := &l.progress
 	if h.probed.IsZero() || l.journal.Cursor.Events < h.last {
 		return
 	}
-	if h.through, h.probed = h.probed, (time.Time{}); h.since.IsZero() {
+	h.through, h.probed = h.probed, time.Time{}
+	if h.since.IsZero() {
 		h.since = l.Clock.Now()
 	}
 }
 
-// hear folds one event. Anyone may have published it, so one that makes no sense is passed over.
-func (l *leader) hear(ctx context.Context, m store.Message) error {
+// handleEvent passes one event to the runs that it concerns, and moves the cursor. Anyone may have published the event,
+// so a malformed event is skipped.
+func (l *leader) handleEvent(ctx context.Context, m store.Message) error {
 	if m.Sequence > l.journal.Cursor.Events+1 {
 		if err := l.checkGap(ctx, m.Sequence-1); err != nil {
 			return err
@@ -86,19 +91,22 @@ func (l *leader) hear(ctx context.Context, m store.Message) error {
 			break
 		}
 		run := l.runs[event.Data.Run]
-		if err := l.guard(ctx, run, func() error { return l.write(ctx, run, run.HandleOutcome(l.moment(), noun, event)) }); err != nil {
+		handle := func() error { return l.write(ctx, run, run.HandleOutcome(l.moment(), noun, event)) }
+		if err := l.guard(ctx, run, handle); err != nil {
 			return err
 		}
 	}
 	l.journal.Cursor.Events = m.Sequence
-	if l.catchUp(); l.journal.Full() {
+	l.catchUp()
+	if l.journal.BatchFull() {
 		return l.commit(ctx)
 	}
 	return nil
 }
 
-// checkGap deals with events, up to a sequence, that were gone before they were read. A stream that is full drops its
-// oldest events, so a flood can push out a result. Events that have only passed their week leave the stream nearly empty.
+// checkGap handles events that were deleted before they were read, up to the sequence lastLost. A full stream drops its
+// oldest events, so a flood can push out a result. If the stream is less than half full, the events only reached their
+// age limit, and the gap is ignored.
 func (l *leader) checkGap(ctx context.Context, lastLost uint64) error {
 	info, err := store.Info(ctx, l.JS, api.StreamEvents, "")
 	if err != nil {
@@ -117,7 +125,7 @@ func (l *leader) checkGap(ctx context.Context, lastLost uint64) error {
 		if records, canGoOn := run.EventsLost(l.moment().Now); canGoOn {
 			err = l.writeAll(ctx, run, records...)
 		} else {
-			err = l.drop(ctx, run, fmt.Errorf("%w, so the answer to an event.wait may be lost", cause))
+			err = l.setAsideLive(ctx, run, fmt.Errorf("%w, so the answer to an event.wait may be lost", cause))
 		}
 		if err != nil {
 			return err

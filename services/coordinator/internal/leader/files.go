@@ -8,8 +8,8 @@ import (
 	"github.com/muster-fleet/muster/services/coordinator/internal/journal"
 )
 
-// sealFiles encrypts the hashes of a request's files in place, and returns the name of the key.
-// If the run exists, its own key is used, so that the same files give the same plan.
+// sealFiles encrypts the hashes of a request's files in place, and returns the name of the key. If the run exists,
+// sealFiles uses the run's key, so that the same files give the same plan and the request can join the run.
 func (l *leader) sealFiles(ctx context.Context, id string, hashes map[string]string) (keyName string, err error) {
 	if len(hashes) == 0 {
 		return "", nil
@@ -26,7 +26,7 @@ func (l *leader) sealFiles(ctx context.Context, id string, hashes map[string]str
 	return blob.Name(key), nil
 }
 
-// fileKey returns the key of a run that exists, or nil if that run has none. For a new run it stores a new key.
+// fileKey returns the key of an existing run, or nil if that run has no key. For a new run, it creates and stores a key.
 func (l *leader) fileKey(ctx context.Context, id string) (blob.Key, error) {
 	name, err := ask(ctx, l, func() (*string, error) {
 		if live := l.runs[id]; live != nil {
@@ -35,7 +35,7 @@ func (l *leader) fileKey(ctx context.Context, id string) (blob.Key, error) {
 		if finished, exists := l.finished[id]; exists {
 			return &finished.FileKey, nil
 		}
-		_, err := l.join(id, "") // which refuses a new run in a store that is open only for reading
+		_, err := l.join(id, "") // refuses a new run if the store is read-only
 		return nil, err
 	})
 	switch {

@@ -1,12 +1,15 @@
-// Package leader is one term of a coordinator's leadership: a replay of the log, then one loop that serves all runs.
+// Package leader runs one term of a coordinator. A term lasts while the coordinator holds the lease. It begins with a
+// replay of the log, and then one loop serves all runs.
 //
-// The loop alone touches the runs. It takes inputs, gives each run a turn to decide, and commits; a request is answered
-// only after the commit that follows it. An error of the bus ends the term, and the next one starts again from the log.
-// An error that lies with one command or one run must not, since it would come again: the command is refused, and the run
-// is set aside.
+// Only the loop touches the live runs. It takes inputs, lets each run make its decisions, and commits them. A request is
+// answered only after that commit.
 //
-// A worker's event goes from readEvents to hear, which asks the run what it means, and to write, which applies that
-// record. Then decide writes what follows from it, up to the verdict, and commit stores it all.
+// A bus error ends the term, and the next term starts again from the log. An error that one command or one run causes
+// must not end the term, because the next term would meet it again. Instead, the command is refused, or the run is set
+// aside: ended without a verdict. In this package, a refusal is an *api.Error.
+//
+// For example, readEvents passes a worker's event to handleEvent. That asks the run for a decision, which write applies.
+// Then decide writes the decisions that follow, and commit stores them all.
 package leader
 
 import (
@@ -35,7 +38,7 @@ import (
 // Name is the coordinator's name on the bus.
 const Name = "coordinator"
 
-// Config is what a term needs.
+// Config configures a term. See coordinator.Config for the fields of the same names.
 type Config struct {
 	// Catalog holds the actions and sources that a new plan may use.
 	Catalog       action.Catalog
@@ -44,9 +47,9 @@ type Config struct {
 	Log           zerolog.Logger
 	Grace, Retain time.Duration
 	Simulated     bool
-	// Leads tells whether the lease still holds. Without it the term only answers questions.
+	// Leads tells whether the lease is still valid. If Leads is nil, the term is read-only.
 	Leads func() bool
-	// AroundSweep calls the function that deletes old blobs and files.
+	// AroundSweep must call sweep, which deletes old blobs and files.
 	AroundSweep func(sweep func() error) error
 }
 
@@ -55,41 +58,47 @@ type leader struct {
 	hosts  *readiness.View
 	calls  chan call
 	events chan store.Message
-	// recent is the finished run that was last needed, since a report is read page by page.
+	// recent caches the finished run that was last used, because clients read a report page by page.
 	recent atomic.Pointer[core.Run]
 
-	// The rest belongs to the loop.
+	// Only the loop may use the fields below.
 	journal   *journal.Journal
 	locks     core.Locks
-	live      []*liveRun // oldest first
-	runs      map[string]*liveRun
-	finished  map[string]core.Record // their last records
-	retriedBy map[string]string
-	waiting   map[uint64][]string // by sequence: the runs that each command in the slow queue names
-	deciding  bool                // not until the commands that were waiting have been taken
-	undecided bool                // a run has used up its turn
-	moved     bool                // the cursor has changed without a record
-	answering []call
-	hearing   hearing
-	swept     uint64    // the end of the log at the last sweep
-	led       time.Time // of the last commit, once the runs' deadlines are by this leader's clock
+	live      []*liveRun             // the unfinished runs, oldest first
+	runs      map[string]*liveRun    // the same runs, by id
+	finished  map[string]core.Record // the finished record of every other run, by id
+	retriedBy map[string]string      // maps a finished run's id to the id of its retry
+	// slowCommands holds the run ids that each command in the slow queue names, by the command's sequence.
+	slowCommands map[uint64][]string
+
+	deciding       bool   // false until the commands that were stored before this term have been read
+	moreToDecide   bool   // a run has used up its turn
+	needsCommit    bool   // the cursor must be committed even if there is no new record
+	awaitingCommit []call // calls that have run, and are answered after the next commit
+	progress       eventProgress
+	// purgeTasksBelow is the sequence below which the next sweep deletes task messages.
+	purgeTasksBelow uint64
+	// lastCommitAt is zero until extendDeadlines has moved the runs' deadlines to this leader's clock.
+	lastCommitAt time.Time
 }
 
+// liveRun is a run that has not finished.
 type liveRun struct {
 	*core.Run
-	first uint64 // none of its messages is before this sequence
-	ended chan struct{}
-	// held keeps a run that the slow queue has started from deciding, while a command for it is still in that queue.
+	first uint64        // no message of the run has a lower sequence
+	ended chan struct{} // closed when the run finishes
+	// held is set for a run that was started from the slow queue. The run makes no decisions while that queue holds
+	// another command for it, such as a cancel.
 	held bool
 }
 
-// Lead serves until ctx ends or something fails.
+// Lead runs one term. It returns when ctx ends or an error ends the term.
 func Lead(ctx context.Context, cfg Config) error {
 	l := &leader{
-		Config: cfg, hosts: readiness.New(), calls: make(chan call, turn), events: make(chan store.Message, turn),
-		runs: map[string]*liveRun{}, retriedBy: map[string]string{}, waiting: map[uint64][]string{},
+		Config: cfg, hosts: readiness.New(), calls: make(chan call, maxPerTurn), events: make(chan store.Message, maxPerTurn),
+		runs: map[string]*liveRun{}, retriedBy: map[string]string{}, slowCommands: map[uint64][]string{},
 	}
-	survey, err := l.openUntilSure(ctx)
+	survey, err := l.openAndConfirmDamage(ctx)
 	if err == nil && len(l.journal.Damage()) > 0 {
 		return l.refuseUntilRepaired(ctx, survey)
 	}
@@ -113,27 +122,29 @@ func (l *leader) serveRuns(ctx context.Context) error {
 	g.Go(func() error { return l.hosts.Follow(ctx, l.JS) })
 	g.Go(func() error { return bus.Serve(ctx, l.JS.Conn(), Name, l.handlers()) })
 	if l.Leads != nil {
-		// Events are read after the commands that were waiting, so that the runs which those start miss none.
+		// Events are read only after the stored commands, so that a run which such a command starts misses no event.
 		readEvents := func() { g.Go(func() error { return l.readEvents(ctx, cursor.Events) }) }
-		slow := make(chan store.Message, 4*slowQueue)
+		slow := make(chan store.Message, 4*maxSlowCommands)
 		g.Go(func() error { return l.readCommands(ctx, cursor, slow, readEvents) })
-		g.Go(func() error { return l.carryOutSlowly(ctx, slow) })
+		g.Go(func() error { return l.serveSlowQueue(ctx, slow) })
 		g.Go(func() error { return l.sweepRegularly(ctx) })
-		g.Go(func() error { return l.beatRegularly(ctx) })
+		g.Go(func() error { return l.heartbeat(ctx) })
 	}
 	return g.Wait()
 }
 
-// open shuts out the leader before, and reads the log. It writes nothing to a log that is known to be damaged.
+// open makes the previous leader's commits fail, and then reads the log. It writes nothing if the log is known to be
+// damaged.
 func (l *leader) open(ctx context.Context) (_ *journal.Survey, err error) {
 	if l.Leads != nil {
-		// Damage is for this term to explain and to repair.
+		// A damaged store must not end the term, because this term has to report the damage and repair it.
 		if err := store.CheckHealth(ctx, l.JS); err != nil && !errors.Is(err, &api.Error{Code: api.CodeStoreDamaged}) {
 			return nil, err
 		}
 	}
 	host, _ := os.Hostname()
-	if l.journal, err = journal.Open(ctx, l.JS, fmt.Sprintf("%s/%d", host, os.Getpid())); err != nil {
+	l.journal, err = journal.Open(ctx, l.JS, fmt.Sprintf("%s/%d", host, os.Getpid()))
+	if err != nil {
 		return nil, err
 	}
 	if l.Leads != nil && len(l.journal.Damage()) == 0 {
@@ -148,17 +159,17 @@ func (l *leader) open(ctx context.Context) (_ *journal.Survey, err error) {
 	return survey, err
 }
 
-// takeOver goes on with the runs that could be replayed, and sets the others aside.
+// takeOver resumes the runs that could be replayed, and sets the others aside.
 func (l *leader) takeOver(ctx context.Context, survey *journal.Survey) error {
 	for _, r := range survey.Unfinished {
-		if r.Fault == nil {
+		if r.Unusable == nil {
 			l.adopt(r.Run, r.First)
 			continue
 		}
 		if r.Run != nil {
 			r.Run.Unlock()
 		}
-		if err := l.setAside(ctx, r.ID, survey.Known[r.ID], r.Fault); err != nil {
+		if err := l.setAside(ctx, r.ID, survey.Known[r.ID], r.Unusable); err != nil {
 			return err
 		}
 	}
@@ -174,14 +185,16 @@ func (l *leader) takeOver(ctx context.Context, survey *journal.Survey) error {
 	return l.extendDeadlines(ctx)
 }
 
+// adopt adds a run to the live runs.
 func (l *leader) adopt(run *core.Run, first uint64) *liveRun {
 	live := &liveRun{Run: run, first: first, ended: make(chan struct{})}
-	l.live, l.runs[run.ID()] = append(l.live, live), live
+	l.live = append(l.live, live)
+	l.runs[run.ID()] = live
 	return live
 }
 
-// retire moves a run from those under way to those that have finished.
-func (l *leader) retire(rec core.Record) {
+// markFinished moves a run from the live runs to the finished runs. rec is the run's finished record.
+func (l *leader) markFinished(rec core.Record) {
 	if run := l.runs[rec.Run]; run != nil {
 		l.live = slices.DeleteFunc(l.live, func(other *liveRun) bool { return other == run })
 		delete(l.runs, rec.Run)

@@ -12,9 +12,9 @@ import (
 	"github.com/muster-fleet/muster/services/coordinator/internal/journal"
 )
 
-// turn is how many decisions a run may make before the loop takes inputs again. So a run that is opening 100,000 tries
-// holds up no other run, no request, and no failure of its own that should stop it.
-const turn = store.BatchMessages
+// maxPerTurn is how many decisions a run may make before the loop takes inputs again. So a run that opens 100,000 tries
+// does not delay other runs, requests, or a failure that should stop the run itself.
+const maxPerTurn = store.BatchMessages
 
 func (l *leader) loop(ctx context.Context) error {
 	if err := l.probe(ctx); err != nil {
@@ -27,70 +27,70 @@ func (l *leader) loop(ctx context.Context) error {
 		if err := l.decide(ctx); err != nil {
 			return err
 		}
-		if l.undecided && len(l.answering) == 0 {
-			continue // the next turn fills the commit
+		if l.moreToDecide && len(l.awaitingCommit) == 0 {
+			continue // nobody is waiting, so let the next turn fill the batch
 		}
 		if err := l.flush(ctx); err != nil {
 			return err
 		}
-		for _, c := range l.answering {
+		for _, c := range l.awaitingCommit {
 			close(c.done)
 		}
-		l.answering = nil
+		l.awaitingCommit = nil
 	}
 }
 
-// takeInputs waits for one input, unless a run has more to decide. Then it takes the events that have queued up,
-// so that they share a commit.
+// takeInputs waits for one input, unless a run has more to decide. Then it also handles the events that are queued, so
+// that they share one commit.
 func (l *leader) takeInputs(ctx context.Context) (err error) {
-	var ring <-chan time.Time
+	var alarm <-chan time.Time
 	if at := l.alarm(); !at.IsZero() {
 		timer := l.Clock.NewTimer(l.Clock.Until(at))
 		defer timer.Stop()
-		ring = timer.Chan()
+		alarm = timer.Chan()
 	}
-	goOn := make(chan struct{})
-	if l.undecided {
-		close(goOn)
+	noWait := make(chan struct{})
+	if l.moreToDecide {
+		close(noWait)
 	}
 	select {
 	case <-ctx.Done():
 		return ctx.Err()
-	case <-goOn:
-	case <-ring:
+	case <-noWait:
+	case <-alarm:
 		err = l.probe(ctx)
 	case m := <-l.events:
-		err = l.hear(ctx, m)
+		err = l.handleEvent(ctx, m)
 	case c := <-l.calls:
 		err = l.serve(ctx, c)
 	}
-	// A busy turn is long, and select may pass a call over many times.
-	for n := len(l.calls); l.undecided && n > 0 && err == nil; n-- {
+	// While a run is busy, each turn takes long, and select may skip a call many times. So serve all queued calls now.
+	for n := len(l.calls); l.moreToDecide && n > 0 && err == nil; n-- {
 		err = l.serve(ctx, <-l.calls)
 	}
 	for n := len(l.events); n > 0 && err == nil; n-- {
-		err = l.hear(ctx, <-l.events)
+		err = l.handleEvent(ctx, <-l.events)
 	}
 	return err
 }
 
 func (l *leader) moment() core.Moment {
-	used, size := l.committed()
+	used, size := l.usedAndReserved()
 	return core.Moment{
-		Now: l.Clock.Now().UTC(), Since: l.hearing.since, Through: l.hearing.through, Grace: l.Grace,
+		Now: l.Clock.Now().UTC(), Since: l.progress.since, Through: l.progress.through, Grace: l.Grace,
 		Terse: size > 0 && used > size/100*tersePercent,
 	}
 }
 
-// decide goes round the runs, since one may free a target that another waits for, until none has a decision left or
-// one has used up its turn.
+// decide gives each run a turn, and repeats, because one run may unlock a target that another run waits for. It returns
+// when no run has a decision left, or when a run has used up its turn.
 func (l *leader) decide(ctx context.Context) error {
-	l.undecided = false
-	for again := l.deciding; again && !l.undecided; {
+	l.moreToDecide = false
+	for again := l.deciding; again && !l.moreToDecide; {
 		again = false
 		m := l.moment()
 		for _, run := range slices.Clone(l.live) {
-			run.held = run.held && l.isAwaited(run.ID())
+			run.held = run.held && l.hasSlowCommand(run.ID())
 			if run.held {
 				continue
 			}
@@ -101,16 +101,17 @@ func (l *leader) decide(ctx context.Context) error {
 			}); err != nil {
 				return err
 			}
-			// A run that was set aside has freed its targets too.
-			again, l.undecided = again || made > 0 || l.runs[run.ID()] == nil, l.undecided || made == turn
+			// A run that was set aside made no decision, but it has unlocked its targets.
+			again = again || made > 0 || l.runs[run.ID()] == nil
+			l.moreToDecide = l.moreToDecide || made == maxPerTurn
 		}
 	}
 	return nil
 }
 
-// takeTurn returns how many decisions the run has made. It brings m up to date after each commit.
+// takeTurn writes up to maxPerTurn of a run's decisions, and returns their number. It updates m after each commit.
 func (l *leader) takeTurn(ctx context.Context, run *liveRun, m *core.Moment) (made int, err error) {
-	for ; made < turn && l.runs[run.ID()] == run; made++ {
+	for ; made < maxPerTurn && l.runs[run.ID()] == run; made++ {
 		rec := run.Next(*m)
 		if rec == nil {
 			break
@@ -118,7 +119,7 @@ func (l *leader) takeTurn(ctx context.Context, run *liveRun, m *core.Moment) (ma
 		if err := l.write(ctx, run, rec); err != nil {
 			return made, err
 		}
-		if l.journal.Full() {
+		if l.journal.BatchFull() {
 			if err := l.commit(ctx); err != nil {
 				return made, err
 			}
@@ -136,7 +137,7 @@ func (l *leader) write(ctx context.Context, run *liveRun, rec *core.Record) erro
 	}
 	entry, err := journal.Encode(ctx, l.JS, rec)
 	if isRefusal(err) {
-		return l.drop(ctx, run, fmt.Errorf("the run cannot be stored: %w", err))
+		return l.setAsideLive(ctx, run, fmt.Errorf("the run cannot be stored: %w", err))
 	}
 	if err != nil {
 		return err
@@ -144,15 +145,16 @@ func (l *leader) write(ctx context.Context, run *liveRun, rec *core.Record) erro
 	return l.apply(ctx, run, rec, entry)
 }
 
+// apply is write for a record that is already encoded.
 func (l *leader) apply(ctx context.Context, run *liveRun, rec *core.Record, entry journal.Entry) error {
 	return l.guard(ctx, run, func() error {
-		order, err := run.Apply(*rec)
+		update, err := run.Apply(*rec)
 		if err != nil {
-			return l.drop(ctx, run, err)
+			return l.setAsideLive(ctx, run, err)
 		}
-		l.journal.Add(entry, order)
+		l.journal.Add(entry, update)
 		if run.Finished() {
-			l.retire(*rec)
+			l.markFinished(*rec)
 			l.recent.Store(run.Run)
 			l.Log.Info().Str("run", rec.Run).Str("status", string(rec.Status)).Msg("run finished")
 		}
@@ -160,11 +162,11 @@ func (l *leader) apply(ctx context.Context, run *liveRun, rec *core.Record, entr
 	})
 }
 
-// writeAll is write for decisions that need not share a commit.
+// writeAll writes several decisions, and commits whenever the batch is full. So they may not be stored atomically.
 func (l *leader) writeAll(ctx context.Context, run *liveRun, records ...*core.Record) error {
 	for _, rec := range records {
 		err := l.write(ctx, run, rec)
-		if err == nil && l.journal.Full() {
+		if err == nil && l.journal.BatchFull() {
 			err = l.commit(ctx)
 		}
 		if err != nil {
@@ -174,9 +176,9 @@ func (l *leader) writeAll(ctx context.Context, run *liveRun, records ...*core.Re
 	return nil
 }
 
-// flush commits, if there is anything to.
+// flush commits if there is anything to store.
 func (l *leader) flush(ctx context.Context) error {
-	if l.journal.Dirty() || l.moved {
+	if l.journal.Dirty() || l.needsCommit {
 		return l.commit(ctx)
 	}
 	return nil
@@ -184,11 +186,11 @@ func (l *leader) flush(ctx context.Context) error {
 
 func (l *leader) commit(ctx context.Context) error {
 	if !l.Leads() {
-		return errors.New("the lease ran out before a commit")
+		return errors.New("cannot commit: this coordinator's lease has expired")
 	}
-	if err := l.noteTime(); err != nil {
+	if err := l.recordTime(); err != nil {
 		return err
 	}
-	l.moved = false
+	l.needsCommit = false
 	return l.journal.Commit(ctx)
 }

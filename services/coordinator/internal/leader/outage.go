@@ -9,47 +9,52 @@ import (
 	"github.com/muster-fleet/muster/internal/wire/store"
 )
 
-// Time in which no coordinator leads on a working bus counts against no target. Each commit records the time, and the next
-// leader moves every deadline by the gap since then.
+// An outage of the coordinator or the bus does not count against any target's timeout. Each commit records the time, and
+// the next leader moves every deadline by the time since the last commit.
 const (
-	// beatEvery is how often a leader commits although it has nothing to say. A gap seems longer by up to as much.
-	beatEvery = 5 * time.Second
-	// maxClockStep is the largest correction of the system's clock that a term lives through.
+	// heartbeatInterval is how often a leader with live runs commits even if nothing has happened. So an outage is
+	// overestimated by at most this much.
+	heartbeatInterval = 5 * time.Second
+	// maxClockStep is the largest jump of the system clock that does not end the term.
 	maxClockStep = time.Second
 )
 
+// extendDeadlines moves the deadlines of all live runs by the time since the previous leader last committed.
 func (l *leader) extendDeadlines(ctx context.Context) error {
 	now := l.Clock.Now()
 	for _, run := range slices.Clone(l.live) {
-		if err := l.writeAll(ctx, run, run.Extend(l.journal.Cursor.Led, now.UTC())); err != nil {
+		if err := l.writeAll(ctx, run, run.Extend(l.journal.Cursor.LastLed, now.UTC())); err != nil {
 			return err
 		}
 	}
-	l.led = now
+	l.lastCommitAt = now
 	return l.commit(ctx)
 }
 
-// noteTime puts the present into the cursor. If the clock was set since the last commit, the decisions made since then
-// cannot be trusted. So the term ends, and the next one moves the deadlines by the step.
-func (l *leader) noteTime() error {
-	if l.led.IsZero() {
+// recordTime puts the current time into the cursor. It fails if the system clock has jumped since the last commit,
+// because the pending decisions may then be wrong. That ends the term, and the next term moves the deadlines by the
+// jump.
+func (l *leader) recordTime() error {
+	if l.lastCommitAt.IsZero() {
 		return nil
 	}
 	now := l.Clock.Now()
-	if step := clockStep(l.led, now); step.Abs() > maxClockStep {
+	if step := clockStep(l.lastCommitAt, now); step.Abs() > maxClockStep {
 		return fmt.Errorf("this machine's clock has jumped by %s", step.Round(time.Second))
 	}
-	l.led, l.journal.Cursor.Led = now, now.UTC()
+	l.lastCommitAt, l.journal.Cursor.LastLed = now, now.UTC()
 	return nil
 }
 
-// clockStep is how much further the wall clock has gone than the monotonic one. Round(0) drops the monotonic reading.
+// clockStep returns how much further the wall clock has moved than the monotonic clock. Round(0) strips the monotonic
+// reading.
 func clockStep(from, to time.Time) time.Duration {
 	return to.Round(0).Sub(from.Round(0)) - to.Sub(from)
 }
 
-func (l *leader) beatRegularly(ctx context.Context) error {
-	ticker := time.NewTicker(beatEvery)
+// heartbeat commits regularly. It also ends the term if any stream stops working, even if the log still takes commits.
+func (l *leader) heartbeat(ctx context.Context) error {
+	ticker := time.NewTicker(heartbeatInterval)
 	defer ticker.Stop()
 	for {
 		select {
@@ -57,11 +62,11 @@ func (l *leader) beatRegularly(ctx context.Context) error {
 			return ctx.Err()
 		case <-ticker.C:
 		}
-		if err := store.CheckHealth(ctx, l.JS); err != nil { // such as a stream that takes no events, while the log works
+		if err := store.CheckHealth(ctx, l.JS); err != nil {
 			return err
 		}
 		if err := l.tell(ctx, func() error {
-			l.moved = l.moved || len(l.live) > 0
+			l.needsCommit = l.needsCommit || len(l.live) > 0
 			return nil
 		}); err != nil {
 			return err

@@ -15,13 +15,14 @@ import (
 	"github.com/muster-fleet/muster/services/coordinator/internal/journal"
 )
 
-// deposedFor is how long a stream's leader may go on answering, with what it last knew, after another has been elected.
-const deposedFor = 25 * time.Second
+// staleReadTime is how long a stream's former leader in a NATS cluster may go on serving stale data after an election.
+const staleReadTime = 25 * time.Second
 
 func (l *leader) onCluster() bool { return l.JS.Conn().ConnectedClusterName() != "" }
 
-// openUntilSure is open, but on a cluster it believes new damage only once it has found the same for deposedFor.
-func (l *leader) openUntilSure(ctx context.Context) (*journal.Survey, error) {
+// openAndConfirmDamage calls open. On a cluster, a stale read can look like damage. So there it opens the log again and
+// again, until new damage either disappears or has stayed the same for staleReadTime.
+func (l *leader) openAndConfirmDamage(ctx context.Context) (*journal.Survey, error) {
 	var suspected []store.Damage
 	for since := time.Now(); ; {
 		survey, err := l.open(ctx)
@@ -30,8 +31,8 @@ func (l *leader) openUntilSure(ctx context.Context) (*journal.Survey, error) {
 		}
 		if !slices.Equal(suspected, l.journal.Damage()) {
 			suspected, since = l.journal.Damage(), time.Now()
-			l.Log.Warn().Str("cause", suspected[0].Cause).Msg("checking the store again")
-		} else if time.Since(since) > deposedFor {
+			l.Log.Warn().Str("cause", suspected[0].Cause).Msg("the store may be damaged; checking again")
+		} else if time.Since(since) > staleReadTime {
 			return survey, nil
 		}
 		l.locks = core.Locks{}
@@ -43,8 +44,8 @@ func (l *leader) openUntilSure(ctx context.Context) (*journal.Survey, error) {
 	}
 }
 
-// refuseUntilRepaired is a term on a damaged store. It decides nothing, and answers every request with the cause.
-// The term ends once a request has had the store repaired.
+// refuseUntilRepaired runs a term on a damaged store. It makes no decisions, and refuses every request with the cause of
+// the damage. The exception is a repair request, which ends the term.
 func (l *leader) refuseUntilRepaired(ctx context.Context, survey *journal.Survey) error {
 	var causes []string
 	for _, damage := range l.journal.Damage() {
@@ -62,8 +63,8 @@ func (l *leader) refuseUntilRepaired(ctx context.Context, survey *journal.Survey
 	handlers := l.handlers()
 	for subject := range handlers {
 		handlers[subject] = func(context.Context, []byte) (any, error) {
-			if term.Err() != nil { // the request may have followed the answer to a repair
-				return nil, api.Errorf(api.CodeUnavailable, "the coordinator is reading the store again")
+			if term.Err() != nil { // a repair has finished, and the next term has not begun yet
+				return nil, api.Errorf(api.CodeUnavailable, "the coordinator is reloading the store; send the request again")
 			}
 			return nil, refusal
 		}
@@ -72,7 +73,7 @@ func (l *leader) refuseUntilRepaired(ctx context.Context, survey *journal.Survey
 		l.Log.Error().Msg(refusal.Error())
 	}
 	repair := sync.OnceValues(func() (api.Repaired, error) {
-		if l.Leads == nil { // it has the store to itself, and has no next term in which a run could go on
+		if l.Leads == nil { // a read-only term may write too: it is alone, and no later term resumes a run
 			l.Leads = func() bool { return true }
 		}
 		return l.repair(ctx, survey, cause)
@@ -90,12 +91,12 @@ func (l *leader) repair(ctx context.Context, survey *journal.Survey, cause strin
 	affectsAll := func(d store.Damage) bool { return d.AnyRun || d.Stream != api.StreamLog }
 	anyRun := slices.ContainsFunc(l.journal.Damage(), affectsAll)
 	for _, r := range survey.Unfinished {
-		fault := r.Fault
-		if fault == nil && anyRun {
-			fault = errors.New("it was under way when the store was damaged: " + cause)
+		reason := r.Unusable
+		if reason == nil && anyRun {
+			reason = errors.New("the run was in progress when the store was damaged: " + cause)
 		}
-		if fault != nil {
-			if err := l.setAside(ctx, r.ID, survey.Known[r.ID], fault); err != nil {
+		if reason != nil {
+			if err := l.setAside(ctx, r.ID, survey.Known[r.ID], reason); err != nil {
 				return done, err
 			}
 			if l.finished[r.ID].Status == api.SetAside {
@@ -112,7 +113,7 @@ func (l *leader) repair(ctx context.Context, survey *journal.Survey, cause strin
 		}
 		done.SetAside = append(done.SetAside, unstarted...)
 	}
-	for _, id := range survey.Reopened {
+	for _, id := range survey.WithOpenTasks {
 		if err := l.journal.CloseTasks(ctx, id, func() error { return l.commit(ctx) }); err != nil {
 			return done, err
 		}
@@ -125,8 +126,9 @@ func (l *leader) repair(ctx context.Context, survey *journal.Survey, cause strin
 	return done, l.journal.ClearDamage(ctx)
 }
 
-// refuseQueued refuses the commands that have not been carried out, and returns the runs that they would have started.
-// The damage may have taken the cancel that followed a start, or the record that a command has been carried out.
+// refuseQueued refuses the commands that have not been carried out, and returns the ids of the runs that they would have
+// started. Carrying them out is unsafe: the store may have lost a later cancel, or the record that a command was already
+// carried out.
 func (l *leader) refuseQueued(ctx context.Context, cause string) (unstarted []string, _ error) {
 	cursor := &l.journal.Cursor
 	why := api.Errorf(api.CodeStoreDamaged, "the command was queued when the store was damaged: %s", cause)

@@ -10,12 +10,15 @@ import (
 	"github.com/muster-fleet/muster/services/coordinator/internal/journal"
 )
 
-// A run that has ended is retried by at most one other, so a run and its retries form one line.
+// A finished run has at most one retry, which may have a retry of its own. A run and this chain of retries are called a
+// line.
 
-// errLineMoved means that the line's newest run has ended, or has been retried, since the request looked at it.
+// errLineMoved means that the line's newest run has finished or been retried while a request was being handled. The
+// request is then handled again.
 var errLineMoved = api.Errorf(api.CodeConflict, "the run has just been retried")
 
-// linkRetries finds each run's successor after a replay. A store in format 1 may have several, and the newest counts.
+// linkRetries fills in retriedBy after a replay. An older muster could retry one run several times. The newest retry
+// wins then.
 func (l *leader) linkRetries() {
 	var retries []*api.Report
 	for _, run := range l.live {
@@ -26,14 +29,14 @@ func (l *leader) linkRetries() {
 	}
 	slices.SortFunc(retries, func(a, b *api.Report) int { return a.Started.Compare(b.Started) })
 	for _, retry := range retries {
-		// Once a run of format 1 has been purged, a later run may have taken its id.
+		// An older muster could purge a run before its retries, and a later run may have reused the id. Do not link a cycle.
 		if _, kept := l.finished[retry.RetryOf]; kept && !slices.Contains(l.line(retry.Run), retry.RetryOf) {
 			l.retriedBy[retry.RetryOf] = retry.Run
 		}
 	}
 }
 
-// line returns a run's id, and then those of the retries that followed it.
+// line returns a run's id, followed by the ids of its retries in order.
 func (l *leader) line(id string) []string {
 	line := []string{id}
 	for next := l.retriedBy[id]; next != ""; next = l.retriedBy[next] {
@@ -42,20 +45,22 @@ func (l *leader) line(id string) []string {
 	return line
 }
 
+// newest returns the id of the last run in a run's line.
 func (l *leader) newest(id string) string {
 	line := l.line(id)
 	return line[len(line)-1]
 }
 
-// lineEnd is the newest run of a line.
+// lineEnd describes the run that a retry request acts on, which is normally the newest run of a line.
 type lineEnd struct {
 	id, digest string
 	live       bool
-	// retries is the run before it, if the request named an earlier run than the newest.
-	retries string
+	// previous is the id of the run before this one. It is empty if the request named this run itself.
+	previous string
 }
 
-// retry gives failed targets another go in the newest run of the line: within it while it lasts, and else in a new run.
+// retry redoes the failed work of a line's newest run. A live run reopens that work. For a finished run, a new run is
+// started.
 func (l *leader) retry(ctx context.Context, request api.RetryRequest, from origin) (*api.Started, error) {
 	for {
 		end, err := ask(ctx, l, func() (lineEnd, error) { return l.findEnd(request) })
@@ -79,7 +84,7 @@ func (l *leader) findEnd(request api.RetryRequest) (lineEnd, error) {
 		return lineEnd{}, err
 	}
 	line := l.line(request.Run)
-	if i := slices.Index(line, request.ID); i > 0 { // the request has been made before, and is answered as it was then
+	if i := slices.Index(line, request.ID); i > 0 { // a repeated request: act on the same run as the first time
 		return lineEnd{id: line[i-1]}, nil
 	}
 	end := lineEnd{id: line[len(line)-1]}
@@ -87,7 +92,7 @@ func (l *leader) findEnd(request api.RetryRequest) (lineEnd, error) {
 		end.live, end.digest = true, run.Start().Digest
 	}
 	if len(line) > 1 {
-		end.retries = line[len(line)-2]
+		end.previous = line[len(line)-2]
 	}
 	return end, nil
 }
@@ -96,11 +101,12 @@ func retryDigest(of *core.Run, request api.RetryRequest) string {
 	return hash(of.Start().UID, request.Limit, request.From)
 }
 
-// retryLive joins a retry that is under way, unless the request picks other work than that retry did.
+// retryLive reopens work in a live run. If the request named an earlier run of the line, the live run is already a
+// retry. The request then joins that retry, unless it selects different work.
 func (l *leader) retryLive(ctx context.Context, end lineEnd, request api.RetryRequest, from origin) (*api.Started, error) {
-	joins := end.retries != "" && request.Limit == "" && request.From == ""
-	if end.retries != "" && !joins {
-		before, err := l.load(ctx, end.retries)
+	joins := end.previous != "" && request.Limit == "" && request.From == ""
+	if end.previous != "" && !joins {
+		before, err := l.load(ctx, end.previous)
 		if err != nil {
 			return nil, err
 		}
@@ -110,7 +116,7 @@ func (l *leader) retryLive(ctx context.Context, end lineEnd, request api.RetryRe
 		return &api.Started{Run: end.id, Joined: true}, nil
 	}
 	if l.Leads == nil {
-		return nil, api.Errorf(api.CodeConflict, "this store is open only for reading")
+		return nil, api.Errorf(api.CodeConflict, "cannot retry run %s: this store is open only for reading", end.id)
 	}
 	return &api.Started{Run: end.id}, l.tell(ctx, func() error {
 		run := l.runs[end.id]
@@ -128,7 +134,7 @@ func (l *leader) retryLive(ctx context.Context, end lineEnd, request api.RetryRe
 		if err != nil {
 			return err
 		}
-		l.take(from)
+		l.markDone(from)
 		return l.apply(ctx, run, rec, entry)
 	})
 }
@@ -141,11 +147,12 @@ func (l *leader) retryEnded(ctx context.Context, end lineEnd, request api.RetryR
 	}
 	if run == nil {
 		return nil, api.Errorf(api.CodeConflict,
-			"run %s cannot be retried, because its records cannot be used. Look at its targets, and start a new run", end.id)
+			"run %s cannot be retried, because its records cannot be used. Check its targets, and start a new run", end.id)
 	}
 	start, err := run.RetryRun(request.Limit, request.From)
-	// A run that succeeded may still have failures under ignore_errors. Only a retry that names that run redoes them.
-	nothingToRetry := errors.Is(err, &api.Error{Code: api.CodeConflict}) || (err == nil && end.retries != "")
+	// A run that succeeded may still have failures under ignore_errors. They are redone only if the request names that very
+	// run.
+	nothingToRetry := errors.Is(err, &api.Error{Code: api.CodeConflict}) || (err == nil && end.previous != "")
 	if run.Complete() && request.From == "" && nothingToRetry {
 		notice := "Nothing was run, because run " + end.id + " has succeeded."
 		return &api.Started{Run: end.id, Joined: true, Ended: run.Report().Finished, Warnings: []string{notice}}, nil
@@ -157,7 +164,8 @@ func (l *leader) retryEnded(ctx context.Context, end lineEnd, request api.RetryR
 	return l.begin(ctx, request.ID, start, from)
 }
 
-// joinRetry is asked just before a retry starts. If the same retry has started meanwhile, it joins that.
+// joinRetry is called just before a retry starts. If an equal retry has started in the meantime, it returns the answer
+// for that retry. If a different retry has started, it returns errLineMoved.
 func (l *leader) joinRetry(start *core.Start) (*api.Started, error) {
 	successor := l.retriedBy[start.RetryOf]
 	if successor == "" {

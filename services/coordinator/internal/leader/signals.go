@@ -11,7 +11,7 @@ import (
 	"github.com/muster-fleet/muster/pkg/bus"
 )
 
-// signal offers a custom event to runs. One whose body is unreadable says neither yes nor no, and leaves a note.
+// signal passes a custom event to runs. An event whose body cannot be read ends no wait, and only adds a note.
 func (l *leader) signal(ctx context.Context, m store.Message, runs ...*liveRun) error {
 	_, event, name, _ := api.SplitEventSubject(m.Subject)
 	signal, unreadable := decodeSignal(m.Data)
@@ -32,25 +32,25 @@ func (l *leader) signal(ctx context.Context, m store.Message, runs ...*liveRun) 
 func decodeSignal(body []byte) (api.Signal, error) {
 	body = textfile.Decode(body)
 	var raw struct{ OK json.RawMessage }
-	if json.Unmarshal(body, &raw) == nil && string(raw.OK) == "null" { // as a script gives that had no answer
+	if json.Unmarshal(body, &raw) == nil && string(raw.OK) == "null" { // a script with an unset value must not signal success
 		return api.Signal{}, errors.New("ok must be true or false")
 	}
 	return bus.Decode[api.Signal](body)
 }
 
-// signalMissed offers a new run the custom events that the loop heard while the run was being prepared.
-func (l *leader) signalMissed(ctx context.Context, run *liveRun) error {
-	return l.readHeard(ctx, run, run.Start().Events, func(m store.Message) error { return l.signal(ctx, m, run) })
+// deliverMissedSignals passes a new run the custom events that the loop handled while the run was being prepared.
+func (l *leader) deliverMissedSignals(ctx context.Context, run *liveRun) error {
+	return l.readPastSignals(ctx, run, run.Start().Events, func(m store.Message) error { return l.signal(ctx, m, run) })
 }
 
-// rereadSignals gives a replayed run the custom events that were heard but not recorded.
+// rereadSignals passes a replayed run the custom events that an earlier leader handled without writing a record.
 func (l *leader) rereadSignals(ctx context.Context, run *liveRun) error {
 	after := run.RereadAfter()
 	if after == 0 {
 		return nil
 	}
 	now := l.moment()
-	return l.readHeard(ctx, run, after, func(m store.Message) error {
+	return l.readPastSignals(ctx, run, after, func(m store.Message) error {
 		if signal, err := decodeSignal(m.Data); err == nil {
 			_, event, name, _ := api.SplitEventSubject(m.Subject)
 			run.Reread(now, m.Sequence, event, name, signal)
@@ -59,10 +59,10 @@ func (l *leader) rereadSignals(ctx context.Context, run *liveRun) error {
 	})
 }
 
-// readHeard reads the custom events that could concern a run, from after a sequence up to the cursor.
-func (l *leader) readHeard(ctx context.Context, run *liveRun, after uint64, handle func(store.Message) error) error {
-	heard := l.journal.Cursor.Events
-	if after >= heard {
+// readPastSignals reads the custom events that could concern a run, from after a sequence up to the cursor.
+func (l *leader) readPastSignals(ctx context.Context, run *liveRun, after uint64, handle func(store.Message) error) error {
+	handled := l.journal.Cursor.Events
+	if after >= handled {
 		return nil
 	}
 	query := store.Query{Stream: api.StreamEvents, Subjects: run.SignalFilter(), After: after}
@@ -70,7 +70,7 @@ func (l *leader) readHeard(ctx context.Context, run *liveRun, after uint64, hand
 		return nil
 	}
 	return store.Read(ctx, l.JS, query, func(m store.Message) error {
-		if m.Sequence > heard {
+		if m.Sequence > handled {
 			return store.ErrEnough
 		}
 		return handle(m)

@@ -26,7 +26,7 @@ const startupTimeout = 20 * time.Second
 func askService[Answer any](
 	ctx context.Context, l *leader, from origin, service, subject string, body any,
 ) (*Answer, error) {
-	if from.hurried() {
+	if from.inFastQueue() {
 		return nil, errMustWait
 	}
 	ctx, cancel := context.WithTimeout(ctx, task.SourceTimeout)

@@ -15,21 +15,23 @@ import (
 	"github.com/muster-fleet/muster/services/coordinator/internal/journal"
 )
 
-// Each run reserves the room that it needs to finish. New work is refused if it would take what is used and reserved
-// past admitPercent of the log. Details may take it on to tersePercent, and are left out from there.
+// Each run reserves the room in the log that it needs to finish. A start or a retry is refused if it would take the used
+// and reserved room past admitPercent of the log. Details such as changes and long messages are not reserved. Past
+// tersePercent, records leave them out.
 const (
 	admitPercent = 80
 	tersePercent = 90
 )
 
 const (
-	sweepEvery = time.Minute
-	// blobGrace spares a plan that has been uploaded but not started yet.
+	sweepInterval = time.Minute
+	// blobGrace is how long an unused blob or file is kept. It may be a plan that was uploaded but not started yet.
 	blobGrace = time.Hour
 )
 
-// committed returns how much of the log is used or reserved, and its size. A log without a limit has none.
-func (l *leader) committed() (used, size int64) {
+// usedAndReserved returns the bytes of the log that are used or reserved, and the log's limit. size is not positive for
+// a log without a limit.
+func (l *leader) usedAndReserved() (used, size int64) {
 	used, size = l.journal.Space()
 	for _, run := range l.live {
 		used += run.Room()
@@ -37,19 +39,20 @@ func (l *leader) committed() (used, size int64) {
 	return used, size
 }
 
+// admit returns a refusal if the log cannot reserve room more bytes.
 func (l *leader) admit(room int64) error {
-	used, size := l.committed()
+	used, size := l.usedAndReserved()
 	if free := size/100*admitPercent - used; size > 0 && room > free {
 		return api.Errorf(api.CodeStoreFull,
-			"the store is full: this may need %s of the run log, and %s of its %s is neither used nor reserved for runs "+
-				"under way. Set a larger MUSTER_STORE_SIZE or a shorter MUSTER_RETAIN, or allow fewer retries",
+			"the store is full: this run may need %s of the run log, but only %s of its %s is available for new runs. "+
+				"Set a larger MUSTER_STORE_SIZE or a shorter MUSTER_RETAIN, or allow fewer retries",
 			humanize.IBytes(uint64(room)), humanize.IBytes(uint64(max(free, 0))), humanize.IBytes(uint64(size)))
 	}
 	return nil
 }
 
 func (l *leader) sweepRegularly(ctx context.Context) error {
-	every := sweepEvery
+	every := sweepInterval
 	if l.Retain > 0 {
 		every = max(min(every, l.Retain/2), time.Second)
 	}
@@ -67,21 +70,21 @@ func (l *leader) sweepRegularly(ctx context.Context) error {
 	}
 }
 
-// sweep purges the runs that are past their time, and what the rest no longer need. A task that was closed stays
-// until the sweep after, so that its worker sees that.
+// sweep purges the runs that are older than Retain, and the tasks, commands, blobs and files that no run needs. A closed
+// task stays until the following sweep, so that its worker has time to see it closed.
 func (l *leader) sweep(ctx context.Context) error {
 	if !l.Leads() {
-		return errors.New("the lease ran out before a sweep")
+		return errors.New("cannot purge old runs: this coordinator's lease has expired")
 	}
-	garbage := journal.Garbage{Tasks: l.swept, Commands: l.journal.Cursor.CommandsDone() + 1}
+	garbage := journal.Garbage{Tasks: l.purgeTasksBelow, Commands: l.journal.Cursor.CommandsDone() + 1}
 	oldest, keepFiles, purgedFiles := time.Now(), map[string]bool{}, map[string]bool{}
-	l.swept = l.journal.Last()
+	l.purgeTasksBelow = l.journal.Last()
 	for _, run := range l.live {
-		l.swept, oldest = min(l.swept, run.first), core.Earliest(oldest, run.Began())
+		l.purgeTasksBelow, oldest = min(l.purgeTasksBelow, run.first), core.Earliest(oldest, run.Began())
 		keepFiles[run.Start().Files] = true
 	}
 	for id, rec := range l.finished {
-		// A run is kept for as long as its newest retry, so that its id goes on leading there.
+		// A run is kept as long as its newest retry, so that its id still leads to that retry.
 		if last, ended := l.finished[l.newest(id)]; ended && l.Retain > 0 && l.Clock.Since(last.Time) > l.Retain {
 			garbage.Runs = append(garbage.Runs, id)
 			purgedFiles[rec.Files] = true
@@ -101,7 +104,7 @@ func (l *leader) sweep(ctx context.Context) error {
 	return l.AroundSweep(func() error {
 		ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 		defer cancel()
-		// A run stores its blobs, or renews them, as it begins.
+		// A run stores or renews its blobs when it starts. So no run needs a blob that is much older than the oldest run.
 		blobs := blob.Large.Sweep(ctx, l.JS, func(_ string, stored time.Time) bool { return oldest.Sub(stored) > blobGrace })
 		return errors.Join(blobs, blob.Files.Sweep(ctx, l.JS, func(name string, stored time.Time) bool {
 			run, _, _ := strings.Cut(name, "/")
@@ -110,12 +113,13 @@ func (l *leader) sweep(ctx context.Context) error {
 	})
 }
 
-// refuseWhileFull ends a term that could not commit. It frees what it safely can, and for a while tells everyone the cause.
+// refuseWhileFull ends a term whose commit failed because the log is full. It purges old cursors to free some room. Then
+// it refuses all requests with that cause for one heartbeatInterval, before the next term tries again.
 func (l *leader) refuseWhileFull(ctx context.Context) error {
 	if err := l.journal.PurgeCursors(ctx); err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, beatEvery)
+	ctx, cancel := context.WithTimeout(ctx, heartbeatInterval)
 	defer cancel()
 	handlers := l.handlers()
 	for subject := range handlers {

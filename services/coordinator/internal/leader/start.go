@@ -250,7 +250,7 @@ func (l *leader) begin(ctx context.Context, id string, start *core.Start, from o
 		if joined, err := joinOrAdmit(); joined != nil || err != nil {
 			return joined, err
 		}
-		l.take(from)
+		l.markDone(from)
 		l.journal.Add(entry, nil)
 		l.Log.Info().Str("run", id).Msg("run started")
 		if start.RetryOf != "" {
@@ -258,6 +258,6 @@ func (l *leader) begin(ctx context.Context, id string, start *core.Start, from o
 		}
 		live := l.adopt(run, l.journal.Last())
 		live.held = from.slow
-		return &api.Started{Run: id}, l.signalMissed(ctx, live)
+		return &api.Started{Run: id}, l.deliverMissedSignals(ctx, live)
 	})
 }

@@ -1,5 +1,5 @@
-// Package readiness folds the workers' facts into one view of every host. It stores nothing: the view is read back from
-// the last event on each subject, so it reaches as far back as the events do.
+// Package readiness combines the workers' events into the latest known state of every host. It stores nothing. The view
+// is rebuilt from the last event on each subject, so it knows only what the event stream still holds.
 package readiness
 
 import (
@@ -18,21 +18,22 @@ import (
 )
 
 const (
+	// pageBytes is the size at which a page of hosts ends. One more host still fits into NATS's 1 MiB message.
 	pageBytes = 512 << 10
-	// maxText bounds each text that the view keeps, so that any host fits into a page.
+	// maxText limits each text that the view keeps, in bytes, so that any host fits into a page.
 	maxText = 2 << 10
 )
 
-// View is the latest that is known of each host.
+// View holds the latest known state of each host.
 type View struct {
-	ready chan struct{}
+	ready chan struct{} // closed once Follow has read the stored events
 	mu    sync.Mutex
 	hosts map[string]api.Host
-	// shownAs holds, by a backend's name for a host, the other name that a plan last gave it.
+	// shownAs maps a backend's name for a host to the name that a plan last used for that host.
 	shownAs map[string]string
 }
 
-// New returns a view that answers once Follow has caught up.
+// New returns an empty view. Page blocks until Follow has read the stored events.
 func New() *View {
 	return &View{ready: make(chan struct{}), hosts: map[string]api.Host{}, shownAs: map[string]string{}}
 }
@@ -44,12 +45,13 @@ func (v *View) Follow(ctx context.Context, js jetstream.JetStream) error {
 		return nil
 	}}
 	return store.Follow(ctx, js, query, func(m store.Message) error {
-		v.fold(m)
+		v.update(m)
 		return nil
 	})
 }
 
-func (v *View) fold(m store.Message) {
+// update adds an event to the view, if it is a fact about a machine, a VM or a minion.
+func (v *View) update(m store.Message) {
 	noun, what, name, _ := api.SplitEventSubject(m.Subject)
 	var event api.Event[api.Fact]
 	if what == api.WhatResult || what == api.WhatProgress || json.Unmarshal(m.Data, &event) != nil || event.Data.State == "" {
@@ -61,8 +63,8 @@ func (v *View) fold(m store.Message) {
 	seen := &api.Sighting{State: event.Data.State, Message: event.Data.Message, Time: cmp.Or(event.Time, m.Stored)}
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	if own := event.Data.SameAs; own != "" {
-		v.rename(own, name)
+	if backendName := event.Data.SameAs; backendName != "" {
+		v.rename(backendName, name)
 	}
 	name = cmp.Or(v.shownAs[name], name)
 	host := v.hosts[name]
@@ -81,21 +83,21 @@ func (v *View) fold(m store.Message) {
 	v.hosts[name] = host
 }
 
-// rename moves what is known of a host to the name that a plan gives it.
-func (v *View) rename(own, name string) {
-	was := cmp.Or(v.shownAs[own], own)
+// rename moves a host's state from the backend's name for it to the name that a plan uses.
+func (v *View) rename(backendName, name string) {
+	was := cmp.Or(v.shownAs[backendName], backendName)
 	old, host := v.hosts[was], v.hosts[name]
 	host.VM, host.Minion = cmp.Or(host.VM, old.VM), cmp.Or(host.Minion, old.Minion)
 	host.Address, host.Parent = cmp.Or(host.Address, old.Address), cmp.Or(host.Parent, old.Parent)
 	delete(v.hosts, was)
-	v.hosts[name], v.shownAs[own] = host, name
+	v.hosts[name], v.shownAs[backendName] = host, name
 }
 
 // Page answers a request for hosts.
 func (v *View) Page(ctx context.Context, request api.HostsRequest, now time.Time) (*api.HostsPage, error) {
 	glob := cmp.Or(request.Match, "*")
 	if _, err := path.Match(glob, ""); err != nil {
-		return nil, api.Errorf(api.CodeBadRequest, "%.80q is not a glob", glob)
+		return nil, api.Errorf(api.CodeBadRequest, "match: %.80q is not a valid glob pattern", glob)
 	}
 	select {
 	case <-v.ready:
@@ -118,18 +120,19 @@ func (v *View) Page(ctx context.Context, request api.HostsRequest, now time.Time
 			break
 		}
 		host := v.hosts[name]
-		host.Machine, host.VM, host.Minion = aged(host.Machine, now), aged(host.VM, now), aged(host.Minion, now)
+		host.Machine, host.VM, host.Minion = withAge(host.Machine, now), withAge(host.VM, now), withAge(host.Minion, now)
 		data, _ := json.Marshal(host)
 		page.Hosts, size = append(page.Hosts, host), size+len(data)
 	}
 	return page, nil
 }
 
-func aged(s *api.Sighting, now time.Time) *api.Sighting {
+// withAge returns a copy of the sighting with AgeSeconds filled in.
+func withAge(s *api.Sighting, now time.Time) *api.Sighting {
 	if s == nil {
 		return nil
 	}
-	aged := *s
-	aged.AgeSeconds = int64(max(now.Sub(s.Time), 0).Seconds())
-	return &aged
+	copied := *s
+	copied.AgeSeconds = int64(max(now.Sub(s.Time), 0).Seconds())
+	return &copied
 }
