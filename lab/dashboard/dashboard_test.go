@@ -78,10 +78,13 @@ func rehearse(t *testing.T, url, text string, faults ...simsite.Fault) {
 	site, err := rehearsal.New(simsite.Config{Plan: parsed, Clock: simclock.Start(ctx), Faults: faults})
 	require.NoError(t, err)
 	t.Cleanup(site.Close)
-	services := []embedded.Service{embedded.Coordinator(coordinator.Config{
-		Catalog: services.Catalog(), Grace: 1000 * time.Hour, Simulated: true,
-	})}
-	for _, name := range embedded.Needs(parsed, nil) {
+	runCoordinator := func(ctx context.Context, w worker.Config) error {
+		return coordinator.Run(ctx, coordinator.Config{
+			Conn: w.Conn, Clock: w.Clock, Catalog: services.Catalog(), Grace: 1000 * time.Hour, Simulated: true,
+		})
+	}
+	services := []embedded.Service{{Run: runCoordinator}}
+	for _, name := range parsed.Workers(nil) {
 		services = append(services, site.Service(name))
 	}
 	for _, service := range services {

@@ -16,10 +16,10 @@ import (
 
 // exampleServer stands in for `muster up`.
 func exampleServer() (conn *nats.Conn, stop func()) {
-	host, err := embedded.Scratch(services.Catalog(), "", nil, zerolog.Nop())
+	host, err := embedded.StartInMemory(embedded.HostConfig{Catalog: services.Catalog(), Log: zerolog.Nop()})
 	if err == nil {
 		cfg := coordinator.Config{Catalog: services.Catalog(), Store: store.Layout{Memory: true}}
-		err = host.Serve(context.Background(), embedded.Coordinator(cfg))
+		err = host.Serve(context.Background(), host.Coordinator(cfg))
 	}
 	if err != nil {
 		log.Panic(err)

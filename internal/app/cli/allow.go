@@ -1,40 +1,40 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"maps"
 	"slices"
 	"time"
 
-	"github.com/muster-fleet/muster/pkg/api"
-
+	"github.com/muster-fleet/muster/internal/app/session"
 	"github.com/muster-fleet/muster/internal/service/allow"
 	"github.com/muster-fleet/muster/internal/wire/task"
 	"github.com/muster-fleet/muster/pkg/action"
+	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/bus"
 	"github.com/muster-fleet/muster/pkg/plan"
 )
 
 const (
-	// namesAtOnce keeps a question within a message.
-	namesAtOnce = 2000
-	// vetPatience is short, since the answer is a courtesy: a worker checks again when it acts.
-	vetPatience = 3 * time.Second
+	// namesPerQuestion keeps a question to a worker small enough for one NATS message.
+	namesPerQuestion = 2000
+	// allowCheckTimeout can be short, because the check is only an early warning: a worker checks again before it acts.
+	allowCheckTimeout = 3 * time.Second
 )
 
-// vet asks a server's workers whether they allow what the plan names, so that a refusal comes before the first stage
-// and not in the last. A worker that does not answer has no say.
-func (c *checked) vet(ctx context.Context, s *session) error {
-	ctx, cancel := context.WithTimeout(ctx, vetPatience)
+// checkAllowed asks a server's workers whether their allow lists permit what the plan names. The user then sees a refusal
+// before the first stage starts, and not halfway through the run. A worker that does not answer is skipped.
+func (c *checkedPlan) checkAllowed(ctx context.Context, s *session.Session) error {
+	ctx, cancel := context.WithTimeout(ctx, allowCheckTimeout)
 	defer cancel()
 	var refusals []error
-	wants := c.wants()
-	for _, worker := range slices.Sorted(maps.Keys(wants)) {
-		for _, kind := range slices.Sorted(maps.Keys(wants[worker])) {
-			for names := range slices.Chunk(slices.Compact(slices.Sorted(slices.Values(wants[worker][kind]))), namesAtOnce) {
-				_, err := bus.Request[struct{}](ctx, s.conn, task.AllowSubject(worker), task.AllowQuestion{kind: names})
+	questions := c.allowQuestions()
+	for _, worker := range slices.Sorted(maps.Keys(questions)) {
+		for _, kind := range slices.Sorted(maps.Keys(questions[worker])) {
+			names := slices.Compact(slices.Sorted(slices.Values(questions[worker][kind])))
+			for batch := range slices.Chunk(names, namesPerQuestion) {
+				_, err := bus.Request[struct{}](ctx, s.Conn(), task.AllowSubject(worker), task.AllowQuestion{kind: batch})
 				if errors.Is(err, allow.ErrRefused) {
 					refusals = append(refusals, err)
 					break
@@ -45,30 +45,30 @@ func (c *checked) vet(ctx context.Context, s *session) error {
 	if refusals == nil {
 		return nil
 	}
-	if _, err := s.Get(ctx, c.request.ID); err == nil { // it was started before, and is only being joined
-		return nil
+	if _, err := s.Get(ctx, c.request.ID); err == nil {
+		return nil // the run exists, so the command only joins it
 	}
 	return allow.Refusal("the server does not allow this plan; see docs/allow.md\n%v", errors.Join(refusals...))
 }
 
-// wants returns what the plan will ask of each worker. Addresses are left out: they are known only when they are dialled.
-func (c *checked) wants() map[string]task.AllowQuestion {
-	wants := map[string]task.AllowQuestion{}
+// allowQuestions returns, for each worker, the names in the plan that the worker's allow lists apply to, such as actions
+// and secrets. Network addresses are left out, because they are known only when a worker dials them.
+func (c *checkedPlan) allowQuestions() map[string]task.AllowQuestion {
+	questions := map[string]task.AllowQuestion{}
 	add := func(worker, kind, name string) {
-		if wants[worker] == nil {
-			wants[worker] = task.AllowQuestion{}
+		if questions[worker] == nil {
+			questions[worker] = task.AllowQuestion{}
 		}
-		wants[worker][kind] = append(wants[worker][kind], name)
+		questions[worker][kind] = append(questions[worker][kind], name)
 	}
 	for _, stage := range c.Stages {
-		a, _ := c.catalog.Action(stage.Action)
-		worker := task.Worker(a.Service.Name, cmp.Or(stage.Via, task.DefaultBackend))
-		layers := c.layers(stage)
-		if a.Service.Name == "" || layers == nil {
+		worker, allParams := c.Worker(&stage), c.stageParams(stage)
+		if worker == "" || allParams == nil {
 			continue
 		}
 		add(worker, allow.Actions, stage.Action)
-		for _, params := range layers {
+		declared, _ := c.catalog.Action(stage.Action)
+		for _, params := range allParams {
 			for _, ref := range params.References() {
 				if ref.Secret != "" {
 					add(worker, allow.Secrets, ref.Secret)
@@ -77,35 +77,37 @@ func (c *checked) wants() map[string]task.AllowQuestion {
 					add(api.ModelService, allow.Model, ref.Model)
 				}
 			}
-			if a.Needs == nil {
+			if declared.Needs == nil {
 				continue
 			}
-			for kind, names := range a.Needs(params) {
+			for kind, names := range declared.Needs(params) {
 				for _, name := range names {
 					add(worker, kind, name)
 				}
 			}
 		}
 	}
-	return wants
+	return questions
 }
 
-// layers returns the parameters with which a stage will act: those of each target that it does not leave out.
-func (c *checked) layers(stage plan.Stage) (layers []action.Params) {
-	shared := len(stage.Unanswered) > 0
+// stageParams returns the parameters of each target that takes part in a stage. The stage's own parameters appear once for
+// all the targets that override none of them. The result is nil if no target takes part.
+func (c *checkedPlan) stageParams(stage plan.Stage) (all []action.Params) {
+	usesStageParams := len(stage.Unanswered) > 0
 	for _, i := range stage.Targets {
-		if _, picked := slices.BinarySearch(c.only, i); (!picked && len(c.only) > 0) || slices.Contains(stage.Ignored, i) {
+		_, picked := slices.BinarySearch(c.only, i)
+		if (!picked && len(c.only) > 0) || slices.Contains(stage.Ignored, i) {
 			continue
 		}
-		own := c.Targets[i].With[stage.Name]
-		if len(own) == 0 {
-			shared = true
+		overrides := c.Targets[i].With[stage.Name]
+		if len(overrides) == 0 {
+			usesStageParams = true
 			continue
 		}
-		layers = append(layers, action.Merge(stage.With, own))
+		all = append(all, action.Merge(stage.With, overrides))
 	}
-	if shared {
-		layers = append(layers, stage.With)
+	if usesStageParams {
+		all = append(all, stage.With)
 	}
-	return layers
+	return all
 }

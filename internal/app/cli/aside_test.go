@@ -5,7 +5,6 @@ import (
 	"testing"
 
 	"github.com/nats-io/nats.go/jetstream"
-	"github.com/rs/zerolog"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -16,10 +15,10 @@ import (
 
 // appendToLog writes to the log of an embedded run that nothing drives, as its coordinator would.
 func (u *user) appendToLog(id, subject, body string) {
-	lock, _, err := embedded.Store(u.store(id)).Reach(u.t.Context())
+	lock, _, err := embedded.Store(u.store(id)).LockOrConnect(u.t.Context())
 	require.NoError(u.t, err)
 	defer lock.Release()
-	host, err := lock.Open(nil, "127.0.0.1:0", nil, zerolog.Nop())
+	host, err := lock.Open(embedded.HostConfig{Listen: "127.0.0.1:0"})
 	require.NoError(u.t, err)
 	defer host.Close()
 	address, err := lock.URL(access.Coordinator)

@@ -1,110 +1,109 @@
 package cli
 
 import (
-	"context"
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"path/filepath"
-	"time"
+	"slices"
 	"unicode/utf8"
 
-	"github.com/nats-io/nats.go/jetstream"
-	"golang.org/x/sync/errgroup"
-
+	"github.com/muster-fleet/muster/internal/app/inventory"
+	"github.com/muster-fleet/muster/internal/backend/manifest"
 	"github.com/muster-fleet/muster/internal/text/textfile"
 	"github.com/muster-fleet/muster/internal/wire/blob"
-	"github.com/muster-fleet/muster/internal/wire/task"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/plan"
 )
 
-// maxFileMiB is the size of the largest {file: PATH}.
+// No service opens a path that a plan names. The command reads the plan's inventories, manifests and files, and sends
+// their content to the coordinator as attachments.
+
+// maxFileMiB is the maximum size of a file that a plan names with {file: PATH}.
 const maxFileMiB = 4
 
-// attachSource reads an inventory or manifests, for the plan parser.
-func (c *checked) attachSource(source plan.Source, stages []plan.Stage) error {
+// attachSource reads the targets of an inventory or of manifests. The plan parser calls it for each such source.
+func (c *checkedPlan) attachSource(source plan.Source, stages []plan.Stage) error {
 	if source.Kind == plan.SourceInventory {
 		return c.attachInventory(source, stages)
 	}
 	return c.attachManifests(source)
 }
 
-// readFile reads a {file: PATH}, for the plan parser.
-func (c *checked) readFile(path string) error {
-	text, err := textfile.Read(c.path(path), maxFileMiB)
+// readFile reads and attaches a file. The plan parser calls it for each {file: PATH}.
+func (c *checkedPlan) readFile(path string) error {
+	text, err := textfile.Read(c.resolvePath(path), maxFileMiB)
 	if err != nil {
 		return err
 	}
 	if !utf8.Valid(text) {
-		return fmt.Errorf("%s is not UTF-8 text", path)
+		return fmt.Errorf("%s is not UTF-8 text; {file: PATH} takes only text files", path)
 	}
 	c.attachFile(path, text)
 	return nil
 }
 
-// path returns where a path leads that starts at the plan's directory.
-func (c *checked) path(path string) string {
+// resolvePath interprets a relative path as relative to the plan's directory.
+func (c *checkedPlan) resolvePath(path string) string {
 	if filepath.IsAbs(path) {
 		return path
 	}
 	return filepath.Join(filepath.Dir(c.name), path)
 }
 
-func (c *checked) attachFile(name string, content []byte) {
+func (c *checkedPlan) attachFile(name string, content []byte) {
 	hash := blob.Name(content)
-	c.attached.Files[name], c.uploads[hash] = hash, content
+	c.attached.Files[name] = hash
+	c.uploads[hash] = content
 }
 
-// start uploads the plan's files, and starts it or joins it.
-func (a *app) start(ctx context.Context, s *session, c *checked) (*api.Started, error) {
-	if !s.idle { // a store that is only being read can be joined, but starts nothing
-		uploading, ctx := errgroup.WithContext(ctx)
-		uploading.SetLimit(16)
-		for _, content := range c.uploads {
-			uploading.Go(func() error {
-				_, err := s.Upload(ctx, c.request.ID, content)
-				return err
-			})
+// attachInventory attaches the hosts that a source picks from an Ansible inventory. It also attaches the inventory's own
+// groups, so that --limit can name them as it can in Ansible.
+func (c *checkedPlan) attachInventory(source plan.Source, stages []plan.Stage) error {
+	var query plan.InventoryQuery
+	decoder := json.NewDecoder(bytes.NewReader(source.Query))
+	decoder.UseNumber()
+	if err := decoder.Decode(&query); err != nil {
+		return err
+	}
+	inv, err := inventory.Load(c.resolvePath(query.Path))
+	if err != nil {
+		return err
+	}
+	for name, hosts := range inv.Groups() {
+		if name != "all" && api.CheckName(name) == nil {
+			c.attached.Subsets[name] = append(c.attached.Subsets[name], hosts...)
 		}
-		if err := uploading.Wait(); err != nil {
-			return nil, fmt.Errorf("upload the plan's files: %w", err)
+	}
+	c.attached.Groups[source.Group], err = inv.Find(query, stages)
+	for _, warning := range inv.Warnings {
+		if !slices.Contains(c.warnings, warning) {
+			c.warnings = append(c.warnings, warning)
 		}
 	}
-	request := c.request
-	if len(c.attached.Groups)+len(c.attached.Files) > 0 {
-		request.Attachments, _ = json.Marshal(c.attached) // it was decoded from text
-	}
-	if err := c.makeRoom(ctx, s, &request); err != nil {
-		return nil, err
-	}
-	if len(c.Unanswered) == 0 {
-		return s.Start(ctx, request)
-	}
-	ctx, cancel := context.WithTimeout(ctx, task.SourceTimeout+30*time.Second)
-	defer cancel()
-	started, err := s.Start(ctx, request)
-	if err == nil && !started.Joined {
-		a.warn(started.Warnings) // about the limit, which could not be tried here
-	}
-	return started, err
+	return err
 }
 
-// makeRoom sends the plan and its attachments through the store if they would not fit in a message beside the flags.
-func (c *checked) makeRoom(ctx context.Context, s *session, request *api.StartRequest) (err error) {
-	if flagBytes(request.Limit, request.Set) < maxFlagBytes/2 { // the client leaves half of a message free
-		return nil
+// attachManifests makes a target of each Kubernetes object in a source's manifests. The object's text is attached as a
+// file. Unlike a parameter, a file stays out of the run's log, which matters because the object may be a Secret.
+func (c *checkedPlan) attachManifests(source plan.Source) error {
+	var path string
+	if err := json.Unmarshal(source.Query, &path); err != nil {
+		return err
 	}
-	js, _ := jetstream.New(s.conn) // only an option can make it fail
-	request.Plan = nil
-	if request.PlanRef, err = blob.Put(ctx, js, c.text); err != nil {
-		return fmt.Errorf("upload the plan: %w", err)
+	objects, err := manifest.Load(c.resolvePath(path))
+	if err != nil {
+		return err
 	}
-	if len(request.Attachments) > 0 {
-		name, err := blob.Put(ctx, js, request.Attachments)
-		if err != nil {
-			return fmt.Errorf("upload the plan's attachments: %w", err)
-		}
-		request.Attachments = blob.Ref(name)
+	found := make([]api.Found, len(objects))
+	for i, object := range objects {
+		name := path + ": " + object.Target
+		c.attachFile(name, object.Text)
+		params := map[string]any{"manifest": map[string]any{"file": name}}
+		found[i] = api.Found{Name: object.Target, Labels: object.Labels, With: map[string]map[string]any{
+			"k8s.apply": params, "k8s.wait": params, "k8s.delete": params,
+		}}
 	}
+	c.attached.Groups[source.Group] = found
 	return nil
 }

@@ -11,59 +11,64 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/muster-fleet/muster/services"
-
 	"github.com/rs/zerolog"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/muster-fleet/muster/internal/app/cli/view"
-	"github.com/muster-fleet/muster/internal/app/embedded"
+	"github.com/muster-fleet/muster/internal/app/session"
 	"github.com/muster-fleet/muster/internal/service/settings"
 	"github.com/muster-fleet/muster/internal/text/suggest"
 	"github.com/muster-fleet/muster/pkg/api"
+	"github.com/muster-fleet/muster/services"
 )
 
-// exit is an exit code. As an error, it is one about which all has been said.
-type exit int
+// exitCode is the command's exit status. A command returns it as an error when there is no message left to print.
+type exitCode int
 
 const (
-	exitSucceeded   exit = 0
-	exitFailed      exit = 1
-	exitBadInput    exit = 2
-	exitDegraded    exit = 3
-	exitInterrupted exit = 130
+	exitSucceeded   exitCode = 0
+	exitFailed      exitCode = 1
+	exitBadInput    exitCode = 2
+	exitDegraded    exitCode = 3
+	exitInterrupted exitCode = 130
 )
 
-func (e exit) Error() string { return fmt.Sprintf("exit code %d", int(e)) }
+func (e exitCode) Error() string { return fmt.Sprintf("exit code %d", int(e)) }
 
-// IO is what the command is connected to.
+// IO holds the command's standard streams and its environment.
 type IO struct {
 	In        io.Reader
 	Out, Err  io.Writer
 	LookupEnv func(string) (string, bool)
 }
 
-// Getenv returns a variable's value, or "" if it is not set.
+// Getenv returns an environment variable's value, or "" if it is not set.
 func (streams IO) Getenv(name string) string {
 	text, _ := streams.LookupEnv(name)
 	return text
 }
 
+// app is the state of one invocation of the muster command.
 type app struct {
 	IO
 	settings *settings.Settings
+	sessions *session.Opener
 	screen   *view.Screen
-	log      zerolog.Logger
-	// abort ends the command at once, with a refusal.
+	// abort cancels the command's context. If the cause is an *api.Error, Run prints it as the command's error.
 	abort context.CancelCauseFunc
 
+	// These fields hold the flags --json, --allow-degraded, --junit and --markdown.
 	json, allowDegraded bool
-	// repeats tells that the command was to run something that had ended already.
-	repeats     bool
-	reportFiles []*reportFile
-	// drives tells that the command is to see its run through, also if the process that it joined goes away.
-	drives bool
+	reportFiles         []*reportFile
+
+	// takesOver is true if the command must see its run through to the end. If the process that drives the run exits, such
+	// a command resumes the run itself, or waits for `muster up` to come back. `muster watch` does neither.
+	takesOver bool
+	// alreadyEnded is true if the run that the command was asked to run had ended before, so that nothing was run.
+	alreadyEnded bool
+	// nothingToRetry, if set, replaces the usual notice that the run had already ended.
+	nothingToRetry string
 }
 
 // Run runs the command, and returns its exit code.
@@ -75,33 +80,53 @@ func Run(ctx context.Context, args []string, streams IO) int {
 	root.SetArgs(args)
 	root.SetOut(a.Out)
 	root.SetErr(a.Err)
-	root.InitDefaultCompletionCmd()
-	if completion, _, err := root.Find([]string{"completion"}); err == nil { // its help is no script to save or to source
-		completion.Args = cobra.ArbitraryArgs
-		completion.RunE = func(*cobra.Command, []string) error {
-			return errors.New("completion takes bash, fish, powershell or zsh")
-		}
-	}
-	err := root.ExecuteContext(embedded.WithAbort(ctx, abort))
-	if refusal, aborted := errors.AsType[*api.Error](context.Cause(ctx)); aborted {
-		err = refusal
-	} else if code, ok := errors.AsType[exit](err); ok || err == nil {
+	addCompletionCommand(root)
+
+	err := root.ExecuteContext(ctx)
+	abortErr, aborted := errors.AsType[*api.Error](context.Cause(ctx))
+	code, isExitCode := errors.AsType[exitCode](err)
+	switch {
+	case aborted:
+		err = abortErr
+	case err == nil:
+		return int(exitSucceeded)
+	case isExitCode:
 		return int(code)
-	} else if ctx.Err() != nil {
+	case ctx.Err() != nil:
 		return int(exitInterrupted)
 	}
-	a.emptyOldReports() // a mistake in the flags or arguments ends the command before it has begun
+	a.emptyOldReports() // after a mistake in the flags or arguments, PersistentPreRunE has not done this
+	// Cobra stops parsing at the first bad flag, so a.json may be unset although --json was given.
+	a.printError(err, a.json || slices.Contains(args, "--json"))
+	return int(exitBadInput)
+}
+
+// printError prints err on standard error and, if asJSON is true, also as JSON on standard output.
+func (a *app) printError(err error, asJSON bool) {
 	for line := range strings.Lines(err.Error()) {
 		if line != "\n" {
 			a.screen.Say("muster: %s", strings.TrimRight(line, "\n"))
 		}
 	}
-	if a.json || slices.Contains(args, "--json") { // flags are read only up to the first mistake
-		refusal := api.Errorf(api.CodeBadRequest, "%v", err)
-		errors.As(err, &refusal)
-		_ = a.printJSON(map[string]any{"error": refusal}) // the exit code says as much
+	if asJSON {
+		apiErr, ok := errors.AsType[*api.Error](err)
+		if !ok {
+			apiErr = api.Errorf(api.CodeBadRequest, "%v", err)
+		}
+		_ = a.printJSON(map[string]any{"error": apiErr}) // the exit code reports the failure in any case
 	}
-	return int(exitBadInput)
+}
+
+// addCompletionCommand adds Cobra's `completion` command, and makes it fail unless it is given a known shell. By default
+// it would print its help, which a user might then save or source as a script.
+func addCompletionCommand(root *cobra.Command) {
+	root.InitDefaultCompletionCmd()
+	if completion, _, err := root.Find([]string{"completion"}); err == nil {
+		completion.Args = cobra.ArbitraryArgs
+		completion.RunE = func(*cobra.Command, []string) error {
+			return errors.New("completion takes bash, fish, powershell or zsh")
+		}
+	}
 }
 
 func (a *app) rootCommand() *cobra.Command {
@@ -121,7 +146,7 @@ func (a *app) rootCommand() *cobra.Command {
 	flags.String("config", "", "settings `file` (default muster.yaml)")
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) (err error) {
 		a.emptyOldReports()
-		// An unset shell variable must not turn `--limit "$HOSTS"` into the whole site.
+		// An empty flag is an error. Otherwise `--limit "$HOSTS"` would pick every target whenever $HOSTS is unset.
 		cmd.Flags().Visit(func(flag *pflag.Flag) {
 			if strings.TrimSpace(flag.Value.String()) == "" {
 				err = fmt.Errorf("--%s is empty; give it a value, or leave it out", flag.Name)
@@ -155,13 +180,16 @@ func (a *app) rootCommand() *cobra.Command {
 func (a *app) loadSettings(cmd *cobra.Command) (err error) {
 	given := map[string]string{}
 	cmd.Root().PersistentFlags().VisitAll(func(flag *pflag.Flag) { given[flag.Name] = flag.Value.String() })
-	if a.settings, err = settings.Load(services.Catalog(), given, a.LookupEnv); err == nil {
-		a.log = a.screen.Logger(a.settings.Level(zerolog.WarnLevel))
+	a.settings, err = settings.Load(services.Catalog(), given, a.LookupEnv)
+	if err != nil {
+		return err
 	}
-	return err
+	log := a.screen.Logger(a.settings.Level(zerolog.WarnLevel))
+	a.sessions = &session.Opener{Settings: a.settings, Log: log, OnDiskFailure: a.abort}
+	return nil
 }
 
-// explainFlag adds to pflag's complaint the flag that may have been meant.
+// explainFlag adds a pointer to --help to a flag's error. For an unknown flag, it also suggests the most similar one.
 func explainFlag(cmd *cobra.Command, err error) error {
 	if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok && unknown.GetSpecifiedShortnames() == "" {
 		var names []string
@@ -172,13 +200,13 @@ func explainFlag(cmd *cobra.Command, err error) error {
 	return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 }
 
-func (a *app) jsonFlag(cmd *cobra.Command) {
+func (a *app) addJSONFlag(cmd *cobra.Command) {
 	cmd.Flags().BoolVar(&a.json, "json", false, "print the result as JSON")
 }
 
-// verdictFlags are those of a command that follows a run to its end.
-func (a *app) verdictFlags(cmd *cobra.Command) {
-	a.reportFlags(cmd)
+// addVerdictFlags adds the flags of a command that follows a run to its end.
+func (a *app) addVerdictFlags(cmd *cobra.Command) {
+	a.addReportFlags(cmd)
 	cmd.Flags().BoolVar(&a.allowDegraded, "allow-degraded", false, "exit with 0, not 3, after losses within the limits")
 }
 
@@ -187,19 +215,4 @@ func (a *app) printJSON(value any) error {
 	encoder.SetIndent("", "  ")
 	encoder.SetEscapeHTML(false)
 	return encoder.Encode(value)
-}
-
-// oneRun takes a run's id as the only argument.
-func oneRun(cmd *cobra.Command, args []string) error {
-	if len(args) != 1 {
-		return fmt.Errorf("%s takes the id of one run; `muster runs` lists them", cmd.CommandPath())
-	}
-	return checkID(args[0])
-}
-
-func checkID(id string) error {
-	if err := api.CheckToken(id); err != nil {
-		return fmt.Errorf("a run's id: %w", err)
-	}
-	return nil
 }

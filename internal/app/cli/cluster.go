@@ -16,23 +16,25 @@ func (a *app) clusterCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "cluster DIR HOST HOST HOST", Short: "Write the configuration of a NATS cluster, and each user's credentials",
 		Long: "Writes a configuration for a NATS server on each host, with TLS, synced writes and a user for each service and\n" +
-			"role. It starts nothing. Given only DIR, it writes that anew, and keeps its passwords and certificates.",
+			"role. It starts nothing. Given only DIR, it rewrites the files there, and keeps the passwords and certificates.",
 		Example: "  muster cluster /etc/muster/cluster nats1.dc1.example nats2.dc1.example nats3.dc1.example",
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			if len(args) == 0 {
 				return errors.New("muster cluster takes a directory, and then three hosts")
 			}
-			if spec.Hosts = args[1:]; len(args) == 1 && cmd.Flags().NFlag() == 0 {
-				if spec, err = cluster.Saved(args[0]); err != nil {
+			spec.Hosts = args[1:]
+			if len(args) == 1 && cmd.Flags().NFlag() == 0 {
+				spec, err = cluster.Saved(args[0])
+				if err != nil {
 					return fmt.Errorf("name three hosts after the directory: %w", err)
 				}
 			}
-			fresh, err := cluster.Write(args[0], spec, a.settings.Catalog)
+			newUsers, err := cluster.Write(args[0], spec, a.settings.Catalog)
 			if err != nil {
 				return err
 			}
-			if len(fresh) > 0 {
-				a.screen.Say("New passwords for: %s.", strings.Join(fresh, ", "))
+			if len(newUsers) > 0 {
+				a.screen.Say("New passwords for: %s.", strings.Join(newUsers, ", "))
 			}
 			a.screen.Say("Copy %s to each host, and in it run:", filepath.Join(args[0], "nats"))
 			for i, host := range spec.Hosts {

@@ -11,19 +11,19 @@ import (
 	"github.com/muster-fleet/muster/services/dashboard"
 )
 
-// noDashboard is the address that asks for none.
+// noDashboard is the value of --http that turns the dashboard off.
 const noDashboard = "off"
 
-// openDashboard opens the port. Without an address it takes the usual one or, beside another `muster up`, a free one.
-// keepIn is as for dashboard.Listen.
-func (a *app) openDashboard(address, keepIn string) (*dashboard.Port, error) {
+// openDashboard opens the dashboard's port. An empty address means the default port or, if that is in use, any free port.
+// A generated password is stored in passwordDir, unless that is empty.
+func (a *app) openDashboard(address, passwordDir string) (*dashboard.Port, error) {
 	if address == "" {
-		if port, err := a.openDashboard(dashboard.DefaultAddress, keepIn); !errors.Is(err, syscall.EADDRINUSE) {
+		if port, err := a.openDashboard(dashboard.DefaultAddress, passwordDir); !errors.Is(err, syscall.EADDRINUSE) {
 			return port, err
 		}
 		address = "127.0.0.1:0"
 	}
-	port, err := dashboard.Listen(a.settings, address, keepIn)
+	port, err := dashboard.Listen(a.settings, address, passwordDir)
 	if errors.Is(err, syscall.EADDRINUSE) {
 		return nil, fmt.Errorf("%w; choose another with --http, where port 0 picks a free one", err)
 	}
@@ -34,17 +34,22 @@ func dashboardService(port *dashboard.Port) embedded.Service {
 	return embedded.Service{User: access.Dashboard, Run: port.Serve}
 }
 
-// sayWhere prints the dashboard's address, with its password unless other users of the machine could read that.
-func (a *app) sayWhere(port *dashboard.Port) {
+// printDashboardURL prints the dashboard's URL. A stored password is included only if other users of the machine cannot
+// read the output.
+func (a *app) printDashboardURL(port *dashboard.Port) {
 	where := port.Directions()
-	if !port.KeepsPassword() || a.makeOutputPrivate() {
+	showPassword := true
+	if port.KeepsPassword() {
+		showPassword = a.makeOutputPrivate()
+	}
+	if showPassword {
 		where = port.LoginURL()
 	}
 	a.screen.Say("The dashboard is at %s", where)
 }
 
-// makeOutputPrivate tells whether standard error may hold a password. The journal may not. A log file may, once only
-// its owner can read it.
+// makeOutputPrivate reports whether it is safe to print a password on standard error. If standard error is a file, it
+// first makes the file readable by its owner alone. The systemd journal is never safe.
 func (a *app) makeOutputPrivate() bool {
 	if file, ok := a.Err.(*os.File); ok {
 		if info, err := file.Stat(); err == nil && info.Mode().IsRegular() {

@@ -3,47 +3,39 @@ package cli
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/dustin/go-humanize/english"
-	"github.com/nats-io/nats.go"
 
 	"github.com/muster-fleet/muster/internal/app/cli/view"
+	"github.com/muster-fleet/muster/internal/app/session"
 	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// follow shows a run's progress until it ends, prints its report, and returns its verdict as an exit code.
-func (a *app) follow(ctx context.Context, s *session, id string) error {
-	report, err := a.track(ctx, s, id)
-	if ctx.Err() != nil {
-		a.sayHowToGoOn(s, id)
-		return exitInterrupted
-	}
-	if s.ownerLeft(err) {
-		if a.isUps(s) && a.drives {
-			s, err = a.awaitUp(ctx)
-		} else {
-			s, err = a.read(ctx, s.store)
-		}
+// follow shows a run's progress until the run ends, prints its report, and returns its verdict as an exitCode. If this
+// process is the guest of another process that exits, follow opens the store again and continues.
+func (a *app) follow(ctx context.Context, s *session.Session, id string) error {
+	report, err := a.awaitReport(ctx, s, id)
+	for ctx.Err() == nil && s.OwnerLeft(err) {
+		s, err = a.reopen(ctx, s, id)
 		if err != nil {
 			return err
 		}
-		defer s.close()
-		if a.drives {
-			if err := a.wake(ctx, s, id); err != nil {
-				return err
-			}
-		}
-		return a.follow(ctx, s, id)
+		defer s.Close()
+		report, err = a.awaitReport(ctx, s, id)
+	}
+	if ctx.Err() != nil {
+		a.explainInterrupt(s, id)
+		return exitInterrupted
 	}
 	if err != nil {
 		return err
 	}
-	if err := a.print(ctx, s, report); err != nil {
+	if err := a.printReport(ctx, s, report); err != nil {
 		return err
 	}
 	switch {
@@ -57,36 +49,50 @@ func (a *app) follow(ctx context.Context, s *session, id string) error {
 	return exitFailed
 }
 
-// ownerLeft tells whether an error means that the process which had the store open has gone. It has finished its run
-// or was interrupted, and the store says which.
-func (s *session) ownerLeft(err error) bool {
-	return s.store != "" && s.lock == nil && errors.Is(err, nats.ErrConnectionClosed)
+// reopen returns a new session for the store of a Guest session whose owner has exited. If the command takes its run over,
+// reopen resumes an embedded run, or waits for `muster up` to be started again.
+func (a *app) reopen(ctx context.Context, old *session.Session, id string) (s *session.Session, err error) {
+	if old.UsesUpStore() && a.takesOver {
+		s, err = a.awaitUpRestart(ctx)
+	} else {
+		s, err = a.sessions.Read(ctx, old.Store())
+	}
+	if err != nil || !a.takesOver {
+		return s, err
+	}
+	if err := a.resume(ctx, s, id); err != nil {
+		s.Close()
+		return nil, err
+	}
+	return s, nil
 }
 
-func (a *app) sayHowToGoOn(s *session, id string) {
-	switch {
-	case s.host == nil:
+// explainInterrupt tells the user what Ctrl-C has done to the run, and what to type next.
+func (a *app) explainInterrupt(s *session.Session, id string) {
+	switch s.Mode() {
+	case session.InMemory: // the run is gone
+	case session.Reading, session.Driving:
+		a.screen.Say("Interrupted; work that the backends have begun goes on. Continue the run with `muster resume %s`.", id)
+	default:
 		a.screen.Say("Detached; the run goes on. Follow it with `muster watch %s`, or stop it with `muster cancel %s`.", id, id)
-	case s.store != "":
-		a.screen.Say("Interrupted; what the backends have begun goes on. Take the run on with `muster resume %s`.", id)
 	}
 }
 
-// track returns the whole report once the run has ended, or at once if nothing drives it.
-func (a *app) track(ctx context.Context, s *session, id string) (*api.Report, error) {
-	ctx, stop := context.WithCancelCause(ctx)
-	defer stop(nil)
-	if host := s.host; host != nil {
-		go func() {
-			select {
-			case err := <-host.Failed:
-				stop(err)
-			case <-ctx.Done():
-			}
-		}()
-	}
+// awaitReport shows a run's progress until the run ends, and returns its full report. If nothing drives the run, it returns
+// the report at once. It gives up if a service in this process fails.
+func (a *app) awaitReport(ctx context.Context, s *session.Session, id string) (*api.Report, error) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	failed := s.Failed()
+	go func() {
+		select {
+		case err := <-failed:
+			cancel(err)
+		case <-ctx.Done():
+		}
+	}()
 	report, err := s.Get(ctx, id)
-	if err == nil && !report.Status.Final() && !s.idle {
+	if err == nil && !report.Status.Final() && s.Mode() != session.Reading {
 		err = a.showProgress(ctx, s, report)
 	}
 	if err == nil {
@@ -98,104 +104,109 @@ func (a *app) track(ctx context.Context, s *session, id string) (*api.Report, er
 	return report, err
 }
 
-func (a *app) showProgress(ctx context.Context, s *session, report *api.Report) error {
+func (a *app) showProgress(ctx context.Context, s *session.Session, report *api.Report) error {
 	progress := view.NewProgress(a.screen, report)
-	takesSignals := slices.ContainsFunc(report.Stages, func(s api.Stage) bool { return s.Action == action.EventWait.Name })
-	if takesSignals && s.lock != nil {
+	awaitsEvents := slices.ContainsFunc(report.Stages, func(s api.Stage) bool { return s.Action == action.EventWait.Name })
+	if awaitsEvents && s.Mode() == session.Driving {
 		a.screen.Say("To publish its events from another terminal: eval \"$(muster env %s)\"", report.Run)
 	}
-	ctx, stop := context.WithCancel(ctx)
-	counted := make(chan struct{})
-	go func() {
-		defer close(counted)
-		a.count(ctx, s, report, progress)
-	}()
+	ctx, stopPolling := context.WithCancel(ctx)
+	var polling sync.WaitGroup
+	polling.Go(func() { a.pollCounts(ctx, s, report, progress) })
 	err := s.Watch(ctx, report.Run, progress.Record)
-	stop()
-	<-counted
+	stopPolling()
+	polling.Wait()
 	progress.Close()
 	return err
 }
 
-// count keeps the stages' counts fresh, and says when a service or the coordinator is missing.
-func (a *app) count(ctx context.Context, s *session, report *api.Report, progress *view.Progress) {
-	ticker := time.NewTicker(progress.Every())
+// pollCounts refreshes the stages' counts until ctx ends. It also warns when a worker that the run needs goes missing.
+func (a *app) pollCounts(ctx context.Context, s *session.Session, report *api.Report, progress *view.Progress) {
+	ticker := time.NewTicker(progress.RefreshInterval())
 	defer ticker.Stop()
-	var missing []string
-	for id := report.Run; ; {
+	id := report.Run
+	var missingBefore []string
+	for {
 		if report != nil {
 			progress.Counts(report)
-			told := func(name string) bool { return slices.Contains(missing, name) }
-			a.missing(slices.DeleteFunc(slices.Clone(report.Missing), told))
-			missing = report.Missing
+			alreadyWarned := func(name string) bool { return slices.Contains(missingBefore, name) }
+			a.warnMissingWorkers(slices.DeleteFunc(slices.Clone(report.Missing), alreadyWarned))
+			missingBefore = report.Missing
 		}
 		select {
 		case <-ctx.Done():
 			return
 		case <-ticker.C:
 		}
-		report, _ = s.Get(ctx, id) // the client tells of a delay, and the run outlasts it
+		// An error only skips one refresh. The client's OnDelay tells the user if the coordinator does not answer.
+		report, _ = s.Get(ctx, id)
 	}
 }
 
-func (a *app) missing(services []string) {
-	if len(services) > 0 {
-		names := english.WordSeries(services, "and")
-		a.screen.Say("warning: the run needs %s, which nobody runs. Its work waits for that, up to its timeout.", names)
+func (a *app) warnMissingWorkers(workers []string) {
+	if len(workers) > 0 {
+		a.screen.Say("warning: the run needs %s, which nobody runs. Its work waits for that, up to its timeout.",
+			english.WordSeries(workers, "and"))
 	}
 }
 
-// show prints a run as it stands.
-func (a *app) show(ctx context.Context, s *session, id string) error {
-	report, err := s.Report(ctx, id)
-	if err != nil {
-		return err
-	}
-	a.missing(report.Missing)
-	return a.print(ctx, s, report)
-}
-
-// notice says why the command has run nothing, if that is so.
-func (a *app) notice(s *session, id string, ended time.Time) string {
-	if !a.repeats {
+// endedNotice returns the sentence that tells the user that the command ran nothing, because its run had already ended.
+// In any other case it returns "".
+func (a *app) endedNotice(id string, ended time.Time) string {
+	if !a.alreadyEnded {
 		return ""
 	}
-	return cmp.Or(s.notice, api.RepeatNotice(id, ended, time.Now()))
+	return cmp.Or(a.nothingToRetry, api.RepeatNotice(id, ended, time.Now()))
 }
 
-// print shows a report. It first lets go of an embedded store, which a slow reader of the output would keep locked.
-func (a *app) print(ctx context.Context, s *session, report *api.Report) error {
-	report.Interrupted, report.Repeated = s.idle && !report.Status.Final(), a.repeats
+// printReport prints a run's report, and saves it to the files of --junit and --markdown.
+//
+// If the session holds a store's lock, printReport closes the session before it prints. Otherwise a slow reader of the
+// output, such as a pager, would keep the store locked.
+func (a *app) printReport(ctx context.Context, s *session.Session, report *api.Report) error {
+	report.Interrupted, report.Repeated = s.IsInterrupted(report), a.alreadyEnded
 	var notice string
-	if report.Status != api.SetAside { // which has no verdict to repeat
-		notice = a.notice(s, report.Run, report.Finished)
+	if report.Status != api.SetAside { // the notice is about an old verdict, and a run that is set aside has none
+		notice = a.endedNotice(report.Run, report.Finished)
 	}
-	if s.idle && report.Status.Final() && a.isOwnStore(s, report.Run) {
-		a.retriesOf(ctx, s, report)
+	if mayHaveRetryStores(s, report) {
+		s.Close()
+		a.findRetries(ctx, report)
 	}
-	if s.lock != nil {
-		s.close()
+	if s.HoldsLock() {
+		s.Close()
 	}
-	if a.saveReports(report, notice); a.json {
+	a.saveReports(report, notice)
+	if a.json {
 		return view.JSON(a.Out, report)
 	}
 	view.Summary(a.Out, report, notice, view.Colours(a.Out, a.Getenv))
-	hasDetails := slices.ContainsFunc(report.Stages, func(stage api.Stage) bool { return len(stage.Targets) > 0 })
-	var err error
-	switch {
-	case report.Simulated || report.Check || s.keepsNothing():
-	case report.RetriedBy != "":
-		_, err = fmt.Fprintf(a.Out, "\nIt was retried by run %s. For how the newest retry stands: muster why %s\n",
-			report.RetriedBy, report.Run)
-	case report.Status.Final() && !hasDetails: // without its records, a run cannot be retried
-	case report.Interrupted && a.isUps(s):
-		_, err = fmt.Fprintln(a.Out, "\nNothing is driving this run. It goes on when you start: muster up")
-	case report.Interrupted:
-		_, err = fmt.Fprintf(a.Out, "\nNothing is driving this run. Take it on with: muster resume %s\n", report.Run)
-	case report.Status.Final() && report.Status != api.Succeeded:
-		_, err = fmt.Fprintf(a.Out, "\nTo go on from here, keeping what succeeded: muster retry %s\n", report.Run)
-	case !report.Status.Final():
-		_, err = fmt.Fprintf(a.Out, "\nFor what is holding it up: muster why %s\n", report.Run)
+	if advice := nextStep(s, report); advice != "" {
+		_, err := fmt.Fprintf(a.Out, "\n%s\n", advice)
+		return err
 	}
-	return err
+	return nil
+}
+
+// nextStep returns the advice that ends a run's summary, or "" if there is nothing to advise.
+func nextStep(s *session.Session, report *api.Report) string {
+	hasRecords := slices.ContainsFunc(report.Stages, func(stage api.Stage) bool { return len(stage.Targets) > 0 })
+	switch {
+	case report.Simulated || report.Check || s.Mode() == session.InMemory:
+		return ""
+	case report.RetriedBy != "":
+		return fmt.Sprintf("It was retried by run %s. For how the newest retry stands: muster why %s",
+			report.RetriedBy, report.Run)
+	case report.Status.Final() && !hasRecords: // a run that has lost its records cannot be retried
+		return ""
+	case report.Interrupted && s.UsesUpStore():
+		return "Nothing is driving this run. It goes on when you start: muster up"
+	case report.Interrupted:
+		return "Nothing is driving this run. Continue it with: muster resume " + report.Run
+	case report.Status.Final() && report.Status != api.Succeeded:
+		return "To go on from here, keeping what succeeded: muster retry " + report.Run
+	case !report.Status.Final():
+		return "For what is holding it up: muster why " + report.Run
+	}
+	return ""
 }

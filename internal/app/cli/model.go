@@ -21,14 +21,14 @@ import (
 	modelspec "github.com/muster-fleet/muster/services/reclass/spec"
 )
 
-// modelFlags are those that every edit has.
-type modelFlags struct {
+// editFlags are the flags that every `muster model` subcommand has.
+type editFlags struct {
 	dir   string
 	check bool
 }
 
 func (a *app) modelCommand() *cobra.Command {
-	var f modelFlags
+	var f editFlags
 	cmd := &cobra.Command{
 		Use: "model", Short: "Edit a reclass model",
 		Long: "Edits the model that --model names. Without that flag it asks the reclass service if a server is set, and\n" +
@@ -46,16 +46,17 @@ func (a *app) modelCommand() *cobra.Command {
 	return cmd
 }
 
-func (a *app) nodePresentCommand(f *modelFlags) *cobra.Command {
+func (a *app) nodePresentCommand(f *editFlags) *cobra.Command {
 	var (
 		p          modelspec.NodePresentParams
-		parameters valueFlags
+		parameters mapFlags
 	)
 	cmd := &cobra.Command{
-		Use: "node-present NAME", Short: "Create a node, or bring what is given into its file", Args: takes("NAME"),
+		Use: "node-present NAME", Short: "Create a node, or bring what is given into its file", Args: requireArgs("NAME"),
 		Example: "  muster model node-present cmp007.dc1.example --class role.compute --param single_address=192.0.2.37",
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
-			if p.Parameters, err = parameters.read("parameters"); err != nil {
+			p.Parameters, err = parameters.read("parameters")
+			if err != nil {
 				return err
 			}
 			p.Name = args[0]
@@ -72,20 +73,23 @@ func (a *app) nodePresentCommand(f *modelFlags) *cobra.Command {
 	return cmd
 }
 
-func (a *app) dynamicNodePresentCommand(f *modelFlags) *cobra.Command {
+func (a *app) dynamicNodePresentCommand(f *editFlags) *cobra.Command {
 	var (
-		data    valueFlags
+		data    mapFlags
 		mapping string
 	)
 	cmd := &cobra.Command{
-		Use: "dynamic-node-present NAME", Short: "Classify a node by the rules of a class_mapping", Args: takes("NAME"),
+		Use: "dynamic-node-present NAME", Short: "Classify a node by the rules of a class_mapping",
+		Args:    requireArgs("NAME"),
 		Example: "  muster model dynamic-node-present cmp007.dc1.example --fact node_hostname=cmp007 --fact node_ip=192.0.2.37",
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			p := modelspec.DynamicNodePresentParams{Name: args[0]}
-			if p.NodeData, err = data.read("node-data"); err != nil {
+			p.NodeData, err = data.read("node-data")
+			if err != nil {
 				return err
 			}
-			if p.ClassMapping, err = readMap("class-mapping", mapping); err != nil {
+			p.ClassMapping, err = readMap("class-mapping", mapping)
+			if err != nil {
 				return err
 			}
 			return a.edit(cmd.Context(), f, api.SubjectModelDynamicNodePresent, p, modeledit.DynamicNodePresent(p))
@@ -99,10 +103,10 @@ func (a *app) dynamicNodePresentCommand(f *modelFlags) *cobra.Command {
 	return cmd
 }
 
-func (a *app) nodeAbsentCommand(f *modelFlags) *cobra.Command {
+func (a *app) nodeAbsentCommand(f *editFlags) *cobra.Command {
 	return &cobra.Command{
 		Use: "node-absent NAME", Short: "Delete a node, and the cluster parameters that only its classification set",
-		Args: takes("NAME"),
+		Args: requireArgs("NAME"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			p := modelspec.NodeAbsentParams{Name: args[0]}
 			return a.edit(cmd.Context(), f, api.SubjectModelNodeAbsent, p, modeledit.NodeAbsent(p))
@@ -110,38 +114,39 @@ func (a *app) nodeAbsentCommand(f *modelFlags) *cobra.Command {
 	}
 }
 
-func (a *app) clusterMetaPresentCommand(f *modelFlags) *cobra.Command {
+func (a *app) clusterMetaPresentCommand(f *editFlags) *cobra.Command {
 	var p modelspec.ClusterMetaPresentParams
 	cmd := &cobra.Command{
-		Use: "cluster-meta-present KEY VALUE", Short: "Set a parameter in a cluster's overrides", Args: takes("KEY", "VALUE"),
+		Use: "cluster-meta-present KEY VALUE", Short: "Set a parameter in a cluster's overrides",
+		Args: requireArgs("KEY", "VALUE"),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			p.Name, p.Value = args[0], typedValue(args[1])
+			p.Name, p.Value = args[0], parseValue(args[1])
 			return a.edit(cmd.Context(), f, api.SubjectModelClusterMetaPresent, p, modeledit.ClusterMetaPresent(p))
 		},
 	}
-	overridesFlags(cmd, &p.Cluster, &p.FileName)
+	addOverridesFlags(cmd, &p.Cluster, &p.FileName)
 	return cmd
 }
 
-func (a *app) clusterMetaAbsentCommand(f *modelFlags) *cobra.Command {
+func (a *app) clusterMetaAbsentCommand(f *editFlags) *cobra.Command {
 	var p modelspec.ClusterMetaAbsentParams
 	cmd := &cobra.Command{
-		Use: "cluster-meta-absent KEY", Short: "Remove a parameter from a cluster's overrides", Args: takes("KEY"),
+		Use: "cluster-meta-absent KEY", Short: "Remove a parameter from a cluster's overrides", Args: requireArgs("KEY"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			p.Name = args[0]
 			return a.edit(cmd.Context(), f, api.SubjectModelClusterMetaAbsent, p, modeledit.ClusterMetaAbsent(p))
 		},
 	}
-	overridesFlags(cmd, &p.Cluster, &p.FileName)
+	addOverridesFlags(cmd, &p.Cluster, &p.FileName)
 	return cmd
 }
 
-func overridesFlags(cmd *cobra.Command, cluster, fileName *string) {
+func addOverridesFlags(cmd *cobra.Command, cluster, fileName *string) {
 	cmd.Flags().StringVar(cluster, "cluster", "", "`directory` of the file, below classes/cluster")
 	cmd.Flags().StringVar(fileName, "file-name", "", "`name` of the file (default overrides.yml)")
 }
 
-func (a *app) generateCommand(f *modelFlags) *cobra.Command {
+func (a *app) generateCommand(f *editFlags) *cobra.Command {
 	return &cobra.Command{
 		Use: "generate", Short: "Write the nodes that reclass:storage:node declares", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -150,30 +155,36 @@ func (a *app) generateCommand(f *modelFlags) *cobra.Command {
 	}
 }
 
-// edit carries an edit out here, or has the service do it, and prints the outcome.
-func (a *app) edit(ctx context.Context, f *modelFlags, subject string, params any, edit modeledit.Edit) (err error) {
+// edit changes the model, and prints the outcome. If a server is set and --model is not, it sends params on subject to the
+// reclass service. Otherwise it applies edit in this process.
+func (a *app) edit(ctx context.Context, f *editFlags, subject string, params any, edit modeledit.Edit) (err error) {
 	var outcome *api.Edit
-	switch dir := cmp.Or(f.dir, a.settings.Model); {
+	dir := cmp.Or(f.dir, a.settings.Model)
+	switch {
 	case f.dir == "" && a.settings.HasServer():
 		outcome, err = a.requestEdit(ctx, subject, params, f.check)
 	case dir == "":
 		return errors.New("name the model's directory with --model, or a server with NATS_URL")
 	default:
 		var editor *modeledit.Editor
-		if editor, err = modeledit.New(dir); err == nil {
+		editor, err = modeledit.New(dir)
+		if err == nil {
 			outcome, err = editor.Apply(ctx, edit, modeledit.Options{Check: f.check})
 		}
 	}
-	if errors.Is(err, &api.Error{Code: api.CodeUnavailable}) && ctx.Err() == nil { // it failed; the input was not bad
-		if a.screen.Say("muster: %v", err); a.json {
-			_ = view.JSON(a.Out, map[string]any{"error": err}) // the exit code says as much
+	// If the model or its service is unavailable, the input was not at fault, so the exit code is 1 and not 2.
+	if errors.Is(err, &api.Error{Code: api.CodeUnavailable}) && ctx.Err() == nil {
+		a.screen.Say("muster: %v", err)
+		if a.json {
+			_ = view.JSON(a.Out, map[string]any{"error": err}) // the exit code reports the failure in any case
 		}
 		return exitFailed
 	}
 	if err != nil {
 		return err
 	}
-	if a.warn(outcome.Warnings); a.json {
+	a.warn(outcome.Warnings)
+	if a.json {
 		return view.JSON(a.Out, outcome)
 	}
 	outcome = printable.Copy(outcome, printable.Lines)
@@ -181,7 +192,7 @@ func (a *app) edit(ctx context.Context, f *modelFlags, subject string, params an
 	for _, key := range slices.Sorted(maps.Keys(outcome.Changes)) {
 		change, isText := outcome.Changes[key].(string)
 		if !isText {
-			data, _ := json.Marshal(outcome.Changes[key]) // they are plain values
+			data, _ := json.Marshal(outcome.Changes[key]) // cannot fail
 			change = string(data)
 		}
 		fmt.Fprintf(a.Out, "  %s: %s\n", key, change)
@@ -192,7 +203,10 @@ func (a *app) edit(ctx context.Context, f *modelFlags, subject string, params an
 func (a *app) requestEdit(ctx context.Context, subject string, params any, check bool) (*api.Edit, error) {
 	var request action.Params
 	data, err := json.Marshal(params)
-	if err = errors.Join(err, json.Unmarshal(data, &request)); err != nil {
+	if err != nil {
+		return nil, err
+	}
+	if err := json.Unmarshal(data, &request); err != nil {
 		return nil, err
 	}
 	request["check"], _ = json.Marshal(check)
@@ -200,8 +214,8 @@ func (a *app) requestEdit(ctx context.Context, subject string, params any, check
 	if err != nil {
 		return nil, err
 	}
-	defer s.close()
+	defer s.Close()
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
-	return bus.Request[api.Edit](ctx, s.conn, subject, request)
+	return bus.Request[api.Edit](ctx, s.Conn(), subject, request)
 }

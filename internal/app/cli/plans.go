@@ -2,30 +2,26 @@ package cli
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
 	"strings"
 
-	"github.com/muster-fleet/muster/pkg/action"
-
-	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
 	"github.com/muster-fleet/muster/internal/app/cli/view"
 	"github.com/muster-fleet/muster/internal/model/modelplan"
 	"github.com/muster-fleet/muster/internal/text/textfile"
+	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/client"
 	"github.com/muster-fleet/muster/pkg/plan"
 )
 
-// planFlags say which plan, and which part of it.
+// planFlags are the flags that choose a plan, narrow its targets, and override its keys.
 type planFlags struct {
 	model, vms, limit string
 	set               []string
-	ungenerated       bool
 	check             bool
 }
 
@@ -42,46 +38,62 @@ func (f *planFlags) registerVMs(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&f.vms, "vms", "libvirt", "`who` makes a model's VMs: libvirt, or salt with its salt.control state")
 }
 
+func (f *planFlags) vmsBySalt() bool { return strings.EqualFold(f.vms, "salt") }
+
 func (f *planFlags) registerCheck(cmd *cobra.Command) {
 	cmd.Flags().BoolVar(&f.check, "check", false, "change nothing, and say what would be changed")
 }
 
-// checked is a plan that has passed the checks that the coordinator will make again.
-type checked struct {
+// checkedPlan is a valid plan, with everything that is needed to start a run of it. The coordinator validates the plan
+// again; validating it here gives the user an error before any server is involved.
+type checkedPlan struct {
 	*plan.Plan
-	only    []int
 	request api.StartRequest
+	// only holds the indexes of the targets that --limit picks. It is empty if there is no limit, or if the limit cannot be
+	// applied until the coordinator has asked the plan's sources for their targets.
+	only []int
+	// workers names the workers that the run needs.
+	workers []string
+	// modelFlags is set if `muster run` generated the plan from a model, and may need the model's plan with the generate
+	// stage instead. See loadPlanToRun.
+	modelFlags *planFlags
 
 	catalog  action.Catalog
-	name     string
+	name     string // the plan's path, or a description for error messages
 	text     []byte
 	document *plan.Document
 	attached api.Attachments
-	uploads  map[string][]byte // by hash
-	warnings []string
+	uploads  map[string][]byte // the content of each attached file, by hash
+	warnings []string          // from reading inventories
 }
 
-func (a *app) loadPlan(f *planFlags, args []string) (*checked, error) {
+// modelPlanName stands for a file's name in the error messages about a model's plan.
+const modelPlanName = "the model's plan"
+
+// loadPlan reads the plan that args names or, without an argument, generates the plan of --model. It validates the plan,
+// and prints any warnings.
+func (a *app) loadPlan(f *planFlags, args []string) (*checkedPlan, error) {
 	a.settings.Model = cmp.Or(f.model, a.settings.Model)
 	switch {
 	case len(args) == 1 && !strings.EqualFold(f.vms, "libvirt"):
-		return nil, errors.New("--vms is for the plan of a model; a plan that is named says itself how VMs are made")
+		return nil, errors.New("--vms is for the plan of a model; leave it out, since a plan file says how its VMs are made")
 	case len(args) == 1:
 		text, err := a.readPlan(args[0])
 		if err != nil {
 			return nil, err
 		}
-		return a.check(f, args[0], text)
+		return a.checkPlan(f, args[0], text)
 	case f.model == "":
 		return nil, errors.New("name a plan, or a model with --model")
 	}
-	text, err := a.generate(f)
+	text, err := a.generatePlan(f)
 	if err != nil {
 		return nil, err
 	}
-	return a.check(f, "the model's plan", text)
+	return a.checkPlan(f, modelPlanName, text)
 }
 
+// readPlan reads a plan's file. The name "-" means standard input.
 func (a *app) readPlan(name string) ([]byte, error) {
 	if name == "-" {
 		return textfile.From(a.In, "the plan", plan.MaxSize>>20)
@@ -92,19 +104,32 @@ func (a *app) readPlan(name string) ([]byte, error) {
 	return textfile.Read(name, plan.MaxSize>>20)
 }
 
-func (a *app) generate(f *planFlags) ([]byte, error) {
-	options := modelplan.Options{VMsBySalt: strings.EqualFold(f.vms, "salt"), Ungenerated: f.ungenerated}
-	if !options.VMsBySalt && !strings.EqualFold(f.vms, "libvirt") {
+// generatePlan returns the text of the plan that the model implies, and prints the warnings about the model.
+func (a *app) generatePlan(f *planFlags) ([]byte, error) {
+	if !f.vmsBySalt() && !strings.EqualFold(f.vms, "libvirt") {
 		return nil, fmt.Errorf("--vms takes libvirt or salt, not %.40q", f.vms)
 	}
-	result, err := options.Generate(a.settings.Model)
+	result, err := modelplan.Options{VMsBySalt: f.vmsBySalt()}.Generate(a.settings.Model)
 	if err != nil {
 		return nil, err
 	}
-	if !f.ungenerated { // they have been given once
-		a.warn(result.Warnings)
-	}
+	a.warn(result.Warnings)
 	return result.Plan, nil
+}
+
+// planWithGenerateStage returns the plan that the model implied before its missing node files were written. It prints no
+// warnings, because loadPlan has printed them for the model's current plan. unmatched is as for applyLimit.
+func (a *app) planWithGenerateStage(f *planFlags) (c *checkedPlan, unmatched []string, _ error) {
+	result, err := modelplan.Options{VMsBySalt: f.vmsBySalt(), Ungenerated: true}.Generate(a.settings.Model)
+	if err != nil {
+		return nil, nil, err
+	}
+	c, err = a.parsePlan(f, modelPlanName, result.Plan)
+	if err != nil {
+		return nil, nil, err
+	}
+	unmatched, err = c.applyLimit()
+	return c, unmatched, err
 }
 
 func (a *app) warn(warnings []string) {
@@ -113,24 +138,10 @@ func (a *app) warn(warnings []string) {
 	}
 }
 
-func (a *app) check(f *planFlags, name string, text []byte) (*checked, error) {
-	c := &checked{
-		catalog: a.settings.Catalog, name: name, text: text,
-		request: api.StartRequest{Plan: client.Plan(text), Set: f.set, Check: f.check},
-	}
-	var err error
-	if c.request.Limit, err = expandLimit(f.limit); err != nil {
-		return nil, err
-	}
-	if err := checkSize(c.request.Limit, f.set); err != nil {
-		return nil, err
-	}
-	if c.document, err = plan.Read(name, text, f.set...); err != nil {
-		return nil, api.Errorf(api.CodeBadPlan, "%v", err)
-	}
-	c.attached = api.Attachments{Groups: map[string][]api.Found{}, Subsets: map[string][]string{}, Files: map[string]string{}}
-	c.uploads = map[string][]byte{}
-	if err := c.build(); err != nil {
+// checkPlan validates a plan's text, applies the flags, and prints any warnings.
+func (a *app) checkPlan(f *planFlags, name string, text []byte) (*checkedPlan, error) {
+	c, err := a.parsePlan(f, name, text)
+	if err != nil {
 		return nil, err
 	}
 	a.warn(c.warnings)
@@ -139,76 +150,60 @@ func (a *app) check(f *planFlags, name string, text []byte) (*checked, error) {
 			a.screen.Say("warning: stage %s has no targets, so it does nothing and succeeds", stage.Name)
 		}
 	}
-	return c, a.narrow(c)
+	unmatched, err := c.applyLimit()
+	a.warn(unmatched)
+	return c, err
 }
 
-// build checks the plan, and reads the files that it names.
-func (c *checked) build() (err error) {
+// parsePlan validates a plan's text with the overrides of --set. Call applyLimit next.
+func (a *app) parsePlan(f *planFlags, name string, text []byte) (*checkedPlan, error) {
+	limit, err := expandLimit(f.limit)
+	if err != nil {
+		return nil, err
+	}
+	if err := checkFlagSize(limit, f.set); err != nil {
+		return nil, err
+	}
+	document, err := plan.Read(name, text, f.set...)
+	if err != nil {
+		return nil, api.Errorf(api.CodeBadPlan, "%v", err)
+	}
+	c := &checkedPlan{
+		request:  api.StartRequest{Plan: client.Plan(text), Limit: limit, Set: f.set, Check: f.check},
+		catalog:  a.settings.Catalog,
+		name:     name,
+		text:     text,
+		document: document,
+		attached: api.Attachments{Groups: map[string][]api.Found{}, Subsets: map[string][]string{}, Files: map[string]string{}},
+		uploads:  map[string][]byte{},
+	}
+	if err := c.build(); err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+// build turns the document into a plan, and attaches the files that the plan names.
+func (c *checkedPlan) build() (err error) {
 	inputs := plan.Inputs{Catalog: c.catalog, Attached: &c.attached, AttachSource: c.attachSource, AttachFile: c.readFile}
-	if c.Plan, err = c.document.Build(inputs); err != nil {
+	c.Plan, err = c.document.Build(inputs)
+	if err != nil {
 		return api.Errorf(api.CodeBadPlan, "%v", err)
 	}
 	return nil
 }
 
-// narrow applies the limit, unless that must wait for a source.
-func (a *app) narrow(c *checked) (err error) {
+// applyLimit sets only and workers from --limit. unmatched holds a warning for each part of the limit that matches no target.
+// If a source has not given its targets yet, the limit is left to the coordinator.
+func (c *checkedPlan) applyLimit() (unmatched []string, err error) {
 	if c.request.Limit != "" && len(c.Unanswered) == 0 {
-		var unmatched []string
 		c.only, unmatched, err = c.Select(c.request.Limit)
-		if err == nil {
-			a.warn(unmatched)
+		if err != nil {
+			return nil, err
 		}
 	}
-	return err
-}
-
-// maxFlagBytes is what --limit and --set may take of the one message that carries them, which holds 1 MiB.
-const maxFlagBytes = 1_000_000
-
-// flagBytes returns the size that a limit and overrides have in a request.
-func flagBytes(limit string, set []string) int {
-	text, _ := json.Marshal(api.StartRequest{Limit: limit, Set: set}) // plain values
-	return len(text)
-}
-
-func checkSize(limit string, set []string) error {
-	size := flagBytes(limit, set)
-	if size <= maxFlagBytes {
-		return nil
-	}
-	flags, advice := "--limit", "name the targets by their groups, or by patterns"
-	if flagBytes("", set) > size/2 {
-		flags, advice = "--set", "put large values in the plan"
-	}
-	if limit != "" && len(set) > 0 {
-		flags = "--limit and --set"
-	}
-	return api.Errorf(api.CodeBadRequest, "%s would take %s bytes, and at most %s fit in a request; %s",
-		flags, humanize.Comma(int64(size)), humanize.Comma(maxFlagBytes), advice)
-}
-
-// expandLimit puts the names that a file holds, one to a line, in the place of each @file. # begins a comment.
-func expandLimit(limit string) (string, error) {
-	terms := strings.Split(limit, ",")
-	for i, term := range terms {
-		if file, ok := strings.CutPrefix(strings.TrimSpace(term), "@"); ok {
-			data, err := textfile.Read(file, plan.MaxSize>>20)
-			if err != nil {
-				return "", fmt.Errorf("--limit: %w", err)
-			}
-			var names []string
-			for line := range strings.Lines(string(data)) {
-				line, _, _ = strings.Cut(line, "#")
-				names = append(names, strings.Fields(line)...)
-			}
-			if len(names) == 0 {
-				return "", fmt.Errorf("--limit: %s holds no names", file)
-			}
-			terms[i] = strings.Join(names, ",") + ","
-		}
-	}
-	return strings.Join(terms, ","), nil
+	c.workers = c.Workers(c.only)
+	return unmatched, nil
 }
 
 func (a *app) validateCommand() *cobra.Command {
@@ -235,10 +230,11 @@ func (a *app) planCommand() *cobra.Command {
 		Use: "plan --model DIR", Short: "Print the plan that a reclass model implies", Args: cobra.NoArgs,
 		Example: "  muster plan --model /srv/salt/reclass > site.yaml",
 		RunE: func(*cobra.Command, []string) error {
-			if a.settings.Model = cmp.Or(f.model, a.settings.Model); a.settings.Model == "" {
+			a.settings.Model = cmp.Or(f.model, a.settings.Model)
+			if a.settings.Model == "" {
 				return errors.New("name the model's directory with --model")
 			}
-			text, err := a.generate(&f)
+			text, err := a.generatePlan(&f)
 			if err == nil {
 				_, err = a.Out.Write(text)
 			}

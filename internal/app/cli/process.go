@@ -10,23 +10,24 @@ import (
 	"syscall"
 )
 
-// Main is Run, with the signals, streams and environment of this process.
+// Main calls Run with this process's standard streams and environment. SIGINT and SIGTERM interrupt the command.
 func Main(args []string) int {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
-	// A reader that leaves, as `head` does, must not end a run. signal.Ignore would pass on to programs such as ssh.
+	// Catch SIGPIPE, so that a run is not killed when the reader of its output exits, as `head` does. signal.Ignore would
+	// not do, because child processes such as ssh would inherit the ignored signal.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	var out io.Writer = os.Stdout
 	if info, err := os.Stdout.Stat(); err == nil && info.Mode()&(fs.ModeNamedPipe|fs.ModeSocket) != 0 {
-		out = pipe{os.Stdout}
+		out = pipeWriter{os.Stdout}
 	}
 	return Run(ctx, args, IO{In: os.Stdin, Out: out, Err: os.Stderr, LookupEnv: os.LookupEnv})
 }
 
-// pipe drops what is written after its reader has left, so that the exit code stays the command's own.
-type pipe struct{ w io.Writer }
+// pipeWriter discards output once the pipe's reader has exited, so that a broken pipe does not change the exit code.
+type pipeWriter struct{ w io.Writer }
 
-func (p pipe) Write(data []byte) (int, error) {
+func (p pipeWriter) Write(data []byte) (int, error) {
 	n, err := p.w.Write(data)
 	if errors.Is(err, syscall.EPIPE) || errors.Is(err, syscall.ECONNRESET) {
 		return len(data), nil

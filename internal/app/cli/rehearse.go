@@ -7,15 +7,14 @@ import (
 	"slices"
 	"time"
 
-	"github.com/muster-fleet/muster/internal/service/simsite"
-	"github.com/muster-fleet/muster/pkg/api"
-
 	"github.com/spf13/cobra"
 
 	"github.com/muster-fleet/muster/examples"
 	"github.com/muster-fleet/muster/internal/app/embedded"
 	"github.com/muster-fleet/muster/internal/app/rehearsal"
 	"github.com/muster-fleet/muster/internal/process/simclock"
+	"github.com/muster-fleet/muster/internal/service/simsite"
+	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/services/coordinator"
 	"github.com/muster-fleet/muster/services/dashboard"
 )
@@ -37,7 +36,7 @@ func (a *app) rehearseCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if err := a.standIn(c); err != nil {
+			if err := a.makeUpSourceTargets(c); err != nil {
 				return err
 			}
 			site := simsite.Config{Seed: seed}
@@ -53,15 +52,15 @@ func (a *app) rehearseCommand() *cobra.Command {
 	}
 	f.register(cmd)
 	f.registerCheck(cmd)
-	a.verdictFlags(cmd)
-	watchFlag(cmd, &http)
+	a.addVerdictFlags(cmd)
+	addHTTPFlag(cmd, &http)
 	cmd.Flags().StringSliceVar(&fails, "fail", nil, "make `NAME[:STAGE]` dead, or fail in one stage; a short name will do")
 	cmd.Flags().Uint64Var(&seed, "seed", 1, "the `number` that decides how long each simulated step takes")
 	return cmd
 }
 
-// standIn answers for the sources that only a real backend could.
-func (a *app) standIn(c *checked) error {
+// makeUpSourceTargets invents targets for each source that a real run would ask a backend about, and rebuilds the plan.
+func (a *app) makeUpSourceTargets(c *checkedPlan) error {
 	if len(c.Unanswered) == 0 {
 		return nil
 	}
@@ -74,10 +73,12 @@ func (a *app) standIn(c *checked) error {
 	if err := c.build(); err != nil {
 		return err
 	}
-	return a.narrow(c)
+	unmatched, err := c.applyLimit()
+	a.warn(unmatched)
+	return err
 }
 
-func watchFlag(cmd *cobra.Command, http *string) {
+func addHTTPFlag(cmd *cobra.Command, http *string) {
 	cmd.Flags().StringVar(http, "http", noDashboard,
 		"serve the dashboard on `host:port` until Ctrl-C, and go at a pace that can be watched")
 }
@@ -87,7 +88,7 @@ func (a *app) demoCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "demo", Short: "Rehearse the bundled example site", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			c, err := a.check(&planFlags{}, "site.yaml", examples.Site)
+			c, err := a.checkPlan(&planFlags{}, "site.yaml", examples.Site)
 			if err != nil {
 				return err
 			}
@@ -100,61 +101,65 @@ func (a *app) demoCommand() *cobra.Command {
 			}}, http)
 		},
 	}
-	a.jsonFlag(cmd)
-	watchFlag(cmd, &http)
+	a.addJSONFlag(cmd)
+	addHTTPFlag(cmd, &http)
 	return cmd
 }
 
-func (a *app) rehearse(ctx context.Context, c *checked, cfg simsite.Config, http string) (err error) {
-	if slices.Contains(embedded.Needs(c.Plan, c.only), api.ModelService) && a.settings.Model == "" {
+// rehearse runs a plan in memory against a simulated site. Unless http is noDashboard, it serves the dashboard there, also
+// after the run has ended.
+func (a *app) rehearse(ctx context.Context, c *checkedPlan, cfg simsite.Config, http string) (err error) {
+	if slices.Contains(c.workers, api.ModelService) && a.settings.Model == "" {
 		return errors.New("the plan needs a model: name its directory with --model")
 	}
 	var web *dashboard.Port
 	startClock := simclock.Start
 	if http != noDashboard {
-		if web, err = a.openDashboard(http, ""); err != nil {
+		web, err = a.openDashboard(http, "")
+		if err != nil {
 			return err
 		}
 		defer web.Close()
 		startClock = simclock.StartWatchable
 	}
-	ticking, stop := context.WithCancel(context.WithoutCancel(ctx))
-	defer stop()
-	cfg.Plan, cfg.Model, cfg.Clock = c.Plan, a.settings.Model, startClock(ticking)
+	clockCtx, stopClock := context.WithCancel(context.WithoutCancel(ctx))
+	defer stopClock()
+	cfg.Plan, cfg.Model, cfg.Clock = c.Plan, a.settings.Model, startClock(clockCtx)
 	site, err := rehearsal.New(cfg)
 	if err != nil {
 		return err
 	}
 	defer site.Close()
-	services := []embedded.Service{site.Signaller()}
-	for _, name := range embedded.Needs(c.Plan, c.only) {
-		if service, _ := embedded.Split(name); !rehearsal.HasStandIn(service) {
+	services := []embedded.Service{site.EventPublisher()}
+	for _, name := range c.workers {
+		if service, _ := embedded.SplitWorkerName(name); !rehearsal.HasStandIn(service) {
 			a.screen.Say("A rehearsal does not run the worker %s: its actions succeed, unless --fail says otherwise.", name)
 		}
-		services = append(services, site.Service(name).Within(&a.settings.Allow))
+		services = append(services, site.Service(name).WithPolicy(&a.settings.Allow))
 	}
 	c.request.ID = "rehearsal"
-	// No worker is ever away here, and simulated time must not run out on one that is merely busy.
-	s, err := a.scratch(ctx, cfg.Clock, coordinator.Config{Grace: 1000 * time.Hour, Simulated: true}, services)
+	// Simulated time passes so fast that a busy worker would miss any normal grace period. No worker can really be down.
+	s, err := a.sessions.InMemory(ctx, cfg.Clock, coordinator.Config{Grace: 1000 * time.Hour, Simulated: true}, services)
 	if err != nil {
 		return err
 	}
-	defer s.close()
-	started, err := a.start(ctx, s, c)
+	defer s.Close()
+	started, err := a.submit(ctx, s, c)
 	if err != nil {
 		return err
 	}
 	if web == nil {
 		return a.follow(ctx, s, started.Run)
 	}
-	if err := s.host.Serve(ctx, dashboardService(web)); err != nil {
+	if err := s.Serve(ctx, dashboardService(web)); err != nil {
 		return err
 	}
 	address := web.LoginURL() + "#run=" + started.Run
 	a.screen.Say("The dashboard is at %s", address)
 	err = a.follow(ctx, s, started.Run)
-	if _, isVerdict := errors.AsType[exit](err); ctx.Err() == nil && (err == nil || isVerdict) {
-		stop() // the site stays as the run left it
+	_, isVerdict := errors.AsType[exitCode](err)
+	if ctx.Err() == nil && (err == nil || isVerdict) {
+		stopClock() // freeze the site in the state that the run left it in
 		a.screen.Say("The dashboard stays at %s until Ctrl-C.", address)
 		<-ctx.Done()
 	}

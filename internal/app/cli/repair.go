@@ -10,16 +10,16 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/muster-fleet/muster/internal/app/embedded"
+	"github.com/muster-fleet/muster/internal/app/session"
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
 // repairResult is what `muster repair --json` prints.
 type repairResult struct {
 	api.Repaired
-	// Files are the directories that hold an embedded store's damaged files.
+	// Files lists the directories that hold copies of an embedded store's damaged files.
 	Files []string `json:"files,omitempty"`
-	// Next says what to do now.
+	// Next tells the user what to do after the repair.
 	Next []string `json:"next,omitempty"`
 }
 
@@ -29,11 +29,11 @@ func (a *app) repairCommand() *cobra.Command {
 		Long: "Repairs the server's store or, without a server, that of `muster up` or of the embedded run that is named.\n" +
 			"The runs that the damage affects are set aside: they get no verdict, and nothing more is done for them.\n" +
 			"It changes no host, and it leaves a whole store as it is.",
-		Example: "  muster repair\n  muster repair build-417", Args: cobra.MaximumNArgs(1), ValidArgsFunction: a.completeRun,
+		Example: "  muster repair\n  muster repair build-417", Args: cobra.MaximumNArgs(1), ValidArgsFunction: a.completeRunID,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			var id string
 			if len(args) == 1 {
-				if err := checkID(args[0]); err != nil {
+				if err := checkRunID(args[0]); err != nil {
 					return err
 				}
 				id = args[0]
@@ -49,52 +49,50 @@ func (a *app) repairCommand() *cobra.Command {
 			return err
 		},
 	}
-	a.jsonFlag(cmd)
+	a.addJSONFlag(cmd)
 	return cmd
 }
 
 func (a *app) repair(ctx context.Context, id string) (result repairResult, err error) {
-	s, err := a.reachToRepair(ctx, id)
+	s, err := a.openToRepair(ctx, id)
 	if err != nil {
 		return result, err
 	}
-	defer s.close()
+	defer s.Close()
 	var repaired *api.Repaired
-	if s.lock != nil {
-		repaired, result.Files, err = s.lock.Repair(ctx, a.settings.Store, a.log)
-	} else {
-		repaired, err = s.Repair(ctx)
-	}
+	repaired, result.Files, err = s.RepairStore(ctx)
 	if err != nil || repaired.Cause == "" {
 		return result, err
 	}
-	if result.Repaired = *repaired; len(repaired.SetAside) > 0 {
+	result.Repaired = *repaired
+	if len(repaired.SetAside) > 0 {
 		result.Next = []string{"Look at the hosts of the runs that were set aside, since a change may have been under way. " +
 			"Then run each plan again, under a new id."}
 	}
 	switch {
-	case s.lock == nil:
+	case !s.HoldsLock():
 		result.Next = append(result.Next, "The other runs go on.")
-	case s.store == embedded.ServerStore(a.settings.Data):
+	case s.UsesUpStore():
 		result.Next = append(result.Next, "Start `muster up`, and the other runs go on.")
 	case !slices.Contains(repaired.SetAside, id):
-		result.Next = append(result.Next, "Take the run on with: muster resume "+id)
+		result.Next = append(result.Next, "Continue the run with: muster resume "+id)
 	}
 	return result, nil
 }
 
-// reachToRepair reaches the store that holds a run, or the server's if no run is named, and starts nothing.
-func (a *app) reachToRepair(ctx context.Context, id string) (*session, error) {
-	switch own, server := embedded.RunStore(a.settings.Data, id), embedded.ServerStore(a.settings.Data); {
+// openToRepair returns a session for the store to repair: the server's, the named run's, or else that of `muster up`.
+// It starts no coordinator, because a coordinator would refuse a damaged store.
+func (a *app) openToRepair(ctx context.Context, id string) (*session.Session, error) {
+	switch {
 	case a.settings.HasServer():
 		return a.dial(ctx)
-	case id != "" && own.Repairable():
-		return reach(ctx, own)
+	case id != "" && a.runStore(id).Repairable():
+		return a.sessions.LockOrConnect(ctx, a.runStore(id))
 	case id != "":
 		return nil, api.Errorf(api.CodeNotFound,
-			"run %q has no store of its own under %s; for that of `muster up`, name no run", id, a.settings.Data)
-	case server.Repairable():
-		return reach(ctx, server)
+			"run %q has no store of its own under %s; to repair the store of `muster up`, name no run", id, a.settings.Data)
+	case a.upStore().Repairable():
+		return a.sessions.LockOrConnect(ctx, a.upStore())
 	}
 	return nil, api.Errorf(api.CodeNotFound,
 		"`muster up` has no store under %s; name an embedded run or, for a server, set NATS_URL", a.settings.Data)

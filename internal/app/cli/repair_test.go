@@ -7,7 +7,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/rs/zerolog"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -76,7 +75,7 @@ func TestAFlippedBitIsRefusedUntilItsRunIsSetAside(t *testing.T) {
 	t.Parallel()
 	s := newStoppedUp(t)
 	assert.Contains(t, s.exits(0, "repair").out.String(), "The store is whole")
-	require.NoError(t, s.store.Examine(t.Context(), store.Layout{}))
+	require.NoError(t, s.store.Check(t.Context(), store.Layout{}, embedded.HostConfig{}))
 	damaged := flipAt(t, blockOf(s.store, api.StreamLog), "muster.run.cancelled.finished")
 
 	const cause = "in MUSTER_LOG, 1.blk is unreadable at byte"
@@ -85,7 +84,7 @@ func TestAFlippedBitIsRefusedUntilItsRunIsSetAside(t *testing.T) {
 		s.exits(2, command, "waiting").says(cause)
 	}
 	s.exits(2, "runs").says(cause)
-	require.ErrorContains(t, s.store.Examine(t.Context(), store.Layout{}), cause)
+	require.ErrorContains(t, s.store.Check(t.Context(), store.Layout{}, embedded.HostConfig{}), cause)
 
 	s.door.open.Store(true)
 	repaired := decode[repairOutput](s.exits(0, "repair", "--json"))
@@ -110,9 +109,9 @@ func TestDamageIsNotForgottenByACrashBeforeItIsReported(t *testing.T) {
 	t.Parallel()
 	s := newStoppedUp(t)
 	flipAt(t, blockOf(s.store, api.StreamEvents), "muster.event.")
-	lock, _, err := s.store.Reach(t.Context())
+	lock, _, err := s.store.LockOrConnect(t.Context())
 	require.NoError(t, err)
-	host, err := lock.Open(nil, "127.0.0.1:0", nil, zerolog.Nop()) // which mends the files
+	host, err := lock.Open(embedded.HostConfig{Listen: "127.0.0.1:0"}) // which mends the files
 	require.NoError(t, err)
 	_, err = s.store.Address()
 	require.Error(t, err, "no worker may reach a damaged store")
@@ -124,9 +123,9 @@ func TestDamageIsNotForgottenByACrashBeforeItIsReported(t *testing.T) {
 func TestAStartWhoseCancelIsLostIsNotCarriedOut(t *testing.T) {
 	t.Parallel()
 	s := newStoppedUp(t)
-	lock, _, err := s.store.Reach(t.Context())
+	lock, _, err := s.store.LockOrConnect(t.Context())
 	require.NoError(t, err)
-	host, err := lock.Open(nil, "", nil, zerolog.Nop())
+	host, err := lock.Open(embedded.HostConfig{})
 	require.NoError(t, err)
 	const plan = `{"targets": {"all": ["a"]},
 		"stages": [{"name": "s", "action": "event.wait", "targets": "all", "with": {"event": "go"}}]}`
@@ -172,10 +171,10 @@ func TestWhatNATSCannotSeeIsDamageToo(t *testing.T) {
 func TestAnOlderBlockThatVanishesIsDamageUnlessNATSMayHaveDroppedIt(t *testing.T) {
 	t.Parallel()
 	s := embedded.ServerStore(t.TempDir())
-	lock, _, err := s.Reach(t.Context())
+	lock, _, err := s.LockOrConnect(t.Context())
 	require.NoError(t, err)
-	require.NoError(t, lock.Init("", nil))
-	host, err := lock.Open(nil, "", nil, zerolog.Nop())
+	require.NoError(t, lock.Create(""))
+	host, err := lock.Open(embedded.HostConfig{})
 	require.NoError(t, err)
 	layout := store.Layout{LogSize: 100 << 20} // which makes for blocks of 4 MiB
 	require.NoError(t, host.Prepare(t.Context(), layout))
@@ -192,13 +191,13 @@ func TestAnOlderBlockThatVanishesIsDamageUnlessNATSMayHaveDroppedIt(t *testing.T
 	require.FileExists(t, block(api.StreamEvents, "4.blk"))
 
 	require.NoError(t, os.Remove(block(api.StreamEvents, "1.blk")))
-	require.NoError(t, s.Examine(t.Context(), layout))
+	require.NoError(t, s.Check(t.Context(), layout, embedded.HostConfig{}))
 	require.NoError(t, os.Truncate(block(api.StreamEvents, "3.blk"), 0))
 	require.NoError(t, os.Remove(block("OBJ_MUSTER_FILES", "1.blk")))
-	lock, _, err = s.Reach(t.Context())
+	lock, _, err = s.LockOrConnect(t.Context())
 	require.NoError(t, err)
 	defer lock.Release()
-	repaired, _, err := lock.Repair(t.Context(), layout, zerolog.Nop())
+	repaired, _, err := lock.Repair(t.Context(), layout, embedded.HostConfig{})
 	require.NoError(t, err)
 	assert.Contains(t, repaired.Cause, "in MUSTER_EVENTS, 3.blk has vanished")
 	assert.Contains(t, repaired.Cause, "in OBJ_MUSTER_FILES, 1.blk has vanished")
@@ -207,7 +206,7 @@ func TestAnOlderBlockThatVanishesIsDamageUnlessNATSMayHaveDroppedIt(t *testing.T
 func TestDamageThatLosesNothingIsMended(t *testing.T) {
 	t.Parallel()
 	s := newStoppedUp(t)
-	note, err := s.store.Note()
+	note, err := s.store.Metadata()
 	require.NoError(t, err)
 	flipAt(t, blockOf(s.store, api.StreamMarks), "muster.mark.log")
 	flipAt(t, blockOf(s.store, "KV_MUSTER_LEASES"), "coordinator")
@@ -218,7 +217,7 @@ func TestDamageThatLosesNothingIsMended(t *testing.T) {
 	s.exits(0, "status", "waiting").says("MUSTER_MARKS").says("store.json is damaged").says("no message is lost")
 	kept, _ := filepath.Glob(filepath.Join(string(s.store), "damaged/*/MUSTER_MARKS/msgs/1.blk"))
 	assert.Len(t, kept, 1)
-	after, err := s.store.Note()
+	after, err := s.store.Metadata()
 	require.NoError(t, err)
 	assert.Equal(t, note, after)
 
@@ -262,7 +261,7 @@ func TestAStoreWhoseDiskTakesNoWritesStopsWithTheCause(t *testing.T) {
 	fillForOneWrite()
 	run.exits(2).says("no space left on device. Make room on its disk or mend it, and then take the run on: muster resume job")
 	fillForOneWrite()
-	require.ErrorContains(t, own.Examine(t.Context(), store.Layout{}), "no space left on device")
+	require.ErrorContains(t, own.Check(t.Context(), store.Layout{}, embedded.HostConfig{}), "no space left on device")
 	b.open.Store(true)
 	u.exits(0, "resume", "job")
 }

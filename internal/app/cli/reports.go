@@ -13,7 +13,7 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// reportFile is a flag that names a file to write a report to.
+// reportFile is the value of a flag, such as --junit, that names a file to write the run's report to.
 type reportFile struct {
 	path  string
 	write func(io.Writer, *api.Report, string) error
@@ -23,7 +23,7 @@ type reportFile struct {
 func (f *reportFile) String() string { return f.path }
 func (f *reportFile) Type() string   { return "string" }
 
-// Set refuses now what could otherwise only be refused after the run.
+// Set checks the path while the flags are parsed, so that a mistake shows before the run and not after it.
 func (f *reportFile) Set(path string) error {
 	if info, err := os.Stat(path); err == nil && info.IsDir() {
 		return fmt.Errorf("%s is a directory", path)
@@ -35,17 +35,19 @@ func (f *reportFile) Set(path string) error {
 	return nil
 }
 
-// reportFlags are those of a command that prints a run's report.
-func (a *app) reportFlags(cmd *cobra.Command) {
-	a.jsonFlag(cmd)
+// addReportFlags adds the flags of a command that prints a run's report.
+func (a *app) addReportFlags(cmd *cobra.Command) {
+	a.addJSONFlag(cmd)
 	junit, markdown := &reportFile{write: view.JUnit}, &reportFile{write: view.Markdown}
 	cmd.Flags().Var(junit, "junit", "also write the report to this `file` as JUnit XML")
 	cmd.Flags().Var(markdown, "markdown", "also write a summary to this `file` as Markdown")
 	a.reportFiles = append(a.reportFiles, junit, markdown)
 }
 
-// emptyOldReports keeps an earlier job's report from being taken for this one's, should this one write none.
-// It spares any other file, since a slip such as an unset variable can make the flag name the plan.
+// emptyOldReports truncates the report files that an earlier command wrote. If this command then fails before it writes
+// a report, CI does not mistake the old report for a new one.
+//
+// A file that is not a muster report is left alone: with an unset variable, `--junit $FILE site.yaml` names the plan.
 func (a *app) emptyOldReports() {
 	for _, f := range a.reportFiles {
 		if info, err := os.Stat(f.path); err != nil || !info.Mode().IsRegular() || f.saved {
@@ -59,7 +61,7 @@ func (a *app) emptyOldReports() {
 	}
 }
 
-// saveReports leaves the exit code to the verdict, even if a file cannot be written.
+// saveReports writes the report files. A failed write causes only a warning, so that the exit code still gives the verdict.
 func (a *app) saveReports(report *api.Report, notice string) {
 	for _, f := range a.reportFiles {
 		if f.path == "" {

@@ -6,24 +6,23 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/jonboulle/clockwork"
 	"github.com/spf13/cobra"
 
 	"github.com/muster-fleet/muster/internal/app/cli/view"
 	"github.com/muster-fleet/muster/internal/app/embedded"
+	"github.com/muster-fleet/muster/internal/app/session"
 	"github.com/muster-fleet/muster/internal/wire/runid"
-	"github.com/muster-fleet/muster/internal/wire/store"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/plan"
-	"github.com/muster-fleet/muster/services/coordinator"
 )
 
 var (
-	errDetach         = errors.New("--detach needs a server to go on with the run: start `muster up` first")
-	errDetachEmbedded = errors.New("--detach needs a server to go on with the run, and this run has a store of its own")
+	errDetachNoServer = errors.New("--detach needs a server to go on with the run: start `muster up` first")
+	errDetachEmbedded = errors.New(
+		"--detach needs a server to go on with the run, and this run has a store of its own; leave out --detach")
 )
 
-// runFlags are those that `muster run` has besides the plan's.
+// runFlags are the flags that `muster run` has in addition to planFlags.
 type runFlags struct {
 	id     string
 	detach bool
@@ -38,197 +37,179 @@ func (a *app) runCommand() *cobra.Command {
 		Use: "run PLAN", Short: "Run a plan, or the plan of a model, and follow it",
 		Example: "  muster run site.yaml --id build-417\n  muster run --model /srv/salt/reclass --limit 'cmp*' --check",
 		RunE: func(cmd *cobra.Command, args []string) error {
-			err := a.run(cmd.Context(), &f, args, r)
-			if len(args) == 0 && (errors.Is(err, &api.Error{Code: api.CodeConflict}) || errors.Is(err, plan.ErrNobody)) {
-				f.ungenerated = true // the run may itself have changed the model, and so the model's plan
-				return a.run(cmd.Context(), &f, args, r)
+			c, err := a.loadPlanToRun(&f, args)
+			if err != nil {
+				return err
 			}
-			return err
+			return a.run(cmd.Context(), c, r)
 		},
 	}
 	f.register(cmd)
 	f.registerCheck(cmd)
-	a.verdictFlags(cmd)
+	a.addVerdictFlags(cmd)
 	cmd.Flags().StringVar(&r.id, "id", "", "the run's `id`; the same id with the same plan joins or resumes that run")
 	cmd.Flags().BoolVar(&r.detach, "detach", false, "print the id and leave the run to the server")
 	return cmd
 }
 
-func (a *app) run(ctx context.Context, f *planFlags, args []string, r runFlags) error {
+// loadPlanToRun is loadPlan for `muster run`, whose command line must still join its run when it is repeated.
+//
+// That needs care for a model. While node files are missing, the model's plan begins with a generate stage that writes
+// them. Afterwards the model's plan has no such stage, so the run has changed its own plan. The plan with the generate
+// stage is therefore used in two cases:
+//   - --limit picks no target in the current plan. It may pick the generate stage's target. This is decided here.
+//   - The run's id exists with another plan. Only the coordinator knows that, so startOrJoin decides.
+func (a *app) loadPlanToRun(f *planFlags, args []string) (*checkedPlan, error) {
 	c, err := a.loadPlan(f, args)
-	if err != nil {
-		return err
+	fromModel := len(args) == 0
+	switch {
+	case fromModel && errors.Is(err, plan.ErrNobody):
+		c, unmatched, err := a.planWithGenerateStage(f)
+		a.warn(unmatched)
+		return c, err
+	case fromModel && err == nil:
+		c.modelFlags = f
 	}
+	return c, err
+}
+
+// startOrJoin submits a plan to the coordinator. If the plan is a model's, and its id belongs to a run with another plan,
+// startOrJoin tries to join that run with the plan that has the generate stage. loadPlanToRun explains why.
+func (a *app) startOrJoin(ctx context.Context, s *session.Session, c *checkedPlan) (*api.Started, error) {
+	started, err := a.submit(ctx, s, c)
+	if c.modelFlags == nil || !errors.Is(err, &api.Error{Code: api.CodeConflict}) {
+		return started, err
+	}
+	original, _, err := a.planWithGenerateStage(c.modelFlags) // the warnings have been printed for c
+	if err != nil {
+		return nil, err
+	}
+	original.request.ID = c.request.ID
+	return a.submit(ctx, s, original)
+}
+
+func (a *app) run(ctx context.Context, c *checkedPlan, r runFlags) error {
 	c.request.ID = cmp.Or(r.id, runid.New())
-	if err := checkID(c.request.ID); err != nil {
+	if err := checkRunID(c.request.ID); err != nil {
 		return err
 	}
 	if !a.settings.HasServer() {
-		return a.runHere(ctx, c, r)
+		return a.runLocally(ctx, c, r)
 	}
 	s, err := a.dial(ctx)
 	if err != nil {
 		return err
 	}
-	defer s.close()
-	return a.runOn(ctx, s, c, r.detach)
+	defer s.Close()
+	return a.runOnServer(ctx, s, c, r.detach)
 }
 
-func (a *app) runOn(ctx context.Context, s *session, c *checked, detach bool) error {
-	if err := c.vet(ctx, s); err != nil {
+// runOnServer starts or joins a run on a server or on `muster up`, and follows it.
+func (a *app) runOnServer(ctx context.Context, s *session.Session, c *checkedPlan, detach bool) error {
+	if err := c.checkAllowed(ctx, s); err != nil {
 		return err
 	}
-	started, err := a.start(ctx, s, c)
+	started, err := a.startOrJoin(ctx, s, c)
 	if err != nil {
 		return err
 	}
-	return a.proceed(ctx, s, started, detach)
+	return a.followStarted(ctx, s, started, detach)
 }
 
-// runHere runs a plan when no server has been named. An id names one run in the whole data directory, so a run that
-// has the id is joined wherever it is. A new run goes to `muster up` if that is running.
-func (a *app) runHere(ctx context.Context, c *checked, r runFlags) error {
-	own, ups := embedded.RunStore(a.settings.Data, c.request.ID), embedded.ServerStore(a.settings.Data)
-	if own.Exists() {
-		if err := a.join(ctx, own, c, r.detach); !errors.Is(err, errNotFound) {
+// runLocally runs a plan when the settings name no server. An id is unique in the whole data directory, so an existing run
+// with this id is joined in whichever store holds it. A new run goes to `muster up` if that is running, and otherwise gets
+// a store of its own.
+func (a *app) runLocally(ctx context.Context, c *checkedPlan, r runFlags) error {
+	if store := a.runStore(c.request.ID); store.Exists() {
+		if err := a.joinInStore(ctx, store, c, r.detach); !errors.Is(err, errNotFound) {
 			return err
 		}
 	}
-	up, err := a.reachUp(ctx)
+	up, err := a.connectToUp(ctx)
 	if err != nil {
 		return err
 	}
 	if up != nil {
-		defer up.close()
+		defer up.Close()
 		return a.runOnUp(ctx, up, c, r.detach)
 	}
-	if r.id != "" && ups.Exists() {
-		if err := a.join(ctx, ups, c, r.detach); !errors.Is(err, errNotFound) {
+	if r.id != "" && a.upStore().Exists() {
+		if err := a.joinInStore(ctx, a.upStore(), c, r.detach); !errors.Is(err, errNotFound) {
 			return err
 		}
 	}
 	if r.detach {
-		return errDetach
+		return errDetachNoServer
 	}
-	return a.inNewStore(ctx, c)
+	start := func(s *session.Session) (*api.Started, error) { return a.startOrJoin(ctx, s, c) }
+	s, started, err := a.sessions.StartInNewStore(ctx, c.request.ID, c.workers, start)
+	if err != nil {
+		return err
+	}
+	defer s.Close()
+	return a.followStarted(ctx, s, started, false)
 }
 
-// join follows a run that a store holds, if the plan asks for the very same. A coordinator that only reads can tell
-// that, so a run is not woken by a request that is then refused.
-func (a *app) join(ctx context.Context, store embedded.Store, c *checked, detach bool) error {
-	s, err := a.read(ctx, store)
-	if err != nil {
-		return err
-	}
-	defer s.close()
-	id := c.request.ID
-	var started *api.Started
-	if _, err = s.Get(ctx, id); err == nil {
-		started, err = a.start(ctx, s, c)
-	} else if errors.Is(err, errNotFound) && s.idle && a.isOwnStore(s, id) {
-		s.shut() // whoever made the store was killed before the run began
-		return cmp.Or(s.lock.Delete(), err)
-	}
-	if err == nil {
-		err = a.wakeUnlessDetached(ctx, s, id, detach)
-	}
-	if s.ownerLeft(err) {
-		return a.join(ctx, store, c, detach)
-	}
-	if err != nil {
-		return err
-	}
-	return a.proceed(ctx, s, started, detach)
-}
-
-// inNewStore makes a store for a run, and follows the run. The store is deleted if the run is refused.
-func (a *app) inNewStore(ctx context.Context, c *checked) error {
-	store, needs := embedded.RunStore(a.settings.Data, c.request.ID), embedded.Needs(c.Plan, c.only)
-	if _, err := a.services(store, needs); err != nil {
-		return err
-	}
-	s, err := reach(ctx, store)
-	if err != nil {
-		return err
-	}
-	defer s.close()
-	made := s.lock != nil && !store.Exists()
-	if made {
-		if err = s.lock.Init(a.settings.Model, nil); err == nil {
-			err = store.SetLine(embedded.Line{})
+// joinInStore joins the run that has the plan's id in a store, and follows it. The error matches errNotFound if the store
+// has no such run.
+func (a *app) joinInStore(ctx context.Context, store embedded.Store, c *checkedPlan, detach bool) error {
+	for {
+		s, err := a.sessions.Read(ctx, store)
+		if err != nil {
+			return err
 		}
-	}
-	if err == nil && s.lock != nil {
-		err = a.drive(ctx, s, needs, nil)
-	}
-	refused := err != nil
-	var started *api.Started
-	if err == nil {
-		started, err = a.start(ctx, s, c)
-		refusal, ok := errors.AsType[*api.Error](err)
-		refused = ok && refusal.Code != api.CodeUnavailable
-	}
-	if made && refused {
-		s.shut()
-		err = errors.Join(err, s.lock.Delete())
-	}
-	if err != nil {
+		started, err := a.joinAndResume(ctx, s, c, detach)
+		if s.OwnerLeft(err) {
+			s.Close()
+			continue
+		}
+		if err == nil {
+			err = a.followStarted(ctx, s, started, detach)
+		}
+		s.Close()
 		return err
 	}
-	return a.proceed(ctx, s, started, false)
 }
 
-// inMemory runs a plan on a server that keeps nothing. Without a clock, it takes the real one.
-func (a *app) inMemory(
-	ctx context.Context, c *checked, clock clockwork.Clock, leader coordinator.Config, services []embedded.Service,
-) error {
-	s, err := a.scratch(ctx, clock, leader, services)
-	if err != nil {
-		return err
+// joinAndResume joins an existing run, and resumes it if it is interrupted. Joining comes first: a read-only coordinator
+// can already tell whether the plans match, so a request that is refused does not resume the run.
+func (a *app) joinAndResume(ctx context.Context, s *session.Session, c *checkedPlan, detach bool) (*api.Started, error) {
+	id := c.request.ID
+	_, err := s.Get(ctx, id)
+	if errors.Is(err, errNotFound) && s.Mode() == session.Reading && s.UsesStoreOf(id) {
+		// The process that created this store was killed before it started the run.
+		return nil, cmp.Or(s.DeleteStore(), err)
 	}
-	defer s.close()
-	started, err := a.start(ctx, s, c)
-	if err != nil {
-		return err
-	}
-	return a.follow(ctx, s, started.Run)
-}
-
-func (a *app) scratch(
-	ctx context.Context, clock clockwork.Clock, leader coordinator.Config, services []embedded.Service,
-) (*session, error) {
-	host, err := embedded.Scratch(a.settings.Catalog, "", clock, a.log)
 	if err != nil {
 		return nil, err
 	}
-	leader.Catalog, leader.Store = a.settings.Catalog, store.Layout{Memory: true, LogSize: 1 << 40}
-	if err = host.Prepare(ctx, leader.Store); err == nil {
-		err = host.Serve(ctx, append(services, embedded.Coordinator(leader))...)
-	}
+	started, err := a.startOrJoin(ctx, s, c)
 	if err != nil {
-		host.Close()
 		return nil, err
 	}
-	return (&session{host: host}).use(host.Conn), nil
+	return started, a.resumeUnlessDetached(ctx, s, id, detach)
 }
 
-// proceed goes on with a run that has been started or joined.
-func (a *app) proceed(ctx context.Context, s *session, started *api.Started, detach bool) error {
-	if started.Joined && (started.Ended.IsZero() || (!detach && !a.json)) {
+// followStarted tells the user if the run was joined instead of started, and then calls followOrDetach.
+func (a *app) followStarted(ctx context.Context, s *session.Session, started *api.Started, detach bool) error {
+	printsNotice := !started.Ended.IsZero() && (detach || a.json) // followOrDetach then says that the run has ended
+	if started.Joined && !printsNotice {
 		a.screen.Say("Run %s exists already.", started.Run)
 	}
 	return a.followOrDetach(ctx, s, started, detach)
 }
 
-// followOrDetach follows a run, or only names it.
-func (a *app) followOrDetach(ctx context.Context, s *session, started *api.Started, detach bool) error {
-	if a.repeats = !started.Ended.IsZero(); a.repeats && (detach || a.json) { // otherwise the summary says it
-		a.screen.Say("%s", a.notice(s, started.Run, started.Ended))
+// followOrDetach follows a run to its end. With --detach, it only prints the run's id.
+func (a *app) followOrDetach(ctx context.Context, s *session.Session, started *api.Started, detach bool) error {
+	a.alreadyEnded = !started.Ended.IsZero()
+	if a.alreadyEnded && (detach || a.json) { // otherwise the notice is part of the summary
+		a.screen.Say("%s", a.endedNotice(started.Run, started.Ended))
 	}
 	if !detach {
 		return a.follow(ctx, s, started.Run)
 	}
-	if a.missing(started.Missing); a.json {
+	a.warnMissingWorkers(started.Missing)
+	if a.json {
 		return view.JSON(a.Out, started)
 	}
 	_, err := fmt.Fprintln(a.Out, started.Run)

@@ -8,13 +8,13 @@ import (
 	"github.com/muster-fleet/muster/internal/service/version"
 )
 
-// addVersion gives root a command and a flag that print the same line.
+// addVersion adds `muster version` and `muster --version`, which print the same line.
 func (a *app) addVersion(root *cobra.Command) {
 	build := version.Running()
 	root.Version = build.String()
 	cmd := &cobra.Command{
 		Use: "version", Short: "Print the version", Args: cobra.NoArgs,
-		// It must answer also where the settings are wrong, or are those of another version.
+		// Do not load the settings: the command must work even if they are invalid, or were written for another version.
 		PersistentPreRun: func(*cobra.Command, []string) {},
 		RunE: func(*cobra.Command, []string) error {
 			if a.json {
@@ -24,6 +24,6 @@ func (a *app) addVersion(root *cobra.Command) {
 			return err
 		},
 	}
-	a.jsonFlag(cmd)
+	a.addJSONFlag(cmd)
 	root.AddCommand(cmd)
 }

@@ -28,18 +28,19 @@ func (a *app) waitCommand() *cobra.Command {
 	return cmd
 }
 
-// waitFlags are those that every kind of wait has.
+// waitFlags are the flags that every `muster wait` subcommand has.
 type waitFlags struct{ timeout, maxFail string }
 
-func (a *app) waitFlags(cmd *cobra.Command, timeout string) *waitFlags {
+func (a *app) addWaitFlags(cmd *cobra.Command, timeout string) *waitFlags {
 	f := &waitFlags{}
 	cmd.Flags().StringVar(&f.timeout, "timeout", timeout, "how long to wait for each: a `duration`, or seconds")
 	cmd.Flags().StringVar(&f.maxFail, "max-fail-percentage", "0", "the `share` that may fail; the exit code is then 3")
-	a.verdictFlags(cmd)
+	a.addVerdictFlags(cmd)
 	return f
 }
 
-// wait runs a plan of one stage. targets is the plan's one group: a list or a source.
+// wait builds a plan with a single stage, and runs it in memory. targets is the plan's only group: a list of targets, or a
+// source. with holds the stage's parameters.
 func (a *app) wait(ctx context.Context, f *waitFlags, actionName string, targets any, with map[string]any) error {
 	text, err := json.Marshal(map[string]any{
 		"targets": map[string]any{"awaited": targets},
@@ -52,15 +53,27 @@ func (a *app) wait(ctx context.Context, f *waitFlags, actionName string, targets
 		return err
 	}
 	p, err := plan.Parse(a.settings.Catalog, "wait", text)
-	if fault, ok := errors.AsType[*plan.Error](err); ok { // nobody wrote this plan, so its lines mean nothing
-		return api.Errorf(api.CodeBadRequest, "%s", strings.TrimPrefix(fault.Message, "stage wait, "))
+	if planErr, ok := errors.AsType[*plan.Error](err); ok {
+		// The user never saw this plan, so leave its line number and its stage's name out of the message.
+		return api.Errorf(api.CodeBadRequest, "%s", strings.TrimPrefix(planErr.Message, "stage wait, "))
+	} else if err != nil {
+		return err
 	}
-	c := &checked{Plan: p, request: api.StartRequest{ID: "wait", Plan: text}}
-	services, err := embedded.Services(a.settings, embedded.Needs(p, nil)...)
+	c := &checkedPlan{Plan: p, request: api.StartRequest{ID: "wait", Plan: text}, workers: p.Workers(nil)}
+	services, err := embedded.Workers(a.settings, c.workers...)
 	if err != nil {
 		return err
 	}
-	return a.inMemory(ctx, c, nil, coordinator.Config{}, services)
+	s, err := a.sessions.InMemory(ctx, nil, coordinator.Config{}, services)
+	if err != nil {
+		return err
+	}
+	defer s.Close()
+	started, err := a.submit(ctx, s, c)
+	if err != nil {
+		return err
+	}
+	return a.follow(ctx, s, started.Run)
 }
 
 func (a *app) waitPortCommand() *cobra.Command {
@@ -69,8 +82,8 @@ func (a *app) waitPortCommand() *cobra.Command {
 		Example: "  muster wait port db:5432 '[2001:db8::1]:443'\n" +
 			"  muster wait port 'cmp[01:40]:22' --search-regex ^SSH- --timeout 10m --max-fail-percentage 5",
 	}
-	f, flags := a.waitFlags(cmd, "6m"), cmd.Flags()
-	given := map[string]*string{
+	f, flags := a.addWaitFlags(cmd, "6m"), cmd.Flags()
+	flagsByParam := map[string]*string{
 		"state":           flags.String("state", "started", "started, or stopped"),
 		"search_regex":    flags.String("search-regex", "", "a `pattern` that what the port sends must match"),
 		"delay":           flags.String("delay", "0", "`duration` before the first attempt"),
@@ -79,7 +92,7 @@ func (a *app) waitPortCommand() *cobra.Command {
 	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		with := map[string]any{}
-		for key, value := range given {
+		for key, value := range flagsByParam {
 			with[key] = *value
 		}
 		targets, err := portTargets(args)
@@ -91,11 +104,14 @@ func (a *app) waitPortCommand() *cobra.Command {
 	return cmd
 }
 
+// portTargets returns a target for each HOST:PORT argument. A host may hold a range, as in cmp[01:40]:22.
 func portTargets(args []string) (targets []any, _ error) {
 	for _, arg := range args {
 		addresses := []string{arg}
-		if _, _, err := net.SplitHostPort(arg); err != nil { // which takes [::1]:22, and no range
-			if addresses, err = hostrange.Expand(arg); err != nil {
+		// Brackets mean an IPv6 address, as in [::1]:22, or a range. SplitHostPort accepts only the former.
+		if _, _, err := net.SplitHostPort(arg); err != nil {
+			addresses, err = hostrange.Expand(arg)
+			if err != nil {
 				return nil, err
 			}
 		}
@@ -105,11 +121,11 @@ func portTargets(args []string) (targets []any, _ error) {
 				return nil, fmt.Errorf("%.80q is not HOST:PORT; an IPv6 address goes in brackets, as in [::1]:22", arg)
 			}
 			name := strings.ToLower(strings.TrimSuffix(host, ".")) + ":" + port
-			if name[0] == ':' { // no name starts with a colon, and 0::1 is ::1
+			if name[0] == ':' { // a target's name cannot start with a colon, and 0::1 is the same address as ::1
 				name = "0" + name
 			}
-			own := map[string]any{"wait": map[string]any{"host": strings.ToLower(host), "port": port}}
-			targets = append(targets, map[string]any{"name": strings.ReplaceAll(name, "%", "@"), "with": own})
+			with := map[string]any{"wait": map[string]any{"host": strings.ToLower(host), "port": port}}
+			targets = append(targets, map[string]any{"name": strings.ReplaceAll(name, "%", "@"), "with": with})
 		}
 		if len(targets) > hostrange.MaxNames {
 			return nil, fmt.Errorf("at most %d ports can be awaited", hostrange.MaxNames)

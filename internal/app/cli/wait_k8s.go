@@ -14,7 +14,7 @@ import (
 	kubespec "github.com/muster-fleet/muster/services/kube-watcher/spec"
 )
 
-// k8sWait is what `muster wait k8s` was asked for.
+// k8sWait holds the flags of `muster wait k8s`.
 type k8sWait struct {
 	kubespec.Query
 	minReady                            int
@@ -33,7 +33,7 @@ func (a *app) waitK8sCommand() *cobra.Command {
 			"  muster wait k8s nodes -l node-role.kubernetes.io/control-plane --min-ready 3",
 	}
 	var k k8sWait
-	f, flags := a.waitFlags(cmd, "2m"), cmd.Flags()
+	f, flags := a.addWaitFlags(cmd, "2m"), cmd.Flags()
 	flags.StringVarP(&k.Namespace, "namespace", "n", "", "the objects' `namespace` (default: the context's)")
 	flags.BoolVarP(&k.AllNamespaces, "all-namespaces", "A", false, "take the objects of every namespace")
 	flags.StringVarP(&k.Selector, "selector", "l", "", "a label `selector`, such as app=web")
@@ -48,7 +48,8 @@ func (a *app) waitK8sCommand() *cobra.Command {
 			return errors.New("--min-ready must be at least 1")
 		}
 		with := map[string]any{"state": k.state, "wait_sleep": k.waitSleep}
-		if conditionType, status, _ := strings.Cut(k.condition, "="); k.condition != "" || k.reason != "" {
+		if k.condition != "" || k.reason != "" {
+			conditionType, status, _ := strings.Cut(k.condition, "=")
 			with["condition"] = kubespec.Condition{Type: conditionType, Status: status, Reason: k.reason}
 		}
 		if len(k.readyIfExists) > 0 {
@@ -58,36 +59,40 @@ func (a *app) waitK8sCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return k.reword(a.wait(cmd.Context(), f, kubespec.Wait.Name, targets, with), args[0])
+		err = a.wait(cmd.Context(), f, kubespec.Wait.Name, targets, with)
+		return k.rewordSourceError(err, args[0])
 	}
 	return cmd
 }
 
-// reword takes the group out of what a source says, since nobody wrote the plan that has it.
-func (k k8sWait) reword(err error, kind string) error {
-	refusal, ok := errors.AsType[*api.Error](err)
+// rewordSourceError removes the group "awaited" from an error about the plan's source. The user never saw that plan.
+func (k k8sWait) rewordSourceError(err error, kind string) error {
+	apiErr, ok := errors.AsType[*api.Error](err)
 	if !ok {
 		return err
 	}
-	if _, cause, ok := strings.Cut(refusal.Message, "group awaited: "); ok {
-		return api.Errorf(refusal.Code, "%s", cause)
+	if _, cause, ok := strings.Cut(apiErr.Message, "group awaited: "); ok {
+		return api.Errorf(apiErr.Code, "%s", cause)
 	}
-	if strings.Contains(refusal.Message, "group awaited no targets") {
-		return api.Errorf(refusal.Code, "found no %s; to wait for some to appear, name them or give --min-ready",
+	if strings.Contains(apiErr.Message, "group awaited no targets") {
+		return api.Errorf(apiErr.Code, "found no %s; to wait for some to appear, name them or give --min-ready",
 			strings.TrimSpace(kind+" "+k.Selector))
 	}
 	return err
 }
 
-// targets returns the plan's group, and adds to the stage's parameters what goes with it.
+// targets returns the plan's only group: the named objects, a source that finds the objects, or with --min-ready a single
+// target that counts them. In the last case it also adds the query to the stage's parameters, with.
 func (k k8sWait) targets(args []string, with map[string]any) (any, error) {
-	if k.Kind = args[0]; len(args) > 1 || strings.Contains(k.Kind, "/") {
+	k.Kind = args[0]
+	if len(args) > 1 || strings.Contains(k.Kind, "/") {
 		if k.Selector != "" || k.AllNamespaces || k.minReady > 0 {
 			return nil, errors.New("names do not go with --selector, --all-namespaces or --min-ready")
 		}
-		return k.named(args)
+		return k.namedTargets(args)
 	}
-	if k.minReady == 0 { // that nothing matches is an error, unless nothing is what is wanted
+	if k.minReady == 0 {
+		// Finding no object is an error, unless the user is waiting for the objects to be absent.
 		return map[string]any{kubespec.Source.Name: k.Query, "optional": strings.EqualFold(k.state, kubespec.StateAbsent)}, nil
 	}
 	if k.AllNamespaces {
@@ -97,19 +102,20 @@ func (k k8sWait) targets(args []string, with map[string]any) (any, error) {
 	return []string{strings.ToLower(k.Kind)}, nil
 }
 
-// named reads KIND NAME... and KIND/NAME..., where a name may hold ranges.
-func (k k8sWait) named(args []string) (targets []any, _ error) {
-	common := ""
+// namedTargets parses the arguments KIND NAME... or KIND/NAME... A name may hold a range, as in cmp[01:40].
+func (k k8sWait) namedTargets(args []string) (targets []any, _ error) {
+	commonKind := ""
 	if !strings.Contains(args[0], "/") {
-		common, args = args[0], args[1:]
+		commonKind, args = args[0], args[1:]
 	}
 	for _, arg := range args {
 		kind, pattern, hasKind := strings.Cut(arg, "/")
 		if !hasKind {
 			kind, pattern = "", arg
 		}
-		kind = cmp.Or(kind, common)
-		if kind == "" || pattern == "" || hasKind == (common != "") || strings.Contains(pattern, "/") {
+		kind = cmp.Or(kind, commonKind)
+		kindGivenOnce := hasKind != (commonKind != "")
+		if kind == "" || pattern == "" || !kindGivenOnce || strings.Contains(pattern, "/") {
 			return nil, fmt.Errorf("%.80q: write KIND NAME... or KIND/NAME..., with the namespace under -n", arg)
 		}
 		names, err := hostrange.Expand(pattern)
@@ -117,8 +123,8 @@ func (k k8sWait) named(args []string) (targets []any, _ error) {
 			return nil, err
 		}
 		for _, name := range names {
-			own := map[string]any{"wait": map[string]any{"kind": kind, "namespace": k.Namespace, "name": name}}
-			targets = append(targets, map[string]any{"name": manifest.TargetName(kind, k.Namespace, name), "with": own})
+			with := map[string]any{"wait": map[string]any{"kind": kind, "namespace": k.Namespace, "name": name}}
+			targets = append(targets, map[string]any{"name": manifest.TargetName(kind, k.Namespace, name), "with": with})
 		}
 		if len(targets) > hostrange.MaxNames {
 			return nil, fmt.Errorf("at most %d objects can be awaited", hostrange.MaxNames)

@@ -18,83 +18,90 @@ import (
 	"github.com/muster-fleet/muster/pkg/bus"
 )
 
-// Address says where a store is being served.
+// Address is where the process that serves a store listens. It is the content of the store's address file.
 type Address struct {
-	// Host is the host and port for this machine.
+	// Host is the host:port that a client on this machine should dial.
 	Host string `json:"host"`
-	// Everywhere tells that it listens on every address, and not only on Host.
+	// Everywhere is true if the server listens on all of the machine's addresses, and not only on Host.
 	Everywhere bool `json:"everywhere,omitempty"`
-	// Certificate is the one that the server presents, if it uses TLS.
+	// Certificate is the server's certificate in DER form, or nil if the server does not use TLS.
 	Certificate []byte `json:"certificate,omitempty"`
 }
 
-// Address returns where the store was last served.
-func (s Store) Address() (at Address, err error) {
-	data, err := os.ReadFile(s.path("address"))
+// Address returns where the store is served. The result is stale if the serving process was killed.
+func (s Store) Address() (address Address, err error) {
+	data, err := os.ReadFile(s.path(addressFile))
 	if err == nil {
-		err = json.Unmarshal(data, &at)
+		err = json.Unmarshal(data, &address)
 	}
 	if err != nil {
-		return at, fmt.Errorf("find where %s is served: %w", s, err)
+		return address, fmt.Errorf("read the address of the process that serves %s: %w", s, err)
 	}
-	return at, nil
+	return address, nil
 }
 
-// URL returns the store's address with a user's credentials. With TLS, its host is one that the certificate names.
+// URL returns the NATS URL at which the store is served, including the user's password. If the server uses TLS, the URL
+// has a host name that the server's certificate is valid for.
 func (s Store) URL(user string) (string, error) {
-	address, leaf, err := s.locate(user)
+	serverURL, cert, err := s.endpoint(user)
 	if err != nil {
 		return "", err
 	}
-	if leaf != nil {
-		address.Scheme, address.Host = "tls", net.JoinHostPort(leaf.name, address.Port())
+	if cert != nil {
+		serverURL.Scheme, serverURL.Host = "tls", net.JoinHostPort(cert.name, serverURL.Port())
 	}
-	return address.String(), nil
+	return serverURL.String(), nil
 }
 
-// connect trusts the certificate in the store and no other, so it needs neither the authority nor DNS.
+// connect connects as the operator to the process that serves the store. It trusts only the certificate in the address
+// file, so it needs neither the CA's certificate nor DNS.
 func (s Store) connect() (*nats.Conn, error) {
-	address, leaf, err := s.locate(access.Operator)
+	serverURL, cert, err := s.endpoint(access.Operator)
 	if err != nil {
 		return nil, err
 	}
 	options := []nats.Option{nats.NoReconnect()}
-	if leaf != nil {
+	if cert != nil {
 		pinned := x509.NewCertPool()
-		pinned.AddCert(leaf.Certificate)
-		options = append(options, nats.Secure(&tls.Config{RootCAs: pinned, ServerName: leaf.name}))
+		pinned.AddCert(cert.Certificate)
+		options = append(options, nats.Secure(&tls.Config{RootCAs: pinned, ServerName: cert.name}))
 	}
-	return bus.Connect(address.String(), "muster", options...)
+	return bus.Connect(serverURL.String(), "muster", options...)
 }
 
-// presented is a server's certificate, and the name in it that clients should use.
-type presented struct {
+// serverCertificate is a server's certificate, with the host name that clients should verify it against.
+type serverCertificate struct {
 	*x509.Certificate
 	name string
 }
 
-func (s Store) locate(user string) (*url.URL, *presented, error) {
-	at, err := s.Address()
+// endpoint returns the URL that a user on this machine should dial, and the server's certificate if it uses TLS.
+func (s Store) endpoint(user string) (*url.URL, *serverCertificate, error) {
+	address, err := s.Address()
 	if err != nil {
 		return nil, nil, err
 	}
-	note, err := s.Note()
-	address := &url.URL{Scheme: "nats", User: url.UserPassword(user, broker.Password(note.Secret, user)), Host: at.Host}
-	if err != nil || at.Certificate == nil {
-		return address, nil, err
-	}
-	leaf, err := x509.ParseCertificate(at.Certificate)
+	metadata, err := s.Metadata()
 	if err != nil {
 		return nil, nil, err
 	}
-	if !at.Everywhere && leaf.VerifyHostname(address.Hostname()) == nil {
-		return address, &presented{leaf, address.Hostname()}, nil
+	credentials := url.UserPassword(user, broker.Password(metadata.Secret, user))
+	serverURL := &url.URL{Scheme: "nats", User: credentials, Host: address.Host}
+	if address.Certificate == nil {
+		return serverURL, nil, nil
 	}
-	return address, &presented{leaf, nameIn(leaf)}, nil
+	leaf, err := x509.ParseCertificate(address.Certificate)
+	if err != nil {
+		return nil, nil, err
+	}
+	if !address.Everywhere && leaf.VerifyHostname(serverURL.Hostname()) == nil {
+		return serverURL, &serverCertificate{leaf, serverURL.Hostname()}, nil
+	}
+	return serverURL, &serverCertificate{leaf, firstName(leaf)}, nil
 }
 
-// nameIn returns the first name that a certificate is good for. This machine's stands in for a wildcard.
-func nameIn(leaf *x509.Certificate) string {
+// firstName returns the first name that a certificate is valid for. This machine's short host name replaces a wildcard.
+func firstName(leaf *x509.Certificate) string {
 	names := slices.Clone(leaf.DNSNames)
 	for _, ip := range leaf.IPAddresses {
 		names = append(names, ip.String())

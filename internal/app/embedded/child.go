@@ -6,36 +6,38 @@ import (
 	"github.com/muster-fleet/muster/internal/service/outside"
 )
 
-// child is an outside worker that runs as a child process. The host adds to the launch how to reach NATS.
+// child is an outside worker (a program in the setting `workers`) that runs as a child process. runChild completes launch
+// with the server's URL and certificate.
 type child struct {
 	program string
 	launch  outside.Launch
 }
 
-// IsChild tells whether the service is a separate process, which needs a host that listens on a port.
+// IsChild reports whether the service runs as a child process. A child process needs a host that listens on a port.
 func (s Service) IsChild() bool { return s.child != nil }
 
-// runChild runs the service's program under the worker's own NATS user, until the host closes.
+// runChild runs the service's program until the host closes. The program connects as the worker's own NATS user.
 func (h *Host) runChild(s Service) {
-	user, _ := Split(s.Name)
+	user, _ := SplitWorkerName(s.Name)
 	launch := s.child.launch
-	launch.Server, launch.Holder, launch.LogLevel = h.broker.URL(user), holder, h.log.GetLevel()
+	launch.Server, launch.Holder, launch.LogLevel = h.broker.URL(user), leaseHolder, h.log.GetLevel()
 	err := h.pinCertificate(user, &launch)
 	if err == nil {
 		err = outside.Run(h.ctx, s.child.program, launch, h.log)
 	}
 	if err != nil {
-		h.fail(h.explain(fmt.Errorf("%s: %w", s.Name, err)))
+		h.fail(h.rootCause(fmt.Errorf("%s: %w", s.Name, err)))
 	}
 }
 
+// pinCertificate tells the child process which certificate to trust, if the server uses TLS.
 func (h *Host) pinCertificate(user string, launch *outside.Launch) error {
-	if h.store == "" { // such a host never uses TLS
+	if h.store == "" { // an in-memory host never uses TLS
 		return nil
 	}
-	_, leaf, err := h.store.locate(user)
-	if leaf != nil {
-		launch.Certificate, launch.ServerName = leaf.Raw, leaf.name
+	_, cert, err := h.store.endpoint(user)
+	if cert != nil {
+		launch.Certificate, launch.ServerName = cert.Raw, cert.name
 	}
 	return err
 }

@@ -3,156 +3,90 @@ package embedded
 import (
 	"context"
 	"errors"
-	"fmt"
-	"maps"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"syscall"
 	"time"
 
-	"github.com/nats-io/nats.go/jetstream"
-
-	"github.com/muster-fleet/muster/internal/natsserver/broker"
-	"github.com/muster-fleet/muster/internal/natsserver/broker/files"
 	"github.com/muster-fleet/muster/internal/process/descriptors"
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
 const (
-	// watchEvery is how often a host tries its disk and writes its checkpoint.
-	watchEvery = time.Second
-	// A store is opened only on a disk that takes roomToStart, so that it does not fail again at its first commit.
-	roomToStart = 256 << 10
-	roomToGoOn  = 16 << 10
+	// diskCheckInterval is how often a host tests its disk and updates its checkpoint.
+	diskCheckInterval = time.Second
+	// minSpaceToOpen is the free space, in bytes, that opening a store requires. It is more than minSpaceToRun, so that a
+	// store whose disk has filled up does not open only to fail again at its first commit.
+	minSpaceToOpen = 256 << 10
+	// minSpaceToRun is the free space, in bytes, below which a running host stops.
+	minSpaceToRun = 16 << 10
 )
 
-// tryDisk writes and removes a file. It is not synced: a file system that has no room says so at the write.
-func (s Store) tryDisk(size int) error {
+// probeDisk writes and removes a file of the given size. It does not sync the file, because a full file system already
+// fails the write.
+func (s Store) probeDisk(size int) error {
 	err := os.WriteFile(s.path("probe"), make([]byte, size), 0o600)
-	_ = os.Remove(s.path("probe")) // if it was made
+	_ = os.Remove(s.path("probe")) // the file may not have been created
 	return err
 }
 
-// runID returns the id of the run that a store was made for, or "" for the store of `muster up`.
-func (s Store) runID() string {
-	if parent, id := filepath.Split(string(s)); filepath.Base(parent) == "runs" {
-		return id
-	}
-	return ""
-}
+// tryAgain is the nextStep of a writeError that happens before any run is under way.
+const tryAgain = "try again"
 
-// unwritable returns the refusal for a store whose disk has failed a write.
-func (s Store) unwritable(cause error, next string) *api.Error {
+// writeError returns the error for a failed write to the store. nextStep tells the user what to do after fixing the cause.
+func (s Store) writeError(cause error, nextStep string) *api.Error {
 	if descriptors.Exhausted(cause) {
-		return api.Errorf(api.CodeUnavailable, "cannot write to the store %s: %s, and then %s", s, descriptors.Shortage(), next)
+		return api.Errorf(api.CodeUnavailable, "cannot write to the store %s: %s, and then %s",
+			s, descriptors.Shortage(), nextStep)
 	}
-	return api.Errorf(api.CodeUnavailable, "cannot write to the store %s: %s. Make room on its disk or mend it, and then %s",
-		s, strings.ReplaceAll(cause.Error(), string(s)+string(filepath.Separator), ""), next)
+	shortCause := strings.ReplaceAll(cause.Error(), string(s)+string(filepath.Separator), "")
+	return api.Errorf(api.CodeUnavailable, "cannot write to the store %s: %s. Make room on its disk or fix the disk, and then %s",
+		s, shortCause, nextStep)
 }
 
-type abortKey struct{}
-
-// WithAbort returns a context for Host.Prepare. If that host's disk fails later, abort gets the cause, so that the
-// caller need not wait for answers that cannot come.
-func WithAbort(ctx context.Context, abort context.CancelCauseFunc) context.Context {
-	return context.WithValue(ctx, abortKey{}, abort)
-}
-
-// diskFailed ends the host's work. After one failed write NATS stores nothing more in that stream, and a coordinator
-// that went on would take the workers' silence for the hosts' fault.
+// diskFailed stops the host's services. After one failed write, NATS stores nothing more in the affected stream.
+// A coordinator that kept running would get no reports from the workers, and would wrongly fail their targets.
 func (h *Host) diskFailed(cause error) {
-	next := "start `muster up` again; its runs go on"
+	nextStep := "start `muster up` again; its runs go on"
 	if id := h.store.runID(); id != "" {
-		next = "take the run on: muster resume " + id
+		nextStep = "resume the run: muster resume " + id
 	}
-	h.failDisk(h.store.unwritable(cause, next))
+	h.cancelDiskCtx(h.store.writeError(cause, nextStep))
 }
 
-// watch keeps the checkpoint up to date, and stops everything when the disk fails.
-func (h *Host) watch(ctx context.Context) {
-	abort, _ := ctx.Value(abortKey{}).(context.CancelCauseFunc)
-	h.services.Go(func() {
-		ticker := time.NewTicker(watchEvery)
-		defer ticker.Stop()
-		for h.ctx.Err() == nil {
-			select {
-			case <-h.ctx.Done():
-			case <-ticker.C:
-				h.lookAtDisk(h.ctx)
-			}
+// watchDisk keeps the checkpoint up to date until the host closes. If the disk fails, watchDisk reports the failure and
+// stops the server.
+func (h *Host) watchDisk() {
+	ticker := time.NewTicker(diskCheckInterval)
+	defer ticker.Stop()
+	for h.ctx.Err() == nil {
+		select {
+		case <-h.ctx.Done():
+		case <-ticker.C:
+			h.checkDisk(h.ctx)
 		}
-		if cause := context.Cause(h.disk); cause != nil {
-			if h.fail(cause); abort != nil {
-				abort(cause)
-			}
-			h.broker.Stop()
-		}
-	})
+	}
+	cause := context.Cause(h.diskCtx)
+	if cause == nil {
+		return
+	}
+	h.fail(cause)
+	if h.onDiskFailure != nil {
+		h.onDiskFailure(cause)
+	}
+	h.broker.Stop()
 }
 
-func (h *Host) lookAtDisk(ctx context.Context) {
-	err := h.store.tryDisk(roomToGoOn) // NATS says nothing when it has no room to stage a commit
+func (h *Host) checkDisk(ctx context.Context) {
+	// The probe is needed because NATS reports no error when it has no space to stage a commit.
+	err := h.store.probeDisk(minSpaceToRun)
 	if err == nil {
 		err = h.updateCheckpoint(ctx, nil)
 	}
-	// A lack of descriptors passes, and a slow answer of NATS is no fault of the disk.
+	// Only an error of a system call counts: a slow answer from NATS says nothing about the disk. Running out of file
+	// descriptors does not count either, because that is temporary.
 	if errno, ok := errors.AsType[syscall.Errno](err); ok && errno != syscall.EMFILE && errno != syscall.ENFILE {
 		h.diskFailed(err)
 	}
-}
-
-// aroundSweep keeps the blocks of objects out of the checkpoint while a sweep may delete some. A kill just then would
-// otherwise make them look lost.
-func (h *Host) aroundSweep(sweep func() error) error {
-	h.checkpointLock.Lock()
-	defer h.checkpointLock.Unlock()
-	maps.DeleteFunc(h.checkpoint.Blocks, func(stream string, _ []int) bool { return holdsObjects(stream) })
-	if err := h.store.writeCheckpoint(h.checkpoint); err != nil {
-		return err
-	}
-	return sweep()
-}
-
-func holdsObjects(stream string) bool { return strings.HasPrefix(stream, "OBJ_") }
-
-// updateCheckpoint records where the streams end. change, if not nil, changes more.
-func (h *Host) updateCheckpoint(ctx context.Context, change func(*checkpoint)) error {
-	h.checkpointLock.Lock()
-	defer h.checkpointLock.Unlock()
-	ends := map[string]uint64{}
-	for _, name := range append(slices.Clone(dataStreams), api.StreamMarks) {
-		stream, err := h.own.Stream(ctx, name)
-		if errors.Is(err, jetstream.ErrStreamNotFound) {
-			continue // an admin has deleted it
-		}
-		if err == nil {
-			info := stream.CachedInfo()
-			// That end may lie in a batch that is still being written. A read waits until the batch is synced.
-			if ends[name] = info.State.LastSeq; info.Config.AllowAtomicPublish && ends[name] > h.checkpoint.Ends[name] {
-				_, err = stream.GetMsg(ctx, ends[name])
-			}
-		}
-		if err != nil && !errors.Is(err, jetstream.ErrMsgNotFound) {
-			return fmt.Errorf("find the end of %s: %w", name, err)
-		}
-	}
-	blocks := map[string][]int{}
-	for _, name := range dataStreams {
-		full, err := files.FullBlocks(broker.StreamDir(string(h.store), name))
-		if err != nil {
-			return err
-		}
-		if len(full) > 0 && name != api.StreamLog {
-			blocks[name] = full
-		}
-	}
-	if cause := context.Cause(h.disk); cause != nil { // NATS may count messages that it could not write
-		return cause
-	}
-	if h.checkpoint.Ends, h.checkpoint.Blocks = ends, blocks; change != nil {
-		change(&h.checkpoint)
-	}
-	return h.store.writeCheckpoint(h.checkpoint)
 }

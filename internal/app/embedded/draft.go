@@ -9,51 +9,62 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/gofrs/flock"
 	"github.com/google/renameio/v2"
 )
 
-// A retry's store is made as a draft, whose note is in draft.json. No other process opens a draft. Renaming that file to
-// store.json makes the store exist, so a process that is killed leaves either a whole store or a draft to be deleted.
-const (
-	draftFile = "draft.json"
-	noteFile  = "store.json"
-)
+// draftFile takes the place of store.json in a draft, which is a store that is not complete yet.
+//
+// The store of a retry begins as a draft. No other process opens a draft. Renaming draft.json to store.json turns the
+// draft into a store in one step. So a killed process leaves either a complete store, or a draft that can be deleted.
+const draftFile = "draft.json"
 
-// Init makes the store, unless it exists. If from is not nil, the store begins as a copy of that closed store, and
-// stays a draft until Keep.
-func (l *Lock) Init(model string, from *Lock) (err error) {
+// Create creates an empty store, unless the store exists. model is the directory of the run's reclass model, or "".
+func (l *Lock) Create(model string) error {
 	if l.Exists() {
 		return nil
 	}
-	if model != "" {
-		model, err = filepath.Abs(model)
-	}
-	if err == nil && l.isDraft() {
-		err = l.clear()
-	}
-	name, streams := noteFile, l.path("jetstream")
-	if from != nil {
-		name = draftFile
-	}
-	if err == nil {
-		note, _ := json.Marshal(Note{V: noteVersion, Secret: rand.Text(), Model: model})
-		err = renameio.WriteFile(l.path(name), note, 0o600)
-	}
-	if err == nil && from != nil {
-		err = errors.Join(os.RemoveAll(streams), os.CopyFS(streams, os.DirFS(from.path("jetstream"))), syncTree(streams))
-	}
-	if err != nil {
-		return fmt.Errorf("make a store: %w", err)
+	if err := l.writeNewMetadata(metadataFile, model); err != nil {
+		return fmt.Errorf("create a store: %w", err)
 	}
 	return nil
 }
 
-// clear deletes what a draft holds, and last its note.
-func (l *Lock) clear() error {
+// CreateDraft fills a store that does not exist yet with a copy of the streams of from. No server may have from open.
+// The copy stays a draft until CommitDraft is called.
+func (l *Lock) CreateDraft(model string, from *Lock) error {
+	err := l.writeNewMetadata(draftFile, model)
+	if err == nil {
+		streams := l.path("jetstream")
+		err = errors.Join(os.RemoveAll(streams), os.CopyFS(streams, os.DirFS(from.path("jetstream"))), syncTree(streams))
+	}
+	if err != nil {
+		return fmt.Errorf("create a store: %w", err)
+	}
+	return nil
+}
+
+// writeNewMetadata writes metadata with a new secret to the named file. It first clears any draft that a killed process
+// has left in the directory.
+func (l *Lock) writeNewMetadata(name, model string) (err error) {
+	if model != "" {
+		if model, err = filepath.Abs(model); err != nil {
+			return err
+		}
+	}
+	if l.isDraft() {
+		if err := l.clearDraft(); err != nil {
+			return err
+		}
+	}
+	data, _ := json.Marshal(Metadata{V: metadataVersion, Secret: rand.Text(), Model: model}) // cannot fail
+	return renameio.WriteFile(l.path(name), data, 0o600)
+}
+
+// clearDraft deletes everything in a draft but the lock file. draft.json is deleted last, so that a crash leaves a draft.
+func (l *Lock) clearDraft() error {
 	entries, err := os.ReadDir(string(l.Store))
 	for _, entry := range entries {
-		if name := entry.Name(); name != "lock" && name != draftFile {
+		if name := entry.Name(); name != lockFile && name != draftFile {
 			err = errors.Join(err, os.RemoveAll(l.path(name)))
 		}
 	}
@@ -63,24 +74,24 @@ func (l *Lock) clear() error {
 	return os.Remove(l.path(draftFile))
 }
 
-// Keep makes a store of a draft.
-func (l *Lock) Keep() error {
-	err := os.Rename(l.path(draftFile), l.path(noteFile))
+// CommitDraft turns a draft into a store, and syncs that change to the disk.
+func (l *Lock) CommitDraft() error {
+	err := os.Rename(l.path(draftFile), l.path(metadataFile))
 	if err == nil {
 		err = errors.Join(syncFile(string(l.Store)), syncFile(filepath.Dir(string(l.Store))))
 	}
 	if err != nil {
-		return fmt.Errorf("make a store: %w", err)
+		return fmt.Errorf("create a store: %w", err)
 	}
 	return nil
 }
 
-// Note reads the note of the store, or of its draft.
-func (l *Lock) Note() (Note, error) {
+// Metadata is like Store.Metadata, but also works for a draft.
+func (l *Lock) Metadata() (Metadata, error) {
 	if l.isDraft() {
-		return l.readNote(draftFile)
+		return l.readMetadata(draftFile)
 	}
-	return l.Store.Note()
+	return l.Store.Metadata()
 }
 
 func (s Store) isDraft() bool {
@@ -88,33 +99,36 @@ func (s Store) isDraft() bool {
 	return err == nil && !s.Exists()
 }
 
-// DeleteDrafts deletes the drafts that killed processes have left. A draft that stays only takes up room.
-func DeleteDrafts(data string) {
-	drafts, _ := fs.Glob(os.DirFS(filepath.Join(data, "runs")), "*/"+draftFile) // the pattern is sound
+// DeleteDrafts deletes the drafts that killed processes have left behind. It ignores errors, because a leftover draft
+// only wastes disk space.
+func DeleteDrafts(dataDir string) {
+	drafts, _ := fs.Glob(os.DirFS(filepath.Join(dataDir, "runs")), "*/"+draftFile) // fails only for a bad pattern
 	for _, draft := range drafts {
-		store := RunStore(data, filepath.Dir(draft))
-		file := flock.New(store.path("lock"), flock.SetPermissions(0o600))
-		if locked, _ := file.TryLock(); locked && store.isDraft() {
+		store := RunStore(dataDir, filepath.Dir(draft))
+		file := store.newFileLock()
+		locked, _ := file.TryLock()
+		if locked && store.isDraft() {
 			_ = (&Lock{store, file}).Delete()
 		}
 		_ = file.Close()
 	}
 }
 
-// Delete deletes a store that is not open. It first moves the store away, so that another process can make it anew.
-// If it is cut short, it leaves a draft.
+// Delete deletes the store. No server may have the store open. If the process is killed midway, what remains is a draft.
+//
+// The directory is renamed before it is emptied, so that another process can create a store of the same name at once.
 func (l *Lock) Delete() error {
 	if l.Exists() {
-		if err := os.Rename(l.path(noteFile), l.path(draftFile)); err != nil {
+		if err := os.Rename(l.path(metadataFile), l.path(draftFile)); err != nil {
 			return err
 		}
 	}
-	away := filepath.Join(filepath.Dir(string(l.Store)), ".deleted-"+rand.Text())
-	if err := os.Rename(string(l.Store), away); err != nil {
+	trash := filepath.Join(filepath.Dir(string(l.Store)), ".deleted-"+rand.Text())
+	if err := os.Rename(string(l.Store), trash); err != nil {
 		return err
 	}
-	l.Store = Store(away)
-	return errors.Join(os.RemoveAll(l.path("jetstream")), os.RemoveAll(away))
+	l.Store = Store(trash)
+	return errors.Join(os.RemoveAll(l.path("jetstream")), os.RemoveAll(trash))
 }
 
 func syncTree(root string) error {

@@ -5,14 +5,8 @@ import (
 	"context"
 	"crypto/tls"
 	"encoding/json"
-	"errors"
-	"fmt"
 	"os"
-	"slices"
 	"sync"
-	"time"
-
-	"github.com/muster-fleet/muster/pkg/action"
 
 	"github.com/jonboulle/clockwork"
 	"github.com/nats-io/nats.go"
@@ -21,276 +15,201 @@ import (
 
 	"github.com/muster-fleet/muster/internal/natsserver/access"
 	"github.com/muster-fleet/muster/internal/natsserver/broker"
-	"github.com/muster-fleet/muster/internal/wire/lease"
 	"github.com/muster-fleet/muster/internal/wire/store"
-	"github.com/muster-fleet/muster/pkg/api"
-	"github.com/muster-fleet/muster/pkg/bus"
-	"github.com/muster-fleet/muster/pkg/worker"
+	"github.com/muster-fleet/muster/pkg/action"
 )
 
-// holder is the same in each process, so that one which follows a killed one need not wait out its leases.
-// The store's lock keeps two from living at once.
-const holder = "embedded"
-
-// Host is a NATS server in this process, and the services that run beside it. Each has a connection of its own.
-type Host struct {
-	// Conn is for the caller's use, with an operator's rights.
-	Conn *nats.Conn
-	// Failed gives the error of the first service that has found its settings wrong, or that of a failed disk.
-	Failed chan error
-
-	broker   *broker.Broker
-	own      jetstream.JetStream // with the coordinator's rights
-	log      zerolog.Logger
-	clock    clockwork.Clock
-	ctx      context.Context //nolint:containedctx // the services' lifetime, which Close ends
-	stop     context.CancelFunc
-	services sync.WaitGroup
-
-	store          Store           // empty if the host keeps nothing
-	disk           context.Context //nolint:containedctx // ends, and ends ctx, with the cause of a failed write
-	failDisk       context.CancelCauseFunc
-	checkpointLock sync.Mutex
-	checkpoint     checkpoint
-	laidOut        bool
+// HostConfig configures a Host. Every field is optional.
+type HostConfig struct {
+	// Catalog lists the workers that get a NATS user.
+	Catalog action.Catalog
+	// Listen is the host:port on which other processes can connect. If it is empty, the server opens no port.
+	Listen string
+	// TLS secures that port. An in-memory host ignores it.
+	TLS *tls.Config
+	// Clock is the services' clock. The default is the real clock.
+	Clock clockwork.Clock
+	Log   zerolog.Logger
+	// OnDiskFailure is called if a write to the store fails after Prepare has created the streams. The server then stops,
+	// so the caller should give up any request that is waiting for an answer.
+	OnDiskFailure func(error)
 }
 
-// hostKey finds the host in the context of its services.
-type hostKey struct{}
+// Host is a NATS server in this process, together with the services that run beside it. Each service has its own
+// connection to the server.
+type Host struct {
+	// Conn is a connection with the operator's permissions, for the caller to use.
+	Conn *nats.Conn
+	// Failed delivers the first fatal error: a service has rejected its settings, or the disk has failed.
+	Failed chan error
 
-const tryAgain = "try again"
+	broker        *broker.Broker
+	coordinatorJS jetstream.JetStream // has the coordinator's permissions, which managing the streams needs
+	log           zerolog.Logger
+	clock         clockwork.Clock
+	ctx           context.Context //nolint:containedctx // the services' lifetime; Close cancels it
+	stop          context.CancelFunc
+	services      sync.WaitGroup
 
-// Open checks and mends the store's files, and starts a server on them. With an address to listen on, other processes
-// can reach it, unless the store is damaged. Call Prepare next.
-func (l *Lock) Open(workers action.Catalog, listen string, secure *tls.Config, log zerolog.Logger) (*Host, error) {
+	store          Store           // empty for an in-memory host
+	diskCtx        context.Context //nolint:containedctx // the parent of ctx; a failed write cancels it with the error
+	cancelDiskCtx  context.CancelCauseFunc
+	onDiskFailure  func(error)
+	checkpointLock sync.Mutex
+	checkpoint     checkpoint
+	hasStreams     bool // whether ensureStreams has succeeded on a store
+}
+
+// Open checks the store's files, fixes those that NATS could not open, and starts a server on them. If the store has
+// lost data, the server opens no port, whatever cfg.Listen says. Call Prepare next.
+func (l *Lock) Open(cfg HostConfig) (*Host, error) {
 	found, err := l.inspect()
 	if err != nil {
 		return nil, err
 	}
-	if err = l.tryDisk(roomToStart); err == nil {
-		err = found.mend(log)
+	if err := l.probeDisk(minSpaceToOpen); err != nil {
+		return nil, l.writeError(err, tryAgain)
 	}
-	if err != nil {
-		return nil, l.unwritable(err, tryAgain)
+	if err := found.applyFixes(cfg.Log); err != nil {
+		return nil, l.writeError(err, tryAgain)
 	}
-	note, err := l.Note()
+	metadata, err := l.Metadata()
 	if err != nil {
 		return nil, err
 	}
 	if len(found.checkpoint.Damage) > 0 {
-		listen = "" // a worker on another machine would read its tasks before the damage has been reported
+		// With a port open, a worker on another machine could read its tasks before the damage has been reported.
+		cfg.Listen = ""
 	}
-	h := &Host{store: l.Store, checkpoint: found.checkpoint}
+	h := &Host{store: l.Store, checkpoint: found.checkpoint, clock: cfg.Clock, onDiskFailure: cfg.OnDiskFailure}
 	err = h.startNATS(broker.Config{
-		Dir: string(l.Store), Listen: listen, TLS: secure, Workers: workers, Secret: note.Secret,
-		Log: log, OnWriteError: h.diskFailed,
+		Dir: string(l.Store), Listen: cfg.Listen, TLS: cfg.TLS, Workers: cfg.Catalog, Secret: metadata.Secret,
+		Log: cfg.Log, OnWriteError: h.diskFailed,
 	})
 	if err != nil {
 		return nil, err
-	} else if listen == "" {
+	}
+	if cfg.Listen == "" {
 		return h, nil
 	}
-	at := Address{Host: h.broker.Address(), Everywhere: h.broker.Everywhere()}
-	if secure != nil {
-		at.Certificate = secure.Certificates[0].Certificate[0]
+	address := Address{Host: h.broker.Address(), Everywhere: h.broker.Everywhere()}
+	if cfg.TLS != nil {
+		address.Certificate = cfg.TLS.Certificates[0].Certificate[0]
 	}
-	data, _ := json.Marshal(at)
-	if err := l.writeFile("address", data); err != nil {
+	data, _ := json.Marshal(address) // cannot fail
+	if err := l.writeFile(addressFile, data); err != nil {
 		h.Close()
-		return nil, l.unwritable(err, tryAgain)
+		return nil, l.writeError(err, tryAgain)
 	}
 	return h, nil
 }
 
-// Scratch starts a server that keeps nothing, for services on the given clock. It opens a port only if listen is set.
-func Scratch(workers action.Catalog, listen string, clock clockwork.Clock, log zerolog.Logger) (*Host, error) {
+// StartInMemory starts a server that has no store. Everything on the server is lost when the host closes.
+func StartInMemory(cfg HostConfig) (*Host, error) {
 	dir, err := os.MkdirTemp("", "muster-")
 	if err != nil {
 		return nil, err
 	}
-	h := new(Host)
-	if err := h.startNATS(broker.Config{Dir: dir, Listen: listen, Workers: workers, Log: log}); err != nil {
+	h := &Host{clock: cfg.Clock}
+	if err := h.startNATS(broker.Config{Dir: dir, Listen: cfg.Listen, Workers: cfg.Catalog, Log: cfg.Log}); err != nil {
 		return nil, err
 	}
-	stop := h.stop
-	h.clock, h.stop = clock, func() {
-		stop()
-		_ = os.RemoveAll(dir) // it holds only empty directories
+	stopServices := h.stop
+	h.stop = func() {
+		stopServices()
+		_ = os.RemoveAll(dir) // NATS has created only empty directories there
 	}
 	return h, nil
 }
 
 func (h *Host) startNATS(cfg broker.Config) (err error) {
 	h.log, h.Failed = cfg.Log, make(chan error, 1)
-	h.disk, h.failDisk = context.WithCancelCause(context.Background())
-	h.ctx, h.stop = context.WithCancel(context.WithValue(h.disk, hostKey{}, h))
-	if h.broker, err = broker.Start(cfg); err != nil {
-		return cmp.Or(context.Cause(h.disk), err)
+	h.diskCtx, h.cancelDiskCtx = context.WithCancelCause(context.Background())
+	h.ctx, h.stop = context.WithCancel(h.diskCtx)
+	h.broker, err = broker.Start(cfg)
+	if err != nil {
+		return cmp.Or(context.Cause(h.diskCtx), err)
 	}
-	own, err := h.connect(access.Coordinator)
+	coordinatorConn, err := h.connect(access.Coordinator)
 	if err == nil {
-		h.own, _ = jetstream.New(own) // only an option can make it fail
+		h.coordinatorJS, _ = jetstream.New(coordinatorConn) // cannot fail without options
 		h.Conn, err = h.connect(access.Operator)
 	}
 	if err != nil {
-		own.Close()
+		coordinatorConn.Close()
 		h.broker.Stop()
 	}
 	return err
 }
 
-// connect opens a connection that closes when the disk fails, so that nobody waits for an answer on it.
+// connect opens a connection to the host's server. The connection closes if the disk fails, so that no request waits
+// for an answer that will never come.
 func (h *Host) connect(user string) (*nats.Conn, error) {
 	conn, err := h.broker.Connect(user)
 	if err == nil {
-		context.AfterFunc(h.disk, conn.Close)
+		context.AfterFunc(h.diskCtx, conn.Close)
 	}
 	return conn, err
 }
 
-// Prepare lays the streams out before any service asks for them. It refuses a store that is known to be damaged.
+// Prepare creates muster's streams, so that they exist before any service starts. It returns an error for a store that
+// is known to be damaged.
 func (h *Host) Prepare(ctx context.Context, layout store.Layout) error {
-	if err := h.layOut(ctx, layout); err != nil || h.store == "" {
+	if err := h.ensureStreams(ctx, layout); err != nil || h.store == "" {
 		return err
 	}
-	return h.explain(store.CheckIntact(ctx, h.own))
+	return h.rootCause(store.CheckIntact(ctx, h.coordinatorJS))
 }
 
-func (h *Host) layOut(ctx context.Context, layout store.Layout) error {
-	err := store.Ensure(ctx, h.own, layout)
+// ensureStreams creates or updates the streams. On a store, it also reports any recorded damage to the services, and
+// starts to watch the disk.
+func (h *Host) ensureStreams(ctx context.Context, layout store.Layout) error {
+	err := store.Ensure(ctx, h.coordinatorJS, layout)
 	if h.store == "" {
 		return err
 	}
 	for _, damage := range h.checkpoint.Damage {
 		if err == nil {
-			err = store.ReportDamage(ctx, h.own, damage)
+			err = store.ReportDamage(ctx, h.coordinatorJS, damage)
 		}
 	}
 	if err == nil {
 		err = h.updateCheckpoint(ctx, nil)
 	}
 	if err != nil {
-		if cause := h.store.tryDisk(roomToGoOn); cause != nil {
-			return h.store.unwritable(cause, tryAgain)
+		if cause := h.store.probeDisk(minSpaceToRun); cause != nil {
+			return h.store.writeError(cause, tryAgain)
 		}
-		return h.explain(err)
+		return h.rootCause(err)
 	}
-	h.laidOut = true
-	h.watch(ctx)
+	h.hasStreams = true
+	h.services.Go(h.watchDisk)
 	return nil
 }
 
-// explain puts the cause in place of an error that a failed disk has brought about.
-func (h *Host) explain(err error) error {
+// rootCause returns the error to show to the user in place of err. If the disk has failed, that is the disk's error,
+// because err is then only a symptom. If the store is damaged, the error names the command that repairs this store.
+func (h *Host) rootCause(err error) error {
 	if err == nil {
 		return nil
 	}
-	return cmp.Or(context.Cause(h.disk), h.store.withRun(err))
+	return cmp.Or(context.Cause(h.diskCtx), h.store.completeRepairCommand(err))
 }
 
-// JetStream returns the streams' side of Conn.
+// JetStream returns a JetStream client that uses Conn.
 func (h *Host) JetStream() jetstream.JetStream {
-	js, _ := jetstream.New(h.Conn) // only an option can make it fail
+	js, _ := jetstream.New(h.Conn) // cannot fail without options
 	return js
-}
-
-// Service is a service that is ready to run.
-type Service struct {
-	// Name is that of its lease. A service without one is not waited for.
-	Name string
-	// User is whose rights it has. The default is the service that Name names, or else the operator.
-	User string
-	Run  func(context.Context, worker.Config) error
-	// child, if set, is an outside worker's program, which runs in place of Run.
-	child *child
-}
-
-// Serve starts services, and returns once each holds its lease or one has found its settings wrong.
-// On a store, a coordinator among them goes first, and the others start only if it finds the log whole.
-func (h *Host) Serve(ctx context.Context, services ...Service) error {
-	i := slices.IndexFunc(services, func(s Service) bool { return s.User == access.Coordinator })
-	if i < 0 || h.store == "" {
-		return h.explain(h.start(ctx, services...))
-	}
-	err := h.start(ctx, services[i])
-	if err == nil {
-		err = h.awaitCoordinator(ctx)
-	}
-	if err == nil {
-		err = h.start(ctx, slices.Delete(slices.Clone(services), i, i+1)...)
-	}
-	return h.explain(err)
-}
-
-// awaitCoordinator returns once the coordinator answers, which it does only after it has checked and replayed the log.
-func (h *Host) awaitCoordinator(ctx context.Context) error {
-	for {
-		asking, cancel := context.WithTimeout(ctx, 5*time.Second)
-		_, err := bus.Request[api.RunList](asking, h.Conn, api.SubjectRunList, api.ListRequest{})
-		if cancel(); !errors.Is(err, &api.Error{Code: api.CodeUnavailable}) {
-			return err
-		}
-		if err := h.pause(ctx); err != nil {
-			return err
-		}
-	}
-}
-
-// pause is the wait between two looks at a service that is starting.
-func (h *Host) pause(ctx context.Context) error {
-	select {
-	case err := <-h.Failed:
-		return err
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(5 * time.Millisecond):
-		return nil
-	}
-}
-
-func (h *Host) fail(err error) {
-	select {
-	case h.Failed <- err:
-	default:
-	}
-}
-
-func (h *Host) start(ctx context.Context, services ...Service) error {
-	for _, s := range services {
-		if s.child != nil {
-			h.services.Go(func() { h.runChild(s) })
-			continue
-		}
-		service, _ := Split(s.Name)
-		conn, err := h.connect(cmp.Or(s.User, service, access.Operator))
-		if err != nil {
-			return err
-		}
-		h.services.Go(func() {
-			defer conn.Close()
-			if err := s.Run(h.ctx, worker.Config{Conn: conn, Holder: holder, Clock: h.clock, Log: h.log}); err != nil {
-				h.fail(h.explain(fmt.Errorf("%s: %w", s.Name, err)))
-			}
-		})
-	}
-	for _, s := range services {
-		for held := s.Name == ""; !held; held, _ = lease.Held(ctx, h.JetStream(), s.Name) {
-			if err := h.pause(ctx); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
 }
 
 // Close stops the services, and then the server.
 func (h *Host) Close() {
 	h.stop()
 	h.services.Wait()
-	if h.laidOut {
-		_ = h.updateCheckpoint(context.Background(), nil) // failing that, the one before holds
+	if h.hasStreams {
+		_ = h.updateCheckpoint(context.Background(), nil) // if this fails, the previous checkpoint is still valid
 	}
 	h.Conn.Close()
-	h.own.Conn().Close()
+	h.coordinatorJS.Conn().Close()
 	h.broker.Stop()
 }

@@ -10,8 +10,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/muster-fleet/muster/services"
-
 	"github.com/rs/zerolog"
 	"github.com/stretchr/testify/require"
 
@@ -19,15 +17,16 @@ import (
 	"github.com/muster-fleet/muster/internal/wire/store"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/client"
+	"github.com/muster-fleet/muster/services"
 	"github.com/muster-fleet/muster/services/coordinator"
 )
 
 func openAt(t *testing.T, dir string) (*Host, error) {
-	lock, _, err := Store(dir).Reach(t.Context())
+	lock, _, err := Store(dir).LockOrConnect(t.Context())
 	require.NoError(t, err)
 	t.Cleanup(lock.Release)
-	require.NoError(t, lock.Init("", nil))
-	h, err := lock.Open(nil, "", nil, zerolog.Nop())
+	require.NoError(t, lock.Create(""))
+	h, err := lock.Open(HostConfig{Log: zerolog.Nop()})
 	require.NoError(t, err)
 	t.Cleanup(h.Close)
 	return h, h.Prepare(t.Context(), store.Layout{})
@@ -37,7 +36,7 @@ func openAt(t *testing.T, dir string) (*Host, error) {
 func reopenCopy(t *testing.T, h *Host) error {
 	state := func() (numbers []uint64) {
 		for _, name := range []string{api.StreamLog, api.StreamMarks} {
-			info, err := store.Info(t.Context(), h.own, name, "")
+			info, err := store.Info(t.Context(), h.coordinatorJS, name, "")
 			require.NoError(t, err)
 			numbers = append(numbers, info.State.LastSeq, info.State.Msgs)
 		}
@@ -53,7 +52,7 @@ func reopenCopy(t *testing.T, h *Host) error {
 	if err != nil {
 		return err
 	}
-	return restarted.Serve(t.Context(), Coordinator(coordinator.Config{ReadOnly: true}))
+	return restarted.Serve(t.Context(), restarted.Coordinator(coordinator.Config{ReadOnly: true}))
 }
 
 func TestAKillJustAfterASweepOfObjectsIsNoDamage(t *testing.T) {
@@ -63,12 +62,13 @@ func TestAKillJustAfterASweepOfObjectsIsNoDamage(t *testing.T) {
 	for range 3 {
 		data := make([]byte, 4<<20)
 		_, _ = rand.Read(data)
-		_, err := blob.Put(t.Context(), h.own, data)
+		_, err := blob.Put(t.Context(), h.coordinatorJS, data)
 		require.NoError(t, err)
 	}
 	require.NoError(t, h.updateCheckpoint(t.Context(), func(c *checkpoint) { require.NotEmpty(t, c.Blocks) }))
 	require.NoError(t, h.aroundSweep(func() error {
-		return errors.Join(blob.Large.Sweep(t.Context(), h.own, func(string, time.Time) bool { return true }), reopenCopy(t, h))
+		all := func(string, time.Time) bool { return true }
+		return errors.Join(blob.Large.Sweep(t.Context(), h.coordinatorJS, all), reopenCopy(t, h))
 	}))
 }
 
@@ -78,8 +78,8 @@ func TestAKillJustAfterAPurgeOfARunIsNoDamage(t *testing.T) {
 	h, err := openAt(t, filepath.Join(t.TempDir(), "server"))
 	require.NoError(t, err)
 	ctx, c := t.Context(), client.New(h.Conn)
-	require.NoError(t, h.Serve(ctx, Coordinator(coordinator.Config{Catalog: services.Catalog(), Retain: 2 * time.Second})))
-	marks, err := h.own.Stream(ctx, api.StreamMarks)
+	require.NoError(t, h.Serve(ctx, h.Coordinator(coordinator.Config{Catalog: services.Catalog(), Retain: 2 * time.Second})))
+	marks, err := h.coordinatorJS.Stream(ctx, api.StreamMarks)
 	require.NoError(t, err)
 	// Each run gets a block of marks to itself, as after many commits.
 	for _, id := range []string{"kept", "old"} {
@@ -89,10 +89,10 @@ func TestAKillJustAfterAPurgeOfARunIsNoDamage(t *testing.T) {
 			_, err = c.Cancel(ctx, id)
 		}
 		for i := 0; i < 10 && err == nil; i++ {
-			_, err = h.own.Publish(ctx, "muster.mark.filler", bytes.Repeat([]byte(" "), 900<<10))
+			_, err = h.coordinatorJS.Publish(ctx, "muster.mark.filler", bytes.Repeat([]byte(" "), 900<<10))
 		}
 		require.NoError(t, err)
-		_, err = h.own.Publish(ctx, "muster.mark.filler", nil)
+		_, err = h.coordinatorJS.Publish(ctx, "muster.mark.filler", nil)
 		require.NoError(t, err)
 		_, err = h.JetStream().Publish(ctx, api.CommandCancel, nil) // its refusal is a commit, whose mark replaces the log's
 		require.NoError(t, err)

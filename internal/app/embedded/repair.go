@@ -6,45 +6,47 @@ import (
 	"os"
 	"strings"
 
-	"github.com/rs/zerolog"
-
 	"github.com/muster-fleet/muster/internal/wire/store"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/client"
 	"github.com/muster-fleet/muster/services/coordinator"
 )
 
-// withRun makes the refusal of a damaged store show the command that repairs this store.
-func (s Store) withRun(err error) error {
-	refusal, ok := errors.AsType[*api.Error](err)
-	if !ok || refusal.Code != api.CodeStoreDamaged || s.runID() == "" || !strings.HasSuffix(refusal.Message, "muster repair") {
+// completeRepairCommand appends the run's id to an error that advises `muster repair`. Without the id, that command
+// would repair the store of `muster up`. Any other error is returned as it is.
+func (s Store) completeRepairCommand(err error) error {
+	apiErr, ok := errors.AsType[*api.Error](err)
+	advisesRepair := ok && apiErr.Code == api.CodeStoreDamaged && strings.HasSuffix(apiErr.Message, "muster repair")
+	if !advisesRepair || s.runID() == "" {
 		return err
 	}
-	return api.Errorf(refusal.Code, "%s %s", refusal.Message, s.runID())
+	return api.Errorf(apiErr.Code, "%s %s", apiErr.Message, s.runID())
 }
 
-// Repairable tells whether there is a store, even one that has lost its store.json.
+// Repairable is like Exists, but is also true for a store that has lost its store.json and still has its checkpoint.
 func (s Store) Repairable() bool {
 	_, err := os.Stat(s.path(checkpointFile))
-	return err == nil && !s.isDraft() || s.Exists()
+	return s.Exists() || (err == nil && !s.isDraft())
 }
 
-// Repair sets aside the runs that damage to the store affects. No worker runs, and no other run goes on.
-// It also returns the directories that hold the damaged files.
-func (l *Lock) Repair(ctx context.Context, layout store.Layout, log zerolog.Logger) (*api.Repaired, []string, error) {
-	restored, err := l.restoreNote()
+// Repair makes a damaged store usable again, by setting aside the runs that the damage affects. It starts no worker, and
+// advances no run. backupDirs are the directories that hold copies of the damaged files.
+func (l *Lock) Repair(
+	ctx context.Context, layout store.Layout, cfg HostConfig,
+) (_ *api.Repaired, backupDirs []string, _ error) {
+	restored, err := l.restoreMetadata()
 	if err != nil {
-		return nil, nil, l.unwritable(err, tryAgain)
+		return nil, nil, l.writeError(err, tryAgain)
 	}
-	h, err := l.Open(nil, "", nil, log)
+	h, err := l.Open(cfg)
 	if err != nil {
 		return nil, nil, err
 	}
 	defer h.Close()
-	if err := h.layOut(ctx, layout); err != nil {
+	if err := h.ensureStreams(ctx, layout); err != nil {
 		return nil, nil, err
 	}
-	err = h.Serve(ctx, Coordinator(coordinator.Config{ReadOnly: true}))
+	err = h.Serve(ctx, h.Coordinator(coordinator.Config{ReadOnly: true}))
 	if err != nil && !errors.Is(err, &api.Error{Code: api.CodeStoreDamaged}) {
 		return nil, nil, err
 	}
@@ -53,41 +55,48 @@ func (l *Lock) Repair(ctx context.Context, layout store.Layout, log zerolog.Logg
 		return nil, nil, err
 	}
 	if restored && repaired.Cause == "" {
-		repaired.Cause = noteFile + " was damaged or missing, and is restored from its copy"
+		repaired.Cause = metadataFile + " was damaged or missing, and is restored from its copy"
 	}
-	var kept []string
-	err = h.updateCheckpoint(ctx, func(c *checkpoint) { kept, c.Kept, c.Damage = c.Kept, nil, nil })
-	return repaired, kept, err
+	err = h.updateCheckpoint(ctx, func(c *checkpoint) {
+		backupDirs = c.BackupDirs
+		c.BackupDirs, c.Damage = nil, nil
+	})
+	return repaired, backupDirs, err
 }
 
-// restoreNote undoes the damage to store.json that Open cannot tell from somebody's intention.
-func (l *Lock) restoreNote() (bool, error) {
-	saved, _ := l.readCheckpoint() // without one there is nothing to restore
-	data, _ := os.ReadFile(l.path(noteFile))
-	if _, err := l.Note(); err == nil || saved.Note == nil || l.Exists() && !differInOneByte(data, saved.Note) {
+// restoreMetadata restores store.json from its copy in the checkpoint, if the file is missing, or if one changed byte
+// has made it unreadable. Open does not restore a missing file or one with a newer version, since either may be intended.
+func (l *Lock) restoreMetadata() (restored bool, _ error) {
+	saved, _ := l.readCheckpoint() // without a checkpoint, there is no copy to restore
+	if _, err := l.Metadata(); err == nil || saved.Metadata == nil {
 		return false, nil
 	}
-	return true, l.writeFile(noteFile, saved.Note)
+	data, _ := os.ReadFile(l.path(metadataFile))
+	if l.Exists() && !differInOneByte(data, saved.Metadata) {
+		return false, nil
+	}
+	return true, l.writeFile(metadataFile, saved.Metadata)
 }
 
-// Examine returns what would keep `muster up` or a run from using the store: damage, or a disk that takes no writes.
-// It is nil for a store that is well or has not been made. Like any command that reads a store that nobody serves, it
-// checks the files, and keeps and reports those that are damaged. No run goes on.
-func (s Store) Examine(ctx context.Context, layout store.Layout) error {
+// Check returns the error that would keep `muster up` or a run from using the store: damage, or a disk that cannot be
+// written. It returns nil if the store is healthy or does not exist.
+//
+// If no process serves the store, Check opens it, which backs up and fixes any damaged files. Check advances no run.
+func (s Store) Check(ctx context.Context, layout store.Layout, cfg HostConfig) error {
 	if !s.Exists() {
 		return nil
 	}
-	lock, conn, err := s.Reach(ctx)
+	lock, conn, err := s.LockOrConnect(ctx)
 	if err != nil {
 		return err
 	}
 	if lock == nil {
 		defer conn.Close()
 		_, err = client.New(conn).Runs(ctx)
-		return s.withRun(err)
+		return s.completeRepairCommand(err)
 	}
 	defer lock.Release()
-	h, err := lock.Open(nil, "", nil, zerolog.Nop())
+	h, err := lock.Open(cfg)
 	if err != nil {
 		return err
 	}
@@ -95,5 +104,5 @@ func (s Store) Examine(ctx context.Context, layout store.Layout) error {
 	if err := h.Prepare(ctx, layout); err != nil {
 		return err
 	}
-	return h.Serve(ctx, Coordinator(coordinator.Config{ReadOnly: true}))
+	return h.Serve(ctx, h.Coordinator(coordinator.Config{ReadOnly: true}))
 }

@@ -9,67 +9,56 @@ import (
 	"strings"
 
 	"github.com/muster-fleet/muster/internal/app/builtin"
-	"github.com/muster-fleet/muster/internal/service/outside"
-
 	"github.com/muster-fleet/muster/internal/natsserver/access"
+	"github.com/muster-fleet/muster/internal/service/allow"
+	"github.com/muster-fleet/muster/internal/service/outside"
 	"github.com/muster-fleet/muster/internal/service/settings"
 	"github.com/muster-fleet/muster/internal/wire/task"
 	"github.com/muster-fleet/muster/pkg/action"
-	"github.com/muster-fleet/muster/pkg/api"
-	"github.com/muster-fleet/muster/pkg/plan"
 	"github.com/muster-fleet/muster/pkg/worker"
 	"github.com/muster-fleet/muster/services/coordinator"
 )
 
-// Coordinator returns the coordinator, with what the host gives each service filled in.
-func Coordinator(cfg coordinator.Config) Service {
+// Coordinator returns the coordinator as a service of this host. The host fills in cfg's Conn, Holder, Clock, Log and
+// AroundSweep.
+func (h *Host) Coordinator(cfg coordinator.Config) Service {
+	if h.store != "" {
+		cfg.AroundSweep = h.aroundSweep
+	}
 	s := Service{Name: coordinator.Name, User: access.Coordinator, Run: func(ctx context.Context, w worker.Config) error {
 		cfg.Conn, cfg.Holder, cfg.Clock, cfg.Log = w.Conn, w.Holder, w.Clock, w.Log
-		if h, ok := ctx.Value(hostKey{}).(*Host); ok && h.store != "" {
-			cfg.AroundSweep = h.aroundSweep
-		}
 		return coordinator.Run(ctx, cfg)
 	}}
 	if cfg.ReadOnly {
-		s.Name = ""
+		s.Name = "" // a read-only coordinator takes no lease
 	}
 	return s
 }
 
-// Needs lists the services that a plan needs for some of its targets, or for all if none are given.
-// They are named as in a report.
-func Needs(p *plan.Plan, only []int) (names []string) {
-	picked := func(target int) bool {
-		_, found := slices.BinarySearch(only, target)
-		return found || len(only) == 0
+// WithPolicy returns a copy of the service that refuses any task that the allow lists in policy forbid.
+func (s Service) WithPolicy(policy *allow.Policy) Service {
+	run := s.Run
+	s.Run = func(ctx context.Context, w worker.Config) error {
+		w.Allow = policy.Check
+		return run(ctx, w)
 	}
-	for _, source := range p.Unanswered {
-		names = append(names, task.Worker(source.Service, cmp.Or(source.Via, task.DefaultBackend)))
-	}
-	for _, stage := range p.Stages {
-		hasWork := len(stage.Unanswered) > 0 || slices.ContainsFunc(stage.Targets, picked)
-		if a := p.Actions[stage.Action]; a.Service.Name != "" && hasWork {
-			names = append(names, task.Worker(a.Service.Name, cmp.Or(stage.Via, task.DefaultBackend)))
-		}
-	}
-	if p.UsesModel {
-		names = append(names, api.ModelService)
-	}
-	slices.Sort(names)
-	return slices.Compact(names)
+	return s
 }
 
-// Split undoes task.Worker.
-func Split(name string) (service, backend string) {
+// SplitWorkerName is the inverse of task.Worker: it splits "maas-watcher/east" into the service and the backend.
+// A name without a slash has the default backend.
+func SplitWorkerName(name string) (service, backend string) {
 	service, backend, _ = strings.Cut(name, "/")
 	return service, cmp.Or(backend, task.DefaultBackend)
 }
 
-// Services returns the named workers, or an error that says which settings they lack. It leaves out a worker of which
-// the settings have only the manifest: that worker connects from elsewhere.
-func Services(s *settings.Settings, names ...string) (services []Service, err error) {
+// Workers returns a service for each named worker, or an error that lists the settings that are missing.
+//
+// It leaves out an outside worker for which the setting `workers` names a manifest and not a program. Such a worker is
+// started elsewhere, and connects by itself.
+func Workers(s *settings.Settings, names ...string) (services []Service, err error) {
 	for _, name := range names {
-		service, backend := Split(name)
+		service, backend := SplitWorkerName(name)
 		declared, known := s.Catalog.Worker(service)
 		if !known {
 			return nil, fmt.Errorf("the worker %s is not built in, and the setting `workers` does not list it", service)
@@ -93,8 +82,8 @@ func Services(s *settings.Settings, names ...string) (services []Service, err er
 	return services, err
 }
 
-// Configured lists the workers that `muster up` starts, each with its backend.
-func Configured(s *settings.Settings) (names []string) {
+// ConfiguredWorkers lists the workers that `muster up` starts, with names such as "maas-watcher" and "maas-watcher/east".
+func ConfiguredWorkers(s *settings.Settings) (names []string) {
 	for _, w := range s.Catalog {
 		for _, backend := range configuredBackends(s, w) {
 			names = append(names, task.Worker(w.Name, backend))
@@ -104,8 +93,12 @@ func Configured(s *settings.Settings) (names []string) {
 	return names
 }
 
-// configuredBackends returns the backends for which any of the worker's settings is set. A worker that has no settings
-// gets the default backend. So does a listed program, unless it needs settings and has them only for other backends.
+// configuredBackends returns the backends for which to start a copy of the worker. In general, these are the backends for
+// which any of the worker's settings is set. The exceptions are:
+//   - An outside worker without a program is never started, and neither is the model's worker if no model is set.
+//   - A worker that declares no settings, and the model's worker, are started for the default backend only.
+//   - An outside worker's program is also started for the default backend, unless it has its required settings only for
+//     other backends.
 func configuredBackends(s *settings.Settings, w action.Worker) []string {
 	onlyDefault := []string{task.DefaultBackend}
 	path, isOutside := s.Outside[w.Name]

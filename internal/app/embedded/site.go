@@ -10,31 +10,33 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/muster-fleet/muster/pkg/action"
-
 	"github.com/google/renameio/v2"
 
 	"github.com/muster-fleet/muster/internal/service/settings"
 	"github.com/muster-fleet/muster/internal/wire/task"
+	"github.com/muster-fleet/muster/pkg/action"
 )
 
-// Secrets stands for the secrets directory in a list of services.
-const Secrets = "secrets"
+const siteFile = "site.json"
 
-// site holds the settings that decide what a plan acts on, and as whom: a hash of each, by service and setting.
-// It leaves out passwords, which could be guessed from their hashes.
-type site map[string]map[string]string
+// SecretsDir can be passed to DifferingSettings among the workers' names, to compare the secrets directory as well.
+const SecretsDir = "secrets"
 
-func siteOf(s *settings.Settings) site {
-	all := site{}
-	add := func(service, setting, value string) {
-		if all[service] == nil {
-			all[service] = map[string]string{}
+// siteHashes holds a hash of each site setting, by worker and then by setting. A site setting decides which site a plan
+// acts on, or as which user; the URL of MAAS is an example. Passwords are left out, because a password could be guessed
+// from its hash.
+type siteHashes map[string]map[string]string
+
+func hashSiteSettings(s *settings.Settings) siteHashes {
+	hashes := siteHashes{}
+	add := func(worker, setting, value string) {
+		if hashes[worker] == nil {
+			hashes[worker] = map[string]string{}
 		}
-		all[service][setting] = fmt.Sprintf("%x", sha256.Sum256([]byte(value)))
+		hashes[worker][setting] = fmt.Sprintf("%x", sha256.Sum256([]byte(value)))
 	}
 	if s.Secrets != "" {
-		add(Secrets, "secrets", realPaths(s.Secrets))
+		add(SecretsDir, "secrets", realPaths(s.Secrets))
 	}
 	for _, w := range s.Catalog {
 		for _, backend := range s.Backends() {
@@ -47,11 +49,11 @@ func siteOf(s *settings.Settings) site {
 			}
 		}
 	}
-	return all
+	return hashes
 }
 
-// siteValues returns the values that say which site a worker acts on, in a form that can be compared. If any is set, so
-// is each optional one that is not, because its default is a choice too.
+// siteValues returns a worker's site settings, normalised for comparison, or nil if none is set. An optional setting that
+// is not set is included as "", because its default may differ from the value that the other side has set.
 func siteValues(w action.Worker, values action.Values) map[string]string {
 	compared, anySet := map[string]string{}, false
 	for _, d := range w.Settings {
@@ -62,7 +64,8 @@ func siteValues(w action.Worker, values action.Values) map[string]string {
 		if d.Path {
 			value = realPaths(value)
 		}
-		compared[d.Key], anySet = strings.TrimRight(value, "/"), anySet || isSet
+		compared[d.Key] = strings.TrimRight(value, "/")
+		anySet = anySet || isSet
 	}
 	if !anySet {
 		return nil
@@ -70,11 +73,12 @@ func siteValues(w action.Worker, values action.Values) map[string]string {
 	return compared
 }
 
-// realPaths spells a path, or each in a list of paths, in the same way in every working directory.
+// realPaths makes each path in a PATH-style list absolute and resolves its symbolic links, so that the result does not
+// depend on the working directory.
 func realPaths(list string) string {
 	paths := filepath.SplitList(list)
 	for i, path := range paths {
-		paths[i], _ = filepath.Abs(path) // without a working directory, it matches no other
+		paths[i], _ = filepath.Abs(path) // on an error the path is empty, and so equals no real path
 		if resolved, err := filepath.EvalSymlinks(paths[i]); err == nil {
 			paths[i] = resolved
 		}
@@ -82,27 +86,28 @@ func realPaths(list string) string {
 	return strings.Join(paths, string(filepath.ListSeparator))
 }
 
-// NoteSite records which backends, model and secrets the store is being served with.
-func (l *Lock) NoteSite(s *settings.Settings) error {
-	data, _ := json.Marshal(siteOf(s)) // plain values
-	if old, _ := os.ReadFile(l.path("site.json")); slices.Equal(old, data) {
+// SaveSiteSettings records which backends, model and secrets directory `muster up` serves the store with.
+func (l *Lock) SaveSiteSettings(s *settings.Settings) error {
+	data, _ := json.Marshal(hashSiteSettings(s)) // cannot fail
+	if old, _ := os.ReadFile(l.path(siteFile)); slices.Equal(old, data) {
 		return nil
 	}
-	if err := renameio.WriteFile(l.path("site.json"), data, 0o600); err != nil {
-		return fmt.Errorf("note the settings: %w", err)
+	if err := renameio.WriteFile(l.path(siteFile), data, 0o600); err != nil {
+		return fmt.Errorf("record the server's settings in its store: %w", err)
 	}
 	return nil
 }
 
-// Differences names the settings of some services that s gives, and that the store is not being served with.
-func (s Store) Differences(own *settings.Settings, services []string) (names []string) {
-	var served site
-	data, _ := os.ReadFile(s.path("site.json"))
-	_ = json.Unmarshal(data, &served) // without it, no setting is known to be the same
-	given := siteOf(own)
-	for _, service := range services {
-		for _, setting := range slices.Sorted(maps.Keys(given[service])) {
-			if given[service][setting] != served[service][setting] {
+// DifferingSettings compares the named workers' site settings in own with what SaveSiteSettings has recorded. It returns
+// the names of the settings that differ. A worker for which own has no site settings is not compared.
+func (s Store) DifferingSettings(own *settings.Settings, workers []string) (names []string) {
+	var served siteHashes
+	data, _ := os.ReadFile(s.path(siteFile))
+	_ = json.Unmarshal(data, &served) // if the file cannot be read, every setting counts as different
+	given := hashSiteSettings(own)
+	for _, worker := range workers {
+		for _, setting := range slices.Sorted(maps.Keys(given[worker])) {
+			if given[worker][setting] != served[worker][setting] {
 				names = append(names, setting)
 			}
 		}

@@ -1,9 +1,12 @@
-// Package embedded runs NATS and muster's services inside this process, on stores under the data directory.
+// Package embedded runs a NATS server and muster's services inside this process.
+//
+// The server keeps its streams in a store, which is a directory under the data directory:
 //
 //	runs/<id>/   the store of one `muster run`
 //	server/      the store of `muster up`
 //
-// One process at a time has a store open, under its lock file. If it serves the store, it writes its address there.
+// Only the process that holds a store's lock file may open the store. If that process listens on a port, it writes its
+// address into the store, so that other muster processes can connect to it.
 package embedded
 
 import (
@@ -23,103 +26,130 @@ import (
 	"github.com/nats-io/nats.go"
 )
 
-const noteVersion = 1
+const (
+	// metadataFile holds a store's Metadata. A store exists if and only if this file does.
+	metadataFile    = "store.json"
+	metadataVersion = 1
 
-// Store is the directory of a store, which need not exist yet.
+	lockFile    = "lock"
+	addressFile = "address"
+)
+
+// Store is the directory of a store. The directory need not exist yet.
 type Store string
 
 // RunStore returns the store of one run. The id must have passed api.CheckToken.
-func RunStore(data, id string) Store { return Store(filepath.Join(data, "runs", id)) }
+func RunStore(dataDir, id string) Store { return Store(filepath.Join(dataDir, "runs", id)) }
 
 // ServerStore returns the store of `muster up`.
-func ServerStore(data string) Store { return Store(filepath.Join(data, "server")) }
+func ServerStore(dataDir string) Store { return Store(filepath.Join(dataDir, "server")) }
 
-// RunIDs lists the runs that have a store, newest first.
-func RunIDs(data string) []string {
-	made := madeAt(data)
-	newestFirst := func(a, b string) int { return cmp.Or(made[b].Compare(made[a]), cmp.Compare(b, a)) }
-	return slices.SortedFunc(maps.Keys(made), newestFirst)
+// runID returns the id of the run that the store was created for, or "" for the store of `muster up`.
+func (s Store) runID() string {
+	if parent, id := filepath.Split(string(s)); filepath.Base(parent) == "runs" {
+		return id
+	}
+	return ""
 }
 
-// madeAt returns when the store of each run was made, by id.
-func madeAt(data string) map[string]time.Time {
-	notes, _ := fs.Glob(os.DirFS(filepath.Join(data, "runs")), "*/"+noteFile) // the pattern is sound
-	made := map[string]time.Time{}
-	for _, note := range notes {
-		id := filepath.Dir(note)
-		if info, err := os.Stat(RunStore(data, id).path(noteFile)); err == nil {
-			made[id] = info.ModTime()
+// RunIDs lists the runs that have a store of their own, newest first.
+func RunIDs(dataDir string) []string {
+	created := creationTimes(dataDir)
+	newestFirst := func(a, b string) int { return cmp.Or(created[b].Compare(created[a]), cmp.Compare(b, a)) }
+	return slices.SortedFunc(maps.Keys(created), newestFirst)
+}
+
+// creationTimes returns the time at which each run's store was created, by run id.
+func creationTimes(dataDir string) map[string]time.Time {
+	paths, _ := fs.Glob(os.DirFS(filepath.Join(dataDir, "runs")), "*/"+metadataFile) // fails only for a bad pattern
+	created := map[string]time.Time{}
+	for _, path := range paths {
+		id := filepath.Dir(path)
+		if info, err := os.Stat(RunStore(dataDir, id).path(metadataFile)); err == nil {
+			created[id] = info.ModTime()
 		}
 	}
-	return made
+	return created
 }
 
-// Driven lists the runs whose stores a process is serving.
-func Driven(data string) []string {
-	return slices.DeleteFunc(RunIDs(data), func(id string) bool {
-		store := RunStore(data, id)
+// ServedRunIDs lists the runs whose stores a live process is serving, newest first.
+func ServedRunIDs(dataDir string) []string {
+	return slices.DeleteFunc(RunIDs(dataDir), func(id string) bool {
+		store := RunStore(dataDir, id)
 		if _, err := store.Address(); err != nil {
 			return true
 		}
-		file := flock.New(store.path("lock"), flock.SetPermissions(0o600))
+		// A killed process leaves its address file behind, so only a held lock proves that the process is alive.
+		file := store.newFileLock()
 		defer file.Close()
-		free, _ := file.TryLock() // a process that was killed leaves its address behind
-		return free
+		wasFree, _ := file.TryLock()
+		return wasFree
 	})
 }
 
 func (s Store) path(name string) string { return filepath.Join(string(s), name) }
 
-// Exists tells whether the store has been made.
+func (s Store) newFileLock() *flock.Flock {
+	return flock.New(s.path(lockFile), flock.SetPermissions(0o600))
+}
+
+// Exists reports whether the store has been created. A draft does not count.
 func (s Store) Exists() bool {
-	_, err := os.Stat(s.path(noteFile))
+	_, err := os.Stat(s.path(metadataFile))
 	return err == nil
 }
 
-// Note is what a store remembers besides its streams.
-type Note struct {
+// Metadata is the content of a store's store.json.
+type Metadata struct {
+	// V is the version of the file's format.
 	V int `json:"v"`
-	// Secret gives the users' passwords. It stays the same, so that they outlast a restart.
+	// Secret is what the NATS users' passwords are derived from. Storing it keeps the passwords valid across restarts.
 	Secret string `json:"secret"`
-	// Model is the directory that the run's plan came from.
+	// Model is the directory of the reclass model that the run was started with, if any.
 	Model string `json:"model,omitempty"`
 }
 
-// Note reads the store's note.
-func (s Store) Note() (Note, error) { return s.readNote(noteFile) }
+// Metadata reads the store's store.json.
+func (s Store) Metadata() (Metadata, error) { return s.readMetadata(metadataFile) }
 
-func (s Store) readNote(name string) (note Note, err error) {
+func (s Store) readMetadata(name string) (metadata Metadata, err error) {
 	data, err := os.ReadFile(s.path(name))
 	if err == nil {
-		err = json.Unmarshal(data, &note)
+		err = json.Unmarshal(data, &metadata)
 	}
-	if err == nil && note.V > noteVersion {
-		err = errors.New("a newer muster wrote it")
+	if err == nil && metadata.V > metadataVersion {
+		err = errors.New("a newer muster wrote it; upgrade muster to use this store")
 	}
 	if err != nil {
-		return note, fmt.Errorf("open the store %s: %w", s, err)
+		return metadata, fmt.Errorf("open the store %s: %w", s, err)
 	}
-	return note, nil
+	return metadata, nil
 }
 
-// Lock is a store that this process has to itself.
+// Lock is a store whose lock file this process holds.
 type Lock struct {
 	Store
 	file *flock.Flock
 }
 
-// Reach locks the store or else, if another process serves it, connects to that. The connection closes when that
-// process ends. One that only reads the store is waited for.
-func (s Store) Reach(ctx context.Context) (*Lock, *nats.Conn, error) {
-	file := flock.New(s.path("lock"), flock.SetPermissions(0o600))
-	for giveUp := time.After(30 * time.Second); ; {
-		if err := os.MkdirAll(string(s), 0o700); err != nil { // the process that had the lock may have deleted the store
-			return nil, nil, fmt.Errorf("make a store: %w", err)
+// LockOrConnect takes the store's lock. If another process holds the lock and serves the store, LockOrConnect returns a
+// connection to that process instead. The connection closes when the other process ends.
+//
+// A process that only reads the store opens no port. LockOrConnect waits up to 30 seconds for such a process to finish.
+func (s Store) LockOrConnect(ctx context.Context) (*Lock, *nats.Conn, error) {
+	file := s.newFileLock()
+	timeout := time.After(30 * time.Second)
+	for {
+		// The directory is created on every attempt, because the lock's previous holder may have deleted the store.
+		if err := os.MkdirAll(string(s), 0o700); err != nil {
+			return nil, nil, fmt.Errorf("create a store: %w", err)
 		}
-		if locked, err := file.TryLock(); err != nil {
-			return nil, nil, fmt.Errorf("lock %s: %w", s, err)
-		} else if locked {
-			_ = os.Remove(s.path("address")) // left by a process that was killed, if there at all
+		locked, err := file.TryLock()
+		if err != nil {
+			return nil, nil, fmt.Errorf("lock the store %s: %w", s, err)
+		}
+		if locked {
+			_ = os.Remove(s.path(addressFile)) // a killed process may have left the file behind
 			return &Lock{s, file}, nil, nil
 		}
 		if conn, err := s.connect(); err == nil {
@@ -128,15 +158,16 @@ func (s Store) Reach(ctx context.Context) (*Lock, *nats.Conn, error) {
 		select {
 		case <-ctx.Done():
 			return nil, nil, ctx.Err()
-		case <-giveUp:
-			return nil, nil, fmt.Errorf("another process has %s open, and does not answer", s)
+		case <-timeout:
+			return nil, nil, fmt.Errorf(
+				"another process has %s open, and does not answer; wait for that process to end, or stop it", s)
 		case <-time.After(50 * time.Millisecond):
 		}
 	}
 }
 
-// Release lets others have the store.
+// Release removes the store's address file and releases the lock.
 func (l *Lock) Release() {
-	_ = os.Remove(l.path("address"))
-	_ = l.file.Close() // as the end of the process would
+	_ = os.Remove(l.path(addressFile))
+	_ = l.file.Close() // if this fails, the lock is released when the process exits
 }

@@ -6,17 +6,17 @@ import (
 	"strings"
 
 	"github.com/muster-fleet/muster/internal/service/simsite"
-
 	"github.com/muster-fleet/muster/internal/text/suggest"
 	"github.com/muster-fleet/muster/pkg/plan"
 )
 
-// ParseFault reads NAME[:STAGE], where the name may be short if that leaves no doubt. It may also be that of a
-// parent which is no target.
+// ParseFault parses a value of --fail, which is NAME or NAME:STAGE. NAME is a target, or a target's parent that is not a
+// target itself. A short name such as kvm02 stands for kvm02.dc1.example, if only one name matches.
 func ParseFault(p *plan.Plan, text string) (simsite.Fault, error) {
 	var names, stages []string
 	for _, t := range p.Targets {
-		if names = append(names, t.Name); t.Parent != "" {
+		names = append(names, t.Name)
+		if t.Parent != "" {
 			names = append(names, t.Parent)
 		}
 	}
@@ -34,7 +34,7 @@ func ParseFault(p *plan.Plan, text string) (simsite.Fault, error) {
 			return fault, fmt.Errorf("no target is named %q%s", fault.Target, suggest.Nearest(fault.Target, names))
 		}
 		if len(matches) > 1 {
-			return fault, fmt.Errorf("%s could be %s or %s", fault.Target, matches[0], matches[1])
+			return fault, fmt.Errorf("%s could be %s or %s; give the full name", fault.Target, matches[0], matches[1])
 		}
 		fault.Target = matches[0]
 	}
@@ -44,7 +44,7 @@ func ParseFault(p *plan.Plan, text string) (simsite.Fault, error) {
 		}
 	}
 	if fault.Stage != "" && !slices.Contains(stages, fault.Stage) {
-		return fault, fmt.Errorf("%s is in no stage %q%s", fault.Target, fault.Stage, suggest.Nearest(fault.Stage, stages))
+		return fault, fmt.Errorf("%s does not take part in a stage named %q%s", fault.Target, fault.Stage, suggest.Nearest(fault.Stage, stages))
 	}
 	return fault, nil
 }

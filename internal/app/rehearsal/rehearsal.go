@@ -1,4 +1,5 @@
-// Package rehearsal sets a simulated site up for a plan, and turns its stand-ins into services.
+// Package rehearsal builds the simulated site that `muster rehearse` runs a plan against. Each worker is replaced by a
+// stand-in, which acts on the simulated site instead of a real backend.
 package rehearsal
 
 import (
@@ -10,10 +11,10 @@ import (
 	"github.com/muster-fleet/muster/pkg/worker"
 )
 
-// Site is a running simulation.
+// Site is a running simulated site.
 type Site struct{ *simsite.Site }
 
-// New starts a site with the stand-ins of the built-in workers.
+// New starts a simulated site that has the built-in workers' stand-ins.
 func New(cfg simsite.Config) (*Site, error) {
 	standIns := map[string]simsite.NewStandIn{}
 	for name, w := range builtin.Workers() {
@@ -28,12 +29,12 @@ func New(cfg simsite.Config) (*Site, error) {
 	return &Site{site}, nil
 }
 
-// HasStandIn tells whether a worker has a stand-in of its own. Any other worker gets the generic stand-in.
+// HasStandIn reports whether a worker has a stand-in of its own. Any other worker gets the generic stand-in.
 func HasStandIn(service string) bool { return builtin.Workers()[service].StandIn != nil }
 
-// Service returns the stand-in for a worker, which is named as in a report.
+// Service returns the stand-in for a worker, given a name such as "maas-watcher" or "maas-watcher/east".
 func (s *Site) Service(name string) embedded.Service {
-	service, backend := embedded.Split(name)
+	service, backend := embedded.SplitWorkerName(name)
 	return embedded.Service{Name: name, Run: func(ctx context.Context, w worker.Config) error {
 		w.Backend = backend
 		return s.Serve(ctx, service, w)

@@ -8,19 +8,20 @@ import (
 	"strings"
 
 	"github.com/muster-fleet/muster/pkg/action"
-
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/plan"
 )
 
-const madeUpTargets = 3
+const targetsPerSource = 3
 
-// MakeUpTargets makes up the targets that a source would give. Equal queries give the same hosts, and VMs stand on the
-// hosts that their query gives. Each has the labels that the plan's limits and windows look for.
+// MakeUpTargets invents targets for a source that a real run would ask a backend about.
+//
+// Sources with equal queries get the same hosts. A source of VMs gets VMs whose parents are those hosts. Each target has
+// the labels that the plan's limits and windows refer to.
 func MakeUpTargets(catalog action.Catalog, p *plan.Plan, source plan.Source) (found []api.Found) {
-	asksTheSame := func(s plan.Source) bool { return bytes.Equal(s.Query, source.Query) }
-	first := p.Unanswered[slices.IndexFunc(p.Unanswered, asksTheSame)]
-	for i := 1; i <= madeUpTargets; i++ {
+	hasSameQuery := func(s plan.Source) bool { return bytes.Equal(s.Query, source.Query) }
+	first := p.Unanswered[slices.IndexFunc(p.Unanswered, hasSameQuery)]
+	for i := 1; i <= targetsPerSource; i++ {
 		target := api.Found{Name: shortName(first.Group, i) + ".example"}
 		if kind, _ := catalog.Source(source.Kind); kind.StandIn != nil {
 			target = kind.StandIn(target.Name, func(suffix string) string { return shortName(source.Group+suffix, i) })
@@ -38,6 +39,7 @@ func MakeUpTargets(catalog action.Catalog, p *plan.Plan, source plan.Source) (fo
 				maps.Copy(target.Labels, limit.Where)
 			}
 		}
+		// A `per` that is empty or "parent" names no label.
 		delete(target.Labels, "")
 		delete(target.Labels, "parent")
 		found = append(found, target)

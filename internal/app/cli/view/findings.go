@@ -8,8 +8,8 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// Findings prints what `muster doctor` found, and then the services that are absent.
-func Findings(w io.Writer, findings []api.Finding, absence string, absent []string, palette Palette) {
+// Findings prints the findings of `muster doctor`, and then lists the absent services after absentHeading.
+func Findings(w io.Writer, findings []api.Finding, absentHeading string, absent []string, palette Palette) {
 	for _, f := range safe(findings) {
 		mark := palette.paint(api.Succeeded, "ok  ")
 		if !f.OK {
@@ -19,6 +19,6 @@ func Findings(w io.Writer, findings []api.Finding, absence string, absent []stri
 		printLines(w, fmt.Sprintf("%s  %s", mark, strings.TrimLeft(text, " ")))
 	}
 	if len(absent) > 0 {
-		printLines(w, "", wrap("", absence+": "+strings.Join(absent, ", ")+"."))
+		printLines(w, "", wrap("", absentHeading+": "+strings.Join(absent, ", ")+"."))
 	}
 }

@@ -25,15 +25,15 @@ type junitSuite struct {
 }
 
 type junitCase struct {
-	Class   string     `xml:"classname,attr"`
-	Name    string     `xml:"name,attr"`
-	Time    float64    `xml:"time,attr"`
-	Failure *junitNote `xml:"failure"`
-	Skipped *junitNote `xml:"skipped"`
-	Output  string     `xml:"system-out,omitempty"`
+	Class   string        `xml:"classname,attr"`
+	Name    string        `xml:"name,attr"`
+	Time    float64       `xml:"time,attr"`
+	Failure *junitMessage `xml:"failure"`
+	Skipped *junitMessage `xml:"skipped"`
+	Output  string        `xml:"system-out,omitempty"`
 }
 
-type junitNote struct {
+type junitMessage struct {
 	Message string `xml:"message,attr"`
 	Text    string `xml:",chardata"`
 }
@@ -46,7 +46,8 @@ func seconds(from, to time.Time) float64 {
 }
 
 func (c *junitCounts) add(test junitCase) {
-	if c.Tests++; test.Failure != nil {
+	c.Tests++
+	if test.Failure != nil {
 		c.Failures++
 	}
 	if test.Skipped != nil {
@@ -54,10 +55,10 @@ func (c *junitCounts) add(test junitCase) {
 	}
 }
 
-// JUnit writes a report with a suite for each stage and a case for each target. A last case holds the verdict, so
-// that a run which was cancelled, or has not ended, does not look like one that passed.
+// JUnit writes a report as JUnit XML, with a test suite for each stage and a test case for each target. One more test case
+// holds the run's verdict, so that a cancelled or unfinished run does not appear to have passed.
 func JUnit(w io.Writer, report *api.Report, notice string) error {
-	report = printable.Copy(report, printable.Lines) // a case's text may have several lines
+	report = printable.Copy(report, printable.Lines) // unlike safe, this keeps the line breaks in a message
 	name := cmp.Or(report.Name, "muster") + when(report.Simulated, " (simulated)")
 	root := struct {
 		XMLName xml.Name `xml:"testsuites"`
@@ -67,7 +68,8 @@ func JUnit(w io.Writer, report *api.Report, notice string) error {
 	addSuite := func(suiteName string, cases []junitCase) {
 		suite := junitSuite{junitCounts{Name: suiteName}, cases}
 		for i := range cases {
-			cases[i].Class, suite.Time = name+"."+suiteName, max(suite.Time, cases[i].Time)
+			cases[i].Class = name + "." + suiteName
+			suite.Time = max(suite.Time, cases[i].Time)
 			suite.add(cases[i])
 			root.add(cases[i])
 		}
@@ -81,16 +83,16 @@ func JUnit(w io.Writer, report *api.Report, notice string) error {
 			case t.Status == api.Succeeded:
 				cases[i].Output = t.Message
 			case t.Status == api.Failed && !s.IgnoreErrors:
-				cases[i].Failure = &junitNote{safe(cause(t.Result)), t.Message}
+				cases[i].Failure = &junitMessage{safe(cause(t.Result)), t.Message}
 			default:
-				cases[i].Skipped = &junitNote{Message: string(t.Status) + when(t.Message != "", ": "+safe(cause(t.Result)))}
+				cases[i].Skipped = &junitMessage{Message: string(t.Status) + when(t.Message != "", ": "+safe(cause(t.Result)))}
 			}
 		}
 		addSuite(s.Name, cases)
 	}
 	last := junitCase{Name: "verdict", Output: verdict(report, false) + when(notice != "", " "+safe(notice))}
 	if report.Status != api.Succeeded && report.Status != api.Degraded {
-		last.Failure = &junitNote{cmp.Or(report.Message, status(report)), last.Output}
+		last.Failure = &junitMessage{cmp.Or(report.Message, status(report)), last.Output}
 	}
 	addSuite("(run)", []junitCase{last})
 

@@ -13,7 +13,7 @@ import (
 	"github.com/muster-fleet/muster/pkg/plan"
 )
 
-// Plan prints the stages of a valid plan, counting only some targets if any are given.
+// Plan prints a table of a valid plan's stages. If only is not empty, just the targets with those indexes are counted.
 func Plan(w io.Writer, p *plan.Plan, only []int) {
 	count := func(targets []int) (n int) {
 		for _, target := range targets {
@@ -75,16 +75,16 @@ func Hosts(w io.Writer, hosts []api.Host) {
 		printLines(w, "No worker has reported on such a host in the last week.")
 		return
 	}
-	seen := func(s *api.Sighting) string {
+	describe := func(s *api.Sighting) string {
 		if s == nil {
 			return "-"
 		}
-		return fmt.Sprintf("%s, %s ago", s.State, span(time.Duration(s.AgeSeconds)*time.Second))
+		return fmt.Sprintf("%s, %s ago", s.State, roundedDuration(time.Duration(s.AgeSeconds)*time.Second))
 	}
 	rows := [][]string{{"HOST", "MACHINE", "VM", "MINION", "ADDRESS", "PARENT"}}
 	for _, h := range safe(hosts) {
 		rows = append(rows, []string{
-			h.Name, seen(h.Machine), seen(h.VM), seen(h.Minion),
+			h.Name, describe(h.Machine), describe(h.VM), describe(h.Minion),
 			cmp.Or(h.Address, "-"), cmp.Or(h.Parent, "-"),
 		})
 	}

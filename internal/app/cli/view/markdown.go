@@ -11,19 +11,20 @@ import (
 
 var markup = regexp.MustCompile("[\\\\`*_\\[\\]<>|~&#@:$]")
 
-// plain keeps text from being read as Markdown or HTML.
-func plain(text string) string { return markup.ReplaceAllString(text, `\$0`) }
+// escape puts a backslash before each character that could be read as Markdown or HTML.
+func escape(text string) string { return markup.ReplaceAllString(text, `\$0`) }
 
-// Markdown writes a summary for a CI job's page. What backends said goes into a code block, where it stays text.
+// Markdown writes a run's summary for a CI job's page. Messages from backends go into a code block, so that they are not
+// interpreted as markup.
 func Markdown(w io.Writer, report *api.Report, notice string) error {
 	report = safe(report)
 	var out strings.Builder
-	printLines(&out, "### "+plain(title(report))+": "+status(report), "", plain(verdict(report, false)))
+	printLines(&out, "### "+escape(title(report))+": "+status(report), "", escape(verdict(report, false)))
 	if notice != "" {
-		printLines(&out, "", "**"+plain(safe(notice))+"**")
+		printLines(&out, "", "**"+escape(safe(notice))+"**")
 	}
 	if report.Message != "" {
-		printLines(&out, "", explanation(report.Status, plain(report.Message)))
+		printLines(&out, "", explanation(report.Status, escape(report.Message)))
 	}
 	if len(report.Stages) > 0 {
 		printLines(&out, "", "| Stage | Action | Status | Total | Succeeded | Failed | Skipped | Ignored |",
@@ -31,7 +32,7 @@ func Markdown(w io.Writer, report *api.Report, notice string) error {
 	}
 	for _, s := range report.Stages {
 		printLines(&out, fmt.Sprintf("| %s | %s | %s | %d | %d | %d | %d | %d |",
-			plain(s.Name), s.Action, s.Status, s.Total, s.Succeeded, s.Failed, s.Skipped, s.Ignored))
+			escape(s.Name), s.Action, s.Status, s.Total, s.Succeeded, s.Failed, s.Skipped, s.Ignored))
 	}
 	if lines := failures(report); len(lines) > 0 {
 		printLines(&out, "", "Failed:", "")

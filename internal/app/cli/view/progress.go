@@ -8,47 +8,57 @@ import (
 	"sync"
 	"time"
 
+	"github.com/muster-fleet/muster/internal/text/brief"
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
 const (
-	// manyTargets is the size above which a log names only the targets that have trouble.
-	manyTargets = 200
-	shownWaits  = 5
-	barWidth    = 16
+	// maxVerboseTargets is the size of the largest run for which a CI log gets a line for every step. In a larger run, only
+	// failures and retries get a line.
+	maxVerboseTargets = 200
+	// shownWaits is how many waiting targets the panel lists.
+	shownWaits = 5
+	barWidth   = 16
 )
 
-// Progress shows a run as it goes. A terminal gets a line for each setback, above a live table. Anything else, such as
-// a CI log, gets a line for each step.
+// Progress shows a run while it is under way. A terminal gets a line for each failure or retry, above a live table of the
+// stages. Any other output, such as a CI log, gets a line for each step.
 type Progress struct {
-	screen  *Screen
-	started time.Time
-	verbose bool
-	stage   int // the width of that column
+	screen     *Screen
+	started    time.Time
+	verbose    bool
+	stageWidth int // the width of the column of stage names
 
-	mu     sync.Mutex
-	waits  map[[2]string]string // by stage and target
-	latest time.Time
-	logged time.Time // when the counts last were
+	mu           sync.Mutex
+	waits        map[stageTarget]string // what each waiting target is waiting for
+	lastRecord   time.Time              // the time of the newest record, which serves as the clock in a rehearsal
+	countsLogged time.Time              // when logCounts last printed
 }
 
-// NewProgress begins to show a run.
+// stageTarget identifies one target's work in one stage.
+type stageTarget struct{ stage, target string }
+
+func (a stageTarget) compare(b stageTarget) int {
+	return cmp.Or(cmp.Compare(a.stage, b.stage), cmp.Compare(a.target, b.target))
+}
+
+// NewProgress prints a run's title, and returns a Progress for the run.
 func NewProgress(screen *Screen, report *api.Report) *Progress {
 	report = safe(report)
 	p := &Progress{
-		screen: screen, started: report.Started, verbose: screen.fd < 0 && report.Total <= manyTargets,
-		waits: map[[2]string]string{}, logged: time.Now(),
+		screen: screen, started: report.Started, verbose: !screen.IsTerminal() && report.Total <= maxVerboseTargets,
+		waits: map[stageTarget]string{}, countsLogged: time.Now(),
 	}
 	for _, stage := range report.Stages {
-		p.stage = max(p.stage, len(stage.Name))
+		p.stageWidth = max(p.stageWidth, len(stage.Name))
 	}
 	screen.Say("%s: %s, %s.", title(report), plural(report.Total, "target"), plural(len(report.Stages), "stage"))
 	return p
 }
 
-// Every returns how often Counts should be called.
-func (p *Progress) Every() time.Duration {
-	if p.screen.fd >= 0 {
+// RefreshInterval returns how often Counts should be called.
+func (p *Progress) RefreshInterval() time.Duration {
+	if p.screen.IsTerminal() {
 		return 200 * time.Millisecond
 	}
 	return time.Second
@@ -59,15 +69,16 @@ func (p *Progress) Record(rec api.Record) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	rec = safe(rec)
-	rec.Result = cmp.Or(rec.Result, &api.Result{}) // a record that gets its run set aside may lack it
-	p.latest = rec.Time
-	work := [2]string{rec.Stage, rec.Target}
+	rec.Result = cmp.Or(rec.Result, &api.Result{}) // a malformed record, for which the run is set aside, may have no result
+	p.lastRecord = rec.Time
+	work := stageTarget{rec.Stage, rec.Target}
 	if rec.Kind != api.KindSignal && rec.Kind != api.KindRecalled && rec.Kind != api.KindRemembered {
 		delete(p.waits, work)
 	}
 	switch rec.Kind {
 	case api.KindNote:
-		if p.waits[work] = rec.Message; p.verbose || rec.Try == 0 { // before its first try, it waits for a run
+		p.waits[work] = rec.Message
+		if p.verbose || rec.Try == 0 { // a note before the first try means that the target is waiting for another run
 			p.line(rec, api.Pending, rec.Target+": "+rec.Message)
 		}
 	case api.KindAgain:
@@ -97,31 +108,31 @@ func (p *Progress) ended(rec api.Record) {
 
 func (p *Progress) line(rec api.Record, status api.Status, text string) {
 	text = p.screen.palette.paint(status, text)
-	lead := fmt.Sprintf("%s  %-*s  ", p.clock(rec.Time), p.stage, rec.Stage)
+	prefix := fmt.Sprintf("%s  %-*s  ", p.elapsed(rec.Time), p.stageWidth, rec.Stage)
 	width, _ := p.screen.size()
-	p.screen.print(fold(lead+text, strings.Repeat(" ", min(len(lead), width/3)), width) + "\n")
+	p.screen.print(fold(prefix+text, strings.Repeat(" ", min(len(prefix), width/3)), width) + "\n")
 }
 
-// clock gives the time since the run started.
-func (p *Progress) clock(t time.Time) string {
+// elapsed formats the time from the run's start until t, as H:MM:SS.
+func (p *Progress) elapsed(t time.Time) string {
 	seconds := int(max(t.Sub(p.started), 0).Seconds())
 	return fmt.Sprintf("%d:%02d:%02d", seconds/3600, seconds/60%60, seconds%60)
 }
 
-// Counts shows how the stages stand.
+// Counts shows how many targets have succeeded, failed or are running in each stage.
 func (p *Progress) Counts(report *api.Report) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	report = safe(report)
 	now := time.Now()
 	if report.Simulated {
-		now = p.latest
+		now = p.lastRecord
 	}
-	if p.screen.fd < 0 {
+	if !p.screen.IsTerminal() {
 		p.logCounts(report, now)
 		return
 	}
-	// A small terminal does without the bars, and without the stages in which nothing is going on.
+	// A narrow terminal gets no bars, and a short terminal gets only the stages that have running targets.
 	width, height := p.screen.size()
 	rows := [][]string{{""}}
 	for _, s := range report.Stages {
@@ -137,36 +148,36 @@ func (p *Progress) Counts(report *api.Report) {
 				counts += ", " + p.screen.palette.paint(other.status, fmt.Sprintf("%d %s", other.n, other.status))
 			}
 		}
-		if width >= p.stage+barWidth+44 {
+		if width >= p.stageWidth+barWidth+44 {
 			counts = p.bar(s) + "  " + counts
 		}
-		rows = append(rows, []string{s.Name, counts, p.spare(s)})
+		rows = append(rows, []string{s.Name, counts, p.failuresLeft(s)})
 	}
-	panel := append(table(rows), fmt.Sprintf("%s %s", p.clock(now), report.Status))
+	panel := append(table(rows), fmt.Sprintf("%s %s", p.elapsed(now), report.Status))
 	if b := report.Budget; b != nil {
 		panel[len(panel)-1] += fmt.Sprintf(", %d lost of the %d that may be", b.Failed, b.Allowed)
 	}
 	for _, work := range p.firstWaits() {
-		panel = append(panel, p.screen.palette.paint(api.Pending, fmt.Sprintf("  %s: %s", work[1], p.waits[work])))
+		panel = append(panel, p.screen.palette.paint(api.Pending, fmt.Sprintf("  %s: %s", work.target, p.waits[work])))
 	}
 	if more := len(p.waits) - shownWaits; more > 0 {
-		panel = append(panel, p.screen.palette.paint(api.Pending, fmt.Sprintf("  and %d more", more)))
+		panel = append(panel, p.screen.palette.paint(api.Pending, "  "+brief.More(more)))
 	}
-	p.screen.show(panel)
+	p.screen.setPanel(panel)
 }
 
-// firstWaits returns those that are shown. It does not sort the rest, of which there may be 100,000.
-func (p *Progress) firstWaits() (first [][2]string) {
+// firstWaits returns the first shownWaits waiting targets, in order. It avoids sorting them all, since there may be 100,000.
+func (p *Progress) firstWaits() (first []stageTarget) {
 	for work := range p.waits {
-		i, _ := slices.BinarySearchFunc(first, work, func(a, b [2]string) int { return slices.Compare(a[:], b[:]) })
+		i, _ := slices.BinarySearchFunc(first, work, stageTarget.compare)
 		first = slices.Insert(first, i, work)
 		first = first[:min(len(first), shownWaits)]
 	}
 	return first
 }
 
-// spare says how many more may fail in a stage that is under way.
-func (p *Progress) spare(s api.Stage) string {
+// failuresLeft says how many more targets may fail in a running stage, under the stage's tightest limit.
+func (p *Progress) failuresLeft(s api.Stage) string {
 	b, ok := s.Tightest()
 	scope := when(b.Scope != "", " in "+b.Scope)
 	switch {
@@ -178,16 +189,16 @@ func (p *Progress) spare(s api.Stage) string {
 	return p.screen.palette.paint(api.Pending, fmt.Sprintf("%d may fail", b.Left())+scope)
 }
 
-// logCounts keeps the log of a large run alive.
+// logCounts prints the running stages' counts every 30 seconds, so that the CI log of a large run does not look stuck.
 func (p *Progress) logCounts(report *api.Report, now time.Time) {
-	if p.verbose || time.Since(p.logged) < 30*time.Second {
+	if p.verbose || time.Since(p.countsLogged) < 30*time.Second {
 		return
 	}
-	p.logged = time.Now()
+	p.countsLogged = time.Now()
 	for _, s := range report.Stages {
 		if s.Status == api.Running {
 			text := fmt.Sprintf("%d of %d succeeded, %d running, %d failed", s.Succeeded, s.Total, s.Running, s.Failed)
-			p.line(api.Record{Time: now, Stage: s.Name}, api.Running, strings.TrimSuffix(text+"; "+p.spare(s), "; "))
+			p.line(api.Record{Time: now, Stage: s.Name}, api.Running, strings.TrimSuffix(text+"; "+p.failuresLeft(s), "; "))
 		}
 	}
 }
@@ -211,8 +222,8 @@ func (p *Progress) bar(s api.Stage) string {
 	return bar.String() + p.screen.palette.paint(api.Pending, strings.Repeat("·", barWidth-drawn))
 }
 
-// Close takes the table away.
+// Close removes the live table from the screen.
 func (p *Progress) Close() {
-	p.screen.show(nil)
+	p.screen.setPanel(nil)
 	p.screen.Say("")
 }

@@ -1,4 +1,4 @@
-// Package view puts plans, runs and hosts into words and tables.
+// Package view formats plans, runs and hosts for the muster command: as text, tables, JSON, JUnit XML and Markdown.
 package view
 
 import (
@@ -15,44 +15,45 @@ import (
 	"github.com/muster-fleet/muster/internal/text/printable"
 )
 
-// Screen is standard error: lines that scroll by and, on a terminal, a panel below them that is redrawn in place.
-// It is safe for concurrent use.
+// Screen writes progress and logs to standard error. On a terminal, it also keeps a panel below the scrolling lines, and
+// redraws that panel in place. A Screen is safe for concurrent use.
 type Screen struct {
 	w       io.Writer
-	fd      int // of the terminal, or -1
+	fd      int // the terminal's file descriptor, or -1 if w is not a terminal
 	palette Palette
 
 	mu    sync.Mutex
 	panel []string
 }
 
-// NewScreen returns the screen that writes to w.
+// NewScreen returns a Screen that writes to w.
 func NewScreen(w io.Writer, getenv func(string) string) *Screen {
-	return &Screen{w: w, fd: terminal(w, getenv), palette: Colours(w, getenv)}
+	return &Screen{w: w, fd: terminalFD(w, getenv), palette: Colours(w, getenv)}
 }
 
-func terminal(w io.Writer, getenv func(string) string) int {
+// terminalFD returns w's file descriptor if w is a terminal that understands escape sequences, and otherwise -1.
+func terminalFD(w io.Writer, getenv func(string) string) int {
 	if file, ok := w.(*os.File); ok && term.IsTerminal(int(file.Fd())) && getenv("TERM") != "dumb" {
 		return int(file.Fd())
 	}
 	return -1
 }
 
-// IsTerminal tells whether a person is likely to be reading.
+// IsTerminal reports whether the screen is a terminal.
 func (s *Screen) IsTerminal() bool { return s.fd >= 0 }
 
-// Say prints a line.
+// Say formats and prints one line. Control characters in the line are made harmless.
 func (s *Screen) Say(format string, args ...any) {
 	s.print(printable.Line(fmt.Sprintf(format, args...)) + "\n")
 }
 
-// Write prints whole lines.
+// Write prints text above the panel. The text must consist of complete lines.
 func (s *Screen) Write(lines []byte) (int, error) {
 	s.print(string(lines))
 	return len(lines), nil
 }
 
-// Logger returns a logger whose lines scroll by with the others.
+// Logger returns a logger that writes to the screen, above the panel.
 func (s *Screen) Logger(level zerolog.Level) zerolog.Logger {
 	return zerolog.New(printable.Console(s, bool(s.palette))).Level(level).With().Timestamp().Logger()
 }
@@ -63,14 +64,15 @@ func (s *Screen) print(text string) {
 	s.redraw(text, s.panel)
 }
 
-// size is zero for anything but a terminal.
+// size returns the terminal's size, or zeros if the screen is not a terminal.
 func (s *Screen) size() (width, height int) {
 	width, height, _ = term.GetSize(s.fd)
 	return width, height
 }
 
-// show replaces the panel. It is cut to the terminal, since a line that wraps or scrolls away cannot be erased.
-func (s *Screen) show(panel []string) {
+// setPanel replaces the panel. It truncates the panel to the terminal's size, because a line that wraps or scrolls off the
+// screen cannot be erased.
+func (s *Screen) setPanel(panel []string) {
 	width, height := s.size()
 	if width < 2 || height < 3 {
 		panel = nil
@@ -83,12 +85,14 @@ func (s *Screen) show(panel []string) {
 	s.redraw("", panel[:max(min(len(panel), height-2), 0)])
 }
 
+// redraw erases the old panel, prints text, and draws the new panel. The caller must hold s.mu.
 func (s *Screen) redraw(text string, panel []string) {
 	if len(s.panel) > 0 {
 		text = "\r" + ansi.CursorUp(len(s.panel)) + ansi.EraseScreenBelow + text
 	}
-	if s.panel = panel; len(panel) > 0 {
+	s.panel = panel
+	if len(panel) > 0 {
 		text += strings.Join(panel, "\n") + "\n"
 	}
-	_, _ = io.WriteString(s.w, text) // progress that cannot be shown is no reason to stop a run
+	_, _ = io.WriteString(s.w, text) // a failure to show progress must not stop the run
 }

@@ -7,14 +7,15 @@ import (
 	"strings"
 	"time"
 
+	"github.com/muster-fleet/muster/internal/text/brief"
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// mostLines bounds each list of a summary. --json has all.
-const mostLines = 50
+// maxListLines is the maximum length of each list in a summary. The output of --json is never shortened.
+const maxListLines = 50
 
-// Summary prints a report that holds every target: its stages, each failure with its cause, and the verdict.
-// notice, if there is one, says why the command ran nothing.
+// Summary prints a run's stages, each failure with its cause, and the verdict. The report must be a full one, with every
+// target. notice explains why the command ran nothing, or is empty.
 func Summary(w io.Writer, report *api.Report, notice string, palette Palette) {
 	report = safe(report)
 	rows := [][]string{{"STAGE", "ACTION", "STATUS", "TOTAL", "SUCCEEDED", "FAILED", "SKIPPED", "IGNORED"}}
@@ -33,7 +34,7 @@ func Summary(w io.Writer, report *api.Report, notice string, palette Palette) {
 	}))
 	section(w, "Left alone:", list(report, leftAlone()))
 	section(w, "Would change:", list(report, func(t api.Target) string {
-		changes, _ := json.Marshal(t.Changes) // they came from JSON
+		changes, _ := json.Marshal(t.Changes) // cannot fail, because the changes were decoded from JSON
 		return when(report.Check && t.Changed, string(changes))
 	}))
 	section(w, "Would wait:", list(report, func(t api.Target) string {
@@ -54,16 +55,10 @@ func Summary(w io.Writer, report *api.Report, notice string, palette Palette) {
 	}
 }
 
-func when(condition bool, text string) string {
-	if condition {
-		return text
-	}
-	return ""
-}
-
+// shortened cuts a list down to maxListLines, and then adds a line that counts the rest.
 func shortened(lines []string) []string {
-	if len(lines) > mostLines {
-		return append(lines[:mostLines], fmt.Sprintf("and %d more; --json has all", len(lines)-mostLines))
+	if len(lines) > maxListLines {
+		return append(lines[:maxListLines], brief.More(len(lines)-maxListLines)+"; --json has all")
 	}
 	return lines
 }
@@ -77,11 +72,11 @@ func section(w io.Writer, heading string, lines []string) {
 	}
 }
 
-// list has a line for each work about which say has something to say.
-func list(report *api.Report, say func(api.Target) string) (lines []string) {
+// list returns a line for each target in each stage, unless describe returns "" for that target.
+func list(report *api.Report, describe func(api.Target) string) (lines []string) {
 	for _, s := range report.Stages {
 		for _, t := range s.Targets {
-			if text := say(t); text != "" {
+			if text := describe(t); text != "" {
 				lines = append(lines, fmt.Sprintf("%s in %s: %s", t.Name, s.Name, text))
 			}
 		}
@@ -89,7 +84,8 @@ func list(report *api.Report, say func(api.Target) string) (lines []string) {
 	return lines
 }
 
-// leftAlone names each target once, though it is left out of many stages.
+// leftAlone returns a function for list that describes the targets that were left out because they were already deployed.
+// It describes each target only once, although such a target is left out of many stages.
 func leftAlone() func(api.Target) string {
 	named := map[string]bool{}
 	return func(t api.Target) string {
@@ -101,7 +97,8 @@ func leftAlone() func(api.Target) string {
 	}
 }
 
-// failures lists the causes. The children that a failure took with it go beneath it, as one problem.
+// failures returns an entry for each target that failed in its own right. Targets that failed only because their parent did
+// are listed in the entry of the ancestor that caused it, so that a dead hypervisor and its VMs read as one problem.
 func failures(report *api.Report) (lines []string) {
 	parents, children, seen := map[string]string{}, map[string][]string{}, map[string]bool{}
 	failedItself := map[string]bool{}
@@ -122,7 +119,8 @@ func failures(report *api.Report) (lines []string) {
 			for !failedItself[root] && parents[root] != "" {
 				root = parents[root]
 			}
-			seen[t.Name], children[root] = true, append(children[root], t.Name)
+			seen[t.Name] = true
+			children[root] = append(children[root], t.Name)
 		}
 	}
 	for _, s := range report.Stages {
@@ -133,7 +131,7 @@ func failures(report *api.Report) (lines []string) {
 			line := t.Name + " in " + s.Name + when(t.Attempts > 1, fmt.Sprintf(", after %d tries", t.Attempts))
 			line += when(s.IgnoreErrors, ", which loses nobody") + ": " + cause(t.Result)
 			if lost := children[t.Name]; len(lost) > 0 && !s.IgnoreErrors {
-				line += fmt.Sprintf("\n    and so %d on it (%s): %s", len(lost), api.ReasonParentFailed, some(lost, 20))
+				line += fmt.Sprintf("\n    and so %d on it (%s): %s", len(lost), api.ReasonParentFailed, brief.Join(lost, 20))
 				delete(children, t.Name)
 			}
 			lines = append(lines, line)
@@ -158,19 +156,20 @@ func status(report *api.Report) string {
 	return string(report.Status)
 }
 
-// took is empty for a run that has not ended, or whose times were lost with its records.
+// took returns how long a run took. It returns "" if the run has not ended, or if its times were lost with its records.
 func took(report *api.Report) string {
 	known := report.Status.Final() && !report.Started.IsZero() && !report.Finished.IsZero()
-	return when(known, span(report.Finished.Sub(report.Started)))
+	return when(known, roundedDuration(report.Finished.Sub(report.Started)))
 }
 
+// verdict returns the sentences that say how a run ended, or how it stands.
 func verdict(report *api.Report, palette Palette) string {
 	text := title(report) + ": " + palette.paint(report.Status, status(report))
 	switch {
 	case report.Status == api.SetAside:
 		return text + ". It has no verdict, and cannot be retried."
 	case !report.Status.Final():
-		text += ", " + span(time.Since(report.Started)) + " after it began"
+		text += ", " + roundedDuration(time.Since(report.Started)) + " after it began"
 	case took(report) != "":
 		text += " after " + took(report) + when(report.Simulated, " of simulated time")
 	}
@@ -180,7 +179,7 @@ func verdict(report *api.Report, palette Palette) string {
 	return fmt.Sprintf("%s. %d of %s lost.", text, report.Lost, plural(report.Total, "target"))
 }
 
-// explanation introduces a run's message.
+// explanation returns the message that says why a run was stopped or set aside, with a matching prefix.
 func explanation(status api.Status, message string) string {
 	if status == api.SetAside {
 		return "Set aside: " + message

@@ -17,15 +17,15 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// Palette tells whether to use colour.
+// Palette is true if output should be coloured.
 type Palette bool
 
-// Colours returns the palette for a writer.
+// Colours returns the palette for w. Colour is used only on a terminal, and only if NO_COLOR is empty.
 func Colours(w io.Writer, getenv func(string) string) Palette {
-	return terminal(w, getenv) >= 0 && getenv("NO_COLOR") == ""
+	return terminalFD(w, getenv) >= 0 && getenv("NO_COLOR") == ""
 }
 
-// paint shows text in the colour of a status.
+// paint returns text in the colour of a status, or unchanged if colour is off.
 func (p Palette) paint(status api.Status, text string) string {
 	var style ansi.Style
 	switch status {
@@ -46,11 +46,11 @@ func (p Palette) paint(status api.Status, text string) string {
 	return style.Styled(text)
 }
 
-// safe returns a copy of what is to be shown, without control characters. Each view begins with it, so that no field
-// can be forgotten.
+// safe returns a deep copy of value whose strings hold no control characters, so that a backend's message cannot take over
+// the terminal. Each view calls safe on its whole input first, so that no field is missed.
 func safe[T any](value T) T { return printable.Copy(value, printable.Line) }
 
-// JSON prints a value for programs.
+// JSON prints a value as indented JSON, with control characters escaped.
 func JSON(w io.Writer, value any) error {
 	encoder := json.NewEncoder(printable.JSON(w))
 	encoder.SetIndent("", "  ")
@@ -58,7 +58,7 @@ func JSON(w io.Writer, value any) error {
 	return encoder.Encode(value)
 }
 
-// table aligns cells, which may be coloured, in columns.
+// table aligns cells in columns, and returns a line for each row. A cell may contain colour codes.
 func table(rows [][]string) []string {
 	var widths []int
 	for _, row := range rows {
@@ -80,20 +80,21 @@ func table(rows [][]string) []string {
 	return lines
 }
 
-// fold breaks a line at spaces alone, so that a name stays whole, and begins the further lines with hang.
-// A width of zero, as a pipe has, leaves it as it is.
-func fold(text, hang string, width int) string {
+// fold wraps text to a width, and starts each continuation line with indent. It breaks only at spaces, so that a host's name
+// stays in one piece. A width of zero, which is what a pipe has, turns wrapping off.
+func fold(text, indent string, width int) string {
 	var folded, line string
 	for word := range strings.SplitAfterSeq(text, " ") {
 		if width > 0 && strings.TrimSpace(line) != "" && ansi.StringWidth(strings.TrimRight(line+word, " ")) > width {
-			folded, line = folded+strings.TrimRight(line, " ")+"\n", hang
+			folded += strings.TrimRight(line, " ") + "\n"
+			line = indent
 		}
 		line += word
 	}
 	return folded + line
 }
 
-// widthOf is zero for anything but a terminal.
+// widthOf returns the width of the terminal that w writes to, or zero if w is not a terminal.
 func widthOf(w io.Writer) (width int) {
 	if file, ok := w.(*os.File); ok {
 		width, _, _ = term.GetSize(int(file.Fd()))
@@ -103,12 +104,12 @@ func widthOf(w io.Writer) (width int) {
 
 func printLines(w io.Writer, lines ...string) {
 	for _, line := range lines {
-		_, _ = fmt.Fprintln(w, line) // a reader that has gone changes no verdict
+		_, _ = fmt.Fprintln(w, line) // a failed write must not change the exit code
 	}
 }
 
-// span rounds a duration to what a person cares about.
-func span(d time.Duration) string {
+// roundedDuration formats a duration with the precision that a reader needs: 3d, 2h5m, 42s or 150ms.
+func roundedDuration(d time.Duration) string {
 	switch {
 	case d >= 48*time.Hour:
 		return fmt.Sprintf("%dd", d/(24*time.Hour))
@@ -120,7 +121,7 @@ func span(d time.Duration) string {
 	return max(d, 0).Round(time.Millisecond).String()
 }
 
-// number leaves a zero out of a table.
+// number formats a count for a table, where zero is shown as "-".
 func number(n int) string {
 	if n == 0 {
 		return "-"
@@ -130,15 +131,15 @@ func number(n int) string {
 
 func plural(n int, noun string) string { return english.Plural(n, noun, "") }
 
-// some joins the first names, and counts the rest.
-func some(names []string, most int) string {
-	if len(names) <= most {
-		return strings.Join(names, ", ")
+// when returns text if condition is true, and otherwise "".
+func when(condition bool, text string) string {
+	if condition {
+		return text
 	}
-	return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
+	return ""
 }
 
-// cause says why a result is what it is.
+// cause returns a result's "reason: message", or whichever of the two is set.
 func cause(result api.Result) string {
 	return strings.Trim(result.Reason+": "+result.Message, ": ")
 }

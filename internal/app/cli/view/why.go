@@ -6,27 +6,28 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/muster-fleet/muster/internal/text/brief"
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// proseWidth is what explanations are wrapped to. A command is never wrapped, so that it can be pasted.
+// proseWidth is the width that explanations are wrapped to. A command is never wrapped, so that it can be pasted.
 const proseWidth = 79
 
-// Why prints a run's verdict, then its causes with what to type for each, then its closed gates.
+// Why prints the output of `muster why`: the run's verdict, each cause with the command to type next, and the closed gates.
 func Why(w io.Writer, report *api.Report, why *api.Why, palette Palette) {
 	report, why = safe(report), safe(why)
 	printLines(w, wrap("", verdict(report, palette)))
 	for _, c := range why.Causes {
 		printLines(w, "", wrap("", palette.paint(c.Status, headline(c))+": "+cause(api.Result{Message: c.Message})))
-		own, children := "Waiting: ", "Held up behind it: "
+		targetsLabel, childrenLabel := "Waiting: ", "Held up behind it: "
 		if c.Status == api.Failed {
-			own, children = "Lost: ", "Lost with it: "
+			targetsLabel, childrenLabel = "Lost: ", "Lost with it: "
 		}
 		if c.Targets.Count > 1 || (c.Targets.Count == 1 && !slices.Contains(c.Targets.First, c.Subject)) {
-			printLines(w, wrap("  ", own+names(c.Targets)))
+			printLines(w, wrap("  ", targetsLabel+names(c.Targets)))
 		}
 		if c.Children.Count > 0 {
-			printLines(w, wrap("  ", children+names(c.Children)))
+			printLines(w, wrap("  ", childrenLabel+names(c.Children)))
 		}
 		if c.Command != "" {
 			printLines(w, wrap("  ", c.Advice), "    "+c.Command)
@@ -68,11 +69,10 @@ func headline(c api.Cause) string {
 }
 
 func names(n api.Names) string {
-	shown := n.First[:min(len(n.First), 6)]
-	return strings.Join(shown, ", ") + when(n.Count > len(shown), fmt.Sprintf(" and %d more", n.Count-len(shown)))
+	return brief.JoinSample(n.First[:min(len(n.First), 6)], n.Count)
 }
 
-// wrap lays out a paragraph.
+// wrap collapses the white space in a paragraph, and wraps it to proseWidth with a hanging indent.
 func wrap(indent, text string) string {
 	return fold(indent+strings.Join(strings.Fields(text), " "), indent+"  ", proseWidth)
 }

@@ -1,0 +1,58 @@
+package cli
+
+import (
+	"context"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/muster-fleet/muster/internal/app/session"
+	"github.com/muster-fleet/muster/pkg/api"
+)
+
+func (a *app) resumeCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "resume RUN", Short: "Continue an interrupted run, and follow it"}
+	a.addVerdictFlags(cmd)
+	return a.withRun(cmd, func(ctx context.Context, s *session.Session, id string) error {
+		report, err := s.Get(ctx, id)
+		if err != nil {
+			return err
+		}
+		a.alreadyEnded = report.Status.Final()
+		if err := a.resume(ctx, s, id); err != nil {
+			return err
+		}
+		return a.follow(ctx, s, id)
+	})
+}
+
+// resume makes this process drive a run, if the run is interrupted. If another process drives the run, resume arranges for
+// follow to take the run over when that process exits.
+func (a *app) resume(ctx context.Context, s *session.Session, id string) error {
+	a.takesOver = true
+	report, err := s.Get(ctx, id)
+	if err != nil || !s.IsInterrupted(report) {
+		return err
+	}
+	// A run that is stopping starts no new change, so it cannot collide with the runs of `muster up`.
+	if !s.UsesUpStore() && report.Status != api.Stopping {
+		unfinished := slices.DeleteFunc(report.Stages, func(stage api.Stage) bool { return stage.Status.Final() })
+		if err := a.refuseChangesBesideUp(ctx, report, unfinished); err != nil {
+			return err
+		}
+	}
+	return s.Drive(ctx, report.Services)
+}
+
+// resumeUnlessDetached is resume for a command that has the flag --detach. With that flag the process exits at once, so it
+// cannot drive an interrupted embedded run, and returns an error instead.
+func (a *app) resumeUnlessDetached(ctx context.Context, s *session.Session, id string, detach bool) error {
+	if !detach || s.UsesUpStore() {
+		return a.resume(ctx, s, id)
+	}
+	report, err := s.Get(ctx, id)
+	if err == nil && s.IsInterrupted(report) {
+		return errDetachEmbedded
+	}
+	return err
+}
