@@ -87,7 +87,7 @@ func TestAnIDNamesOneRunWhetherItIsEmbeddedOrOnUp(t *testing.T) {
 
 func TestAnEmbeddedRunChangesNothingBesideUp(t *testing.T) {
 	t.Parallel()
-	const refusal = "would not take turns with the runs of the `muster up`"
+	const refusal = "could change a target at the same time as a run of the `muster up`"
 	u := newUser(t)
 	u.loseHypervisors()
 	plan := u.file(`
@@ -98,7 +98,7 @@ stages:
 	run := u.begin("run", plan, "--id", "own").says("1 target")
 	u.exits(3, "run", u.doorPlan(newDoor(t, false), "100ms"))
 	up := u.up()
-	u.exits(0, "run", plan, "--check", "--detach").says("take no turns with this one: own\n")
+	u.exits(0, "run", plan, "--check", "--detach").says("may change a target at the same time as this run: own\n")
 	u.exits(2, "retry", "own").says(refusal)
 	run.stop(130)
 	u.exits(2, "resume", "own").says(refusal)

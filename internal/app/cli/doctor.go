@@ -107,7 +107,7 @@ func checkServices(ctx context.Context, s *session.Session) []api.Finding {
 		case name != coordinator.Name:
 			return askWorker(ctx, s.Conn(), name)
 		case !slices.Contains(running, coordinator.Name):
-			return failedFinding(name, errors.New("nobody runs it; start muster-coordinator, or `muster up`"))
+			return failedFinding(name, errors.New("not running; start muster-coordinator, or `muster up`"))
 		}
 		return askCoordinator(ctx, s.Conn())
 	})
@@ -132,7 +132,7 @@ func (a *app) checkStores(ctx context.Context) (findings []api.Finding) {
 		return s.Check(ctx, a.settings.Store, embedded.HostConfig{Log: zerolog.Nop(), OnDiskFailure: a.abort})
 	}
 	if upStore := a.upStore(); upStore.Exists() {
-		findings = []api.Finding{{Service: "store", OK: true, Message: "whole, in " + string(upStore)}}
+		findings = []api.Finding{{Service: "store", OK: true, Message: "not damaged, in " + string(upStore)}}
 		if err := check(upStore); err != nil {
 			findings[0] = failedFinding("store", err)
 		}
@@ -214,7 +214,7 @@ func askCoordinator(ctx context.Context, conn *nats.Conn) api.Finding {
 	if _, err := askLeaseHolder[api.RunList](ctx, conn, api.SubjectRunList, 5*time.Second); err != nil {
 		return failedFinding(coordinator.Name, err)
 	}
-	return api.Finding{Service: coordinator.Name, OK: true, Message: "leads"}
+	return api.Finding{Service: coordinator.Name, OK: true, Message: "is the leader"}
 }
 
 // askLeaseHolder sends a request to a service that holds its lease. It retries until the timeout, because a service takes

@@ -80,7 +80,7 @@ func TestDoctorNamesACoordinatorThatHoldsItsLeaseAndDoesNotServe(t *testing.T) {
 	t.Parallel()
 	for want, handlers := range map[string]map[string]bus.Handler{
 		"does not answer: no service answers": nil,
-		"refuses: not today": {api.SubjectRunList: func(context.Context, []byte) (any, error) {
+		"refuses the check: not today": {api.SubjectRunList: func(context.Context, []byte) (any, error) {
 			return nil, api.Errorf(api.CodeConflict, "not today")
 		}},
 	} {
@@ -97,6 +97,6 @@ func TestDoctorNamesACoordinatorThatHoldsItsLeaseAndDoesNotServe(t *testing.T) {
 			held, _ := lease.Held(t.Context(), js, "coordinator")
 			return held
 		}, time.Minute, time.Millisecond)
-		assert.Contains(t, doctorsComplaints(u), "coordinator: it holds its lease but "+want)
+		assert.Contains(t, doctorsComplaints(u), "coordinator: the service holds its lease but "+want)
 	}
 }

@@ -145,7 +145,8 @@ func (a *app) pollCounts(ctx context.Context, s *session.Session, report *api.Re
 
 func (a *app) warnMissingWorkers(workers []string) {
 	if len(workers) > 0 {
-		a.screen.Say("warning: the run needs %s, which nobody runs. Its work waits for that, up to its timeout.",
+		a.screen.Say("warning: the run needs %s, which nobody runs. "+
+			"The work waits for a worker to start, up to the stage's timeout.",
 			english.WordSeries(workers, "and"))
 	}
 }

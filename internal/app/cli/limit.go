@@ -53,7 +53,7 @@ func expandLimit(limit string) (string, error) {
 				names = append(names, strings.Fields(line)...)
 			}
 			if len(names) == 0 {
-				return "", fmt.Errorf("--limit: %s holds no names", file)
+				return "", fmt.Errorf("--limit: %s holds no names; write one target on each line", file)
 			}
 			terms[i] = strings.Join(names, ",") + ","
 		}

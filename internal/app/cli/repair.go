@@ -28,7 +28,7 @@ func (a *app) repairCommand() *cobra.Command {
 		Use: "repair [RUN]", Short: "Go on with a damaged store, without the runs that the damage affects",
 		Long: "Repairs the server's store or, without a server, that of `muster up` or of the embedded run that is named.\n" +
 			"The runs that the damage affects are set aside: they get no verdict, and nothing more is done for them.\n" +
-			"It changes no host, and it leaves a whole store as it is.",
+			"It changes no host, and it leaves an undamaged store as it is.",
 		Example: "  muster repair\n  muster repair build-417", Args: cobra.MaximumNArgs(1), ValidArgsFunction: a.completeRunID,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			var id string
@@ -100,7 +100,7 @@ func (a *app) openToRepair(ctx context.Context, id string) (*session.Session, er
 
 func (r repairResult) text() string {
 	if r.Cause == "" {
-		return "The store is whole, so there is nothing to repair.\n"
+		return "The store is not damaged, so there is nothing to repair.\n"
 	}
 	var b strings.Builder
 	fmt.Fprintf(&b, "The store is repaired.\n\nCause:      %s\n", r.Cause)

@@ -74,7 +74,7 @@ func (s stoppedUp) verdicts() (cancelled, waiting api.Status) {
 func TestAFlippedBitIsRefusedUntilItsRunIsSetAside(t *testing.T) {
 	t.Parallel()
 	s := newStoppedUp(t)
-	assert.Contains(t, s.exits(0, "repair").out.String(), "The store is whole")
+	assert.Contains(t, s.exits(0, "repair").out.String(), "The store is not damaged")
 	require.NoError(t, s.store.Check(t.Context(), store.Layout{}, embedded.HostConfig{}))
 	damaged := flipAt(t, blockOf(s.store, api.StreamLog), "muster.run.cancelled.finished")
 
@@ -98,11 +98,11 @@ func TestAFlippedBitIsRefusedUntilItsRunIsSetAside(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, damaged, kept)
 	assert.Equal(t, api.Running, decode[api.Report](s.exits(0, "status", "waiting", "--json")).Status, "it drove no run")
-	assert.Contains(t, s.exits(0, "repair").out.String(), "The store is whole")
+	assert.Contains(t, s.exits(0, "repair").out.String(), "The store is not damaged")
 
 	cancelled, waiting := s.verdicts()
 	assert.Equal(t, []api.Status{api.Cancelled, api.Succeeded}, []api.Status{cancelled, waiting})
-	assert.Contains(t, s.as("operator").exits(0, "repair").out.String(), "The store is whole")
+	assert.Contains(t, s.as("operator").exits(0, "repair").out.String(), "The store is not damaged")
 }
 
 func TestDamageIsNotForgottenByACrashBeforeItIsReported(t *testing.T) {
@@ -111,7 +111,7 @@ func TestDamageIsNotForgottenByACrashBeforeItIsReported(t *testing.T) {
 	flipAt(t, blockOf(s.store, api.StreamEvents), "muster.event.")
 	lock, _, err := s.store.LockOrConnect(t.Context())
 	require.NoError(t, err)
-	host, err := lock.Open(embedded.HostConfig{Listen: "127.0.0.1:0"}) // which mends the files
+	host, err := lock.Open(embedded.HostConfig{Listen: "127.0.0.1:0"}) // which fixes the files
 	require.NoError(t, err)
 	_, err = s.store.Address()
 	require.Error(t, err, "no worker may reach a damaged store")
@@ -259,7 +259,8 @@ func TestAStoreWhoseDiskTakesNoWritesStopsWithTheCause(t *testing.T) {
 	}
 	run := u.begin("run", u.doorPlan(b, "10m"), "--id", "job").says("a succeeded")
 	fillForOneWrite()
-	run.exits(2).says("no space left on device. Make room on its disk or mend it, and then take the run on: muster resume job")
+	run.exits(2).says(
+		"no space left on device. Make room on its disk or fix the disk, and then resume the run: muster resume job")
 	fillForOneWrite()
 	require.ErrorContains(t, own.Check(t.Context(), store.Layout{}, embedded.HostConfig{}), "no space left on device")
 	b.open.Store(true)

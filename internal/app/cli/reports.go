@@ -26,10 +26,10 @@ func (f *reportFile) Type() string   { return "string" }
 // Set checks the path while the flags are parsed, so that a mistake shows before the run and not after it.
 func (f *reportFile) Set(path string) error {
 	if info, err := os.Stat(path); err == nil && info.IsDir() {
-		return fmt.Errorf("%s is a directory", path)
+		return fmt.Errorf("%s is a directory; name a file", path)
 	}
 	if info, err := os.Stat(filepath.Dir(path)); err != nil || !info.IsDir() {
-		return fmt.Errorf("there is no directory %s", filepath.Dir(path))
+		return fmt.Errorf("there is no directory %s; create it first", filepath.Dir(path))
 	}
 	f.path = path
 	return nil

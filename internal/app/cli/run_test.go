@@ -153,6 +153,22 @@ func TestARunThatGeneratedItsModelsFilesIsJoinedByTheSameLine(t *testing.T) {
 	u.exits(0, line...).says("exists already")
 }
 
+func TestAModelsRunIsJoinedInOnePassAfterItsFilesWereGenerated(t *testing.T) {
+	t.Parallel()
+	u, _ := editor(t)
+	model := u.env["MUSTER_MODEL"]
+	u.env["MUSTER_ALLOW_MODEL"] = "*"
+	u.begin("up", "--listen", "127.0.0.1:0", "--http", "off").says("muster is up")
+	line := []string{"run", "--model", model, "--id", "job", "--detach"}
+	u.exits(0, line...)
+	u.exits(0, "model", "generate", "--model", model) // in case the run has not got that far
+	require.NotContains(t, u.exits(0, "plan").out.String(), "reclass.generate")
+
+	joined := u.exits(0, line...).says("exists already")
+	assert.Equal(t, 1, strings.Count(joined.err.String(), "Using the `muster up`"))
+	u.exits(2, append(line, "--set", "timeout=1m")...).says("another plan")
+}
+
 func TestAnOldVerdictIsCalledOldWhereverItIsShown(t *testing.T) {
 	t.Parallel()
 	const notice = `Nothing was run\. Run job ended .* ago`

@@ -128,7 +128,7 @@ func portTargets(args []string) (targets []any, _ error) {
 			targets = append(targets, map[string]any{"name": strings.ReplaceAll(name, "%", "@"), "with": with})
 		}
 		if len(targets) > hostrange.MaxNames {
-			return nil, fmt.Errorf("at most %d ports can be awaited", hostrange.MaxNames)
+			return nil, fmt.Errorf("too many ports: one command can wait for at most %d", hostrange.MaxNames)
 		}
 	}
 	return targets, nil

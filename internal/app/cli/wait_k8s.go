@@ -127,7 +127,7 @@ func (k k8sWait) namedTargets(args []string) (targets []any, _ error) {
 			targets = append(targets, map[string]any{"name": manifest.TargetName(kind, k.Namespace, name), "with": with})
 		}
 		if len(targets) > hostrange.MaxNames {
-			return nil, fmt.Errorf("at most %d objects can be awaited", hostrange.MaxNames)
+			return nil, fmt.Errorf("too many objects: one command can wait for at most %d", hostrange.MaxNames)
 		}
 	}
 	return targets, nil

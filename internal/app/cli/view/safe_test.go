@@ -77,7 +77,7 @@ func TestNoFieldBringsAControlCharacterIntoAView(t *testing.T) {
 					progress.Record(record)
 					progress.Record(api.Record{Kind: kind})
 				}
-				progress.verbose, progress.logged = false, time.Time{}
+				progress.verbose, progress.countsLogged = false, time.Time{}
 				progress.Counts(report)
 			},
 		} {

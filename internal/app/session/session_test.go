@@ -1,0 +1,71 @@
+package session_test
+
+import (
+	"context"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/muster-fleet/muster/internal/app/embedded"
+	"github.com/muster-fleet/muster/internal/app/session"
+	"github.com/muster-fleet/muster/internal/service/settings"
+	"github.com/muster-fleet/muster/pkg/api"
+	"github.com/muster-fleet/muster/pkg/client"
+	"github.com/muster-fleet/muster/services"
+)
+
+const endlessPlan = "targets: {all: [a]}\nstages: [{name: w, action: event.wait, targets: all, with: {event: done}}]"
+
+func newOpener(t *testing.T) *session.Opener {
+	noEnv := func(string) (string, bool) { return "", false }
+	loaded, err := settings.Load(services.Catalog(), map[string]string{"data": t.TempDir()}, noEnv)
+	require.NoError(t, err)
+	return &session.Opener{Settings: loaded}
+}
+
+func TestModesFollowTheLock(t *testing.T) {
+	ctx, opener := t.Context(), newOpener(t)
+	store := embedded.RunStore(opener.Settings.Data, "job")
+	owner, _, err := opener.StartInNewStore(ctx, "job", nil, func(s *session.Session) (*api.Started, error) {
+		return s.Start(ctx, api.StartRequest{ID: "job", Plan: client.Plan([]byte(endlessPlan))})
+	})
+	require.NoError(t, err)
+	defer owner.Close()
+	assert.Equal(t, session.Driving, owner.Mode())
+
+	guest, err := opener.Read(ctx, store)
+	require.NoError(t, err)
+	defer guest.Close()
+	assert.Equal(t, session.Guest, guest.Mode())
+	owner.Close()
+	assert.Equal(t, session.Closed, owner.Mode())
+	require.NoError(t, guest.AwaitOwnerExit(ctx))
+	_, err = guest.Get(ctx, "job")
+	assert.True(t, guest.OwnerLeft(err), err)
+
+	reader, err := opener.Read(ctx, store)
+	require.NoError(t, err)
+	defer reader.Close()
+	assert.Equal(t, session.Reading, reader.Mode())
+	report, err := reader.Get(ctx, "job")
+	require.NoError(t, err)
+	assert.True(t, reader.IsInterrupted(report))
+	require.NoError(t, reader.Drive(ctx, report.Services))
+	assert.Equal(t, session.Driving, reader.Mode())
+	assert.False(t, reader.IsInterrupted(report))
+}
+
+func TestANewStoreIsDeletedOnlyIfItsRunWasRefused(t *testing.T) {
+	for failure, kept := range map[error]bool{
+		api.Errorf(api.CodeBadPlan, "refused"):       false,
+		api.Errorf(api.CodeUnavailable, "no answer"): true,
+		context.Canceled: true,
+	} {
+		opener := newOpener(t)
+		start := func(*session.Session) (*api.Started, error) { return nil, failure }
+		_, _, err := opener.StartInNewStore(t.Context(), "job", nil, start)
+		require.ErrorIs(t, err, failure)
+		assert.Equal(t, kept, embedded.RunStore(opener.Settings.Data, "job").Exists(), failure)
+	}
+}
