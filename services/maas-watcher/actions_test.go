@@ -127,18 +127,18 @@ func TestAnotherInstallationIsAMismatch(t *testing.T) {
 		maassim.Machine{Name: "coming", Status: maas.Deploying, Owner: "tenant"},
 		maassim.Machine{Name: "centos", Status: maas.Deployed, Locked: true, Image: maas.Image{DistroSeries: "centos/centos70"}})
 	for want, try := range map[string]bustest.Try{
-		"Deployed, and owned by tenant":           deploy("theirs", nil),
-		"owned by tenant; the API key is admin's": deploy("coming", nil),
-		"and owned by tenant":                     configure("theirs", layout("flat")),
-		"ubuntu/jammy, not focal":                 deploy(host, with{"distro_series": "focal"}),
-		"not 20.04":                               check(deploy(host, with{"distro_series": "20.04"})),
-		"not custom/jammy":                        deploy(host, with{"distro_series": "custom/jammy"}),
-		"not centos/cent":                         deploy("centos", with{"distro_series": "centos/cent"}),
-		"not jam":                                 wait(host, with{"status": []string{"Deployed"}, "distro_series": "jam"}),
-		"the kernel ga-22.04, not hwe-22.04":      retry(deploy(host, with{"hwe_kernel": "hwe-22.04"})),
-		"set_storage_layout":                      configure(host, layout("lvm")),
-		"no disk vda":                             configure(host, with{"disk_layout": with{"bootable_device": "vda"}}),
-		"power_address, power_pass":               enlist(host, nil),
+		"Deployed, and owned by tenant":                 deploy("theirs", nil),
+		"owned by tenant; the API key belongs to admin": deploy("coming", nil),
+		"and owned by tenant":                           configure("theirs", layout("flat")),
+		"ubuntu/jammy, not focal":                       deploy(host, with{"distro_series": "focal"}),
+		"not 20.04":                                     check(deploy(host, with{"distro_series": "20.04"})),
+		"not custom/jammy":                              deploy(host, with{"distro_series": "custom/jammy"}),
+		"not centos/cent":                               deploy("centos", with{"distro_series": "centos/cent"}),
+		"not jam":                                       wait(host, with{"status": []string{"Deployed"}, "distro_series": "jam"}),
+		"the kernel ga-22.04, not hwe-22.04":            retry(deploy(host, with{"hwe_kernel": "hwe-22.04"})),
+		"set_storage_layout":                            configure(host, layout("lvm")),
+		"no disk vda":                                   configure(host, with{"disk_layout": with{"bootable_device": "vda"}}),
+		"power_address, power_pass":                     enlist(host, nil),
 	} {
 		result := s.Do(try)
 		assert.Equal(t, api.ReasonMismatch, result.Reason, want)

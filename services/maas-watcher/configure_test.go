@@ -131,7 +131,7 @@ func TestConfigureRefusals(t *testing.T) {
 	static := func(ip, gateway string) with {
 		return with{"interface": with{"ip": ip, "subnet": "front", "gateway": gateway}}
 	}
-	s.fails(configure(host, with{"interfaces": with{"a": with{"mac": "52:54:00:00:00:09"}}}), "mismatch", "only "+mac)
+	s.fails(configure(host, with{"interfaces": with{"a": with{"mac": "52:54:00:00:00:09"}}}), "mismatch", "its MAC addresses are: "+mac)
 	s.fails(configure(host, with{"interfaces": with{"a": with{"mac": secondMAC}}}), "mismatch", "mode auto needs a subnet")
 	s.fails(configure(host, with{
 		"interface": with{"ip": "127.18.9.9"}, "disk_layout": with{"type": "flat", "root_device": "vda"},
@@ -140,10 +140,11 @@ func TestConfigureRefusals(t *testing.T) {
 
 	s.succeeds(configure("neighbour", static("192.0.2.15", "")))
 	s.fails(configure(host, static("192.0.2.15", "")), "refused", "IP address is already in use")
-	s.fails(configure(host, static("192.0.2.16", "192.0.2.2")), "mismatch", "that of front is not 192.0.2.2 but 192.0.2.1")
+	s.fails(configure(host, static("192.0.2.16", "192.0.2.2")), "mismatch", "subnet front is 192.0.2.1, not 192.0.2.2")
 	s.fails(configure("new", layout("flat")), "wrong_status", "New, which does not lead to Ready")
 	s.succeeds(configure("held", layout("flat")))
-	s.fails(configure("held", layout("lvm")), "wrong_status", "Allocated; it must be Ready for: set_storage_layout")
+	s.fails(configure("held", layout("lvm")), "wrong_status",
+		"Allocated, but must be Ready for these changes: set_storage_layout")
 }
 
 func TestRenamingAnInterfaceKeepsItsTags(t *testing.T) {

@@ -136,7 +136,7 @@ func TestARetryDoesNotReleaseTheNextInstallation(t *testing.T) {
 	s.succeeds(deploy(host, nil))
 
 	erase.Notes = first.Notes()
-	s.fails(retry(erase), api.ReasonMismatch, "installed again")
+	s.fails(retry(erase), api.ReasonMismatch, "was reinstalled")
 	s.accepted(host, maassim.Writes{Released: 2, Deployed: 1})
 }
 

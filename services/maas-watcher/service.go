@@ -1,5 +1,5 @@
-// Package maaswatcher serves the maas.* actions and the maas source, and publishes the status of every machine that
-// MAAS has. It never deletes a machine, and only maas.release changes one that is Deployed.
+// Package maaswatcher serves the maas.* actions and the maas source, and publishes the status of every machine in MAAS.
+// It never deletes a machine. Only maas.release changes a machine that is Deployed.
 package maaswatcher
 
 import (
@@ -8,27 +8,27 @@ import (
 	"strings"
 	"time"
 
-	"github.com/muster-fleet/muster/pkg/action"
-
 	"github.com/muster-fleet/muster/internal/backend/maas"
+	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/worker"
-	"github.com/muster-fleet/muster/services/maas-watcher/internal/fleet"
-	"github.com/muster-fleet/muster/services/maas-watcher/internal/machine"
+	"github.com/muster-fleet/muster/services/maas-watcher/internal/actions"
+	"github.com/muster-fleet/muster/services/maas-watcher/internal/machines"
 	"github.com/muster-fleet/muster/services/maas-watcher/spec"
 )
 
-// interval is how often a waiting try looks at what is known, which asks nothing of MAAS. A change wakes it at once.
-const interval = 15 * time.Second
+// lookInterval is how often a waiting try checks the cached record of its machine. A check of the cache sends no
+// request to MAAS. A change of status wakes the try at once.
+const lookInterval = 15 * time.Second
 
 // Config configures the service.
 type Config struct {
 	Worker worker.Config
 	spec.Settings
-	// HTTPClient, if set, replaces the network. CAFile must then be empty.
+	// HTTPClient, if set, is used instead of the default client. CAFile must then be empty.
 	HTTPClient *http.Client
 }
 
-// Serve is Run with the settings that w holds.
+// Serve reads the MAAS settings from w, and calls Run.
 func Serve(ctx context.Context, w worker.Config) error {
 	settings, err := action.ReadSettings[spec.Settings](w.Settings)
 	if err != nil {
@@ -37,8 +37,8 @@ func Serve(ctx context.Context, w worker.Config) error {
 	return Run(ctx, Config{Worker: w, Settings: settings})
 }
 
-// Run serves until ctx ends. It returns an error only for settings that cannot be right: a MAAS that does not answer
-// is asked again.
+// Run serves until ctx ends. It returns an error only for invalid settings. If MAAS does not respond, Run keeps
+// retrying.
 func Run(ctx context.Context, cfg Config) error {
 	client, err := maas.NewClient(maas.Config{
 		URL: cfg.URL, APIKey: cfg.APIKey, CAFile: cfg.CAFile, HTTPClient: cfg.HTTPClient,
@@ -50,20 +50,20 @@ func Run(ctx context.Context, cfg Config) error {
 		defer client.Close()
 	}
 	w := worker.New(cfg.Worker, spec.Worker.Service)
-	for part := range strings.SplitSeq(cfg.APIKey, ":") { // requests carry them apart
+	for part := range strings.SplitSeq(cfg.APIKey, ":") { // requests contain each part of the key separately
 		w.Conceal(part)
 	}
-	machines := fleet.New(client, w, fleet.Pace{
+	tracker := machines.NewTracker(client, w, machines.Intervals{
 		Events: cfg.EventsInterval, Reconcile: cfg.ReconcileInterval, List: cfg.ListInterval,
 	})
-	w.Watch(machines.Watch)
+	w.Watch(tracker.Watch)
 	w.Doctor(client.Describe)
-	actions := machine.NewActions(client, machines, w)
-	worker.Handle(w, spec.Enlist, interval, actions.Enlist)
-	worker.Handle(w, spec.Wait, interval, actions.Wait)
-	worker.Handle(w, spec.Configure, interval, actions.Configure)
-	worker.Handle(w, spec.Deploy, interval, actions.Deploy)
-	worker.Handle(w, spec.Release, interval, actions.Release)
-	worker.Supply(w, spec.Source, actions.Find)
+	handlers := actions.New(client, tracker, w)
+	worker.Handle(w, spec.Enlist, lookInterval, handlers.Enlist)
+	worker.Handle(w, spec.Wait, lookInterval, handlers.Wait)
+	worker.Handle(w, spec.Configure, lookInterval, handlers.Configure)
+	worker.Handle(w, spec.Deploy, lookInterval, handlers.Deploy)
+	worker.Handle(w, spec.Release, lookInterval, handlers.Release)
+	worker.Supply(w, spec.Source, handlers.Find)
 	return w.Run(ctx)
 }

@@ -1,4 +1,4 @@
-// Package standin plays maas-watcher in rehearsals: the real worker on a simulated MAAS.
+// Package standin provides maas-watcher for rehearsals. It runs the real worker against a simulated MAAS.
 package standin
 
 import (
@@ -18,7 +18,7 @@ import (
 	"github.com/muster-fleet/muster/services/maas-watcher/spec"
 )
 
-type machines struct {
+type standIn struct {
 	simsite.Base
 	maas *maassim.MAAS
 }
@@ -26,32 +26,33 @@ type machines struct {
 // New starts the stand-in.
 func New(s *simsite.Site) (simsite.StandIn, error) {
 	boot := func(name string) {
-		if s.Host(name) == nil { // MAAS gives its own domain to a machine that has none
+		if s.Host(name) == nil { // MAAS adds its built-in domain to a short name
 			name = strings.TrimSuffix(strings.ToLower(name), ".maas")
 		}
 		s.Boot(name)
 	}
 	sim, err := maassim.New(maassim.Config{Clock: s.Clock, Seed: s.Seed, OnDeployed: boot})
-	return machines{maas: sim}, err
+	return standIn{maas: sim}, err
 }
 
-func (m machines) Close() { m.maas.Close() }
+func (m standIn) Close() { m.maas.Close() }
 
-func (m machines) Serve(ctx context.Context, w worker.Config) error {
+func (m standIn) Serve(ctx context.Context, w worker.Config) error {
 	return maaswatcher.Run(ctx, maaswatcher.Config{
 		Worker:   w,
 		Settings: spec.Settings{URL: m.maas.URL, APIKey: m.maas.APIKey},
 	})
 }
 
-// awaited returns the status that a maas.wait stage is first of all waiting for.
+// awaited returns the first of the statuses that a maas.wait stage waits for.
 func awaited(h *simsite.Host, stage *plan.Stage) maas.Status {
 	params, _ := spec.Wait.Decode(h.Params(stage)) // the plan was validated
 	status, _ := maas.ParseStatus(params.Status[0])
 	return status
 }
 
-func (m machines) Place(h *simsite.Host) (boots bool, err error) {
+// Place adds the host to MAAS in the status that the host's first MAAS stage expects.
+func (m standIn) Place(h *simsite.Host) (boots bool, err error) {
 	boots = h.Has(spec.Deploy.Name)
 	first := slices.IndexFunc(h.Stages, func(s *plan.Stage) bool { return strings.HasPrefix(s.Action, "maas.") })
 	if first < 0 {
@@ -63,7 +64,9 @@ func (m machines) Place(h *simsite.Host) (boots bool, err error) {
 	case spec.Enlist.Name:
 		return boots, nil
 	case spec.Release.Name:
-		status, boots = maas.Deployed, boots && first == 0 // an earlier stage expects the old installation to be up
+		status, boots = maas.Deployed, boots && first == 0
+		// If a stage comes before the release, that stage expects the old installation to be up. The host must then
+		// boot at once.
 	case spec.Wait.Name:
 		switch status = awaited(h, stage); status {
 		case maas.Ready:
@@ -76,10 +79,11 @@ func (m machines) Place(h *simsite.Host) (boots bool, err error) {
 	return boots, m.maas.Add(maassim.Machine{Name: h.Name, Status: status, Image: image(h)})
 }
 
-// image returns what the first stage that names a release or a kernel expects the machine to have.
+// image returns the release and kernel that the machine should start with. They come from the first stage that names
+// either.
 func image(h *simsite.Host) maas.Image {
 	for _, stage := range h.Stages {
-		if stage.Action == spec.Release.Name { // what is released is an older installation
+		if stage.Action == spec.Release.Name { // stages after a release describe the next installation
 			break
 		}
 		if stage.Action == spec.Wait.Name || stage.Action == spec.Deploy.Name {
@@ -92,7 +96,7 @@ func image(h *simsite.Host) maas.Image {
 	return maas.Image{}
 }
 
-// hardware gives a machine the interfaces, subnets and disks that its maas.configure stages name.
+// hardware returns the interfaces, subnets and disks that the host's maas.configure stages name.
 func hardware(h *simsite.Host) (has maassim.Hardware) {
 	for _, stage := range h.Stages {
 		if stage.Action != spec.Configure.Name {
@@ -114,13 +118,15 @@ func hardware(h *simsite.Host) (has maassim.Hardware) {
 	return has
 }
 
-func (m machines) Kill(name string) {
+// Kill makes the machine hang in commissioning and in deployment, and fail every release.
+func (m standIn) Kill(name string) {
 	m.maas.Inject(name, maassim.HangCommissioning, maassim.Always)
 	m.maas.Inject(name, maassim.HangDeploying, maassim.Always)
 	m.maas.Inject(name, maassim.FailReleasing, maassim.Always)
 }
 
-func (m machines) Fail(f simsite.Fault, h *simsite.Host, stage *plan.Stage) {
+// Fail injects the fault that makes the stage's action fail for the host.
+func (m standIn) Fail(f simsite.Fault, h *simsite.Host, stage *plan.Stage) {
 	switch stage.Action {
 	case spec.Enlist.Name:
 		m.maas.Inject(h.Name, maassim.RejectEnlistment, f.Times(maassim.Always))

@@ -1,4 +1,4 @@
-// Command muster-maas-watcher runs that service alone.
+// Command muster-maas-watcher runs the maas-watcher service as a process of its own.
 package main
 
 import (

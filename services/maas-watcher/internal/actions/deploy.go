@@ -1,38 +1,40 @@
-package machine
+package actions
 
 import (
 	"context"
 	"strings"
 
 	"github.com/muster-fleet/muster/internal/backend/maas"
+	"github.com/muster-fleet/muster/internal/text/textfile"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/worker"
 	"github.com/muster-fleet/muster/services/maas-watcher/spec"
 )
 
-// Deploy serves maas.deploy. A try installs once at most, and a retry first releases a failed installation.
-func (a *Actions) Deploy(ctx context.Context, t *worker.Task, p spec.DeployParams) error {
+// Deploy serves maas.deploy. Each try starts at most one installation. If the previous installation failed, a retry
+// releases the machine first.
+func (h *Handlers) Deploy(ctx context.Context, t *worker.Task, p spec.DeployParams) error {
 	image := imageOf(p.DistroSeries, p.HWEKernel, p.UserData)
-	l, err := a.look(ctx, t)
+	l, err := h.newLook(ctx, t)
 	if err != nil {
 		return err
 	}
 	if status := l.machine.Status; t.Check && (!l.exists || status == maas.New || status == maas.FailedCommissioning) {
-		// A check has not run the earlier stages that would make it Ready.
+		// Under --check, the earlier stages did not really make the machine Ready.
 		return l.write(ctx, change{key: "deploy", value: "once Ready; it is " + l.status()})
 	}
 	if !l.exists {
 		return l.notFound()
 	}
-	if err := l.recollect(ctx, maas.Deploying); err != nil {
+	if err := l.recoverStarted(ctx, maas.Deploying); err != nil {
 		return err
 	}
 	status := l.machine.Status
 	if status == maas.Deployed || status == maas.Deploying && !l.started {
-		if err := l.ours(ctx, api.ReasonMismatch); err != nil {
+		if err := l.checkOwner(ctx, api.ReasonMismatch); err != nil {
 			return err
 		}
-		if err := l.hasImage(image); err != nil {
+		if err := l.checkImage(image); err != nil {
 			return err
 		}
 	}
@@ -42,19 +44,19 @@ func (a *Actions) Deploy(ctx context.Context, t *worker.Task, p spec.DeployParam
 	case status == maas.Deployed:
 		return l.succeed("Deployed with %s", l.machine.DistroSeries)
 	case l.started && status != maas.Deploying && status.Known():
-		return l.stuck(ctx, "Deployed")
+		return l.failStuck(ctx, "Deployed")
 	case status == maas.Ready || status == maas.Allocated:
 		return l.install(ctx, image)
 	case l.mayRelease():
-		return l.release(ctx)
+		return l.releaseFailed(ctx)
 	case status.LeadsTo(maas.Deployed) || status.LeadsTo(maas.Ready) || !status.Known():
-		return l.still()
+		return l.keepWaiting()
 	}
-	return l.stuck(ctx, "Deployed")
+	return l.failStuck(ctx, "Deployed")
 }
 
-// hasImage fails the try if the machine's installation is not the one asked for.
-func (l *look) hasImage(asked maas.Image) error {
+// checkImage fails the try if the machine has a different release or kernel than the plan asks for.
+func (l *look) checkImage(asked maas.Image) error {
 	const advice = "correct the plan, or release the machine to install it again"
 	switch m := l.machine; {
 	case asked.DistroSeries != "" && !m.HasRelease(asked.DistroSeries):
@@ -66,8 +68,8 @@ func (l *look) hasImage(asked maas.Image) error {
 }
 
 func imageOf(series, kernel string, userData any) maas.Image {
-	text, _ := userData.(string) // Validate allows nothing else, once references have been replaced
-	// cloud-init would ignore all of a text that begins with a byte-order mark, and a script cannot run with CRLF.
-	text = strings.ReplaceAll(strings.TrimPrefix(text, "\ufeff"), "\r\n", "\n")
+	text, _ := userData.(string) // always a string or nil, once secret references have been resolved
+	// cloud-init ignores user data that starts with a byte order mark, and a script with CRLF line endings cannot run.
+	text = strings.ReplaceAll(textfile.Decode(text), "\r\n", "\n")
 	return maas.Image{DistroSeries: series, HWEKernel: kernel, UserData: text}
 }

@@ -1,4 +1,4 @@
-package machine
+package actions
 
 import (
 	"cmp"
@@ -13,7 +13,7 @@ import (
 	"github.com/muster-fleet/muster/services/maas-watcher/spec"
 )
 
-// port is an interface as it is, and as it should be.
+// port pairs an interface's current state in MAAS with the state that the plan asks for.
 type port struct {
 	*look
 	label string
@@ -34,29 +34,32 @@ func (l *look) networkSettings(interfaces map[string]spec.Interface) ([]setting,
 		switch {
 		case err != nil:
 			return nil, err
-		case link != nil && p.inTheWay(interfaces):
-			unlinks = append(unlinks, p.linking("unlink", maas.LinkRequest{Mode: maas.ModeLinkUp, Subnet: p.subnet()}))
+		case link != nil && p.mustUnlinkFirst(interfaces):
+			unlinks = append(unlinks, p.linkSetting("unlink", maas.LinkRequest{Mode: maas.ModeLinkUp, Subnet: p.subnet()}))
 		}
 		rest = append(rest, link...)
 	}
 	return append(unlinks, rest...), nil
 }
 
+// findPort finds the physical interface with the wanted MAC address, or the boot interface if the plan gives no MAC.
 func (l *look) findPort(label string, want spec.Interface) (port, error) {
 	m := l.machine
 	p := port{look: l, label: label, has: m.BootInterface, want: want}
 	if want.MAC == "" {
 		return p, nil
 	}
-	for _, p.has = range m.Interfaces {
-		if p.has.MAC == want.MAC && p.has.Type == maas.Physical {
+	for _, nic := range m.Interfaces {
+		if nic.MAC == want.MAC && nic.Type == maas.Physical {
+			p.has = nic
 			return p, nil
 		}
 	}
-	return p, fmt.Errorf("%s: it has no interface with the MAC address %s, only %s",
+	return p, fmt.Errorf("%s: the machine has no interface with the MAC address %s; its MAC addresses are: %s",
 		label, want.MAC, strings.Join(m.MACs(), ", "))
 }
 
+// update returns the write that corrects the interface's name, tags and VLAN, if any of them differs.
 func (p port) update() []setting {
 	u := maas.InterfaceUpdate{Tags: p.has.Tags}
 	var tags, vlan string
@@ -70,7 +73,7 @@ func (p port) update() []setting {
 	if p.movesVLAN() {
 		u.VLAN, vlan = p.want.VLAN, strconv.Itoa(p.want.VLAN)
 	}
-	value := phrase("", "name ", u.Name, ", tags ", tags, ", VLAN ", vlan)
+	value := joinLabelled("", "name ", u.Name, ", tags ", tags, ", VLAN ", vlan)
 	if value == "" {
 		return nil
 	}
@@ -79,12 +82,14 @@ func (p port) update() []setting {
 	}}}
 }
 
-// movesVLAN tells whether the VLAN must be set by itself, which removes the links. A subnet brings its own.
+// movesVLAN reports whether the VLAN must be changed with an update, which removes the interface's links. No update is
+// needed if the plan names a subnet, because linking to a subnet also sets the VLAN.
 func (p port) movesVLAN() bool {
 	return p.want.VLAN != 0 && p.want.VLAN != p.has.VLAN.ID && p.want.Subnet == ""
 }
 
-// subnet returns the one that is asked for, else the one that the interface stays on, if any.
+// subnet returns the subnet for the link: the plan's, or else the interface's current subnet. It is "" if there is
+// neither, or if the interface is moving to another VLAN.
 func (p port) subnet() string {
 	if p.want.Subnet == "" && len(p.has.Links) > 0 && !p.movesVLAN() {
 		return p.has.Links[0].Subnet.CIDR
@@ -92,49 +97,53 @@ func (p port) subnet() string {
 	return p.want.Subnet
 }
 
+// link returns the write that gives the interface the wanted link, unless the interface has that link already.
 func (p port) link() ([]setting, error) {
 	want, subnet := p.want, p.subnet()
 	if master, isMember := p.machine.MasterOf(p.has.Name); isMember {
 		if want.Mode == maas.ModeLinkUp && want.Subnet == "" {
 			return nil, nil
 		}
-		return nil, fmt.Errorf("%s: %s is a member of the %s %s, and so can have no link; link %[4]s in MAAS",
+		return nil, fmt.Errorf("%s: %s is a member of the %s %s, so it cannot have a link; link %[4]s in MAAS instead",
 			p.label, p.has.Name, master.Type, master.Name)
 	}
 	if subnet == "" && (want.Mode == maas.ModeAuto || want.Mode == maas.ModeStatic) {
-		return nil, fmt.Errorf("%s: mode %s needs a subnet, and %s is on none", p.label, want.Mode, p.has.Name)
+		return nil, fmt.Errorf("%s: mode %s needs a subnet, but %s is not on a subnet; set subnet in the plan",
+			p.label, want.Mode, p.has.Name)
 	}
 	if len(p.has.Links) == 1 && !p.movesVLAN() {
 		has := p.has.Links[0]
 		onSubnet := subnet == "" || has.Subnet.Is(subnet)
 		if onSubnet && want.Gateway != "" && want.Gateway != has.Subnet.Gateway {
-			return nil, fmt.Errorf("%s: MAAS routes by the subnet's gateway, and that of %s is not %s but %s",
-				p.label, has.Subnet.Name, want.Gateway, cmp.Or(has.Subnet.Gateway, "none"))
+			return nil, fmt.Errorf("%s: the gateway of subnet %s is %s, not %s; MAAS can only use the subnet's gateway, "+
+				"so correct the plan or the subnet", p.label, has.Subnet.Name, cmp.Or(has.Subnet.Gateway, "unset"), want.Gateway)
 		}
-		if onSubnet && has.Mode == want.Mode && p.mayKeep(has.Address) && p.routed() {
+		if onSubnet && has.Mode == want.Mode && p.canKeepAddress(has.Address) && p.hasWantedRoute() {
 			return nil, nil
 		}
 	}
 	request := maas.LinkRequest{Mode: want.Mode, Subnet: subnet, Address: want.IP, Default: want.Gateway != ""}
-	return []setting{p.linking("link", request)}, nil
+	return []setting{p.linkSetting("link", request)}, nil
 }
 
-// mayKeep tells whether an address will do. Where the plan names none, any will that it does not give to another link.
-func (p port) mayKeep(address string) bool {
+// canKeepAddress reports whether the link's current address satisfies the plan. If the plan gives this link no address,
+// any address is fine, except that a static link must not have an address that the plan gives to another link.
+func (p port) canKeepAddress(address string) bool {
 	if p.want.IP != "" {
 		return address == p.want.IP
 	}
-	return p.want.Mode != maas.ModeStatic || !p.intent.links(address)
+	return p.want.Mode != maas.ModeStatic || !p.index.hasLinkAddress(address)
 }
 
-func (p port) routed() bool {
+// hasWantedRoute reports whether the machine has the default route that the plan asks for, if it asks for one.
+func (p port) hasWantedRoute() bool {
 	gateway, has := p.want.Gateway, p.machine.Gateways
 	return gateway == "" || gateway == has["ipv4"].Address || gateway == has["ipv6"].Address
 }
 
-// inTheWay tells whether MAAS would refuse a link while this interface keeps its own: it holds an address that is
-// meant for another, or has DHCP and is to get that anew.
-func (p port) inTheWay(interfaces map[string]spec.Interface) bool {
+// mustUnlinkFirst reports whether this interface's current link would make MAAS refuse a new link. That happens if the
+// link has an address that the plan gives to another interface, or if a DHCP link is to be replaced by a DHCP link.
+func (p port) mustUnlinkFirst(interfaces map[string]spec.Interface) bool {
 	for _, has := range p.has.Links {
 		for label, other := range interfaces {
 			if label != p.label && other.IP != "" && other.IP == has.Address {
@@ -148,8 +157,8 @@ func (p port) inTheWay(interfaces map[string]spec.Interface) bool {
 	return false
 }
 
-func (p port) linking(verb string, r maas.LinkRequest) setting {
-	value := phrase(r.Mode, " ", r.Address, " on ", r.Subnet)
+func (p port) linkSetting(verb string, r maas.LinkRequest) setting {
+	value := joinLabelled(r.Mode, " ", r.Address, " on ", r.Subnet)
 	if r.Default {
 		value += ", default route"
 	}

@@ -1,4 +1,4 @@
-package machine
+package actions
 
 import (
 	"context"
@@ -13,14 +13,14 @@ import (
 	"github.com/muster-fleet/muster/services/maas-watcher/spec"
 )
 
-// Find serves the maas source. It gives the machines by their full names, in the order of those.
-func (a *Actions) Find(ctx context.Context, q spec.Query) ([]api.Found, error) {
-	machines, err := a.client.Machines(ctx, maas.Selection{Zones: q.Zone, Pools: q.Pool, Tags: q.Tags})
+// Find serves the maas source. It returns the selected machines under their full names, sorted by name.
+func (h *Handlers) Find(ctx context.Context, q spec.Query) ([]api.Found, error) {
+	selected, err := h.client.Machines(ctx, maas.Selection{Zones: q.Zone, Pools: q.Pool, Tags: q.Tags})
 	if answer, answered := errors.AsType[*maas.Error](err); answered && answer.Code == http.StatusBadRequest {
 		return nil, worker.Fail(reasonRefused, "%s", answer.Message)
 	}
 	var found []api.Found
-	for _, m := range machines {
+	for _, m := range selected {
 		labels := map[string]string{"zone": m.Zone.Name, "pool": m.Pool.Name}
 		found = append(found, api.Found{Name: m.FQDN, Address: m.Address(), Labels: labels})
 	}

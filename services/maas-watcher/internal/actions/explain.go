@@ -1,4 +1,4 @@
-package machine
+package actions
 
 import (
 	"cmp"
@@ -9,10 +9,10 @@ import (
 	"unicode"
 
 	"github.com/muster-fleet/muster/internal/backend/maas"
-	"github.com/muster-fleet/muster/services/maas-watcher/internal/fleet"
+	"github.com/muster-fleet/muster/services/maas-watcher/internal/machines"
 )
 
-// failures are the statuses in which an operation ends badly, and the scripts that can say why.
+// failures maps each failed status to its reason code, and to the script results that can explain the failure.
 var failures = map[maas.Status]struct {
 	reason  string
 	results maas.ResultSet
@@ -24,8 +24,8 @@ var failures = map[maas.Status]struct {
 	maas.FailedDiskErasing:   {reason: reasonRelease},
 }
 
-// stuck fails the try of a machine that will not reach the goal by itself.
-func (l *look) stuck(ctx context.Context, goal string) error {
+// failStuck fails the try because the machine will not reach the goal without intervention.
+func (l *look) failStuck(ctx context.Context, goal string) error {
 	m := l.machine
 	if failure, failed := failures[m.Status]; failed {
 		return l.fail(failure.reason, "%s", l.describe(ctx))
@@ -36,20 +36,20 @@ func (l *look) stuck(ctx context.Context, goal string) error {
 	var advice string
 	switch m.Status {
 	case maas.New:
-		advice = "; nothing is commissioning it, which a retry of maas.wait would"
+		advice = "; nothing is commissioning the machine, but a retry of maas.wait would do so"
 	case maas.Deployed, maas.Deploying:
 		advice = "; set ignore_deployed_machines to leave such machines alone"
 	case maas.Ready:
-		advice = "; nothing is deploying it"
+		advice = "; nothing is deploying the machine"
 	default:
-		if reason := fleet.Reason(m); reason != "" {
+		if reason := machines.StatusDetail(m); reason != "" {
 			advice = "; MAAS says: " + reason
 		}
 	}
 	return l.fail(reasonWrongStatus, "%s, which does not lead to %s%s", m.Status, goal, advice)
 }
 
-// describe is explain without what cannot be read: the status is certain all the same.
+// describe is explain for a caller that can do without the script results. It only logs an error in reading them.
 func (l *look) describe(ctx context.Context) string {
 	text, err := l.explain(ctx)
 	if err != nil {
@@ -58,11 +58,12 @@ func (l *look) describe(ctx context.Context) string {
 	return text
 }
 
-// explain returns the status with MAAS's reason, and the last words of the script that failed.
+// explain returns the machine's status, MAAS's status message, and the last lines of output from the script that
+// failed. If the script results cannot be read, it returns the rest of the text along with the error.
 func (l *look) explain(ctx context.Context) (string, error) {
 	m := l.machine
 	text := m.Status.String()
-	if reason := strings.TrimPrefix(fleet.Reason(m), "Marking node failed - "); reason != "" {
+	if reason := strings.TrimPrefix(machines.StatusDetail(m), "Marking node failed - "); reason != "" {
 		text += ": " + reason
 	}
 	results := failures[m.Status].results
@@ -78,12 +79,13 @@ func (l *look) explain(ctx context.Context) (string, error) {
 		cmp.Or(lastLines(string(s.Output)), "no output")), nil
 }
 
-// credential matches a line that may show one. An installer's log can hold its whole configuration.
+// credential matches a line that may contain a credential. An installer's log can include its whole configuration.
 var credential = regexp.MustCompile(`(?i)passw|power_pass|secret|token|consumer_key|oauth|k_g`)
 
 const quotedLines = 3
 
-// lastLines returns the end of a script's output on one line, fit for a report and for a terminal.
+// lastLines joins the last few lines of a script's output into one line. It removes control characters, and hides lines
+// that may contain a credential.
 func lastLines(output string) string {
 	lines := strings.FieldsFunc(strings.ToValidUTF8(output, "?"), func(r rune) bool { return r == '\n' || r == '\r' })
 	var last []string

@@ -1,4 +1,4 @@
-package machine
+package actions
 
 import (
 	"cmp"
@@ -12,8 +12,8 @@ import (
 	"github.com/muster-fleet/muster/services/maas-watcher/spec"
 )
 
-// storageSettings returns the writes that lay out the disks. The boot disk comes first, since the layout puts the boot
-// partition there.
+// storageSettings returns the writes that lay out the disks. The boot disk is set first, because the layout puts the
+// boot partition on the boot disk.
 func (l *look) storageSettings(want spec.DiskLayout) (settings []setting, err error) {
 	m := l.machine
 	boot, err := findDisk(m, want.BootableDevice, m.BootDisk)
@@ -28,7 +28,7 @@ func (l *look) storageSettings(want spec.DiskLayout) (settings []setting, err er
 		send := func(ctx context.Context) error { return l.client.SetBootDisk(ctx, m.SystemID, boot.ID) }
 		settings = append(settings, setting{key: "set_boot_disk", value: boot.Name, send: send})
 	}
-	if want.Type == "" || bootsFrom(m, boot) && laidOut(m, root, want) {
+	if want.Type == "" || bootsFrom(m, boot) && hasLayout(m, root, want) {
 		return settings, nil
 	}
 	layout := maas.Layout{
@@ -38,15 +38,15 @@ func (l *look) storageSettings(want spec.DiskLayout) (settings []setting, err er
 	if want.RootDevice != "" {
 		layout.RootDisk = root.ID
 	}
-	value := phrase(want.Type, " on ", root.Name,
-		", partition of ", size(want.RootSize), ", volume of ", size(want.VolumeSize))
+	value := joinLabelled(want.Type, " on ", root.Name,
+		", partition of ", formatSize(want.RootSize), ", volume of ", formatSize(want.VolumeSize))
 	send := func(ctx context.Context) error { return l.client.SetLayout(ctx, m.SystemID, layout) }
 	return append(settings, setting{key: "set_storage_layout", value: value, send: send}), nil
 }
 
-func findDisk(m maas.Machine, name string, otherwise maas.Disk) (maas.Disk, error) {
+func findDisk(m maas.Machine, name string, fallback maas.Disk) (maas.Disk, error) {
 	if name == "" {
-		return otherwise, nil
+		return fallback, nil
 	}
 	var names []string
 	for _, disk := range m.Disks {
@@ -58,26 +58,27 @@ func findDisk(m maas.Machine, name string, otherwise maas.Disk) (maas.Disk, erro
 		}
 		names = append(names, disk.Name)
 	}
-	return otherwise, fmt.Errorf("it has no disk %s; its disks are: %s",
+	return fallback, fmt.Errorf("the machine has no disk %s; its disks are: %s",
 		name, cmp.Or(strings.Join(names, ", "), "none"))
 }
 
-// bootsFrom tells whether the layout was made for this boot disk.
+// bootsFrom reports whether the machine's current layout was made for this boot disk.
 func bootsFrom(m maas.Machine, boot maas.Disk) bool {
 	return boot.PartitionTable != "" && (boot.HasEFI() || !slices.ContainsFunc(m.Disks, maas.Disk.HasEFI))
 }
 
-// laidOut tells whether the root file system is where it should be. What the plan leaves out may be anything.
-func laidOut(m maas.Machine, root maas.Disk, want spec.DiskLayout) bool {
+// hasLayout reports whether the root file system is where the plan wants it. Sizes and names that the plan leaves out
+// may have any value.
+func hasLayout(m maas.Machine, root maas.Disk, want spec.DiskLayout) bool {
 	if want.Type == maas.LayoutFlat {
 		return slices.ContainsFunc(root.Partitions, func(p maas.Partition) bool {
-			return p.Filesystem.MountPoint == "/" && fits(p.Size, want.RootSize)
+			return p.Filesystem.MountPoint == "/" && sizeMatches(p.Size, want.RootSize)
 		})
 	}
 	return slices.ContainsFunc(root.Partitions, func(p maas.Partition) bool {
-		return p.Filesystem.Type == maas.PhysicalVolume && fits(p.Size, want.RootSize)
+		return p.Filesystem.Type == maas.PhysicalVolume && sizeMatches(p.Size, want.RootSize)
 	}) && slices.ContainsFunc(m.Disks, func(d maas.Disk) bool {
-		return d.Type != maas.Physical && d.Filesystem.MountPoint == "/" && fits(d.Size, want.VolumeSize) &&
+		return d.Type != maas.Physical && d.Filesystem.MountPoint == "/" && sizeMatches(d.Size, want.VolumeSize) &&
 			isVolume(d.Name, want.VolumeGroup, want.VolumeName)
 	})
 }
@@ -89,11 +90,13 @@ func isVolume(name, group, volume string) bool {
 	return (group == "" || strings.HasPrefix(name, group+"-")) && (volume == "" || strings.HasSuffix(name, "-"+volume))
 }
 
-func fits(has uint64, want spec.DiskSize) bool {
+// sizeMatches reports whether a size is the wanted size, allowing for MAAS's rounding. A wanted size of 0 matches any
+// size.
+func sizeMatches(has uint64, want spec.DiskSize) bool {
 	return want == 0 || max(has, uint64(want))-min(has, uint64(want)) < maas.Alignment
 }
 
-func size(s spec.DiskSize) string {
+func formatSize(s spec.DiskSize) string {
 	if s == 0 {
 		return ""
 	}

@@ -1,4 +1,4 @@
-package fleet
+package machines
 
 import (
 	"maps"
@@ -15,26 +15,26 @@ import (
 )
 
 func TestANameThatNobodyHasOrAwaitsIsForgotten(t *testing.T) {
-	f := New(nil, worker.New(bustest.Start(t).Worker(), spec.Wait.Service), Pace{})
+	tr := NewTracker(nil, worker.New(bustest.Start(t).Worker(), spec.Wait.Service), Intervals{})
 	names := []string{"awaited", "deleted", "kept", "misspelt"}
 	list := func(has ...string) {
-		require.NoError(t, f.learn(names, func() (machines []maas.Machine, _ error) {
+		require.NoError(t, tr.refresh(names, func() (machines []maas.Machine, _ error) {
 			for _, name := range has {
 				machines = append(machines, maas.Machine{SystemID: name, Hostname: name, FQDN: name + ".maas"})
 			}
 			return machines, nil
 		}))
-		f.forgetAbsent([]string{"AWAITED.example"})
+		tr.pruneAbsent([]string{"AWAITED.example"})
 	}
 	for _, name := range names {
-		f.targets[name] = []string{name + ".example"}
+		tr.targets[name] = []string{name + ".example"}
 	}
 	list("kept", "deleted")
 	list("kept")
-	assert.Equal(t, []string{"awaited", "deleted", "kept"}, slices.Sorted(maps.Keys(f.entries)))
-	names = slices.Collect(maps.Keys(f.entries))
+	assert.Equal(t, []string{"awaited", "deleted", "kept"}, slices.Sorted(maps.Keys(tr.entries)))
+	names = slices.Collect(maps.Keys(tr.entries))
 	list("kept")
-	assert.Equal(t, []string{"awaited", "kept"}, slices.Sorted(maps.Keys(f.entries)))
-	assert.Equal(t, []string{"awaited", "kept"}, slices.Sorted(maps.Keys(f.targets)))
-	assert.Equal(t, map[string]string{"kept.maas": "New"}, f.told)
+	assert.Equal(t, []string{"awaited", "kept"}, slices.Sorted(maps.Keys(tr.entries)))
+	assert.Equal(t, []string{"awaited", "kept"}, slices.Sorted(maps.Keys(tr.targets)))
+	assert.Equal(t, map[string]string{"kept.maas": "New"}, tr.published)
 }

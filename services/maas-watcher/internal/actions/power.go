@@ -1,4 +1,4 @@
-package machine
+package actions
 
 import (
 	"context"
@@ -10,20 +10,20 @@ import (
 )
 
 var (
-	// accountKeys are the power settings that belong to an account on a BMC, and work only together.
+	// accountKeys are the power settings that make up a BMC account. They only work as a set.
 	accountKeys = []string{"power_user", "power_pass", "k_g", "cipher_suite_id", "privilege_level"}
-	// bmcTypes are two ways to reach one BMC. Commissioning may choose either.
+	// bmcTypes are two protocols that can reach the same BMC. Commissioning may choose either.
 	bmcTypes = []string{"ipmi", "redfish"}
 )
 
-// correction is the part of a description that a machine lacks.
+// correction holds the fields in which a machine differs from the plan, with the plan's values.
 type correction struct {
 	maas.Description
-	// keepsAccount tells that the plan's BMC account was left out in favour of the one that commissioning made.
+	// keepsAccount is set if the plan's BMC account was left out, to keep the account that commissioning created.
 	keepsAccount bool
 }
 
-// names returns the settings that differ. The report has these, and never their values.
+// names returns the names of the settings that differ. Reports show only the names, because a value may be a password.
 func (c correction) names() (names []string) {
 	if c.Architecture != "" {
 		names = append(names, "architecture")
@@ -34,8 +34,9 @@ func (c correction) names() (names []string) {
 	return append(names, slices.Sorted(maps.Keys(c.Power))...)
 }
 
-// correctionTo compares the machine with a description.
-func (l *look) correctionTo(ctx context.Context, want maas.Description, insistOnAccount bool) (c correction, err error) {
+// correctionTo compares the machine with want. It keeps a BMC account that commissioning created, unless forceAccount
+// is set.
+func (l *look) correctionTo(ctx context.Context, want maas.Description, forceAccount bool) (c correction, err error) {
 	m := l.machine
 	if want.Architecture != m.Architecture {
 		c.Architecture = want.Architecture
@@ -49,21 +50,24 @@ func (l *look) correctionTo(ctx context.Context, want maas.Description, insistOn
 	has, err := l.client.PowerParameters(ctx, m.SystemID)
 	if answer, answered := errors.AsType[*maas.Error](err); answered && answer.Refused() {
 		return c, l.fail(reasonRefused, "cannot read the power settings: %s", answer.Message)
-	} else if err != nil {
+	}
+	if err != nil {
 		return c, err
 	}
 	c.Power = maps.Clone(want.Power)
-	if c.PowerType == "" { // a new type gets all of its settings
+	if c.PowerType == "" { // when the type changes, every setting is sent
 		maps.DeleteFunc(c.Power, func(name string, value any) bool { return maas.SamePower(has[name], value) })
 	}
 
-	ofAccount := func(name string, _ any) bool { return slices.Contains(accountKeys, name) }
-	rest := maps.Clone(c.Power)
-	maps.DeleteFunc(rest, ofAccount)
+	isAccountKey := func(name string, _ any) bool { return slices.Contains(accountKeys, name) }
+	withoutAccount := maps.Clone(c.Power)
+	maps.DeleteFunc(withoutAccount, isAccountKey)
 	sameBMC := c.PowerType == "" || slices.Contains(bmcTypes, c.PowerType) && slices.Contains(bmcTypes, m.PowerType)
-	if len(rest) < len(c.Power) && sameBMC && !insistOnAccount {
-		if c.keepsAccount, err = l.client.MadeBMCUser(ctx, m.SystemID, maas.FormValue(has["power_user"])); c.keepsAccount {
-			c.Power = rest
+	accountDiffers := len(withoutAccount) < len(c.Power)
+	if accountDiffers && sameBMC && !forceAccount {
+		c.keepsAccount, err = l.client.MadeBMCUser(ctx, m.SystemID, maas.FormValue(has["power_user"]))
+		if c.keepsAccount {
+			c.Power = withoutAccount
 		}
 	}
 	return c, err
