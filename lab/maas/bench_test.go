@@ -50,7 +50,7 @@ func percentile(delays []time.Duration, p int) float64 {
 }
 
 func costly(b *testing.B, clock clockwork.Clock) *maassim.MAAS {
-	sim, err := maassim.New(maassim.Config{Clock: clock, Costly: true})
+	sim, err := maassim.New(maassim.Config{Clock: clock, RealisticLatency: true})
 	require.NoError(b, err)
 	b.Cleanup(sim.Close)
 	return sim

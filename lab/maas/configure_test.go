@@ -107,7 +107,7 @@ func newBench(t *testing.T) bench {
 }
 
 func (b bench) machine() maas.Machine {
-	m, _ := b.Look(benchHost)
+	m, _ := b.Record(benchHost)
 	return m
 }
 

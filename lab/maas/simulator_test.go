@@ -77,7 +77,7 @@ func TestSimulatorFollowsTheOpMatrix(t *testing.T) {
 			cells++
 			name, what := fmt.Sprint("m", cells), op+" from "+statusName
 			require.NoError(t, sim.Add(maassim.Machine{Name: name, Status: row.Status}))
-			m, _ := sim.Look(name)
+			m, _ := sim.Record(name)
 			url := root + "machines/" + m.SystemID + "/?op=" + op
 			if op == "allocate" {
 				url = root + "machines/?op=allocate&system_id=" + m.SystemID
@@ -89,7 +89,7 @@ func TestSimulatorFollowsTheOpMatrix(t *testing.T) {
 			} else {
 				sameBody(t, strings.ReplaceAll(want.Body, "<system_id>", m.SystemID), got.Body.String(), what)
 			}
-			m, _ = sim.Look(name)
+			m, _ = sim.Record(name)
 			assert.Equal(t, want.After, m.Status.String(), what)
 		}
 	}
@@ -160,7 +160,7 @@ func TestSimulatorGivesTheRecordedAnswers(t *testing.T) {
 func (r replayer) add(m maassim.Machine) { require.NoError(r.t, r.Add(m)) }
 
 func (r replayer) status(name string) maas.Status {
-	m, _ := r.Look(name)
+	m, _ := r.Record(name)
 	return m.Status
 }
 
@@ -178,9 +178,9 @@ var recordedNIC = regexp.MustCompile(`\w+/interfaces/\d+`)
 
 func (r replayer) translate(text string) string {
 	for id, name := range r.names {
-		m, exists := r.Look(name)
+		m, exists := r.Record(name)
 		if !exists && name == "work01" {
-			m, exists = r.Look("nobmc02")
+			m, exists = r.Record("nobmc02")
 		}
 		if exists {
 			text = recordedNIC.ReplaceAllStringFunc(text, func(path string) string {
@@ -297,7 +297,7 @@ func TestSimulatedMachinesTakeTheRecordedPaths(t *testing.T) {
 	require.NoError(t, err)
 	settle := func(name string) maas.Machine {
 		for {
-			if m, _ := sim.Look(name); !m.Status.Busy() {
+			if m, _ := sim.Record(name); !m.Status.Busy() {
 				return m
 			}
 			<-clock.After(time.Second)

@@ -131,7 +131,8 @@ func TestConfigureRefusals(t *testing.T) {
 	static := func(ip, gateway string) with {
 		return with{"interface": with{"ip": ip, "subnet": "front", "gateway": gateway}}
 	}
-	s.fails(configure(host, with{"interfaces": with{"a": with{"mac": "52:54:00:00:00:09"}}}), "mismatch", "its MAC addresses are: "+mac)
+	s.fails(configure(host, with{"interfaces": with{"a": with{"mac": "52:54:00:00:00:09"}}}),
+		"mismatch", "its MAC addresses are: "+mac)
 	s.fails(configure(host, with{"interfaces": with{"a": with{"mac": secondMAC}}}), "mismatch", "mode auto needs a subnet")
 	s.fails(configure(host, with{
 		"interface": with{"ip": "127.18.9.9"}, "disk_layout": with{"type": "flat", "root_device": "vda"},

@@ -104,7 +104,7 @@ func (s *site) intercept(f func(r *http.Request, send roundTripper) (*http.Respo
 }
 
 func (s *site) machine(name string) maas.Machine {
-	m, _ := s.maas.Look(name)
+	m, _ := s.maas.Record(name)
 	return m
 }
 

@@ -81,7 +81,9 @@ type Description struct {
 }
 
 func (d Description) form() url.Values {
-	form := nonEmptyFields(map[string]string{"hostname": d.Hostname, "architecture": d.Architecture, "power_type": d.PowerType})
+	form := nonEmptyFields(map[string]string{
+		"hostname": d.Hostname, "architecture": d.Architecture, "power_type": d.PowerType,
+	})
 	form["mac_addresses"] = d.MACs
 	if d.SkipBMCConfig {
 		form.Set("skip_bmc_config", "1")

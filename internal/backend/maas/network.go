@@ -79,7 +79,9 @@ type InterfaceUpdate struct {
 
 // UpdateInterface sets the non-empty fields of u on an interface. Changing the VLAN removes the interface's links.
 func (c *Client) UpdateInterface(ctx context.Context, systemID string, nic int, u InterfaceUpdate) error {
-	form := nonEmptyFields(map[string]string{"name": u.Name, "tags": strings.Join(u.Tags, ","), "vlan": formatIfPositive(u.VLAN)})
+	form := nonEmptyFields(map[string]string{
+		"name": u.Name, "tags": strings.Join(u.Tags, ","), "vlan": formatIfPositive(u.VLAN),
+	})
 	return c.write(ctx, request{method: http.MethodPut, path: interfacePath(systemID, nic), form: form})
 }
 

@@ -61,10 +61,11 @@ type Layout struct {
 
 // SetLayout replaces all of a Ready machine's storage settings. No disk is written before the next installation.
 func (c *Client) SetLayout(ctx context.Context, systemID string, l Layout) error {
-	return c.write(ctx, request{path: machinePath(systemID), query: op("set_storage_layout"), form: nonEmptyFields(map[string]string{
+	form := nonEmptyFields(map[string]string{
 		"storage_layout": l.Type, "root_device": formatIfPositive(l.RootDisk), "root_size": formatIfPositive(l.RootSize),
 		"vg_name": l.VolumeGroup, "lv_name": l.VolumeName, "lv_size": formatIfPositive(l.VolumeSize),
-	})})
+	})
+	return c.write(ctx, request{path: machinePath(systemID), query: op("set_storage_layout"), form: form})
 }
 
 // SetBootDisk chooses the disk that a Ready machine boots from. It does not move any partition to that disk.

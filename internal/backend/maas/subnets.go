@@ -59,7 +59,8 @@ func (c *Client) FreeAddress(ctx context.Context, subnet int, avoid func(netip.A
 		seen[n.Address] = true
 	}
 	var free []Range
-	_, err := c.sendThrottled(ctx, request{path: "subnets/" + strconv.Itoa(subnet) + "/", query: op("unreserved_ip_ranges")}, &free)
+	path := "subnets/" + strconv.Itoa(subnet) + "/"
+	_, err := c.sendThrottled(ctx, request{path: path, query: op("unreserved_ip_ranges")}, &free)
 	for _, r := range free {
 		for address := r.Start; address.IsValid() && !r.End.Less(address); address = address.Next() {
 			if !seen[address.String()] && !avoid(address) {

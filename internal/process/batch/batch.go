@@ -218,7 +218,7 @@ func (b *Keyed[K, V]) wakeRun() {
 type Query[V any] struct{ *Keyed[struct{}, V] }
 
 // New is NewKeyed for a batcher without keys.
-func New[V any](clock clockwork.Clock, send func(ctx context.Context, names ...string) (V, error), opts ...Option) Query[V] {
+func New[V any](clock clockwork.Clock, send func(context.Context, ...string) (V, error), opts ...Option) Query[V] {
 	ignoreKey := func(ctx context.Context, _ struct{}, names []string) (V, error) { return send(ctx, names...) }
 	return Query[V]{NewKeyed(clock, ignoreKey, opts...)}
 }

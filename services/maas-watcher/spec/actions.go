@@ -11,12 +11,12 @@ import (
 	"github.com/muster-fleet/muster/pkg/action"
 )
 
-// Enlist makes MAAS know a machine. A machine that is new to MAAS starts commissioning.
+// Enlist adds a machine to MAAS, or corrects its power settings. MAAS starts commissioning a machine that is added.
 var Enlist = action.Spec[EnlistParams]{
 	Name: "maas.enlist", Service: service, Effect: action.Changes, Timeout: 5 * time.Minute,
 }
 
-// Wait waits for a machine to show a status. Each retry applies one remedy.
+// Wait waits for a machine to reach a status. Each retry applies one remedy, such as commissioning the machine again.
 var Wait = action.Spec[WaitParams]{
 	Name: "maas.wait", Service: service, Effect: action.Remedies, Timeout: 15 * time.Minute,
 }
@@ -26,48 +26,53 @@ var Deploy = action.Spec[DeployParams]{
 	Name: "maas.deploy", Service: service, Effect: action.Changes, Timeout: 30 * time.Minute,
 }
 
-// Release gives a machine back to MAAS, even a Deployed one, and waits until it is Ready.
+// Release returns a machine to MAAS, even if the machine is Deployed, and waits until it is Ready.
 var Release = action.Spec[ReleaseParams]{
 	Name: "maas.release", Service: service, Effect: action.Changes, Timeout: 30 * time.Minute,
 }
 
-// Source gives the machines that MAAS knows.
+// Source lists machines from MAAS as targets.
 var Source = action.SourceSpec[Query]{Name: "maas", Service: service}
 
-// EnlistParams are the parameters of maas.enlist: a machine, as salt-formula-maas describes one.
+// EnlistParams are the parameters of maas.enlist. They describe a machine with the keys of salt-formula-maas.
 type EnlistParams struct {
+	// PXEInterfaceMAC is the address of the network card that the machine boots from. It can be a list.
 	PXEInterfaceMAC []string `json:"pxe_interface_mac"`
-	// Interface is the formula's older form. Its MAC wins over PXEInterfaceMAC.
+	// Interface is salt-formula-maas's older way to give the MAC address. It overrides PXEInterfaceMAC. Only its `mac`
+	// may be set here.
 	Interface Interface `json:"interface"`
-	// PowerParameters holds power_type and that driver's settings. Without any, a new machine's power is manual.
+	// PowerParameters holds power_type and the settings of that power driver. If it is empty, a new machine gets the
+	// power type manual.
 	PowerParameters map[string]any `json:"power_parameters"`
-	// Architecture is amd64/generic for a new machine, unless set.
-	Architecture           string `json:"architecture"`
-	IgnoreDeployedMachines bool   `json:"ignore_deployed_machines"`
-	// SkipBMCConfig has MAAS keep using the BMC account in PowerParameters. Otherwise commissioning makes its own.
+	// Architecture defaults to amd64/generic for a new machine.
+	Architecture string `json:"architecture"`
+	// IgnoreDeployedMachines makes the rest of the run skip a machine that is already Deployed.
+	IgnoreDeployedMachines bool `json:"ignore_deployed_machines"`
+	// SkipBMCConfig makes MAAS keep using the BMC account in PowerParameters. By default, commissioning creates a new
+	// account.
 	SkipBMCConfig bool `json:"skip_bmc_config"`
 
-	// The formula's other keys are read only to be refused with a reason.
+	// This key of salt-formula-maas and the next three belong to maas.configure or maas.deploy. Setting one here gives
+	// an error that says where to move it.
 	Interfaces   any `json:"interfaces"`
 	DiskLayout   any `json:"disk_layout"`
 	DistroSeries any `json:"distro_series"`
 	HWEKernel    any `json:"hwe_kernel"`
 }
 
-// Validate checks the parameters. It leaves the MACs in PXEInterfaceMAC and the keys of PowerParameters as MAAS
-// spells them.
+// Validate checks the parameters. It rewrites PXEInterfaceMAC and the keys of PowerParameters in MAAS's spelling.
 func (p *EnlistParams) Validate() error {
 	switch {
 	case p.Interface.setsMoreThanMAC():
-		return action.BadKey("interface", "maas.enlist takes only mac; the rest belongs to a maas.configure stage")
+		return action.BadKey("interface", "maas.enlist takes only mac; move the other keys to a maas.configure stage")
 	case p.Interfaces != nil:
-		return action.BadKey("interfaces", "belongs to a maas.configure stage")
+		return action.BadKey("interfaces", "is not used by maas.enlist; move it to a maas.configure stage")
 	case p.DiskLayout != nil:
-		return action.BadKey("disk_layout", "belongs to a maas.configure stage")
+		return action.BadKey("disk_layout", "is not used by maas.enlist; move it to a maas.configure stage")
 	case p.DistroSeries != nil:
-		return action.BadKey("distro_series", "belongs to a maas.deploy stage")
+		return action.BadKey("distro_series", "is not used by maas.enlist; move it to a maas.deploy stage")
 	case p.HWEKernel != nil:
-		return action.BadKey("hwe_kernel", "belongs to a maas.deploy stage")
+		return action.BadKey("hwe_kernel", "is not used by maas.enlist; move it to a maas.deploy stage")
 	}
 	if err := p.validateMACs(); err != nil {
 		return err
@@ -81,7 +86,7 @@ func (p *EnlistParams) validateMACs() error {
 		key, given = "interface", []string{p.Interface.MAC}
 	}
 	if len(given) == 0 {
-		return action.BadKey(key, "is needed: MAAS knows a machine by the MAC address that it boots from")
+		return action.BadKey(key, "is needed: MAAS identifies a machine by the MAC address that it boots from")
 	}
 	p.PXEInterfaceMAC = nil
 	for _, text := range given {
@@ -96,7 +101,7 @@ func (p *EnlistParams) validateMACs() error {
 	return nil
 }
 
-// parseMAC returns an address in the one spelling that MAAS's filter matches.
+// parseMAC returns a MAC address in lower case with colons, the only spelling that MAAS's filter matches.
 func parseMAC(text string) (string, error) {
 	mac, err := net.ParseMAC(strings.TrimSpace(text))
 	if err != nil || len(mac) != 6 {
@@ -105,7 +110,7 @@ func parseMAC(text string) (string, error) {
 	return mac.String(), nil
 }
 
-// powerAliases maps the formula's names for power settings to MAAS's.
+// powerAliases maps salt-formula-maas's names for power settings to MAAS's names.
 var powerAliases = map[string]string{
 	"power_password":      "power_pass",
 	"power_nova_id":       "nova_id",
@@ -117,7 +122,7 @@ var powerAliases = map[string]string{
 
 func (p *EnlistParams) validatePower() error {
 	const key = "power_parameters"
-	if _, whole := action.AsReference(p.PowerParameters); whole || len(p.PowerParameters) == 0 {
+	if _, isReference := action.AsReference(p.PowerParameters); isReference || len(p.PowerParameters) == 0 {
 		return nil
 	}
 	power := map[string]any{}
@@ -137,16 +142,16 @@ func (p *EnlistParams) validatePower() error {
 				return action.BadKey(key, "%s must be a single value, or a reference to a secret", name)
 			}
 		}
-		own, isAlias := powerAliases[name]
+		maasName, isAlias := powerAliases[name]
 		if !isAlias {
-			own = name
-		} else if p.PowerParameters[own] != nil {
-			return action.BadKey(key, "%s and %s are the same setting; keep one", name, own)
+			maasName = name
+		} else if p.PowerParameters[maasName] != nil {
+			return action.BadKey(key, "%s and %s are the same setting; keep one", name, maasName)
 		}
-		power[own] = value
+		power[maasName] = value
 	}
 	if kind := power["power_type"]; len(power) > 0 && (kind == nil || kind == "") {
-		return action.BadKey(key, "needs a power_type, such as ipmi: without one MAAS would use none of these settings")
+		return action.BadKey(key, "needs a power_type, such as ipmi; without a type MAAS ignores the other power settings")
 	}
 	p.PowerParameters = power
 	return nil
@@ -154,41 +159,46 @@ func (p *EnlistParams) validatePower() error {
 
 // WaitParams are the parameters of maas.wait.
 type WaitParams struct {
-	// Status lists the statuses of which any will do, in any letter case. The default is Ready.
+	// Status lists the statuses to wait for, in any letter case. Reaching any one of them is a success. The default is
+	// Ready.
 	Status []string `json:"status"`
-	// IgnoreDeployedMachines leaves a machine that is Deployed when first seen alone for the rest of the run.
+	// IgnoreDeployedMachines makes the rest of the run skip a machine that is already Deployed when this stage first
+	// sees it.
 	IgnoreDeployedMachines bool `json:"ignore_deployed_machines"`
 	// OverrideFailedTesting lets a retry accept a machine whose hardware tests failed.
 	OverrideFailedTesting bool `json:"override_failed_testing"`
-	// SkipBMCConfig keeps a retry's commissioning from making a BMC account. That of a maas.enlist stage counts too.
+	// SkipBMCConfig stops a retry from creating a BMC account when it commissions the machine. It also applies if the
+	// target's maas.enlist stage sets it.
 	SkipBMCConfig bool `json:"skip_bmc_config"`
 
-	// These say what the machine must have when Deployed is awaited, and what a retry installs, as for maas.deploy.
-	// Without DistroSeries a retry installs nothing.
+	// DistroSeries is the OS release that the machine must have, if the stage waits for Deployed. A retry installs this
+	// release. If it is not set, a retry installs nothing.
 	DistroSeries string `json:"distro_series"`
-	HWEKernel    string `json:"hwe_kernel"`
-	UserData     any    `json:"user_data"`
+	// HWEKernel is the kernel that the machine must have, if the stage waits for Deployed. A retry installs this kernel.
+	HWEKernel string `json:"hwe_kernel"`
+	// UserData is passed to cloud-init when a retry installs the machine, as in maas.deploy.
+	UserData any `json:"user_data"`
 }
 
-// Validate checks the parameters, and leaves Status as MAAS spells it.
+// Validate checks the parameters, and rewrites Status in MAAS's spelling.
 func (p *WaitParams) Validate() error {
 	given := p.Status
 	if len(given) == 0 {
 		given = []string{"Ready"}
 	}
 	p.Status = nil
-	// The formula writes several as "Ready|Deployed".
+	// salt-formula-maas writes a list of statuses as "Ready|Deployed".
 	for text := range strings.SplitSeq(strings.Join(given, "|"), "|") {
 		status, ok := ParseStatus(text)
 		if !ok {
-			return action.BadKey("status", "%.40q is not a MAAS status: %s", text, strings.Join(Statuses, ", "))
+			return action.BadKey("status", "%.40q is not a MAAS status; use one of: %s", text, strings.Join(Statuses, ", "))
 		}
 		p.Status = append(p.Status, status)
 	}
 	return validateUserData(p.UserData)
 }
 
-// Timeout allows for an installation when Deployed is awaited.
+// Timeout returns the default timeout. A wait for Deployed gets as long as an installation does.
 func (p *WaitParams) Timeout() time.Duration {
 	if slices.Contains(p.Status, "Deployed") {
 		return Deploy.Timeout
@@ -196,11 +206,11 @@ func (p *WaitParams) Timeout() time.Duration {
 	return Wait.Timeout
 }
 
-// DeployParams are the parameters of maas.deploy. MAAS chooses what is not set.
+// DeployParams are the parameters of maas.deploy. MAAS uses its defaults for keys that are not set.
 type DeployParams struct {
 	DistroSeries string `json:"distro_series"`
 	HWEKernel    string `json:"hwe_kernel"`
-	// UserData is the text that cloud-init gets, or a reference to a secret that holds it.
+	// UserData is the text to pass to cloud-init, or a reference to a secret that holds the text.
 	UserData any `json:"user_data"`
 }
 
@@ -217,11 +227,11 @@ func validateUserData(userData any) error {
 
 // ReleaseParams are the parameters of maas.release.
 type ReleaseParams struct {
-	// Erase erases the disks first. MAAS can also be set to do so on every release.
+	// Erase erases the disks before the release. MAAS can also be configured to erase them on every release.
 	Erase bool `json:"erase"`
-	// QuickErase wipes only the ends of each disk, and SecureErase uses the drive's own command. MAAS's settings
-	// decide what is not set.
-	QuickErase  *bool `json:"quick_erase"`
+	// QuickErase wipes only the start and the end of each disk. The default comes from MAAS's settings.
+	QuickErase *bool `json:"quick_erase"`
+	// SecureErase uses the drive's own erase command. The default comes from MAAS's settings.
 	SecureErase *bool `json:"secure_erase"`
 }
 
@@ -236,20 +246,21 @@ func (p *ReleaseParams) Validate() error {
 	return nil
 }
 
-// Query picks the machines that are in any of the zones, in any of the pools, and have all the tags.
-// With no key it picks every machine.
+// Query selects the machines that are in any of the zones, are in any of the pools, and have all of the tags. An empty
+// query selects every machine.
 type Query struct {
 	Zone []string `json:"zone"`
 	Pool []string `json:"pool"`
 	Tags []string `json:"tags"`
 }
 
-// Validate refuses a key that is empty, which MAAS would take as no condition.
+// Validate refuses a key with an empty value, because MAAS would treat it as matching every machine.
 func (q *Query) Validate() error {
 	blank := func(name string) bool { return strings.Trim(name, ", \t") == "" }
+	keys := []string{"zone", "pool", "tags"}
 	for i, names := range [][]string{q.Zone, q.Pool, q.Tags} {
 		if names != nil && len(names) == 0 || slices.ContainsFunc(names, blank) {
-			return action.BadKey([]string{"zone", "pool", "tags"}[i], "is empty; leave it out if any will do")
+			return action.BadKey(keys[i], "is empty; give a name, or remove the key to match every machine")
 		}
 	}
 	return nil

@@ -24,7 +24,7 @@ func TestMAASConfigureRefusesWhatItCannotDo(t *testing.T) {
 		`{"disk_layout": {"type": "bcache"}}`:                         "must be flat or lvm",
 		`{"disk_layout": {"type": "flat", "volume_size": "8"}}`:       "need type: lvm",
 		`{"disk_layout": {"root_size": "8"}}`:                         "need a type",
-		`{"disk_layout": {"type": "flat", "root_size": "50%"}}`:       "not a size such as 20 or 20G",
+		`{"disk_layout": {"type": "flat", "root_size": "50%"}}`:       "20 or 20G, which both mean 20 GiB",
 		`{"disk_layout": {"type": "flat", "root_size": "0"}}`:         "not a size such as 20 or 20G",
 		`{"interfaces": {"a": {"mode": "dhcp"}}}`:                     "a: mac is needed",
 		`{"interfaces": {"a": {` + mac + `, "type": "bond"}}}`:        "only physical interfaces",

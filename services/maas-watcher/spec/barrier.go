@@ -6,8 +6,10 @@ import (
 	"github.com/muster-fleet/muster/pkg/action"
 )
 
-// protectsAddresses makes a maas.configure stage a barrier if a later deployment could take one of its static addresses.
-// When MAAS deploys a machine, it gives an auto link any address that is free at that moment.
+// protectsAddresses reports whether a maas.configure stage must be a barrier: whether every machine must be configured
+// before any is deployed. When MAAS deploys a machine, it gives an auto link any address that is free at that moment.
+// That could be a static address that the plan means for a machine that is not configured yet. So the stage is a
+// barrier if it sets a static address on a subnet where a later deployment may have an auto link.
 func protectsAddresses(stage action.Stage, later []action.Stage) bool {
 	links := linksOf(stage)
 	static, auto := map[string]bool{}, map[string]bool{} // by subnet
@@ -45,7 +47,8 @@ func protectsAddresses(stage action.Stage, later []action.Stage) bool {
 
 // linksOf returns the interfaces that a maas.configure stage lists for each target.
 func linksOf(stage action.Stage) map[int]map[string]Interface {
-	// Configure.Decode would be an initialization cycle. The parser has validated the parameters.
+	// Calling Configure.Decode here would be an initialization cycle. Errors can be ignored, because the plan's parser
+	// has validated the parameters.
 	decode := action.Spec[ConfigureParams]{}.Decode
 	shared, _ := decode(stage.With)
 	links := map[int]map[string]Interface{}
@@ -59,7 +62,8 @@ func linksOf(stage action.Stage) map[int]map[string]Interface {
 	return links
 }
 
-// mayBeSameSubnet compares two subnets. Each is a name, a CIDR, or empty when MAAS chooses.
+// mayBeSameSubnet reports whether a and b could be the same subnet. Each is a name, a CIDR, or "" if MAAS chooses the
+// subnet. A name cannot be compared with a CIDR, so that pair counts as a possible match.
 func mayBeSameSubnet(a, b string) bool {
 	return a == b || a == "" || b == "" || strings.Contains(a, "/") != strings.Contains(b, "/")
 }

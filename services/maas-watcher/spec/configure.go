@@ -15,40 +15,41 @@ import (
 	"github.com/muster-fleet/muster/pkg/action"
 )
 
-// Configure sets the links and the storage layout with which a Ready machine will be installed.
+// Configure sets the network links and the storage layout of a Ready machine, for its next installation.
 var Configure = action.Spec[ConfigureParams]{
 	Name: "maas.configure", Service: service, Effect: action.Changes, Timeout: 5 * time.Minute, Barrier: protectsAddresses,
 }
 
-// ConfigureParams are the parameters of maas.configure, as salt-formula-maas has them.
+// ConfigureParams are the parameters of maas.configure. They use the keys of salt-formula-maas.
 type ConfigureParams struct {
-	// Interface is the formula's older form: a static address, on the boot interface unless MAC is set.
+	// Interface is salt-formula-maas's older form for a single static address. It applies to the boot interface unless
+	// its `mac` is set.
 	Interface Interface `json:"interface"`
-	// Interfaces are applied in the order of their labels. Any that is not listed is left as it is.
+	// Interfaces are applied in the order of their labels. Network cards that are not listed stay unchanged.
 	Interfaces map[string]Interface `json:"interfaces"`
 	DiskLayout DiskLayout           `json:"disk_layout"`
 }
 
-// Interface is a physical network interface and its one link.
+// Interface describes a physical network interface and its single link.
 type Interface struct {
 	MAC string `json:"mac"`
 	// Type can only be eth.
 	Type string `json:"type"`
 	// Name renames the interface.
 	Name string `json:"name"`
-	// Mode is auto (the default), dhcp, static, or link_up, for which unconfigured is another word.
+	// Mode is auto (the default), dhcp, static or link_up. unconfigured is an alias for link_up.
 	Mode string `json:"mode"`
 	IP   string `json:"ip"`
-	// Subnet is the name or the CIDR of one of MAAS's. The default is the one that the interface is on.
+	// Subnet is the name or the CIDR of a subnet in MAAS. The default is the interface's current subnet.
 	Subnet string `json:"subnet"`
-	// Gateway, which must be the subnet's, makes this link the default route.
+	// Gateway makes this link the default route. It must equal the subnet's gateway in MAAS.
 	Gateway string `json:"gateway"`
-	// VLAN is MAAS's id of a VLAN, and not its tag. A Subnet brings its own.
+	// VLAN is the ID in MAAS's database, not the 802.1Q tag. It is not used if Subnet is set.
 	VLAN int      `json:"vlan"`
 	Tags []string `json:"tags"`
 }
 
-// DiskLayout is a storage layout. MAAS chooses what is not set.
+// DiskLayout is a storage layout. MAAS uses its defaults for keys that are not set.
 type DiskLayout struct {
 	// Type is flat or lvm.
 	Type       string   `json:"type"`
@@ -60,11 +61,11 @@ type DiskLayout struct {
 	VolumeName     string   `json:"volume_name"`
 	VolumeSize     DiskSize `json:"volume_size"`
 	BootableDevice string   `json:"bootable_device"`
-	// Disk, the formula's custom layout, is read only to be refused with a reason.
+	// Disk is salt-formula-maas's key for a custom layout. It is not supported, and setting it is an error.
 	Disk any `json:"disk"`
 }
 
-// DiskSize is a Size for which a bare number means GiB, as it does to salt-formula-maas.
+// DiskSize is an action.Size in which a number without a unit means GiB, as in salt-formula-maas.
 type DiskSize action.Size
 
 // UnmarshalText implements encoding.TextUnmarshaler.
@@ -73,8 +74,9 @@ func (s *DiskSize) UnmarshalText(text []byte) error {
 	if _, err := strconv.ParseFloat(size, 64); err == nil {
 		size += "GiB"
 	}
-	if (*action.Size)(s).UnmarshalText([]byte(size)) != nil || *s == 0 {
-		return fmt.Errorf("%.40q is not a size such as 20 or 20G, which are both action.GiB", text)
+	err := (*action.Size)(s).UnmarshalText([]byte(size))
+	if err != nil || *s == 0 {
+		return fmt.Errorf("%.40q is not a size such as 20 or 20G, which both mean 20 GiB", text)
 	}
 	return nil
 }
@@ -82,17 +84,17 @@ func (s *DiskSize) UnmarshalText(text []byte) error {
 // MarshalText implements encoding.TextMarshaler.
 func (s DiskSize) MarshalText() ([]byte, error) { return action.Size(s).MarshalText() }
 
-// Validate checks the parameters. It leaves every interface in Interfaces, and all as MAAS spells it.
+// Validate checks the parameters. It moves Interface into Interfaces, and rewrites the values in MAAS's spelling.
 func (p *ConfigureParams) Validate() error {
 	key := "interfaces"
 	switch old := p.Interface; {
 	case old.IP != "" && len(p.Interfaces) > 0:
-		return action.BadKey("interface", "is the older form of interfaces; keep one of them")
+		return action.BadKey("interface", "is the older form of interfaces, and cannot be combined with it; keep one of them")
 	case old.IP != "":
 		old.Mode = ModeStatic
 		key, p.Interfaces = "interface", map[string]Interface{"interface": old}
 	case old.setsMoreThanMAC():
-		return action.BadKey("interface", "sets nothing without an ip; for any other mode than static, use interfaces")
+		return action.BadKey("interface", "sets nothing without an ip; for a mode other than static, use interfaces")
 	}
 	p.Interface = Interface{}
 	if err := p.validateInterfaces(key == "interface"); err != nil {
@@ -108,29 +110,32 @@ func (i Interface) setsMoreThanMAC() bool {
 	return i.Type+i.Name+i.Mode+i.IP+i.Subnet+i.Gateway != "" || i.VLAN != 0 || len(i.Tags) > 0
 }
 
-func (p *ConfigureParams) validateInterfaces(older bool) error {
-	taken, routed := map[string]string{}, map[bool]bool{}
+func (p *ConfigureParams) validateInterfaces(olderForm bool) error {
+	usedBy := map[string]string{} // the label that has each MAC address, name and IP address
+	hasGateway := map[bool]bool{} // true is IPv6, false is IPv4
 	for _, label := range slices.Backward(slices.Sorted(maps.Keys(p.Interfaces))) {
 		nic := p.Interfaces[label]
-		switch err := nic.validate(); {
-		case err != nil && older:
+		err := nic.validate()
+		switch {
+		case err != nil && olderForm:
 			return err
 		case err != nil:
 			return fmt.Errorf("%s: %w", label, err)
-		case nic.MAC == "" && !older:
+		case nic.MAC == "" && !olderForm:
 			return fmt.Errorf("%s: mac is needed to find the interface", label)
 		}
-		for _, own := range []string{nic.MAC, nic.Name, nic.IP} {
-			if other, twice := taken[own]; twice && own != "" {
-				return fmt.Errorf("%s and %s both have %s", label, other, own)
+		for _, value := range []string{nic.MAC, nic.Name, nic.IP} {
+			if other, twice := usedBy[value]; twice && value != "" {
+				return fmt.Errorf("%s and %s both have %s; each interface needs its own mac, name and ip", label, other, value)
 			}
-			taken[own] = label
+			usedBy[value] = label
 		}
-		// A machine has one default route in each address family. As with the formula, the last label's wins.
-		if v6 := strings.Contains(nic.Gateway, ":"); routed[v6] {
+		// A machine has one default route for each address family. As in salt-formula-maas, the gateway of the last
+		// label wins. That is why this loop runs backwards.
+		if v6 := strings.Contains(nic.Gateway, ":"); hasGateway[v6] {
 			nic.Gateway = ""
 		} else {
-			routed[v6] = nic.Gateway != ""
+			hasGateway[v6] = nic.Gateway != ""
 		}
 		p.Interfaces[label] = nic
 	}
@@ -138,12 +143,14 @@ func (p *ConfigureParams) validateInterfaces(older bool) error {
 }
 
 func (i *Interface) validate() (err error) {
-	if i.Mode = cmp.Or(strings.ToLower(i.Mode), ModeAuto); i.Mode == "unconfigured" {
+	i.Mode = cmp.Or(strings.ToLower(i.Mode), ModeAuto)
+	if i.Mode == "unconfigured" {
 		i.Mode = ModeLinkUp
 	}
 	switch {
 	case !slices.Contains([]string{"", "eth", Physical}, strings.ToLower(i.Type)):
-		return fmt.Errorf("type is %.40q, but only physical interfaces (eth) are configured; make others in MAAS", i.Type)
+		return fmt.Errorf("type is %.40q, but only physical interfaces (eth) can be configured; "+
+			"create bonds, bridges and VLAN interfaces in MAAS", i.Type)
 	case !slices.Contains([]string{ModeAuto, ModeDHCP, ModeStatic, ModeLinkUp}, i.Mode):
 		return fmt.Errorf("mode is %.40q, and must be auto, dhcp, static, link_up or unconfigured", i.Mode)
 	case i.IP != "" && i.Mode != ModeStatic:
@@ -169,7 +176,8 @@ func (d *DiskLayout) validate() error {
 	if d.RootDevice != "" && d.PhysicalDevice != "" {
 		return errors.New("physical_device and root_device are the same setting; keep one")
 	}
-	d.Type, d.RootDevice, d.PhysicalDevice = strings.ToLower(d.Type), d.RootDevice+d.PhysicalDevice, ""
+	d.Type = strings.ToLower(d.Type)
+	d.RootDevice, d.PhysicalDevice = cmp.Or(d.RootDevice, d.PhysicalDevice), ""
 	switch {
 	case d.Type == "custom" || d.Disk != nil:
 		return errors.New("custom layouts (partitions, RAID, further volumes) are not supported; " +

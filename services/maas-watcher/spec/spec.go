@@ -10,7 +10,7 @@ import (
 
 var service = action.Service{Name: "maas-watcher", Noun: api.NounMachine}
 
-// Worker is the declaration.
+// Worker declares the service's actions, source and settings.
 var Worker = action.Worker{
 	Service: service,
 	Summary: "MAAS",
@@ -23,11 +23,11 @@ var Worker = action.Worker{
 
 // Settings say how to reach a MAAS, and how often to poll it.
 type Settings struct {
-	// URL is the region controller's, such as http://maas.example:5240/MAAS.
+	// URL is the address of the region controller, such as http://maas.example:5240/MAAS.
 	URL string `setting:"maas.url,required,site"`
 	// APIKey is consumer_key:token_key:token_secret. Enlisting and commissioning need an administrator's key.
 	APIKey string `setting:"maas.api_key,required,secret,site"`
-	// CAFile holds the PEM certificates to trust in place of the system's.
+	// CAFile is a PEM file with the certificate authorities to trust instead of the system's.
 	CAFile string `setting:"maas.ca_file,path"`
 	// EventsInterval is the time between queries for new events. The default is 3s.
 	EventsInterval time.Duration `setting:"maas.events_interval" min:"100ms"`

@@ -58,7 +58,7 @@ func (m standIn) Place(h *simsite.Host) (boots bool, err error) {
 	if first < 0 {
 		return boots, nil
 	}
-	m.maas.Equip(h.Name, hardware(h))
+	m.maas.SetHardware(h.Name, hardware(h))
 	status := maas.Ready
 	switch stage := h.Stages[first]; stage.Action {
 	case spec.Enlist.Name:

@@ -5,19 +5,20 @@ import (
 	"time"
 )
 
-// What requests cost a real MAAS 3.4 in processor time. A write, which was not measured, is charged as the reading of
-// the record that it answers with.
+// The processor time that requests take on a real MAAS 3.4. Writes were not measured, so a write is charged only for
+// the machine record in its response.
 const (
 	processes   = 4
 	requestCost = 30 * time.Millisecond
-	recordsCost = 110 * time.Millisecond // for an answer that holds any machine at all
+	recordsCost = 110 * time.Millisecond // charged once if the response has any machine records
 	recordCost  = 40 * time.Millisecond
 	eventCost   = 100 * time.Microsecond
 )
 
 // Load is the work that MAAS has done for its clients.
 type Load struct {
-	// Lists counts the queries for machines. Records counts the machines in all answers, those to writes included.
+	// Lists counts the queries for machines. Records counts the machine records in all responses, including the
+	// responses to writes.
 	Lists, Records int
 	Events         int
 }
@@ -37,19 +38,20 @@ func (l Load) costSince(before Load) time.Duration {
 	return cost
 }
 
-// process answers a request in the time that it takes. The answer shows how things were when its turn came.
-func (s *MAAS) process(r *http.Request, handle func(*http.Request) answer) answer {
+// process handles a request, with the configured delays. The response shows the state at the time when a server process
+// took the request, not at the time when the response is sent.
+func (s *MAAS) process(r *http.Request, handle func(*http.Request) response) response {
 	s.mu.Lock()
 	delay := s.delay
 	s.mu.Unlock()
 	s.sleep(r, delay)
-	if !s.cfg.Costly {
-		a, _ := s.decide(r, handle)
+	if !s.cfg.RealisticLatency {
+		a, _ := s.handleLocked(r, handle)
 		return a
 	}
 	s.busy <- struct{}{}
 	defer func() { <-s.busy }()
-	a, cost := s.decide(r, handle)
+	a, cost := s.handleLocked(r, handle)
 	s.sleep(r, cost)
 	return a
 }

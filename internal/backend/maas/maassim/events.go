@@ -19,12 +19,14 @@ type event struct {
 	visible time.Time
 }
 
+// log adds an event. An event at level INFO or above also becomes the machine's status message.
 func (s *MAAS) log(m *machine, level, kind, description string) {
 	now, lag := s.cfg.Clock.Now(), s.eventLag
-	if s.strikes(m.Hostname, LateEvents) {
+	if s.triggerFault(m.Hostname, LateEvents) {
 		lag = 2 * time.Second
 	}
-	if s.lastEvent++; !s.strikes(m.Hostname, NoEvents) {
+	s.lastEvent++
+	if !s.triggerFault(m.Hostname, NoEvents) {
 		s.events = append(s.events, event{machine: m, visible: now.Add(lag), Event: maas.Event{
 			ID: s.lastEvent, SystemID: m.SystemID, Level: level, Type: kind, Description: description,
 			Created: now.In(s.cfg.TimeZone).Format(maas.EventTime),
@@ -39,7 +41,7 @@ func (s *MAAS) log(m *machine, level, kind, description string) {
 	}
 }
 
-func (s *MAAS) queryEvents(r *http.Request) answer {
+func (s *MAAS) queryEvents(r *http.Request) response {
 	level := slices.Index(levels, cmp.Or(r.Form.Get("level"), "INFO"))
 	limit, err := strconv.Atoi(cmp.Or(r.Form.Get("limit"), "100"))
 	switch {
@@ -54,7 +56,8 @@ func (s *MAAS) queryEvents(r *http.Request) answer {
 	}
 	after, _ := strconv.ParseInt(r.Form.Get("after"), 10, 64)
 	before, _ := strconv.ParseInt(r.Form.Get("before"), 10, 64)
-	// A page holds the oldest events after a cursor, or else the newest. Either way it shows the newest first.
+	// With "after", a page holds the oldest events after that ID. Otherwise it holds the newest events. Both kinds of
+	// page are sorted newest first.
 	walk := slices.Backward(s.events)
 	if r.Form.Has("after") {
 		walk = slices.All(s.events[sort.Search(len(s.events), func(i int) bool { return s.events[i].ID > after }):])
@@ -65,7 +68,7 @@ func (s *MAAS) queryEvents(r *http.Request) answer {
 			break
 		}
 		e.Hostname = e.machine.Hostname
-		if admits(ids, e.SystemID) && admits(hostnames, e.Hostname) && s.byID[e.SystemID] != nil &&
+		if allows(ids, e.SystemID) && allows(hostnames, e.Hostname) && s.byID[e.SystemID] != nil &&
 			slices.Index(levels, e.Level) >= level && !e.visible.After(now) && (before == 0 || e.ID < before) {
 			page = append(page, e.Event)
 		}
@@ -77,7 +80,7 @@ func (s *MAAS) queryEvents(r *http.Request) answer {
 	return ok(map[string]any{"count": len(page), "events": page})
 }
 
-// admits tells whether a value passes a filter, which it does if there is none.
-func admits(filter []string, value string) bool {
+// allows reports whether a value passes a filter. A nil filter allows every value.
+func allows(filter []string, value string) bool {
 	return filter == nil || slices.Contains(filter, value)
 }

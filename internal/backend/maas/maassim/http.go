@@ -15,51 +15,51 @@ import (
 
 const root = "/MAAS/api/2.0/"
 
-type answer struct {
+type response struct {
 	code       int
 	kind, body string
 	retryAfter string
 }
 
-func ok(value any) answer {
-	body, _ := json.Marshal(value) // only plain values are passed
-	return answer{code: http.StatusOK, kind: "application/json", body: string(body)}
+func ok(value any) response {
+	body, _ := json.Marshal(value) // callers pass only values that can be marshalled
+	return response{code: http.StatusOK, kind: "application/json", body: string(body)}
 }
 
-func text(code int, format string, args ...any) answer {
-	return answer{code: code, kind: "text/plain", body: fmt.Sprintf(format, args...)}
+func text(code int, format string, args ...any) response {
+	return response{code: code, kind: "text/plain", body: fmt.Sprintf(format, args...)}
 }
 
-func page(code int) answer {
-	return answer{code: code, kind: "text/html", body: "<html><body>" + http.StatusText(code) + "</body></html>"}
+func htmlPage(code int) response {
+	return response{code: code, kind: "text/html", body: "<html><body>" + http.StatusText(code) + "</body></html>"}
 }
 
-// complaints are a form's errors, by field.
-type complaints map[string][]string
+// formErrors holds the validation errors of a form, by field.
+type formErrors map[string][]string
 
-func (c complaints) add(field, format string, args ...any) {
+func (c formErrors) add(field, format string, args ...any) {
 	c[field] = append(c[field], fmt.Sprintf(format, args...))
 }
 
-func (c complaints) answer() answer {
+func (c formErrors) response() response {
 	a := ok(c)
 	a.code = http.StatusBadRequest
 	return a
 }
 
-func unrecognised(r *http.Request) answer {
+func unrecognised(r *http.Request) response {
 	return text(http.StatusBadRequest, "Unrecognised signature: method=%s op=%s", r.Method, cmp.Or(r.Form.Get("op"), "None"))
 }
 
-// ServeHTTP answers as MAAS does, for a test that puts its own server in front.
+// ServeHTTP serves the MAAS API. It lets a test put its own server in front of the simulator.
 func (s *MAAS) ServeHTTP(w http.ResponseWriter, r *http.Request) { s.routes.ServeHTTP(w, r) }
 
 func (s *MAAS) route() {
 	s.routes = http.NewServeMux()
-	unknown := func(r *http.Request) answer {
+	unknown := func(r *http.Request) response {
 		return text(http.StatusNotFound, "Unknown API endpoint: %s.", r.URL.Path)
 	}
-	for pattern, handle := range map[string]func(*http.Request) answer{
+	for pattern, handle := range map[string]func(*http.Request) response{
 		"GET users/{$}":                           s.whoAmI,
 		"GET version/{$}":                         version,
 		"GET events/{$}":                          s.queryEvents,
@@ -80,7 +80,7 @@ func (s *MAAS) route() {
 		"PUT nodes/{id}/interfaces/{part}/{$}":    s.withMachine(s.operateInterface),
 		"POST nodes/{id}/interfaces/{part}/{$}":   s.withMachine(s.operateInterface),
 		"POST nodes/{id}/blockdevices/{part}/{$}": s.withMachine(s.setBootDisk),
-		// Without these, a missing slash would be redirected.
+		// MAAS answers 404 if the trailing slash is missing. Without these routes, ServeMux would redirect instead.
 		"GET machines":       unknown,
 		"POST machines/{id}": unknown,
 	} {
@@ -90,7 +90,7 @@ func (s *MAAS) route() {
 	s.routes.Handle("/", s.serve(unknown))
 }
 
-func (s *MAAS) serve(handle func(*http.Request) answer) http.HandlerFunc {
+func (s *MAAS) serve(handle func(*http.Request) response) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		if err := r.ParseForm(); err != nil {
 			http.Error(w, err.Error(), http.StatusBadRequest)
@@ -103,36 +103,36 @@ func (s *MAAS) serve(handle func(*http.Request) answer) http.HandlerFunc {
 			w.Header().Set("Retry-After", a.retryAfter)
 		}
 		w.WriteHeader(a.code)
-		_, _ = io.WriteString(w, a.body) // a client that has left needs no answer
+		_, _ = io.WriteString(w, a.body) // fails only if the client has disconnected
 	}
 }
 
-func (s *MAAS) decide(r *http.Request, handle func(*http.Request) answer) (answer, time.Duration) {
+func (s *MAAS) handleLocked(r *http.Request, handle func(*http.Request) response) (response, time.Duration) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	before := s.load
-	a := s.admit(r, handle)
+	a := s.handleIfAuthorized(r, handle)
 	return a, s.load.costSince(before)
 }
 
-func (s *MAAS) admit(r *http.Request, handle func(*http.Request) answer) answer {
+func (s *MAAS) handleIfAuthorized(r *http.Request, handle func(*http.Request) response) response {
 	header := r.Header.Get("Authorization")
 	switch {
 	case s.down:
-		return page(http.StatusBadGateway)
+		return htmlPage(http.StatusBadGateway)
 	case header == "" && r.URL.Path == root+"machines/":
 		return unrecognised(r)
 	case header == "":
 		return text(http.StatusUnauthorized, "Forbidden")
 	}
-	if fault := s.authenticate(header); fault != "" {
-		return text(http.StatusUnauthorized, "Authorization Error: %s", fault)
+	if problem := s.authenticate(header); problem != "" {
+		return text(http.StatusUnauthorized, "Authorization Error: %s", problem)
 	}
 	return handle(r)
 }
 
-func (s *MAAS) withMachine(handle func(*http.Request, *machine) answer) func(*http.Request) answer {
-	return func(r *http.Request) answer {
+func (s *MAAS) withMachine(handle func(*http.Request, *machine) response) func(*http.Request) response {
+	return func(r *http.Request) response {
 		if m := s.byID[r.PathValue("id")]; m != nil {
 			return handle(r, m)
 		}
@@ -140,13 +140,14 @@ func (s *MAAS) withMachine(handle func(*http.Request, *machine) answer) func(*ht
 	}
 }
 
-// maxAge is how old a request may be, in real time.
+// maxAge is the age, in real time, at which a request's OAuth timestamp is rejected.
 const maxAge = 5 * time.Minute
 
 var oauthField = regexp.MustCompile(`oauth_(\w+)="([^"]*)"`)
 
-// authenticate says what is wrong with a header. Like MAAS, it answers a wrong secret by quoting the right one.
-func (s *MAAS) authenticate(header string) (fault string) {
+// authenticate returns what is wrong with an Authorization header, or "" if it is valid. Like the real MAAS, it quotes
+// the correct secret when it is given a wrong secret.
+func (s *MAAS) authenticate(header string) (problem string) {
 	fields := map[string]string{}
 	for _, match := range oauthField.FindAllStringSubmatch(header, -1) {
 		fields[match[1]], _ = url.PathUnescape(match[2])

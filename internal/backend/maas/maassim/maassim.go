@@ -1,7 +1,8 @@
-// Package maassim is a simulated MAAS 3.4. It speaks the real HTTP protocol on loopback, so rehearsals and tests run
-// the real client. It has the calls that muster makes, and those with which a test plays another operator.
+// Package maassim simulates MAAS 3.4. It serves the real HTTP API on a loopback address, so rehearsals and tests can
+// use the real client. It implements the calls that muster makes, and the calls that tests need to act as another
+// operator.
 //
-// Its methods take a machine's name in the short or the full form, in any letter case.
+// Methods that take a machine's name accept the short name or the full name, in any letter case.
 package maassim
 
 import (
@@ -20,33 +21,34 @@ import (
 	"github.com/muster-fleet/muster/internal/backend/maas"
 )
 
-// User is the administrator whom the API key belongs to.
+// User is the name of the administrator who owns the API key.
 const User = "admin"
 
-// Config describes a simulated MAAS. Every field may be left out.
+// Config describes a simulated MAAS. Every field is optional.
 type Config struct {
 	Clock clockwork.Clock
-	// Seed and a machine's name decide how long each of its operations takes.
+	// Seed, together with a machine's name, determines how long each of the machine's operations takes.
 	Seed uint64
-	// Commission and Deploy are typical durations, by default 3m and 6m. Each operation is within a quarter of them.
+	// Commission and Deploy are the typical durations of those operations. The defaults are 3m and 6m. Actual durations
+	// vary by up to 25%.
 	Commission, Deploy time.Duration
-	// OnDeployed is called when an installation has ended well. It may call the simulator.
+	// OnDeployed is called when an installation succeeds. It may call the simulator's methods.
 	OnDeployed func(fqdn string)
 
-	// Domains, Architectures and Series, where set, are all that this MAAS has. Otherwise it has whatever is asked for.
-	// It always has the domain maas.
+	// Domains, Architectures and Series list the values that this MAAS accepts. A nil list accepts any value. The
+	// domain "maas" is always accepted.
 	Domains, Architectures, Series []string
-	// DefaultDomain is where a machine goes that is given no domain. The default is maas.
+	// DefaultDomain is the domain of a machine that is created with a short name. The default is "maas".
 	DefaultDomain string
-	// Subnets are those that it has besides pxe.
+	// Subnets are added to the built-in subnet "pxe".
 	Subnets []maas.Subnet
-	// DynamicRanges are kept for DHCP, and Neighbours are addresses that MAAS has seen other devices use.
+	// DynamicRanges are reserved for DHCP. Neighbours are addresses that MAAS has seen other devices use.
 	DynamicRanges []maas.Range
 	Neighbours    []string
-	// TimeZone is the region's, in which it writes its log. The default is UTC.
+	// TimeZone is the time zone of the event log. The default is UTC.
 	TimeZone *time.Location
-	// Costly makes each request take as long as it takes a real MAAS, which has four processes to serve them.
-	Costly bool
+	// RealisticLatency makes each request take as long as on a real MAAS, and serves only four requests at a time.
+	RealisticLatency bool
 }
 
 // MAAS is a running simulator.
@@ -57,23 +59,23 @@ type MAAS struct {
 	cfg    Config
 	server *http.Server
 	routes *http.ServeMux
-	busy   chan struct{} // the processes
+	busy   chan struct{} // holds a token for each busy server process
 
 	mu        sync.Mutex
 	machines  []*machine // in the order of creation
 	byID      map[string]*machine
-	byName    map[string]*machine // by key
+	byName    map[string]*machine // by nameKey
 	byMAC     map[string]*machine
-	byAddress map[string]*machine // who was last given a static address
+	byAddress map[string]*machine // the machine that was last given each static address
 	subnets   []maas.Subnet
 	lastLink  int
-	hardware  map[string]Hardware // by key
+	hardware  map[string]Hardware // by nameKey
 	user      maas.User
 	created   int
 	events    []event
 	lastEvent int64
-	faults    map[string][]injected // by key
-	counts    map[string]*Counts    // by key
+	faults    map[string][]injected // by nameKey
+	counts    map[string]*Counts    // by nameKey
 	load      Load
 	nonces    nonces
 	down      bool
@@ -102,7 +104,7 @@ func New(cfg Config) (*MAAS, error) {
 	}
 	s.route()
 	s.server = &http.Server{Handler: s, ReadHeaderTimeout: time.Minute}
-	go func() { _ = s.server.Serve(listener) }() // it ends with Close
+	go func() { _ = s.server.Serve(listener) }() // returns when Close is called
 	return s, nil
 }
 
@@ -113,17 +115,18 @@ func (s *MAAS) Close() {
 	defer s.mu.Unlock()
 	s.closed = true
 	for _, m := range s.machines {
-		m.halt()
+		m.cancelOperation()
 	}
 }
 
-// Machine is a machine that is there before anyone enlists it. Only Name is required.
+// Machine describes a machine for Add. Only Name is required.
 type Machine struct {
-	// Name is a full name, or a short one in the default domain.
+	// Name is a full name, or a short name that is put in the default domain.
 	Name string
-	// Status is New if unset. Commissioning, Testing, Deploying, Releasing and Disk erasing go on by themselves.
+	// Status defaults to New. A machine in Commissioning, Testing, Deploying, Releasing or Disk erasing finishes that
+	// operation by itself.
 	Status maas.Status
-	// MACs default to one that is made up.
+	// MACs defaults to one generated address.
 	MACs []string
 	// Owner defaults to User in the statuses that have an owner.
 	Owner  string
@@ -131,18 +134,20 @@ type Machine struct {
 	// Zone and Pool are "default" if unset.
 	Zone, Pool string
 	Tags       []string
-	// Image is what it has or gets in the statuses of an installation. The default is jammy.
+	// Image is the installed system, if Status is Deploying, Deployed or Failed deployment. The default is jammy.
 	Image maas.Image
-	// VMHost, if set, makes it a VM on that host.
+	// VMHost, if set, makes the machine a VM on that host.
 	VMHost string
 }
 
-// Add puts a machine there. That counts as no request, and one that is Deployed already is not passed to OnDeployed.
+// Add creates a machine directly, without counting a request. OnDeployed is not called for a machine that is added as
+// Deployed.
 func (s *MAAS) Add(given Machine) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.byName[key(given.Name)] != nil {
-		return fmt.Errorf("cannot add %s: MAAS has one machine for each short name", given.Name)
+	if s.byName[nameKey(given.Name)] != nil {
+		return fmt.Errorf("cannot add %s: its short name is taken, and MAAS allows only one machine for each short name",
+			given.Name)
 	}
 	m := s.newMachine(given.Name, given.MACs)
 	m.Architecture, m.PowerType, m.Status, m.Locked = "amd64/generic", "ipmi", given.Status, given.Locked
@@ -163,18 +168,18 @@ func (s *MAAS) Add(given Machine) error {
 	if m.Status != maas.New {
 		m.StatusMessage = m.Status.String()
 	}
-	s.proceed(m)
+	s.scheduleEnd(m)
 	return nil
 }
 
-// Restore gives a machine the interfaces and the disks that a record has, such as bonds and bridges, which the
-// simulator cannot create. The first interface is the one that it boots from.
+// Restore copies the interfaces and disks from a record to a machine. Use it for bonds and bridges, which the simulator
+// cannot create. The record's first interface becomes the boot interface.
 func (s *MAAS) Restore(name string, record maas.Machine) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	m := s.byName[key(name)]
+	m := s.byName[nameKey(name)]
 	if m == nil {
-		return fmt.Errorf("cannot restore %s: MAAS has no such machine", name)
+		return fmt.Errorf("cannot restore %s: the simulated MAAS has no such machine; call Add first", name)
 	}
 	if len(record.Interfaces) > 0 {
 		s.restoreNetwork(m, record)
@@ -185,21 +190,21 @@ func (s *MAAS) Restore(name string, record maas.Machine) error {
 	return nil
 }
 
-// Look returns a machine's record as a client would read it. That counts as no request.
-func (s *MAAS) Look(name string) (maas.Machine, bool) {
+// Record returns a machine's record as a client would read it, without counting a request.
+func (s *MAAS) Record(name string) (maas.Machine, bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if m := s.byName[key(name)]; m != nil {
+	if m := s.byName[nameKey(name)]; m != nil {
 		return m.record().Machine, true
 	}
 	return maas.Machine{}, false
 }
 
-// UserData returns what the machine's latest installation was given for cloud-init.
+// UserData returns the cloud-init user data of the machine's latest installation.
 func (s *MAAS) UserData(name string) string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if m := s.byName[key(name)]; m != nil {
+	if m := s.byName[nameKey(name)]; m != nil {
 		return m.userData
 	}
 	return ""
@@ -218,11 +223,11 @@ type Change struct {
 	At time.Time
 }
 
-// Changes returns what a machine has been through, oldest first.
+// Changes returns a machine's changes of status, oldest first.
 func (s *MAAS) Changes(name string) []Change {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if m := s.byName[key(name)]; m != nil {
+	if m := s.byName[nameKey(name)]; m != nil {
 		return slices.Clone(m.changes)
 	}
 	return nil
@@ -235,30 +240,30 @@ type Writes struct {
 	Other int
 }
 
-// Counts holds every write that was asked for one machine, whatever became of the operation that it started.
+// Counts counts the write requests for one machine, whether or not the operations that they started succeeded.
 type Counts struct {
-	// Writes are those that MAAS accepted, also if the answer was lost.
+	// Writes counts the requests that MAAS accepted, even if the response was lost.
 	Writes
 	Refused Writes
 }
 
-// Counts returns what was asked for a machine, which need not exist.
+// Counts returns the write counts for a machine. The machine need not exist.
 func (s *MAAS) Counts(name string) Counts {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if counts := s.counts[key(name)]; counts != nil {
+	if counts := s.counts[nameKey(name)]; counts != nil {
 		return *counts
 	}
 	return Counts{}
 }
 
 func (s *MAAS) count(name, op string, accepted bool) {
-	if s.counts[key(name)] == nil {
-		s.counts[key(name)] = &Counts{}
+	if s.counts[nameKey(name)] == nil {
+		s.counts[nameKey(name)] = &Counts{}
 	}
-	writes := &s.counts[key(name)].Refused
+	writes := &s.counts[nameKey(name)].Refused
 	if accepted {
-		writes = &s.counts[key(name)].Writes
+		writes = &s.counts[nameKey(name)].Writes
 	}
 	switch op {
 	case "create":
@@ -274,7 +279,8 @@ func (s *MAAS) count(name, op string, accepted bool) {
 	}
 }
 
-func key(name string) string {
+// nameKey returns a machine's short name in lower case, which is the key of the maps that are indexed by name.
+func nameKey(name string) string {
 	short, _, _ := strings.Cut(strings.ToLower(name), ".")
 	return short
 }

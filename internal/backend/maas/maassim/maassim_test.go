@@ -25,7 +25,7 @@ func TestAnInstallationTakesItsTimeAndIsCountedOnce(t *testing.T) {
 	require.NoError(t, err)
 	defer client.Close()
 
-	m, _ := sim.Look("kvm01")
+	m, _ := sim.Record("kvm01")
 	require.NoError(t, client.Deploy(t.Context(), m.SystemID, maas.Image{}))
 	clock.Advance(3*time.Minute - time.Second)
 	require.ErrorContains(t, client.Deploy(t.Context(), m.SystemID, maas.Image{}), "in the 'Deploying' state")

@@ -16,7 +16,7 @@ import (
 const defaultSeries = "jammy"
 
 type machine struct {
-	// Machine holds what is shown as it is. The network and the disks are added by record.
+	// Machine holds the fields that the API shows unchanged. The record method adds the network and the disks.
 	maas.Machine
 	number       int
 	macs         []string
@@ -27,25 +27,25 @@ type machine struct {
 	uefi         bool
 	changes      []Change
 	power        map[string]any
-	skipBMC      bool // the latest commissioning was told to leave the BMC alone
-	madeAccount  bool // some commissioning has made a BMC account
+	skipBMC      bool // the latest commissioning had skip_bmc_config set
+	madeAccount  bool // a commissioning has created a BMC account
 	userData     string
 	poweredOn    bool
 	commissioned bool
-	scripted     time.Time // when its latest script started
+	scriptStart  time.Time // when the machine's latest script started
 	results      map[maas.ResultSet][]maas.Script
-	dice         *rand.Rand
-	timer        clockwork.Timer // the next step of the operation under way
+	random       *rand.Rand
+	timer        clockwork.Timer // fires the next step of the running operation
 }
 
 func (s *MAAS) newMachine(name string, macs []string) *machine {
 	s.created++
 	hash := fnv.New64a()
-	hash.Write([]byte(key(name)))
+	hash.Write([]byte(nameKey(name)))
 	m := &machine{
 		number: s.created, macs: macs, power: map[string]any{}, results: map[maas.ResultSet][]maas.Script{},
 		routes: map[string]int{},
-		dice:   rand.New(rand.NewPCG(s.cfg.Seed, hash.Sum64())),
+		random: rand.New(rand.NewPCG(s.cfg.Seed, hash.Sum64())),
 	}
 	if len(macs) == 0 {
 		m.macs = []string{fmt.Sprintf("02:00:00:00:%02x:%02x", byte(m.number>>8), byte(m.number))}
@@ -54,25 +54,25 @@ func (s *MAAS) newMachine(name string, macs []string) *machine {
 	s.machines, s.byID[m.SystemID] = append(s.machines, m), m
 	for _, mac := range m.macs {
 		s.byMAC[mac] = m
-		m.plug(mac, "eth")
+		m.addNIC(mac, "eth")
 	}
 	s.rename(m, name)
 	return m
 }
 
 func (s *MAAS) rename(m *machine, name string) {
-	delete(s.byName, key(m.Hostname))
+	delete(s.byName, nameKey(m.Hostname))
 	short, domain, _ := strings.Cut(name, ".")
 	domain = cmp.Or(domain, m.Domain.Name, s.cfg.DefaultDomain)
 	m.Hostname, m.FQDN, m.Domain = short, short+"."+domain, maas.Domain{Name: domain, Default: domain == s.cfg.DefaultDomain}
-	s.byName[key(name)] = m
+	s.byName[nameKey(name)] = m
 }
 
 // record is a machine as the API shows it.
 type record struct {
 	maas.Machine
 	StatusName string `json:"status_name"`
-	// These are null where the client's are empty.
+	// MAAS sends null for these fields where maas.Machine has "".
 	NullableOwner   *string `json:"owner"`
 	NullableMessage *string `json:"status_message"`
 }
@@ -86,45 +86,46 @@ func (m *machine) record() record {
 		r.NullableMessage = &r.StatusMessage
 	}
 	m.showNetwork(&r.Machine)
-	if r.Disks = m.disks; len(m.disks) > 0 {
+	r.Disks = m.disks
+	if len(m.disks) > 0 {
 		r.BootDisk = m.disks[m.bootDisk]
 	}
 	return r
 }
 
-// show answers with a machine's record.
-func (s *MAAS) show(m *machine) answer {
+// show returns a response with the machine's record.
+func (s *MAAS) show(m *machine) response {
 	s.load.Records++
 	return ok(m.record())
 }
 
-func (m *machine) halt() {
+func (m *machine) cancelOperation() {
 	if m.timer != nil {
 		m.timer.Stop()
 		m.timer = nil
 	}
 }
 
-// enter changes the status, and sets off whatever follows from it.
-func (s *MAAS) enter(m *machine, status maas.Status) {
+// setStatus changes the status, logs the change, and schedules the end of the new status's operation.
+func (s *MAAS) setStatus(m *machine, status maas.Status) {
 	description := fmt.Sprintf("From '%s' to '%s'", m.Status, status)
 	if status == maas.Allocated {
 		description += " (to " + m.Owner + ")"
 	}
 	s.log(m, "DEBUG", maas.StatusChanged, description)
 	m.Status, m.changes = status, append(m.changes, Change{status, s.cfg.Clock.Now()})
-	s.proceed(m)
+	s.scheduleEnd(m)
 }
 
-// announce is enter for the statuses that also get an event of their own, and with it the status message.
-func (s *MAAS) announce(m *machine, status maas.Status) {
+// announceStatus is setStatus for a status that MAAS also logs as an INFO event, which sets the status message.
+func (s *MAAS) announceStatus(m *machine, status maas.Status) {
 	s.log(m, "INFO", status.String(), "")
-	s.enter(m, status)
+	s.setStatus(m, status)
 }
 
-// proceed schedules the end of the operation that the status stands for, in place of any other.
-func (s *MAAS) proceed(m *machine) {
-	m.halt()
+// scheduleEnd schedules the end of the operation that the machine's status implies. It cancels any earlier operation.
+func (s *MAAS) scheduleEnd(m *machine) {
+	m.cancelOperation()
 	switch m.Status {
 	case maas.Commissioning:
 		s.after(m, s.cfg.Commission*4/5, s.endCommissioning)
@@ -139,13 +140,16 @@ func (s *MAAS) proceed(m *machine) {
 	}
 }
 
+// after runs step when the typical duration, give or take 25%, has passed. It does not run a step that has been
+// cancelled.
 func (s *MAAS) after(m *machine, typical time.Duration, step func(*machine)) {
 	var timer clockwork.Timer
-	timer = s.cfg.Clock.AfterFunc(time.Duration(float64(typical)*(0.75+m.dice.Float64()/2)), func() {
+	delay := time.Duration(float64(typical) * (0.75 + m.random.Float64()/2))
+	timer = s.cfg.Clock.AfterFunc(delay, func() {
 		s.mu.Lock()
 		due := m.timer == timer && !s.closed
 		if due {
-			m.scripted = s.cfg.Clock.Now()
+			m.scriptStart = s.cfg.Clock.Now()
 			step(m)
 		}
 		deployed, fqdn := due && m.Status == maas.Deployed, m.FQDN
@@ -159,65 +163,65 @@ func (s *MAAS) after(m *machine, typical time.Duration, step func(*machine)) {
 
 func (s *MAAS) endCommissioning(m *machine) {
 	switch {
-	case s.strikes(m.Hostname, HangCommissioning):
-	case s.strikes(m.Hostname, FailCommissioning):
+	case s.triggerFault(m.Hostname, HangCommissioning):
+	case s.triggerFault(m.Hostname, FailCommissioning):
 		s.failScript(m, maas.CommissioningResults, "20-maas-01-install-lldpd", "E: Unable to fetch some archives\n")
-		s.announce(m, maas.FailedCommissioning)
-	case s.strikes(m.Hostname, FailPowerOn):
+		s.announceStatus(m, maas.FailedCommissioning)
+	case s.triggerFault(m.Hostname, FailPowerOn):
 		m.results[maas.CommissioningResults] = []maas.Script{{Name: "20-maas-01-install-lldpd", Status: 3, StatusName: "Failed"}}
 		s.log(m, "ERROR", "Marking node failed", "Power on for the node failed: Could not authenticate to node's BMC")
-		s.enter(m, maas.FailedCommissioning)
+		s.setStatus(m, maas.FailedCommissioning)
 	default:
 		s.discover(m)
 		m.makeBMCAccount()
-		s.enter(m, maas.Testing)
+		s.setStatus(m, maas.Testing)
 	}
 }
 
 func (s *MAAS) endTesting(m *machine) {
-	if s.strikes(m.Hostname, FailTesting) {
+	if s.triggerFault(m.Hostname, FailTesting) {
 		s.failScript(m, maas.TestingResults, "smartctl-validate", "SMART overall-health self-assessment test result: FAILED\n")
-		s.announce(m, maas.FailedTesting)
+		s.announceStatus(m, maas.FailedTesting)
 		return
 	}
 	m.Owner, m.poweredOn = "", false
-	s.announce(m, maas.Ready)
+	s.announceStatus(m, maas.Ready)
 }
 
 func (s *MAAS) endDeployment(m *machine) {
 	switch {
-	case s.strikes(m.Hostname, HangDeploying):
-	case s.strikes(m.Hostname, FailDeployment):
+	case s.triggerFault(m.Hostname, HangDeploying):
+	case s.triggerFault(m.Hostname, FailDeployment):
 		s.failScript(m, maas.InstallationResults, "/tmp/install.log",
 			"curtin: Installation started.\ncurtin: Installation failed with exception: no disk to install on\n")
 		s.log(m, "ERROR", "Marking node failed", "Installation failed (refer to the installation log for more information).")
-		s.enter(m, maas.FailedDeployment)
+		s.setStatus(m, maas.FailedDeployment)
 	default:
-		s.announce(m, maas.Deployed)
+		s.announceStatus(m, maas.Deployed)
 	}
 }
 
 func (s *MAAS) endErasing(m *machine) {
-	if s.strikes(m.Hostname, FailErasing) {
+	if s.triggerFault(m.Hostname, FailErasing) {
 		s.log(m, "ERROR", "Marking node failed", "Failed to erase disks.")
-		s.enter(m, maas.FailedDiskErasing)
+		s.setStatus(m, maas.FailedDiskErasing)
 		return
 	}
-	s.announce(m, maas.Releasing)
+	s.announceStatus(m, maas.Releasing)
 }
 
 func (s *MAAS) endRelease(m *machine) {
-	if s.strikes(m.Hostname, FailReleasing) {
+	if s.triggerFault(m.Hostname, FailReleasing) {
 		s.log(m, "ERROR", "Marking node failed", "Node operation 'Releasing' timed out after 5 minutes.")
-		s.enter(m, maas.FailedReleasing)
+		s.setStatus(m, maas.FailedReleasing)
 		return
 	}
 	m.Owner, m.poweredOn, m.OS, m.DistroSeries, m.HWEKernel = "", false, "", "", ""
 	s.log(m, "INFO", "Released", "")
 	if m.commissioned {
-		s.enter(m, maas.Ready)
+		s.setStatus(m, maas.Ready)
 	} else {
-		s.enter(m, maas.New)
+		s.setStatus(m, maas.New)
 	}
 }
 

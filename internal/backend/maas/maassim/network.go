@@ -15,46 +15,48 @@ import (
 
 // Hardware is what commissioning finds.
 type Hardware struct {
-	// Ports adds interfaces to those that the machine was enlisted with, or says where those lead.
+	// Ports lists physical interfaces. A port with a new MAC address adds an interface. A port with the address of an
+	// existing interface sets that interface's subnet.
 	Ports []Port
-	// Disks are their names. The default is sda and sdb.
+	// Disks lists the disk names. The default is sda and sdb.
 	Disks []string
 }
 
 // Port is a physical interface.
 type Port struct {
-	// MAC is the boot interface's if empty.
+	// MAC defaults to the boot interface's address.
 	MAC string
-	// Subnet, if set, is where its cable leads. One whose CIDR is no prefix holds any address. MAAS chooses its id.
+	// Subnet, if set, is the subnet that the port is cabled to. If its CIDR does not parse, the subnet accepts any
+	// address. The simulator assigns its ID.
 	Subnet maas.Subnet
 }
 
-// Equip says what commissioning will find in a machine that does not exist yet.
-func (s *MAAS) Equip(name string, h Hardware) {
+// SetHardware sets what commissioning will find in a machine. Call it before the machine is created.
+func (s *MAAS) SetHardware(name string, h Hardware) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	h.Ports = slices.Clone(h.Ports)
 	for i := range h.Ports {
 		h.Ports[i].Subnet = s.addSubnet(h.Ports[i].Subnet)
 	}
-	s.hardware[key(name)] = h
+	s.hardware[nameKey(name)] = h
 }
 
 type nic struct {
 	maas.Interface
-	cabled maas.Subnet
+	cabledTo maas.Subnet
 }
 
-func (m *machine) plug(mac, prefix string) *nic {
+func (m *machine) addNIC(mac, prefix string) *nic {
 	n := &nic{Interface: maas.Interface{ID: m.number*100 + len(m.nics), Type: maas.Physical, MAC: mac, Tags: []string{}}}
 	n.Name = fmt.Sprint(prefix, len(m.nics))
 	m.nics = append(m.nics, n)
 	return n
 }
 
-// discover ends commissioning, which resets the network and the storage.
+// discover applies the result of commissioning: it finds the hardware, and resets the network and the storage.
 func (s *MAAS) discover(m *machine) {
-	hardware := s.hardware[key(m.Hostname)]
+	hardware := s.hardware[nameKey(m.Hostname)]
 	for _, port := range hardware.Ports {
 		if port.MAC != "" && !slices.Contains(m.macs, port.MAC) {
 			m.macs, s.byMAC[port.MAC] = append(m.macs, port.MAC), m
@@ -62,18 +64,18 @@ func (s *MAAS) discover(m *machine) {
 	}
 	m.commissioned, m.nics = true, nil
 	for i, mac := range m.macs {
-		n, mode := m.plug(mac, "eno"), maas.ModeLinkUp
+		n, mode := m.addNIC(mac, "eno"), maas.ModeLinkUp
 		if i == 0 {
-			n.cabled, _ = s.subnet(n, pxe.Name)
+			n.cabledTo, _ = s.subnet(n, pxe.Name)
 			mode = maas.ModeAuto
 		}
 		for _, port := range hardware.Ports {
 			if cmp.Or(port.MAC, m.macs[0]) == mac {
-				n.cabled = cmp.Or(port.Subnet, n.cabled)
+				n.cabledTo = cmp.Or(port.Subnet, n.cabledTo)
 			}
 		}
 		s.lastLink++
-		n.VLAN, n.Links = vlanOf(n.cabled), []maas.Link{{ID: s.lastLink, Mode: mode, Subnet: n.cabled}}
+		n.VLAN, n.Links = vlanOf(n.cabledTo), []maas.Link{{ID: s.lastLink, Mode: mode, Subnet: n.cabledTo}}
 	}
 	m.findDisks(hardware.Disks)
 }
@@ -86,7 +88,8 @@ func (s *MAAS) restoreNetwork(m *machine, record maas.Machine) {
 			m.macs, s.byMAC[has.MAC] = append(m.macs, has.MAC), m
 		}
 		for _, link := range has.Links {
-			if s.lastLink = max(s.lastLink, link.ID); link.Address != "" {
+			s.lastLink = max(s.lastLink, link.ID)
+			if link.Address != "" {
 				s.byAddress[link.Address] = m
 			}
 		}
@@ -96,53 +99,54 @@ func (s *MAAS) restoreNetwork(m *machine, record maas.Machine) {
 	}
 }
 
-func (s *MAAS) operateInterface(r *http.Request, m *machine) answer {
+func (s *MAAS) operateInterface(r *http.Request, m *machine) response {
 	i := slices.IndexFunc(m.nics, func(n *nic) bool { return strconv.Itoa(n.ID) == r.PathValue("part") })
-	operation, words := s.link, "link subnet"
+	operation, verb := s.link, "link subnet"
 	switch {
 	case i < 0:
 		return text(http.StatusNotFound, "No Interface matches the given query.")
 	case r.Method == http.MethodPut:
-		operation, words = s.updateInterface, "update interface"
+		operation, verb = s.updateInterface, "update interface"
 	case r.Form.Get("op") != "link_subnet":
 		return unrecognised(r)
 	}
-	return s.setting(m, func() answer {
+	return s.writeSetting(m, func() response {
 		if !m.is(maas.New, maas.Ready, maas.FailedTesting, maas.Allocated, maas.Broken) {
 			return text(http.StatusConflict,
-				"Cannot %s interface because the machine is not New, Ready, Allocated, or Broken.", words)
+				"Cannot %s interface because the machine is not New, Ready, Allocated, or Broken.", verb)
 		}
 		return operation(m, m.nics[i], r.Form)
 	})
 }
 
-// setting is write for a change to the network or the storage.
-func (s *MAAS) setting(m *machine, carryOut func() answer) answer {
-	return s.write(m.Hostname, "configure", func() answer {
+// writeSetting is write for a change to the network or the storage.
+func (s *MAAS) writeSetting(m *machine, apply func() response) response {
+	return s.write(m.Hostname, "configure", func() response {
 		switch {
 		case m.Locked || !s.user.Admin:
 			return text(http.StatusForbidden, "")
-		case s.strikes(m.Hostname, RejectSettings):
-			return complaints{"__all__": {"The machine's hardware does not allow this setting."}}.answer()
+		case s.triggerFault(m.Hostname, RejectSettings):
+			return formErrors{"__all__": {"The machine's hardware does not allow this setting."}}.response()
 		}
-		return carryOut()
+		return apply()
 	})
 }
 
-func (s *MAAS) updateInterface(m *machine, n *nic, form url.Values) answer {
+func (s *MAAS) updateInterface(m *machine, n *nic, form url.Values) response {
 	name := cmp.Or(form.Get("name"), n.Name)
 	id, _ := strconv.Atoi(form.Get("vlan"))
 	vlan := cmp.Or(maas.VLAN{ID: id}, n.VLAN)
 	switch {
 	case slices.ContainsFunc(m.nics, func(other *nic) bool { return other != n && other.Name == name }):
 		taken := fmt.Sprintf("Node %s (%s) already has an interface named '%s'.", m.SystemID, m.Hostname, name)
-		return complaints{"name": {taken}}.answer()
+		return formErrors{"name": {taken}}.response()
 	case vlan != n.VLAN && !s.hasVLAN(n, vlan):
-		return complaints{"vlan": {fmt.Sprintf(notAChoice, "That choice")}}.answer()
+		return formErrors{"vlan": {fmt.Sprintf(notAChoice, "That choice")}}.response()
 	}
-	if n.Name = name; form.Has("tags") {
+	n.Name = name
+	if form.Has("tags") {
 		n.Tags = strings.Split(form.Get("tags"), ",")
-	} else { // MAAS's form takes the list that it has for a parameter that was repeated
+	} else { // MAAS treats the current tags as a repeated parameter, and keeps only the last
 		n.Tags = n.Tags[max(len(n.Tags)-1, 0):]
 	}
 	if vlan != n.VLAN {
@@ -151,34 +155,36 @@ func (s *MAAS) updateInterface(m *machine, n *nic, form url.Values) answer {
 	return ok(n.Interface)
 }
 
-func (s *MAAS) link(m *machine, n *nic, form url.Values) answer {
+func (s *MAAS) link(m *machine, n *nic, form url.Values) response {
 	subnet, known := s.subnet(n, form.Get("subnet"))
 	s.lastLink++
 	link := maas.Link{ID: s.lastLink, Mode: strings.ToLower(form.Get("mode")), Subnet: subnet}
 	if link.Mode == maas.ModeStatic {
-		if link.Address = form.Get("ip_address"); link.Address == "" {
+		link.Address = form.Get("ip_address")
+		if link.Address == "" {
 			link.Address = s.pickAddress(m, subnet)
 		}
 	}
 	master, isMember := m.record().MasterOf(n.Name)
 	if master.Type == maas.Bond {
-		return complaints{"bond": {
+		return formErrors{"bond": {
 			fmt.Sprintf("Cannot link interface(%s) when interface is in a bond(%s).", n.Name, master.Name),
-		}}.answer()
+		}}.response()
 	}
-	if wrong := s.checkLink(n, link, known, form); len(wrong) > 0 {
-		return wrong.answer()
+	if errs := s.checkLink(n, link, known, form); len(errs) > 0 {
+		return errs.response()
 	}
 	if holder := s.holder(link.Address); holder != nil && holder != n {
 		return text(http.StatusNotFound, "IP address is already in use.")
 	}
-	if isMember { // of a bridge: MAAS accepts the link, and drops it
+	if isMember { // MAAS accepts a link on a bridge's member, but does not keep it
 		return ok(n.Interface)
 	}
 	if form.Get("force") != "" {
 		n.Links = nil
 	}
-	if n.Links = append(n.Links, link); known {
+	n.Links = append(n.Links, link)
+	if known {
 		n.VLAN = vlanOf(subnet)
 	}
 	if link.Address != "" {
@@ -190,42 +196,44 @@ func (s *MAAS) link(m *machine, n *nic, form url.Values) answer {
 	return ok(n.Interface)
 }
 
-func (s *MAAS) checkLink(n *nic, link maas.Link, knownSubnet bool, form url.Values) complaints {
-	wrong := complaints{}
+func (s *MAAS) checkLink(n *nic, link maas.Link, knownSubnet bool, form url.Values) formErrors {
+	errs := formErrors{}
 	needsSubnet := link.Mode == maas.ModeAuto || link.Mode == maas.ModeStatic
 	if !knownSubnet && form.Get("subnet") != "" {
-		wrong.add("subnet", notAChoice, "That choice")
+		errs.add("subnet", notAChoice, "That choice")
 	}
-	prefix, notPrefix := netip.ParsePrefix(link.Subnet.CIDR)
+	prefix, prefixErr := netip.ParsePrefix(link.Subnet.CIDR)
 	address, _ := netip.ParseAddr(form.Get("ip_address"))
 	switch dynamic, isDynamic := s.dynamicRange(address); {
 	case !slices.Contains([]string{maas.ModeAuto, maas.ModeDHCP, maas.ModeStatic, maas.ModeLinkUp}, link.Mode):
-		wrong.add("mode", notAChoice, link.Mode)
+		errs.add("mode", notAChoice, link.Mode)
 	case !knownSubnet && needsSubnet:
-		wrong.add("subnet", "This field is required.")
+		errs.add("subnet", "This field is required.")
 	case link.Mode == maas.ModeDHCP && slices.ContainsFunc(n.Links, func(l maas.Link) bool { return l.Mode == link.Mode }):
-		wrong.add("mode", "Interface is already set to DHCP.")
-	case address.IsValid() && notPrefix == nil && !prefix.Contains(address):
-		wrong.add("ip_address", "IP address is not in the given subnet '%s:%s(vid=0)'.", link.Subnet.Name, prefix)
+		errs.add("mode", "Interface is already set to DHCP.")
+	case address.IsValid() && prefixErr == nil && !prefix.Contains(address):
+		errs.add("ip_address", "IP address is not in the given subnet '%s:%s(vid=0)'.", link.Subnet.Name, prefix)
 	case isDynamic:
-		wrong.add("ip_address", "IP address is inside a dynamic range %s to %s.", dynamic.Start, dynamic.End)
+		errs.add("ip_address", "IP address is inside a dynamic range %s to %s.", dynamic.Start, dynamic.End)
 	case form.Get("default_gateway") == "":
 	case !needsSubnet:
-		wrong.add("default_gateway", "Cannot use in mode '%s'.", link.Mode)
+		errs.add("default_gateway", "Cannot use in mode '%s'.", link.Mode)
 	case link.Subnet.Gateway == "":
-		wrong.add("default_gateway", "Cannot set as default gateway because subnet %s doesn't provide a gateway IP address.",
+		errs.add("default_gateway", "Cannot set as default gateway because subnet %s doesn't provide a gateway IP address.",
 			link.Subnet.Name)
 	}
-	return wrong
+	return errs
 }
 
-// address is the machine's own in 127.net.0.0/17, so that whatever dials it stays on loopback.
+// address returns the machine's address in 127.<net>.0.0/17. It is a loopback address, so a connection to it never
+// leaves this host.
 func (m *machine) address(net byte) string {
 	return netip.AddrFrom4([4]byte{127, net, byte(m.number / 250), byte(m.number%250 + 1)}).String()
 }
 
-// showNetwork shows the commissioning lease, from 127.19.0.0/17, for as long as no link has an address. An
-// installation gives the boot interface's automatic link one from 127.18.0.0/17.
+// showNetwork adds the interfaces, addresses and gateways to a record. During and after an installation, the boot
+// interface's auto link has an address in 127.18.0.0/17. While no link has an address, the record shows the DHCP lease
+// from commissioning, in 127.19.0.0/17.
 func (m *machine) showNetwork(r *maas.Machine) {
 	r.Addresses, r.Gateways = []string{}, map[string]maas.Gateway{}
 	for i, n := range m.nics {
@@ -242,29 +250,31 @@ func (m *machine) showNetwork(r *maas.Machine) {
 		}
 		r.Interfaces = append(r.Interfaces, shown)
 	}
-	if r.BootInterface = r.Interfaces[0]; len(r.Addresses) == 0 && m.commissioned {
+	r.BootInterface = r.Interfaces[0]
+	if len(r.Addresses) == 0 && m.commissioned {
 		r.Addresses = []string{m.address(19)}
 	}
 	m.showGateways(r)
 }
 
-// showGateways shows the links that were made the default route. Otherwise the first link with a gateway serves, and
-// one on the boot interface's VLAN comes before the others.
+// showGateways adds the default route of each address family to a record. It prefers a link that was explicitly set as
+// the default, then a link on the boot interface's VLAN, then the first link that has a gateway.
 func (m *machine) showGateways(r *maas.Machine) {
-	rank := map[string]int{}
+	bestPriority := map[string]int{}
 	for _, n := range m.nics {
 		for _, link := range n.Links {
 			if link.Subnet.Gateway == "" || link.Mode == maas.ModeDHCP || link.Mode == maas.ModeLinkUp {
 				continue
 			}
-			gateway, family, own := maas.Gateway{Address: link.Subnet.Gateway}, family(link.Subnet.Gateway), 1
+			gateway, family := maas.Gateway{Address: link.Subnet.Gateway}, family(link.Subnet.Gateway)
+			priority := 1
 			if link.ID == m.routes[family] {
-				gateway.LinkID, own = link.ID, 3
+				gateway.LinkID, priority = link.ID, 3
 			} else if n.VLAN == m.nics[0].VLAN {
-				own = 2
+				priority = 2
 			}
-			if own > rank[family] {
-				r.Gateways[family], rank[family] = gateway, own
+			if priority > bestPriority[family] {
+				r.Gateways[family], bestPriority[family] = gateway, priority
 			}
 		}
 	}

@@ -12,8 +12,8 @@ import (
 	"github.com/muster-fleet/muster/internal/backend/maas"
 )
 
-// operations are the writes to one machine, by op or else by method.
-var operations = map[string]func(*MAAS, *machine, url.Values) answer{
+// operations holds the handlers for writes to one machine, by the op parameter or else by the HTTP method.
+var operations = map[string]func(*MAAS, *machine, url.Values) response{
 	http.MethodPut:            (*MAAS).update,
 	http.MethodDelete:         (*MAAS).remove,
 	"commission":              (*MAAS).commission,
@@ -26,15 +26,15 @@ var operations = map[string]func(*MAAS, *machine, url.Values) answer{
 	"override_failed_testing": (*MAAS).overrideFailedTesting,
 }
 
-func (s *MAAS) operate(r *http.Request, m *machine) answer {
+func (s *MAAS) operate(r *http.Request, m *machine) response {
 	op := cmp.Or(strings.TrimPrefix(r.PathValue("op"), "op-"), r.Form.Get("op"), r.Method)
 	if op == "set_storage_layout" {
-		return s.setting(m, func() answer { return s.setLayout(m, r.Form) })
+		return s.writeSetting(m, func() response { return s.setLayout(m, r.Form) })
 	}
 	if operations[op] == nil {
 		return unrecognised(r)
 	}
-	return s.write(m.Hostname, op, func() answer {
+	return s.write(m.Hostname, op, func() response {
 		if m.Locked && op != "lock" || !s.user.Admin && (op == "commission" || op == http.MethodPut) {
 			return text(http.StatusForbidden, "")
 		}
@@ -42,10 +42,10 @@ func (s *MAAS) operate(r *http.Request, m *machine) answer {
 	})
 }
 
-func (s *MAAS) createOrAllocate(r *http.Request) answer {
+func (s *MAAS) createOrAllocate(r *http.Request) response {
 	switch r.Form.Get("op") {
 	case "":
-		return s.write(r.Form.Get("hostname"), "create", func() answer { return s.create(r.Form) })
+		return s.write(r.Form.Get("hostname"), "create", func() response { return s.create(r.Form) })
 	case "allocate":
 		id := r.Form.Get("system_id")
 		refusal := text(http.StatusConflict, "No machine with system ID %s available.", id)
@@ -53,7 +53,7 @@ func (s *MAAS) createOrAllocate(r *http.Request) answer {
 		if m == nil {
 			return refusal
 		}
-		return s.write(m.Hostname, "allocate", func() answer {
+		return s.write(m.Hostname, "allocate", func() response {
 			if m.Status != maas.Ready {
 				return refusal
 			}
@@ -64,32 +64,32 @@ func (s *MAAS) createOrAllocate(r *http.Request) answer {
 	return unrecognised(r)
 }
 
-// write counts a write, and lets the faults strike that any write can meet.
-func (s *MAAS) write(name, op string, carryOut func() answer) answer {
-	if s.strikes(name, Conflict) {
+// write applies and counts a write. It also triggers the faults that can affect any write.
+func (s *MAAS) write(name, op string, apply func() response) response {
+	if s.triggerFault(name, Conflict) {
 		s.count(name, op, false)
-		conflict := page(http.StatusConflict)
+		conflict := htmlPage(http.StatusConflict)
 		conflict.retryAfter = "5"
 		return conflict
 	}
-	if s.strikes(name, DropWrite) {
+	if s.triggerFault(name, DropWrite) {
 		s.count(name, op, true)
 		return ok(struct{}{})
 	}
-	a := carryOut()
-	// A dead BMC fails the creation of a machine, which is there all the same.
+	a := apply()
+	// With a dead BMC, a create answers 503 but still creates the machine. So it counts as accepted.
 	s.count(name, op, a.code < http.StatusBadRequest || op == "create" && a.code == http.StatusServiceUnavailable)
-	if s.strikes(name, LoseAnswer) {
-		return page(http.StatusGatewayTimeout)
+	if s.triggerFault(name, LoseAnswer) {
+		return htmlPage(http.StatusGatewayTimeout)
 	}
 	return a
 }
 
 func (m *machine) is(statuses ...maas.Status) bool { return slices.Contains(statuses, m.Status) }
 
-func (s *MAAS) commission(m *machine, form url.Values) answer {
+func (s *MAAS) commission(m *machine, form url.Values) response {
 	if !m.is(maas.New, maas.FailedCommissioning, maas.Ready, maas.Broken) {
-		return complaints{"__all__": {"Commission is not available because of the current state of the node."}}.answer()
+		return formErrors{"__all__": {"Commission is not available because of the current state of the node."}}.response()
 	}
 	m.Owner, m.commissioned, m.skipBMC = s.user.Name, false, form.Get("skip_bmc_config") == "1"
 	clear(m.results)
@@ -98,22 +98,22 @@ func (s *MAAS) commission(m *machine, form url.Values) answer {
 
 func (s *MAAS) allocate(m *machine) {
 	m.Owner = s.user.Name
-	s.enter(m, maas.Allocated)
+	s.setStatus(m, maas.Allocated)
 }
 
-func (s *MAAS) deploy(m *machine, form url.Values) answer {
+func (s *MAAS) deploy(m *machine, form url.Values) response {
 	if !m.is(maas.Ready, maas.Allocated) {
 		return text(http.StatusConflict, "Can't deploy a machine that is in the '%s' state", m.Status)
 	}
-	series, wrong := strings.TrimPrefix(form.Get("distro_series"), "ubuntu/"), complaints{}
-	if series != "" && !admits(s.cfg.Series, series) {
-		wrong.add("distro_series", "'%s' is not a valid distro_series.  It should be one of: '', 'ubuntu/%s'.",
+	series, errs := strings.TrimPrefix(form.Get("distro_series"), "ubuntu/"), formErrors{}
+	if series != "" && !allows(s.cfg.Series, series) {
+		errs.add("distro_series", "'%s' is not a valid distro_series.  It should be one of: '', 'ubuntu/%s'.",
 			series, strings.Join(s.cfg.Series, "', 'ubuntu/"))
-		return wrong.answer()
+		return errs.response()
 	}
 	if kernel := form.Get("hwe_kernel"); s.cfg.Series != nil && !hasKernel(series, kernel) {
-		wrong.add("hwe_kernel", "%s is not available for ubuntu/%s on %s.", kernel, series, m.Architecture)
-		return wrong.answer()
+		errs.add("hwe_kernel", "%s is not available for ubuntu/%s on %s.", kernel, series, m.Architecture)
+		return errs.response()
 	}
 	userData, err := base64.StdEncoding.DecodeString(form.Get("user_data"))
 	if err != nil {
@@ -126,15 +126,15 @@ func (s *MAAS) deploy(m *machine, form url.Values) answer {
 	return s.boot(m, maas.Deploying, maas.Allocated)
 }
 
-// versions has the numbers of some releases, after which their kernels are named.
+// versions gives the version numbers of some releases. Kernel names contain these numbers.
 var versions = map[string]string{"focal": "20.04", "jammy": "22.04", "noble": "24.04"}
 
-// hasKernel admits any kernel for a release that is not in versions.
+// hasKernel reports whether a release has the kernel. A release that is not in versions accepts any kernel.
 func hasKernel(series, kernel string) bool {
 	return kernel == "" || strings.Contains(kernel, versions[series])
 }
 
-// install notes what an installation puts on the machine.
+// install records the system, kernel and user data of an installation.
 func (m *machine) install(image maas.Image) {
 	system, series := path.Split(cmp.Or(image.DistroSeries, defaultSeries))
 	m.OS, m.DistroSeries = cmp.Or(strings.TrimSuffix(system, "/"), "ubuntu"), series
@@ -142,13 +142,13 @@ func (m *machine) install(image maas.Image) {
 }
 
 // boot starts an operation that needs the machine powered on.
-func (s *MAAS) boot(m *machine, status, fallback maas.Status) answer {
-	s.announce(m, status)
-	if !s.strikes(m.Hostname, DeadBMC) {
+func (s *MAAS) boot(m *machine, status, fallback maas.Status) response {
+	s.announceStatus(m, status)
+	if !s.triggerFault(m.Hostname, DeadBMC) {
 		m.poweredOn = true
 		s.load.Records++
 		r := m.record()
-		if status == maas.Deploying { // the address is taken after the answer has been put together
+		if status == maas.Deploying { // MAAS builds the response before it assigns the new address
 			r.Addresses = []string{m.address(19)}
 		}
 		return ok(r)
@@ -156,11 +156,11 @@ func (s *MAAS) boot(m *machine, status, fallback maas.Status) answer {
 	s.log(m, "WARNING", "Failed to query node's BMC", "("+s.user.Name+") - Aborting "+strings.ToUpper(status.String())+
 		" and reverting to "+strings.ToUpper(fallback.String())+
 		". Unable to power control the node. Please check power credentials.")
-	s.enter(m, fallback)
+	s.setStatus(m, fallback)
 	return text(http.StatusServiceUnavailable, "No rack controllers can access the BMC of node %s", m.Hostname)
 }
 
-func (s *MAAS) release(m *machine, form url.Values) answer {
+func (s *MAAS) release(m *machine, form url.Values) response {
 	switch {
 	case m.is(maas.Ready, maas.Releasing):
 	case m.is(maas.Reserved, maas.Deployed, maas.Broken, maas.Deploying, maas.Allocated, maas.FailedDeployment,
@@ -168,9 +168,12 @@ func (s *MAAS) release(m *machine, form url.Values) answer {
 		delete(m.results, maas.InstallationResults)
 		if form.Get("erase") == "true" {
 			m.poweredOn = true
-			s.enter(m, maas.DiskErasing)
-		} else if s.announce(m, maas.Releasing); !m.poweredOn {
-			s.endRelease(m)
+			s.setStatus(m, maas.DiskErasing)
+		} else {
+			s.announceStatus(m, maas.Releasing)
+			if !m.poweredOn {
+				s.endRelease(m)
+			}
 		}
 	default:
 		return text(http.StatusConflict, "Machine cannot be released in its current state ('%s').", m.Status)
@@ -178,25 +181,27 @@ func (s *MAAS) release(m *machine, form url.Values) answer {
 	return s.show(m)
 }
 
-var aborted = map[maas.Status]maas.Status{
+// statusAfterAbort gives the status to which an abort returns a machine.
+var statusAfterAbort = map[maas.Status]maas.Status{
 	maas.Commissioning: maas.New, maas.Deploying: maas.Allocated,
 	maas.DiskErasing: maas.FailedDiskErasing, maas.Testing: maas.Ready,
 }
 
-func (s *MAAS) abort(m *machine, _ url.Values) answer {
-	next, can := aborted[m.Status]
+func (s *MAAS) abort(m *machine, _ url.Values) response {
+	next, can := statusAfterAbort[m.Status]
 	if !can {
 		return text(http.StatusConflict, "Cannot abort in current state: node %s is in state %s.", m.SystemID, m.Status)
 	}
-	before := s.show(m) // MAAS answers before the machine is off
-	if m.poweredOn = false; next == maas.New || next == maas.Ready {
+	before := s.show(m) // MAAS responds before the machine is off, so the response has the old status
+	m.poweredOn = false
+	if next == maas.New || next == maas.Ready {
 		m.Owner = ""
 	}
-	s.enter(m, next)
+	s.setStatus(m, next)
 	return before
 }
 
-func (s *MAAS) lock(m *machine, _ url.Values) answer {
+func (s *MAAS) lock(m *machine, _ url.Values) response {
 	switch {
 	case m.Locked:
 		return text(http.StatusConflict, "Machine is already locked")
@@ -207,30 +212,30 @@ func (s *MAAS) lock(m *machine, _ url.Values) answer {
 	return s.show(m)
 }
 
-func (s *MAAS) markBroken(m *machine, _ url.Values) answer {
+func (s *MAAS) markBroken(m *machine, _ url.Values) response {
 	if m.Owner != s.user.Name {
 		return text(http.StatusForbidden, "")
 	}
 	return s.settle(m, maas.Broken)
 }
 
-func (s *MAAS) markFixed(m *machine, _ url.Values) answer {
+func (s *MAAS) markFixed(m *machine, _ url.Values) response {
 	if m.Status != maas.Broken {
 		return text(http.StatusConflict, "Can't mark a non-broken node as 'Ready'.")
 	}
 	return s.settle(m, maas.Ready)
 }
 
-func (s *MAAS) overrideFailedTesting(m *machine, _ url.Values) answer {
+func (s *MAAS) overrideFailedTesting(m *machine, _ url.Values) response {
 	if m.Status != maas.FailedTesting {
 		return text(http.StatusConflict, "Unable to override node status. Node is not in 'Failed testing' status.")
 	}
 	return s.settle(m, maas.Ready)
 }
 
-// settle leaves a machine off and unowned.
-func (s *MAAS) settle(m *machine, status maas.Status) answer {
+// settle powers a machine off, clears its owner, and sets its status.
+func (s *MAAS) settle(m *machine, status maas.Status) response {
 	m.Owner, m.poweredOn = "", false
-	s.announce(m, status)
+	s.announceStatus(m, status)
 	return s.show(m)
 }

@@ -12,7 +12,8 @@ import (
 // bmcUser is the account that commissioning makes on a BMC.
 const bmcUser = "maas"
 
-// drivers holds the settings of the power types that were recorded, with their defaults. Other types take any.
+// drivers holds the settings and defaults of the power types that were recorded from a real MAAS. Other power types
+// accept any settings.
 var drivers = map[string]map[string]any{
 	"manual":  {},
 	"redfish": {"power_address": "", "power_user": "", "power_pass": "", "node_id": ""},
@@ -38,7 +39,8 @@ func powerIn(form url.Values) map[string]any {
 	return given
 }
 
-// powerAfter returns the power type and the settings that a form leads to. A new type keeps those that it shares.
+// powerAfter returns the power type and settings that the machine would have after applying the form. If the type
+// changes, the settings that both types have keep their values.
 func (m *machine) powerAfter(form url.Values) (kind string, power map[string]any) {
 	kind, power = cmp.Or(form.Get("power_type"), m.PowerType), map[string]any{}
 	maps.Copy(power, drivers[kind])
@@ -51,8 +53,8 @@ func (m *machine) powerAfter(form url.Values) (kind string, power map[string]any
 	return kind, power
 }
 
-// checkPower judges the power settings of an update.
-func (m *machine) checkPower(form url.Values, wrong complaints) {
+// checkPower validates the power settings of an update.
+func (m *machine) checkPower(form url.Values, errs formErrors) {
 	const field = "power_parameters"
 	given := powerIn(form)
 	kind, power := m.powerAfter(form)
@@ -63,15 +65,16 @@ func (m *machine) checkPower(form url.Values, wrong complaints) {
 	unknown := slices.DeleteFunc(slices.Sorted(maps.Keys(given)), func(name string) bool { return driver[name] != nil })
 	switch protocol := power["power_driver"]; {
 	case len(unknown) > 0:
-		wrong.add(field, "Unknown parameter(s): %s.", strings.Join(unknown, ", "))
+		errs.add(field, "Unknown parameter(s): %s.", strings.Join(unknown, ", "))
 	case power["power_address"] == "":
-		wrong.add(field, "This field is required.")
+		errs.add(field, "This field is required.")
 	case kind == "ipmi" && protocol != "LAN" && protocol != "LAN_2_0":
-		wrong.add(field, "Power driver: '%s' is not a valid power_driver.  It should be one of: 'LAN', 'LAN_2_0'.", protocol)
+		errs.add(field, "Power driver: '%s' is not a valid power_driver.  It should be one of: 'LAN', 'LAN_2_0'.", protocol)
 	}
 }
 
-// makeBMCAccount is what commissioning does unless told to skip it: it replaces the account that MAAS was given.
+// makeBMCAccount replaces the machine's BMC account with a new account, as commissioning does unless skip_bmc_config is
+// set.
 func (m *machine) makeBMCAccount() {
 	if !m.skipBMC && (m.PowerType == "ipmi" || m.PowerType == "redfish") {
 		m.madeAccount, m.power["power_user"], m.power["power_pass"] = true, bmcUser, rand.Text()

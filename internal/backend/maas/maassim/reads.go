@@ -10,17 +10,17 @@ import (
 	"github.com/muster-fleet/muster/internal/backend/maas"
 )
 
-func version(*http.Request) answer { return ok(map[string]string{"version": "3.4.10"}) }
+func version(*http.Request) response { return ok(map[string]string{"version": "3.4.10"}) }
 
-func (s *MAAS) whoAmI(r *http.Request) answer {
+func (s *MAAS) whoAmI(r *http.Request) response {
 	if r.Form.Get("op") != "whoami" {
 		return unrecognised(r)
 	}
 	return ok(s.user)
 }
 
-// listDomains has those of the Config, and those that machines are in.
-func (s *MAAS) listDomains(*http.Request) answer {
+// listDomains lists the configured domains, and the domains of all machines.
+func (s *MAAS) listDomains(*http.Request) response {
 	names := append([]string{maas.BuiltinDomain, s.cfg.DefaultDomain}, s.cfg.Domains...)
 	for _, m := range s.machines {
 		if !slices.Contains(names, m.Domain.Name) {
@@ -34,9 +34,9 @@ func (s *MAAS) listDomains(*http.Request) answer {
 	return ok(domains)
 }
 
-func (s *MAAS) list(r *http.Request) answer {
-	if wrong := s.checkFilters(r); len(wrong) > 0 {
-		return wrong.answer()
+func (s *MAAS) list(r *http.Request) response {
+	if errs := s.checkFilters(r); len(errs) > 0 {
+		return errs.response()
 	}
 	records, passes := []record{}, filter(r.Form)
 	for _, m := range s.candidates(r.Form) {
@@ -49,13 +49,14 @@ func (s *MAAS) list(r *http.Request) answer {
 	return ok(records)
 }
 
-// candidates spares a query for some machines a look at all the others. It keeps the order of creation.
+// candidates returns the machines that a query could match, in the order of their creation. It uses the indexes, so
+// that a query for a few machines does not scan them all.
 func (s *MAAS) candidates(form url.Values) (found []*machine) {
 	for _, id := range form["id"] {
 		found = append(found, s.byID[id])
 	}
 	for _, name := range form["hostname"] {
-		found = append(found, s.byName[key(name)])
+		found = append(found, s.byName[nameKey(name)])
 	}
 	for _, mac := range form["mac_address"] {
 		found = append(found, s.byMAC[mac])
@@ -71,17 +72,17 @@ func (s *MAAS) candidates(form url.Values) (found []*machine) {
 func filter(form url.Values) func(*machine) bool {
 	hostnames, ids, macs := form["hostname"], form["id"], form["mac_address"]
 	return func(m *machine) bool {
-		return admits(hostnames, m.Hostname) && admits(ids, m.SystemID) &&
-			slices.ContainsFunc(m.macs, func(mac string) bool { return admits(macs, mac) }) &&
-			admits(form["status"], m.Status.Label()) && !slices.Contains(form["not_status"], m.Status.Label()) &&
-			admits(form["zone"], m.Zone.Name) && admits(form["pool"], m.Pool.Name) &&
+		return allows(hostnames, m.Hostname) && allows(ids, m.SystemID) &&
+			slices.ContainsFunc(m.macs, func(mac string) bool { return allows(macs, mac) }) &&
+			allows(form["status"], m.Status.Label()) && !slices.Contains(form["not_status"], m.Status.Label()) &&
+			allows(form["zone"], m.Zone.Name) && allows(form["pool"], m.Pool.Name) &&
 			!slices.ContainsFunc(form["tags"], func(tag string) bool { return !slices.Contains(m.Tags, tag) })
 	}
 }
 
-// checkFilters takes the zones, pools and tags that machines have for all that exist.
-func (s *MAAS) checkFilters(r *http.Request) complaints {
-	wrong := complaints{}
+// checkFilters validates a query's filters. A zone, pool or tag exists only if some machine has it.
+func (s *MAAS) checkFilters(r *http.Request) formErrors {
+	errs := formErrors{}
 	for key, values := range r.Form {
 		for _, value := range values {
 			switch key {
@@ -91,25 +92,25 @@ func (s *MAAS) checkFilters(r *http.Request) complaints {
 					if key == "tags" {
 						value = "'" + value + "'"
 					}
-					wrong.add(key, "No such %s(s): %s.", strings.TrimSuffix(key, "s"), value)
+					errs.add(key, "No such %s(s): %s.", strings.TrimSuffix(key, "s"), value)
 				}
 			case "mac_address":
 				if _, err := net.ParseMAC(value); err != nil {
-					wrong.add(key, "'%s' is not a valid MAC address.", value)
+					errs.add(key, "'%s' is not a valid MAC address.", value)
 				}
 			case "status", "not_status":
 				if status, known := maas.ParseStatus(value); !known || status.Label() != value {
-					wrong.add(key, notAChoice, value)
+					errs.add(key, notAChoice, value)
 				}
 			default:
-				wrong.add(key, "No such constraint.")
+				errs.add(key, "No such constraint.")
 			}
 		}
 	}
-	return wrong
+	return errs
 }
 
-func (s *MAAS) read(r *http.Request, m *machine) answer {
+func (s *MAAS) read(r *http.Request, m *machine) response {
 	switch r.Form.Get("op") {
 	case "":
 		return s.show(m)
@@ -122,8 +123,8 @@ func (s *MAAS) read(r *http.Request, m *machine) answer {
 	return unrecognised(r)
 }
 
-// results has only the scripts that failed.
-func (s *MAAS) results(r *http.Request, m *machine) answer {
+// results serves one result set. The simulator keeps only the scripts that failed.
+func (s *MAAS) results(r *http.Request, m *machine) response {
 	scripts, found := m.results[maas.ResultSet(r.PathValue("set"))]
 	if !found {
 		return text(http.StatusBadRequest, `Unknown id "%s" must be current-commissioning, current-testing, `+
@@ -132,7 +133,8 @@ func (s *MAAS) results(r *http.Request, m *machine) answer {
 	if r.Form.Get("op") == "download" {
 		return text(http.StatusOK, "%s", scripts[0].Output)
 	}
-	if scripts = slices.Clone(scripts); !r.Form.Has("include_output") {
+	scripts = slices.Clone(scripts)
+	if !r.Form.Has("include_output") {
 		for i := range scripts {
 			scripts[i].Output = nil
 		}
@@ -140,18 +142,19 @@ func (s *MAAS) results(r *http.Request, m *machine) answer {
 	return ok(map[string]any{"system_id": m.SystemID, "results": scripts})
 }
 
-// scriptTime is the start of the machine's latest script, in local time that is marked as UTC.
+// scriptTime returns when the machine's latest script started. As in MAAS, the time is local but labelled as UTC.
 func (s *MAAS) scriptTime(m *machine) string {
-	return m.scripted.In(s.cfg.TimeZone).Format("Mon, 02 Jan 2006 15:04:05") + " -0000"
+	return m.scriptStart.In(s.cfg.TimeZone).Format("Mon, 02 Jan 2006 15:04:05") + " -0000"
 }
 
-// resultSets has only a script that is pending, the start of the latest, and the one that made a BMC account.
-func (s *MAAS) resultSets(_ *http.Request, m *machine) answer {
+// resultSets serves the few script results that the client needs: a pending script, the start time of the latest
+// script, and the script that created a BMC account.
+func (s *MAAS) resultSets(_ *http.Request, m *machine) response {
 	scripts := []map[string]any{{"started": nil, "starttime": ""}}
-	if !m.scripted.IsZero() {
+	if !m.scriptStart.IsZero() {
 		scripts = append(scripts, map[string]any{
 			"started":   s.scriptTime(m),
-			"starttime": float64(m.scripted.UnixMilli()) / 1000,
+			"starttime": float64(m.scriptStart.UnixMilli()) / 1000,
 		})
 	}
 	if m.madeAccount {
@@ -163,8 +166,8 @@ func (s *MAAS) resultSets(_ *http.Request, m *machine) answer {
 	return ok([]map[string]any{{"system_id": m.SystemID, "results": scripts}})
 }
 
-// getConfig has the defaults of the settings for erasing.
-func getConfig(r *http.Request) answer {
+// getConfig serves MAAS's default settings for erasing disks.
+func getConfig(r *http.Request) response {
 	name := r.Form.Get("name")
 	value, known := map[string]bool{
 		"disk_erase_with_secure_erase": true, "disk_erase_with_quick_erase": false, "enable_disk_erasing_on_release": false,
@@ -173,7 +176,7 @@ func getConfig(r *http.Request) answer {
 	case r.Form.Get("op") != "get_config":
 		return unrecognised(r)
 	case !known:
-		return complaints{name: {name + " is not a valid config setting"}}.answer()
+		return formErrors{name: {name + " is not a valid config setting"}}.response()
 	}
 	return ok(value)
 }

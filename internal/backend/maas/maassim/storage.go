@@ -14,7 +14,8 @@ const (
 	diskSize  = 1_920_000_000_000
 	alignment = maas.Alignment
 	efiSize   = 512 << 20
-	// A root partition or volume must have minRoot, and leave bootRoom of the boot disk.
+	// A root partition or volume needs at least minRoot bytes. A root partition must leave bootRoom bytes of the boot
+	// disk free.
 	minRoot  = 3 << 30
 	bootRoom = 1 << 30
 )
@@ -36,16 +37,16 @@ func (m *machine) restoreDisks(record maas.Machine) {
 	m.uefi = slices.ContainsFunc(m.disks, maas.Disk.HasEFI)
 }
 
-// disk finds a physical disk by its id.
+// disk returns the index of the physical disk with the given ID, or -1.
 func (m *machine) disk(id string) int {
 	return slices.IndexFunc(m.disks, func(d maas.Disk) bool { return d.Type == maas.Physical && strconv.Itoa(d.ID) == id })
 }
 
-func (s *MAAS) setBootDisk(r *http.Request, m *machine) answer {
+func (s *MAAS) setBootDisk(r *http.Request, m *machine) response {
 	if r.Form.Get("op") != "set_boot_disk" {
 		return unrecognised(r)
 	}
-	return s.setting(m, func() answer {
+	return s.writeSetting(m, func() response {
 		disk := m.disk(r.PathValue("part"))
 		switch {
 		case disk < 0:
@@ -58,11 +59,11 @@ func (s *MAAS) setBootDisk(r *http.Request, m *machine) answer {
 	})
 }
 
-func (s *MAAS) setLayout(m *machine, form url.Values) answer {
+func (s *MAAS) setLayout(m *machine, form url.Values) response {
 	layout := maas.Layout{Type: form.Get("storage_layout"), VolumeGroup: form.Get("vg_name"), VolumeName: form.Get("lv_name")}
 	layout.RootSize, _ = strconv.ParseUint(form.Get("root_size"), 10, 64)
 	layout.VolumeSize, _ = strconv.ParseUint(form.Get("lv_size"), 10, 64)
-	root, wrong := m.bootDisk, complaints{}
+	root, errs := m.bootDisk, formErrors{}
 	if form.Has("root_device") {
 		root = m.disk(form.Get("root_device"))
 	}
@@ -70,34 +71,34 @@ func (s *MAAS) setLayout(m *machine, form url.Values) answer {
 	case m.Status != maas.Ready:
 		return text(http.StatusConflict, "Cannot change the storage layout on a machine that is not Ready.")
 	case layout.Type != maas.LayoutFlat && layout.Type != maas.LayoutLVM:
-		wrong.add("storage_layout", notAChoice, layout.Type)
+		errs.add("storage_layout", notAChoice, layout.Type)
 	case root < 0:
-		wrong.add("root_device", notAChoice, form.Get("root_device"))
+		errs.add("root_device", notAChoice, form.Get("root_device"))
 	default:
-		m.checkSizes(layout, root, wrong)
+		m.checkSizes(layout, root, errs)
 	}
-	if len(wrong) > 0 {
-		return wrong.answer()
+	if len(errs) > 0 {
+		return errs.response()
 	}
 	m.layOut(layout, root)
 	return s.show(m)
 }
 
-func (m *machine) checkSizes(l maas.Layout, root int, wrong complaints) {
+func (m *machine) checkSizes(l maas.Layout, root int, errs formErrors) {
 	const tooSmall, tooLarge = "Size is too small. Minimum size is %d.", "Size is too large. Maximum size is %d."
 	bootDisk := m.disks[m.bootDisk].Size
 	switch maxVolume := cmp.Or(l.RootSize, bootDisk-efiSize); {
 	case l.RootSize > bootDisk-bootRoom:
-		wrong.add("root_size", tooLarge, bootDisk-bootRoom)
+		errs.add("root_size", tooLarge, bootDisk-bootRoom)
 	case l.RootSize != 0 && l.RootSize < minRoot:
-		wrong.add("root_size", tooSmall, minRoot)
+		errs.add("root_size", tooSmall, minRoot)
 	case l.Type != maas.LayoutLVM || l.VolumeSize == 0:
 	case l.VolumeSize > maxVolume:
-		wrong.add("lv_size", tooLarge, maxVolume)
+		errs.add("lv_size", tooLarge, maxVolume)
 	case l.VolumeSize < minRoot:
-		wrong.add("lv_size", tooSmall, minRoot)
+		errs.add("lv_size", tooSmall, minRoot)
 	case aligned(l.VolumeSize) > m.partitionSize(l, root)-alignment:
-		wrong.add("__all__", "There is not enough free space (%.1f GB) on volume group %s.",
+		errs.add("__all__", "There is not enough free space (%.1f GB) on volume group %s.",
 			float64(l.VolumeSize)/1e9, cmp.Or(l.VolumeGroup, "vgroot"))
 	}
 }
@@ -113,7 +114,7 @@ func (m *machine) partitionSize(l maas.Layout, root int) uint64 {
 	return aligned(cmp.Or(l.RootSize, free))
 }
 
-// layOut builds the disks anew, so that a record that was shown before does not change.
+// layOut applies a storage layout. It builds a new slice of disks, so that records returned earlier do not change.
 func (m *machine) layOut(l maas.Layout, root int) {
 	var disks []maas.Disk
 	for _, d := range m.disks {

@@ -10,13 +10,14 @@ import (
 	"github.com/muster-fleet/muster/internal/backend/maas"
 )
 
-// pxe is the subnet that machines boot from, unless the Config has one of that name.
+// pxe is the subnet that machines boot from, unless Config.Subnets has a subnet with the same name.
 var pxe = maas.Subnet{ID: 1, Name: "pxe", CIDR: "127.18.0.0/15", Gateway: "127.19.255.254"}
 
-// maxScan bounds the search for free addresses, which would not end in an IPv6 subnet.
+// maxScan limits the search for free addresses, because an IPv6 subnet is too large to scan.
 const maxScan = 1 << 16
 
-// addSubnet gives a subnet the id of the one that has its name, or else a new id.
+// addSubnet returns the subnet with its ID set. If a subnet of that name exists, the ID is that subnet's. Otherwise the
+// subnet is added with a new ID.
 func (s *MAAS) addSubnet(subnet maas.Subnet) maas.Subnet {
 	if subnet == (maas.Subnet{}) {
 		return subnet
@@ -33,9 +34,9 @@ func (s *MAAS) addSubnet(subnet maas.Subnet) maas.Subnet {
 	return subnet
 }
 
-// subnet finds one by name, and prefers the one that the interface is cabled to.
+// subnet finds a subnet by name, CIDR or ID. It prefers the subnet that the interface is cabled to.
 func (s *MAAS) subnet(n *nic, name string) (maas.Subnet, bool) {
-	for _, subnet := range append([]maas.Subnet{n.cabled}, s.subnets...) {
+	for _, subnet := range append([]maas.Subnet{n.cabledTo}, s.subnets...) {
 		if subnet.Is(name) {
 			return subnet, true
 		}
@@ -43,11 +44,12 @@ func (s *MAAS) subnet(n *nic, name string) (maas.Subnet, bool) {
 	return maas.Subnet{}, false
 }
 
-// vlanOf puts a subnet that names no VLAN on one of its own, with the same id.
+// vlanOf returns a subnet's VLAN. If the subnet has none, it returns a VLAN with the subnet's ID.
 func vlanOf(subnet maas.Subnet) maas.VLAN { return cmp.Or(subnet.VLAN, maas.VLAN{ID: subnet.ID}) }
 
 func (s *MAAS) hasVLAN(n *nic, vlan maas.VLAN) bool {
-	return vlanOf(n.cabled) == vlan || slices.ContainsFunc(s.subnets, func(on maas.Subnet) bool { return vlanOf(on) == vlan })
+	isOnVLAN := func(subnet maas.Subnet) bool { return vlanOf(subnet) == vlan }
+	return isOnVLAN(n.cabledTo) || slices.ContainsFunc(s.subnets, isOnVLAN)
 }
 
 func (s *MAAS) dynamicRange(address netip.Addr) (maas.Range, bool) {
@@ -59,7 +61,7 @@ func (s *MAAS) dynamicRange(address netip.Addr) (maas.Range, bool) {
 	return maas.Range{}, false
 }
 
-// holder returns the interface that has a static address, if any does.
+// holder returns the interface that has the given static address, or nil.
 func (s *MAAS) holder(address string) *nic {
 	m := s.byAddress[address]
 	if m == nil || s.byID[m.SystemID] == nil {
@@ -73,26 +75,31 @@ func (s *MAAS) holder(address string) *nic {
 	return nil
 }
 
-// free yields the addresses of a subnet that nothing holds or reserves, lowest first.
+// free yields the addresses of a subnet that are neither in use nor reserved, lowest first.
 func (s *MAAS) free(subnet maas.Subnet) iter.Seq[netip.Addr] {
 	return func(yield func(netip.Addr) bool) {
 		prefix, _ := netip.ParsePrefix(subnet.CIDR)
 		address := prefix.Masked().Addr()
 		for range maxScan {
-			if address = address.Next(); !prefix.Contains(address.Next()) {
+			address = address.Next()
+			if !prefix.Contains(address.Next()) { // the last address is for broadcasts
 				return
 			}
 			_, dynamic := s.dynamicRange(address)
-			if text := address.String(); !dynamic && text != subnet.Gateway && s.holder(text) == nil && !yield(address) {
+			if dynamic || address.String() == subnet.Gateway || s.holder(address.String()) != nil {
+				continue
+			}
+			if !yield(address) {
 				return
 			}
 		}
 	}
 }
 
-// pickAddress chooses for a static link that names no address. As MAAS does, it avoids those of neighbours.
+// pickAddress chooses an address for a static link that was requested without one. Like MAAS, it avoids
+// Config.Neighbours.
 func (s *MAAS) pickAddress(m *machine, subnet maas.Subnet) string {
-	if subnet != pxe { // whose addresses are divided among the machines
+	if subnet != pxe { // in pxe, each machine has a fixed address instead
 		for address := range s.free(subnet) {
 			if !slices.Contains(s.cfg.Neighbours, address.String()) {
 				return address.String()
@@ -102,9 +109,9 @@ func (s *MAAS) pickAddress(m *machine, subnet maas.Subnet) string {
 	return m.address(18)
 }
 
-func (s *MAAS) listSubnets(*http.Request) answer { return ok(s.subnets) }
+func (s *MAAS) listSubnets(*http.Request) response { return ok(s.subnets) }
 
-func (s *MAAS) unreservedRanges(r *http.Request) answer {
+func (s *MAAS) unreservedRanges(r *http.Request) response {
 	subnet, known := s.subnet(&nic{}, r.PathValue("subnet"))
 	switch {
 	case r.Form.Get("op") != "unreserved_ip_ranges":
@@ -123,7 +130,7 @@ func (s *MAAS) unreservedRanges(r *http.Request) answer {
 	return ok(ranges)
 }
 
-func (s *MAAS) listNeighbours(*http.Request) answer {
+func (s *MAAS) listNeighbours(*http.Request) response {
 	neighbours := []map[string]string{}
 	for _, address := range s.cfg.Neighbours {
 		neighbours = append(neighbours, map[string]string{"ip": address})

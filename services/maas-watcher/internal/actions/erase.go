@@ -47,7 +47,8 @@ func (l *look) eraseRequest(ctx context.Context, p spec.ReleaseParams) (send fun
 		return func() error { return l.client.Release(ctx, id) }, nil
 	}
 	return nil, l.fail(reasonRefused, "MAAS is set to erase on every release, so it would ignore the plan's erase method "+
-		"and use its own (quick_erase %t, secure_erase %t); make the plan and MAAS's settings agree", defaults.Quick, defaults.Secure)
+		"and use its own (quick_erase %t, secure_erase %t); make the plan and MAAS's settings agree",
+		defaults.Quick, defaults.Secure)
 }
 
 // ensureErased handles a Ready machine when the plan asks for erased disks. It succeeds if MAAS's log shows an erasure.

@@ -62,7 +62,7 @@ type memory struct {
 	// cacheUsable is set if the tracker's record was read after the try began, and after the try's last write.
 	cacheUsable bool
 	// started is set once the try has started its operation: commissioning, an installation or, for maas.release, the
-	// release. A try starts at most one operation.
+	// release. A try starts its operation at most once.
 	started bool
 	// mustCheckLog is set if the operation may have started although started is false. See recoverStarted.
 	mustCheckLog bool
@@ -86,7 +86,7 @@ type look struct {
 	index   *planIndex
 	machine maas.Machine
 	exists  bool
-	// inherited is set if another process may have worked on the try before this one.
+	// inherited is set if the try was taken over, so that another process may have worked on it.
 	inherited bool
 }
 

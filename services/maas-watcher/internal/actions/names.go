@@ -34,8 +34,8 @@ func (l *look) checkIdentity(ctx context.Context) error {
 		}
 	}
 	if !domains.Matches(target, m) {
-		return worker.Fail(api.ReasonMismatch, "MAAS knows this machine as %s; if you mean that machine, name the target %[1]s or %s",
-			m.FQDN, m.Hostname)
+		return worker.Fail(api.ReasonMismatch, "MAAS knows this machine as %s; "+
+			"if you mean that machine, name the target %s or %s", m.FQDN, m.FQDN, m.Hostname)
 	}
 	for _, other := range sameShortName {
 		if other != target && domains.Matches(other, m) {
@@ -63,9 +63,9 @@ func (l *look) checkMACsUnique(macs []string) error {
 // fallbackName returns the name under which to enlist the target if MAAS does not have the target's domain. The name is
 // in MAAS's built-in domain.
 //
-// The fallback is allowed only if the built-in domain is MAAS's default domain. Otherwise MAAS would put the machine in
-// its default domain, and the resulting full name could belong to a different host. In that case a missing domain fails
-// the try.
+// The fallback is only for a site that keeps no domains in MAAS, so that the built-in domain is still the default. At
+// any other site, the machine would end up with the full name of a different host. There, a missing domain fails the
+// try.
 func (l *look) fallbackName(ctx context.Context) (string, error) {
 	target := l.task.Target
 	short, domain, isFull := strings.Cut(target, ".")

@@ -85,7 +85,7 @@ func (l *look) remedy(ctx context.Context, goals []maas.Status, p spec.WaitParam
 		case status == maas.New || status == maas.FailedCommissioning:
 			return l.commission(ctx, p.SkipBMCConfig || l.index.skipsBMC[l.task.Target])
 		case status == maas.FailedTesting && p.OverrideFailedTesting && l.machine.OS == "":
-			// The OS must be empty: MAAS would make a machine that has an OS Deployed instead of Ready.
+			// If the machine had an OS, the override would make it Deployed instead of Ready.
 			return l.overrideTesting(ctx)
 		case l.mayRelease():
 			return l.releaseFailed(ctx)

@@ -48,8 +48,8 @@ type change struct {
 func (l *look) write(ctx context.Context, c change) error {
 	if l.accepted[c.key] {
 		l.task.Record(c.key, l.withMAASName("accepted, but without effect"))
-		return l.fail(api.ReasonMismatch, "MAAS accepted the request to %s (%s), but the machine's record does not show the change",
-			c.key, c.value)
+		return l.fail(api.ReasonMismatch, "MAAS accepted the request to %s (%s), "+
+			"but the machine's record does not show the change", c.key, c.value)
 	}
 	c.value = l.withMAASName(c.value)
 	if l.task.Check || l.task.Last() {

@@ -29,14 +29,15 @@ type Tracker struct {
 	worker    *worker.Worker
 	intervals Intervals
 
-	// These batch the reads of many callers into a few queries. Each query stores its result in the Tracker.
-	// A write waits for its urgentReads, so they must not queue behind the normalReads with which a whole stage starts.
+	// These batchers combine the reads of many callers into a few queries. Each query stores its result in the Tracker.
+	// urgentReads is separate so that the reads around a write do not queue behind the first reads of a whole stage.
+	// Such a wait would hold up other writes too.
 	normalReads, urgentReads, domainReads batch.Query[struct{}]
 	// listed is closed once all machines have been listed, or once that list has failed although MAAS is up.
 	listed chan struct{}
 
 	mu                 sync.Mutex
-	queries            uint64              // how many queries have started; this numbers them
+	queries            uint64              // the number of queries started; each query is identified by this count
 	queriesAtLastPrune uint64              // the value of queries at the last pruneAbsent
 	entries            map[string]entry    // by host name
 	hostnames          map[string]string   // by system ID
@@ -83,14 +84,14 @@ func (t *Tracker) ReadUrgent(ctx context.Context, target string) (m maas.Machine
 	return t.readVia(ctx, t.urgentReads, target)
 }
 
-func (t *Tracker) readVia(ctx context.Context, q batch.Query[struct{}], target string) (m maas.Machine, exists bool, err error) {
+func (t *Tracker) readVia(ctx context.Context, q batch.Query[struct{}], target string) (maas.Machine, bool, error) {
 	t.mu.Lock()
 	if key := strings.ToLower(Hostname(target)); !slices.Contains(t.targets[key], target) {
 		t.targets[key] = append(t.targets[key], target)
 	}
 	t.mu.Unlock()
 	if _, err := q.Ask(ctx, t.maasHostname(target)); err != nil {
-		return m, false, err
+		return maas.Machine{}, false, err
 	}
 	if e := t.entry(target); e.exists {
 		return e.machine, true, nil
@@ -102,7 +103,7 @@ func (t *Tracker) readVia(ctx context.Context, q batch.Query[struct{}], target s
 		e := t.entry(target)
 		return e.machine, e.exists, nil
 	case <-ctx.Done():
-		return m, false, ctx.Err()
+		return maas.Machine{}, false, ctx.Err()
 	}
 }
 

@@ -38,8 +38,12 @@ type Intervals struct {
 	List time.Duration
 }
 
-func (p Intervals) orDefaults() Intervals {
-	return Intervals{cmp.Or(p.Events, 3*time.Second), cmp.Or(p.Reconcile, 30*time.Second), cmp.Or(p.List, 15*time.Minute)}
+func (i Intervals) orDefaults() Intervals {
+	return Intervals{
+		Events:    cmp.Or(i.Events, 3*time.Second),
+		Reconcile: cmp.Or(i.Reconcile, 30*time.Second),
+		List:      cmp.Or(i.List, 15*time.Minute),
+	}
 }
 
 // Watch polls MAAS and serves reads until ctx ends. It starts by publishing the status of every machine.
@@ -58,9 +62,7 @@ func (t *Tracker) Watch(ctx context.Context) error {
 	events := func(ctx context.Context) error { return feed.poll(ctx, t.readChanged) }
 	_ = panics.Catch(ctx, func() error { return events(ctx) }) // on failure, repeat retries and logs the error
 	running.Go(func() { t.repeat(ctx, "follow MAAS's events", t.intervals.Events, events) })
-	running.Go(func() {
-		t.repeat(ctx, "check the machines that runs are waiting for", t.intervals.Reconcile, t.reconcile)
-	})
+	running.Go(func() { t.repeat(ctx, "check the machines that runs wait for", t.intervals.Reconcile, t.reconcile) })
 	t.repeat(ctx, "list the machines", t.intervals.List, t.list)
 	return nil
 }

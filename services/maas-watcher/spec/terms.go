@@ -5,8 +5,8 @@ import (
 	"strings"
 )
 
-// This file has the words of MAAS that a plan may use. The coordinator validates plans and links no backend's client, so
-// the words are repeated here. A test compares them with the client's.
+// This file lists the MAAS terms that a plan may use. They repeat those in internal/backend/maas, because the
+// coordinator validates plans and must not link any backend's client. A test checks that the two copies agree.
 
 // The interface type, link modes and storage layouts that maas.configure accepts.
 const (
@@ -21,7 +21,7 @@ const (
 	LayoutLVM  = "lvm"
 )
 
-// Alignment is the number of bytes to which MAAS rounds partitions and volumes down.
+// Alignment is a number of bytes. MAAS rounds the sizes of partitions and volumes down to a multiple of it.
 const Alignment = 4 << 20
 
 // Statuses are the names of a machine's statuses.
