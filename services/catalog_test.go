@@ -47,7 +47,8 @@ func TestManifestsAloneReadTheExamplePlansAsTheCodeDoes(t *testing.T) {
 		require.NoError(t, err)
 		got, err := plan.Parse(fromManifests, path, text)
 		require.NoError(t, err)
-		for i := range got.Stages { // only code can derive these from the parameters
+		// These two fields are computed by Go code in the declaration, which a manifest does not have.
+		for i := range got.Stages {
 			got.Stages[i].Timeout, got.Stages[i].Barrier = want.Stages[i].Timeout, want.Stages[i].Barrier
 		}
 		assert.Equal(t, want, got, path)

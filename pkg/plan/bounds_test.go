@@ -16,7 +16,8 @@ import (
 
 func TestOutsizeTextIsRefusedWithItsLineInAShortMessage(t *testing.T) {
 	long := strings.Repeat("x", 600<<10)
-	// A stage whose targets are yet to come has no labels to hold its limits against.
+	// awaiting returns a plan whose targets are still to come from MAAS. The parser cannot compare such a stage's limits with
+	// any labels, so only the size check can refuse them.
 	awaiting := func(keys string) string {
 		return "targets: {g: {maas: {}}}\nstages:\n- {name: s, action: maas.wait, targets: g, " + keys + "}"
 	}

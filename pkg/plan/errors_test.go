@@ -107,7 +107,7 @@ func TestOneReadingFindsSeveralFaults(t *testing.T) {
 	assert.Regexp(t, `^p:2: retries[^\n]*\np:3: barrier[^\n]*$`, err.Error(), "the anchor's fault is told once")
 }
 
-// numbered repeats a text, with each # replaced by a count from 0.
+// numbered repeats text n times. In each copy, # is replaced by the copy's index, starting from 0.
 func numbered(n int, text string) string {
 	var b strings.Builder
 	for i := range n {

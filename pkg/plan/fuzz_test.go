@@ -65,7 +65,7 @@ func FuzzParse(f *testing.F) {
 	})
 }
 
-// checkSound asks of a plan what the coordinator and the workers take for granted.
+// checkSound checks the invariants of a parsed plan that the coordinator and the workers rely on.
 func checkSound(t *testing.T, p *plan.Plan) {
 	seen := map[string]bool{}
 	for _, target := range p.Targets {
@@ -94,7 +94,7 @@ func checkSound(t *testing.T, p *plan.Plan) {
 	}
 }
 
-// checkParams looks for references as a worker does: in any place at all.
+// checkParams checks every reference in the parameters. Like a worker, it searches at any depth.
 func checkParams(t *testing.T, p *plan.Plan, params action.Params) {
 	var check func(value any)
 	check = func(value any) {
@@ -122,7 +122,7 @@ func checkParams(t *testing.T, p *plan.Plan, params action.Params) {
 	}
 }
 
-// FuzzPatterns reads a text as --limit does, and as a name with ranges.
+// FuzzPatterns parses each input twice: as a --limit pattern, and as a host name with ranges.
 func FuzzPatterns(f *testing.F) {
 	p, err := plan.Parse(services.Catalog(), "plan.yaml", []byte(inventory))
 	require.NoError(f, err)
@@ -166,7 +166,8 @@ func FuzzPatterns(f *testing.F) {
 
 var plainPattern = regexp.MustCompile(`^[,: ]*([!&]?[\w.*?/]+([,: ]+|$))+$`)
 
-// selectPlainly is the twin of Select for names, groups and wildcards. It asks each target about each term.
+// selectPlainly is a reference implementation of Select, for names, groups and wildcards only. It tests every target
+// against every term.
 func selectPlainly(p *plan.Plan, pattern string) (picked []int) {
 	for i, target := range p.Targets {
 		named, anyNamed, kept := false, false, true
@@ -194,7 +195,8 @@ func selectPlainly(p *plan.Plan, pattern string) (picked []int) {
 	return picked
 }
 
-// expandPlainly is the twin of hostrange.Expand. It returns nothing for a fault, and stops after 1001 names.
+// expandPlainly is a reference implementation of hostrange.Expand. It returns nil for an invalid range, and stops after
+// 1001 names.
 func expandPlainly(name string) (names []string) {
 	head, rest, opens := strings.Cut(name, "[")
 	inside, tail, closes := strings.Cut(rest, "]")

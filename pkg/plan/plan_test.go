@@ -35,7 +35,7 @@ func withTargets(entries string) string {
 	return "targets:\n  g: [" + entries + "]\nstages: [{name: s, action: port.wait, targets: g, with: {port: 22}}]"
 }
 
-// withStage returns a plan whose second stage, on line 4, has these further keys.
+// withStage returns a plan with keys added to its second stage, which is on line 4.
 func withStage(keys string) string {
 	return `targets: {cmp: [{name: "cmp[01:04]", labels: {rack: r1}}], db: [db1]}
 stages:
@@ -43,7 +43,7 @@ stages:
   - {name: second, action: salt.refresh, targets: cmp, ` + keys + "}"
 }
 
-// withAction returns a plan whose stage has an action, and these parameters from line 6 on.
+// withAction returns a plan with one stage, which has the named action. Its parameters start on line 6.
 func withAction(name, with string) string {
 	return "targets: {g: [{name: a, parent: p}]}\nstages:\n- name: s\n  targets: g\n  action: " + name + "\n  with: " + with
 }
@@ -165,7 +165,7 @@ func TestIgnore(t *testing.T) {
 	for ignore, want := range map[string]string{
 		`[cmp01, db]`:  "cmp01",
 		`cmp`:          "cmp01 cmp02 cmp03 cmp04",
-		`"cmp[01:02]"`: "cmp01 cmp02", // though a group is named cmp
+		`"cmp[01:02]"`: "cmp01 cmp02", // a range of names, not positions in the group cmp
 		`["*4", "x*"]`: "cmp04",
 		`"~.*0[23]"`:   "cmp02 cmp03",
 	} {

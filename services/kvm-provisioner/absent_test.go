@@ -105,7 +105,8 @@ func TestKeptVolumesGoOnlyByForce(t *testing.T) {
 	s.fails(removal("ctl01", nil), "volume_in_use", "may be on another hypervisor")
 
 	require.NoError(t, s.connect().DeleteVolume(t.Context(), virtsim.Pool, "muster.ctl01.system.qcow2"))
-	s.fails(removal("ctl01", nil), "volume_in_use", "may be on another hypervisor") // a domain needs its cloud-init disk too
+	// Only the cloud-init disk is left, but a domain on another hypervisor would need that disk too.
+	s.fails(removal("ctl01", nil), "volume_in_use", "may be on another hypervisor")
 	s.succeeds(removal("ctl01", with{"force": true}))
 	assert.Empty(t, s.volumes())
 }

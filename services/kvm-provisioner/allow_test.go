@@ -44,7 +44,7 @@ func TestOnlyAllowedImagesAreFetchedOrUsed(t *testing.T) {
 	})
 	s.succeeds(vm("moved", with{"image": public + "moved"}))
 	for refused, params := range map[string]with{
-		imageURL:                         {"image": imageURL}, // which the hypervisor has
+		imageURL:                         {"image": imageURL}, // refused although the hypervisor has it already
 		"https://other.example/data":     {"disks": []with{{}, {"name": "data", "image": "https://other.example/data"}}},
 		"https://images.example/private": {"image": public + "up"},
 		"https://other.example/a":        {"image": public + "twice"},

@@ -22,7 +22,8 @@ import (
 
 var errCut = errors.New("cut off")
 
-// interceptor stands between the service and each of its writes. An upload is two writes, of which the first is a part.
+// interceptor wraps each write that the service makes to a hypervisor. An upload counts as two writes: first half of the
+// content, then all of it.
 type interceptor func(conn hypervisor.Conn, call string, write func() error) error
 
 func intercept(dial hypervisor.Dialer, around interceptor) hypervisor.Dialer {
@@ -79,7 +80,7 @@ func (c *intercepted) Upload(ctx context.Context, pool, name string, content io.
 	return err
 }
 
-// assertWhole checks a VM of kvm01 against one of the same name that was made undisturbed on kvm02.
+// assertWhole checks that the try's VM on kvm01 is complete. For comparison, it creates the same VM on kvm02.
 func (s *site) assertWhole(try bustest.Try) {
 	name := try.Target
 	assert.Equal(s.t, once, s.Counts()[name])
@@ -94,7 +95,8 @@ func (s *site) assertWhole(try bustest.Try) {
 	assert.Equal(s.t, hypervisor.Status{State: hypervisor.Running, Autostart: true}, status)
 }
 
-// outlive has a worker die once a try has made so many writes, and returns the result that the next worker gives.
+// outlive runs a try, and kills the worker after the given number of writes. It then starts a new worker, and returns the
+// try's result, which must be a success.
 func (s *site) outlive(try bustest.Try, writes int32) api.Result {
 	var done atomic.Int32
 	died := make(chan struct{})
@@ -134,7 +136,8 @@ func TestAWorkerDiesAfterEachWrite(t *testing.T) {
 }
 
 func TestAWorkerDiesWhileItSeedsAKey(t *testing.T) {
-	for _, writes := range []int32{3, 4, 7} { // an empty cloud-init disk, half of one, and the definition
+	// The worker dies after it has created the empty cloud-init disk, uploaded half of it, or defined the domain.
+	for _, writes := range []int32{3, 4, 7} {
 		t.Run(fmt.Sprint(writes), func(t *testing.T) {
 			s := newSite(t)
 			result := s.outlive(vm("ctl01", with{"minion": with{}}), writes)
@@ -173,7 +176,7 @@ func TestAFlakyConnectionMakesNothingTwice(t *testing.T) {
 					return write()
 				}
 				if roll == 1 {
-					_ = write() // only the answer is lost
+					_ = write() // the write takes effect, but its response is lost
 				}
 				conn.Close()
 				return errCut

@@ -20,7 +20,8 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// serveImages runs the service with an image server that answers in this process, so that the fast clock waits for it.
+// serveImages starts the service, with handler as its image server. The handler is called directly, because the simulated
+// clock would run ahead during real network I/O.
 func (s *site) serveImages(handler http.HandlerFunc) {
 	s.cfg.HTTPClient = &http.Client{Transport: inProcess(handler)}
 	s.serve()

@@ -12,7 +12,7 @@ import (
 	"github.com/muster-fleet/muster/services/kvm-provisioner/internal/seed"
 )
 
-// seededFingerprint is that of the private key which cloud-init would give the minion of a VM on kvm01.
+// seededFingerprint returns the fingerprint of the minion key on the cloud-init disk of a VM on kvm01.
 func (s *site) seededFingerprint(name string) string {
 	domain, _, err := s.connect().Domain(s.t.Context(), name)
 	require.NoError(s.t, err)

@@ -29,7 +29,7 @@ func (c countedConn) Close() {
 }
 
 func TestMoreHypervisorsThanDescriptors(t *testing.T) {
-	t.Cleanup(descriptors.Pretend(32)) // of which hypervisors get 8, and fetches 4
+	t.Cleanup(descriptors.Pretend(32)) // 8 descriptors for hypervisor connections, and 4 for image downloads
 	s := newSite(t)
 	var open atomic.Int32
 	s.cfg.Dial = func(ctx context.Context, host hypervisor.Host) (hypervisor.Conn, error) {

@@ -70,7 +70,7 @@ func (s *site) connect() hypervisor.Conn {
 	return conn
 }
 
-// volumes returns those of kvm01.
+// volumes returns the volumes on kvm01, by name.
 func (s *site) volumes() map[string]hypervisor.Volume {
 	volumes, err := s.connect().Volumes(s.t.Context(), virtsim.Pool, "")
 	require.NoError(s.t, err)
@@ -83,7 +83,7 @@ func (s *site) volumes() map[string]hypervisor.Volume {
 
 func (s *site) volumeNames() []string { return slices.Sorted(maps.Keys(s.volumes())) }
 
-// vm is a try of a VM on kvm01.
+// vm returns a vm.present try for a VM on kvm01.
 func vm(name string, params with) bustest.Try {
 	all := with{"memory": "4GiB"}
 	maps.Copy(all, params)
@@ -254,7 +254,8 @@ func TestTheDoctorTriesEachListedHypervisor(t *testing.T) {
 	s.cfg.Hypervisors = []string{"kvm01", "kvm02"}
 	s.serve()
 	ask := func() (finding *api.Finding) {
-		require.EventuallyWithT(t, func(c *assert.CollectT) { // until the worker has its lease
+		// The request fails until the worker has taken its lease.
+		require.EventuallyWithT(t, func(c *assert.CollectT) {
 			var err error
 			finding, err = bus.Request[api.Finding](t.Context(), s.Conn, api.DoctorSubject("kvm-provisioner"), struct{}{})
 			assert.NoError(c, err)

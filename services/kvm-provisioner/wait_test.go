@@ -20,7 +20,7 @@ func waitFor(name, state string) bustest.Try {
 	return bustest.Try{Action: spec.Wait.Action(), Target: name, Parent: "kvm01", With: with{"state": state}}
 }
 
-// The clock stands still, so nothing but an event can end a wait.
+// The fake clock never advances, so the worker never polls. Only a libvirt event can end a wait.
 func TestEventsEndAWait(t *testing.T) {
 	s := newSite(t)
 	clock := clockwork.NewFakeClock()
@@ -29,7 +29,8 @@ func TestEventsEndAWait(t *testing.T) {
 	for _, state := range []hypervisor.State{hypervisor.Stopped, hypervisor.Running, hypervisor.Paused, hypervisor.Undefined} {
 		want := strings.Replace(string(state), "undefined", "absent", 1)
 		opened := s.Open(waitFor("web01", want))
-		require.NoError(t, clock.BlockUntilContext(t.Context(), 3)) // its deadline, its next look and its progress
+		// Wait until the try has set its three timers: for its deadline, its next poll and its progress report.
+		require.NoError(t, clock.BlockUntilContext(t.Context(), 3))
 		s.Set("kvm01", "web01", state)
 		assert.Equal(t, api.Result{Status: api.Succeeded, Message: want + " on kvm01"}, opened.Result())
 	}

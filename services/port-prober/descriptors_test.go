@@ -28,7 +28,7 @@ func (c countedConn) Close() error {
 }
 
 func TestSlowHostsTakeTurnsAndLoseNoTime(t *testing.T) {
-	defer descriptors.Pretend(32)() // of which hosts get 8
+	defer descriptors.Pretend(32)() // 8 of the 32 descriptors are for connections to hosts
 	b := bustest.Start(t)
 	all := descriptors.TryTake(descriptors.Hosts, 8)
 	var open atomic.Int32

@@ -17,7 +17,8 @@ import (
 	"github.com/muster-fleet/muster/services/port-prober/spec"
 )
 
-// listen returns a loopback port that greets each connection, and a function that closes it.
+// listen opens a loopback port that sends greeting to each client. It returns the port, and a function that closes the
+// listener.
 func listen(t *testing.T, greeting string) (int, func() error) {
 	l, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)

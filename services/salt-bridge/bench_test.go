@@ -11,9 +11,9 @@ import (
 	"github.com/muster-fleet/muster/internal/testkit/bustest"
 )
 
-// BenchmarkRequestsWhileWaiting counts the requests to a simulated master in 30 s of real time. Half of the minions
-// are awaited by salt.registered, and present a key that stays pending every 10 s. The rest are awaited by
-// salt.reachable, and do not answer.
+// BenchmarkRequestsWhileWaiting counts the requests to a simulated master in 30 s of real time. salt.registered waits for
+// half of the minions: each presents its key every 10 s, and the key is never accepted. salt.reachable waits for the other
+// half, which never answer.
 func BenchmarkRequestsWhileWaiting(b *testing.B) {
 	const window, retry = 30 * time.Second, 10 * time.Second
 	for _, minions := range []int{100, 1000} {

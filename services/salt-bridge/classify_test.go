@@ -13,7 +13,8 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// requests returns how many classify and declassify events the bridge has made of all that was sent so far.
+// requests counts the classify and declassify events that the bridge has published, by subject. It first waits until the
+// bridge has handled every Salt event that was sent so far.
 func (s *site) requests(t *testing.T) map[string]uint64 {
 	s.master.Add("last")
 	s.Fact(api.NounMinion, api.WhatRegistered, "last")
@@ -34,7 +35,7 @@ func TestAMinionAsksToBeClassifiedForItselfAlone(t *testing.T) {
 	s := prepare(t, saltsim.Config{})
 	s.classify = true
 	s.startBridge()
-	s.Fact(api.NounMinion, api.WhatReachable, "web1") // the stream is open
+	s.Fact(api.NounMinion, api.WhatReachable, "web1") // shows that the bridge is reading Salt's event stream
 
 	s.master.Send("web1", "reclass/minion/classify", map[string]any{"id": "db1", "cpus": 8, "__pub_fun": "event.send"})
 	s.master.Send("web1", "reclass/minion/classify", map[string]any{"notes": strings.Repeat("x", 1<<20)})

@@ -12,7 +12,7 @@ import (
 	"github.com/muster-fleet/muster/services/salt-bridge/spec"
 )
 
-// vmsOf asks for the VMs of web1, given its pillar.
+// vmsOf sets web1's pillar, and returns the VMs that the bridge finds in it.
 func (s *site) vmsOf(t *testing.T, pillar string) ([]api.Found, error) {
 	var decoded map[string]any
 	require.NoError(t, json.Unmarshal([]byte(pillar), &decoded))

@@ -19,7 +19,7 @@ import (
 	"github.com/muster-fleet/muster/pkg/worker"
 )
 
-// hanging starts a site in which web1's next state lasts until the test heals it.
+// hanging starts a site in which web1's next state job hangs until the test calls Heal.
 func hanging(t *testing.T) *site {
 	s := start(t, saltsim.Config{})
 	s.master.Inject("web1", saltsim.StateHangs, 1)
@@ -28,7 +28,8 @@ func hanging(t *testing.T) *site {
 
 func resending(try bustest.Try) bustest.Try { return with(try, "resend", true) }
 
-// timeOut does a try that runs out of time with its job still running, and returns the automatic retry.
+// timeOut runs a try that times out while its Salt job is still running. It returns the try that the coordinator would open
+// as the automatic retry.
 func (s *site) timeOut(t *testing.T, try bustest.Try) (retry bustest.Try) {
 	try.Started = s.Clock.Now()
 	first := s.Open(briefly(try))
@@ -78,7 +79,7 @@ func TestAJobThatEndedWithNoBridgeIsFoundNotRepeated(t *testing.T) {
 	try.Progress("still applying ntp")
 	s.stop()
 	s.master.Heal("web1")
-	s.master.Boot("web1") // so that it would not drop a repeated job
+	s.master.Boot("web1") // a restarted minion forgets the job's ID, so it would run a duplicate
 	s.startBridge()
 	succeeded(t, try.Result(), "1 changed")
 	assert.Equal(t, 1, s.master.Counts().Applied["web1"])
@@ -120,7 +121,7 @@ func TestASecondSendingCountsThoughItsAnswerIsLost(t *testing.T) {
 	assert.Equal(t, 2, s.master.Counts().Applied["web1"])
 }
 
-// rebootOnceSent restarts web1 just after each of the next so many jobs has reached it.
+// rebootOnceSent restarts web1 just after a job has reached it. It does so for the given number of jobs.
 func (s *site) rebootOnceSent(times int32) {
 	var sent atomic.Int32
 	s.through(func(request string, deliver func() (*http.Response, error)) (*http.Response, error) {
@@ -139,7 +140,8 @@ func TestByDefaultAJobThatDiesWithItsMinionIsNotSentAgain(t *testing.T) {
 	failed(t, first.Result(), api.ReasonOutcomeUnknown, "may have restarted")
 	assert.Equal(t, 1, s.master.Counts().Applied["web1"])
 
-	try.Notes = first.Notes() // as in a `muster retry`, which starts the work anew
+	// This is like `muster retry`: the try keeps the notes but has a new start time, so the job is sent again.
+	try.Notes = first.Notes()
 	succeeded(t, s.Do(try), "1 changed")
 }
 
@@ -175,7 +177,7 @@ func TestAJobThatTheMasterMayHaveForgottenIsNotSentAgain(t *testing.T) {
 	assert.Equal(t, 1, s.master.Counts().Applied["web1"])
 }
 
-// A master before 3008 keeps only the last list of minions for which a job was published.
+// If a job is published more than once, a master older than Salt 3008 records only the last list of minions.
 func TestALatecomerDoesNotHideWhoHasHadTheJob(t *testing.T) {
 	s := prepare(t, saltsim.Config{})
 	opened := s.Clock.Now()
@@ -265,7 +267,8 @@ func TestMinionsThatAreReadyShareAJobAndALatecomerGetsAnother(t *testing.T) {
 	}
 	assert.Less(t, s.master.Counts().Published, len(ready)/2)
 
-	s.stop() // the next bridge must not take the others' job for one that has reached web1
+	// The job went only to the other minions. After a restart, the bridge must not conclude that web1 has had it.
+	s.stop()
 	s.master.Heal("web1")
 	s.startBridge()
 	assert.Equal(t, map[string]any{"states": []any{"ntp (pkg.installed)"}}, late.Result().Changes)
@@ -323,7 +326,7 @@ func TestEachTryAppliesItsStateOnceWhateverIsLost(t *testing.T) {
 				}
 				return deliver()
 			})
-			if seed%2 == 0 { // they share a job
+			if seed%2 == 0 { // tries of the same run share one Salt job
 				s.onTry = func(t *worker.Task) { t.Run = "same" }
 			}
 			s.startBridge()

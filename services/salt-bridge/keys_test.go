@@ -20,7 +20,7 @@ var (
 
 func replacing(try bustest.Try) bustest.Try { return with(try, "replace_key", true) }
 
-// presented waits until a minion's first key is pending.
+// presented boots a new minion, and waits until its key is pending on the master.
 func (s *site) presented(name string) {
 	s.master.Boot(name)
 	try := s.Open(registered(name))
@@ -28,7 +28,7 @@ func (s *site) presented(name string) {
 	try.Close()
 }
 
-// rebuilt waits until the master has denied a minion's second key.
+// rebuilt reinstalls a minion, which gives it a new key, and waits until the master has denied that key.
 func (s *site) rebuilt(name string) {
 	s.master.Rebuild(name)
 	<-s.Clock.After(time.Minute)
@@ -100,7 +100,7 @@ func TestWithNoFingerprintOnlyASilentKeyWithARivalIsReplaced(t *testing.T) {
 	assert.Equal(t, map[string]any{"old_key": "deleted"}, s.Do(checking(replacing(registered("web1")))).Changes)
 	failed(t, s.Do(briefly(registered("web1"))), "key_denied", "second key")
 
-	s.master.SetFingerprint("web1", old) // the first host is still there, and answers
+	s.master.SetFingerprint("web1", old) // the host with the old key is still up, and answers
 	answering := s.Do(replacing(registered("web1")))
 	succeeded(t, answering, "accepted")
 	assert.False(t, answering.Changed)

@@ -104,7 +104,8 @@ func TestWaitingMinionsShareTheirRequests(t *testing.T) {
 	for _, try := range tries {
 		failed(t, try.Result(), api.ReasonTimeout, "no key")
 	}
-	// A ping and a listing a second, besides the login and the stream. One for each minion would be 40 a second.
+	// Allow one ping and one key listing per second, plus the login and the event stream. A separate request for each minion
+	// would make 40 per second.
 	assert.LessOrEqual(t, s.master.Counts().Requests, 2*int(s.Clock.Since(began).Seconds()+1)+2)
 }
 

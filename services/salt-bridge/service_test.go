@@ -32,11 +32,11 @@ type site struct {
 	stop     func()
 	classify bool
 	onTry    func(*worker.Task)
-	// network, if set, stands between the bridge and the master.
+	// network, if set, intercepts each request from the bridge to the master.
 	network atomic.Pointer[network]
 }
 
-// network is given a request's path and body, and a function that delivers it.
+// network intercepts a request. request holds its path and body, and deliver sends it to the master.
 type network func(request string, deliver func() (*http.Response, error)) (*http.Response, error)
 
 var errDropped = errors.New("connection dropped")
@@ -49,7 +49,7 @@ func start(t *testing.T, cfg saltsim.Config) *site {
 
 func prepare(t *testing.T, cfg saltsim.Config) *site { return prepareOn(t, cfg, nil) }
 
-// prepareOn uses the bus's fast clock unless it is given another.
+// prepareOn sets up a site without starting the bridge. If clock is nil, the site uses the bus's simulated clock.
 func prepareOn(t testing.TB, cfg saltsim.Config, clock clockwork.Clock) *site {
 	s := &site{Bus: bustest.Start(t)}
 	if clock != nil {
@@ -95,7 +95,7 @@ func (s *site) RoundTrip(r *http.Request) (*http.Response, error) {
 	return (*n)(request.String(), deliver)
 }
 
-// forbid has the master refuse one function.
+// forbid makes every call of a Salt function fail with 401 Unauthorized.
 func (s *site) forbid(function string) {
 	s.through(func(request string, deliver func() (*http.Response, error)) (*http.Response, error) {
 		if strings.Contains(request, function) {
@@ -105,7 +105,7 @@ func (s *site) forbid(function string) {
 	})
 }
 
-// loseAnswer delivers a request, and drops what comes back.
+// loseAnswer delivers a request to the master, but drops the response.
 func loseAnswer(deliver func() (*http.Response, error)) (*http.Response, error) {
 	if resp, err := deliver(); err == nil {
 		resp.Body.Close()

@@ -27,7 +27,7 @@ func connect(t *testing.T, cfg salt.Config) *salt.Client {
 	return c
 }
 
-// answer is a salt-api that lets anyone in, and gives one answer to all else.
+// answer returns a fake salt-api. It accepts any login, and responds to every other request with body.
 func answer(body string) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path == "/login" {
@@ -155,7 +155,7 @@ func TestToWhichMinionsAJobWent(t *testing.T) {
 	for cached, want := range map[string][2]bool{
 		`"Function": "state.sls", "Minions": ["a"], "Target": ["a", "b"]`: {true, false},
 		`"Function": "state.sls", "Target": ["a"]`:                        {true, false},
-		`"Function": "state.sls", "Target": "unknown-target"`:             {true, true}, // it may have gone to anyone
+		`"Function": "state.sls", "Target": "unknown-target"`:             {true, true}, // any minion may have got the job
 		`"Error": "Cannot contact returner or no job with this jid"`:      {false, false},
 	} {
 		job, err := serve(t, answer(`{"return": [{"jid": "1", `+cached+`}]}`)).Job(t.Context(), "1")

@@ -50,7 +50,7 @@ func TestEvents(t *testing.T) {
 	}, events)
 }
 
-// trickle is a salt-api, with no socket, whose event stream arrives some bytes at a time.
+// trickle is a fake salt-api that needs no socket. Each read of its event stream returns at most size bytes.
 type trickle struct {
 	stream io.Reader
 	size   int
@@ -79,7 +79,8 @@ func eventsIn(t *testing.T, stream string, size int) []salt.Event {
 	return events
 }
 
-// textAt reads a line of JSON as Python does: keys are exact, and the last of two counts.
+// textAt returns the string at path in a line of JSON. It decodes as Python does: keys are case-sensitive, and if a key is
+// repeated, its last value wins.
 func textAt(line string, path ...string) (text string) {
 	value := json.RawMessage(line)
 	for _, key := range path {
@@ -106,7 +107,8 @@ func FuzzEvents(f *testing.F) {
 		require.Equal(t, events, eventsIn(t, strings.ReplaceAll(stream, "\n", "\r\n"), whole), "with CRLF")
 
 		early := eventsIn(t, stream[:int(cut)%(len(stream)+1)], whole)
-		before := events[:max(len(early)-1, 0)] // the last may be the sound start of an unsound line
+		// Leave out the last event, since the cut may have turned an invalid line into a valid one.
+		before := events[:max(len(early)-1, 0)]
 		require.Equal(t, before, early[:len(before)], "a stream that breaks off only loses events")
 
 		oneByOne := []salt.Event{}

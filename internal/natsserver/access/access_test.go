@@ -24,7 +24,7 @@ import (
 	"github.com/muster-fleet/muster/pkg/bus"
 )
 
-// site is a server with the streams laid out, and a connection for each user.
+// site is a NATS server that has muster's streams, and a connection for each user.
 type site struct {
 	t     *testing.T
 	conns map[string]*nats.Conn
@@ -53,7 +53,8 @@ func (s site) js(user string) jetstream.JetStream {
 	return js
 }
 
-// listen subscribes to whichever of the subjects the user may, and returns what it has heard so far.
+// listen subscribes to the subjects as user; the server refuses any that the user may not read. heard returns the messages
+// that have arrived since its last call.
 func (s site) listen(user string, subjects ...string) (heard func() []*nats.Msg) {
 	all := make(chan *nats.Msg, 4096)
 	for _, subject := range subjects {
@@ -84,7 +85,8 @@ func TestEachUserReachesOnlyItsOwnSubjects(t *testing.T) {
 	for _, u := range access.Users(services.Catalog()) {
 		ears[u.Name] = s.listen(u.Name, u.Serves...)
 	}
-	// Whoever takes a subject, which is the store unless it is named, and who may send it there. So may admin.
+	// taker is the user who receives the subject; "" means JetStream. senders are the users who may publish to the subject,
+	// besides admin, who may publish anywhere.
 	for _, c := range []struct{ subject, taker, senders string }{
 		{"muster.api.run.get", "coordinator", readers + " coordinator"},
 		{"muster.api.run.wait", "coordinator", readers},
@@ -198,14 +200,15 @@ func TestThoseWhoWatchHearWhatIsStoredOnce(t *testing.T) {
 	assert.EqualValues(t, 6, events.CachedInfo().State.Msgs, "an echo is not stored again")
 }
 
-// NATS lets a request name any subject for its reply, and a consumer any for its deliveries.
+// NATS lets a client choose any subject for a request's reply, or for a consumer's deliveries. A user must not be able to
+// use that to make the server publish where the user may not.
 func TestNobodyWritesByWayOfTheServer(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
 	ctx, stop := context.WithCancel(t.Context())
 	defer stop()
 	asked := make(chan string, 100)
-	go bus.Serve(ctx, s.conns["coordinator"], "test", map[string]bus.Handler{ //nolint:errcheck // it ends with the test
+	go bus.Serve(ctx, s.conns["coordinator"], "test", map[string]bus.Handler{ //nolint:errcheck // Serve ends with the test
 		api.SubjectRunCancel: func(_ context.Context, body []byte) (any, error) {
 			asked <- string(body)
 			return nil, nil
@@ -222,13 +225,14 @@ func TestNobodyWritesByWayOfTheServer(t *testing.T) {
 
 	for _, user := range strings.Fields(readers + " " + workers) {
 		for i, victim := range []string{
-			"muster.event.custom.go.a", api.CommandCancel, api.SubjectRunCancel, // which those who start runs may send themselves
+			// Users who may start runs may also publish to these three subjects directly.
+			"muster.event.custom.go.a", api.CommandCancel, api.SubjectRunCancel,
 			"muster.event.command.refused.a", "muster.run.r.finished", "muster.log.cursor", "$KV.MUSTER_LEASES.coordinator",
 		} {
 			if strings.Contains(starters, user) && i < 3 {
 				continue
 			}
-			s.listen(user, victim) // a consumer delivers only where somebody listens
+			s.listen(user, victim) // a push consumer delivers only to a subject that has a subscriber
 			require.NoError(t, s.conns[user].PublishRequest("$JS.API.STREAM.INFO."+api.StreamLog, victim, nil))
 			consumer, err := s.js(user).CreatePushConsumer(ctx, api.StreamLog, jetstream.ConsumerConfig{
 				Name: fmt.Sprint(user, i), DeliverSubject: victim,
@@ -262,7 +266,8 @@ func TestAnOverwrittenFileIsRefused(t *testing.T) {
 	assert.ErrorIs(t, err, blob.ErrMisnamed)
 }
 
-// The coordinator quotes a plan's faults, so it must not be led to read a file as one.
+// The coordinator's errors quote parts of a plan. If it followed an object store link from a plan to an uploaded file, an
+// error could reveal a secret in that file.
 func TestALinkToAFileIsNotFollowed(t *testing.T) {
 	t.Parallel()
 	s, file := newSite(t), []byte("password: hunter2")

@@ -29,7 +29,8 @@ func TestAFailedWriteIsPassedOnAndNoClientCanFakeOne(t *testing.T) {
 	js, _ := jetstream.New(conn)
 	_, err = js.CreateStream(t.Context(), jetstream.StreamConfig{Name: "S", MaxBytes: 100_000})
 	require.NoError(t, err)
-	require.NoError(t, os.Mkdir(filepath.Join(broker.StreamDir(dir, "S"), "msgs", "2.blk"), 0o700)) // the next block
+	// Put a directory where NATS will create its next block file, so that the write fails.
+	require.NoError(t, os.Mkdir(filepath.Join(broker.StreamDir(dir, "S"), "msgs", "2.blk"), 0o700))
 	for range 3 {
 		require.NoError(t, conn.Publish("S", make([]byte, 20_000)))
 	}

@@ -73,7 +73,7 @@ func TestWritingAgainKeepsPasswordsAndCertificates(t *testing.T) {
 	require.NoError(t, err)
 	assert.Empty(t, fresh)
 	after := read(t, dir)
-	before["nats/users.conf"] = after["nats/users.conf"] // whose hashes have new salts
+	before["nats/users.conf"] = after["nats/users.conf"] // this file differs, since its password hashes get new salts
 	assert.Equal(t, before, after)
 
 	_, err = cluster.Write(dir, spec("b.example", "a.example", "c.example"), services.Catalog())

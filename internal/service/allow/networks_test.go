@@ -16,7 +16,7 @@ import (
 	"github.com/muster-fleet/muster/internal/service/allow"
 )
 
-// answerDNS says of any name that it is 127.0.0.2 and 127.0.0.1, in that order.
+// answerDNS answers one DNS query. Every name resolves to 127.0.0.2 and 127.0.0.1, in that order.
 func answerDNS(conn net.Conn) {
 	defer conn.Close()
 	var size uint16

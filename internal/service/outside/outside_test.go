@@ -32,7 +32,8 @@ func write(t testing.TB, name, text string) string {
 	return path
 }
 
-// program returns a worker's program that runs a shell script for every command except manifest.
+// program writes a fake worker executable, and returns its path. The executable prints the manifest for the command
+// `manifest`, and runs script for any other command.
 func program(t *testing.T, script string) string {
 	return write(t, "worker", "#!/bin/sh\n[ $1 = manifest ] && echo '"+manifest+"' && exit\n"+script)
 }
@@ -117,7 +118,7 @@ func TestAChildIsRestartedUntilItKeepsCrashingOrReportsAnError(t *testing.T) {
 	assert.EqualError(t, outside.Run(t.Context(), fatal, outside.Launch{}, zerolog.Nop()), "dns.key is wrong")
 }
 
-// cancelOnWrite ends a context when the child first logs.
+// cancelOnWrite is a log buffer that cancels a context as soon as the child process logs anything.
 type cancelOnWrite struct {
 	bytes.Buffer
 	cancel context.CancelFunc

@@ -27,7 +27,8 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-// As a site's own NATS may be: users are signed by an operator, and clients need a certificate too.
+// This server is set up as a site's existing NATS might be: it takes users with JWT credentials, and also requires a client
+// certificate.
 func TestConnectWithACredentialsFileAndAClientCertificate(t *testing.T) {
 	dir := t.TempDir()
 	must(cluster.Write(dir, cluster.Spec{

@@ -23,7 +23,7 @@ import (
 
 type values = map[string]string
 
-// load reads the settings in a fresh directory that holds the files.
+// load writes the files to a new working directory, and loads the settings there.
 func load(t *testing.T, flags, env, files values) (*settings.Settings, error) {
 	t.Helper()
 	t.Chdir(t.TempDir())

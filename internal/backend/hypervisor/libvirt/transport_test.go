@@ -31,7 +31,7 @@ func newSigner(t *testing.T) (ssh.Signer, ed25519.PrivateKey) {
 	return signer, key
 }
 
-// sshURI returns a URI whose known_hosts has one line.
+// sshURI returns a qemu+ssh URI. Its known_hosts file has a single entry: lead, followed by the public key of known.
 func sshURI(t *testing.T, lead string, known ssh.Signer) string {
 	dir := t.TempDir()
 	_, key := newSigner(t)
@@ -43,7 +43,8 @@ func sshURI(t *testing.T, lead string, known ssh.Signer) string {
 	return "qemu+ssh://root@{host}/system?keyfile=" + dir + "/key&known_hosts=" + dir + "/known"
 }
 
-// sshServer stands for a host that has only the modular daemon's socket, on which something answers with these bytes.
+// sshServer starts an SSH server, and returns a function that dials it. Like a host with libvirt's modular daemons, the
+// server has only the virtqemud socket. It writes answer to each client of that socket.
 func sshServer(t *testing.T, answer string, hostKeys ...ssh.Signer) DialFunc {
 	config := &ssh.ServerConfig{NoClientAuth: true}
 	for _, key := range hostKeys {
@@ -92,7 +93,8 @@ func TestAHostIsKnownByItsKeyOrByItsAuthority(t *testing.T) {
 	certified, err := ssh.NewCertSigner(certificate, host)
 	require.NoError(t, err)
 	for uri, want := range map[string]string{
-		sshURI(t, "kvm01", host):                     errNotLibvirt.Error(), // so it got as far as the socket
+		// errNotLibvirt means that the host key was accepted, and that the client reached the socket.
+		sshURI(t, "kvm01", host):                     errNotLibvirt.Error(),
 		sshURI(t, "@cert-authority kvm*", authority): errNotLibvirt.Error(),
 		sshURI(t, "kvm01", authority):                "key mismatch",
 		sshURI(t, "@cert-authority kvm*", host):      "no authorities",

@@ -25,7 +25,7 @@ import (
 
 var config = jetstream.StreamConfig{Name: api.StreamLog, Subjects: []string{"muster.>"}, AllowAtomicPublish: true}
 
-// disk is a store with one stream, which the real NATS writes and reads.
+// disk is a store directory with one stream. A real NATS server writes and reads it.
 type disk struct {
 	t   testing.TB
 	dir string
@@ -48,7 +48,7 @@ func (d disk) serve(cfg jetstream.StreamConfig, use func(jetstream.JetStream, je
 	use(js, stream)
 }
 
-// messages returns what NATS serves, as "sequence subject body".
+// messages starts NATS on the store, and returns each of the stream's messages as "sequence subject body".
 func (d disk) messages() (all []string) {
 	d.serve(config, func(_ jetstream.JetStream, stream jetstream.Stream) {
 		for sequence := range stream.CachedInfo().State.LastSeq {
@@ -77,7 +77,8 @@ func (d disk) block() []byte {
 	return data
 }
 
-// small stores a command, a batch of three and a cursor. ends gives the block's size after each of those.
+// small creates a store with three writes: a command, a batch of three messages, and a cursor. ends holds the size of the
+// block file after each write.
 func small(t *testing.T) (d disk, ends []int) {
 	d = disk{t, t.TempDir()}
 	d.serve(config, func(js jetstream.JetStream, _ jetstream.Stream) {
@@ -171,12 +172,13 @@ func TestDamagedSettingsLoseNoMessage(t *testing.T) {
 	}
 }
 
-// Check must take nothing that NATS does by itself for damage, and must find the end where NATS says that it is.
+// Check must never report damage in files that NATS wrote normally. It must also agree with NATS on the stream's last
+// sequence number.
 func TestWhateverNATSWritesIsWhole(t *testing.T) {
 	t.Parallel()
 	for seed := range uint64(6) {
 		random, d, cfg := rand.New(rand.NewPCG(seed, 0)), disk{t, t.TempDir()}, config
-		cfg.MaxBytes = 120_000 // which makes for the smallest blocks
+		cfg.MaxBytes = 120_000 // at this limit, NATS uses its smallest block size
 		cfg.MaxMsgsPerSubject = []int64{-1, 1, -1}[seed%3]
 		cfg.MaxAge = []time.Duration{0, 0, 100 * time.Millisecond}[seed%3]
 		for range 3 {
@@ -187,7 +189,8 @@ func TestWhateverNATSWritesIsWhole(t *testing.T) {
 						return &nats.Msg{Subject: subject, Data: bytes.Repeat([]byte("x"), random.IntN(20_000))}
 					}
 					last := stream.CachedInfo().State.LastSeq
-					switch random.IntN(12) { // some of these are refused, since there is nothing to delete
+					// Errors from purges and deletions are ignored, since there may be nothing to delete.
+					switch random.IntN(12) {
 					case 0:
 						_ = stream.Purge(ctx)
 					case 1:
@@ -204,7 +207,7 @@ func TestWhateverNATSWritesIsWhole(t *testing.T) {
 					}
 					info, err := stream.Info(ctx)
 					require.NoError(t, err)
-					if cfg.MaxAge == 0 { // otherwise NATS changes the files by itself
+					if cfg.MaxAge == 0 { // with MaxAge, NATS could expire messages during the check
 						s := d.check()
 						require.Empty(t, append(s.Losses, s.Flaws...), "seed %d, step %d", seed, step)
 						require.Equal(t, info.State.LastSeq, s.Last, "seed %d, step %d", seed, step)

@@ -14,7 +14,8 @@ import (
 	"github.com/muster-fleet/muster/services/kvm-provisioner/spec"
 )
 
-// build returns the files of a VM's disk, found as a reader of ISO 9660 finds them. In the lab, Linux is the reader.
+// build builds a VM's cloud-init disk, checks its label, and returns its files by path. It parses the ISO 9660 image
+// itself. The lab tests have Linux read the image.
 func build(t *testing.T, label string, p spec.PresentParams) map[string]string {
 	image, err := seed.Build(seed.Guest{Name: "ctl01", Instance: "id-1"}, p)
 	require.NoError(t, err)
