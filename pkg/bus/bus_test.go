@@ -78,7 +78,7 @@ func TestServe(t *testing.T) {
 
 	slow := make(chan *word)
 	go func() { answer, _ := ask("wait"); slow <- answer }()
-	<-waiting // and holds up none of the requests below
+	<-waiting // the slow request is now in its handler, and must not block the requests below
 	for say, code := range map[string]string{
 		"refuse": api.CodeNotFound, "break": api.CodeUnavailable, "much": api.CodeBadRequest,
 		strings.Repeat("x", 2<<20): api.CodeBadRequest,

@@ -10,7 +10,8 @@ import (
 	"github.com/muster-fleet/muster/pkg/client"
 )
 
-// Run a plan, follow it, and ask what went wrong. A program gets its connection from bus.Connect.
+// This example starts a run, follows it to the end, and asks what went wrong. A real program would get its connection from
+// bus.Connect.
 func Example() {
 	ctx := context.Background()
 	conn, stop := exampleServer()
@@ -48,7 +49,7 @@ stages: [{name: burn-in, action: event.wait, targets: metal, with: {event: teste
 	// degraded cmp2 bad DIMM
 }
 
-// A refusal has a code that a program can rely on.
+// When the coordinator refuses a request, the error has a stable code that a program can test with errors.Is.
 func ExampleClient_Start_refusal() {
 	conn, stop := exampleServer()
 	defer stop()

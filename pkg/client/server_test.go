@@ -14,7 +14,7 @@ import (
 	"github.com/muster-fleet/muster/services/coordinator"
 )
 
-// exampleServer stands in for `muster up`.
+// exampleServer starts a NATS server and a coordinator in this process, in place of `muster up`.
 func exampleServer() (conn *nats.Conn, stop func()) {
 	host, err := embedded.StartInMemory(embedded.HostConfig{Catalog: services.Catalog(), Log: zerolog.Nop()})
 	if err == nil {

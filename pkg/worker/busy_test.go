@@ -14,7 +14,7 @@ import (
 	"github.com/muster-fleet/muster/pkg/worker"
 )
 
-// spend takes all the descriptors for hosts that a process with a limit of 32 has.
+// spend simulates a limit of 32 open files, and takes all 8 descriptors that this leaves for connections to hosts.
 func spend(t *testing.T) *descriptors.Grant {
 	t.Cleanup(descriptors.Pretend(32))
 	all := descriptors.TryTake(descriptors.Hosts, 8)
@@ -53,11 +53,12 @@ func TestWaitingForADescriptorIsFree(t *testing.T) {
 	assert.False(t, finding.OK)
 	assert.Contains(t, finding.Message, "targets are waiting for file descriptors: "+shortage)
 
-	// The coordinator is asked for more time, a few times, and agrees.
+	// The worker asks for a later deadline three times. The test plays the coordinator, and grants each request.
 	granted := began.Add(2 * time.Minute)
 	for range 3 {
 		asked := dead.Await(func(o api.Outcome) bool { return o.Deadline.After(granted) }).Deadline
-		// It asks as the deadline comes near, for the try's age again and for the 2 minutes that the try has left.
+		// The worker asks shortly before the deadline. It asks for the try's age so far, plus the 2 minutes of timeout that the
+		// try has not used.
 		assert.InDelta(t, 2*granted.Sub(began).Minutes()+2, asked.Sub(began).Minutes(), 1.5)
 		dead.MoveDeadline(asked)
 		granted = asked

@@ -22,7 +22,7 @@ var skews = []time.Duration{7 * time.Minute, -7 * time.Minute}
 
 func never(context.Context, *worker.Task, params) error { return worker.Waiting("off") }
 
-// reportedAt returns the time on a target's latest outcome.
+// reportedAt returns the timestamp of a target's latest result event.
 func reportedAt(t *testing.T, b *bustest.Bus, target string) time.Time {
 	t.Helper()
 	events, err := b.JS.Stream(t.Context(), api.StreamEvents)
@@ -69,7 +69,7 @@ func TestASkewedWorkerGivesATryItsTime(t *testing.T) {
 	}
 }
 
-// Here the coordinator, NATS and the worker have three different times.
+// In this test, the clocks of the coordinator, NATS and the worker all disagree.
 func TestAnInheritedTryHasTheTimeThatIsLeft(t *testing.T) {
 	for _, skew := range skews {
 		b := bustest.Start(t)
@@ -78,7 +78,7 @@ func TestAnInheritedTryHasTheTimeThatIsLeft(t *testing.T) {
 		cfg.Clock = bustest.Skewed(b.Clock, skew)
 		over := b.Open(bustest.Try{Action: change.Action(), Target: "over", Timeout: time.Millisecond})
 		open := b.Open(bustest.Try{Action: change.Action(), Target: "open", Timeout: 6 * time.Minute})
-		<-time.After(50 * time.Millisecond) // NATS has only the real clock
+		<-time.After(50 * time.Millisecond) // NATS cannot use a fake clock, so real time must pass
 		serve(b, cfg, func(_ context.Context, task *worker.Task, _ params) error {
 			assert.GreaterOrEqual(t, task.Since(task.Opened), 40*time.Millisecond)
 			assert.LessOrEqual(t, task.Since(task.Opened), time.Since(began))
@@ -89,7 +89,8 @@ func TestAnInheritedTryHasTheTimeThatIsLeft(t *testing.T) {
 	}
 }
 
-// steppedClock is the real clock of a machine whose time of day is set: its monotonic reading goes on as before.
+// steppedClock simulates a change of the system time. Its wall time is offset by step, while its monotonic reading is not
+// affected.
 type steppedClock struct {
 	clockwork.Clock
 	step atomic.Int64
@@ -113,7 +114,8 @@ func TestAClockThatIsSteppedDuringATry(t *testing.T) {
 	cfg.Clock = clock
 	serve(b, cfg, func(ctx context.Context, task *worker.Task, _ params) error {
 		clock.step.Add(int64(7 * time.Minute))
-		if err := task.Remember(ctx, "a", "b"); err != nil { // so that another message comes
+		// Remember makes the coordinator send the task again, so the worker gets a message after the clock change.
+		if err := task.Remember(ctx, "a", "b"); err != nil {
 			return err
 		}
 		assert.Less(t, task.Since(task.Opened), time.Minute)

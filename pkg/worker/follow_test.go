@@ -16,7 +16,7 @@ import (
 	"github.com/muster-fleet/muster/pkg/worker"
 )
 
-// interrupt ends the worker's reading of the tasks, as a server's restart does.
+// interrupt forces a reconnect, which breaks off the worker's task subscription as a restart of NATS would.
 func interrupt(t *testing.T, b *bustest.Bus) {
 	t.Helper()
 	require.NoError(t, b.Conn.ForceReconnect())

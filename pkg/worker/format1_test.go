@@ -17,7 +17,7 @@ import (
 
 const fingerprint = "00:11:22:33:44:55:66:77:88:99:aa:bb:cc:dd:ee:ff:00:11:22:33:44:55:66:77:88:99:aa:bb:cc:dd:ee:ff"
 
-// These are the bytes that a coordinator of format 1 writes. Do not update them when the format changes.
+// These are tasks exactly as a coordinator wrote them in format 1. Do not update them when the format changes.
 const (
 	format1WithKey = `{"v":1,"id":"5f2c9a41-7","run":"job","stage":"minions","action":"salt.registered","try":1,` +
 		`"target":"ctl01","parent":"kvm01","fingerprint":"` + fingerprint + `","with":[{"replace_key":true}],` +

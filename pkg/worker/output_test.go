@@ -16,7 +16,7 @@ import (
 	"github.com/muster-fleet/muster/pkg/worker"
 )
 
-// filler returns a value that makes the outputs {"v": value} take size bytes as JSON.
+// filler returns a string for which the JSON {"v":"STRING"} is exactly size bytes long.
 func filler(size int) string { return strings.Repeat("x", size-len(`{"v":""}`)) }
 
 func TestOutputsReachTheResult(t *testing.T) {

@@ -58,7 +58,7 @@ func TestSecretsAreResolvedAndScrubbed(t *testing.T) {
 	try := b.Open(bustest.Try{Action: change.Action(), Target: "a", With: object{
 		"a": []any{object{"secret": "password"}, object{"secret": "script"}}, "b": object{"bmc": object{"model": "cfg:bmc"}},
 	}})
-	try.Progress("look up cfg:bmc in the model") // a model that is away is waited for
+	try.Progress("look up cfg:bmc in the model") // the try waits while the reclass service is not running
 	serveModel(b)
 	got := try.Result()
 	assert.Equal(t, `*** "***" "***" ?p=*** near '***'`, got.Message)

@@ -57,7 +57,7 @@ func TestWhatIsRememberedIsBounded(t *testing.T) {
 	for i := range 40 {
 		w.recentFiles.add("used again")
 		w.recentFiles.add(fmt.Sprint(i, strings.Repeat("x", 1<<10)))
-		w.recentFiles.recent.size += maxRecentBytes / 16 // in place of that much text
+		w.recentFiles.recent.size += maxRecentBytes / 16 // pretend that a large file was added
 	}
 	assert.Equal(t, "used once, ***", w.scrub().text("used once, used again"))
 }

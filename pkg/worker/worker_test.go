@@ -32,7 +32,7 @@ var (
 	errDown = errors.New("connection refused")
 )
 
-// serve runs a worker in which fn serves both actions.
+// serve starts a worker that handles both test actions, change and wait, with fn.
 func serve(b *bustest.Bus, cfg worker.Config, fn worker.Func[params]) (stop func()) {
 	w := worker.New(cfg, service)
 	worker.Handle(w, change, 10*time.Second, fn)

@@ -23,12 +23,12 @@ import (
 	"github.com/muster-fleet/muster/services/kube-watcher/spec"
 )
 
-// server has one node, and a watch that sends only what a test gives it. That makes it lag as no real one can be made
-// to. The lab has the tests against a real API server.
+// server is a fake API server with one node. Its watch sends only the events that a test supplies, so a test can make the
+// watch lag, which a real server does not allow. The lab has the tests against a real API server.
 type server struct {
 	*bustest.Bus
-	skew     time.Duration  // of the watcher's clock
-	mux      *http.ServeMux // for a test to add to
+	skew     time.Duration  // how far the watcher's clock is ahead
+	mux      *http.ServeMux // tests add their own handlers here
 	config   string
 	clock    *clockwork.FakeClock
 	ready    atomic.Bool
@@ -71,7 +71,7 @@ func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 const token = "the-clusters-token"
 
-// newServer returns a server that no worker uses yet.
+// newServer starts the fake API server, but not the worker.
 func newServer(t *testing.T) *server {
 	s := &server{Bus: bustest.Start(t), mux: http.NewServeMux(), watching: make(chan struct{}, 100), events: make(chan string)}
 	s.clock = clockwork.NewFakeClock()
@@ -115,7 +115,7 @@ func (s *server) answer(pattern, body string) {
 	s.mux.HandleFunc(pattern, func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, body) })
 }
 
-// refuse answers as the API server does when it turns a request down.
+// refuse writes an error response in the API server's format.
 func refuse(w http.ResponseWriter, code int, message string) {
 	w.WriteHeader(code)
 	fmt.Fprintf(w, `{"apiVersion": "v1", "kind": "Status", "status": "Failure", "code": %d, "message": %q,
@@ -124,8 +124,8 @@ func refuse(w http.ResponseWriter, code int, message string) {
 
 var waitForNode = bustest.Try{Action: spec.Wait.Action(), Target: "node/cmp1", Timeout: 30 * time.Second}
 
-// expire moves the clock to the deadline of waitForNode, once the try has looked: it then has the timers of its deadline,
-// its next look and its progress, and the watch has one too.
+// expire advances the clock to the deadline of waitForNode. It first waits for four timers, which show that the try has
+// read the node. The try sets three: for its deadline, its next poll and its progress report. The watch sets the fourth.
 func (s *server) expire(t *testing.T) {
 	require.NoError(t, s.clock.BlockUntilContext(t.Context(), 4))
 	s.clock.Advance(waitForNode.Timeout)
@@ -182,7 +182,7 @@ func TestAHungServerHoldsTheVerdictUpOnlyBriefly(t *testing.T) {
 	assert.Contains(t, result.Message, "it has answered no request for 5s")
 }
 
-// A metrics server that is down is the usual case.
+// In real clusters, the API group that is down is usually the metrics server's.
 func TestAGroupThatIsDownHidesNoKindThatComesLater(t *testing.T) {
 	s, groups := start(t), atomic.Value{}
 	const metrics = `{"name": "metrics.example", "versions": [{"groupVersion": "metrics.example/v1"}]}`
@@ -208,7 +208,7 @@ func TestAListIsReadToItsLastPage(t *testing.T) {
 	s.mux.HandleFunc("/api/v1/nodes", func(w http.ResponseWriter, r *http.Request) {
 		fmt.Fprintf(w, `{"apiVersion": "v1", "kind": "NodeList", %s}`, map[string]string{
 			"":  `"metadata": {"continue": "2"}, "items": [{"metadata": {"name": "a"}}]`,
-			"2": `"metadata": {"continue": "3"}, "items": []`, // as a selector can leave it
+			"2": `"metadata": {"continue": "3"}, "items": []`, // with a selector, a page can be empty
 			"3": `"items": [{"metadata": {"name": "b"}}]`,
 		}[r.URL.Query().Get("continue")])
 	})
@@ -259,7 +259,7 @@ func TestTheSourceGivesEachObjectsIdentity(t *testing.T) {
 	assert.ErrorContains(t, err, `selector "a in b"`)
 }
 
-// Each further API group costs seconds of every build, and its registration slows every start of muster.
+// Each API group that is linked in adds seconds to every build, and registering its types slows every start of muster.
 func TestItLinksNoAPIGroupButTheOneThatKstatusNeeds(t *testing.T) {
 	out, err := exec.CommandContext(t.Context(), "go", "list", "-deps", ".").Output()
 	require.NoError(t, err)

@@ -17,8 +17,8 @@ import (
 
 type with = map[string]any
 
-// pods gives every namespace a pod of every name, of that age, on a server whose clock is that far ahead.
-// It returns the namespace and name of each that is deleted.
+// pods makes the server answer for any namespace and pod name with a pod of the given age. ahead is how far the server's
+// clock is ahead. The returned channel receives "namespace/name" for each pod that is deleted.
 func (s *server) pods(age, ahead time.Duration) (deleted chan string) {
 	deleted = make(chan string, 1)
 	s.mux.HandleFunc("/api/v1/namespaces/{namespace}/pods/{name}", func(w http.ResponseWriter, r *http.Request) {
@@ -58,10 +58,10 @@ func TestATargetsNamespaceHoldsWhateverElseTheStageGives(t *testing.T) {
 }
 
 func TestADeletionThatIsTakenUpAgainSparesASuccessor(t *testing.T) {
-	// The work began a minute ago.
+	// In every case, the deletion began a minute ago. A pod that is younger than that is a replacement, and must be spared.
 	for name, c := range map[string]struct {
 		age, ahead time.Duration
-		skew       time.Duration // of the watcher
+		skew       time.Duration // how far the watcher's clock is ahead
 		takeover   bool
 		spared     bool
 	}{
@@ -86,7 +86,8 @@ func TestADeletionThatIsTakenUpAgainSparesASuccessor(t *testing.T) {
 				s.serve()
 			} else {
 				s.serve()
-				s.Do(bustest.Try{Action: spec.Wait.Action(), Target: "pod/web", Check: true}) // it has caught up
+				// Run another try first, so that the worker has finished starting and does not see the deletion as a takeover.
+				s.Do(bustest.Try{Action: spec.Wait.Action(), Target: "pod/web", Check: true})
 				try.Started = s.clock.Now().Add(-time.Minute)
 				opened = s.Open(try)
 			}
@@ -145,7 +146,7 @@ func TestAKindThatHasMovedIsNeitherGoneNorAwaited(t *testing.T) {
 		{spec.Delete.Action(), "extensions/v1beta1", api.ReasonTimeout},
 		{spec.Delete.Action(), "networking.k8s.io/v1beta1", api.ReasonTimeout},
 		{spec.Apply.Action(), "extensions/v1beta1", "rejected"},
-		{spec.Apply.Action(), "networking.k8s.io/v1beta1", api.ReasonTimeout}, // a definition could yet add it
+		{spec.Apply.Action(), "networking.k8s.io/v1beta1", api.ReasonTimeout}, // a CRD could still add this version
 	} {
 		result := s.Do(bustest.Try{
 			Action: c.action, Target: "ingress/a", Timeout: -time.Second,

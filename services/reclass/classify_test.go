@@ -44,7 +44,7 @@ func classifying(t *testing.T) fixture {
 	return f
 }
 
-// asks publishes a minion's request, and returns the function that waits for its answer.
+// asks publishes a minion's classify or declassify request, and returns a function that waits for the answer.
 func (f fixture) asks(what, minion, nodeData string) (answer func() api.Classified) {
 	ack, err := f.JS.Publish(f.t.Context(), api.EventSubject(api.NounMinion, what, minion),
 		fmt.Appendf(nil, `{"data": {"node_data": %s}}`, nodeData))
@@ -56,7 +56,7 @@ func (f fixture) asks(what, minion, nodeData string) (answer func() api.Classifi
 	}
 }
 
-// switchTo runs the service, and returns once it has recorded that classification is on or off.
+// switchTo starts the service with classification on or off, and waits until the service has published that setting.
 func (f fixture) switchTo(enabled bool) (stop func()) {
 	stream, err := f.JS.Stream(f.t.Context(), api.StreamEvents)
 	require.NoError(f.t, err)
@@ -106,7 +106,7 @@ func TestSwitchingOnCarriesOutNoEarlierRequest(t *testing.T) {
 	stop()
 
 	f.switchTo(true)()
-	after := f.asks("classify", "after", data) // the service is down, with classification on
+	after := f.asks("classify", "after", data) // sent while the service is down; it last ran with classification on
 	f.switchTo(true)
 	require.True(t, after().Changed)
 	for node, want := range map[string]bool{"before": false, "while-off": false, "kept": true, "after": true} {
@@ -151,7 +151,8 @@ func TestARequestOutlastsABrokenModel(t *testing.T) {
 	answer := f.asks("classify", "cmp1", `{"host": "cmp1", "ip": "192.0.2.1"}`)
 	<-waiting.Done()
 	require.ErrorIs(t, waiting.Err(), context.Canceled)
-	f.write("nodes/mended", configNode) // in one step: an empty file would be a sound model without rules
+	// Replace the file atomically. If the service saw it empty, it would read a valid model that has no rules.
+	f.write("nodes/mended", configNode)
 	require.NoError(t, os.Rename(filepath.Join(f.dir, "nodes/mended"), filepath.Join(f.dir, "nodes/cfg.yml")))
 	require.True(t, *answer().Result)
 	require.True(t, f.has("cmp1"))

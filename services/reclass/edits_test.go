@@ -14,7 +14,8 @@ import (
 	"github.com/muster-fleet/muster/services/reclass/spec"
 )
 
-// steps use each action once. Each changes the model, and announces it under a subject that ends as given.
+// steps has one entry for each action. Each step changes the model, and the service announces the change on
+// muster.event.model.<announced>.
 var steps = []struct {
 	action           action.Action
 	subject          string

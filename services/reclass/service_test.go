@@ -33,7 +33,7 @@ type fixture struct {
 	policy *allow.Policy
 }
 
-// prepare gives a bus, and a copy of the example model.
+// prepare starts a bus and copies the example model. It does not start the service.
 func prepare(t *testing.T) fixture {
 	f := fixture{bustest.Start(t), t, t.TempDir(), new(allow.Policy)}
 	require.NoError(t, os.CopyFS(f.dir, os.DirFS("../../examples/model")))

@@ -16,7 +16,8 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// listing is what `ansible-inventory --list` would print: each group with all its hosts, and some of their variables.
+// listing renders an inventory as `ansible-inventory --list` would: each group with all its hosts, and a few of the hosts'
+// variables.
 func listing(t *testing.T, inv *inventory.Inventory, path, text string) string {
 	groups, hostvars := inv.Groups(), map[string]map[string]any{}
 	for _, host := range groups["all"] {
@@ -37,7 +38,7 @@ func listing(t *testing.T, inv *inventory.Inventory, path, text string) string {
 		require.False(t, slices.ContainsFunc(hosts, func(host string) bool { return hostvars[host] == nil }), "and in all")
 		whole[name] = map[string]any{"hosts": hosts}
 	}
-	delete(whole, "ungrouped") // which follows from the rest
+	delete(whole, "ungrouped") // this group is derived from the others
 	if whole["_meta"] != nil {
 		t.Skip("a listing cannot hold this group")
 	}
@@ -76,7 +77,8 @@ func FuzzLoad(f *testing.F) {
 		saved, savedErr := list(fuzztest.AsWindowsSaves(text))
 		require.Equal(t, listed, saved, "%v, but as Windows saves it: %v", err, savedErr)
 
-		// A listing has its own ways to write a template, a port and an outsize number.
+		// Loading the listing must give the same listing again. Skip listings with a template, a port or a very large number,
+		// since those mean something else in a listing.
 		if err == nil && utf8.ValidString(text) && !ambiguous.MatchString(listed) {
 			again, err := list(listed)
 			require.NoError(t, err, listed)

@@ -18,7 +18,8 @@ import (
 	"github.com/muster-fleet/muster/pkg/plan"
 )
 
-// find saves files, and reads the one named first as an inventory.
+// find writes the files, given as pairs of a name and a text. It loads the first file as an inventory, and returns the
+// hosts that match the query.
 func find(t *testing.T, query plan.InventoryQuery, files ...string) ([]api.Found, error) {
 	t.Helper()
 	dir := t.TempDir()

@@ -13,7 +13,7 @@ import (
 	"github.com/muster-fleet/muster/internal/model/reclass"
 )
 
-// inModel makes the working directory a model, with more files given as pairs of a name and a text.
+// inModel writes a small model to a new working directory. more holds extra files, as pairs of a name and a text.
 func inModel(t *testing.T, more ...string) {
 	t.Chdir(t.TempDir())
 	files := append([]string{

@@ -70,7 +70,8 @@ func TestJSONObjectsMayFollowOneAnother(t *testing.T) {
 	assert.ErrorContains(t, err, "a.json:6: this Pod needs a metadata.name")
 }
 
-// The CLI sends an object's Text, and the worker parses that again: both must find the same object.
+// The CLI parses a manifest and sends the object's Text to the worker, which parses that text again. Both parses must give
+// the same object.
 func FuzzParse(f *testing.F) {
 	for _, seed := range []string{
 		"apiVersion: v1\nkind: Pod\nmetadata: &m {name: a, namespace: b, labels: {c: d}}\nspec: {<<: *m, e: [yes, 0644, 1.5e3]}",

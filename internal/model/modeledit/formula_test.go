@@ -13,7 +13,7 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// What salt-formula-reclass does, and each of its twelve bugs that muster does not share.
+// These tests check that muster behaves as salt-formula-reclass does, but without twelve of the formula's bugs.
 
 const byRole = `{"role": {"expression": "<<host>>__startswith__cmp", "node_class": {"value_template": ["role.<<role>>"]},
 	"node_param": {"address": {"value_template": "<<ip>>"}},
@@ -195,7 +195,8 @@ func TestBug09ANodeTakesItsClusterParametersWithIt(t *testing.T) {
 		toJSON(t, done.Changes))
 	assert.Equal(t, before+"    # muster: set by the classification of Error2\n    shared: 1\n", m.read(overrides))
 
-	require.NoError(t, os.Remove(m.path("nodes/_generated/Error2.yml"))) // as if the edit had been cut short
+	// Simulate an edit that was interrupted after it deleted the node's file.
+	require.NoError(t, os.Remove(m.path("nodes/_generated/Error2.yml")))
 	m.changes(nodeAbsent("Error2"))
 	assert.Equal(t, before, m.read(overrides))
 }
@@ -211,7 +212,7 @@ func TestBug10AnUpdateKeepsWhatItWasNotGiven(t *testing.T) {
 	assert.JSONEq(t, `{"cluster": "dc1", "environment": "prd"}`, m.resolved("n:linux:system"))
 }
 
-// The lab does the same with processes, and kills some.
+// The lab has the same test with separate processes, and kills some of them in the middle of an edit.
 func TestBug11WritersTakeTurnsAndReadNoOtherNode(t *testing.T) {
 	m := newModel(t, "nodes/broken.yml", "classes: [", "nodes/n.yml", "classes: [cluster.overrides]", overrides, "")
 	reader, err := os.Open(m.path(overrides))
@@ -221,7 +222,7 @@ func TestBug11WritersTakeTurnsAndReadNoOtherNode(t *testing.T) {
 	want := map[string]int{}
 	for i := range 20 {
 		want[fmt.Sprint("k", i)] = i
-		editor, err := modeledit.New(m.dir) // one each, so that only the lock on disk is between them
+		editor, err := modeledit.New(m.dir) // each writer has its own editor, so only the file lock keeps them apart
 		require.NoError(t, err)
 		writers.Go(func() {
 			_, err := editor.Apply(t.Context(), metaPresent(fmt.Sprintf(`{"name": "k%d", "value": %[1]d}`, i)), modeledit.Options{})

@@ -19,14 +19,15 @@ import (
 
 const overrides = "classes/cluster/overrides.yml"
 
-// model is a model in a directory of its own, which has room around it for what must not be touched.
+// model is a reclass model for a test. It is in a subdirectory of a temporary directory, so that a test can detect writes
+// outside the model.
 type model struct {
 	t      *testing.T
 	dir    string
 	events []string
 }
 
-// newModel takes paths and contents in turn.
+// newModel creates a model from files, which are given as pairs of a path and a text.
 func newModel(t *testing.T, files ...string) *model {
 	m := &model{t: t, dir: filepath.Join(t.TempDir(), "model")}
 	require.NoError(t, os.MkdirAll(filepath.Join(m.dir, "nodes"), 0o755))
@@ -50,11 +51,11 @@ func (m *model) read(name string) string {
 	return string(data)
 }
 
-// snapshot returns all that is in the model and around it.
+// snapshot returns the contents of every file in the model's parent directory, at any depth, by path.
 func (m *model) snapshot() map[string]string {
 	all := map[string]string{}
 	require.NoError(m.t, filepath.WalkDir(filepath.Dir(m.dir), func(path string, _ fs.DirEntry, err error) error {
-		data, _ := os.ReadFile(path) // a directory has none
+		data, _ := os.ReadFile(path) // fails for a directory, which is recorded as empty
 		all[path] = string(data)
 		return err
 	}))
@@ -70,7 +71,8 @@ func (m *model) apply(edit modeledit.Edit, check bool) (*api.Edit, error) {
 	}})
 }
 
-// changes makes an edit that must be pending under check, then change the model, and then have nothing left to do.
+// changes asserts that an edit changes the model. In check mode, the edit must report a change and write nothing. Applied
+// for real, it must write and announce the change. Applied again, it must do nothing.
 func (m *model) changes(edit modeledit.Edit) (checked, done *api.Edit) {
 	m.t.Helper()
 	before, events := m.snapshot(), len(m.events)
@@ -89,7 +91,7 @@ func (m *model) changes(edit modeledit.Edit) (checked, done *api.Edit) {
 	return checked, done
 }
 
-// holds makes an edit that must have nothing to do.
+// holds asserts that an edit has nothing to change, both in check mode and for real.
 func (m *model) holds(edit modeledit.Edit) (outcome *api.Edit) {
 	m.t.Helper()
 	before, events := m.snapshot(), len(m.events)
@@ -104,7 +106,7 @@ func (m *model) holds(edit modeledit.Edit) (outcome *api.Edit) {
 	return outcome
 }
 
-// refuses makes an edit that must fail, and leave no trace.
+// refuses asserts that an edit fails with the given code and message, and changes no file.
 func (m *model) refuses(edit modeledit.Edit, code, message string) {
 	m.t.Helper()
 	before := m.snapshot()
@@ -114,7 +116,7 @@ func (m *model) refuses(edit modeledit.Edit, code, message string) {
 	require.Equal(m.t, before, m.snapshot())
 }
 
-// resolved returns NODE:path:to:key as JSON.
+// resolved returns, as JSON, the resolved value of the parameter that ref names. ref has the form NODE:path:to:key.
 func (m *model) resolved(ref string) string {
 	m.t.Helper()
 	path := strings.Split(ref, ":")
@@ -133,7 +135,7 @@ func toJSON(t *testing.T, value any) string {
 	return string(data)
 }
 
-// These make an edit from its parameters as JSON, and leave their validation to it.
+// from adapts an edit's constructor to take its parameters as JSON. Validating the parameters is left to the edit.
 
 func from[P any](edit func(P) modeledit.Edit) func(string) modeledit.Edit {
 	return func(text string) modeledit.Edit {

@@ -99,7 +99,8 @@ func TestGenerateDeletesNothingWhileInDoubt(t *testing.T) {
 	assert.Contains(t, done.Warnings[0], "nothing is cleaned up")
 	assert.FileExists(t, m.path("nodes/_generated/old.yml"))
 
-	require.NoError(t, os.Rename(m.path("nodes/cfg2.yml"), m.path("nodes/_generated/cfg2.yml"))) // as the formula may
+	// salt-formula-reclass may put a config node under _generated, without muster's header comment.
+	require.NoError(t, os.Rename(m.path("nodes/cfg2.yml"), m.path("nodes/_generated/cfg2.yml")))
 	assert.Contains(t, m.holds(modeledit.Generate()).Warnings[0], "nothing is cleaned up")
 	m.write("nodes/_generated/cfg2.yml", "# muster: generated from reclass:storage:node; edit it there\nclasses: [gone]")
 	_, done = m.changes(modeledit.Generate())

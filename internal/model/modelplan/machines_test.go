@@ -9,7 +9,7 @@ import (
 	"github.com/muster-fleet/muster/internal/model/modelplan"
 )
 
-// machineKey adds a key to the first machine.
+// machineKey returns an edit that adds a line of YAML to the first machine in the example model.
 func machineKey(text string) edit { return edit{machines, "distro_series: noble", text} }
 
 func TestInterfacesAndDisksGoToTheConfigureStage(t *testing.T) {

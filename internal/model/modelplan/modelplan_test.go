@@ -23,10 +23,11 @@ const (
 	nodes    = "classes/site/nodes.yml"
 )
 
-// edit replaces the first occurrence of text in a file. With no old text, it adds to the file or creates it.
+// edit replaces the first occurrence of old in a file with new. If old is empty, it appends new to the file, which it
+// creates if needed.
 type edit struct{ file, old, new string }
 
-// example copies the example model, with edits.
+// example copies the example model to a temporary directory, applies the edits, and returns the directory.
 func example(t *testing.T, edits ...edit) string {
 	t.Helper()
 	dir := t.TempDir()
@@ -76,7 +77,7 @@ func (g generated) names(indexes []int) string {
 	return strings.Join(names, " ")
 }
 
-// param is the JSON that a host gets for a key of a stage.
+// param returns a host's parameter in a stage, as JSON: the host's own value if it has one, else the stage's.
 func (g generated) param(host, stage, key string) string {
 	for _, target := range g.Targets {
 		if own := target.With[stage][key]; own != nil && target.Name == host+".dc1.example" {

@@ -10,7 +10,7 @@ import (
 	"github.com/muster-fleet/muster/internal/model/modelplan"
 )
 
-// onNode and onCluster add lines of YAML to ctl01, and to its cluster.
+// onNode returns an edit that adds lines of YAML to the VM ctl01. onCluster adds them to that VM's cluster.
 func onNode(lines ...string) edit {
 	return edit{vms, "size: control", strings.Join(append([]string{"size: control"}, lines...), "\n              ")}
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/muster-fleet/muster/internal/model/modeltext"
 )
 
-// edited sets a path to a JSON value or, given none, removes it.
+// edited returns text with path set to a JSON value. If value is empty, it removes the path instead.
 func edited(t *testing.T, text, path, value string) (string, error) {
 	t.Helper()
 	d, err := modeltext.Parse("f.yml", []byte(text))

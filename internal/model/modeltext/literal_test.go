@@ -41,7 +41,8 @@ func randomValue(r *rand.Rand, depth int) any {
 	return randomText(r)
 }
 
-// Random edits of one file, which the resolver must read as a plain map of what was set.
+// The test makes random edits to one file, and records them in a Go map. The resolver must read the same values from the
+// file.
 func TestTheResolverReadsBackWhatWasSet(t *testing.T) {
 	dir := t.TempDir()
 	require.NoError(t, os.Mkdir(filepath.Join(dir, "nodes"), 0o755))

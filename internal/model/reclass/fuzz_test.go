@@ -12,7 +12,8 @@ import (
 	"github.com/muster-fleet/muster/internal/testkit/fuzztest"
 )
 
-// substitute is the plain twin of references: it replaces them in a text from the right, and so the innermost first.
+// substitute is a simple second implementation of ${...} references, to compare the resolver with. It replaces them from
+// right to left, so that the innermost is replaced first.
 func substitute(values map[string]string, key string, depth int) (text string, ok bool) {
 	text, ok = values[key]
 	for end := len(text); ok && depth <= len(values); {
@@ -26,12 +27,14 @@ func substitute(values map[string]string, key string, depth int) (text string, o
 	return "", false
 }
 
-// isPlain tells whether a text leaves out what the twin does not know: escapes, queries, tabs and the given parameters.
+// isPlain tells whether substitute can handle a text. It cannot handle escapes, inventory queries, tabs, or built-in
+// parameters such as _reclass_.
 func isPlain(text string) bool {
 	return !strings.ContainsAny(text, "\\\t\x00_") && !strings.Contains(text, "$[")
 }
 
-// FuzzReferences reads a text as a node's file, and as one of two values that may refer to each other.
+// FuzzReferences first resolves the input a as a whole node file. It then resolves a and b as two parameters, which may
+// refer to each other.
 func FuzzReferences(f *testing.F) {
 	model, err := reclass.Open(exporters.write(f))
 	require.NoError(f, err)
@@ -85,7 +88,7 @@ func FuzzReferences(f *testing.F) {
 	})
 }
 
-// spell writes a node out. Unlike a deep comparison, it takes NaN for equal to itself.
+// spell formats a node as text, for comparison. A deep comparison would not do, because NaN is not equal to itself.
 func spell(node *reclass.Node) string {
 	parameters, _ := node.Parameters.MarshalJSON()
 	exports, _ := node.Exports.MarshalJSON()

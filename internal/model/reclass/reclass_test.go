@@ -25,7 +25,7 @@ func (f files) write(t testing.TB) string {
 	return dir
 }
 
-// node resolves the node named n.
+// node writes the files as a model, and resolves the node "n".
 func (f files) node(t *testing.T) (*reclass.Node, error) {
 	t.Helper()
 	model, err := reclass.Open(f.write(t))

@@ -28,7 +28,8 @@ func randomMap(random *rand.Rand, depth int) string {
 	return "{" + strings.Join(entries, ", ") + "}"
 }
 
-// A model that resolves only one node shares nothing.
+// Nodes that are resolved together share the values of their classes. Each node is compared with the same node from a newly
+// opened model, where nothing is shared.
 func TestNodesThatShareClassesResolveAsTheyDoAlone(t *testing.T) {
 	for seed := range uint64(25) {
 		random := rand.New(rand.NewPCG(seed, 0))

@@ -16,7 +16,8 @@ import (
 	"github.com/muster-fleet/muster/internal/process/panics"
 )
 
-// echo answers with the request, which it also reports. It never answers the key "slow".
+// echo returns a batcher that answers each request with "key:names", and a channel that receives the same text. A request
+// for the key "slow" hangs until it is cancelled.
 func echo(t *testing.T) (*batch.Keyed[string, string], chan string) {
 	sent := make(chan string, 10)
 	b := batch.NewKeyed(clockwork.NewRealClock(), func(ctx context.Context, key string, names []string) (string, error) {
@@ -92,7 +93,8 @@ func TestNoEmptyRoundDelaysALaterCaller(t *testing.T) {
 	})
 }
 
-// slowEcho returns a batcher whose requests take a second, and answer with their names. The name "panic" panics.
+// slowEcho returns a batcher that answers each request after a second, with the request's names. A request for the name
+// "panic" panics.
 func slowEcho(opts ...batch.Option) batch.Query[string] {
 	return batch.New(clockwork.NewRealClock(), func(ctx context.Context, names ...string) (string, error) {
 		if slices.Contains(names, "panic") {
@@ -114,9 +116,9 @@ func TestCallersCollectWhileRequestsAreInFlight(t *testing.T) {
 			seconds        time.Duration
 		}{
 			{"a", "a", 1}, {"b", "b", 1}, // sent at once
-			{"a", "a,c", 2}, // does not get the answer of the request for a that has already begun
+			{"a", "a,c", 2}, // the request for a is already in flight, so this caller waits for the next
 			{"c", "a,c", 2}, {"d", "d,e", 2}, {"e", "d,e", 2},
-			{"c", "a,c", 2}, // joins a full request that has the name
+			{"c", "a,c", 2}, // the request is full, but it already has c, so this caller can join
 			{"x y z", "x,y,z", 3}, {"f", "f", 3},
 		} {
 			callers.Go(func() {

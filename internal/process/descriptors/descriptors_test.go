@@ -13,7 +13,7 @@ import (
 	"github.com/muster-fleet/muster/internal/process/descriptors"
 )
 
-// spend takes what a use can get, and returns how much that was.
+// spend takes every descriptor that is available for a use, and returns how many it took.
 func spend(use descriptors.Use) (n int) {
 	for descriptors.TryTake(use, 1) != nil {
 		n++

@@ -101,8 +101,8 @@ func TestTheFirstErrorInTheFileIsReturned(t *testing.T) {
 	}
 }
 
-// randomMap writes a map that may merge inline maps and the anchors m0 to m<anchors-1>. It repeats no key, not even <<,
-// because the YAML library refuses that.
+// randomMap returns a random YAML map, which may merge inline maps and the anchors m0 to m<anchors-1>. No key is repeated,
+// not even <<, because the YAML library refuses repeated keys.
 func randomMap(random *rand.Rand, anchors, depth int) string {
 	var entries []string
 	for _, key := range random.Perm(6)[:random.IntN(5)] {

@@ -1,4 +1,4 @@
 package blob
 
-// SweepAt is Sweep, given the time before which an upload counts as abandoned.
+// SweepAt is Sweep with an explicit cutoff: an upload from before that time counts as abandoned.
 var SweepAt = Bucket.sweep

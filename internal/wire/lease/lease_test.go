@@ -17,13 +17,13 @@ import (
 	"github.com/muster-fleet/muster/internal/wire/store"
 )
 
-// term is one spell of holding the lease.
+// term is one unbroken period of holding the lease.
 type term struct {
 	*lease.Lease
 	ended <-chan struct{}
 }
 
-// bid bids until stop is called, and sends each term that it wins.
+// bid competes for the lease until stop is called. Each time it gets the lease, it sends the term on won.
 func bid(t *testing.T, js jetstream.JetStream, claim lease.Claim) (won <-chan term, stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	terms, done := make(chan term, 100), make(chan struct{})

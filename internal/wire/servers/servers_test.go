@@ -36,10 +36,11 @@ func start(t *testing.T, name string, change func(*server.Options)) *server.Serv
 	return s
 }
 
-// working stands in for the majority of a cluster. The chaos suite in the lab has real partitions.
+// working starts a standalone server, which stands in for the healthy majority of a cluster. The lab's chaos suite tests
+// real partitions.
 func working(t *testing.T) *server.Server { return start(t, "working", func(*server.Options) {}) }
 
-// cutOff is a member of a cluster whose peer never answers.
+// cutOff starts a cluster member whose only peer never answers.
 func cutOff(t *testing.T, name string, jetStream bool) *server.Server {
 	peer, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
@@ -88,7 +89,8 @@ func TestTheHealthCheckNamesTheFaultOfACluster(t *testing.T) {
 		"no quorum: the servers that run are cut off":                urls(cut, other),
 		"no quorum: NATS server 127.0.0.1:.* is down, .* server c, ": urls(cut, full) + "," + downURL,
 	} {
-		conn, err := nats.Connect(list, nats.DontRandomize()) // which does not move
+		// A plain NATS connection stays on the first server in the list, even if that server is unhealthy.
+		conn, err := nats.Connect(list, nats.DontRandomize())
 		require.NoError(t, err)
 		js, _ := jetstream.New(conn)
 		err = store.CheckHealth(t.Context(), js)

@@ -25,7 +25,7 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// everyUser returns each user's connection to a new server.
+// everyUser starts a server, and returns a JetStream client for each NATS user.
 func everyUser(t *testing.T) map[string]jetstream.JetStream {
 	server, err := broker.Start(broker.Config{Workers: services.Catalog(), Dir: t.TempDir()})
 	require.NoError(t, err)
@@ -40,7 +40,8 @@ func everyUser(t *testing.T) map[string]jetstream.JetStream {
 	return users
 }
 
-// allFind has the coordinator check first, since the others learn of some faults from it.
+// allFind asserts that every user's health check returns an error containing want, or no error if want is empty. The
+// coordinator checks first, because the other users learn of some problems only from its check.
 func allFind(t *testing.T, users map[string]jetstream.JetStream, want string) {
 	t.Helper()
 	for _, user := range append([]string{access.Coordinator}, access.Names(services.Catalog())...) {
@@ -108,7 +109,8 @@ func TestACoordinatorTrustsNoNoteOfAFault(t *testing.T) {
 	allFind(t, users, "")
 }
 
-// greeter stands in for a server of any version: it greets a client, and answers its first ping.
+// greeter returns a connection to a fake NATS server that announces the given version and maximum payload. The server only
+// sends its INFO line and answers the first ping.
 func greeter(t *testing.T, version string, payload int) *nats.Conn {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
@@ -138,7 +140,7 @@ func TestAServerThatMusterCannotUseIsRefused(t *testing.T) {
 		js, _ := jetstream.New(conn)
 		assert.ErrorContains(t, store.CheckHealth(t.Context(), js), want)
 
-		// A service stands by with that cause, before it sets anything up.
+		// A service logs the same problem and waits, without creating any stream or bucket.
 		var said strings.Builder
 		ctx, stop := context.WithCancel(t.Context())
 		log := zerolog.New(&said).Hook(zerolog.HookFunc(func(*zerolog.Event, zerolog.Level, string) { stop() }))

@@ -18,7 +18,7 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// batch makes a message of each word, on the subject of its first letter.
+// batch returns one message for each word. The subject is muster.run.X, where X is the word's first letter.
 func batch(words string) (messages []*nats.Msg) {
 	for word := range strings.FieldsSeq(words) {
 		messages = append(messages, &nats.Msg{Subject: "muster.run." + word[:1], Data: []byte(word), Header: nats.Header{}})

@@ -24,7 +24,7 @@ var (
 	forbidden = apierrors.NewForbidden(pods.GroupResource(), "", errors.New("no"))
 )
 
-// rig is a cache over a server that has one pod, named web. Its tests run on synctest's clock.
+// rig is a cache in front of a fake API server that has one pod, named web. Tests that use it run on synctest's clock.
 type rig struct {
 	*cache.Cache
 	events chan *cluster.Object
@@ -103,7 +103,7 @@ func (r *rig) read(t *testing.T, v *cache.View) (version string) {
 	return o.GetResourceVersion()
 }
 
-// after returns the targets that are woken within a time.
+// after lets the time d pass, and returns the targets that the cache has woken since the last call.
 func (r *rig) after(d time.Duration) (woken []string) {
 	time.Sleep(d)
 	synctest.Wait()

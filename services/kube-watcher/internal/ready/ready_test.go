@@ -32,7 +32,7 @@ const (
 
 func words(v ready.Verdict) string { return fmt.Sprintf("%s %s| %s", v.State, v.Reason, v.Message) }
 
-// The lab has the cases that other tools get wrong, against a real API server.
+// The cases that other tools get wrong are tested in the lab, against a real API server.
 func TestJudge(t *testing.T) {
 	for _, c := range [][2]string{
 		{pod + "status: {phase: Pending, initContainerStatuses: " + crashing + "}",
