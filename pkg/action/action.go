@@ -1,8 +1,8 @@
-// Package action has the types with which a worker declares itself: its actions, its sources of targets and its
-// settings. It does no I/O. Package worker serves what is declared here.
+// Package action has the types that declare a worker: its actions, its sources of targets and its settings. It does no
+// I/O. To implement the declared actions, use package worker.
 //
-// The json tags of a parameter struct are its keys in a plan. A field of type any, or a map or list of any, may hold
-// references to secrets; see Reference. Two more tags are read:
+// An action's parameters are a struct, whose json tags give the keys in a plan. A field of type any, or a map or list of
+// any, may hold references to secrets; see Reference. muster reads two more tags:
 //
 //	reference:"only"  the plan must give a reference, never the value itself
 //	distinct:"true"   no two targets of a stage may have the same value
@@ -24,7 +24,7 @@ type Service struct {
 	Noun string `json:"noun"`
 }
 
-// Effect says whether an action writes to its backend. Work that may write locks its target against other runs.
+// Effect says whether an action writes to its backend. An action that may write locks its target against other runs.
 type Effect int
 
 // Effects.
@@ -48,7 +48,7 @@ func (e Effect) MarshalText() ([]byte, error) {
 func (e *Effect) UnmarshalText(text []byte) error {
 	i := slices.Index(effectNames, string(text))
 	if i < 0 {
-		return fmt.Errorf("an effect is waits, remedies or changes, not %.40q", text)
+		return fmt.Errorf("the effect must be waits, remedies or changes, not %.40q", text)
 	}
 	*e = Effect(i)
 	return nil
@@ -59,17 +59,17 @@ func (e *Effect) UnmarshalText(text []byte) error {
 //
 //	Validate() error            when the plan is read, and again in the worker
 //	ValidateReferences() error  only when the plan is read, while references to secrets are still in place
-//	Timeout() time.Duration     replaces the field Timeout
-//	Needs() map[string][]string what the allow lists must permit, by list, such as the URLs under "images"
+//	Timeout() time.Duration     the default timeout for these parameters, in place of the field Timeout
+//	Needs() map[string][]string the values that each allow list must permit, such as image URLs under "images"
 type Spec[P any] struct {
 	Name    string
 	Service Service
 	Effect  Effect
 	// Timeout applies in a stage that sets none.
 	Timeout time.Duration
-	// NeedsParent refuses a plan in which a target has no parent.
+	// NeedsParent makes a plan invalid if one of the action's targets has no parent.
 	NeedsParent bool
-	// Inputs names the outputs of a target's earlier results that the worker gets in Task.Inputs.
+	// Inputs names outputs of the target's earlier stages. The worker gets their values in Task.Inputs.
 	Inputs []string
 	// Defaults holds the values of the keys that a plan leaves out. It must hold no map, slice or pointer.
 	Defaults P
@@ -118,7 +118,7 @@ type Action struct {
 	Needs func(Params) map[string][]string
 }
 
-// Action returns the spec as a Worker lists it.
+// Action converts the spec to an entry for Worker.Actions.
 func (s Spec[P]) Action() Action {
 	a := Action{
 		Name: s.Name, Traits: Traits{s.Service, s.Effect, s.NeedsParent, s.Inputs},
@@ -126,7 +126,7 @@ func (s Spec[P]) Action() Action {
 	}
 	if _, ok := any(new(P)).(needer); ok {
 		a.Needs = func(params Params) map[string][]string {
-			p, _ := s.Decode(params) // Check has passed them
+			p, _ := s.Decode(params) // Check has already validated them
 			return any(&p).(needer).Needs()
 		}
 	}

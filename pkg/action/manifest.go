@@ -24,7 +24,7 @@ type Manifest struct {
 // ManifestAction is an Action as JSON.
 type ManifestAction struct {
 	Name string `json:"name"`
-	// Effect is a pointer so that a manifest without it is refused, and not taken to only read.
+	// Effect is a pointer so that a missing effect can be refused. Otherwise it would default to Waits, which is read-only.
 	Effect      *Effect          `json:"effect"`
 	Timeout     Duration         `json:"timeout"`
 	NeedsParent bool             `json:"needs_parent,omitempty"`
@@ -72,7 +72,7 @@ func (m *Manifest) Worker() (Worker, error) {
 	w := Worker{Service: m.Service, Summary: m.Summary, Settings: m.Settings}
 	for _, a := range m.Actions {
 		if a.Effect == nil {
-			return w, fmt.Errorf("action %.80q has no effect; give waits, remedies or changes", a.Name)
+			return w, fmt.Errorf("action %.80q has no effect key; set it to waits, remedies or changes", a.Name)
 		}
 		t, err := Shape{Type: shapeObject, Keys: a.Params}.goType(0)
 		if err != nil {

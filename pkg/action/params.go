@@ -29,7 +29,7 @@ func decode[P any](data []byte, p P) (P, error) {
 	return p, nil
 }
 
-// unmarshal turns a value of the wrong type into a KeyError.
+// unmarshal is json.Unmarshal, except that it reports a value of the wrong type as a KeyError.
 func unmarshal(data []byte, into any) error {
 	err := json.Unmarshal(data, into)
 	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && wrong.Field != "" {

@@ -96,7 +96,7 @@ func (p Params) Resolve(lookUp func(Reference) (any, error)) (Params, error) {
 	return resolved, nil
 }
 
-// decodeValue keeps numbers as they were written.
+// decodeValue decodes JSON, and keeps each number exactly as it was written.
 func decodeValue(raw json.RawMessage) (value any, err error) {
 	decoder := json.NewDecoder(bytes.NewReader(raw))
 	decoder.UseNumber()

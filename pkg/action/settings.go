@@ -17,19 +17,19 @@ type Setting struct {
 	Type SettingType `json:"type"`
 	// Required means that the worker cannot start without it.
 	Required bool `json:"required,omitempty"`
-	// Secret also allows KEY_file, which names a file that holds the value.
+	// Secret lets users give the value in a file instead, which they name with the setting KEY_file.
 	Secret bool `json:"secret,omitempty"`
-	// Path makes a relative value start from the directory of muster.yaml.
+	// Path means that the value is a path. A relative path is resolved against the directory of muster.yaml.
 	Path bool `json:"path,omitempty"`
-	// Site means that the setting decides what a plan acts on, or as whom. `muster run` refuses to hand a plan to a
-	// `muster up` that has another value. The value's hash is stored for that, so do not mark a password.
+	// Site marks a setting that decides which site a plan acts on, or as which user. `muster run` refuses to hand a plan to a
+	// `muster up` whose value differs. A hash of the value is stored for that comparison, so never set Site on a password.
 	Site bool `json:"site,omitempty"`
-	// Env is a second variable for the setting: the one that the backend's own tools read.
+	// Env names a second environment variable for the setting, such as the variable that the backend's own tools read.
 	Env string `json:"env,omitempty"`
 	// Min is the shortest duration that is allowed.
 	Min Duration `json:"min,omitempty"`
 
-	// goType is that of the struct's field. A setting that comes from a manifest has none.
+	// goType is the type of the struct field that declared the setting. It is nil if the setting came from a manifest.
 	goType reflect.Type
 }
 
@@ -100,7 +100,7 @@ func settingOf(field reflect.StructField) Setting {
 		}
 		*options[option] = true
 	}
-	if least, ok := field.Tag.Lookup("min"); ok && s.Min.UnmarshalText([]byte(least)) != nil {
+	if minimum, ok := field.Tag.Lookup("min"); ok && s.Min.UnmarshalText([]byte(minimum)) != nil {
 		panic(fmt.Sprintf("setting %s: min must be a duration", s.Key))
 	}
 	return s
@@ -145,8 +145,8 @@ func (s Setting) parse(text string, into any) error {
 		*into = SplitList(text)
 	case *time.Duration:
 		err := (*Duration)(into).UnmarshalText([]byte(text))
-		if least := time.Duration(s.Min); err != nil || *into < least {
-			return fmt.Errorf("must be a duration of at least %s, such as 90s or 720h", least)
+		if minimum := time.Duration(s.Min); err != nil || *into < minimum {
+			return fmt.Errorf("must be a duration of at least %s, such as 90s or 720h", minimum)
 		}
 	case *bool:
 		text = strings.ToLower(text)

@@ -28,7 +28,7 @@ const (
 	shapeMap    = "map"
 	shapeObject = "object"
 
-	// maxShapeDepth also ends the description of a type that contains itself.
+	// maxShapeDepth limits nesting, and so also stops the recursion for a type that contains itself.
 	maxShapeDepth = 16
 )
 
@@ -74,7 +74,7 @@ func shapeOf(t reflect.Type, depth int) (Shape, error) {
 	case kind == reflect.Struct:
 		return shapeOfStruct(t, depth)
 	}
-	return Shape{}, fmt.Errorf("a plan cannot give a %s", t)
+	return Shape{}, fmt.Errorf("the type %s cannot be written in a plan", t)
 }
 
 func shapeOfStruct(t reflect.Type, depth int) (Shape, error) {
@@ -97,7 +97,8 @@ func shapeOfStruct(t reflect.Type, depth int) (Shape, error) {
 	return object, nil
 }
 
-// goType builds a Go type of this shape, so that the plan parser reads it as it reads a built-in action's.
+// goType builds a Go type of this shape. With it, the plan parser reads an outside worker's parameters in the same way as a
+// built-in worker's.
 func (s Shape) goType(depth int) (reflect.Type, error) {
 	switch {
 	case simpleShapes[s.Type] != nil:
@@ -109,7 +110,7 @@ func (s Shape) goType(depth int) (reflect.Type, error) {
 	case s.Type != shapeList && s.Type != shapeMap:
 		return nil, fmt.Errorf("unknown type %.40q", s.Type)
 	case s.Of == nil:
-		return nil, fmt.Errorf(`a %s needs "of"`, s.Type)
+		return nil, fmt.Errorf(`a %s needs "of", which gives the type of its values`, s.Type)
 	}
 	of, err := s.Of.goType(depth + 1)
 	if err != nil {

@@ -9,8 +9,8 @@ import (
 	"github.com/dustin/go-humanize"
 )
 
-// Size is a number of bytes, written with a unit: 4GiB, 512MiB, 50GB. As for virsh, 50G is 50GiB.
-// A bare number is refused, since the tools that plans come from disagree on what it means.
+// Size is a number of bytes, written with a unit: 4GiB, 512MiB, 50GB. As in virsh, 50G means 50GiB. A number without a unit
+// is refused, because other tools disagree on its unit.
 type Size uint64
 
 // Units of Size.
@@ -39,7 +39,7 @@ func (s *Size) UnmarshalText(text []byte) error {
 // MarshalText implements encoding.TextMarshaler.
 func (s Size) MarshalText() ([]byte, error) { return []byte(s.String()), nil }
 
-// String gives the size exactly, in the largest unit that allows it.
+// String formats the size in GiB, MiB or bytes: the largest of those units that needs no rounding.
 func (s Size) String() string {
 	switch {
 	case s%GiB == 0:

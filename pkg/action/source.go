@@ -7,13 +7,13 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// SourceSpec declares a source of targets. A plan's group names it in place of a list, as {NAME: QUERY}.
-// The query Q is a string, or a struct like an action's parameters. It may have a method Validate() error.
+// SourceSpec declares a source of targets. To use the source, a plan writes a group as {NAME: QUERY} instead of a list. The
+// query Q is a string, or a struct like an action's parameters. It may have a method Validate() error.
 type SourceSpec[Q any] struct {
 	Name    string
 	Service Service
-	// StandIn, if set, makes up one target for a rehearsal. By default that target is the made-up host itself.
-	// name returns a short name that is unique to this target, and has the suffix in it.
+	// StandIn, if set, invents one of the source's targets for a rehearsal, given an invented host. Without StandIn, the host
+	// itself is the target. name returns a short name that is unique to this target and contains suffix.
 	StandIn func(host string, name func(suffix string) string) api.Found
 }
 
@@ -27,14 +27,14 @@ func (s SourceSpec[Q]) Decode(query json.RawMessage) (Q, error) {
 type Source struct {
 	Name    string
 	Service Service
-	// Type is the query's.
+	// Type is the Go type of the query.
 	Type    reflect.Type
 	StandIn func(host string, name func(suffix string) string) api.Found
 	// Check validates a query.
 	Check func(json.RawMessage) error
 }
 
-// Source returns the spec as a Worker lists it.
+// Source converts the spec to an entry for Worker.Sources.
 func (s SourceSpec[Q]) Source() Source {
 	return Source{s.Name, s.Service, reflect.TypeFor[Q](), s.StandIn, func(query json.RawMessage) error {
 		_, err := s.Decode(query)

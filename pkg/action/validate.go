@@ -32,8 +32,8 @@ var reserved = map[string][]string{
 	"action prefix": {"event", "source"},
 }
 
-// Add returns the catalogue with one more worker. It refuses a worker that is not valid, or that uses a name which is
-// taken: with another worker's noun, it could report results in that worker's place.
+// Add returns the catalogue with one more worker. It refuses a worker that is not valid, or that uses any of another
+// worker's names. For example, a worker with another's noun could publish results in that worker's place.
 func (c Catalog) Add(w Worker) (Catalog, error) {
 	if err := w.validate(); err != nil {
 		return nil, err
@@ -53,7 +53,8 @@ type ownedName struct{ kind, text string }
 // names returns the names that no other worker may use.
 func (w Worker) names() []ownedName {
 	names := []ownedName{{"name", w.Name}, {"noun", w.Noun}}
-	for _, a := range w.Actions { // so that an allow list's example.* means one worker
+	// A worker owns the whole prefix, so that dns.* in an allow list covers the actions of only one worker.
+	for _, a := range w.Actions {
 		prefix, _, _ := strings.Cut(a.Name, ".")
 		names = append(names, ownedName{"action prefix", prefix})
 	}
@@ -76,7 +77,7 @@ func (w Worker) validate() error {
 	}
 	for _, name := range w.names() {
 		if slices.Contains(reserved[name.kind], name.text) {
-			return fmt.Errorf("the %s %s is muster's own", name.kind, name.text)
+			return fmt.Errorf("the %s %s is muster's own; choose another", name.kind, name.text)
 		}
 	}
 	if len(w.Actions)+len(w.Sources) == 0 {

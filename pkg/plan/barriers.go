@@ -2,7 +2,7 @@ package plan
 
 import "github.com/muster-fleet/muster/pkg/action"
 
-// defaultBarriers lets an action decide whether its stage is a barrier, where the plan does not say.
+// defaultBarriers sets Barrier on each stage that has no `barrier` key, if the stage's action has a rule for deciding.
 func (p *parser) defaultBarriers() {
 	if p.failed() {
 		return

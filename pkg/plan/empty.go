@@ -41,10 +41,11 @@ func (r *reader) refuseEmptyLimits(n *yaml.Node, what string) {
 	}
 }
 
-// refuseBlank refuses a blank value for each key that matters. An explicit `null` is allowed, and means "not given".
-func (r *reader) refuseBlank(n *yaml.Node, what string, matters func(key string) bool) {
+// refuseBlank refuses a blank value under each key for which applies returns true. An explicit `null` is allowed, and means
+// "not given".
+func (r *reader) refuseBlank(n *yaml.Node, what string, applies func(key string) bool) {
 	for _, entry := range r.pairs(n, what) {
-		if r.isBlank(entry.value) && matters(entry.key.Value) {
+		if r.isBlank(entry.value) && applies(entry.key.Value) {
 			r.failEmpty(entry.key)
 		}
 	}

@@ -35,7 +35,8 @@ type finder struct {
 func newFinder(p *Plan) *finder {
 	f := &finder{plan: p, byName: make(map[string]int, len(p.Targets)), groups: sortedKeys(p.Groups)}
 	for i, t := range p.Targets {
-		f.byName[t.Name], f.letters = i, f.letters+len(t.Name)
+		f.byName[t.Name] = i
+		f.letters += len(t.Name)
 	}
 	for _, name := range f.groups {
 		f.letters += len(name)
@@ -43,6 +44,7 @@ func newFinder(p *Plan) *finder {
 	return f
 }
 
+// spend counts steps of matching, and returns errTooCostly once they exceed maxSteps.
 func (f *finder) spend(steps int) error {
 	f.steps += steps
 	if f.steps > maxSteps {
@@ -57,7 +59,7 @@ func hasWildcard(term string) bool {
 
 func isPattern(term string) bool { return hasWildcard(term) || strings.Contains(term, "[") }
 
-func (f *finder) unknown(term string) string {
+func (f *finder) notFoundMessage(term string) string {
 	if isPattern(term) {
 		return fmt.Sprintf("%.80q matches no target or group", term)
 	}
@@ -127,7 +129,8 @@ func (f *finder) named(name string) (targets []int, found bool, err error) {
 // for a short pattern, such as ~(.?){999}.
 func matcher(term string) (_ func(string) bool, cost int, _ error) {
 	if expression, ok := strings.CutPrefix(term, "~"); ok {
-		parsed, err := syntax.Parse(expression, syntax.Perl) // parsed alone first, or a)|(b would escape the ^ below
+		// Parse the expression by itself first. Otherwise a)|(b would be accepted below, and its b would not be anchored.
+		parsed, err := syntax.Parse(expression, syntax.Perl)
 		if err != nil {
 			return nil, 0, err
 		}
@@ -135,7 +138,8 @@ func matcher(term string) (_ func(string) bool, cost int, _ error) {
 		re, err := regexp.Compile("^(?:" + expression + ")")
 		return re.MatchString, len(program.Inst), err
 	}
-	// path.Match treats / as a separator, which it is not in a name. Ansible's globs negate a class with ! and not with ^.
+	// path.Match treats / as a separator, but in a target's name it is an ordinary character, so replace it with a space.
+	// Ansible's globs negate a character class with !, where path.Match uses ^.
 	glob := strings.NewReplacer("/", " ", "[!", "[^").Replace(term)
 	_, err := path.Match(glob, "")
 	return func(name string) bool {
@@ -144,7 +148,7 @@ func matcher(term string) (_ func(string) bool, cost int, _ error) {
 	}, 1 + len(term)/8, err
 }
 
-// pick takes the positions from first to last, both included. An empty last means the end.
+// pick returns the targets at the positions from first to last, inclusive. An empty last means "to the end".
 func pick(targets []int, first, last string) []int {
 	from, _ := strconv.Atoi(first)
 	to, err := strconv.Atoi(last)

@@ -24,7 +24,7 @@ func (p *parser) linkStages() {
 		s.After = p.after(i, source.fields["after"])
 		p.members(s, source.fields["targets"])
 		if work+len(s.Targets) > maxWork {
-			p.giveUp(source.node, "summed over its stages, a plan may have at most %d targets", maxWork)
+			p.giveUp(source.node, "a plan may have at most %d targets, summed over its stages", maxWork)
 		}
 		work += len(s.Targets)
 		s.Ignored = p.ignored(s, source.fields["ignore"])
@@ -63,7 +63,8 @@ func (p *parser) after(index int, n *yaml.Node) []int {
 	return unique(after)
 }
 
-// checkOrder reports a cycle in `after`. It follows the earlier stages of the last stage in path.
+// checkOrder reports a cycle in `after`, by depth-first search. path holds the stages that the search has descended
+// through.
 func (p *parser) checkOrder(path []int, visited map[int]bool) {
 	last := path[len(path)-1]
 	if first := slices.Index(path, last); first < len(path)-1 {
@@ -101,9 +102,9 @@ func (p *parser) members(s *Stage, n *yaml.Node) {
 func unique(list []int) []int {
 	seen := make(map[int]bool, len(list))
 	return slices.DeleteFunc(list, func(i int) bool {
-		again := seen[i]
+		repeated := seen[i]
 		seen[i] = true
-		return again
+		return repeated
 	})
 }
 
@@ -127,7 +128,7 @@ func (p *parser) ignored(s *Stage, n *yaml.Node) []int {
 				p.giveUp(item, "ignore: %v", err)
 			}
 			if !found && !hasWildcard(name) && len(p.plan.Unanswered) == 0 {
-				p.fail(item, "ignore: %s", p.finder.unknown(name))
+				p.fail(item, "ignore: %s", p.finder.notFoundMessage(name))
 				break
 			}
 			mark(ignored, matches)
@@ -180,16 +181,16 @@ func keyOfError(err error) string {
 	return ""
 }
 
-// awaitsService tells whether a worker's source has still to give the stage targets. Such targets bring no parameters of
-// their own, so the stage's parameters must be complete.
+// awaitsService tells whether the stage is still waiting for targets from a worker's source. Such targets have no
+// parameters of their own, so the stage's parameters must be valid by themselves.
 func (p *parser) awaitsService(s *Stage) bool {
 	return slices.ContainsFunc(p.plan.Unanswered, func(source Source) bool {
 		return source.Service != "" && slices.Contains(s.Unanswered, source.Group)
 	})
 }
 
-// chargeShared refuses a stage that would take too long to check. The stage's parameters are validated again for each
-// target that has parameters of its own.
+// chargeShared refuses a stage that would take too long to validate. The cost is the size of the stage's parameters, times
+// the number of targets that have parameters of their own, since each of those is validated separately.
 func (p *parser) chargeShared(s *Stage, source stageSource) {
 	size := 0
 	for _, value := range s.With {
@@ -201,12 +202,13 @@ func (p *parser) chargeShared(s *Stage, source stageSource) {
 		}
 		p.shared += size
 		if p.shared > maxShared {
-			p.giveUp(source.node, "stage %s has too large a `with` for so many targets that have their own", s.Name)
+			p.giveUp(source.node, "stage %s has too large a `with` to validate again for each target that has its own `with`; "+
+				"move large values into files, with {file: PATH}", s.Name)
 		}
 	}
 }
 
-// checkLimit refuses a limit that names a label which no target has. Such a limit could never be breached.
+// checkLimit refuses a limit that uses a label which none of the stage's targets has. Such a limit could never be breached.
 func (p *parser) checkLimit(s *Stage, l Limit, n *yaml.Node) {
 	p.spend(n, len(s.Targets)*len(l.Where))
 	if !p.anyTarget(s, l.Covers) {
@@ -220,7 +222,7 @@ func (p *parser) checkLimit(s *Stage, l Limit, n *yaml.Node) {
 
 func (p *parser) checkPer(s *Stage, per string, n *yaml.Node) {
 	if per != "" && !p.anyTarget(s, func(t *Target) bool { return t.Group(per) != "" }) {
-		p.fail(n, "no target of stage %s has a %.80q", s.Name, per)
+		p.fail(n, "no target of stage %s has a %.80q to group by", s.Name, per)
 	}
 }
 

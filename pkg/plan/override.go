@@ -18,7 +18,7 @@ func (p *parser) override(root *yaml.Node, text string) {
 	p.origin[here] = bounded(fmt.Sprintf("--set %.200s", yamldoc.Key(name))) // never the value, which may be a secret
 	node, mistake := yamldoc.Read([]byte(value))
 	if !hasValue || mistake != nil || (node == nil && value != "null" && value != "~") {
-		p.fail(here, "write [STAGE.]KEY=VALUE, with a value as a plan would have it")
+		p.fail(here, "write [STAGE.]KEY=VALUE, where VALUE is YAML as in a plan")
 		return
 	}
 	if node == nil {
@@ -61,7 +61,7 @@ func (p *parser) markOrigin(n *yaml.Node, origin string) {
 }
 
 func (p *parser) value(n *yaml.Node, key string) *yaml.Node {
-	for _, entry := range p.pairs(n, "what is overridden") {
+	for _, entry := range p.pairs(n, "the part of the plan that --set changes") {
 		if entry.key.Value == key {
 			return entry.value
 		}
@@ -81,7 +81,7 @@ func (p *parser) with(n *yaml.Node, path []string, value *yaml.Node) *yaml.Node 
 	} else {
 		result.Line = n.Line
 	}
-	for _, entry := range p.pairs(n, "what is overridden") {
+	for _, entry := range p.pairs(n, "the part of the plan that --set changes") {
 		if entry.key.Value != key.Value {
 			result.Content = append(result.Content, entry.key, entry.value)
 		}

@@ -12,7 +12,7 @@ import (
 	"github.com/muster-fleet/muster/pkg/action"
 )
 
-// params reads a `with` for an action. It also returns each key's YAML node, for error messages.
+// params reads a `with` block as the parameters of an action. It also returns each key's YAML node, for error messages.
 func (p *parser) params(n *yaml.Node, a action.Action) (action.Params, map[string]*yaml.Node) {
 	keys, known := p.keysOf(a.Type)
 	if len(keys) == 0 && len(p.pairs(n, "with")) > 0 {
@@ -29,7 +29,7 @@ func (p *parser) params(n *yaml.Node, a action.Action) (action.Params, map[strin
 	for _, key := range sortedKeys(fields) {
 		params[key], _ = json.Marshal(p.param(fields[key], key, known[key].Type)) // param returns only plain values
 		if known[key].Tag.Get("reference") == "only" && !isReference(params[key]) {
-			p.fail(fields[key], "%s may hold secrets, so a plan may not spell it out; write {file: PATH}", key)
+			p.fail(fields[key], "%s may hold secrets, so its value may not be written in the plan; write {file: PATH}", key)
 		}
 	}
 	for _, entry := range p.pairs(n, "with") { // for a parameter of type any, null is a value
@@ -138,7 +138,7 @@ func (p *parser) param(n *yaml.Node, key string, t reflect.Type) any {
 			return object
 		}
 		if p.reference(p.pairs(n, key))["secret"] != nil {
-			p.fail(n, "%s must be a map, and a secret is text: name the secret under one of its keys", key)
+			p.fail(n, "%s must be a map, but a secret is text; put {secret: NAME} under one of the map's keys", key)
 		}
 	default:
 		if ref := p.upload(n); ref != nil {
@@ -160,7 +160,7 @@ func (p *parser) ordered(n *yaml.Node, key string) []any {
 	return list
 }
 
-// flags are the words that Salt, Ansible and cloud-init read as true or false when they have no quotes.
+// flags are the unquoted words that Salt, Ansible and cloud-init read as true or false.
 var flags = map[string]bool{"true": true, "yes": true, "on": true, "false": false, "no": false, "off": false}
 
 // freeForm reads a value of any shape. isSecret is true if an enclosing key, such as `passwords`, marks it as a secret.

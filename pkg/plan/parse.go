@@ -16,12 +16,12 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// MaxSize is the size of the largest plan, in bytes.
+// MaxSize is the maximum size of a plan, in bytes.
 const MaxSize = 16 << 20
 
 const (
 	maxExpanded  = 64 << 20   // bytes, with aliases and ranges written out
-	maxShared    = 256 << 20  // bytes of stages' parameters, counted once for each target that has its own too
+	maxShared    = 256 << 20  // bytes of stage parameters to validate; see chargeShared
 	maxEntries   = 2_000_000  // entries of lists and maps, as countEntries estimates them
 	maxVisits    = 20_000_000 // map keys read in all; merges and overrides read keys repeatedly
 	maxDepth     = 40
@@ -30,7 +30,7 @@ const (
 	maxPath      = 8 << 10   // bytes
 	maxTargets   = hostrange.MaxNames
 	maxStages    = 256
-	maxLimits    = 64 // for one stage; the same number of windows is allowed
+	maxLimits    = 64 // limits in one stage, and also its concurrency entries
 	maxOverrides = 256
 	maxWork      = 1_000_000 // targets, summed over the stages
 	maxDuration  = 365 * 24 * time.Hour
@@ -60,13 +60,13 @@ type Document struct {
 type Inputs struct {
 	// Catalog holds the actions and sources that the plan may use.
 	Catalog action.Catalog
-	// Attached holds the targets of sources and the hashes of files that are known already. It may be nil, unless
-	// one of the functions below is set.
+	// Attached holds what has been read already: the targets of sources, and the hashes of files. It may be nil only if
+	// AttachSource and AttachFile are nil too.
 	Attached *api.Attachments
-	// AttachSource, if set, is called for each source that reads files and that Attached lacks. It must add the source's
-	// targets to Attached. The stages have their names, actions and parameters, but no targets yet.
+	// AttachSource, if set, is called for each file-based source, such as an inventory, that is not in Attached yet. It must
+	// add the source's targets to Attached. The stages have their names, actions and parameters, but no targets yet.
 	AttachSource func(source Source, stages []Stage) error
-	// AttachFile, if set, is called for each {file: PATH} that Attached lacks. It must add the file's hash to Attached.
+	// AttachFile, if set, is called for each {file: PATH} that is not in Attached yet. It must add the file's hash there.
 	AttachFile func(path string) error
 }
 
@@ -97,10 +97,10 @@ func Read(filename string, data []byte, overrides ...string) (*Document, error) 
 	return &Document{root, p.reader, p.budget}, nil
 }
 
-// Build checks the document and returns its plan. The error joins one *Error for each of the first mistakes.
+// Build checks the document and returns its plan. The error joins one *Error for each mistake, up to ten.
 //
-// The plan lists the sources and files that the inputs lack, as Unanswered and Unread. The checks that depend on those
-// are skipped. Once a worker has answered for a source, call Build again with the answer attached.
+// Sources and files that are missing from the inputs are not errors. The plan lists them in Unanswered and Unread, and the
+// checks that depend on them are skipped. Once a worker has given a source's targets, attach them and call Build again.
 func (d *Document) Build(inputs Inputs) (*Plan, error) {
 	if inputs.Attached == nil {
 		inputs.Attached = &api.Attachments{}
@@ -156,7 +156,7 @@ type parser struct {
 	plan    Plan
 	budget  int // bytes left of maxExpanded
 	shared  int // bytes used of maxShared
-	sources int // how many have been read
+	sources int // sources read so far; see maxSources
 	stages  []stageSource
 	targets []targetSource
 	byName  map[string]int // targets, by name in lower case
@@ -164,15 +164,16 @@ type parser struct {
 	finder  *finder // set once the targets have been read
 }
 
-// charge subtracts the size of some copies of a node from the budget. An alias counts with the full size of its anchor.
+// charge subtracts a node's size, times copies, from the budget, and gives up if the budget runs out. An alias counts as
+// the full size of its anchor.
 func (p *parser) charge(n *yaml.Node, copies, depth int) {
 	const overhead = 8
 	p.budget -= copies * (len(yamldoc.Unalias(n).Value) + overhead)
 	if p.budget < 0 {
-		p.giveUp(n, "with its aliases and ranges written out, the plan has more than %d MiB", maxExpanded>>20)
+		p.giveUp(n, "the plan has more than %d MiB once its aliases and ranges are expanded", maxExpanded>>20)
 	}
 	if depth > maxDepth {
-		p.giveUp(n, "nested more than %d deep", maxDepth)
+		p.giveUp(n, "nested more than %d deep; flatten these lists or maps", maxDepth)
 	}
 	for _, child := range yamldoc.Unalias(n).Content {
 		p.charge(child, copies, depth+1)

@@ -37,7 +37,8 @@ type Target struct {
 	Address string            `json:"address,omitempty"`
 	Parent  string            `json:"parent,omitempty"`
 	Labels  map[string]string `json:"labels,omitempty"`
-	// FoundAt is the address that a worker's source gave for the target. An address that an action finds later wins.
+	// FoundAt is the address that a worker's source gave for the target. If an action later finds an address, that address is
+	// used instead.
 	FoundAt string `json:"found_at,omitempty"`
 	// With holds the target's own parameters, by stage name.
 	With map[string]action.Params `json:"with,omitempty"`
@@ -51,7 +52,7 @@ type Stage struct {
 	With   action.Params `json:"with,omitempty"`
 	// After holds the stages that this stage follows directly.
 	After []int `json:"after,omitempty"`
-	// Targets also has the targets that are in Ignored.
+	// Targets holds all of the stage's targets, including those in Ignored.
 	Targets []int `json:"targets"`
 	Ignored []int `json:"ignored,omitempty"`
 	// Unanswered names the stage's groups whose sources have not given their targets yet.
@@ -76,7 +77,7 @@ type Limit struct {
 	Where map[string]string `json:"where,omitempty"`
 	// Per applies the limit separately to each group of targets; see Target.Group.
 	Per string `json:"per,omitempty"`
-	// CountParents counts parents in place of targets. A parent fails if any of its children does.
+	// CountParents makes the limit count parents instead of targets. A parent counts as failed if any of its children fails.
 	CountParents bool `json:"count_parents,omitempty"`
 
 	MaxFail      Percent `json:"max_fail,omitempty"`
@@ -102,8 +103,8 @@ func (p *Plan) Params(stage, target int) action.Params {
 	return action.Merge(p.Stages[stage].With, p.Targets[target].With[p.Stages[stage].Name])
 }
 
-// Group returns the target's value for a `per`: its parent, or the label of that name.
-// All targets without such a value form one group.
+// Group returns the group that the target is in when a limit or a window has `per`. For `per: parent`, that is the target's
+// parent. Otherwise it is the value of the label that per names. Targets with no such value share the group "".
 func (t *Target) Group(per string) string {
 	if per == "parent" {
 		return t.Parent

@@ -21,8 +21,8 @@ import (
 // the user sees several mistakes at once.
 type reader struct {
 	file    string
-	origin  map[*yaml.Node]string // the nodes that came from an override
-	removed map[*yaml.Node]bool   // the nulls with which overrides remove keys
+	origin  map[*yaml.Node]string // for each node that came from an override, its "--set KEY"
+	removed map[*yaml.Node]bool   // the null nodes that came from --set KEY=null, which removes a key
 	about   string                // a prefix for messages, such as the name of a source's target
 	errs    []error
 	// failures counts every error. errs leaves out repeats, such as a mistake in an anchor that is used twice.
@@ -31,7 +31,7 @@ type reader struct {
 	secrets  map[string]bool // a cache for holdsSecret, since aliases and ranges repeat texts
 }
 
-// givingUp is the panic that stops the reader early: after too many errors, or when the plan is too large.
+// givingUp is the panic value that stops the reader early: after too many errors, or when the plan is too large.
 type givingUp struct{}
 
 func catchGivingUp() {
@@ -97,7 +97,7 @@ func (r *reader) pairs(n *yaml.Node, what string) []pair {
 			if isNull(m.Value) {
 				return nil, nil
 			}
-			for _, p := range r.pairs(yamldoc.Unalias(m.Source), "what << merges") {
+			for _, p := range r.pairs(yamldoc.Unalias(m.Source), "the value of <<") {
 				merged = append(merged, yamldoc.Entry[string]{Name: p.key.Value, Key: p.key, Value: p.value})
 			}
 			return merged, nil
@@ -117,7 +117,7 @@ func (r *reader) pairs(n *yaml.Node, what string) []pair {
 	return pairs
 }
 
-// fields returns a map's values by key, without those that are null. A key that is not listed is an error.
+// fields returns a map's values by key, leaving out null values. Any key that is not in keys is an error.
 func (r *reader) fields(n *yaml.Node, what string, keys ...string) map[string]*yaml.Node {
 	fields := map[string]*yaml.Node{}
 	for _, p := range r.pairs(n, what) {

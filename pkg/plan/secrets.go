@@ -17,7 +17,7 @@ import (
 // it in an error.
 
 var (
-	// secretText matches a private key, a URL with a password, and the two ways to feed chpasswd.
+	// secretText matches a private key, a URL with a password, a pipe into chpasswd, and cloud-init's chpasswd list.
 	secretText = regexp.MustCompile(`PRIVATE KEY-----|://[^\s/:@]*:[^\s/@]+@` +
 		`|:.*\|\s*(sudo )?chpasswd|(?s:chpasswd:.*?\blist:)`)
 	assignment = regexp.MustCompile(`(?:^|[^\w/.-])([\w.-]+)["']?[ \t]*[:=][ \t]*["']?`)
@@ -80,9 +80,9 @@ func scanForSecret(text string) bool {
 	}
 }
 
-// marksSecrets tells whether a map's entry counts as a secret. outer is the map's own key, and size its number of entries.
-// Under a key such as `password`, a map with one entry is taken for a mistyped {secret: NAME}. A larger map is taken for
-// settings about passwords.
+// marksSecrets tells whether the value of a map's entry counts as a secret. outer is the key that holds the map, and size
+// is the map's number of entries. Under a key such as `password`, a map with one entry is probably a mistyped {secret:
+// NAME}, so its value counts. A larger map probably holds settings about passwords, so its values do not.
 func marksSecrets(outer string, size int, entry pair) bool {
 	if outer == "chpasswd" {
 		return entry.key.Value != "users" && entry.key.Value != "expire"
@@ -104,7 +104,8 @@ func (r *reader) refuseSecret(n *yaml.Node, key string) {
 		yamldoc.Key(key))
 }
 
-// reference returns the entries as a reference to a secret, or nil if they are not one.
+// reference returns a map's entries as a {secret: NAME} or {model: …} reference. It returns nil if the map is not a
+// reference.
 func (p *parser) reference(entries []pair) map[string]any {
 	if len(entries) != 1 || entries[0].value.Kind != yaml.ScalarNode {
 		return nil
@@ -116,7 +117,7 @@ func (p *parser) reference(entries []pair) map[string]any {
 	case kind == "secret" && !filepath.IsLocal(ref.Secret):
 		p.fail(value, "secret must name a file within the service's secrets directory")
 	case ref.Upload != "":
-		p.fail(value, "%s is muster's own key; to name a file, write {file: PATH} as a parameter's whole value", kind)
+		p.fail(value, "the key %s is reserved for muster; to name a file, write {file: PATH} as a parameter's whole value", kind)
 	case !ok:
 		return nil
 	case kind == "model" && (node == "" || path == ""):

@@ -18,7 +18,7 @@ func (p *Plan) Select(pattern string) (targets []int, warnings []string, err err
 	f := newFinder(p)
 	terms := f.splitTerms(pattern)
 	if len(terms) == 0 || len(terms) > maxTargets {
-		return nil, nil, fmt.Errorf("a limit needs from 1 to %d names or patterns", maxTargets)
+		return nil, nil, fmt.Errorf("a limit needs between 1 and %d names or patterns", maxTargets)
 	}
 	named, dropped := map[int]bool{}, map[int]bool{}
 	within := map[int]int{} // how many of the intersections a target is in
@@ -30,9 +30,9 @@ func (p *Plan) Select(pattern string) (targets []int, warnings []string, err err
 		case err != nil:
 			return nil, nil, err
 		case !found && term[0] == '!' && !hasWildcard(bare):
-			return nil, nil, errors.New(f.unknown(bare))
+			return nil, nil, errors.New(f.notFoundMessage(bare))
 		case !found && len(warnings) < maxErrors:
-			warnings = append(warnings, f.unknown(bare))
+			warnings = append(warnings, f.notFoundMessage(bare))
 		}
 		switch term[0] {
 		case '&':

@@ -21,7 +21,7 @@ const (
 	SourceManifests = "manifests" // its query is a path
 )
 
-// Source is a group whose targets come from elsewhere.
+// Source describes a group whose targets are not listed in the plan, but come from a file or from a worker.
 type Source struct {
 	Group    string          `json:"group"`
 	Kind     string          `json:"kind"`
@@ -46,7 +46,7 @@ type InventoryQuery struct {
 	WithVars map[string]map[string]any `json:"with_vars"`
 }
 
-// File is a {file: PATH}.
+// File is a file that a plan refers to with {file: PATH}.
 type File struct {
 	Path string
 	Line int
@@ -82,7 +82,7 @@ func (p *parser) readSource(group string, n *yaml.Node) (members []int) {
 	return members
 }
 
-// attachSource has the caller read a source of files, such as an inventory.
+// attachSource calls Inputs.AttachSource for a file-based source, such as an inventory, that has not been read yet.
 func (p *parser) attachSource(source Source) {
 	_, attached := p.inputs.Attached.Groups[source.Group]
 	if attached || source.Service != "" || p.inputs.AttachSource == nil {
@@ -93,7 +93,8 @@ func (p *parser) attachSource(source Source) {
 	}
 }
 
-// giveUpAt stops with an error about another file. That message may have several lines, so it is not shortened.
+// giveUpAt stops parsing with an error about a file that the plan refers to. Unlike fail, it does not shorten the message,
+// which may have several lines.
 func (p *parser) giveUpAt(line int, message string) {
 	p.errs = append(p.errs, &Error{File: p.file, Line: line, Message: message})
 	p.failures++
@@ -101,7 +102,7 @@ func (p *parser) giveUpAt(line int, message string) {
 }
 
 func (p *parser) readFound(target api.Found, source Source, n *yaml.Node) []int {
-	if err := api.CheckName(target.Name); err != nil { // otherwise it could be read as a range
+	if err := api.CheckName(target.Name); err != nil { // readEntry would expand brackets in it as a range
 		p.fail(n, "a target's name: %v", err)
 		return nil
 	}
@@ -147,7 +148,8 @@ func (p *parser) source(group string, n *yaml.Node) Source {
 		Via: p.token(f["via"], "via"), Optional: p.flag(f["optional"], "optional"),
 	}
 	before := p.failures
-	if p.refuseEmptyQuery(entries); p.failures > before {
+	p.refuseEmptyQuery(entries)
+	if p.failures > before {
 		return source
 	}
 	if name == SourceInventory {
@@ -229,8 +231,8 @@ func nodeOf(value any, line int) *yaml.Node {
 	return n
 }
 
-// addSubsets adds an inventory's own groups, unless the plan has a group of that name. It leaves out the hosts that are
-// not targets.
+// addSubsets adds the groups that an inventory defines to the plan's groups. It skips a group whose name the plan already
+// uses, and leaves out the hosts that are not targets.
 func (p *parser) addSubsets() {
 	for name, hosts := range p.inputs.Attached.Subsets {
 		if _, taken := p.plan.Groups[name]; taken || api.CheckName(name) != nil {
@@ -264,7 +266,8 @@ func (p *parser) upload(n *yaml.Node) map[string]any {
 		}
 		hash = p.inputs.Attached.Files[path]
 	case !isRead:
-		hash, p.plan.Unread = "unread", append(p.plan.Unread, File{path, n.Line})
+		hash = "unread"
+		p.plan.Unread = append(p.plan.Unread, File{path, n.Line})
 	}
 	p.plan.UsesFiles = true
 	return map[string]any{action.UploadKey: hash}

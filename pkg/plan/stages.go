@@ -34,7 +34,7 @@ func (p *parser) readStages(root, n *yaml.Node, maxFail Percent) {
 	case len(nodes) > maxStages:
 		p.fail(nodes[maxStages], "a plan may have at most %d stages", maxStages)
 	case n != nil && n.Kind != yaml.SequenceNode:
-		p.fail(n, "stages must be a list: start each with -")
+		p.fail(n, "stages must be a list: start each stage with a dash")
 	default:
 		for _, node := range nodes {
 			p.readStage(node, maxFail)
@@ -75,7 +75,8 @@ func (p *parser) readStage(n *yaml.Node, maxFail Percent) {
 	}
 	source := stageSource{node: n, fields: f}
 	var known bool
-	if source.action, known = p.inputs.Catalog.Action(s.Action); known {
+	source.action, known = p.inputs.Catalog.Action(s.Action)
+	if known {
 		put(&p.plan.Actions, s.Action, source.action.Traits)
 		s.With, source.params = p.params(f["with"], source.action)
 	} else if f["action"] != nil {
@@ -117,7 +118,8 @@ func (p *parser) stageIndex(name string) int {
 
 // stage looks up the stage that a node names.
 func (p *parser) stage(n *yaml.Node) (index int, ok bool) {
-	if index = p.stageIndex(p.text(n, "a stage's name")); index < 0 {
+	index = p.stageIndex(p.text(n, "a stage's name"))
+	if index < 0 {
 		var names []string
 		for _, s := range p.plan.Stages {
 			names = append(names, s.Name)
@@ -145,7 +147,7 @@ func (p *parser) limit(n *yaml.Node) Limit {
 		l.CountParents = true
 	case "target", "":
 	default:
-		p.fail(f["count"], "count must be parent or target; to limit each value of a label, write per")
+		p.fail(f["count"], "count must be parent or target; for a separate limit on each value of a label, use per")
 	}
 	if cmp.Or(f["max_fail_percentage"], f["max_failures"], f["min_succeeded"]) == nil && p.failures == before {
 		p.fail(n, "a limit needs max_failures, max_fail_percentage or min_succeeded")

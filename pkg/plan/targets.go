@@ -16,14 +16,14 @@ import (
 
 const (
 	maxLabels = 2048 // bytes of one target's labels; a longer `where` or `per` could match no target
-	maxZone   = 64   // bytes, of the interface's name in fe80::1%eth0
+	maxZone   = 64   // bytes of an IPv6 zone, such as eth0 in fe80::1%eth0
 )
 
-// targetSource holds the YAML nodes of a target's first mention, and of its parameters by stage and key.
+// targetSource holds a target's YAML nodes, for error messages: its first mention, and its parameters by stage and key.
 type targetSource struct {
 	node   *yaml.Node
 	params map[[2]string]*yaml.Node
-	labels int // bytes
+	labels int // the total size of the target's labels, in bytes
 }
 
 func (p *parser) readGroups(n *yaml.Node) {
@@ -87,7 +87,8 @@ func (p *parser) readEntry(n *yaml.Node) []int {
 	}
 	p.charge(n, len(names)-1, 0)
 	members := make([]int, 0, len(names))
-	for _, t.Name = range names {
+	for _, name := range names {
+		t.Name = name
 		members = append(members, p.define(t, source))
 		if p.failures > before {
 			return nil
@@ -169,6 +170,8 @@ func put[M ~map[K]V, K comparable, V any](m *M, key K, value V) {
 	(*m)[key] = value
 }
 
+// checkParents follows each target's chain of parents. It refuses a cycle, a chain that is too long, and a parent whose
+// name differs from a target's only in letter case.
 func (p *parser) checkParents() {
 	for i, t := range p.plan.Targets {
 		for chain := []string{t.Name}; t.Parent != ""; {

@@ -18,8 +18,8 @@ func (p *Plan) Worker(s *Stage) string {
 	return task.Worker(service, cmp.Or(s.Via, task.DefaultBackend))
 }
 
-// Workers returns the workers that a run of the plan needs, in order. only holds the sorted indexes of the targets that
-// take part, as Select returns them. If it is empty, all targets take part.
+// Workers returns the sorted names of the workers that a run of the plan needs. The argument only restricts the run to some
+// targets: it holds their sorted indexes, as Select returns them. If it is empty, all targets take part.
 func (p *Plan) Workers(only []int) (names []string) {
 	takesPart := func(target int) bool {
 		_, found := slices.BinarySearch(only, target)

@@ -20,8 +20,8 @@ import (
 	"github.com/muster-fleet/muster/pkg/bus"
 )
 
-// serveAsChild serves for the muster process that started this program. That process reads the log, and takes a fatal
-// entry to mean that a restart would not help.
+// serveAsChild runs the worker as a child of the muster process that started this program. The parent reads the child's
+// log. A fatal entry tells the parent that restarting the child would not help.
 func serveAsChild(declared action.Worker, serve Serve) {
 	log := zerolog.New(os.Stderr)
 	if err := runChild(declared, serve, log); err != nil {
@@ -34,14 +34,14 @@ func runChild(declared action.Worker, serve Serve, log zerolog.Logger) error {
 	var launch outside.Launch
 	input := bufio.NewReader(os.Stdin)
 	if line, _ := input.ReadBytes('\n'); json.Unmarshal(line, &launch) != nil {
-		return errors.New("the command child is only for muster to run; to serve, give no command")
+		return errors.New("only muster may run the command `child`; to start the worker yourself, run it without a command")
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
 	defer stop()
-	go func() {
+	go func() { // any further line from the parent asks the worker to stop
 		for {
 			if _, err := input.ReadBytes('\n'); err != nil {
-				// muster has died. Its successor takes the lease over at once, so this process must not act any more.
+				// The parent has died. The next muster takes the lease over at once, so this process must stop acting now.
 				os.Exit(1)
 			}
 			stop()

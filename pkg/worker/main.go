@@ -18,11 +18,11 @@ type Serve func(ctx context.Context, cfg Config) error
 //
 //	PROGRAM           serve on the NATS server that NATS_URL or muster.yaml names; see -help
 //	PROGRAM manifest  print the declaration as JSON
-//	PROGRAM validate  for muster: validate the parameters of a plan
-//	PROGRAM child     for muster: serve as its child process
+//	PROGRAM validate  validate the parameters of a plan (only muster runs this)
+//	PROGRAM child     serve as a child process of muster (only muster runs this)
 //
-// known are the workers that may also have settings in muster.yaml. If there are none, the program skips the top-level
-// keys that it does not know. Main exits with 2 after an error.
+// known lists every worker whose settings may appear in muster.yaml. If known is empty, the program ignores unknown
+// top-level keys in that file. After an error, Main exits with status 2.
 func Main(declared action.Worker, serve Serve, known ...action.Worker) {
 	manifest, err := declared.Manifest()
 	if err != nil {

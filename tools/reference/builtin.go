@@ -44,8 +44,8 @@ func Workers() map[string]Worker {
 }
 `))
 
-// builtinSource returns the Go file that lists each worker's Serve and, if its folder has a package standin, that
-// package's New.
+// builtinSource returns the Go source of package builtin. It lists each worker's Serve function, and its standin.New if the
+// worker has a stand-in.
 func builtinSource(catalog action.Catalog) ([]byte, error) {
 	type entry struct {
 		Name, Package string

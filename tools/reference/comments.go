@@ -17,8 +17,8 @@ import (
 
 // comments holds the doc comments of one package.
 type comments struct {
-	// of has the keys Type, Type.Field, and a variable's or constant's name in lower case.
-	of map[string]string
+	// byName holds each comment under "Type", "Type.Field", or the lower-case name of a variable or constant.
+	byName map[string]string
 	// specs holds the comments on actions and sources, by their names in a plan.
 	specs     map[string]string
 	structs   []string
@@ -36,7 +36,7 @@ func prose(groups ...*ast.CommentGroup) string {
 }
 
 func readComments(dir string) (*comments, error) {
-	c := &comments{of: map[string]string{}, specs: map[string]string{}}
+	c := &comments{byName: map[string]string{}, specs: map[string]string{}}
 	paths, err := filepath.Glob(filepath.Join(dir, "*.go"))
 	for _, path := range slices.DeleteFunc(paths, func(path string) bool { return strings.HasSuffix(path, "_test.go") }) {
 		file, err := parser.ParseFile(token.NewFileSet(), path, nil, parser.ParseComments)
@@ -60,7 +60,7 @@ func (c *comments) read(group *ast.GenDecl) {
 	for _, spec := range group.Specs {
 		switch spec := spec.(type) {
 		case *ast.TypeSpec:
-			c.of[spec.Name.Name] = prose(shared, spec.Doc)
+			c.byName[spec.Name.Name] = prose(shared, spec.Doc)
 			if fields, ok := spec.Type.(*ast.StructType); ok && spec.Name.IsExported() {
 				c.structs = append(c.structs, spec.Name.Name)
 				c.readFields(spec.Name.Name, fields)
@@ -73,7 +73,8 @@ func (c *comments) read(group *ast.GenDecl) {
 	}
 }
 
-// readFields reads the fields' comments. A field with no comment shares the previous comment, if that mentions it.
+// readFields reads the comments of a struct's fields. A field without a comment gets the previous field's comment, if that
+// comment mentions the field's name.
 func (c *comments) readFields(typeName string, fields *ast.StructType) {
 	before := ""
 	for _, field := range fields.Fields.List {
@@ -82,19 +83,19 @@ func (c *comments) readFields(typeName string, fields *ast.StructType) {
 			if text == "" && regexp.MustCompile(`\b`+name.Name+`\b`).MatchString(before) {
 				text = before
 			}
-			c.of[typeName+"."+name.Name], before = text, text
+			c.byName[typeName+"."+name.Name], before = text, text
 		}
 	}
 }
 
 func (c *comments) readValue(name string, value ast.Expr, comment string) {
-	c.of[strings.ToLower(name)] = strings.TrimPrefix(comment, name+" ")
+	c.byName[strings.ToLower(name)] = strings.TrimPrefix(comment, name+" ")
 	if declared := declaredName(value); declared != "" {
-		c.specs[declared] = c.of[strings.ToLower(name)]
+		c.specs[declared] = c.byName[strings.ToLower(name)]
 	}
 	if literal, ok := value.(*ast.BasicLit); ok && literal.Kind == token.STRING {
 		text, _ := strconv.Unquote(literal.Value)
-		c.constants = append(c.constants, constant{name, text, c.of[strings.ToLower(name)]})
+		c.constants = append(c.constants, constant{name, text, c.byName[strings.ToLower(name)]})
 	}
 }
 
@@ -120,7 +121,8 @@ func (c *comments) spec(name string) string {
 	return strings.ToUpper(text[:min(len(text), 1)]) + text[min(len(text), 1):]
 }
 
-// declaredName returns the Name in a Spec or SourceSpec literal, or the first argument of a function that builds one.
+// declaredName returns the name of the action or source that an expression declares. That is the Name field of a Spec or
+// SourceSpec literal, or the first argument of a call that builds a spec.
 func declaredName(value ast.Expr) string {
 	var name ast.Expr
 	switch value := value.(type) {
@@ -159,7 +161,7 @@ func bareName(t reflect.Type) string {
 
 // field returns a field's comment, with each Go field name replaced by its JSON key.
 func (c *comments) field(t reflect.Type, name string) string {
-	text := c.of[bareName(t)+"."+name]
+	text := c.byName[bareName(t)+"."+name]
 	for _, field := range keyed(t) {
 		text = regexp.MustCompile(`\b`+field.Name+`\b`).ReplaceAllLiteralString(text, "`"+keyOf(field)+"`")
 	}

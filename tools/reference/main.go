@@ -1,6 +1,6 @@
-// Command reference writes the files that follow from the code: the JSON Schemas, the reference pages, the deployment
-// files that list the workers, and the package builtin. Run it from the root of the checkout, as `make reference` does.
-// Its test fails if a generated file is out of date.
+// Command reference generates files from the code: the JSON Schemas, the reference pages, the deployment files that list
+// the workers, and the package builtin. Run it from the root of the checkout, as `make reference` does. Its test fails if a
+// generated file is out of date.
 package main
 
 import (
@@ -23,7 +23,7 @@ func main() {
 	}
 }
 
-// generate returns the files by their paths.
+// generate returns the content of each generated file, by path.
 func generate() (map[string][]byte, error) {
 	catalog := services.Catalog()
 	specs, err := readSpecs(catalog)

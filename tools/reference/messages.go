@@ -19,13 +19,14 @@ var bodies = []any{
 	api.Classification{}, api.Classified{}, api.ClassificationSwitch{},
 }
 
-// messagesSchema defines each message under its Go name. All allow further fields, which later releases may add.
+// messagesSchema returns a schema that defines each message under its Go name. Every definition allows unknown fields,
+// since later releases may add fields.
 func messagesSchema(c *comments) *jsonschema.Schema {
 	reflector := jsonschema.Reflector{
 		Anonymous: true, AllowAdditionalProperties: true, Namer: bareName,
 		LookupComment: func(t reflect.Type, field string) string {
 			if field == "" {
-				return c.of[bareName(t)]
+				return c.byName[bareName(t)]
 			}
 			return c.field(t, field)
 		},

@@ -39,7 +39,7 @@ func (p *page) table(headings ...string) {
 }
 
 var effects = map[action.Effect]string{
-	action.Waits: "It only looks", action.Remedies: "It only looks, but a retry may write", action.Changes: "It writes",
+	action.Waits: "It only reads", action.Remedies: "It only reads, but a retry may write", action.Changes: "It writes",
 }
 
 func actionsPage(catalog action.Catalog, specs specs) []byte {
@@ -75,7 +75,7 @@ func (p *page) workers(catalog action.Catalog) {
 	}
 }
 
-// keys lists the keys of a struct, if it has any.
+// keys writes a table of a parameter struct's keys. It writes nothing if there are none.
 func (p *page) keys(defaults reflect.Value) {
 	if defaults.Kind() == reflect.Struct && len(keyed(defaults.Type())) > 0 {
 		p.table("Key", "Takes", "Default", "Meaning")
@@ -83,7 +83,8 @@ func (p *page) keys(defaults reflect.Value) {
 	}
 }
 
-// rows lists a struct's keys. If a key holds another struct, that struct's keys follow, unless they are listed already.
+// rows writes a table row for each key of a struct. If a key holds another struct, the rows of that struct follow. listed
+// records the key under which each struct was written, so that no struct is written twice.
 func (p *page) rows(prefix string, defaults reflect.Value, listed map[reflect.Type]string) {
 	for _, field := range keyed(defaults.Type()) {
 		key, value, shown := prefix+keyOf(field), defaults.FieldByIndex(field.Index), ""
@@ -106,7 +107,8 @@ func (p *page) rows(prefix string, defaults reflect.Value, listed map[reflect.Ty
 	}
 }
 
-// kindOf describes a Go type in a plan's words. If the type is or holds a struct, kindOf also returns that struct.
+// kindOf describes a Go type for a plan's author, as in "list of text". If the type is or holds a struct, kindOf also
+// returns that struct.
 func kindOf(t reflect.Type) (takes string, inner reflect.Type) {
 	switch kind := t.Kind(); {
 	case t == reflect.TypeFor[action.Duration]() || t == reflect.TypeFor[action.Size]():
@@ -162,7 +164,8 @@ func subjectsPage(catalog action.Catalog, c *comments) []byte {
 	return p.Bytes()
 }
 
-// rights lists the users who may send on each of muster's subjects. NATS's configuration comes from the same table.
+// rights writes a table of the users who may publish to each of muster's subjects. NATS's configuration is generated from
+// the same data.
 func (p *page) rights(catalog action.Catalog) {
 	p.say("## Who may send what")
 	p.say("`admin` may send anything. [Security](security.md) says what else each user may do.")

@@ -35,8 +35,8 @@ func object(properties schema, required ...string) schema {
 	return s
 }
 
-// filled describes a key that may not be null, such as a limit.
-func filled(description string, s schema) schema {
+// nonNull describes a key that may not be null, such as a limit.
+func nonNull(description string, s schema) schema {
 	s = about(description, s)
 	s["not"] = schema{"type": "null"}
 	return s
@@ -56,76 +56,76 @@ var (
 	number = typed("number", "string")
 )
 
-// planner describes Go types, and collects the definitions of structs.
-type planner struct {
+// schemaBuilder converts Go types to schemas, and collects the definitions of structs in defs.
+type schemaBuilder struct {
 	catalog action.Catalog
 	specs   specs
 	defs    schema
-	// service is the one whose types are being described.
+	// service names the worker whose types are being converted.
 	service string
 }
 
-func (p planner) of(service action.Service) planner {
-	p.service = service.Name
-	return p
+func (b schemaBuilder) forService(service action.Service) schemaBuilder {
+	b.service = service.Name
+	return b
 }
 
 func isText(t reflect.Type) bool {
 	return reflect.PointerTo(t).Implements(reflect.TypeFor[encoding.TextUnmarshaler]())
 }
 
-func (p planner) describe(t reflect.Type) schema {
+func (b schemaBuilder) describe(t reflect.Type) schema {
 	switch kind := t.Kind(); {
 	case isText(t) || kind == reflect.String:
 		return text
 	case kind == reflect.Interface || t == reflect.TypeFor[json.RawMessage]():
 		return schema{}
 	case kind == reflect.Pointer:
-		return p.describe(t.Elem())
+		return b.describe(t.Elem())
 	case kind == reflect.Bool:
 		return flag
 	case kind == reflect.Slice:
-		return listOf(p.describe(t.Elem()))
+		return listOf(b.describe(t.Elem()))
 	case kind == reflect.Map:
-		return mapOf(p.describe(t.Elem()))
+		return mapOf(b.describe(t.Elem()))
 	case kind == reflect.Struct:
 		properties := schema{}
 		for _, field := range keyed(t) {
-			properties[keyOf(field)] = about(p.specs[p.service].field(t, field.Name), p.describe(field.Type))
+			properties[keyOf(field)] = about(b.specs[b.service].field(t, field.Name), b.describe(field.Type))
 		}
-		name := strings.Trim(p.service+"."+t.Name(), ".")
-		p.defs[name] = object(properties)
+		name := strings.Trim(b.service+"."+t.Name(), ".")
+		b.defs[name] = object(properties)
 		return ref(name)
 	}
 	return number
 }
 
 func planSchema(catalog action.Catalog, specs specs) schema {
-	p := planner{catalog: catalog, specs: specs, defs: schema{}}
-	p.defs["stage"] = p.stage()
-	p.defs["target"] = schema{"if": schema{"type": "object"}, "else": text, "then": object(schema{
+	b := schemaBuilder{catalog: catalog, specs: specs, defs: schema{}}
+	b.defs["stage"] = b.stage()
+	b.defs["target"] = schema{"if": schema{"type": "object"}, "else": text, "then": object(schema{
 		"name":    about("A name, or a range such as cmp[01:40].", text),
 		"address": about("An IP address or a host name, with no port.", text),
-		"parent":  about("The hypervisor that it stands on.", text),
-		"labels":  about("For limits and concurrency to group by.", mapOf(text)),
-		"with":    about("Its own parameters, by stage name.", mapOf(typed("object"))),
+		"parent":  about("The hypervisor that the target runs on.", text),
+		"labels":  about("Labels by which limits and concurrency can group targets.", mapOf(text)),
+		"with":    about("The target's own parameters, by stage name.", mapOf(typed("object"))),
 	}, "name")}
-	group := schema{"if": schema{"type": "object"}, "then": schema{"anyOf": p.sources()}, "else": listOf(ref("target"))}
+	group := schema{"if": schema{"type": "object"}, "then": schema{"anyOf": b.sources()}, "else": listOf(ref("target"))}
 	root := object(schema{
 		"name":                text,
-		"max_fail_percentage": filled("For each stage that sets none. Unset means 100.", number),
-		"max_lost_percentage": filled("Of all targets, over the whole run.", number),
-		"targets":             about("Groups by name: each a list of targets, or a source.", mapOf(group)),
+		"max_fail_percentage": nonNull("The default for every stage. If unset, it is 100.", number),
+		"max_lost_percentage": nonNull("The percentage of all targets that the whole run may lose.", number),
+		"targets":             about("Groups by name. Each group is a list of targets, or a source.", mapOf(group)),
 		"stages":              schema{"type": "array", "minItems": 1, "items": ref("stage")},
 	}, "stages")
-	root["$schema"], root["title"], root["$defs"] = "https://json-schema.org/draft/2020-12/schema", "muster plan", p.defs
+	root["$schema"], root["title"], root["$defs"] = "https://json-schema.org/draft/2020-12/schema", "muster plan", b.defs
 	return root
 }
 
-func (p planner) sources() []schema {
-	optional := about("Whether it may give no targets.", flag)
+func (b schemaBuilder) sources() []schema {
+	optional := about("If true, the source may give no targets.", flag)
 	sources := []schema{object(schema{
-		plan.SourceInventory: about("The path of an Ansible inventory, from the plan's directory.", text),
+		plan.SourceInventory: about("The path of an Ansible inventory, relative to the plan.", text),
 		"group":              about("A group or a pattern. The default is all.", text),
 		"address_var":        about("The variable with a host's address. The default is as in Ansible.", text),
 		"parent_var":         about("The variable with a host's parent.", text),
@@ -133,50 +133,52 @@ func (p planner) sources() []schema {
 		"with_vars":          about("A host's own parameters by stage name; $name is a variable.", mapOf(typed("object"))),
 		"optional":           optional,
 	}, plan.SourceInventory), object(schema{
-		plan.SourceManifests: about("The path of Kubernetes manifests, from the plan's directory.", text), "optional": optional,
+		plan.SourceManifests: about("The path of Kubernetes manifests, relative to the plan.", text), "optional": optional,
 	}, plan.SourceManifests)}
-	for _, source := range p.catalog.Sources() {
-		query := about(p.specs[source.Service.Name].spec(source.Name), p.of(source.Service).describe(source.Type))
+	for _, source := range b.catalog.Sources() {
+		query := about(b.specs[source.Service.Name].spec(source.Name), b.forService(source.Service).describe(source.Type))
 		sources = append(sources, object(schema{source.Name: query, "optional": optional, "via": text}, source.Name))
 	}
 	return sources
 }
 
-func (p planner) stage() schema {
+func (b schemaBuilder) stage() schema {
 	var names, parameters []schema
-	for _, a := range p.catalog.Actions() {
-		names = append(names, about(p.specs[a.Service.Name].spec(a.Name), schema{"const": a.Name}))
+	for _, a := range b.catalog.Actions() {
+		names = append(names, about(b.specs[a.Service.Name].spec(a.Name), schema{"const": a.Name}))
 		parameters = append(parameters, schema{
 			"if":   schema{"properties": schema{"action": schema{"const": a.Name}}, "required": []string{"action"}},
-			"then": schema{"properties": schema{"with": p.of(a.Service).describe(a.Type)}},
+			"then": schema{"properties": schema{"with": b.forService(a.Service).describe(a.Type)}},
 		})
 	}
 	limit := object(schema{
-		"per":                 filled("Applies it to each value of this label, or to each parent.", text),
-		"where":               filled("Applies it only to the targets with these labels.", mapOf(text)),
-		"count":               filled("parent counts the parents that have a failed target.", text),
-		"max_fail_percentage": filled("", number), "max_failures": filled("", number), "min_succeeded": filled("", number),
+		"per":                 nonNull("Applies the limit to each value of this label, or to each parent.", text),
+		"where":               nonNull("Applies the limit only to the targets with these labels.", mapOf(text)),
+		"count":               nonNull("Set to parent to count the parents that have a failed target.", text),
+		"max_fail_percentage": nonNull("", number),
+		"max_failures":        nonNull("", number),
+		"min_succeeded":       nonNull("", number),
 	})
-	perGroup := object(schema{"per": filled("", text), "max": filled("", number)}, "max")
+	perGroup := object(schema{"per": nonNull("", text), "max": nonNull("", number)}, "max")
 	window := schema{"if": schema{"type": "object"}, "then": perGroup, "else": number}
 	stage := object(schema{
 		"name":                text,
 		"action":              schema{"anyOf": names},
 		"targets":             about("A group, or a list of groups.", listOf(text)),
 		"with":                about("The action's parameters.", typed("object")),
-		"after":               about("The stages that it follows: by default the one before; [] is none.", listOf(text)),
-		"timeout":             about("For one target, all its tries together: 15m, or seconds.", number),
-		"retries":             about("Tries after the first.", number),
+		"after":               about("Stages to wait for. The default is the previous stage; [] means none.", listOf(text)),
+		"timeout":             about("The time for all of one target's tries: 15m, or a number of seconds.", number),
+		"retries":             about("How many more tries a target gets after the first.", number),
 		"retry_delay":         about("The pause between tries.", number),
-		"try_timeout":         about("A limit on each try.", number),
-		"max_fail_percentage": filled("From 0 to 100. The default is the plan's, else 100.", number),
-		"limits":              filled("More limits, all of which must hold.", listOf(limit)),
-		"barrier":             filled("Nobody goes on until every target has finished this stage.", flag),
-		"serial":              filled("Batches: a count, a percentage, or a list of them.", listOf(number)),
-		"concurrency":         filled("A sliding window: a count, or {per, max}.", listOf(window)),
+		"try_timeout":         about("The timeout for a single try.", number),
+		"max_fail_percentage": nonNull("From 0 to 100. The default is the plan's, else 100.", number),
+		"limits":              nonNull("More limits, all of which must hold.", listOf(limit)),
+		"barrier":             nonNull("No target moves on until every target has finished this stage.", flag),
+		"serial":              nonNull("Batches: a count, a percentage, or a list of them.", listOf(number)),
+		"concurrency":         nonNull("A sliding window: a count, or {per, max}.", listOf(window)),
 		"ignore":              about("Names, patterns or groups left out of this stage and its counts.", listOf(text)),
-		"ignore_errors":       about("The stage has no limits, and a failure in it loses nobody.", flag),
-		"via":                 about("Which configured backend, where there are several.", text),
+		"ignore_errors":       about("The stage has no limits, and a target that fails in it is not lost.", flag),
+		"via":                 about("The backend to use, if several are configured.", text),
 	}, "name", "action", "targets")
 	stage["allOf"] = parameters
 	return stage

@@ -12,8 +12,6 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/muster-fleet/muster/pkg/action"
-
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/rs/zerolog"
@@ -23,13 +21,15 @@ import (
 	"github.com/muster-fleet/muster/internal/service/version"
 	"github.com/muster-fleet/muster/internal/wire/lease"
 	"github.com/muster-fleet/muster/internal/wire/store"
+	"github.com/muster-fleet/muster/pkg/action"
 )
 
 // Program describes an executable.
 type Program struct {
-	// Name is the service's.
+	// Name is the name of the service.
 	Name string
-	// Catalog holds the workers whose settings muster.yaml may have. Partial says that there may be others.
+	// Catalog holds the workers whose settings may appear in muster.yaml. If Partial is true, the file may also have the
+	// settings of other workers, which are skipped.
 	Catalog action.Catalog
 	Partial bool
 }
@@ -41,12 +41,13 @@ type Process struct {
 	Log      zerolog.Logger
 }
 
-var errNoBus = errors.New("cannot go on")
+// errNoBus marks a NATS error that reconnecting cannot fix.
+var errNoBus = errors.New("cannot use the bus")
 
 // Main reads the settings, connects to NATS, and calls serve. The context ends on SIGINT or SIGTERM.
 func (p Program) Main(serve func(context.Context, Process) error) { Exit(p.Name, p.run(serve)) }
 
-// Exit ends the process. After an error it prints that error, and exits with 2.
+// Exit ends the process: with status 0 if err is nil, and otherwise with status 2 after printing err.
 func Exit(service string, err error) {
 	if err != nil {
 		fmt.Fprintf(os.Stderr, "muster-%s: %v\n", service, err)
@@ -57,9 +58,9 @@ func Exit(service string, err error) {
 
 func (p Program) run(serve func(context.Context, Process) error) error {
 	service := p.Name
-	config := flag.String("config", "", "the settings `file` (default muster.yaml); MUSTER_* variables win over it")
-	server := flag.String("server", "", "the NATS server's `URL`, or several with commas between (default $NATS_URL)")
-	backend := flag.String("backend", "", "serve the stages whose via has this `name`")
+	config := flag.String("config", "", "the settings `file` (default muster.yaml); MUSTER_* variables override it")
+	server := flag.String("server", "", "the NATS server's `URL`, or several separated by commas (default $NATS_URL)")
+	backend := flag.String("backend", "", "the backend's `name`, which a stage selects with via")
 	showVersion := flag.Bool("version", false, "print the version")
 	flag.Parse()
 	if flag.NArg() > 0 {
@@ -78,7 +79,7 @@ func (p Program) run(serve func(context.Context, Process) error) error {
 		return err
 	}
 	if !s.HasServer() {
-		return errors.New("no NATS server is named: set NATS_URL, or pass -server")
+		return errors.New("no NATS server is configured: set NATS_URL, or pass -server")
 	}
 	if err := s.Lacks(service, s.Backend); err != nil {
 		return err
@@ -88,16 +89,17 @@ func (p Program) run(serve func(context.Context, Process) error) error {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	log := s.Logger(os.Stderr, zerolog.InfoLevel)
-	// A user that may not take a lease or create the streams can never act as this service.
+	// essential matches the subjects for taking a lease and creating the streams. The service cannot work if its NATS user is
+	// denied those.
 	essential := regexp.MustCompile(`\$KV\.` + lease.Bucket + `|STREAM\.(CREATE|UPDATE)`)
-	// The client tries to connect four times a second, without end. Log the reason only every 30 seconds.
+	// The client retries four times a second, for ever. Log the connection error only every 30 seconds.
 	sampled := log.Sample(&zerolog.BurstSampler{Burst: 1, Period: 30 * time.Second})
 	conn, err := s.Connect(service, nats.RetryOnFailedConnect(true),
 		nats.ReconnectErrHandler(func(_ *nats.Conn, err error) { sampled.Warn().Err(err).Msg("cannot connect to NATS") }),
 		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
-			log.Warn().Err(err).Msg("NATS")
+			log.Warn().Err(err).Msg("NATS reported an error")
 			if errors.Is(err, nats.ErrPermissionViolation) && essential.MatchString(err.Error()) {
-				fail(fmt.Errorf("%w: this NATS user may not act as %s; connect as the user of that name", errNoBus, service))
+				fail(fmt.Errorf("%w: this NATS user may not act as %s; connect as the user %[2]s", errNoBus, service))
 			}
 		}),
 		nats.ClosedHandler(func(conn *nats.Conn) {

@@ -6,14 +6,15 @@ import (
 	"github.com/muster-fleet/muster/pkg/worker"
 )
 
-// Fault makes a host fail in one stage. Without a stage the host is dead: it stays silent until it times out.
+// Fault makes a host fail in one stage. If Stage is empty, the host is dead: it never answers, so its tries time out.
 type Fault struct {
 	Target, Stage string
-	// Once lets a second try succeed.
+	// Once makes only the first try fail.
 	Once bool
 }
 
-// Times returns how often a simulator should make the fault happen. always is that simulator's number for every time.
+// Times returns how many times a simulator should inject the fault: 1 if Once is set, and otherwise always, which is the
+// simulator's constant for "every time".
 func (f Fault) Times(always int) int {
 	if f.Once {
 		return 1
@@ -31,12 +32,12 @@ func (s *Site) Fails(t *worker.Task) bool {
 	return slices.ContainsFunc(s.Faults, func(f Fault) bool { return f.Applies(t.Target, t.Stage, t.Try) })
 }
 
-// FailsInStage is Fails for the faults that name a stage. It does not count a host that is dead.
+// FailsInStage is like Fails, but counts only the faults that name a stage. It ignores dead hosts.
 func (s *Site) FailsInStage(t *worker.Task) bool {
 	return slices.ContainsFunc(s.Faults, func(f Fault) bool { return f.Stage != "" && f.Applies(t.Target, t.Stage, t.Try) })
 }
 
-// inject tells each stand-in of a fault.
+// inject passes a fault to every stand-in.
 func (s *Site) inject(f Fault) {
 	for _, standIn := range s.standIns {
 		if f.Stage == "" {

@@ -12,10 +12,10 @@ import (
 // Host is a target of the plan.
 type Host struct {
 	*plan.Target
-	// Stages are those in which it has work, in the plan's order.
+	// Stages lists the stages that act on the host, in the plan's order.
 	Stages []*plan.Stage
 
-	upAt atomic.Pointer[time.Time] // nil until it starts to boot
+	upAt atomic.Pointer[time.Time] // when the host finishes booting; nil until it starts to boot
 }
 
 // Params returns the host's parameters in a stage.
@@ -23,7 +23,7 @@ func (h *Host) Params(stage *plan.Stage) action.Params {
 	return action.Merge(stage.With, h.With[stage.Name])
 }
 
-// Stage returns nil if the host has no work in a stage of that name.
+// Stage returns the stage of that name, or nil if no such stage acts on the host.
 func (h *Host) Stage(name string) *plan.Stage {
 	if i := slices.IndexFunc(h.Stages, func(s *plan.Stage) bool { return s.Name == name }); i >= 0 {
 		return h.Stages[i]

@@ -1,5 +1,6 @@
-// Package simsite is the simulated site of a rehearsal: its hosts, the faults that were asked for, and a stand-in for
-// each worker. The stand-ins live in their workers' folders, and learn of each other's effects only through the site.
+// Package simsite simulates a site for a rehearsal. It holds the hosts, the faults that the user asked for, and a stand-in
+// (a simulation) for each worker. Each stand-in is in its worker's folder. Stand-ins affect each other only through the
+// Site.
 package simsite
 
 import (
@@ -38,7 +39,8 @@ type Site struct {
 	hosts    map[string]*Host   // by name in lower case
 }
 
-// New starts a site in the state that the plan expects to find. A worker that has no stand-in gets the generic one.
+// New starts a site in the state that the plan's first stages expect. A worker that is not in standIns gets the generic
+// stand-in.
 func New(cfg Config, standIns map[string]NewStandIn) (*Site, error) {
 	s := &Site{Config: cfg, hosts: map[string]*Host{}, standIns: map[string]StandIn{}}
 	for i := range cfg.Plan.Targets {
@@ -114,7 +116,7 @@ func (s *Site) makeUpSecrets(h *Host) (err error) {
 			if ref.Secret == "" {
 				continue
 			}
-			path := filepath.Join(s.secrets, ref.Secret) // the parser has refused a name that leaves the directory
+			path := filepath.Join(s.secrets, ref.Secret) // the plan parser has checked that this stays in the directory
 			err = errors.Join(err, os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, []byte("stand-in-secret"), 0o600))
 		}
 	}

@@ -7,12 +7,12 @@ import (
 	"github.com/muster-fleet/muster/pkg/worker"
 )
 
-// StandIn plays one worker and its backend in a rehearsal. It is best made of the real worker and a simulated backend.
-// Embed Base to get the methods that it has no use for.
+// StandIn simulates one worker and its backend in a rehearsal. The best stand-in runs the real worker against a simulated
+// backend. Embed Base to get empty versions of the methods that a stand-in does not need.
 type StandIn interface {
 	// Serve runs the worker.
 	Serve(ctx context.Context, w worker.Config) error
-	// Kill makes a host stay silent. The name may also be that of a parent which is not a target.
+	// Kill makes a host stop answering. name may also be a parent, such as a hypervisor, that is not itself a target.
 	Kill(name string)
 	// Fail arranges for a host to fail in a stage. It does nothing if the stage is another worker's.
 	Fail(f Fault, h *Host, stage *plan.Stage)
@@ -27,7 +27,7 @@ type StandIn interface {
 // NewStandIn starts a stand-in on a site.
 type NewStandIn func(*Site) (StandIn, error)
 
-// Base has every method of StandIn except Serve. They do nothing.
+// Base implements every method of StandIn except Serve. Each method does nothing.
 type Base struct{}
 
 // Kill implements StandIn.

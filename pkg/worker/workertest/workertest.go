@@ -65,10 +65,10 @@ type Try struct {
 	Timeout time.Duration
 }
 
-// Do runs a try to its end.
+// Do runs a try, and waits for its result.
 func (w *Worker) Do(a action.Action, try Try) api.Result { return w.Open(a, try).Result() }
 
-// Open starts a try, for a test that changes the backend or restarts the worker while the try waits.
+// Open starts a try without waiting for its result. Use it to change the backend or restart the worker during the try.
 func (w *Worker) Open(a action.Action, try Try) *OpenTry {
 	return &OpenTry{w.bus.Open(bustest.Try{
 		Action: a, Target: try.Target, Address: try.Address, Parent: try.Parent, With: try.With, Inputs: try.Inputs,
