@@ -38,7 +38,7 @@ stages: [{name: deploy, action: maas.deploy, targets: all, serial: [1, 3],
 	before, _ := sh.Report("status", "job")
 	require.True(t, before.Interrupted)
 	require.Equal(t, 2, before.Stages[0].Running)
-	<-time.After(timeout + 6*time.Second) // past the deadlines, and past the grace
+	<-time.After(timeout + 6*time.Second) // wait until the deadlines and MUSTER_GRACE have passed
 
 	after, code := sh.Report("resume", "job")
 	assert.Equal(t, 3, code)

@@ -32,7 +32,7 @@ var (
 const shortLease, defaultLease = 3 * time.Second, 15 * time.Second
 
 // In chaosPlan, RUN is replaced by the run's id, so that each run has its own hosts. The first machine fails
-// commissioning once, and the third never deploys. The timeouts are shorter than the skew of a worker's clock.
+// commissioning once, and the third never deploys. A worker's clock may be skewed by more than the 6m timeouts.
 const chaosPlan = `
 targets:
   metal:

@@ -24,7 +24,7 @@ const waitTimeout = 90 * time.Second
 // security policy.
 type browser struct {
 	t   testing.TB
-	ctx context.Context //nolint:containedctx // it is how chromedp names the tab
+	ctx context.Context //nolint:containedctx // chromedp identifies the tab by its context
 }
 
 func newBrowser(t testing.TB) *browser {

@@ -102,7 +102,7 @@ func (m *machine) knock(command, via string, port int, timeout string) api.Repor
 	cmd.Stdin = strings.NewReader(fmt.Sprintf(doorPlan, timeout, port, via))
 	var said strings.Builder
 	cmd.Stderr = &said
-	out, _ := cmd.Output() // the report has the verdict
+	out, _ := cmd.Output() // the exit code is ignored, because the report has the run's status
 	var report api.Report
 	require.NoError(m.t, json.Unmarshal(out, &report), &said)
 	require.Len(m.t, report.Stages, 1, "%s\n%s", out, &said)

@@ -19,7 +19,7 @@ func TestAVMThatIsNotThePlansFails(t *testing.T) {
 	web := func(changes with) bustest.Try {
 		params := with{
 			"image": image, "machine": "q35", "cloud_init": with{"user_data": "#!/bin/sh\necho hunter2"}, "minion": with{},
-			// libvirt sorts these by bus.
+			// libvirt reorders these disks by bus, which must not count as a mismatch.
 			"disks": []with{{}, {"name": "b", "size": "1G", "bus": "scsi"}, {"name": "c", "size": "2G"}},
 		}
 		maps.Copy(params, changes)

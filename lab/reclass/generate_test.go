@@ -16,7 +16,7 @@ type generator struct {
 	dates    bool // whether to include dates, which reclass cannot print as JSON
 	queries  bool
 	// lenient is the +IgnoreErrors option, or empty. All queries share it, because in reclass a value that one query
-	// ignores is also missing from the others.
+	// ignores is also missing from the other queries.
 	lenient string
 	files   map[string]string
 }

@@ -47,7 +47,7 @@ var differences = map[int]answer{
 	30: stops,
 	32: stops,
 	48: goesOn, // a fractional serial percentage, which crashes Ansible
-	53: stops,  // no host is left
+	53: stops,  // no host is left, yet Ansible runs the following play
 	57: stops,  // Ansible's strategy "free" ignores the limit
 }
 

@@ -57,7 +57,9 @@ PidFile none
 	cmd := exec.Command("sh", "-c", sshdScript, "sshd", dir, installedFile(l.t, "sshd"))
 	cmd.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS, Pdeathsig: syscall.SIGKILL}
 	sshd := labtest.Start(l.t, cmd)
-	require.EventuallyWithT(l.t, func(c *assert.CollectT) { assert.Contains(c, sshd.Output(), "listening") }, waitTimeout, pollInterval)
+	require.EventuallyWithT(l.t, func(c *assert.CollectT) {
+		assert.Contains(c, sshd.Output(), "listening")
+	}, waitTimeout, pollInterval)
 	const format = "qemu+ssh://lab@{host}:%d/system?socket=%s&keyfile=%s/client&known_hosts=%s"
 	return fmt.Sprintf(format, port, l.Socket(), dir, knownHosts), knownHosts
 }
