@@ -20,8 +20,7 @@ import (
 )
 
 // upgrade loads testdata/format1.txt. It starts a coordinator, and a salt.registered that reports its inputs as its
-// message. Each stored run takes one VM through the stages vm (vm.present), hold (event.wait for "go") and key
-// (salt.registered).
+// message. Each stored run takes one VM through the stages vm, hold (which waits for the event "go") and key.
 func (r *rig) upgrade() (stop func()) {
 	text, err := os.ReadFile("testdata/format1.txt")
 	require.NoError(r.t, err)

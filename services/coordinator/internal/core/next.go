@@ -181,8 +181,8 @@ func (r *Run) Cancel(now time.Time) *Record {
 	return r.stopping(now, api.Cancelled, "cancelled on request")
 }
 
-// Abandon returns the records that end the open, writing tries of the absent workers. A stopping run would otherwise
-// wait for the deadlines of those tries.
+// Abandon returns the records that end the open tries of absent workers, if those tries may change their targets. A
+// stopping run would otherwise wait for the deadlines of those tries.
 func (r *Run) Abandon(now time.Time, absent []string) (records []*Record) {
 	for _, s := range r.stages {
 		for _, w := range s.works {

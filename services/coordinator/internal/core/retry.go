@@ -61,7 +61,7 @@ func (r *Run) RetryRun(limit, from string) (*Start, error) {
 	return start, nil
 }
 
-// Complete tells whether the run has succeeded, and has left out no work that a retry could take on.
+// Complete tells whether the run has succeeded, and no work was left out by the --limit of a retry.
 func (r *Run) Complete() bool {
 	leftOut := func(w *work) bool { return w.result.Reason == api.ReasonOutsideLimit }
 	return r.Finished() && r.finished.Status == api.Succeeded &&

@@ -277,8 +277,7 @@ func (t *target) family(yield func(*target) bool) {
 	}
 }
 
-// lastWorkBefore returns the target's last work that is in a stage before s and matches. It returns nil if there is
-// none.
+// lastWorkBefore returns the target's last matching work in a stage before s, or nil.
 func (t *target) lastWorkBefore(s *stage, matches func(*work) bool) *work {
 	for _, w := range slices.Backward(t.works) {
 		if s.earlier[w.stage.index] && matches(w) {

@@ -60,8 +60,8 @@ func (r *Run) Reread(m Moment, sequence uint64, event, name string, signal api.S
 	}
 }
 
-// RereadAfter returns a sequence. After a replay, pass each later custom event to Reread. It returns 0 if no work needs
-// that.
+// RereadAfter says where to start after a replay: pass Reread each custom event after the returned sequence. It returns
+// 0 if no work has reached maxSignalRecords.
 func (r *Run) RereadAfter() (after uint64) {
 	for _, s := range r.stages {
 		for _, w := range s.works {

@@ -27,8 +27,7 @@ func (s *stage) backend() string { return cmp.Or(s.Via, task.DefaultBackend) }
 
 func (s *stage) worker() string { return task.Worker(s.action.Service.Name, s.backend()) }
 
-// writes tells whether the work may change its target. Such a work locks the target, and a stopping run waits for its
-// report.
+// writes tells whether the work may change its target. Such a work locks the target, and a stopping run waits for it.
 func (w *work) writes() bool {
 	effect := w.stage.action.Effect
 	remedies := effect == action.Remedies && (w.stage.Retries > 0 || w.failedBefore)

@@ -23,8 +23,7 @@ const (
 	terseMessage = 160
 )
 
-// try returns the record that opens a try. The try ends after the stage's try_timeout, or at stageDeadline if that is
-// sooner.
+// try returns the record that opens a try. Its deadline is after try_timeout, but no later than stageDeadline.
 func (r *Run) try(w *work, now time.Time, number int, stageDeadline time.Time) *Record {
 	rec := r.record(api.KindTry, now, w)
 	rec.Try, rec.Task = number, task.ID(r.start.UID, r.tasks+1)
@@ -99,8 +98,7 @@ func (r *Run) HandleOutcome(m Moment, noun string, event api.Event[api.Outcome])
 	return r.endTry(w, m, at, result)
 }
 
-// progress returns the record for a progress report, or nil. If the worker asks for a later deadline, the record grants
-// it.
+// progress returns the record for a progress report, or nil. It grants a worker's request for a later deadline.
 func (r *Run) progress(w *work, m Moment, outcome api.Outcome) *Record {
 	rec := r.note(w, m, outcome.Message)
 	if outcome.Deadline.After(w.tryDeadline) {
@@ -124,7 +122,7 @@ func (r *Run) remember(w *work, now time.Time, more task.Notes) *Record {
 	return rec
 }
 
-// isCoordinatorReason tells whether a reason affects decisions, so that a worker must not report it.
+// isCoordinatorReason tells whether only the coordinator may give a reason, because its decisions depend on that reason.
 func isCoordinatorReason(reason string) bool {
 	switch reason {
 	case api.ReasonIgnored, api.ReasonLostEarlier, api.ReasonParentFailed, api.ReasonRunStopped:

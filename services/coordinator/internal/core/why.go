@@ -60,7 +60,7 @@ func (r *Run) Why(absent []string) *api.Why {
 }
 
 // problem returns why a work is waiting or has lost its target. It returns false if there is no such problem, or if the
-// work only suffers the consequences of another work's problem.
+// work is only waiting for, or failed because of, another work.
 func (w *work) problem(absent []string) (problem, bool) {
 	s := w.stage
 	p := problem{status: w.result.Status, reason: w.result.Reason}
@@ -161,7 +161,7 @@ func (r *Run) advise(c *api.Cause, first *work) {
 	switch {
 	case c.Reason == api.ReasonNoService:
 		c.Message = "nobody runs this service"
-		c.Advice = "Start the service, or give `muster up` its settings. The run continues if it starts before the timeout."
+		c.Advice = "Start the service, or give `muster up` its settings. Do so before the timeout, and the run continues."
 		c.Command = "muster-" + s.action.Service.Name
 		if s.Via != "" {
 			c.Command += " -backend " + s.Via
@@ -182,7 +182,7 @@ func (r *Run) advise(c *api.Cause, first *work) {
 	case c.Status == api.Failed:
 		c.Advice, c.Command = "Fix the cause, and then retry:", retry
 	case s.Action == action.EventWait.Name:
-		c.Message = strings.Replace(c.Message, inProgress, "nobody has published its event", 1)
+		c.Message = cmp.Or(first.result.Message, "nobody has published its event")
 		c.Advice = "To publish the event yourself:"
 		c.Command = first.signalCommand()
 	}

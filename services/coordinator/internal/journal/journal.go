@@ -4,8 +4,7 @@
 // has written since this journal's last commit. After any error, discard the journal: open a new one and replay.
 //
 // After each commit, the journal writes marks to a second stream. A mark says how many messages the log must hold. NATS
-// silently drops messages that it cannot read, so the next journal compares the log with the marks to detect such a
-// loss.
+// silently drops messages that it cannot read, so the next journal checks the log against the marks.
 package journal
 
 import (

@@ -20,8 +20,7 @@ type Replayed struct {
 	Run *core.Run
 	// First is the sequence of the first record.
 	First uint64
-	// Unusable says why the run cannot be used, or is nil. The cause is in the stored data, so a second replay would not
-	// help.
+	// Unusable says why the run cannot be used, or is nil. The cause is in the stored data, so replaying again is no use.
 	Unusable error
 
 	records int

@@ -37,7 +37,8 @@ func (j *Journal) Survey(ctx context.Context, locks *core.Locks) (*Survey, error
 		return nil, err
 	}
 	survey := &Survey{Known: map[string]core.Record{}}
-	if survey.Finished, err = j.readFinished(ctx); err != nil {
+	survey.Finished, err = j.readFinished(ctx)
+	if err != nil {
 		return nil, err
 	}
 	ids, err := j.readStarted(ctx)
@@ -90,7 +91,8 @@ func (j *Journal) Survey(ctx context.Context, locks *core.Locks) (*Survey, error
 		survey.Unfinished = append(survey.Unfinished, r)
 	}
 	slices.SortFunc(survey.Unfinished, func(a, b *Replayed) int { return int(a.First) - int(b.First) })
-	if survey.WithOpenTasks, err = j.findFinishedWithOpenTasks(ctx, tasks.open, unfinished); err != nil {
+	survey.WithOpenTasks, err = j.findFinishedWithOpenTasks(ctx, tasks.open, unfinished)
+	if err != nil {
 		return nil, err
 	}
 

@@ -58,7 +58,8 @@ func (j *Journal) findEnd(ctx context.Context) (err error) {
 	if _, err := store.ReadLast(ctx, j.js, api.StreamMarks, store.LogMark, &marked); err != nil {
 		return err
 	}
-	if j.stream, err = j.js.Stream(ctx, api.StreamLog); err != nil {
+	j.stream, err = j.js.Stream(ctx, api.StreamLog)
+	if err != nil {
 		return fmt.Errorf("open the log: %w", err)
 	}
 	info, err := store.Info(ctx, j.js, api.StreamLog, "")

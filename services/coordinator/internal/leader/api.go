@@ -156,7 +156,8 @@ func (l *leader) why(ctx context.Context, request api.RunRequest) (any, error) {
 	if why != nil || err != nil {
 		return why, err
 	}
-	if report, err = l.report(ctx, id); err != nil { // the report now says why the run was set aside
+	report, err = l.report(ctx, id) // the report now says why the run was set aside
+	if err != nil {
 		return nil, err
 	}
 	return &api.Why{Run: id, Status: report.Status, Message: report.Message, Causes: []api.Cause{}, Gates: []api.Gate{}}, nil

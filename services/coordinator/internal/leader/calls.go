@@ -54,7 +54,7 @@ func ask[T any](ctx context.Context, l *leader, f func() (T, error)) (T, error) 
 	}
 }
 
-// tell is ask for a function without a result.
+// tell runs f in the loop, as ask does, for a function that returns only an error.
 func (l *leader) tell(ctx context.Context, f func() error) error {
 	_, err := ask(ctx, l, func() (any, error) { return nil, f() })
 	return err

@@ -98,7 +98,7 @@ func (l *leader) readCommands(ctx context.Context, cursor journal.Cursor, slow c
 			return l.finishCommand(ctx, m, from, err)
 		}
 		if len(slow) >= maxSlowCommands && v.slow && !wasWaiting {
-			full := api.Errorf(api.CodeUnavailable, "%d commands are already queued; publish this one again later", maxSlowCommands)
+			full := api.Errorf(api.CodeUnavailable, "%d commands are already queued; send this one again later", maxSlowCommands)
 			return l.finishCommand(ctx, m, from, full)
 		}
 		if err := l.tell(ctx, func() error { return l.markWaiting(m.Sequence, runs) }); err != nil {
@@ -113,8 +113,7 @@ func (l *leader) readCommands(ctx context.Context, cursor journal.Cursor, slow c
 	})
 }
 
-// runsNamed returns two run ids from a command: its "id", which is the run to create, and its "run". Either may be
-// empty.
+// runsNamed returns a command's fields "id" (the run to create) and "run" (the run to act on). Either may be empty.
 func runsNamed(m store.Message) []string {
 	var named struct{ ID, Run string }
 	_ = json.Unmarshal(textfile.Decode(m.Data), &named) // a body that is only a plan names no run

@@ -62,13 +62,13 @@ func (l *leader) probe(ctx context.Context) error {
 
 // catchUp completes the pending probe, if the cursor has reached the sequence that the probe found.
 func (l *leader) catchUp() {
-	h := &l.progress
-	if h.probed.IsZero() || l.journal.Cursor.Events < h.last {
+	p := &l.progress
+	if p.probed.IsZero() || l.journal.Cursor.Events < p.last {
 		return
 	}
-	h.through, h.probed = h.probed, time.Time{}
-	if h.since.IsZero() {
-		h.since = l.Clock.Now()
+	p.through, p.probed = p.probed, time.Time{}
+	if p.since.IsZero() {
+		p.since = l.Clock.Now()
 	}
 }
 

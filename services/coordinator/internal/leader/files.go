@@ -19,7 +19,8 @@ func (l *leader) sealFiles(ctx context.Context, id string, hashes map[string]str
 		return "", err
 	}
 	for path, hash := range hashes {
-		if hashes[path], err = key.Seal(hash); err != nil {
+		hashes[path], err = key.Seal(hash)
+		if err != nil {
 			return "", api.Errorf(api.CodeBadRequest, "the attachment %.80q: %v", path, err)
 		}
 	}

@@ -133,8 +133,8 @@ func (l *leader) serveRuns(ctx context.Context) error {
 	return g.Wait()
 }
 
-// open makes the previous leader's commits fail, and then reads the log. It writes nothing if the log is known to be
-// damaged.
+// open makes the previous leader's commits fail, and then reads the log. If the log is already known to be damaged, open
+// writes nothing.
 func (l *leader) open(ctx context.Context) (_ *journal.Survey, err error) {
 	if l.Leads != nil {
 		// A damaged store must not end the term, because this term has to report the damage and repair it.

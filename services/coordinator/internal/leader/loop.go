@@ -145,7 +145,7 @@ func (l *leader) write(ctx context.Context, run *liveRun, rec *core.Record) erro
 	return l.apply(ctx, run, rec, entry)
 }
 
-// apply is write for a record that is already encoded.
+// apply applies a record that is already encoded, and adds it to the next commit.
 func (l *leader) apply(ctx context.Context, run *liveRun, rec *core.Record, entry journal.Entry) error {
 	return l.guard(ctx, run, func() error {
 		update, err := run.Apply(*rec)

@@ -32,8 +32,8 @@ func (l *leader) extendDeadlines(ctx context.Context) error {
 }
 
 // recordTime puts the current time into the cursor. It fails if the system clock has jumped since the last commit,
-// because the pending decisions may then be wrong. That ends the term, and the next term moves the deadlines by the
-// jump.
+// because the pending decisions may then be wrong. That ends the term. The next term moves the deadlines by the size of
+// the jump.
 func (l *leader) recordTime() error {
 	if l.lastCommitAt.IsZero() {
 		return nil
@@ -46,13 +46,13 @@ func (l *leader) recordTime() error {
 	return nil
 }
 
-// clockStep returns how much further the wall clock has moved than the monotonic clock. Round(0) strips the monotonic
-// reading.
+// clockStep returns how much further the wall clock has moved than the monotonic clock.
+// Round(0) strips the monotonic reading.
 func clockStep(from, to time.Time) time.Duration {
 	return to.Round(0).Sub(from.Round(0)) - to.Sub(from)
 }
 
-// heartbeat commits regularly. It also ends the term if any stream stops working, even if the log still takes commits.
+// heartbeat commits regularly. It also ends the term when any stream stops working, since a commit tests only the log.
 func (l *leader) heartbeat(ctx context.Context) error {
 	ticker := time.NewTicker(heartbeatInterval)
 	defer ticker.Stop()

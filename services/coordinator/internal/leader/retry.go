@@ -10,8 +10,7 @@ import (
 	"github.com/muster-fleet/muster/services/coordinator/internal/journal"
 )
 
-// A finished run has at most one retry, which may have a retry of its own. A run and this chain of retries are called a
-// line.
+// A finished run has at most one retry, which may have a retry of its own. A run and this chain of retries form a line.
 
 // errLineMoved means that the line's newest run has finished or been retried while a request was being handled. The
 // request is then handled again.
@@ -59,8 +58,8 @@ type lineEnd struct {
 	previous string
 }
 
-// retry redoes the failed work of a line's newest run. A live run reopens that work. For a finished run, a new run is
-// started.
+// retry redoes the failed work of a line's newest run. If that run is live, it reopens the work. If that run has
+// finished, retry starts a new run.
 func (l *leader) retry(ctx context.Context, request api.RetryRequest, from origin) (*api.Started, error) {
 	for {
 		end, err := ask(ctx, l, func() (lineEnd, error) { return l.findEnd(request) })
@@ -150,8 +149,8 @@ func (l *leader) retryEnded(ctx context.Context, end lineEnd, request api.RetryR
 			"run %s cannot be retried, because its records cannot be used. Check its targets, and start a new run", end.id)
 	}
 	start, err := run.RetryRun(request.Limit, request.From)
-	// A run that succeeded may still have failures under ignore_errors. They are redone only if the request names that very
-	// run.
+	// A run that succeeded may still have failures under ignore_errors. They are redone only if the request names this run,
+	// and not an earlier run of the line.
 	nothingToRetry := errors.Is(err, &api.Error{Code: api.CodeConflict}) || (err == nil && end.previous != "")
 	if run.Complete() && request.From == "" && nothingToRetry {
 		notice := "Nothing was run, because run " + end.id + " has succeeded."

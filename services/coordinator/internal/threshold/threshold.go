@@ -1,7 +1,7 @@
-// Package threshold decides whether too much has failed, and whether it still could.
+// Package threshold decides whether too many members of a group have failed, and whether that could still happen.
 //
-// Every rule is monotone: once it is breached, nothing that becomes of the unfinished can undo that, not even their
-// leaving the count. So a verdict does not depend on the order of events. An empty tally breaches nothing.
+// A breach is permanent: a rule stays breached whether the unfinished members succeed, fail or are ignored. So a verdict
+// does not depend on the order of events. An empty group breaches no rule.
 package threshold
 
 import (
@@ -51,7 +51,7 @@ func (t Tally) Status() api.Status {
 	return api.Ignored
 }
 
-// Rule is one limit.
+// Rule is one limit on the failures in a group.
 type Rule interface {
 	Breached(Tally) bool
 	// Explain describes a breach. noun is what the tally counts, in the plural.
