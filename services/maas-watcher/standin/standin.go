@@ -110,7 +110,8 @@ func hardware(h *simsite.Host) (has maassim.Hardware) {
 			has.Ports = append(has.Ports, maassim.Port{MAC: nic.MAC, Subnet: subnet})
 		}
 		for _, disk := range []string{params.DiskLayout.BootableDevice, params.DiskLayout.RootDevice} {
-			if disk = strings.TrimPrefix(disk, "/dev/"); disk != "" && !slices.Contains(has.Disks, disk) {
+			disk = strings.TrimPrefix(disk, "/dev/")
+			if disk != "" && !slices.Contains(has.Disks, disk) {
 				has.Disks = append(has.Disks, disk)
 			}
 		}
