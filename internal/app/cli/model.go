@@ -155,8 +155,8 @@ func (a *app) generateCommand(f *editFlags) *cobra.Command {
 	}
 }
 
-// edit changes the model, and prints the outcome. If a server is set and --model is not, it sends params on subject to the
-// reclass service. Otherwise it applies edit in this process.
+// edit changes the model, and prints the outcome. If a server is set and --model is not, it asks the reclass service, with
+// a request made of subject and params. Otherwise it applies the edit in this process.
 func (a *app) edit(ctx context.Context, f *editFlags, subject string, params any, edit modeledit.Edit) (err error) {
 	var outcome *api.Edit
 	dir := cmp.Or(f.dir, a.settings.Model)

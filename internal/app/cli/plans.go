@@ -118,7 +118,7 @@ func (a *app) generatePlan(f *planFlags) ([]byte, error) {
 }
 
 // planWithGenerateStage returns the plan that the model implied before its missing node files were written. It prints no
-// warnings, because loadPlan has printed them for the model's current plan. unmatched is as for applyLimit.
+// warnings, because loadPlan has printed them for the model's current plan. unmatched is applyLimit's result.
 func (a *app) planWithGenerateStage(f *planFlags) (c *checkedPlan, unmatched []string, _ error) {
 	result, err := modelplan.Options{VMsBySalt: f.vmsBySalt(), Ungenerated: true}.Generate(a.settings.Model)
 	if err != nil {
@@ -193,8 +193,8 @@ func (c *checkedPlan) build() (err error) {
 	return nil
 }
 
-// applyLimit sets only and workers from --limit. unmatched holds a warning for each part of the limit that matches no target.
-// If a source has not given its targets yet, the limit is left to the coordinator.
+// applyLimit applies --limit, and sets c.only and c.workers. If a source has not given its targets yet, applying the limit
+// is left to the coordinator. unmatched holds a warning for each part of the limit that matches no target.
 func (c *checkedPlan) applyLimit() (unmatched []string, err error) {
 	if c.request.Limit != "" && len(c.Unanswered) == 0 {
 		c.only, unmatched, err = c.Select(c.request.Limit)

@@ -106,8 +106,8 @@ func (a *app) demoCommand() *cobra.Command {
 	return cmd
 }
 
-// rehearse runs a plan in memory against a simulated site. Unless http is noDashboard, it serves the dashboard there, also
-// after the run has ended.
+// rehearse runs a plan in memory against a simulated site. Unless http is noDashboard, it serves the dashboard on that
+// address, and keeps serving it after the run has ended.
 func (a *app) rehearse(ctx context.Context, c *checkedPlan, cfg simsite.Config, http string) (err error) {
 	if slices.Contains(c.workers, api.ModelService) && a.settings.Model == "" {
 		return errors.New("the plan needs a model: name its directory with --model")
@@ -122,6 +122,7 @@ func (a *app) rehearse(ctx context.Context, c *checkedPlan, cfg simsite.Config, 
 		defer web.Close()
 		startClock = simclock.StartWatchable
 	}
+	// The clock must keep running after Ctrl-C, while the services shut down.
 	clockCtx, stopClock := context.WithCancel(context.WithoutCancel(ctx))
 	defer stopClock()
 	cfg.Plan, cfg.Model, cfg.Clock = c.Plan, a.settings.Model, startClock(clockCtx)

@@ -86,7 +86,8 @@ func (a *app) retry(ctx context.Context, s *session.Session, r retryArgs) error 
 	}
 }
 
-// retryOnServer retries a run on a server or on `muster up`. One coordinator has all the runs there, and decides alone.
+// retryOnServer retries a run on a server or on `muster up`. The coordinator there knows every earlier retry, so the
+// command only passes the request on.
 func (a *app) retryOnServer(ctx context.Context, s *session.Session, r retryArgs) error {
 	if s.UsesUpStore() {
 		if s.Mode() == session.Reading {
@@ -182,11 +183,10 @@ func (a *app) retryFinished(ctx context.Context, r retryArgs, named *api.Report)
 	return a.followRetry(ctx, s, r, started)
 }
 
-// joinOrStartRetry joins the run id, retries targets within it, or starts a new run that retries it. In the last case,
-// s moves to the new run's store.
+// joinOrStartRetry acts on the run that retryFinished has chosen, whose id is id and whose store s has open. It joins the
+// chosen run, retries targets within it, or starts a new run that retries it. In the last case, s moves to the new store.
 //
-// named is the run that the user named, and retries are its retries so far. id is named's id, or one of those retries.
-// s is a session for the store of id.
+// named is the run that the user named, and retries are its retries so far. The chosen run is one of these runs.
 func (a *app) joinOrStartRetry(
 	ctx context.Context, s *session.Session, r retryArgs, named *api.Report, id string, retries []string,
 ) (*api.Started, error) {
@@ -194,8 +194,8 @@ func (a *app) joinOrStartRetry(
 	if err != nil {
 		return nil, err
 	}
-	// joinRequest repeats the request that started the run id, and so starts nothing. The coordinator accepts it only if
-	// that run was started with the same --limit and --from.
+	// joinRequest repeats the request that started the chosen run, and so starts nothing. The coordinator accepts it only
+	// if that run was started with the same --limit and --from.
 	joinRequest := api.RetryRequest{Run: report.RetryOf, ID: id, Limit: r.Limit, From: r.From}
 	// A retry that was under way when this command started is joined, even if it has ended since.
 	endedMeanwhile := report.Finished.After(r.invoked) && report.Finished.Before(time.Now())
@@ -228,8 +228,8 @@ func (a *app) joinOrStartRetry(
 	}
 	request := r.RetryRequest
 	if id != named.Run {
-		// Name the run before id. The coordinator follows the chain from there to id, and so knows that the user named an
-		// earlier run.
+		// Ask to retry the chosen run's predecessor. The coordinator follows the chain from there to the chosen run, and so
+		// knows that the user named an earlier run.
 		request.Run = cmp.Or(report.RetryOf, id)
 	}
 	// Ask the read-only coordinator first. It answers "not found" if the request needs a new run. Any other answer, such as

@@ -6,7 +6,6 @@ import (
 	"crypto/tls"
 	"fmt"
 	"net"
-	"slices"
 	"strings"
 
 	"github.com/rs/zerolog"
@@ -90,7 +89,8 @@ func (a *app) up(ctx context.Context, listen, dashboardAddress string) error {
 	if err != nil {
 		return err
 	}
-	a.screen.Say("muster is up on %s, with: %s.", address.Host, strings.Join(slices.Insert(workers, 0, coordinator.Name), ", "))
+	running := append([]string{coordinator.Name}, workers...)
+	a.screen.Say("muster is up on %s, with: %s.", address.Host, strings.Join(running, ", "))
 	if web != nil {
 		a.printDashboardURL(web)
 	}
@@ -127,7 +127,8 @@ func (a *app) openUpStore(
 	return host, nil
 }
 
-// requireTLSOffLoopback refuses to listen on a network without TLS, because passwords and secrets would cross it in clear.
+// requireTLSOffLoopback refuses to listen on a network without TLS, because passwords and secrets would be sent
+// unencrypted.
 func requireTLSOffLoopback(listen string, tlsConfig *tls.Config) error {
 	address, err := net.ResolveTCPAddr("tcp", listen)
 	if err != nil {

@@ -82,7 +82,7 @@ func (k k8sWait) rewordSourceError(err error, kind string) error {
 }
 
 // targets returns the plan's only group: the named objects, a source that finds the objects, or with --min-ready a single
-// target that counts them. In the last case it also adds the query to the stage's parameters, with.
+// target that counts them. In the last case it also adds the query to the map of the stage's parameters.
 func (k k8sWait) targets(args []string, with map[string]any) (any, error) {
 	k.Kind = args[0]
 	if len(args) > 1 || strings.Contains(k.Kind, "/") {

@@ -41,8 +41,8 @@ func (s Store) writeError(cause error, nextStep string) *api.Error {
 			s, descriptors.Shortage(), nextStep)
 	}
 	shortCause := strings.ReplaceAll(cause.Error(), string(s)+string(filepath.Separator), "")
-	return api.Errorf(api.CodeUnavailable, "cannot write to the store %s: %s. Make room on its disk or fix the disk, and then %s",
-		s, shortCause, nextStep)
+	return api.Errorf(api.CodeUnavailable,
+		"cannot write to the store %s: %s. Make room on its disk or fix the disk, and then %s", s, shortCause, nextStep)
 }
 
 // diskFailed stops the host's services. After one failed write, NATS stores nothing more in the affected stream.

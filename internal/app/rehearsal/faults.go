@@ -44,7 +44,8 @@ func ParseFault(p *plan.Plan, text string) (simsite.Fault, error) {
 		}
 	}
 	if fault.Stage != "" && !slices.Contains(stages, fault.Stage) {
-		return fault, fmt.Errorf("%s does not take part in a stage named %q%s", fault.Target, fault.Stage, suggest.Nearest(fault.Stage, stages))
+		return fault, fmt.Errorf("%s does not take part in a stage named %q%s",
+			fault.Target, fault.Stage, suggest.Nearest(fault.Stage, stages))
 	}
 	return fault, nil
 }

@@ -166,7 +166,8 @@ func (p *Progress) Counts(report *api.Report) {
 	p.screen.setPanel(panel)
 }
 
-// firstWaits returns the first shownWaits waiting targets, in order. It avoids sorting them all, since there may be 100,000.
+// firstWaits returns the first shownWaits waiting targets, in order. It avoids sorting them all, since there may
+// be 100,000.
 func (p *Progress) firstWaits() (first []stageTarget) {
 	for work := range p.waits {
 		i, _ := slices.BinarySearchFunc(first, work, stageTarget.compare)

@@ -80,8 +80,8 @@ func table(rows [][]string) []string {
 	return lines
 }
 
-// fold wraps text to a width, and starts each continuation line with indent. It breaks only at spaces, so that a host's name
-// stays in one piece. A width of zero, which is what a pipe has, turns wrapping off.
+// fold wraps text to a width, and starts each continuation line with indent. It breaks only at spaces, so that a host's
+// name stays in one piece. A width of zero, which is what a pipe has, turns wrapping off.
 func fold(text, indent string, width int) string {
 	var folded, line string
 	for word := range strings.SplitAfterSeq(text, " ") {
