@@ -156,7 +156,7 @@ func TestRenamingAnInterfaceKeepsItsTags(t *testing.T) {
 	assert.Equal(t, []string{"sriov", "fast"}, s.machine(host).Interfaces[0].Tags)
 }
 
-// stacked puts a bond or a bridge on the boot interface, and gives the second interface an address.
+// stacked gives the host a bond or a bridge on top of its boot interface, and a static address on its second interface.
 func (s *site) stacked(kind string) {
 	m := s.machine(host)
 	back := maas.Subnet{ID: 3, Name: "back", CIDR: "203.0.113.0/24"}

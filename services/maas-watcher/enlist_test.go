@@ -43,7 +43,7 @@ func TestAShortArchitectureServesAnUpdateToo(t *testing.T) {
 	assert.False(t, s.succeeds(enlist(host, with{"architecture": "arm64"})).Changed)
 }
 
-// withAccount enlists the host with a BMC account of the plan's.
+// withAccount returns a try that enlists the host with the given BMC user and address.
 func withAccount(user, address string) bustest.Try {
 	return enlist(host, with{"power_parameters": with{
 		"power_type": "ipmi", "power_address": address, "power_user": user, "power_pass": with{"secret": "bmc"},

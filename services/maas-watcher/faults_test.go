@@ -92,7 +92,8 @@ func TestAMachineDeployedJustBeforeItsReleaseIsSpared(t *testing.T) {
 	s := newSite(t, in(maas.FailedDeployment))
 	var once sync.Once
 	s.intercept(func(r *http.Request, send roundTripper) (*http.Response, error) {
-		if strings.Contains(r.URL.Path, "/results/current") { // the watcher has decided, and is saving the log
+		// The watcher fetches the installation log after it has decided to release the machine, and before it does so.
+		if strings.Contains(r.URL.Path, "/results/current") {
 			once.Do(func() {
 				id := s.machine(host).SystemID
 				assert.NoError(t, s.operator.Release(t.Context(), id))
@@ -190,7 +191,7 @@ func TestWritesBeginFourAtATimeAndSlowOnesHoldNobodyUp(t *testing.T) {
 	var arrived atomic.Int64
 	began, all := s.Clock.Now(), make(chan struct{})
 	s.intercept(func(r *http.Request, send roundTripper) (*http.Response, error) {
-		if r.Method == http.MethodPost { // no write is answered before the last has been sent
+		if r.Method == http.MethodPost { // hold every write until all of them have arrived
 			n := arrived.Add(1)
 			assert.GreaterOrEqual(t, s.Clock.Since(began), time.Duration((n-1)/4)*10*time.Second)
 			if n == machines {
@@ -234,7 +235,8 @@ func TestAPredecessorsWriteThatLandsDuringATakeoverCounts(t *testing.T) {
 			s := newSite(t, in(c.from))
 			var once sync.Once
 			s.intercept(func(r *http.Request, send roundTripper) (*http.Response, error) {
-				if strings.HasSuffix(r.URL.Path, "/events/") && r.URL.Query().Has("id") { // the record has been read
+				// The watcher asks for a machine's events after it has read the machine. The earlier write lands in between.
+				if strings.HasSuffix(r.URL.Path, "/events/") && r.URL.Query().Has("id") {
 					once.Do(func() {
 						<-s.Clock.After(2 * time.Second)
 						assert.NoError(t, c.land(s, s.machine(host).SystemID))
@@ -307,7 +309,7 @@ func TestAnExceptionInMAASIsNotRepeatedUntilTheTimeout(t *testing.T) {
 		text, reason string
 		sent         int64
 	}{
-		{"Error determining BMC task queue for machine s00001", "bmc_unreachable", 1}, // from MAAS 3.6 on
+		{"Error determining BMC task queue for machine s00001", "bmc_unreachable", 1}, // MAAS 3.6 and later
 		{"'NoneType' object has no attribute 'vlan'", "refused", 3},
 	} {
 		s := newSite(t, in(maas.Ready))

@@ -1,6 +1,6 @@
 package maaswatcher_test
 
-// These are the nine faults of salt-formula-maas's machine states, each shown to be absent.
+// The machine states of salt-formula-maas have nine known bugs. These tests show that muster has none of them.
 
 import (
 	"bytes"
@@ -65,7 +65,7 @@ func TestFault3AHopelessWaitEndsAtOnceWithItsReason(t *testing.T) {
 	s.fails(within(forever, wait("kvm1", nil)), "not_found", "no machine named kvm1")
 	s.fails(within(forever, retry(wait("broken", nil))), "wrong_status", "Broken, which does not lead to Ready")
 
-	// A machine that has passed one wait is watched further, and read anew by the next.
+	// After a wait has succeeded, the watcher keeps watching the machine, and the next wait sees its new status.
 	s.succeeds(wait(host, nil))
 	s.maas.Inject(host, maassim.FailCommissioning, 1)
 	require.NoError(t, s.operator.Commission(t.Context(), s.machine(host).SystemID, false))

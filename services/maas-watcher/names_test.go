@@ -57,7 +57,8 @@ func TestTwoTargetsThatMeanOneMachineBothFail(t *testing.T) {
 	for _, name := range []string{"n01", host, "keen-otter", "new", "a", "b"} {
 		s.untouched(name)
 	}
-	s.succeeds(s.among(release(host, nil), release("kvm01.dc2.example", nil))) // which means no machine
+	// The second name matches no machine, so the two targets do not conflict.
+	s.succeeds(s.among(release(host, nil), release("kvm01.dc2.example", nil)))
 }
 
 func TestAReportGivesMAASsOwnName(t *testing.T) {

@@ -65,8 +65,8 @@ func TestAReadyMachineIsErasedIfItStillHoldsAnInstallation(t *testing.T) {
 	assert.True(t, s.succeeds(erase).Changed, "the erasure before the last installation does not count")
 }
 
-// erasingOnEveryRelease is a MAAS 3.5 with that setting. It adds its erasure to one that is asked for, and shows Disk
-// erasing only if there is exactly one.
+// erasingOnEveryRelease starts a site that behaves like MAAS 3.5 with enable_disk_erasing_on_release set. If a release also
+// asks for an erasure, that MAAS queues two. It shows the status Disk erasing only if there is exactly one.
 func erasingOnEveryRelease(t *testing.T, m maassim.Machine) *site {
 	s := newSite(t, m)
 	s.intercept(func(r *http.Request, send roundTripper) (*http.Response, error) {
@@ -111,7 +111,7 @@ func TestAnErasureThatTheLogLacksIsRepeatedOnlyOnRequest(t *testing.T) {
 	s.fails(retry(erase), api.ReasonOutcomeUnknown, "shows no erasure")
 	s.accepted(host, maassim.Writes{Released: 1})
 
-	erase.Started = s.Clock.Now() // as after muster retry
+	erase.Started = s.Clock.Now() // `muster retry` gives the work a new start time
 	s.Do(retry(erase))
 	s.accepted(host, maassim.Writes{Released: 2, Other: 1})
 }
@@ -168,7 +168,7 @@ func TestASuccessorDoesNotReleaseTheNextInstallation(t *testing.T) {
 	released := make(chan struct{})
 	s.intercept(func(r *http.Request, send roundTripper) (*http.Response, error) {
 		answer, err := send(r)
-		if r.Method == http.MethodPost { // the watcher learns nothing more before it is stopped
+		if r.Method == http.MethodPost { // hold back the response until the watcher has been stopped
 			close(released)
 			<-r.Context().Done()
 		}

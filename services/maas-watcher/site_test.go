@@ -32,14 +32,14 @@ const (
 
 type with = map[string]any
 
-// site is a bus, a simulated MAAS, and another operator's client for it.
+// site is a bus and a simulated MAAS. operator is a second MAAS client, with which a test changes machines without muster.
 type site struct {
 	*bustest.Bus
 	t        *testing.T
 	maas     *maassim.MAAS
 	operator *maas.Client
 	config   maaswatcher.Config
-	passed   int // how many of the host's changes until has seen
+	passed   int // how many of the host's status changes the until method has consumed
 }
 
 func newSite(t *testing.T, machines ...maassim.Machine) *site {
@@ -47,7 +47,7 @@ func newSite(t *testing.T, machines ...maassim.Machine) *site {
 	return siteWith(t, func(*maassim.Config) {}, machines...)
 }
 
-// siteWith lets a test change how MAAS is set up.
+// siteWith is like newSite, but first calls change on the simulator's configuration.
 func siteWith(t *testing.T, change func(*maassim.Config), machines ...maassim.Machine) *site {
 	t.Helper()
 	s := &site{Bus: bustest.Start(t), t: t}
@@ -77,7 +77,7 @@ func siteWith(t *testing.T, change func(*maassim.Config), machines ...maassim.Ma
 	return s
 }
 
-// watched is a site whose watcher runs.
+// watched returns a new site with the watcher already started.
 func watched(t *testing.T, machines ...maassim.Machine) *site {
 	t.Helper()
 	s := newSite(t, machines...)
@@ -94,7 +94,7 @@ type roundTripper func(*http.Request) (*http.Response, error)
 
 func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
 
-// intercept puts a function between MAAS and the watchers that start from now on.
+// intercept sends every MAAS request through f. It affects only watchers that are started afterwards.
 func (s *site) intercept(f func(r *http.Request, send roundTripper) (*http.Response, error)) {
 	network := &http.Transport{}
 	s.t.Cleanup(network.CloseIdleConnections)
@@ -108,7 +108,7 @@ func (s *site) machine(name string) maas.Machine {
 	return m
 }
 
-// until lets simulated time pass until the host has shown a status, be it for a moment.
+// until lets simulated time pass until the host has entered a status, however briefly.
 func (s *site) until(status maas.Status) {
 	for !slices.ContainsFunc(s.maas.Changes(host)[s.passed:], func(c maassim.Change) bool { return c.To == status }) {
 		<-s.Clock.After(time.Second)
@@ -174,7 +174,7 @@ func release(name string, params with) bustest.Try {
 	return bustest.Try{Action: spec.Release.Action(), Target: name, With: params}
 }
 
-// among gives a try a plan in which the others are targets of the same stage.
+// among returns the try with a plan attached. The plan has one stage, whose targets are those of try and of others.
 func (s *site) among(try bustest.Try, others ...bustest.Try) bustest.Try {
 	try.Plan = &plan.Plan{Stages: []plan.Stage{{Name: "stage", Action: try.Action.Name}}}
 	for i, each := range append(others, try) {
@@ -189,7 +189,8 @@ func (s *site) among(try bustest.Try, others ...bustest.Try) bustest.Try {
 	return try
 }
 
-// after gives a try a plan in which an earlier stage does something else to its target.
+// after returns the try with a two-stage plan attached. The first stage has the action of earlier, and the second stage is
+// the try's own.
 func (s *site) after(earlier, try bustest.Try) bustest.Try {
 	first := s.among(earlier).Plan
 	try = s.among(try)

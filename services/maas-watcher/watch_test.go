@@ -19,7 +19,8 @@ import (
 
 func (s *site) status(name string) api.Fact { return s.Fact(api.NounMachine, api.WhatStatus, name) }
 
-// A status that passes between two reads is not published, so these tests have each one stay until it has been.
+// The watcher misses a status that begins and ends between two polls. So these tests hold the machine in each status until
+// the watcher has published it.
 func TestStatusIsPublishedWithNoRun(t *testing.T) {
 	s := newSite(t, in(maas.Ready))
 	s.config.ListInterval = 2 * time.Minute

@@ -103,7 +103,8 @@ func TestAnswersThatAreNotMAASs(t *testing.T) {
 			fmt.Fprint(w, "<html>Sign in</html>")
 		},
 		"clock is more than 5 minutes behind": func(w http.ResponseWriter, _ *http.Request) {
-			http.Error(w, "Expired timestamp", http.StatusUnauthorized) // and a proxy has put its own Date on it
+			// The Date header agrees with our clock, as if a proxy had replaced it. So the client cannot correct for the skew.
+			http.Error(w, "Expired timestamp", http.StatusUnauthorized)
 		},
 	} {
 		server := httptest.NewServer(handler)
