@@ -7,8 +7,8 @@ import (
 	"strings"
 )
 
-// ErrNobody is the error of Select for a pattern that picks no target.
-var ErrNobody = errors.New("the limit picks no target")
+// ErrNoTargets is the error that Select returns if the pattern picks no target.
+var ErrNoTargets = errors.New("the limit picks no target")
 
 // Select returns the targets that an Ansible pattern picks, in plan order. A pattern that picks none is an error.
 //
@@ -53,7 +53,7 @@ func (p *Plan) Select(pattern string) (targets []int, warnings []string, err err
 		}
 	}
 	if len(targets) == 0 {
-		return nil, warnings, fmt.Errorf("%w%s", ErrNobody, strings.Join(append([]string{""}, warnings...), ": "))
+		return nil, warnings, fmt.Errorf("%w%s", ErrNoTargets, strings.Join(append([]string{""}, warnings...), ": "))
 	}
 	return targets, warnings, nil
 }

@@ -63,7 +63,7 @@ func (a *app) loadPlanToRun(f *planFlags, args []string) (*checkedPlan, error) {
 	c, err := a.loadPlan(f, args)
 	fromModel := len(args) == 0
 	switch {
-	case fromModel && errors.Is(err, plan.ErrNobody):
+	case fromModel && errors.Is(err, plan.ErrNoTargets):
 		c, unmatched, err := a.planWithGenerateStage(f)
 		a.warn(unmatched)
 		return c, err

@@ -73,7 +73,7 @@ func (inv *Inventory) selectHosts(pattern string) ([]string, error) {
 	if len(unmatched) > 0 {
 		return nil, fmt.Errorf("in the inventory, %s", unmatched[0])
 	}
-	if errors.Is(err, plan.ErrNobody) {
+	if errors.Is(err, plan.ErrNoTargets) {
 		return nil, nil
 	}
 	names := make([]string, len(picked))
