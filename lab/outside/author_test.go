@@ -89,6 +89,11 @@ func (a *author) exits(code int, args ...string) musterlab.Ended {
 	return ended
 }
 
+// awaitWhy waits until `muster why` prints the text about a run.
+func (a *author) awaitWhy(run, text string) {
+	require.Eventually(a.t, func() bool { return strings.Contains(a.Run("muster", "why", run).Out, text) }, soon, often)
+}
+
 // up starts `muster up` on free ports.
 func (a *author) up() *labtest.Process {
 	up := a.Start("muster", "up", "--listen", "127.0.0.1:0", "--http", "off")

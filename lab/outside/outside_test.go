@@ -85,7 +85,7 @@ func TestAnEmbeddedRun(t *testing.T) {
 func TestAKilledWorkerIsRestartedAndAKilledMusterLeavesNoneBehind(t *testing.T) {
 	a := newAuthor(t)
 	run := a.Start("muster", "run", a.File(waitPlan), "--id", "job")
-	require.Eventually(t, func() bool { return strings.Contains(a.Run("muster", "why", "job").Out, "no greeting yet") }, soon, often)
+	a.awaitWhy("job", "no greeting yet")
 	first := children(run)
 	require.Len(t, first, 1)
 	environment := a.read(fmt.Sprintf("/proc/%d/environ", first[0]))
@@ -108,6 +108,23 @@ func TestAKilledWorkerIsRestartedAndAKilledMusterLeavesNoneBehind(t *testing.T) 
 	require.NoError(t, os.Mkdir("greetings", 0o700))
 	a.write("greetings/db1.txt", "")
 	a.exits(0, "resume", "job")
+}
+
+func TestARunCanBeReadAndCancelledWhileTheProgramIsMissing(t *testing.T) {
+	a := newAuthor(t)
+	live := a.Start("muster", "run", a.File(waitPlan), "--id", "live")
+	killed := a.Start("muster", "run", a.File(waitPlan), "--id", "killed")
+	a.awaitWhy("live", "no greeting yet")
+	a.awaitWhy("killed", "no greeting yet")
+	killed.Kill()
+	report, _ := a.Report("cancel", "killed")
+	assert.Equal(t, api.Cancelled, report.Status, "cancel starts the worker of an interrupted run")
+
+	require.NoError(t, os.Remove("muster-example"))
+	assert.Contains(t, a.exits(2, "validate", "plan.yaml").Err, "build the worker first")
+	assert.Contains(t, a.exits(0, "runs").Out, "live")
+	a.exits(0, "cancel", "live")
+	assert.Equal(t, 1, live.Wait())
 }
 
 func TestOnMusterUpItSpeaksForNoOtherService(t *testing.T) {
@@ -196,9 +213,7 @@ func TestGivenOnlyAManifestMusterWaitsForTheWorkerToConnect(t *testing.T) {
 
 	operator := a.With("NATS_URL=" + a.url("operator"))
 	run := operator.Start("muster", "run", "plan.yaml", "--id", "job")
-	require.Eventually(t, func() bool {
-		return strings.Contains(operator.Run("muster", "why", "job").Out, "muster-example")
-	}, soon, often)
+	a.awaitWhy("job", "muster-example")
 	elsewhere := exec.Command("./muster-example")
 	elsewhere.Env = a.With("NATS_URL=" + a.url("example")).Env
 	labtest.Start(t, elsewhere)

@@ -32,7 +32,7 @@ type Config struct {
 func Serve(ctx context.Context, w worker.Config) error {
 	// A named backend needs settings of its own. Otherwise a mistyped `via` would act on whichever cluster ~/.kube/config
 	// points at.
-	if w.Backend != task.DefaultBackend && len(w.Settings) == 0 {
+	if w.Backend != "" && w.Backend != task.DefaultBackend && len(w.Settings) == 0 {
 		return fmt.Errorf("not configured: set backends.%s.kubernetes.kubeconfig or .context in muster.yaml", w.Backend)
 	}
 	settings, err := action.ReadSettings[spec.Settings](w.Settings)

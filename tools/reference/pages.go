@@ -89,7 +89,8 @@ func (p *page) rows(prefix string, defaults reflect.Value, listed map[reflect.Ty
 	for _, field := range keyed(defaults.Type()) {
 		key, value, shown := prefix+keyOf(field), defaults.FieldByIndex(field.Index), ""
 		takes, inner := kindOf(field.Type)
-		if !value.IsZero() && inner == nil {
+		// A default of type any only marks a missing key.
+		if !value.IsZero() && inner == nil && value.Kind() != reflect.Interface {
 			text, _ := json.Marshal(value.Interface())
 			shown = "`" + strings.Trim(string(text), `"`) + "`"
 		}

@@ -177,10 +177,17 @@ func (a *app) rootCommand() *cobra.Command {
 	return root
 }
 
+// needOutsideWorkers lists the commands that always load the setting `workers`, which runs the programs that it lists.
+var needOutsideWorkers = []string{"cluster", "doctor", "env", "rehearse", "resume", "retry", "run", "up", "validate"}
+
 func (a *app) loadSettings(cmd *cobra.Command) (err error) {
 	given := map[string]string{}
 	cmd.Root().PersistentFlags().VisitAll(func(flag *pflag.Flag) { given[flag.Name] = flag.Value.String() })
-	a.settings, err = settings.Load(services.Catalog(), given, a.LookupEnv)
+	load := settings.LoadDeferred
+	if slices.Contains(needOutsideWorkers, cmd.Name()) {
+		load = settings.Load
+	}
+	a.settings, err = load(services.Catalog(), given, a.LookupEnv)
 	if err != nil {
 		return err
 	}

@@ -66,6 +66,9 @@ func (s *Session) startCoordinator(ctx context.Context, beforeCoordinator func()
 // workerServices returns the named workers, ready to serve the store. If the workers need a model and the settings name
 // none, it sets the settings' model to the one that the store's run was started with.
 func (o *Opener) workerServices(store embedded.Store, workers []string) ([]embedded.Service, error) {
+	if err := o.Settings.LoadOutside(); err != nil {
+		return nil, err
+	}
 	if store.Exists() && slices.Contains(workers, api.ModelService) {
 		metadata, err := store.Metadata()
 		if err != nil {

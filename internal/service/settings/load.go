@@ -22,6 +22,25 @@ func LoadPartial(own action.Catalog, flags map[string]string, lookupEnv func(str
 	return load(&Settings{Catalog: own, partial: true}, flags, lookupEnv)
 }
 
+// LoadDeferred is Load for a command that may not need the outside workers, such as `muster status`. It neither runs nor
+// reads them, so the command works even if one is missing. LoadOutside completes the settings later.
+func LoadDeferred(builtIn action.Catalog, flags map[string]string, lookupEnv func(string) (string, bool)) (*Settings, error) {
+	loadAll := func() (*Settings, error) { return Load(builtIn, flags, lookupEnv) }
+	return load(&Settings{Catalog: builtIn, loadAll: loadAll}, flags, lookupEnv)
+}
+
+// LoadOutside adds the outside workers and their settings, if LoadDeferred has left them out.
+func (s *Settings) LoadOutside() error {
+	if s.loadAll == nil {
+		return nil
+	}
+	all, err := s.loadAll()
+	if err == nil {
+		s.Catalog, s.Outside, s.backends, s.loadAll = all.Catalog, all.Outside, all.backends, nil
+	}
+	return err
+}
+
 // environment looks a variable up.
 type environment func(string) (string, bool)
 

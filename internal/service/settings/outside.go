@@ -14,7 +14,7 @@ import (
 // workersKey lists the outside workers. It is read before the other settings, since the workers add settings.
 const workersKey = "workers"
 
-// addOutside adds each outside worker to the catalogue.
+// addOutside adds each outside worker to the catalogue. For LoadDeferred, it only notes whether there are any.
 func (s *Settings) addOutside(document document, env environment) error {
 	file, err := document.read([]setting{{key: workersKey, isList: true}}, nil, true)
 	if err != nil {
@@ -23,6 +23,10 @@ func (s *Settings) addOutside(document document, env environment) error {
 	list := env.source(workersKey)
 	if list.text == "" {
 		list = file.under("")(workersKey)
+	}
+	if s.loadAll != nil {
+		s.partial = list.text != ""
+		return nil
 	}
 	s.Outside = map[string]string{}
 	for entry := range strings.SplitSeq(list.text, ",") {

@@ -46,6 +46,8 @@ type Settings struct {
 	backends map[string]action.Values
 	// partial is true if muster.yaml may have settings of workers that Catalog lacks.
 	partial bool
+	// loadAll reads the settings again, with the outside workers. It is set only by LoadDeferred.
+	loadAll func() (*Settings, error)
 }
 
 func (s *Settings) general() []setting {

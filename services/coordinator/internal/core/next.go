@@ -93,6 +93,9 @@ func (r *Run) examine(w *work, m Moment) *Record {
 		list.join(w)
 		return nil
 	}
+	if result := w.checkInputs(); result != nil {
+		return r.ended(w, m.Now, *result)
+	}
 	if w.writes() {
 		if holder := r.locks.holder(w); holder != nil {
 			holder.awaitingUnlock.join(w)

@@ -90,32 +90,57 @@ func TestOversizedOutputsNeverEnterTheLog(t *testing.T) {
 	}
 }
 
-func TestTheLargestOutputsFitTheReservedRoomAndEachPage(t *testing.T) {
-	w := startOutputsRun(t, "h[1:150]")
-	run := w.run("run")
-	reserved, used := run.Room(), 0
+func TestAnInputThatIsTooLargeFailsTheStageThatNeedsIt(t *testing.T) {
+	for _, terse := range []bool{false, true} {
+		w := startOutputsRun(t, "a")
+		w.terse = terse
+		w.endTry(api.Succeeded, padded("fingerprint", 600))
+		w.endTry(api.Succeeded, nil)
+		row := w.rows("run")[[2]string{"key", "a"}]
+		assert.Equal(t, []any{api.ReasonInvalid, 0}, []any{row.Reason, row.Attempts})
+	}
+}
+
+// playLargestOutputs finishes a run in which each result has the largest input and the largest outputs. It returns the
+// bytes that the run adds to the log.
+func playLargestOutputs(w *world) (used int) {
+	largest := padded("other", api.MaxOutputs-530)
+	largest["fingerprint"] = strings.Repeat("x", 510)
 	for ; len(w.tasks) > 0; w.settle() {
 		for _, m := range w.open() {
-			order, _ := json.Marshal(m)
-			used += len(order)
-			result := api.Result{Status: api.Succeeded, Outputs: padded("fingerprint", api.MaxOutputs)}
-			if m.Stage != "ssh" && m.Try == 1 {
+			update, _ := json.Marshal(m)
+			used += len(update)
+			result := api.Result{Status: api.Succeeded, Outputs: largest}
+			if m.Stage == "vm" && m.Try == 1 {
 				result.Status = api.Failed
+			}
+			if m.Stage == "key" {
+				assert.Equal(w.t, largest["fingerprint"], m.Inputs["fingerprint"])
 			}
 			w.answer(m, result)
 		}
 	}
-	require.True(t, run.Finished())
+	require.Equal(w.t, api.Succeeded, w.run("run").Report().Status)
 	for _, record := range w.log[1:] {
 		used += len(record)
 	}
-	assert.Less(t, int64(used), reserved)
+	return used
+}
 
-	const message = 1 << 20 // NATS's default limit
-	assert.Less(t, len(w.log[len(w.log)-1]), message, "the finished record")
-	page, err := run.Targets(api.TargetsRequest{})
+func TestANearlyFullLogKeepsOnlyInputsWithinTheReservedRoom(t *testing.T) {
+	w := startOutputsRun(t, "h[1:150]")
+	w.terse = true
+	reserved := w.run("run").Room()
+	assert.Less(t, int64(playLargestOutputs(w)), reserved)
+	assert.NotContains(t, w.rows("run")[[2]string{"vm", "h1"}].Outputs, "other")
+}
+
+func TestTheLargestOutputsFitEachPage(t *testing.T) {
+	w := startOutputsRun(t, "h[1:150]")
+	playLargestOutputs(w)
+	page, err := w.run("run").Targets(api.TargetsRequest{})
 	require.NoError(t, err)
 	data, _ := json.Marshal(page)
-	assert.Less(t, len(data), message)
-	assert.Len(t, w.rows("run"), 450)
+	assert.Less(t, len(data), 1<<20, "NATS's default limit")
+	assert.Contains(t, w.rows("run")[[2]string{"key", "h150"}].Outputs, "other")
 }

@@ -30,7 +30,7 @@ func Heading(id string, started time.Time, start *Start) *api.Report {
 func (r *Run) Report() *api.Report {
 	report := Heading(r.id, r.started, r.start)
 	report.Total, report.Lost = r.targetTally.Total(), r.targetTally.Failed
-	report.Services, report.Budget = r.services(false), r.lossBudget(r.targetTally)
+	report.Services, report.Budget = r.workers, r.lossBudget(r.targetTally)
 	if r.stop != nil {
 		report.Status, report.Message = api.Stopping, r.stop.Message
 	}

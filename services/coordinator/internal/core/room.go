@@ -27,17 +27,17 @@ func (r *Run) RoomFor(refs []Ref) (room int64) {
 }
 
 // logCost returns the bytes of log to reserve for the work. Each try takes two records and two task updates, with
-// their subjects and headers. Even a terse record keeps the outputs, because later stages depend on them.
+// their subjects and headers. Even a terse record keeps the outputs that are inputs of the target's actions.
 func (w *work) logCost() int64 {
 	const fixed = 3 << 10
 	names := len(w.target.Name) + len(w.stage.Name) + len(w.run.id)
 	perTry := fixed + 8*names + len(w.target.Parent)
 	if w.stage.hasWorker() {
-		perTry += api.MaxOutputs
+		perTry += len(w.target.inputKeys()) * maxInput
 	} else {
 		perTry += maxSignalRecords * 3 * names // an event.wait has signal records instead of task updates
 	}
-	payload := len(w.stage.action.Inputs) * api.MaxOutputs // each input may come from another result
+	payload := len(w.stage.action.Inputs) * maxInput
 	for _, layer := range w.params() {
 		payload += min(len(layer), InlineParams)
 	}

@@ -9,7 +9,6 @@
 package core
 
 import (
-	"cmp"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -30,6 +29,7 @@ type Run struct {
 	targets []*target
 	byName  map[string]*target
 	locks   *Locks
+	workers []string // all that the run uses
 
 	tasks    int         // how many tries have been opened
 	stop     *api.Record // the stopping record, or nil
@@ -112,6 +112,7 @@ func New(rec Record, locks *Locks) (*Run, error) {
 		return nil, fmt.Errorf("the first record of run %s holds no plan", rec.Run)
 	}
 	r := &Run{id: rec.Run, start: rec.Start, started: rec.Time, locks: locks, byName: map[string]*target{}}
+	r.workers = r.start.Plan.Workers(r.start.Only)
 	r.addTargets()
 	if err := r.addStages(); err != nil {
 		return nil, err
@@ -240,31 +241,6 @@ func (r *Run) stageNamed(name string) *stage {
 		return r.stages[i]
 	}
 	return nil
-}
-
-// learn keeps a result's address and outputs for the target's later tries and stages.
-func (t *target) learn(result api.Result) {
-	t.reported.address = cmp.Or(result.Address, t.reported.address)
-	if len(result.Outputs) == 0 {
-		return
-	}
-	for _, w := range t.works {
-		for _, key := range w.stage.action.Inputs {
-			if value, ok := result.Outputs[key]; ok {
-				t.reported.inputs = merge(t.reported.inputs, map[string]any{key: value})
-			}
-		}
-	}
-}
-
-// inputs returns the outputs of the target's earlier results that the work's action asks for.
-func (w *work) inputs() (inputs map[string]any) {
-	for _, key := range w.stage.action.Inputs {
-		if value, ok := w.target.reported.inputs[key]; ok {
-			inputs = merge(inputs, map[string]any{key: value})
-		}
-	}
-	return inputs
 }
 
 // family yields the target and all of its descendants, breadth first.

@@ -80,19 +80,14 @@ func (r *Run) LargeParams() (layers []json.RawMessage) {
 	return slices.DeleteFunc(layers, func(layer json.RawMessage) bool { return len(layer) <= InlineParams })
 }
 
-// services lists the workers that the run uses. If unfinished is true, it leaves out the finished stages.
-func (r *Run) services(unfinished bool) (names []string) {
+// Needs lists the services that the run's unfinished stages need.
+func (r *Run) Needs() []string {
+	needed := map[string]bool{}
 	for _, s := range r.stages {
-		if s.hasWorker() && len(s.works) > 0 && (!unfinished || s.tally.Unfinished > 0) {
-			names = append(names, s.worker())
+		if s.hasWorker() && s.tally.Unfinished > 0 {
+			needed[s.worker()] = true
+			needed[api.ModelService] = needed[api.ModelService] || r.start.Plan.UsesModel
 		}
 	}
-	if r.start.Plan.UsesModel && len(names) > 0 {
-		names = append(names, api.ModelService)
-	}
-	slices.Sort(names)
-	return slices.Compact(names)
+	return slices.DeleteFunc(slices.Clone(r.workers), func(name string) bool { return !needed[name] })
 }
-
-// Needs lists the services that the run's unfinished stages need.
-func (r *Run) Needs() []string { return r.services(true) }

@@ -138,6 +138,9 @@ func (r *Run) endTry(w *work, m Moment, at time.Time, result api.Result) *Record
 	result.Address = cmp.Or(result.Address, w.result.Address)
 	result.Changes = merge(w.result.Changes, result.Changes)
 	result.Outputs = mergeOutputs(w.result.Outputs, result.Outputs)
+	if m.Terse {
+		result.Outputs = w.target.usedOutputs(result.Outputs)
+	}
 	rec := r.ended(w, m.Now, trim(result, m.Terse))
 
 	next := at.Add(w.stage.RetryDelay)
@@ -165,20 +168,6 @@ func merge(older, newer map[string]any) map[string]any {
 	merged := maps.Clone(older)
 	maps.Copy(merged, newer)
 	return merged
-}
-
-// mergeOutputs adds a try's outputs to those of the earlier tries, within api.MaxOutputs. If both do not fit together, it
-// keeps only the newer outputs. If the newer outputs alone are too large, it keeps only the older ones.
-func mergeOutputs(older, newer map[string]any) map[string]any {
-	if len(newer) == 0 {
-		return older
-	}
-	for _, outputs := range []map[string]any{merge(older, newer), newer} {
-		if data, _ := json.Marshal(outputs); len(data) <= api.MaxOutputs {
-			return outputs
-		}
-	}
-	return older
 }
 
 // trim applies the size limits to a result's message and changes, and drops a malformed address.

@@ -27,6 +27,8 @@ type world struct {
 	runs  []*core.Run
 	log   [][]byte
 	tasks map[string]task.Message // the open ones, by subject
+	// terse makes the log nearly full.
+	terse bool
 	// onRecord sees each record before it is applied.
 	onRecord func(core.Record)
 }
@@ -38,7 +40,7 @@ func newWorld(t testing.TB) *world {
 }
 
 func (w *world) moment() core.Moment {
-	return core.Moment{Now: w.now, Since: w.since, Through: w.now, Grace: 2 * time.Minute}
+	return core.Moment{Now: w.now, Since: w.since, Through: w.now, Grace: 2 * time.Minute, Terse: w.terse}
 }
 
 func (w *world) run(id string) *core.Run {
