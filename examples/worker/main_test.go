@@ -10,7 +10,7 @@ import (
 )
 
 func TestGreetWritesOnceAndEndsTheWait(t *testing.T) {
-	w := workertest.Start(t, serve, workertest.Config{Settings: action.Values{"example.dir": t.TempDir()}})
+	w := workertest.Start(t, declaration, serve, workertest.Config{Settings: action.Values{"example.dir": t.TempDir()}})
 	hello := workertest.Try{Target: "web1", With: map[string]any{"greeting": "Hello"}}
 
 	if got := w.Do(wait.Action(), workertest.Try{Target: "web1", Timeout: wait.Timeout}); got.Reason != api.ReasonTimeout {

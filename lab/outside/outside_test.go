@@ -116,6 +116,9 @@ func TestARunCanBeReadAndCancelledWhileTheProgramIsMissing(t *testing.T) {
 	killed := a.Start("muster", "run", a.File(waitPlan), "--id", "killed")
 	a.awaitWhy("live", "no greeting yet")
 	a.awaitWhy("killed", "no greeting yet")
+	orphaned := a.Start("muster", "run", a.File(waitPlan), "--id", "orphaned")
+	a.awaitWhy("orphaned", "no greeting yet")
+	orphaned.Kill()
 	killed.Kill()
 	report, _ := a.Report("cancel", "killed")
 	assert.Equal(t, api.Cancelled, report.Status, "cancel starts the worker of an interrupted run")
@@ -123,6 +126,7 @@ func TestARunCanBeReadAndCancelledWhileTheProgramIsMissing(t *testing.T) {
 	require.NoError(t, os.Remove("muster-example"))
 	assert.Contains(t, a.exits(2, "validate", "plan.yaml").Err, "build the worker first")
 	assert.Contains(t, a.exits(0, "runs").Out, "live")
+	assert.Contains(t, a.exits(0, "cancel", "orphaned").Out, "cancelled")
 	a.exits(0, "cancel", "live")
 	assert.Equal(t, 1, live.Wait())
 }
@@ -214,9 +218,11 @@ func TestGivenOnlyAManifestMusterWaitsForTheWorkerToConnect(t *testing.T) {
 	operator := a.With("NATS_URL=" + a.url("operator"))
 	run := operator.Start("muster", "run", "plan.yaml", "--id", "job")
 	a.awaitWhy("job", "muster-example")
+	assert.Contains(t, a.exits(1, "doctor").Out, "not connected")
 	elsewhere := exec.Command("./muster-example")
 	elsewhere.Env = a.With("NATS_URL=" + a.url("example")).Env
 	labtest.Start(t, elsewhere)
 	assert.Zero(t, run.Wait(), run.Output())
+	assert.Contains(t, a.exits(0, "doctor").Out, "example: running")
 	assert.Equal(t, "Hello, web1\n", a.read("greetings/web1.txt"))
 }

@@ -20,7 +20,7 @@ var duration = flag.Duration("for", 0, "how long to soak")
 const (
 	// pace is the time between rounds. It keeps the whole soak to about a tenth of a core.
 	pace = 30 * time.Second
-	// minDuration makes the warm-up longer than the two minutes for which the services remember some data.
+	// The services cache some data for two minutes. minDuration keeps the warm-up longer than that.
 	minDuration = 9 * time.Minute
 )
 

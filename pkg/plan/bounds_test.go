@@ -27,7 +27,7 @@ func TestOutsizeTextIsRefusedWithItsLineInAShortMessage(t *testing.T) {
 		{withTargets(`{name: a, address: "fe80::1%` + long + `"}`), "", "f:2: address must be"},
 		{withTargets(`{name: a, address: "fe80::1%\u202e"}`), "", "f:2: address must be"},
 		{withTargets("{name: a, parent: " + long + "}"), "", "f:2: parent:"},
-		{withTargets(`{name: a, labels: {"\n\e": 1}}, {name: a, labels: {"\n\e": 2}}`), "", "f:2: a has another"},
+		{withTargets(`{name: a, labels: {"\n\e": 1}}, {name: a, labels: {"\n\e": 2}}`), "", "f:2: a has a different"},
 		{awaiting("limits: {where: {rack: " + long + "}, max_failures: 1}"), "", "f:3: where has 614404 bytes"},
 		{awaiting("limits: {per: " + long + ", max_failures: 1}"), "", "f:3: per has 614400 bytes"},
 		{awaiting("concurrency: {per: " + long + ", max: 1}"), "", "f:3: per has 614400 bytes"},

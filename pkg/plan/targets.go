@@ -137,7 +137,7 @@ func (p *parser) define(t Target, source targetSource) int {
 	into := &p.plan.Targets[i]
 	agree := func(what, old, given string) string {
 		if old != "" && given != "" && old != given {
-			p.fail(source.node, "%s has another %s than on line %d", t.Name, what, p.targets[i].node.Line)
+			p.fail(source.node, "%s has a different %s on line %d", t.Name, what, p.targets[i].node.Line)
 		}
 		return cmp.Or(old, given)
 	}

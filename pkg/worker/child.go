@@ -7,6 +7,7 @@ import (
 	"crypto/x509"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"os"
 	"os/signal"
 	"syscall"
@@ -33,7 +34,7 @@ func serveAsChild(declared action.Worker, serve Serve) {
 func runChild(declared action.Worker, serve Serve, log zerolog.Logger) error {
 	var launch outside.Launch
 	input := bufio.NewReader(os.Stdin)
-	if line, _ := input.ReadBytes('\n'); json.Unmarshal(line, &launch) != nil {
+	if line, _ := input.ReadBytes('\n'); json.Unmarshal(line, &launch) != nil || launch.Server == "" {
 		return errors.New("only muster may run the command `child`; to start the worker yourself, run it without a command")
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
@@ -42,6 +43,8 @@ func runChild(declared action.Worker, serve Serve, log zerolog.Logger) error {
 		for {
 			if _, err := input.ReadBytes('\n'); err != nil {
 				// The parent has died. The next muster takes the lease over at once, so this process must stop acting now.
+				// So must the processes that it has started. muster gave this program a process group of its own.
+				_ = syscall.Kill(0, syscall.SIGKILL)
 				os.Exit(1)
 			}
 			stop()
@@ -56,9 +59,10 @@ func runChild(declared action.Worker, serve Serve, log zerolog.Logger) error {
 		return err
 	}
 	defer conn.Close()
-	return serve(ctx, Config{
+	return callServe(ctx, serve, Config{
 		Conn: conn, Backend: launch.Backend, Settings: launch.Settings, Secrets: launch.Secrets, Allow: policy.Check,
-		Holder: launch.Holder, Log: log.Level(launch.LogLevel),
+		Holder: launch.Holder, Log: log.Level(launch.LogLevel), Declaration: &declared,
+		onRun: func() { fmt.Fprintln(os.Stderr, "\n"+outside.ServingLine) },
 	})
 }
 

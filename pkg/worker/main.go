@@ -55,9 +55,9 @@ func serveAlone(declared action.Worker, serve Serve, known action.Catalog) {
 	}
 	program.Main(func(ctx context.Context, p daemon.Process) error {
 		s := p.Settings
-		return serve(ctx, Config{
+		return callServe(ctx, serve, Config{
 			Conn: p.Conn, Backend: s.Backend, Settings: s.Values(declared, s.Backend), Secrets: s.Secrets,
-			Allow: s.Allow.Check, Log: p.Log,
+			Allow: s.Allow.Check, Log: p.Log, Declaration: &declared,
 		})
 	})
 }

@@ -2,7 +2,11 @@ package worker
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
+	"maps"
+	"math"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -95,6 +99,9 @@ func (s scrubber) outputs(outputs map[string]any) (map[string]any, error) {
 	if err != nil {
 		return nil, fmt.Errorf("the action's outputs cannot be encoded as JSON: %w", err)
 	}
+	if hasInexactNumber(plain) {
+		return nil, errors.New("an output is a number of 2^53 or more, which JSON readers would round; output it as a string")
+	}
 	plain = s.value(plain).(map[string]any)
 	data, _ = json.Marshal(plain) // plain JSON values always marshal
 	if len(data) > api.MaxOutputs {
@@ -151,4 +158,16 @@ func (l scrubbedLog) WriteLevel(level zerolog.Level, line []byte) (int, error) {
 	delete(fields, zerolog.LevelFieldName)
 	event.Fields(l.value(fields)).Msg(l.text(message))
 	return len(line), nil
+}
+
+func hasInexactNumber(value any) bool {
+	switch value := value.(type) {
+	case float64:
+		return math.Abs(value) >= 1<<53
+	case map[string]any:
+		return hasInexactNumber(slices.Collect(maps.Values(value)))
+	case []any:
+		return slices.ContainsFunc(value, hasInexactNumber)
+	}
+	return false
 }

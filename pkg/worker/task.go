@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/muster-fleet/muster/pkg/action"
+
 	"github.com/rs/zerolog"
 
 	"github.com/muster-fleet/muster/pkg/api"
@@ -74,6 +76,9 @@ func (t *Task) LookAgainIn(interval time.Duration) { t.interval = interval }
 // called: see Begin. Under --check, Change never calls write, and its error ends the try as a success that reports what
 // would change.
 func (t *Task) Change(key string, value any, write func() error) error {
+	if t.try.handler.effect == action.Waits {
+		return errNoEffect
+	}
 	if t.Check {
 		t.Record(key, value)
 		return errWouldChange
@@ -91,6 +96,9 @@ func (t *Task) Change(key string, value any, write func() error) error {
 // Use Begin in place of [Task.Change] if the changes are known only afterwards, and report them with [Task.Record].
 // Begin ignores --check, so test [Task.Check] yourself.
 func (t *Task) Begin(start func() error) error {
+	if t.try.handler.effect == action.Waits {
+		return errNoEffect
+	}
 	if t.last || !t.mayBegin() {
 		return errNotBegun
 	}
@@ -202,3 +210,6 @@ func Fail(reason, format string, args ...any) error {
 func Ignore(reason, format string, args ...any) error {
 	return &statusError{status: api.Ignored, reason: reason, message: fmt.Sprintf(format, args...)}
 }
+
+// errNoEffect refuses a write by an action that is declared to only read. Such an action holds no lock on its target.
+var errNoEffect = Fail(api.ReasonWorkerFault, "the action tried to write, but its Spec lacks Effect: action.Changes")

@@ -25,8 +25,11 @@ type Config struct {
 	// Conn is the connection to NATS, such as [bus.Connect] returns.
 	Conn *nats.Conn
 	// Backend tells workers of the same service apart, such as one for each of two MAAS regions. A stage picks a backend
-	// with `via`. A worker with an empty Backend serves the stages that have no `via`.
+	// with `via`. The backend "default" serves the stages that have no `via`; New takes an empty Backend to mean that.
 	Backend string
+	// Declaration, if set, is what muster has been told of this worker. [Worker.Run] then refuses to start unless the worker
+	// serves all of it, and the values of its secret settings are masked. [Main] sets it.
+	Declaration *action.Worker
 	// Settings are the worker's settings for this backend. Read them with [action.ReadSettings].
 	Settings action.Values
 	// Secrets is a directory. A parameter {secret: NAME} gets its value from the file NAME in that directory.
@@ -48,6 +51,9 @@ type Config struct {
 	// OnTry, if set, is called before the first look of each try. It returns nil to let the try go on, or an error from
 	// [Fail] to fail the try. Rehearsals use OnTry to inject failures.
 	OnTry func(*Task) error
+
+	// onRun, if set, is called once Run has accepted the worker.
+	onRun func()
 }
 
 // Func takes one look at a target, and at most the steps towards its goal that need no waiting. It returns
@@ -125,6 +131,9 @@ func New(cfg Config, service action.Service) *Worker {
 		handlers: map[string]handler{}, requests: map[string]bus.Handler{}, byTarget: map[string][]*try{},
 	}
 	w.log = w.scrub().logger()
+	for _, secret := range cfg.secretSettings() {
+		w.Conceal(secret)
+	}
 	w.Answer(task.AllowSubject(w.name()), bus.JSON(w.checkPlan))
 	w.Doctor(func(context.Context) (string, error) { return "running; it has no backend check", nil })
 	return w
@@ -217,6 +226,12 @@ func (w *Worker) Announce(what, name string, data any) {
 // Run serves until ctx ends, and then returns nil. It stands by while another copy of the worker holds the backend's
 // lease. It retries after any error from NATS.
 func (w *Worker) Run(ctx context.Context) error {
+	if err := w.checkDeclaration(); err != nil {
+		return err
+	}
+	if w.cfg.onRun != nil {
+		w.cfg.onRun()
+	}
 	js, _ := jetstream.New(w.cfg.Conn) // only an option can make it fail
 	w.js = js
 	claim := lease.Claim{Name: w.name(), Holder: w.cfg.Holder, Log: w.cfg.Log}

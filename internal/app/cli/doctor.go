@@ -5,9 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"time"
+
+	"github.com/muster-fleet/muster/internal/service/outside"
 
 	"github.com/nats-io/nats.go"
 	"github.com/rs/zerolog"
@@ -149,19 +153,32 @@ func (a *app) checkStores(ctx context.Context) (findings []api.Finding) {
 }
 
 // checkUp returns the failed findings of the `muster up` that serves the data directory, if one is running. They matter
-// because new runs go to that server.
-func (a *app) checkUp(ctx context.Context) (failed []api.Finding) {
+// because new runs go to that server. It also returns a finding for each worker that connects from elsewhere, since only
+// that server can reach such a worker.
+func (a *app) checkUp(ctx context.Context) (shown []api.Finding) {
 	up, _ := a.connectToUp(ctx) // checkStores has already reported any error
 	if up == nil {
 		return nil
 	}
 	defer up.Close()
-	for _, finding := range checkServices(ctx, up) {
+	findings := checkServices(ctx, up)
+	for _, finding := range findings {
 		if !finding.OK {
-			failed = append(failed, api.Finding{Service: "muster up", Message: finding.Service + ": " + finding.Message})
+			shown = append(shown, api.Finding{Service: "muster up", Message: finding.Service + ": " + finding.Message})
 		}
 	}
-	return failed
+	for _, name := range slices.Sorted(maps.Keys(a.settings.Outside)) {
+		if outside.IsProgram(a.settings.Outside[name]) {
+			continue
+		}
+		finding := failedFinding(name, errors.New("not connected to `muster up`; `workers` has only its manifest, so start it"))
+		isCopy := func(f api.Finding) bool { return f.Service == name || strings.HasPrefix(f.Service, name+"/") }
+		if i := slices.IndexFunc(findings, isCopy); i >= 0 {
+			finding = findings[i]
+		}
+		shown = append(shown, finding)
+	}
+	return shown
 }
 
 // checkSettings starts each configured worker, and asks it to try its backend. Each worker gets an empty in-memory server,

@@ -24,7 +24,7 @@ func (s *Session) Drive(ctx context.Context, workers []string) error {
 // DriveToCancel is like Drive, but publishes a command to cancel the run before the coordinator starts. The coordinator
 // reads that command before it decides anything, so the run starts no new work.
 func (s *Session) DriveToCancel(ctx context.Context, workers []string, runID string) error {
-	return s.drive(ctx, workers, func() error {
+	return s.drive(ctx, s.opener.availableWorkers(workers), func() error {
 		body, _ := json.Marshal(api.RunRequest{Run: runID}) // cannot fail
 		_, err := s.host.JetStream().Publish(ctx, api.CommandCancel, body)
 		return err
@@ -63,12 +63,25 @@ func (s *Session) startCoordinator(ctx context.Context, beforeCoordinator func()
 	return s.host.Serve(ctx, s.host.Coordinator(cfg))
 }
 
+// availableWorkers loads the outside workers if a run needs any, and leaves out those that are missing. A run must be
+// cancellable without them.
+func (o *Opener) availableWorkers(workers []string) []string {
+	isUnknown := func(name string) bool {
+		service, _ := embedded.SplitWorkerName(name)
+		_, known := o.Settings.Catalog.Worker(service)
+		return !known
+	}
+	if slices.ContainsFunc(workers, isUnknown) {
+		if err := o.Settings.LoadOutside(); err != nil {
+			o.Log.Warn().Err(err).Msg("cancelling without the outside workers")
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(workers), isUnknown)
+}
+
 // workerServices returns the named workers, ready to serve the store. If the workers need a model and the settings name
 // none, it sets the settings' model to the one that the store's run was started with.
 func (o *Opener) workerServices(store embedded.Store, workers []string) ([]embedded.Service, error) {
-	if err := o.Settings.LoadOutside(); err != nil {
-		return nil, err
-	}
 	if store.Exists() && slices.Contains(workers, api.ModelService) {
 		metadata, err := store.Metadata()
 		if err != nil {

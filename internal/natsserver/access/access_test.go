@@ -9,6 +9,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/muster-fleet/muster/pkg/action"
+
 	"github.com/muster-fleet/muster/services"
 
 	"github.com/nats-io/nats.go"
@@ -32,11 +34,11 @@ type site struct {
 
 func newSite(t *testing.T) site {
 	t.Helper()
-	server, err := broker.Start(broker.Config{Workers: services.Catalog(), Dir: t.TempDir()})
+	server, err := broker.Start(broker.Config{Workers: catalog(), Dir: t.TempDir()})
 	require.NoError(t, err)
 	t.Cleanup(server.Stop)
 	s := site{t, map[string]*nats.Conn{}}
-	for _, user := range access.Names(services.Catalog()) {
+	for _, user := range access.Names(catalog()) {
 		conn, err := server.Connect(user)
 		require.NoError(t, err)
 		t.Cleanup(conn.Close)
@@ -78,11 +80,18 @@ const (
 	workers   = modellers + " port-prober"
 )
 
+// catalog returns the workers that the tests name. Any other worker gets its rights by the same rules.
+func catalog() action.Catalog {
+	return slices.DeleteFunc(services.Catalog(), func(w action.Worker) bool {
+		return !slices.Contains(strings.Fields(workers), w.Name)
+	})
+}
+
 func TestEachUserReachesOnlyItsOwnSubjects(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
 	ears := map[string]func() []*nats.Msg{"": s.listen(access.Admin, "muster.>", "stored.>", "$KV.>", "$O.>", "$JS.API.>")}
-	for _, u := range access.Users(services.Catalog()) {
+	for _, u := range access.Users(catalog()) {
 		ears[u.Name] = s.listen(u.Name, u.Serves...)
 	}
 	// taker is the user who receives the subject; "" means JetStream. senders are the users who may publish to the subject,
@@ -146,7 +155,7 @@ func TestNobodyOverhearsASecret(t *testing.T) {
 	t.Parallel()
 	const secret, ours = "hunter2", "kube-watcher reclass coordinator admin"
 	s, ears := newSite(t), map[string]func() []*nats.Msg{}
-	for _, user := range access.Names(services.Catalog()) {
+	for _, user := range access.Names(catalog()) {
 		if !slices.Contains(strings.Fields(ours+" operator"), user) {
 			ears[user] = s.listen(user, ">", "_INBOX.>", "_R_.>", "muster.>", "stored.>", "$O.>", "_INBOX.kube-watcher.>")
 		}

@@ -1,20 +1,20 @@
 package outside
 
 import (
-	"bufio"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"os/exec"
+	"os"
+	"sync"
 	"time"
 
 	"github.com/jonboulle/clockwork"
 	"github.com/rs/zerolog"
 
 	"github.com/muster-fleet/muster/internal/process/backoff"
-	"github.com/muster-fleet/muster/internal/text/printable"
 	"github.com/muster-fleet/muster/pkg/action"
 )
 
@@ -35,37 +35,40 @@ type Launch struct {
 	LogLevel zerolog.Level       `json:"log_level"`
 }
 
+// ServingLine is what a child prints once its settings are accepted and it begins to serve.
+const ServingLine = `{"serving":true}`
+
 const (
 	// stopTimeout is how long a child gets to stop before it is killed.
 	stopTimeout = 5 * time.Second
-	// A child is given up if it dies maxQuickExits times in a row, each time within quickExit of its start.
-	maxQuickExits = 5
-	quickExit     = 10 * time.Second
+	// maxFailedStarts is how often a child may die before it has ever served.
+	maxFailedStarts = 5
+	// healthyLife is how long a child must live for the delay between restarts to start over.
+	healthyLife = time.Minute
 )
 
-// Run runs the program as a child process until ctx ends, and restarts it if it crashes. It returns an error if the
-// program reports one, such as a wrong setting, or if it keeps crashing at its start.
+// Run runs the program as a child process until ctx ends, and restarts it whenever it stops. Run returns an error only if
+// the program has never served, as with a wrong setting. So a run whose action crashes the worker cannot take a server down.
 func Run(ctx context.Context, program string, launch Launch, log zerolog.Logger) error {
-	delays, quickExits := backoff.New(100*time.Millisecond, 5*time.Second), 0
-	for {
-		started := time.Now()
-		output := &childOutput{log: log}
+	delays, hasServed := backoff.New(100*time.Millisecond, 15*time.Second), false
+	for starts := 1; ; starts++ {
+		started, output := time.Now(), &childOutput{log: log.With().Str("program", program).Logger()}
 		exit := runOnce(ctx, program, launch, output)
-		if ctx.Err() != nil {
-			return nil
-		}
+		hasServed = hasServed || output.served
 		if output.fatal != "" {
-			return errors.New(output.fatal)
+			exit = errors.New(output.fatal)
 		}
-		if time.Since(started) > quickExit {
+		switch {
+		case ctx.Err() != nil:
+			return nil
+		case !hasServed && output.fatal != "":
+			return exit
+		case !hasServed && starts == maxFailedStarts:
+			return fmt.Errorf("%s has stopped %d times before it began to serve: %w", program, starts, exit)
+		case time.Since(started) > healthyLife:
 			delays.Reset()
-			quickExits = 0
 		}
-		quickExits++
-		if quickExits == maxQuickExits {
-			return fmt.Errorf("%s has stopped %d times in a row just after its start: %w", program, quickExits, exit)
-		}
-		log.Warn().Err(exit).Str("program", program).Msg("the worker has stopped; starting it again")
+		output.log.Warn().Err(exit).Msg("the worker has stopped; starting it again")
 		if delays.Wait(ctx, clockwork.NewRealClock()) != nil {
 			return nil
 		}
@@ -74,67 +77,34 @@ func Run(ctx context.Context, program string, launch Launch, log zerolog.Logger)
 
 // runOnce returns how the program ended. That is never nil.
 func runOnce(ctx context.Context, program string, launch Launch, output *childOutput) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
 	cmd := command(ctx, program, CommandChild)
 	input, err := cmd.StdinPipe()
 	if err != nil {
 		return err
 	}
-	cmd.Cancel = func() error {
-		_, err := io.WriteString(input, "stop\n")
+	cmd.Cancel, cmd.WaitDelay = nil, stopTimeout // the line below asks it to stop, and it is killed only after the delay
+	lines, writer, err := os.Pipe()
+	if err != nil {
 		return err
 	}
-	cmd.WaitDelay = stopTimeout
-	lines, writer := io.Pipe()
+	defer lines.Close()
 	cmd.Stdout, cmd.Stderr = writer, writer
-	copied := make(chan struct{})
-	go func() {
-		defer close(copied)
-		output.copy(lines)
-	}()
-	if err = cmd.Start(); err == nil {
-		_ = json.NewEncoder(input).Encode(launch) // if the program has died, Wait says how
-		err = cmd.Wait()
-	}
+	err = cmd.Start()
 	writer.Close()
-	<-copied
-	if err == nil || errors.Is(err, exec.ErrWaitDelay) {
-		return errors.New("exit status 0")
+	if err != nil {
+		return err
 	}
-	return err
-}
-
-// childOutput passes a child's output on to muster's log.
-type childOutput struct {
-	log zerolog.Logger
-	// fatal is the error with which the program ended, if it logged one.
-	fatal string
-}
-
-func (o *childOutput) copy(from io.Reader) {
-	lines := bufio.NewReaderSize(from, 64<<10)
-	for {
-		line, _, err := lines.ReadLine() // a longer line comes in pieces
-		if err != nil {
-			return
-		}
-		o.write(line)
-	}
-}
-
-func (o *childOutput) write(line []byte) {
-	var fields map[string]any
-	_ = json.Unmarshal(line, &fields) // other text, such as a panic's trace, has no level
-	name, _ := fields[zerolog.LevelFieldName].(string)
-	message, _ := fields[zerolog.MessageFieldName].(string)
-	delete(fields, zerolog.LevelFieldName)
-	delete(fields, zerolog.MessageFieldName)
-	switch level, err := zerolog.ParseLevel(name); {
-	case len(line) == 0:
-	case name == "" || err != nil:
-		o.log.Warn().Msg(printable.Line(string(line)))
-	case level == zerolog.FatalLevel:
-		o.fatal = printable.Line(message)
-	default:
-		o.log.WithLevel(level).Fields(fields).Msg(message)
-	}
+	var copying sync.WaitGroup
+	copying.Go(func() { output.copy(lines) })
+	go func() { // if the program has died, these writes fail, and Wait says why
+		_ = json.NewEncoder(input).Encode(launch)
+		<-ctx.Done()
+		_, _ = io.WriteString(input, "stop\n")
+	}()
+	err = wait(cmd)
+	_ = lines.SetReadDeadline(time.Now().Add(time.Second)) // a process that has left the group may hold the pipe open
+	copying.Wait()
+	return cmp.Or(err, errors.New("exit status 0"))
 }

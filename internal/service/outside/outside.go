@@ -62,15 +62,22 @@ func Load(path string) (action.Worker, error) {
 func readManifest(path string) ([]byte, error) { return textfile.Read(path, maxManifestMiB) }
 
 func askManifest(program string) ([]byte, error) {
-	if _, err := os.Stat(program); err != nil {
+	info, err := os.Stat(program)
+	if err != nil {
 		return nil, fmt.Errorf("%s: %w; build the worker first, or correct the path", program, errors.Unwrap(err))
+	}
+	if info.IsDir() || info.Mode()&0o111 == 0 {
+		return nil, fmt.Errorf("%s is neither an executable file nor a manifest, whose name ends in .json", program)
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), answerTimeout)
 	defer cancel()
 	stdout, stderr := &limitedBuffer{limit: maxManifestMiB << 20, onOverflow: cancel}, &limitedBuffer{limit: 2 << 10}
 	cmd := command(ctx, program, CommandManifest)
 	cmd.Stdout, cmd.Stderr = stdout, stderr
-	err := cmd.Run()
+	err = cmd.Start()
+	if err == nil {
+		err = wait(cmd)
+	}
 	switch {
 	case stdout.overflowed:
 		return nil, fmt.Errorf("`%s manifest` printed more than %d MiB", program, maxManifestMiB)
@@ -78,6 +85,9 @@ func askManifest(program string) ([]byte, error) {
 		return nil, fmt.Errorf("`%s manifest` did not end within %s", program, answerTimeout)
 	case err != nil:
 		return nil, fmt.Errorf("`%s manifest` failed: %w%s", program, err, stderr.quoted())
+	}
+	if !json.Valid(stdout.data) {
+		return nil, fmt.Errorf("`%s manifest` must print only JSON; call worker.Main before you print anything", program)
 	}
 	return stdout.data, nil
 }
@@ -113,6 +123,14 @@ func command(ctx context.Context, program, name string) *exec.Cmd {
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	cmd.WaitDelay = time.Second
 	return cmd
+}
+
+// wait waits for a program to end, and then kills whatever it has started. Those processes must not go on acting beside the
+// program's next copy.
+func wait(cmd *exec.Cmd) error {
+	err := cmd.Wait()
+	_ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) // it fails if the group is empty
+	return err
 }
 
 // limitedBuffer keeps the start of a program's output.

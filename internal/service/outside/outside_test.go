@@ -66,7 +66,8 @@ func TestABadManifestIsRefusedWithItsCause(t *testing.T) {
 
 		"build the worker first":   filepath.Join(t.TempDir(), "absent"),
 		"exit status 3: no config": write(t, "worker", "#!/bin/sh\necho no config >&2; exit 3"),
-		"line 1 is not JSON":       write(t, "worker", "#!/bin/sh\necho usage: worker"),
+		"neither an executable":    t.TempDir(),
+		"must print only JSON":     write(t, "worker", "#!/bin/sh\necho usage: worker"),
 		"printed more than 1 MiB":  write(t, "worker", "#!/bin/sh\nyes"),
 	} {
 		_, err := outside.Load(path)
@@ -108,14 +109,33 @@ func TestAValidationThatCrashesRefusesThePlan(t *testing.T) {
 	}
 }
 
-func TestAChildIsRestartedUntilItKeepsCrashingOrReportsAnError(t *testing.T) {
+func TestAChildThatNeverServesIsGivenUp(t *testing.T) {
 	var log bytes.Buffer
-	err := outside.Run(t.Context(), program(t, "echo panic: oops >&2; exit 2"), outside.Launch{}, zerolog.New(&log))
-	assert.ErrorContains(t, err, "5 times in a row")
-	assert.Equal(t, 5, strings.Count(log.String(), "panic: oops"))
+	crash := program(t, `printf 'panic: bad key hunter2\n\nmain.main()\n\t/src/main.go:12 +0x1d\n' >&2; exit 2`)
+	assert.ErrorContains(t, outside.Run(t.Context(), crash, outside.Launch{}, zerolog.New(&log)), "5 times before it began")
+	assert.Equal(t, 5, strings.Count(log.String(), "/src/main.go:12"))
+	assert.NotContains(t, log.String(), "hunter2")
 
 	fatal := program(t, `echo '{"level": "fatal", "message": "dns.key is wrong"}' >&2; exit 2`)
 	assert.EqualError(t, outside.Run(t.Context(), fatal, outside.Launch{}, zerolog.Nop()), "dns.key is wrong")
+}
+
+func TestAChildThatHasServedIsRestartedWithoutWhatItStarted(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
+	pids := filepath.Join(t.TempDir(), "pids")
+	child := program(t, `sleep 600 & echo $! >>`+pids+`; echo '`+outside.ServingLine+`'
+		[ $(wc -l <`+pids+`) = 6 ] && echo '{"level": "error", "message": "sixth"}'; exit 1`)
+	log := zerolog.New(&cancelOnWrite{cancel: cancel}).Level(zerolog.ErrorLevel)
+	require.NoError(t, outside.Run(ctx, child, outside.Launch{}, log))
+	text, err := os.ReadFile(pids)
+	require.NoError(t, err)
+	assert.Len(t, strings.Fields(string(text)), 6)
+	for pid := range strings.FieldsSeq(string(text)) {
+		assert.Eventually(t, func() bool {
+			arguments, _ := os.ReadFile("/proc/" + pid + "/cmdline") // empty once it has been killed
+			return len(arguments) == 0
+		}, time.Minute, time.Millisecond)
+	}
 }
 
 // cancelOnWrite is a log buffer that cancels a context as soon as the child process logs anything.
@@ -132,7 +152,8 @@ func (c *cancelOnWrite) Write(data []byte) (int, error) {
 func TestAChildIsAskedToStopBeforeItIsKilled(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	log := &cancelOnWrite{cancel: cancel}
-	child := program(t, `read -r launch; echo "got $launch"; read -r word; echo "told to $word"`)
+	child := program(t, `say() { echo "{\"level\": \"info\", \"message\": \"$1\"}"; }
+		read -r launch; say "got $(echo "$launch" | tr -d '"')"; read -r word; say "told to $word"`)
 	require.NoError(t, outside.Run(ctx, child, outside.Launch{Backend: "east"}, zerolog.New(log)))
 	assert.Regexp(t, `(?s)got .*east.*told to stop`, log.String())
 }

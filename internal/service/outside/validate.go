@@ -81,6 +81,8 @@ func validateWith(v *validator, w *action.Worker) {
 // idleTimeout is how long a validating process is kept for the next question. One plan may have thousands.
 const idleTimeout = time.Second
 
+var errNoAnswer = fmt.Errorf("no answer within %s", answerTimeout)
+
 // validator starts the program when a question comes, and stops it when questions have stopped coming.
 type validator struct {
 	program string
@@ -88,6 +90,8 @@ type validator struct {
 	mu      sync.Mutex
 	process *validating // nil while the program is not running
 	idle    *time.Timer
+	// hungAt is when the program last failed to answer in time.
+	hungAt time.Time
 }
 
 // validating is a running `PROGRAM validate`.
@@ -115,6 +119,9 @@ func (v *validator) ask(q Question) (time.Duration, error) {
 }
 
 func (v *validator) exchange(q Question) (answer Answer, err error) {
+	if time.Since(v.hungAt) < idleTimeout { // do not wait again for each of the plan's stages
+		return answer, errNoAnswer
+	}
 	if v.process == nil {
 		if v.process, err = startValidating(v.program); err != nil {
 			return answer, err
@@ -131,7 +138,9 @@ func (v *validator) exchange(q Question) (answer Answer, err error) {
 		err = p.answers.Decode(&answer)
 	}
 	if !timeout.Stop() {
-		err = fmt.Errorf("no answer within %s", answerTimeout)
+		v.stop()
+		v.hungAt = time.Now()
+		return answer, errNoAnswer
 	}
 	if err != nil {
 		v.stop()
@@ -166,5 +175,5 @@ func startValidating(program string) (*validating, error) {
 		return nil, err
 	}
 	context.AfterFunc(ctx, func() { out.Close() }) // a process that the program started may hold the pipe open
-	return &validating{json.NewEncoder(in), json.NewDecoder(out), stderr, kill, cmd.Wait}, nil
+	return &validating{json.NewEncoder(in), json.NewDecoder(out), stderr, kill, func() error { return wait(cmd) }}, nil
 }

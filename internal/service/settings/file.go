@@ -48,15 +48,18 @@ type file struct {
 	backends []string
 
 	all, perBackend []setting
-	skipUnknown     bool
+	skip            skipFunc
 }
 
-// read returns the values of these settings. Any other key is an error, unless skipUnknown is set and the key is at the
+// skipFunc tells whether to skip an unknown key.
+type skipFunc func(key string, value *yaml.Node) bool
+
+// read returns the values of these settings. Any other key is an error, unless skip accepts it and it is at the
 // top of the file or of a backend.
-func (d document) read(general, perBackend []setting, skipUnknown bool) (*file, error) {
+func (d document) read(general, perBackend []setting, skip skipFunc) (*file, error) {
 	f := &file{
 		name: d.name, values: map[string]value{},
-		all: slices.Concat(general, perBackend), perBackend: perBackend, skipUnknown: skipUnknown,
+		all: slices.Concat(general, perBackend), perBackend: perBackend, skip: skip,
 	}
 	if d.root == nil {
 		return f, nil
@@ -106,7 +109,7 @@ func (f *file) read(n *yaml.Node, prefix string, valid []string) error {
 			err = f.read(node, prefix+key+".", keys(f.perBackend))
 		case len(inner) > 0:
 			err = f.read(node, prefix+key+".", inner)
-		case !slices.Contains(valid, key) && f.skipUnknown && isTop(prefix):
+		case !slices.Contains(valid, key) && isTop(prefix) && f.skip(key, node):
 			continue
 		case !slices.Contains(valid, key):
 			return fmt.Errorf("%s is not a setting%s", origin, suggest.Nearest(key, append(heads, "backends")))
@@ -140,7 +143,8 @@ func (f *file) isList(path string) bool {
 func joined(list *yaml.Node, origin string) (*yaml.Node, error) {
 	var items []string
 	for _, item := range list.Content {
-		if item = cmp.Or(item.Alias, item); item.Kind != yaml.ScalarNode {
+		item = cmp.Or(item.Alias, item)
+		if item.Kind != yaml.ScalarNode {
 			return nil, fmt.Errorf("%s must be a list of names", origin)
 		}
 		items = append(items, item.Value)
@@ -150,4 +154,10 @@ func joined(list *yaml.Node, origin string) (*yaml.Node, error) {
 
 func (f *file) under(prefix string) source {
 	return func(key string) value { return f.values[prefix+key] }
+}
+
+// skips tells whether an unknown key may belong to a worker that the catalogue lacks. A worker's settings are in a section,
+// so a misspelt general setting is still an error.
+func (s *Settings) skips(key string, value *yaml.Node) bool {
+	return s.partial && (value.Kind == yaml.MappingNode || value.ShortTag() == "!!null" || strings.Contains(key, "."))
 }

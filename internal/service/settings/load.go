@@ -24,7 +24,9 @@ func LoadPartial(own action.Catalog, flags map[string]string, lookupEnv func(str
 
 // LoadDeferred is Load for a command that may not need the outside workers, such as `muster status`. It neither runs nor
 // reads them, so the command works even if one is missing. LoadOutside completes the settings later.
-func LoadDeferred(builtIn action.Catalog, flags map[string]string, lookupEnv func(string) (string, bool)) (*Settings, error) {
+func LoadDeferred(
+	builtIn action.Catalog, flags map[string]string, lookupEnv func(string) (string, bool),
+) (*Settings, error) {
 	loadAll := func() (*Settings, error) { return Load(builtIn, flags, lookupEnv) }
 	return load(&Settings{Catalog: builtIn, loadAll: loadAll}, flags, lookupEnv)
 }
@@ -67,7 +69,7 @@ func load(s *Settings, flags map[string]string, env environment) (*Settings, err
 			return nil, err
 		}
 	}
-	file, err := document.read(s.general(), s.backendSettings(nil), s.partial)
+	file, err := document.read(s.general(), s.backendSettings(nil), s.skips)
 	if err != nil {
 		return nil, err
 	}

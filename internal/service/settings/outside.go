@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"go.yaml.in/yaml/v3"
+
 	"github.com/muster-fleet/muster/internal/service/outside"
 
 	"github.com/muster-fleet/muster/pkg/action"
@@ -16,7 +18,8 @@ const workersKey = "workers"
 
 // addOutside adds each outside worker to the catalogue. For LoadDeferred, it only notes whether there are any.
 func (s *Settings) addOutside(document document, env environment) error {
-	file, err := document.read([]setting{{key: workersKey, isList: true}}, nil, true)
+	skipAll := func(string, *yaml.Node) bool { return true }
+	file, err := document.read([]setting{{key: workersKey, isList: true}}, nil, skipAll)
 	if err != nil {
 		return err
 	}

@@ -47,3 +47,14 @@ func TestAnOutsideWorkerGetsNoOtherSettingsValue(t *testing.T) {
 		assert.ErrorContains(t, err, want)
 	}
 }
+
+func TestWithoutLoadingOutsideWorkersOnlyTheirSectionsAreSkipped(t *testing.T) {
+	noEnv := func(string) (string, bool) { return "", false }
+	for text, isValid := range map[string]bool{
+		"workers: [absent]\ndns: {key: a}\nlb.pool: b": true, "workers: [absent]\ndatta: /tmp": false, "dns: {key: a}": false,
+	} {
+		_, _ = load(t, nil, nil, values{"muster.yaml": text}) // only to write the file
+		_, err := settings.LoadDeferred(nil, nil, noEnv)
+		assert.Equal(t, isValid, err == nil, text)
+	}
+}

@@ -12,7 +12,7 @@ import (
 	"github.com/muster-fleet/muster/internal/wire/store"
 )
 
-// maxUploadTime is how long after its last chunk an unfinished upload counts as abandoned.
+// An unfinished upload counts as abandoned once it has had no new chunk for maxUploadTime.
 const maxUploadTime = 10 * time.Minute
 
 // Sweep deletes each object for which garbage returns true. It also purges two things that NATS would keep for ever: the

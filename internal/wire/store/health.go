@@ -72,7 +72,7 @@ func checkHealth(ctx context.Context, js jetstream.JetStream) error {
 		return explain(ctx, conn, api.StreamLog, err)
 	}
 	if conn.Opts.Name == coordinator {
-		// The coordinator does not trust the note, because any reader of the log could have written it.
+		// Any user who may read the log can also write this note. So the coordinator checks the streams itself.
 		noted := problem
 		if problem, err = examineStreams(ctx, conn); err != nil {
 			return err

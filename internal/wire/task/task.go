@@ -44,7 +44,7 @@ type Message struct {
 	Address       string `json:"address,omitempty"`
 	Parent        string `json:"parent,omitempty"`
 	ParentAddress string `json:"parent_address,omitempty"`
-	// Inputs holds the latest value of each output that the action asks for.
+	// Inputs holds the outputs of earlier stages that the action's Spec lists under Inputs. The latest value wins.
 	Inputs map[string]any `json:"inputs,omitempty"`
 
 	// Notes are what workers have stored for this stage and target, in this try or an earlier try.

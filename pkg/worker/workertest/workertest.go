@@ -4,10 +4,14 @@ package workertest
 
 import (
 	"context"
+	"encoding/json"
 	"os"
 	"path/filepath"
 	"testing"
 	"time"
+
+	"github.com/muster-fleet/muster/internal/wire/task"
+	"github.com/muster-fleet/muster/pkg/plan"
 
 	"github.com/stretchr/testify/require"
 
@@ -23,21 +27,32 @@ type Config struct {
 	Settings action.Values
 	// Secrets holds the value of each {secret: NAME} by name.
 	Secrets map[string]string
+	// Files holds the content of each {file: PATH} by path.
+	Files map[string]string
 }
 
 // Worker is a running worker. It stops when its test ends.
 type Worker struct {
-	bus  *bustest.Bus
-	run  func(context.Context) error
-	stop func()
+	t        testing.TB
+	declared action.Worker
+	files    map[string]string
+	bus      *bustest.Bus
+	run      func(context.Context) error
+	stop     func()
 }
 
-// Start starts a worker. The test fails if serve returns an error.
-func Start(t testing.TB, serve worker.Serve, cfg Config) *Worker {
+// Start starts a worker, given what its main function passes to worker.Main. The test fails if the declaration or the
+// settings are not valid, or if serve returns an error.
+func Start(t testing.TB, declared action.Worker, serve worker.Serve, cfg Config) *Worker {
 	t.Helper()
-	w := &Worker{bus: bustest.Start(t)}
+	_, err := declared.Manifest()
+	require.NoError(t, err)
+	for _, setting := range declared.Settings {
+		require.False(t, setting.Required && cfg.Settings[setting.Key] == "", "the setting %s is required", setting.Key)
+	}
+	w := &Worker{t: t, declared: declared, files: cfg.Files, bus: bustest.Start(t)}
 	own := w.bus.Worker()
-	own.Settings, own.Secrets = cfg.Settings, t.TempDir()
+	own.Declaration, own.Backend, own.Settings, own.Secrets = &declared, task.DefaultBackend, cfg.Settings, t.TempDir()
 	for name, value := range cfg.Secrets {
 		path := filepath.Join(own.Secrets, name)
 		require.NoError(t, os.MkdirAll(filepath.Dir(path), 0o700))
@@ -57,7 +72,7 @@ func (w *Worker) Restart() {
 // Try describes one try of an action. Only Target is required. The fields are those of worker.Task.
 type Try struct {
 	Target, Address, Parent string
-	// With holds the parameters, as a plan's `with` would.
+	// With holds the parameters, as a plan's `with` would. The test fails if muster would refuse such a plan.
 	With         map[string]any
 	Inputs       map[string]any
 	Check, Retry bool
@@ -71,9 +86,37 @@ func (w *Worker) Do(a action.Action, try Try) api.Result { return w.Open(a, try)
 // Open starts a try without waiting for its result. Use it to change the backend or restart the worker during the try.
 func (w *Worker) Open(a action.Action, try Try) *OpenTry {
 	return &OpenTry{w.bus.Open(bustest.Try{
-		Action: a, Target: try.Target, Address: try.Address, Parent: try.Parent, With: try.With, Inputs: try.Inputs,
+		Action: a, Target: try.Target, Address: try.Address, Parent: try.Parent, With: w.params(a, try), Inputs: try.Inputs,
 		Check: try.Check, Retry: try.Retry, Timeout: try.Timeout,
 	})}
+}
+
+// params passes a try's parameters through the plan parser, and puts the files' contents in place.
+func (w *Worker) params(a action.Action, try Try) (with map[string]any) {
+	w.t.Helper()
+	target := map[string]any{"name": try.Target, "parent": try.Parent}
+	stage := map[string]any{"name": "stage", "action": a.Name, "targets": "all", "with": try.With}
+	text, err := json.Marshal(map[string]any{"targets": map[string]any{"all": []any{target}}, "stages": []any{stage}})
+	require.NoError(w.t, err)
+	document, err := plan.Read("the try", text)
+	require.NoError(w.t, err)
+	attached := &api.Attachments{Files: map[string]string{}}
+	for path := range w.files {
+		attached.Files[path] = path // in place of a hash
+	}
+	p, err := document.Build(plan.Inputs{Catalog: action.Catalog{w.declared}, Attached: attached})
+	require.NoError(w.t, err)
+	require.Empty(w.t, p.Unread, "Config.Files lacks these")
+
+	with = map[string]any{}
+	for key, raw := range p.Params(0, 0) {
+		with[key] = raw
+		var upload map[string]string
+		if json.Unmarshal(raw, &upload) == nil && upload[action.UploadKey] != "" {
+			with[key] = w.files[upload[action.UploadKey]]
+		}
+	}
+	return with
 }
 
 // Find asks the worker for the targets of a source.

@@ -68,7 +68,8 @@ func (m standIn) Place(h *simsite.Host) (boots bool, err error) {
 		// If a stage comes before the release, that stage expects the old installation to be up. The host must then
 		// boot at once.
 	case spec.Wait.Name:
-		switch status = awaited(h, stage); status {
+		status = awaited(h, stage)
+		switch status {
 		case maas.Ready:
 			status = maas.Commissioning
 		case maas.Deployed:

@@ -78,7 +78,7 @@ type Journal struct {
 
 	damage   []store.Damage
 	reported bool // see Reported
-	// marked is the sequence up to which the log's mark covers the log.
+	// marked is the last sequence of the log that has been recorded in MUSTER_MARKS.
 	marked uint64
 	// purged holds, by run id, when this journal purged the run. See keepPurgedMark.
 	purged map[string]time.Time

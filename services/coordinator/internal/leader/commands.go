@@ -224,7 +224,7 @@ func (l *leader) refuse(ctx context.Context, m store.Message, why *api.Error) er
 	l.Log.Warn().Str("command", name).Uint64("sequence", m.Sequence).Str("code", why.Code).Msg(why.Message)
 	subject := api.EventSubject(api.NounCommand, api.WhatRefused, name)
 	if _, err := l.JS.Publish(ctx, subject, body, jetstream.WithMsgID(id)); err != nil {
-		return fmt.Errorf("publish a refusal: %w", err)
+		return fmt.Errorf("publish the event that says command %s was refused: %w", name, err)
 	}
 	return nil
 }
