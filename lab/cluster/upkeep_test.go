@@ -41,7 +41,7 @@ func stop(t *testing.T, p *labtest.Process) {
 // The test follows the upgrade steps in docs/cluster.md, but uses the same version before and after.
 func TestARunGoesOnThroughARollingUpgrade(t *testing.T) {
 	t.Parallel()
-	s := newSite(t, "MUSTER_LEASE=10m") // too long to expire, so the lease must be handed over
+	s := newSite(t, "MUSTER_LEASE=10m") // a lease cannot expire during the test, so a stopping service must release it
 	running := map[string]*labtest.Process{"coordinator": s.start("coordinator"), "port-prober": s.start("port-prober")}
 	running["port-prober"].Await(t, `"active"`)
 	impostor := s.as("operator").Run("muster-port-prober")
@@ -131,8 +131,8 @@ func TestABackupIsRestoredOnANewCluster(t *testing.T) {
 	assert.ErrorIs(t, err, os.ErrDeadlineExceeded, "nothing more is done for the run that was cancelled")
 }
 
-// A cluster that the first release configured has pooled routes. With those, about 3 in 100 stream restores fail with
-// "no responders".
+// The first release of muster configured a cluster with a pool of connections between each pair of NATS servers. With
+// that setting, about 3 in 100 stream restores fail with "no responders".
 func TestRestoresFindTheirResponderOnAnUpgradedCluster(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)

@@ -14,7 +14,8 @@ import (
 
 // goInstall is a script that runs `go install` on the working tree. It first commits the tree to the branch main of a
 // new repository, because the checkout may be shallow or have no such branch. An overlay mount keeps that temporary
-// commit out of the module cache. The dependencies keep their paths, so the build cache still applies to them.
+// commit out of the module cache. The overlay does not change the dependencies' paths, so Go can reuse their cached
+// builds.
 const goInstall = `
 git init --quiet --bare --initial-branch main "$WORK/muster.git"
 publish() { git --git-dir "$WORK/muster.git" --work-tree . -c user.name=lab -c user.email=lab@muster.invalid "$@"; }

@@ -75,7 +75,7 @@ func checkUnits(t *testing.T, m *machine) {
 	for _, unit := range units {
 		unit = strings.Replace(unit, "@", "@east", 1)
 		assert.Empty(t, m.run("systemd-analyze verify "+unit))
-		m.run("systemd-analyze security --offline=true --threshold=20 " + unit) // an exposure of 2.0 out of 10
+		m.run("systemd-analyze security --offline=true --threshold=20 " + unit) // allows a risk score of 2.0 out of 10
 	}
 	assert.Empty(t, m.run("find /etc/systemd/system -name 'muster*'; ss -Hltun"), "installing enables and starts nothing")
 	assert.Empty(t, m.run("find /etc/muster -mindepth 1 -perm /o=rwx,g=w"))

@@ -30,7 +30,8 @@ var (
 	firstSeed   = flag.Uint64("seed", 1, "the seed of the first corruption")
 )
 
-// run describes one of the runs on the killed server. Each run has one machine, with the same name as the run.
+// run describes one of the runs that exist when killedStore kills the server. Each run has one machine, with the same
+// name as the run.
 type run struct {
 	verdict api.Status
 	// before is the machine's status before the run. killed is its status when the server is restarted.
@@ -120,7 +121,8 @@ func killedStore(t *testing.T) string {
 // restarted is the result of restarting on a damaged store.
 type restarted struct {
 	refused bool
-	// without lists the runs that the repair set aside, or whose queued start command was lost.
+	// without lists the runs that cannot continue. Either the repair marked the run as damaged (status api.SetAside), or
+	// the run's queued start command was lost.
 	without []string
 }
 
@@ -241,8 +243,9 @@ func TestKillsAloneNeverLookLikeDamage(t *testing.T) {
 	assert.NoDirExists(t, filepath.Join(s.data, "server/damaged"))
 }
 
-// After a kill, NATS rescans a stream's files. That brings back messages that a stream limit had removed, because NATS
-// does not record such removals.
+// muster detects lost messages by comparing the log with the message counts ("marks") in a second stream. A limit on
+// that stream removes old marks, but NATS does not record such removals. After a kill, NATS rescans the stream's files,
+// which can bring the removed marks back.
 func TestAKillDoesNotBringBackTheMarksOfAPurgedRun(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, t.TempDir(), nil)

@@ -69,8 +69,8 @@ stages: [{name: delete, action: k8s.delete, targets: old, timeout: 10s}]
 	o.Shell = o.With("KUBECONFIG=" + c.Kubeconfig(t, o.Name+"-admin", "system:masters", o.Name, time.Hour))
 	ended := o.muster("retry", "first")
 	ended.expect("delete cm/original", "", "gone")
-	ended.expect("delete cm/replaced", "mismatch", "may be a successor")
-	o.muster("retry", ended.Run).expect("delete cm/replaced", "mismatch", "may be a successor")
+	ended.expect("delete cm/replaced", "mismatch", "may be a newer object of the same name")
+	o.muster("retry", ended.Run).expect("delete cm/replaced", "mismatch", "may be a newer object of the same name")
 	assert.NotNil(t, o.Get("configmaps/replaced"))
 }
 
@@ -128,7 +128,7 @@ stages: [{name: do, action: k8s.apply, targets: objects, timeout: 10m, retries: 
 	}
 }
 
-// retriedJob checks that a retry applies a deleted Job again, if muster saw the Job fail.
+// retriedJob lets muster see a Job fail, and then deletes the Job. `muster retry` must apply the Job again.
 func retriedJob(t *testing.T, c *kubelab.Cluster) {
 	o := newOperator(t, c, "*")
 	o.save("job.yaml", "%s", jobManifest("flaky"))

@@ -79,8 +79,8 @@ func sharedKeys(t *testing.T, c *kubelab.Cluster) {
 	assert.Equal(t, []string{"kept"}, o.keys("app"))
 }
 
-// othersKeys checks that muster keeps keys that other writers own. The keys are not in muster's manifests, and no
-// earlier version of those manifests set their current values.
+// othersKeys checks that muster keeps the keys that other programs have written. Neither the current manifest nor an
+// earlier version of it set those keys to their current values.
 func othersKeys(t *testing.T, c *kubelab.Cluster) {
 	o := newOperator(t, c, "*")
 	const placeholder = "kept: a, theirs: placeholder"
@@ -123,8 +123,8 @@ func afterKubectl(t *testing.T, c *kubelab.Cluster) {
   template: {metadata: {labels: {app: %[1]s}}, spec: {containers: [{name: app, ports: [{containerPort: 80}], %[3]s}]}}}}
 `, name, spec, container)
 	}
-	// The server adds a default inside fieldRef, and fieldRef is owned as a single field. An unchanged manifest therefore
-	// looks like a change.
+	// The server adds a default value inside fieldRef, and tracks the ownership of fieldRef as a whole. So this manifest
+	// seems to change fieldRef, even though it is the same manifest that kubectl applied.
 	same := deployment("same", "", "image: v1, env: [{name: ME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}]")
 	o.kubectl(same+deployment("image", "", "image: v1")+deployment("env", "", "image: v1, env: [{name: A}, {name: B}]")+
 		deployment("strategy", "", "image: v1")+deployment("scaled", "replicas: 1,", "image: v1"), "apply")
@@ -144,7 +144,8 @@ func afterKubectl(t *testing.T, c *kubelab.Cluster) {
 	assert.NotContains(t, fmt.Sprint(o.Get("apps/v1/deployments/env").Object["spec"]), "name:B")
 	assert.Equal(t, scaled, o.Get("apps/v1/deployments/scaled"), "a conflict changes nothing")
 
-	// This manifest is valid only after the default for rollingUpdate, which kubectl owns, has been removed.
+	// The server gave this Deployment a default rollingUpdate, which kubectl owns. The strategy Recreate is only valid
+	// once muster has removed that field.
 	o.save("manifests/all.yaml", "%s", deployment("strategy", "strategy: {type: Recreate},", "image: v1"))
 	assert.Equal(t, changes{"do deployment/strategy": {"updated": []any{"spec.strategy.rollingUpdate", "spec.strategy.type"}}},
 		o.act("k8s.apply", "wait: false")().changes())

@@ -132,7 +132,8 @@ func credentials(t *testing.T, c *kubelab.Cluster) {
 
 	assert.Contains(t, o.Run("muster", "doctor").Out, "API groups")
 	assert.Contains(t, musterlab.NewShell(t, "KUBECONFIG="+expired).Run("muster", "doctor").Out, "certificate expired on")
-	// Permissions and tokens can be fixed while a run waits, so muster keeps asking for a named object until the timeout.
+	// Missing permissions can be granted while a run waits. So a wait for a named object retries until its timeout,
+	// instead of failing at once.
 	o.muster("wait", "k8s", "pod/web", "--timeout", "1").expect("wait pod/web", "unreachable", "lacks rights")
 }
 

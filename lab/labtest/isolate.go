@@ -15,8 +15,8 @@ const isolatedVariable = "MUSTER_LAB_ISOLATED_BY"
 func isolated() bool { return os.Getenv(isolatedVariable) == fmt.Sprint(os.Getppid()) }
 
 // RunIsolated runs a package's tests in a child process that has its own network and mount namespaces. The tests can
-// then add links, routes and mounts without affecting the machine. Without root, the tests run in this process, and
-// those that need the namespaces end with Missing.
+// then add links, routes and mounts without affecting the machine. Without root, the tests run in this process. A test
+// that needs the namespaces then calls Missing, which skips or fails it.
 func RunIsolated(m *testing.M) int {
 	if os.Geteuid() != 0 || isolated() {
 		return m.Run()

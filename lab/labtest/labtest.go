@@ -22,7 +22,7 @@ func Root() string {
 	return filepath.Dir(filepath.Dir(filepath.Dir(file)))
 }
 
-// Tools returns the directory into which lab/install.sh installs the peers.
+// Tools returns the directory into which lab/install.sh installs the real programs that muster is tested against.
 func Tools() string {
 	if dir := os.Getenv("MUSTER_LAB_TOOLS"); dir != "" {
 		return dir
@@ -54,7 +54,8 @@ func Samples(t testing.TB) string {
 	return dir
 }
 
-// Program returns the path of a peer's executable. It searches the Tools directory, then PATH, then /usr/sbin.
+// Program returns the path of an external program, such as nats-server. It searches the Tools directory, then PATH,
+// then /usr/sbin.
 func Program(t testing.TB, name string) string {
 	t.Helper()
 	for _, candidate := range []string{filepath.Join(Tools(), "bin", name), name, filepath.Join("/usr/sbin", name)} {

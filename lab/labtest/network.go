@@ -37,7 +37,7 @@ type Host struct {
 }
 
 // NewNetwork returns a network with no hosts yet. sharedAddresses are loopback addresses (host:port) that the test
-// listens on. Every host forwards the same addresses on its own loopback to the test. The package's TestMain must call
+// listens on. A program on any host can reach the test at those same addresses. The package's TestMain must call
 // RunIsolated.
 func NewNetwork(t testing.TB, sharedAddresses ...string) *Network {
 	t.Helper()

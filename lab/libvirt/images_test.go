@@ -82,8 +82,8 @@ func TestAnImageThatIsCutOffIsRefused(t *testing.T) {
 			[]string{filepath.Join(dir, "raw"), filepath.Join(dir, name)})...)
 		images[name] = read(t, filepath.Join(dir, name))
 	}
-	// No VM starts in this test. Even a complete image fails, because it is larger than the disk, but only after being
-	// stored.
+	// No VM starts in this test, because each image is larger than the VM's disk. muster checks the size only after it has
+	// stored the image, so the size error shows that an image was accepted as complete.
 	from := func(url string) api.Result {
 		return s.Do(vm("vm", with{"image": url, "disks": []with{{"size": "1MiB"}}}))
 	}
@@ -125,8 +125,9 @@ func (s site) baseOf(t *testing.T, name string) string {
 	return disk.Backing
 }
 
-// storeV1 stores an image in the pool in muster's first format. The uploaded volume has no file extension, and the name
-// of its receipt (the volume that marks the upload as complete) has no build.
+// storeV1 stores an image in the pool as muster's first storage format did. In that format the uploaded volume has no
+// file extension. Also, the name of the volume that marks the upload as complete does not record which version of the
+// file was uploaded.
 func (s site) storeV1(t *testing.T, url, checksum string, image []byte, format hypervisor.Format) (upload string) {
 	sum := sha256.Sum256([]byte(strings.TrimSpace(url + " " + checksum)))
 	prefix := fmt.Sprintf("muster-image.%x.", sum[:12])
@@ -178,7 +179,7 @@ func TestTheImagesOfAHypervisor(t *testing.T) {
 		assert.Equal(t, ".img", filepath.Ext(s.baseOf(t, "dated-first")))
 	})
 
-	// muster wrote the files in testdata in its first format. Every later version must accept them.
+	// The files in testdata were written by muster in its first storage format. Every later version must accept them.
 	t.Run("a VM and an image of the first format", func(t *testing.T) {
 		const url = "http://127.0.0.1:1/gone.img"
 		checksum := fmt.Sprintf("sha256:%x", sha256.Sum256(build(7)))

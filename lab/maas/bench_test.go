@@ -64,7 +64,7 @@ func withMuster(b *testing.B) (delays []time.Duration, records int) {
 	bus := bustest.Start(b)
 	bus.Clock = simclock.StartInSteps(ctx, 100*time.Millisecond) // each request's duration is rounded up to this step
 	sim := costly(b, bus.Clock)
-	for i := 0; i < fleetSize; i += 4 { // on a real MAAS, an event cursor missed about a quarter of the changes
+	for i := 0; i < fleetSize; i += 4 { // polling a real MAAS's event log missed about a quarter of the changes
 		sim.Inject(machineName(i), maassim.LateEvents, maassim.Always)
 	}
 	heard := listen(b, bus)
@@ -126,9 +126,9 @@ func listen(b *testing.B, bus *bustest.Bus) (heard func(name string) []maassim.C
 	}
 }
 
-// delaysOf returns how long each status change took to be published. A status that was never published counts as
-// arriving with the next status that was. Changes that maas-watcher requested itself are left out, because it sees them
-// at once.
+// delaysOf returns how long each status change took to be published. If a status was never published, its delay runs
+// until the next status that was published. Changes that maas-watcher requested itself are left out, because
+// maas-watcher sees those at once.
 func delaysOf(changes, heard []maassim.Change) (delays []time.Duration) {
 	var at time.Time
 	for _, change := range slices.Backward(changes) {
@@ -151,8 +151,8 @@ func (c skipping) After(d time.Duration) <-chan time.Time {
 }
 
 // withTheFormula imitates one pass of salt-formula-maas's wait for Ready, which lists the whole fleet once for each
-// machine. By then the formula is hours past its timeout and would stop. Waiting for Deployed would take at least as
-// long again.
+// machine. One pass is enough, because it ends hours after the formula's timeout. The formula's wait for Deployed is
+// not imitated; it would take at least as long again.
 func withTheFormula(b *testing.B) (delays []time.Duration, records int) {
 	clock := skipping{clockwork.NewFakeClock()}
 	sim := simulator{costly(b, clock)}

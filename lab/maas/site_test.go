@@ -72,7 +72,8 @@ stages:
 
 func TestTwentyMachinesJoinTwoHundredThatAreLeftAlone(t *testing.T) {
 	const old, added = 200, 20
-	// Three failures are more than 10% of the 20 new machines, but far less than 10% of all 220.
+	// The failure limit must count only the new machines. Three failures are more than 10% of the 20 new machines, but far
+	// less than 10% of all 220.
 	for failing, want := range map[int]api.Status{2: api.Degraded, 3: api.Failed} {
 		t.Run(fmt.Sprint(failing, " fail"), func(t *testing.T) {
 			t.Parallel()

@@ -86,8 +86,8 @@ func TestTwentyWritersOfWhichSomeAreKilled(t *testing.T) {
 	}
 }
 
-// killMidWrite kills every second writer. It kills each as soon as it sees a half-written file, or else once one of the
-// other writers has finished.
+// killMidWrite kills half of the running writers. To interrupt a write, it kills each writer as soon as a half-written
+// file appears. If no such file is seen, it kills the writer once one of the other writers has finished.
 func killMidWrite(dir string, running []*labtest.Process) {
 	oneFinished := make(chan struct{})
 	go func() {

@@ -18,7 +18,7 @@ import (
 	"github.com/muster-fleet/muster/lab/musterlab"
 )
 
-var module string // the copy
+var module string // the temporary directory that holds the copy of examples/worker
 
 func TestMain(m *testing.M) {
 	var err error

@@ -42,7 +42,7 @@ func TestValidateNamesTheFileAndLineOfABadParameter(t *testing.T) {
 	for bad, want := range map[string]string{
 		"greting: Hello":    `plan.yaml:9: unknown key "greting" in the parameters of example.greet; did you mean "greeting"?`,
 		"greeting: [Hello]": "plan.yaml:9: greeting must be a single value",
-		`greeting: "a\nb"`:  "plan.yaml:9: stage greet, for web1: greeting: must be one line of text", // from the Go code
+		`greeting: "a\nb"`:  "plan.yaml:9: stage greet, for web1: greeting: must be one line of text", // from Validate
 	} {
 		a.write("plan.yaml", strings.Replace(plan, "greeting: Hello", bad, 1))
 		assert.Contains(t, a.exits(2, "validate", "plan.yaml").Err, want)
@@ -211,7 +211,7 @@ func TestGivenOnlyAManifestMusterWaitsForTheWorkerToConnect(t *testing.T) {
 	manifest, err := exec.Command("./muster-example", "manifest").Output()
 	require.NoError(t, err)
 	a.write("example.json", string(manifest))
-	a.edit("muster.yaml", "[./muster-example]", "[example.json]\nlibvirt: {pool: ~}") // the worker must skip that section
+	a.edit("muster.yaml", "[./muster-example]", "[example.json]\nlibvirt: {pool: ~}") // the worker must ignore libvirt
 	up := a.up()
 	assert.Empty(t, children(up))
 

@@ -9,14 +9,14 @@ import (
 )
 
 // generator writes a random model. Each key normally has a fixed type and refers only to earlier keys, so most models
-// resolve. The generator breaks those rules with the probability mistakes, which differs between models.
+// resolve. The field mistakes is the probability of breaking one of those rules, and differs between models.
 type generator struct {
 	*rand.Rand
 	mistakes float64
 	dates    bool // whether to include dates, which reclass cannot print as JSON
 	queries  bool
-	// lenient is the +IgnoreErrors option, or empty. All queries share it, because in reclass a value that one query
-	// ignores is also missing from the other queries.
+	// lenient is the +IgnoreErrors option, or empty. All queries of a model use the same option, because in reclass a
+	// value that one query ignores also disappears from the other queries' results.
 	lenient string
 	files   map[string]string
 }

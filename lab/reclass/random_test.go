@@ -59,8 +59,8 @@ func TestRandomModels(t *testing.T) {
 	}
 }
 
-// compareModels tests every second seed, starting at first, until muster and unpatched reclass have agreed on enough
-// models.
+// compareModels compares muster with reclass on the random models of the seeds first, first+2, first+4 and so on. It
+// stops once the number of models on which muster and unpatched reclass agree reaches enough.
 func compareModels(t *testing.T, first uint64, enough int) {
 	o, root := startOracle(t), t.TempDir()
 	var answers, refusals, repaired, crashes int

@@ -1,7 +1,8 @@
 package salt_test
 
-// Each TestPipeline test checks that muster does not have one of the bugs of installInfraKvm in Mirantis's pipeline
-// library. The tests run the built program against the simulated master, whose responses they can alter.
+// The function installInfraKvm in Mirantis's Jenkins pipeline library has several bugs. Each TestPipeline test checks
+// that muster avoids one of them. The tests run the built program against the simulated Salt master, and can alter the
+// master's responses.
 
 import (
 	"encoding/json"

@@ -23,8 +23,8 @@ import (
 const stall = time.Second
 
 // proxy is a TLS proxy for salt-api, with a private CA. It forwards every request, but disrupts the first two responses
-// to each kind of request, including the event stream. It drops the first. It stalls partway through the second, and
-// then drops it.
+// to each kind of request, including the event stream. The first response is dropped. The second response stalls
+// partway through, and is then dropped.
 type proxy struct {
 	URL, CAFile string
 

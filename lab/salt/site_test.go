@@ -47,7 +47,7 @@ type bridge struct {
 	*bustest.Bus
 	master *saltlab.Master
 	stop   func()
-	// classify takes effect at the next start.
+	// classify is the bridge's Classify setting. A change takes effect at the next call of start.
 	classify bool
 }
 

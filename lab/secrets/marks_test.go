@@ -14,13 +14,14 @@ import (
 // specialChars ends each generated secret, so that each kind of escaping gives different text.
 const specialChars = `<&'">`
 
-// marks holds the test's secrets, keyed by the place where muster is given each. It is safe for concurrent use.
+// marks holds the test's secrets. Each key names the place, such as a setting or a plan's parameter, where muster is
+// given that secret. It is safe for concurrent use.
 type marks struct {
 	mu      sync.Mutex
 	byPlace map[string]string
 }
 
-// at generates, records and returns the secret for a place.
+// at generates, records and returns a secret. place names where muster will be given the secret.
 func (m *marks) at(place string) string { return m.given(place, "Zq7"+place+"0"+specialChars) }
 
 // given records a secret that was generated elsewhere, and returns it.

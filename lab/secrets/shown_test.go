@@ -23,7 +23,7 @@ import (
 	"github.com/muster-fleet/muster/pkg/bus"
 )
 
-// scrubbed is how a backend's echo begins after muster has redacted the secrets in it.
+// scrubbed is the start of a backend's message that repeats secrets, after muster has replaced the secrets with ***.
 const scrubbed = "echo ***"
 
 // search collects everything that a muster server shows, so that the test can search it for secrets.
@@ -31,8 +31,8 @@ type search struct {
 	t     *testing.T
 	urls  map[string]string // by user
 	tasks *nats.Subscription
-	// shown holds the collected text, keyed by where it was seen. logins lists the places (keys of marks) of the NATS
-	// users' passwords.
+	// shown holds the collected text, keyed by where it was seen. logins lists the keys under which the marks type holds
+	// the NATS users' passwords.
 	shown  map[string]string
 	logins []string
 }

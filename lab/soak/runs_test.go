@@ -29,8 +29,8 @@ const (
 )
 
 // In these plans, RUN is replaced by the run's id. Machines, minions and VMs have the same names in every run, as on a
-// real site, because the readiness view remembers every such name. All other targets get new names in each run, and
-// muster must forget them.
+// real site. muster keeps the last known state of each of those, so new names would look like a leak. All other targets
+// get new names in each run, and muster must forget them.
 const (
 	metalPlan = `
 targets: {metal: {maas: {pool: metal}}}
@@ -86,14 +86,14 @@ stages:
 	configMap = `{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "RUN"}}`
 )
 
-// runsPerRound includes the retry.
+// runsPerRound is how many runs one round starts, including the run that `muster retry` starts.
 const runsPerRound = 8
 
 // round does one run of each kind, in parallel. It checks each run's exit code, because otherwise the soak could be
 // measuring an idle site.
 func (s *site) round(n int) {
 	id := func(kind string) string { return fmt.Sprint(kind, "-", n) }
-	if n%2 == 0 { // more frequent restarts would make the bridge back off
+	if n%2 == 0 { // restarting salt-api in every round would make salt-bridge back off
 		s.salt.RestartAPI()
 	}
 	s.maas.Inject(machine(n), maassim.FailDeployment, 1)

@@ -20,7 +20,8 @@ var duration = flag.Duration("for", 0, "how long to soak")
 const (
 	// pace is the time between rounds. It keeps the whole soak to about a tenth of a core.
 	pace = 30 * time.Second
-	// The services cache some data for two minutes. minDuration keeps the warm-up longer than that.
+	// minDuration is the shortest soak allowed. Its first third is a warm-up, which must outlast the two minutes for which
+	// the services cache some data.
 	minDuration = 9 * time.Minute
 )
 

@@ -36,8 +36,8 @@ var daemonScript string
 
 // Lab is one hypervisor. It is shut down when the test ends.
 type Lab struct {
-	// URI is the libvirt URI of the daemon's Unix socket. It has no {host} placeholder, so a plan may give its VMs any one
-	// parent.
+	// URI is the libvirt URI of the daemon's Unix socket. It has no {host} placeholder, so a plan may use any name for the
+	// hypervisor, provided that all its VMs have the same parent.
 	URI  string
 	Pool string
 	// ImageURL is an HTTP URL of Image.

@@ -23,8 +23,9 @@ import (
 	"github.com/muster-fleet/muster/services/kube-watcher/spec"
 )
 
-// server is a fake API server with one node. Its watch sends only the events that a test supplies, so a test can make the
-// watch lag, which a real server does not allow. The lab has the tests against a real API server.
+// server is a fake API server with one node. Its watch sends only the events that a test supplies. So a test can make
+// the watch lag, which cannot be arranged with a real server. The tests against a real API server are in
+// lab/kubernetes.
 type server struct {
 	*bustest.Bus
 	skew     time.Duration  // how far the watcher's clock is ahead

@@ -120,8 +120,8 @@ func (v *hostVars) text(name string) string {
 	return ""
 }
 
-// params fills in the host's own parameters for a stage. It omits a parameter that needs a variable which the host
-// lacks.
+// params fills in the templates of a stage's parameters with this host's variables. If a template needs a variable that
+// the host lacks, params omits that parameter, so the stage's own value applies.
 func (v *hostVars) params(stage plan.Stage, templates map[string]any) map[string]any {
 	params := map[string]any{}
 	for _, key := range slices.Sorted(maps.Keys(templates)) {

@@ -77,8 +77,8 @@ func FuzzLoad(f *testing.F) {
 		saved, savedErr := list(fuzztest.AsWindowsSaves(text))
 		require.Equal(t, listed, saved, "%v, but as Windows saves it: %v", err, savedErr)
 
-		// Loading the listing must give the same listing again. Skip listings with a template, a port or a very large number,
-		// since those mean something else in a listing.
+		// Loading the `ansible-inventory --list` output must reproduce that output. Skip output that contains a template, a
+		// port or a very large number, because such text changes its meaning when it is loaded again.
 		if err == nil && utf8.ValidString(text) && !ambiguous.MatchString(listed) {
 			again, err := list(listed)
 			require.NoError(t, err, listed)

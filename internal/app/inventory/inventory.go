@@ -43,8 +43,8 @@ type Inventory struct {
 
 type host struct {
 	name string
-	// groups at first holds the groups that list the host. After resolveGroups it also holds their ancestors, and is
-	// sorted by the precedence of their variables, lowest first.
+	// groups starts as the groups that list the host directly. resolveGroups adds the ancestors of those groups, and sorts
+	// the slice by the precedence of the groups' variables, lowest first.
 	groups    []*group
 	inline    variables // set in the inventory itself
 	fromFiles []layer   // set in host_vars
@@ -68,7 +68,7 @@ func newInventory() *Inventory {
 	return inv
 }
 
-// spend counts work against maxSteps.
+// spend adds steps to the work done so far. It returns errTooLarge once the total exceeds maxSteps.
 func (inv *Inventory) spend(steps int) error {
 	inv.steps += steps
 	if inv.steps > maxSteps {

@@ -129,8 +129,8 @@ func iniValue(text string, at place) *variable {
 	return &variable{&yaml.Node{Kind: yaml.ScalarNode, Tag: "!!str", Style: yaml.DoubleQuotedStyle, Value: text}, at}
 }
 
-// asPython reports whether a YAML value from one line is also a Python literal. It changes each None in the value to
-// null.
+// asPython reports whether a value that was parsed as YAML is also a valid Python literal, such as [1, 'a']. As a side
+// effect, it changes each Python None in the value to a YAML null.
 func asPython(n *yaml.Node) bool {
 	switch {
 	case n.Kind != yaml.ScalarNode:

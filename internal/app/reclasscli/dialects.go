@@ -15,7 +15,7 @@ type dialect struct {
 	subcommand string // the word that selects the dialect after `muster reclass`
 	summary    string
 	output     string // the default output format
-	isAdapter  bool   // when started through a link, the model is by default in the link's directory
+	isAdapter  bool   // if run through a symbolic link, it looks for the model in the link's directory
 	one, all   mode
 	renderOne  func(*command, *reclass.Node) *python.Dict
 	renderAll  func(*command, []*reclass.Node) *python.Dict

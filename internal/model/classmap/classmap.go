@@ -33,7 +33,8 @@ type condition struct {
 	holds       func(left, right string) bool
 }
 
-// param is a parameter that a rule sets: to the filled-in template if there is one, and otherwise to value.
+// param is a parameter that a rule sets. If it has a template, the parameter is set to the template with its
+// placeholders filled in. Otherwise the parameter is set to value.
 type param struct {
 	value    any
 	template *string

@@ -88,7 +88,8 @@ func (p *parser) params(value any, what string) map[string]param {
 	for name, body := range p.fields(value, what) {
 		fields := p.fields(body, what+": "+name, "value", "value_template")
 		value, given := fields["value"]
-		// reclass lets a later class set a value to blank, but not remove it. So a template wins over a blank value.
+		// A rule may have both value and value_template, because a reclass class cannot remove an inherited key, only blank
+		// it. So value_template is used if value is blank.
 		switch template, isText := fields["value_template"].(string); {
 		case isText && (value == nil || value == ""):
 			params[name] = param{template: &template}

@@ -67,8 +67,9 @@ func DynamicNodePresent(p modelspec.DynamicNodePresentParams) Edit {
 	}
 }
 
-// classify writes the rules' classes and node parameters to the node's file, and returns created, updated or "". It
-// sets outcome.Comment to the text to report if the whole edit changes nothing.
+// classify writes the classes and node parameters from the matching rules to the node's file. It returns created,
+// updated, or "" if the file did not change. It also sets outcome.Comment to a default, which the caller replaces if
+// the edit changes anything.
 func (d *draft) classify(outcome *api.Edit, result *classmap.Result) (state string, err error) {
 	node := modelspec.NodePresentParams{Name: outcome.Name, Classes: result.Classes, Parameters: result.Node}
 	if err := validate(node.Name, &node); err != nil {
@@ -95,13 +96,14 @@ func (d *draft) classify(outcome *api.Edit, result *classmap.Result) (state stri
 	return state, err
 }
 
-// isClassifiable reports whether a minion's request may replace or delete a node's file. It may not if an operator
-// wrote the file, or declared the node in reclass:storage:node.
+// isClassifiable reports whether a minion's request may replace or delete a node's file. The file is protected if an
+// operator wrote it by hand, or if it was generated from reclass:storage:node.
 func (d *draft) isClassifiable(f *file, name string) bool {
 	note := noteOf(f.before)
 	if note == "" {
-		// The formula writes no notes, and may have generated its own config node. Recognise that node by its
-		// reclass:storage parameter.
+		// A file with no "# muster:" comment may have been written by salt-formula-reclass. The formula can also generate the
+		// file of the config node, which declares the other nodes and must be protected. Only that node has a reclass:storage
+		// parameter.
 		if node, err := d.model.Node(name); err == nil {
 			if _, isConfigNode := node.Parameters.Get("reclass", "storage"); isConfigNode {
 				return false
@@ -153,8 +155,9 @@ func (d *draft) mapping(given json.RawMessage) (classmap.Mapping, error) {
 // setClusterParams sets the cluster parameters that a node's classification gives, and returns the parameters that
 // changed.
 //
-// If a classification created a parameter, a comment above it lists its owners, and the parameter is deleted with its
-// last owner. A parameter that an operator wrote has no owners, and is never deleted that way.
+// When a classification creates a parameter, a comment above the parameter lists its owners: the nodes whose
+// classification set it. The parameter is deleted when its last owner is removed. A parameter that an operator wrote
+// has no owners, so removing a node never deletes it.
 func (d *draft) setClusterParams(node string, params map[string]any) (changes map[string]any, err error) {
 	changes = map[string]any{}
 	if len(params) == 0 {
@@ -162,7 +165,7 @@ func (d *draft) setClusterParams(node string, params map[string]any) (changes ma
 	}
 	f, err := d.openMeta("", "")
 	if err != nil {
-		return nil, unavailable(err) // this is not the node's fault, so the request can wait until the file is fixed
+		return nil, unavailable(err) // the request is valid, so it can be retried once the file is fixed
 	}
 	for _, key := range slices.Sorted(maps.Keys(params)) {
 		if err := validate(key, &modelspec.ClusterMetaAbsentParams{Name: key}); err != nil {
@@ -194,7 +197,7 @@ func (d *draft) releaseClusterParams(node string) (map[string]any, error) {
 	if errors.Is(err, &api.Error{Code: api.CodeUnavailable}) {
 		return nil, err
 	}
-	// The node owns nothing in a file that is outside the model, or that never mentions the node.
+	// Skip the file if it is outside the model or never mentions the node. The node cannot own a parameter in such a file.
 	if err != nil || !bytes.Contains(f.before, []byte(" "+node)) {
 		return nil, nil
 	}

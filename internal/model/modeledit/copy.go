@@ -26,13 +26,13 @@ func Copy(dir, into string) error {
 		copyTree(nodes, filepath.Join(into, "nodes"), nil), copyTree(classes, filepath.Join(into, "classes"), nil),
 		copySettings(dir, into),
 	); err != nil {
-		return fmt.Errorf("copy the model: %w", err)
+		return fmt.Errorf("cannot copy the model in %s: %w", dir, err)
 	}
 	return nil
 }
 
-// copyTree copies the YAML files at or below from, and skips hidden directories. ancestors are the directories that are
-// being copied already; skipping them stops a loop of symbolic links.
+// copyTree copies the YAML files at or below from, and skips hidden directories. ancestors are the directories that the
+// enclosing calls are copying. A symbolic link back to one of them is skipped, because following it would loop.
 func copyTree(from, to string, ancestors []fs.FileInfo) error {
 	info, err := os.Stat(from)
 	switch extension := filepath.Ext(from); {

@@ -127,8 +127,8 @@ func (d *draft) tense(state string) string {
 	return "has been " + state
 }
 
-// changesUnlessCheck returns a Changes map with one entry. In check mode it returns nil, because the formula reports no
-// changes there.
+// changesUnlessCheck returns a Changes map with one entry. In check mode it returns nil, because salt-formula-reclass
+// reports no changes in check mode.
 func (d *draft) changesUnlessCheck(key string, value any) map[string]any {
 	if d.check {
 		return nil
@@ -145,7 +145,7 @@ func (d *draft) save(ctx context.Context, announce func(what, name string, data 
 			return err
 		}
 		if err := f.save(); err != nil {
-			return fmt.Errorf("write %s: %w", f.name, err)
+			return fmt.Errorf("cannot save the model's file %s: %w", f.name, err)
 		}
 		for _, e := range f.events {
 			if announce != nil {

@@ -43,7 +43,8 @@ func Generate() Edit {
 }
 
 // readStorage reads reclass:storage from every node. It skips nodes that do not resolve, because regenerating their
-// files may be what fixes them. But if nodes were skipped and no config node was found, it returns an error.
+// files may be what fixes them. If it skipped a node and found reclass:storage in no other node, it returns an error:
+// the skipped node may hold the declarations.
 func (d *draft) readStorage() (*storage, error) {
 	s := &storage{files: map[string]*yaml.Node{}}
 	var unresolved []error
@@ -80,11 +81,13 @@ func (d *draft) readStorage() (*storage, error) {
 	return s, nil
 }
 
-// mayDeclare reports whether a node that does not resolve could be a config node, which declares other nodes. The
-// formula keeps config nodes in generatedDir too, so a file there is ruled out only if it is declared or has a note.
+// mayDeclare reports whether a node that does not resolve might declare other nodes in reclass:storage:node. Any node
+// outside generatedDir might. So might a node inside generatedDir, because salt-formula-reclass can put the declaring
+// node there. Such a node is ruled out only if another node declares it, or if its file starts with a "# muster:"
+// comment.
 func (d *draft) mayDeclare(node string, s *storage) bool {
 	path, _ := d.model.NodeFile(node)
-	content, _ := readInside(d.nodes, path) // treat an unreadable file as having no note
+	content, _ := readInside(d.nodes, path) // treat an unreadable file as having no such comment
 	return !isGenerated(path) || (s.files[node] == nil && noteOf(content) == "")
 }
 
@@ -136,8 +139,8 @@ func (d *draft) generate(name string, content *yaml.Node) error {
 	return f.SetNote(noteDeclared)
 }
 
-// cleanUp deletes the nodes in generatedDir that are no longer declared. It keeps config nodes, and nodes that
-// NodePresent or a classification registered.
+// cleanUp deletes the nodes in generatedDir that reclass:storage:node no longer declares. It keeps the nodes in
+// s.configNodes, and the nodes that were created by NodePresent or by a classification.
 func (d *draft) cleanUp(s *storage) error {
 	for _, name := range d.model.Nodes() {
 		path, _ := d.model.NodeFile(name)

@@ -8,8 +8,8 @@ import (
 	"github.com/muster-fleet/muster/internal/model/python"
 )
 
-// Like the formula, an edit quotes values in the changes that it reports. Those reports are stored, so a value is
-// masked if the value or its key looks like a secret.
+// An edit's report quotes the values that it changed, as salt-formula-reclass does. muster stores those reports, so it
+// masks a value if the value or its key looks like a secret.
 
 const mask = "***"
 

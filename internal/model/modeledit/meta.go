@@ -37,7 +37,8 @@ func (d *draft) setMeta(f *file, key string, value any) (state string, err error
 }
 
 // checkNewClass is called before the class file f is created. It returns an error if another file already defines the
-// same class, because no node would resolve with both files. Otherwise it warns that the model must include the class.
+// same class, because reclass refuses a model that defines a class twice. Otherwise it warns that the new class only
+// affects nodes that include it.
 func (d *draft) checkNewClass(f *file) error {
 	stem := strings.TrimSuffix(strings.TrimSuffix(f.path, filepath.Ext(f.path)), "/init")
 	class := strings.ReplaceAll(stem, "/", ".")
@@ -57,7 +58,8 @@ func (f *file) removeMeta(key string) error {
 	return f.Remove(metaPath(key)...)
 }
 
-// metaComment returns the formula's comment for a changed parameter. The formula quotes the key only in check mode.
+// metaComment returns the message that salt-formula-reclass reports for a changed cluster parameter. The formula puts
+// the key in quotes only in check mode.
 func (d *draft) metaComment(key, state string) string {
 	if d.check {
 		key = `"` + key + `"`
@@ -86,7 +88,8 @@ func ClusterMetaPresent(p modelspec.ClusterMetaPresentParams) Edit {
 			outcome.Changes = map[string]any{
 				"Old Meta Entry": formatEntry(p.Name, old), "New Meta Entry": formatEntry(p.Name, p.Value),
 			}
-			// Remove any list of owners, so that removing those nodes does not delete the caller's value.
+			// If a classification created this parameter, a comment lists the nodes that own it, and the parameter is deleted
+			// with the last of those nodes. Remove that comment, so that the value set here is permanent.
 			err = f.SetNote("", metaPath(p.Name)...)
 		default:
 			outcome.Comment = fmt.Sprintf("Cluster metadata entry %q already exists and is in correct state", p.Name)

@@ -108,7 +108,8 @@ func (e *Editor) lock(ctx context.Context) (unlock func(), err error) {
 	e.mu.Lock()
 	lock := flock.New(e.lockPath, flock.SetFlag(os.O_RDONLY))
 	if err = ctx.Err(); err == nil {
-		// Waiting for e.mu may have used up the timeout, so always make one attempt that ignores the timeout.
+		// The time spent waiting for e.mu may have used up lockTimeout. So try the file lock once, even if lockCtx has
+		// expired.
 		var held bool
 		if held, err = lock.TryLock(); err == nil && !held {
 			_, err = lock.TryLockContext(lockCtx, 5*time.Millisecond)
@@ -119,7 +120,7 @@ func (e *Editor) lock(ctx context.Context) (unlock func(), err error) {
 	}
 	if err != nil {
 		e.mu.Unlock()
-		return nil, fmt.Errorf("lock %s: %w", e.lockPath, err)
+		return nil, fmt.Errorf("cannot lock %s to edit the model: %w", e.lockPath, err)
 	}
 	return func() {
 		_ = lock.Close() // Close releases the lock even if it returns an error

@@ -121,14 +121,14 @@ func (d *draft) warnIfUnresolved(f *file, name string) {
 	}
 }
 
-// NodeAbsent returns the edit reclass.node_absent. It deletes a node's file, and the cluster parameters that only this
-// node's classification set.
+// NodeAbsent returns the edit reclass.node_absent, which deletes a node's file. It also deletes each cluster parameter
+// that was set by this node's classification and by no other node's.
 func NodeAbsent(p modelspec.NodeAbsentParams) Edit {
 	return func(d *draft) (*api.Edit, error) { return d.removeNode(p, false) }
 }
 
-// Declassify is NodeAbsent for a minion that asks for its own removal. It leaves the node's file alone if an operator
-// wrote or declared that file.
+// Declassify is like NodeAbsent, but for a minion that asks for its own removal. It keeps the node's file if an
+// operator wrote the file by hand, or declared the node in reclass:storage:node.
 func Declassify(name string) Edit {
 	return func(d *draft) (*api.Edit, error) {
 		return d.removeNode(modelspec.NodeAbsentParams{Name: name}, true)
@@ -168,7 +168,8 @@ func (d *draft) removeNode(p modelspec.NodeAbsentParams, onlyClassified bool) (*
 	return outcome, err
 }
 
-// noteOf returns the note at the top of a file's content. It returns "" if the content cannot be parsed.
+// noteOf returns the text of the "# muster:" comment at the top of a file's content. It returns "" if there is no such
+// comment, or if the content cannot be parsed.
 func noteOf(content []byte) string {
 	doc, err := modeltext.Parse("", content)
 	if err != nil {

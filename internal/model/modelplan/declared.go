@@ -17,8 +17,8 @@ import (
 
 // Declarations holds the nodes that one node declares in its reclass:storage parameter.
 type Declarations struct {
-	// Files maps each declared node's name to the content of its file. While that file is missing, Generate resolves the
-	// node from the same content.
+	// Files maps each declared node's name to the content that its file should have. If the file has not been written yet,
+	// Generate resolves the node from this content.
 	Files map[string]*yaml.Node
 	// Cleanup is reclass_nodes_cleanup, which asks to delete the generated nodes that are no longer declared.
 	Cleanup bool
@@ -109,8 +109,8 @@ func copyMap(value any) map[string]any {
 	return nil
 }
 
-// content returns the file as YAML. It escapes the values so that reclass finds no references in them, because the
-// values have been resolved once already and may have come from a minion.
+// content returns the file as YAML. It escapes the values, so that reclass does not read any of them as a ${...}
+// reference. Their references have already been resolved, and any ${ that remains may have come from a minion.
 func (f *nodeFile) content() (*yaml.Node, error) {
 	return modeltext.Literal(map[string]any{"classes": f.classes, "parameters": f.parameters})
 }

@@ -135,7 +135,8 @@ func (k key) flag(fallback bool) bool {
 	return fallback
 }
 
-// reference returns {model: NODE:path:to:key}, with which a plan refers to the value instead of containing it.
+// reference returns {model: NODE:path:to:key} for this key. A plan uses that form to refer to a value without
+// containing the value.
 func (k key) reference() params {
 	if slices.ContainsFunc(k.path, func(name string) bool { return strings.Contains(name, ":") }) {
 		k.fail("a plan cannot refer to a key that has a colon in its name")

@@ -14,8 +14,8 @@ import (
 	maasspec "github.com/muster-fleet/muster/services/maas-watcher/spec"
 )
 
-// defaultAttempts is salt-formula-maas's default for maas:region:timeout:attempts. The timeouts need no constants here,
-// because the formula's defaults equal those of the maas.* actions.
+// defaultAttempts is salt-formula-maas's default for maas:region:timeout:attempts. The formula's default timeouts need
+// no constants here, because the maas.* actions have the same defaults.
 const defaultAttempts = 10
 
 // maasSettings are the settings of maas:region that apply to all machines.
@@ -26,7 +26,7 @@ type maasSettings struct {
 }
 
 // publicPowerKeys are the power settings whose values may appear in a plan. Any other setting could be a secret, so the
-// plan holds a reference to it.
+// plan holds a {model: ...} reference instead of its value.
 var publicPowerKeys = []string{"power_type", "power_address", "power_user", "power_driver", "power_id", "power_boot_type"}
 
 // passwordInURL matches an address that may contain a password: one with user:password@, as a virsh power address can
@@ -68,8 +68,8 @@ func (s *site) readMachines() {
 	}
 }
 
-// findRegion returns the enabled maas:region parameter that lists machines. In a highly available region several nodes
-// have that parameter, and their lists must be equal.
+// findRegion returns the maas:region parameter that is enabled and lists machines. In a highly available MAAS, several
+// nodes have such a parameter, and they must all list the same machines.
 func (s *site) findRegion() (found key) {
 	for _, node := range s.nodes {
 		region := s.key(node, "maas", "region")

@@ -15,8 +15,8 @@ import (
 var ErrNoKey = errors.New("no such key")
 
 // Model is a reclass model, plus the nodes that the model declares under reclass:storage:node. A declared node that has
-// no file is resolved as if its file had been generated. If the node has a file, the file is used, as Salt would use
-// it.
+// no file is resolved as if its file had been generated. A declared node that has a file is resolved from that file, as
+// Salt would resolve it.
 //
 // A Model caches what it reads, so open it again to see later edits. It is safe for concurrent use.
 type Model struct {
@@ -45,8 +45,8 @@ func Open(dir string) (*Model, error) {
 	return m, nil
 }
 
-// Node resolves a node. The error wraps reclass.ErrNoNode only if the node certainly does not exist. If a node that
-// might declare it does not resolve, Node returns that node's error instead.
+// Node resolves a node. The error wraps reclass.ErrNoNode only if the node certainly does not exist. A node that has no
+// file could still be declared by another node that fails to resolve. In that case Node returns the other node's error.
 func (m *Model) Node(name string) (*reclass.Node, error) {
 	resolve := m.written[name]
 	if resolve == nil {
@@ -78,8 +78,8 @@ func (m *Model) Value(name string, path []string) (any, error) {
 	return value, nil
 }
 
-// findDeclared returns the declared nodes that have no file. If it returns an error, it also returns the nodes that it
-// could find.
+// findDeclared returns the declared nodes that have no file. On an error, it still returns the nodes that it could
+// find.
 func (m *Model) findDeclared() (map[string]resolver, error) {
 	var errs errorList
 	declared := map[string]resolver{}

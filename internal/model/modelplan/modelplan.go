@@ -24,8 +24,8 @@ type Result struct {
 type Options struct {
 	// VMsBySalt makes the hypervisors create their VMs with the salt.control state, instead of with vm.present.
 	VMsBySalt bool
-	// Ungenerated keeps the plan's generate stage even if no node file is missing. That stage writes the missing files, so
-	// this option reproduces the plan of a run that has already passed the stage.
+	// Ungenerated makes the plan include the stage "generate", which writes the missing node files, even if no file is
+	// missing. Use it to reproduce the plan of a run in which that stage has already written the files.
 	Ungenerated bool
 }
 

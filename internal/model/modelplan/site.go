@@ -63,9 +63,9 @@ func (s *site) sortedHosts() []*host {
 	return slices.SortedFunc(maps.Values(s.hosts), func(a, b *host) int { return strings.Compare(a.name, b.name) })
 }
 
-// readAndValidate calls read, and validates the resulting parameters for the action a. Validating them here lets an
-// error name source, the part of the model that they came from. If read itself recorded an error, the parameters are
-// incomplete, so a validation error is not reported as well.
+// readAndValidate calls read, and validates the parameters that it returns for the action a. A validation error is
+// reported against source, the part of the model that the parameters came from. If read itself recorded an error, the
+// parameters are incomplete, so no validation error is added.
 func (s *site) readAndValidate(a action.Action, source key, read func() params) params {
 	before := len(s.errs.all)
 	p := read()

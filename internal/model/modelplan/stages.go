@@ -21,8 +21,8 @@ const (
 	stageVMs       = "vms"
 )
 
-// If the model declares nodes that have no file, the plan starts with stageGenerate. That stage runs on groupConfig,
-// which holds only the config node.
+// If the model declares nodes that have no file, the plan starts with stageGenerate, which writes those files. That
+// stage runs on groupConfig, whose only target is the node that holds the declarations.
 const (
 	stageGenerate = "generate"
 	groupConfig   = "config_node"
@@ -138,7 +138,8 @@ func (s *site) stages(groups map[string][]*host) (stages []stage) {
 	return stages
 }
 
-// moveSharedParams moves each parameter that is the same for all hosts from the hosts to the stage.
+// moveSharedParams finds the parameters that have the same value for every host. It sets each once on the stage, and
+// removes it from the hosts.
 func (st *stage) moveSharedParams(hosts []*host) {
 	if st.With == nil {
 		st.With = params{}

@@ -100,7 +100,8 @@ func (r vmReader) readDisks(profile key) {
 	for _, item := range profile.items() {
 		for _, entry := range item.entries() {
 			disk := params{"name": entry.name(), "size": mebibytes(entry.at("size"), defaultDiskMiB)}
-			// vm.present takes the first disk's image as a parameter of the VM, and any other image as a key of its disk.
+			// In the parameters of vm.present, the first disk's image is a top-level key. Any other disk's image is a key of
+			// that disk.
 			withImage := disk
 			if len(disks) == 0 {
 				withImage = r.with

@@ -61,8 +61,8 @@ func (s *site) addHypervisor(node *reclass.Node, control key) *host {
 	if states != nil {
 		h.with[stageSystem] = params{"states": states}
 	}
-	// The linux.network state gives the host this address. The plan does not connect to the address until that state has
-	// run.
+	// The host only gets this address once the linux.network state has run, so the plan does not connect to it before
+	// then.
 	text, _ := s.key(node, "_param", "single_address").value.(string)
 	if address, err := netip.ParseAddr(text); err == nil && slices.Contains(states, "linux.network") {
 		h.address = address.String()

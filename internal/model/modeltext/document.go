@@ -106,8 +106,8 @@ func (d *Document) Set(value *yaml.Node, path ...string) (changed bool, err erro
 	return true, d.edit(path, value, withPath(d.data, path, wanted, true))
 }
 
-// Remove deletes the entry at a path, and the entry's note (see SetNote). A map that loses its last entry is kept as
-// {}.
+// Remove deletes the entry at a path, and any "# muster:" comment above the entry. If the entry was the last in its
+// map, the map is kept as {}.
 func (d *Document) Remove(path ...string) error {
 	if _, found := d.Get(path...); !found {
 		return nil
@@ -150,14 +150,16 @@ type place struct {
 	from, to int // indexes into Document.lines; to is exclusive
 	indent   int
 	depth    int // how many keys of the path lead to the map that holds the entry
-	// key and value are the entry's nodes. Both are nil for a new entry. Only value is set if the whole file must be
-	// reformatted.
+	// key and value are the entry's nodes. Both are nil for a new entry. If the whole file must be reformatted, key is nil
+	// and value is the file's root.
 	key, value *yaml.Node
 }
 
 // locate finds the lines to replace in order to edit a path. It descends only through block-style maps, where each key
-// has its own line. For a removal it stops one level higher if deleting the entry's lines is not enough, because the
-// map would become empty or has the key twice.
+// has its own line.
+//
+// Deleting an entry's lines does not remove it properly if it is its map's only entry, or if the map has the key twice.
+// For such a removal, locate returns the lines of the whole map.
 func (d *Document) locate(path []string, removal bool) place {
 	limit := len(d.lines)
 	switch {
@@ -190,8 +192,8 @@ func canDeleteLines(m *yaml.Node, name string) bool {
 	return len(m.Content) > 2 && len(without(m.Content, name)) == len(m.Content)-2
 }
 
-// span sets at.from and at.to to cover the lines numbered first to limit, except for blank lines and comments at the
-// end.
+// span sets at.from and at.to to cover the lines from first to limit. Both line numbers count from 1 and are inclusive.
+// Blank lines and comments at the end of the range are left out.
 func (d *Document) span(at place, first, limit int) place {
 	at.from, at.to = min(first-1, limit), limit
 	for ; at.to > at.from+1; at.to-- {

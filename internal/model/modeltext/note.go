@@ -8,7 +8,8 @@ import (
 // notePrefix starts a note: a comment in which muster records something about a file or an entry for later use.
 const notePrefix = "# muster: "
 
-// Note returns the note that SetNote put on the entry at a path. With no path, it returns the note on the file.
+// Note returns the text of the "# muster:" comment above the entry at a path. With no path, it returns the text of the
+// comment at the top of the file.
 func (d *Document) Note(path ...string) string {
 	at, _ := d.findNote(path)
 	if at.from == at.to {
@@ -34,8 +35,8 @@ func (d *Document) SetNote(note string, path ...string) error {
 	return nil
 }
 
-// findNote returns the line of an entry's note, or the empty range where a note would go. ok is false if the entry has
-// no line of its own, and so cannot have a note.
+// findNote returns the line of the "# muster:" comment above an entry. If there is none, it returns the empty range
+// where the comment would go. ok is false if the entry has no line of its own, and so cannot have such a comment.
 func (d *Document) findNote(path []string) (at place, ok bool) {
 	line, step := 0, 1
 	if len(path) > 0 {

@@ -60,8 +60,8 @@ func change(n *yaml.Node, path []string, value *yaml.Node) (_ *yaml.Node, err er
 	return n, err
 }
 
-// replaceValue returns a node with the data of fresh. Wherever old has the same key or list item, the result keeps the
-// comments of old. It also keeps the order of the keys of old.
+// replaceValue returns a node with the data of fresh. For each key or list item that old also has, the result keeps
+// old's comments. Keys that old has stay in old's order.
 func replaceValue(old, fresh *yaml.Node) *yaml.Node {
 	if old == nil {
 		return fresh
@@ -94,9 +94,9 @@ func replaceValue(old, fresh *yaml.Node) *yaml.Node {
 	return &result
 }
 
-// prepareForEncoder adjusts the comments of n and its descendants. It drops foot comments, because those may lie
-// outside the lines being replaced. It moves each entry's end-of-line comment to the node on which the encoder expects
-// it.
+// prepareForEncoder adjusts the comments of n and its descendants before they are encoded. It drops the comments below
+// a node (foot comments), because those may lie outside the lines being replaced and would then appear twice. It also
+// moves each entry's end-of-line comment to the node where the encoder looks for it.
 func prepareForEncoder(n *yaml.Node) {
 	n.FootComment = ""
 	if yamldoc.IsMergeKey(n) {

@@ -11,7 +11,8 @@ import (
 
 const bufferSize = 64 << 10
 
-// sink writes out the buffer of a jsonWriter or yamlWriter. After an error it writes nothing more, and keeps the error.
+// sink writes the buffer of a jsonWriter or yamlWriter to an io.Writer. It keeps the first write error, and writes
+// nothing after that error.
 type sink struct {
 	to  io.Writer
 	err error

@@ -68,10 +68,10 @@ type Dict struct {
 	values []any
 }
 
-// NewDict returns an empty Dict that shares its Keys with no other.
+// NewDict returns an empty Dict that has its own Keys, so Set may be called on it.
 func NewDict() *Dict { return &Dict{keys: &Keys{}} }
 
-// Clone returns a shallow copy that shares its Keys with no other Dict.
+// Clone returns a shallow copy that has its own Keys, so Set may be called on the copy.
 func (d *Dict) Clone() *Dict { return &Dict{d.keys.Clone(), slices.Clone(d.values)} }
 
 // Set sets the value of a key, and returns d. Call it only on a Dict from NewDict or Clone, because other Dicts may

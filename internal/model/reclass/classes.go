@@ -18,7 +18,8 @@ type walker struct {
 	merged              map[string]bool // the classes that have been added
 	listed              map[string]bool // the names that are already in node.Classes
 	including           []string        // the classes that are being included now, outermost first
-	// finished is how many elements of parameters come before the node's current top-level class.
+	// finished is the length that parameters had when the walker began the current class in the node's own list of
+	// classes.
 	finished int
 }
 
@@ -52,8 +53,8 @@ func (s *settings) environmentOf(node *entity) string {
 	return cmp.Or(node.environment, s.DefaultEnvironment)
 }
 
-// merge adds the classes that an entity includes, and then the entity itself. It returns the given applications,
-// extended with those of the classes and of the entity.
+// merge adds the classes that a node's or class's file includes, and then the file's own parameters and exports. It
+// returns applications, extended with the applications that those classes and the file list.
 func (w *walker) merge(e *entity, isNode bool, applications []string) ([]string, error) {
 	start := len(w.parameters)
 	for _, class := range e.classes {
@@ -118,8 +119,9 @@ func (w *walker) skip(name string, at position) error {
 	return nil
 }
 
-// expand resolves the references in a class name such as env.${stage}. It first tries the parameters of the classes
-// listed before this one (siblings), then those of the node's finished top-level classes.
+// expand resolves the references in a class name such as env.${stage}. It first looks them up in siblings, the
+// parameters of the classes that the same file lists earlier. If that fails, it looks in the parameters of the classes
+// from the node's own list that have been merged completely.
 func (w *walker) expand(class include, siblings []source) (string, error) {
 	switch name := class.parsed.(type) {
 	case string:
@@ -146,13 +148,14 @@ func addApplications(set, names []string) []string {
 	return set
 }
 
-// mappedClasses returns an entity that includes the classes which the class_mappings setting assigns to a node.
+// mappedClasses finds the classes that the class_mappings setting assigns to a node. It returns them as an entity, as
+// if a file had listed them.
 func (s *settings) mappedClasses(node *modelFile) (*entity, error) {
 	name := node.name
 	if s.MappingsMatchPath {
 		name = node.stem
 		if !s.composeNodeName && !strings.Contains(name, "/") {
-			name = "./" + name // reclass matches against this form
+			name = "./" + name // reclass matches its patterns against ./NAME
 		}
 	}
 	var listed []include
@@ -170,8 +173,8 @@ func (s *settings) mappedClasses(node *modelFile) (*entity, error) {
 	return &entity{classes: classes}, err
 }
 
-// nodeProperty is a placeholder for a property of the node being resolved, such as its name. The placeholders let all
-// nodes share one source for the _reclass_ parameters.
+// nodeProperty is a placeholder for a property of the node being resolved, such as its name. With these placeholders,
+// the _reclass_ parameters are built once and shared by all nodes.
 type nodeProperty func(*Node) string
 
 // automaticParameters is the _reclass_ map that reclass adds to the parameters of every node.
@@ -192,8 +195,8 @@ func (s *settings) scalarParametersKey() string {
 	return key
 }
 
-// initialParameters returns the parameters that are merged before the classes that a node lists: _reclass_, and the
-// node's own value for the key that scalar_parameters names.
+// initialParameters returns the parameters that are merged before the classes that a node lists. These are the
+// _reclass_ map and, if the scalar_parameters setting names a key, the node's own value for that key.
 func (s *settings) initialParameters(own *entity) (given []source) {
 	if s.AutomaticParameters {
 		given = append(given, automaticParameters)

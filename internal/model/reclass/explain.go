@@ -12,8 +12,9 @@ type Explanation struct {
 	Key   string `json:"key"`
 	Value string `json:"value,omitempty"` // as JSON; empty if there is an error
 	Error string `json:"error,omitempty"`
-	// Steps lists the lines that set the key, in merge order. Before them come the lines that overrode a parent key or set
-	// a parent key by reference. Steps is empty if the same parameter was explained earlier in the result.
+	// Steps lists the lines of the model that set the key, in merge order. The list starts with any lines that overrode a
+	// parent key, or that set a parent key by reference. Steps is empty if the same parameter was explained earlier in the
+	// result.
 	Steps []Step `json:"steps,omitempty"`
 }
 
@@ -53,7 +54,8 @@ func extendEffect(k kind) string {
 	return "merges"
 }
 
-// trace records the effect of a cell's next layer. It does nothing except during Explain.
+// trace records what the next value merged into c did, such as "replaces" or "appends". It does nothing except during
+// Explain.
 func (r *resolver) trace(c *cell, effect string) {
 	if r.effects != nil {
 		r.effects[c] = append(r.effects[c], effect)
@@ -176,7 +178,7 @@ func (x explainer) uses(t *template) (uses []*Explanation) {
 	return uses
 }
 
-// written returns a layer's value as it appears in the file, with references unresolved.
+// written returns a value as it appears in its file, with references unresolved.
 func (x explainer) written(value any) any {
 	switch v := value.(type) {
 	case *template:

@@ -60,8 +60,8 @@ func (r *resolver) renderKeepingErrors(c *cell) any {
 	return b.keys.With(values)
 }
 
-// refersToError reports whether a layer of c refers to a map or list that contains an error. In that case all of c
-// fails, not just one of its elements.
+// refersToError reports whether one of the values that files give c is a reference to a map or list that contains an
+// error. In that case all of c fails, not just one of its elements.
 func (r *resolver) refersToError(c *cell) bool {
 	return slices.ContainsFunc(c.layers, func(l layer) bool {
 		value, err := r.follow(c, l.value)
@@ -223,8 +223,8 @@ func (r *resolver) withoutErrors(q *query, value any) (_ any, found bool, err er
 	return value, true, nil
 }
 
-// sourceOf converts a rendered value back to a source, so that it can be merged. Strings in the value are not parsed
-// for references a second time.
+// sourceOf converts a fully resolved value back to the form of a value read from a file, so that it can be merged.
+// Strings in the value are not parsed for references a second time.
 func sourceOf(value any, at position) source {
 	switch v := value.(type) {
 	case []any:

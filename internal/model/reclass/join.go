@@ -7,7 +7,8 @@ import (
 	"github.com/muster-fleet/muster/internal/model/python"
 )
 
-// join combines the layers of a cell into one branch. It concatenates lists, and groups the entries of maps by key.
+// join merges the maps or lists that several files give one key. Lists are concatenated. For maps, join only groups the
+// entries by key; each key's values are merged later, when they are needed.
 func (r *resolver) join(c *cell, layers []layer, isList bool) (*branch, error) {
 	verbatim := len(layers) == 1 && layers[0].verbatim
 	if named, ok := layers[0].value.(*branch); ok && verbatim {
@@ -25,7 +26,7 @@ func (r *resolver) join(c *cell, layers []layer, isList bool) (*branch, error) {
 	return j.branch, nil
 }
 
-// joiner builds a branch from the maps or lists in the layers of one cell.
+// joiner builds one merged map or list from the maps or lists that several files give the same key.
 type joiner struct {
 	*branch
 	syntax     *syntax
@@ -57,7 +58,7 @@ func (j *joiner) addAll(collection source) int {
 	return 1
 }
 
-// add appends an element to a list, or adds a layer to the cell of a map key.
+// add appends an element to a list. For a map, it records value as one more value to merge for key.
 func (j *joiner) add(key any, value source) {
 	l := layer{source: value, verbatim: j.verbatim}
 	if j.isList() {

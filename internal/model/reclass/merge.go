@@ -22,8 +22,8 @@ type cell struct {
 	value  any // a scalar or a *branch in state done; the *reportedError in state failed
 }
 
-// layer is the value that one file gives a cell. Besides the types of a source, the value may be a *cell, if it is an
-// element of a map or list that came from a reference.
+// layer is the value that one file gives a map entry or list element (a cell). The value has one of the types that
+// source documents. It can also be a *cell, if it is an element of a map or list that came from a reference.
 type layer struct {
 	source
 	overrides bool // written as ~key
@@ -38,15 +38,15 @@ type branch struct {
 	keys  *python.Keys // nil for a list
 	cells []*cell
 
-	state    state // how far rendering has got
+	state    state // the progress of resolving everything in the branch
 	rendered any   // a []any or a *python.Dict in state done; the error in state failed
 	size     int   // the rendered size, which maxSize limits
 }
 
 func (b *branch) isList() bool { return b.keys == nil }
 
-// state is the progress of merging a cell or of rendering a branch. Reaching one that is inProgress means that the
-// references form a cycle.
+// state is the progress of merging a cell or of rendering a branch. If the resolver reaches a cell or branch that is
+// already inProgress, the references form a cycle.
 type state uint8
 
 const (
@@ -106,17 +106,17 @@ func (c *cell) keys() (keys []string) {
 
 func (c *cell) path(delimiter string) string { return strings.Join(c.keys(), delimiter) }
 
-// lastSet returns the position of a cell's last layer.
+// lastSet returns the file and line that last gave the cell a value.
 func (c *cell) lastSet() position { return c.layers[len(c.layers)-1].at }
 
-// merge computes a cell's value from its layers.
+// merge computes a cell's value by merging, in order, the values that the files give it.
 func (r *resolver) merge(c *cell) (any, error) {
 	var (
 		kept     = make([]layer, 0, 4) // the layers that make up the value so far, with references resolved
 		have     = kindNull            // the kind of the value so far
 		constant *position             // where the key was made constant, if it was
-		// unresolved holds the layers with a missing reference, each with the error as its value. If a later scalar
-		// replaces them, they cause only warnings.
+		// unresolved holds the layers that refer to a missing key. Each has its error in place of its value. If a later
+		// scalar replaces these layers, their errors become warnings.
 		unresolved []layer
 	)
 	for i, l := range c.layers {

@@ -141,8 +141,8 @@ func (m *Model) Inventory() ([]*Node, error) {
 	return nodes, nil
 }
 
-// Preview resolves a node as if the file at path held data, without writing the file. The path is relative to the nodes
-// directory.
+// Preview resolves a node as if its file, at path, had the content data. It writes nothing. The path is relative to the
+// nodes directory.
 func (m *Model) Preview(path string, data []byte) (*Node, error) {
 	stem := stemOf(path)
 	file := &modelFile{name: m.settings.nodeName(stem), path: filepath.Join(m.settings.nodesDir, path), stem: stem}

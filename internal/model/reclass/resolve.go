@@ -24,8 +24,8 @@ var (
 	errTooLarge = errors.New("the references expand too far: the node is too large or too deeply nested")
 )
 
-// reportedError wraps an error that has already been recorded in resolver.errs. Values that fail only because they
-// depend on the failed value pass it on, so that just the root cause is listed.
+// reportedError wraps an error that has already been recorded in resolver.errs. A value that depends on the failed
+// value returns this same error without recording it again. So only the root cause is listed.
 type reportedError struct{ cause error }
 
 func (f *reportedError) Error() string { return f.cause.Error() }
@@ -47,12 +47,12 @@ func asMissing(err error) *missingError {
 type resolver struct {
 	model    *Model
 	settings *settings
-	node     *Node        // nil while building a shared base; see baseCache
+	node     *Node        // nil while merging classes for the cache that nodes share; see baseCache
 	peers    []*modelFile // the nodes that queries can see; nil if queries are not allowed
 	root     *cell        // the root of the parameters, where references are looked up
 	errs     []error
 	warnings []string
-	effects  map[*cell][]string // what each layer did; nil except during Explain
+	effects  map[*cell][]string // the effect of each merged value, such as "replaces"; nil except during Explain
 
 	spent, depth int            // checked against maxSize and maxDepth
 	limitErr     *reportedError // set once either limit is exceeded
@@ -128,8 +128,8 @@ func (r *resolver) value(c *cell) (any, error) {
 	return value, nil
 }
 
-// follow resolves the references or the query in the value of one layer of c. If the value is just one reference, the
-// result has the type of the referenced value. Otherwise references are expanded into a string.
+// follow resolves the references or the inventory query in a value that one file gives c. If the value is just one
+// reference, the result has the type of the referenced value. Otherwise references are expanded into a string.
 func (r *resolver) follow(c *cell, value any) (any, error) {
 	switch v := value.(type) {
 	case *cell:
@@ -166,7 +166,8 @@ func (r *resolver) text(t *template) (string, error) {
 		text := p.text
 		if p.path != nil {
 			value, err := r.lookUp(p.path)
-			// A missing key may end up as only a warning, so keep going in case a later part has a real error.
+			// A missing key is only a warning if a later value replaces this one. So keep going, because a later part of the
+			// template may have an error that must not be hidden.
 			if missing := asMissing(err); missing != nil && !missing.nested {
 				firstMissing = cmp.Or(firstMissing, err)
 				continue

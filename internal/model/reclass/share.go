@@ -30,10 +30,12 @@ type link struct {
 // maxBases limits the cache's memory in a model whose nodes have many different class lists.
 const maxBases = 128
 
-// errPerNode marks a value that a base cannot resolve, because the result depends on the node.
+// errPerNode marks a value that cannot be resolved in the cache that nodes share, because the result depends on the
+// node.
 var errPerNode = &reportedError{errors.New("depends on the node")}
 
-// lookUp returns the root of the base that covers the most of a node's classes, or nil if there is none.
+// lookUp returns the cached merge (the base) of as many of a node's first classes as possible. It returns nil if no
+// base fits the node.
 func (b *baseCache) lookUp(w *walker) *cell {
 	if w.model.settings.scalarParametersKey() != "" {
 		return nil // with scalar_parameters, part of the node's own file is merged before its classes
@@ -48,9 +50,9 @@ func (b *baseCache) lookUp(w *walker) *cell {
 	return nil
 }
 
-// find adds a class list to the trie. It returns a function that gives the base for the longest prefix that an earlier
-// node also had. Once maxBases is reached, find uses the longest prefix that already has a base. The result is nil if
-// there is no such prefix.
+// find adds a class list to the trie, and finds the longest prefix of the list that an earlier node also had. It
+// returns a function that gives the merged parameters (the base) of that prefix. Once maxBases bases exist, find uses
+// the longest prefix that already has a base. The result is nil if there is no such prefix.
 func (b *baseCache) find(m *Model, classes []source) (base func() *cell) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -84,8 +86,9 @@ func (b *baseCache) find(m *Model, classes []source) (base func() *cell) {
 	return base
 }
 
-// inherit builds a cell's branch from the shared base, instead of merging all the layers again. That works if the node
-// adds no layers to the cell, or if all the layers are plain maps. Otherwise inherit returns nil.
+// inherit builds a cell's map or list from the cached merge that nodes share, instead of merging every file's value
+// again. That works if the node's remaining files do not set the cell, or if every file gives it a plain map. Otherwise
+// inherit returns nil.
 func (r *resolver) inherit(c *cell) *branch {
 	if c.shared == nil {
 		return nil
@@ -116,8 +119,8 @@ func (r *resolver) inherit(c *cell) *branch {
 	return b
 }
 
-// needsFullMerge reports whether a layer prevents inherit from using the base. Only a map that is written out in a
-// file, under a key without ~ or =, can be merged into a base.
+// needsFullMerge reports whether a file's value prevents inherit from reusing the cached merge. The cache can only be
+// extended with a map that is written out in the file, under a key that has no ~ or = prefix.
 func needsFullMerge(l layer) bool {
 	_, isMap := l.value.(*sourceMap)
 	return !isMap || l.verbatim

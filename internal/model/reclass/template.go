@@ -93,7 +93,8 @@ func (s *syntax) misplacedQuery() error {
 	return s.misplaced("an inventory query must be a whole value, up to its closing "+s.Query[1], s.Query[0])
 }
 
-// misplaced returns a syntax error that also says how to escape the sentinel, in case it was meant as text.
+// misplaced returns a syntax error about sentinel, which is the ${ or $[ that starts a reference or a query. The error
+// also says how to escape those characters, in case they were meant as text.
 func (s *syntax) misplaced(what, sentinel string) error {
 	return fmt.Errorf("%s; write %s%s for a literal %[3]s", what, s.Escape, sentinel)
 }
@@ -159,14 +160,16 @@ func (p *textParser) escape(inside, afterText bool) (string, bool) {
 	if !strings.HasPrefix(p.rest, p.Escape) {
 		return "", false
 	}
-	// The active sentinels have a meaning at this position, and the inactive ones are plain text.
+	// Sentinels are the brackets of references and queries, such as ${ and }. The active ones have a meaning at this
+	// position, and the inactive ones are plain text.
 	active, inactive := [2]string{p.Reference[0], p.Query[0]}, [2]string{p.Reference[1], p.Query[1]}
 	if inside {
 		active, inactive = p.Reference, p.Query
 	}
 	double := p.Escape + p.Escape
 	for i, sentinel := range active {
-		// reclass also turns two backslashes into one before an inactive sentinel, unless plain text precedes them.
+		// Two backslashes before an active sentinel stand for one backslash. reclass does the same before an inactive
+		// sentinel, unless plain text precedes the backslashes.
 		if strings.HasPrefix(p.rest, double+sentinel) || (!afterText && strings.HasPrefix(p.rest, double+inactive[i])) {
 			return p.Escape, p.take(double)
 		}

@@ -29,19 +29,19 @@ type Merge struct {
 type Order int
 
 const (
-	// MergedFirst is how PyYAML reads a map, and so how Ansible and reclass do. The merged entries come first, with
-	// those of b before those of a. A repeated key keeps its first position and Name, and takes its last Key and Value.
-	// If a map has several merge keys, the last one wins.
+	// MergedFirst is the order of PyYAML, which Ansible and reclass use. The merged entries come before the map's own. In
+	// `<<: [*a, *b]`, the entries of b come before those of a. A repeated key keeps its first position and Name, and takes
+	// its last Key and Value. If a map has several merge keys, the last one wins.
 	MergedFirst Order = iota
-	// OwnFirst lists the map's own entries, then those of a, then those of b. Of a repeated key, only the first entry
-	// is kept. If a map has several merge keys, the first one wins.
+	// OwnFirst lists the map's own entries before the merged entries. In `<<: [*a, *b]`, the entries of a come before
+	// those of b. If a key is repeated, only its first entry is kept. If a map has several merge keys, the first one wins.
 	OwnFirst
 )
 
 // MapReader lists the entries of a YAML map with its merge keys resolved.
 //
-// It has no limits of its own. The caller follows each merge in the Merged function, and must stop there or in Count
-// when maps merge each other in a cycle, or when aliases multiply a small file into a huge one.
+// MapReader does not guard against maps that merge each other in a cycle, or against aliases that multiply a small file
+// into a huge one. The caller must detect those cases, and return an error from Merged or Count.
 type MapReader[N comparable] struct {
 	Order Order
 	// Name is called for each of the map's own entries, and returns the name by which keys are compared. If keep is
@@ -104,8 +104,8 @@ func (r MapReader[N]) Entries(mapping *yaml.Node) ([]Entry[N], error) {
 	return r.add(own, positions, merged), nil
 }
 
-// add appends entries to a list, and treats the keys that the list already has as r.Order says. The positions map holds
-// the index of each key in the list, and add keeps it up to date.
+// add appends entries to a list. If the list already has an entry's key, r.Order decides which entry is kept. The
+// positions map holds the index of each key in the list, and add keeps it up to date.
 func (r MapReader[N]) add(list []Entry[N], positions map[N]int, entries []Entry[N]) []Entry[N] {
 	for _, entry := range entries {
 		id := entry.Name

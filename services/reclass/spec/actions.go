@@ -24,7 +24,8 @@ var (
 	// DynamicNodePresent classifies a node: it applies rules to the node's data, and writes the classes and parameters
 	// that the matching rules give.
 	DynamicNodePresent = modelEdit("reclass.dynamic_node_present", DynamicNodePresentParams{})
-	// NodeAbsent deletes a node's file. It also deletes the cluster parameters that only this node's classification set.
+	// NodeAbsent deletes a node's file. It also deletes each cluster parameter that was set by this node's classification
+	// and by no other node's.
 	NodeAbsent = modelEdit("reclass.node_absent", NodeAbsentParams{})
 	// ClusterMetaPresent sets a parameter in a cluster's overrides file.
 	ClusterMetaPresent = modelEdit("reclass.cluster_meta_present", ClusterMetaPresentParams{Value: noValue{}})
@@ -70,7 +71,7 @@ func (p *NodePresentParams) Validate() error {
 	}
 	for _, key := range slices.Sorted(maps.Keys(p.Parameters)) {
 		if end := strings.IndexAny(key, ": "); end >= 0 {
-			// Quote the key only up to that character. The rest may be a misplaced value, such as a password.
+			// Quote the key only up to its first colon or space. The rest may be a misplaced value, such as a password.
 			return action.BadKey("parameters", "%.80q… is not the name of a parameter in _param: it has a colon or a space",
 				key[:end+1])
 		}

@@ -1,8 +1,9 @@
 // Package cache keeps an in-memory copy of the Kubernetes objects that tries are waiting on. It runs one watch for each
 // collection (a kind in a namespace), and wakes a try when an object that the try has read changes.
 //
-// It does not use client-go's reflector, for three reasons. The reflector backs off from a forbidden watch, where
-// muster must poll. It does not report that it has lost the server. And it cannot say how old its list is.
+// It does not use client-go's reflector, for three reasons. If a watch is forbidden, the reflector backs off, but
+// muster must poll instead. The reflector does not report that the server is unreachable. And the reflector cannot say
+// how old its data is.
 package cache
 
 import (
@@ -18,8 +19,8 @@ import (
 	"github.com/muster-fleet/muster/services/kube-watcher/internal/cluster"
 )
 
-// idleTimeout is how long a watch keeps running after its last read. It is longer than any pause between two reads by
-// the same try.
+// idleTimeout is how long a watch keeps running after its objects were last read. It is longer than any pause between
+// two reads by the same try, so a waiting try keeps its watch.
 const idleTimeout = time.Minute
 
 // Source is the API server. *cluster.Client implements it.
@@ -67,8 +68,8 @@ func (c *Cache) Clear() {
 	}
 }
 
-// open returns a collection's mirror, and starts the mirror if necessary. It waits until the mirror's first list has
-// succeeded or failed.
+// open returns the in-memory copy of a collection, and starts watching the collection if necessary. It waits until the
+// first request to list the collection has succeeded or failed.
 func (c *Cache) open(ctx context.Context, in cluster.Collection) (*mirror, error) {
 	c.mu.Lock()
 	m := c.mirrors[in]
@@ -109,12 +110,13 @@ type View struct {
 	Target string
 	// PollInterval is the pause between polls if the cluster forbids watching.
 	PollInterval time.Duration
-	// Since is a real (not simulated) time by which every write that the reader depends on had been made.
+	// Since is the time from which cached data is fresh enough: every write that the reader depends on was made before it.
+	// It is in real time, not the injected clock's.
 	Since time.Time
 
-	// Stale is set by a read that may have returned data from before Since. That matters because a watch can lag: a
-	// rollout that an earlier stage started may still look finished. Reading a second collection also sets Stale, because
-	// one watch can lag behind another.
+	// Stale is set if a read may have returned data from before Since. Such data can mislead: a Deployment whose rollout
+	// has just begun may still look ready. Reading a second collection also sets Stale, because one collection's watch can
+	// lag behind another's.
 	Stale bool
 
 	last *mirror // the mirror that was read last

@@ -15,8 +15,8 @@ import (
 	"github.com/muster-fleet/muster/services/kube-watcher/internal/cluster"
 )
 
-// While lists fail or watches end quickly, the delay before the next list doubles from minRelistDelay to
-// maxRelistDelay. These delays use real time, not the injected clock.
+// A mirror lists its collection again whenever a list fails or a watch ends. If that keeps happening, the delay before
+// the next list doubles from minRelistDelay up to maxRelistDelay. These delays use real time, not the injected clock.
 const (
 	minRelistDelay = 100 * time.Millisecond
 	maxRelistDelay = 3 * time.Second
@@ -116,8 +116,9 @@ func (m *mirror) awaitPoll(ctx context.Context, last time.Time, listed bool) {
 		m.mu.Unlock()
 		var due <-chan time.Time
 		if pollInterval > 0 {
-			// A forbidden list may only mean that the server is starting, and has not loaded its RBAC roles yet.
-			// In that case View.Get logs the warning, once a get by name has succeeded.
+			// The watch was forbidden, so warn about polling. If the list was forbidden too, do not warn yet: the server may
+			// just be starting, and not have loaded its RBAC roles. View.Get logs the warning in that case, once a get by name
+			// has succeeded.
 			if listed {
 				m.cache.warnOfPolling(m.in, pollInterval)
 			}
@@ -230,8 +231,8 @@ func (m *mirror) keepUntilNextPoll(name string, object *cluster.Object) {
 
 func (m *mirror) forbidden() bool { return apierrors.IsForbidden(m.err) }
 
-// register records a read: it lowers the poll interval to the reader's, and marks the View stale if necessary. The
-// caller must hold m.mu.
+// register records that v has read this collection. If v asks for a shorter poll interval, the mirror adopts that
+// interval. If the data may be too old for v, register sets v.Stale. The caller must hold m.mu.
 func (m *mirror) register(v *View) {
 	v.Stale = v.Stale || !m.listed.After(v.Since) || (v.last != nil && v.last != m)
 	v.last = m

@@ -138,7 +138,7 @@ func (c *Client) host() string { return c.rest.Get().URL().Host }
 func expiry(config *rest.Config) (what string, end time.Time) {
 	certificate := config.CertData
 	if config.CertFile != "" {
-		certificate, _ = os.ReadFile(config.CertFile) // on an error, the caller's message just lacks the date
+		certificate, _ = os.ReadFile(config.CertFile) // the date only improves a message, so an error is ignored
 	}
 	if block, _ := pem.Decode(certificate); block != nil {
 		if parsed, err := x509.ParseCertificate(block.Bytes); err == nil {

@@ -26,8 +26,9 @@ type responseTimes struct {
 	date            time.Time // the Date header, which is by the server's clock; zero if the response had none
 }
 
-// RoundTrip passes each request's token to conceal. Doing that once at the start would not be enough, because a token
-// file or a credential plugin can supply a new token at any time.
+// RoundTrip passes each request's token to conceal, so that the token is scrubbed from logs and messages. Doing that
+// once at the start would not be enough, because a token file or a credential plugin can supply a new token at any
+// time.
 func (o observer) RoundTrip(request *http.Request) (*http.Response, error) {
 	if _, credentials, ok := strings.Cut(request.Header.Get("Authorization"), " "); ok {
 		o.conceal(credentials)

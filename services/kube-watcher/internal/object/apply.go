@@ -17,10 +17,12 @@ import (
 	"github.com/muster-fleet/muster/services/kube-watcher/spec"
 )
 
-// maxPreviews limits the dry runs in one look. A dry run is repeated if the object changes while it is being compared.
+// maxPreviews limits the dry runs in one call of Apply. A dry run is repeated if the object changes while it is being
+// compared.
 const maxPreviews = 8
 
-// Apply performs one look of k8s.apply. It applies the manifest once, and then checks whether the object is ready.
+// Apply implements k8s.apply. The worker calls it repeatedly until the try ends. It applies the manifest only once, and
+// from then on checks whether the object is ready.
 func (a *Actions) Apply(ctx context.Context, task *worker.Task, p spec.ApplyParams) error {
 	ctx, cancel := a.limitLastLook(ctx, task)
 	defer cancel()
@@ -33,7 +35,7 @@ func (a *Actions) Apply(ctx context.Context, task *worker.Task, p spec.ApplyPara
 	}
 	switch err := t.resolveKind(ctx); {
 	case errors.Is(err, cluster.ErrNoKind):
-		moved, _ := t.otherVersion(ctx) // on an error, the message just lacks this hint
+		moved, _ := t.otherVersion(ctx) // only a hint for the message, so an error is ignored
 		if !t.mayBeCustom() {
 			return worker.Fail(reasonRejected, "%v%s", err, moved)
 		}
@@ -140,8 +142,9 @@ func (t *try) create(ctx context.Context, force bool) error {
 	if t.mayHaveRun() {
 		return t.answer(outcomeUnknown)
 	}
-	// A Job gets a dry run first, too. Otherwise a Job that is waiting for its namespace would store a note and clear it
-	// again on every look.
+	// A Job gets a dry run even without --check. Before sending a Job, muster records in the run's log that the Job may
+	// have run, and clears that record if the server refuses. Without the dry run, a Job whose namespace is missing would
+	// write to the log twice on every poll.
 	if t.task.Check || t.runsOnce {
 		if _, err := t.Client.Apply(ctx, t.in, t.name, t.manifest, cluster.ApplyOptions{DryRun: true}); err != nil {
 			return t.writeError(err)
@@ -156,8 +159,9 @@ func (t *try) update(ctx context.Context, before, after *cluster.Object, force b
 	if fields := changedFields(before, after); len(fields) > 0 {
 		return t.change("updated", fields, write)
 	}
-	// The object already matches the manifest, but muster may not own its fields. Apply anyway, or else a field that a
-	// later manifest drops would stay. Only the ownership changes, so this is not reported as a change.
+	// The object already matches the manifest, but muster may not own its fields. Apply anyway to become their owner,
+	// because the server only removes a field that a later manifest omits if muster owns it. Only the ownership changes,
+	// so this is not reported as a change.
 	if !t.task.Check && (!ownership.Owned(before).Equals(ownership.Owned(after)) || ownership.HasStaleCopy(before)) {
 		return t.task.Begin(write)
 	}
@@ -207,7 +211,7 @@ func (t *try) preview(ctx context.Context, before *cluster.Object, force bool) (
 	case transfer.Managers == nil:
 		return after, t.writeError(refusal)
 	case transfer.Contested != "" && !force:
-		return nil, worker.Fail(reasonConflict, "%s; force_conflicts: true removes it", transfer.Contested)
+		return nil, worker.Fail(reasonConflict, "%s; set force_conflicts: true to remove the field anyway", transfer.Contested)
 	case !t.task.Check:
 		return nil, cmp.Or(t.task.Begin(func() error {
 			return t.writeError(t.Client.SetManagers(ctx, t.in, before, transfer.Managers))
@@ -221,9 +225,9 @@ func (t *try) preview(ctx context.Context, before *cluster.Object, force bool) (
 	return after, t.writeError(err)
 }
 
-// waitForDependency answers that the object cannot be created yet, for example because its namespace is missing.
-// Another target may create what is missing, so the try waits. Under --check nothing gets created and the server cannot
-// validate the manifest, so the object is reported as created but unchecked.
+// waitForDependency handles an object that cannot be created yet, for example because its namespace is missing. Another
+// target may create what is missing, so the try waits. Under --check the dependency never gets created, so the server
+// cannot validate the manifest. The object is then reported as created but unchecked.
 func (t *try) waitForDependency(cause error) error {
 	if t.task.Check {
 		t.task.Record("unchecked", cause.Error())

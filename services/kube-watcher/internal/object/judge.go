@@ -25,7 +25,7 @@ func (t *try) judge(ctx context.Context, r reader, o *cluster.Object, p spec.Wai
 	isWorkload := ready.PodSelector(o) != nil
 	switch {
 	case isWorkload && verdict.State != ready.Ready:
-		w, _ := t.workload(ctx, r, o) // on an error, the message just lacks the cause
+		w, _ := t.workload(ctx, r, o) // the pods only add a cause to the message, so an error is ignored
 		return w.WithPodCause(verdict), nil
 	case isWorkload && usualTest && o.GetKind() != "Job":
 		w, err := t.workload(ctx, r, o)
@@ -67,8 +67,9 @@ func (t *try) workload(ctx context.Context, r reader, o *cluster.Object) (w read
 	return w, err
 }
 
-// judgeClaim refines the verdict on an unbound PersistentVolumeClaim, whose storage class may bind late. If a read
-// fails the verdict stays Waiting, because the claim may still be bound.
+// judgeClaim refines the verdict on an unbound PersistentVolumeClaim. Some storage classes only bind a claim once a pod
+// uses it, and such a claim can count as ready. If the class or the pods cannot be read, the verdict stays Waiting,
+// because the claim may yet be bound.
 func (t *try) judgeClaim(ctx context.Context, r reader, claim *cluster.Object, unbound ready.Verdict) ready.Verdict {
 	name := ready.AwaitedClass(claim)
 	class, err := r.Get(ctx, t.collection(cluster.StorageClasses, ""), name)

@@ -41,8 +41,8 @@ type reader interface {
 	List(ctx context.Context, in cluster.Collection, selector labels.Selector) ([]*cluster.Object, error)
 }
 
-// try is the state that one try keeps between looks. A worker that takes over the try starts without this state, and
-// rebuilds it from the cluster and from the task's notes.
+// try is the state that one try keeps between calls of its action. A worker that takes over the try starts without this
+// state. It rebuilds the state from the cluster, and from the values that Task.Remember stored in the run's log.
 type try struct {
 	*Actions
 	task *worker.Task
@@ -66,8 +66,8 @@ type try struct {
 	askedServer bool
 }
 
-// limitLastLook returns the context for a look. On the last look, the context is cancelled if the API server stops
-// answering, so that a hung server cannot delay the try's result.
+// limitLastLook returns the context for one call of an action. On the final call, which comes after the try's timeout,
+// the context is cancelled if the API server stops answering. So a hung server cannot delay the try's result.
 func (a *Actions) limitLastLook(ctx context.Context, t *worker.Task) (context.Context, context.CancelFunc) {
 	if t.Last() {
 		return a.Client.UntilSilent(ctx)
@@ -75,8 +75,8 @@ func (a *Actions) limitLastLook(ctx context.Context, t *worker.Task) (context.Co
 	return ctx, func() {}
 }
 
-// loadTry returns the try's state. On the first look it creates that state, and works out which object the target
-// stands for.
+// loadTry returns the try's state. On the first call for a try it creates that state, and works out which object the
+// target stands for.
 func (a *Actions) loadTry(t *worker.Task, p spec.WaitParams) (*try, error) {
 	state := worker.Memory[try](t)
 	if state.task != nil {
@@ -88,7 +88,7 @@ func (a *Actions) loadTry(t *worker.Task, p spec.WaitParams) (*try, error) {
 	}
 	for _, part := range []string{fresh.namespace, fresh.name} {
 		if problems := rest.IsValidPathSegmentName(part); len(problems) > 0 {
-			return nil, worker.Fail(api.ReasonInvalid, "%.80q cannot be a name: it %s", part, problems[0])
+			return nil, worker.Fail(api.ReasonInvalid, "%.80q is not a valid name or namespace: it %s", part, problems[0])
 		}
 	}
 	fresh.waitStart = a.openTimes.of(t)
@@ -135,8 +135,8 @@ func (t *try) identify(p spec.WaitParams) error {
 // isMultiObject reports whether the target stands for all matching objects instead of for one object.
 func isMultiObject(p spec.WaitParams) bool { return p.Selector != "" || p.MinReady > 0 }
 
-// resolveKind looks up the object's kind, and sets t.in. It runs on every look, because a CustomResourceDefinition can
-// be created or deleted at any time.
+// resolveKind looks up the object's kind, and sets t.in. It runs on every call of an action, because a
+// CustomResourceDefinition can be created or deleted at any time.
 func (t *try) resolveKind(ctx context.Context) (err error) {
 	kind, err := t.Client.FindKind(ctx, t.apiVersion, t.kind)
 	if err == nil {
@@ -152,12 +152,12 @@ func (a *Actions) collection(kind cluster.Kind, namespace string) cluster.Collec
 	return cluster.Collection{Kind: kind, Namespace: cmp.Or(namespace, a.Client.Namespace)}
 }
 
-// handleKindError turns an error of resolveKind into the look's answer. If the kind does not exist, the try normally
-// waits for it to appear.
+// handleKindError turns an error of resolveKind into the action's result. If the kind does not exist, the try normally
+// waits for the kind to appear.
 //
-// If the try wants the object to be absent, a missing kind counts as success, with two exceptions. A name that is not
-// known to have been a kind may be a typo. And if the kind exists in another API version, the object may still be
-// there.
+// If the try wants the object to be absent, a missing kind counts as success, with two exceptions:
+//   - Nothing shows that the kind ever existed, so its name may be a typo.
+//   - The kind exists in another API version, so the object may still be there.
 func (t *try) handleKindError(ctx context.Context, err error, absent bool) error {
 	if !errors.Is(err, cluster.ErrNoKind) {
 		return err
@@ -198,9 +198,9 @@ func (t *try) otherVersion(ctx context.Context) (string, error) {
 // contains a dot.
 func (t *try) mayBeCustom() bool { return strings.Contains(t.apiVersion, ".") }
 
-// await calls judge, and turns its verdict into the look's answer. judge normally reads from the cache. It reads from
+// await calls judge, and turns its verdict into the action's result. judge normally reads from the cache. It reads from
 // the API server instead:
-//   - on the last look, and under --check;
+//   - on the final call after the try's timeout, and under --check;
 //   - to confirm a failure that the cache shows;
 //   - to confirm a success, if the cached data may be stale.
 //

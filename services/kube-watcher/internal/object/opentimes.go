@@ -9,9 +9,9 @@ import (
 
 const maxOpenTimes = 256
 
-// openTimes records, by the local clock, when this worker first saw each group of tries that the coordinator opened
-// together. All tries of a group use that one time as the start of their wait. So the list that the first try triggers
-// is fresh enough for the whole group.
+// openTimes gives one start time to all the tries that the coordinator began together: the local time at which this
+// worker saw the first of them. A try only trusts cached objects that were listed after its start time. With a shared
+// start time, one list request is fresh enough for the whole group.
 type openTimes struct {
 	mu   sync.Mutex
 	seen map[openKey]time.Time
@@ -22,7 +22,7 @@ type openKey struct {
 	at         int64 // when the tries were opened, by the coordinator's clock
 }
 
-// of returns the local time at which the first try of t's group arrived.
+// of returns the local time at which this worker first saw any of the tries that began together with t.
 func (o *openTimes) of(t *worker.Task) time.Time {
 	o.mu.Lock()
 	defer o.mu.Unlock()

@@ -11,8 +11,8 @@ import (
 )
 
 // A Job that has finished and been deleted leaves no trace in the cluster, so applying it again would run it again. To
-// prevent that, a note in the run's log records that the Job may have run. The note is stored before the Job is sent.
-// appliedNote is the note's key, and the other two constants are its values.
+// prevent that, muster records that the Job may have run, before it sends the Job. The record is a note: a key and a
+// value that Task.Remember stores in the run's log. appliedNote is the key, and the other two constants are its values.
 const (
 	appliedNote = "applied"
 	noteSent    = "sent"
@@ -31,7 +31,7 @@ func runsOnce(apiVersion, kind string, manifest []byte) bool {
 		var pod struct {
 			Spec struct{ RestartPolicy string }
 		}
-		_ = json.Unmarshal(manifest, &pod) // the server will reject a manifest that does not fit
+		_ = json.Unmarshal(manifest, &pod) // the server will reject a malformed manifest
 		return cmp.Or(pod.Spec.RestartPolicy, "Always") != "Always"
 	}
 	return apiVersion == "batch/v1" && kind == "Job"
@@ -51,7 +51,8 @@ func (t *try) noteApplied(ctx context.Context) error {
 	return t.task.Remember(ctx, appliedNote, noteSent)
 }
 
-// noteRefusal clears the note after the server has rejected the object, because a rejected Job cannot have run.
+// noteRefusal clears the record that the Job may have run. Call it after the server has rejected the Job, because a
+// rejected Job cannot have run.
 func (t *try) noteRefusal(ctx context.Context) error { return t.task.Remember(ctx, appliedNote, "") }
 
 // noteFailure records that the Job or Pod has failed, which lets a later try apply it again. A crash loop is not

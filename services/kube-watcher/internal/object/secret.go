@@ -39,7 +39,8 @@ func withoutStringData(manifest []byte) []byte {
 }
 
 // conceal registers a Secret's values, both plain and in base64, to be scrubbed from everything that the try reports.
-// This is only a second defence after redact, because scrubbing skips short values.
+// Scrubbing skips short values, so it is not enough by itself. The main defence is redact, which withholds most of the
+// server's message.
 func conceal(task *worker.Task, manifest []byte) {
 	var secret struct{ Data, StringData map[string]any }
 	_ = json.Unmarshal(manifest, &secret) // the server rejects a malformed Secret, and redact hides its answer

@@ -15,7 +15,7 @@ import (
 	"github.com/muster-fleet/muster/services/kube-watcher/spec"
 )
 
-// Wait performs one look of k8s.wait.
+// Wait implements k8s.wait. Each call checks once, and the worker repeats the call until the try ends.
 func (a *Actions) Wait(ctx context.Context, task *worker.Task, p spec.WaitParams) error {
 	ctx, cancel := a.limitLastLook(ctx, task)
 	defer cancel()
@@ -31,8 +31,9 @@ func (a *Actions) Wait(ctx context.Context, task *worker.Task, p spec.WaitParams
 	if err := t.resolveKind(ctx); err != nil {
 		return t.handleKindError(ctx, err, absent)
 	}
-	// Take the object's UID from the API server, not from the cache. The cache could still hold an object that was
-	// replaced before the wait began, and the wait would then succeed although the replacement exists.
+	// A wait for an object to disappear must first learn the object's UID. Ask the API server for it, because the cache
+	// could still hold an older object of the same name. That older object is already gone, so the wait would succeed
+	// while the current object still exists.
 	askFirst := absent && !isMultiObject(p) && t.uid == ""
 	return t.await(p.WaitSleep, askFirst, func(r reader) (ready.Verdict, error) {
 		switch {

@@ -23,12 +23,14 @@ const (
 // sends these with status 500, although a retry cannot help.
 var malformedManifest = regexp.MustCompile(`failed to (create typed patch|convert new) object`)
 
-// temporaryRefusal matches the refusals that stop by themselves, or once another object of the stage has been applied.
+// temporaryRefusal matches the API server's rejections that are worth retrying. Their cause either passes by itself, or
+// is a missing object that the same stage may be about to apply.
 var temporaryRefusal = regexp.MustCompile(`error looking up service account|no PriorityClass with name|` +
 	`RuntimeClass "[^"]*" not found|status unknown for quota|while custom resource definition is terminating`)
 
-// change wraps Task.Change. On the last look no write may begin, so change returns the previous write's temporary
-// error, which explains the timeout.
+// change makes a write through Task.Change. No write may begin once the try's timeout has passed. At that point, if the
+// previous write failed with a temporary error, change returns that error, so that the result says why the try timed
+// out.
 func (t *try) change(key string, value any, write func() error) error {
 	if t.task.Last() && t.retryableErr != nil {
 		return t.retryableErr
@@ -36,8 +38,9 @@ func (t *try) change(key string, value any, write func() error) error {
 	return t.task.Change(key, value, write)
 }
 
-// writeError turns the error of a write into the look's answer. The try fails if the server rejected the write for
-// good, and waits if a dependency is missing. Any other error is temporary, so the next look repeats the write.
+// writeError turns the error of a write into the action's result. The try fails if the server rejected the write
+// permanently, and waits if a dependency is missing. Any other error is temporary, so the next call of the action
+// repeats the write.
 func (t *try) writeError(err error) error {
 	if err == nil {
 		return nil

@@ -32,8 +32,8 @@ var (
 type Transfer struct {
 	// Managers is the new value for the object's managedFields. It is nil if there is nothing to take over.
 	Managers []entry
-	// Contested is set if the transfer takes a dropped field from a program other than kubectl. It is a message that names
-	// the field and the program.
+	// Contested is set if the manifest has dropped a field that a program other than kubectl also set. It is a message
+	// that names the field and the program.
 	Contested string
 
 	// dropped holds the fields that muster owns or takes over, but that the manifest no longer has. kept holds the fields
@@ -41,12 +41,12 @@ type Transfer struct {
 	dropped, kept *fieldpath.Set
 }
 
-// Plan returns the transfer for the object o. applied is the result of a dry run of the manifest. If applied is nil,
-// the transfer takes over only the fields of `kubectl apply`.
+// Plan works out which field owners of the object o must change. applied is the result of a dry run of the manifest. If
+// applied is nil, muster takes over only the fields that `kubectl apply` owns.
 func Plan(o, applied *cluster.Object) (Transfer, error) {
 	managers, changed, err := inherit(o)
 	if err != nil {
-		return Transfer{}, fmt.Errorf("take over kubectl's fields: %w", err)
+		return Transfer{}, fmt.Errorf("cannot take ownership of the fields that kubectl applied to %s: %w", o.GetName(), err)
 	}
 	t := Transfer{kept: Owned(applied)}
 	t.dropped = ownedIn(managers).Difference(t.kept)
@@ -54,8 +54,9 @@ func Plan(o, applied *cluster.Object) (Transfer, error) {
 		if isMuster(other) {
 			continue
 		}
-		// A manager that uses server-side apply, or a subresource such as scale, wants its fields to stay. Any other manager,
-		// and kubectl, only wrote its fields once, so muster may take the dropped fields from it.
+		// Decide whether muster may take the dropped fields from this manager. A manager that uses server-side apply, or a
+		// subresource such as scale, is still maintaining its fields, so it keeps them. A plain update is a one-off write,
+		// and so is any apply by kubectl. muster may take the fields of such writes.
 		wroteOnce := other.Operation == metav1.ManagedFieldsOperationUpdate || isServerSideKubectl(other)
 		if applied != nil && wroteOnce && other.Subresource == "" {
 			if shared := firstWithValue(o, fieldsOf(other).Leaves().Intersection(t.dropped)); shared != nil {
@@ -83,8 +84,8 @@ func inherit(o *cluster.Object) (_ []entry, changed bool, _ error) {
 		if !isKubectlApply(o, e) {
 			continue
 		}
-		// Do not take over the last-applied annotation. When removing it, the server would also remove every annotation that
-		// has no owner.
+		// Do not take over the last-applied annotation. If muster owned it, the next apply would remove it, and the server
+		// would then also remove every annotation that has no owner.
 		e = withFields(e, withDataKeys(o, e).Difference(fieldpath.NewSet(annotations, lastApplied)))
 		// csaupgrade merges only one entry for each manager name. That entry must be an Update, and must have the same API
 		// version as muster's entry. Rewrite the entry to meet these conditions.
@@ -101,7 +102,8 @@ func inherit(o *cluster.Object) (_ []entry, changed bool, _ error) {
 	return holder.ManagedFields, names.Len() > 0, err
 }
 
-// isKubectlApply reports whether an entry comes from a `kubectl apply` whose manifest is replaced by muster's manifest.
+// isKubectlApply reports whether a managedFields entry comes from a `kubectl apply` of an earlier version of muster's
+// manifest.
 func isKubectlApply(o *cluster.Object, e entry) bool {
 	switch {
 	case e.Subresource != "", e.Manager == "before-first-apply": // the server's name for writers it did not record

@@ -9,9 +9,9 @@ import (
 	"github.com/muster-fleet/muster/services/kube-watcher/internal/cluster"
 )
 
-// Prune predicts the result of an apply after the transfer. It is for --check, which must not make the transfer. It
-// returns a copy of the dry run's result, without the fields that the server would remove. The copy lacks any defaults
-// that the server would then fill in again.
+// Prune predicts what an apply would store once the field owners had been changed. It is for --check, which must not
+// change the owners. It returns a copy of the dry run's result, without the fields that the server would remove. The
+// copy lacks any defaults that the server would then fill in again.
 func (t Transfer) Prune(applied *cluster.Object) *cluster.Object {
 	pruned := applied.DeepCopy()
 	for path := range t.dropped.Difference(t.kept).All() {

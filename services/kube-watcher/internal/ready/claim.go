@@ -15,8 +15,8 @@ func BindsLate(class *object) bool {
 	return text(class.Object, "volumeBindingMode") == "WaitForFirstConsumer"
 }
 
-// JudgeLateClaim judges an unbound claim whose storage class binds late. The claim counts as ready unless a pod is
-// waiting for it, because it cannot be bound before a pod uses it.
+// JudgeLateClaim judges an unbound claim whose storage class only binds a claim once a pod uses it. If no pod uses the
+// claim, the claim counts as ready, because waiting would not get it bound. Otherwise the verdict is Waiting.
 func JudgeLateClaim(claim *object, pods []*object) Verdict {
 	for _, pod := range newestFirst(pods) {
 		for _, volume := range list(pod, "spec", "volumes") {

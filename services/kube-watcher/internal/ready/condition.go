@@ -29,8 +29,8 @@ func findCondition(o *object, conditionType string) condition {
 	return condition{}
 }
 
-// HasCondition is Ready if an object has the wanted condition. A condition that was written for an older generation of
-// the object does not count.
+// HasCondition returns a Ready verdict if an object has the wanted condition. A condition that was written for an older
+// generation of the object does not count.
 func HasCondition(o *object, wanted Condition) Verdict {
 	switch c := findCondition(o, wanted.Type); {
 	case c.Type == "":

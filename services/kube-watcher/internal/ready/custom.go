@@ -11,7 +11,8 @@ const NoStatus = "no controller has given it a status"
 
 // Controllers report health in many different ways. These lists hold the widely used names whose meaning is clear.
 var (
-	// mustBeTrue is ordered with the most informative condition first, because a verdict quotes only one condition.
+	// mustBeTrue lists the condition types that are True on a healthy object. The most informative type comes first,
+	// because a verdict quotes only one condition.
 	mustBeTrue = []string{
 		"Ready", "Available", "Programmed", "Healthy", "Succeeded", "Established", "Synced", "Reconciled", "Accepted",
 		"ResolvedRefs",
@@ -26,8 +27,8 @@ var (
 	gatewayLists = []string{"listeners", "parents", "ancestors"}
 )
 
-// builtinGroups are the built-in API groups that have a dot in their name, like the groups of custom resources. Their
-// objects may keep an empty status for ever.
+// builtinGroups are the built-in API groups that have a dot in their name, and so could be mistaken for groups of
+// custom resources. An empty status is normal for their objects, so muster must not wait for a status.
 var builtinGroups = []string{
 	"admissionregistration.k8s.io", "apiextensions.k8s.io", "certificates.k8s.io", "flowcontrol.apiserver.k8s.io",
 	"internal.apiserver.k8s.io", "networking.k8s.io", "resource.k8s.io", "scheduling.k8s.io", "storage.k8s.io",

@@ -1,7 +1,7 @@
 // Package ready decides whether a Kubernetes object is ready. It only inspects objects, and sends no requests.
 //
-// The rules are based on the kstatus library. But kstatus's status Current only means that no controller has work left
-// to do. This package is stricter wherever that falls short of what an operator means by ready.
+// The rules are based on the kstatus library. kstatus calls an object Current as soon as no controller has work left to
+// do, even if the object is not working. This package adds stricter rules for those cases.
 package ready
 
 import (

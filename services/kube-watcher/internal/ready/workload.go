@@ -86,8 +86,9 @@ func (w Workload) AwaitOldPods(verdict Verdict) Verdict {
 	return verdict
 }
 
-// Replacements judges a workload's pods instead of one pod that the workload has replaced. Kubernetes does not record
-// which pod replaces which. So the workload must have its full number of pods, and judge must find all of them ready.
+// Replacements judges a pod that its workload has replaced. Kubernetes does not record which new pod replaces which old
+// pod, so Replacements judges all of the workload's pods. The workload must have its full number of pods, and judge
+// must find each of them ready.
 func (w Workload) Replacements(judge func(pod *object) Verdict) Verdict {
 	var live, good int64
 	for _, pod := range w.ownPods() {

@@ -27,7 +27,8 @@ import (
 )
 
 const (
-	// batchSize is the most requests that share one modeledit.Generate. Generate is slow, since it reads the whole model.
+	// batchSize is the largest number of requests in a batch. The declared nodes are regenerated once for each batch
+	// instead of once for each request, because modeledit.Generate reads the whole model and is slow.
 	batchSize = 100
 	// retryDelay is the pause between attempts while the model cannot be edited.
 	retryDelay = 2 * time.Second
@@ -115,7 +116,8 @@ func lastAnswered(ctx context.Context, js jetstream.JetStream) (sequence uint64,
 		if err != nil {
 			return 0, err
 		}
-		// An answer always follows its request, so do not trust a sequence that lies beyond the answer itself.
+		// An answer holds the sequence of its request, which must be lower than the answer's own sequence. Cap a higher
+		// value, or else later requests would be skipped.
 		sequence = max(sequence, min(answer.Sequence, answeredAt))
 	}
 	return sequence, nil

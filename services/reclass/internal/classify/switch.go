@@ -36,8 +36,9 @@ func SwitchOff(ctx context.Context, conn *nats.Conn, w *worker.Worker) error {
 	return err
 }
 
-// switchOn returns the switch state to publish. If classification was on already, that is the recorded state. Otherwise
-// the state says that only requests after the current end of the stream count.
+// switchOn returns the data of the event which says that classification is on. If classification was on already, it
+// returns the data of the existing event. Otherwise the data says to ignore every request that is already in the
+// stream.
 func switchOn(ctx context.Context, js jetstream.JetStream, w *worker.Worker) (api.ClassificationSwitch, error) {
 	state, end, err := readSwitch(ctx, js, w)
 	if !state.Enabled {
@@ -46,7 +47,8 @@ func switchOn(ctx context.Context, js jetstream.JetStream, w *worker.Worker) (ap
 	return state, err
 }
 
-// keepAnnouncing publishes the switch state at once and then every republishInterval, until ctx ends.
+// keepAnnouncing publishes the event which says that classification is on. It publishes at once and then every
+// republishInterval, until ctx ends.
 func keepAnnouncing(ctx context.Context, w *worker.Worker, state api.ClassificationSwitch) error {
 	for {
 		w.Announce(api.WhatClassification, switchName, state)
@@ -58,8 +60,8 @@ func keepAnnouncing(ctx context.Context, w *worker.Worker, state api.Classificat
 	}
 }
 
-// readSwitch returns the recorded switch state and the event stream's last sequence. If no state is recorded,
-// classification is off. readSwitch retries until it succeeds or ctx ends.
+// readSwitch returns the last published state of classification (on or off), and the event stream's last sequence. If
+// no state was published, classification is off. readSwitch retries until it succeeds or ctx ends.
 func readSwitch(
 	ctx context.Context, js jetstream.JetStream, w *worker.Worker,
 ) (state api.ClassificationSwitch, end uint64, err error) {

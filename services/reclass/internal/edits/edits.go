@@ -105,7 +105,8 @@ func (s *server) act(t *worker.Task, edit modeledit.Edit) error {
 	for key, value := range outcome.Changes {
 		t.Record(key, value)
 	}
-	// In check mode the formula reports no changes. But a try only counts as changed if it records a change.
+	// In check mode most edits list no changes, to match salt-formula-reclass. But muster only reports a target as
+	// changed if its try records a change, so add one.
 	if outcome.Changed && len(outcome.Changes) == 0 {
 		t.Record("Pending", outcome.Comment)
 	}

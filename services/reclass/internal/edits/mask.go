@@ -8,7 +8,7 @@ import (
 
 const mask = "***"
 
-// quotedValue matches the value in the formula's `key: "value"`.
+// quotedValue matches the value in the text `key: "value"`, with which an edit reports a cluster parameter.
 var quotedValue = regexp.MustCompile(`(?s): ".*"`)
 
 // maskValues masks the model's values in an edit's changes, and keeps their keys. Otherwise anyone who may edit could

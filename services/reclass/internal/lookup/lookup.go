@@ -104,7 +104,8 @@ func answer(asked string, found any, err error) (any, error) {
 		return nil, api.Errorf(api.CodeNotFound, "%v", err)
 	}
 	if err != nil {
-		// Someone may be in the middle of editing the model. This code makes the caller retry instead of failing its host.
+		// Someone may be in the middle of editing the model. CodeUnavailable makes the caller retry, instead of failing the
+		// host that needs the value.
 		return nil, api.Errorf(api.CodeUnavailable, "%v", err)
 	}
 	data, err := json.Marshal(found)
