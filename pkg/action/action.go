@@ -20,7 +20,8 @@ import (
 // Service names a worker.
 type Service struct {
 	Name string `json:"name"`
-	// Noun is the part of muster.event.<noun>.> under which this worker, and no other, publishes events.
+	// Noun is the word in the subjects of this worker's events: muster.event.<noun>.>. No other worker may publish on those
+	// subjects.
 	Noun string `json:"noun"`
 }
 
@@ -39,7 +40,7 @@ var effectNames = []string{Waits: "waits", Remedies: "remedies", Changes: "chang
 // MarshalText implements encoding.TextMarshaler.
 func (e Effect) MarshalText() ([]byte, error) {
 	if e < 0 || int(e) >= len(effectNames) {
-		return nil, fmt.Errorf("%d is not an effect", e)
+		return nil, fmt.Errorf("%d is not a valid action.Effect", e)
 	}
 	return []byte(effectNames[e]), nil
 }
@@ -65,7 +66,7 @@ type Spec[P any] struct {
 	Name    string
 	Service Service
 	Effect  Effect
-	// Timeout applies in a stage that sets none.
+	// Timeout is the default timeout, for a stage that does not set its own.
 	Timeout time.Duration
 	// NeedsParent makes a plan invalid if one of the action's targets has no parent.
 	NeedsParent bool
@@ -73,7 +74,8 @@ type Spec[P any] struct {
 	Inputs []string
 	// Defaults holds the values of the keys that a plan leaves out. It must hold no map, slice or pointer.
 	Defaults P
-	// Barrier, if set, decides whether a stage is a barrier when the plan does not say.
+	// Barrier, if set, gives the default for a stage's key `barrier`. If a stage is a barrier, no target moves on until
+	// every target has finished that stage.
 	Barrier func(stage Stage, later []Stage) bool
 }
 
@@ -94,7 +96,8 @@ func (s Spec[P]) Decode(params Params) (P, error) {
 	return decode(data, s.Defaults)
 }
 
-// Traits are what the coordinator needs to know of an action. A run stores them, so replay needs no Catalog.
+// Traits are the properties of an action that the coordinator needs. They are stored in a run's log, so the run can be
+// rebuilt from its log without a Catalog.
 type Traits struct {
 	// Service is empty for event.wait, which the coordinator serves itself.
 	Service     Service  `json:"service,omitzero"`
@@ -114,7 +117,8 @@ type Action struct {
 	Barrier  func(stage Stage, later []Stage) bool
 	// Check validates parameters, and returns the default timeout for them.
 	Check func(Params) (time.Duration, error)
-	// Needs is nil unless the parameters have the method Needs.
+	// Needs returns the values that each allow list must permit for these parameters. It is nil unless the parameter struct
+	// has a method Needs.
 	Needs func(Params) map[string][]string
 }
 
@@ -126,7 +130,7 @@ func (s Spec[P]) Action() Action {
 	}
 	if _, ok := any(new(P)).(needer); ok {
 		a.Needs = func(params Params) map[string][]string {
-			p, _ := s.Decode(params) // Check has already validated them
+			p, _ := s.Decode(params) // Check has already validated params
 			return any(&p).(needer).Needs()
 		}
 	}

@@ -18,8 +18,8 @@ type Worker struct {
 	Settings []Setting
 }
 
-// KeepsModel tells whether this worker answers {model: …} lookups. There is only one model on a bus, so that worker cannot
-// have named backends.
+// KeepsModel tells whether this is the worker that serves the reclass model, and so answers a plan's {model: …}
+// references. A muster installation has only one model, so that worker cannot have named backends.
 func (w Worker) KeepsModel() bool { return w.Name == api.ModelService }
 
 // TakesReferences tells whether a plan can pass this worker a secret, a file or a value of the model.

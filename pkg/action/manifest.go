@@ -47,7 +47,7 @@ func (w Worker) Manifest() (*Manifest, error) {
 	for _, a := range w.Actions {
 		params, err := shapeOf(a.Type, 0)
 		if err == nil && params.Type != shapeObject {
-			err = fmt.Errorf("its parameters must be a struct, not %s", a.Type)
+			err = fmt.Errorf("the parameters must be a struct, not %s", a.Type)
 		}
 		if err != nil {
 			return nil, fmt.Errorf("action %s: %w", a.Name, err)
@@ -83,7 +83,7 @@ func (m *Manifest) Worker() (Worker, error) {
 			Name: a.Name, Traits: Traits{m.Service, *a.Effect, a.NeedsParent, a.Inputs},
 			Type: t, Defaults: reflect.Zero(t).Interface(), Timeout: timeout,
 			Check: func(params Params) (time.Duration, error) {
-				data, _ := json.Marshal(params) // its values are JSON already
+				data, _ := json.Marshal(params) // cannot fail: the values are already JSON
 				return timeout, unmarshal(data, reflect.New(t).Interface())
 			},
 		})

@@ -7,8 +7,8 @@ import (
 	"slices"
 )
 
-// UploadKey is the only key of the reference that replaces {file: PATH} once the file has been uploaded.
-// A plan may not use it.
+// UploadKey is the key in {"$upload": NAME}. muster replaces a plan's {file: PATH} with that reference once it has
+// uploaded the file. A plan may not use the key itself.
 const UploadKey = "$upload"
 
 // Reference names a value that may be secret. {secret: NAME} and {model: "NODE:path:to:key"} can stand anywhere in a

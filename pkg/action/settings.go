@@ -15,14 +15,15 @@ import (
 type Setting struct {
 	Key  string      `json:"key"`
 	Type SettingType `json:"type"`
-	// Required means that the worker cannot start without it.
+	// Required means that the worker cannot start unless the setting is set.
 	Required bool `json:"required,omitempty"`
 	// Secret lets users give the value in a file instead, which they name with the setting KEY_file.
 	Secret bool `json:"secret,omitempty"`
 	// Path means that the value is a path. A relative path is resolved against the directory of muster.yaml.
 	Path bool `json:"path,omitempty"`
-	// Site marks a setting that decides which site a plan acts on, or as which user. `muster run` refuses to hand a plan to a
-	// `muster up` whose value differs. A hash of the value is stored for that comparison, so never set Site on a password.
+	// Site marks a setting that decides which site a plan acts on, or as which user. `muster run` refuses to send a plan to
+	// a running `muster up` if the two have different values for the setting. A hash of the value is stored for that
+	// comparison, so never set Site on a password.
 	Site bool `json:"site,omitempty"`
 	// Env names a second environment variable for the setting, such as the variable that the backend's own tools read.
 	Env string `json:"env,omitempty"`

@@ -18,7 +18,8 @@ type Shape struct {
 	Of *Shape `json:"of,omitempty"`
 	// Keys describes the keys of an object.
 	Keys map[string]Shape `json:"keys,omitempty"`
-	// ReferenceOnly and Distinct are the struct tags that the package comment explains.
+	// ReferenceOnly means that a plan must give a reference such as {secret: NAME}, never the value itself. Distinct means
+	// that no two targets of a stage may have the same value.
 	ReferenceOnly bool `json:"reference_only,omitempty"`
 	Distinct      bool `json:"distinct,omitempty"`
 }
@@ -53,7 +54,7 @@ func shapeOf(t reflect.Type, depth int) (Shape, error) {
 	switch kind := t.Kind(); {
 	case depth > maxShapeDepth:
 		return Shape{}, errTooDeep
-	case t == settingTypes[DurationSetting]: // JSON would read it as nanoseconds
+	case t == settingTypes[DurationSetting]: // encoding/json would read a time.Duration as nanoseconds
 		return Shape{}, fmt.Errorf("use action.Duration, not %s", t)
 	case isText(t) || kind == reflect.String:
 		return Shape{Type: "text"}, nil
@@ -97,8 +98,8 @@ func shapeOfStruct(t reflect.Type, depth int) (Shape, error) {
 	return object, nil
 }
 
-// goType builds a Go type of this shape. With it, the plan parser reads an outside worker's parameters in the same way as a
-// built-in worker's.
+// goType builds a Go type of this shape. That type lets the plan parser read an outside worker's parameters in the same
+// way as a built-in worker's.
 func (s Shape) goType(depth int) (reflect.Type, error) {
 	switch {
 	case simpleShapes[s.Type] != nil:

@@ -12,8 +12,9 @@ import (
 type SourceSpec[Q any] struct {
 	Name    string
 	Service Service
-	// StandIn, if set, invents one of the source's targets for a rehearsal, given an invented host. Without StandIn, the host
-	// itself is the target. name returns a short name that is unique to this target and contains suffix.
+	// StandIn, if set, makes up a target for a rehearsal (a simulated run), in which there is no backend to ask. It is given
+	// the name of a made-up host. If StandIn is nil, that host is the target. Call name to get a short name that contains
+	// suffix and is unique to this target.
 	StandIn func(host string, name func(suffix string) string) api.Found
 }
 

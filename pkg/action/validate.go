@@ -18,7 +18,7 @@ var (
 	envName    = regexp.MustCompile(`^[A-Z][A-Z0-9_]*$`)
 )
 
-// maxInputs keeps a task message small.
+// maxInputs limits the length of an action's Inputs, because every task message carries their values.
 const maxInputs = 8
 
 // reserved are the names that muster itself uses, by their kind.
@@ -33,7 +33,8 @@ var reserved = map[string][]string{
 }
 
 // Add returns the catalogue with one more worker. It refuses a worker that is not valid, or that uses any of another
-// worker's names. For example, a worker with another's noun could publish results in that worker's place.
+// worker's names. For example, two workers with the same Noun would share event subjects, so one could publish results in
+// the other's name.
 func (c Catalog) Add(w Worker) (Catalog, error) {
 	if err := w.validate(); err != nil {
 		return nil, err
@@ -53,7 +54,8 @@ type ownedName struct{ kind, text string }
 // names returns the names that no other worker may use.
 func (w Worker) names() []ownedName {
 	names := []ownedName{{"name", w.Name}, {"noun", w.Noun}}
-	// A worker owns the whole prefix, so that dns.* in an allow list covers the actions of only one worker.
+	// A worker owns the part of its actions' names before the dot. So dns.* in an allow list covers the actions of only one
+	// worker.
 	for _, a := range w.Actions {
 		prefix, _, _ := strings.Cut(a.Name, ".")
 		names = append(names, ownedName{"action prefix", prefix})
@@ -77,7 +79,7 @@ func (w Worker) validate() error {
 	}
 	for _, name := range w.names() {
 		if slices.Contains(reserved[name.kind], name.text) {
-			return fmt.Errorf("the %s %s is muster's own; choose another", name.kind, name.text)
+			return fmt.Errorf("the %s %s is reserved by muster; choose another", name.kind, name.text)
 		}
 	}
 	if len(w.Actions)+len(w.Sources) == 0 {
@@ -95,7 +97,7 @@ func validateEach[T any](kind string, items []T, validate func(T) (name string, 
 	for _, item := range items {
 		name, err := validate(item)
 		if err == nil && seen[name] {
-			err = errors.New("it is declared twice")
+			err = errors.New("this name is declared twice")
 		}
 		if err != nil {
 			return fmt.Errorf("%s %.80q: %w", kind, name, err)
@@ -105,7 +107,7 @@ func validateEach[T any](kind string, items []T, validate func(T) (name string, 
 	return nil
 }
 
-var errOtherService = errors.New("its Service must be the worker's")
+var errOtherService = errors.New("the field Service must equal the worker's Service")
 
 func (a Action) validate(service Service) error {
 	switch {
@@ -114,9 +116,9 @@ func (a Action) validate(service Service) error {
 	case a.Service != service:
 		return errOtherService
 	case a.Timeout <= 0:
-		return errors.New("it needs a timeout")
+		return errors.New("the timeout must be greater than zero")
 	case len(a.Inputs) > maxInputs:
-		return fmt.Errorf("it may have at most %d inputs", maxInputs)
+		return fmt.Errorf("an action may have at most %d inputs", maxInputs)
 	}
 	return nil
 }

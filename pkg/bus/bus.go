@@ -39,7 +39,7 @@ func Connect(urls, name string, options ...nats.Option) (*nats.Conn, error) {
 	return conn, nil
 }
 
-// Options returns the NATS options that Connect uses, with more added to them.
+// Options returns the NATS options that Connect uses, together with the extra options in more.
 func Options(name string, more ...nats.Option) []nats.Option {
 	return slices.Concat([]nats.Option{
 		nats.Name(name), nats.MaxReconnects(-1), nats.ReconnectWait(250 * time.Millisecond), nats.ReconnectBufSize(-1),
@@ -63,7 +63,7 @@ func userOf(o *nats.Options) string {
 			server = "nats://" + server
 		}
 		if address, err := url.Parse(server); err == nil {
-			if _, hasPassword := address.User.Password(); hasPassword { // without a password, it is a token
+			if _, hasPassword := address.User.Password(); hasPassword { // a name without a password is a token, not a user
 				return address.User.Username()
 			}
 		}

@@ -67,7 +67,7 @@ func Decode[Request any](body []byte) (Request, error) {
 // request would otherwise apply to every target, or the event to every run.
 func refuseEmptyScope(body []byte) error {
 	var scope struct{ Limit, Run *string }
-	_ = json.Unmarshal(body, &scope) // a body that does not fit has neither field
+	_ = json.Unmarshal(body, &scope) // if this fails, the body has no such string fields to check
 	for field, text := range map[string]*string{"limit": scope.Limit, "run": scope.Run} {
 		if text != nil && strings.TrimSpace(*text) == "" {
 			return api.Errorf(api.CodeBadRequest, "bad request: %s is empty; give it a value, or leave it out", field)
@@ -79,8 +79,8 @@ func refuseEmptyScope(body []byte) error {
 // Serve answers requests until ctx ends, as a NATS `micro` service. handlers maps each subject to its Handler. Each
 // request runs in its own goroutine, and Serve waits for those goroutines before it returns.
 //
-// Call Serve only while holding the service's lease. It uses no queue group, because a frozen former holder would go on
-// receiving its share of the requests.
+// Call Serve only while holding the service's lease. Serve uses no NATS queue group. In a queue group, a process that
+// froze and lost the lease would go on receiving a share of the requests, and never answer them.
 func Serve(ctx context.Context, conn *nats.Conn, name string, handlers map[string]Handler) error {
 	service, err := micro.AddService(conn, micro.Config{Name: name, Version: apiVersion, QueueGroupDisabled: true})
 	if err != nil {

@@ -10,17 +10,17 @@ import (
 )
 
 // A worker with thousands of targets can run short of file descriptors, and its tries then wait in a queue. That is not
-// the target's fault, so a try's timer pauses while it waits, and the worker reports itself as busy.
+// the target's fault. So a try's timeout is paused while the try waits, and the worker reports itself as busy.
 
 const (
 	// busyAfter is how long a try must have waited in total before the coordinator is told.
 	busyAfter = time.Second
-	// busyReportedFor is how long a try is still reported as busy after its last wait. The next look may have to wait
-	// again, and the report should not flap.
+	// busyReportedFor is how long a try is still reported as busy after its last wait. The action's next poll may have to
+	// wait again, and the status should not keep switching between busy and not busy.
 	busyReportedFor = 30 * time.Second
 )
 
-// progress is what an open try reports.
+// progress holds the status that is reported for a try until it has a result.
 type progress struct {
 	mu sync.Mutex
 	// waiting is what the action last said that it is waiting for. It is not reported while busy is true.
@@ -83,8 +83,8 @@ func (t *try) reportBusy(busy bool, newDeadline time.Time) {
 	t.reportProgress(newDeadline)
 }
 
-// requestFullTimeout asks the coordinator to restart the try's timeout from now. It is for a change that begins late
-// because no worker was active, which is not the target's fault.
+// requestFullTimeout asks the coordinator to restart the try's timeout from now. It is called when a change begins late
+// because no worker was running. That delay is not the target's fault, so it must not use up the target's time.
 func (t *try) requestFullTimeout() {
 	t.progress.mu.Lock()
 	defer t.progress.mu.Unlock()

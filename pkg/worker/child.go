@@ -42,8 +42,8 @@ func runChild(declared action.Worker, serve Serve, log zerolog.Logger) error {
 	go func() { // any further line from the parent asks the worker to stop
 		for {
 			if _, err := input.ReadBytes('\n'); err != nil {
-				// The parent has died. The next muster takes the lease over at once, so this process must stop acting now.
-				// So must the processes that it has started. muster gave this program a process group of its own.
+				// The parent has died. The next muster process takes over this worker's lease without waiting, so this process and
+				// its subprocesses must stop now. Kill the whole process group, which muster created for this program alone.
 				_ = syscall.Kill(0, syscall.SIGKILL)
 				os.Exit(1)
 			}

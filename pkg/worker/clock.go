@@ -19,7 +19,7 @@ const largeSkew = 30 * time.Second
 // remoteClock estimates another machine's clock from one sample. It adds the time that has passed on the worker's clock
 // since the sample. That interval is monotonic, so the estimate holds even if the worker's clock is wrong or is reset.
 type remoteClock struct {
-	clock        clockwork.Clock // the worker's
+	clock        clockwork.Clock // the worker's own clock
 	theirs, ours time.Time       // what the two clocks showed at the same moment
 }
 
@@ -46,13 +46,13 @@ func (w *Worker) coordinatorClock(msg task.Message, age time.Duration) *remoteCl
 func (w *Worker) busClock(ctx context.Context, js jetstream.JetStream) (*remoteClock, error) {
 	log, err := js.Stream(ctx, api.StreamLog)
 	if err != nil {
-		return nil, fmt.Errorf("ask NATS for the time: %w", err)
+		return nil, fmt.Errorf("read the NATS server's clock: %w", err)
 	}
 	return &remoteClock{w.cfg.Clock, log.CachedInfo().TimeStamp, w.cfg.Clock.Now()}, nil
 }
 
-// eventTime returns the timestamp for an event that belongs to no try. It uses the coordinator's clock once a new task
-// has arrived, and the NATS server's clock until then.
+// eventTime returns the timestamp for an event that belongs to no try. It uses the coordinator's clock, as estimated from
+// the latest new task message. Until such a message has arrived, it uses the NATS server's clock.
 func (w *Worker) eventTime() time.Time {
 	if latest := w.eventClock.Load(); latest != nil && !w.simulated() {
 		return latest.now()

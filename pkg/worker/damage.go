@@ -15,8 +15,8 @@ import (
 const damagePollInterval = 2 * time.Second
 
 // checkStore returns an error, and cancels all tries, if the store is damaged. In a damaged store, a task may look open
-// only because the message that closed it was lost. The worker keeps its lease, so that it can give `muster doctor` the
-// cause.
+// only because the message that closed it was lost. The worker keeps its lease, because only the lease's holder answers
+// `muster doctor`, which should show the damage.
 func (f *follower) checkStore(ctx context.Context) error {
 	err := store.CheckIntact(ctx, f.js)
 	if err == nil {
@@ -51,9 +51,11 @@ func (f *follower) awaitDamage(ctx context.Context) error {
 	}
 }
 
-// closeTasksOfEndedRuns marks the backlog's tasks as closed if their runs have ended. It returns an error if the log has
-// lost a task of any other run. A worker may start before a coordinator has checked the log, and must not repeat a try
-// whose closing message was lost.
+// closeTasksOfEndedRuns goes through the tasks that were already stored when the worker began to read, and closes those
+// whose runs have ended. It returns an error if the log has lost a task of an unfinished run.
+//
+// The worker checks this itself, because it may start before a coordinator has checked the log. If the message that
+// closed a try was lost, the worker would otherwise repeat that try.
 func (f *follower) closeTasksOfEndedRuns(ctx context.Context, backlog map[string]storedTask) (err error) {
 	marks := map[string]store.RunMark{}
 	for subject, msg := range backlog {
@@ -74,8 +76,8 @@ func (f *follower) closeTasksOfEndedRuns(ctx context.Context, backlog map[string
 	return nil
 }
 
-// checkRun returns a run's mark. It returns an error if the run is unfinished and the log has fewer of its tasks than
-// the mark counts.
+// checkRun returns a run's mark, in which the coordinator has recorded how many task messages the log must hold. It
+// returns an error if the run is unfinished and the log holds fewer.
 func (f *follower) checkRun(ctx context.Context, run string) (store.RunMark, error) {
 	mark, err := store.ReadRunMark(ctx, f.js, run)
 	if err != nil || mark.Heading.Status.Final() || mark.Tasks == 0 {

@@ -12,22 +12,22 @@ import (
 // enforces it. The timer is paused while the try waits for file descriptors.
 type deadline struct {
 	mu          sync.Mutex
-	coordinator *remoteClock // the clock of at, expected and pausedSince
+	coordinator *remoteClock // the coordinator's clock, which at, expected and pausedSince use
 	at          time.Time    // the deadline, before pauses are added
 	// expected is the deadline that the coordinator knows, or has been asked for. The coordinator is not told of each
 	// pause.
 	expected time.Time
 
-	pauses      int // how many are in effect
+	pauses      int // the number of calls to pause that have not been resumed yet
 	pausedSince time.Time
 	paused      time.Duration // the total of the pauses that have ended
 
-	// timer cancels the context that the method within or lastLook returned. It fires when timerClock shows timerDue.
+	// timer cancels the context that was returned by d.within or d.lastLook. It fires when timerClock shows timerDue.
 	timer      clockwork.Timer
 	timerClock clockwork.Clock
 	timerDue   time.Time
 	stopped    time.Time // when a pause stopped the timer, by timerClock; zero if it is not paused
-	last       bool      // the timer belongs to lastLook, so set must not extend it
+	last       bool      // d.lastLook started the timer, so d.set must not extend it
 }
 
 // set applies the deadline from a task message. A deadline only ever moves later, so an earlier time is ignored.
@@ -70,7 +70,8 @@ func (d *deadline) within(ctx context.Context) (context.Context, context.CancelF
 	return d.start(ctx, d.coordinator.clock, d.left())
 }
 
-// lastLook returns a context that ends after lastLookTimeout, in real time. Pauses stop this timer too.
+// lastLook returns the context for the final call of the Func, which is made after the deadline. The context ends after
+// lastLookTimeout, in real time. Time spent waiting for file descriptors does not count.
 func (d *deadline) lastLook(ctx context.Context) (context.Context, context.CancelFunc) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -78,7 +79,8 @@ func (d *deadline) lastLook(ctx context.Context) (context.Context, context.Cance
 	return d.start(ctx, clockwork.NewRealClock(), lastLookTimeout)
 }
 
-// start replaces the timer by one that cancels the returned context after left. The caller must hold d.mu.
+// start returns a context that is cancelled once the duration left has passed. Its timer replaces d.timer. The caller
+// must hold d.mu.
 func (d *deadline) start(ctx context.Context, clock clockwork.Clock, left time.Duration) (context.Context, func()) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	expire := func() { cancel(context.DeadlineExceeded) }

@@ -9,8 +9,8 @@ import (
 	"github.com/muster-fleet/muster/internal/wire/task"
 )
 
-// checkDeclaration returns an error if the worker does not serve what it has declared. Otherwise a run would find that out
-// only when it reaches the stage, after its earlier stages have made their changes.
+// checkDeclaration returns an error if the worker does not serve what it has declared. Without this check, a missing
+// action would be noticed only in the middle of a run, after earlier stages had made their changes.
 func (w *Worker) checkDeclaration() error {
 	declared := w.cfg.Declaration
 	if declared == nil {
@@ -46,7 +46,8 @@ func (cfg Config) secretSettings() (values []string) {
 	return values
 }
 
-// callServe calls serve, and masks the secret settings in its error. That error may come before any Worker exists.
+// callServe calls serve, and masks the secret settings in its error. The Worker's own masking is not enough, because
+// serve may fail before it has created a Worker.
 func callServe(ctx context.Context, serve Serve, cfg Config) error {
 	err := serve(ctx, cfg)
 	for _, secret := range cfg.secretSettings() {

@@ -51,8 +51,9 @@ func (f *follower) read(ctx context.Context) error {
 			return err
 		}
 	}
-	// backlog collects messages until the reader has caught up, and is nil afterwards. A known try whose subject has no
-	// message any more was closed and then purged, so each known try starts out as closed.
+	// backlog collects messages until the reader has caught up, and is nil afterwards. Each running try is first entered as
+	// closed, and its stored message then replaces that entry. If no message comes, the try was closed and purged while the
+	// worker was not reading.
 	backlog := map[string]storedTask{}
 	for subject := range f.tries {
 		backlog[subject] = closedTask
@@ -101,8 +102,8 @@ func (f *follower) applyBacklog(ctx context.Context, backlog map[string]storedTa
 	return nil
 }
 
-// apply starts, updates or cancels a try, as a task message says. The message was stored age ago, and is inherited if it
-// comes from the backlog.
+// apply starts, updates or cancels a try, as a task message says. age is how long ago the message was stored. inherited
+// is true if the message was already stored when the worker began to read.
 func (f *follower) apply(ctx context.Context, subject string, msg task.Message, age time.Duration, inherited bool) {
 	current := f.tries[subject]
 	if current != nil && current.msg.ID != msg.ID {

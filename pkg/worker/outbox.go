@@ -67,8 +67,8 @@ func (o *outbox) add(e event) {
 	}
 }
 
-// clear drops the unsent events. The next holder of the lease asks the backend again, and reports the state at that
-// time.
+// clear drops the unsent events. It is called when this worker stops being the active copy. The next active copy reads
+// the backend again, and reports the current state.
 func (o *outbox) clear() {
 	o.mu.Lock()
 	defer o.mu.Unlock()

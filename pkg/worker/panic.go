@@ -45,7 +45,8 @@ func (w *Worker) guard(handle bus.Handler) bus.Handler {
 	}
 }
 
-// keepWatching runs a watcher, and restarts it after each panic. The worker keeps its lease, and its tries go on.
+// keepWatching runs a function that was registered with Watch, and restarts it after each panic. The worker keeps its
+// lease, and its tries go on.
 func (w *Worker) keepWatching(ctx context.Context, watch func(context.Context) error) error {
 	delay := backoff.New(firstRetryDelay, maxRetryDelay)
 	for {

@@ -109,7 +109,7 @@ func (t *try) readSecret(name string) (string, error) {
 }
 
 func secretReadError(secret string, err error) error {
-	if descriptors.Exhausted(err) { // a shortage is temporary, so the look is retried
+	if descriptors.Exhausted(err) { // running out of descriptors is temporary, so do not fail the try
 		return fmt.Errorf("secret %q: %w", secret, err)
 	}
 	return Fail(api.ReasonInvalid, "secret %q: %v", secret, err)
@@ -133,7 +133,8 @@ func (t *try) askModel(ctx context.Context, ref string) (any, error) {
 	return nil, Fail(api.ReasonInvalid, "look up %s in the model: %v", ref, err)
 }
 
-// inline returns one layer of parameters as JSON. It downloads the layer if the task holds only a blob's name.
+// inline returns one set of parameters, the stage's or the target's, as JSON. If the set was too large for the task
+// message, the message holds only a blob's name, and inline downloads that blob.
 func (t *try) inline(ctx context.Context, layer json.RawMessage) (json.RawMessage, error) {
 	if !blob.IsRef(layer) {
 		return layer, nil

@@ -12,7 +12,7 @@ import (
 const shortMessageBytes = 200
 
 // sentEvents holds the events that the coordinator must not miss, so that they can be sent again: the try's result, its
-// latest note, and its latest request for more time.
+// latest note from Task.Remember, and its latest request for more time.
 type sentEvents struct {
 	mu     sync.Mutex
 	byWhat map[string]event

@@ -31,8 +31,8 @@ type scrubber struct {
 	try *permanentSecrets // nil outside a try
 }
 
-// text replaces the secrets in a text by the mask. It first marks every byte of every secret, so that no part of two
-// overlapping secrets is left.
+// text replaces the secrets in a text by the mask. It finds all the secrets before it replaces any. Otherwise, where two
+// secrets overlap, replacing one would leave a part of the other visible.
 func (s scrubber) text(text string) string {
 	hidden := make([]bool, len(text))
 	s.w.credentials.mark(text, hidden)
@@ -72,7 +72,7 @@ func dropIfTooLong(text string) string {
 }
 
 // changes returns the changes as plain JSON values, with secrets masked. If they are too large or cannot be encoded, it
-// returns only a note that gives their number.
+// returns only a placeholder that says how many changes there were.
 func (s scrubber) changes(changes map[string]any) map[string]any {
 	if len(changes) == 0 {
 		return nil

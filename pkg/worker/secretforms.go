@@ -24,8 +24,8 @@ var (
 		`["']?[ \t]*[:=][ \t]*(?:"([^"\n]+)"|'([^'\n]+)'|(([^\s"']+)\S*))`)
 )
 
-// fragments returns a secret text, and the pieces of it that a backend may quote on their own. Those are each line,
-// which a parser's error may quote, and each password that the text assigns.
+// fragments returns a secret text, and the pieces of it that a backend may quote on their own. The pieces are the text's
+// lines, which a parser's error may quote, and the values of assignments such as "password: x".
 func fragments(text string) []string {
 	all := []string{text}
 	for line := range strings.Lines(text) {
@@ -66,8 +66,8 @@ func escapedForms(text string) []string {
 }
 
 // base64Forms returns a text in base64, both by itself and as it appears inside a longer encoded text. Base64 encodes
-// groups of three bytes, so there is one inner form for each of the three offsets. An inner form leaves out the
-// character at each end that also depends on the neighbouring bytes.
+// groups of three bytes, so the text is encoded in one of three ways, depending on its offset in the longer text. Each of
+// those three forms leaves out its first or last character if that character also depends on the neighbouring bytes.
 func base64Forms(text string) []string {
 	forms := []string{base64.StdEncoding.EncodeToString([]byte(text))}
 	for before := range 3 {

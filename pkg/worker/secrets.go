@@ -73,7 +73,7 @@ func (s *secretSet) add(text string, minLength int) {
 	}
 }
 
-// mark sets hidden for each byte of text that is part of a secret.
+// mark sets hidden[i] to true for each byte text[i] that is part of a secret.
 func (s *secretSet) mark(text string, hidden []bool) {
 	for at := 0; s.size > 0 && at+minSecret <= len(text); at++ {
 		for length := range s.lengths[text[at:at+minSecret]] {
@@ -109,8 +109,8 @@ func (p *permanentSecrets) mark(text string, hidden []bool) {
 // recentSecrets holds secrets that are still masked after their try has ended. A backend may quote a secret later, in
 // another stage or in a status event.
 //
-// The set has two generations. When recent is full it replaces older, so the secrets that have not been used for longest
-// are evicted.
+// The set has two generations. When the field recent is full, its content moves to older, and the previous content of
+// older is dropped. That evicts the least recently used secrets.
 type recentSecrets struct {
 	mu            sync.RWMutex
 	recent, older secretSet

@@ -12,8 +12,8 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// Task describes one try: one attempt at a stage's action on one target. A [Func] gets the same Task in each look of the
-// try, and uses it to make changes and to build the result. A Task is not safe for concurrent use.
+// Task describes one try: one attempt at a stage's action on one target. Each call of the [Func] during the try gets the
+// same Task, and uses it to make changes and to build the result. A Task is not safe for concurrent use.
 type Task struct {
 	// ID is unique to this try, and stays the same if the worker restarts. Use it to derive a backend's idempotency key.
 	ID string
@@ -55,26 +55,27 @@ type Task struct {
 	scrub    scrubber
 }
 
-// Now returns the time by the coordinator's clock. Use it for any time that you store in a note, because the worker that
-// reads the note may be on a machine whose clock differs.
+// Now returns the time by the coordinator's clock. Use it for any time that you store with [Task.Remember], because the
+// worker that reads the note may be on a machine whose clock differs.
 func (t *Task) Now() time.Time { return t.try.deadline.now().UTC() }
 
 // Since returns the time that has passed since a time by the coordinator's clock, such as Opened.
 func (t *Task) Since(then time.Time) time.Duration { return t.Now().Sub(then) }
 
-// Last tells whether the deadline has passed, so that this look is the last one and decides the try. The last look must
-// ask the backend directly, not a cache. It has 30 seconds, and cannot begin a change.
+// Last tells whether the deadline has passed, in which case this is the final call of the [Func] and decides the try.
+// This call must ask the backend directly, not a cache. It has 30 seconds, and cannot begin a change.
 func (t *Task) Last() bool { return t.last }
 
-// LookAgainIn sets the interval between looks for the rest of this try, in place of the interval given to [Handle].
+// LookAgainIn sets the interval between calls of the [Func] for the rest of this try, in place of the interval given to
+// [Handle].
 func (t *Task) LookAgainIn(interval time.Duration) { t.interval = interval }
 
 // Change calls write to make one change to the backend. If write succeeds, Change adds key and value to the result's
 // changes. Make every write through Change or [Task.Begin].
 //
-// If Change returns an error, the Func must return that error. It is write's own error, or says why write was not
-// called: see Begin. Under --check, Change never calls write, and its error ends the try as a success that reports what
-// would change.
+// If Change returns an error, the Func must return that error. The error either comes from write, or says why write was
+// not called (see [Task.Begin]). Under --check, Change never calls write, and its error ends the try as a success that
+// reports what would change.
 func (t *Task) Change(key string, value any, write func() error) error {
 	if t.try.handler.effect == action.Waits {
 		return errNoEffect
@@ -147,18 +148,18 @@ func (t *Task) Learn(address string) {
 }
 
 // Conceal masks a secret in everything that this try reports or logs. Call it for a secret that the action creates or
-// reads from the backend; those in the parameters are masked already. The value is as for [Worker.Conceal]. The worker
-// goes on masking the secret after the try, unless it has fewer than 6 bytes.
+// reads from the backend; those in the parameters are masked already. value may have any type that [Worker.Conceal]
+// accepts. A secret of 6 bytes or more stays masked after the try has ended.
 func (t *Task) Conceal(value any) {
 	t.scrub.try.add(value)
 	t.scrub.w.recentSecrets.add(value)
 }
 
-// Memory returns a pointer to a T that lasts from one look of a try to the next. A try has only one such value, so
-// always use the same T.
+// Memory returns a pointer to a T that keeps its value between the calls of a [Func] in one try. A try has only one such
+// value, so always use the same T.
 //
-// The value starts as zero, and is zero again after a restart or a takeover. So the action must be correct without it.
-// For state that must survive, use [Task.Remember].
+// The value starts as zero, and is zero again after the worker restarts or a standby takes over. So the action must be
+// correct even if the value is lost. For state that must survive, use [Task.Remember].
 func Memory[T any](t *Task) *T {
 	m, ok := t.memory.(*T)
 	if !ok {
@@ -192,8 +193,8 @@ func Waiting(format string, args ...any) error {
 	return &statusError{status: api.Running, message: fmt.Sprintf(format, args...)}
 }
 
-// Working is like [Waiting], but says that a change is under way at the backend. A run that stops waits for the try to
-// end instead of skipping it. A run under --check waits too.
+// Working is like [Waiting], but says that a change is under way at the backend. If the run is stopped, it waits for this
+// try to end instead of skipping it. A dry run (--check) also waits, whereas Waiting would end its try with "would wait".
 func Working(format string, args ...any) error {
 	return &statusError{status: api.Running, message: fmt.Sprintf(format, args...), underWay: true}
 }
@@ -211,5 +212,6 @@ func Ignore(reason, format string, args ...any) error {
 	return &statusError{status: api.Ignored, reason: reason, message: fmt.Sprintf(format, args...)}
 }
 
-// errNoEffect refuses a write by an action that is declared to only read. Such an action holds no lock on its target.
+// errNoEffect is the error for a write by an action that is declared as read-only. The write is refused because such an
+// action does not lock its target against other runs.
 var errNoEffect = Fail(api.ReasonWorkerFault, "the action tried to write, but its Spec lacks Effect: action.Changes")

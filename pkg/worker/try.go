@@ -20,8 +20,8 @@ import (
 )
 
 const (
-	// lastLookTimeout limits the look after the deadline, in real time. The coordinator allows for this time before it
-	// gives up on a silent worker.
+	// lastLookTimeout limits the final call of the Func, which is made after the deadline. It is measured in real time. The
+	// coordinator allows for this time before it gives up on a silent worker.
 	lastLookTimeout = 30 * time.Second
 	// firstRetryDelay and maxRetryDelay bound the backoff after a backend's error, and after a watcher's panic.
 	firstRetryDelay = time.Second
@@ -34,7 +34,8 @@ const (
 	lateWriteWindow = 2 * time.Minute
 )
 
-// try runs one task, from its first look to its result.
+// try is one attempt at an action on a target. It calls the action's Func repeatedly until there is a result. Each of
+// those calls is a "look".
 type try struct {
 	w        *Worker
 	js       jetstream.JetStream
@@ -102,7 +103,8 @@ func (t *try) run(ctx context.Context, inherited bool, before api.Result) {
 		t.reportResult(ctx, t.lookUntilDone(ctx))
 		return nil
 	}); err != nil {
-		// The panic may have come from encoding a change or an output, and must not happen again.
+		// The panic may have come from encoding a change or an output. Drop both, so that reporting the failure does not panic
+		// too.
 		t.task.result.Changes, t.task.result.Outputs = nil, nil
 		t.reportResult(ctx, t.panicResult(err))
 	}
@@ -115,8 +117,9 @@ func (t *try) reportResult(ctx context.Context, result api.Result) {
 		return
 	}
 	outcome := t.outcome(result)
-	// Expired lets the coordinator continue the try if the coordinator has a later deadline. A try that waited for file
-	// descriptors has asked for a deadline with time to spare, so its own timer is final.
+	// Expired tells the coordinator that it may resume the try if its own deadline is later. Do not set it for a try that
+	// waited for file descriptors. Such a try asked the coordinator for more time than it needed, so the coordinator's
+	// deadline is too late, and the worker's timer decides.
 	if t.timedOut && result.Status == api.Failed && t.deadline.timePaused() < busyAfter {
 		outcome.Expired = true
 		t.expired.Store(new(t.task.result))
@@ -185,7 +188,8 @@ func (t *try) look(ctx context.Context) error {
 	})
 }
 
-// interpret takes the error that a look returned. If that error ends the try, interpret returns the result and true.
+// interpret takes the error that a call of the Func returned. If that error ends the try, interpret returns the result
+// and true.
 func (t *try) interpret(err error) (result api.Result, over bool) {
 	var state *statusError
 	switch {
@@ -214,7 +218,7 @@ func (t *try) interpret(err error) (result api.Result, over bool) {
 	default:
 		t.backendErrors = 0
 		t.retryDelay.Reset()
-		// "not begun" says nothing about the target, so an earlier message is more useful.
+		// errNotBegun says nothing about the target's state, so keep the earlier message if there is one.
 		if !errors.Is(err, errNotBegun) || t.lastWait == nil {
 			t.lastWait = state
 		}
@@ -225,8 +229,8 @@ func (t *try) interpret(err error) (result api.Result, over bool) {
 	return api.Result{}, false
 }
 
-// mayBeUnderWay tells, after a look, whether the backend may still be carrying out a change. A run that stops waits for
-// such a try, so that the target stays locked until the change is over.
+// mayBeUnderWay tells, after a call of the Func, whether the backend may still be carrying out a change. A run that stops
+// waits for such a try, so that the target stays locked until the change is over.
 func (t *try) mayBeUnderWay(lookErr error) bool {
 	switch {
 	case t.backendErrors > 0 && t.mayHaveWritten():
@@ -237,8 +241,8 @@ func (t *try) mayBeUnderWay(lookErr error) bool {
 	return t.lastWait != nil && t.lastWait.underWay && !errors.Is(lookErr, errNotBegun)
 }
 
-// sleep waits until the next look is due. why is the error that the last look returned. If its text is new, sleep
-// reports it as progress, but no sooner than progressInterval after the previous report.
+// sleep waits until the Func is due to be called again. why is the error that the Func last returned. If that error's
+// text has changed, sleep reports the text as progress, but no sooner than progressInterval after the previous report.
 func (t *try) sleep(ctx context.Context, why error) {
 	clock, wait := t.w.cfg.Clock, cmp.Or(t.task.interval, t.handler.interval)
 	if t.backendErrors > 0 {
@@ -270,8 +274,8 @@ func (t *try) sleep(ctx context.Context, why error) {
 	}
 }
 
-// lastLook decides a try whose deadline has passed. expiredAtStart means that the deadline passed while no worker was
-// active.
+// lastLook calls the Func one final time after the deadline, and returns the try's result. expiredAtStart means that the
+// deadline passed while no worker was active.
 //
 // If the next step was a write that muster could not make during an outage, the target is not to blame. The reason is
 // then api.ReasonInterrupted, and the coordinator gives the target its full timeout again.
@@ -296,8 +300,8 @@ func (t *try) lastLook(ctx context.Context, expiredAtStart bool) api.Result {
 	return t.fail(api.ReasonTimeout, t.lastWait.message+" after "+task.Span(t.msg.Limit))
 }
 
-// fail returns a failed result. Under --check, an action that mainly waits succeeds with "would wait" instead, because
-// the changes that it waits for have not been made.
+// fail returns a failed result. Under --check, an action whose Effect is Waits or Remedies succeeds with "would wait"
+// instead. A dry run makes no changes, so the state that such an action waits for may never come.
 func (t *try) fail(reason, message string) api.Result {
 	if t.msg.Check && t.handler.effect != action.Changes {
 		return t.end(api.Succeeded, "", "would wait: "+message)

@@ -27,8 +27,8 @@ type Config struct {
 	// Backend tells workers of the same service apart, such as one for each of two MAAS regions. A stage picks a backend
 	// with `via`. The backend "default" serves the stages that have no `via`; New takes an empty Backend to mean that.
 	Backend string
-	// Declaration, if set, is what muster has been told of this worker. [Worker.Run] then refuses to start unless the worker
-	// serves all of it, and the values of its secret settings are masked. [Main] sets it.
+	// Declaration, if set, lists the worker's actions, sources and settings. [Worker.Run] then refuses to start unless each
+	// declared action and source has a handler. The values of the secret settings are masked. [Main] sets this field.
 	Declaration *action.Worker
 	// Settings are the worker's settings for this backend. Read them with [action.ReadSettings].
 	Settings action.Values
@@ -48,11 +48,11 @@ type Config struct {
 	Clock clockwork.Clock
 	// Log receives the worker's log. Write to it through [Task.Log] or [Worker.Log], which mask secrets.
 	Log zerolog.Logger
-	// OnTry, if set, is called before the first look of each try. It returns nil to let the try go on, or an error from
-	// [Fail] to fail the try. Rehearsals use OnTry to inject failures.
+	// OnTry, if set, is called at the start of each try, before the action's [Func]. It returns nil to let the try go on, or
+	// an error from [Fail] to fail the try. Rehearsals use OnTry to inject failures.
 	OnTry func(*Task) error
 
-	// onRun, if set, is called once Run has accepted the worker.
+	// onRun, if set, is called once Run has checked the worker against its Declaration.
 	onRun func()
 }
 
@@ -91,9 +91,9 @@ type Worker struct {
 	eventClock atomic.Pointer[remoteClock] // see eventTime
 	// damage is set while the worker stands by because the store is damaged.
 	damage atomic.Pointer[api.Error]
-	// descriptorWaits counts how often tries are waiting for file descriptors at the moment.
+	// descriptorWaits is the number of waits for file descriptors that are in progress, over all tries.
 	descriptorWaits atomic.Int64
-	// watcherWaits makes a watcher's wait for file descriptors count as a wait of every try.
+	// watcherWaits pauses the timeout of every try while a function from Watch waits for file descriptors.
 	watcherWaits descriptors.Relay
 	// secretFileMu lets only one try read a secret at a time, so that a thousand tries do not open a thousand files.
 	secretFileMu sync.Mutex
@@ -175,8 +175,8 @@ func (w *Worker) Conceal(value any) { w.credentials.add(value) }
 
 func (w *Worker) scrub() scrubber { return scrubber{w: w} }
 
-// Wake makes each open try of a target take its next look now. Call it when the backend reports that the target has
-// changed. If a look is under way, another look follows it at once.
+// Wake makes each open try of a target call its [Func] now, without waiting for the interval. Call it when the backend
+// reports that the target has changed. If the Func is already running, it is called again as soon as it returns.
 func (w *Worker) Wake(target string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()

@@ -30,8 +30,8 @@ const checkpointFile = "checkpoint.json"
 type checkpoint struct {
 	// LastSeqs holds each stream's last sequence number. Every message up to that number had been synced.
 	LastSeqs map[string]uint64 `json:"ends"`
-	// Blocks lists each stream's full block files. The log is left out: its blocks are deleted when runs are purged, and
-	// the marks stream already distinguishes a purge from a loss.
+	// Blocks lists, by stream, the numbers of the N.blk files that NATS has finished writing. The log stream is left out,
+	// because purging a run deletes some of its files. The coordinator detects losses from the log by itself.
 	Blocks map[string][]int `json:"blocks,omitempty"`
 	// Metadata is a backup copy of store.json.
 	Metadata []byte `json:"note"`
@@ -68,8 +68,8 @@ func (s Store) readCheckpoint() (c checkpoint, _ error) {
 	return c, nil
 }
 
-// writeCheckpoint writes checkpoint.json if its content has changed. A draft gets no checkpoint, because a draft's
-// streams may still be replaced.
+// writeCheckpoint writes checkpoint.json if its content has changed. It writes nothing for a draft (a store that is not
+// complete yet), because a draft's streams may still be replaced.
 func (s Store) writeCheckpoint(c checkpoint) error {
 	state, _ := json.Marshal(c) // cannot fail
 	data, _ := json.Marshal(checkpointEnvelope{state, crc32.ChecksumIEEE(state)})
@@ -87,8 +87,9 @@ func (s Store) writeFile(name string, data []byte) error {
 	return syncFile(string(s))
 }
 
-// aroundSweep calls sweep, which deletes old objects. It first removes the object stores' blocks from the checkpoint.
-// Otherwise, if the process were killed during the sweep, the deleted blocks would look lost.
+// aroundSweep calls sweep, which deletes old objects. The checkpoint lists the block files that must exist, so
+// aroundSweep first removes the object stores' files from that list. Otherwise, after a kill during the sweep, the next
+// process would report the deleted files as lost.
 func (h *Host) aroundSweep(sweep func() error) error {
 	h.checkpointLock.Lock()
 	defer h.checkpointLock.Unlock()
@@ -101,8 +102,8 @@ func (h *Host) aroundSweep(sweep func() error) error {
 
 func isObjectStore(stream string) bool { return strings.HasPrefix(stream, "OBJ_") }
 
-// updateCheckpoint records each stream's last sequence and full blocks. If change is not nil, it can edit the checkpoint
-// before the file is written.
+// updateCheckpoint records each stream's last sequence, and the block files that NATS has finished writing. If change is
+// not nil, it is called to edit the checkpoint before the file is written.
 func (h *Host) updateCheckpoint(ctx context.Context, change func(*checkpoint)) error {
 	h.checkpointLock.Lock()
 	defer h.checkpointLock.Unlock()

@@ -6,14 +6,15 @@ import (
 	"github.com/muster-fleet/muster/internal/service/outside"
 )
 
-// child is an outside worker (a program in the setting `workers`) that runs as a child process. runChild completes launch
-// with the server's URL and certificate.
+// child is an outside worker (a program in the setting `workers`) that runs as a child process. The field launch lacks
+// the server's URL and certificate, which runChild fills in.
 type child struct {
 	program string
 	launch  outside.Launch
 }
 
-// IsChild reports whether the service runs as a child process. A child process needs a host that listens on a port.
+// IsChild reports whether the service runs as a child process. Such a service can connect only if the Host listens on a
+// port.
 func (s Service) IsChild() bool { return s.child != nil }
 
 // runChild runs the service's program until the host closes. The program connects as the worker's own NATS user.

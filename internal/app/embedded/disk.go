@@ -31,7 +31,7 @@ func (s Store) probeDisk(size int) error {
 	return err
 }
 
-// tryAgain is the nextStep of a writeError that happens before any run is under way.
+// tryAgain is the advice to pass to writeError if the write failed before any run was under way.
 const tryAgain = "try again"
 
 // writeError returns the error for a failed write to the store. nextStep tells the user what to do after fixing the cause.
@@ -84,8 +84,8 @@ func (h *Host) checkDisk(ctx context.Context) {
 	if err == nil {
 		err = h.updateCheckpoint(ctx, nil)
 	}
-	// Only an error of a system call counts: a slow answer from NATS says nothing about the disk. Running out of file
-	// descriptors does not count either, because that is temporary.
+	// Only a failed system call means that the disk has failed; a slow answer from NATS does not. Running out of file
+	// descriptors is not a disk failure either, because it is temporary.
 	if errno, ok := errors.AsType[syscall.Errno](err); ok && errno != syscall.EMFILE && errno != syscall.ENFILE {
 		h.diskFailed(err)
 	}

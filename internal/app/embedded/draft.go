@@ -24,13 +24,13 @@ func (l *Lock) Create(model string) error {
 		return nil
 	}
 	if err := l.writeNewMetadata(metadataFile, model); err != nil {
-		return fmt.Errorf("create a store: %w", err)
+		return fmt.Errorf("create the store %s: %w", l.Store, err)
 	}
 	return nil
 }
 
-// CreateDraft fills a store that does not exist yet with a copy of the streams of from. No server may have from open.
-// The copy stays a draft until CommitDraft is called.
+// CreateDraft creates this store as a copy of another store's streams. This store must not exist yet, and no NATS server
+// may have the other store open. The copy is a draft, which no other process opens, until CommitDraft is called.
 func (l *Lock) CreateDraft(model string, from *Lock) error {
 	err := l.writeNewMetadata(draftFile, model)
 	if err == nil {
@@ -38,13 +38,13 @@ func (l *Lock) CreateDraft(model string, from *Lock) error {
 		err = errors.Join(os.RemoveAll(streams), os.CopyFS(streams, os.DirFS(from.path("jetstream"))), syncTree(streams))
 	}
 	if err != nil {
-		return fmt.Errorf("create a store: %w", err)
+		return fmt.Errorf("create the store %s: %w", l.Store, err)
 	}
 	return nil
 }
 
-// writeNewMetadata writes metadata with a new secret to the named file. It first clears any draft that a killed process
-// has left in the directory.
+// writeNewMetadata writes metadata with a new secret to the named file. If a killed process has left an incomplete store
+// (a draft) in the directory, that store's files are deleted first.
 func (l *Lock) writeNewMetadata(name, model string) (err error) {
 	if model != "" {
 		if model, err = filepath.Abs(model); err != nil {
@@ -60,7 +60,8 @@ func (l *Lock) writeNewMetadata(name, model string) (err error) {
 	return renameio.WriteFile(l.path(name), data, 0o600)
 }
 
-// clearDraft deletes everything in a draft but the lock file. draft.json is deleted last, so that a crash leaves a draft.
+// clearDraft deletes every file of an incomplete store, except the lock file. draft.json is deleted last, so that the
+// directory is still recognised as a draft after a crash.
 func (l *Lock) clearDraft() error {
 	entries, err := os.ReadDir(string(l.Store))
 	for _, entry := range entries {
@@ -81,12 +82,12 @@ func (l *Lock) CommitDraft() error {
 		err = errors.Join(syncFile(string(l.Store)), syncFile(filepath.Dir(string(l.Store))))
 	}
 	if err != nil {
-		return fmt.Errorf("create a store: %w", err)
+		return fmt.Errorf("create the store %s: %w", l.Store, err)
 	}
 	return nil
 }
 
-// Metadata is like Store.Metadata, but also works for a draft.
+// Metadata is like Store.Metadata, but also works for a draft, whose metadata is still in draft.json.
 func (l *Lock) Metadata() (Metadata, error) {
 	if l.isDraft() {
 		return l.readMetadata(draftFile)
@@ -99,8 +100,8 @@ func (s Store) isDraft() bool {
 	return err == nil && !s.Exists()
 }
 
-// DeleteDrafts deletes the drafts that killed processes have left behind. It ignores errors, because a leftover draft
-// only wastes disk space.
+// DeleteDrafts deletes the incomplete stores (drafts) that killed processes have left behind. It ignores errors, because
+// a leftover draft only wastes disk space.
 func DeleteDrafts(dataDir string) {
 	drafts, _ := fs.Glob(os.DirFS(filepath.Join(dataDir, "runs")), "*/"+draftFile) // fails only for a bad pattern
 	for _, draft := range drafts {
@@ -114,7 +115,8 @@ func DeleteDrafts(dataDir string) {
 	}
 }
 
-// Delete deletes the store. No server may have the store open. If the process is killed midway, what remains is a draft.
+// Delete deletes the store. No server may have the store open. If the process is killed midway, what remains is an
+// incomplete store, which DeleteDrafts removes later.
 //
 // The directory is renamed before it is emptied, so that another process can create a store of the same name at once.
 func (l *Lock) Delete() error {

@@ -44,7 +44,7 @@ type Host struct {
 	Failed chan error
 
 	broker        *broker.Broker
-	coordinatorJS jetstream.JetStream // has the coordinator's permissions, which managing the streams needs
+	coordinatorJS jetstream.JetStream // connected as the coordinator, who may manage the streams
 	log           zerolog.Logger
 	clock         clockwork.Clock
 	ctx           context.Context //nolint:containedctx // the services' lifetime; Close cancels it

@@ -25,7 +25,8 @@ import (
 
 const leasesStream = "KV_" + lease.Bucket
 
-// dataStreams are the streams whose content cannot be recreated. The marks and the leases can be recreated.
+// dataStreams are the streams whose content cannot be recreated. MUSTER_MARKS and the leases are left out, because the
+// services can write them again.
 var dataStreams = []string{
 	api.StreamLog, api.StreamEvents, api.StreamCommands, "OBJ_" + api.BucketBlobs, "OBJ_" + api.BucketFiles,
 }
@@ -56,7 +57,8 @@ func (s Store) inspect() (*inspection, error) {
 		return nil, err
 	}
 	lastSeqs := in.checkpoint.LastSeqs
-	// Without a checkpoint, the leases stream shows which streams must exist: it is created after all the others.
+	// Without a checkpoint, nothing lists the streams that must exist. But the leases stream is created last, so if it
+	// exists, all the others must exist too.
 	if _, err := os.Stat(broker.StreamDir(string(s), leasesStream)); err == nil && lastSeqs == nil {
 		lastSeqs = map[string]uint64{}
 		for _, name := range dataStreams {
@@ -98,7 +100,7 @@ func (in *inspection) inspectStream(s *files.Stream, lastSeqs map[string]uint64)
 		in.addLoss(s.Name, loss, s.Affected())
 		in.fixes = append(in.fixes, s.DropIndex, s.Repair)
 	case s.Name == api.StreamMarks && logIsDamaged:
-		loss += " together with a part of the log, or all of it, so any run may be gone without a trace"
+		loss += ", and the log is damaged too, so muster cannot tell which runs have been lost"
 		in.addLoss(s.Name, loss, s.All())
 		in.fixes = append(in.fixes, s.Remove)
 	default:
@@ -109,8 +111,9 @@ func (in *inspection) inspectStream(s *files.Stream, lastSeqs map[string]uint64)
 
 // describeLoss says which messages a stream has lost. It returns "" if the stream has lost none.
 func (in *inspection) describeLoss(s *files.Stream, lastSeqs map[string]uint64) string {
-	// NATS keeps deleting the oldest events and commands, so the oldest blocks may be missing. That does not apply to an
-	// object store: only a sweep deletes objects, and aroundSweep first takes their blocks out of the checkpoint.
+	// NATS keeps deleting the oldest events and commands, so it is normal for a stream's oldest block files to be missing.
+	// In an object store, any missing file is a loss: before muster deletes objects, aroundSweep takes their files off the
+	// expected list.
 	expectedBlocks := in.checkpoint.Blocks[s.Name]
 	for len(expectedBlocks) > 0 && s.BlockMissing(expectedBlocks[0]) && !isObjectStore(s.Name) {
 		expectedBlocks = expectedBlocks[1:]

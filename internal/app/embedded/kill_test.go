@@ -32,7 +32,8 @@ func openAt(t *testing.T, dir string) (*Host, error) {
 	return h, h.Prepare(t.Context(), store.Layout{})
 }
 
-// reopenCopy opens what a kill would leave of a store. It copies again if anything was written meanwhile.
+// reopenCopy simulates a kill: it copies the store's files while the server runs, and opens the copy. If the server
+// writes during the copying, reopenCopy makes a new copy.
 func reopenCopy(t *testing.T, h *Host) error {
 	state := func() (numbers []uint64) {
 		for _, name := range []string{api.StreamLog, api.StreamMarks} {
@@ -72,7 +73,8 @@ func TestAKillJustAfterASweepOfObjectsIsNoDamage(t *testing.T) {
 	}))
 }
 
-// NATS brings back the messages of a block that a purge has emptied, if that block records deletions in an earlier one.
+// After a kill, NATS can bring purged messages back. That happens if the purge emptied a block file that also records
+// deletions from an earlier block file.
 func TestAKillJustAfterAPurgeOfARunIsNoDamage(t *testing.T) {
 	t.Parallel()
 	h, err := openAt(t, filepath.Join(t.TempDir(), "server"))
@@ -81,7 +83,7 @@ func TestAKillJustAfterAPurgeOfARunIsNoDamage(t *testing.T) {
 	require.NoError(t, h.Serve(ctx, h.Coordinator(coordinator.Config{Catalog: services.Catalog(), Retain: 2 * time.Second})))
 	marks, err := h.coordinatorJS.Stream(ctx, api.StreamMarks)
 	require.NoError(t, err)
-	// Each run gets a block of marks to itself, as after many commits.
+	// Put each run's messages in MUSTER_MARKS into a separate block file, as happens after many commits.
 	for _, id := range []string{"kept", "old"} {
 		const plan = "targets: {all: [a]}\nstages: [{name: w, action: event.wait, targets: all, with: {event: done}}]"
 		_, err := c.Start(ctx, api.StartRequest{ID: id, Plan: client.Plan([]byte(plan))})
@@ -94,7 +96,7 @@ func TestAKillJustAfterAPurgeOfARunIsNoDamage(t *testing.T) {
 		require.NoError(t, err)
 		_, err = h.coordinatorJS.Publish(ctx, "muster.mark.filler", nil)
 		require.NoError(t, err)
-		_, err = h.JetStream().Publish(ctx, api.CommandCancel, nil) // its refusal is a commit, whose mark replaces the log's
+		_, err = h.JetStream().Publish(ctx, api.CommandCancel, nil) // this invalid command causes one more commit
 		require.NoError(t, err)
 		require.Eventually(t, func() bool {
 			info, err := marks.Info(ctx)

@@ -29,8 +29,8 @@ func (s Store) Repairable() bool {
 	return s.Exists() || (err == nil && !s.isDraft())
 }
 
-// Repair makes a damaged store usable again, by setting aside the runs that the damage affects. It starts no worker, and
-// advances no run. backupDirs are the directories that hold copies of the damaged files.
+// Repair makes a damaged store usable again, by ending the runs that the damage affects (they are "set aside"). It starts
+// no worker, and advances no run. backupDirs are the directories that hold copies of the damaged files.
 func (l *Lock) Repair(
 	ctx context.Context, layout store.Layout, cfg HostConfig,
 ) (_ *api.Repaired, backupDirs []string, _ error) {
@@ -64,8 +64,9 @@ func (l *Lock) Repair(
 	return repaired, backupDirs, err
 }
 
-// restoreMetadata restores store.json from its copy in the checkpoint, if the file is missing, or if one changed byte
-// has made it unreadable. Open does not restore a missing file or one with a newer version, since either may be intended.
+// restoreMetadata restores store.json from its copy in the checkpoint, if the file is missing, or if one changed byte has
+// made it unreadable. Open, in contrast, leaves store.json alone if the file is missing or names a newer version, since
+// the operator may have intended either.
 func (l *Lock) restoreMetadata() (restored bool, _ error) {
 	saved, _ := l.readCheckpoint() // without a checkpoint, there is no copy to restore
 	if _, err := l.Metadata(); err == nil || saved.Metadata == nil {

@@ -20,7 +20,7 @@ const retryChainFile = "line.json"
 // of c holds a and b.
 //
 // The chain repeats what the store's log says, so that a run's retries can be found without opening every store. A chain
-// points only backwards, so deleting any store leaves the other chains valid.
+// lists only earlier runs, so deleting any store leaves the other chains valid.
 type RetryChain struct {
 	// Started is when the store's own run started.
 	Started time.Time `json:"started,omitzero"`
@@ -59,8 +59,9 @@ func (s Store) SaveRetryChain(chain RetryChain) error {
 // RetryChains holds the chain of each run that has a store, by run id.
 type RetryChains map[string]RetryChain
 
-// ReadRetryChains returns the chains that are saved in the runs' stores. unsaved lists the stores that have no readable
-// chain, and that are new enough to hold a retry of a run that started at since.
+// ReadRetryChains returns the chains that are saved in the runs' stores. unsaved lists the runs whose stores have no
+// readable chain. It leaves out stores that were created more than a day before since, because those cannot hold a retry
+// of a run that started at that time.
 func ReadRetryChains(dataDir string, since time.Time) (chains RetryChains, unsaved []string) {
 	const maxClockError = 24 * time.Hour
 	chains = RetryChains{}
@@ -79,8 +80,8 @@ func ReadRetryChains(dataDir string, since time.Time) (chains RetryChains, unsav
 	return chains, unsaved
 }
 
-// RetriesOf returns the ids of a run's retry, of the retry of that retry, and so on up to the newest. If the retries have
-// forked, RetriesOf follows the branch whose last run started most recently.
+// RetriesOf returns the ids of a run's retry, of the retry of that retry, and so on up to the newest. If a run was
+// retried more than once, RetriesOf follows the branch whose last run started most recently.
 func (chains RetryChains) RetriesOf(run *api.Report) []string {
 	descendants, wasRetried := map[string]bool{}, map[string]bool{}
 	for id, chain := range chains {

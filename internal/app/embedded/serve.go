@@ -24,7 +24,8 @@ const leaseHolder = "embedded"
 type Service struct {
 	// Name is the name of the service's lease. If it is empty, Serve does not wait for the service to start.
 	Name string
-	// User is the NATS user that the service connects as. The default is the worker in Name or, without a Name, the operator.
+	// User is the NATS user that the service connects as. It defaults to the worker that Name names. If Name is empty too,
+	// the user is the operator.
 	User string
 	// Run runs the service until its context ends.
 	Run func(context.Context, worker.Config) error

@@ -54,8 +54,8 @@ func SplitWorkerName(name string) (service, backend string) {
 
 // Workers returns a service for each named worker, or an error that lists the settings that are missing.
 //
-// It leaves out an outside worker for which the setting `workers` names a manifest and not a program. Such a worker is
-// started elsewhere, and connects by itself.
+// An entry of the setting `workers` may name a manifest file instead of a program. Workers leaves such a worker out,
+// because it is started elsewhere and connects by itself.
 func Workers(s *settings.Settings, names ...string) (services []Service, err error) {
 	for _, name := range names {
 		service, backend := SplitWorkerName(name)
@@ -95,9 +95,9 @@ func ConfiguredWorkers(s *settings.Settings) (names []string) {
 
 // configuredBackends returns the backends for which to start a copy of the worker. In general, these are the backends for
 // which any of the worker's settings is set. The exceptions are:
-//   - An outside worker without a program is never started, and neither is the model's worker if no model is set.
-//   - A worker that declares no settings, and the model's worker, are started for the default backend only.
-//   - An outside worker's program is also started for the default backend, unless it has its required settings only for
+//   - An outside worker without a program is never started. The reclass worker is not started if no model is set.
+//   - A worker that declares no settings, and the reclass worker, are started for the default backend only.
+//   - An outside worker's program is also started for the default backend, unless its required settings are set only for
 //     other backends.
 func configuredBackends(s *settings.Settings, w action.Worker) []string {
 	onlyDefault := []string{task.DefaultBackend}

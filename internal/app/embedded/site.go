@@ -52,8 +52,9 @@ func hashSiteSettings(s *settings.Settings) siteHashes {
 	return hashes
 }
 
-// siteValues returns a worker's site settings, normalised for comparison, or nil if none is set. An optional setting that
-// is not set is included as "", because its default may differ from the value that the other side has set.
+// siteValues returns the values of a worker's settings that are declared with Site, normalised for comparison. It returns
+// nil if none is set. An unset optional setting is included as "", because its default may differ from a value that the
+// other process has set.
 func siteValues(w action.Worker, values action.Values) map[string]string {
 	compared, anySet := map[string]string{}, false
 	for _, d := range w.Settings {
@@ -86,7 +87,8 @@ func realPaths(list string) string {
 	return strings.Join(paths, string(filepath.ListSeparator))
 }
 
-// SaveSiteSettings records which backends, model and secrets directory `muster up` serves the store with.
+// SaveSiteSettings records which backends, model and secrets directory `muster up` uses, for DifferingSettings to
+// compare.
 func (l *Lock) SaveSiteSettings(s *settings.Settings) error {
 	data, _ := json.Marshal(hashSiteSettings(s)) // cannot fail
 	if old, _ := os.ReadFile(l.path(siteFile)); slices.Equal(old, data) {
@@ -98,8 +100,9 @@ func (l *Lock) SaveSiteSettings(s *settings.Settings) error {
 	return nil
 }
 
-// DifferingSettings compares the named workers' site settings in own with what SaveSiteSettings has recorded. It returns
-// the names of the settings that differ. A worker for which own has no site settings is not compared.
+// DifferingSettings returns the names of the settings that differ between this process (own) and the `muster up` that
+// serves the store. It compares only the named workers' site settings, which decide what site a plan acts on. A worker is
+// skipped if own sets none of them.
 func (s Store) DifferingSettings(own *settings.Settings, workers []string) (names []string) {
 	var served siteHashes
 	data, _ := os.ReadFile(s.path(siteFile))

@@ -93,7 +93,7 @@ func (s Store) newFileLock() *flock.Flock {
 	return flock.New(s.path(lockFile), flock.SetPermissions(0o600))
 }
 
-// Exists reports whether the store has been created. A draft does not count.
+// Exists reports whether the store has been created. A store that is still incomplete (a draft) does not count.
 func (s Store) Exists() bool {
 	_, err := os.Stat(s.path(metadataFile))
 	return err == nil
@@ -118,7 +118,7 @@ func (s Store) readMetadata(name string) (metadata Metadata, err error) {
 		err = json.Unmarshal(data, &metadata)
 	}
 	if err == nil && metadata.V > metadataVersion {
-		err = errors.New("a newer muster wrote it; upgrade muster to use this store")
+		err = errors.New("the store was written by a newer muster; upgrade muster to use it")
 	}
 	if err != nil {
 		return metadata, fmt.Errorf("open the store %s: %w", s, err)
@@ -142,7 +142,7 @@ func (s Store) LockOrConnect(ctx context.Context) (*Lock, *nats.Conn, error) {
 	for {
 		// The directory is created on every attempt, because the lock's previous holder may have deleted the store.
 		if err := os.MkdirAll(string(s), 0o700); err != nil {
-			return nil, nil, fmt.Errorf("create a store: %w", err)
+			return nil, nil, fmt.Errorf("create the store %s: %w", s, err)
 		}
 		locked, err := file.TryLock()
 		if err != nil {

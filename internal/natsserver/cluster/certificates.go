@@ -38,7 +38,7 @@ func certificates(dir string, hosts []string) (map[string][]byte, error) {
 		}
 	}
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w; delete it to get a new certificate, then give the new ca.pem to every client",
+		return nil, fmt.Errorf("%s: %w; delete that file to get a new certificate, then give the new ca.pem to every client",
 			path, err)
 	}
 	ca, err := os.ReadFile(filepath.Join(dir, "nats", "ca.pem"))

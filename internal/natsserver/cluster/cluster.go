@@ -92,7 +92,7 @@ func readPassword(path string) (string, error) {
 	}
 	found := passwordPattern.FindSubmatch(text)
 	if found == nil {
-		return "", fmt.Errorf("%s has no NATS_URL with a password; delete it to get a new password", path)
+		return "", fmt.Errorf("%s has no NATS_URL with a password; delete that file to get a new password", path)
 	}
 	return string(found[1]), nil
 }

@@ -81,7 +81,7 @@ func TestWritingAgainKeepsPasswordsAndCertificates(t *testing.T) {
 	assert.Equal(t, after, read(t, dir))
 	require.NoError(t, os.Remove(filepath.Join(dir, "cluster.json")))
 	_, err = cluster.Write(dir, spec("a.example", "b.example", "d.example"), services.Catalog())
-	require.ErrorContains(t, err, "not d.example; delete it")
+	require.ErrorContains(t, err, "not d.example; delete that file")
 }
 
 func TestAMistakeWritesNothing(t *testing.T) {

@@ -9,7 +9,8 @@ import (
 	"github.com/jonboulle/clockwork"
 )
 
-// Backoff gives delays that double up to a limit. They have no jitter, so a rehearsal with the same seed repeats.
+// Backoff gives delays that double up to a limit. They have no jitter, so two simulated runs with the same seed behave
+// identically.
 type Backoff struct{ delays backoff.ExponentialBackOff }
 
 // New returns a Backoff whose delays start at first and grow to limit.

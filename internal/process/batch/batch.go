@@ -22,8 +22,8 @@ import (
 )
 
 const (
-	// collectDelay is how long the first caller waits for others. Callers that were woken by the same answer arrive close
-	// together.
+	// collectDelay is how long the first caller waits for others. It can be short, because the callers that shared one
+	// answer tend to ask again at about the same time.
 	collectDelay = 50 * time.Millisecond
 	// roundInterval is the minimum time between two rounds of requests.
 	roundInterval = time.Second
@@ -178,8 +178,8 @@ func (b *Keyed[K, V]) leave(r *request[K, V], names []string) {
 func (b *Keyed[K, V]) dequeue() (taken []*request[K, V]) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	// This round covers any pending signal. Left in the channel, the signal would start an empty round, and the empty
-	// round would delay the next caller.
+	// Discard any pending wake-up signal, because the requests that it announces are handled below. Otherwise Run would wake
+	// again with nothing to send, and the next caller would have to wait for another roundInterval.
 	select {
 	case <-b.wake:
 	default:

@@ -23,7 +23,8 @@ type Use int
 const (
 	// Hosts is for one connection to each of many hosts, such as port probes and hypervisors. It may take half the budget.
 	Hosts Use = iota
-	// Transfers is for a try's additional connections, such as an image download. It may take a quarter of the budget.
+	// Transfers is for the extra connections that an action opens, such as an image download. It may take a quarter of the
+	// budget.
 	Transfers
 	// Backends is for the connections to MAAS, Salt and Kubernetes. It may take the whole budget, because those clients
 	// limit their own concurrency.
@@ -82,10 +83,11 @@ type Grant struct {
 	n  int64
 }
 
-// Take waits until n descriptors are free, and takes them. n may be at most 4. The context's Observer is told of the
-// wait. Start any timeout for a host after Take returns, so that the wait does not count against the host.
+// Take waits until n descriptors are free, and takes them. n may be at most 4. If Take has to wait, it tells the
+// context's Observer. Start the timeout for a connection only after Take returns, so that a host does not time out
+// because of this wait.
 //
-// Under a context from Cover, Take returns an empty Grant at once.
+// If ctx comes from Cover, the caller already has its descriptors, so Take returns an empty Grant at once.
 func Take(ctx context.Context, use Use, n int64) (*Grant, error) {
 	b := processBudget()
 	if ctx.Value(coveredKey{}) != nil {

@@ -9,7 +9,8 @@ import (
 	"time"
 )
 
-// dialTimeout limits an attempt to connect to a backend. net/http goes on dialling even after its request is cancelled.
+// dialTimeout limits an attempt to connect to a backend. The limit is needed because net/http goes on dialling even after
+// its request is cancelled.
 const dialTimeout = 30 * time.Second
 
 // Resolver returns a resolver like net.DefaultResolver that closes a lookup's sockets as soon as the lookup is

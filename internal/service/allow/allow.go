@@ -73,7 +73,7 @@ func (p *Policy) Limit(kind string, entries ...string) error {
 		p.lists, p.entries = map[string][]rule{}, map[string][]string{}
 	}
 	if kinds[kind].parse == nil {
-		return fmt.Errorf("allow.%s is not a list that this program knows; rebuild it with a newer muster", kind)
+		return fmt.Errorf("allow.%s is not a list that this program knows; rebuild the program with a newer muster", kind)
 	}
 	list := p.lists[kind]
 	for _, entry := range entries {
@@ -91,8 +91,8 @@ func (p *Policy) Limit(kind string, entries ...string) error {
 func (p *Policy) Close(kind string) { _ = p.Limit(kind) } // for a known kind, only an entry can cause an error
 
 // Serve sets the defaults for a service that runs other people's plans. Such a service refuses every secret that is not
-// listed. The service that holds the model also refuses every model value that is not listed. Other services leave that
-// check to the model's service.
+// listed. The reclass service also refuses every model value that is not listed. The other services read model values
+// through the reclass service, so they need no such default.
 func (p *Policy) Serve(service string) {
 	p.Close(Secrets)
 	if service == api.ModelService {

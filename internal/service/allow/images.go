@@ -30,8 +30,8 @@ func imageRule(entry string) (rule, error) {
 	}, nil
 }
 
-// origin returns a URL's scheme, host and port in a canonical form, or "" if it is unclear which server the URL means.
-// Hosts that are not ASCII are unclear, because two different hosts can be equal in lower case.
+// origin returns a URL's scheme, host and port in a canonical form, or "" if it is unclear which server the URL means. It
+// returns "" for a host name that is not ASCII, because converting to lower case could make two different names equal.
 func origin(u *url.URL) string {
 	host := u.Hostname()
 	isPlain := host != "" && !strings.ContainsFunc(host, func(r rune) bool { return r > unicode.MaxASCII })

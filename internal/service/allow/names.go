@@ -32,7 +32,7 @@ func CheckActions(catalog action.Catalog, entries []string) error {
 		known = append(known, SourcePrefix+source.Name)
 	}
 	for _, entry := range entries {
-		allows, _ := actionRule(entry) // it accepts any text
+		allows, _ := actionRule(entry) // actionRule never fails
 		if !slices.ContainsFunc(known, allows) {
 			return fmt.Errorf("%.80q matches no action or source%s", entry, suggest.Nearest(entry, known))
 		}
@@ -40,7 +40,8 @@ func CheckActions(catalog action.Catalog, entries []string) error {
 	return nil
 }
 
-// secretRule matches the cleaned name, which is the name that the worker opens. So bmc/* does not allow bmc/../root.
+// secretRule applies path.Clean to a name before matching, as the worker does before it opens the file. So bmc/* does not
+// allow bmc/../root.
 func secretRule(entry string) (rule, error) {
 	if !filepath.IsLocal(entry) {
 		return nil, fmt.Errorf("%.80q must be a name within the secrets directory, such as bmc or dc1/*", entry)

@@ -64,7 +64,7 @@ func (p Program) run(serve func(context.Context, Process) error) error {
 	showVersion := flag.Bool("version", false, "print the version")
 	flag.Parse()
 	if flag.NArg() > 0 {
-		return errors.New("takes no arguments; see -help")
+		return errors.New("this program takes no arguments, only flags; see -help")
 	}
 	if *showVersion {
 		_, err := fmt.Printf("muster-%s version %s\n", service, version.Running())
@@ -125,8 +125,8 @@ func (p Program) run(serve func(context.Context, Process) error) error {
 	return err
 }
 
-// watchHealth logs each new problem of the bus. It also runs while this coordinator is not the leader, because other
-// NATS users can learn of some problems only through a coordinator's check.
+// watchHealth checks NATS every two seconds, and logs each new problem. It also runs while this coordinator is a standby.
+// Only a coordinator may inspect every stream, so the other NATS users depend on its check to learn of some problems.
 func watchHealth(ctx context.Context, conn *nats.Conn, log zerolog.Logger) {
 	js, _ := jetstream.New(conn) // only an option can make it fail
 	for logged := ""; ; {

@@ -18,11 +18,13 @@ import (
 	"github.com/muster-fleet/muster/pkg/action"
 )
 
-// Launch is all that a child needs to serve. It travels on standard input, so no process list shows its secrets.
+// Launch is the configuration that muster sends to a worker's child process. It is sent on standard input, so that its
+// secrets do not appear in a process list.
 type Launch struct {
 	// Server is the NATS server's URL, with the credentials of the worker's own user.
 	Server string `json:"server"`
-	// Certificate is the only one to trust, in DER, if the server uses TLS. ServerName is a name in it.
+	// Certificate is the server's certificate in DER form, if the server uses TLS. The child trusts no other certificate.
+	// ServerName is a host name that the certificate is valid for.
 	Certificate []byte `json:"certificate,omitempty"`
 	ServerName  string `json:"server_name,omitempty"`
 
@@ -41,14 +43,15 @@ const ServingLine = `{"serving":true}`
 const (
 	// stopTimeout is how long a child gets to stop before it is killed.
 	stopTimeout = 5 * time.Second
-	// maxFailedStarts is how often a child may die before it has ever served.
+	// maxFailedStarts is how many times Run starts a child that has never begun to serve, before Run gives up.
 	maxFailedStarts = 5
-	// healthyLife is how long a child must live for the delay between restarts to start over.
+	// healthyLife is how long a child must run before the restart backoff is reset.
 	healthyLife = time.Minute
 )
 
 // Run runs the program as a child process until ctx ends, and restarts it whenever it stops. Run returns an error only if
-// the program has never served, as with a wrong setting. So a run whose action crashes the worker cannot take a server down.
+// the program has never begun to serve, for example because a setting is wrong. After that, a crash only causes a
+// restart, so a plan that crashes the worker cannot stop `muster up`.
 func Run(ctx context.Context, program string, launch Launch, log zerolog.Logger) error {
 	delays, hasServed := backoff.New(100*time.Millisecond, 15*time.Second), false
 	for starts := 1; ; starts++ {
@@ -75,7 +78,8 @@ func Run(ctx context.Context, program string, launch Launch, log zerolog.Logger)
 	}
 }
 
-// runOnce returns how the program ended. That is never nil.
+// runOnce runs the program until it exits, and returns an error that describes the exit. The error is never nil, even for
+// exit status 0.
 func runOnce(ctx context.Context, program string, launch Launch, output *childOutput) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -84,7 +88,7 @@ func runOnce(ctx context.Context, program string, launch Launch, output *childOu
 	if err != nil {
 		return err
 	}
-	cmd.Cancel, cmd.WaitDelay = nil, stopTimeout // the line below asks it to stop, and it is killed only after the delay
+	cmd.Cancel, cmd.WaitDelay = nil, stopTimeout // when ctx ends, send "stop" (below), and kill only after the delay
 	lines, writer, err := os.Pipe()
 	if err != nil {
 		return err
@@ -104,7 +108,7 @@ func runOnce(ctx context.Context, program string, launch Launch, output *childOu
 		_, _ = io.WriteString(input, "stop\n")
 	}()
 	err = wait(cmd)
-	_ = lines.SetReadDeadline(time.Now().Add(time.Second)) // a process that has left the group may hold the pipe open
+	_ = lines.SetReadDeadline(time.Now().Add(time.Second)) // a surviving subprocess may hold the pipe open
 	copying.Wait()
 	return cmp.Or(err, errors.New("exit status 0"))
 }

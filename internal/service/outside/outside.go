@@ -27,7 +27,7 @@ import (
 const (
 	CommandManifest = "manifest" // prints an action.Manifest
 	CommandValidate = "validate" // reads Questions, and prints an Answer to each
-	CommandChild    = "child"    // reads a Launch, and serves until it reads a line more or its input closes
+	CommandChild    = "child"    // reads a Launch, and serves until another line arrives or its input closes
 )
 
 const (
@@ -36,10 +36,12 @@ const (
 	answerTimeout = 10 * time.Second
 )
 
-// IsProgram tells whether an entry of the setting `workers` is a program, and not a manifest's file.
+// IsProgram tells whether an entry of the setting `workers` names a program. Any other entry names a manifest, which is a
+// .json file.
 func IsProgram(path string) bool { return !strings.EqualFold(filepath.Ext(path), ".json") }
 
-// Load returns the declaration of a program, or the declaration in a manifest's file. The path must be absolute.
+// Load returns the declaration of the worker at path, which must be absolute. If path is a program, Load runs it to get
+// its manifest. Otherwise Load reads path as a manifest file.
 func Load(path string) (action.Worker, error) {
 	read := readManifest
 	if IsProgram(path) {
@@ -113,8 +115,9 @@ func parseManifest(text []byte) (action.Worker, error) {
 	return manifest.Worker()
 }
 
-// command prepares a run of the program. The program gets none of muster's own variables, since they may hold other
-// services' credentials. It has its own process group, so that Ctrl-C reaches only muster, which stops it in order.
+// command returns the exec.Cmd that runs the program with one of its commands. The MUSTER_* and NATS_* variables are left
+// out, since they may hold other services' credentials. The program gets its own process group, so Ctrl-C reaches only
+// muster, which then stops the program cleanly.
 func command(ctx context.Context, program, name string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, program, name)
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(variable string) bool {
@@ -125,8 +128,8 @@ func command(ctx context.Context, program, name string) *exec.Cmd {
 	return cmd
 }
 
-// wait waits for a program to end, and then kills whatever it has started. Those processes must not go on acting beside the
-// program's next copy.
+// wait waits for a program to end, and then kills whatever it has started. Otherwise those processes could still be
+// making changes after the program has been restarted.
 func wait(cmd *exec.Cmd) error {
 	err := cmd.Wait()
 	_ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) // it fails if the group is empty
@@ -154,7 +157,7 @@ func (b *limitedBuffer) Write(data []byte) (int, error) {
 	return len(data), nil
 }
 
-// quoted returns the output as the end of an error message.
+// quoted returns ": " and the output, for appending to an error message. It returns "" if there was no output.
 func (b *limitedBuffer) quoted() string {
 	if text := strings.TrimSpace(string(b.data)); text != "" {
 		return ": " + printable.Line(text)

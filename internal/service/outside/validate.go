@@ -23,13 +23,14 @@ type Question struct {
 // Answer is the result of that validation. Error is empty if the input is valid.
 type Answer struct {
 	Error string `json:"error,omitempty"`
-	// Key is the parameter that is wrong, if the error is about one.
+	// Key is the parameter that is wrong, or "" if the error is not about a single parameter.
 	Key string `json:"key,omitempty"`
 	// Timeout is the action's default timeout for these parameters.
 	Timeout time.Duration `json:"timeout,omitempty"`
 }
 
-// AnswerAll is the program's side of CommandValidate. It returns when its input ends.
+// AnswerAll implements the command `validate` in a worker's program. It reads each Question from in, and writes the
+// Answer to out. It returns when its input ends.
 func AnswerAll(w action.Worker, in io.Reader, out io.Writer) error {
 	questions, answers := json.NewDecoder(in), json.NewEncoder(out)
 	for {
@@ -60,10 +61,11 @@ func (q Question) check(catalog action.Catalog) (time.Duration, error) {
 	if source, ok := catalog.Source(q.Source); ok {
 		return 0, source.Check(q.Query)
 	}
-	return 0, fmt.Errorf("the worker's program no longer has %s%s; restart muster", q.Action, q.Source)
+	return 0, fmt.Errorf("the worker's program has changed, and no longer declares %s%s; restart muster", q.Action, q.Source)
 }
 
-// validateWith makes the program validate the declaration's actions and sources, which a manifest alone cannot.
+// validateWith replaces the Check function of each action and source with one that asks the worker's program. Only the
+// program can run the worker's Validate methods, because a manifest holds no code.
 func validateWith(v *validator, w *action.Worker) {
 	for i, a := range w.Actions {
 		w.Actions[i].Check = func(params action.Params) (time.Duration, error) {
@@ -78,7 +80,8 @@ func validateWith(v *validator, w *action.Worker) {
 	}
 }
 
-// idleTimeout is how long a validating process is kept for the next question. One plan may have thousands.
+// idleTimeout is how long `PROGRAM validate` keeps running while it waits for another question. The process is reused
+// because one plan may cause thousands of questions.
 const idleTimeout = time.Second
 
 var errNoAnswer = fmt.Errorf("no answer within %s", answerTimeout)
@@ -119,7 +122,7 @@ func (v *validator) ask(q Question) (time.Duration, error) {
 }
 
 func (v *validator) exchange(q Question) (answer Answer, err error) {
-	if time.Since(v.hungAt) < idleTimeout { // do not wait again for each of the plan's stages
+	if time.Since(v.hungAt) < idleTimeout { // the program has just hung; fail at once instead of timing out for each stage
 		return answer, errNoAnswer
 	}
 	if v.process == nil {
@@ -153,7 +156,7 @@ func (v *validator) exchange(q Question) (answer Answer, err error) {
 func (v *validator) stop() {
 	if v.process != nil {
 		v.process.kill()
-		_ = v.process.wait() // it was just killed
+		_ = v.process.wait() // the error would only say that the process was killed
 		v.process = nil
 	}
 }

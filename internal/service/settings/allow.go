@@ -28,8 +28,8 @@ func (s *Settings) allowSettings() (all []setting) {
 	return all
 }
 
-// closeEmptyLists makes an allow list that is given but empty allow nothing. If it counted as unset, it would allow
-// everything.
+// closeEmptyLists handles the allow lists that the user has set to an empty value. Such a list must allow nothing. Other
+// empty settings count as unset, but an unset allow list would allow everything.
 func (s *Settings) closeEmptyLists(file, variables source) {
 	for _, kind := range allowKinds {
 		if key := "allow." + kind; file(key).given || variables(key).given {

@@ -19,7 +19,7 @@ import (
 	"github.com/muster-fleet/muster/pkg/bus"
 )
 
-// HasServer tells whether a NATS server was named.
+// HasServer tells whether a NATS server is configured, by a URL or by a nats CLI context.
 func (s *Settings) HasServer() bool { return s.Server != "" || s.Context != "" }
 
 // Connect connects to the server. If both a URL and a nats CLI context are set, the URL wins.
@@ -53,7 +53,7 @@ func (s *Settings) Connect(name string, options ...nats.Option) (*nats.Conn, err
 	return conn, nil
 }
 
-// Logger returns a logger that writes lines to a terminal, and JSON to anything else.
+// Logger returns a logger that writes readable text if w is a terminal, and JSON otherwise.
 func (s *Settings) Logger(w io.Writer, fallback zerolog.Level) zerolog.Logger {
 	if file, ok := w.(*os.File); ok && term.IsTerminal(int(file.Fd())) {
 		w = zerolog.ConsoleWriter{Out: w, TimeFormat: time.TimeOnly, NoColor: os.Getenv("NO_COLOR") != ""}
@@ -63,6 +63,6 @@ func (s *Settings) Logger(w io.Writer, fallback zerolog.Level) zerolog.Logger {
 
 // Level returns the configured log level, or the fallback if none is set.
 func (s *Settings) Level(fallback zerolog.Level) zerolog.Level {
-	level, _ := zerolog.ParseLevel(cmp.Or(s.LogLevel, fallback.String())) // Load checked it
+	level, _ := zerolog.ParseLevel(cmp.Or(s.LogLevel, fallback.String())) // Load has validated LogLevel
 	return level
 }

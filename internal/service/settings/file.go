@@ -17,7 +17,7 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// document is muster.yaml as YAML. Its root is nil if the file is empty or absent.
+// document is the parsed YAML of muster.yaml. Its root is nil if the file is empty or absent.
 type document struct {
 	name string
 	root *yaml.Node
@@ -54,8 +54,8 @@ type file struct {
 // skipFunc tells whether to skip an unknown key.
 type skipFunc func(key string, value *yaml.Node) bool
 
-// read returns the values of these settings. Any other key is an error, unless skip accepts it and it is at the
-// top of the file or of a backend.
+// read returns the file's values for the given settings. An unknown key is an error, with one exception: a key at the top
+// level of the file, or directly under backends.NAME, is ignored if skip returns true.
 func (d document) read(general, perBackend []setting, skip skipFunc) (*file, error) {
 	f := &file{
 		name: d.name, values: map[string]value{},
@@ -116,7 +116,7 @@ func (f *file) read(n *yaml.Node, prefix string, valid []string) error {
 		case node.Kind == yaml.SequenceNode && f.isList(prefix+key):
 			node, err = joined(node, origin)
 		case node.Kind != yaml.ScalarNode:
-			return fmt.Errorf("%s must be a single value; one that starts with { or [ needs quotes", origin)
+			return fmt.Errorf("%s must be a single value; put quotes around a value that starts with { or [", origin)
 		}
 		if err != nil {
 			return err
@@ -130,7 +130,7 @@ func (f *file) read(n *yaml.Node, prefix string, valid []string) error {
 	return nil
 }
 
-// isTop tells whether a prefix is the top of the file, or the top of a backend.
+// isTop tells whether a key prefix is "" (the top level of the file) or "backends.NAME.".
 func isTop(prefix string) bool {
 	return prefix == "" || (strings.HasPrefix(prefix, "backends.") && strings.Count(prefix, ".") == 2)
 }
@@ -139,7 +139,7 @@ func (f *file) isList(path string) bool {
 	return slices.ContainsFunc(f.all, func(s setting) bool { return s.isList && strings.HasSuffix("."+path, "."+s.key) })
 }
 
-// joined turns a YAML list into one value with commas, which is how a variable gives a list.
+// joined turns a YAML list into one comma-separated value, which is the form that a list has in an environment variable.
 func joined(list *yaml.Node, origin string) (*yaml.Node, error) {
 	var items []string
 	for _, item := range list.Content {
@@ -156,8 +156,9 @@ func (f *file) under(prefix string) source {
 	return func(key string) value { return f.values[prefix+key] }
 }
 
-// skips tells whether an unknown key may belong to a worker that the catalogue lacks. A worker's settings are in a section,
-// so a misspelt general setting is still an error.
+// skips tells whether to ignore an unknown key, because it may configure a worker that this program does not know. A
+// worker's settings are always nested in a section. So a plain top-level key is never ignored, and a misspelt general
+// setting is still an error.
 func (s *Settings) skips(key string, value *yaml.Node) bool {
 	return s.partial && (value.Kind == yaml.MappingNode || value.ShortTag() == "!!null" || strings.Contains(key, "."))
 }

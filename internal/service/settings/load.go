@@ -12,18 +12,21 @@ import (
 )
 
 // Load reads the settings. builtIn are the workers that the program knows. flags holds the settings from the command
-// line, by key, where "config" names the file. Load runs each program in the setting `workers`, to get its manifest.
+// line, by key; the key "config" names the settings file. Load runs each program in the setting `workers`, to get its
+// manifest.
 func Load(builtIn action.Catalog, flags map[string]string, lookupEnv func(string) (string, bool)) (*Settings, error) {
 	return load(&Settings{Catalog: builtIn}, flags, lookupEnv)
 }
 
-// LoadPartial is Load for an outside worker, which knows no other worker. It skips the sections that it does not know.
+// LoadPartial is like Load, but for a worker built outside this repository. Such a program knows only its own settings,
+// so LoadPartial ignores unknown sections of muster.yaml.
 func LoadPartial(own action.Catalog, flags map[string]string, lookupEnv func(string) (string, bool)) (*Settings, error) {
 	return load(&Settings{Catalog: own, partial: true}, flags, lookupEnv)
 }
 
-// LoadDeferred is Load for a command that may not need the outside workers, such as `muster status`. It neither runs nor
-// reads them, so the command works even if one is missing. LoadOutside completes the settings later.
+// LoadDeferred is like Load, but does not run or read the programs and manifests in the setting `workers`. So a command
+// such as `muster status` works even if one of those files is missing. Call LoadOutside if the command turns out to need
+// them.
 func LoadDeferred(
 	builtIn action.Catalog, flags map[string]string, lookupEnv func(string) (string, bool),
 ) (*Settings, error) {
@@ -43,7 +46,7 @@ func (s *Settings) LoadOutside() error {
 	return err
 }
 
-// environment looks a variable up.
+// environment looks up an environment variable, like os.LookupEnv.
 type environment func(string) (string, bool)
 
 func (e environment) get(name string) string {
@@ -51,7 +54,7 @@ func (e environment) get(name string) string {
 	return text
 }
 
-// source gives the MUSTER_* variables.
+// source returns a setting's value from its MUSTER_* variable.
 func (e environment) source(key string) value {
 	text, given := e(variable(key))
 	return value{text: text, origin: variable(key), given: given}
@@ -85,7 +88,8 @@ func (s *Settings) loadGeneral(flags map[string]string, env environment, file *f
 		rank[setting.key], err = from, errors.Join(err, loadErr)
 	}
 	s.closeEmptyLists(file.under(""), env.source)
-	// Both say which server to use, so --context must win over a NATS_URL that a shell still has.
+	// The settings "context" and "server" both select a NATS server. Keep the one whose source has priority, so that
+	// --context wins over a NATS_URL that is still set in the shell.
 	if rank["context"] < rank["server"] {
 		s.Server = ""
 	}
@@ -95,7 +99,8 @@ func (s *Settings) loadGeneral(flags map[string]string, env environment, file *f
 	return err
 }
 
-// loadBackends reads the workers' settings. The variables apply only to s.Backend, the backend that this process is for.
+// loadBackends reads the workers' settings. Environment variables apply only to s.Backend, which is the backend that this
+// process serves.
 func (s *Settings) loadBackends(env environment, file *file) (err error) {
 	names := append([]string{task.DefaultBackend, s.Backend}, file.backends...)
 	slices.Sort(names)

@@ -13,7 +13,8 @@ import (
 	"github.com/muster-fleet/muster/pkg/action"
 )
 
-// workersKey lists the outside workers. It is read before the other settings, since the workers add settings.
+// workersKey is the setting that lists the workers built outside this repository. It is read first, because each of those
+// workers declares more settings.
 const workersKey = "workers"
 
 // addOutside adds each outside worker to the catalogue. For LoadDeferred, it only notes whether there are any.
@@ -64,7 +65,8 @@ func (s *Settings) addWorker(path string) error {
 	return nil
 }
 
-// checkKeys refuses a worker whose setting would share a section of muster.yaml, or a variable, with another setting.
+// checkKeys returns an error if one of the worker's settings clashes with an existing setting. Two settings clash if they
+// have the same environment variable. The worker also may not use a section of muster.yaml that is already in use.
 func (s *Settings) checkKeys(w action.Worker) error {
 	taken := append(keys(slices.Concat(s.general(), s.backendSettings(nil))), "backends", "config")
 	for _, d := range w.Settings {
@@ -72,10 +74,10 @@ func (s *Settings) checkKeys(w action.Worker) error {
 		for _, key := range own {
 			for _, other := range taken {
 				if variable(key) == variable(other) {
-					return fmt.Errorf("the setting %s and the setting %s would both be %s", key, other, variable(key))
+					return fmt.Errorf("the settings %s and %s would share the variable %s; rename one", key, other, variable(key))
 				}
 				if section(key) == section(other) && !slices.ContainsFunc(w.Settings, declares(other)) {
-					return fmt.Errorf("the settings section %s is muster's own", section(key))
+					return fmt.Errorf("the settings section %s is reserved by muster; choose another", section(key))
 				}
 			}
 		}

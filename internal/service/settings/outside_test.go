@@ -37,10 +37,10 @@ func TestAnOutsideWorkersSettingsAndActionsAreKnownLikeAnyOthers(t *testing.T) {
 func TestAnOutsideWorkerGetsNoOtherSettingsValue(t *testing.T) {
 	for key, want := range map[string]string{
 		"maas.api_key":       "the settings section maas is taken by the worker maas-watcher",
-		"dashboard.password": "the settings section dashboard is muster's own",
-		"allow.more":         "the settings section allow is muster's own",
-		"server.file":        "muster's own",
-		"log.level":          "would both be MUSTER_LOG_LEVEL",
+		"dashboard.password": "the settings section dashboard is reserved by muster",
+		"allow.more":         "the settings section allow is reserved by muster",
+		"server.file":        "reserved by muster",
+		"log.level":          "would share the variable MUSTER_LOG_LEVEL",
 	} {
 		_, err := load(t, nil, nil, values{"muster.yaml": "\nworkers: w.json", "w.json": manifest("dns", key)})
 		assert.ErrorContains(t, err, "muster.yaml:2: workers: ")

@@ -19,11 +19,11 @@ type setting struct {
 	key    string
 	set    func(string) error
 	isPath bool
-	// isSecret also allows KEY_file, which names a file that holds the value.
+	// isSecret means that the user may set KEY_file instead, to the name of a file that holds the value.
 	isSecret bool
 	// isList allows a YAML list. set receives its entries joined by commas.
 	isList bool
-	// alias is the variable that the backend's own CLI reads.
+	// alias is a second environment variable for the setting, such as NATS_URL, which other tools read too.
 	alias string
 }
 
@@ -43,15 +43,16 @@ func duration(into *time.Duration, shortest time.Duration) func(string) error {
 	}
 }
 
-// value is a setting as one source gives it.
+// value is a setting's value from one source: a flag, an environment variable or muster.yaml.
 type value struct {
 	text   string
-	origin string // for errors
+	origin string // where the value was set, for error messages
 	dir    string // the directory from which a relative path starts
 	given  bool   // the source has the key, even if its text is empty
 }
 
-// source is a place that settings come from: flags, variables or the file. A key that it lacks has an empty text.
+// source is a place that settings come from: flags, variables or the file. For a key that is not set there, it returns a
+// value with empty text.
 type source func(key string) value
 
 func variable(key string) string {
@@ -68,7 +69,7 @@ func (s setting) fromAlias(lookupEnv func(string) (string, bool)) source {
 	}
 }
 
-// load takes the value from the first source that has one, and returns that source's index.
+// load sets the setting from the first source that has a value for it, and returns that source's index.
 func (s setting) load(home string, sources ...source) (from int, err error) {
 	for i, lookUp := range sources {
 		v, indirect := lookUp(s.key), lookUp(s.key+"_file")
@@ -97,7 +98,8 @@ func (s setting) load(home string, sources ...source) (from int, err error) {
 	return len(sources), nil
 }
 
-// refuseEmpty returns an error for a secret that is given but empty. That is a mistake, and must not count as unset.
+// refuseEmpty returns an error for a secret that is given but empty. An empty secret is a mistake, so it must not
+// silently count as unset.
 func (v value) refuseEmpty() error {
 	if v.given && strings.TrimSpace(v.text) == "" {
 		return fmt.Errorf("%s is empty; give it a value, or remove it. A value that starts with # needs quotes", v.origin)
@@ -105,12 +107,12 @@ func (v value) refuseEmpty() error {
 	return nil
 }
 
-// read returns the secret in the file that v names. Its errors omit the file's name, in case the user put the
-// secret itself there.
+// read returns the secret in the file that v names. Its errors omit the file's name, in case the user gave the secret
+// itself instead of a file name.
 func (v value) read(home string) (value, error) {
 	data, err := os.ReadFile(v.path(home))
 	if err != nil {
-		return v, fmt.Errorf("cannot read the file that it names: %w", errors.Unwrap(err))
+		return v, fmt.Errorf("cannot read the file that this setting names: %w", errors.Unwrap(err))
 	}
 	v.text = strings.TrimRight(textfile.Decode(string(data)), "\r\n")
 	if v.text == "" {

@@ -36,13 +36,13 @@ type Settings struct {
 
 	// Catalog holds the built-in workers, and then those of the setting `workers`.
 	Catalog action.Catalog
-	// Outside gives, by name, the program or the manifest of each worker in that setting.
+	// Outside maps the name of each worker in the setting `workers` to the path of its program or manifest.
 	Outside map[string]string
 
 	Store         store.Layout
 	Retain, Grace time.Duration
 
-	// backends holds the workers' settings: the default backend's under task.DefaultBackend, the others by their `via`.
+	// backends holds the workers' settings, by backend name. The default backend's name is task.DefaultBackend.
 	backends map[string]action.Values
 	// partial is true if muster.yaml may have settings of workers that Catalog lacks.
 	partial bool
@@ -63,7 +63,7 @@ func (s *Settings) general() []setting {
 		{key: "data", set: text(&s.Data), isPath: true},
 		{key: "model", set: text(&s.Model), isPath: true},
 		{key: "secrets", set: text(&s.Secrets), isPath: true},
-		{key: workersKey, set: func(string) error { return nil }, isList: true}, // addOutside has read it
+		{key: workersKey, set: func(string) error { return nil }, isList: true}, // already read by addOutside
 		{key: "metrics", set: text(&s.Metrics)},
 		{key: "backend", set: func(value string) error {
 			s.Backend = value

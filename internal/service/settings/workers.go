@@ -12,7 +12,8 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// declared returns a worker's setting, which stores its value in values.
+// declared converts a worker's declaration of a setting into a setting that can be loaded. Loading it stores the value in
+// values.
 func declared(d action.Setting, values action.Values) setting {
 	return setting{
 		key: d.Key, isPath: d.Path, isSecret: d.Secret, isList: d.Type == action.ListSetting, alias: d.Env,
@@ -23,7 +24,7 @@ func declared(d action.Setting, values action.Values) setting {
 	}
 }
 
-// backendSettings returns the settings that each backend has its own values for.
+// backendSettings returns the settings that can have a different value for each backend.
 func (s *Settings) backendSettings(values action.Values) (all []setting) {
 	for _, w := range s.Catalog {
 		for _, d := range w.Settings {
@@ -35,10 +36,12 @@ func (s *Settings) backendSettings(values action.Values) (all []setting) {
 	return all
 }
 
-// modelKey is a general setting, although the model's worker declares it: commands read the model too.
+// modelKey is the setting that names the reclass model's directory. The reclass worker declares it, but it is loaded as a
+// general setting, because CLI commands read the model too.
 const modelKey = "model"
 
-// modelSettings returns the other settings of the model's worker. That worker has only the default backend.
+// modelSettings returns the reclass worker's settings, except for modelKey. They are stored under the default backend,
+// because that worker cannot have named backends.
 func (s *Settings) modelSettings() (all []setting) {
 	w, _ := s.Catalog.Worker(api.ModelService)
 	for _, d := range w.Settings {
@@ -67,7 +70,7 @@ func (s *Settings) Values(w action.Worker, backend string) action.Values {
 	return values
 }
 
-// Lacks returns an error that names the required settings which a service lacks for a backend, if it lacks any.
+// Lacks checks that all of a service's required settings are set for a backend. Its error names the missing settings.
 func (s *Settings) Lacks(service, backend string) error {
 	w, _ := s.Catalog.Worker(service)
 	values := s.Values(w, backend)

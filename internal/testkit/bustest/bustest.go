@@ -31,8 +31,8 @@ const waitTimeout = 3 * time.Minute
 type Bus struct {
 	Conn *nats.Conn
 	JS   jetstream.JetStream
-	// Clock is the fast clock of rehearsals. A test against a real backend replaces it with the real clock before first
-	// use.
+	// Clock is a simulated clock, on which long timeouts pass quickly. A test against a real backend must replace it with
+	// the real clock before first use.
 	Clock clockwork.Clock
 	// Log prints warnings with the test's output, and everything if MUSTER_TEST_LOG is set.
 	Log zerolog.Logger
@@ -88,8 +88,8 @@ func (b *Bus) Fact(noun, what, name string) api.Fact {
 	return fact
 }
 
-// Await waits for an event on subject whose data matches, and returns its data and sequence. It skips the events up to
-// the sequence after.
+// Await waits for an event on subject whose data matches, and returns its data and sequence. Only events with a sequence
+// greater than after are considered.
 func Await[Data any](b *Bus, subject string, after uint64, matches func(Data) bool) (data Data, sequence uint64) {
 	b.t.Helper()
 	ctx, cancel := context.WithTimeout(b.t.Context(), waitTimeout)

@@ -21,7 +21,7 @@ import (
 	"github.com/muster-fleet/muster/pkg/plan"
 )
 
-// Try is a task for a worker. Only Action and Target are required.
+// Try describes one attempt at an action on a target, for a worker to carry out. Only Action and Target are required.
 type Try struct {
 	Action                action.Action // such as portspec.Wait.Action()
 	Target                string
@@ -32,8 +32,8 @@ type Try struct {
 	Retry, Check          bool
 	// Notes are what earlier tries stored with Task.Remember.
 	Notes map[string]string
-	// Plan is the plan that worker.FromPlan reads. It must call the try's stage "stage". The default plan has only this
-	// try's target and stage.
+	// Plan is the plan that worker.FromPlan reads. In that plan, the try's stage must have the name "stage". The default
+	// plan has only this try's target and stage.
 	Plan *plan.Plan
 	// Started is when the target's first try in this stage began. Leave it zero if this is the first try.
 	Started time.Time
@@ -50,7 +50,7 @@ type Opened struct {
 
 	mu  sync.Mutex
 	msg task.Message // only Stop, Notes, Deadline and Sent change
-	// closed prevents a note that arrives after Close from reopening the try.
+	// closed is set by Close. It prevents a late Task.Remember from reopening the try.
 	closed bool
 }
 
@@ -96,12 +96,13 @@ func (o *Opened) storePlan(try Try, with json.RawMessage) {
 	require.NoError(o.b.t, o.publish(subject, map[string]any{"start": map[string]any{"plan": p}}))
 }
 
-// echoNotes sends each note that the worker stores back to it in a task message, as the coordinator would.
+// echoNotes confirms each call of Task.Remember, as the coordinator would: it sends the stored note back to the worker in
+// a task message.
 func (o *Opened) echoNotes() {
 	notes, err := o.b.Conn.Subscribe(api.EventSubject(o.noun, api.WhatRemember, o.msg.Target), func(m *nats.Msg) {
 		var event api.Event[api.Outcome]
 		if json.Unmarshal(m.Data, &event) == nil && event.Data.Task == o.msg.ID {
-			// If this fails, the worker goes on waiting, and the test fails there.
+			// If this fails, the worker gets no confirmation, and the test fails with a timeout.
 			_ = o.update(func() { o.msg.Notes, _ = o.msg.Notes.With(event.Data.Notes) })
 		}
 	})
@@ -109,7 +110,7 @@ func (o *Opened) echoNotes() {
 	o.notes = notes
 }
 
-// Notes returns the notes that the worker has stored. Pass them to the next Try to simulate a retry.
+// Notes returns the notes that the worker has stored with Task.Remember. Pass them to the next Try to simulate a retry.
 func (o *Opened) Notes() map[string]string {
 	o.mu.Lock()
 	defer o.mu.Unlock()
@@ -148,7 +149,7 @@ func (o *Opened) MoveDeadline(to time.Time) {
 
 // Close closes the try, so the worker stops working on it.
 func (o *Opened) Close() {
-	_ = o.notes.Unsubscribe() // it fails only on a second Close
+	_ = o.notes.Unsubscribe() // fails only if Close is called twice
 	o.change(func() { o.closed = true })
 }
 

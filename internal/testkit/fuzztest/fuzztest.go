@@ -28,7 +28,7 @@ func Quickly(t *testing.T, read func()) {
 }
 
 // AsWindowsSaves adds a byte order mark to a text and changes its line endings to CRLF. It returns the text unchanged if
-// the text already has a mark or a CR, or is not UTF-8.
+// the text already has a byte order mark or a CR, or is not UTF-8.
 func AsWindowsSaves(text string) string {
 	if !utf8.ValidString(text) || strings.ContainsAny(text, "\r\uFEFF") {
 		return text
@@ -39,8 +39,8 @@ func AsWindowsSaves(text string) string {
 // lineBreak matches everything that YAML treats as a line break.
 var lineBreak = regexp.MustCompile("\r\n|[\r\n\u0085\u2028\u2029]")
 
-// NamesALine fails the test unless err starts with "FILE:LINE:". LINE must be a line of text, or the line after the
-// last.
+// NamesALine fails the test unless err starts with "FILE:LINE:". LINE must be the number of a line in text, or one more
+// than the last line's number.
 func NamesALine(t *testing.T, err error, file, text string) {
 	t.Helper()
 	rest, namesFile := strings.CutPrefix(err.Error(), file+":")

@@ -32,8 +32,8 @@ func Name(data []byte) string {
 	return namePrefix + hex.EncodeToString(sum[:])
 }
 
-// FileName returns the name of a file in Files, given the run's id and the file's Name. The id is a prefix, so a run
-// cannot refer to another run's files.
+// FileName returns the name of a file in Files, given the run's id and the file's Name. The result starts with the run's
+// id, so a run cannot refer to another run's files.
 func FileName(run, name string) string { return run + "/" + name }
 
 // Put stores data in Large and returns its name.
@@ -49,8 +49,9 @@ func (b Bucket) Put(ctx context.Context, js jetstream.JetStream, name string, da
 	if err != nil {
 		return fmt.Errorf("open %s: %w", b, err)
 	}
-	// Do not upload an existing object again: NATS would purge the old chunks while someone may be reading them. The
-	// exception is an object whose metadata names another bucket, because UpdateMeta builds a subject from that name.
+	// Do not upload an existing object again: NATS would purge the old chunks while someone may be reading them. But do
+	// upload again if the object's metadata names another bucket, because UpdateMeta would publish to that other bucket's
+	// subject.
 	info, err := store.GetInfo(ctx, name)
 	if err == nil && info.Bucket == string(b) {
 		err = store.UpdateMeta(ctx, name, jetstream.ObjectMeta{Name: name})

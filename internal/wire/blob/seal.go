@@ -10,8 +10,9 @@ import (
 	"strings"
 )
 
-// Key encrypts the hashes of one run's files. The NATS user "viewer" can read the run's log, and could use a plain hash
-// there to confirm a guess at a password in the file. The key is stored in Files, which a viewer cannot read.
+// Key encrypts the hashes of one run's files. The NATS user "viewer" can read the run's log. If the log held a file's
+// plain hash, a viewer could guess a password in the file, and check the guess against the hash. The key is stored in
+// Files, which a viewer cannot read.
 type Key []byte
 
 // NewKey returns a random key.

@@ -33,8 +33,9 @@ func (b Bucket) sweep(
 	if err != nil {
 		return fmt.Errorf("list the subjects of %s: %w", b, err)
 	}
-	// Sweep avoids the library's List and Delete, which would build subjects from text that an uploader chose. A purge
-	// sends that text only in its body. Each purge stops at the sequence that was read above, so newer uploads are safe.
+	// Do not use the library's List and Delete: they would put text that an uploader chose into the subject of a request. A
+	// purge request carries that text only in its body. Each purge stops at the last sequence that was read above, so it
+	// cannot delete a newer upload.
 	purge := func(subject string) error {
 		if strings.ContainsAny(subject, "*>") { // NATS can store such a subject, but a purge would treat it as a wildcard
 			return nil

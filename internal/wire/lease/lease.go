@@ -56,7 +56,8 @@ type Lease struct {
 }
 
 // Valid tells whether the holder may still act. It reads the clock, so a process that was frozen gets false even before
-// its timers have fired. Once Valid has returned false it always does, and the context passed to act has ended.
+// its timers have fired. Once Valid has returned false, it never returns true again, and the context that Hold passed to
+// its callback has ended.
 func (l *Lease) Valid() bool {
 	if !time.Now().Before(*l.validUntil.Load()) {
 		l.end(errLost)
@@ -129,8 +130,9 @@ func open(ctx context.Context, js jetstream.JetStream) (_ jetstream.KeyValue, tt
 	return kv, status.TTL(), nil
 }
 
-// renew writes the lease's key, unless another holder has it. It reads the key only if the write fails. The cause may be
-// an earlier renewal by this holder whose acknowledgement was lost.
+// renew writes the lease's key, unless another holder has it. If the write fails, renew reads the key to see who holds
+// it. The holder may still be this process: if the acknowledgement of an earlier renewal was lost, l.revision is out of
+// date.
 func (l *Lease) renew(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, max(l.ttl/10, time.Second))
 	defer cancel()
@@ -149,7 +151,7 @@ func (l *Lease) renew(ctx context.Context) error {
 	}
 	if err != nil {
 		servers.Doubt(l.conn, err)
-		return fmt.Errorf("write the lease: %w", err)
+		return fmt.Errorf("write the lease %s to NATS: %w", l.claim.Name, err)
 	}
 	until := sent.Add(l.ttl * 4 / 5)
 	l.revision = revision
@@ -232,6 +234,6 @@ func All(ctx context.Context, js jetstream.JetStream) ([]string, error) {
 	return names, err
 }
 
-// key returns a lease's key in Bucket. The backend becomes a separate token of the subject, so that one NATS permission
-// covers all of a service's leases.
+// key returns a lease's key in Bucket. For example, "maas-watcher/east" becomes "maas-watcher.east". The dot makes the
+// backend a separate token of the subject, so that one NATS permission covers all of a service's leases.
 func key(name string) string { return strings.ReplaceAll(name, "/", ".") }

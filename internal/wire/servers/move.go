@@ -37,8 +37,9 @@ func KeepServed(o *nats.Options) error {
 // doubts maps each watched *nats.Conn to an *atomic.Bool. Doubt sets the flag, and watch clears it.
 var doubts sync.Map
 
-// Doubt reports that a request on conn has failed. Within a second, the connection then moves if another server reaches
-// more of the cluster. This detects a broken link between two servers, which the log's info does not show.
+// Doubt reports that a request on conn has failed. Within a second, the connection compares the cluster's servers, and
+// switches if another server can reach more peers. This catches a broken link between two servers, which the regular
+// check in Move cannot see.
 //
 // Doubt ignores a nil error, a cancelled request, and an error that JetStream itself returned.
 func Doubt(conn *nats.Conn, err error) {
@@ -69,8 +70,8 @@ func watch(conn *nats.Conn) {
 	}
 }
 
-// lacksPermission tells whether the connection's user may not read the log's info. Such a user does not use muster's
-// streams, so any server will do.
+// lacksPermission tells whether the connection's user is denied the stream info of MUSTER_LOG. Such a user does not use
+// muster's streams, so any server will do.
 func lacksPermission(conn *nats.Conn) bool {
 	err := conn.LastError()
 	return errors.Is(err, nats.ErrPermissionViolation) && strings.Contains(err.Error(), "STREAM.INFO."+api.StreamLog)
@@ -92,8 +93,8 @@ func moveToBest(ctx context.Context, conn *nats.Conn) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	found := survey(ctx, conn)
-	// If several servers share an address, as behind a load balancer, the survey may have missed the connection's own
-	// server. Stay on that server if it works.
+	// survey connects once to each address. If several servers share an address, as behind a load balancer, survey may have
+	// missed the server that conn is on. Stay on that server if it works.
 	own := conn.ConnectedServerName()
 	if !slices.ContainsFunc(found, func(s server) bool { return s.name == own }) && serves(ctx, conn) {
 		return
@@ -125,8 +126,9 @@ func bestOf(ctx context.Context, found []server) (best []string) {
 	return best
 }
 
-// countRoutes counts the other servers to which from has a working route. It sends a request to from, and listens for
-// the answer on each other server. NATS forwards a message over at most one route, so only a direct route delivers it.
+// countRoutes counts the other servers to which from has a working route. It sends a request to that server, and
+// subscribes to the answer on each of the others. NATS forwards a message over at most one route, so the answer reaches
+// only the servers that have a direct route.
 func countRoutes(ctx context.Context, from server, found []server) int {
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()

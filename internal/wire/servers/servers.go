@@ -70,7 +70,8 @@ func Describe(ctx context.Context, conn *nats.Conn, name string) (*jetstream.Str
 		return nil, err
 	}
 	info := stream.CachedInfo()
-	// A leader that is cut off goes on answering for up to 20 s, so count the replicas that it still hears from.
+	// A stream leader that is cut off from its peers goes on answering for up to 20 s. To detect that, count the replicas
+	// that it still hears from.
 	if c := info.Cluster; c != nil && len(c.Replicas) > 0 {
 		if c.Leader == "" || 2*len(silentReplicas(info)) > len(c.Replicas) {
 			return nil, errNoQuorum
@@ -93,8 +94,9 @@ func silentReplicas(info *jetstream.StreamInfo) (names []string) {
 	return names
 }
 
-// serves tells whether the connection's server can serve muster's streams. It asks for the log's info, which every
-// muster user may do. "Not found" counts as success, because only a cluster with a quorum can give that answer.
+// serves tells whether the connection's server can serve muster's streams. It requests the stream info of MUSTER_LOG,
+// which every muster user is allowed to do. "Not found" counts as success, because only a cluster with a quorum can give
+// that answer.
 func serves(ctx context.Context, conn *nats.Conn) bool {
 	_, err := Describe(ctx, conn, api.StreamLog)
 	return err == nil || errors.Is(err, jetstream.ErrStreamNotFound)

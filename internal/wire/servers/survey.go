@@ -67,8 +67,8 @@ func (s server) problem() string {
 	return fmt.Sprintf("NATS server %s is cut off from its peers", s.name)
 }
 
-// ErrNoLeader explains a failed request when the connection's server itself seems healthy. The request may also just
-// have been slow.
+// ErrNoLeader is the likely cause when a request fails although the connection's own server seems healthy. It is only a
+// guess: the request may just have been slow.
 var ErrNoLeader = errors.New("the NATS cluster has no quorum, or is still electing a leader")
 
 // Explain finds out why a cluster did not return a stream's info, and returns the cause as an error.
@@ -94,7 +94,8 @@ func Explain(ctx context.Context, conn *nats.Conn, stream string) error {
 	return fmt.Errorf("%w, for %s", ErrNoLeader, stream)
 }
 
-// absent names the servers whose replicas of the log are silent. It returns nil unless the cluster still has a quorum.
+// absent names the servers that hold a replica of MUSTER_LOG but have stopped responding. It returns nil on a single
+// server, and on a cluster that has lost its quorum.
 func absent(ctx context.Context, conn *nats.Conn) []string {
 	if conn.ConnectedClusterName() == "" {
 		return nil

@@ -52,7 +52,7 @@ func openFeed(ctx context.Context, js jetstream.JetStream, q Query) (*feed, erro
 	}
 	consumer, err := js.CreatePushConsumer(ctx, q.Stream, cfg)
 	if err != nil {
-		_ = inbox.Unsubscribe() // it fails only on a closed connection
+		_ = inbox.Unsubscribe() // fails only on a closed connection
 		return nil, err
 	}
 	return &feed{conn: js.Conn(), inbox: inbox, consumer: q.Stream + "." + consumer.CachedInfo().Name}, nil
@@ -76,8 +76,8 @@ func (f *feed) next(ctx context.Context) (Message, error) {
 		if err != nil {
 			return Message{}, err
 		}
-		// Only a stored message has metadata. It comes from the reply subject, so a publisher cannot fake a control message
-		// with headers.
+		// A message with metadata is a stored message; any other is a control message. The metadata comes from the reply
+		// subject, which the server sets. So a publisher cannot use headers to make its message look like a control message.
 		if meta, err := msg.Metadata(); err == nil {
 			f.delivered++
 			if meta.Sequence.Consumer != f.delivered {
@@ -85,8 +85,8 @@ func (f *feed) next(ctx context.Context) (Message, error) {
 			}
 			return Message{msg.Subject, msg.Data, meta.Sequence.Stream, meta.Timestamp}, nil
 		}
-		// A flow control message needs a reply before the server sends more. If that reply is overdue, heartbeats carry its
-		// subject in a header.
+		// A flow control message needs a reply before the server sends more. If that reply is overdue, each heartbeat repeats
+		// the reply subject in a header.
 		if replyTo := cmp.Or(msg.Reply, msg.Header.Get("Nats-Consumer-Stalled")); replyTo != "" {
 			if err := f.conn.Publish(replyTo, nil); err != nil {
 				return Message{}, err

@@ -20,9 +20,9 @@ import (
 const (
 	// coordinator is the name of the coordinator's connection, which has permission to inspect every stream.
 	coordinator = "coordinator"
-	// noteConsumer is a consumer on the log that serves as a notice board. The coordinator writes a problem that only it
-	// can detect into the consumer's description, which every user may read. The consumer is kept in memory, so it can be
-	// written while the disk is full.
+	// noteConsumer names a consumer on the log that is used only for its description field. Some problems can be detected
+	// only by the coordinator, which writes them into that field for every other user to read. The consumer is kept in
+	// memory, so it can be written while the disk is full.
 	noteConsumer = "muster-fault"
 	leaseStream  = "KV_" + lease.Bucket
 )
@@ -38,8 +38,9 @@ var (
 // code api.CodeStoreDamaged or api.CodeUnavailable. Any user may call it. If NATS is healthy, it makes a few small
 // requests and stores nothing. On a failing cluster it takes several seconds.
 //
-// On a connection named "coordinator", CheckHealth examines every stream and records any lasting problem in a note. On
-// other connections it examines only the log, and reads that note.
+// On a connection named "coordinator", CheckHealth examines every stream, and stores any lasting problem in NATS for the
+// other users (see noteConsumer). On other connections it examines only the log, and reads the problem that the
+// coordinator has stored.
 func CheckHealth(ctx context.Context, js jetstream.JetStream) error {
 	err := checkHealth(ctx, js)
 	if errors.Is(err, servers.ErrNoLeader) { // the answer may only have been slow, so ask once more
@@ -72,7 +73,8 @@ func checkHealth(ctx context.Context, js jetstream.JetStream) error {
 		return explain(ctx, conn, api.StreamLog, err)
 	}
 	if conn.Opts.Name == coordinator {
-		// Any user who may read the log can also write this note. So the coordinator checks the streams itself.
+		// The coordinator does not trust the stored problem, because any user who may read the log can overwrite it. It checks
+		// the streams itself, and stores what it finds.
 		noted := problem
 		if problem, err = examineStreams(ctx, conn); err != nil {
 			return err
@@ -210,8 +212,8 @@ func readNote(ctx context.Context, js jetstream.JetStream) (string, error) {
 	return note.CachedInfo().Config.Description, nil
 }
 
-// writeNote replaces the note, or removes it if problem is empty. It ignores errors, because the next check writes the
-// note again.
+// writeNote stores a problem in the description of noteConsumer, where other NATS users can read it. If problem is empty,
+// writeNote deletes that consumer. It ignores errors, because the next health check tries again.
 func writeNote(ctx context.Context, js jetstream.JetStream, problem string) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()

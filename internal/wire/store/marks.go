@@ -12,16 +12,17 @@ import (
 )
 
 // If a stream's files are damaged, NATS drops the unreadable messages and serves the rest without any error. To detect
-// that, the coordinator writes marks after each commit. Marks are kept in a separate stream, and say what the log must
-// contain.
+// that, the coordinator writes marks to a separate stream after each commit. A mark is a small message that says what the
+// log must contain: its last sequence, or the number of one run's messages.
 const (
 	// Marks matches the subjects of all marks.
 	Marks = "muster.mark.>"
-	// LogMark is the subject of the log's Position.
+	// LogMark is the subject of the mark that says where the log must end. Its messages hold a Position.
 	LogMark = "muster.mark.log"
-	// DamageMark, followed by a dot and a stream's name, is the subject of a Damage. A repair stores an empty Damage.
+	// DamageMark is the prefix of the subjects on which damage is reported, such as muster.mark.damage.MUSTER_LOG. Each
+	// message holds a Damage. A repair clears the report by storing an empty Damage.
 	DamageMark = "muster.mark.damage"
-	// RunMarks, followed by a run's id, is the subject of a RunMark.
+	// RunMarks is the prefix of the subjects muster.mark.run.<run id>. Each message holds that run's RunMark.
 	RunMarks = "muster.mark.run."
 	// CursorSubject is the subject of the last message in each commit to the log.
 	CursorSubject = "muster.log.cursor"
@@ -30,7 +31,7 @@ const (
 // Position is the last commit that is known to have been stored.
 type Position struct {
 	Sequence uint64 `json:"sequence"`
-	// Cursor is the message that ended the commit.
+	// Cursor is a copy of the commit's last message, which says how far the coordinator had read events and commands.
 	Cursor json.RawMessage `json:"cursor"`
 }
 
@@ -40,14 +41,15 @@ type RunMark struct {
 	Records  int    `json:"records"`
 	// Tasks is meaningful only while the run is unfinished, because a finished run's tasks are purged.
 	Tasks int `json:"tasks"`
-	// Heading and Digest identify and summarise the run, in case its records are lost.
+	// Heading is the run's report without its details, and Digest is the hash of the request that started the run. They let
+	// muster still report on the run if its records are lost.
 	Heading api.Report `json:"heading"`
 	Digest  string     `json:"digest,omitempty"`
 	// Purged means that the run's messages up to Sequence have been deleted on purpose, or are about to be.
 	Purged bool `json:"purged,omitempty"`
 }
 
-// ReadRunMark returns a run's mark, or the zero mark if it has none.
+// ReadRunMark returns the latest RunMark that was stored for a run, or the zero value if there is none.
 func ReadRunMark(ctx context.Context, js jetstream.JetStream, run string) (mark RunMark, err error) {
 	_, err = ReadLast(ctx, js, api.StreamMarks, RunMarks+run, &mark)
 	return mark, err
@@ -57,7 +59,7 @@ func ReadRunMark(ctx context.Context, js jetstream.JetStream, run string) (mark 
 type Damage struct {
 	Stream string `json:"stream"`
 	Cause  string `json:"cause"`
-	// AnyRun means that the marks cannot tell which runs are affected. It is always set for a stream other than the log.
+	// AnyRun means that it is unknown which runs are affected. It is always set for a stream other than the log.
 	AnyRun bool `json:"any_run,omitempty"`
 }
 
@@ -77,9 +79,9 @@ func ReportDamage(ctx context.Context, js jetstream.JetStream, damage Damage) er
 	return nil
 }
 
-// CheckIntact returns an error with api.CodeStoreDamaged if damage has been reported, or if the log ends before its
-// mark. The check is quick, and does not find messages missing from the middle of the log. Only the coordinator finds
-// those, and it then reports the damage.
+// CheckIntact returns an error with api.CodeStoreDamaged if damage has been reported, or if the log ends before the last
+// commit that MUSTER_MARKS records. The check is quick, and does not find messages missing from the middle of the log.
+// Only the coordinator finds such gaps, and it reports them with ReportDamage.
 func CheckIntact(ctx context.Context, js jetstream.JetStream) error {
 	if err := ReportedDamage(ctx, js); err != nil {
 		return err
@@ -104,7 +106,8 @@ func ReportedDamage(ctx context.Context, js jetstream.JetStream) error {
 	return damage.Err()
 }
 
-// ShortLog describes a log that has lost its end: it stops at sequence last, but its mark says marked.
+// ShortLog returns the Damage for a log that has lost its newest messages. last is the sequence at which the log ends,
+// and marked is the sequence at which it should end.
 func ShortLog(last, marked uint64) Damage {
 	cause := fmt.Sprintf("%s ends at message %d, but %d were committed", api.StreamLog, last, marked)
 	return Damage{Stream: api.StreamLog, Cause: cause}

@@ -35,8 +35,8 @@ type Query struct {
 	CaughtUp func() error
 }
 
-// requestTimeout limits each request to NATS, because a request is never answered if its server dies. The library has
-// its own timeout, but drops it if the caller's context has any deadline, however distant.
+// requestTimeout limits each request to NATS, because a request is never answered if its server dies. The NATS library
+// has a default timeout, but does not apply it if the context has any deadline, however distant.
 const requestTimeout = 5 * time.Second
 
 // ErrEnough is returned by a handler to stop Read or Follow, which then returns nil.
@@ -113,8 +113,8 @@ func follow(ctx context.Context, js jetstream.JetStream, q Query, handle func(Me
 	}
 }
 
-// end returns the sequence at which a reader has caught up. It asks the stream's leader, because the replica that serves
-// the reader may be behind.
+// end returns the sequence of the last stored message that matches the query. A reader that gets there has caught up. It
+// asks the stream's leader, because the replica that serves the reader may be behind.
 func (q Query) end(ctx context.Context, js jetstream.JetStream) (uint64, error) {
 	if q.CaughtUp == nil {
 		return 0, nil
@@ -143,12 +143,12 @@ func Info(ctx context.Context, js jetstream.JetStream, name, subjects string) (*
 	defer cancel()
 	stream, err := js.Stream(ctx, name)
 	if err != nil {
-		return nil, fmt.Errorf("describe %s: %w", name, err)
+		return nil, fmt.Errorf("get the info of the stream %s: %w", name, err)
 	}
 	info := stream.CachedInfo()
 	if subjects != "" {
 		if info, err = stream.Info(ctx, jetstream.WithSubjectFilter(subjects)); err != nil {
-			return nil, fmt.Errorf("count %s in %s: %w", subjects, name, err)
+			return nil, fmt.Errorf("count the messages on %s in the stream %s: %w", subjects, name, err)
 		}
 	}
 	if c := info.Cluster; c != nil && len(c.Replicas) > 0 && c.Leader == "" {

@@ -29,9 +29,9 @@ const (
 
 // Echo returns the subject on which a stream republishes each message that it has stored.
 //
-// Users subscribe to these echoes, which NATS maps back to the original subjects for them. A subscription to the
-// original subject would also receive writes that the stream refused. It would also let the subscriber make a consumer
-// deliver messages into the stream.
+// When a user subscribes to an original subject, muster's NATS configuration gives the user these republished messages
+// instead. Direct access to the original subject would have two problems. The user would also receive writes that the
+// stream refused. And the user could write to the stream, by making a consumer deliver messages to that subject.
 func Echo(subject string) string { return "stored." + subject }
 
 func echoed(subject string) *jetstream.RePublish {
@@ -47,7 +47,7 @@ type Layout struct {
 	Replicas int
 	// Lease is the TTL of the leases.
 	Lease time.Duration
-	// Memory keeps everything off the disk, for rehearsals.
+	// Memory keeps all streams in memory instead of on disk. Rehearsals (simulated runs) use it.
 	Memory bool
 }
 
@@ -71,8 +71,9 @@ func Ensure(ctx context.Context, js jetstream.JetStream, layout Layout) (err err
 		Name: api.StreamCommands, Subjects: []string{"muster.cmd.>"},
 		MaxBytes: size / 16, Discard: jetstream.DiscardNew,
 	}, {
-		// The coordinator purges all but the last mark on each subject. MaxMsgsPerSubject cannot do that job: NATS does not
-		// persist the removals that a limit makes, so a crash would bring back the old marks of a purged subject.
+		// Only the last message on each subject is needed, and the coordinator purges the older ones. MaxMsgsPerSubject cannot
+		// do that job, because NATS does not persist the removals that a limit makes. After a crash, the old messages of a
+		// purged subject would come back.
 		Name: api.StreamMarks, Subjects: []string{Marks}, AllowAtomicPublish: true,
 	}} {
 		cfg.Replicas, cfg.Storage = replicas, storage
@@ -106,8 +107,8 @@ func Ensure(ctx context.Context, js jetstream.JetStream, layout Layout) (err err
 }
 
 // safeLimit returns the size limit to give a stream. It lowers the limit only if the stream would be at most half full
-// afterwards. NATS deletes the oldest messages to meet a lower limit, and unfinished runs have reserved space under the
-// old limit.
+// afterwards. There are two reasons. NATS would delete the oldest messages to meet a limit that is too low. And
+// unfinished runs still need the space that they reserved under the old limit.
 func safeLimit(ctx context.Context, js jetstream.JetStream, name string, wanted int64) (int64, error) {
 	stream, err := js.Stream(ctx, name)
 	if errors.Is(err, jetstream.ErrStreamNotFound) {

@@ -1,8 +1,8 @@
 // Package task is the private protocol from the coordinator to the workers.
 //
 // Each pair of a stage and a target has one subject in the log. The last message on that subject says whether a try is
-// open. Workers acknowledge nothing: a worker that starts reads the last message of each subject, and continues the open
-// tries.
+// open, that is, whether a worker should be attempting the stage's action on that target. Workers acknowledge nothing: a
+// worker that starts reads the last message of each subject, and continues the open tries.
 package task
 
 import (
@@ -16,7 +16,7 @@ import (
 // Version is the current format of Message.
 const Version = 2
 
-// DefaultBackend serves the stages that have no `via`.
+// DefaultBackend is the name of the backend that a stage uses if the plan does not select another with `via`.
 const DefaultBackend = "default"
 
 // Message opens, updates or closes a try. A message that closes a try has only V and Closed.
@@ -26,8 +26,8 @@ type Message struct {
 	// Stop means that the run is stopping. The worker must begin no new change, and report once any change that is under
 	// way has ended.
 	Stop bool `json:"stop,omitempty"`
-	// Resent asks the worker to send its reports again. If the worker has timed the try out before this Deadline, it must
-	// continue the try.
+	// Resent asks the worker to send its reports about this try again. If the worker has already reported a timeout, but
+	// Deadline has not passed, the worker must resume the try.
 	Resent bool `json:"resent,omitempty"`
 
 	// ID is unique to this try, even across runs and stores. Every message about the try has the same ID.
@@ -36,7 +36,8 @@ type Message struct {
 	Stage  string `json:"stage,omitempty"`
 	Action string `json:"action,omitempty"`
 	Try    int    `json:"try,omitempty"`
-	// Retry means that the target has failed this stage before, in this run or in the run that this run retries.
+	// Retry means that the target has failed this stage before, either in this run or in an earlier run that `muster retry`
+	// continues.
 	Retry bool `json:"retry,omitempty"`
 	Check bool `json:"check,omitempty"`
 
@@ -44,10 +45,11 @@ type Message struct {
 	Address       string `json:"address,omitempty"`
 	Parent        string `json:"parent,omitempty"`
 	ParentAddress string `json:"parent_address,omitempty"`
-	// Inputs holds the outputs of earlier stages that the action's Spec lists under Inputs. The latest value wins.
+	// Inputs holds the target's outputs from earlier stages, but only those that the action's Spec.Inputs lists. If several
+	// stages gave the same output, the latest value is used.
 	Inputs map[string]any `json:"inputs,omitempty"`
 
-	// Notes are what workers have stored for this stage and target, in this try or an earlier try.
+	// Notes are what workers have stored with Task.Remember for this stage and target, in this try or an earlier try.
 	Notes Notes `json:"notes,omitempty"`
 
 	// With holds the stage's parameters and then the target's own. Each is a JSON object, or a blob.Ref to an object.
@@ -83,13 +85,14 @@ func Decode(data []byte) (Message, error) {
 	return m, nil
 }
 
-// ID returns the id of the nth try that a run opens. A run's UID is unique, even among runs that have the same id.
+// ID returns the id of the nth try that a run opens. It uses the run's UID, which is unique, because the run's ordinary
+// id can be reused after a purge.
 func ID(runUID string, n int) string { return runUID + "-" + strconv.Itoa(n) }
 
 // RunUID returns the UID that the message's ID was made from.
 func (m Message) RunUID() string { return m.ID[:max(strings.LastIndex(m.ID, "-"), 0)] }
 
-// Subject returns the subject of one target's work in a stage. Any part may be a wildcard.
+// Subject returns the subject of the task messages for one target in one stage. Any part may be a wildcard.
 func Subject(service, backend, run, stage, target string) string {
 	return strings.Join([]string{"muster.task", service, backend, run, stage, target}, ".")
 }

@@ -41,8 +41,8 @@ type Worker struct {
 	stop     func()
 }
 
-// Start starts a worker, given what its main function passes to worker.Main. The test fails if the declaration or the
-// settings are not valid, or if serve returns an error.
+// Start starts a worker. declared and serve are the values that the worker's main function passes to worker.Main. The
+// test fails if the declaration or the settings are not valid, or if serve returns an error.
 func Start(t testing.TB, declared action.Worker, serve worker.Serve, cfg Config) *Worker {
 	t.Helper()
 	_, err := declared.Manifest()
@@ -91,7 +91,8 @@ func (w *Worker) Open(a action.Action, try Try) *OpenTry {
 	})}
 }
 
-// params passes a try's parameters through the plan parser, and puts the files' contents in place.
+// params passes a try's parameters through the plan parser, and replaces each {file: PATH} with its content from
+// Config.Files.
 func (w *Worker) params(a action.Action, try Try) (with map[string]any) {
 	w.t.Helper()
 	target := map[string]any{"name": try.Target, "parent": try.Parent}
@@ -106,7 +107,7 @@ func (w *Worker) params(a action.Action, try Try) (with map[string]any) {
 	}
 	p, err := document.Build(plan.Inputs{Catalog: action.Catalog{w.declared}, Attached: attached})
 	require.NoError(w.t, err)
-	require.Empty(w.t, p.Unread, "Config.Files lacks these")
+	require.Empty(w.t, p.Unread, "the parameters name files that are missing from Config.Files")
 
 	with = map[string]any{}
 	for key, raw := range p.Params(0, 0) {

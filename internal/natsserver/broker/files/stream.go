@@ -177,8 +177,9 @@ func (s *Stream) checkBlocks() error {
 			s.Losses = append(s.Losses, fmt.Sprintf("%d.blk is unreadable at byte %d", block, first.from))
 		}
 	}
-	// Drop an atomic batch that lacks its last message. Such a commit was never acknowledged. NATS would try to complete
-	// the batch from its staging copy, but would keep half of the batch if that copy were damaged or the disk were full.
+	// Drop an atomic batch that lacks its last message. Such a batch was never acknowledged, so nothing is lost. NATS itself
+	// would try to complete the batch from a temporary copy. But if that copy were damaged or the disk were full, NATS would
+	// keep half of the batch.
 	if open != nil && (s.Name == api.StreamLog || s.Name == api.StreamMarks) {
 		s.Last = open.lastBefore
 		for _, block := range s.blocks[slices.Index(s.blocks, open.block):] {
@@ -206,8 +207,8 @@ func readInto(buffer *bytes.Buffer, path string) error {
 	return err
 }
 
-// Affected lists the files that Repair may change or remove. It always includes the last block, because that block is
-// the evidence if the stream was truncated.
+// Affected lists the files that Repair may change or remove. It always includes the last block, so that a backup of these
+// files shows where a truncated stream ended.
 func (s *Stream) Affected() []string {
 	paths := []string{filepath.Join(s.dir, metaFile), filepath.Join(s.dir, sumFile), filepath.Join(s.blockDir, indexFile)}
 	for i, block := range s.blocks {

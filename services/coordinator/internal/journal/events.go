@@ -11,22 +11,23 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// EventsBefore returns the sequence of the last event that was stored before a command. stored is the time of that
-// command; the zero time means now.
+// EventsBefore returns the sequence of the last event that was stored before a command. The argument stored is the time
+// at which NATS stored the command; the zero time means now.
 func EventsBefore(ctx context.Context, js jetstream.JetStream, stored time.Time) (uint64, error) {
 	if stored.IsZero() {
 		return lastBefore(ctx, js, api.StreamEvents, stored)
 	}
-	// The two streams may be led by servers whose clocks differ. Ask both servers for the time. The difference is uncertain
-	// by the duration of the two requests, so apply the smallest correction that both answers allow.
+	// Commands and events are in different streams, whose leaders may be servers with different clocks. So ask both servers
+	// for the time, and convert stored to the clock of the events' server. The measured difference also includes the time
+	// between the two requests, so use the smallest correction that fits both answers.
 	asked := time.Now()
 	commands, err := store.Info(ctx, js, api.StreamCommands, "")
 	if err != nil {
-		return 0, fmt.Errorf("ask NATS for the time: %w", err)
+		return 0, fmt.Errorf("read the NATS server's clock: %w", err)
 	}
 	events, err := store.Info(ctx, js, api.StreamEvents, "")
 	if err != nil {
-		return 0, fmt.Errorf("ask NATS for the time: %w", err)
+		return 0, fmt.Errorf("read the NATS server's clock: %w", err)
 	}
 	maxAhead := events.TimeStamp.Sub(commands.TimeStamp)
 	ahead := min(maxAhead, max(maxAhead-time.Since(asked), 0))

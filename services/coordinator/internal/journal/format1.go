@@ -17,12 +17,12 @@ import (
 	"github.com/muster-fleet/muster/services/coordinator/internal/core"
 )
 
-// format1Result is the part of a result that api.Result no longer has.
+// format1Result holds the field that a result had in format 1, and that api.Result no longer has.
 type format1Result struct {
 	Fingerprint string `json:"fingerprint"`
 }
 
-// format1Record mirrors each place where a record holds a result.
+// format1Record has the same JSON structure as a record, but only the fields that hold results.
 type format1Record struct {
 	Result format1Result `json:"result"`
 	Start  struct {
@@ -43,7 +43,7 @@ func unmarshalRecord(data []byte) (stored, error) {
 	if err := json.Unmarshal(data, &rec); err != nil || rec.V != 1 {
 		return rec, err
 	}
-	// Both values come from the same JSON, so their lists have the same lengths.
+	// rec and old are decoded from the same JSON, so an index into one of rec's lists is also valid in old.
 	var old format1Record
 	if err := json.Unmarshal(data, &old); err != nil {
 		return rec, err
@@ -75,7 +75,7 @@ func UnmarshalOutcome(data []byte) (api.Event[api.Outcome], error) {
 		return event, err
 	}
 	var old api.Event[format1Result]
-	if bytes.Contains(data, []byte(`"fingerprint"`)) { // spares most events a second decoding
+	if bytes.Contains(data, []byte(`"fingerprint"`)) { // most events lack the field, and need not be decoded twice
 		if err := json.Unmarshal(data, &old); err != nil {
 			return event, err
 		}

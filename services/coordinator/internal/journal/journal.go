@@ -28,7 +28,8 @@ import (
 )
 
 const (
-	// InlineRecord is the size in bytes above which a started or retried record goes to the object store.
+	// InlineRecord is the largest size, in bytes, at which a record of the kind "started" or "retried" is written to the log
+	// itself. A larger one goes to the object store.
 	InlineRecord = 256 << 10
 	// overhead is an upper estimate of the bytes that NATS adds to each message of a batch, headers included.
 	overhead = 160
@@ -44,9 +45,10 @@ type Cursor struct {
 	V        int    `json:"v"`
 	Events   uint64 `json:"events"`
 	Commands uint64 `json:"commands"`
-	// Waiting lists the commands up to Commands that have been read but not carried out yet, in order.
+	// Waiting lists the sequences of the commands that have been read but not carried out yet, in order. None is greater
+	// than Commands.
 	Waiting []uint64 `json:"waiting,omitempty"`
-	// LastLed is the last time at which a coordinator is known to have been leading, by the clock of that coordinator.
+	// LastLed is the latest time at which a coordinator is known to have been the leader. It is by that coordinator's clock.
 	LastLed time.Time `json:"led,omitzero"`
 	// Torn means that the log was found to end in the middle of a commit. A new leader's first commit would hide that
 	// damage, so each cursor repeats the flag until the store is repaired.
@@ -77,19 +79,21 @@ type Journal struct {
 	bytes   int         // the size of pending
 
 	damage   []store.Damage
-	reported bool // see Reported
-	// marked is the last sequence of the log that has been recorded in MUSTER_MARKS.
+	reported bool // some of the damage had been reported before Open
+	// marked is the log's last sequence according to MUSTER_MARKS. An intact log is at least that long.
 	marked uint64
-	// purged holds, by run id, when this journal purged the run. See keepPurgedMark.
+	// purged holds the time at which this journal purged each run, by run id. Purge uses it to expire the run's entry in
+	// MUSTER_MARKS after keepPurgedMark.
 	purged map[string]time.Time
-	// marks holds the current mark of each unfinished run. It is nil until Survey has checked the log.
+	// marks counts each unfinished run's messages in the log, by run id. The counts are stored in MUSTER_MARKS. It is nil
+	// until Survey has checked the log.
 	marks map[string]*store.RunMark
-	// changedMarks holds the ids of the runs whose marks must be written after the next commit.
+	// changedMarks holds the ids of the runs whose entries in marks have changed, and must be stored after the next commit.
 	changedMarks map[string]bool
 }
 
-// Open finds the end of the log, and checks it for damage. If Damage then returns nothing, call Commit once before
-// Survey. That commit makes all later commits of the previous leader fail.
+// Open finds the end of the log, and checks it for damage. If Damage then reports none, call Commit once before calling
+// Survey. That commit fences off the previous leader: any commit that it still attempts fails.
 func Open(ctx context.Context, js jetstream.JetStream, leader string) (*Journal, error) {
 	j := &Journal{js: js, changedMarks: map[string]bool{}, purged: map[string]time.Time{}}
 	if err := j.findEnd(ctx); err != nil {
@@ -193,7 +197,8 @@ func (j *Journal) BatchFull() bool {
 	return len(j.pending)+nextRecordAndCursor > store.BatchMessages || j.bytes > store.BatchBytes
 }
 
-// Commit atomically stores the added messages and the cursor. Then it stores the marks.
+// Commit atomically stores the added messages and the cursor in the log. Then it records in MUSTER_MARKS what the log now
+// holds, so that a later loss can be detected.
 func (j *Journal) Commit(ctx context.Context) error {
 	cursor, _ := json.Marshal(j.Cursor)
 	j.add(&nats.Msg{Subject: store.CursorSubject, Data: cursor})

@@ -19,7 +19,7 @@ func TestALeaderThatWasOvertakenWritesNothing(t *testing.T) {
 		require.NoError(t, err)
 		_, err = old.Survey(t.Context(), &core.Locks{})
 		require.NoError(t, err)
-		if records != 1 { // one case has it overtaken on an empty log
+		if records != 1 { // in one case, the new leader takes over while the log is still empty
 			require.NoError(t, old.Commit(t.Context()))
 		}
 		next, err := journal.Open(t.Context(), b.JS, "next")

@@ -14,7 +14,8 @@ import (
 	"github.com/muster-fleet/muster/services/coordinator/internal/core"
 )
 
-// countInMark counts a record, and its task if it has one, in the run's mark.
+// countInMark adds a record, and its task message if it has one, to the run's mark. The mark says how many of the run's
+// messages the log must hold.
 func (j *Journal) countInMark(rec *core.Record, withTask bool) {
 	if rec.Start != nil {
 		j.marks[rec.Run] = &store.RunMark{Heading: *core.Heading(rec.Run, rec.Time, rec.Start), Digest: rec.Start.Digest}
@@ -35,8 +36,9 @@ func (j *Journal) countInMark(rec *core.Record, withTask bool) {
 	j.changedMarks[rec.Run] = true
 }
 
-// writeMarks stores the marks after a commit. The log's own mark goes last. So every run that starts before the sequence
-// in that mark is certain to have a mark of its own.
+// writeMarks records in MUSTER_MARKS what the log holds after a commit. It writes the message counts of each changed run
+// first, and the log's last sequence last. So if a run started before the recorded last sequence, the run is certain to
+// have its counts recorded too.
 func (j *Journal) writeMarks(ctx context.Context, cursor json.RawMessage) error {
 	if j.marks == nil {
 		return nil
@@ -73,7 +75,7 @@ func (j *Journal) appendMarks(ctx context.Context, messages []*nats.Msg) error {
 	return nil
 }
 
-// readMarks returns every run's mark, by run id. It skips a mark that cannot be decoded.
+// readMarks returns each run's message counts from MUSTER_MARKS, by run id. It skips an entry that cannot be decoded.
 func (j *Journal) readMarks(ctx context.Context) (map[string]store.RunMark, error) {
 	marks := map[string]store.RunMark{}
 	query := store.Query{Stream: api.StreamMarks, Subjects: store.RunMarks + "*"}

@@ -13,9 +13,9 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// keepPurgedMark is how long a purged run keeps a mark that says so. When a purge empties one of NATS's files, NATS does
-// not record the deletions, and may keep the file for two more minutes. If NATS is killed in that time, the messages
-// come back. The mark tells the next leader to purge them again.
+// keepPurgedMark is how long MUSTER_MARKS remembers that a run was purged. Purged messages can come back: when a purge
+// empties one of NATS's files, NATS does not record the deletions, and may keep the file for two more minutes. If NATS is
+// killed in that time, it restores the messages. The entry in MUSTER_MARKS tells the next leader to purge them again.
 const keepPurgedMark = 5 * time.Minute
 
 // Garbage lists what Purge should delete.
@@ -25,14 +25,15 @@ type Garbage struct {
 	Tasks, Commands uint64
 }
 
-// Purge deletes the garbage, old cursors and replaced marks. Then it updates the log's used space.
+// Purge deletes the messages that garbage lists. It also deletes outdated cursors from the log, and outdated entries from
+// MUSTER_MARKS. Then it reads how much space the log now uses.
 func (j *Journal) Purge(ctx context.Context, garbage Garbage) error {
 	marks, err := j.js.Stream(ctx, api.StreamMarks)
 	if err != nil {
-		return fmt.Errorf("purge: %w", err)
+		return fmt.Errorf("open %s to purge it: %w", api.StreamMarks, err)
 	}
 	if err := j.purgeRuns(ctx, garbage.Runs); err != nil {
-		return fmt.Errorf("purge: %w", err)
+		return fmt.Errorf("delete finished runs from the log: %w", err)
 	}
 	errs := []error{j.PurgeCursors(ctx), purgeReplaced(ctx, marks)}
 	for id, since := range j.purged {
@@ -56,13 +57,14 @@ func (j *Journal) Purge(ctx context.Context, garbage Garbage) error {
 	info, err := j.stream.Info(ctx)
 	errs = append(errs, err)
 	if err := errors.Join(errs...); err != nil {
-		return fmt.Errorf("purge: %w", err)
+		return fmt.Errorf("delete old messages from the store: %w", err)
 	}
 	j.updateSpace(info)
 	return nil
 }
 
-// purgeRuns marks the runs as purged before it deletes them, so that a crash in between does not look like damage.
+// purgeRuns deletes the runs' messages from the log. It first records the purge in MUSTER_MARKS, so that after a crash
+// the missing messages do not look like damage.
 func (j *Journal) purgeRuns(ctx context.Context, ids []string) error {
 	var marks []*nats.Msg
 	for _, id := range ids {
@@ -79,7 +81,7 @@ func (j *Journal) purgeRuns(ctx context.Context, ids []string) error {
 	return nil
 }
 
-// purgeRun deletes a run's messages up to a sequence. Later ones belong to a new run with the same id.
+// purgeRun deletes a run's messages up to a sequence. Any later messages belong to a new run with the same id.
 func (j *Journal) purgeRun(ctx context.Context, id string, through uint64) error {
 	j.purged[id] = time.Now()
 	for _, subjects := range []string{runTasks(id), api.RunSubjects(id)} {
@@ -90,7 +92,8 @@ func (j *Journal) purgeRun(ctx context.Context, id string, through uint64) error
 	return nil
 }
 
-// finishPurges deletes any messages that remain of purged runs, and removes those runs from the map.
+// finishPurges repeats the purge of each run that is recorded as purged, in case some of its messages remain. It removes
+// those runs from marks.
 func (j *Journal) finishPurges(ctx context.Context, marks map[string]store.RunMark) error {
 	for id, m := range marks {
 		if !m.Purged {
@@ -104,7 +107,7 @@ func (j *Journal) finishPurges(ctx context.Context, marks map[string]store.RunMa
 	return nil
 }
 
-// purgeReplaced deletes all but the last mark on each subject.
+// purgeReplaced deletes all but the last message on each subject of MUSTER_MARKS.
 func purgeReplaced(ctx context.Context, marks jetstream.Stream) error {
 	info, err := marks.Info(ctx, jetstream.WithSubjectFilter(store.Marks))
 	if err != nil {
@@ -118,7 +121,8 @@ func purgeReplaced(ctx context.Context, marks jetstream.Stream) error {
 	return err
 }
 
-// PurgeCursors deletes the cursors before the log's mark or, if it has none, all but the last.
+// PurgeCursors deletes old cursor messages; each commit leaves one in the log. It keeps the cursors from the last commit
+// that MUSTER_MARKS records onwards. If no commit is recorded there, it keeps only the last cursor.
 func (j *Journal) PurgeCursors(ctx context.Context) error {
 	keep := jetstream.WithPurgeKeep(1)
 	if j.marked > 0 {

@@ -24,7 +24,7 @@ type Replayed struct {
 	Unusable error
 
 	records int
-	// missing is how many messages the run's mark counts but the log lacks.
+	// missing is how many of the run's messages the log has lost, compared with the counts in MUSTER_MARKS.
 	missing int
 }
 
@@ -36,13 +36,13 @@ func Load(ctx context.Context, js jetstream.JetStream, id string) (*Replayed, er
 	}
 	r, err := replay(ctx, js, id, m, &core.Locks{})
 	if err == nil && r.Unusable == nil && !r.Run.Finished() {
-		r.Unusable = errors.New("its last record is missing")
+		r.Unusable = errors.New("the run's last record is missing from the log")
 	}
 	return r, err
 }
 
-// replay applies a run's records and compares their number with its mark. It returns an error only if the log could not
-// be read. A problem with the records themselves goes into Replayed.Unusable.
+// replay rebuilds a run from its records, and checks that the log holds as many records as marked says it should. It
+// returns an error only if the log could not be read. A problem with the records themselves goes into Replayed.Unusable.
 func replay(
 	ctx context.Context, js jetstream.JetStream, id string, marked store.RunMark, locks *core.Locks,
 ) (*Replayed, error) {
@@ -73,12 +73,13 @@ func replay(
 	if r.missing > 0 {
 		r.Unusable = fmt.Errorf("the log has lost %d of its %d records", r.missing, marked.Records)
 	} else if r.records == 0 {
-		r.Unusable = errors.New("the log has none of its records")
+		r.Unusable = errors.New("the log has none of the run's records")
 	}
 	return r, nil
 }
 
-// apply applies one record. It turns a panic into an error, since a damaged record can hold any index.
+// apply applies one record. It turns a panic into an error, since a damaged record can hold an index that is out of
+// range.
 func (r *Replayed) apply(rec core.Record, locks *core.Locks) (err error) {
 	defer func() {
 		if cause := recover(); cause != nil {

@@ -16,18 +16,19 @@ import (
 
 // Survey lists the runs in the log.
 type Survey struct {
-	// Unfinished holds the runs without a finished record, oldest first. Some may be unusable.
+	// Unfinished holds the runs that have no record of the kind "finished", oldest first. Some may have Unusable set.
 	Unfinished []*Replayed
-	// Finished holds the finished record of every other run, by id.
+	// Finished holds the "finished" record of each run that has one, by run id.
 	Finished map[string]core.Record
-	// Known holds what the marks say about each unfinished run, in the form of a finished record. It is enough to set the
-	// run aside.
+	// Known holds a summary and the digest of each unfinished run, mostly from MUSTER_MARKS. If a run cannot be replayed,
+	// the leader builds the run's "finished" record from this entry.
 	Known map[string]core.Record
 	// WithOpenTasks lists the finished runs that have an open task, because the log lost the message that closed the task.
 	WithOpenTasks []string
 }
 
-// Survey replays the unfinished runs, and compares each with its mark. Call Damage afterwards to learn what is missing.
+// Survey replays the unfinished runs, and checks each against the message counts in MUSTER_MARKS. Call Damage afterwards
+// to learn what is missing.
 func (j *Journal) Survey(ctx context.Context, locks *core.Locks) (*Survey, error) {
 	marks, err := j.readMarks(ctx)
 	if err != nil {
@@ -50,7 +51,8 @@ func (j *Journal) Survey(ctx context.Context, locks *core.Locks) (*Survey, error
 		if _, finished := survey.Finished[id]; finished || unfinished[id] != nil {
 			continue
 		}
-		// readMarks may have read a lagging replica that still has the mark of a purged run. So ask the stream's leader.
+		// readMarks may have read from a lagging replica, which can still list a run that has been purged. So read this run's
+		// entry again, from the stream's leader.
 		latest, err := store.ReadRunMark(ctx, j.js, id)
 		if err == nil && (latest.Records > 0 || slices.Contains(ids, id)) {
 			unfinished[id], err = replay(ctx, j.js, id, marks[id], locks)
@@ -71,7 +73,7 @@ func (j *Journal) Survey(ctx context.Context, locks *core.Locks) (*Survey, error
 		switch missingTasks := m.Tasks - tasks.marked[id]; {
 		case r.missing > 0:
 		case m.Heading.Status.Final():
-			r.missing, r.Unusable = 1, errors.New("the log has lost its last record")
+			r.missing, r.Unusable = 1, errors.New("the log has lost the run's last record")
 		case missingTasks > 0:
 			r.missing, r.Unusable = missingTasks, fmt.Errorf("the log has lost %d of its %d tasks", missingTasks, m.Tasks)
 		case !isMarked && r.First <= j.marked:
@@ -114,7 +116,7 @@ func nameRuns(ids []string) string {
 	return "the runs " + brief.Join(ids, 10)
 }
 
-// readStarted returns the ids of the runs that have a started record.
+// readStarted returns the ids of the runs that have a record of the kind "started".
 func (j *Journal) readStarted(ctx context.Context) (ids []string, err error) {
 	info, err := store.Info(ctx, j.js, api.StreamLog, "muster.run.*."+api.KindStarted)
 	if err != nil {
@@ -128,8 +130,8 @@ func (j *Journal) readStarted(ctx context.Context) (ids []string, err error) {
 	return ids, nil
 }
 
-// readFinished returns the finished records by run id. It skips a record that cannot be decoded. That run then counts as
-// unfinished, and its replay reports the error.
+// readFinished returns the records of the kind "finished", by run id. It skips a record that cannot be decoded. That run
+// then counts as unfinished, and its replay reports the error.
 func (j *Journal) readFinished(ctx context.Context) (map[string]core.Record, error) {
 	finished := map[string]core.Record{}
 	query := store.Query{Stream: api.StreamLog, Subjects: "muster.run.*." + api.KindFinished}

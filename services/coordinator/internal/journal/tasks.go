@@ -13,7 +13,8 @@ import (
 
 // taskCounts describes the task messages in the log.
 type taskCounts struct {
-	// By run id: all counts every task message, and marked counts those up to the sequence in the run's mark.
+	// all counts each run's task messages, by run id. marked counts only those that were already stored when the run's
+	// counts were last written to MUSTER_MARKS, so that the two counts can be compared.
 	all, marked map[string]int
 	// open maps the subject of each open task to the id of its run.
 	open map[string]string

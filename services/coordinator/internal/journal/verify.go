@@ -16,7 +16,8 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// Damage returns the data loss that Open and Survey have found, and any that was reported earlier and is not repaired.
+// Damage returns the data losses that Open and Survey have found. It includes losses that were reported earlier and have
+// not been repaired.
 func (j *Journal) Damage() []store.Damage { return j.damage }
 
 // Reported tells whether any of the damage had been reported before this journal was opened.
@@ -35,7 +36,7 @@ func (j *Journal) addDamage(damage store.Damage) {
 	}
 }
 
-// ClearDamage lets the services use the store again. Call it once the affected runs have been set aside.
+// ClearDamage lets the services use the store again. Call it once each affected run has been ended ("set aside").
 func (j *Journal) ClearDamage(ctx context.Context) error {
 	var cleared []*nats.Msg
 	for _, damage := range j.damage {
@@ -48,8 +49,11 @@ func (j *Journal) ClearDamage(ctx context.Context) error {
 	return nil
 }
 
-// findEnd reads the last commit. It compares that commit with the log's mark, and the cursor with the event and command
-// streams. The mark is read before the log, because the previous leader may still be committing.
+// findEnd reads the log's last commit, and checks for lost messages. The log must reach the sequence that MUSTER_MARKS
+// records. The event and command streams must reach the positions in the commit's cursor.
+//
+// MUSTER_MARKS is read before the log, because the previous leader may still be committing. In the other order, a commit
+// between the two reads would make the log look too short.
 func (j *Journal) findEnd(ctx context.Context) (err error) {
 	if err := j.readReports(ctx); err != nil {
 		return err
@@ -73,7 +77,7 @@ func (j *Journal) findEnd(ctx context.Context) (err error) {
 	case err != nil:
 	case cursor.Sequence < marked.Sequence:
 		j.addDamage(store.ShortLog(cursor.Sequence, marked.Sequence))
-		err = json.Unmarshal(marked.Cursor, &j.Cursor) // use the mark's newer cursor, so that no command runs twice
+		err = json.Unmarshal(marked.Cursor, &j.Cursor) // this copy is newer than the log's, so no command runs twice
 	default:
 		err = json.Unmarshal(cursor.Data, &j.Cursor)
 		if err == nil {
@@ -128,7 +132,8 @@ func (j *Journal) readLastCursor(ctx context.Context) (_ *jetstream.RawStreamMsg
 	return cursor, torn && err == nil && cursor.Sequence < j.last, err
 }
 
-// checkUnmarked looks for a missing message after the log's mark. Those messages are never purged, so a gap is damage.
+// checkUnmarked checks that the log holds every message after j.marked, the last sequence that MUSTER_MARKS records.
+// Those messages are never purged, so a gap is damage.
 func (j *Journal) checkUnmarked(ctx context.Context) error {
 	for sequence := j.marked + 1; j.marked > 0 && sequence <= j.last; sequence++ {
 		_, err := j.stream.GetMsg(ctx, sequence)
@@ -143,8 +148,8 @@ func (j *Journal) checkUnmarked(ctx context.Context) error {
 	return nil
 }
 
-// checkMarkUnchanged fails if the previous leader has moved the log's mark since findEnd read it. A gap may then be the
-// result of a purge, and not damage.
+// checkMarkUnchanged returns an error if the previous leader has recorded a newer commit in MUSTER_MARKS since findEnd
+// read it. That leader may then have purged messages too, so a gap in the log does not prove damage.
 func (j *Journal) checkMarkUnchanged(ctx context.Context) error {
 	var marked store.Position
 	_, err := store.ReadLast(ctx, j.js, api.StreamMarks, store.LogMark, &marked)
@@ -154,8 +159,9 @@ func (j *Journal) checkMarkUnchanged(ctx context.Context) error {
 	return err
 }
 
-// checkCursor reports damage if a stream ends before the cursor's position in it. Such a stream may also have lost
-// unread messages, such as a cancel. The position moves back to the last message that was stored before the commit.
+// checkCursor records damage if a stream ends before *read, the sequence up to which the coordinator has already read it.
+// Such a stream may also have lost unread messages, such as a cancel command. checkCursor then moves *read back to the
+// last message that was stored before the time committed.
 func (j *Journal) checkCursor(ctx context.Context, name string, read *uint64, committed time.Time) error {
 	last, err := lastBefore(ctx, j.js, name, time.Time{})
 	if err != nil || last >= *read {

@@ -18,7 +18,8 @@ import (
 )
 
 const (
-	// pageBytes is the size at which a page of hosts ends. One more host still fits into NATS's 1 MiB message.
+	// pageBytes limits a page of hosts: no host is added once the page is larger than this. A page can exceed the limit by
+	// one host, and still fits into NATS's 1 MiB message.
 	pageBytes = 512 << 10
 	// maxText limits each text that the view keeps, in bytes, so that any host fits into a page.
 	maxText = 2 << 10
@@ -50,7 +51,7 @@ func (v *View) Follow(ctx context.Context, js jetstream.JetStream) error {
 	})
 }
 
-// update adds an event to the view, if it is a fact about a machine, a VM or a minion.
+// update adds an event to the view, if the event reports the state of a machine, a VM or a minion.
 func (v *View) update(m store.Message) {
 	noun, what, name, _ := api.SplitEventSubject(m.Subject)
 	var event api.Event[api.Fact]

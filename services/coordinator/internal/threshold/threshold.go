@@ -115,8 +115,8 @@ func (n MinSucceeded) Explain(t Tally, noun string) string {
 	return fmt.Sprintf("none of its %s can succeed", noun)
 }
 
-// NotAllFailed is breached when every member has failed. Unlike MinSucceeded(1), it accepts a batch without a success if
-// one of its targets was skipped because it was lost earlier.
+// NotAllFailed is breached when every member has failed. It differs from MinSucceeded(1) for a group that has no success
+// but has a skipped member, such as a target that failed an earlier stage. Such a group does not breach NotAllFailed.
 type NotAllFailed struct{}
 
 // Breached implements Rule.

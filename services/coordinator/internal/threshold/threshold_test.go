@@ -37,7 +37,7 @@ func TestBreachedAndSafeAreCertainAndAsEarlyAsCanBe(t *testing.T) {
 			holding := slices.DeleteFunc(slices.Clone(all), rule.Breached)
 			require.Equal(t, len(holding) == 0, rule.Breached(tally), "%#v breached by %+v", rule, tally)
 			require.Equal(t, len(holding) == len(all), threshold.Safe(rule, tally), "%#v safe at %+v", rule, tally)
-			if !rule.Breached(tally) { // the budget that users are shown says the same as the gate
+			if !rule.Breached(tally) { // Allowed, which users are shown, must agree with Safe
 				spare := threshold.Allowed(tally, rule) - tally.Failed
 				require.Equal(t, tally.Unfinished <= spare, threshold.Safe(rule, tally), "%#v spares %d at %+v", rule, spare, tally)
 			}
