@@ -22,8 +22,8 @@ import (
 
 var errCut = errors.New("cut off")
 
-// interceptor wraps each write that the service makes to a hypervisor. An upload counts as two writes: first half of the
-// content, then all of it.
+// interceptor wraps each write that the service makes to a hypervisor. An upload counts as two writes. The first
+// uploads half of the content, and the second uploads all of the content.
 type interceptor func(conn hypervisor.Conn, call string, write func() error) error
 
 func intercept(dial hypervisor.Dialer, around interceptor) hypervisor.Dialer {

@@ -46,7 +46,8 @@ func Run(ctx context.Context, cfg Config) error {
 	if hosts.Dial == nil {
 		hosts.OneDaemon = !strings.Contains(cfg.URI, libvirt.HostVariable)
 		var tcp libvirt.DialFunc
-		if !hosts.OneDaemon { // plans choose the hosts, so the allow list must check each address
+		// The plan supplies the {host} part of the URI, so check each address against the allow list.
+		if !hosts.OneDaemon {
 			tcp = allow.Dial(w.Allow)
 		}
 		var err error

@@ -26,7 +26,7 @@ var once = virtsim.Count{Defined: 1, Started: 1}
 
 type with = map[string]any
 
-// site is a bus and simulated hypervisors. Change cfg before calling serve.
+// site is the test fixture: a message bus and simulated hypervisors. Make any changes to cfg before calling serve.
 type site struct {
 	*bustest.Bus
 	*virtsim.Sim
@@ -254,7 +254,7 @@ func TestTheDoctorTriesEachListedHypervisor(t *testing.T) {
 	s.cfg.Hypervisors = []string{"kvm01", "kvm02"}
 	s.serve()
 	ask := func() (finding *api.Finding) {
-		// The request fails until the worker has taken its lease.
+		// Retry, because the request fails until the worker has acquired its lease and begun to serve.
 		require.EventuallyWithT(t, func(c *assert.CollectT) {
 			var err error
 			finding, err = bus.Request[api.Finding](t.Context(), s.Conn, api.DoctorSubject("kvm-provisioner"), struct{}{})

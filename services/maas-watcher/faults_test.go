@@ -92,7 +92,7 @@ func TestAMachineDeployedJustBeforeItsReleaseIsSpared(t *testing.T) {
 	s := newSite(t, in(maas.FailedDeployment))
 	var once sync.Once
 	s.intercept(func(r *http.Request, send roundTripper) (*http.Response, error) {
-		// The watcher fetches the installation log after it has decided to release the machine, and before it does so.
+		// The watcher fetches the installation log between deciding to release the machine and sending the release.
 		if strings.Contains(r.URL.Path, "/results/current") {
 			once.Do(func() {
 				id := s.machine(host).SystemID
@@ -235,7 +235,8 @@ func TestAPredecessorsWriteThatLandsDuringATakeoverCounts(t *testing.T) {
 			s := newSite(t, in(c.from))
 			var once sync.Once
 			s.intercept(func(r *http.Request, send roundTripper) (*http.Response, error) {
-				// The watcher asks for a machine's events after it has read the machine. The earlier write lands in between.
+				// The watcher reads the machine first, and the machine's events second. Let the earlier write take effect between
+				// those two reads.
 				if strings.HasSuffix(r.URL.Path, "/events/") && r.URL.Query().Has("id") {
 					once.Do(func() {
 						<-s.Clock.After(2 * time.Second)

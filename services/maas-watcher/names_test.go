@@ -65,6 +65,6 @@ func TestAReportGivesMAASsOwnName(t *testing.T) {
 	s := watched(t, maassim.Machine{Name: "n01", Status: maas.Deployed})
 	const name = "n01.dc2.example"
 	assert.Equal(t, with{"release": "n01.maas: was Deployed"}, s.succeeds(check(release(name, nil))).Changes)
-	s.fails(wait(name, nil), "wrong_status", "n01.maas: Deployed")
+	s.fails(wait(name, nil), "wrong_status", "n01.maas: the machine is Deployed")
 	assert.Equal(t, "n01.maas: Ready", s.succeeds(release(name, nil)).Message)
 }

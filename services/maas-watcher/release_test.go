@@ -65,8 +65,9 @@ func TestAReadyMachineIsErasedIfItStillHoldsAnInstallation(t *testing.T) {
 	assert.True(t, s.succeeds(erase).Changed, "the erasure before the last installation does not count")
 }
 
-// erasingOnEveryRelease starts a site that behaves like MAAS 3.5 with enable_disk_erasing_on_release set. If a release also
-// asks for an erasure, that MAAS queues two. It shows the status Disk erasing only if there is exactly one.
+// erasingOnEveryRelease starts a site that behaves like MAAS 3.5 with enable_disk_erasing_on_release set. If a release
+// request also asks for an erasure, such a MAAS queues two erasures. It shows the status Disk erasing only if exactly
+// one erasure is queued.
 func erasingOnEveryRelease(t *testing.T, m maassim.Machine) *site {
 	s := newSite(t, m)
 	s.intercept(func(r *http.Request, send roundTripper) (*http.Response, error) {
@@ -111,7 +112,7 @@ func TestAnErasureThatTheLogLacksIsRepeatedOnlyOnRequest(t *testing.T) {
 	s.fails(retry(erase), api.ReasonOutcomeUnknown, "shows no erasure")
 	s.accepted(host, maassim.Writes{Released: 1})
 
-	erase.Started = s.Clock.Now() // `muster retry` gives the work a new start time
+	erase.Started = s.Clock.Now() // as `muster retry` does, reset the start time
 	s.Do(retry(erase))
 	s.accepted(host, maassim.Writes{Released: 2, Other: 1})
 }
@@ -183,6 +184,6 @@ func TestASuccessorDoesNotReleaseTheNextInstallation(t *testing.T) {
 	s.until(maas.Deployed)
 	s.config.HTTPClient = nil
 	s.start()
-	assert.Equal(t, "released, and now Deployed", try.Result().Message)
+	assert.Equal(t, "the machine was released, but is now Deployed", try.Result().Message)
 	s.accepted(host, maassim.Writes{Released: 1, Deployed: 1})
 }

@@ -32,14 +32,15 @@ const (
 
 type with = map[string]any
 
-// site is a bus and a simulated MAAS. operator is a second MAAS client, with which a test changes machines without muster.
+// site is the test fixture: a message bus and a simulated MAAS. operator is a second MAAS client, with which a test
+// changes machines without muster.
 type site struct {
 	*bustest.Bus
 	t        *testing.T
 	maas     *maassim.MAAS
 	operator *maas.Client
 	config   maaswatcher.Config
-	passed   int // how many of the host's status changes the until method has consumed
+	passed   int // how many of the host's status changes site.until has already seen
 }
 
 func newSite(t *testing.T, machines ...maassim.Machine) *site {
@@ -174,7 +175,8 @@ func release(name string, params with) bustest.Try {
 	return bustest.Try{Action: spec.Release.Action(), Target: name, With: params}
 }
 
-// among returns the try with a plan attached. The plan has one stage, whose targets are those of try and of others.
+// among attaches a one-stage plan to try, and returns try. The stage has try's target, and the targets of the tries in
+// others.
 func (s *site) among(try bustest.Try, others ...bustest.Try) bustest.Try {
 	try.Plan = &plan.Plan{Stages: []plan.Stage{{Name: "stage", Action: try.Action.Name}}}
 	for i, each := range append(others, try) {
@@ -189,8 +191,8 @@ func (s *site) among(try bustest.Try, others ...bustest.Try) bustest.Try {
 	return try
 }
 
-// after returns the try with a two-stage plan attached. The first stage has the action of earlier, and the second stage is
-// the try's own.
+// after attaches a two-stage plan to try, and returns try. The first stage runs the action of the try earlier, and the
+// second stage runs try's own action.
 func (s *site) after(earlier, try bustest.Try) bustest.Try {
 	first := s.among(earlier).Plan
 	try = s.among(try)

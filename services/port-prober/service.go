@@ -54,7 +54,7 @@ func (cfg Config) probe(ctx context.Context, t *worker.Task, p spec.WaitParams) 
 	address := net.JoinHostPort(host, strconv.Itoa(p.Port))
 	if left := time.Duration(p.Delay) - t.Since(t.Opened); p.Delay > 0 && left > 0 && !t.Check {
 		t.LookAgainIn(left)
-		return worker.Waiting("%s: not tried during the delay of %s", address, task.Span(time.Duration(p.Delay)))
+		return worker.Waiting("%s: not tried yet; the plan sets a delay of %s", address, task.Span(time.Duration(p.Delay)))
 	}
 	t.LookAgainIn(time.Duration(p.Sleep))
 	grant, err := descriptors.Take(ctx, descriptors.Hosts, descriptorsNeeded(host))
@@ -64,8 +64,8 @@ func (cfg Config) probe(ctx context.Context, t *worker.Task, p spec.WaitParams) 
 	defer grant.Release()
 	timeout := time.Duration(p.ConnectTimeout)
 	tried := worker.Memory[bool](t)
-	// Keep the final attempt short if an earlier attempt had the full timeout. Otherwise a host that drops packets would
-	// delay the result well past the deadline.
+	// This is the final attempt, made after the deadline. If an earlier attempt had the full timeout, keep this attempt
+	// short. Otherwise a host that drops packets would delay the result well past the deadline.
 	if t.Last() && *tried {
 		timeout = min(timeout, 2*time.Second)
 	}
@@ -145,7 +145,7 @@ func describeDialError(err error) (why string, closed bool) {
 	case errors.Is(err, syscall.EHOSTUNREACH):
 		return "no route to host", true
 	case errors.Is(err, syscall.ENETUNREACH):
-		return "this machine has no route to its network", false
+		return "the machine that runs port-prober has no route to the host's network", false
 	case os.IsTimeout(err):
 		return "timed out", true
 	}

@@ -140,7 +140,7 @@ func TestByDefaultAJobThatDiesWithItsMinionIsNotSentAgain(t *testing.T) {
 	failed(t, first.Result(), api.ReasonOutcomeUnknown, "may have restarted")
 	assert.Equal(t, 1, s.master.Counts().Applied["web1"])
 
-	// This is like `muster retry`: the try keeps the notes but has a new start time, so the job is sent again.
+	// Imitate `muster retry`: the new try keeps the stored job id but has a new start time, so the job is sent again.
 	try.Notes = first.Notes()
 	succeeded(t, s.Do(try), "1 changed")
 }

@@ -25,7 +25,7 @@ import (
 	"github.com/muster-fleet/muster/services/salt-bridge/spec"
 )
 
-// site is a bus, a simulated master with the minion web1, and a bridge between them.
+// site is the test fixture: a message bus, a simulated Salt master with the minion web1, and a bridge between them.
 type site struct {
 	*bustest.Bus
 	master   *saltsim.Master

@@ -33,8 +33,9 @@ type Conn interface {
 	Volumes
 	// Resources describes the hypervisor and one of its storage pools.
 	Resources(ctx context.Context, pool string) (Resources, error)
-	// FileUses lists the files that each domain and each overlay depends on. It first refreshes every file-based storage
-	// pool. It follows each backing chain to its end, including files outside the pools.
+	// FileUses lists the files that each domain and each copy-on-write overlay depends on. It first refreshes every
+	// file-based storage pool. A backing file may have a backing file of its own, and FileUses follows each such chain to
+	// its end, even outside the pools.
 	FileUses(ctx context.Context) ([]FileUse, error)
 	// Close closes the connection and aborts the calls in progress.
 	Close()
@@ -90,8 +91,8 @@ type Volumes interface {
 	Upload(ctx context.Context, pool, name string, content io.Reader) error
 	// Download returns up to length bytes of a raw volume. A negative offset counts from the end of the volume.
 	Download(ctx context.Context, pool, name string, offset, length int64) ([]byte, error)
-	// Locked reports whether QEMU has a qcow2 volume open, on any host that shares the file system and its locks. The test
-	// opens the volume for writing, so call Locked only for a volume that is about to be deleted.
+	// Locked reports whether QEMU has a qcow2 volume open, on any host that shares the file system and its locks. Locked
+	// finds out by opening the volume for writing, so call it only for a volume that is about to be deleted.
 	Locked(ctx context.Context, pool, name string) (bool, error)
 	// DeleteVolume deletes a volume, even if the volume is in use.
 	DeleteVolume(ctx context.Context, pool, name string) error
@@ -131,8 +132,8 @@ const (
 	Stopping State = "stopping"
 	Crashed  State = "crashed"
 
-	// Defined and Undefined appear only in an Event. They report that a domain's definition was added or removed, which
-	// does not stop a running domain.
+	// Defined and Undefined appear only in an Event. They report that a domain's definition was added or removed. A
+	// running domain keeps running when its definition is removed.
 	Defined   State = "defined"
 	Undefined State = "undefined"
 )
@@ -145,7 +146,8 @@ type Event struct {
 	Reason string
 }
 
-// MusterMark is the Mark of the domains that muster creates. It is stored on hypervisors, and must never change.
+// MusterMark is the value of Domain.Mark that identifies muster as a domain's creator. It is stored on hypervisors, and
+// must never change.
 const MusterMark = "muster"
 
 var uuidNamespace = uuid.NewSHA1(uuid.NameSpaceURL, []byte("https://github.com/muster-fleet/muster/vm"))
@@ -153,8 +155,8 @@ var uuidNamespace = uuid.NewSHA1(uuid.NameSpaceURL, []byte("https://github.com/m
 // UUID derives a domain's UUID from its name. The result is stored on hypervisors, so the formula must never change.
 func UUID(name string) string { return uuid.NewSHA1(uuidNamespace, []byte(name)).String() }
 
-// MadeByMuster reports whether muster created the domain. It checks the UUID as well as the mark, because a clone or a
-// renamed domain keeps the mark of the original.
+// MadeByMuster reports whether muster created the domain. Mark alone is not proof, because a clone or a renamed domain
+// keeps the original's Mark. So the UUID must also be the UUID that muster derives from the domain's name.
 func (d Domain) MadeByMuster() bool { return d.Mark == MusterMark && d.UUID == UUID(d.Name) }
 
 // Domain is the definition of a virtual machine.
@@ -162,13 +164,15 @@ type Domain struct {
 	Name string
 	UUID string
 
-	// The next three fields are stored in muster's element of the domain's metadata, and are empty without that element.
+	// muster stores the next three fields in its own XML element in the domain's metadata. They are empty if the domain
+	// has no such element.
 
 	// Mark names the program that created the domain.
 	Mark string
 	// Fingerprint identifies the Salt minion key on the domain's cloud-init disk.
 	Fingerprint string
-	// Parent is the plan's name for the hypervisor. It is recorded only if the libvirt URI has no {host}.
+	// Parent is the plan's name for the hypervisor. It is recorded only if the libvirt URI has no {host} placeholder,
+	// because every name then leads to the same hypervisor.
 	Parent string
 
 	CPUs      uint

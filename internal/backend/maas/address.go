@@ -67,8 +67,9 @@ func (m Machine) isDefaultRoute(l Link) bool {
 	return false
 }
 
-// addressOf returns a link's IP address. MAAS may list a DHCP lease only in m.Addresses, and not on its link. In that
-// case addressOf looks for the one address in the link's subnet that no other link has.
+// addressOf returns a link's IP address. MAAS may list a DHCP lease only in m.Addresses, and not on the link. addressOf
+// then searches m.Addresses for an address that is in the link's subnet and belongs to no other link. Exactly one
+// address must qualify.
 func (m Machine) addressOf(link Link, all []Link) string {
 	if link.Address != "" || link.Mode != ModeDHCP {
 		return link.Address

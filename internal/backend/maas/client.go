@@ -106,12 +106,12 @@ type request struct {
 	timeout time.Duration
 }
 
-// sender is Client.send or Client.sendThrottled.
+// sender is the type of the methods Client.send and Client.sendThrottled.
 type sender func(ctx context.Context, r request, result any) (http.Header, error)
 
-// sendThrottled is send with a limit on concurrent requests. It is for reads about a single machine, which a thousand
-// callers may make at once. Batched reads use send directly, so that they do not queue behind these. The code that
-// batches those reads limits their rate.
+// sendThrottled is like send, but limits the number of concurrent requests. Use it for reads about a single machine,
+// which a thousand callers may make at once. Batched reads call send directly, so that they do not queue behind the
+// single-machine reads. The code that builds the batches limits their rate itself.
 func (c *Client) sendThrottled(ctx context.Context, r request, result any) (http.Header, error) {
 	select {
 	case c.readSlots <- struct{}{}:
@@ -165,7 +165,8 @@ func (c *Client) do(ctx context.Context, r request) (*http.Response, error) {
 		return resp, err
 	}
 	maasTime, _ := http.ParseTime(resp.Header.Get("Date"))
-	// Allow a minute of error: the Date header may come from a proxy, and has only whole seconds.
+	// Retry only if the Date header shows that our timestamp was too old. Allow a minute of error, because the header may
+	// come from a proxy, and has only whole seconds.
 	if maasTime.Before(signed.Add(maxTimestampAge - time.Minute)) {
 		return resp, nil
 	}

@@ -10,8 +10,8 @@ import (
 // Erasure says how disks are erased.
 type Erasure struct{ Quick, Secure bool }
 
-// DefaultErasure returns the erase method in MAAS's settings. forced reports that MAAS uses this method whatever a
-// release asks for. That happens in MAAS 3.5 and later, if MAAS is set to erase on every release.
+// DefaultErasure returns the erase method in MAAS's settings. forced is true if MAAS always uses this method, and
+// ignores the method in a release request. MAAS 3.5 and later do so if they are set to erase on every release.
 func (c *Client) DefaultErasure(ctx context.Context) (how Erasure, forced bool, err error) {
 	for name, on := range map[string]*bool{
 		"disk_erase_with_quick_erase": &how.Quick, "disk_erase_with_secure_erase": &how.Secure,

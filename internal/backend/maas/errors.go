@@ -17,7 +17,8 @@ import (
 // not have taken effect.
 type Error struct {
 	Code int
-	// Message is a single line. It quotes MAAS, unless MAAS's text could contain a secret or is a web page.
+	// Message is MAAS's error text, on a single line. If that text could contain a secret or is a web page, Message is our
+	// own description instead.
 	Message string
 	// RetryAfter is set if MAAS asks for the request to be sent again.
 	RetryAfter time.Duration

@@ -43,8 +43,9 @@ func (e Event) NewStatus() (Status, bool) {
 	return 0, false
 }
 
-// Time returns when the event happened, by MAAS's clock and in whole seconds. It is only accurate for events from
-// History, which knows the time zone. If Created does not parse, the result is in the distant past.
+// Time returns when the event happened, by MAAS's clock and in whole seconds. It is accurate only for events that
+// Client.History returned, because only History looks up MAAS's time zone. If Created does not parse, the result is in
+// the distant past.
 func (e Event) Time() time.Time {
 	at, _ := time.Parse(EventTime, e.Created)
 	return at.Add(-e.utcOffset)

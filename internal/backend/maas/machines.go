@@ -76,7 +76,7 @@ type Description struct {
 	MACs         []string
 	PowerType    string
 	Power        map[string]any
-	// SkipBMCConfig applies to the commissioning that Create starts. See Commission.
+	// SkipBMCConfig stops MAAS from creating a BMC account when it commissions the new machine. See Client.Commission.
 	SkipBMCConfig bool
 }
 
@@ -115,8 +115,8 @@ func (c *Client) Deploy(ctx context.Context, systemID string, image Image) error
 }
 
 // Commission starts commissioning, which resets the machine's storage and network settings. Unless skipBMCConfig is
-// set, commissioning also creates an account on the BMC. That account replaces the account in the machine's power
-// settings.
+// set, commissioning also creates an account on the BMC, and MAAS stores the new account in the machine's power
+// settings in place of the old account.
 func (c *Client) Commission(ctx context.Context, systemID string, skipBMCConfig bool) error {
 	form := Description{SkipBMCConfig: skipBMCConfig}.form()
 	return c.write(ctx, request{path: machinePath(systemID), query: op("commission"), form: form})
@@ -154,8 +154,8 @@ func (c *Client) WhoAmI(ctx context.Context) (User, error) {
 // user.
 func (c *Client) Describe(ctx context.Context) (string, error) {
 	var user User
-	// Ask for the user, because the version request succeeds without a valid key. Bypass the throttle, because the
-	// reads of a busy run would delay the answer.
+	// Check the key with whoami, because the version request succeeds even without a valid key. Use send and not
+	// sendThrottled, so that the check does not queue behind the reads of a busy run.
 	if _, err := c.send(ctx, request{path: "users/", query: op("whoami")}, &user); err != nil {
 		return "", err
 	}

@@ -9,7 +9,7 @@ import (
 	"strings"
 )
 
-// The types of interface that muster tells apart. MAAS also uses Physical as the type of a hardware disk.
+// The interface types that muster needs to recognise. MAAS also uses Physical as the type of a hardware disk.
 const (
 	Physical = "physical"
 	Bond     = "bond"

@@ -26,8 +26,8 @@ func FormValue(value any) string {
 	return fmt.Sprint(value)
 }
 
-// formValues is FormValue for a setting that may be a list. A list is sent by repeating the key. An empty list is sent
-// as a single empty value.
+// formValues is like FormValue, but also accepts a list. It returns one value for each item, because a form sends a
+// list by repeating the key. For an empty list it returns a single empty value.
 func formValues(value any) (values []string) {
 	list, isList := value.([]any)
 	if !isList {

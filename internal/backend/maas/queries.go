@@ -34,8 +34,8 @@ func (c *Client) MachinesByID(ctx context.Context, systemIDs ...string) ([]Machi
 	return machinesBy(ctx, c.send, url.Values{}, "id", systemIDs)
 }
 
-// MachinesNotInStatus is MachinesByID without the machines that are in the given status, which must be Known. Machines
-// that are left out cost MAAS almost nothing. MAAS versions before 3.3 refuse this query.
+// MachinesNotInStatus is like MachinesByID, but leaves out the machines that are in the given status. A machine that is
+// left out costs MAAS almost no time. status.Known() must be true. MAAS versions before 3.3 refuse this query.
 func (c *Client) MachinesNotInStatus(ctx context.Context, status Status, systemIDs ...string) ([]Machine, error) {
 	return machinesBy(ctx, c.send, url.Values{"not_status": {status.Label()}}, "id", systemIDs)
 }
@@ -46,8 +46,8 @@ func (c *Client) MachinesWithMAC(ctx context.Context, macs ...string) ([]Machine
 	return machinesBy(ctx, c.sendThrottled, url.Values{}, "mac_address", macs)
 }
 
-// machinesBy lists the machines whose key has one of the values. If there are no values it sends no request, because
-// MAAS would return every machine.
+// machinesBy lists the machines that match a filter: key names the field, and the field must have one of the values. If
+// there are no values, machinesBy sends no request, because MAAS would return every machine.
 func machinesBy(ctx context.Context, send sender, query url.Values, key string, values []string) ([]Machine, error) {
 	var all []Machine
 	for chunk := range slices.Chunk(values, MaxPerQuery) {

@@ -39,7 +39,7 @@ const (
 var statuses = [...]struct {
 	name  string
 	label string // the status's name in a query filter, which cannot always be derived from name
-	// next lists the statuses that can follow without any request, when the running operation ends, fails or is
+	// next lists the statuses that the machine can move to by itself, when its current operation ends, fails or is
 	// reverted.
 	next []Status
 }{
@@ -68,8 +68,8 @@ var statuses = [...]struct {
 	FailedTesting:            {"Failed testing", "failed_testing", nil},
 }
 
-// previousStatusOr lists the statuses that can follow an operation that restores the machine's previous status, such as
-// testing.
+// previousStatusOr lists the statuses that can follow an operation such as testing. Such an operation either returns
+// the machine to its previous status, or ends in the given failure status.
 func previousStatusOr(failure Status) []Status {
 	return []Status{New, Ready, Reserved, Allocated, Deployed, Broken, failure}
 }

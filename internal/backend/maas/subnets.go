@@ -45,8 +45,8 @@ func (c *Client) Subnets(ctx context.Context) ([]Subnet, error) {
 	return subnets, err
 }
 
-// FreeAddress returns the lowest free address of a subnet for which avoid returns false. If there is none, it returns
-// the zero Addr. Like MAAS, it skips addresses that MAAS has seen other devices use.
+// FreeAddress returns the lowest free address in a subnet, skipping each address for which avoid returns true. Like
+// MAAS, it also skips addresses that MAAS has seen other devices use. If no address is left, it returns the zero Addr.
 func (c *Client) FreeAddress(ctx context.Context, subnet int, avoid func(netip.Addr) bool) (netip.Addr, error) {
 	var neighbours []struct {
 		Address string `json:"ip"`

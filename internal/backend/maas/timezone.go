@@ -7,11 +7,12 @@ import (
 	"time"
 )
 
-// zoneTTL is how long after a script's start we trust the UTC offset that was derived from that script. The offset
-// changes with daylight saving time.
+// zoneTTL limits how long a cached UTC offset is trusted, because daylight saving time can change the offset. The
+// offset is derived from a script's start time (see logUTCOffset), and zoneTTL counts from that time.
 const zoneTTL = time.Hour
 
-// zoneCache holds the region's UTC offset, derived from the newest script seen so far.
+// zoneCache caches the UTC offset of MAAS's region controller. logUTCOffset derives the offset from the start time of
+// the newest MAAS script that it has seen.
 type zoneCache struct {
 	mu          sync.Mutex
 	scriptStart time.Time // when that script started, by MAAS's clock
@@ -19,9 +20,9 @@ type zoneCache struct {
 	expires     time.Time // by our clock
 }
 
-// logUTCOffset returns the UTC offset of the times in MAAS's event log. No API call gives the offset. But a script
-// result gives its start both in local time and in Unix seconds, and the difference is the offset. Until a script that
-// has started is seen, the offset is 0.
+// logUTCOffset returns the UTC offset of the times in MAAS's event log. No API call gives the offset. But MAAS reports
+// the start of each script both in local time and in Unix seconds, and the difference is the offset. logUTCOffset
+// returns 0 until it has found a script with a start time.
 func (c *Client) logUTCOffset(ctx context.Context, systemID string) (time.Duration, error) {
 	z := &c.zone
 	z.mu.Lock()

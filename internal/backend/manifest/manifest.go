@@ -1,5 +1,6 @@
-// Package manifest reads Kubernetes objects from YAML and JSON files, and gives each object a name and labels as a
-// target. Its errors never quote a value from a file, because the file may hold a Secret.
+// Package manifest reads Kubernetes objects from YAML and JSON files. It derives a name and labels for each object, so
+// that a plan can use the object as a target. Its errors never quote a value from a file, because the file may hold a
+// Secret.
 package manifest
 
 import (
@@ -13,7 +14,7 @@ import (
 	"strings"
 )
 
-// Limits on the manifests under one path. maxObjectBytes is also the limit of the API server.
+// Limits on the manifests that one call of Load reads. maxObjectBytes is also the Kubernetes API server's limit.
 const (
 	maxObjectBytes = 3 << 20
 	maxTotalBytes  = 64 << 20
@@ -22,7 +23,7 @@ const (
 
 // Object is one Kubernetes object from a manifest.
 type Object struct {
-	// Target and Labels are the object's name and labels as a target of a plan.
+	// Target and Labels are the name and the labels by which a plan refers to the object.
 	Target string
 	Labels map[string]string
 	// Text is the object as JSON. It does not depend on how the file was formatted.

@@ -91,7 +91,8 @@ func shiftLines(nodes []*yaml.Node, lines int) {
 }
 
 func tooLarge(n *yaml.Node) *yamldoc.Problem {
-	return problemAt(n, "the manifests are too large; one group may hold %d MiB in all", maxTotalBytes>>20)
+	return problemAt(n, "the manifests are too large; one group may hold %d MiB in all, so split them between several groups",
+		maxTotalBytes>>20)
 }
 
 // applyKubectlTypes gives each scalar the type that kubectl would give it. It refuses repeated keys, and keys that JSON

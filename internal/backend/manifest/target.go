@@ -16,7 +16,8 @@ const maxLabelBytes = 1536
 
 var (
 	forbiddenInName = regexp.MustCompile(`[^A-Za-z0-9_:/@-]`)
-	// secretLabelKey matches the label keys that a plan would refuse because they suggest a secret.
+	// secretLabelKey matches label keys that look like the name of a secret, such as "password". A plan may not have such
+	// labels.
 	secretLabelKey = regexp.MustCompile(`(?i)(pass(wd|words?|phrase)?|pwd?|secret|token` +
 		`|(api|private|secret|access).?key|psk|k_g)$`)
 )

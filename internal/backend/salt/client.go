@@ -133,7 +133,8 @@ func (c *Client) sendWithToken(ctx context.Context, method, path string, payload
 	return nil, fmt.Errorf("%w for the user %s", ErrForbidden, c.cfg.Username)
 }
 
-// freshToken returns a login token other than stale. It logs in, unless another goroutine has already replaced stale.
+// freshToken returns a login token to use in place of the token stale. If another goroutine has already logged in
+// again, freshToken returns that goroutine's token. Otherwise it logs in.
 func (c *Client) freshToken(ctx context.Context, stale string) (string, error) {
 	var token string
 	select {
@@ -196,11 +197,12 @@ func (c *Client) send(ctx context.Context, method, path, token string, payload a
 	case http.StatusUnauthorized:
 		return nil, errUnauthorized
 	case http.StatusBadRequest:
-		return nil, fmt.Errorf("%s: does netapi_enable_clients list local, local_async, runner and wheel?", resp.Status)
+		return nil, fmt.Errorf("%s: check that the master's netapi_enable_clients lists local, local_async, runner and wheel",
+			resp.Status)
 	case http.StatusForbidden:
-		return nil, fmt.Errorf("%s: does rest_cherrypy's authorized_ips list this host?", resp.Status)
+		return nil, fmt.Errorf("%s: check that the master's rest_cherrypy.authorized_ips lists this host", resp.Status)
 	case http.StatusServiceUnavailable:
-		return nil, fmt.Errorf("%s: is salt-master running?", resp.Status)
+		return nil, fmt.Errorf("%s: check that salt-master is running", resp.Status)
 	}
 	return nil, errors.New(resp.Status)
 }

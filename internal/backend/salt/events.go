@@ -35,12 +35,13 @@ type Event struct {
 	// the job cache in that case.
 	JID    string
 	Return *Return
-	// Tag and Data are set for CustomEvent. The minion chooses both, but it cannot forge Minion, which the master sets.
+	// Tag and Data are set for CustomEvent, and the minion chooses both. The minion cannot forge the Minion field, because
+	// the master sets that field.
 	Tag  string
 	Data json.RawMessage
 }
 
-var errStalled = errors.New("the stream has stalled")
+var errStalled = errors.New("the stream has stalled: salt-api sent no data before the timeout")
 
 // Events reads the master's event stream and calls handle for each event, until ctx ends or the stream breaks. It
 // always returns an error.
@@ -77,8 +78,9 @@ func (c *Client) Events(ctx context.Context, opened func(), handle func(Event)) 
 	return fmt.Errorf("read Salt's event stream: %w", cmp.Or(lines.Err(), io.EOF))
 }
 
-// fields is a JSON object. It is a map because encoding/json matches struct fields case-insensitively. A minion can add
-// its own keys to an event, and a forged "ID" must not override the "id" that the master has verified.
+// fields is a decoded JSON object. A struct would be unsafe here, because encoding/json matches struct fields
+// case-insensitively. A minion could then add a forged "ID" key to an event, and override the "id" that the master has
+// verified.
 type fields map[string]json.RawMessage
 
 // text returns the string under key, or "" if the value is missing or is not a string.

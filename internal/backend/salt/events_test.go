@@ -107,7 +107,8 @@ func FuzzEvents(f *testing.F) {
 		require.Equal(t, events, eventsIn(t, strings.ReplaceAll(stream, "\n", "\r\n"), whole), "with CRLF")
 
 		early := eventsIn(t, stream[:int(cut)%(len(stream)+1)], whole)
-		// Leave out the last event, since the cut may have turned an invalid line into a valid one.
+		// Do not compare the last event of the truncated stream. Truncation may have turned an invalid line into a valid
+		// line, and so produced an event that the full stream lacks.
 		before := events[:max(len(early)-1, 0)]
 		require.Equal(t, before, early[:len(before)], "a stream that breaks off only loses events")
 

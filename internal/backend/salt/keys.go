@@ -96,8 +96,8 @@ func (c *Client) Fingerprints(ctx context.Context, ids ...string) (map[string][]
 	}
 	found := map[string][]string{}
 	for _, id := range ids {
-		// The key may have been accepted between the two requests, so check both lists. Each response has the key in only one
-		// list, so the concatenation yields a single value.
+		// The key may have been accepted between the two requests, so check both the accepted and the pending list. In each
+		// response, only one of the lists has the key and the other gives "". Concatenating them picks whichever is set.
 		fingerprint := fingerprints.Accepted[id] + fingerprints.Pending[id]
 		pem := pems.Accepted[id] + pems.Pending[id]
 		if fingerprint != "" {

@@ -15,7 +15,7 @@ const mask = "**********"
 // not exist.
 type Pillar map[string]json.RawMessage
 
-// Masked reports whether the minion replaced any of the values with the mask.
+// Masked reports whether the minion hid any of the values behind the placeholder "**********".
 func (p Pillar) Masked() bool {
 	return slices.ContainsFunc(slices.Collect(maps.Values(p)), func(value json.RawMessage) bool {
 		return strings.Contains(string(value), mask)
@@ -31,8 +31,9 @@ func (c *Client) Pillar(ctx context.Context, minions []string, paths ...string) 
 	return ask[Pillar](ctx, c, minions, lowstate{"fun": "pillar.item", "arg": paths})
 }
 
-// UnmaskedPillar is like Pillar, but returns the real values. A Salt 3007 minion rejects the unmask argument, so
-// UnmaskedPillar first asks without it, and then asks again only the minions that returned masked values.
+// UnmaskedPillar is like Pillar, but returns the real values instead of masked values. A Salt 3007 minion rejects the
+// unmask argument, so the first request omits that argument. A second request, with unmask, goes only to the minions
+// that returned masked values.
 func (c *Client) UnmaskedPillar(ctx context.Context, minions []string, paths ...string) (Answers[Pillar], error) {
 	answers, err := c.Pillar(ctx, minions, paths...)
 	var masking []string

@@ -11,7 +11,8 @@ import (
 const (
 	// answerSeconds is how long the master waits for the minions to answer a query.
 	answerSeconds = 5
-	// gatherSeconds is how long the master then waits for the remaining minions to confirm that they are still working.
+	// gatherSeconds is an extra wait after answerSeconds. During it, the master asks the minions that have not answered
+	// whether they are still working on the query.
 	gatherSeconds = 2
 )
 
@@ -32,7 +33,7 @@ func (c *Client) Ping(ctx context.Context, minions ...string) (Answers[bool], er
 // targets a minion id that does not exist, and the master checks the permission before it resolves the target.
 func (c *Client) Probe(ctx context.Context, function string) error {
 	low := lowstate{"client": "local_async", "tgt_type": "list", "tgt": []string{"muster-probe.invalid"}, "fun": function}
-	if function == "test.ping" { // use this probe to check that the local client is enabled too
+	if function == "test.ping" { // also check that salt-api has its "local" client enabled
 		low["client"], low["timeout"] = "local", 1
 	}
 	return c.run(ctx, low, new(any))
@@ -105,8 +106,8 @@ func isNoAnswer(answer json.RawMessage) bool {
 	return text == "false" || text == "null" || strings.HasPrefix(text, `"Minion did not return`)
 }
 
-// errorText turns a minion's unexpected answer into an error message. Of a traceback it keeps only the last line. It
-// never quotes a list or a map, which could contain pillar values.
+// errorText turns a minion's unexpected answer into an error message. If the answer is a traceback, errorText keeps
+// only the last line. It never quotes a list or a map, which could contain pillar values.
 func errorText(answer json.RawMessage) string {
 	var text string
 	if json.Unmarshal(answer, &text) != nil || strings.TrimSpace(text) == "" {

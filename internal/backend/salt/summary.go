@@ -9,8 +9,8 @@ import (
 // muster does not know the secrets in a minion's own pillar, so it cannot mask them in Salt's messages. Instead, this
 // file removes the parts of a message that may repeat a state's arguments or a program's output.
 //
-// It always removes whole words. The worker masks the secrets that it does know by searching for them, and would not
-// recognise a secret that had been cut in half.
+// Only whole words are removed. The worker later masks the secrets that it does know by searching for them, and would
+// not recognise a secret that had been cut in half.
 
 const (
 	omitted   = "…"
@@ -31,7 +31,7 @@ var (
 	program = regexp.MustCompile(`^[\w./-]+\s`)
 	// privateURL matches a URL with credentials or a query string.
 	privateURL = regexp.MustCompile(`\S*://\S*[@?]\S*`)
-	// partlyOmittedWord matches a word in which a part has been replaced with the omitted mark.
+	// partlyOmittedWord matches a word that contains the placeholder for removed text (the constant omitted).
 	partlyOmittedWord = regexp.MustCompile(`\S*` + omitted + `\S*`)
 	// unquotedArguments matches the phrases in which Salt repeats a state's name or argument without quotation marks.
 	unquotedArguments = regexp.MustCompile(`(requisite failed|Please choose one of the following): .*|( in state) \[.*\]`)
@@ -69,7 +69,7 @@ func summarize(text string) string {
 
 func withoutPrivateURLs(text string) string { return privateURL.ReplaceAllString(text, omitted) }
 
-// withoutArguments replaces everything after the program name in a command line with the omitted mark.
+// withoutArguments keeps the program name of a command line, and replaces the arguments with a placeholder.
 func withoutArguments(command string) string {
 	if !strings.ContainsAny(command, " \t\n=") {
 		return command

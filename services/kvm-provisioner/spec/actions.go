@@ -8,19 +8,20 @@ import (
 	"github.com/muster-fleet/muster/pkg/action"
 )
 
-// Present creates the target as a libvirt VM on its parent, unless the VM exists, and starts it.
+// Present creates the target as a libvirt VM, unless the VM exists, and starts the VM. The target's parent is the
+// hypervisor.
 var Present = action.Spec[PresentParams]{
 	Name: "vm.present", Service: service, Effect: action.Changes, Timeout: 10 * time.Minute, NeedsParent: true,
 	Defaults: PresentParams{CPU: 1, Firmware: "bios", Autostart: true, CheckFit: true, RNG: RNG{Enabled: true}},
 }
 
-// Wait waits until the target, a libvirt VM on its parent, reaches a given state.
+// Wait waits until the target, a libvirt VM, reaches a given state. The target's parent is the hypervisor.
 var Wait = action.Spec[WaitParams]{
 	Name: "vm.wait", Service: service, Effect: action.Waits, Timeout: 10 * time.Minute, NeedsParent: true,
 	Defaults: WaitParams{State: "running"},
 }
 
-// Absent powers off the target VM without a shutdown, and removes it from its parent.
+// Absent powers off the target VM without a shutdown, and removes the VM from its hypervisor (the target's parent).
 var Absent = action.Spec[AbsentParams]{
 	Name: "vm.absent", Service: service, Effect: action.Changes, Timeout: 10 * time.Minute, NeedsParent: true,
 }
@@ -48,8 +49,9 @@ func (p *WaitParams) Validate() error {
 type AbsentParams struct {
 	// KeepVolumes keeps the VM's volumes, so that a later vm.present can reuse them.
 	KeepVolumes bool `json:"keep_volumes"`
-	// Force allows removing a VM that muster did not create. That VM's disks are kept. It also allows deleting the volumes
-	// of a VM that is not defined on its parent, although another hypervisor that shares the pool might be using them.
+	// Force allows two removals that are otherwise refused. The first is a VM that muster did not create; its disks are
+	// kept. The second is the volumes of a VM that is not defined on its parent. Another hypervisor that shares the pool
+	// might be using those volumes.
 	Force bool `json:"force"`
 }
 

@@ -22,14 +22,15 @@ var Worker = action.Worker{
 
 // Settings say how to reach the hypervisors.
 type Settings struct {
-	// URI is a libvirt URI, in which {host} is replaced by a target's parent. A URI without {host} names a single
-	// hypervisor, and a plan with more than one parent is then refused.
+	// URI is a libvirt URI, in which {host} is replaced by the VM's hypervisor (the target's parent). A URI without {host}
+	// names a single hypervisor, and a plan with more than one parent is then refused.
 	URI string `setting:"libvirt.uri,required,site"`
 	// Pool is the storage pool for images and disks. It defaults to "default".
 	Pool string `setting:"libvirt.pool,site"`
 	// Hypervisors lists the hypervisors to watch from startup. Any other hypervisor is watched once a task uses it.
 	Hypervisors Hosts `setting:"libvirt.hypervisors"`
-	// SingleHost allows several parents with a URI that has no {host}. All VMs then run on that one hypervisor.
+	// SingleHost allows a plan to name several hypervisors although the URI has no {host}. All VMs then run on the one
+	// hypervisor that the URI names.
 	SingleHost bool `setting:"libvirt.single_host"`
 }
 

@@ -16,7 +16,8 @@ var Enlist = action.Spec[EnlistParams]{
 	Name: "maas.enlist", Service: service, Effect: action.Changes, Timeout: 5 * time.Minute,
 }
 
-// Wait waits for a machine to reach a status. Each retry applies one remedy, such as commissioning the machine again.
+// Wait waits for a machine to reach a status. Each retry takes one step to recover the machine, such as commissioning
+// it again.
 var Wait = action.Spec[WaitParams]{
 	Name: "maas.wait", Service: service, Effect: action.Remedies, Timeout: 15 * time.Minute,
 }
@@ -52,8 +53,8 @@ type EnlistParams struct {
 	// account.
 	SkipBMCConfig bool `json:"skip_bmc_config"`
 
-	// This key of salt-formula-maas and the next three belong to maas.configure or maas.deploy. Setting one here gives
-	// an error that says where to move it.
+	// Interfaces and the next three fields are keys of salt-formula-maas that belong in a maas.configure or maas.deploy
+	// stage. Setting any of them here gives an error that says where to move the key.
 	Interfaces   any `json:"interfaces"`
 	DiskLayout   any `json:"disk_layout"`
 	DistroSeries any `json:"distro_series"`
@@ -167,8 +168,8 @@ type WaitParams struct {
 	IgnoreDeployedMachines bool `json:"ignore_deployed_machines"`
 	// OverrideFailedTesting lets a retry accept a machine whose hardware tests failed.
 	OverrideFailedTesting bool `json:"override_failed_testing"`
-	// SkipBMCConfig stops a retry from creating a BMC account when it commissions the machine. It also applies if the
-	// target's maas.enlist stage sets it.
+	// SkipBMCConfig stops a retry from creating a BMC account when it commissions the machine. Setting skip_bmc_config in
+	// the target's maas.enlist stage has the same effect.
 	SkipBMCConfig bool `json:"skip_bmc_config"`
 
 	// DistroSeries is the OS release that the machine must have, if the stage waits for Deployed. A retry installs this

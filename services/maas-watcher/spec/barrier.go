@@ -6,10 +6,12 @@ import (
 	"github.com/muster-fleet/muster/pkg/action"
 )
 
-// protectsAddresses reports whether a maas.configure stage must be a barrier: whether every machine must be configured
-// before any is deployed. When MAAS deploys a machine, it gives an auto link any address that is free at that moment.
-// That could be a static address that the plan means for a machine that is not configured yet. So the stage is a
-// barrier if it sets a static address on a subnet where a later deployment may have an auto link.
+// protectsAddresses reports whether a maas.configure stage must be a barrier, which means that every machine must be
+// configured before any is deployed.
+//
+// When MAAS deploys a machine, each link in mode auto gets any address that is free at that moment. MAAS could pick an
+// address that the plan reserves for a machine that is not configured yet. So the stage is a barrier if it sets a
+// static address on a subnet where a later deployment may have an auto link.
 func protectsAddresses(stage action.Stage, later []action.Stage) bool {
 	links := linksOf(stage)
 	static, auto := map[string]bool{}, map[string]bool{} // by subnet

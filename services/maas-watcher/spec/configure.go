@@ -25,7 +25,8 @@ type ConfigureParams struct {
 	// Interface is salt-formula-maas's older form for a single static address. It applies to the boot interface unless
 	// its `mac` is set.
 	Interface Interface `json:"interface"`
-	// Interfaces are applied in the order of their labels. Network cards that are not listed stay unchanged.
+	// Interfaces describes network interfaces, each under a label of your choice. They are configured in the order of
+	// their labels. Network cards that are not listed stay unchanged.
 	Interfaces map[string]Interface `json:"interfaces"`
 	DiskLayout DiskLayout           `json:"disk_layout"`
 }
@@ -111,7 +112,7 @@ func (i Interface) setsMoreThanMAC() bool {
 }
 
 func (p *ConfigureParams) validateInterfaces(olderForm bool) error {
-	usedBy := map[string]string{} // the label that has each MAC address, name and IP address
+	usedBy := map[string]string{} // maps each MAC address, name and IP address to the interface that uses it
 	hasGateway := map[bool]bool{} // true is IPv6, false is IPv4
 	for _, label := range slices.Backward(slices.Sorted(maps.Keys(p.Interfaces))) {
 		nic := p.Interfaces[label]
@@ -130,8 +131,8 @@ func (p *ConfigureParams) validateInterfaces(olderForm bool) error {
 			}
 			usedBy[value] = label
 		}
-		// A machine has one default route for each address family. As in salt-formula-maas, the gateway of the last
-		// label wins. That is why this loop runs backwards.
+		// A machine has one default route for each address family. If several interfaces set a gateway, the interface whose
+		// label sorts last wins, as in salt-formula-maas. This loop runs backwards so that it meets that interface first.
 		if v6 := strings.Contains(nic.Gateway, ":"); hasGateway[v6] {
 			nic.Gateway = ""
 		} else {

@@ -32,14 +32,16 @@ var Statuses = []string{
 	"Failed to exit rescue mode", "Testing", "Failed testing",
 }
 
-// labels holds the filter labels that are not simply the status's name with underscores.
+// labels maps a status's name to its spelling in MAAS's query filters. It lists only the statuses whose filter spelling
+// is not simply the name with underscores.
 var labels = map[string]string{
 	"Releasing failed":            "failed_releasing",
 	"Failed to enter rescue mode": "failed_entering_rescue_mode",
 	"Failed to exit rescue mode":  "failed_exiting_rescue_mode",
 }
 
-// ParseStatus returns the name of a status, given that name or its filter label in any letter case.
+// ParseStatus returns the name of a status. It accepts that name, or the status's spelling in MAAS's query filters, in
+// any letter case.
 func ParseStatus(text string) (name string, ok bool) {
 	text = strings.TrimSpace(text)
 	for _, name := range Statuses {

@@ -24,8 +24,8 @@ type WaitParams struct {
 	// Host is the name or IP address to connect to. The default is the target's address, or the target's name if it has no
 	// address.
 	Host string `json:"host"`
-	// State is started to wait for an open port, or stopped to wait for a closed port. Ansible's present and absent are
-	// accepted as synonyms.
+	// State is "started" to wait for an open port, or "stopped" to wait for a closed port. Ansible's "present" and
+	// "absent" are accepted as synonyms.
 	State string `json:"state"`
 	// SearchRegex is a regular expression that must match the data that the port sends after connecting. ^ and $ match at
 	// each line.

@@ -12,8 +12,8 @@ import (
 
 // The Salt actions. A target's name is its minion id.
 var (
-	// Registered waits until the master has accepted the minion's key. It counts as an action that writes, because its
-	// parameters can make it accept or replace the key. It writes nothing else.
+	// Registered waits until the master has accepted the minion's key. It counts as an action that makes changes, because
+	// its parameters can make it accept or replace the key. It changes nothing else.
 	Registered = action.Spec[RegisteredParams]{
 		Name: "salt.registered", Service: service, Effect: action.Changes, Timeout: 10 * time.Minute,
 		Inputs: []string{FingerprintInput},
@@ -50,8 +50,8 @@ var (
 	}
 )
 
-// FingerprintInput is the name of the output in which an earlier stage, such as vm.present, reports the fingerprint of
-// the minion's key.
+// FingerprintInput names the output of an earlier stage, such as vm.present, that holds the fingerprint of the minion's
+// key.
 const FingerprintInput = "fingerprint"
 
 // Target is a compound target, such as "I@salt:control and not kvm03*".

@@ -78,7 +78,8 @@ func (f fixture) requireRefusal(err error) {
 	require.ErrorAs(f, err, new(*hypervisor.Refusal))
 }
 
-// requireNoAnswer asserts that err is a connection error, and not one of the hypervisor's answers.
+// requireNoAnswer asserts that a request failed without an answer from the hypervisor. The errors that count as answers
+// are ErrNotFound, ErrExists and *Refusal.
 func (f fixture) requireNoAnswer(err error) {
 	f.Helper()
 	require.Error(f, err)

@@ -26,8 +26,8 @@ const (
 	DefaultTimeout = 20 * time.Second
 	// callTimeout is how long a call may take on a daemon that still answers pings. Uploads and downloads have no limit.
 	callTimeout = 5 * time.Minute
-	// maxCalls limits the concurrent calls on a connection. libvirtd handles five requests per client at a time, and the
-	// fifth is kept free so that a ping never queues behind slow calls.
+	// maxCalls limits the concurrent calls on a connection. libvirtd handles five requests per client at a time. Using
+	// only four leaves room for a ping, which then never queues behind slow calls.
 	maxCalls = 4
 	// maxDownloads limits concurrent downloads. Each download opens a connection, and sshd starts to drop connections when
 	// ten are logging in at once.
@@ -101,7 +101,8 @@ func open(ctx context.Context, to endpoint, timeout time.Duration) (*conn, error
 		if panics.Is(err) {
 			return nil, err
 		}
-		// Keep only the text, so that the error is not a Refusal: a daemon that is still starting may accept a retry.
+		// Keep only the error's text, so that the caller does not see a Refusal and give up. A daemon that is still starting
+		// may accept a retry.
 		return nil, errors.New(err.Error())
 	}
 	return c, nil
@@ -144,7 +145,8 @@ func (c *conn) acquire(ctx context.Context, s semaphore) error {
 	}
 }
 
-// query waits for a free call slot, runs a sequence of RPC calls in it, and returns their result.
+// query runs a sequence of RPC calls, and returns their result. It first waits until fewer than maxCalls other queries
+// are running on the connection.
 func query[T any](ctx context.Context, c *conn, calls func() (T, error)) (T, error) {
 	var answer, zero T
 	if err := c.acquire(ctx, c.slots); err != nil {

@@ -127,9 +127,10 @@ func (c *conn) Start(ctx context.Context, name string) error {
 	return c.withDomain(ctx, name, c.rpc.DomainCreate)
 }
 
-// Stop ignores an "operation invalid" error if the domain turns out to be stopped. libvirt kills QEMU before it takes
-// the domain's lock. Another holder of the lock, such as a restarted daemon that is reconnecting to QEMU, may then mark
-// the domain as stopped first. The call fails in that case, although it did stop the domain.
+// Stop ignores an "operation invalid" error if the domain turns out to be stopped. That error can come from a race:
+// libvirt kills QEMU first, and takes the domain's lock afterwards. In between, another thread may record the domain as
+// stopped, for example while a restarted daemon reconnects to QEMU. libvirt then reports an error, although the request
+// did stop the domain.
 func (c *conn) Stop(ctx context.Context, name string) error {
 	return c.withDomain(ctx, name, func(handle virt.Domain) error {
 		refusal := c.rpc.DomainDestroy(handle)
@@ -263,7 +264,8 @@ func eventOf(message virt.DomainEventLifecycleMsg) (hypervisor.Event, bool) {
 	case virt.DomainEventUndefined:
 		event.State = hypervisor.Undefined
 	case virt.DomainEventStarted:
-		// Skip the event of an incoming migration. That domain is still paused, and a Resumed event follows when it runs.
+		// Ignore a Started event that comes from an incoming migration. The domain is still paused at that point, and libvirt
+		// sends a Resumed event once the domain runs.
 		event.State = hypervisor.Running
 		return event, virt.DomainEventStartedDetailType(message.Detail) != virt.DomainEventStartedMigrated
 	case virt.DomainEventResumed:

@@ -17,8 +17,8 @@ import (
 	"golang.org/x/crypto/ssh/knownhosts"
 )
 
-// dialSSH connects to libvirtd's socket through SSH. It replaces go-libvirt's dialer, which has three problems. That
-// dialer never closes its SSH connection, and waits forever for a frozen server. It also rejects a server if
+// dialSSH connects to libvirtd's socket through SSH. go-libvirt's own dialer is not used, because it has three
+// problems. It never closes its SSH connection. It waits forever for a frozen server. It rejects a server if
 // known_hosts lacks the key type that the client prefers.
 func (e endpoint) dialSSH(ctx context.Context) (_ net.Conn, err error) {
 	login := e.User.Username()
@@ -99,8 +99,8 @@ func (e endpoint) sshKeys(ctx context.Context) (keys []ssh.Signer, release func(
 }
 
 // knownAlgorithms returns the algorithms of the keys that known_hosts lists for a host, or nil if the host is not
-// listed. Package knownhosts has no lookup function, so this passes a dummy key to check, and reads the expected keys
-// from the error.
+// listed. Package knownhosts has no lookup function. So knownAlgorithms calls the check callback with a dummy key, and
+// reads the expected keys from the resulting error.
 func knownAlgorithms(check ssh.HostKeyCallback, address string, remote net.Addr) []string {
 	dummy, _ := ssh.NewPublicKey(make(ed25519.PublicKey, ed25519.PublicKeySize)) // fails only if the size is wrong
 	mismatch, ok := errors.AsType[*knownhosts.KeyError](check(address, remote, dummy))
@@ -122,8 +122,8 @@ func knownAlgorithms(check ssh.HostKeyCallback, address string, remote net.Addr)
 	return algorithms
 }
 
-// isAuthority reports whether a known key belongs to a certificate authority. It reads the key's line from the file,
-// because knownhosts.KnownKey does not say.
+// isAuthority reports whether a known_hosts key belongs to a certificate authority. knownhosts.KnownKey does not record
+// this, so isAuthority reads the key's line from the known_hosts file.
 func isAuthority(known knownhosts.KnownKey) bool {
 	text, _ := os.ReadFile(known.Filename)
 	lines := strings.Split(string(text), "\n")

@@ -44,8 +44,9 @@ func (e endpoint) dialTLS(ctx context.Context) (net.Conn, error) {
 	return tunnel{Conn: conn, tcp: tcp}, nil
 }
 
-// pkiFile returns the path of a certificate or key, given its system-wide path. It searches as libvirt does. The URI's
-// pkipath wins if it is set. Otherwise a file in ~/.pki/libvirt wins over the system-wide file, except for root.
+// pkiFile returns the path of a certificate or key, given its system-wide path. Like libvirt, it uses the directory in
+// the URI's pkipath option if that option is set. Otherwise, for any user but root, it prefers a file in ~/.pki/libvirt
+// to the system-wide file.
 func (e endpoint) pkiFile(system string) string {
 	if dir := e.Query().Get("pkipath"); dir != "" {
 		return filepath.Join(dir, filepath.Base(system))

@@ -31,7 +31,8 @@ func newSigner(t *testing.T) (ssh.Signer, ed25519.PrivateKey) {
 	return signer, key
 }
 
-// sshURI returns a qemu+ssh URI. Its known_hosts file has a single entry: lead, followed by the public key of known.
+// sshURI returns a qemu+ssh URI whose known_hosts file has a single line. The line starts with the text in lead, such
+// as a host name, and ends with the public key of the signer known.
 func sshURI(t *testing.T, lead string, known ssh.Signer) string {
 	dir := t.TempDir()
 	_, key := newSigner(t)

@@ -78,7 +78,7 @@ func parseURI(uri string) (endpoint, error) {
 	}
 	values, err := url.ParseQuery(u.RawQuery)
 	if err != nil {
-		return endpoint{}, fmt.Errorf("parse the options after the ?: %w", err)
+		return endpoint{}, fmt.Errorf("the options after the URI's question mark are not valid: %w", err)
 	}
 	for option := range values {
 		if !slices.Contains(known, option) {

@@ -20,7 +20,8 @@ const listFilePools = virt.ConnectListStoragePoolsDir | virt.ConnectListStorageP
 type scan struct {
 	*conn
 	uses []hypervisor.FileUse
-	// known holds the files that need no further reading: either they have no backing file, or uses already lists it.
+	// known is the set of files whose headers need not be read. Such a file either has no backing file, or its backing
+	// file is already listed in the uses field.
 	known map[string]bool
 	// readable records, for each directory that the scan has tried, whether libvirt could read the files in it.
 	readable map[string]bool
@@ -43,7 +44,8 @@ func (c *conn) FileUses(ctx context.Context) ([]hypervisor.FileUse, error) {
 	})
 }
 
-// add records a use. A raw file cannot have a backing file, so it needs no further reading.
+// add records that a domain or an overlay uses a file. A raw file cannot have a backing file, so add also records that
+// a raw file's header need not be read.
 func (s *scan) add(use hypervisor.FileUse, format string) {
 	s.uses = append(s.uses, use)
 	if format == string(hypervisor.Raw) {
@@ -129,7 +131,9 @@ func (s *scan) readDomain(handle virt.Domain, flags virt.DomainXMLFlags) error {
 			if backing == nil {
 				break
 			}
-			s.known[use.File] = true // the nested element names the backing file, or is empty if there is none
+			// The XML's <backingStore> element names this file's backing file, or is empty if there is none. Either way, the
+			// file's header need not be read.
+			s.known[use.File] = true
 			use = hypervisor.FileUse{Overlay: use.File}
 			source, format, backing = backing.Source, orZero(backing.Format).Type, backing.BackingStore
 		}
@@ -154,8 +158,8 @@ func (c *conn) pathOf(source libvirtxml.DomainDiskSource) (string, error) {
 	return path.Join(pool.Target.Path, source.Volume.Volume), nil
 }
 
-// followChains looks for the backing files of the files that no pool or domain has described. The loop also visits the
-// uses that it appends, and so follows each chain to its end.
+// followChains finds the backing files that neither a pool nor a domain's XML has named. It appends each to s.uses. The
+// loop also visits the appended entries, and so follows each chain of backing files to its end.
 func (s *scan) followChains() error {
 	for i := 0; i < len(s.uses); i++ {
 		file := s.uses[i].File
@@ -175,8 +179,9 @@ func (s *scan) followChains() error {
 	return nil
 }
 
-// readDirectory reads the files in a directory by briefly making the directory a transient pool. There is no other way
-// to have libvirt read a file's header. Creating and destroying such a pool does not modify the directory.
+// readDirectory reads the headers of the files in a directory. libvirt reads a file's header only if the file is in a
+// pool, so readDirectory briefly makes the directory a transient pool. Creating and destroying such a pool does not
+// modify the directory.
 func (s *scan) readDirectory(dir string) (readable bool, err error) {
 	text, err := (&libvirtxml.StoragePool{
 		Type: "dir", Name: "muster-scan-" + strings.ToLower(rand.Text()[:10]),

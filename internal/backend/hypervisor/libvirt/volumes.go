@@ -129,8 +129,9 @@ func (c *conn) Upload(ctx context.Context, pool, name string, content io.Reader)
 }
 
 func (c *conn) Download(ctx context.Context, pool, name string, offset, length int64) ([]byte, error) {
-	// Take the file descriptors before the download slot. An image fetch already holds its descriptors, and could deadlock
-	// if it had to wait for the slot of a call that is waiting for descriptors.
+	// Reserve the file descriptors first, and the c.downloads semaphore second. An image fetch calls Download while it
+	// already holds descriptors. In the opposite order, another call could hold the semaphore while waiting for the
+	// fetch's descriptors, and the two would deadlock.
 	grant, err := descriptors.Take(ctx, descriptors.Transfers, hypervisor.DescriptorsPerDial)
 	if err != nil {
 		return nil, err
@@ -172,8 +173,8 @@ func (c *conn) stream(ctx context.Context, pool, name string, transfer func(*con
 	return dedicated.await(ctx, func() error { return transfer(dedicated, handle) })
 }
 
-// uploadChunk is the number of bytes that an upload collects before it sends a packet. Without it, a slow source would
-// produce many tiny packets, which are slow through SSH.
+// uploadChunk is the number of bytes that an upload collects before it sends a packet. Without this buffering, a slow
+// source would produce many tiny packets, which are slow through SSH.
 const uploadChunk = 256 << 10
 
 // uploadSource reads content in chunks of at least uploadChunk bytes. If a read fails, uploadSource aborts the connection
@@ -195,8 +196,8 @@ func (s uploadSource) Read(p []byte) (n int, err error) {
 	return n, err
 }
 
-// Locked resizes the volume by zero bytes. libvirt runs qemu-img for the resize, and qemu-img fails if another process
-// holds QEMU's write lock.
+// Locked detects QEMU's lock by resizing the volume by zero bytes. libvirt runs qemu-img for the resize, and qemu-img
+// fails if another process holds QEMU's write lock.
 func (c *conn) Locked(ctx context.Context, pool, name string) (bool, error) {
 	return query(ctx, c, func() (bool, error) {
 		handle, err := c.lookUpVolume(pool, name)
@@ -258,9 +259,9 @@ func (c *conn) lookUpVolume(pool, name string) (virt.StorageVol, error) {
 	return c.rpc.StorageVolLookupByName(handle, name)
 }
 
-// dropStaleVolume refreshes a pool that still lists a volume whose file was deleted outside libvirt. Until the refresh,
-// the volume's name cannot be reused. The refresh fails while the pool is busy, and the next lookup of the volume then
-// tries again.
+// dropStaleVolume makes libvirt forget a volume whose file was deleted outside libvirt, by refreshing the volume's
+// pool. Until then, the volume's name cannot be reused. If the pool is busy, the refresh fails, and the next lookup of
+// the volume tries again.
 func (c *conn) dropStaleVolume(volume virt.StorageVol) {
 	pool, err := c.rpc.StoragePoolLookupByName(volume.Pool)
 	if err == nil {

@@ -10,7 +10,8 @@ import (
 	"github.com/muster-fleet/muster/internal/backend/hypervisor"
 )
 
-// mark is muster's element in a domain's metadata. Its XML names are stored on hypervisors, and must never change.
+// mark is the XML element that muster adds to the metadata of each domain it creates. The XML names are stored on
+// hypervisors, and must never change.
 type mark struct {
 	XMLName     xml.Name `xml:"https://github.com/muster-fleet/muster/vm/1 made"`
 	By          string   `xml:"by,attr"`
@@ -48,7 +49,7 @@ func encodeOS(d hypervisor.Domain, caps capabilities) *libvirtxml.DomainOS {
 	switch {
 	case d.EFI && d.Loader == "":
 		out.Firmware, out.Type.Machine = "efi", cmp.Or(d.Machine, caps.efiMachine())
-		// Enroll no keys, because Secure Boot would then reject every unsigned image.
+		// Ask for firmware that has no Secure Boot keys enrolled. With keys, the firmware would reject every unsigned image.
 		out.FirmwareInfo = &libvirtxml.DomainOSFirmwareInfo{
 			Features: []libvirtxml.DomainOSFirmwareFeature{{Name: "enrolled-keys", Enabled: "no"}},
 		}
@@ -98,8 +99,8 @@ func encodeDevices(d hypervisor.Domain) *libvirtxml.DomainDeviceList {
 
 var devicePrefixes = map[string]string{"virtio": "vd", "scsi": "sd", "sata": "sd", "ide": "hd"}
 
-// encodeDisk refers to the disk by its path. If a disk is given by pool and volume, the guest's AppArmor profile omits
-// the disk's backing file.
+// encodeDisk returns a disk's XML, which refers to the disk by its path. If the XML named a pool and a volume instead,
+// libvirt would leave the disk's backing file out of the guest's AppArmor profile.
 func encodeDisk(disk hypervisor.Disk, device string) libvirtxml.DomainDisk {
 	out := libvirtxml.DomainDisk{
 		Device: "disk",

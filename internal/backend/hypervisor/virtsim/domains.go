@@ -13,7 +13,7 @@ import (
 type domain struct {
 	hypervisor.Domain
 	status hypervisor.Status
-	// placeholder is true if Set created the domain.
+	// placeholder is true if the domain was created by Sim.Set, and therefore has no hardware.
 	placeholder bool
 }
 

@@ -19,7 +19,7 @@ const (
 	FailsToStop
 )
 
-// Always makes a fault permanent when it is passed to Inject as times.
+// Always is a value for Inject's times argument. It makes the fault permanent.
 const Always = -1
 
 type faultKey struct {
@@ -52,7 +52,8 @@ func (s *Sim) PowerOff(name string) {
 }
 
 // Set changes a VM's state, as an administrator might do outside muster. The state hypervisor.Undefined removes the VM
-// and its disks. If the VM does not exist, Set first creates a placeholder that has muster's mark and no hardware.
+// and its disks. If the VM does not exist, Set first creates a placeholder VM, which has no hardware and appears to
+// have been created by muster.
 func (s *Sim) Set(host, name string, state hypervisor.State) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -25,9 +25,9 @@ func Image() []byte {
 // client never uses the network.
 func (s *Sim) HTTPClient() *http.Client { return &http.Client{Transport: imageServer{}} }
 
-// SubstituteImage converts the URL and checksum of a real image to a pair for which HTTPClient's answer passes
-// verification. Equal checksums stay equal and different checksums stay different, so muster still recognises which VMs
-// share an image.
+// SubstituteImage replaces a real image's URL and checksum for use with the simulator. The image that HTTPClient serves
+// at the new URL matches the new checksum. Equal checksums stay equal and different checksums stay different, so muster
+// still recognises which VMs share an image.
 func SubstituteImage(url, checksum string) (simulatedURL, simulatedChecksum string) {
 	url, _, _ = strings.Cut(url, "#")
 	return url + "#" + checksum, fmt.Sprintf("sha256:%x", sha256.Sum256(append(Image(), checksum...)))

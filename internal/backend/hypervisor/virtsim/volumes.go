@@ -15,8 +15,8 @@ const poolDir = "/var/lib/libvirt/images/"
 
 type volume struct {
 	hypervisor.Volume
-	// head is the uploaded content without its trailing zeros, which make up most of a cloud-init disk. size is the length
-	// with those zeros.
+	// head is the uploaded content without its trailing zeros. Dropping the zeros saves memory, because they make up most
+	// of a cloud-init disk. size is the full length, including the zeros.
 	head []byte
 	size int
 }

@@ -9,11 +9,11 @@ import (
 	"github.com/muster-fleet/muster/internal/process/descriptors"
 )
 
-// A site may have more hypervisors than the process has file descriptors. A hypervisor that an open try needs has
-// priority. The other hypervisors are watched only while descriptors are free.
+// A site may have more hypervisors than the process has file descriptors. A hypervisor gets priority while a try on one
+// of its VMs is in progress. The other hypervisors are watched only while descriptors are free.
 
-// descriptorPollInterval is how often, in real time, a link checks whether to release its file descriptor, or whether
-// descriptors have become free.
+// descriptorPollInterval is how often, in real time, a link checks the supply of file descriptors. A connected link
+// checks whether it should give up its descriptor. An unconnected link checks whether any have become free.
 const descriptorPollInterval = 500 * time.Millisecond
 
 var errClosedIdle = errors.New("the idle connection was closed to free a file descriptor")
@@ -36,7 +36,7 @@ func (l *link) reserveDescriptors(ctx context.Context) (*descriptors.Grant, erro
 	}
 }
 
-// needed reports whether any target that uses this hypervisor has an open try.
+// needed reports whether a try is in progress for any VM on this hypervisor.
 func (l *link) needed() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()

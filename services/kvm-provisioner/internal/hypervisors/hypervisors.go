@@ -13,7 +13,8 @@ import (
 // Config says how to reach the hypervisors.
 type Config struct {
 	Dial hypervisor.Dialer
-	// OneDaemon is true if Dial reaches the same libvirtd for every host, because the libvirt URI has no {host}.
+	// OneDaemon is true if Dial reaches the same libvirtd for every host. That is the case if the libvirt URI has no
+	// {host} placeholder.
 	OneDaemon bool
 	// Hosts are watched from the start, even if no task refers to them.
 	Hosts []string
@@ -28,7 +29,7 @@ type Manager struct {
 	addresses sync.Map
 }
 
-// linkRequest asks Run for the link to a host.
+// linkRequest asks Run's goroutine for the link that maintains the connection to a hypervisor.
 type linkRequest struct {
 	host  hypervisor.Host
 	reply chan *link

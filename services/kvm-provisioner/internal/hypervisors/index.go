@@ -26,7 +26,8 @@ const (
 // they may be dead or not yet deployed.
 type DomainIndex struct {
 	manager *Manager
-	// descriptorWaits tells every caller that is blocked on mu when the holder of mu is waiting for file descriptors.
+	// descriptorWaits passes on the news that the holder of mu is waiting for file descriptors. The callers that are
+	// blocked on mu can then report why they are waiting.
 	descriptorWaits descriptors.Relay
 
 	mu sync.Mutex
@@ -36,7 +37,8 @@ type DomainIndex struct {
 	hostsByDomain map[string][]hypervisor.Host
 }
 
-// NewDomainIndex returns an index of hosts and of the hypervisors in Config.Hosts. The index is filled on first use.
+// NewDomainIndex returns an index that covers the given hosts and the hypervisors in Config.Hosts. The index is filled
+// on first use.
 func (m *Manager) NewDomainIndex(hosts []hypervisor.Host) *DomainIndex {
 	index := &DomainIndex{manager: m, pending: map[hypervisor.Host]time.Time{}, hostsByDomain: map[string][]hypervisor.Host{}}
 	if m.cfg.OneDaemon {
@@ -55,8 +57,8 @@ func (m *Manager) NewDomainIndex(hosts []hypervisor.Host) *DomainIndex {
 	return index
 }
 
-// Elsewhere finds the hypervisors, other than parent, that have a domain of this name. It returns the domain's current
-// state on each, keyed by the hypervisor's name.
+// Elsewhere finds the hypervisors that have a domain of this name, apart from the VM's intended hypervisor, parent. It
+// returns the domain's current state on each, keyed by the hypervisor's name.
 func (index *DomainIndex) Elsewhere(ctx context.Context, domain, parent string) (map[string]hypervisor.State, error) {
 	found := map[string]hypervisor.State{}
 	for _, host := range index.hostsWith(ctx, domain, parent) {
@@ -65,8 +67,8 @@ func (index *DomainIndex) Elsewhere(ctx context.Context, domain, parent string) 
 		}
 		states, err := index.manager.states(ctx, host) // the domain may have been removed since the index was filled
 		if err != nil {
-			// Keep only the text, so that another hypervisor's Refusal is not reported as the parent's.
-			return nil, fmt.Errorf("check the domain of the same name on %s: %s", host.Name, err.Error())
+			// Keep only the error's text. The caller would take a wrapped Refusal for a refusal by the VM's own hypervisor.
+			return nil, fmt.Errorf("check whether %s also has a VM of this name: %s", host.Name, err.Error())
 		}
 		if state, exists := states[domain]; exists {
 			found[host.Name] = state
@@ -75,8 +77,8 @@ func (index *DomainIndex) Elsewhere(ctx context.Context, domain, parent string) 
 	return found, context.Cause(ctx)
 }
 
-// hostsWith returns the hypervisors that have a domain of this name. It first lists, in parallel, the pending
-// hypervisors other than parent.
+// hostsWith returns the hypervisors that have a domain of this name. It first fills the gaps in the index: in parallel,
+// it lists the domains of each hypervisor that has not been listed yet, except parent.
 func (index *DomainIndex) hostsWith(ctx context.Context, domain, parent string) []hypervisor.Host {
 	defer index.descriptorWaits.Join(ctx)()
 	ctx = index.descriptorWaits.Context(ctx)

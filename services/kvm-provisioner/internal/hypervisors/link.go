@@ -22,7 +22,8 @@ const (
 	maxReconnectDelay = time.Minute
 )
 
-// pruneSlack is added to the size at which link.parentNames is next pruned, so that a small map is rarely pruned.
+// pruneSlack is how many extra entries link.parentNames may gain before it is pruned again. It keeps a small map from
+// being pruned often.
 const pruneSlack = 32
 
 // gone is the state of a domain that has been removed.
@@ -34,7 +35,8 @@ type link struct {
 	host    hypervisor.Host
 	// connectNow tells run to skip the backoff, because a task needs the connection.
 	connectNow chan struct{}
-	// descriptorWaits tells the tries that need the connection when the link is waiting for file descriptors.
+	// descriptorWaits passes on the news that the link is waiting for file descriptors. The tries that need the connection
+	// can then report why they are waiting.
 	descriptorWaits descriptors.Relay
 
 	mu sync.Mutex
@@ -43,7 +45,7 @@ type link struct {
 	// published holds the last published state of each domain. Only run's goroutine writes the map, so that goroutine may
 	// read it without the lock.
 	published map[string]hypervisor.State
-	// parentNames maps each target that has used this link to the name of the target's parent.
+	// parentNames maps each VM that has used this link to the plan's name for the VM's hypervisor.
 	parentNames map[string]string
 	// pruneAt is the size at which parentNames is next pruned.
 	pruneAt int
@@ -83,8 +85,8 @@ func (l *link) connection(ctx context.Context, target, parent string) (hyperviso
 	}
 }
 
-// addTarget records that a target uses this link. Once the map has grown to pruneAt, addTarget first removes the
-// targets that have neither a domain nor an open try. The caller must hold l.mu.
+// addTarget records that a target's VM uses this link. If parentNames has grown to pruneAt entries, addTarget first
+// removes each target that has no domain and no try in progress. The caller must hold l.mu.
 func (l *link) addTarget(target, parent string) {
 	if len(l.parentNames) >= l.pruneAt {
 		open := slices.Sorted(slices.Values(l.manager.w.Targets()))
@@ -168,8 +170,9 @@ func (l *link) serve(ctx context.Context, grant *descriptors.Grant) error {
 	}
 }
 
-// handleEvent publishes an event, and wakes the domain's try. Defining a domain publishes nothing. Undefining a domain
-// publishes "gone" only if the domain is stopped, because a running domain keeps running without its definition.
+// handleEvent publishes an event, and wakes the try that is working on the domain. Defining a domain publishes nothing.
+// Undefining a domain publishes "gone" only if the domain is stopped, because a running domain keeps running without
+// its definition.
 func (l *link) handleEvent(event hypervisor.Event) {
 	switch last := l.published[event.Domain]; {
 	case event.State == hypervisor.Undefined && (last == "" || last == hypervisor.Stopped):
@@ -220,8 +223,8 @@ func (l *link) wakeAll() {
 	}
 }
 
-// resetAttempt makes later callers wait for the next connection attempt. It also clears connectNow, because the tasks
-// that signalled it get the outcome of the previous attempt.
+// resetAttempt makes later callers wait for the next connection attempt. It also discards a pending signal on
+// connectNow. The tasks that sent the signal get the outcome of the previous attempt, so they need no new attempt.
 func (l *link) resetAttempt() {
 	l.mu.Lock()
 	defer l.mu.Unlock()

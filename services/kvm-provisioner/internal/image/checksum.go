@@ -10,8 +10,8 @@ import (
 	"strings"
 )
 
-// checksumReader hashes an image while it is read. If the checksum does not match, Read returns Unusable instead of
-// io.EOF. The upload then fails, so a wrong image never gets a receipt.
+// checksumReader hashes an image while it is read. If the checksum does not match, Read returns an Unusable error
+// instead of io.EOF. The upload then fails, so a wrong image is never recorded as complete.
 type checksumReader struct {
 	content           io.Reader
 	hash              hash.Hash

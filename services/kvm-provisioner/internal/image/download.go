@@ -29,7 +29,7 @@ type download struct {
 	// endsByClose is true if the server marks the end of the file only by closing the connection. A broken transfer then
 	// looks the same as a complete transfer.
 	endsByClose bool
-	// version is the result of versionOf.
+	// version is a hash of the response's headers, which changes when the file on the server changes. See versionOf.
 	version string
 }
 
@@ -90,8 +90,8 @@ func versionOf(response *http.Response) string {
 	return fmt.Sprintf("%x", sum[:8])
 }
 
-// Read reads the body, and restarts the stall timer. If the server sent no Content-Length and the transfer breaks, the
-// error is Unusable.
+// Read reads the body, and restarts the stall timer. If the transfer breaks and the server sent no Content-Length, Read
+// returns an Unusable error, so that the download is not retried.
 func (d *download) Read(p []byte) (int, error) {
 	d.stall.Reset(stallTimeout)
 	n, err := d.body.Read(p)

@@ -26,7 +26,7 @@ func (e TooLarge) Error() string {
 		humanize.IBytes(e.size), humanize.IBytes(e.poolFree))
 }
 
-// Fetcher streams images from their servers to hypervisors. A fetch continues after the try that started it has ended.
+// Fetcher streams images from their servers to hypervisors. A fetch keeps running even if the try that started it ends.
 // Other VMs may be waiting for the same fetch, and a retry should not have to download a large image again.
 type Fetcher struct {
 	client *http.Client
@@ -34,22 +34,24 @@ type Fetcher struct {
 	starts chan *Fetch
 	// complete caches the names of the uploads that passed CheckComplete. An upload never changes, so no entry expires.
 	complete sync.Map
-	// uploading holds the names of the uploads in progress, which have no receipt yet and must not be deleted.
+	// uploading holds the names of the uploads in progress. They look unused until they are complete, but must not be
+	// deleted.
 	uploading sync.Map
 
 	mu         sync.Mutex
 	inProgress map[Placement]*Fetch
 }
 
-// Fetch is one attempt to copy the server's current image to a Placement. If the pool already has that image, nothing
-// is uploaded.
+// Fetch is one attempt to copy an image from its HTTP server to a storage pool. If the pool already has the file that
+// the server now serves, nothing is uploaded.
 type Fetch struct {
 	placement Placement
 	// poolFree is the size limit for the image, in bytes.
 	poolFree uint64
 	// onDone holds the functions to call when the fetch ends.
 	onDone []func()
-	// descriptorWaits tells the tries that joined the fetch when it is waiting for file descriptors.
+	// descriptorWaits passes on the news that the fetch is waiting for file descriptors. The tries that share the fetch
+	// can then report why they are waiting.
 	descriptorWaits descriptors.Relay
 	done            chan struct{}
 	result          Result
@@ -57,9 +59,9 @@ type Fetch struct {
 
 // Result is the outcome of a fetch.
 type Result struct {
-	// Build identifies the file that the server has. See Image.Build.
+	// Build is a hash of the content of the file on the server. See Image.Build.
 	Build string
-	// New is true if the pool did not have that build before the fetch.
+	// New is true if the pool had no image with this content before the fetch.
 	New bool
 	Err error
 }
@@ -109,8 +111,8 @@ func (f *Fetcher) runFetch(ctx context.Context, fetch *Fetch) {
 	f.finish(fetch, result)
 }
 
-// Join returns the running fetch for a placement, and starts a fetch if there is none. wake is called when the fetch
-// ends. A new fetch fails with TooLarge if the image's Content-Length exceeds poolFree.
+// Join returns the fetch that is copying an image to a pool, and starts that fetch if it is not running. wake is called
+// when the fetch ends. A new fetch fails with TooLarge if the image's Content-Length exceeds poolFree.
 func (f *Fetcher) Join(ctx context.Context, placement Placement, poolFree uint64, wake func()) (*Fetch, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -139,15 +141,16 @@ func (f *Fetcher) finish(fetch *Fetch, result Result) {
 	}
 }
 
-// Find looks for one build of an image in the pool. It returns hypervisor.ErrNotFound if that build must still be
-// fetched.
+// Find searches the pool for a copy of the image whose content hash (Image.Build) equals build. It returns
+// hypervisor.ErrNotFound if there is none, which means that the image must be fetched.
 func (f *Fetcher) Find(ctx context.Context, placement Placement, build string) (Image, error) {
 	stored, err := placement.stored(ctx)
 	if err != nil {
 		return Image{}, err
 	}
 	for _, i := range stored {
-		i.Build = cmp.Or(i.Build, placement.Build()) // a legacy receipt records no build
+		// Older versions of muster did not record the content hash, so derive it from the plan's checksum.
+		i.Build = cmp.Or(i.Build, placement.Build())
 		if build == "" || i.Build != build {
 			continue
 		}
@@ -158,8 +161,8 @@ func (f *Fetcher) Find(ctx context.Context, placement Placement, build string) (
 	return Image{}, hypervisor.ErrNotFound
 }
 
-// CheckComplete returns Unusable if an upload that has a receipt is truncated. Only a legacy upload is read, because
-// newer uploads were checked before they got their receipts.
+// CheckComplete returns an Unusable error if a finished upload holds a truncated image. It reads the upload only if an
+// older version of muster made it. The current version checks each image before it records the upload as finished.
 func (f *Fetcher) CheckComplete(ctx context.Context, placement Placement, upload string) error {
 	if _, passed := f.complete.Load(upload); passed || !IsLegacyUpload(upload) {
 		return nil
@@ -171,8 +174,8 @@ func (f *Fetcher) CheckComplete(ctx context.Context, placement Placement, upload
 	return nil
 }
 
-// Current returns the stored copy of the file that the server has now. It returns hypervisor.ErrNotFound if the
-// server's headers match no stored copy, or if the placement has a checksum. It writes nothing.
+// Current returns the pool's copy of the file that the server now serves, judging by the server's HTTP headers. It
+// returns hypervisor.ErrNotFound if the headers match no copy, or if the placement has a checksum. It writes nothing.
 func (f *Fetcher) Current(ctx context.Context, placement Placement) (Image, error) {
 	stored, err := placement.stored(ctx)
 	if err != nil || len(stored) == 0 || placement.Checksum != "" {

@@ -5,8 +5,8 @@
 // Once the upload is complete, muster creates a receipt, which is an empty overlay of that volume. Only an upload with
 // a receipt is used for new VMs.
 //
-// Every volume name has a random part. A paused worker that resumes, or another hypervisor that shares the pool, may
-// store a second copy of an image, but can never overwrite the first.
+// Every volume name has a random part, so one upload can never overwrite another. At worst the pool gets a second copy
+// of an image, for example from a paused worker that resumes, or from another hypervisor that shares the pool.
 //
 // The file behind a URL can change, so a receipt's name records which file was uploaded:
 //
@@ -17,8 +17,8 @@
 //   - <build> is a hash of the file's content.
 //   - <version> is a hash of the HTTP headers, such as ETag, that change when the file changes.
 //
-// Earlier versions of muster wrote legacy uploads, whose names have no file extension. Their receipts record no build
-// or version.
+// An upload made by an earlier version of muster is called a legacy upload. Its name has no file extension, and its
+// receipt records no build or version.
 package image
 
 import (
@@ -62,20 +62,20 @@ type Placement struct {
 	Checksum string
 }
 
-// prefix returns the start of the names of this image's uploads and receipts.
+// prefix returns the name prefix that all of this image's volumes share.
 func (p Placement) prefix() string {
 	sum := sha256.Sum256([]byte(strings.TrimSpace(p.URL + " " + p.Checksum)))
 	return fmt.Sprintf("%s%x.", namePrefix, sum[:12])
 }
 
-// Build returns the Image.Build that the checksum requires, or "" if there is no checksum.
+// Build returns the content hash (Image.Build) that an image with this checksum has, or "" if there is no checksum.
 func (p Placement) Build() string {
 	_, digits, _ := strings.Cut(p.Checksum, ":")
 	return digits[:min(len(digits), buildDigits)]
 }
 
-// readReceipt reports whether a volume is a receipt, and returns the image that the receipt describes. The image of a
-// legacy receipt has no build or version.
+// readReceipt reports whether a volume is a receipt, which is an empty overlay that records a finished upload. If so,
+// it also returns the uploaded image. A receipt from an earlier version of muster gives no build or version.
 func readReceipt(volume hypervisor.Volume) (i Image, isReceipt bool) {
 	rest, isReceipt := strings.CutSuffix(volume.Name, receiptSuffix)
 	i = Image{Volume: volume.Backing, Format: volume.BackingFormat, Size: volume.Capacity}
@@ -85,15 +85,15 @@ func readReceipt(volume hypervisor.Volume) (i Image, isReceipt bool) {
 	return i, isReceipt
 }
 
-// IsLegacyUpload reports whether a volume is an image that an earlier version of muster uploaded. The receipt of such
-// an upload proves that the upload finished, but not that the file on the server was complete.
+// IsLegacyUpload reports whether a volume is an image that an earlier version of muster uploaded. Those versions
+// checked that the upload finished, but not that the file on the server was complete.
 func IsLegacyUpload(volume string) bool {
 	return strings.HasPrefix(volume, namePrefix) && strings.Count(volume, ".") == 2
 }
 
-// extension returns the file extension for an upload. AppArmor lets virt-aa-helper read files with these extensions in
-// any directory. virt-aa-helper writes a guest's AppArmor rules, and omits any backing file that it cannot read. Raw
-// images get .img, because older AppArmor profiles do not list .raw.
+// extension returns the file extension for an upload. The extension matters to virt-aa-helper, the program that writes
+// a guest's AppArmor rules. virt-aa-helper leaves out any backing file that it cannot read, and AppArmor lets it read
+// files with these extensions in any directory. Raw images get .img, because older AppArmor profiles do not list .raw.
 func extension(format hypervisor.Format) string {
 	if format == hypervisor.Raw {
 		return ".img"
@@ -101,7 +101,7 @@ func extension(format hypervisor.Format) string {
 	return ".qcow2"
 }
 
-// stored returns this image's uploads that have a receipt and still exist, sorted by name.
+// stored returns the finished uploads of this image that still exist in the pool, sorted by name.
 func (p Placement) stored(ctx context.Context) (images []Image, err error) {
 	volumes, err := p.Conn.Volumes(ctx, p.Pool, p.prefix())
 	for _, volume := range volumes {

@@ -15,8 +15,8 @@ import (
 	"github.com/muster-fleet/muster/internal/backend/hypervisor"
 )
 
-// store uploads an image and creates its receipt. If the pool already has an upload with the same content, store
-// deletes the new upload, and the receipt refers to the existing upload.
+// store uploads an image, and then creates the receipt volume that records the upload as finished. If the pool already
+// has an upload with the same content, store deletes the new upload, and the receipt refers to the existing upload.
 func (f *Fetcher) store(ctx context.Context, p Placement, source *source, version string) (i Image, isNew bool, err error) {
 	upload := p.newName(extension(source.format))
 	f.uploading.Store(upload, true)
@@ -68,8 +68,9 @@ func (p Placement) upload(ctx context.Context, name string, source *source) (Ima
 	return Image{Volume: name, Format: source.format, Size: source.diskSize(), Build: build}, nil
 }
 
-// deleteUnused deletes this image's receipts whose upload is gone, and its uploads that no receipt, overlay or domain
-// uses. It skips the uploads in progress, including uploads to another hypervisor that shares the pool.
+// deleteUnused deletes two kinds of leftover volume for this image. The first is a receipt (the record of a finished
+// upload) whose upload no longer exists. The second is an upload that no receipt, overlay or domain uses. Uploads in
+// progress are kept, including uploads to another hypervisor that shares the pool.
 func (f *Fetcher) deleteUnused(ctx context.Context, p Placement) error {
 	volumes, err := p.Conn.Volumes(ctx, p.Pool, p.prefix())
 	if err != nil {

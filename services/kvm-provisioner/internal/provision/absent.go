@@ -11,19 +11,20 @@ import (
 	"github.com/muster-fleet/muster/services/kvm-provisioner/spec"
 )
 
-// noteDomain is the key of a note that vm.absent stores before it undefines a domain. The value is the hypervisor's
-// name. If the removal is interrupted, the note shows that the remaining disks belonged to that domain.
+// noteDomain is a key for Task.Remember, which stores a value that survives restarts. Before vm.absent undefines a
+// domain, it stores the hypervisor's name under this key. If the removal is interrupted, the stored name proves that
+// the remaining disks belonged to the removed domain.
 const noteDomain = "domain"
 
 // removal holds the state of one call of Absent.
 type removal struct {
 	vm
 	params spec.AbsentParams
-	// state is the domain's state, or "" if the domain does not exist on the parent.
+	// state is the domain's state, or "" if the domain does not exist on the hypervisor.
 	state hypervisor.State
 }
 
-// Absent is the worker.Func of vm.absent.
+// Absent implements the action vm.absent, which removes a VM.
 func (p *Provisioner) Absent(ctx context.Context, t *worker.Task, params spec.AbsentParams) error {
 	return p.withVM(ctx, t, func(v vm) error { return removal{vm: v, params: params}.remove(ctx) })
 }
@@ -48,7 +49,8 @@ func (r removal) remove(ctx context.Context) error {
 			return err
 		}
 	}
-	if r.task.Check { // under --check the first Change ends the try, so record all the changes now
+	// Under --check, the first call of Task.Change ends the try. So report all the planned changes now.
+	if r.task.Check {
 		if exists {
 			r.task.Record("domain", "removed")
 		}
@@ -66,7 +68,8 @@ func (r removal) remove(ctx context.Context) error {
 			return err
 		}
 	}
-	// Delete the markers last. If the removal is interrupted, the next try may need a marker to pass checkNotMoved.
+	// Delete the marker volumes (see markers.go) last. If the removal is interrupted, the next try may need a marker as
+	// proof that the remaining disks are safe to delete.
 	if !exists && (r.params.Force || !r.params.KeepVolumes) {
 		if err := r.deleteMarkers(ctx); err != nil {
 			return err
@@ -79,7 +82,7 @@ func (r removal) remove(ctx context.Context) error {
 	return nil
 }
 
-// removeDomain removes the domain and its markers.
+// removeDomain removes the domain, and the marker volumes that record the status of its disks.
 func (r removal) removeDomain(ctx context.Context) error {
 	if r.state != hypervisor.Stopped {
 		stop := func() error { return hypervisor.IgnoreNotFound(r.conn.Stop(ctx, r.name)) }
@@ -135,9 +138,9 @@ func (r removal) deletableVolumes(ctx context.Context) ([]hypervisor.Volume, err
 	return volumes, r.checkNotLocked(ctx, volumes)
 }
 
-// checkNotMoved fails if the VM may have moved to another hypervisor that shares the pool. If the parent has the
-// volumes but no domain, they may be deleted in only two cases. Either an earlier call for this target removed the
-// domain, or muster began to create the VM on this parent and never defined it.
+// checkNotMoved fails if the VM may have moved to another hypervisor that shares the pool. A move is assumed whenever
+// this hypervisor has the VM's volumes but not its domain, with two exceptions. The first is that an earlier call for
+// this target removed the domain. The second is that muster began to create the VM here and never defined the domain.
 func (r removal) checkNotMoved(ctx context.Context) error {
 	if r.params.Force || r.domainIsActive() {
 		return nil
@@ -160,18 +163,19 @@ func (r removal) checkNotMoved(ctx context.Context) error {
 		"correct the parent, or set force: true if no hypervisor uses the disks", r.host)
 }
 
-// domainIsActive reports whether the domain on the parent has its disks open. QEMU's locks then prevent any other
+// domainIsActive reports whether the domain on this hypervisor has its disks open. QEMU's locks then prevent any other
 // domain from using the disks.
 func (r removal) domainIsActive() bool { return r.state != "" && r.state != hypervisor.Stopped }
 
 // checkNotLocked fails if a QEMU process holds the lock on one of the disks. That happens if the VM has migrated to
-// another hypervisor, and left its definition on the parent.
+// another hypervisor, and left its definition behind on this hypervisor.
 func (r removal) checkNotLocked(ctx context.Context, volumes []hypervisor.Volume) error {
 	if r.task.Check || r.domainIsActive() {
 		return nil
 	}
 	for _, volume := range volumes {
-		// Use the name, because libvirt guesses Format from the content, which the guest controls.
+		// Recognise a qcow2 disk by its name, not by volume.Format. libvirt guesses Format from the disk's content, which the
+		// guest controls.
 		if !strings.HasSuffix(volume.Name, ".qcow2") {
 			continue
 		}

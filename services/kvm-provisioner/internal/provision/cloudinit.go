@@ -38,9 +38,9 @@ func (c creation) buildSeed(key seed.Key) ([]byte, error) {
 // attachSeed writes the cloud-init disk, and adds it to the domain. It rewrites an existing disk, because an earlier
 // upload may have been interrupted.
 //
-// The volume's name and content depend only on the parameters and the minion's key. If a paused worker resumes and also
-// writes the disk, it either writes the same bytes or uses another volume. The fingerprint in the domain's metadata
-// therefore always matches the key on the domain's disk.
+// The volume's name and content depend only on the parameters and the minion's key. This matters if a paused worker
+// resumes and writes the disk too. With the same key, that worker writes the same bytes. With another key, it writes to
+// another volume. So the key on the domain's disk always matches the fingerprint in the domain's metadata.
 func (c creation) attachSeed(ctx context.Context, domain *hypervisor.Domain) error {
 	if !c.needsSeed() {
 		return nil
@@ -82,7 +82,8 @@ func (c creation) attachSeed(ctx context.Context, domain *hypervisor.Domain) err
 	return nil
 }
 
-// earlierSeeds returns the sorted names of the cloud-init disks that an interrupted try or keep_volumes left behind.
+// earlierSeeds returns the sorted names of the VM's existing cloud-init disks. Such disks are left behind by an
+// interrupted try, or by vm.absent with keep_volumes.
 func (c creation) earlierSeeds(ctx context.Context) (names []string, err error) {
 	volumes, err := c.ownVolumes(ctx)
 	for _, volume := range volumes {
@@ -134,9 +135,9 @@ func (c creation) compareLeftoverSeed(ctx context.Context, d *differences) error
 	return c.compareSeedVolume(ctx, d, earlier[0])
 }
 
-// compareSeedVolume compares a cloud-init volume with the plan, up to the length of the shorter of the two. An
-// interrupted upload leaves the volume shorter, and a rewrite may leave it longer. The difference that is reported
-// quotes no data, because the data may be secret.
+// compareSeedVolume compares a cloud-init volume with the bytes that the plan would produce. If the lengths differ, it
+// ignores the extra bytes: an interrupted upload leaves the volume too short, and a rewrite may leave it too long. The
+// reported difference quotes no data, because the data may be secret.
 func (c creation) compareSeedVolume(ctx context.Context, d *differences, name string) error {
 	has, err := c.conn.Download(ctx, c.Pool, name, 0, maxSeedSize)
 	if errors.Is(err, hypervisor.ErrNotFound) {

@@ -8,7 +8,7 @@ import (
 	"github.com/charmbracelet/x/ansi"
 )
 
-// consoleNote reads the last consoleBytes of the console log, and shows at most consoleLines of them.
+// consoleNote reads the last consoleBytes bytes of the console log, and shows at most consoleLines lines.
 const (
 	consoleBytes = 4 << 10
 	consoleLines = 10

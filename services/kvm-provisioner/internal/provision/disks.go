@@ -19,8 +19,8 @@ func (c creation) diskName(disk spec.Disk) string {
 	return c.volumeName(disk.Name + "." + disk.Format)
 }
 
-// ensureDisks creates the VM's missing disks, and returns all its disks. It creates nothing until every disk's image is
-// in the pool and fits its disk.
+// ensureDisks creates the VM's missing disks, and returns all its disks. It creates nothing until all the images are in
+// the pool, and each image is known to fit on its disk.
 func (c creation) ensureDisks(ctx context.Context) (disks []hypervisor.Disk, err error) {
 	volumes := make([]hypervisor.Volume, len(c.params.Disks))
 	for i, disk := range c.params.Disks {
@@ -53,9 +53,9 @@ func (c creation) ensureDisks(ctx context.Context) (disks []hypervisor.Disk, err
 	return disks, nil
 }
 
-// domainDisk describes a volume as a disk of a domain. It names the backing file only for a legacy upload, which has no
-// file extension and which AppArmor's virt-aa-helper therefore cannot find. Other backing files are left out, because
-// the definition would become wrong if someone rebased the disk.
+// domainDisk converts a volume to a disk for a domain's definition. The definition normally omits the backing file,
+// because that entry would become wrong if someone rebased the disk. The exception is an image that an earlier version
+// of muster uploaded. Such an image has no file extension, so AppArmor's virt-aa-helper finds it only if it is named.
 func domainDisk(volume hypervisor.Volume, disk spec.Disk) hypervisor.Disk {
 	attached := hypervisor.Disk{Path: volume.Path, Format: hypervisor.Format(disk.Format), Bus: disk.Bus}
 	if image.IsLegacyUpload(volume.Backing) {
@@ -74,7 +74,7 @@ func (c creation) planVolume(ctx context.Context, disk spec.Disk) (volume hyperv
 	}
 	needs := action.Size(base.Size)
 	size := cmp.Or(disk.Size, max(defaultDiskSize, needs))
-	if size < needs { // libvirt would accept this, and truncate the guest's file system
+	if size < needs { // libvirt would accept a disk that is smaller than its image, and so truncate the guest's file system.
 		return volume, worker.Fail(reasonBadImage,
 			"the size of disk %s is %s, but its image needs %s; increase the size", disk.Name, size, needs)
 	}

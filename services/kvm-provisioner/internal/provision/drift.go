@@ -17,8 +17,8 @@ import (
 	"github.com/muster-fleet/muster/services/kvm-provisioner/spec"
 )
 
-// difference is one way in which a VM differs from the plan. kind is the value of the parameter `accept` that allows
-// it.
+// difference is one way in which a VM differs from the plan. To tolerate the difference, a plan lists its kind in the
+// parameter `accept`.
 type difference struct{ kind, text string }
 
 type differences []difference
@@ -44,8 +44,9 @@ func (d differences) String() string {
 
 func (c creation) accepts(kind string) bool { return slices.Contains(c.params.Accept, kind) }
 
-// requireAccepted fails the try if any difference is not allowed by `accept`. muster never corrects a difference,
-// because that would restart the VM or lose data. The message starts with problem, and suggests remedy.
+// requireAccepted fails the try if the plan's `accept` parameter does not allow every difference. muster never corrects
+// a difference, because correcting it would restart the VM or lose data. The failure message starts with the text in
+// problem, and suggests the text in remedy.
 func (c creation) requireAccepted(d differences, problem, remedy string) error {
 	d = slices.DeleteFunc(slices.Clone(d), func(diff difference) bool { return c.accepts(diff.kind) })
 	if len(d) == 0 {

@@ -17,7 +17,7 @@ import (
 type fetchState struct {
 	fetch *image.Fetch // the fetch in progress, if any
 	err   error        // the error of the last fetch
-	build string       // the image.Image.Build that the last fetch found
+	build string       // the content hash of the image that the last fetch found
 }
 
 func (c creation) placement(disk spec.Disk) image.Placement {
@@ -37,7 +37,8 @@ func (c creation) ensureImage(ctx context.Context, disk spec.Disk) (image.Image,
 	f, placement := c.fetches[disk.Name], c.placement(disk)
 	waiting := worker.Waiting("still fetching the image to %s", c.host)
 	if f.err != nil {
-		// Return a plain error. worker.Waiting would reset the backoff, and leave the cause out of a timeout's message.
+		// Report the last fetch's error as a plain error. worker.Waiting would reset the retry backoff. It would also keep
+		// the fetch's error out of the message if the try times out.
 		waiting = fmt.Errorf("%w; trying again", f.err)
 	}
 	if f.fetch != nil {
@@ -76,8 +77,9 @@ func (c creation) ensureImage(ctx context.Context, disk spec.Disk) (image.Image,
 	})
 }
 
-// wantedBuild returns the build of the image that a VM must use, or "" if the image must be fetched to find out. If the
-// plan has no checksum, the first build that any VM of the stage fetched is used for all of them.
+// wantedBuild returns the content hash (image.Image.Build) of the image that a VM must use. It returns "" if the hash
+// is unknown until the image has been fetched. If the plan has no checksum, the stage's first fetch decides the hash,
+// so that all the stage's VMs get the same image.
 func (s *stage) wantedBuild(placement image.Placement, fetched string) (string, error) {
 	if placement.Checksum != "" {
 		return placement.Build(), nil

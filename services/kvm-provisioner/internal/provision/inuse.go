@@ -17,7 +17,8 @@ func (v vm) describeDependent(uses []hypervisor.FileUse, volumes []hypervisor.Vo
 	paths, ownNames := map[string]bool{}, map[string]bool{}
 	for _, volume := range volumes {
 		paths[volume.Path] = true
-		// muster's volume names are unique, so the name identifies a file even under a symlink or a second mount.
+		// Compare files by name, not by path, because a symlink or a second mount gives a file several paths. The names of
+		// muster's volumes are unique.
 		ownNames[volume.Name] = strings.HasPrefix(volume.Name, v.volumeName(""))
 	}
 	var found []string

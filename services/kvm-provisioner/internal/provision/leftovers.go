@@ -8,8 +8,9 @@ import (
 	"github.com/muster-fleet/muster/pkg/worker"
 )
 
-// checkLeftovers checks the disks that keep_volumes or an interrupted try left behind, before a new domain reuses them.
-// It fails if something else uses the disks, or if they differ from the plan.
+// checkLeftovers checks the VM's existing disks before a new domain reuses them. Such disks are left behind by an
+// interrupted try, or by vm.absent with keep_volumes. The check fails if something else uses the disks, or if they
+// differ from the plan.
 func (c creation) checkLeftovers(ctx context.Context) error {
 	volumes, err := c.ownVolumes(ctx)
 	if err != nil {

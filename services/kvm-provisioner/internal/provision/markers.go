@@ -30,7 +30,8 @@ func (v vm) unfinishedName() string {
 	return v.volumeName(fmt.Sprintf("%s%x", unfinishedMarker, sum[:6]))
 }
 
-// markUnfinished creates the "unfinished" marker, unless the VM already has a disk.
+// markUnfinished creates the "unfinished" marker: an empty volume which records that no guest has used the VM's disks
+// yet. It does nothing if the VM already has a disk.
 func (v vm) markUnfinished(ctx context.Context) error {
 	if err := v.conn.Refresh(ctx, v.Pool); err != nil { // another hypervisor may have created a disk
 		return err
@@ -43,7 +44,8 @@ func (v vm) markUnfinished(ctx context.Context) error {
 	return err
 }
 
-// markDefined creates the "defined" marker, and deletes any "unfinished" marker.
+// markDefined creates the "defined" marker: an empty volume which records that a domain owns the VM's disks. It also
+// deletes any "unfinished" marker.
 func (v vm) markDefined(ctx context.Context) error {
 	marked, err := v.hasVolume(ctx, v.volumeName(definedMarker))
 	if err != nil || marked || v.task.Check {
@@ -58,8 +60,8 @@ func (v vm) markDefined(ctx context.Context) error {
 	})
 }
 
-// deleteMarkers deletes the VM's markers. It succeeds if libvirt refuses to list the pool, because muster cannot have
-// created markers in such a pool.
+// deleteMarkers deletes the empty volumes that record the status of the VM's disks. It succeeds if libvirt refuses to
+// list the pool, because muster cannot have created markers in such a pool.
 func (v vm) deleteMarkers(ctx context.Context) error {
 	volumes, err := v.conn.Volumes(ctx, v.Pool, v.volumeName(""))
 	if hypervisor.IsRefusal(err) {

@@ -15,9 +15,9 @@ const oneParentAdvice = "put {host} into MUSTER_LIBVIRT_URI, or for a one-machin
 
 func (p *Provisioner) allowsOneParent() bool { return p.Hypervisors.OneDaemon && !p.SingleHost }
 
-// checkOneParent fails if the libvirt URI has no {host} and VMs have more than one parent, because all the VMs would
-// end up on one machine. It looks for a second parent in the plan, and in the metadata of the VMs that earlier runs
-// created.
+// checkOneParent fails if the VMs are meant for several hypervisors (parents), but the libvirt URI has no {host}
+// placeholder. All the VMs would then end up on one machine. checkOneParent looks for a second parent in the plan, and
+// in the metadata of the VMs that earlier runs created.
 func (v vm) checkOneParent(ctx context.Context) error {
 	if !v.allowsOneParent() {
 		return nil
@@ -65,8 +65,8 @@ func anyState(hypervisor.State) bool { return true }
 
 func notStopped(state hypervisor.State) bool { return state != hypervisor.Stopped }
 
-// checkNoTwin fails if findTwin finds a twin, unless the plan accepts twins. The two VMs would have the same name, UUID
-// and MAC addresses.
+// checkNoTwin fails if another hypervisor has a domain with the VM's name, in a state that satisfies match. The two VMs
+// would have the same name, UUID and MAC addresses. A plan can allow this with accept: [twin].
 func (c creation) checkNoTwin(ctx context.Context, match func(hypervisor.State) bool) error {
 	if c.accepts(spec.AcceptTwin) {
 		return nil

@@ -28,7 +28,7 @@ type tryState struct {
 	started   bool                   // this try started the domain
 }
 
-// Present is the worker.Func of vm.present.
+// Present implements the action vm.present, which creates and starts a VM.
 func (p *Provisioner) Present(ctx context.Context, t *worker.Task, params spec.PresentParams) error {
 	state := worker.Memory[tryState](t)
 	if state.fetches == nil {
@@ -82,8 +82,9 @@ func (c creation) consoleNote(ctx context.Context) string {
 	return c.vm.consoleNote(ctx, c.params.ShowConsole)
 }
 
-// verifyDomain fails if the domain is not muster's, differs from the plan or is unsafe to start, unless `accept` allows
-// the problem. It then creates the "defined" marker. The checks run once per try, before the domain is changed.
+// verifyDomain fails if muster did not create the domain, or if the domain differs from the plan or is unsafe to start.
+// It ignores a problem that the plan's `accept` parameter allows. If the checks pass, it records in the pool that a
+// domain owns the disks (see markDefined). The checks run once per try, before the domain is changed.
 func (c creation) verifyDomain(ctx context.Context, domain hypervisor.Domain, state hypervisor.State) (err error) {
 	if c.verified {
 		return nil
@@ -182,8 +183,8 @@ func (c creation) create(ctx context.Context) (err error) {
 	})
 }
 
-// start starts the domain, but does not report success. The domain's event wakes the try, and the next call of Present
-// sees that the domain is running.
+// start starts the domain, but does not end the try. libvirt's event for the start causes another call of Present,
+// which sees that the domain is running and reports success.
 func (c creation) start(ctx context.Context, domain hypervisor.Domain) error {
 	release, err := c.reserveMemory(ctx, domain.MemoryMiB)
 	if err != nil {
@@ -192,7 +193,8 @@ func (c creation) start(ctx context.Context, domain hypervisor.Domain) error {
 	defer release()
 	err = c.task.Change("state", hypervisor.Running, func() error { return c.conn.Start(ctx, c.name) })
 	if refusal, ok := errors.AsType[*hypervisor.Refusal](err); ok {
-		// The refusal is harmless if the domain is not stopped: an earlier worker may have started it before dying.
+		// libvirt refuses to start a domain that is not stopped. That refusal is harmless, because an earlier worker may have
+		// started the domain and then died.
 		var state hypervisor.State
 		state, err = c.conn.State(ctx, c.name)
 		if err == nil && state == hypervisor.Stopped {

@@ -42,7 +42,8 @@ const (
 // Config configures a Provisioner.
 type Config struct {
 	Hypervisors hypervisors.Config
-	// SingleHost allows VMs with different parents even though Hypervisors.OneDaemon is true.
+	// SingleHost allows a plan to name several hypervisors even if they all lead to the same libvirtd
+	// (Hypervisors.OneDaemon).
 	SingleHost bool
 	// Pool is the storage pool for images and disks.
 	Pool string
@@ -58,7 +59,7 @@ type Provisioner struct {
 	worker      *worker.Worker
 	connections *hypervisors.Manager
 	images      *image.Fetcher
-	// starting maps the result of daemonKey to a *startingVMs.
+	// starting tracks the VMs that are being started on each libvirtd. It maps a daemonKey to a *startingVMs.
 	starting sync.Map
 }
 
@@ -70,8 +71,8 @@ func New(w *worker.Worker, cfg Config) *Provisioner {
 	}
 }
 
-// Register adds the actions, the background work and the doctor's check to the worker. present serves vm.present,
-// and is either p.Present or a wrapper around it.
+// Register adds the vm.* actions, the background goroutines and the check for `muster doctor` to the worker. The
+// argument present handles vm.present, and is either p.Present or a wrapper around p.Present.
 func (p *Provisioner) Register(present worker.Func[spec.PresentParams]) {
 	w := p.worker
 	w.Doctor(func(ctx context.Context) (string, error) { return p.connections.Diagnose(ctx, p.Pool) })

@@ -17,21 +17,22 @@ import (
 	"github.com/muster-fleet/muster/services/kvm-provisioner/spec"
 )
 
-// stage caches what the tries of one stage share. The worker may evict it at any time, and it is then rebuilt from the
-// plan.
+// stage caches the data that all tries of one stage share. The worker may drop this cache at any time, and the next try
+// then rebuilds the cache from the plan.
 type stage struct {
 	// parents are the sorted names of the hypervisors that any stage of the plan uses through this backend.
 	parents []string
 	// memoryMiB holds the memory of each of the stage's VMs, by daemonKey and then by VM name.
 	memoryMiB map[string]map[string]uint
-	// domains finds a VM on hypervisors other than its parent.
+	// domains is used to detect that a VM already exists on a hypervisor other than the planned one.
 	domains *hypervisors.DomainIndex
 
 	// parentChecked is true once checkOneParent has passed.
 	parentChecked atomic.Bool
 	// refreshes maps a daemonKey to the *sync.Once that refreshes that daemon's pool.
 	refreshes sync.Map
-	// builds maps the URL of an image without a checksum to the build that was fetched for the stage's first VM.
+	// builds maps an image's URL to the content hash of the file that was fetched for the stage's first VM. It is used
+	// only for images without a checksum.
 	builds sync.Map
 }
 
@@ -59,8 +60,8 @@ func (p *Provisioner) stage(ctx context.Context, t *worker.Task) (*stage, error)
 }
 
 // refreshPool makes libvirt rescan the pool once per stage, to find the volumes that another hypervisor has created.
-// The refresh fails if the pool is busy. Ignoring that error is safe, because libvirt never overwrites an unlisted
-// file.
+// The rescan fails if the pool is busy. Ignoring that error is safe, because libvirt refuses to create a volume over an
+// existing file, even a file that it has not scanned.
 func (v vm) refreshPool(ctx context.Context) error {
 	s, err := v.stage(ctx, v.task)
 	if err != nil {
@@ -71,7 +72,8 @@ func (v vm) refreshPool(ctx context.Context) error {
 	return nil
 }
 
-// daemonKey returns a key that is equal for two parents if their VMs go to the same libvirtd.
+// daemonKey identifies the libvirtd that a hypervisor's name leads to. Two names get the same key if their VMs go to
+// the same libvirtd.
 func (p *Provisioner) daemonKey(parent string) string {
 	if p.Hypervisors.OneDaemon {
 		return ""
@@ -79,7 +81,8 @@ func (p *Provisioner) daemonKey(parent string) string {
 	return parent
 }
 
-// hypervisorsOf returns, by name, the parents of the targets in all the vm.* stages that use the backend via.
+// hypervisorsOf returns the hypervisors that a plan uses, by name. They are the parents of the targets of its vm.*
+// stages. Only the stages whose backend is named via count.
 func hypervisorsOf(fullPlan *plan.Plan, via string) map[string]hypervisor.Host {
 	hosts := map[string]hypervisor.Host{}
 	actions := []string{spec.Present.Name, spec.Wait.Name, spec.Absent.Name}

@@ -19,7 +19,8 @@ const (
 	seedVolume    = "cloud-init"
 	consoleVolume = "console.log"
 	definedMarker = "defined"
-	// unfinishedMarker is followed by a hash of the hypervisor's name.
+	// unfinishedMarker starts the suffix of the "unfinished" marker (see markers.go). The suffix ends with a hash of the
+	// hypervisor's name.
 	unfinishedMarker = "unfinished-"
 )
 
@@ -29,7 +30,7 @@ var volumeSuffix = regexp.MustCompile(`^([\w-]+\.(qcow2|raw|iso)|console\.log(\.
 
 func (v vm) volumeName(suffix string) string { return "muster." + v.name + "." + suffix }
 
-// ownVolumes returns the VM's volumes, sorted by name. The markers are not included.
+// ownVolumes returns the VM's volumes, sorted by name. It leaves out the empty marker volumes (see markers.go).
 func (v vm) ownVolumes(ctx context.Context) ([]hypervisor.Volume, error) {
 	volumes, err := v.conn.Volumes(ctx, v.Pool, v.volumeName(""))
 	slices.SortFunc(volumes, func(a, b hypervisor.Volume) int { return strings.Compare(a.Name, b.Name) })

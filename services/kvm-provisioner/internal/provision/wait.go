@@ -11,7 +11,8 @@ import (
 
 const absent hypervisor.State = "absent"
 
-// Wait is the worker.Func of vm.wait. An event only wakes the try. The state is always read from the hypervisor.
+// Wait implements the action vm.wait. It always reads the VM's state from the hypervisor. A libvirt event only causes
+// Wait to be called again sooner.
 func (p *Provisioner) Wait(ctx context.Context, t *worker.Task, params spec.WaitParams) error {
 	return p.withVM(ctx, t, func(v vm) error {
 		state, err := v.conn.State(ctx, v.name)

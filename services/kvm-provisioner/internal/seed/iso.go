@@ -18,8 +18,8 @@ const (
 	rootBlock        = 20 // the root directory; each nested directory takes the next block
 )
 
-// minSize is the smallest disk that iso writes. BusyBox finds no label on a smaller disk, because it also probes the
-// offsets at which other file systems keep their labels.
+// minSize is the size of the smallest disk that iso writes. BusyBox fails to find the label of a smaller disk, because
+// it also tries to read the offsets at which other file systems keep their labels.
 const minSize = 128 << 10
 
 const (
@@ -30,8 +30,8 @@ const (
 type file struct{ name, content string }
 
 // iso builds an ISO 9660 image that holds a few files in one directory. dirs is the path of that directory, and files
-// must be sorted by name. The image is built in memory. The available libraries use a temporary directory, where a
-// killed worker would leave the VM's secrets behind.
+// must be sorted by name. iso works entirely in memory. Existing ISO libraries are not used because they write to a
+// temporary directory, where a killed worker would leave the VM's secrets behind.
 func iso(label string, dirs []string, files []file) []byte {
 	image := make([]byte, (rootBlock+len(dirs)+1)*blockSize)
 	var entries []byte

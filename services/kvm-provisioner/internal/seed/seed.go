@@ -93,8 +93,8 @@ func (d *directory) add(name, header string, content any) {
 // render returns the text of a file. A map is written as JSON after the header. JSON is valid YAML, and quotes strings
 // such as "no" and "0644" that YAML would read as other types.
 //
-// A string is kept as it is, except that a byte order mark is removed and CRLF becomes LF. Those would hide the first
-// line from cloud-init, or break a script.
+// A string is written unchanged, except that a byte order mark is removed and CRLF becomes LF. Either of these could
+// stop cloud-init from recognising the first line, or break a script.
 func (d *directory) render(header string, content any) string {
 	if text, ok := content.(string); ok {
 		return strings.ReplaceAll(textfile.Decode(text), "\r\n", "\n")

@@ -9,8 +9,8 @@ import (
 )
 
 // linkToFreeAddress creates a static link for which the plan gives no address. MAAS would pick the lowest free address,
-// but the plan may have given that address to a target that is not configured yet. So if the plan assigns any address
-// in the subnet, muster picks the address instead of MAAS.
+// but the plan may reserve that address for a target that is not configured yet. So if the plan assigns any address in
+// the subnet, muster itself picks an address that the plan does not use.
 func (l *look) linkToFreeAddress(ctx context.Context, nic int, r maas.LinkRequest) error {
 	select {
 	case l.addressLock <- struct{}{}:
@@ -29,7 +29,7 @@ func (l *look) linkToFreeAddress(ctx context.Context, nic int, r maas.LinkReques
 			return err
 		}
 		if !address.IsValid() {
-			return l.fail(reasonRefused, "the subnet %s has no address left: each is in use, or the plan gives it to a target; "+
+			return l.fail(reasonRefused, "the subnet %s has no address left: all are in use or reserved by the plan; "+
 				"free an address in MAAS, or use another subnet", r.Subnet)
 		}
 		r.Address = address.String()

@@ -11,7 +11,8 @@ import (
 	"github.com/muster-fleet/muster/services/maas-watcher/spec"
 )
 
-// setting is a write that a machine still needs. key and value describe the write in the report.
+// setting is a request to MAAS that is still needed to make a machine match the plan. key and value describe the change
+// in the run's report.
 type setting struct {
 	key, value string
 	send       func(context.Context) error
@@ -35,7 +36,7 @@ func (h *Handlers) Configure(ctx context.Context, t *worker.Task, p spec.Configu
 		clear(l.accepted)
 	}
 	switch {
-	case t.Check && uncommissioned: // under --check, the earlier stages did not really make the machine Ready
+	case t.Check && uncommissioned: // --check changes nothing, so the earlier stages did not make the machine Ready
 		return l.write(ctx, change{key: "configure", value: "once Ready; it is " + l.status()})
 	case !l.exists:
 		return l.notFound()
@@ -66,7 +67,8 @@ func (h *Handlers) Configure(ctx context.Context, t *worker.Task, p spec.Configu
 		}
 	}
 	next := missing[0]
-	// If MAAS accepted a write that is still missing, pick that write. The try then fails before it changes anything else.
+	// A setting may still be missing although MAAS accepted its write. Pick such a setting first: l.write refuses to send
+	// a write twice, so the try fails before it changes anything else.
 	if i := slices.IndexFunc(missing, func(s setting) bool { return l.accepted[s.key] }); i >= 0 {
 		next = missing[i]
 	}
@@ -100,8 +102,8 @@ func joinKeys(settings []setting) string {
 	return strings.Join(all, ", ")
 }
 
-// joinLabelled appends each label and its value to start, and skips a pair whose value is empty. For example, ("lvm", "
-// on ", "sda", ", size ", "") gives "lvm on sda".
+// joinLabelled appends each label and its value to start, and skips a pair whose value is empty.
+// For example, joinLabelled("lvm", " on ", "sda", ", size ", "") returns "lvm on sda".
 func joinLabelled(start string, labelsAndValues ...string) string {
 	for pair := range slices.Chunk(labelsAndValues, 2) {
 		if pair[1] != "" {

@@ -20,7 +20,7 @@ func (h *Handlers) Deploy(ctx context.Context, t *worker.Task, p spec.DeployPara
 		return err
 	}
 	if status := l.machine.Status; t.Check && (!l.exists || status == maas.New || status == maas.FailedCommissioning) {
-		// Under --check, the earlier stages did not really make the machine Ready.
+		// --check changes nothing, so the earlier stages did not make the machine Ready.
 		return l.write(ctx, change{key: "deploy", value: "once Ready; it is " + l.status()})
 	}
 	if !l.exists {

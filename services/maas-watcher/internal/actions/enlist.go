@@ -75,10 +75,11 @@ func (l *look) createOrAdopt(ctx context.Context, want maas.Description, p spec.
 		return l.fail(api.ReasonMismatch, "the MAC address belongs to %s, which is %s; "+
 			"correct the plan, or rename that machine in MAAS", holder.FQDN, holder.Status)
 	case holder.Status != maas.New:
-		return worker.Waiting("enlisting itself as %s, and still %s", holder.FQDN, holder.Status)
+		return worker.Waiting("the machine is enlisting itself as %s, and is still %s", holder.FQDN, holder.Status)
 	}
 	return l.writeWithName(ctx, "adopt", "was "+holder.FQDN, want, func(d maas.Description) error {
-		// write has checked that the target's name is still free. Check that the machine to adopt is unchanged too.
+		// l.write has just checked that no machine has the target's name. Also check that the machine to adopt has not
+		// changed since it was read.
 		now, err := l.client.MachinesNamed(ctx, holder.Hostname)
 		if err != nil {
 			return err

@@ -11,9 +11,9 @@ import (
 	"github.com/muster-fleet/muster/services/maas-watcher/spec"
 )
 
-// noteErasing is the key of a note that is stored before MAAS is asked to erase the disks. The value is the start time
-// of the first try. `muster retry` resets that time, so the old note no longer matches and the disks can be erased
-// again.
+// noteErasing is a key for Task.Remember, which stores a value that survives restarts. The value records that MAAS was
+// asked to erase the disks, and is stored just before that request. It is the start time of the first try. `muster
+// retry` resets that time, so the stored value no longer matches and the disks can be erased again.
 const noteErasing = "erasing"
 
 func (l *look) firstTryStart() string { return strconv.FormatInt(l.task.Started.UnixMilli(), 10) }
@@ -43,7 +43,8 @@ func (l *look) eraseRequest(ctx context.Context, p spec.ReleaseParams) (send fun
 	case !forced:
 		return func() error { return l.client.Erase(ctx, id, how) }, nil
 	case how == defaults:
-		// MAAS erases on every release anyway. If the request also asked for an erasure, MAAS would log only a release.
+		// MAAS erases on every release anyway, so send a plain release. If the request also asked for an erasure, MAAS's
+		// event log would show only the release, and muster could not confirm the erasure.
 		return func() error { return l.client.Release(ctx, id) }, nil
 	}
 	return nil, l.fail(reasonRefused, "MAAS is set to erase on every release, so it would ignore the plan's erase method "+
@@ -61,7 +62,7 @@ func (l *look) ensureErased(ctx context.Context, p spec.ReleaseParams) error {
 	case erased(events):
 		return l.succeed("Ready, with its disks erased")
 	case l.started || l.task.Remembered(noteErasing) == l.firstTryStart():
-		return l.fail(api.ReasonOutcomeUnknown, "released, but MAAS's log shows no erasure of its disks; "+
+		return l.fail(api.ReasonOutcomeUnknown, "the machine was released, but MAAS's log shows no erasure of its disks; "+
 			"run `muster retry` to erase them again")
 	}
 	// Run the checks that could refuse the erasure now, so that a refusal does not leave the machine allocated.

@@ -31,7 +31,7 @@ func (l *look) failStuck(ctx context.Context, goal string) error {
 		return l.fail(failure.reason, "%s", l.describe(ctx))
 	}
 	if (m.Status == maas.New || m.Status == maas.Allocated) && strings.Contains(m.StatusMessage, "BMC") {
-		return l.fail(reasonBMC, "back to %s", l.describe(ctx))
+		return l.fail(reasonBMC, "the machine went back to %s", l.describe(ctx))
 	}
 	var advice string
 	switch m.Status {
@@ -46,10 +46,11 @@ func (l *look) failStuck(ctx context.Context, goal string) error {
 			advice = "; MAAS says: " + reason
 		}
 	}
-	return l.fail(reasonWrongStatus, "%s, which does not lead to %s%s", m.Status, goal, advice)
+	return l.fail(reasonWrongStatus, "the machine is %s, which does not lead to %s%s", m.Status, goal, advice)
 }
 
-// describe is explain for a caller that can do without the script results. It only logs an error in reading them.
+// describe returns the machine's status and the cause of a failure, as explain does. If the script results cannot be
+// read, describe logs the error and returns the text without them.
 func (l *look) describe(ctx context.Context) string {
 	text, err := l.explain(ctx)
 	if err != nil {

@@ -8,12 +8,14 @@ import (
 	"github.com/muster-fleet/muster/internal/backend/maas"
 )
 
-// maxIgnoredSkew is the largest difference between MAAS's clock and ours that is treated as none. MAAS's Date header
-// has only whole seconds.
+// maxIgnoredSkew is how far MAAS's clock may differ from ours before we correct for the difference. A small difference
+// cannot be measured, because MAAS's Date header has only whole seconds.
 const maxIgnoredSkew = 2 * time.Second
 
-// recoverStarted brings l.started up to date after a takeover or a failed write. It checks MAAS's event log for whether
-// the machine entered one of the statuses during this try. It may replace l.machine with a newer record.
+// recoverStarted finds out whether this try has already started its operation, such as a deployment, and sets
+// l.started. That is in doubt after a failed write, or after this process took the try over from another. The operation
+// has started if MAAS's event log shows that the machine entered one of the statuses during this try. recoverStarted
+// may replace l.machine with a newer record.
 //
 // A write that got no response can take effect at any moment. So recoverStarted trusts the log only if the machine's
 // record is the same before and after reading the log.
@@ -48,8 +50,8 @@ func (l *look) enteredDuringTry(ctx context.Context, statuses ...maas.Status) (m
 		return 0, false, err
 	}
 	opened := l.worker.Clock().Now().Add(-l.task.Since(l.task.Opened))
-	// MAAS read its clock at some point between our request and its response. Only a time outside that interval counts
-	// as clock skew, so a slow response is not mistaken for skew.
+	// MAAS read its clock at some point between our request and its response. So count as clock skew only the amount by
+	// which MAAS's time lies outside that interval. A slow response is then not mistaken for skew.
 	skew := max(maasNow.Sub(l.worker.Clock().Now()), 0) + min(maasNow.Sub(asked), 0)
 	if !maasNow.IsZero() && skew.Abs() > maxIgnoredSkew {
 		opened = opened.Add(skew)
@@ -57,9 +59,8 @@ func (l *look) enteredDuringTry(ctx context.Context, statuses ...maas.Status) (m
 	opened = opened.Truncate(time.Second)
 	for _, e := range events {
 		if status, changed := e.NewStatus(); changed && slices.Contains(statuses, status) && !e.Time().Before(opened) {
-			// Event times have whole seconds. An operation that started and ended in the second in which this try was
-			// opened may belong to the previous try. That happens with a dead BMC, which makes an operation fail at
-			// once.
+			// Event times have only whole seconds. If an operation started and ended within the second in which this try began,
+			// the previous try may have started it. An operation can end that quickly if the BMC is dead.
 			fromPreviousTry := status.Busy() && !l.machine.Status.Busy() && !events[0].Time().After(opened)
 			return status, !fromPreviousTry, nil
 		}

@@ -53,22 +53,24 @@ func New(client *maas.Client, tracker *machines.Tracker, w *worker.Worker) *Hand
 	}
 }
 
-// memory is the state that a try keeps between looks. It is lost when another process takes the try over.
+// memory is the state that a try keeps between calls of its action. It is lost when another process takes the try over.
 type memory struct {
-	// looked is set after the try's first look.
+	// looked is set once the action has read the machine's record for the first time in this try.
 	looked bool
 	// sawNotDeployed is set once the try has seen the machine in a status other than Deployed.
 	sawNotDeployed bool
-	// cacheUsable is set if the tracker's record was read after the try began, and after the try's last write.
+	// cacheUsable is set if the tracker's cached record is recent enough to use. That is the case if the record was read
+	// after the try began, and after the try's last write.
 	cacheUsable bool
 	// started is set once the try has started its operation: commissioning, an installation or, for maas.release, the
 	// release. A try starts its operation at most once.
 	started bool
-	// mustCheckLog is set if the operation may have started although started is false. See recoverStarted.
+	// mustCheckLog is set if started is false but may be wrong, for example after a write that got no response.
+	// recoverStarted then checks MAAS's event log.
 	mustCheckLog bool
 	// verifiedFQDN is the full name of the machine that checkIdentity has matched to the target.
 	verifiedFQDN string
-	// accepted holds the keys of the writes that MAAS has accepted.
+	// accepted holds the change.key of each write that MAAS has accepted.
 	accepted map[string]bool
 	// unconfirmed is a write that may or may not have taken effect, because MAAS gave no clear response.
 	unconfirmed *change
@@ -86,11 +88,12 @@ type look struct {
 	index   *planIndex
 	machine maas.Machine
 	exists  bool
-	// inherited is set if the try was taken over, so that another process may have worked on it.
+	// inherited is set if this process took the try over from another process, which may already have sent writes.
 	inherited bool
 }
 
-// newLook reads the target's machine, and checks that the machine is the one that the plan means.
+// newLook prepares one call of an action. It reads the target's machine, and checks that this is the machine that the
+// plan refers to.
 func (h *Handlers) newLook(ctx context.Context, t *worker.Task) (l *look, err error) {
 	l = &look{Handlers: h, memory: worker.Memory[memory](t), task: t, inherited: !t.Check && t.Inherited}
 	if l.index, err = indexPlan(ctx, t); err != nil {
@@ -138,8 +141,9 @@ func (l *look) ignore() error {
 	return worker.Ignore(api.ReasonAlreadyDeployed, "%s is already Deployed", l.machine.FQDN)
 }
 
-// keepWaiting reports that the machine has not reached its goal yet. If this try started the operation, it returns
-// Working, so that a run that is stopping waits for the operation to end.
+// keepWaiting reports that the machine has not reached its goal yet. If this try started the machine's current
+// operation, keepWaiting returns worker.Working instead of worker.Waiting. A run that is being stopped then waits for
+// the operation to end.
 func (l *look) keepWaiting() error {
 	if l.started {
 		return worker.Working("still %s", l.machine.Status)

@@ -12,14 +12,15 @@ import (
 	"github.com/muster-fleet/muster/services/maas-watcher/internal/machines"
 )
 
-// checkIdentity fails the try if the machine with the target's short name is not the machine that the target means. It
-// also fails the try if another target in the plan means the same machine.
+// checkIdentity guards against acting on the wrong machine, because machines are looked up by short name only. It fails
+// the try if the target's full name does not match the machine that was found. It also fails the try if another target
+// in the plan refers to the same machine.
 func (l *look) checkIdentity(ctx context.Context) error {
 	target, m := l.task.Target, l.machine
 	sameShortName := l.index.byHostname[hostnameKey(target)]
 	switch {
 	case !l.exists && len(sameShortName) > 1:
-		return l.fail(api.ReasonMismatch, "the plan has %s, but MAAS can have only one machine named %s; "+
+		return l.fail(api.ReasonMismatch, "the plan has the targets %s, but MAAS can have only one machine named %s; "+
 			"give the targets different short names",
 			strings.Join(sameShortName, " and "), machines.Hostname(target))
 	case !l.exists || l.verifiedFQDN == m.FQDN:
@@ -63,9 +64,9 @@ func (l *look) checkMACsUnique(macs []string) error {
 // fallbackName returns the name under which to enlist the target if MAAS does not have the target's domain. The name is
 // in MAAS's built-in domain.
 //
-// The fallback is only for a site that keeps no domains in MAAS, so that the built-in domain is still the default. At
-// any other site, the machine would end up with the full name of a different host. There, a missing domain fails the
-// try.
+// The fallback is only for a site that does not manage its domains in MAAS. Such a site is recognised by the built-in
+// domain still being MAAS's default. At any other site a missing domain fails the try, because the fallback would give
+// the machine the full name of a different host.
 func (l *look) fallbackName(ctx context.Context) (string, error) {
 	target := l.task.Target
 	short, domain, isFull := strings.Cut(target, ".")

@@ -127,7 +127,7 @@ func (p port) link() ([]setting, error) {
 }
 
 // canKeepAddress reports whether the link's current address satisfies the plan. If the plan gives this link no address,
-// any address is fine, except that a static link must not have an address that the plan gives to another link.
+// almost any address will do. The exception is a static link whose address the plan gives to another link.
 func (p port) canKeepAddress(address string) bool {
 	if p.want.IP != "" {
 		return address == p.want.IP

@@ -24,9 +24,12 @@ func (l *look) overrideTesting(ctx context.Context) error {
 	})
 }
 
-// notePermanentVM is the key of a note that holds the system ID of a VM that is safe to release. If MAAS created a VM
-// for a single allocation, it deletes the VM on release. Nothing in the record marks such a VM, but it is never Ready.
-// So the note is stored when a try sees a VM in status Ready.
+// notePermanentVM is a key for Task.Remember, which stores a value that survives restarts. The value is the system ID
+// of a VM that is safe to release.
+//
+// Releasing is not always safe: if MAAS created a VM for a single allocation, MAAS deletes the VM on release. The
+// machine's record does not identify such a VM, but such a VM is never Ready. So a VM counts as safe once a try has
+// seen it in status Ready.
 const notePermanentVM = "permanent_vm"
 
 // releaseFailed releases a machine whose installation failed, so that the machine can be installed again.
@@ -73,8 +76,9 @@ func (l *look) install(ctx context.Context, image maas.Image) error {
 	})
 }
 
-// mayRelease reports whether this try may release the machine as a remedy. The try must be a retry that has not
-// released or installed yet, and the machine's last installation or release must have failed.
+// mayRelease reports whether this try may release the machine to recover from a failure. The machine's last
+// installation or release must have failed. The try must be a retry, and must not have sent a release or started an
+// installation yet.
 func (l *look) mayRelease() bool {
 	status := l.machine.Status
 	return l.task.Retry && !l.started && !l.accepted[operations[maas.Releasing]] &&

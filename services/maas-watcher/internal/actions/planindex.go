@@ -12,8 +12,8 @@ import (
 	"github.com/muster-fleet/muster/services/maas-watcher/spec"
 )
 
-// planIndex summarises what the whole plan asks of this MAAS, so that the work on one target can avoid conflicts with
-// other targets. It includes the targets that a stage ignores or that --limit leaves out, because their machines and
+// planIndex summarises what the whole plan asks of this MAAS, so that an action on one target can avoid conflicts with
+// other targets. It also covers the targets that a stage ignores or that --limit leaves out, because their machines and
 // addresses must be left alone.
 type planIndex struct {
 	// byHostname lists the targets of all MAAS stages, by lower-case short name.
@@ -49,7 +49,8 @@ func indexPlan(ctx context.Context, t *worker.Task) (*planIndex, error) {
 	})
 }
 
-// markEarlier adds to earlier every stage that the given stage comes after, directly or indirectly.
+// markEarlier finds every stage that must run before the given stage, directly or indirectly, and adds its index to the
+// set earlier.
 func markEarlier(p *plan.Plan, stage int, earlier map[int]bool) {
 	for _, before := range p.Stages[stage].After {
 		if !earlier[before] {

@@ -19,7 +19,8 @@ var (
 // correction holds the fields in which a machine differs from the plan, with the plan's values.
 type correction struct {
 	maas.Description
-	// keepsAccount is set if the plan's BMC account was left out, to keep the account that commissioning created.
+	// keepsAccount is set if the correction omits the plan's BMC account, so that the machine keeps the account that
+	// commissioning created.
 	keepsAccount bool
 }
 
@@ -34,8 +35,8 @@ func (c correction) names() (names []string) {
 	return append(names, slices.Sorted(maps.Keys(c.Power))...)
 }
 
-// correctionTo compares the machine with want. It keeps a BMC account that commissioning created, unless forceAccount
-// is set.
+// correctionTo returns the settings that must change for the machine to match want. A BMC account that commissioning
+// created is not changed, unless forceAccount is set.
 func (l *look) correctionTo(ctx context.Context, want maas.Description, forceAccount bool) (c correction, err error) {
 	m := l.machine
 	if want.Architecture != m.Architecture {

@@ -46,7 +46,7 @@ func (h *Handlers) Release(ctx context.Context, t *worker.Task, p spec.ReleasePa
 	case m.Status.LeadsTo(maas.Ready) || !m.Status.Known():
 		return l.keepWaiting()
 	case l.started:
-		return l.fail(reasonRelease, "released, and now %s", l.describe(ctx))
+		return l.fail(reasonRelease, "the machine was released, but is now %s", l.describe(ctx))
 	}
 	return l.failStuck(ctx, "Ready")
 }
@@ -70,12 +70,13 @@ func (l *look) startRelease(ctx context.Context, p spec.ReleaseParams) error {
 	return l.sendRelease(ctx, "was ", func() error { return l.client.Release(ctx, m.SystemID) }, true)
 }
 
-// noteInstallation is the key of a note that identifies the installation which the first try meant to release. The
-// value is the ID of the event that started the installation, or "0" if there is no such event.
+// noteInstallation is a key for Task.Remember, which stores a value that survives restarts. The value identifies the
+// installation that the first try set out to release. It is the ID of the MAAS event that started the installation, or
+// "0" if there is no such event.
 const noteInstallation = "installation"
 
 // checkNotReinstalled fails the try if the machine was installed again after the first try, so that a retry does not
-// destroy the new installation. Otherwise it stores noteInstallation for later tries.
+// destroy the new installation. Otherwise it records the current installation, for later tries to compare with.
 func (l *look) checkNotReinstalled(ctx context.Context, newestFirst []maas.Event) error {
 	latest := "0"
 	for _, e := range newestFirst {
@@ -84,7 +85,8 @@ func (l *look) checkNotReinstalled(ctx context.Context, newestFirst []maas.Event
 			break
 		}
 	}
-	// "0" is no sign of a new installation: MAAS returns only the latest events, and the noted event may be older.
+	// If the events show no installation (latest is "0"), the machine was not reinstalled. The recorded event may just be
+	// too old to be listed, because MAAS returns only the latest events.
 	if noted := l.task.Remembered(noteInstallation); noted != "" && latest != "0" && latest != noted {
 		return l.fail(api.ReasonMismatch, "the machine is %s, and was reinstalled after this stage first tried to release it; "+
 			"start a new run to release the new installation too", l.machine.Status)

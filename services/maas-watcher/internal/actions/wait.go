@@ -12,7 +12,7 @@ import (
 )
 
 // Wait serves maas.wait. The first try changes nothing, and fails as soon as the machine cannot reach a wanted status
-// by itself. Each retry applies one remedy to this machine, such as commissioning it again.
+// by itself. Each retry takes one step to recover the machine, such as commissioning it again.
 func (h *Handlers) Wait(ctx context.Context, t *worker.Task, p spec.WaitParams) error {
 	l, err := h.newLook(ctx, t)
 	if err != nil {
@@ -85,11 +85,12 @@ func (l *look) remedy(ctx context.Context, goals []maas.Status, p spec.WaitParam
 		case status == maas.New || status == maas.FailedCommissioning:
 			return l.commission(ctx, p.SkipBMCConfig || l.index.skipsBMC[l.task.Target])
 		case status == maas.FailedTesting && p.OverrideFailedTesting && l.machine.OS == "":
-			// If the machine had an OS, the override would make it Deployed instead of Ready.
+			// Overriding the failed tests is safe only for a machine without an OS. A machine with an OS would become Deployed
+			// instead of Ready.
 			return l.overrideTesting(ctx)
 		case l.mayRelease():
 			return l.releaseFailed(ctx)
-		case status == maas.Allocated: // waiting for Ready never allocates, so someone else holds the machine
+		case status == maas.Allocated: // a wait for Ready never allocates a machine, so someone else did
 			if err := l.checkAvailable(ctx); err != nil {
 				return err
 			}
@@ -99,7 +100,9 @@ func (l *look) remedy(ctx context.Context, goals []maas.Status, p spec.WaitParam
 	case slices.Contains(goals, maas.Deployed):
 		switch {
 		case !l.mayRelease() && status != maas.Ready && status != maas.Allocated: // there is no remedy
-		case p.DistroSeries == "": // MAAS does not return user data, so we cannot repeat the last installation
+		case p.DistroSeries == "":
+			// Without distro_series, do not install. Repeating the last installation is not possible, because MAAS does not
+			// return its user data.
 			return l.fail(cmp.Or(failures[status].reason, reasonWrongStatus),
 				"%s; a retry installs only if the stage sets distro_series; also set user_data if the machine needs it",
 				l.describe(ctx))

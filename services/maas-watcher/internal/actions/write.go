@@ -15,16 +15,16 @@ import (
 const (
 	// maxConcurrentWrites is low because concurrent writes cause database conflicts in MAAS.
 	maxConcurrentWrites = 4
-	// writeSlotTimeout is how long a write counts towards maxConcurrentWrites. MAAS 3.5 and later respond to some
-	// writes only after the BMC has responded, which can take minutes.
+	// writeSlotTimeout is the longest that one write counts towards maxConcurrentWrites. After that, another write may
+	// start. MAAS 3.5 and later respond to some writes only after the BMC has responded, which can take minutes.
 	writeSlotTimeout = 10 * time.Second
-	// maxServerErrors limits the attempts at a write that meets a database conflict or an exception in MAAS. Either can
-	// be permanent.
+	// maxServerErrors limits the attempts at a write that fails with a database conflict or an exception in MAAS. A limit
+	// is needed because either error can be permanent.
 	maxServerErrors = 3
 )
 
-// operations gives the report's name for each long-running operation, by the status that the operation puts a machine
-// in.
+// operations names MAAS's long-running operations for the run's report. The key is the status that a machine has during
+// the operation.
 var operations = map[maas.Status]string{
 	maas.Commissioning: "commission", maas.Deploying: "deploy", maas.Releasing: "release", maas.DiskErasing: "release",
 }
@@ -33,18 +33,19 @@ var operations = map[maas.Status]string{
 type change struct {
 	key, value string
 	send       func() error
-	// startsOperation marks the write that sets memory.started once MAAS accepts it.
+	// startsOperation is true for the write that starts the try's main operation, such as a deployment. memory.started is
+	// set once MAAS accepts that write.
 	startsOperation bool
 
-	before maas.Machine // the record on which the write was decided; set by look.write
+	before maas.Machine // the machine's record when the write was chosen; set by look.write
 }
 
-// write sends a change that was decided from l.machine. The action must return write's result. That result is never
-// nil, because the next look has to check what the write did. If a later look asks for the same write again, MAAS
-// accepted the write but dropped it, and the try fails.
+// write sends a change to MAAS. The caller chose the change based on l.machine, and must return write's result as the
+// action's result. That result is never nil, because the action must be called again to check the write's effect. If
+// the action then asks for the same write again, MAAS accepted the write without applying it, and the try fails.
 //
 // MAAS has no conditional writes, so it would release or change a machine that someone else has just deployed. To
-// narrow that race, write reads the record again after waiting for a slot, directly before it sends the change.
+// narrow that race, write reads the record again directly before sending, after any wait for other writes.
 func (l *look) write(ctx context.Context, c change) error {
 	if l.accepted[c.key] {
 		l.task.Record(c.key, l.withMAASName("accepted, but without effect"))
@@ -53,7 +54,7 @@ func (l *look) write(ctx context.Context, c change) error {
 	}
 	c.value = l.withMAASName(c.value)
 	if l.task.Check || l.task.Last() {
-		return l.task.Change(c.key, c.value, c.send) // in these cases Change sends nothing, and returns the reason
+		return l.task.Change(c.key, c.value, c.send) // under --check or past the deadline, Change sends nothing
 	}
 	if l.worker.Clock().Now().Before(l.retryAt) {
 		return worker.Waiting("%s, waiting to %s", l.status(), c.key)
@@ -145,9 +146,9 @@ func (l *look) unchangedFrom(m maas.Machine) bool {
 		now.Status == m.Status && now.Owner == m.Owner && now.Locked == m.Locked
 }
 
-// lookAgain asks for another look at once. It returns Working, so that a run that is stopping waits for that look: a
-// write of this try may have changed the machine. If err is set, lookAgain returns err, and the worker retries after a
-// delay.
+// lookAgain has the worker call the action again at once. It returns worker.Working, so that even a run that is being
+// stopped waits for that call. The call is needed because a write of this try may have changed the machine. If err is
+// set, lookAgain returns err instead, and the worker retries after a delay.
 func (l *look) lookAgain(err error) error {
 	if err != nil {
 		return err

@@ -10,9 +10,9 @@ import (
 	"github.com/muster-fleet/muster/internal/backend/maas"
 )
 
-// MAAS assigns an event's ID before its transaction commits, so an event can appear after events with higher IDs.
-// To catch such late events, every poll reads the previous poll's range of IDs again. In addition, every rewindInterval
-// a poll goes back over the events of the last rewindSpan.
+// MAAS assigns an event's ID before its transaction commits, so an event can appear after events with higher IDs. To
+// catch such late events, every poll reads the previous poll's range of IDs again. In addition, once per rewindInterval
+// a poll "rewinds": it reads all the events of the last rewindSpan again.
 const (
 	rewindInterval = 30 * time.Second
 	rewindSpan     = 2 * time.Minute
@@ -25,7 +25,7 @@ type eventFeed struct {
 
 	latestID    int64          // the highest event ID seen
 	previousID  int64          // latestID before the last poll
-	checkpoints []checkpoint   // one for each recent rewind, oldest first; empty until the first poll succeeds
+	checkpoints []checkpoint   // where a rewind can start, oldest first; empty until the first poll succeeds
 	handled     map[int64]bool // the IDs of the events handled since the oldest checkpoint
 }
 
@@ -89,7 +89,8 @@ func (f *eventFeed) start(ctx context.Context, now time.Time) error {
 	return nil
 }
 
-// addCheckpoint records the current position, and forgets the checkpoints and events that no rewind will need again.
+// addCheckpoint records the highest event ID seen so far. It also forgets the checkpoints and handled events that are
+// too old for any later poll to read again.
 func (f *eventFeed) addCheckpoint(now time.Time) {
 	f.checkpoints = append(f.checkpoints, checkpoint{now, f.latestID})
 	for now.Sub(f.checkpoints[1].at) >= rewindSpan {

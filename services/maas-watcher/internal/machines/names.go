@@ -17,7 +17,8 @@ func Hostname(target string) string {
 // Domains is the list of DNS domains that a MAAS has. It is nil until the domains have been read.
 type Domains []maas.Domain
 
-// LackDomainOf reports whether the target has a full name whose domain is known not to exist in MAAS.
+// LackDomainOf reports whether the target's name includes a DNS domain that MAAS does not have. It returns false if the
+// domains have not been read yet.
 func (d Domains) LackDomainOf(target string) bool {
 	_, name, isFull := strings.Cut(target, ".")
 	isTargetDomain := func(has maas.Domain) bool { return strings.EqualFold(has.Name, name) }
@@ -38,8 +39,9 @@ func IsOwnName(target string, m maas.Machine) bool {
 	return strings.EqualFold(target, m.Hostname) || strings.EqualFold(target, m.FQDN)
 }
 
-// Domains returns MAAS's domains, from a query that starts after this call. The domains may show for the first time
-// that the target's name matches a machine. The machine's status is then published under the target's name too.
+// Domains returns MAAS's DNS domains, from a query that starts after this call. Whether a target's name matches a
+// machine depends on the domains (see Domains.Matches). If the target now matches a machine, the machine's status is
+// published under the target's name too.
 func (t *Tracker) Domains(ctx context.Context, target string) (Domains, error) {
 	if _, err := t.domainReads.Ask(ctx); err != nil {
 		return nil, err

@@ -30,14 +30,14 @@ type Tracker struct {
 	intervals Intervals
 
 	// These batchers combine the reads of many callers into a few queries. Each query stores its result in the Tracker.
-	// urgentReads is separate so that the reads around a write do not queue behind the first reads of a whole stage.
-	// Such a wait would hold up other writes too.
+	// urgentReads serves the reads directly before and after a write. It is separate so that these reads do not queue
+	// behind the many reads at the start of a stage. A write that waited there would hold up other writes too.
 	normalReads, urgentReads, domainReads batch.Query[struct{}]
-	// listed is closed once all machines have been listed, or once that list has failed although MAAS is up.
+	// listed is closed after the first listing of all machines. It is also closed if that listing fails while MAAS is up.
 	listed chan struct{}
 
 	mu                 sync.Mutex
-	queries            uint64              // the number of queries started; each query is identified by this count
+	queries            uint64              // how many queries have started; also used to number each query
 	queriesAtLastPrune uint64              // the value of queries at the last pruneAbsent
 	entries            map[string]entry    // by host name
 	hostnames          map[string]string   // by system ID
@@ -79,7 +79,7 @@ func (t *Tracker) Read(ctx context.Context, target string) (m maas.Machine, exis
 	return t.readVia(ctx, t.normalReads, target)
 }
 
-// ReadUrgent is Read with a queue of its own. Use it directly before or after a write.
+// ReadUrgent is like Read, but does not queue behind calls of Read. Use it directly before or after a write.
 func (t *Tracker) ReadUrgent(ctx context.Context, target string) (m maas.Machine, exists bool, err error) {
 	return t.readVia(ctx, t.urgentReads, target)
 }
@@ -108,7 +108,8 @@ func (t *Tracker) readVia(ctx context.Context, q batch.Query[struct{}], target s
 }
 
 // ReadCached returns the cached record of a target that has been read before. If the record is old, ReadCached calls
-// Read instead. Records must expire because Watch quickly notices a change of status, but not a deletion or a rename.
+// Read instead. Records must expire because Watch is slow to notice a deletion or a rename. Watch notices only a change
+// of status quickly.
 func (t *Tracker) ReadCached(ctx context.Context, target string) (m maas.Machine, exists bool, err error) {
 	if e := t.entry(target); t.worker.Clock().Since(e.readAt) < cacheTTLIntervals*t.intervals.Reconcile {
 		return e.machine, e.exists, nil
@@ -135,8 +136,9 @@ func (t *Tracker) entry(target string) entry {
 	return t.entries[hostname]
 }
 
-// refresh calls fetch, and caches the machines that fetch returns. An expected host name that fetch does not return is
-// cached as absent. Queries are numbered as they start, so a slow query never overwrites the result of a later query.
+// refresh calls fetch, and caches the machines that fetch returns. If a host name in expected is not among them,
+// refresh caches that machine as absent. Queries are numbered as they start, so a slow query never overwrites the
+// result of a later query.
 func (t *Tracker) refresh(expected []string, fetch func() ([]maas.Machine, error)) error {
 	t.mu.Lock()
 	t.queries++
@@ -192,9 +194,9 @@ func (t *Tracker) store(hostname string, e entry) {
 	}
 }
 
-// pruneAbsent forgets the host names that MAAS does not have and that no try is waiting for. It keeps a name that went
-// missing since the previous call. Otherwise the late result of an older query could bring the machine back. The caller
-// holds t.mu.
+// pruneAbsent removes the cache entries of absent machines, unless a try is waiting for the machine. It also keeps an
+// entry that became absent since the previous call. An older query may still be running, and without the entry its
+// result would put the machine back in the cache. The caller holds t.mu.
 func (t *Tracker) pruneAbsent(awaited []string) {
 	key := func(name string) string { return strings.ToLower(Hostname(name)) }
 	kept := map[string]bool{}
@@ -233,7 +235,7 @@ func (t *Tracker) publish(m maas.Machine, fact api.Fact) {
 }
 
 // StatusDetail returns MAAS's status message for a machine. It returns "" if the message is just the name of a status,
-// because that is often an earlier status.
+// because such a message often names a status that the machine has already left.
 func StatusDetail(m maas.Machine) string {
 	if _, isStatus := maas.ParseStatus(m.StatusMessage); isStatus {
 		return ""

@@ -60,7 +60,7 @@ func (t *Tracker) Watch(ctx context.Context) error {
 	// Start the event feed before listing the machines, so that no change can fall between the two.
 	feed := &eventFeed{client: t.client, clock: t.worker.Clock()}
 	events := func(ctx context.Context) error { return feed.poll(ctx, t.readChanged) }
-	_ = panics.Catch(ctx, func() error { return events(ctx) }) // on failure, repeat retries and logs the error
+	_ = panics.Catch(ctx, func() error { return events(ctx) }) // if this fails, t.repeat retries and logs the error
 	running.Go(func() { t.repeat(ctx, "follow MAAS's events", t.intervals.Events, events) })
 	running.Go(func() { t.repeat(ctx, "check the machines that runs wait for", t.intervals.Reconcile, t.reconcile) })
 	t.repeat(ctx, "list the machines", t.intervals.List, t.list)
@@ -71,7 +71,8 @@ func (t *Tracker) readNamed(ctx context.Context, hostnames []string) error {
 	return t.refresh(hostnames, func() ([]maas.Machine, error) { return t.client.MachinesNamed(ctx, hostnames...) })
 }
 
-// readChanged reads the machines that have events. It skips an event that only reports the status in the cache.
+// readChanged reads the records of the machines that the events refer to. It skips an event that only reports the
+// status that is already cached.
 func (t *Tracker) readChanged(ctx context.Context, events []maas.Event) error {
 	changed := map[string]bool{}
 	t.mu.Lock()

@@ -74,7 +74,8 @@ func Attach(w *worker.Worker, client *salt.Client, options Options) {
 		w.Watch(run)
 	}
 
-	// Each try also has its own timer. The timer is longer than pollInterval, so pollTogether normally wakes the try first.
+	// fallbackInterval is the period of each try's own poll timer. It is longer than pollInterval, so pollTogether
+	// normally wakes the try before that timer fires.
 	const fallbackInterval = 2 * pollInterval
 	worker.Handle(w, spec.Registered, fallbackInterval, failIfForbidden(b.registered))
 	worker.Handle(w, spec.KeyAbsent, fallbackInterval, failIfForbidden(b.keyAbsent))

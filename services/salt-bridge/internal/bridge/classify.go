@@ -40,7 +40,8 @@ func (b *bridge) relayClassification(e salt.Event) {
 		maps.DeleteFunc(data, func(key string, _ any) bool { return strings.HasPrefix(key, "__") })
 		b.w.Announce(what, e.Minion, api.Classification{NodeData: data})
 	case data["name"] != nil && data["name"] != e.Minion:
-		// The minion meant to remove a different node, so removing the minion's own node would be wrong too.
+		// A minion may only remove its own node. Do not remove that node instead, because the minion asked to remove a
+		// different node.
 		drop("the event names another node, and a minion may only declassify itself")
 	default:
 		b.w.Announce(what, e.Minion, api.Classification{})

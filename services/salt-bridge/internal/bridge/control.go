@@ -29,8 +29,8 @@ type entry struct {
 	domain string
 }
 
-// listVMs returns the VMs that each hypervisor's pillar lists, including the VMs that other hypervisors provide. A
-// hypervisor that answers with an error appears in Answers.Errors instead.
+// listVMs returns the VMs that each hypervisor's pillar lists, including the VMs that are assigned to other
+// hypervisors. A hypervisor that answers with an error appears in Answers.Errors instead.
 //
 // Clusters and nodes contain secrets, for example in cloud_init, and everything that a minion returns is sent over
 // Salt's event bus. So listVMs walks the pillar key by key, and fetches only the engine, domain, name and provider
@@ -86,8 +86,8 @@ func (b *bridge) nodeMaps(ctx context.Context, roots []entry) ([]entry, error) {
 	return found, err
 }
 
-// children lists the entries of the parent maps, and fetches the given fields of each entry. It returns the fields'
-// values by hypervisor.
+// children lists the entries of each pillar map in parents, and fetches the named fields of each entry. It returns the
+// entries, and the fields' values by hypervisor.
 func (b *bridge) children(ctx context.Context, parents []entry, fields ...string) ([]entry, map[string]salt.Pillar, error) {
 	entries, err := b.listEntries(ctx, parents)
 	if err != nil || entries == nil {
@@ -113,8 +113,8 @@ func (b *bridge) children(ctx context.Context, parents []entry, fields ...string
 	return entries, pillars.Values, nil
 }
 
-// listEntries lists the entries of the parent maps. It makes one request per path, addressed to all hypervisors with
-// that path.
+// listEntries lists the entries of each pillar map in parents. It makes one request per pillar path, addressed to all
+// the hypervisors that have that path.
 func (b *bridge) listEntries(ctx context.Context, parents []entry) ([]entry, error) {
 	hypervisorsByPath := map[string][]string{}
 	for _, parent := range parents {

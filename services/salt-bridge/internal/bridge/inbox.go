@@ -6,9 +6,9 @@ import (
 	"github.com/muster-fleet/muster/internal/backend/salt"
 )
 
-// inbox passes job results from the event stream to the tries that wait for them. It has only one slot per minion, so
-// abandoned tries cannot make it grow. If a result arrives while the slot is not reserved for its job, the try reads
-// the result from the master's job cache instead.
+// inbox passes job results from the event stream to the tries that wait for them. Each minion has one slot, which a try
+// reserves for its job. So abandoned tries cannot make the inbox grow. A result whose job has not reserved the slot is
+// dropped, and the try reads that result from the master's job cache instead.
 type inbox struct {
 	mu    sync.Mutex
 	slots map[string]slot
@@ -46,8 +46,8 @@ func (in *inbox) reserve(minion, jid string) {
 	in.slots[minion] = slot{jid: jid}
 }
 
-// deliver stores the result from a JobReturned event if the minion's slot is reserved for that job, and reports whether
-// it was.
+// deliver stores the result from a JobReturned event, but only if the minion's slot is reserved for that job. It
+// reports whether it stored the result.
 func (in *inbox) deliver(e salt.Event) bool {
 	in.mu.Lock()
 	defer in.mu.Unlock()

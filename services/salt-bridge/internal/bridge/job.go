@@ -34,8 +34,8 @@ type jobSpec struct {
 	args     map[string]any
 	// activity describes the job in messages, for example "applying ntp".
 	activity string
-	// isState means that the job applies states. It cannot run while the minion applies other states, and its id is
-	// stored in the run's log before it is sent.
+	// isState means that the job applies Salt states. Such a job cannot run while the minion applies other states. Its id
+	// is stored durably before the job is sent, so that the job can be found again after a restart.
 	isState bool
 	// resend means that the job is safe to repeat. If the minion loses the job, the bridge sends it one more time.
 	resend bool
@@ -93,7 +93,8 @@ func (b *bridge) advanceJob(ctx context.Context, t *worker.Task, j *job, w jobSp
 	if answer, ok := cached.Returns[t.Target]; ok {
 		return answer, nil
 	}
-	// If the cache does not have an old job, the job may have been sent and then expired. Assume that it was sent.
+	// A job older than cacheRetention may have been sent, and then expired from the master's job cache. So if the cache
+	// lacks such a job, assume that the job was sent.
 	mayHaveExpired := !cached.Published && t.Since(j.created) > cacheRetention
 	switch {
 	case j.published:
@@ -169,7 +170,8 @@ func (b *bridge) sendWhenReady(ctx context.Context, t *worker.Task, j *job, w jo
 	if t.Last() && j.sendErr != nil {
 		return j.sendErr
 	}
-	// A minion that has just returned the try's previous job is connected. A state job also needs the busy check below.
+	// If the minion has just returned this try's previous job, it is connected, so skip the query below. A state job
+	// cannot skip the query, which also checks that the minion is not applying other states.
 	if j.number > 0 && !w.isState && j.sendErr == nil {
 		return b.send(ctx, t, j, w)
 	}
@@ -188,7 +190,7 @@ func (b *bridge) sendWhenReady(ctx context.Context, t *worker.Task, j *job, w jo
 	if busy := processes[i]; busy.JID != lastJobNote(t).ID {
 		return worker.Waiting("the minion is busy with %s (job %s)", busy.Function, busy.JID)
 	}
-	// The running job is the one that this stage sent before a `muster retry`. Follow it instead of sending another.
+	// This stage sent the running job itself, before a `muster retry`. Wait for that job instead of sending another.
 	j.id, j.published, j.checkedAt = processes[i].JID, true, b.w.Clock().Now()
 	j.created = lastJobNote(t).Created
 	b.inbox.expect(t.Target, j.id)
@@ -231,15 +233,15 @@ func (b *bridge) send(ctx context.Context, t *worker.Task, j *job, w jobSpec) er
 	})
 }
 
-// assignID gives the job an id if it has none. For a state job, it also stores the id in the run's log.
+// assignID gives the job an id if it has none. For a state job, it also stores the id durably (see jobNote).
 func (b *bridge) assignID(ctx context.Context, t *worker.Task, j *job, c call) error {
 	record := func(id string) error {
 		j.id = id
 		if !c.once {
 			return nil
 		}
-		// Begin checks the lease again. A bridge that has lost its lease must not overwrite the note of the bridge that took
-		// over.
+		// Begin checks that this bridge still holds the worker's lease. If another bridge has taken over, this bridge must
+		// not overwrite the job id that the other bridge has stored.
 		return t.Begin(func() error { return saveJobNote(ctx, t, j) })
 	}
 	if j.id != "" {

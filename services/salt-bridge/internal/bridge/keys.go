@@ -12,12 +12,12 @@ import (
 	"github.com/muster-fleet/muster/services/salt-bridge/spec"
 )
 
-// staleAfter is how long the minion with the accepted key must fail to answer before replace_key treats the key as
-// stale. A live minion needs up to acceptance_wait_time, 10 s by default, to notice that its key was accepted.
+// staleAfter is how long a minion must fail to answer before replace_key treats its accepted key as stale. The wait is
+// needed because a live minion takes up to acceptance_wait_time, 10 s by default, to notice that its key was accepted.
 const staleAfter = 30 * time.Second
 
-// replacedNote is the key of a note in the run's log. The note's value is the id of the last try that replaced the
-// minion's key.
+// replacedNote is a key for Task.Remember, which stores a value that survives restarts. The value is the id of the last
+// try that replaced the minion's key.
 const replacedNote = "replaced"
 
 // keyProgress tracks a try's changes to a minion's key. It is kept in the try's worker.Memory.
@@ -31,8 +31,8 @@ type keyProgress struct {
 	replaced bool
 }
 
-// change wraps Task.Change. If the try's time is up and the last attempt failed, change returns that attempt's error,
-// so that the report shows the cause.
+// change calls Task.Change to modify the minion's key. If the try's deadline has passed and the last attempt failed,
+// change returns that attempt's error instead, so that the report shows the cause.
 func (progress *keyProgress) change(t *worker.Task, key, value string, write func() error) error {
 	if t.Last() && progress.changeErr != nil {
 		return progress.changeErr
@@ -43,8 +43,8 @@ func (progress *keyProgress) change(t *worker.Task, key, value string, write fun
 	})
 }
 
-// syncReplaced loads the replaced flag from the run's log, or stores the flag there. A bridge that takes over the try
-// then knows not to delete the new key.
+// syncReplaced makes progress.replaced survive a restart: it stores the flag in the run's log, or loads the flag from
+// there. A bridge that takes over the try then knows not to delete the new key.
 func (progress *keyProgress) syncReplaced(ctx context.Context, t *worker.Task) error {
 	if t.Remembered(replacedNote) == t.ID {
 		progress.replaced = true
@@ -129,7 +129,8 @@ func (b *bridge) checkKeyInUse(
 	return explainKey(t, key)
 }
 
-// errNoNewKey suggests a restart because, by default, a minion exits when the master denies its key.
+// errNoNewKey means that the old key is deleted and the minion has not presented a new key. The message suggests
+// restarting the minion because, by default, a minion exits when the master denies its key.
 var errNoNewKey = worker.Waiting("the old key is deleted, but the minion (which may need a restart) has not sent a new key")
 
 // replaceKey deletes all of the minion's keys, so that the minion can present its new key. Accepting the denied key

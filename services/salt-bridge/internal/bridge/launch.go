@@ -14,25 +14,27 @@ import (
 	"github.com/muster-fleet/muster/internal/process/batch"
 )
 
-// recordTimeout is how long a try waits for the other tries that share its job to record the job's id.
+// recordTimeout is how long a try waits for other tries before publishing a job that they all share. Each of those
+// tries must first record the job's id.
 const recordTimeout = 5 * time.Second
 
 // call identifies a function call. Tries with equal calls can share one Salt job.
 type call struct {
 	run, stage, function, args string
-	// once means that the job must not be published a second time under the same id. A master older than Salt 3008 would
-	// overwrite the job's list of minions, and the bridge could no longer tell which minions had received the job.
+	// once means that the job must not be published a second time under the same id. On a second publication, a master
+	// older than Salt 3008 overwrites the job's list of minions. The bridge could then no longer tell which minions had
+	// received the job.
 	once bool
 }
 
-// launch is a shared job that has an id but has not been published yet.
+// launch is a Salt job that several tries share. It has an id, but has not been published yet.
 type launch struct {
 	id         string
 	unrecorded atomic.Int64  // how many tries have yet to record the id
 	recorded   chan struct{} // closed when unrecorded reaches zero
 }
 
-// publication is the key under which requests to publish the same job are batched.
+// publication identifies a job to publish. Concurrent requests with the same publication are combined into one batch.
 type publication struct {
 	call
 	id string
@@ -57,8 +59,9 @@ func newLauncher(client *salt.Client, clock clockwork.Clock) *launcher {
 	return l
 }
 
-// reserve gets the id of a new shared job and calls record with the id. It then waits, for at most recordTimeout, until
-// the other tries that share the job have recorded the id too. Their calls to send then land in the same batch.
+// reserve gets the id of a new shared job, and calls record with the id. It then waits, for at most recordTimeout,
+// until the other tries that share the job have recorded the id too. All these tries then call send at about the same
+// time, so one request publishes the job to all their minions.
 func (l *launcher) reserve(ctx context.Context, c call, minion string, record func(id string) error) error {
 	next, err := l.launches.Ask(ctx, c, minion)
 	if err != nil {

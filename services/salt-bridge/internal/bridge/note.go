@@ -11,8 +11,8 @@ import (
 
 const noteKey = "job"
 
-// jobNote is stored in the run's log before a state job is sent. A later try, or a bridge that takes over, uses the
-// note to find the job.
+// jobNote identifies a Salt job that applies states. It is stored in the run's log before the job is sent. A later try,
+// or a bridge that takes over, uses the jobNote to find the job.
 type jobNote struct {
 	ID     string `json:"id"`
 	Resent bool   `json:"resent,omitempty"`
@@ -43,8 +43,9 @@ func lastJobNote(t *worker.Task) (note jobNote) {
 	return note
 }
 
-// jobToResume returns the job from the note, whose outcome must be checked before the states are sent again. After
-// `muster retry` it returns the zero job, because the operator has asked for the states to be applied again.
+// jobToResume returns the job that was last recorded for this stage and target. The caller must check that job's
+// outcome before it sends the states again. After `muster retry`, jobToResume returns the zero job, because the
+// operator has asked for the states to be applied again.
 func jobToResume(t *worker.Task) job {
 	switch note := lastJobNote(t); {
 	case note.Try == t.ID:

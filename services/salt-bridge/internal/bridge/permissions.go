@@ -18,7 +18,8 @@ import (
 // enough: it can be caused by a restart of salt-api, or by another minion in the same batch.
 const maxRefusals = 3
 
-// maxConcurrentProbes limits the load on salt-api, which keeps processing requests after `muster doctor` has timed out.
+// maxConcurrentProbes limits how many permission checks `muster doctor` sends at once. salt-api keeps processing
+// requests even after `muster doctor` has timed out, so a large burst would leave it busy.
 const maxConcurrentProbes = 2
 
 // The functions that the bridge calls on minions.

@@ -18,7 +18,8 @@ type source = func(context.Context, spec.Target) ([]api.Found, error)
 // sourceAttempts is how many times a source is queried before its error is reported.
 const sourceAttempts = 3
 
-// withRetries retries a source after an error, so that a single lost response does not stop a run from starting.
+// withRetries wraps a function that finds targets, and retries the function after an error. A single lost response then
+// does not stop a run from starting.
 func (b *bridge) withRetries(find source) source {
 	return func(ctx context.Context, target spec.Target) ([]api.Found, error) {
 		for attempt := 1; ; attempt++ {
@@ -57,9 +58,9 @@ func (b *bridge) controlledVMs(ctx context.Context, target spec.Target) ([]api.F
 	return providedVMs(hypervisors, listings)
 }
 
-// providedVMs returns the VMs that the hypervisors provide, sorted by name. Each hypervisor's VMs come from its own
-// listing. If a hypervisor did not answer, its VMs come from the other hypervisors' listings, which usually cover the
-// whole cluster.
+// providedVMs returns the VMs that the given hypervisors host, sorted by name. A hypervisor's VMs are normally read
+// from its own pillar. If a hypervisor did not answer, its VMs are read from the other hypervisors' pillars, which
+// usually list the whole cluster.
 func providedVMs(hypervisors []string, listings salt.Answers[[]api.Found]) ([]api.Found, error) {
 	parents := map[string]string{}
 	for _, id := range hypervisors {

@@ -44,7 +44,8 @@ func (b *bridge) state(ctx context.Context, t *worker.Task, p spec.StateParams) 
 			return err
 		}
 		states, err := answer.States()
-		if errors.Is(err, salt.ErrBusy) { // another state job started first and this job applied nothing, so send a new job
+		// Another state job started first, so this job applied nothing. Send a new job.
+		if errors.Is(err, salt.ErrBusy) {
 			continue
 		}
 		reason := reasonStateError

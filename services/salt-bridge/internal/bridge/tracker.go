@@ -9,11 +9,11 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// tracker tracks whether each minion is registered and reachable, and publishes one event for each change. It exists
-// for those events: the actions ask the master, and never decide from the tracker's data.
+// tracker tracks whether each minion is registered and reachable, and publishes one event for each change. Publishing
+// is its only purpose. The actions always ask the master, and never use the tracker's data.
 //
-// Responses can arrive out of order. So each observation carries the logical time at which its request was made, and
-// the tracker ignores an observation that is older than the one it already has for the minion.
+// Responses can arrive out of order. So each observation carries the logical time at which its request was made. The
+// tracker ignores an observation if it already has a newer observation of the same minion.
 type tracker struct {
 	publish func(what, name string, fact api.Fact)
 
@@ -110,8 +110,8 @@ func (tr *tracker) setRegistered(id string, value bool, at logicalTime) {
 	}
 }
 
-// set stores an observation, unless a newer one is already stored. If the value has changed, set publishes the event
-// for the new value and returns true.
+// set stores an observation, unless a newer observation is already stored. If the value has changed, set publishes the
+// event onTrue or onFalse, according to the new value, and returns true.
 func (tr *tracker) set(observations map[string]observation, id string, latest observation, onTrue, onFalse string) bool {
 	old := observations[id]
 	if latest.asOf < old.asOf {

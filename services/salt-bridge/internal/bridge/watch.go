@@ -62,11 +62,13 @@ func (b *bridge) readEvents(ctx context.Context) error {
 		switch e.Kind {
 		case salt.KeyAccepted:
 			b.tracker.accepted(e.Minion, b.tracker.now())
-		case salt.KeyPending, salt.KeyDenied: // these repeat until the key is accepted, so skip the known ones
+		case salt.KeyPending, salt.KeyDenied:
+			// Salt repeats these events until the key is accepted, so ignore an event that tells us nothing new.
 			if key := b.tracker.lastListed(e.Minion); key.Denied || (key.Pending && e.Kind == salt.KeyPending) {
 				return
 			}
-		case salt.KeyRemoved: // the event does not say which of the minion's keys was removed, so list them
+		case salt.KeyRemoved:
+			// The event does not say which of the minion's keys was removed, so list the keys again.
 			queryInBackground(func() error { _, err := b.keys.Ask(ctx); return err })
 		case salt.MinionStarted:
 			b.tracker.started(e.Minion)
@@ -97,8 +99,9 @@ func (b *bridge) resync(ctx context.Context) error {
 	return err
 }
 
-// heartbeat lists the keys periodically. Each request causes an event, which shows Client.Events that the stream still
-// works. The listing also detects key files that were added or removed by hand, for which Salt sends no event.
+// heartbeat lists the keys periodically. Each request makes the master send an event, which keeps Client.Events from
+// treating a quiet stream as broken. The listing also detects key files that were added or removed by hand, for which
+// Salt sends no event.
 func (b *bridge) heartbeat(ctx context.Context) {
 	for {
 		select {
