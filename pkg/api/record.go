@@ -16,14 +16,17 @@ type Record struct {
 	Try    int       `json:"try,omitempty"`
 	Result *Result   `json:"result,omitempty"`
 	// Status is the run's verdict.
-	Status  Status  `json:"status,omitempty"`
-	Message string  `json:"message,omitempty"`
+	Status  Status `json:"status,omitempty"`
+	Message string `json:"message,omitempty"`
+	// Now is set in the stopping record of `muster cancel --now`.
+	Now     bool    `json:"now,omitempty"`
 	Summary *Report `json:"summary,omitempty"`
 }
 
 // Kinds of Record.
 const (
 	KindStarted    = "started"    // the first record
+	KindEntered    = "entered"    // a target enters the block that Stage names; an ended record says when it leaves
 	KindTry        = "try"        // a target begins a try
 	KindNote       = "note"       // Message says what a target is waiting for
 	KindRemembered = "remembered" // a worker stored a note, before a step that is not safe to repeat
@@ -33,7 +36,9 @@ const (
 	KindGate       = "gate"       // the stage's gate opened
 	KindRetried    = "retried"    // a retry reopened work that had finished
 	KindExtended   = "extended"   // deadlines were extended: a run's after an outage, or a try's after a delay in its worker
-	KindStopping   = "stopping"   // the run will end with Status, and Message says why
+	KindPaused     = "paused"     // nothing new starts until a resumed record
+	KindResumed    = "resumed"    // the pause has ended
+	KindStopping   = "stopping"   // the run will end with Status, and Message says why. A second one, with Now, may follow
 	KindRecalled   = "recalled"   // a worker was told to begin no further change in a try that is under way
 	KindFinished   = "finished"   // the last record, with Status and Summary
 )

@@ -38,6 +38,8 @@ const (
 	ReasonAlreadyDeployed = "already_deployed" // ignore_deployed_machines is set, and the target or a parent is Deployed
 	ReasonIgnored         = "ignored"          // the stage's `ignore` names the target
 	ReasonOutsideLimit    = "outside_limit"    // the target is outside the --limit of a cancelled run's retry
+	ReasonNoSlot          = "no_slot"          // targets that are down hold every slot of a max_unavailable window
+	ReasonNotNeeded       = "not_needed"       // a rollback stage had nothing to roll back
 	ReasonSignalled       = "signalled"        // an event.wait received {"ok": false}
 	ReasonInvalid         = "invalid"          // the worker cannot use the task's parameters or secrets
 	ReasonMismatch        = "mismatch"         // the target differs from the plan, and muster will not change it
@@ -69,6 +71,13 @@ type Target struct {
 	Attempts int       `json:"attempts"`
 	Started  time.Time `json:"started,omitzero"`
 	Finished time.Time `json:"finished,omitzero"`
+	// At is set in a block. It names the inner stage that the target is in, or in which it failed or was stopped.
+	At string `json:"at,omitempty"`
+	// RolledBack is true if the target did not get through a block, and the block's rollback succeeded.
+	RolledBack bool `json:"rolled_back,omitempty"`
+	// OutOfService is true if the target began a block, or a stage with max_unavailable, and was not brought through it or
+	// back. It stays true until a retry has done so. It is false while the target is inside.
+	OutOfService bool `json:"out_of_service,omitempty"`
 }
 
 // Stage is one stage of a report. Total leaves out the ignored targets.
@@ -83,6 +92,13 @@ type Stage struct {
 	Ignored   int    `json:"ignored"`
 	Skipped   int    `json:"skipped"`
 	Running   int    `json:"running"`
+	// Stages is set for a block, which has no Action. It names the inner stages, which follow the block in the report.
+	Stages []string `json:"stages,omitempty"`
+	// Block and Part are set for an inner stage. Block names its block, and Part is "stages", "rollback" or "always".
+	Block string `json:"block,omitempty"`
+	Part  string `json:"part,omitempty"`
+	// Rollout is set for a block, and for a plain stage that has max_unavailable, soak or only_during.
+	Rollout *Rollout `json:"rollout,omitempty"`
 	// After names the stages that this stage directly follows.
 	After []string `json:"after,omitempty"`
 	// Budgets show the state of the stage's first few limits. The stage's own max_fail_percentage comes first.
@@ -107,6 +123,10 @@ type Report struct {
 	RetriedBy string    `json:"retried_by,omitempty"`
 	Started   time.Time `json:"started"`
 	Finished  time.Time `json:"finished,omitzero"`
+	// Paused is true while `muster pause` keeps new work from starting. Status stays "running".
+	Paused bool `json:"paused,omitempty"`
+	// OutOfService gives the targets that have out_of_service set in any stage.
+	OutOfService Names `json:"out_of_service,omitzero"`
 	// Interrupted is set by the CLI if an embedded run is unfinished and no process is running it.
 	Interrupted bool `json:"interrupted,omitempty"`
 	// Repeated is set by the CLI if it did nothing, because the run that it was asked to start or resume had already ended.

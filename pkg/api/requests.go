@@ -56,6 +56,14 @@ type RunRequest struct {
 	Run string `json:"run"`
 }
 
+// CancelRequest stops a run. The targets that are inside a block go on to its end.
+type CancelRequest struct {
+	Run string `json:"run"`
+	// Now also ends the waits of those targets, and starts none of their remaining `stages`. Their `rollback` and `always`
+	// stages still run. It can be sent for a run that is stopping already.
+	Now bool `json:"now,omitempty"`
+}
+
 // WaitRequest is answered when the run has ended.
 type WaitRequest struct {
 	Run string `json:"run"`

@@ -14,7 +14,9 @@ const (
 	SubjectRunWait    = "muster.api.run.wait"    // WaitRequest → Report, or only the status
 	SubjectRunWhy     = "muster.api.run.why"     // RunRequest → Why
 	SubjectRunRetry   = "muster.api.run.retry"   // RetryRequest → Started
-	SubjectRunCancel  = "muster.api.run.cancel"  // RunRequest → Report
+	SubjectRunCancel  = "muster.api.run.cancel"  // CancelRequest → Report
+	SubjectRunPause   = "muster.api.run.pause"   // RunRequest → Report
+	SubjectRunResume  = "muster.api.run.resume"  // RunRequest → Report
 	SubjectHostsGet   = "muster.api.hosts.get"   // HostsRequest → HostsPage
 
 	SubjectStoreRepair = "muster.api.store.repair" // no body → Repaired
@@ -28,7 +30,9 @@ const (
 const (
 	CommandStart  = "muster.cmd.run.start"  // StartRequest, or a bare plan
 	CommandRetry  = "muster.cmd.run.retry"  // RetryRequest
-	CommandCancel = "muster.cmd.run.cancel" // RunRequest
+	CommandCancel = "muster.cmd.run.cancel" // CancelRequest
+	CommandPause  = "muster.cmd.run.pause"  // RunRequest
+	CommandResume = "muster.cmd.run.resume" // RunRequest
 )
 
 // The JetStream streams.

@@ -39,11 +39,16 @@ type Why struct {
 	MoreCauses int     `json:"more_causes,omitempty"`
 	// Gates lists the gates that are still closed.
 	Gates []Gate `json:"gates"`
+	// Paused and OutOfService are as in a Report.
+	Paused       bool  `json:"paused,omitempty"`
+	OutOfService Names `json:"out_of_service,omitzero"`
+	// Rollouts describes each block that is unfinished, or in which a target that is down holds a slot.
+	Rollouts []Rollout `json:"rollouts,omitempty"`
 }
 
 // Cause is one problem, with all the targets that it affects.
 type Cause struct {
-	// Status is Failed, or Running for targets that are still waiting.
+	// Status is Failed, Running for targets that are still waiting, or Skipped for targets that got no slot.
 	Status Status `json:"status"`
 	// Reason is the reason in the targets' results, or ReasonNoService. It is empty for a normal wait.
 	Reason string `json:"reason,omitempty"`

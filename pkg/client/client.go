@@ -170,9 +170,24 @@ func (c *Client) Retry(ctx context.Context, retry api.RetryRequest) (*api.Starte
 	return requestOnce[api.Started](ctx, c, api.SubjectRunRetry, retry)
 }
 
-// Cancel stops a run. It does not wait for the changes that are under way.
+// Cancel stops a run. It does not wait for the changes that are under way, or for the targets inside a block to leave it.
 func (c *Client) Cancel(ctx context.Context, run string) (*api.Report, error) {
-	return request[api.Report](ctx, c, api.SubjectRunCancel, api.RunRequest{Run: run})
+	return request[api.Report](ctx, c, api.SubjectRunCancel, api.CancelRequest{Run: run})
+}
+
+// CancelNow is Cancel, but the targets inside a block skip to the block's rollback and always stages.
+func (c *Client) CancelNow(ctx context.Context, run string) (*api.Report, error) {
+	return request[api.Report](ctx, c, api.SubjectRunCancel, api.CancelRequest{Run: run, Now: true})
+}
+
+// Pause keeps a run from starting anything new. The targets inside a block go on to its end.
+func (c *Client) Pause(ctx context.Context, run string) (*api.Report, error) {
+	return request[api.Report](ctx, c, api.SubjectRunPause, api.RunRequest{Run: run})
+}
+
+// Resume ends a pause. It does nothing to a run that is not paused.
+func (c *Client) Resume(ctx context.Context, run string) (*api.Report, error) {
+	return request[api.Report](ctx, c, api.SubjectRunResume, api.RunRequest{Run: run})
 }
 
 // Repair sets aside the runs that a damaged store has affected, so that the coordinator can serve the other runs again.

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/muster-fleet/muster/internal/text/brief"
+
 	"go.yaml.in/yaml/v3"
 
 	"github.com/muster-fleet/muster/internal/text/hostrange"
@@ -21,20 +23,19 @@ func (p *parser) linkStages() {
 	work := 0
 	for i, source := range p.stages {
 		s := &p.plan.Stages[i]
-		s.After = p.after(i, source.fields["after"])
-		p.members(s, source.fields["targets"])
-		if work+len(s.Targets) > maxWork {
-			p.giveUp(source.node, "a plan may have at most %d targets, summed over its stages", maxWork)
+		if s.Block == "" {
+			p.linkFlow(i)
+		} else {
+			block := &p.plan.Stages[p.plan.topLevel(i)]
+			s.Targets, s.Ignored, s.Unanswered = block.Targets, block.Ignored, block.Unanswered
 		}
 		work += len(s.Targets)
-		s.Ignored = p.ignored(s, source.fields["ignore"])
-		p.checkParams(s, source)
-		p.checkDistinct(s, source)
-		for j, n := range items(source.fields["limits"]) {
-			p.checkLimit(s, s.Limits[j], n)
+		if work > maxWork {
+			p.giveUp(source.node, "a plan may have at most %d targets, summed over its stages", maxWork)
 		}
-		for j, n := range items(source.fields["concurrency"]) {
-			p.checkPer(s, s.Concurrency[j].Per, n)
+		if !s.IsBlock() {
+			p.checkParams(s, source)
+			p.checkDistinct(s, source)
 		}
 	}
 	visited := map[int]bool{}
@@ -42,6 +43,39 @@ func (p *parser) linkStages() {
 		p.checkOrder([]int{i}, visited)
 	}
 	p.defaultBarriers()
+	p.warnAboutSerial()
+}
+
+// linkFlow resolves and checks the flowKeys of a block or a plain stage.
+func (p *parser) linkFlow(index int) {
+	s, f := &p.plan.Stages[index], p.stages[index].fields
+	s.After = p.after(index, f["after"])
+	p.members(s, f["targets"])
+	s.Ignored = p.ignored(s, f["ignore"])
+	for j, n := range items(f["limits"]) {
+		p.checkLimit(s, s.Limits[j], n)
+	}
+	for j, n := range items(f["concurrency"]) {
+		p.checkPer(s, s.Concurrency[j].Per, n)
+	}
+	for j, n := range items(f["max_unavailable"]) {
+		p.checkPer(s, s.MaxUnavailable[j].Per, n)
+		p.checkAllHave(s, s.MaxUnavailable[j].Per, n)
+	}
+}
+
+// checkAllHave warns if only some targets have the label of a max_unavailable window. The others form a group of their own,
+// so one of them can be down together with a target of its real group.
+func (p *parser) checkAllHave(s *Stage, per string, n *yaml.Node) {
+	var lacking []string
+	for _, i := range s.Targets {
+		if t := &p.plan.Targets[i]; per != "" && t.Group(per) == "" {
+			lacking = append(lacking, t.Name)
+		}
+	}
+	if len(lacking) > 0 {
+		p.warn(n, "max_unavailable counts the targets that have no %s as one more group: %s", per, brief.Join(lacking, 5))
+	}
 }
 
 func (p *parser) spend(n *yaml.Node, steps int) {
@@ -52,11 +86,13 @@ func (p *parser) spend(n *yaml.Node, steps int) {
 
 func (p *parser) after(index int, n *yaml.Node) []int {
 	if n == nil && index > 0 {
-		return []int{index - 1}
+		return []int{p.plan.topLevel(index - 1)}
 	}
 	var after []int
 	for _, name := range items(n) {
-		if i, ok := p.stage(name); ok {
+		if i, ok := p.stage(name); ok && p.plan.Stages[i].Block != "" {
+			p.fail(name, "%s is inside a block; write after: %s", name.Value, p.plan.Stages[i].Block)
+		} else if ok {
 			after = append(after, i)
 		}
 	}

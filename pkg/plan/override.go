@@ -11,7 +11,8 @@ import (
 	"github.com/muster-fleet/muster/internal/text/yamldoc"
 )
 
-// override applies one [STAGE.]KEY=VALUE to the document. Without STAGE, a stage's key is set in every stage.
+// override applies one [STAGE.]KEY=VALUE to the document. Without STAGE, a stage's key is set in every stage that
+// can have it.
 func (p *parser) override(root *yaml.Node, text string) {
 	name, value, hasValue := strings.Cut(text, "=")
 	here := &yaml.Node{}
@@ -25,7 +26,7 @@ func (p *parser) override(root *yaml.Node, text string) {
 		node = &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!null"}
 		put(&p.removed, node, true)
 	}
-	path, stages := strings.Split(name, "."), items(p.value(root, "stages"))
+	path := strings.Split(name, ".")
 	p.markOrigin(node, p.origin[here])
 	p.charge(node, 1, len(path))
 	if len(path) == 1 && slices.Contains(planKeys, name) {
@@ -36,20 +37,46 @@ func (p *parser) override(root *yaml.Node, text string) {
 		p.fail(here, "unknown key%s", suggest.Nearest(name, slices.Concat(planKeys, stageKeys)))
 		return
 	}
-	names := make([]string, len(stages))
+	o := &stageOverride{path: path, value: node}
+	*root = *p.overrideStages(o, root, "stages", false)
+	if len(path) > 1 && !slices.Contains(o.names, path[0]) {
+		p.fail(here, "no stage is named %.80q%s", yamldoc.Key(path[0]), suggest.Nearest(path[0], o.names))
+	}
+}
+
+// stageOverride is an override of one stage's key, or of a key in every stage.
+type stageOverride struct {
+	path  []string
+	value *yaml.Node
+	names []string // of the stages that have been visited
+}
+
+// overrideStages returns a copy of the plan or of a block, in which the stages under a key are overridden.
+func (p *parser) overrideStages(o *stageOverride, parent *yaml.Node, key string, areInner bool) *yaml.Node {
+	stages := items(p.value(parent, key))
 	for i, stage := range stages {
-		names[i] = p.text(p.value(stage, "name"), "name")
-		if len(path) == 1 {
-			p.charge(node, 1, 0)
-			stages[i] = p.with(stage, path, node)
-		} else if names[i] == path[0] {
-			stages[i] = p.with(stage, path[1:], node)
+		kind := plainStage
+		if areInner {
+			kind = innerStage
+		} else if p.isBlock(stage) {
+			kind = blockStage
+			for _, part := range blockParts {
+				if list := p.value(stage, part); list != nil && list.Kind == yaml.SequenceNode {
+					stage = p.overrideStages(o, stage, part, true)
+				}
+			}
 		}
+		name := p.text(p.value(stage, "name"), "name")
+		o.names = append(o.names, name)
+		if len(o.path) == 1 && !slices.Contains(kind.wrong, o.path[0]) {
+			p.charge(o.value, 1, 0)
+			stage = p.with(stage, o.path, o.value)
+		} else if len(o.path) > 1 && name == o.path[0] {
+			stage = p.with(stage, o.path[1:], o.value)
+		}
+		stages[i] = stage
 	}
-	if len(path) > 1 && !slices.Contains(names, path[0]) {
-		p.fail(here, "no stage is named %.80q%s", yamldoc.Key(path[0]), suggest.Nearest(path[0], names))
-	}
-	*root = *p.with(root, []string{"stages"}, &yaml.Node{Kind: yaml.SequenceNode, Content: stages})
+	return p.with(parent, []string{key}, &yaml.Node{Kind: yaml.SequenceNode, Line: parent.Line, Content: stages})
 }
 
 // markOrigin records which override a node and its children came from.

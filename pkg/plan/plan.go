@@ -29,6 +29,8 @@ type Plan struct {
 	// The plan can run only when both are empty.
 	Unanswered []Source `json:"unanswered,omitempty"`
 	Unread     []File   `json:"-"`
+	// Warnings describe what is allowed, but is probably not what the author meant.
+	Warnings []*Error `json:"-"`
 }
 
 // Target is a host, a VM or anything else that a stage can act on.
@@ -44,13 +46,20 @@ type Target struct {
 	With map[string]action.Params `json:"with,omitempty"`
 }
 
-// Stage is one action on a set of targets.
+// Stage is one action on a set of targets, or a block of such stages. A block has no Action. Its inner stages follow it in
+// Plan.Stages, and have the same targets.
 type Stage struct {
 	Name   string        `json:"name"`
 	Action string        `json:"action"`
 	Via    string        `json:"via,omitempty"`
 	With   action.Params `json:"with,omitempty"`
-	// After holds the stages that this stage follows directly.
+	// Inner holds a block's inner stages, in the order in which they run.
+	Inner []int `json:"inner,omitempty"`
+	// Block and Part are set for an inner stage. Block is the name of its block, and Part is api.PartStages,
+	// api.PartRollback or api.PartAlways.
+	Block string `json:"block,omitempty"`
+	Part  string `json:"part,omitempty"`
+	// After holds the stages that this stage follows directly. It is empty for an inner stage.
 	After []int `json:"after,omitempty"`
 	// Targets holds all of the stage's targets, including those in Ignored.
 	Targets []int `json:"targets"`
@@ -69,6 +78,13 @@ type Stage struct {
 	Barrier      bool     `json:"barrier,omitempty"`
 	Serial       []Batch  `json:"serial,omitempty"`
 	Concurrency  []Window `json:"concurrency,omitempty"`
+
+	// MaxUnavailable is like Concurrency, but a target that has failed keeps its slot.
+	MaxUnavailable []Window `json:"max_unavailable,omitempty"`
+	// Soak is the pause between two batches.
+	Soak time.Duration `json:"soak,omitempty"`
+	// OnlyDuring holds the times at which a target may start. If it is empty, any time will do.
+	OnlyDuring []Hours `json:"only_during,omitempty"`
 }
 
 // Limit bounds the failures among some of a stage's targets.
@@ -94,7 +110,17 @@ type Batch struct {
 // Window limits how many targets may be in a stage at once. With Per, it applies to each group; see Target.Group.
 type Window struct {
 	Per string `json:"per,omitempty"`
-	Max int    `json:"max"`
+	// Max is 0 if the size is given as a Percent of the targets.
+	Max     int     `json:"max"`
+	Percent Percent `json:"percent,omitempty"`
+}
+
+// Size returns the number of slots for a group of targets. A percentage is rounded down, to at least 1.
+func (w Window) Size(targets int) int {
+	if w.Percent == "" {
+		return w.Max
+	}
+	return max(w.Percent.Of(targets), 1)
 }
 
 // Params returns a target's parameters in a stage: the stage's parameters, overridden by the target's own.

@@ -177,7 +177,7 @@ func (p *parser) inventoryQuery(f map[string]*yaml.Node) InventoryQuery {
 		LabelVars:  each(f["label_vars"], func(n *yaml.Node) string { return p.text(n, "a variable's name") }),
 	}
 	for _, entry := range p.pairs(f["with_vars"], "with_vars, which holds parameters by stage name,") {
-		if i, ok := p.stage(entry.key); ok {
+		if i, ok := p.actionStage(entry.key); ok {
 			a, variables := p.stages[i].action, map[string]any{}
 			keys, _ := p.keysOf(a.Type)
 			fields := p.fields(entry.value, "the parameters of "+a.Name, keys...)

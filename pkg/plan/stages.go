@@ -6,16 +6,43 @@ import (
 	"strings"
 	"time"
 
+	"github.com/muster-fleet/muster/pkg/api"
+
 	"go.yaml.in/yaml/v3"
 
 	"github.com/muster-fleet/muster/internal/text/suggest"
 	"github.com/muster-fleet/muster/pkg/action"
 )
 
-var stageKeys = []string{
-	"name", "action", "targets", "with", "after", "timeout", "retries", "retry_delay", "try_timeout",
-	"max_fail_percentage", "limits", "barrier", "serial", "concurrency", "ignore", "ignore_errors", "via",
+var (
+	// actionKeys say what is done to one target. flowKeys say which targets go when, and how many may fail.
+	actionKeys = []string{"action", "with", "via", "timeout", "retries", "retry_delay", "try_timeout", "ignore_errors"}
+	flowKeys   = []string{
+		"targets", "after", "ignore", "max_fail_percentage", "limits", "barrier", "serial", "concurrency",
+		"max_unavailable", "soak", "only_during",
+	}
+	stageKeys = slices.Concat([]string{"name"}, actionKeys, flowKeys, blockParts)
+)
+
+// stageKind says which keys one kind of stage takes.
+type stageKind struct {
+	name     string
+	required []string
+	// wrong are keys of other kinds of stage. hint follows the error for such a key.
+	wrong []string
+	hint  string
 }
+
+var (
+	plainStage = stageKind{
+		"a stage", []string{"name", "action", "targets"}, blockParts, "it belongs to a block, which has stages and no action",
+	}
+	blockStage = stageKind{"a block", []string{"name", "targets"}, actionKeys, "set it on the stages inside the block"}
+	innerStage = stageKind{
+		"a stage inside a block", []string{"name", "action"}, slices.Concat(flowKeys, blockParts),
+		"set it on the block. Blocks do not nest",
+	}
+)
 
 // stageSource holds a stage's YAML nodes, for error messages, and its action.
 type stageSource struct {
@@ -43,37 +70,81 @@ func (p *parser) readStages(root, n *yaml.Node, maxFail Percent) {
 }
 
 func (p *parser) readStage(n *yaml.Node, maxFail Percent) {
+	kind := plainStage
+	if p.isBlock(n) {
+		kind = blockStage
+	}
+	source := stageSource{node: n, fields: p.stageFields(n, kind)}
+	s := p.readFlow(source, maxFail)
+	if kind.name == blockStage.name {
+		s.Name = p.token(source.fields["name"], "name")
+		p.readBlock(s, source)
+		return
+	}
+	p.addStage(p.readAction(s, &source), source)
+}
+
+// isBlock tells whether a stage's node has the key stages.
+func (p *parser) isBlock(n *yaml.Node) bool {
+	return n.Kind == yaml.MappingNode && p.value(n, api.PartStages) != nil
+}
+
+// stageFields returns a stage's values by key, and checks that it has the keys of its kind.
+func (p *parser) stageFields(n *yaml.Node, kind stageKind) map[string]*yaml.Node {
 	before := p.failures
 	f := p.fields(n, "a stage", stageKeys...)
-	for _, key := range []string{"name", "action", "targets"} {
+	for _, key := range kind.wrong {
+		if f[key] != nil {
+			p.fail(f[key], "%s cannot have %s; %s", kind.name, key, kind.hint)
+			delete(f, key)
+		}
+	}
+	for _, key := range kind.required {
 		if f[key] == nil && p.failures == before {
 			p.fail(n, "this stage has no %s", key)
 		}
 	}
 	p.refuseEmptyLimits(n, "a stage")
-	p.refuseBlank(n, "a stage", oneOf("via", "ignore", "after"))
+	p.refuseBlank(n, "a stage", oneOf("via", "ignore", "after", api.PartRollback, api.PartAlways))
+	return f
+}
+
+// readFlow reads the flowKeys, except those that linkStages reads.
+func (p *parser) readFlow(source stageSource, maxFail Percent) Stage {
+	f := source.fields
+	windows := func(key string) []Window { return each(f[key], func(n *yaml.Node) Window { return p.window(n, key) }) }
 	s := Stage{
-		Name:         p.token(f["name"], "name"),
-		Action:       strings.ToLower(p.text(f["action"], "action")),
-		Via:          p.token(f["via"], "via"),
-		Timeout:      p.duration(f["timeout"], "timeout", time.Millisecond),
-		TryTimeout:   p.duration(f["try_timeout"], "try_timeout", time.Millisecond),
-		RetryDelay:   p.duration(f["retry_delay"], "retry_delay", 0),
-		Retries:      p.count(f["retries"], "retries", 0),
-		MaxFail:      cmp.Or(p.percent(f["max_fail_percentage"], "max_fail_percentage"), maxFail, "100"),
-		IgnoreErrors: p.flag(f["ignore_errors"], "ignore_errors"),
-		Barrier:      p.flag(f["barrier"], "barrier"),
-		Limits:       each(f["limits"], p.limit),
-		Serial:       each(f["serial"], p.batch),
-		Concurrency:  each(f["concurrency"], p.window),
+		MaxFail:        cmp.Or(p.percent(f["max_fail_percentage"], "max_fail_percentage"), maxFail, "100"),
+		Barrier:        p.flag(f["barrier"], "barrier"),
+		Limits:         each(f["limits"], p.limit),
+		Serial:         each(f["serial"], p.batch),
+		Concurrency:    windows("concurrency"),
+		MaxUnavailable: windows("max_unavailable"),
+		Soak:           p.duration(f["soak"], "soak", 0),
+		OnlyDuring:     each(f["only_during"], p.hours),
 	}
-	if len(s.Limits) > maxLimits || len(s.Concurrency) > maxLimits {
-		p.fail(n, "a stage may have at most %d limits, and at most %[1]d entries under concurrency", maxLimits)
+	if max(len(s.Limits), len(s.Concurrency), len(s.MaxUnavailable), len(s.OnlyDuring)) > maxLimits {
+		p.fail(source.node, "a stage may have at most %d limits, and as many entries under concurrency, max_unavailable and "+
+			"only_during", maxLimits)
 	}
-	if first := p.stageIndex(s.Name); first >= 0 && s.Name != "" {
-		p.fail(f["name"], "two stages are named %s; the first is on line %d", s.Name, p.stages[first].node.Line)
+	if s.Soak > 0 && f["serial"] == nil {
+		p.fail(f["soak"], "soak is the pause between batches, so it needs serial")
 	}
-	source := stageSource{node: n, fields: f}
+	return s
+}
+
+// readAction adds a stage's name and its actionKeys to s.
+func (p *parser) readAction(s Stage, source *stageSource) Stage {
+	f := source.fields
+	s.Name = p.token(f["name"], "name")
+	s.Action = strings.ToLower(p.text(f["action"], "action"))
+	s.Via = p.token(f["via"], "via")
+	s.Timeout = p.duration(f["timeout"], "timeout", time.Millisecond)
+	s.TryTimeout = p.duration(f["try_timeout"], "try_timeout", time.Millisecond)
+	s.RetryDelay = p.duration(f["retry_delay"], "retry_delay", 0)
+	s.Retries = p.count(f["retries"], "retries", 0)
+	s.IgnoreErrors = p.flag(f["ignore_errors"], "ignore_errors")
+
 	var known bool
 	source.action, known = p.inputs.Catalog.Action(s.Action)
 	if known {
@@ -84,6 +155,16 @@ func (p *parser) readStage(n *yaml.Node, maxFail Percent) {
 	}
 	if known && s.Via != "" && source.action.Service.Name == "" {
 		p.fail(f["via"], "%s has no backend to choose, so it takes no via", s.Action)
+	}
+	return s
+}
+
+func (p *parser) addStage(s Stage, source stageSource) {
+	if len(p.stages) == maxStages {
+		p.giveUp(source.node, "a plan may have at most %d stages, including those inside blocks", maxStages)
+	}
+	if first := p.stageIndex(s.Name); first >= 0 && s.Name != "" {
+		p.fail(source.fields["name"], "two stages are named %s; the first is on line %d", s.Name, p.stages[first].node.Line)
 	}
 	p.plan.Stages, p.stages = append(p.plan.Stages, s), append(p.stages, source)
 }
@@ -127,6 +208,16 @@ func (p *parser) stage(n *yaml.Node) (index int, ok bool) {
 		p.fail(n, "no stage is named %.80q%s", n.Value, suggest.Nearest(n.Value, names))
 	}
 	return index, index >= 0
+}
+
+// actionStage is like stage, for a place that gives parameters. A block has none.
+func (p *parser) actionStage(n *yaml.Node) (index int, ok bool) {
+	index, ok = p.stage(n)
+	if ok && p.plan.Stages[index].IsBlock() {
+		p.fail(n, "%s is a block, which takes no parameters; name one of the stages inside it", n.Value)
+		return index, false
+	}
+	return index, ok
 }
 
 func (p *parser) limit(n *yaml.Node) Limit {
@@ -181,14 +272,29 @@ func (p *parser) batch(n *yaml.Node) Batch {
 	return Batch{Count: p.count(n, "serial", 0)}
 }
 
-func (p *parser) window(n *yaml.Node) Window {
+// window reads one entry of concurrency or max_unavailable.
+func (p *parser) window(n *yaml.Node, key string) Window {
 	if n.Kind != yaml.MappingNode {
-		return Window{Max: p.count(n, "concurrency", 1)}
+		return p.windowSize(n, key)
 	}
-	f := p.fields(n, "concurrency", "per", "max")
-	p.refuseEmptyKeys(n, "concurrency")
+	f := p.fields(n, key, "per", "max")
+	p.refuseEmptyKeys(n, key)
 	if f["max"] == nil {
-		p.fail(n, "concurrency needs a max, as in {per: rack, max: 2}")
+		p.fail(n, "%s needs a max, as in {per: rack, max: 2}", key)
+		return Window{}
 	}
-	return Window{Per: p.per(f["per"]), Max: p.count(f["max"], "max", 1)}
+	w := p.windowSize(f["max"], "max")
+	w.Per = p.per(f["per"])
+	return w
+}
+
+func (p *parser) windowSize(n *yaml.Node, key string) Window {
+	if !strings.HasSuffix(n.Value, "%") {
+		return Window{Max: p.count(n, key, 1)}
+	}
+	percent := p.percent(n, key)
+	if percent == "0" { // rounding it up to one target would do what the plan forbids
+		p.fail(n, "%s must be more than 0%%, or no target could start", key)
+	}
+	return Window{Percent: percent}
 }

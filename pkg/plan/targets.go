@@ -106,7 +106,7 @@ func isAddress(s string) bool {
 
 func (p *parser) ownParams(n *yaml.Node) (with map[string]action.Params, written map[[2]string]*yaml.Node) {
 	for _, entry := range p.pairs(n, "with, which holds parameters by stage name,") {
-		i, ok := p.stage(entry.key)
+		i, ok := p.actionStage(entry.key)
 		if !ok {
 			continue
 		}

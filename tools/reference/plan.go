@@ -161,25 +161,48 @@ func (b schemaBuilder) stage() schema {
 	})
 	perGroup := object(schema{"per": nonNull("", text), "max": nonNull("", number)}, "max")
 	window := schema{"if": schema{"type": "object"}, "then": perGroup, "else": number}
-	stage := object(schema{
-		"name":                text,
-		"action":              schema{"anyOf": names},
+	hours := object(schema{
+		"days":  nonNull("The days on which the span begins, such as [sat, sun]. The default is every day.", listOf(text)),
+		"from":  nonNull(`A time of day, such as "22:00".`, text),
+		"until": nonNull("A time of day. If it is before from, it is on the next day.", text),
+		"zone":  nonNull("A time zone, such as Europe/Berlin.", text),
+	}, "zone")
+	actionKeys := schema{
+		"name":          text,
+		"action":        schema{"anyOf": names},
+		"with":          about("The action's parameters.", typed("object")),
+		"timeout":       about("The time for all of one target's tries: 15m, or a number of seconds.", number),
+		"retries":       about("How many more tries a target gets after the first.", number),
+		"retry_delay":   about("The pause between tries.", number),
+		"try_timeout":   about("The timeout for a single try.", number),
+		"ignore_errors": about("The stage has no limits, and a target that fails in it is not lost.", flag),
+		"via":           about("The backend to use, if several are configured.", text),
+	}
+	innerStages := schema{"type": []string{"array", "null"}, "items": ref("innerStage")}
+	keys := schema{
 		"targets":             about("A group, or a list of groups.", listOf(text)),
-		"with":                about("The action's parameters.", typed("object")),
 		"after":               about("Stages to wait for. The default is the previous stage; [] means none.", listOf(text)),
-		"timeout":             about("The time for all of one target's tries: 15m, or a number of seconds.", number),
-		"retries":             about("How many more tries a target gets after the first.", number),
-		"retry_delay":         about("The pause between tries.", number),
-		"try_timeout":         about("The timeout for a single try.", number),
 		"max_fail_percentage": nonNull("From 0 to 100. The default is the plan's, else 100.", number),
 		"limits":              nonNull("More limits, all of which must hold.", listOf(limit)),
 		"barrier":             nonNull("No target moves on until every target has finished this stage.", flag),
 		"serial":              nonNull("Batches: a count, a percentage, or a list of them.", listOf(number)),
-		"concurrency":         nonNull("A sliding window: a count, or {per, max}.", listOf(window)),
+		"soak":                nonNull("The pause between one batch and the next.", number),
+		"concurrency":         nonNull("A sliding window: a count, a percentage, or {per, max}.", listOf(window)),
+		"max_unavailable":     nonNull("Like concurrency, but a target that has failed keeps its slot.", listOf(window)),
+		"only_during":         nonNull("The times at which a target may start.", listOf(hours)),
 		"ignore":              about("Names, patterns or groups left out of this stage and its counts.", listOf(text)),
-		"ignore_errors":       about("The stage has no limits, and a target that fails in it is not lost.", flag),
-		"via":                 about("The backend to use, if several are configured.", text),
-	}, "name", "action", "targets")
-	stage["allOf"] = parameters
+		"stages":              about("Makes this a block: each target goes through these stages by itself.", innerStages),
+		"rollback":            about("A block's stages for a target that has failed.", innerStages),
+		"always":              about("A block's last stages, for every target that entered it.", innerStages),
+	}
+	maps.Copy(keys, actionKeys)
+	b.defs["parameters"] = schema{"allOf": parameters}
+	inner := object(actionKeys, "name", "action")
+	inner["allOf"] = []schema{ref("parameters")}
+	b.defs["innerStage"] = inner
+
+	stage := object(keys, "name", "targets")
+	stage["oneOf"] = []schema{{"required": []string{"action"}}, {"required": []string{"stages"}}}
+	stage["allOf"] = []schema{ref("parameters")}
 	return stage
 }

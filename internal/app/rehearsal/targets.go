@@ -31,7 +31,7 @@ func MakeUpTargets(catalog action.Catalog, p *plan.Plan, source plan.Source) (fo
 			if !slices.Contains(stage.Unanswered, source.Group) {
 				continue
 			}
-			for _, window := range stage.Concurrency {
+			for _, window := range slices.Concat(stage.Concurrency, stage.MaxUnavailable) {
 				target.Labels[window.Per] = "made-up"
 			}
 			for _, limit := range stage.Limits {

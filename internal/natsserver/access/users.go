@@ -55,7 +55,8 @@ func Users(workers action.Catalog) []User {
 		"$JS.API.STREAM.NAMES", "$JS.API.STREAM.LIST", discovery,
 	}
 	run := slices.Concat(view, natsCLI, putObjects(api.BucketBlobs), putObjects(api.BucketFiles), readStream(leases), []string{
-		api.SubjectRunStart, api.SubjectRunRetry, api.SubjectRunCancel, "muster.cmd.>", events(api.NounCustom),
+		api.SubjectRunStart, api.SubjectRunRetry, api.SubjectRunCancel, api.SubjectRunPause, api.SubjectRunResume,
+		"muster.cmd.>", events(api.NounCustom),
 		api.SubjectDoctor + ".>", task.AllowSubject(">"), readLease,
 	})
 	users := []User{

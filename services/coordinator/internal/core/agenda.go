@@ -9,7 +9,6 @@ import (
 // again when that changes. Examining a work too often does no harm, so the agenda is not stored.
 type agenda struct {
 	queue []*work
-	freed []*window // concurrency windows that may have room again
 
 	retryAlarms  alarms // when the next try is due, for works between tries
 	eventAlarms  alarms // the deadlines of event.wait tries
@@ -29,20 +28,8 @@ func (l *waitList) wake() {
 	*l = nil
 }
 
-// window limits how many works run at once. A waiting work is examined only when the window has room for it.
-type window struct {
-	max, used int
-	waiting   waitList
-}
-
-// pop returns the next work to examine, or nil. Works that waited for a window come first.
+// pop returns the next work to examine, or nil.
 func (a *agenda) pop() (w *work) {
-	for ; len(a.freed) > 0; a.freed = a.freed[1:] {
-		if s := a.freed[0]; s.used < s.max && len(s.waiting) > 0 {
-			w, s.waiting = s.waiting[0], s.waiting[1:]
-			return w
-		}
-	}
 	if len(a.queue) > 0 {
 		w, a.queue = a.queue[0], a.queue[1:]
 	}

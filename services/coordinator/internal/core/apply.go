@@ -27,12 +27,13 @@ func (r *Run) Apply(rec Record) (*TaskUpdate, error) {
 	case rec.Kind == api.KindRetried:
 		return nil, r.reopen(rec.Reopened)
 	case rec.Kind == api.KindExtended:
-		r.extend(rec.By)
+		r.extend(rec.Time, rec.By)
+	case rec.Kind == api.KindPaused && r.phase == running:
+		r.phase = paused
+	case rec.Kind == api.KindResumed && r.phase == paused:
+		r.phase = running
 	case rec.Kind == api.KindStopping:
-		r.stop = &rec.Record
-		for _, s := range r.stages {
-			r.queue = append(r.queue, s.works...)
-		}
+		r.applyStop(rec.Record)
 	case rec.Kind == api.KindFinished:
 		r.finished = &rec.Record
 	default:
@@ -47,6 +48,8 @@ func unreadable(rec Record) error {
 
 func (r *Run) applyToWork(rec Record, w *work) (*TaskUpdate, error) {
 	switch {
+	case rec.Kind == api.KindEntered && w.stage.IsBlock():
+		r.enter(w, rec)
 	case rec.Kind == api.KindTry:
 		r.openTry(w, rec)
 		return w.taskUpdate(rec.Time), nil
@@ -84,7 +87,10 @@ func (r *Run) applyToWork(rec Record, w *work) (*TaskUpdate, error) {
 		if rec.Result.Status == api.Succeeded {
 			w.notes = nil
 		}
-		r.setResult(w, *rec.Result)
+		r.update(w, func() {
+			w.down = w.staysDown(*rec.Result)
+			w.result = *rec.Result
+		})
 		r.release(w)
 		return update, nil
 	default:
@@ -93,13 +99,37 @@ func (r *Run) applyToWork(rec Record, w *work) (*TaskUpdate, error) {
 	return nil, nil
 }
 
+// begin makes a pending work run.
+func (r *Run) begin(w *work, now time.Time) {
+	w.started, w.waitReason = now, ""
+	r.update(w, func() { w.result = api.Result{Status: api.Running} })
+	if w.locksHost() {
+		r.locks.take(w)
+	}
+	s := w.stage
+	s.mostInside = max(s.mostInside, s.running)
+	if s.firstEntry.IsZero() {
+		s.firstEntry = now
+	}
+}
+
+// staysDown tells whether a target is out of service after its work has ended with the result.
+func (w *work) staysDown(result api.Result) bool {
+	switch {
+	case !w.down || w.result.Status != api.Running:
+		return w.down
+	case w.stage.IsBlock():
+		return !w.restored()
+	}
+	return !w.stage.IgnoreErrors && (result.Status == api.Failed || result.Status == api.Skipped)
+}
+
 func (r *Run) openTry(w *work, rec Record) {
 	if w.result.Status == api.Pending {
-		w.started, w.waitReason = rec.Time, ""
-		r.setResult(w, api.Result{Status: api.Running})
-		if w.writes() {
-			r.locks.take(w)
-		}
+		r.begin(w, rec.Time)
+	}
+	if top := w.topLevel(); top.stage.tracksOutages() {
+		top.down = true // this changes no count, since the target is inside
 	}
 	if rec.Try == w.attempts { // an interrupted try is opened again under the same number
 		w.timeoutExtensions++
@@ -109,7 +139,7 @@ func (r *Run) openTry(w *work, rec Record) {
 	w.nextTryAt = time.Time{}
 	r.tasks++
 	r.setAlarm(w)
-	if !w.stage.hasWorker() {
+	if w.stage.isEventWait() {
 		r.queue = append(r.queue, w) // the event that it waits for may have arrived already
 	}
 }
@@ -128,26 +158,21 @@ func (w *work) closeTry(rec Record) *TaskUpdate {
 // release frees the lock and the windows of a work that has ended, and queues the works that waited for it.
 func (r *Run) release(w *work) {
 	r.locks.release(w)
-	r.freed = append(r.freed, w.windows...)
+	for _, window := range w.windows {
+		w.stage.wakeLane(window)
+	}
+	r.queue = append(r.queue, w.inner...)
+	if w.block != nil {
+		r.innerEnded(w)
+	}
 	w.awaitingEnd.wake()
 	w.stage.nextBatch()
 	if w.stage.tally.Unfinished == 0 {
 		w.stage.awaitingEnd.wake()
 	}
-	if w.lost() || (w.result.Reason == api.ReasonAlreadyDeployed && w.attempts > 0) {
+	if w.lost() || (w.foundDeployed() && w.attempts > 0) {
 		for t := range w.target.family {
 			r.queue = append(r.queue, t.works...)
-		}
-	}
-}
-
-// nextBatch advances to the stage's first unfinished batch, and queues the works that waited for that batch.
-func (s *stage) nextBatch() {
-	for ; s.batch < len(s.batches); s.batch++ {
-		batch := s.batches[s.batch]
-		batch.waiting.wake()
-		if batch.tally.Unfinished > 0 {
-			return
 		}
 	}
 }

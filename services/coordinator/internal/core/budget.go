@@ -27,7 +27,7 @@ func (c *counter) budget(s *stage) api.Budget {
 // budgets returns the failure budget of the whole stage, then the budget of the current batch. Then, for each further
 // limit, it returns the budget of the group that has the fewest failures left.
 func (s *stage) budgets() (budgets []api.Budget) {
-	if s.IgnoreErrors || s.tally.Total() == 0 {
+	if s.IgnoreErrors || s.Block != "" || s.tally.Total() == 0 {
 		return nil
 	}
 	for i, counters := range s.limits[:min(len(s.limits), maxBudgets-1)] {

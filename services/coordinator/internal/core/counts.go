@@ -10,11 +10,12 @@ import (
 )
 
 // These counts are derived from the works' results, so that no event needs a pass over all targets.
-// setResult keeps them up to date, and recount rebuilds them.
+// update keeps them up to date, and recount rebuilds them.
 type (
 	runCounts struct {
 		targetTally threshold.Tally // a lost target counts as failed
 		unfinished  int             // works
+		noSlot      int             // works that were skipped for lack of a slot
 		room        int64           // bytes of log that the unfinished works reserve
 		breach      *breach         // the first limit that was breached, or nil
 	}
@@ -22,6 +23,7 @@ type (
 		tally   threshold.Tally
 		running int
 		stopped int // works that ended because the run stopped
+		noSlot  int // works that were skipped for lack of a slot
 		atRisk  int // counters whose limits could still be breached
 		// lossRisk counts the run's targets for max_lost_percentage. A target counts as unfinished while it can still be
 		// lost in this stage or an earlier one.
@@ -30,12 +32,16 @@ type (
 		limits  [][]*counter
 		batches []*counter
 		batch   int // the index of the first unfinished batch
+
+		admission
 	}
 	workCounts struct {
-		counters []*counter // the counters that include this work
-		windows  []*window
-		batch    int
-		cost     int64 // see logCost
+		counters         []*counter // the counters that include this work
+		lane             *lane
+		rank             int  // the position in the order in which the stage's targets start
+		inLane, notReady bool // see admission
+		batch            int
+		cost             int64 // see logCost
 	}
 )
 
@@ -47,24 +53,28 @@ type breach struct {
 
 // counter counts one group of a stage's works, such as a batch or a rack, against the rules for that group.
 type counter struct {
-	scope  string // names the group in messages
-	rules  []threshold.Rule
-	works  []*work
-	tally  threshold.Tally
-	atRisk bool // a rule would be breached if all unfinished works failed
+	scope string // names the group in messages
+	rules []threshold.Rule
+	works []*work
+	tally threshold.Tally
+	// unfinished counts the works that have not ended. The tally counts a target as failed even before it has left a block.
+	unfinished int
+	atRisk     bool // a rule would be breached if all unfinished works failed
 	// parents is set for a limit with `count: parent`. It tallies each parent's children, and tally then counts parents.
 	parents map[string]*threshold.Tally
 	waiting waitList // for a batch: the works that wait for the earlier batches
 }
 
-// setResult changes a work's result, updates the counts, and checks the limits.
-func (r *Run) setResult(w *work, result api.Result) {
+// update makes a change to a work's state, updates the counts, and checks the limits.
+func (r *Run) update(w *work, change func()) {
 	r.countTarget(w.target, -1)
 	r.countWork(w, -1)
-	w.result = result
+	change()
 	r.countWork(w, 1)
 	r.countTarget(w.target, 1)
-	if result.Reason == api.ReasonAlreadyDeployed && w.target.deployed == nil {
+	w.markReady()
+	w.leaveLane()
+	if w.foundDeployed() && w.target.deployed == nil {
 		for t := range w.target.family {
 			r.countTarget(t, -1)
 			t.deployed = cmp.Or(t.deployed, w.target)
@@ -88,13 +98,21 @@ func (r *Run) countWork(w *work, n int) {
 	if w.result.Reason == api.ReasonRunStopped {
 		s.stopped += n
 	}
+	if w.gotNoSlot() {
+		s.noSlot += n
+		r.noSlot += n
+	}
 	if status == api.Running {
 		s.running += n
-		for _, window := range w.windows {
-			window.used += n
-		}
+	}
+	r.countSlots(w, n)
+	if w.isFailingInBlock() {
+		status = api.Failed
 	}
 	for _, c := range w.counters {
+		if !w.done() {
+			c.unfinished += n
+		}
 		if c.parents == nil {
 			c.tally.Add(status, n)
 			continue
@@ -106,13 +124,19 @@ func (r *Run) countWork(w *work, n int) {
 	}
 }
 
+// isFailingInBlock tells whether a target has failed in a block, and is still in its rollback or always stages.
+func (w *work) isFailingInBlock() bool { return w.failure != nil && w.isInsideBlock() }
+
+// countsAsLost tells whether the work has lost its target, or is certain to.
+func (w *work) countsAsLost() bool { return w.lost() || w.isFailingInBlock() }
+
 // parentKey is the name under which `count: parent` counts the work. A target without a parent counts by itself.
 func (w *work) parentKey() string { return cmp.Or(w.target.Parent, w.target.Name) }
 
 // countTarget adds a target to the counts if n is 1, and removes it if n is -1.
 func (r *Run) countTarget(t *target, n int) {
 	status := api.Succeeded
-	if slices.ContainsFunc(t.works, (*work).lost) {
+	if slices.ContainsFunc(t.works, (*work).countsAsLost) {
 		status = api.Failed
 	} else if t.deployed != nil || len(t.works) == 0 {
 		return
@@ -122,6 +146,9 @@ func (r *Run) countTarget(t *target, n int) {
 		return
 	}
 	for _, s := range r.stages {
+		if s.Block != "" { // an inner stage has no gate
+			continue
+		}
 		exposed := func(w *work) bool {
 			return !w.done() && !w.stage.IgnoreErrors && (w.stage == s || s.earlier[w.stage.index])
 		}
@@ -159,7 +186,7 @@ func (r *Run) checkLossLimit(s *stage) {
 	if rule := threshold.MaxPercent(r.start.Plan.MaxLost); r.breach == nil && rule.Breached(r.targetTally) {
 		var lost []*work
 		for _, t := range r.targets {
-			if i := slices.IndexFunc(t.works, (*work).lost); i >= 0 {
+			if i := slices.IndexFunc(t.works, (*work).countsAsLost); i >= 0 {
 				lost = append(lost, t.works[i])
 			}
 		}
@@ -167,11 +194,11 @@ func (r *Run) checkLossLimit(s *stage) {
 	}
 }
 
-// failedNames lists the first targets that failed or were lost earlier, in parentheses.
+// failedNames lists, in parentheses, the first targets that failed, were lost earlier or got no slot.
 func failedNames(works []*work) string {
 	var names []string
 	for _, w := range works {
-		if w.result.Status == api.Failed || w.result.Reason == api.ReasonLostEarlier {
+		if w.result.Status == api.Failed || w.result.Reason == api.ReasonLostEarlier || w.isFailingInBlock() || w.gotNoSlot() {
 			names = append(names, w.target.Name)
 		}
 	}
@@ -180,18 +207,22 @@ func failedNames(works []*work) string {
 
 // recount rebuilds every count from the works' results, closes all gates, and queues every work.
 func (r *Run) recount() {
-	r.runCounts, r.queue, r.freed = runCounts{}, nil, nil
+	r.runCounts, r.queue = runCounts{}, nil
 	for _, t := range r.targets {
 		t.deployed = nil
 	}
 	for _, s := range r.stages {
-		s.stageCounts, s.gateOpen = stageCounts{}, false
+		s.stageCounts, s.gateOpen = stageCounts{}, s.Block != "" // an inner stage has no gate to close
 		counters := s.groupWorks()
 		for _, w := range s.works {
-			w.cost = w.logCost()
+			w.cost, w.failure = w.logCost(), w.firstInner("", (*work).failed)
+			if w.result.Status == api.Pending {
+				w.notReady = true
+				s.notReady++
+			}
 			r.countWork(w, 1)
 			r.queue = append(r.queue, w)
-			if w.result.Reason == api.ReasonAlreadyDeployed && w.target.deployed == nil {
+			if w.foundDeployed() && w.target.deployed == nil {
 				for t := range w.target.family {
 					t.deployed = cmp.Or(t.deployed, w.target)
 				}

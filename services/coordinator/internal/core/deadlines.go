@@ -2,6 +2,7 @@ package core
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/muster-fleet/muster/internal/wire/task"
@@ -31,7 +32,8 @@ func (r *Run) setAlarm(w *work) {
 // deadline, its task is sent again with the new deadline.
 func (r *Run) Extend(lastLed, now time.Time) *Record {
 	gap := now.Sub(lastLed)
-	if lastLed.IsZero() || gap.Abs() < clockTolerance || r.Alarm(Moment{}).IsZero() {
+	soaking := slices.ContainsFunc(r.stages, func(s *stage) bool { return s.soakUntil.After(lastLed) })
+	if lastLed.IsZero() || gap.Abs() < clockTolerance || (!soaking && r.Alarm(Moment{}).IsZero()) {
 		return nil
 	}
 	rec := r.record(api.KindExtended, now, nil)
@@ -50,10 +52,10 @@ func (r *Run) resend(w *work, now time.Time) *Record {
 // their outcomes. canGoOn is false if the run has an unfinished event.wait, because nobody repeats a custom event.
 func (r *Run) EventsLost(now time.Time) (records []*Record, canGoOn bool) {
 	for _, s := range r.stages {
-		if !s.hasWorker() && s.tally.Unfinished > 0 && r.stop == nil {
-			return nil, false
-		}
 		for _, w := range s.works {
+			if s.isEventWait() && !w.done() && !w.mustStop() {
+				return nil, false
+			}
 			if s.hasWorker() && w.taskID != "" {
 				records = append(records, r.resend(w, now))
 			}
@@ -62,10 +64,15 @@ func (r *Run) EventsLost(now time.Time) (records []*Record, canGoOn bool) {
 	return records, true
 }
 
-func (r *Run) extend(by time.Duration) {
+// extend moves every deadline, and each soak that was under way when the outage began. Nobody watched the batch during the
+// outage, and the new coordinator's clock may differ.
+func (r *Run) extend(now time.Time, by time.Duration) {
 	for _, s := range r.stages {
+		if s.soakUntil.After(now.Add(-by)) {
+			s.soakUntil, s.opensAt = s.soakUntil.Add(by), time.Time{}
+		}
 		for _, w := range s.works {
-			if w.result.Status == api.Running {
+			if w.result.Status == api.Running && !s.IsBlock() {
 				r.postpone(w, by)
 			}
 		}
@@ -105,7 +112,11 @@ func (r *Run) Alarm(m Moment) time.Time {
 		// The grace period starts at the deadline, or when this coordinator began to read events if that is later.
 		silence = silence.Add(max(m.Since.Sub(silence), 0) + m.Grace)
 	}
-	return Earliest(r.retryAlarms.first().at, r.eventAlarms.first().at, silence)
+	at := Earliest(r.retryAlarms.first().at, r.eventAlarms.first().at, silence)
+	for _, s := range r.stages {
+		at = Earliest(at, s.opensAt)
+	}
+	return at
 }
 
 // Earliest returns the earliest of the times that are not zero.

@@ -15,15 +15,19 @@ import (
 // maxScope limits the text that names a limit's group in a report, in bytes.
 const maxScope = 200
 
-// groupWorks assigns the stage's works to batches, limits and concurrency windows. It returns all the counters.
+// groupWorks assigns the stage's works to batches, limits and lanes. It returns all the counters.
 func (s *stage) groupWorks() (counters []*counter) {
-	var works []*work
 	for _, w := range s.works {
 		w.workCounts = workCounts{}
-		if w.result.Reason != api.ReasonIgnored {
-			works = append(works, w)
-		}
 	}
+	for _, window := range s.windows {
+		window.windowCounts = windowCounts{}
+	}
+	if s.Block != "" { // only the block itself has limits
+		return nil
+	}
+	s.addLanes()
+	works := s.ordered
 	count := func(scope string, works []*work, rules ...threshold.Rule) *counter {
 		c := &counter{scope: "stage " + s.Name + api.Clip(scope, maxScope), works: works}
 		if !s.IgnoreErrors {
@@ -56,14 +60,6 @@ func (s *stage) groupWorks() (counters []*counter) {
 			}
 		}
 		s.limits = append(s.limits, counters[first:])
-	}
-	for _, limit := range s.Concurrency {
-		for _, members := range group(works, limit.Per) {
-			shared := &window{max: limit.Max}
-			for _, w := range members {
-				w.windows = append(w.windows, shared)
-			}
-		}
 	}
 	return counters
 }

@@ -74,9 +74,26 @@ func (l *Locks) holder(w *work) *work {
 }
 
 // onTwoBackends tells whether two stages use different backends of one service, such as two MAAS regions. It is false
-// for two different services, because a Salt master may serve the machines of any region.
+// for two different services, because a Salt master may serve the machines of any region. For a block, it must hold for
+// each of the block's changing stages.
 func onTwoBackends(a, b *stage) bool {
-	return a.action.Service == b.action.Service && a.backend() != b.backend()
+	for _, x := range a.writers {
+		for _, y := range b.writers {
+			if x.action.Service != y.action.Service || x.backend() == y.backend() {
+				return false
+			}
+		}
+	}
+	return len(a.writers) > 0 && len(b.writers) > 0
+}
+
+// locksHost tells whether the work holds its host against other runs. A block holds the host from entry to exit, even if it only
+// waits: something outside muster may be changing the host meanwhile.
+func (w *work) locksHost() bool {
+	if w.stage.IsBlock() {
+		return !w.run.start.Check
+	}
+	return w.block == nil && w.writes()
 }
 
 func (l *Locks) release(w *work) {

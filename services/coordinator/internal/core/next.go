@@ -28,15 +28,11 @@ func (r *Run) Next(m Moment) *Record {
 	if r.Finished() {
 		return nil
 	}
-	if r.breach != nil && r.stop == nil {
-		rec := r.stopping(m.Now, api.Failed, r.breach.message)
-		if r.breach.stage != nil {
-			rec.Stage = r.breach.stage.Name
-		}
-		return rec
+	if r.breach != nil && !r.isStopping() {
+		return r.stopForBreach(m.Now)
 	}
 	for _, s := range r.stages {
-		if !s.gateOpen && r.stop == nil && r.mayOpen(s) {
+		if !s.gateOpen && !r.isStopping() && r.mayOpen(s) {
 			rec := r.record(api.KindGate, m.Now, nil)
 			rec.Stage = s.Name
 			return rec
@@ -44,6 +40,12 @@ func (r *Run) Next(m Moment) *Record {
 	}
 	for w := r.pop(); w != nil; w = r.pop() {
 		if rec := r.examine(w, m); rec != nil {
+			return rec
+		}
+	}
+	// Only now is it known which targets are ready to start, and which of them hold a slot because they were lost.
+	for _, s := range r.stages {
+		if rec := r.admit(s, m); rec != nil {
 			return rec
 		}
 	}
@@ -70,13 +72,17 @@ func (r *Run) closedGateBefore(s *stage) *stage {
 	return nil
 }
 
-// examine returns the next decision about a work. If it returns nil, the work is finished, is on a wait list, or is
-// waiting for an event.
+// examine returns the next decision about a work. If it returns nil, the work is finished, is on a wait list or in its
+// lane, or is waiting for an event.
 func (r *Run) examine(w *work, m Moment) *Record {
 	switch {
 	case w.done():
 		return nil
-	case r.stop != nil:
+	case w.block != nil:
+		return r.examineInner(w, m)
+	case w.isInsideBlock():
+		return r.advance(w, m)
+	case w.mustStop():
 		return r.stopWork(w, m.Now)
 	case w.result.Status == api.Running:
 		return r.signalled(w, m)
@@ -89,24 +95,16 @@ func (r *Run) examine(w *work, m Moment) *Record {
 		blocker.awaitingEnd.join(w)
 		return nil
 	}
-	if list := r.waitListFor(w); list != nil {
-		list.join(w)
-		return nil
-	}
-	if result := w.checkInputs(); result != nil {
+	w.markReady()
+	if result := w.checkSlots(); result != nil {
 		return r.ended(w, m.Now, *result)
 	}
-	if w.writes() {
-		if holder := r.locks.holder(w); holder != nil {
-			holder.awaitingUnlock.join(w)
-			what := "it"
-			if holder.target.Name != w.target.Name {
-				what = holder.target.Name
-			}
-			return r.note(w, m, "waiting for run "+holder.run.id+", which is changing "+what+" in stage "+holder.stage.Name)
-		}
+	if list := r.waitListFor(w); list != nil {
+		list.join(w)
+	} else {
+		w.joinLane()
 	}
-	return r.try(w, m.Now, w.attempts+1, m.Now.Add(w.stage.Timeout))
+	return nil
 }
 
 // checkEarlierStages looks at the earlier works of the target and of its ancestors. It returns:
@@ -114,11 +112,10 @@ func (r *Run) examine(w *work, m Moment) *Record {
 //   - otherwise a blocker, if an earlier work must finish first;
 //   - otherwise neither, and the work can start.
 func (w *work) checkEarlierStages() (result *api.Result, blocker *work) {
-	unfinished := func(w *work) bool { return !w.done() }
 	if result := w.lostEarlier(); result != nil {
 		return result, nil
 	}
-	if blocker := w.target.lastWorkBefore(w.stage, unfinished); blocker != nil {
+	if blocker := w.target.lastWorkBefore(w.stage, (*work).unfinished); blocker != nil {
 		return nil, blocker
 	}
 	for parent := w.target.parent; parent != nil; parent = parent.parent {
@@ -126,7 +123,10 @@ func (w *work) checkEarlierStages() (result *api.Result, blocker *work) {
 			message := fmt.Sprintf("%s was lost in stage %s", parent.Name, loss.stage.Name)
 			result = &api.Result{Status: api.Failed, Reason: api.ReasonParentFailed, Message: message}
 		}
-		blocker = cmp.Or(blocker, parent.lastWorkBefore(w.stage, unfinished))
+		blocker = cmp.Or(blocker, parent.lastWorkBefore(w.stage, (*work).unfinished))
+	}
+	if result == nil && blocker == nil {
+		result = w.leftOutEarlier()
 	}
 	if machine := w.target.deployed; result == nil && blocker == nil && machine != nil {
 		message := machine.Name + " was already deployed"
@@ -143,7 +143,19 @@ func (w *work) lostEarlier() *api.Result {
 	return nil
 }
 
-// waitListFor returns the wait list of the gate, stage, batch or concurrency window that blocks a work, or nil.
+// leftOutEarlier returns the result for a work whose target, or one of its ancestors, got no slot in an earlier stage.
+// It returns nil for any other work.
+func (w *work) leftOutEarlier() *api.Result {
+	for t := w.target; t != nil && w.run.noSlot > 0; t = t.parent {
+		if skipped := t.lastWorkBefore(w.stage, (*work).gotNoSlot); skipped != nil {
+			message := fmt.Sprintf("%s did not go through stage %s", t.Name, skipped.stage.Name)
+			return &api.Result{Status: api.Skipped, Reason: api.ReasonNoSlot, Message: message}
+		}
+	}
+	return nil
+}
+
+// waitListFor returns the wait list of the gate, stage or batch that blocks a work, or nil.
 func (r *Run) waitListFor(w *work) *waitList {
 	s := w.stage
 	if closed := r.closedGateBefore(s); closed != nil {
@@ -154,13 +166,9 @@ func (r *Run) waitListFor(w *work) *waitList {
 			return &other.awaitingEnd
 		}
 	}
-	if w.batch > s.batch {
+	// A target that is down need not wait for its batch. It holds a slot that the earlier batches may be waiting for.
+	if w.batch > s.batch && !w.isDown() {
 		return &s.batches[w.batch].waiting
-	}
-	for _, window := range w.windows {
-		if window.used >= window.max {
-			return &window.waiting
-		}
 	}
 	return nil
 }
@@ -170,64 +178,19 @@ func (t *target) takesPart(s *stage) bool {
 	return t != nil && (slices.ContainsFunc(t.works, func(w *work) bool { return w.stage == s }) || t.parent.takesPart(s))
 }
 
-func (r *Run) stopping(now time.Time, status api.Status, why string) *Record {
-	rec := r.record(api.KindStopping, now, nil)
-	rec.Status, rec.Message = status, why
-	return rec
-}
-
-// Cancel returns the record that stops the run. It returns nil if the run has finished, is stopping or is about to stop.
-func (r *Run) Cancel(now time.Time) *Record {
-	if r.stop != nil || r.breach != nil || r.Finished() {
-		return nil
-	}
-	return r.stopping(now, api.Cancelled, "cancelled on request")
-}
-
-// Abandon returns the records that end the open tries of absent workers, if those tries may change their targets. A
-// stopping run would otherwise wait for the deadlines of those tries.
-func (r *Run) Abandon(now time.Time, absent []string) (records []*Record) {
-	for _, s := range r.stages {
-		for _, w := range s.works {
-			if w.taskID != "" && w.writes() && slices.Contains(absent, s.worker()) {
-				result := w.result
-				result.Status, result.Reason = api.Skipped, api.ReasonRunStopped
-				result.Message = s.worker() + " is not running, so it is unknown whether the change began"
-				records = append(records, r.ended(w, now, result))
-			}
-		}
-	}
-	return records
-}
-
-// stopWork ends a work of a stopping run. An open try that may be changing its target is recalled instead, and ends when
-// its worker reports.
-func (r *Run) stopWork(w *work, now time.Time) *Record {
-	if w.taskID != "" && w.writes() {
-		if w.recalled {
-			return nil
-		}
-		return r.record(api.KindRecalled, now, w)
-	}
-	result := w.result
-	result.Status, result.Reason = api.Skipped, api.ReasonRunStopped
-	if lost := w.lostEarlier(); lost != nil && w.result.Status == api.Pending {
-		result = *lost
-	}
-	return r.ended(w, now, result)
-}
-
 func (r *Run) finish(now time.Time) *Record {
 	rec := r.record(api.KindFinished, now, nil)
 	switch {
-	case r.stop != nil:
+	case r.isStopping():
 		rec.Status, rec.Message = r.stop.Status, r.stop.Message
+	case r.noSlot > 0:
+		rec.Status, rec.Message = api.Failed, r.explainNoSlot()
 	case r.targetTally.Failed > 0:
 		rec.Status = api.Degraded
 	default:
 		rec.Status = api.Succeeded
 	}
 	rec.Summary, rec.Digest, rec.Files, rec.FileKey = r.Report(), r.start.Digest, r.start.Files, r.start.FileKey
-	rec.Summary.Status, rec.Summary.Finished = rec.Status, now
+	rec.Summary.Status, rec.Summary.Message, rec.Summary.Finished, rec.Summary.Paused = rec.Status, rec.Message, now, false
 	return rec
 }

@@ -31,22 +31,20 @@ func (r *Run) Report() *api.Report {
 	report := Heading(r.id, r.started, r.start)
 	report.Total, report.Lost = r.targetTally.Total(), r.targetTally.Failed
 	report.Services, report.Budget = r.workers, r.lossBudget(r.targetTally)
-	if r.stop != nil {
+	report.Paused, report.OutOfService = r.phase == paused && !r.Finished(), r.outOfService()
+	if r.isStopping() {
 		report.Status, report.Message = api.Stopping, r.stop.Message
 	}
 	if r.Finished() {
-		report.Status, report.Finished = r.finished.Status, r.finished.Time
+		report.Status, report.Message, report.Finished = r.finished.Status, r.finished.Message, r.finished.Time
 	}
 	for _, s := range r.stages {
-		var after []string
-		for _, i := range s.After {
-			after = append(after, r.stages[i].Name)
-		}
 		report.Stages = append(report.Stages, api.Stage{
 			Name: s.Name, Action: s.Action, Status: r.status(s), GateOpen: s.gateOpen, Total: s.tally.Total(),
 			Succeeded: s.tally.Succeeded, Failed: s.tally.Failed, Skipped: s.tally.Skipped, Running: s.running,
 			Ignored: len(s.works) - s.tally.Total(), IgnoreErrors: s.IgnoreErrors, Targets: []api.Target{},
-			After: after, Budgets: s.budgets(),
+			After: r.stageNames(s.After), Budgets: s.budgets(),
+			Stages: r.stageNames(s.Inner), Block: s.Block, Part: s.Part, Rollout: r.rollout(s),
 		})
 	}
 	left := maxFailuresListed
@@ -66,6 +64,13 @@ func (r *Run) Report() *api.Report {
 	return report
 }
 
+func (r *Run) stageNames(indexes []int) (names []string) {
+	for _, i := range indexes {
+		names = append(names, r.stages[i].Name)
+	}
+	return names
+}
+
 // shrink removes details from the stages, the least useful first, until the report fits into maxReport bytes.
 func shrink(report *api.Report) {
 	keepTightest := func(s *api.Stage) {
@@ -75,9 +80,14 @@ func shrink(report *api.Report) {
 			s.Budgets = s.Budgets[:1]
 		}
 	}
+	dropRollout := func(s *api.Stage) {
+		if s.Rollout != nil {
+			shorten(s.Rollout)
+		}
+	}
 	dropAfter := func(s *api.Stage) { s.After = nil }
 	dropBudgets := func(s *api.Stage) { s.Budgets = nil }
-	for _, leaveOut := range []func(*api.Stage){keepTightest, dropAfter, dropBudgets} {
+	for _, leaveOut := range []func(*api.Stage){dropRollout, keepTightest, dropAfter, dropBudgets} {
 		if data, _ := json.Marshal(report); len(data) <= maxReport {
 			return
 		}
@@ -89,12 +99,14 @@ func shrink(report *api.Report) {
 
 func (r *Run) status(s *stage) api.Status {
 	switch {
-	case r.stop != nil && r.stop.Stage == s.Name:
+	case r.stoppedBy(s):
 		return api.Failed
 	case s.tally.Unfinished > 0 && s.running+s.tally.Succeeded+s.tally.Failed == 0:
 		return api.Pending
 	case s.tally.Unfinished > 0:
 		return api.Running
+	case s.noSlot > 0 && len(s.MaxUnavailable) > 0:
+		return api.Failed
 	case s.stopped > 0:
 		return api.Skipped
 	case s.tally.Failed > 0 && !s.IgnoreErrors:
@@ -109,6 +121,10 @@ func (w *work) row() api.Target {
 	row := api.Target{
 		Name: w.target.Name, Parent: w.target.Parent, Labels: w.target.Labels,
 		Result: w.result, Attempts: w.attempts, Started: w.started, Finished: w.finished,
+		RolledBack: w.done() && w.rolledBack(), OutOfService: w.isOutOfService(),
+	}
+	if at := w.position(); at != nil {
+		row.At = at.stage.Name
 	}
 	if row.Changes == nil {
 		row.Changes = map[string]any{}

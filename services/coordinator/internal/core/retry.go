@@ -11,7 +11,7 @@ import (
 
 // Retry returns the record that reopens failed works in a live run. limit and from are the flags of `muster retry`.
 func (r *Run) Retry(now time.Time, limit, from string) (*Record, error) {
-	if r.stop != nil || r.breach != nil {
+	if r.isStopping() || r.breach != nil {
 		return nil, api.Errorf(api.CodeConflict, "run %s is stopping; retry it when it has ended", r.id)
 	}
 	again, _, err := r.selectForRetry(limit, from)
@@ -45,12 +45,17 @@ func (r *Run) RetryRun(limit, from string) (*Start, error) {
 			if len(w.notes) > 0 {
 				start.Notes = append(start.Notes, WorkNotes{w.ref(), w.notes})
 			}
+			if w.down {
+				start.Down = append(start.Down, w.ref())
+			}
+			// An operator cancelled this work, and the retry's limit does not select the target. So the work is left out.
+			// The inner works of a block keep their results, from which a later retry knows where to go on.
+			leftOut := limit != "" && !picked[w.target] && r.finished.Status == api.Cancelled
 			switch {
 			case w.result.Reason == api.ReasonIgnored:
-			case !again[w]:
+			case !again[w] || (leftOut && w.block != nil):
 				start.Kept = append(start.Kept, Kept{w.ref(), w.result, w.attempts, w.started, w.finished})
-			case limit != "" && !picked[w.target] && r.finished.Status == api.Cancelled:
-				// An operator cancelled this work, and the retry's limit does not select the target. So leave the work out.
+			case leftOut:
 				result := api.Result{Status: api.Ignored, Reason: api.ReasonOutsideLimit}
 				start.Kept = append(start.Kept, Kept{Ref: w.ref(), Result: result})
 			case w.failedItself():
@@ -72,13 +77,9 @@ func (w *work) ref() Ref { return Ref{w.stage.Name, w.target.Name} }
 
 // selectForRetry returns the works that a retry redoes. It also returns the selected targets and their descendants.
 func (r *Run) selectForRetry(limit, from string) (again map[*work]bool, family map[*target]bool, err error) {
-	first := r.stageNamed(from)
-	if from != "" && first == nil {
-		var names []string
-		for _, s := range r.stages {
-			names = append(names, s.Name)
-		}
-		return nil, nil, api.Errorf(api.CodeBadRequest, "no stage is named %.80q%s", from, suggest.Nearest(from, names))
+	first, err := r.retryStage(from)
+	if err != nil {
+		return nil, nil, err
 	}
 	picked, err := r.retryTargets(limit)
 	if err != nil {
@@ -93,7 +94,10 @@ func (r *Run) selectForRetry(limit, from string) (again map[*work]bool, family m
 	again = map[*work]bool{}
 	for _, t := range r.targets {
 		for _, w := range t.works {
-			redone := family[t] && first != nil && (w.stage == first || w.stage.earlier[first.index])
+			if w.block != nil {
+				continue
+			}
+			redone := family[t] && first != nil && r.follows(w.stage, first)
 			if redone && w.result.Status == api.Running {
 				return nil, nil, api.Errorf(api.CodeConflict,
 					"%s is still running in stage %s; retry when that stage has ended for it", t.Name, w.stage.Name)
@@ -101,7 +105,7 @@ func (r *Run) selectForRetry(limit, from string) (again map[*work]bool, family m
 			var reopen bool
 			switch w.result.Reason {
 			case api.ReasonIgnored:
-			case api.ReasonRunStopped:
+			case api.ReasonRunStopped, api.ReasonNoSlot:
 				reopen = true
 			case api.ReasonLostEarlier, api.ReasonParentFailed:
 				reopen = family[t]
@@ -112,18 +116,67 @@ func (r *Run) selectForRetry(limit, from string) (again map[*work]bool, family m
 			}
 			if reopen {
 				again[w] = true
+				for _, inner := range w.innerToRedo(r.restartAt(w, redone, first)) {
+					again[inner] = true
+				}
 			}
 		}
 	}
 	if len(again) == 0 {
-		scope := " of run " + r.id
-		if limit != "" {
-			scope += " within the limit"
-		}
-		return nil, nil, api.Errorf(api.CodeConflict,
-			"nothing to retry: no target%s has failed. To redo finished work, give a limit and a stage to start from", scope)
+		return nil, nil, r.nothingToRetry(limit, picked)
 	}
 	return again, family, nil
+}
+
+// retryStage returns the stage that --from names, or nil if from is empty.
+func (r *Run) retryStage(from string) (*stage, error) {
+	first := r.stageNamed(from)
+	if from != "" && first == nil {
+		var names []string
+		for _, s := range r.stages {
+			names = append(names, s.Name)
+		}
+		return nil, api.Errorf(api.CodeBadRequest, "no stage is named %.80q%s", from, suggest.Nearest(from, names))
+	}
+	if first != nil && first.Block != "" && first.Part != api.PartStages {
+		return nil, api.Errorf(api.CodeBadRequest,
+			"a retry cannot start at %s, which is under `%s`; name block %s, or one of its `stages`", from, first.Part, first.Block)
+	}
+	return first, nil
+}
+
+// follows tells whether a block or plain stage is the stage first, contains it, or comes after it.
+func (r *Run) follows(s, first *stage) bool {
+	if first.Block != "" {
+		first = r.stageNamed(first.Block)
+	}
+	return s == first || s.earlier[first.index]
+}
+
+// restartAt returns the inner stage from which --from redoes a block's work, or nil if --from does not apply to the work.
+func (r *Run) restartAt(w *work, redone bool, first *stage) *stage {
+	switch {
+	case !redone || !w.stage.IsBlock():
+		return nil
+	case first.Block == w.stage.Name:
+		return first
+	}
+	return r.stages[w.stage.Inner[0]]
+}
+
+func (r *Run) nothingToRetry(limit string, picked map[*target]bool) error {
+	for _, t := range r.targets {
+		if i := slices.IndexFunc(t.works, (*work).isFailingInBlock); i >= 0 && picked[t] {
+			return api.Errorf(api.CodeConflict,
+				"%s is still inside block %s; retry when its rollback and always stages have ended", t.Name, t.works[i].stage.Name)
+		}
+	}
+	scope := " of run " + r.id
+	if limit != "" {
+		scope += " within the limit"
+	}
+	return api.Errorf(api.CodeConflict,
+		"nothing to retry: no target%s has failed. To redo finished work, give a limit and a stage to start from", scope)
 }
 
 // retryTargets returns the targets that the limit selects. Without a limit, it returns the targets that failed.

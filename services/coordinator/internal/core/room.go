@@ -7,11 +7,14 @@ import (
 
 // Room returns how many more bytes of log the run needs to finish, assuming terse records.
 func (r *Run) Room() int64 {
-	const summary, perStage, perAfter = 64 << 10, 4 << 10, 70
+	const summary, perStage, perAfter, perRollout = 64 << 10, 4 << 10, 70, 64 << 10
 	room, works := r.room+summary, 0
 	for _, s := range r.stages {
 		room += int64(perStage + perAfter*len(s.After))
 		works += len(s.works)
+		if s.hasRollout() {
+			room += perRollout
+		}
 	}
 	return room + int64(min(works, maxFailuresListed)*api.MaxOutputs) // the summary lists failures with their outputs
 }
@@ -34,7 +37,7 @@ func (w *work) logCost() int64 {
 	perTry := fixed + 8*names + len(w.target.Parent)
 	if w.stage.hasWorker() {
 		perTry += len(w.target.inputKeys()) * maxInput
-	} else {
+	} else if w.stage.isEventWait() {
 		perTry += maxSignalRecords * 3 * names // an event.wait has signal records instead of task updates
 	}
 	payload := len(w.stage.action.Inputs) * maxInput

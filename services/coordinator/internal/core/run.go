@@ -2,8 +2,8 @@
 //
 // The unit of decision is a work, which is one target in one stage. A work has one or more tries.
 //
-// The package does no I/O and reads no clock. Next, HandleOutcome, Signal, Cancel, Retry and Extend each return a
-// decision as a Record, and Apply changes the run accordingly. Apply each record before asking for another. Apply
+// The package does no I/O and reads no clock. Next, HandleOutcome, Signal, Pause, Cancel, Retry and Extend each
+// return a decision as a Record, and Apply changes the run accordingly. Apply each record before asking for another. Apply
 // decides nothing, so any prefix of a run's records replays to a valid run. Only one piece of state can change without a
 // record; see workSignals.
 package core
@@ -31,8 +31,9 @@ type Run struct {
 	locks   *Locks
 	workers []string // all that the run uses
 
-	tasks    int         // how many tries have been opened
-	stop     *api.Record // the stopping record, or nil
+	tasks    int // how many tries have been opened
+	phase    phase
+	stop     *api.Record // the latest stopping record, which has the verdict; nil until the run stops
 	finished *api.Record // the finished record, or nil
 
 	runCounts
@@ -44,8 +45,18 @@ type stage struct {
 	index   int
 	action  action.Traits
 	params  json.RawMessage
-	earlier []bool // by stage index: whether this stage follows that stage, directly or not
-	works   []*work
+	earlier []bool  // by stage index: whether this stage follows that stage, directly or not
+	works   []*work // in plan order
+	// ordered holds the works that the stage does not ignore, in the order in which they start.
+	ordered  []*work
+	windows  []*window
+	schedule plan.Schedule
+	// writers are the stages whose backends a lock of this stage covers: the stage itself, or a block's changing stages.
+	writers []*stage
+	// mostInside is the peak of the running works, and firstEntry is when the first one began.
+	mostInside int
+	firstEntry time.Time
+
 	// gateOpen is true once no further failure in this stage or an earlier one can stop the run.
 	// The stages that follow wait for the gate.
 	gateOpen bool
@@ -70,9 +81,16 @@ type target struct {
 
 // work is one target in one stage.
 type work struct {
-	run    *Run
-	stage  *stage
-	target *target
+	run     *Run
+	stage   *stage
+	target  *target
+	windows []*window
+	// For a block's work, inner holds the target's works in the inner stages, and failure is the first of those that failed.
+	// For one of those inner works, block is the block's work.
+	inner          []*work
+	block, failure *work
+	// down is true from the target's first try in a stage that tracksOutages, until the stage has restored the target.
+	down bool
 
 	result            api.Result
 	attempts          int
@@ -100,8 +118,14 @@ type work struct {
 
 func (w *work) done() bool { return w.result.Status.Final() }
 
-// lost tells whether the work failed in a stage without ignore_errors. The target then skips its later stages.
-func (w *work) lost() bool { return w.result.Status == api.Failed && !w.stage.IgnoreErrors }
+func (w *work) unfinished() bool { return !w.done() }
+
+// failed tells whether the work failed in a stage without ignore_errors.
+func (w *work) failed() bool { return w.result.Status == api.Failed && !w.stage.IgnoreErrors }
+
+// lost tells whether the work has failed so that the target skips its later stages. In a block, only the block's own work
+// can lose the target.
+func (w *work) lost() bool { return w.failed() && w.block == nil }
 
 // New builds a run from its started record. Pass the same Locks for all runs of a coordinator.
 func New(rec Record, locks *Locks) (*Run, error) {
@@ -131,6 +155,13 @@ func New(rec Record, locks *Locks) (*Run, error) {
 			return nil, err
 		}
 		w.failedBefore = true
+	}
+	for _, ref := range r.start.Down {
+		w, err := r.find(ref)
+		if err != nil {
+			return nil, err
+		}
+		w.down = true
 	}
 	for _, noted := range r.start.Notes {
 		w, err := r.find(noted.Ref)
@@ -170,8 +201,12 @@ func (r *Run) addStages() error {
 		s := &stage{Stage: &stages[i], index: i, earlier: make([]bool, len(stages))}
 		var known bool
 		s.action, known = r.start.Plan.Actions[s.Action]
-		if !known {
+		if !known && !s.IsBlock() {
 			return fmt.Errorf("run %s uses the action %s, but its first record does not describe that action", r.id, s.Action)
+		}
+		var err error
+		if s.schedule, err = plan.NewSchedule(s.OnlyDuring); err != nil {
+			return fmt.Errorf("run %s, stage %s: %w", r.id, s.Name, err)
 		}
 		s.params = encode(s.With)
 		for queue := slices.Clone(s.After); len(queue) > 0; queue = queue[1:] {
@@ -194,7 +229,30 @@ func (r *Run) addStages() error {
 		}
 		r.stages = append(r.stages, s)
 	}
+	for _, s := range r.stages {
+		r.linkInner(s)
+		if s.Block == "" {
+			s.addWindows()
+		}
+	}
 	return nil
+}
+
+// linkInner connects a block with its inner stages, which have the same targets in the same order.
+func (r *Run) linkInner(s *stage) {
+	if !s.IsBlock() {
+		s.writers = []*stage{s}
+	}
+	for _, index := range s.Inner {
+		inner := r.stages[index]
+		if inner.action.Effect != action.Waits {
+			s.writers = append(s.writers, inner)
+		}
+		for i, w := range inner.works {
+			w.block = s.works[i]
+			w.block.inner = append(w.block.inner, w)
+		}
+	}
 }
 
 func setOf(list []int) map[int]bool {

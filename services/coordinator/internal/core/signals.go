@@ -106,7 +106,7 @@ func (r *Run) awaiting(sequence uint64, event, name string) (works []*work) {
 	if t := r.byName[name]; t != nil && sequence > r.start.Events {
 		for _, w := range t.works {
 			over := w.result.Status == api.Succeeded || w.result.Status == api.Ignored
-			if !w.stage.hasWorker() && !over && w.event() == event {
+			if w.stage.isEventWait() && !over && w.event() == event {
 				works = append(works, w)
 			}
 		}
@@ -124,7 +124,7 @@ func (r *Run) SignalFilter() string {
 		}
 	}
 	for _, s := range r.stages {
-		if s.hasWorker() {
+		if !s.isEventWait() {
 			continue
 		}
 		for _, w := range s.works {
@@ -169,7 +169,7 @@ func (w *work) signalSubject() string {
 // not stored.
 func (w *work) signalCommand() string {
 	body := fmt.Sprintf(`"run": %q`, w.run.id)
-	sameEvent := func(other *work) bool { return other != w && !other.stage.hasWorker() && other.event() == w.event() }
+	sameEvent := func(other *work) bool { return other != w && other.stage.isEventWait() && other.event() == w.event() }
 	if slices.ContainsFunc(w.target.works, sameEvent) {
 		body += fmt.Sprintf(`, "stage": %q`, w.stage.Name)
 	}

@@ -20,14 +20,17 @@ type TaskUpdate struct {
 	Message task.Message
 }
 
-// hasWorker is false only for event.wait, which the coordinator handles itself.
+// isEventWait tells whether the stage is an event.wait, which the coordinator handles itself.
+func (s *stage) isEventWait() bool { return s.Action == action.EventWait.Name }
+
+// hasWorker is false for an event.wait, and for a block.
 func (s *stage) hasWorker() bool { return s.action.Service.Name != "" }
 
 func (s *stage) backend() string { return cmp.Or(s.Via, task.DefaultBackend) }
 
 func (s *stage) worker() string { return task.Worker(s.action.Service.Name, s.backend()) }
 
-// writes tells whether the work may change its target. Such a work locks the target, and a stopping run waits for it.
+// writes tells whether the work may change its target. A stopping run waits for such a work.
 func (w *work) writes() bool {
 	effect := w.stage.action.Effect
 	remedies := effect == action.Remedies && (w.stage.Retries > 0 || w.failedBefore)

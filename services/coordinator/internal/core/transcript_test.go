@@ -112,7 +112,7 @@ func (s *scene) do(words []string) {
 		busy := api.Result{Status: api.Running, Reason: api.ReasonWorkerBusy, Message: "no descriptor is free"}
 		s.again = s.deliver(m, api.Outcome{Result: busy, Deadline: deadline})
 	case "cancel":
-		s.write(s.last().Cancel(s.now))
+		s.write(s.last().Cancel(s.now, false))
 	case "why":
 		for _, c := range s.last().Why(nil).Causes {
 			fmt.Fprintf(&s.out, "  %s %s in %s, and its children %v\n", c.Subject, c.Status, c.Stage, c.Children.First)

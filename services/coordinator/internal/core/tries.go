@@ -85,7 +85,7 @@ func (r *Run) HandleOutcome(m Moment, noun string, event api.Event[api.Outcome])
 	default:
 		return nil
 	}
-	if result.Reason == api.ReasonInterrupted && r.stop == nil && w.timeoutExtensions < maxTimeoutExtensions {
+	if result.Reason == api.ReasonInterrupted && !w.mustStop() && w.timeoutExtensions < maxTimeoutExtensions {
 		return r.try(w, m.Now, w.attempts, m.Now.Add(w.stage.Timeout))
 	}
 	if outcome.Expired && !m.Terse && w.tryDeadline.Sub(m.Now) > clockTolerance {
@@ -125,7 +125,7 @@ func (r *Run) remember(w *work, now time.Time, more task.Notes) *Record {
 // isCoordinatorReason tells whether only the coordinator may give a reason, because its decisions depend on that reason.
 func isCoordinatorReason(reason string) bool {
 	switch reason {
-	case api.ReasonIgnored, api.ReasonLostEarlier, api.ReasonParentFailed, api.ReasonRunStopped:
+	case api.ReasonIgnored, api.ReasonLostEarlier, api.ReasonParentFailed, api.ReasonRunStopped, api.ReasonNoSlot:
 		return true
 	}
 	return false
@@ -148,7 +148,7 @@ func (r *Run) endTry(w *work, m Moment, at time.Time, result api.Result) *Record
 	outOfTime := stageTimedOut || !next.Before(w.stageDeadline)
 	finalReason := slices.Contains([]string{api.ReasonInvalid, api.ReasonOutcomeUnknown, api.ReasonWorkerFault}, result.Reason)
 	retriesUsedUp := w.attempts-w.attemptsBeforeRetry > w.stage.Retries
-	if result.Status != api.Failed || retriesUsedUp || finalReason || r.stop != nil || r.start.Check {
+	if result.Status != api.Failed || retriesUsedUp || finalReason || w.mustStop() || r.start.Check {
 		return rec
 	}
 	if !outOfTime {

@@ -8,7 +8,6 @@ import (
 
 	"github.com/dustin/go-humanize/english"
 
-	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/services/coordinator/internal/threshold"
 )
@@ -36,6 +35,7 @@ type problem struct {
 func (r *Run) Why(absent []string) *api.Why {
 	report := r.Report()
 	why := &api.Why{Run: r.id, Status: report.Status, Message: report.Message, Causes: []api.Cause{}, Gates: []api.Gate{}}
+	why.Paused, why.OutOfService, why.Rollouts = report.Paused, report.OutOfService, openRollouts(report)
 	var problems []problem
 	affected := map[problem][]*work{}
 	for _, s := range r.stages {
@@ -47,7 +47,7 @@ func (r *Run) Why(absent []string) *api.Why {
 				}
 			}
 		}
-		if !s.gateOpen && r.stop == nil && !r.Finished() {
+		if !s.gateOpen && !r.isStopping() && !r.Finished() {
 			why.Gates = append(why.Gates, r.explainGate(s))
 		}
 	}
@@ -59,17 +59,32 @@ func (r *Run) Why(absent []string) *api.Why {
 	return why
 }
 
+// openRollouts returns the rollouts that are unfinished, or in which a target that is down holds a slot.
+func openRollouts(report *api.Report) (rollouts []api.Rollout) {
+	hasDown := func(w api.Window) bool { return w.Down.Count > 0 }
+	for _, s := range report.Stages {
+		if r := s.Rollout; r != nil && (r.InsideCount+r.Waiting > 0 || slices.ContainsFunc(r.Windows, hasDown)) {
+			rollouts = append(rollouts, *r)
+		}
+	}
+	return rollouts
+}
+
 // problem returns why a work is waiting or has lost its target. It returns false if there is no such problem, or if the
 // work is only waiting for, or failed because of, another work.
 func (w *work) problem(absent []string) (problem, bool) {
 	s := w.stage
 	p := problem{status: w.result.Status, reason: w.result.Reason}
 	switch {
+	case w.gotNoSlot() && len(s.MaxUnavailable) > 0:
+		return problem{status: p.status, reason: p.reason, stage: s, message: w.result.Message}, true
+	case s.IsBlock() && p.status != api.Pending: // its inner works have the details
+		return p, false
 	case p.status == api.Running && slices.Contains(absent, s.worker()):
 		p.reason = api.ReasonNoService
 	case p.status == api.Running || (p.status == api.Pending && w.result.Message != ""):
 		p.status, p.reason = api.Running, w.waitReason
-	case !w.lost() || !w.failedItself():
+	case !w.failed() || !w.failedItself():
 		return p, false
 	}
 	switch {
@@ -94,7 +109,7 @@ func (r *Run) urgency(p problem) int {
 		return 0
 	case p.stage == nil:
 		return 1
-	case p.status == api.Failed && r.stop != nil && r.stop.Stage == p.stage.Name:
+	case p.status == api.Failed && r.stoppedBy(p.stage):
 		return 2
 	case p.status == api.Failed:
 		return 3
@@ -115,10 +130,7 @@ func (r *Run) cause(p problem, works []*work) api.Cause {
 			return
 		}
 		counted[t] = true
-		names.Count++
-		if len(names.First) < maxNames {
-			names.First = append(names.First, t.Name)
-		}
+		addName(names, t, maxNames)
 	}
 	for _, w := range works {
 		name(&c.Targets, w.target)
@@ -148,7 +160,7 @@ func (r *Run) cause(p problem, works []*work) api.Cause {
 func (t *target) affectedBy(parent *work) bool {
 	return slices.ContainsFunc(t.works, func(w *work) bool {
 		follows := w.result.Status == api.Pending || w.result.Reason == api.ReasonParentFailed
-		return follows && w.stage.earlier[parent.stage.index]
+		return follows && w.stage.earlier[parent.topLevel().stage.index]
 	})
 }
 
@@ -166,6 +178,8 @@ func (r *Run) advise(c *api.Cause, first *work) {
 		if s.Via != "" {
 			c.Command += " -backend " + s.Via
 		}
+	case c.Reason == api.ReasonNoSlot:
+		c.Advice, c.Command = "Fix the targets that are down. A retry takes them first, and then these:", "muster retry "+r.id
 	case c.Reason == api.ReasonWorkerBusy:
 		c.Advice = "The wait does not count against the timeout."
 	case c.Reason == api.ReasonWorkerFault:
@@ -181,7 +195,7 @@ func (r *Run) advise(c *api.Cause, first *work) {
 		c.Advice, c.Command = "Check whether the change was made. If it was not, or is safe to repeat, retry:", retry
 	case c.Status == api.Failed:
 		c.Advice, c.Command = "Fix the cause, and then retry:", retry
-	case s.Action == action.EventWait.Name:
+	case s.isEventWait():
 		c.Message = cmp.Or(first.result.Message, "nobody has published its event")
 		c.Advice = "To publish the event yourself:"
 		c.Command = first.signalCommand()

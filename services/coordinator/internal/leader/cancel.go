@@ -15,10 +15,10 @@ import (
 
 // cancel stops a run, and returns its id. A request also ends the tries of workers that are not running. A published
 // command leaves those tries open, because it may be read while the workers are still starting up.
-func (l *leader) cancel(ctx context.Context, request api.RunRequest, from origin) (id string, _ error) {
+func (l *leader) cancel(ctx context.Context, request api.CancelRequest, from origin) (id string, _ error) {
 	id = request.Run
 	if !from.isCommand() {
-		if err := l.cancelQueued(ctx, id); err != nil {
+		if err := l.cancelQueued(ctx, request); err != nil {
 			return "", err
 		}
 	}
@@ -33,7 +33,7 @@ func (l *leader) cancel(ctx context.Context, request api.RunRequest, from origin
 		}
 		l.markDone(from)
 		now := l.moment().Now
-		if err := l.write(ctx, run, run.Cancel(now)); err != nil || from.isCommand() {
+		if err := l.write(ctx, run, run.Cancel(now, request.Now)); err != nil || from.isCommand() {
 			return err
 		}
 		return l.writeAll(ctx, run, run.Abandon(now, report.Missing)...)
@@ -42,7 +42,8 @@ func (l *leader) cancel(ctx context.Context, request api.RunRequest, from origin
 
 // cancelQueued handles a run whose start command is still in the slow queue. It publishes a cancel command to follow
 // that start, and returns an error that makes the client ask again. For any other run it returns nil.
-func (l *leader) cancelQueued(ctx context.Context, id string) error {
+func (l *leader) cancelQueued(ctx context.Context, request api.CancelRequest) error {
+	id := request.Run
 	start, err := ask(ctx, l, func() (uint64, error) {
 		if _, err := l.find(id); errors.Is(err, &api.Error{Code: api.CodeNotFound}) {
 			for _, sequence := range slices.Sorted(maps.Keys(l.slowCommands)) {
@@ -56,7 +57,7 @@ func (l *leader) cancelQueued(ctx context.Context, id string) error {
 	if err != nil || start == 0 {
 		return err
 	}
-	body, _ := json.Marshal(api.RunRequest{Run: id}) // cannot fail: it holds only plain values
+	body, _ := json.Marshal(request) // cannot fail: it holds only plain values
 	if _, err := l.JS.Publish(ctx, api.CommandCancel, body, jetstream.WithMsgID(fmt.Sprint("cancel-", start))); err != nil {
 		return fmt.Errorf("queue a cancel: %w", err)
 	}

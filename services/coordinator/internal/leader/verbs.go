@@ -35,6 +35,11 @@ func (l *leader) verbs() []verb {
 	}, {
 		request: api.SubjectRunCancel, command: api.CommandCancel, urgent: true,
 		handle: actAndAnswer(decoding(l.cancel), l.report),
+	}, {
+		// Neither of these is urgent, so that a pause can never pass an earlier resume.
+		request: api.SubjectRunPause, command: api.CommandPause, handle: actAndAnswer(decoding(l.pause), l.report),
+	}, {
+		request: api.SubjectRunResume, command: api.CommandResume, handle: actAndAnswer(decoding(l.resume), l.report),
 	}}
 }
 

@@ -35,8 +35,7 @@ func indexPlan(ctx context.Context, t *worker.Task) (*planIndex, error) {
 			targetAddresses: map[netip.Addr]bool{}, skipsBMC: map[string]bool{}, releasedEarlier: map[string]bool{},
 		}
 		own := slices.IndexFunc(p.Stages, func(s plan.Stage) bool { return s.Name == t.Stage })
-		earlier := map[int]bool{}
-		markEarlier(p, own, earlier)
+		earlier := p.Earlier(own)
 		for i, stage := range p.Stages {
 			if strings.HasPrefix(stage.Action, "maas.") && stage.Via == p.Stages[own].Via {
 				idx.addStage(p, i, earlier[i])
@@ -47,17 +46,6 @@ func indexPlan(ctx context.Context, t *worker.Task) (*planIndex, error) {
 		}
 		return idx
 	})
-}
-
-// markEarlier finds every stage that must run before the given stage, directly or indirectly, and adds its index to the
-// set earlier.
-func markEarlier(p *plan.Plan, stage int, earlier map[int]bool) {
-	for _, before := range p.Stages[stage].After {
-		if !earlier[before] {
-			earlier[before] = true
-			markEarlier(p, before, earlier)
-		}
-	}
 }
 
 // addStage adds a stage's targets to the index. It ignores errors in decoding a target's parameters, because the

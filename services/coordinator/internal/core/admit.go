@@ -1,0 +1,116 @@
+package core
+
+import (
+	"time"
+
+	"github.com/muster-fleet/muster/pkg/api"
+)
+
+// admission holds what decides when a stage's next target starts. recount rebuilds it.
+type admission struct {
+	candidates lanes // the lanes that may have a work that can start
+	queued     int   // the works in all lanes
+	// notReady counts the pending works that may still be waiting for their targets' earlier stages.
+	notReady int
+	// soakUntil is when the pause after the previous batch ends.
+	soakUntil time.Time
+	// opensAt is set while only soak or only_during holds the queued works back. It is when they can start.
+	opensAt time.Time
+}
+
+// markReady notes that the work no longer waits for its target's earlier stages.
+func (w *work) markReady() {
+	if w.notReady {
+		w.notReady = false
+		w.stage.notReady--
+	}
+}
+
+// awaitsEarlierStages tells whether max_unavailable holds the whole stage back. Until every target has finished its earlier
+// stages, it is not known how many are lost and take a slot.
+func (s *stage) awaitsEarlierStages() bool { return len(s.MaxUnavailable) > 0 && s.notReady > 0 }
+
+// admit returns the record that starts the stage's next target, or that says which run the target is waiting for.
+// It returns nil if no target can start now.
+func (r *Run) admit(s *stage, m Moment) *Record {
+	if s.queued == 0 || r.phase != running || s.awaitsEarlierStages() {
+		s.opensAt = time.Time{}
+		return nil
+	}
+	if !r.start.Check && !s.isOpen(m.Now) { // a check changes nothing, so it need not wait
+		return nil
+	}
+	for w := s.firstInLine(); w != nil; w = s.firstInLine() {
+		var holder *work
+		if w.locksHost() {
+			holder = r.locks.holder(w)
+		}
+		if holder == nil {
+			return r.startWork(w, m.Now)
+		}
+		w.lane.dropFirst()
+		holder.awaitingUnlock.join(w)
+		if rec := r.note(w, m, lockMessage(w, holder)); rec != nil {
+			return rec
+		}
+	}
+	return nil
+}
+
+// isOpen tells whether soak and only_during let a target start. If not, it sets opensAt.
+func (s *stage) isOpen(now time.Time) bool {
+	if !now.Before(s.soakUntil) && s.schedule.IsOpen(now) {
+		s.opensAt = time.Time{}
+		return true
+	}
+	if !s.opensAt.After(now) || s.opensAt.Before(s.soakUntil) {
+		from := now
+		if s.soakUntil.After(now) {
+			from = s.soakUntil
+		}
+		s.opensAt = s.schedule.NextOpen(from)
+	}
+	return false
+}
+
+func lockMessage(w, holder *work) string {
+	what := "it"
+	if holder.target.Name != w.target.Name {
+		what = holder.target.Name
+	}
+	return "waiting for run " + holder.run.id + ", which is changing " + what + " in stage " + holder.stage.Name
+}
+
+func (r *Run) startWork(w *work, now time.Time) *Record {
+	if !w.stage.IsBlock() {
+		return r.firstTry(w, now)
+	}
+	rec := r.record(api.KindEntered, now, w)
+	rec.Try++
+	return rec
+}
+
+// firstTry returns the record that starts a pending work of an action.
+func (r *Run) firstTry(w *work, now time.Time) *Record {
+	if result := w.checkInputs(); result != nil {
+		return r.ended(w, now, *result)
+	}
+	return r.try(w, now, w.attempts+1, now.Add(w.stage.Timeout))
+}
+
+// nextBatch advances to the stage's first unfinished batch, and queues the works that waited for that batch. The soak runs
+// from when the last target that started in an earlier batch ended.
+func (s *stage) nextBatch() {
+	for ; s.batch < len(s.batches); s.batch++ {
+		batch := s.batches[s.batch]
+		batch.waiting.wake()
+		if batch.unfinished > 0 {
+			return
+		}
+		for _, w := range batch.works {
+			if until := w.finished.Add(s.Soak); s.Soak > 0 && w.wasTried() && until.After(s.soakUntil) {
+				s.soakUntil = until
+			}
+		}
+	}
+}
