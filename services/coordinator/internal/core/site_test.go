@@ -65,7 +65,7 @@ func drawLuck(p *plan.Plan, seed uint64) luck {
 	l, random := luck{}, rand.New(rand.NewPCG(seed, 0))
 	for i, stage := range p.Stages {
 		for _, target := range stage.Targets {
-			takes := time.Duration(siteSteps[i].median * math.Exp(siteSigma*random.NormFloat64()) * float64(time.Minute))
+			takes := lognormal(random, siteSteps[i].median)
 			if random.Float64() >= siteDeaths && takes < stage.Timeout {
 				l[core.Ref{Stage: stage.Name, Target: p.Targets[target].Name}] = takes
 			}
@@ -95,8 +95,8 @@ func (l luck) criticalPath(p *plan.Plan) (healthy map[string]bool, last time.Dur
 }
 
 // play runs a plan on the core in virtual time, with workers that report at once when a step ends or times out.
-// It returns the verdict, and when the last of the healthy hosts was done.
-func (l luck) play(t testing.TB, p *plan.Plan, healthy map[string]bool) (verdict api.Status, last time.Duration) {
+// It passes each record to onRecord, and returns the verdict.
+func (l luck) play(t testing.TB, p *plan.Plan, onRecord func(*core.Record)) api.Status {
 	type report struct {
 		at     time.Time
 		task   task.Message
@@ -109,9 +109,7 @@ func (l luck) play(t testing.TB, p *plan.Plan, healthy map[string]bool) (verdict
 	apply := func(rec *core.Record) {
 		order, err := run.Apply(*rec)
 		require.NoError(t, err)
-		if rec.Kind == api.KindEnded && healthy[rec.Target] {
-			last = m.Now.Sub(epoch)
-		}
+		onRecord(rec)
 		if rec.Kind != api.KindTry {
 			return
 		}
@@ -127,7 +125,7 @@ func (l luck) play(t testing.TB, p *plan.Plan, healthy map[string]bool) (verdict
 			apply(rec)
 		}
 		if run.Finished() {
-			return run.Report().Status, last
+			return run.Report().Status
 		}
 		require.NotEmpty(t, due, "the run waits for nothing")
 		r := due[0]
@@ -139,6 +137,21 @@ func (l luck) play(t testing.TB, p *plan.Plan, healthy map[string]bool) (verdict
 			apply(rec)
 		}
 	}
+}
+
+// timeHealthy plays a plan. It returns the verdict, and when the last of the healthy hosts was done.
+func (l luck) timeHealthy(t testing.TB, p *plan.Plan, healthy map[string]bool) (verdict api.Status, last time.Duration) {
+	verdict = l.play(t, p, func(rec *core.Record) {
+		if rec.Kind == api.KindEnded && healthy[rec.Target] {
+			last = rec.Time.Sub(epoch)
+		}
+	})
+	return verdict, last
+}
+
+// lognormal draws a step's time, given its median in minutes.
+func lognormal(random *rand.Rand, median float64) time.Duration {
+	return time.Duration(median * math.Exp(siteSigma*random.NormFloat64()) * float64(time.Minute))
 }
 
 func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
@@ -158,8 +171,8 @@ func BenchmarkSite(b *testing.B) {
 				for seed := range uint64(siteSeeds) {
 					l := drawLuck(p, seed)
 					healthy, path := l.criticalPath(p)
-					verdict, took := l.play(b, p, healthy)
-					barredVerdict, barredTook := l.play(b, barred, healthy)
+					verdict, took := l.timeHealthy(b, p, healthy)
+					barredVerdict, barredTook := l.timeHealthy(b, barred, healthy)
 					require.Equal(b, barredVerdict, verdict, "seed %d", seed)
 					if verdict == api.Failed {
 						failed++

@@ -28,7 +28,9 @@ var update = flag.Bool("update", false, "rewrite the transcripts with what happe
 //	start [id=ID] [limit=PATTERN] [check=yes]   ok | fail | timeout | interrupted | deployed | stopped | panic TARGET...
 //	signal | refuse EVENT TARGET                again: the last worker's event is delivered once more
 //	pass DURATION                               outage DURATION: the coordinator is away, and then replays its log
-//	retry [limit=PATTERN] [from=STAGE]          cancel | why            busy DURATION TARGET: its worker asks for that long
+//	retry [limit=PATTERN] [from=STAGE]          busy DURATION TARGET: its worker asks for that long
+//	pause | resume | cancel [now=yes]           why | status: what the newest run's report says of its rollouts
+//	clock 2026-03-28T21:00 ZONE: sets the clock before a start. Times are then shown in that zone, and not as offsets.
 func TestTranscripts(t *testing.T) {
 	files, err := filepath.Glob("testdata/*.txt")
 	require.NoError(t, err)
@@ -66,6 +68,7 @@ type scene struct {
 	plan  *plan.Plan
 	out   strings.Builder
 	again func()
+	zone  *time.Location // set by the command clock
 }
 
 var answers = map[string]api.Result{
@@ -112,15 +115,23 @@ func (s *scene) do(words []string) {
 		busy := api.Result{Status: api.Running, Reason: api.ReasonWorkerBusy, Message: "no descriptor is free"}
 		s.again = s.deliver(m, api.Outcome{Result: busy, Deadline: deadline})
 	case "cancel":
-		s.write(s.last().Cancel(s.now, false))
+		s.write(s.last().Cancel(s.now, options["now"] != ""))
+	case "pause":
+		rec, err := s.last().Pause(s.now)
+		s.write(rec)
+		s.describeRefusal(err)
+	case "resume":
+		s.write(s.last().Resume(s.now))
+	case "clock":
+		s.setClock(words[1], words[2])
+	case "status":
+		s.describeRollouts()
 	case "why":
 		for _, c := range s.last().Why(nil).Causes {
 			fmt.Fprintf(&s.out, "  %s %s in %s, and its children %v\n", c.Subject, c.Status, c.Stage, c.Children.First)
 		}
 	case "retry":
-		if err := s.retry(options["limit"], options["from"]); err != nil {
-			fmt.Fprintf(&s.out, "  refused: %v\n", err)
-		}
+		s.describeRefusal(s.retry(options["limit"], options["from"]))
 	default:
 		require.Contains(s.t, answers, verb)
 		for _, name := range words[1:] {
@@ -141,6 +152,22 @@ func (s *scene) duration(text string) time.Duration {
 	return d
 }
 
+func (s *scene) setClock(localTime, zone string) {
+	var err error
+	s.zone, err = time.LoadLocation(zone)
+	require.NoError(s.t, err)
+	now, err := time.ParseInLocation("2006-01-02T15:04", localTime, s.zone)
+	require.NoError(s.t, err)
+	s.now, s.since = now.UTC(), now.UTC()
+}
+
+func (s *scene) when(t time.Time) string {
+	if s.zone != nil {
+		return t.In(s.zone).Format("Mon 2 Jan 15:04 MST")
+	}
+	return task.Span(t.Sub(epoch))
+}
+
 func (s *scene) retry(limit, from string) error {
 	if !s.last().Finished() {
 		rec, err := s.last().Retry(s.now, limit, from)
@@ -159,10 +186,12 @@ func (s *scene) describe(rec core.Record) {
 	switch rec.Kind {
 	case api.KindStarted, api.KindSignal:
 		return
+	case api.KindEntered:
+		text = "enters at " + s.when(rec.Time)
 	case api.KindTry:
-		text = fmt.Sprintf("try %d, until %s", rec.Try, task.Span(rec.TryDeadline.Sub(epoch)))
+		text = fmt.Sprintf("try %d, until %s", rec.Try, s.when(rec.TryDeadline))
 	case api.KindAgain:
-		text = fmt.Sprintf("%s; again at %s", rec.Result.Reason, task.Span(rec.NextTryAt.Sub(epoch)))
+		text = fmt.Sprintf("%s; again at %s", rec.Result.Reason, s.when(rec.NextTryAt))
 	case api.KindEnded:
 		text = strings.Join([]string{string(rec.Result.Status), rec.Result.Reason}, " ")
 		if rec.Result.Message != "" {
@@ -174,6 +203,9 @@ func (s *scene) describe(rec core.Record) {
 		text = rec.Message
 	case api.KindStopping:
 		rec.Stage, text = "", "stopping: "+rec.Message
+		if rec.Now {
+			text = "stopping now: " + rec.Message
+		}
 	case api.KindRetried:
 		text = "retried: " + rec.Message
 	default:
@@ -184,4 +216,50 @@ func (s *scene) describe(rec core.Record) {
 	}
 	words := strings.Fields(fmt.Sprintln(rec.Run, rec.Stage, rec.Target, text))
 	fmt.Fprintf(&s.out, "  %s\n", strings.Join(words, " "))
+}
+
+func (s *scene) describeRefusal(err error) {
+	if err != nil {
+		fmt.Fprintf(&s.out, "  refused: %v\n", err)
+	}
+}
+
+func (s *scene) describeRollouts() {
+	report := s.last().Report()
+	line := "the run is " + string(report.Status)
+	if report.Paused {
+		line += ", and paused"
+	}
+	if report.Message != "" {
+		line += " (" + report.Message + ")"
+	}
+	fmt.Fprintf(&s.out, "  %s\n", line)
+	if report.OutOfService.Count > 0 {
+		fmt.Fprintf(&s.out, "  out of service: %s\n", strings.Join(report.OutOfService.First, ", "))
+	}
+	for _, stage := range report.Stages {
+		if stage.Rollout != nil {
+			s.describeRollout(stage.Rollout)
+		}
+	}
+}
+
+func (s *scene) describeRollout(r *api.Rollout) {
+	for _, inside := range r.Inside {
+		fmt.Fprintf(&s.out, "  %s is in %s\n", inside.Name, cmp.Or(inside.Stage, r.Stage))
+	}
+	for _, window := range r.Windows {
+		if window.Down.Count > 0 {
+			fmt.Fprintf(&s.out, "  %s has %d of %d slots held by what is down: %s\n",
+				cmp.Or(window.Scope, r.Stage), window.Down.Count, window.Max, strings.Join(window.Down.First, ", "))
+		}
+	}
+	if r.Next == "" {
+		return
+	}
+	line := fmt.Sprintf("%d waiting; the next enters %s", r.Waiting, r.Next)
+	if !r.NextAt.IsZero() {
+		line += ", at " + s.when(r.NextAt)
+	}
+	fmt.Fprintf(&s.out, "  %s\n", line)
 }
