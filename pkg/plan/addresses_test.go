@@ -34,3 +34,25 @@ stages:
 		assert.Equal(t, c.barrier, p.Stages[0].Barrier, name)
 	}
 }
+
+func TestConfigureInsideABlock(t *testing.T) {
+	const (
+		targets = `
+targets: {all: [{name: n1, with: {configure: {interface: {ip: 192.0.2.11}}}}, n2]}
+stages:
+`
+		configure = "{name: configure, action: maas.configure}"
+		together  = targets + "- {name: roll, targets: all, stages: [" + configure + ", {name: deploy, action: maas.deploy}], %s}"
+		apart     = targets + "- {name: roll, targets: all, stages: [" + configure + "], %s}\n" +
+			"- {name: later, targets: all, stages: [{name: deploy, action: maas.deploy}]}"
+	)
+	for _, keys := range []string{"", "barrier: true"} { // a block's barrier would come after the deployment
+		assert.Contains(t, refusal(t, fmt.Sprintf(together, keys)), "plan.yaml:4: stage configure must end for every target")
+	}
+	assert.False(t, parse(t, fmt.Sprintf(together, "barrier: false")).Stages[0].Barrier)
+
+	p := parse(t, fmt.Sprintf(apart, ""))
+	assert.True(t, p.Stages[0].Barrier, "the block becomes the barrier")
+	assert.False(t, p.Stages[1].Barrier, "there are no gates inside a block")
+	assert.False(t, parse(t, fmt.Sprintf(apart, "barrier: false")).Stages[0].Barrier)
+}

@@ -1,7 +1,6 @@
 package plan
 
 import (
-	"fmt"
 	"slices"
 
 	"go.yaml.in/yaml/v3"
@@ -81,10 +80,12 @@ func (p *parser) defaultBarriers() {
 	}
 	for i, source := range p.stages {
 		top := p.plan.topLevel(i)
-		if source.action.Barrier == nil || p.stages[top].fields["barrier"] != nil {
+		s := &p.plan.Stages[top]
+		declined := p.stages[top].fields["barrier"] != nil && !s.Barrier
+		if source.action.Barrier == nil || declined {
 			continue
 		}
-		s := &p.plan.Stages[top]
+		// A block's own barrier comes after its last inner stage, so `barrier: true` does not help here.
 		if end := top + len(s.Inner); s.IsBlock() && source.action.Barrier(views[i], views[i+1:end+1]) {
 			p.fail(source.node, "stage %s must end for every target before the next stages begin, which a block cannot do. "+
 				"Move it out of block %s, or accept the risk with barrier: false on the block", p.plan.Stages[i].Name, s.Name)
@@ -115,7 +116,8 @@ func (p *parser) warnAboutSerial() {
 	for i, s := range p.plan.Stages {
 		for _, j := range s.After {
 			before := p.plan.Stages[j]
-			if !changesInBatches(s) || !changesInBatches(before) || !slices.Equal(s.Serial, before.Serial) {
+			sameBatches := changesInBatches(s) && changesInBatches(before) && slices.Equal(s.Serial, before.Serial)
+			if !sameBatches || !p.plan.mayShareTargets(s, before) {
 				continue
 			}
 			warned[i] = true
@@ -128,6 +130,15 @@ func (p *parser) warnAboutSerial() {
 	}
 }
 
+// mayShareTargets tells whether two stages have a target in common, or could have once their sources have answered.
+func (p *Plan) mayShareTargets(a, b Stage) bool {
+	inA := make([]bool, len(p.Targets))
+	for _, i := range a.Targets {
+		inA[i] = true
+	}
+	return len(a.Unanswered)+len(b.Unanswered) > 0 || slices.ContainsFunc(b.Targets, func(i int) bool { return inA[i] })
+}
+
 func (p *parser) warn(n *yaml.Node, format string, args ...any) {
-	p.plan.Warnings = append(p.plan.Warnings, &Error{File: p.file, Line: n.Line, Message: fmt.Sprintf(format, args...)})
+	p.plan.Warnings = append(p.plan.Warnings, p.errorAt(n, format, args...))
 }

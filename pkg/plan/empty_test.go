@@ -10,7 +10,7 @@ import (
 	"github.com/muster-fleet/muster/pkg/plan"
 )
 
-func TestALimitThatATemplateLeftEmptyIsAFault(t *testing.T) {
+func TestALimitThatATemplateLeftEmptyIsAnError(t *testing.T) {
 	for _, nothing := range []string{"", "null", "~", `""`, `" "`, "{}"} {
 		for _, key := range []string{"max_fail_percentage", "max_lost_percentage"} {
 			assert.Contains(t, refusal(t, key+": "+nothing+"\n"+withTargets("a")), "plan.yaml:1: "+key+" is empty", nothing)
@@ -27,24 +27,34 @@ func TestALimitThatATemplateLeftEmptyIsAFault(t *testing.T) {
 			"where":               "limits: [{min_succeeded: 1, where: ? }]",
 			"rack":                "limits: [{min_succeeded: 1, where: {rack: ? }}]",
 			"per":                 "concurrency: {max: 1, per: ? }",
+			"max_unavailable":     "max_unavailable: ?",
+			"max":                 "max_unavailable: {per: rack, max: ? }",
+			"soak":                "serial: 1, soak: ?",
+			"only_during":         "only_during: ?",
+			"days":                "only_during: {zone: UTC, days: ? }",
+			"from":                "only_during: {zone: UTC, until: '04:00', from: ? }",
+			"until":               "only_during: {zone: UTC, from: '22:00', until: ? }",
+			"zone":                "only_during: {zone: ? }",
 		} {
 			text = strings.Replace(text, "?", nothing, 1) + " "
 			assert.Contains(t, refusal(t, withStage(text)), "plan.yaml:4: "+key+" is empty", text)
 		}
 	}
-	for _, key := range []string{"serial", "concurrency"} {
+	for _, key := range []string{"serial", "concurrency", "max_unavailable", "only_during"} {
 		assert.Contains(t, refusal(t, withStage(key+": []")), "plan.yaml:4: "+key+" is empty")
 	}
 	assert.Empty(t, parse(t, withStage("limits: []")).Stages[1].Limits)
 }
 
-func TestAKeyWithNothingAfterItIsAFaultWhereItsDefaultCouldDoHarm(t *testing.T) {
+func TestAKeyWithNothingAfterItIsAnErrorWhereItsDefaultCouldDoHarm(t *testing.T) {
 	const vm = "targets: {g: [{name: a, parent: h}]}\n" +
 		"stages: [{name: s, action: vm.present, targets: g, with: {memory: 1GiB, %s}}]"
 	for key, text := range map[string]string{
 		"via":          withStage("via: ?"),
 		"ignore":       withStage("ignore: ?"),
 		"after":        withStage("after: ?"),
+		"rollback":     withBlock("rollback: ?"),
+		"always":       withBlock("always: ?"),
 		"address":      withTargets("{name: a, address: ?}"),
 		"parent":       withTargets("{name: a, parent: ?}"),
 		"rack":         withTargets("{name: a, labels: {rack: ?}}"),

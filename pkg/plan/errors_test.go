@@ -97,7 +97,7 @@ func TestErrors(t *testing.T) {
 	}
 }
 
-func TestOneReadingFindsSeveralFaults(t *testing.T) {
+func TestOneReadingFindsSeveralErrors(t *testing.T) {
 	_, err := plan.Parse(services.Catalog(), "p", []byte(
 		"stages:\n- &s {name: a, action: salt.refresh, targets: g, retries: x}\n"+
 			"- {<<: *s, name: b, barrier: x}"))
@@ -141,7 +141,7 @@ func TestOutsizePlansAreRefusedQuickly(t *testing.T) {
 		"wide map":         {numbered(100_000, "key#: 1\n"), `unknown key "key0"`},
 		"range":            {withTargets(`"n[0:999999999]"`), "at most 100000 targets"},
 		"range of ranges":  {withTargets(`"n[0:999][0:999]"`), "at most 100000 targets"},
-		"faults on a line": {withTargets(numbered(5000, `"n [1:99999]",`)), "a target's name"},
+		"errors on a line": {withTargets(numbered(5000, `"n [1:99999]",`)), "a target's name"},
 		"large range":      {withTargets(`{name: "n[1:999]", labels: {a: ` + large + `}}`), "more than 64 MiB"},
 		"stages":           {site("", numbered(257, stage("targets: g"))), "at most 256 stages"},
 		"work":             {site("", numbered(256, stage("targets: g"))), "at most 1000000 targets"},

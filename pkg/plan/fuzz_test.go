@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/muster-fleet/muster/services"
 
@@ -25,6 +26,12 @@ import (
 
 func FuzzParse(f *testing.F) {
 	f.Add(everyKey, "ssh.with.port=1")
+	f.Add(rollout, "upgrade.with.states=b")
+	f.Add(rollout, "timeout=5m")
+	f.Add(withBlock("serial: [1, 50%], soak: 1m, max_unavailable: [10%, {per: rack, max: 1}]"), "roll.stages=[]")
+	f.Add(withBlock(`only_during: [{days: [sat], from: "22:00", until: "24:00", zone: Europe/Berlin}]`),
+		"always=[{name: z, action: maas.configure}]")
+	f.Add(withInner("&i {name: i, action: salt.refresh}, {<<: *i, name: j}"), "j.retries=1")
 	f.Add(anchored, "retries=2")
 	f.Add(withStage(`ignore: "cmp[01:02]"`), "targets={a: [b]}")
 	f.Add(withUserData(`{a: {secret: s/t}, b: 'x=y', c: [{model: "n:a:b"}], $upload: h}`),
@@ -89,9 +96,34 @@ func checkSound(t *testing.T, p *plan.Plan) {
 		require.Len(t, slices.Compact(slices.Sorted(slices.Values(s.Targets))), len(s.Targets))
 		require.Subset(t, s.Targets, s.Ignored)
 		require.True(t, len(s.Targets) == 0 || slices.Max(s.Targets) < len(p.Targets))
-		require.True(t, s.Timeout > 0 || len(s.Targets) == len(s.Ignored), "work has a deadline")
+		require.True(t, s.IsBlock() || s.Timeout > 0 || len(s.Targets) == len(s.Ignored), "work has a deadline")
 		checkParams(t, p, s.With)
+		checkFlow(t, p, i)
 	}
+}
+
+// checkFlow checks a stage's place in or around a block, and that its windows and times let a target start.
+func checkFlow(t *testing.T, p *plan.Plan, index int) {
+	s := p.Stages[index]
+	require.Equal(t, s.Action == "", s.IsBlock())
+	require.False(t, p.Earlier(index)[index], "stage %s comes before itself", s.Name)
+	for _, i := range s.After {
+		require.Empty(t, p.Stages[i].Block, "stage %s follows an inner stage", s.Name)
+	}
+	for n, i := range s.Inner {
+		inner := p.Stages[i]
+		require.Equal(t, index+1+n, i, "the inner stages follow their block")
+		require.Equal(t, s.Name, inner.Block)
+		require.Equal(t, s.Targets, inner.Targets)
+		require.False(t, inner.IsBlock())
+		require.True(t, n > 0 || inner.Part == api.PartStages)
+	}
+	for _, window := range slices.Concat(s.MaxUnavailable, s.Concurrency) {
+		require.Positive(t, window.Size(1))
+	}
+	schedule, err := plan.NewSchedule(s.OnlyDuring)
+	require.NoError(t, err)
+	require.True(t, schedule.IsOpen(schedule.NextOpen(time.Date(2026, 3, 23, 0, 0, 0, 0, time.UTC))))
 }
 
 // checkParams checks every reference in the parameters. Like a worker, it searches at any depth.

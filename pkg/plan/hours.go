@@ -94,7 +94,10 @@ func (p *parser) hours(n *yaml.Node) Hours {
 	h := Hours{Days: each(f["days"], p.weekday), Until: minutesPerDay, Zone: p.text(f["zone"], "zone")}
 	switch {
 	case f["from"] != nil && f["until"] != nil:
-		h.From, h.Until = p.timeOfDay(f["from"], "from")%minutesPerDay, p.timeOfDay(f["until"], "until")
+		h.From, h.Until = p.timeOfDay(f["from"], "from"), p.timeOfDay(f["until"], "until")
+		if h.From == minutesPerDay {
+			p.fail(f["from"], `from cannot be 24:00; write "00:00", and name the day that begins then`)
+		}
 		if h.From == h.Until && p.failures == before {
 			p.fail(f["until"], "from and until are the same time; for whole days, leave both out")
 		}
@@ -103,12 +106,19 @@ func (p *parser) hours(n *yaml.Node) Hours {
 	}
 	if f["zone"] == nil {
 		p.fail(n, "only_during needs a zone, such as Europe/Berlin or UTC")
-	} else if _, err := time.LoadLocation(h.Zone); err != nil || h.Zone == "Local" {
+	} else if !isZone(h.Zone) {
 		p.fail(f["zone"], "unknown time zone %.80q; write a name such as Europe/Berlin or UTC, in that letter case", h.Zone)
 	}
 	slices.Sort(h.Days)
 	h.Days = slices.Compact(h.Days)
 	return h
+}
+
+// isZone tells whether a name is a time zone. It refuses the names for the machine's own zone, because the coordinators
+// of a cluster need not share one.
+func isZone(name string) bool {
+	_, err := time.LoadLocation(name)
+	return err == nil && name != "Local" && name != "localtime"
 }
 
 func (p *parser) weekday(n *yaml.Node) time.Weekday {

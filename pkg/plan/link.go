@@ -7,10 +7,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/muster-fleet/muster/internal/text/brief"
-
 	"go.yaml.in/yaml/v3"
 
+	"github.com/muster-fleet/muster/internal/text/brief"
 	"github.com/muster-fleet/muster/internal/text/hostrange"
 	"github.com/muster-fleet/muster/internal/text/suggest"
 	"github.com/muster-fleet/muster/pkg/action"
@@ -67,14 +66,16 @@ func (p *parser) linkFlow(index int) {
 // checkAllHave warns if only some targets have the label of a max_unavailable window. The others form a group of their own,
 // so one of them can be down together with a target of its real group.
 func (p *parser) checkAllHave(s *Stage, per string, n *yaml.Node) {
+	ignored := map[int]bool{}
+	mark(ignored, s.Ignored)
 	var lacking []string
 	for _, i := range s.Targets {
-		if t := &p.plan.Targets[i]; per != "" && t.Group(per) == "" {
+		if t := &p.plan.Targets[i]; per != "" && !ignored[i] && t.Group(per) == "" {
 			lacking = append(lacking, t.Name)
 		}
 	}
 	if len(lacking) > 0 {
-		p.warn(n, "max_unavailable counts the targets that have no %s as one more group: %s", per, brief.Join(lacking, 5))
+		p.warn(n, "max_unavailable counts the targets that have no %.80s as one more group: %s", per, brief.Join(lacking, 5))
 	}
 }
 

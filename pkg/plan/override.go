@@ -42,6 +42,9 @@ func (p *parser) override(root *yaml.Node, text string) {
 	if len(path) > 1 && !slices.Contains(o.names, path[0]) {
 		p.fail(here, "no stage is named %.80q%s", yamldoc.Key(path[0]), suggest.Nearest(path[0], o.names))
 	}
+	if len(path) == 1 && len(o.names) > 0 && !o.applied {
+		p.fail(here, "no stage of this plan can have %s", name)
+	}
 }
 
 // stageOverride is an override of one stage's key, or of a key in every stage.
@@ -49,6 +52,8 @@ type stageOverride struct {
 	path  []string
 	value *yaml.Node
 	names []string // of the stages that have been visited
+	// applied is set once a key without a stage's name has been set in some stage.
+	applied bool
 }
 
 // overrideStages returns a copy of the plan or of a block, in which the stages under a key are overridden.
@@ -69,6 +74,7 @@ func (p *parser) overrideStages(o *stageOverride, parent *yaml.Node, key string,
 		name := p.text(p.value(stage, "name"), "name")
 		o.names = append(o.names, name)
 		if len(o.path) == 1 && !slices.Contains(kind.wrong, o.path[0]) {
+			o.applied = true
 			p.charge(o.value, 1, 0)
 			stage = p.with(stage, o.path, o.value)
 		} else if len(o.path) > 1 && name == o.path[0] {

@@ -40,11 +40,17 @@ func catchGivingUp() {
 	}
 }
 
-func (r *reader) fail(n *yaml.Node, format string, args ...any) {
+// errorAt returns a message that points to the node's line, or to the override that the node came from.
+func (r *reader) errorAt(n *yaml.Node, format string, args ...any) *Error {
 	mistake := &Error{File: r.file, Line: n.Line, Message: printable.Line(r.about) + bounded(fmt.Sprintf(format, args...))}
 	if origin, ok := r.origin[n]; ok {
 		mistake.File, mistake.Line = origin, 0
 	}
+	return mistake
+}
+
+func (r *reader) fail(n *yaml.Node, format string, args ...any) {
+	mistake := r.errorAt(n, format, args...)
 	if !slices.ContainsFunc(r.errs, func(e error) bool { return e.Error() == mistake.Error() }) {
 		r.errs = append(r.errs, mistake)
 	}

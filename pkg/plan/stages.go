@@ -6,12 +6,11 @@ import (
 	"strings"
 	"time"
 
-	"github.com/muster-fleet/muster/pkg/api"
-
 	"go.yaml.in/yaml/v3"
 
 	"github.com/muster-fleet/muster/internal/text/suggest"
 	"github.com/muster-fleet/muster/pkg/action"
+	"github.com/muster-fleet/muster/pkg/api"
 )
 
 var (

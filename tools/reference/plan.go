@@ -107,7 +107,7 @@ func planSchema(catalog action.Catalog, specs specs) schema {
 		"name":    about("A name, or a range such as cmp[01:40].", text),
 		"address": about("An IP address or a host name, with no port.", text),
 		"parent":  about("The hypervisor that the target runs on.", text),
-		"labels":  about("Labels by which limits and concurrency can group targets.", mapOf(text)),
+		"labels":  about("Labels by which limits, concurrency and max_unavailable can group targets.", mapOf(text)),
 		"with":    about("The target's own parameters, by stage name.", mapOf(typed("object"))),
 	}, "name")}
 	group := schema{"if": schema{"type": "object"}, "then": schema{"anyOf": b.sources()}, "else": listOf(ref("target"))}
@@ -167,6 +167,7 @@ func (b schemaBuilder) stage() schema {
 		"until": nonNull("A time of day. If it is before from, it is on the next day.", text),
 		"zone":  nonNull("A time zone, such as Europe/Berlin.", text),
 	}, "zone")
+	hours["dependentRequired"] = schema{"from": []string{"until"}, "until": []string{"from"}}
 	actionKeys := schema{
 		"name":          text,
 		"action":        schema{"anyOf": names},
@@ -202,7 +203,17 @@ func (b schemaBuilder) stage() schema {
 	b.defs["innerStage"] = inner
 
 	stage := object(keys, "name", "targets")
-	stage["oneOf"] = []schema{{"required": []string{"action"}}, {"required": []string{"stages"}}}
+	// A key that is null counts as not given.
+	null := schema{"type": "null"}
+	block := schema{"stages": schema{"type": "array", "minItems": 1}}
+	for key := range actionKeys {
+		if key != "name" {
+			block[key] = null
+		}
+	}
+	stage["if"] = schema{"required": []string{"stages"}}
+	stage["then"] = schema{"properties": block}
+	stage["else"] = schema{"required": []string{"action"}, "properties": schema{"rollback": null, "always": null}}
 	stage["allOf"] = []schema{ref("parameters")}
 	return stage
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/muster-fleet/muster/services"
@@ -72,6 +73,12 @@ func TestTheSchemaAndTheReaderAgree(t *testing.T) {
 	}
 	assert.GreaterOrEqual(t, plans, 4)
 
+	agree := func(stage string, good bool) {
+		text := []byte("targets: {all: [{name: a, labels: {rack: r1}}]}\nstages: [{name: s, targets: all, " + stage + "}]")
+		_, err := plan.Parse(services.Catalog(), "plan", text)
+		assert.Equal(t, good, err == nil, "the reader on %s: %v", stage, err)
+		assert.Equal(t, good, valid(text) == nil, "the schema on %s", stage)
+	}
 	for stage, good := range map[string]bool{
 		`with: {port: "22"}, timeout: 900, max_fail_percentage: 10%, barrier: yes, limits: {max_failures: 1}`: true,
 		`with: {port: 22}, after: [], serial: [1, 50%], concurrency: [2], ignore: ~, via: east`:               true,
@@ -81,9 +88,32 @@ func TestTheSchemaAndTheReaderAgree(t *testing.T) {
 		`with: {port: 22}, limits: [{failures: 1}]`:  false,
 		`with: {port: 22}, concurrency: {per: rack}`: false,
 	} {
-		text := []byte("targets: {all: [a]}\nstages: [{name: s, action: port.wait, targets: all, " + stage + "}]")
-		_, err := plan.Parse(services.Catalog(), "plan", text)
-		assert.Equal(t, good, err == nil, "the reader on %s: %v", stage, err)
-		assert.Equal(t, good, valid(text) == nil, "the schema on %s", stage)
+		agree("action: port.wait, "+stage, good)
+	}
+
+	// In these, @ stands for the keys of a valid inner stage.
+	for _, c := range []struct {
+		good   bool
+		stages []string
+	}{{true, []string{
+		`stages: [{@, timeout: 1m, retries: 1, ignore_errors: true}], serial: [1, 100%], soak: 10m, barrier: true`,
+		`stages: [{@}], rollback: [{name: r, action: salt.refresh}], always: [{name: z, action: salt.refresh}]`,
+		`stages: [{@}], rollback: [], always: null, timeout: null`,
+		`stages: [{@}], max_unavailable: [3, 10%, {per: rack, max: 50%}], concurrency: 25%`,
+		`stages: [{@}], only_during: [{days: [sat, sun], from: "22:00", until: "04:00", zone: Europe/Berlin}]`,
+		`action: salt.refresh, max_unavailable: 1, only_during: {days: sat, zone: UTC}, rollback: null`,
+	}}, {false, []string{
+		`serial: 1`, `stages: []`, `stages: null`, `stages: {@}`, `rollback: [{@}]`,
+		`stages: [{@}], action: salt.refresh`, `stages: [{@}], timeout: 1m`, `stages: [{@}], with: {port: 22}`,
+		`action: salt.refresh, rollback: [{@}]`, `action: salt.refresh, always: [{@}]`,
+		`stages: [{@, serial: 1}]`, `stages: [{@, targets: all}]`, `stages: [{name: n, stages: [{@}]}]`,
+		`stages: [{name: i}]`, `stages: [{name: i, action: port.wait, with: {prot: 22}}]`,
+		`stages: [{@}], max_unavailable: {per: rack}`, `stages: [{@}], max_unavailable: null`,
+		`stages: [{@}], serial: 1, soak: null`, `stages: [{@}], only_during: {days: sat}`,
+		`stages: [{@}], only_during: {from: "22:00", zone: UTC}`, `stages: [{@}], only_during: {day: sat, zone: UTC}`,
+	}}} {
+		for _, stage := range c.stages {
+			agree(strings.ReplaceAll(stage, "@", "name: i, action: port.wait, with: {port: 22}"), c.good)
+		}
 	}
 }
