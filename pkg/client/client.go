@@ -1,5 +1,5 @@
-// Package client starts, follows, retries and cancels runs from Go. If the coordinator refuses a request, the error is
-// an *api.Error.
+// Package client starts, follows, pauses, retries and cancels runs from Go. If the coordinator refuses a request, the
+// error is an *api.Error.
 //
 // If no coordinator answers, the client repeats the request for 40 seconds, which is long enough for a standby to take
 // over. If the cause is a problem with NATS, the error describes that problem. Wait and Watch keep trying until their

@@ -118,7 +118,8 @@ func (a *app) checkUpHonoursSettings(c *checkedPlan) error {
 func (a *app) refuseChangesBesideUp(ctx context.Context, report *api.Report, stages []api.Stage) error {
 	firstChanging := slices.IndexFunc(stages, func(stage api.Stage) bool {
 		declared, known := a.settings.Catalog.Action(stage.Action)
-		return !known || declared.Effect != action.Waits
+		isBlock := len(stage.Stages) > 0 // only its inner stages have actions
+		return !isBlock && (!known || declared.Effect != action.Waits)
 	})
 	if firstChanging < 0 || report.Check {
 		return nil
@@ -133,4 +134,27 @@ func (a *app) refuseChangesBesideUp(ctx context.Context, report *api.Report, sta
 			"the `muster up` that serves %s.\n"+
 			"Stop `muster up` until this run has ended, or give the plan to the server as a new run, with `muster run`.",
 		report.Run, stages[firstChanging].Name, a.settings.Data)
+}
+
+// stagesToCome returns the stages in which an unfinished run may still begin work.
+func stagesToCome(report *api.Report) []api.Stage {
+	if report.Status == api.Stopping {
+		return stagesAfterStop(report, false)
+	}
+	return slices.DeleteFunc(slices.Clone(report.Stages), func(stage api.Stage) bool { return stage.Status.Final() })
+}
+
+// stagesAfterStop returns the stages in which a run may begin work even after it has been stopped. These are the unfinished
+// inner stages of each block that has a target inside. now stands for `cancel --now`, which leaves only rollback and always.
+func stagesAfterStop(report *api.Report, now bool) (stages []api.Stage) {
+	inside := map[string]int{}
+	for _, stage := range report.Stages {
+		inside[stage.Name] = stage.Running
+		unfinished := stage.Total - stage.Succeeded - stage.Failed - stage.Skipped
+		skipped := now && stage.Part == api.PartStages
+		if inside[stage.Block] > 0 && unfinished > 0 && !skipped {
+			stages = append(stages, stage)
+		}
+	}
+	return stages
 }

@@ -163,7 +163,9 @@ func (a *app) rootCommand() *cobra.Command {
 		commands []*cobra.Command
 	}{
 		{"Try:", []*cobra.Command{a.demoCommand(), a.rehearseCommand(), a.planCommand(), a.validateCommand()}},
-		{"Run:", []*cobra.Command{a.runCommand(), a.resumeCommand(), a.retryCommand(), a.cancelCommand(), a.waitCommand()}},
+		{"Run:", []*cobra.Command{
+			a.runCommand(), a.pauseCommand(), a.resumeCommand(), a.retryCommand(), a.cancelCommand(), a.waitCommand(),
+		}},
 		{"Look:", []*cobra.Command{a.runsCommand(), a.statusCommand(), a.watchCommand(), a.whyCommand(), a.hostsCommand()}},
 		{"Models:", []*cobra.Command{a.reclassCommand(), a.modelCommand()}},
 		{"Serve:", []*cobra.Command{a.upCommand(), a.envCommand(), a.clusterCommand(), a.doctorCommand(), a.repairCommand()}},

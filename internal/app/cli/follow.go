@@ -29,7 +29,7 @@ func (a *app) follow(ctx context.Context, s *session.Session, id string) error {
 		report, err = a.awaitReport(ctx, s, id)
 	}
 	if ctx.Err() != nil {
-		a.explainInterrupt(s, id)
+		a.explainInterrupt(ctx, s, id, report)
 		return exitInterrupted
 	}
 	if err != nil {
@@ -67,14 +67,39 @@ func (a *app) reopen(ctx context.Context, old *session.Session, id string) (s *s
 	return s, nil
 }
 
-// explainInterrupt tells the user what Ctrl-C has done to the run, and what to type next.
-func (a *app) explainInterrupt(s *session.Session, id string) {
+// explainInterrupt tells the user what Ctrl-C has done to the run, and what to type next. earlier is any earlier report of
+// the run, or nil.
+func (a *app) explainInterrupt(ctx context.Context, s *session.Session, id string, earlier *api.Report) {
 	switch s.Mode() {
 	case session.InMemory: // the run is gone
 	case session.Reading, session.Driving:
 		a.screen.Say("Interrupted; work that the backends have begun goes on. Continue the run with `muster resume %s`.", id)
+		if earlier == nil || slices.ContainsFunc(earlier.Stages, func(stage api.Stage) bool { return stage.Block != "" }) {
+			a.warnOfTargetsInside(ctx, s, id)
+		}
 	default:
 		a.screen.Say("Detached; the run goes on. Follow it with `muster watch %s`, or stop it with `muster cancel %s`.", id, id)
+	}
+}
+
+// warnOfTargetsInside names the targets that Ctrl-C leaves inside a block. It stops the run's services first, so that no
+// target enters or leaves after the warning.
+func (a *app) warnOfTargetsInside(ctx context.Context, s *session.Session, id string) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
+	defer cancel()
+	var report *api.Report
+	err := s.StopDriving(ctx)
+	if err == nil {
+		report, err = s.Get(ctx, id)
+	}
+	if err != nil {
+		a.screen.Say("warning: targets may be left inside a block; see `muster status %s`", id)
+		return
+	}
+	if inside := view.InsideBlocks(report); inside != "" {
+		a.screen.Explain("warning: these targets are inside a block, and may be out of service: %s. "+
+			"They stay so until `muster resume %s`.", inside, id)
+		a.screen.Say("To finish only these targets: muster cancel %s", id)
 	}
 }
 
@@ -106,6 +131,7 @@ func (a *app) awaitReport(ctx context.Context, s *session.Session, id string) (*
 
 func (a *app) showProgress(ctx context.Context, s *session.Session, report *api.Report) error {
 	progress := view.NewProgress(a.screen, report)
+	a.sayIfPaused(report)
 	awaitsEvents := slices.ContainsFunc(report.Stages, func(s api.Stage) bool { return s.Action == action.EventWait.Name })
 	if awaitsEvents && s.Mode() == session.Driving {
 		a.screen.Say("To publish its events from another terminal: eval \"$(muster env %s)\"", report.Run)
@@ -202,6 +228,10 @@ func nextStep(s *session.Session, report *api.Report) string {
 		return ""
 	case report.Interrupted && s.UsesUpStore():
 		return "Nothing is driving this run. It goes on when you start: muster up"
+	case report.Interrupted && report.Paused:
+		return "Nothing is driving this run. End the pause and continue it with: muster resume " + report.Run
+	case report.Paused:
+		return "To end the pause: muster resume " + report.Run
 	case report.Interrupted:
 		return "Nothing is driving this run. Continue it with: muster resume " + report.Run
 	case report.Status.Final() && report.Status != api.Succeeded:

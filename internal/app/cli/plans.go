@@ -145,6 +145,9 @@ func (a *app) checkPlan(f *planFlags, name string, text []byte) (*checkedPlan, e
 		return nil, err
 	}
 	a.warn(c.warnings)
+	for _, warning := range c.Warnings {
+		a.screen.Explain("warning: %v", warning)
+	}
 	for _, stage := range c.Stages {
 		if len(stage.Targets) == 0 && len(stage.Unanswered) == 0 {
 			a.screen.Say("warning: stage %s has no targets, so it does nothing and succeeds", stage.Name)

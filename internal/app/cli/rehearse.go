@@ -47,6 +47,7 @@ func (a *app) rehearseCommand() *cobra.Command {
 				}
 				site.Faults = append(site.Faults, fault)
 			}
+			a.warn(rehearsal.UnreachedFaults(c.Plan, site.Faults))
 			return a.rehearse(cmd.Context(), c, site, http)
 		},
 	}
@@ -125,7 +126,8 @@ func (a *app) rehearse(ctx context.Context, c *checkedPlan, cfg simsite.Config, 
 	// The clock must keep running after Ctrl-C, while the services shut down.
 	clockCtx, stopClock := context.WithCancel(context.WithoutCancel(ctx))
 	defer stopClock()
-	cfg.Plan, cfg.Model, cfg.Clock = c.Plan, a.settings.Model, startClock(clockCtx)
+	clock := startClock(clockCtx)
+	cfg.Plan, cfg.Model, cfg.Clock = c.Plan, a.settings.Model, clock
 	site, err := rehearsal.New(cfg)
 	if err != nil {
 		return err
@@ -149,6 +151,7 @@ func (a *app) rehearse(ctx context.Context, c *checkedPlan, cfg simsite.Config, 
 	if err != nil {
 		return err
 	}
+	go rehearsal.SkipWaits(clockCtx, c.Plan, clock, s.Client, started.Run)
 	if web == nil {
 		return a.follow(ctx, s, started.Run)
 	}

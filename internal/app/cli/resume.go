@@ -2,16 +2,14 @@ package cli
 
 import (
 	"context"
-	"slices"
 
 	"github.com/spf13/cobra"
 
 	"github.com/muster-fleet/muster/internal/app/session"
-	"github.com/muster-fleet/muster/pkg/api"
 )
 
 func (a *app) resumeCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "resume RUN", Short: "Continue an interrupted run, and follow it"}
+	cmd := &cobra.Command{Use: "resume RUN", Short: "Continue a paused or interrupted run, and follow it"}
 	a.addVerdictFlags(cmd)
 	return a.withRun(cmd, func(ctx context.Context, s *session.Session, id string) error {
 		report, err := s.Get(ctx, id)
@@ -22,22 +20,32 @@ func (a *app) resumeCommand() *cobra.Command {
 		if err := a.resume(ctx, s, id); err != nil {
 			return err
 		}
+		if err := endPause(ctx, s, id); err != nil {
+			return err
+		}
 		return a.follow(ctx, s, id)
 	})
 }
 
+// endPause ends a run's pause. It looks first, so that a user who may only watch can still follow a run that is not paused.
+func endPause(ctx context.Context, s *session.Session, id string) error {
+	report, err := s.Get(ctx, id)
+	if err == nil && report.Paused {
+		_, err = s.Resume(ctx, id)
+	}
+	return err
+}
+
 // resume makes this process drive a run, if the run is interrupted. If another process drives the run, resume arranges for
-// follow to take the run over when that process exits.
+// follow to take the run over when that process exits. A paused run stays paused.
 func (a *app) resume(ctx context.Context, s *session.Session, id string) error {
 	a.takesOver = true
 	report, err := s.Get(ctx, id)
 	if err != nil || !s.IsInterrupted(report) {
 		return err
 	}
-	// A run that is stopping starts no new change, so it cannot collide with the runs of `muster up`.
-	if !s.UsesUpStore() && report.Status != api.Stopping {
-		unfinished := slices.DeleteFunc(report.Stages, func(stage api.Stage) bool { return stage.Status.Final() })
-		if err := a.refuseChangesBesideUp(ctx, report, unfinished); err != nil {
+	if !s.UsesUpStore() {
+		if err := a.refuseChangesBesideUp(ctx, report, stagesToCome(report)); err != nil {
 			return err
 		}
 	}

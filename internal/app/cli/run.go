@@ -209,6 +209,9 @@ func (a *app) followOrDetach(ctx context.Context, s *session.Session, started *a
 		return a.follow(ctx, s, started.Run)
 	}
 	a.warnMissingWorkers(started.Missing)
+	if report, err := s.Get(ctx, started.Run); err == nil { // the run has started, so an error must not fail the command
+		a.sayIfPaused(report)
+	}
 	if a.json {
 		return view.JSON(a.Out, started)
 	}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/muster-fleet/muster/internal/service/simsite"
 	"github.com/muster-fleet/muster/internal/text/suggest"
+	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/plan"
 )
 
@@ -47,5 +48,36 @@ func ParseFault(p *plan.Plan, text string) (simsite.Fault, error) {
 		return fault, fmt.Errorf("%s does not take part in a stage named %q%s",
 			fault.Target, fault.Stage, suggest.Nearest(fault.Stage, stages))
 	}
+	if stage := stageNamed(p, fault.Stage); stage.IsBlock() {
+		return fault, fmt.Errorf("%s is a block; name one of its stages, such as %s:%s",
+			stage.Name, fault.Target, p.Stages[stage.Inner[0]].Name)
+	}
 	return fault, nil
+}
+
+// UnreachedFaults returns a warning for each fault in a rollback stage that will not run, because no fault makes the target
+// fail in that block's `stages`.
+func UnreachedFaults(p *plan.Plan, faults []simsite.Fault) (warnings []string) {
+	for _, fault := range faults {
+		stage := stageNamed(p, fault.Stage)
+		startsRollback := func(other simsite.Fault) bool {
+			failing := stageNamed(p, other.Stage)
+			inStages := failing.Block == stage.Block && failing.Part == api.PartStages
+			return other.Target == fault.Target && (other.Stage == "" || inStages)
+		}
+		if stage.Part == api.PartRollback && !slices.ContainsFunc(faults, startsRollback) {
+			first := p.Stages[stageNamed(p, stage.Block).Inner[0]]
+			warnings = append(warnings, fmt.Sprintf("the rollback stage %s runs only after a failure; add one, as with --fail %s:%s",
+				stage.Name, fault.Target, first.Name))
+		}
+	}
+	return warnings
+}
+
+// stageNamed returns the stage of that name, or the zero Stage.
+func stageNamed(p *plan.Plan, name string) plan.Stage {
+	if i := slices.IndexFunc(p.Stages, func(s plan.Stage) bool { return s.Name == name }); i >= 0 {
+		return p.Stages[i]
+	}
+	return plan.Stage{}
 }

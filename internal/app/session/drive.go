@@ -22,13 +22,39 @@ func (s *Session) Drive(ctx context.Context, workers []string) error {
 }
 
 // DriveToCancel is like Drive, but publishes a command to cancel the run before the coordinator starts. The coordinator
-// reads that command before it decides anything, so the run starts no new work.
-func (s *Session) DriveToCancel(ctx context.Context, workers []string, runID string) error {
-	return s.drive(ctx, s.opener.availableWorkers(workers), func() error {
-		body, _ := json.Marshal(api.RunRequest{Run: runID}) // cannot fail
-		_, err := s.host.JetStream().Publish(ctx, api.CommandCancel, body)
+// reads that command before it decides anything, so only the targets that are inside a block start new work.
+func (s *Session) DriveToCancel(ctx context.Context, workers []string, cancel api.CancelRequest) error {
+	return s.drive(ctx, s.opener.availableWorkers(workers), func() error { return s.publish(ctx, api.CommandCancel, cancel) })
+}
+
+// PauseInterrupted pauses the run of a Reading session. It starts a coordinator just long enough to store the pause, and
+// starts no worker. The session is Reading again afterwards.
+func (s *Session) PauseInterrupted(ctx context.Context, runID string) error {
+	if s.UsesUpStore() {
+		return ErrUpNotRunning
+	}
+	publishPause := func() error { return s.publish(ctx, api.CommandPause, api.RunRequest{Run: runID}) }
+	if err := s.startCoordinator(ctx, publishPause); err != nil {
 		return err
-	})
+	}
+	// A published command gets no answer. The same request returns once the pause is stored, or says why it was refused.
+	if _, err := s.Pause(ctx, runID); err != nil {
+		return err
+	}
+	return s.StopDriving(ctx)
+}
+
+// StopDriving stops the services of a Driving session, which becomes Reading.
+func (s *Session) StopDriving(ctx context.Context) error {
+	s.disconnect()
+	return s.startReading(ctx)
+}
+
+// publish stores a command for the coordinator.
+func (s *Session) publish(ctx context.Context, subject string, command any) error {
+	body, _ := json.Marshal(command) // cannot fail: a command holds only plain values
+	_, err := s.host.JetStream().Publish(ctx, subject, body)
+	return err
 }
 
 func (s *Session) drive(ctx context.Context, workers []string, beforeCoordinator func() error) error {

@@ -11,6 +11,7 @@
 // These methods of Session change the mode:
 //
 //	Drive, DriveToCancel  from Locked or Reading to Driving
+//	StopDriving           from Driving to Reading
 //	RetryInNewStore       from Reading to Driving, on the retry's new store
 //	DeleteStore           from Reading or Driving to Locked
 //	Close                 from any mode to Closed

@@ -8,43 +8,65 @@ import (
 	"github.com/jonboulle/clockwork"
 )
 
-// clock is a fake clockwork.Clock that keeps its timers in a heap. clockwork's own fake sorts all timers each time a
+// Clock is a fake clockwork.Clock that keeps its timers in a heap. clockwork's own fake sorts all timers each time a
 // timer is added, which is too slow for a rehearsal with thousands of targets.
-type clock struct {
+type Clock struct {
 	mu     sync.Mutex
 	now    time.Time
 	timers timers
 }
 
-func (c *clock) Now() time.Time {
+// Now implements clockwork.Clock.
+func (c *Clock) Now() time.Time {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.now
 }
 
-func (c *clock) Since(t time.Time) time.Duration        { return c.Now().Sub(t) }
-func (c *clock) Until(t time.Time) time.Duration        { return t.Sub(c.Now()) }
-func (c *clock) After(d time.Duration) <-chan time.Time { return c.NewTimer(d).Chan() }
-func (c *clock) Sleep(d time.Duration)                  { <-c.After(d) }
+// Since implements clockwork.Clock.
+func (c *Clock) Since(t time.Time) time.Duration { return c.Now().Sub(t) }
 
-func (c *clock) NewTimer(d time.Duration) clockwork.Timer { return c.AfterFunc(d, nil) }
+// Until implements clockwork.Clock.
+func (c *Clock) Until(t time.Time) time.Duration { return t.Sub(c.Now()) }
 
-func (c *clock) AfterFunc(d time.Duration, f func()) clockwork.Timer {
+// After implements clockwork.Clock.
+func (c *Clock) After(d time.Duration) <-chan time.Time { return c.NewTimer(d).Chan() }
+
+// Sleep implements clockwork.Clock.
+func (c *Clock) Sleep(d time.Duration) { <-c.After(d) }
+
+// NewTimer implements clockwork.Clock.
+func (c *Clock) NewTimer(d time.Duration) clockwork.Timer { return c.AfterFunc(d, nil) }
+
+// AfterFunc implements clockwork.Clock.
+func (c *Clock) AfterFunc(d time.Duration, f func()) clockwork.Timer {
 	t := &timer{clock: c, c: make(chan time.Time, 1), f: f, index: -1}
 	t.Reset(d)
 	return t
 }
 
-func (c *clock) NewTicker(d time.Duration) clockwork.Ticker {
+// NewTicker implements clockwork.Clock.
+func (c *Clock) NewTicker(d time.Duration) clockwork.Ticker {
 	t := ticker{&timer{clock: c, c: make(chan time.Time, 1), index: -1}}
 	t.Reset(d)
 	return t
 }
 
 // Advance moves the time on, and fires the timers that are due.
-func (c *clock) Advance(d time.Duration) {
+func (c *Clock) Advance(d time.Duration) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	c.advance(d)
+}
+
+// AdvanceTo is like Advance, for a point in time. It does nothing if that time has passed.
+func (c *Clock) AdvanceTo(t time.Time) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.advance(max(t.Sub(c.now), 0))
+}
+
+func (c *Clock) advance(d time.Duration) {
 	c.now = c.now.Add(d)
 	for len(c.timers) > 0 && !c.timers[0].at.After(c.now) {
 		t := heap.Pop(&c.timers).(*timer)
@@ -57,7 +79,7 @@ func (c *clock) Advance(d time.Duration) {
 }
 
 type timer struct {
-	clock  *clock
+	clock  *Clock
 	c      chan time.Time
 	f      func()
 	at     time.Time

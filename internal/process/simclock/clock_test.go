@@ -20,7 +20,7 @@ func fired(c <-chan time.Time) bool {
 
 func TestTimersBehaveAsClockworksDo(t *testing.T) {
 	dice, theirs := rand.New(rand.NewPCG(1, 1)), clockwork.NewFakeClock()
-	ours := &clock{now: theirs.Now()}
+	ours := &Clock{now: theirs.Now()}
 	pairs := [][2]clockwork.Timer{{ours.NewTimer(0), theirs.NewTimer(0)}}
 	tickers := [2]clockwork.Ticker{ours.NewTicker(3 * time.Second), theirs.NewTicker(3 * time.Second)}
 	for range 2000 {

@@ -8,8 +8,6 @@ import (
 	"context"
 	"runtime/metrics"
 	"time"
-
-	"github.com/jonboulle/clockwork"
 )
 
 const (
@@ -20,21 +18,21 @@ const (
 )
 
 // Start returns a clock that starts at the real time, and advances in steps of a second until ctx ends.
-func Start(ctx context.Context) clockwork.Clock { return StartInSteps(ctx, time.Second) }
+func Start(ctx context.Context) *Clock { return StartInSteps(ctx, time.Second) }
 
 // StartInSteps is like Start, with steps of another size. Smaller steps make the clock more precise but slower.
-func StartInSteps(ctx context.Context, step time.Duration) clockwork.Clock {
+func StartInSteps(ctx context.Context, step time.Duration) *Clock {
 	return start(ctx, step, tick)
 }
 
 // StartWatchable is like Start, at a pace that a person can follow. A simulated minute takes at least a real second.
-func StartWatchable(ctx context.Context) clockwork.Clock {
+func StartWatchable(ctx context.Context) *Clock {
 	return start(ctx, time.Second, time.Second/60)
 }
 
 // start returns a clock that advances by step, at most once in each interval of real time.
-func start(ctx context.Context, step, interval time.Duration) clockwork.Clock {
-	clock := &clock{now: time.Now().Truncate(time.Second)}
+func start(ctx context.Context, step, interval time.Duration) *Clock {
+	clock := &Clock{now: time.Now().Truncate(time.Second)}
 	go func() {
 		goroutines := []metrics.Sample{
 			{Name: "/sched/goroutines/runnable:goroutines"}, {Name: "/sched/goroutines/running:goroutines"},

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/VictoriaMetrics/metrics"
 	"github.com/nats-io/nats.go/jetstream"
@@ -77,11 +78,16 @@ func (g gauges) readRuns(ctx context.Context, c *client.Client) error {
 	} {
 		g.gauge("muster_runs", "status", string(status))
 	}
+	lastFinished := map[string]time.Time{} // by plan
 	for _, run := range runs {
 		g.gauge("muster_runs", "status", string(run.Status)).Inc()
 		if run.Status.Final() {
 			last := g.gauge("muster_last_finished_timestamp_seconds", "plan", run.Name, "status", string(run.Status))
 			last.Set(max(last.Get(), float64(run.Finished.Unix())))
+			if !run.Check && run.Finished.After(lastFinished[run.Name]) {
+				lastFinished[run.Name] = run.Finished
+				g.gauge("muster_last_out_of_service_targets", "plan", run.Name).Set(float64(run.OutOfService.Count))
+			}
 			continue
 		}
 		report, err := c.Get(ctx, run.Run)
@@ -98,7 +104,16 @@ func (g gauges) addRun(report *api.Report) {
 		g.gauge("muster_service_up", "service", service)
 	}
 	g.gauge("muster_run_lost_targets", "run", report.Run).Set(float64(report.Lost))
+	g.gauge("muster_run_out_of_service_targets", "run", report.Run).Set(float64(report.OutOfService.Count))
+	g.flag("muster_run_paused", report.Paused, "run", report.Run)
 	for _, s := range report.Stages {
+		if s.Block != "" { // the block's own gauges count its targets, so a sum over the stages counts a failure once
+			g.gauge("muster_block_inside_targets", "run", report.Run, "stage", s.Block, "at", s.Name).Set(float64(s.Running))
+			continue
+		}
+		if s.Rollout != nil {
+			g.addRollout(report.Run, s.Rollout)
+		}
 		for status, count := range map[api.Status]int{
 			api.Pending: s.Total - s.Running - s.Succeeded - s.Failed - s.Skipped, api.Running: s.Running,
 			api.Succeeded: s.Succeeded, api.Failed: s.Failed, api.Skipped: s.Skipped, api.Ignored: s.Ignored,
@@ -109,6 +124,23 @@ func (g gauges) addRun(report *api.Report) {
 		if budget, ok := s.Tightest(); ok {
 			g.gauge("muster_stage_failures_left", "run", report.Run, "stage", s.Name).Set(float64(budget.Left()))
 		}
+	}
+}
+
+// addRollout counts the windows instead of labelling each, because a window's group can be a rack or a hypervisor.
+func (g gauges) addRollout(run string, rollout *api.Rollout) {
+	full := g.gauge("muster_rollout_full_windows", "run", run, "stage", rollout.Stage)
+	blocked := g.gauge("muster_rollout_blocked_windows", "run", run, "stage", rollout.Stage)
+	for _, window := range rollout.Windows {
+		if window.Inside.Count+window.Down.Count >= window.Max {
+			full.Inc()
+		}
+		if window.Down.Count >= window.Max {
+			blocked.Inc()
+		}
+	}
+	if !rollout.NextAt.IsZero() {
+		g.gauge("muster_rollout_next_timestamp_seconds", "run", run, "stage", rollout.Stage).Set(float64(rollout.NextAt.Unix()))
 	}
 }
 

@@ -47,6 +47,9 @@ func New(cfg Config, standIns map[string]NewStandIn) (*Site, error) {
 		s.hosts[strings.ToLower(cfg.Plan.Targets[i].Name)] = &Host{Target: &cfg.Plan.Targets[i]}
 	}
 	for i, stage := range cfg.Plan.Stages {
+		if stage.IsBlock() {
+			continue
+		}
 		for _, target := range stage.Targets {
 			if h := s.Host(cfg.Plan.Targets[target].Name); !slices.Contains(stage.Ignored, target) {
 				h.Stages = append(h.Stages, &cfg.Plan.Stages[i])

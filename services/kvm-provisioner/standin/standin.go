@@ -81,16 +81,21 @@ func withSimulatedChecksums(present worker.Func[spec.PresentParams]) worker.Func
 	}
 }
 
-// Place sets up a host before the rehearsal starts. If the plan removes a VM before creating it, the VM starts out
-// running. Place returns true if vm.present will boot the host.
+// Place sets up a host before the rehearsal starts. The VM starts out running if the plan removes it before creating it, or
+// if only a rollback acts on it. Place returns true if the host is down until vm.present boots it.
 func (v standIn) Place(h *simsite.Host) (boots bool, err error) {
-	first := slices.IndexFunc(h.Stages, func(s *plan.Stage) bool {
-		return s.Action == spec.Present.Name || s.Action == spec.Absent.Name
-	})
-	if first >= 0 && h.Stages[first].Action == spec.Absent.Name {
+	creates := func(s *plan.Stage) bool { return s.Action == spec.Present.Name }
+	createsOrRemoves := func(s *plan.Stage) bool { return creates(s) || s.Action == spec.Absent.Name }
+	stages := h.NormalStages()
+	first := slices.IndexFunc(stages, createsOrRemoves)
+	if first >= 0 && creates(stages[first]) {
+		return true, nil
+	}
+	if slices.ContainsFunc(h.Stages, createsOrRemoves) {
 		v.virt.Set(h.Parent, h.Name, hypervisor.Running)
 	}
-	return h.Has(spec.Present.Name), nil
+	// A stage before vm.absent expects the old VM to be up, so the host must then boot at once.
+	return first == 0 && slices.ContainsFunc(stages, creates), nil
 }
 
 func (v standIn) Kill(name string) { v.virt.Inject(name, virtsim.Unreachable, virtsim.Always) }

@@ -20,6 +20,7 @@ import (
 
 type standIn struct {
 	simsite.Base
+	site *simsite.Site
 	maas *maassim.MAAS
 }
 
@@ -32,12 +33,13 @@ func New(s *simsite.Site) (simsite.StandIn, error) {
 		s.Boot(name)
 	}
 	sim, err := maassim.New(maassim.Config{Clock: s.Clock, Seed: s.Seed, OnDeployed: boot})
-	return standIn{maas: sim}, err
+	return standIn{site: s, maas: sim}, err
 }
 
 func (m standIn) Close() { m.maas.Close() }
 
 func (m standIn) Serve(ctx context.Context, w worker.Config) error {
+	w.OnTry = m.onTry
 	return maaswatcher.Run(ctx, maaswatcher.Config{
 		Worker:   w,
 		Settings: spec.Settings{URL: m.maas.URL, APIKey: m.maas.APIKey},
@@ -51,16 +53,22 @@ func awaited(h *simsite.Host, stage *plan.Stage) maas.Status {
 	return status
 }
 
-// Place adds the host to MAAS in the status that the host's first MAAS stage expects.
+// Place adds the host to MAAS in the status that the host's first MAAS stage expects. If only a rollback uses MAAS, the host
+// is in service, so it is Deployed.
 func (m standIn) Place(h *simsite.Host) (boots bool, err error) {
-	boots = h.Has(spec.Deploy.Name)
-	first := slices.IndexFunc(h.Stages, func(s *plan.Stage) bool { return strings.HasPrefix(s.Action, "maas.") })
-	if first < 0 {
-		return boots, nil
+	usesMAAS := func(s *plan.Stage) bool { return strings.HasPrefix(s.Action, "maas.") }
+	if !slices.ContainsFunc(h.Stages, usesMAAS) {
+		return false, nil
 	}
 	m.maas.SetHardware(h.Name, hardware(h))
+	stages := h.NormalStages()
+	first := slices.IndexFunc(stages, usesMAAS)
+	if first < 0 {
+		return false, m.maas.Add(maassim.Machine{Name: h.Name, Status: maas.Deployed, Image: image(h)})
+	}
+	boots = slices.ContainsFunc(stages, func(s *plan.Stage) bool { return s.Action == spec.Deploy.Name })
 	status := maas.Ready
-	switch stage := h.Stages[first]; stage.Action {
+	switch stage := stages[first]; stage.Action {
 	case spec.Enlist.Name:
 		return boots, nil
 	case spec.Release.Name:
@@ -127,20 +135,31 @@ func (m standIn) Kill(name string) {
 	m.maas.Inject(name, maassim.FailReleasing, maassim.Always)
 }
 
-// Fail injects the fault that makes the stage's action fail for the host.
+// Fail makes the operation fail that a maas.wait stage waits for. That operation begins before the stage's first try.
 func (m standIn) Fail(f simsite.Fault, h *simsite.Host, stage *plan.Stage) {
-	switch stage.Action {
-	case spec.Enlist.Name:
-		m.maas.Inject(h.Name, maassim.RejectEnlistment, f.Times(maassim.Always))
-	case spec.Configure.Name:
-		m.maas.Inject(h.Name, maassim.RejectSettings, f.Times(maassim.Always))
-	case spec.Release.Name:
-		m.maas.Inject(h.Name, maassim.FailReleasing, f.Times(maassim.Always))
-	case spec.Wait.Name, spec.Deploy.Name:
-		fault := maassim.FailDeployment
-		if stage.Action == spec.Wait.Name && awaited(h, stage) != maas.Deployed {
-			fault = maassim.FailCommissioning
-		}
-		m.maas.Inject(h.Name, fault, f.Times(maassim.Always))
+	if stage.Action != spec.Wait.Name {
+		return
 	}
+	fault := maassim.FailCommissioning
+	if awaited(h, stage) == maas.Deployed {
+		fault = maassim.FailDeployment
+	}
+	m.maas.Inject(h.Name, fault, f.Times(maassim.Always))
+}
+
+// changeFaults maps each action that changes a machine to the simulated fault that makes the action fail.
+var changeFaults = map[string]maassim.Fault{
+	spec.Enlist.Name:    maassim.RejectEnlistment,
+	spec.Configure.Name: maassim.RejectSettings,
+	spec.Release.Name:   maassim.FailReleasing,
+	spec.Deploy.Name:    maassim.FailDeployment,
+}
+
+// onTry injects one fault if the try is meant to fail. So another stage with the same action, such as a rollback that deploys
+// the old release, can still succeed.
+func (m standIn) onTry(t *worker.Task) error {
+	if fault, changes := changeFaults[t.Action]; changes && m.site.FailsInStage(t) {
+		m.maas.Inject(t.Target, fault, 1)
+	}
+	return nil
 }

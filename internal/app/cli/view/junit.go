@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/xml"
 	"io"
+	"strings"
 	"time"
 
 	"github.com/muster-fleet/muster/internal/text/printable"
@@ -55,8 +56,28 @@ func (c *junitCounts) add(test junitCase) {
 	}
 }
 
+// targetCase returns the test case of a target in a block or a plain stage. A target that was left out of service fails, even
+// if it was only stopped.
+func targetCase(s *api.Stage, t api.Target, inner innerFailures) junitCase {
+	test := junitCase{Name: t.Name, Time: seconds(t.Started, t.Finished)}
+	first, aftermath := inner.explain(s, t)
+	switch {
+	case t.Status == api.Succeeded:
+		test.Output = t.Message
+	case t.OutOfService || (first.Status == api.Failed && !s.IgnoreErrors):
+		where := when(t.OutOfService, "left out of service: ") + when(isInner(*first.stage), first.stage.Name+": ")
+		test.Failure = &junitMessage{
+			safe(where + cause(first.Result)), strings.Join(append([]string{first.Message}, aftermath...), "\n"),
+		}
+	default:
+		test.Skipped = &junitMessage{Message: string(t.Status) +
+			when(t.Message != "", ": "+safe(cause(t.Result))) + when(t.Message == "" && t.At != "", " in "+t.At)}
+	}
+	return test
+}
+
 // JUnit writes a report as JUnit XML, with a test suite for each stage and a test case for each target. One more test case
-// holds the run's verdict, so that a cancelled or unfinished run does not appear to have passed.
+// holds the run's verdict, so that a cancelled or unfinished run does not appear to have passed. A block is one suite.
 func JUnit(w io.Writer, report *api.Report, notice string) error {
 	report = printable.Copy(report, printable.Lines) // unlike safe, this keeps the line breaks in a message
 	name := cmp.Or(report.Name, "muster") + when(report.Simulated, " (simulated)")
@@ -75,18 +96,14 @@ func JUnit(w io.Writer, report *api.Report, notice string) error {
 		}
 		root.Suites = append(root.Suites, suite)
 	}
-	for _, s := range report.Stages {
+	inner := findInnerFailures(report)
+	for i, s := range report.Stages {
+		if isInner(s) {
+			continue
+		}
 		cases := make([]junitCase, len(s.Targets))
-		for i, t := range s.Targets {
-			cases[i] = junitCase{Name: t.Name, Time: seconds(t.Started, t.Finished)}
-			switch {
-			case t.Status == api.Succeeded:
-				cases[i].Output = t.Message
-			case t.Status == api.Failed && !s.IgnoreErrors:
-				cases[i].Failure = &junitMessage{safe(cause(t.Result)), t.Message}
-			default:
-				cases[i].Skipped = &junitMessage{Message: string(t.Status) + when(t.Message != "", ": "+safe(cause(t.Result)))}
-			}
+		for j, t := range s.Targets {
+			cases[j] = targetCase(&report.Stages[i], t, inner)
 		}
 		addSuite(s.Name, cases)
 	}

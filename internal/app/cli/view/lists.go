@@ -25,6 +25,13 @@ func Plan(w io.Writer, p *plan.Plan, only []int) {
 	}
 	rows := [][]string{{"STAGE", "ACTION", "TARGETS", "AFTER", "TIMEOUT", "RETRIES", "MAY FAIL"}}
 	for _, s := range p.Stages {
+		if s.Block != "" { // its targets and limits are those of its block
+			rows = append(rows, []string{
+				"  " + s.Name, s.Action, "", partNote(s.Part), task.Span(s.Timeout), number(s.Retries),
+				when(s.IgnoreErrors, "all, losing nobody"),
+			})
+			continue
+		}
 		var after []string
 		for _, i := range s.After {
 			after = append(after, p.Stages[i].Name)
@@ -39,16 +46,58 @@ func Plan(w io.Writer, p *plan.Plan, only []int) {
 			targets = strings.TrimPrefix(targets+" + ", "- + ") + strings.Join(s.Unanswered, " + ")
 		}
 		rows = append(rows, []string{
-			s.Name, s.Action, targets, cmp.Or(strings.Join(after, ", "), "-"),
+			s.Name, cmp.Or(s.Action, "(block)"), targets, cmp.Or(strings.Join(after, ", "), "-"),
 			cmp.Or(when(s.Timeout > 0, task.Span(s.Timeout)), "-"), number(s.Retries), mayFail,
 		})
 	}
 	printLines(w, table(rows)...)
+	for _, s := range p.Stages {
+		if s.IsBlock() || len(s.MaxUnavailable) > 0 || s.Soak > 0 || len(s.OnlyDuring) > 0 {
+			section(w, "Targets enter "+s.Name+":", safe(pace(s)))
+		}
+	}
 	targets := plural(cmp.Or(len(only), len(p.Targets)), "target")
 	if len(p.Unanswered) > 0 {
 		targets = when(len(p.Targets) > 0, targets+", and ") + "the targets that its sources will give when it starts"
 	}
 	printLines(w, "", "The plan is valid: "+targets+when(p.MaxLost != "", ", of which "+string(p.MaxLost)+"% may be lost")+".")
+}
+
+// pace describes the keys that decide when a target enters a stage.
+func pace(s plan.Stage) (lines []string) {
+	var batches []string
+	for _, batch := range s.Serial {
+		batches = append(batches, cmp.Or(amount(batch.Count, batch.Percent), "the rest"))
+	}
+	if len(batches) > 0 {
+		lines = append(lines, "in batches of "+strings.Join(batches, ", then ")+
+			when(s.Soak > 0, ", with a soak of "+task.Span(s.Soak)+" between batches"))
+	}
+	describe := func(w plan.Window) string {
+		return "at most " + amount(w.Max, w.Percent) + when(w.Per != "", " per "+w.Per) + " at once"
+	}
+	for _, window := range s.MaxUnavailable {
+		lines = append(lines, describe(window)+", counting those that are down")
+	}
+	for _, window := range s.Concurrency {
+		lines = append(lines, describe(window))
+	}
+	if len(lines) == 0 {
+		lines = append(lines, "all at once, since it has no serial, max_unavailable or concurrency")
+	}
+	var spans []string
+	for _, hours := range s.OnlyDuring {
+		spans = append(spans, hours.String())
+	}
+	if len(spans) > 0 {
+		lines = append(lines, "only during "+strings.Join(spans, ", or "))
+	}
+	return lines
+}
+
+// amount formats a count or a percentage, whichever is set.
+func amount(count int, percent plan.Percent) string {
+	return when(count > 0, fmt.Sprint(count)) + when(percent != "", string(percent)+"%")
 }
 
 // Runs prints a line for each run.
@@ -60,8 +109,9 @@ func Runs(w io.Writer, runs []api.Report) {
 	rows := [][]string{{"RUN", "PLAN", "STATUS", "LOST", "STARTED", "TOOK", "RETRY OF"}}
 	for _, run := range safe(runs) {
 		rows = append(rows, []string{
-			run.Run, cmp.Or(run.Name, "-"), status(&run) + when(run.Check, " (check)"),
-			cmp.Or(when(run.Status != api.SetAside, fmt.Sprintf("%d of %d", run.Lost, run.Total)), "-"),
+			run.Run, cmp.Or(run.Name, "-"),
+			status(&run) + when(run.Interrupted && run.Paused, " (paused)") + when(run.Check, " (check)"),
+			cmp.Or(when(run.Status != api.SetAside, fmt.Sprintf("%d of %d", run.Lost, run.Total)+outOfServiceCount(&run)), "-"),
 			cmp.Or(when(!run.Started.IsZero(), run.Started.Local().Format(time.DateTime)), "-"),
 			cmp.Or(took(&run), "-"), cmp.Or(run.RetryOf, "-"),
 		})

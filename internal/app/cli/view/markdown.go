@@ -20,6 +20,11 @@ func Markdown(w io.Writer, report *api.Report, notice string) error {
 	report = safe(report)
 	var out strings.Builder
 	printLines(&out, "### "+escape(title(report))+": "+status(report), "", escape(verdict(report, false)))
+	setbacks := findSetbacks(report)
+	codeBlock(&out, "**"+outOfServiceHeading(len(setbacks.outOfService))+"**", setbacks.outOfService)
+	if advice, command := restoreAdvice(report); len(setbacks.outOfService) > 0 && command != "" {
+		codeBlock(&out, escape(advice), []string{command})
+	}
 	if notice != "" {
 		printLines(&out, "", "**"+escape(safe(notice))+"**")
 	}
@@ -31,15 +36,35 @@ func Markdown(w io.Writer, report *api.Report, notice string) error {
 			"|---|---|---|--:|--:|--:|--:|--:|")
 	}
 	for _, s := range report.Stages {
-		printLines(&out, fmt.Sprintf("| %s | %s | %s | %d | %d | %d | %d | %d |",
-			escape(s.Name), s.Action, s.Status, s.Total, s.Succeeded, s.Failed, s.Skipped, s.Ignored))
-	}
-	if lines := failures(report); len(lines) > 0 {
-		printLines(&out, "", "Failed:", "")
-		for _, line := range strings.Split(strings.Join(shortened(lines), "\n"), "\n") {
-			printLines(&out, "    "+line)
+		if isInner(s) {
+			printLines(&out, fmt.Sprintf("| %s | %s | %s | | %d | %d | | |",
+				escape(stagePath(s)), s.Action, partNote(s.Part), s.Succeeded, s.Failed))
+			continue
 		}
+		printLines(&out, fmt.Sprintf("| %s | %s | %s | %d | %d | %d | %d | %d |",
+			escape(s.Name), actionOf(s), s.Status, s.Total, s.Succeeded, s.Failed, s.Skipped, s.Ignored))
 	}
+	for _, rollout := range rollouts(report) {
+		printLines(&out, "", escape(rollout.heading))
+		printCode(&out, rollout.lines)
+	}
+	codeBlock(&out, "Failed:", shortened(setbacks.failed))
+	codeBlock(&out, "Stopped, and rolled back:", shortened(setbacks.rolledBack))
+	codeBlock(&out, "Got no slot:", shortened(setbacks.noSlot))
 	_, err := io.WriteString(w, out.String())
 	return err
+}
+
+// codeBlock prints a heading and a code block with the entries, unless there are no entries.
+func codeBlock(w io.Writer, heading string, entries []string) {
+	if len(entries) > 0 {
+		printLines(w, "", heading)
+		printCode(w, entries)
+	}
+}
+
+func printCode(w io.Writer, entries []string) {
+	if len(entries) > 0 {
+		printLines(w, "", "    "+strings.ReplaceAll(strings.Join(entries, "\n"), "\n", "\n    "))
+	}
 }

@@ -18,7 +18,9 @@ const (
 	maxVerboseTargets = 200
 	// shownWaits is how many waiting targets the panel lists.
 	shownWaits = 5
-	barWidth   = 16
+	// shownWindows is how many windows of a stage the panel lists.
+	shownWindows = 4
+	barWidth     = 16
 )
 
 // Progress shows a run while it is under way. A terminal gets a line for each failure or retry, above a live table of the
@@ -27,12 +29,15 @@ type Progress struct {
 	screen     *Screen
 	started    time.Time
 	verbose    bool
-	stageWidth int // the width of the column of stage names
+	stageWidth int                  // the width of the column of stage names
+	stages     map[string]api.Stage // by name; their counts are not kept up to date
 
 	mu           sync.Mutex
 	waits        map[stageTarget]string // what each waiting target is waiting for
 	lastRecord   time.Time              // the time of the newest record, which serves as the clock in a rehearsal
 	countsLogged time.Time              // when logCounts last printed
+	visits       map[stageTarget]*visit // the targets that are inside a block
+	said         map[string]bool        // the lines that sayOnce has printed
 }
 
 // stageTarget identifies one target's work in one stage.
@@ -48,11 +53,13 @@ func NewProgress(screen *Screen, report *api.Report) *Progress {
 	p := &Progress{
 		screen: screen, started: report.Started, verbose: !screen.IsTerminal() && report.Total <= maxVerboseTargets,
 		waits: map[stageTarget]string{}, countsLogged: time.Now(),
+		stages: map[string]api.Stage{}, visits: map[stageTarget]*visit{}, said: map[string]bool{},
 	}
 	for _, stage := range report.Stages {
-		p.stageWidth = max(p.stageWidth, len(stage.Name))
+		p.stages[stage.Name], p.stageWidth = stage, max(p.stageWidth, len(stagePath(stage)))
 	}
-	screen.Say("%s: %s, %s.", title(report), plural(report.Total, "target"), plural(len(report.Stages), "stage"))
+	topLevel := slices.DeleteFunc(slices.Clone(report.Stages), isInner)
+	screen.Say("%s: %s, %s.", title(report), plural(report.Total, "target"), plural(len(topLevel), "stage"))
 	return p
 }
 
@@ -83,16 +90,37 @@ func (p *Progress) Record(rec api.Record) {
 		}
 	case api.KindAgain:
 		p.line(rec, api.Degraded, fmt.Sprintf("%s: try %d failed, trying again (%s)", rec.Target, rec.Try, cause(*rec.Result)))
+	case api.KindEntered:
+		p.entered(rec)
 	case api.KindEnded:
 		p.ended(rec)
+	case api.KindPaused:
+		p.line(rec, api.Degraded, "paused: no more targets start until `muster resume "+rec.Run+"`")
+	case api.KindResumed:
+		p.line(rec, api.Running, "resumed")
 	case api.KindRetried:
 		p.line(rec, api.Running, "retry: "+rec.Message)
 	case api.KindStopping:
-		p.line(rec, rec.Status, "stopping: "+rec.Message)
+		p.line(rec, rec.Status, "stopping"+when(rec.Now, " now")+": "+rec.Message)
 	}
 }
 
 func (p *Progress) ended(rec api.Record) {
+	switch stage := p.stages[rec.Stage]; {
+	case isInner(stage):
+		p.innerEnded(rec, stage)
+	case p.visits[stageTarget{rec.Stage, rec.Target}] != nil:
+		p.left(rec)
+	case rec.Result.Reason == api.ReasonNoSlot && stage.Rollout != nil:
+		p.sayOnce(rec, api.Failed, "skipping the targets that can get no slot: "+rec.Result.Message)
+	default:
+		p.result(rec, p.verbose)
+	}
+}
+
+// result prints a line for a target that has failed a stage or needed several tries. If verbose is true, it also prints a
+// line for any other target that was not skipped.
+func (p *Progress) result(rec api.Record, verbose bool) {
 	result := *rec.Result
 	text := rec.Target + " " + string(result.Status)
 	if rec.Try > 1 {
@@ -101,14 +129,22 @@ func (p *Progress) ended(rec api.Record) {
 	if why := cause(result); why != "" {
 		text += " (" + why + ")"
 	}
-	if result.Status == api.Failed || rec.Try > 1 || (p.verbose && result.Status != api.Skipped) {
+	if result.Status == api.Failed || rec.Try > 1 || (verbose && result.Status != api.Skipped) {
 		p.line(rec, result.Status, text)
+	}
+}
+
+// sayOnce is like line, but does not repeat a text for the same stage.
+func (p *Progress) sayOnce(rec api.Record, status api.Status, text string) {
+	if key := rec.Stage + " " + text; !p.said[key] {
+		p.said[key] = true
+		p.line(rec, status, text)
 	}
 }
 
 func (p *Progress) line(rec api.Record, status api.Status, text string) {
 	text = p.screen.palette.paint(status, text)
-	prefix := fmt.Sprintf("%s  %-*s  ", p.elapsed(rec.Time), p.stageWidth, rec.Stage)
+	prefix := fmt.Sprintf("%s  %-*s  ", p.elapsed(rec.Time), p.stageWidth, cmp.Or(stagePath(p.stages[rec.Stage]), rec.Stage))
 	width, _ := p.screen.size()
 	p.screen.print(fold(prefix+text, strings.Repeat(" ", min(len(prefix), width/3)), width) + "\n")
 }
@@ -130,6 +166,7 @@ func (p *Progress) Counts(report *api.Report) {
 	}
 	if !p.screen.IsTerminal() {
 		p.logCounts(report, now)
+		p.logClockWaits(report, now)
 		return
 	}
 	// A narrow terminal gets no bars, and a short terminal gets only the stages that have running targets.
@@ -137,6 +174,10 @@ func (p *Progress) Counts(report *api.Report) {
 	rows := [][]string{{""}}
 	for _, s := range report.Stages {
 		if len(report.Stages)+4 > height && s.Running == 0 {
+			continue
+		}
+		if isInner(s) {
+			rows = append(rows, []string{"  " + s.Name, p.innerCounts(s)})
 			continue
 		}
 		counts := fmt.Sprintf("%d/%d", s.Succeeded, s.Total)
@@ -153,10 +194,14 @@ func (p *Progress) Counts(report *api.Report) {
 		}
 		rows = append(rows, []string{s.Name, counts, p.failuresLeft(s)})
 	}
-	panel := append(table(rows), fmt.Sprintf("%s %s", p.elapsed(now), report.Status))
+	panel := append(table(rows), fmt.Sprintf("%s %s", p.elapsed(now), status(report)))
 	if b := report.Budget; b != nil {
 		panel[len(panel)-1] += fmt.Sprintf(", %d lost of the %d that may be", b.Failed, b.Allowed)
 	}
+	if report.Paused {
+		panel[len(panel)-1] += ", until `muster resume " + report.Run + "`"
+	}
+	panel = append(panel, rolloutPanel(report, width)...)
 	for _, work := range p.firstWaits() {
 		panel = append(panel, p.screen.palette.paint(api.Pending, fmt.Sprintf("  %s: %s", work.target, p.waits[work])))
 	}
@@ -197,9 +242,10 @@ func (p *Progress) logCounts(report *api.Report, now time.Time) {
 	}
 	p.countsLogged = time.Now()
 	for _, s := range report.Stages {
-		if s.Status == api.Running {
+		if s.Status == api.Running && !isInner(s) {
 			text := fmt.Sprintf("%d of %d succeeded, %d running, %d failed", s.Succeeded, s.Total, s.Running, s.Failed)
 			p.line(api.Record{Time: now, Stage: s.Name}, api.Running, strings.TrimSuffix(text+"; "+p.failuresLeft(s), "; "))
+			p.logRollout(s, now)
 		}
 	}
 }

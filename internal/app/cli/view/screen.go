@@ -47,6 +47,12 @@ func (s *Screen) Say(format string, args ...any) {
 	s.print(printable.Line(fmt.Sprintf(format, args...)) + "\n")
 }
 
+// Explain is like Say, for a longer text. On a terminal, it wraps the text between words.
+func (s *Screen) Explain(format string, args ...any) {
+	width, _ := s.size()
+	s.print(fold(printable.Line(fmt.Sprintf(format, args...)), "  ", width) + "\n")
+}
+
 // Write prints text above the panel. The text must consist of complete lines.
 func (s *Screen) Write(lines []byte) (int, error) {
 	s.print(string(lines))

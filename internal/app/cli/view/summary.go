@@ -14,34 +14,51 @@ import (
 // maxListLines is the maximum length of each list in a summary. The output of --json is never shortened.
 const maxListLines = 50
 
-// Summary prints a run's stages, each failure with its cause, and the verdict. The report must be a full one, with every
-// target. notice explains why the command ran nothing, or is empty.
+// Summary prints the targets that a run left out of service, its stages, each failure with its cause, and the verdict. The
+// report must be a full one, with every target. notice explains why the command ran nothing, or is empty.
 func Summary(w io.Writer, report *api.Report, notice string, palette Palette) {
 	report = safe(report)
+	setbacks := findSetbacks(report)
+	if down := setbacks.outOfService; len(down) > 0 {
+		printLines(w, palette.paint(api.Failed, outOfServiceHeading(len(down))))
+		printIndented(w, down) // this list is never shortened
+		if advice, command := restoreAdvice(report); command != "" {
+			printLines(w, advice, "  "+command)
+		}
+		printLines(w, "")
+	}
 	rows := [][]string{{"STAGE", "ACTION", "STATUS", "TOTAL", "SUCCEEDED", "FAILED", "SKIPPED", "IGNORED"}}
 	for _, s := range report.Stages {
+		if isInner(s) { // the other counts would include the targets that never came to the stage
+			rows = append(rows, []string{"  " + s.Name, s.Action, partNote(s.Part), "", number(s.Succeeded), number(s.Failed)})
+			continue
+		}
 		rows = append(rows, []string{
-			s.Name, s.Action, palette.paint(s.Status, string(s.Status)),
+			s.Name, actionOf(s), palette.paint(s.Status, string(s.Status)),
 			number(s.Total), number(s.Succeeded), number(s.Failed), number(s.Skipped), number(s.Ignored),
 		})
 	}
 	if len(report.Stages) > 0 {
 		printLines(w, table(rows)...)
 	}
+	for _, rollout := range rollouts(report) {
+		printLines(w, "", rollout.heading)
+		printIndented(w, rollout.lines)
+	}
 
-	section(w, "Succeeded after a retry:", list(report, func(t api.Target) string {
-		return when(t.Status == api.Succeeded && t.Attempts > 1, plural(t.Attempts, "try"))
-	}))
+	section(w, "Succeeded after a retry:", list(report, retried()))
 	section(w, "Left alone:", list(report, leftAlone()))
-	section(w, "Would change:", list(report, func(t api.Target) string {
+	section(w, "Would change:", list(report, func(s api.Stage, t api.Target) string {
 		changes, _ := json.Marshal(t.Changes) // cannot fail, because the changes were decoded from JSON
-		return when(report.Check && t.Changed, string(changes))
+		return when(report.Check && t.Changed && !isBlock(s), string(changes))
 	}))
-	section(w, "Would wait:", list(report, func(t api.Target) string {
+	section(w, "Would wait:", list(report, func(_ api.Stage, t api.Target) string {
 		return when(report.Check && strings.HasPrefix(t.Message, "would wait"), strings.TrimPrefix(t.Message, "would wait: "))
 	}))
-	section(w, "Waiting:", list(report, func(t api.Target) string { return when(!t.Status.Final(), t.Message) }))
-	section(w, "Failed:", failures(report))
+	section(w, "Waiting:", list(report, func(_ api.Stage, t api.Target) string { return when(!t.Status.Final(), t.Message) }))
+	section(w, "Failed:", setbacks.failed)
+	section(w, "Stopped, and rolled back:", setbacks.rolledBack)
+	section(w, "Got no slot:", setbacks.noSlot)
 
 	if len(report.Stages) > 0 {
 		printLines(w, "")
@@ -66,78 +83,58 @@ func shortened(lines []string) []string {
 func section(w io.Writer, heading string, lines []string) {
 	if len(lines) > 0 {
 		printLines(w, "", heading)
-		for line := range strings.SplitSeq("  "+strings.Join(shortened(lines), "\n  "), "\n") {
+		printIndented(w, shortened(lines))
+	}
+}
+
+// printIndented prints the entries of a list, wrapped to the terminal's width. An entry can have several lines.
+func printIndented(w io.Writer, entries []string) {
+	for _, entry := range entries {
+		for line := range strings.SplitSeq("  "+entry, "\n") {
 			printLines(w, fold(line, "    ", widthOf(w)))
 		}
 	}
 }
 
+// actionOf returns what a table shows as a stage's action.
+func actionOf(s api.Stage) string { return when(isBlock(s), "(block)") + s.Action }
+
 // list returns a line for each target in each stage, unless describe returns "" for that target.
-func list(report *api.Report, describe func(api.Target) string) (lines []string) {
+func list(report *api.Report, describe func(api.Stage, api.Target) string) (lines []string) {
 	for _, s := range report.Stages {
 		for _, t := range s.Targets {
-			if text := describe(t); text != "" {
-				lines = append(lines, fmt.Sprintf("%s in %s: %s", t.Name, s.Name, text))
+			if text := describe(s, t); text != "" {
+				lines = append(lines, fmt.Sprintf("%s in %s: %s", t.Name, stagePath(s), text))
 			}
 		}
 	}
 	return lines
 }
 
+// retried returns a function for list that describes the targets that needed several tries. A target that entered a block
+// several times is described for the block, and not again for its inner stages.
+func retried() func(api.Stage, api.Target) string {
+	tries := map[stageTarget]int{}
+	return func(s api.Stage, t api.Target) string {
+		if isBlock(s) {
+			tries[stageTarget{s.Name, t.Name}] = t.Attempts
+		}
+		reentered := tries[stageTarget{s.Block, t.Name}] > 1
+		return when(t.Status == api.Succeeded && t.Attempts > 1 && !reentered, plural(t.Attempts, "try"))
+	}
+}
+
 // leftAlone returns a function for list that describes the targets that were left out because they were already deployed.
 // It describes each target only once, although such a target is left out of many stages.
-func leftAlone() func(api.Target) string {
+func leftAlone() func(api.Stage, api.Target) string {
 	named := map[string]bool{}
-	return func(t api.Target) string {
+	return func(_ api.Stage, t api.Target) string {
 		if t.Reason != api.ReasonAlreadyDeployed || named[t.Name] {
 			return ""
 		}
 		named[t.Name] = true
 		return cause(t.Result)
 	}
-}
-
-// failures returns an entry for each target that failed in its own right. Targets that failed only because their parent did
-// are listed in the entry of the ancestor that caused it, so that a dead hypervisor and its VMs read as one problem.
-func failures(report *api.Report) (lines []string) {
-	parents, children, seen := map[string]string{}, map[string][]string{}, map[string]bool{}
-	failedItself := map[string]bool{}
-	for _, s := range report.Stages {
-		for _, t := range s.Targets {
-			parents[t.Name] = t.Parent
-			if t.Status == api.Failed && t.Reason != api.ReasonParentFailed && !s.IgnoreErrors {
-				failedItself[t.Name] = true
-			}
-		}
-	}
-	for _, s := range report.Stages {
-		for _, t := range s.Targets {
-			if t.Reason != api.ReasonParentFailed || seen[t.Name] {
-				continue
-			}
-			root := t.Parent
-			for !failedItself[root] && parents[root] != "" {
-				root = parents[root]
-			}
-			seen[t.Name] = true
-			children[root] = append(children[root], t.Name)
-		}
-	}
-	for _, s := range report.Stages {
-		for _, t := range s.Targets {
-			if t.Status != api.Failed || t.Reason == api.ReasonParentFailed {
-				continue
-			}
-			line := t.Name + " in " + s.Name + when(t.Attempts > 1, fmt.Sprintf(", after %d tries", t.Attempts))
-			line += when(s.IgnoreErrors, ", which loses nobody") + ": " + cause(t.Result)
-			if lost := children[t.Name]; len(lost) > 0 && !s.IgnoreErrors {
-				line += fmt.Sprintf("\n    and so %d on it (%s): %s", len(lost), api.ReasonParentFailed, brief.Join(lost, 20))
-				delete(children, t.Name)
-			}
-			lines = append(lines, line)
-		}
-	}
-	return lines
 }
 
 func title(report *api.Report) string {
@@ -150,8 +147,11 @@ func title(report *api.Report) string {
 }
 
 func status(report *api.Report) string {
-	if report.Interrupted {
+	switch {
+	case report.Interrupted:
 		return "interrupted"
+	case report.Paused:
+		return "paused"
 	}
 	return string(report.Status)
 }
@@ -169,14 +169,19 @@ func verdict(report *api.Report, palette Palette) string {
 	case report.Status == api.SetAside:
 		return text + ". It has no verdict, and cannot be retried."
 	case !report.Status.Final():
-		text += ", " + roundedDuration(time.Since(report.Started)) + " after it began"
+		text += when(report.Interrupted && report.Paused, " and paused") + ", " + roundedDuration(time.Since(report.Started)) + " after it began"
 	case took(report) != "":
 		text += " after " + took(report) + when(report.Simulated, " of simulated time")
 	}
 	if len(report.Stages) == 0 {
 		return text + ". The records of its stages were lost."
 	}
-	return fmt.Sprintf("%s. %d of %s lost.", text, report.Lost, plural(report.Total, "target"))
+	return fmt.Sprintf("%s. %d of %s lost%s.", text, report.Lost, plural(report.Total, "target"), outOfServiceCount(report))
+}
+
+// outOfServiceCount returns a phrase such as ", 2 out of service", to follow the count of lost targets. It may be empty.
+func outOfServiceCount(report *api.Report) string {
+	return when(report.OutOfService.Count > 0, fmt.Sprintf(", %d out of service", report.OutOfService.Count))
 }
 
 // explanation returns the message that says why a run was stopped or set aside, with a matching prefix.

@@ -13,29 +13,32 @@ import (
 // proseWidth is the width that explanations are wrapped to. A command is never wrapped, so that it can be pasted.
 const proseWidth = 79
 
-// Why prints the output of `muster why`: the run's verdict, each cause with the command to type next, and the closed gates.
+// Why prints the output of `muster why`: the run's verdict, the targets that are out of service, each cause with the command
+// to type next, the rollouts, and the closed gates.
 func Why(w io.Writer, report *api.Report, why *api.Why, palette Palette) {
 	report, why = safe(report), safe(why)
 	printLines(w, wrap("", verdict(report, palette)))
+	if down := why.OutOfService; down.Count > 0 {
+		printLines(w, "", wrap("", palette.paint(api.Failed, "Out of service")+": "+brief.JoinSample(down.First, down.Count)))
+		if advice, command := restoreAdvice(report); command != "" {
+			printLines(w, wrap("  ", advice), "    "+command)
+		}
+	}
+	if why.Paused {
+		printLines(w, "", "The run is paused, and starts no more targets.", "  To end the pause:", "    muster resume "+why.Run)
+	}
 	for _, c := range why.Causes {
-		printLines(w, "", wrap("", palette.paint(c.Status, headline(c))+": "+cause(api.Result{Message: c.Message})))
-		targetsLabel, childrenLabel := "Waiting: ", "Held up behind it: "
-		if c.Status == api.Failed {
-			targetsLabel, childrenLabel = "Lost: ", "Lost with it: "
-		}
-		if c.Targets.Count > 1 || (c.Targets.Count == 1 && !slices.Contains(c.Targets.First, c.Subject)) {
-			printLines(w, wrap("  ", targetsLabel+names(c.Targets)))
-		}
-		if c.Children.Count > 0 {
-			printLines(w, wrap("  ", childrenLabel+names(c.Children)))
-		}
-		if c.Command != "" {
-			printLines(w, wrap("  ", c.Advice), "    "+c.Command)
-		}
+		printCause(w, report, c, palette)
 	}
 	if why.MoreCauses > 0 {
 		more := plural(why.MoreCauses, "more cause")
 		printLines(w, "", fmt.Sprintf("And %s; `muster status %s` lists each target.", more, why.Run))
+	}
+	for _, rollout := range why.Rollouts {
+		printLines(w, "", wrap("", rolloutHeading(&rollout)))
+		for _, line := range rolloutState(&rollout, maxWindowLines) {
+			printLines(w, wrap("  ", line))
+		}
 	}
 	if why.Message != "" {
 		printLines(w, "", wrap("", explanation(why.Status, why.Message)))
@@ -51,13 +54,54 @@ func Why(w io.Writer, report *api.Report, why *api.Why, palette Palette) {
 	if len(behind) > 0 {
 		printLines(w, wrap("", "Closed behind that: "+strings.Join(behind, ", ")+"."))
 	}
-	if len(why.Causes)+len(why.Gates) == 0 && why.Message == "" && len(report.Stages) > 0 {
+	if len(why.Causes)+len(why.Gates)+len(why.Rollouts) == 0 && why.Message == "" && !why.Paused && len(report.Stages) > 0 {
 		printLines(w, "Nothing has failed, and nothing is stuck.")
 	}
 }
 
+func printCause(w io.Writer, report *api.Report, c api.Cause, palette Palette) {
+	var rolledBack []string
+	if i := slices.IndexFunc(report.Stages, func(s api.Stage) bool { return s.Name == c.Stage }); i >= 0 {
+		c.Stage, rolledBack = stagePath(report.Stages[i]), rolledBackFrom(report, report.Stages[i].Block, c.Targets.First)
+	}
+	printLines(w, "", wrap("", palette.paint(c.Status, headline(c))+": "+cause(api.Result{Message: c.Message})))
+	targetsLabel, childrenLabel := "Waiting: ", "Held up behind it: "
+	if c.Status == api.Failed {
+		targetsLabel, childrenLabel = "Lost: ", "Lost with it: "
+	}
+	if c.Status == api.Skipped {
+		targetsLabel = "Skipped: "
+	}
+	if c.Targets.Count > 1 || (c.Targets.Count == 1 && !slices.Contains(c.Targets.First, c.Subject)) {
+		printLines(w, wrap("  ", targetsLabel+names(c.Targets)))
+	}
+	if c.Children.Count > 0 {
+		printLines(w, wrap("  ", childrenLabel+names(c.Children)))
+	}
+	if len(rolledBack) > 0 && len(rolledBack) == c.Targets.Count {
+		printLines(w, "  The rollback succeeded.")
+	}
+	if c.Command != "" {
+		printLines(w, wrap("  ", c.Advice), "    "+c.Command)
+	}
+}
+
+// rolledBackFrom returns those of the targets that the report lists as rolled back in a block.
+func rolledBackFrom(report *api.Report, block string, targets []string) (rolledBack []string) {
+	for _, s := range report.Stages {
+		for _, t := range s.Targets {
+			if s.Name == block && t.RolledBack && slices.Contains(targets, t.Name) {
+				rolledBack = append(rolledBack, t.Name)
+			}
+		}
+	}
+	return rolledBack
+}
+
 func headline(c api.Cause) string {
 	switch {
+	case c.Reason == api.ReasonNoSlot:
+		return c.Subject + " got no slot in " + c.Stage
 	case c.Reason == api.ReasonNoService, c.Stage == "":
 		return c.Subject
 	case c.Reason == api.ReasonUnreachable && !slices.Contains(c.Targets.First, c.Subject):
