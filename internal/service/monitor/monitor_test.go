@@ -76,3 +76,44 @@ stages: [{name: ready, action: maas.wait, targets: all, max_fail_percentage: 10}
 	alive, _ := get("/healthz")
 	assert.Equal(t, []int{http.StatusServiceUnavailable, http.StatusOK}, []int{ready, alive})
 }
+
+func TestMetricsShowABlockAsOneStage(t *testing.T) {
+	b := bustest.Start(t)
+	b.Go(func(ctx context.Context) error {
+		return coordinator.Run(ctx, coordinator.Config{
+			Catalog: services.Catalog(), Conn: b.Conn, Clock: clockwork.NewFakeClock(), Store: store.Layout{Memory: true},
+		})
+	})
+	scrape := func() string {
+		answer := httptest.NewRecorder()
+		monitor.Handler(b.Conn, true).ServeHTTP(answer, httptest.NewRequest(http.MethodGet, "/metrics", nil))
+		return answer.Body.String()
+	}
+	c := client.New(b.Conn)
+	_, err := c.Start(t.Context(), api.StartRequest{ID: "job", Plan: client.Plan([]byte(`
+name: patch
+targets: {all: [{name: "guest[1:2]", parent: kvm1}, {name: "guest[3:4]", parent: kvm2}]}
+stages:
+  - name: roll
+    targets: all
+    max_unavailable: {per: parent, max: 1}
+    stages: [{name: told, action: event.wait, with: {event: go}}]`))})
+	require.NoError(t, err)
+	_, err = c.Pause(t.Context(), "job")
+	require.NoError(t, err)
+	text := scrape()
+	for _, line := range []string{
+		`muster_run_paused{run="job"} 1`, `muster_stage_targets{run="job",stage="roll",status="running"} 2`,
+		`muster_block_inside_targets{run="job",stage="roll",at="told"} 2`,
+		`muster_rollout_full_windows{run="job",stage="roll"} 2`, `muster_rollout_blocked_windows{run="job",stage="roll"} 0`,
+	} {
+		assert.Contains(t, text, line)
+	}
+	assert.NotRegexp(t, `stage="told"|guest\d|kvm\d`, text)
+
+	_, err = c.CancelNow(t.Context(), "job")
+	require.NoError(t, err)
+	_, err = c.Wait(t.Context(), "job")
+	require.NoError(t, err)
+	assert.Contains(t, scrape(), `muster_last_out_of_service_targets{plan="patch"} 2`)
+}

@@ -37,6 +37,12 @@ func (s *Site) FailsInStage(t *worker.Task) bool {
 	return slices.ContainsFunc(s.Faults, func(f Fault) bool { return f.Stage != "" && f.Applies(t.Target, t.Stage, t.Try) })
 }
 
+// ErrSimulated fails a try for which a stand-in has no more realistic fault.
+var ErrSimulated = worker.Fail("simulated", "the rehearsal made it fail")
+
+// IsInBlock tells whether a try belongs to an inner stage of a block.
+func (s *Site) IsInBlock(t *worker.Task) bool { return s.Host(t.Target).Stage(t.Stage).Block != "" }
+
 // inject passes a fault to every stand-in.
 func (s *Site) inject(f Fault) {
 	for _, standIn := range s.standIns {

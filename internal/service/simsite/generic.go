@@ -30,7 +30,7 @@ func (s *Site) serveGeneric(ctx context.Context, service string, cfg worker.Conf
 func (s *Site) pretend(t *worker.Task, effect action.Effect) error {
 	switch {
 	case s.FailsInStage(t):
-		return worker.Fail("simulated", "the rehearsal made it fail")
+		return ErrSimulated
 	case s.Fails(t):
 		return worker.Waiting("no answer")
 	}

@@ -106,8 +106,12 @@ func (s *Site) place(h *Host) error {
 		}
 		bootsLater = bootsLater || boots
 	}
-	if !bootsLater {
-		s.Boot(h.Name)
+	switch {
+	case bootsLater:
+	case len(h.Stages) > 0 && h.Stages[0].Block != "": // a block changes hosts that are in service
+		s.boot(h, 0)
+	default:
+		s.boot(h, bootTime)
 	}
 	return nil
 }
@@ -129,10 +133,14 @@ func (s *Site) makeUpSecrets(h *Host) (err error) {
 // Boot starts a host, and tells every stand-in.
 func (s *Site) Boot(name string) {
 	if h := s.Host(name); h != nil {
-		h.upAt.Store(new(s.Clock.Now().Add(bootTime)))
-		for _, standIn := range s.standIns {
-			standIn.Booted(h)
-		}
+		s.boot(h, bootTime)
+	}
+}
+
+func (s *Site) boot(h *Host, takes time.Duration) {
+	h.upAt.Store(new(s.Clock.Now().Add(takes)))
+	for _, standIn := range s.standIns {
+		standIn.Booted(h)
 	}
 }
 

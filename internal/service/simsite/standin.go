@@ -19,7 +19,7 @@ type StandIn interface {
 	// Place puts a host into the state that its first stage expects. It is called after Kill and Fail.
 	// It returns true if this stand-in will call Site.Boot for the host. If none will, the host boots at once.
 	Place(h *Host) (boots bool, err error)
-	// Booted is called when a host starts to boot.
+	// Booted is called when a host starts to boot. A host that is in service when the rehearsal starts is up already.
 	Booted(h *Host)
 	Close()
 }

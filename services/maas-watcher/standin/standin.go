@@ -136,8 +136,9 @@ func (m standIn) Kill(name string) {
 }
 
 // Fail makes the operation fail that a maas.wait stage waits for. That operation begins before the stage's first try.
+// In a block, it may be the work of an earlier stage, so onTry fails the try instead.
 func (m standIn) Fail(f simsite.Fault, h *simsite.Host, stage *plan.Stage) {
-	if stage.Action != spec.Wait.Name {
+	if stage.Action != spec.Wait.Name || stage.Block != "" {
 		return
 	}
 	fault := maassim.FailCommissioning
@@ -158,8 +159,13 @@ var changeFaults = map[string]maassim.Fault{
 // onTry injects one fault if the try is meant to fail. So another stage with the same action, such as a rollback that deploys
 // the old release, can still succeed.
 func (m standIn) onTry(t *worker.Task) error {
-	if fault, changes := changeFaults[t.Action]; changes && m.site.FailsInStage(t) {
+	fault, changes := changeFaults[t.Action]
+	switch {
+	case !m.site.FailsInStage(t):
+	case changes:
 		m.maas.Inject(t.Target, fault, 1)
+	case m.site.IsInBlock(t):
+		return simsite.ErrSimulated
 	}
 	return nil
 }

@@ -43,12 +43,19 @@ func (m minions) Place(h *simsite.Host) (bool, error) {
 	return false, nil
 }
 
-func (m minions) Booted(h *simsite.Host) { m.salt.Boot(h.Name) }
+func (m minions) Booted(h *simsite.Host) {
+	if h.IsUp(m.site.Clock.Now()) {
+		m.salt.Add(h.Name)
+		return
+	}
+	m.salt.Boot(h.Name)
+}
 
 func (m minions) Kill(name string) { m.salt.Inject(name, saltsim.NeverRegisters, saltsim.Always) }
 
+// Fail keeps a minion from registering. In a block, earlier stages may need the minion, so onTry fails the try instead.
 func (m minions) Fail(f simsite.Fault, h *simsite.Host, stage *plan.Stage) {
-	if stage.Action == spec.Registered.Name {
+	if stage.Action == spec.Registered.Name && stage.Block == "" {
 		m.salt.Inject(h.Name, saltsim.NeverRegisters, f.Times(saltsim.Always))
 	}
 }
@@ -75,6 +82,9 @@ var jobFaults = map[string]saltsim.Fault{
 // the other actions, it injects the action's fault if the try is meant to fail, and clears the rest of jobFaults.
 func (m minions) onTry(t *worker.Task) error {
 	if t.Action == spec.Registered.Name {
+		if m.site.Fails(t) && m.site.IsInBlock(t) {
+			return simsite.ErrSimulated
+		}
 		m.setExpectedKey(t)
 	}
 	if _, isJob := jobFaults[t.Action]; !isJob {
