@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -73,7 +74,7 @@ func (a *app) explainInterrupt(ctx context.Context, s *session.Session, id strin
 	switch s.Mode() {
 	case session.InMemory: // the run is gone
 	case session.Reading, session.Driving:
-		a.screen.Say("Interrupted; work that the backends have begun goes on. Continue the run with `muster resume %s`.", id)
+		a.screen.Explain("Interrupted; work that the backends have begun goes on. Continue the run with `muster resume %s`.", id)
 		if earlier == nil || slices.ContainsFunc(earlier.Stages, func(stage api.Stage) bool { return stage.Block != "" }) {
 			a.warnOfTargetsInside(ctx, s, id)
 		}
@@ -85,13 +86,7 @@ func (a *app) explainInterrupt(ctx context.Context, s *session.Session, id strin
 // warnOfTargetsInside names the targets that Ctrl-C leaves inside a block. It stops the run's services first, so that no
 // target enters or leaves after the warning.
 func (a *app) warnOfTargetsInside(ctx context.Context, s *session.Session, id string) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
-	defer cancel()
-	var report *api.Report
-	err := s.StopDriving(ctx)
-	if err == nil {
-		report, err = s.Get(ctx, id)
-	}
+	report, err := stopAndReport(ctx, s, id)
 	if err != nil {
 		a.screen.Say("warning: targets may be left inside a block; see `muster status %s`", id)
 		return
@@ -101,6 +96,20 @@ func (a *app) warnOfTargetsInside(ctx context.Context, s *session.Session, id st
 			"They stay so until `muster resume %s`.", inside, id)
 		a.screen.Say("To finish only these targets: muster cancel %s", id)
 	}
+}
+
+// stopAndReport stops driving a run after ctx has ended, and returns the run's report. It fails if the command was aborted,
+// because a store must not be opened again after a write to it has failed.
+func stopAndReport(ctx context.Context, s *session.Session, id string) (*api.Report, error) {
+	if abortErr, aborted := errors.AsType[*api.Error](context.Cause(ctx)); aborted {
+		return nil, abortErr
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
+	defer cancel()
+	if err := s.StopDriving(ctx); err != nil {
+		return nil, err
+	}
+	return s.Get(ctx, id)
 }
 
 // awaitReport shows a run's progress until the run ends, and returns its full report. If nothing drives the run, it returns

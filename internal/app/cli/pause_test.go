@@ -79,6 +79,7 @@ func TestCancelWaitsForTheBlockAndCancelNowDoesNot(t *testing.T) {
 	onEachCoordinator(t, func(t *testing.T, u *user) {
 		run := u.begin("run", u.blockPlan(newDoor(t, false)), "--id", "job").says(aIsDrained)
 		cancel := u.begin("cancel", "job").says("finished their block: a (roll/healthy)").says("muster cancel job --now")
+		run.says("waiting for 1 target to finish the block")
 		u.exits(2, "pause", "job").says("is stopping")
 		results := u.exits(0, "cancel", "job", "--now", "--json").results()
 		assert.Equal(t, "skipped run_stopped", results["healthy a"])

@@ -162,12 +162,12 @@ func restoreAdvice(report *api.Report) (advice, command string) {
 	case report.Simulated:
 		return "", ""
 	case report.RetriedBy != "":
-		return "The run has been retried since. For how they stand now:", "muster why " + report.Run
+		return "The run has been retried since. For how the newest retry stands:", "muster why " + report.Run
 	case report.Status == api.Stopping:
-		return "Fix the cause. When the run has ended, a retry takes them first:", "muster retry " + report.Run
+		return "Fix the cause, and retry when the run has ended:", "muster retry " + report.Run
 	case report.Status == api.Cancelled && down.Count > 0 && down.Count == len(down.First):
-		return "To bring them back, and leave the other targets alone:",
+		return "To retry only what is out of service:",
 			"muster retry " + report.Run + " --limit " + strings.Join(down.First, ",")
 	}
-	return "Fix the cause, and then retry. A retry takes them first:", "muster retry " + report.Run
+	return "Fix the cause, and then retry. Targets that are out of service go first:", "muster retry " + report.Run
 }

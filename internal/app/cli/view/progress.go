@@ -29,6 +29,7 @@ type Progress struct {
 	screen     *Screen
 	started    time.Time
 	verbose    bool
+	simulated  bool
 	stageWidth int                  // the width of the column of stage names
 	stages     map[string]api.Stage // by name; their counts are not kept up to date
 
@@ -52,7 +53,7 @@ func NewProgress(screen *Screen, report *api.Report) *Progress {
 	report = safe(report)
 	p := &Progress{
 		screen: screen, started: report.Started, verbose: !screen.IsTerminal() && report.Total <= maxVerboseTargets,
-		waits: map[stageTarget]string{}, countsLogged: time.Now(),
+		waits: map[stageTarget]string{}, countsLogged: time.Now(), simulated: report.Simulated,
 		stages: map[string]api.Stage{}, visits: map[stageTarget]*visit{}, said: map[string]bool{},
 	}
 	for _, stage := range report.Stages {
@@ -102,6 +103,7 @@ func (p *Progress) Record(rec api.Record) {
 		p.line(rec, api.Running, "retry: "+rec.Message)
 	case api.KindStopping:
 		p.line(rec, rec.Status, "stopping"+when(rec.Now, " now")+": "+rec.Message)
+		p.explainStop(rec)
 	}
 }
 

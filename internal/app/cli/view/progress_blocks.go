@@ -52,6 +52,17 @@ func (p *Progress) left(rec api.Record) {
 	}
 }
 
+// explainStop says why a stopping run goes on, if targets are inside a block.
+func (p *Progress) explainStop(rec api.Record) {
+	if len(p.visits) == 0 || rec.Now {
+		return
+	}
+	p.line(rec, api.Degraded, "waiting for "+plural(len(p.visits), "target")+" to finish the block")
+	if !p.simulated {
+		p.line(rec, api.Pending, "to cut that short: muster cancel "+rec.Run+" --now")
+	}
+}
+
 // innerCounts returns the live table's text for an inner stage. It counts only the targets that have come to the stage.
 func (p *Progress) innerCounts(s api.Stage) string {
 	var counts []string

@@ -53,6 +53,9 @@ func TestNoFieldBringsAControlCharacterIntoAView(t *testing.T) {
 	for _, status := range []api.Status{api.Running, api.Succeeded, api.Failed, api.Skipped, api.SetAside} {
 		report := poisoned[*api.Report](status)
 		report.Check, report.Stages[0].Targets[0].Changed = true, true
+		block, plain := report.Stages[0], report.Stages[0]
+		block.Block, plain.Block, plain.Stages = "", "", nil
+		report.Stages = append(report.Stages, block, plain)
 		var out bytes.Buffer
 		screen := NewScreen(&out, func(string) string { return "" })
 		for name, show := range map[string]func(){
