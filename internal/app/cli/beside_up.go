@@ -145,7 +145,8 @@ func stagesToCome(report *api.Report) []api.Stage {
 }
 
 // stagesAfterStop returns the stages in which a run may begin work even after it has been stopped. These are the unfinished
-// inner stages of each block that has a target inside. now stands for `cancel --now`, which leaves only rollback and always.
+// inner stages of each block that has a target inside. now stands for `cancel --now`, which leaves only rollback and
+// always.
 func stagesAfterStop(report *api.Report, now bool) (stages []api.Stage) {
 	inside := map[string]int{}
 	for _, stage := range report.Stages {

@@ -69,7 +69,8 @@ stages:
     stages: [{name: healthy, action: port.wait, with: {port: %s, search_regex: hello}, timeout: 2s}]`,
 		newDoor(t, false).port, newDoor(t, true).port))
 	run := u.exits(1, "run", plan, "--id", "job", "--junit", junit).says("skipping the targets that can get no slot")
-	assert.Regexp(t, `^1 target left out of service:\n  a1 in roll/healthy: timeout.*\n.*\n  muster retry job\n`, run.out.String())
+	assert.Regexp(t, `^1 target left out of service:\n  a1 in roll/healthy: timeout.*\n.*\n  muster retry job\n`,
+		run.out.String())
 	assert.Contains(t, run.out.String(), "Got no slot:\n  a2 in roll\n    max_unavailable allows 1 in rack a, and a1 is down")
 	assert.NotContains(t, run.out.String(), "Failed:")
 	assert.Regexp(t, `name="verdict".*\n *<failure message="stage roll: a2 got no slot`, read(t, junit))

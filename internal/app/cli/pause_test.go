@@ -86,7 +86,8 @@ func TestCancelWaitsForTheBlockAndCancelNowDoesNot(t *testing.T) {
 		assert.Equal(t, "succeeded", results["tidy a"])
 		assert.Equal(t, "skipped run_stopped", results["drain b"])
 		for _, c := range []*command{cancel.exits(0), run.exits(1)} {
-			assert.Regexp(t, `^1 target left out of service:\n  a in roll/healthy: run_stopped.*\n.*\n  muster retry job --limit a\n`,
+			assert.Regexp(t,
+				`^1 target left out of service:\n  a in roll/healthy: run_stopped.*\n.*\n  muster retry job --limit a\n`,
 				c.out.String())
 			assert.NotContains(t, c.err.String(), " b ")
 		}

@@ -53,8 +53,8 @@ func awaited(h *simsite.Host, stage *plan.Stage) maas.Status {
 	return status
 }
 
-// Place adds the host to MAAS in the status that the host's first MAAS stage expects. If only a rollback uses MAAS, the host
-// is in service, so it is Deployed.
+// Place adds the host to MAAS in the status that the host's first MAAS stage expects. If only a rollback uses MAAS, the
+// host is in service, so it is Deployed.
 func (m standIn) Place(h *simsite.Host) (boots bool, err error) {
 	usesMAAS := func(s *plan.Stage) bool { return strings.HasPrefix(s.Action, "maas.") }
 	if !slices.ContainsFunc(h.Stages, usesMAAS) {
@@ -156,8 +156,8 @@ var changeFaults = map[string]maassim.Fault{
 	spec.Deploy.Name:    maassim.FailDeployment,
 }
 
-// onTry injects one fault if the try is meant to fail. So another stage with the same action, such as a rollback that deploys
-// the old release, can still succeed.
+// onTry injects one fault if the try is meant to fail. So another stage with the same action, such as a rollback that
+// deploys the old release, can still succeed.
 func (m standIn) onTry(t *worker.Task) error {
 	fault, changes := changeFaults[t.Action]
 	switch {

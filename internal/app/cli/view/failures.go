@@ -31,8 +31,8 @@ func findInnerFailures(report *api.Report) innerFailures {
 	return found
 }
 
-// explain returns the step that says best what went wrong with a target in a stage. In a block, that is the first inner stage
-// that failed, and aftermath says what happened next.
+// explain returns the step that says best what went wrong with a target in a stage. In a block, that is the first inner
+// stage that failed, and aftermath says what happened next.
 func (f innerFailures) explain(s *api.Stage, t api.Target) (first step, aftermath []string) {
 	first = step{s, t}
 	if t.RolledBack {
@@ -60,9 +60,9 @@ type setbacks struct {
 	noSlot       []string
 }
 
-// findSetbacks returns an entry for each target that failed in its own right, or was stopped halfway. Targets that failed only
-// because their parent did are listed in the entry of the ancestor that caused it, so that a dead hypervisor and its VMs read
-// as one problem.
+// findSetbacks returns an entry for each target that failed in its own right, or was stopped halfway. Targets that failed
+// only because their parent did are listed in the entry of the ancestor that caused it, so that a dead hypervisor and its
+// VMs read as one problem.
 func findSetbacks(report *api.Report) setbacks {
 	found := setbacks{noSlot: noSlotGroups(report)}
 	inner, children := findInnerFailures(report), lostChildren(report)

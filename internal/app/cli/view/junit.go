@@ -56,8 +56,8 @@ func (c *junitCounts) add(test junitCase) {
 	}
 }
 
-// targetCase returns the test case of a target in a block or a plain stage. A target that was left out of service fails, even
-// if it was only stopped.
+// targetCase returns the test case of a target in a block or a plain stage. A target that was left out of service fails,
+// even if it was only stopped.
 func targetCase(s *api.Stage, t api.Target, inner innerFailures) junitCase {
 	test := junitCase{Name: t.Name, Time: seconds(t.Started, t.Finished)}
 	first, aftermath := inner.explain(s, t)

@@ -58,7 +58,8 @@ func rolloutHeading(r *api.Rollout) string {
 		when(r.Batches > 1, fmt.Sprintf(", in batch %d of %d", r.Batch, r.Batches)))
 }
 
-// rolloutState says who is inside a stage, who holds the slots of at most maxWindows windows, and when the next target enters.
+// rolloutState says who is inside a stage, who holds the slots of at most maxWindows windows, and when the next target
+// enters.
 func rolloutState(r *api.Rollout, maxWindows int) (lines []string) {
 	if inside := positions(r, ""); len(inside) > 0 {
 		lines = append(lines, "Inside: "+brief.JoinSample(inside[:min(len(inside), 10)], r.InsideCount))
@@ -90,7 +91,8 @@ func slotHolders(r *api.Rollout) (lines []string) {
 
 // nextEntry says when the next target enters, as in "next target enters when a slot is free".
 func nextEntry(r *api.Rollout) string {
-	return "next target enters " + r.Next + when(!r.NextAt.IsZero(), ", at "+r.NextAt.Local().Format("15:04:05 MST on Mon 2 Jan"))
+	at := r.NextAt.Local().Format("15:04:05 MST on Mon 2 Jan")
+	return "next target enters " + r.Next + when(!r.NextAt.IsZero(), ", at "+at)
 }
 
 // paragraph is a heading with the lines that are indented beneath it.

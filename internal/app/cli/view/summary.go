@@ -169,7 +169,8 @@ func verdict(report *api.Report, palette Palette) string {
 	case report.Status == api.SetAside:
 		return text + ". It has no verdict, and cannot be retried."
 	case !report.Status.Final():
-		text += when(report.Interrupted && report.Paused, " and paused") + ", " + roundedDuration(time.Since(report.Started)) + " after it began"
+		text += when(report.Interrupted && report.Paused, " and paused")
+		text += ", " + roundedDuration(time.Since(report.Started)) + " after it began"
 	case took(report) != "":
 		text += " after " + took(report) + when(report.Simulated, " of simulated time")
 	}

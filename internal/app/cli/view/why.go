@@ -13,8 +13,8 @@ import (
 // proseWidth is the width that explanations are wrapped to. A command is never wrapped, so that it can be pasted.
 const proseWidth = 79
 
-// Why prints the output of `muster why`: the run's verdict, the targets that are out of service, each cause with the command
-// to type next, the rollouts, and the closed gates.
+// Why prints the output of `muster why`: the run's verdict, the targets that are out of service, each cause with the
+// command to type next, the rollouts, and the closed gates.
 func Why(w io.Writer, report *api.Report, why *api.Why, palette Palette) {
 	report, why = safe(report), safe(why)
 	printLines(w, wrap("", verdict(report, palette)))
