@@ -108,8 +108,8 @@ func (s *stage) nextBatch() {
 			return
 		}
 		for _, w := range batch.works {
-			if until := w.finished.Add(s.Soak); s.Soak > 0 && w.wasTried() && until.After(s.soakUntil) {
-				s.soakUntil = until
+			if w.soakUntil.After(s.soakUntil) {
+				s.soakUntil = w.soakUntil
 			}
 		}
 	}

@@ -84,6 +84,9 @@ func (r *Run) applyToWork(rec Record, w *work) (*TaskUpdate, error) {
 	case rec.Kind == api.KindEnded:
 		update := w.closeTry(rec)
 		w.finished = rec.Time
+		if w.stage.Soak > 0 && w.wasTried() {
+			w.soakUntil = rec.Time.Add(w.stage.Soak)
+		}
 		if rec.Result.Status == api.Succeeded {
 			w.notes = nil
 		}
@@ -116,19 +119,19 @@ func (r *Run) begin(w *work, now time.Time) {
 // staysDown tells whether a target is out of service after its work has ended with the result.
 func (w *work) staysDown(result api.Result) bool {
 	switch {
-	case !w.down || w.result.Status != api.Running:
+	case w.result.Status != api.Running:
 		return w.down
 	case w.stage.IsBlock():
 		return !w.restored()
 	}
-	return !w.stage.IgnoreErrors && (result.Status == api.Failed || result.Status == api.Skipped)
+	return w.down && !w.stage.IgnoreErrors && (result.Status == api.Failed || result.Status == api.Skipped)
 }
 
 func (r *Run) openTry(w *work, rec Record) {
 	if w.result.Status == api.Pending {
 		r.begin(w, rec.Time)
 	}
-	if top := w.topLevel(); top.stage.tracksOutages() {
+	if top := w.topLevel(); top.stage.tracksOutages() && w.stage.Part != api.PartAlways {
 		top.down = true // this changes no count, since the target is inside
 	}
 	if rec.Try == w.attempts { // an interrupted try is opened again under the same number
@@ -185,7 +188,8 @@ func (r *Run) reopen(refs []Ref) error {
 			return err
 		}
 		w.failedBefore, w.attemptsBeforeRetry, w.timeoutExtensions = w.failedItself(), w.attempts, 0
-		w.result, w.started, w.finished = api.Result{Status: api.Pending}, time.Time{}, time.Time{}
+		w.result = api.Result{Status: api.Pending}
+		w.started, w.finished, w.soakUntil = time.Time{}, time.Time{}, time.Time{}
 	}
 	r.recount()
 	return nil

@@ -48,11 +48,11 @@ func (w *work) rolledBack() bool {
 	return w.firstInner(api.PartRollback, (*work).wasTried) != nil && w.firstInner(api.PartRollback, incomplete) == nil
 }
 
-// restored tells whether a target that leaves a block is in service: it got through the stages or was rolled back, and no
-// always stage failed.
+// restored tells whether a target that leaves a block is in service: it never went down, got through the stages or was
+// rolled back, and no always stage failed.
 func (w *work) restored() bool {
 	through := w.firstInner(api.PartStages, (*work).fellShort) == nil
-	return (through || w.rolledBack()) && w.firstInner(api.PartAlways, (*work).fellShort) == nil
+	return (!w.down || through || w.rolledBack()) && w.firstInner(api.PartAlways, (*work).fellShort) == nil
 }
 
 // advance returns the next decision about a target that is inside a block.

@@ -72,6 +72,9 @@ func (r *Run) extend(now time.Time, by time.Duration) {
 			s.soakUntil, s.opensAt = s.soakUntil.Add(by), time.Time{}
 		}
 		for _, w := range s.works {
+			if w.soakUntil.After(now.Add(-by)) {
+				w.soakUntil = w.soakUntil.Add(by)
+			}
 			if w.result.Status == api.Running && !s.IsBlock() {
 				r.postpone(w, by)
 			}

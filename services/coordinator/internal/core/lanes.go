@@ -32,7 +32,7 @@ func (s *stage) addLanes() {
 	root, next := &lane{}, map[step]*lane{}
 	for i, w := range s.ordered {
 		w.rank, w.lane = i, root
-		if w.failedBefore || w.down {
+		if w.failedBefore || w.isOutOfService() {
 			w.rank -= len(s.ordered)
 		}
 		for _, by := range w.windows {

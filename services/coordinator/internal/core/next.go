@@ -112,7 +112,7 @@ func (r *Run) examine(w *work, m Moment) *Record {
 //   - otherwise a blocker, if an earlier work must finish first;
 //   - otherwise neither, and the work can start.
 func (w *work) checkEarlierStages() (result *api.Result, blocker *work) {
-	if result := w.lostEarlier(); result != nil {
+	if result := w.lostEarlier((*work).lost); result != nil {
 		return result, nil
 	}
 	if blocker := w.target.lastWorkBefore(w.stage, (*work).unfinished); blocker != nil {
@@ -128,16 +128,19 @@ func (w *work) checkEarlierStages() (result *api.Result, blocker *work) {
 	if result == nil && blocker == nil {
 		result = w.leftOutEarlier()
 	}
-	if machine := w.target.deployed; result == nil && blocker == nil && machine != nil {
+	// A block that found its own target deployed is pending again only so that a retry can run its always stages.
+	foundHere := w.firstInner(api.PartStages, (*work).foundDeployed) != nil
+	if machine := w.target.deployed; result == nil && blocker == nil && machine != nil && !foundHere {
 		message := machine.Name + " was already deployed"
 		result = &api.Result{Status: api.Ignored, Reason: api.ReasonAlreadyDeployed, Message: message}
 	}
 	return result, blocker
 }
 
-// lostEarlier returns the result for a work whose target was lost in an earlier stage, or nil.
-func (w *work) lostEarlier() *api.Result {
-	if loss := w.target.lastWorkBefore(w.stage, (*work).lost); loss != nil {
+// lostEarlier returns the result for a work whose target was lost in an earlier stage, or nil. isLoss says which
+// earlier works count.
+func (w *work) lostEarlier(isLoss func(*work) bool) *api.Result {
+	if loss := w.target.lastWorkBefore(w.stage, isLoss); loss != nil {
 		return &api.Result{Status: api.Skipped, Reason: api.ReasonLostEarlier, Message: "lost in stage " + loss.stage.Name}
 	}
 	return nil

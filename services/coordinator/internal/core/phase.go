@@ -132,7 +132,7 @@ func (r *Run) stopWork(w *work, now time.Time) *Record {
 	}
 	result := w.result
 	result.Status, result.Reason = api.Skipped, api.ReasonRunStopped
-	if lost := w.lostEarlier(); lost != nil && w.result.Status == api.Pending {
+	if lost := w.lostEarlier((*work).countsAsLost); lost != nil && w.result.Status == api.Pending {
 		result = *lost
 	}
 	return r.ended(w, now, result)

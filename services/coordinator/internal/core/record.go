@@ -93,6 +93,8 @@ type Kept struct {
 	Attempts int        `json:"attempts,omitempty"`
 	Started  time.Time  `json:"started,omitzero"`
 	Finished time.Time  `json:"finished,omitzero"`
+	// SoakUntil is when the soak after the work ends. Outages have been added to it.
+	SoakUntil time.Time `json:"soak_until,omitzero"`
 }
 
 // Started returns the first record of a run.

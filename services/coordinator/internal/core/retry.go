@@ -54,7 +54,7 @@ func (r *Run) RetryRun(limit, from string) (*Start, error) {
 			switch {
 			case w.result.Reason == api.ReasonIgnored:
 			case !again[w] || (leftOut && w.block != nil):
-				start.Kept = append(start.Kept, Kept{w.ref(), w.result, w.attempts, w.started, w.finished})
+				start.Kept = append(start.Kept, Kept{w.ref(), w.result, w.attempts, w.started, w.finished, w.soakUntil})
 			case leftOut:
 				result := api.Result{Status: api.Ignored, Reason: api.ReasonOutsideLimit}
 				start.Kept = append(start.Kept, Kept{Ref: w.ref(), Result: result})

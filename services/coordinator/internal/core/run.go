@@ -90,11 +90,14 @@ type work struct {
 	inner          []*work
 	block, failure *work
 	// down is true from the target's first try in a stage that tracksOutages, until the stage has restored the target.
+	// A block's always stages take a target down only by failing.
 	down bool
 
 	result            api.Result
 	attempts          int
 	started, finished time.Time
+	// soakUntil is when the soak after this work ends. It is zero if the stage has no soak, or the work never started.
+	soakUntil time.Time
 
 	taskID        string // identifies the open try; empty if no try is open
 	tryStarted    time.Time
@@ -147,6 +150,7 @@ func New(rec Record, locks *Locks) (*Run, error) {
 			return nil, err
 		}
 		w.result, w.attempts, w.started, w.finished = kept.Result, kept.Attempts, kept.Started, kept.Finished
+		w.soakUntil = kept.SoakUntil
 		w.target.learn(kept.Result)
 	}
 	for _, ref := range r.start.Failed {
