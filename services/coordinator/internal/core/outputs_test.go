@@ -122,7 +122,7 @@ func playLargestOutputs(w *world) (used int) {
 	}
 	require.Equal(w.t, api.Succeeded, w.run("run").Report().Status)
 	for _, record := range w.log[1:] {
-		used += len(record)
+		used += len(record.data)
 	}
 	return used
 }

@@ -172,9 +172,11 @@ func (tr *trial) checkTurn(rec core.Record, s plan.Stage, r results) {
 	}
 }
 
-func forSeeds(t *testing.T, test func(t *testing.T, seed uint64)) {
+func forSeeds(t *testing.T, test func(t *testing.T, seed uint64)) { forFirstSeeds(t, *seeds, test) }
+
+func forFirstSeeds(t *testing.T, count int, test func(t *testing.T, seed uint64)) {
 	t.Parallel()
-	for seed := range uint64(*seeds) {
+	for seed := range uint64(count) {
 		if !t.Run(fmt.Sprint(seed), func(t *testing.T) { test(t, seed) }) {
 			t.FailNow()
 		}

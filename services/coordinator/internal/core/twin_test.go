@@ -180,11 +180,47 @@ func (tw twin) stageBreached(r results, s plan.Stage) bool {
 	return breached && !s.IgnoreErrors
 }
 
-// batches knows only a single count.
-func (twin) batches(s plan.Stage) [][]int {
+// order returns a stage's targets in the order in which they start, without the ignored ones. In a rollout with a window
+// that has `per`, the next target comes from the group with the most targets left. Ties go by plan order.
+func (tw twin) order(s plan.Stage) (order []int) {
+	left := slices.DeleteFunc(slices.Clone(s.Targets), func(i int) bool { return slices.Contains(s.Ignored, i) })
+	windows := slices.Concat(s.MaxUnavailable, s.Concurrency)
+	grouped := slices.IndexFunc(windows, func(w plan.Window) bool { return w.Per != "" })
+	if grouped < 0 || !(s.IsBlock() || len(s.MaxUnavailable) > 0) {
+		return left
+	}
+	group := func(i int) string { return tw.Targets[i].Group(windows[grouped].Per) }
+	for len(left) > 0 {
+		sizes := map[string]int{}
+		for _, i := range left {
+			sizes[group(i)]++
+		}
+		next := slices.MaxFunc(left, func(a, b int) int { return sizes[group(a)] - sizes[group(b)] })
+		order, left = append(order, next), slices.DeleteFunc(left, func(i int) bool { return i == next })
+	}
+	return order
+}
+
+func (tw twin) batches(s plan.Stage) (batches [][]int) {
 	if len(s.Serial) == 0 {
 		return nil
 	}
-	targets := slices.DeleteFunc(slices.Clone(s.Targets), func(i int) bool { return slices.Contains(s.Ignored, i) })
-	return slices.Collect(slices.Chunk(targets, s.Serial[0].Count))
+	left := tw.order(s)
+	for total := len(left); len(left) > 0; {
+		batch := s.Serial[min(len(batches), len(s.Serial)-1)]
+		size := min(share(batch.Count, batch.Percent, total), len(left))
+		if size == 0 {
+			size = len(left)
+		}
+		batches, left = append(batches, left[:size]), left[size:]
+	}
+	return batches
+}
+
+// share returns the count or, if there is a percentage, that share of the total, rounded down to at least 1.
+func share(count int, percentage plan.Percent, total int) int {
+	if p, err := strconv.Atoi(string(percentage)); err == nil {
+		return max(total*p/100, 1)
+	}
+	return count
 }

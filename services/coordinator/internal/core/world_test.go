@@ -25,12 +25,18 @@ type world struct {
 	since time.Time
 	locks *core.Locks
 	runs  []*core.Run
-	log   [][]byte
+	log   []stored
 	tasks map[string]task.Message // the open ones, by subject
 	// terse makes the log nearly full.
 	terse bool
 	// onRecord sees each record before it is applied.
 	onRecord func(core.Record)
+}
+
+// stored is a record in the log, as JSON.
+type stored struct {
+	run  string
+	data []byte
 }
 
 func newWorld(t testing.TB) *world {
@@ -59,7 +65,7 @@ func (w *world) write(rec *core.Record) {
 	w.onRecord(*rec)
 	data, err := json.Marshal(rec)
 	require.NoError(w.t, err)
-	w.log = append(w.log, data)
+	w.log = append(w.log, stored{rec.Run, data})
 	if order := w.apply(data); order != nil && order.Message.Closed {
 		delete(w.tasks, order.Subject)
 	} else if order != nil {
@@ -103,10 +109,9 @@ func (w *world) restart() {
 	before := w.runs
 	w.runs, w.locks, w.since = nil, &core.Locks{}, w.now
 	for _, run := range slices.Backward(before) {
-		for _, data := range w.log {
-			var rec api.Record
-			if require.NoError(w.t, json.Unmarshal(data, &rec)); rec.Run == run.ID() {
-				w.apply(data)
+		for _, rec := range w.log {
+			if rec.run == run.ID() {
+				w.apply(rec.data)
 			}
 		}
 	}
