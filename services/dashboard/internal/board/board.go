@@ -41,6 +41,8 @@ type Update struct {
 	Stale  string      `json:"stale,omitempty"`
 	Report *api.Report `json:"report,omitempty"`
 	Why    *api.Why    `json:"why,omitempty"`
+	// StopsNow is true once `muster cancel --now` has been given for a run that is not finished yet.
+	StopsNow bool `json:"stops_now,omitempty"`
 	// Targets is set when the browser must replace its whole grid. Cells then holds every cell; otherwise Cells holds only
 	// the changed cells.
 	Targets []Target `json:"targets,omitzero"`
@@ -59,14 +61,16 @@ type board struct {
 	// ready is closed, through markReady, once the first request for the report has succeeded or failed.
 	ready     chan struct{}
 	markReady func()
-	// ended receives a value when the run's last record is read, so that the final report is fetched immediately.
-	ended chan struct{}
+	// outdated receives a value when a record changes the state of the whole run, so that the report is fetched immediately.
+	outdated chan struct{}
 
 	mu     sync.Mutex
 	report *api.Report
 	why    *api.Why
 	grid   *grid
 	latest time.Time // the time of the latest record
+	// stopsNow is true if the log has a stopping record with Now. A report does not say so.
+	stopsNow bool
 	// version increases with every change to the board.
 	version uint64
 	// reportVersion and gridVersion are the versions at which the report and the grid were last replaced.
@@ -76,7 +80,7 @@ type board struct {
 }
 
 func newBoard(all *Boards, run string) *board {
-	b := &board{Boards: all, run: run, epoch: rand.Text(), ready: make(chan struct{}), ended: make(chan struct{}, 1)}
+	b := &board{Boards: all, run: run, epoch: rand.Text(), ready: make(chan struct{}), outdated: make(chan struct{}, 1)}
 	b.markReady = sync.OnceFunc(func() { close(b.ready) })
 	return b
 }
@@ -119,7 +123,7 @@ func (b *board) pollReport(ctx context.Context, found func()) {
 		}
 		select {
 		case <-ctx.Done():
-		case <-b.ended:
+		case <-b.outdated:
 		case <-time.After(pause):
 		}
 	}
@@ -168,8 +172,14 @@ func (b *board) loadAndFollow(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	var stopsNow bool
+	if report.Status == api.Stopping {
+		if stopsNow, err = b.readStopsNow(ctx); err != nil {
+			return fmt.Errorf("read the run's log: %w", err)
+		}
+	}
 	fresh := newGrid(report)
-	b.change(func() { b.grid, b.gridVersion, b.logErr = fresh, b.version, nil })
+	b.change(func() { b.grid, b.gridVersion, b.stopsNow, b.logErr = fresh, b.version, stopsNow, nil })
 	if report.Status.Final() {
 		return nil
 	}
@@ -181,17 +191,46 @@ func (b *board) loadAndFollow(ctx context.Context) error {
 		}
 		b.change(func() {
 			b.grid.apply(record, b.version)
-			b.latest = record.Time
+			b.latest, b.stopsNow = record.Time, b.stopsNow || record.Now
 		})
 		switch record.Kind {
+		case api.KindPaused, api.KindResumed, api.KindStopping:
+			b.refreshReport()
 		case api.KindRetried:
+			b.refreshReport()
 			return errReopened
 		case api.KindFinished:
-			b.ended <- struct{}{}
+			b.refreshReport()
 			return store.ErrEnough
 		}
 		return nil
 	})
+}
+
+// refreshReport makes pollReport fetch the report without its usual pause.
+func (b *board) refreshReport() {
+	select {
+	case b.outdated <- struct{}{}:
+	default: // a refresh is due already
+	}
+}
+
+// readStopsNow tells whether the run's log has a stopping record with Now.
+func (b *board) readStopsNow(ctx context.Context) (found bool, _ error) {
+	for _, stage := range []string{"", "*"} { // the record names a stage if that stage's limit stopped the run
+		subject := api.Record{Run: b.run, Kind: api.KindStopping, Stage: stage}.Subject()
+		err := store.Read(ctx, b.js, store.Query{Stream: api.StreamLog, Subjects: subject}, func(m store.Message) error {
+			var record api.Record
+			if json.Unmarshal(m.Data, &record) == nil && record.Now {
+				found = true
+			}
+			return nil
+		})
+		if err != nil {
+			return false, err
+		}
+	}
+	return found, nil
 }
 
 func (b *board) lastRecord(ctx context.Context) (*jetstream.RawStreamMsg, error) {
@@ -214,6 +253,7 @@ func (b *board) since(cursor string) (*Update, error) {
 		seen, _ = strconv.ParseUint(version, 10, 64)
 	}
 	u := &Update{Cursor: fmt.Sprintf("%s-%d", b.epoch, b.version), Now: max(millis(b.clock.Now()), millis(b.latest))}
+	u.StopsNow = b.stopsNow && !b.report.Status.Final()
 	if !b.js.Conn().IsConnected() {
 		u.Stale = b.unavailable().Error()
 	} else if err := cmp.Or(b.reportErr, b.logErr); err != nil {

@@ -28,7 +28,11 @@ type Cell struct {
 	Attempts int        `json:"attempts,omitempty"`
 	Started  int64      `json:"started,omitempty"`
 	Finished int64      `json:"finished,omitempty"`
+	// RolledBack and OutOfService are as in an api.Target.
+	RolledBack   bool `json:"rolled_back,omitempty"`
+	OutOfService bool `json:"out_of_service,omitempty"`
 
+	wasDown bool   // the target was out of service when it entered
 	version uint64 // the board's version when the cell last changed
 }
 
@@ -36,13 +40,17 @@ type cellKey struct{ stage, target string }
 
 // grid is the table of a run's targets and stages. It is built from a report, and then updated from the run's log.
 type grid struct {
+	// stages are the report's stages, without their targets.
+	stages []api.Stage
+	// check is true under --check, which takes no target out of service.
+	check   bool
 	targets []Target
 	cells   []Cell
 	index   map[cellKey]int
 }
 
 func newGrid(report *api.Report) *grid {
-	g := &grid{targets: []Target{}, index: map[cellKey]int{}}
+	g := &grid{check: report.Check, targets: []Target{}, index: map[cellKey]int{}}
 	rows := map[string]int{}
 	for column, stage := range report.Stages {
 		for _, t := range stage.Targets {
@@ -52,12 +60,14 @@ func newGrid(report *api.Report) *grid {
 			}
 			cell := Cell{
 				Target: rows[t.Name], Stage: column, Attempts: t.Attempts,
-				Started: millis(t.Started), Finished: millis(t.Finished),
+				Started: millis(t.Started), Finished: millis(t.Finished), RolledBack: t.RolledBack, OutOfService: t.OutOfService,
 			}
 			cell.set(t.Result)
 			g.index[cellKey{stage.Name, t.Name}] = len(g.cells)
 			g.cells = append(g.cells, cell)
 		}
+		stage.Targets = nil
+		g.stages = append(g.stages, stage)
 	}
 	return g
 }
@@ -71,16 +81,21 @@ func (g *grid) apply(record api.Record, version uint64) {
 	}
 	cell := &g.cells[i]
 	switch {
-	case record.Kind == api.KindTry && cell.Status == api.Pending:
+	case record.Kind == api.KindEntered || (record.Kind == api.KindTry && cell.Status == api.Pending):
 		cell.set(api.Result{Status: api.Running})
 		cell.Started = millis(record.Time)
+		cell.wasDown, cell.OutOfService = cell.OutOfService, false
 	case record.Kind == api.KindNote:
 		cell.set(api.Result{Status: cell.Status, Message: record.Message})
 	case record.Kind == api.KindAgain && record.Result != nil:
 		cell.set(api.Result{Status: api.Running, Message: record.Result.Message})
 	case record.Kind == api.KindEnded && record.Result != nil:
+		wasInside := cell.Status == api.Running
 		cell.set(*record.Result)
 		cell.Finished = millis(record.Time)
+		if wasInside {
+			g.leave(cell)
+		}
 	}
 	cell.Attempts, cell.version = max(cell.Attempts, record.Try), version
 }

@@ -1,6 +1,7 @@
 // The table of a run's hosts, one row for each host. It shows stages or a timeline, with the rows in collapsible
 // groups.
 
+import { blockState, enteredBlock, isBlock, notNeeded, outOfService, stageTitle } from './cells.js';
 import { bar, h, icon, patch } from './dom.js';
 import { choose, link, route } from './route.js';
 import { column, filterBox, hostColumn, Rows } from './rows.js';
@@ -17,7 +18,10 @@ const failed = has('failed');
 const parentFailed = (cell) => cell.reason === 'parent_failed';
 const cellTag = (cell) => `span.cell.${cell.status}${parentFailed(cell) ? '.follows' : ''}`;
 const failedItself = (target) => target.cells.some((cell) => cell.status === 'failed' && !parentFailed(cell));
-const filters = { '': ['All', () => true], failed: ['Failed', failed], running: ['At work', has('running')] };
+const filters = {
+  '': ['All', () => true], down: ['Out of service', outOfService], failed: ['Failed', failed],
+  running: ['At work', has('running')],
+};
 
 /** Returns the available groupings, keyed by the URL's `group` value. The first grouping is the default. */
 function groupings(targets) {
@@ -45,43 +49,62 @@ function group(targets, grouping) {
 
 /** Returns a host's one-line note: the message or reason from its most important stage. */
 function note(run, target) {
+  const telling = target.cells.filter((c) => (c.message || c.reason) && !notNeeded(c));
   const cell = ['failed', 'running', 'pending', 'skipped', 'ignored']
-    .map((status) => target.cells.find((c) => c?.status === status && (c.message || c.reason))).find(Boolean);
+    .map((status) => telling.find((c) => c.status === status)).find(Boolean);
   const text = cell && `${run.report.stages[cell.stage].name}: ${cell.message || cell.reason.replaceAll('_', ' ')}`;
   const style = cell?.status === 'failed' && !parentFailed(cell) ? 'failed' : 'quiet';
   return h(`span.note.${style}`, { title: text }, run.short(text));
 }
 
 function describe(run, cell) {
-  return [`${run.report.stages[cell.stage].name}: ${cell.status}`, cell.reason, cell.started && duration(run.took(cell)),
-    cell.attempts > 1 && `${cell.attempts} tries`].filter(Boolean).join(', ');
+  return [`${stageTitle(run.report.stages[cell.stage])}: ${cell.status}`, cell.reason,
+    cell.started && duration(run.took(cell)), cell.attempts > 1 && `${cell.attempts} tries`].filter(Boolean).join(', ');
 }
 
 function stageCell(run, cell) {
   if (!cell) return h('span');
-  return h(cellTag(cell), { title: describe(run, cell) }, icon(cell.status),
+  const stage = run.report.stages[cell.stage];
+  const title = describe(run, cell);
+  if (notNeeded(cell) || (stage.part === 'rollback' && cell.status === 'pending')) return h('span.cell.unused', { title });
+  // The inner stage's cell shows a failure. The block's cell shows what became of the target.
+  if (isBlock(stage) && blockState(cell)) {
+    const state = cell.out_of_service ? 'down' : cell.rolled_back ? 'rolled_back' : cell.status;
+    return h(`span.cell.state.${state}`, { title }, icon(state, ''), blockState(cell));
+  }
+  return h(cellTag(cell), { title }, icon(cell.status),
     cell.started && h('span.took', duration(run.took(cell)).split(' ')[0]),
     cell.attempts > 1 && h('b', `×${cell.attempts}`));
 }
 
 function track(run, target) {
-  return h('span.track', target.cells.filter((cell) => cell.started || cell.status === 'failed').map((cell) => {
+  const drawn = (cell) => (cell.started || cell.status === 'failed') && !enteredBlock(run, cell);
+  return h('span.track', target.cells.filter(drawn).map((cell) => {
     const [from, to] = [run.position(cell.started ?? cell.finished), run.position(cell.finished ?? run.now)];
     return h(cellTag(cell), { title: describe(run, cell), style: `left:${100 * from}%;width:${100 * (to - from)}%` },
       cell.status !== 'succeeded' && icon(cell.status), h('span', run.report.stages[cell.stage].name));
   }));
 }
 
-function groupRow(run, { title, members, folded, lost }, byTime) {
-  const tally = (_, index) => {
+function groupRow(run, { title, members, folded, lost, down }, byTime) {
+  const tally = (stage, index) => {
+    if (!folded || stage.block) return h('span.tally'); // the block's bar counts each target once
     const counts = {};
     for (const { cells } of members) if (cells[index]) counts[cells[index].status] = (counts[cells[index].status] ?? 0) + 1;
-    return h('span.tally', folded && Object.keys(counts).length > 0 && bar(counts));
+    return h('span.tally', Object.keys(counts).length > 0 && bar(counts));
   };
   return h('div.row.group', { 'aria-expanded': String(!folded) },
     h('span.name', { title }, icon('fold', ''), run.short(title)),
     byTime ? h('span') : run.report.stages.map(tally),
-    h('span.note.quiet', plural(members.length, 'host'), lost > 0 && h('span.failed', ` · ${number(lost)} failed`)));
+    h('span.note.quiet', plural(members.length, 'host'), lost > 0 && h('span.failed', ` · ${number(lost)} failed`),
+      down > 0 && h('span.down', ` · ${number(down)} out of service`)));
+}
+
+/** Returns a stage's column heading. A line runs over a block's columns, with a caption where each part begins. */
+function stageColumn(stage, index, stages) {
+  if (!isBlock(stage) && !stage.block) return column(stage.name, { title: stage.name });
+  const caption = isBlock(stage) ? 'block' : stage.part !== stages[index - 1].part && stage.part;
+  return column([h('small', caption), stage.name], { title: stageTitle(stage), class: stage.block ? 'inner' : 'block' });
 }
 
 export function hostGrid(run, signal) {
@@ -97,7 +120,7 @@ export function hostGrid(run, signal) {
       draw();
     },
     draw: (row) => (row.members ? groupRow(run, row, byTime) : h('div.row',
-      h('span.name', { title: row.host }, run.short(row.host)),
+      h('span.name', { title: row.host }, outOfService(row.target) && icon('down', 'out of service'), run.short(row.host)),
       byTime ? track(run, row.target) : run.report.stages.map((_, index) => stageCell(run, row.target.cells[index])),
       note(run, row.target))),
   });
@@ -122,12 +145,14 @@ export function hostGrid(run, signal) {
       .filter((g) => g.members.length);
     for (const g of groups) {
       g.lost = g.members.filter(failed).length;
+      g.down = g.members.filter(outOfService).length;
       g.folded = (large && !filter && !show && !byTime) !== toggled.has(g.key);
     }
-    if (large) groups.sort((a, b) => (b.lost > 0) - (a.lost > 0));
-    // A collapsed group still shows the hosts that failed themselves, but not those that failed because of their
-    // parent.
-    return groups.flatMap((g) => [g, ...(g.folded ? g.members.filter(failedItself) : g.members).map(row)]);
+    if (large) groups.sort((a, b) => (b.down > 0) - (a.down > 0) || (b.lost > 0) - (a.lost > 0));
+    // A collapsed group still shows the hosts that are out of service or failed themselves, but not those that failed
+    // because of their parent.
+    const staysInSight = (target) => outOfService(target) || failedItself(target);
+    return groups.flatMap((g) => [g, ...(g.folded ? g.members.filter(staysInSight) : g.members).map(row)]);
   }
 
   function draw() {
@@ -136,7 +161,7 @@ export function hostGrid(run, signal) {
       const longest = targets.reduce((max, target) => Math.max(max, run.short(target.name).length), 16);
       derived = { targets, choices: groupings(targets) };
       rows.element.style.setProperty('--name', `${Math.min(longest, 44) + 5}ch`);
-      const width = ({ name }) => `minmax(24px, ${Math.min(Math.max(name.length, 9), 14)}ch)`;
+      const width = (s) => (isBlock(s) ? '120px' : `minmax(24px, ${Math.min(Math.max(s.name.length, 9), 14)}ch)`);
       rows.element.style.setProperty('--stages', stages.map(width).join(' '));
     }
     const chosen = route();
@@ -145,18 +170,20 @@ export function hostGrid(run, signal) {
     const option = (name, value, current, ...label) =>
       h('a', { href: link({ [name]: value }), 'aria-current': current }, label);
     byTime = chosen.get('view') === 'timeline';
-    patch(shows, Object.entries(filters).map(([value, [name, test]]) =>
+    const offered = ([value]) => value !== 'down' || stages.some((stage) => stage.rollout);
+    patch(shows, Object.entries(filters).filter(offered).map(([value, [name, test]]) =>
       option('show', value, value === show, name, h('span.quiet', number(targets.filter(test).length)))));
     patch(views, option('view', '', !byTime, 'Stages'), option('view', 'timeline', byTime, 'Timeline'));
     patch(picker, [...derived.choices].map(([value, { name }]) => h('option', { value }, name)));
     if (picker.value !== key) picker.value = key;
     rows.element.className = `rows ${byTime ? 'by-time' : 'by-stage'}`;
-    const stageColumns = byTime ? column(axis(run)) : stages.map(({ name }) => column(name, { title: name }));
+    const stageColumns = byTime ? column(axis(run)) : stages.map(stageColumn);
     rows.show(
       [hostColumn(run.domain), stageColumns, column('Note')],
       run.targets ? list(derived.choices.get(key), chosen.get('filter') ?? '', show) : [],
       run.targets ? 'No host matches.' : 'Loading the hosts…');
   }
 
-  return { element, draw, nextFailure: () => rows.seek(({ target }) => target && failed(target)) };
+  const nextFailure = () => rows.seek(({ target }) => target && (failed(target) || outOfService(target)));
+  return { element, draw, nextFailure };
 }

@@ -1,16 +1,24 @@
 // The side panel with one host's history: what muster did to the host, and what the backends reported about the host.
 
+import { notNeeded, outOfService } from './cells.js';
 import { h, icon, patch } from './dom.js';
 import { backends } from './fleet.js';
 import { poll } from './poll.js';
 import { link, runLink } from './route.js';
-import { dateAndTime, timeOfDay } from './text.js';
+import { dateAndTime, duration, timeOfDay } from './text.js';
 import { hostLink } from './why.js';
 
 const panel = document.getElementById('host');
 let shown = {};
 
-function recordEntry({ kind, stage, try: attempt, result = {}, message }) {
+/** Shows that the host entered or left a block. The entries in between have the details. */
+function blockEntry({ kind, stage, result }) {
+  if (kind === 'entered') return [icon('entered', ''), h('div', h('p', 'Entered ', h('b', stage)))];
+  return [icon('left', ''), h('div', h('p', 'Left ', h('b', stage), ': ', h(`span.${result.status}`, result.status)),
+    result.message && h('p.message.quiet', result.message))];
+}
+
+function recordEntry({ kind, stage, part, took, try: attempt, result = {}, message }) {
   const [status, words] = {
     try: ['running', attempt > 1 ? `began try ${attempt}` : 'began'],
     note: ['pending', ''],
@@ -22,7 +30,8 @@ function recordEntry({ kind, stage, try: attempt, result = {}, message }) {
   const changes = Object.entries(result.changes ?? {})
     .map(([key, value]) => `${key}: ${typeof value === 'string' ? value : JSON.stringify(value, null, 2)}`).join('\n');
   return [icon(status, ''), h(kind === 'note' || status === 'skipped' ? 'div.quiet' : 'div',
-    h('p', h('b', stage), ` ${words}`, result.reason && h('code.reason', result.reason)),
+    h('p', h('b', stage), part && part !== 'stages' && h('span.tag', part), ` ${words}`,
+      took !== undefined && h('span.quiet', ` in ${duration(took)}`), result.reason && h('code.reason', result.reason)),
     (message || result.message) && h('p.message', message || result.message),
     changes && h('pre', changes))];
 }
@@ -30,6 +39,39 @@ function recordEntry({ kind, stage, try: attempt, result = {}, message }) {
 function factEntry({ noun, state, previous, message }) {
   return [icon('ignored', ''), h('div.quiet',
     h('p', `${backends[noun]}: ${previous ? `${previous} → ` : ''}${state}`), message && h('p.message', message))];
+}
+
+/**
+ * Marks the records that enter or leave a block, and gives each inner stage's record its part. Drops the records that
+ * say nothing: a rollback that was not needed, and the inner stages of a block that the host never entered.
+ * The fleet's page does not know a run's stages, so its records get no part.
+ */
+function markBlocks(records, stages = []) {
+  const byName = new Map(stages.map((stage) => [stage.name, stage]));
+  const inside = new Map(); // by run and block: whether the host is inside, as of the record at hand
+  return records.flatMap((record) => {
+    const { block, part } = byName.get(record.stage) ?? {};
+    const key = `${record.run} ${block ?? record.stage}`;
+    if (notNeeded(record.result ?? {}) || (block && inside.get(key) === false)) return [];
+    if (block) return { ...record, part };
+    const crossesBlock = record.kind === 'entered' || (record.kind === 'ended' && inside.get(key));
+    inside.set(key, record.kind === 'entered');
+    return { ...record, crossesBlock };
+  });
+}
+
+/** Merges a successful try of an inner stage, and its notes, into one entry, so that a block takes few lines. */
+function mergeSuccesses(records) {
+  const merged = [];
+  for (const record of records) {
+    const succeeded = record.part && record.kind === 'ended' && record.result?.status === 'succeeded';
+    const start = succeeded ? merged.findLastIndex(({ kind }) => kind !== 'note' && kind !== 'signal') : -1;
+    const began = merged[start];
+    if (began?.kind === 'try' && merged.slice(start).every(({ stage }) => stage === record.stage)) {
+      merged.splice(start, Infinity, { ...record, took: Date.parse(record.time) - Date.parse(began.time) });
+    } else merged.push(record);
+  }
+  return merged;
 }
 
 /**
@@ -47,8 +89,9 @@ function mergeSkipped(records) {
 }
 
 /** Lists records and facts, newest first, with a heading for each run or day. */
-function entries({ records, facts, cut }, host, inRun) {
-  const all = [...facts, ...mergeSkipped(records)].map((entry) => ({ ...entry, at: Date.parse(entry.time) }))
+function entries({ records, facts, cut }, host, inRun, stages) {
+  const all = [...facts, ...mergeSkipped(mergeSuccesses(markBlocks(records, stages)))]
+    .map((entry) => ({ ...entry, at: Date.parse(entry.time) }))
     .sort((a, b) => a.at - b.at).reverse();
   let day;
   let run;
@@ -60,15 +103,15 @@ function entries({ records, facts, cut }, host, inRun) {
     if (newRun) run = entry.run;
     return [
       (newDay || newRun) && h('li.heading', day, newRun && [' · run ', h('a', { href: runLink(run, host) }, run)]),
-      h('li', h('time', { title: dateAndTime(entry.at) }, timeOfDay(entry.at)),
-        entry.noun ? factEntry(entry) : recordEntry(entry)),
+      h(entry.part ? 'li.inner' : 'li', h('time', { title: dateAndTime(entry.at) }, timeOfDay(entry.at)),
+        entry.noun ? factEntry(entry) : entry.crossesBlock ? blockEntry(entry) : recordEntry(entry)),
     ];
   }), (cut || !all.length) && h('li.heading', cut ? 'Older entries are left out.' : 'Nothing has happened to it yet.'));
 }
 
 /**
- * Opens the panel for a host, or closes the panel if host is empty. describe(host) returns the host's parent, address
- * and labels, if the current page knows them.
+ * Opens the panel for a host, or closes the panel if host is empty. describe(host) returns the host's parent, address,
+ * labels and cells, and the run's stages, if the current page knows them.
  */
 export function showHost(run, host, describe) {
   if (shown.host === host && shown.run === run) return;
@@ -81,15 +124,16 @@ export function showHost(run, host, describe) {
 
   let history;
   const draw = (problem) => {
-    const { parent, address, labels = {} } = describe?.(host) ?? {};
+    const { parent, address, labels = {}, cells = [], stages } = describe?.(host) ?? {};
     const reportedAddress = history?.records.findLast((record) => record.result?.address)?.result.address;
     patch(panel,
       h('header', h('h2', host), h('a', { href: link({ host: '' }), 'aria-label': 'Close' }, h('kbd', 'Esc'))),
-      h('p.about', parent && h('span', 'on ', hostLink(parent)),
+      h('p.about', outOfService({ cells }) && h('b.down', icon('down', ''), ' out of service'),
+        parent && h('span', 'on ', hostLink(parent)),
         (address ?? reportedAddress) && h('span', address ?? reportedAddress),
         Object.entries(labels).map((pair) => h('span.tag', pair.join('=')))),
       problem && h('p.about.degraded', `Cannot read its history: ${problem}.`),
-      history && entries(history, host, run));
+      history && entries(history, host, run, stages));
   };
   draw();
   // If the table has the focus, leave the focus there, so that the arrow keys move on to the next host.

@@ -1,13 +1,16 @@
 // The page that lists the runs.
 
-import { badge, h } from './dom.js';
+import { badge, h, icon } from './dom.js';
 import { poll, showConnection } from './poll.js';
 import { route, runLink } from './route.js';
 import { column, filterBox, Rows } from './rows.js';
-import { dateAndTime, duration, matcher, number } from './text.js';
+import { dateAndTime, duration, matcher, number, shownStatus } from './text.js';
 
 /** Returns the tags that distinguish a rehearsal or a --check run from a real run. */
 export const marks = (report) => [report.simulated && h('span.tag', 'simulated'), report.check && h('span.tag', 'check')];
+
+// A run that was retried no longer says how the site stands.
+const downCount = (report) => (report.retried_by ? 0 : report.out_of_service?.count ?? 0);
 
 const note = ({ retried_by: next, retry_of: previous, message }) =>
   [next && `retried by ${next}`, message ?? (previous && `retry of ${previous}`)].filter(Boolean).join('; ');
@@ -18,7 +21,7 @@ export function runsPage(main, signal) {
     label: 'Runs', signal,
     open: ({ key }) => location.assign(runLink(key)),
     draw: ({ report }) => h('div.row',
-      h('span', badge(report.status)),
+      h('span', badge(shownStatus(report))),
       h('span.name', h('a', { href: runLink(report.run), tabindex: -1 }, report.run)),
       h('span', report.name, marks(report)),
       h('span.quiet', Date.parse(report.started) > 0 && dateAndTime(report.started)),
@@ -26,7 +29,9 @@ export function runsPage(main, signal) {
         && duration((Date.parse(report.finished) || list.now) - Date.parse(report.started))),
       h('span.figure', number(report.total)),
       h(`span.figure.${report.lost ? 'failed' : 'quiet'}`, number(report.lost)),
-      h('span.quiet', { title: report.message }, note(report))),
+      h('span.quiet', { title: report.message },
+        downCount(report) > 0 && h('b.down', icon('down', ''), `${number(downCount(report))} out of service `),
+        note(report))),
   });
   rows.element.classList.add('runs');
   main.append(h('section', h('header', h('h1', 'Runs'), filterBox('Filter runs', rows)), rows.element));
@@ -40,7 +45,7 @@ export function runsPage(main, signal) {
       ['Took', 'Targets', 'Lost'].map(figure),
       column('Note'),
     ];
-    const shown = (list?.runs ?? []).filter((r) => matches(() => `${r.run} ${r.name} ${r.status}`));
+    const shown = (list?.runs ?? []).filter((r) => matches(() => `${r.run} ${r.name} ${r.status} ${shownStatus(r)}`));
     const noRuns = ['No runs yet. Start one with ', h('code', 'muster run PLAN')];
     rows.show(head, shown.map((r) => ({ key: r.run, report: r })),
       !list ? 'Loading…' : list.runs.length ? 'No run matches.' : noRuns);
@@ -52,6 +57,6 @@ export function runsPage(main, signal) {
     draw();
     return Math.max(1000, 5 * took);
   }, (error) => showConnection(error.message));
-  const hasFailure = ({ report }) => report.lost > 0 || ['failed', 'set_aside'].includes(report.status);
+  const hasFailure = ({ report }) => report.lost + downCount(report) > 0 || ['failed', 'set_aside'].includes(report.status);
   return { draw, nextFailure: () => rows.seek(hasFailure) };
 }

@@ -1,5 +1,6 @@
 // The table of stages: each stage's progress, remaining failure budget and timing.
 
+import { enteredBlock, isBlock, notNeeded } from './cells.js';
 import { bar, h, icon } from './dom.js';
 import { link } from './route.js';
 import { duration, number } from './text.js';
@@ -28,6 +29,7 @@ export function budget({ scope, counts, total, failed, allowed }) {
 
 function budgets(stage) {
   if (stage.ignore_errors) return h('span.budget.quiet', 'errors ignored');
+  if (stage.block) return false; // the limits are the block's
   // A stage without a limit still fails if none of its targets can succeed. Hide that implicit budget until it is
   // exceeded.
   const binding = (stage.budgets ?? [])
@@ -55,9 +57,9 @@ function measure(run, index) {
   let slowest;
   for (const target of run.targets ?? []) {
     const cell = target.cells[index];
-    if (!cell) continue;
+    if (!cell || notNeeded(cell)) continue;
     counts[cell.status]++;
-    if (cell.status === 'failed') failures.add(slice(cell.finished));
+    if (cell.status === 'failed' && !enteredBlock(run, cell)) failures.add(slice(cell.finished));
     if (!cell.started) continue;
     const took = run.took(cell);
     times.push(took);
@@ -66,9 +68,12 @@ function measure(run, index) {
     arrivals[slice(cell.started)]++;
     arrivals[slice(cell.finished ?? run.now) + 1]--;
   }
+  // A target that leaves shares a slice with the target that takes its slot. Do not draw them as more than were inside.
+  const { name, block = name } = run.report.stages[index];
+  const most = run.report.stages.find((stage) => stage.name === block).rollout?.most_inside || Infinity;
   let running = 0;
   const median = Float64Array.from(times).sort()[times.length >> 1];
-  return { counts, busy: arrivals.map((n) => (running += n)), failures, slowest, median };
+  return { counts, busy: arrivals.map((n) => (running += n)).map((n) => Math.min(n, most)), failures, slowest, median };
 }
 
 function timeline({ busy, failures }) {
@@ -85,13 +90,24 @@ function stageRow(run, stage, index) {
   // The grid is more up to date than the report, so use the report's counts only until the grid has loaded.
   const pending = stage.total - stage.succeeded - stage.failed - stage.skipped - stage.running;
   const counts = run.targets ? time.counts : { ...stage, pending };
+  const isRollback = stage.part === 'rollback';
+  // Only the targets that fail need a rollback, so its row leaves out the targets that are still pending.
+  const total = isRollback ? counts.succeeded + counts.failed + counts.running : stage.total;
+  const unused = isRollback && total === 0;
+  const idle = stage.block && stage.status === 'running' && counts.running === 0;
   const count = (status) => counts[status] > 0 && h(`span.count.${status}`, icon(status), number(counts[status]));
-  return h('tr',
+  return h(stage.block ? 'tr.inner' : 'tr',
     h('th', { scope: 'row', title: stage.after && `after ${stage.after.join(', ')}` },
-      icon(stage.status), stage.name, h('span.quiet', stage.action)),
-    h('td.progress', bar(counts)),
-    h('td.figure', number(counts.succeeded), h('span.quiet', ` / ${number(stage.total)}`)),
-    h('td', count('failed'), count('running'), count('skipped'), count('ignored')),
+      unused ? icon('ignored', '') : icon(idle ? 'pending' : stage.status), stage.name,
+      stage.block && stage.part !== 'stages' && h('span.tag', stage.part),
+      h('span.quiet', isBlock(stage) ? 'block' : stage.action)),
+    h('td.progress', !isRollback && bar(counts)),
+    h('td.figure', unused ? h('span.quiet', 'not needed')
+      : [number(counts.succeeded), h('span.quiet', ` / ${number(total)}`)]),
+    // The block's row counts each target once. An inner row only says where the targets are, or where they failed.
+    h('td', stage.block
+      ? [count('running'), counts.failed > 0 && h('span.quiet', `${number(counts.failed)} failed here`)]
+      : ['failed', 'running', 'skipped', 'ignored'].map(count)),
     h('td', budgets(stage)),
     h('td.time', timeline(time)),
     h('td.figure.quiet', time.slowest && duration(time.median)),

@@ -52,3 +52,6 @@ export function commonDomain(names) {
 
 /** Removes a domain from every host name in the text. */
 export const shorten = (text, domain) => (domain ? text?.replaceAll(domain, '') : text);
+
+/** Returns the status to show for a report or a why. A paused run's own status stays "running". */
+export const shownStatus = ({ status, paused }) => (paused ? 'paused' : status);

@@ -1,24 +1,28 @@
-// Shows the same explanation as `muster why`: the causes, a suggested command for each, and what closed gates wait for.
+// Shows the same explanation as `muster why`: the causes, a suggested command for each, and what rollouts and gates wait for.
 
+import { isBlock, stagePlace } from './cells.js';
 import { badge, h, icon } from './dom.js';
 import { link, runLink } from './route.js';
-import { number, plural } from './text.js';
+import { dateAndTime, duration, number, plural, shownStatus } from './text.js';
 
 const firstCauses = 3;
 const firstNames = 6;
 
 export const hostLink = (host, text = host) => h('a', { href: link({ host }), title: host }, text);
 
-function names(run, { count, first = [] }) {
-  const shown = first.slice(0, firstNames).map((name, i) => [i > 0 && ', ', hostLink(name, run.short(name))]);
+/** Links to the first few targets of an api.Names, and counts the rest. */
+export function names(run, { count, first = [] }, limit = firstNames) {
+  const shown = first.slice(0, limit).map((name, i) => [i > 0 && ', ', hostLink(name, run.short(name))]);
   return [shown, count > shown.length && ` and ${number(count - shown.length)} more`];
 }
 
 function cause(run, c) {
   const isHost = c.targets.count === 1 && c.targets.first?.[0] === c.subject;
   const failed = c.status === 'failed';
+  const verb = { failed: 'failed', skipped: 'got no slot' }[c.status] ?? 'waiting';
+  const stage = run.report.stages.find(({ name }) => name === c.stage);
   const subject = [h('b', isHost ? hostLink(c.subject, run.short(c.subject)) : run.short(c.subject)),
-    ` ${failed ? 'failed' : 'waiting'} in `, h('b', c.stage)];
+    ` ${verb} in `, h('b', c.stage), stage?.block && h('span.quiet', ` ${stagePlace(stage)}`)];
   const children = c.children.count > 0 && [`${failed ? 'Lost with it' : 'Holds up'}: `, names(run, c.children)];
   const advice = h('div.advice',
     c.advice && h('p.quiet', c.advice),
@@ -29,12 +33,44 @@ function cause(run, c) {
       h('p.line', { title: c.message }, subject, ': ', h('bdi', c.message),
         children && h('span.quiet', ' · ', children)), advice);
   }
-  return h('li.cause', failed ? icon('failed') : icon('degraded', 'held up'),
+  return h('li.cause', c.status === 'running' ? icon('degraded', 'held up') : icon(c.status),
     h('div',
       h('p', subject, c.reason && h('code.reason', c.reason)),
       h('p.message', { title: c.message }, c.message),
       h('p.quiet', !isHost && [names(run, c.targets), children && ' · '], children)),
     advice);
+}
+
+/** Says when a rollout's next target can enter. */
+export function nextEntry(run, { next, next_at: at }) {
+  const wait = Date.parse(at) - run.now;
+  return ['The next target can enter ', h('b', next), at && `: ${dateAndTime(at)}`, wait > 0 && `, in ${duration(wait)}`, '.'];
+}
+
+function rollout(run, r) {
+  const down = new Set((r.windows ?? []).flatMap((window) => window.down.first ?? []));
+  // A report lists only some windows, and only some of the targets in each.
+  const listed = [...down].slice(0, firstNames);
+  const hasMore = down.size > listed.length || r.windows?.some((window) => window.down.count > window.down.first?.length);
+  return h('li', icon('entered', ''),
+    h('p', h('b', r.stage), ': ',
+      r.inside_count + r.waiting > 0 && `${number(r.inside_count)} inside, ${number(r.waiting)} waiting. `,
+      r.next && [nextEntry(run, r), ' '],
+      down.size > 0 && ['Down, and holding a slot: ', names(run, { count: listed.length, first: listed }),
+        hasMore && ' and more', '.']));
+}
+
+/** Says what a pause or a stop means for the targets that are inside a block. */
+function phase(run) {
+  const { why } = run;
+  if (why.paused) {
+    return h('li.pause', icon('paused', ''), h('p', h('b', 'Paused: '),
+      'nothing new starts, and work that has begun goes on. To continue: ', h('code', `muster resume ${why.run}`)));
+  }
+  const insideBlock = run.report.stages.some((stage) => isBlock(stage) && stage.running > 0);
+  return run.report.status === 'stopping' && insideBlock && h('li', icon('stopping', ''),
+    h('p', run.stopsNow ? 'The targets inside a block skip their remaining stages. Its rollback and always stages still run.'
+      : 'The targets inside a block go on to its end.'));
 }
 
 function gates(all) {
@@ -49,7 +85,7 @@ export function explain(run, inFull) {
   const causes = inFull ? why.causes : why.causes.slice(0, firstCauses);
   const hidden = why.causes.length - causes.length;
   const lost = !run.report.stages.length;
-  const calm = !why.message && !why.causes.length && !why.gates.length && !lost;
+  const calm = !why.message && !why.causes.length && !why.gates.length && !why.paused && !why.rollouts && !lost;
   const aside = why.status === 'set_aside';
   return [
     h('header', h('h2', 'Why'),
@@ -59,15 +95,17 @@ export function explain(run, inFull) {
     h('ul',
       why.run !== run.report.run && h('li', icon('skipped', ''),
         h('p', 'This run was retried. This is how its newest retry, ',
-          h('a', { href: runLink(why.run) }, why.run), ', stands: ', badge(why.status))),
+          h('a', { href: runLink(why.run) }, why.run), ', stands: ', badge(shownStatus(why)))),
       why.message && h('li.stop', icon(aside || why.status === 'cancelled' ? why.status : 'failed', ''),
         h('p', h('b', aside ? 'Set aside: ' : 'Stopped: '), why.message)),
+      phase(run),
       (aside || lost) && h('li', icon('ignored', ''),
         h('p', aside ? 'It has no verdict, and cannot be retried.' : 'The records of its stages were lost.')),
       calm && h('li', icon('succeeded', ''), h('p', 'Nobody is lost, and nothing is held up.')),
       causes.map((c) => cause(run, c)),
       inFull && why.more_causes > 0 && h('li', icon('ignored', ''),
         h('p.quiet', `${plural(why.more_causes, 'further cause')} left out.`)),
+      why.rollouts?.map((r) => rollout(run, r)),
       gates(why.gates)),
   ];
 }
