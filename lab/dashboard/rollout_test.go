@@ -82,7 +82,8 @@ func TestABlockIsFollowedThroughAFailedRollbackAPauseAndARetry(t *testing.T) {
 	assert.Zero(t, r.count(".outage:not([hidden])"))
 
 	r.finish("a1", "drain !patch !undo tidy")
-	r.shows("header.run + section", "^1 target is out of service a1 roll: failed in stage patch: .*<b>patch</b>.*undo failed too")
+	r.shows("header.run + section",
+		"^1 target is out of service a1 roll: failed in stage patch: .*<b>patch</b>.*undo failed too")
 	r.shows(".windows .blocked", "^rack <i>r1</i> 1 of 1 down a1$")
 	r.shows(".why", `\[skipped\] a2 got no slot in roll no_slot .*a1 is down`)
 	r.shows(".why", `a1 failed in undo \(rollback of roll\).*Down, and holding a slot: a1`)
@@ -91,7 +92,8 @@ func TestABlockIsFollowedThroughAFailedRollbackAPauseAndARetry(t *testing.T) {
 	r.shows(".group", "2 hosts · 1 failed · 1 out of service")
 
 	r.press("f" + kb.Enter)
-	r.shows("#host", `^a1 Esc out of service .*Left roll : failed .*tidy always succeeded .*undo rollback failed .*Entered roll$`)
+	r.shows("#host",
+		`^a1 Esc out of service .*Left roll : failed .*tidy always succeeded .*undo rollback failed .*Entered roll$`)
 	r.press(kb.ArrowDown)
 	r.shows("#host li:not(.heading)", `^\S+ roll skipped no_slot [^\n]*$`)
 	r.press(kb.Escape)
@@ -134,7 +136,7 @@ func TestAStopShowsWhatBecomesOfTheTargetsInside(t *testing.T) {
 	assert.Zero(t, r.count(".outage:not([hidden])"))
 
 	evaluate[string](r.browser, "location.hash += '&host=a1'")
-	r.shows("#host", `Left roll : succeeded .*patch succeeded in \d`)
+	r.shows("#host", `Left roll : succeeded .*patch succeeded \(\d`)
 	assert.NotRegexp(t, "undo|began", evaluate[string](r.browser, "document.getElementById('host').textContent"))
 }
 

@@ -115,6 +115,7 @@ func (v *viewer) assertAgreesWithReport() {
 }
 
 func TestTheLogTellsWhatBecameOfATargetAsTheReportDoes(t *testing.T) {
+	plain := func(keys string) string { return fmt.Sprintf(plainPlan, keys) }
 	withoutRollback := strings.Replace(blockPlan, "rollback:", "# rollback:", 1)
 	for name, test := range map[string]struct {
 		plan, stages             string
@@ -127,9 +128,9 @@ func TestTheLogTellsWhatBecameOfATargetAsTheReportDoes(t *testing.T) {
 		"always fails":                   {blockPlan, "warn patch !tidy", false, true},
 		"always fails after a rollback":  {blockPlan, "warn !patch undo !tidy", true, true},
 		"there is no rollback":           {withoutRollback, "warn !patch tidy", false, true},
-		"a stage has max_unavailable":    {fmt.Sprintf(plainPlan, "max_unavailable: 2"), "!roll", false, true},
-		"a stage has no max_unavailable": {fmt.Sprintf(plainPlan, "concurrency: 2, soak: 1m, serial: 2"), "!roll", false, false},
-		"a stage ignores errors":         {fmt.Sprintf(plainPlan, "max_unavailable: 2, ignore_errors: true"), "!roll", false, false},
+		"a stage has max_unavailable":    {plain("max_unavailable: 2"), "!roll", false, true},
+		"a stage has no max_unavailable": {plain("concurrency: 2, soak: 1m, serial: 2"), "!roll", false, false},
+		"a stage ignores errors":         {plain("max_unavailable: 2, ignore_errors: true"), "!roll", false, false},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -17,8 +17,9 @@ func TestWhetherATargetThatFailsInABlockIsOutOfService(t *testing.T) {
 		"its retry failed before it was tried": {wasDown: true, want: true},
 	} {
 		pending := api.Result{Status: api.Pending}
+		inBlock := api.Target{Name: "a", Result: pending, OutOfService: test.wasDown}
 		g := newGrid(&api.Report{Check: test.check, Stages: []api.Stage{
-			{Name: "roll", Stages: []string{"patch"}, Targets: []api.Target{{Name: "a", Result: pending, OutOfService: test.wasDown}}},
+			{Name: "roll", Stages: []string{"patch"}, Targets: []api.Target{inBlock}},
 			{Name: "patch", Block: "roll", Part: api.PartStages, Targets: []api.Target{{Name: "a", Result: pending}}},
 		}})
 		apply := func(kind, stage string, result *api.Result) {

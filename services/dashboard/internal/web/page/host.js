@@ -31,7 +31,7 @@ function recordEntry({ kind, stage, part, took, try: attempt, result = {}, messa
     .map(([key, value]) => `${key}: ${typeof value === 'string' ? value : JSON.stringify(value, null, 2)}`).join('\n');
   return [icon(status, ''), h(kind === 'note' || status === 'skipped' ? 'div.quiet' : 'div',
     h('p', h('b', stage), part && part !== 'stages' && h('span.tag', part), ` ${words}`,
-      took !== undefined && h('span.quiet', ` in ${duration(took)}`), result.reason && h('code.reason', result.reason)),
+      took !== undefined && h('span.quiet', ` (${duration(took)})`), result.reason && h('code.reason', result.reason)),
     (message || result.message) && h('p.message', message || result.message),
     changes && h('pre', changes))];
 }

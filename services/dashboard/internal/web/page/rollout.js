@@ -9,6 +9,7 @@ import { names, nextEntry } from './why.js';
 
 const firstWindows = 12;
 const maxPips = 10;
+const maxNarrow = 4; // a larger window over all targets gets a row of its own
 
 /** Draws one stage with the targets that are in it. */
 function step(run, stage, inside) {
@@ -34,7 +35,7 @@ function slots(run, window) {
   const pip = (_, i) => h(i < down.count ? 'i.down' : i < used(window) ? 'i.running' : 'i');
   const holders = (status, words, targets) => targets.count > 0
     && h('p', h(`span.${status}`, icon(status, ''), words), ' ', names(run, targets, targets.count));
-  return h(down.count >= max ? 'li.blocked' : 'li',
+  return h(`li${down.count >= max ? '.blocked' : ''}${!scope && max > maxNarrow ? '.wide' : ''}`,
     h('p.label', h('b', { title: scope }, scope || 'All targets'), key !== 'max_unavailable' && h('span.quiet', key),
       max <= maxPips && h('span.slots', { 'aria-hidden': true }, Array.from({ length: max }, pip)),
       h('span.quiet', `${number(used(window))} of ${number(max)}`)),

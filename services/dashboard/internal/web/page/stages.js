@@ -94,11 +94,13 @@ function stageRow(run, stage, index) {
   // Only the targets that fail need a rollback, so its row leaves out the targets that are still pending.
   const total = isRollback ? counts.succeeded + counts.failed + counts.running : stage.total;
   const unused = isRollback && total === 0;
-  const idle = stage.block && stage.status === 'running' && counts.running === 0;
+  // An inner stage's status is "running" for most of a rollout, even while no target is in the stage.
+  let status = stage.status;
+  if (stage.block && status === 'running' && counts.running === 0) status = counts.failed > 0 ? 'degraded' : 'pending';
   const count = (status) => counts[status] > 0 && h(`span.count.${status}`, icon(status), number(counts[status]));
   return h(stage.block ? 'tr.inner' : 'tr',
     h('th', { scope: 'row', title: stage.after && `after ${stage.after.join(', ')}` },
-      unused ? icon('ignored', '') : icon(idle ? 'pending' : stage.status), stage.name,
+      unused ? icon('ignored', '') : icon(status), stage.name,
       stage.block && stage.part !== 'stages' && h('span.tag', stage.part),
       h('span.quiet', isBlock(stage) ? 'block' : stage.action)),
     h('td.progress', !isRollback && bar(counts)),

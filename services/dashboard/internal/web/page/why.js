@@ -1,4 +1,4 @@
-// Shows the same explanation as `muster why`: the causes, a suggested command for each, and what rollouts and gates wait for.
+// Shows what `muster why` says: the causes, a suggested command for each, and what rollouts and gates wait for.
 
 import { isBlock, stagePlace } from './cells.js';
 import { badge, h, icon } from './dom.js';
@@ -44,7 +44,8 @@ function cause(run, c) {
 /** Says when a rollout's next target can enter. */
 export function nextEntry(run, { next, next_at: at }) {
   const wait = Date.parse(at) - run.now;
-  return ['The next target can enter ', h('b', next), at && `: ${dateAndTime(at)}`, wait > 0 && `, in ${duration(wait)}`, '.'];
+  return ['The next target can enter ', h('b', next),
+    at && `: ${dateAndTime(at)}`, wait > 0 && `, in ${duration(wait)}`, '.'];
 }
 
 function rollout(run, r) {
@@ -69,7 +70,8 @@ function phase(run) {
   }
   const insideBlock = run.report.stages.some((stage) => isBlock(stage) && stage.running > 0);
   return run.report.status === 'stopping' && insideBlock && h('li', icon('stopping', ''),
-    h('p', run.stopsNow ? 'The targets inside a block skip their remaining stages. Its rollback and always stages still run.'
+    h('p', run.stopsNow
+      ? 'The targets inside a block skip their remaining stages. Its rollback and always stages still run.'
       : 'The targets inside a block go on to its end.'));
 }
 
