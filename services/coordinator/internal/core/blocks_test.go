@@ -72,3 +72,22 @@ func TestARetryDoesNotCountAnOutageTowardsTheSoak(t *testing.T) {
 	tr.rest()
 	require.Equal(t, epoch.Add(17*time.Minute), tr.newest().Report().Stages[0].Rollout.NextAt)
 }
+
+func TestALostTargetKeepsItsSlotOutsideTheLimitOfARetry(t *testing.T) {
+	tr := newRolloutTrial(t, 0)
+	tr.start("patch", &core.Start{Plan: tr.parse(`
+targets: {hosts: [a, b]}
+stages:
+  - {name: prepare, targets: hosts, concurrency: 1, action: salt.state, with: {states: x}}
+  - {name: roll, targets: hosts, max_unavailable: 1, stages: [{name: deploy, action: maas.deploy}]}
+`)})
+	tr.answerNext(api.Succeeded, "") // a
+	tr.write(tr.newest().Cancel(tr.now, false))
+	tr.rest()
+	tr.answer(tr.open()[0], api.Result{Status: api.Failed, Reason: "broken"}) // b
+	tr.rest()
+	tr.retry(tr.newest(), "a", "")
+	tr.rest()
+	require.Empty(t, tr.open())
+	require.Equal(t, api.ReasonNoSlot, tr.rows(tr.newest().ID())[[2]string{"roll", "a"}].Reason)
+}

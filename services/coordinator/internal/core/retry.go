@@ -50,7 +50,7 @@ func (r *Run) RetryRun(limit, from string) (*Start, error) {
 			}
 			// An operator cancelled this work, and the retry's limit does not select the target. So the work is left out.
 			// The inner works of a block keep their results, from which a later retry knows where to go on.
-			leftOut := limit != "" && !picked[w.target] && r.finished.Status == api.Cancelled
+			leftOut := limit != "" && !picked[w.target] && r.finished.Status == api.Cancelled && !w.topLevel().takesSlotAsLost()
 			switch {
 			case w.result.Reason == api.ReasonIgnored:
 			case !again[w] || (leftOut && w.block != nil):

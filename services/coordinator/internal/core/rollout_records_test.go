@@ -92,6 +92,10 @@ func (tr *rolloutTrial) judgeStart(rec core.Record) {
 	for _, kept := range start.Kept {
 		rt.rows[kept.Ref] = kept.Result
 		if kept.Result.Reason == api.ReasonOutsideLimit {
+			s := rt.stage(kept.Stage)
+			excuse := before.excuse(s, rt.target(kept.Target))
+			isLost := excuse == api.ReasonLostEarlier || excuse == api.ReasonParentFailed
+			tr.expect(!isLost || len(s.MaxUnavailable) == 0, "%v was lost, but gives up its slot", kept.Ref)
 			h := rt.history[kept.Ref]
 			h.soakUntil = time.Time{}
 			rt.history[kept.Ref] = h

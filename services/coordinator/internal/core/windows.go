@@ -97,6 +97,17 @@ func (w *work) isDown() bool {
 	return w.isOutOfService() || (lost && !w.run.start.Check)
 }
 
+// takesSlotAsLost tells whether the stage has max_unavailable, and the target or an ancestor was lost in an earlier stage.
+// The work's own result may not say so, if the run stopped before that loss.
+func (w *work) takesSlotAsLost() bool {
+	for t := w.target; t != nil && len(w.stage.MaxUnavailable) > 0; t = t.parent {
+		if t.lastWorkBefore(w.stage, (*work).lost) != nil {
+			return true
+		}
+	}
+	return false
+}
+
 func (w *work) gotNoSlot() bool { return w.result.Reason == api.ReasonNoSlot }
 
 // countSlots adds a work to its windows' counts if n is 1, and removes it if n is -1.
