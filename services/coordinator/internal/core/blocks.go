@@ -149,8 +149,8 @@ func (r *Run) enter(block *work, rec Record) {
 	r.queue = append(r.queue, block)
 }
 
-// innerEnded lets a block go on after one of its inner works has ended. The limits count a failure at once, so that no other
-// target enters while a target that breaches a limit is still being rolled back.
+// innerEnded lets a block go on after one of its inner works has ended. The limits count a failure at once, so that no
+// other target enters while a target that breaches a limit is still being rolled back.
 func (r *Run) innerEnded(w *work) {
 	block := w.block
 	if !block.isInsideBlock() {
@@ -163,7 +163,8 @@ func (r *Run) innerEnded(w *work) {
 }
 
 // innerToRedo returns the inner works that a retry of a block's work reopens. The retry begins at the first of the block's
-// `stages` that was not completed, or at from if that is earlier. After a rollback, even a failed one, it begins at the start.
+// `stages` that was not completed, or at from if that is earlier. After a rollback, even a failed one, it begins at
+// the start.
 func (w *work) innerToRedo(from *stage) []*work {
 	if w.firstInner(api.PartRollback, (*work).wasTried) != nil {
 		return w.inner

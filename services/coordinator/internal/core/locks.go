@@ -87,8 +87,8 @@ func onTwoBackends(a, b *stage) bool {
 	return len(a.writers) > 0 && len(b.writers) > 0
 }
 
-// locksHost tells whether the work holds its host against other runs. A block holds the host from entry to exit, even if it only
-// waits: something outside muster may be changing the host meanwhile.
+// locksHost tells whether the work holds its host against other runs. A block holds the host from entry to exit, even
+// if it only waits: something outside muster may be changing the host meanwhile.
 func (w *work) locksHost() bool {
 	if w.stage.IsBlock() {
 		return !w.run.start.Check

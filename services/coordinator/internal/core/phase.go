@@ -97,7 +97,8 @@ func (r *Run) applyStop(rec api.Record) {
 	}
 }
 
-// stoppedBy tells whether the run was stopped by a limit of the stage or, for an inner stage that has failures, of its block.
+// stoppedBy tells whether the run was stopped by a limit of the stage or, for an inner stage that has failures,
+// of its block.
 func (r *Run) stoppedBy(s *stage) bool {
 	if s.Block != "" {
 		return r.isStopping() && r.stop.Stage == s.Block && s.tally.Failed > 0 && !s.IgnoreErrors

@@ -18,7 +18,7 @@ const (
 // hasRollout tells whether a report describes how targets move through the stage.
 func (s *stage) hasRollout() bool { return s.tracksOutages() || s.Soak > 0 || len(s.OnlyDuring) > 0 }
 
-// position returns the inner work that a target is in, or in which it failed or was stopped. It returns nil if there is none.
+// position returns the inner work that a target is in, or in which it failed or was stopped, or nil.
 func (w *work) position() *work {
 	switch {
 	case w.isInsideBlock():

@@ -268,7 +268,7 @@ func (tr *rolloutTrial) advance(withCommands bool) {
 		tr.command(run)
 	case tr.oneIn(60):
 		tr.outage(time.Duration(tr.IntN(2)) * 7 * time.Minute)
-	case tr.oneIn(60):
+	case tr.oneIn(50):
 		tr.compareWithReplay()
 	case tr.oneIn(15):
 		tr.rest()

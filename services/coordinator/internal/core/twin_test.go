@@ -186,7 +186,7 @@ func (tw twin) order(s plan.Stage) (order []int) {
 	left := slices.DeleteFunc(slices.Clone(s.Targets), func(i int) bool { return slices.Contains(s.Ignored, i) })
 	windows := slices.Concat(s.MaxUnavailable, s.Concurrency)
 	grouped := slices.IndexFunc(windows, func(w plan.Window) bool { return w.Per != "" })
-	if grouped < 0 || !(s.IsBlock() || len(s.MaxUnavailable) > 0) {
+	if grouped < 0 || (!s.IsBlock() && len(s.MaxUnavailable) == 0) {
 		return left
 	}
 	group := func(i int) string { return tw.Targets[i].Group(windows[grouped].Per) }

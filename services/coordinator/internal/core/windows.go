@@ -157,7 +157,8 @@ func (w *window) explainBlocked() string {
 	if len(w.stuck) > 1 {
 		verb = "are"
 	}
-	return fmt.Sprintf("max_unavailable allows %d%s, and %s %s down", w.max, where, brief.JoinSample(holders, len(w.stuck)), verb)
+	names := brief.JoinSample(holders, len(w.stuck))
+	return fmt.Sprintf("max_unavailable allows %d%s, and %s %s down", w.max, where, names, verb)
 }
 
 // explainNoSlot says why a run has failed although no limit was breached.
