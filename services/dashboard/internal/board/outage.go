@@ -17,10 +17,9 @@ func (g *grid) leave(cell *Cell) {
 		parts := g.innerCells(cell)
 		stages, rollback, always := parts[api.PartStages], parts[api.PartRollback], parts[api.PartAlways]
 		cell.RolledBack = slices.ContainsFunc(rollback, wasTried) && !slices.ContainsFunc(rollback, fellShort)
-		gotThrough := !slices.ContainsFunc(stages, fellShort)
-		restored := (gotThrough || cell.RolledBack) && !slices.ContainsFunc(always, fellShort)
-		wentDown := cell.wasDown || slices.ContainsFunc(slices.Concat(stages, rollback, always), wasTried)
-		down = wentDown && !restored
+		wentDown := cell.wasDown || slices.ContainsFunc(slices.Concat(stages, rollback), wasTried)
+		cameBack := !slices.ContainsFunc(stages, fellShort) || cell.RolledBack
+		down = (wentDown && !cameBack) || slices.ContainsFunc(always, fellShort)
 	case hasMaxUnavailable(stage):
 		down = fellShort(*cell) && !stage.IgnoreErrors
 	}

@@ -19,8 +19,9 @@ func TestWhetherATargetThatFailsInABlockIsOutOfService(t *testing.T) {
 		pending := api.Result{Status: api.Pending}
 		inBlock := api.Target{Name: "a", Result: pending, OutOfService: test.wasDown}
 		g := newGrid(&api.Report{Check: test.check, Stages: []api.Stage{
-			{Name: "roll", Stages: []string{"patch"}, Targets: []api.Target{inBlock}},
+			{Name: "roll", Stages: []string{"patch", "tidy"}, Targets: []api.Target{inBlock}},
 			{Name: "patch", Block: "roll", Part: api.PartStages, Targets: []api.Target{{Name: "a", Result: pending}}},
+			{Name: "tidy", Block: "roll", Part: api.PartAlways, Targets: []api.Target{{Name: "a", Result: pending}}},
 		}})
 		apply := func(kind, stage string, result *api.Result) {
 			g.apply(api.Record{Kind: kind, Stage: stage, Target: "a", Time: time.Unix(1, 0), Result: result}, 1)
@@ -30,6 +31,8 @@ func TestWhetherATargetThatFailsInABlockIsOutOfService(t *testing.T) {
 			apply(api.KindTry, "patch", nil)
 		}
 		apply(api.KindEnded, "patch", &api.Result{Status: api.Failed})
+		apply(api.KindTry, "tidy", nil) // an always stage takes no target down
+		apply(api.KindEnded, "tidy", &api.Result{Status: api.Succeeded})
 		apply(api.KindEnded, "roll", &api.Result{Status: api.Failed})
 		assert.Equal(t, test.want, g.cells[0].OutOfService, name)
 	}
