@@ -81,6 +81,9 @@ func (l *leader) startOrJoin(ctx context.Context, request api.StartRequest, from
 			return nil, err
 		}
 	}
+	for _, warning := range start.Plan.Warnings {
+		warnings = append(warnings, warning.Error())
+	}
 	if request.Limit != "" {
 		var unmatched []string
 		if start.Only, unmatched, err = start.Plan.Select(request.Limit); err != nil {
