@@ -16,7 +16,8 @@ var blockParts = []string{api.PartStages, api.PartRollback, api.PartAlways}
 func (s *Stage) IsBlock() bool { return len(s.Inner) > 0 }
 
 // Earlier returns, by index, whether each stage comes before the given stage, directly or not. For an inner stage, those
-// are the block's earlier stages, and the block's own `stages` that precede it. A block that is earlier includes its `stages`.
+// are the block's earlier stages, and the block's own `stages` that precede it. If a block is earlier, so are its
+// `stages`.
 func (p *Plan) Earlier(stage int) []bool {
 	earlier := make([]bool, len(p.Stages))
 	var visit func(i int)

@@ -86,8 +86,8 @@ func TestAScheduleWithoutHoursIsAlwaysOpen(t *testing.T) {
 	assert.True(t, schedule.IsOpen(time.Unix(0, 0)))
 }
 
-// weekOf is a plain twin of one entry of a Schedule. It marks each open minute of the week, from Sunday at 00:00, by walking
-// from the start of each span to its end.
+// weekOf is a plain twin of one entry of a Schedule. It marks each open minute of the week, from Sunday at 00:00, by
+// walking from the start of each span to its end.
 func weekOf(h plan.Hours) (open [7 * 24 * 60]bool) {
 	for day := range time.Weekday(7) {
 		if len(h.Days) > 0 && !slices.Contains(h.Days, day) {

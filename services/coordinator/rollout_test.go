@@ -194,7 +194,8 @@ func TestTheAnswerToAStartHasThePlansWarnings(t *testing.T) {
 	started := r.start("job", `
 targets: {all: [{name: a, labels: {rack: r1}}, b]}
 stages: [{name: wait, action: event.wait, targets: all, with: {event: done}, max_unavailable: {per: rack, max: 1}}]`)
-	assert.Equal(t, []string{"plan:3: max_unavailable counts the targets that have no rack as one more group: b"}, started.Warnings)
+	const want = "plan:3: max_unavailable counts the targets that have no rack as one more group: b"
+	assert.Equal(t, []string{want}, started.Warnings)
 }
 
 // watchedClock reports the timers that are set for exactly one duration.

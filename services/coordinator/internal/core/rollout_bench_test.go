@@ -94,7 +94,8 @@ func (l luck) timeRollout(t testing.TB, p *plan.Plan) (took time.Duration) {
 }
 
 // BenchmarkRollout gives the virtual time in which 1,000 hosts in 25 racks get through a block. It compares that with the
-// ideal, in which every slot is always busy, and with lock-step batches on the same draws. Every seed must meet both targets.
+// ideal, in which every slot is always busy, and with lock-step batches on the same draws.
+// Every seed must meet both targets.
 func BenchmarkRollout(b *testing.B) {
 	p := rolloutPlan(b, 1000, 25)
 	for b.Loop() {
