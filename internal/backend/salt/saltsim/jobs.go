@@ -29,6 +29,24 @@ type result struct {
 	Code   int `json:"retcode"`
 }
 
+// StateJob records one state.sls that a minion started.
+type StateJob struct {
+	States []string
+	// Ended is zero while the job runs. It stays zero if the minion restarts before the job ends.
+	Began, Ended time.Time
+	Failed       bool
+}
+
+// StateJobs returns the state.sls jobs that a minion has started, oldest first. It leaves out jobs in test mode.
+func (s *Master) StateJobs(name string) (jobs []StateJob) {
+	s.locked(func() {
+		for _, j := range s.minion(name).history {
+			jobs = append(jobs, *j)
+		}
+	})
+	return jobs
+}
+
 // ask serves Salt's local client. Unlike a real master, it does not wait for minions that do not answer.
 func (s *Master) ask(low lowstate) object {
 	answers := object{}
@@ -68,7 +86,7 @@ func (s *Master) publish(low lowstate) object {
 
 // begin starts a job on a minion. Like a real minion, it refuses state.sls while another state job is running.
 func (s *Master) begin(m *minion, low lowstate) {
-	duration := quickJob
+	duration, record := quickJob, &StateJob{States: low.Args.Mods, Began: s.cfg.Clock.Now()}
 	if low.Function == "state.sls" {
 		for jid, function := range m.running {
 			if strings.HasPrefix(function, "state.") {
@@ -80,12 +98,15 @@ func (s *Master) begin(m *minion, low lowstate) {
 		duration = s.cfg.State
 		if !low.Args.Test {
 			s.counts.Applied[m.id]++
+			m.history = append(m.history, record)
 		}
 	}
 	m.running[low.JID] = low.Function
 	end := func() {
 		delete(m.running, low.JID)
-		s.finish(m, low.JID, s.execute(m, low))
+		outcome := s.execute(m, low)
+		record.Ended, record.Failed = s.cfg.Clock.Now(), outcome.Code != 0
+		s.finish(m, low.JID, outcome)
 	}
 	if low.Function == "state.sls" && m.takeFault(StateHangs) {
 		m.hanging = append(m.hanging, end)

@@ -40,6 +40,7 @@ type minion struct {
 	running map[string]string // the function of each running job, by job id
 	hanging []func()          // for each hanging job, a function that finishes the job
 	applied map[string]bool   // the SLS names that have been applied
+	history []*StateJob       // every state.sls that was started outside test mode
 }
 
 // minion returns the minion with the given id, and creates it if necessary.
