@@ -54,6 +54,9 @@ func (s *storm) disturb(run string) {
 		return
 	}
 	s.say(next.name)
+	if r := s.rollout.Load(); r != nil && r.hasHostDown() {
+		s.dealtWhileDown++
+	}
 	next.deal()
 	// Wait for NATS to recover, because a cluster of three is only meant to survive one fault at a time.
 	if !eventually(2*time.Minute, s.nats.Healthy) {

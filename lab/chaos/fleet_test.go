@@ -111,8 +111,10 @@ func (f *fleet) command(subject string, body any) {
 }
 
 // outcome waits for a run to end, and returns its report. The run need not exist yet: its start command may be queued.
-func (f *fleet) outcome(run string) api.Report {
-	ctx, cancel := context.WithTimeout(f.t.Context(), 4*time.Minute)
+func (f *fleet) outcome(run string) api.Report { return f.outcomeWithin(4*time.Minute, run) }
+
+func (f *fleet) outcomeWithin(limit time.Duration, run string) api.Report {
+	ctx, cancel := context.WithTimeout(f.t.Context(), limit)
 	defer cancel()
 	var report *api.Report
 	var err, before error
@@ -123,7 +125,7 @@ func (f *fleet) outcome(run string) api.Report {
 			report, err = f.Report(ctx, run)
 		}
 		return err == nil || ctx.Err() != nil
-	}, 5*time.Minute, 100*time.Millisecond)
+	}, limit+time.Minute, 100*time.Millisecond)
 	if err != nil {
 		require.FailNow(f.t, "the run does not end", "%v, after %v\n%v", err, before, f.sh.Run("muster", "status", run))
 	}

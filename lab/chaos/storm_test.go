@@ -7,6 +7,7 @@ import (
 	"net/url"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -15,7 +16,6 @@ import (
 
 	"github.com/muster-fleet/muster/internal/backend/maas"
 	"github.com/muster-fleet/muster/internal/backend/maas/maassim"
-	"github.com/muster-fleet/muster/internal/backend/salt/saltsim"
 	"github.com/muster-fleet/muster/lab/labtest"
 	"github.com/muster-fleet/muster/lab/musterlab"
 	"github.com/muster-fleet/muster/lab/virtlab"
@@ -57,20 +57,22 @@ var chaosServices = []string{"coordinator", "maas-watcher", "kvm-provisioner", "
 // storm is one fleet with its backends, into which the test injects one fault after another.
 type storm struct {
 	*fleet
+	*simulators
 	random  *rand.Rand
-	maas    *maassim.MAAS
-	salt    *saltsim.Master
 	libvirt *virtlab.Lab
 	lease   time.Duration
 	figures *figures
 	// deck holds the next faults, in random order. When it is empty, it is refilled with every kind.
 	deck                []blow
 	runs, probes, dealt int
+	// rollout is the latest rollout. dealtWhileDown counts the faults that began while one of its hosts was down.
+	rollout        atomic.Pointer[rollout]
+	dealtWhileDown int
 }
 
 // The storms run in parallel, because they mostly wait. They cycle through three setups: a single server with a short
 // lease, a cluster with a short lease, and a cluster with the default lease. A short lease makes a run see many
-// takeovers.
+// takeovers. Beside the storms, an embedded `muster run` is killed and resumed.
 func TestEveryRunEndsAsAnUndisturbedOneDoes(t *testing.T) {
 	var all sync.WaitGroup
 	found := new(figures)
@@ -84,33 +86,26 @@ func TestEveryRunEndsAsAnUndisturbedOneDoes(t *testing.T) {
 				require.Equal(t, "degraded", undisturbed["run"])
 				require.Equal(t, "failed parent_failed, 0 tries", undisturbed["vms vm4.lab"])
 				require.Equal(t, "succeeded , 2 tries", undisturbed["ready kvm1.lab"])
+				finishRolling := s.keepRolling()
+				defer finishRolling()
 				for kinds := len(s.kinds()); kinds > 0 && (s.dealt < kinds || found.blows() < *blows) && !t.Failed(); {
 					require.Equal(t, undisturbed, s.round(s.disturb))
 				}
-				t.Logf("%d blows in %d runs", s.dealt, s.runs-1)
+				t.Logf("%d blows in %d runs, %d while a rollout had a host down", s.dealt, s.runs-1, s.dealtWhileDown)
 			})
 		})
 	}
+	all.Go(func() { t.Run("embedded_rollout", killAndResumeRollouts) })
 	all.Wait()
 	t.Logf("seed %d, %d blows:\n%s", *seed, found.blows(), found)
 }
 
 func newStorm(t *testing.T, nodes int, lease time.Duration, found *figures) *storm {
-	s := &storm{libvirt: virtlab.Start(t), lease: lease, figures: found}
-	var err error
-	s.salt, err = saltsim.New(saltsim.Config{AutoAccept: true, Register: 300 * time.Millisecond, State: time.Second})
-	require.NoError(t, err)
-	t.Cleanup(s.salt.Close)
-	s.maas, err = maassim.New(maassim.Config{Commission: time.Second, Deploy: 2 * time.Second, OnDeployed: s.salt.Boot})
-	require.NoError(t, err)
-	t.Cleanup(s.maas.Close)
+	s := &storm{simulators: startSimulators(t), libvirt: virtlab.Start(t), lease: lease, figures: found}
 	require.NoError(t, s.maas.Add(maassim.Machine{Name: "ready.lab", Status: maas.Ready}))
 	network := labtest.NewNetwork(t, hostOf(t, s.maas.URL), hostOf(t, s.salt.URL))
-	s.fleet = startFleetOn(t, network, nodes, chaosServices, "MUSTER_LEASE="+lease.String(),
-		"MUSTER_MAAS_URL="+s.maas.URL, "MUSTER_MAAS_API_KEY="+s.maas.APIKey,
-		"MUSTER_LIBVIRT_URI="+s.libvirt.URI, "MUSTER_LIBVIRT_POOL="+s.libvirt.Pool, "MUSTER_LIBVIRT_SINGLE_HOST=true",
-		"MUSTER_SALT_URL="+s.salt.URL, "MUSTER_SALT_USERNAME="+s.salt.Username, "MUSTER_SALT_PASSWORD="+s.salt.Password,
-		"MUSTER_SALT_EAUTH="+s.salt.EAuth)
+	s.fleet = startFleetOn(t, network, nodes, chaosServices, append(s.settings(), "MUSTER_LEASE="+lease.String(),
+		"MUSTER_LIBVIRT_URI="+s.libvirt.URI, "MUSTER_LIBVIRT_POOL="+s.libvirt.Pool, "MUSTER_LIBVIRT_SINGLE_HOST=true")...)
 	return s
 }
 
