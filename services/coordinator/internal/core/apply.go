@@ -84,6 +84,9 @@ func (r *Run) applyToWork(rec Record, w *work) (*TaskUpdate, error) {
 	case rec.Kind == api.KindEnded:
 		update := w.closeTry(rec)
 		w.finished = rec.Time
+		if w.wasTried() {
+			w.stage.lastExit = rec.Time
+		}
 		if w.stage.Soak > 0 && w.wasTried() {
 			w.soakUntil = rec.Time.Add(w.stage.Soak)
 		}

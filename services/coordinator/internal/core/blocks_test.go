@@ -91,3 +91,17 @@ stages:
 	require.Empty(t, tr.open())
 	require.Equal(t, api.ReasonNoSlot, tr.rows(tr.newest().ID())[[2]string{"roll", "a"}].Reason)
 }
+
+func TestARolloutHasAnEndIfItsRetriedTargetsNeverEnterAgain(t *testing.T) {
+	tr := startPatch(t, "")
+	tr.rest()
+	pause, err := tr.newest().Pause(tr.now)
+	require.NoError(t, err)
+	tr.write(pause)
+	tr.answerNext(api.Succeeded, "") // deploy
+	tr.answerNext(api.Succeeded, "") // tidy
+	tr.retry(tr.newest(), "a", "roll")
+	tr.write(tr.newest().Cancel(tr.now, false))
+	tr.rest()
+	require.Equal(t, epoch, tr.newest().Report().Stages[0].Rollout.Finished)
+}

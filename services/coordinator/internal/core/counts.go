@@ -84,7 +84,7 @@ func (r *Run) update(w *work, change func()) {
 	for _, c := range w.counters {
 		r.checkLimits(w.stage, c)
 	}
-	r.checkLossLimit(w.stage)
+	r.checkLossLimit(w.topLevel().stage)
 }
 
 // countWork adds a work to the counts if n is 1, and removes it if n is -1.

@@ -72,9 +72,9 @@ func (r *Run) rollout(s *stage) *api.Rollout {
 			}
 			out.Inside = append(out.Inside, inside)
 		}
-		if s.tally.Unfinished == 0 && !s.firstEntry.IsZero() && w.wasTried() && w.finished.After(out.Finished) {
-			out.Finished = w.finished
-		}
+	}
+	if s.tally.Unfinished == 0 {
+		out.Finished = s.lastExit
 	}
 	out.Windows, out.MoreWindows = s.describeWindows()
 	if out.Waiting > 0 && !r.isStopping() {

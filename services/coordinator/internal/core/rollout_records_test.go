@@ -41,6 +41,7 @@ func (tr *rolloutTrial) judge(rec core.Record) {
 	case api.KindStopping:
 		if rt.stop == "" {
 			tr.expect((rec.Status == api.Failed) == rt.limitBreached(), "the run stops as %s", rec.Status)
+			tr.expect(rec.Stage == "" || rt.stage(rec.Stage).Block == "", "an inner stage has no limit to stop the run")
 			rt.stop = rec.Status
 		}
 		rt.stopNow = rt.stopNow || rec.Now

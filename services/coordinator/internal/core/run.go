@@ -53,9 +53,10 @@ type stage struct {
 	schedule plan.Schedule
 	// writers are the stages whose backends a lock of this stage covers: the stage itself, or a block's changing stages.
 	writers []*stage
-	// mostInside is the peak of the running works, and firstEntry is when the first one began.
-	mostInside int
-	firstEntry time.Time
+	// mostInside is the peak of the running works, and firstEntry is when the first one began. lastExit is when a running
+	// work last ended.
+	mostInside           int
+	firstEntry, lastExit time.Time
 
 	// gateOpen is true once no further failure in this stage or an earlier one can stop the run.
 	// The stages that follow wait for the gate.
