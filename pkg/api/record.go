@@ -15,6 +15,9 @@ type Record struct {
 	Target string    `json:"target,omitempty"`
 	Try    int       `json:"try,omitempty"`
 	Result *Result   `json:"result,omitempty"`
+	// RolledBack and OutOfService can be set in an ended record. They mean the same as in a report's Target.
+	RolledBack   bool `json:"rolled_back,omitempty"`
+	OutOfService bool `json:"out_of_service,omitempty"`
 	// Status is the run's verdict.
 	Status  Status `json:"status,omitempty"`
 	Message string `json:"message,omitempty"`

@@ -4,6 +4,8 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -12,6 +14,7 @@ import (
 	"github.com/muster-fleet/muster/internal/wire/blob"
 	"github.com/muster-fleet/muster/internal/wire/task"
 	"github.com/muster-fleet/muster/pkg/api"
+	"github.com/muster-fleet/muster/pkg/plan"
 )
 
 // submit uploads the plan's files, and asks the coordinator to start the run. If a run with the same id and the same plan
@@ -40,9 +43,14 @@ func (a *app) submit(ctx context.Context, s *session.Session, c *checkedPlan) (*
 	defer cancel()
 	started, err := s.Start(ctx, request)
 	if err == nil && !started.Joined {
-		a.warn(started.Warnings) // these concern --limit, which only the coordinator could apply
+		a.warn(slices.DeleteFunc(started.Warnings, c.warnedOf))
 	}
 	return started, err
+}
+
+// warnedOf reports whether checkPlan has already printed a warning that the coordinator repeats.
+func (c *checkedPlan) warnedOf(warning string) bool {
+	return slices.ContainsFunc(c.Warnings, func(w *plan.Error) bool { return strings.Contains(warning, w.Message) })
 }
 
 func (c *checkedPlan) uploadFiles(ctx context.Context, s *session.Session) error {

@@ -10,8 +10,7 @@ import (
 
 // visit is what Progress remembers about a target while the target is inside a block.
 type visit struct {
-	failed                      bool
-	rollbackRan, rollbackFailed bool
+	failed bool
 }
 
 func (p *Progress) entered(rec api.Record) {
@@ -27,11 +26,7 @@ func (p *Progress) innerEnded(rec api.Record, stage api.Stage) {
 	if v == nil || rec.Result.Status == api.Skipped || rec.Result.Reason == api.ReasonNotNeeded {
 		return
 	}
-	failed := rec.Result.Status == api.Failed && !stage.IgnoreErrors
-	v.failed = v.failed || failed
-	if stage.Part == api.PartRollback {
-		v.rollbackRan, v.rollbackFailed = true, v.rollbackFailed || failed
-	}
+	v.failed = v.failed || (rec.Result.Status == api.Failed && !stage.IgnoreErrors)
 	p.result(rec, p.verbose)
 }
 
@@ -41,10 +36,12 @@ func (p *Progress) left(rec api.Record) {
 	v, text := p.visits[key], rec.Target+" left the block"
 	delete(p.visits, key)
 	switch {
-	case v.failed && v.rollbackRan && !v.rollbackFailed:
+	case rec.OutOfService:
+		p.line(rec, api.Failed, text+", out of service")
+	case rec.RolledBack:
 		p.line(rec, api.Degraded, text+", rolled back")
 	case v.failed:
-		p.line(rec, api.Failed, text+", not rolled back")
+		p.line(rec, api.Failed, text+": failed")
 	case rec.Result.Status == api.Skipped:
 		p.line(rec, api.Degraded, text+" ("+rec.Result.Message+")")
 	case p.verbose:

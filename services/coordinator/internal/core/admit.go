@@ -78,6 +78,9 @@ func lockMessage(w, holder *work) string {
 	if holder.target.Name != w.target.Name {
 		what = holder.target.Name
 	}
+	if holder.run == w.run {
+		return "waiting for stage " + holder.stage.Name + ", which is changing " + what
+	}
 	return "waiting for run " + holder.run.id + ", which is changing " + what + " in stage " + holder.stage.Name
 }
 

@@ -174,6 +174,9 @@ func (r *Run) checkLimits(s *stage, c *counter) {
 				noun = "parents"
 			}
 			r.breach = &breach{s, c.scope + ": " + rule.Explain(c.tally, noun) + failedNames(c.works)}
+			if i := slices.IndexFunc(c.works, (*work).gotNoSlot); i >= 0 {
+				r.breach.message += "; " + c.works[i].result.Message
+			}
 		}
 	}
 	if c.atRisk {

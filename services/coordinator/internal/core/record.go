@@ -113,6 +113,6 @@ func (r *Run) record(kind string, now time.Time, w *work) *Record {
 
 func (r *Run) ended(w *work, now time.Time, result api.Result) *Record {
 	rec := r.record(api.KindEnded, now, w)
-	rec.Result = &result
+	rec.Result, rec.RolledBack, rec.OutOfService = &result, w.rolledBack(), w.staysDown(result) && !r.start.Check
 	return rec
 }

@@ -131,7 +131,7 @@ func (r *Run) explainNext(s *stage) string {
 	case s.queued > 0:
 		return "when a slot is free"
 	case slices.ContainsFunc(s.ordered, waitsForLock):
-		return "when another run has finished with it"
+		return "when another run or stage has unlocked it"
 	}
 	return "when it has finished its earlier stages"
 }

@@ -152,7 +152,7 @@ func (r *Run) endTry(w *work, m Moment, at time.Time, result api.Result) *Record
 		return rec
 	}
 	if !outOfTime {
-		rec.Kind, rec.NextTryAt = api.KindAgain, next
+		rec.Kind, rec.NextTryAt, rec.OutOfService = api.KindAgain, next, false
 	} else if at.Before(w.tryDeadline) || w.tryDeadline.Before(w.stageDeadline) {
 		// The stage's timeout has not passed yet, so say why the remaining retries are not used.
 		rec.Result.Message = strings.TrimPrefix(rec.Result.Message+"; the timeout leaves no time for a retry", "; ")

@@ -32,7 +32,6 @@ type Cell struct {
 	RolledBack   bool `json:"rolled_back,omitempty"`
 	OutOfService bool `json:"out_of_service,omitempty"`
 
-	wasDown bool   // the target was out of service when it entered
 	version uint64 // the board's version when the cell last changed
 }
 
@@ -41,16 +40,14 @@ type cellKey struct{ stage, target string }
 // grid is the table of a run's targets and stages. It is built from a report, and then updated from the run's log.
 type grid struct {
 	// stages are the report's stages, without their targets.
-	stages []api.Stage
-	// check is true under --check, which takes no target out of service.
-	check   bool
+	stages  []api.Stage
 	targets []Target
 	cells   []Cell
 	index   map[cellKey]int
 }
 
 func newGrid(report *api.Report) *grid {
-	g := &grid{check: report.Check, targets: []Target{}, index: map[cellKey]int{}}
+	g := &grid{targets: []Target{}, index: map[cellKey]int{}}
 	rows := map[string]int{}
 	for column, stage := range report.Stages {
 		for _, t := range stage.Targets {
@@ -84,18 +81,15 @@ func (g *grid) apply(record api.Record, version uint64) {
 	case record.Kind == api.KindEntered || (record.Kind == api.KindTry && cell.Status == api.Pending):
 		cell.set(api.Result{Status: api.Running})
 		cell.Started = millis(record.Time)
-		cell.wasDown, cell.OutOfService = cell.OutOfService, false
+		cell.OutOfService = false
 	case record.Kind == api.KindNote:
 		cell.set(api.Result{Status: cell.Status, Message: record.Message})
 	case record.Kind == api.KindAgain && record.Result != nil:
 		cell.set(api.Result{Status: api.Running, Message: record.Result.Message})
 	case record.Kind == api.KindEnded && record.Result != nil:
-		wasInside := cell.Status == api.Running
 		cell.set(*record.Result)
 		cell.Finished = millis(record.Time)
-		if wasInside {
-			g.leave(cell)
-		}
+		cell.RolledBack, cell.OutOfService = record.RolledBack, record.OutOfService
 	}
 	cell.Attempts, cell.version = max(cell.Attempts, record.Try), version
 }
