@@ -32,7 +32,7 @@ var layers = []struct{ from, mayImport string }{
 	{`internal/model/`, basics + `|internal/model/|pkg/(api|action|plan)|` + declarations},
 	{`internal/service/`, basics + `|internal/(service|wire)/|pkg/`},
 	{`pkg/reclass`, `internal/model/reclass`},
-	{`pkg/worker/workertest`, `pkg/|internal/testkit/`},
+	{`pkg/worker/workertest`, `pkg/|internal/(testkit|wire)/`},
 	{`pkg/`, basics + `|internal/(service|wire)/|pkg/`},
 	{`services$`, `pkg/action|` + declarations},
 	{`services/[^/]+/spec$`, basics + `|pkg/(api|action)|internal/model/(classmap|modeltext)`},

@@ -37,7 +37,7 @@ const (
 	ReasonRunStopped      = "run_stopped"      // the run stopped before the target finished the stage
 	ReasonAlreadyDeployed = "already_deployed" // ignore_deployed_machines is set, and the target or a parent is Deployed
 	ReasonIgnored         = "ignored"          // the stage's `ignore` names the target
-	ReasonOutsideLimit    = "outside_limit"    // the target is outside the --limit of a cancelled run's retry
+	ReasonOutsideLimit    = "outside_limit"    // the --limit of a retry left the target out
 	ReasonNoSlot          = "no_slot"          // targets that are down hold every slot of a max_unavailable window
 	ReasonNotNeeded       = "not_needed"       // a rollback stage had nothing to roll back
 	ReasonSignalled       = "signalled"        // an event.wait received {"ok": false}

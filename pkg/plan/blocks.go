@@ -107,28 +107,37 @@ func (p *Plan) view(s *Stage) action.Stage {
 	}}
 }
 
-// warnAboutSerial warns of two changing stages in a row with the same serial. Their author probably expects each batch to
-// pass through both, as in an Ansible play.
+// warnAboutSerial warns of two changing stages in a row with the same serial or max_unavailable. Their author probably
+// expects each target to pass through both before others begin, as in an Ansible play.
 func (p *parser) warnAboutSerial() {
-	changesInBatches := func(s Stage) bool {
-		return !s.IsBlock() && len(s.Serial) > 0 && p.plan.Actions[s.Action].Effect == action.Changes
-	}
+	changes := func(s Stage) bool { return !s.IsBlock() && p.plan.Actions[s.Action].Effect == action.Changes }
 	warned := map[int]bool{}
 	for i, s := range p.plan.Stages {
 		for _, j := range s.After {
 			before := p.plan.Stages[j]
-			sameBatches := changesInBatches(s) && changesInBatches(before) && slices.Equal(s.Serial, before.Serial)
-			if !sameBatches || !p.plan.mayShareTargets(s, before) {
+			key := sharedPacing(before, s)
+			if key == "" || !changes(s) || !changes(before) || !p.plan.mayShareTargets(s, before) {
 				continue
 			}
 			warned[i] = true
 			if !warned[j] { // one warning is enough for a chain of such stages
-				p.warn(p.stages[i].node, "stages %s and %s have the same serial, but each has its own batches, so %[1]s does "+
-					"not wait for %[2]s. To take each batch through both, put them in a block; see docs/rollouts.md",
-					before.Name, s.Name)
+				p.warn(p.stages[i].node, "stages %s and %s have the same %s, but each counts for itself, so %[1]s does "+
+					"not wait for %[2]s. To take a few targets at a time through both, put them in a block; see docs/rollouts.md",
+					before.Name, s.Name, key)
 			}
 		}
 	}
+}
+
+// sharedPacing returns "serial" or "max_unavailable" if two stages set that key to the same value, and otherwise "".
+func sharedPacing(a, b Stage) string {
+	switch {
+	case len(a.Serial) > 0 && slices.Equal(a.Serial, b.Serial):
+		return "serial"
+	case len(a.MaxUnavailable) > 0 && slices.Equal(a.MaxUnavailable, b.MaxUnavailable):
+		return "max_unavailable"
+	}
+	return ""
 }
 
 // mayShareTargets tells whether two stages have a target in common, or could have once their sources have answered.

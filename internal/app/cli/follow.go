@@ -247,6 +247,12 @@ func nextStep(s *session.Session, report *api.Report) string {
 		return "To go on from here, keeping what succeeded: muster retry " + report.Run
 	case !report.Status.Final():
 		return "For what is holding it up: muster why " + report.Run
+	case slices.ContainsFunc(report.Stages, leftTargetsOut):
+		return "To go on with the targets that --limit left out: muster retry " + report.Run
 	}
 	return ""
+}
+
+func leftTargetsOut(s api.Stage) bool {
+	return slices.ContainsFunc(s.Targets, func(t api.Target) bool { return t.Reason == api.ReasonOutsideLimit })
 }

@@ -35,7 +35,7 @@ func (a *app) retryCommand() *cobra.Command {
 		Long: "Makes failed targets, and what failed or was skipped because of them, unfinished again. A run that is under\n" +
 			"way goes on with them. After it has ended, a new run starts that keeps the work that succeeded.\n\n" +
 			"If RUN has been retried already, the newest of its retries is taken in its place. That one is joined if it is\n" +
-			"under way, and nothing is done if it has succeeded.",
+			"under way, and nothing is done if no work is left.",
 		Example: "  muster retry build-417\n  muster retry build-417 --limit 'kvm02*' --from deploy",
 	}
 	a.addVerdictFlags(cmd)

@@ -42,17 +42,22 @@ func (w *work) wasTried() bool { return !w.started.IsZero() }
 
 func (w *work) foundDeployed() bool { return w.result.Reason == api.ReasonAlreadyDeployed }
 
-// rolledBack tells whether a block's rollback has run to its end without a failure.
+// gotThrough tells whether a target that has left a block did all of the block's `stages`.
+func (w *work) gotThrough() bool { return w.firstInner(api.PartStages, (*work).fellShort) == nil }
+
+// rolledBack tells whether a block's rollback has run to its end without a failure. A failure under ignore_errors counts
+// too: the rollback goes on after it, but nothing shows that the target is in service.
 func (w *work) rolledBack() bool {
-	incomplete := func(inner *work) bool { return inner.unfinished() || inner.fellShort() }
+	incomplete := func(inner *work) bool {
+		return inner.unfinished() || inner.fellShort() || inner.result.Status == api.Failed
+	}
 	return w.firstInner(api.PartRollback, (*work).wasTried) != nil && w.firstInner(api.PartRollback, incomplete) == nil
 }
 
 // restored tells whether a target that leaves a block is in service: it never went down, got through the stages or was
 // rolled back, and no always stage failed.
 func (w *work) restored() bool {
-	through := w.firstInner(api.PartStages, (*work).fellShort) == nil
-	return (!w.down || through || w.rolledBack()) && w.firstInner(api.PartAlways, (*work).fellShort) == nil
+	return (!w.down || w.gotThrough() || w.rolledBack()) && w.firstInner(api.PartAlways, (*work).fellShort) == nil
 }
 
 // advance returns the next decision about a target that is inside a block.
@@ -105,7 +110,7 @@ func (w *work) resultWithoutTry() *api.Result {
 		return &api.Result{Status: api.Skipped, Reason: api.ReasonLostEarlier, Message: "failed in stage " + failure.stage.Name}
 	}
 	// A target that was stopped before its first try is not down, and has nothing to roll back.
-	if part == api.PartRollback && (!block.down || block.firstInner(api.PartStages, (*work).fellShort) == nil) {
+	if part == api.PartRollback && (!block.down || block.gotThrough()) {
 		return &api.Result{Status: api.Ignored, Reason: api.ReasonNotNeeded}
 	}
 	if part == api.PartStages && block.firstInner(part, (*work).foundDeployed) != nil {

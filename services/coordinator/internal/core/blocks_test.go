@@ -105,3 +105,29 @@ func TestARolloutHasAnEndIfItsRetriedTargetsNeverEnterAgain(t *testing.T) {
 	tr.rest()
 	require.Equal(t, epoch, tr.newest().Report().Stages[0].Rollout.Finished)
 }
+
+func TestTheLimitOfARetryLeavesTheRestOfARolloutForLater(t *testing.T) {
+	tr := startPatch(t, "max_fail_percentage: 0")
+	tr.answerNext(api.Failed, "broken")
+	tr.answerNext(api.Succeeded, "") // tidy
+	tr.retry(tr.newest(), "a", "")
+	for range 3 {
+		tr.answerNext(api.Succeeded, "")
+	}
+	require.True(t, tr.newest().Finished())
+	for _, stage := range []string{"roll", "later"} {
+		require.Equal(t, api.ReasonOutsideLimit, tr.rows(tr.newest().ID())[[2]string{stage, "b"}].Reason)
+	}
+	tr.retry(tr.newest(), "", "")
+	tr.rest()
+	require.Equal(t, "b", tr.open()[0].Target)
+}
+
+func TestARollbackWithAnIgnoredFailureFreesNoSlot(t *testing.T) {
+	tr := startPatch(t, "rollback: [{name: undo, action: salt.refresh, ignore_errors: true}]")
+	tr.answerNext(api.Failed, "broken")
+	tr.answerNext(api.Failed, "broken") // undo
+	tr.answerNext(api.Succeeded, "")    // tidy
+	require.Equal(t, []string{"a"}, tr.newest().Report().OutOfService.First)
+	require.Equal(t, api.ReasonNoSlot, tr.rows("patch")[[2]string{"roll", "b"}].Reason)
+}

@@ -183,17 +183,17 @@ func (t *target) takesPart(s *stage) bool {
 
 func (r *Run) finish(now time.Time) *Record {
 	rec := r.record(api.KindFinished, now, nil)
+	rec.Summary, rec.Digest, rec.Files, rec.FileKey = r.Report(), r.start.Digest, r.start.Files, r.start.FileKey
 	switch {
 	case r.isStopping():
 		rec.Status, rec.Message = r.stop.Status, r.stop.Message
 	case r.noSlot > 0:
 		rec.Status, rec.Message = api.Failed, r.explainNoSlot()
-	case r.targetTally.Failed > 0:
+	case r.targetTally.Failed > 0 || rec.Summary.OutOfService.Count > 0:
 		rec.Status = api.Degraded
 	default:
 		rec.Status = api.Succeeded
 	}
-	rec.Summary, rec.Digest, rec.Files, rec.FileKey = r.Report(), r.start.Digest, r.start.Files, r.start.FileKey
 	rec.Summary.Status, rec.Summary.Message, rec.Summary.Finished, rec.Summary.Paused = rec.Status, rec.Message, now, false
 	return rec
 }

@@ -40,6 +40,9 @@ func (r *Run) RetryRun(limit, from string) (*Start, error) {
 		Plan: r.start.Plan, Only: r.start.Only, Check: r.start.Check, Simulated: r.start.Simulated, Files: r.start.Files,
 		RetryOf: r.id,
 	}
+	// A retry normally takes on all the work that the stop cut short. That would surprise an operator who has cancelled
+	// the run, or who repairs one host of a site that is in service.
+	strict := limit != "" && (r.finished.Status == api.Cancelled || r.tracksOutages())
 	for _, s := range r.stages {
 		for _, w := range s.works {
 			if len(w.notes) > 0 {
@@ -48,9 +51,8 @@ func (r *Run) RetryRun(limit, from string) (*Start, error) {
 			if w.down {
 				start.Down = append(start.Down, w.ref())
 			}
-			// An operator cancelled this work, and the retry's limit does not select the target. So the work is left out.
 			// The inner works of a block keep their results, from which a later retry knows where to go on.
-			leftOut := limit != "" && !picked[w.target] && r.finished.Status == api.Cancelled && !w.topLevel().takesSlotAsLost()
+			leftOut := strict && !picked[w.target] && !w.topLevel().takesSlotAsLost()
 			switch {
 			case w.result.Reason == api.ReasonIgnored:
 			case !again[w] || (leftOut && w.block != nil):
@@ -114,11 +116,19 @@ func (r *Run) selectForRetry(limit, from string) (again map[*work]bool, family m
 			default:
 				reopen = (picked[t] && w.result.Status == api.Failed) || (redone && w.done())
 			}
-			if reopen {
-				again[w] = true
-				for _, inner := range w.innerToRedo(r.restartAt(w, redone, first)) {
-					again[inner] = true
-				}
+			if !reopen {
+				continue
+			}
+			restart := r.restartAt(w, redone, first)
+			redo := w.innerToRedo(restart)
+			if restart != nil && len(redo) < len(w.inner) && w.gotThrough() {
+				return nil, nil, api.Errorf(api.CodeConflict,
+					"%s has been through block %s and is in service, so it must not skip the stages before %s; use --from %[2]s",
+					t.Name, w.stage.Name, from)
+			}
+			again[w] = true
+			for _, inner := range redo {
+				again[inner] = true
 			}
 		}
 	}

@@ -102,8 +102,8 @@ func (tr *rolloutTrial) judgeStart(rec core.Record) {
 			rt.history[kept.Ref] = h
 		}
 	}
-	for ref, row := range before.rows {
-		if !rt.rows[ref].Status.Final() {
+	for _, ref := range rt.refs() {
+		if row, ok := before.rows[ref]; ok && !rt.rows[ref].Status.Final() {
 			tr.judgeRedo(rt, ref, row)
 		}
 	}
@@ -120,6 +120,7 @@ func (tr *rolloutTrial) judgeRedo(rt *rolloutTwin, ref core.Ref, old api.Result)
 	position := rt.index(s.Name) - rt.index(s.Block) - 1
 	if h := rt.history[block]; s.Part == api.PartStages && position < h.resumeAt && tr.from != "" {
 		tr.saw("--from within a block")
+		tr.expect(position == 0 || h.down, "%v is in service, and skips the start of its block", ref)
 		h.resumeAt = position
 		rt.history[block] = h
 	}
@@ -192,10 +193,10 @@ func (tr *rolloutTrial) judgeInnerEnd(rt *rolloutTwin, s plan.Stage, rec core.Re
 	case s.Part == api.PartAlways:
 		v.alwaysFailed = v.alwaysFailed || hasFailed
 	case s.Part == api.PartRollback:
-		h.resumeAt = 0
+		h.resumeAt, v.rollbackFailed = 0, v.rollbackFailed || result.Status == api.Failed
 		if hasFailed {
 			tr.saw("a rollback that fails")
-			v.rollbackFailed, v.todo = true, rt.part(block, api.PartAlways)
+			v.todo = rt.part(block, api.PartAlways)
 		}
 	case hasFailed || result.Status == api.Skipped:
 		v.unfinished, v.todo = true, slices.Concat(rt.part(block, api.PartRollback), rt.part(block, api.PartAlways))

@@ -68,6 +68,16 @@ func (rt *rolloutTwin) ref(s plan.Stage, target int) core.Ref {
 	return core.Ref{Stage: s.Name, Target: rt.Targets[target].Name}
 }
 
+// refs returns every row, in plan order.
+func (rt *rolloutTwin) refs() (refs []core.Ref) {
+	for _, s := range rt.Stages {
+		for _, target := range s.Targets {
+			refs = append(refs, rt.ref(s, target))
+		}
+	}
+	return refs
+}
+
 // outer returns the blocks and the plain stages.
 func (rt *rolloutTwin) outer() []int {
 	return slices.DeleteFunc(rt.all(), func(i int) bool { return rt.Stages[i].Block != "" })
@@ -130,6 +140,9 @@ func (rt *rolloutTwin) finalStatus() api.Status {
 	}
 	best := rt.bestCase()
 	if slices.ContainsFunc(rt.Targets, func(t plan.Target) bool { return rt.lost(best, t.Name, rt.all()) }) {
+		return api.Degraded
+	}
+	if slices.ContainsFunc(rt.refs(), func(ref core.Ref) bool { return rt.history[ref].down && !rt.check }) {
 		return api.Degraded
 	}
 	return api.Succeeded

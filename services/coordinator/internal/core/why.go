@@ -47,7 +47,7 @@ func (r *Run) Why(absent []string) *api.Why {
 				}
 			}
 		}
-		if !s.gateOpen && !r.isStopping() && !r.Finished() {
+		if !s.gateOpen && !r.isStopping() && !r.Finished() && (!s.IsBlock() || r.hasStageAfter(s)) {
 			why.Gates = append(why.Gates, r.explainGate(s))
 		}
 	}
@@ -57,6 +57,10 @@ func (r *Run) Why(absent []string) *api.Why {
 		why.Causes = append(why.Causes, r.cause(p, affected[p]))
 	}
 	return why
+}
+
+func (r *Run) hasStageAfter(s *stage) bool {
+	return slices.ContainsFunc(r.stages, func(later *stage) bool { return later.earlier[s.index] })
 }
 
 // openRollouts returns the rollouts that are unfinished, or in which a target that is down holds a slot.
@@ -167,7 +171,7 @@ func (t *target) affectedBy(parent *work) bool {
 // advise adds to a cause what the operator should do, and the command to type.
 func (r *Run) advise(c *api.Cause, first *work) {
 	s, retry := first.stage, "muster retry "+r.id
-	if c.Targets.Count <= 3 {
+	if c.Targets.Count <= 3 && !r.tracksOutages() { // a limit would leave out the rest of a rollout
 		retry += " --limit " + strings.Join(c.Targets.First, ",") // target names need no shell quoting
 	}
 	switch {

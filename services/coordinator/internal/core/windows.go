@@ -86,6 +86,9 @@ func interleave(works []*work, per string) {
 // tracksOutages tells whether a target that does not get through the stage counts as out of service.
 func (s *stage) tracksOutages() bool { return s.IsBlock() || len(s.MaxUnavailable) > 0 }
 
+// tracksOutages tells whether any stage of the run does.
+func (r *Run) tracksOutages() bool { return slices.ContainsFunc(r.stages, (*stage).tracksOutages) }
+
 // isOutOfService tells whether the stage has taken the target down and left it so. A check takes nothing down.
 func (w *work) isOutOfService() bool {
 	return w.down && w.result.Status != api.Running && !w.run.start.Check
