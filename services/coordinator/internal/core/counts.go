@@ -74,7 +74,7 @@ func (r *Run) update(w *work, change func()) {
 	r.countTarget(w.target, 1)
 	w.markReady()
 	w.leaveLane()
-	if w.foundDeployed() && w.target.deployed == nil {
+	if w.block == nil && w.foundDeployed() && w.target.deployed == nil {
 		for t := range w.target.family {
 			r.countTarget(t, -1)
 			t.deployed = cmp.Or(t.deployed, w.target)
@@ -225,7 +225,7 @@ func (r *Run) recount() {
 			}
 			r.countWork(w, 1)
 			r.queue = append(r.queue, w)
-			if w.foundDeployed() && w.target.deployed == nil {
+			if w.block == nil && w.foundDeployed() && w.target.deployed == nil {
 				for t := range w.target.family {
 					t.deployed = cmp.Or(t.deployed, w.target)
 				}

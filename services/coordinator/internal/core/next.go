@@ -128,9 +128,7 @@ func (w *work) checkEarlierStages() (result *api.Result, blocker *work) {
 	if result == nil && blocker == nil {
 		result = w.leftOutEarlier()
 	}
-	// A block that found its own target deployed is pending again only so that a retry can run its always stages.
-	foundHere := w.firstInner(api.PartStages, (*work).foundDeployed) != nil
-	if machine := w.target.deployed; result == nil && blocker == nil && machine != nil && !foundHere {
+	if machine := w.target.deployed; result == nil && blocker == nil && machine != nil {
 		message := machine.Name + " was already deployed"
 		result = &api.Result{Status: api.Ignored, Reason: api.ReasonAlreadyDeployed, Message: message}
 	}

@@ -111,7 +111,7 @@ func (rt *rolloutTwin) bestCase() results {
 			switch {
 			case row.Status == api.Failed || (v != nil && v.failure != nil):
 				result = failed
-			case row.Reason == api.ReasonAlreadyDeployed || (v != nil && v.deployed):
+			case row.Reason == api.ReasonAlreadyDeployed:
 				result = deployed
 			case row.Status == api.Ignored || slices.Contains(s.Ignored, target):
 				result = ignored
