@@ -125,7 +125,7 @@ func (tr *trial) checkGate(run string, stage int) {
 		for work, result := range worst {
 			if work[0] == s.Name && unfinished(result) {
 				require.False(tr.t, s.Barrier, "a barrier opens on finished work")
-				if worst[work] = failed; tr.tw.leftAlone(worst, work[1]) && !tr.tw.lost(tr.tw.play(tr.fates), work[1], tr.tw.all()) {
+				if worst[work] = failed; tr.tw.leftAlone(worst, work[1]) && !tr.tw.lost(tr.tw.play(tr.fates), work[1], stages) {
 					worst[work] = deployed
 				}
 			}
