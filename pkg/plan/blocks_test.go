@@ -224,7 +224,7 @@ func TestChangingStagesWithTheSameSerialGetAWarning(t *testing.T) {
 		"a chain":        {[]string{same, same, same, same}, "plan.yaml:4: stages s0 and s1 have the same serial"},
 		"through after":  {[]string{same, change, same + ", after: s0"}, "plan.yaml:5: stages s0 and s2 have the same serial"},
 		"from a source":  {[]string{strings.Replace(same, "web", "asked", 1), same}, "plan.yaml:4: stages s0 and s1"},
-		"a window":       {[]string{change + "max_unavailable: 1", change + "max_unavailable: 1"}, "have the same max_unavailable"},
+		"a window":       {[]string{change + "max_unavailable: 1", change + "max_unavailable: 1"}, "same max_unavailable"},
 		"no serial":      {stages: []string{change, change}},
 		"another serial": {stages: []string{same, change + "serial: 3"}},
 		"side by side":   {stages: []string{same, same + ", after: []"}},

@@ -47,7 +47,10 @@ func TestErrors(t *testing.T) {
 		{withTargets(`{name: a, address: "h:22"}`), "2: address must be an IP address or a host name"},
 		{withTargets("{name: a, address: h},\n {name: a, address: i}"), "3: a has a different address on line 2"},
 		{withTargets("{name: a, labels: {r: 1}}, {name: a, labels: {r: 2}}"), "2: a has a different r label"},
-		{withTargets("{name: a, with: {s: {port: 1}}}, {name: a, with: {s: {port: 2}}}"), "2: a has a different port for stage s"},
+		{
+			withTargets("{name: a, with: {s: {port: 1}}}, {name: a, with: {s: {port: 2}}}"),
+			"2: a has a different port for stage s",
+		},
 		{withTargets("a, A"), "2: A has a different letter case"},
 		{withTargets("a]\n  both: [g, b"), "3: g is a group, and groups do not nest"},
 		{withTargets("{name: a, parent: a}"), "2: parents form a cycle: a on a"},
