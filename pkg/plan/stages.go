@@ -248,7 +248,7 @@ func (p *parser) limit(n *yaml.Node) Limit {
 func (p *parser) per(n *yaml.Node) string {
 	label := p.text(n, "per")
 	if len(label) > maxLabels {
-		p.fail(n, "per has %d bytes, but a target's labels may have at most %d", len(label), maxLabels)
+		p.fail(n, "the label name under per has %d bytes, but a target's labels may total at most %d", len(label), maxLabels)
 	}
 	return label
 }
@@ -259,7 +259,7 @@ func (p *parser) where(n *yaml.Node) map[string]string {
 		size += len(label) + len(value)
 	}
 	if size > maxLabels {
-		p.fail(n, "where has %d bytes, but a target's labels may have at most %d", size, maxLabels)
+		p.fail(n, "the labels under where have %d bytes, but a target's labels may total at most %d", size, maxLabels)
 	}
 	return labels
 }

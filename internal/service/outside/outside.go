@@ -103,8 +103,8 @@ func parseManifest(text []byte) (action.Worker, error) {
 		}
 	}
 	if version.V != action.ManifestVersion {
-		return action.Worker{}, fmt.Errorf(`it must be an object with "v": %d, as worker.Main prints; a higher number needs a `+
-			"newer muster", action.ManifestVersion)
+		return action.Worker{}, fmt.Errorf(`it must be a JSON object with the format version "v": %d, as worker.Main prints `+
+			"it; a higher version needs a newer muster", action.ManifestVersion)
 	}
 	var manifest action.Manifest
 	decoder := json.NewDecoder(bytes.NewReader(text))

@@ -16,11 +16,11 @@ const maxSignalRecords = 4
 // unreadablePrefix starts the note about a custom event whose body cannot be read.
 const unreadablePrefix = "ignored an unreadable event: "
 
-// workSignals holds the signal that an event.wait has received since its last try ended. A signal is a custom event,
-// which says ok or not ok.
+// A signal is a custom event that says ok or not ok. workSignals holds the one that a target's `event.wait` stage has
+// received since its last try ended.
 //
-// A sender that keeps changing its signal must not fill the log. So after maxSignalRecords, the latest signal is kept
-// only here and in the event stream. A new leader restores it from that stream with Reread.
+// Each change of the signal gets a record in the run's log, but only maxSignalRecords times in a try, so that a sender
+// cannot fill the log. Later changes only update this struct. After a restart, Reread recovers them from the events.
 type workSignals struct {
 	signal        *api.Result
 	signalRecords int
