@@ -39,7 +39,8 @@ const (
 	ReasonIgnored         = "ignored"          // the stage's `ignore` names the target
 	ReasonOutsideLimit    = "outside_limit"    // the --limit of a retry left the target out
 	ReasonNoSlot          = "no_slot"          // targets that are down hold every slot of a max_unavailable window
-	ReasonNotNeeded       = "not_needed"       // a rollback stage had nothing to roll back
+	ReasonNotNeeded       = "not_needed"       // `when` or `unless` left the target out, or there was nothing to roll back
+	ReasonUnchecked       = "unchecked"        // with status succeeded: --check could not tell whether the work would succeed
 	ReasonSignalled       = "signalled"        // an event.wait received {"ok": false}
 	ReasonInvalid         = "invalid"          // the worker cannot use the task's parameters or secrets
 	ReasonMismatch        = "mismatch"         // the target differs from the plan, and muster will not change it
@@ -92,6 +93,8 @@ type Stage struct {
 	Ignored   int    `json:"ignored"`
 	Skipped   int    `json:"skipped"`
 	Running   int    `json:"running"`
+	// Unchecked counts the targets among Succeeded that --check could not judge. Their reason is ReasonUnchecked.
+	Unchecked int `json:"unchecked,omitempty"`
 	// Stages is set for a block, which has no Action. It names the inner stages, which follow the block in the report.
 	Stages []string `json:"stages,omitempty"`
 	// Block and Part are set for an inner stage. Block names its block, and Part is "stages", "rollback" or "always".
@@ -134,6 +137,8 @@ type Report struct {
 	// Total counts the targets that take part in the run. Lost counts the targets that failed in any stage.
 	Total int `json:"total"`
 	Lost  int `json:"lost"`
+	// Unchecked adds up the Unchecked of all stages. It leaves out the blocks, since their inner stages are counted.
+	Unchecked int `json:"unchecked,omitempty"`
 	// Budget shows the state of max_lost_percentage, if the plan sets that limit.
 	Budget *Budget `json:"budget,omitempty"`
 	// Services are the workers that the run needs. Missing lists the needed workers that are not running. A backend other

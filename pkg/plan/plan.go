@@ -71,6 +71,8 @@ type Stage struct {
 	TryTimeout time.Duration `json:"try_timeout,omitempty"`
 	RetryDelay time.Duration `json:"retry_delay,omitempty"`
 	Retries    int           `json:"retries,omitempty"`
+	// NoLog keeps the stage's output text from being stored.
+	NoLog bool `json:"no_log,omitempty"`
 
 	MaxFail      Percent  `json:"max_fail"`
 	Limits       []Limit  `json:"limits,omitempty"`

@@ -15,7 +15,7 @@ import (
 
 var (
 	// actionKeys say what is done to one target. flowKeys say which targets go when, and how many may fail.
-	actionKeys = []string{"action", "with", "via", "timeout", "retries", "retry_delay", "try_timeout", "ignore_errors"}
+	actionKeys = []string{"action", "with", "via", "timeout", "retries", "retry_delay", "try_timeout", "ignore_errors", "no_log"}
 	flowKeys   = []string{
 		"targets", "after", "ignore", "max_fail_percentage", "limits", "barrier", "serial", "concurrency",
 		"max_unavailable", "soak", "only_during",
@@ -104,7 +104,7 @@ func (p *parser) stageFields(n *yaml.Node, kind stageKind) map[string]*yaml.Node
 		}
 	}
 	p.refuseEmptyLimits(n, "a stage")
-	p.refuseBlank(n, "a stage", oneOf("via", "ignore", "after", api.PartRollback, api.PartAlways))
+	p.refuseBlank(n, "a stage", oneOf("via", "no_log", "ignore", "after", api.PartRollback, api.PartAlways))
 	return f
 }
 
@@ -143,6 +143,7 @@ func (p *parser) readAction(s Stage, source *stageSource) Stage {
 	s.RetryDelay = p.duration(f["retry_delay"], "retry_delay", 0)
 	s.Retries = p.count(f["retries"], "retries", 0)
 	s.IgnoreErrors = p.flag(f["ignore_errors"], "ignore_errors")
+	s.NoLog = p.flag(f["no_log"], "no_log")
 
 	var known bool
 	source.action, known = p.inputs.Catalog.Action(s.Action)

@@ -177,6 +177,7 @@ func (b schemaBuilder) stage() schema {
 		"retry_delay":   about("The pause between tries.", number),
 		"try_timeout":   about("The timeout for a single try.", number),
 		"ignore_errors": about("The stage has no limits, and a target that fails in it is not lost.", flag),
+		"no_log":        about("Keep none of the stage's output text.", flag),
 		"via":           about("The backend to use, if several are configured.", text),
 	}
 	innerStages := schema{"type": []string{"array", "null"}, "items": ref("innerStage")}

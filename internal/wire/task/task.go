@@ -40,6 +40,10 @@ type Message struct {
 	// continues.
 	Retry bool `json:"retry,omitempty"`
 	Check bool `json:"check,omitempty"`
+	// Unapplied is set only in a check. It lists what a real run would have changed before this try, the latest first.
+	Unapplied []Unapplied `json:"unapplied,omitempty"`
+	// NoLog means that the worker must keep no output text of this try.
+	NoLog bool `json:"no_log,omitempty"`
 
 	Target        string `json:"target,omitempty"`
 	Address       string `json:"address,omitempty"`
@@ -68,6 +72,13 @@ type Message struct {
 	Opened   time.Time     `json:"opened,omitzero"`
 	Deadline time.Time     `json:"deadline,omitzero"`
 	Limit    time.Duration `json:"limit,omitempty"`
+}
+
+// Unapplied is an earlier stage that would change the target or one of its ancestors, or that might do so.
+type Unapplied struct {
+	Stage  string `json:"stage"`
+	Action string `json:"action"`
+	Target string `json:"target"`
 }
 
 // Decode reads a stored message of this format or an older one. It returns an error for a newer format.

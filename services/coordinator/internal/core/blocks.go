@@ -134,6 +134,8 @@ func (w *work) blockResult() api.Result {
 		result = api.Result{Status: api.Skipped, Reason: api.ReasonRunStopped, Message: "stopped at stage " + stopped.stage.Name}
 	case deployed != nil:
 		result = api.Result{Status: api.Ignored, Reason: api.ReasonAlreadyDeployed, Message: deployed.result.Message}
+	case w.firstInner("", (*work).isUnchecked) != nil:
+		result.Reason = api.ReasonUnchecked
 	}
 	if w.rolledBack() {
 		result.Message += "; rolled back"

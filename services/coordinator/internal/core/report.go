@@ -42,10 +42,14 @@ func (r *Run) Report() *api.Report {
 		report.Stages = append(report.Stages, api.Stage{
 			Name: s.Name, Action: s.Action, Status: r.status(s), GateOpen: s.gateOpen, Total: s.tally.Total(),
 			Succeeded: s.tally.Succeeded, Failed: s.tally.Failed, Skipped: s.tally.Skipped, Running: s.running,
-			Ignored: len(s.works) - s.tally.Total(), IgnoreErrors: s.IgnoreErrors, Targets: []api.Target{},
+			Unchecked: s.unchecked,
+			Ignored:   len(s.works) - s.tally.Total(), IgnoreErrors: s.IgnoreErrors, Targets: []api.Target{},
 			After: r.stageNames(s.After), Budgets: s.budgets(),
 			Stages: r.stageNames(s.Inner), Block: s.Block, Part: s.Part, Rollout: r.rollout(s),
 		})
+		if !s.IsBlock() {
+			report.Unchecked += s.unchecked
+		}
 	}
 	left := maxFailuresListed
 	for _, itself := range []bool{true, false} {

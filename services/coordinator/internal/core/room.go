@@ -32,7 +32,7 @@ func (r *Run) RoomFor(refs []Ref) (room int64) {
 // logCost returns the bytes of log to reserve for the work. Each try takes two records and two task updates, with
 // their subjects and headers. Even a terse record keeps the outputs that are inputs of the target's actions.
 func (w *work) logCost() int64 {
-	const fixed = 3 << 10
+	const fixed, perUnapplied = 3 << 10, 200
 	names := len(w.target.Name) + len(w.stage.Name) + len(w.run.id)
 	perTry := fixed + 8*names + len(w.target.Parent)
 	if w.stage.hasWorker() {
@@ -41,6 +41,9 @@ func (w *work) logCost() int64 {
 		perTry += maxSignalRecords * 3 * names // an event.wait has signal records instead of task updates
 	}
 	payload := len(w.stage.action.Inputs) * maxInput
+	if w.run.start.Check {
+		payload += min(w.stage.index, maxUnapplied) * (names + perUnapplied)
+	}
 	for _, layer := range w.params() {
 		payload += min(len(layer), InlineParams)
 	}

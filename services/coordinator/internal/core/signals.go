@@ -144,7 +144,8 @@ func (r *Run) signalled(w *work, m Moment) *Record {
 	case w.stage.hasWorker() || w.taskID == "":
 		return nil
 	case r.start.Check:
-		return r.ended(w, m.Now, api.Result{Status: api.Succeeded, Message: "would wait for " + w.signalSubject()})
+		message := "would wait for " + w.signalSubject()
+		return r.ended(w, m.Now, api.Result{Status: api.Succeeded, Reason: api.ReasonUnchecked, Message: message})
 	case w.signal != nil:
 		return r.endTry(w, m, m.Now, *w.signal)
 	}

@@ -50,7 +50,7 @@ func (w *work) taskUpdate(now time.Time) *TaskUpdate {
 	}
 	update.Message = task.Message{
 		V: task.Version, Stop: w.recalled, ID: w.taskID, Run: w.run.id, Stage: s.Name, Action: s.Action,
-		Try: w.attempts, Retry: w.failedBefore, Check: w.run.start.Check,
+		Try: w.attempts, Retry: w.failedBefore, Check: w.run.start.Check, Unapplied: w.unapplied(), NoLog: s.NoLog,
 		Target: t.Name, Address: t.address(), Parent: t.Parent, ParentAddress: t.parent.address(),
 		Inputs: w.inputs(), Files: w.run.start.Files, Notes: w.notes,
 		With: w.params(), Sent: now, Started: w.started, Opened: w.tryStarted, Deadline: w.tryDeadline, Limit: w.timeout(),

@@ -72,7 +72,9 @@ func (r *Run) HandleOutcome(m Moment, noun string, event api.Event[api.Outcome])
 	case api.Running:
 		return r.progress(w, m, outcome)
 	case api.Succeeded:
-		result.Reason = ""
+		if !r.start.Check || result.Reason != api.ReasonUnchecked {
+			result.Reason = ""
+		}
 	case api.Skipped:
 		if !w.recalled {
 			return nil
@@ -125,7 +127,8 @@ func (r *Run) remember(w *work, now time.Time, more task.Notes) *Record {
 // isCoordinatorReason tells whether only the coordinator may give a reason, because its decisions depend on that reason.
 func isCoordinatorReason(reason string) bool {
 	switch reason {
-	case api.ReasonIgnored, api.ReasonLostEarlier, api.ReasonParentFailed, api.ReasonRunStopped, api.ReasonNoSlot:
+	case api.ReasonIgnored, api.ReasonLostEarlier, api.ReasonParentFailed, api.ReasonRunStopped, api.ReasonNoSlot,
+		api.ReasonUnchecked:
 		return true
 	}
 	return false
