@@ -2,10 +2,11 @@
 // I/O. To implement the declared actions, use package worker.
 //
 // An action's parameters are a struct, whose json tags give the keys in a plan. A field of type any, or a map or list of
-// any, may hold references to secrets; see Reference. muster reads two more tags:
+// any, may hold references to secrets; see Reference. muster reads three more tags:
 //
 //	reference:"only"  the plan must give a reference, never the value itself
 //	distinct:"true"   no two targets of a stage may have the same value
+//	script:"true"     a program parses the text, so a ${{ }} within it must give one plain word
 package action
 
 import (
@@ -55,6 +56,9 @@ func (e *Effect) UnmarshalText(text []byte) error {
 	return nil
 }
 
+// AnyOutput, in Spec.Outputs, says that the names of the outputs are known only once the action has run.
+const AnyOutput = "*"
+
 // Spec declares an action whose parameters are a struct P. If *P has any of these methods, muster calls them with each
 // target's parameters:
 //
@@ -72,11 +76,27 @@ type Spec[P any] struct {
 	NeedsParent bool
 	// Inputs names outputs of the target's earlier stages. The worker gets their values in Task.Inputs.
 	Inputs []string
+	// Outputs names the outputs that the action may give. A plan that uses any other is refused. See AnyOutput.
+	Outputs []string
+	// PlanReasons are the action's reason codes that usually mean a mistake in the plan. For these, `muster why` suggests a
+	// corrected plan.
+	PlanReasons []string
+	// Destroys is set for an action that destroys data. On a terminal, muster asks before it runs such an action.
+	Destroys Destruction
 	// Defaults holds the values of the keys that a plan leaves out. It must hold no map, slice or pointer.
 	Defaults P
 	// Barrier, if set, gives the default for a stage's key `barrier`. If a stage is a barrier, no target moves on until
 	// every target has finished that stage.
 	Barrier func(stage Stage, later []Stage) bool
+}
+
+// Destruction describes what an action destroys, for a question such as "release 3 machines?".
+type Destruction struct {
+	// Verb is "release" in that question, and Noun is "machine".
+	Verb string `json:"verb"`
+	Noun string `json:"noun"`
+	// Unless, if set, names a parameter. The action destroys nothing when that parameter is true.
+	Unless string `json:"unless,omitempty"`
 }
 
 // Stage is what Spec.Barrier sees of a plan's stage.
@@ -104,6 +124,7 @@ type Traits struct {
 	Effect      Effect   `json:"effect"`
 	NeedsParent bool     `json:"needs_parent,omitempty"`
 	Inputs      []string `json:"inputs,omitempty"`
+	PlanReasons []string `json:"plan_reasons,omitempty"`
 }
 
 // Action is a Spec without its type parameter, so that a list can hold different actions.
@@ -114,6 +135,8 @@ type Action struct {
 	Type     reflect.Type
 	Defaults any
 	Timeout  time.Duration
+	Outputs  []string
+	Destroys Destruction
 	Barrier  func(stage Stage, later []Stage) bool
 	// Check validates parameters, and returns the default timeout for them.
 	Check func(Params) (time.Duration, error)
@@ -125,7 +148,8 @@ type Action struct {
 // Action converts the spec to an entry for Worker.Actions.
 func (s Spec[P]) Action() Action {
 	a := Action{
-		Name: s.Name, Traits: Traits{s.Service, s.Effect, s.NeedsParent, s.Inputs},
+		Name: s.Name, Traits: Traits{s.Service, s.Effect, s.NeedsParent, s.Inputs, s.PlanReasons},
+		Outputs: s.Outputs, Destroys: s.Destroys,
 		Type: reflect.TypeFor[P](), Defaults: s.Defaults, Timeout: s.Timeout, Barrier: s.Barrier, Check: s.check,
 	}
 	if _, ok := any(new(P)).(needer); ok {

@@ -8,7 +8,7 @@ import (
 
 // EventWait waits until anyone publishes muster.event.custom.<event>.<target>.
 // It needs no worker: the coordinator serves it.
-var EventWait = Spec[EventWaitParams]{Name: "event.wait", Effect: Waits, Timeout: time.Hour}
+var EventWait = Spec[EventWaitParams]{Name: "event.wait", Effect: Waits, Timeout: time.Hour, Outputs: []string{AnyOutput}}
 
 // EventWaitParams are the parameters of event.wait.
 type EventWaitParams struct {

@@ -25,10 +25,14 @@ type Manifest struct {
 type ManifestAction struct {
 	Name string `json:"name"`
 	// Effect is a pointer so that a missing effect can be refused. Otherwise it would default to Waits, which is read-only.
-	Effect      *Effect          `json:"effect"`
-	Timeout     Duration         `json:"timeout"`
-	NeedsParent bool             `json:"needs_parent,omitempty"`
-	Inputs      []string         `json:"inputs,omitempty"`
+	Effect      *Effect  `json:"effect"`
+	Timeout     Duration `json:"timeout"`
+	NeedsParent bool     `json:"needs_parent,omitempty"`
+	Inputs      []string `json:"inputs,omitempty"`
+	// Outputs may be left out. A plan can then use an output of any name.
+	Outputs     []string         `json:"outputs,omitempty"`
+	PlanReasons []string         `json:"plan_reasons,omitempty"`
+	Destroys    Destruction      `json:"destroys,omitzero"`
 	Params      map[string]Shape `json:"params,omitempty"`
 }
 
@@ -54,7 +58,8 @@ func (w Worker) Manifest() (*Manifest, error) {
 		}
 		m.Actions = append(m.Actions, ManifestAction{
 			Name: a.Name, Effect: &a.Effect, Timeout: Duration(a.Timeout),
-			NeedsParent: a.NeedsParent, Inputs: a.Inputs, Params: params.Keys,
+			NeedsParent: a.NeedsParent, Inputs: a.Inputs, Outputs: a.Outputs, PlanReasons: a.PlanReasons,
+			Destroys: a.Destroys, Params: params.Keys,
 		})
 	}
 	for _, s := range w.Sources {
@@ -78,9 +83,13 @@ func (m *Manifest) Worker() (Worker, error) {
 		if err != nil {
 			return w, fmt.Errorf("action %.80q: %w", a.Name, err)
 		}
+		if a.Outputs == nil {
+			a.Outputs = []string{AnyOutput}
+		}
 		timeout := time.Duration(a.Timeout)
 		w.Actions = append(w.Actions, Action{
-			Name: a.Name, Traits: Traits{m.Service, *a.Effect, a.NeedsParent, a.Inputs},
+			Name: a.Name, Traits: Traits{m.Service, *a.Effect, a.NeedsParent, a.Inputs, a.PlanReasons},
+			Outputs: a.Outputs, Destroys: a.Destroys,
 			Type: t, Defaults: reflect.Zero(t).Interface(), Timeout: timeout,
 			Check: func(params Params) (time.Duration, error) {
 				data, _ := json.Marshal(params) // cannot fail: the values are already JSON

@@ -19,9 +19,11 @@ type Shape struct {
 	// Keys describes the keys of an object.
 	Keys map[string]Shape `json:"keys,omitempty"`
 	// ReferenceOnly means that a plan must give a reference such as {secret: NAME}, never the value itself. Distinct means
-	// that no two targets of a stage may have the same value.
+	// that no two targets of a stage may have the same value. Script means that a program parses the text, so a ${{ }} within it
+	// must give one plain word.
 	ReferenceOnly bool `json:"reference_only,omitempty"`
 	Distinct      bool `json:"distinct,omitempty"`
+	Script        bool `json:"script,omitempty"`
 }
 
 const (
@@ -93,6 +95,7 @@ func shapeOfStruct(t reflect.Type, depth int) (Shape, error) {
 			return object, fmt.Errorf("%s: %w", key, err)
 		}
 		shape.ReferenceOnly, shape.Distinct = field.Tag.Get("reference") == "only", field.Tag.Get("distinct") == "true"
+		shape.Script = field.Tag.Get("script") == "true"
 		object.Keys[key] = shape
 	}
 	return object, nil
@@ -134,7 +137,7 @@ func (s Shape) structType(depth int) (reflect.Type, error) {
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", key, err)
 		}
-		tag := fmt.Sprintf(`json:"%s" distinct:"%t"`, key, shape.Distinct)
+		tag := fmt.Sprintf(`json:"%s" distinct:"%t" script:"%t"`, key, shape.Distinct, shape.Script)
 		if shape.ReferenceOnly {
 			tag += ` reference:"only"`
 		}

@@ -10,6 +10,8 @@ import (
 type Error struct {
 	Code    string `json:"code"`
 	Message string `json:"message"`
+	// Token is set for CodeUnconfirmed. It stands for the work that Message describes.
+	Token string `json:"token,omitempty"`
 }
 
 // Error codes. Programs can rely on the codes, but the wording of messages may change.
@@ -21,6 +23,7 @@ const (
 	CodeStoreFull   = "store_full"  // a new run would leave too little space for the unfinished runs
 	CodeBackend     = "backend"     // a backend could not be asked for a source's targets
 	CodeNotAllowed  = "not_allowed" // the NATS user's permissions, or a service's allow lists, forbid the request
+	CodeUnconfirmed = "unconfirmed" // the request has `confirm`, and the run would destroy what the message lists
 	CodeUnavailable = "unavailable" // the failure may be temporary, so retry the request
 
 	CodeStoreDamaged = "store_damaged" // the store has lost messages, and nothing runs until it is repaired

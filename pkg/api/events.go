@@ -90,4 +90,6 @@ type Signal struct {
 	Message string `json:"message,omitempty"`
 	Run     string `json:"run,omitempty"`   // if set, the signal applies only to this run
 	Stage   string `json:"stage,omitempty"` // if set, the signal applies only to this stage
+	// Outputs become the outputs of the event.wait. They may take MaxOutputs bytes.
+	Outputs map[string]any `json:"outputs,omitempty"`
 }

@@ -10,8 +10,8 @@ import (
 
 // StartRequest starts a run. Set exactly one of Plan, PlanRef and Model.
 type StartRequest struct {
-	// ID is the run's id, and is generated if left out. If a run with this id exists and has the same plan, limit and
-	// check, the request joins that run. If any of them differs, the request is refused.
+	// ID is the run's id, and is generated if left out. If a run with this id exists and has the same plan, variables,
+	// limit and check, the request joins that run. If any of them differs, the request is refused.
 	ID string `json:"id,omitempty"`
 	// Plan is the plan as a JSON object, or a string that holds the plan as YAML.
 	Plan json.RawMessage `json:"plan,omitempty"`
@@ -24,9 +24,14 @@ type StartRequest struct {
 	Attachments json.RawMessage `json:"attachments,omitempty"`
 	// Set overrides keys of the plan, each as [STAGE.]KEY=VALUE.
 	Set []string `json:"set,omitempty"`
+	// Vars gives the plan's variables their values. A variable that the plan does not use is refused.
+	Vars map[string]json.RawMessage `json:"vars,omitempty"`
 	// Limit picks targets, with Ansible's patterns.
 	Limit string `json:"limit,omitempty"`
 	Check bool   `json:"check,omitempty"`
+	// Confirm, if set, makes the coordinator refuse a new run that would destroy data, with CodeUnconfirmed. To start that
+	// run, repeat the request with the error's Token here.
+	Confirm string `json:"confirm,omitempty"`
 }
 
 // Started answers a StartRequest or a RetryRequest.
@@ -85,6 +90,41 @@ type RetryRequest struct {
 	// From names a stage. The picked targets and their children repeat that stage and the stages after it, even where they
 	// had finished.
 	From string `json:"from,omitempty"`
+
+	// Plan, PlanRef, Attachments, Set and Vars are as in a StartRequest. They correct the plan of a run that has ended. The
+	// run's own overrides and variables still apply, and these come after them.
+	Plan        json.RawMessage            `json:"plan,omitempty"`
+	PlanRef     string                     `json:"plan_ref,omitempty"`
+	Attachments json.RawMessage            `json:"attachments,omitempty"`
+	Set         []string                   `json:"set,omitempty"`
+	Vars        map[string]json.RawMessage `json:"vars,omitempty"`
+	// Confirm is as in a StartRequest.
+	Confirm string `json:"confirm,omitempty"`
+}
+
+// Corrects tells whether the request changes the run's plan.
+func (r RetryRequest) Corrects() bool {
+	return len(r.Plan)+len(r.PlanRef)+len(r.Attachments)+len(r.Set)+len(r.Vars) > 0
+}
+
+// Options change a plan for one run.
+type Options struct {
+	// Set holds overrides of the form [STAGE.]KEY=VALUE.
+	Set []string `json:"set,omitempty"`
+	// Vars replace the values in VarFiles, and those replace the plan's own.
+	Vars     map[string]json.RawMessage `json:"vars,omitempty"`
+	VarFiles []VarFile                  `json:"var_files,omitempty"`
+}
+
+// RunOptions describes the newest run of a line, for a client that is about to correct its plan.
+type RunOptions struct {
+	Run string `json:"run"`
+	// Options holds those of the line's first run, and then those of each correction. A correction keeps them all.
+	Options []Options `json:"options,omitempty"`
+	// Unknown is true if an older muster started the run, and so its options were not stored.
+	Unknown bool `json:"unknown,omitempty"`
+	// Files is the run id under which a corrected plan's files must be uploaded.
+	Files string `json:"files"`
 }
 
 // Repaired says what a repair of the store has done. All fields are empty if the store was not damaged.

@@ -22,4 +22,13 @@ type Attachments struct {
 	// Files maps the PATH of each {file: PATH} to the hash of the file's content, as "sha256-" and hex digits. The content
 	// is stored in BucketFiles under the name RUN/HASH.
 	Files map[string]string `json:"files,omitempty"`
+	// VarFiles are the files of --vars, in order.
+	VarFiles []VarFile `json:"var_files,omitempty"`
+}
+
+// VarFile is a file of variables: a YAML or JSON map from names to values.
+type VarFile struct {
+	// Name is only used in errors.
+	Name string `json:"name"`
+	Text string `json:"text"`
 }

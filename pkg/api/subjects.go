@@ -14,6 +14,7 @@ const (
 	SubjectRunWait    = "muster.api.run.wait"    // WaitRequest → Report, or only the status
 	SubjectRunWhy     = "muster.api.run.why"     // RunRequest → Why
 	SubjectRunRetry   = "muster.api.run.retry"   // RetryRequest → Started
+	SubjectRunOptions = "muster.api.run.options" // RunRequest → RunOptions
 	SubjectRunCancel  = "muster.api.run.cancel"  // CancelRequest → Report
 	SubjectRunPause   = "muster.api.run.pause"   // RunRequest → Report
 	SubjectRunResume  = "muster.api.run.resume"  // RunRequest → Report

@@ -63,6 +63,14 @@ type Cause struct {
 	// Advice says what to do, and Command is the command line that does it.
 	Advice  string `json:"advice,omitempty"`
 	Command string `json:"command,omitempty"`
+	// Correction is another command, for the case that the plan is the cause. It is set if the reason suggests that.
+	Correction *Correction `json:"correction,omitempty"`
+}
+
+// Correction is a retry with a corrected plan.
+type Correction struct {
+	Advice  string `json:"advice"`
+	Command string `json:"command"`
 }
 
 // ReasonNoService is given when targets are waiting for a service that is not running.

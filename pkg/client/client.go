@@ -112,7 +112,8 @@ func (c *Client) explainDelay(ctx context.Context, err, previous error) error {
 func requestOnce[Answer any](ctx context.Context, c *Client, subject string, body any) (*Answer, error) {
 	timeout := shortTimeout
 	switch subject {
-	case api.SubjectRunStart, api.SubjectRunRetry, api.SubjectRunTargets, api.SubjectRunWhy, api.SubjectStoreRepair:
+	case api.SubjectRunStart, api.SubjectRunRetry, api.SubjectRunTargets, api.SubjectRunWhy, api.SubjectStoreRepair,
+		api.SubjectRunOptions:
 		timeout = longTimeout
 	}
 	if deadline, ok := ctx.Deadline(); ok && subject == api.SubjectRunStart {
@@ -138,20 +139,26 @@ func (c *Client) Start(ctx context.Context, start api.StartRequest) (*api.Starte
 	if start.ID == "" {
 		start.ID = runid.New() // chosen here, so that a repeated request does not start a second run
 	}
-	if len(start.Plan) > maxInlinePlan {
-		text := string(start.Plan)
-		_ = json.Unmarshal(start.Plan, &text) // a plan that is a JSON object stays as it is
-		name, err := blob.Put(ctx, c.js, []byte(text))
-		if err != nil {
-			return nil, fmt.Errorf("upload the plan: %w", err)
-		}
-		start.Plan, start.PlanRef = nil, name
-	}
-	var err error
-	if start.Attachments, err = blob.Outline(ctx, c.js, start.Attachments); err != nil {
-		return nil, fmt.Errorf("upload the plan's attachments: %w", err)
+	if err := c.uploadLarge(ctx, &start.Plan, &start.PlanRef, &start.Attachments); err != nil {
+		return nil, err
 	}
 	return request[api.Started](ctx, c, api.SubjectRunStart, start)
+}
+
+// uploadLarge moves a request's plan and attachments to the object store, if they are too large for a message.
+func (c *Client) uploadLarge(ctx context.Context, plan *json.RawMessage, ref *string, attachments *json.RawMessage) (err error) {
+	if len(*plan) > maxInlinePlan {
+		text := string(*plan)
+		_ = json.Unmarshal(*plan, &text) // a plan that is a JSON object stays as it is
+		if *ref, err = blob.Put(ctx, c.js, []byte(text)); err != nil {
+			return fmt.Errorf("upload the plan: %w", err)
+		}
+		*plan = nil
+	}
+	if *attachments, err = blob.Outline(ctx, c.js, *attachments); err != nil {
+		return fmt.Errorf("upload the plan's attachments: %w", err)
+	}
+	return nil
 }
 
 // Upload stores a file for a run that is about to start, and returns the file's hash for api.Attachments. The file is
@@ -167,7 +174,15 @@ func (c *Client) Retry(ctx context.Context, retry api.RetryRequest) (*api.Starte
 	if _, err := c.Get(ctx, retry.Run); err != nil { // Get waits for a coordinator to be active
 		return nil, err
 	}
+	if err := c.uploadLarge(ctx, &retry.Plan, &retry.PlanRef, &retry.Attachments); err != nil {
+		return nil, err
+	}
 	return requestOnce[api.Started](ctx, c, api.SubjectRunRetry, retry)
+}
+
+// Options returns the overrides and variables that a correction of the run's plan would keep.
+func (c *Client) Options(ctx context.Context, run string) (*api.RunOptions, error) {
+	return request[api.RunOptions](ctx, c, api.SubjectRunOptions, api.RunRequest{Run: run})
 }
 
 // Cancel stops a run. It does not wait for the changes that are under way, or for the targets inside a block to leave it.

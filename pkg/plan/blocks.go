@@ -55,6 +55,7 @@ func (p *parser) readBlock(s Stage, source stageSource) {
 	p.addStage(s, source)
 	for _, part := range blockParts {
 		list := source.fields[part]
+		p.refuseVariable(list, "the stages")
 		if list != nil && list.Kind != yaml.SequenceNode {
 			p.fail(list, "%s must be a list: start each stage with a dash", part)
 			continue
@@ -96,11 +97,19 @@ func (p *parser) defaultBarriers() {
 }
 
 func (p *Plan) view(s *Stage) action.Stage {
-	return action.Stage{Action: s.Action, Via: s.Via, With: s.With, Targets: func(yield func(int, action.Params) bool) {
+	shared := s.With
+	if len(s.Paths) > 0 {
+		shared = nil // each target gets all of its parameters as its own
+	}
+	return action.Stage{Action: s.Action, Via: s.Via, With: shared, Targets: func(yield func(int, action.Params) bool) {
 		ignored := map[int]bool{}
 		mark(ignored, s.Ignored)
 		for _, i := range s.Targets {
-			if !ignored[i] && !yield(i, p.Targets[i].With[s.Name]) {
+			own := p.Targets[i].With[s.Name]
+			if len(s.Paths) > 0 {
+				own, _, _ = p.Targets[i].sampleParams(s, findUnknown)
+			}
+			if !ignored[i] && !yield(i, own) {
 				return
 			}
 		}

@@ -62,7 +62,7 @@ func TestAFileThatCannotBeReadIsAnErrorAtItsLine(t *testing.T) {
 }
 
 func TestADocumentIsBuiltAgainWithAWorkersAnswer(t *testing.T) {
-	document, err := plan.Read("plan.yaml", []byte(withInputs), "ping.retries=2")
+	document, err := plan.Read("plan.yaml", []byte(withInputs), api.Options{Set: []string{"ping.retries=2"}})
 	require.NoError(t, err)
 	inputs := plan.Inputs{Catalog: services.Catalog()}
 	before, err := document.Build(inputs)

@@ -2,17 +2,14 @@ package plan
 
 import (
 	"cmp"
-	"errors"
 	"slices"
 	"strings"
-	"time"
 
 	"go.yaml.in/yaml/v3"
 
 	"github.com/muster-fleet/muster/internal/text/brief"
 	"github.com/muster-fleet/muster/internal/text/hostrange"
 	"github.com/muster-fleet/muster/internal/text/suggest"
-	"github.com/muster-fleet/muster/pkg/action"
 )
 
 // linkStages resolves the names in each stage to indexes: its targets, and the stages that it follows. It then runs the
@@ -25,21 +22,32 @@ func (p *parser) linkStages() {
 		if s.Block == "" {
 			p.linkFlow(i)
 		} else {
-			block := &p.plan.Stages[p.plan.topLevel(i)]
-			s.Targets, s.Ignored, s.Unanswered = block.Targets, block.Ignored, block.Unanswered
+			s.Targets = p.plan.Stages[p.plan.topLevel(i)].Targets
 		}
 		work += len(s.Targets)
 		if work > maxWork {
 			p.giveUp(source.node, "a plan may have at most %d targets, summed over its stages", maxWork)
 		}
-		if !s.IsBlock() {
-			p.checkParams(s, source)
-			p.checkDistinct(s, source)
-		}
 	}
 	visited := map[int]bool{}
 	for i := range p.stages {
 		p.checkOrder([]int{i}, visited)
+	}
+	before := p.failures
+	if p.checkPaths(); p.failures > before {
+		return
+	}
+	for i, source := range p.stages {
+		s := &p.plan.Stages[i]
+		if s.Block != "" {
+			block := &p.plan.Stages[p.plan.topLevel(i)]
+			s.Ignored, s.NotNeeded, s.Unanswered = block.Ignored, block.NotNeeded, block.Unanswered
+		}
+		p.leaveOutNotNeeded(i)
+		if !s.IsBlock() {
+			p.checkParams(s, source)
+			p.checkDistinct(s, source)
+		}
 	}
 	p.defaultBarriers()
 	p.warnAboutSerial()
@@ -172,77 +180,6 @@ func (p *parser) ignored(s *Stage, n *yaml.Node) []int {
 		}
 	}
 	return slices.DeleteFunc(slices.Clone(s.Targets), func(i int) bool { return !ignored[i] })
-}
-
-// checkParams validates each target's merged parameters, and gives the stage the longest default timeout among them.
-func (p *parser) checkParams(s *Stage, source stageSource) {
-	ignored := map[int]bool{}
-	mark(ignored, s.Ignored)
-	p.chargeShared(s, source)
-	longest, sharedChecked := time.Duration(0), false
-	for _, i := range s.Targets {
-		t, written := &p.plan.Targets[i], p.targets[i]
-		if source.action.NeedsParent && t.Parent == "" && !ignored[i] {
-			p.fail(written.node, "%s has no parent, which %s needs in stage %s", t.Name, s.Action, s.Name)
-			return
-		}
-		own := t.With[s.Name]
-		if ignored[i] || (len(own) == 0 && sharedChecked) {
-			continue
-		}
-		sharedChecked = sharedChecked || len(own) == 0
-		merged := action.Merge(s.With, own)
-		p.checkNamedValue(merged, cmp.Or(written.params[[2]string{s.Name, "value"}], source.params["value"]))
-		timeout, err := source.action.Check(merged)
-		if err != nil {
-			key := keyOfError(err)
-			at := cmp.Or(written.params[[2]string{s.Name, key}], source.params[key], source.fields["with"], source.node)
-			p.fail(at, "stage %s, for %s: %v", s.Name, t.Name, err)
-			return
-		}
-		longest = max(longest, timeout)
-	}
-	if !sharedChecked && p.awaitsService(s) {
-		p.checkNamedValue(s.With, source.params["value"])
-		if _, err := source.action.Check(s.With); err != nil {
-			p.fail(cmp.Or(source.params[keyOfError(err)], source.fields["with"], source.node), "stage %s: %v", s.Name, err)
-		}
-	}
-	s.Timeout = cmp.Or(s.Timeout, longest)
-}
-
-func keyOfError(err error) string {
-	if bad, ok := errors.AsType[*action.KeyError](err); ok {
-		return bad.Key
-	}
-	return ""
-}
-
-// awaitsService tells whether the stage is still waiting for targets from a worker's source. Such targets have no
-// parameters of their own, so the stage's parameters must be valid by themselves.
-func (p *parser) awaitsService(s *Stage) bool {
-	return slices.ContainsFunc(p.plan.Unanswered, func(source Source) bool {
-		return source.Service != "" && slices.Contains(s.Unanswered, source.Group)
-	})
-}
-
-// chargeShared refuses a stage that would take too long to validate. The cost is the size of the stage's parameters, times
-// the number of targets that have parameters of their own, since each of those is validated separately.
-func (p *parser) chargeShared(s *Stage, source stageSource) {
-	size := 0
-	for _, value := range s.With {
-		size += len(value)
-	}
-	for _, i := range s.Targets {
-		if len(p.plan.Targets[i].With[s.Name]) == 0 {
-			continue
-		}
-		p.shared += size
-		if p.shared > maxShared {
-			p.giveUp(source.node, "stage %s has too large a `with` to validate again for each target that has its own `with`; "+
-				"move large values into files, with {file: PATH}", s.Name)
-		}
-	}
 }
 
 // checkLimit refuses a limit that uses a label which none of the stage's targets has. Such a limit could never be breached.

@@ -12,11 +12,11 @@ import (
 )
 
 // override applies one [STAGE.]KEY=VALUE to the document. Without STAGE, a stage's key is set in every stage that
-// can have it.
-func (p *parser) override(root *yaml.Node, text string) {
+// can have it. inherited is true for the override of an earlier run, whose stage this plan may lack.
+func (p *parser) override(root *yaml.Node, text string, inherited bool) {
 	name, value, hasValue := strings.Cut(text, "=")
 	here := &yaml.Node{}
-	p.origin[here] = bounded(fmt.Sprintf("--set %.200s", yamldoc.Key(name))) // never the value, which may be a secret
+	p.origin[here] = overrideName(text)
 	node, mistake := yamldoc.Read([]byte(value))
 	if !hasValue || mistake != nil || (node == nil && value != "null" && value != "~") {
 		p.fail(here, "write [STAGE.]KEY=VALUE, where VALUE is YAML as in a plan")
@@ -39,12 +39,24 @@ func (p *parser) override(root *yaml.Node, text string) {
 	}
 	o := &stageOverride{path: path, value: node}
 	*root = *p.overrideStages(o, root, "stages", false)
-	if len(path) > 1 && !slices.Contains(o.names, path[0]) {
+	hasNoStage := len(path) > 1 && !slices.Contains(o.names, path[0])
+	fitsNoStage := len(path) == 1 && len(o.names) > 0 && !o.applied
+	switch {
+	case inherited && (hasNoStage || fitsNoStage):
+		p.warn(here, "the earlier run had this option, but it fits no stage of the corrected plan, and is left out")
+	case hasNoStage && path[0] == "vars":
+		p.fail(here, "to set a variable, write --var NAME=VALUE")
+	case hasNoStage:
 		p.fail(here, "no stage is named %.80q%s", yamldoc.Key(path[0]), suggest.Nearest(path[0], o.names))
-	}
-	if len(path) == 1 && len(o.names) > 0 && !o.applied {
+	case fitsNoStage:
 		p.fail(here, "no stage of this plan can have %s", name)
 	}
+}
+
+// overrideName returns what a message calls an override. It leaves out the value, which may be a secret.
+func overrideName(text string) string {
+	key, _, _ := strings.Cut(text, "=")
+	return bounded(fmt.Sprintf("--set %.200s", yamldoc.Key(key)))
 }
 
 // stageOverride is an override of one stage's key, or of a key in every stage.

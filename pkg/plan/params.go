@@ -12,8 +12,12 @@ import (
 	"github.com/muster-fleet/muster/pkg/action"
 )
 
-// params reads a `with` block as the parameters of an action. It also returns each key's YAML node, for error messages.
-func (p *parser) params(n *yaml.Node, a action.Action) (action.Params, map[string]*yaml.Node) {
+// params reads a `with` block as the parameters of an action, for the stage with that index. It also returns each key's
+// YAML node, for error messages.
+func (p *parser) params(n *yaml.Node, a action.Action, stage int) (action.Params, map[string]*yaml.Node) {
+	p.withOf = &stage
+	defer func() { p.withOf = nil }()
+	p.refuseVariable(n, "all of `with`")
 	keys, known := p.keysOf(a.Type)
 	if len(keys) == 0 && len(p.pairs(n, "with")) > 0 {
 		p.fail(n, "%s takes no parameters", a.Name)
@@ -27,7 +31,7 @@ func (p *parser) params(n *yaml.Node, a action.Action) (action.Params, map[strin
 	p.refuseBlankParams(n, known)
 	params := action.Params{}
 	for _, key := range sortedKeys(fields) {
-		params[key], _ = json.Marshal(p.param(fields[key], key, known[key].Type)) // param returns only plain values
+		params[key], _ = json.Marshal(p.field(fields[key], key, known[key])) // field returns only plain values
 		if known[key].Tag.Get("reference") == "only" && !isReference(params[key]) {
 			p.fail(fields[key], "%s may hold secrets, so its value may not be written in the plan; write {file: PATH}", key)
 		}
@@ -52,7 +56,7 @@ func (p *parser) checkDistinct(s *Stage, source stageSource) {
 		holders := map[string]string{}
 		for _, i := range s.Targets {
 			t := &p.plan.Targets[i]
-			value := strings.ToLower(cmp.Or(string(t.With[s.Name][key]), string(s.With[key])))
+			value := strings.ToLower(string(t.Params(s)[key]))
 			if ignored[i] || value == "" || value == `""` {
 				continue
 			}
@@ -68,6 +72,7 @@ func (p *parser) checkDistinct(s *Stage, source stageSource) {
 
 func isReference(param json.RawMessage) bool {
 	var value any
+	param, _ = fillParam("", param, findUnknown)
 	_ = json.Unmarshal(param, &value) // it was just marshalled
 	_, is := action.AsReference(value)
 	return is
@@ -95,6 +100,12 @@ func (p *parser) keysOf(t reflect.Type) ([]string, map[string]reflect.StructFiel
 
 // param converts a YAML node to a JSON value that can be decoded into the Go type t.
 func (p *parser) param(n *yaml.Node, key string, t reflect.Type) any {
+	if p.templates[n] != nil && t.Kind() != reflect.Pointer {
+		if t.Kind() == reflect.Interface || t.Kind() == reflect.Map {
+			p.freeForm(n, key, false) // which refuses a secret
+		}
+		return p.template(n, key, t)
+	}
 	if parse, ok := reflect.New(t).Interface().(encoding.TextUnmarshaler); ok {
 		if err := parse.UnmarshalText([]byte(p.text(n, key))); err != nil {
 			p.fail(n, "%s: %v", key, err)
@@ -126,7 +137,7 @@ func (p *parser) param(n *yaml.Node, key string, t reflect.Type) any {
 			p.refuseBlankParams(n, known)
 		}
 		for _, name := range sortedKeys(fields) {
-			object[name] = p.param(fields[name], name, known[name].Type)
+			object[name] = p.field(fields[name], name, known[name])
 		}
 		return object
 	case reflect.Map:
@@ -148,6 +159,10 @@ func (p *parser) param(n *yaml.Node, key string, t reflect.Type) any {
 	return p.freeForm(n, key, false)
 }
 
+func isText(t reflect.Type) bool {
+	return reflect.PointerTo(t).Implements(reflect.TypeFor[encoding.TextUnmarshaler]())
+}
+
 // ordered reads a map whose order matters. JSON objects have no order, so it returns a list of maps with one key each,
 // as Salt does.
 func (p *parser) ordered(n *yaml.Node, key string) []any {
@@ -162,6 +177,11 @@ func (p *parser) ordered(n *yaml.Node, key string) []any {
 
 // flags are the unquoted words that Salt, Ansible and cloud-init read as true or false.
 var flags = map[string]bool{"true": true, "yes": true, "on": true, "false": false, "no": false, "off": false}
+
+func isFlag(n *yaml.Node) bool {
+	_, isWord := flags[strings.ToLower(n.Value)]
+	return isWord && (n.Style == 0 || n.ShortTag() == "!!bool")
+}
 
 // freeForm reads a value of any shape. isSecret is true if an enclosing key, such as `passwords`, marks it as a secret.
 func (p *parser) freeForm(n *yaml.Node, key string, isSecret bool) any {
@@ -188,14 +208,15 @@ func (p *parser) freeForm(n *yaml.Node, key string, isSecret bool) any {
 		return object
 	default:
 	}
-	flag, isFlag := flags[strings.ToLower(n.Value)]
 	switch tag := n.ShortTag(); {
 	case tag == "!!null":
 		return nil
-	case isFlag && (n.Style == 0 || tag == "!!bool"):
-		return flag
+	case isFlag(n):
+		return flags[strings.ToLower(n.Value)]
 	case n.Value != "" && (isSecret || isPasswordKey(key) || isPasswordsKey(key) || p.holdsSecret(n.Value)):
 		p.refuseSecret(n, key)
+	case p.templates[n] != nil:
+		return p.template(n, key, nil)
 	case (tag == "!!int" || tag == "!!float") && json.Valid([]byte(n.Value)):
 		return json.Number(n.Value)
 	}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"slices"
 	"strings"
 	"time"
 	"unicode"
@@ -37,23 +38,27 @@ const (
 	maxErrors    = 10
 )
 
-var planKeys = []string{"name", "max_fail_percentage", "max_lost_percentage", "targets", "stages"}
+var planKeys = []string{"name", "vars", "max_fail_percentage", "max_lost_percentage", "targets", "stages", "other_stages"}
 
 // Parse reads and builds a plan in one step, with no inputs but the catalogue. See Read and Document.Build.
 func Parse(catalog action.Catalog, filename string, data []byte, overrides ...string) (*Plan, error) {
-	document, err := Read(filename, data, overrides...)
+	document, err := Read(filename, data, api.Options{Set: overrides})
 	if err != nil {
 		return nil, err
 	}
 	return document.Build(Inputs{Catalog: catalog})
 }
 
-// Document is the parsed text of a plan, with its overrides applied. Its keys and values have not been checked yet.
+// Document is the parsed text of a plan, with its options applied. Its keys and values have not been checked yet.
 type Document struct {
-	root *yaml.Node
-	// reader and budget are the state after the overrides. Each Build starts from a copy.
+	root    *yaml.Node
+	text    []byte
+	options []api.Options
+	// reader and budget are the state after the options. Each Build starts from a copy.
 	reader reader
 	budget int
+	// plan has only the variables and the warnings.
+	plan Plan
 }
 
 // Inputs are what a plan refers to outside its own text.
@@ -63,6 +68,8 @@ type Inputs struct {
 	// Attached holds what has been read already: the targets of sources, and the hashes of files. It may be nil only if
 	// AttachSource and AttachFile are nil too.
 	Attached *api.Attachments
+	// Answers holds the targets that sources gave an earlier run, as in a Submission. Such a source is not asked again.
+	Answers map[string][]api.Found
 	// AttachSource, if set, is called for each file-based source, such as an inventory, that is not in Attached yet. It must
 	// add the source's targets to Attached. The stages have their names, actions and parameters, but no targets yet.
 	AttachSource func(source Source, stages []Stage) error
@@ -70,17 +77,13 @@ type Inputs struct {
 	AttachFile func(path string) error
 }
 
-// Read parses a plan in YAML or JSON, and applies overrides of the form [STAGE.]KEY=VALUE. The filename is only used in
-// errors.
-func Read(filename string, data []byte, overrides ...string) (*Document, error) {
-	if len(data) > MaxSize {
-		return nil, &Error{File: filename, Message: fmt.Sprintf("a plan may have at most %d MiB", MaxSize>>20)}
-	}
-	if len(overrides) > maxOverrides {
-		return nil, &Error{File: "--set", Message: fmt.Sprintf("at most %d keys may be overridden", maxOverrides)}
-	}
-	if countEntries(string(data))+countEntries(strings.Join(overrides, ",")) > maxEntries {
-		return nil, &Error{File: filename, Message: fmt.Sprintf("a plan may have at most %d lines and entries", maxEntries)}
+// Read parses a plan in YAML or JSON, and applies the options in order. The filename is only used in errors.
+//
+// All but the last of the options are those of earlier runs, which this plan corrects. So they may name a stage or a
+// variable that the plan no longer has.
+func Read(filename string, data []byte, options ...api.Options) (*Document, error) {
+	if err := checkSize(filename, data, options); err != nil {
+		return nil, err
 	}
 	root, mistake := yamldoc.Read(data)
 	if mistake != nil {
@@ -90,11 +93,34 @@ func Read(filename string, data []byte, overrides ...string) (*Document, error) 
 		return nil, &Error{File: filename, Line: 1, Message: "the plan is empty; it needs targets and stages"}
 	}
 	p := &parser{reader: reader{file: filename, origin: map[*yaml.Node]string{}}, budget: maxExpanded}
-	p.applyOverrides(root, overrides)
+	root = p.applyOptions(root, options)
 	if p.failed() {
 		return nil, errors.Join(p.errs...)
 	}
-	return &Document{root, p.reader, p.budget}, nil
+	return &Document{root, data, options, p.reader, p.budget, Plan{Vars: p.plan.Vars, Warnings: slices.Clip(p.plan.Warnings)}}, nil
+}
+
+func checkSize(filename string, data []byte, options []api.Options) error {
+	size, entries, overrides := len(data), countEntries(string(data)), 0
+	for _, o := range options {
+		overrides += len(o.Set)
+		entries += countEntries(strings.Join(o.Set, ",")) + len(o.Vars)
+		for _, value := range o.Vars {
+			size, entries = size+len(value), entries+countEntries(string(value))
+		}
+		for _, file := range o.VarFiles {
+			size, entries = size+len(file.Text), entries+countEntries(file.Text)
+		}
+	}
+	switch {
+	case size > MaxSize:
+		return &Error{File: filename, Message: fmt.Sprintf("a plan may have at most %d MiB, with its variables", MaxSize>>20)}
+	case overrides > maxOverrides:
+		return &Error{File: "--set", Message: fmt.Sprintf("at most %d keys may be overridden", maxOverrides)}
+	case entries > maxEntries:
+		return &Error{File: filename, Message: fmt.Sprintf("a plan may have at most %d lines and entries", maxEntries)}
+	}
+	return nil
 }
 
 // Build checks the document and returns its plan. The error joins one *Error for each mistake, up to ten.
@@ -105,7 +131,7 @@ func (d *Document) Build(inputs Inputs) (*Plan, error) {
 	if inputs.Attached == nil {
 		inputs.Attached = &api.Attachments{}
 	}
-	p := &parser{reader: d.reader, budget: d.budget, inputs: inputs}
+	p := &parser{reader: d.reader, budget: d.budget, plan: d.plan, inputs: inputs}
 	p.build(d.root)
 	if p.failed() {
 		return nil, errors.Join(p.errs...)
@@ -123,12 +149,22 @@ func countEntries(text string) int {
 	return count
 }
 
-func (p *parser) applyOverrides(root *yaml.Node, overrides []string) {
+func (p *parser) applyOptions(root *yaml.Node, options []api.Options) *yaml.Node {
 	defer catchGivingUp()
 	p.charge(root, 1, 0)
-	for _, override := range overrides {
-		p.override(root, override)
+	for i, o := range options {
+		for _, override := range o.Set {
+			p.override(root, override, i < len(options)-1)
+		}
 	}
+	p.readVars(root, options)
+	if !p.failed() {
+		root = p.substitute(root)
+	}
+	if !p.failed() {
+		p.plan.Vars = p.usedVars()
+	}
+	return root
 }
 
 func (p *parser) build(root *yaml.Node) {
@@ -140,6 +176,9 @@ func (p *parser) build(root *yaml.Node) {
 		p.fail(fields["name"], "name must be one line of at most 200 bytes")
 	}
 	p.plan.MaxLost = p.percent(fields["max_lost_percentage"], "max_lost_percentage")
+	if n := fields["other_stages"]; n != nil {
+		p.otherStages = append([]string{}, each(n, func(n *yaml.Node) string { return p.token(n, "other_stages") })...)
+	}
 	p.readStages(root, fields["stages"], p.percent(fields["max_fail_percentage"], "max_fail_percentage"))
 	// Each step depends on the previous one. After a mistake, the next step would only report its consequences.
 	for _, step := range []func(){func() { p.readGroups(fields["targets"]) }, p.checkParents, p.linkStages} {
@@ -162,6 +201,16 @@ type parser struct {
 	byName  map[string]int // targets, by name in lower case
 	structs map[reflect.Type]structKeys
 	finder  *finder // set once the targets have been read
+
+	vars map[string]*variable // only while the options are applied
+	// withOf is the index of the stage whose parameters are being read. It is nil elsewhere, where no template may stand.
+	withOf   *int
+	paths    map[int][]string // by stage
+	uses     []pathUse
+	memberOf map[string]map[int]bool // the targets of a stage, by its name; a cache
+
+	otherStages []string        // nil unless the plan has the key other_stages
+	lacking     map[string]bool // the unknown stage names that have had a warning
 }
 
 // charge subtracts a node's size, times copies, from the budget, and gives up if the budget runs out. An alias counts as

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/muster-fleet/muster/pkg/action"
+	"github.com/muster-fleet/muster/pkg/api"
 )
 
 // Plan is a plan that passed every check, with its ranges expanded and its defaults filled in.
@@ -14,6 +15,8 @@ import (
 type Plan struct {
 	Name    string  `json:"name,omitempty"`
 	MaxLost Percent `json:"max_lost,omitempty"`
+	// Vars holds the variables that the plan uses. Their values have been filled in already.
+	Vars action.Params `json:"vars,omitempty"`
 	// Targets are in the order of their first mention.
 	Targets []Target         `json:"targets"`
 	Groups  map[string][]int `json:"groups"`
@@ -31,6 +34,9 @@ type Plan struct {
 	Unread     []File   `json:"-"`
 	// Warnings describe what is allowed, but is probably not what the author meant.
 	Warnings []*Error `json:"-"`
+
+	// answers holds the targets of each source that has given them; see Submission.
+	answers map[string][]api.Found
 }
 
 // Target is a host, a VM or anything else that a stage can act on.
@@ -49,10 +55,16 @@ type Target struct {
 // Stage is one action on a set of targets, or a block of such stages. A block has no Action. Its inner stages follow it in
 // Plan.Stages, and have the same targets.
 type Stage struct {
-	Name   string        `json:"name"`
-	Action string        `json:"action"`
-	Via    string        `json:"via,omitempty"`
-	With   action.Params `json:"with,omitempty"`
+	Name   string `json:"name"`
+	Action string `json:"action"`
+	Via    string `json:"via,omitempty"`
+	// With may hold templates for values such as ${{ target.name }}. To read a target's parameters, use Plan.Params.
+	With action.Params `json:"with,omitempty"`
+	// When and Unless are paths whose values decide whether a target is needed in this stage.
+	When   string `json:"when,omitempty"`
+	Unless string `json:"unless,omitempty"`
+	// Paths lists the paths in When, in Unless, and in the parameters of the stage and of its targets.
+	Paths []string `json:"paths,omitempty"`
 	// Inner holds a block's inner stages, in the order in which they run.
 	Inner []int `json:"inner,omitempty"`
 	// Block and Part are set for an inner stage. Block is the name of its block, and Part is api.PartStages,
@@ -64,6 +76,8 @@ type Stage struct {
 	// Targets holds all of the stage's targets, including those in Ignored.
 	Targets []int `json:"targets"`
 	Ignored []int `json:"ignored,omitempty"`
+	// NotNeeded holds those of Ignored that `when` or `unless` has left out before the run.
+	NotNeeded []int `json:"not_needed,omitempty"`
 	// Unanswered names the stage's groups whose sources have not given their targets yet.
 	Unanswered []string `json:"unanswered,omitempty"`
 
@@ -125,12 +139,6 @@ func (w Window) Size(targets int) int {
 	return max(w.Percent.Of(targets), 1)
 }
 
-// Params returns a target's parameters in a stage: the stage's parameters, overridden by the target's own.
-// References to secrets and files are not resolved.
-func (p *Plan) Params(stage, target int) action.Params {
-	return action.Merge(p.Stages[stage].With, p.Targets[target].With[p.Stages[stage].Name])
-}
-
 // Group returns the group that the target is in when a limit or a window has `per`. For `per: parent`, that is the target's
 // parent. Otherwise it is the value of the label that per names. Targets with no such value share the group "".
 func (t *Target) Group(per string) string {
@@ -152,10 +160,10 @@ func (l Limit) Covers(t *Target) bool {
 
 // Error is one mistake in a plan.
 type Error struct {
-	// File is the plan's name or, if the mistake is in an override, "--set KEY".
-	File    string
-	Line    int
-	Message string
+	// File is the plan's name or, if the mistake is in an option, "--set KEY", "--var NAME" or a file of variables.
+	File    string `json:"file"`
+	Line    int    `json:"line,omitempty"`
+	Message string `json:"message"`
 }
 
 func (e *Error) Error() string {

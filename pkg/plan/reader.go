@@ -23,8 +23,12 @@ type reader struct {
 	file    string
 	origin  map[*yaml.Node]string // for each node that came from an override, its "--set KEY"
 	removed map[*yaml.Node]bool   // the null nodes that came from --set KEY=null, which removes a key
-	about   string                // a prefix for messages, such as the name of a source's target
-	errs    []error
+	// filled holds the nodes that come from variables. templates holds the texts that have any other path.
+	filled    map[*yaml.Node]filledIn
+	templates map[*yaml.Node][]part
+	inVars    bool   // true while a variable's value is checked
+	about     string // a prefix for messages, such as the name of a source's target
+	errs      []error
 	// failures counts every error. errs leaves out repeats, such as a mistake in an anchor that is used twice.
 	failures int
 	visits   int             // map keys read so far; see maxVisits
@@ -43,6 +47,9 @@ func catchGivingUp() {
 // errorAt returns a message that points to the node's line, or to the override that the node came from.
 func (r *reader) errorAt(n *yaml.Node, format string, args ...any) *Error {
 	mistake := &Error{File: r.file, Line: n.Line, Message: printable.Line(r.about) + bounded(fmt.Sprintf(format, args...))}
+	if from := r.filled[n].path; from != "" {
+		mistake.Message += fmt.Sprintf(" (the value comes from %.80s)", from)
+	}
 	if origin, ok := r.origin[n]; ok {
 		mistake.File, mistake.Line = origin, 0
 	}
@@ -50,7 +57,10 @@ func (r *reader) errorAt(n *yaml.Node, format string, args ...any) *Error {
 }
 
 func (r *reader) fail(n *yaml.Node, format string, args ...any) {
-	mistake := r.errorAt(n, format, args...)
+	r.report(r.errorAt(n, format, args...))
+}
+
+func (r *reader) report(mistake *Error) {
 	if !slices.ContainsFunc(r.errs, func(e error) bool { return e.Error() == mistake.Error() }) {
 		r.errs = append(r.errs, mistake)
 	}
@@ -91,6 +101,8 @@ func (r *reader) pairs(n *yaml.Node, what string) []pair {
 			switch first, repeated := firstLines[key.Value]; {
 			case key.Kind != yaml.ScalarNode:
 				r.fail(key, "a key of %s must be a word; a value that starts with { or [ needs quotes", what)
+			case key.Value == templateKey:
+				r.fail(key, "the key %s is reserved for muster", templateKey)
 			case repeated:
 				r.fail(key, "%.80q is given twice, first on line %d", yamldoc.Key(key.Value), first)
 			default:
@@ -103,16 +115,15 @@ func (r *reader) pairs(n *yaml.Node, what string) []pair {
 			if isNull(m.Value) {
 				return nil, nil
 			}
+			r.refuseVariable(yamldoc.Unalias(m.Value), "the value of <<")
+			r.refuseVariable(yamldoc.Unalias(m.Source), "the value of <<")
 			for _, p := range r.pairs(yamldoc.Unalias(m.Source), "the value of <<") {
 				merged = append(merged, yamldoc.Entry[string]{Name: p.key.Value, Key: p.key, Value: p.value})
 			}
 			return merged, nil
 		},
 		Count: func(own, merged int) error {
-			r.visits += own + merged
-			if r.visits > maxVisits {
-				r.giveUp(n, "too many merges or overrides for maps this large")
-			}
+			r.visit(n, own+merged)
 			return nil
 		},
 	}.Entries(n)
@@ -121,6 +132,14 @@ func (r *reader) pairs(n *yaml.Node, what string) []pair {
 		pairs = append(pairs, pair{yamldoc.Unalias(entry.Key), yamldoc.Unalias(entry.Value)})
 	}
 	return pairs
+}
+
+// visit counts keys that have been read, and gives up after maxVisits.
+func (r *reader) visit(n *yaml.Node, keys int) {
+	r.visits += keys
+	if r.visits > maxVisits {
+		r.giveUp(n, "too many merges or overrides for maps this large")
+	}
 }
 
 // fields returns a map's values by key, leaving out null values. Any key that is not in keys is an error.
@@ -158,6 +177,10 @@ func (r *reader) text(n *yaml.Node, what string) string {
 	}
 	if n.Kind != yaml.ScalarNode {
 		r.fail(n, "%s must be a single value, not a list or a map", what)
+	}
+	if parts := r.templates[n]; parts != nil {
+		i := slices.IndexFunc(parts, func(p part) bool { return p.Path != "" })
+		r.giveUp(n, "%s cannot use %.80s. Only variables can stand outside `with`, `when` and `unless`", what, parts[i].Path)
 	}
 	return n.Value
 }

@@ -3,6 +3,7 @@ package plan
 import (
 	"encoding/json"
 	"path/filepath"
+	"reflect"
 	"regexp"
 	"slices"
 	"strings"
@@ -95,11 +96,28 @@ func (p *parser) checkNamedValue(params action.Params, value *yaml.Node) {
 	var name string
 	if value != nil && json.Unmarshal(params["name"], &name) == nil &&
 		string(params["value"]) != "null" && !isReference(params["value"]) {
-		p.freeForm(value, name, false)
+		p.scanForSecrets(value, name)
 	}
 }
 
+// scanForSecrets refuses a secret in a value that is not read as a parameter here. Nothing else in the value counts.
+func (p *parser) scanForSecrets(n *yaml.Node, key string) {
+	templates, usesModel := p.templates, p.plan.UsesModel
+	defer func() { p.templates, p.plan.UsesModel = templates, usesModel }()
+	p.templates = nil
+	p.freeForm(n, key, false)
+}
+
+const secretMustBeLocal = "secret must name a file within the service's secrets directory"
+
+const varsHoldNoSecrets = "%.80s: a variable may not hold a secret, or a reference to one; " +
+	"write {secret: NAME} in the parameter that needs the secret. NAME may have variables"
+
 func (r *reader) refuseSecret(n *yaml.Node, key string) {
+	if r.inVars {
+		r.fail(n, varsHoldNoSecrets, yamldoc.Key(key))
+		return
+	}
 	r.fail(n, `%.80s: a plan may not hold a secret; write {secret: NAME} or {model: "NODE:path:to:key"} for the whole value`,
 		yamldoc.Key(key))
 }
@@ -111,17 +129,28 @@ func (p *parser) reference(entries []pair) map[string]any {
 		return nil
 	}
 	kind, value := entries[0].key.Value, entries[0].value
-	object := map[string]any{kind: p.text(value, kind)}
+	object := map[string]any{kind: value.Value}
+	if isNull(value) {
+		object[kind] = ""
+	}
 	ref, ok := action.AsReference(object)
 	switch node, path, _ := strings.Cut(ref.Model, ":"); {
 	case kind == "secret" && !filepath.IsLocal(ref.Secret):
-		p.fail(value, "secret must name a file within the service's secrets directory")
+		p.fail(value, secretMustBeLocal)
 	case ref.Upload != "":
 		p.fail(value, "the key %s is reserved for muster; to name a file, write {file: PATH} as a parameter's whole value", kind)
 	case !ok:
 		return nil
+	case p.inVars:
+		p.fail(value, varsHoldNoSecrets, kind)
+		return object
+	case slices.ContainsFunc(p.templates[value], func(piece part) bool { return isRunPath(piece.Path) }):
+		p.fail(value, "the name after %s: may use variables, and a target's name, parent and labels, but no value from the run", kind)
 	case kind == "model" && (node == "" || path == ""):
 		p.fail(value, `model must be "NODE:path:to:key"`)
+	}
+	if p.templates[value] != nil {
+		object[kind] = p.template(value, kind, reflect.TypeFor[string]())
 	}
 	p.plan.UsesModel = p.plan.UsesModel || ref.Model != ""
 	return object

@@ -33,6 +33,9 @@ type Source struct {
 	Line    int    `json:"-"`
 }
 
+// question identifies what a source asks, whatever its group is called.
+func (s Source) question() string { return s.Kind + " " + s.Via + " " + string(s.Query) }
+
 // InventoryQuery picks hosts of an Ansible inventory, and says which of their variables to use.
 type InventoryQuery struct {
 	Path string `json:"inventory"`
@@ -70,6 +73,8 @@ func (p *parser) readSource(group string, n *yaml.Node) (members []int) {
 		p.plan.Unanswered = append(p.plan.Unanswered, source)
 	case len(found) == 0 && !source.Optional:
 		p.fail(n, "the %s source gives group %s no targets; if it may be empty, add optional: true", source.Kind, group)
+	default:
+		put(&p.plan.answers, source.question(), found)
 	}
 	defer func() { p.about = "" }()
 	for _, target := range found {
@@ -82,14 +87,17 @@ func (p *parser) readSource(group string, n *yaml.Node) (members []int) {
 	return members
 }
 
-// attachSource calls Inputs.AttachSource for a file-based source, such as an inventory, that has not been read yet.
+// attachSource attaches the targets of a source that has none yet, if they can be had without asking a worker.
 func (p *parser) attachSource(source Source) {
 	_, attached := p.inputs.Attached.Groups[source.Group]
-	if attached || source.Service != "" || p.inputs.AttachSource == nil {
-		return
-	}
-	if err := p.inputs.AttachSource(source, p.plan.Stages); err != nil {
-		p.giveUpAt(source.Line, fmt.Sprintf("group %s: %v", source.Group, err))
+	switch found, known := p.inputs.Answers[source.question()]; {
+	case attached:
+	case source.Service == "" && p.inputs.AttachSource != nil:
+		if err := p.inputs.AttachSource(source, p.plan.Stages); err != nil {
+			p.giveUpAt(source.Line, fmt.Sprintf("group %s: %v", source.Group, err))
+		}
+	case known:
+		put(&p.inputs.Attached.Groups, source.Group, found)
 	}
 }
 
@@ -177,7 +185,7 @@ func (p *parser) inventoryQuery(f map[string]*yaml.Node) InventoryQuery {
 		LabelVars:  each(f["label_vars"], func(n *yaml.Node) string { return p.text(n, "a variable's name") }),
 	}
 	for _, entry := range p.pairs(f["with_vars"], "with_vars, which holds parameters by stage name,") {
-		if i, ok := p.actionStage(entry.key); ok {
+		if i, ok := p.stageForParams(entry, f["with_vars"]); ok {
 			a, variables := p.stages[i].action, map[string]any{}
 			keys, _ := p.keysOf(a.Type)
 			fields := p.fields(entry.value, "the parameters of "+a.Name, keys...)
@@ -253,7 +261,15 @@ func (p *parser) upload(n *yaml.Node) map[string]any {
 	if n.Kind != yaml.MappingNode || len(n.Content) != 2 || n.Content[0].Value != "file" {
 		return nil
 	}
-	path := p.text(yamldoc.Unalias(n.Content[1]), "file")
+	value := yamldoc.Unalias(n.Content[1])
+	if p.filled[n].path != "" {
+		p.giveUp(n, "a variable may not hold {file: PATH}; write that in the plan, with a variable for PATH")
+	}
+	if p.templates[value] != nil {
+		p.giveUp(n, "a file is read before the run, so only variables can stand in its path; "+
+			"to give a target its own file, use the target's `with`")
+	}
+	path := p.text(value, "file")
 	hash, isRead := p.inputs.Attached.Files[path]
 	switch {
 	case path == "":

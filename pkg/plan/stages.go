@@ -20,7 +20,7 @@ var (
 		"targets", "after", "ignore", "max_fail_percentage", "limits", "barrier", "serial", "concurrency",
 		"max_unavailable", "soak", "only_during",
 	}
-	stageKeys = slices.Concat([]string{"name"}, actionKeys, flowKeys, blockParts)
+	stageKeys = slices.Concat([]string{"name", "when", "unless"}, actionKeys, flowKeys, blockParts)
 )
 
 // stageKind says which keys one kind of stage takes.
@@ -49,10 +49,13 @@ type stageSource struct {
 	fields map[string]*yaml.Node
 	params map[string]*yaml.Node
 	action action.Action
+	// never is true if `when` or `unless` has a fixed value that leaves every target out.
+	never bool
 }
 
 // readStages reads the keys of each stage that do not refer to targets or to other stages. linkStages reads the rest.
 func (p *parser) readStages(root, n *yaml.Node, maxFail Percent) {
+	p.refuseVariable(n, "the stages")
 	nodes := items(n)
 	switch {
 	case len(nodes) == 0 && !p.failed():
@@ -76,6 +79,7 @@ func (p *parser) readStage(n *yaml.Node, maxFail Percent) {
 	source := stageSource{node: n, fields: p.stageFields(n, kind)}
 	s := p.readFlow(source, maxFail)
 	if kind.name == blockStage.name {
+		p.readConditions(&s, &source)
 		s.Name = p.token(source.fields["name"], "name")
 		p.readBlock(s, source)
 		return
@@ -91,6 +95,7 @@ func (p *parser) isBlock(n *yaml.Node) bool {
 // stageFields returns a stage's values by key, and checks that it has the keys of its kind.
 func (p *parser) stageFields(n *yaml.Node, kind stageKind) map[string]*yaml.Node {
 	before := p.failures
+	p.refuseVariable(n, "a stage")
 	f := p.fields(n, "a stage", stageKeys...)
 	for _, key := range kind.wrong {
 		if f[key] != nil {
@@ -104,7 +109,7 @@ func (p *parser) stageFields(n *yaml.Node, kind stageKind) map[string]*yaml.Node
 		}
 	}
 	p.refuseEmptyLimits(n, "a stage")
-	p.refuseBlank(n, "a stage", oneOf("via", "no_log", "ignore", "after", api.PartRollback, api.PartAlways))
+	p.refuseBlank(n, "a stage", oneOf("via", "no_log", "when", "unless", "ignore", "after", api.PartRollback, api.PartAlways))
 	return f
 }
 
@@ -145,11 +150,13 @@ func (p *parser) readAction(s Stage, source *stageSource) Stage {
 	s.IgnoreErrors = p.flag(f["ignore_errors"], "ignore_errors")
 	s.NoLog = p.flag(f["no_log"], "no_log")
 
+	p.readConditions(&s, source)
+
 	var known bool
 	source.action, known = p.inputs.Catalog.Action(s.Action)
 	if known {
 		put(&p.plan.Actions, s.Action, source.action.Traits)
-		s.With, source.params = p.params(f["with"], source.action)
+		s.With, source.params = p.params(f["with"], source.action, len(p.stages))
 	} else if f["action"] != nil {
 		p.fail(f["action"], "unknown action %.80q%s", s.Action, p.actionHint(s.Action))
 	}
@@ -201,23 +208,16 @@ func (p *parser) stageIndex(name string) int {
 func (p *parser) stage(n *yaml.Node) (index int, ok bool) {
 	index = p.stageIndex(p.text(n, "a stage's name"))
 	if index < 0 {
-		var names []string
-		for _, s := range p.plan.Stages {
-			names = append(names, s.Name)
-		}
-		p.fail(n, "no stage is named %.80q%s", n.Value, suggest.Nearest(n.Value, names))
+		p.fail(n, "no stage is named %.80q%s", n.Value, suggest.Nearest(n.Value, p.stageNames()))
 	}
 	return index, index >= 0
 }
 
-// actionStage is like stage, for a place that gives parameters. A block has none.
-func (p *parser) actionStage(n *yaml.Node) (index int, ok bool) {
-	index, ok = p.stage(n)
-	if ok && p.plan.Stages[index].IsBlock() {
-		p.fail(n, "%s is a block, which takes no parameters; name one of the stages inside it", n.Value)
-		return index, false
+func (p *parser) stageNames() (names []string) {
+	for _, s := range p.plan.Stages {
+		names = append(names, s.Name)
 	}
-	return index, ok
+	return names
 }
 
 func (p *parser) limit(n *yaml.Node) Limit {

@@ -105,12 +105,13 @@ func isAddress(s string) bool {
 }
 
 func (p *parser) ownParams(n *yaml.Node) (with map[string]action.Params, written map[[2]string]*yaml.Node) {
+	p.refuseVariable(n, "all of `with`")
 	for _, entry := range p.pairs(n, "with, which holds parameters by stage name,") {
-		i, ok := p.actionStage(entry.key)
+		i, ok := p.stageForParams(entry, n)
 		if !ok {
 			continue
 		}
-		params, nodes := p.params(entry.value, p.stages[i].action)
+		params, nodes := p.params(entry.value, p.stages[i].action, i)
 		put(&with, entry.key.Value, params)
 		for key, node := range nodes {
 			put(&written, [2]string{entry.key.Value, key}, node)

@@ -31,7 +31,9 @@ func (p *Plan) Workers(only []int) (names []string) {
 		}
 	}
 	for i, s := range p.Stages {
-		hasWork := len(s.Unanswered) > 0 || slices.ContainsFunc(s.Targets, takesPart)
+		notNeeded := map[int]bool{}
+		mark(notNeeded, s.NotNeeded)
+		hasWork := len(s.Unanswered) > 0 || slices.ContainsFunc(s.Targets, func(i int) bool { return takesPart(i) && !notNeeded[i] })
 		if worker := p.Worker(&p.Stages[i]); worker != "" && hasWork {
 			names = append(names, worker)
 		}

@@ -20,6 +20,7 @@ import (
 	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/bus"
+	"github.com/muster-fleet/muster/pkg/plan"
 )
 
 // bind merges the task's parameters, resolves their references, and returns the action's Func bound to them.
@@ -36,7 +37,11 @@ func (t *try) bind(ctx context.Context) (boundFunc, error) {
 		}
 		params = action.Merge(params, more)
 	}
-	params, err := params.Resolve(func(ref action.Reference) (any, error) { return t.lookUp(ctx, ref) })
+	params, err := t.fillValues(params)
+	if err != nil {
+		return nil, Fail(api.ReasonInvalid, "%v", err)
+	}
+	params, err = params.Resolve(func(ref action.Reference) (any, error) { return t.lookUp(ctx, ref) })
 	if err != nil {
 		return nil, err
 	}
@@ -45,6 +50,17 @@ func (t *try) bind(ctx context.Context) (boundFunc, error) {
 		return nil, Fail(api.ReasonInvalid, "%v", err)
 	}
 	return bound, nil
+}
+
+// fillValues fills in the parameters' ${{ }}. It then repeats the checks of the plan's parser, which saw only made-up values.
+func (t *try) fillValues(params action.Params) (_ action.Params, err error) {
+	if len(t.msg.Values) == 0 {
+		return params, nil
+	}
+	if params, err = plan.Fill(params, t.msg.Values); err == nil {
+		_, err = t.handler.check(params)
+	}
+	return params, err
 }
 
 // lookUp returns the value of a reference to a file, a secret or the model. That value is masked from then on.

@@ -2,14 +2,10 @@ package worker
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"reflect"
 
-	"github.com/nats-io/nats.go/jetstream"
-
-	"github.com/muster-fleet/muster/internal/wire/blob"
-	"github.com/muster-fleet/muster/pkg/api"
+	"github.com/muster-fleet/muster/internal/wire/started"
 	"github.com/muster-fleet/muster/pkg/plan"
 )
 
@@ -29,36 +25,12 @@ type derivedKey struct {
 func FromPlan[T any](ctx context.Context, t *Task, derive func(*plan.Plan) T) (T, error) {
 	key := derivedKey{t.Run, t.try.msg.RunUID(), t.Stage, reflect.TypeFor[T]()}
 	value, err := t.try.w.derived.get(key, func() (any, error) {
-		p, err := readPlan(ctx, t.try.js, t.Run)
+		start, err := started.Read[struct{ Plan plan.Plan }](ctx, t.try.js, t.Run)
 		if err != nil {
 			return nil, fmt.Errorf("read the plan of run %s: %w", t.Run, err)
 		}
-		return derive(p), nil
+		return derive(&start.Plan), nil
 	})
 	derived, _ := value.(T)
 	return derived, err
-}
-
-// readPlan reads the plan from a run's first record. If that record is large, the log holds only the name of a blob.
-func readPlan(ctx context.Context, js jetstream.JetStream, run string) (*plan.Plan, error) {
-	log, err := js.Stream(ctx, api.StreamLog)
-	if err != nil {
-		return nil, err
-	}
-	m, err := log.GetLastMsgForSubject(ctx, api.Record{Run: run, Kind: api.KindStarted}.Subject())
-	if err != nil {
-		return nil, err
-	}
-	var started struct {
-		Blob  string
-		Start struct{ Plan plan.Plan }
-	}
-	if err := json.Unmarshal(m.Data, &started); err != nil || started.Blob == "" {
-		return &started.Start.Plan, err
-	}
-	whole, err := blob.Large.Get(ctx, js, started.Blob)
-	if err != nil {
-		return nil, err
-	}
-	return &started.Start.Plan, json.Unmarshal(whole, &started)
 }

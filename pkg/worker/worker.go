@@ -114,6 +114,7 @@ type handler struct {
 	effect   action.Effect
 	interval time.Duration
 	bind     func(action.Params) (boundFunc, error)
+	check    func(action.Params) (time.Duration, error)
 }
 
 // New returns a worker with no actions. Add them with [Handle], then call [Worker.Run].
@@ -149,7 +150,7 @@ func Handle[P any](w *Worker, spec action.Spec[P], interval time.Duration, fn Fu
 		p, err := spec.Decode(params)
 		return func(ctx context.Context, t *Task) error { return fn(ctx, t, p) }, err
 	}
-	w.handlers[spec.Name] = handler{effect: spec.Effect, interval: interval, bind: bind}
+	w.handlers[spec.Name] = handler{effect: spec.Effect, interval: interval, bind: bind, check: spec.Action().Check}
 }
 
 // Answer registers a handler for NATS requests on a subject. Only the active copy of the worker answers.

@@ -12,6 +12,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/muster-fleet/muster/internal/app/help"
 	"github.com/muster-fleet/muster/pkg/action"
 )
 
@@ -144,16 +145,6 @@ func declaredName(value ast.Expr) string {
 	return ""
 }
 
-func keyOf(field reflect.StructField) string {
-	key, _, _ := strings.Cut(field.Tag.Get("json"), ",")
-	return strings.TrimPrefix(key, "-")
-}
-
-// keyed returns the fields of a struct that have a JSON key.
-func keyed(t reflect.Type) []reflect.StructField {
-	return slices.DeleteFunc(reflect.VisibleFields(t), func(f reflect.StructField) bool { return keyOf(f) == "" })
-}
-
 func bareName(t reflect.Type) string {
 	name, _, _ := strings.Cut(t.Name(), "[")
 	return name
@@ -162,8 +153,11 @@ func bareName(t reflect.Type) string {
 // field returns a field's comment, with each Go field name replaced by its JSON key.
 func (c *comments) field(t reflect.Type, name string) string {
 	text := c.byName[bareName(t)+"."+name]
-	for _, field := range keyed(t) {
-		text = regexp.MustCompile(`\b`+field.Name+`\b`).ReplaceAllLiteralString(text, "`"+keyOf(field)+"`")
+	for _, field := range help.Keyed(t) {
+		text = regexp.MustCompile(`\b`+field.Name+`\b`).ReplaceAllLiteralString(text, "`"+help.KeyOf(field)+"`")
 	}
 	return text
 }
+
+// meaning is field as a help.Texts.
+func (c *comments) meaning(_ string, t reflect.Type, name string) string { return c.field(t, name) }

@@ -42,10 +42,11 @@ func generate() (map[string][]byte, error) {
 		return nil, err
 	}
 	files["docs/actions.md"], files["docs/subjects.md"] = actionsPage(catalog, specs), subjectsPage(catalog, api)
-	for path, schema := range map[string]any{
+	for path, value := range map[string]any{
 		"schemas/plan.schema.json": planSchema(catalog, specs), "schemas/messages.schema.json": messagesSchema(api),
+		"internal/app/help/texts.json": helpTexts(catalog, specs),
 	} {
-		text, err := json.MarshalIndent(schema, "", " ")
+		text, err := json.MarshalIndent(value, "", " ")
 		if err != nil {
 			return nil, err
 		}

@@ -2,8 +2,6 @@ package main
 
 import (
 	"bytes"
-	"cmp"
-	"encoding/json"
 	"fmt"
 	"maps"
 	"reflect"
@@ -11,8 +9,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/muster-fleet/muster/internal/app/help"
 	"github.com/muster-fleet/muster/internal/natsserver/access"
-	"github.com/muster-fleet/muster/internal/wire/task"
 	"github.com/muster-fleet/muster/pkg/action"
 )
 
@@ -38,10 +36,6 @@ func (p *page) table(headings ...string) {
 	p.WriteString(strings.Repeat("|---", len(headings)) + "|\n")
 }
 
-var effects = map[action.Effect]string{
-	action.Waits: "It only reads", action.Remedies: "It only reads, but a retry may write", action.Changes: "It writes",
-}
-
 func actionsPage(catalog action.Catalog, specs specs) []byte {
 	p := &page{}
 	p.WriteString("# Actions and sources\n")
@@ -51,15 +45,15 @@ func actionsPage(catalog action.Catalog, specs specs) []byte {
 		p.comments = specs[a.Service.Name]
 		p.say("## %s", a.Name)
 		p.say("%s", p.spec(a.Name))
-		p.say("%s. Served by %s. Timeout: %s.%s", effects[a.Effect], cmp.Or(a.Service.Name, "the coordinator"),
-			task.Span(a.Timeout), map[bool]string{true: " Each target needs a parent."}[a.NeedsParent])
-		p.keys(reflect.ValueOf(a.Defaults))
+		described := help.Describe(catalog, a, p.meaning)
+		p.say("%s", described.Facts())
+		p.keys(described.Keys)
 	}
 	for _, source := range catalog.Sources() {
 		p.comments = specs[source.Service.Name]
 		p.say("## The %s source", source.Name)
 		p.say("%s", p.spec(source.Name))
-		p.keys(reflect.Zero(source.Type))
+		p.keys(help.Keys(reflect.Zero(source.Type), p.meaning))
 	}
 	return p.Bytes()
 }
@@ -75,67 +69,32 @@ func (p *page) workers(catalog action.Catalog) {
 	}
 }
 
-// keys writes a table of a parameter struct's keys. It writes nothing if there are none.
-func (p *page) keys(defaults reflect.Value) {
-	if defaults.Kind() == reflect.Struct && len(keyed(defaults.Type())) > 0 {
+// keys writes a table of keys. It writes nothing if there are none.
+func (p *page) keys(keys []help.Key) {
+	if len(keys) > 0 {
 		p.table("Key", "Takes", "Default", "Meaning")
-		p.rows("", defaults, map[reflect.Type]string{})
+	}
+	for _, key := range keys {
+		if key.Default != "" {
+			key.Default = "`" + key.Default + "`"
+		}
+		p.row("`"+key.Name+"`", key.Takes, key.Default, key.Meaning)
 	}
 }
 
-// rows writes a table row for each key of a struct. If a key holds another struct, the rows of that struct follow. listed
-// records the key under which each struct was written, so that no struct is written twice.
-func (p *page) rows(prefix string, defaults reflect.Value, listed map[reflect.Type]string) {
-	for _, field := range keyed(defaults.Type()) {
-		key, value, shown := prefix+keyOf(field), defaults.FieldByIndex(field.Index), ""
-		takes, inner := kindOf(field.Type)
-		// A default of type any only marks a missing key.
-		if !value.IsZero() && inner == nil && value.Kind() != reflect.Interface {
-			text, _ := json.Marshal(value.Interface())
-			shown = "`" + strings.Trim(string(text), `"`) + "`"
-		}
-		if listed[inner] != "" {
-			takes += ", as for `" + listed[inner] + "`"
-		}
-		p.row("`"+key+"`", takes, shown, p.field(defaults.Type(), field.Name))
-		if inner != nil && listed[inner] == "" {
-			listed[inner] = key
-			if value.Type() != inner {
-				value = reflect.Zero(inner)
+// helpTexts returns the content of the help package's texts.json.
+func helpTexts(catalog action.Catalog, specs specs) map[string]map[string]string {
+	texts := map[string]map[string]string{}
+	for _, a := range catalog.Actions() {
+		c := specs[a.Service.Name]
+		texts[a.Name] = map[string]string{"": c.spec(a.Name)}
+		for _, key := range help.Describe(catalog, a, c.meaning).Keys {
+			if key.Meaning != "" {
+				texts[a.Name][key.Name] = key.Meaning
 			}
-			p.rows(key+".", value, listed)
 		}
 	}
-}
-
-// kindOf describes a Go type for a plan's author, as in "list of text". If the type is or holds a struct, kindOf also
-// returns that struct.
-func kindOf(t reflect.Type) (takes string, inner reflect.Type) {
-	switch kind := t.Kind(); {
-	case t == reflect.TypeFor[action.Duration]() || t == reflect.TypeFor[action.Size]():
-		return strings.ToLower(t.Name()), nil
-	case isText(t) || kind == reflect.String:
-		return "text", nil
-	case kind == reflect.Interface:
-		return "any", nil
-	case t == reflect.TypeFor[json.RawMessage]():
-		return "map", nil
-	case kind == reflect.Bool:
-		return "true or false", nil
-	case kind == reflect.Struct:
-		return "map", t
-	case kind == reflect.Pointer:
-		return kindOf(t.Elem())
-	case kind == reflect.Slice:
-		takes, inner = kindOf(t.Elem())
-		return "list of " + takes, inner
-	case kind == reflect.Map:
-		if _, inner = kindOf(t.Elem()); inner != nil {
-			return "maps by name", inner
-		}
-		return "map", nil
-	}
-	return "number", nil
+	return texts
 }
 
 func subjectsPage(catalog action.Catalog, c *comments) []byte {

@@ -1,12 +1,12 @@
 package main
 
 import (
-	"encoding"
 	"encoding/json"
 	"maps"
 	"reflect"
 	"strings"
 
+	"github.com/muster-fleet/muster/internal/app/help"
 	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/plan"
 )
@@ -28,7 +28,7 @@ func about(description string, s schema) schema {
 }
 
 func object(properties schema, required ...string) schema {
-	s := schema{"type": []string{"object", "null"}, "properties": properties, "additionalProperties": false}
+	s := orValue(schema{"properties": properties, "additionalProperties": false})
 	if len(required) > 0 {
 		s["required"] = required
 	}
@@ -43,7 +43,13 @@ func nonNull(description string, s schema) schema {
 }
 
 func mapOf(value any) schema {
-	return schema{"type": []string{"object", "null"}, "additionalProperties": value}
+	return orValue(schema{"additionalProperties": value})
+}
+
+// orValue makes s the schema of a map, in whose place a plan may write one ${{ }}.
+func orValue(s schema) schema {
+	s["type"], s["pattern"] = []string{"object", "null", "string"}, `^\$\{\{[^{}]+\}\}$`
+	return s
 }
 
 func listOf(item schema) schema {
@@ -70,13 +76,9 @@ func (b schemaBuilder) forService(service action.Service) schemaBuilder {
 	return b
 }
 
-func isText(t reflect.Type) bool {
-	return reflect.PointerTo(t).Implements(reflect.TypeFor[encoding.TextUnmarshaler]())
-}
-
 func (b schemaBuilder) describe(t reflect.Type) schema {
 	switch kind := t.Kind(); {
-	case isText(t) || kind == reflect.String:
+	case help.IsText(t) || kind == reflect.String:
 		return text
 	case kind == reflect.Interface || t == reflect.TypeFor[json.RawMessage]():
 		return schema{}
@@ -90,8 +92,8 @@ func (b schemaBuilder) describe(t reflect.Type) schema {
 		return mapOf(b.describe(t.Elem()))
 	case kind == reflect.Struct:
 		properties := schema{}
-		for _, field := range keyed(t) {
-			properties[keyOf(field)] = about(b.specs[b.service].field(t, field.Name), b.describe(field.Type))
+		for _, field := range help.Keyed(t) {
+			properties[help.KeyOf(field)] = about(b.specs[b.service].field(t, field.Name), b.describe(field.Type))
 		}
 		name := strings.Trim(b.service+"."+t.Name(), ".")
 		b.defs[name] = object(properties)
@@ -113,6 +115,8 @@ func planSchema(catalog action.Catalog, specs specs) schema {
 	group := schema{"if": schema{"type": "object"}, "then": schema{"anyOf": b.sources()}, "else": listOf(ref("target"))}
 	root := object(schema{
 		"name":                text,
+		"vars":                about("The variables' defaults, by name. A variable without a value must be given one.", typed("object")),
+		"other_stages":        about("Stages of other plans, for which the targets have parameters too.", listOf(text)),
 		"max_fail_percentage": nonNull("The default for every stage. If unset, it is 100.", number),
 		"max_lost_percentage": nonNull("The percentage of all targets that the whole run may lose.", number),
 		"targets":             about("Groups by name. Each group is a list of targets, or a source.", mapOf(group)),
@@ -170,7 +174,9 @@ func (b schemaBuilder) stage() schema {
 	hours["dependentRequired"] = schema{"from": []string{"until"}, "until": []string{"from"}}
 	actionKeys := schema{
 		"name":          text,
-		"action":        schema{"anyOf": names},
+		"when":          about("Only the targets for which this is true take part.", flag),
+		"unless":        about("Only the targets for which this is false take part.", flag),
+		"action":        schema{"anyOf": append(names, schema{"type": "string", "pattern": `\$\{\{`})},
 		"with":          about("The action's parameters.", typed("object")),
 		"timeout":       about("The time for all of one target's tries: 15m, or a number of seconds.", number),
 		"retries":       about("How many more tries a target gets after the first.", number),
@@ -208,7 +214,7 @@ func (b schemaBuilder) stage() schema {
 	null := schema{"type": "null"}
 	block := schema{"stages": schema{"type": "array", "minItems": 1}}
 	for key := range actionKeys {
-		if key != "name" {
+		if key != "name" && key != "when" && key != "unless" {
 			block[key] = null
 		}
 	}

@@ -10,7 +10,6 @@ import (
 	"github.com/muster-fleet/muster/internal/app/session"
 	"github.com/muster-fleet/muster/internal/service/allow"
 	"github.com/muster-fleet/muster/internal/wire/task"
-	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/bus"
 	"github.com/muster-fleet/muster/pkg/plan"
@@ -62,14 +61,14 @@ func (c *checkedPlan) allowQuestions() map[string]task.AllowQuestion {
 		questions[worker][kind] = append(questions[worker][kind], name)
 	}
 	for _, stage := range c.Stages {
-		worker, allParams := c.Worker(&stage), c.stageParams(stage)
-		if worker == "" || allParams == nil {
+		worker, targets := c.Worker(&stage), c.sampleTargets(&stage)
+		if worker == "" || targets == nil {
 			continue
 		}
 		add(worker, allow.Actions, stage.Action)
 		declared, _ := c.catalog.Action(stage.Action)
-		for _, params := range allParams {
-			for _, ref := range params.References() {
+		for _, t := range targets {
+			for _, ref := range t.References(&stage) {
 				if ref.Secret != "" {
 					add(worker, allow.Secrets, ref.Secret)
 				} else if ref.Model != "" {
@@ -80,7 +79,7 @@ func (c *checkedPlan) allowQuestions() map[string]task.AllowQuestion {
 			if declared.Needs == nil {
 				continue
 			}
-			for kind, names := range declared.Needs(params) {
+			for kind, names := range declared.Needs(t.Params(&stage)) {
 				for _, name := range names {
 					add(worker, kind, name)
 				}
@@ -90,24 +89,19 @@ func (c *checkedPlan) allowQuestions() map[string]task.AllowQuestion {
 	return questions
 }
 
-// stageParams returns the parameters of each target that takes part in a stage. The stage's own parameters appear once for
-// all the targets that override none of them. The result is nil if no target takes part.
-func (c *checkedPlan) stageParams(stage plan.Stage) (all []action.Params) {
-	usesStageParams := len(stage.Unanswered) > 0
-	for _, i := range stage.Targets {
-		_, picked := slices.BinarySearch(c.only, i)
-		if (!picked && len(c.only) > 0) || slices.Contains(stage.Ignored, i) {
-			continue
-		}
-		overrides := c.Targets[i].With[stage.Name]
-		if len(overrides) == 0 {
-			usesStageParams = true
-			continue
-		}
-		all = append(all, action.Merge(stage.With, overrides))
+// sampleTargets returns the targets that take part in a stage, but only one of those that share the stage's parameters. A nil
+// target stands for those that a source has yet to give. The result is nil if no target takes part.
+func (c *checkedPlan) sampleTargets(stage *plan.Stage) (targets []*plan.Target) {
+	hasShared := len(stage.Unanswered) > 0
+	if hasShared {
+		targets = append(targets, nil)
 	}
-	if usesStageParams {
-		all = append(all, stage.With)
+	for _, i := range c.takingPart(stage) {
+		t := &c.Targets[i]
+		if t.DiffersIn(stage) || !hasShared {
+			targets = append(targets, t)
+		}
+		hasShared = hasShared || !t.DiffersIn(stage)
 	}
-	return all
+	return targets
 }

@@ -62,6 +62,12 @@ type app struct {
 	json, allowDegraded bool
 	reportFiles         []*reportFile
 
+	// yes is the flag --yes. confirmed is the token for what the user has agreed to destroy; see confirming.
+	yes       bool
+	confirmed string
+	// warned holds the warnings that have been printed.
+	warned []string
+
 	// takesOver is true if the command must see its run through to the end. If the process that drives the run exits, such
 	// a command resumes the run itself, or waits for `muster up` to come back. `muster watch` does neither.
 	takesOver bool
@@ -162,7 +168,9 @@ func (a *app) rootCommand() *cobra.Command {
 		title    string
 		commands []*cobra.Command
 	}{
-		{"Try:", []*cobra.Command{a.demoCommand(), a.rehearseCommand(), a.planCommand(), a.validateCommand()}},
+		{"Try:", []*cobra.Command{
+			a.demoCommand(), a.initCommand(), a.actionsCommand(), a.validateCommand(), a.rehearseCommand(), a.planCommand(),
+		}},
 		{"Run:", []*cobra.Command{
 			a.runCommand(), a.pauseCommand(), a.resumeCommand(), a.retryCommand(), a.cancelCommand(), a.waitCommand(),
 		}},
@@ -180,7 +188,7 @@ func (a *app) rootCommand() *cobra.Command {
 }
 
 // needOutsideWorkers lists the commands that always load the setting `workers`, which runs the programs that it lists.
-var needOutsideWorkers = []string{"cluster", "doctor", "env", "rehearse", "resume", "retry", "run", "up", "validate"}
+var needOutsideWorkers = []string{"actions", "cluster", "doctor", "env", "rehearse", "resume", "retry", "run", "up", "validate"}
 
 func (a *app) loadSettings(cmd *cobra.Command) (err error) {
 	given := map[string]string{}

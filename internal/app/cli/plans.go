@@ -9,7 +9,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/muster-fleet/muster/internal/app/cli/view"
 	"github.com/muster-fleet/muster/internal/model/modelplan"
 	"github.com/muster-fleet/muster/internal/text/textfile"
 	"github.com/muster-fleet/muster/pkg/action"
@@ -18,10 +17,10 @@ import (
 	"github.com/muster-fleet/muster/pkg/plan"
 )
 
-// planFlags are the flags that choose a plan, narrow its targets, and override its keys.
+// planFlags are the flags that choose a plan, narrow its targets, and change its keys and variables.
 type planFlags struct {
 	model, vms, limit string
-	set               []string
+	options           optionFlags
 	check             bool
 }
 
@@ -31,7 +30,7 @@ func (f *planFlags) register(cmd *cobra.Command) {
 	flags.StringVar(&f.model, "model", "", "`directory` of a reclass model, whose plan is used unless a plan is named")
 	f.registerVMs(cmd)
 	flags.StringVarP(&f.limit, "limit", "l", "", "only the targets that an Ansible `pattern` picks")
-	flags.StringArrayVar(&f.set, "set", nil, "override a key of the plan, as `[STAGE.]KEY=VALUE`")
+	f.options.register(cmd)
 }
 
 func (f *planFlags) registerVMs(cmd *cobra.Command) {
@@ -134,8 +133,9 @@ func (a *app) planWithGenerateStage(f *planFlags) (c *checkedPlan, unmatched []s
 
 func (a *app) warn(warnings []string) {
 	for _, warning := range warnings {
-		a.screen.Say("warning: %s", warning)
+		a.screen.Explain("warning: %s", warning)
 	}
+	a.warned = append(a.warned, warnings...)
 }
 
 // checkPlan validates a plan's text, applies the flags, and prints any warnings.
@@ -144,41 +144,54 @@ func (a *app) checkPlan(f *planFlags, name string, text []byte) (*checkedPlan, e
 	if err != nil {
 		return nil, err
 	}
-	a.warn(c.warnings)
-	for _, warning := range c.Warnings {
-		a.screen.Explain("warning: %v", warning)
-	}
-	for _, stage := range c.Stages {
-		if len(stage.Targets) == 0 && len(stage.Unanswered) == 0 {
-			a.screen.Say("warning: stage %s has no targets, so it does nothing and succeeds", stage.Name)
-		}
-	}
+	a.warnAbout(c)
 	unmatched, err := c.applyLimit()
 	a.warn(unmatched)
 	return c, err
 }
 
-// parsePlan validates a plan's text with the overrides of --set. Call applyLimit next.
-func (a *app) parsePlan(f *planFlags, name string, text []byte) (*checkedPlan, error) {
+func (a *app) warnAbout(c *checkedPlan) {
+	a.warn(c.warnings)
+	c.Warnings = append(c.Warnings, c.document.IdleOverrides(c.Plan, plan.Inputs{Catalog: c.catalog, Attached: &c.attached})...)
+	for _, warning := range c.Warnings {
+		a.warn([]string{warning.Error()})
+	}
+	for _, stage := range c.Stages {
+		if len(stage.Targets) == 0 && len(stage.Unanswered) == 0 {
+			a.warn([]string{"stage " + stage.Name + " has no targets, so it does nothing and succeeds"})
+		}
+	}
+}
+
+// parsePlan validates a plan's text with the options of the flags, which come after any inherited options. Call applyLimit
+// next.
+func (a *app) parsePlan(f *planFlags, name string, text []byte, inherited ...api.Options) (*checkedPlan, error) {
 	limit, err := expandLimit(f.limit)
 	if err != nil {
 		return nil, err
 	}
-	if err := checkFlagSize(limit, f.set); err != nil {
+	options, err := f.options.read()
+	if err != nil {
 		return nil, err
 	}
-	document, err := plan.Read(name, text, f.set...)
+	if err := checkFlagSize(limit, options); err != nil {
+		return nil, err
+	}
+	document, err := plan.Read(name, text, append(inherited, options)...)
 	if err != nil {
-		return nil, api.Errorf(api.CodeBadPlan, "%v", err)
+		return nil, badPlan(err)
 	}
 	c := &checkedPlan{
-		request:  api.StartRequest{Plan: client.Plan(text), Limit: limit, Set: f.set, Check: f.check},
+		request:  api.StartRequest{Plan: client.Plan(text), Limit: limit, Set: options.Set, Vars: options.Vars, Check: f.check},
 		catalog:  a.settings.Catalog,
 		name:     name,
 		text:     text,
 		document: document,
-		attached: api.Attachments{Groups: map[string][]api.Found{}, Subsets: map[string][]string{}, Files: map[string]string{}},
-		uploads:  map[string][]byte{},
+		attached: api.Attachments{
+			Groups: map[string][]api.Found{}, Subsets: map[string][]string{}, Files: map[string]string{},
+			VarFiles: withoutDirectories(options.VarFiles),
+		},
+		uploads: map[string][]byte{},
 	}
 	if err := c.build(); err != nil {
 		return nil, err
@@ -191,7 +204,7 @@ func (c *checkedPlan) build() (err error) {
 	inputs := plan.Inputs{Catalog: c.catalog, Attached: &c.attached, AttachSource: c.attachSource, AttachFile: c.readFile}
 	c.Plan, err = c.document.Build(inputs)
 	if err != nil {
-		return api.Errorf(api.CodeBadPlan, "%v", err)
+		return badPlan(err)
 	}
 	return nil
 }
@@ -207,24 +220,6 @@ func (c *checkedPlan) applyLimit() (unmatched []string, err error) {
 	}
 	c.workers = c.Workers(c.only)
 	return unmatched, nil
-}
-
-func (a *app) validateCommand() *cobra.Command {
-	var f planFlags
-	cmd := &cobra.Command{
-		Use: "validate PLAN", Short: "Check a plan, and show its stages",
-		Example: "  muster validate site.yaml --limit 'cmp*' --set deploy.retries=2",
-		RunE: func(_ *cobra.Command, args []string) error {
-			c, err := a.loadPlan(&f, args)
-			if err != nil {
-				return err
-			}
-			view.Plan(a.Out, c.Plan, c.only)
-			return nil
-		},
-	}
-	f.register(cmd)
-	return cmd
 }
 
 func (a *app) planCommand() *cobra.Command {

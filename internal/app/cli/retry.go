@@ -20,6 +20,7 @@ import (
 // retryArgs describes one invocation of `muster retry`.
 type retryArgs struct {
 	api.RetryRequest
+	correction
 	// hasID is true if the user chose the new run's id with --id.
 	hasID  bool
 	detach bool
@@ -28,18 +29,24 @@ type retryArgs struct {
 }
 
 func (a *app) retryCommand() *cobra.Command {
-	r := retryArgs{invoked: time.Now()}
+	r := &retryArgs{invoked: time.Now()}
 	var limit string
 	cmd := &cobra.Command{
 		Use: "retry RUN", Short: "Give failed targets another go, and follow the run",
 		Long: "Makes failed targets, and what failed or was skipped because of them, unfinished again. A run that is under\n" +
 			"way goes on with them. After it has ended, a new run starts that keeps the work that succeeded.\n\n" +
 			"If RUN has been retried already, the newest of its retries is taken in its place. That one is joined if it is\n" +
-			"under way, and nothing is done if no work is left.",
-		Example: "  muster retry build-417\n  muster retry build-417 --limit 'kvm02*' --from deploy",
+			"under way, and nothing is done if no work is left.\n\n" +
+			"With --plan, --set, --var or --vars, the new run has a corrected plan. Stages and targets are matched by name:\n" +
+			"work that succeeded is kept, and new work is added. The run's own --set, variables and --limit still apply.",
+		Example: "  muster retry build-417\n  muster retry build-417 --limit 'kvm02*' --from deploy\n" +
+			"  muster retry build-417 --plan site.yaml\n  muster retry build-417 --set deploy.timeout=1h",
 	}
 	a.addVerdictFlags(cmd)
+	a.addYesFlag(cmd)
+	r.options.register(cmd)
 	flags := cmd.Flags()
+	flags.StringVar(&r.planFile, "plan", "", "go on with the corrected plan in this `file`")
 	flags.StringVarP(&limit, "limit", "l", "", "the targets that an Ansible `pattern` picks, not all that failed")
 	flags.StringVar(&r.From, "from", "", "redo their finished work too, and their children's, from this `stage` on")
 	flags.StringVar(&r.ID, "id", "", "the new run's `id`, if the run has ended")
@@ -50,14 +57,14 @@ func (a *app) retryCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if err := cmp.Or(checkRunID(r.ID), checkFlagSize(r.Limit, nil)); err != nil {
+		if err := cmp.Or(checkRunID(r.ID), checkFlagSize(r.Limit, api.Options{})); err != nil {
 			return err
 		}
 		return a.retry(ctx, s, r)
 	})
 }
 
-func (a *app) retry(ctx context.Context, s *session.Session, r retryArgs) error {
+func (a *app) retry(ctx context.Context, s *session.Session, r *retryArgs) error {
 	report, err := s.Get(ctx, r.Run)
 	switch {
 	case err != nil:
@@ -88,7 +95,7 @@ func (a *app) retry(ctx context.Context, s *session.Session, r retryArgs) error 
 
 // retryOnServer retries a run on a server or on `muster up`. The coordinator there knows every earlier retry, so the
 // command only passes the request on.
-func (a *app) retryOnServer(ctx context.Context, s *session.Session, r retryArgs) error {
+func (a *app) retryOnServer(ctx context.Context, s *session.Session, r *retryArgs) error {
 	if s.UsesUpStore() {
 		if s.Mode() == session.Reading {
 			return session.ErrUpNotRunning
@@ -98,7 +105,15 @@ func (a *app) retryOnServer(ctx context.Context, s *session.Session, r retryArgs
 		}
 		a.useUp()
 	}
-	started, err := s.Retry(ctx, r.RetryRequest)
+	if err := a.prepareCorrection(ctx, s, r, r.Run); err != nil {
+		return err
+	}
+	if r.plan != nil {
+		if err := r.plan.checkAllowed(ctx, s); err != nil {
+			return err
+		}
+	}
+	started, err := a.sendRetry(ctx, s, r, r.RetryRequest)
 	if err != nil {
 		return err
 	}
@@ -106,7 +121,11 @@ func (a *app) retryOnServer(ctx context.Context, s *session.Session, r retryArgs
 }
 
 // retryUnfinished retries the failed targets within an embedded run that has not ended. It resumes the run if necessary.
-func (a *app) retryUnfinished(ctx context.Context, s *session.Session, r retryArgs, run *api.Report) (*api.Started, error) {
+func (a *app) retryUnfinished(ctx context.Context, s *session.Session, r *retryArgs, run *api.Report) (*api.Started, error) {
+	if r.isGiven() {
+		return nil, api.Errorf(api.CodeConflict, "run %s has not ended, and keeps its plan until then. "+
+			"Let it end with `muster resume %[1]s`, or stop it with `muster cancel %[1]s`, and then retry", run.Run)
+	}
 	if r.detach && s.IsInterrupted(run) {
 		return nil, errDetachEmbedded
 	}
@@ -120,8 +139,9 @@ func (a *app) retryUnfinished(ctx context.Context, s *session.Session, r retryAr
 	}
 	// If the run ends just now, the coordinator would start a second run in this store. Passing the run's own id as the new
 	// id makes the coordinator refuse that.
-	r.Run, r.ID = run.Run, run.Run
-	return s.Retry(ctx, r.RetryRequest)
+	request := r.RetryRequest
+	request.Run, request.ID = run.Run, run.Run
+	return a.sendRetry(ctx, s, r, request)
 }
 
 // refuseIDInUpStore returns an error if `muster up` has a run with this id. An embedded run with the same id would hide
@@ -154,7 +174,7 @@ var errChainChanged = errors.New("another process has changed the run's retries"
 //
 // Two processes cannot both add a retry: a process must hold the lock of the newest run's store, and it keeps that lock
 // until the new run's store exists.
-func (a *app) retryFinished(ctx context.Context, r retryArgs, named *api.Report) error {
+func (a *app) retryFinished(ctx context.Context, r *retryArgs, named *api.Report) error {
 	chains, err := a.retryChains(ctx, named.Started)
 	if err != nil {
 		return fmt.Errorf("%w\nRepair or delete that run's store, so that no work is done twice", err)
@@ -188,19 +208,23 @@ func (a *app) retryFinished(ctx context.Context, r retryArgs, named *api.Report)
 //
 // named is the run that the user named, and retries are its retries so far. The chosen run is one of these runs.
 func (a *app) joinOrStartRetry(
-	ctx context.Context, s *session.Session, r retryArgs, named *api.Report, id string, retries []string,
+	ctx context.Context, s *session.Session, r *retryArgs, named *api.Report, id string, retries []string,
 ) (*api.Started, error) {
 	report, err := s.Get(ctx, id)
 	if err != nil {
 		return nil, err
 	}
+	if err := a.prepareCorrection(ctx, s, r, id); err != nil {
+		return nil, err
+	}
 	// joinRequest repeats the request that started the chosen run, and so starts nothing. The coordinator accepts it only
-	// if that run was started with the same --limit and --from.
-	joinRequest := api.RetryRequest{Run: report.RetryOf, ID: id, Limit: r.Limit, From: r.From}
+	// if that run was started with the same --limit, --from and correction.
+	joinRequest := r.RetryRequest
+	joinRequest.Run, joinRequest.ID = report.RetryOf, id
 	// A retry that was under way when this command started is joined, even if it has ended since.
 	endedMeanwhile := report.Finished.After(r.invoked) && report.Finished.Before(time.Now())
 	joins := id != named.Run && report.Status != api.SetAside && (!report.Status.Final() || endedMeanwhile)
-	if joins && (r.Limit != "" || r.From != "") {
+	if joins && (r.Limit != "" || r.From != "" || r.isGiven()) {
 		_, err := s.Retry(ctx, joinRequest)
 		if s.OwnerLeft(err) {
 			return nil, err
@@ -234,21 +258,29 @@ func (a *app) joinOrStartRetry(
 	}
 	// Ask the read-only coordinator first. It answers "not found" if the request needs a new run. Any other answer, such as
 	// a refusal or "nothing to retry", is final, and saves copying the store.
-	if started, err := s.Retry(ctx, request); !errors.Is(err, errNotFound) {
+	if started, err := a.sendRetry(ctx, s, r, request); !errors.Is(err, errNotFound) {
 		return started, err
-	}
-	if err := a.refuseChangesBesideUp(ctx, report, report.Stages); err != nil {
-		return nil, err
 	}
 	if r.detach {
 		return nil, errDetachEmbedded
 	}
-	return s.RetryInNewStore(ctx, request, report.Services)
+	return s.RetryInNewStore(ctx, request.ID, func(draft *session.Session) (*api.Started, error) {
+		started, err := a.sendRetry(ctx, draft, r, request)
+		if err != nil {
+			return nil, err
+		}
+		retry, err := draft.Get(ctx, started.Run) // a corrected plan may have other stages
+		if err != nil {
+			return nil, err
+		}
+		retry.Run = report.Run // the draft is deleted after a refusal, so name a run that the user knows
+		return started, a.refuseChangesBesideUp(ctx, retry, retry.Stages)
+	})
 }
 
 // followRetry follows the run that a retry has started or joined. If that is not simply the retry that the user asked for,
 // it first explains what happened.
-func (a *app) followRetry(ctx context.Context, s *session.Session, r retryArgs, started *api.Started) error {
+func (a *app) followRetry(ctx context.Context, s *session.Session, r *retryArgs, started *api.Started) error {
 	// An error here only makes the explanation less precise. If the error persists, following the run reports it.
 	report, err := s.Get(ctx, started.Run)
 	ended := !started.Ended.IsZero()

@@ -35,7 +35,8 @@ func (a *app) runCommand() *cobra.Command {
 	)
 	cmd := &cobra.Command{
 		Use: "run PLAN", Short: "Run a plan, or the plan of a model, and follow it",
-		Example: "  muster run site.yaml --id build-417\n  muster run --model /srv/salt/reclass --limit 'cmp*' --check",
+		Example: "  muster run site.yaml --id build-417 --vars production.yaml\n" +
+			"  muster run --model /srv/salt/reclass --limit 'cmp*' --check",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			c, err := a.loadPlanToRun(&f, args)
 			if err != nil {
@@ -47,6 +48,7 @@ func (a *app) runCommand() *cobra.Command {
 	f.register(cmd)
 	f.registerCheck(cmd)
 	a.addVerdictFlags(cmd)
+	a.addYesFlag(cmd)
 	cmd.Flags().StringVar(&r.id, "id", "", "the run's `id`; the same id with the same plan joins or resumes that run")
 	cmd.Flags().BoolVar(&r.detach, "detach", false, "print the id and leave the run to the server")
 	return cmd
@@ -76,7 +78,10 @@ func (a *app) loadPlanToRun(f *planFlags, args []string) (*checkedPlan, error) {
 // startOrJoin submits a plan to the coordinator. If the plan is a model's, and its id belongs to a run with another plan,
 // startOrJoin tries to join that run with the plan that has the generate stage. loadPlanToRun explains why.
 func (a *app) startOrJoin(ctx context.Context, s *session.Session, c *checkedPlan) (*api.Started, error) {
-	started, err := a.submit(ctx, s, c)
+	submit := func(c *checkedPlan) (*api.Started, error) {
+		return a.confirming(ctx, func() (*api.Started, error) { return a.submit(ctx, s, c) })
+	}
+	started, err := submit(c)
 	if c.modelFlags == nil || !errors.Is(err, &api.Error{Code: api.CodeConflict}) {
 		return started, err
 	}
@@ -85,7 +90,7 @@ func (a *app) startOrJoin(ctx context.Context, s *session.Session, c *checkedPla
 		return nil, err
 	}
 	original.request.ID = c.request.ID
-	return a.submit(ctx, s, original)
+	return submit(original)
 }
 
 func (a *app) run(ctx context.Context, c *checkedPlan, r runFlags) error {

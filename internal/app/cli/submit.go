@@ -21,16 +21,14 @@ import (
 // exists, the coordinator joins that run instead.
 func (a *app) submit(ctx context.Context, s *session.Session, c *checkedPlan) (*api.Started, error) {
 	if s.Mode() != session.Reading { // a read-only coordinator can only join a run, so it needs no files
-		if err := c.uploadFiles(ctx, s); err != nil {
-			return nil, fmt.Errorf("upload the plan's files: %w", err)
+		if err := c.uploadFiles(ctx, s, c.request.ID); err != nil {
+			return nil, err
 		}
 	}
 	request := c.request
-	if len(c.attached.Groups)+len(c.attached.Files) > 0 {
-		request.Attachments, _ = json.Marshal(c.attached) // cannot fail, because every value was decoded from text
-	}
+	request.Attachments, request.Confirm = encodeAttachments(c.attached), a.confirmed
 	// The client keeps half of a message free for the flags. Larger flags need the whole message.
-	if flagBytes(request.Limit, request.Set) >= maxFlagBytes/2 {
+	if flagBytes(request) >= maxFlagBytes/2 {
 		if err := c.moveToBlobs(ctx, s, &request); err != nil {
 			return nil, err
 		}
@@ -53,16 +51,29 @@ func (c *checkedPlan) warnedOf(warning string) bool {
 	return slices.ContainsFunc(c.Warnings, func(w *plan.Error) bool { return strings.Contains(warning, w.Message) })
 }
 
-func (c *checkedPlan) uploadFiles(ctx context.Context, s *session.Session) error {
+// encodeAttachments returns nil if nothing is attached.
+func encodeAttachments(attached api.Attachments) json.RawMessage {
+	if len(attached.Groups)+len(attached.Files)+len(attached.VarFiles) == 0 {
+		return nil
+	}
+	data, _ := json.Marshal(attached) // cannot fail, because every value was decoded from text
+	return data
+}
+
+// uploadFiles stores the plan's files under a run's id.
+func (c *checkedPlan) uploadFiles(ctx context.Context, s *session.Session, run string) error {
 	uploads, ctx := errgroup.WithContext(ctx)
 	uploads.SetLimit(16)
 	for _, content := range c.uploads {
 		uploads.Go(func() error {
-			_, err := s.Upload(ctx, c.request.ID, content)
+			_, err := s.Upload(ctx, run, content)
 			return err
 		})
 	}
-	return uploads.Wait()
+	if err := uploads.Wait(); err != nil {
+		return fmt.Errorf("upload the plan's files: %w", err)
+	}
+	return nil
 }
 
 // moveToBlobs uploads the plan's text and its attachments as blobs, and replaces them in the request with references.

@@ -1,6 +1,7 @@
 package session
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
@@ -67,20 +68,24 @@ func RetryIDTaken(runID string) error {
 }
 
 // RetryInNewStore starts a retry of the finished run of a Reading session. The retry gets a store of its own, which begins
-// as a copy of the session's store. On success, the session has released the old store and is Driving the new one.
+// as a copy of the session's store. retry must start the run runID there. On success, the session has released the old
+// store and is Driving the new one.
 //
 // The new store stays a draft until the retry is recorded in it, and no worker starts before that. So a killed process
 // leaves either a run that can be resumed, or no run at all.
-func (s *Session) RetryInNewStore(ctx context.Context, request api.RetryRequest, workers []string) (*api.Started, error) {
+func (s *Session) RetryInNewStore(
+	ctx context.Context, runID string, retry func(*Session) (*api.Started, error),
+) (*api.Started, error) {
 	o := s.opener
-	store := embedded.RunStore(o.Settings.Data, request.ID)
+	store := embedded.RunStore(o.Settings.Data, runID)
 	if store.Exists() {
-		return nil, RetryIDTaken(request.ID)
+		return nil, RetryIDTaken(runID)
 	}
-	services, err := o.workerServices(s.store, workers)
+	metadata, err := s.store.Metadata()
 	if err != nil {
 		return nil, err
 	}
+	o.Settings.Model = cmp.Or(o.Settings.Model, metadata.Model)
 	embedded.DeleteDrafts(o.Settings.Data)
 	next, err := o.LockOrConnect(ctx, store)
 	if err != nil {
@@ -88,10 +93,10 @@ func (s *Session) RetryInNewStore(ctx context.Context, request api.RetryRequest,
 	}
 	if next.mode != Locked || store.Exists() {
 		next.Close()
-		return nil, RetryIDTaken(request.ID)
+		return nil, RetryIDTaken(runID)
 	}
 	s.disconnect() // the old store must not change while it is copied
-	started, err := next.retryInCopyOf(ctx, s.lock, request)
+	started, services, err := next.retryInCopyOf(ctx, s.lock, runID, retry)
 	if err != nil {
 		err = errors.Join(err, next.DeleteStore())
 		next.Close()
@@ -102,24 +107,35 @@ func (s *Session) RetryInNewStore(ctx context.Context, request api.RetryRequest,
 	return started, s.host.Serve(ctx, services...)
 }
 
-// retryInCopyOf copies a store into a draft, starts the retry in the draft, and then commits the draft.
-func (s *Session) retryInCopyOf(ctx context.Context, from *embedded.Lock, request api.RetryRequest) (*api.Started, error) {
+// retryInCopyOf copies a store into a draft, starts the retry in the draft, and then commits the draft. It returns the
+// workers that the retry needs. If one of them lacks its settings, the draft is not committed.
+func (s *Session) retryInCopyOf(
+	ctx context.Context, from *embedded.Lock, runID string, retry func(*Session) (*api.Started, error),
+) (*api.Started, []embedded.Service, error) {
 	if err := s.lock.CreateDraft(s.opener.Settings.Model, from); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	if err := s.startCoordinator(ctx, nil); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	started, err := s.Retry(ctx, request)
+	started, err := retry(s)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
+	}
+	report, err := s.Get(ctx, started.Run)
+	if err != nil {
+		return nil, nil, err
+	}
+	services, err := embedded.Workers(s.opener.Settings, report.Services...)
+	if err != nil {
+		return nil, nil, err
 	}
 	runs, err := s.Runs(ctx)
+	if err == nil {
+		err = s.store.SaveRetryChain(embedded.RetryChainOf(runID, runs))
+	}
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	if err := s.store.SaveRetryChain(embedded.RetryChainOf(request.ID, runs)); err != nil {
-		return nil, err
-	}
-	return started, s.lock.CommitDraft()
+	return started, services, s.lock.CommitDraft()
 }

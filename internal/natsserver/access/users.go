@@ -56,7 +56,7 @@ func Users(workers action.Catalog) []User {
 	}
 	run := slices.Concat(view, natsCLI, putObjects(api.BucketBlobs), putObjects(api.BucketFiles), readStream(leases), []string{
 		api.SubjectRunStart, api.SubjectRunRetry, api.SubjectRunCancel, api.SubjectRunPause, api.SubjectRunResume,
-		"muster.cmd.>", events(api.NounCustom),
+		api.SubjectRunOptions, "muster.cmd.>", events(api.NounCustom),
 		api.SubjectDoctor + ".>", task.AllowSubject(">"), readLease,
 	})
 	users := []User{

@@ -5,7 +5,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/plan"
 )
@@ -17,11 +16,6 @@ type Host struct {
 	Stages []*plan.Stage
 
 	upAt atomic.Pointer[time.Time] // when the host finishes booting; nil until it starts to boot
-}
-
-// Params returns the host's parameters in a stage.
-func (h *Host) Params(stage *plan.Stage) action.Params {
-	return action.Merge(stage.With, h.With[stage.Name])
 }
 
 // Stage returns the stage of that name, or nil if no such stage acts on the host.

@@ -119,7 +119,7 @@ func (s *Site) place(h *Host) error {
 // makeUpSecrets writes a file for each secret that the host's parameters name. A rehearsal reads no real secret.
 func (s *Site) makeUpSecrets(h *Host) (err error) {
 	for _, stage := range h.Stages {
-		for _, ref := range h.Params(stage).References() {
+		for _, ref := range h.References(stage) {
 			if ref.Secret == "" {
 				continue
 			}

@@ -94,6 +94,7 @@ var (
 	errorPrefix   = regexp.MustCompile(`^yaml: (?:unmarshal errors:\s*)?(?:line (\d+): )?`)
 	unknownAnchor = regexp.MustCompile(`^unknown anchor '(.*)' referenced`)
 	unprintable   = regexp.MustCompile(`[^\t\r\n -~\x{85}\x{A0}-\x{FFFC}\x{10000}-\x{10FFFF}]`)
+	unquotedValue = regexp.MustCompile(`[\[{,][^"'\n#]*\$\{\{`)
 	unquotedRange = regexp.MustCompile(`[\[{,][^"'\n#]*\w\[\w+:\w+`)
 )
 
@@ -111,6 +112,8 @@ func Explain(err error, data []byte) *Problem {
 	case strings.Contains(problem.Message, "UTF-8") || strings.Contains(problem.Message, "control characters"):
 		at := append(unprintable.FindIndex(data), 0)[0]
 		return &Problem{lineAt(data, at), "this line has a control character, or the file is not saved as UTF-8"}
+	case strings.Contains(problem.Message, "expected ','") && unquotedValue.Match(data):
+		problem.Message += `; within [ ] or { }, a ${{ }} needs quotes: "${{ vars.site }}"`
 	case strings.Contains(problem.Message, "expected ','") && unquotedRange.Match(data):
 		problem.Message += `; within [ ] or { }, a range needs quotes: "cmp[01:09]"`
 	case strings.Contains(problem.Message, "cannot start any token") && bytes.Contains(data, []byte("\n\t")):

@@ -59,6 +59,9 @@ type Message struct {
 	// With holds the stage's parameters and then the target's own. Each is a JSON object, or a blob.Ref to an object.
 	With []json.RawMessage `json:"with,omitempty"`
 
+	// Values holds the value of each ${{ }} in With, by path; see plan.Fill.
+	Values map[string]any `json:"values,omitempty"`
+
 	// Files is the id of the run under which the plan's files were uploaded.
 	Files string `json:"files,omitempty"`
 

@@ -13,6 +13,7 @@ import (
 var Present = action.Spec[PresentParams]{
 	Name: "vm.present", Service: service, Effect: action.Changes, Timeout: 10 * time.Minute, NeedsParent: true,
 	Defaults: PresentParams{CPU: 1, Firmware: "bios", Autostart: true, CheckFit: true, RNG: RNG{Enabled: true}},
+	Outputs:  []string{FingerprintOutput},
 }
 
 // Wait waits until the target, a libvirt VM, reaches a given state. The target's parent is the hypervisor.
@@ -24,6 +25,7 @@ var Wait = action.Spec[WaitParams]{
 // Absent powers off the target VM without a shutdown, and removes the VM from its hypervisor (the target's parent).
 var Absent = action.Spec[AbsentParams]{
 	Name: "vm.absent", Service: service, Effect: action.Changes, Timeout: 10 * time.Minute, NeedsParent: true,
+	Destroys: action.Destruction{Verb: "delete the disks of", Noun: "VM", Unless: "keep_volumes"},
 }
 
 // FingerprintOutput names the output of vm.present that holds the fingerprint of the VM's Salt minion key.
@@ -159,11 +161,11 @@ type CloudInit struct {
 	// NetworkData is set, and otherwise nocloud.
 	Datasource string `json:"datasource"`
 	// UserData is cloud-init's user data. Text is passed unchanged, and a map is passed as #cloud-config.
-	UserData any `json:"user_data"`
+	UserData any `json:"user_data" script:"true"`
 	// NetworkConfig is in cloud-init's own format, version 1 or 2. It needs the datasource nocloud.
-	NetworkConfig any `json:"network_config"`
+	NetworkConfig any `json:"network_config" script:"true"`
 	// NetworkData is OpenStack's network_data.json. It needs the datasource configdrive.
-	NetworkData any `json:"network_data"`
+	NetworkData any `json:"network_data" script:"true"`
 }
 
 // Minion makes cloud-init configure a Salt minion and install a new key for it. vm.present outputs the key's

@@ -14,23 +14,30 @@ import (
 // Enlist adds a machine to MAAS, or corrects its power settings. MAAS starts commissioning a machine that is added.
 var Enlist = action.Spec[EnlistParams]{
 	Name: "maas.enlist", Service: service, Effect: action.Changes, Timeout: 5 * time.Minute,
+	Outputs: outputs,
 }
 
 // Wait waits for a machine to reach a status. Each retry takes one step to recover the machine, such as commissioning
 // it again.
 var Wait = action.Spec[WaitParams]{
 	Name: "maas.wait", Service: service, Effect: action.Remedies, Timeout: 15 * time.Minute,
+	Outputs: outputs,
 }
 
 // Deploy installs an operating system on a machine, and waits until it is Deployed.
 var Deploy = action.Spec[DeployParams]{
 	Name: "maas.deploy", Service: service, Effect: action.Changes, Timeout: 30 * time.Minute,
+	Outputs: outputs,
 }
 
 // Release returns a machine to MAAS, even if the machine is Deployed, and waits until it is Ready.
 var Release = action.Spec[ReleaseParams]{
 	Name: "maas.release", Service: service, Effect: action.Changes, Timeout: 30 * time.Minute,
+	Outputs: outputs, Destroys: action.Destruction{Verb: "release", Noun: "machine"},
 }
+
+// outputs are those of every action. The address is missing while MAAS knows none for the machine.
+var outputs = []string{"address"}
 
 // Source lists machines from MAAS as targets.
 var Source = action.SourceSpec[Query]{Name: "maas", Service: service}
@@ -178,7 +185,7 @@ type WaitParams struct {
 	// HWEKernel is the kernel that the machine must have, if the stage waits for Deployed. A retry installs this kernel.
 	HWEKernel string `json:"hwe_kernel"`
 	// UserData is passed to cloud-init when a retry installs the machine, as in maas.deploy.
-	UserData any `json:"user_data"`
+	UserData any `json:"user_data" script:"true"`
 }
 
 // Validate checks the parameters, and rewrites Status in MAAS's spelling.
@@ -212,7 +219,7 @@ type DeployParams struct {
 	DistroSeries string `json:"distro_series"`
 	HWEKernel    string `json:"hwe_kernel"`
 	// UserData is the text to pass to cloud-init, or a reference to a secret that holds the text.
-	UserData any `json:"user_data"`
+	UserData any `json:"user_data" script:"true"`
 }
 
 // Validate checks the parameters.

@@ -18,6 +18,7 @@ import (
 // Configure sets the network links and the storage layout of a Ready machine, for its next installation.
 var Configure = action.Spec[ConfigureParams]{
 	Name: "maas.configure", Service: service, Effect: action.Changes, Timeout: 5 * time.Minute, Barrier: protectsAddresses,
+	Outputs: outputs,
 }
 
 // ConfigureParams are the parameters of maas.configure. They use the keys of salt-formula-maas.

@@ -29,6 +29,7 @@ var (
 	// State applies Salt states, and succeeds if all of the states succeed.
 	State = action.Spec[StateParams]{
 		Name: "salt.state", Service: service, Effect: action.Changes, Timeout: 30 * time.Minute,
+		PlanReasons: []string{"state_error"},
 	}
 	// KeyAbsent deletes every key that the master holds for the minion.
 	KeyAbsent = action.Spec[KeyAbsentParams]{

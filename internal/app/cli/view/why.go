@@ -84,6 +84,9 @@ func printCause(w io.Writer, report *api.Report, c api.Cause, palette Palette) {
 	if c.Command != "" {
 		printLines(w, wrap("  ", c.Advice), "    "+c.Command)
 	}
+	if c.Correction != nil {
+		printLines(w, wrap("  ", c.Correction.Advice), "    "+c.Correction.Command)
+	}
 }
 
 // rolledBackFrom returns those of the targets that the report lists as rolled back in a block.

@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/muster-fleet/muster/pkg/api"
@@ -95,7 +96,7 @@ func (r *Run) startWork(w *work, now time.Time) *Record {
 
 // firstTry returns the record that starts a pending work of an action.
 func (r *Run) firstTry(w *work, now time.Time) *Record {
-	if result := w.checkInputs(); result != nil {
+	if result := cmp.Or(w.checkInputs(), w.checkValues()); result != nil {
 		return r.ended(w, now, *result)
 	}
 	return r.try(w, now, w.attempts+1, now.Add(w.stage.Timeout))

@@ -83,7 +83,7 @@ func (r *Run) applyToWork(rec Record, w *work) (*TaskUpdate, error) {
 		return update, nil
 	case rec.Kind == api.KindEnded:
 		update := w.closeTry(rec)
-		w.finished = rec.Time
+		w.finished, w.values = rec.Time, nil
 		if w.wasTried() {
 			w.stage.lastExit = rec.Time
 		}
@@ -132,6 +132,7 @@ func (w *work) staysDown(result api.Result) bool {
 
 func (r *Run) openTry(w *work, rec Record) {
 	if w.result.Status == api.Pending {
+		w.values, _ = w.target.Values(w.stage.Stage, w.lookUp) // firstTry has checked them
 		r.begin(w, rec.Time)
 	}
 	if top := w.topLevel(); top.stage.tracksOutages() && w.stage.Part != api.PartAlways {

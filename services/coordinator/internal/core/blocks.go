@@ -85,6 +85,9 @@ func (r *Run) examineInner(w *work, m Moment) *Record {
 	case w.result.Status == api.Running:
 		return r.signalled(w, m)
 	}
+	if result := w.checkConditions(); result != nil {
+		return r.ended(w, m.Now, *result)
+	}
 	return r.firstTry(w, m.Now)
 }
 
@@ -172,16 +175,21 @@ func (r *Run) innerEnded(w *work) {
 // innerToRedo returns the inner works that a retry of a block's work reopens. The retry begins at the first of the block's
 // `stages` that was not completed, or at from if that is earlier. After a rollback, even a failed one, it begins at
 // the start.
-func (w *work) innerToRedo(from *stage) []*work {
+//
+// A stage that a corrected plan has added before that point is done too.
+func (w *work) innerToRedo(from *stage) (redo []*work) {
 	if w.firstInner(api.PartRollback, (*work).wasTried) != nil {
 		return w.inner
 	}
-	completed := func(inner *work) bool {
-		return inner.stage.Part == api.PartStages && inner.stage != from && inner.wasTried() && inner.done() && !inner.fellShort()
-	}
-	redo := w.inner
-	for len(redo) > 0 && completed(redo[0]) {
-		redo = redo[1:]
+	for i, inner := range w.inner {
+		notNeeded := inner.result.Reason == api.ReasonNotNeeded
+		completed := (inner.wasTried() || notNeeded) && inner.done() && !inner.fellShort()
+		switch {
+		case inner.stage.Part != api.PartStages || inner.stage == from || (!completed && !inner.added):
+			return append(redo, w.inner[i:]...)
+		case inner.added:
+			redo = append(redo, inner)
+		}
 	}
 	return redo
 }

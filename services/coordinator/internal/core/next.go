@@ -95,6 +95,9 @@ func (r *Run) examine(w *work, m Moment) *Record {
 		blocker.awaitingEnd.join(w)
 		return nil
 	}
+	if result := w.checkConditions(); result != nil {
+		return r.ended(w, m.Now, *result)
+	}
 	w.markReady()
 	if result := w.checkSlots(); result != nil {
 		return r.ended(w, m.Now, *result)

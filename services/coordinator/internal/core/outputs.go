@@ -46,6 +46,17 @@ func (t *target) usedOutputs(outputs map[string]any) (used map[string]any) {
 	return used
 }
 
+// neededOutputs returns those of the work's outputs that a later stage needs, as an input or for a ${{ }}.
+func (w *work) neededOutputs(outputs map[string]any) map[string]any {
+	needed := w.target.usedOutputs(outputs)
+	for _, key := range w.stage.usedOutputs {
+		if value, ok := outputs[key]; ok {
+			needed = merge(needed, map[string]any{key: value})
+		}
+	}
+	return needed
+}
+
 // checkInputs returns the result for a work whose input is too large, or nil.
 func (w *work) checkInputs() *api.Result {
 	for _, key := range w.stage.action.Inputs {

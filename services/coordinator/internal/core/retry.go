@@ -32,17 +32,21 @@ func (r *Run) Retry(now time.Time, limit, from string) (*Record, error) {
 
 // RetryRun returns the Start of a new run that retries this finished run. The caller fills in UID, Digest and Events.
 func (r *Run) RetryRun(limit, from string) (*Start, error) {
+	// A retry normally takes on all the work that the stop cut short. That would surprise an operator who has cancelled
+	// the run, or who repairs one host of a site that is in service.
+	return r.retryRun(limit, from, r.finished.Status == api.Cancelled || r.tracksOutages())
+}
+
+// retryRun is RetryRun. If strict is true, a limit also leaves out the other targets' work that never started.
+func (r *Run) retryRun(limit, from string, strict bool) (*Start, error) {
 	again, picked, err := r.selectForRetry(limit, from)
 	if err != nil {
 		return nil, err
 	}
 	start := &Start{
-		Plan: r.start.Plan, Only: r.start.Only, Check: r.start.Check, Simulated: r.start.Simulated, Files: r.start.Files,
-		RetryOf: r.id,
+		Plan: r.start.Plan, Submission: r.start.Submission, Only: r.start.Only, Check: r.start.Check,
+		Simulated: r.start.Simulated, Files: r.start.Files, FileKey: r.start.FileKey, RetryOf: r.id,
 	}
-	// A retry normally takes on all the work that the stop cut short. That would surprise an operator who has cancelled
-	// the run, or who repairs one host of a site that is in service.
-	strict := limit != "" && (r.finished.Status == api.Cancelled || r.tracksOutages())
 	for _, s := range r.stages {
 		for _, w := range s.works {
 			if len(w.notes) > 0 {
@@ -52,9 +56,9 @@ func (r *Run) RetryRun(limit, from string) (*Start, error) {
 				start.Down = append(start.Down, w.ref())
 			}
 			// The inner works of a block keep their results, from which a later retry knows where to go on.
-			leftOut := strict && !picked[w.target] && !w.topLevel().takesSlotAsLost()
+			leftOut := strict && limit != "" && !picked[w.target] && !w.topLevel().takesSlotAsLost()
 			switch {
-			case w.result.Reason == api.ReasonIgnored:
+			case w.excluded && w.result.Status == api.Ignored:
 			case !again[w] || (leftOut && w.block != nil):
 				start.Kept = append(start.Kept, Kept{w.ref(), w.result, w.attempts, w.started, w.finished, w.soakUntil})
 			case leftOut:
@@ -96,7 +100,7 @@ func (r *Run) selectForRetry(limit, from string) (again map[*work]bool, family m
 	again = map[*work]bool{}
 	for _, t := range r.targets {
 		for _, w := range t.works {
-			if w.block != nil {
+			if w.block != nil || w.excluded {
 				continue
 			}
 			redone := family[t] && first != nil && r.follows(w.stage, first)
@@ -106,7 +110,6 @@ func (r *Run) selectForRetry(limit, from string) (again map[*work]bool, family m
 			}
 			var reopen bool
 			switch w.result.Reason {
-			case api.ReasonIgnored:
 			case api.ReasonRunStopped, api.ReasonNoSlot:
 				reopen = true
 			case api.ReasonLostEarlier, api.ReasonParentFailed:
@@ -126,9 +129,13 @@ func (r *Run) selectForRetry(limit, from string) (again map[*work]bool, family m
 					"%s has been through block %s and is in service, so it must not skip the stages before %s; use --from %[2]s",
 					t.Name, w.stage.Name, from)
 			}
-			again[w] = true
-			for _, inner := range redo {
-				again[inner] = true
+			markForRetry(again, w, redo)
+		}
+		// An earlier stage that is redone may give `when` or `unless` another value.
+		for _, w := range t.works {
+			notNeeded := w.block == nil && !w.excluded && w.result.Reason == api.ReasonNotNeeded
+			if notNeeded && t.lastWorkBefore(w.stage, func(earlier *work) bool { return again[earlier] }) != nil {
+				markForRetry(again, w, w.inner)
 			}
 		}
 	}
@@ -136,6 +143,15 @@ func (r *Run) selectForRetry(limit, from string) (again map[*work]bool, family m
 		return nil, nil, r.nothingToRetry(limit, picked)
 	}
 	return again, family, nil
+}
+
+func markForRetry(again map[*work]bool, w *work, inner []*work) {
+	again[w] = true
+	for _, w := range inner {
+		if !w.excluded {
+			again[w] = true
+		}
+	}
 }
 
 // retryStage returns the stage that --from names, or nil if from is empty.

@@ -283,7 +283,12 @@ func (tr *rolloutTrial) judgeSkip(rt *rolloutTwin, s plan.Stage, rec core.Record
 	rt.history[rt.ref(s, target)] = h
 }
 
-func outcome(result api.Result) string { return string(result.Status) + " " + result.Reason }
+func outcome(result api.Result) string {
+	if result.Status == api.Succeeded { // the reason only says whether a check could judge the work
+		return string(result.Status)
+	}
+	return string(result.Status) + " " + result.Reason
+}
 
 // judgeRest checks a run at a moment when the core has nothing more to decide.
 func (tr *rolloutTrial) judgeRest(rt *rolloutTwin) {

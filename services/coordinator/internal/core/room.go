@@ -30,7 +30,7 @@ func (r *Run) RoomFor(refs []Ref) (room int64) {
 }
 
 // logCost returns the bytes of log to reserve for the work. Each try takes two records and two task updates, with
-// their subjects and headers. Even a terse record keeps the outputs that are inputs of the target's actions.
+// their subjects and headers. Even a terse record keeps the outputs that later stages need.
 func (w *work) logCost() int64 {
 	const fixed, perUnapplied = 3 << 10, 200
 	names := len(w.target.Name) + len(w.stage.Name) + len(w.run.id)
@@ -40,7 +40,13 @@ func (w *work) logCost() int64 {
 	} else if w.stage.isEventWait() {
 		perTry += maxSignalRecords * 3 * names // an event.wait has signal records instead of task updates
 	}
-	payload := len(w.stage.action.Inputs) * maxInput
+	if len(w.stage.usedOutputs) > 0 {
+		perTry += api.MaxOutputs
+	}
+	if len(w.stage.usedOutputs) > 0 && w.stage.isEventWait() {
+		perTry += maxSignalRecords * api.MaxOutputs
+	}
+	payload := len(w.stage.action.Inputs)*maxInput + w.valuesCost()
 	if w.run.start.Check {
 		payload += min(w.stage.index, maxUnapplied) * (names + perUnapplied)
 	}

@@ -42,11 +42,13 @@ type Run struct {
 
 type stage struct {
 	*plan.Stage
-	index   int
-	action  action.Traits
-	params  json.RawMessage
-	earlier []bool  // by stage index: whether this stage follows that stage, directly or not
-	works   []*work // in plan order
+	index  int
+	action action.Traits
+	params json.RawMessage
+	// usedOutputs names the outputs of this stage that the plan's ${{ }} use.
+	usedOutputs []string
+	earlier     []bool  // by stage index: whether this stage follows that stage, directly or not
+	works       []*work // in plan order
 	// ordered holds the works that the stage does not ignore, in the order in which they start.
 	ordered  []*work
 	windows  []*window
@@ -93,6 +95,10 @@ type work struct {
 	// down is true from the target's first try in a stage that tracksOutages, until the stage has restored the target.
 	// A block's always stages take a target down only by failing.
 	down bool
+	// excluded is true if the plan leaves the target out of the stage, whatever happens in the run.
+	excluded bool
+	// added marks the work that a corrected plan adds. It is set only while the corrected run is prepared.
+	added bool
 
 	result            api.Result
 	attempts          int
@@ -109,10 +115,11 @@ type work struct {
 	attemptsBeforeRetry int
 	// timeoutExtensions counts how often an interrupted try was given the whole timeout again.
 	timeoutExtensions int
-	failedBefore      bool       // in this run, or in the run that it retries
-	recalled          bool       // the run is stopping, and the worker was told to begin nothing more
-	waitReason        string     // the reason code of the latest progress report
-	notes             task.Notes // kept until the work succeeds
+	failedBefore      bool           // in this run, or in the run that it retries
+	recalled          bool           // the run is stopping, and the worker was told to begin nothing more
+	waitReason        string         // the reason code of the latest progress report
+	notes             task.Notes     // kept until the work succeeds
+	values            map[string]any // of the ${{ }} in the parameters; they are fixed from the first try until the work ends
 	heldLocks         []heldLock
 
 	workSignals
@@ -220,14 +227,17 @@ func (r *Run) addStages() error {
 				queue = append(queue, stages[before].After...)
 			}
 		}
-		ignored := setOf(s.Ignored)
+		ignored, notNeeded := setOf(s.Ignored), setOf(s.NotNeeded)
 		for _, index := range s.Targets {
 			if len(only) > 0 && !only[index] {
 				continue
 			}
 			w := &work{run: r, stage: s, target: r.targets[index], result: api.Result{Status: api.Pending}}
 			if ignored[index] {
-				w.result = api.Result{Status: api.Ignored, Reason: api.ReasonIgnored}
+				w.excluded, w.result = true, api.Result{Status: api.Ignored, Reason: api.ReasonIgnored}
+			}
+			if notNeeded[index] {
+				w.result.Reason = api.ReasonNotNeeded
 			}
 			s.works = append(s.works, w)
 			w.target.works = append(w.target.works, w)
@@ -240,6 +250,7 @@ func (r *Run) addStages() error {
 			s.addWindows()
 		}
 	}
+	r.noteUsedOutputs()
 	return nil
 }
 

@@ -33,8 +33,8 @@ type workSignals struct {
 // stream, and name is the target.
 func (r *Run) Signal(m Moment, sequence uint64, event, name string, signal api.Signal) (records []*Record) {
 	r.Reread(m, sequence, event, name, signal)
-	result := signalResult(m, signal)
 	for _, w := range r.awaiting(sequence, event, name) {
+		result := w.signalResult(m, signal)
 		known := w.result // a repeat of the "not ok" that failed the work must not also fail its retry
 		if w.signal != nil {
 			known = *w.signal
@@ -55,7 +55,7 @@ func (r *Run) Signal(m Moment, sequence uint64, event, name string, signal api.S
 func (r *Run) Reread(m Moment, sequence uint64, event, name string, signal api.Signal) {
 	for _, w := range r.awaiting(sequence, event, name) {
 		if w.lastRecorded != 0 && sequence > w.lastRecorded && w.matches(signal) {
-			w.signal = new(signalResult(m, signal))
+			w.signal = new(w.signalResult(m, signal))
 		}
 	}
 }
@@ -73,8 +73,11 @@ func (r *Run) RereadAfter() (after uint64) {
 	return after
 }
 
-func signalResult(m Moment, signal api.Signal) api.Result {
-	result := api.Result{Status: api.Succeeded, Message: signal.Message}
+func (w *work) signalResult(m Moment, signal api.Signal) api.Result {
+	result := api.Result{Status: api.Succeeded, Message: signal.Message, Outputs: signal.Outputs}
+	if m.Terse {
+		result.Outputs = w.neededOutputs(result.Outputs)
+	}
 	if signal.OK != nil && !*signal.OK {
 		result.Status, result.Reason = api.Failed, api.ReasonSignalled
 		result.Message = cmp.Or(result.Message, `the event said {"ok": false}`)
@@ -154,11 +157,7 @@ func (r *Run) signalled(w *work, m Moment) *Record {
 
 // event returns the name of the custom event that an event.wait waits for.
 func (w *work) event() (event string) {
-	raw, own := w.target.With[w.stage.Name]["event"]
-	if !own {
-		raw = w.stage.With["event"]
-	}
-	_ = json.Unmarshal(raw, &event) // the plan was validated
+	_ = json.Unmarshal(w.target.Params(w.stage.Stage)["event"], &event) // the plan was validated
 	return event
 }
 

@@ -53,7 +53,8 @@ func (w *work) taskUpdate(now time.Time) *TaskUpdate {
 		Try: w.attempts, Retry: w.failedBefore, Check: w.run.start.Check, Unapplied: w.unapplied(), NoLog: s.NoLog,
 		Target: t.Name, Address: t.address(), Parent: t.Parent, ParentAddress: t.parent.address(),
 		Inputs: w.inputs(), Files: w.run.start.Files, Notes: w.notes,
-		With: w.params(), Sent: now, Started: w.started, Opened: w.tryStarted, Deadline: w.tryDeadline, Limit: w.timeout(),
+		With: w.params(), Values: w.values,
+		Sent: now, Started: w.started, Opened: w.tryStarted, Deadline: w.tryDeadline, Limit: w.timeout(),
 	}
 	return update
 }

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -30,6 +31,8 @@ var update = flag.Bool("update", false, "rewrite the transcripts with what happe
 //	pass DURATION                               outage DURATION: the coordinator is away, and then replays its log
 //	retry [limit=PATTERN] [from=STAGE]          busy DURATION TARGET: its worker asks for that long
 //	pause | resume | cancel [now=yes]           why | status: what the newest run's report says of its rollouts
+//	changed TARGET...                           output KEY=VALUE TARGET: the try succeeds with that output
+//	correct plan=N [limit=] [from=]: a retry with the Nth plan. A line of "===" comes before each plan but the first.
 //	clock 2026-03-28T21:00 ZONE: sets the clock before a start. Times are then shown in that zone, and not as offsets.
 func TestTranscripts(t *testing.T) {
 	files, err := filepath.Glob("testdata/*.txt")
@@ -41,7 +44,8 @@ func TestTranscripts(t *testing.T) {
 			require.NoError(t, err)
 			head, script, _ := strings.Cut(string(want), "\n---\n")
 			s := &scene{world: newWorld(t)}
-			s.plan, err = plan.Parse(services.Catalog(), file, []byte(head))
+			s.plans = strings.Split(head, "\n===\n")
+			s.plan, err = plan.Parse(services.Catalog(), file, []byte(s.plans[0]))
 			require.NoError(t, err)
 			s.onRecord = s.describe
 			s.out.WriteString(head + "\n---\n")
@@ -66,6 +70,7 @@ func TestTranscripts(t *testing.T) {
 type scene struct {
 	*world
 	plan  *plan.Plan
+	plans []string
 	out   strings.Builder
 	again func()
 	zone  *time.Location // set by the command clock
@@ -73,6 +78,7 @@ type scene struct {
 
 var answers = map[string]api.Result{
 	"ok":          {Status: api.Succeeded},
+	"changed":     {Status: api.Succeeded, Changed: true},
 	"fail":        {Status: api.Failed, Reason: "broken"},
 	"timeout":     {Status: api.Failed, Reason: api.ReasonTimeout},
 	"interrupted": {Status: api.Failed, Reason: api.ReasonInterrupted},
@@ -132,6 +138,13 @@ func (s *scene) do(words []string) {
 		}
 	case "retry":
 		s.describeRefusal(s.retry(options["limit"], options["from"]))
+	case "correct":
+		s.describeRefusal(s.correct(options))
+	case "output":
+		key, value, _ := strings.Cut(words[1], "=")
+		open := s.open()
+		m := open[slices.IndexFunc(open, func(m task.Message) bool { return m.Target == words[2] })]
+		s.answer(m, api.Result{Status: api.Succeeded, Outputs: outputs{key: value}})
 	default:
 		require.Contains(s.t, answers, verb)
 		for _, name := range words[1:] {
@@ -175,6 +188,20 @@ func (s *scene) retry(limit, from string) error {
 		return err
 	}
 	start, err := s.last().RetryRun(limit, from)
+	if err == nil {
+		s.start(fmt.Sprint("retry", len(s.runs)), start)
+	}
+	return err
+}
+
+func (s *scene) correct(options map[string]string) error {
+	number, _ := strconv.Atoi(options["plan"])
+	corrected, err := plan.Parse(services.Catalog(), "plan", []byte(s.plans[number-1]))
+	require.NoError(s.t, err)
+	start, warnings, err := s.last().CorrectedRun(corrected, options["limit"], options["from"])
+	for _, warning := range warnings {
+		fmt.Fprintf(&s.out, "  warning: %s\n", warning)
+	}
 	if err == nil {
 		s.start(fmt.Sprint("retry", len(s.runs)), start)
 	}

@@ -142,7 +142,7 @@ func (r *Run) endTry(w *work, m Moment, at time.Time, result api.Result) *Record
 	result.Changes = merge(w.result.Changes, result.Changes)
 	result.Outputs = mergeOutputs(w.result.Outputs, result.Outputs)
 	if m.Terse {
-		result.Outputs = w.target.usedOutputs(result.Outputs)
+		result.Outputs = w.neededOutputs(result.Outputs)
 	}
 	rec := r.ended(w, m.Now, trim(result, m.Terse))
 

@@ -5,9 +5,11 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/dustin/go-humanize/english"
 
+	"github.com/muster-fleet/muster/internal/wire/task"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/services/coordinator/internal/threshold"
 )
@@ -156,6 +158,9 @@ func (r *Run) cause(p problem, works []*work) api.Cause {
 		c.Subject = fmt.Sprintf("%d targets", len(works))
 	}
 	r.advise(&c, first)
+	if c.Status == api.Failed {
+		c.Correction = r.correction(first)
+	}
 	return c
 }
 
@@ -194,7 +199,7 @@ func (r *Run) advise(c *api.Cause, first *work) {
 	case c.Reason == api.ReasonUnreachable || c.Reason == api.ReasonWorkerSilent:
 		c.Advice, c.Command = "See what is wrong, and retry when it is fixed:", "muster doctor && "+retry
 	case c.Reason == api.ReasonInvalid:
-		c.Advice, c.Command = "Correct the plan and start a new run. If only a secret was missing, add it and retry:", retry
+		c.Advice, c.Command = "If a secret or a setting was missing, add it, and then retry:", retry
 	case c.Reason == api.ReasonOutcomeUnknown:
 		c.Advice, c.Command = "Check whether the change was made. If it was not, or is safe to repeat, retry:", retry
 	case c.Status == api.Failed:
@@ -204,6 +209,33 @@ func (r *Run) advise(c *api.Cause, first *work) {
 		c.Advice = "To publish the event yourself:"
 		c.Command = first.signalCommand()
 	}
+}
+
+// correction returns the retry for a failure that the plan may have caused, or nil.
+func (r *Run) correction(w *work) *api.Correction {
+	s, reason, retry := w.stage, w.result.Reason, "muster retry "+r.id
+	when := ""
+	if !r.Finished() {
+		when = " when the run has ended"
+	}
+	switch {
+	case reason == api.ReasonTimeout:
+		key, limit := "timeout", s.Timeout
+		if s.TryTimeout > 0 && s.TryTimeout < s.Timeout {
+			key, limit = "try_timeout", s.TryTimeout
+		}
+		longer := task.Span(max(2*limit, time.Minute))
+		return &api.Correction{
+			Advice:  fmt.Sprintf("If the %s of %s is too short, retry with a longer one%s:", key, task.Span(limit), when),
+			Command: fmt.Sprintf("%s --set %s.%s=%s", retry, s.Name, key, longer),
+		}
+	case reason == api.ReasonInvalid || reason == api.ReasonMismatch || slices.Contains(s.action.PlanReasons, reason):
+		return &api.Correction{
+			Advice:  "If the plan is wrong, correct it, and retry" + when + ". The work that succeeded is kept:",
+			Command: retry + " --plan PLAN",
+		}
+	}
+	return nil
 }
 
 // explainGate says what must happen before a stage's closed gate opens.

@@ -45,7 +45,7 @@ func (w *window) isBlocked() bool { return len(w.stuck) >= w.max }
 // addWindows puts a stage's works in the order in which they enter, and assigns them to its windows.
 func (s *stage) addWindows() {
 	for _, w := range s.works {
-		if w.result.Reason != api.ReasonIgnored {
+		if !w.excluded {
 			s.ordered = append(s.ordered, w)
 		}
 	}

@@ -30,6 +30,7 @@ func (l *leader) handlers() map[string]bus.Handler {
 		api.SubjectRunList:     bus.JSON(l.list),
 		api.SubjectRunTargets:  bus.JSON(l.targets),
 		api.SubjectRunWhy:      bus.JSON(l.why),
+		api.SubjectRunOptions:  bus.JSON(l.options),
 		api.SubjectRunWait:     bus.JSON(l.wait),
 		api.SubjectStoreRepair: bus.JSON(func(context.Context, struct{}) (any, error) { return api.Repaired{}, nil }),
 		api.SubjectHostsGet: bus.JSON(func(ctx context.Context, r api.HostsRequest) (any, error) {

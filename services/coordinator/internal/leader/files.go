@@ -14,43 +14,62 @@ func (l *leader) sealFiles(ctx context.Context, id string, hashes map[string]str
 	if len(hashes) == 0 {
 		return "", nil
 	}
-	key, err := l.fileKey(ctx, id)
-	if key == nil || err != nil {
-		return "", err
-	}
-	for path, hash := range hashes {
-		hashes[path], err = key.Seal(hash)
-		if err != nil {
-			return "", api.Errorf(api.CodeBadRequest, "the attachment %.80q: %v", path, err)
-		}
-	}
-	return blob.Name(key), nil
-}
-
-// fileKey returns the key of an existing run, or nil if that run has no key. For a new run, it creates and stores a key.
-func (l *leader) fileKey(ctx context.Context, id string) (blob.Key, error) {
 	name, err := ask(ctx, l, func() (*string, error) {
-		if live := l.runs[id]; live != nil {
-			return &live.Start().FileKey, nil
-		}
-		if finished, exists := l.finished[id]; exists {
-			return &finished.FileKey, nil
+		if name, exists := l.fileKeyName(id); exists {
+			return &name, nil
 		}
 		_, err := l.join(id, "") // refuses a new run if the store is read-only
 		return nil, err
 	})
 	switch {
 	case err != nil:
-		return nil, err
+		return "", err
 	case name == nil:
-		key := blob.NewKey()
-		return key, journal.RefuseIfFull(blob.Files.Put(ctx, l.JS, blob.FileName(id, blob.Name(key)), key))
-	case *name == "":
-		return nil, nil
+		return l.seal(ctx, id, "", hashes)
+	case *name == "": // the run has no files, or is in format 1
+		return "", nil
 	}
-	key, err := blob.Files.Get(ctx, l.JS, blob.FileName(id, *name))
-	if blob.Unusable(err) {
-		return nil, api.Errorf(api.CodeConflict, "run %s exists, but its files are gone; choose another id", id)
+	return l.seal(ctx, id, *name, hashes)
+}
+
+// sealCorrectedFiles is sealFiles for a correction of the run id, whose files are stored under the id files. All runs of a
+// line share one key, so that a file which has not changed gives the same parameter.
+func (l *leader) sealCorrectedFiles(ctx context.Context, id, files string, hashes map[string]string) (string, error) {
+	name, err := ask(ctx, l, func() (string, error) {
+		name, _ := l.fileKeyName(l.newest(id))
+		return name, nil
+	})
+	if err != nil {
+		return "", err
 	}
-	return key, err
+	return l.seal(ctx, files, name, hashes)
+}
+
+func (l *leader) fileKeyName(id string) (name string, runExists bool) {
+	if live := l.runs[id]; live != nil {
+		return live.Start().FileKey, true
+	}
+	finished, exists := l.finished[id]
+	return finished.FileKey, exists
+}
+
+// seal encrypts hashes in place with a key that is stored under the id files, and returns the key's name. If keyName is
+// empty, seal creates and stores a key.
+func (l *leader) seal(ctx context.Context, files, keyName string, hashes map[string]string) (_ string, err error) {
+	var key blob.Key
+	if keyName == "" {
+		key = blob.NewKey()
+		err = journal.RefuseIfFull(blob.Files.Put(ctx, l.JS, blob.FileName(files, blob.Name(key)), key))
+	} else if key, err = blob.Files.Get(ctx, l.JS, blob.FileName(files, keyName)); blob.Unusable(err) {
+		err = api.Errorf(api.CodeConflict, "run %s exists, but its files are gone; start a new run with another id", files)
+	}
+	if err != nil {
+		return "", err
+	}
+	for path, hash := range hashes {
+		if hashes[path], err = key.Seal(hash); err != nil {
+			return "", api.Errorf(api.CodeBadRequest, "the attachment %.80q: %v", path, err)
+		}
+	}
+	return blob.Name(key), nil
 }

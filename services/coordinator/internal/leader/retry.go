@@ -1,9 +1,11 @@
 package leader
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
+	"strings"
 
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/services/coordinator/internal/core"
@@ -103,16 +105,23 @@ func retryDigest(of *core.Run, request api.RetryRequest) string {
 // retryLive reopens work in a live run. If the request named an earlier run of the line, the live run is already a
 // retry. The request then joins that retry, unless it selects different work.
 func (l *leader) retryLive(ctx context.Context, end lineEnd, request api.RetryRequest, from origin) (*api.Started, error) {
-	joins := end.previous != "" && request.Limit == "" && request.From == ""
+	joins := end.previous != "" && request.Limit == "" && request.From == "" && !request.Corrects()
 	if end.previous != "" && !joins {
 		before, err := l.load(ctx, end.previous)
 		if err != nil {
 			return nil, err
 		}
-		joins = before != nil && retryDigest(before, request) == end.digest
+		if before != nil {
+			start, _, err := l.nextRun(ctx, before, request, from)
+			joins = err == nil && start.Digest == end.digest
+		}
 	}
 	if joins {
 		return &api.Started{Run: end.id, Joined: true}, nil
+	}
+	if request.Corrects() {
+		return nil, api.Errorf(api.CodeConflict,
+			"run %s has not ended, and keeps its plan until then. Wait for it, or cancel it, and then retry", end.id)
 	}
 	if l.Leads == nil {
 		return nil, api.Errorf(api.CodeConflict, "cannot retry run %s: this store is open only for reading", end.id)
@@ -124,7 +133,7 @@ func (l *leader) retryLive(ctx context.Context, end lineEnd, request api.RetryRe
 		}
 		rec, err := run.Retry(l.moment().Now, request.Limit, request.From)
 		if err == nil {
-			err = l.admit(run.RoomFor(rec.Reopened))
+			err = cmp.Or(l.checkConfirmed(run.Run, run.Reopens(rec), request.Confirm), l.admit(run.RoomFor(rec.Reopened)))
 		}
 		if err != nil {
 			return err
@@ -140,27 +149,54 @@ func (l *leader) retryLive(ctx context.Context, end lineEnd, request api.RetryRe
 
 // retryEnded starts the next run of the line, unless the line has succeeded.
 func (l *leader) retryEnded(ctx context.Context, end lineEnd, request api.RetryRequest, from origin) (*api.Started, error) {
-	run, err := l.load(ctx, end.id)
+	run, err := l.loadToRetry(ctx, end.id)
 	if err != nil {
 		return nil, err
 	}
-	if run == nil {
-		return nil, api.Errorf(api.CodeConflict,
-			"run %s cannot be retried, because its records cannot be used. Check its targets, and start a new run", end.id)
-	}
-	start, err := run.RetryRun(request.Limit, request.From)
+	start, warnings, err := l.nextRun(ctx, run, request, from)
 	// A run that succeeded may still have failures under ignore_errors. They are redone only if the request names this run,
 	// and not an earlier run of the line.
-	nothingToRetry := errors.Is(err, &api.Error{Code: api.CodeConflict}) || (err == nil && end.previous != "")
-	if run.Complete() && request.From == "" && nothingToRetry {
-		notice := "Nothing was run, because run " + end.id + " has succeeded."
-		return &api.Started{Run: end.id, Joined: true, Ended: run.Report().Finished, Warnings: []string{notice}}, nil
-	}
-	if err != nil {
+	refusal, _ := errors.AsType[*api.Error](err)
+	isConflict := refusal != nil && refusal.Code == api.CodeConflict
+	nothingToRetry := isConflict || (err == nil && end.previous != "" && !request.Corrects())
+	switch {
+	case run.Complete() && request.From == "" && nothingToRetry:
+		warnings = append([]string{"Nothing was run, because run " + end.id + " has succeeded."}, firstWarnings(warnings)...)
+		return &api.Started{Run: end.id, Joined: true, Ended: run.Report().Finished, Warnings: warnings}, nil
+	case isConflict && len(warnings) > 0:
+		return nil, api.Errorf(api.CodeConflict, "%v\n%s", err, strings.Join(warnings, "\n"))
+	case err != nil:
 		return nil, err
 	}
-	start.Digest = retryDigest(run, request)
-	return l.begin(ctx, request.ID, start, from)
+	started, err := l.begin(ctx, request.ID, start, request.Confirm, from)
+	if err == nil && !started.Joined {
+		started.Warnings = firstWarnings(warnings)
+	}
+	return started, err
+}
+
+// loadToRetry is load, but refuses a run whose records cannot be used.
+func (l *leader) loadToRetry(ctx context.Context, id string) (*core.Run, error) {
+	run, err := l.load(ctx, id)
+	if run == nil && err == nil {
+		err = api.Errorf(api.CodeConflict,
+			"run %s cannot be retried, because its records cannot be used. Check its targets, and start a new run", id)
+	}
+	return run, err
+}
+
+// nextRun returns the Start of the run that a request makes of a finished run.
+func (l *leader) nextRun(
+	ctx context.Context, run *core.Run, request api.RetryRequest, from origin,
+) (_ *core.Start, warnings []string, _ error) {
+	if request.Corrects() {
+		return l.correct(ctx, run, request, from)
+	}
+	start, err := run.RetryRun(request.Limit, request.From)
+	if err == nil {
+		start.Digest = retryDigest(run, request)
+	}
+	return start, nil, err
 }
 
 // joinRetry is called just before a retry starts. If an equal retry has started in the meantime, it returns the answer

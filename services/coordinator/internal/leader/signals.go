@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 
 	"github.com/muster-fleet/muster/internal/text/textfile"
 	"github.com/muster-fleet/muster/internal/wire/store"
@@ -35,7 +36,11 @@ func decodeSignal(body []byte) (api.Signal, error) {
 	if json.Unmarshal(body, &raw) == nil && string(raw.OK) == "null" { // a script with an unset value must not signal success
 		return api.Signal{}, errors.New("ok must be true or false")
 	}
-	return bus.Decode[api.Signal](body)
+	signal, err := bus.Decode[api.Signal](body)
+	if outputs, _ := json.Marshal(signal.Outputs); len(outputs) > api.MaxOutputs {
+		return api.Signal{}, fmt.Errorf("the outputs have %d bytes, and may have at most %d", len(outputs), api.MaxOutputs)
+	}
+	return signal, err
 }
 
 // deliverMissedSignals passes a new run the custom events that the loop handled while the run was being prepared.

@@ -60,11 +60,11 @@ func (l *leader) startOrJoin(ctx context.Context, request api.StartRequest, from
 	if start.FileKey, err = l.sealFiles(ctx, id, attached.Files); err != nil {
 		return nil, err
 	}
-	document, err := plan.Read("plan", text, request.Set...)
+	document, err := plan.Read("plan", text, api.Options{Set: request.Set, Vars: request.Vars, VarFiles: attached.VarFiles})
 	if err != nil {
 		return nil, api.Errorf(api.CodeBadPlan, "%v", err)
 	}
-	if start.Plan, err = l.build(document, attached); err != nil {
+	if start.Plan, err = l.build(document, plan.Inputs{Attached: &attached}); err != nil {
 		return nil, err
 	}
 	if sources := start.Plan.Unanswered; len(sources) > 0 {
@@ -77,7 +77,7 @@ func (l *leader) startOrJoin(ctx context.Context, request api.StartRequest, from
 		if attached.Groups, err = l.askSources(ctx, sources, attached.Groups, from); err != nil {
 			return nil, err
 		}
-		if start.Plan, err = l.build(document, attached); err != nil {
+		if start.Plan, err = l.build(document, plan.Inputs{Attached: &attached}); err != nil {
 			return nil, err
 		}
 	}
@@ -97,7 +97,8 @@ func (l *leader) startOrJoin(ctx context.Context, request api.StartRequest, from
 	if start.Digest == "" {
 		start.Digest = digest(start.Plan, start.Only, start.Check)
 	}
-	started, err := l.begin(ctx, id, start, from)
+	start.Submission, _ = json.Marshal(document.Submission(start.Plan, attached)) // it holds only values from JSON
+	started, err := l.begin(ctx, id, start, request.Confirm, from)
 	if err == nil {
 		started.Warnings = append(started.Warnings, firstWarnings(warnings)...)
 	}
@@ -117,12 +118,14 @@ func firstWarnings(all []string) (first []string) {
 }
 
 // build checks a plan. It refuses a plan that names a file which was not uploaded with it.
-func (l *leader) build(document *plan.Document, attached api.Attachments) (*plan.Plan, error) {
-	const useCLI = "no service opens a path: start this plan with `muster run`, which reads and uploads its files"
-	p, err := document.Build(plan.Inputs{Catalog: l.Catalog, Attached: &attached})
+func (l *leader) build(document *plan.Document, inputs plan.Inputs) (*plan.Plan, error) {
+	const useCLI = "no service opens a path: give this plan to `muster run` or `muster retry --plan`, which upload its files"
+	inputs.Catalog = l.Catalog
+	p, err := document.Build(inputs)
 	if err != nil {
 		return nil, api.Errorf(api.CodeBadPlan, "%v", err)
 	}
+	p.Warnings = append(p.Warnings, document.IdleOverrides(p, inputs)...)
 	if len(p.Unread) > 0 {
 		return nil, api.Errorf(api.CodeBadPlan, "plan:%d: %s", p.Unread[0].Line, useCLI)
 	}
@@ -203,7 +206,7 @@ func (l *leader) join(id, digest string) (*api.Started, error) {
 	case !exists:
 		return nil, nil
 	case known != digest:
-		return nil, api.Errorf(api.CodeConflict, "run %s exists with another plan, limit or check; choose another id", id)
+		return nil, api.Errorf(api.CodeConflict, "run %s exists with another plan, variables, limit or check; choose another id", id)
 	}
 	joined := &api.Started{Run: id, Joined: true, Ended: finished.Time}
 	if !joined.Ended.IsZero() {
@@ -214,7 +217,9 @@ func (l *leader) join(id, digest string) (*api.Started, error) {
 
 // begin starts a run, or joins the run that has this id. It does the slow work, such as storing blobs, outside the
 // leader's loop.
-func (l *leader) begin(ctx context.Context, id string, start *core.Start, from origin) (_ *api.Started, err error) {
+func (l *leader) begin(
+	ctx context.Context, id string, start *core.Start, confirm string, from origin,
+) (_ *api.Started, err error) {
 	id = cmp.Or(id, runid.New())
 	if err := checkID(id); err != nil {
 		return nil, err
@@ -228,6 +233,7 @@ func (l *leader) begin(ctx context.Context, id string, start *core.Start, from o
 	if err != nil {
 		return nil, api.Errorf(api.CodeBadPlan, "%v", err)
 	}
+	unconfirmed := l.checkConfirmed(run, run.ToDo(), confirm)
 	joinOrAdmit := func() (*api.Started, error) {
 		if joined, err := l.join(id, start.Digest); joined != nil || err != nil {
 			return joined, err
@@ -235,7 +241,7 @@ func (l *leader) begin(ctx context.Context, id string, start *core.Start, from o
 		if joined, err := l.joinRetry(start); joined != nil || err != nil {
 			return joined, err
 		}
-		return nil, l.admit(run.Room() + journal.InlineRecord)
+		return nil, cmp.Or(unconfirmed, l.admit(run.Room()+journal.InlineRecord))
 	}
 	if joined, err := ask(ctx, l, joinOrAdmit); joined != nil || err != nil {
 		return joined, err
