@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -53,12 +54,15 @@ func (a *app) agrees(ctx context.Context, question string) bool {
 	answer := make(chan string, 1)
 	go func() {
 		line, _ := bufio.NewReader(a.In).ReadString('\n')
-		answer <- strings.ToLower(strings.TrimSpace(line))
+		answer <- line
 	}()
 	select {
 	case line := <-answer:
-		return line == "y" || line == "yes"
+		if strings.HasSuffix(line, "\n") {
+			return slices.Contains([]string{"y", "yes"}, strings.ToLower(strings.TrimSpace(line)))
+		}
 	case <-ctx.Done():
-		return false
 	}
+	a.screen.Say("") // the user has not ended the line
+	return false
 }

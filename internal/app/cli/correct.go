@@ -82,7 +82,7 @@ func (a *app) sayKeptOptions(earlier *api.RunOptions, hasPlan bool) {
 			kept = append(kept, "--var "+name)
 		}
 	}
-	if len(kept) > 0 {
+	if kept = slices.Compact(slices.Sorted(slices.Values(kept))); len(kept) > 0 {
 		a.screen.Explain("The options of run %s still apply, unless you replace them: %s.", earlier.Run, brief.Join(kept, 10))
 	}
 }

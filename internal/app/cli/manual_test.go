@@ -114,7 +114,8 @@ func TestEveryExamplePlanIsRehearsed(t *testing.T) {
 	t.Parallel()
 	for _, path := range glob(t, "examples/*.yaml", "examples/*/*.yaml") {
 		needsItsWorker := strings.Contains(path, "examples/worker/") // lab/outside builds that, and rehearses the plan
-		if strings.Contains(read(t, path), "\nstages:") && !needsItsWorker {
+		needsASite := strings.Contains(path, "examples/sites/")      // see TestOnePlanServesTwoSites
+		if strings.Contains(read(t, path), "\nstages:") && !needsItsWorker && !needsASite {
 			newUser(t).exits(0, "rehearse", path)
 		}
 	}
