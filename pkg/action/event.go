@@ -12,6 +12,7 @@ var EventWait = Spec[EventWaitParams]{Name: "event.wait", Effect: Waits, Timeout
 
 // EventWaitParams are the parameters of event.wait.
 type EventWaitParams struct {
+	// Event is the <event> in the subject, such as burn-in.
 	Event string `json:"event"`
 }
 

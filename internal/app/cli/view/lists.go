@@ -27,7 +27,7 @@ func Plan(w io.Writer, p *plan.Plan, only []int) {
 	for _, s := range p.Stages {
 		if s.Block != "" { // its targets and limits are those of its block
 			rows = append(rows, []string{
-				"  " + s.Name, s.Action, "", partNote(s.Part), task.Span(s.Timeout), number(s.Retries),
+				"  " + s.Name, s.Action, "", partNote(s.Part), timeoutOf(s), number(s.Retries),
 				when(s.IgnoreErrors, "all, losing nobody"),
 			})
 			continue
@@ -47,7 +47,7 @@ func Plan(w io.Writer, p *plan.Plan, only []int) {
 		}
 		rows = append(rows, []string{
 			s.Name, cmp.Or(s.Action, "(block)"), targets, cmp.Or(strings.Join(after, ", "), "-"),
-			cmp.Or(when(s.Timeout > 0, task.Span(s.Timeout)), "-"), number(s.Retries), mayFail,
+			timeoutOf(s), number(s.Retries), mayFail,
 		})
 	}
 	printLines(w, table(rows)...)
@@ -56,12 +56,24 @@ func Plan(w io.Writer, p *plan.Plan, only []int) {
 			section(w, "Targets enter "+s.Name+":", safe(pace(s)))
 		}
 	}
+	var conditions []string
+	for _, s := range p.Stages {
+		if s.When+s.Unless != "" {
+			conditions = append(conditions, s.Name+" runs"+when(s.When != "", " when "+s.When)+when(s.Unless != "", " unless "+s.Unless))
+		}
+		if n := count(s.NotNeeded); n > 0 {
+			conditions = append(conditions, s.Name+" is not needed for "+plural(n, "target"))
+		}
+	}
+	section(w, "Conditions:", safe(conditions))
 	targets := plural(cmp.Or(len(only), len(p.Targets)), "target")
 	if len(p.Unanswered) > 0 {
 		targets = when(len(p.Targets) > 0, targets+", and ") + "the targets that its sources will give when it starts"
 	}
 	printLines(w, "", "The plan is valid: "+targets+when(p.MaxLost != "", ", of which "+string(p.MaxLost)+"% may be lost")+".")
 }
+
+func timeoutOf(s plan.Stage) string { return cmp.Or(when(s.Timeout > 0, task.Span(s.Timeout)), "-") }
 
 // pace describes the keys that decide when a target enters a stage.
 func pace(s plan.Stage) (lines []string) {

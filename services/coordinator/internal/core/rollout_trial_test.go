@@ -3,6 +3,7 @@ package core_test
 import (
 	"fmt"
 	"math/rand/v2"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -156,6 +157,10 @@ func (tr *rolloutTrial) retry(run *core.Run, limit, from string) {
 		return
 	}
 	start, err := run.RetryRun(limit, from)
+	if limit == "" { // with a limit, a correction leaves out more
+		corrected, warnings, _ := run.CorrectedRun(run.Start().Plan, limit, from)
+		tr.expect(reflect.DeepEqual(start, corrected) && warnings == nil, "a correction that changes nothing differs from a retry")
+	}
 	if err == nil {
 		tr.start(tr.nextID(), start)
 	}
