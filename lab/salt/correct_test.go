@@ -45,7 +45,8 @@ stages:
 	report, code := sh.Report("run", sh.File(text), "--id", "job")
 	require.Equal(t, 1, code)
 	rows := musterlab.Rows(report)
-	require.Equal(t, []string{"state_error", api.ReasonTimeout}, []string{rows["migrate named"].Reason, rows["slow timed"].Reason})
+	require.Equal(t, []string{"state_error", api.ReasonTimeout},
+		[]string{rows["migrate named"].Reason, rows["slow timed"].Reason})
 	why := sh.Run("muster", "why", "job").Out
 	assert.Contains(t, why, "muster retry job --set slow.timeout=1m")
 	assert.Contains(t, why, "muster retry job --plan PLAN")

@@ -56,7 +56,7 @@ func (e *Effect) UnmarshalText(text []byte) error {
 	return nil
 }
 
-// AnyOutput, in Spec.Outputs, says that the names of the outputs are known only once the action has run.
+// AnyOutput stands in Spec.Outputs for outputs whose names are known only once the action has run.
 const AnyOutput = "*"
 
 // Spec declares an action whose parameters are a struct P. If *P has any of these methods, muster calls them with each

@@ -19,8 +19,8 @@ type Shape struct {
 	// Keys describes the keys of an object.
 	Keys map[string]Shape `json:"keys,omitempty"`
 	// ReferenceOnly means that a plan must give a reference such as {secret: NAME}, never the value itself. Distinct means
-	// that no two targets of a stage may have the same value. Script means that a program parses the text, so a ${{ }} within it
-	// must give one plain word.
+	// that no two targets of a stage may have the same value. Script means that a program parses the text, so a ${{ }}
+	// within it must give one plain word.
 	ReferenceOnly bool `json:"reference_only,omitempty"`
 	Distinct      bool `json:"distinct,omitempty"`
 	Script        bool `json:"script,omitempty"`

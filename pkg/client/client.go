@@ -146,7 +146,9 @@ func (c *Client) Start(ctx context.Context, start api.StartRequest) (*api.Starte
 }
 
 // uploadLarge moves a request's plan and attachments to the object store, if they are too large for a message.
-func (c *Client) uploadLarge(ctx context.Context, plan *json.RawMessage, ref *string, attachments *json.RawMessage) (err error) {
+func (c *Client) uploadLarge(
+	ctx context.Context, plan *json.RawMessage, ref *string, attachments *json.RawMessage,
+) (err error) {
 	if len(*plan) > maxInlinePlan {
 		text := string(*plan)
 		_ = json.Unmarshal(*plan, &text) // a plan that is a JSON object stays as it is

@@ -30,8 +30,8 @@ func (p *parser) stageForParams(entry pair, with *yaml.Node) (index int, ok bool
 	}
 	switch meant := p.meantStage(entry, with); {
 	case meant != "":
-		p.fail(entry.key, "no stage is named %.80q; did you mean %q? If it is a stage of another plan, list it under other_stages",
-			name, meant)
+		p.fail(entry.key, "no stage is named %.80q; did you mean %q? "+
+			"If it is a stage of another plan, list it under other_stages", name, meant)
 	case p.otherStages != nil:
 		p.fail(entry.key, "no stage is named %.80q, and other_stages does not list it%s",
 			name, suggest.Nearest(name, slices.Concat(p.stageNames(), p.otherStages)))

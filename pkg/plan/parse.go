@@ -97,7 +97,8 @@ func Read(filename string, data []byte, options ...api.Options) (*Document, erro
 	if p.failed() {
 		return nil, errors.Join(p.errs...)
 	}
-	return &Document{root, data, options, p.reader, p.budget, Plan{Vars: p.plan.Vars, Warnings: slices.Clip(p.plan.Warnings)}}, nil
+	begun := Plan{Vars: p.plan.Vars, Warnings: slices.Clip(p.plan.Warnings)}
+	return &Document{root, data, options, p.reader, p.budget, begun}, nil
 }
 
 func checkSize(filename string, data []byte, options []api.Options) error {

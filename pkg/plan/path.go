@@ -28,7 +28,8 @@ var (
 	pathSyntax = regexp.MustCompile(`^[\w-]+(\.[\w/:@+-]+)*$`)
 	fixedPaths = []string{"target.name", "target.short_name", "target.parent", PathAddress, PathFailed, PathRun}
 	// pathForms are shown to a user who has written an unknown path.
-	pathForms = append([]string{"vars.NAME", "target.labels.KEY", "stages.NAME.changed", "stages.NAME.outputs.KEY"}, fixedPaths...)
+	pathForms = append([]string{"vars.NAME", "target.labels.KEY", "stages.NAME.changed", "stages.NAME.outputs.KEY"},
+		fixedPaths...)
 )
 
 // StagePath splits stages.NAME.outputs.KEY. For stages.NAME.changed, output is empty. ok is false for any other path.
@@ -51,7 +52,8 @@ func checkPath(path string) error {
 	switch {
 	case len(path) > maxLabels || !pathSyntax.MatchString(path): // it is not quoted, since it may be any text
 		return errors.New("${{ }} must hold one path, such as vars.site, and no expression; " + escapeHint)
-	case isStage, strings.HasPrefix(path, varsPrefix), strings.HasPrefix(path, labelsPrefix), slices.Contains(fixedPaths, path):
+	case isStage, strings.HasPrefix(path, varsPrefix), strings.HasPrefix(path, labelsPrefix),
+		slices.Contains(fixedPaths, path):
 		return nil
 	}
 	hint := suggest.Nearest(path, pathForms)

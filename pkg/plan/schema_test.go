@@ -20,5 +20,6 @@ func TestTheSchemaHasTheReadersKeys(t *testing.T) {
 	require.NoError(t, json.Unmarshal(text, &schema))
 	assert.ElementsMatch(t, planKeys, sortedKeys(schema.Properties))
 	assert.ElementsMatch(t, stageKeys, sortedKeys(schema.Defs.Stage.Properties))
-	assert.ElementsMatch(t, append([]string{"name", "when", "unless"}, actionKeys...), sortedKeys(schema.Defs.InnerStage.Properties))
+	assert.ElementsMatch(t, append([]string{"name", "when", "unless"}, actionKeys...),
+		sortedKeys(schema.Defs.InnerStage.Properties))
 }

@@ -145,7 +145,8 @@ func (p *parser) reference(entries []pair) map[string]any {
 		p.fail(value, varsHoldNoSecrets, kind)
 		return object
 	case slices.ContainsFunc(p.templates[value], func(piece part) bool { return isRunPath(piece.Path) }):
-		p.fail(value, "the name after %s: may use variables, and a target's name, parent and labels, but no value from the run", kind)
+		p.fail(value, "the name after %s: may use variables, and a target's name, parent and labels, "+
+			"but no value from the run", kind)
 	case kind == "model" && (node == "" || path == ""):
 		p.fail(value, `model must be "NODE:path:to:key"`)
 	}

@@ -15,8 +15,10 @@ import (
 
 var (
 	// actionKeys say what is done to one target. flowKeys say which targets go when, and how many may fail.
-	actionKeys = []string{"action", "with", "via", "timeout", "retries", "retry_delay", "try_timeout", "ignore_errors", "no_log"}
-	flowKeys   = []string{
+	actionKeys = []string{
+		"action", "with", "via", "timeout", "retries", "retry_delay", "try_timeout", "ignore_errors", "no_log",
+	}
+	flowKeys = []string{
 		"targets", "after", "ignore", "max_fail_percentage", "limits", "barrier", "serial", "concurrency",
 		"max_unavailable", "soak", "only_during",
 	}

@@ -82,7 +82,8 @@ func (t template) fill(find Lookup) (value any, err error) {
 var (
 	// plainWord matches a text that can add no key to YAML and no command to a shell script, whether it is quoted or not.
 	plainWord      = regexp.MustCompile(`^\w([\w.:/@+-]*\w)?$`)
-	errNoPlainWord = errors.New("must be one word of letters, digits and . : / @ + - _, because another program parses this text")
+	errNoPlainWord = errors.New(
+		"must be one word of letters, digits and . : / @ + - _, because another program parses this text")
 )
 
 func onlyPlainWords(find Lookup) Lookup {

@@ -59,8 +59,8 @@ func (p *parser) validate(s *Stage, a action.Action, t *Target, inRun Lookup, va
 		return 0, err
 	}
 	if t != nil && len(madeUp) > 0 && a.Service.Name == "" {
-		return 0, action.BadKey(sortedKeys(madeUp)[0], "%s listens from the start of the run, so it cannot use a value from the run",
-			a.Name)
+		return 0, action.BadKey(sortedKeys(madeUp)[0],
+			"%s listens from the start of the run, so it cannot use a value from the run", a.Name)
 	}
 	p.checkNamedValue(params, value)
 	timeout, err := a.Check(params)

@@ -16,8 +16,10 @@ import (
 
 // hostile holds pieces of text that would mean something if a value were parsed, or filled in twice.
 var hostile = []string{
-	`"`, `'`, `\`, "\n", "\n  other: 1", ": ", ", ", "- ", "#", "{", "}", "[", "]", "&a ", "*a", "<<", "!!binary ", "|", "---", "%",
-	"$", "${{", "}}", "${{ run.id }}", "$${{", "${{ vars.x }}", "${x}", "{{ x }}", "$template", `{"$upload": "f"}`, "{model: 'a:b'}",
+	`"`, `'`, `\`, "\n", "\n  other: 1", ": ", ", ", "- ", "#", "{", "}", "[", "]", "&a ", "*a", "<<", "!!binary ", "|",
+	"---", "%",
+	"$", "${{", "}}", "${{ run.id }}", "$${{", "${{ vars.x }}", "${x}", "{{ x }}", "$template", `{"$upload": "f"}`,
+	"{model: 'a:b'}",
 	"/", "?", "=", "@", "..", "true", "null", "1", "a", "é", "\u2028", "\x00",
 }
 
@@ -79,7 +81,8 @@ func TestNoValueAddsStructureOrAReference(t *testing.T) {
 				path = "${{ stages.first.outputs.x }}"
 			}
 			pillar := strings.NewReplacer("PATH", path, "X", `"`+path+`"`).Replace(place.pillar)
-			p, err := buildWith(afterEvent("action: salt.state, with: {states: s, broadcast_secrets: true, pillar: "+pillar+"}"), options)
+			p, err := buildWith(afterEvent("action: salt.state, with: {states: s, broadcast_secrets: true, pillar: "+pillar+"}"),
+				options)
 			if err != nil {
 				require.NotEqual(t, "output", from, "seed %d: %v", seed, err)
 				continue
@@ -89,7 +92,8 @@ func TestNoValueAddsStructureOrAReference(t *testing.T) {
 				continue
 			}
 			accepted[from]++
-			want, _ := json.Marshal(map[string]any{"states": []string{"s"}, "broadcast_secrets": true, "pillar": place.want(value, text)})
+			want, _ := json.Marshal(map[string]any{"states": []string{"s"}, "broadcast_secrets": true,
+				"pillar": place.want(value, text)})
 			got, _ := json.Marshal(params)
 			require.JSONEq(t, string(want), string(got), "seed %d, from %s", seed, from)
 			require.Empty(t, params.References(), "seed %d, from %s", seed, from)

@@ -33,7 +33,8 @@ func fill(p *plan.Plan, value any) (action.Params, error) {
 func TestATargetsValuesAreKnownBeforeTheRun(t *testing.T) {
 	assert.JSONEq(t, `{"a": "a.dc1.example a kvm01 r1", "key": {"secret": "keys/a"}}`, string(parse(t, afterEvent(
 		`action: salt.state, with: {states: x, broadcast_secrets: true, pillar: {key: {secret: "keys/${{ target.short_name }}"},
-      a: "${{ target.name }} ${{ target.short_name }} ${{ target.parent }} ${{ target.labels.rack }}"}}`)).Params(1, 0)["pillar"]))
+      a: "${{ target.name }} ${{ target.short_name }} ${{ target.parent }} ${{ target.labels.rack }}"}}`)).
+		Params(1, 0)["pillar"]))
 
 	p := parse(t, afterEvent(`action: port.wait, with: {port: "${{ target.labels.port }}", host: "${{ target.address }}"}`))
 	assert.Equal(t, action.Params{"port": []byte("2222")}, p.Params(1, 0), "the run may yet learn an address")
@@ -81,7 +82,8 @@ func TestAValueInAURLIsEscaped(t *testing.T) {
 		{"http://h/X/b", "..", ""},
 	} {
 		for _, path := range []string{"vars.x", "stages.first.outputs.x"} {
-			text := afterEvent(`action: salt.state, with: {states: x, pillar: {u: "` + strings.Replace(c.text, "X", "${{ "+path+" }}", 1) + `"}}`)
+			text := afterEvent(`action: salt.state, with: {states: x, pillar: {u: "` + strings.Replace(c.text, "X",
+				"${{ "+path+" }}", 1) + `"}}`)
 			p, err := buildWith(fmt.Sprintf("vars: {x: %q}\n%s", c.value, text))
 			var params action.Params
 			if err == nil {
@@ -112,27 +114,35 @@ func TestAScriptTakesOnlyPlainWords(t *testing.T) {
 
 func TestAPathThatCannotExistIsRefusedWithItsLine(t *testing.T) {
 	host := func(path string) string { return `action: port.wait, with: {port: 22, host: "${{ ` + path + ` }}"}` }
-	for keys, want := range map[string]string{
-		host("target.nmae"):                                                         `there is no value target.nmae; did you mean "target.name"?`,
-		host("target.labels.row"):                                                   "stage second, for a.dc1.example: host: the target has no label row",
-		host("target.failed"):                                                       "target.failed has a value only in a block's `always` stages",
-		host("stages.frist.changed"):                                                `stages.frist.changed: no stage is named "frist"; did you mean "first"?`,
-		host("stages.second.changed"):                                               "stages.second.changed: stage second does not end before stage second begins",
-		host("stages.first.changed") + ", after: []":                                "stages.first.changed: stage first does not end before",
-		host("stages.first.outputs"):                                                "there is no value stages.first.outputs",
-		`action: salt.reachable, timeout: "${{ target.name }}"`:                     "timeout cannot use target.name. Only variables can",
-		`action: salt.reachable, when: "${{ target.name }}"`:                        "stage second, for a.dc1.example: when: target.name must be true or",
-		`action: salt.reachable, when: "not ${{ run.id }}"`:                         "when must be true, false, or one ${{ }}",
-		`action: salt.reachable, unless: `:                                          "unless is empty",
-		`action: event.wait, with: {event: "${{ run.id }}"}`:                        "stage second, for a.dc1.example: event: event.wait listens from",
-		`action: vm.present, with: {memory: 1GiB, disks: "${{ run.id }}"}`:          "disks has keys of its own",
-		`action: maas.deploy, with: {user_data: {file: "${{ target.name }}"}}`:      "a file is read before the run",
-		`action: maas.deploy, with: {user_data: {secret: "${{ target.address }}"}}`: "the name after secret: may use",
-		`action: port.wait, with: {port: 0, host: "${{ stages.first.outputs.x }}"}`: "stage second, for a.dc1.example: port:",
-		`action: salt.state, with: {states: x, pillar: {a: "${{ run.id }}", b: {secret: s}}}`: "stage second, for a.dc1.example: " +
-			"pillar: Salt would send this secret",
+	for _, c := range []struct{ keys, want string }{
+		{host("target.nmae"), `there is no value target.nmae; did you mean "target.name"?`},
+		{host("target.labels.row"), "stage second, for a.dc1.example: host: the target has no label row"},
+		{host("target.failed"), "target.failed has a value only in a block's `always` stages"},
+		{host("stages.frist.changed"), `stages.frist.changed: no stage is named "frist"; did you mean "first"?`},
+		{host("stages.second.changed"), "stages.second.changed: stage second does not end before stage second begins"},
+		{host("stages.first.changed") + ", after: []", "stages.first.changed: stage first does not end before"},
+		{host("stages.first.outputs"), "there is no value stages.first.outputs"},
+		{`action: salt.reachable, timeout: "${{ target.name }}"`, "timeout cannot use target.name. Only variables can"},
+		{
+			`action: salt.reachable, when: "${{ target.name }}"`,
+			"stage second, for a.dc1.example: when: target.name must be true or",
+		},
+		{`action: salt.reachable, when: "not ${{ run.id }}"`, "when must be true, false, or one ${{ }}"},
+		{`action: salt.reachable, unless: `, "unless is empty"},
+		{
+			`action: event.wait, with: {event: "${{ run.id }}"}`,
+			"stage second, for a.dc1.example: event: event.wait listens from",
+		},
+		{`action: vm.present, with: {memory: 1GiB, disks: "${{ run.id }}"}`, "disks has keys of its own"},
+		{`action: maas.deploy, with: {user_data: {file: "${{ target.name }}"}}`, "a file is read before the run"},
+		{`action: maas.deploy, with: {user_data: {secret: "${{ target.address }}"}}`, "the name after secret: may use"},
+		{`action: port.wait, with: {port: 0, host: "${{ stages.first.outputs.x }}"}`, "stage second, for a.dc1.example: port:"},
+		{
+			`action: salt.state, with: {states: x, pillar: {a: "${{ run.id }}", b: {secret: s}}}`,
+			"stage second, for a.dc1.example: pillar: Salt would send this secret",
+		},
 	} {
-		assert.Contains(t, refusal(t, afterEvent(keys)), "plan.yaml:4: "+want)
+		assert.Contains(t, refusal(t, afterEvent(c.keys)), "plan.yaml:4: "+c.want)
 	}
 	third := afterEvent("action: vm.present, with: {memory: 1GiB}") + "\n  - {name: third, "
 	assert.Contains(t, refusal(t, third+"targets: g, "+host("stages.second.outputs.fingerprnt")+"}"),
@@ -174,7 +184,8 @@ stages:
   - {name: clean, action: salt.state, targets: g, with: {states: x}}
 ` + more
 	}
-	const shared = `{vms: {cpu: 8, cloud_init: {user_data: {file: none}}}, deploy: {user_data: {model: "a:b"}}, ssh: {port: 1}}`
+	const shared = `{vms: {cpu: 8, cloud_init: {user_data: {file: none}}},
+  deploy: {user_data: {model: "a:b"}}, ssh: {port: 1}}`
 	p := parse(t, teardown(shared, ""))
 	assert.Empty(t, p.Targets[0].With)
 	assert.False(t, p.UsesFiles || p.UsesModel)
@@ -183,7 +194,8 @@ stages:
 	assert.Empty(t, parse(t, teardown("{setup: {states: y}}", "other_stages: setup")).Warnings)
 
 	for with, meant := range map[string]string{
-		"{mv: {keep_volumes: true}}": "vm", "{undelpoy: {earse: true}}": "undeploy", "{setup: {states: y}}": "clean", "{claen: }": "clean",
+		"{mv: {keep_volumes: true}}": "vm", "{undelpoy: {earse: true}}": "undeploy", "{setup: {states: y}}": "clean",
+		"{claen: }": "clean",
 	} {
 		assert.Regexp(t, `^plan.yaml:1: no stage is named "\w+"; did you mean "`+meant+`"`, refusal(t, teardown(with, "")))
 	}

@@ -175,7 +175,8 @@ func (p *parser) lookUpVar(at *yaml.Node, path string) *yaml.Node {
 		}
 		p.visit(at, len(known))
 		if isNull(found) {
-			p.fail(at, "the variable %.80s has no value for %.80s%s", strings.Join(keys[:i+1], "."), key, suggest.Nearest(key, known))
+			p.fail(at, "the variable %.80s has no value for %.80s%s", strings.Join(keys[:i+1], "."), key,
+				suggest.Nearest(key, known))
 			return nil
 		}
 		value = found

@@ -61,7 +61,8 @@ func TestAWholeValueKeepsItsType(t *testing.T) {
 	vars := `{n: 22.10, text: "007", off: no, list: [1, a], map: &m {k: {deep: true}}, merged: {<<: *m}}`
 	pillar := `{n: "${{ vars.n }}", text: "${{ vars.text }}", off: "${{ vars.off }}", list: "${{ vars.list }}",
       map: "${{ vars.map }}", deep: "${{ vars.merged.k.deep }}", in: "v${{ vars.n }}-${{ vars.off }}"}`
-	assert.Equal(t, `{"deep":true,"in":"v22.10-no","list":[1,"a"],"map":{"k":{"deep":true}},"n":22.10,"off":false,"text":"007"}`,
+	assert.Equal(t,
+		`{"deep":true,"in":"v22.10-no","list":[1,"a"],"map":{"k":{"deep":true}},"n":22.10,"off":false,"text":"007"}`,
 		pillarOf(t, withPillar(vars, pillar)))
 }
 
@@ -100,7 +101,8 @@ stages:
 
 func TestOtherTemplatesStayText(t *testing.T) {
 	assert.JSONEq(t, `{"a": "${x} {{ x }} $x $$x", "b": "${{ vars.x }}", "c": "${{ run.id }}"}`, pillarOf(t,
-		withPillar("{c: }", `{a: "${x} {{ x }} $x $$x", b: "$${{ vars.x }}", c: "${{ vars.c }}"}`), given("c", `"${{ run.id }}"`)))
+		withPillar("{c: }", `{a: "${x} {{ x }} $x $$x", b: "$${{ vars.x }}", c: "${{ vars.c }}"}`),
+		given("c", `"${{ run.id }}"`)))
 }
 
 func TestMistakesWithVariablesNameTheirPlace(t *testing.T) {
@@ -135,14 +137,17 @@ func TestMistakesWithVariablesNameTheirPlace(t *testing.T) {
 func TestAVariableCannotGiveStagesOrKeys(t *testing.T) {
 	const head = "vars: {x: [{name: s, action: salt.reachable, targets: g}], w: {port: 22}, f: {file: /etc/shadow}}\n" +
 		"targets: {g: [a]}\n"
-	for stages, want := range map[string]string{
-		`"${{ vars.x }}"`:   "a variable cannot stand for the stages",
-		`["${{ vars.w }}"]`: "a variable cannot stand for a stage",
-		`[{name: b, targets: g, stages: "${{ vars.x }}"}]`:                                 "a variable cannot stand for the stages",
-		`[{name: s, action: port.wait, targets: g, with: "${{ vars.w }}"}]`:                "a variable cannot stand for all of `with`",
-		`[{name: s, action: maas.deploy, targets: g, with: {user_data: "${{ vars.f }}"}}]`: "a variable may not hold {file: PATH}",
+	for _, c := range []struct{ stages, want string }{
+		{`"${{ vars.x }}"`, "a variable cannot stand for the stages"},
+		{`["${{ vars.w }}"]`, "a variable cannot stand for a stage"},
+		{`[{name: b, targets: g, stages: "${{ vars.x }}"}]`, "a variable cannot stand for the stages"},
+		{`[{name: s, action: port.wait, targets: g, with: "${{ vars.w }}"}]`, "a variable cannot stand for all of `with`"},
+		{
+			`[{name: s, action: maas.deploy, targets: g, with: {user_data: "${{ vars.f }}"}}]`,
+			"a variable may not hold {file: PATH}",
+		},
 	} {
-		assert.Contains(t, refusal(t, head+"stages: "+stages), "plan.yaml:3: "+want)
+		assert.Contains(t, refusal(t, head+"stages: "+c.stages), "plan.yaml:3: "+c.want)
 	}
 }
 
@@ -159,7 +164,8 @@ func TestGivenVariablesMustBeUsedAndHoldNoSecret(t *testing.T) {
 
 	p, err := buildWith(text, fromFile("site: b\nother: 1"))
 	require.NoError(t, err)
-	assert.Equal(t, []*plan.Error{{File: "site.yaml", Line: 2, Message: "the plan does not use the variable other"}}, p.Warnings)
+	assert.Equal(t, []*plan.Error{{File: "site.yaml", Line: 2, Message: "the plan does not use the variable other"}},
+		p.Warnings)
 
 	p, err = buildWith(text, given("dropped", "1", "site", `"kept"`), api.Options{})
 	require.NoError(t, err, "an earlier run's variables need not be used")

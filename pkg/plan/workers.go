@@ -33,7 +33,8 @@ func (p *Plan) Workers(only []int) (names []string) {
 	for i, s := range p.Stages {
 		notNeeded := map[int]bool{}
 		mark(notNeeded, s.NotNeeded)
-		hasWork := len(s.Unanswered) > 0 || slices.ContainsFunc(s.Targets, func(i int) bool { return takesPart(i) && !notNeeded[i] })
+		needsIt := func(target int) bool { return takesPart(target) && !notNeeded[target] }
+		hasWork := len(s.Unanswered) > 0 || slices.ContainsFunc(s.Targets, needsIt)
 		if worker := p.Worker(&p.Stages[i]); worker != "" && hasWork {
 			names = append(names, worker)
 		}

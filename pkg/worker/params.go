@@ -52,7 +52,8 @@ func (t *try) bind(ctx context.Context) (boundFunc, error) {
 	return bound, nil
 }
 
-// fillValues fills in the parameters' ${{ }}. It then repeats the checks of the plan's parser, which saw only made-up values.
+// fillValues fills in the parameters' ${{ }}. It then repeats the checks of the plan's parser, which saw only made-up
+// values.
 func (t *try) fillValues(params action.Params) (_ action.Params, err error) {
 	if len(t.msg.Values) == 0 {
 		return params, nil

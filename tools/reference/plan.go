@@ -114,8 +114,9 @@ func planSchema(catalog action.Catalog, specs specs) schema {
 	}, "name")}
 	group := schema{"if": schema{"type": "object"}, "then": schema{"anyOf": b.sources()}, "else": listOf(ref("target"))}
 	root := object(schema{
-		"name":                text,
-		"vars":                about("The variables' defaults, by name. A variable without a value must be given one.", typed("object")),
+		"name": text,
+		"vars": about("The variables' defaults, by name. A variable without a value must be given one.",
+			typed("object")),
 		"other_stages":        about("Stages of other plans, for which the targets have parameters too.", listOf(text)),
 		"max_fail_percentage": nonNull("The default for every stage. If unset, it is 100.", number),
 		"max_lost_percentage": nonNull("The percentage of all targets that the whole run may lose.", number),

@@ -89,8 +89,8 @@ func (c *checkedPlan) allowQuestions() map[string]task.AllowQuestion {
 	return questions
 }
 
-// sampleTargets returns the targets that take part in a stage, but only one of those that share the stage's parameters. A nil
-// target stands for those that a source has yet to give. The result is nil if no target takes part.
+// sampleTargets returns the targets that take part in a stage, but only one of those that share the stage's parameters.
+// A nil target stands for those that a source has yet to give. The result is nil if no target takes part.
 func (c *checkedPlan) sampleTargets(stage *plan.Stage) (targets []*plan.Target) {
 	hasShared := len(stage.Unanswered) > 0
 	if hasShared {

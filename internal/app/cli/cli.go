@@ -188,7 +188,9 @@ func (a *app) rootCommand() *cobra.Command {
 }
 
 // needOutsideWorkers lists the commands that always load the setting `workers`, which runs the programs that it lists.
-var needOutsideWorkers = []string{"actions", "cluster", "doctor", "env", "rehearse", "resume", "retry", "run", "up", "validate"}
+var needOutsideWorkers = []string{
+	"actions", "cluster", "doctor", "env", "rehearse", "resume", "retry", "run", "up", "validate",
+}
 
 func (a *app) loadSettings(cmd *cobra.Command) (err error) {
 	given := map[string]string{}

@@ -14,7 +14,8 @@ import (
 	"github.com/muster-fleet/muster/internal/backend/maas"
 )
 
-// onTerminal runs muster on a terminal, at which the user has typed the answer. The command's err holds what the terminal shows.
+// onTerminal runs muster on a terminal, at which the user has typed the answer. The command's err holds what the
+// terminal shows.
 func (u *user) onTerminal(answer string, args ...string) *command {
 	screen, terminal, err := pty.Open()
 	require.NoError(u.t, err)
@@ -65,5 +66,6 @@ func TestOnlyVMsThatLoseTheirDisksAreCounted(t *testing.T) {
 	u.env["MUSTER_LIBVIRT_URI"] = "qemu+unix:///system?socket=" + filepath.Join(t.TempDir(), "none")
 	u.onTerminal("n\n", "run", u.file(`
 targets: {all: [{name: "vm[1:7]", parent: kvm01}, {name: kept, parent: kvm01, with: {gone: {keep_volumes: true}}}]}
-stages: [{name: gone, action: vm.absent, targets: all, ignore: vm1}]`)).exits(2).says("Stage gone will delete the disks of 6 VMs: vm2,")
+stages: [{name: gone, action: vm.absent, targets: all, ignore: vm1}]`)).exits(2).
+		says("Stage gone will delete the disks of 6 VMs: vm2,")
 }

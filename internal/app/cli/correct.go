@@ -29,8 +29,8 @@ func (c *correction) isGiven() bool {
 
 // prepareCorrection adds the correction to a retry's request. s must know the run id, which the retry will act on.
 //
-// The run's own options still apply, and may decide which inventories and files a new plan names. So they are fetched first.
-// Without --plan, the coordinator has all that it needs from the run.
+// The run's own options still apply, and may decide which inventories and files a new plan names. So they are fetched
+// first. Without --plan, the coordinator has all that it needs from the run.
 func (a *app) prepareCorrection(ctx context.Context, s *session.Session, r *retryArgs, id string) error {
 	if !r.isGiven() || r.prepared {
 		return nil
@@ -88,7 +88,9 @@ func (a *app) sayKeptOptions(earlier *api.RunOptions, hasPlan bool) {
 }
 
 // sendRetry uploads a corrected plan's files, and sends a request that may start work. It prints the new warnings.
-func (a *app) sendRetry(ctx context.Context, s *session.Session, r *retryArgs, request api.RetryRequest) (*api.Started, error) {
+func (a *app) sendRetry(
+	ctx context.Context, s *session.Session, r *retryArgs, request api.RetryRequest,
+) (*api.Started, error) {
 	if r.plan != nil && s.Mode() != session.Reading { // a read-only coordinator starts nothing, so it needs no files
 		if err := r.plan.uploadFiles(ctx, s, r.files); err != nil {
 			return nil, err

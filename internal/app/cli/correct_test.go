@@ -55,7 +55,8 @@ stages:
 		u.exits(1, "retry", "job", "--var", "port="+open).says("--set two.timeout, --var port, --vars plan.yaml (as it was then)")
 
 		write("hosts", "a\nb\nc")
-		corrected := write("plan.yaml", strings.NewReplacer("helo", "hello", "port: "+open, "sleep: 2s, port: "+open).Replace(text))
+		corrected := write("plan.yaml",
+			strings.NewReplacer("helo", "hello", "port: "+open, "sleep: 2s, port: "+open).Replace(text))
 		args := []string{"retry", "job", "--plan", corrected, "--id", "fixed", "--json", "--set", "two.timeout=1m"}
 		c := u.exits(0, args...).says("stage one now has other parameters, but is not repeated for a, b. " +
 			"To redo that work, retry with --from one --limit a,b")
@@ -91,10 +92,12 @@ func TestACorrectionCanAddAWorkerAndAFileButNoSource(t *testing.T) {
 	u := newUser(t)
 	sim := u.newMAAS(maas.Ready, "a", "b")
 	const head = "targets: {all: [a], more: [b]}\nstages:\n"
-	u.exits(1, "run", u.file(head+"  - {name: s, action: event.wait, targets: all, with: {event: e}, timeout: 1ms}"), "--id", "job")
+	u.exits(1, "run", u.file(head+"  - {name: s, action: event.wait, targets: all, with: {event: e}, timeout: 1ms}"),
+		"--id", "job")
 
 	userData := u.file("#cloud-config")
-	deploy := head + "  - {name: d, action: maas.deploy, targets: all, with: {distro_series: nobel, user_data: {file: " + userData + "}}}"
+	deploy := head + "  - {name: d, action: maas.deploy, targets: all,\n" +
+		"     with: {distro_series: nobel, user_data: {file: " + userData + "}}}"
 	u.exits(1, "retry", "job", "--plan", u.file(deploy))
 	u.exits(0, "retry", "job", "--set", "d.with.distro_series=noble")
 	assert.Equal(t, "#cloud-config", sim.UserData("a"))

@@ -55,7 +55,7 @@ func TestActionsShowsTheCatalogue(t *testing.T) {
 		assert.Regexp(t, `(?m)^`+a.Name+` +[A-Z]`, list)
 	}
 	one := u.exits(0, "actions", "VM.Present").out.String()
-	for _, want := range []string{"  cpu: number, by default 1\n      `cpu` is the number", "disks.size: size", "Outputs: fingerprint"} {
+	for _, want := range []string{"  cpu: number, by default 1\n      `cpu` is", "disks.size: size", "Outputs: fingerprint"} {
 		assert.Contains(t, strings.ReplaceAll(one, "Outputs:\n", "Outputs: "), want)
 	}
 	for line := range strings.Lines(list + one) {

@@ -14,7 +14,7 @@ import (
 	"github.com/muster-fleet/muster/pkg/plan"
 )
 
-// maxFlagBytes is the maximum size of --limit, --set and --var together. They travel in one NATS message, which holds 1 MiB.
+// maxFlagBytes is the maximum size of --limit, --set and --var together. They must fit in one NATS message, of 1 MiB.
 const maxFlagBytes = 1_000_000
 
 // flagBytes returns the size of a request that holds only those flags.

@@ -152,7 +152,8 @@ func (a *app) checkPlan(f *planFlags, name string, text []byte) (*checkedPlan, e
 
 func (a *app) warnAbout(c *checkedPlan) {
 	a.warn(c.warnings)
-	c.Warnings = append(c.Warnings, c.document.IdleOverrides(c.Plan, plan.Inputs{Catalog: c.catalog, Attached: &c.attached})...)
+	idle := c.document.IdleOverrides(c.Plan, plan.Inputs{Catalog: c.catalog, Attached: &c.attached})
+	c.Warnings = append(c.Warnings, idle...)
 	for _, warning := range c.Warnings {
 		a.warn([]string{warning.Error()})
 	}

@@ -121,7 +121,9 @@ func (a *app) retryOnServer(ctx context.Context, s *session.Session, r *retryArg
 }
 
 // retryUnfinished retries the failed targets within an embedded run that has not ended. It resumes the run if necessary.
-func (a *app) retryUnfinished(ctx context.Context, s *session.Session, r *retryArgs, run *api.Report) (*api.Started, error) {
+func (a *app) retryUnfinished(
+	ctx context.Context, s *session.Session, r *retryArgs, run *api.Report,
+) (*api.Started, error) {
 	if r.isGiven() {
 		return nil, api.Errorf(api.CodeConflict, "run %s has not ended, and keeps its plan until then. "+
 			"Let it end with `muster resume %[1]s`, or stop it with `muster cancel %[1]s`, and then retry", run.Run)

@@ -45,7 +45,8 @@ func TestStoresOfEarlierVersionsOpenWhole(t *testing.T) {
 			u.exits(3, "run", filepath.Join(u.env["MUSTER_DATA"], "plan.yaml"), "--id", "ended").says("exists already")
 			assert.Equal(t, "succeeded", u.exits(0, "retry", "sequel", "--json").results()["closed b"])
 			assert.Equal(t, "succeeded", u.exits(3, "resume", "interrupted", "--json").results()["closed b"])
-			corrected := u.file("targets: {all: [b]}\nstages: [{name: told, action: event.wait, targets: all, with: {event: go}},\n" +
+			corrected := u.file("targets: {all: [b]}\n" +
+				"stages: [{name: told, action: event.wait, targets: all, with: {event: go}},\n" +
 				"  {name: new, action: port.wait, targets: all, with: {host: 127.0.0.77, port: 1, state: stopped}}]")
 			assert.Equal(t, map[string]string{"told b": "succeeded", "new b": "succeeded"},
 				u.exits(0, "retry", "interrupted", "--plan", corrected, "--json").results())

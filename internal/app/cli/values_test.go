@@ -20,7 +20,8 @@ func TestOnePlanServesTwoSites(t *testing.T) {
 	u := newUser(t)
 	u.exits(2, "rehearse", dir+"plan.yaml").says("plan.yaml:4: the variable site has no value")
 	rehearse := func(code int, site string, more ...string) *command {
-		return u.exits(code, append([]string{"rehearse", dir + "plan.yaml", "--json", "--vars", dir + site + ".yaml"}, more...)...)
+		return u.exits(code, append([]string{"rehearse", dir + "plan.yaml", "--json", "--vars", dir + site + ".yaml"},
+			more...)...)
 	}
 	staging, production := rehearse(0, "staging"), rehearse(0, "production")
 	for c, want := range map[*command][]any{staging: {"upgrade staging", 3, 3}, production: {"upgrade production", 8, 2}} {
@@ -37,14 +38,16 @@ func TestVariablesArePartOfARunsIdentity(t *testing.T) {
 	t.Parallel()
 	u, port := newUser(t), newDoor(t, true).port
 	plan := u.file(`
-vars: {strict: false}
+vars: {lax: false}
 targets: {all: [{name: a, address: 127.0.0.1}]}
-stages: [{name: door, action: port.wait, targets: all, with: {port: "${{ vars.port }}"}, ignore_errors: "${{ vars.strict }}"}]`)
+stages:
+  - {name: door, action: port.wait, targets: all, with: {port: "${{ vars.port }}"}, ignore_errors: "${{ vars.lax }}"}`)
 	u.exits(0, "run", plan, "--id", "job", "--var", "port="+port)
 	u.exits(0, "run", plan, "--id", "job", "--vars", u.file("\uFEFFport: "+port+"\r\n")).says("exists already")
 	u.exits(2, "run", plan, "--id", "job", "--var", "port=1").says("another plan, variables")
 	for flag, message := range map[string]string{
-		"prot=1": `does not use the variable prot; did you mean "port"?`, "strict=": "--var strict is empty", "strict": "NAME=VALUE",
+		"prot=1": `does not use the variable prot; did you mean "port"?`, "lax=": "--var lax is empty",
+		"lax": "NAME=VALUE",
 	} {
 		u.exits(2, "run", plan, "--var", "port=1", "--var", flag).says(message)
 	}
@@ -71,7 +74,8 @@ stages:
     targets: all
     with: {host: 127.0.0.1, port: "${{ stages.told.outputs.port }}", search_regex: hello}
     unless: ${{ stages.told.outputs.skip }}`))
-	assert.Contains(t, ask(api.SubjectRunStart, fmt.Sprintf(`{"plan": %s, "vars": {"hosts": "a", "x": 1}}`, plan)), api.CodeBadPlan)
+	assert.Contains(t, ask(api.SubjectRunStart, fmt.Sprintf(`{"plan": %s, "vars": {"hosts": "a", "x": 1}}`, plan)),
+		api.CodeBadPlan)
 	ask(api.SubjectRunStart, fmt.Sprintf(`{"id": "job", "plan": %s, "vars": {"hosts": ["a", "b", "c", "d"]}}`, plan))
 	for name, outputs := range map[string]string{
 		"a": `{"skip": false, "port": "` + door.port + `"}`, "b": `{"skip": true}`,
@@ -96,7 +100,8 @@ targets: {all: [a]}
 stages:
   - {name: told, action: event.wait, targets: all, with: {event: up}}
   - {name: door, action: port.wait, targets: all, with: {host: 127.0.0.1, port: "${{ stages.told.outputs.port }}"}}
-  - {name: block, targets: all, when: "${{ stages.told.outputs.go }}", stages: [{name: in, action: event.wait, with: {event: e}}]}`,
+  - {name: block, targets: all, when: "${{ stages.told.outputs.go }}",
+     stages: [{name: in, action: event.wait, with: {event: e}}]}`,
 	)).results()
 	for _, stage := range []string{"door", "block", "in"} {
 		assert.Equal(t, "succeeded unchecked", results[stage+" a"], stage)
@@ -111,8 +116,10 @@ targets: {all: [a, b, c]}
 stages:
   - {name: door, action: port.wait, targets: all, ignore: b, with: {port: "${{ vars.port }}"}, retries: 1}`)
 	assert.JSONEq(t, `{"valid": true, "name": "", "vars": {"port": 22}, "targets": 2, "services": ["port-prober"],
-		"stages": [{"name": "door", "action": "port.wait", "targets": ["a"], "timeout": "6m", "retries": 1, "max_fail_percentage": 100}],
-		"warnings": ["--set retries: this changes nothing. The plan has that value already, or each stage or target has its own"]}`,
+		"stages": [{"name": "door", "action": "port.wait", "targets": ["a"], "timeout": "6m",
+			"retries": 1, "max_fail_percentage": 100}],
+		"warnings":
+			["--set retries: this changes nothing. The plan has that value already, or each stage or target has its own"]}`,
 		u.exits(0, "validate", path, "--json", "--var", "port=22", "--set", "retries=1", "--limit", "a,b").out.String())
 
 	refused := decode[struct {
@@ -122,5 +129,6 @@ stages:
 	}](u.exits(2, "validate", path, "--json", "--var", "port=ssh", "--set", "timeout=x").says("port must be"))
 	assert.Equal(t, []any{false, api.CodeBadPlan}, []any{refused.Valid, refused.Error.Code})
 	require.Len(t, refused.Errors, 2)
-	assert.Equal(t, []any{"--set timeout", path, 4}, []any{refused.Errors[0].File, refused.Errors[1].File, refused.Errors[1].Line})
+	assert.Equal(t, []any{"--set timeout", path, 4},
+		[]any{refused.Errors[0].File, refused.Errors[1].File, refused.Errors[1].Line})
 }

@@ -32,7 +32,8 @@ func Action(w io.Writer, a help.Action) {
 	if a.Summary != "" {
 		printLines(w, fold(a.Summary, "", proseWidth), "")
 	}
-	printLines(w, fold(a.Facts()+when(len(a.Settings) > 0, " It needs the settings "+strings.Join(a.Settings, ", ")+"."), "", proseWidth))
+	settings := when(len(a.Settings) > 0, " It needs the settings "+strings.Join(a.Settings, ", ")+".")
+	printLines(w, fold(a.Facts()+settings, "", proseWidth))
 	if len(a.Keys) == 0 {
 		printLines(w, "", "It takes no parameters.")
 		return

@@ -59,7 +59,8 @@ func Plan(w io.Writer, p *plan.Plan, only []int) {
 	var conditions []string
 	for _, s := range p.Stages {
 		if s.When+s.Unless != "" {
-			conditions = append(conditions, s.Name+" runs"+when(s.When != "", " when "+s.When)+when(s.Unless != "", " unless "+s.Unless))
+			conditions = append(conditions,
+				s.Name+" runs"+when(s.When != "", " when "+s.When)+when(s.Unless != "", " unless "+s.Unless))
 		}
 		if n := count(s.NotNeeded); n > 0 {
 			conditions = append(conditions, s.Name+" is not needed for "+plural(n, "target"))

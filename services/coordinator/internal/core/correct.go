@@ -121,7 +121,8 @@ func (w *work) takeResult(old *work) {
 	case old == nil || (old.excluded && !succeeded) || !samePlace(old.stage, w.stage):
 		w.added, w.result = true, notStarted
 		if w.block != nil && w.block.result.Status != api.Failed && w.block.result.Status != api.Skipped {
-			w.result = api.Result{Status: api.Ignored, Reason: api.ReasonNotNeeded, Message: "added after the target had left the block"}
+			const message = "added after the target had left the block"
+			w.result = api.Result{Status: api.Ignored, Reason: api.ReasonNotNeeded, Message: message}
 		}
 	case w.block == nil && old.result.Reason == api.ReasonNotNeeded && !sameConditions(old, w):
 		w.result = notStarted
@@ -173,7 +174,8 @@ func (r *Run) describeKept(finished *Run, again map[*work]bool) (warnings []stri
 				s.Name, brief.Join(changed, 5), s.howToRedo(changed)))
 		}
 		if len(missed) > 0 {
-			warnings = append(warnings, fmt.Sprintf("stage %s is new, but does not run for the targets that have left block %s: %s. %s",
+			warnings = append(warnings, fmt.Sprintf(
+				"stage %s is new, but does not run for the targets that have left block %s: %s. %s",
 				s.Name, s.Block, brief.Join(missed, 5), s.howToRedo(missed)))
 		}
 	}

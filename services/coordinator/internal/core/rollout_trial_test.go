@@ -159,7 +159,8 @@ func (tr *rolloutTrial) retry(run *core.Run, limit, from string) {
 	start, err := run.RetryRun(limit, from)
 	if limit == "" { // with a limit, a correction leaves out more
 		corrected, warnings, _ := run.CorrectedRun(run.Start().Plan, limit, from)
-		tr.expect(reflect.DeepEqual(start, corrected) && warnings == nil, "a correction that changes nothing differs from a retry")
+		tr.expect(reflect.DeepEqual(start, corrected) && warnings == nil,
+			"a correction that changes nothing differs from a retry")
 	}
 	if err == nil {
 		tr.start(tr.nextID(), start)

@@ -30,7 +30,8 @@ func randomValuesPlan(t *testing.T, random *rand.Rand) (*plan.Plan, []valueStage
 	for i := range stages {
 		earlier := func() int { return max(random.IntN(2*i+1)-i-1, -1) }
 		s := valueStage{earlier(), earlier(), earlier()}
-		keys := fmt.Sprintf("name: s%d, action: maas.deploy, retries: %d, ignore_errors: %t", i, random.IntN(2), random.IntN(4) == 0)
+		keys := fmt.Sprintf("name: s%d, action: maas.deploy, retries: %d, ignore_errors: %t", i, random.IntN(2),
+			random.IntN(4) == 0)
 		for format, source := range map[string]int{
 			`, with: {hwe_kernel: "${{ stages.s%d.outputs.address }}"}`: s.outputOf,
 			`, when: "${{ stages.s%d.changed }}"`:                       s.whenChanged,
@@ -105,7 +106,8 @@ func checkDecision(t *testing.T, w *world, stages []valueStage, rec core.Record)
 		return
 	}
 	rows := w.rows(rec.Run)
-	if rows[[2]string{rec.Stage, rec.Target}].Status != api.Pending || (rec.Result != nil && rec.Result.Status == api.Skipped) {
+	skipped := rec.Result != nil && rec.Result.Status == api.Skipped
+	if rows[[2]string{rec.Stage, rec.Target}].Status != api.Pending || skipped {
 		return
 	}
 	of := func(stage int) api.Target { return rows[[2]string{stageName(stage), rec.Target}] }

@@ -11,8 +11,8 @@ import (
 	"github.com/muster-fleet/muster/services/coordinator/internal/core"
 )
 
-// correct returns the Start of a run that retries a finished run with a corrected plan. The warnings may be set even with an
-// error; see core.Run.CorrectedRun.
+// correct returns the Start of a run that retries a finished run with a corrected plan. The warnings may be set even
+// with an error; see core.Run.CorrectedRun.
 func (l *leader) correct(
 	ctx context.Context, run *core.Run, request api.RetryRequest, from origin,
 ) (_ *core.Start, warnings []string, _ error) {
@@ -60,7 +60,8 @@ func (l *leader) buildCorrection(
 			return nil, nil, err
 		}
 	}
-	document, err := earlier.Correct("plan", text, api.Options{Set: request.Set, Vars: request.Vars, VarFiles: attached.VarFiles})
+	document, err := earlier.Correct("plan", text,
+		api.Options{Set: request.Set, Vars: request.Vars, VarFiles: attached.VarFiles})
 	if err != nil {
 		return nil, nil, api.Errorf(api.CodeBadPlan, "%v", err)
 	}
@@ -77,8 +78,9 @@ func (l *leader) buildCorrection(
 	}
 	if len(corrected.Unanswered) > 0 {
 		source := corrected.Unanswered[0]
-		return nil, nil, api.Errorf(api.CodeBadPlan, "plan:%d: a retry keeps the targets that its sources gave, so it cannot add "+
-			"or change the %s source of group %s. List the targets, or start a new run", source.Line, source.Kind, source.Group)
+		return nil, nil, api.Errorf(api.CodeBadPlan,
+			"plan:%d: a retry keeps the targets that its sources gave, so it cannot add "+
+				"or change the %s source of group %s. List the targets, or start a new run", source.Line, source.Kind, source.Group)
 	}
 	return corrected, document.Submission(corrected, attached), nil
 }

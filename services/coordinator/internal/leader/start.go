@@ -206,7 +206,8 @@ func (l *leader) join(id, digest string) (*api.Started, error) {
 	case !exists:
 		return nil, nil
 	case known != digest:
-		return nil, api.Errorf(api.CodeConflict, "run %s exists with another plan, variables, limit or check; choose another id", id)
+		return nil, api.Errorf(api.CodeConflict,
+			"run %s exists with another plan, variables, limit or check; choose another id", id)
 	}
 	joined := &api.Started{Run: id, Joined: true, Ended: finished.Time}
 	if !joined.Ended.IsZero() {
