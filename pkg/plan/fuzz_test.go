@@ -32,6 +32,12 @@ func FuzzParse(f *testing.F) {
 	f.Add(withBlock(`only_during: [{days: [sat], from: "22:00", until: "24:00", zone: Europe/Berlin}]`),
 		"always=[{name: z, action: maas.configure}]")
 	f.Add(withInner("&i {name: i, action: salt.refresh}, {<<: *i, name: j}"), "j.retries=1")
+	f.Add(withPillar("{a: &a {k: [1]}, b: x, c: *a}", `{a: "${{ vars.a.k }}", b: "http://${{ vars.b }}/$${{${{ run.id }}"}`),
+		"vars={b: [c]}")
+	f.Add(afterEvent(`action: port.wait, with: {port: "${{ stages.first.outputs.p }}"}, when: "${{ target.labels.gpu }}"`),
+		"second.unless=${{ stages.first.changed }}")
+	f.Add(withAction("maas.deploy", `{user_data: {secret: "a/${{ target.name }}"}}`), "other_stages=[a]")
+	f.Add(withTargets("{name: a, with: {t: {port: 1}, other: {x: y}}}"), `s.with.host="${{ target.address }}"`)
 	f.Add(anchored, "retries=2")
 	f.Add(withStage(`ignore: "cmp[01:02]"`), "targets={a: [b]}")
 	f.Add(withUserData(`{a: {secret: s/t}, b: 'x=y', c: [{model: "n:a:b"}], $upload: h}`),

@@ -65,7 +65,9 @@ func checkPath(path string) error {
 
 // splitText splits a text into literal parts and paths. $${{ becomes the literal ${{.
 func splitText(text string) (parts []part, _ error) {
+	const maxPerText = 1024
 	var literal strings.Builder
+	count := 0
 	endLiteral := func() {
 		if literal.Len() > 0 {
 			parts = append(parts, part{Text: literal.String()})
@@ -91,6 +93,9 @@ func splitText(text string) (parts []part, _ error) {
 		path, text = strings.TrimSpace(path), rest
 		if err := checkPath(path); err != nil {
 			return nil, err
+		}
+		if count++; count > maxPerText {
+			return nil, fmt.Errorf("one text may have at most %d ${{ }}", maxPerText)
 		}
 		endLiteral()
 		parts = append(parts, part{Path: path})

@@ -201,6 +201,8 @@ func escapeInURL(before, value string) (string, error) {
 	switch {
 	case start == "":
 		return value, nil
+	case len(before) > maxPath:
+		return "", fmt.Errorf("stands in a URL of more than %d bytes", maxPath)
 	case strings.ContainsAny(rest, "?#"):
 		return url.QueryEscape(value), nil
 	case strings.Contains(rest, "/") && (value == "." || value == ".."):

@@ -176,6 +176,8 @@ func TestGivenVariablesMustBeUsedAndHoldNoSecret(t *testing.T) {
 func TestVariablesCannotMakeAPlanHuge(t *testing.T) {
 	uses := strings.Repeat(`"${{ vars.x }}",`, 1000)
 	assert.Contains(t, refusal(t, withPillar("{x: "+strings.Repeat("a", 1<<20)+"}", "{a: ["+uses+"]}")), "more than 64 MiB")
+	uses = strings.Repeat("${{ vars.x }}", 1025)
+	assert.Contains(t, refusal(t, withPillar("{x: a}", `{a: "`+uses+`"}`)), "at most 1024")
 }
 
 func TestAnOverrideThatChangesNothingIsNamed(t *testing.T) {

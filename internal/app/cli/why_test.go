@@ -68,7 +68,8 @@ stages:
 	u.exits(1, "run", plan, "--id", "dead", "--set", "up.timeout=1s", "--set", "vms.max_fail_percentage=50")
 	top, why = u.why("dead", 1, "after 1s")
 	assert.Regexp(t,
-		`^kvm02 failed in up \(timeout\): .* Lost with it: vm1, vm2, vm3, vm4 Fix .* muster retry dead --limit kvm02$`, top)
+		`^kvm02 failed in up \(timeout\): .* Lost with it: vm1, vm2, vm3, vm4 Fix .* muster retry dead --limit kvm02 `+
+			`If the timeout of 1s is too short.* muster retry dead --set up.timeout=1m$`, top)
 	assert.Len(t, why.Causes, 1)
 }
 

@@ -24,10 +24,10 @@ function cause(run, c) {
   const subject = [h('b', isHost ? hostLink(c.subject, run.short(c.subject)) : run.short(c.subject)),
     ` ${verb} in `, h('b', c.stage), stage?.block && h('span.quiet', ` ${stagePlace(stage)}`)];
   const children = c.children.count > 0 && [`${failed ? 'Lost with it' : 'Holds up'}: `, names(run, c.children)];
-  const advice = h('div.advice',
-    c.advice && h('p.quiet', c.advice),
-    c.command && h('p.command', h('code', c.command),
-      h('button', { type: 'button', 'aria-label': `Copy ${c.command}` }, 'Copy')));
+  const advice = h('div.advice', [c, c.correction].map((step) => step && [
+    step.advice && h('p.quiet', step.advice),
+    step.command && h('p.command', h('code', step.command),
+      h('button', { type: 'button', 'aria-label': `Copy ${step.command}` }, 'Copy'))]));
   if (!failed && !c.reason) { // an ordinary wait, not a problem
     return h('li.cause', icon('running', 'waiting'),
       h('p.line', { title: c.message }, subject, ': ', h('bdi', c.message),
