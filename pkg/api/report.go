@@ -60,6 +60,8 @@ type Result struct {
 	Address string         `json:"address,omitempty"` // the target's address, if the action found it
 	// Outputs are values that the action found, such as an address or a key's fingerprint. Secrets in them are masked.
 	Outputs map[string]any `json:"outputs,omitempty"`
+	// HasText is true if the latest try has output text, which `muster logs` prints.
+	HasText bool `json:"has_text,omitempty"`
 }
 
 // Target is one row of a report.

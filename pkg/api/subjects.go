@@ -41,6 +41,7 @@ const (
 	StreamCommands = "MUSTER_COMMANDS" // muster.cmd.>
 	StreamLog      = "MUSTER_LOG"      // muster.run.>, and the coordinator's own subjects
 	StreamMarks    = "MUSTER_MARKS"    // what the log must contain, so that lost messages are detected
+	StreamText     = "MUSTER_TEXT"     // muster.text.>: the output text of tries, which viewers cannot read
 )
 
 // The object stores.

@@ -43,6 +43,13 @@
 //
 // examples/worker in muster's repository is a complete worker. Package workertest runs a worker inside a Go test.
 //
+// # Output text
+//
+// Viewers can read a result's message, so keep a host's own words out of it. Write them to [Task.Text] instead, from
+// where `muster logs` prints them:
+//
+//	cmd.Stdout, cmd.Stderr = t.Text(), t.Text()
+//
 // # Crashes and standbys
 //
 // Several copies of a worker may run for one backend. The copy that holds the backend's lease is active, and the others

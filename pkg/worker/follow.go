@@ -128,7 +128,7 @@ func (f *follower) apply(ctx context.Context, subject string, msg task.Message, 
 		// The try has timed out here, but the coordinator has a later deadline. Start the try again.
 		before, inherited = *expired, true
 	}
-	ctx, cancel := context.WithCancel(ctx)
+	tryCtx, cancel := context.WithCancel(ctx)
 	t := &try{
 		w: f.w, js: f.js, lease: f.lease, msg: msg, cancel: cancel,
 		wake: make(chan struct{}, 1), notesUpdated: make(chan struct{}, 1),
@@ -139,9 +139,10 @@ func (f *follower) apply(ctx context.Context, subject string, msg task.Message, 
 	f.tries[subject] = t
 	f.w.track(t)
 	f.running.Go(func() {
-		defer cancel()
-		defer f.w.untrack(t)
-		t.run(ctx, inherited, before)
+		t.run(tryCtx, inherited, before)
+		f.w.untrack(t)
+		cancel()
+		t.task.storeRemainingText(ctx)
 	})
 }
 

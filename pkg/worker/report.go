@@ -23,8 +23,14 @@ func (t *try) outcome(result api.Result) api.Outcome {
 	return api.Outcome{Run: m.Run, Stage: m.Stage, Try: m.Try, Task: m.ID, Result: result}
 }
 
-// report masks the secrets in an outcome, limits its size, and queues it as an event.
+// report masks the secrets in an outcome, limits its size, and queues it as an event. Before a result, it stores
+// the try's output text.
 func (t *try) report(what string, outcome api.Outcome) {
+	now := t.deadline.now() // the time that storing the text takes must not count against the target
+	if what == api.WhatResult {
+		hasOwnText := t.task.completeText()
+		outcome.HasText = t.requestConsole(outcome.Result) || hasOwnText
+	}
 	var err error
 	outcome.Outputs, err = t.task.scrub.outputs(outcome.Outputs)
 	if err != nil {
@@ -34,7 +40,6 @@ func (t *try) report(what string, outcome api.Outcome) {
 	outcome.Changes = t.task.scrub.changes(outcome.Changes)
 	outcome.Reason = dropIfTooLong(outcome.Reason)
 	t.task.Log.Debug().Str("status", string(outcome.Status)).Str("reason", outcome.Reason).Msg(outcome.Message)
-	now := t.deadline.now()
 	e, ok := t.w.encode(what, t.msg.Target, now, outcome)
 	if !ok {
 		return

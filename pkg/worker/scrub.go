@@ -24,8 +24,8 @@ const (
 
 const mask = "***"
 
-// scrubber masks secrets: those that the whole worker knows, and optionally those of one try. Messages, changes, outputs
-// and log entries all pass through a scrubber.
+// scrubber masks secrets: those that the whole worker knows, and optionally those of one try. Messages, changes, outputs,
+// output text and log entries all pass through a scrubber.
 type scrubber struct {
 	w   *Worker
 	try *permanentSecrets // nil outside a try
@@ -34,13 +34,7 @@ type scrubber struct {
 // text replaces the secrets in a text by the mask. It finds all the secrets before it replaces any. Otherwise, where two
 // secrets overlap, replacing one would leave a part of the other visible.
 func (s scrubber) text(text string) string {
-	hidden := make([]bool, len(text))
-	s.w.credentials.mark(text, hidden)
-	s.w.recentSecrets.mark(text, hidden)
-	s.w.recentFiles.mark(text, hidden)
-	if s.try != nil {
-		s.try.mark(text, hidden)
-	}
+	hidden := s.find(text)
 	var clean strings.Builder
 	for i := range len(text) {
 		if !hidden[i] {
@@ -50,6 +44,18 @@ func (s scrubber) text(text string) string {
 		}
 	}
 	return clean.String()
+}
+
+// find returns, for each byte of a text, whether that byte is part of a secret.
+func (s scrubber) find(text string) (hidden []bool) {
+	hidden = make([]bool, len(text))
+	s.w.credentials.mark(text, hidden)
+	s.w.recentSecrets.mark(text, hidden)
+	s.w.recentFiles.mark(text, hidden)
+	if s.try != nil {
+		s.try.mark(text, hidden)
+	}
+	return hidden
 }
 
 // message masks a text and then shortens it. In the other order, a secret that was cut in half would not be recognised.

@@ -3,6 +3,7 @@ package worker
 import (
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/muster-fleet/muster/pkg/action"
@@ -53,6 +54,7 @@ type Task struct {
 	memory   any
 	result   api.Result
 	scrub    scrubber
+	text     atomic.Pointer[textWriter] // nil until Text is called
 }
 
 // Now returns the time by the coordinator's clock. Use it for any time that you store with [Task.Remember], because the

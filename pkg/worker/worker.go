@@ -11,6 +11,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/rs/zerolog"
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/muster-fleet/muster/internal/process/descriptors"
 	"github.com/muster-fleet/muster/internal/wire/lease"
@@ -83,6 +84,7 @@ type Worker struct {
 	requests map[string]bus.Handler // by subject
 	watchers []func(context.Context) error
 	outbox   outbox
+	texts    textSender
 	log      zerolog.Logger // cfg.Log, with secrets masked
 
 	downloads *cache[string, []byte]  // large parameters and files, which a stage's targets share
@@ -126,7 +128,7 @@ func New(cfg Config, service action.Service) *Worker {
 	}
 	cfg.Log = cfg.Log.With().Str("service", task.Worker(service.Name, cfg.Backend)).Logger()
 	w := &Worker{
-		cfg: cfg, service: service, outbox: newOutbox(),
+		cfg: cfg, service: service, outbox: newOutbox(), texts: textSender{inFlight: semaphore.NewWeighted(maxTextInFlight)},
 		downloads: newCache[string, []byte](16), derived: newCache[derivedKey, any](32),
 		handlers: map[string]handler{}, requests: map[string]bus.Handler{}, byTarget: map[string][]*try{},
 	}

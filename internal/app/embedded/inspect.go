@@ -26,7 +26,7 @@ import (
 const leasesStream = "KV_" + lease.Bucket
 
 // dataStreams are the streams whose content cannot be recreated. MUSTER_MARKS and the leases are left out, because the
-// services can write them again.
+// services can write them again. MUSTER_TEXT is left out, because no run depends on its output text.
 var dataStreams = []string{
 	api.StreamLog, api.StreamEvents, api.StreamCommands, "OBJ_" + api.BucketBlobs, "OBJ_" + api.BucketFiles,
 }
@@ -65,7 +65,7 @@ func (s Store) inspect() (*inspection, error) {
 			lastSeqs[name] = 0
 		}
 	}
-	for _, name := range append(slices.Clone(dataStreams), api.StreamMarks, leasesStream) {
+	for _, name := range append(slices.Clone(dataStreams), api.StreamMarks, api.StreamText, leasesStream) {
 		stream, err := files.Check(broker.StreamDir(string(s), name))
 		if err != nil {
 			return nil, fmt.Errorf("open the store %s: %w", s, err)

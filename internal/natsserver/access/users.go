@@ -12,6 +12,7 @@ import (
 	"github.com/muster-fleet/muster/internal/wire/lease"
 	"github.com/muster-fleet/muster/internal/wire/store"
 	"github.com/muster-fleet/muster/internal/wire/task"
+	"github.com/muster-fleet/muster/internal/wire/trytext"
 	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
 )
@@ -54,7 +55,9 @@ func Users(workers action.Catalog) []User {
 		"$JS.API.CONSUMER.MSG.NEXT." + api.StreamLog + ".*", "$JS.API.CONSUMER.MSG.NEXT." + api.StreamEvents + ".*",
 		"$JS.API.STREAM.NAMES", "$JS.API.STREAM.LIST", discovery,
 	}
-	run := slices.Concat(view, natsCLI, putObjects(api.BucketBlobs), putObjects(api.BucketFiles), readStream(leases), []string{
+	uploads := slices.Concat(putObjects(api.BucketBlobs), putObjects(api.BucketFiles))
+	text := append(readStream(api.StreamText), "$JS.API.CONSUMER.MSG.NEXT."+api.StreamText+".*")
+	run := slices.Concat(view, natsCLI, uploads, text, readStream(leases), []string{
 		api.SubjectRunStart, api.SubjectRunRetry, api.SubjectRunCancel, api.SubjectRunPause, api.SubjectRunResume,
 		"muster.cmd.>", events(api.NounCustom),
 		api.SubjectDoctor + ".>", task.AllowSubject(">"), readLease,
@@ -101,7 +104,13 @@ func workerUser(service action.Worker) User {
 		Sends: slices.Concat(
 			readStream(api.StreamLog), readMessages(api.StreamMarks), getObjects(api.BucketBlobs),
 			[]string{events(service.Noun), key, key + ".*", "$JS.API.STREAM.INFO." + leases, readLease},
+			[]string{trytext.ServiceSubjects(service.Name)},
 		),
+	}
+	if service.Noun == api.NounVM {
+		u.Serves = append(u.Serves, task.ConsoleSubject("*"))
+	} else {
+		u.Sends = append(u.Sends, task.ConsoleSubject("*"))
 	}
 	if service.TakesReferences() {
 		u.Sends = slices.Concat(u.Sends, getObjects(api.BucketFiles), []string{api.SubjectModelValue})

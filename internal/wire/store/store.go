@@ -40,8 +40,8 @@ func echoed(subject string) *jetstream.RePublish {
 
 // Layout sizes the store. Zero values take the defaults.
 type Layout struct {
-	// LogSize limits the log, in bytes. Events, commands, blobs and files each have their own limit, so that none can use
-	// up another's space. Those limits add up to half of LogSize.
+	// LogSize limits the log, in bytes. Events, commands, blobs, files and output text each have their own limit, so that
+	// none can use up another's space. Those limits add up to three quarters of LogSize.
 	LogSize int64
 	// Replicas defaults to 3 on a cluster, and otherwise to 1.
 	Replicas int
@@ -96,6 +96,14 @@ func Ensure(ctx context.Context, js jetstream.JetStream, layout Layout) (err err
 		if err := ensure(ctx, js.CreateObjectStore, js.CreateOrUpdateObjectStore, cfg); err != nil {
 			return fmt.Errorf("set up %s: %w", cfg.Bucket, err)
 		}
+	}
+	// Output text is not needed to carry out a run. So a server that refuses this stream, as for lack of room, is still used.
+	err = ensure(ctx, js.CreateStream, js.CreateOrUpdateStream, jetstream.StreamConfig{
+		Name: api.StreamText, Subjects: []string{"muster.text.>"}, MaxBytes: size / 4, MaxMsgsPerSubject: 1,
+		Replicas: replicas, Storage: storage,
+	})
+	if _, refused := errors.AsType[*jetstream.APIError](err); err != nil && !refused {
+		return fmt.Errorf("set up %s: %w", api.StreamText, err)
 	}
 	// Create the leases last. The other services take that bucket as the sign that the store is ready.
 	if err := ensure(ctx, js.CreateKeyValue, js.CreateOrUpdateKeyValue, jetstream.KeyValueConfig{

@@ -73,9 +73,9 @@ func (w *Worker) Restart() {
 type Try struct {
 	Target, Address, Parent string
 	// With holds the parameters, as a plan's `with` would. The test fails if muster would refuse such a plan.
-	With         map[string]any
-	Inputs       map[string]any
-	Check, Retry bool
+	With                map[string]any
+	Inputs              map[string]any
+	Check, Retry, NoLog bool
 	// Timeout defaults to an hour.
 	Timeout time.Duration
 }
@@ -87,7 +87,7 @@ func (w *Worker) Do(a action.Action, try Try) api.Result { return w.Open(a, try)
 func (w *Worker) Open(a action.Action, try Try) *OpenTry {
 	return &OpenTry{w.bus.Open(bustest.Try{
 		Action: a, Target: try.Target, Address: try.Address, Parent: try.Parent, With: w.params(a, try), Inputs: try.Inputs,
-		Check: try.Check, Retry: try.Retry, Timeout: try.Timeout,
+		Check: try.Check, Retry: try.Retry, NoLog: try.NoLog, Timeout: try.Timeout,
 	})}
 }
 
@@ -133,3 +133,7 @@ func (o *OpenTry) Progress(text string) string { return o.opened.Progress(text) 
 
 // Result waits for the try to end.
 func (o *OpenTry) Result() api.Result { return o.opened.Result() }
+
+// Text returns the output text that the worker has stored for the try so far, as `muster logs` would print it. After
+// Result, that is all of the text.
+func (o *OpenTry) Text() string { return o.opened.Text() }

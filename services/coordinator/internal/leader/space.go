@@ -9,6 +9,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/muster-fleet/muster/internal/wire/blob"
+	"github.com/muster-fleet/muster/internal/wire/trytext"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/bus"
 	"github.com/muster-fleet/muster/services/coordinator/internal/core"
@@ -101,6 +102,7 @@ func (l *leader) sweep(ctx context.Context) error {
 	if err := l.journal.Purge(ctx, garbage); err != nil {
 		return err
 	}
+	l.purgeText(ctx, garbage.Runs)
 	return l.AroundSweep(func() error {
 		ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 		defer cancel()
@@ -111,6 +113,20 @@ func (l *leader) sweep(ctx context.Context) error {
 			return !keepFiles[run] && (purgedFiles[run] || time.Since(stored) > blobGrace)
 		}))
 	})
+}
+
+// purgeText deletes the output text of purged runs. A failure does not end the term, because no run depends on that text.
+// A later sweep deletes what remains.
+func (l *leader) purgeText(ctx context.Context, runs []string) {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	exists := func(id string) bool {
+		_, finished := l.finished[id]
+		return finished || l.runs[id] != nil
+	}
+	if err := trytext.Purge(ctx, l.JS, runs, exists); err != nil {
+		l.Log.Warn().Err(err).Msg("cannot delete the output text of purged runs")
+	}
 }
 
 // refuseWhileFull ends a term whose commit failed because the log is full. It purges old cursors to free some room. Then

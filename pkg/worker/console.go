@@ -1,0 +1,155 @@
+package worker
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/muster-fleet/muster/internal/wire/task"
+	"github.com/muster-fleet/muster/pkg/action"
+	"github.com/muster-fleet/muster/pkg/api"
+	"github.com/muster-fleet/muster/pkg/bus"
+	"github.com/muster-fleet/muster/pkg/plan"
+)
+
+// If a VM never answers, the try that fails belongs to a worker such as port-prober, but the console belongs to the
+// worker that manages VMs. So the first worker asks the second to store the console, and reports the failure afterwards.
+// By the time the failure can end the run or start a rollback that removes the VM, the console is in the store.
+
+// consoleTimeout is the longest time for which a failed result waits for the console of its VM.
+const consoleTimeout = 5 * time.Second
+
+// ServeConsoles registers the function that reads a VM's console. It is only for the worker whose noun is [api.NounVM].
+//
+// read is called when another worker's wait for a VM is about to fail, and the plan has a stage of this worker for that
+// VM. It gets a Task that describes the failed try. It writes the console to [Task.Text], and must change nothing.
+func (w *Worker) ServeConsoles(read func(context.Context, *Task) error) {
+	handle := func(ctx context.Context, request task.ConsoleRequest) (any, error) {
+		stored, err := w.storeConsole(ctx, request, read)
+		return task.ConsoleAnswer{Stored: stored}, err
+	}
+	w.Answer(task.ConsoleSubject(w.cfg.Backend), bus.JSON(handle))
+}
+
+// requestConsole has the console of the try's VM stored, if the result is that of a failed wait. It returns true if the
+// console is in the store.
+func (t *try) requestConsole(result api.Result) (stored bool) {
+	waited := result.Reason == api.ReasonTimeout || (t.handler.effect == action.Waits && result.Reason != api.ReasonInvalid)
+	m := t.msg
+	if result.Status != api.Failed || !waited || m.Parent == "" || m.NoLog || m.Check || t.w.service.Noun == api.NounVM {
+		return false
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), consoleTimeout)
+	defer cancel()
+	vm, err := t.findVM(ctx)
+	if err == nil && vm.backend != "" {
+		var answer *task.ConsoleAnswer
+		request := task.ConsoleRequest{
+			Subject: task.Subject(t.w.service.Name, t.w.cfg.Backend, m.Run, m.Stage, m.Target), ID: m.ID,
+		}
+		answer, err = bus.Request[task.ConsoleAnswer](ctx, t.w.cfg.Conn, task.ConsoleSubject(vm.backend), request)
+		stored = err == nil && answer.Stored
+	}
+	if err != nil {
+		t.task.Log.Warn().Err(err).Msg("cannot save the VM's console")
+	}
+	return stored
+}
+
+// plannedVM is what a plan says about a target's VM.
+type plannedVM struct {
+	backend string          // the backend that manages the VM
+	noLog   bool            // one of the target's VM stages has no_log
+	params  []action.Params // the target's parameters in each of its VM stages
+}
+
+// findVM looks the try's target up in the run's plan. It returns the zero value if the target's console is not to be saved.
+func (t *try) findVM(ctx context.Context) (plannedVM, error) {
+	vms, err := FromPlan(ctx, t.task, plannedVMs)
+	if vm := vms[t.msg.Target]; !vm.noLog {
+		return vm, err
+	}
+	return plannedVM{}, nil
+}
+
+// plannedVMs returns the targets that a plan has a VM stage for, by name.
+func plannedVMs(p *plan.Plan) map[string]plannedVM {
+	vms := map[string]plannedVM{}
+	for i, stage := range p.Stages {
+		if p.Actions[stage.Action].Service.Noun != api.NounVM {
+			continue
+		}
+		for _, target := range stage.Targets {
+			if slices.Contains(stage.Ignored, target) {
+				continue
+			}
+			vm := vms[p.Targets[target].Name]
+			vm.backend, vm.noLog = cmp.Or(stage.Via, task.DefaultBackend), vm.noLog || stage.NoLog
+			vm.params = append(vm.params, p.Params(i, target))
+			vms[p.Targets[target].Name] = vm
+		}
+	}
+	return vms
+}
+
+// storeConsole answers a request for a console. It returns true if it has stored any text.
+func (w *Worker) storeConsole(
+	ctx context.Context, request task.ConsoleRequest, read func(context.Context, *Task) error,
+) (stored bool, _ error) {
+	reading, cancel := context.WithTimeout(ctx, textRetryFor) // a console that comes too late for the result is still useful
+	defer cancel()
+	t, err := w.openTryOf(reading, request)
+	if err != nil {
+		return false, err
+	}
+	vm, err := t.findVM(reading)
+	if err != nil || vm.backend != w.cfg.Backend || t.msg.NoLog {
+		return false, err
+	}
+	// The guest may print the secrets that it was given, and another process may have created the VM. Looking the secrets
+	// up makes this process mask them.
+	for _, params := range vm.params {
+		if _, err := params.Resolve(func(ref action.Reference) (any, error) { return t.lookUp(reading, ref) }); err != nil {
+			return false, fmt.Errorf("look up the VM's secrets, to mask them: %w", err)
+		}
+	}
+	t.task.text.Store(newTextWriter(t.task, api.TextConsole))
+	err = read(reading, t.task)
+	t.task.completeText()
+	return t.task.storeRemainingText(ctx), err
+}
+
+// openTryOf reads the try that a request points to from the log. The try belongs to another worker, so its Task can
+// make no change and reports no result.
+func (w *Worker) openTryOf(ctx context.Context, request task.ConsoleRequest) (*try, error) {
+	if !strings.HasPrefix(request.Subject, "muster.task.") {
+		return nil, api.Errorf(api.CodeBadRequest, "%.80q is not the subject of a task", request.Subject)
+	}
+	log, err := w.js.Stream(ctx, api.StreamLog)
+	if err != nil {
+		return nil, err
+	}
+	stored, err := log.GetLastMsgForSubject(ctx, request.Subject)
+	if err != nil {
+		return nil, err
+	}
+	m, err := task.Decode(stored.Data)
+	if err != nil {
+		return nil, err
+	}
+	if m.Closed || m.ID != request.ID {
+		return nil, api.Errorf(api.CodeNotFound, "the try %.80q is not open", request.ID)
+	}
+	t, scrub := &try{w: w, js: w.js, msg: m, handler: handler{effect: action.Waits}}, scrubber{w, new(permanentSecrets)}
+	t.deadline.set(m.Deadline, w.coordinatorClock(m, 0))
+	t.setNotes(nil)
+	t.task = &Task{
+		ID: m.ID, Run: m.Run, Stage: m.Stage, Action: m.Action, Try: m.Try, Check: true, Started: m.Started, Opened: m.Opened,
+		Target: m.Target, Address: m.Address, Parent: m.Parent, ParentAddress: m.ParentAddress, try: t, scrub: scrub,
+		Log: scrub.logger().With().Str("run", m.Run).Str("stage", m.Stage).Str("target", m.Target).Logger(),
+	}
+	return t, nil
+}
