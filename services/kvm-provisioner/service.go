@@ -63,5 +63,6 @@ func Run(ctx context.Context, cfg Config) error {
 		NewKey:      seed.NewKey,
 	})
 	p.Register(p.Present)
+	w.ServeConsoles(p.Console)
 	return w.Run(ctx)
 }

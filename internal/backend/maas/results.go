@@ -49,16 +49,9 @@ type ScriptParameter struct {
 // When MAAS marks a machine as failed, it also marks every unfinished script as failed. To put the real cause first,
 // scripts that exited by themselves come before scripts that were interrupted. Scripts that never ran are left out.
 func (c *Client) FailedScripts(ctx context.Context, systemID string, set ResultSet) ([]Script, error) {
-	var answer struct {
-		Results []Script `json:"results"`
-	}
-	path := nodePath(systemID) + "results/" + string(set) + "/"
-	_, err := c.sendThrottled(ctx, request{path: path, query: url.Values{"include_output": {"1"}}}, &answer)
-	if refused(err) {
-		return nil, nil
-	}
+	scripts, err := c.scripts(ctx, systemID, set)
 	var exited, interrupted []Script
-	for _, s := range answer.Results {
+	for _, s := range scripts {
 		switch {
 		case !slices.Contains(scriptFailures, s.Status):
 		case s.ExitStatus != nil:
@@ -68,4 +61,29 @@ func (c *Client) FailedScripts(ctx context.Context, systemID string, set ResultS
 		}
 	}
 	return append(exited, interrupted...), err
+}
+
+// ScriptsSoFar returns the scripts that can explain why a machine is taking too long: those that are running or have
+// failed. It also returns an installer that has passed, since the machine may be stuck in its first boot.
+func (c *Client) ScriptsSoFar(ctx context.Context, systemID string, set ResultSet) ([]Script, error) {
+	scripts, err := c.scripts(ctx, systemID, set)
+	return slices.DeleteFunc(scripts, func(s Script) bool {
+		if set == InstallationResults {
+			return len(s.Output) == 0
+		}
+		return s.Status != scriptRunning && !slices.Contains(scriptFailures, s.Status)
+	}), err
+}
+
+// scripts returns all scripts of a result set, with their output. It returns none if the set does not exist.
+func (c *Client) scripts(ctx context.Context, systemID string, set ResultSet) ([]Script, error) {
+	var answer struct {
+		Results []Script `json:"results"`
+	}
+	path := nodePath(systemID) + "results/" + string(set) + "/"
+	_, err := c.sendThrottled(ctx, request{path: path, query: url.Values{"include_output": {"1"}}}, &answer)
+	if refused(err) {
+		return nil, nil
+	}
+	return answer.Results, err
 }

@@ -22,7 +22,9 @@ type State struct {
 	Name string
 	// Comment is a summary of Salt's comment on the state. For a command it is the exit code.
 	Comment string
-	Failed  bool
+	// ExitCode is set if the state ran a command.
+	ExitCode *int
+	Failed   bool
 	// Changed means that the state changed something or, in test mode, that it would have.
 	Changed bool
 	// OnlyTested means that the state would have changed something, but ran in test mode.
@@ -55,8 +57,9 @@ func (r Return) States() ([]State, error) {
 	for key, o := range outcomes {
 		onlyTested := string(o.Result) == "null"
 		name, comment := describe(key, o.ID, o.Comment)
+		code := exitCode(o.Changes)
 		states = append(states, State{
-			Name: name, Comment: withExitCode(comment, o.Changes), order: o.Order,
+			Name: name, Comment: withExitCode(comment, code), ExitCode: code, order: o.Order,
 			Failed: string(o.Result) != "true" && !onlyTested, Changed: onlyTested || !isEmpty(o.Changes), OnlyTested: onlyTested,
 		})
 	}
@@ -86,14 +89,28 @@ func describe(key string, id, comment json.RawMessage) (title, remark string) {
 	return fmt.Sprintf("%s (%s.%s)", withoutPrivateURLs(title), module, function), summary(texts)
 }
 
+// exitCode returns the exit code in a state's changes, or nil if there is none.
+func exitCode(changes json.RawMessage) *int {
+	var command struct{ Retcode *int }
+	if json.Unmarshal(changes, &command) != nil {
+		return nil
+	}
+	return command.Retcode
+}
+
+// WithoutComment returns the state with a Comment that quotes nothing from the minion, apart from an exit code.
+func (s State) WithoutComment() State {
+	s.Comment = withExitCode("", s.ExitCode)
+	return s
+}
+
 // withExitCode adds a command's exit code to a state's comment. The standard comment of cmd.run and cmd.script,
 // `Command "…" run`, says nothing useful, so the exit code replaces it.
-func withExitCode(comment string, changes json.RawMessage) string {
-	var command struct{ Retcode *int }
-	if json.Unmarshal(changes, &command) != nil || command.Retcode == nil {
+func withExitCode(comment string, exitCode *int) string {
+	if exitCode == nil {
 		return comment
 	}
-	code := fmt.Sprint("exit code ", *command.Retcode)
+	code := fmt.Sprint("exit code ", *exitCode)
 	if comment == "" || strings.HasPrefix(comment, "Command ") {
 		return code
 	}

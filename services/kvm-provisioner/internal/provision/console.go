@@ -2,30 +2,77 @@ package provision
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"io"
 	"strings"
 	"unicode"
 
 	"github.com/charmbracelet/x/ansi"
+
+	"github.com/muster-fleet/muster/internal/backend/hypervisor"
+	"github.com/muster-fleet/muster/pkg/api"
+	"github.com/muster-fleet/muster/pkg/worker"
 )
 
-// consoleNote reads the last consoleBytes bytes of the console log, and shows at most consoleLines lines.
+// A message that quotes the console shows at most consoleLines lines from its last consoleBytes bytes.
 const (
 	consoleBytes = 4 << 10
 	consoleLines = 10
 )
 
-// consoleNote returns a remark about the guest's serial console to append to a message, or "" if the console log is
-// empty or unreadable. If show is true, the remark quotes the last lines of the log, without control characters.
-// Otherwise it only names the log's volume, because a guest may print secrets that muster cannot scrub.
+// readBytes is how much of the end of a console is read. It exceeds api.MaxText, so that the worker notices a console that
+// is too long to keep, and says that the text was cut.
+const readBytes = api.MaxText + 64<<10
+
+// Console writes a VM's serial console to the output text of another worker's try, which has waited for the VM in vain.
+// It writes nothing unless muster made the VM.
+func (p *Provisioner) Console(ctx context.Context, t *worker.Task) error {
+	conn, err := p.connections.Connect(ctx, t)
+	if err != nil {
+		return fmt.Errorf("connect to %s: %w", t.Parent, err)
+	}
+	v := vm{Provisioner: p, task: t, conn: conn, name: t.Target, host: t.Parent}
+	domain, _, err := conn.Domain(ctx, v.name)
+	if err == nil && domain.MadeByMuster() {
+		_, err = v.saveConsole(ctx)
+	}
+	if errors.Is(err, hypervisor.ErrNotFound) {
+		return nil
+	}
+	return err
+}
+
+// saveConsole writes the end of the guest's serial console to the try's output text, and returns what it has written.
+func (v vm) saveConsole(ctx context.Context) (string, error) {
+	data, err := v.conn.Download(ctx, v.Pool, v.volumeName(consoleVolume), -readBytes, readBytes)
+	if err != nil {
+		return "", err
+	}
+	text := lastWholeLines(string(data), readBytes)
+	_, err = io.WriteString(v.task.Text(), text)
+	return text, err
+}
+
+// lastWholeLines returns a text that is shorter than limit as it is. Otherwise it returns the whole lines among the text's
+// last limit bytes. A partial line could begin with half a secret, which would not be masked.
+func lastWholeLines(text string, limit int) string {
+	if len(text) >= limit {
+		_, text, _ = strings.Cut(text[len(text)-limit:], "\n")
+	}
+	return text
+}
+
+// consoleNote saves the guest's serial console as the try's output text. It returns a remark to append to a message, or
+// "" if the console log is empty or unreadable. If show is true, the remark quotes the last lines of the log, without
+// control characters. Otherwise it only names the log's volume, because a guest may print secrets that muster cannot
+// scrub.
 func (v vm) consoleNote(ctx context.Context, show bool) string {
-	tail, _ := v.conn.Download(ctx, v.Pool, v.volumeName(consoleVolume), -consoleBytes, consoleBytes)
-	if len(tail) > 0 && !show {
+	text, _ := v.saveConsole(ctx)
+	if text != "" && (!show || v.task.NoLog()) {
 		return " (its console is in the volume " + v.volumeName(consoleVolume) + ")"
 	}
-	text := string(tail)
-	if len(tail) == consoleBytes {
-		_, text, _ = strings.Cut(text, "\n") // drop the partial first line: half a secret would escape scrubbing
-	}
+	text = lastWholeLines(text, consoleBytes)
 	var lines []string
 	for line := range strings.Lines(ansi.Strip(strings.ToValidUTF8(text, ""))) {
 		line = strings.TrimSpace(strings.Map(printable, line))

@@ -50,6 +50,7 @@ func (h *Handlers) Deploy(ctx context.Context, t *worker.Task, p spec.DeployPara
 	case l.mayRelease():
 		return l.releaseFailed(ctx)
 	case status.LeadsTo(maas.Deployed) || status.LeadsTo(maas.Ready) || !status.Known():
+		l.saveOutputOnTimeout(ctx)
 		return l.keepWaiting()
 	}
 	return l.failStuck(ctx, "Deployed")

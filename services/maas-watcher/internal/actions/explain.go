@@ -60,7 +60,8 @@ func (l *look) describe(ctx context.Context) string {
 }
 
 // explain returns the machine's status, MAAS's status message, and the last lines of output from the script that
-// failed. If the script results cannot be read, it returns the rest of the text along with the error.
+// failed. It writes the scripts' whole output to the try's output text. If the script results cannot be read, it
+// returns the rest of the text along with the error.
 func (l *look) explain(ctx context.Context) (string, error) {
 	m := l.machine
 	text := m.Status.String()
@@ -75,15 +76,23 @@ func (l *look) explain(ctx context.Context) (string, error) {
 	if len(scripts) == 0 {
 		return text, err
 	}
+	l.saveOutput(results, scripts)
 	s := scripts[0]
-	return fmt.Sprintf("%s; %s %s: %s", strings.TrimSuffix(text, "."), s.Name, strings.ToLower(s.StatusName),
-		cmp.Or(lastLines(string(s.Output)), "no output")), nil
+	text = fmt.Sprintf("%s; %s %s", strings.TrimSuffix(text, "."), s.Name, strings.ToLower(s.StatusName))
+	if l.task.NoLog() {
+		return text, nil
+	}
+	return text + ": " + cmp.Or(lastLines(string(s.Output)), "no output"), nil
 }
 
 // credential matches a line that may contain a credential. An installer's log can include its whole configuration.
-var credential = regexp.MustCompile(`(?i)passw|power_pass|secret|token|consumer_key|oauth|k_g`)
+var credential = regexp.MustCompile(`(?i)` + credentialWords)
 
-const quotedLines = 3
+const (
+	credentialWords = `passw|power_pass|secret|token|consumer_key|oauth|k_g`
+	hiddenLine      = "(a line that may hold a secret)"
+	quotedLines     = 3
+)
 
 // lastLines joins the last few lines of a script's output into one line. It removes control characters, and hides lines
 // that may contain a credential.
@@ -93,7 +102,7 @@ func lastLines(output string) string {
 	for i := len(lines) - 1; i >= 0 && len(last) < quotedLines; i-- {
 		line := strings.Join(strings.FieldsFunc(lines[i], func(r rune) bool { return r == ' ' || !unicode.IsPrint(r) }), " ")
 		if credential.MatchString(line) {
-			line = "(a line that may hold a secret)"
+			line = hiddenLine
 		}
 		if line != "" {
 			last = append([]string{maas.Excerpt(line, 200)}, last...)

@@ -78,6 +78,8 @@ type memory struct {
 	serverErrors int
 	// retryAt is the earliest time for the next write, from MAAS's Retry-After header.
 	retryAt time.Time
+	// saved identifies the script results that were last written to the try's output text.
+	saved savedOutput
 }
 
 // look holds what one call of an action works with: the task, the try's memory, and the machine's record.

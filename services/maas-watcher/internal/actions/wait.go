@@ -52,6 +52,7 @@ func (h *Handlers) Wait(ctx context.Context, t *worker.Task, p spec.WaitParams) 
 	case slices.ContainsFunc(goals, status.LeadsTo), !status.Known(),
 		p.IgnoreDeployedMachines && status == maas.Deploying,
 		t.Retry && (status == maas.Releasing || status == maas.DiskErasing):
+		l.saveOutputOnTimeout(ctx)
 		return l.keepWaiting()
 	case t.Retry && !l.started:
 		return l.remedy(ctx, goals, p)

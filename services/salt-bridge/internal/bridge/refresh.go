@@ -49,7 +49,12 @@ func (b *bridge) refresh(ctx context.Context, t *worker.Task, _ spec.RefreshPara
 			return err
 		}
 		if !ok || answer.Code != 0 {
-			return worker.Fail(reasonRefreshFailed, "%s failed: %s (job %s)", step.function, answer.Text(), j.id)
+			writeOutput(t, j, answer)
+			cause := answer.Text()
+			if t.NoLog() {
+				cause = hiddenByNoLog
+			}
+			return worker.Fail(reasonRefreshFailed, "%s failed: %s (job %s)", step.function, cause, j.id)
 		}
 	}
 	t.Say("modules, grains and pillar are fresh")

@@ -18,6 +18,9 @@ const (
 	maxChanges  = 50
 )
 
+// hiddenByNoLog takes the place of a minion's error in the message of a stage that has no_log.
+const hiddenByNoLog = "no_log hides the error"
+
 // state implements salt.state.
 func (b *bridge) state(ctx context.Context, t *worker.Task, p spec.StateParams) error {
 	// Do not use Salt's queue: a queued job could start long after its try has ended. The bridge waits for a busy minion
@@ -48,6 +51,10 @@ func (b *bridge) state(ctx context.Context, t *worker.Task, p spec.StateParams) 
 		if errors.Is(err, salt.ErrBusy) {
 			continue
 		}
+		writeOutput(t, j, answer)
+		if t.NoLog() {
+			states, err = withoutComments(states, err)
+		}
 		reason := reasonStateError
 		if err == nil {
 			reason, err = judgeStates(t, p, states, answer.Code)
@@ -61,6 +68,30 @@ func (b *bridge) state(ctx context.Context, t *worker.Task, p spec.StateParams) 
 			return worker.Fail(reason, "%v (job %s)", err, j.id)
 		}
 	}
+}
+
+// writeOutput writes a job's result to the try's output text, unless the result has nothing to show.
+func writeOutput(t *worker.Task, j *job, answer salt.Return) {
+	output := answer.Output()
+	if output == "" {
+		return
+	}
+	heading := "Salt job " + j.id
+	if j.fromEarlierTry {
+		heading += ", which an earlier try started"
+	}
+	fmt.Fprintf(t.Text(), "%s\n\n%s", heading, output)
+}
+
+// withoutComments takes the results of salt.Return.States, and removes from them what the minion said.
+func withoutComments(states []salt.State, err error) ([]salt.State, error) {
+	if err != nil {
+		return nil, errors.New("the minion reported an error instead of the states' results; " + hiddenByNoLog)
+	}
+	for i, s := range states {
+		states[i] = s.WithoutComment()
+	}
+	return states, nil
 }
 
 // judgeStates records which states changed, and decides whether the try succeeded. For a failure it returns a reason
@@ -78,7 +109,7 @@ func judgeStates(t *worker.Task, p spec.StateParams, states []salt.State, code i
 	for _, s := range states {
 		switch {
 		case s.Failed:
-			failed = append(failed, s.Name+": "+s.Comment)
+			failed = append(failed, strings.TrimSuffix(s.Name+": "+s.Comment, ": "))
 		case s.OnlyTested && !t.Check: // the minion has `test: True` in its configuration, grains or pillar
 			failed = append(failed, s.Name+" was only tested, not applied; check whether the minion has test: True")
 		case s.Changed:
