@@ -166,7 +166,9 @@ func (a *app) rootCommand() *cobra.Command {
 		{"Run:", []*cobra.Command{
 			a.runCommand(), a.pauseCommand(), a.resumeCommand(), a.retryCommand(), a.cancelCommand(), a.waitCommand(),
 		}},
-		{"Look:", []*cobra.Command{a.runsCommand(), a.statusCommand(), a.watchCommand(), a.whyCommand(), a.hostsCommand()}},
+		{"Look:", []*cobra.Command{
+			a.runsCommand(), a.statusCommand(), a.watchCommand(), a.whyCommand(), a.logsCommand(), a.hostsCommand(),
+		}},
 		{"Models:", []*cobra.Command{a.reclassCommand(), a.modelCommand()}},
 		{"Serve:", []*cobra.Command{a.upCommand(), a.envCommand(), a.clusterCommand(), a.doctorCommand(), a.repairCommand()}},
 	} {
