@@ -205,7 +205,7 @@ func printTexts(w io.Writer, texts []api.Text, nameRuns, interrupted bool) {
 	}
 }
 
-// textHeading returns a line such as "db01 in migrate, try 2, 2026-03-01 14:02:11: failed (state_failed)".
+// textHeading returns a line such as "db01 in migrate, try 2, from salt-bridge, 2026-03-01 14:02:11: failed (state_failed)".
 func textHeading(text api.Text, nameRun, interrupted bool) string {
 	heading := text.Target + " in " + text.Stage
 	if text.Source != "" {
@@ -214,6 +214,10 @@ func textHeading(text api.Text, nameRun, interrupted bool) string {
 	if nameRun {
 		heading += " of run " + text.Run
 	}
+	heading += fmt.Sprint(", try ", text.Try)
+	if text.Service != "" {
+		heading += ", from " + text.Service
+	}
 	status := string(text.Status)
 	switch {
 	case text.Reason != "":
@@ -221,5 +225,5 @@ func textHeading(text api.Text, nameRun, interrupted bool) string {
 	case text.Status == api.Running && interrupted:
 		status = "interrupted"
 	}
-	return fmt.Sprintf("%s, try %d, %s: %s", heading, text.Try, text.Started.Local().Format(time.DateTime), status)
+	return fmt.Sprintf("%s, %s: %s", heading, text.Started.Local().Format(time.DateTime), status)
 }

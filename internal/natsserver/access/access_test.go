@@ -22,6 +22,7 @@ import (
 	"github.com/muster-fleet/muster/internal/natsserver/broker"
 	"github.com/muster-fleet/muster/internal/wire/blob"
 	"github.com/muster-fleet/muster/internal/wire/store"
+	"github.com/muster-fleet/muster/internal/wire/trytext"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/bus"
 )
@@ -120,6 +121,12 @@ func TestEachUserReachesOnlyItsOwnSubjects(t *testing.T) {
 		{"stored.muster.event.vm.up.a", "", ""},
 		{"muster.run.r.finished", "", "coordinator"},
 		{"muster.task.port-prober.default.r.s.a", "", "coordinator"},
+		{"muster.text.salt-bridge.r.s.x.a", "", "salt-bridge"},
+		{"muster.text.port-prober.r.s.x.a", "", "port-prober"},
+		{"muster.api.console.default", "kvm-provisioner", "maas-watcher salt-bridge kube-watcher reclass port-prober"},
+		{"$JS.API.STREAM.MSG.GET.MUSTER_TEXT", "", starters + " coordinator"},
+		{"$JS.API.CONSUMER.CREATE.MUSTER_TEXT.x", "", starters + " coordinator"},
+		{"$JS.API.STREAM.PURGE.MUSTER_TEXT", "", "coordinator"},
 		{"muster.log.cursor", "", "coordinator"},
 		{"$KV.MUSTER_LEASES.coordinator", "", "coordinator"},
 		{"$KV.MUSTER_LEASES.salt-bridge", "", "salt-bridge"},
@@ -170,6 +177,8 @@ func TestNobodyOverhearsASecret(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, secret, *value)
 	}
+	text := trytext.Stored{ID: "x", Text: api.Text{Service: "kube-watcher", Run: "r", Stage: "s", Target: "a", Content: secret}}
+	require.NoError(t, trytext.Put(t.Context(), s.js("kube-watcher"), text))
 	file := []byte(strings.Repeat(secret, 1<<20)) // large enough to need flow control
 	name := blob.FileName("r", blob.Name(file))
 	require.NoError(t, blob.Files.Put(t.Context(), s.js("operator"), name, file))

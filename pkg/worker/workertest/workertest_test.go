@@ -3,6 +3,7 @@ package workertest_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"testing"
 	"time"
 
@@ -90,4 +91,16 @@ func TestAWorkerMustServeWhatItDeclares(t *testing.T) {
 	assert.ErrorContains(t, err, "dns.record is declared, but worker.Handle was not called")
 	assert.ErrorContains(t, err, "zone is declared, but worker.Supply was not called")
 	assert.ErrorContains(t, worker.New(cfg, action.Service{Name: "other"}).Run(t.Context()), "but the declaration has")
+}
+
+func TestATrysTextCanBeRead(t *testing.T) {
+	w := start(t, func(_ context.Context, task *worker.Task, _ params) error {
+		_, err := fmt.Fprintln(task.Text(), "sent setting-token")
+		return err
+	})
+	for noLog, want := range map[bool]string{false: "sent ***\n", true: ""} {
+		try := w.Open(record.Action(), workertest.Try{Target: "a", NoLog: noLog})
+		assert.Equal(t, !noLog, try.Result().HasText)
+		assert.Equal(t, want, try.Text())
+	}
 }
