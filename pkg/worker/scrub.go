@@ -35,6 +35,9 @@ type scrubber struct {
 // secrets overlap, replacing one would leave a part of the other visible.
 func (s scrubber) text(text string) string {
 	hidden := s.find(text)
+	if !slices.Contains(hidden, true) {
+		return text
+	}
 	var clean strings.Builder
 	for i := range len(text) {
 		if !hidden[i] {

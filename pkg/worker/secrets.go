@@ -41,7 +41,9 @@ type secretSet struct {
 	forms map[string]bool
 	// lengths maps the first minSecret bytes of a form to the lengths of all forms that begin with those bytes.
 	lengths map[string]map[int]bool
-	size    int // an estimate of the memory used
+	// firstTwo says which pairs of bytes begin a form. In a long text, it saves a look into lengths at most positions.
+	firstTwo *[256][256 / 64]uint64
+	size     int // an estimate of the memory used
 }
 
 // add adds a text and its fragments, in all their forms. It skips anything shorter than minLength bytes.
@@ -51,6 +53,7 @@ func (s *secretSet) add(text string, minLength int) {
 	}
 	if s.added == nil {
 		s.added, s.forms, s.lengths = map[string]bool{}, map[string]bool{}, map[string]map[int]bool{}
+		s.firstTwo = new([256][256 / 64]uint64)
 	}
 	s.added[text] = true
 	var forms []string
@@ -69,6 +72,7 @@ func (s *secretSet) add(text string, minLength int) {
 			s.lengths[head] = map[int]bool{}
 		}
 		s.forms[form], s.lengths[head][len(form)] = true, true
+		s.firstTwo[head[0]][head[1]/64] |= 1 << (head[1] % 64)
 		s.size += len(form) + 64 // 64 for the entries in the maps
 	}
 }
@@ -76,6 +80,9 @@ func (s *secretSet) add(text string, minLength int) {
 // mark sets hidden[i] to true for each byte text[i] that is part of a secret.
 func (s *secretSet) mark(text string, hidden []bool) {
 	for at := 0; s.size > 0 && at+minSecret <= len(text); at++ {
+		if second := text[at+1]; s.firstTwo[text[at]][second/64]&(1<<(second%64)) == 0 {
+			continue
+		}
 		for length := range s.lengths[text[at:at+minSecret]] {
 			if end := at + length; end <= len(text) && s.forms[text[at:end]] {
 				for i := at; i < end; i++ {

@@ -17,10 +17,12 @@ import (
 )
 
 const (
-	// textTimeout limits one attempt to store a text, and so the time for which a result waits for its text. Once an attempt
-	// has failed, a result waits only for failingTextTimeout, until an attempt succeeds again.
+	// textTimeout is how long the store has to confirm a text. Once the store has failed to, a result waits only for
+	// failingTextTimeout, until the store confirms a text again.
 	textTimeout        = 3 * time.Second
 	failingTextTimeout = 250 * time.Millisecond
+	// maxTextWait limits the whole time for which a result waits for its text, including the wait behind other texts.
+	maxTextWait = 15 * time.Second
 	// textRetryFor is how long after the end of a try the worker keeps trying to store the try's text.
 	textRetryFor = 30 * time.Second
 	// While a try runs, new text is stored after textInterval. Each update sends the whole text, so a long text waits
@@ -110,7 +112,9 @@ func (x *textWriter) scheduleUpdate() {
 
 // update stores the text of a try that is still running.
 func (x *textWriter) update() {
-	_ = x.store(context.Background(), textTimeout) // after an error the text is still unstored, and is scheduled again
+	ctx, cancel := context.WithTimeout(context.Background(), maxTextWait)
+	defer cancel()
+	_ = x.store(ctx, false) // after an error the text is still unstored, and is scheduled again
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	x.timer = nil
@@ -119,10 +123,9 @@ func (x *textWriter) update() {
 	}
 }
 
-// store makes one attempt to store the text, unless the store already holds the latest version.
-func (x *textWriter) store(ctx context.Context, timeout time.Duration) error {
-	ctx, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
+// store makes one attempt to store the text, unless the store already holds the latest version. forResult says that a
+// result is waiting for the attempt.
+func (x *textWriter) store(ctx context.Context, forResult bool) error {
 	if err := x.storing.Acquire(ctx, 1); err != nil {
 		return err
 	}
@@ -133,24 +136,18 @@ func (x *textWriter) store(ctx context.Context, timeout time.Duration) error {
 	if stored {
 		return nil
 	}
-	err := x.w.texts.inFlight.Acquire(ctx, weight)
-	if err == nil {
-		defer x.w.texts.inFlight.Release(weight)
-		err = x.put(ctx)
+	if err := x.w.texts.inFlight.Acquire(ctx, weight); err != nil {
+		return err
 	}
-	x.w.texts.failing.Store(err != nil)
-	return err
-}
+	defer x.w.texts.inFlight.Release(weight)
 
-// put masks the text and sends it. It works on a copy, so that Write does not have to wait.
-func (x *textWriter) put(ctx context.Context) error {
 	x.mu.Lock()
-	tail, version, complete := x.tail.clone(), x.version, x.complete
+	tail, version, complete := x.tail.clone(), x.version, x.complete // a copy, so that Write need not wait for the masking
 	x.mu.Unlock()
 	text := x.header
 	text.Content, text.Cut = tail.read(complete)
 	if text.Content != "" || complete {
-		if err := trytext.Put(ctx, x.w.js, text); err != nil {
+		if err := x.put(ctx, text, forResult); err != nil {
 			return err
 		}
 	}
@@ -158,6 +155,19 @@ func (x *textWriter) put(ctx context.Context) error {
 	defer x.mu.Unlock()
 	x.storedVersion = version
 	return nil
+}
+
+// put sends a text, and waits for the store to confirm it.
+func (x *textWriter) put(ctx context.Context, text trytext.Stored, forResult bool) error {
+	timeout := textTimeout
+	if forResult && x.w.texts.failing.Load() {
+		timeout = failingTextTimeout
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	err := trytext.Put(ctx, x.w.js, text)
+	x.w.texts.failing.Store(err != nil)
+	return err
 }
 
 // close stops the updates, and makes Write discard any further text. It returns false if nothing has been written.
@@ -184,11 +194,13 @@ func (t *Task) completeText() (hasText bool) {
 	if x == nil || !x.close(true) {
 		return false
 	}
-	timeout := textTimeout
-	if x.w.texts.failing.Load() {
-		timeout = failingTextTimeout
+	wait := maxTextWait
+	if x.w.texts.failing.Load() { // the texts ahead in the queue will not be confirmed either
+		wait = failingTextTimeout
 	}
-	_ = x.store(context.Background(), timeout) // after an error, storeRemainingText tries again
+	ctx, cancel := context.WithTimeout(context.Background(), wait)
+	defer cancel()
+	_ = x.store(ctx, true) // after an error, storeRemainingText tries again
 	return true
 }
 
@@ -203,7 +215,7 @@ func (t *Task) storeRemainingText(ctx context.Context) (stored bool) {
 	defer cancel()
 	delay := backoff.New(100*time.Millisecond, 5*time.Second)
 	for retrying.Err() == nil {
-		if x.store(retrying, textTimeout) == nil {
+		if x.store(retrying, false) == nil {
 			return true
 		}
 		select {
@@ -211,7 +223,9 @@ func (t *Task) storeRemainingText(ctx context.Context) (stored bool) {
 		case <-time.After(delay.Next()):
 		}
 	}
-	err := x.store(context.WithoutCancel(ctx), time.Second)
+	last, cancel := context.WithTimeout(context.WithoutCancel(ctx), textTimeout)
+	defer cancel()
+	err := x.store(last, false)
 	if err != nil {
 		t.Log.Warn().Err(err).Msg("cannot store the try's output text in " + api.StreamText + "; the run is not affected")
 	}
