@@ -81,6 +81,11 @@ func startMAAS(t *testing.T, g *echoer, down *atomic.Bool) (env []string) {
 			http.Error(w, g.repeat(g.marks.in(request)), http.StatusBadRequest) // muster quotes only the start of an error
 			return
 		}
+		if strings.Contains(r.URL.Path, "/results/current-") {
+			failed := maas.Script{Name: "echo", Status: 3, StatusName: "Failed", ExitStatus: new(1), Output: []byte(g.repeatAll())}
+			_ = json.NewEncoder(w).Encode(map[string]any{"results": []maas.Script{failed}})
+			return
+		}
 		region.ServeHTTP(echoWriter{w, g, "status_message"}, r)
 	})
 	return []string{

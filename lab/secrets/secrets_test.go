@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -49,6 +50,7 @@ targets:
   objects: {manifests: secret.yaml}
   kept: [{name: secret/default/kept, with: {apply: {manifest: {secret: manifest}}}}]
   nodes: [node]
+  echoes: [short, long]
 stages:
   - name: enlist
     action: maas.enlist
@@ -63,6 +65,11 @@ stages:
     after: []
     ignore_errors: true
     with: {states: db, broadcast_secrets: true, pillar: {a: {secret: pillarSecret}, b: [{model: "cfg:vault:pillarModel"}]}}
+  - name: echo
+    action: echo.repeat
+    targets: echoes
+    after: []
+    with: {a: {secret: echoSecret}, b: {model: "cfg:vault:echoModel"}, c: {file: echo.txt}}
   - {name: apply, action: k8s.apply, targets: [objects, kept], after: [], ignore_errors: true}
   - name: node
     action: reclass.node_present
@@ -86,6 +93,14 @@ targets: {guests: [{name: guest, parent: kvm}]}
 stages: [{name: console, action: vm.wait, targets: guests, with: {state: stopped, show_console: true}, timeout: 100ms}]
 `
 
+// silentPlan waits in vain for a port of the guest. That saves the guest's console.
+const silentPlan = `
+targets: {guests: [{name: guest, parent: kvm}]}
+stages:
+  - {name: vm, action: vm.wait, targets: guests}
+  - {name: port, action: port.wait, targets: guests, with: {host: 127.0.0.1, port: %d}, timeout: 100ms}
+`
+
 // writeSite writes the plans, the secrets and the model.
 func writeSite(t *testing.T, m *marks, kubeconfig string) (dir string) {
 	const secret = "apiVersion: v1\nkind: Secret\nmetadata: {name: %s}\nstringData: {a: %q}\ndata: {b: %q}\n"
@@ -94,16 +109,20 @@ func writeSite(t *testing.T, m *marks, kubeconfig string) (dir string) {
 		"site.yaml": sitePlan, "console.yaml": consolePlan, "kubeconfig": kubeconfig,
 		"maas.yaml":        "#cloud-config\npassword: " + m.at("maasFile") + "\n",
 		"guest.yaml":       "#cloud-config\npassword: " + m.at("guestFile") + "\n",
+		"echo.txt":         m.at("echoFile"),
 		"secret.yaml":      fmt.Sprintf(secret, "uploaded", m.at("kubeString"), inBase64("kubeData")),
 		"secrets/manifest": fmt.Sprintf(secret, "kept", m.at("keptString"), inBase64("keptData")),
 		"model/nodes/cfg.yml": fmt.Sprintf(
-			"parameters: {vault: {bmcModel: %q, maasModel: %q, pillarModel: %q, guestLinks: [{id: %q}], guestMinion: {a: %q}}}",
-			m.at("bmcModel"), m.at("maasModel"), m.at("pillarModel"), m.at("guestLinks"), m.at("guestMinion")),
+			"parameters: {vault: {bmcModel: %q, maasModel: %q, pillarModel: %q, guestLinks: [{id: %q}], guestMinion: {a: %q}, "+
+				"echoModel: %q}}",
+			m.at("bmcModel"), m.at("maasModel"), m.at("pillarModel"), m.at("guestLinks"), m.at("guestMinion"),
+			m.at("echoModel")),
 		"model/classes/cluster/overrides.yml": fmt.Sprintf(
 			"parameters:\n  _param:\n    login: %q\n    gone: %q\n", m.at("metaOld"), m.at("metaGone")),
 	}
 	for _, place := range []string{
 		"bmcSecret", "maasSecret", "guestNetwork", "guestUser", "pillarSecret", "nodeParameter", "metaNew", "nodeData",
+		"echoSecret",
 	} {
 		files["secrets/"+place] = m.at(place) + "\n"
 	}
@@ -113,6 +132,14 @@ func writeSite(t *testing.T, m *marks, kubeconfig string) (dir string) {
 		require.NoError(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600))
 	}
 	return dir
+}
+
+// buildEcho builds the outside worker in the directory echo, and returns the program's path.
+func buildEcho(t *testing.T) string {
+	program := filepath.Join(t.TempDir(), "muster-echo")
+	out, err := exec.CommandContext(t.Context(), "go", "build", "-o", program, "./echo").CombinedOutput()
+	require.NoError(t, err, "%s", out)
+	return program
 }
 
 // readAll returns the concatenated contents of the files that match the glob patterns.
@@ -138,15 +165,16 @@ func TestNoSecretShowsEvenIfTheBackendsRepeatThem(t *testing.T) {
 	models := []string{in("model/nodes/*.yml"), in("model/nodes/_generated/*.yml"), in("model/classes/cluster/*")}
 	modelled := m.in(readAll(t, models[2]))
 	web, metrics := fmt.Sprint("127.0.0.1:", labtest.FreePort(t)), fmt.Sprint("127.0.0.1:", labtest.FreePort(t))
-	webPassword := m.at("dashboard")
+	webPassword, workers := m.at("dashboard"), "MUSTER_WORKERS="+buildEcho(t)
 	server := musterlab.NewShell(t, slices.Concat(startMAAS(t, maas, &maasIsDown), startSalt(t, salt), []string{
 		"KUBECONFIG=" + in("kubeconfig"), "MUSTER_LIBVIRT_URI=" + libvirt.URI, "MUSTER_MODEL=" + in("model"),
-		"MUSTER_SECRETS=" + in("secrets"), "MUSTER_ALLOW_SECRETS=*", "MUSTER_ALLOW_MODEL=*",
+		"MUSTER_SECRETS=" + in("secrets"), "MUSTER_ALLOW_SECRETS=*", "MUSTER_ALLOW_MODEL=*", workers,
 		"MUSTER_LOG_LEVEL=debug", "MUSTER_METRICS=" + metrics, "MUSTER_DASHBOARD_PASSWORD=" + webPassword,
 	})...)
 	up := server.Start("muster", "up", "--listen", "127.0.0.1:0", "--http", web)
 	up.Await(t, "muster is up")
 	s := watch(t, m, server)
+	s.env = workers
 
 	s.run("ci", 3, "run", in("site.yaml"), "--id", "site", "--junit", in("report.xml"), "--markdown", in("report.md"))
 	guest.hear(readAll(t, libvirt.VolumePath("*.iso")))
@@ -155,6 +183,14 @@ func TestNoSecretShowsEvenIfTheBackendsRepeatThem(t *testing.T) {
 	require.Len(t, console, 1)
 	require.NoError(t, os.WriteFile(console[0], []byte(guest.repeatAll()+"\n"), 0o600))
 	s.run("ci", 1, "run", in("console.yaml"), "--id", "console")
+	s.run("ci", 1, "run", server.File(fmt.Sprintf(silentPlan, labtest.FreePort(t))), "--id", "silent")
+	for _, of := range [][]string{
+		{"site", "minion"}, {"site", "broken"}, {"site", "short"}, {"site", "long"}, {"console", "guest"}, {"silent", "guest"},
+	} {
+		assert.Contains(t, s.run("ci", 0, "logs", of[0], of[1]), scrubbed, of)
+		assert.Contains(t, s.run("operator", 0, "logs", of[0], of[1], "--json"), scrubbed, of)
+		assert.NotContains(t, s.run("viewer", 2, "logs", of[0], of[1]), scrubbed, of)
+	}
 	maasIsDown.Store(true)
 	for _, source := range []string{"maas: {}", "k8s: {kind: Secret}"} {
 		plan := server.File("targets: {all: {" + source + "}}\nstages: [{name: s, action: salt.reachable, targets: all}]")
@@ -175,6 +211,11 @@ func TestNoSecretShowsEvenIfTheBackendsRepeatThem(t *testing.T) {
 	t.Log("every secret reached its backend, and what the backends said reached the report, the bus, the page and the log")
 	maps.Copy(modelled, m.in(readAll(t, models...)))
 	reached := slices.Concat(maas.places(), salt.places(), kube.places(), guest.places(), slices.Collect(maps.Keys(modelled)))
+	for place, output := range map[string]string{"echoSecret": "a", "echoModel": "b", "echoFile": "c"} {
+		assert.Equal(t, scrubbed, rows["echo short"].Outputs[output], place)
+		reached = append(reached, place)
+	}
+	assert.Contains(t, s.shown["muster logs"], "The start of this text was cut")
 	assert.Subset(t, append(reached, append(s.logins, "dashboard")...), slices.Collect(maps.Keys(m.byPlace)))
 	for _, work := range []string{
 		"enlist refused", "commission broken", "deploy by-secret", "deploy by-file", "deploy by-model", "state minion",
@@ -187,7 +228,9 @@ func TestNoSecretShowsEvenIfTheBackendsRepeatThem(t *testing.T) {
 		assert.Contains(t, rows[work].Message, "the Secret was refused", work)
 	}
 	assert.Contains(t, s.shown["the log"], "the API server warns: "+scrubbed)
-	for _, what := range []string{"the reports", "the log", "the dashboard", api.StreamLog, api.StreamEvents, "the facts"} {
+	for _, what := range []string{
+		"the reports", "the log", "the dashboard", api.StreamLog, api.StreamEvents, api.StreamText, "the facts",
+	} {
 		assert.True(t, strings.Contains(s.shown[what], scrubbed), "no echo is in %s", what)
 	}
 

@@ -30,6 +30,7 @@ const scrubbed = "echo ***"
 type search struct {
 	t     *testing.T
 	urls  map[string]string // by user
+	env   string            // a further variable for the commands that run starts
 	tasks *nats.Subscription
 	// shown holds the collected text, keyed by where it was seen. logins lists the keys under which the marks type holds
 	// the NATS users' passwords.
@@ -74,7 +75,7 @@ func (s *search) keep(what, text string) string {
 // run runs muster as a user, and returns all that it printed.
 func (s *search) run(user string, code int, args ...string) string {
 	s.t.Helper()
-	ended := musterlab.NewShell(s.t, "NATS_URL="+s.urls[user], "MUSTER_LOG_LEVEL=debug").Run("muster", args...)
+	ended := musterlab.NewShell(s.t, "NATS_URL="+s.urls[user], "MUSTER_LOG_LEVEL=debug", s.env).Run("muster", args...)
 	require.Equal(s.t, code, ended.Code, "%v: %s%s", args, ended.Out, ended.Err)
 	s.keep("muster "+args[0], ended.Out+ended.Err)
 	return ended.Out + ended.Err
