@@ -79,8 +79,9 @@ func TestOnlyTheEndOfALongTextIsKept(t *testing.T) {
 
 func TestNoCutLeavesHalfOfASecret(t *testing.T) {
 	// The secret lies across the start of the last MaxText bytes.
-	text := textOf(t, "start "+password, strings.Repeat(".", api.MaxText-8))
-	assert.Empty(t, strings.Trim(text.Content, "start *."))
+	text := textOf(t, strings.Repeat(".", 100)+password, strings.Repeat(".", api.MaxText-8))
+	assert.True(t, text.Cut)
+	assert.Equal(t, "***", strings.Trim(text.Content, "."))
 
 	// Masking shrinks this text so much that the place where the unmasked text was cut stays visible.
 	for _, shift := range []string{"", "1234567"} {
@@ -186,5 +187,7 @@ func TestAFullStoreDropsTheOldestText(t *testing.T) {
 		tries = append(tries, b.Open(bustest.Try{Action: change.Action(), Target: "a"}))
 		assert.Equal(t, api.Succeeded, tries[i].Result().Status)
 	}
-	assert.Equal(t, []int{0, api.MaxText, api.MaxText}, []int{len(tries[0].Text()), len(tries[1].Text()), len(tries[2].Text())})
+	for i, want := range []int{0, api.MaxText, api.MaxText} {
+		assert.Len(t, tries[i].Text(), want)
+	}
 }

@@ -21,10 +21,11 @@ import (
 func newTextRig(t *testing.T) *rig {
 	r := newRig(t)
 	r.config.Retain = time.Second
-	worker.Handle(r.worker, saltspec.State, time.Hour, func(ctx context.Context, t *worker.Task, p saltspec.StateParams) error {
+	apply := func(ctx context.Context, t *worker.Task, p saltspec.StateParams) error {
 		fmt.Fprintln(t.Text(), t.ID)
 		return r.apply(ctx, t, p)
-	})
+	}
+	worker.Handle(r.worker, saltspec.State, time.Hour, apply)
 	r.lead()
 	r.work()
 	return r

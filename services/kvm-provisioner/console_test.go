@@ -28,7 +28,7 @@ var guestWait = action.Spec[struct{}]{
 	Name: "guest.wait", Service: action.Service{Name: "guests", Noun: "guest"}, Effect: action.Waits,
 }
 
-// siteWithSilentVM returns a site with the VM ctl01, whose console shows a secret. kvm-provisioner has not used that secret.
+// siteWithSilentVM returns a site with the VM ctl01, whose console shows a secret that kvm-provisioner has not used.
 func siteWithSilentVM(t *testing.T) *site {
 	s := newSite(t)
 	s.cfg.Worker.Secrets = t.TempDir()

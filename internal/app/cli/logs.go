@@ -205,7 +205,8 @@ func printTexts(w io.Writer, texts []api.Text, nameRuns, interrupted bool) {
 	}
 }
 
-// textHeading returns a line such as "db01 in migrate, try 2, from salt-bridge, 2026-03-01 14:02:11: failed (state_failed)".
+// textHeading returns a line such as
+// "db01 in migrate, try 2, from salt-bridge, 2026-03-01 14:02:11: failed (state_failed)".
 func textHeading(text api.Text, nameRun, interrupted bool) string {
 	heading := text.Target + " in " + text.Stage
 	if text.Source != "" {

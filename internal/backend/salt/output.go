@@ -50,7 +50,9 @@ func (r Return) Output() string {
 	}
 	// The failures come last, because only the end of a long text is kept.
 	for _, states := range [][]stateOutput{changed, failed} {
-		slices.SortFunc(states, func(a, b stateOutput) int { return cmp.Or(cmp.Compare(a.Order, b.Order), cmp.Compare(a.key, b.key)) })
+		slices.SortFunc(states, func(a, b stateOutput) int {
+			return cmp.Or(cmp.Compare(a.Order, b.Order), cmp.Compare(a.key, b.key))
+		})
 		for _, s := range states {
 			s.write(&out)
 		}

@@ -177,7 +177,9 @@ func TestNobodyOverhearsASecret(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, secret, *value)
 	}
-	text := trytext.Stored{ID: "x", Text: api.Text{Service: "kube-watcher", Run: "r", Stage: "s", Target: "a", Content: secret}}
+	text := trytext.Stored{ID: "x", Text: api.Text{
+		Service: "kube-watcher", Run: "r", Stage: "s", Target: "a", Content: secret,
+	}}
 	require.NoError(t, trytext.Put(t.Context(), s.js("kube-watcher"), text))
 	file := []byte(strings.Repeat(secret, 1<<20)) // large enough to need flow control
 	name := blob.FileName("r", blob.Name(file))

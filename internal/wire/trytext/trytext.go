@@ -58,9 +58,9 @@ func Put(ctx context.Context, js jetstream.JetStream, text Stored) error {
 	return err
 }
 
-// Next returns the first text that matches subjects and has a sequence greater than after. It returns the sequence 0 if
-// there is no such text.
-func Next(ctx context.Context, stream jetstream.Stream, subjects string, after uint64) (_ Stored, sequence uint64, _ error) {
+// Next returns the first text that matches subjects and has a sequence greater than after, and that sequence. The
+// sequence is 0 if there is no such text.
+func Next(ctx context.Context, stream jetstream.Stream, subjects string, after uint64) (Stored, uint64, error) {
 	msg, err := stream.GetMsg(ctx, after+1, jetstream.WithGetMsgSubject(subjects))
 	if errors.Is(err, jetstream.ErrMsgNotFound) {
 		return Stored{}, 0, nil

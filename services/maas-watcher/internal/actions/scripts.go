@@ -20,7 +20,8 @@ var unfinishedResults = map[maas.Status]maas.ResultSet{
 // credentialValue matches a line that gives a credential a value, as in "token_secret: x" or "--password x". Such a line
 // may hold a key of the machine or its BMC, which muster does not know and so cannot mask. A line that only mentions a
 // credential, such as "invalid token", does not match.
-var credentialValue = regexp.MustCompile(`(?i)(` + credentialWords + `)[\w-]*\\*["']?\s*[:=]|--[\w-]*(` + credentialWords + `)`)
+var credentialValue = regexp.MustCompile(
+	`(?i)(` + credentialWords + `)[\w-]*\\*["']?\s*[:=]|--[\w-]*(` + credentialWords + `)`)
 
 // savedOutput identifies script results that a try has written to its output text. A retry can see two installations: the
 // failed one that it releases, and the one that it starts.
