@@ -29,7 +29,7 @@ type Try struct {
 	Address               string
 	Parent, ParentAddress string
 	Inputs                map[string]any
-	Retry, Check, NoLog   bool
+	Retry, Check          bool
 	// Notes are what earlier tries stored with Task.Remember.
 	Notes map[string]string
 	// Plan is the plan that worker.FromPlan reads. In that plan, the try's stage must have the name "stage". The default
@@ -39,6 +39,8 @@ type Try struct {
 	Started time.Time
 	// Timeout is measured on Bus.Clock, and defaults to an hour. A negative Timeout opens a try whose deadline has passed.
 	Timeout time.Duration
+	// NoLog is the stage's no_log.
+	NoLog bool
 }
 
 // Opened is a try that a worker has been given.
@@ -68,10 +70,11 @@ func (b *Bus) Open(try Try) *Opened {
 	id, now, timeout := uuid.NewString(), b.Clock.Now(), cmp.Or(try.Timeout, time.Hour)
 	o := &Opened{b: b, noun: try.Action.Service.Noun, msg: task.Message{
 		V: task.Version, ID: id, Run: id[:8], Stage: "stage", Action: try.Action.Name, Try: 1,
-		Retry: try.Retry, Check: try.Check, NoLog: try.NoLog, Target: try.Target, Address: try.Address,
+		Retry: try.Retry, Check: try.Check, Target: try.Target, Address: try.Address,
 		Parent: try.Parent, ParentAddress: try.ParentAddress, Inputs: try.Inputs, Notes: try.Notes,
 		Started: try.Started, Opened: now.Add(min(timeout, 0)), Deadline: now.Add(timeout), Limit: timeout.Abs(),
 	}}
+	o.msg.NoLog = try.NoLog
 	if try.With != nil {
 		o.msg.With = []json.RawMessage{with}
 	}
