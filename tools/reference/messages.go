@@ -12,11 +12,11 @@ import (
 // bodies are the top-level messages. A test checks that every struct in package api can be reached from them.
 var bodies = []any{
 	api.StartRequest{}, api.Attachments{}, api.Started{}, api.RunRequest{}, api.WaitRequest{}, api.RetryRequest{},
-	api.CancelRequest{}, api.Repaired{}, api.Text{},
+	api.CancelRequest{}, api.Repaired{},
 	api.ListRequest{}, api.RunList{}, api.TargetsRequest{}, api.TargetsPage{}, api.HostsRequest{}, api.HostsPage{},
 	api.Why{}, api.Finding{}, api.Record{}, api.Event[any]{}, api.Fact{}, api.Outcome{}, api.Refusal{}, api.Signal{},
 	api.ValueRequest{}, api.Value{}, api.ModelPlan{}, api.NodeRequest{}, api.Node{}, api.Edit{}, api.ModelChange{},
-	api.Classification{}, api.Classified{}, api.ClassificationSwitch{},
+	api.Classification{}, api.Classified{}, api.ClassificationSwitch{}, api.Text{},
 }
 
 // messagesSchema returns a schema that defines each message under its Go name. Every definition allows unknown fields,
