@@ -39,6 +39,8 @@ type Try struct {
 	Started time.Time
 	// Timeout is measured on Bus.Clock, and defaults to an hour. A negative Timeout opens a try whose deadline has passed.
 	Timeout time.Duration
+	// NoLog is the stage's no_log.
+	NoLog bool
 }
 
 // Opened is a try that a worker has been given.
@@ -72,6 +74,7 @@ func (b *Bus) Open(try Try) *Opened {
 		Parent: try.Parent, ParentAddress: try.ParentAddress, Inputs: try.Inputs, Notes: try.Notes,
 		Started: try.Started, Opened: now.Add(min(timeout, 0)), Deadline: now.Add(timeout), Limit: timeout.Abs(),
 	}}
+	o.msg.NoLog = try.NoLog
 	if try.With != nil {
 		o.msg.With = []json.RawMessage{with}
 	}
