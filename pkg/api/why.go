@@ -63,6 +63,8 @@ type Cause struct {
 	// Advice says what to do, and Command is the command line that does it.
 	Advice  string `json:"advice,omitempty"`
 	Command string `json:"command,omitempty"`
+	// Logs is the command line that prints the first target's output text. It is set if that target's last try has text.
+	Logs string `json:"logs,omitempty"`
 	// Correction is another command, for the case that the plan is the cause. It is set if the reason suggests that.
 	Correction *Correction `json:"correction,omitempty"`
 }
@@ -71,6 +73,8 @@ type Cause struct {
 type Correction struct {
 	Advice  string `json:"advice"`
 	Command string `json:"command"`
+	// Logs is the command line that prints the output text of the first target, if that target has any.
+	Logs string `json:"logs,omitempty"`
 }
 
 // ReasonNoService is given when targets are waiting for a service that is not running.

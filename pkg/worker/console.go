@@ -61,9 +61,9 @@ func (t *try) requestConsole(result api.Result) (stored bool) {
 
 // plannedVM is what a plan says about a target's VM.
 type plannedVM struct {
-	backend string          // the backend that manages the VM
-	noLog   bool            // one of the target's VM stages has no_log
-	params  []action.Params // the target's parameters in each of its VM stages
+	backend string             // the backend that manages the VM
+	noLog   bool               // one of the target's VM stages has no_log
+	secrets []action.Reference // those in the target's parameters for its VM stages
 }
 
 // findVM looks the try's target up in the run's plan. It returns the zero value if the target's console is not to be saved.
@@ -82,13 +82,14 @@ func plannedVMs(p *plan.Plan) map[string]plannedVM {
 		if p.Actions[stage.Action].Service.Noun != api.NounVM {
 			continue
 		}
+		ignored := slices.Sorted(slices.Values(stage.Ignored))
 		for _, target := range stage.Targets {
-			if slices.Contains(stage.Ignored, target) {
+			if _, isIgnored := slices.BinarySearch(ignored, target); isIgnored {
 				continue
 			}
 			vm := vms[p.Targets[target].Name]
 			vm.backend, vm.noLog = cmp.Or(stage.Via, task.DefaultBackend), vm.noLog || stage.NoLog
-			vm.params = append(vm.params, p.Params(i, target))
+			vm.secrets = append(vm.secrets, p.Targets[target].References(&p.Stages[i])...)
 			vms[p.Targets[target].Name] = vm
 		}
 	}
@@ -111,8 +112,8 @@ func (w *Worker) storeConsole(
 	}
 	// The guest may print the secrets that it was given, and another process may have created the VM. Looking the secrets
 	// up makes this process mask them.
-	for _, params := range vm.params {
-		if _, err := params.Resolve(func(ref action.Reference) (any, error) { return t.lookUp(reading, ref) }); err != nil {
+	for _, ref := range vm.secrets {
+		if _, err := t.lookUp(reading, ref); err != nil {
 			return false, fmt.Errorf("look up the VM's secrets, to mask them: %w", err)
 		}
 	}

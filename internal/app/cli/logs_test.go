@@ -54,7 +54,9 @@ func TestLogsPrintsEachTryOfARunAndOfTheRunsItRetries(t *testing.T) {
 			u := newUser(t)
 			u.withSalt()
 			prepare(u)
-			u.exits(3, "run", u.file(textPlan), "--id", "first")
+			const hint = "muster logs first db01.dc1.example"
+			assert.Contains(t, u.exits(3, "run", u.file(textPlan), "--id", "first").out.String(), hint)
+			assert.Contains(t, u.exits(0, "why", "first").out.String(), hint)
 			logs := u.exits(0, "logs", "first", "db01")
 			assert.Equal(t, []string{
 				"db01.dc1.example in apply, try 1, from salt-bridge: failed (state_failed)",

@@ -49,7 +49,8 @@ func TestEveryCommandInTheREADMERuns(t *testing.T) {
 	t.Parallel()
 	u, ran := newUser(t), 0
 	site, ci := u.doorPlan(newDoor(t, false), "1s"), read(t, "../../../.ci/run")
-	swap := strings.NewReplacer("examples/site.yaml", exampleSite, "examples/", "../../../examples/", "site.yaml", site)
+	swap := strings.NewReplacer("examples/site.yaml", exampleSite, "examples/", "../../../examples/", "site.yaml", site,
+		"db01", "b")
 	for _, words := range commands(t, "../../../README.md") {
 		switch words[0] {
 		case "make":

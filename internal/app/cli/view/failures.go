@@ -78,6 +78,9 @@ func findSetbacks(report *api.Report) setbacks {
 					fmt.Sprintf("and so %d on it (%s): %s", len(lost), api.ReasonParentFailed, brief.Join(lost, 20)))
 				delete(children, t.Name)
 			}
+			if failed && first.HasText && !report.Simulated {
+				aftermath = append(aftermath, "its output: muster logs "+report.Run+" "+t.Name)
+			}
 			switch {
 			case t.OutOfService:
 				found.outOfService = append(found.outOfService, entry(first, aftermath))

@@ -81,6 +81,9 @@ func printCause(w io.Writer, report *api.Report, c api.Cause, palette Palette) {
 	if len(rolledBack) > 0 && len(rolledBack) == c.Targets.Count {
 		printLines(w, "  The rollback succeeded.")
 	}
+	if c.Logs != "" && !report.Simulated {
+		printLines(w, "  To see its output:", "    "+c.Logs)
+	}
 	if c.Command != "" {
 		printLines(w, wrap("  ", c.Advice), "    "+c.Command)
 	}

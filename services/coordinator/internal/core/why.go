@@ -155,6 +155,9 @@ func (r *Run) cause(p problem, works []*work) api.Cause {
 	default:
 		c.Subject = fmt.Sprintf("%d targets", len(works))
 	}
+	if first.result.HasText {
+		c.Logs = "muster logs " + r.id + " " + first.target.Name
+	}
 	r.advise(&c, first)
 	if c.Status == api.Failed {
 		c.Correction = r.correction(first)
