@@ -20,12 +20,13 @@ type (
 		breach      *breach         // the first limit that was breached, or nil
 	}
 	stageCounts struct {
-		tally     threshold.Tally
-		running   int
-		stopped   int // works that ended because the run stopped
-		noSlot    int // works that were skipped for lack of a slot
-		unchecked int // works that a check could not judge
-		atRisk    int // counters whose limits could still be breached
+		tally       threshold.Tally
+		running     int
+		stopped     int // works that ended because the run stopped
+		noSlot      int // works that were skipped for lack of a slot
+		unchecked   int // works that a check could not judge
+		mightChange int // works that changed their target, or that might do so in a real run
+		atRisk      int // counters whose limits could still be breached
 		// lossRisk counts the run's targets for max_lost_percentage. A target counts as unfinished while it can still be
 		// lost in this stage or an earlier one.
 		lossRisk threshold.Tally
@@ -101,6 +102,9 @@ func (r *Run) countWork(w *work, n int) {
 	}
 	if w.isUnchecked() {
 		s.unchecked += n
+	}
+	if w.mightChange() {
+		s.mightChange += n
 	}
 	if w.gotNoSlot() {
 		s.noSlot += n
