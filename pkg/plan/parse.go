@@ -142,7 +142,7 @@ func (p *parser) build(root *yaml.Node) {
 	p.plan.MaxLost = p.percent(fields["max_lost_percentage"], "max_lost_percentage")
 	p.readStages(root, fields["stages"], p.percent(fields["max_fail_percentage"], "max_fail_percentage"))
 	// Each step depends on the previous one. After a mistake, the next step would only report its consequences.
-	for _, step := range []func(){func() { p.readGroups(fields["targets"]) }, p.checkParents, p.linkStages} {
+	for _, step := range []func(){func() { p.readGroups(fields["targets"]) }, p.checkParents, p.linkStages, p.checkClaims} {
 		if !p.failed() {
 			step()
 		}
