@@ -27,20 +27,32 @@ type derivedKey struct {
 // The result is cached for each run, stage and type T, but derive may be called again at any time. Concurrent tries
 // share the result, so protect it with a lock if you modify it.
 func FromPlan[T any](ctx context.Context, t *Task, derive func(*plan.Plan) T) (T, error) {
+	return FromLimitedPlan(ctx, t, func(p *plan.Plan, _ []int) T { return derive(p) })
+}
+
+// FromLimitedPlan is like [FromPlan], but also gives derive the indexes of the targets that --limit selected. If the run
+// has no --limit, only is empty.
+func FromLimitedPlan[T any](ctx context.Context, t *Task, derive func(p *plan.Plan, only []int) T) (T, error) {
 	key := derivedKey{t.Run, t.try.msg.RunUID(), t.Stage, reflect.TypeFor[T]()}
 	value, err := t.try.w.derived.get(key, func() (any, error) {
-		p, err := readPlan(ctx, t.try.js, t.Run)
+		start, err := readStart(ctx, t.try.js, t.Run)
 		if err != nil {
 			return nil, fmt.Errorf("read the plan of run %s: %w", t.Run, err)
 		}
-		return derive(p), nil
+		return derive(&start.Plan, start.Only), nil
 	})
 	derived, _ := value.(T)
 	return derived, err
 }
 
-// readPlan reads the plan from a run's first record. If that record is large, the log holds only the name of a blob.
-func readPlan(ctx context.Context, js jetstream.JetStream, run string) (*plan.Plan, error) {
+// runStart is the part of a run's first record that workers read.
+type runStart struct {
+	Plan plan.Plan
+	Only []int
+}
+
+// readStart reads a run's first record. If that record is large, the log holds only the name of a blob.
+func readStart(ctx context.Context, js jetstream.JetStream, run string) (*runStart, error) {
 	log, err := js.Stream(ctx, api.StreamLog)
 	if err != nil {
 		return nil, err
@@ -51,14 +63,14 @@ func readPlan(ctx context.Context, js jetstream.JetStream, run string) (*plan.Pl
 	}
 	var started struct {
 		Blob  string
-		Start struct{ Plan plan.Plan }
+		Start runStart
 	}
 	if err := json.Unmarshal(m.Data, &started); err != nil || started.Blob == "" {
-		return &started.Start.Plan, err
+		return &started.Start, err
 	}
 	whole, err := blob.Large.Get(ctx, js, started.Blob)
 	if err != nil {
 		return nil, err
 	}
-	return &started.Start.Plan, json.Unmarshal(whole, &started)
+	return &started.Start, json.Unmarshal(whole, &started)
 }

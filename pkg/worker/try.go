@@ -71,6 +71,7 @@ type try struct {
 	unansweredAt   time.Time
 	lastProgress   string // the latest progress message that was reported
 	lastProgressAt time.Time
+	dependsOn      func(Unapplied) bool // from Task.DependsOn, or nil
 }
 
 func (t *try) wakeUp() {
@@ -194,11 +195,11 @@ func (t *try) interpret(err error) (result api.Result, over bool) {
 	var state *statusError
 	switch {
 	case err == nil:
-		return t.end(api.Succeeded, "", t.task.result.Message), true
+		return t.qualify(t.end(api.Succeeded, "", t.task.result.Message)), true
 	case panics.Is(err):
 		return t.panicResult(err), true
 	case errors.Is(err, errWouldChange):
-		return t.end(api.Succeeded, "", "would change"), true
+		return t.qualify(t.end(api.Succeeded, "", "would change")), true
 	case errors.Is(err, allow.ErrRefused):
 		return t.end(api.Failed, api.ReasonInvalid, err.Error()), true
 	case !errors.As(err, &state):
@@ -209,12 +210,14 @@ func (t *try) interpret(err error) (result api.Result, over bool) {
 		if t.msg.Check && t.backendErrors >= maxErrorsInCheck {
 			return t.fail(api.ReasonUnreachable, err.Error()), true
 		}
-	case state.status == api.Failed:
-		return t.fail(state.reason, state.message), true
+	case state.status == api.Failed && IsCertain(err):
+		return t.end(api.Failed, state.reason, state.message), true
+	case state.reason == api.ReasonUnchecked && !t.msg.Check:
+		return t.end(api.Failed, api.ReasonWorkerFault, "the action returned Unchecked outside a check: "+state.message), true
 	case state.status != api.Running:
-		return t.end(state.status, state.reason, state.message), true
+		return t.qualify(t.end(state.status, state.reason, state.message)), true
 	case t.msg.Check && !state.underWay:
-		return t.end(api.Succeeded, "", "would wait: "+state.message), true
+		return t.wouldWait(state.message), true
 	default:
 		t.backendErrors = 0
 		t.retryDelay.Reset()
@@ -300,13 +303,9 @@ func (t *try) lastLook(ctx context.Context, expiredAtStart bool) api.Result {
 	return t.fail(api.ReasonTimeout, t.lastWait.message+" after "+task.Span(t.msg.Limit))
 }
 
-// fail returns a failed result. Under --check, an action whose Effect is Waits or Remedies succeeds with "would wait"
-// instead. A dry run makes no changes, so the state that such an action waits for may never come.
+// fail returns a failed result. In a check, the result may be unchecked instead; see qualify.
 func (t *try) fail(reason, message string) api.Result {
-	if t.msg.Check && t.handler.effect != action.Changes {
-		return t.end(api.Succeeded, "", "would wait: "+message)
-	}
-	return t.end(api.Failed, reason, message)
+	return t.qualify(t.end(api.Failed, reason, message))
 }
 
 // end returns a result with the changes and outputs that the Func has reported so far.

@@ -101,13 +101,13 @@ func TestOutcomes(t *testing.T) {
 			result(api.Failed, api.ReasonInterrupted, "timed out because no tester was running to take the next step")},
 
 		{bustest.Try{Target: "off", Check: true}, changed(result(api.Succeeded, "", "would change"))},
-		{bustest.Try{Target: "never", Check: true}, result(api.Succeeded, "", "would wait: still Commissioning")},
+		{bustest.Try{Target: "never", Check: true}, result(api.Succeeded, api.ReasonUnchecked, "would wait: still Commissioning")},
 		{bustest.Try{Target: "busy", Check: true}, there},
 		{bustest.Try{Target: "down", Check: true}, result(api.Failed, api.ReasonUnreachable, "connection refused")},
 		{bustest.Try{Target: "down", Check: true, Action: wait.Action()},
-			result(api.Succeeded, "", "would wait: connection refused")},
+			result(api.Succeeded, api.ReasonUnchecked, "a wait looks only once; today: would fail: connection refused")},
 		{bustest.Try{Target: "broken", Check: true, Action: wait.Action()},
-			result(api.Succeeded, "", "would wait: sda is gone")},
+			result(api.Succeeded, api.ReasonUnchecked, "a wait looks only once; today: would fail: sda is gone")},
 	} {
 		if c.try.Action.Name == "" {
 			c.try.Action = change.Action()

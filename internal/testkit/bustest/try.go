@@ -30,6 +30,8 @@ type Try struct {
 	Parent, ParentAddress string
 	Inputs                map[string]any
 	Retry, Check          bool
+	// Unapplied lists the earlier stages that a check has not carried out.
+	Unapplied []task.Unapplied
 	// Notes are what earlier tries stored with Task.Remember.
 	Notes map[string]string
 	// Plan is the plan that worker.FromPlan reads. In that plan, the try's stage must have the name "stage". The default
@@ -68,7 +70,7 @@ func (b *Bus) Open(try Try) *Opened {
 	id, now, timeout := uuid.NewString(), b.Clock.Now(), cmp.Or(try.Timeout, time.Hour)
 	o := &Opened{b: b, noun: try.Action.Service.Noun, msg: task.Message{
 		V: task.Version, ID: id, Run: id[:8], Stage: "stage", Action: try.Action.Name, Try: 1,
-		Retry: try.Retry, Check: try.Check, Target: try.Target, Address: try.Address,
+		Retry: try.Retry, Check: try.Check, Unapplied: try.Unapplied, Target: try.Target, Address: try.Address,
 		Parent: try.Parent, ParentAddress: try.ParentAddress, Inputs: try.Inputs, Notes: try.Notes,
 		Started: try.Started, Opened: now.Add(min(timeout, 0)), Deadline: now.Add(timeout), Limit: timeout.Abs(),
 	}}

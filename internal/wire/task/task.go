@@ -74,11 +74,15 @@ type Message struct {
 	Limit    time.Duration `json:"limit,omitempty"`
 }
 
-// Unapplied is an earlier stage that would change the target or one of its ancestors, or that might do so.
+// MaxUnapplied limits the length of Message.Unapplied.
+const MaxUnapplied = 16
+
+// Unapplied is an earlier stage that a check has not carried out. worker.Unapplied explains the fields.
 type Unapplied struct {
 	Stage  string `json:"stage"`
 	Action string `json:"action"`
-	Target string `json:"target"`
+	Target string `json:"target,omitempty"`
+	Waits  bool   `json:"waits,omitempty"`
 }
 
 // Decode reads a stored message of this format or an older one. It returns an error for a newer format.

@@ -11,8 +11,7 @@ import (
 // A check (--check) changes nothing, so each of its tries sees the target as it is today, and not as the earlier stages
 // would leave it. This file tells the workers which changes they are not seeing.
 
-// maxUnapplied limits the length of a task's list of unapplied changes.
-const maxUnapplied = 16
+const maxUnapplied = task.MaxUnapplied
 
 func (w *work) isUnchecked() bool { return w.result.Reason == api.ReasonUnchecked }
 
@@ -21,16 +20,38 @@ func (w *work) mightChange() bool {
 	return w.stage.hasWorker() && (w.result.Changed || (w.isUnchecked() && w.stage.action.Effect == action.Changes))
 }
 
-// unapplied returns the changes to the target and its ancestors that a real run would have made before this work.
+// follows tells whether a real run would have finished a stage, for this work's target, before it began this work.
+func (w *work) follows(s *stage) bool {
+	if s.Block != "" && s.Block == w.stage.Block {
+		return s.index < w.stage.index
+	}
+	top := s.index
+	for w.run.stages[top].Block != "" { // inner stages follow their block
+		top--
+	}
+	return w.topLevel().stage.earlier[top]
+}
+
+// unapplied returns what a real run would have done before this work: first to the target and its ancestors, and then to
+// other targets.
 func (w *work) unapplied() (list []task.Unapplied) {
-	for t := w.target; t != nil && w.run.start.Check; t = t.parent {
+	if !w.run.start.Check {
+		return nil
+	}
+	listed := map[*stage]bool{}
+	for t := w.target; t != nil; t = t.parent {
 		for _, earlier := range slices.Backward(t.works) {
-			inSameBlock := w.block != nil && earlier.block == w.block && earlier.stage.index < w.stage.index
-			isEarlier := inSameBlock || w.topLevel().stage.earlier[earlier.topLevel().stage.index]
-			if isEarlier && earlier.mightChange() && len(list) < maxUnapplied {
-				list = append(list, task.Unapplied{Stage: earlier.stage.Name, Action: earlier.stage.Action, Target: t.Name})
+			s, changes := earlier.stage, earlier.mightChange()
+			if (changes || earlier.isUnchecked()) && !s.IsBlock() && w.follows(s) {
+				list = append(list, task.Unapplied{Stage: s.Name, Action: s.Action, Target: t.Name, Waits: !changes})
+				listed[s] = true
 			}
 		}
 	}
-	return list
+	for _, s := range slices.Backward(w.run.stages) {
+		if s.mightChange > 0 && !listed[s] && w.follows(s) {
+			list = append(list, task.Unapplied{Stage: s.Name, Action: s.Action})
+		}
+	}
+	return list[:min(len(list), maxUnapplied)]
 }
