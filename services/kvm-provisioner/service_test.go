@@ -134,7 +134,7 @@ func TestCheckWritesNothing(t *testing.T) {
 	s.serve()
 	try := vm("ctl01", with{"image": imageURL})
 	try.Check = true
-	assert.Equal(t, with{"image": "fetched", "domain": "1 vCPU, 4GiB on kvm01"}, s.succeeds(try).Changes)
+	assert.Equal(t, with{"image": "to be fetched", "domain": "1 vCPU, 4GiB on kvm01"}, s.succeeds(try).Changes)
 	assert.Empty(t, s.volumes())
 	assert.Empty(t, s.Counts())
 

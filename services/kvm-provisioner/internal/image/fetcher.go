@@ -174,26 +174,6 @@ func (f *Fetcher) CheckComplete(ctx context.Context, placement Placement, upload
 	return nil
 }
 
-// Current returns the pool's copy of the file that the server now serves, judging by the server's HTTP headers. It
-// returns hypervisor.ErrNotFound if the headers match no copy, or if the placement has a checksum. It writes nothing.
-func (f *Fetcher) Current(ctx context.Context, placement Placement) (Image, error) {
-	stored, err := placement.stored(ctx)
-	if err != nil || len(stored) == 0 || placement.Checksum != "" {
-		return Image{}, cmp.Or(err, hypervisor.ErrNotFound)
-	}
-	grant, err := descriptors.Take(ctx, descriptors.Transfers, descriptors.PerDial)
-	if err != nil {
-		return Image{}, err
-	}
-	defer grant.Release()
-	d, err := get(ctx, f.client, placement.URL)
-	if err != nil {
-		return Image{}, err
-	}
-	d.Close()
-	return findVersion(stored, d.version)
-}
-
 func findVersion(stored []Image, version string) (Image, error) {
 	if i := slices.IndexFunc(stored, func(i Image) bool { return i.version == version }); i >= 0 && version != noVersion {
 		return stored[i], nil

@@ -26,6 +26,7 @@ type removal struct {
 
 // Absent implements the action vm.absent, which removes a VM.
 func (p *Provisioner) Absent(ctx context.Context, t *worker.Task, params spec.AbsentParams) error {
+	dependsOnVMStages(t)
 	return p.withVM(ctx, t, func(v vm) error { return removal{vm: v, params: params}.remove(ctx) })
 }
 
@@ -46,6 +47,12 @@ func (r removal) remove(ctx context.Context) error {
 	var volumes []hypervisor.Volume
 	if !r.params.KeepVolumes {
 		if volumes, err = r.deletableVolumes(ctx); err != nil {
+			return err
+		}
+	}
+	// A removal that has begun is finished, because stopping halfway would save nothing.
+	if begun := r.task.Remembered(noteDomain) == r.host; !begun && (exists || len(volumes) > 0) {
+		if err := r.checkReplacement(ctx); err != nil {
 			return err
 		}
 	}

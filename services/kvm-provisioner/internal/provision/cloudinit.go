@@ -21,8 +21,7 @@ const maxSeedSize = 1 << 30
 
 // needsSeed reports whether the VM gets a seed, which is cloud-init's term for the disk that holds its data.
 func (c creation) needsSeed() bool {
-	hasImage := slices.ContainsFunc(c.params.Disks, func(d spec.Disk) bool { return d.Image != "" })
-	return hasImage || c.params.CloudInit != nil || c.params.Minion != nil
+	return hasImage(c.params) || c.params.CloudInit != nil || c.params.Minion != nil
 }
 
 func (c creation) needsKey() bool { return c.params.Minion != nil && !c.params.Minion.OwnKey }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"path"
+	"slices"
 
 	"github.com/muster-fleet/muster/internal/backend/hypervisor"
 	"github.com/muster-fleet/muster/pkg/action"
@@ -72,14 +73,24 @@ func (c creation) planVolume(ctx context.Context, disk spec.Disk) (volume hyperv
 			return volume, err
 		}
 	}
-	needs := action.Size(base.Size)
-	size := cmp.Or(disk.Size, max(defaultDiskSize, needs))
-	if size < needs { // libvirt would accept a disk that is smaller than its image, and so truncate the guest's file system.
-		return volume, worker.Fail(reasonBadImage,
-			"the size of disk %s is %s, but its image needs %s; increase the size", disk.Name, size, needs)
-	}
+	size, err := diskSize(disk, base.Size)
 	return hypervisor.Volume{
 		Name: c.diskName(disk), Format: hypervisor.Format(disk.Format), Capacity: uint64(size),
 		Backing: base.Volume, BackingFormat: base.Format,
-	}, nil
+	}, err
+}
+
+// diskSize returns the size of a new disk, given the size of its image in bytes.
+func diskSize(disk spec.Disk, imageSize uint64) (action.Size, error) {
+	needs := action.Size(imageSize)
+	size := cmp.Or(disk.Size, max(defaultDiskSize, needs))
+	if size < needs { // libvirt would accept a disk that is smaller than its image, and so truncate the guest's file system.
+		return 0, worker.Certain(worker.Fail(reasonBadImage,
+			"the size of disk %s is %s, but its image needs %s; increase the size", disk.Name, size, needs))
+	}
+	return size, nil
+}
+
+func hasImage(p spec.PresentParams) bool {
+	return slices.ContainsFunc(p.Disks, func(d spec.Disk) bool { return d.Image != "" })
 }

@@ -24,8 +24,8 @@ func (c creation) checkFit(ctx context.Context, d hypervisor.Domain) error {
 		return err
 	}
 	if c.params.CheckFit {
-		if lacks := missingResources(has, d); lacks != nil {
-			return worker.Fail(reasonDoesNotFit, "%s has %s %s", c.host, strings.Join(lacks, "; "), fitAdvice)
+		if err := c.checkHardware(has, d); err != nil {
+			return err
 		}
 		if err := c.checkStageFits(ctx, has.MemoryMiB); err != nil {
 			return err
@@ -33,6 +33,21 @@ func (c creation) checkFit(ctx context.Context, d hypervisor.Domain) error {
 	}
 	c.resources = &has
 	return nil
+}
+
+// checkHardware fails if the hypervisor lacks something that the domain needs, whatever other domains it has.
+func (c creation) checkHardware(has hypervisor.Resources, d hypervisor.Domain) error {
+	lacks := missingResources(has, d)
+	if lacks == nil {
+		return nil
+	}
+	failure := worker.Fail(reasonDoesNotFit, "%s has %s %s", c.host, strings.Join(lacks, "; "), fitAdvice)
+	// An earlier stage might add a bridge or a firmware. It adds CPUs or memory only if it replaces the hypervisor, as a VM.
+	replacesHost := func(u worker.Unapplied) bool { return u.ChangesTarget() && u.Target != c.name && u.Uses("vm.") }
+	if (int(d.CPUs) > len(has.CPUs) || d.MemoryMiB > has.MemoryMiB) && !slices.ContainsFunc(c.task.Unapplied(), replacesHost) {
+		return worker.Certain(failure)
+	}
+	return failure
 }
 
 // missingResources lists what the hypervisor lacks for one domain, without counting any other domain. Each item

@@ -58,12 +58,6 @@ func (c creation) ensureImage(ctx context.Context, disk spec.Disk) (image.Image,
 	switch {
 	case !errors.Is(err, hypervisor.ErrNotFound):
 		return found, err
-	case c.task.Check:
-		found, err = c.images.Current(ctx, placement)
-		if errors.Is(err, hypervisor.ErrNotFound) {
-			return found, c.task.Change("image", "fetched", nil)
-		}
-		return found, c.imageError(err)
 	case c.task.Last() && f.err != nil:
 		return found, f.err
 	}
@@ -114,7 +108,7 @@ func (c creation) recordFetch(f *fetchState, result image.Result) error {
 // imageError converts a permanent fetch error to a failure of the try. Any other error is wrapped, and will be retried.
 func (c creation) imageError(err error) error {
 	if unusable, ok := errors.AsType[image.Unusable](err); ok {
-		return worker.Fail(reasonBadImage, "cannot use the image: %s", unusable)
+		return worker.Certain(worker.Fail(reasonBadImage, "cannot use the image: %s", unusable))
 	}
 	if tooLarge, ok := errors.AsType[image.TooLarge](err); ok {
 		return worker.Fail(reasonDoesNotFit, "%s: %v", c.host, tooLarge)

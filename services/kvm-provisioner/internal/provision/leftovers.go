@@ -12,11 +12,10 @@ import (
 // interrupted try, or by vm.absent with keep_volumes. The check fails if something else uses the disks, or if they
 // differ from the plan.
 func (c creation) checkLeftovers(ctx context.Context) error {
-	volumes, err := c.ownVolumes(ctx)
+	volumes, err := c.ownDisks(ctx)
 	if err != nil {
 		return err
 	}
-	volumes = slices.DeleteFunc(volumes, func(v hypervisor.Volume) bool { return !isDisk(v) })
 	if len(volumes) == 0 {
 		return c.deleteMarkers(ctx) // virsh undefine --remove-all-storage leaves the markers behind
 	}
@@ -28,6 +27,11 @@ func (c creation) checkLeftovers(ctx context.Context) error {
 		return worker.Fail(reasonInUse, "%s has this VM's disks but not its domain, which may have migrated; "+
 			"correct the parent, or if no hypervisor has the VM, run vm.absent with force and keep_volumes", c.host)
 	}
+	return c.compareLeftovers(ctx, volumes)
+}
+
+// compareLeftovers fails if something else uses the VM's existing disks, or if they differ from the plan.
+func (c creation) compareLeftovers(ctx context.Context, volumes []hypervisor.Volume) error {
 	uses, err := c.conn.FileUses(ctx)
 	if err != nil {
 		return err
@@ -35,19 +39,27 @@ func (c creation) checkLeftovers(ctx context.Context) error {
 	if err := c.checkWritable(uses, volumes); err != nil {
 		return err
 	}
-	var d differences
-	for _, disk := range c.params.Disks {
-		if i := slices.IndexFunc(volumes, func(v hypervisor.Volume) bool { return v.Name == c.diskName(disk) }); i >= 0 {
-			if err := c.compareVolume(ctx, &d, volumes[i], disk); err != nil {
-				return err
-			}
-		}
+	d, err := c.compareDisks(ctx, volumes)
+	if err != nil {
+		return err
 	}
 	if err := c.compareLeftoverSeed(ctx, &d); err != nil {
 		return err
 	}
 	return c.requireAccepted(d, "an earlier VM left volumes on "+c.host+" that differ from the plan",
 		"delete them with vm.absent and force: true if no hypervisor uses them")
+}
+
+// compareDisks compares each of the plan's disks with its volume, if volumes has one.
+func (c creation) compareDisks(ctx context.Context, volumes []hypervisor.Volume) (d differences, err error) {
+	for _, disk := range c.params.Disks {
+		if i := slices.IndexFunc(volumes, func(v hypervisor.Volume) bool { return v.Name == c.diskName(disk) }); i >= 0 {
+			if err := c.compareVolume(ctx, &d, volumes[i], disk); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return d, nil
 }
 
 // checkWritable fails if another domain or an overlay depends on the disks. Writing to a backing file corrupts its

@@ -17,6 +17,13 @@ type startingVMs struct {
 // checkStageFits fails unless the hypervisor has enough memory for its running domains plus all the VMs that the stage
 // puts on it. If a stage is too large for a hypervisor, none of its VMs is created there.
 func (c creation) checkStageFits(ctx context.Context, totalMiB uint) error {
+	if c.task.Check {
+		f, err := c.forecast(ctx, c.task)
+		if err != nil {
+			return err
+		}
+		return c.checkForecastMemory(ctx, f.creations[f.current], totalMiB)
+	}
 	s, err := c.stage(ctx, c.task)
 	if err != nil {
 		return err
@@ -32,6 +39,25 @@ func (c creation) checkStageFits(ctx context.Context, totalMiB uint) error {
 	return c.checkTotalMemory(needs, totalMiB)
 }
 
+// checkForecastMemory is like checkStageFits, for the hypervisor as the plan's other stages would leave it. If the VM fits
+// only once other VMs have been removed, and nothing makes sure that they are removed first, the try waits.
+func (c creation) checkForecastMemory(ctx context.Context, f *creationForecast, totalMiB uint) error {
+	inUse, err := c.conn.MemoryInUse(ctx)
+	if err != nil {
+		return err
+	}
+	atEnd, meanwhile := f.memoryNeeds(c.daemonKey(c.host), inUse)
+	atEnd[c.name], meanwhile[c.name] = inMiB(c.params.Memory), inMiB(c.params.Memory)
+	if err := c.checkTotalMemory(atEnd, totalMiB); err != nil {
+		return err
+	}
+	if c.checkTotalMemory(meanwhile, totalMiB) != nil {
+		return worker.Waiting("%s has memory for the VM only once the plan has removed other VMs; "+
+			"replace those first, or set barrier: true on the vm.absent stage", c.host)
+	}
+	return nil
+}
+
 // reserveMemory reserves memory for a VM that is about to start. With check_fit, it fails if the VM does not fit next
 // to the VMs that are running or starting, including those of other runs. The caller must call release once the start
 // has succeeded or failed.
@@ -42,6 +68,9 @@ func (c creation) reserveMemory(ctx context.Context, memoryMiB uint) (release fu
 			return nil, err
 		}
 		c.resources = &resources
+	}
+	if c.task.Check && c.params.CheckFit {
+		return func() {}, c.checkStageFits(ctx, c.resources.MemoryMiB)
 	}
 	entry, _ := c.starting.LoadOrStore(c.daemonKey(c.host), &startingVMs{memoryMiB: map[string]uint{}})
 	s := entry.(*startingVMs)

@@ -26,6 +26,7 @@ type tryState struct {
 	accepted  differences            // the differences from the plan that `accept` allows
 	defined   bool                   // this try defined the domain
 	started   bool                   // this try started the domain
+	hasDisks  bool                   // a check has found the domain, or disks that a new domain would reuse
 }
 
 // Present implements the action vm.present, which creates and starts a VM.
@@ -33,6 +34,9 @@ func (p *Provisioner) Present(ctx context.Context, t *worker.Task, params spec.P
 	state := worker.Memory[tryState](t)
 	if state.fetches == nil {
 		state.fetches = map[string]*fetchState{}
+	}
+	if t.Check {
+		return p.previewPresent(ctx, t, state, params)
 	}
 	return p.withVM(ctx, t, func(v vm) error { return creation{v, state, params}.present(ctx) })
 }
@@ -160,17 +164,13 @@ func (c creation) create(ctx context.Context) (err error) {
 	if err := c.checkLeftovers(ctx); err != nil {
 		return err
 	}
-	summary := fmt.Sprintf("%d vCPU, %s on %s", domain.CPUs, mebibytes(domain.MemoryMiB), c.host)
-	if c.task.Check {
-		c.task.Record("domain", summary) // --check stops at the first change, so report the domain now
-	}
 	if domain.Disks, err = c.ensureDisks(ctx); err != nil {
 		return err
 	}
 	if err := c.attachSeed(ctx, &domain); err != nil {
 		return err
 	}
-	return c.task.Change("domain", summary, func() (err error) {
+	return c.task.Change("domain", describeDomain(domain, c.host), func() (err error) {
 		if c.resources.LogsToPool { // make the log a volume, so that it can be read through libvirt
 			if domain.ConsoleLog, err = c.ensureRaw(ctx, c.volumeName(consoleVolume)); err != nil {
 				return err
@@ -181,6 +181,10 @@ func (c creation) create(ctx context.Context) (err error) {
 		c.verified = false
 		return err
 	})
+}
+
+func describeDomain(d hypervisor.Domain, host string) string {
+	return fmt.Sprintf("%d vCPU, %s on %s", d.CPUs, mebibytes(d.MemoryMiB), host)
 }
 
 // start starts the domain, but does not end the try. libvirt's event for the start causes another call of Present,

@@ -28,6 +28,7 @@ const (
 	reasonRefused     = "hypervisor_refused"
 	reasonDoesNotFit  = "does_not_fit"
 	reasonBadImage    = "bad_image"
+	reasonNoImage     = "no_image"
 	reasonStartFailed = "start_failed"
 	reasonNotOurs     = "not_made_by_muster"
 	reasonInUse       = "volume_in_use"

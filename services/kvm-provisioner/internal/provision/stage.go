@@ -34,6 +34,10 @@ type stage struct {
 	// builds maps an image's URL to the content hash of the file that was fetched for the stage's first VM. It is used
 	// only for images without a checksum.
 	builds sync.Map
+	// probes maps an image's URL to its *probeResult.
+	probes sync.Map
+	// addresses maps each address that a check has seen to the name of the VM that has it.
+	addresses sync.Map
 }
 
 func (p *Provisioner) stage(ctx context.Context, t *worker.Task) (*stage, error) {

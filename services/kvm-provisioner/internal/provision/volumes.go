@@ -39,6 +39,12 @@ func (v vm) ownVolumes(ctx context.Context) ([]hypervisor.Volume, error) {
 	}), err
 }
 
+// ownDisks returns those of the VM's volumes that are disks.
+func (v vm) ownDisks(ctx context.Context) ([]hypervisor.Volume, error) {
+	volumes, err := v.ownVolumes(ctx)
+	return slices.DeleteFunc(volumes, func(v hypervisor.Volume) bool { return !isDisk(v) }), err
+}
+
 func isDisk(own hypervisor.Volume) bool {
 	return strings.HasSuffix(own.Name, ".qcow2") || strings.HasSuffix(own.Name, ".raw")
 }
