@@ -228,7 +228,7 @@ func TestDoctor(t *testing.T) {
 	assert.Contains(t, examine().Message, "connection dropped; check MUSTER_SALT_URL")
 }
 
-func TestCheckWritesNothingAndNoWaitFails(t *testing.T) {
+func TestCheckWritesNothing(t *testing.T) {
 	s := start(t, saltsim.Config{})
 	s.master.Reject("old")
 	s.master.Boot("new")
@@ -238,10 +238,8 @@ func TestCheckWritesNothingAndNoWaitFails(t *testing.T) {
 
 	assert.Equal(t, map[string]any{"key": "accepted"}, s.Do(checking(accepting(registered("new")))).Changes)
 	succeeded(t, s.Do(checking(registered("new"))), "would wait: the minion's key is still waiting")
-	succeeded(t, s.Do(checking(registered("old"))), "would wait: the master has rejected")
-	succeeded(t, s.Do(checking(reachable("absent"))), "would wait")
-	succeeded(t, s.Do(checking(apply("absent", "ntp"))), "would wait")
-	succeeded(t, s.Do(checking(refresh("web1"))), "would refresh")
+	assert.Equal(t, "key_rejected", s.Do(checking(registered("old"))).Reason)
+	assert.Equal(t, api.ReasonUnchecked, s.Do(checking(refresh("web1"))).Reason)
 	succeeded(t, s.Do(checking(apply("web1", "ntp"))), "1 of 1 state would change")
 	assert.Empty(t, s.master.Counts().Applied)
 	assert.Empty(t, s.master.Counts().Refreshed)

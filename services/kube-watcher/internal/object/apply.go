@@ -26,6 +26,8 @@ const maxPreviews = 8
 func (a *Actions) Apply(ctx context.Context, task *worker.Task, p spec.ApplyParams) error {
 	ctx, cancel := a.limitLastLook(ctx, task)
 	defer cancel()
+	// Deleting another object, such as the namespace or the definition, can take this object with it.
+	task.DependsOn(func(u worker.Unapplied) bool { return u.ChangesTarget() || u.Uses(spec.Delete.Name) })
 	wanted := spec.WaitParams{
 		Manifest: p.Manifest, Namespace: p.Namespace, Condition: p.Condition, ReadyIfExists: p.ReadyIfExists,
 	}
@@ -52,6 +54,9 @@ func (a *Actions) Apply(ctx context.Context, task *worker.Task, p spec.ApplyPara
 	}
 	if !p.Wait {
 		task.Say("applied")
+		if task.Check {
+			task.Say("matches the manifest")
+		}
 		return nil
 	}
 	var verdict ready.Verdict
@@ -231,7 +236,8 @@ func (t *try) preview(ctx context.Context, before *cluster.Object, force bool) (
 func (t *try) waitForDependency(cause error) error {
 	if t.task.Check {
 		t.task.Record("unchecked", cause.Error())
-		return t.task.Change("created", true, nil)
+		t.task.Record("created", true)
+		return worker.Unchecked("the server cannot judge the manifest yet: %v", cause)
 	}
 	return worker.Waiting("%v", cause)
 }

@@ -19,6 +19,8 @@ import (
 func (a *Actions) Wait(ctx context.Context, task *worker.Task, p spec.WaitParams) error {
 	ctx, cancel := a.limitLastLook(ctx, task)
 	defer cancel()
+	// Objects depend on each other, as a pod does on its Deployment. So a change to any object could alter this one.
+	task.DependsOn(func(u worker.Unapplied) bool { return u.ChangesTarget() || !u.Waits && u.Uses("k8s.") })
 	t, err := a.loadTry(task, p)
 	if err != nil {
 		return err

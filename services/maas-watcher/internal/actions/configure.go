@@ -30,14 +30,13 @@ func (h *Handlers) Configure(ctx context.Context, t *worker.Task, p spec.Configu
 		return err
 	}
 	status := l.machine.Status
-	// Commissioning discovers the interfaces and disks, and resets any earlier settings.
-	uncommissioned := !l.exists || status == maas.New || status == maas.Commissioning || status == maas.FailedCommissioning
+	uncommissioned := l.isUncommissioned() // commissioning discovers the interfaces and disks, and resets any earlier settings
 	if status != maas.Ready {
 		clear(l.accepted)
 	}
 	switch {
-	case t.Check && uncommissioned: // --check changes nothing, so the earlier stages did not make the machine Ready
-		return l.write(ctx, change{key: "configure", value: "once Ready; it is " + l.status()})
+	case uncommissioned && l.mayBePrepared():
+		return l.onceReady("configure")
 	case !l.exists:
 		return l.notFound()
 	case status != maas.Ready && status.LeadsTo(maas.Ready) || !status.Known():

@@ -19,9 +19,8 @@ func (h *Handlers) Deploy(ctx context.Context, t *worker.Task, p spec.DeployPara
 	if err != nil {
 		return err
 	}
-	if status := l.machine.Status; t.Check && (!l.exists || status == maas.New || status == maas.FailedCommissioning) {
-		// --check changes nothing, so the earlier stages did not make the machine Ready.
-		return l.write(ctx, change{key: "deploy", value: "once Ready; it is " + l.status()})
+	if l.mayBePrepared() && l.isUncommissioned() {
+		return l.onceReady("deploy")
 	}
 	if !l.exists {
 		return l.notFound()

@@ -16,7 +16,6 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/worker"
 	"github.com/muster-fleet/muster/services/maas-watcher/internal/machines"
-	"github.com/muster-fleet/muster/services/maas-watcher/spec"
 )
 
 // The reason codes with which a try can fail.
@@ -90,6 +89,8 @@ type look struct {
 	exists  bool
 	// inherited is set if this process took the try over from another process, which may already have sent writes.
 	inherited bool
+	// released is set in a check if machine shows the status that an earlier maas.release would leave.
+	released bool
 }
 
 // newLook prepares one call of an action. It reads the target's machine, and checks that this is the machine that the
@@ -112,9 +113,8 @@ func (h *Handlers) newLook(ctx context.Context, t *worker.Task) (l *look, err er
 	if err := l.checkIdentity(ctx); err != nil {
 		return nil, err
 	}
-	if t.Check && l.index.releasedEarlier[t.Target] && t.Action != spec.Release.Name &&
-		slices.Contains(releasable, l.machine.Status) {
-		l.machine.Status, l.machine.Owner = maas.Ready, "" // pretend that the earlier stage really released the machine
+	if t.Check {
+		l.foresee()
 	}
 	if !l.looked {
 		l.mustCheckLog, l.accepted = l.inherited, map[string]bool{}
@@ -131,6 +131,9 @@ func (h *Handlers) newLook(ctx context.Context, t *worker.Task) (l *look, err er
 
 // succeed ends the try with success. If the machine is Deployed, it passes the machine's address on to later stages.
 func (l *look) succeed(format string, args ...any) error {
+	if l.released {
+		format = "after its release, it would be " + format
+	}
 	l.task.Learn(l.machine.Address())
 	l.task.Say("%s", l.withMAASName(fmt.Sprintf(format, args...)))
 	return nil
@@ -151,7 +154,15 @@ func (l *look) keepWaiting() error {
 	return worker.Waiting("still %s", l.machine.Status)
 }
 
+func (l *look) isUncommissioned() bool {
+	return !l.exists || slices.Contains([]maas.Status{maas.New, maas.Commissioning, maas.FailedCommissioning}, l.machine.Status)
+}
+
 func (l *look) notFound() error {
-	return l.fail(reasonNotFound, "MAAS has no machine named %s, or hides it from this API key",
+	failure := l.fail(reasonNotFound, "MAAS has no machine named %s, or hides it from this API key",
 		machines.Hostname(l.task.Target))
+	if l.mayBePrepared() {
+		return failure
+	}
+	return worker.Certain(failure)
 }

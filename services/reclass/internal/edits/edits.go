@@ -91,6 +91,8 @@ func register[P any](s *server, subject string, spec action.Spec[P], edit func(p
 
 // act applies an edit for a try, and reports the outcome.
 func (s *server) act(t *worker.Task, edit modeledit.Edit) error {
+	// All targets share the model's files, and no other worker writes to them.
+	t.DependsOn(func(u worker.Unapplied) bool { return u.Uses(api.ModelService + ".") })
 	options := modeledit.Options{Check: t.Check, Begin: t.Begin, Announce: s.worker.Announce}
 	outcome, err := s.editor.Apply(s.serviceCtx, edit, options)
 	switch {

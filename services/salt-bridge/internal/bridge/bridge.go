@@ -28,6 +28,7 @@ const (
 	reasonStateError    = "state_error"
 	reasonJobLost       = "job_lost"
 	reasonMinionError   = "minion_error"
+	reasonUnknownMinion = "unknown_minion"
 	reasonForbidden     = "forbidden"
 )
 
@@ -81,7 +82,7 @@ func Attach(w *worker.Worker, client *salt.Client, options Options) {
 	worker.Handle(w, spec.KeyAbsent, fallbackInterval, failIfForbidden(b.keyAbsent))
 	worker.Handle(w, spec.Reachable, fallbackInterval, failIfForbidden(b.reachable))
 	worker.Handle(w, spec.Refresh, fallbackInterval, failIfForbidden(b.refresh))
-	worker.Handle(w, spec.State, fallbackInterval, failIfForbidden(b.state))
+	worker.Handle(w, spec.State, fallbackInterval, failIfNoSuchState(failIfForbidden(b.state)))
 	worker.Supply(w, spec.Source, b.withRetries(b.minions))
 	worker.Supply(w, spec.ControlSource, b.withRetries(b.controlledVMs))
 	w.Doctor(b.doctor)

@@ -62,6 +62,10 @@ func (b *bridge) registered(ctx context.Context, t *worker.Task, p spec.Register
 	if err != nil {
 		return err
 	}
+	dependsOnKey(t)
+	if err := checkKnown(ctx, t, keys); err != nil {
+		return err
+	}
 	seeded, _ := t.Inputs[spec.FingerprintInput].(string)
 	expected := cmp.Or(p.Fingerprint, seeded)
 	key := keys[t.Target]
@@ -145,6 +149,7 @@ func (b *bridge) replaceKey(ctx context.Context, t *worker.Task, progress *keyPr
 
 // keyAbsent implements salt.key_absent.
 func (b *bridge) keyAbsent(ctx context.Context, t *worker.Task, _ spec.KeyAbsentParams) error {
+	dependsOnKey(t)
 	keys, err := b.keys.Ask(ctx)
 	if err == nil && keys[t.Target] != (salt.Key{}) {
 		err = worker.Memory[keyProgress](t).change(t, "key", "deleted", func() error { return b.deleteKey(ctx, t.Target) })

@@ -1,7 +1,9 @@
 package bridge
 
 import (
+	"cmp"
 	"context"
+	"slices"
 
 	"github.com/muster-fleet/muster/internal/backend/salt"
 	"github.com/muster-fleet/muster/pkg/worker"
@@ -31,7 +33,7 @@ func (b *bridge) explainNoAnswer(ctx context.Context, t *worker.Task, minionErro
 	if err != nil {
 		return err
 	}
-	return explainKey(t, keys[t.Target])
+	return cmp.Or(checkKnown(ctx, t, keys), explainKey(t, keys[t.Target]))
 }
 
 // explainKey returns the action's result for a minion that cannot be reached, based on the state of the minion's key.
@@ -44,10 +46,10 @@ func explainKey(t *worker.Task, key salt.Key) error {
 		return worker.Waiting("the minion's key is accepted, but the minion does not answer")
 	case key.Pending:
 		return waitOrFail(t, reasonKeyPending, "the minion's key is still waiting to be accepted")
-	case key.Rejected && t.Check:
+	case key.Rejected && slices.ContainsFunc(t.Unapplied(), worker.Unapplied.ChangesTarget): // that stage may delete the key
 		return worker.Waiting("the master has rejected the minion's key")
 	case key.Rejected: // rejecting a key is deliberate, so waiting would not help
-		return worker.Fail(reasonKeyRejected, "the master has rejected the minion's key")
+		return worker.Certain(worker.Fail(reasonKeyRejected, "the master has rejected the minion's key"))
 	case key.Denied:
 		return waitOrFail(t, reasonKeyDenied, "the master has denied the minion's key")
 	}

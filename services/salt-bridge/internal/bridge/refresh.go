@@ -34,8 +34,10 @@ var refreshSteps = []struct {
 // refresh implements salt.refresh.
 func (b *bridge) refresh(ctx context.Context, t *worker.Task, _ spec.RefreshParams) error {
 	if t.Check {
-		t.Say("would refresh modules, grains and pillar")
-		return nil
+		if err := b.reachable(ctx, t, spec.ReachableParams{}); err != nil {
+			return err
+		}
+		return worker.Unchecked("would refresh modules, grains and pillar, for which Salt has no dry run")
 	}
 	for j := worker.Memory[job](t); j.number < len(refreshSteps); j.next() {
 		step := refreshSteps[j.number]
