@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/muster-fleet/muster/examples"
+	"github.com/muster-fleet/muster/internal/app/cli/view"
 	"github.com/muster-fleet/muster/internal/app/embedded"
 	"github.com/muster-fleet/muster/internal/app/rehearsal"
 	"github.com/muster-fleet/muster/internal/process/simclock"
@@ -48,7 +49,7 @@ func (a *app) rehearseCommand() *cobra.Command {
 				site.Faults = append(site.Faults, fault)
 			}
 			a.warn(rehearsal.UnreachedFaults(c.Plan, site.Faults))
-			return a.rehearse(cmd.Context(), c, site, http)
+			return a.rehearse(cmd.Context(), c, site, http, a.sayUntested)
 		},
 	}
 	f.register(cmd)
@@ -79,6 +80,15 @@ func (a *app) makeUpSourceTargets(c *checkedPlan) error {
 	return err
 }
 
+// sayUntested ends a rehearsal with what it did not test. With --json, the standard output must hold only the report.
+func (a *app) sayUntested(site *rehearsal.Site) {
+	out := a.Out
+	if a.json {
+		out = a.Err
+	}
+	view.Untested(out, site.Untested())
+}
+
 func addHTTPFlag(cmd *cobra.Command, http *string) {
 	cmd.Flags().StringVar(http, "http", noDashboard,
 		"serve the dashboard on `host:port` until Ctrl-C, and go at a pace that can be watched")
@@ -99,7 +109,9 @@ func (a *app) demoCommand() *cobra.Command {
 			return a.rehearse(cmd.Context(), c, simsite.Config{Seed: 1, Faults: []simsite.Fault{
 				{Target: "kvm02.dc1.example", Stage: "ready", Once: true},
 				{Target: "cmp05.dc1.example", Stage: "deploy"},
-			}}, http)
+			}}, http, func(*rehearsal.Site) {
+				a.screen.Say("The whole site was simulated, so this tested only the plan's flow.")
+			})
 		},
 	}
 	a.addJSONFlag(cmd)
@@ -108,8 +120,10 @@ func (a *app) demoCommand() *cobra.Command {
 }
 
 // rehearse runs a plan in memory against a simulated site. Unless http is noDashboard, it serves the dashboard on that
-// address, and keeps serving it after the run has ended.
-func (a *app) rehearse(ctx context.Context, c *checkedPlan, cfg simsite.Config, http string) (err error) {
+// address, and keeps serving it after the run has ended. It calls conclude once the report is printed.
+func (a *app) rehearse(
+	ctx context.Context, c *checkedPlan, cfg simsite.Config, http string, conclude func(*rehearsal.Site),
+) (err error) {
 	if slices.Contains(c.workers, api.ModelService) && a.settings.Model == "" {
 		return errors.New("the plan needs a model: name its directory with --model")
 	}
@@ -152,17 +166,25 @@ func (a *app) rehearse(ctx context.Context, c *checkedPlan, cfg simsite.Config, 
 		return err
 	}
 	go rehearsal.SkipWaits(clockCtx, c.Plan, clock, s.Client, started.Run)
+	follow := func() (ended bool, err error) {
+		err = a.follow(ctx, s, started.Run)
+		_, isVerdict := errors.AsType[exitCode](err)
+		if ended = ctx.Err() == nil && (err == nil || isVerdict); ended {
+			conclude(site)
+		}
+		return ended, err
+	}
 	if web == nil {
-		return a.follow(ctx, s, started.Run)
+		_, err := follow()
+		return err
 	}
 	if err := s.Serve(ctx, dashboardService(web)); err != nil {
 		return err
 	}
 	address := web.LoginURL() + "#run=" + started.Run
 	a.screen.Say("The dashboard is at %s", address)
-	err = a.follow(ctx, s, started.Run)
-	_, isVerdict := errors.AsType[exitCode](err)
-	if ctx.Err() == nil && (err == nil || isVerdict) {
+	ended, err := follow()
+	if ended {
 		stopClock() // freeze the site in the state that the run left it in
 		a.screen.Say("The dashboard stays at %s until Ctrl-C.", address)
 		<-ctx.Done()

@@ -34,9 +34,10 @@ type Config struct {
 // Site is a running simulation.
 type Site struct {
 	Config
-	standIns map[string]StandIn // by service
-	secrets  string             // a directory of made-up secrets
-	hosts    map[string]*Host   // by name in lower case
+	standIns    map[string]StandIn // by service
+	secrets     string             // a directory of made-up secrets
+	hosts       map[string]*Host   // by name in lower case
+	usesSecrets bool
 }
 
 // New starts a site in the state that the plan's first stages expect. A worker that is not in standIns gets the generic
@@ -123,6 +124,7 @@ func (s *Site) makeUpSecrets(h *Host) (err error) {
 			if ref.Secret == "" {
 				continue
 			}
+			s.usesSecrets = true
 			path := filepath.Join(s.secrets, ref.Secret) // the plan parser has checked that this stays in the directory
 			err = errors.Join(err, os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, []byte("stand-in-secret"), 0o600))
 		}
@@ -151,4 +153,20 @@ func (s *Site) Serve(ctx context.Context, service string, w worker.Config) error
 		return standIn.Serve(ctx, w)
 	}
 	return s.serveGeneric(ctx, service, w)
+}
+
+// Uses tells whether the plan has a stage with any of these actions.
+func (s *Site) Uses(actions ...string) bool {
+	return slices.ContainsFunc(s.Plan.Stages, func(stage plan.Stage) bool { return slices.Contains(actions, stage.Action) })
+}
+
+// UsesSecrets tells whether the plan names a secret, which the site has then made up.
+func (s *Site) UsesSecrets() bool { return s.usesSecrets }
+
+// UntestedBy returns what a service's stand-in cannot test; see StandIn.Untested.
+func (s *Site) UntestedBy(service string) []string {
+	if standIn := s.standIns[service]; standIn != nil {
+		return standIn.Untested()
+	}
+	return []string{"The worker " + service + ": none of its code ran."}
 }

@@ -21,13 +21,16 @@ type StandIn interface {
 	Place(h *Host) (boots bool, err error)
 	// Booted is called when a host starts to boot. A host that is in service when the rehearsal starts is up already.
 	Booted(h *Host)
+	// Untested returns a sentence for each thing that the plan asks of this worker, and that the simulation cannot test. A
+	// rehearsal prints them last. Each starts with its topic, as in "Ports: no connection was made."
+	Untested() []string
 	Close()
 }
 
 // NewStandIn starts a stand-in on a site.
 type NewStandIn func(*Site) (StandIn, error)
 
-// Base implements every method of StandIn except Serve. Each method does nothing.
+// Base implements every method of StandIn except Serve and Untested. Each method does nothing.
 type Base struct{}
 
 // Kill implements StandIn.

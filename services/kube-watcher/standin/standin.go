@@ -88,3 +88,7 @@ func (c *cluster) delete(_ context.Context, t *worker.Task, _ spec.DeleteParams)
 		return nil
 	})
 }
+
+func (*cluster) Untested() []string {
+	return []string{"Kubernetes: no API server saw the manifests or the objects' names, and every object became ready."}
+}

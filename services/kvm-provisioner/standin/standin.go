@@ -137,3 +137,26 @@ func (v standIn) setAwaitedState(t *worker.Task, fails bool) {
 	}
 	v.virt.Set(h.Parent, h.Name, state)
 }
+
+func (v standIn) Untested() []string {
+	if !v.site.Uses(spec.Present.Name) {
+		return []string{"VMs: no real hypervisor was asked which VMs it has."}
+	}
+	sentences := []string{"Hypervisors: the simulated ones have room for every VM, and every bridge and network. No guest booted."}
+	if v.hasImages() {
+		sentences = append(sentences, "Images: no image URL was fetched, and no checksum was verified.")
+	}
+	return sentences
+}
+
+func (v standIn) hasImages() bool {
+	for i, stage := range v.site.Plan.Stages {
+		if stage.Action == spec.Present.Name && slices.ContainsFunc(stage.Targets, func(target int) bool {
+			params, err := spec.Present.Decode(v.site.Plan.Params(i, target))
+			return err != nil || len(params.Needs()["images"]) > 0
+		}) {
+			return true
+		}
+	}
+	return false
+}

@@ -33,3 +33,7 @@ func (p ports) probe(_ context.Context, t *worker.Task, params spec.WaitParams) 
 	t.Say("port %d: %s", params.Port, params.State)
 	return nil
 }
+
+func (ports) Untested() []string {
+	return []string{"Ports: no connection was made. Every port of a simulated host answers once the host has booted."}
+}

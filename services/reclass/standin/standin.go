@@ -60,3 +60,7 @@ func (m model) injectFailure(t *worker.Task) error {
 }
 
 func (m model) Close() { _ = os.RemoveAll(m.copyDir) } // a leftover temporary copy does no harm
+
+func (model) Untested() []string {
+	return []string{"The model: edits went to a copy, so the real files may not be writable."}
+}

@@ -4,6 +4,7 @@ package standin
 import (
 	"cmp"
 	"context"
+	"time"
 
 	"github.com/muster-fleet/muster/internal/backend/salt/saltsim"
 	"github.com/muster-fleet/muster/internal/service/simsite"
@@ -81,6 +82,10 @@ var jobFaults = map[string]saltsim.Fault{
 // onTry prepares the simulated minion before each try. For salt.registered, it gives the minion the expected key. For
 // the other actions, it injects the action's fault if the try is meant to fail, and clears the rest of jobFaults.
 func (m minions) onTry(t *worker.Task) error {
+	// A check does not wait for a minion that is still booting, and would take its name for a misspelt one.
+	if h, now := m.site.Host(t.Target), m.site.Clock.Now(); t.Check && !m.site.Fails(t) && h.IsUp(now.Add(time.Hour)) {
+		m.salt.Add(h.Name)
+	}
 	if t.Action == spec.Registered.Name {
 		if m.site.Fails(t) && m.site.IsInBlock(t) {
 			return simsite.ErrSimulated
@@ -98,4 +103,12 @@ func (m minions) onTry(t *worker.Task) error {
 		m.salt.Inject(t.Target, fault, times)
 	}
 	return nil
+}
+
+func (m minions) Untested() []string {
+	sentences := []string{"Minions: the simulated master accepts every name, so a misspelt minion passes."}
+	if m.site.Uses(spec.State.Name, spec.Refresh.Name) {
+		sentences = append(sentences, "Salt states and pillars: none was rendered, and every state name exists.")
+	}
+	return sentences
 }

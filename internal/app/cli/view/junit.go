@@ -62,6 +62,8 @@ func targetCase(s *api.Stage, t api.Target, inner innerFailures) junitCase {
 	test := junitCase{Name: t.Name, Time: seconds(t.Started, t.Finished)}
 	first, aftermath := inner.explain(s, t)
 	switch {
+	case isUnchecked(t.Result):
+		test.Skipped = &junitMessage{Message: safe(cause(t.Result))}
 	case t.Status == api.Succeeded:
 		test.Output = t.Message
 	case t.OutOfService || (first.Status == api.Failed && !s.IgnoreErrors):

@@ -32,23 +32,30 @@ func Markdown(w io.Writer, report *api.Report, notice string) error {
 		printLines(&out, "", explanation(report.Status, escape(report.Message)))
 	}
 	if len(report.Stages) > 0 {
-		printLines(&out, "", "| Stage | Action | Status | Total | Succeeded | Failed | Skipped | Ignored |",
-			"|---|---|---|--:|--:|--:|--:|--:|")
+		printLines(&out, "",
+			"| Stage | Action | Status | Total | Succeeded |"+when(report.Check, " Unchecked |")+" Failed | Skipped | Ignored |",
+			"|---|---|---|--:|--:|--:|--:|--:|"+when(report.Check, "--:|"))
 	}
 	for _, s := range report.Stages {
+		succeeded := fmt.Sprint(passed(s)) + when(report.Check, fmt.Sprintf(" | %d", s.Unchecked))
 		if isInner(s) {
-			printLines(&out, fmt.Sprintf("| %s | %s | %s | | %d | %d | | |",
-				escape(stagePath(s)), s.Action, partNote(s.Part), s.Succeeded, s.Failed))
+			printLines(&out, fmt.Sprintf("| %s | %s | %s | | %s | %d | | |",
+				escape(stagePath(s)), s.Action, partNote(s.Part), succeeded, s.Failed))
 			continue
 		}
-		printLines(&out, fmt.Sprintf("| %s | %s | %s | %d | %d | %d | %d | %d |",
-			escape(s.Name), actionOf(s), s.Status, s.Total, s.Succeeded, s.Failed, s.Skipped, s.Ignored))
+		printLines(&out, fmt.Sprintf("| %s | %s | %s | %d | %s | %d | %d | %d |",
+			escape(s.Name), actionOf(s), stageStatus(s), s.Total, succeeded, s.Failed, s.Skipped, s.Ignored))
 	}
 	for _, rollout := range rollouts(report) {
 		printLines(&out, "", escape(rollout.heading))
 		printCode(&out, rollout.lines)
 	}
-	codeBlock(&out, "Failed:", shortened(setbacks.failed))
+	for _, l := range resultLists(report, setbacks.failed) {
+		codeBlock(&out, l.heading, l.entries)
+	}
+	if report.Check && report.Status == api.Succeeded && report.Unchecked == 0 && len(wouldChange(report)) == 0 {
+		printLines(&out, "", "Nothing would change.")
+	}
 	codeBlock(&out, "Stopped, and rolled back:", shortened(setbacks.rolledBack))
 	codeBlock(&out, "Got no slot:", shortened(setbacks.noSlot))
 	_, err := io.WriteString(w, out.String())

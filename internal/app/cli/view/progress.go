@@ -124,6 +124,9 @@ func (p *Progress) ended(rec api.Record) {
 // line for any other target that was not skipped.
 func (p *Progress) result(rec api.Record, verbose bool) {
 	result := *rec.Result
+	if isUnchecked(result) {
+		result.Status, result.Reason = api.ReasonUnchecked, ""
+	}
 	text := rec.Target + " " + string(result.Status)
 	if rec.Try > 1 {
 		text += fmt.Sprintf(" on try %d", rec.Try)
@@ -182,11 +185,14 @@ func (p *Progress) Counts(report *api.Report) {
 			rows = append(rows, []string{"  " + s.Name, p.innerCounts(s)})
 			continue
 		}
-		counts := fmt.Sprintf("%d/%d", s.Succeeded, s.Total)
+		counts := fmt.Sprintf("%d/%d", passed(s), s.Total)
 		for _, other := range []struct {
 			n      int
 			status api.Status
-		}{{s.Running, api.Running}, {s.Failed, api.Failed}, {s.Skipped, api.Skipped}, {s.Ignored, api.Ignored}} {
+		}{
+			{s.Unchecked, api.ReasonUnchecked},
+			{s.Running, api.Running}, {s.Failed, api.Failed}, {s.Skipped, api.Skipped}, {s.Ignored, api.Ignored},
+		} {
 			if other.n > 0 {
 				counts += ", " + p.screen.palette.paint(other.status, fmt.Sprintf("%d %s", other.n, other.status))
 			}
@@ -245,7 +251,8 @@ func (p *Progress) logCounts(report *api.Report, now time.Time) {
 	p.countsLogged = time.Now()
 	for _, s := range report.Stages {
 		if s.Status == api.Running && !isInner(s) {
-			text := fmt.Sprintf("%d of %d succeeded, %d running, %d failed", s.Succeeded, s.Total, s.Running, s.Failed)
+			text := fmt.Sprintf("%d of %d succeeded, %d running, %d failed", passed(s), s.Total, s.Running, s.Failed)
+			text += when(s.Unchecked > 0, fmt.Sprintf(", %d unchecked", s.Unchecked))
 			p.line(api.Record{Time: now, Stage: s.Name}, api.Running, strings.TrimSuffix(text+"; "+p.failuresLeft(s), "; "))
 			p.logRollout(s, now)
 		}
@@ -260,7 +267,7 @@ func (p *Progress) bar(s api.Stage) string {
 		status api.Status
 		glyph  string
 	}{
-		{s.Succeeded, api.Succeeded, "█"}, {s.Failed, api.Failed, "×"},
+		{passed(s), api.Succeeded, "█"}, {s.Unchecked, api.ReasonUnchecked, "?"}, {s.Failed, api.Failed, "×"},
 		{s.Skipped, api.Skipped, "-"}, {s.Running, api.Running, "▒"},
 	} {
 		sum += part.n

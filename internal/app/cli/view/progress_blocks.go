@@ -44,6 +44,8 @@ func (p *Progress) left(rec api.Record) {
 		p.line(rec, api.Failed, text+": failed")
 	case rec.Result.Status == api.Skipped:
 		p.line(rec, api.Degraded, text+" ("+rec.Result.Message+")")
+	case p.verbose && isUnchecked(*rec.Result):
+		p.line(rec, api.ReasonUnchecked, text+": unchecked")
 	case p.verbose:
 		p.line(rec, rec.Result.Status, text+": "+string(rec.Result.Status))
 	}
@@ -68,7 +70,8 @@ func (p *Progress) innerCounts(s api.Stage) string {
 			counts = append(counts, p.screen.palette.paint(status, fmt.Sprintf("%d %s", n, status)))
 		}
 	}
-	add(s.Succeeded, api.Succeeded)
+	add(passed(s), api.Succeeded)
+	add(s.Unchecked, api.ReasonUnchecked)
 	add(s.Running, api.Running)
 	add(s.Failed, api.Failed)
 	return strings.TrimSpace(partNote(s.Part) + " " + strings.Join(counts, ", "))

@@ -1,9 +1,9 @@
 package view
 
 import (
-	"encoding/json"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"time"
 
@@ -27,16 +27,23 @@ func Summary(w io.Writer, report *api.Report, notice string, palette Palette) {
 		}
 		printLines(w, "")
 	}
-	rows := [][]string{{"STAGE", "ACTION", "STATUS", "TOTAL", "SUCCEEDED", "FAILED", "SKIPPED", "IGNORED"}}
+	rows := [][]string{{"STAGE", "ACTION", "STATUS", "TOTAL", "SUCCEEDED", "UNCHECKED", "FAILED", "SKIPPED", "IGNORED"}}
 	for _, s := range report.Stages {
 		if isInner(s) { // the other counts would include the targets that never came to the stage
-			rows = append(rows, []string{"  " + s.Name, s.Action, partNote(s.Part), "", number(s.Succeeded), number(s.Failed)})
+			rows = append(rows, []string{
+				"  " + s.Name, s.Action, partNote(s.Part), "", number(passed(s)), number(s.Unchecked), number(s.Failed),
+			})
 			continue
 		}
 		rows = append(rows, []string{
-			s.Name, actionOf(s), palette.paint(s.Status, string(s.Status)),
-			number(s.Total), number(s.Succeeded), number(s.Failed), number(s.Skipped), number(s.Ignored),
+			s.Name, actionOf(s), palette.paint(stageStatus(s), string(stageStatus(s))),
+			number(s.Total), number(passed(s)), number(s.Unchecked), number(s.Failed), number(s.Skipped), number(s.Ignored),
 		})
+	}
+	if column := slices.Index(rows[0], "UNCHECKED"); !report.Check {
+		for i := range rows {
+			rows[i] = slices.Delete(rows[i], column, column+1)
+		}
 	}
 	if len(report.Stages) > 0 {
 		printLines(w, table(rows)...)
@@ -48,15 +55,10 @@ func Summary(w io.Writer, report *api.Report, notice string, palette Palette) {
 
 	section(w, "Succeeded after a retry:", list(report, retried()))
 	section(w, "Left alone:", list(report, leftAlone()))
-	section(w, "Would change:", list(report, func(s api.Stage, t api.Target) string {
-		changes, _ := json.Marshal(t.Changes) // cannot fail, because the changes were decoded from JSON
-		return when(report.Check && t.Changed && !isBlock(s), string(changes))
-	}))
-	section(w, "Would wait:", list(report, func(_ api.Stage, t api.Target) string {
-		return when(report.Check && strings.HasPrefix(t.Message, "would wait"), strings.TrimPrefix(t.Message, "would wait: "))
-	}))
 	section(w, "Waiting:", list(report, func(_ api.Stage, t api.Target) string { return when(!t.Status.Final(), t.Message) }))
-	section(w, "Failed:", setbacks.failed)
+	for _, l := range resultLists(report, setbacks.failed) {
+		wholeSection(w, l.heading, l.entries)
+	}
 	section(w, "Stopped, and rolled back:", setbacks.rolledBack)
 	section(w, "Got no slot:", setbacks.noSlot)
 
@@ -80,10 +82,12 @@ func shortened(lines []string) []string {
 	return lines
 }
 
-func section(w io.Writer, heading string, lines []string) {
+func section(w io.Writer, heading string, lines []string) { wholeSection(w, heading, shortened(lines)) }
+
+func wholeSection(w io.Writer, heading string, lines []string) {
 	if len(lines) > 0 {
 		printLines(w, "", heading)
-		printIndented(w, shortened(lines))
+		printIndented(w, lines)
 	}
 }
 
@@ -177,7 +181,8 @@ func verdict(report *api.Report, palette Palette) string {
 	if len(report.Stages) == 0 {
 		return text + ". The records of its stages were lost."
 	}
-	return fmt.Sprintf("%s. %d of %s lost%s.", text, report.Lost, plural(report.Total, "target"), outOfServiceCount(report))
+	return fmt.Sprintf("%s. %d of %s lost%s.%s",
+		text, report.Lost, plural(report.Total, "target"), outOfServiceCount(report), uncheckedCount(report))
 }
 
 // outOfServiceCount returns a phrase such as ", 2 out of service", to follow the count of lost targets. It may be empty.
@@ -191,4 +196,10 @@ func explanation(status api.Status, message string) string {
 		return "Set aside: " + message
 	}
 	return "Stopped: " + message
+}
+
+// Untested prints the lines that end a rehearsal. They say what the rehearsal did not test, and how to test more.
+func Untested(w io.Writer, sentences []string) {
+	section(w, "This rehearsal did not test:", safe(sentences))
+	printLines(w, fold("To ask the real site, without changing anything: muster run --check, with the same plan.", "", widthOf(w)))
 }

@@ -31,7 +31,7 @@ func (p Palette) paint(status api.Status, text string) string {
 	switch status {
 	case api.Succeeded:
 		style = style.ForegroundColor(ansi.Green)
-	case api.Degraded, api.Stopping:
+	case api.Degraded, api.Stopping, api.ReasonUnchecked:
 		style = style.ForegroundColor(ansi.Yellow)
 	case api.Failed, api.Cancelled, api.SetAside:
 		style = style.ForegroundColor(ansi.Red)
