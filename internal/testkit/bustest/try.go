@@ -37,6 +37,8 @@ type Try struct {
 	// Plan is the plan that worker.FromPlan reads. In that plan, the try's stage must have the name "stage". The default
 	// plan has only this try's target and stage.
 	Plan *plan.Plan
+	// Only holds the indexes of the plan's targets that --limit selects.
+	Only []int
 	// Started is when the target's first try in this stage began. Leave it zero if this is the first try.
 	Started time.Time
 	// Timeout is measured on Bus.Clock, and defaults to an hour. A negative Timeout opens a try whose deadline has passed.
@@ -95,7 +97,7 @@ func (o *Opened) storePlan(try Try, with json.RawMessage) {
 		require.NoError(o.b.t, json.Unmarshal(with, &p.Stages[0].With))
 	}
 	subject := api.Record{Run: o.msg.Run, Kind: api.KindStarted}.Subject()
-	require.NoError(o.b.t, o.publish(subject, map[string]any{"start": map[string]any{"plan": p}}))
+	require.NoError(o.b.t, o.publish(subject, map[string]any{"start": map[string]any{"plan": p, "only": try.Only}}))
 }
 
 // echoNotes confirms each call of Task.Remember, as the coordinator would: it sends the stored note back to the worker in
