@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -16,7 +17,11 @@ import (
 func TestMistakesAreCaughtBeforeAnythingChanges(t *testing.T) {
 	t.Parallel()
 	lab, image := virtlab.Start(t), serveImage(t, bootDisk(halt))
-	missing := httptest.NewServer(http.NotFoundHandler())
+	var requests atomic.Int32
+	missing := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		requests.Add(1)
+		http.NotFound(w, r)
+	}))
 	t.Cleanup(missing.Close)
 	sh := shell(t, lab)
 	plan := func(vm, before, params, after string) string {
@@ -34,7 +39,9 @@ func TestMistakesAreCaughtBeforeAnythingChanges(t *testing.T) {
 		failed(t, musterlab.Rows(report)[work].Result, reason, message)
 	}
 
-	refused("make new", "bad_image", "404 Not Found", plan("new", "", gone, ""), "--check")
+	refused("make new20", "bad_image", "404 Not Found", plan(`"new[1:20]"`, "", gone, ""),
+		"--check", "--set", "max_fail_percentage=100")
+	assert.EqualValues(t, 1, requests.Load(), "the VMs of a stage share one request")
 	refused("make new", "no_image", "stage ssh", "--check",
 		plan("new", "", "memory: 16MiB", "{name: ssh, action: port.wait, targets: vms, with: {port: 1}}"))
 	for _, flags := range [][]string{{"--check"}, nil} {

@@ -108,7 +108,8 @@ func (t *try) doubt(verdict api.Result) string {
 	switch {
 	case verdict.Reason == api.ReasonInvalid:
 		// A mistake in the parameters stays one, unless it is a {model: …} value that an edit of the model would supply.
-		matters = func(u Unapplied) bool { return t.bound == nil && u.Uses(api.ModelService+".") }
+		fromModel := t.bound == nil && strings.Contains(verdict.Message, " in the model: ")
+		matters = func(u Unapplied) bool { return fromModel && u.Uses(api.ModelService+".") }
 	case verdict.Reason == api.ReasonUnreachable: // any earlier stage might be the one that sets the backend up
 		matters = func(Unapplied) bool { return true }
 	case t.dependsOn != nil:

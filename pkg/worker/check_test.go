@@ -72,6 +72,10 @@ func TestACheckTrustsAVerdictOnlyIfNoEarlierStageCouldAlterIt(t *testing.T) {
 	for target, want := range map[string]string{"misspelt": "not_found", "invalid": api.ReasonInvalid} {
 		assert.Equal(t, want, b.Do(bustest.Try{Action: wait.Action(), Target: target, Check: true}).Reason, "even a wait fails")
 	}
+	assert.Equal(t, api.Failed, b.Do(bustest.Try{
+		Action: change.Action(), Target: "up", Check: true, With: map[string]any{"value": map[string]any{"secret": "missing"}},
+		Unapplied: []task.Unapplied{{Stage: "generate", Action: "reclass.generate"}},
+	}).Status, "an edit of the model supplies no secret")
 	assert.Equal(t, api.ReasonWorkerFault, b.Do(bustest.Try{Action: change.Action(), Target: "unknown"}).Reason,
 		"a real run must never succeed as unchecked")
 }

@@ -50,6 +50,7 @@ func TestOnlyAllowedImagesAreFetchedOrUsed(t *testing.T) {
 		"https://other.example/a":        {"image": public + "twice"},
 	} {
 		s.fails(vm("refused", params), api.ReasonInvalid, `the image "`+refused+`" is not in allow.images`)
+		s.fails(checked(vm("refused", params)), api.ReasonInvalid, `the image "`+refused+`" is not in allow.images`)
 	}
 	assert.NotContains(t, s.Counts(), "refused")
 }

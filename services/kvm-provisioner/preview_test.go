@@ -148,6 +148,9 @@ func TestACheckJudgesAVMAfterTheEarlierStages(t *testing.T) {
 	s.fails(checked(s.in(remove, present("stage", "a", "memory: 17GiB")), removedFirst), "does_not_fit", "not 17GiB")
 	s.fails(checked(s.in(remove, present("other", "b", "memory: 8GiB"), present("stage", "a", "memory: 12GiB")), removedFirst),
 		"does_not_fit", "its 2 VMs need 20GiB")
+	crowded := s.in(remove, present("stage", "both", "memory: 9GiB"))
+	s.fails(checked(crowded, removedFirst, task.Unapplied{Action: "salt.state", Target: "kvm01"}), "does_not_fit", "18GiB")
+	assert.Equal(t, api.ReasonUnchecked, s.succeeds(checked(crowded, removedFirst, hypervisorChanges)).Reason)
 	s.succeeds(checked(s.in(remove+keep, present("stage", "a", "memory: 1GiB")), removedFirst))
 	s.fails(checked(s.in(remove+keep, present("stage", "a", "memory: 1GiB, disks: [{size: 9GiB}]")), removedFirst),
 		"mismatch", "the size of disk system")

@@ -14,6 +14,7 @@ import (
 	"github.com/muster-fleet/muster/internal/backend/maas"
 	"github.com/muster-fleet/muster/internal/backend/maas/maassim"
 	"github.com/muster-fleet/muster/internal/testkit/bustest"
+	"github.com/muster-fleet/muster/internal/wire/task"
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
@@ -229,8 +230,11 @@ func TestCheckWritesNothingInAnyStatus(t *testing.T) {
 		s.untouched(name)
 	}
 	assert.True(t, s.succeeds(check(enlist(host, nil))).Changed)
-	s.succeeds(check(wait(host, nil)))
-	assert.Equal(t, with{"deploy": "once Ready; it is not in MAAS"}, s.succeeds(check(deploy(host, nil))).Changes)
+	for _, try := range []bustest.Try{check(wait(host, nil)), check(deploy(host, nil)), check(configure(host, layout("lvm")))} {
+		s.fails(try, "not_found", "MAAS has no machine named")
+		try.Unapplied = []task.Unapplied{{Stage: "enlist", Action: "maas.enlist", Target: host}}
+		assert.Equal(t, api.ReasonUnchecked, s.succeeds(try).Reason)
+	}
 	s.untouched(host)
 }
 

@@ -35,7 +35,7 @@ func TestACheckFailsAMisspeltMinion(t *testing.T) {
 	u.env["MUSTER_SALT_URL"], u.env["MUSTER_SALT_EAUTH"] = master.URL, master.EAuth
 	u.env["MUSTER_SALT_USERNAME"], u.env["MUSTER_SALT_PASSWORD"] = master.Username, master.Password
 	plan := u.file(`
-targets: {good: [web01], typo: [wbe01], guest: [{name: vm1, parent: web01}], late: [new01]}
+targets: {good: [web01], typo: [wbe01, web01], guest: [{name: vm1, parent: web01}], late: [new01]}
 stages:
   - {name: control, action: salt.state, targets: good, with: {states: [salt.control]}}
   - {name: racked, action: event.wait, targets: late, with: {event: racked}, after: []}
@@ -105,4 +105,29 @@ func TestARehearsalEndsWithWhatItDidNotTest(t *testing.T) {
 	c := u.exits(0, "rehearse", plan, "--json").says("Secrets: ")
 	assert.NotContains(t, c.err.String(), "Images")
 	assert.True(t, json.Valid([]byte(c.out.String())))
+}
+
+func TestARehearsalReplacesAVMOnItsOwnDisks(t *testing.T) {
+	u := newUser(t)
+	u.exits(0, "rehearse", u.file(`
+targets: {vms: [{name: a, parent: kvm01}]}
+stages:
+  - name: make
+    action: vm.present
+    targets: vms
+    with: &vm {memory: 1GiB, image: "https://images.example/noble.img", checksum: `+strings.Repeat("a", 64)+`}
+  - {name: remove, action: vm.absent, targets: vms, with: {keep_volumes: true}}
+  - {name: again, action: vm.present, targets: vms, with: {<<: *vm, cpu: 2}}`))
+}
+
+func TestAValueThatAnEarlierEditWouldAddToTheModelIsUnchecked(t *testing.T) {
+	u := newUser(t)
+	plan := u.file(`
+targets: {all: [new.dc1.example]}
+stages:
+  - {name: node, action: reclass.node_present, targets: all, with: {parameters: {script: "#!/bin/sh"}}}
+  - {name: deploy, action: maas.deploy, targets: all, with: {user_data: {model: "new.dc1.example:_param:script"}}}`)
+	results := u.exits(0, "rehearse", plan, "--model", exampleModel, "--check", "--json").results()
+	assert.Equal(t, "succeeded unchecked", results["deploy new.dc1.example"])
+	u.exits(0, "rehearse", plan, "--model", exampleModel)
 }

@@ -62,23 +62,25 @@ func (v standIn) Serve(ctx context.Context, cfg worker.Config) error {
 		Pool:        virtsim.Pool,
 		HTTPClient:  v.virt.HTTPClient(),
 		NewKey:      sync.OnceValues(seed.NewKey), // all minions share one key, because generating RSA keys is slow
+
+		AdjustReplacement: withSimulatedChecksums,
 	})
-	p.Register(withSimulatedChecksums(p.Present))
+	p.Register(func(ctx context.Context, t *worker.Task, params spec.PresentParams) error {
+		return p.Present(ctx, t, withSimulatedChecksums(params))
+	})
 	return w.Run(ctx)
 }
 
-// withSimulatedChecksums wraps present, and replaces the plan's checksums, which no simulated image would match.
-// Dropping the checksums would change the results, because muster also uses them to compare a VM's image with the plan.
-func withSimulatedChecksums(present worker.Func[spec.PresentParams]) worker.Func[spec.PresentParams] {
-	return func(ctx context.Context, t *worker.Task, params spec.PresentParams) error {
-		params.Disks = slices.Clone(params.Disks)
-		for i, disk := range params.Disks {
-			if disk.Checksum != "" {
-				params.Disks[i].Image, params.Disks[i].Checksum = virtsim.SubstituteImage(disk.Image, disk.Checksum)
-			}
+// withSimulatedChecksums replaces the plan's checksums, which no simulated image would match. Dropping the checksums would
+// change the results, because muster also uses them to compare a VM's image with the plan.
+func withSimulatedChecksums(params spec.PresentParams) spec.PresentParams {
+	params.Disks = slices.Clone(params.Disks)
+	for i, disk := range params.Disks {
+		if disk.Checksum != "" {
+			params.Disks[i].Image, params.Disks[i].Checksum = virtsim.SubstituteImage(disk.Image, disk.Checksum)
 		}
-		return present(ctx, t, params)
 	}
+	return params
 }
 
 // Place sets up a host before the rehearsal starts. The VM starts out running if the plan removes it before creating it, or

@@ -42,10 +42,8 @@ func (c creation) checkHardware(has hypervisor.Resources, d hypervisor.Domain) e
 		return nil
 	}
 	failure := worker.Fail(reasonDoesNotFit, "%s has %s %s", c.host, strings.Join(lacks, "; "), fitAdvice)
-	// An earlier stage might add a bridge or a firmware. It adds CPUs or memory only if it replaces the hypervisor, as a VM.
-	replacesHost := func(u worker.Unapplied) bool { return u.ChangesTarget() && u.Target != c.name && u.Uses("vm.") }
-	if (int(d.CPUs) > len(has.CPUs) || d.MemoryMiB > has.MemoryMiB) && !slices.ContainsFunc(c.task.Unapplied(), replacesHost) {
-		return worker.Certain(failure)
+	if int(d.CPUs) > len(has.CPUs) || d.MemoryMiB > has.MemoryMiB {
+		return outOfRoom(c.task, failure)
 	}
 	return failure
 }

@@ -49,7 +49,7 @@ func (c creation) checkForecastMemory(ctx context.Context, f *creationForecast, 
 	atEnd, meanwhile := f.memoryNeeds(c.daemonKey(c.host), inUse)
 	atEnd[c.name], meanwhile[c.name] = inMiB(c.params.Memory), inMiB(c.params.Memory)
 	if err := c.checkTotalMemory(atEnd, totalMiB); err != nil {
-		return err
+		return outOfRoom(c.task, err)
 	}
 	if c.checkTotalMemory(meanwhile, totalMiB) != nil {
 		return worker.Waiting("%s has memory for the VM only once the plan has removed other VMs; "+

@@ -30,12 +30,24 @@ type preview struct {
 // does not alter what the hypervisor can do.
 func dependsOnVMStages(t *worker.Task, judged ...string) {
 	t.DependsOn(func(u worker.Unapplied) bool {
-		return u.ChangesTarget() && (u.Target != t.Target || u.Uses("vm.") && !slices.Contains(judged, u.Stage))
+		return changesHypervisor(t, u) || u.Target == t.Target && !u.Waits && u.Uses("vm.") && !slices.Contains(judged, u.Stage)
 	})
 }
 
-func changesHypervisor(t *worker.Task) bool {
-	return slices.ContainsFunc(t.Unapplied(), func(u worker.Unapplied) bool { return u.ChangesTarget() && u.Target != t.Target })
+// leaveHostAlone lists the actions that change what Salt, the model or a cluster knows of a host, but not the host.
+var leaveHostAlone = []string{"salt.registered", "salt.key_absent", "salt.refresh", "reclass.", "k8s."}
+
+func changesHypervisor(t *worker.Task, u worker.Unapplied) bool {
+	return u.ChangesTarget() && u.Target != t.Target && !u.Uses(leaveHostAlone...)
+}
+
+// outOfRoom marks a lack of CPUs or memory as certain, unless an earlier stage of a check would rebuild the hypervisor. A Salt
+// state may add a bridge to a hypervisor, but is not expected to make room on it.
+func outOfRoom(t *worker.Task, failure error) error {
+	if slices.ContainsFunc(t.Unapplied(), func(u worker.Unapplied) bool { return changesHypervisor(t, u) && !u.Uses("salt.") }) {
+		return failure
+	}
+	return worker.Certain(failure)
 }
 
 func (p *Provisioner) previewPresent(ctx context.Context, t *worker.Task, state *tryState, params spec.PresentParams) error {
@@ -62,7 +74,7 @@ func (p *Provisioner) previewPresent(ctx context.Context, t *worker.Task, state 
 		return pv.judge(ctx)
 	})
 	// A hypervisor that an earlier stage would set up may not answer yet, or may have no pool. Some mistakes show without it.
-	if err != nil && !worker.IsCertain(err) && changesHypervisor(t) && !state.hasDisks {
+	if err != nil && !worker.IsCertain(err) && len(t.Unapplied()) > 0 && !state.hasDisks {
 		return cmp.Or(pv.findCertainMistake(ctx), err)
 	}
 	return err

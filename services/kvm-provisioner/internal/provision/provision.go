@@ -52,6 +52,9 @@ type Config struct {
 	HTTPClient *http.Client
 	// NewKey generates the key of a Salt minion.
 	NewKey func() (seed.Key, error)
+	// AdjustReplacement, if set, changes the parameters of a later vm.present before vm.absent judges them. Set it if the
+	// wrapper that is passed to Register changes them too.
+	AdjustReplacement func(spec.PresentParams) spec.PresentParams
 }
 
 // Provisioner creates, waits for and removes VMs.

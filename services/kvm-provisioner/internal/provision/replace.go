@@ -36,10 +36,13 @@ func (r removal) checkReplacement(ctx context.Context) error {
 	}
 	written := f.plan.Params(stages[next], f.targets[r.name])
 	params, invalid := spec.Present.Decode(written)
-	if invalid == nil {
-		c := creation{r.vm, &tryState{}, params}
-		err = replacement{c, f.creations[stages[next]], written["nics"] != nil}.check(ctx, keeps)
+	if invalid != nil {
+		return nil //nolint:nilerr // a value is known only during the run
 	}
+	if r.AdjustReplacement != nil {
+		params = r.AdjustReplacement(params)
+	}
+	err = replacement{creation{r.vm, &tryState{}, params}, f.creations[stages[next]], written["nics"] != nil}.check(ctx, keeps)
 	return worker.Explain(err, fmt.Sprintf("the VM stays, because stage %s could not make it again", f.plan.Stages[stages[next]].Name))
 }
 
