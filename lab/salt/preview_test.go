@@ -33,7 +33,7 @@ stages:
 
 	report, code := sh.Report("run", sh.File(misspeltPlan), "--check")
 	rows := musterlab.Rows(report)
-	assert.Equal(t, 3, code)
+	assert.Equal(t, 1, code)
 	failed(t, rows["first wbe01"].Result, "unknown_minion", `did you mean "web01"?`)
 	assert.Empty(t, succeeded(t, rows["first web01"].Result, "1 of 1 state would change").Reason)
 	assert.Equal(t, api.ReasonUnchecked, succeeded(t, rows["second web01"].Result, "stage first may change").Reason)
