@@ -130,7 +130,7 @@ stages:
 	checked := o.muster("run", plan, "--check")
 	assert.Zero(t, checked.code)
 	assert.Contains(t, checked.changes()["do note/hello"]["unchecked"], "no kind Note in example.com/v1")
-	checked.expect("do note/hello", "unchecked", "the server cannot judge the manifest yet")
+	assert.Equal(t, "unchecked", checked.rows["do note/hello"].Reason)
 
 	end := o.begin("run", plan)
 	o.Await(1, "watch", "databases")
