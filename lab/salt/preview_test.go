@@ -16,7 +16,7 @@ targets: {all: [web01, wbe01]}
 stages:
   - {name: first, action: salt.state, targets: all, with: {states: [changes]}}
   - {name: second, action: salt.state, targets: all, with: {states: [changes]}}
-  - {name: third, action: salt.state, targets: all, with: {states: [chnages]}}`
+  - {name: third, action: salt.state, targets: all, with: {states: [no_such_state]}}`
 
 func TestACheckFailsAMisspeltMinionOrState(t *testing.T) {
 	t.Parallel()
@@ -37,5 +37,5 @@ stages:
 	failed(t, rows["first wbe01"].Result, "unknown_minion", `did you mean "web01"?`)
 	assert.Empty(t, succeeded(t, rows["first web01"].Result, "1 of 1 state would change").Reason)
 	assert.Equal(t, api.ReasonUnchecked, succeeded(t, rows["second web01"].Result, "stage first may change").Reason)
-	failed(t, rows["third web01"].Result, "state_error", "chnages")
+	failed(t, rows["third web01"].Result, "state_error", "no_such_state")
 }

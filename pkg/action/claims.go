@@ -28,8 +28,9 @@ type Claim struct {
 	Key string
 	// Address has the same text for every spelling, such as "MAC address 52:54:00:ab:cd:ef".
 	Address string
-	// Network names a network that may exist only inside the target's parent, such as a libvirt network. The same address on
-	// two such networks may be intended. Network is empty if the address is on a network that several hosts share.
+	// Network names a network that may exist only inside the target's parent, such as a libvirt network. The same
+	// address on two such networks may be intended. Network is empty if the address is on a network that several hosts
+	// share.
 	Network string
 }
 

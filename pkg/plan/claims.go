@@ -27,8 +27,8 @@ type claimScope struct{ worker, address, parent, network string }
 // claimChecker finds the addresses that a plan gives to two targets.
 type claimChecker struct {
 	*parser
-	// holders has the latest holder of each address, by scope. anyHolder has the latest on any network of a backend, under a
-	// key that has no parent and no network. anywhere has the latest on any backend, by address.
+	// holders has the latest holder of each address, by scope. anyHolder has the latest on any network of a backend,
+	// under a key that has no parent and no network. anywhere has the latest on any backend, by address.
 	holders, anyHolder map[claimScope]holder
 	anywhere           map[string]holder
 	// releases lists, by target, the stages that give up the target's addresses.

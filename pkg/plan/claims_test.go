@@ -33,7 +33,7 @@ func TestNoTwoTargetsMayHaveOneAddress(t *testing.T) {
 		"a network, then a bridge":  {nic(nat, mac), nic(bridge, mac), "kvm2", sameMAC, ""},
 		"a bridge, then a network":  {nic(bridge, mac), nic(nat, mac), "kvm2", sameMAC, ""},
 		"the targets' addresses":    {"address: 192.0.2.7", `address: "::ffff:192.0.2.7"`, "kvm2", sameIP, ""},
-		"IPv6":                      {`address: "2001:db8::1"`, `address: "2001:DB8:0::01"`, "kvm2", "IP address 2001:db8::1", ""},
+		"IPv6":                      {`address: "fd00::a"`, `address: "FD00:0::0A"`, "kvm2", "IP address fd00::a", ""},
 		"versions 1 and 2":          {guest(bridge, v1), guest(bridge, v2), "kvm2", sameIP, ""},
 		"network_data and a target": {"address: 192.0.2.7", guest(bridge, openStack), "kvm2", sameIP, ""},
 		"behind two hosts' NAT":     {guest(nat, v1), guest(nat, v1), "kvm2", "", sameIP},
@@ -85,7 +85,8 @@ func TestAnAddressAcrossStages(t *testing.T) {
 	assert.NoError(t, check(stage("one", "a"), remove, stage("two", "a")))
 	assert.NoError(t, check(stage("one", "a"), remove, stage("two", "b")), "b takes the address over")
 
-	assert.ErrorContains(t, check(`{name: s, action: maas.enlist, targets: many, with: {pxe_interface_mac: "52:54:00:00:00:01"}}`),
+	assert.ErrorContains(t,
+		check(`{name: s, action: maas.enlist, targets: many, with: {pxe_interface_mac: "52:54:00:00:00:01"}}`),
 		"vm1 and vm2 both have the MAC address")
 	assert.ErrorContains(t, check("{name: s, action: maas.configure, targets: many, with: {interface: {ip: 192.0.2.7}}}"),
 		"vm1 and vm2 both have the IP address 192.0.2.7")

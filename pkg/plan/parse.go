@@ -63,8 +63,9 @@ type Inputs struct {
 	// Attached holds what has been read already: the targets of sources, and the hashes of files. It may be nil only if
 	// AttachSource and AttachFile are nil too.
 	Attached *api.Attachments
-	// AttachSource, if set, is called for each file-based source, such as an inventory, that is not in Attached yet. It must
-	// add the source's targets to Attached. The stages have their names, actions and parameters, but no targets yet.
+	// AttachSource, if set, is called for each file-based source, such as an inventory, that is not in Attached yet. It
+	// must add the source's targets to Attached. The stages have their names, actions and parameters, but no targets
+	// yet.
 	AttachSource func(source Source, stages []Stage) error
 	// AttachFile, if set, is called for each {file: PATH} that is not in Attached yet. It must add the file's hash there.
 	AttachFile func(path string) error

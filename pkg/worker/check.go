@@ -65,8 +65,8 @@ type certainError struct{ error }
 
 func (e certainError) Unwrap() error { return e.error }
 
-// Explain puts context before the message of an error from a [Func], as in "context: message". Unlike fmt.Errorf, it works for
-// the errors of [Fail], [Waiting] and the like, and keeps their meaning. It returns nil if err is nil.
+// Explain puts context before the message of an error from a [Func], as in "context: message". Unlike fmt.Errorf, it
+// works for the errors of [Fail], [Waiting] and the like, and keeps their meaning. It returns nil if err is nil.
 func Explain(err error, context string) error {
 	if err == nil {
 		return nil

@@ -104,8 +104,8 @@ func (t *try) run(ctx context.Context, inherited bool, before api.Result) {
 		t.reportResult(ctx, t.lookUntilDone(ctx))
 		return nil
 	}); err != nil {
-		// The panic may have come from encoding a change or an output. Drop both, so that reporting the failure does not panic
-		// too.
+		// The panic may have come from encoding a change or an output. Drop both, so that reporting the failure does
+		// not panic too.
 		t.task.result.Changes, t.task.result.Outputs = nil, nil
 		t.reportResult(ctx, t.panicResult(err))
 	}

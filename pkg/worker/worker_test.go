@@ -101,7 +101,8 @@ func TestOutcomes(t *testing.T) {
 			result(api.Failed, api.ReasonInterrupted, "timed out because no tester was running to take the next step")},
 
 		{bustest.Try{Target: "off", Check: true}, changed(result(api.Succeeded, "", "would change"))},
-		{bustest.Try{Target: "never", Check: true}, result(api.Succeeded, api.ReasonUnchecked, "would wait: still Commissioning")},
+		{bustest.Try{Target: "never", Check: true},
+			result(api.Succeeded, api.ReasonUnchecked, "would wait: still Commissioning")},
 		{bustest.Try{Target: "busy", Check: true}, there},
 		{bustest.Try{Target: "down", Check: true}, result(api.Failed, api.ReasonUnreachable, "connection refused")},
 		{bustest.Try{Target: "down", Check: true, Action: wait.Action()},

@@ -230,7 +230,8 @@ func TestCheckWritesNothingInAnyStatus(t *testing.T) {
 		s.untouched(name)
 	}
 	assert.True(t, s.succeeds(check(enlist(host, nil))).Changed)
-	for _, try := range []bustest.Try{check(wait(host, nil)), check(deploy(host, nil)), check(configure(host, layout("lvm")))} {
+	for _, try := range []bustest.Try{wait(host, nil), deploy(host, nil), configure(host, layout("lvm"))} {
+		try = check(try)
 		s.fails(try, "not_found", "MAAS has no machine named")
 		try.Unapplied = []task.Unapplied{{Stage: "enlist", Action: "maas.enlist", Target: host}}
 		assert.Equal(t, api.ReasonUnchecked, s.succeeds(try).Reason)

@@ -14,15 +14,15 @@ import (
 // Claims says that a VM which is removed gives up its addresses.
 func (*AbsentParams) Claims() action.Claims { return action.Claims{Release: true} }
 
-// Claims returns the VM's MAC addresses, and the static IP addresses in its cloud-init data. It cannot see into a reference,
-// such as {file: PATH}, until the worker has resolved the reference.
+// Claims returns the VM's MAC addresses, and the static IP addresses in its cloud-init data. It cannot see into a
+// reference, such as {file: PATH}, until the worker has resolved the reference.
 func (p *PresentParams) Claims() action.Claims {
 	claims := action.Claims{TargetAddress: true}
 	for _, nic := range p.NICs {
 		claims.AddMAC("nics", nic.MAC, nic.localNetwork())
 	}
-	if p.CloudInit != nil {
-		for _, static := range slices.Concat(staticAddresses(p.CloudInit.NetworkConfig), staticAddresses(p.CloudInit.NetworkData)) {
+	if c := p.CloudInit; c != nil {
+		for _, static := range slices.Concat(staticAddresses(c.NetworkConfig), staticAddresses(c.NetworkData)) {
 			claims.AddIP("cloud_init", static.ip, p.localNetworkOf(static.mac))
 		}
 	}
@@ -95,8 +95,8 @@ type netplanDevice struct {
 	Addresses []any
 }
 
-// staticAddresses returns the addresses in a network_config or network_data, given as a map or as text. It skips the loopback
-// interface, on which several hosts may share an address on purpose.
+// staticAddresses returns the addresses in a network_config or network_data, given as a map or as text. It skips the
+// loopback interface, on which several hosts may share an address on purpose.
 func staticAddresses(value any) (found []staticAddress) {
 	if text, isText := value.(string); isText {
 		value = nil

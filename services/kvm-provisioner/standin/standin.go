@@ -144,7 +144,9 @@ func (v standIn) Untested() []string {
 	if !v.site.Uses(spec.Present.Name) {
 		return []string{"VMs: no real hypervisor was asked which VMs it has."}
 	}
-	sentences := []string{"Hypervisors: the simulated ones have room for every VM, and every bridge and network. No guest booted."}
+	sentences := []string{
+		"Hypervisors: the simulated ones have room for every VM, and every bridge and network. No guest booted.",
+	}
 	if v.hasImages() {
 		sentences = append(sentences, "Images: no image URL was fetched, and no checksum was verified.")
 	}

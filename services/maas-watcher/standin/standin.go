@@ -171,7 +171,9 @@ func (m standIn) onTry(t *worker.Task) error {
 }
 
 func (m standIn) Untested() []string {
-	sentences := []string{"MAAS: each machine was made up to suit the plan, so its name, status, BMC and hardware were not checked."}
+	sentences := []string{
+		"MAAS: each machine was made up to suit the plan, so its name, status, BMC and hardware were not checked.",
+	}
 	if m.site.Uses(spec.Deploy.Name) {
 		sentences = append(sentences, "Installations: the simulated MAAS has every release and kernel, and ran no user data.")
 	}

@@ -18,8 +18,8 @@ import (
 const (
 	// shownNames is how many targets a group names.
 	shownNames = 6
-	// shownGroups is how many groups a list has for each stage. The limit is for each stage, so that a large stage cannot push
-	// a later stage out of the list.
+	// shownGroups is how many groups a list has for each stage. The limit is for each stage, so that a large stage
+	// cannot push a later stage out of the list.
 	shownGroups = 12
 )
 
@@ -113,8 +113,8 @@ func unchecked(report *api.Report) []string {
 	})
 }
 
-// grouped returns an entry for each group of a stage's targets for which describe returns the same lines. Where the lines name
-// the target itself or its parent, a group says NAME or PARENT. Targets with no lines are left out.
+// grouped returns an entry for each group of a stage's targets for which describe returns the same lines. Where the
+// lines name the target itself or its parent, a group says NAME or PARENT. Targets with no lines are left out.
 func grouped(report *api.Report, describe func(api.Target) []string) (entries []string) {
 	type group struct {
 		text  string // of the first target

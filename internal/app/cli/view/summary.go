@@ -201,5 +201,6 @@ func explanation(status api.Status, message string) string {
 // Untested prints the lines that end a rehearsal. They say what the rehearsal did not test, and how to test more.
 func Untested(w io.Writer, sentences []string) {
 	section(w, "This rehearsal did not test:", safe(sentences))
-	printLines(w, fold("To ask the real site, without changing anything: muster run --check, with the same plan.", "", widthOf(w)))
+	const advice = "To ask the real site, without changing anything: muster run --check, with the same plan."
+	printLines(w, fold(advice, "", widthOf(w)))
 }

@@ -15,7 +15,8 @@ const probeTimeout = 20 * time.Second
 
 // Remote describes an image on its server.
 type Remote struct {
-	// Size is the size of the disk as a guest sees it, in bytes. It is 0 for a raw image whose length the server does not give.
+	// Size is the size of the disk as a guest sees it, in bytes. It is 0 for a raw image whose length the server does
+	// not give.
 	Size    uint64
 	length  uint64
 	version string
@@ -47,8 +48,8 @@ func (f *Fetcher) Probe(ctx context.Context, url string) (Remote, error) {
 	return remote, nil
 }
 
-// NeedsFetch tells whether the pool lacks the file that the server has now, judging by the server's HTTP headers. If so, and
-// the file is larger than poolFree, the error is TooLarge.
+// NeedsFetch tells whether the pool lacks the file that the server has now, judging by the server's HTTP headers. If
+// so, and the file is larger than poolFree, the error is TooLarge.
 func (r Remote) NeedsFetch(ctx context.Context, placement Placement, poolFree uint64) (bool, error) {
 	stored, err := placement.stored(ctx)
 	if err != nil {

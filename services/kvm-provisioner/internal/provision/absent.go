@@ -181,8 +181,8 @@ func (r removal) checkNotLocked(ctx context.Context, volumes []hypervisor.Volume
 		return nil
 	}
 	for _, volume := range volumes {
-		// Recognise a qcow2 disk by its name, not by volume.Format. libvirt guesses Format from the disk's content, which the
-		// guest controls.
+		// Recognise a qcow2 disk by its name, not by volume.Format. libvirt guesses Format from the disk's content,
+		// which the guest controls.
 		if !strings.HasSuffix(volume.Name, ".qcow2") {
 			continue
 		}

@@ -40,8 +40,8 @@ type forecast struct {
 type creationForecast struct {
 	// vms holds the VMs that the plan has made or removed by then, by daemonKey and then by name.
 	vms map[string]map[string]plannedVM
-	// afterOtherChanges is true if a stage between the current stage and this one changes hosts other than this stage's VMs.
-	// Such a stage might add a bridge to a hypervisor, or start the image server.
+	// afterOtherChanges is true if a stage between the current stage and this one changes hosts other than this stage's
+	// VMs. Such a stage might add a bridge to a hypervisor, or start the image server.
 	afterOtherChanges bool
 }
 
@@ -130,7 +130,8 @@ func (f *forecast) forecastCreation(creation int, daemonKey func(string) string)
 		removes, creates := f.is(i, spec.Absent.Name) && before, f.is(i, spec.Present.Name) && !f.earlier[i][creation]
 		if !removes && !creates {
 			changes := f.plan.Actions[s.Action].Effect == action.Changes && !strings.HasPrefix(s.Action, "vm.")
-			if changes && before && f.earlier[i][f.current] && slices.ContainsFunc(s.Targets, func(t int) bool { return !isOwn(t) }) {
+			isBetween := before && f.earlier[i][f.current]
+			if changes && isBetween && slices.ContainsFunc(s.Targets, func(t int) bool { return !isOwn(t) }) {
 				c.afterOtherChanges = true
 			}
 			continue

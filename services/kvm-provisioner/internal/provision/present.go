@@ -31,12 +31,12 @@ type tryState struct {
 
 // Present implements the action vm.present, which creates and starts a VM.
 func (p *Provisioner) Present(ctx context.Context, t *worker.Task, params spec.PresentParams) error {
+	if t.Check {
+		return p.previewPresent(ctx, t, params)
+	}
 	state := worker.Memory[tryState](t)
 	if state.fetches == nil {
 		state.fetches = map[string]*fetchState{}
-	}
-	if t.Check {
-		return p.previewPresent(ctx, t, state, params)
 	}
 	return p.withVM(ctx, t, func(v vm) error { return creation{v, state, params}.present(ctx) })
 }
@@ -197,8 +197,8 @@ func (c creation) start(ctx context.Context, domain hypervisor.Domain) error {
 	defer release()
 	err = c.task.Change("state", hypervisor.Running, func() error { return c.conn.Start(ctx, c.name) })
 	if refusal, ok := errors.AsType[*hypervisor.Refusal](err); ok {
-		// libvirt refuses to start a domain that is not stopped. That refusal is harmless, because an earlier worker may have
-		// started the domain and then died.
+		// libvirt refuses to start a domain that is not stopped. That refusal is harmless, because an earlier worker
+		// may have started the domain and then died.
 		var state hypervisor.State
 		state, err = c.conn.State(ctx, c.name)
 		if err == nil && state == hypervisor.Stopped {

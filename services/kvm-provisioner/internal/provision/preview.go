@@ -41,16 +41,18 @@ func changesHypervisor(t *worker.Task, u worker.Unapplied) bool {
 	return u.ChangesTarget() && u.Target != t.Target && !u.Uses(leaveHostAlone...)
 }
 
-// outOfRoom marks a lack of CPUs or memory as certain, unless an earlier stage of a check would rebuild the hypervisor. A Salt
-// state may add a bridge to a hypervisor, but is not expected to make room on it.
+// outOfRoom marks a lack of CPUs or memory as certain, unless an earlier stage of a check would rebuild the hypervisor.
+// A Salt state may add a bridge to a hypervisor, but is not expected to make room on it.
 func outOfRoom(t *worker.Task, failure error) error {
-	if slices.ContainsFunc(t.Unapplied(), func(u worker.Unapplied) bool { return changesHypervisor(t, u) && !u.Uses("salt.") }) {
+	rebuilds := func(u worker.Unapplied) bool { return changesHypervisor(t, u) && !u.Uses("salt.") }
+	if slices.ContainsFunc(t.Unapplied(), rebuilds) {
 		return failure
 	}
 	return worker.Certain(failure)
 }
 
-func (p *Provisioner) previewPresent(ctx context.Context, t *worker.Task, state *tryState, params spec.PresentParams) error {
+func (p *Provisioner) previewPresent(ctx context.Context, t *worker.Task, params spec.PresentParams) error {
+	state := worker.Memory[tryState](t)
 	f, err := p.forecast(ctx, t)
 	if err != nil {
 		return err
@@ -73,7 +75,8 @@ func (p *Provisioner) previewPresent(ctx context.Context, t *worker.Task, state 
 		pv.vm = v
 		return pv.judge(ctx)
 	})
-	// A hypervisor that an earlier stage would set up may not answer yet, or may have no pool. Some mistakes show without it.
+	// A hypervisor that an earlier stage would set up may not answer yet, or may have no pool. Some mistakes show
+	// without it.
 	if err != nil && !worker.IsCertain(err) && len(t.Unapplied()) > 0 && !state.hasDisks {
 		return cmp.Or(pv.findCertainMistake(ctx), err)
 	}
@@ -176,7 +179,8 @@ func (pv preview) explainImageError(err error) error {
 	return err
 }
 
-// findCertainMistake looks for a mistake in a new VM that does not depend on its hypervisor. It returns nil if it finds none.
+// findCertainMistake looks for a mistake in a new VM that does not depend on its hypervisor. It returns nil if it finds
+// none.
 func (pv preview) findCertainMistake(ctx context.Context) error {
 	if err := pv.checkBootable(); err != nil {
 		return err
@@ -256,9 +260,9 @@ func hasPrefix(action string, prefixes []string) bool {
 
 // checkBootable fails a new VM whose disks are all blank, if a later stage needs its guest and nothing would install one.
 //
-// Such a VM passes if it has UEFI, because that firmware tries the network when the disks are blank. The BIOS does not. The VM
-// also passes if it is in MAAS, or if an event.wait or another worker's stage comes first. Any of those may stand for an
-// installation.
+// Such a VM passes if it has UEFI, because that firmware tries the network when the disks are blank. The BIOS does not.
+// The VM also passes if it is in MAAS, or if an event.wait or another worker's stage comes first. Any of those may
+// stand for an installation.
 func (pv preview) checkBootable() error {
 	f, p := pv.forecast, pv.params
 	inMAAS := slices.ContainsFunc(f.stagesOf[f.targets[pv.name]], func(i int) bool {

@@ -9,8 +9,8 @@ import (
 	"github.com/muster-fleet/muster/services/kvm-provisioner/internal/image"
 )
 
-// probeLifetime is how long a real run trusts an image server's answer. A rollout can take hours, and the image may be deleted
-// or restored meanwhile. A check keeps each answer for the whole stage.
+// probeLifetime is how long a real run trusts an image server's answer. A rollout can take hours, and the image may be
+// deleted or restored meanwhile. A check keeps each answer for the whole stage.
 const probeLifetime = 10 * time.Second
 
 // serverSilent is the error for an image server that could not be asked.

@@ -3,7 +3,6 @@ package provision
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 
 	"github.com/muster-fleet/muster/internal/backend/hypervisor"
@@ -43,7 +42,7 @@ func (r removal) checkReplacement(ctx context.Context) error {
 		params = r.AdjustReplacement(params)
 	}
 	err = replacement{creation{r.vm, &tryState{}, params}, f.creations[stages[next]], written["nics"] != nil}.check(ctx, keeps)
-	return worker.Explain(err, fmt.Sprintf("the VM stays, because stage %s could not make it again", f.plan.Stages[stages[next]].Name))
+	return worker.Explain(err, "the VM stays, because stage "+f.plan.Stages[stages[next]].Name+" could not make it again")
 }
 
 func (r replacement) check(ctx context.Context, keepsDisks bool) error {
@@ -91,8 +90,8 @@ func (r replacement) certainHardware() hypervisor.Domain {
 	return domain
 }
 
-// checkKeptDisks fails if the disks that vm.absent keeps have another size or image than the new VM needs. It cannot compare
-// the cloud-init data, whose secrets and files only the later stage's try can read.
+// checkKeptDisks fails if the disks that vm.absent keeps have another size or image than the new VM needs. It cannot
+// compare the cloud-init data, whose secrets and files only the later stage's try can read.
 func (r replacement) checkKeptDisks(ctx context.Context, kept []hypervisor.Volume) error {
 	d, err := r.compareDisks(ctx, kept)
 	if err != nil {

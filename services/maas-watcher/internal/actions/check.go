@@ -11,11 +11,12 @@ import (
 // leaveMAASAlone lists the actions that do not change what MAAS knows about a machine. A prefix ends with a dot.
 var leaveMAASAlone = []string{"salt.", "reclass.", "k8s.", "port."}
 
-// foresee makes a check (--check) see the machine as the earlier stages would leave it, as far as that is known. It tells the
-// worker which stages remain that could alter the verdict.
+// foresee makes a check (--check) see the machine as the earlier stages would leave it, as far as that is known. It
+// tells the worker which stages remain that could alter the verdict.
 func (l *look) foresee() {
 	t := l.task
-	l.released = l.index.releasedEarlier[t.Target] && t.Action != spec.Release.Name && slices.Contains(releasable, l.machine.Status)
+	l.released = l.index.releasedEarlier[t.Target] && t.Action != spec.Release.Name &&
+		slices.Contains(releasable, l.machine.Status)
 	if l.released {
 		l.machine.Status, l.machine.Owner = maas.Ready, ""
 	}

@@ -8,7 +8,6 @@ package actions
 import (
 	"context"
 	"fmt"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -155,7 +154,8 @@ func (l *look) keepWaiting() error {
 }
 
 func (l *look) isUncommissioned() bool {
-	return !l.exists || slices.Contains([]maas.Status{maas.New, maas.Commissioning, maas.FailedCommissioning}, l.machine.Status)
+	status := l.machine.Status
+	return !l.exists || status == maas.New || status == maas.Commissioning || status == maas.FailedCommissioning
 }
 
 func (l *look) notFound() error {

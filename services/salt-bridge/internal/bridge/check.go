@@ -43,7 +43,8 @@ func checkKnown(ctx context.Context, t *worker.Task, keys map[string]salt.Key) e
 	}
 	if otherID != "" {
 		return worker.Certain(worker.Fail(reasonUnknownMinion,
-			"the master has no key for this minion, and vm.present gives the VM the minion id %s; make the two names agree", otherID))
+			"the master has no key for this minion, and vm.present gives the VM the minion id %s; make the two names agree",
+			otherID))
 	}
 	return worker.Certain(worker.Fail(reasonUnknownMinion,
 		"the master has no key for this minion, and no earlier stage would bring the minion up%s", nearestMinion(t.Target, keys)))
