@@ -8,10 +8,11 @@ import (
 
 // EventWait waits until anyone publishes muster.event.custom.<event>.<target>.
 // It needs no worker: the coordinator serves it.
-var EventWait = Spec[EventWaitParams]{Name: "event.wait", Effect: Waits, Timeout: time.Hour}
+var EventWait = Spec[EventWaitParams]{Name: "event.wait", Effect: Waits, Timeout: time.Hour, Outputs: []string{AnyOutput}}
 
 // EventWaitParams are the parameters of event.wait.
 type EventWaitParams struct {
+	// Event is the <event> in the subject, such as burn-in.
 	Event string `json:"event"`
 }
 

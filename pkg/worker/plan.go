@@ -2,14 +2,10 @@ package worker
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"reflect"
 
-	"github.com/nats-io/nats.go/jetstream"
-
-	"github.com/muster-fleet/muster/internal/wire/blob"
-	"github.com/muster-fleet/muster/pkg/api"
+	"github.com/muster-fleet/muster/internal/wire/started"
 	"github.com/muster-fleet/muster/pkg/plan"
 )
 
@@ -33,9 +29,13 @@ func FromPlan[T any](ctx context.Context, t *Task, derive func(*plan.Plan) T) (T
 // FromLimitedPlan is like [FromPlan], but also gives derive the indexes of the targets that --limit selected. If the run
 // has no --limit, only is empty.
 func FromLimitedPlan[T any](ctx context.Context, t *Task, derive func(p *plan.Plan, only []int) T) (T, error) {
+	type runStart struct {
+		Plan plan.Plan
+		Only []int
+	}
 	key := derivedKey{t.Run, t.try.msg.RunUID(), t.Stage, reflect.TypeFor[T]()}
 	value, err := t.try.w.derived.get(key, func() (any, error) {
-		start, err := readStart(ctx, t.try.js, t.Run)
+		start, err := started.Read[runStart](ctx, t.try.js, t.Run)
 		if err != nil {
 			return nil, fmt.Errorf("read the plan of run %s: %w", t.Run, err)
 		}
@@ -43,34 +43,4 @@ func FromLimitedPlan[T any](ctx context.Context, t *Task, derive func(p *plan.Pl
 	})
 	derived, _ := value.(T)
 	return derived, err
-}
-
-// runStart is the part of a run's first record that workers read.
-type runStart struct {
-	Plan plan.Plan
-	Only []int
-}
-
-// readStart reads a run's first record. If that record is large, the log holds only the name of a blob.
-func readStart(ctx context.Context, js jetstream.JetStream, run string) (*runStart, error) {
-	log, err := js.Stream(ctx, api.StreamLog)
-	if err != nil {
-		return nil, err
-	}
-	m, err := log.GetLastMsgForSubject(ctx, api.Record{Run: run, Kind: api.KindStarted}.Subject())
-	if err != nil {
-		return nil, err
-	}
-	var started struct {
-		Blob  string
-		Start runStart
-	}
-	if err := json.Unmarshal(m.Data, &started); err != nil || started.Blob == "" {
-		return &started.Start, err
-	}
-	whole, err := blob.Large.Get(ctx, js, started.Blob)
-	if err != nil {
-		return nil, err
-	}
-	return &started.Start, json.Unmarshal(whole, &started)
 }

@@ -156,6 +156,9 @@ func (r *Run) cause(p problem, works []*work) api.Cause {
 		c.Subject = fmt.Sprintf("%d targets", len(works))
 	}
 	r.advise(&c, first)
+	if c.Status == api.Failed {
+		c.Correction = r.correction(first)
+	}
 	return c
 }
 
@@ -166,44 +169,6 @@ func (t *target) affectedBy(parent *work) bool {
 		follows := w.result.Status == api.Pending || w.result.Reason == api.ReasonParentFailed
 		return follows && w.stage.earlier[parent.topLevel().stage.index]
 	})
-}
-
-// advise adds to a cause what the operator should do, and the command to type.
-func (r *Run) advise(c *api.Cause, first *work) {
-	s, retry := first.stage, "muster retry "+r.id
-	if c.Targets.Count <= 3 && !r.tracksOutages() { // a limit would leave out the rest of a rollout
-		retry += " --limit " + strings.Join(c.Targets.First, ",") // target names need no shell quoting
-	}
-	switch {
-	case c.Reason == api.ReasonNoService:
-		c.Message = "nobody runs this service"
-		c.Advice = "Start the service, or give `muster up` its settings. Do so before the timeout, and the run continues."
-		c.Command = "muster-" + s.action.Service.Name
-		if s.Via != "" {
-			c.Command += " -backend " + s.Via
-		}
-	case c.Reason == api.ReasonNoSlot:
-		c.Advice, c.Command = "Fix the targets that are down. A retry takes them first, and then these:", "muster retry "+r.id
-	case c.Reason == api.ReasonWorkerBusy:
-		c.Advice = "The wait does not count against the timeout."
-	case c.Reason == api.ReasonWorkerFault:
-		c.Advice = "This is a bug in the worker, and the worker's log has the details. Check the targets, and then retry:"
-		c.Command = retry
-	case c.Reason == api.ReasonUnreachable && c.Status == api.Running:
-		c.Advice, c.Command = "muster keeps trying to connect until the timeout. See what is wrong:", "muster doctor"
-	case c.Reason == api.ReasonUnreachable || c.Reason == api.ReasonWorkerSilent:
-		c.Advice, c.Command = "See what is wrong, and retry when it is fixed:", "muster doctor && "+retry
-	case c.Reason == api.ReasonInvalid:
-		c.Advice, c.Command = "Correct the plan and start a new run. If only a secret was missing, add it and retry:", retry
-	case c.Reason == api.ReasonOutcomeUnknown:
-		c.Advice, c.Command = "Check whether the change was made. If it was not, or is safe to repeat, retry:", retry
-	case c.Status == api.Failed:
-		c.Advice, c.Command = "Fix the cause, and then retry:", retry
-	case s.isEventWait():
-		c.Message = cmp.Or(first.result.Message, "nobody has published its event")
-		c.Advice = "To publish the event yourself:"
-		c.Command = first.signalCommand()
-	}
 }
 
 // explainGate says what must happen before a stage's closed gate opens.
