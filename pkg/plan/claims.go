@@ -145,8 +145,8 @@ func (c *claimChecker) follows(stage, before int) bool {
 
 // nodeOf returns the place where the plan gives a holder its address.
 func (c *claimChecker) nodeOf(h holder) *yaml.Node {
-	written := c.targets[h.target]
-	return cmp.Or(written.params[[2]string{c.plan.Stages[h.stage].Name, h.Key}], c.stages[h.stage].params[h.Key], written.node)
+	written, stage := c.targets[h.target], c.plan.Stages[h.stage].Name
+	return cmp.Or(written.params[[2]string{stage, h.Key}], c.stages[h.stage].params[h.Key], written.node)
 }
 
 func (c *claimChecker) describe(first, second holder) string {

@@ -125,6 +125,7 @@ func TestACheckFailsABlankVMOnlyIfNothingCouldInstallIt(t *testing.T) {
 		"nothing waits": {blank},
 		"another VM":    {blank, "name: ssh, action: port.wait, targets: b, with: {port: 22}"},
 		"another host":  {blank, "name: vnc, action: port.wait, targets: a, with: {port: 5900, host: kvm01}"},
+		"a condition":   {blank, ssh + `, unless: "${{ stages.stage.changed }}"`},
 		"UEFI":          {present("stage", "a", "memory: 1GiB, firmware: efi"), ssh},
 		"MAAS":          {blank, "name: deploy, action: maas.deploy, targets: a", ssh},
 		"a person":      {blank, "name: installed, action: event.wait, targets: a, with: {event: installed}", ssh},
@@ -146,8 +147,8 @@ func TestACheckJudgesAVMAfterTheEarlierStages(t *testing.T) {
 		Status: api.Succeeded, Message: "would change", Changed: true, Changes: with{"domain": "1 vCPU, 12GiB on kvm01"},
 	}, larger)
 	s.fails(checked(s.in(remove, present("stage", "a", "memory: 17GiB")), removedFirst), "does_not_fit", "not 17GiB")
-	s.fails(checked(s.in(remove, present("other", "b", "memory: 8GiB"), present("stage", "a", "memory: 12GiB")), removedFirst),
-		"does_not_fit", "its 2 VMs need 20GiB")
+	second := s.in(remove, present("other", "b", "memory: 8GiB"), present("stage", "a", "memory: 12GiB"))
+	s.fails(checked(second, removedFirst), "does_not_fit", "its 2 VMs need 20GiB")
 	crowded := s.in(remove, present("stage", "both", "memory: 9GiB"))
 	s.fails(checked(crowded, removedFirst, task.Unapplied{Action: "salt.state", Target: "kvm01"}), "does_not_fit", "18GiB")
 	assert.Equal(t, api.ReasonUnchecked, s.succeeds(checked(crowded, removedFirst, hypervisorChanges)).Reason)
@@ -196,6 +197,9 @@ func TestAVMThatCouldNotBeMadeAgainIsNotRemoved(t *testing.T) {
 	require.Equal(t, hypervisor.Running, state)
 
 	s.succeeds(checked(s.in(remove, present("again", "a", "memory: 17GiB, check_fit: false"))))
+	fromRun := present("again", "a", `memory: 1GiB, image: "URL/${{ run.id }}.img", nics: [{network: "${{ run.id }}"}]`)
+	assert.Empty(t, s.succeeds(checked(s.in(remove+", with: {keep_volumes: true}", fromRun))).Reason)
+	s.fails(s.in(remove, present("again", "a", `memory: 1GiB, image: "URL/${{ target.name }}.img"`)), "bad_image", "404")
 	prepared := s.in(remove, "name: net, action: salt.state, targets: kvm, with: {states: [networks]}",
 		present("again", "a", `memory: 1GiB, nics: [{network: new}], image: "URL/busy.img"`))
 	assert.Equal(t, "removed", s.succeeds(prepared).Changes["domain"], "the stage in between may provide what is missing")

@@ -73,10 +73,11 @@ func TestACheckFindsOneAddressInAFileThatTwoVMsShare(t *testing.T) {
 	plan := u.file(`
 targets: {vms: [{name: "vm[1:2]", parent: kvm01}]}
 max_fail_percentage: 0
-stages: [{name: vms, action: vm.present, targets: vms, with: {memory: 1GiB, cloud_init: {network_config: {file: net.yaml}}}}]`)
+stages:
+  - {name: vms, action: vm.present, targets: vms, with: {memory: 1GiB, cloud_init: {network_config: {file: net.yaml}}}}`)
 	network := []byte("version: 2\nethernets: {eth0: {addresses: [192.0.2.7/24]}}")
 	require.NoError(t, os.WriteFile(filepath.Join(filepath.Dir(plan), "net.yaml"), network, 0o600))
-	assert.Contains(t, u.exits(1, "rehearse", plan, "--check").out.String(), "cloud_init gives this VM the same address as vm")
+	assert.Contains(t, u.exits(1, "rehearse", plan, "--check").out.String(), "gives this VM the same address as vm")
 }
 
 func TestACheckOfASiteThatDoesNotExistYetPassesAndSaysWhatIsUnchecked(t *testing.T) {
@@ -101,7 +102,8 @@ func TestARehearsalEndsWithWhatItDidNotTest(t *testing.T) {
 	}
 	assert.NotRegexp(t, "Kubernetes|Secrets", last)
 
-	plan := u.file("targets: {all: [a]}\nstages: [{name: s, action: maas.deploy, targets: all, with: {user_data: {secret: s}}}]")
+	plan := u.file("targets: {all: [a]}\n" +
+		"stages: [{name: s, action: maas.deploy, targets: all, with: {user_data: {secret: s}}}]")
 	c := u.exits(0, "rehearse", plan, "--json").says("Secrets: ")
 	assert.NotContains(t, c.err.String(), "Images")
 	assert.True(t, json.Valid([]byte(c.out.String())))

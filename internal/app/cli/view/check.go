@@ -194,7 +194,9 @@ func resultLists(report *api.Report, failed []string) []resultList {
 	if !report.Check {
 		return []resultList{{"Failed:", shortened(failed)}}
 	}
-	return []resultList{{"Would change:", wouldChange(report)}, {"Unchecked:", unchecked(report)}, {"Would fail:", wouldFail(report)}}
+	return []resultList{
+		{"Would change:", wouldChange(report)}, {"Unchecked:", unchecked(report)}, {"Would fail:", wouldFail(report)},
+	}
 }
 
 type resultList struct {

@@ -12,7 +12,7 @@ import (
 )
 
 func TestTheMarkdownOfALargeCheckStaysShortAndHidesNoStage(t *testing.T) {
-	report := &api.Report{Run: "pr", Check: true, Status: api.Succeeded, Stages: []api.Stage{{Name: "enlist"}, {Name: "remove"}}}
+	report := &api.Report{Run: "pr", Check: true, Stages: []api.Stage{{Name: "enlist"}, {Name: "remove"}}}
 	for i := range 500 {
 		name := fmt.Sprintf("vm%03d", i)
 		for stage, changes := range []map[string]any{

@@ -55,7 +55,7 @@ func (a *Actions) Apply(ctx context.Context, task *worker.Task, p spec.ApplyPara
 	if !p.Wait {
 		task.Say("applied")
 		if task.Check {
-			task.Say("matches the manifest")
+			task.Say("already applied, and matches the manifest")
 		}
 		return nil
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"maps"
 	"slices"
 	"strings"
@@ -115,6 +116,20 @@ func (f *forecast) param(stage int, vm, key string, value any) {
 	_ = json.Unmarshal(f.plan.Params(stage, f.targets[vm])[key], value)
 }
 
+// knows is false if one of these parameters of a VM needs a value from the run, such as an output.
+func (f *forecast) knows(stage int, vm string, keys ...string) bool {
+	s, target := &f.plan.Stages[stage], f.targets[vm]
+	written, known := action.Merge(s.With, f.plan.Targets[target].With[s.Name]), f.plan.Params(stage, target)
+	return !slices.ContainsFunc(keys, func(key string) bool { return written[key] != nil && known[key] == nil })
+}
+
+// isConditional tells whether a VM goes through a stage only if a value from the run satisfies `when` or `unless`.
+func (f *forecast) isConditional(stage int, vm string) bool {
+	s := &f.plan.Stages[stage]
+	_, err := f.plan.Targets[f.targets[vm]].Needed(s, func(string) (any, error) { return nil, errors.ErrUnsupported })
+	return err != nil || s.Block != "" && f.isConditional(f.stageIndex(s.Block), vm)
+}
+
 // later returns the stages that act on a VM after the current stage, in the order in which they run.
 func (f *forecast) later(vm string) []int {
 	return slices.DeleteFunc(slices.Clone(f.stagesOf[f.targets[vm]]), func(i int) bool { return !f.earlier[i][f.current] })
@@ -148,12 +163,13 @@ func (f *forecast) forecastCreation(creation int, daemonKey func(string) string)
 			if c.vms[daemon] == nil {
 				c.vms[daemon] = map[string]plannedVM{}
 			}
-			planned := plannedVM{removed: true, removedInTime: inTime}
+			planned := c.vms[daemon][name]
 			if creates {
 				var memory action.Size
 				f.param(i, name, "memory", &memory)
-				planned = c.vms[daemon][name]
 				planned.memoryMiB = inMiB(memory)
+			} else {
+				planned = plannedVM{removed: true, removedInTime: inTime && !f.isConditional(i, name)}
 			}
 			c.vms[daemon][name] = planned
 		}

@@ -62,7 +62,7 @@ func (p *Provisioner) previewPresent(ctx context.Context, t *worker.Task, params
 		if u.Target != t.Target || u.Waits || !u.Uses("vm.") {
 			continue
 		}
-		if i := f.stageIndex(u.Stage); i < 0 || !f.is(i, spec.Absent.Name) {
+		if i := f.stageIndex(u.Stage); i < 0 || !f.is(i, spec.Absent.Name) || !f.knows(i, t.Target, "keep_volumes") {
 			break
 		}
 		pv.removals = append(pv.removals, u.Stage)
@@ -274,7 +274,7 @@ func (pv preview) checkBootable() error {
 	for _, i := range f.later(pv.name) {
 		s := f.plan.Stages[i]
 		switch needsGuest := hasPrefix(s.Action, guestActions); {
-		case needsGuest && !s.IgnoreErrors && pv.awaitsGuest(i):
+		case needsGuest && !s.IgnoreErrors && !f.isConditional(i, pv.name) && pv.awaitsGuest(i):
 			return worker.Certain(worker.Fail(reasonNoImage, "the VM has no image and would boot nothing, "+
 				"but stage %s (%s) needs its guest; set image", s.Name, s.Action))
 		case !needsGuest && !hasPrefix(s.Action, passiveActions):
@@ -289,6 +289,6 @@ func (pv preview) awaitsGuest(stage int) bool {
 	var host, state string
 	pv.forecast.param(stage, pv.name, "host", &host)
 	pv.forecast.param(stage, pv.name, "state", &state)
-	return slices.Contains([]string{"", pv.name, pv.task.Address}, host) &&
+	return pv.forecast.knows(stage, pv.name, "host", "state") && slices.Contains([]string{"", pv.name, pv.task.Address}, host) &&
 		!slices.Contains([]string{"stopped", "absent"}, strings.ToLower(state))
 }

@@ -2,6 +2,7 @@ package provision
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"slices"
 
@@ -14,12 +15,12 @@ import (
 type replacement struct {
 	creation
 	forecast *creationForecast
-	// setsNICs is false if the plan leaves the NICs out, or gives them a value that is known only during the run.
-	setsNICs bool
+	// knows is false if one of these parameters needs a value from the run. params then has that parameter's default.
+	knows func(keys ...string) bool
 }
 
 // checkReplacement fails if a later stage of the plan would try to make the VM again, and could not. The VM is then better
-// left as it is. It passes if the later stage's parameters are not known yet.
+// left as it is. It skips the parameters whose values are not known yet.
 func (r removal) checkReplacement(ctx context.Context) error {
 	f, err := r.forecast(ctx, r.task)
 	if err != nil {
@@ -33,15 +34,19 @@ func (r removal) checkReplacement(ctx context.Context) error {
 	if slices.ContainsFunc(stages[:next], func(i int) bool { return f.is(i, spec.Absent.Name) }) {
 		keeps = false // a second vm.absent is there to delete the disks
 	}
-	written := f.plan.Params(stages[next], f.targets[r.name])
-	params, invalid := spec.Present.Decode(written)
-	if invalid != nil {
-		return nil //nolint:nilerr // a value is known only during the run
+	knows := func(keys ...string) bool { return f.knows(stages[next], r.name, keys...) }
+	known := f.plan.Params(stages[next], f.targets[r.name])
+	if !knows("memory") {
+		known["memory"] = json.RawMessage(`"1MiB"`) // the least that is valid, so that the rest can still be judged
+	}
+	params, invalid := spec.Present.Decode(known)
+	if invalid != nil || !knows("check_fit", "accept") {
+		return nil //nolint:nilerr // the later stage cannot be judged yet
 	}
 	if r.AdjustReplacement != nil {
 		params = r.AdjustReplacement(params)
 	}
-	err = replacement{creation{r.vm, &tryState{}, params}, f.creations[stages[next]], written["nics"] != nil}.check(ctx, keeps)
+	err = replacement{creation{r.vm, &tryState{}, params}, f.creations[stages[next]], knows}.check(ctx, keeps)
 	return worker.Explain(err, "the VM stays, because stage "+f.plan.Stages[stages[next]].Name+" could not make it again")
 }
 
@@ -55,7 +60,8 @@ func (r replacement) check(ctx context.Context, keepsDisks bool) error {
 		return err
 	}
 	var kept []hypervisor.Volume
-	if keepsDisks {
+	knowsDisks := r.knows("image", "checksum", "disks")
+	if keepsDisks && knowsDisks {
 		if kept, err = r.ownDisks(ctx); err != nil {
 			return err
 		}
@@ -68,7 +74,9 @@ func (r replacement) check(ctx context.Context, keepsDisks bool) error {
 			return err
 		}
 	}
-	_, err = r.checkImages(ctx, kept)
+	if knowsDisks {
+		_, err = r.checkImages(ctx, kept)
+	}
 	if err != nil && (!errors.As(err, new(serverSilent)) || !r.forecast.afterOtherChanges) {
 		return err
 	}
@@ -84,7 +92,7 @@ func (r replacement) certainHardware() hypervisor.Domain {
 	if r.forecast.afterOtherChanges {
 		return hypervisor.Domain{CPUs: domain.CPUs, MemoryMiB: domain.MemoryMiB}
 	}
-	if !r.setsNICs {
+	if !r.knows("nics") {
 		domain.NICs = nil
 	}
 	return domain
@@ -96,9 +104,6 @@ func (r replacement) checkKeptDisks(ctx context.Context, kept []hypervisor.Volum
 	d, err := r.compareDisks(ctx, kept)
 	if err != nil {
 		return err
-	}
-	if !hasImage(r.params) { // the image may be a value that is known only during the run
-		d = slices.DeleteFunc(d, func(diff difference) bool { return diff.kind == spec.AcceptImage })
 	}
 	return r.requireAccepted(d, "the disks that keep_volumes keeps differ from the plan", "leave keep_volumes out")
 }

@@ -30,7 +30,8 @@ func (h *Handlers) Configure(ctx context.Context, t *worker.Task, p spec.Configu
 		return err
 	}
 	status := l.machine.Status
-	uncommissioned := l.isUncommissioned() // commissioning discovers the interfaces and disks, and resets any earlier settings
+	// Commissioning discovers the interfaces and disks, and resets any earlier settings.
+	uncommissioned := l.isUncommissioned()
 	if status != maas.Ready {
 		clear(l.accepted)
 	}

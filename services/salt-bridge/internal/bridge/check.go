@@ -47,7 +47,8 @@ func checkKnown(ctx context.Context, t *worker.Task, keys map[string]salt.Key) e
 			otherID))
 	}
 	return worker.Certain(worker.Fail(reasonUnknownMinion,
-		"the master has no key for this minion, and no earlier stage would bring the minion up%s", nearestMinion(t.Target, keys)))
+		"the master has no key for this minion, and no earlier stage would bring the minion up%s",
+		nearestMinion(t.Target, keys)))
 }
 
 // nearestMinion returns a hint such as `; did you mean "web01"?`, or "" if no minion has a similar name.
