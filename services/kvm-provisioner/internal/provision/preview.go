@@ -289,6 +289,7 @@ func (pv preview) awaitsGuest(stage int) bool {
 	var host, state string
 	pv.forecast.param(stage, pv.name, "host", &host)
 	pv.forecast.param(stage, pv.name, "state", &state)
-	return pv.forecast.knows(stage, pv.name, "host", "state") && slices.Contains([]string{"", pv.name, pv.task.Address}, host) &&
+	return pv.forecast.knows(stage, pv.name, "host", "state") &&
+		slices.Contains([]string{"", pv.name, pv.task.Address}, host) &&
 		!slices.Contains([]string{"stopped", "absent"}, strings.ToLower(state))
 }
