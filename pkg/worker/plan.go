@@ -23,13 +23,23 @@ type derivedKey struct {
 // The result is cached for each run, stage and type T, but derive may be called again at any time. Concurrent tries
 // share the result, so protect it with a lock if you modify it.
 func FromPlan[T any](ctx context.Context, t *Task, derive func(*plan.Plan) T) (T, error) {
+	return FromLimitedPlan(ctx, t, func(p *plan.Plan, _ []int) T { return derive(p) })
+}
+
+// FromLimitedPlan is like [FromPlan], but also gives derive the indexes of the targets that --limit selected. If the run
+// has no --limit, only is empty.
+func FromLimitedPlan[T any](ctx context.Context, t *Task, derive func(p *plan.Plan, only []int) T) (T, error) {
+	type runStart struct {
+		Plan plan.Plan
+		Only []int
+	}
 	key := derivedKey{t.Run, t.try.msg.RunUID(), t.Stage, reflect.TypeFor[T]()}
 	value, err := t.try.w.derived.get(key, func() (any, error) {
-		start, err := started.Read[struct{ Plan plan.Plan }](ctx, t.try.js, t.Run)
+		start, err := started.Read[runStart](ctx, t.try.js, t.Run)
 		if err != nil {
 			return nil, fmt.Errorf("read the plan of run %s: %w", t.Run, err)
 		}
-		return derive(&start.Plan), nil
+		return derive(&start.Plan, start.Only), nil
 	})
 	derived, _ := value.(T)
 	return derived, err

@@ -30,11 +30,15 @@ type Try struct {
 	Parent, ParentAddress string
 	Inputs                map[string]any
 	Retry, Check          bool
+	// Unapplied lists the earlier stages that a check has not carried out.
+	Unapplied []task.Unapplied
 	// Notes are what earlier tries stored with Task.Remember.
 	Notes map[string]string
 	// Plan is the plan that worker.FromPlan reads. In that plan, the try's stage must have the name "stage". The default
 	// plan has only this try's target and stage.
 	Plan *plan.Plan
+	// Only holds the indexes of the plan's targets that --limit selects.
+	Only []int
 	// Started is when the target's first try in this stage began. Leave it zero if this is the first try.
 	Started time.Time
 	// Timeout is measured on Bus.Clock, and defaults to an hour. A negative Timeout opens a try whose deadline has passed.
@@ -70,7 +74,7 @@ func (b *Bus) Open(try Try) *Opened {
 	id, now, timeout := uuid.NewString(), b.Clock.Now(), cmp.Or(try.Timeout, time.Hour)
 	o := &Opened{b: b, noun: try.Action.Service.Noun, msg: task.Message{
 		V: task.Version, ID: id, Run: id[:8], Stage: "stage", Action: try.Action.Name, Try: 1,
-		Retry: try.Retry, Check: try.Check, Target: try.Target, Address: try.Address,
+		Retry: try.Retry, Check: try.Check, Unapplied: try.Unapplied, Target: try.Target, Address: try.Address,
 		Parent: try.Parent, ParentAddress: try.ParentAddress, Inputs: try.Inputs, Notes: try.Notes,
 		Started: try.Started, Opened: now.Add(min(timeout, 0)), Deadline: now.Add(timeout), Limit: timeout.Abs(),
 	}}
@@ -96,7 +100,7 @@ func (o *Opened) storePlan(try Try, with json.RawMessage) {
 		require.NoError(o.b.t, json.Unmarshal(with, &p.Stages[0].With))
 	}
 	subject := api.Record{Run: o.msg.Run, Kind: api.KindStarted}.Subject()
-	require.NoError(o.b.t, o.publish(subject, map[string]any{"start": map[string]any{"plan": p}}))
+	require.NoError(o.b.t, o.publish(subject, map[string]any{"start": map[string]any{"plan": p, "only": try.Only}}))
 }
 
 // echoNotes confirms each call of Task.Remember, as the coordinator would: it sends the stored note back to the worker in

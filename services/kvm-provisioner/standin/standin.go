@@ -62,23 +62,25 @@ func (v standIn) Serve(ctx context.Context, cfg worker.Config) error {
 		Pool:        virtsim.Pool,
 		HTTPClient:  v.virt.HTTPClient(),
 		NewKey:      sync.OnceValues(seed.NewKey), // all minions share one key, because generating RSA keys is slow
+
+		AdjustReplacement: withSimulatedChecksums,
 	})
-	p.Register(withSimulatedChecksums(p.Present))
+	p.Register(func(ctx context.Context, t *worker.Task, params spec.PresentParams) error {
+		return p.Present(ctx, t, withSimulatedChecksums(params))
+	})
 	return w.Run(ctx)
 }
 
-// withSimulatedChecksums wraps present, and replaces the plan's checksums, which no simulated image would match.
-// Dropping the checksums would change the results, because muster also uses them to compare a VM's image with the plan.
-func withSimulatedChecksums(present worker.Func[spec.PresentParams]) worker.Func[spec.PresentParams] {
-	return func(ctx context.Context, t *worker.Task, params spec.PresentParams) error {
-		params.Disks = slices.Clone(params.Disks)
-		for i, disk := range params.Disks {
-			if disk.Checksum != "" {
-				params.Disks[i].Image, params.Disks[i].Checksum = virtsim.SubstituteImage(disk.Image, disk.Checksum)
-			}
+// withSimulatedChecksums replaces the plan's checksums, which no simulated image would match. Dropping the checksums would
+// change the results, because muster also uses them to compare a VM's image with the plan.
+func withSimulatedChecksums(params spec.PresentParams) spec.PresentParams {
+	params.Disks = slices.Clone(params.Disks)
+	for i, disk := range params.Disks {
+		if disk.Checksum != "" {
+			params.Disks[i].Image, params.Disks[i].Checksum = virtsim.SubstituteImage(disk.Image, disk.Checksum)
 		}
-		return present(ctx, t, params)
 	}
+	return params
 }
 
 // Place sets up a host before the rehearsal starts. The VM starts out running if the plan removes it before creating it, or
@@ -136,4 +138,29 @@ func (v standIn) setAwaitedState(t *worker.Task, fails bool) {
 		state = hypervisor.Crashed
 	}
 	v.virt.Set(h.Parent, h.Name, state)
+}
+
+func (v standIn) Untested() []string {
+	if !v.site.Uses(spec.Present.Name) {
+		return []string{"VMs: no real hypervisor was asked which VMs it has."}
+	}
+	sentences := []string{
+		"Hypervisors: the simulated ones have room for every VM, and every bridge and network. No guest booted.",
+	}
+	if v.hasImages() {
+		sentences = append(sentences, "Images: no image URL was fetched, and no checksum was verified.")
+	}
+	return sentences
+}
+
+func (v standIn) hasImages() bool {
+	for i, stage := range v.site.Plan.Stages {
+		if stage.Action == spec.Present.Name && slices.ContainsFunc(stage.Targets, func(target int) bool {
+			params, err := spec.Present.Decode(v.site.Plan.Params(i, target))
+			return err != nil || len(params.Needs()["images"]) > 0
+		}) {
+			return true
+		}
+	}
+	return false
 }
