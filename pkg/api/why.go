@@ -73,8 +73,6 @@ type Cause struct {
 type Correction struct {
 	Advice  string `json:"advice"`
 	Command string `json:"command"`
-	// Logs is the command line that prints the output text of the first target, if that target has any.
-	Logs string `json:"logs,omitempty"`
 }
 
 // ReasonNoService is given when targets are waiting for a service that is not running.

@@ -132,3 +132,15 @@ stages:
 	assert.Equal(t, []any{"--set timeout", path, 4},
 		[]any{refused.Errors[0].File, refused.Errors[1].File, refused.Errors[1].Line})
 }
+
+func TestARehearsalMakesUpTheOutputsThatNoSimulationGives(t *testing.T) {
+	t.Parallel()
+	u := newUser(t)
+	c := u.exits(0, "rehearse", "--json", u.file(`
+targets: {all: [a]}
+stages:
+  - {name: told, action: event.wait, targets: all, with: {event: up}}
+  - {name: door, action: port.wait, targets: all, with: {port: "${{ stages.told.outputs.port }}"},
+     when: "${{ stages.told.outputs.go }}", unless: "${{ stages.told.outputs.skip }}"}`))
+	assert.Equal(t, "succeeded", c.says("Outputs: those of stage told were made up").results()["door a"])
+}

@@ -35,8 +35,9 @@ func (s *Site) EventPublisher() embedded.Service {
 			}
 			params, _ := action.EventWait.Decode(host.Params(stage)) // cannot fail, because the plan was validated
 			subject := api.EventSubject(api.NounCustom, params.Event, host.Name)
+			body, _ := json.Marshal(api.Signal{Stage: stage.Name, Outputs: s.MadeUpOutputs(stage.Name)}) // cannot fail
 			s.Clock.AfterFunc(min(10*time.Second, stage.Timeout/10), func() {
-				_ = w.Conn.Publish(subject, nil) // fails if the rehearsal has ended meanwhile
+				_ = w.Conn.Publish(subject, body) // fails if the rehearsal has ended meanwhile
 			})
 			return nil
 		})

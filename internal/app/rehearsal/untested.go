@@ -20,6 +20,11 @@ func (s *Site) Untested() (sentences []string) {
 	if s.Uses(action.EventWait.Name) {
 		sentences = append(sentences, "Events: nobody had to publish what event.wait waits for.")
 	}
+	for _, stage := range s.Plan.Stages {
+		if !HasStandIn(s.Plan.Actions[stage.Action].Service.Name) && len(s.MadeUpOutputs(stage.Name)) > 0 {
+			sentences = append(sentences, "Outputs: those of stage "+stage.Name+" were made up.")
+		}
+	}
 	if s.UsesSecrets() {
 		sentences = append(sentences, "Secrets: no {secret: …} was read, so it may be missing or wrong.")
 	}

@@ -35,6 +35,9 @@ func (s *Site) pretend(t *worker.Task, effect action.Effect) error {
 		return worker.Waiting("no answer")
 	}
 	t.Say("simulated")
+	for key, value := range s.MadeUpOutputs(t.Stage) {
+		t.Output(key, value)
+	}
 	if effect == action.Changes {
 		return t.Change("simulated", true, func() error { return nil })
 	}
