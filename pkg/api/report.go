@@ -47,6 +47,9 @@ const (
 	ReasonOutcomeUnknown  = "outcome_unknown"  // work that is not safe to repeat may or may not have happened
 )
 
+// Mask is what a worker writes in place of a secret.
+const Mask = "***"
+
 // MaxOutputs is the largest size in bytes of a Result's outputs, encoded as JSON.
 const MaxOutputs = 4 << 10
 

@@ -48,7 +48,8 @@ type Why struct {
 
 // Cause is one problem, with all the targets that it affects.
 type Cause struct {
-	// Status is Failed, Running for targets that are still waiting, or Skipped for targets that got no slot.
+	// Status is Failed, Running for targets that are still waiting, or Skipped for targets that got no slot or that a
+	// retry's limit left out.
 	Status Status `json:"status"`
 	// Reason is the reason in the targets' results, or ReasonNoService. It is empty for a normal wait.
 	Reason string `json:"reason,omitempty"`

@@ -103,6 +103,8 @@ func (p *parser) param(n *yaml.Node, key string, t reflect.Type) any {
 	if p.templates[n] != nil && t.Kind() != reflect.Pointer {
 		if t.Kind() == reflect.Interface || t.Kind() == reflect.Map {
 			p.freeForm(n, key, false) // which refuses a secret
+		} else {
+			p.refuseSecretInText(n, key)
 		}
 		return p.template(n, key, t)
 	}
@@ -119,6 +121,7 @@ func (p *parser) param(n *yaml.Node, key string, t reflect.Type) any {
 	case reflect.Pointer:
 		return p.param(n, key, t.Elem())
 	case reflect.String:
+		p.refuseSecretInText(n, key)
 		return p.text(n, key)
 	case reflect.Bool:
 		return p.flag(n, key)

@@ -35,11 +35,14 @@ var (
 // StagePath splits stages.NAME.outputs.KEY. For stages.NAME.changed, output is empty. ok is false for any other path.
 func StagePath(path string) (stage, output string, ok bool) {
 	rest, isStage := strings.CutPrefix(path, "stages.")
+	if !isStage {
+		return "", "", false
+	}
 	stage, rest, _ = strings.Cut(rest, ".")
 	if output, isOutput := strings.CutPrefix(rest, "outputs."); isOutput {
-		return stage, output, isStage
+		return stage, output, true
 	}
-	return stage, "", isStage && rest == "changed"
+	return stage, "", rest == "changed"
 }
 
 // isRunPath tells whether a path's value may come from the run, and so from outside the plan.

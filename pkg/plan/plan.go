@@ -161,7 +161,7 @@ func (l Limit) Covers(t *Target) bool {
 // Error is one mistake in a plan.
 type Error struct {
 	// File is the plan's name or, if the mistake is in an option, "--set KEY", "--var NAME" or a file of variables.
-	File    string `json:"file"`
+	File    string `json:"file,omitempty"`
 	Line    int    `json:"line,omitempty"`
 	Message string `json:"message"`
 }

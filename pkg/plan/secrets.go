@@ -108,6 +108,14 @@ func (p *parser) scanForSecrets(n *yaml.Node, key string) {
 	p.freeForm(n, key, false)
 }
 
+// refuseSecretInText checks a parameter whose type is text, and so takes no reference. It lets an assignment such as
+// token=x pass, because a selector or a regular expression may well have one.
+func (r *reader) refuseSecretInText(n *yaml.Node, key string) {
+	if n.Value != "" && (isPasswordKey(key) || (strings.ContainsAny(n.Value, ":-") && secretText.MatchString(n.Value))) {
+		r.fail(n, "%.80s: a plan may not hold a secret, such as a password in a URL", yamldoc.Key(key))
+	}
+}
+
 const secretMustBeLocal = "secret must name a file within the service's secrets directory"
 
 const varsHoldNoSecrets = "%.80s: a variable may not hold a secret, or a reference to one; " +

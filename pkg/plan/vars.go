@@ -14,7 +14,10 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-var varName = regexp.MustCompile(`^\w[\w-]{0,63}$`)
+var (
+	varName  = regexp.MustCompile(`^\w[\w-]{0,63}$`)
+	listText = regexp.MustCompile(`^\[[^\[\]]*,[^\[\]]*]$`)
+)
 
 // variable is one name under `vars`, with the value that takes precedence.
 type variable struct {
@@ -95,6 +98,9 @@ func (p *parser) giveVar(entry pair, isLatest, mustBeUsed bool) {
 // and a list looks like a text.
 func (p *parser) conform(given pair, initial *yaml.Node) *yaml.Node {
 	value := given.value
+	if isNull(initial) && value.Line == 0 && listText.MatchString(value.Value) {
+		p.fail(value, "this may be a list or a text. To say which, give the variable such a default in the plan, or use --vars")
+	}
 	if isNull(initial) || isNull(value) || value.Kind != yaml.ScalarNode {
 		return value
 	}

@@ -72,7 +72,9 @@ func TestAGivenValueTakesTheTypeOfItsDefault(t *testing.T) {
 	assert.JSONEq(t, `{"v": "1.10", "on": false, "hosts": ["b", "c"], "note": "[b, c]"}`,
 		pillarOf(t, text, given("version", "1.10", "on", `"no"`, "hosts", `"[b, c]"`, "note", `"[b, c]"`)))
 	_, err := buildWith(text, given("on", `"maybe"`))
-	assert.EqualError(t, err, "--var on: on must be true or false, as it is in the plan's vars")
+	require.EqualError(t, err, "--var on: on must be true or false, as it is in the plan's vars")
+	_, err = buildWith(withPillar("{}", `{a: "${{ vars.x }}"}`), given("x", `"[b, c]"`))
+	assert.ErrorContains(t, err, "--var x: this may be a list or a text")
 }
 
 func TestVariablesReachTargetsSourcesAndLimits(t *testing.T) {
@@ -116,7 +118,7 @@ func TestMistakesWithVariablesNameTheirPlace(t *testing.T) {
 		{"{x: 1}", `{a: "${{ vars.x"}`, "plan.yaml:4: this ${{ has no }}"},
 		{"{x: 1}", `{a: "${{ github.sha }}"}`, "plan.yaml:4: there is no value github.sha"},
 		{"{x: 1}", `{"${{ vars.x }}": 1}`, "plan.yaml:4: ${{ }} can stand only in a value, not in a key"},
-		{"{x: 1}", `{a: ${{ vars.x }}}`, "a ${{ }} needs quotes"},
+		{"{x: 1}", `{a: ${{ vars.x }}}`, "plan.yaml:4: did not find expected ',' or '}'; within [ ] or { }, a ${{ }} needs"},
 		{"{x: {a: 1}}", `{<<: "${{ vars.x }}"}`, "plan.yaml:4: a variable cannot stand for the value of <<"},
 		{"{a.b: 1}", "{}", "plan.yaml:1: a variable's name must be"},
 		{"{}", `{$template: {parts: [{path: run.id}]}}`, "plan.yaml:4: the key $template is reserved"},
@@ -129,6 +131,10 @@ func TestMistakesWithVariablesNameTheirPlace(t *testing.T) {
 		got := refusal(t, withPillar(c.vars, c.pillar))
 		assert.Contains(t, got, c.want)
 		assert.NotContains(t, got, "hunter2")
+	}
+	for _, host := range []string{"db://u:${{ vars.x }}@host", "db://u:${{ vars.x }}@${{ target.name }}"} {
+		assert.Equal(t, "plan.yaml:5: host: a plan may not hold a secret, such as a password in a URL (the value comes from vars.x)",
+			refusal(t, "vars: {x: hunter2}\n"+afterEvent(`action: port.wait, with: {port: 1, host: "`+host+`"}`)))
 	}
 	assert.Equal(t, `plan.yaml:5: retries must be a whole number, 0 or more, not "many" (the value comes from vars.n)`,
 		refusal(t, "vars: {n: many}\n"+withStage(`retries: "${{ vars.n }}"`)))

@@ -22,7 +22,7 @@ const (
 	maxIdentifier = 512
 )
 
-const mask = "***"
+const mask = api.Mask
 
 // scrubber masks secrets: those that the whole worker knows, and optionally those of one try. Messages, changes, outputs,
 // output text and log entries all pass through a scrubber.

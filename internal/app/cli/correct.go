@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -39,7 +40,7 @@ func (a *app) prepareCorrection(ctx context.Context, s *session.Session, r *retr
 	if err != nil {
 		return err
 	}
-	a.sayKeptOptions(earlier, r.planFile != "")
+	a.sayKeptOptions(earlier, &r.correction)
 	r.prepared, r.files = true, earlier.Files
 	if r.planFile == "" {
 		options, err := r.options.read()
@@ -64,27 +65,38 @@ func (a *app) prepareCorrection(ctx context.Context, s *session.Session, r *retr
 	return nil
 }
 
-// sayKeptOptions names the run's own options, because they can hide a change in the corrected plan.
-func (a *app) sayKeptOptions(earlier *api.RunOptions, hasPlan bool) {
-	if earlier.Unknown && hasPlan {
+// sayKeptOptions names the run's own options that the correction does not replace. They can hide a change in the plan.
+func (a *app) sayKeptOptions(earlier *api.RunOptions, c *correction) {
+	if earlier.Unknown && c.planFile != "" {
 		a.warn([]string{"an older muster started run " + earlier.Run + ". If that run had --set, give it again"})
 	}
-	var kept []string
+	kept := map[string]string{}
 	for _, options := range earlier.Options {
 		for _, override := range options.Set {
-			key, _, _ := strings.Cut(override, "=")
-			kept = append(kept, "--set "+key)
+			kept["--set "+keyOf(override)] = fmt.Sprintf("--set %.60s", override)
 		}
 		for _, file := range options.VarFiles {
-			kept = append(kept, "--vars "+file.Name+" (as it was then)")
+			kept["--vars "+file.Name] = "--vars " + file.Name + " (as it was then)"
 		}
-		for _, name := range slices.Sorted(maps.Keys(options.Vars)) {
-			kept = append(kept, "--var "+name)
+		for name, value := range options.Vars {
+			kept["--var "+name] = fmt.Sprintf("--var %s=%.40s", name, value)
 		}
 	}
-	if kept = slices.Compact(slices.Sorted(slices.Values(kept))); len(kept) > 0 {
-		a.screen.Explain("The options of run %s still apply, unless you replace them: %s.", earlier.Run, brief.Join(kept, 10))
+	for _, override := range c.options.set {
+		delete(kept, "--set "+keyOf(override))
 	}
+	for _, text := range c.options.vars {
+		delete(kept, "--var "+keyOf(text))
+	}
+	if len(kept) > 0 {
+		a.screen.Explain("These options of run %s still apply: %s.", earlier.Run,
+			brief.Join(slices.Sorted(maps.Values(kept)), 10))
+	}
+}
+
+func keyOf(assignment string) string {
+	key, _, _ := strings.Cut(assignment, "=")
+	return key
 }
 
 // sendRetry uploads a corrected plan's files, and sends a request that may start work. It prints the new warnings.

@@ -52,19 +52,21 @@ stages:
 		require.NoError(t, os.Remove(filepath.Join(dir, "hosts"))) // without --plan, no file is read again
 		u.exits(2, "retry", "job", "--var", "prot=1").says("does not use the variable prot")
 		u.exits(2, "retry", "job", "--var", "inventory=other").says("muster retry --plan")
-		u.exits(1, "retry", "job", "--var", "port="+open).says("--set two.timeout, --var port, --vars plan.yaml (as it was then)")
+		u.exits(1, "retry", "job", "--var",
+			"port="+open).says("apply: --set two.timeout=200ms, --vars plan.yaml (as it was then).")
 
 		write("hosts", "a\nb\nc")
 		corrected := write("plan.yaml",
 			strings.NewReplacer("helo", "hello", "port: "+open, "sleep: 2s, port: "+open).Replace(text))
 		args := []string{"retry", "job", "--plan", corrected, "--id", "fixed", "--json", "--set", "two.timeout=1m"}
 		c := u.exits(0, args...).says("stage one now has other parameters, but is not repeated for a, b. " +
-			"To redo that work, retry with --from one --limit a,b")
+			"To redo that work, repeat this command with --from one --limit a,b")
 		assert.Equal(t, first.Stages[0].Targets, decode[api.Report](c).Stages[0].Targets[:2])
 		assert.Equal(t, "succeeded", c.results()["two c"])
 
 		assert.True(t, decode[api.Report](u.exits(0, args...)).Repeated)
-		assert.Contains(t, u.exits(0, "retry", "job", "--plan", corrected).out.String(), "Nothing to retry")
+		assert.Contains(t, u.exits(0, "retry", "job", "--plan", corrected).says("it was not kept").out.String(),
+			"Nothing to retry")
 		more := write("more.yaml", read(t, corrected)+"\n  - {name: three, action: event.wait, targets: all, with: {event: e}}")
 		live := u.begin("retry", "job", "--plan", more, "--id", "more").says("Run more")
 		u.begin("retry", "job", "--plan", more).says("Joining that run")

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -55,9 +56,11 @@ func (f *optionFlags) read() (options api.Options, _ error) {
 	return options, nil
 }
 
-// varValue returns the value of a --var as JSON. It is text, unless it is true, false or a plain number.
+// varValue returns the value of a --var as JSON. It is text, unless it is true, false or a number that stays the same
+// when it is printed again. So the version 2.10 does not become 2.1.
 func varValue(text string) json.RawMessage {
-	isNumber := strings.Trim(text, "-.0123456789") == "" && json.Valid([]byte(text))
+	number, err := strconv.ParseFloat(text, 64)
+	isNumber := err == nil && strconv.FormatFloat(number, 'f', -1, 64) == text && json.Valid([]byte(text))
 	if isNumber || text == "true" || text == "false" {
 		return json.RawMessage(text)
 	}

@@ -293,10 +293,10 @@ func (a *app) followRetry(ctx context.Context, s *session.Session, r *retryArgs,
 		started.Ended = time.Time{}
 		a.screen.Say("Run %s has just been retried, by run %s.", r.Run, started.Run)
 	case ended && started.Run == r.Run:
-		a.nothingToRetry = fmt.Sprintf("Nothing to retry: run %s succeeded %s.", r.Run, humanize.Time(started.Ended))
+		a.nothingToRetry = fmt.Sprintf("Nothing to retry: run %s succeeded %s.", r.Run, ago(started.Ended))
 	case ended:
 		a.nothingToRetry = fmt.Sprintf("Nothing to retry: run %s was retried, and run %s succeeded %s.",
-			r.Run, started.Run, humanize.Time(started.Ended))
+			r.Run, started.Run, ago(started.Ended))
 	case started.Joined:
 		a.screen.Say("Run %s is being retried already, by run %s. Joining that run.", r.Run, started.Run)
 	case started.Run == r.Run: // the targets are retried within the named run, as asked
@@ -306,4 +306,11 @@ func (a *app) followRetry(ctx context.Context, s *session.Session, r *retryArgs,
 		a.screen.Say("Run %s was retried before. Going on from its newest retry, run %s.", r.Run, report.RetryOf)
 	}
 	return a.followOrDetach(ctx, s, started, r.detach)
+}
+
+func ago(then time.Time) string {
+	if time.Since(then) < time.Second {
+		return "a moment ago"
+	}
+	return humanize.Time(then)
 }

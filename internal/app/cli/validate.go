@@ -22,8 +22,8 @@ func (a *app) validateCommand() *cobra.Command {
 		Example: "  muster validate site.yaml --vars production.yaml --limit 'cmp*' --set deploy.retries=2",
 		RunE: func(_ *cobra.Command, args []string) error {
 			c, err := a.loadPlan(&f, args)
-			if refused, ok := errors.AsType[planError](err); ok && a.json {
-				return a.printInvalid(refused)
+			if err != nil && a.json {
+				return a.printInvalid(err)
 			}
 			if err != nil {
 				return err
@@ -124,8 +124,12 @@ func badPlan(err error) error {
 }
 
 // printInvalid prints a plan's mistakes, for people and as JSON.
-func (a *app) printInvalid(refused planError) error {
-	a.printError(refused, false)
-	err := a.printJSON(map[string]any{"valid": false, "error": refused.refusal, "errors": refused.mistakes})
+func (a *app) printInvalid(err error) error {
+	a.printError(err, false)
+	refused, ok := errors.AsType[planError](err)
+	if !ok { // such as a file that cannot be read
+		refused = planError{api.Errorf(api.CodeBadRequest, "%v", err), []error{&plan.Error{Message: err.Error()}}}
+	}
+	err = a.printJSON(map[string]any{"valid": false, "error": refused.refusal, "errors": refused.mistakes})
 	return cmp.Or(err, error(exitBadInput))
 }

@@ -76,20 +76,23 @@ stages:
     unless: ${{ stages.told.outputs.skip }}`))
 	assert.Contains(t, ask(api.SubjectRunStart, fmt.Sprintf(`{"plan": %s, "vars": {"hosts": "a", "x": 1}}`, plan)),
 		api.CodeBadPlan)
-	ask(api.SubjectRunStart, fmt.Sprintf(`{"id": "job", "plan": %s, "vars": {"hosts": ["a", "b", "c", "d"]}}`, plan))
+	ask(api.SubjectRunStart, fmt.Sprintf(`{"id": "job", "plan": %s, "vars": {"hosts": ["a", "b", "c", "d", "e"]}}`, plan))
 	for name, outputs := range map[string]string{
 		"a": `{"skip": false, "port": "` + door.port + `"}`, "b": `{"skip": true}`,
-		"c": `{"skip": false}`, "d": `{"skip": false, "port": 70000}`,
+		"c": `{"skip": false}`, "d": `{"skip": false, "port": 70000}`, "e": `{"skip": "no***"}`,
 	} {
 		require.NoError(t, conn.Publish(api.EventSubject(api.NounCustom, "up-"+name, name), []byte(`{"outputs": `+outputs+"}")))
 	}
 	results := u.exits(3, "watch", "job", "--json").results()
 	assert.Equal(t, []string{"succeeded", "ignored not_needed", "failed invalid", "failed invalid"},
 		[]string{results["door a"], results["door b"], results["door c"], results["door d"]})
-	assert.Contains(t, ask(api.SubjectRunWhy, `{"run": "job"}`), "muster retry job --plan PLAN")
+	why := ask(api.SubjectRunWhy, `{"run": "job"}`)
+	for _, want := range []string{"muster retry job --plan PLAN", "muster retry job --from told --limit c", "held a secret"} {
+		assert.Contains(t, why, want)
+	}
 
-	ask(api.SubjectRunRetry, `{"run": "job", "id": "next", "set": ["door.with.port=`+door.port+`"]}`)
-	assert.Equal(t, "succeeded", u.exits(0, "watch", "next", "--json").results()["door d"])
+	ask(api.SubjectRunRetry, `{"run": "job", "id": "next", "limit": "d", "set": ["door.with.port=`+door.port+`"]}`)
+	assert.Equal(t, "succeeded", u.exits(3, "watch", "next", "--json").results()["door d"])
 }
 
 func TestACheckDoesNotGuessAnOutput(t *testing.T) {
@@ -129,6 +132,10 @@ stages:
 	}](u.exits(2, "validate", path, "--json", "--var", "port=ssh", "--set", "timeout=x").says("port must be"))
 	assert.Equal(t, []any{false, api.CodeBadPlan}, []any{refused.Valid, refused.Error.Code})
 	require.Len(t, refused.Errors, 2)
+	assert.Contains(t, u.exits(2, "validate", path+".none", "--json").out.String(), `"valid": false`)
+	assert.Contains(t, u.exits(0, "validate", path, "--json", "--var", "port=22", "--set", "name=${{ vars.v }}", "--var",
+		"v=2.10").
+		out.String(), `"v": "2.10"`)
 	assert.Equal(t, []any{"--set timeout", path, 4},
 		[]any{refused.Errors[0].File, refused.Errors[1].File, refused.Errors[1].Line})
 }

@@ -113,6 +113,7 @@ func Explain(err error, data []byte) *Problem {
 		at := append(unprintable.FindIndex(data), 0)[0]
 		return &Problem{lineAt(data, at), "this line has a control character, or the file is not saved as UTF-8"}
 	case strings.Contains(problem.Message, "expected ','") && unquotedValue.Match(data):
+		problem.Line = lineAt(data, unquotedValue.FindIndex(data)[0])
 		problem.Message += `; within [ ] or { }, a ${{ }} needs quotes: "${{ vars.site }}"`
 	case strings.Contains(problem.Message, "expected ','") && unquotedRange.Match(data):
 		problem.Message += `; within [ ] or { }, a range needs quotes: "cmp[01:09]"`

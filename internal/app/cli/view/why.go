@@ -108,6 +108,8 @@ func headline(c api.Cause) string {
 	switch {
 	case c.Reason == api.ReasonNoSlot:
 		return c.Subject + " got no slot in " + c.Stage
+	case c.Reason == api.ReasonOutsideLimit:
+		return c.Subject + ", left out of " + c.Stage
 	case c.Reason == api.ReasonNoService, c.Stage == "":
 		return c.Subject
 	case c.Reason == api.ReasonUnreachable && !slices.Contains(c.Targets.First, c.Subject):

@@ -17,7 +17,7 @@ func (r *Run) advise(c *api.Cause, first *work) {
 	if c.Targets.Count <= 3 && !r.tracksOutages() { // a limit would leave out the rest of a rollout
 		retry += " --limit " + strings.Join(c.Targets.First, ",") // target names need no shell quoting
 	}
-	switch {
+	switch source := first.faultyStage(); {
 	case c.Reason == api.ReasonNoService:
 		c.Message = "nobody runs this service"
 		c.Advice = "Start the service, or give `muster up` its settings. Do so before the timeout, and the run continues."
@@ -36,6 +36,15 @@ func (r *Run) advise(c *api.Cause, first *work) {
 		c.Advice, c.Command = "muster keeps trying to connect until the timeout. See what is wrong:", "muster doctor"
 	case c.Reason == api.ReasonUnreachable || c.Reason == api.ReasonWorkerSilent:
 		c.Advice, c.Command = "See what is wrong, and retry when it is fixed:", "muster doctor && "+retry
+	case c.Reason == api.ReasonOutsideLimit:
+		c.Message, c.Advice, c.Command = "the --limit of a retry left this work undone", "To do it:", "muster retry "+r.id
+	case source != nil:
+		from := source.Name
+		if source.Block != "" && (source.Block != s.Block || source.Part != api.PartStages) {
+			from = source.Block
+		}
+		c.Advice = "To have stage " + source.Name + " give its outputs again:"
+		c.Command = "muster retry " + r.id + " --from " + from + " --limit " + strings.Join(c.Targets.First, ",")
 	case c.Reason == api.ReasonInvalid:
 		c.Advice, c.Command = "If a secret or a setting was missing, add it, and then retry:", retry
 	case c.Reason == api.ReasonOutcomeUnknown:

@@ -186,17 +186,16 @@ func (r *Run) release(w *work) {
 
 // reopen makes finished works pending again, for a retry within a live run.
 func (r *Run) reopen(refs []Ref) error {
-	for _, ref := range refs {
-		w, err := r.find(ref)
-		if err != nil {
-			return err
-		}
+	// carriesChange looks at the later works, so it must come before any result is reset.
+	if err := r.forEach(refs, func(w *work) { w.changedBefore = w.carriesChange() }); err != nil {
+		return err
+	}
+	defer r.recount()
+	return r.forEach(refs, func(w *work) {
 		w.failedBefore, w.attemptsBeforeRetry, w.timeoutExtensions = w.failedItself(), w.attempts, 0
 		w.result = api.Result{Status: api.Pending}
 		w.started, w.finished, w.soakUntil = time.Time{}, time.Time{}, time.Time{}
-	}
-	r.recount()
-	return nil
+	})
 }
 
 // failedItself tells whether the work failed for a reason other than the loss of a parent.

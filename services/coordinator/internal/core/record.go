@@ -71,6 +71,8 @@ type Start struct {
 	// Kept holds the results that are not redone. Failed lists the failed works that are redone.
 	Kept   []Kept `json:"kept,omitempty"`
 	Failed []Ref  `json:"failed,omitempty"`
+	// Changed lists the works whose earlier changes still count for ${{ stages.NAME.changed }}.
+	Changed []Ref `json:"changed,omitempty"`
 	// Down lists the works that have left their targets out of service. Those targets keep their slots.
 	Down []Ref `json:"down,omitempty"`
 	// Notes holds the workers' notes on the works that did not succeed.

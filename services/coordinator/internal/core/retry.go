@@ -52,6 +52,9 @@ func (r *Run) retryRun(limit, from string, strict bool) (*Start, error) {
 			if len(w.notes) > 0 {
 				start.Notes = append(start.Notes, WorkNotes{w.ref(), w.notes})
 			}
+			if w.carriesChange() && (again[w] || w.changedBefore) {
+				start.Changed = append(start.Changed, w.ref())
+			}
 			if w.down {
 				start.Down = append(start.Down, w.ref())
 			}
@@ -197,12 +200,18 @@ func (r *Run) nothingToRetry(limit string, picked map[*target]bool) error {
 				"%s is still inside block %s; retry when its rollback and always stages have ended", t.Name, t.works[i].stage.Name)
 		}
 	}
+	for _, t := range r.targets {
+		if picked[t] && len(t.works) == 0 && len(r.start.Only) > 0 {
+			return api.Errorf(api.CodeConflict,
+				"nothing to retry: run %s began with a --limit that left out %s. For that target, start a new run", r.id, t.Name)
+		}
+	}
 	scope := " of run " + r.id
 	if limit != "" {
 		scope += " within the limit"
 	}
 	return api.Errorf(api.CodeConflict,
-		"nothing to retry: no target%s has failed. To redo finished work, give a limit and a stage to start from", scope)
+		"nothing to retry: no target%s has failed. To redo finished work, give both --limit and --from", scope)
 }
 
 // retryTargets returns the targets that the limit selects. Without a limit, it returns the targets that failed.

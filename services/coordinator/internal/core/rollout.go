@@ -115,12 +115,16 @@ func (s *stage) describeWindows() (described []api.Window, leftOut int) {
 func (r *Run) explainNext(s *stage) string {
 	waitsNow := func(w *work) bool { return w.result.Status == api.Pending && (w.batch <= s.batch || w.isDown()) }
 	waitsForLock := func(w *work) bool { return waitsNow(w) && w.locksHost() && r.locks.holder(w) != nil }
+	waitsForStage := func(w *work) bool { // s.notReady is too high in a run that is only being read
+		_, blocker := w.checkEarlierStages()
+		return w.notReady && blocker != nil
+	}
 	switch closed := r.closedGateBefore(s); {
 	case r.phase == paused:
 		return "when the run is resumed"
 	case closed != nil:
 		return "when the gate of stage " + closed.Name + " opens"
-	case s.awaitsEarlierStages():
+	case len(s.MaxUnavailable) > 0 && slices.ContainsFunc(s.ordered, waitsForStage):
 		return "when every target has finished its earlier stages"
 	case !slices.ContainsFunc(s.ordered, waitsNow):
 		return fmt.Sprintf("when batch %d has ended", s.batch+1)
@@ -132,6 +136,8 @@ func (r *Run) explainNext(s *stage) string {
 		return "when a slot is free"
 	case slices.ContainsFunc(s.ordered, waitsForLock):
 		return "when another run or stage has unlocked it"
+	case slices.ContainsFunc(s.windows, (*window).isFull): // a run that is only being read has queued nothing
+		return "when a slot is free"
 	}
 	return "when it has finished its earlier stages"
 }

@@ -10,6 +10,7 @@ package core
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -116,6 +117,7 @@ type work struct {
 	// timeoutExtensions counts how often an interrupted try was given the whole timeout again.
 	timeoutExtensions int
 	failedBefore      bool           // in this run, or in the run that it retries
+	changedBefore     bool           // an attempt before the latest `muster retry` changed the target; see carriesChange
 	recalled          bool           // the run is stopping, and the worker was told to begin nothing more
 	waitReason        string         // the reason code of the latest progress report
 	notes             task.Notes     // kept until the work succeeds
@@ -161,19 +163,12 @@ func New(rec Record, locks *Locks) (*Run, error) {
 		w.soakUntil = kept.SoakUntil
 		w.target.learn(kept.Result)
 	}
-	for _, ref := range r.start.Failed {
-		w, err := r.find(ref)
-		if err != nil {
-			return nil, err
-		}
-		w.failedBefore = true
-	}
-	for _, ref := range r.start.Down {
-		w, err := r.find(ref)
-		if err != nil {
-			return nil, err
-		}
-		w.down = true
+	if err := errors.Join(
+		r.forEach(r.start.Failed, func(w *work) { w.failedBefore = true }),
+		r.forEach(r.start.Changed, func(w *work) { w.changedBefore = true }),
+		r.forEach(r.start.Down, func(w *work) { w.down = true }),
+	); err != nil {
+		return nil, err
 	}
 	for _, noted := range r.start.Notes {
 		w, err := r.find(noted.Ref)
@@ -308,6 +303,17 @@ func (r *Run) find(ref Ref) (*work, error) {
 		}
 	}
 	return nil, fmt.Errorf("run %s has no target %s in stage %s", r.id, ref.Target, ref.Stage)
+}
+
+func (r *Run) forEach(refs []Ref, do func(*work)) error {
+	for _, ref := range refs {
+		w, err := r.find(ref)
+		if err != nil {
+			return err
+		}
+		do(w)
+	}
+	return nil
 }
 
 func (r *Run) stageNamed(name string) *stage {

@@ -31,7 +31,7 @@ var update = flag.Bool("update", false, "rewrite the transcripts with what happe
 //	pass DURATION                               outage DURATION: the coordinator is away, and then replays its log
 //	retry [limit=PATTERN] [from=STAGE]          busy DURATION TARGET: its worker asks for that long
 //	pause | resume | cancel [now=yes]           why | status: what the newest run's report says of its rollouts
-//	changed TARGET...                           output KEY=VALUE TARGET: the try succeeds with that output
+//	changed | halfway TARGET...                 output KEY=VALUE TARGET: the try succeeds with that output
 //	correct plan=N [limit=] [from=]: a retry with the Nth plan. A line of "===" comes before each plan but the first.
 //	clock 2026-03-28T21:00 ZONE: sets the clock before a start. Times are then shown in that zone, and not as offsets.
 func TestTranscripts(t *testing.T) {
@@ -79,6 +79,7 @@ type scene struct {
 var answers = map[string]api.Result{
 	"ok":          {Status: api.Succeeded},
 	"changed":     {Status: api.Succeeded, Changed: true},
+	"halfway":     {Status: api.Failed, Reason: "broken", Changed: true},
 	"fail":        {Status: api.Failed, Reason: "broken"},
 	"timeout":     {Status: api.Failed, Reason: api.ReasonTimeout},
 	"interrupted": {Status: api.Failed, Reason: api.ReasonInterrupted},

@@ -1,9 +1,12 @@
 package core
 
 import (
+	"bytes"
 	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
@@ -35,9 +38,12 @@ func (w *work) lookUp(path string) (any, error) {
 		return nil, fmt.Errorf("%s %w", path, errNotChecked)
 	}
 	if output == "" {
-		return earlier.result.Changed, nil
+		return earlier.hasChanged(), nil
 	}
 	if value := earlier.result.Outputs[output]; value != nil {
+		if data, _ := json.Marshal(value); bytes.Contains(data, []byte(api.Mask)) {
+			return nil, fmt.Errorf("the output %.80s of stage %s held a secret, which has been masked", output, name)
+		}
 		return value, nil
 	}
 	if earlier.result.Status != api.Succeeded {
@@ -46,13 +52,56 @@ func (w *work) lookUp(path string) (any, error) {
 	return nil, fmt.Errorf("stage %s gave no output %.80s", name, output)
 }
 
+// hasChanged tells whether the work has changed its target, or may have done so without a word.
+func (w *work) hasChanged() bool {
+	return w.result.Changed || w.changedBefore || w.result.Reason == api.ReasonOutcomeUnknown ||
+		slices.ContainsFunc(w.inner, (*work).hasChanged)
+}
+
+// carriesChange tells whether a retry must remember that the work has changed its target. Suppose that an upgrade
+// installs a package and then fails. Its retry finds nothing left to change, but the restart that depends on it is
+// still needed.
+func (w *work) carriesChange() bool {
+	if !w.hasChanged() {
+		return false
+	}
+	isOwed := func(later *work) bool {
+		return later.result.Status != api.Succeeded && slices.ContainsFunc(later.stage.Paths, func(path string) bool {
+			name, output, ok := plan.StagePath(path)
+			return ok && output == "" && (name == w.stage.Name || name == w.stage.Block)
+		})
+	}
+	return w.result.Status != api.Succeeded || slices.ContainsFunc(w.target.works, isOwed)
+}
+
+// faultyStage returns the earlier stage whose output was missing or unsuitable, if that is why the work has failed.
+func (w *work) faultyStage() (source *stage) {
+	noteStage := func(path string) (any, error) {
+		source = nil
+		if name, output, _ := plan.StagePath(path); output != "" {
+			source = w.run.stageNamed(name)
+		}
+		return w.lookUp(path)
+	}
+	if w.wasTried() || w.result.Reason != api.ReasonInvalid {
+		return nil
+	}
+	if _, err := w.target.Needed(w.stage.Stage, noteStage); err != nil {
+		return source
+	}
+	if _, err := w.target.Values(w.stage.Stage, noteStage); err != nil {
+		return source
+	}
+	return nil
+}
+
 // hidesFromCheck tells whether a real run of this work might give another value for an output than the check has found. The
 // empty output stands for the result's Changed.
 func (w *work) hidesFromCheck(output string) bool {
 	if output != "" {
 		return w.result.Changed || w.isUnchecked()
 	}
-	return w.isUnchecked() && !w.result.Changed && (w.stage.IsBlock() || w.stage.action.Effect == action.Changes)
+	return w.isUnchecked() && (w.stage.IsBlock() || w.stage.action.Effect == action.Changes)
 }
 
 // checkConditions returns the result for a work that `when` or `unless` leaves out, or cannot decide. It returns nil if the

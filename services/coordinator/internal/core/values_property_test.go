@@ -111,13 +111,17 @@ func checkDecision(t *testing.T, w *world, stages []valueStage, rec core.Record)
 		return
 	}
 	of := func(stage int) api.Target { return rows[[2]string{stageName(stage), rec.Target}] }
+	changed := func(stage int) bool { // a retry remembers a change
+		before := w.rows("run")[[2]string{stageName(stage), rec.Target}]
+		return of(stage).Changed || (before.Changed && (before.Status == api.Failed || isOwed(w, stages, stage, rec.Target)))
+	}
 	s, want, got := stages[index], "try", rec.Kind
 	var unless any = false
 	if s.unlessOutput >= 0 {
 		unless = of(s.unlessOutput).Outputs["address"]
 	}
 	switch {
-	case unless == true, s.whenChanged >= 0 && !of(s.whenChanged).Changed:
+	case unless == true, s.whenChanged >= 0 && !changed(s.whenChanged):
 		want = api.ReasonNotNeeded
 	case unless == nil, unless == "text", s.outputOf >= 0 && of(s.outputOf).Outputs["address"] == nil:
 		want = api.ReasonInvalid
@@ -151,4 +155,14 @@ func TestARunWithOutputsReplaysToTheSameDecisions(t *testing.T) {
 	}
 	require.NotZero(t, seen[api.ReasonNotNeeded])
 	require.NotZero(t, seen[api.ReasonInvalid])
+}
+
+// isOwed tells whether the first run has left a stage undone that depends on whether another stage changed the target.
+func isOwed(w *world, stages []valueStage, source int, target string) bool {
+	for i, s := range stages {
+		if s.whenChanged == source && w.rows("run")[[2]string{stageName(i), target}].Status != api.Succeeded {
+			return true
+		}
+	}
+	return false
 }

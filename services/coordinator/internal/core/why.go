@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/dustin/go-humanize/english"
 
@@ -82,6 +83,8 @@ func (w *work) problem(absent []string) (problem, bool) {
 	switch {
 	case w.gotNoSlot() && len(s.MaxUnavailable) > 0:
 		return problem{status: p.status, reason: p.reason, stage: s, message: w.result.Message}, true
+	case p.reason == api.ReasonOutsideLimit && w.block == nil:
+		return problem{status: api.Skipped, reason: p.reason, stage: s}, true
 	case s.IsBlock() && p.status != api.Pending: // its inner works have the details
 		return p, false
 	case p.status == api.Running && slices.Contains(absent, s.worker()):
@@ -97,12 +100,26 @@ func (w *work) problem(absent []string) (problem, bool) {
 	case slices.Contains(workerReasons, p.reason):
 		p.subject = s.worker()
 	default:
-		p.stage, p.message = s, strings.ReplaceAll(w.result.Message, w.target.Name, "")
+		p.stage, p.message = s, withoutWord(w.result.Message, w.target.Name)
 		if address := w.target.address(); address != "" {
-			p.message = strings.ReplaceAll(p.message, address, "")
+			p.message = withoutWord(p.message, address)
 		}
 	}
 	return p, true
+}
+
+// withoutWord removes a word from a text, except where it is part of a longer word.
+func withoutWord(text, word string) string {
+	isLetter := func(i int) bool { return i >= 0 && i < len(text) && unicode.IsLetter(rune(text[i])) }
+	var kept strings.Builder
+	for i := 0; i < len(text); i++ {
+		if strings.HasPrefix(text[i:], word) && !isLetter(i-1) && !isLetter(i+len(word)) {
+			i += len(word) - 1
+		} else {
+			kept.WriteByte(text[i])
+		}
+	}
+	return kept.String()
 }
 
 // urgency ranks a problem, lowest first: a missing service, other problems of a service or a backend, the failures that

@@ -159,6 +159,9 @@ func (l *leader) retryEnded(ctx context.Context, end lineEnd, request api.RetryR
 	refusal, _ := errors.AsType[*api.Error](err)
 	isConflict := refusal != nil && refusal.Code == api.CodeConflict
 	nothingToRetry := isConflict || (err == nil && end.previous != "" && !request.Corrects())
+	if nothingToRetry && request.Corrects() {
+		warnings = append(warnings, "the correction leaves nothing to do, so it was not kept")
+	}
 	switch {
 	case run.Complete() && request.From == "" && nothingToRetry:
 		warnings = append([]string{"Nothing was run, because run " + end.id + " has succeeded."}, firstWarnings(warnings)...)

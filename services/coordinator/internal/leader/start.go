@@ -119,7 +119,8 @@ func firstWarnings(all []string) (first []string) {
 
 // build checks a plan. It refuses a plan that names a file which was not uploaded with it.
 func (l *leader) build(document *plan.Document, inputs plan.Inputs) (*plan.Plan, error) {
-	const useCLI = "no service opens a path: give this plan to `muster run` or `muster retry --plan`, which upload its files"
+	const useCLI = "no service opens a path, so this file must be uploaded. " +
+		"Use `muster run PLAN`, or `muster retry --plan PLAN`"
 	inputs.Catalog = l.Catalog
 	p, err := document.Build(inputs)
 	if err != nil {

@@ -19,7 +19,8 @@ export function names(run, { count, first = [] }, limit = firstNames) {
 function cause(run, c) {
   const isHost = c.targets.count === 1 && c.targets.first?.[0] === c.subject;
   const failed = c.status === 'failed';
-  const verb = { failed: 'failed', skipped: 'got no slot' }[c.status] ?? 'waiting';
+  const skipped = c.reason === 'no_slot' ? 'got no slot' : 'left out';
+  const verb = { failed: 'failed', skipped }[c.status] ?? 'waiting';
   const stage = run.report.stages.find(({ name }) => name === c.stage);
   const subject = [h('b', isHost ? hostLink(c.subject, run.short(c.subject)) : run.short(c.subject)),
     ` ${verb} in `, h('b', c.stage), stage?.block && h('span.quiet', ` ${stagePlace(stage)}`)];
