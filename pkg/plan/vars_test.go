@@ -133,7 +133,8 @@ func TestMistakesWithVariablesNameTheirPlace(t *testing.T) {
 		assert.NotContains(t, got, "hunter2")
 	}
 	for _, host := range []string{"db://u:${{ vars.x }}@host", "db://u:${{ vars.x }}@${{ target.name }}"} {
-		assert.Equal(t, "plan.yaml:5: host: a plan may not hold a secret, such as a password in a URL (the value comes from vars.x)",
+		assert.Equal(t,
+			"plan.yaml:5: host: a plan may not hold a secret, such as a password in a URL (the value comes from vars.x)",
 			refusal(t, "vars: {x: hunter2}\n"+afterEvent(`action: port.wait, with: {port: 1, host: "`+host+`"}`)))
 	}
 	assert.Equal(t, `plan.yaml:5: retries must be a whole number, 0 or more, not "many" (the value comes from vars.n)`,
