@@ -64,3 +64,11 @@ func TestARunThatWasSetAsideSaysSoAndOffersNoRetry(t *testing.T) {
 	b.shows("#contact", "^Live$")
 	assert.Zero(t, evaluate[int](b, "document.querySelectorAll('.command, .stages:not([hidden])').length"))
 }
+
+func TestATimeoutOffersARetryWithALongerOne(t *testing.T) {
+	sh, b := musterlab.NewShell(t), newBrowser(t)
+	muster, _ := up(t, sh, "--listen", "127.0.0.1:0", "--http", "127.0.0.1:0")
+	require.Equal(t, 1, sh.Run("muster", "run", sh.File(heldPlan), "--id", "job", "--set", "timeout=10ms").Code)
+	b.open(pageOf(t, muster) + "#run=job")
+	b.shows(".why", "muster retry job --limit a.*too short.*muster retry job --set s.timeout=1m")
+}
