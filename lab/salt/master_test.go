@@ -142,7 +142,7 @@ stages:
 	for row, want := range map[string]string{
 		"brief m2":  "failed timeout: the minion's key is accepted, but the minion does not answer after 2s",
 		"brief m10": "failed key_pending: the minion's key is still waiting to be accepted",
-		"full m1":   "failed state_failed: 1 of 1 state failed: disk (test.fail_without_changes): the disk is full",
+		"full m1":   "failed state_failed: 1 of 1 state failed: disk (test.fail_without_changes) (job ",
 	} {
 		assert.Contains(t, verdict(rows[row])+": "+rows[row].Message, want)
 	}

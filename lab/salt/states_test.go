@@ -81,8 +81,8 @@ func (s *site) states(t *testing.T) {
 	s.WriteState("failing", failingState)
 	s.WriteState("unreadable", "# hunter2\na: {{ no.such.thing }}\n")
 	failed(t, b.Do(apply("m3", "failing")), "state_failed",
-		"2 of 3 states failed: broken (test.fail_without_changes): the disk is full; dependent (test.nop): One or more requisite")
-	result = failed(t, b.Do(apply("m3", "unreadable")), "state_error", "'no' is undefined")
+		"2 of 3 states failed: broken (test.fail_without_changes); dependent (test.nop): One or more requisite")
+	result = failed(t, b.Do(apply("m3", "unreadable")), "state_error", "a Jinja variable is undefined, line 2")
 	assert.NotContains(t, result.Message, "hunter2")
 
 	t.Run("a failed command has an exit code and a job id", func(t *testing.T) {
@@ -98,7 +98,7 @@ func (s *site) states(t *testing.T) {
 	t.Run("the minion's own pillar stays out of the report", func(t *testing.T) {
 		s.WriteState("leaky", leakyState)
 		result := failed(t, b.Do(apply("m3", "leaky")), "state_failed", "3 of 4 states failed: false … (cmd.run): exit code 1; "+
-			"checked (file.managed): check_cmd execution failed; raised (module.run): ")
+			"checked (file.managed): check_cmd execution failed; raised (module.run)")
 		assert.NotContains(t, result.Message, "own-password")
 		assert.Equal(t, map[string]any{"states": []any{"true … (cmd.run)"}}, result.Changes)
 	})

@@ -218,12 +218,12 @@ func TestNoSecretShowsEvenIfTheBackendsRepeatThem(t *testing.T) {
 	assert.Contains(t, s.shown["muster logs"], "The start of this text was cut")
 	assert.Subset(t, append(reached, append(s.logins, "dashboard")...), slices.Collect(maps.Keys(m.byPlace)))
 	for _, work := range []string{
-		"enlist refused", "commission broken", "deploy by-secret", "deploy by-file", "deploy by-model", "state minion",
-		"console guest",
+		"enlist refused", "commission broken", "deploy by-secret", "deploy by-file", "deploy by-model", "console guest",
 	} {
 		assert.Equal(t, api.Failed, rows[work].Status, work)
 		assert.Contains(t, rows[work].Message, scrubbed, work)
 	}
+	assert.Regexp(t, `^1 of 1 state failed: db \(pkg.installed\) \(job \d+\)$`, rows["state minion"].Message)
 	for _, work := range []string{"apply secret/uploaded", "apply secret/default/kept"} {
 		assert.Contains(t, rows[work].Message, "the Secret was refused", work)
 	}

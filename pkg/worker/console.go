@@ -3,7 +3,7 @@ package worker
 import (
 	"cmp"
 	"context"
-	"fmt"
+	"io"
 	"slices"
 	"strings"
 	"time"
@@ -25,13 +25,49 @@ const consoleTimeout = 5 * time.Second
 // ServeConsoles registers the function that reads a VM's console. It is only for the worker whose noun is [api.NounVM].
 //
 // read is called when another worker's wait for a VM is about to fail, and the plan has a stage of this worker for that
-// VM. It gets a Task that describes the failed try. It writes the console to [Task.Text], and must change nothing.
-func (w *Worker) ServeConsoles(read func(context.Context, *Task) error) {
+// VM. It gets a Task that describes the failed try. It returns the console, or "" if there is none, and must change
+// nothing.
+func (w *Worker) ServeConsoles(read func(context.Context, *Task) (string, error)) {
 	handle := func(ctx context.Context, request task.ConsoleRequest) (any, error) {
 		stored, err := w.storeConsole(ctx, request, read)
 		return task.ConsoleAnswer{Stored: stored}, err
 	}
 	w.Answer(task.ConsoleSubject(w.cfg.Backend), bus.JSON(handle))
+}
+
+// SaveConsole adds the console of the target's VM to the try's output text, and returns true if it has done so. An action
+// may quote the console in a message only then.
+//
+// The console is not saved if this stage, or any VM stage of the target, has no_log. Nor is it saved if a secret of those
+// VM stages cannot be looked up for masking; SaveConsole then logs a warning.
+func (t *Task) SaveConsole(ctx context.Context, console string) (saved bool) {
+	if console == "" || t.NoLog() {
+		return false
+	}
+	vm, err := t.try.findVM(ctx)
+	if vm.noLog {
+		return false
+	}
+	if err == nil {
+		err = t.try.concealAll(ctx, vm.secrets)
+	}
+	if err != nil {
+		t.Log.Warn().Err(err).Msg("cannot look up the VM's secrets to mask them, so its console is not saved")
+		return false
+	}
+	_, _ = io.WriteString(t.Text(), console) // the writer never fails
+	return true
+}
+
+// concealAll looks secrets up, which makes this process mask them. A guest may print the secrets that it was given, and
+// another process may have created the VM.
+func (t *try) concealAll(ctx context.Context, secrets []action.Reference) error {
+	for _, ref := range secrets {
+		if _, err := t.lookUp(ctx, ref); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // requestConsole has the console of the try's VM stored, if the result is that of a failed wait. It returns true if the
@@ -45,7 +81,7 @@ func (t *try) requestConsole(result api.Result) (stored bool) {
 	ctx, cancel := context.WithTimeout(context.Background(), consoleTimeout)
 	defer cancel()
 	vm, err := t.findVM(ctx)
-	if err == nil && vm.backend != "" {
+	if err == nil && vm.backend != "" && !vm.noLog {
 		var answer *task.ConsoleAnswer
 		request := task.ConsoleRequest{
 			Subject: task.Subject(t.w.service.Name, t.w.cfg.Backend, m.Run, m.Stage, m.Target), ID: m.ID,
@@ -66,13 +102,10 @@ type plannedVM struct {
 	secrets []action.Reference // those in the target's parameters for its VM stages
 }
 
-// findVM looks the try's target up in the run's plan. It returns the zero value if the target's console is not to be saved.
+// findVM looks the try's target up in the run's plan. It returns the zero value if the plan has no VM stage for the target.
 func (t *try) findVM(ctx context.Context) (plannedVM, error) {
 	vms, err := FromPlan(ctx, t.task, plannedVMs)
-	if vm := vms[t.msg.Target]; !vm.noLog {
-		return vm, err
-	}
-	return plannedVM{}, nil
+	return vms[t.msg.Target], err
 }
 
 // plannedVMs returns the targets that a plan has a VM stage for, by name.
@@ -98,7 +131,7 @@ func plannedVMs(p *plan.Plan) map[string]plannedVM {
 
 // storeConsole answers a request for a console. It returns true if it has stored any text.
 func (w *Worker) storeConsole(
-	ctx context.Context, request task.ConsoleRequest, read func(context.Context, *Task) error,
+	ctx context.Context, request task.ConsoleRequest, read func(context.Context, *Task) (string, error),
 ) (stored bool, _ error) {
 	reading, cancel := context.WithTimeout(ctx, textRetryFor) // a console that comes too late for the result is still useful
 	defer cancel()
@@ -107,20 +140,17 @@ func (w *Worker) storeConsole(
 		return false, err
 	}
 	vm, err := t.findVM(reading)
-	if err != nil || vm.backend != w.cfg.Backend || t.msg.NoLog {
+	if err != nil || vm.backend != w.cfg.Backend {
 		return false, err
 	}
-	// The guest may print the secrets that it was given, and another process may have created the VM. Looking the secrets
-	// up makes this process mask them.
-	for _, ref := range vm.secrets {
-		if _, err := t.lookUp(reading, ref); err != nil {
-			return false, fmt.Errorf("look up the VM's secrets, to mask them: %w", err)
-		}
+	console, err := read(reading, t.task)
+	if err != nil {
+		return false, err
 	}
 	t.task.text.Store(newTextWriter(t.task, api.TextConsole))
-	err = read(reading, t.task)
+	t.task.SaveConsole(reading, console)
 	t.task.completeText()
-	return t.task.storeRemainingText(ctx), err
+	return t.task.storeRemainingText(ctx), nil
 }
 
 // openTryOf reads the try that a request points to from the log. The try belongs to another worker, so its Task can

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/muster-fleet/muster/internal/backend/hypervisor"
 	"github.com/muster-fleet/muster/internal/backend/hypervisor/virtsim"
 	"github.com/muster-fleet/muster/internal/testkit/bustest"
 	"github.com/muster-fleet/muster/internal/wire/task"
@@ -114,4 +115,30 @@ func TestAVMsOwnTimeoutKeepsTheConsoleAndNoLogOverridesShowConsole(t *testing.T)
 	assert.Equal(t, "still running on kvm01 (its console is in the volume muster.ctl01.console.log) after 1m",
 		opened.Result().Message)
 	assert.Empty(t, opened.Text())
+}
+
+func TestAVMsOwnFailureGuardsTheConsoleAsAnotherWorkersDoes(t *testing.T) {
+	const inVolume = "(its console is in the volume muster.ctl01.console.log)"
+	for _, c := range []struct {
+		name, message, text string
+		change              func(*plan.Stage)
+	}{
+		{"an earlier stage's secret", "the password is *** | Kernel", "cloud-init: the password is ***\nKernel panic", asItIs},
+		{"an earlier stage's no_log", inVolume, "", func(s *plan.Stage) { s.NoLog = true }},
+		{"a secret that cannot be masked", inVolume, "", func(s *plan.Stage) {
+			s.With["cloud_init"] = json.RawMessage(`{"user_data": {"secret": "deleted"}}`)
+		}},
+	} {
+		for _, try := range []bustest.Try{waitFor("ctl01", "running"), vm("ctl01", nil)} {
+			t.Run(try.Action.Name+" and "+c.name, func(t *testing.T) {
+				s := siteWithSilentVM(t)
+				try.Plan, try.Timeout, try.With["show_console"] = waitInVain("ctl01", c.change).Plan, -time.Minute, true
+				try.Plan.Stages[1].Action = try.Action.Name
+				s.Set("kvm01", "ctl01", hypervisor.Crashed)
+				opened := s.Open(try)
+				assert.Contains(t, opened.Result().Message, c.message)
+				assert.Equal(t, c.text, opened.Text())
+			})
+		}
+	}
 }

@@ -247,8 +247,22 @@ func TestARetryAppliesStatesThatFailedAgain(t *testing.T) {
 	first := s.Open(try)
 	failed(t, first.Result(), "state_failed", "(job ")
 	try.Notes = first.Notes()
-	succeeded(t, s.Do(try), "1 changed")
+	second := s.Open(try)
+	succeeded(t, second.Result(), "1 changed")
 	assert.Equal(t, 2, s.master.Counts().Applied["web1"])
+	assert.Contains(t, first.Text(), "[failed]")
+	assert.NotContains(t, second.Text(), "[failed]")
+}
+
+func TestARetryPrintsAFailureThatCameTooLateForTheTryBefore(t *testing.T) {
+	s := hanging(t)
+	s.master.Inject("web1", saltsim.StateFails, 1)
+	retry := s.timeOut(t, apply("web1", "ntp"))
+	s.master.Heal("web1")
+	opened := s.Open(retry)
+	succeeded(t, opened.Result(), "1 changed")
+	assert.Regexp(t, `(?s)^Salt job \d+, which an earlier try started\n\n\[failed\].*\w\n\nSalt job \d+\n\n\[changed\]`,
+		opened.Text())
 }
 
 func TestMinionsThatAreReadyShareAJobAndALatecomerGetsAnother(t *testing.T) {

@@ -113,8 +113,10 @@ func TestAMinionThatAnswersWithAnErrorIsNotCalledSilent(t *testing.T) {
 	s := start(t, saltsim.Config{})
 	s.master.Inject("web1", saltsim.AnswersWithError, saltsim.Always)
 	for _, try := range []bustest.Try{reachable("web1"), refresh("web1"), apply("web1", "ntp")} {
-		failed(t, s.Do(briefly(try)), "minion_error", "Minion in blackout mode")
+		opened := s.Open(briefly(try))
+		failed(t, opened.Result(), "minion_error", "Minion in blackout mode")
+		assert.Regexp(t, `^ERROR executing '.*': Minion in blackout mode\.\n$`, opened.Text())
 	}
 	_, err := s.Find(spec.ControlSource.Source(), "web1")
-	assert.ErrorContains(t, err, "web1 answers with an error (ERROR executing 'pillar.item': Minion in blackout mode.)")
+	assert.ErrorContains(t, err, "web1 answers with an error (ERROR executing 'pillar.item': Minion in blackout mode)")
 }

@@ -98,14 +98,30 @@ func (a *app) logs(ctx context.Context, s *session.Session, id, name, stage stri
 		a.screen.Explain("%s has no output text in run %s. Not every action has output, and a stage with no_log keeps none.",
 			target, id)
 	}
-	if mayHaveRetryStores(s, report) {
-		s.Close()
-		a.findRetries(ctx, report)
-	}
-	if report.RetriedBy != "" {
-		a.screen.Explain("Run %s was retried. For that text too: muster logs %s %s", id, report.RetriedBy, target)
+	if newest := a.newestRetry(ctx, s, report); newest != "" {
+		a.screen.Explain("Run %s was retried. For that text too: muster logs %s %s", id, newest, target)
 	}
 	return err
+}
+
+// newestRetry returns the id of the last run in a run's line of retries, or "" if the run has not been retried. It may
+// close the session.
+func (a *app) newestRetry(ctx context.Context, s *session.Session, report *api.Report) string {
+	var retries []string
+	for id := report.RetriedBy; id != "" && !slices.Contains(retries, id); {
+		retries = append(retries, id)
+		if retry, err := s.Report(ctx, id); err == nil { // after an error, the loop ends at this retry
+			id = retry.RetriedBy
+		}
+	}
+	if mayHaveRetryStores(s, report) {
+		s.Close()
+		retries = append(retries, a.findRetries(ctx, report)...)
+	}
+	if len(retries) == 0 {
+		return ""
+	}
+	return retries[len(retries)-1]
 }
 
 // abortIfTextForbidden is abortIfForbidden with a clearer error for a user who may not read output text.

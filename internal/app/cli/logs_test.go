@@ -87,6 +87,26 @@ func TestLogsPrintsEachTryOfARunAndOfTheRunsItRetries(t *testing.T) {
 	}
 }
 
+func TestLogsPointsToTheNewestRetry(t *testing.T) {
+	t.Parallel()
+	for name, prepare := range map[string]func(*user){"up": func(u *user) { u.up() }, "embedded": func(*user) {}} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			u := newUser(t)
+			u.withSalt()
+			prepare(u)
+			u.exits(1, "run", "--id", "r", u.file(`
+targets: {all: [db01.dc1.example]}
+stages: [{name: apply, action: salt.state, targets: all, with: {states: db}}]`))
+			u.exits(1, "retry", "r", "--id", "r2")
+			u.exits(0, "retry", "r2", "--id", "r3")
+			u.exits(0, "logs", "r", "db01").says("muster logs r3 db01")
+			u.exits(0, "logs", "r2", "db01").says("muster logs r3 db01")
+			assert.NotContains(t, u.exits(0, "logs", "r3", "db01").err.String(), "was retried")
+		})
+	}
+}
+
 func TestAViewerIsToldThatItMayNotReadText(t *testing.T) {
 	t.Parallel()
 	u := newUser(t)

@@ -121,14 +121,18 @@ func TestNoNameIsAGlob(t *testing.T) {
 func TestSilenceInEveryFormIsToldFromAnError(t *testing.T) {
 	c := serve(t, answer(`{"return": [{"up": true, "old": false, "new": "Minion did not return.", "odd": null,
 		"refusing": "'test.ping' is not available.", "verbose": {"password": "hunter2"},
-		"raising": "An exception: Traceback (most recent call last):\n  File x\nOSError: no space\n"}]}`))
+		"raising": "The minion function caused an exception: Traceback (most recent call last):\n  File x\nOSError: hunter2"}]}`))
 	answers, err := c.Ping(t.Context(), "up", "old", "new", "odd", "absent", "refusing", "verbose", "raising")
 	require.NoError(t, err)
 	assert.Equal(t, map[string]bool{"up": true}, answers.Values)
+	texts := map[string]string{}
+	for id, answer := range answers.Errors {
+		texts[id] = answer.Text()
+	}
 	assert.Equal(t, map[string]string{
-		"refusing": "'test.ping' is not available.", "raising": "OSError: no space",
+		"refusing": "'test.ping' is not available", "raising": "The minion function caused an exception: OSError",
 		"verbose": "the minion's answer is not in the expected form",
-	}, answers.Errors)
+	}, texts)
 }
 
 func TestABrokenAnswerIsNeitherNoKeysNorAnUnknownJob(t *testing.T) {

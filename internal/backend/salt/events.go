@@ -31,7 +31,7 @@ const (
 type Event struct {
 	Kind   EventKind
 	Minion string
-	// JID and Return are set for JobReturned. Return is nil if the master truncated the result; read the full result from
+	// JID and Return are set for JobReturned. Return is nil if the master truncated the result; read the result from
 	// the job cache in that case.
 	JID    string
 	Return *Return
@@ -112,7 +112,7 @@ func parseEvent(line []byte) Event {
 		event.Kind, event.JID = JobReturned, jid
 		answer := Return{Value: data["return"]}
 		validCode := data["retcode"] == nil || json.Unmarshal(data["retcode"], &answer.Code) == nil
-		if answer.Value != nil && validCode && !bytes.Contains(line, []byte("VALUE_TRIMMED")) {
+		if answer.Value != nil && validCode && !bytes.Contains(line, []byte(trimmedMarker)) {
 			event.Return = &answer
 		}
 	}

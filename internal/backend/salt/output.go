@@ -10,6 +10,14 @@ import (
 	"strings"
 )
 
+// trimmedMarker is what the master puts in place of the largest values of an event that exceeds its max_event_size. The job
+// cache has the whole result, but salt-api's answer from that cache is also an event, and is trimmed in the same way.
+const trimmedMarker = "VALUE_TRIMMED"
+
+// trimmedNote replaces trimmedMarker in the output.
+const trimmedNote = "(Salt dropped this text, because the job's result was larger than the master's max_event_size, " +
+	"1 MiB by default. To read it, run `salt-run jobs.lookup_jid` with the job's id on the master.)"
+
 // stateOutput is all that a minion reports about one state.
 type stateOutput struct {
 	Result, Name, Comment, Changes, Warnings any
@@ -121,6 +129,9 @@ func writeValue(out *strings.Builder, label string, value any) {
 		}
 	default:
 		text := strings.TrimSuffix(fmt.Sprint(value), "\n")
+		if text == trimmedMarker {
+			text = trimmedNote
+		}
 		switch {
 		case text == "":
 		case label == "":

@@ -40,6 +40,7 @@ func TestOutputOfAnythingElseIsTheWholeAnswer(t *testing.T) {
 	for value, want := range map[string]string{
 		``: "", `{}`: "", `null`: "", `false`: "false\n", `{"a_|-b_|-c_|-d": {"result": true, "changes": {}}}`: "",
 		`["bad; line 1\n---\nkey: x", "also bad"]`: "bad; line 1\n---\nkey: x\nalso bad\n",
+		`{"stderr": "VALUE_TRIMMED"}`:              "stderr: " + trimmedNote + "\n",
 		`{"modules": {"error": ["no", "never"]}}`:  "modules.error: no\nmodules.error: never\n",
 	} {
 		assert.Equal(t, want, Return{Value: []byte(value)}.Output(), value)

@@ -65,8 +65,8 @@ func (c *Client) PillarKeys(ctx context.Context, minions []string, path string) 
 			answers.Values[id][i] = scalar(key)
 		}
 	}
-	for id, text := range raw.Errors {
-		if strings.Contains(text, "Pillar key not found") {
+	for id, answer := range raw.Errors {
+		if strings.Contains(scalar(answer.Value), "Pillar key not found") {
 			answers.Values[id] = nil
 			delete(answers.Errors, id)
 		}

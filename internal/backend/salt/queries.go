@@ -19,9 +19,8 @@ const (
 // Answers holds the minions' answers to one query, by minion id. A minion that did not answer is in neither map.
 type Answers[T any] struct {
 	Values map[string]T
-	// Errors holds the error message of each minion that answered with an error, for example because it is in blackout
-	// mode.
-	Errors map[string]string
+	// Errors holds the answer of each minion that answered with an error, for example because it is in blackout mode.
+	Errors map[string]*Return
 }
 
 // Ping calls test.ping on the minions. Each minion that answers has the value true.
@@ -85,7 +84,7 @@ func (c *Client) Match(ctx context.Context, target string) ([]string, error) {
 func ask[T any](ctx context.Context, c *Client, minions []string, low lowstate) (Answers[T], error) {
 	low["tgt_type"], low["tgt"] = "list", minions
 	raw, err := c.local(ctx, low)
-	answers := Answers[T]{Values: make(map[string]T, len(raw)), Errors: map[string]string{}}
+	answers := Answers[T]{Values: make(map[string]T, len(raw)), Errors: map[string]*Return{}}
 	for id, data := range raw {
 		var value T
 		switch {
@@ -93,7 +92,7 @@ func ask[T any](ctx context.Context, c *Client, minions []string, low lowstate) 
 		case json.Unmarshal(data, &value) == nil:
 			answers.Values[id] = value
 		default:
-			answers.Errors[id] = errorText(data)
+			answers.Errors[id] = &Return{Value: data}
 		}
 	}
 	return answers, err
@@ -104,20 +103,6 @@ func ask[T any](ctx context.Context, c *Client, minions []string, low lowstate) 
 func isNoAnswer(answer json.RawMessage) bool {
 	text := string(answer)
 	return text == "false" || text == "null" || strings.HasPrefix(text, `"Minion did not return`)
-}
-
-// errorText turns a minion's unexpected answer into an error message. If the answer is a traceback, errorText keeps
-// only the last line. It never quotes a list or a map, which could contain pillar values.
-func errorText(answer json.RawMessage) string {
-	var text string
-	if json.Unmarshal(answer, &text) != nil || strings.TrimSpace(text) == "" {
-		return "the minion's answer is not in the expected form"
-	}
-	text = strings.TrimSpace(text)
-	if strings.Contains(text, traceback) {
-		return text[strings.LastIndex(text, "\n")+1:]
-	}
-	return text
 }
 
 // local runs a command with Salt's local client, which waits for the minions' answers.

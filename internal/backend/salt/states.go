@@ -6,12 +6,24 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 )
 
 // keySeparator separates the parts of the key under which Salt reports a state: module_|-id_|-name_|-function.
 const keySeparator = "_|-"
+
+// omitted replaces a part of a state's id that may be secret. Only whole words are replaced. The worker later masks the
+// secrets that it knows by searching for them, and would not recognise a secret that had been cut in half.
+const omitted = "…"
+
+var (
+	// program matches the program name at the start of a command line. It does not match a leading VAR=value.
+	program = regexp.MustCompile(`^[\w./-]+\s`)
+	// privateURL matches a URL with credentials or a query string.
+	privateURL = regexp.MustCompile(`\S*://\S*[@?]\S*`)
+)
 
 // ErrBusy means that the minion applied nothing, because it was applying other states.
 var ErrBusy = errors.New("the minion is applying other states")
@@ -20,7 +32,8 @@ var ErrBusy = errors.New("the minion is applying other states")
 type State struct {
 	// Name is the state's id and function, such as "ntp (service.running)".
 	Name string
-	// Comment is a summary of Salt's comment on the state. For a command it is the exit code.
+	// Comment is a summary of Salt's comment on the state, and is empty if the comment has no form that is known to be
+	// safe. For a command it is the exit code.
 	Comment string
 	// ExitCode is set if the state ran a command.
 	ExitCode *int
@@ -44,22 +57,21 @@ func (r Return) States() ([]State, error) {
 		Order   float64         `json:"__run_num__"`
 	}
 	if json.Unmarshal(r.Value, &outcomes) != nil || outcomes == nil {
-		text := r.Text()
-		if bytes.HasPrefix(r.Value, []byte("[")) && strings.Contains(text, " is running as PID ") {
+		isBusy := func(text string) bool { return strings.Contains(firstLine(text), " is running as PID ") }
+		switch {
+		case bytes.HasPrefix(r.Value, []byte("[")) && slices.ContainsFunc(textsOf(r.Value), isBusy):
 			return nil, ErrBusy
+		case string(r.Value) == "false":
+			return nil, errors.New("the minion answered false instead of reporting the results of the states")
 		}
-		if text == "false" {
-			text = "the minion answered false instead of reporting the results of the states"
-		}
-		return nil, errors.New(text)
+		return nil, errors.New(r.Text())
 	}
 	states := make([]State, 0, len(outcomes))
 	for key, o := range outcomes {
 		onlyTested := string(o.Result) == "null"
-		name, comment := describe(key, o.ID, o.Comment)
 		code := exitCode(o.Changes)
 		states = append(states, State{
-			Name: name, Comment: withExitCode(comment, code), ExitCode: code, order: o.Order,
+			Name: stateName(key, o.ID), Comment: withExitCode(summary(textsOf(o.Comment)), code), ExitCode: code, order: o.Order,
 			Failed: string(o.Result) != "true" && !onlyTested, Changed: onlyTested || !isEmpty(o.Changes), OnlyTested: onlyTested,
 		})
 	}
@@ -67,26 +79,28 @@ func (r Return) States() ([]State, error) {
 	return states, nil
 }
 
-// describe returns State.Name and State.Comment for one state, without the parts that may contain secrets.
-func describe(key string, id, comment json.RawMessage) (title, remark string) {
+// stateName returns State.Name for the state with the given key.
+func stateName(key string, id json.RawMessage) string {
 	parts := strings.Split(key, keySeparator)
 	if len(parts) < 4 {
-		return key, summary(textsOf(comment))
+		return "an unnamed state"
 	}
 	last := len(parts) - 1
 	module, name, function := parts[0], strings.Join(parts[2:last], keySeparator), parts[last]
-	title = cmp.Or(scalar(id), parts[1]) // Salt may omit __id__ if a requisite of the state failed
-	texts := textsOf(comment)
+	title := cmp.Or(scalar(id), parts[1]) // Salt may omit __id__ if a requisite of the state failed
 	// The name of a cmd or cron state is a command line, whose arguments may be secret. The id often repeats the name.
-	if module == "cmd" || module == "cron" {
-		if title == name {
-			title = withoutArguments(name)
-		}
-		for i, text := range texts {
-			texts[i] = strings.ReplaceAll(text, name, withoutArguments(name))
-		}
+	if (module == "cmd" || module == "cron") && title == name {
+		title = withoutArguments(name)
 	}
-	return fmt.Sprintf("%s (%s.%s)", withoutPrivateURLs(title), module, function), summary(texts)
+	return fmt.Sprintf("%s (%s.%s)", privateURL.ReplaceAllString(title, omitted), module, function)
+}
+
+// withoutArguments keeps the program name of a command line, and replaces the arguments with a placeholder.
+func withoutArguments(command string) string {
+	if !strings.ContainsAny(command, " \t\n=") {
+		return command
+	}
+	return strings.TrimSpace(strings.TrimSpace(program.FindString(command)) + " " + omitted)
 }
 
 // exitCode returns the exit code in a state's changes, or nil if there is none.
@@ -104,25 +118,26 @@ func (s State) WithoutComment() State {
 	return s
 }
 
-// withExitCode adds a command's exit code to a state's comment. The standard comment of cmd.run and cmd.script,
-// `Command "…" run`, says nothing useful, so the exit code replaces it.
+// withExitCode puts a command's exit code before the summary of a state's comment.
 func withExitCode(comment string, exitCode *int) string {
 	if exitCode == nil {
 		return comment
 	}
-	code := fmt.Sprint("exit code ", *exitCode)
-	if comment == "" || strings.HasPrefix(comment, "Command ") {
-		return code
-	}
-	return code + ": " + comment
+	return joinPhrases(": ", fmt.Sprint("exit code ", *exitCode), comment)
 }
 
-// Text summarizes an unexpected result for use in an error message.
+// Text summarizes an unexpected result for use in an error message. It holds only what is known to be safe to show.
 func (r Return) Text() string {
-	if isEmpty(r.Value) {
+	texts := textsOf(r.Value)
+	switch {
+	case isEmpty(r.Value):
 		return "the minion's answer is empty"
+	case string(r.Value) == "false":
+		return "the minion answered false"
+	case texts == nil:
+		return "the minion's answer is not in the expected form"
 	}
-	return cmp.Or(summary(textsOf(r.Value)), "the minion's answer is not in the expected form")
+	return cmp.Or(summary(texts), "the minion's error is not quoted here, because it may hold a secret")
 }
 
 func isEmpty(value json.RawMessage) bool {

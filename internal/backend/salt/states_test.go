@@ -9,7 +9,7 @@ import (
 
 func TestStatesComeInTheOrderTheyRan(t *testing.T) {
 	states, err := Return{Value: []byte(`{
-		"cmd_|-a_|-x_|-y_|-run": {"result": false, "comment": ["one", "two"], "changes": {}, "__run_num__": 2},
+		"cmd_|-a_|-x_|-y_|-run": {"result": false, "comment": ["Missing parameter x", "two"], "changes": {}, "__run_num__": 2},
 		"pkg_|-b_|-b_|-installed": {"result": true, "changes": {"b": {}}, "__id__": "b", "__run_num__": 0},
 		"file_|-7_|-/f_|-managed": {"result": null, "changes": {}, "__id__": 7, "__run_num__": 1},
 		"no result": {"__run_num__": 3}
@@ -18,8 +18,8 @@ func TestStatesComeInTheOrderTheyRan(t *testing.T) {
 	assert.Equal(t, []State{
 		{Name: "b (pkg.installed)", Changed: true},
 		{Name: "7 (file.managed)", Changed: true, OnlyTested: true, order: 1},
-		{Name: "a (cmd.run)", Comment: "one two", Failed: true, order: 2},
-		{Name: "no result", Failed: true, order: 3},
+		{Name: "a (cmd.run)", Comment: "Missing parameter", Failed: true, order: 2},
+		{Name: "an unnamed state", Failed: true, order: 3},
 	}, states)
 }
 
@@ -30,8 +30,8 @@ func TestOnlyOutcomesPassForStates(t *testing.T) {
 		`[]`:                                    "the minion's answer is empty",
 		`false`:                                 "the minion answered false instead of reporting the results of the states",
 		`{"diff": "+hunter2"}`:                  "the minion's answer is not in the expected form",
-		`"'state.sls' is not available."`:       "'state.sls' is not available.",
-		`["bad; line 1\n\n---\nkey: x"]`:        "bad; line 1",
+		`"'state.sls' is not available."`:       "'state.sls' is not available",
+		`["bad; line 1\n\n---\nkey: x"]`:        "the minion's error is not quoted here, because it may hold a secret",
 		`["\"state.sls\" is running as PID 7"]`: ErrBusy.Error(),
 	} {
 		_, err := Return{Value: []byte(value)}.States()

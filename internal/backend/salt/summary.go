@@ -3,78 +3,135 @@ package salt
 import (
 	"encoding/json"
 	"regexp"
+	"slices"
 	"strings"
 )
 
-// muster does not know the secrets in a minion's own pillar, so it cannot mask them in Salt's messages. Instead, this
-// file removes the parts of a message that may repeat a state's arguments or a program's output.
+// muster does not know the secrets in a minion's own pillar, so it cannot mask them. Salt repeats pillar values almost
+// anywhere in its messages, with or without quotation marks. So a summary is never an edited copy of a message. It is
+// built from the forms in this file, and a message that has none of these forms has no summary.
 //
-// Only whole words are removed. The worker later masks the secrets that it does know by searching for them, and would
-// not recognise a secret that had been cut in half.
+// A form may copy only its own fixed words, and these parts of a message: the name of an SLS, an environment, a function
+// or an exception's class, a line number, and a pillar path that muster has asked for.
 
 const (
-	omitted   = "…"
-	traceback = "Traceback (most recent call last)"
+	slsName      = `[\w.:/*@+-]+`
+	functionName = `\w+\.\w+`
 )
 
-var (
-	// retryPrefix matches the text that Salt's `retry` option wraps around the comment of a state's first attempt.
-	retryPrefix = regexp.MustCompile(`^Attempt 1: Returned a result of "\w+", with the following comment: "(.*?)"?(\n|$)`)
-	// exceptionClass captures the class name in the last line of a Python traceback.
-	exceptionClass = regexp.MustCompile(`\n  .*\n([A-Za-z_][\w.]*)(:|\n|$)`)
-	// quotation matches quoted text. The opening quote must not follow a letter, so an apostrophe does not start a match.
-	quotation = regexp.MustCompile(`\B'[^']*'|\B"[^"]*"`)
-	// safeQuotation matches a quotation that cannot be a command line: a single word, or a Jinja phrase such as 'dict
-	// object' or 'end of template'.
-	safeQuotation = regexp.MustCompile(`^.(\S*|\S+ object|end of [a-z ]+).$`)
-	// program matches the program name at the start of a command line. It does not match a leading VAR=value.
-	program = regexp.MustCompile(`^[\w./-]+\s`)
-	// privateURL matches a URL with credentials or a query string.
-	privateURL = regexp.MustCompile(`\S*://\S*[@?]\S*`)
-	// partlyOmittedWord matches a word that contains the placeholder for removed text (the constant omitted).
-	partlyOmittedWord = regexp.MustCompile(`\S*` + omitted + `\S*`)
-	// unquotedArguments matches the phrases in which Salt repeats a state's name or argument without quotation marks.
-	unquotedArguments = regexp.MustCompile(`(requisite failed|Please choose one of the following): .*|( in state) \[.*\]`)
-)
+// form recognises one kind of message. Its phrase is a template for regexp.Regexp.Expand.
+type form struct {
+	pattern *regexp.Regexp
+	phrase  string
+}
 
-// summary summarizes each of Salt's messages, and joins the summaries into one line.
+// reworded returns a form that replaces the matching text with a phrase.
+func reworded(pattern, phrase string) form { return form{regexp.MustCompile(pattern), phrase} }
+
+// verbatim returns a form that copies the matching text. All that the pattern can match must be safe to show.
+func verbatim(pattern string) form { return reworded(pattern, "$0") }
+
+// failures say what failed. They match the first line of a message.
+var failures = []form{
+	// The minion could not run the function.
+	verbatim(`^'` + functionName + `' is not available`),
+	verbatim(`^(ERROR executing|Passed invalid arguments to) '?` + functionName + `'?`),
+	verbatim(`^The minion function caused an exception`),
+	reworded(`^`+trimmedMarker+`$`, "Salt dropped the text, because the result was larger than the master's max_event_size"),
+
+	// The states could not be compiled.
+	verbatim(`^No matching sls found for '` + slsName + `' in env '` + slsName + `'`),
+	verbatim(`^Rendering SLS '?` + slsName + `'? failed`),
+	verbatim(`^SLS ` + slsName + ` does not render to a dictionary`),
+	verbatim(`^(Pillar failed to render|Detected conflicting IDs|Cannot extend ID)`),
+	verbatim(`^(No function declared|Too many functions declared|(Illegal|Invalid) requisite)`),
+	reworded(`^(Unknown include: )?Specified SLS `, "an included SLS was not found"),
+	reworded(`^(ID|State) .* (is not a dictionary|is not formed as a (list|string))`, "a state $2"),
+	reworded(`^(Referenced state .*does not exist|The following requisites were not found)`, "a requisite was not found"),
+	reworded(`^(A r|R)ecursive requisite`, "the requisites form a cycle"),
+
+	// A state failed.
+	verbatim(`^State '` + functionName + `' was not found`),
+	verbatim(`^(One or more requisite failed|An exception occurred in this state|Missing parameter)`),
+	verbatim(`^check_cmd (execution failed|determined the state failed)`),
+	verbatim(`^(Unable to manage file|Parent directory not present|Failed to (commit change|cache|create))`),
+	verbatim(`^(Problem|An error was) encountered (while )?(installing|removing|upgrading) package\(s\)`),
+	verbatim(`^The following packages failed to (install/update|remove)`),
+	verbatim(`^simulated failure`), // in a rehearsal
+	reworded(`^'.*' (is an invalid keyword argument|are invalid keyword arguments)`, "the state has an unknown argument"),
+	reworded(`^(Source file .* not found|None of the specified sources were found)`, "the source file was not found"),
+	reworded(`^Pillar .* does not exist`, "a pillar key does not exist"),
+	reworded(`^(User|Group) .* is not available`, "a user or group is not available"),
+	reworded(`^Desired working directory .* is not available`, "the working directory is not available"),
+	reworded(`^The named service .* is not available`, "the service is not available"),
+	reworded(`^Service .* (failed to start|is dead)`, "the service $1"),
+}
+
+// causes say why something failed. They match anywhere in the first line of a message.
+var causes = []form{
+	reworded(`\bJinja variable `, "a Jinja variable is undefined"),
+	verbatim(`\bJinja (syntax )?error`),
+	reworded(`: (while (parsing|scanning|constructing) |mapping values are not allowed|could not find expected|`+
+		`did not find expected|found (character|unexpected|unknown) )`, "the YAML is not valid"),
+	verbatim(`Minion in blackout mode`),
+	verbatim(`No space left on device|Permission denied|Read-only file system|No such file or directory`),
+	verbatim(`Connection refused|Name or service not known`),
+}
+
+// exceptions find the class of an exception in a Python traceback.
+var exceptions = []form{
+	verbatim(`Pillar value in key salt:control:cluster[\w:.-]* is not a dict`), // a path that muster itself asked for
+	reworded(`Traceback \(most recent call last\):\n(?: .*\n)+(?:\w+\.)*(\w*(?:Error|Exception))(?::|\n|$)`, "$1"),
+}
+
+// places say where in an SLS or a template the mistake is.
+var places = []form{
+	reworded(`; line (\d+)(\n\n---|$)`, "line $1"),
+	reworded(`^.* in SLS ['"\[](`+slsName+`)['"\]]`, "in SLS $1"),
+}
+
+// retryPrefix matches the text that Salt's `retry` option puts before the comment of a state's first attempt.
+var retryPrefix = regexp.MustCompile(`^Attempt 1: Returned a result of "\w+", with the following comment: "`)
+
+// summary summarizes each of Salt's messages, and joins the summaries into one line. It returns "" if no message has a
+// known form.
 func summary(texts []string) string {
-	lines := make([]string, len(texts))
+	summaries := make([]string, len(texts))
 	for i, text := range texts {
-		lines[i] = summarize(text)
+		summaries[i] = summarize(text)
 	}
-	return strings.Join(lines, " ")
+	return joinPhrases("; ", summaries...)
 }
 
-// summarize returns the first line of a message from Salt, without the parts that may contain secrets. It drops the
-// later lines, which hold program output and excerpts of rendered files.
+// summarize returns what is known to be safe in one message from Salt, or "" if nothing is.
 func summarize(text string) string {
-	text = strings.TrimSpace(text)
-	if before, trace, found := strings.Cut(text, traceback); found {
-		text, _, _ = strings.Cut(before, ": ")
-		if class := exceptionClass.FindStringSubmatch(trace); class != nil {
-			text = strings.TrimPrefix(text+": "+class[1], ": ")
-		}
+	text = retryPrefix.ReplaceAllString(strings.TrimSpace(text), "")
+	line := firstLine(text)
+	what := joinPhrases(": ", firstPhrase(failures, line), firstPhrase(causes, line))
+	if what == "" {
+		return ""
 	}
-	text, _, _ = strings.Cut(retryPrefix.ReplaceAllString(text, "$1\n"), "\n")
-	text = quotation.ReplaceAllStringFunc(text, func(quoted string) string {
-		if safeQuotation.MatchString(quoted) {
-			return quoted
-		}
-		return omitted
-	})
-	text = unquotedArguments.ReplaceAllString(strings.TrimSpace(text), "$1$2 "+omitted)
-	return partlyOmittedWord.ReplaceAllString(withoutPrivateURLs(text), omitted)
+	return joinPhrases(", ", joinPhrases(": ", what, firstPhrase(exceptions, text)), firstPhrase(places, text))
 }
 
-func withoutPrivateURLs(text string) string { return privateURL.ReplaceAllString(text, omitted) }
-
-// withoutArguments keeps the program name of a command line, and replaces the arguments with a placeholder.
-func withoutArguments(command string) string {
-	if !strings.ContainsAny(command, " \t\n=") {
-		return command
+// firstPhrase returns the phrase of the first form that matches the text, or "" if no form matches.
+func firstPhrase(forms []form, text string) string {
+	for _, f := range forms {
+		if match := f.pattern.FindStringSubmatchIndex(text); match != nil {
+			return string(f.pattern.ExpandString(nil, f.phrase, text, match))
+		}
 	}
-	return strings.TrimSpace(strings.TrimSpace(program.FindString(command)) + " " + omitted)
+	return ""
+}
+
+// joinPhrases joins phrases, and leaves out those that are empty or repeat the phrase before them.
+func joinPhrases(separator string, phrases ...string) string {
+	return strings.Join(slices.Compact(slices.DeleteFunc(phrases, func(p string) bool { return p == "" })), separator)
+}
+
+func firstLine(text string) string {
+	line, _, _ := strings.Cut(text, "\n")
+	return line
 }
 
 // textsOf converts a JSON string, list of strings, number or boolean to strings. It returns nil for any other list or

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"strings"
 	"unicode"
 
@@ -25,33 +24,31 @@ const (
 // is too long to keep, and says that the text was cut.
 const readBytes = api.MaxText + 64<<10
 
-// Console writes a VM's serial console to the output text of another worker's try, which has waited for the VM in vain.
-// It writes nothing unless muster made the VM.
-func (p *Provisioner) Console(ctx context.Context, t *worker.Task) error {
+// Console returns a VM's serial console for another worker's try, which has waited for the VM in vain. It returns ""
+// unless muster made the VM.
+func (p *Provisioner) Console(ctx context.Context, t *worker.Task) (text string, _ error) {
 	conn, err := p.connections.Connect(ctx, t)
 	if err != nil {
-		return fmt.Errorf("connect to %s: %w", t.Parent, err)
+		return "", fmt.Errorf("connect to %s: %w", t.Parent, err)
 	}
 	v := vm{Provisioner: p, task: t, conn: conn, name: t.Target, host: t.Parent}
 	domain, _, err := conn.Domain(ctx, v.name)
 	if err == nil && domain.MadeByMuster() {
-		_, err = v.saveConsole(ctx)
+		text, err = v.readConsole(ctx)
 	}
 	if errors.Is(err, hypervisor.ErrNotFound) {
-		return nil
+		return "", nil
 	}
-	return err
+	return text, err
 }
 
-// saveConsole writes the end of the guest's serial console to the try's output text, and returns what it has written.
-func (v vm) saveConsole(ctx context.Context) (string, error) {
+// readConsole returns the end of the guest's serial console.
+func (v vm) readConsole(ctx context.Context) (string, error) {
 	data, err := v.conn.Download(ctx, v.Pool, v.volumeName(consoleVolume), -readBytes, readBytes)
 	if err != nil {
 		return "", err
 	}
-	text := lastWholeLines(string(data), readBytes)
-	_, err = io.WriteString(v.task.Text(), text)
-	return text, err
+	return lastWholeLines(string(data), readBytes), nil
 }
 
 // lastWholeLines returns a text that is shorter than limit as it is. Otherwise it returns the whole lines among the text's
@@ -63,13 +60,14 @@ func lastWholeLines(text string, limit int) string {
 	return text
 }
 
-// consoleNote saves the guest's serial console as the try's output text. It returns a remark to append to a message, or
-// "" if the console log is empty or unreadable. If show is true, the remark quotes the last lines of the log, without
-// control characters. Otherwise it only names the log's volume, because a guest may print secrets that muster cannot
-// scrub.
+// consoleNote saves the guest's serial console as the try's output text, if worker.Task.SaveConsole allows that. It
+// returns a remark to append to a message, or "" if the console log is empty or unreadable. If show is true and the
+// console was saved, the remark quotes the last lines of the log, without control characters. Otherwise it only names the
+// log's volume, because a guest may print secrets that muster cannot mask.
 func (v vm) consoleNote(ctx context.Context, show bool) string {
-	text, _ := v.saveConsole(ctx)
-	if text != "" && (!show || v.task.NoLog()) {
+	text, _ := v.readConsole(ctx)
+	saved := v.task.SaveConsole(ctx, text)
+	if text != "" && (!show || !saved) {
 		return " (its console is in the volume " + v.volumeName(consoleVolume) + ")"
 	}
 	text = lastWholeLines(text, consoleBytes)

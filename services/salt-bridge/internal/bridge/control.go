@@ -151,9 +151,9 @@ func allAnswered[T any](hypervisors []string, answers salt.Answers[T]) error {
 	return nil
 }
 
-func noAnswer(hypervisor, minionError string) error {
-	if minionError != "" {
-		return fmt.Errorf("%s answers with an error (%s)", hypervisor, minionError)
+func noAnswer(hypervisor string, minionError *salt.Return) error {
+	if minionError != nil {
+		return fmt.Errorf("%s answers with an error (%s)", hypervisor, minionError.Text())
 	}
 	return fmt.Errorf("%s does not answer", hypervisor)
 }

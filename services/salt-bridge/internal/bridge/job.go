@@ -56,6 +56,8 @@ type job struct {
 	resent bool
 	// fromEarlierTry means that an earlier try sent the job, and that the current try has not seen the job running.
 	fromEarlierTry bool
+	// failed means that the job has failed, and that the try reports this as its result.
+	failed bool
 	// sendErr is the error from the last attempt to send the job.
 	sendErr error
 	// checkedAt is when the job was sent, or when the minion was last asked for its running jobs.
@@ -65,11 +67,13 @@ type job struct {
 	// silent means that the minion did not list its running jobs when it was last asked.
 	silent bool
 	// minionError is the error that the minion returned instead of that list, if any.
-	minionError string
+	minionError *salt.Return
+	// afterOutput means that the try's output text already has the result of another job.
+	afterOutput bool
 }
 
 // next resets j for the try's next job.
-func (j *job) next() { *j = job{number: j.number + 1, resent: j.resent} }
+func (j *job) next() { *j = job{number: j.number + 1, resent: j.resent, afterOutput: j.afterOutput} }
 
 // advanceJob sends the try's current job or checks on its progress, and returns the result once the job has finished.
 // It does not wait for the job. Until there is a result, it returns an error such as worker.Working, which the calling
@@ -150,7 +154,7 @@ func (b *bridge) handleMissingJob(ctx context.Context, t *worker.Task, j *job, w
 		if w.isState && !t.Check {
 			t.Record("resent", j.id) // report this as a change, because the lost job may have changed something
 		}
-		*j = job{number: j.number, resent: true}
+		*j = job{number: j.number, resent: true, afterOutput: j.afterOutput}
 		return b.sendWhenReady(ctx, t, j, w)
 	case missingFor < lostAfter && !t.Last():
 		// The result may still arrive.
@@ -254,8 +258,9 @@ func (b *bridge) assignID(ctx context.Context, t *worker.Task, j *job, c call) e
 // working returns the worker.Working error that describes the unfinished job.
 func (j *job) working(w jobSpec) error {
 	switch {
-	case j.minionError != "":
-		return worker.Working("while %s (job %s), the minion answers with an error: %s", w.activity, j.id, j.minionError)
+	case j.minionError != nil:
+		return worker.Working("while %s (job %s), the minion answers with an error: %s",
+			w.activity, j.id, j.minionError.Text())
 	case j.silent:
 		return worker.Working("the minion stopped answering while %s (job %s)", w.activity, j.id)
 	}

@@ -121,7 +121,7 @@ func (b *bridge) checkKeyInUse(
 	ctx context.Context, t *worker.Task, key salt.Key, progress *keyProgress, mayReplace bool,
 ) error {
 	answered, err := b.pings.Ask(ctx, t.Target)
-	if err != nil || answered.Values[t.Target] || answered.Errors[t.Target] != "" {
+	if err != nil || answered.Values[t.Target] || answered.Errors[t.Target] != nil {
 		return err
 	}
 	if progress.silentSince.IsZero() {

@@ -16,6 +16,8 @@ const noteKey = "job"
 type jobNote struct {
 	ID     string `json:"id"`
 	Resent bool   `json:"resent,omitempty"`
+	// Failed means that the try has seen the job fail, and has written its output.
+	Failed bool `json:"failed,omitempty"`
 	// Created is when the job got its id, by the coordinator's clock. The time encoded in ID comes from the bridge's
 	// clock, which may differ.
 	Created time.Time `json:"created,omitzero"`
@@ -27,7 +29,9 @@ type jobNote struct {
 
 // saveJobNote stores the job's id in the run's log, and waits until the note is committed.
 func saveJobNote(ctx context.Context, t *worker.Task, j *job) error {
-	text, err := json.Marshal(jobNote{ID: j.id, Resent: j.resent, Created: j.created, Try: t.ID, Started: t.Started})
+	text, err := json.Marshal(jobNote{
+		ID: j.id, Resent: j.resent, Failed: j.failed, Created: j.created, Try: t.ID, Started: t.Started,
+	})
 	if err != nil {
 		return err
 	}
@@ -45,12 +49,12 @@ func lastJobNote(t *worker.Task) (note jobNote) {
 
 // jobToResume returns the job that was last recorded for this stage and target. The caller must check that job's
 // outcome before it sends the states again. After `muster retry`, jobToResume returns the zero job, because the
-// operator has asked for the states to be applied again.
+// operator has asked for the states to be applied again. It also does so if an earlier try has seen the job fail.
 func jobToResume(t *worker.Task) job {
 	switch note := lastJobNote(t); {
 	case note.Try == t.ID:
 		return job{id: note.ID, created: note.Created, resent: note.Resent}
-	case note.Started.Equal(t.Started):
+	case note.Started.Equal(t.Started) && !note.Failed:
 		return job{id: note.ID, created: note.Created, fromEarlierTry: true}
 	}
 	return job{}

@@ -3,6 +3,7 @@ package bridge
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 
 	"github.com/muster-fleet/muster/internal/backend/salt"
@@ -23,11 +24,14 @@ func (b *bridge) reachable(ctx context.Context, t *worker.Task, _ spec.Reachable
 	return nil
 }
 
-// explainNoAnswer returns the action's result for a minion that gave no usable answer. The result quotes minionError if
-// that is set. Otherwise it describes the state of the minion's key, which is often the cause.
-func (b *bridge) explainNoAnswer(ctx context.Context, t *worker.Task, minionError string) error {
-	if minionError != "" {
-		return waitOrFail(t, reasonMinionError, "the minion answers with an error: "+minionError)
+// explainNoAnswer returns the action's result for a minion that gave no usable answer. The result summarizes minionError
+// if that is set. Otherwise it describes the state of the minion's key, which is often the cause.
+func (b *bridge) explainNoAnswer(ctx context.Context, t *worker.Task, minionError *salt.Return) error {
+	if minionError != nil {
+		if t.Last() || t.Check { // the try ends with this look
+			fmt.Fprint(t.Text(), minionError.Output())
+		}
+		return waitOrFail(t, reasonMinionError, "the minion answers with an error: "+minionError.Text())
 	}
 	keys, err := b.keys.Ask(ctx)
 	if err != nil {

@@ -65,6 +65,9 @@ func (b *bridge) state(ctx context.Context, t *worker.Task, p spec.StateParams) 
 		case j.fromEarlierTry:
 			// The failed job belongs to the previous try. This try is the retry, so it applies the states again.
 		default:
+			// Without this note, the next try would only look the job up and repeat its output. So an error does not matter.
+			j.failed = true
+			_ = saveJobNote(ctx, t, j)
 			return worker.Fail(reason, "%v (job %s)", err, j.id)
 		}
 	}
@@ -80,6 +83,10 @@ func writeOutput(t *worker.Task, j *job, answer salt.Return) {
 	if j.fromEarlierTry {
 		heading += ", which an earlier try started"
 	}
+	if j.afterOutput {
+		heading = "\n" + heading
+	}
+	j.afterOutput = true
 	fmt.Fprintf(t.Text(), "%s\n\n%s", heading, output)
 }
 
