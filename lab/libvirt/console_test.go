@@ -3,6 +3,7 @@ package libvirt_test
 import (
 	"fmt"
 	"os"
+	"path/filepath"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -45,4 +46,29 @@ func TestAFailedWaitKeepsTheConsoleOfItsVM(t *testing.T) {
 	assert.Contains(t, logs.Out, "==> console of app01.lab.example in app, try 1, from kvm-provisioner")
 	assert.Contains(t, logs.Out, "Cloud-init")
 	assert.NotContains(t, logs.Out, "\r")
+}
+
+const secretPlan = `
+targets: {guests: [{name: app01, parent: kvm01}]}
+stages:
+  - name: vm
+    action: vm.present
+    targets: guests
+    with: {memory: 64MiB, cloud_init: {user_data: {password: {secret: root}}}}
+  - {name: off, action: vm.wait, targets: guests, with: {state: stopped, show_console: true}, timeout: 100ms}
+`
+
+// The retry is another process, which has not run the stage that used the secret.
+func TestARetryMasksAnEarlierStagesSecretInTheConsole(t *testing.T) {
+	t.Parallel()
+	lab, secrets := virtlab.Start(t), t.TempDir()
+	require.NoError(t, os.WriteFile(filepath.Join(secrets, "root"), []byte("hunter2Xk9"), 0o600))
+	sh := musterlab.NewShell(t, "MUSTER_LIBVIRT_URI="+lab.URI, "MUSTER_SECRETS="+secrets, "MUSTER_ALLOW_SECRETS=root")
+	report, _ := sh.Report("run", sh.File(secretPlan), "--id", "job")
+	require.Equal(t, "timeout", musterlab.Rows(report)["off app01"].Reason, "%+v", report)
+	require.NoError(t, os.WriteFile(lab.VolumePath("muster.app01.console.log"), []byte("password: hunter2Xk9\n"), 0o600))
+
+	report, _ = sh.Report("retry", "job", "--id", "again")
+	assert.Contains(t, musterlab.Rows(report)["off app01"].Message, "password: ***")
+	assert.Contains(t, sh.Run("muster", "logs", "again", "app01").Out, "\npassword: ***\n")
 }
