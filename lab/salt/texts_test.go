@@ -1,12 +1,10 @@
 package salt_test
 
 import (
-	"regexp"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 
 	"github.com/muster-fleet/muster/lab/musterlab"
 	"github.com/muster-fleet/muster/lab/saltlab"
@@ -24,7 +22,7 @@ var repeatingStates = []struct{ name, sls, reason, message string }{
 	},
 	{"syntax", "{% VALUE %}", "state_error", "Rendering SLS 'base:syntax' failed: Jinja syntax error, line 1"},
 	{"raises", "{{ salt.test.exception('VALUE') }}", "state_error", "Rendering SLS 'base:raises' failed: Jinja error"},
-	{"yaml", "a: VALUE: b", "state_error", "Rendering SLS 'base:yaml' failed: the YAML is not valid, line 1"},
+	{"yaml", "VALUE: test.nop\nVALUE: test.nop", "state_error", "'base:yaml' failed: the YAML is not valid"},
 	{"includes", "include: [VALUE]", "state_error", "an included SLS was not found"},
 	{"shape", "a: {test.nop: VALUE}\n# VALUE\nVALUE: 1", "state_error", "a state is not a dictionary"},
 	{
@@ -34,12 +32,12 @@ var repeatingStates = []struct{ name, sls, reason, message string }{
 	{"runas", "a: {cmd.run: [name: id, runas: VALUE]}", "state_failed", "a (cmd.run): a user or group is not available"},
 	{
 		"source", `a: {file.managed: [name: {{ grains.scratch }}/a, source: "salt://VALUE"]}`,
-		"state_failed", "a (file.managed): the source file was not found",
+		"state_failed", "a (file.managed): Unable to manage file: the source file was not found",
 	},
 	{"comment", "a: {test.fail_without_changes: [comment: VALUE]}", "state_failed", "a (test.fail_without_changes) (job "},
 }
 
-// verboseState prints 2 MB, which is more than the master's max_event_size.
+// verboseState prints 2 MB, which is more than Salt's max_event_size.
 const verboseState = `
 verbose:
   cmd.run:
@@ -79,12 +77,9 @@ func TestWhatSaltSaysGoesToTheTextAndNotToTheMessage(t *testing.T) {
 	t.Run("output that Salt has dropped is explained", func(t *testing.T) {
 		opened := b.Open(apply("web01", "verbose"))
 		failed(t, opened.Result(), "state_failed", "verbose (cmd.run): exit code 3")
-		text := opened.Text()
-		assert.Regexp(t, "stdout: brief\nstderr: .*max_event_size.*salt-run jobs.lookup_jid", text)
-		id := regexp.MustCompile(`^Salt job (\d+)`).FindStringSubmatch(text)
-		require.NotNil(t, id, text)
-		whole, _ := master.Run("salt-run", "jobs.lookup_jid", id[1])
-		assert.Greater(t, len(whole), 2000000)
+		assert.Regexp(t, "stdout: brief\nstderr: .*larger than max_event_size", opened.Text())
+		assert.True(t, master.JobCacheContains("VALUE_TRIMMED"))
+		assert.False(t, master.JobCacheContains("many words\nmany words"), "the bridge could read the output from there")
 	})
 	t.Run("a second try does not repeat the text of the first", func(t *testing.T) {
 		b.stop()

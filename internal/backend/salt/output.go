@@ -10,13 +10,14 @@ import (
 	"strings"
 )
 
-// trimmedMarker is what the master puts in place of the largest values of an event that exceeds its max_event_size. The job
-// cache has the whole result, but salt-api's answer from that cache is also an event, and is trimmed in the same way.
+// trimmedMarker is what Salt puts in place of the largest values of an event that exceeds max_event_size. A result travels
+// as an event within the minion, so the master's job cache has only the marker too. salt-api's answer from that cache is
+// another event, which the master trims by its own max_event_size.
 const trimmedMarker = "VALUE_TRIMMED"
 
 // trimmedNote replaces trimmedMarker in the output.
-const trimmedNote = "(Salt dropped this text, because the job's result was larger than the master's max_event_size, " +
-	"1 MiB by default. To read it, run `salt-run jobs.lookup_jid` with the job's id on the master.)"
+const trimmedNote = "(Salt dropped this text, because the job's result was larger than max_event_size, which is 1 MiB " +
+	"by default. Raise that setting on both the minion and the master, or have the state print less.)"
 
 // stateOutput is all that a minion reports about one state.
 type stateOutput struct {

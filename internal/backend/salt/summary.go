@@ -37,7 +37,7 @@ var failures = []form{
 	verbatim(`^'` + functionName + `' is not available`),
 	verbatim(`^(ERROR executing|Passed invalid arguments to) '?` + functionName + `'?`),
 	verbatim(`^The minion function caused an exception`),
-	reworded(`^`+trimmedMarker+`$`, "Salt dropped the text, because the result was larger than the master's max_event_size"),
+	reworded(`^`+trimmedMarker+`$`, "Salt dropped the text, because the result was larger than max_event_size"),
 
 	// The states could not be compiled.
 	verbatim(`^No matching sls found for '` + slsName + `' in env '` + slsName + `'`),
@@ -59,7 +59,6 @@ var failures = []form{
 	verbatim(`^The following packages failed to (install/update|remove)`),
 	verbatim(`^simulated failure`), // in a rehearsal
 	reworded(`^'.*' (is an invalid keyword argument|are invalid keyword arguments)`, "the state has an unknown argument"),
-	reworded(`^(Source file .* not found|None of the specified sources were found)`, "the source file was not found"),
 	reworded(`^Pillar .* does not exist`, "a pillar key does not exist"),
 	reworded(`^(User|Group) .* is not available`, "a user or group is not available"),
 	reworded(`^Desired working directory .* is not available`, "the working directory is not available"),
@@ -73,6 +72,7 @@ var causes = []form{
 	verbatim(`\bJinja (syntax )?error`),
 	reworded(`: (while (parsing|scanning|constructing) |mapping values are not allowed|could not find expected|`+
 		`did not find expected|found (character|unexpected|unknown) )`, "the YAML is not valid"),
+	reworded(`Source file .* not found|none of the specified sources were found`, "the source file was not found"),
 	verbatim(`Minion in blackout mode`),
 	verbatim(`No space left on device|Permission denied|Read-only file system|No such file or directory`),
 	verbatim(`Connection refused|Name or service not known`),

@@ -36,7 +36,7 @@ func TestASummaryHasOnlyFormsThatAreKnownToBeSafe(t *testing.T) {
 		{"One or more requisite failed: db.mysql -phunter2", "One or more requisite failed"},
 		{"Referenced state does not exist for [id: b] in state [hunter2] in SLS [db]", "a requisite was not found, in SLS db"},
 		{`Attempt 1: Returned a result of "False", with the following comment: "Missing parameter hunter2"`, "Missing parameter"},
-		{trimmedMarker, "Salt dropped the text, because the result was larger than the master's max_event_size"},
+		{trimmedMarker, "Salt dropped the text, because the result was larger than max_event_size"},
 	} {
 		assert.Equal(t, c[1], summarize(c[0]))
 	}
