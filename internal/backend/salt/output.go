@@ -10,6 +10,15 @@ import (
 	"strings"
 )
 
+// trimmedMarker is what Salt puts in place of the largest values of an event that exceeds max_event_size. A result travels
+// as an event within the minion, so the master's job cache has only the marker too. salt-api's answer from that cache is
+// another event, which the master trims by its own max_event_size.
+const trimmedMarker = "VALUE_TRIMMED"
+
+// trimmedNote replaces trimmedMarker in the output.
+const trimmedNote = "(Salt dropped this text, because the job's result was larger than max_event_size, which is 1 MiB " +
+	"by default. Raise that setting on both the minion and the master, or have the state print less.)"
+
 // stateOutput is all that a minion reports about one state.
 type stateOutput struct {
 	Result, Name, Comment, Changes, Warnings any
@@ -121,6 +130,9 @@ func writeValue(out *strings.Builder, label string, value any) {
 		}
 	default:
 		text := strings.TrimSuffix(fmt.Sprint(value), "\n")
+		if text == trimmedMarker {
+			text = trimmedNote
+		}
 		switch {
 		case text == "":
 		case label == "":
