@@ -25,6 +25,7 @@ slow:
 `
 
 // The plan has a wrong state name for one minion, and a timeout that is too short for another.
+// That state never ends by itself. Its timeout must still leave a busy master the time to start the job.
 func TestARetryWithACorrectedPlanRepeatsNoFinishedState(t *testing.T) {
 	t.Parallel()
 	s := saltlab.Start(t)
@@ -40,7 +41,7 @@ stages:
   - {name: reachable, action: salt.reachable, targets: all}
   - {name: prepare, action: salt.state, targets: all, with: {states: prepare}, barrier: true}
   - {name: migrate, action: salt.state, targets: all, with: {states: app.migrate}, barrier: true}
-  - {name: slow, action: salt.state, targets: all, with: {states: slow}, timeout: 2s}
+  - {name: slow, action: salt.state, targets: all, with: {states: slow}, timeout: 20s}
 `
 	report, code := sh.Report("run", sh.File(text), "--id", "job")
 	require.Equal(t, 1, code)
@@ -53,7 +54,7 @@ stages:
 
 	touch(t, named, "let-go")
 	touch(t, timed, "let-go")
-	corrected := strings.NewReplacer("app.migrat}", "app.migrate}", "timeout: 2s", "timeout: 5m").Replace(text)
+	corrected := strings.NewReplacer("app.migrat}", "app.migrate}", "timeout: 20s", "timeout: 5m").Replace(text)
 	report, code = sh.Report("retry", "job", "--plan", sh.File(corrected))
 	require.Equal(t, 0, code)
 	rows = musterlab.Rows(report)
