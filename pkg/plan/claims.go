@@ -56,6 +56,30 @@ func (p *parser) checkClaims() {
 			refused[h.stage] = !c.add(h)
 		}
 	}
+	c.warnAboutOtherTargets(all)
+}
+
+// warnAboutOtherTargets warns if a stage gives a target the `address` of a target that claims nothing, such as another
+// hypervisor. That is no error, because the other target may forward a port, or may be another name for the same host.
+func (c *claimChecker) warnAboutOtherTargets(all []holder) {
+	claimants, owners := map[int]bool{}, map[string]int{}
+	for _, h := range all {
+		claimants[h.target] = true
+	}
+	for i := range c.plan.Targets {
+		var own action.Claims
+		own.AddIP("", c.plan.Targets[i].Address, "")
+		if len(own.Addresses) > 0 && !claimants[i] && !c.usesParentsAddress(&c.plan.Targets[i]) && c.releases[i] == nil {
+			owners[own.Addresses[0].Address] = i
+		}
+	}
+	for _, h := range all {
+		if owner, taken := owners[h.Address]; taken && !c.warned[h.stage] {
+			c.warned[h.stage] = true
+			c.warn(c.nodeOf(h), "%s has the %s, which is also the address of %s; check both addresses",
+				c.plan.Targets[h.target].Name, h.Address, c.plan.Targets[owner].Name)
+		}
+	}
 }
 
 // collect returns a stage's claims, and notes its releases.

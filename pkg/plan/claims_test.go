@@ -91,3 +91,21 @@ func TestAnAddressAcrossStages(t *testing.T) {
 	assert.ErrorContains(t, check("{name: s, action: maas.configure, targets: many, with: {interface: {ip: 192.0.2.7}}}"),
 		"vm1 and vm2 both have the IP address 192.0.2.7")
 }
+
+func TestAVMWithAnotherHostsAddressGetsAWarning(t *testing.T) {
+	warnings := func(address string) []*plan.Error {
+		p, err := plan.Parse(services.Catalog(), "plan.yaml", fmt.Appendf(nil, `targets:
+  hosts: [{name: kvm1, address: 192.0.2.1}, {name: kvm2, address: 192.0.2.2}]
+  vms: [{name: a, parent: kvm1, address: %s}]
+stages:
+  - {name: hosts, action: salt.reachable, targets: hosts}
+  - {name: vms, action: vm.present, targets: vms, with: {memory: 1GiB}}`, address))
+		require.NoError(t, err)
+		return p.Warnings
+	}
+	assert.Empty(t, warnings("192.0.2.1"), "the parent may forward a port")
+	assert.Empty(t, warnings("192.0.2.3"))
+	found := warnings("192.0.2.2")
+	require.Len(t, found, 1)
+	assert.ErrorContains(t, found[0], "plan.yaml:3: a has the IP address 192.0.2.2, which is also the address of kvm2")
+}

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -55,14 +57,17 @@ func newPreviewSite(t *testing.T) *previewSite {
 	}))
 	t.Cleanup(server.Close)
 	s.url, s.cfg.HTTPClient = server.URL, server.Client()
+	s.cfg.Worker.Secrets = t.TempDir()
 	s.serve()
 	return s
 }
 
-// in returns the try of the VM a in the stage named "stage". The plan's groups are a, b, both, and their hypervisor kvm.
+// in returns the try of the VM a in the stage named "stage". The plan's groups are a, b, both, their hypervisor kvm,
+// and the image's server mirror.
 func (s *previewSite) in(stages ...string) bustest.Try {
 	s.t.Helper()
-	text := "targets: {a: [{name: a, parent: kvm01}], b: [{name: b, parent: kvm01}], kvm: [kvm01], both: [a, b]}\n" +
+	text := "targets: {a: [{name: a, parent: kvm01}], b: [{name: b, parent: kvm01}], kvm: [kvm01], both: [a, b],\n" +
+		"  mirror: [{name: mirror, address: 127.0.0.1}]}\n" +
 		"stages:\n  - {" + strings.Join(stages, "}\n  - {") + "}"
 	p, err := plan.Parse(services.Catalog(), "plan.yaml", []byte(strings.ReplaceAll(text, "URL", s.url)))
 	require.NoError(s.t, err)
@@ -169,11 +174,14 @@ func TestAVMThatCouldNotBeMadeAgainIsNotRemoved(t *testing.T) {
 	const remove = "name: stage, action: vm.absent, targets: a"
 	const stays = "the VM stays, because stage again could not make it again: "
 	for params, want := range map[string][2]string{
-		"memory: 17GiB":                         {"does_not_fit", stays + "kvm01 has 16GiB of memory, not 17GiB"},
-		"memory: 7GiB":                          {"does_not_fit", "its 2 VMs need 17GiB"},
-		"memory: 1GiB, nics: [{network: none}]": {"does_not_fit", "no active network none"},
-		`memory: 1GiB, image: "URL/gone.img"`:   {"bad_image", stays + "cannot use the image: the image server answered 404"},
-		`memory: 1GiB, image: "URL/busy.img"`:   {api.ReasonUnreachable, stays + "cannot ask the image's server"},
+		"memory: 17GiB":                                           {"does_not_fit", stays + "kvm01 has 16GiB of memory, not 17GiB"},
+		"memory: 7GiB":                                            {"does_not_fit", "its 2 VMs need 17GiB"},
+		"memory: 1GiB, nics: [{network: none}]":                   {"does_not_fit", "no active network none"},
+		`memory: 1GiB, image: "URL/gone.img"`:                     {"bad_image", stays + "cannot use the image: the image server answered 404"},
+		`memory: 1GiB, image: "URL/busy.img"`:                     {api.ReasonUnreachable, "the image server answered 503"},
+		"memory: 1GiB, nics: [{network: default, model: banana}]": {"does_not_fit", stays + "muster knows no NIC model banana"},
+		"memory: 1GiB, cloud_init: {user_data: {secret: nope}}":   {api.ReasonInvalid, stays + `secret "nope"`},
+		`memory: 1GiB, cloud_init: {user_data: {secret: nope}, network_config: {id: "${{ run.id }}"}}`: {api.ReasonInvalid, "nope"},
 	} {
 		try := s.in(remove, present("again", "a", params))
 		s.fails(try, want[0], want[1])
@@ -200,7 +208,71 @@ func TestAVMThatCouldNotBeMadeAgainIsNotRemoved(t *testing.T) {
 	fromRun := present("again", "a", `memory: 1GiB, image: "URL/${{ run.id }}.img", nics: [{network: "${{ run.id }}"}]`)
 	assert.Empty(t, s.succeeds(checked(s.in(remove+", with: {keep_volumes: true}", fromRun))).Reason)
 	s.fails(s.in(remove, present("again", "a", `memory: 1GiB, image: "URL/${{ target.name }}.img"`)), "bad_image", "404")
+	newNetwork := present("again", "a", `memory: 1GiB, nics: [{network: new}], image: "URL/there.img"`)
+	for _, unrelated := range []string{"salt.state, targets: mirror, with: {states: [web]}", "salt.refresh, targets: kvm"} {
+		s.fails(s.in(remove, "name: other, action: "+unrelated, newNetwork), "does_not_fit", "no active network new")
+	}
+	wrongSum := present("again", "a", `memory: 1GiB, image: "URL/there.img", checksum: `+strings.Repeat("a", 64))
+	s.fails(s.in(remove, wrongSum), "bad_image", stays+"cannot use the image")
 	prepared := s.in(remove, "name: net, action: salt.state, targets: kvm, with: {states: [networks]}",
-		present("again", "a", `memory: 1GiB, nics: [{network: new}], image: "URL/busy.img"`))
-	assert.Equal(t, "removed", s.succeeds(prepared).Changes["domain"], "the stage in between may provide what is missing")
+		newNetwork)
+	result := s.succeeds(prepared)
+	assert.Equal(t, "removed", result.Changes["domain"], "the stage in between may provide what is missing")
+	assert.Equal(t, "fetched", result.Changes["image"])
+}
+
+func TestVMsThatTakeTurnsMustFreeMemoryFirst(t *testing.T) {
+	s := newPreviewSite(t)
+	s.succeeds(vm("a", with{"memory": "4GiB"}))
+	s.succeeds(vm("b", with{"memory": "10GiB"}))
+	const remove, create = "name: stage, action: vm.absent", "name: again, action: vm.present, with: {memory: 8GiB}"
+	block := func(targets, limit string) bustest.Try {
+		return s.in(fmt.Sprintf("name: roll, targets: %s, %s, stages: [{%s}, {%s}]", targets, limit, remove, create))
+	}
+	const tooLate = "has removed b, which it cannot do before this VM's turn is over; list the VMs that free memory first"
+	for _, limit := range []string{"max_unavailable: 1", "serial: 1", "concurrency: 1", "max_unavailable: {per: parent, max: 1}"} {
+		for _, try := range []bustest.Try{block("[a, b]", limit), checked(block("[a, b]", limit))} {
+			result := s.Do(try)
+			assert.Equal(t, "does_not_fit", result.Reason, limit)
+			assert.True(t, strings.HasSuffix(result.Message, tooLate), result.Message)
+		}
+		assert.Empty(t, s.succeeds(checked(block("[b, a]", limit))).Reason, limit)
+	}
+	assert.Equal(t, api.ReasonUnchecked, s.succeeds(checked(block("[a, b]", "max_unavailable: 2"))).Reason)
+	s.fails(block("[a, b]", "max_unavailable: 2"), api.ReasonTimeout, "free memory first); still waiting for b after 1m")
+	s.fails(s.in(remove+", targets: both, serial: 1", create+", targets: both"),
+		"does_not_fit", tooLate+", or set barrier: true on stage stage")
+	assert.Equal(t, map[string]virtsim.Count{"a": once, "b": once}, s.Counts())
+}
+
+func TestAMissingImageIsUncheckedOnlyAfterAStageOnItsServer(t *testing.T) {
+	s := newPreviewSite(t)
+	after := func(targets string) bustest.Try {
+		return checked(s.in("name: publish, action: salt.state, with: {states: [images]}, targets: "+targets,
+			present("stage", "a", `memory: 1GiB, image: "URL/gone.img"`)), task.Unapplied{Stage: "publish", Action: "salt.state"})
+	}
+	s.fails(after("b"), "bad_image", "404")
+	result := s.succeeds(after("mirror"))
+	assert.Equal(t, api.ReasonUnchecked, result.Reason)
+	assert.Contains(t, result.Message, "stage publish may change the image's server first; today: would fail: ")
+}
+
+func TestAddressesInReferencesAreCompared(t *testing.T) {
+	s := newPreviewSite(t)
+	const static = "memory: 1GiB, cloud_init: {network_config: {secret: net}}"
+	settings := []byte("{version: 2, ethernets: {eth0: {addresses: [192.0.2.5/24]}}}")
+	require.NoError(t, os.WriteFile(filepath.Join(s.cfg.Worker.Secrets, "net"), settings, 0o600))
+	const literal = "memory: 1GiB, cloud_init: {network_config: {version: 2, ethernets: {e: {addresses: [192.0.2.5/8]}}}}"
+	for _, try := range []bustest.Try{
+		s.in(present("stage", "both", static)),
+		s.in(present("first", "b", static), present("stage", "a", static)),
+		s.in(present("stage", "a", literal), present("second", "b", static)),
+	} {
+		s.fails(try, api.ReasonInvalid, "the same address as b")
+		s.fails(checked(try), api.ReasonInvalid, "the same address as b")
+	}
+	assert.Empty(t, s.Counts())
+	s.succeeds(s.in(present("first", "b", static), "name: remove, action: vm.absent, targets: b", present("stage", "a", static)))
+	s.fails(s.in("name: stage, action: vm.absent, targets: a", present("again", "both", static)),
+		api.ReasonInvalid, "the VM stays")
 }

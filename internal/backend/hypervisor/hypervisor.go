@@ -33,6 +33,9 @@ type Conn interface {
 	Volumes
 	// Resources describes the hypervisor and one of its storage pools.
 	Resources(ctx context.Context, pool string) (Resources, error)
+	// Support says whether the hypervisor could start a domain with this hardware. It defines nothing, and of the domain's
+	// disks it reads only the buses. It does not repeat what Resources shows.
+	Support(ctx context.Context, domain Domain) (Support, error)
 	// FileUses lists the files that each domain and each copy-on-write overlay depends on. It first refreshes every
 	// file-based storage pool. A backing file may have a backing file of its own, and FileUses follows each such chain to
 	// its end, even outside the pools.
@@ -219,6 +222,15 @@ type Resources struct {
 	PoolFree uint64
 	// LogsToPool is true if a domain's ConsoleLog can be a volume in the pool.
 	LogsToPool bool
+}
+
+// Support lists what would, or might, keep a hypervisor from starting a domain.
+type Support struct {
+	// Impossible lists what the domain's machine type cannot have. Missing lists what could still be installed or
+	// switched on. Each item completes the sentence "The hypervisor has ...".
+	Impossible, Missing []string
+	// Unknown lists what only a start would show. Each item completes the sentence "libvirt cannot tell whether ...".
+	Unknown []string
 }
 
 // Status holds the properties of a domain that can change while its definition stays the same.

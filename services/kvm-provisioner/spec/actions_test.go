@@ -44,6 +44,7 @@ func TestVMPresentTakesOtherSpellings(t *testing.T) {
 
 func TestVMPresentSaysWhatIsWrong(t *testing.T) {
 	for keys, want := range map[string]string{
+		`"nics": [{"bridge": "br0", "model": "virtoi"}]`: `no model "virtoi"; did you mean "virtio"?`,
 		`"cpu": 0`:                     "cpu: needs a number",
 		`"accept": ["all"]`:            `accept: "all" is not one of hardware, image`,
 		`"memory": "4096"`:             "not a size with a unit",

@@ -171,6 +171,9 @@ func (p *PresentParams) checkNICs() error {
 				return action.BadKey("nics", "NIC %d: %.80q must be 1 to 64 letters, digits or any of - _ . :", i+1, name)
 			}
 		}
+		if intended := nic.intendedModel(); intended != "" {
+			return action.BadKey("nics", "NIC %d: QEMU has no model %q; did you mean %q?", i+1, nic.Model, intended)
+		}
 		if nic.MAC == "" {
 			continue
 		}

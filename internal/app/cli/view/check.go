@@ -36,15 +36,22 @@ func stageStatus(s api.Stage) api.Status {
 	return s.Status
 }
 
-// uncheckedCount returns a sentence to follow a verdict. It is empty unless the run is a check.
+// uncheckedCount returns the sentences that follow a verdict. They are empty unless the run is a check.
 func uncheckedCount(report *api.Report) string {
-	switch {
-	case !report.Check:
+	if !report.Check {
 		return ""
-	case report.Unchecked == 0:
-		return when(report.Status == api.Succeeded, " Nothing is unchecked.")
 	}
-	return fmt.Sprintf(" %s unchecked, so a real run may still fail.", plural(report.Unchecked, "step"))
+	// A rollback runs only after a failure, so a check that passes says nothing about it.
+	rollback := when(slices.ContainsFunc(report.Stages, func(s api.Stage) bool {
+		return s.Part == api.PartRollback && s.Succeeded+s.Failed == 0
+	}), " Rollback stages were not checked.")
+	switch {
+	case report.Unchecked > 0:
+		return fmt.Sprintf(" %s unchecked, so a real run may still fail.%s", plural(report.Unchecked, "step"), rollback)
+	case rollback == "" && report.Status == api.Succeeded:
+		return " Nothing is unchecked."
+	}
+	return rollback
 }
 
 // wouldChange returns an entry for each set of changes that a stage would make, with the targets that would get them.
@@ -114,11 +121,13 @@ func unchecked(report *api.Report) []string {
 }
 
 // grouped returns an entry for each group of a stage's targets for which describe returns the same lines. Where the
-// lines name the target itself or its parent, a group says NAME or PARENT. Targets with no lines are left out.
+// lines name the target itself or its parent, a group says NAME, or PARENT if its targets' parents differ. Targets with no
+// lines are left out.
 func grouped(report *api.Report, describe func(api.Target) []string) (entries []string) {
 	type group struct {
-		text  string // of the first target
-		names []string
+		text, parent  string // of the first target
+		parentsDiffer bool
+		names         []string
 	}
 	for _, s := range report.Stages {
 		if isBlock(s) { // its inner stages have the details
@@ -134,9 +143,11 @@ func grouped(report *api.Report, describe func(api.Target) []string) (entries []
 			short, _, _ := strings.Cut(t.Name, ".")
 			key := replaceWord(replaceWord(replaceWord(text, t.Parent, "PARENT"), t.Name, "NAME"), short, "NAME")
 			if groups[key] == nil {
-				order, groups[key] = append(order, key), &group{text: text}
+				order, groups[key] = append(order, key), &group{text: text, parent: t.Parent}
 			}
-			groups[key].names = append(groups[key].names, t.Name)
+			g := groups[key]
+			g.names = append(g.names, t.Name)
+			g.parentsDiffer = g.parentsDiffer || t.Parent != g.parent
 		}
 		var rest []string
 		for i, key := range order {
@@ -147,6 +158,9 @@ func grouped(report *api.Report, describe func(api.Target) []string) (entries []
 			}
 			if len(g.names) > 1 {
 				g.text = key
+			}
+			if len(g.names) > 1 && !g.parentsDiffer && g.parent != "" {
+				g.text = replaceWord(key, "PARENT", g.parent)
 			}
 			entries = append(entries, brief.Join(g.names, shownNames)+" in "+stagePath(s)+":\n    "+g.text)
 		}

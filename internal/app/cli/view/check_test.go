@@ -34,3 +34,33 @@ func TestTheMarkdownOfALargeCheckStaysShortAndHidesNoStage(t *testing.T) {
 		assert.True(t, strings.HasPrefix(line, "    "), "%q is outside the code block", line)
 	}
 }
+
+func TestTheVerdictOfACheckNamesRollbackStages(t *testing.T) {
+	report := &api.Report{Run: "pr", Check: true, Status: api.Succeeded, Total: 1, Stages: []api.Stage{{Name: "one"}}}
+	markdown := func() string {
+		var out strings.Builder
+		require.NoError(t, Markdown(&out, report, ""))
+		start, _, _ := strings.Cut(out.String(), "\n\n|")
+		return start
+	}
+	const start = "### Run pr (check only): succeeded\n\n0 of 1 target lost. "
+	assert.Equal(t, start+"Nothing is unchecked.", markdown())
+	report.Stages = append(report.Stages, api.Stage{Name: "undo", Block: "roll", Part: api.PartRollback})
+	assert.Equal(t, start+"Rollback stages were not checked.", markdown())
+	report.Unchecked = 1
+	assert.Contains(t, verdict(report, false), "a real run may still fail. Rollback stages were not checked.")
+}
+
+func TestAGroupNamesTheParentThatItsTargetsShare(t *testing.T) {
+	entries := func(parents ...string) []string {
+		report := &api.Report{Check: true, Stages: []api.Stage{{Name: "vms"}}}
+		for i, parent := range parents {
+			result := api.Result{Status: api.Succeeded, Changed: true, Changes: map[string]any{"domain": "on " + parent}}
+			row := api.Target{Name: fmt.Sprint("vm", i), Parent: parent, Result: result}
+			report.Stages[0].Targets = append(report.Stages[0].Targets, row)
+		}
+		return wouldChange(report)
+	}
+	assert.Equal(t, []string{"vm0, vm1 in vms:\n    domain: on kvm01"}, entries("kvm01", "kvm01"))
+	assert.Equal(t, []string{"vm0, vm1 in vms:\n    domain: on PARENT"}, entries("kvm01", "kvm02"))
+}

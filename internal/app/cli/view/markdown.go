@@ -19,7 +19,10 @@ func escape(text string) string { return markup.ReplaceAllString(text, `\$0`) }
 func Markdown(w io.Writer, report *api.Report, notice string) error {
 	report = safe(report)
 	var out strings.Builder
-	printLines(&out, "### "+escape(title(report))+": "+status(report), "", escape(verdict(report, false)))
+	// The verdict's first sentence would repeat the heading, so only its duration is kept.
+	_, details, _ := strings.Cut(strings.TrimPrefix(verdict(report, false), title(report)), ". ")
+	duration := when(took(report) != "", "Took "+took(report)+when(report.Simulated, " of simulated time")+". ")
+	printLines(&out, "### "+escape(title(report))+": "+status(report), "", escape(duration+details))
 	setbacks := findSetbacks(report)
 	codeBlock(&out, "**"+outOfServiceHeading(len(setbacks.outOfService))+"**", setbacks.outOfService)
 	if advice, command := restoreAdvice(report); len(setbacks.outOfService) > 0 && command != "" {
@@ -53,7 +56,8 @@ func Markdown(w io.Writer, report *api.Report, notice string) error {
 	for _, l := range resultLists(report, setbacks.failed) {
 		codeBlock(&out, l.heading, l.entries)
 	}
-	if report.Check && report.Status == api.Succeeded && report.Unchecked == 0 && len(wouldChange(report)) == 0 {
+	if report.Check && report.Status == api.Succeeded && report.Unchecked == 0 &&
+		len(wouldChange(report))+len(wouldFail(report)) == 0 {
 		printLines(&out, "", "Nothing would change.")
 	}
 	codeBlock(&out, "Stopped, and rolled back:", shortened(setbacks.rolledBack))

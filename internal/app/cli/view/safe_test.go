@@ -109,7 +109,7 @@ func TestARunWithoutItsRecordsIsShownAsWhatItIs(t *testing.T) {
 		require.NoError(t, JUnit(&junit, report, ""))
 		require.NoError(t, Markdown(&markdown, report, ""))
 		for _, text := range []string{summary.String(), why.String(), junit.String(), markdown.String()} {
-			assert.Contains(t, strings.ReplaceAll(text, `\`, ""), want)
+			assert.Contains(t, strings.NewReplacer(`\`, "", "\n\nIt", ". It", "\n\nThe", ". The").Replace(text), want)
 			assert.Contains(t, text, report.Message)
 			assert.NotRegexp(t, `(?i)stage +\|? *action|0 targets|Nothing has failed`, text)
 		}

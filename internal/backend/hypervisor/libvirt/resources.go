@@ -3,7 +3,6 @@ package libvirt
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	virt "github.com/digitalocean/go-libvirt"
 	"libvirt.org/go/libvirtxml"
@@ -92,21 +91,8 @@ func (c *conn) Resources(ctx context.Context, poolName string) (hypervisor.Resou
 }
 
 func (c *conn) hasEFI(caps capabilities) (bool, error) {
-	var machine virt.OptString
-	if name := caps.efiMachine(); name != "" {
-		machine = virt.OptString{name}
-	}
-	text, err := c.rpc.ConnectGetDomainCapabilities(nil, nil, machine, virt.OptString{caps.domainType}, 0)
-	if err != nil {
-		return false, ignoreRefusal(err)
-	}
-	var in libvirtxml.DomainCaps
-	if err := in.Unmarshal(text); err != nil {
-		return false, fmt.Errorf("read the hypervisor's domain capabilities: %w", err)
-	}
-	return slices.ContainsFunc(orZero(in.OS).Enums, func(e libvirtxml.DomainCapsEnum) bool {
-		return e.Name == "firmware" && slices.Contains(e.Values, "efi")
-	}), nil
+	offers, err := c.domainCapabilities(caps, caps.efiMachine())
+	return offersEFI(offers), ignoreRefusal(err)
 }
 
 func (c *conn) cpusAndMemory() (cpus []int, memoryMiB uint, err error) {

@@ -168,7 +168,7 @@ func (s *scan) followChains() error {
 		}
 		dir := path.Dir(file)
 		if _, tried := s.readable[dir]; !tried && !strings.HasPrefix(file, "/dev/") {
-			readable, err := s.readDirectory(dir)
+			readable, err := s.inDirectory(dir, s.readPool)
 			if err != nil {
 				return err
 			}
@@ -179,10 +179,10 @@ func (s *scan) followChains() error {
 	return nil
 }
 
-// readDirectory reads the headers of the files in a directory. libvirt reads a file's header only if the file is in a
-// pool, so readDirectory briefly makes the directory a transient pool. Creating and destroying such a pool does not
-// modify the directory.
-func (s *scan) readDirectory(dir string) (readable bool, err error) {
+// inDirectory briefly makes a directory a transient pool, because libvirt sees only the files that are in a pool. Creating
+// and destroying such a pool does not modify the directory. A missing directory is readable, but read is not called.
+// The caller must hold c.scans.
+func (c *conn) inDirectory(dir string, read func(virt.StoragePool) error) (readable bool, err error) {
 	text, err := (&libvirtxml.StoragePool{
 		Type: "dir", Name: "muster-scan-" + strings.ToLower(rand.Text()[:10]),
 		Target: &libvirtxml.StoragePoolTarget{Path: dir},
@@ -190,11 +190,11 @@ func (s *scan) readDirectory(dir string) (readable bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	pool, err := s.rpc.StoragePoolCreateXML(text, 0)
+	pool, err := c.rpc.StoragePoolCreateXML(text, 0)
 	if err != nil {
-		missing := strings.Contains(err.Error(), "No such file or directory") // a missing directory holds no overlays
+		missing := strings.Contains(err.Error(), "No such file or directory")
 		return missing, ignoreRefusal(err)
 	}
-	err = s.readPool(pool)
-	return true, cmp.Or(err, s.rpc.StoragePoolDestroy(pool))
+	err = read(pool)
+	return true, cmp.Or(err, c.rpc.StoragePoolDestroy(pool))
 }

@@ -140,6 +140,11 @@ func (c *conn) Resources(ctx context.Context, pool string) (hypervisor.Resources
 	return *c.sim.cfg.Resources, c.inPool(ctx, pool, func() error { return nil })
 }
 
+// Support has no objections, because a simulated hypervisor starts any hardware.
+func (c *conn) Support(ctx context.Context, _ hypervisor.Domain) (hypervisor.Support, error) {
+	return hypervisor.Support{}, c.call(ctx, func() error { return nil })
+}
+
 func (c *conn) Close() {
 	c.sim.mu.Lock()
 	defer c.sim.mu.Unlock()

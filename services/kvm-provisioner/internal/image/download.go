@@ -45,14 +45,22 @@ func get(ctx context.Context, client *http.Client, address string) (*download, e
 	return d, nil
 }
 
-func (d *download) open(ctx context.Context, client *http.Client, address string) error {
+func newRequest(ctx context.Context, address string) (*http.Request, error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
 	if err != nil {
-		return Unusable("the image's URL is not valid")
+		return nil, Unusable("the image's URL is not valid")
 	}
 	request.Header.Set("Accept-Encoding", "identity") // compression would change the length and the checksum
 	request.Header.Set("Cache-Control", "no-cache")   // make a proxy check whether the file has changed
-	response, err := client.Do(request)               //nolint:bodyclose // download.Close closes the body
+	return request, nil
+}
+
+func (d *download) open(ctx context.Context, client *http.Client, address string) error {
+	request, err := newRequest(ctx, address)
+	if err != nil {
+		return err
+	}
+	response, err := client.Do(request) //nolint:bodyclose // download.Close closes the body
 	if failure, ok := errors.AsType[*url.Error](err); ok {
 		err = failure.Err
 	}

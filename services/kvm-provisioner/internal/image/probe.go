@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"net/http"
 	"time"
 
 	"github.com/muster-fleet/muster/internal/backend/hypervisor"
@@ -17,13 +19,17 @@ const probeTimeout = 20 * time.Second
 type Remote struct {
 	// Size is the size of the disk as a guest sees it, in bytes. It is 0 for a raw image whose length the server does
 	// not give.
-	Size    uint64
+	Size uint64
+	// MaybeTruncated is true if only a download can show that the file is whole.
+	MaybeTruncated bool
+
 	length  uint64
 	version string
 }
 
 // Probe reads the first few kilobytes of an image from its server, and then hangs up. It sends the same GET request as a
-// fetch does, because some servers refuse HEAD or answer it differently. The error is Unusable if a fetch would fail too.
+// fetch does, because some servers refuse HEAD or answer it differently. It then asks for the ranges that show whether the
+// file is whole. The error is Unusable if a fetch would fail too.
 func (f *Fetcher) Probe(ctx context.Context, url string) (Remote, error) {
 	grant, err := descriptors.Take(ctx, descriptors.Transfers, descriptors.PerDial)
 	if err != nil {
@@ -45,7 +51,45 @@ func (f *Fetcher) Probe(ctx context.Context, url string) (Remote, error) {
 	if source.format == hypervisor.Qcow2 {
 		remote.Size = parseQcow2(source.head).size
 	}
+	d.Close()
+	ranges := f.rangesOf(ctx, url)
+	switch needs := partitionedSize(source.head); {
+	case source.format == hypervisor.Qcow2:
+		err = parseQcow2(source.head).checkComplete(ranges)
+	case d.length == 0:
+		err, remote.MaybeTruncated = ranges.checkLength(needs), needs == 0 && d.endsByClose
+	case d.length < needs:
+		err = truncatedError(needs)
+	}
+	if isUnusable(err) {
+		return Remote{}, err
+	}
+	remote.MaybeTruncated = remote.MaybeTruncated || err != nil
 	return remote, nil
+}
+
+// rangesOf reads an image with HTTP range requests. It returns an error if the server does not serve ranges.
+func (f *Fetcher) rangesOf(ctx context.Context, url string) rangeReader {
+	return func(offset, length uint64) ([]byte, error) {
+		request, err := newRequest(ctx, url)
+		if err != nil {
+			return nil, err
+		}
+		request.Header.Set("Range", fmt.Sprintf("bytes=%d-%d", offset, offset+length-1))
+		response, err := f.client.Do(request)
+		if err != nil {
+			return nil, err
+		}
+		defer response.Body.Close()
+		switch {
+		case response.StatusCode == http.StatusPartialContent:
+			return io.ReadAll(io.LimitReader(response.Body, int64(length)))
+		case response.StatusCode == http.StatusRequestedRangeNotSatisfiable,
+			response.StatusCode == http.StatusOK && response.ContentLength >= 0 && uint64(response.ContentLength) <= offset:
+			return nil, nil // the file ends before the range
+		}
+		return nil, errors.New("the server does not serve ranges")
+	}
 }
 
 // NeedsFetch tells whether the pool lacks the file that the server has now, judging by the server's HTTP headers. If

@@ -52,7 +52,7 @@ func (r removal) remove(ctx context.Context) error {
 	}
 	// A removal that has begun is finished, because stopping halfway would save nothing.
 	if begun := r.task.Remembered(noteDomain) == r.host; !begun && (exists || len(volumes) > 0) {
-		if err := r.checkReplacement(ctx); err != nil {
+		if err := r.checkReplacement(ctx, domain); err != nil {
 			return err
 		}
 	}

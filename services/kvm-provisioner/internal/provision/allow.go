@@ -17,16 +17,20 @@ const maxRedirects = 10
 // any call to the hypervisor, because an image that is already in the pool is used without a download.
 func withAllowedImages(w *worker.Worker, present worker.Func[spec.PresentParams]) worker.Func[spec.PresentParams] {
 	return func(ctx context.Context, t *worker.Task, p spec.PresentParams) error {
-		for _, disk := range p.Disks {
-			if disk.Image == "" {
-				continue
-			}
-			if err := w.Allow(allow.Images, disk.Image); err != nil {
-				return err
-			}
+		if err := allowImages(w, p); err != nil {
+			return err
 		}
 		return present(ctx, t, p)
 	}
+}
+
+func allowImages(w *worker.Worker, p spec.PresentParams) error {
+	for _, url := range p.Needs()[allow.Images] {
+		if err := w.Allow(allow.Images, url); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // withAllowedRedirects returns a copy of client that follows a redirect only if the new URL is on the allow list.

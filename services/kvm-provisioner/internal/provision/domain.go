@@ -33,6 +33,15 @@ func desiredDomain(name string, p spec.PresentParams) hypervisor.Domain {
 	return domain
 }
 
+// hardwareOf is like desiredDomain, but adds a disk for each of the plan's disks. Those disks have only a bus.
+func hardwareOf(name string, p spec.PresentParams) hypervisor.Domain {
+	domain := desiredDomain(name, p)
+	for _, disk := range p.Disks {
+		domain.Disks = append(domain.Disks, hypervisor.Disk{Bus: disk.Bus})
+	}
+	return domain
+}
+
 // stableMAC derives a locally administered MAC address from a VM's name and a NIC's position. It uses 40 bits of hash.
 // QEMU's usual prefix 52:54:00 would leave only 24 bits, which gives 1,000 NICs a 3% chance of a collision. DHCP
 // servers store these addresses, so the formula must never change.

@@ -15,7 +15,7 @@ const fitAdvice = "(set check_fit: false to skip this check)"
 
 // checkFit fails if the domain needs resources that the hypervisor lacks. After a success it caches the resources in
 // c.resources, and later calls in the same try do nothing.
-func (c creation) checkFit(ctx context.Context, d hypervisor.Domain) error {
+func (c creation) checkFit(ctx context.Context) error {
 	if c.resources != nil {
 		return nil
 	}
@@ -23,16 +23,56 @@ func (c creation) checkFit(ctx context.Context, d hypervisor.Domain) error {
 	if err != nil {
 		return err
 	}
+	domain := hardwareOf(c.name, c.params)
 	if c.params.CheckFit {
-		if err := c.checkHardware(has, d); err != nil {
+		if err := c.checkHardware(has, domain); err != nil {
 			return err
 		}
 		if err := c.checkStageFits(ctx, has.MemoryMiB); err != nil {
 			return err
 		}
 	}
+	// Without check_fit, a real run leaves the verdict to libvirt. A check still has to predict that verdict.
+	if c.params.CheckFit || c.task.Check {
+		support, err := c.conn.Support(ctx, domain)
+		if err == nil {
+			err = c.requireSupport(support)
+		}
+		if err != nil {
+			return err
+		}
+		c.hardwareDoubts = c.doubtsAbout(has, domain, support)
+	}
 	c.resources = &has
 	return nil
+}
+
+// requireSupport fails if libvirt says that it could not start the domain.
+func (c creation) requireSupport(s hypervisor.Support) error {
+	switch {
+	case len(s.Impossible) > 0:
+		return worker.Certain(worker.Fail(reasonDoesNotFit, "%s has %s", c.host, strings.Join(s.Impossible, "; ")))
+	case len(s.Missing) > 0:
+		return worker.Fail(reasonDoesNotFit, "%s has %s", c.host, strings.Join(s.Missing, "; "))
+	}
+	return nil
+}
+
+// doubtsAbout lists the reasons for which a domain that has passed checkFit might still not start.
+func (c creation) doubtsAbout(has hypervisor.Resources, d hypervisor.Domain, s hypervisor.Support) (doubts []string) {
+	for _, question := range s.Unknown {
+		doubts = append(doubts, "libvirt cannot tell whether "+question)
+	}
+	for _, nic := range c.params.NICs {
+		if !nic.HasKnownModel() {
+			doubts = append(doubts, "libvirt cannot tell whether QEMU has the NIC model "+nic.Model)
+		}
+	}
+	d.CPUs, d.MemoryMiB = 0, 0 // check_fit: false is there to overcommit these
+	if lacks := missingResources(has, d); lacks != nil {
+		doubts = append(doubts, "check_fit is false, and "+c.host+" has "+strings.Join(lacks, "; "))
+	}
+	return doubts
 }
 
 // checkHardware fails if the hypervisor lacks something that the domain needs, whatever other domains it has.

@@ -35,15 +35,13 @@ type forecast struct {
 	leftOut map[int]bool
 	// creations has an entry for each vm.present stage that is the current stage, or follows it.
 	creations map[int]*creationForecast
+	addresses addressBook
 }
 
 // creationForecast describes the hypervisors at the time when one vm.present stage runs.
 type creationForecast struct {
 	// vms holds the VMs that the plan has made or removed by then, by daemonKey and then by name.
 	vms map[string]map[string]plannedVM
-	// afterOtherChanges is true if a stage between the current stage and this one changes hosts other than this stage's
-	// VMs. Such a stage might add a bridge to a hypervisor, or start the image server.
-	afterOtherChanges bool
 }
 
 // plannedVM says what the plan does to a VM.
@@ -53,6 +51,11 @@ type plannedVM struct {
 	// removed is true if the plan removes the VM that exists today. removedInTime adds that the removal is sure to be over
 	// before the vm.present stage begins on any target.
 	removed, removedInTime bool
+	// removedIn is the block or stage that removes the VM, and turns gives the order of its targets. isSure is false if the
+	// removal has a condition.
+	removedIn int
+	turns     *turns
+	isSure    bool
 }
 
 func (p *Provisioner) forecast(ctx context.Context, t *worker.Task) (*forecast, error) {
@@ -71,7 +74,7 @@ func (p *Provisioner) forecast(ctx context.Context, t *worker.Task) (*forecast, 
 func newForecast(p *plan.Plan, stage string, only []int) *forecast {
 	f := &forecast{
 		plan: p, targets: map[string]int{}, stagesOf: map[int][]int{}, leftOut: map[int]bool{},
-		creations: map[int]*creationForecast{},
+		creations: map[int]*creationForecast{}, addresses: addressBook{lock: make(chan struct{}, 1)},
 	}
 	f.current = f.stageIndex(stage)
 	depth := make([]int, len(p.Stages)) // a stage follows more stages than any stage before it does
@@ -105,6 +108,14 @@ func (f *forecast) stageIndex(name string) int {
 	return slices.IndexFunc(f.plan.Stages, func(s plan.Stage) bool { return s.Name == name })
 }
 
+// topLevel returns the index of an inner stage's block. For any other stage it returns the same index.
+func (f *forecast) topLevel(stage int) int {
+	if block := f.plan.Stages[stage].Block; block != "" {
+		return f.stageIndex(block)
+	}
+	return stage
+}
+
 // is tells whether a stage has the action, and uses the same backend as the current stage.
 func (f *forecast) is(stage int, action string) bool {
 	s := &f.plan.Stages[stage]
@@ -135,6 +146,30 @@ func (f *forecast) later(vm string) []int {
 	return slices.DeleteFunc(slices.Clone(f.stagesOf[f.targets[vm]]), func(i int) bool { return !f.earlier[i][f.current] })
 }
 
+// changesHostBefore tells whether a stage that is not over yet changes a hypervisor before a later stage.
+// Such a stage might add a bridge or install firmware.
+func (f *forecast) changesHostBefore(later int, host string) bool {
+	target, isTarget := f.targets[host]
+	if !isTarget {
+		return false
+	}
+	changes := func(i int) bool {
+		name := f.plan.Stages[i].Action
+		return f.earlier[later][i] && !f.earlier[f.current][i] && f.plan.Actions[name].Effect == action.Changes &&
+			!hasPrefix(name, leaveHostAlone)
+	}
+	return !f.leftOut[target] && slices.ContainsFunc(f.stagesOf[target], changes)
+}
+
+// modelMayChange tells whether a stage may see another model than the current stage does. In a check no edit has been made.
+func (f *forecast) modelMayChange(stage int) bool {
+	return slices.ContainsFunc(f.order, func(i int) bool {
+		name := f.plan.Stages[i].Action
+		return strings.HasPrefix(name, api.ModelService+".") && f.plan.Actions[name].Effect == action.Changes &&
+			f.earlier[stage][i] && (f.isCheck || !f.earlier[f.current][i])
+	})
+}
+
 // forecastCreation works out the state in which a vm.present stage finds the hypervisors. It counts the VMs of stages that
 // run side by side with that stage too, because they compete for the same memory.
 func (f *forecast) forecastCreation(creation int, daemonKey func(string) string) *creationForecast {
@@ -144,17 +179,13 @@ func (f *forecast) forecastCreation(creation int, daemonKey func(string) string)
 		s, before := f.plan.Stages[i], f.earlier[creation][i]
 		removes, creates := f.is(i, spec.Absent.Name) && before, f.is(i, spec.Present.Name) && !f.earlier[i][creation]
 		if !removes && !creates {
-			changes := f.plan.Actions[s.Action].Effect == action.Changes && !strings.HasPrefix(s.Action, "vm.")
-			isBetween := before && f.earlier[i][f.current]
-			if changes && isBetween && slices.ContainsFunc(s.Targets, func(t int) bool { return !isOwn(t) }) {
-				c.afterOtherChanges = true
-			}
 			continue
 		}
 		inTime := f.endsBefore(i, creation) || !slices.ContainsFunc(s.Targets, isOwn)
 		if removes && inTime && !f.isCheck && f.earlier[f.current][i] {
 			continue // the stage is over, so the hypervisor shows which VMs it has really removed
 		}
+		order := f.newTurns(&f.plan.Stages[f.topLevel(i)])
 		for _, target := range workingTargets(s) {
 			if f.leftOut[target] && i != creation { // vm.present counts its own stage's VMs even outside --limit
 				continue
@@ -169,7 +200,10 @@ func (f *forecast) forecastCreation(creation int, daemonKey func(string) string)
 				f.param(i, name, "memory", &memory)
 				planned.memoryMiB = inMiB(memory)
 			} else {
-				planned = plannedVM{removed: true, removedInTime: inTime && !f.isConditional(i, name)}
+				isSure := !f.isConditional(i, name)
+				planned = plannedVM{
+					removed: true, removedInTime: inTime && isSure, removedIn: f.topLevel(i), turns: order, isSure: isSure,
+				}
 			}
 			c.vms[daemon][name] = planned
 		}
@@ -186,26 +220,55 @@ func (f *forecast) endsBefore(first, second int) bool {
 	return s.Block != f.plan.Stages[second].Block && f.plan.Stages[f.stageIndex(s.Block)].Barrier
 }
 
-// memoryNeeds returns the memory that each VM on a hypervisor would take, in MiB. inUse is what each takes today. In atEnd,
-// every removal is over. In meanwhile, a VM whose removal may come too late still takes its old memory, if that is more.
-func (c *creationForecast) memoryNeeds(daemon string, inUse map[string]uint) (atEnd, meanwhile map[string]uint) {
-	atEnd, meanwhile = map[string]uint{}, map[string]uint{}
-	maps.Copy(atEnd, inUse)
-	for name, planned := range c.vms[daemon] {
-		if _, running := inUse[name]; planned.removed || !running {
-			atEnd[name] = planned.memoryMiB
+// memoryNeeds holds the memory that each VM on a hypervisor would take, in MiB.
+type memoryNeeds struct {
+	// In atEnd, every removal is over. In atBest, those that can come before one VM's turn are over. In atWorst, only those
+	// that are sure to be.
+	atEnd, atBest, atWorst map[string]uint
+	// late names the VMs that take more memory in atBest than in atEnd, and slow those that do in atWorst. removedIn is the
+	// block or stage that removes one of them.
+	late, slow []string
+	removedIn  int
+}
+
+// memoryNeeds works out the needs at the time when a vm.present stage makes one VM. inUse is what each VM takes today.
+func (f *forecast) memoryNeeds(creation int, vm, daemon string, inUse map[string]uint) memoryNeeds {
+	n := memoryNeeds{atEnd: map[string]uint{}, atBest: map[string]uint{}, atWorst: map[string]uint{}}
+	vms := f.creations[creation].vms[daemon]
+	names := slices.Concat(slices.Collect(maps.Keys(vms)), slices.Collect(maps.Keys(inUse)))
+	slices.Sort(names)
+	for _, name := range slices.Compact(names) {
+		planned, today := vms[name], inUse[name]
+		atEnd := today
+		if planned.removed || today == 0 {
+			atEnd = planned.memoryMiB
 		}
+		atBest, atWorst := atEnd, atEnd
+		if planned.removed && !planned.removedInTime && name != vm {
+			atBest, atWorst = f.meanwhile(creation, vm, name, planned, today)
+		}
+		if atBest > atEnd {
+			n.late = append(n.late, name)
+		}
+		if atWorst > atEnd {
+			n.slow, n.removedIn = append(n.slow, name), planned.removedIn
+		}
+		n.atEnd[name], n.atBest[name], n.atWorst[name] = atEnd, atBest, atWorst
 	}
-	for name, need := range atEnd {
-		if need == 0 {
-			delete(atEnd, name)
-		}
-		if !c.vms[daemon][name].removedInTime {
-			need = max(need, inUse[name])
-		}
-		if need > 0 {
-			meanwhile[name] = need
-		}
+	return n
+}
+
+// meanwhile returns the least and the most memory that another VM, which the plan removes, takes while vm is made.
+func (f *forecast) meanwhile(creation int, vm, other string, planned plannedVM, today uint) (atBest, atWorst uint) {
+	own, others, larger := f.targets[vm], f.targets[other], max(planned.memoryMiB, today)
+	holdsItUp := planned.removedIn == f.topLevel(f.current) // the other VM may be waiting for this try's slot
+	switch {
+	case planned.turns.precedes(others, own) && f.isCheck && planned.isSure:
+		return planned.memoryMiB, planned.memoryMiB
+	case planned.turns.precedes(others, own) && !f.isCheck: // it has had its turn
+		return larger, larger
+	case planned.turns.precedes(own, others) && holdsItUp && (today > 0 || planned.removedIn == f.topLevel(creation)):
+		return today, today
 	}
-	return atEnd, meanwhile
+	return planned.memoryMiB, larger
 }

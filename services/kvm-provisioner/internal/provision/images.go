@@ -5,7 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
+	"slices"
 
 	"github.com/muster-fleet/muster/internal/backend/hypervisor"
 	"github.com/muster-fleet/muster/pkg/worker"
@@ -20,6 +20,18 @@ type fetchState struct {
 	build string       // the content hash of the image that the last fetch found
 }
 
+// stillFetching marks the error with which a try waits for a fetch.
+type stillFetching struct{ error }
+
+func (e stillFetching) Unwrap() error { return e.error }
+
+// disksToFill returns the disks that have an image, apart from those whose volumes are in kept.
+func (c creation) disksToFill(kept []hypervisor.Volume) []spec.Disk {
+	return slices.DeleteFunc(slices.Clone(c.params.Disks), func(disk spec.Disk) bool {
+		return disk.Image == "" || slices.ContainsFunc(kept, func(v hypervisor.Volume) bool { return v.Name == c.diskName(disk) })
+	})
+}
+
 func (c creation) placement(disk spec.Disk) image.Placement {
 	return image.Placement{Conn: c.conn, Pool: c.Pool, URL: disk.Image, Checksum: disk.Checksum}
 }
@@ -31,11 +43,14 @@ func (c creation) ensureImage(ctx context.Context, disk spec.Disk) (image.Image,
 	if err != nil {
 		return image.Image{}, err
 	}
+	if c.fetches == nil {
+		c.fetches = map[string]*fetchState{}
+	}
 	if c.fetches[disk.Name] == nil {
 		c.fetches[disk.Name] = &fetchState{}
 	}
 	f, placement := c.fetches[disk.Name], c.placement(disk)
-	waiting := worker.Waiting("still fetching the image to %s", c.host)
+	waiting := error(stillFetching{worker.Waiting("still fetching the image to %s", c.host)})
 	if f.err != nil {
 		// Report the last fetch's error as a plain error. worker.Waiting would reset the retry backoff. It would also keep
 		// the fetch's error out of the message if the try times out.
@@ -61,12 +76,8 @@ func (c creation) ensureImage(ctx context.Context, disk spec.Disk) (image.Image,
 	case c.task.Last() && f.err != nil:
 		return found, f.err
 	}
-	poolFree := uint64(math.MaxUint64)
-	if c.params.CheckFit {
-		poolFree = c.resources.PoolFree
-	}
 	return found, c.task.Begin(func() (err error) {
-		f.fetch, err = c.images.Join(ctx, placement, poolFree, func() { c.worker.Wake(c.name) })
+		f.fetch, err = c.images.Join(ctx, placement, c.poolFree(), func() { c.worker.Wake(c.name) })
 		return cmp.Or(err, waiting)
 	})
 }

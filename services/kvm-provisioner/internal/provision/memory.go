@@ -5,6 +5,7 @@ import (
 	"maps"
 	"sync"
 
+	"github.com/muster-fleet/muster/internal/text/brief"
 	"github.com/muster-fleet/muster/pkg/worker"
 )
 
@@ -22,7 +23,7 @@ func (c creation) checkStageFits(ctx context.Context, totalMiB uint) error {
 		if err != nil {
 			return err
 		}
-		return c.checkForecastMemory(ctx, f.creations[f.current], totalMiB)
+		return c.checkForecastMemory(ctx, f, f.current, totalMiB)
 	}
 	s, err := c.stage(ctx, c.task)
 	if err != nil {
@@ -39,21 +40,34 @@ func (c creation) checkStageFits(ctx context.Context, totalMiB uint) error {
 	return c.checkTotalMemory(needs, totalMiB)
 }
 
-// checkForecastMemory is like checkStageFits, for the hypervisor as the plan's other stages would leave it. If the VM fits
-// only once other VMs have been removed, and nothing makes sure that they are removed first, the try waits.
-func (c creation) checkForecastMemory(ctx context.Context, f *creationForecast, totalMiB uint) error {
+// checkForecastMemory is like checkStageFits, for the hypervisor as the plan's other stages would leave it for a vm.present
+// stage. If the VM fits only once other VMs have been removed, the try waits for those that can be removed meanwhile.
+func (c creation) checkForecastMemory(ctx context.Context, f *forecast, stage int, totalMiB uint) error {
+	const shownNames = 3
 	inUse, err := c.conn.MemoryInUse(ctx)
 	if err != nil {
 		return err
 	}
-	atEnd, meanwhile := f.memoryNeeds(c.daemonKey(c.host), inUse)
-	atEnd[c.name], meanwhile[c.name] = inMiB(c.params.Memory), inMiB(c.params.Memory)
-	if err := c.checkTotalMemory(atEnd, totalMiB); err != nil {
+	n := f.memoryNeeds(stage, c.name, c.daemonKey(c.host), inUse)
+	check := func(needs map[string]uint) error {
+		needs[c.name] = inMiB(c.params.Memory)
+		return c.checkTotalMemory(needs, totalMiB)
+	}
+	if err := check(n.atEnd); err != nil {
 		return outOfRoom(c.task, err)
 	}
-	if c.checkTotalMemory(meanwhile, totalMiB) != nil {
-		return worker.Waiting("%s has memory for the VM only once the plan has removed other VMs; "+
-			"replace those first, or set barrier: true on the vm.absent stage", c.host)
+	removal := f.plan.Stages[n.removedIn]
+	advice := "list the VMs that free memory first"
+	if n.removedIn != f.topLevel(stage) {
+		advice += ", or set barrier: true on stage " + removal.Name
+	}
+	switch {
+	case check(n.atBest) != nil:
+		return outOfRoom(c.task, worker.Fail(reasonDoesNotFit, "%s has memory for the VM only once stage %s has removed %s, "+
+			"which it cannot do before this VM's turn is over; %s", c.host, removal.Name, brief.Join(n.late, shownNames), advice))
+	case check(n.atWorst) != nil:
+		return worker.Waiting("%s has memory for the VM only once stage %s has removed other VMs (%s); still waiting for %s",
+			c.host, removal.Name, advice, brief.Join(n.slow, shownNames))
 	}
 	return nil
 }
@@ -96,13 +110,13 @@ func (c creation) reserveMemory(ctx context.Context, memoryMiB uint) (release fu
 }
 
 func (c creation) checkTotalMemory(needsMiB map[string]uint, totalMiB uint) error {
-	var sum uint
+	var sum, count uint
 	for _, need := range needsMiB {
-		sum += need
+		sum, count = sum+need, count+min(need, 1)
 	}
 	if sum <= totalMiB {
 		return nil
 	}
 	return worker.Fail(reasonDoesNotFit, "%s has %s of memory, but its %d VMs need %s together %s",
-		c.host, mebibytes(totalMiB), len(needsMiB), mebibytes(sum), fitAdvice)
+		c.host, mebibytes(totalMiB), count, mebibytes(sum), fitAdvice)
 }

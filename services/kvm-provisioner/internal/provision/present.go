@@ -27,16 +27,26 @@ type tryState struct {
 	defined   bool                   // this try defined the domain
 	started   bool                   // this try started the domain
 	hasDisks  bool                   // a check has found the domain, or disks that a new domain would reuse
+
+	hardwareDoubts   []string // what only a start would show; see checkFit
+	addressesChecked bool     // no other VM of the plan has one of this VM's addresses
 }
 
 // Present implements the action vm.present, which creates and starts a VM.
 func (p *Provisioner) Present(ctx context.Context, t *worker.Task, params spec.PresentParams) error {
-	if t.Check {
-		return p.previewPresent(ctx, t, params)
+	f, err := p.forecast(ctx, t)
+	if err != nil {
+		return err
 	}
 	state := worker.Memory[tryState](t)
-	if state.fetches == nil {
-		state.fetches = map[string]*fetchState{}
+	if !state.addressesChecked {
+		if err := f.checkAddresses(ctx, t, f.current, params.Claims()); err != nil {
+			return err
+		}
+		state.addressesChecked = true
+	}
+	if t.Check {
+		return preview{creation: creation{vm{Provisioner: p, task: t, name: t.Target}, state, params}, forecast: f}.run(ctx)
 	}
 	return p.withVM(ctx, t, func(v vm) error { return creation{v, state, params}.present(ctx) })
 }
@@ -158,7 +168,7 @@ func (c creation) create(ctx context.Context) (err error) {
 	if err := c.checkNoTwin(ctx, anyState); err != nil {
 		return err
 	}
-	if err := c.checkFit(ctx, domain); err != nil {
+	if err := c.checkFit(ctx); err != nil {
 		return err
 	}
 	if err := c.checkLeftovers(ctx); err != nil {

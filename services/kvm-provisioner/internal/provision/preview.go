@@ -3,13 +3,10 @@ package provision
 import (
 	"cmp"
 	"context"
-	"errors"
-	"math"
 	"slices"
 	"strings"
 
 	"github.com/muster-fleet/muster/internal/backend/hypervisor"
-	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/worker"
 	"github.com/muster-fleet/muster/services/kvm-provisioner/internal/seed"
 	"github.com/muster-fleet/muster/services/kvm-provisioner/spec"
@@ -51,13 +48,8 @@ func outOfRoom(t *worker.Task, failure error) error {
 	return worker.Certain(failure)
 }
 
-func (p *Provisioner) previewPresent(ctx context.Context, t *worker.Task, params spec.PresentParams) error {
-	state := worker.Memory[tryState](t)
-	f, err := p.forecast(ctx, t)
-	if err != nil {
-		return err
-	}
-	pv := preview{creation: creation{vm{Provisioner: p, task: t, name: t.Target}, state, params}, forecast: f}
+func (pv preview) run(ctx context.Context) error {
+	t, f := pv.task, pv.forecast
 	for _, u := range t.Unapplied() {
 		if u.Target != t.Target || u.Waits || !u.Uses("vm.") {
 			continue
@@ -68,16 +60,13 @@ func (p *Provisioner) previewPresent(ctx context.Context, t *worker.Task, params
 		pv.removals = append(pv.removals, u.Stage)
 	}
 	dependsOnVMStages(t, pv.removals...)
-	if err := pv.checkAddresses(ctx); err != nil {
-		return err
-	}
-	err = p.withVM(ctx, t, func(v vm) error {
+	err := pv.withVM(ctx, t, func(v vm) error {
 		pv.vm = v
 		return pv.judge(ctx)
 	})
 	// A hypervisor that an earlier stage would set up may not answer yet, or may have no pool. Some mistakes show
 	// without it.
-	if err != nil && !worker.IsCertain(err) && len(t.Unapplied()) > 0 && !state.hasDisks {
+	if err != nil && !worker.IsCertain(err) && len(t.Unapplied()) > 0 && !pv.hasDisks {
 		return cmp.Or(pv.findCertainMistake(ctx), err)
 	}
 	return err
@@ -104,7 +93,7 @@ func (pv preview) judge(ctx context.Context) error {
 	if err := pv.checkNoTwin(ctx, anyState); err != nil {
 		return err
 	}
-	if err := pv.checkFit(ctx, domain); err != nil {
+	if err := pv.checkFit(ctx); err != nil {
 		return err
 	}
 	switch {
@@ -124,39 +113,18 @@ func (pv preview) judge(ctx context.Context) error {
 	if _, err := pv.buildSeed(seed.Key{}); err != nil {
 		return err
 	}
-	fetched, err := pv.checkImages(ctx, kept)
-	if err != nil {
-		return pv.explainImageError(err)
-	}
-	if len(fetched) > 0 {
-		pv.task.Record("image", "to be fetched")
-	}
-	wouldChange := pv.task.Change("domain", describeDomain(domain, pv.host), nil)
-	if slices.ContainsFunc(fetched, func(disk spec.Disk) bool { return disk.Checksum != "" }) {
-		return worker.Unchecked("the image is on its server, but only a download can verify its checksum")
-	}
-	return wouldChange
-}
-
-// checkAddresses fails if another VM of the stage has one of this VM's addresses. The plan parser has already compared the
-// addresses that are written in the plan. This finds those that come from a file, a secret or the model.
-func (pv preview) checkAddresses(ctx context.Context) error {
-	s, err := pv.stage(ctx, pv.task)
+	fetches, doubts, err := pv.checkImages(ctx, kept)
 	if err != nil {
 		return err
 	}
-	for _, claim := range pv.params.Claims().Addresses {
-		key := [3]string{claim.Address}
-		if claim.Network != "" {
-			key[1], key[2] = pv.task.Parent, claim.Network
-		}
-		if other, _ := s.addresses.LoadOrStore(key, pv.name); other != pv.name {
-			// The message leaves the address out, because it may be part of a secret.
-			return worker.Certain(worker.Fail(api.ReasonInvalid,
-				"%s gives this VM the same address as %s; give each VM its own", claim.Key, other))
-		}
+	if fetches {
+		pv.task.Record("image", "to be fetched")
 	}
-	return nil
+	wouldChange := pv.task.Change("domain", describeDomain(domain, pv.host), nil)
+	if doubts = slices.Concat(pv.hardwareDoubts, doubts); len(doubts) > 0 {
+		return worker.Unchecked("%s", strings.Join(slices.Compact(doubts), "; "))
+	}
+	return wouldChange
 }
 
 // keptDisks returns the VM's disks that would still exist when this stage runs.
@@ -170,25 +138,13 @@ func (pv preview) keptDisks(ctx context.Context) ([]hypervisor.Volume, error) {
 	return pv.ownDisks(ctx)
 }
 
-// explainImageError handles an error from checkImages. An image server that does not answer is no mistake if an earlier
-// stage might start that server. The worker applies that rule to the reason "unreachable".
-func (pv preview) explainImageError(err error) error {
-	if silent, ok := errors.AsType[serverSilent](err); ok {
-		return worker.Fail(api.ReasonUnreachable, "%v", silent)
-	}
-	return err
-}
-
 // findCertainMistake looks for a mistake in a new VM that does not depend on its hypervisor. It returns nil if it finds
 // none.
 func (pv preview) findCertainMistake(ctx context.Context) error {
 	if err := pv.checkBootable(); err != nil {
 		return err
 	}
-	for _, disk := range pv.params.Disks {
-		if disk.Image == "" {
-			continue
-		}
+	for _, disk := range pv.disksToFill(nil) {
 		if placement := pv.placement(disk); pv.conn != nil {
 			if _, err := pv.images.Find(ctx, placement, placement.Build()); err == nil {
 				continue // the pool has the image, so its server does not matter
@@ -198,54 +154,11 @@ func (pv preview) findCertainMistake(ctx context.Context) error {
 		if err == nil {
 			_, err = diskSize(disk, remote.Size)
 		}
-		if worker.IsCertain(err) {
+		if worker.IsCertain(err) && pv.publisherOf(ctx, disk.Image) == "" {
 			return err
 		}
 	}
 	return nil
-}
-
-// checkImages returns the disks whose images would be fetched. It fails if an image is missing from its server, or does not
-// fit on its disk or in the pool. It skips the disks in kept, and writes nothing.
-func (c creation) checkImages(ctx context.Context, kept []hypervisor.Volume) (fetched []spec.Disk, err error) {
-	poolFree := uint64(math.MaxUint64)
-	// Removing the old VM frees an unknown amount of space, so the pool is judged only if there is no old VM.
-	if old, err := c.ownDisks(ctx); err != nil {
-		return nil, err
-	} else if c.params.CheckFit && len(old) == len(kept) {
-		poolFree = c.resources.PoolFree
-	}
-	for _, disk := range c.params.Disks {
-		if disk.Image == "" || slices.ContainsFunc(kept, func(v hypervisor.Volume) bool { return v.Name == c.diskName(disk) }) {
-			continue
-		}
-		size, fetches, err := c.checkImage(ctx, disk, poolFree)
-		if err == nil {
-			_, err = diskSize(disk, size)
-		}
-		if err != nil {
-			return nil, err
-		}
-		if fetches {
-			fetched = append(fetched, disk)
-		}
-	}
-	return fetched, nil
-}
-
-// checkImage returns the size of a disk's image as the guest sees it, and whether the image would be fetched. As in a real
-// run, the server is not asked about an image that the pool has under its checksum.
-func (c creation) checkImage(ctx context.Context, disk spec.Disk, poolFree uint64) (size uint64, fetches bool, err error) {
-	placement := c.placement(disk)
-	if stored, err := c.images.Find(ctx, placement, placement.Build()); !errors.Is(err, hypervisor.ErrNotFound) {
-		return stored.Size, false, err
-	}
-	remote, err := c.probe(ctx, disk.Image)
-	if err != nil {
-		return 0, false, err
-	}
-	fetches, err = remote.NeedsFetch(ctx, placement, poolFree)
-	return remote.Size, fetches, c.imageError(err)
 }
 
 // guestActions are the actions that succeed only if the VM runs an operating system. A prefix ends with a dot.

@@ -36,8 +36,6 @@ type stage struct {
 	builds sync.Map
 	// probes maps an image's URL to its *probeResult.
 	probes sync.Map
-	// addresses maps each address that a check has seen to the name of the VM that has it.
-	addresses sync.Map
 }
 
 func (p *Provisioner) stage(ctx context.Context, t *worker.Task) (*stage, error) {
