@@ -68,8 +68,8 @@ func (e certainError) Unwrap() error { return e.error }
 // Explain puts context before the message of an error from a [Func], as in "context: message". Unlike fmt.Errorf, it
 // works for the errors of [Fail], [Waiting] and the like, and keeps their meaning. It returns nil if err is nil.
 func Explain(err error, context string) error {
-	if err == nil {
-		return nil
+	if err == nil || errors.Is(err, errNotBegun) { // errNotBegun is recognised by its identity, and needs no context
+		return err
 	}
 	state, ok := errors.AsType[*statusError](err)
 	if !ok {

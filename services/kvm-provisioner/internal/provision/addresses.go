@@ -1,6 +1,7 @@
 package provision
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -51,8 +52,9 @@ func (f *forecast) checkAddresses(ctx context.Context, t *worker.Task, stage int
 		}
 		if i := slices.IndexFunc(others, func(other holder) bool { return f.collide(own, other) }); i >= 0 {
 			// The message leaves the address out, because it may be part of a secret.
-			return worker.Certain(worker.Fail(api.ReasonInvalid, "this VM has the same address as %s in stage %s; "+
-				"give each VM its own", f.plan.Targets[others[i].target].Name, f.plan.Stages[others[i].stage].Name))
+			return worker.Certain(worker.Fail(api.ReasonInvalid, "%s gives this VM the same address as %s in stage %s; "+
+				"give each VM its own", cmp.Or(own.Key, "the plan"),
+				f.plan.Targets[others[i].target].Name, f.plan.Stages[others[i].stage].Name))
 		}
 	}
 	return nil
