@@ -174,14 +174,16 @@ func TestAVMThatCouldNotBeMadeAgainIsNotRemoved(t *testing.T) {
 	const remove = "name: stage, action: vm.absent, targets: a"
 	const stays = "the VM stays, because stage again could not make it again: "
 	for params, want := range map[string][2]string{
-		"memory: 17GiB":                                           {"does_not_fit", stays + "kvm01 has 16GiB of memory, not 17GiB"},
-		"memory: 7GiB":                                            {"does_not_fit", "its 2 VMs need 17GiB"},
-		"memory: 1GiB, nics: [{network: none}]":                   {"does_not_fit", "no active network none"},
-		`memory: 1GiB, image: "URL/gone.img"`:                     {"bad_image", stays + "cannot use the image: the image server answered 404"},
-		`memory: 1GiB, image: "URL/busy.img"`:                     {api.ReasonUnreachable, "the image server answered 503"},
-		"memory: 1GiB, nics: [{network: default, model: banana}]": {"does_not_fit", stays + "muster knows no NIC model banana"},
+		"memory: 17GiB":                         {"does_not_fit", stays + "kvm01 has 16GiB of memory, not 17GiB"},
+		"memory: 7GiB":                          {"does_not_fit", "its 2 VMs need 17GiB"},
+		"memory: 1GiB, nics: [{network: none}]": {"does_not_fit", "no active network none"},
+		`memory: 1GiB, image: "URL/gone.img"`:   {"bad_image", stays + "cannot use the image: the image server answered 404"},
+		`memory: 1GiB, image: "URL/busy.img"`:   {api.ReasonUnreachable, "the image server answered 503"},
+
+		"memory: 1GiB, nics: [{network: default, model: banana}]": {"does_not_fit", "muster knows no NIC model banana"},
 		"memory: 1GiB, cloud_init: {user_data: {secret: nope}}":   {api.ReasonInvalid, stays + `secret "nope"`},
-		`memory: 1GiB, cloud_init: {user_data: {secret: nope}, network_config: {id: "${{ run.id }}"}}`: {api.ReasonInvalid, "nope"},
+
+		`memory: 1GiB, cloud_init: {user_data: {a: {secret: nope}, b: "${{ run.id }}"}}`: {api.ReasonInvalid, "nope"},
 	} {
 		try := s.in(remove, present("again", "a", params))
 		s.fails(try, want[0], want[1])
@@ -230,7 +232,8 @@ func TestVMsThatTakeTurnsMustFreeMemoryFirst(t *testing.T) {
 		return s.in(fmt.Sprintf("name: roll, targets: %s, %s, stages: [{%s}, {%s}]", targets, limit, remove, create))
 	}
 	const tooLate = "has removed b, which it cannot do before this VM's turn is over; list the VMs that free memory first"
-	for _, limit := range []string{"max_unavailable: 1", "serial: 1", "concurrency: 1", "max_unavailable: {per: parent, max: 1}"} {
+	limits := []string{"max_unavailable: 1", "serial: 1", "concurrency: 1", "max_unavailable: {per: parent, max: 1}"}
+	for _, limit := range limits {
 		for _, try := range []bustest.Try{block("[a, b]", limit), checked(block("[a, b]", limit))} {
 			result := s.Do(try)
 			assert.Equal(t, "does_not_fit", result.Reason, limit)
@@ -272,7 +275,8 @@ func TestAddressesInReferencesAreCompared(t *testing.T) {
 		s.fails(checked(try), api.ReasonInvalid, "the same address as b")
 	}
 	assert.Empty(t, s.Counts())
-	s.succeeds(s.in(present("first", "b", static), "name: remove, action: vm.absent, targets: b", present("stage", "a", static)))
+	const removeB = "name: remove, action: vm.absent, targets: b"
+	s.succeeds(s.in(present("first", "b", static), removeB, present("stage", "a", static)))
 	s.fails(s.in("name: stage, action: vm.absent, targets: a", present("again", "both", static)),
 		api.ReasonInvalid, "the VM stays")
 }

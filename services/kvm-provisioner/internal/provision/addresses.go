@@ -112,7 +112,8 @@ func claimsOf(params action.Params, lookUp func(action.Reference) (any, error)) 
 func (f *forecast) holdersOf(claims action.Claims, stage, target int) (holders []holder) {
 	claims.Addresses = slices.Clip(claims.Addresses)
 	t := f.plan.Targets[target]
-	if parent, isTarget := f.targets[t.Parent]; t.Address != t.Parent && (!isTarget || f.plan.Targets[parent].Address != t.Address) {
+	parent, isTarget := f.targets[t.Parent]
+	if t.Address != t.Parent && (!isTarget || f.plan.Targets[parent].Address != t.Address) {
 		claims.AddIP("", t.Address, "")
 	}
 	for _, claim := range claims.Addresses {

@@ -18,8 +18,8 @@ import (
 
 // This file judges a VM's images under --check, without downloading them.
 
-// checkImages tells whether an image would be fetched, and what the check could not find out. It fails if an image is missing
-// from its server or truncated, or does not fit on its disk or in the pool. It skips the disks in kept, and writes nothing.
+// checkImages tells whether an image would be fetched, and what the check could not find out. It fails if an image is
+// missing or truncated, or does not fit on its disk or in the pool. It skips the disks in kept, and writes nothing.
 func (c creation) checkImages(ctx context.Context, kept []hypervisor.Volume) (fetches bool, doubts []string, _ error) {
 	for _, disk := range c.disksToFill(kept) {
 		remote, needsFetch, err := c.checkImage(ctx, disk)
@@ -41,8 +41,8 @@ func (c creation) checkImages(ctx context.Context, kept []hypervisor.Volume) (fe
 	return fetches, doubts, nil
 }
 
-// checkImage describes a disk's image, and tells whether it would be fetched. As in a real run, the server is not asked about
-// an image that the pool has under its checksum.
+// checkImage describes a disk's image, and tells whether it would be fetched. As in a real run, the server is not asked
+// about an image that the pool has under its checksum.
 func (c creation) checkImage(ctx context.Context, disk spec.Disk) (_ image.Remote, fetches bool, _ error) {
 	placement := c.placement(disk)
 	if stored, err := c.images.Find(ctx, placement, placement.Build()); !errors.Is(err, hypervisor.ErrNotFound) {

@@ -181,10 +181,12 @@ func (r replacement) checkNewHardware(ctx context.Context, has hypervisor.Resour
 	return r.requireSupport(support)
 }
 
-// checkNICModels fails for a model that neither muster knows nor the old VM has. Only a start would show whether QEMU has it.
+// checkNICModels fails for a model that neither muster knows nor the old VM has. Only a start would show
+// whether QEMU has that model.
 func (r replacement) checkNICModels() error {
 	for _, nic := range r.params.NICs {
-		if !nic.HasKnownModel() && !slices.ContainsFunc(r.old.NICs, func(old hypervisor.NIC) bool { return old.Model == nic.Model }) {
+		hasModel := func(old hypervisor.NIC) bool { return old.Model == nic.Model }
+		if !nic.HasKnownModel() && !slices.ContainsFunc(r.old.NICs, hasModel) {
 			return worker.Certain(worker.Fail(reasonDoesNotFit, "muster knows no NIC model %s %s", nic.Model, fitAdvice))
 		}
 	}
