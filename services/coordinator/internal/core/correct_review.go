@@ -45,7 +45,8 @@ func (r *Run) checkTargets(finished *Run) error {
 				name, t.Name)
 		}
 		if succeeded && !shared {
-			return api.Errorf(api.CodeBadPlan, "the corrected plan has none of the run's targets; for other targets, start a new run")
+			return api.Errorf(api.CodeBadPlan,
+				"the corrected plan has none of the run's targets; for other targets, start a new run")
 		}
 	}
 	return nil
@@ -65,8 +66,8 @@ func checkWork(old, w *work) error {
 	return nil
 }
 
-// leftOutInner returns the `stages` and `always` stages of a block that the corrected plan no longer has for a target that is
-// out of service. It returns those that the target has done apart from those that it has yet to do.
+// leftOutInner returns the `stages` and `always` stages of a block that the corrected plan no longer has for a target
+// that is out of service. It returns those that the target has done apart from those that it has yet to do.
 func (r *Run) leftOutInner(block *work) (done, toDo []string) {
 	for _, old := range block.inner {
 		w := r.counterpart(old)
@@ -88,7 +89,8 @@ func (r *Run) checkLeftHalfway(block *work) error {
 	if done == nil || toDo == nil {
 		return nil
 	}
-	return api.Errorf(api.CodeBadPlan, "%s is out of service: it has done stage %s, and has yet to do stage %s. The corrected "+
+	return api.Errorf(api.CodeBadPlan,
+		"%s is out of service: it has done stage %s, and has yet to do stage %s. The corrected "+
 		"plan leaves out both, so it might not bring %[1]s back. Retry %[1]s first, with a plan that has %[3]s",
 		block.target.Name, done[0], toDo[0])
 }
