@@ -91,7 +91,7 @@ func (r *Run) checkLeftHalfway(block *work) error {
 	}
 	return api.Errorf(api.CodeBadPlan,
 		"%s is out of service: it has done stage %s, and has yet to do stage %s. The corrected "+
-		"plan leaves out both, so it might not bring %[1]s back. Retry %[1]s first, with a plan that has %[3]s",
+			"plan leaves out both, so it might not bring %[1]s back. Retry %[1]s first, with a plan that has %[3]s",
 		block.target.Name, done[0], toDo[0])
 }
 
