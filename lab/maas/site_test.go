@@ -178,10 +178,15 @@ stages:
 func TestTwoTargetsCannotAdoptOneMachine(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
-	require.NoError(t, s.maas.Add(maassim.Machine{Name: "keen-otter", MACs: []string{"52:54:00:00:00:01"}}))
-	report, _ := s.Report("run", s.File(`
-targets: {all: [kvm01, kvm02]}
-stages: [{name: enlist, action: maas.enlist, targets: all, with: {pxe_interface_mac: "52:54:00:00:00:01"}}]`))
+	macs := []string{"52:54:00:00:00:01", "52:54:00:00:00:02"}
+	require.NoError(t, s.maas.Add(maassim.Machine{Name: "keen-otter", MACs: macs}))
+	const plan = `
+targets: {all: [kvm01, {name: kvm02, with: {enlist: {pxe_interface_mac: "%s"}}}]}
+stages: [{name: enlist, action: maas.enlist, targets: all, with: {pxe_interface_mac: "52:54:00:00:00:01"}}]`
+	assert.Contains(t, s.Run("muster", "run", s.File(fmt.Sprintf(plan, macs[0]))).Err, "both have the MAC address")
+
+	report, _ := s.Report("run", s.File(fmt.Sprintf(plan, macs[1]))) // only MAAS knows that both cards are in one machine
+	require.NotEmpty(t, report.Stages)
 	require.Len(t, report.Stages[0].Targets, 2)
 	for _, row := range report.Stages[0].Targets {
 		assert.Equal(t, api.ReasonMismatch, row.Reason, row.Message)
