@@ -76,10 +76,11 @@ stages:
     unless: ${{ stages.told.outputs.skip }}`))
 	assert.Contains(t, ask(api.SubjectRunStart, fmt.Sprintf(`{"plan": %s, "vars": {"hosts": "a", "x": 1}}`, plan)),
 		api.CodeBadPlan)
-	ask(api.SubjectRunStart, fmt.Sprintf(`{"id": "job", "plan": %s, "vars": {"hosts": ["a", "b", "c", "d", "e"]}}`, plan))
+	ask(api.SubjectRunStart, fmt.Sprintf(`{"id": "job", "plan": %s, "vars": {"hosts": ["a", "b", "c", "d", "e", "f"]}}`, plan))
 	for name, outputs := range map[string]string{
 		"a": `{"skip": false, "port": "` + door.port + `"}`, "b": `{"skip": true}`,
 		"c": `{"skip": false}`, "d": `{"skip": false, "port": 70000}`, "e": `{"skip": "no***"}`,
+		"f": `{"skip": false, "port": [9007199254740993]}`,
 	} {
 		require.NoError(t, conn.Publish(api.EventSubject(api.NounCustom, "up-"+name, name), []byte(`{"outputs": `+outputs+"}")))
 	}
@@ -87,7 +88,9 @@ stages:
 	assert.Equal(t, []string{"succeeded", "ignored not_needed", "failed invalid", "failed invalid"},
 		[]string{results["door a"], results["door b"], results["door c"], results["door d"]})
 	why := ask(api.SubjectRunWhy, `{"run": "job"}`)
-	for _, want := range []string{"muster retry job --plan PLAN", "muster retry job --from told --limit c", "held a secret"} {
+	for _, want := range []string{
+		"muster retry job --plan PLAN", "muster retry job --from told --limit c", "held a secret", "too large for a number",
+	} {
 		assert.Contains(t, why, want)
 	}
 

@@ -112,9 +112,10 @@ func exitCode(changes json.RawMessage) *int {
 	return command.Retcode
 }
 
-// WithoutComment returns the state with a Comment that quotes nothing from the minion, apart from an exit code.
-func (s State) WithoutComment() State {
-	s.Comment = withExitCode("", s.ExitCode)
+// Anonymous returns the state without anything that the minion said, apart from an exit code. The state's id may hold a
+// pillar value too, so the state is named by its number in the job.
+func (s State) Anonymous(number int) State {
+	s.Name, s.Comment = fmt.Sprint("state ", number), withExitCode("", s.ExitCode)
 	return s
 }
 

@@ -6,6 +6,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
+	"math"
 	"slices"
 
 	"github.com/muster-fleet/muster/pkg/action"
@@ -44,6 +46,9 @@ func (w *work) lookUp(path string) (any, error) {
 		if data, _ := json.Marshal(value); bytes.Contains(data, []byte(api.Mask)) {
 			return nil, fmt.Errorf("the output %.80s of stage %s held a secret, which has been masked", output, name)
 		}
+		if hasRoundedNumber(value) {
+			return nil, fmt.Errorf("the output %.80s of stage %s is too large for a number; give it as text", output, name)
+		}
 		return value, nil
 	}
 	if earlier.result.Status != api.Succeeded {
@@ -52,7 +57,20 @@ func (w *work) lookUp(path string) (any, error) {
 	return nil, fmt.Errorf("stage %s gave no output %.80s", name, output)
 }
 
-// hasChanged tells whether the work has changed its target, or may have done so without a word.
+// hasRoundedNumber tells whether a value from JSON holds a number whose last digits a float64 may have lost.
+func hasRoundedNumber(value any) bool {
+	switch value := value.(type) {
+	case float64:
+		return math.Abs(value) >= 1<<53
+	case []any:
+		return slices.ContainsFunc(value, hasRoundedNumber)
+	case map[string]any:
+		return hasRoundedNumber(slices.Collect(maps.Values(value)))
+	}
+	return false
+}
+
+// hasChanged tells whether the work has changed its target, or may have: its outcome is unknown.
 func (w *work) hasChanged() bool {
 	return w.result.Changed || w.changedBefore || w.result.Reason == api.ReasonOutcomeUnknown ||
 		slices.ContainsFunc(w.inner, (*work).hasChanged)

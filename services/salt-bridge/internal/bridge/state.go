@@ -53,7 +53,7 @@ func (b *bridge) state(ctx context.Context, t *worker.Task, p spec.StateParams) 
 		}
 		writeOutput(t, j, answer)
 		if t.NoLog() {
-			states, err = withoutComments(states, err)
+			states, err = anonymous(states, err)
 		}
 		reason := reasonStateError
 		if err == nil {
@@ -90,13 +90,13 @@ func writeOutput(t *worker.Task, j *job, answer salt.Return) {
 	fmt.Fprintf(t.Text(), "%s\n\n%s", heading, output)
 }
 
-// withoutComments takes the results of salt.Return.States, and removes from them what the minion said.
-func withoutComments(states []salt.State, err error) ([]salt.State, error) {
+// anonymous takes the results of salt.Return.States, and removes from them what the minion said.
+func anonymous(states []salt.State, err error) ([]salt.State, error) {
 	if err != nil {
 		return nil, errors.New("the minion reported an error instead of the states' results; " + hiddenByNoLog)
 	}
 	for i, s := range states {
-		states[i] = s.WithoutComment()
+		states[i] = s.Anonymous(i + 1)
 	}
 	return states, nil
 }
