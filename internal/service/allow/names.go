@@ -17,7 +17,7 @@ func glob(pattern, class string) string {
 	return strings.ReplaceAll(regexp.QuoteMeta(strings.ToValidUTF8(pattern, "?")), `\*`, class+"*")
 }
 
-func actionRule(entry string) (rule, error) {
+func nameRule(entry string) (rule, error) {
 	return regexp.MustCompile("^" + glob(entry, ".") + "$").MatchString, nil
 }
 
@@ -32,7 +32,7 @@ func CheckActions(catalog action.Catalog, entries []string) error {
 		known = append(known, SourcePrefix+source.Name)
 	}
 	for _, entry := range entries {
-		allows, _ := actionRule(entry) // actionRule never fails
+		allows, _ := nameRule(entry) // nameRule never fails
 		if !slices.ContainsFunc(known, allows) {
 			return fmt.Errorf("%.80q matches no action or source%s", entry, suggest.Nearest(entry, known))
 		}

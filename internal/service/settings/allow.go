@@ -8,7 +8,9 @@ import (
 	"github.com/muster-fleet/muster/internal/service/allow"
 )
 
-var allowKinds = []string{allow.Actions, allow.Secrets, allow.Model, allow.Images, allow.Networks}
+var allowKinds = []string{
+	allow.Actions, allow.Secrets, allow.Model, allow.Images, allow.Networks, allow.Users, allow.Functions,
+}
 
 func (s *Settings) allowSettings() (all []setting) {
 	for _, kind := range allowKinds {
