@@ -50,6 +50,18 @@ func (c *intercepted) Stop(ctx context.Context, name string) error {
 	return c.around(c.Conn, "Stop", func() error { return c.Conn.Stop(ctx, name) })
 }
 
+func (c *intercepted) Shutdown(ctx context.Context, name string) error {
+	return c.around(c.Conn, "Shutdown", func() error { return c.Conn.Shutdown(ctx, name) })
+}
+
+func (c *intercepted) Resize(ctx context.Context, name string, size hypervisor.Size) error {
+	return c.around(c.Conn, "Resize", func() error { return c.Conn.Resize(ctx, name, size) })
+}
+
+func (c *intercepted) GrowVolume(ctx context.Context, pool, name string, capacity uint64) error {
+	return c.around(c.Conn, "GrowVolume", func() error { return c.Conn.GrowVolume(ctx, pool, name, capacity) })
+}
+
 func (c *intercepted) Undefine(ctx context.Context, name string) error {
 	return c.around(c.Conn, "Undefine", func() error { return c.Conn.Undefine(ctx, name) })
 }

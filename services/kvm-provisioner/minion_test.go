@@ -21,8 +21,8 @@ func (s *site) seededFingerprint(name string) string {
 	require.True(s.t, found)
 	var private string
 	require.NoError(s.t, json.NewDecoder(bytes.NewReader(field)).Decode(&private))
-	key, found := seed.ReadKey([]byte(private))
-	require.True(s.t, found)
+	key := seed.ReadKeys([]byte(private)).Minion
+	require.NotZero(s.t, key)
 	return key.Fingerprint()
 }
 

@@ -11,6 +11,7 @@ import (
 
 	"github.com/muster-fleet/muster/internal/backend/hypervisor"
 	"github.com/muster-fleet/muster/internal/backend/hypervisor/libvirt"
+	"github.com/muster-fleet/muster/internal/process/descriptors"
 	"github.com/muster-fleet/muster/internal/service/allow"
 	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/worker"
@@ -28,6 +29,8 @@ type Config struct {
 	Dial hypervisor.Dialer
 	// HTTPClient downloads images. It defaults to http.DefaultClient. Its CheckRedirect is ignored.
 	HTTPClient *http.Client
+	// Resolves tells whether a VM's name has an address. The default asks the system's resolver.
+	Resolves func(ctx context.Context, name string) bool
 }
 
 // Serve reads the service's settings from w, and calls Run.
@@ -42,7 +45,7 @@ func Serve(ctx context.Context, w worker.Config) error {
 // Run serves until ctx ends. It returns an error immediately if the URI is invalid.
 func Run(ctx context.Context, cfg Config) error {
 	w := worker.New(cfg.Worker, spec.Worker.Service)
-	hosts := hypervisors.Config{Dial: cfg.Dial, Hosts: cfg.Hypervisors}
+	hosts := hypervisors.Config{Dial: cfg.Dial, Hosts: cfg.Hypervisors.Addresses()}
 	if hosts.Dial == nil {
 		hosts.OneDaemon = !strings.Contains(cfg.URI, libvirt.HostVariable)
 		var tcp libvirt.DialFunc
@@ -55,14 +58,23 @@ func Run(ctx context.Context, cfg Config) error {
 			return fmt.Errorf("the libvirt URI: %w", err)
 		}
 	}
+	if cfg.Resolves == nil {
+		cfg.Resolves = resolves
+	}
 	p := provision.New(w, provision.Config{
 		Hypervisors: hosts,
 		SingleHost:  cfg.SingleHost,
 		Pool:        cmp.Or(cfg.Pool, "default"),
 		HTTPClient:  cmp.Or(cfg.HTTPClient, http.DefaultClient),
 		NewKey:      seed.NewKey,
+		Resolves:    cfg.Resolves,
 	})
 	p.Register(p.Present)
 	w.ServeConsoles(p.Console)
 	return w.Run(ctx)
+}
+
+func resolves(ctx context.Context, name string) bool {
+	_, err := descriptors.Resolver().LookupHost(ctx, name)
+	return err == nil
 }

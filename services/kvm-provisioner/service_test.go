@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -40,7 +41,10 @@ func newSiteWith(t *testing.T, resources *hypervisor.Resources) *site {
 	b := bustest.Start(t)
 	sim := virtsim.New(virtsim.Config{Clock: b.Clock, Resources: resources})
 	t.Cleanup(sim.Close)
-	return &site{b, sim, t, kvmprovisioner.Config{Worker: b.Worker(), Dial: sim.Dial, HTTPClient: sim.HTTPClient()}}
+	return &site{b, sim, t, kvmprovisioner.Config{
+		Worker: b.Worker(), Dial: sim.Dial, HTTPClient: sim.HTTPClient(),
+		Resolves: func(_ context.Context, name string) bool { return strings.HasSuffix(name, ".example") },
+	}}
 }
 
 func (s *site) serve() (stop func()) {
@@ -251,7 +255,12 @@ func TestEventsWhenNoRunAsks(t *testing.T) {
 
 func TestTheDoctorTriesEachListedHypervisor(t *testing.T) {
 	s := newSite(t)
-	s.cfg.Hypervisors = []string{"kvm01", "kvm02"}
+	s.cfg.Hypervisors = []string{"kvm01=192.0.2.1", "kvm02"}
+	var dialled sync.Map
+	s.cfg.Dial = func(ctx context.Context, host hypervisor.Host) (hypervisor.Conn, error) {
+		dialled.Store(host, true)
+		return s.Dial(ctx, host)
+	}
 	s.serve()
 	ask := func() (finding *api.Finding) {
 		// Retry, because the request fails until the worker has acquired its lease and begun to serve.
@@ -262,9 +271,19 @@ func TestTheDoctorTriesEachListedHypervisor(t *testing.T) {
 		}, time.Minute, 10*time.Millisecond)
 		return finding
 	}
-	assert.Equal(t, "reached 2 hypervisors, with at least 1.0 TiB free in the pool default", ask().Message)
+	const reached = "reached 2 hypervisors, with at least 1.0 TiB free in the pool default"
+	assert.Equal(t, reached+"; kvm02 was dialled by name, so list it as kvm02=ADDRESS if your plans give it an address",
+		ask().Message)
+	s.succeeds(vm("ctl01", nil))
+	_, byName := dialled.Load(hypervisor.Host{Name: "kvm01"})
+	assert.False(t, byName, "the watch, the doctor and the run all dial the address in the settings")
+
+	try := vm("ctl02", nil)
+	try.Parent, try.ParentAddress = "kvm02", "192.0.2.2"
+	s.succeeds(try)
+	assert.Equal(t, reached, ask().Message)
 	s.Inject("kvm02", virtsim.Unreachable, virtsim.Always)
 	assert.Equal(t, &api.Finding{
-		Service: "kvm-provisioner", Message: "connect to kvm02: no route to host (simulated); check MUSTER_LIBVIRT_URI",
+		Service: "kvm-provisioner", Message: "connect to kvm02 at 192.0.2.2: no route to host (simulated); check MUSTER_LIBVIRT_URI",
 	}, ask())
 }

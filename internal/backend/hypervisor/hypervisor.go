@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"net/netip"
 
 	"github.com/google/uuid"
 )
@@ -31,6 +32,7 @@ type Dialer func(ctx context.Context, host Host) (Conn, error)
 type Conn interface {
 	Domains
 	Volumes
+	Addresses
 	// Resources describes the hypervisor and one of its storage pools.
 	Resources(ctx context.Context, pool string) (Resources, error)
 	// Support says whether the hypervisor could start a domain with this hardware. It defines nothing, and of the domain's
@@ -68,6 +70,12 @@ type Domains interface {
 	// Start starts a stopped domain, and returns once the domain is running. It returns a *Refusal if the domain is not
 	// stopped.
 	Start(ctx context.Context, name string) error
+	// Shutdown presses a running domain's ACPI power button, and returns without waiting. The guest may ignore it.
+	Shutdown(ctx context.Context, name string) error
+	// Resize sets the vCPUs and the memory in a domain's stored definition, in one step, and keeps the rest of it.
+	Resize(ctx context.Context, name string, size Size) error
+	// ResizeObstacles says what stands in the way of shutting a domain down and giving it this size.
+	ResizeObstacles(ctx context.Context, name string, size Size) (Obstacles, error)
 	// Stop cuts a domain's power. It also succeeds if the domain is already stopped, or stops during the call.
 	Stop(ctx context.Context, name string) error
 	// Undefine removes a stopped domain, its saved state and its UEFI variables. The domain's disks are kept.
@@ -97,8 +105,40 @@ type Volumes interface {
 	// Locked reports whether QEMU has a qcow2 volume open, on any host that shares the file system and its locks. Locked
 	// finds out by opening the volume for writing, so call it only for a volume that is about to be deleted.
 	Locked(ctx context.Context, pool, name string) (bool, error)
+	// GrowVolume raises a volume's capacity, and keeps its content. It returns a *Refusal if the volume is larger than
+	// that already, or if it is a qcow2 volume that QEMU has open.
+	GrowVolume(ctx context.Context, pool, name string, capacity uint64) error
 	// DeleteVolume deletes a volume, even if the volume is in use.
 	DeleteVolume(ctx context.Context, pool, name string) error
+}
+
+// Addresses reports what a hypervisor knows about the IP addresses of a NIC, which is identified by its MAC address. A
+// source that the hypervisor lacks gives no addresses, and no error.
+type Addresses interface {
+	// Leases returns the NIC's unexpired leases from the DHCP server of its libvirt network. They outlive a domain.
+	Leases(ctx context.Context, nic NIC) ([]Lease, error)
+	// AgentAddresses returns the addresses that QEMU's guest agent reports for the NIC, in the guest's order.
+	AgentAddresses(ctx context.Context, domain string, nic NIC) ([]netip.Addr, error)
+	// ARPAddresses returns the NIC's addresses in the hypervisor's ARP table. They outlive a domain too.
+	ARPAddresses(ctx context.Context, domain string, nic NIC) ([]netip.Addr, error)
+}
+
+// Lease is a DHCP lease. Expires is in Unix seconds by the hypervisor's clock, or 0 for a lease that never expires.
+type Lease struct {
+	Address netip.Addr
+	Expires int64
+}
+
+// Size is the part of a domain's definition that Resize changes.
+type Size struct{ CPUs, MemoryMiB uint }
+
+// Size returns the domain's vCPUs and memory.
+func (d Domain) Size() Size { return Size{d.CPUs, d.MemoryMiB} }
+
+// Obstacles lists what would break a resize. Each item completes the sentence "The VM has ...".
+type Obstacles struct {
+	// Any holds for every resize, and Disks only if a disk is to grow.
+	Any, Disks []string
 }
 
 // Errors for a domain or volume that is missing, or that already exists.
@@ -167,13 +207,17 @@ type Domain struct {
 	Name string
 	UUID string
 
-	// muster stores the next three fields in its own XML element in the domain's metadata. They are empty if the domain
+	// muster stores the next five fields in its own XML element in the domain's metadata. They are empty if the domain
 	// has no such element.
 
 	// Mark names the program that created the domain.
 	Mark string
 	// Fingerprint identifies the Salt minion key on the domain's cloud-init disk.
 	Fingerprint string
+	// HostKey is the public SSH host key on the domain's cloud-init disk.
+	HostKey string
+	// OldLeases lists the DHCP leases that the first NIC's MAC address had before the domain was defined.
+	OldLeases string
 	// Parent is the plan's name for the hypervisor. It is recorded only if the libvirt URI has no {host} placeholder,
 	// because every name then leads to the same hypervisor.
 	Parent string

@@ -13,7 +13,7 @@ import (
 var Present = action.Spec[PresentParams]{
 	Name: "vm.present", Service: service, Effect: action.Changes, Timeout: 10 * time.Minute, NeedsParent: true,
 	Defaults: PresentParams{CPU: 1, Firmware: "bios", Autostart: true, CheckFit: true, RNG: RNG{Enabled: true}},
-	Outputs:  []string{FingerprintOutput},
+	Outputs:  []string{FingerprintOutput, HostKeyOutput, AddressOutput},
 }
 
 // Wait waits until the target, a libvirt VM, reaches a given state. The target's parent is the hypervisor.
@@ -28,8 +28,15 @@ var Absent = action.Spec[AbsentParams]{
 	Destroys: action.Destruction{Verb: "delete the disks of", Noun: "VM", Unless: "keep_volumes"},
 }
 
-// FingerprintOutput names the output of vm.present that holds the fingerprint of the VM's Salt minion key.
-const FingerprintOutput = "fingerprint"
+// The outputs of vm.present.
+const (
+	// FingerprintOutput holds the fingerprint of the VM's Salt minion key.
+	FingerprintOutput = "fingerprint"
+	// HostKeyOutput holds the VM's public SSH host key, as "ssh-ed25519 AAAA…".
+	HostKeyOutput = "host_key"
+	// AddressOutput holds the address that libvirt gave for the VM.
+	AddressOutput = "address"
+)
 
 // WaitParams are the parameters of vm.wait.
 type WaitParams struct {
@@ -76,6 +83,16 @@ type PresentParams struct {
 	CloudInit *CloudInit `json:"cloud_init"`
 	// Minion makes cloud-init configure a Salt minion in the VM.
 	Minion *Minion `json:"minion"`
+	// HostKey makes cloud-init install a new SSH host key in the VM. Its public half becomes the output host_key, and later
+	// ssh.* stages accept only that key.
+	HostKey bool `json:"host_key"`
+	// LearnAddress set to true waits until libvirt knows the address of the VM's first NIC, and false never asks. By default,
+	// muster asks if the VM has neither an address in the plan nor a name in DNS, and waits up to two minutes if a later
+	// stage connects to the VM.
+	LearnAddress *bool `json:"learn_address"`
+	// Resize gives an existing VM the plan's cpu, memory and larger disks. A running VM is shut down gracefully for that, and
+	// started again.
+	Resize bool `json:"resize"`
 
 	// Firmware is bios or efi.
 	Firmware string `json:"firmware"`
@@ -180,6 +197,23 @@ type Minion struct {
 	Config any `json:"config"`
 	// OwnKey stops muster from generating a key. Set it if the minion generates its own key, or the user data has a key.
 	OwnKey bool `json:"own_key"`
+	// Install names the apt repository that has the package salt-minion. Without it, the image or its distribution must have
+	// that package. Debian 12 and Ubuntu 24.04 do not.
+	Install *Install `json:"install"`
+}
+
+// Install says where a Debian or Ubuntu guest gets Salt.
+type Install struct {
+	// Version is the version of Salt, in quotes, such as "3007" or "3007.1". It is required, because a minion must not be
+	// newer than its master.
+	Version string `json:"version"`
+	// Repository is the URL of an apt repository, such as a mirror. The default is the Salt Project's.
+	Repository string `json:"repository"`
+	// Suite is the repository's suite, whose component main has the package. It defaults to stable.
+	Suite string `json:"suite"`
+	// Key is the OpenPGP public key that signs the repository. Give an https URL, which the guest fetches, or the key in
+	// ASCII armour, as with {file: PATH}. The default is the Salt Project's URL.
+	Key any `json:"key"`
 }
 
 // normalizeChoice converts *value to lower case, and replaces an empty value with the first choice. It reports whether

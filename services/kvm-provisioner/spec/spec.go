@@ -3,7 +3,6 @@ package spec
 
 import (
 	"errors"
-	"slices"
 	"strings"
 
 	"github.com/muster-fleet/muster/pkg/action"
@@ -27,25 +26,41 @@ type Settings struct {
 	URI string `setting:"libvirt.uri,required,site"`
 	// Pool is the storage pool for images and disks. It defaults to "default".
 	Pool string `setting:"libvirt.pool,site"`
-	// Hypervisors lists the hypervisors to watch from startup. Any other hypervisor is watched once a task uses it.
+	// Hypervisors lists the hypervisors to watch from startup, and for `muster doctor` to try. Each is NAME, or NAME=ADDRESS
+	// if it is reached at an address. Any other hypervisor is watched once a task uses it.
 	Hypervisors Hosts `setting:"libvirt.hypervisors"`
 	// SingleHost allows a plan to name several hypervisors although the URI has no {host}. All VMs then run on the one
 	// hypervisor that the URI names.
 	SingleHost bool `setting:"libvirt.single_host"`
 }
 
-// Hosts is a list of host names or addresses.
+// Hosts lists hypervisors, each as NAME or NAME=ADDRESS.
 type Hosts []string
 
 // UnmarshalText parses a list that is separated by commas or spaces, and drops duplicates.
 func (h *Hosts) UnmarshalText(text []byte) error {
-	for _, name := range action.SplitList(string(text)) {
-		if api.CheckName(name) != nil || strings.ContainsAny(name, "/@") {
-			return errors.New("must list host names or addresses, with no ranges or URIs")
+	isHost := func(host string) bool { return api.CheckName(host) == nil && !strings.ContainsAny(host, "/@=") }
+	for _, entry := range action.SplitList(string(text)) {
+		name, address, hasAddress := strings.Cut(entry, "=")
+		if !isHost(name) || hasAddress && !isHost(strings.TrimLeft(address, ":")) {
+			return errors.New("must list host names or addresses, or NAME=ADDRESS, with no ranges or URIs")
 		}
-		if !slices.Contains(*h, name) {
-			*h = append(*h, name)
+		switch listed, isListed := h.Addresses()[name]; {
+		case !isListed:
+			*h = append(*h, entry)
+		case listed != address:
+			return errors.New("lists a hypervisor twice, with different addresses")
 		}
 	}
 	return nil
+}
+
+// Addresses returns each hypervisor's address by its name. The address is empty if the list gives none.
+func (h Hosts) Addresses() map[string]string {
+	addresses := map[string]string{}
+	for _, entry := range h {
+		name, address, _ := strings.Cut(entry, "=")
+		addresses[name] = address
+	}
+	return addresses
 }

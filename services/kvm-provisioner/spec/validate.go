@@ -40,7 +40,8 @@ func (p *PresentParams) Validate() error {
 	if err := checkImage(p.Image, &p.Checksum); err != nil {
 		return err
 	}
-	return cmp.Or(p.checkMachine(), p.checkDisks(), p.checkNICs(), p.checkCloudInit(), p.checkMinion(), p.checkAccept())
+	return cmp.Or(p.checkMachine(), p.checkDisks(), p.checkNICs(), p.checkCloudInit(), p.checkMinion(), p.checkHostKey(),
+		p.checkAccept())
 }
 
 func (p *PresentParams) checkAccept() error {
@@ -156,6 +157,9 @@ func (p *PresentParams) checkNICs() error {
 	if p.NICs == nil {
 		p.NICs = []NIC{{Network: "default"}}
 	}
+	if len(p.NICs) == 0 && p.LearnAddress != nil && *p.LearnAddress {
+		return action.BadKey("learn_address", "needs a VM with a NIC")
+	}
 	seen := map[string]bool{}
 	for i := range p.NICs {
 		nic := &p.NICs[i]
@@ -228,6 +232,11 @@ func (p *PresentParams) checkMinion() error {
 	for _, master := range p.Minion.Master {
 		if strings.TrimSpace(master) == "" {
 			return action.BadKey("minion", "master has an empty entry; give a host name or an address")
+		}
+	}
+	if install := p.Minion.Install; install != nil {
+		if err := install.check(); err != nil {
+			return action.BadKey("minion", "install: %v", err)
 		}
 	}
 	return nil

@@ -27,7 +27,7 @@ type standIn struct {
 
 // New starts the simulated hypervisors.
 func New(s *simsite.Site) (simsite.StandIn, error) {
-	cfg := virtsim.Config{Clock: s.Clock, Seed: s.Seed, OnStart: s.Boot, Resources: resources(s)}
+	cfg := virtsim.Config{Clock: s.Clock, Seed: s.Seed, OnStart: s.Boot, DHCP: true, Resources: resources(s)}
 	return standIn{site: s, virt: virtsim.New(cfg)}, nil
 }
 
@@ -62,6 +62,7 @@ func (v standIn) Serve(ctx context.Context, cfg worker.Config) error {
 		Pool:        virtsim.Pool,
 		HTTPClient:  v.virt.HTTPClient(),
 		NewKey:      sync.OnceValues(seed.NewKey), // all minions share one key, because generating RSA keys is slow
+		Resolves:    func(context.Context, string) bool { return true },
 
 		AdjustReplacement: withSimulatedChecksums,
 	})

@@ -53,6 +53,7 @@ func domainReadsBack(f fixture) {
 	d := f.domain("full")
 	d.Mark, d.Fingerprint, d.CPUs, d.CPUSet, d.CPUMode = "suite", "00:ff", 2, "0-2,4", "host-passthrough"
 	d.Parent, d.Disks[0].Backing, d.Disks[0].BackingFormat = "kvm01", "/no/such/base", hypervisor.Raw
+	d.HostKey, d.OldLeases = "ssh-ed25519 AAAA+/=", "192.0.2.1@17 2001:db8::1@0"
 	d.Machine, d.EFI, d.VNC, d.ConsoleLog = "q35", true, true, "/no/such/log"
 	d.RNG = hypervisor.RNG{Backend: "/dev/random", Bytes: 1234, PeriodMS: 2000}
 	d.Disks = append(d.Disks,
@@ -140,6 +141,48 @@ func usageIsReported(f fixture) {
 	running, err := f.conn.LiveDomain(f.ctx, d.Name)
 	require.NoError(f, err)
 	assert.Equal(f, d.Disks, running.Disks)
+	require.NoError(f, f.conn.Stop(f.ctx, d.Name))
+}
+
+func domainIsResized(f fixture) {
+	d, size := f.domain("growing"), hypervisor.Size{CPUs: 2, MemoryMiB: 48}
+	d.Mark, d.CPUSet = "suite", "0"
+	require.NoError(f, f.conn.Define(f.ctx, d))
+	f.requireRefusal(f.conn.Shutdown(f.ctx, d.Name))
+	obstacles, err := f.conn.ResizeObstacles(f.ctx, d.Name, size)
+	require.NoError(f, err)
+	assert.Zero(f, obstacles)
+
+	require.NoError(f, f.conn.Start(f.ctx, d.Name))
+	require.NoError(f, f.conn.Resize(f.ctx, d.Name, size))
+	running, err := f.conn.LiveDomain(f.ctx, d.Name)
+	require.NoError(f, err)
+	assert.Equal(f, d.Size(), running.Size())
+	f.requireRefusal(f.conn.GrowVolume(f.ctx, f.Pool, "growing.disk", 2*gib))
+
+	require.NoError(f, f.conn.Stop(f.ctx, d.Name))
+	d.CPUs, d.MemoryMiB = size.CPUs, size.MemoryMiB
+	f.assertDomain(d, hypervisor.Status{State: hypervisor.Stopped})
+	for range 2 {
+		require.NoError(f, f.conn.GrowVolume(f.ctx, f.Pool, "growing.disk", 2*gib))
+	}
+	f.requireRefusal(f.conn.GrowVolume(f.ctx, f.Pool, "growing.disk", gib))
+	assert.EqualValues(f, 2*gib, f.volume("growing.disk").Capacity)
+}
+
+func idleGuestHasNoAddress(f fixture) {
+	d, nic := f.domain("silent"), hypervisor.NIC{Network: "default", Model: "virtio", MAC: "52:54:00:00:00:03"}
+	d.NICs = []hypervisor.NIC{nic}
+	require.NoError(f, f.conn.Define(f.ctx, d))
+	require.NoError(f, f.conn.Start(f.ctx, d.Name))
+	leases, err := f.conn.Leases(f.ctx, nic)
+	require.NoError(f, err)
+	reported, err := f.conn.AgentAddresses(f.ctx, d.Name, nic)
+	require.NoError(f, err)
+	seen, err := f.conn.ARPAddresses(f.ctx, d.Name, nic)
+	require.NoError(f, err)
+	assert.Empty(f, leases)
+	assert.Empty(f, slices.Concat(reported, seen))
 	require.NoError(f, f.conn.Stop(f.ctx, d.Name))
 }
 

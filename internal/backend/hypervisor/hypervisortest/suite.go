@@ -48,6 +48,8 @@ func Run(t *testing.T, s Subject) {
 		"an overlay reports its base":            overlayReportsItsBase,
 		"a domain reads back":                    domainReadsBack,
 		"a domain is defined, run and removed":   domainLifecycle,
+		"a domain and its disk are resized":      domainIsResized,
+		"an idle guest has no address":           idleGuestHasNoAddress,
 		"resources are reported":                 resourcesAreReported,
 		"a part of a volume is read":             partIsRead,
 		"files and memory in use are reported":   usageIsReported,

@@ -69,8 +69,8 @@ type conn struct {
 	to      endpoint
 	timeout time.Duration
 	rpc     *virt.Libvirt
-	// These semaphores limit the number of concurrent RPC calls, downloads and FileUses scans.
-	slots, downloads, scans semaphore
+	// These semaphores limit the number of concurrent RPC calls, downloads, FileUses scans and questions to guest agents.
+	slots, downloads, scans, agents semaphore
 	// creating is read-locked while a volume is created, and write-locked while a pool is refreshed. libvirt refuses to
 	// refresh a pool during the creation of a volume.
 	creating sync.RWMutex
@@ -83,6 +83,7 @@ func open(ctx context.Context, to endpoint, timeout time.Duration) (*conn, error
 	c := &conn{
 		to: to, timeout: timeout,
 		slots: make(semaphore, maxCalls), downloads: make(semaphore, maxDownloads), scans: make(semaphore, 1),
+		agents: make(semaphore, 1),
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, timeout, timeoutError(timeout))
 	defer cancel()

@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	virt "github.com/digitalocean/go-libvirt"
+	"libvirt.org/go/libvirtxml"
 
 	"github.com/muster-fleet/muster/internal/backend/hypervisor"
 )
@@ -104,6 +105,17 @@ func (c *conn) definition(handle virt.Domain, flags virt.DomainXMLFlags) (hyperv
 	return decodeDomain(text)
 }
 
+// domainXML returns a domain's XML, both as text and parsed.
+func (c *conn) domainXML(handle virt.Domain, flags virt.DomainXMLFlags) (text string, parsed libvirtxml.Domain, err error) {
+	if text, err = c.rpc.DomainGetXMLDesc(handle, flags); err != nil {
+		return "", parsed, err
+	}
+	if err := parsed.Unmarshal(text); err != nil {
+		return "", parsed, fmt.Errorf("read the XML of domain %s: %w", handle.Name, err)
+	}
+	return text, parsed, nil
+}
+
 func (c *conn) Define(ctx context.Context, domain hypervisor.Domain) error {
 	return c.do(ctx, func() error {
 		caps, err := c.capabilities()
@@ -125,6 +137,13 @@ func (c *conn) Define(ctx context.Context, domain hypervisor.Domain) error {
 
 func (c *conn) Start(ctx context.Context, name string) error {
 	return c.withDomain(ctx, name, c.rpc.DomainCreate)
+}
+
+// Shutdown does not use the guest agent, because that call would block until the guest is down.
+func (c *conn) Shutdown(ctx context.Context, name string) error {
+	return c.withDomain(ctx, name, func(handle virt.Domain) error {
+		return c.rpc.DomainShutdownFlags(handle, virt.DomainShutdownAcpiPowerBtn)
+	})
 }
 
 // Stop ignores an "operation invalid" error if the domain turns out to be stopped. That error can come from a race:

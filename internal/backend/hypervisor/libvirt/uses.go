@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"fmt"
 	"path"
 	"strings"
 
@@ -109,13 +108,9 @@ func (s *scan) readDomains() error {
 }
 
 func (s *scan) readDomain(handle virt.Domain, flags virt.DomainXMLFlags) error {
-	text, err := s.rpc.DomainGetXMLDesc(handle, flags)
+	_, domain, err := s.domainXML(handle, flags)
 	if err != nil {
 		return err
-	}
-	var domain libvirtxml.Domain
-	if err := domain.Unmarshal(text); err != nil {
-		return fmt.Errorf("read the XML of domain %s: %w", handle.Name, err)
 	}
 	for _, disk := range orZero(domain.Devices).Disks {
 		use := hypervisor.FileUse{Domain: domain.Name}

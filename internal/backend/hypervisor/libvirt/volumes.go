@@ -209,6 +209,17 @@ func (c *conn) Locked(ctx context.Context, pool, name string) (bool, error) {
 	})
 }
 
+// GrowVolume passes no flags. libvirt then allocates nothing, and refuses to shrink the volume.
+func (c *conn) GrowVolume(ctx context.Context, pool, name string, capacity uint64) error {
+	return c.do(ctx, func() error {
+		handle, err := c.lookUpVolume(pool, name)
+		if err != nil {
+			return err
+		}
+		return c.rpc.StorageVolResize(handle, capacity, 0)
+	})
+}
+
 func (c *conn) DeleteVolume(ctx context.Context, pool, name string) error {
 	return c.do(ctx, func() error {
 		handle, err := c.lookUpVolume(pool, name)

@@ -16,6 +16,8 @@ type mark struct {
 	XMLName     xml.Name `xml:"https://github.com/muster-fleet/muster/vm/1 made"`
 	By          string   `xml:"by,attr"`
 	Fingerprint string   `xml:"minion-key,attr,omitempty"`
+	HostKey     string   `xml:"host-key,attr,omitempty"`
+	OldLeases   string   `xml:"old-leases,attr,omitempty"`
 	Parent      string   `xml:"parent,attr,omitempty"`
 }
 
@@ -32,7 +34,9 @@ func encodeDomain(d hypervisor.Domain, caps capabilities) (string, error) {
 		out.CPU = &libvirtxml.DomainCPU{Mode: cmp.Or(d.CPUMode, "host-model")}
 	}
 	if d.Mark != "" {
-		text, err := xml.Marshal(mark{By: d.Mark, Fingerprint: d.Fingerprint, Parent: d.Parent})
+		text, err := xml.Marshal(mark{
+			By: d.Mark, Fingerprint: d.Fingerprint, HostKey: d.HostKey, OldLeases: d.OldLeases, Parent: d.Parent,
+		})
 		if err != nil {
 			return "", err
 		}
@@ -66,6 +70,11 @@ func encodeDevices(d hypervisor.Domain) *libvirtxml.DomainDeviceList {
 		// Cloud images log to the serial port, and some of their boot loaders also need a video device.
 		Serials: []libvirtxml.DomainSerial{{Source: &libvirtxml.DomainChardevSource{Pty: &libvirtxml.DomainChardevSourcePty{}}}},
 		Videos:  []libvirtxml.DomainVideo{{Model: libvirtxml.DomainVideoModel{Type: "vga"}}},
+		// If the guest runs QEMU's agent, libvirt can ask it for the guest's addresses.
+		Channels: []libvirtxml.DomainChannel{{
+			Source: &libvirtxml.DomainChardevSource{UNIX: &libvirtxml.DomainChardevSourceUNIX{Mode: "bind"}},
+			Target: &libvirtxml.DomainChannelTarget{VirtIO: &libvirtxml.DomainChannelTargetVirtIO{Name: agentChannel}},
+		}},
 	}
 	if d.ConsoleLog != "" {
 		out.Serials[0].Log = &libvirtxml.DomainChardevLog{File: d.ConsoleLog, Append: "off"}
@@ -155,6 +164,7 @@ func decodeDomain(text string) (hypervisor.Domain, error) {
 	boot, made := orZero(in.OS), marked.Metadata.Mark
 	d := hypervisor.Domain{
 		Name: in.Name, UUID: in.UUID, Mark: made.By, Fingerprint: made.Fingerprint, Parent: made.Parent,
+		HostKey: made.HostKey, OldLeases: made.OldLeases,
 		CPUs:   cmp.Or(orZero(in.VCPU).Current, orZero(in.VCPU).Value),
 		CPUSet: orZero(in.VCPU).CPUSet, CPUMode: orZero(in.CPU).Mode,
 		MemoryMiB: orZero(in.Memory).Value / 1024, // libvirt reports memory in KiB

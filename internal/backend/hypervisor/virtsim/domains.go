@@ -15,6 +15,8 @@ type domain struct {
 	status hypervisor.Status
 	// placeholder is true if the domain was created by Sim.Set, and therefore has no hardware.
 	placeholder bool
+	// live is the size with which the domain was last started.
+	live hypervisor.Size
 }
 
 func (c *conn) Domain(ctx context.Context, name string) (out hypervisor.Domain, status hypervisor.Status, err error) {
@@ -30,9 +32,21 @@ func (c *conn) State(ctx context.Context, name string) (hypervisor.State, error)
 	return status.State, err
 }
 
-func (c *conn) LiveDomain(ctx context.Context, name string) (hypervisor.Domain, error) {
-	d, _, err := c.Domain(ctx, name)
-	return d, err
+func (c *conn) LiveDomain(ctx context.Context, name string) (out hypervisor.Domain, err error) {
+	err = c.withDomain(ctx, name, func(d *domain) error {
+		out = d.running()
+		return nil
+	})
+	return out, err
+}
+
+// running returns the definition that the domain is running with, or the stored one if it is stopped.
+func (d *domain) running() hypervisor.Domain {
+	out := clone(d.Domain)
+	if d.status.State != hypervisor.Stopped && d.live != (hypervisor.Size{}) {
+		out.CPUs, out.MemoryMiB = d.live.CPUs, d.live.MemoryMiB
+	}
+	return out
 }
 
 func (c *conn) States(ctx context.Context) (map[string]hypervisor.State, error) {
@@ -50,7 +64,7 @@ func (c *conn) MemoryInUse(ctx context.Context) (map[string]uint, error) {
 	return memory, c.call(ctx, func() error {
 		for name, d := range c.host.domains {
 			if d.status.State != hypervisor.Stopped {
-				memory[name] = d.MemoryMiB
+				memory[name] = d.running().MemoryMiB
 			}
 		}
 		return nil
@@ -97,6 +111,32 @@ func (c *conn) Stop(ctx context.Context, name string) error {
 	})
 }
 
+// Shutdown stops the domain at once, unless its guest ignores the request.
+func (c *conn) Shutdown(ctx context.Context, name string) error {
+	return c.withDomain(ctx, name, func(d *domain) error {
+		if d.status.State != hypervisor.Running {
+			return refuse("domain is not running")
+		}
+		if !c.sim.consumeFault(IgnoresShutdown, name) {
+			c.host.change(d, hypervisor.Stopped, "shut down")
+		}
+		return nil
+	})
+}
+
+func (c *conn) Resize(ctx context.Context, name string, size hypervisor.Size) error {
+	return c.withDomain(ctx, name, func(d *domain) error {
+		d.CPUs, d.MemoryMiB = size.CPUs, size.MemoryMiB
+		c.host.emit(hypervisor.Event{Domain: name, State: hypervisor.Defined})
+		return nil
+	})
+}
+
+// ResizeObstacles has no objections, because a simulated domain has no snapshots, and only what muster gave it.
+func (c *conn) ResizeObstacles(ctx context.Context, name string, _ hypervisor.Size) (hypervisor.Obstacles, error) {
+	return hypervisor.Obstacles{}, c.withDomain(ctx, name, func(*domain) error { return nil })
+}
+
 func (c *conn) Undefine(ctx context.Context, name string) error {
 	return c.withDomain(ctx, name, func(*domain) error {
 		delete(c.host.domains, name)
@@ -119,7 +159,7 @@ func (c *conn) Start(ctx context.Context, name string) error {
 		if err := c.checkCanStart(d); err != nil {
 			return err
 		}
-		d.status.State = hypervisor.Starting
+		d.status.State, d.live = hypervisor.Starting, d.Size()
 		c.sim.running.Go(func() { c.sim.start(c.host, d, started) })
 		return nil
 	}); err != nil {
@@ -170,6 +210,9 @@ func (s *Sim) start(h *host, d *domain, started chan<- struct{}) {
 	count.Started++
 	s.counts[d.Name] = count
 	h.change(d, hypervisor.Running, "")
+	if s.cfg.DHCP && len(d.NICs) > 0 {
+		h.lease(d.NICs[0].MAC)
+	}
 	s.mu.Unlock()
 	if s.cfg.OnStart != nil {
 		s.cfg.OnStart(d.Name)

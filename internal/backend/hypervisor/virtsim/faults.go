@@ -17,6 +17,8 @@ const (
 	FailsToStart
 	// FailsToStop makes the hypervisor refuse to stop a VM.
 	FailsToStop
+	// IgnoresShutdown makes a guest ignore a request to shut down.
+	IgnoresShutdown
 )
 
 // Always is a value for Inject's times argument. It makes the fault permanent.

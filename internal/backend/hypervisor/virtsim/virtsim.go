@@ -37,6 +37,8 @@ type Config struct {
 	Seed uint64
 	// OnStart, if set, is called each time a VM has started. It may call the simulator.
 	OnStart func(name string)
+	// DHCP gives a VM's first NIC a lease each time that the VM starts.
+	DHCP bool
 	// Resources applies to every hypervisor. The default is a large host with no bridges, and a network named "default".
 	Resources *hypervisor.Resources
 }
@@ -58,6 +60,7 @@ type host struct {
 	domains map[string]*domain
 	volumes map[string]*volume
 	conns   map[*conn]bool
+	nics    map[string]Addresses // by MAC address
 }
 
 // New returns a simulator, which the caller must close.
@@ -103,7 +106,9 @@ func (s *Sim) Dial(_ context.Context, to hypervisor.Host) (hypervisor.Conn, erro
 
 func (s *Sim) host(name string) *host {
 	if s.hosts[name] == nil {
-		s.hosts[name] = &host{domains: map[string]*domain{}, volumes: map[string]*volume{}, conns: map[*conn]bool{}}
+		s.hosts[name] = &host{
+			domains: map[string]*domain{}, volumes: map[string]*volume{}, conns: map[*conn]bool{}, nics: map[string]Addresses{},
+		}
 	}
 	return s.hosts[name]
 }

@@ -2,6 +2,7 @@ package virtsim
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -116,13 +117,33 @@ func (c *conn) FileUses(ctx context.Context) (uses []hypervisor.FileUse, err err
 }
 
 func (c *conn) Locked(ctx context.Context, pool, name string) (locked bool, err error) {
-	err = c.withVolume(ctx, pool, name, func(v *volume) {
-		for _, d := range c.host.domains {
-			attached := slices.ContainsFunc(d.Disks, func(disk hypervisor.Disk) bool { return disk.Path == v.Path })
-			locked = locked || (attached && d.status.State != hypervisor.Stopped)
+	err = c.withVolume(ctx, pool, name, func(v *volume) { locked = c.host.isOpen(v) })
+	return locked, err
+}
+
+func (h *host) isOpen(v *volume) bool {
+	for _, d := range h.domains {
+		attached := slices.ContainsFunc(d.Disks, func(disk hypervisor.Disk) bool { return disk.Path == v.Path })
+		if attached && d.status.State != hypervisor.Stopped {
+			return true
+		}
+	}
+	return false
+}
+
+func (c *conn) GrowVolume(ctx context.Context, pool, name string, capacity uint64) error {
+	var refusal error
+	err := c.withVolume(ctx, pool, name, func(v *volume) {
+		switch {
+		case capacity < v.Capacity:
+			refusal = refuse("can't shrink capacity below current capacity")
+		case v.Format == hypervisor.Qcow2 && c.host.isOpen(v):
+			refusal = refuse(`Failed to get "write" lock`)
+		default:
+			v.Capacity = capacity
 		}
 	})
-	return locked, err
+	return cmp.Or(err, refusal)
 }
 
 func (c *conn) DeleteVolume(ctx context.Context, pool, name string) error {

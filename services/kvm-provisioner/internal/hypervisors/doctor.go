@@ -4,6 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
 	"sync"
 
 	"github.com/dustin/go-humanize"
@@ -15,9 +18,9 @@ import (
 )
 
 // Diagnose serves `muster doctor`. It checks the storage pool of each configured hypervisor, over a temporary
-// connection.
+// connection to the address that a run would dial.
 func (m *Manager) Diagnose(ctx context.Context, pool string) (string, error) {
-	names := m.cfg.Hosts
+	names := slices.Sorted(maps.Keys(m.cfg.Hosts))
 	if m.cfg.OneDaemon {
 		names = []string{"the hypervisor"}
 	}
@@ -38,8 +41,17 @@ func (m *Manager) Diagnose(ctx context.Context, pool string) (string, error) {
 	for _, resources := range found {
 		free = min(free, resources.PoolFree)
 	}
-	return fmt.Sprintf("reached %s, with at least %s free in the pool %s",
-		english.Plural(len(names), "hypervisor", ""), humanize.IBytes(free), pool), errors.Join(errs...)
+	summary := fmt.Sprintf("reached %s, with at least %s free in the pool %s",
+		english.Plural(len(names), "hypervisor", ""), humanize.IBytes(free), pool)
+	if i := slices.IndexFunc(names, m.isDialledByName); i >= 0 {
+		summary += fmt.Sprintf("; %s was dialled by name, so list it as %[1]s=ADDRESS if your plans give it an address", names[i])
+	}
+	return summary, errors.Join(errs...)
+}
+
+func (m *Manager) isDialledByName(name string) bool {
+	_, err := netip.ParseAddr(name)
+	return !m.cfg.OneDaemon && err != nil && m.locate(hypervisor.Host{Name: name}).Address == ""
 }
 
 func (m *Manager) readResources(ctx context.Context, name, pool string) (hypervisor.Resources, error) {
@@ -49,9 +61,15 @@ func (m *Manager) readResources(ctx context.Context, name, pool string) (hypervi
 			name, descriptors.Shortage())
 	}
 	defer grant.Release()
-	conn, err := m.cfg.Dial(ctx, hypervisor.Host{Name: name})
+	host, advice := m.locate(hypervisor.Host{Name: name}), "check MUSTER_LIBVIRT_URI"
+	if m.isDialledByName(name) {
+		advice += ", or list it as " + name + "=ADDRESS in MUSTER_LIBVIRT_HYPERVISORS if your plans give it an address"
+	} else if host.Address != "" {
+		name += " at " + host.Address
+	}
+	conn, err := m.cfg.Dial(ctx, host)
 	if err != nil {
-		return hypervisor.Resources{}, fmt.Errorf("connect to %s: %w; check MUSTER_LIBVIRT_URI", name, err)
+		return hypervisor.Resources{}, fmt.Errorf("connect to %s: %w; %s", name, err, advice)
 	}
 	defer conn.Close()
 	resources, err := conn.Resources(ctx, pool)

@@ -3,6 +3,7 @@
 package hypervisors
 
 import (
+	"cmp"
 	"context"
 	"sync"
 
@@ -16,8 +17,8 @@ type Config struct {
 	// OneDaemon is true if Dial reaches the same libvirtd for every host. That is the case if the libvirt URI has no
 	// {host} placeholder.
 	OneDaemon bool
-	// Hosts are watched from the start, even if no task refers to them.
-	Hosts []string
+	// Hosts are watched from the start, even if no task refers to them. It maps each name to an address, which may be empty.
+	Hosts map[string]string
 }
 
 // Manager holds one worker's connections to its hypervisors.
@@ -60,8 +61,8 @@ func (m *Manager) Run(ctx context.Context) error {
 	if m.cfg.OneDaemon {
 		linkTo(hypervisor.Host{})
 	}
-	for _, name := range m.cfg.Hosts {
-		linkTo(hypervisor.Host{Name: name})
+	for name, address := range m.cfg.Hosts {
+		linkTo(hypervisor.Host{Name: name, Address: address})
 	}
 	for {
 		select {
@@ -73,14 +74,24 @@ func (m *Manager) Run(ctx context.Context) error {
 	}
 }
 
+// locate gives a host the address at which a run would dial it: the one that a task last gave, else its own, else the one in
+// the settings.
+func (m *Manager) locate(host hypervisor.Host) hypervisor.Host {
+	stored, _ := m.addresses.Load(host.Name)
+	lastUsed, _ := stored.(string)
+	host.Address = cmp.Or(lastUsed, host.Address, m.cfg.Hosts[host.Name])
+	return host
+}
+
 // Connect returns the shared connection to a task's hypervisor. The caller must not close it. If the hypervisor is not
 // connected, Connect waits for one connection attempt. After the call, each state change of the task's domain wakes the
 // task.
 func (m *Manager) Connect(ctx context.Context, t *worker.Task) (hypervisor.Conn, error) {
+	host := hypervisor.Host{Name: t.Parent, Address: cmp.Or(t.ParentAddress, m.cfg.Hosts[t.Parent])}
 	if t.ParentAddress != "" {
 		m.addresses.Store(t.Parent, t.ParentAddress)
 	}
-	r := linkRequest{hypervisor.Host{Name: t.Parent, Address: t.ParentAddress}, make(chan *link, 1)}
+	r := linkRequest{host, make(chan *link, 1)}
 	select {
 	case m.requests <- r:
 		l := <-r.reply

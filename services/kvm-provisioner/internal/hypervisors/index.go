@@ -45,7 +45,7 @@ func (m *Manager) NewDomainIndex(hosts []hypervisor.Host) *DomainIndex {
 		return index
 	}
 	byName := map[string]hypervisor.Host{}
-	for _, name := range m.cfg.Hosts {
+	for name := range m.cfg.Hosts {
 		byName[name] = hypervisor.Host{Name: name}
 	}
 	for _, host := range hosts {
@@ -115,9 +115,6 @@ func (index *DomainIndex) hostsWith(ctx context.Context, domain, parent string) 
 
 // states returns the state of every domain on a hypervisor, over a temporary connection.
 func (m *Manager) states(ctx context.Context, host hypervisor.Host) (map[string]hypervisor.State, error) {
-	if address, known := m.addresses.Load(host.Name); known {
-		host.Address = address.(string)
-	}
 	grant, err := descriptors.Take(ctx, descriptors.Transfers, hypervisor.DescriptorsPerDial)
 	if err != nil {
 		return nil, err
@@ -125,7 +122,7 @@ func (m *Manager) states(ctx context.Context, host hypervisor.Host) (map[string]
 	defer grant.Release()
 	ctx, cancel := context.WithTimeout(ctx, listTimeout)
 	defer cancel()
-	conn, err := m.cfg.Dial(ctx, host)
+	conn, err := m.cfg.Dial(ctx, m.locate(host))
 	if err != nil {
 		return nil, err
 	}

@@ -2,7 +2,9 @@ package provision
 
 import (
 	"bytes"
+	"cmp"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"path"
@@ -21,13 +23,13 @@ const maxSeedSize = 1 << 30
 
 // needsSeed reports whether the VM gets a seed, which is cloud-init's term for the disk that holds its data.
 func (c creation) needsSeed() bool {
-	return hasImage(c.params) || c.params.CloudInit != nil || c.params.Minion != nil
+	return hasImage(c.params) || c.params.CloudInit != nil || c.params.Minion != nil || c.params.HostKey
 }
 
 func (c creation) needsKey() bool { return c.params.Minion != nil && !c.params.Minion.OwnKey }
 
-func (c creation) buildSeed(key seed.Key) ([]byte, error) {
-	content, err := seed.Build(seed.Guest{Name: c.name, Instance: hypervisor.UUID(c.name), Key: key}, c.params)
+func (c creation) buildSeed(keys seed.Keys) ([]byte, error) {
+	content, err := seed.Build(seed.Guest{Name: c.name, Instance: hypervisor.UUID(c.name), Keys: keys}, c.params)
 	if err != nil {
 		return nil, worker.Fail(api.ReasonInvalid, "cloud_init: %v", err)
 	}
@@ -37,9 +39,9 @@ func (c creation) buildSeed(key seed.Key) ([]byte, error) {
 // attachSeed writes the cloud-init disk, and adds it to the domain. It rewrites an existing disk, because an earlier
 // upload may have been interrupted.
 //
-// The volume's name and content depend only on the parameters and the minion's key. This matters if a paused worker
-// resumes and writes the disk too. With the same key, that worker writes the same bytes. With another key, it writes to
-// another volume. So the key on the domain's disk always matches the fingerprint in the domain's metadata.
+// The volume's name and content depend only on the parameters and the keys. This matters if a paused worker resumes and
+// writes the disk too. With the same keys, that worker writes the same bytes. With other keys, it writes to another
+// volume. So the keys on the domain's disk always match the domain's metadata.
 func (c creation) attachSeed(ctx context.Context, domain *hypervisor.Domain) error {
 	if !c.needsSeed() {
 		return nil
@@ -48,16 +50,16 @@ func (c creation) attachSeed(ctx context.Context, domain *hypervisor.Domain) err
 	if err != nil {
 		return err
 	}
-	var key seed.Key
-	name := c.volumeName(seedVolume + ".iso")
-	if c.needsKey() {
-		if key, err = c.minionKey(ctx, earlier); err != nil {
-			return err
-		}
-		domain.Fingerprint = key.Fingerprint()
-		name = c.volumeName(fmt.Sprintf("%s-%.16s.iso", seedVolume, strings.ReplaceAll(domain.Fingerprint, ":", "")))
+	keys, err := c.seedKeys(ctx, earlier)
+	if err != nil {
+		return err
 	}
-	content, err := c.buildSeed(key)
+	if c.needsKey() {
+		domain.Fingerprint = keys.Minion.Fingerprint()
+	}
+	domain.HostKey = keys.Host.Public()
+	name := c.seedName(*domain)
+	content, err := c.buildSeed(keys)
 	if err != nil {
 		return err
 	}
@@ -81,6 +83,18 @@ func (c creation) attachSeed(ctx context.Context, domain *hypervisor.Domain) err
 	return nil
 }
 
+// seedName returns the name of the volume for a cloud-init disk that holds the keys in a domain's metadata.
+func (v vm) seedName(d hypervisor.Domain) string {
+	id := strings.ReplaceAll(d.Fingerprint, ":", "")
+	if d.HostKey != "" {
+		id = fmt.Sprintf("%x", sha256.Sum256([]byte(id+d.HostKey)))
+	}
+	if id == "" {
+		return v.volumeName(seedVolume + ".iso")
+	}
+	return v.volumeName(fmt.Sprintf("%s-%.16s.iso", seedVolume, id))
+}
+
 // earlierSeeds returns the sorted names of the VM's existing cloud-init disks. Such disks are left behind by an
 // interrupted try, or by vm.absent with keep_volumes.
 func (c creation) earlierSeeds(ctx context.Context) (names []string, err error) {
@@ -97,19 +111,40 @@ func (v vm) isSeed(volume string) bool {
 	return strings.HasPrefix(volume, v.volumeName(seedVolume)) && strings.HasSuffix(volume, ".iso")
 }
 
-// minionKey returns the key from an earlier cloud-init disk, or else a new key. A guest whose disks were kept already
-// has the earlier key installed, and would ignore a new key.
-func (c creation) minionKey(ctx context.Context, earlier []string) (seed.Key, error) {
+// seedKeys returns the keys that the plan asks for. Each comes from an earlier cloud-init disk, or else is new. A guest
+// whose disks were kept already has the earlier keys installed, and would ignore new ones.
+func (c creation) seedKeys(ctx context.Context, earlier []string) (keys seed.Keys, err error) {
+	if !c.needsKey() && !c.params.HostKey {
+		return keys, nil
+	}
+	var found seed.Keys
 	for _, name := range earlier {
 		head, err := c.conn.Download(ctx, c.Pool, name, 0, seed.KeySpace)
 		if err != nil {
-			return seed.Key{}, err
+			return keys, err
 		}
-		if key, found := seed.ReadKey(head); found {
-			return key, nil
+		read := seed.ReadKeys(head)
+		found = seed.Keys{Minion: cmp.Or(found.Minion, read.Minion), Host: cmp.Or(found.Host, read.Host)}
+	}
+	if c.needsKey() {
+		if keys.Minion = found.Minion; keys.Minion == (seed.Key{}) {
+			keys.Minion, err = c.NewKey()
 		}
 	}
-	return c.NewKey()
+	if err != nil || !c.params.HostKey {
+		return keys, err
+	}
+	if keys.Host = found.Host; keys.Host != (seed.HostKey{}) {
+		return keys, nil
+	}
+	if len(earlier) > 0 && c.accepts(spec.AcceptCloudInit) {
+		// A guest that has booted keeps the host key that it made itself. To output another key would lock ssh.* out.
+		if neverBooted, err := c.hasVolume(ctx, c.unfinishedName()); !neverBooted {
+			return keys, err
+		}
+	}
+	keys.Host, err = seed.NewHostKey()
+	return keys, err
 }
 
 // compareSeed compares a domain's cloud-init disk with the disk that the plan describes.
@@ -140,20 +175,23 @@ func (c creation) compareLeftoverSeed(ctx context.Context, d *differences) error
 func (c creation) compareSeedVolume(ctx context.Context, d *differences, name string) error {
 	has, err := c.conn.Download(ctx, c.Pool, name, 0, maxSeedSize)
 	if errors.Is(err, hypervisor.ErrNotFound) {
-		d.add(spec.AcceptCloudInit, "the cloud-init disk is not in the pool %s", c.Pool)
+		d.addMissing(spec.AcceptCloudInit, "the cloud-init disk is not in the pool %s", c.Pool)
 		return nil
 	}
 	if err != nil || len(has) < seed.KeySpace {
 		return err
 	}
-	key, hasKey := seed.ReadKey(has[:seed.KeySpace])
-	wants, err := c.buildSeed(key)
+	keys := seed.ReadKeys(has)
+	wants, err := c.buildSeed(keys)
 	if err != nil {
 		return err
 	}
 	n := min(len(has), len(wants))
-	if !c.needsSeed() || hasKey != c.needsKey() || !bytes.Equal(has[:n], wants[:n]) {
+	if !c.needsSeed() || (keys.Minion != seed.Key{}) != c.needsKey() || !bytes.Equal(has[:n], wants[:n]) {
 		d.add(spec.AcceptCloudInit, "the VM was created with other cloud_init or minion settings")
+	}
+	if hasHostKey := keys.Host.Public() != ""; hasHostKey != c.params.HostKey {
+		d.add(spec.AcceptCloudInit, "the VM was created with host_key: %t", hasHostKey)
 	}
 	return nil
 }

@@ -19,13 +19,31 @@ import (
 
 // difference is one way in which a VM differs from the plan. To tolerate the difference, a plan lists its kind in the
 // parameter `accept`.
-type difference struct{ kind, text string }
+type difference struct {
+	kind, text string
+	// resizable is true if `resize` can correct the difference. disk is then the disk that is too small, if any.
+	resizable bool
+	disk      *spec.Disk
+	// missing is true if a file of the VM is gone or damaged, so that the VM might not start again.
+	missing bool
+}
 
 type differences []difference
 
 func (d *differences) add(kind, format string, args ...any) {
-	*d = append(*d, difference{kind, fmt.Sprintf(format, args...)})
+	*d = append(*d, difference{kind: kind, text: fmt.Sprintf(format, args...)})
 }
+
+func (d *differences) addMissing(kind, format string, args ...any) {
+	*d = append(*d, difference{kind: kind, text: fmt.Sprintf(format, args...), missing: true})
+}
+
+// where returns the differences that satisfy keep.
+func (d differences) where(keep func(difference) bool) differences {
+	return slices.DeleteFunc(slices.Clone(d), func(diff difference) bool { return !keep(diff) })
+}
+
+func isResizable(diff difference) bool { return diff.resizable }
 
 // compare adds a hardware difference if the two values print differently. key names the setting in the message.
 func (d *differences) compare(key string, has, wants any) {
@@ -44,11 +62,12 @@ func (d differences) String() string {
 
 func (c creation) accepts(kind string) bool { return slices.Contains(c.params.Accept, kind) }
 
-// requireAccepted fails the try if the plan's `accept` parameter does not allow every difference. muster never corrects
-// a difference, because correcting it would restart the VM or lose data. The failure message starts with the text in
-// problem, and suggests the text in remedy.
+func (c creation) rejects(diff difference) bool { return !c.accepts(diff.kind) }
+
+// requireAccepted fails the try if the plan's `accept` parameter does not allow every difference. The failure message
+// starts with the text in problem, and suggests the text in remedy.
 func (c creation) requireAccepted(d differences, problem, remedy string) error {
-	d = slices.DeleteFunc(slices.Clone(d), func(diff difference) bool { return c.accepts(diff.kind) })
+	d = d.where(c.rejects)
 	if len(d) == 0 {
 		return nil
 	}
@@ -65,13 +84,18 @@ func (c creation) requireAccepted(d differences, problem, remedy string) error {
 func (c creation) findDifferences(ctx context.Context, has hypervisor.Domain, state hypervisor.State) (differences, error) {
 	var d differences
 	wants := desiredDomain(c.name, c.params)
-	c.compareSize(&d, "", has)
-	if len(d) == 0 && state != hypervisor.Stopped {
+	c.compareSize(&d, has)
+	if state != hypervisor.Stopped {
 		running, err := c.conn.LiveDomain(ctx, c.name)
 		if err != nil {
 			return nil, err
 		}
-		c.compareSize(&d, "until it is restarted, ", running)
+		var live differences
+		c.compareSize(&live, running)
+		for _, diff := range live.where(func(diff difference) bool { return !slices.Contains(d, diff) }) {
+			diff.text = "until it is restarted, " + diff.text
+			d = append(d, diff)
+		}
 	}
 	d.compare("cpuset", has.CPUSet, wants.CPUSet)
 	d.compare("firmware", firmwareOf(has), c.params.Firmware)
@@ -101,13 +125,18 @@ func (c creation) findDifferences(ctx context.Context, has hypervisor.Domain, st
 }
 
 // compareSize compares the CPU count, the memory and the numbers of NICs and disks. libvirt reports these in the same
-// form for a live domain and for a stored definition. prefix starts each message.
-func (c creation) compareSize(d *differences, prefix string, has hypervisor.Domain) {
+// form for a live domain and for a stored definition.
+func (c creation) compareSize(d *differences, has hypervisor.Domain) {
 	writable := slices.DeleteFunc(slices.Clone(has.Disks), func(disk hypervisor.Disk) bool { return disk.ReadOnly })
-	d.compare(prefix+"cpu", has.CPUs, c.params.CPU)
-	d.compare(prefix+"memory", mebibytes(has.MemoryMiB), mebibytes(inMiB(c.params.Memory)))
-	d.compare(prefix+"the number of nics", len(has.NICs), len(c.params.NICs))
-	d.compare(prefix+"the number of disks", len(writable), len(c.params.Disks))
+	var size differences
+	size.compare("cpu", has.CPUs, c.params.CPU)
+	size.compare("memory", mebibytes(has.MemoryMiB), mebibytes(inMiB(c.params.Memory)))
+	for _, diff := range size {
+		diff.resizable = has.MadeByMuster()
+		*d = append(*d, diff)
+	}
+	d.compare("the number of nics", len(has.NICs), len(c.params.NICs))
+	d.compare("the number of disks", len(writable), len(c.params.Disks))
 }
 
 // compareMachine compares the machine type. An alias such as q35 matches every version of its type, because the version
@@ -137,7 +166,7 @@ func (c creation) compareDisk(ctx context.Context, d *differences, attached []hy
 	d.compare("the bus of disk "+wants.Name, has.Bus, wants.Bus)
 	volume, err := c.conn.Volume(ctx, c.Pool, c.diskName(wants))
 	if errors.Is(err, hypervisor.ErrNotFound) || hypervisor.IsRefusal(err) {
-		d.add(spec.AcceptHardware, "disk %s is not in the pool %s", wants.Name, c.Pool)
+		d.addMissing(spec.AcceptHardware, "disk %s is not in the pool %s", wants.Name, c.Pool)
 		return nil
 	}
 	if err != nil {
@@ -173,8 +202,15 @@ func (c creation) findDisk(ctx context.Context, attached []hypervisor.Disk, volu
 
 func (c creation) compareVolume(ctx context.Context, d *differences, has hypervisor.Volume, wants spec.Disk) error {
 	key := "disk " + wants.Name
-	if wants.Size != 0 {
-		d.compare("the size of "+key, mebibytes(inMiB(action.Size(has.Capacity))), mebibytes(inMiB(wants.Size)))
+	size, planned := mebibytes(inMiB(action.Size(has.Capacity))), mebibytes(inMiB(wants.Size))
+	if planned != 0 && size != planned {
+		diff := difference{kind: spec.AcceptHardware, text: fmt.Sprintf("the size of %s is %s, not %s", key, size, planned)}
+		if size < planned {
+			diff.resizable, diff.disk = true, &wants
+		} else if c.params.Resize {
+			diff.text += ", and muster never shrinks a disk"
+		}
+		*d = append(*d, diff)
 	}
 	if wants.Image == "" {
 		if has.Backing != "" {
@@ -192,7 +228,7 @@ func (c creation) compareVolume(ctx context.Context, d *differences, has hypervi
 	}
 	err = c.images.CheckComplete(ctx, c.placement(wants), has.Backing)
 	if errors.As(err, new(image.Unusable)) || errors.Is(err, hypervisor.ErrNotFound) {
-		d.add(spec.AcceptImage, "the base image of %s is truncated or missing", key)
+		d.addMissing(spec.AcceptImage, "the base image of %s is truncated or missing", key)
 		return nil
 	}
 	return err

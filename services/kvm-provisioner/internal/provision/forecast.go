@@ -146,6 +146,13 @@ func (f *forecast) later(vm string) []int {
 	return slices.DeleteFunc(slices.Clone(f.stagesOf[f.targets[vm]]), func(i int) bool { return !f.earlier[i][f.current] })
 }
 
+// isInMAAS tells whether the plan has a MAAS stage for a VM.
+func (f *forecast) isInMAAS(vm string) bool {
+	return slices.ContainsFunc(f.stagesOf[f.targets[vm]], func(i int) bool {
+		return strings.HasPrefix(f.plan.Stages[i].Action, "maas.")
+	})
+}
+
 // changesHostBefore tells whether a stage that is not over yet changes a hypervisor before a later stage.
 // Such a stage might add a bridge or install firmware.
 func (f *forecast) changesHostBefore(later int, host string) bool {

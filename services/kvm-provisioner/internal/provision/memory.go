@@ -72,6 +72,28 @@ func (c creation) checkForecastMemory(ctx context.Context, f *forecast, stage in
 	return nil
 }
 
+// checkGrowthFits fails unless the hypervisor has memory for a running VM to grow. Each other VM of the stage counts with
+// the larger of its present and its planned memory, because the order of their resizes is open.
+func (c creation) checkGrowthFits(ctx context.Context, totalMiB uint) error {
+	s, err := c.stage(ctx, c.task)
+	if err != nil {
+		return err
+	}
+	needs, err := c.conn.MemoryInUse(ctx)
+	if err != nil || inMiB(c.params.Memory) <= needs[c.name] {
+		return err
+	}
+	for name, planned := range s.memoryMiB[c.daemonKey(c.host)] {
+		needs[name] = max(needs[name], planned)
+	}
+	needs[c.name] = inMiB(c.params.Memory)
+	if err = c.checkTotalMemory(needs, totalMiB); err != nil {
+		// In a check, an earlier stage may not have freed its memory yet.
+		c.task.DependsOn(func(u worker.Unapplied) bool { return !u.Waits && u.Uses("vm.") || changesHypervisor(c.task, u) })
+	}
+	return err
+}
+
 // reserveMemory reserves memory for a VM that is about to start. With check_fit, it fails if the VM does not fit next
 // to the VMs that are running or starting, including those of other runs. The caller must call release once the start
 // has succeeded or failed.
@@ -90,7 +112,7 @@ func (c creation) reserveMemory(ctx context.Context, memoryMiB uint) (release fu
 	s := entry.(*startingVMs)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if c.params.CheckFit {
+	if c.params.CheckFit && !c.shutDownInThisTry() { // the fit was checked before the shutdown
 		needs, err := c.conn.MemoryInUse(ctx)
 		if err != nil {
 			return nil, err

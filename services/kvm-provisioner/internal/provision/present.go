@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"path"
+	"slices"
 
 	"github.com/muster-fleet/muster/internal/backend/hypervisor"
 	"github.com/muster-fleet/muster/pkg/worker"
@@ -27,6 +28,10 @@ type tryState struct {
 	defined   bool                   // this try defined the domain
 	started   bool                   // this try started the domain
 	hasDisks  bool                   // a check has found the domain, or disks that a new domain would reuse
+
+	toResize differences // the differences from the plan that `resize` is to correct
+	resized  bool        // this try has written the new size
+	search   addressSearch
 
 	hardwareDoubts   []string // what only a start would show; see checkFit
 	addressesChecked bool     // no other VM of the plan has one of this VM's addresses
@@ -65,6 +70,27 @@ func (c creation) present(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	err = c.advance(ctx, domain, status)
+	if status.State == hypervisor.Stopped && (worker.IsFailure(err) || hypervisor.IsRefusal(err)) {
+		return c.restartAsBefore(ctx, failIfRefused(c.host, err))
+	}
+	return err
+}
+
+// advanceAgain reads the domain after a change, and takes the next step in the same call of Present.
+func (c creation) advanceAgain(ctx context.Context) error {
+	domain, status, err := c.conn.Domain(ctx, c.name)
+	if err != nil {
+		return err
+	}
+	return c.advance(ctx, domain, status)
+}
+
+// advance takes the next step with a domain that exists.
+func (c creation) advance(ctx context.Context, domain hypervisor.Domain, status hypervisor.Status) error {
+	if status.State == hypervisor.Stopped && len(c.toResize) > 0 {
+		c.verified = false // the shutdown may have taken minutes, in which someone may have taken a snapshot
+	}
 	if err := c.verifyDomain(ctx, domain, status.State); err != nil {
 		return err
 	}
@@ -74,9 +100,10 @@ func (c creation) present(ctx context.Context) error {
 		}
 	}
 	switch state := status.State; {
+	case len(c.toResize) > 0 && state != hypervisor.Crashed && state != hypervisor.Starting:
+		return c.resize(ctx, domain, state)
 	case state == hypervisor.Running:
-		c.succeed(domain)
-		return nil
+		return c.succeed(ctx, domain)
 	case state == hypervisor.Crashed:
 		return worker.Fail(reasonStartFailed, "the VM has crashed on %s%s; stop it with virsh destroy, and retry",
 			c.host, c.consoleNote(ctx))
@@ -109,12 +136,25 @@ func (c creation) verifyDomain(ctx context.Context, domain hypervisor.Domain, st
 	if c.accepted, err = c.findDifferences(ctx, domain, state); err != nil {
 		return err
 	}
-	problem := "the VM on " + c.host + " differs from the plan"
-	if err := c.requireAccepted(c.accepted, problem, "remove it with vm.absent"); err != nil {
+	c.toResize = nil
+	if c.params.Resize && !c.resized {
+		c.toResize = c.accepted.where(isResizable)
+		c.accepted = slices.DeleteFunc(c.accepted, isResizable)
+	}
+	remedy := "remove it with vm.absent"
+	if rejected := c.accepted.where(c.rejects); !c.params.Resize && len(rejected.where(isResizable)) == len(rejected) {
+		remedy = "set resize: true to restart it with the new size"
+	}
+	if err := c.requireAccepted(c.accepted, "the VM on "+c.host+" differs from the plan", remedy); err != nil {
 		return err
 	}
-	if state == hypervisor.Stopped && !c.defined {
+	if state == hypervisor.Stopped && !c.defined || len(c.toResize) > 0 {
 		if err := c.checkSafeToStart(ctx, domain); err != nil {
+			return err
+		}
+	}
+	if len(c.toResize) > 0 {
+		if err := c.checkResize(ctx, domain); err != nil {
 			return err
 		}
 	}
@@ -145,8 +185,16 @@ func (c creation) checkSafeToStart(ctx context.Context, domain hypervisor.Domain
 	return c.checkWritable(uses, written)
 }
 
-func (c creation) succeed(domain hypervisor.Domain) {
-	message := "running on " + c.host
+// succeed ends the try for a VM that is running, once the VM's address is known or no longer awaited.
+func (c creation) succeed(ctx context.Context, domain hypervisor.Domain) error {
+	if c.shutDownInThisTry() {
+		c.task.Record(changeShutdown, "requested") // an earlier worker may have done all the steps
+	}
+	remark, err := c.learnAddress(ctx, domain)
+	if err != nil {
+		return err
+	}
+	message := "running on " + c.host + remark
 	if !domain.MadeByMuster() {
 		message += "; not made by muster"
 	}
@@ -157,6 +205,10 @@ func (c creation) succeed(domain hypervisor.Domain) {
 	if domain.Fingerprint != "" {
 		c.task.Output(spec.FingerprintOutput, domain.Fingerprint)
 	}
+	if domain.HostKey != "" && domain.MadeByMuster() { // a clone has the original's metadata, but makes its own key
+		c.task.Output(spec.HostKeyOutput, domain.HostKey)
+	}
+	return nil
 }
 
 // create creates the VM's disks and cloud-init disk, and then defines the domain.
@@ -180,6 +232,9 @@ func (c creation) create(ctx context.Context) (err error) {
 	if err := c.attachSeed(ctx, &domain); err != nil {
 		return err
 	}
+	if domain.OldLeases, err = c.listLeases(ctx, domain); err != nil {
+		return err
+	}
 	return c.task.Change("domain", describeDomain(domain, c.host), func() (err error) {
 		if c.resources.LogsToPool { // make the log a volume, so that it can be read through libvirt
 			if domain.ConsoleLog, err = c.ensureRaw(ctx, c.volumeName(consoleVolume)); err != nil {
@@ -200,12 +255,22 @@ func describeDomain(d hypervisor.Domain, host string) string {
 // start starts the domain, but does not end the try. libvirt's event for the start causes another call of Present,
 // which sees that the domain is running and reports success.
 func (c creation) start(ctx context.Context, domain hypervisor.Domain) error {
+	if err := c.powerOn(ctx, domain); err != nil {
+		return err
+	}
+	if c.task.Last() { // no further call follows
+		return c.advanceAgain(ctx)
+	}
+	return worker.Working("still starting on %s", c.host)
+}
+
+func (c creation) powerOn(ctx context.Context, domain hypervisor.Domain) error {
 	release, err := c.reserveMemory(ctx, domain.MemoryMiB)
 	if err != nil {
 		return err
 	}
 	defer release()
-	err = c.task.Change("state", hypervisor.Running, func() error { return c.conn.Start(ctx, c.name) })
+	err = c.change("state", hypervisor.Running, func() error { return c.conn.Start(ctx, c.name) })
 	if refusal, ok := errors.AsType[*hypervisor.Refusal](err); ok {
 		// libvirt refuses to start a domain that is not stopped. That refusal is harmless, because an earlier worker may have
 		// started the domain and then died.
@@ -215,9 +280,6 @@ func (c creation) start(ctx context.Context, domain hypervisor.Domain) error {
 			return worker.Fail(reasonStartFailed, "%s: %s", c.host, refusal.Message)
 		}
 	}
-	if err != nil {
-		return err
-	}
-	c.started = true
-	return worker.Working("still starting on %s", c.host)
+	c.started = c.started || err == nil
+	return err
 }

@@ -110,7 +110,7 @@ func (pv preview) judge(ctx context.Context) error {
 			return err
 		}
 	}
-	if _, err := pv.buildSeed(seed.Key{}); err != nil {
+	if _, err := pv.buildSeed(seed.Keys{}); err != nil {
 		return err
 	}
 	fetches, doubts, err := pv.checkImages(ctx, kept)
@@ -178,16 +178,13 @@ func hasPrefix(action string, prefixes []string) bool {
 // stand for an installation.
 func (pv preview) checkBootable() error {
 	f, p := pv.forecast, pv.params
-	inMAAS := slices.ContainsFunc(f.stagesOf[f.targets[pv.name]], func(i int) bool {
-		return strings.HasPrefix(f.plan.Stages[i].Action, "maas.")
-	})
-	if inMAAS || p.Firmware == "efi" || p.Loader != "" || hasImage(p) {
+	if f.isInMAAS(pv.name) || p.Firmware == "efi" || p.Loader != "" || hasImage(p) {
 		return nil
 	}
 	for _, i := range f.later(pv.name) {
 		s := f.plan.Stages[i]
 		switch needsGuest := hasPrefix(s.Action, guestActions); {
-		case needsGuest && !s.IgnoreErrors && !f.isConditional(i, pv.name) && pv.awaitsGuest(i):
+		case needsGuest && !s.IgnoreErrors && !f.isConditional(i, pv.name) && f.awaitsGuest(i, pv.task):
 			return worker.Certain(worker.Fail(reasonNoImage, "the VM has no image and would boot nothing, "+
 				"but stage %s (%s) needs its guest; set image", s.Name, s.Action))
 		case !needsGuest && !hasPrefix(s.Action, passiveActions):
@@ -198,11 +195,11 @@ func (pv preview) checkBootable() error {
 }
 
 // awaitsGuest is false for a stage that connects to another host, or that waits for a port to close.
-func (pv preview) awaitsGuest(stage int) bool {
+func (f *forecast) awaitsGuest(stage int, t *worker.Task) bool {
 	var host, state string
-	pv.forecast.param(stage, pv.name, "host", &host)
-	pv.forecast.param(stage, pv.name, "state", &state)
-	return pv.forecast.knows(stage, pv.name, "host", "state") &&
-		slices.Contains([]string{"", pv.name, pv.task.Address}, host) &&
+	f.param(stage, t.Target, "host", &host)
+	f.param(stage, t.Target, "state", &state)
+	return f.knows(stage, t.Target, "host", "state") &&
+		slices.Contains([]string{"", t.Target, t.Address}, host) &&
 		!slices.Contains([]string{"stopped", "absent"}, strings.ToLower(state))
 }

@@ -25,13 +25,16 @@ import (
 
 // The reason codes of failed tries.
 const (
-	reasonRefused     = "hypervisor_refused"
-	reasonDoesNotFit  = "does_not_fit"
-	reasonBadImage    = "bad_image"
-	reasonNoImage     = "no_image"
-	reasonStartFailed = "start_failed"
-	reasonNotOurs     = "not_made_by_muster"
-	reasonInUse       = "volume_in_use"
+	reasonRefused      = "hypervisor_refused"
+	reasonDoesNotFit   = "does_not_fit"
+	reasonBadImage     = "bad_image"
+	reasonNoImage      = "no_image"
+	reasonStartFailed  = "start_failed"
+	reasonNotOurs      = "not_made_by_muster"
+	reasonInUse        = "volume_in_use"
+	reasonCannotResize = "cannot_resize"
+	reasonStillUp      = "shutdown_ignored"
+	reasonNoAddress    = "no_address"
 )
 
 // How often an action polls the hypervisor. Polling is only a fallback, because libvirt's events wake the try.
@@ -52,6 +55,8 @@ type Config struct {
 	HTTPClient *http.Client
 	// NewKey generates the key of a Salt minion.
 	NewKey func() (seed.Key, error)
+	// Resolves tells whether a VM's name has an address in DNS.
+	Resolves func(ctx context.Context, name string) bool
 	// AdjustReplacement, if set, changes the parameters of a later vm.present before vm.absent judges them. Set it if the
 	// wrapper that is passed to Register changes them too.
 	AdjustReplacement func(spec.PresentParams) spec.PresentParams

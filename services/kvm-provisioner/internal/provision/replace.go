@@ -116,7 +116,7 @@ func (r replacement) check(ctx context.Context, keepsDisks bool) error {
 	if err := r.checkNoTwin(ctx, anyState); err != nil {
 		return err
 	}
-	if _, err := r.buildSeed(seed.Key{}); err != nil {
+	if _, err := r.buildSeed(seed.Keys{}); err != nil {
 		return err
 	}
 	if r.knows("nics") {
@@ -224,7 +224,7 @@ func (r replacement) checkKeptDisks(ctx context.Context, kept []hypervisor.Volum
 		return err
 	}
 	d, err := r.compareDisks(ctx, kept)
-	if err == nil && r.knows("cloud_init", "minion") {
+	if err == nil && r.knows("cloud_init", "minion", "host_key") {
 		err = r.compareLeftoverSeed(ctx, &d)
 	}
 	if err != nil {

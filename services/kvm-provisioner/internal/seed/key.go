@@ -11,10 +11,26 @@ import (
 	"strings"
 )
 
-// KeySpace is the number of bytes reserved for a copy of the minion's private key, at the start of a cloud-init disk.
-// ISO 9660 does not use this area. The copy can be read without parsing the file system, and survives an interrupted
-// rewrite of the disk.
-const KeySpace = 4 << 10
+// KeySpace is the number of bytes at the start of a cloud-init disk that hold copies of its private keys: first the
+// minion's, and from hostKeyOffset the SSH host's. ISO 9660 does not use this area. The copies can be read without parsing
+// the file system, and survive an interrupted rewrite of the disk.
+const (
+	KeySpace      = 8 << 10
+	hostKeyOffset = 4 << 10
+)
+
+// Keys are the keys on a cloud-init disk. Either may be zero.
+type Keys struct {
+	Minion Key
+	Host   HostKey
+}
+
+// ReadKeys extracts the keys from the start of a cloud-init disk.
+func ReadKeys(disk []byte) Keys {
+	head := make([]byte, KeySpace)
+	copy(head, disk)
+	return Keys{Minion: readKey(head[:hostKeyOffset]), Host: readHostKey(head[hostKeyOffset:])}
+}
 
 // keyBits is the default of Salt's keysize setting.
 const keyBits = 2048
@@ -31,17 +47,16 @@ func NewKey() (Key, error) {
 	return encode(private), nil
 }
 
-// ReadKey extracts the minion's key from the first KeySpace bytes of a cloud-init disk.
-func ReadKey(head []byte) (key Key, found bool) {
-	block, _ := pem.Decode(bytes.TrimRight(head, "\x00"))
+func readKey(area []byte) Key {
+	block, _ := pem.Decode(bytes.TrimRight(area, "\x00"))
 	if block == nil {
-		return Key{}, false
+		return Key{}
 	}
 	private, err := x509.ParsePKCS1PrivateKey(block.Bytes)
 	if err != nil {
-		return Key{}, false
+		return Key{}
 	}
-	return encode(private), true
+	return encode(private)
 }
 
 func encode(private *rsa.PrivateKey) Key {

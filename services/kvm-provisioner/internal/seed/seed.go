@@ -15,12 +15,15 @@ import (
 	"github.com/muster-fleet/muster/services/kvm-provisioner/spec"
 )
 
-const cloudConfig = "#cloud-config\n"
+const (
+	cloudConfig = "#cloud-config\n"
+	pkiDir      = "/etc/salt/pki/minion"
+)
 
 // Guest identifies the VM that a disk is built for. Instance is cloud-init's instance id.
 type Guest struct {
 	Name, Instance string
-	Key            Key
+	Keys           Keys
 }
 
 // Build returns the content of a VM's cloud-init disk. The same arguments must give the same bytes in every version of
@@ -34,32 +37,52 @@ func Build(g Guest, p spec.PresentParams) (image []byte, err error) {
 		given.UserData = map[string]any{} // NoCloud requires a user-data file, even an empty one
 	}
 	var d directory
-	minion := minionConfig(g, p.Minion)
+	vendor := d.vendorData(g, p.Minion)
 	if given.Datasource == "configdrive" {
 		d.add("meta_data.json", "", map[string]any{"uuid": g.Instance, "name": g.Name, "hostname": g.Name})
 		d.add("network_data.json", "", d.parse("network_data", given.NetworkData))
 		d.add("user_data", cloudConfig, given.UserData)
-		if minion != nil {
-			d.add("vendor_data.json", "", map[string]any{"cloud-init": d.render(cloudConfig, minion)})
+		if vendor != nil {
+			d.add("vendor_data.json", "", map[string]any{"cloud-init": vendor})
 		}
 		image = iso("config-2", []string{"openstack", "latest"}, d.files)
 	} else {
 		d.add("meta-data", "", map[string]any{"instance-id": g.Instance, "local-hostname": g.Name})
 		d.add("network-config", "", given.NetworkConfig)
 		d.add("user-data", cloudConfig, given.UserData)
-		d.add("vendor-data", cloudConfig, minion)
+		d.add("vendor-data", "", vendor)
 		image = iso("cidata", nil, d.files)
 	}
-	copy(image[:KeySpace], g.Key.private)
+	copy(image[:hostKeyOffset], g.Keys.Minion.private)
+	copy(image[hostKeyOffset:KeySpace], g.Keys.Host.private)
 	return image, d.err
 }
 
-// minionConfig returns the settings for cloud-init's salt_minion module, or nil if there is no minion. They go in the
-// vendor data, because cloud-init combines vendor data with any kind of user data, even a script.
-func minionConfig(g Guest, minion *spec.Minion) any {
-	if minion == nil {
+// vendorData returns the text of muster's own settings, or nil if there are none. They go in the vendor data, because
+// cloud-init combines vendor data with any kind of user data, even a script.
+func (d *directory) vendorData(g Guest, minion *spec.Minion) any {
+	modules := map[string]any{}
+	if minion != nil {
+		modules["salt_minion"] = minionConfig(g, minion)
+	}
+	if key := g.Keys.Host; key != (HostKey{}) {
+		modules["ssh_keys"] = map[string]any{"ed25519_private": key.private, "ed25519_public": key.public + "\n"}
+	}
+	if len(modules) == 0 {
 		return nil
 	}
+	config := d.render(cloudConfig, modules)
+	if minion == nil || minion.Install == nil {
+		return config
+	}
+	return d.render("#cloud-config-archive\n", []map[string]string{
+		{"type": "text/cloud-boothook", "filename": "muster-salt", "content": installHook(g, minion)},
+		{"type": "text/cloud-config", "content": config},
+	})
+}
+
+// minionConfig returns the settings for cloud-init's salt_minion module.
+func minionConfig(g Guest, minion *spec.Minion) map[string]any {
 	// Without rejected_retry, the minion would exit if the master still has the key of an earlier VM with this name.
 	conf := map[string]any{"rejected_retry": true}
 	if len(minion.Master) == 1 {
@@ -71,11 +94,11 @@ func minionConfig(g Guest, minion *spec.Minion) any {
 	maps.Copy(conf, settings)
 	conf["id"] = cmp.Or(minion.ID, g.Name)
 	module := map[string]any{"conf": conf}
-	if g.Key != (Key{}) {
+	if key := g.Keys.Minion; key != (Key{}) {
 		// Without pki_dir, cloud-init writes the keys to a directory that Salt ignores, unless the minion has run before.
-		module["pki_dir"], module["private_key"], module["public_key"] = "/etc/salt/pki/minion", g.Key.private, g.Key.public
+		module["pki_dir"], module["private_key"], module["public_key"] = pkiDir, key.private, key.public
 	}
-	return map[string]any{"salt_minion": module}
+	return module
 }
 
 // directory collects a disk's files, and the errors from encoding them.

@@ -103,6 +103,9 @@ func (b *bridge) registered(ctx context.Context, t *worker.Task, p spec.Register
 	if progress.replaced && key == (salt.Key{}) {
 		return errNoNewKey
 	}
+	if key == (salt.Key{}) && seeded != "" {
+		return errSeededKeyMissing
+	}
 	if !key.Accepted {
 		return explainKey(t, key)
 	}
@@ -136,6 +139,10 @@ func (b *bridge) checkKeyInUse(
 // errNoNewKey means that the old key is deleted and the minion has not presented a new key. The message suggests
 // restarting the minion because, by default, a minion exits when the master denies its key.
 var errNoNewKey = worker.Waiting("the old key is deleted, but the minion (which may need a restart) has not sent a new key")
+
+// errSeededKeyMissing names the usual causes for a VM whose minion vm.present has configured.
+var errSeededKeyMissing = worker.Waiting("the master has no key for this minion (a stock cloud image gets Salt only " +
+	"with minion.install in vm.present, and the guest must reach that repository and the master)")
 
 // replaceKey deletes all of the minion's keys, so that the minion can present its new key. Accepting the denied key
 // instead would be unsafe: if several keys were denied, Salt accepts the oldest.
