@@ -46,7 +46,12 @@ stages:
   - name: vms
     action: vm.present
     targets: controllers
-    with: {cpu: 4, memory: 8GiB, image: "https://images.dc1.example/noble.img"}
+    with:
+      cpu: 4
+      memory: 8GiB
+      image: https://images.dc1.example/noble.img
+      # A stock cloud image has no Salt. This one gets it from the Salt Project's repository.
+      minion: {master: [cfg01.dc1.example], install: {version: "3007"}}
 
   - name: ssh
     action: port.wait

@@ -29,7 +29,7 @@ func TestAVMThatIsNotThePlansFails(t *testing.T) {
 	succeeded(t, s.Do(web(nil)))
 
 	t.Run("a running VM that differs", func(t *testing.T) {
-		failed(t, s.Do(web(with{"cpu": 2})), "mismatch", "cpu is 1, not 2; remove it with vm.absent, or set accept: [hardware]")
+		failed(t, s.Do(web(with{"cpu": 2})), "mismatch", "cpu is 1, not 2; set resize: true to restart it with the new size")
 		failed(t, s.Do(web(with{"machine": "pc"})), "mismatch", "machine is pc-q35")
 		failed(t, s.Do(web(otherImage)), "mismatch", "disk system was not made from the plan's image")
 		result := s.Do(web(otherData))

@@ -64,7 +64,11 @@ stages:
       checksum: sha256:%x
       disks: [{size: 1GiB}, {name: data, size: 100GiB}]
       nics: [{bridge: br0}, {bridge: br0}]
-      minion: {master: [cfg01]}
+      minion:
+        master: [cfg01]
+        install: {version: "3007", repository: %q, key: {file: salt.asc}}
+      host_key: true
+      learn_address: true
   - {name: ssh, action: port.wait, targets: guests, with: {search_regex: "^SSH-"}}
 `
 
@@ -92,13 +96,15 @@ func run(t *testing.T, sh *musterlab.Shell, plan string) map[string]api.Target {
 	return musterlab.Rows(report)
 }
 
-// logIn returns a function that runs a command in a guest.
-func logIn(t *testing.T, port int, key ssh.Signer) func(command string) string {
+// logIn returns a function that runs a command in a guest. It accepts only the host key that vm.present has output.
+func logIn(t *testing.T, port int, key ssh.Signer, hostKey any) func(command string) string {
+	expected, _, _, _, err := ssh.ParseAuthorizedKey(fmt.Append(nil, hostKey))
+	require.NoError(t, err)
 	var client *ssh.Client
 	require.EventuallyWithT(t, func(c *assert.CollectT) { // retry, because connecting to a busy guest can time out
 		var err error
 		client, err = ssh.Dial("tcp", fmt.Sprint("127.0.0.1:", port), &ssh.ClientConfig{
-			User: "root", Auth: []ssh.AuthMethod{ssh.PublicKeys(key)}, HostKeyCallback: ssh.InsecureIgnoreHostKey(),
+			User: "root", Auth: []ssh.AuthMethod{ssh.PublicKeys(key)}, HostKeyCallback: ssh.FixedHostKey(expected),
 			HostKeyAlgorithms: []string{ssh.KeyAlgoED25519}, // Dropbear also offers RSA, but has no RSA key
 		})
 		assert.NoError(c, err)
@@ -121,14 +127,22 @@ func TestGuestsTakeTheirNamesFromCloudInit(t *testing.T) {
 	_, private, _ := ed25519.GenerateKey(nil)
 	key, err := ssh.NewSignerFromKey(private)
 	require.NoError(t, err)
-	plan := sh.File(fmt.Sprintf(bootPlan, ports[0], ports[1], lab.CloudImageURL, sha256.Sum256(read(t, lab.CloudImage))))
-	userData := fmt.Appendf(nil, "\ufeff#cloud-config\r\nwrite_files: [{path: /root/.ssh/authorized_keys, content: %q}]\r\n",
-		ssh.MarshalAuthorizedKey(key.PublicKey()))
+	repository, signingKey := serveSaltPackages(t)
+	checksum := sha256.Sum256(read(t, lab.CloudImage))
+	plan := sh.File(fmt.Sprintf(bootPlan, ports[0], ports[1], lab.CloudImageURL, checksum, repository))
+	require.NoError(t, os.WriteFile(filepath.Join(filepath.Dir(plan), "salt.asc"), signingKey, 0o600))
+	userData := fmt.Appendf(nil, "\ufeff#cloud-config\r\nwrite_files: [{path: /root/.ssh/authorized_keys, content: %q}]\r\n"+
+		"ssh_keys: {rsa_public: theirs}\r\n", ssh.MarshalAuthorizedKey(key.PublicKey()))
 	require.NoError(t, os.WriteFile(filepath.Join(filepath.Dir(plan), "user-data"), userData, 0o600))
 
 	first := run(t, sh, plan)
 	for i, firmware := range []string{"bios", "efi"} {
-		name, guest := fmt.Sprintf("ctl0%d", i+1), logIn(t, ports[i], key)
+		name := fmt.Sprintf("ctl0%d", i+1)
+		outputs := first["vms "+name+".lab.example"].Outputs
+		guest := logIn(t, ports[i], key, outputs["host_key"])
+		assert.Equal(t, "theirs", guest("cat /etc/ssh/ssh_host_rsa_key.pub"), "the user's ssh_keys are merged with muster's")
+		assert.Contains(t, guest("ip address show eth0"), fmt.Sprint("inet ", outputs["address"], "/"), "the agent's answer")
+		assert.Equal(t, "3007.10", saltVersionFor(t, guest))
 		assert.Equal(t, name, guest("hostname"))
 		assert.Equal(t, firmware, guest("test -d /sys/firmware/efi && echo efi || echo bios"))
 		assert.Equal(t, "2097152\n209715200", guest("cat /sys/block/vd[ab]/size"))
@@ -140,13 +154,13 @@ func TestGuestsTakeTheirNamesFromCloudInit(t *testing.T) {
 		salt.Stdin = strings.NewReader(guest("cat /etc/salt/pki/minion/minion.pem"))
 		out, err := salt.CombinedOutput()
 		require.NoError(t, err, "%s", out)
-		assert.Equal(t, first["vms "+name+".lab.example"].Outputs["fingerprint"], strings.TrimSpace(string(out)))
+		assert.Equal(t, outputs["fingerprint"], strings.TrimSpace(string(out)))
 	}
 
 	for work, row := range run(t, sh, plan) {
 		assert.False(t, row.Changed, work)
 		assert.NotContains(t, row.Message, "drift", work)
-		assert.Equal(t, first[work].Outputs["fingerprint"], row.Outputs["fingerprint"], work)
+		assert.Equal(t, first[work].Outputs, row.Outputs, work)
 	}
 	assert.Equal(t, map[string]virtlab.Count{"ctl01.lab.example": once, "ctl02.lab.example": once}, lab.Counts())
 

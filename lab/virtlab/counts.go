@@ -31,6 +31,18 @@ func (l *Lab) Counts() map[string]Count {
 	return counts
 }
 
+var stopLogLine = regexp.MustCompile(`(?m): shutting down, reason=(\w+)$`)
+
+// Stops returns why a guest's QEMU ended, each time: "shutdown" if the guest powered off, and "destroyed" if it was forced.
+func (l *Lab) Stops(guest string) (reasons []string) {
+	log, err := os.ReadFile(filepath.Join(l.dir, "var/log/libvirt/qemu", guest+".log"))
+	require.NoError(l.t, err)
+	for _, match := range stopLogLine.FindAllSubmatch(log, -1) {
+		reasons = append(reasons, string(match[1]))
+	}
+	return reasons
+}
+
 // Definition returns a domain as libvirtd has stored it.
 func (l *Lab) Definition(guest string) (domain libvirtxml.Domain, err error) {
 	text, err := os.ReadFile(filepath.Join(l.dir, "etc/libvirt/qemu", guest+".xml"))

@@ -35,6 +35,11 @@ func (l *Lab) SSHPort(guest string) int {
 	})
 }
 
+// SSHPortAt is like SSHPort, for the guest that has an IP address.
+func (l *Lab) SSHPortAt(ip string) int {
+	return l.forward(func() (string, error) { return net.JoinHostPort(ip, "22"), nil })
+}
+
 // forward returns a loopback port that is forwarded to an address in the daemon's network namespace. It calls address
 // for each new connection.
 func (l *Lab) forward(address func() (string, error)) int {

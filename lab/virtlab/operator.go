@@ -33,6 +33,18 @@ func (l *Lab) AddPool(name, dir string) {
 	}))
 }
 
+// AddDHCPNetwork creates a network on which libvirt's dnsmasq leases addresses in 192.0.2.0/24. Like br0, it exists only in
+// the daemon's network namespace.
+func (l *Lab) AddDHCPNetwork(name string) {
+	labtest.Program(l.t, "dnsmasq")
+	require.NoError(l.t, l.call(func(rpc *virt.Libvirt) error {
+		_, err := rpc.NetworkCreateXML(fmt.Sprintf(`<network><name>%s</name><forward mode="open"/><bridge stp="off"/>
+			<dns enable="no"/><ip address="192.0.2.1" prefix="24"><dhcp><range start="192.0.2.10" end="192.0.2.250"/></dhcp></ip>
+			</network>`, name))
+		return err
+	}))
+}
+
 // Pools returns the names of the storage pools.
 func (l *Lab) Pools() (names []string) {
 	require.NoError(l.t, l.call(func(rpc *virt.Libvirt) error {

@@ -43,10 +43,10 @@ type Lab struct {
 	// ImageURL is an HTTP URL of Image.
 	ImageURL string
 	// Image is the path of a bootable qcow2 file. The guest needs 128MiB of memory, and answers on SSH a few seconds after
-	// it starts.
+	// it starts. It obeys the ACPI power button, and asks for a DHCP lease.
 	Image string
-	// CloudImage is like Image, but includes Debian's cloud-init. The guest needs 256MiB, and boots with BIOS or UEFI.
-	// CloudImageURL is an HTTP URL of CloudImage.
+	// CloudImage is like Image, but includes Debian's cloud-init and QEMU's guest agent. The guest needs 256MiB, and boots
+	// with BIOS or UEFI. CloudImageURL is an HTTP URL of CloudImage.
 	CloudImageURL, CloudImage string
 
 	t               testing.TB
@@ -122,7 +122,8 @@ func (l *Lab) configure() {
 	}
 	// Guests run as the user libvirt-qemu, as on a real hypervisor. The lab writes that account itself, because the Debian
 	// package that creates it would also start system services.
-	l.write("etc/passwd", "root:*:0:0::/:/bin/false\nlibvirt-qemu:*:64055:64055::/:/bin/false\n")
+	l.write("etc/passwd", "root:*:0:0::/:/bin/false\nlibvirt-qemu:*:64055:64055::/:/bin/false\n"+
+		"nobody:*:65534:65534::/:/bin/false\n") // for dnsmasq
 	l.write("etc/group", "root:*:0:\nlibvirt-qemu:*:64055:\n")
 	l.write("etc/libvirt/libvirtd.conf", fmt.Sprintf(`auth_unix_rw = "none"
 auth_unix_ro = "none"

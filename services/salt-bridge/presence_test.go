@@ -25,6 +25,9 @@ func TestEachObstacleIsNamed(t *testing.T) {
 	s.master.Inject("silent", saltsim.DoesNotAnswer, saltsim.Always)
 
 	failed(t, s.Do(briefly(registered("web"))), api.ReasonTimeout, "the master has no key for this minion after 2m")
+	seeded := briefly(registered("vm"))
+	seeded.Inputs = map[string]any{"fingerprint": "00:ff"}
+	failed(t, s.Do(seeded), api.ReasonTimeout, "a stock cloud image gets Salt only with minion.install")
 	failed(t, s.Do(briefly(registered("pending"))), "key_pending", "waiting to be accepted")
 	failed(t, s.Do(accepting(registered("rejected"))), "key_rejected", "rejected")
 	failed(t, s.Do(briefly(accepting(registered("rebuilt")))), "key_denied", "denied a second key")

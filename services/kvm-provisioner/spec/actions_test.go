@@ -69,6 +69,16 @@ func TestVMPresentSaysWhatIsWrong(t *testing.T) {
 		`"cloud_init": {"user_data": [1]}`:                         "text or a map",
 		`"minion": {"master": [" "]}`:                              "master has an empty entry",
 		`"cloud_init": {"user_data": "user-data.yaml"}`:            "write {file: PATH}",
+
+		`"nics": [], "learn_address": true`: "needs a VM with a NIC",
+		`"minion": {"install": {}}`:         "version needs a version of Salt",
+		`"minion": {"install": {"version": "3007", "repository": "http://a/b main"}}`:       "repository needs",
+		`"minion": {"install": {"version": "3007", "repository": "http://me:hunter2@a/b"}}`: "repository needs",
+		`"minion": {"install": {"version": "3007", "suite": "a\nb"}}`:                       "suite needs one word",
+		`"minion": {"install": {"version": "3007", "key": "http://a/key.asc"}}`:             "key needs an https://",
+
+		`"host_key": true, "cloud_init": {"user_data": {"ssh_keys": {"ed25519_private": "hunter2"}}}`:        "key of its own",
+		`"host_key": true, "cloud_init": {"user_data": "\ufeff#cloud-config\r\nvendor_data: {enabled: no}"}`: "switches off",
 	} {
 		_, err := decodeVM(t, keys)
 		require.ErrorContains(t, err, want)

@@ -6,7 +6,8 @@ vars:
   image: https://images.dc1.example/noble.img   # a cloud image, as qcow2 or raw
   bridge: br0
 
-# A VM's parent is its hypervisor. Its address must be the one that your DHCP server gives it.
+# A VM's parent is its hypervisor. Its address must be the one that your DHCP server gives it. You can leave the address
+# out if the VM's name is in DNS, if it is on a libvirt network with DHCP, or if its image has qemu-guest-agent.
 targets:
   guests:
     - {name: vm01.dc1.example, parent: kvm01.dc1.example, address: 192.0.2.21}
@@ -24,6 +25,8 @@ stages:
       memory: 4GiB
       image: ${{ vars.image }}
       nics: [{bridge: "${{ vars.bridge }}"}]
+      host_key: true   # so that ssh.* stages know the VM from its first boot
+      # minion: {master: [cfg01.dc1.example], install: {version: "3007"}}   # for a Salt minion; a stock image has none
       cloud_init:
         user_data:
           hostname: ${{ target.short_name }}

@@ -2,8 +2,10 @@ package seed_test
 
 import (
 	"bytes"
+	"crypto/sha256"
 	"encoding/binary"
 	"encoding/json"
+	"fmt"
 	"strings"
 	"testing"
 
@@ -52,6 +54,22 @@ func TestTheLeastIsAName(t *testing.T) {
 	assert.Len(t, files, 2)
 	assert.JSONEq(t, `{"instance-id": "id-1", "local-hostname": "ctl01"}`, files["meta-data"])
 	assertCloudConfig(t, `{}`, files["user-data"])
+}
+
+// An existing VM's disk is compared with these bytes, so a change here would make every such VM differ from its plan.
+func TestTheBytesOfADiskNeverChange(t *testing.T) {
+	minion := &spec.Minion{Master: []string{"cfg01"}, OwnKey: true}
+	install := &spec.Install{Version: "3007", Repository: "http://mirror/salt", Suite: "stable", Key: "https://mirror/key"}
+	for want, p := range map[string]spec.PresentParams{
+		"H1": {},
+		"H2": {Minion: minion, CloudInit: &spec.CloudInit{UserData: "#!/bin/sh"}},
+		"H3": {Minion: minion, CloudInit: &spec.CloudInit{Datasource: "configdrive"}},
+		"H4": {Minion: &spec.Minion{Install: install}},
+	} {
+		image, err := seed.Build(seed.Guest{Name: "ctl01", Instance: "id-1"}, p)
+		require.NoError(t, err)
+		assert.Equal(t, want, fmt.Sprintf("%.8x", sha256.Sum256(image)))
+	}
 }
 
 func TestMapsBecomeCloudConfig(t *testing.T) {
