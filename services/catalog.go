@@ -9,6 +9,7 @@ import (
 	portspec "github.com/muster-fleet/muster/services/port-prober/spec"
 	modelspec "github.com/muster-fleet/muster/services/reclass/spec"
 	saltspec "github.com/muster-fleet/muster/services/salt-bridge/spec"
+	sshspec "github.com/muster-fleet/muster/services/ssh-runner/spec"
 )
 
 // Catalog returns the built-in workers' declarations, in the order of the reference pages.
@@ -21,5 +22,6 @@ func Catalog() action.Catalog {
 		modelspec.Worker,
 		kubespec.Worker,
 		portspec.Worker,
+		sshspec.Worker,
 	}
 }

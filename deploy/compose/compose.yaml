@@ -123,6 +123,15 @@ services:
       - *ca
       - {<<: *read-only, source: ./settings/port-prober, target: /etc/muster}
 
+  ssh-runner:
+    <<: *service
+    profiles: [ssh-runner]
+    command: [muster-ssh-runner]
+    env_file: cluster/users/ssh-runner.env
+    volumes:
+      - *ca
+      - {<<: *read-only, source: ./settings/ssh-runner, target: /etc/muster}
+
   # The command line, as the operator: docker compose run --rm -T muster run - <site.yaml
   muster:
     <<: *service

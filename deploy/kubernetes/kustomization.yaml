@@ -18,6 +18,7 @@ replicas:
   - {name: reclass, count: 0}
   - {name: kube-watcher, count: 0}
   - {name: port-prober, count: 1}
+  - {name: ssh-runner, count: 0}
 
 resources: [namespace.yaml, nats.yaml, services.yaml]
 patches:
@@ -41,5 +42,6 @@ secretGenerator:
   - {name: reclass-user, envs: [cluster/users/reclass.env]}
   - {name: kube-watcher-user, envs: [cluster/users/kube-watcher.env]}
   - {name: port-prober-user, envs: [cluster/users/port-prober.env]}
+  - {name: ssh-runner-user, envs: [cluster/users/ssh-runner.env]}
 configMapGenerator:
   - {name: nats-ca, files: [cluster/ca.pem]}

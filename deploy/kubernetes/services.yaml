@@ -133,3 +133,18 @@ spec:
           envFrom: [{secretRef: {name: port-prober-user}}]
       volumes:
         - {name: settings, secret: {secretName: port-prober-settings, optional: true, defaultMode: 0440}}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: ssh-runner}
+spec:
+  selector: {matchLabels: {app.kubernetes.io/name: ssh-runner}}
+  template:
+    metadata: {labels: {app.kubernetes.io/name: ssh-runner}}
+    spec:
+      containers:
+        - name: service
+          command: [muster-ssh-runner]
+          envFrom: [{secretRef: {name: ssh-runner-user}}]
+      volumes:
+        - {name: settings, secret: {secretName: ssh-runner-settings, optional: true, defaultMode: 0440}}

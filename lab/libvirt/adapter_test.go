@@ -13,13 +13,14 @@ import (
 	"github.com/muster-fleet/muster/internal/backend/hypervisor"
 	"github.com/muster-fleet/muster/internal/backend/hypervisor/hypervisortest"
 	"github.com/muster-fleet/muster/internal/backend/hypervisor/libvirt"
+	"github.com/muster-fleet/muster/internal/backend/sshclient"
 	"github.com/muster-fleet/muster/lab/virtlab"
 )
 
 var kvm01 = hypervisor.Host{Name: "kvm01", Address: "127.0.0.1"}
 
 func dialer(t *testing.T, uri string, waitTimeout time.Duration) hypervisor.Dialer {
-	dial, err := libvirt.NewDialer(uri, waitTimeout, nil)
+	dial, err := libvirt.NewDialer(uri, waitTimeout, &sshclient.Dialer{})
 	require.NoError(t, err)
 	return dial
 }

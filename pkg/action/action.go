@@ -2,11 +2,12 @@
 // I/O. To implement the declared actions, use package worker.
 //
 // An action's parameters are a struct, whose json tags give the keys in a plan. A field of type any, or a map or list of
-// any, may hold references to secrets; see Reference. muster reads three more tags:
+// any, may hold references to secrets; see Reference. muster reads four more tags:
 //
 //	reference:"only"  the plan must give a reference, never the value itself
 //	distinct:"true"   no two targets of a stage may have the same value
 //	script:"true"     a program parses the text, so a ${{ }} within it must give one plain word
+//	program:"true"    the text is a program, so it takes no ${{ }}, and only the passwords in its file are masked
 package action
 
 import (
@@ -17,6 +18,9 @@ import (
 	"slices"
 	"time"
 )
+
+// IsProgram tells whether a parameter's field has the tag program:"true".
+func IsProgram(field reflect.StructField) bool { return field.Tag.Get("program") == "true" }
 
 // Service names a worker.
 type Service struct {
@@ -70,6 +74,8 @@ type Spec[P any] struct {
 	Name    string
 	Service Service
 	Effect  Effect
+	// ReadOnlyIf, if set, names a parameter. A stage in which that parameter is true has the effect Waits.
+	ReadOnlyIf string
 	// Timeout is the default timeout, for a stage that does not set its own.
 	Timeout time.Duration
 	// NeedsParent makes a plan invalid if one of the action's targets has no parent.
@@ -132,12 +138,13 @@ type Action struct {
 	Name string
 	Traits
 	// Type is the parameter struct, and Defaults is a value of that type.
-	Type     reflect.Type
-	Defaults any
-	Timeout  time.Duration
-	Outputs  []string
-	Destroys Destruction
-	Barrier  func(stage Stage, later []Stage) bool
+	Type       reflect.Type
+	Defaults   any
+	Timeout    time.Duration
+	Outputs    []string
+	ReadOnlyIf string
+	Destroys   Destruction
+	Barrier    func(stage Stage, later []Stage) bool
 	// Check validates parameters, and returns the default timeout for them.
 	Check func(Params) (time.Duration, error)
 	// Needs returns the values that each allow list must permit for these parameters. It is nil unless the parameter struct
@@ -149,7 +156,7 @@ type Action struct {
 func (s Spec[P]) Action() Action {
 	a := Action{
 		Name: s.Name, Traits: Traits{s.Service, s.Effect, s.NeedsParent, s.Inputs, s.PlanReasons},
-		Outputs: s.Outputs, Destroys: s.Destroys,
+		Outputs: s.Outputs, ReadOnlyIf: s.ReadOnlyIf, Destroys: s.Destroys,
 		Type: reflect.TypeFor[P](), Defaults: s.Defaults, Timeout: s.Timeout, Barrier: s.Barrier, Check: s.check,
 	}
 	if _, ok := any(new(P)).(needer); ok {

@@ -31,6 +31,7 @@ type ManifestAction struct {
 	Inputs      []string `json:"inputs,omitempty"`
 	// Outputs may be left out. A plan can then use an output of any name.
 	Outputs     []string         `json:"outputs,omitempty"`
+	ReadOnlyIf  string           `json:"read_only_if,omitempty"`
 	PlanReasons []string         `json:"plan_reasons,omitempty"`
 	Destroys    Destruction      `json:"destroys,omitzero"`
 	Params      map[string]Shape `json:"params,omitempty"`
@@ -59,7 +60,7 @@ func (w Worker) Manifest() (*Manifest, error) {
 		m.Actions = append(m.Actions, ManifestAction{
 			Name: a.Name, Effect: &a.Effect, Timeout: Duration(a.Timeout),
 			NeedsParent: a.NeedsParent, Inputs: a.Inputs, Outputs: a.Outputs, PlanReasons: a.PlanReasons,
-			Destroys: a.Destroys, Params: params.Keys,
+			ReadOnlyIf: a.ReadOnlyIf, Destroys: a.Destroys, Params: params.Keys,
 		})
 	}
 	for _, s := range w.Sources {
@@ -89,7 +90,7 @@ func (m *Manifest) Worker() (Worker, error) {
 		timeout := time.Duration(a.Timeout)
 		w.Actions = append(w.Actions, Action{
 			Name: a.Name, Traits: Traits{m.Service, *a.Effect, a.NeedsParent, a.Inputs, a.PlanReasons},
-			Outputs: a.Outputs, Destroys: a.Destroys,
+			Outputs: a.Outputs, ReadOnlyIf: a.ReadOnlyIf, Destroys: a.Destroys,
 			Type: t, Defaults: reflect.Zero(t).Interface(), Timeout: timeout,
 			Check: func(params Params) (time.Duration, error) {
 				data, _ := json.Marshal(params) // cannot fail: the values are already JSON

@@ -12,7 +12,7 @@ import (
 
 // Shape describes the Go type of a parameter in a Manifest.
 type Shape struct {
-	// Type is text, bool, count, number, duration, size, any, ordered_map, list, map or object.
+	// Type is text, bool, count, number, duration, size, any, ordered_map, env, list, map or object.
 	Type string `json:"type"`
 	// Of describes the items of a list, or the values of a map.
 	Of *Shape `json:"of,omitempty"`
@@ -20,10 +20,11 @@ type Shape struct {
 	Keys map[string]Shape `json:"keys,omitempty"`
 	// ReferenceOnly means that a plan must give a reference such as {secret: NAME}, never the value itself. Distinct means
 	// that no two targets of a stage may have the same value. Script means that a program parses the text, so a ${{ }}
-	// within it must give one plain word.
+	// within it must give one plain word. Program means that the text is a program, which takes no ${{ }}.
 	ReferenceOnly bool `json:"reference_only,omitempty"`
 	Distinct      bool `json:"distinct,omitempty"`
 	Script        bool `json:"script,omitempty"`
+	Program       bool `json:"program,omitempty"`
 }
 
 const (
@@ -40,7 +41,7 @@ var (
 		"text": reflect.TypeFor[string](), "bool": reflect.TypeFor[bool](),
 		"count": reflect.TypeFor[int](), "number": reflect.TypeFor[float64](),
 		"duration": reflect.TypeFor[Duration](), "size": reflect.TypeFor[Size](),
-		"any": reflect.TypeFor[any](), "ordered_map": reflect.TypeFor[json.RawMessage](),
+		"any": reflect.TypeFor[any](), "ordered_map": reflect.TypeFor[json.RawMessage](), "env": reflect.TypeFor[Env](),
 	}
 	paramKey   = regexp.MustCompile(`^\w[\w-]{0,63}$`)
 	errTooDeep = fmt.Errorf("nested more than %d deep", maxShapeDepth)
@@ -95,7 +96,7 @@ func shapeOfStruct(t reflect.Type, depth int) (Shape, error) {
 			return object, fmt.Errorf("%s: %w", key, err)
 		}
 		shape.ReferenceOnly, shape.Distinct = field.Tag.Get("reference") == "only", field.Tag.Get("distinct") == "true"
-		shape.Script = field.Tag.Get("script") == "true"
+		shape.Script, shape.Program = field.Tag.Get("script") == "true", IsProgram(field)
 		object.Keys[key] = shape
 	}
 	return object, nil
@@ -137,7 +138,7 @@ func (s Shape) structType(depth int) (reflect.Type, error) {
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", key, err)
 		}
-		tag := fmt.Sprintf(`json:"%s" distinct:"%t" script:"%t"`, key, shape.Distinct, shape.Script)
+		tag := fmt.Sprintf(`json:"%s" distinct:"%t" script:"%t" program:"%t"`, key, shape.Distinct, shape.Script, shape.Program)
 		if shape.ReferenceOnly {
 			tag += ` reference:"only"`
 		}

@@ -6,8 +6,16 @@ type Found struct {
 	Address string            `json:"address,omitempty"`
 	Parent  string            `json:"parent,omitempty"`
 	Labels  map[string]string `json:"labels,omitempty"`
+	Login   Login             `json:"login,omitzero"`
 	// With holds the target's own parameters, written as in a plan. Each key is the name of an action or of a stage.
 	With map[string]map[string]any `json:"with,omitempty"`
+}
+
+// Login is the SSH user and port that a source gives for a target, such as an inventory's ansible_user and ansible_port.
+// Either may be left out.
+type Login struct {
+	User string `json:"user,omitempty"`
+	Port int    `json:"port,omitempty"`
 }
 
 // Attachments carry the content of the files that a plan names. Services never open a path from a plan, so the client

@@ -119,7 +119,7 @@ func (p *Plan) view(s *Stage) action.Stage {
 // warnAboutSerial warns of two changing stages in a row with the same serial or max_unavailable. Their author probably
 // expects each target to pass through both before others begin, as in an Ansible play.
 func (p *parser) warnAboutSerial() {
-	changes := func(s Stage) bool { return !s.IsBlock() && p.plan.Actions[s.Action].Effect == action.Changes }
+	changes := func(s Stage) bool { return !s.ReadOnly && p.plan.Actions[s.Action].Effect == action.Changes }
 	warned := map[int]bool{}
 	for i, s := range p.plan.Stages {
 		for _, j := range s.After {

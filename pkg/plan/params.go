@@ -154,12 +154,29 @@ func (p *parser) param(n *yaml.Node, key string, t reflect.Type) any {
 		if p.reference(p.pairs(n, key))["secret"] != nil {
 			p.fail(n, "%s must be a map, but a secret is text; put {secret: NAME} under one of the map's keys", key)
 		}
+		if t == reflect.TypeFor[action.Env]() {
+			return p.env(n, key)
+		}
 	default:
 		if ref := p.upload(n); ref != nil {
 			return ref
 		}
 	}
 	return p.freeForm(n, key, false)
+}
+
+// env reads an action.Env, in which numbers and flags stay as they are written.
+func (p *parser) env(n *yaml.Node, key string) any {
+	value := p.freeForm(n, key, false)
+	if variables, isMap := value.(map[string]any); isMap {
+		for _, entry := range p.pairs(n, key) {
+			switch variables[entry.key.Value].(type) {
+			case bool, json.Number:
+				variables[entry.key.Value] = entry.value.Value
+			}
+		}
+	}
+	return value
 }
 
 func isText(t reflect.Type) bool {

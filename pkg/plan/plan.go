@@ -48,6 +48,8 @@ type Target struct {
 	// FoundAt is the address that a worker's source gave for the target. If an action later finds an address, that address is
 	// used instead.
 	FoundAt string `json:"found_at,omitempty"`
+	// Login comes from the target's source.
+	Login api.Login `json:"login,omitzero"`
 	// With holds the target's own parameters, by stage name.
 	With map[string]action.Params `json:"with,omitempty"`
 }
@@ -85,6 +87,8 @@ type Stage struct {
 	TryTimeout time.Duration `json:"try_timeout,omitempty"`
 	RetryDelay time.Duration `json:"retry_delay,omitempty"`
 	Retries    int           `json:"retries,omitempty"`
+	// ReadOnly is true if the parameters of all the stage's targets say that the action only reads; see action.Spec.
+	ReadOnly bool `json:"read_only,omitempty"`
 	// NoLog keeps the stage's output text from being stored.
 	NoLog bool `json:"no_log,omitempty"`
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"math"
 	"reflect"
 	"slices"
 	"strings"
@@ -121,8 +122,20 @@ func (p *parser) readFound(target api.Found, source Source, n *yaml.Node) []int 
 	entry := nodeOf(p.entryOf(target), n.Line)
 	p.charge(entry, 1, 0)
 	members := p.readEntry(entry)
-	if len(members) == 1 && isAddress(foundAt) {
-		p.plan.Targets[members[0]].FoundAt = foundAt
+	if len(members) != 1 {
+		return members
+	}
+	into := &p.plan.Targets[members[0]]
+	if isAddress(foundAt) {
+		into.FoundAt = foundAt
+	}
+	switch login := target.Login; {
+	case len(login.User) > maxUser || login.Port < 0 || login.Port > math.MaxUint16:
+		p.fail(n, "its SSH user may have at most %d bytes, and its SSH port must be from 1 to 65535", maxUser)
+	case login != api.Login{} && into.Login != api.Login{} && login != into.Login:
+		p.fail(n, "it has a different SSH user or port on line %d", p.targets[members[0]].node.Line)
+	default:
+		into.Login = cmp.Or(login, into.Login)
 	}
 	return members
 }

@@ -16,6 +16,7 @@ import (
 
 const (
 	maxLabels = 2048 // bytes of one target's labels; a longer `where` or `per` could match no target
+	maxUser   = 64   // bytes of a target's SSH user
 	maxZone   = 64   // bytes of an IPv6 zone, such as eth0 in fe80::1%eth0
 )
 

@@ -44,6 +44,17 @@ func (p *parser) checkParams(s *Stage, source stageSource) {
 		}
 	}
 	s.Timeout = cmp.Or(s.Timeout, longest)
+	s.ReadOnly = p.isReadOnly(s, source.action)
+}
+
+// isReadOnly tells whether every target's parameters make the action read-only. A value from the run does not count, since
+// the target is locked before that value is known.
+func (p *parser) isReadOnly(s *Stage, a action.Action) bool {
+	mayWrite := func(t *Target) bool { return string(t.Params(s)[a.ReadOnlyIf]) != "true" }
+	if a.ReadOnlyIf == "" || len(s.Targets) == 0 {
+		return false
+	}
+	return !slices.ContainsFunc(s.Targets, func(i int) bool { return mayWrite(&p.plan.Targets[i]) })
 }
 
 // DiffersIn tells whether the target's parameters in a stage may differ from those of the other targets.

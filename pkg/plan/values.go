@@ -68,6 +68,9 @@ func (p *parser) template(n *yaml.Node, key string, t reflect.Type) any {
 // field reads the value of one key of an action's parameters.
 func (p *parser) field(n *yaml.Node, key string, field reflect.StructField) any {
 	value := p.param(n, key, field.Type)
+	if action.IsProgram(field) && (p.templates[n] != nil || p.filled[n].path != "" || p.filled[n].parts != nil) {
+		p.fail(n, "%s takes no ${{ }}, because a value could become code; pass the value in env, and write $${{ for text", key)
+	}
 	if field.Tag.Get("script") != "true" {
 		return value
 	}

@@ -63,7 +63,7 @@ func (t *Task) SaveConsole(ctx context.Context, console string) (saved bool) {
 // another process may have created the VM.
 func (t *try) concealAll(ctx context.Context, secrets []action.Reference) error {
 	for _, ref := range secrets {
-		if _, err := t.lookUp(ctx, ref); err != nil {
+		if _, err := t.lookUp(ctx, ref, false); err != nil {
 			return err
 		}
 	}

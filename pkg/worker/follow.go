@@ -136,6 +136,7 @@ func (f *follower) apply(ctx context.Context, subject string, msg task.Message, 
 	t.deadline.set(msg.Deadline, coordinator)
 	t.setNotes(msg.Notes)
 	t.stopped.Store(msg.Stop)
+	t.aborted.Store(msg.Abort)
 	f.tries[subject] = t
 	f.w.track(t)
 	f.running.Go(func() {
@@ -156,6 +157,7 @@ func (t *try) update(msg task.Message, coordinator *remoteClock, reread bool) {
 	}
 	if msg.Stop {
 		t.stopped.Store(true)
+		t.aborted.Store(msg.Abort)
 		t.wakeUp()
 	}
 }

@@ -11,5 +11,5 @@ import (
 //
 // The error is the one that a try with this reference would get, so a [Func] may return it.
 func (t *Task) LookUp(ctx context.Context, ref action.Reference) (any, error) {
-	return t.try.lookUp(ctx, ref)
+	return t.try.lookUp(ctx, ref, false)
 }

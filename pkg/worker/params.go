@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"os"
 	"path"
+	"reflect"
+	"slices"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -41,15 +43,33 @@ func (t *try) bind(ctx context.Context) (boundFunc, error) {
 	if err != nil {
 		return nil, Fail(api.ReasonInvalid, "%v", err)
 	}
-	params, err = params.Resolve(func(ref action.Reference) (any, error) { return t.lookUp(ctx, ref) })
-	if err != nil {
-		return nil, err
+	for key, raw := range params {
+		isProgram := slices.Contains(t.handler.programs, key)
+		resolved, err := action.Params{key: raw}.Resolve(func(ref action.Reference) (any, error) {
+			return t.lookUp(ctx, ref, isProgram)
+		})
+		if err != nil {
+			return nil, err
+		}
+		params[key] = resolved[key]
 	}
 	bound, err := t.handler.bind(params)
 	if err != nil {
 		return nil, Fail(api.ReasonInvalid, "%v", err)
 	}
 	return bound, nil
+}
+
+// programKeys returns the keys of the parameters that are tagged as programs.
+func programKeys[P any]() (keys []string) {
+	if t := reflect.TypeFor[P](); t.Kind() == reflect.Struct {
+		for field := range t.Fields() {
+			if key, _, _ := strings.Cut(field.Tag.Get("json"), ","); action.IsProgram(field) {
+				keys = append(keys, key)
+			}
+		}
+	}
+	return keys
 }
 
 // fillValues fills in the parameters' ${{ }}. It then repeats the checks of the plan's parser, which saw only made-up
@@ -65,10 +85,23 @@ func (t *try) fillValues(params action.Params) (_ action.Params, err error) {
 }
 
 // lookUp returns the value of a reference to a file, a secret or the model. That value is masked from then on.
-func (t *try) lookUp(ctx context.Context, ref action.Reference) (value any, err error) {
+//
+// Of a file that is a program, only the passwords are masked. Its lines are often common words, such as "reboot", and
+// masking those would garble messages and the keys of outputs.
+func (t *try) lookUp(ctx context.Context, ref action.Reference, isProgram bool) (value any, err error) {
 	switch {
 	case ref.Upload != "":
-		return t.download(ctx, ref.Upload)
+		text, err := t.download(ctx, ref.Upload)
+		hidden := []string{text}
+		if isProgram {
+			hidden = passwords(text)
+		}
+		// These go among the worker's secrets instead of the try's, so that a file which a thousand targets share is
+		// indexed only once.
+		for _, secret := range hidden {
+			t.w.recentFiles.add(secret)
+		}
+		return text, err
 	case ref.Secret != "":
 		value, err = t.readSecret(ref.Secret)
 	default:
@@ -78,8 +111,7 @@ func (t *try) lookUp(ctx context.Context, ref action.Reference) (value any, err 
 	return value, err
 }
 
-// download returns a file that was uploaded with the plan. Its content is added to the worker's secrets instead of the
-// try's, so that a file which a thousand targets share is indexed only once.
+// download returns a file that was uploaded with the plan.
 func (t *try) download(ctx context.Context, ref string) (string, error) {
 	read := func(name string) ([]byte, error) {
 		name = blob.FileName(t.msg.Files, name)
@@ -94,9 +126,7 @@ func (t *try) download(ctx context.Context, ref string) (string, error) {
 		return "", Fail(api.ReasonInvalid, "a file that was uploaded with the plan is no longer in %s; start a new run",
 			api.BucketFiles)
 	}
-	text := string(data)
-	t.w.recentFiles.add(text)
-	return text, err
+	return string(data), err
 }
 
 func (t *try) readSecret(name string) (string, error) {

@@ -34,6 +34,11 @@ func fragments(text string) []string {
 			all = append(all, line)
 		}
 	}
+	return append(all, passwords(text)...)
+}
+
+// passwords returns the values of assignments such as "password: x" in a text.
+func passwords(text string) (all []string) {
 	for _, match := range passwordAssignment.FindAllStringSubmatch(text, -1) {
 		// An unquoted value is captured twice: up to its first quote character, and whole. The quote may belong to the
 		// password, or may close a string around the assignment.

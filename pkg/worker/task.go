@@ -29,6 +29,9 @@ type Task struct {
 	// Opened is when this try began, and Started is when the target's first try in this stage began. `muster retry` resets
 	// Started. Both times are by the coordinator's clock, so compare them only through [Task.Now] or [Task.Since].
 	Started, Opened time.Time
+	// Follows is when the target last finished an earlier stage, or zero. It changes if a retry redoes such a stage, so store
+	// it in a note that must not outlast the redoing, such as a note that a reboot was sent.
+	Follows time.Time
 	// Inherited is true if the try was already open when this copy of the worker began to read its tasks. Another copy may
 	// have done part of the work.
 	Inherited bool
@@ -40,6 +43,8 @@ type Task struct {
 	// Parent names the target that this target runs on, such as a VM's hypervisor. ParentAddress is the parent's Address.
 	// Both may be empty.
 	Parent, ParentAddress string
+	// Login is the SSH user and port from the target's source, such as an inventory.
+	Login api.Login
 	// Inputs holds what earlier stages passed to [Task.Output] for this target. It has only the keys that the action lists
 	// in [action.Spec.Inputs], each with its latest value. A key that no stage has reported is missing.
 	Inputs map[string]any
@@ -67,6 +72,10 @@ func (t *Task) Since(then time.Time) time.Duration { return t.Now().Sub(then) }
 // Last tells whether the deadline has passed, in which case this is the final call of the [Func] and decides the try.
 // This call must ask the backend directly, not a cache. It has 30 seconds, and cannot begin a change.
 func (t *Task) Last() bool { return t.last }
+
+// Aborted tells whether the run was stopped with `muster cancel --now`. An action that can end a change that is under way
+// should then do so, and return [Waiting] with a message that says what it has ended.
+func (t *Task) Aborted() bool { return t.try.aborted.Load() }
 
 // LookAgainIn sets the interval between calls of the [Func] for the rest of this try, in place of the interval given to
 // [Handle].
@@ -156,6 +165,10 @@ func (t *Task) Conceal(value any) {
 	t.scrub.try.add(value)
 	t.scrub.w.recentSecrets.add(value)
 }
+
+// Masked returns a text with the secrets masked. Results and logs are masked already, so it is needed only for a text that
+// the action stores elsewhere.
+func (t *Task) Masked(text string) string { return t.scrub.text(text) }
 
 // Memory returns a pointer to a T that keeps its value between the calls of a [Func] in one try. A try has only one such
 // value, so always use the same T.

@@ -45,6 +45,7 @@ type try struct {
 	wake     chan struct{}
 	deadline deadline
 	stopped  atomic.Bool                // the run is stopping
+	aborted  atomic.Bool                // the run was stopped with `cancel --now`
 	notes    atomic.Pointer[task.Notes] // from the latest task message
 	// notesUpdated is signalled each time notes is set.
 	notesUpdated chan struct{}
@@ -87,8 +88,9 @@ func (t *try) run(ctx context.Context, inherited bool, before api.Result) {
 	m, scrub := t.msg, scrubber{w: t.w, try: new(permanentSecrets)}
 	t.task = &Task{
 		ID: m.ID, Run: m.Run, Stage: m.Stage, Action: m.Action, Try: m.Try, Retry: m.Retry, Check: m.Check,
-		Started: cmp.Or(m.Started, m.Opened), Opened: m.Opened, Inherited: inherited,
-		Target: m.Target, Address: m.Address, Parent: m.Parent, ParentAddress: m.ParentAddress, Inputs: m.Inputs,
+		Started: cmp.Or(m.Started, m.Opened), Opened: m.Opened, Follows: m.Follows, Inherited: inherited,
+		Target: m.Target, Address: m.Address, Parent: m.Parent, ParentAddress: m.ParentAddress,
+		Login: m.Login, Inputs: m.Inputs,
 		try:      t,
 		scrub:    scrub,
 		Log:      scrub.logger().With().Str("run", m.Run).Str("stage", m.Stage).Str("target", m.Target).Logger(),
@@ -150,6 +152,9 @@ func (t *try) lookUntilDone(ctx context.Context) api.Result {
 		return t.end(api.Failed, api.ReasonInvalid, message)
 	}
 	t.handler = handler
+	if t.msg.ReadOnly {
+		t.handler.effect = action.Waits
+	}
 	if err := t.w.Allow(allow.Actions, t.msg.Action); err != nil {
 		return t.end(api.Failed, api.ReasonInvalid, err.Error())
 	}

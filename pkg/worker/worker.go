@@ -117,6 +117,7 @@ type handler struct {
 	interval time.Duration
 	bind     func(action.Params) (boundFunc, error)
 	check    func(action.Params) (time.Duration, error)
+	programs []string // the keys of the parameters that are programs
 }
 
 // New returns a worker with no actions. Add them with [Handle], then call [Worker.Run].
@@ -152,7 +153,9 @@ func Handle[P any](w *Worker, spec action.Spec[P], interval time.Duration, fn Fu
 		p, err := spec.Decode(params)
 		return func(ctx context.Context, t *Task) error { return fn(ctx, t, p) }, err
 	}
-	w.handlers[spec.Name] = handler{effect: spec.Effect, interval: interval, bind: bind, check: spec.Action().Check}
+	w.handlers[spec.Name] = handler{
+		effect: spec.Effect, interval: interval, bind: bind, check: spec.Action().Check, programs: programKeys[P](),
+	}
 }
 
 // Answer registers a handler for NATS requests on a subject. Only the active copy of the worker answers.

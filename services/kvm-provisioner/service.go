@@ -11,6 +11,7 @@ import (
 
 	"github.com/muster-fleet/muster/internal/backend/hypervisor"
 	"github.com/muster-fleet/muster/internal/backend/hypervisor/libvirt"
+	"github.com/muster-fleet/muster/internal/backend/sshclient"
 	"github.com/muster-fleet/muster/internal/service/allow"
 	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/worker"
@@ -45,13 +46,14 @@ func Run(ctx context.Context, cfg Config) error {
 	hosts := hypervisors.Config{Dial: cfg.Dial, Hosts: cfg.Hypervisors}
 	if hosts.Dial == nil {
 		hosts.OneDaemon = !strings.Contains(cfg.URI, libvirt.HostVariable)
-		var tcp libvirt.DialFunc
+		ssh := &sshclient.Dialer{Config: cfg.SSHConfig}
 		// The plan supplies the {host} part of the URI, so check each address against the allow list.
 		if !hosts.OneDaemon {
-			tcp = allow.Dial(w.Allow)
+			ssh.TCP = allow.Dial(w.Allow)
+			ssh.AllowTunnel = func(host string) error { return w.Allow(allow.Networks, host) }
 		}
 		var err error
-		if hosts.Dial, err = libvirt.NewDialer(cfg.URI, libvirt.DefaultTimeout, tcp); err != nil {
+		if hosts.Dial, err = libvirt.NewDialer(cfg.URI, libvirt.DefaultTimeout, ssh); err != nil {
 			return fmt.Errorf("the libvirt URI: %w", err)
 		}
 	}

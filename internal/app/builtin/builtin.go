@@ -19,6 +19,8 @@ import (
 	reclassstandin "github.com/muster-fleet/muster/services/reclass/standin"
 	saltbridge "github.com/muster-fleet/muster/services/salt-bridge"
 	saltbridgestandin "github.com/muster-fleet/muster/services/salt-bridge/standin"
+	sshrunner "github.com/muster-fleet/muster/services/ssh-runner"
+	sshrunnerstandin "github.com/muster-fleet/muster/services/ssh-runner/standin"
 )
 
 // Worker is a built-in worker's code.
@@ -37,5 +39,6 @@ func Workers() map[string]Worker {
 		"reclass":         {Serve: reclass.Serve, StandIn: reclassstandin.New},
 		"kube-watcher":    {Serve: kubewatcher.Serve, StandIn: kubewatcherstandin.New},
 		"port-prober":     {Serve: portprober.Serve, StandIn: portproberstandin.New},
+		"ssh-runner":      {Serve: sshrunner.Serve, StandIn: sshrunnerstandin.New},
 	}
 }

@@ -22,6 +22,7 @@ func (inv *Inventory) Find(query plan.InventoryQuery, stages []plan.Stage) ([]ap
 		return nil, err
 	}
 	found, seen := make([]api.Found, len(names)), map[string]bool{"ansible_host": true}
+	needsUser, needsPort := leavesToInventory(stages, "user"), leavesToInventory(stages, "port")
 	for i, name := range names {
 		v := hostVars{inv: inv, host: name, seen: seen}
 		addressVar := query.AddressVar
@@ -30,6 +31,9 @@ func (inv *Inventory) Find(query plan.InventoryQuery, stages []plan.Stage) ([]ap
 		}
 		found[i] = api.Found{Name: name, Address: v.text(addressVar), Parent: v.text(query.ParentVar)}
 		found[i].Labels, found[i].With = map[string]string{}, map[string]map[string]any{}
+		if found[i].Login, err = inv.login(name, needsUser, needsPort); err != nil {
+			return nil, err
+		}
 		for _, label := range query.LabelVars {
 			if value := v.text(label); value != "" {
 				found[i].Labels[label] = value

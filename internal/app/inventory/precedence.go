@@ -71,6 +71,16 @@ func (inv *Inventory) defaultAddressVar(hostName string) string {
 	return "ansible_host"
 }
 
+// sets tells whether the files that are not encrypted give a host's variable a value other than null.
+func (inv *Inventory) sets(hostName, name string) bool {
+	for _, l := range inv.hosts[hostName].layers() {
+		if v := l.vars[name]; v != nil {
+			return yamldoc.Unalias(v.node).ShortTag() != "!!null"
+		}
+	}
+	return false
+}
+
 func (inv *Inventory) warn(warning string) {
 	if !slices.Contains(inv.Warnings, warning) {
 		inv.Warnings = append(inv.Warnings, warning)

@@ -41,6 +41,9 @@ type Try struct {
 	Only []int
 	// Started is when the target's first try in this stage began. Leave it zero if this is the first try.
 	Started time.Time
+	// Follows is when the target last finished an earlier stage.
+	Follows time.Time
+	Login   api.Login
 	// Timeout is measured on Bus.Clock, and defaults to an hour. A negative Timeout opens a try whose deadline has passed.
 	Timeout time.Duration
 	// NoLog is the stage's no_log.
@@ -55,7 +58,7 @@ type Opened struct {
 	notes   *nats.Subscription
 
 	mu  sync.Mutex
-	msg task.Message // only Stop, Notes, Deadline and Sent change
+	msg task.Message // only Stop, Abort, Notes, Deadline and Sent change
 	// closed is set by Close. It prevents a late Task.Remember from reopening the try.
 	closed bool
 }
@@ -78,7 +81,7 @@ func (b *Bus) Open(try Try) *Opened {
 		Parent: try.Parent, ParentAddress: try.ParentAddress, Inputs: try.Inputs, Notes: try.Notes,
 		Started: try.Started, Opened: now.Add(min(timeout, 0)), Deadline: now.Add(timeout), Limit: timeout.Abs(),
 	}}
-	o.msg.NoLog = try.NoLog
+	o.msg.NoLog, o.msg.Follows, o.msg.Login = try.NoLog, try.Follows, try.Login
 	if try.With != nil {
 		o.msg.With = []json.RawMessage{with}
 	}
@@ -148,6 +151,9 @@ func (o *Opened) Await(matches func(api.Outcome) bool) api.Outcome {
 
 // Stop tells the worker that the run is stopping.
 func (o *Opened) Stop() { o.change(func() { o.msg.Stop = true }) }
+
+// Abort tells the worker that the run was stopped with `cancel --now`.
+func (o *Opened) Abort() { o.change(func() { o.msg.Stop, o.msg.Abort = true, true }) }
 
 // MoveDeadline gives the try a new deadline, as the coordinator does after its own outage or at the worker's request.
 func (o *Opened) MoveDeadline(to time.Time) {

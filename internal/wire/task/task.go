@@ -11,6 +11,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/muster-fleet/muster/pkg/api"
 )
 
 // Version is the current format of Message.
@@ -26,6 +28,8 @@ type Message struct {
 	// Stop means that the run is stopping. The worker must begin no new change, and report once any change that is under
 	// way has ended.
 	Stop bool `json:"stop,omitempty"`
+	// Abort comes with Stop after `cancel --now`. The worker should also end a change that is under way, if it can.
+	Abort bool `json:"abort,omitempty"`
 	// Resent asks the worker to send its reports about this try again. If the worker has already reported a timeout, but
 	// Deadline has not passed, the worker must resume the try.
 	Resent bool `json:"resent,omitempty"`
@@ -42,13 +46,16 @@ type Message struct {
 	Check bool `json:"check,omitempty"`
 	// Unapplied is set only in a check. It lists what a real run would have changed before this try, the latest first.
 	Unapplied []Unapplied `json:"unapplied,omitempty"`
+	// ReadOnly means that the stage has not locked its target, so the action must not write.
+	ReadOnly bool `json:"read_only,omitempty"`
 	// NoLog means that the worker must keep no output text of this try.
 	NoLog bool `json:"no_log,omitempty"`
 
-	Target        string `json:"target,omitempty"`
-	Address       string `json:"address,omitempty"`
-	Parent        string `json:"parent,omitempty"`
-	ParentAddress string `json:"parent_address,omitempty"`
+	Target        string    `json:"target,omitempty"`
+	Address       string    `json:"address,omitempty"`
+	Parent        string    `json:"parent,omitempty"`
+	ParentAddress string    `json:"parent_address,omitempty"`
+	Login         api.Login `json:"login,omitzero"`
 	// Inputs holds the target's outputs from earlier stages, but only those that the action's Spec.Inputs lists. If several
 	// stages gave the same output, the latest value is used.
 	Inputs map[string]any `json:"inputs,omitempty"`
@@ -68,6 +75,8 @@ type Message struct {
 	// Sent is when the coordinator wrote this message. All times in a Message are by the coordinator's clock. Format 1 has
 	// no Sent.
 	Sent time.Time `json:"sent,omitzero"`
+	// Follows is when the target last finished an earlier stage.
+	Follows time.Time `json:"follows,omitzero"`
 	// Started is when the target's first try in this stage began.
 	Started time.Time `json:"started,omitzero"`
 	// Opened is when this try began, and Deadline is when it must end. Limit is the timeout from which Deadline was

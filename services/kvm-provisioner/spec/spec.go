@@ -25,6 +25,8 @@ type Settings struct {
 	// URI is a libvirt URI, in which {host} is replaced by the VM's hypervisor (the target's parent). A URI without {host}
 	// names a single hypervisor, and a plan with more than one parent is then refused.
 	URI string `setting:"libvirt.uri,required,site"`
+	// SSHConfig is a file in OpenSSH's format, for a URI with qemu+ssh. It defaults to the user's and the system's own.
+	SSHConfig string `setting:"libvirt.ssh_config,path,site"`
 	// Pool is the storage pool for images and disks. It defaults to "default".
 	Pool string `setting:"libvirt.pool,site"`
 	// Hypervisors lists the hypervisors to watch from startup. Any other hypervisor is watched once a task uses it.

@@ -17,6 +17,7 @@ import (
 	"github.com/digitalocean/go-libvirt/socket/dialers"
 
 	"github.com/muster-fleet/muster/internal/backend/hypervisor"
+	"github.com/muster-fleet/muster/internal/backend/sshclient"
 	"github.com/muster-fleet/muster/internal/process/descriptors"
 	"github.com/muster-fleet/muster/internal/process/panics"
 )
@@ -40,9 +41,10 @@ var (
 )
 
 // NewDialer validates a libvirt URI, which may contain HostVariable, and returns a dialer for it. A connection counts
-// as lost if the daemon does not answer within timeout. If tcp is not nil, it opens the TCP connections for SSH and
-// TLS.
-func NewDialer(uri string, timeout time.Duration, tcp DialFunc) (hypervisor.Dialer, error) {
+// as lost if the daemon does not answer within timeout. ssh opens the connections for SSH, and its field TCP also
+// those for TLS.
+func NewDialer(uri string, timeout time.Duration, ssh *sshclient.Dialer) (hypervisor.Dialer, error) {
+	tcp := ssh.TCP
 	if tcp == nil {
 		tcp = (&net.Dialer{Resolver: descriptors.Resolver()}).DialContext
 	}
@@ -54,7 +56,7 @@ func NewDialer(uri string, timeout time.Duration, tcp DialFunc) (hypervisor.Dial
 		if err != nil {
 			return nil, &hypervisor.Refusal{Message: err.Error()}
 		}
-		to.tcp = tcp
+		to.tcp, to.ssh = tcp, ssh
 		c, err := open(ctx, to, timeout)
 		if err != nil {
 			return nil, err

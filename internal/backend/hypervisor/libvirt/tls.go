@@ -41,7 +41,7 @@ func (e endpoint) dialTLS(ctx context.Context) (net.Conn, error) {
 		tcp.Close()
 		return nil, err
 	}
-	return tunnel{Conn: conn, tcp: tcp}, nil
+	return tunnel{Conn: conn, closeOuter: func() { tcp.Close() }}, nil
 }
 
 // pkiFile returns the path of a certificate or key, given its system-wide path. Like libvirt, it uses the directory in

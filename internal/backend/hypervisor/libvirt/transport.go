@@ -42,11 +42,14 @@ func (e endpoint) dialSocket(ctx context.Context, dial DialFunc) (_ net.Conn, fi
 	return nil, firstErr
 }
 
-// tunnel is an SSH or TLS stream over a TCP connection. Close closes the TCP connection directly, because an orderly
+// tunnel is a stream within an SSH or TLS connection. Close closes the outer connection directly, because an orderly
 // shutdown could block on a frozen peer.
 type tunnel struct {
 	net.Conn
-	tcp net.Conn
+	closeOuter func()
 }
 
-func (t tunnel) Close() error { return t.tcp.Close() }
+func (t tunnel) Close() error {
+	t.closeOuter()
+	return nil
+}

@@ -19,6 +19,7 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	"github.com/muster-fleet/muster/internal/backend/hypervisor"
+	"github.com/muster-fleet/muster/internal/backend/sshclient"
 )
 
 var kvm01 = hypervisor.Host{Name: "kvm01"}
@@ -78,7 +79,7 @@ func sshServer(t *testing.T, answer string, hostKeys ...ssh.Signer) DialFunc {
 }
 
 func dialError(t *testing.T, uri string, tcp DialFunc) error {
-	dial, err := NewDialer(uri, DefaultTimeout, tcp)
+	dial, err := NewDialer(uri, DefaultTimeout, &sshclient.Dialer{Config: os.DevNull, TCP: tcp})
 	require.NoError(t, err)
 	_, err = dial(t.Context(), kvm01)
 	return err
@@ -97,8 +98,8 @@ func TestAHostIsKnownByItsKeyOrByItsAuthority(t *testing.T) {
 		// errNotLibvirt means that the host key was accepted, and that the client reached the socket.
 		sshURI(t, "kvm01", host):                     errNotLibvirt.Error(),
 		sshURI(t, "@cert-authority kvm*", authority): errNotLibvirt.Error(),
-		sshURI(t, "kvm01", authority):                "key mismatch",
-		sshURI(t, "@cert-authority kvm*", host):      "no authorities",
+		sshURI(t, "kvm01", authority):                "differs from the key in",
+		sshURI(t, "@cert-authority kvm*", host):      "is not in",
 	} {
 		assert.ErrorContains(t, dialError(t, uri, sshServer(t, "HTTP", host, certified)), want)
 	}

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/muster-fleet/muster/internal/backend/hypervisor"
+	"github.com/muster-fleet/muster/internal/backend/sshclient"
 )
 
 // HostVariable is the placeholder for the hypervisor in a URI. It is replaced by the hypervisor's address if that is
@@ -31,7 +32,10 @@ var hostName = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.-]*$`)
 type endpoint struct {
 	*url.URL
 	transport string
-	tcp       DialFunc
+	// name is the hypervisor's name, if its address stands in the URI in place of HostVariable.
+	name string
+	tcp  DialFunc
+	ssh  *sshclient.Dialer
 }
 
 // endpointFor replaces HostVariable in a URI with a host, and parses the result. It accepts only a host name or an IP
@@ -46,7 +50,11 @@ func endpointFor(uri string, host hypervisor.Host) (endpoint, error) {
 	} else if !hostName.MatchString(address) {
 		return endpoint{}, fmt.Errorf("the hypervisor %.80q is neither a host name nor an IP address", address)
 	}
-	return parseURI(strings.ReplaceAll(uri, HostVariable, address))
+	to, err := parseURI(strings.ReplaceAll(uri, HostVariable, address))
+	if err == nil && host.Address != "" && to.Hostname() == strings.Trim(address, "[]") {
+		to.name = host.Name
+	}
+	return to, err
 }
 
 // parseURI parses and validates a URI. Its errors never quote the URI, which might contain a password.

@@ -67,7 +67,7 @@ func (r *Run) applyToWork(rec Record, w *work) (*TaskUpdate, error) {
 		w.notes = rec.Notes
 		return w.taskUpdate(rec.Time), nil
 	case rec.Kind == api.KindRecalled:
-		w.recalled = true
+		w.recalled, w.aborted = true, r.phase == stoppingNow
 		return w.taskUpdate(rec.Time), nil
 	case rec.Result == nil:
 		return nil, unreadable(rec)

@@ -123,10 +123,10 @@ func (r *Run) Abandon(now time.Time, absent []string) (records []*Record) {
 }
 
 // stopWork ends a work of a stopping run. An open try that may be changing its target is recalled instead, and ends when
-// its worker reports.
+// its worker reports. It is recalled a second time if `cancel --now` follows.
 func (r *Run) stopWork(w *work, now time.Time) *Record {
 	if w.taskID != "" && w.writes() {
-		if w.recalled {
+		if w.recalled && w.aborted == (r.phase == stoppingNow) {
 			return nil
 		}
 		return r.record(api.KindRecalled, now, w)

@@ -120,6 +120,7 @@ type work struct {
 	changedBefore     bool           // an attempt before the latest `muster retry` changed the target; see carriesChange
 	recalled          bool           // the run is stopping, and the worker was told to begin nothing more
 	waitReason        string         // the reason code of the latest progress report
+	aborted           bool           // after `cancel --now`, the worker was also told to end what it has begun, if it can
 	notes             task.Notes     // kept until the work succeeds
 	values            map[string]any // of the ${{ }} in the parameters; they are fixed from the first try until the work ends
 	heldLocks         []heldLock
@@ -210,6 +211,9 @@ func (r *Run) addStages() error {
 		s.action, known = r.start.Plan.Actions[s.Action]
 		if !known && !s.IsBlock() {
 			return fmt.Errorf("run %s uses the action %s, but its first record does not describe that action", r.id, s.Action)
+		}
+		if s.ReadOnly {
+			s.action.Effect = action.Waits
 		}
 		var err error
 		if s.schedule, err = plan.NewSchedule(s.OnlyDuring); err != nil {

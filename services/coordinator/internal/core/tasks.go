@@ -49,14 +49,26 @@ func (w *work) taskUpdate(now time.Time) *TaskUpdate {
 		return update
 	}
 	update.Message = task.Message{
-		V: task.Version, Stop: w.recalled, ID: w.taskID, Run: w.run.id, Stage: s.Name, Action: s.Action,
+		V: task.Version, Stop: w.recalled, Abort: w.aborted,
+		ID: w.taskID, Run: w.run.id, Stage: s.Name, Action: s.Action, ReadOnly: s.ReadOnly,
 		Try: w.attempts, Retry: w.failedBefore, Check: w.run.start.Check, Unapplied: w.unapplied(), NoLog: s.NoLog,
 		Target: t.Name, Address: t.address(), Parent: t.Parent, ParentAddress: t.parent.address(),
-		Inputs: w.inputs(), Files: w.run.start.Files, Notes: w.notes,
+		Login: t.Login, Inputs: w.inputs(), Files: w.run.start.Files, Notes: w.notes,
 		With: w.params(), Values: w.values,
-		Sent: now, Started: w.started, Opened: w.tryStarted, Deadline: w.tryDeadline, Limit: w.timeout(),
+		Follows: w.previousEnd(), Sent: now, Started: w.started, Opened: w.tryStarted, Deadline: w.tryDeadline, Limit: w.timeout(),
 	}
 	return update
+}
+
+// previousEnd returns when the target last finished a stage that comes before the work's stage.
+func (w *work) previousEnd() (last time.Time) {
+	for _, other := range w.target.works {
+		inSameBlock := w.block != nil && other.block == w.block && other.stage.index < w.stage.index
+		if (inSameBlock || w.topLevel().stage.earlier[other.stage.index]) && other.wasTried() && other.finished.After(last) {
+			last = other.finished
+		}
+	}
+	return last
 }
 
 // address prefers the plan's address, then the latest that a worker reported, then the address from the target's source.

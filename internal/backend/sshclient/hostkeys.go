@@ -1,0 +1,276 @@
+package sshclient
+
+import (
+	"bytes"
+	"cmp"
+	"crypto/ed25519"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/google/renameio/v2"
+	"golang.org/x/crypto/ssh"
+	"golang.org/x/crypto/ssh/knownhosts"
+)
+
+// Acceptance says which host keys to accept although known_hosts lacks them.
+type Acceptance int
+
+// Acceptances.
+const (
+	AcceptKnown   Acceptance = iota // none
+	AcceptNew                       // the key of a host that is not listed
+	AcceptChanged                   // also a key that differs from the listed one
+)
+
+// knownHostsFile is one parsed known_hosts file.
+type knownHostsFile struct {
+	check ssh.HostKeyCallback
+	lines []string
+}
+
+func readKnownHosts(path string) (file knownHostsFile, err error) {
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return file, err
+	}
+	file.lines = strings.Split(string(text), "\n")
+	file.check, err = knownhosts.New(path)
+	return file, err
+}
+
+// knownKey is a line of known_hosts that matches a host.
+type knownKey struct {
+	knownhosts.KnownKey
+	isAuthority bool
+	// host is the name under which it was found.
+	host string
+}
+
+// Package knownhosts has no lookup function. But its error for a key that no host has lists the keys that it expected.
+var impossibleKey, _ = ssh.NewPublicKey(make(ed25519.PublicKey, ed25519.PublicKeySize))
+
+func (f knownHostsFile) lookUp(host string, port int) (keys []knownKey) {
+	err := f.check(net.JoinHostPort(host, strconv.Itoa(port)), &net.TCPAddr{}, impossibleKey)
+	if mismatch, ok := errors.AsType[*knownhosts.KeyError](err); ok {
+		for _, known := range mismatch.Want {
+			line := f.lines[min(known.Line, len(f.lines))-1]
+			keys = append(keys, knownKey{known, strings.HasPrefix(strings.TrimSpace(line), "@cert-authority"), host})
+		}
+	}
+	return keys
+}
+
+func (f knownHostsFile) revokes(key ssh.PublicKey) bool {
+	_, revoked := errors.AsType[*knownhosts.RevokedError](f.check("any:22", &net.TCPAddr{}, key))
+	return revoked
+}
+
+// hostKeyCheck decides whether a host is the one that a route means.
+type hostKeyCheck struct {
+	r     *route
+	files []knownHostsFile
+	// listed holds the keys of this host and port. others holds further keys that ssh would accept, but whose difference
+	// proves nothing: those of the same host on port 22.
+	listed, others []knownKey
+	// shown is the host's key, once it has been accepted. isListed is true if known_hosts vouches for it.
+	shown    ssh.PublicKey
+	isListed bool
+}
+
+func (d *Dialer) newHostKeyCheck(r *route) (*hostKeyCheck, error) {
+	c := &hostKeyCheck{r: r}
+	for _, path := range slices.Concat(r.knownHosts, r.systemKnownHosts) {
+		file, err := d.knownHosts.get(path, readKnownHosts)
+		if errors.Is(err, fs.ErrNotExist) {
+			continue
+		}
+		if err != nil {
+			return nil, unreadable(err)
+		}
+		c.files = append(c.files, file)
+	}
+	host, port := r.knownAs()
+	hosts := []string{host}
+	// A plan's address stands in for the name, so a key that is listed under the name counts too.
+	if name := strings.ToLower(r.to.Name); r.hostKeyAlias == "" && r.to.Address != "" && name != host {
+		hosts = append(hosts, name)
+	}
+	for _, file := range c.files {
+		for _, host := range hosts {
+			c.listed = append(c.listed, file.lookUp(host, port)...)
+			if port != 22 {
+				c.others = append(c.others, file.lookUp(host, 22)...)
+			}
+		}
+	}
+	if slices.ContainsFunc(c.listed, func(k knownKey) bool { return !k.isAuthority }) {
+		c.others = slices.DeleteFunc(c.others, func(k knownKey) bool { return !k.isAuthority })
+	}
+	return c, nil
+}
+
+// knownAs returns the host and the port under which known_hosts lists the route's host.
+func (r *route) knownAs() (host string, port int) {
+	if r.hostKeyAlias != "" {
+		return r.hostKeyAlias, 22
+	}
+	return r.host, r.port
+}
+
+// algorithms returns the types of host key to ask for, those that are known first. A host has several keys, and would
+// otherwise show one of another type than is listed.
+func (c *hostKeyCheck) algorithms() (list []string) {
+	supported := ssh.SupportedAlgorithms().HostKeys
+	isCertificate := func(name string) bool { return strings.Contains(name, "-cert-") }
+	add := func(wanted func(name string) bool) {
+		for _, name := range supported {
+			if wanted(name) && !slices.Contains(list, name) {
+				list = append(list, name)
+			}
+		}
+	}
+	addTypeOf := func(key ssh.PublicKey) {
+		add(func(name string) bool {
+			return name == key.Type() || (key.Type() == ssh.KeyAlgoRSA && strings.HasPrefix(name, "rsa-") && !isCertificate(name))
+		})
+	}
+	if c.r.to.HostKey != nil {
+		addTypeOf(c.r.to.HostKey)
+	}
+	known := slices.Concat(c.listed, c.others)
+	if slices.ContainsFunc(known, func(k knownKey) bool { return k.isAuthority }) && c.r.to.HostKey == nil {
+		add(isCertificate)
+	}
+	for _, k := range known {
+		if !k.isAuthority {
+			addTypeOf(k.Key)
+		}
+	}
+	add(func(name string) bool { return name == ssh.KeyAlgoED25519 })
+	add(func(name string) bool { return !isCertificate(name) })
+	return list
+}
+
+func sameKey(a, b ssh.PublicKey) bool { return bytes.Equal(a.Marshal(), b.Marshal()) }
+
+// verify is an ssh.HostKeyCallback.
+func (c *hostKeyCheck) verify(_ string, _ net.Addr, shown ssh.PublicKey) error {
+	key, signer := shown, shown
+	certificate, _ := shown.(*ssh.Certificate)
+	if certificate != nil {
+		key, signer = certificate.Key, certificate.SignatureKey
+	}
+	if c.shown != nil && sameKey(c.shown, key) { // the keys of a long connection are exchanged again
+		return nil
+	}
+	if slices.ContainsFunc(c.files, func(f knownHostsFile) bool { return f.revokes(key) || f.revokes(signer) }) {
+		return failure(ErrWrongHostKey, "its host key %s is revoked in known_hosts", ssh.FingerprintSHA256(key))
+	}
+	var certificateErr error
+	isListed := slices.ContainsFunc(slices.Concat(c.listed, c.others), func(k knownKey) bool {
+		if !k.isAuthority {
+			return sameKey(k.Key, key)
+		}
+		if certificate == nil || certificate.CertType != ssh.HostCert || !sameKey(k.Key, signer) {
+			return false
+		}
+		certificateErr = new(ssh.CertChecker).CheckCert(k.host, certificate)
+		return certificateErr == nil
+	})
+	if err := c.judge(key, isListed, certificateErr); err != nil {
+		return err
+	}
+	c.shown, c.isListed = key, isListed
+	return nil
+}
+
+func (c *hostKeyCheck) judge(key ssh.PublicKey, isListed bool, certificateErr error) error {
+	to, fingerprint := c.r.to, ssh.FingerprintSHA256(key)
+	conflict := slices.IndexFunc(c.listed, func(k knownKey) bool { return !k.isAuthority })
+	switch {
+	case c.shown != nil:
+		return failure(ErrWrongHostKey, "its host key changed during the connection")
+	case to.HostKey != nil && !sameKey(to.HostKey, key):
+		return failure(ErrWrongHostKey, "its host key is %s, but the plan expects %s",
+			fingerprint, ssh.FingerprintSHA256(to.HostKey))
+	case to.HostKey != nil || isListed || to.Accept == AcceptChanged:
+		return nil
+	case certificateErr != nil:
+		return failure(ErrWrongHostKey, "its host certificate is not valid: %v", certificateErr)
+	case conflict >= 0:
+		return failure(ErrWrongHostKey, "its host key is %s, which differs from the key in %s:%d",
+			fingerprint, c.listed[conflict].Filename, c.listed[conflict].Line)
+	case to.Accept == AcceptNew:
+		return nil
+	}
+	return failure(ErrUnknownHost, "its host key %s is not in %s", fingerprint, cmp.Or(firstOf(c.r.knownHosts), "known_hosts"))
+}
+
+func firstOf(list []string) string {
+	if len(list) == 0 {
+		return ""
+	}
+	return list[0]
+}
+
+// SaveHostKey adds the host's key to the user's known_hosts, unless that lists the key already. It removes the host's
+// earlier keys from that file, except for lines that also name other hosts.
+func (c *Conn) SaveHostKey() (saved bool, err error) {
+	check, r := c.check, c.check.r
+	path := firstOf(r.knownHosts)
+	if check.isListed {
+		return false, nil
+	}
+	if path == "" || path == os.DevNull {
+		return false, errors.New("the SSH configuration names no UserKnownHostsFile to save it in")
+	}
+	c.dialer.savingKey.Lock()
+	defer c.dialer.savingKey.Unlock()
+	if target, err := filepath.EvalSymlinks(path); err == nil {
+		path = target
+	}
+	file, err := readKnownHosts(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		err = os.MkdirAll(filepath.Dir(path), 0o700)
+	}
+	if err != nil {
+		return false, err
+	}
+	host, port := r.knownAs()
+	name := knownhosts.Normalize(net.JoinHostPort(host, strconv.Itoa(port)))
+	if r.hashKnownHosts {
+		name = knownhosts.HashHostname(name)
+	}
+	text := file.without(port, host, strings.ToLower(r.to.Name)) + fmt.Sprintf("%s %s", name, ssh.MarshalAuthorizedKey(check.shown))
+	return true, renameio.WriteFile(path, []byte(text), 0o600, renameio.WithExistingPermissions())
+}
+
+// without returns the file's text without the lines that name only the given hosts. The text ends with a whole line.
+func (f knownHostsFile) without(port int, hosts ...string) string {
+	var names []string
+	matching := map[int]bool{}
+	for _, host := range hosts {
+		names = append(names, knownhosts.Normalize(net.JoinHostPort(host, strconv.Itoa(port))))
+		if f.check != nil {
+			for _, known := range f.lookUp(host, port) {
+				matching[known.Line-1] = !known.isAuthority
+			}
+		}
+	}
+	isOther := func(pattern string) bool { return !strings.HasPrefix(pattern, "|") && !slices.Contains(names, pattern) }
+	var text strings.Builder
+	for i, line := range f.lines {
+		isEnd := line == "" && i == len(f.lines)-1
+		if !isEnd && (!matching[i] || slices.ContainsFunc(strings.Split(strings.Fields(line)[0], ","), isOther)) {
+			text.WriteString(line + "\n")
+		}
+	}
+	return text.String()
+}

@@ -1,0 +1,84 @@
+package sshrunner
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/muster-fleet/muster/internal/text/textfile"
+	"github.com/muster-fleet/muster/pkg/api"
+	"github.com/muster-fleet/muster/pkg/worker"
+	"github.com/muster-fleet/muster/services/ssh-runner/internal/remote"
+	"github.com/muster-fleet/muster/services/ssh-runner/spec"
+)
+
+// shebang matches a script's first line, and captures the interpreter and its one optional argument.
+var shebang = regexp.MustCompile(`^#![ \t]*(\S+)[ \t]*(.*\S)?`)
+
+// job returns what the host is to run.
+func job(p spec.RunParams) remote.Job {
+	j := remote.Job{Command: p.Command, Env: map[string]string{}}
+	for name := range p.Env {
+		j.Env[name] = p.Env.Text(name)
+	}
+	if script, isScript := p.Script.(string); isScript {
+		// The script is passed to its interpreter, and is not executed, so that it also works where the home is noexec.
+		j.Script, j.Command = strings.ReplaceAll(textfile.Decode(script), "\r\n", "\n"), []string{"sh"}
+		if first := shebang.FindStringSubmatch(j.Script); first != nil {
+			j.Command = slices.DeleteFunc(first[1:], func(word string) bool { return word == "" })
+		}
+	}
+	return j
+}
+
+func describeExit(code int) string {
+	meanings := map[int]string{126: ", which means that a program cannot be run", 127: ", which means that a program was not found"}
+	return fmt.Sprintf("exited with %d%s", code, meanings[code])
+}
+
+var outputLine = regexp.MustCompile(`^(\w[\w-]*)=(.*)$`)
+
+// report adds a command's exit code, and what it has written to $MUSTER_OUTPUT, to the result. If that file is not valid,
+// fault is the failure to return. The failure is not retried, since the command itself may have succeeded.
+func report(t *worker.Task, code int, file string) (changed bool, fault error) {
+	outputs, changed, err := parseOutputs(file)
+	outputs["exit_code"] = code
+	if data, _ := json.Marshal(outputs); err == nil && max(len(data), len(file)) > api.MaxOutputs {
+		err = fmt.Errorf("its outputs take more than %d bytes", api.MaxOutputs)
+	}
+	if err != nil {
+		t.Output("exit_code", code)
+		return true, worker.Fail(api.ReasonInvalid, "the command succeeded, but %v", err)
+	}
+	for key, value := range outputs {
+		t.Output(key, value)
+	}
+	t.Say("the command %s", describeExit(code))
+	return changed, nil
+}
+
+// parseOutputs reads lines of the form KEY=VALUE. A value is text, except for true and false. A later line wins.
+func parseOutputs(file string) (outputs map[string]any, changed bool, err error) {
+	outputs = map[string]any{"changed": true}
+	for i, line := range strings.Split(textfile.Decode(file), "\n") {
+		parts := outputLine.FindStringSubmatch(strings.TrimSpace(line))
+		switch {
+		case strings.TrimSpace(line) == "":
+		case parts == nil:
+			return outputs, true, fmt.Errorf("line %d of $MUSTER_OUTPUT is not KEY=VALUE", i+1)
+		case strings.EqualFold(parts[2], "true"), strings.EqualFold(parts[2], "false"):
+			outputs[parts[1]] = strings.EqualFold(parts[2], "true")
+		default:
+			outputs[parts[1]] = parts[2]
+		}
+	}
+	changed, isFlag := outputs["changed"].(bool)
+	if !isFlag {
+		return outputs, true, errors.New("changed in $MUSTER_OUTPUT is neither true nor false")
+	}
+	delete(outputs, "changed")
+	return outputs, changed, nil
+}
