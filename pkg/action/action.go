@@ -2,11 +2,12 @@
 // I/O. To implement the declared actions, use package worker.
 //
 // An action's parameters are a struct, whose json tags give the keys in a plan. A field of type any, or a map or list of
-// any, may hold references to secrets; see Reference. muster reads three more tags:
+// any, may hold references to secrets; see Reference. muster reads these tags too:
 //
 //	reference:"only"  the plan must give a reference, never the value itself
 //	distinct:"true"   no two targets of a stage may have the same value
 //	script:"true"     a program parses the text, so a ${{ }} within it must give one plain word
+//	query:"true"      with script: outside quotes, where - or / is an operator, only a variable's name or number may stand
 package action
 
 import (
@@ -65,6 +66,7 @@ const AnyOutput = "*"
 //	Validate() error            when the plan is read, and again in the worker
 //	ValidateReferences() error  only when the plan is read, while references to secrets are still in place
 //	Timeout() time.Duration     the default timeout for these parameters, in place of the field Timeout
+//	MinDuration() time.Duration the least time in which a try can succeed; a stage's timeouts must be longer
 //	Needs() map[string][]string the values that each allow list must permit, such as image URLs under "images"
 type Spec[P any] struct {
 	Name    string
@@ -143,6 +145,8 @@ type Action struct {
 	// Needs returns the values that each allow list must permit for these parameters. It is nil unless the parameter struct
 	// has a method Needs.
 	Needs func(Params) map[string][]string
+	// MinDuration returns the least time in which a try can succeed. It is nil unless the parameter struct has that method.
+	MinDuration func(Params) time.Duration
 }
 
 // Action converts the spec to an entry for Worker.Actions.
@@ -158,8 +162,16 @@ func (s Spec[P]) Action() Action {
 			return any(&p).(needer).Needs()
 		}
 	}
+	if _, ok := any(new(P)).(lasting); ok {
+		a.MinDuration = func(params Params) time.Duration {
+			p, _ := s.Decode(params) // Check has already validated params
+			return any(&p).(lasting).MinDuration()
+		}
+	}
 	return a
 }
+
+type lasting interface{ MinDuration() time.Duration }
 
 type needer interface{ Needs() map[string][]string }
 

@@ -22,6 +22,10 @@ type Worker struct {
 // references. A muster installation has only one model, so that worker cannot have named backends.
 func (w Worker) KeepsModel() bool { return w.Name == api.ModelService }
 
+// NeedsNoSettings tells whether a server starts this worker even if nothing is configured. That is so for a worker that
+// declares no settings, and for port-prober, most of whose actions use none.
+func (w Worker) NeedsNoSettings() bool { return len(w.Settings) == 0 || w.Noun == api.NounPort }
+
 // TakesReferences tells whether a plan can pass this worker a secret, a file or a value of the model.
 func (w Worker) TakesReferences() bool {
 	return slices.ContainsFunc(w.Actions, func(a Action) bool { return canHoldReference(a.Type) })

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"maps"
 	"reflect"
 	"slices"
@@ -64,6 +65,9 @@ func (p *parser) validate(s *Stage, a action.Action, t *Target, inRun Lookup, va
 	}
 	p.checkNamedValue(params, value)
 	timeout, err := a.Check(params)
+	if err == nil && a.MinDuration != nil {
+		return timeout, s.checkTimeouts(a.MinDuration(params))
+	}
 	if err == nil || len(madeUp) == 0 {
 		return timeout, err
 	}
@@ -78,6 +82,19 @@ func (p *parser) validate(s *Stage, a action.Action, t *Target, inRun Lookup, va
 		return 0, err
 	}
 	return a.Timeout, nil
+}
+
+// checkTimeouts refuses a timeout that would end a try before it could succeed.
+func (s *Stage) checkTimeouts(needed time.Duration) error {
+	key, limit := "timeout", s.Timeout
+	if s.TryTimeout > 0 && (limit == 0 || s.TryTimeout < limit) {
+		key, limit = "try_timeout", s.TryTimeout
+	}
+	if limit == 0 || limit > needed {
+		return nil
+	}
+	return fmt.Errorf("with these parameters %s takes at least %s, so it cannot pass within the %s of %s",
+		s.Action, needed, key, limit)
 }
 
 func keyOfError(err error) string {

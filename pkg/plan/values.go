@@ -76,6 +76,9 @@ func (p *parser) field(n *yaml.Node, key string, field reflect.StructField) any 
 			p.fail(n, "%s: %s %v", key, piece.Variable, errNoPlainWord)
 		}
 	}
+	if field.Tag.Get("query") == "true" {
+		p.checkQuery(n, key)
+	}
 	if object, ok := value.(map[string]any); ok && p.templates[n] != nil {
 		stored, _ := object[templateKey].(template)
 		stored.As, stored.Script = textKind, true

@@ -97,6 +97,7 @@ func ConfiguredWorkers(s *settings.Settings) (names []string) {
 // which any of the worker's settings is set. The exceptions are:
 //   - An outside worker without a program is never started. The reclass worker is not started if no model is set.
 //   - A worker that declares no settings, and the reclass worker, are started for the default backend only.
+//   - port-prober is also started for the default backend, because only one of its actions needs a setting.
 //   - An outside worker's program is also started for the default backend, unless its required settings are set only for
 //     other backends.
 func configuredBackends(s *settings.Settings, w action.Worker) []string {
@@ -109,6 +110,9 @@ func configuredBackends(s *settings.Settings, w action.Worker) []string {
 		return onlyDefault
 	}
 	backends := slices.DeleteFunc(s.Backends(), func(backend string) bool { return len(s.Values(w, backend)) == 0 })
+	if w.NeedsNoSettings() && !slices.Contains(backends, task.DefaultBackend) {
+		return append(backends, task.DefaultBackend)
+	}
 	if isOutside && !slices.Contains(backends, task.DefaultBackend) {
 		if len(backends) == 0 || s.Lacks(w.Name, task.DefaultBackend) == nil {
 			return append(backends, task.DefaultBackend)

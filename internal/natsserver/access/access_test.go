@@ -77,8 +77,8 @@ func (s site) listen(user string, subjects ...string) (heard func() []*nats.Msg)
 const (
 	readers   = "viewer dashboard " + starters
 	starters  = "ci operator"
-	modellers = "maas-watcher kvm-provisioner salt-bridge kube-watcher reclass"
-	workers   = modellers + " port-prober"
+	modellers = "maas-watcher kvm-provisioner salt-bridge kube-watcher reclass port-prober"
+	workers   = modellers
 )
 
 // catalog returns the workers that the tests name. Any other worker gets its rights by the same rules.

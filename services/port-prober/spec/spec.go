@@ -1,4 +1,4 @@
-// Package spec declares port-prober: the action port.wait.
+// Package spec declares port-prober: the actions port.wait, http.wait and prometheus.wait, and the settings.
 package spec
 
 import (
@@ -10,7 +10,22 @@ var service = action.Service{Name: "port-prober", Noun: api.NounPort}
 
 // Worker declares port-prober to the catalog of workers.
 var Worker = action.Worker{
-	Service: service,
-	Summary: "TCP ports",
-	Actions: []action.Action{Wait.Action()},
+	Service:  service,
+	Summary:  "TCP ports, URLs and Prometheus",
+	Actions:  []action.Action{Wait.Action(), HTTP.Action(), Prometheus.Action()},
+	Settings: action.SettingsOf[Settings](),
+}
+
+// Settings are all optional. Only prometheus.wait needs one, which is prometheus.url.
+type Settings struct {
+	// HTTPCAFile is a file of PEM certificates that http.wait trusts instead of the system's certificates.
+	HTTPCAFile string `setting:"http.ca_file,path"`
+	// PrometheusURL is the address of Prometheus without /api/v1, such as https://prometheus.example:9090.
+	PrometheusURL string `setting:"prometheus.url,site"`
+	// PrometheusCAFile is like HTTPCAFile, for Prometheus.
+	PrometheusCAFile string `setting:"prometheus.ca_file,path"`
+	// PrometheusUsername and PrometheusPassword are for basic authentication. PrometheusToken is a bearer token.
+	PrometheusUsername string `setting:"prometheus.username"`
+	PrometheusPassword string `setting:"prometheus.password,secret"`
+	PrometheusToken    string `setting:"prometheus.token,secret"`
 }

@@ -70,7 +70,7 @@ services:
 
   {{.Name}}:
     <<: *service
-{{- if .Settings}}
+{{- if not .NeedsNoSettings}}
     profiles: [{{.Name}}]
 {{- end}}
     command: [muster-{{.Name}}]

@@ -12,7 +12,7 @@ replicas:
   - {name: coordinator, count: 2}
   - {name: dashboard, count: 0}
 {{- range .}}
-  - {name: {{.Name}}, count: {{if .Settings}}0{{else}}1{{end}}}
+  - {name: {{.Name}}, count: {{if not .NeedsNoSettings}}0{{else}}1{{end}}}
 {{- end}}
 
 resources: [namespace.yaml, nats.yaml, services.yaml]

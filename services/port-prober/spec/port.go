@@ -9,6 +9,9 @@ import (
 	"github.com/muster-fleet/muster/pkg/action"
 )
 
+// minInterval is the least that a plan may give as a pause, or as the timeout of one attempt.
+const minInterval = action.Duration(10 * time.Millisecond)
+
 // Wait waits until a TCP port accepts connections, or until it stops accepting them.
 var Wait = action.Spec[WaitParams]{
 	Name: "port.wait", Service: service, Effect: action.Waits, Timeout: 6 * time.Minute,
@@ -49,11 +52,10 @@ func (p *WaitParams) Validate() error {
 	if _, err := netip.ParseAddr(p.Host); err != nil && strings.ContainsAny(p.Host, ":/@ ") {
 		return action.BadKey("host", "must be an IP address or a host name, with no port")
 	}
-	const minimum = action.Duration(10 * time.Millisecond)
-	if p.Sleep < minimum {
+	if p.Sleep < minInterval {
 		return action.BadKey("sleep", "must be at least 10ms")
 	}
-	if p.ConnectTimeout < minimum {
+	if p.ConnectTimeout < minInterval {
 		return action.BadKey("connect_timeout", "must be at least 10ms")
 	}
 	switch strings.ToLower(p.State) {
