@@ -7,7 +7,7 @@
 //	reference:"only"  the plan must give a reference, never the value itself
 //	distinct:"true"   no two targets of a stage may have the same value
 //	script:"true"     a program parses the text, so a ${{ }} within it must give one plain word
-//	query:"true"      with script: outside quotes, where - or / is an operator, only a variable's name or number may stand
+//	query:"true"      with script: outside quotes, where - or / is an operator, a ${{ }} must be a variable without operators
 package action
 
 import (

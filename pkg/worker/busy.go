@@ -83,6 +83,14 @@ func (t *try) reportBusy(busy bool, newDeadline time.Time) {
 	t.reportProgress(newDeadline)
 }
 
+// StartOver says that the action must begin its wait again, because the progress of an earlier worker was in that worker's
+// memory. If this worker has taken the try over, the target gets its full timeout from now. Call it at most once in a try.
+func (t *Task) StartOver() {
+	if t.try.takenOverLate && !t.last {
+		t.try.requestFullTimeout()
+	}
+}
+
 // requestFullTimeout asks the coordinator to restart the try's timeout from now. It is called when a change begins late
 // because no worker was running. That delay is not the target's fault, so it must not use up the target's time.
 func (t *try) requestFullTimeout() {

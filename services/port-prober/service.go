@@ -4,7 +4,6 @@ package portprober
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net"
 	"time"
@@ -71,7 +70,7 @@ func withoutPrometheus(check func(kind, name string) error) func(kind, name stri
 	return func(kind, name string) error {
 		switch {
 		case kind == allow.Actions && name == spec.Prometheus.Name:
-			return errors.New("prometheus.wait needs the setting prometheus.url (MUSTER_PROMETHEUS_URL)")
+			return spec.ErrNoPrometheus
 		case check == nil:
 			return nil
 		}

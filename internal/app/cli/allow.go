@@ -1,8 +1,10 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -13,6 +15,7 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/bus"
 	"github.com/muster-fleet/muster/pkg/plan"
+	portspec "github.com/muster-fleet/muster/services/port-prober/spec"
 )
 
 const (
@@ -48,6 +51,18 @@ func (c *checkedPlan) checkAllowed(ctx context.Context, s *session.Session) erro
 		return nil // the run exists, so the command only joins it
 	}
 	return allow.Refusal("the server does not allow this plan; see docs/allow.md\n%v", errors.Join(refusals...))
+}
+
+// checkPrometheus refuses a local run that has no Prometheus for its prometheus.wait. port-prober starts without that
+// setting, so the run would otherwise fail only after it had changed a host. On a server, checkAllowed finds this.
+func (a *app) checkPrometheus(c *checkedPlan) error {
+	for _, stage := range c.Stages {
+		values := a.settings.Values(portspec.Worker, cmp.Or(stage.Via, task.DefaultBackend))
+		if stage.Action == portspec.Prometheus.Name && c.sampleTargets(&stage) != nil && values["prometheus.url"] == "" {
+			return fmt.Errorf("stage %s: %w", stage.Name, portspec.ErrNoPrometheus)
+		}
+	}
+	return nil
 }
 
 // allowQuestions returns, for each worker, the names in the plan that the worker's allow lists apply to, such as actions

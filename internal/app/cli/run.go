@@ -146,6 +146,9 @@ func (a *app) runLocally(ctx context.Context, c *checkedPlan, r runFlags) error 
 	if r.detach {
 		return errDetachNoServer
 	}
+	if err := a.checkPrometheus(c); err != nil {
+		return err
+	}
 	start := func(s *session.Session) (*api.Started, error) { return a.startOrJoin(ctx, s, c) }
 	s, started, err := a.sessions.StartInNewStore(ctx, c.request.ID, c.workers, start)
 	if err != nil {

@@ -1,6 +1,7 @@
 package spec
 
 import (
+	"errors"
 	"strings"
 	"time"
 
@@ -17,6 +18,10 @@ var Prometheus = action.Spec[PrometheusParams]{
 
 // prometheusTimeout is longer than the five minutes for which Prometheus shows a series that has stopped.
 const prometheusTimeout = 10 * time.Minute
+
+// ErrNoPrometheus refuses prometheus.wait where no Prometheus is configured.
+var ErrNoPrometheus = errors.New(
+	"prometheus.wait needs the setting prometheus.url: set MUSTER_PROMETHEUS_URL, or backends.NAME.prometheus.url for a via")
 
 // PrometheusParams are the parameters of prometheus.wait.
 type PrometheusParams struct {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/muster-fleet/muster/internal/wire/task"
 	"github.com/muster-fleet/muster/pkg/action"
+	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/worker"
 )
 
@@ -16,6 +17,7 @@ import (
 type Streak struct {
 	since     time.Time // when the first look ended; zero if the latest look did not pass
 	lastBreak string    // why the previous streak ended
+	looked    bool
 }
 
 // Rule says how long a streak must last, and how often to look.
@@ -31,6 +33,8 @@ func (s *Streak) Look(t *worker.Task, rule Rule, check func() (found string, err
 	needed, sleep, began := time.Duration(rule.For), time.Duration(rule.Sleep), rule.Clock.Now()
 	t.LookAgainIn(sleep)
 	found, err := check()
+	isFirstLook := !s.looked
+	s.looked = true
 	switch {
 	case err != nil:
 		if !s.since.IsZero() {
@@ -40,7 +44,12 @@ func (s *Streak) Look(t *worker.Task, rule Rule, check func() (found string, err
 	case needed == 0:
 		t.Say("%s", found)
 		return nil
+	case isFirstLook && t.Inherited && t.Last(): // the coordinator then gives the target its full timeout again
+		return worker.Fail(api.ReasonInterrupted, "%s, but no port-prober was running to watch it for %s", found, task.Span(needed))
 	case s.since.IsZero():
+		if s.lastBreak == "" {
+			t.StartOver()
+		}
 		s.since = rule.Clock.Now()
 	case began.Sub(s.since) >= needed:
 		t.Say("%s for %s", found, task.Span(needed))
