@@ -10,6 +10,7 @@ import (
 
 	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/plan"
+	"github.com/muster-fleet/muster/services"
 )
 
 // afterEvent returns a plan in which a stage, on line 4, follows one that can give any output.
@@ -201,4 +202,30 @@ stages:
 	}
 	assert.Contains(t, refusal(t, teardown(shared, "other_stages: [vms, deploy]")), `"ssh", and other_stages does not list it`)
 	assert.Contains(t, refusal(t, teardown("{enlist: {power_parameters: {power_pass: x}}}", "")), "may not hold a secret")
+}
+
+func TestAProgramTakesNoValueAndItsEnvStaysText(t *testing.T) {
+	parse := func(with string) (*plan.Plan, error) {
+		text := afterEvent("action: ssh.run, with: {"+with+"}") + "\nvars: {v: 1.10}"
+		return plan.Parse(services.Catalog(), "plan.yaml", []byte(text))
+	}
+	for _, script := range []string{"echo ${{ target.name }}", "echo ${{ vars.v }}", "${{ vars.v }}"} {
+		_, err := parse(fmt.Sprintf("script: %q", script))
+		assert.ErrorContains(t, err, "plan.yaml:4: script takes no ${{ }}")
+	}
+	p, err := parse(`script: "echo $${{ x }}", env: {A: 1.10, B: yes, C: 010, D: "${{ vars.v }}"}`)
+	require.NoError(t, err)
+	assert.JSONEq(t, `"echo ${{ x }}"`, string(p.Params(1, 0)["script"]))
+	assert.JSONEq(t, `{"A": "1.10", "B": "yes", "C": "010", "D": "1.10"}`, string(p.Params(1, 0)["env"]))
+}
+
+func TestAStageIsReadOnlyOnlyIfThatIsCertainForEveryTarget(t *testing.T) {
+	for text, want := range map[string]bool{
+		"true": true, "false": false, `"${{ stages.first.outputs.x }}"`: false, `"${{ target.labels.gpu }}"`: false,
+	} {
+		stage := "action: ssh.run, with: {command: [id], read_only: " + text + "}"
+		p, err := plan.Parse(services.Catalog(), "plan.yaml", []byte(afterEvent(stage)))
+		require.NoError(t, err)
+		assert.Equal(t, want, p.Stages[1].ReadOnly, text)
+	}
 }

@@ -92,12 +92,12 @@ func TestEveryFormGivesTheSameTargets(t *testing.T) {
 		require.NoError(t, err, files)
 		var rows []string
 		for _, f := range found {
-			rows = append(rows, fmt.Sprint(f))
+			rows = append(rows, fmt.Sprint([]any{f.Name, f.Address, f.Parent, f.Labels, f.With}))
 		}
 		assert.Equal(t, []string{
-			"{web01 192.0.2.1 kvm01 map[rack:r1] map[make:map[cpu:2 memory:1024MiB note:$5]]}",
-			"{web02 192.0.2.1 kvm01 map[rack:r1] map[make:map[cpu:2 memory:1024MiB note:$5]]}",
-			"{db  kvm02 map[rack:r1] map[make:map[cpu:8 disks:[map[size:20 G]] memory:1024MiB note:$5]]}",
+			"[web01 192.0.2.1 kvm01 map[rack:r1] map[make:map[cpu:2 memory:1024MiB note:$5]]]",
+			"[web02 192.0.2.1 kvm01 map[rack:r1] map[make:map[cpu:2 memory:1024MiB note:$5]]]",
+			"[db  kvm02 map[rack:r1] map[make:map[cpu:8 disks:[map[size:20 G]] memory:1024MiB note:$5]]]",
 		}, rows, files)
 	}
 }

@@ -32,13 +32,20 @@ const plainPrefix = "_"
 
 var structuringLine = regexp.MustCompile(`(?im)^[ \t]*(host|match|include)\b`)
 
+// The library would also take a "#" within a word for the start of a comment, so a NUL stands in for it meanwhile.
+var hashInWord = regexp.MustCompile(`([^\s#])#`)
+
+// forSplitting puts such a "#" back. It also doubles each backslash that escapes nothing in OpenSSH, as in DOMAIN\user.
+var forSplitting = strings.NewReplacer("\x00", "#", `\\`, `\\`, `\"`, `\"`, `\'`, `\'`, `\ `, `\ `, `\`, `\\`)
+
 // readConfig returns the directives of one file, in order.
 func readConfig(path string) (directives []directive, err error) {
 	text, err := textfile.Read(path, maxConfigMiB)
 	if err != nil {
 		return nil, err
 	}
-	parsed, err := ssh_config.DecodeBytes(append(structuringLine.ReplaceAll(text, []byte(plainPrefix+"$1")), '\n'))
+	text = hashInWord.ReplaceAll(structuringLine.ReplaceAll(text, []byte(plainPrefix+"$1")), []byte("$1\x00"))
+	parsed, err := ssh_config.DecodeBytes(append(text, '\n'))
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
@@ -51,7 +58,7 @@ func readConfig(path string) (directives []directive, err error) {
 		d := directive{keyword: keyword, key: strings.ToLower(keyword), place: fmt.Sprintf("%s:%d", path, line.Pos().Line)}
 		// Only String has the value with all its quotes. The split also removes a comment.
 		line.Key = ""
-		d.args, err = shlex.Split(strings.TrimLeft(line.String(), " ="))
+		d.args, err = shlex.Split(forSplitting.Replace(strings.TrimLeft(line.String(), " =")))
 		if (err != nil || len(d.args) == 0) && isRelevant(d.key) {
 			return nil, d.errorf("has no value, or a quote that is not closed")
 		}

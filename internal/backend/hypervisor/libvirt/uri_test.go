@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/muster-fleet/muster/internal/backend/hypervisor"
+	"github.com/muster-fleet/muster/internal/backend/sshclient"
 )
 
 const overSSH = "qemu+ssh://root@{host}:2222/system"
@@ -37,7 +38,7 @@ func TestABadURISaysWhy(t *testing.T) {
 		"qemu://{host}/system?no_verify=1":      `the tls transport has no option "no_verify"`,
 		"qemu+ssh://root:hunter2@{host}/system": "a password is not allowed",
 	} {
-		_, err := NewDialer(uri, DefaultTimeout, nil)
+		_, err := NewDialer(uri, DefaultTimeout, &sshclient.Dialer{})
 		require.ErrorContains(t, err, want, uri)
 		assert.NotContains(t, err.Error(), "hunter2")
 	}

@@ -32,6 +32,7 @@ var update = flag.Bool("update", false, "rewrite the transcripts with what happe
 //	retry [limit=PATTERN] [from=STAGE]          busy DURATION TARGET: its worker asks for that long
 //	pause | resume | cancel [now=yes]           why | status: what the newest run's report says of its rollouts
 //	changed | halfway TARGET...                 output KEY=VALUE TARGET: the try succeeds with that output
+//	tasks: what the workers are told of the open tries
 //	correct plan=N [limit=] [from=]: a retry with the Nth plan. A line of "===" comes before each plan but the first.
 //	clock 2026-03-28T21:00 ZONE: sets the clock before a start. Times are then shown in that zone, and not as offsets.
 func TestTranscripts(t *testing.T) {
@@ -133,6 +134,14 @@ func (s *scene) do(words []string) {
 		s.setClock(words[1], words[2])
 	case "status":
 		s.describeRollouts()
+	case "tasks":
+		for _, m := range s.open() {
+			fmt.Fprintf(&s.out, "  %s %s %s: stop %t, abort %t, read only %t", m.Run, m.Stage, m.Target, m.Stop, m.Abort, m.ReadOnly)
+			if !m.Follows.IsZero() {
+				s.out.WriteString(", follows " + s.when(m.Follows))
+			}
+			s.out.WriteString("\n")
+		}
 	case "why":
 		for _, c := range s.last().Why(nil).Causes {
 			fmt.Fprintf(&s.out, "  %s %s in %s, and its children %v\n", c.Subject, c.Status, c.Stage, c.Children.First)
