@@ -1,8 +1,13 @@
 package libvirt_test
 
 import (
+	"bytes"
 	"crypto/ed25519"
+	"encoding/pem"
 	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"testing"
@@ -27,24 +32,51 @@ stages:
       host_key: true
       cloud_init: {user_data: {ssh_authorized_keys: [%q]}}
       %s
-  - {name: ssh, action: port.wait, targets: guests, with: {port: %d, search_regex: "^SSH-"}}
+  - {name: ssh, action: ssh.wait, targets: guests}
 `
 
+const strangerPlan = `
+targets: {guests: [{name: db, address: 127.0.0.1}]}
+stages: [{name: ssh, action: ssh.run, targets: guests, with: {command: [uptime]}}]`
+
+// assertNowhere fails if a file under dir has the line of a private key that holds its secret.
+func assertNowhere(t *testing.T, dir, privateKey string) {
+	lines, found := strings.Split(privateKey, "\n"), 0
+	require.NoError(t, filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.Type().IsRegular() {
+			content, _ := os.ReadFile(path)
+			found += bytes.Count(content, []byte("ssh-ed25519 AAAA"))
+			assert.False(t, bytes.Contains(content, []byte(lines[4])), path)
+		}
+		return err
+	}))
+	assert.Positive(t, found, "the public key is in the stores, so they can be searched")
+}
+
+// ssh.wait starts with an empty known_hosts, so only the seeded key can let it in.
 func TestAGuestShutsDownAndComesBackLarger(t *testing.T) {
 	t.Parallel()
 	lab := virtlab.Start(t)
-	sh, port := shell(t, lab), lab.SSHPort("db")
+	dir, port := t.TempDir(), lab.SSHPort("db")
+	sh := shell(t, lab).With("MUSTER_SSH_CONFIG="+dir+"/config", "MUSTER_DATA="+dir+"/data")
 	_, private, _ := ed25519.GenerateKey(nil)
 	key, err := ssh.NewSignerFromKey(private)
 	require.NoError(t, err)
+	block, err := ssh.MarshalPrivateKey(private, "")
+	require.NoError(t, err)
+	writeIn(t, dir, "key", string(pem.EncodeToMemory(block)))
+	writeIn(t, dir, "known_hosts", "")
+	writeIn(t, dir, "config", fmt.Sprintf("User root\nPort %d\nIdentityFile %s/key\nUserKnownHostsFile %[2]s/known_hosts\n", port, dir))
 	plan := func(size ...string) string {
 		authorized := strings.TrimSpace(string(ssh.MarshalAuthorizedKey(key.PublicKey())))
-		return sh.File(fmt.Sprintf(guestPlan, lab.CloudImageURL, authorized, strings.Join(size, "\n      "), port))
+		return sh.File(fmt.Sprintf(guestPlan, lab.CloudImageURL, authorized, strings.Join(size, "\n      ")))
 	}
 	small := plan("memory: 256MiB", "disks: [{size: 1GiB}, {name: data, size: 1GiB, format: raw}]")
 	large := plan("resize: true", "cpu: 2", "memory: 384MiB", "disks: [{size: 2GiB}, {name: data, size: 3GB, format: raw}]")
 	hostKey := run(t, sh, small)["vms db"].Outputs["host_key"]
 	logIn(t, port, key, hostKey)("echo precious >/kept") // with no sync, so that a power cut would lose it
+	stranger, _ := sh.Report("run", sh.File(strangerPlan))
+	assert.Equal(t, "host_key", musterlab.Rows(stranger)["ssh db"].Reason, "a run without vm.present does not know the key")
 
 	lab.Define(strings.Replace(lab.XML("db"), "</uuid>", "</uuid><description>by hand</description>", 1))
 	before := lab.XML("db")
@@ -63,6 +95,7 @@ func TestAGuestShutsDownAndComesBackLarger(t *testing.T) {
 	require.NoError(t, err)
 	assert.Greater(t, kib, 300<<10)
 	assert.False(t, run(t, sh, large)["vms db"].Changed)
+	assertNowhere(t, dir+"/data", guest("cat /etc/ssh/ssh_host_ed25519_key"))
 }
 
 const deafPlan = `

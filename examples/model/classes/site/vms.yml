@@ -1,6 +1,7 @@
 parameters:
   _param:
-    guest_image: https://images.example.org/noble-server-cloudimg-amd64.img
+    # The model does not say where Salt comes from, so the image must have the package salt-minion. A stock one does not.
+    guest_image: https://images.example.org/noble-with-salt-minion.img
   salt:
     control:
       enabled: true
