@@ -61,10 +61,10 @@ func TestTheBytesOfADiskNeverChange(t *testing.T) {
 	minion := &spec.Minion{Master: []string{"cfg01"}, OwnKey: true}
 	install := &spec.Install{Version: "3007", Repository: "http://mirror/salt", Suite: "stable", Key: "https://mirror/key"}
 	for want, p := range map[string]spec.PresentParams{
-		"H1": {},
-		"H2": {Minion: minion, CloudInit: &spec.CloudInit{UserData: "#!/bin/sh"}},
-		"H3": {Minion: minion, CloudInit: &spec.CloudInit{Datasource: "configdrive"}},
-		"H4": {Minion: &spec.Minion{Install: install}},
+		"981a80b9b0c9923c": {},
+		"fa0ee33da47f6a59": {Minion: minion, CloudInit: &spec.CloudInit{UserData: "#!/bin/sh"}},
+		"d8d63be0fe3c668a": {Minion: minion, CloudInit: &spec.CloudInit{Datasource: "configdrive"}},
+		"e77641f8ef9b92fc": {Minion: &spec.Minion{Install: install}},
 	} {
 		image, err := seed.Build(seed.Guest{Name: "ctl01", Instance: "id-1"}, p)
 		require.NoError(t, err)

@@ -103,7 +103,7 @@ func (b *bridge) registered(ctx context.Context, t *worker.Task, p spec.Register
 	if progress.replaced && key == (salt.Key{}) {
 		return errNoNewKey
 	}
-	if key == (salt.Key{}) && seeded != "" {
+	if key == (salt.Key{}) && seeded != "" && t.Last() {
 		return errSeededKeyMissing
 	}
 	if !key.Accepted {
@@ -140,7 +140,7 @@ func (b *bridge) checkKeyInUse(
 // restarting the minion because, by default, a minion exits when the master denies its key.
 var errNoNewKey = worker.Waiting("the old key is deleted, but the minion (which may need a restart) has not sent a new key")
 
-// errSeededKeyMissing names the usual causes for a VM whose minion vm.present has configured.
+// errSeededKeyMissing names the usual causes of a timeout, for a VM whose minion vm.present has configured.
 var errSeededKeyMissing = worker.Waiting("the master has no key for this minion (a stock cloud image gets Salt only " +
 	"with minion.install in vm.present, and the guest must reach that repository and the master)")
 
