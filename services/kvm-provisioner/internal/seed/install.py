@@ -1,4 +1,4 @@
-#!/usr/bin/env python3
+#!/usr/bin/python3
 """Adds the apt repository that has Salt. cloud-init runs this at every boot, and it acts until it has succeeded once."""
 
 import base64
