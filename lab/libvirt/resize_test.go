@@ -66,7 +66,8 @@ func TestAGuestShutsDownAndComesBackLarger(t *testing.T) {
 	require.NoError(t, err)
 	writeIn(t, dir, "key", string(pem.EncodeToMemory(block)))
 	writeIn(t, dir, "known_hosts", "")
-	writeIn(t, dir, "config", fmt.Sprintf("User root\nPort %d\nIdentityFile %s/key\nUserKnownHostsFile %[2]s/known_hosts\n", port, dir))
+	writeIn(t, dir, "config",
+		fmt.Sprintf("User root\nPort %d\nIdentityFile %s/key\nUserKnownHostsFile %[2]s/known_hosts\n", port, dir))
 	plan := func(size ...string) string {
 		authorized := strings.TrimSpace(string(ssh.MarshalAuthorizedKey(key.PublicKey())))
 		return sh.File(fmt.Sprintf(guestPlan, lab.CloudImageURL, authorized, strings.Join(size, "\n      ")))
@@ -146,7 +147,8 @@ func TestWhatStandsInTheWayOfAResize(t *testing.T) {
 	s := start(t)
 	s.serve(kvmprovisioner.Config{})
 	succeeded(t, s.Do(vm("db", with{})))
-	moreCPUs, moreDisk := vm("db", with{"resize": true, "cpu": 2}), vm("db", with{"resize": true, "disks": []with{{"size": "9G"}}})
+	moreCPUs := vm("db", with{"resize": true, "cpu": 2})
+	moreDisk := vm("db", with{"resize": true, "disks": []with{{"size": "9G"}}})
 
 	plain := s.XML("db")
 	s.Define(strings.Replace(plain, "</cpu>", "<topology sockets='1' cores='1' threads='1'/></cpu>", 1))

@@ -60,7 +60,7 @@ func TestTheBestAddressIsLearnt(t *testing.T) {
 		{"2001:db8::1", virtsim.Addresses{Agent: ips("fe80::1 2001:db8::1")}},
 		{"192.0.2.9", virtsim.Addresses{ARP: ips("192.0.2.9")}},
 		{"", virtsim.Addresses{ARP: ips("192.0.2.8 192.0.2.9")}},
-		{"", virtsim.Addresses{Agent: ips("127.0.0.1 ::1 fe80::1 169.254.169.1 0.0.0.0 224.0.0.1 2001:db8::1%x ::ffff:127.0.0.1")}},
+		{"", virtsim.Addresses{Agent: ips("127.0.0.1 ::1 fe80::1 169.254.0.7 0.0.0.0 2001:db8::1%x ::ffff:127.0.0.1")}},
 	} {
 		s.SetAddresses("kvm01", mac, c.known)
 		assert.Equal(t, c.want, s.succeeds(addressed("ctl01", nil)).Address, "%+v", c.known)

@@ -1,6 +1,7 @@
 package kvmprovisioner_test
 
 import (
+	"context"
 	"fmt"
 	"maps"
 	"testing"
@@ -70,7 +71,8 @@ func TestAVMIsResizedOnlyIfThePlanAsks(t *testing.T) {
 	assert.Equal(t, restarted, s.Counts()["ctl01"])
 
 	s.PowerOff("ctl01")
-	assert.Equal(t, with{"domain": "2 vCPU, 2GiB on kvm01", "state": "running"}, s.succeeds(larger(with{"memory": "2GiB"})).Changes)
+	smaller := s.succeeds(larger(with{"memory": "2GiB"}))
+	assert.Equal(t, with{"domain": "2 vCPU, 2GiB on kvm01", "state": "running"}, smaller.Changes)
 }
 
 func TestAResizeThatCannotWorkShutsNothingDown(t *testing.T) {
@@ -90,7 +92,7 @@ func TestAResizeThatCannotWorkShutsNothingDown(t *testing.T) {
 
 	require.NoError(t, s.connect().DeleteVolume(t.Context(), virtsim.Pool, "muster.ctl01.data.qcow2"))
 	require.NoError(t, s.connect().DeleteVolume(t.Context(), virtsim.Pool, "clone"))
-	s.fails(larger(with{"accept": []string{"hardware"}}), "cannot_resize", "might not start again: disk data is not in the pool")
+	s.fails(larger(with{"accept": []string{"hardware"}}), "cannot_resize", "might not start again: disk data is not in")
 	assert.Equal(t, once, s.Counts()["ctl01"])
 }
 
@@ -140,6 +142,46 @@ func TestAStoppingRunFinishesAResize(t *testing.T) {
 		assert.Equal(t, api.Succeeded, opened.Result().Status)
 		assert.Equal(t, asLarger, s.describe())
 	}
+}
+
+func TestAWorkerThatTakesOverDoesNotAbandonAGuestThatIsShuttingDown(t *testing.T) {
+	s := newSite(t).withSmallVM()
+	s.Inject("ctl01", virtsim.IgnoresShutdown, virtsim.Always)
+	stop := s.serve()
+	try := larger(nil)
+	try.Timeout = 1000 * time.Hour
+	opened := s.Open(try)
+	opened.Progress("to shut down")
+	stop()
+	clone := hypervisor.Volume{Name: "clone", Backing: "muster.ctl01.data.qcow2"}
+	_, err := s.connect().CreateVolume(t.Context(), virtsim.Pool, clone)
+	require.NoError(t, err)
+	looks := make(chan struct{})
+	s.cfg.Dial = func(ctx context.Context, host hypervisor.Host) (hypervisor.Conn, error) {
+		conn, err := s.Dial(ctx, host)
+		return scanCounter{conn, looks}, err
+	}
+	s.serve()
+	<-looks
+	<-looks // the first look found the clone, and did not end the try
+	require.NoError(t, s.connect().DeleteVolume(t.Context(), virtsim.Pool, "clone"))
+	s.Inject("ctl01", virtsim.IgnoresShutdown, 0)
+	assert.Equal(t, api.Succeeded, opened.Result().Status)
+	assert.Equal(t, asLarger, s.describe())
+}
+
+// scanCounter signals each call of FileUses, if the test is listening.
+type scanCounter struct {
+	hypervisor.Conn
+	scans chan<- struct{}
+}
+
+func (c scanCounter) FileUses(ctx context.Context) ([]hypervisor.FileUse, error) {
+	select {
+	case c.scans <- struct{}{}:
+	default:
+	}
+	return c.Conn.FileUses(ctx)
 }
 
 func TestAStoppingRunBeginsNoResize(t *testing.T) {

@@ -284,6 +284,7 @@ func TestTheDoctorTriesEachListedHypervisor(t *testing.T) {
 	assert.Equal(t, reached, ask().Message)
 	s.Inject("kvm02", virtsim.Unreachable, virtsim.Always)
 	assert.Equal(t, &api.Finding{
-		Service: "kvm-provisioner", Message: "connect to kvm02 at 192.0.2.2: no route to host (simulated); check MUSTER_LIBVIRT_URI",
+		Service: "kvm-provisioner",
+		Message: "connect to kvm02 at 192.0.2.2: no route to host (simulated); check MUSTER_LIBVIRT_URI",
 	}, ask())
 }

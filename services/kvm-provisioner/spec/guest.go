@@ -16,8 +16,8 @@ import (
 
 // This file validates what muster itself puts into a guest: Salt's repository, and an SSH host key.
 
-// The Salt Project's apt repository, and its signing key. They are written to cloud-init disks, which are later compared with
-// the plan, so a new default would make existing VMs differ.
+// The Salt Project's apt repository, and its signing key. They are written to cloud-init disks, which are later compared
+// with the plan, so a new default would make existing VMs differ.
 const (
 	saltRepository = "https://packages.broadcom.com/artifactory/saltproject-deb"
 	saltKey        = "https://packages.broadcom.com/artifactory/api/security/keypair/SaltProjectKey/public"

@@ -1,7 +1,6 @@
 parameters:
   _param:
-    # The model does not say where Salt comes from, so the image must have the package salt-minion. A stock one does not.
-    guest_image: https://images.example.org/noble-with-salt-minion.img
+    guest_image: https://images.example.org/noble-with-salt-minion.img   # a stock cloud image has no Salt
   salt:
     control:
       enabled: true

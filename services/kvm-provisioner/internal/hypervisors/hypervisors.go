@@ -74,8 +74,8 @@ func (m *Manager) Run(ctx context.Context) error {
 	}
 }
 
-// locate gives a host the address at which a run would dial it: the one that a task last gave, else its own, else the one in
-// the settings.
+// locate gives a host the address at which a run would dial it: the one that a task last gave, else its own, else the
+// one in the settings.
 func (m *Manager) locate(host hypervisor.Host) hypervisor.Host {
 	stored, _ := m.addresses.Load(host.Name)
 	lastUsed, _ := stored.(string)

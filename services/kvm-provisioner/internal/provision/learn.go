@@ -66,8 +66,8 @@ func (f *forecast) interestInAddress(t *worker.Task, asked *bool) interest {
 	return welcome
 }
 
-// learnAddress passes a running VM's address to Task.Learn. It returns a remark for the result's message, or an error if the
-// try must go on waiting, or fail.
+// learnAddress passes a running VM's address to Task.Learn. It returns a remark for the result's message, or an error if
+// the try must go on waiting, or fail.
 func (c creation) learnAddress(ctx context.Context, domain hypervisor.Domain) (remark string, err error) {
 	t := c.task
 	f, err := c.forecast(ctx, t)
@@ -166,8 +166,8 @@ func freshLeases(leases []hypervisor.Lease, old string) (addresses []netip.Addr)
 	return addresses
 }
 
-// freshARP returns the NIC's entry in the ARP table, if there is only one. Entries have no age, so for a guest that may have
-// just started, only an entry that appears after the first look counts.
+// freshARP returns the NIC's entry in the ARP table, if there is only one. Entries have no age, so for a guest that
+// may have just started, only an entry that appears after the first look counts.
 func (c creation) freshARP(ctx context.Context, nic hypervisor.NIC) ([]netip.Addr, error) {
 	seen, err := c.conn.ARPAddresses(ctx, c.name, nic)
 	if err != nil {

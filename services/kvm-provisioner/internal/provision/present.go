@@ -71,7 +71,7 @@ func (c creation) present(ctx context.Context) error {
 		return err
 	}
 	err = c.advance(ctx, domain, status)
-	if status.State == hypervisor.Stopped && (worker.IsFailure(err) || hypervisor.IsRefusal(err)) {
+	if status.State == hypervisor.Stopped && endsTry(err) {
 		return c.restartAsBefore(ctx, failIfRefused(c.host, err))
 	}
 	return err
@@ -92,7 +92,7 @@ func (c creation) advance(ctx context.Context, domain hypervisor.Domain, status 
 		c.verified = false // the shutdown may have taken minutes, in which someone may have taken a snapshot
 	}
 	if err := c.verifyDomain(ctx, domain, status.State); err != nil {
-		return err
+		return c.deferFailure(err, status.State)
 	}
 	if on := c.params.Autostart; domain.MadeByMuster() && status.Autostart != on {
 		if err := c.task.Change("autostart", on, func() error { return c.conn.SetAutostart(ctx, c.name, on) }); err != nil {

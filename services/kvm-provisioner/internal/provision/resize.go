@@ -84,7 +84,8 @@ func (c creation) checkResize(ctx context.Context, domain hypervisor.Domain) err
 
 func (c creation) checkNoObstacles(ctx context.Context, domain hypervisor.Domain) error {
 	if missing := c.accepted.where(func(diff difference) bool { return diff.missing }); len(missing) > 0 {
-		return worker.Fail(reasonCannotResize, "the VM on %s keeps its size, because it might not start again: %s", c.host, missing)
+		return worker.Fail(reasonCannotResize, "the VM on %s keeps its size, because it might not start again: %s",
+			c.host, missing)
 	}
 	obstacles, err := c.conn.ResizeObstacles(ctx, c.name, c.plannedSize())
 	if err != nil {
@@ -194,6 +195,17 @@ func (c creation) shutDown(ctx context.Context, state hypervisor.State) error {
 	return worker.Working("waiting for the guest on %s to shut down", c.host)
 }
 
+// deferFailure keeps a try open while its guest may still be shutting down, so that restartAsBefore can start the VM. A
+// worker that has taken over checks the VM again, and may find a fault that was not there before the shutdown.
+func (c creation) deferFailure(err error, state hypervisor.State) error {
+	if endsTry(err) && c.shutDownInThisTry() && state != hypervisor.Stopped && !c.started && !c.task.Last() {
+		return worker.Working("waiting for the guest on %s to shut down", c.host)
+	}
+	return err
+}
+
+func endsTry(err error) bool { return worker.IsFailure(err) || hypervisor.IsRefusal(err) }
+
 // restartAsBefore is called when a try is about to fail with the VM stopped. If muster shut the VM down, restartAsBefore
 // gives it back its old vCPUs and memory, and starts it. Disks that have grown stay so.
 func (c creation) restartAsBefore(ctx context.Context, failure error) error {
@@ -214,7 +226,7 @@ func (c creation) restartAsBefore(ctx context.Context, failure error) error {
 		err = c.powerOn(ctx, domain)
 	}
 	switch {
-	case worker.IsFailure(err) || hypervisor.IsRefusal(err):
+	case endsTry(err):
 		return worker.Explain(failure, "the VM was shut down, and could not be started again ("+err.Error()+")")
 	case err != nil:
 		return err

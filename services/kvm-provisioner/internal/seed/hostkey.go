@@ -23,8 +23,8 @@ func NewHostKey() (HostKey, error) {
 	return readHostKey(pem.EncodeToMemory(block)), nil
 }
 
-// readHostKey keeps the private key's text as it is. OpenSSH's format includes random bytes, so encoding the key again would
-// change the disk.
+// readHostKey keeps the private key's text as it is. OpenSSH's format includes random bytes, so encoding the key again
+// would change the disk.
 func readHostKey(area []byte) HostKey {
 	text := bytes.TrimRight(area, "\x00")
 	signer, err := ssh.ParsePrivateKey(text)

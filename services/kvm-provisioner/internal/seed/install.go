@@ -20,8 +20,8 @@ var installScript string
 const keyring = "/etc/apt/keyrings/muster-salt.asc"
 
 // installHook returns a boot hook that adds Salt's repository, before cloud-init installs the package. cloud-init's own
-// modules would not do: `apt` needs gpg, which some cloud images lack, and the user data's write_files or bootcmd would replace
-// muster's.
+// modules would not do: `apt` needs gpg, which some cloud images lack, and the user data's write_files or bootcmd would
+// replace muster's.
 func installHook(g Guest, minion *spec.Minion) string {
 	from := minion.Install
 	files := map[string]string{
