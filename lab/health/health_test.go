@@ -75,6 +75,11 @@ func (s *site) touchedHosts() string {
 	return strings.Join(s.touched, " ")
 }
 
+// says returns what a muster command prints, as one line.
+func (s *site) says(args ...string) string {
+	return strings.Join(strings.Fields(s.Run("muster", args...).Out), " ")
+}
+
 // query runs one prometheus.wait with these parameters, and returns its result and the exit code.
 func (s *site) query(with string, timeout time.Duration) (api.Target, int) {
 	report, code := s.Report("run", s.File(fmt.Sprintf(`
@@ -103,7 +108,7 @@ func TestPrometheusHoldsARollout(t *testing.T) {
 	heldBy := func(cause string) {
 		t.Helper()
 		require.EventuallyWithT(t, func(c *assert.CollectT) {
-			why := s.Run("muster", "why", "roll").Out
+			why := s.says("why", "roll")
 			assert.Contains(c, why, cause)
 			assert.Contains(c, why, "web1")
 		}, patience, 500*time.Millisecond)
@@ -141,11 +146,11 @@ func TestOnlyANewNumberPasses(t *testing.T) {
 		assert.Contains(t, result.Message, c.message)
 	}
 
-	assert.Regexp(t, `ok +port-prober +Prometheus answers`, s.Run("muster", "doctor").Out)
+	assert.Contains(t, s.says("doctor"), "ok port-prober: Prometheus answers")
 	s.prometheus.Kill()
 	result, _ := s.query(`query: new, min: 1`, time.Second)
 	assert.Equal(t, api.ReasonUnreachable, result.Reason)
-	assert.Contains(t, s.Run("muster", "doctor").Out, "connection refused")
+	assert.Contains(t, s.says("doctor"), "connection refused")
 }
 
 func TestAPlanThatLacksPrometheusChangesNothing(t *testing.T) {

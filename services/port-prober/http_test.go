@@ -251,14 +251,14 @@ func TestABreakStartsTheCountAgain(t *testing.T) {
 	serve(b, nil)
 	var seen looks
 	url := site(t, func(w http.ResponseWriter, r *http.Request) {
-		if seen.add(b, r) == 3 {
+		if seen.add(b, r) == 2 {
 			w.WriteHeader(http.StatusInternalServerError)
 		}
 	})
-	try := b.Open(get(with{"url": url, "for": "1h", "sleep": "10m"}))
-	assert.Contains(t, try.Progress("last break"), "200 OK, but not yet for 1h without a break (last break: "+url+": 500")
-	assert.Equal(t, url+": 200 OK for 1h", try.Result().Message)
-	assert.GreaterOrEqual(t, seen.since(4), time.Hour)
+	try := b.Open(get(with{"url": url, "for": "6m", "sleep": "1m"}))
+	assert.Contains(t, try.Progress("last break"), "200 OK, but not yet for 6m without a break (last break: "+url+": 500")
+	assert.Equal(t, url+": 200 OK for 6m", try.Result().Message)
+	assert.GreaterOrEqual(t, seen.since(3), 6*time.Minute)
 	assert.Greater(t, len(seen.peers), 1, "each look has a connection of its own")
 }
 
@@ -266,20 +266,20 @@ func TestATakeoverStartsTheCountAndTheTimeoutAgain(t *testing.T) {
 	b := bustest.Start(t)
 	stop := serve(b, nil)
 	var seen looks
-	halfway := make(chan struct{})
+	counting := make(chan struct{})
 	url := site(t, func(_ http.ResponseWriter, r *http.Request) {
-		if seen.add(b, r) == 3 {
-			close(halfway)
+		if seen.add(b, r) == 2 {
+			close(counting)
 			<-r.Context().Done()
 		}
 	})
-	try := b.Open(get(with{"url": url, "for": "1h", "sleep": "10m", "request_timeout": "1h"}))
-	<-halfway
+	try := b.Open(get(with{"url": url, "for": "6m", "sleep": "1m", "request_timeout": "1h"}))
+	<-counting
 	stop()
 	serve(b, nil)
 	try.Await(func(o api.Outcome) bool { return !o.Deadline.IsZero() })
 	assert.Equal(t, api.Succeeded, try.Result().Status)
-	assert.GreaterOrEqual(t, seen.since(4), time.Hour)
+	assert.GreaterOrEqual(t, seen.since(3), 6*time.Minute)
 }
 
 func TestAHealthyHostThatNobodyWatchedIsNotToBlame(t *testing.T) {
@@ -293,7 +293,7 @@ func TestRequestsWaitForADescriptor(t *testing.T) {
 	defer descriptors.Pretend(32)() // 8 of the 32 descriptors are for connections to hosts
 	b, all := bustest.Start(t), descriptors.TryTake(descriptors.Hosts, 8)
 	defer serve(b, nil)()
-	try := b.Open(get(with{"url": site(t, pages), "for": "20m", "sleep": "1m"}))
+	try := b.Open(get(with{"url": site(t, pages), "for": "3m", "sleep": "1m"}))
 	try.Progress("waiting for a file descriptor")
 	all.Release()
 	assert.Equal(t, api.Succeeded, try.Result().Status)

@@ -94,33 +94,35 @@ func TestAnOutageOfPrometheusStartsTheCountAgain(t *testing.T) {
 	b := bustest.Start(t)
 	var seen looks
 	withPrometheus(t, b, func(r *http.Request, _ string) (int, string) {
-		if seen.add(b, r) == 3 {
+		if seen.add(b, r) == 2 {
 			return 503, ""
 		}
 		return 200, vector("1")
 	})
-	result := b.Do(ask(with{"query": "vector(1)", "min": 1, "for": "1h", "sleep": "10m", "allow_old_samples": true}))
+	result := b.Do(ask(with{"query": "vector(1)", "min": 1, "for": "6m", "sleep": "1m", "allow_old_samples": true}))
 	assert.Equal(t, api.Succeeded, result.Status)
-	assert.GreaterOrEqual(t, seen.since(4), time.Hour)
+	assert.GreaterOrEqual(t, seen.since(3), 6*time.Minute)
 }
 
 // The sample from before the stage is healthy. The first new sample arrives between two queries of one look, and is not.
 func TestAnOldSampleNeverPasses(t *testing.T) {
 	b := bustest.Start(t)
-	var ageQueries atomic.Int32
+	var isDue, hasArrived atomic.Bool
 	withPrometheus(t, b, func(_ *http.Request, query string) (int, string) {
 		switch {
 		case query == `max(time() - timestamp(other))`:
 			return 200, vector("0")
-		case query == `max(time() - timestamp(up{a="b"}))` && ageQueries.Add(1) < 3:
+		case query == `max(time() - timestamp(up{a="b"}))` && !isDue.Load():
 			return 200, vector("1e9")
-		case ageQueries.Load() >= 3:
+		case query == `max(time() - timestamp(up{a="b"}))`, hasArrived.Load():
+			hasArrived.Store(true)
 			return 200, vector("0")
 		}
 		return 200, vector("1")
 	})
 	try := b.Open(ask(with{"query": `min(other * up{a="b"})`, "min": 1, "sleep": "1m"}))
 	try.Progress("still reads samples from before the stage")
+	isDue.Store(true)
 	try.Progress("0 is below min 1")
 	try.Stop()
 	assert.Equal(t, api.Skipped, try.Result().Status)
@@ -129,12 +131,16 @@ func TestAnOldSampleNeverPasses(t *testing.T) {
 func TestARangeMustLieWithinTheStage(t *testing.T) {
 	b := bustest.Start(t)
 	withPrometheus(t, b, func(*http.Request, string) (int, string) { return 200, vector("0") })
-	for query, reach := range map[string]time.Duration{"rate(a[1h])": time.Hour, "max_over_time(rate(a[1h])[2h:])": 3 * time.Hour} {
-		try, began := ask(with{"query": query, "max": 1, "sleep": "10m"}), b.Clock.Now()
+	for query, reach := range map[string]time.Duration{
+		"rate(a[5m])": 5 * time.Minute, "max_over_time(rate(a[5m])[4m:])": 9 * time.Minute,
+	} {
+		try, began := ask(with{"query": query, "max": 1, "sleep": "1m"}), b.Clock.Now()
 		assert.Equal(t, api.Succeeded, b.Do(try).Status)
 		assert.GreaterOrEqual(t, b.Clock.Since(began), reach)
 
-		assert.Contains(t, b.Do(once(try)).Message, "begins before the stage")
+		unfinished := once(try)
+		unfinished.With = with{"query": "rate(a[30d])", "max": 1}
+		assert.Contains(t, b.Do(unfinished).Message, "begins before the stage")
 		try.Check = true
 		result := b.Do(try)
 		assert.Equal(t, api.Succeeded, result.Status)

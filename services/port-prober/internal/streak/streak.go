@@ -2,6 +2,8 @@
 package streak
 
 import (
+	"context"
+	"errors"
 	"time"
 
 	"github.com/jonboulle/clockwork"
@@ -37,9 +39,10 @@ func (s *Streak) Look(t *worker.Task, rule Rule, check func() (found string, err
 	s.looked = true
 	switch {
 	case err != nil:
-		if !s.since.IsZero() {
-			s.since, s.lastBreak = time.Time{}, " (last break: "+err.Error()+")"
+		if !s.since.IsZero() && !errors.Is(err, context.Canceled) { // a look that the deadline cuts short found nothing
+			s.lastBreak = " (last break: " + err.Error() + ")"
 		}
+		s.since = time.Time{}
 		return err
 	case needed == 0:
 		t.Say("%s", found)
