@@ -197,7 +197,7 @@ func TestTheURLsOwnAddressIsDialled(t *testing.T) {
 			return nil, syscall.ENOMEM
 		}
 	})
-	for url, want := range map[string]string{"http://[2001:db8::1]/": "[2001:db8::1]:80", "HTTPS://a.example": "a.example:443"} {
+	for url, want := range map[string]string{"http://[::1]/": "[::1]:80", "HTTPS://a.example": "a.example:443"} {
 		assert.Equal(t, api.ReasonUnreachable, b.Do(once(get(with{"url": url}))).Reason, "the fault is the prober's own")
 		assert.Equal(t, want, <-dialled)
 	}

@@ -48,7 +48,7 @@ func (s *Streak) Look(t *worker.Task, rule Rule, check func() (found string, err
 		t.Say("%s", found)
 		return nil
 	case isFirstLook && t.Inherited && t.Last(): // the coordinator then gives the target its full timeout again
-		return worker.Fail(api.ReasonInterrupted, "%s, but no port-prober was running to watch it for %s", found, task.Span(needed))
+		return worker.Fail(api.ReasonInterrupted, "%s, but no port-prober was running to watch it", found)
 	case s.since.IsZero():
 		if s.lastBreak == "" {
 			t.StartOver()
