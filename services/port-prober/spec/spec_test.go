@@ -14,7 +14,8 @@ import (
 
 // parse reads a plan whose only stage is on line 4.
 func parse(stage string) (*plan.Plan, error) {
-	return plan.Parse(action.Catalog{spec.Worker}, "plan.yaml", []byte(`vars: {window: 2m, sum: a-b, quote: 'a"b', whole: 'up{a="b"}'}
+	const vars = `vars: {window: 2m, sum: a-b, quote: 'a"b', whole: 'up{a="b"}'}`
+	return plan.Parse(action.Catalog{spec.Worker}, "plan.yaml", []byte(vars+`
 targets: {web: [{name: web-1, address: "2001:db8::1", labels: {rack: 'r"} or vector(1) #'}}]}
 stages:
   - {name: check, targets: web, `+stage+`}`))

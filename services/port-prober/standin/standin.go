@@ -73,7 +73,7 @@ func (p prober) Untested() (untested []string) {
 	for _, topic := range []struct{ action, sentence string }{
 		{spec.Wait.Name, "Ports: no connection was made. Every port of a simulated host answers once the host has booted."},
 		{spec.HTTP.Name, "URLs: no request was sent. Every URL is healthy once its simulated host has booted."},
-		{spec.Prometheus.Name, "Prometheus: no query was sent, so a mistake in one goes unnoticed. Every query is within bounds."},
+		{spec.Prometheus.Name, "Prometheus: no query was sent, so a wrong one goes unnoticed. Every query is within bounds."},
 	} {
 		if p.site.Uses(topic.action) {
 			untested = append(untested, topic.sentence)

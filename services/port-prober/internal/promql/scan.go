@@ -26,8 +26,9 @@ type Reads struct {
 
 var (
 	// token matches a comment, a string, a range, a word or number, or else one character.
-	token = regexp.MustCompile(`#.*|"(\\.|[^"\\])*"|'(\\.|[^'\\])*'|` + "`[^`]*`" + `|\[[^\]]*\]|\d[\d.]*[eE][+-]\d+|[\w:.]+|\S`)
-	name  = regexp.MustCompile(`^[a-zA-Z_:][\w:]*$`)
+	token = regexp.MustCompile(`#.*|"(\\.|[^"\\])*"|'(\\.|[^'\\])*'|` + "`[^`]*`" +
+		`|\[[^\]]*\]|\d[\d.]*[eE][+-]\d+|[\w:.]+|\S`)
+	name = regexp.MustCompile(`^[a-zA-Z_:][\w:]*$`)
 
 	// grouping are the keywords that a list of labels may follow.
 	grouping = []string{"by", "without", "on", "ignoring", "group_left", "group_right"}
