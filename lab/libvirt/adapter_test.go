@@ -92,5 +92,5 @@ func TestAnUnknownHostKeyIsTurnedAway(t *testing.T) {
 	uri, knownHosts := virtlab.Start(t).SSHURI()
 	require.NoError(t, os.WriteFile(knownHosts, nil, 0o600))
 	_, err := dialer(t, uri, libvirt.DefaultTimeout)(t.Context(), kvm01)
-	assert.ErrorContains(t, err, "key is unknown")
+	assert.ErrorContains(t, err, "is not in "+knownHosts)
 }
