@@ -40,9 +40,10 @@ const (
 // functions, but no function on a minion.
 const KeysOnlyUser = "keys-only"
 
-// permissions are exactly the permissions that docs/salt.md tells operators to grant.
+// permissions are exactly the permissions that docs/salt.md tells operators to grant, and test.arg for salt.call.
 var permissions = []any{
 	"test.ping", "state.sls", "pillar.ls", "pillar.item", "pillar.keys", "match.compound",
+	"state.highstate", "cmd.run_all", "test.arg",
 	"saltutil.running", "saltutil.sync_all", "saltutil.refresh_grains", "saltutil.refresh_pillar",
 	map[string]any{"@wheel": []string{"key.list_all", "key.accept", "key.delete", "key.finger", "key.print"}},
 	map[string]any{"@runner": []string{"jobs.list_job"}},
@@ -101,8 +102,8 @@ func Prepare(t testing.TB, settings map[string]any) *Master {
 		"minimum_auth_version":       2,     // the version that a 3007.1 minion uses
 		"rotate_aes_key":             false, // otherwise deleting a key makes all minions authenticate again, even mid-job
 		"fileserver_list_cache_time": 0,     // so that a file is served as soon as it is written
-		"file_roots":                 map[string]any{"base": []string{filepath.Join(dir, "states")}},
-		"pillar_roots":               map[string]any{"base": []string{filepath.Join(dir, "pillar")}},
+		"file_roots":                 environments(dir, "states"),
+		"pillar_roots":               environments(dir, "pillar"),
 		"rest_cherrypy":              map[string]any{"host": loopback, "port": apiPort, "disable_ssl": true},
 		"netapi_enable_clients":      []string{"local", "local_async", "runner", "wheel"},
 		"sharedsecret":               m.Password,
@@ -114,6 +115,11 @@ func Prepare(t testing.TB, settings map[string]any) *Master {
 	maps.Copy(all, settings)
 	m.configure("master", "master", all)
 	return m
+}
+
+// environments returns the roots of the master's two environments, base and staging.
+func environments(dir, kind string) map[string][]string {
+	return map[string][]string{"base": {filepath.Join(dir, kind)}, "staging": {filepath.Join(dir, "staging", kind)}}
 }
 
 // Start starts the master without salt-api, and does not wait for it to be ready.
@@ -157,6 +163,12 @@ func (m *Master) WritePillar(sls string) {
 	m.write("pillar/top.sls", "base: {'*': [all]}")
 }
 
+// WriteStaging saves a file of the environment staging, such as states/top.sls or pillar/top.sls.
+func (m *Master) WriteStaging(path, sls string) {
+	m.t.Helper()
+	m.write(filepath.Join("staging", path), sls)
+}
+
 // StartMinion starts a minion without waiting for it. The minion sends its key to the master a few seconds later. A
 // minion that is started again with the same id keeps its key and its scratch directory.
 func (m *Master) StartMinion(id string) *Minion {
@@ -167,8 +179,15 @@ func (m *Master) StartMinion(id string) *Minion {
 // StartMinionOf is like StartMinion, but runs the given release of Salt, such as 3007.
 func (m *Master) StartMinionOf(release, id string) *Minion {
 	m.t.Helper()
+	cmd, scratch := m.prepareMinion(release, id)
+	return &Minion{Process: labtest.Start(m.t, cmd), Scratch: scratch}
+}
+
+// prepareMinion configures a minion, and returns the command that runs it and its scratch directory.
+func (m *Master) prepareMinion(release, id string) (cmd *exec.Cmd, scratch string) {
+	m.t.Helper()
 	home := filepath.Join("minions", id)
-	scratch := filepath.Join(m.dir, home, "scratch")
+	scratch = filepath.Join(m.dir, home, "scratch")
 	require.NoError(m.t, os.MkdirAll(scratch, 0o700))
 	// A killed minion leaves its PID file here. The file would keep a new minion from starting until the old process has
 	// been reaped.
@@ -185,7 +204,7 @@ func (m *Master) StartMinionOf(release, id string) *Minion {
 		"log_granular_levels":  map[string]any{"asyncio": "critical"}, // asyncio logs each task that a job leaves unfinished
 		"grains":               map[string]any{"scratch": scratch},
 	})
-	return &Minion{Process: labtest.Start(m.t, m.command(release, "salt-minion", home)), Scratch: scratch}
+	return m.command(release, "salt-minion", home), scratch
 }
 
 // ForgetKey deletes a minion's key pair, so that the minion has a new key at its next start, as a rebuilt host does.

@@ -29,6 +29,9 @@ type Task struct {
 	// Opened is when this try began, and Started is when the target's first try in this stage began. `muster retry` resets
 	// Started. Both times are by the coordinator's clock, so compare them only through [Task.Now] or [Task.Since].
 	Started, Opened time.Time
+	// EarlierEnded is when the target last ended an earlier stage that may change it, or zero. It moves only if a retry
+	// redoes such a stage, as after a rollback. Store it in a note that must not outlive the work of those stages.
+	EarlierEnded time.Time
 	// Inherited is true if the try was already open when this copy of the worker began to read its tasks. Another copy may
 	// have done part of the work.
 	Inherited bool

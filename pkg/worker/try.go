@@ -87,7 +87,7 @@ func (t *try) run(ctx context.Context, inherited bool, before api.Result) {
 	m, scrub := t.msg, scrubber{w: t.w, try: new(permanentSecrets)}
 	t.task = &Task{
 		ID: m.ID, Run: m.Run, Stage: m.Stage, Action: m.Action, Try: m.Try, Retry: m.Retry, Check: m.Check,
-		Started: cmp.Or(m.Started, m.Opened), Opened: m.Opened, Inherited: inherited,
+		Started: cmp.Or(m.Started, m.Opened), Opened: m.Opened, EarlierEnded: m.EarlierEnded, Inherited: inherited,
 		Target: m.Target, Address: m.Address, Parent: m.Parent, ParentAddress: m.ParentAddress, Inputs: m.Inputs,
 		try:      t,
 		scrub:    scrub,

@@ -217,7 +217,12 @@ func TestDoctor(t *testing.T) {
 	s.forbid("pillar.keys")
 	assert.Equal(t, &api.Finding{
 		Service: "salt-bridge", OK: true,
-		Message: "1 of 2 keys accepted; muster may not call pillar.keys, which only the sources need",
+		Message: "1 of 2 keys accepted; muster may not call pillar.keys, needed only for the sources",
+	}, examine())
+	s.forbid("cmd.run_all")
+	assert.Equal(t, &api.Finding{
+		Service: "salt-bridge", OK: true,
+		Message: "1 of 2 keys accepted; muster may not call cmd.run_all, needed only for salt.reboot",
 	}, examine())
 	s.forbid("state.sls")
 	assert.Equal(t, &api.Finding{

@@ -14,6 +14,25 @@ type Return struct {
 	Code  int             `json:"retcode"`
 }
 
+// Call is a function with its arguments. Calls can be compared with ==.
+type Call struct {
+	function     string
+	args, kwargs string // JSON
+}
+
+// NewCall returns a call. A minion reads a positional text such as "a=b" as a keyword argument, so prefer kwargs.
+func NewCall(function string, args []any, kwargs map[string]any) (Call, error) {
+	positional, err := json.Marshal(append([]any{}, args...))
+	if err != nil {
+		return Call{}, err
+	}
+	if kwargs == nil {
+		kwargs = map[string]any{}
+	}
+	named, err := json.Marshal(kwargs)
+	return Call{function, string(positional), string(named)}, err
+}
+
 // jobIDLayout is the time layout of a job id. Go requires the dot before the microseconds; a job id has no dot.
 const jobIDLayout = "20060102150405.000000"
 
@@ -31,16 +50,14 @@ func JobTime(id string) time.Time {
 // Start publishes a job with the given id, and does not wait for results. The master sends the job only to the listed
 // minions that have an accepted key. A disconnected minion never receives the job. A minion that recently received a
 // job with the same id ignores the job, unless the minion has restarted since.
-//
-// args is a JSON object of keyword arguments. Positional arguments are not used, because Salt would parse a value such
-// as "a=b" as a keyword argument.
-func (c *Client) Start(ctx context.Context, jid, function string, args json.RawMessage, minions ...string) (Job, error) {
+func (c *Client) Start(ctx context.Context, jid string, call Call, minions ...string) (Job, error) {
 	var answer struct {
 		JID     string
 		Minions []string
 	}
 	err := c.run(ctx, lowstate{
-		"client": "local_async", "tgt_type": "list", "tgt": minions, "jid": jid, "fun": function, "kwarg": args,
+		"client": "local_async", "tgt_type": "list", "tgt": minions, "jid": jid,
+		"fun": call.function, "arg": json.RawMessage(call.args), "kwarg": json.RawMessage(call.kwargs),
 	}, &answer)
 	if err != nil || answer.JID != jid {
 		return Job{}, err

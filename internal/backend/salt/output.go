@@ -19,6 +19,9 @@ const trimmedMarker = "VALUE_TRIMMED"
 const trimmedNote = "(Salt dropped this text, because the job's result was larger than max_event_size, which is 1 MiB " +
 	"by default. Raise that setting on both the minion and the master, or have the state print less.)"
 
+// IsTrimmed reports whether Salt has dropped a part of the result because of its size.
+func (r Return) IsTrimmed() bool { return bytes.Contains(r.Value, []byte(`"`+trimmedMarker+`"`)) }
+
 // stateOutput is all that a minion reports about one state.
 type stateOutput struct {
 	Result, Name, Comment, Changes, Warnings any

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"maps"
+	"reflect"
 	"slices"
 	"strings"
 )
@@ -43,6 +44,22 @@ type Process struct {
 	JID string `json:"jid"`
 	// Function is the function's name, or a list of names for a compound job.
 	Function any `json:"fun"`
+	// Args holds the positional arguments, and then one map of the keyword arguments if there are any.
+	Args any `json:"arg"`
+}
+
+// Runs reports whether the job has the call's function and arguments.
+func (p Process) Runs(c Call) bool {
+	var args []any
+	var kwargs map[string]any
+	if json.Unmarshal([]byte(c.args), &args) != nil || json.Unmarshal([]byte(c.kwargs), &kwargs) != nil {
+		return false
+	}
+	if len(kwargs) > 0 {
+		kwargs["__kwarg__"] = true
+		args = append(args, kwargs)
+	}
+	return p.Function == c.function && reflect.DeepEqual(p.Args, args)
 }
 
 // IsState reports whether the job is a state.* function. While such a job runs, the minion refuses to apply other

@@ -14,6 +14,9 @@ import (
 // keySeparator separates the parts of the key under which Salt reports a state: module_|-id_|-name_|-function.
 const keySeparator = "_|-"
 
+// noStatesKey is the key of the made-up failed state with which state.highstate reports that it found nothing to apply.
+const noStatesKey = "no_|-states_|-states_|-None"
+
 // omitted replaces a part of a state's id that may be secret. Only whole words are replaced. The worker later masks the
 // secrets that it knows by searching for them, and would not recognise a secret that had been cut in half.
 const omitted = "…"
@@ -46,8 +49,8 @@ type State struct {
 	order float64
 }
 
-// States parses the result of state.sls, and returns the states in the order in which they ran. If the result has no
-// state outcomes, the error is either ErrBusy or a summary of the minion's error message.
+// States parses the result of state.sls or state.highstate, and returns the states in the order in which they ran. If
+// the result has no state outcomes, the error is either ErrBusy or a summary of the minion's error message.
 func (r Return) States() ([]State, error) {
 	var outcomes map[string]struct {
 		Result  json.RawMessage
@@ -65,6 +68,12 @@ func (r Return) States() ([]State, error) {
 			return nil, errors.New("the minion answered false instead of reporting the results of the states")
 		}
 		return nil, errors.New(r.Text())
+	}
+	if none, ok := outcomes[noStatesKey]; ok {
+		if scalar(none.Comment) == "No states found for this minion" { // the top file matched, but its SLS files are empty
+			return nil, nil
+		}
+		return nil, errors.New(Return{Value: none.Comment}.Text())
 	}
 	states := make([]State, 0, len(outcomes))
 	for key, o := range outcomes {
@@ -140,6 +149,10 @@ func (r Return) Text() string {
 	}
 	return cmp.Or(summary(texts), "the minion's error is not quoted here, because it may hold a secret")
 }
+
+// Cause is like Text, but for a result that may have any form. It is empty unless the result is an error that muster
+// recognises.
+func (r Return) Cause() string { return summary(textsOf(r.Value)) }
 
 func isEmpty(value json.RawMessage) bool {
 	return len(bytes.Trim(value, "{}[]\" \n")) == 0 || string(value) == "null"

@@ -41,6 +41,8 @@ var failures = []form{
 
 	// The states could not be compiled.
 	verbatim(`^No matching sls found for '` + slsName + `' in env '` + slsName + `'`),
+	reworded(`^No Top file or master_tops data matches found`, "no entry of the top file matches this minion"),
+	verbatim(`^Unable to render top file`),
 	verbatim(`^Rendering SLS '?` + slsName + `'? failed`),
 	verbatim(`^SLS ` + slsName + ` does not render to a dictionary`),
 	verbatim(`^(Pillar failed to render|Detected conflicting IDs|Cannot extend ID)`),

@@ -55,6 +55,8 @@ type Message struct {
 
 	// Notes are what workers have stored with Task.Remember for this stage and target, in this try or an earlier try.
 	Notes Notes `json:"notes,omitempty"`
+	// EarlierEnded is when the target last ended an earlier stage that may change it.
+	EarlierEnded time.Time `json:"earlier_ended,omitzero"`
 
 	// With holds the stage's parameters and then the target's own. Each is a JSON object, or a blob.Ref to an object.
 	With []json.RawMessage `json:"with,omitempty"`

@@ -31,6 +31,21 @@ var (
 		Name: "salt.state", Service: service, Effect: action.Changes, Timeout: 30 * time.Minute,
 		PlanReasons: []string{"state_error"},
 	}
+	// Highstate applies the states that the top file gives to the minion, and succeeds if all of the states succeed.
+	Highstate = action.Spec[HighstateParams]{
+		Name: "salt.highstate", Service: service, Effect: action.Changes, Timeout: 30 * time.Minute,
+		PlanReasons: []string{"state_error"},
+	}
+	// Call runs one Salt function on the minion, and succeeds if the function returns with code 0.
+	Call = action.Spec[CallParams]{
+		Name: "salt.call", Service: service, Effect: action.Changes, Timeout: 30 * time.Minute,
+		Outputs: []string{ValueOutput},
+	}
+	// Reboot reboots the minion's host, and waits until the minion answers with another boot id.
+	Reboot = action.Spec[RebootParams]{
+		Name: "salt.reboot", Service: service, Effect: action.Changes, Timeout: 30 * time.Minute,
+		Outputs: []string{BootIDOutput},
+	}
 	// KeyAbsent deletes every key that the master holds for the minion.
 	KeyAbsent = action.Spec[KeyAbsentParams]{
 		Name: "salt.key_absent", Service: service, Effect: action.Changes, Timeout: time.Minute,
@@ -54,6 +69,14 @@ var (
 // FingerprintInput names the output of an earlier stage, such as vm.present, that holds the fingerprint of the minion's
 // key.
 const FingerprintInput = "fingerprint"
+
+// The outputs of the Salt actions.
+const (
+	// ValueOutput is what the function of salt.call returned.
+	ValueOutput = "value"
+	// BootIDOutput is the host's boot id after salt.reboot.
+	BootIDOutput = "boot_id"
+)
 
 // Target is a compound target, such as "I@salt:control and not kvm03*".
 type Target string
@@ -100,45 +123,3 @@ type RefreshParams struct{}
 
 // KeyAbsentParams are the parameters of salt.key_absent.
 type KeyAbsentParams struct{}
-
-// StateParams are the parameters of salt.state.
-type StateParams struct {
-	// States are SLS names, such as linux.system. They are applied together, in one state.sls job.
-	States []string `json:"states"`
-	// Pillar overrides values in the minion's pillar for this job.
-	Pillar map[string]any `json:"pillar"`
-	// BroadcastSecrets allows a {secret: …} or {model: …} in Pillar. These are refused by default, because Salt sends a
-	// job's arguments to every minion of the master and keeps the arguments in its job cache.
-	BroadcastSecrets bool `json:"broadcast_secrets"`
-	// Resend sends the job one more time if the minion loses the job, for example because a state restarts the minion. Set
-	// it only for states that are safe to run twice.
-	Resend bool `json:"resend"`
-	// AllowEmpty makes the action succeed if the SLS files render to no states on the minion.
-	AllowEmpty bool `json:"allow_empty"`
-}
-
-// slsName matches a single SLS name. It excludes the characters that Salt would read as a list or a glob.
-var slsName = regexp.MustCompile(`^[^\s,*?\[\]]+$`)
-
-// Validate checks the parameters.
-func (p *StateParams) Validate() error {
-	if len(p.States) == 0 {
-		return action.BadKey("states", "needs at least one state, such as linux.system")
-	}
-	for _, name := range p.States {
-		if !slsName.MatchString(name) {
-			return action.BadKey("states", "%q is not the name of one state; write several as a list, [ntp, rsyslog]", name)
-		}
-	}
-	return nil
-}
-
-// ValidateReferences rejects a secret in Pillar unless BroadcastSecrets is set, because every minion would receive the
-// secret.
-func (p *StateParams) ValidateReferences() error {
-	if !p.BroadcastSecrets && len(action.References(p.Pillar)) > 0 {
-		return action.BadKey("pillar", "Salt would send this secret to every minion of the master, not only to the target; "+
-			"put it in the minion's own pillar, or accept that with broadcast_secrets: true")
-	}
-	return nil
-}

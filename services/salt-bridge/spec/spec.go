@@ -13,7 +13,8 @@ var Worker = action.Worker{
 	Service: service,
 	Summary: "Salt",
 	Actions: []action.Action{
-		Registered.Action(), Reachable.Action(), Refresh.Action(), State.Action(), KeyAbsent.Action(),
+		Registered.Action(), Reachable.Action(), Refresh.Action(), State.Action(), Highstate.Action(),
+		Call.Action(), Reboot.Action(), KeyAbsent.Action(),
 	},
 	Sources:  []action.Source{Source.Source(), ControlSource.Source()},
 	Settings: action.SettingsOf[Settings](),

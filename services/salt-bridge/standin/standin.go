@@ -76,6 +76,9 @@ var jobFaults = map[string]saltsim.Fault{
 	spec.Reachable.Name: saltsim.DoesNotAnswer,
 	spec.Refresh.Name:   saltsim.RefreshFails,
 	spec.State.Name:     saltsim.StateFails,
+	spec.Highstate.Name: saltsim.StateFails,
+	spec.Call.Name:      saltsim.CallFails,
+	spec.Reboot.Name:    saltsim.RebootFails,
 	spec.KeyAbsent.Name: saltsim.KeyStays,
 }
 
@@ -92,23 +95,35 @@ func (m minions) onTry(t *worker.Task) error {
 		}
 		m.setExpectedKey(t)
 	}
-	if _, isJob := jobFaults[t.Action]; !isJob {
+	if value, isUsed := m.site.MadeUpOutputs(t.Stage)[spec.ValueOutput]; isUsed {
+		m.salt.SetReturn(t.Target, value)
+	}
+	own, isJob := jobFaults[t.Action]
+	if !isJob {
 		return nil
 	}
-	for name, fault := range jobFaults {
-		times := 0
-		if name == t.Action && m.site.Fails(t) {
-			times = saltsim.Always
-		}
-		m.salt.Inject(t.Target, fault, times)
+	for _, fault := range jobFaults {
+		m.salt.Inject(t.Target, fault, 0)
+	}
+	if m.site.Fails(t) {
+		m.salt.Inject(t.Target, own, saltsim.Always)
 	}
 	return nil
 }
 
 func (m minions) Untested() []string {
 	sentences := []string{"Minions: the simulated master accepts every name, so a misspelt minion passes."}
-	if m.site.Uses(spec.State.Name, spec.Refresh.Name) {
+	if m.site.Uses(spec.State.Name, spec.Highstate.Name, spec.Refresh.Name) {
 		sentences = append(sentences, "Salt states and pillars: none was rendered, and every state name exists.")
+	}
+	if m.site.Uses(spec.Highstate.Name) {
+		sentences = append(sentences, "Salt's top file: it was not read, and every minion matches.")
+	}
+	if m.site.Uses(spec.Call.Name) {
+		sentences = append(sentences, "Salt functions: none was run, every function exists, and its value is made up.")
+	}
+	if m.site.Uses(spec.Reboot.Name) {
+		sentences = append(sentences, "Reboots through Salt: no command was run, and a minion comes back in about 20 seconds.")
 	}
 	return sentences
 }

@@ -5,25 +5,58 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"net/http"
+	"slices"
 )
 
 type object = map[string]any
 
 // lowstate holds the fields of a salt-api command that the simulator supports.
 type lowstate struct {
-	Client     string   `json:"client"`
-	Function   string   `json:"fun"`
-	Target     any      `json:"tgt"`
-	TargetType string   `json:"tgt_type"`
-	JID        string   `json:"jid"`
-	Match      string   `json:"match"`
-	Paths      []string `json:"arg"`
-	Args       struct {
-		Mods   []string `json:"mods"`
-		Test   bool     `json:"test"`
-		Unmask bool     `json:"unmask"`
-	} `json:"kwarg"`
+	Client     string `json:"client"`
+	Function   string `json:"fun"`
+	Target     any    `json:"tgt"`
+	TargetType string `json:"tgt_type"`
+	JID        string `json:"jid"`
+	Match      string `json:"match"`
+	Args       []any  `json:"arg"`
+	Kwargs     object `json:"kwarg"`
+}
+
+func (low lowstate) appliesStates() bool {
+	return low.Function == "state.sls" || low.Function == "state.highstate"
+}
+
+func (low lowstate) isTest() bool { return low.Kwargs["test"] == true }
+
+// states returns the SLS names of a job that applies states.
+func (low lowstate) states() []string {
+	names := texts(low.Kwargs["mods"])
+	if names == nil {
+		names = []string{TopState}
+	}
+	return slices.DeleteFunc(names, func(name string) bool { return slices.Contains(texts(low.Kwargs["exclude"]), name) })
+}
+
+// received returns the arguments in the form in which a minion gets them.
+func (low lowstate) received() []any {
+	args := append([]any{}, low.Args...)
+	if len(low.Kwargs) == 0 {
+		return args
+	}
+	kwargs := maps.Clone(low.Kwargs)
+	kwargs["__kwarg__"] = true
+	return append(args, kwargs)
+}
+
+// texts returns the items of a decoded JSON list as texts, and nil for any other value.
+func texts(value any) (items []string) {
+	list, _ := value.([]any)
+	for _, item := range list {
+		items = append(items, fmt.Sprint(item))
+	}
+	return items
 }
 
 // stream is one client's connection to /events.

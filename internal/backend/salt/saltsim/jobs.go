@@ -9,7 +9,7 @@ import (
 	"time"
 )
 
-// quickJob is the typical duration of every job other than state.sls.
+// quickJob is the typical duration of every job that applies no states.
 const quickJob = time.Second
 
 // Salt's return codes.
@@ -86,29 +86,36 @@ func (s *Master) publish(low lowstate) object {
 
 // begin starts a job on a minion. Like a real minion, it refuses state.sls while another state job is running.
 func (s *Master) begin(m *minion, low lowstate) {
-	duration, record := quickJob, &StateJob{States: low.Args.Mods, Began: s.cfg.Clock.Now()}
-	if low.Function == "state.sls" {
-		for jid, function := range m.running {
-			if strings.HasPrefix(function, "state.") {
-				busy := fmt.Sprintf("The function %q is running as PID 4242 and was started earlier with jid %s", function, jid)
+	duration, record := quickJob, &StateJob{States: low.states(), Began: s.cfg.Clock.Now()}
+	switch {
+	case isReboot(low):
+		s.reboot(m, low)
+		return
+	case !low.appliesStates() && m.takeFault(CallFails):
+		s.finish(m, low.JID, result{"simulated failure: the function raised an error", codeError})
+		return
+	case low.appliesStates():
+		for jid, other := range m.running {
+			if strings.HasPrefix(other.Function, "state.") {
+				busy := fmt.Sprintf("The function %q is running as PID 4242 and was started with jid %s", other.Function, jid)
 				s.finish(m, low.JID, result{[]string{busy}, codeError})
 				return
 			}
 		}
 		duration = s.cfg.State
-		if !low.Args.Test {
+		if !low.isTest() {
 			s.counts.Applied[m.id]++
 			m.history = append(m.history, record)
 		}
 	}
-	m.running[low.JID] = low.Function
+	m.running[low.JID] = low
 	end := func() {
 		delete(m.running, low.JID)
 		outcome := s.execute(m, low)
 		record.Ended, record.Failed = s.cfg.Clock.Now(), outcome.Code != 0
 		s.finish(m, low.JID, outcome)
 	}
-	if low.Function == "state.sls" && m.takeFault(StateHangs) {
+	if (low.appliesStates() && m.takeFault(StateHangs)) || (!low.appliesStates() && m.takeFault(CallHangs)) {
 		m.hanging = append(m.hanging, end)
 		return
 	}
@@ -151,19 +158,23 @@ func (s *Master) execute(m *minion, low lowstate) result {
 		}
 		return result{Return: []string{}}
 	case "pillar.item":
-		return m.pillarItems(low.Paths, low.Args.Unmask)
+		return m.pillarItems(texts(low.Args), low.Kwargs["unmask"] == true)
 	case "pillar.keys":
-		return m.pillarKeys(low.Paths[0])
+		return m.pillarKeys(strings.Join(texts(low.Args), ":"))
 	case "saltutil.running":
 		processes := []object{}
-		for jid, function := range m.running {
-			processes = append(processes, object{"jid": jid, "fun": function})
+		for jid, job := range m.running {
+			processes = append(processes, object{"jid": jid, "fun": job.Function, "arg": job.received()})
 		}
 		return result{Return: processes}
-	case "state.sls":
-		return m.apply(low.Args.Mods, low.Args.Test)
+	case "state.sls", "state.highstate":
+		return m.apply(low.states(), low.isTest())
 	}
-	return result{fmt.Sprintf("'%s' is not available.", low.Function), codeError}
+	if readsBootID(low) {
+		return commandResult(0, m.bootID())
+	}
+	s.counts.Called[m.id]++
+	return result{Return: m.returns}
 }
 
 // pillarItems serves pillar.item. It masks values as a Salt 3008 minion does.

@@ -14,6 +14,11 @@ const (
 	StateFails       Fault = "a state fails"         // the first state of a state.sls fails
 	StateHangs       Fault = "a state hangs"         // a state.sls keeps running until Heal is called
 	KeyStays         Fault = "its key stays"         // key.delete does not delete the minion's key
+	CallFails        Fault = "a call fails"          // a published job that applies no states returns code 1
+	CallHangs        Fault = "a call hangs"          // such a job keeps running until Heal is called
+	RebootFails      Fault = "the reboot fails"      // the reboot command exits with 1
+	RebootIsKilled   Fault = "the reboot is killed"  // the reboot command gets SIGTERM, and the host stays up until Boot
+	RebootIsDelayed  Fault = "the reboot is delayed" // the reboot command exits with 0, and the host stays up until Boot
 )
 
 // Always is the count for Inject that makes a fault occur every time, until Heal is called.
@@ -29,6 +34,7 @@ type minion struct {
 	ownKey, keyOnMaster string
 	pillar              map[string]any
 	boots               int
+	returns             any // the value of each function that the simulator does not know
 	// up means that the minion has presented its key since its last boot.
 	up bool
 	// stuck means that NeverRegisters has stopped the minion from presenting its key.
@@ -36,19 +42,19 @@ type minion struct {
 
 	faults  map[Fault]int // how many more times each fault occurs
 	random  *rand.Rand
-	seen    []string          // the ids of the jobs received since the last boot
-	running map[string]string // the function of each running job, by job id
-	hanging []func()          // for each hanging job, a function that finishes the job
-	applied map[string]bool   // the SLS names that have been applied
-	history []*StateJob       // every state.sls that was started outside test mode
+	seen    []string            // the ids of the jobs received since the last boot
+	running map[string]lowstate // by job id
+	hanging []func()            // for each hanging job, a function that finishes the job
+	applied map[string]bool     // the SLS names that have been applied
+	history []*StateJob         // every state.sls that was started outside test mode
 }
 
 // minion returns the minion with the given id, and creates it if necessary.
 func (s *Master) minion(id string) *minion {
 	if s.minions[id] == nil {
 		s.minions[id] = &minion{
-			id: id, ownKey: fingerprint(id),
-			faults: map[Fault]int{}, running: map[string]string{}, applied: map[string]bool{},
+			id: id, ownKey: fingerprint(id), returns: true,
+			faults: map[Fault]int{}, running: map[string]lowstate{}, applied: map[string]bool{},
 		}
 	}
 	return s.minions[id]
@@ -79,6 +85,11 @@ func (s *Master) Rebuild(name string) {
 // SetPillar gives a minion its pillar.
 func (s *Master) SetPillar(name string, pillar map[string]any) {
 	s.locked(func() { s.minion(name).pillar = pillar })
+}
+
+// SetReturn sets what a minion returns from the functions that the simulator does not know. The default is true.
+func (s *Master) SetReturn(name string, value any) {
+	s.locked(func() { s.minion(name).returns = value })
 }
 
 // Send makes a minion send a custom event, as event.send does.

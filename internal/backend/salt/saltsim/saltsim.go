@@ -1,6 +1,7 @@
 // Package saltsim simulates a Salt master and its minions. It serves salt-api's HTTP protocol on a loopback port.
 //
 // Every SLS name exists and contains one state. The state reports a change the first time that a minion applies it.
+// Every function exists too. One that the simulator does not know only returns a value; see Master.SetReturn.
 package saltsim
 
 import (
@@ -17,6 +18,9 @@ import (
 
 	"github.com/jonboulle/clockwork"
 )
+
+// TopState is the one SLS that the top file gives to every minion.
+const TopState = "common"
 
 // Config configures a master. The zero value is valid.
 type Config struct {
@@ -37,10 +41,14 @@ type Counts struct {
 	Requests, Logins int
 	// Published counts the requests that published a job. A job for many minions counts once.
 	Published int
-	// Applied counts the state.sls jobs that each minion started, excluding jobs in test mode.
+	// Applied counts the state jobs that each minion started, excluding jobs in test mode.
 	Applied map[string]int
 	// Refreshed counts the refreshes of each minion's pillar.
 	Refreshed map[string]int
+	// Called counts each minion's finished jobs whose function the simulator does not know.
+	Called map[string]int
+	// Rebooted counts the reboot commands that each minion ran.
+	Rebooted map[string]int
 }
 
 // Master is a simulated master. It is safe for concurrent use.
@@ -74,7 +82,9 @@ func New(cfg Config) (*Master, error) {
 		URL: "http://" + listener.Addr().String(), Username: "muster", Password: rand.Text(), EAuth: "sharedsecret",
 		cfg: cfg, minions: map[string]*minion{}, jobs: map[string]*job{},
 		tokens: map[string]bool{}, streams: map[*stream]bool{},
-		counts: Counts{Applied: map[string]int{}, Refreshed: map[string]int{}},
+		counts: Counts{
+			Applied: map[string]int{}, Refreshed: map[string]int{}, Called: map[string]int{}, Rebooted: map[string]int{},
+		},
 	}
 	s.server = &http.Server{Handler: s.handler(), ReadHeaderTimeout: time.Minute}
 	s.serving.Go(func() { _ = s.server.Serve(listener) }) // Serve returns when Close is called
@@ -94,6 +104,7 @@ func (s *Master) Counts() Counts {
 	defer s.mu.Unlock()
 	counts := s.counts
 	counts.Applied, counts.Refreshed = maps.Clone(counts.Applied), maps.Clone(counts.Refreshed)
+	counts.Called, counts.Rebooted = maps.Clone(counts.Called), maps.Clone(counts.Rebooted)
 	return counts
 }
 

@@ -52,11 +52,23 @@ func (w *work) taskUpdate(now time.Time) *TaskUpdate {
 		V: task.Version, Stop: w.recalled, ID: w.taskID, Run: w.run.id, Stage: s.Name, Action: s.Action,
 		Try: w.attempts, Retry: w.failedBefore, Check: w.run.start.Check, Unapplied: w.unapplied(), NoLog: s.NoLog,
 		Target: t.Name, Address: t.address(), Parent: t.Parent, ParentAddress: t.parent.address(),
-		Inputs: w.inputs(), Files: w.run.start.Files, Notes: w.notes,
+		Inputs: w.inputs(), Files: w.run.start.Files, Notes: w.notes, EarlierEnded: w.earlierEnded(),
 		With: w.params(), Values: w.values,
 		Sent: now, Started: w.started, Opened: w.tryStarted, Deadline: w.tryDeadline, Limit: w.timeout(),
 	}
 	return update
+}
+
+// earlierEnded returns when the target last ended an earlier stage that may change it, or the zero time.
+func (w *work) earlierEnded() (latest time.Time) {
+	for _, other := range w.target.works {
+		isEarlier := w.topLevel().stage.earlier[other.topLevel().stage.index] ||
+			(w.block != nil && other.block == w.block && other.stage.index < w.stage.index)
+		if isEarlier && other.stage.action.Effect == action.Changes && other.wasTried() && other.finished.After(latest) {
+			latest = other.finished
+		}
+	}
+	return latest
 }
 
 // address prefers the plan's address, then the latest that a worker reported, then the address from the target's source.

@@ -162,7 +162,10 @@ func (pv preview) findCertainMistake(ctx context.Context) error {
 }
 
 // guestActions are the actions that succeed only if the VM runs an operating system. A prefix ends with a dot.
-var guestActions = []string{"port.wait", "ssh.", "salt.registered", "salt.reachable", "salt.refresh", "salt.state"}
+var guestActions = []string{
+	"port.wait", "ssh.",
+	"salt.registered", "salt.reachable", "salt.refresh", "salt.state", "salt.highstate", "salt.call", "salt.reboot",
+}
 
 // passiveActions are the other actions that cannot install an operating system on a VM.
 var passiveActions = []string{"vm.wait", "salt.", "reclass.", "k8s."}

@@ -26,6 +26,8 @@ const (
 	reasonRefreshFailed = "refresh_failed"
 	reasonStateFailed   = "state_failed"
 	reasonStateError    = "state_error"
+	reasonCallFailed    = "call_failed"
+	reasonRebootFailed  = "reboot_failed"
 	reasonJobLost       = "job_lost"
 	reasonMinionError   = "minion_error"
 	reasonUnknownMinion = "unknown_minion"
@@ -50,6 +52,7 @@ type bridge struct {
 	keys, accepts, deletions batch.Query[map[string]salt.Key]
 	fingerprints             batch.Query[map[string][]string]
 	pings                    batch.Query[salt.Answers[bool]]
+	bootIDs                  batch.Query[salt.Answers[string]]
 	running                  batch.Query[salt.Answers[[]salt.Process]]
 	jobs                     *batch.Keyed[string, salt.Job] // by job id
 }
@@ -64,13 +67,14 @@ func Attach(w *worker.Worker, client *salt.Client, options Options) {
 	b.fingerprints = batch.New(clock, client.Fingerprints)
 	b.pings = batch.New(clock, b.ping)
 	b.running = batch.New(clock, client.Running)
+	b.bootIDs = batch.New(clock, client.BootIDs)
 	b.launcher = newLauncher(client, clock)
 	b.jobs = batch.NewKeyed(clock, func(ctx context.Context, jid string, _ []string) (salt.Job, error) {
 		return client.Job(ctx, jid)
 	})
 	for _, run := range []func(context.Context) error{
 		b.keys.Run, b.accepts.Run, b.deletions.Run, b.fingerprints.Run, b.pings.Run, b.running.Run, b.jobs.Run,
-		b.launcher.launches.Run, b.launcher.publications.Run, b.watch, b.pollTogether,
+		b.bootIDs.Run, b.launcher.launches.Run, b.launcher.publications.Run, b.watch, b.pollTogether,
 	} {
 		w.Watch(run)
 	}
@@ -83,6 +87,9 @@ func Attach(w *worker.Worker, client *salt.Client, options Options) {
 	worker.Handle(w, spec.Reachable, fallbackInterval, failIfForbidden(b.reachable))
 	worker.Handle(w, spec.Refresh, fallbackInterval, failIfForbidden(b.refresh))
 	worker.Handle(w, spec.State, fallbackInterval, failIfNoSuchState(failIfForbidden(b.state)))
+	worker.Handle(w, spec.Highstate, fallbackInterval, failIfForbidden(b.highstate))
+	worker.Handle(w, spec.Call, fallbackInterval, failIfForbidden(b.callFunction))
+	worker.Handle(w, spec.Reboot, fallbackInterval, failIfForbidden(b.reboot))
 	worker.Supply(w, spec.Source, b.withRetries(b.minions))
 	worker.Supply(w, spec.ControlSource, b.withRetries(b.controlledVMs))
 	w.Doctor(b.doctor)

@@ -35,7 +35,7 @@ func checkKnown(ctx context.Context, t *worker.Task, keys map[string]salt.Key) e
 	for _, u := range t.Unapplied() {
 		switch own := u.Target == t.Target; {
 		case u.Target == "", u.Uses(startNoMinion...):
-		case own && u.Action == spec.State.Name: // a state cannot run on a minion that is not there
+		case own && u.Uses("salt."): // a job cannot run on a minion that is not there
 		case otherID != "" && (!own || u.Uses("vm.")):
 		default:
 			return nil

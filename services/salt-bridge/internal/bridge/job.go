@@ -2,7 +2,6 @@ package bridge
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -31,14 +30,21 @@ var errNotSent = errors.New("the master did not send the job to this minion")
 // jobSpec describes a Salt function call that a try needs to run on its minion.
 type jobSpec struct {
 	function string
-	args     map[string]any
+	args     []any
+	kwargs   map[string]any
 	// activity describes the job in messages, for example "applying ntp".
 	activity string
-	// isState means that the job applies Salt states. Such a job cannot run while the minion applies other states. Its id
-	// is stored durably before the job is sent, so that the job can be found again after a restart.
+	// once means that the job's id is stored durably before the job is sent. After a restart, the bridge then finds the job
+	// instead of sending it again.
+	once bool
+	// isState means that the job applies Salt states.
 	isState bool
+	// waitsForStates means that the job is not sent while the minion applies states.
+	waitsForStates bool
 	// resend means that the job is safe to repeat. If the minion loses the job, the bridge sends it one more time.
 	resend bool
+	// mayNotReturn means that a lost job does not fail the try, because the action can see the job's effect by itself.
+	mayNotReturn bool
 }
 
 // job tracks the Salt job that a try is currently running. It is kept in the try's worker.Memory.
@@ -58,6 +64,8 @@ type job struct {
 	fromEarlierTry bool
 	// failed means that the job has failed, and that the try reports this as its result.
 	failed bool
+	// succeeded means that the job has returned, and that the try still waits for the job's effect.
+	succeeded bool
 	// sendErr is the error from the last attempt to send the job.
 	sendErr error
 	// checkedAt is when the job was sent, or when the minion was last asked for its running jobs.
@@ -140,12 +148,18 @@ func (b *bridge) checkRunning(ctx context.Context, t *worker.Task, j *job, w job
 // handleMissingJob handles a job that was sent, is not known to be running, and has no result in the job cache. It
 // keeps waiting, sends the job again, or fails the try.
 func (b *bridge) handleMissingJob(ctx context.Context, t *worker.Task, j *job, w jobSpec) error {
-	const advice = "check the host, then use `muster retry`; for states that are safe to repeat, set resend: true"
+	advice := "check the host, then use `muster retry`"
+	if w.isState {
+		advice += "; for states that are safe to repeat, set resend: true"
+	}
 	var missingFor time.Duration
 	if !j.silent {
 		missingFor = j.checkedAt.Sub(j.missingSince)
 	}
 	switch {
+	case w.mayNotReturn && missingFor >= resendAfter:
+		return worker.Working("%s", j.lostMessage(w))
+	case w.mayNotReturn:
 	case t.Last() && w.resend:
 		// The job is safe to repeat, so let the try end as an ordinary timeout, which can be retried.
 	case t.Last() && j.silent:
@@ -174,10 +188,15 @@ func (b *bridge) sendWhenReady(ctx context.Context, t *worker.Task, j *job, w jo
 	if t.Last() && j.sendErr != nil {
 		return j.sendErr
 	}
-	// If the minion has just returned this try's previous job, it is connected, so skip the query below. A state job
-	// cannot skip the query, which also checks that the minion is not applying other states.
-	if j.number > 0 && !w.isState && j.sendErr == nil {
-		return b.send(ctx, t, j, w)
+	function, err := salt.NewCall(w.function, w.args, w.kwargs)
+	if err != nil {
+		return err
+	}
+	c := call{Call: function, run: t.Run, stage: t.Stage, once: w.once}
+	// If the minion has just returned this try's previous job, it is connected, so skip the query below. A job that runs
+	// once cannot skip the query, which also finds the jobs that it must wait for.
+	if j.number > 0 && !w.once && j.sendErr == nil {
+		return b.send(ctx, t, j, w, c)
 	}
 	running, err := b.running.Ask(ctx, t.Target)
 	if err != nil {
@@ -187,16 +206,19 @@ func (b *bridge) sendWhenReady(ctx context.Context, t *worker.Task, j *job, w jo
 	if !answered {
 		return b.explainNoAnswer(ctx, t, running.Errors[t.Target])
 	}
-	i := slices.IndexFunc(processes, salt.Process.IsState)
-	if !w.isState || i < 0 {
-		return b.send(ctx, t, j, w)
+	last := lastJobNote(t)
+	i := slices.IndexFunc(processes, func(p salt.Process) bool {
+		return (w.once && p.JID == last.ID) || (w.waitsForStates && p.IsState())
+	})
+	if i < 0 {
+		return b.send(ctx, t, j, w, c)
 	}
-	if busy := processes[i]; busy.JID != lastJobNote(t).ID {
+	// If a corrected plan asks for something else, the result of this stage's earlier job says nothing about that.
+	if busy := processes[i]; busy.JID != last.ID || !busy.Runs(function) {
 		return worker.Waiting("the minion is busy with %s (job %s)", busy.Function, busy.JID)
 	}
-	// This stage sent the running job itself, before a `muster retry`. Wait for that job instead of sending another.
-	j.id, j.published, j.checkedAt = processes[i].JID, true, b.w.Clock().Now()
-	j.created = lastJobNote(t).Created
+	// An earlier try of this stage sent the running job. Wait for that job instead of sending another.
+	j.id, j.created, j.published, j.checkedAt = last.ID, last.Created, true, b.w.Clock().Now()
 	b.inbox.expect(t.Target, j.id)
 	if err := saveJobNote(ctx, t, j); err != nil {
 		return err
@@ -206,12 +228,7 @@ func (b *bridge) sendWhenReady(ctx context.Context, t *worker.Task, j *job, w jo
 
 // send gives the job an id if it has none, and publishes the job. If salt-api's response is lost, the job keeps its id,
 // and the next call of advanceJob checks in the job cache whether the job was sent.
-func (b *bridge) send(ctx context.Context, t *worker.Task, j *job, w jobSpec) error {
-	args, err := json.Marshal(w.args)
-	if err != nil {
-		return err
-	}
-	c := call{run: t.Run, stage: t.Stage, function: w.function, args: string(args), once: w.isState}
+func (b *bridge) send(ctx context.Context, t *worker.Task, j *job, w jobSpec, c call) error {
 	answeredAt := b.w.Clock().Now()
 	if err := t.Begin(func() error { return b.assignID(ctx, t, j, c) }); err != nil {
 		return err
@@ -237,7 +254,7 @@ func (b *bridge) send(ctx context.Context, t *worker.Task, j *job, w jobSpec) er
 	})
 }
 
-// assignID gives the job an id if it has none. For a state job, it also stores the id durably (see jobNote).
+// assignID gives the job an id if it has none. For a job that runs once, it also stores the id durably (see jobNote).
 func (b *bridge) assignID(ctx context.Context, t *worker.Task, j *job, c call) error {
 	record := func(id string) error {
 		j.id = id

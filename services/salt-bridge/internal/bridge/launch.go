@@ -2,7 +2,6 @@ package bridge
 
 import (
 	"context"
-	"encoding/json"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -20,7 +19,8 @@ const recordTimeout = 5 * time.Second
 
 // call identifies a function call. Tries with equal calls can share one Salt job.
 type call struct {
-	run, stage, function, args string
+	salt.Call
+	run, stage string
 	// once means that the job must not be published a second time under the same id. On a second publication, a master
 	// older than Salt 3008 overwrites the job's list of minions. The bridge could then no longer tell which minions had
 	// received the job.
@@ -106,7 +106,7 @@ func (l *launcher) send(ctx context.Context, c call, id, minion string) (bool, e
 
 func (l *launcher) publish(ctx context.Context, p publication, minions []string) (salt.Job, error) {
 	start := func() (salt.Job, error) {
-		return l.client.Start(ctx, p.id, p.function, json.RawMessage(p.args), minions...)
+		return l.client.Start(ctx, p.id, p.Call, minions...)
 	}
 	if !p.once {
 		return start()

@@ -11,8 +11,8 @@ import (
 
 const noteKey = "job"
 
-// jobNote identifies a Salt job that applies states. It is stored in the run's log before the job is sent. A later try,
-// or a bridge that takes over, uses the jobNote to find the job.
+// jobNote identifies a Salt job that must not run twice. It is stored in the run's log before the job is sent. A later
+// try, or a bridge that takes over, uses the jobNote to find the job.
 type jobNote struct {
 	ID     string `json:"id"`
 	Resent bool   `json:"resent,omitempty"`
@@ -38,6 +38,22 @@ func saveJobNote(ctx context.Context, t *worker.Task, j *job) error {
 	return t.Remember(ctx, noteKey, string(text))
 }
 
+// noteFailure stores that the try has seen its job fail. Without that note, the next try would only look the job up and
+// repeat its output. So an error does not matter.
+func noteFailure(ctx context.Context, t *worker.Task, j *job) {
+	j.failed = true
+	_ = saveJobNote(ctx, t, j)
+}
+
+// currentJob returns the job in the try's memory. At the first look, that is jobToResume.
+func currentJob(t *worker.Task) *job {
+	j := worker.Memory[job](t)
+	if *j == (job{}) {
+		*j = jobToResume(t)
+	}
+	return j
+}
+
 // lastJobNote returns the latest note for the try's stage and target, or the zero value if there is none.
 func lastJobNote(t *worker.Task) (note jobNote) {
 	_ = json.Unmarshal([]byte(t.Remembered(noteKey)), &note)
@@ -48,8 +64,8 @@ func lastJobNote(t *worker.Task) (note jobNote) {
 }
 
 // jobToResume returns the job that was last recorded for this stage and target. The caller must check that job's
-// outcome before it sends the states again. After `muster retry`, jobToResume returns the zero job, because the
-// operator has asked for the states to be applied again. It also does so if an earlier try has seen the job fail.
+// outcome before it sends another job. After `muster retry`, jobToResume returns the zero job, because the
+// operator has asked for the work to be done again. It also does so if an earlier try has seen the job fail.
 func jobToResume(t *worker.Task) job {
 	switch note := lastJobNote(t); {
 	case note.Try == t.ID:

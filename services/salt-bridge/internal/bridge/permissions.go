@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -12,6 +13,7 @@ import (
 	"github.com/muster-fleet/muster/internal/backend/salt"
 	"github.com/muster-fleet/muster/internal/process/panics"
 	"github.com/muster-fleet/muster/pkg/worker"
+	"github.com/muster-fleet/muster/services/salt-bridge/spec"
 )
 
 // maxRefusals is how many times in a row the master must refuse a request before the try fails. One refusal is not
@@ -28,8 +30,24 @@ var (
 		"test.ping", "state.sls", "pillar.ls",
 		"saltutil.running", "saltutil.sync_all", "saltutil.refresh_grains", "saltutil.refresh_pillar",
 	}
-	sourceFunctions = []string{"match.compound", "pillar.item", "pillar.keys"}
+	// optionalFunctions are those that a site need not grant, with the feature that uses each.
+	optionalFunctions = map[string]string{
+		"match.compound": "the sources", "pillar.item": "the sources", "pillar.keys": "the sources",
+		"state.highstate": spec.Highstate.Name, salt.RebootFunction: spec.Reboot.Name,
+	}
 )
+
+// allow returns an error unless the operator's allow lists permit all that an action's parameters need.
+func (b *bridge) allow(needs map[string][]string) error {
+	for kind, names := range needs {
+		for _, name := range names {
+			if err := b.w.Allow(kind, name); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
 
 // failIfForbidden wraps an action so that the try fails early if the master forbids one of its requests. Waiting for
 // the timeout would not help.
@@ -53,7 +71,7 @@ func (b *bridge) doctor(ctx context.Context) (string, error) {
 	}
 	var forbidden []string
 	if err == nil {
-		forbidden, err = b.forbidden(ctx, slices.Concat(actionFunctions, sourceFunctions))
+		forbidden, err = b.forbidden(ctx, slices.Concat(actionFunctions, slices.Sorted(maps.Keys(optionalFunctions))))
 	}
 	if err != nil {
 		return "", fmt.Errorf("%w; check MUSTER_SALT_URL, _USERNAME, _PASSWORD, _EAUTH and _CA_FILE", err)
@@ -66,7 +84,11 @@ func (b *bridge) doctor(ctx context.Context) (string, error) {
 	if slices.Contains(actionFunctions, forbidden[0]) { // the actions' functions come first in the list
 		return "", errors.New(problem + "; add the permissions to the master's external_auth")
 	}
-	return summary + "; " + problem + ", which only the sources need", nil
+	var features []string
+	for _, function := range forbidden {
+		features = append(features, optionalFunctions[function])
+	}
+	return fmt.Sprintf("%s; %s, needed only for %s", summary, problem, strings.Join(slices.Compact(features), ", ")), nil
 }
 
 // forbidden returns the functions that the master does not allow the user to call, in the order in which they were

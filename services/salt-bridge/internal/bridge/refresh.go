@@ -18,7 +18,7 @@ const pillarSeconds = 300
 // grains.
 var refreshSteps = []struct {
 	activity, function string
-	args               map[string]any
+	kwargs             map[string]any
 	// read interprets the job's result, and reports whether the step succeeded.
 	read func(*worker.Task, json.RawMessage) (bool, error)
 }{
@@ -41,7 +41,7 @@ func (b *bridge) refresh(ctx context.Context, t *worker.Task, _ spec.RefreshPara
 	}
 	for j := worker.Memory[job](t); j.number < len(refreshSteps); j.next() {
 		step := refreshSteps[j.number]
-		w := jobSpec{function: step.function, args: step.args, activity: step.activity, resend: true}
+		w := jobSpec{function: step.function, kwargs: step.kwargs, activity: step.activity, resend: true}
 		answer, err := b.advanceJob(ctx, t, j, w)
 		if err != nil {
 			return err

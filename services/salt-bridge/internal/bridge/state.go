@@ -1,6 +1,7 @@
 package bridge
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,27 +22,18 @@ const (
 // hiddenByNoLog takes the place of a minion's error in the message of a stage that has no_log.
 const hiddenByNoLog = "no_log hides the error"
 
-// state implements salt.state.
+// highstate implements salt.highstate.
+func (b *bridge) highstate(ctx context.Context, t *worker.Task, p spec.HighstateParams) error {
+	return b.state(ctx, t, spec.StateParams{
+		SaltEnv: p.SaltEnv, PillarEnv: p.PillarEnv, Exclude: p.Exclude, Pillar: p.Pillar,
+		Resend: p.Resend, AllowEmpty: p.AllowEmpty,
+	})
+}
+
+// state implements salt.state. Without p.States, it applies the highstate.
 func (b *bridge) state(ctx context.Context, t *worker.Task, p spec.StateParams) error {
-	// Do not use Salt's queue: a queued job could start long after its try has ended. The bridge waits for a busy minion
-	// itself.
-	args := map[string]any{"mods": p.States, "queue": false}
-	if len(p.Pillar) > 0 {
-		args["pillar"] = p.Pillar
-	}
-	verb := "applying "
-	if t.Check {
-		verb, args["test"] = "testing ", true
-	}
-	w := jobSpec{
-		function: "state.sls", args: args, activity: verb + strings.Join(p.States, ", "),
-		isState: true, resend: p.Resend || t.Check,
-	}
-	j := worker.Memory[job](t)
-	if *j == (job{}) {
-		*j = jobToResume(t)
-	}
-	for ; ; j.next() {
+	w := stateJob(p, t.Check)
+	for j := currentJob(t); ; j.next() {
 		answer, err := b.advanceJob(ctx, t, j, w)
 		if err != nil {
 			return err
@@ -65,12 +57,44 @@ func (b *bridge) state(ctx context.Context, t *worker.Task, p spec.StateParams) 
 		case j.fromEarlierTry:
 			// The failed job belongs to the previous try. This try is the retry, so it applies the states again.
 		default:
-			// Without this note, the next try would only look the job up and repeat its output. So an error does not matter.
-			j.failed = true
-			_ = saveJobNote(ctx, t, j)
+			noteFailure(ctx, t, j)
 			return worker.Fail(reason, "%v (job %s)", err, j.id)
 		}
 	}
+}
+
+func stateJob(p spec.StateParams, check bool) jobSpec {
+	// Do not use Salt's queue: a queued job could start long after its try has ended. The bridge waits for a busy minion
+	// itself.
+	function, kwargs := "state.highstate", map[string]any{"queue": false}
+	if len(p.States) > 0 {
+		function, kwargs["mods"] = "state.sls", p.States
+	}
+	// Leave out what the plan leaves out. An empty value would override the minion's own setting.
+	if p.SaltEnv != "" {
+		kwargs["saltenv"] = p.SaltEnv
+	}
+	if p.PillarEnv != "" {
+		kwargs["pillarenv"] = p.PillarEnv
+	}
+	if len(p.Exclude) > 0 {
+		kwargs["exclude"] = p.Exclude
+	}
+	if len(p.Pillar) > 0 {
+		kwargs["pillar"] = p.Pillar
+	}
+	verb := "applying "
+	if check {
+		verb, kwargs["test"] = "testing ", true
+	}
+	return jobSpec{
+		function: function, kwargs: kwargs, activity: verb + nameStates(p),
+		once: true, isState: true, waitsForStates: true, resend: p.Resend || check,
+	}
+}
+
+func nameStates(p spec.StateParams) string {
+	return cmp.Or(strings.Join(p.States, ", "), "the highstate")
 }
 
 // writeOutput writes a job's result to the try's output text, unless the result has nothing to show.
@@ -105,7 +129,7 @@ func anonymous(states []salt.State, err error) ([]salt.State, error) {
 // code and an error with the message.
 func judgeStates(t *worker.Task, p spec.StateParams, states []salt.State, code int) (reason string, err error) {
 	if len(states) == 0 { // handled first, because Salt returns a failure code when there are no states
-		empty := strings.Join(p.States, ", ") + " rendered to no states on this minion"
+		empty := nameStates(p) + " rendered to no states on this minion"
 		if !p.AllowEmpty {
 			return reasonStateError, errors.New(empty + "; if that is expected, set allow_empty: true")
 		}
