@@ -64,6 +64,36 @@ func TestANoteLastsUntilItsWorkSucceeds(t *testing.T) {
 	assert.Equal(t, `job ""`, r.retry(api.RetryRequest{Run: "second", ID: "third", Limit: "n1", From: "apply"}).Message)
 }
 
+func TestEarlierEndedMovesOnlyWhenAnEarlierStageIsRedone(t *testing.T) {
+	r := newRig(t)
+	r.lead()
+	seen := make(chan time.Time, 8)
+	r.serve(func(_ context.Context, t *worker.Task) error {
+		if t.Stage != "reboot" {
+			return nil
+		}
+		seen <- t.EarlierEnded
+		return worker.Fail("late", "not yet")
+	})
+	r.start("first", `
+targets: {all: [n1]}
+stages:
+  - {name: prepare, action: salt.state, targets: all, with: {states: x}}
+  - name: roll
+    targets: all
+    stages: [{name: upgrade, action: salt.state, with: {states: x}}, {name: reboot, action: salt.state, with: {states: x}}]
+    always: [{name: tidy, action: salt.state, with: {states: x}}]`)
+	require.Equal(t, api.Failed, r.verdict("first"))
+	first := <-seen
+	require.NotZero(t, first)
+	r.clock.Advance(time.Second)
+	r.retry(api.RetryRequest{Run: "first", ID: "second"})
+	assert.WithinDuration(t, first, <-seen, 0)
+	r.clock.Advance(time.Second)
+	r.retry(api.RetryRequest{Run: "second", ID: "third", Limit: "n1", From: "upgrade"})
+	assert.True(t, (<-seen).After(first))
+}
+
 func TestATargetIsNotBlamedForANoteThatNoCoordinatorTook(t *testing.T) {
 	r := newRig(t)
 	stopLeader := r.lead()

@@ -17,6 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/muster-fleet/muster/internal/backend/salt/saltsim"
+	"github.com/muster-fleet/muster/internal/service/allow"
 	"github.com/muster-fleet/muster/internal/testkit/bustest"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/bus"
@@ -31,6 +32,7 @@ type site struct {
 	master   *saltsim.Master
 	stop     func()
 	classify bool
+	policy   allow.Policy
 	onTry    func(*worker.Task)
 	// network, if set, intercepts each request from the bridge to the master.
 	network atomic.Pointer[network]
@@ -66,7 +68,7 @@ func prepareOn(t testing.TB, cfg saltsim.Config, clock clockwork.Clock) *site {
 
 func (s *site) startBridge() {
 	m, cfg := s.master, s.Worker()
-	cfg.Holder = "only"
+	cfg.Holder, cfg.Allow = "only", s.policy.Check
 	if onTry := s.onTry; onTry != nil {
 		cfg.OnTry = func(t *worker.Task) error {
 			onTry(t)

@@ -33,6 +33,10 @@ func TestOnlyOutcomesPassForStates(t *testing.T) {
 		`"'state.sls' is not available."`:       "'state.sls' is not available",
 		`["bad; line 1\n\n---\nkey: x"]`:        "the minion's error is not quoted here, because it may hold a secret",
 		`["\"state.sls\" is running as PID 7"]`: ErrBusy.Error(),
+
+		`{"` + noStatesKey + `": {"comment": "No Top file or master_tops data matches found."}}`: "no entry of the top " +
+			"file matches this minion",
+		`{"` + noStatesKey + `": {"comment": "Unable to render top file: hunter2"}}`: "Unable to render top file",
 	} {
 		_, err := Return{Value: []byte(value)}.States()
 		assert.EqualError(t, err, want, value)
