@@ -18,9 +18,8 @@ func TestAHypervisorThatFailsHoldsItsRack(t *testing.T) {
 	u := newUser(t)
 	reasons := map[string]string{"upgrade": "call_failed", "configure": "state_failed", "reboot": "reboot_failed"}
 	for stage, reason := range reasons {
-		c := u.exits(1, "rehearse", exampleHypervisors, "--limit", "kvm01*,kvm05*,kvm06*", "--fail", "kvm05:"+stage, "--json")
-		assert.ElementsMatch(t, []string{"maintain kvm05.dc1.example", stage + " kvm05.dc1.example"},
-			slices.Collect(maps.Keys(failures(c))))
+		c := u.exits(1, "rehearse", exampleHypervisors, "--fail", "kvm05:"+stage, "--json")
+		assert.ElementsMatch(t, []string{"maintain kvm05", stage + " kvm05"}, slices.Collect(maps.Keys(failures(c))))
 		results := c.results()
 		assert.Equal(t, "failed "+reason, results[stage+" kvm05.dc1.example"])
 		assert.Equal(t, "skipped no_slot", results["maintain kvm06.dc1.example"])
