@@ -44,7 +44,8 @@ func (s *site) calls(t *testing.T) {
 	got := rows["typed app"].Outputs["value"].(map[string]any)
 	assert.Equal(t, []any{"007", "true", "{a: 1}", "a, b # c", "echo a=b", "a==b", "a=b\nc", 7.0, true, []any{1.0, "2"}},
 		got["args"])
-	assert.Subset(t, got["kwargs"], map[string]any{"text": "a=b", "yaml": "[1, 2]", "tgt": "*", "fun": "cmd.run", "given": "***"})
+	assert.Subset(t, got["kwargs"],
+		map[string]any{"text": "a=b", "yaml": "[1, 2]", "tgt": "*", "fun": "cmd.run", "given": "***"})
 
 	assert.Equal(t, "failed call_failed", verdict(rows["words app"]))
 	assert.Contains(t, rows["words app"].Message, "cmd.run_all returned code 7 (job ")

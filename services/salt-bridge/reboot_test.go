@@ -11,7 +11,6 @@ import (
 	"github.com/muster-fleet/muster/internal/backend/salt/saltsim"
 	"github.com/muster-fleet/muster/internal/testkit/bustest"
 	"github.com/muster-fleet/muster/pkg/api"
-	"github.com/muster-fleet/muster/pkg/worker"
 	"github.com/muster-fleet/muster/services/salt-bridge/spec"
 )
 
@@ -100,20 +99,14 @@ func TestAFailedRebootCommandFailsAtOnce(t *testing.T) {
 }
 
 func TestALateRebootCountsForARetryUnlessAnEarlierStageWasRedone(t *testing.T) {
-	for commands, earlierEnded := range map[int]time.Time{1: {}, 2: time.Now()} {
-		s := prepare(t, saltsim.Config{})
-		s.onTry = func(t *worker.Task) {
-			if t.Retry {
-				t.EarlierEnded = earlierEnded
-			}
-		}
-		s.startBridge()
+	for commands, follows := range map[int]time.Time{1: {}, 2: time.Now()} {
+		s := start(t, saltsim.Config{})
 		s.master.Inject("web1", saltsim.RebootIsDelayed, 1)
 		try := reboot()
 		first := s.Open(briefly(try))
 		failed(t, first.Result(), api.ReasonTimeout, "has not gone down")
 		s.master.Boot("web1")
-		try.Notes, try.Retry = first.Notes(), true
+		try.Notes, try.Follows = first.Notes(), follows
 		s.rebooted(t, s.Do(try), commands)
 	}
 }

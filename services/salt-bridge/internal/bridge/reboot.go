@@ -18,22 +18,22 @@ var defaultRebootCommand = []string{"shutdown", "-r", "now"}
 // try. So a retry finds that a host has rebooted late, and does not reboot the host again.
 type bootNote struct {
 	ID string `json:"id"`
-	// EarlierEnded is the try's Task.EarlierEnded. If a retry has redone an earlier stage, such as an upgrade, then a boot
+	// Follows is the try's Task.Follows. If a retry has redone an earlier stage, such as an upgrade, then a boot
 	// since this note may have come before that work, and does not count.
-	EarlierEnded time.Time `json:"earlier_ended,omitzero"`
+	Follows time.Time `json:"follows,omitzero"`
 }
 
 // notedBoot returns the id of the boot that the host must leave, or "" if none has been noted yet.
 func notedBoot(t *worker.Task) string {
 	var note bootNote
-	if json.Unmarshal([]byte(t.Remembered(bootNoteKey)), &note) != nil || !note.EarlierEnded.Equal(t.EarlierEnded) {
+	if json.Unmarshal([]byte(t.Remembered(bootNoteKey)), &note) != nil || !note.Follows.Equal(t.Follows) {
 		return ""
 	}
 	return note.ID
 }
 
 func noteBoot(ctx context.Context, t *worker.Task, id string) error {
-	text, err := json.Marshal(bootNote{ID: id, EarlierEnded: t.EarlierEnded})
+	text, err := json.Marshal(bootNote{ID: id, Follows: t.Follows})
 	if err != nil {
 		return err
 	}
