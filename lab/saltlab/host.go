@@ -60,6 +60,6 @@ func (m *Master) StartHost(id string) *Minion {
 		require.NoError(m.t, os.WriteFile(filepath.Join(scratch, "bin", name), []byte(script), 0o700))
 	}
 	cmd := exec.Command("sh", append([]string{"-c", powerLoop, "sh"}, minion.Args...)...)
-	cmd.Dir, cmd.Env = minion.Dir, append(minion.Env, "HOST_DIR="+scratch)
+	cmd.Dir, cmd.Env = minion.Dir, append(minion.Environ(), "HOST_DIR="+scratch)
 	return &Minion{Process: labtest.Start(m.t, cmd), Scratch: scratch}
 }
