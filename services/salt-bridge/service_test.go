@@ -17,6 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/muster-fleet/muster/internal/backend/salt/saltsim"
+	"github.com/muster-fleet/muster/internal/service/allow"
 	"github.com/muster-fleet/muster/internal/testkit/bustest"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/bus"
@@ -31,6 +32,7 @@ type site struct {
 	master   *saltsim.Master
 	stop     func()
 	classify bool
+	policy   allow.Policy
 	onTry    func(*worker.Task)
 	// network, if set, intercepts each request from the bridge to the master.
 	network atomic.Pointer[network]
@@ -66,7 +68,7 @@ func prepareOn(t testing.TB, cfg saltsim.Config, clock clockwork.Clock) *site {
 
 func (s *site) startBridge() {
 	m, cfg := s.master, s.Worker()
-	cfg.Holder = "only"
+	cfg.Holder, cfg.Allow = "only", s.policy.Check
 	if onTry := s.onTry; onTry != nil {
 		cfg.OnTry = func(t *worker.Task) error {
 			onTry(t)
@@ -217,7 +219,12 @@ func TestDoctor(t *testing.T) {
 	s.forbid("pillar.keys")
 	assert.Equal(t, &api.Finding{
 		Service: "salt-bridge", OK: true,
-		Message: "1 of 2 keys accepted; muster may not call pillar.keys, which only the sources need",
+		Message: "1 of 2 keys accepted; muster may not call pillar.keys, needed only for the sources",
+	}, examine())
+	s.forbid("cmd.run_all")
+	assert.Equal(t, &api.Finding{
+		Service: "salt-bridge", OK: true,
+		Message: "1 of 2 keys accepted; muster may not call cmd.run_all, needed only for salt.reboot",
 	}, examine())
 	s.forbid("state.sls")
 	assert.Equal(t, &api.Finding{
