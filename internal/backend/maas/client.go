@@ -130,7 +130,8 @@ func (c *Client) write(ctx context.Context, r request) error {
 	return err
 }
 
-// send makes a request, and decodes the JSON response into result. Any status but 200 gives an *Error.
+// send makes a request, and decodes the JSON response into result. Any status but 200, or 204 for a deletion, gives
+// an *Error.
 func (c *Client) send(ctx context.Context, r request, result any) (http.Header, error) {
 	r.method = cmp.Or(r.method, http.MethodGet)
 	ctx, cancel := context.WithTimeout(ctx, cmp.Or(r.timeout, readTimeout))
@@ -143,6 +144,9 @@ func (c *Client) send(ctx context.Context, r request, result any) (http.Header, 
 	body, err := io.ReadAll(io.LimitReader(resp.Body, maxResponseBytes))
 	if err != nil {
 		return nil, c.networkError(err)
+	}
+	if r.method == http.MethodDelete && resp.StatusCode == http.StatusNoContent {
+		return resp.Header, nil
 	}
 	if resp.StatusCode != http.StatusOK {
 		return nil, newError(resp, body)

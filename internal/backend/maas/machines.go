@@ -23,6 +23,7 @@ type Machine struct {
 	Owner         string      `json:"owner"`
 	Locked        bool        `json:"locked"`
 	Architecture  string      `json:"architecture"`
+	BootMethod    string      `json:"bios_boot_method"`
 	PowerType     string      `json:"power_type"`
 	OS            string      `json:"osystem"`
 	DistroSeries  string      `json:"distro_series"`

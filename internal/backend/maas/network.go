@@ -2,6 +2,9 @@ package maas
 
 import (
 	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
 	"net/http"
 	"net/url"
 	"slices"
@@ -14,6 +17,7 @@ const (
 	Physical = "physical"
 	Bond     = "bond"
 	Bridge   = "bridge"
+	Tagged   = "vlan" // a VLAN interface
 )
 
 // The modes of a link.
@@ -36,6 +40,25 @@ type Interface struct {
 	Links []Link   `json:"links"`
 	// Parents are the names of the interfaces that this one is built on, such as a bond's members.
 	Parents []string `json:"parents"`
+	Params  Params   `json:"params"`
+}
+
+// Params holds an interface's further settings, such as mtu and bond_mode. Each value is spelt as in a request.
+type Params map[string]string
+
+// UnmarshalJSON implements json.Unmarshaler.
+func (p *Params) UnmarshalJSON(data []byte) error {
+	var value any
+	err := json.Unmarshal(data, &value)
+	settings, _ := value.(map[string]any) // older versions of MAAS send "" if there are none
+	*p = nil
+	if len(settings) > 0 {
+		*p = Params{}
+	}
+	for key, value := range settings {
+		(*p)[key] = FormValue(value)
+	}
+	return err
 }
 
 // MasterOf returns the bond or bridge that has the named interface as a member. A member has no links of its own.
@@ -48,9 +71,19 @@ func (m Machine) MasterOf(member string) (Interface, bool) {
 	return Interface{}, false
 }
 
-// VLAN identifies a VLAN by its ID in MAAS's database. The ID is not the VLAN tag.
+// VLAN is a VLAN of a fabric, which is a set of connected switches.
 type VLAN struct {
+	// ID identifies the VLAN in MAAS's database.
 	ID int `json:"id"`
+	// Tag is the 802.1Q tag, or 0 for the fabric's untagged VLAN.
+	Tag    int `json:"vid"`
+	Fabric int `json:"fabric_id"`
+}
+
+// VLANs lists a fabric's VLANs.
+func (c *Client) VLANs(ctx context.Context, fabric int) (vlans []VLAN, err error) {
+	_, err = c.sendThrottled(ctx, request{path: "fabrics/" + strconv.Itoa(fabric) + "/vlans/"}, &vlans)
+	return vlans, err
 }
 
 // Link joins an interface to a subnet.
@@ -73,16 +106,55 @@ type InterfaceUpdate struct {
 	Name string
 	// Tags is the complete new list of tags. Always set it: if an update has no tags, MAAS drops all but the last of
 	// the interface's tags.
-	Tags []string
-	VLAN int
+	Tags   []string
+	VLAN   int
+	Params Params
+}
+
+func (u InterfaceUpdate) form() url.Values {
+	fields := map[string]string{"name": u.Name, "tags": strings.Join(u.Tags, ","), "vlan": formatIfPositive(u.VLAN)}
+	maps.Copy(fields, u.Params)
+	return nonEmptyFields(fields)
 }
 
 // UpdateInterface sets the non-empty fields of u on an interface. Changing the VLAN removes the interface's links.
 func (c *Client) UpdateInterface(ctx context.Context, systemID string, nic int, u InterfaceUpdate) error {
-	form := nonEmptyFields(map[string]string{
-		"name": u.Name, "tags": strings.Join(u.Tags, ","), "vlan": formatIfPositive(u.VLAN),
-	})
-	return c.write(ctx, request{method: http.MethodPut, path: interfacePath(systemID, nic), form: form})
+	return c.write(ctx, request{method: http.MethodPut, path: interfacePath(systemID, nic), form: u.form()})
+}
+
+// NewInterface describes a bond, a VLAN interface or a bridge to create.
+type NewInterface struct {
+	InterfaceUpdate
+	Type string
+	// Parents holds the IDs of the interfaces below. A bond's parents must all be on the bond's VLAN.
+	Parents []int
+	// MAC defaults to a parent's address.
+	MAC string
+}
+
+// CreateInterface creates an interface. A new bond or bridge removes the links of its parents. MAAS accepts a second VLAN
+// interface for one parent and VLAN, if its name differs.
+func (c *Client) CreateInterface(ctx context.Context, systemID string, n NewInterface) error {
+	form, key := n.form(), "parent"
+	if n.Type == Bond {
+		key = "parents"
+	}
+	for _, parent := range n.Parents {
+		form.Add(key, strconv.Itoa(parent))
+	}
+	if n.MAC != "" {
+		form.Set("mac_address", n.MAC)
+	}
+	return c.write(ctx, request{path: nodePath(systemID) + "interfaces/", query: op("create_" + n.Type), form: form})
+}
+
+// DeleteInterface deletes a bond, a VLAN interface or a bridge, and every interface that is built on it. It refuses a
+// physical interface, which MAAS would delete too.
+func (c *Client) DeleteInterface(ctx context.Context, systemID string, nic Interface) error {
+	if !slices.Contains([]string{Bond, Tagged, Bridge}, nic.Type) {
+		return fmt.Errorf("%s is a %s interface, which muster never deletes", nic.Name, nic.Type)
+	}
+	return c.write(ctx, request{method: http.MethodDelete, path: interfacePath(systemID, nic.ID)})
 }
 
 // LinkRequest describes the link that Client.Link creates.

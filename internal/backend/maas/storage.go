@@ -10,25 +10,35 @@ import (
 const (
 	LayoutFlat = "flat"
 	LayoutLVM  = "lvm"
+	// LayoutBlank has no partitions, RAIDs, volume groups or file systems.
+	LayoutBlank = "blank"
 )
 
 // Alignment is a number of bytes. MAAS rounds the sizes of partitions and volumes down to a multiple of it. A volume
 // group also reserves this many bytes for itself.
 const Alignment = 4 << 20
 
-// Disk is a block device: a physical disk or a logical volume. A logical volume is named GROUP-VOLUME.
+// Disk is a block device: a physical disk, a RAID or a logical volume. A logical volume is named GROUP-VOLUME.
 type Disk struct {
 	ID             int         `json:"id"`
 	Name           string      `json:"name"`
 	Type           string      `json:"type"`
 	Size           uint64      `json:"size"`
+	Free           uint64      `json:"available_size"`
 	PartitionTable string      `json:"partition_table_type"`
 	Partitions     []Partition `json:"partitions"`
 	Filesystem     Filesystem  `json:"filesystem,omitzero"`
 }
 
-// EFIMountPoint is the mount point of the partition that UEFI firmware boots from.
-const EFIMountPoint = "/boot/efi"
+// UEFI is the boot method of a machine that needs an EFI partition.
+const UEFI = "uefi"
+
+// The partition that UEFI firmware boots from, as MAAS's own layouts make it.
+const (
+	EFIMountPoint = "/boot/efi"
+	EFIFilesystem = "fat32"
+	EFISize       = 512 << 20
+)
 
 // HasEFI reports whether the disk holds the EFI partition.
 func (d Disk) HasEFI() bool {
@@ -37,19 +47,24 @@ func (d Disk) HasEFI() bool {
 
 // Partition is a part of a disk.
 type Partition struct {
+	ID         int        `json:"id"`
+	Bootable   bool       `json:"bootable"`
 	Size       uint64     `json:"size"`
 	Filesystem Filesystem `json:"filesystem,omitzero"`
 }
 
 // Filesystem is the file system that an installation will create on a disk or a partition.
 type Filesystem struct {
-	// Type is PhysicalVolume for a member of a volume group.
+	// Type is PhysicalVolume for a member of a volume group, and RAIDMember for a member of a RAID.
 	Type       string `json:"fstype"`
 	MountPoint string `json:"mount_point"`
 }
 
-// PhysicalVolume is the type of a partition that belongs to a volume group.
-const PhysicalVolume = "lvm-pv"
+// The file system types of a device that belongs to a volume group, and of one that belongs to a RAID.
+const (
+	PhysicalVolume = "lvm-pv"
+	RAIDMember     = "raid"
+)
 
 // Layout is a storage layout. MAAS uses its defaults for fields that are zero.
 type Layout struct {
@@ -70,8 +85,7 @@ func (c *Client) SetLayout(ctx context.Context, systemID string, l Layout) error
 
 // SetBootDisk chooses the disk that a Ready machine boots from. It does not move any partition to that disk.
 func (c *Client) SetBootDisk(ctx context.Context, systemID string, disk int) error {
-	path := nodePath(systemID) + "blockdevices/" + strconv.Itoa(disk) + "/"
-	return c.write(ctx, request{path: path, query: op("set_boot_disk")})
+	return c.write(ctx, request{path: Device{Disk: disk}.path(systemID), query: op("set_boot_disk")})
 }
 
 // formatIfPositive formats a positive number, and returns "" for any other.

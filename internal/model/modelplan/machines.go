@@ -2,15 +2,12 @@ package modelplan
 
 import (
 	"cmp"
-	"fmt"
-	"maps"
 	"reflect"
 	"regexp"
 	"slices"
 	"strings"
 	"time"
 
-	"github.com/muster-fleet/muster/internal/text/suggest"
 	maasspec "github.com/muster-fleet/muster/services/maas-watcher/spec"
 )
 
@@ -129,52 +126,6 @@ func enlistParams(machine key) params {
 	}
 	if len(power) > 0 {
 		p["power_parameters"] = power
-	}
-	return p
-}
-
-// configureParams returns a machine's parameters for maas.configure. It leaves out an `interface` that has no ip: the
-// formula uses only the MAC address of such an interface, and the enlist stage already passes that on.
-func configureParams(machine key) params {
-	p, interfaces := params{}, params{}
-	if machine.at("interface", "ip").exists() {
-		p["interface"] = fields[maasspec.Interface](machine.at("interface"))
-	}
-	for _, nic := range machine.at("interfaces").entries() {
-		if nic.exists() {
-			interfaces[nic.name()] = fields[maasspec.Interface](nic)
-		}
-	}
-	if len(interfaces) > 0 {
-		p["interfaces"] = interfaces
-	}
-	if layout := fields[maasspec.DiskLayout](machine.at("disk_layout")); len(layout) > 0 {
-		p["disk_layout"] = layout
-	}
-	return p
-}
-
-// fields reads a map whose keys must be JSON field names of the struct T. It reads each value as the type of the
-// matching field.
-func fields[T any](k key) params {
-	p, kinds := params{}, map[string]reflect.Kind{}
-	for field := range reflect.TypeFor[T]().Fields() {
-		kinds[field.Tag.Get("json")] = field.Type.Kind()
-	}
-	for _, entry := range k.entries() {
-		switch name, kind := entry.name(), kinds[entry.name()]; {
-		case !entry.exists() || entry.value == "":
-		case kind == reflect.Invalid:
-			entry.fail("is not a setting that muster knows%s", suggest.Nearest(name, slices.Sorted(maps.Keys(kinds))))
-		case kind == reflect.String:
-			p[name] = entry.text()
-		case kind == reflect.Int:
-			p[name] = entry.number(0)
-		case kind == reflect.Slice:
-			p[name] = entry.texts()
-		default: // a size, with or without a unit; the action's validation rejects anything else
-			p[name] = fmt.Sprint(entry.value)
-		}
 	}
 	return p
 }

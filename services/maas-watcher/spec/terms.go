@@ -8,9 +8,12 @@ import (
 // This file lists the MAAS terms that a plan may use. They repeat those in internal/backend/maas, because the
 // coordinator validates plans and must not link any backend's client. A test checks that the two copies agree.
 
-// The interface type, link modes and storage layouts that maas.configure accepts.
+// The interface types, link modes and storage layouts that maas.configure accepts.
 const (
 	Physical = "physical"
+	Bond     = "bond"
+	Tagged   = "vlan"
+	Bridge   = "bridge"
 
 	ModeAuto   = "auto"
 	ModeDHCP   = "dhcp"
@@ -19,6 +22,14 @@ const (
 
 	LayoutFlat = "flat"
 	LayoutLVM  = "lvm"
+)
+
+// salt-formula-maas's terms for a layout that is given device by device. A device's type is Physical, RAID or LVM.
+const (
+	LayoutCustom = "custom"
+
+	RAID = "raid"
+	LVM  = "lvm"
 )
 
 // Alignment is a number of bytes. MAAS rounds the sizes of partitions and volumes down to a multiple of it.

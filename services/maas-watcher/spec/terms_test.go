@@ -20,5 +20,6 @@ func TestPlansUseTheWordsOfTheClient(t *testing.T) {
 	assert.Equal(t,
 		[]any{maas.Physical, maas.ModeAuto, maas.ModeDHCP, maas.ModeStatic, maas.ModeLinkUp, maas.LayoutFlat, maas.LayoutLVM},
 		[]any{spec.Physical, spec.ModeAuto, spec.ModeDHCP, spec.ModeStatic, spec.ModeLinkUp, spec.LayoutFlat, spec.LayoutLVM})
+	assert.Equal(t, []any{maas.Bond, maas.Tagged, maas.Bridge}, []any{spec.Bond, spec.Tagged, spec.Bridge})
 	assert.Equal(t, maas.Alignment, spec.Alignment)
 }

@@ -2,9 +2,7 @@
 package standin
 
 import (
-	"cmp"
 	"context"
-	"maps"
 	"slices"
 	"strings"
 
@@ -103,29 +101,6 @@ func image(h *simsite.Host) maas.Image {
 		}
 	}
 	return maas.Image{}
-}
-
-// hardware returns the interfaces, subnets and disks that the host's maas.configure stages name.
-func hardware(h *simsite.Host) (has maassim.Hardware) {
-	for _, stage := range h.Stages {
-		if stage.Action != spec.Configure.Name {
-			continue
-		}
-		params, _ := spec.Configure.Decode(h.Params(stage)) // the plan was validated
-		for _, label := range slices.Sorted(maps.Keys(params.Interfaces)) {
-			nic := params.Interfaces[label]
-			name := cmp.Or(nic.Subnet, label)
-			subnet := maas.Subnet{Name: name, CIDR: name, Gateway: nic.Gateway, VLAN: maas.VLAN{ID: nic.VLAN}}
-			has.Ports = append(has.Ports, maassim.Port{MAC: nic.MAC, Subnet: subnet})
-		}
-		for _, disk := range []string{params.DiskLayout.BootableDevice, params.DiskLayout.RootDevice} {
-			disk = strings.TrimPrefix(disk, "/dev/")
-			if disk != "" && !slices.Contains(has.Disks, disk) {
-				has.Disks = append(has.Disks, disk)
-			}
-		}
-	}
-	return has
 }
 
 // Kill makes the machine hang in commissioning and in deployment, and fail every release.

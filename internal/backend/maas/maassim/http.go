@@ -56,6 +56,11 @@ func (s *MAAS) ServeHTTP(w http.ResponseWriter, r *http.Request) { s.routes.Serv
 
 func (s *MAAS) route() {
 	s.routes = http.NewServeMux()
+	const (
+		disk        = "nodes/{id}/blockdevices/{part}/"
+		partition   = disk + "partition/{partition}"
+		volumeGroup = "nodes/{id}/volume-group/{part}/{$}"
+	)
 	unknown := func(r *http.Request) response {
 		return text(http.StatusNotFound, "Unknown API endpoint: %s.", r.URL.Path)
 	}
@@ -79,7 +84,24 @@ func (s *MAAS) route() {
 		"POST machines/{id}/{op}":                 s.withMachine(s.operate),
 		"PUT nodes/{id}/interfaces/{part}/{$}":    s.withMachine(s.operateInterface),
 		"POST nodes/{id}/interfaces/{part}/{$}":   s.withMachine(s.operateInterface),
-		"POST nodes/{id}/blockdevices/{part}/{$}": s.withMachine(s.setBootDisk),
+		"DELETE nodes/{id}/interfaces/{part}/{$}": s.withMachine(s.operateInterface),
+		"POST nodes/{id}/interfaces/{$}":          s.withMachine(s.createInterface),
+		"GET fabrics/{fabric}/vlans/{$}":          s.listVLANs,
+
+		"POST " + disk + "{$}":            s.operateBlockDevice,
+		"DELETE " + disk + "{$}":          s.writeStorage("delete block device", onDevice((*machine).deleteDevice)),
+		"POST " + disk + "partitions/{$}": s.writeStorage("create partition", onDevice((*machine).createPartition)),
+		"POST " + partition:               s.writeStorage("change partition", onDevice((*machine).formatOrMount)),
+		"DELETE " + partition:             s.writeStorage("delete partition", onDevice((*machine).deleteDevice)),
+
+		"GET nodes/{id}/raids/{$}":          s.withMachine(listGroups(true)),
+		"POST nodes/{id}/raids/{$}":         s.writeStorage("create RAID", (*machine).createRAID),
+		"DELETE nodes/{id}/raid/{part}/{$}": s.writeStorage("delete RAID", onGroup((*machine).deleteGroup)),
+		"GET nodes/{id}/volume-groups/{$}":  s.withMachine(listGroups(false)),
+		"POST nodes/{id}/volume-groups/{$}": s.writeStorage("create volume group", (*machine).createVolumeGroup),
+		"POST " + volumeGroup:               s.writeStorage("change volume group", onGroup((*machine).operateVolumeGroup)),
+		"DELETE " + volumeGroup:             s.writeStorage("delete volume group", onGroup((*machine).deleteGroup)),
+
 		// MAAS answers 404 if the trailing slash is missing. Without these routes, ServeMux would redirect instead.
 		"GET machines":       unknown,
 		"POST machines/{id}": unknown,

@@ -68,6 +68,7 @@ type MAAS struct {
 	byMAC     map[string]*machine
 	byAddress map[string]*machine // the machine that was last given each static address
 	subnets   []maas.Subnet
+	vlans     map[int]maas.VLAN // those that have no subnet, by ID
 	lastLink  int
 	hardware  map[string]Hardware // by nameKey
 	user      maas.User
@@ -98,7 +99,7 @@ func New(cfg Config) (*MAAS, error) {
 	s := &MAAS{
 		URL: "http://" + listener.Addr().String() + "/MAAS", APIKey: rand.Text() + ":" + rand.Text() + ":" + rand.Text(),
 		cfg: cfg, byID: map[string]*machine{}, byName: map[string]*machine{}, byMAC: map[string]*machine{},
-		faults: map[string][]injected{}, counts: map[string]*Counts{},
+		faults: map[string][]injected{}, counts: map[string]*Counts{}, vlans: map[int]maas.VLAN{},
 		byAddress: map[string]*machine{}, hardware: map[string]Hardware{}, subnets: append(slices.Clone(cfg.Subnets), pxe),
 		user: maas.User{Name: User, Admin: true}, busy: make(chan struct{}, processes),
 	}
@@ -172,8 +173,8 @@ func (s *MAAS) Add(given Machine) error {
 	return nil
 }
 
-// Restore copies the interfaces and disks from a record to a machine. Use it for bonds and bridges, which the simulator
-// cannot create. The record's first interface becomes the boot interface.
+// Restore copies the interfaces and disks from a record to a machine. The record's first interface becomes the boot
+// interface. RAIDs and volume groups are not in a record, so the machine then has none.
 func (s *MAAS) Restore(name string, record maas.Machine) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()

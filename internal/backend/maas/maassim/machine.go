@@ -23,8 +23,9 @@ type machine struct {
 	nics         []*nic
 	routes       map[string]int // the links that were made the default route, by address family
 	disks        []maas.Disk
-	bootDisk     int
-	uefi         bool
+	groups       []*group
+	bootDisk     int // its ID
+	lastID       int
 	changes      []Change
 	power        map[string]any
 	skipBMC      bool // the latest commissioning had skip_bmc_config set
@@ -86,11 +87,18 @@ func (m *machine) record() record {
 		r.NullableMessage = &r.StatusMessage
 	}
 	m.showNetwork(&r.Machine)
-	r.Disks = m.disks
-	if len(m.disks) > 0 {
-		r.BootDisk = m.disks[m.bootDisk]
+	for _, disk := range m.disks {
+		if r.Disks = append(r.Disks, m.showDisk(disk)); disk.ID == m.bootDisk {
+			r.BootDisk = m.showDisk(disk)
+		}
 	}
 	return r
+}
+
+// newID returns an ID for a new interface or device. It is above the IDs of any hardware.
+func (m *machine) newID() int {
+	m.lastID++
+	return 10_000_000 + m.lastID
 }
 
 // show returns a response with the machine's record.

@@ -7,7 +7,6 @@ import (
 	"net/netip"
 	"net/url"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/muster-fleet/muster/internal/backend/maas"
@@ -20,14 +19,23 @@ type Hardware struct {
 	Ports []Port
 	// Disks lists the disk names. The default is sda and sdb.
 	Disks []string
+	// DiskSize is the size of each disk. The default is DefaultDiskSize.
+	DiskSize uint64
+	UEFI     bool
+	// Subnets lists further subnets that the machine's ports can reach, as for Port.Subnet.
+	Subnets []maas.Subnet
+	// Tags lists tags for which fabric 0 must have a VLAN.
+	Tags []int
 }
 
 // Port is a physical interface.
 type Port struct {
-	// MAC defaults to the boot interface's address.
+	// MAC defaults to the boot interface's address, or to a new address if Name is set.
 	MAC string
+	// Name defaults to eno0, eno1 and so on.
+	Name string
 	// Subnet, if set, is the subnet that the port is cabled to. If its CIDR does not parse, the subnet accepts any
-	// address. The simulator assigns its ID.
+	// address. The simulator assigns its ID. A port without a subnet is on a fabric of its own.
 	Subnet maas.Subnet
 }
 
@@ -35,7 +43,13 @@ type Port struct {
 func (s *MAAS) SetHardware(name string, h Hardware) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	h.Ports = slices.Clone(h.Ports)
+	h.Ports, h.Subnets = slices.Clone(h.Ports), slices.Clone(h.Subnets)
+	for i := range h.Subnets {
+		h.Subnets[i] = s.addSubnet(h.Subnets[i])
+	}
+	for _, tag := range h.Tags {
+		s.vlans[ownVLANs-tag] = maas.VLAN{ID: ownVLANs - tag, Tag: tag}
+	}
 	for i := range h.Ports {
 		h.Ports[i].Subnet = s.addSubnet(h.Ports[i].Subnet)
 	}
@@ -45,6 +59,8 @@ func (s *MAAS) SetHardware(name string, h Hardware) {
 type nic struct {
 	maas.Interface
 	cabledTo maas.Subnet
+	// reaches holds the machine's Hardware.Subnets.
+	reaches []maas.Subnet
 }
 
 func (m *machine) addNIC(mac, prefix string) *nic {
@@ -57,7 +73,12 @@ func (m *machine) addNIC(mac, prefix string) *nic {
 // discover applies the result of commissioning: it finds the hardware, and resets the network and the storage.
 func (s *MAAS) discover(m *machine) {
 	hardware := s.hardware[nameKey(m.Hostname)]
-	for _, port := range hardware.Ports {
+	ports := slices.Clone(hardware.Ports)
+	for i, port := range ports {
+		if port.MAC == "" && port.Name != "" {
+			port.MAC = fmt.Sprintf("02:00:01:%02x:%02x:%02x", byte(i), byte(m.number>>8), byte(m.number))
+			ports[i] = port
+		}
 		if port.MAC != "" && !slices.Contains(m.macs, port.MAC) {
 			m.macs, s.byMAC[port.MAC] = append(m.macs, port.MAC), m
 		}
@@ -69,21 +90,28 @@ func (s *MAAS) discover(m *machine) {
 			n.cabledTo, _ = s.subnet(n, pxe.Name)
 			mode = maas.ModeAuto
 		}
-		for _, port := range hardware.Ports {
+		if slices.ContainsFunc(ports, func(p Port) bool { return p.Name == n.Name }) {
+			n.Name = fmt.Sprint("enp", i, "s0")
+		}
+		for _, port := range ports {
 			if cmp.Or(port.MAC, m.macs[0]) == mac {
-				n.cabledTo = cmp.Or(port.Subnet, n.cabledTo)
+				n.Name, n.cabledTo = cmp.Or(port.Name, n.Name), cmp.Or(port.Subnet, n.cabledTo)
 			}
 		}
 		s.lastLink++
 		n.VLAN, n.Links = vlanOf(n.cabledTo), []maas.Link{{ID: s.lastLink, Mode: mode, Subnet: n.cabledTo}}
+		if n.reaches = hardware.Subnets; n.VLAN.ID == 0 {
+			n.VLAN = maas.VLAN{ID: ownVLANs + n.ID, Fabric: n.ID}
+			s.vlans[n.VLAN.ID] = n.VLAN
+		}
 	}
-	m.findDisks(hardware.Disks)
+	m.findDisks(hardware)
 }
 
 func (s *MAAS) restoreNetwork(m *machine, record maas.Machine) {
 	m.nics, m.macs = nil, nil
 	for _, has := range record.Interfaces {
-		m.nics = append(m.nics, &nic{Interface: has})
+		m.nics, s.vlans[has.VLAN.ID] = append(m.nics, &nic{Interface: has}), has.VLAN
 		if has.Type == maas.Physical {
 			m.macs, s.byMAC[has.MAC] = append(m.macs, has.MAC), m
 		}
@@ -100,22 +128,31 @@ func (s *MAAS) restoreNetwork(m *machine, record maas.Machine) {
 }
 
 func (s *MAAS) operateInterface(r *http.Request, m *machine) response {
-	i := slices.IndexFunc(m.nics, func(n *nic) bool { return strconv.Itoa(n.ID) == r.PathValue("part") })
-	operation, verb := s.link, "link subnet"
+	n := m.nicByID(r.PathValue("part"))
 	switch {
-	case i < 0:
+	case n == nil:
 		return text(http.StatusNotFound, "No Interface matches the given query.")
 	case r.Method == http.MethodPut:
-		operation, verb = s.updateInterface, "update interface"
-	case r.Form.Get("op") != "link_subnet":
-		return unrecognised(r)
+		return s.writeInterface(m, "update interface", func() response { return s.updateInterface(m, n, r.Form) })
+	case r.Method == http.MethodDelete:
+		return s.writeInterface(m, "delete interface", func() response {
+			m.deleteInterface(n)
+			return text(http.StatusNoContent, "")
+		})
+	case r.Form.Get("op") == "link_subnet":
+		return s.writeInterface(m, "link subnet", func() response { return s.link(m, n, r.Form) })
 	}
+	return unrecognised(r)
+}
+
+// writeInterface is writeSetting for a change to an interface. verb describes the change in a refusal.
+func (s *MAAS) writeInterface(m *machine, verb string, apply func() response) response {
 	return s.writeSetting(m, func() response {
 		if !m.is(maas.New, maas.Ready, maas.FailedTesting, maas.Allocated, maas.Broken) {
 			return text(http.StatusConflict,
 				"Cannot %s interface because the machine is not New, Ready, Allocated, or Broken.", verb)
 		}
-		return operation(m, m.nics[i], r.Form)
+		return apply()
 	})
 }
 
@@ -133,24 +170,28 @@ func (s *MAAS) writeSetting(m *machine, apply func() response) response {
 }
 
 func (s *MAAS) updateInterface(m *machine, n *nic, form url.Values) response {
-	name := cmp.Or(form.Get("name"), n.Name)
-	id, _ := strconv.Atoi(form.Get("vlan"))
-	vlan := cmp.Or(maas.VLAN{ID: id}, n.VLAN)
-	switch {
-	case slices.ContainsFunc(m.nics, func(other *nic) bool { return other != n && other.Name == name }):
-		taken := fmt.Sprintf("Node %s (%s) already has an interface named '%s'.", m.SystemID, m.Hostname, name)
-		return formErrors{"name": {taken}}.response()
-	case vlan != n.VLAN && !s.hasVLAN(n, vlan):
-		return formErrors{"vlan": {fmt.Sprintf(notAChoice, "That choice")}}.response()
+	name, vlan, errs := cmp.Or(form.Get("name"), n.Name), n.VLAN, formErrors{}
+	m.checkName(n, name, errs)
+	if form.Has("vlan") {
+		vlan = s.vlan(n, form.Get("vlan"), errs)
+	}
+	if len(errs) > 0 {
+		return errs.response()
+	}
+	for _, child := range m.children(n) {
+		child.Parents = slices.Clone(child.Parents)
+		child.Parents[slices.Index(child.Parents, n.Name)] = name
 	}
 	n.Name = name
+	m.setParams(n, paramsAfter(n, form))
 	if form.Has("tags") {
 		n.Tags = strings.Split(form.Get("tags"), ",")
 	} else { // MAAS treats the current tags as a repeated parameter, and keeps only the last
 		n.Tags = n.Tags[max(len(n.Tags)-1, 0):]
 	}
-	if vlan != n.VLAN {
+	if vlan.ID != n.VLAN.ID {
 		n.VLAN, n.Links = vlan, []maas.Link{}
+		m.claimMembers(n)
 	}
 	return ok(n.Interface)
 }
@@ -186,6 +227,7 @@ func (s *MAAS) link(m *machine, n *nic, form url.Values) response {
 	n.Links = append(n.Links, link)
 	if known {
 		n.VLAN = vlanOf(subnet)
+		m.claimMembers(n)
 	}
 	if link.Address != "" {
 		s.byAddress[link.Address] = m
@@ -236,12 +278,13 @@ func (m *machine) address(net byte) string {
 // from commissioning, in 127.19.0.0/17.
 func (m *machine) showNetwork(r *maas.Machine) {
 	r.Addresses, r.Gateways = []string{}, map[string]maas.Gateway{}
-	for i, n := range m.nics {
+	for _, n := range m.nics {
+		isBoot := n.MAC == m.nics[0].MAC && n.VLAN.ID == m.nics[0].VLAN.ID // also true for its bond or bridge
 		shown := n.Interface
 		shown.Links = append([]maas.Link{}, n.Links...)
 		for j := range shown.Links {
 			link := &shown.Links[j]
-			if i == 0 && link.Mode == maas.ModeAuto && m.is(maas.Deploying, maas.Deployed, maas.FailedDeployment) {
+			if isBoot && link.Mode == maas.ModeAuto && m.is(maas.Deploying, maas.Deployed, maas.FailedDeployment) {
 				link.Address = m.address(18)
 			}
 			if link.Address != "" {
@@ -270,7 +313,7 @@ func (m *machine) showGateways(r *maas.Machine) {
 			priority := 1
 			if link.ID == m.routes[family] {
 				gateway.LinkID, priority = link.ID, 3
-			} else if n.VLAN == m.nics[0].VLAN {
+			} else if n.VLAN.ID == m.nics[0].VLAN.ID {
 				priority = 2
 			}
 			if priority > bestPriority[family] {

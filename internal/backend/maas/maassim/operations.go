@@ -28,8 +28,13 @@ var operations = map[string]func(*MAAS, *machine, url.Values) response{
 
 func (s *MAAS) operate(r *http.Request, m *machine) response {
 	op := cmp.Or(strings.TrimPrefix(r.PathValue("op"), "op-"), r.Form.Get("op"), r.Method)
-	if op == "set_storage_layout" {
+	switch op {
+	case "set_storage_layout":
 		return s.writeSetting(m, func() response { return s.setLayout(m, r.Form) })
+	case "restore_storage_configuration":
+		return s.writeSetting(m, func() response { return s.setLayout(m, url.Values{"storage_layout": {maas.LayoutFlat}}) })
+	case "restore_networking_configuration":
+		return s.writeSetting(m, func() response { return s.resetNetwork(m) })
 	}
 	if operations[op] == nil {
 		return unrecognised(r)
@@ -114,6 +119,9 @@ func (s *MAAS) deploy(m *machine, form url.Values) response {
 	if kernel := form.Get("hwe_kernel"); s.cfg.Series != nil && !hasKernel(series, kernel) {
 		errs.add("hwe_kernel", "%s is not available for ubuntu/%s on %s.", kernel, series, m.Architecture)
 		return errs.response()
+	}
+	if len(m.disks) > 0 && m.mountedAt("/") == (maas.Device{}) {
+		return formErrors{"storage": {"Mount the root '/' filesystem to be able to deploy this node."}}.response()
 	}
 	userData, err := base64.StdEncoding.DecodeString(form.Get("user_data"))
 	if err != nil {

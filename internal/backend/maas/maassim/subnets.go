@@ -3,15 +3,20 @@ package maassim
 import (
 	"cmp"
 	"iter"
+	"maps"
 	"net/http"
 	"net/netip"
 	"slices"
+	"strconv"
 
 	"github.com/muster-fleet/muster/internal/backend/maas"
 )
 
 // pxe is the subnet that machines boot from, unless Config.Subnets has a subnet with the same name.
 var pxe = maas.Subnet{ID: 1, Name: "pxe", CIDR: "127.18.0.0/15", Gateway: "127.19.255.254"}
+
+// ownVLANs is the ID around which the simulator numbers the VLANs that have no subnet.
+const ownVLANs = 1_000_000
 
 // maxScan limits the search for free addresses, because an IPv6 subnet is too large to scan.
 const maxScan = 1 << 16
@@ -23,8 +28,9 @@ func (s *MAAS) addSubnet(subnet maas.Subnet) maas.Subnet {
 		return subnet
 	}
 	subnet.ID = 0
-	for _, known := range s.subnets {
+	for i, known := range s.subnets {
 		if known.Name == subnet.Name {
+			s.subnets[i].VLAN.Tag = max(known.VLAN.Tag, subnet.VLAN.Tag) // one machine may get it tagged, and another not
 			subnet.ID = known.ID
 			return subnet
 		}
@@ -34,9 +40,9 @@ func (s *MAAS) addSubnet(subnet maas.Subnet) maas.Subnet {
 	return subnet
 }
 
-// subnet finds a subnet by name, CIDR or ID. It prefers the subnet that the interface is cabled to.
+// subnet finds a subnet by name, CIDR or ID. It prefers the subnet that the interface is cabled to, or reaches.
 func (s *MAAS) subnet(n *nic, name string) (maas.Subnet, bool) {
-	for _, subnet := range append([]maas.Subnet{n.cabledTo}, s.subnets...) {
+	for _, subnet := range slices.Concat([]maas.Subnet{n.cabledTo}, n.reaches, s.subnets) {
 		if subnet.Is(name) {
 			return subnet, true
 		}
@@ -44,12 +50,38 @@ func (s *MAAS) subnet(n *nic, name string) (maas.Subnet, bool) {
 	return maas.Subnet{}, false
 }
 
-// vlanOf returns a subnet's VLAN. If the subnet has none, it returns a VLAN with the subnet's ID.
-func vlanOf(subnet maas.Subnet) maas.VLAN { return cmp.Or(subnet.VLAN, maas.VLAN{ID: subnet.ID}) }
+// vlanOf returns a subnet's VLAN. If that has no ID, it gets the subnet's.
+func vlanOf(subnet maas.Subnet) maas.VLAN {
+	subnet.VLAN.ID = cmp.Or(subnet.VLAN.ID, subnet.ID)
+	return subnet.VLAN
+}
 
-func (s *MAAS) hasVLAN(n *nic, vlan maas.VLAN) bool {
-	isOnVLAN := func(subnet maas.Subnet) bool { return vlanOf(subnet) == vlan }
-	return isOnVLAN(n.cabledTo) || slices.ContainsFunc(s.subnets, isOnVLAN)
+// allVLANs returns the subnets' VLANs, and then those that have no subnet.
+func (s *MAAS) allVLANs() (vlans []maas.VLAN) {
+	for _, subnet := range s.subnets {
+		vlans = append(vlans, vlanOf(subnet))
+	}
+	for _, id := range slices.Sorted(maps.Keys(s.vlans)) {
+		if !slices.Contains(vlans[:len(s.subnets)], s.vlans[id]) {
+			vlans = append(vlans, s.vlans[id])
+		}
+	}
+	return vlans
+}
+
+// vlan finds the VLAN whose ID a form gives. It also knows the VLAN that the interface is cabled to.
+func (s *MAAS) vlan(n *nic, id string, errs formErrors) maas.VLAN {
+	for _, vlan := range append(s.allVLANs(), vlanOf(n.cabledTo)) {
+		if strconv.Itoa(vlan.ID) == id {
+			return vlan
+		}
+	}
+	errs.add("vlan", notAChoice, "That choice")
+	return maas.VLAN{}
+}
+
+func (s *MAAS) listVLANs(r *http.Request) response {
+	return ok(slices.DeleteFunc(s.allVLANs(), func(v maas.VLAN) bool { return strconv.Itoa(v.Fabric) != r.PathValue("fabric") }))
 }
 
 func (s *MAAS) dynamicRange(address netip.Addr) (maas.Range, bool) {
@@ -109,7 +141,13 @@ func (s *MAAS) pickAddress(m *machine, subnet maas.Subnet) string {
 	return m.address(18)
 }
 
-func (s *MAAS) listSubnets(*http.Request) response { return ok(s.subnets) }
+func (s *MAAS) listSubnets(*http.Request) response {
+	subnets := slices.Clone(s.subnets)
+	for i := range subnets {
+		subnets[i].VLAN = vlanOf(subnets[i])
+	}
+	return ok(subnets)
+}
 
 func (s *MAAS) unreservedRanges(r *http.Request) response {
 	subnet, known := s.subnet(&nic{}, r.PathValue("subnet"))

@@ -2,10 +2,12 @@ package actions
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"strings"
 
 	"github.com/muster-fleet/muster/internal/backend/maas"
+	"github.com/muster-fleet/muster/internal/text/brief"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/worker"
 	"github.com/muster-fleet/muster/services/maas-watcher/spec"
@@ -18,10 +20,13 @@ type setting struct {
 	send       func(context.Context) error
 }
 
+// readError is an error of a request for something that the machine's record lacks. It says nothing about the machine.
+type readError struct{ error }
+
 // Configure serves maas.configure. Each call compares the machine's record with the parameters, and sends the first
 // write that is still needed.
 func (h *Handlers) Configure(ctx context.Context, t *worker.Task, p spec.ConfigureParams) error {
-	if len(p.Interfaces) == 0 && p.DiskLayout == (spec.DiskLayout{}) {
+	if len(p.Interfaces) == 0 && p.DiskLayout.IsZero() {
 		t.Say("nothing to configure")
 		return nil
 	}
@@ -48,7 +53,10 @@ func (h *Handlers) Configure(ctx context.Context, t *worker.Task, p spec.Configu
 	if err := l.checkOwner(ctx, api.ReasonMismatch); err != nil {
 		return err
 	}
-	missing, err := l.missingSettings(p)
+	missing, err := l.missingSettings(ctx, p)
+	if unread, ok := errors.AsType[readError](err); ok {
+		return unread.error
+	}
 	switch {
 	case err != nil:
 		return l.fail(api.ReasonMismatch, "%v", err)
@@ -72,17 +80,17 @@ func (h *Handlers) Configure(ctx context.Context, t *worker.Task, p spec.Configu
 	if i := slices.IndexFunc(missing, func(s setting) bool { return l.accepted[s.key] }); i >= 0 {
 		next = missing[i]
 	}
-	return l.write(ctx, change{key: next.key, value: next.value, send: func() error { return next.send(ctx) }})
+	return l.write(ctx, change{key: next.key, value: next.value, isSetting: true, send: func() error { return next.send(ctx) }})
 }
 
-// missingSettings returns the writes that the machine still needs, in the order to send them. An error explains why the
-// machine cannot be configured as the plan asks.
-func (l *look) missingSettings(p spec.ConfigureParams) ([]setting, error) {
-	network, err := l.networkSettings(p.Interfaces)
+// missingSettings returns the writes that the machine still needs, in the order to send them. Any error but a readError
+// explains why the machine cannot be configured as the plan asks.
+func (l *look) missingSettings(ctx context.Context, p spec.ConfigureParams) ([]setting, error) {
+	network, err := l.networkSettings(ctx, p.Interfaces)
 	if err != nil {
 		return nil, err
 	}
-	storage, err := l.storageSettings(p.DiskLayout)
+	storage, err := l.storageSettings(ctx, p.DiskLayout)
 	if err != nil {
 		return nil, err
 	}
@@ -99,7 +107,7 @@ func joinKeys(settings []setting) string {
 	for _, s := range settings {
 		all = append(all, s.key)
 	}
-	return strings.Join(all, ", ")
+	return brief.Join(all, 8)
 }
 
 // joinLabelled appends each label and its value to start, and skips a pair whose value is empty.

@@ -26,7 +26,7 @@ func (l *look) recoverStarted(ctx context.Context, statuses ...maas.Status) erro
 		if err != nil {
 			return err
 		}
-		changed, err := l.reread(ctx, before)
+		changed, err := l.reread(ctx, change{before: before})
 		if err != nil || l.machine.SystemID != before.SystemID || l.machine.FQDN != before.FQDN {
 			return l.lookAgain(err)
 		}

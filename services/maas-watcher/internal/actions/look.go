@@ -78,6 +78,9 @@ type memory struct {
 	retryAt time.Time
 	// saved identifies the script results that were last written to the try's output text.
 	saved savedOutput
+	// networks and custom belong to maas.configure.
+	networks networks
+	custom   customProgress
 }
 
 // look holds what one call of an action works with: the task, the try's memory, and the machine's record.

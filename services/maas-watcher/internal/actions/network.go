@@ -15,21 +15,34 @@ import (
 
 // port pairs an interface's current state in MAAS with the state that the plan asks for.
 type port struct {
-	*look
+	*stack
 	label string
-	has   maas.Interface
-	want  spec.Interface
+	// has is zero for an interface that must be created.
+	has maas.Interface
+	// want is zero, and listed is false, for an interface that the plan only names as a parent.
+	want   spec.Interface
+	listed bool
+	// vlan is the ID of the VLAN that the interface must be on before it is linked or built on. 0 stands for any.
+	vlan int
 }
 
-// networkSettings returns the writes that give the listed interfaces their names and links.
-func (l *look) networkSettings(interfaces map[string]spec.Interface) ([]setting, error) {
-	var unlinks, rest []setting
-	for _, label := range slices.Sorted(maps.Keys(interfaces)) {
-		p, err := l.findPort(label, interfaces[label])
-		if err != nil {
-			return nil, err
+// networkSettings returns the writes that create the listed interfaces, and give them their settings and links. Links come
+// last, because a new bond or bridge removes the links of its members.
+func (l *look) networkSettings(ctx context.Context, interfaces spec.Stack) ([]setting, error) {
+	s, err := l.newStack(ctx, interfaces)
+	if err != nil {
+		return nil, err
+	}
+	var unlinks, updates, links []setting
+	for _, label := range s.order {
+		if p := s.ports[label]; p.exists() {
+			updates = append(updates, p.update()...)
+		} else {
+			updates = append(updates, p.create())
 		}
-		rest = append(rest, p.update()...)
+	}
+	for _, label := range slices.Sorted(maps.Keys(interfaces)) {
+		p := s.ports[label]
 		link, err := p.link()
 		switch {
 		case err != nil:
@@ -37,43 +50,28 @@ func (l *look) networkSettings(interfaces map[string]spec.Interface) ([]setting,
 		case link != nil && p.mustUnlinkFirst(interfaces):
 			unlinks = append(unlinks, p.linkSetting("unlink", maas.LinkRequest{Mode: maas.ModeLinkUp, Subnet: p.subnet()}))
 		}
-		rest = append(rest, link...)
+		links = append(links, link...)
 	}
-	return append(unlinks, rest...), nil
+	return slices.Concat(s.deletions(), unlinks, updates, links), nil
 }
 
-// findPort finds the physical interface with the wanted MAC address, or the boot interface if the plan gives no MAC.
-func (l *look) findPort(label string, want spec.Interface) (port, error) {
-	m := l.machine
-	p := port{look: l, label: label, has: m.BootInterface, want: want}
-	if want.MAC == "" {
-		return p, nil
-	}
-	for _, nic := range m.Interfaces {
-		if nic.MAC == want.MAC && nic.Type == maas.Physical {
-			p.has = nic
-			return p, nil
-		}
-	}
-	return p, fmt.Errorf("%s: the machine has no interface with the MAC address %s; its MAC addresses are: %s",
-		label, want.MAC, strings.Join(m.MACs(), ", "))
-}
+func (p *port) exists() bool { return p.has.ID != 0 }
 
-// update returns the write that corrects the interface's name, tags and VLAN, if any of them differs.
-func (p port) update() []setting {
-	u := maas.InterfaceUpdate{Tags: p.has.Tags}
+// update returns the write that corrects the interface's name, tags, VLAN and further settings, if any of them differs.
+func (p *port) update() []setting {
+	u := maas.InterfaceUpdate{Tags: p.has.Tags, Params: p.want.Params()}
+	maps.DeleteFunc(u.Params, func(key, value string) bool { return p.has.Params[key] == value })
 	var tags, vlan string
 	if p.want.Name != p.has.Name {
 		u.Name = p.want.Name
 	}
-	same := slices.Equal(slices.Sorted(slices.Values(p.want.Tags)), slices.Sorted(slices.Values(p.has.Tags)))
-	if len(p.want.Tags) > 0 && !same {
+	if len(p.want.Tags) > 0 && !sameItems(p.want.Tags, p.has.Tags) {
 		u.Tags, tags = p.want.Tags, strings.Join(p.want.Tags, " ")
 	}
 	if p.movesVLAN() {
-		u.VLAN, vlan = p.want.VLAN, strconv.Itoa(p.want.VLAN)
+		u.VLAN, vlan = p.vlan, strconv.Itoa(p.vlan)
 	}
-	value := joinLabelled("", "name ", u.Name, ", tags ", tags, ", VLAN ", vlan)
+	value := joinLabelled("", "name ", u.Name, ", tags ", tags, ", VLAN ", vlan, ", ", formatParams(u.Params))
 	if value == "" {
 		return nil
 	}
@@ -82,15 +80,12 @@ func (p port) update() []setting {
 	}}}
 }
 
-// movesVLAN reports whether the VLAN must be changed with an update, which removes the interface's links. No update is
-// needed if the plan names a subnet, because linking to a subnet also sets the VLAN.
-func (p port) movesVLAN() bool {
-	return p.want.VLAN != 0 && p.want.VLAN != p.has.VLAN.ID && p.want.Subnet == ""
-}
+// movesVLAN reports whether the interface exists on another VLAN than it needs. Moving it removes its links.
+func (p *port) movesVLAN() bool { return p.exists() && p.vlan != 0 && p.vlan != p.has.VLAN.ID }
 
 // subnet returns the subnet for the link: the plan's, or else the interface's current subnet. It is "" if there is
 // neither, or if the interface is moving to another VLAN.
-func (p port) subnet() string {
+func (p *port) subnet() string {
 	if p.want.Subnet == "" && len(p.has.Links) > 0 && !p.movesVLAN() {
 		return p.has.Links[0].Subnet.CIDR
 	}
@@ -98,13 +93,17 @@ func (p port) subnet() string {
 }
 
 // link returns the write that gives the interface the wanted link, unless the interface has that link already.
-func (p port) link() ([]setting, error) {
+func (p *port) link() ([]setting, error) {
 	want, subnet := p.want, p.subnet()
-	if master, isMember := p.machine.MasterOf(p.has.Name); isMember {
-		if want.Mode == maas.ModeLinkUp && want.Subnet == "" {
+	isUnconfigured := want.Mode == maas.ModeLinkUp && want.Subnet == ""
+	if p.wanted.Master(p.label) != "" || !p.exists() && isUnconfigured { // MAAS creates an interface as unconfigured
+		return nil, nil
+	}
+	if master, isMember := p.machine.MasterOf(p.has.Name); isMember && p.labelOf(master) == "" {
+		if isUnconfigured {
 			return nil, nil
 		}
-		return nil, fmt.Errorf("%s: %s is a member of the %s %s, so it cannot have a link; link %[4]s in MAAS instead",
+		return nil, fmt.Errorf("%s: %s is a member of the %s %s, so it cannot have a link; list and link %[4]s instead",
 			p.label, p.has.Name, master.Type, master.Name)
 	}
 	if subnet == "" && (want.Mode == maas.ModeAuto || want.Mode == maas.ModeStatic) {
@@ -128,7 +127,7 @@ func (p port) link() ([]setting, error) {
 
 // canKeepAddress reports whether the link's current address satisfies the plan. If the plan gives this link no address,
 // almost any address will do. The exception is a static link whose address the plan gives to another link.
-func (p port) canKeepAddress(address string) bool {
+func (p *port) canKeepAddress(address string) bool {
 	if p.want.IP != "" {
 		return address == p.want.IP
 	}
@@ -136,14 +135,14 @@ func (p port) canKeepAddress(address string) bool {
 }
 
 // hasWantedRoute reports whether the machine has the default route that the plan asks for, if it asks for one.
-func (p port) hasWantedRoute() bool {
+func (p *port) hasWantedRoute() bool {
 	gateway, has := p.want.Gateway, p.machine.Gateways
 	return gateway == "" || gateway == has["ipv4"].Address || gateway == has["ipv6"].Address
 }
 
 // mustUnlinkFirst reports whether this interface's current link would make MAAS refuse a new link. That happens if the
 // link has an address that the plan gives to another interface, or if a DHCP link is to be replaced by a DHCP link.
-func (p port) mustUnlinkFirst(interfaces map[string]spec.Interface) bool {
+func (p *port) mustUnlinkFirst(interfaces map[string]spec.Interface) bool {
 	for _, has := range p.has.Links {
 		for label, other := range interfaces {
 			if label != p.label && other.IP != "" && other.IP == has.Address {
@@ -157,7 +156,7 @@ func (p port) mustUnlinkFirst(interfaces map[string]spec.Interface) bool {
 	return false
 }
 
-func (p port) linkSetting(verb string, r maas.LinkRequest) setting {
+func (p *port) linkSetting(verb string, r maas.LinkRequest) setting {
 	value := joinLabelled(r.Mode, " ", r.Address, " on ", r.Subnet)
 	if r.Default {
 		value += ", default route"

@@ -14,7 +14,7 @@ import (
 
 // storageSettings returns the writes that lay out the disks. The boot disk is set first, because the layout puts the
 // boot partition on the boot disk.
-func (l *look) storageSettings(want spec.DiskLayout) (settings []setting, err error) {
+func (l *look) storageSettings(ctx context.Context, want spec.DiskLayout) (settings []setting, err error) {
 	m := l.machine
 	boot, err := findDisk(m, want.BootableDevice, m.BootDisk)
 	if err != nil {
@@ -27,6 +27,9 @@ func (l *look) storageSettings(want spec.DiskLayout) (settings []setting, err er
 	if boot.ID != m.BootDisk.ID {
 		send := func(ctx context.Context) error { return l.client.SetBootDisk(ctx, m.SystemID, boot.ID) }
 		settings = append(settings, setting{key: "set_boot_disk", value: boot.Name, send: send})
+	}
+	if len(want.Disk) > 0 {
+		return l.customSettings(ctx, want, boot, settings)
 	}
 	if want.Type == "" || bootsFrom(m, boot) && hasLayout(m, root, want) {
 		return settings, nil

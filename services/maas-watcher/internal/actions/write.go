@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"reflect"
 	"sync"
 	"time"
 
@@ -36,6 +37,9 @@ type change struct {
 	// startsOperation is true for the write that starts the try's main operation, such as a deployment. memory.started is
 	// set once MAAS accepts that write.
 	startsOperation bool
+	// isSetting is true for a write that was chosen from the machine's interfaces and disks. Some of these are not safe to
+	// repeat, so such a write is chosen anew if the interfaces or disks have changed.
+	isSetting bool
 
 	before maas.Machine // the machine's record when the write was chosen; set by look.write
 }
@@ -67,7 +71,7 @@ func (l *look) write(ctx context.Context, c change) error {
 	freeSlot := sync.OnceFunc(func() { <-l.writeSlots })
 	defer freeSlot()
 	c.before = l.machine
-	changed, err := l.reread(ctx, c.before)
+	changed, err := l.reread(ctx, c)
 	if changed || err != nil {
 		l.mustCheckLog = l.mustCheckLog || l.inherited // the previous process's write may have just taken effect
 		return l.lookAgain(err)
@@ -123,20 +127,22 @@ func (l *look) handleWriteError(ctx context.Context, c change, err error) error 
 		l.unconfirmed = &c
 	}
 	// MAAS may have refused because an earlier request, ours or someone else's, already changed the machine.
-	changed, err := l.reread(ctx, c.before)
+	changed, err := l.reread(ctx, c)
 	if changed || err != nil {
 		return l.lookAgain(err)
 	}
 	return l.fail(reasonRefused, "cannot %s: %s", c.key, answer.Message)
 }
 
-// reread replaces l.machine with a fresh record, and reports whether the record differs from before.
-func (l *look) reread(ctx context.Context, before maas.Machine) (changed bool, err error) {
+// reread replaces l.machine with a fresh record, and reports whether the record differs from c.before.
+func (l *look) reread(ctx context.Context, c change) (changed bool, err error) {
 	l.machine, l.exists, err = l.tracker.ReadUrgent(ctx, l.task.Target)
 	if err == nil && l.machine.Status != maas.Deployed {
 		l.sawNotDeployed = true
 	}
-	return !l.unchangedFrom(before), err
+	sameSettings := reflect.DeepEqual(l.machine.Interfaces, c.before.Interfaces) &&
+		reflect.DeepEqual(l.machine.Disks, c.before.Disks)
+	return !l.unchangedFrom(c.before) || c.isSetting && !sameSettings, err
 }
 
 // unchangedFrom reports whether l.machine agrees with m in every field that decides whether a write is allowed.
