@@ -75,7 +75,7 @@ func TestClientReadsMachines(t *testing.T) {
 	assert.Equal(t, []maas.Link{{ID: 132, Mode: maas.ModeLinkUp}}, m.Interfaces[1].Links)
 	assert.Equal(t, maas.Disk{
 		ID: 49, Name: "sda", Type: maas.Physical, Size: 480e9, PartitionTable: "GPT",
-		Partitions: []maas.Partition{{Size: 479991955456, Filesystem: maas.Filesystem{Type: "ext4", MountPoint: "/"}}},
+		Partitions: []maas.Partition{{ID: m.BootDisk.Partitions[0].ID, Size: 479991955456, Filesystem: maas.Filesystem{Type: "ext4", MountPoint: "/"}}},
 	}, m.BootDisk)
 	assert.Equal(t, []string{"sdb", "", "default", "default", pxe.Gateway},
 		[]string{m.Disks[1].Name, m.Disks[1].PartitionTable, m.Zone.Name, m.Pool.Name, m.Gateways["ipv4"].Address})
@@ -207,6 +207,34 @@ func TestClientSendsTheRecordedSettings(t *testing.T) {
 		client.Link(ctx, id, 2, maas.LinkRequest{Mode: maas.ModeStatic, Subnet: "pxe", Address: "192.0.2.70", Default: true}))
 	matches("layouts", "flat, root_device sdb", client.SetLayout(ctx, id, maas.Layout{Type: maas.LayoutFlat, RootDisk: 2}))
 	matches("layouts", "set_boot_disk", client.SetBootDisk(ctx, id, 2))
+	id = "fk4nme"
+	matches("bond_vlan_bridge", "bond: again, with vlan", client.CreateInterface(ctx, id, maas.NewInterface{
+		Type: maas.Bond, Parents: []int{28, 30}, InterfaceUpdate: maas.InterfaceUpdate{Name: "bond0", VLAN: 2},
+	}))
+	matches("bond_vlan_bridge", "vlan: create, with a name", client.CreateInterface(ctx, id, maas.NewInterface{
+		Type: maas.Tagged, Parents: []int{42}, InterfaceUpdate: maas.InterfaceUpdate{Name: "storage0", VLAN: 3},
+	}))
+	matches("bond_vlan_bridge", "bridge: ovs, on a NIC", client.CreateInterface(ctx, id, maas.NewInterface{
+		Type: maas.Bridge, Parents: []int{31},
+		InterfaceUpdate: maas.InterfaceUpdate{Name: "br-ex", Params: maas.Params{"bridge_type": "ovs"}},
+	}))
+	const deletion = "clear: delete the bond, which has children"
+	matches("bond_vlan_bridge", deletion, client.DeleteInterface(ctx, id, maas.Interface{ID: 42, Type: maas.Bond}))
+	require.Error(t, client.DeleteInterface(ctx, id, maas.Interface{ID: 28, Type: maas.Physical}))
+	matches("bond_vlan_bridge", deletion, nil) // nothing more was sent
+
+	const custom = "custom_storage"
+	id = "maaqhg"
+	matches(custom, "clear: blank layout", client.SetLayout(ctx, id, maas.Layout{Type: maas.LayoutBlank}))
+	matches(custom, "partition: EFI on sda", client.CreatePartition(ctx, id, 35, maas.EFISize, true))
+	matches(custom, "partition: no size", client.CreatePartition(ctx, id, 36, 0, false))
+	matches(custom, "raid: raid-1 of two partitions",
+		client.CreateRAID(ctx, id, "md0", 1, []maas.Device{{Disk: 35, Partition: 56}, {Disk: 36, Partition: 57}}))
+	matches(custom, "volume group: on md0", client.CreateVolumeGroup(ctx, id, "vg0", []maas.Device{{Disk: 41}}))
+	matches(custom, "logical volume: root", client.CreateVolume(ctx, id, 12, "root", 40<<30))
+	matches(custom, "format: volume", client.Format(ctx, id, maas.Device{Disk: 43}, "ext4"))
+	matches(custom, "mount: partition", client.Mount(ctx, id, maas.Device{Disk: 35, Partition: 54}, maas.EFIMountPoint))
+	id = "racw7p"
 	matches("erasing", "erase again", client.Erase(ctx, id, maas.Erasure{Quick: true}))
 }
 

@@ -69,17 +69,15 @@ func (s step) record() json.RawMessage {
 
 // unused matches the API calls that muster never makes. They are not replayed; their recorded results are copied into
 // the simulator instead.
-var unused = []string{
-	"DELETE ", "op=create_", "GET fabrics/", "GET nodes/fk4nme/interfaces/", "PUT nodes/fk4nme/interfaces/42/",
-	"op=set_default_gateway", "op=clear_default_gateways", "op=disconnect", "op=restore_",
-}
+var unused = []string{"op=set_default_gateway", "op=clear_default_gateways", "op=disconnect", "GET nodes/fk4nme/interfaces/"}
 
 // bench is a simulator with one machine, configured like the MAAS that these recordings came from.
 type bench struct {
 	simulator
-	t     *testing.T
-	clock *clockwork.FakeClock
-	ids   *strings.Replacer // replaces the recorded system ids with the simulated machine's
+	t       *testing.T
+	clock   *clockwork.FakeClock
+	ids     *strings.Replacer // replaces the recorded system ids with the simulated machine's
+	created createdIDs
 }
 
 const benchHost = "base01"
@@ -90,8 +88,8 @@ func newBench(t *testing.T) bench {
 		Clock: clock,
 		Subnets: []maas.Subnet{
 			{ID: 1, Name: "pxe", CIDR: "192.0.2.0/24", Gateway: "192.0.2.1", VLAN: maas.VLAN{ID: 2}},
-			{ID: 2, Name: "storage", CIDR: "198.51.100.0/24", Gateway: "198.51.100.1", VLAN: maas.VLAN{ID: 3}},
-			{ID: 3, Name: "data", CIDR: "203.0.113.0/24", Gateway: "203.0.113.1", VLAN: maas.VLAN{ID: 4}},
+			{ID: 2, Name: "storage", CIDR: "198.51.100.0/24", Gateway: "198.51.100.1", VLAN: maas.VLAN{ID: 3, Tag: 100}},
+			{ID: 3, Name: "data", CIDR: "203.0.113.0/24", Gateway: "203.0.113.1", VLAN: maas.VLAN{ID: 4, Fabric: 1}},
 		},
 		DynamicRanges: []maas.Range{{Start: netip.MustParseAddr("192.0.2.180"), End: netip.MustParseAddr("192.0.2.250")}},
 	})
@@ -100,9 +98,9 @@ func newBench(t *testing.T) bench {
 	require.NoError(t, sim.Add(maassim.Machine{
 		Name: benchHost, Status: maas.Ready, Zone: "west", Pool: "infra", Tags: []string{"kvm", "ssd"},
 	}))
-	b := bench{simulator: simulator{sim}, t: t, clock: clock}
+	b := bench{simulator: simulator{sim}, t: t, clock: clock, created: createdIDs{}}
 	id := b.machine().SystemID
-	b.ids = strings.NewReplacer("racw7p", id, "d4sbbx", id, "fk4nme", id)
+	b.ids = strings.NewReplacer("racw7p", id, "d4sbbx", id, "fk4nme (net01)", id+" ("+benchHost+")", "fk4nme", id, "maaqhg", id)
 	return b
 }
 
@@ -136,21 +134,19 @@ func (b bench) replay(steps []step) (compared int) {
 }
 
 func (b bench) restore(s step) {
-	var m maas.Machine
 	if s.record() != nil {
-		m = decode[maas.Machine](b.t, s.record())
-	} else if s.Status == http.StatusOK && strings.Contains(s.Request.Path, "op=create_") {
-		m = b.machine()
-		m.Interfaces = append(m.Interfaces, decode[maas.Interface](b.t, s.Body))
+		require.NoError(b.t, b.Restore(benchHost, decode[maas.Machine](b.t, s.record())))
 	}
-	require.NoError(b.t, b.Restore(benchHost, m))
 }
 
+// send sends a step's request, and returns the answer with the recording's ids.
 func (b bench) send(s step) []byte {
 	b.SetUser(maas.User{Name: cmp.Or(s.Request.User, maassim.User), Admin: s.Request.User == ""})
-	got := b.ask(b.header(0), s.Request.Method, root+b.ids.Replace(s.Request.Path), "", s.form().Encode())
+	path, form := b.created.inRequest(b.ids.Replace(s.Request.Path), s.form())
+	got := b.ask(b.header(0), s.Request.Method, root+path, "", form.Encode())
 	require.Equal(b.t, s.Status, got.Code, "%s: %s", s.Case, got.Body)
-	return got.Body.Bytes()
+	b.created.learn(b.t, s, got.Body.Bytes())
+	return b.created.asRecorded(got.Body.Bytes())
 }
 
 func (b bench) compareAnswer(s step, got []byte) {
@@ -162,7 +158,9 @@ func (b bench) compareAnswer(s step, got []byte) {
 	case s.Status == http.StatusOK && strings.Contains(s.Request.Path, "/interfaces/"):
 		assert.Equal(t, outline(decode[maas.Interface](t, s.Body)), outline(decode[maas.Interface](t, got)), s.Case)
 	case json.Unmarshal(s.Body, &text) == nil:
-		assert.Equal(t, text, string(got), s.Case)
+		assert.Equal(t, b.ids.Replace(text), string(got), s.Case)
+	case s.Status == http.StatusOK && answerType(s) != nil:
+		assert.Equal(t, answerType(s)(t, s.Body), answerType(s)(t, got), s.Case)
 	default:
 		assert.JSONEq(t, b.ids.Replace(string(s.Body)), string(got), s.Case)
 	}
@@ -172,7 +170,7 @@ func (b bench) compareRecord(s step) {
 	if s.record() == nil {
 		return
 	}
-	t, want, got := b.t, decode[maas.Machine](b.t, s.record()), b.machine()
+	t, want, got := b.t, decode[maas.Machine](b.t, s.record()), b.recordedMachine()
 	fields := decode[map[string]any](t, s.record())
 	for field, has := range map[string]any{
 		"status_name": got.Status.String(), "power_type": got.PowerType, "distro_series": got.DistroSeries,
@@ -189,7 +187,7 @@ func (b bench) compareRecord(s step) {
 
 // outline formats an interface for comparison. It leaves out the link ids, which the simulator numbers differently.
 func outline(nic maas.Interface) string {
-	text := fmt.Sprint(nic.ID, nic.Name, nic.Type, nic.MAC, nic.Tags, nic.VLAN, nic.Parents)
+	text := fmt.Sprint(nic.ID, nic.Name, nic.Type, nic.MAC, nic.Tags, nic.VLAN, nic.Parents, nic.Params)
 	for _, link := range nic.Links {
 		text += fmt.Sprint(" ", link.Mode, " ", link.Address, " ", link.Subnet.Name)
 	}
@@ -214,7 +212,10 @@ func network(m maas.Machine) (lines []string) {
 
 func storage(m maas.Machine) (lines []string) {
 	for _, d := range m.Disks {
-		lines = append(lines, fmt.Sprint(d.Name, d.Type, d.Size, d.PartitionTable, d.Partitions, d.Filesystem))
+		lines = append(lines, fmt.Sprint(d.Name, d.Type, d.Size, d.Free, d.PartitionTable, d.Filesystem))
+		for _, p := range d.Partitions {
+			lines = append(lines, fmt.Sprint(p.Size, p.Bootable, p.Filesystem))
+		}
 	}
 	return append(lines, m.BootDisk.Name)
 }
@@ -237,34 +238,6 @@ func TestSimulatorLaysOutDisksAsRecorded(t *testing.T) {
 func TestSimulatorFiltersAsRecorded(t *testing.T) {
 	filters := slices.DeleteFunc(steps(t, "filters_and_results"), func(s step) bool { return s.Case != "filter" })
 	assert.Equal(t, 5, newBench(t).replay(filters))
-}
-
-func TestSimulatorHoldsBondsAndBridgesAsRecorded(t *testing.T) {
-	const deployed = "Deployed with bond, VLAN and bridges"
-	b, compared := newBench(t), 0
-	b.restore(stepNamed(t, "bond_vlan_bridge", deployed)) // only this step shows the disks
-	b.send(stepNamed(t, "power", "update: to manual"))
-	for _, s := range steps(t, "bond_vlan_bridge") {
-		switch s.Case {
-		case deployed, "released: all is kept":
-			b.settle()
-			b.compareRecord(s)
-		case "release": // the recorded machine was off, so it became Ready at once
-			b.send(s)
-		case "after commissioning": // the simulator gives the interfaces new ids
-			b.settle()
-			modes := func(m maas.Machine) (all []string) {
-				for _, nic := range m.Interfaces {
-					all = append(all, nic.Type+" "+nic.MAC+" "+nic.Links[0].Mode)
-				}
-				return all
-			}
-			assert.Equal(t, modes(decode[maas.Machine](t, s.record())), modes(b.machine()))
-		default:
-			compared += b.replay([]step{s})
-		}
-	}
-	assert.Equal(t, 9, compared)
 }
 
 func TestSimulatorErasesAsRecorded(t *testing.T) {

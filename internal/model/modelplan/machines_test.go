@@ -30,9 +30,21 @@ func TestInterfacesAndDisksGoToTheConfigureStage(t *testing.T) {
 	assert.Equal(t, "kvm02 cmp001", g.names(g.stage("configure").Ignored))
 }
 
+func TestACustomLayoutAndABondGoToTheConfigureStage(t *testing.T) {
+	g := generate(t,
+		machineKey(`disk_layout: {type: custom, root_size: 20, disk: {sdc: ~, md0: {type: raid, level: "0", devices: [sda, sdb],
+                        partition_schema: {part1: {size: 10G, type: ext4, mount: /}}}}}`),
+		machineKey(`interfaces: {br0: {type: bridge, parents: eno1, bridge_stp: no, bridge_fd: 0}}`))
+	assert.JSONEq(t, `{"type": "custom", "disk": {"md0": {"type": "raid", "level": 0, "devices": ["sda", "sdb"],
+		"partition_schema": {"part1": {"size": "10G", "type": "ext4", "mount": "/"}}}}}`,
+		g.param("kvm01", "configure", "disk_layout"))
+	assert.JSONEq(t, `{"br0": {"type": "bridge", "parents": ["eno1"], "bridge_stp": false, "bridge_fd": 0}}`,
+		g.param("kvm02", "configure", "interfaces"))
+}
+
 func TestWhatConfigureCannotDoIsAFaultOfTheModel(t *testing.T) {
 	for text, want := range map[string]string{
-		`disk_layout: {type: custom, disk: {sda: {type: physical}}}`: "machines:kvm01: disk_layout: custom layouts",
+		`disk_layout: {type: custom, disk: {sda: {type: physical}}}`: "machines:kvm01: disk_layout: disk: nothing is mounted",
 		`disk_layout: {type: flat, root_sise: 20}`:                   "disk_layout:root_sise: is not a setting that muster knows",
 		`interfaces: {a: {mac: 52:54:00:12:34:56}}`:                  "interfaces:a:mac: must be text; quote it",
 	} {

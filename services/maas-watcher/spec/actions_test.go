@@ -19,15 +19,15 @@ func maasParams(t *testing.T, text string) (params action.Params) {
 func TestMAASConfigureRefusesWhatItCannotDo(t *testing.T) {
 	const mac = `"mac": "52:54:00:00:00:01"`
 	for text, want := range map[string]string{
-		`{"disk_layout": {"type": "custom"}}`:                         "custom layouts",
-		`{"disk_layout": {"type": "flat", "disk": {"sda": {}}}}`:      "custom layouts",
-		`{"disk_layout": {"type": "bcache"}}`:                         "must be flat or lvm",
+		`{"disk_layout": {"type": "custom"}}`:                         "nothing is mounted at /",
+		`{"disk_layout": {"type": "flat", "disk": {"sda": {}}}}`:      "must be physical, raid or lvm",
+		`{"disk_layout": {"type": "bcache"}}`:                         "must be flat, lvm or custom",
 		`{"disk_layout": {"type": "flat", "volume_size": "8"}}`:       "need type: lvm",
 		`{"disk_layout": {"root_size": "8"}}`:                         "need a type",
 		`{"disk_layout": {"type": "flat", "root_size": "50%"}}`:       "20 or 20G, which both mean 20 GiB",
 		`{"disk_layout": {"type": "flat", "root_size": "0"}}`:         "not a size such as 20 or 20G",
 		`{"interfaces": {"a": {"mode": "dhcp"}}}`:                     "a: mac is needed",
-		`{"interfaces": {"a": {` + mac + `, "type": "bond"}}}`:        "only physical interfaces",
+		`{"interfaces": {"a": {` + mac + `, "type": "bond"}}}`:        "gets its mac from its parents",
 		`{"interfaces": {"a": {` + mac + `, "mode": "manual"}}}`:      "must be auto, dhcp, static",
 		`{"interfaces": {"a": {` + mac + `, "ip": "192.0.2.1"}}}`:     "ip needs mode: static",
 		`{"interfaces": {"a": {` + mac + `}, "b": {` + mac + `}}}`:    "a and b both have 52:54:00:00:00:01",

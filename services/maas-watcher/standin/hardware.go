@@ -67,7 +67,7 @@ func addNetwork(has *maassim.Hardware, interfaces spec.Stack, created map[string
 func addDisks(has *maassim.Hardware, layout spec.DiskLayout) {
 	names, total := []string{layout.BootableDevice, layout.RootDevice}, uint64(layout.RootSize)+uint64(layout.VolumeSize)
 	if len(layout.Disk) > 0 {
-		const boot = "bootdisk" // only a flat or lvm layout that names no disk uses it
+		const boot = "bootdisk"            // only a flat or lvm layout that names no disk uses it
 		devices, _ := layout.Devices(boot) // the plan was validated
 		for _, device := range devices {
 			if device.Type == spec.Physical {
