@@ -20,8 +20,8 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// createdIDs maps the recorded id of each thing that a replay has created to the simulator's id for it. A key is spelt as in
-// a path, such as "partition/54". The simulator's ids are so large that they occur nowhere else in its answers.
+// createdIDs maps the recorded id of each thing that a replay has created to the simulator's id for it. A key is spelt
+// as in a path, such as "partition/54". The simulator's ids are large, so they occur nowhere else in its answers.
 type createdIDs map[string]string
 
 var (
@@ -200,7 +200,8 @@ targets:
         configure:
           interfaces:
             a: {mac: "52:54:00:00:00:01"}
-            uplink: {type: bond, parents: [a, eno1], bond_mode: 802.3ad, mode: static, ip: 192.0.2.9, subnet: pxe, gateway: 192.0.2.1}
+            uplink: {type: bond, parents: [a, eno1], bond_mode: 802.3ad,
+                     mode: static, ip: 192.0.2.9, subnet: pxe, gateway: 192.0.2.1}
             back: {type: vlan, parents: [uplink], subnet: storage}
     - kvm[01:03]
 stages:

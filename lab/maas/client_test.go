@@ -75,7 +75,9 @@ func TestClientReadsMachines(t *testing.T) {
 	assert.Equal(t, []maas.Link{{ID: 132, Mode: maas.ModeLinkUp}}, m.Interfaces[1].Links)
 	assert.Equal(t, maas.Disk{
 		ID: 49, Name: "sda", Type: maas.Physical, Size: 480e9, PartitionTable: "GPT",
-		Partitions: []maas.Partition{{ID: m.BootDisk.Partitions[0].ID, Size: 479991955456, Filesystem: maas.Filesystem{Type: "ext4", MountPoint: "/"}}},
+		Partitions: []maas.Partition{{
+			ID: m.BootDisk.Partitions[0].ID, Size: 479991955456, Filesystem: maas.Filesystem{Type: "ext4", MountPoint: "/"},
+		}},
 	}, m.BootDisk)
 	assert.Equal(t, []string{"sdb", "", "default", "default", pxe.Gateway},
 		[]string{m.Disks[1].Name, m.Disks[1].PartitionTable, m.Zone.Name, m.Pool.Name, m.Gateways["ipv4"].Address})

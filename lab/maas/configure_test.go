@@ -69,7 +69,9 @@ func (s step) record() json.RawMessage {
 
 // unused matches the API calls that muster never makes. They are not replayed; their recorded results are copied into
 // the simulator instead.
-var unused = []string{"op=set_default_gateway", "op=clear_default_gateways", "op=disconnect", "GET nodes/fk4nme/interfaces/"}
+var unused = []string{
+	"op=set_default_gateway", "op=clear_default_gateways", "op=disconnect", "GET nodes/fk4nme/interfaces/",
+}
 
 // bench is a simulator with one machine, configured like the MAAS that these recordings came from.
 type bench struct {
@@ -100,7 +102,8 @@ func newBench(t *testing.T) bench {
 	}))
 	b := bench{simulator: simulator{sim}, t: t, clock: clock, created: createdIDs{}}
 	id := b.machine().SystemID
-	b.ids = strings.NewReplacer("racw7p", id, "d4sbbx", id, "fk4nme (net01)", id+" ("+benchHost+")", "fk4nme", id, "maaqhg", id)
+	b.ids = strings.NewReplacer("racw7p", id, "d4sbbx", id, "maaqhg", id,
+		"fk4nme (net01)", id+" ("+benchHost+")", "fk4nme", id)
 	return b
 }
 

@@ -79,8 +79,8 @@ disk:
   vda: {type: physical, partition_schema: {part1: {size: 10G, type: ext4, mount: /}, part2: {size: 2G}, part3: {size: 3G}}}
   vdc: {type: physical, partition_schema: {part1: {size: 100G}}}
   vdd: {type: physical, partition_schema: {part1: {size: 100G}}}
-  raid0:
-    {type: raid, level: 10, devices: [vde, vdf, vdg], partition_schema: {part1: {size: 10G}, part2: {size: 2G}, part3: {size: 3G}}}
+  raid0: {type: raid, level: 10, devices: [vde, vdf, vdg],
+          partition_schema: {part1: {size: 10G}, part2: {size: 2G}, part3: {size: 3G}}}
   raid1: {type: raid, level: 1, partitions: [vdc-part1, vdd-part1]}
   volume_group2:
     type: lvm
@@ -96,8 +96,8 @@ type: custom
 bootable_device: sda
 disk:
   md0: {type: raid, level: 1, devices: [sda, sdb], partition_schema: {part1: {size: 230G, type: ext4, mount: /}}}
-  md1:
-    {type: raid, level: 1, devices: [sdc, sdd], partition_schema: {part1: {size: 1890G, type: ext4, mount: /var/lib/libvirt}}}`,
+  md1: {type: raid, level: 1, devices: [sdc, sdd],
+        partition_schema: {part1: {size: 1890G, type: ext4, mount: /var/lib/libvirt}}}`,
 		`sda#1 0.5 fat32 /boot/efi, sda#2 1999.5 raid, sdb#1 2000.0 raid, sdc 2000.0 raid, sdd 2000.0 raid,
 		md0 is raid-1 of [sda#2 sdb#1], md0 1999.5, md0#1 230.0 ext4 /,
 		md1 is raid-1 of [sdc sdd], md1 2000.0, md1#1 1890.0 ext4 /var/lib/libvirt`},
@@ -126,7 +126,8 @@ const volumeOnPartition = `
 type: custom
 bootable_device: sda
 disk:
-  sda: {type: physical, partition_schema: {part1: {size: 50G}, part2: {size: 10G, type: ext4, mount: /var/lib/libvirt/images/}}}
+  sda: {type: physical,
+        partition_schema: {part1: {size: 50G}, part2: {size: 10G, type: ext4, mount: /var/lib/libvirt/images/}}}
   vg0: {type: lvm, partitions: [sda-part1], volume: {root: {size: 40G, type: ext4, mount: /}}}`
 
 func items(list string) (all []string) {
@@ -156,11 +157,11 @@ func TestAFlatOrLVMLayoutCanHaveFurtherDisks(t *testing.T) {
 		a: {type: xfs, mount: /srv}, b: {size: 4GiB, type: swap, mount: swap}}}}}`
 	for start, root := range map[string]string{
 		"{type: flat, root_size: 100G": "sda#1 107.4 ext4 /",
-		"{type: lvm, volume_name: os": "sda#1 2000.0 lvm-pv, vgroot is lvm of [sda#1], vgroot-os 2000.0 ext4 /",
+		"{type: lvm, volume_name: os":  "sda#1 2000.0 lvm-pv, vgroot is lvm of [sda#1], vgroot-os 2000.0 ext4 /",
 	} {
 		s.succeeds(configure(host, customLayout(t, start+more)))
-		assert.ElementsMatch(t, items(root+", sdb 2000.0 lvm-pv, data is lvm of [sdb], data-a 1995.7 xfs /srv, data-b 4.3 swap none"),
-			s.storage(host))
+		const data = ", sdb 2000.0 lvm-pv, data is lvm of [sdb], data-a 1995.7 xfs /srv, data-b 4.3 swap none"
+		assert.ElementsMatch(t, items(root+data), s.storage(host))
 	}
 }
 
@@ -168,17 +169,20 @@ func TestALayoutThatTheMachineCannotHaveIsRefusedBeforeAnyWrite(t *testing.T) {
 	s := watched(t)
 	s.ready(host, disks(false, "sda sdb sdc"))
 	const root = "type: ext4, mount: /"
-	for disk, want := range map[string]string{
-		`vg: {type: lvm, devices: [sda, sdx], volume: {r: {` + root + `}}}`:                                         "no disk sdx; its disks are: sda, sdb, sdc",
-		`sda: {type: physical, partition_schema: {part1: {size: 2T, ` + root + `}}}`:                                "sda-part1 (2000GB) does not fit",
-		`vg: {type: lvm, devices: [sda, sdb], volume: {r: {size: 4T, ` + root + `}}}`:                               "vg has only 3.999 TB left",
-		`sdb: {type: physical, partition_schema: {part1: {` + root + `}}}`:                                          "boots from sda, on which the layout puts nothing",
-		`sdc: {type: raid, level: 0, devices: [sda, sdb], partition_schema: {part1: {` + root + `}}}`:               "name of a physical disk",
-		`md: {type: raid, level: 5, devices: [sda, sdb, sdc], partition_schema: {part1: {size: 4T, ` + root + `}}}`: "does not fit",
+	for _, c := range [][2]string{
+		{`vg: {type: lvm, devices: [sda, sdx], volume: {r: {` + root + `}}}`, "no disk sdx; its disks are: sda, sdb, sdc"},
+		{`sda: {type: physical, partition_schema: {part1: {size: 2T, ` + root + `}}}`, "sda-part1 (2000GB) does not fit"},
+		{`vg: {type: lvm, devices: [sda, sdb], volume: {r: {size: 4T, ` + root + `}}}`, "vg has only 3.999 TB left"},
+		{`sdb: {type: physical, partition_schema: {part1: {` + root + `}}}`,
+			"boots from sda, on which the layout puts nothing"},
+		{`sdc: {type: raid, level: 0, devices: [sda, sdb], partition_schema: {part1: {` + root + `}}}`,
+			"name of a physical disk"},
+		{`md: {type: raid, level: 5, devices: [sda, sdb, sdc], partition_schema: {part1: {size: 4T, ` + root + `}}}`,
+			"does not fit"},
 	} {
-		params := customLayout(t, "{disk: {"+disk+"}}")
+		params := customLayout(t, "{disk: {"+c[0]+"}}")
 		params["interface"] = with{"ip": "192.0.2.9", "subnet": "front"}
-		s.fails(configure(host, params), "mismatch", want)
+		s.fails(configure(host, params), "mismatch", c[1])
 	}
 	s.untouched(host)
 }
@@ -240,7 +244,8 @@ func TestAPartitionThatMAASDoesNotKeepIsAskedForOnce(t *testing.T) {
 		return send(r)
 	})
 	s.start()
-	s.fails(configure(host, customLayout(t, volumeOnPartition)), "mismatch", "accepted the request to create partition sda-efi")
+	s.fails(configure(host, customLayout(t, volumeOnPartition)), "mismatch",
+		"accepted the request to create partition sda-efi")
 	s.accepted(host, maassim.Writes{Other: 2})
 }
 
@@ -345,7 +350,7 @@ func TestAnyStorageLeadsToAnyLayout(t *testing.T) {
 		assert.Equal(t, s.storage(fresh[i].Target), has)
 		assert.Zero(t, s.maas.Counts(try.Target).Refused)
 		for _, mount := range mounts[i] {
-			assert.True(t, slices.ContainsFunc(has, func(line string) bool { return strings.HasSuffix(line, mount) }), "%s: %q", mount, has)
+			assert.Contains(t, strings.Join(has, "\n")+"\n", mount+"\n")
 		}
 	}
 	// Each machine now has a whole layout. Give it its neighbour's.

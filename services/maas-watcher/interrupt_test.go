@@ -34,7 +34,7 @@ var machineInPath = regexp.MustCompile(`/(?:nodes|machines)/(\w+)/`)
 
 // killDuring starts a watcher, opens the tries, and kills the watcher. For each try's machine, the watcher's last request
 // is the one with the number that last gives, counted from 1: MAAS carries it out, but no answer arrives. Only requests
-// that name the machine in their path count. killDuring returns the tries that had not ended by then, still open.
+// that name the machine in their path count. killDuring returns the tries, still open.
 func (s *site) killDuring(tries []bustest.Try, last func(i int) int) (open []*bustest.Opened) {
 	var mu sync.Mutex
 	left, cut := map[string]int{}, map[string]chan struct{}{}

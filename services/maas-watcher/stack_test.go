@@ -84,7 +84,8 @@ func TestABondIsCorrectedInPlaceOrCreatedAgain(t *testing.T) {
 	s.ready(host, fourPorts)
 	s.succeeds(configure(host, parse(t, bonded)))
 	edited := strings.Replace(bonded, "active-backup", "balance-alb, mtu: 1400", 1)
-	assert.Equal(t, with{"update bond1": "bond_mode balance-alb, mtu 1400"}, s.succeeds(configure(host, parse(t, edited))).Changes)
+	assert.Equal(t, with{"update bond1": "bond_mode balance-alb, mtu 1400"},
+		s.succeeds(configure(host, parse(t, edited))).Changes)
 
 	edited = strings.Replace(edited, "eno2, eno3", "eno3", 1)
 	want := with{
@@ -117,22 +118,23 @@ func TestInterfacesThatCannotBeBuiltAreRefusedBeforeAnyWrite(t *testing.T) {
   old.100: {type: vlan, parents: [old], vid: 100}`)))
 	before := s.maas.Counts(host)
 	const bond = "type: bond, bond_mode: 802.3ad, "
-	for interfaces, want := range map[string]string{
-		`b: {` + bond + `parents: [eno1, eno9]}`:                                                             "eno9 is neither a label in the plan nor an interface",
-		`b: {` + bond + `parents: [eno1, eno2]}`:                                                             "eno2 is used by the bond interface old",
-		`b: {` + bond + `parents: [old]}`:                                                                    "cannot be built on old",
-		`b: {` + bond + `parents: [eno1], subnet: nowhere}`:                                                  "MAAS has no subnet nowhere",
-		`eno0: {` + bond + `parents: [eno1]}`:                                                                "eno0 is the name of a physical interface",
-		`old: {` + bond + `parents: [eno2]}`:                                                                 "would delete old.100",
-		`v: {type: vlan, parents: [old], subnet: storage}`:                                                   "old is used by the vlan interface old.100",
-		`v: {type: vlan, parents: [eno1], vid: 100}`:                                                         "has no VLAN with the tag 100",
-		`v: {type: vlan, parents: [eno0], subnet: front}`:                                                    "front is untagged",
-		`v: {type: vlan, parents: [eno0], subnet: backup, vid: 20}`:                                          "has the tag 200 in MAAS, not 20",
-		`v: {type: vlan, parents: [eno0], subnet: tenant}`:                                                   "eno0 would have to move to another VLAN",
-		`v: {type: vlan, parents: [eno1], subnet: backup}, w: {type: vlan, parents: [eno1], subnet: tenant}`: "another fabric",
-		`v: {type: vlan, parents: [eno1], subnet: backup}, w: {type: vlan, parents: [eno1], vid: 200}`:       "on the same VLAN",
+	for _, c := range [][2]string{
+		{`b: {` + bond + `parents: [eno1, eno9]}`, "eno9 is neither a label in the plan nor an interface"},
+		{`b: {` + bond + `parents: [eno1, eno2]}`, "eno2 is used by the bond interface old"},
+		{`b: {` + bond + `parents: [old]}`, "cannot be built on old"},
+		{`b: {` + bond + `parents: [eno1], subnet: nowhere}`, "MAAS has no subnet nowhere"},
+		{`eno0: {` + bond + `parents: [eno1]}`, "eno0 is the name of a physical interface"},
+		{`old: {` + bond + `parents: [eno2]}`, "would delete old.100"},
+		{`v: {type: vlan, parents: [old], subnet: storage}`, "old is used by the vlan interface old.100"},
+		{`v: {type: vlan, parents: [eno1], vid: 100}`, "has no VLAN with the tag 100"},
+		{`v: {type: vlan, parents: [eno0], subnet: front}`, "front is untagged"},
+		{`v: {type: vlan, parents: [eno0], subnet: backup, vid: 20}`, "has the tag 200 in MAAS, not 20"},
+		{`v: {type: vlan, parents: [eno0], subnet: tenant}`, "eno0 would have to move to another VLAN"},
+		{`v: {type: vlan, parents: [eno1], subnet: backup}, w: {type: vlan, parents: [eno1], subnet: tenant}`,
+			"another fabric"},
+		{`v: {type: vlan, parents: [eno1], subnet: backup}, w: {type: vlan, parents: [eno1], vid: 200}`, "on the same VLAN"},
 	} {
-		s.fails(configure(host, parse(t, "interfaces: {"+interfaces+"}")), "mismatch", want)
+		s.fails(configure(host, parse(t, "interfaces: {"+c[0]+"}")), "mismatch", c[1])
 	}
 	assert.Equal(t, before, s.maas.Counts(host))
 }

@@ -12,7 +12,9 @@ import (
 
 // unusedInCustomLayout lists the keys that salt-formula-maas ignores in a custom layout. A machine can inherit them from a
 // class that was written for another layout.
-var unusedInCustomLayout = []string{"root_size", "root_device", "physical_device", "volume_group", "volume_name", "volume_size"}
+var unusedInCustomLayout = []string{
+	"root_size", "root_device", "physical_device", "volume_group", "volume_name", "volume_size",
+}
 
 // configureParams returns a machine's parameters for maas.configure. It leaves out an `interface` that has no ip: the
 // formula uses only the MAC address of such an interface, and the enlist stage already passes that on.

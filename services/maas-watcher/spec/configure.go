@@ -17,8 +17,8 @@ type ConfigureParams struct {
 	// Interface is salt-formula-maas's older form for a single static address. It applies to the boot interface unless
 	// its `mac` is set.
 	Interface Interface `json:"interface"`
-	// Interfaces describes network interfaces, each under a label of your choice. Interfaces that are not listed stay
-	// unchanged.
+	// Interfaces describes network interfaces, each under a label of your choice. Those that are not listed stay
+	// unchanged, unless they become members of a bond or a bridge.
 	Interfaces map[string]Interface `json:"interfaces"`
 	DiskLayout DiskLayout           `json:"disk_layout"`
 }

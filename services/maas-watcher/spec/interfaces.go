@@ -81,7 +81,9 @@ func textOf[T any](value *T) string {
 
 // choices lists the values that MAAS accepts for some of an interface's Params.
 var choices = map[string][]string{
-	"bond_mode":             {"balance-rr", "active-backup", "balance-xor", "broadcast", "802.3ad", "balance-tlb", "balance-alb"},
+	"bond_mode": {
+		"balance-rr", "active-backup", "balance-xor", "broadcast", "802.3ad", "balance-tlb", "balance-alb",
+	},
 	"bond_lacp_rate":        {"fast", "slow"},
 	"bond_xmit_hash_policy": {"layer2", "layer2+3", "layer3+4", "encap2+3", "encap3+4"},
 	"bridge_type":           {"standard", "ovs"},

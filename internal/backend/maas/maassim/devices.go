@@ -22,7 +22,7 @@ var filesystems = []string{"ext2", "ext4", "xfs", "fat32", "vfat", "swap", "ramf
 // storageWrite is a write to a machine's storage settings.
 type storageWrite func(*machine, *http.Request) response
 
-// writeStorage makes a handler that allows a write only while the machine is Ready. what describes the write in the refusal.
+// writeStorage makes a handler that allows a write only while the machine is Ready. what names the write in a refusal.
 func (s *MAAS) writeStorage(what string, apply storageWrite) func(*http.Request) response {
 	return s.withMachine(func(r *http.Request, m *machine) response {
 		return s.writeSetting(m, func() response {

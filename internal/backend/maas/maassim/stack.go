@@ -126,7 +126,9 @@ func (m *machine) checkBond(n *nic, parents []*nic, errs formErrors) {
 	if mode := n.Params["bond_mode"]; !slices.Contains(bondModes, mode) {
 		errs.add("bond_mode", "'%s' is not a valid bond_mode.  It should be one of: '%s'.", mode, strings.Join(bondModes, "', '"))
 	}
-	used := slices.DeleteFunc(slices.Clone(n.Parents), func(name string) bool { return len(m.children(m.nicNamed(name))) == 0 })
+	used := slices.DeleteFunc(slices.Clone(n.Parents), func(name string) bool {
+		return len(m.children(m.nicNamed(name))) == 0
+	})
 	if len(used) > 0 {
 		errs.add("parents", "Interfaces already in-use: %s.", strings.Join(used, ", "))
 	}

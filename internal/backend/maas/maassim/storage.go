@@ -147,7 +147,8 @@ func (m *machine) layOut(l maas.Layout, root int) {
 	device := m.addPartition(m.blockDevice(root), maas.Partition{Size: m.partitionSize(l, root)})
 	if l.Type == maas.LayoutLVM {
 		g := m.addGroup(cmp.Or(l.VolumeGroup, "vgroot"), "", []maas.Device{device})
-		device = m.addVirtualDisk(g, g.name+"-"+cmp.Or(l.VolumeName, "lvroot"), cmp.Or(maas.Aligned(l.VolumeSize), m.freeInGroup(g)))
+		size := cmp.Or(maas.Aligned(l.VolumeSize), m.freeInGroup(g))
+		device = m.addVirtualDisk(g, g.name+"-"+cmp.Or(l.VolumeName, "lvroot"), size)
 	}
 	filesystem, _ := m.contents(device)
 	*filesystem = maas.Filesystem{Type: "ext4", MountPoint: "/"}

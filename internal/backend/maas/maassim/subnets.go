@@ -81,7 +81,8 @@ func (s *MAAS) vlan(n *nic, id string, errs formErrors) maas.VLAN {
 }
 
 func (s *MAAS) listVLANs(r *http.Request) response {
-	return ok(slices.DeleteFunc(s.allVLANs(), func(v maas.VLAN) bool { return strconv.Itoa(v.Fabric) != r.PathValue("fabric") }))
+	fabric := r.PathValue("fabric")
+	return ok(slices.DeleteFunc(s.allVLANs(), func(v maas.VLAN) bool { return strconv.Itoa(v.Fabric) != fabric }))
 }
 
 func (s *MAAS) dynamicRange(address netip.Addr) (maas.Range, bool) {

@@ -80,7 +80,8 @@ func (h *Handlers) Configure(ctx context.Context, t *worker.Task, p spec.Configu
 	if i := slices.IndexFunc(missing, func(s setting) bool { return l.accepted[s.key] }); i >= 0 {
 		next = missing[i]
 	}
-	return l.write(ctx, change{key: next.key, value: next.value, isSetting: true, send: func() error { return next.send(ctx) }})
+	send := func() error { return next.send(ctx) }
+	return l.write(ctx, change{key: next.key, value: next.value, isSetting: true, send: send})
 }
 
 // missingSettings returns the writes that the machine still needs, in the order to send them. Any error but a readError

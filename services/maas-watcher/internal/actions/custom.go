@@ -154,7 +154,7 @@ func (b *builder) volumeGroup(device spec.Device) maas.VolumeGroup {
 	return maas.VolumeGroup{}
 }
 
-// partitions matches a disk's partitions by their order. Their numbers would not do, since MAAS starts at 2 on some machines.
+// partitions matches a disk's partitions by their order, because on some machines MAAS numbers them from 2.
 func (b *builder) partitions(device spec.Device, disk maas.Disk) {
 	b.found[device.Name] = maas.Device{Disk: disk.ID}
 	has := slices.SortedFunc(slices.Values(disk.Partitions), func(a, b maas.Partition) int { return a.ID - b.ID })
