@@ -165,10 +165,11 @@ func TestSimulatorBuildsBondsVLANsAndBridgesAsRecorded(t *testing.T) {
 func TestSimulatorBuildsCustomStorageAsRecorded(t *testing.T) {
 	b, all := newBench(t), steps(t, "custom_storage")
 	assert.Equal(t, len(all)-4, b.follow(all, func(s step) bool {
-		if s.Whole != nil { // only this step shows the interfaces
-			require.NoError(t, b.Restore(benchHost, maas.Machine{Interfaces: decode[maas.Machine](t, s.Whole).Interfaces}))
+		if s.Whole != nil { // the recording's interfaces occur only here, so they are not compared
+			b.settle()
+			assert.Equal(t, storage(decode[maas.Machine](t, s.Whole)), storage(b.machine()))
 		}
-		return true
+		return s.Whole == nil
 	}))
 }
 

@@ -100,8 +100,11 @@ func New(cfg Config) (*MAAS, error) {
 		URL: "http://" + listener.Addr().String() + "/MAAS", APIKey: rand.Text() + ":" + rand.Text() + ":" + rand.Text(),
 		cfg: cfg, byID: map[string]*machine{}, byName: map[string]*machine{}, byMAC: map[string]*machine{},
 		faults: map[string][]injected{}, counts: map[string]*Counts{}, vlans: map[int]maas.VLAN{},
-		byAddress: map[string]*machine{}, hardware: map[string]Hardware{}, subnets: append(slices.Clone(cfg.Subnets), pxe),
+		byAddress: map[string]*machine{}, hardware: map[string]Hardware{}, subnets: slices.Clone(cfg.Subnets),
 		user: maas.User{Name: User, Admin: true}, busy: make(chan struct{}, processes),
+	}
+	if !slices.ContainsFunc(s.subnets, func(subnet maas.Subnet) bool { return subnet.Name == pxe.Name }) {
+		s.subnets = append(s.subnets, pxe)
 	}
 	s.route()
 	s.server = &http.Server{Handler: s, ReadHeaderTimeout: time.Minute}
