@@ -173,7 +173,7 @@ func (i *Interface) validateType() error {
 	case len(i.Parents) == 0:
 		return fmt.Errorf("a %s interface needs parents", i.Type)
 	case len(i.Parents) > 1 && i.Type != Bond:
-		return fmt.Errorf("a %s interface can have only one parent in MAAS", i.Type)
+		return fmt.Errorf("a %s interface can have only one parent", i.Type)
 	case i.Type == Bond && i.BondMode == "":
 		return errors.New("a bond needs a bond_mode that suits the switch, such as 802.3ad or active-backup")
 	case !interfaceName.MatchString(i.Name):
