@@ -6,6 +6,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"net"
 	"net/http"
 	"net/url"
 	"regexp"
@@ -76,8 +77,7 @@ func headers(t *worker.Task, p spec.HTTPParams) http.Header {
 	return header
 }
 
-// follow sends a request, and follows redirects if the plan asks for that. Once a redirect has led to another scheme,
-// host or port, the plan's headers are no longer sent.
+// follow sends a request, and follows redirects if the plan asks for that.
 func (c urlCheck) follow(ctx context.Context, r request, p spec.HTTPParams) (response, error) {
 	for range maxRedirects + 1 {
 		answer, err := c.cfg.get(ctx, r)
@@ -90,12 +90,35 @@ func (c urlCheck) follow(ctx context.Context, r request, p spec.HTTPParams) (res
 			return answer, worker.Waiting("redirects to an address that is not an HTTP URL")
 		case r.url.Scheme == "https" && next.Scheme != "https":
 			return answer, worker.Waiting("redirects from https to http, which muster does not follow")
-		case next.Scheme != r.url.Scheme || !strings.EqualFold(hostAndPort(next), hostAndPort(r.url)):
-			r.header = nil
 		}
-		r.url = next
+		r = r.redirected(next)
 	}
 	return response{}, worker.Waiting("redirects more than %d times", maxRedirects)
+}
+
+// redirected returns the request that follows a redirect. Once a redirect has led to another scheme, host or port, the
+// plan's headers are no longer sent.
+//
+// A redirect to the name in the Host header stays on the same server. That name is usually a load balancer's, which would
+// answer for this server with another's health.
+func (r request) redirected(next *url.URL) request {
+	named := &url.URL{Scheme: r.url.Scheme, Host: r.header.Get("Host")}
+	sameOrigin := func(u *url.URL) bool {
+		return next.Scheme == u.Scheme && strings.EqualFold(hostAndPort(next), hostAndPort(u))
+	}
+	switch {
+	case sameOrigin(r.url):
+	case sameOrigin(named):
+		next.Host = r.url.Host
+	case strings.EqualFold(next.Hostname(), named.Hostname()):
+		r.header = http.Header{"Host": {next.Host}}
+		_, port, _ := net.SplitHostPort(hostAndPort(next))
+		next.Host = net.JoinHostPort(r.url.Hostname(), port)
+	default:
+		r.header = nil
+	}
+	r.url = next
+	return r
 }
 
 func (r response) isRedirect() bool { return r.status/100 == 3 && r.location != "" }

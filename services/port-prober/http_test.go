@@ -301,3 +301,27 @@ func TestRequestsWaitForADescriptor(t *testing.T) {
 	require.NotNil(t, all, "a look has kept its descriptor")
 	all.Release()
 }
+
+func TestARedirectToTheHostHeadersNameStaysOnTheSameServer(t *testing.T) {
+	b := bustest.Start(t)
+	serve(b, func(cfg *portprober.Config) {
+		cfg.Dial = func(ctx context.Context, network, address string) (net.Conn, error) {
+			if !strings.HasPrefix(address, "127.0.0.1:") {
+				return nil, syscall.ECONNREFUSED
+			}
+			return new(net.Dialer).DialContext(ctx, network, address)
+		}
+	})
+	sick := site(t, func(w http.ResponseWriter, r *http.Request) {
+		assert.True(t, strings.HasPrefix(r.Host, "shop.invalid:"), r.Host)
+		assert.Empty(t, r.Header.Get("X-Key"))
+		w.WriteHeader(http.StatusServiceUnavailable)
+	})
+	front := site(t, func(w http.ResponseWriter, r *http.Request) {
+		assert.Equal(t, "k", r.Header.Get("X-Key"))
+		next := map[string]string{"/": "http://shop.invalid/health", "/health": strings.Replace(sick, "127.0.0.1", "shop.invalid", 1)}
+		http.Redirect(w, r, next[r.URL.Path], http.StatusFound)
+	})
+	result := b.Do(once(get(with{"url": front, "follow_redirects": true, "headers": with{"Host": "shop.invalid", "X-Key": "k"}})))
+	assert.Contains(t, result.Message, "503 Service Unavailable")
+}

@@ -69,6 +69,8 @@ func parseOutputs(file string) (outputs map[string]any, changed bool, err error)
 		case strings.TrimSpace(line) == "":
 		case parts == nil:
 			return outputs, true, fmt.Errorf("line %d of $MUSTER_OUTPUT is not KEY=VALUE", i+1)
+		case parts[1] == spec.HostKey: // later stages would trust that key
+			return outputs, true, fmt.Errorf("%s in $MUSTER_OUTPUT is a name that muster uses itself", spec.HostKey)
 		case strings.EqualFold(parts[2], "true"), strings.EqualFold(parts[2], "false"):
 			outputs[parts[1]] = strings.EqualFold(parts[2], "true")
 		default:

@@ -80,8 +80,8 @@ func sendReboot(ctx context.Context, t *worker.Task, s *session, command []strin
 	}
 	code, said := s.RebootResult()
 	_, _ = t.Text().Write(said)
-	// A code from 128 up is a signal, such as the one that ends every process at shutdown.
-	if code > 0 && code < 128 && !isRepeat {
+	bySignal := code > 128 && code <= 128+64 // such as the signal that ends every process at shutdown
+	if code > 0 && !bySignal && !isRepeat {
 		hint := ""
 		if !s.IsRoot {
 			hint = "; it may need become: true"

@@ -50,8 +50,8 @@ func TestARetryRebootsAgainOnlyIfAnEarlierStageWasRedone(t *testing.T) {
 
 func TestARebootCommandThatFailsEndsTheTry(t *testing.T) {
 	f := start(t)
-	opened := f.bus.Open(try(spec.Reboot, with{"command": []string{"sh", "-c", "echo Access denied; exit 1"}}))
-	assert.Equal(t, "the reboot command exited with 1; it may need become: true", opened.Result().Message)
+	opened := f.bus.Open(try(spec.Reboot, with{"command": []string{"sh", "-c", "echo Access denied; exit 255"}}))
+	assert.Equal(t, "the reboot command exited with 255; it may need become: true", opened.Result().Message)
 	assert.Contains(t, opened.Text(), "Access denied")
 }
 

@@ -3,6 +3,7 @@ package sshrunner
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
@@ -139,7 +140,8 @@ func (c *command) look(ctx context.Context) (verdict, err error) {
 
 var errRunning = worker.Working("the command is running")
 
-// chooseRecord sets c.record if the try has a record already, or must take over the record of an earlier try.
+// chooseRecord sets c.record if the try has a record already, or must take over the record of an earlier try. That try may
+// have ended without its command's result, as when no worker was running or the host was out of reach.
 func (c *command) chooseRecord() (verdict, err error) {
 	id, byHand := c.noted()
 	if id == "" || id == c.t.ID {
@@ -149,22 +151,32 @@ func (c *command) chooseRecord() (verdict, err error) {
 	earlier := remote.Record{ID: id}
 	state, err := c.session.Follow(&earlier, io.Discard)
 	hasFailed := state == remote.Stopped || (state == remote.Exited && earlier.ExitCode != 0)
+	isUsable := (state == remote.Running || state == remote.Exited) && earlier.Digest == c.digest()
 	switch {
 	case err != nil:
 		return nil, err
-	case byHand && state == remote.Running:
-		return worker.Waiting("the command of an earlier try is still running"), nil
-	case !byHand && !hasFailed && state != remote.Withdrawn:
-		// The earlier try ended without this command's result, as when no worker was running. Only a person may decide to
-		// run such a command again.
+	case hasFailed || state == remote.Withdrawn:
+	case isUsable || !byHand: // only a person may decide to run a command again whose outcome is unknown
 		c.record.ID = id
+	case state == remote.Running:
+		return worker.Waiting("the command of an earlier try is still running"), nil
 	}
 	return nil, nil
 }
 
+// digest identifies the work that the command does. It changes if the plan is corrected, or an earlier stage is redone.
+func (c *command) digest() string {
+	j := job(c.p)
+	for name, value := range j.Env {
+		j.Env[name] = c.t.Masked(value) // the digest must not confirm a guess at a secret
+	}
+	return fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%q %d", j, c.t.Follows.UnixMicro())))
+}
+
 func (c *command) prepareAndStart(ctx context.Context) (verdict, err error) {
+	earlier, _ := c.noted()
 	verdict = c.t.Begin(func() error {
-		if err = c.session.Prepare(c.t.ID); err != nil {
+		if err = c.session.Prepare(c.t.ID, c.digest()); err != nil {
 			return err
 		}
 		return c.t.Remember(ctx, recordNote, c.t.ID+" "+c.started())
@@ -173,6 +185,11 @@ func (c *command) prepareAndStart(ctx context.Context) (verdict, err error) {
 		return verdict, err
 	}
 	c.record = remote.Record{ID: c.t.ID}
+	if earlier != "" && earlier != c.t.ID { // nobody will read that record now, and its text may hold a secret
+		if _, err := c.session.Remove(earlier); err != nil {
+			return nil, err
+		}
+	}
 	return c.start()
 }
 
@@ -197,6 +214,9 @@ func (c *command) finish(state remote.State) (verdict, err error) {
 		return worker.Fail(api.ReasonOutcomeUnknown, "the command's record is gone from the host, so it may have run"), nil
 	case remote.Lost:
 		return worker.Fail(api.ReasonOutcomeUnknown, "the command ended without an exit code, as when the host reboots"), nil
+	case remote.Survived:
+		return worker.Fail(api.ReasonOutcomeUnknown,
+			"muster could not end all of the command's processes; some may belong to another user, or be stuck on a disk"), nil
 	case remote.Stopped:
 		t.Record("ran", true)
 		if t.Aborted() {

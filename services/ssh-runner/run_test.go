@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -19,7 +20,7 @@ import (
 
 func TestACommandGivesItsOutputsAndItsText(t *testing.T) {
 	f := start(t)
-	opened := f.bus.Open(try(spec.Run, with{"script": "\uFEFF#!/bin/sh -e\r\necho out; echo err >&2; printf end\r\n" +
+	opened := f.bus.Open(try(spec.Run, with{"script": "\uFEFF#!/bin/sh -e\r\necho out; echo err >/dev/stderr; printf end\r\n" +
 		`printf 'version=1.10\r\n\nreboot_required=True\nurl=a=b\n' >>"$MUSTER_OUTPUT"`}))
 	result := opened.Result()
 	assert.Equal(t, api.Succeeded, result.Status, result.Message)
@@ -47,6 +48,9 @@ func TestEachEndOfACommandHasItsVerdict(t *testing.T) {
 		{with{"script": `echo hello >$MUSTER_OUTPUT`}, "invalid", "line 1 of $MUSTER_OUTPUT", true},
 		{with{"script": `echo changed=no >$MUSTER_OUTPUT`}, "invalid", "neither true nor false", true},
 		{with{"script": `printf 'a=%09000d' 0 >$MUSTER_OUTPUT`}, "invalid", "more than 4096 bytes", true},
+		{with{"script": `echo host_key=x >$MUSTER_OUTPUT`}, "invalid", "muster uses itself", true},
+		{with{"script": `kill -INT $$`}, "command_failed", "exited with 130", true},
+		{with{"script": `while [ -e .muster ]; do sleep 0.1; done &`}, "", "exited with 0", true},
 		{with{"script": `kill -KILL 0`}, "outcome_unknown", "without an exit code", false},
 		{with{"script": `rm -r .muster`}, "outcome_unknown", "record is gone", false},
 	} {
@@ -71,7 +75,7 @@ func eachShell(t *testing.T, test func(t *testing.T, f *fixture)) {
 			if name == "no setsid" {
 				require.NoError(t, os.Remove(f.Bin+"/sh"))
 				f.Program("sh", "PATH="+f.Bin+" exec "+path+` "$@"`)
-				for _, utility := range strings.Fields("mkdir rm cat find wc tail head sleep env") {
+				for _, utility := range strings.Fields("mkdir mkfifo timeout rm cat find wc tail head sleep env") {
 					path, err := exec.LookPath(utility)
 					require.NoError(t, err)
 					require.NoError(t, os.Symlink(path, filepath.Join(f.Bin, utility)))
@@ -111,14 +115,16 @@ func TestArgumentsAndEnvStayText(t *testing.T) {
 
 func TestATimeoutEndsTheProcessGroup(t *testing.T) {
 	eachShell(t, func(t *testing.T, f *fixture) {
-		opened := f.bus.Open(try(spec.Run, with{"script": "echo begun; sleep 600 & echo $! >child; wait"}))
-		child := f.await("child")
+		opened := f.bus.Open(try(spec.Run, with{"script": "echo begun; sleep 600 & echo $! >child; " +
+			"timeout 600 /bin/sh -c 'echo $$ >own_group; exec sleep 600'; echo after"}))
+		child, inOwnGroup := f.await("child"), f.await("own_group")
 		f.clock.Advance(timeout)
 		result := opened.Result()
 		assert.Equal(t, api.ReasonTimeout, result.Reason)
 		assert.Contains(t, result.Message, "ended its process group")
 		assert.Contains(t, opened.Text(), "begun")
 		f.awaitEnd(child)
+		f.awaitEnd(inOwnGroup)
 	})
 }
 
@@ -206,7 +212,7 @@ func TestAnUnknownOutcomeIsNotRunAgain(t *testing.T) {
 }
 
 func TestALaterTryNeverRunsBesideAnEarlierOne(t *testing.T) {
-	for name, wantRuns := range map[string]int{"retries": 1, "muster retry": 2} {
+	for name, wantRuns := range map[string]int{"retries": 1, "muster retry": 1, "a correction": 2, "a redone stage": 2} {
 		t.Run(name, func(t *testing.T) {
 			f := start(t)
 			first := try(spec.Run, with{"script": held})
@@ -217,8 +223,14 @@ func TestALaterTryNeverRunsBesideAnEarlierOne(t *testing.T) {
 
 			next := first
 			next.Notes = opened.Notes()
-			if name == "muster retry" {
+			if name != "retries" {
 				next.Started = first.Started.Add(time.Second)
+			}
+			switch name {
+			case "a correction":
+				next.With = with{"script": held + "true"}
+			case "a redone stage":
+				next.Follows = next.Started
 			}
 			opened = f.bus.Open(next)
 			opened.Progress("running")
@@ -226,6 +238,7 @@ func TestALaterTryNeverRunsBesideAnEarlierOne(t *testing.T) {
 			f.touch("go")
 			assert.Equal(t, api.Succeeded, opened.Result().Status)
 			assert.Equal(t, wantRuns, f.runs())
+			assert.Len(t, f.records(), 1)
 		})
 	}
 }
@@ -259,7 +272,7 @@ func TestASecretIsInNoCommandLineAndStaysInNoFile(t *testing.T) {
 	assert.Equal(t, api.Mask, strings.TrimSpace(opened.Text()))
 	files, _ := filepath.Glob(f.records()[0] + "/*")
 	require.NotEmpty(t, files)
-	for _, path := range files {
+	for _, path := range slices.DeleteFunc(files, func(path string) bool { return filepath.Base(path) == "pipe" }) {
 		text, _ := os.ReadFile(path)
 		assert.NotContains(t, string(text), secret, path)
 	}
@@ -270,6 +283,10 @@ func TestOnlyTheEndOfALongTextIsFetched(t *testing.T) {
 	opened := f.bus.Open(try(spec.Run, with{"script": "seq 500000"}))
 	assert.Equal(t, api.Succeeded, opened.Result().Status)
 	assert.True(t, strings.HasSuffix(opened.Text(), "\n499999\n500000\n"))
+
+	opened = f.bus.Open(try(spec.Run, with{"script": "seq 500000 | tr -d '\\n'; echo ' the error'"}))
+	assert.Equal(t, api.Succeeded, opened.Result().Status)
+	assert.True(t, strings.HasSuffix(opened.Text(), "the error\n"))
 }
 
 func TestOldRecordsAreRemovedUnlessTheirCommandIsRunning(t *testing.T) {

@@ -12,6 +12,7 @@ import (
 	"github.com/dustin/go-humanize/english"
 
 	"github.com/muster-fleet/muster/internal/app/cli/view"
+	"github.com/muster-fleet/muster/internal/app/embedded"
 	"github.com/muster-fleet/muster/internal/app/session"
 	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
@@ -183,6 +184,12 @@ func (a *app) warnMissingWorkers(workers []string) {
 		a.screen.Say("warning: the run needs %s, which nobody runs. "+
 			"The work waits for a worker to start, up to the stage's timeout.",
 			english.WordSeries(workers, "and"))
+	}
+	for _, name := range workers {
+		service, _ := embedded.SplitWorkerName(name)
+		if w, _ := a.settings.Catalog.Worker(service); len(w.Settings) > 0 && !w.NeedsNoSettings {
+			a.screen.Say("A server starts %s only if it has settings for it, such as %s.", name, w.Settings[0].Key)
+		}
 	}
 }
 

@@ -98,6 +98,7 @@ func TestWhatCannotBeHonouredIsRefusedByName(t *testing.T) {
 		"Hostnme web":                      `did you mean "hostname"`,
 		"Port http":                        "config:1: Port must be a number",
 		"Port\nUser me":                    "config:1: Port has no value",
+		"IdentityFile ~no-such-user/key":   "has ~no-such-user/",
 		"IdentityFile %C":                  "has %C",
 		"Include config":                   "nested more than",
 		"ProxyJump gate":                   "also match the jump host gate",

@@ -221,7 +221,7 @@ func firstOf(list []string) string {
 }
 
 // SaveHostKey adds the host's key to the user's known_hosts, unless that lists the key already. It removes the host's
-// earlier keys from that file, except for lines that also name other hosts.
+// earlier keys from that file.
 func (c *Conn) SaveHostKey() (saved bool, err error) {
 	check, r := c.check, c.check.r
 	path := firstOf(r.knownHosts)
@@ -252,7 +252,7 @@ func (c *Conn) SaveHostKey() (saved bool, err error) {
 	return true, renameio.WriteFile(path, []byte(text), 0o600, renameio.WithExistingPermissions())
 }
 
-// without returns the file's text without the lines that name only the given hosts. The text ends with a whole line.
+// without returns the file's text without the keys of the given hosts. The text ends with a whole line.
 func (f knownHostsFile) without(port int, hosts ...string) string {
 	var names []string
 	matching := map[int]bool{}
@@ -264,13 +264,29 @@ func (f knownHostsFile) without(port int, hosts ...string) string {
 			}
 		}
 	}
-	isOther := func(pattern string) bool { return !strings.HasPrefix(pattern, "|") && !slices.Contains(names, pattern) }
 	var text strings.Builder
 	for i, line := range f.lines {
-		isEnd := line == "" && i == len(f.lines)-1
-		if !isEnd && (!matching[i] || slices.ContainsFunc(strings.Split(strings.Fields(line)[0], ","), isOther)) {
+		if matching[i] {
+			line = withoutNames(line, names)
+		}
+		if line != "" || (!matching[i] && i < len(f.lines)-1) {
 			text.WriteString(line + "\n")
 		}
 	}
 	return text.String()
+}
+
+// withoutNames changes a line that matches a host so that it matches only other hosts. It returns "" if it names no other.
+func withoutNames(line string, names []string) string {
+	list := strings.Fields(line)[0]
+	patterns := slices.DeleteFunc(strings.Split(list, ","), func(pattern string) bool {
+		return strings.HasPrefix(pattern, "|") || slices.Contains(names, pattern) // a hashed line names one host
+	})
+	if len(patterns) == 0 {
+		return ""
+	}
+	if strings.ContainsAny(list, "*?") {
+		patterns = append(patterns, "!"+strings.Join(names, ",!"))
+	}
+	return strings.Replace(line, list, strings.Join(patterns, ","), 1)
 }

@@ -194,7 +194,7 @@ func (o *options) each(key string) []directive {
 	return slices.DeleteFunc(slices.Clone(o.all), func(d directive) bool { return d.key != key })
 }
 
-var token = regexp.MustCompile(`^~/|%.?|\$\{\w+}`)
+var token = regexp.MustCompile(`^~[^/]*/|%.?|\$\{\w+}`)
 
 // expandPath replaces ~, tokens such as %h, and ${VARIABLE} in a directive's argument.
 func (o *options) expandPath(d directive, path string) (_ string, err error) {
@@ -219,6 +219,13 @@ func (o *options) tokenValue(token string) (value string, known bool) {
 		return name, err == nil
 	case "%%":
 		return "%", true
+	}
+	if name, isHome := strings.CutPrefix(token, "~"); isHome {
+		other, err := user.Lookup(strings.TrimSuffix(name, "/"))
+		if err != nil {
+			return "", false
+		}
+		return other.HomeDir + "/", true
 	}
 	if variable, isVariable := strings.CutPrefix(token, "${"); isVariable {
 		return os.LookupEnv(strings.TrimSuffix(variable, "}"))

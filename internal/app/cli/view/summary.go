@@ -59,6 +59,9 @@ func Summary(w io.Writer, report *api.Report, notice string, palette Palette) {
 	for _, l := range resultLists(report, setbacks.failed) {
 		wholeSection(w, l.heading, l.entries)
 	}
+	section(w, "Stopped partway:", list(report, func(s api.Stage, t api.Target) string {
+		return when(t.Reason == api.ReasonRunStopped && t.Changed && !isBlock(s), t.Message)
+	}))
 	section(w, "Stopped, and rolled back:", setbacks.rolledBack)
 	section(w, "Got no slot:", setbacks.noSlot)
 

@@ -55,7 +55,8 @@ func (w *work) taskUpdate(now time.Time) *TaskUpdate {
 		Target: t.Name, Address: t.address(), Parent: t.Parent, ParentAddress: t.parent.address(),
 		Login: t.Login, Inputs: w.inputs(), Files: w.run.start.Files, Notes: w.notes,
 		With: w.params(), Values: w.values,
-		Follows: w.previousEnd(), Sent: now, Started: w.started, Opened: w.tryStarted, Deadline: w.tryDeadline, Limit: w.timeout(),
+		Sent: now, Follows: w.previousEnd(),
+		Started: w.started, Opened: w.tryStarted, Deadline: w.tryDeadline, Limit: w.timeout(),
 	}
 	return update
 }

@@ -3,12 +3,14 @@
 #
 # A record is a private directory with these files:
 #   boot     the boot id at the time the record was made
-#   pid      the supervisor's process id, process group and start time. Creating it is the right to run the command
+#   job      a digest of the command, until muster has read the result
+#   pid      the supervisor's process id, process group, session and start time. Whoever creates it may run the command
 #   script   the script, while it runs
+#   pipe     a FIFO through which the command's output reaches the file text
 #   text     stdout and stderr, until muster has read them
 #   outputs  $MUSTER_OUTPUT
 #   exit     the exit code
-#   stopped  present if muster has ended the command
+#   stopped  present if muster has ended the command. It is empty, unless some process has survived that
 
 records=$HOME/.muster/tries
 boot=
@@ -17,42 +19,43 @@ read -r boot 2>/dev/null </proc/sys/kernel/random/boot_id
 # reply ends an answer. What was printed before it is the answer's body.
 reply() { printf '\n%s %s\n' "$mark" "$*"; }
 
-# inspect PID sets $group and $since, or fails if no such process is alive.
+# inspect PID sets $group, $session and $since, or fails if no such process is alive.
 inspect() {
 	if [ -r /proc/self/stat ]; then
 		read -r stat 2>/dev/null <"/proc/$1/stat" || return
 		set -- ${stat##*) }
-		[ "$1" != Z ] && group=$3 since=${20}
+		[ "$1" != Z ] && group=$3 session=$4 since=${20}
 	else
 		set -- $(ps -o pgid= -o lstart= -p "$1")
-		[ $# -gt 1 ] && group=$1 && shift && since=$*
+		[ $# -gt 1 ] && group=$1 session=unknown && shift && since=$*
 	fi
 }
 
-# read_record ID sets $dir, $state and $code. For a command that is running, it also sets $group.
+# read_record ID sets $dir, $state and $code, and the variables that start with its_.
 read_record() {
-	dir=$records/$1 pid= code= alive=false
-	read -r noted_boot 2>/dev/null <"$dir/boot" || { state=gone; return; }
-	read -r pid noted_group noted_since 2>/dev/null <"$dir/pid"
+	dir=$records/$1 code= alive=false its_pid= its_group= its_job=
+	read -r its_boot 2>/dev/null <"$dir/boot" || { state=gone; return; }
+	read -r its_job 2>/dev/null <"$dir/job"
+	read -r its_pid its_group its_session its_since 2>/dev/null <"$dir/pid"
 	# The start time tells the supervisor from a later process that has been given its id.
-	if [ -n "$noted_group" ] && [ "$noted_boot" = "$boot" ] && inspect "$pid" && [ "$since" = "$noted_since" ]; then
+	if [ -n "$its_group" ] && [ "$its_boot" = "$boot" ] && inspect "$its_pid" && [ "$since" = "$its_since" ]; then
 		alive=true
 	fi
 	read -r code 2>/dev/null <"$dir/exit" # only now, or an exit between the two tests would look like a loss
-	if [ "$pid" = withdrawn ]; then state=withdrawn
+	if [ "$its_pid" = withdrawn ]; then state=withdrawn
+	elif [ -s "$dir/stopped" ]; then state=survived
 	elif [ -e "$dir/stopped" ] && ! $alive; then state=stopped
 	elif [ -n "$code" ] && [ ! -e "$dir/stopped" ]; then state=exited
 	elif $alive; then state=running
-	elif [ -z "$pid" ] && [ "$noted_boot" = "$boot" ]; then state=prepared
+	elif [ -z "$its_pid" ] && [ "$its_boot" = "$boot" ]; then state=prepared
 	else state=lost # also if there is no pid after a reboot: a power cut may have lost that file
 	fi
-	noted_group=
 }
 
-# prepare ID makes an empty record, and removes the records that are more than a week old.
+# prepare ID DIGEST makes an empty record, and removes the records that are more than a week old.
 prepare() {
-	if (umask 077 && mkdir -p "$records/$1" && cd "$records/$1" && true >outputs && echo "$boot" >boot) &&
-		{ [ ! -e "$records/$1/pid" ] || rm "$records/$1/pid"; }; then
+	if (umask 077 && mkdir -p "$records/$1" && cd "$records/$1" && { [ ! -e pid ] || rm pid; } &&
+		{ [ -p pipe ] || mkfifo pipe; } && true >outputs && echo "$2" >job && echo "$boot" >boot); then
 		for old in $(cd "$records" && find . ! -name . -prune -mtime +7); do
 			read_record "$old"
 			[ "$state" = running ] || rm -rf "$dir"
@@ -66,13 +69,15 @@ prepare() {
 # claim TEXT creates the file pid in $dir, or fails if that file exists.
 claim() { (set -C && echo "$1" >"$dir/pid") 2>/dev/null; }
 
-# start ID JOB runs a supervisor in the background, in a process group of its own. JOB is shell code that sets $script and
+# start ID JOB runs a supervisor in the background, in a session of its own. JOB is shell code that sets $script and
 # defines the function job. It is passed on stdin, so it is in no command line. The end is announced on stderr.
 start() {
-	setsid=
-	command -v setsid >/dev/null && setsid=setsid
+	detach=
+	command -v setsid >/dev/null && detach=setsid
 	{
-		$setsid sh >/dev/null <<-END
+		# A shell makes its background commands ignore these signals, and only another program can undo that.
+		env --default-signal=INT,QUIT true 2>/dev/null && detach="$detach env --default-signal=INT,QUIT"
+		$detach sh <<-END
 			{ $library
 			$2
 			supervise $1; }
@@ -86,14 +91,23 @@ start() {
 supervise() {
 	dir=$records/$1
 	trap : TERM HUP
-	inspect $$ && claim "$$ $group $since" || exit
-	exec </dev/null >>"$dir/text" 2>&1
-	[ -z "$script" ] || cat >"$dir/script" <<-END
-		$script
-	END
-	[ $? = 0 ] && (export MUSTER_OUTPUT="$dir/outputs" && job "$dir/script")
+	inspect $$ && claim "$$ $group $session $since" || exit
+	exec </dev/null 2>/dev/null
+	# The output goes through a pipe, because `>/dev/stderr` would empty a file. A full disk must not break that pipe.
+	(trap '' TERM HUP; cat >>"$dir/text" || cat; true >"$dir/drained") <"$dir/pipe" &
+	(
+		[ -z "$script" ] || cat >"$dir/script" <<-END || exit
+			$script
+		END
+		export MUSTER_OUTPUT="$dir/outputs"
+		job "$dir/script"
+	) >"$dir/pipe" 2>&1
 	code=$?
 	[ -z "$script" ] || rm -f "$dir/script"
+	# A daemon that the command has started may keep the pipe open, so wait only a second for the last of the output.
+	for pause in 0.005 0.02 0.1 0.3 0.6; do
+		[ -e "$dir/drained" ] || sleep $pause || sleep 1
+	done
 	echo $code >"$dir/exit"
 }
 
@@ -105,11 +119,24 @@ follow() {
 	[ ! -s "$dir/text" ] || size=$(($(wc -c <"$dir/text")))
 	[ $((size - from)) -le "$3" ] || from=$((size - $3))
 	[ $size -le $from ] || tail -c +$((from + 1)) "$dir/text" | head -c $((size - from))
-	reply "$state" "$from" "${code:-0}"
+	reply "$state" "$from" "${code:-0}" "${its_job:-none}"
 }
 
-# stop ID ends the command's process group: with TERM, and after ten seconds with KILL. A command that has not begun
-# never will.
+# signal NAME sends a signal to the command's process group, and to the rest of its session, since a program such as
+# timeout makes a group of its own. It fails if no such process is left.
+signal() {
+	[ "$its_session" != unknown ] || { kill "-$1" "-$its_group"; return; }
+	kill "-$1" "-$its_group"
+	found=false
+	for process in /proc/[0-9]*; do
+		inspect "${process#/proc/}" && [ "$session" = "$its_session" ] || continue
+		found=true
+		[ "$group" = "$its_group" ] || kill "-$1" "${process#/proc/}"
+	done
+	$found
+}
+
+# stop ID ends the command: with TERM, and after ten seconds with KILL. A command that has not begun never will.
 stop() {
 	read_record "$1"
 	if [ "$state" = prepared ] && ! claim withdrawn; then
@@ -118,13 +145,11 @@ stop() {
 	fi
 	[ "$state" = running ] || return 0
 	true >"$dir/stopped"
-	kill -TERM "-$group"
-	for second in 1 2 3 4 5 6 7 8 9 10; do
-		kill -0 "-$group" || return 0
+	for name in TERM 0 0 0 0 0 0 0 0 0 KILL KILL KILL; do
+		signal $name || return 0
 		sleep 1
 	done
-	kill -KILL "-$group"
-	sleep 1
+	signal 0 && echo survivors >"$dir/stopped"
 } 2>/dev/null
 
 # attach ID ends the command and removes its record when this shell ends, as it does when the connection closes.
@@ -137,7 +162,7 @@ attach() {
 settle() {
 	dir=$records/$1
 	[ ! -s "$dir/outputs" ] || head -c "$2" "$dir/outputs"
-	rm -f "$dir/text" "$dir/script"
+	rm -f "$dir/text" "$dir/script" "$dir/job"
 	reply ok
 }
 

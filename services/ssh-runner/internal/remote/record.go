@@ -22,9 +22,10 @@ const (
 	Withdrawn State = "withdrawn" // it has not begun, and Stop has made sure that it will not
 	Running   State = "running"
 	Exited    State = "exited"
-	Stopped   State = "stopped" // Stop has ended it
-	Lost      State = "lost"    // it may have begun, but is not running and has no exit code
-	Gone      State = "gone"    // the host has no such record
+	Stopped   State = "stopped"  // Stop has ended it
+	Survived  State = "survived" // Stop could not end all of its processes
+	Lost      State = "lost"     // it may have begun, but is not running and has no exit code
+	Gone      State = "gone"     // the host has no such record
 )
 
 // Record is the record of one command on a host.
@@ -32,6 +33,8 @@ type Record struct {
 	ID string
 	// ExitCode is set once Follow has returned Exited.
 	ExitCode int
+	// Digest is what was given to Prepare. It is "none" once Settle has been called.
+	Digest string
 	// read is how many bytes of the command's text Follow has passed on.
 	read int
 }
@@ -60,8 +63,8 @@ func (j Job) code() string {
 }
 
 // Prepare makes an empty record. Call it only if the record's command is known not to have begun.
-func (s *Shell) Prepare(id string) error {
-	words, said, err := s.ask("prepare %s", quote(id))
+func (s *Shell) Prepare(id, digest string) error {
+	words, said, err := s.ask("prepare %s", quote(id, digest))
 	if err == nil && !slices.Equal(words, []string{"ok"}) {
 		return &ShellError{"cannot write to ~/.muster on the host; its disk may be full or read-only", string(said)}
 	}
@@ -85,7 +88,7 @@ func (s *Shell) StartAttached(id string, job Job) error {
 	if _, _, err := s.ask("attach %s; reply ok", quote(id)); err != nil {
 		return err
 	}
-	if err := s.Prepare(id); err != nil {
+	if err := s.Prepare(id, ""); err != nil {
 		return err
 	}
 	return s.Start(id, job)
@@ -106,6 +109,9 @@ func (s *Shell) AwaitCommand(limit time.Duration) {
 	}
 }
 
+// maxSecretLine is more than the length of any line of a secret.
+const maxSecretLine = 64 << 10
+
 // Follow returns a record's state, and writes to text what the command has printed since the previous call.
 //
 // It passes on only whole lines while the command is running, and after a gap. A part of a line could end or begin in the
@@ -117,12 +123,12 @@ func (s *Shell) Follow(r *Record, text io.Writer) (State, error) {
 	}
 	var state State
 	var from int
-	_, err = fmt.Sscan(strings.Join(words, " "), &state, &from, &r.ExitCode)
-	if err != nil || !slices.Contains([]State{Prepared, Withdrawn, Running, Exited, Stopped, Lost, Gone}, state) {
+	_, err = fmt.Sscan(strings.Join(words, " "), &state, &from, &r.ExitCode, &r.Digest)
+	if err != nil || !slices.Contains([]State{Prepared, Withdrawn, Running, Exited, Stopped, Survived, Lost, Gone}, state) {
 		return "", errors.New("the command's record on the host is damaged")
 	}
 	if state == Running {
-		more = more[:bytes.LastIndexByte(more, '\n')+1]
+		more = more[:bytes.LastIndexAny(more, "\r\n")+1]
 	}
 	if len(more) == 0 {
 		return state, nil
@@ -130,14 +136,14 @@ func (s *Shell) Follow(r *Record, text io.Writer) (State, error) {
 	hasGap := from > r.read
 	r.read = from + len(more)
 	if hasGap {
-		_, more, _ = bytes.Cut(more, []byte("\n"))
-		more = append([]byte("[some output is left out]\n"), more...)
+		partialLine, _, _ := bytes.Cut(more, []byte("\n"))
+		more = append([]byte("[some output is left out]"), more[min(len(partialLine), maxSecretLine):]...)
 	}
 	_, _ = text.Write(more)
 	return state, nil
 }
 
-// Stop ends a record's command and all of its process group, if the command is running.
+// Stop ends a record's command, with its process group and its session, if the command is running.
 func (s *Shell) Stop(id string) error {
 	_, _, err := s.ask("stop %s; reply ok", quote(id))
 	return err

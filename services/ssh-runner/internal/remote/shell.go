@@ -32,9 +32,10 @@ const (
 var commentedLibrary string
 
 var (
-	library = regexp.MustCompile(`(?m)^(#.*)?\n`).ReplaceAllString(commentedLibrary, "")
-	bootID  = regexp.MustCompile(`^[0-9a-f-]{36}$`)
-	errLost = errors.New("the connection was lost")
+	library   = regexp.MustCompile(`(?m)^(#.*)?\n`).ReplaceAllString(commentedLibrary, "")
+	bootID    = regexp.MustCompile(`^[0-9a-f-]{36}$`)
+	errLost   = errors.New("the connection was lost")
+	errSilent = errors.New("the shell has not answered for a minute")
 )
 
 // ShellError is a host on which the login works, but the shell does not do its job.
@@ -68,7 +69,8 @@ type Shell struct {
 
 // Open starts a shell, as root if sudo is true. wake is called when a command ends, and when the connection does.
 func Open(conn *sshclient.Conn, sudo bool, wake func()) (*Shell, error) {
-	defer time.AfterFunc(answerTimeout, conn.Close).Stop()
+	overdue := time.AfterFunc(answerTimeout, conn.Close)
+	defer overdue.Stop()
 	session, err := conn.NewSession()
 	if err != nil {
 		return nil, err
@@ -89,7 +91,11 @@ func Open(conn *sshclient.Conn, sudo bool, wake func()) (*Shell, error) {
 	if err := session.Start(command); err != nil {
 		return nil, err
 	}
+	overdue.Reset(2 * answerTimeout) // ask has a limit of its own
 	words, said, err := s.ask(`mark=%s library=%s; eval "$library"; reply "$boot"`, s.mark, quote(library))
+	if errors.Is(err, errSilent) {
+		return nil, &ShellError{"the shell does not answer; a login script may be reading its input", string(said)}
+	}
 	if errors.Is(err, errLost) {
 		if exit, ok := errors.AsType[*ssh.ExitError](session.Wait()); ok && exit.Signal() == "" {
 			<-s.stderrRead
@@ -137,11 +143,15 @@ func (s *Shell) Complaints() []byte {
 
 // ask sends shell code that calls reply, and returns that answer. The arguments must be quoted already.
 func (s *Shell) ask(format string, args ...any) (words []string, body []byte, err error) {
-	defer time.AfterFunc(answerTimeout, s.conn.Close).Stop()
+	overdue := time.AfterFunc(answerTimeout, s.conn.Close)
 	// The braces make the shell read all of the code before it runs any, so a request that is cut short does nothing.
 	// If the write fails, so does the read, which also collects what the host has said.
 	_, _ = fmt.Fprintf(s.stdin, "{ "+format+"\n}\n", args...)
-	return s.answer()
+	words, body, err = s.answer()
+	if !overdue.Stop() {
+		err = errSilent
+	}
+	return words, body, err
 }
 
 func (s *Shell) answer() (words []string, body []byte, err error) {
