@@ -1,6 +1,6 @@
-// Package kubelab runs a real Kubernetes control plane on loopback: etcd, kube-apiserver and, optionally,
-// kube-controller-manager. There is no scheduler and no kubelet, so tests write the statuses of pods and nodes
-// themselves.
+// Package kubelab runs a real Kubernetes control plane on loopback: etcd, kube-apiserver and, optionally, the
+// controllers, the scheduler and nodes with real kubelets. A test that starts no nodes writes the statuses of pods and
+// nodes itself.
 package kubelab
 
 import (
@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -45,6 +46,7 @@ type Cluster struct {
 	arguments []string
 	server    *labtest.Process
 	tenants   atomic.Int32
+	nodes     int
 }
 
 // Start starts etcd and the API server, and waits until the API server is ready.
@@ -95,12 +97,21 @@ func (c *Cluster) StartServer() {
 	})
 }
 
-// StartControllers runs the workload controllers until t ends. They overwrite any status that a test has written.
-func (c *Cluster) StartControllers(t testing.TB) {
+// StartControllers runs the workload controllers until t ends. They overwrite any status that a test has written. more
+// names further controllers to run.
+func (c *Cluster) StartControllers(t testing.TB, more ...string) {
+	controllers := append([]string{"deployment,replicaset,daemonset,statefulset,job,garbagecollector"}, more...)
 	labtest.Start(t, exec.Command(labtest.Program(t, "kube-controller-manager"),
 		"--kubeconfig", c.Kubeconfig(t, "controllers", "system:masters", "default", certificateLifetime),
 		"--leader-elect=false", "--secure-port=0", "--kube-api-qps=200",
-		"--controllers=deployment,replicaset,daemonset,statefulset,job,garbagecollector"))
+		"--node-monitor-grace-period=1h", // a node that is down stays Ready, however slowly a test runs
+		"--controllers="+strings.Join(controllers, ",")))
+}
+
+// StartScheduler runs the scheduler until t ends.
+func (c *Cluster) StartScheduler(t testing.TB) {
+	labtest.Start(t, exec.Command(labtest.Program(t, "kube-scheduler"), "--leader-elect=false", "--secure-port=0",
+		"--kubeconfig", c.Kubeconfig(t, "scheduler", "system:masters", "default", certificateLifetime)))
 }
 
 // Kubeconfig writes a kubeconfig for a user, and returns its path. The user's certificate is valid for lifetime from

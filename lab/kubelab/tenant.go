@@ -87,6 +87,37 @@ func (n *Tenant) List(path string) []unstructured.Unstructured {
 	return list.Items
 }
 
+// Watch calls changed for each object under a path, and then for each change, until stop is called. stop fails the test if
+// the watch has ended by itself, so no change can have been missed.
+func (n *Tenant) Watch(path string, changed func(o *unstructured.Unstructured, deleted bool)) (stop func()) {
+	n.t.Helper()
+	url := n.cluster.URL + n.absolutePath(path) + "?watch=true"
+	request, err := http.NewRequestWithContext(n.t.Context(), http.MethodGet, url, nil)
+	require.NoError(n.t, err)
+	response, err := n.cluster.admin.Transport.RoundTrip(request) //nolint:bodyclose // stop closes it
+	require.NoError(n.t, err)
+	require.Equal(n.t, http.StatusOK, response.StatusCode)
+	ended := make(chan error, 1)
+	go func() {
+		for events := json.NewDecoder(response.Body); ; {
+			var event struct {
+				Type   string
+				Object unstructured.Unstructured
+			}
+			if err := events.Decode(&event); err != nil {
+				ended <- err
+				return
+			}
+			changed(&event.Object, event.Type == "DELETED")
+		}
+	}()
+	return func() {
+		require.Empty(n.t, ended, "the watch of %s ended early", path)
+		require.NoError(n.t, response.Body.Close())
+		<-ended
+	}
+}
+
 // Delete deletes an object.
 func (n *Tenant) Delete(path string) {
 	n.t.Helper()

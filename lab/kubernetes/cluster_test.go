@@ -22,31 +22,32 @@ import (
 
 type scenario func(*testing.T, *kubelab.Cluster)
 
+// together runs scenarios in parallel regardless of -parallel, because they mostly wait.
+func together(t *testing.T, c *kubelab.Cluster, scenarios map[string]scenario) {
+	var running sync.WaitGroup
+	for name, run := range scenarios {
+		running.Go(func() { t.Run(name, func(t *testing.T) { run(t, c) }) })
+	}
+	running.Wait()
+}
+
 // TestCluster runs all scenarios on one control plane. No result depends on the machine's speed: a wait that should
 // succeed has a ten-minute timeout, and a wait that should time out is for an object that never changes.
 func TestCluster(t *testing.T) {
 	c := kubelab.Start(t)
-	// Scenarios mostly wait, so they run in parallel regardless of -parallel.
-	together := func(t *testing.T, scenarios map[string]scenario) {
-		var running sync.WaitGroup
-		for name, run := range scenarios {
-			running.Go(func() { t.Run(name, func(t *testing.T) { run(t, c) }) })
-		}
-		running.Wait()
-	}
-	together(t, map[string]scenario{
+	together(t, c, map[string]scenario{
 		"misleading answers": misleadingAnswers, "conditions": conditions, "failure limits": failureLimits,
 		"credentials": credentials, "polling": polling, "absent": absent, "nodes to come": nodesToCome,
 	})
-	together(t, map[string]scenario{
+	together(t, c, map[string]scenario{
 		"apply": applyAndDelete, "refusals": refusals, "custom resources": customResources, "secrets": secrets,
 		"like kubectl": readsLikeKubectl, "killed": killed, "prerequisites": prerequisites,
 	})
-	together(t, map[string]scenario{
+	together(t, c, map[string]scenario{
 		"custom statuses": customStatuses, "late claims": lateClaims, "status never written": statusNeverWritten,
 		"dropped keys": droppedKeys, "shared keys": sharedKeys, "after kubectl": afterKubectl, "others' keys": othersKeys,
 	})
-	together(t, map[string]scenario{
+	together(t, c, map[string]scenario{
 		"successor": successor, "retried deletion": retriedDeletion, "usurper": usurper, "overwritten": overwritten,
 		"vanishing job": vanishingJob, "unseen jobs": unseenJobs, "retried job": retriedJob, "refused job": refusedJob,
 		"blind deletion": blindDeletion,
@@ -57,7 +58,7 @@ func TestCluster(t *testing.T) {
 		admin.Create("/api/v1/nodes", "metadata: {name: one}")
 		admin.Create("/api/v1/nodes", "metadata: {name: two}")
 		c.StartControllers(t)
-		together(t, map[string]scenario{
+		together(t, c, map[string]scenario{
 			"rollouts": rollouts, "crash loops": crashLoops, "failed job": failedJob,
 			"old pods": oldPods, "replaced pods": replacedPods,
 		})

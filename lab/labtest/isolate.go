@@ -50,7 +50,8 @@ func runInNamespaces() (int, error) {
 	return cmd.ProcessState.ExitCode(), nil
 }
 
-func requireIsolation(t testing.TB) {
+// RequireIsolation calls Missing unless the test runs in the namespaces that RunIsolated makes.
+func RequireIsolation(t testing.TB) {
 	t.Helper()
 	if !isolated() {
 		Missing(t, "root permission (for RunIsolated)")

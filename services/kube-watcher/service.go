@@ -1,6 +1,6 @@
-// Package kubewatcher is the worker for Kubernetes. It serves the actions k8s.apply, k8s.wait and k8s.delete, and the
-// k8s source. It keeps one watch for each kind and namespace that a try is waiting on, and publishes an event whenever
-// a watched object's readiness changes.
+// Package kubewatcher is the worker for Kubernetes. It serves the k8s.* actions and the k8s source. It keeps one watch
+// for each kind and namespace that a try is waiting on, and publishes an event whenever a watched object's readiness
+// changes.
 package kubewatcher
 
 import (
@@ -13,6 +13,7 @@ import (
 	"github.com/muster-fleet/muster/pkg/worker"
 	"github.com/muster-fleet/muster/services/kube-watcher/internal/cache"
 	"github.com/muster-fleet/muster/services/kube-watcher/internal/cluster"
+	"github.com/muster-fleet/muster/services/kube-watcher/internal/node"
 	"github.com/muster-fleet/muster/services/kube-watcher/internal/object"
 	"github.com/muster-fleet/muster/services/kube-watcher/spec"
 )
@@ -64,6 +65,9 @@ func Run(ctx context.Context, cfg Config) error {
 	worker.Handle(w, spec.Apply, interval, actions.Apply)
 	worker.Handle(w, spec.Wait, interval, actions.Wait)
 	worker.Handle(w, spec.Delete, interval, actions.Delete)
+	nodes := &node.Actions{Client: client}
+	worker.Handle(w, spec.Drain, interval, nodes.Drain)
+	worker.Handle(w, spec.Uncordon, interval, nodes.Uncordon)
 	worker.Supply(w, spec.Source, actions.Find)
 	w.Doctor(client.Describe)
 	return w.Run(ctx)

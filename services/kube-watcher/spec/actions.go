@@ -21,6 +21,7 @@ var (
 	// Wait waits until an object is ready or gone. With a selector, it waits for the objects that match.
 	Wait = action.Spec[WaitParams]{
 		Name: "k8s.wait", Service: service, Effect: action.Waits, Timeout: 2 * time.Minute,
+		Inputs:   []string{BootID},
 		Defaults: WaitParams{State: StatePresent, WaitSleep: k8sWaitSleep},
 	}
 	// Delete deletes an object, and waits until it is gone.
@@ -110,6 +111,8 @@ type WaitParams struct {
 	// ReadyIfExists lists the kinds and objects that count as ready as soon as they exist, whatever their status. Each
 	// entry is kind, kind/name or kind/namespace/name.
 	ReadyIfExists []string `json:"ready_if_exists"`
+	// IgnoreBootID accepts a Node whose boot id differs from the boot_id that an earlier stage gave.
+	IgnoreBootID bool `json:"ignore_boot_id"`
 	// WaitSleep is the pause between polls. It is only used if the cluster forbids watching.
 	WaitSleep action.Duration `json:"wait_sleep"`
 }

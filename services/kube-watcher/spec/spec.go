@@ -12,7 +12,7 @@ var service = action.Service{Name: "kube-watcher", Noun: api.NounObject}
 var Worker = action.Worker{
 	Service:  service,
 	Summary:  "Kubernetes",
-	Actions:  []action.Action{Apply.Action(), Wait.Action(), Delete.Action()},
+	Actions:  []action.Action{Apply.Action(), Wait.Action(), Delete.Action(), Drain.Action(), Uncordon.Action()},
 	Sources:  []action.Source{Source.Source()},
 	Settings: action.SettingsOf[Settings](),
 }

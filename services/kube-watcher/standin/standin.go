@@ -3,10 +3,12 @@ package standin
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/muster-fleet/muster/internal/service/simsite"
+	"github.com/muster-fleet/muster/pkg/plan"
 	"github.com/muster-fleet/muster/pkg/worker"
 	"github.com/muster-fleet/muster/services/kube-watcher/spec"
 )
@@ -18,9 +20,10 @@ const rolloutTime = 10 * time.Second
 // not validate manifests.
 type cluster struct {
 	simsite.Base
-	site    *simsite.Site
-	applied sync.Map // target name -> the time at which the object becomes ready
-	deleted sync.Map // the set of target names that were deleted
+	site     *simsite.Site
+	applied  sync.Map // target name -> the time at which the object becomes ready
+	deleted  sync.Map // the set of target names that were deleted
+	cordoned sync.Map // target name -> the time at which the node's pods are gone
 }
 
 // New starts the stand-in.
@@ -31,6 +34,8 @@ func (c *cluster) Serve(ctx context.Context, cfg worker.Config) error {
 	worker.Handle(w, spec.Apply, 5*time.Second, c.apply)
 	worker.Handle(w, spec.Wait, 5*time.Second, c.wait)
 	worker.Handle(w, spec.Delete, 5*time.Second, c.delete)
+	worker.Handle(w, spec.Drain, 5*time.Second, c.drain)
+	worker.Handle(w, spec.Uncordon, 5*time.Second, c.uncordon)
 	return w.Run(ctx)
 }
 
@@ -89,6 +94,16 @@ func (c *cluster) delete(_ context.Context, t *worker.Task, _ spec.DeleteParams)
 	})
 }
 
-func (*cluster) Untested() []string {
-	return []string{"Kubernetes: no API server saw the manifests or the objects' names, and every object became ready."}
+func (c *cluster) Untested() (notes []string) {
+	uses := func(actions ...string) bool {
+		return slices.ContainsFunc(c.site.Plan.Stages, func(s plan.Stage) bool { return slices.Contains(actions, s.Action) })
+	}
+	if uses(spec.Apply.Name, spec.Wait.Name, spec.Delete.Name) {
+		notes = append(notes, "Kubernetes: no API server saw the manifests or the objects' names, and every object became ready.")
+	}
+	if uses(spec.Drain.Name, spec.Uncordon.Name) {
+		notes = append(notes,
+			"Kubernetes nodes: no real pod, disruption budget or cordon was read. Use --check to see what would block a drain.")
+	}
+	return notes
 }

@@ -116,17 +116,17 @@ func (c *Client) Get(ctx context.Context, in Collection, name string) (*Object, 
 
 // List returns the objects that currently match a selector.
 func (c *Client) List(ctx context.Context, in Collection, selector labels.Selector) ([]*Object, error) {
-	objects, _, err := c.list(ctx, in, selector)
+	objects, _, err := c.list(ctx, in, metav1.ListOptions{LabelSelector: selector.String()})
 	return objects, err
 }
 
 // Snapshot returns every object in a collection, and the resource version from which to watch for later changes.
 func (c *Client) Snapshot(ctx context.Context, in Collection) (objects []*Object, version string, err error) {
-	return c.list(ctx, in, labels.Everything())
+	return c.list(ctx, in, metav1.ListOptions{})
 }
 
-func (c *Client) list(ctx context.Context, in Collection, selector labels.Selector) (objects []*Object, _ string, _ error) {
-	options := metav1.ListOptions{LabelSelector: selector.String(), Limit: pageSize}
+func (c *Client) list(ctx context.Context, in Collection, options metav1.ListOptions) (objects []*Object, _ string, _ error) {
+	options.Limit = pageSize
 	for {
 		page, err := send(ctx, c, func(ctx context.Context) (*unstructured.UnstructuredList, error) {
 			return c.resource(in).List(ctx, options)

@@ -41,11 +41,13 @@ func (k Kind) IsCalled(name string) bool {
 	return (name == strings.ToLower(k.Name) || name == k.Resource) && (group == "" || group == k.Group)
 }
 
-// Built-in kinds that muster reads to decide whether objects of other kinds are ready.
+// Built-in kinds that muster reads to decide whether objects of other kinds are ready, and to drain a node.
 var (
-	Pods           = builtin("", "pods", "Pod")
-	ReplicaSets    = builtin("apps", "replicasets", "ReplicaSet")
-	StorageClasses = Kind{
+	Pods              = builtin("", "pods", "Pod")
+	ReplicaSets       = builtin("apps", "replicasets", "ReplicaSet")
+	DaemonSets        = builtin("apps", "daemonsets", "DaemonSet")
+	DisruptionBudgets = builtin("policy", "poddisruptionbudgets", "PodDisruptionBudget")
+	StorageClasses    = Kind{
 		GroupVersionResource: schema.GroupVersionResource{Group: "storage.k8s.io", Version: "v1", Resource: "storageclasses"},
 		Name:                 "StorageClass",
 	}

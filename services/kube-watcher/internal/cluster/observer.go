@@ -9,7 +9,7 @@ import (
 	"time"
 )
 
-// maxSilence is how long UntilSilent waits for the API server to answer any request.
+// maxSilence is how long LimitLastLook waits for the API server to answer any request.
 const maxSilence = 5 * time.Second
 
 // observer is an http.RoundTripper that sees every request to the API server. It records when the server last answered,
@@ -45,10 +45,14 @@ func (o observer) RoundTrip(request *http.Request) (*http.Response, error) {
 // WrappedRoundTripper lets client-go reach the transport, to close its connections.
 func (o observer) WrappedRoundTripper() http.RoundTripper { return o.next }
 
-// UntilSilent returns a context that is cancelled once the API server has answered no request at all for maxSilence. A
-// short deadline would not work: when thousands of tries send requests at once, the last request waits a long time even
-// though the server is healthy.
-func (c *Client) UntilSilent(ctx context.Context) (context.Context, context.CancelFunc) {
+// LimitLastLook returns the context for one call of an action. On the last call, which comes after the try's timeout, the
+// context is cancelled once the API server has answered no request at all for maxSilence. So a hung server cannot delay
+// the try's result. A short deadline would not work: when thousands of tries send requests at once, the last request
+// waits a long time even though the server is healthy.
+func (c *Client) LimitLastLook(ctx context.Context, last bool) (context.Context, context.CancelFunc) {
+	if !last {
+		return ctx, func() {}
+	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	go func() {
 		for left := maxSilence; left > 0; left = maxSilence - time.Since(c.lastResponse().answered) {

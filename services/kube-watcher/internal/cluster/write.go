@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -15,6 +16,13 @@ const (
 	Manager = "muster"
 	// LastApplied is the annotation in which `kubectl apply` keeps a copy of the manifest.
 	LastApplied = "kubectl.kubernetes.io/last-applied-configuration"
+)
+
+// The reason codes of a write that the server refuses.
+const (
+	ReasonRejected  = "rejected"
+	ReasonConflict  = "conflict"
+	ReasonForbidden = "forbidden"
 )
 
 // ApplyOptions are the options of Apply.
@@ -72,7 +80,7 @@ func (c *Client) patch(
 	if err != nil {
 		return nil, err
 	}
-	options.FieldManager = Manager
+	options.FieldManager = cmp.Or(options.FieldManager, Manager)
 	if in.IsSecret() {
 		ctx = context.WithValue(ctx, sendsSecret{}, true)
 	}

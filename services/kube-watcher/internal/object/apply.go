@@ -24,7 +24,7 @@ const maxPreviews = 8
 // Apply implements k8s.apply. The worker calls it repeatedly until the try ends. It applies the manifest only once, and
 // from then on checks whether the object is ready.
 func (a *Actions) Apply(ctx context.Context, task *worker.Task, p spec.ApplyParams) error {
-	ctx, cancel := a.limitLastLook(ctx, task)
+	ctx, cancel := a.Client.LimitLastLook(ctx, task.Last())
 	defer cancel()
 	// Deleting another object, such as the namespace or the definition, can take this object with it.
 	task.DependsOn(func(u worker.Unapplied) bool { return u.ChangesTarget() || u.Uses(spec.Delete.Name) })
@@ -39,7 +39,7 @@ func (a *Actions) Apply(ctx context.Context, task *worker.Task, p spec.ApplyPara
 	case errors.Is(err, cluster.ErrNoKind):
 		moved, _ := t.otherVersion(ctx) // only a hint for the message, so an error is ignored
 		if !t.mayBeCustom() {
-			return worker.Fail(reasonRejected, "%v%s", err, moved)
+			return worker.Fail(cluster.ReasonRejected, "%v%s", err, moved)
 		}
 		return t.waitForDependency(fmt.Errorf("%w%s", err, moved))
 	case err != nil:
@@ -216,13 +216,13 @@ func (t *try) preview(ctx context.Context, before *cluster.Object, force bool) (
 	case transfer.Managers == nil:
 		return after, t.writeError(refusal)
 	case transfer.Contested != "" && !force:
-		return nil, worker.Fail(reasonConflict, "%s; set force_conflicts: true to remove the field anyway", transfer.Contested)
+		return nil, worker.Fail(cluster.ReasonConflict, "%s; set force_conflicts: true to remove the field anyway", transfer.Contested)
 	case !t.task.Check:
 		return nil, cmp.Or(t.task.Begin(func() error {
 			return t.writeError(t.Client.SetManagers(ctx, t.in, before, transfer.Managers))
 		}), errTransferred)
 	case refusal != nil:
-		return nil, worker.Fail(reasonRejected,
+		return nil, worker.Fail(cluster.ReasonRejected,
 			"%v; a real run may still succeed, because it first removes the fields that only kubectl applied",
 			t.redact(refusal))
 	}

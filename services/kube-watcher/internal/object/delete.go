@@ -29,7 +29,7 @@ const (
 // Delete implements k8s.delete. The worker calls it repeatedly until the try ends. It deletes the object only once, and
 // from then on checks whether the object is gone.
 func (a *Actions) Delete(ctx context.Context, task *worker.Task, p spec.DeleteParams) error {
-	ctx, cancel := a.limitLastLook(ctx, task)
+	ctx, cancel := a.Client.LimitLastLook(ctx, task.Last())
 	defer cancel()
 	t, err := a.loadTry(task, spec.WaitParams{
 		Manifest: p.Manifest, Kind: p.Kind, Namespace: p.Namespace, Name: p.Name, ShortName: p.ShortName, UID: p.UID,

@@ -24,6 +24,8 @@ func (t *try) judge(ctx context.Context, r reader, o *cluster.Object, p spec.Wai
 	usualTest := p.Condition.Type == ""
 	isWorkload := ready.PodSelector(o) != nil
 	switch {
+	case t.witnesses != nil:
+		return t.judgeRebootedNode(ctx, o.GetName(), verdict, p)
 	case isWorkload && verdict.State != ready.Ready:
 		w, _ := t.workload(ctx, r, o) // the pods only add a cause to the message, so an error is ignored
 		return w.WithPodCause(verdict), nil

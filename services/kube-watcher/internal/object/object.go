@@ -1,5 +1,5 @@
-// Package object implements the Kubernetes actions. Each action finds the object that a target stands for, writes to it
-// if necessary, and waits for the result.
+// Package object implements k8s.apply, k8s.wait and k8s.delete. Each finds the object that a target stands for, writes
+// to it if necessary, and waits for the result.
 //
 // The worker calls an action repeatedly until the try succeeds, fails or times out. Each call is a "look". When the
 // timeout has passed there is one last look, whose answer is final.
@@ -23,6 +23,7 @@ import (
 	"github.com/muster-fleet/muster/pkg/worker"
 	"github.com/muster-fleet/muster/services/kube-watcher/internal/cache"
 	"github.com/muster-fleet/muster/services/kube-watcher/internal/cluster"
+	"github.com/muster-fleet/muster/services/kube-watcher/internal/node"
 	"github.com/muster-fleet/muster/services/kube-watcher/internal/ready"
 	"github.com/muster-fleet/muster/services/kube-watcher/spec"
 )
@@ -64,15 +65,8 @@ type try struct {
 	waitStart time.Time
 	// askedServer is set once the wait has read from the API server directly.
 	askedServer bool
-}
-
-// limitLastLook returns the context for one call of an action. On the final call, which comes after the try's timeout,
-// the context is cancelled if the API server stops answering. So a hung server cannot delay the try's result.
-func (a *Actions) limitLastLook(ctx context.Context, t *worker.Task) (context.Context, context.CancelFunc) {
-	if t.Last() {
-		return a.Client.UntilSilent(ctx)
-	}
-	return ctx, func() {}
+	// witnesses has an entry for each Node that the wait has seen. It is nil unless a Node may have been rebooted.
+	witnesses map[string]*node.Witness
 }
 
 // loadTry returns the try's state. On the first call for a try it creates that state, and works out which object the

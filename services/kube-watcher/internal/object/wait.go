@@ -17,7 +17,7 @@ import (
 
 // Wait implements k8s.wait. Each call checks once, and the worker repeats the call until the try ends.
 func (a *Actions) Wait(ctx context.Context, task *worker.Task, p spec.WaitParams) error {
-	ctx, cancel := a.limitLastLook(ctx, task)
+	ctx, cancel := a.Client.LimitLastLook(ctx, task.Last())
 	defer cancel()
 	// Objects depend on each other, as a pod does on its Deployment. So a change to any object could alter this one.
 	task.DependsOn(func(u worker.Unapplied) bool { return u.ChangesTarget() || !u.Waits && u.Uses("k8s.") })
@@ -32,6 +32,9 @@ func (a *Actions) Wait(ctx context.Context, task *worker.Task, p spec.WaitParams
 	absent := p.State == spec.StateAbsent
 	if err := t.resolveKind(ctx); err != nil {
 		return t.handleKindError(ctx, err, absent)
+	}
+	if err := t.expectReboots(ctx, p); err != nil {
+		return err
 	}
 	// A wait for an object to disappear must first learn the object's UID. Ask the API server for it, because the cache
 	// could still hold an older object of the same name. That older object is already gone, so the wait would succeed

@@ -12,13 +12,6 @@ import (
 	"github.com/muster-fleet/muster/services/kube-watcher/internal/cluster"
 )
 
-// The reason codes of a failed write.
-const (
-	reasonRejected  = "rejected"
-	reasonConflict  = "conflict"
-	reasonForbidden = "forbidden"
-)
-
 // malformedManifest matches the server's errors for a misspelt field and for a value of the wrong type. The server
 // sends these with status 500, although a retry cannot help.
 var malformedManifest = regexp.MustCompile(`failed to (create typed patch|convert new) object`)
@@ -52,13 +45,13 @@ func (t *try) writeError(err error) error {
 		temporaryRefusal.MatchString(message), apierrors.HasStatusCause(err, "NamespaceTerminating"):
 		return t.waitForDependency(reported)
 	case apierrors.HasStatusCause(err, metav1.CauseTypeFieldManagerConflict):
-		return worker.Fail(reasonConflict, "%v; set force_conflicts: true to take these fields over", reported)
+		return worker.Fail(cluster.ReasonConflict, "%v; set force_conflicts: true to take these fields over", reported)
 	case code == http.StatusForbidden:
-		return worker.Fail(reasonForbidden, "%v", reported)
+		return worker.Fail(cluster.ReasonForbidden, "%v", reported)
 	case code == http.StatusBadRequest, code == http.StatusUnprocessableEntity, code == http.StatusMethodNotAllowed,
 		code == http.StatusRequestEntityTooLarge,
 		code == http.StatusInternalServerError && malformedManifest.MatchString(message):
-		return worker.Fail(reasonRejected, "%v", reported)
+		return worker.Fail(cluster.ReasonRejected, "%v", reported)
 	case code == http.StatusInternalServerError:
 		reported = fmt.Errorf("the API server failed: %w", reported)
 	}

@@ -1,0 +1,36 @@
+package node
+
+import (
+	"context"
+	"time"
+
+	"github.com/muster-fleet/muster/pkg/worker"
+	"github.com/muster-fleet/muster/services/kube-watcher/spec"
+)
+
+// Uncordon implements k8s.uncordon. It waits for the node to be ready even if it will not change the node, so that a
+// rollout does not drain the next node before this one is back.
+func (a *Actions) Uncordon(ctx context.Context, t *worker.Task, p spec.UncordonParams) error {
+	ctx, cancel := a.Client.LimitLastLook(ctx, t.Last())
+	defer cancel()
+	t.LookAgainIn(time.Duration(p.WaitSleep))
+	name, err := nameOf(t.Target, p.Name, p.ShortName)
+	if err != nil {
+		return err
+	}
+	node, doubt, err := worker.Memory[Witness](t).Observe(ctx, a.Client, name, ExpectedBoot(t, p.IgnoreBootID))
+	switch {
+	case err != nil:
+		return err
+	case doubt != "" && (!t.Check || node == nil || notReady(node) != ""): // a check looks once, so any Ready must do
+		return worker.Waiting("%s", doubt)
+	case !node.Spec.Unschedulable:
+		t.Say("Ready, and already schedulable")
+		return nil
+	}
+	if who := otherCordoner(node); who != "" {
+		return worker.Ignore(spec.ReasonLeftCordoned, "Ready, but left cordoned, because %s cordoned it", who)
+	}
+	t.Say("Ready, and schedulable")
+	return changeNode(t, "uncordoned", func(dry bool) error { return a.Client.Uncordon(ctx, node, dry) })
+}

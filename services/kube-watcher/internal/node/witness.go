@@ -1,0 +1,96 @@
+package node
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/muster-fleet/muster/pkg/worker"
+	"github.com/muster-fleet/muster/services/kube-watcher/internal/cluster"
+	"github.com/muster-fleet/muster/services/kube-watcher/spec"
+)
+
+// renewalsNeeded is how often a kubelet must renew its Lease to vouch for a status that has not changed. One renewal is
+// too few: a kubelet that has just started may renew its Lease before it has replaced the status of the last boot.
+const renewalsNeeded = 2
+
+// Witness decides whether a node's Ready condition describes the present. A node keeps that condition for most of a minute
+// after its machine has gone down. So Witness waits for the kubelet to post another status, or to renew its Lease.
+//
+// It compares each value only with an earlier reading of that value, so no two clocks need to agree. The zero Witness is
+// ready for use. Losing one only makes the wait longer.
+type Witness struct {
+	firstStatus string // describes the Ready condition at the first reading; empty before that
+	leaseRead   bool
+	renewTime   string // from the latest reading of the Lease
+	renewals    int
+}
+
+// ExpectedBoot returns the boot id that an earlier stage gave for the target. It returns "" if none did, or if ignore is set.
+func ExpectedBoot(t *worker.Task, ignore bool) string {
+	if id, ok := t.Inputs[spec.BootID].(string); ok && !ignore {
+		return strings.TrimSpace(id)
+	}
+	return ""
+}
+
+// Observe reads a node, which is nil if it does not exist. doubt is empty if the node is Ready, its kubelet has been
+// heard from since the first call, and it runs the boot bootID. An empty bootID matches any boot.
+func (w *Witness) Observe(
+	ctx context.Context, c *cluster.Client, name, bootID string,
+) (node *corev1.Node, doubt string, _ error) {
+	// The Lease is read first, so that the status is at least as recent as the renewals that vouch for it.
+	leaseErr := w.countRenewals(ctx, c, name)
+	if leaseErr != nil && !apierrors.IsForbidden(leaseErr) {
+		return nil, "", leaseErr
+	}
+	node, err := read(ctx, c, name)
+	switch {
+	case err != nil:
+		return nil, "", err
+	case node == nil:
+		w.firstStatus = "absent"
+		return nil, "the cluster has no node " + name, nil
+	}
+	condition := readyCondition(node)
+	status := fmt.Sprint(condition.Status, condition.LastHeartbeatTime.Unix(), node.Status.NodeInfo.BootID)
+	if w.firstStatus == "" {
+		w.firstStatus = status
+	}
+	heard := status != w.firstStatus || w.renewals >= renewalsNeeded
+	otherBoot := bootID != "" && !strings.EqualFold(node.Status.NodeInfo.BootID, bootID)
+	switch {
+	case notReady(node) != "":
+		doubt = notReady(node)
+	case otherBoot && heard:
+		doubt = fmt.Sprintf("the kubelet reports the boot id %.40q, not %.40q "+
+			"(if the machine has rebooted again, set ignore_boot_id: true)", node.Status.NodeInfo.BootID, bootID)
+	case otherBoot:
+		doubt = "the node's Ready is from before the reboot"
+	case !heard && leaseErr != nil:
+		doubt = fmt.Sprintf("the node's Ready may be from before a reboot, and its Lease cannot be read (%v)", leaseErr)
+	case !heard:
+		doubt = "the node's Ready may be from before a reboot: waiting to hear from its kubelet"
+	}
+	return node, doubt, nil
+}
+
+func (w *Witness) countRenewals(ctx context.Context, c *cluster.Client, name string) error {
+	if w.renewals >= renewalsNeeded {
+		return nil
+	}
+	lease, err := c.Get(ctx, cluster.NodeLeases, name)
+	if lease == nil || err != nil {
+		return err
+	}
+	renewTime, _, _ := unstructured.NestedString(lease.Object, "spec", "renewTime")
+	if w.leaseRead && renewTime != w.renewTime {
+		w.renewals++
+	}
+	w.leaseRead, w.renewTime = true, renewTime
+	return nil
+}

@@ -1,0 +1,70 @@
+package spec
+
+import (
+	"time"
+
+	"github.com/muster-fleet/muster/pkg/action"
+)
+
+// The actions that take a node out of service and bring it back. A target is a host, or is named node/NAME.
+var (
+	// Drain cordons a node, evicts its pods within their disruption budgets, and waits until they are gone.
+	Drain = action.Spec[DrainParams]{
+		Name: "k8s.drain", Service: service, Effect: action.Changes, Timeout: 15 * time.Minute,
+		PlanReasons: []string{ReasonNeedsConsent, ReasonNoNode},
+		Defaults:    DrainParams{WaitSleep: k8sWaitSleep},
+	}
+	// Uncordon waits until a node's kubelet reports Ready, and then makes the node schedulable. It leaves cordoned a node
+	// that k8s.drain did not cordon.
+	Uncordon = action.Spec[UncordonParams]{
+		Name: "k8s.uncordon", Service: service, Effect: action.Changes, Timeout: 10 * time.Minute,
+		Inputs:   []string{BootID},
+		Defaults: UncordonParams{WaitSleep: k8sWaitSleep},
+	}
+)
+
+// BootID is the output in which an action that reboots a host gives the id of the new boot.
+const BootID = "boot_id"
+
+// The reason codes of k8s.drain and k8s.uncordon.
+const (
+	ReasonNeedsConsent = "needs_consent" // the node has a pod that the stage's parameters do not cover
+	ReasonNoNode       = "no_node"       // the cluster has no node of that name
+	ReasonUncordoned   = "uncordoned"    // someone uncordoned the node during the drain
+	ReasonPodsReturn   = "pods_return"   // new pods keep arriving on the cordoned node
+	ReasonLeftCordoned = "left_cordoned" // someone else cordoned the node
+)
+
+// DrainParams are the parameters of k8s.drain.
+type DrainParams struct {
+	// Name is the node's name. It defaults to the target's name, in lower case.
+	Name string `json:"name"`
+	// ShortName cuts the target's name at its first dot, so the host cmp01.dc1.example means the node cmp01.
+	ShortName bool `json:"short_name"`
+	// IgnoreDaemonSets lets the drain go on although the pods of DaemonSets stay on the node.
+	IgnoreDaemonSets bool `json:"ignore_daemonsets"`
+	// DeleteEmptyDirData allows evicting pods that have an emptyDir volume. The data in those volumes is lost.
+	DeleteEmptyDirData bool `json:"delete_emptydir_data"`
+	// Force allows evicting pods that no controller will replace. It does not override a disruption budget.
+	Force bool `json:"force"`
+	// WaitSleep is the pause between polls, and between attempts to evict a pod.
+	WaitSleep action.Duration `json:"wait_sleep"`
+}
+
+// Validate checks the parameters.
+func (p *DrainParams) Validate() error { return checkWaitSleep(p.WaitSleep) }
+
+// UncordonParams are the parameters of k8s.uncordon.
+type UncordonParams struct {
+	// Name is the node's name. It defaults to the target's name, in lower case.
+	Name string `json:"name"`
+	// ShortName cuts the target's name at its first dot, so the host cmp01.dc1.example means the node cmp01.
+	ShortName bool `json:"short_name"`
+	// IgnoreBootID accepts a node whose boot id differs from the boot_id that an earlier stage gave.
+	IgnoreBootID bool `json:"ignore_boot_id"`
+	// WaitSleep is the pause between polls.
+	WaitSleep action.Duration `json:"wait_sleep"`
+}
+
+// Validate checks the parameters.
+func (p *UncordonParams) Validate() error { return checkWaitSleep(p.WaitSleep) }
