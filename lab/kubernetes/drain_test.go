@@ -30,7 +30,7 @@ func (o *operator) cordoned(node string) bool {
 
 func newNodeOperator(t *testing.T, c *kubelab.Cluster, verbs ...string) *operator {
 	o := newOperator(t, c, verbs...)
-	o.Create("/api/v1/nodes", "metadata: {name: %s}", o.Name)
+	o.Create("/api/v1/nodes", "metadata: {name: %s, labels: {kubelet: none}}", o.Name)
 	t.Cleanup(func() { o.Delete("/api/v1/nodes/" + o.Name) })
 	return o
 }
@@ -149,9 +149,14 @@ func cordons(t *testing.T, c *kubelab.Cluster) {
 	kubectl("cordon")
 	leftCordoned("kubectl")
 
-	// The node has no managedFields, as after an upgrade from an old release. Another program joins muster's cordon.
+	// The node has no managedFields, as after an upgrade from an old release.
 	kubectl("uncordon")
 	o.Patch(path, "metadata: {managedFields: [{}]}")
+	kubectl("cordon")
+	leftCordoned("someone else")
+	kubectl("uncordon")
+
+	// Another program joins muster's cordon, and later withdraws.
 	o.drain("")
 	const repair = "{apiVersion: v1, kind: Node, metadata: {name: %s}, spec: {%s}}"
 	o.Apply(path+"?fieldManager=repair", repair, o.Name, "unschedulable: true")
@@ -178,6 +183,7 @@ func deadNode(t *testing.T, c *kubelab.Cluster) {
 	o.pod("web", podReady)
 	end().expect("it "+o.Name, "", "drained")
 	assert.Nil(t, o.Get("pods/web").GetDeletionTimestamp())
+	o.Delete("pods/web")
 }
 
 // newBudget has a budget that no controller has seen. The server then answers with Retry-After.

@@ -178,6 +178,7 @@ func (o *operator) awaitStage(run, stage string, index int) {
 	o.awaitOutput(func(out string) bool {
 		var report api.Report
 		_ = json.Unmarshal([]byte(out), &report) // there is no report until the run has started
+		require.NotEqual(o.t, api.Failed, report.Status, report.Message)
 		return slices.ContainsFunc(report.Stages, func(s api.Stage) bool {
 			return s.Name == stage && index < len(s.Targets) && s.Targets[index].Status == api.Running
 		})
