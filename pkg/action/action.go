@@ -2,11 +2,13 @@
 // I/O. To implement the declared actions, use package worker.
 //
 // An action's parameters are a struct, whose json tags give the keys in a plan. A field of type any, or a map or list of
-// any, may hold references to secrets; see Reference. muster reads three more tags:
+// any, may hold references to secrets; see Reference. muster reads these tags too:
 //
 //	reference:"only"  the plan must give a reference, never the value itself
 //	distinct:"true"   no two targets of a stage may have the same value
 //	script:"true"     a program parses the text, so a ${{ }} within it must give one plain word
+//	program:"true"    the text is a program, so it takes no ${{ }}, and only the passwords in its file are masked
+//	query:"true"      with script: outside quotes, where - or / is an operator, a ${{ }} must be a variable without operators
 package action
 
 import (
@@ -17,6 +19,9 @@ import (
 	"slices"
 	"time"
 )
+
+// IsProgram tells whether a parameter's field has the tag program:"true".
+func IsProgram(field reflect.StructField) bool { return field.Tag.Get("program") == "true" }
 
 // Service names a worker.
 type Service struct {
@@ -65,11 +70,14 @@ const AnyOutput = "*"
 //	Validate() error            when the plan is read, and again in the worker
 //	ValidateReferences() error  only when the plan is read, while references to secrets are still in place
 //	Timeout() time.Duration     the default timeout for these parameters, in place of the field Timeout
+//	MinDuration() time.Duration the least time in which a try can succeed; a stage's timeouts must be longer
 //	Needs() map[string][]string the values that each allow list must permit, such as image URLs under "images"
 type Spec[P any] struct {
 	Name    string
 	Service Service
 	Effect  Effect
+	// ReadOnlyIf, if set, names a parameter. A stage in which that parameter is true has the effect Waits.
+	ReadOnlyIf string
 	// Timeout is the default timeout, for a stage that does not set its own.
 	Timeout time.Duration
 	// NeedsParent makes a plan invalid if one of the action's targets has no parent.
@@ -132,24 +140,27 @@ type Action struct {
 	Name string
 	Traits
 	// Type is the parameter struct, and Defaults is a value of that type.
-	Type     reflect.Type
-	Defaults any
-	Timeout  time.Duration
-	Outputs  []string
-	Destroys Destruction
-	Barrier  func(stage Stage, later []Stage) bool
+	Type       reflect.Type
+	Defaults   any
+	Timeout    time.Duration
+	Outputs    []string
+	ReadOnlyIf string
+	Destroys   Destruction
+	Barrier    func(stage Stage, later []Stage) bool
 	// Check validates parameters, and returns the default timeout for them.
 	Check func(Params) (time.Duration, error)
 	// Needs returns the values that each allow list must permit for these parameters. It is nil unless the parameter struct
 	// has a method Needs.
 	Needs func(Params) map[string][]string
+	// MinDuration returns the least time in which a try can succeed. It is nil unless the parameter struct has that method.
+	MinDuration func(Params) time.Duration
 }
 
 // Action converts the spec to an entry for Worker.Actions.
 func (s Spec[P]) Action() Action {
 	a := Action{
 		Name: s.Name, Traits: Traits{s.Service, s.Effect, s.NeedsParent, s.Inputs, s.PlanReasons},
-		Outputs: s.Outputs, Destroys: s.Destroys,
+		Outputs: s.Outputs, ReadOnlyIf: s.ReadOnlyIf, Destroys: s.Destroys,
 		Type: reflect.TypeFor[P](), Defaults: s.Defaults, Timeout: s.Timeout, Barrier: s.Barrier, Check: s.check,
 	}
 	if _, ok := any(new(P)).(needer); ok {
@@ -158,8 +169,16 @@ func (s Spec[P]) Action() Action {
 			return any(&p).(needer).Needs()
 		}
 	}
+	if _, ok := any(new(P)).(lasting); ok {
+		a.MinDuration = func(params Params) time.Duration {
+			p, _ := s.Decode(params) // Check has already validated params
+			return any(&p).(lasting).MinDuration()
+		}
+	}
 	return a
 }
+
+type lasting interface{ MinDuration() time.Duration }
 
 type needer interface{ Needs() map[string][]string }
 
