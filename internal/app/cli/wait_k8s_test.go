@@ -45,3 +45,14 @@ func TestTheKubernetesExampleCanBeRehearsed(t *testing.T) {
 		assert.Equal(t, want, code, said)
 	}
 }
+
+func TestTheNodeMaintenanceExampleCanBeRehearsed(t *testing.T) {
+	const rehearse = "rehearse ../../../examples/node-maintenance.yaml "
+	code, said := withoutCluster(t, rehearse)
+	assert.Zero(t, code, said)
+	assert.Contains(t, said, "Kubernetes nodes: no real pod")
+
+	code, said = withoutCluster(t, rehearse+"--fail cmp04:drain")
+	assert.Equal(t, 1, code, said)
+	assert.Contains(t, said, "a simulated disruption budget allows no eviction")
+}

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/muster-fleet/muster/internal/service/simsite"
-	"github.com/muster-fleet/muster/pkg/plan"
 	"github.com/muster-fleet/muster/pkg/worker"
 	"github.com/muster-fleet/muster/services/kube-watcher/spec"
 )
@@ -95,13 +94,10 @@ func (c *cluster) delete(_ context.Context, t *worker.Task, _ spec.DeleteParams)
 }
 
 func (c *cluster) Untested() (notes []string) {
-	uses := func(actions ...string) bool {
-		return slices.ContainsFunc(c.site.Plan.Stages, func(s plan.Stage) bool { return slices.Contains(actions, s.Action) })
-	}
-	if uses(spec.Apply.Name, spec.Wait.Name, spec.Delete.Name) {
+	if slices.ContainsFunc([]string{spec.Apply.Name, spec.Wait.Name, spec.Delete.Name}, c.site.Uses) {
 		notes = append(notes, "Kubernetes: no API server saw the manifests or the objects' names, and every object became ready.")
 	}
-	if uses(spec.Drain.Name, spec.Uncordon.Name) {
+	if c.site.Uses(spec.Drain.Name) || c.site.Uses(spec.Uncordon.Name) {
 		notes = append(notes,
 			"Kubernetes nodes: no real pod, disruption budget or cordon was read. Use --check to see what would block a drain.")
 	}
