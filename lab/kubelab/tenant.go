@@ -2,6 +2,7 @@ package kubelab
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -91,7 +92,12 @@ func (n *Tenant) List(path string) []unstructured.Unstructured {
 // the watch has ended by itself, so no change can have been missed.
 func (n *Tenant) Watch(path string, changed func(o *unstructured.Unstructured, deleted bool)) (stop func()) {
 	n.t.Helper()
-	url := n.cluster.URL + n.absolutePath(path) + "?watch=true"
+	list, err := n.Get(path).ToList()
+	require.NoError(n.t, err)
+	for i := range list.Items {
+		changed(&list.Items[i], false)
+	}
+	url := n.cluster.URL + n.absolutePath(path) + "?watch=true&resourceVersion=" + list.GetResourceVersion()
 	request, err := http.NewRequestWithContext(n.t.Context(), http.MethodGet, url, nil)
 	require.NoError(n.t, err)
 	response, err := n.cluster.admin.Transport.RoundTrip(request) //nolint:bodyclose // stop closes it
@@ -104,17 +110,21 @@ func (n *Tenant) Watch(path string, changed func(o *unstructured.Unstructured, d
 				Type   string
 				Object unstructured.Unstructured
 			}
-			if err := events.Decode(&event); err != nil {
-				ended <- err
+			if err := events.Decode(&event); err != nil || event.Type == "ERROR" {
+				ended <- cmp.Or(err, fmt.Errorf("%v", event.Object))
 				return
 			}
 			changed(&event.Object, event.Type == "DELETED")
 		}
 	}()
 	return func() {
-		require.Empty(n.t, ended, "the watch of %s ended early", path)
-		require.NoError(n.t, response.Body.Close())
-		<-ended
+		select {
+		case err := <-ended:
+			n.t.Errorf("the watch of %s ended early: %v", path, err)
+		default:
+			defer func() { <-ended }()
+		}
+		_ = response.Body.Close()
 	}
 }
 

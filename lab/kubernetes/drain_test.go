@@ -113,7 +113,14 @@ func cordons(t *testing.T, c *kubelab.Cluster) {
 	beats := 0
 	uncordon := func() api.Target {
 		result := make(chan outcome, 1)
-		end := o.begin("run", o.nodePlan("k8s.uncordon", o.Name, ""))
+		end := o.begin("run", o.save("block.yaml", `
+targets: {nodes: [%s]}
+stages:
+  - name: roll
+    targets: nodes
+    stages:
+      - {name: it, action: k8s.uncordon, with: {wait_sleep: 200ms}}
+      - {name: next, action: k8s.wait, with: {kind: Node}}`, o.Name))
 		go func() {
 			defer close(result)
 			result <- end()
@@ -125,6 +132,7 @@ func cordons(t *testing.T, c *kubelab.Cluster) {
 			select {
 			case ended := <-result:
 				assert.Zero(t, ended.code, ended.log)
+				ended.expect("next "+o.Name, "", "Ready")
 				return ended.rows[row]
 			case <-time.After(500 * time.Millisecond):
 			}

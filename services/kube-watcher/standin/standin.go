@@ -3,7 +3,6 @@ package standin
 
 import (
 	"context"
-	"slices"
 	"sync"
 	"time"
 
@@ -94,10 +93,10 @@ func (c *cluster) delete(_ context.Context, t *worker.Task, _ spec.DeleteParams)
 }
 
 func (c *cluster) Untested() (notes []string) {
-	if slices.ContainsFunc([]string{spec.Apply.Name, spec.Wait.Name, spec.Delete.Name}, c.site.Uses) {
+	if c.site.Uses(spec.Apply.Name, spec.Wait.Name, spec.Delete.Name) {
 		notes = append(notes, "Kubernetes: no API server saw the manifests or the objects' names, and every object became ready.")
 	}
-	if c.site.Uses(spec.Drain.Name) || c.site.Uses(spec.Uncordon.Name) {
+	if c.site.Uses(spec.Drain.Name, spec.Uncordon.Name) {
 		notes = append(notes,
 			"Kubernetes nodes: no real pod, disruption budget or cordon was read. Use --check to see what would block a drain.")
 	}

@@ -24,6 +24,9 @@ const renewalsNeeded = 2
 // It compares each value only with an earlier reading of that value, so no two clocks need to agree. The zero Witness is
 // ready for use. Losing one only makes the wait longer.
 type Witness struct {
+	// Satisfied is set once a call of Observe has had no doubt.
+	Satisfied bool
+
 	firstStatus string // describes the Ready condition at the first reading; empty before that
 	leaseRead   bool
 	renewTime   string // from the latest reading of the Lease
@@ -76,6 +79,7 @@ func (w *Witness) Observe(
 	case !heard:
 		doubt = "the node's Ready may be from before a reboot: waiting to hear from its kubelet"
 	}
+	w.Satisfied = w.Satisfied || doubt == ""
 	return node, doubt, nil
 }
 

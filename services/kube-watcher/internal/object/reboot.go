@@ -60,7 +60,7 @@ func (t *try) judgeRebootedNode(
 ) (ready.Verdict, error) {
 	if t.witnesses[name] == nil {
 		t.witnesses[name] = &node.Witness{} // its first reading is taken even if the node is not ready
-	} else if verdict.State != ready.Ready {
+	} else if verdict.State != ready.Ready || t.witnesses[name].Satisfied {
 		return verdict, nil
 	}
 	bootID := node.ExpectedBoot(t.task, p.IgnoreBootID || isMultiObject(p))
