@@ -31,8 +31,8 @@ disable_apparmor = true
 cni = {bin_dir = %q, conf_dir = %q}
 `
 
-const networkConfig = `{"cniVersion": "1.0.0", "name": "pods", "plugins": [
-	{"type": "bridge", "bridge": "pods%[1]d", "isGateway": true, "ipam": {"type": "host-local", "subnet": "10.244.%[1]d.0/24"}}]}`
+const networkConfig = `{"cniVersion": "1.0.0", "name": "pods", "plugins": [{"type": "bridge", "bridge": "pods%[1]d",
+	"isGateway": true, "ipam": {"type": "host-local", "subnet": "10.244.%[1]d.0/24"}}]}`
 
 // kubeletConfig makes the kubelet renew its Lease every second. As by default, it repeats an unchanged status only every
 // five minutes.

@@ -43,8 +43,8 @@ const (
 
 // place creates a ready pod with the label app=web on the operator's node. metadata and podSpec are added to the pod.
 func (o *operator) place(name, metadata, podSpec string) {
-	o.Create("pods", "{metadata: {name: %s, labels: {app: web}, %s}, spec: {nodeName: %s, containers: [{name: a, image: a}], %s}}",
-		name, metadata, o.Name, podSpec)
+	o.Create("pods", `{metadata: {name: %s, labels: {app: web}, %s},
+		spec: {nodeName: %s, containers: [{name: a, image: a}], %s}}`, name, metadata, o.Name, podSpec)
 	o.Patch("pods/"+name+"/status", podReady)
 }
 

@@ -205,7 +205,8 @@ func (o *operator) awaitOutput(done func(string) bool, args ...string) (out stri
 func checkedDrain(t *testing.T, c *kubelab.Cluster, admin *kubelab.Tenant, node *kubelab.Node) {
 	o, before := newOperator(t, c, "*"), awaitBudget(t, admin, 1)
 	checked := o.muster("run", "--check", o.nodePlan("k8s.drain", node.Name, "ignore_daemonsets: true"))
-	assert.Equal(t, map[string]any{"cordoned": true, "evicted": 3.0}, checked.expect("it "+node.Name, "", "would change").Changes)
+	result := checked.expect("it "+node.Name, "", "would change")
+	assert.Equal(t, map[string]any{"cordoned": true, "evicted": 3.0}, result.Changes)
 	assert.False(t, o.cordoned(node.Name))
 	assert.Equal(t, before, admin.Get("policy/v1/poddisruptionbudgets/web"), "the check wrote to the budget")
 	assert.Len(t, podsOn(admin, node, "web"), 3)
@@ -235,7 +236,8 @@ func bootID(t *testing.T, c *kubelab.Cluster, node *kubelab.Node) {
 	bus, tenant := bustest.Start(t), c.Tenant(t, "*")
 	bus.Clock = clockwork.NewRealClock()
 	bus.Go(func(ctx context.Context) error {
-		return kubewatcher.Run(ctx, kubewatcher.Config{Worker: bus.Worker(), Settings: spec.Settings{Kubeconfig: tenant.Kubeconfig}})
+		settings := spec.Settings{Kubeconfig: tenant.Kubeconfig}
+		return kubewatcher.Run(ctx, kubewatcher.Config{Worker: bus.Worker(), Settings: settings})
 	})
 	open := func(a action.Action, bootID string) *bustest.Opened {
 		return bus.Open(bustest.Try{

@@ -125,7 +125,9 @@ func (c *Client) Snapshot(ctx context.Context, in Collection) (objects []*Object
 	return c.list(ctx, in, metav1.ListOptions{})
 }
 
-func (c *Client) list(ctx context.Context, in Collection, options metav1.ListOptions) (objects []*Object, _ string, _ error) {
+func (c *Client) list(
+	ctx context.Context, in Collection, options metav1.ListOptions,
+) (objects []*Object, _ string, _ error) {
 	options.Limit = pageSize
 	for {
 		page, err := send(ctx, c, func(ctx context.Context) (*unstructured.UnstructuredList, error) {

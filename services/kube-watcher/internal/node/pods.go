@@ -39,7 +39,8 @@ func classify(pod *corev1.Pod, orphaned bool, p spec.DrainParams) (leaves bool, 
 		}
 		return false, lacks
 	}
-	if !p.DeleteEmptyDirData && slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.EmptyDir != nil }) {
+	hasEmptyDir := slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.EmptyDir != nil })
+	if hasEmptyDir && !p.DeleteEmptyDirData {
 		lacks = append(lacks, needsDeleteEmptyDir)
 	}
 	if !p.Force && (orphaned || metav1.GetControllerOf(pod) == nil) {

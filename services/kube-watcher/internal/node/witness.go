@@ -33,7 +33,8 @@ type Witness struct {
 	renewals    int
 }
 
-// ExpectedBoot returns the boot id that an earlier stage gave for the target. It returns "" if none did, or if ignore is set.
+// ExpectedBoot returns the boot id that an earlier stage gave for the target. It returns "" if none did, or if
+// ignore is set.
 func ExpectedBoot(t *worker.Task, ignore bool) string {
 	if id, ok := t.Inputs[spec.BootID].(string); ok && !ignore {
 		return strings.TrimSpace(id)

@@ -216,7 +216,8 @@ func (t *try) preview(ctx context.Context, before *cluster.Object, force bool) (
 	case transfer.Managers == nil:
 		return after, t.writeError(refusal)
 	case transfer.Contested != "" && !force:
-		return nil, worker.Fail(cluster.ReasonConflict, "%s; set force_conflicts: true to remove the field anyway", transfer.Contested)
+		return nil, worker.Fail(cluster.ReasonConflict,
+			"%s; set force_conflicts: true to remove the field anyway", transfer.Contested)
 	case !t.task.Check:
 		return nil, cmp.Or(t.task.Begin(func() error {
 			return t.writeError(t.Client.SetManagers(ctx, t.in, before, transfer.Managers))
