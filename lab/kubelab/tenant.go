@@ -2,6 +2,7 @@ package kubelab
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -85,6 +86,46 @@ func (n *Tenant) List(path string) []unstructured.Unstructured {
 	list, err := n.Get(path).ToList()
 	require.NoError(n.t, err)
 	return list.Items
+}
+
+// Watch calls changed for each object under a path, and then for each change, until stop is called. stop fails the test if
+// the watch has ended by itself, so no change can have been missed.
+func (n *Tenant) Watch(path string, changed func(o *unstructured.Unstructured, deleted bool)) (stop func()) {
+	n.t.Helper()
+	list, err := n.Get(path).ToList()
+	require.NoError(n.t, err)
+	for i := range list.Items {
+		changed(&list.Items[i], false)
+	}
+	url := n.cluster.URL + n.absolutePath(path) + "?watch=true&resourceVersion=" + list.GetResourceVersion()
+	request, err := http.NewRequestWithContext(n.t.Context(), http.MethodGet, url, nil)
+	require.NoError(n.t, err)
+	response, err := n.cluster.admin.Transport.RoundTrip(request) //nolint:bodyclose // stop closes it
+	require.NoError(n.t, err)
+	require.Equal(n.t, http.StatusOK, response.StatusCode)
+	ended := make(chan error, 1)
+	go func() {
+		for events := json.NewDecoder(response.Body); ; {
+			var event struct {
+				Type   string
+				Object unstructured.Unstructured
+			}
+			if err := events.Decode(&event); err != nil || event.Type == "ERROR" {
+				ended <- cmp.Or(err, fmt.Errorf("%v", event.Object))
+				return
+			}
+			changed(&event.Object, event.Type == "DELETED")
+		}
+	}()
+	return func() {
+		select {
+		case err := <-ended:
+			n.t.Errorf("the watch of %s ended early: %v", path, err)
+		default:
+			defer func() { <-ended }()
+		}
+		_ = response.Body.Close()
+	}
 }
 
 // Delete deletes an object.
