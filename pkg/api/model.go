@@ -97,8 +97,18 @@ type Value struct {
 	Value any `json:"value"`
 }
 
+// ModelPlanRequest asks the reclass service for the plan of its model.
+type ModelPlanRequest struct {
+	// Site picks one site of a model that holds several, by its _param:cluster_name or its domain.
+	Site string `json:"site,omitempty"`
+	// VMs says who creates the VMs: "libvirt", "salt", or by default "auto", which uses Salt only where an image needs it.
+	VMs string `json:"vms,omitempty"`
+}
+
 // ModelPlan is the plan that the reclass service derives from its model.
 type ModelPlan struct {
 	Plan     string   `json:"plan"` // YAML
 	Warnings []string `json:"warnings,omitempty"`
+	// Incomplete is true if a node that does not resolve may describe machines or VMs, which the plan then lacks.
+	Incomplete bool `json:"incomplete,omitempty"`
 }

@@ -19,6 +19,9 @@ type StartRequest struct {
 	PlanRef string `json:"plan_ref,omitempty"`
 	// Model runs the plan that the reclass service derives from its model.
 	Model bool `json:"model,omitempty"`
+	// Site and VMs go with Model, and are as in a ModelPlanRequest.
+	Site string `json:"site,omitempty"`
+	VMs  string `json:"vms,omitempty"`
 	// Attachments holds the files and inventories that the plan names. It is either an object, or a string that names where
 	// that object is stored in BucketBlobs.
 	Attachments json.RawMessage `json:"attachments,omitempty"`

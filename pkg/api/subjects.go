@@ -23,7 +23,7 @@ const (
 	SubjectStoreRepair = "muster.api.store.repair" // no body → Repaired
 
 	SubjectModelValue = "muster.api.reclass.value" // ValueRequest → Value
-	SubjectModelPlan  = "muster.api.reclass.plan"  // no body → ModelPlan
+	SubjectModelPlan  = "muster.api.reclass.plan"  // ModelPlanRequest → ModelPlan
 )
 
 // Subjects of commands. A command has the same body as the matching request, but is stored until a coordinator carries

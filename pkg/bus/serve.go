@@ -41,7 +41,7 @@ func JSON[Request any](handle func(context.Context, Request) (any, error)) Handl
 }
 
 // Decode reads a request from JSON. An empty body gives the zero value. An unknown field is an error, and so is a
-// "limit" or "run" that is present but empty.
+// "limit", "run" or "site" that is present but empty.
 func Decode[Request any](body []byte) (Request, error) {
 	var request Request
 	if len(bytes.TrimSpace(body)) == 0 {
@@ -63,12 +63,12 @@ func Decode[Request any](body []byte) (Request, error) {
 	return request, refuseEmptyScope(body)
 }
 
-// refuseEmptyScope refuses an empty "limit" or "run", which usually comes from an unset variable in a script. The
-// request would otherwise apply to every target, or the event to every run.
+// refuseEmptyScope refuses an empty "limit", "run" or "site", which usually comes from an unset variable in a script.
+// The request would otherwise apply to every target or to another site, or the event to every run.
 func refuseEmptyScope(body []byte) error {
-	var scope struct{ Limit, Run *string }
+	var scope struct{ Limit, Run, Site *string }
 	_ = json.Unmarshal(body, &scope) // if this fails, the body has no such string fields to check
-	for field, text := range map[string]*string{"limit": scope.Limit, "run": scope.Run} {
+	for field, text := range map[string]*string{"limit": scope.Limit, "run": scope.Run, "site": scope.Site} {
 		if text != nil && strings.TrimSpace(*text) == "" {
 			return api.Errorf(api.CodeBadRequest, "bad request: %s is empty; give it a value, or leave it out", field)
 		}

@@ -15,7 +15,8 @@ var bodies = []any{
 	api.CancelRequest{}, api.Repaired{}, api.RunOptions{},
 	api.ListRequest{}, api.RunList{}, api.TargetsRequest{}, api.TargetsPage{}, api.HostsRequest{}, api.HostsPage{},
 	api.Why{}, api.Finding{}, api.Record{}, api.Event[any]{}, api.Fact{}, api.Outcome{}, api.Refusal{}, api.Signal{},
-	api.ValueRequest{}, api.Value{}, api.ModelPlan{}, api.NodeRequest{}, api.Node{}, api.Edit{}, api.ModelChange{},
+	api.ValueRequest{}, api.Value{}, api.ModelPlanRequest{}, api.ModelPlan{},
+	api.NodeRequest{}, api.Node{}, api.Edit{}, api.ModelChange{},
 	api.Classification{}, api.Classified{}, api.ClassificationSwitch{}, api.Text{},
 }
 

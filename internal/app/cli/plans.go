@@ -19,25 +19,44 @@ import (
 
 // planFlags are the flags that choose a plan, narrow its targets, and change its keys and variables.
 type planFlags struct {
-	model, vms, limit string
-	options           optionFlags
-	check             bool
+	model, site, vms, limit string
+	options                 optionFlags
+	check                   bool
 }
 
 func (f *planFlags) register(cmd *cobra.Command) {
 	cmd.Args = cobra.MaximumNArgs(1)
 	flags := cmd.Flags()
 	flags.StringVar(&f.model, "model", "", "`directory` of a reclass model, whose plan is used unless a plan is named")
-	f.registerVMs(cmd)
+	f.registerModelOptions(cmd)
 	flags.StringVarP(&f.limit, "limit", "l", "", "only the targets that an Ansible `pattern` picks")
 	f.options.register(cmd)
 }
 
-func (f *planFlags) registerVMs(cmd *cobra.Command) {
-	cmd.Flags().StringVar(&f.vms, "vms", "libvirt", "`who` makes a model's VMs: libvirt, or salt with its salt.control state")
+func (f *planFlags) registerModelOptions(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	const siteHelp = "`name` of the site to plan, if the model holds several: its cluster_name or domain"
+	flags.Func("site", siteHelp, func(name string) error {
+		if name == "" { // an unset variable in a script must not stand for whichever site muster would choose
+			return errors.New("name a site, or leave the flag out")
+		}
+		if f.site != "" {
+			name = f.site + "," + name
+		}
+		f.site = name
+		return nil
+	})
+	flags.StringVar(&f.vms, "vms", "auto",
+		"`who` makes a model's VMs: libvirt, salt with its salt.control state, or auto for salt only where an image needs it")
 }
 
-func (f *planFlags) vmsBySalt() bool { return strings.EqualFold(f.vms, "salt") }
+func (f *planFlags) modelOptions() (modelplan.Options, error) {
+	maker, err := modelplan.ParseVMMaker(f.vms)
+	if err != nil {
+		return modelplan.Options{}, fmt.Errorf("--vms %w", err)
+	}
+	return modelplan.Options{Site: f.site, VMs: maker}, nil
+}
 
 func (f *planFlags) registerCheck(cmd *cobra.Command) {
 	cmd.Flags().BoolVar(&f.check, "check", false, "change nothing, and say what would be changed")
@@ -74,7 +93,9 @@ const modelPlanName = "the model's plan"
 func (a *app) loadPlan(f *planFlags, args []string) (*checkedPlan, error) {
 	a.settings.Model = cmp.Or(f.model, a.settings.Model)
 	switch {
-	case len(args) == 1 && !strings.EqualFold(f.vms, "libvirt"):
+	case len(args) == 1 && f.site != "":
+		return nil, errors.New("--site is for the plan of a model; to run part of a plan file, use --limit")
+	case len(args) == 1 && !strings.EqualFold(f.vms, "auto") && !strings.EqualFold(f.vms, "libvirt"):
 		return nil, errors.New("--vms is for the plan of a model; leave it out, since a plan file says how its VMs are made")
 	case len(args) == 1:
 		text, err := a.readPlan(args[0])
@@ -105,10 +126,11 @@ func (a *app) readPlan(name string) ([]byte, error) {
 
 // generatePlan returns the text of the plan that the model implies, and prints the warnings about the model.
 func (a *app) generatePlan(f *planFlags) ([]byte, error) {
-	if !f.vmsBySalt() && !strings.EqualFold(f.vms, "libvirt") {
-		return nil, fmt.Errorf("--vms takes libvirt or salt, not %.40q", f.vms)
+	options, err := f.modelOptions()
+	if err != nil {
+		return nil, err
 	}
-	result, err := modelplan.Options{VMsBySalt: f.vmsBySalt()}.Generate(a.settings.Model)
+	result, err := options.Generate(a.settings.Model)
 	if err != nil {
 		return nil, err
 	}
@@ -119,7 +141,12 @@ func (a *app) generatePlan(f *planFlags) ([]byte, error) {
 // planWithGenerateStage returns the plan that the model implied before its missing node files were written. It prints no
 // warnings, because loadPlan has printed them for the model's current plan. unmatched is applyLimit's result.
 func (a *app) planWithGenerateStage(f *planFlags) (c *checkedPlan, unmatched []string, _ error) {
-	result, err := modelplan.Options{VMsBySalt: f.vmsBySalt(), Ungenerated: true}.Generate(a.settings.Model)
+	options, err := f.modelOptions()
+	if err != nil {
+		return nil, nil, err
+	}
+	options.Ungenerated = true
+	result, err := options.Generate(a.settings.Model)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -241,6 +268,6 @@ func (a *app) planCommand() *cobra.Command {
 		},
 	}
 	cmd.Flags().StringVar(&f.model, "model", "", "`directory` of the model (default $MUSTER_MODEL)")
-	f.registerVMs(cmd)
+	f.registerModelOptions(cmd)
 	return cmd
 }

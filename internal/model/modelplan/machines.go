@@ -46,7 +46,14 @@ func (s *site) readMachines() {
 	}
 	byKey := map[string]*host{}
 	for _, machine := range region.at("machines").entries() {
-		h := s.addHost(s.machineName(machine.name(), region), machine)
+		s.listedMachines = append(s.listedMachines, machine.name())
+		name := s.machineName(machine.name(), region)
+		if other := s.others[name]; other != nil && s.Site != "" {
+			s.warnings.add("these MAAS machines are left out, because their nodes belong to "+other.siteOrDomain()+
+				" (to plan sites together, name them all in --site, with commas)", name)
+			continue
+		}
+		h := s.addHost(name, machine)
 		h.inMAAS = true
 		byKey[machine.name()] = h
 		h.with[stageEnlist] = s.readAndValidate(maasspec.Enlist.Action(), machine, func() params { return enlistParams(machine) })
@@ -62,7 +69,7 @@ func (s *site) readMachines() {
 	for _, name := range region.at("ignore_machines").texts() {
 		if h := cmp.Or(byKey[name], s.hosts[name]); h != nil {
 			h.ignored = true
-		} else {
+		} else if !slices.Contains(s.listedMachines, name) {
 			s.warnings.add("maas:region:ignore_machines names machines that the model does not have", name)
 		}
 	}
@@ -78,7 +85,8 @@ func (s *site) findRegion() (found key) {
 		case !found.exists():
 			found = region
 		case !reflect.DeepEqual(found.at("machines").value, region.at("machines").value):
-			region.at("machines").fail("differs from the machines of node %s; a generated plan supports only one MAAS", found.node)
+			region.at("machines").fail("differs from the machines of node %s, and a generated plan supports only one MAAS; "+
+				"if these are two sites, %s", found.node, howToPick)
 		}
 	}
 	return found
@@ -89,16 +97,15 @@ func (s *site) machineName(name string, region key) string {
 	if strings.Contains(name, ".") {
 		return name
 	}
-	_, ownDomain, _ := strings.Cut(region.node, ".")
-	full := strings.TrimSuffix(name+"."+cmp.Or(region.at("domain").text(), ownDomain), ".")
-	if s.node(full) != nil {
+	full := strings.TrimSuffix(name+"."+cmp.Or(region.at("domain").text(), domainOf(region.node)), ".")
+	if s.member(full) != nil || s.others[full] != nil {
 		return full
 	}
 	// The nodes may use a different DNS domain from MAAS, so look for a node with the same short name.
 	var candidates []string
-	for _, node := range s.nodes {
-		if shortName(node.Name) == name {
-			candidates = append(candidates, node.Name)
+	for _, n := range s.members {
+		if shortName(n.name) == name {
+			candidates = append(candidates, n.name)
 		}
 	}
 	if len(candidates) > 1 {

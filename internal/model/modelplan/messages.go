@@ -6,32 +6,44 @@ import (
 	"github.com/muster-fleet/muster/internal/text/brief"
 )
 
-// warnings groups warnings that have the same text, so that a thousand similar machines produce one line. A line is the
-// text followed by its subjects, such as host names.
+// warnings groups warnings that have the same text and cause, so that a thousand similar machines produce one line. A
+// line is the text followed by its subjects, such as host names, and then by the cause.
 type warnings struct {
-	texts    []string
-	subjects map[string][]string
+	kinds    []warning
+	subjects map[warning][]string
 }
+
+type warning struct{ text, cause string }
 
 const maxSubjects = 8 // how many subjects a line names
 
-func (w *warnings) add(text, subject string) {
+func (w *warnings) add(text, subject string) { w.addWithCause(text, subject, "") }
+
+func (w *warnings) addWithCause(text, subject, cause string) {
+	kind := warning{text, cause}
 	if w.subjects == nil {
-		w.subjects = map[string][]string{}
+		w.subjects = map[warning][]string{}
 	}
-	if w.subjects[text] == nil {
-		w.texts = append(w.texts, text)
+	if w.subjects[kind] == nil {
+		w.kinds = append(w.kinds, kind)
 	}
-	if !slices.Contains(w.subjects[text], subject) {
-		w.subjects[text] = append(w.subjects[text], subject)
+	if !slices.Contains(w.subjects[kind], subject) {
+		w.subjects[kind] = append(w.subjects[kind], subject)
 	}
 }
 
-func (w *warnings) lines() (lines []string) {
-	for _, text := range w.texts {
-		lines = append(lines, text+": "+brief.Join(w.subjects[text], maxSubjects))
+// lines returns the warnings. Those with a cause come last: there can be very many, and a long list may be cut short.
+func (w *warnings) lines() []string {
+	var plain, withCause []string
+	for _, kind := range w.kinds {
+		line := kind.text + ": " + brief.Join(w.subjects[kind], maxSubjects)
+		if kind.cause == "" {
+			plain = append(plain, line)
+		} else {
+			withCause = append(withCause, line+" ("+kind.cause+")")
+		}
 	}
-	return lines
+	return append(plain, withCause...)
 }
 
 // errorList collects errors without duplicates, so that one pass over a model can report several.

@@ -11,8 +11,12 @@ import (
 	"github.com/muster-fleet/muster/internal/model/reclass"
 )
 
-// ErrNoKey means that a node does not have the requested parameter.
-var ErrNoKey = errors.New("no such key")
+var (
+	// ErrNoKey means that a node does not have the requested parameter.
+	ErrNoKey = errors.New("no such key")
+	// ErrNoSite means that Options.Site names a site that the model does not have.
+	ErrNoSite = errors.New("no such site")
+)
 
 // Model is a reclass model, plus the nodes that the model declares under reclass:storage:node. A declared node that has
 // no file is resolved as if its file had been generated. A declared node that has a file is resolved from that file, as
@@ -23,9 +27,16 @@ type Model struct {
 	dir   string
 	files *reclass.Model
 	// written has a resolver for each node that has a file, by node name.
-	written map[string]resolver
-	// declared returns a resolver for each declared node that has no file, by node name.
-	declared func() (map[string]resolver, error)
+	written  map[string]resolver
+	declared func() *declaredNodes
+}
+
+// declaredNodes holds what the nodes with a file declare.
+type declaredNodes struct {
+	unwritten map[string]resolver // the declared nodes that have no file, by name
+	by        map[string]string   // the node that declares each node
+	// errs holds an error for each node that does not resolve or whose declarations are wrong, by that node's name.
+	errs map[string]error
 }
 
 // resolver resolves one node, and caches the result.
@@ -41,7 +52,7 @@ func Open(dir string) (*Model, error) {
 	for _, name := range files.Nodes() {
 		m.written[name] = sync.OnceValues(func() (*reclass.Node, error) { return files.Node(name) })
 	}
-	m.declared = sync.OnceValues(m.findDeclared)
+	m.declared = sync.OnceValue(m.findDeclared)
 	return m, nil
 }
 
@@ -50,10 +61,14 @@ func Open(dir string) (*Model, error) {
 func (m *Model) Node(name string) (*reclass.Node, error) {
 	resolve := m.written[name]
 	if resolve == nil {
-		declared, err := m.declared()
-		resolve = declared[name]
-		if resolve == nil && err != nil {
-			return nil, fmt.Errorf("node %s has no file, and the nodes that might declare it have errors: %w", name, err)
+		declared := m.declared()
+		resolve = declared.unwritten[name]
+		if resolve == nil && len(declared.errs) > 0 {
+			var errs errorList
+			for _, other := range slices.Sorted(maps.Keys(declared.errs)) {
+				errs.all = append(errs.all, declared.errs[other])
+			}
+			return nil, fmt.Errorf("node %s has no file, and the nodes that might declare it have errors: %w", name, errs.err())
 		}
 	}
 	if resolve == nil {
@@ -78,41 +93,27 @@ func (m *Model) Value(name string, path []string) (any, error) {
 	return value, nil
 }
 
-// findDeclared returns the declared nodes that have no file. On an error, it still returns the nodes that it could
-// find.
-func (m *Model) findDeclared() (map[string]resolver, error) {
-	var errs errorList
-	declared := map[string]resolver{}
-	for _, name := range m.files.Nodes() {
-		node, err := m.written[name]()
+func (m *Model) findDeclared() *declaredNodes {
+	d := &declaredNodes{unwritten: map[string]resolver{}, by: map[string]string{}, errs: map[string]error{}}
+	for _, declarer := range m.files.Nodes() {
+		node, err := m.written[declarer]()
 		if err != nil {
-			errs.add(err)
+			d.errs[declarer] = err
 			continue
 		}
+		var errs errorList
 		for name, file := range declarations(rootKey(node, &errs).at("reclass", "storage", "node")) {
-			if m.written[name] == nil && declared[name] == nil {
-				declared[name] = sync.OnceValues(func() (*reclass.Node, error) { return file.resolve(m.files, name) })
+			if d.by[name] != "" {
+				continue
+			}
+			d.by[name] = declarer
+			if m.written[name] == nil {
+				d.unwritten[name] = sync.OnceValues(func() (*reclass.Node, error) { return file.resolve(m.files, name) })
 			}
 		}
-	}
-	return declared, errs.err()
-}
-
-// all resolves every node, sorted by name. unwritten lists the nodes that are declared but have no file.
-func (m *Model) all() (nodes []*reclass.Node, unwritten []string, err error) {
-	declared, err := m.declared()
-	if err != nil {
-		return nil, nil, err
-	}
-	every := maps.Clone(m.written)
-	maps.Copy(every, declared)
-	var errs errorList
-	for _, name := range slices.Sorted(maps.Keys(every)) {
-		node, err := every[name]()
-		if err != nil {
-			errs.add(err)
+		if err := errs.err(); err != nil {
+			d.errs[declarer] = err
 		}
-		nodes = append(nodes, node)
 	}
-	return nodes, slices.Sorted(maps.Keys(declared)), errs.err()
+	return d
 }

@@ -2,11 +2,14 @@ package modelplan
 
 import (
 	"bytes"
+	"fmt"
 	"path/filepath"
 	"regexp"
 	"slices"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/muster-fleet/muster/internal/text/brief"
 )
 
 const (
@@ -54,7 +57,7 @@ func (s *site) render(dir string) ([]byte, error) {
 			targets.Content = append(targets.Content, b.node(group), list)
 		}
 	}
-	document := &yaml.Node{Kind: yaml.MappingNode, HeadComment: header, Content: []*yaml.Node{
+	document := &yaml.Node{Kind: yaml.MappingNode, HeadComment: s.header(), Content: []*yaml.Node{
 		b.node("name"), b.node(s.name(dir)), b.node("targets"), targets, b.node("stages"), stages,
 	}}
 	if b.err != nil {
@@ -68,6 +71,16 @@ func (s *site) render(dir string) ([]byte, error) {
 	}
 	spaced := sectionStart.ReplaceAll(out.Bytes(), []byte("\n$0"))
 	return bytes.Replace(spaced, []byte("\nstages:\n\n"), []byte("\nstages:\n"), 1), nil
+}
+
+// header returns the comment at the top of the plan. A saved plan outlives its warnings, so the comment repeats the
+// warning that hosts may be missing.
+func (s *site) header() string {
+	if s.doubtful == nil {
+		return header
+	}
+	return header + "\nThis plan may be incomplete. It lacks any machines and VMs that only these nodes describe, " +
+		fmt.Sprintf("because they did not resolve:\n%q", brief.Join(s.doubtful, maxSubjects))
 }
 
 // name returns the plan's name: the first _param:cluster_name among the hosts, or else the name of the model's

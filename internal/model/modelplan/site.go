@@ -14,9 +14,18 @@ import (
 // site holds the hosts that a model describes, while their plan is being generated.
 type site struct {
 	Options
-	nodes []*reclass.Node // sorted by name
+	members []*member          // the site's nodes, sorted by name
+	nodes   []*reclass.Node    // those of members that resolve
+	others  map[string]*member // the model's other nodes, by name
+	// doubtful lists the nodes that do not resolve, and that may describe hosts which the plan lacks.
+	doubtful []string
+
 	hosts map[string]*host
 	maas  maasSettings
+	// listedMachines holds the keys of maas:region:machines.
+	listedMachines []string
+	// listedVMs holds the VMs that any hypervisor lists, by their provider.
+	listedVMs map[string][]string
 	// configNode is the target of the stage that generates missing node files. It is empty if the plan has no such stage.
 	configNode string
 	errs       errorList
@@ -79,14 +88,14 @@ func (s *site) readAndValidate(a action.Action, source key, read func() params) 
 	return p
 }
 
-// firstConfigNode returns the first node that declares other nodes in reclass:storage:node, or "" if there is none.
-func (s *site) firstConfigNode() string {
-	for _, node := range s.nodes {
-		if len(s.key(node, "reclass", "storage", "node").entries()) > 0 {
-			return node.Name
+// firstConfigNode returns the first node that declares nodes of the site in reclass:storage:node, or "" if there is none.
+func (s *site) firstConfigNode() (first string) {
+	for _, n := range s.members {
+		if n.declaredBy != "" && (first == "" || n.declaredBy < first) {
+			first = n.declaredBy
 		}
 	}
-	return ""
+	return first
 }
 
 func shortName(name string) string {
@@ -102,12 +111,21 @@ func (h *host) role() string {
 	return shortName(h.name)
 }
 
-func (s *site) node(name string) *reclass.Node {
-	i, found := slices.BinarySearchFunc(s.nodes, name, func(n *reclass.Node, name string) int {
-		return strings.Compare(n.Name, name)
+// member returns a node of the site, or nil.
+func (s *site) member(name string) *member {
+	i, found := slices.BinarySearchFunc(s.members, name, func(n *member, name string) int {
+		return strings.Compare(n.name, name)
 	})
 	if !found {
 		return nil
 	}
-	return s.nodes[i]
+	return s.members[i]
+}
+
+// node returns a node of the site, or nil if it does not exist or does not resolve.
+func (s *site) node(name string) *reclass.Node {
+	if n := s.member(name); n != nil {
+		return n.node
+	}
+	return nil
 }

@@ -18,6 +18,7 @@ const (
 	stageConfigure = "configure"
 	stageDeploy    = "deploy"
 	stageSystem    = "system"
+	stageControl   = "control"
 	stageVMs       = "vms"
 )
 
@@ -77,12 +78,6 @@ func (s *site) allStages() []stage {
 	if s.maas.ignoreDeployed {
 		enlist["ignore_deployed_machines"], ready["ignore_deployed_machines"] = true, true
 	}
-	create := stage{Name: stageVMs, Action: vmspec.Present.Name, Targets: vms}
-	if s.VMsBySalt {
-		create = stage{Name: "control", Action: saltspec.State.Name, Targets: hypervisors}
-		create.With = params{"states": []string{"salt.control"}}
-	}
-	create.comment = "The VMs start, and their minions come up."
 	return []stage{
 		{Name: stageEnlist, Action: maasspec.Enlist.Name, Targets: machines, With: enlist,
 			comment: "MAAS commissions and deploys the machines."},
@@ -103,7 +98,10 @@ func (s *site) allStages() []stage {
 		{Name: stageSystem, Action: saltspec.State.Name, Targets: hypervisors, needsHostParams: true},
 		{Name: "libvirt", Action: saltspec.State.Name, Targets: hypervisors, With: params{"states": []string{"libvirt"}}},
 
-		create,
+		{Name: stageControl, Action: saltspec.State.Name, Targets: hypervisors, needsHostParams: true,
+			comment: "The salt.control state creates the VMs of these hypervisors."},
+		{Name: stageVMs, Action: vmspec.Present.Name, Targets: vms, needsHostParams: true,
+			comment: "The VMs start, and their minions come up."},
 		{Name: "vms-registered", Action: saltspec.Registered.Name, Targets: vms},
 		{Name: "vms-reachable", Action: saltspec.Reachable.Name, Targets: vms},
 		{Name: "last-refresh", Action: saltspec.Refresh.Name, Targets: []string{groupMachines, groupVMs}},

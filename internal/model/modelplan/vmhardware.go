@@ -95,29 +95,35 @@ func (r vmReader) profile(kind string, name key) key {
 	return profile
 }
 
+// disksOf returns the disks of a profile, which is a list of maps from a disk's name to its settings.
+func disksOf(profile key) (disks []key) {
+	for _, item := range profile.items() {
+		disks = append(disks, item.entries()...)
+	}
+	return disks
+}
+
 func (r vmReader) readDisks(profile key) {
 	var disks []params
-	for _, item := range profile.items() {
-		for _, entry := range item.entries() {
-			disk := params{"name": entry.name(), "size": mebibytes(entry.at("size"), defaultDiskMiB)}
-			// In the parameters of vm.present, the first disk's image is a top-level key. Any other disk's image is a key of
-			// that disk.
-			withImage := disk
-			if len(disks) == 0 {
-				withImage = r.with
-			}
-			withImage.set("image", entry.at("image").text())
-			if format := entry.at("format").text(); format == "raw" && withImage["image"] == nil {
-				disk["format"] = format
-			} else if cmp.Or(format, "qcow2") != "qcow2" {
-				r.warnNotApplied("the disk format " + format)
-			}
-			if bus := entry.at("model").text(); bus != "virtio" {
-				disk.set("bus", bus)
-			}
-			r.warnUnknownKeys("a disk's ", entry, "size", "image", "format", "model")
-			disks = append(disks, disk)
+	for _, entry := range disksOf(profile) {
+		disk := params{"name": entry.name(), "size": mebibytes(entry.at("size"), defaultDiskMiB)}
+		// In the parameters of vm.present, the first disk's image is a top-level key. Any other disk's image is a key of
+		// that disk.
+		withImage := disk
+		if len(disks) == 0 {
+			withImage = r.with
 		}
+		withImage.set("image", entry.at("image").text())
+		if format := entry.at("format").text(); format == "raw" && withImage["image"] == nil {
+			disk["format"] = format
+		} else if cmp.Or(format, "qcow2") != "qcow2" {
+			r.warnNotApplied("the disk format " + format)
+		}
+		if bus := entry.at("model").text(); bus != "virtio" {
+			disk.set("bus", bus)
+		}
+		r.warnUnknownKeys("a disk's ", entry, "size", "image", "format", "model")
+		disks = append(disks, disk)
 	}
 	if disks != nil {
 		r.with["disks"] = disks
@@ -137,7 +143,9 @@ func (r vmReader) readNICs(profile key) {
 		nic := params{}
 		nic.set("bridge", entry.at("bridge").text())
 		nic.set("network", entry.at("network").text())
-		if kind := entry.at("type").text(); len(nic) == 0 && (kind == "bridge" || kind == "network") {
+		if kind := cmp.Or(entry.at("type").text(), "bridge"); len(nic) == 0 && kind == "bridge" {
+			nic[kind] = cmp.Or(entry.at("source").text(), defaultBridge)
+		} else if len(nic) == 0 && kind == "network" {
 			nic.set(kind, entry.at("source").text())
 		}
 		if model := entry.at("model").text(); model != "virtio" {
@@ -156,7 +164,14 @@ func (r vmReader) readNICs(profile key) {
 // a map is sorted by name and then by number: eth0, eth2, eth10.
 func nicOrder(profile key) []key {
 	if !profile.isMap() {
-		return profile.items()
+		nics := profile.items()
+		for i, item := range nics {
+			// An item is either a NIC's settings, or a map from the NIC's name to its settings.
+			if entries := item.entries(); len(entries) == 1 && entries[0].isMap() && entries[0].name() != "virtualport" {
+				nics[i] = entries[0]
+			}
+		}
+		return nics
 	}
 	return slices.SortedFunc(slices.Values(profile.entries()), func(a, b key) int {
 		const digits = "0123456789"

@@ -22,6 +22,7 @@ func (s *site) readHypervisors() {
 			continue
 		}
 		h := s.addHypervisor(node, control)
+		var own []vm
 		for _, cluster := range control.at("cluster").entries() {
 			if cluster.at("engine").text() != "virt" {
 				s.warnings.add("these clusters of salt:control are left out, because their engine is not virt", cluster.name())
@@ -30,11 +31,21 @@ func (s *site) readHypervisors() {
 			for _, entry := range cluster.at("node").entries() {
 				name := cmp.Or(entry.at("name").text(), entry.name()) + "." + cluster.at("domain").required().text()
 				listed = append(listed, name)
+				provider := entry.at("provider").text()
+				if !slices.Contains(s.listedVMs[provider], name) {
+					s.listedVMs[provider] = append(s.listedVMs[provider], name)
+				}
 				// Each hypervisor lists every VM of the cluster, but builds only the VMs that name it as their provider.
-				if entry.at("provider").text() == node.Name {
-					s.addVM(name, h, vm{s.key(node), cluster, entry})
+				if provider == node.Name {
+					own = append(own, vm{name, s.key(node), cluster, entry})
 				}
 			}
+		}
+		if s.leavesVMsToSalt(own) {
+			h.with[stageControl] = params{"states": []string{"salt.control"}}
+		}
+		for _, v := range own {
+			s.addVM(h, v)
 		}
 	}
 	for _, name := range listed {
@@ -43,6 +54,26 @@ func (s *site) readHypervisors() {
 				name)
 		}
 	}
+}
+
+// leavesVMsToSalt reports whether the salt.control state is to create a hypervisor's VMs. The state creates all of
+// them, so one VM that needs it decides for the others.
+func (s *site) leavesVMsToSalt(vms []vm) bool {
+	if s.VMs != VMsAuto {
+		return s.VMs == VMsBySalt
+	}
+	if !slices.ContainsFunc(vms, vm.needsSalt) {
+		return false
+	}
+	for _, v := range vms {
+		if v.needsSalt() {
+			s.warnings.add("the salt.control state creates these VMs, because only Salt can fetch an image that is a path "+
+				"or a URL such as salt://", v.name)
+		} else {
+			s.warnings.add("the salt.control state also creates these VMs, because it creates all VMs of a hypervisor", v.name)
+		}
+	}
+	return true
 }
 
 func (s *site) addHypervisor(node *reclass.Node, control key) *host {
@@ -72,22 +103,45 @@ func (s *site) addHypervisor(node *reclass.Node, control key) *host {
 
 // vm holds the parameters that describe one VM: its hypervisor's whole pillar, the salt:control:cluster:<name> that
 // lists the VM, and the VM's entry under that cluster's `node` key.
-type vm struct{ pillar, cluster, entry key }
+type vm struct {
+	name                   string
+	pillar, cluster, entry key
+}
 
-func (s *site) addVM(name string, parent *host, v vm) {
-	h := s.addHost(name, v.entry)
-	h.parent, h.ignored = parent.name, parent.ignored
-	if s.VMsBySalt {
-		return // the salt.control state reads the VM's other settings itself
+// size returns the VM's entry in salt:control:size.
+func (v vm) size() key { return v.pillar.at("salt", "control", "size", v.entry.at("size").text()) }
+
+// needsSalt reports whether any of the VM's disks has an image that vm.present cannot download.
+func (v vm) needsSalt() bool {
+	images := []key{v.entry.at("image")}
+	for i, disk := range disksOf(v.pillar.at("virt", "disk", cmp.Or(v.size().at("disk_profile").text(), "default"))) {
+		if i == 0 {
+			images[0] = disk.at("image").or(images[0])
+		} else {
+			images = append(images, disk.at("image"))
+		}
 	}
-	size := v.pillar.at("salt", "control", "size", v.entry.at("size").required().text())
+	return slices.ContainsFunc(images, func(image key) bool {
+		url := strings.ToLower(image.text())
+		return url != "" && !strings.HasPrefix(url, "http://") && !strings.HasPrefix(url, "https://")
+	})
+}
+
+func (s *site) addVM(parent *host, v vm) {
+	h := s.addHost(v.name, v.entry)
+	h.parent, h.ignored = parent.name, parent.ignored
+	v.entry.at("size").required()
+	size := v.size()
 	if !size.exists() {
 		if size.name() != "" {
 			v.entry.at("size").fail("salt:control:size has no %q", size.name())
 		}
 		return
 	}
-	r := vmReader{vm: v, site: s, name: name, with: params{}}
+	if parent.with[stageControl] != nil {
+		return // the salt.control state reads the VM's other settings itself
+	}
+	r := vmReader{vm: v, site: s, with: params{}}
 	h.with[stageVMs] = s.readAndValidate(vmspec.Present.Action(), v.entry, func() params {
 		r.readHardware(size)
 		r.readSeed()
@@ -97,7 +151,7 @@ func (s *site) addVM(name string, parent *host, v vm) {
 		return r.with
 	})
 	if h.with[stageVMs]["image"] == nil {
-		s.warnings.add("these VMs have no image, so their first disk will be blank", name)
+		s.warnings.add("these VMs have no image, so their first disk will be blank", v.name)
 	}
 	for _, images := range []string{"virt:images", "virt.images"} {
 		if v.pillar.at(strings.Split(images, ":")...).exists() {
@@ -110,7 +164,6 @@ func (s *site) addVM(name string, parent *host, v vm) {
 type vmReader struct {
 	vm
 	site *site
-	name string
 	with params
 }
 

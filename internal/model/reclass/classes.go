@@ -21,11 +21,16 @@ type walker struct {
 	// finished is the length that parameters had when the walker began the current class in the node's own list of
 	// classes.
 	finished int
+	// onBadClass, if it is set, is called for a class that cannot be found or read, and the walk goes on without the class.
+	onBadClass func()
 }
 
 // walk lists the files of a node in merge order, and returns the walker that holds the result. The node's own file is
 // last.
-func (m *Model) walk(file *modelFile) (*walker, error) {
+func (m *Model) walk(file *modelFile) (*walker, error) { return m.walkOver(file, nil) }
+
+// walkOver is like walk, and sets the walker's onBadClass.
+func (m *Model) walkOver(file *modelFile, onBadClass func()) (*walker, error) {
 	const usualClasses = 64
 	own, err := file.read()
 	if err != nil {
@@ -34,7 +39,7 @@ func (m *Model) walk(file *modelFile) (*walker, error) {
 	w := &walker{
 		model: m, file: file, merged: make(map[string]bool, usualClasses), listed: make(map[string]bool, usualClasses),
 		node:       &Node{Name: file.name, Environment: m.settings.environmentOf(own), Classes: []string{}},
-		parameters: make([]source, 0, usualClasses),
+		parameters: make([]source, 0, usualClasses), onBadClass: onBadClass,
 	}
 	mapped, err := m.settings.mappedClasses(file)
 	if err != nil {
@@ -61,13 +66,16 @@ func (w *walker) merge(e *entity, isNode bool, applications []string) ([]string,
 		if isNode {
 			start, w.finished = 0, len(w.parameters)
 		}
+		var given []string
 		name, err := w.expand(class, w.parameters[start:])
-		if err != nil {
-			return nil, err
+		if err == nil {
+			given, err = w.include(name, class.at)
 		}
-		given, err := w.include(name, class.at)
 		if err != nil {
-			return nil, err
+			if w.onBadClass == nil {
+				return nil, err
+			}
+			w.onBadClass()
 		}
 		applications = addApplications(applications, given)
 	}

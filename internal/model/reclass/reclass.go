@@ -160,14 +160,14 @@ func (m *Model) Preview(path string, data []byte) (*Node, error) {
 func (m *Model) resolve(file *modelFile, peers []*modelFile) (*Node, error) {
 	w, err := m.walk(file)
 	if err != nil {
-		return nil, fmt.Errorf("node %s: %w", file.name, err)
+		return nil, &UnresolvedError{Node: file.name, Cause: err, model: m, file: file}
 	}
 	r := w.resolver(w.parameters)
 	r.root.shared, r.peers = m.bases.lookUp(w), peers
 	node := w.node
 	node.Parameters, node.Exports = r.renderRoot(r.root), r.renderRoot(newRoot(w.exports))
 	if err := r.err(); err != nil {
-		return nil, fmt.Errorf("node %s: %w", file.name, err)
+		return nil, &UnresolvedError{Node: file.name, Cause: err, model: m, file: file}
 	}
 	node.Warnings = r.warnings
 	return node, nil

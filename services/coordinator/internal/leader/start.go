@@ -153,6 +153,8 @@ func decodeStart(body []byte) (api.StartRequest, error) {
 // planText returns the plan that a request holds or names, and the warnings that come with it.
 func (l *leader) planText(ctx context.Context, request api.StartRequest, from origin) ([]byte, []string, error) {
 	switch inline, stored := len(request.Plan) > 0, request.PlanRef != ""; {
+	case !request.Model && request.Site+request.VMs != "":
+		return nil, nil, api.Errorf(api.CodeBadRequest, `site and vms go only with "model": true`)
 	case inline && !stored && !request.Model:
 		var text string
 		if json.Unmarshal(request.Plan, &text) == nil {
@@ -172,13 +174,24 @@ func (l *leader) planText(ctx context.Context, request api.StartRequest, from or
 		}
 		return text, nil, err
 	case request.Model && !inline && !stored:
-		answer, err := askService[api.ModelPlan](ctx, l, from, api.ModelService, api.SubjectModelPlan, struct{}{})
-		if err != nil {
-			return nil, nil, err
-		}
-		return []byte(answer.Plan), answer.Warnings, nil
+		return l.modelPlan(ctx, api.ModelPlanRequest{Site: request.Site, VMs: request.VMs}, from)
 	}
 	return nil, nil, api.Errorf(api.CodeBadRequest, "a run needs exactly one of plan, plan_ref and model")
+}
+
+// modelPlan asks the reclass service for its model's plan. Nobody reads the answer to a published command, so the warning
+// that a plan may lack hosts would be lost. Such a command is refused.
+func (l *leader) modelPlan(ctx context.Context, request api.ModelPlanRequest, from origin) ([]byte, []string, error) {
+	answer, err := askService[api.ModelPlan](ctx, l, from, api.ModelService, api.SubjectModelPlan, request)
+	if err != nil {
+		return nil, nil, err
+	}
+	if answer.Incomplete && from.isCommand() {
+		return nil, nil, api.Errorf(api.CodeBadPlan, "the model's plan may lack machines or VMs, because some nodes do not "+
+			"resolve. To run it as it is, read its warnings at %s, and then send the start as a request, or publish the "+
+			"plan itself", api.SubjectModelPlan)
+	}
+	return []byte(answer.Plan), answer.Warnings, nil
 }
 
 // digest identifies what a request asks for. It leaves out the actions' traits, which come from the catalogue and not

@@ -115,16 +115,23 @@ func answer(asked string, found any, err error) (any, error) {
 	return data, nil
 }
 
-func (s *source) plan(context.Context, struct{}) (any, error) {
+func (s *source) plan(_ context.Context, request api.ModelPlanRequest) (any, error) {
+	maker, err := modelplan.ParseVMMaker(request.VMs)
+	if err != nil {
+		return nil, api.Errorf(api.CodeBadRequest, "vms %v", err)
+	}
 	var result *modelplan.Result
 	model, err := s.current()
 	if err == nil {
-		result, err = model.Plan()
+		result, err = model.Plan(modelplan.Options{Site: request.Site, VMs: maker})
+	}
+	if errors.Is(err, modelplan.ErrNoSite) {
+		return nil, api.Errorf(api.CodeBadRequest, "%v", err)
 	}
 	if err != nil {
 		return nil, api.Errorf(api.CodeBadPlan, "%v", err)
 	}
-	return api.ModelPlan{Plan: string(result.Plan), Warnings: result.Warnings}, nil
+	return api.ModelPlan{Plan: string(result.Plan), Warnings: result.Warnings, Incomplete: result.Incomplete}, nil
 }
 
 // Examine is the service's check for `muster doctor`. It returns an error unless every node of the model in dir
