@@ -22,9 +22,15 @@ type storage struct {
 
 // Generate returns the edit reclass.generate, which writes a file for each node that is declared in
 // reclass:storage:node. Its changes list each node that is created, updated or deleted, even in check mode.
-func Generate() Edit {
+//
+// If declaredBy names any nodes, only their declarations count, and nothing is deleted.
+func Generate(declaredBy ...string) Edit {
 	return func(d *draft) (*api.Edit, error) {
-		s, err := d.readStorage()
+		read := d.readStorage
+		if len(declaredBy) > 0 {
+			read = func() (*storage, error) { return d.readStorageOf(declaredBy) }
+		}
+		s, err := read()
 		if err != nil {
 			return nil, err
 		}
@@ -77,6 +83,24 @@ func (d *draft) readStorage() (*storage, error) {
 		fallthrough
 	default:
 		d.warn("nodes that did not resolve before this edit: %d; the first error: %v", len(unresolved), unresolved[0])
+	}
+	return s, nil
+}
+
+// readStorageOf reads the declarations of the named nodes, which must all resolve.
+func (d *draft) readStorageOf(names []string) (*storage, error) {
+	s := &storage{files: map[string]*yaml.Node{}}
+	for _, name := range slices.Sorted(slices.Values(names)) {
+		node, err := d.model.Node(name)
+		if err != nil {
+			return nil, fmt.Errorf("declared_by: %w", err)
+		}
+		declared, err := modelplan.Declared(node)
+		if err != nil {
+			return nil, err
+		}
+		maps.Copy(declared.Files, s.files) // the first declaration wins
+		s.files = declared.Files
 	}
 	return s, nil
 }

@@ -78,6 +78,14 @@ func TestGenerateMendsItsFilesAndLeavesOthers(t *testing.T) {
 	assert.Equal(t, good, m.read(file))
 }
 
+func TestGenerateCanKeepToTheDeclarationsOfOneNode(t *testing.T) {
+	m := configured(t, "nodes/_generated/old.yml", "", "nodes/broken.yml", "classes: [gone]",
+		"nodes/south.yml", "parameters: {reclass: {storage: {node: {a: {name: far1, domain: s}}}}}")
+	_, done := m.changes(modeledit.Generate("cfg"))
+	assert.Equal(t, map[string]any{"cmp1.d": "created", "cmp2.d": "created"}, done.Changes)
+	m.refuses(modeledit.Generate("south", "broken"), api.CodeConflict, "declared_by: node broken")
+}
+
 func TestDeletingADeclaredNodeWarnsThatItComesBack(t *testing.T) {
 	m := configured(t)
 	m.changes(modeledit.Generate())

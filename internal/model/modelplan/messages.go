@@ -7,7 +7,7 @@ import (
 )
 
 // warnings groups warnings that have the same text and cause, so that a thousand similar machines produce one line. A
-// line is the text followed by its subjects, such as host names, and then by the cause.
+// line is the text and the cause, followed by the subjects, such as host names.
 type warnings struct {
 	kinds    []warning
 	subjects map[warning][]string
@@ -15,7 +15,10 @@ type warnings struct {
 
 type warning struct{ text, cause string }
 
-const maxSubjects = 8 // how many subjects a line names
+const (
+	maxSubjects          = 8   // how many subjects a line names
+	maxSubjectsWithCause = 100 // the same for a line with a cause, whose subjects the user must mend
+)
 
 func (w *warnings) add(text, subject string) { w.addWithCause(text, subject, "") }
 
@@ -36,11 +39,10 @@ func (w *warnings) addWithCause(text, subject, cause string) {
 func (w *warnings) lines() []string {
 	var plain, withCause []string
 	for _, kind := range w.kinds {
-		line := kind.text + ": " + brief.Join(w.subjects[kind], maxSubjects)
 		if kind.cause == "" {
-			plain = append(plain, line)
+			plain = append(plain, kind.text+": "+brief.Join(w.subjects[kind], maxSubjects))
 		} else {
-			withCause = append(withCause, line+" ("+kind.cause+")")
+			withCause = append(withCause, kind.text+" ("+kind.cause+"): "+brief.Join(w.subjects[kind], maxSubjectsWithCause))
 		}
 	}
 	return append(plain, withCause...)

@@ -8,7 +8,6 @@ package modelplan
 import (
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -94,7 +93,7 @@ func (m *Model) Plan(options Options) (*Result, error) {
 		return nil, s.nothingToBringUp(m.dir)
 	}
 	if s.Ungenerated || slices.ContainsFunc(s.members, func(n *member) bool { return n.unwritten }) {
-		s.configNode = s.firstConfigNode()
+		s.declarers = distinct(s.members, anyNode, func(n *member) string { return n.declaredBy })
 	}
 	s.doubtful = s.warnOfUnresolved()
 	s.addWarnings()
@@ -133,11 +132,11 @@ func (s *site) addWarnings() {
 	for _, n := range s.members {
 		if n.unwritten {
 			s.warnings.add("these nodes are declared in reclass:storage:node but have no file, so Salt has no pillar for them "+
-				"until the stage "+stageGenerate+" runs (keep "+s.configNode+" in any --limit)", n.name)
+				"until the stage "+stageGenerate+" runs (keep "+s.declarers[0]+" in any --limit)", n.name)
 		}
 	}
-	for _, name := range slices.Sorted(maps.Keys(s.others)) {
-		if n := s.others[name]; n.unwritten && s.configNode != "" {
+	for _, n := range s.otherMembers() {
+		if n.unwritten && slices.Contains(s.declarers, n.declaredBy) {
 			s.warnings.add("the stage "+stageGenerate+" also writes the missing node files of these other sites", n.siteOrDomain())
 		}
 	}

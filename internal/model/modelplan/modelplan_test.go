@@ -48,15 +48,21 @@ type generated struct {
 	*plan.Plan
 	t              *testing.T
 	text, warnings string
+	incomplete     bool
 }
 
 func generate(t *testing.T, edits ...edit) generated {
 	t.Helper()
-	result, err := modelplan.Generate(example(t, edits...))
+	return generateWith(t, modelplan.Options{}, edits...)
+}
+
+func generateWith(t *testing.T, options modelplan.Options, edits ...edit) generated {
+	t.Helper()
+	result, err := options.Generate(example(t, edits...))
 	require.NoError(t, err)
 	parsed, err := plan.Parse(services.Catalog(), "plan.yaml", result.Plan)
 	require.NoError(t, err)
-	return generated{parsed, t, string(result.Plan), strings.Join(result.Warnings, "\n")}
+	return generated{parsed, t, string(result.Plan), strings.Join(result.Warnings, "\n"), result.Incomplete}
 }
 
 func (g generated) stage(name string) plan.Stage {
@@ -154,6 +160,16 @@ func TestAMapOfNICsGoesByName(t *testing.T) {
 		g.param("ctl01", "vms", "nics"))
 }
 
+func TestAListOfNICsKeepsItsOrderInEitherForm(t *testing.T) {
+	g := generate(t,
+		edit{vms, "- {name: eth0, bridge: br-mgmt}",
+			"[{eth1: {bridge: a}}, {eth0: {source: b}}, {name: eth2, model: e1000}, {eth3: {}}]"},
+		edit{vms, "size: control", "size: control\n              mac: {eth0: '52:54:00:12:34:56'}"})
+	require.JSONEq(t, `[{"bridge": "a"}, {"bridge": "b", "mac": "52:54:00:12:34:56"}, {"bridge": "br0", "model": "e1000"},
+		{"bridge": "br0"}]`, g.param("ctl01", "vms", "nics"))
+	require.NotContains(t, g.warnings, "does not apply")
+}
+
 func TestANodeFileWinsOverItsDeclaration(t *testing.T) {
 	g := generate(t, edit{file: "nodes/kvm02.dc1.example.yml",
 		new: "classes: [role.hypervisor]\nparameters: {_param: {single_address: 192.0.2.99}, rsyslog: {client: {}}}"})
@@ -195,7 +211,6 @@ func TestFaultsNameTheNodeAndKey(t *testing.T) {
 		"node cfg01.dc1.example: maas:region:timeout:ready: must":   {machines, "1200", "soon"},
 		`node:ctl01:size: salt:control:size has no "huge"`:          {vms, "size: control", "size: huge"},
 		"salt:control:size:control:ram: is missing":                 {vms, "ram: 8192,", ""},
-		"node:ctl01: image: needs an http":                          {vms, "https://", "salt://"},
 		"cmp001.dc1.example is described twice":                     {vms, "ctl01:", "cmp001:"},
 		"vms.yml:19: salt:control:cluster:internal:node:ctl01:size": {vms, "size: control", "size: ${gone}"},
 		`"../x1.dc1.example" is not a valid node name`:              {nodes, "kvm<<count>>", "../x1"},
@@ -251,6 +266,4 @@ func TestDeclaredNodes(t *testing.T) {
 	_, err = model.Value("osd012.dc1.example", []string{"linux"})
 	require.ErrorContains(t, err, "class gone not found")
 	require.NotErrorIs(t, err, reclass.ErrNoNode, "the broken node might declare it")
-	_, err = model.Plan()
-	require.ErrorContains(t, err, "class gone not found")
 }

@@ -44,8 +44,8 @@ func (s *site) render(dir string) ([]byte, error) {
 		stages.Content = append(stages.Content, n)
 	}
 	targets := &yaml.Node{Kind: yaml.MappingNode}
-	if s.configNode != "" {
-		targets.Content = append(targets.Content, b.node(groupConfig), b.node([]string{s.configNode}))
+	if s.declarers != nil {
+		targets.Content = append(targets.Content, b.node(groupConfig), b.node(s.declarers[:1]))
 	}
 	for _, group := range groupOrder {
 		list := &yaml.Node{Kind: yaml.SequenceNode}

@@ -26,10 +26,11 @@ type site struct {
 	listedMachines []string
 	// listedVMs holds the VMs that any hypervisor lists, by their provider.
 	listedVMs map[string][]string
-	// configNode is the target of the stage that generates missing node files. It is empty if the plan has no such stage.
-	configNode string
-	errs       errorList
-	warnings   warnings
+	// declarers lists the nodes that declare nodes of the site. It is empty if the plan needs no stage that generates
+	// missing node files. The first is that stage's target.
+	declarers []string
+	errs      errorList
+	warnings  warnings
 }
 
 // host is a target of the plan.
@@ -88,16 +89,6 @@ func (s *site) readAndValidate(a action.Action, source key, read func() params) 
 	return p
 }
 
-// firstConfigNode returns the first node that declares nodes of the site in reclass:storage:node, or "" if there is none.
-func (s *site) firstConfigNode() (first string) {
-	for _, n := range s.members {
-		if n.declaredBy != "" && (first == "" || n.declaredBy < first) {
-			first = n.declaredBy
-		}
-	}
-	return first
-}
-
 func shortName(name string) string {
 	short, _, _ := strings.Cut(name, ".")
 	return short
@@ -109,6 +100,10 @@ func (h *host) role() string {
 		return role
 	}
 	return shortName(h.name)
+}
+
+func (s *site) otherMembers() []*member {
+	return slices.SortedFunc(maps.Values(s.others), func(a, b *member) int { return strings.Compare(a.name, b.name) })
 }
 
 // member returns a node of the site, or nil.

@@ -100,7 +100,7 @@ func (s *site) namedSites(all []*member) (inSite func(*member) bool, _ error) {
 	}
 	for _, name := range names {
 		if !slices.ContainsFunc(all, func(n *member) bool { return isIn(n, name) }) {
-			known := distinct(all, func(*member) bool { return true }, (*member).siteOrDomain)
+			known := distinct(all, anyNode, (*member).siteOrDomain)
 			return nil, fmt.Errorf("%w: no node has %.80q as its _param:cluster_name or its domain; the model has: %s",
 				ErrNoSite, name, brief.Join(known, maxSites))
 		}
@@ -116,6 +116,8 @@ func (n *member) siteOrDomain() string {
 	}
 	return n.site
 }
+
+func anyNode(*member) bool { return true }
 
 // distinct returns the sorted values of a property among the nodes that match. It leaves out the empty value.
 func distinct(all []*member, matches func(*member) bool, property func(*member) string) []string {

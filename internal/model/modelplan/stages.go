@@ -111,9 +111,8 @@ func (s *site) allStages() []stage {
 // stages returns the plan's stages. It takes allStages, and drops the groups and the stages that have no hosts in this
 // site.
 func (s *site) stages(groups map[string][]*host) (stages []stage) {
-	if s.configNode != "" {
-		stages = append(stages, stage{Name: stageGenerate, Action: modelspec.Generate.Name, Targets: []string{groupConfig},
-			comment: "The declared nodes get their files, from which Salt makes their pillars."})
+	if s.declarers != nil {
+		stages = append(stages, s.generateStage())
 	}
 	for _, st := range s.allStages() {
 		st.Targets = slices.DeleteFunc(slices.Clone(st.Targets), func(group string) bool { return groups[group] == nil })
@@ -134,6 +133,16 @@ func (s *site) stages(groups map[string][]*host) (stages []stage) {
 		}
 	}
 	return stages
+}
+
+// generateStage returns the stage that writes the missing node files. It leaves the files of other sites alone.
+func (s *site) generateStage() stage {
+	st := stage{Name: stageGenerate, Action: modelspec.Generate.Name, Targets: []string{groupConfig},
+		comment: "The declared nodes get their files, from which Salt makes their pillars."}
+	if len(s.others) > 0 {
+		st.With = params{"declared_by": s.declarers}
+	}
+	return st
 }
 
 // moveSharedParams finds the parameters that have the same value for every host. It sets each once on the stage, and

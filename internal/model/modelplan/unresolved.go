@@ -3,7 +3,6 @@ package modelplan
 import (
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -44,12 +43,21 @@ func (s *site) neededFor(n *member) (what string, names []string) {
 	for _, entry := range n.keys("reclass", "storage", "node") {
 		name, _ := n.scalar("reclass", "storage", "node", entry, "name").(string)
 		domain, _ := n.scalar("reclass", "storage", "node", entry, "domain").(string)
-		isRepeated := strings.Contains(name, "<<count>>") // its nodes may all have files, which cannot be told from here
-		if full := name + "." + domain; name != "" && !isRepeated && s.member(full) == nil && s.others[full] == nil {
+		if name != "" && !s.hasNodeLike(name+"."+domain) {
 			names = append(names, name)
 		}
 	}
 	return "declares nodes that have no file", names
+}
+
+// hasNodeLike reports whether the model has a node with a declared name, in which <<count>> stands for any number.
+func (s *site) hasNodeLike(declared string) bool {
+	prefix, suffix, isRepeated := strings.Cut(declared, "<<count>>")
+	matches := func(n *member) bool {
+		rest, hasPrefix := strings.CutPrefix(n.name, prefix)
+		return n.name == declared || (isRepeated && hasPrefix && strings.TrimLeft(rest, "0123456789") == suffix)
+	}
+	return slices.ContainsFunc(s.members, matches) || slices.ContainsFunc(s.otherMembers(), matches)
 }
 
 // mayHideHosts reports whether a node that does not resolve could describe machines, VMs or further nodes.
@@ -61,8 +69,9 @@ func (n *member) mayHideHosts() bool {
 // warnOfUnresolved warns of every node that does not resolve, and says what that means for the plan. It returns the nodes
 // that may describe hosts which the plan lacks.
 func (s *site) warnOfUnresolved() (doubtful []string) {
-	for _, n := range s.members {
-		if n.err != nil && n.mayHideHosts() {
+	for _, n := range slices.Concat(s.members, s.otherMembers()) {
+		mayBeOurs := s.others[n.name] == nil || n.site == ""
+		if n.err != nil && mayBeOurs && n.mayHideHosts() {
 			doubtful = append(doubtful, n.name)
 			s.warnings.add("the plan may be incomplete, and a run can succeed without the missing hosts: it lacks any "+
 				"machines, VMs and nodes that only these nodes describe, because they do not resolve", n.name)
@@ -83,16 +92,13 @@ func (s *site) warnOfUnresolved() (doubtful []string) {
 
 // warnOfOtherSites warns of the nodes outside the site that the user might have expected in the plan.
 func (s *site) warnOfOtherSites() {
-	for _, name := range slices.Sorted(maps.Keys(s.others)) {
-		switch n := s.others[name]; {
-		case n.err != nil && n.site == "" && n.mayHideHosts():
-			s.warnings.addWithCause("these nodes do not resolve and their site is unknown, so the plan lacks any machines and "+
-				"VMs that they describe", name, causeOf(n.err))
+	for _, n := range s.otherMembers() {
+		switch {
 		case n.err != nil:
-			s.warnings.addWithCause("these nodes of other sites do not resolve", name, causeOf(n.err))
+			s.warnings.addWithCause("these nodes outside the site do not resolve", n.name, causeOf(n.err))
 		case n.site == "" && n.describesHosts():
 			s.warnings.add("the machines and VMs of these nodes are left out, because the nodes have no _param:cluster_name, "+
-				"and are not in the chosen domain", name)
+				"and are not in the chosen domain", n.name)
 		}
 	}
 }

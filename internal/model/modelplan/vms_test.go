@@ -74,8 +74,36 @@ func TestEveryKeyThatIsNotHonouredIsNamed(t *testing.T) {
 }
 
 func TestWhatOnlySaltCanDoIsLeftToSalt(t *testing.T) {
-	dir := example(t, onNode("img_dest: /srv"), edit{vms, "https://", "salt://"})
-	result, err := modelplan.Options{VMsBySalt: true}.Generate(dir)
-	require.NoError(t, err)
-	assert.NotContains(t, strings.Join(result.Warnings, "\n"), "img_dest")
+	g := generateWith(t, modelplan.Options{VMs: modelplan.VMsBySalt}, onNode("img_dest: /srv"))
+	assert.Equal(t, "kvm01 kvm02", g.names(g.stage("control").Targets))
+	assert.Empty(t, g.stage("control").Ignored)
+	assert.NotContains(t, g.text, "vm.present")
+	assert.NotContains(t, g.warnings, "img_dest")
+}
+
+func TestAnImageThatOnlySaltCanFetchLeavesItsHypervisorsVMsToSalt(t *testing.T) {
+	for _, image := range []string{"salt://base.qcow2", "/srv/base.qcow2", "base.qcow2"} {
+		extra := edit{vms, "            ctl01:", "            app01: {provider: kvm01.dc1.example, size: control, image: '" +
+			image + "'}\n            ctl01:"}
+		g := generate(t, extra)
+		assert.Equal(t, `["salt.control"]`, g.param("kvm01", "control", "states"))
+		assert.Equal(t, "kvm02", g.names(g.stage("control").Ignored))
+		assert.Equal(t, "app01 ctl01 dbs01", g.names(g.stage("vms").Ignored))
+		assert.Empty(t, g.stage("vms-registered").Ignored)
+		assert.Regexp(t, `(?m)only Salt can fetch.*: app01.dc1.example$`, g.warnings)
+		assert.Regexp(t, `(?m)also creates.*: ctl01.dc1.example, dbs01.dc1.example$`, g.warnings)
+
+		_, err := modelplan.Options{VMs: modelplan.VMsByLibvirt}.Generate(example(t, extra))
+		require.ErrorContains(t, err, "node:app01: image: needs an http")
+	}
+}
+
+func TestTheImagesOfADiskProfileCountToo(t *testing.T) {
+	g := generate(t, edit{vms, "data: {size: 102400}", "data: {image: 'salt://data.img'}"})
+	assert.Regexp(t, `(?m)only Salt can fetch.*: dbs01.dc1.example, dbs02.dc1.example$`, g.warnings)
+
+	const own = "system: {image: 'https://images.example.org/own.img'}"
+	g = generate(t, edit{vms, "https://", "salt://"},
+		edit{vms, "system: {size: 20480}", own}, edit{vms, "system: {size: 20480}", own})
+	assert.NotContains(t, g.text, "salt.control", "the first disk's own image replaces the VM's")
 }

@@ -32,11 +32,17 @@ var (
 	// ClusterMetaAbsent removes a parameter from a cluster's overrides file.
 	ClusterMetaAbsent = modelEdit("reclass.cluster_meta_absent", ClusterMetaAbsentParams{})
 	// Generate writes the files of all nodes that the model declares in reclass:storage:node.
-	Generate = modelEdit("reclass.generate", struct{}{})
+	Generate = modelEdit("reclass.generate", GenerateParams{})
 )
 
 func modelEdit[P any](name string, defaults P) action.Spec[P] {
 	return action.Spec[P]{Name: name, Service: service, Effect: action.Changes, Timeout: time.Minute, Defaults: defaults}
+}
+
+// GenerateParams are the parameters of reclass.generate.
+type GenerateParams struct {
+	// DeclaredBy limits the action to the nodes that these nodes declare. Nothing is deleted then.
+	DeclaredBy []string `json:"declared_by"`
 }
 
 // NodePresentParams are the parameters of reclass.node_present. If a parameter is left out, an existing file keeps its

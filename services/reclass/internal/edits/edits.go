@@ -63,7 +63,7 @@ func Handle(ctx context.Context, w *worker.Worker, e *modeledit.Editor) map[stri
 			return modeledit.ClusterMetaAbsent(p)
 		})
 	register(s, api.SubjectModelGenerate, spec.Generate,
-		func(struct{}, string) modeledit.Edit { return modeledit.Generate() })
+		func(p spec.GenerateParams, _ string) modeledit.Edit { return modeledit.Generate(p.DeclaredBy...) })
 	return s.requests
 }
 
