@@ -37,7 +37,7 @@ func TestAwkwardModelsGiveAPlanWithNoFlagAndRehearse(t *testing.T) {
 
 			report, code := sh.Report("rehearse", "--model", dir)
 			require.Zero(t, code)
-			assert.Equal(t, api.Succeeded, musterlab.Rows(report)[want.stage+"/"+want.host+".north.example"].Status)
+			assert.Equal(t, api.Succeeded, musterlab.Rows(report)[want.stage+" "+want.host+".north.example"].Status)
 		})
 	}
 }
@@ -109,7 +109,7 @@ func TestASiteIsPickedAndItsGapsAreToldByFlagAndByRequest(t *testing.T) {
 	}
 	refusals.Await(t, "may lack machines or VMs")
 	require.Eventually(t, func() bool {
-		return strings.Contains(request(api.SubjectRunGet, `{"run": "north"}`), "hv01.north.example")
+		return strings.Contains(request(api.SubjectRunGet, `{"run": "north"}`), `"status":"running"`)
 	}, 2*time.Minute, 20*time.Millisecond)
 	assert.Contains(t, request(api.SubjectRunGet, `{"run": "south"}`), api.CodeNotFound)
 }
