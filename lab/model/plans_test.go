@@ -63,7 +63,7 @@ func TestASiteIsPickedAndItsGapsAreToldByFlagAndByRequest(t *testing.T) {
 		says string
 	}{
 		"plan":                  {2, pick},
-		"plan --site=":          {2, "name a site"},
+		"plan --site=":          {2, "--site is empty"},
 		"validate --site west":  {2, "the model has: north, south"},
 		"rehearse --site south": {0, incomplete},
 	} {

@@ -35,17 +35,7 @@ func (f *planFlags) register(cmd *cobra.Command) {
 
 func (f *planFlags) registerModelOptions(cmd *cobra.Command) {
 	flags := cmd.Flags()
-	const siteHelp = "`name` of the site to plan, if the model holds several: its cluster_name or domain"
-	flags.Func("site", siteHelp, func(name string) error {
-		if name == "" { // an unset variable in a script must not stand for whichever site muster would choose
-			return errors.New("name a site, or leave the flag out")
-		}
-		if f.site != "" {
-			name = f.site + "," + name
-		}
-		f.site = name
-		return nil
-	})
+	flags.StringVar(&f.site, "site", "", "`name` of the site to plan, if the model holds several: its cluster_name or domain")
 	flags.StringVar(&f.vms, "vms", "auto",
 		"`who` makes a model's VMs: libvirt, salt with its salt.control state, or auto for salt only where an image needs it")
 }

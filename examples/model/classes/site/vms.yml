@@ -1,6 +1,6 @@
 parameters:
   _param:
-    guest_image: https://images.example.org/noble-server-cloudimg-amd64.img
+    guest_image: https://images.example.org/noble-with-salt-minion.img  # a stock Ubuntu 24.04 has no Salt
   salt:
     control:
       enabled: true

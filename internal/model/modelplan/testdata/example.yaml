@@ -113,7 +113,7 @@ stages:
     action: vm.present
     targets: vms
     with:
-      image: https://images.example.org/noble-server-cloudimg-amd64.img
+      image: https://images.example.org/noble-with-salt-minion.img
       minion: {master: [192.0.2.2]}
       nics: [{bridge: br-mgmt}]
   - name: vms-registered
