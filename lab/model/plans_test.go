@@ -77,7 +77,8 @@ func TestASiteIsPickedAndItsGapsAreToldByFlagAndByRequest(t *testing.T) {
 	sh.Start("muster-coordinator").Await(t, `"active"`)
 	request := func(subject, body string) string { return sh.Run("nats", "request", "--timeout=1m", subject, body).Out }
 	require.Eventually(t, func() bool {
-		return strings.Contains(request(api.SubjectModelPlan, "{}"), pick) && strings.Contains(request(api.SubjectRunList, "{}"), "runs")
+		return strings.Contains(request(api.SubjectModelPlan, "{}"), pick) &&
+			strings.Contains(request(api.SubjectRunList, "{}"), "runs")
 	}, 2*time.Minute, 20*time.Millisecond)
 
 	var north api.ModelPlan
