@@ -81,7 +81,9 @@ func textOf[T any](value *T) string {
 
 // choices lists the values that MAAS accepts for some of an interface's Params.
 var choices = map[string][]string{
-	"bond_mode":             {"balance-rr", "active-backup", "balance-xor", "broadcast", "802.3ad", "balance-tlb", "balance-alb"},
+	"bond_mode": {
+		"balance-rr", "active-backup", "balance-xor", "broadcast", "802.3ad", "balance-tlb", "balance-alb",
+	},
 	"bond_lacp_rate":        {"fast", "slow"},
 	"bond_xmit_hash_policy": {"layer2", "layer2+3", "layer3+4", "encap2+3", "encap3+4"},
 	"bridge_type":           {"standard", "ovs"},
@@ -171,7 +173,7 @@ func (i *Interface) validateType() error {
 	case len(i.Parents) == 0:
 		return fmt.Errorf("a %s interface needs parents", i.Type)
 	case len(i.Parents) > 1 && i.Type != Bond:
-		return fmt.Errorf("a %s interface can have only one parent in MAAS", i.Type)
+		return fmt.Errorf("a %s interface can have only one parent", i.Type)
 	case i.Type == Bond && i.BondMode == "":
 		return errors.New("a bond needs a bond_mode that suits the switch, such as 802.3ad or active-backup")
 	case !interfaceName.MatchString(i.Name):
