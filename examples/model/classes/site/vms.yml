@@ -1,6 +1,6 @@
 parameters:
   _param:
-    guest_image: https://images.example.org/noble-with-salt-minion.img  # a stock Ubuntu 24.04 has no Salt
+    guest_image: https://images.example.org/noble-with-salt-minion.img   # a stock cloud image has no Salt
   salt:
     control:
       enabled: true
