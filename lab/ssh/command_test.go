@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/muster-fleet/muster/lab/labtest"
+	"github.com/muster-fleet/muster/lab/musterlab"
 	"github.com/muster-fleet/muster/lab/sshlab"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/services/ssh-runner/spec"
@@ -41,7 +42,8 @@ func withAndWithoutSudo(t *testing.T, test func(t *testing.T, o operator, web *s
 // start starts a run named job of one stage on the host web, and waits until the stage's script has recorded "began".
 func (o operator) start(stage string) *labtest.Process {
 	muster := o.Start("muster", "run", o.plan("web", stage), "--id", "job")
-	o.lab.Await("web", "began", 1)
+	eventually(o.t, "the script to begin", func() bool { return muster.Ended() || o.lab.Count("web", "began") > 0 })
+	require.False(o.t, muster.Ended())
 	return muster
 }
 
@@ -61,7 +63,8 @@ func TestBecomeUsesSudoAndNeverWaitsForAPassword(t *testing.T) {
 	t.Parallel()
 	o := newOperator(t)
 	web := o.lab.AddHost("web")
-	const stage = `action: ssh.run, with: {user: %s, become: %t, script: 'record ran; echo "user=$(id -un)" >"$MUSTER_OUTPUT"'}`
+	const script = `record ran; echo "user=$(id -un)" >"$MUSTER_OUTPUT"`
+	const stage = "action: ssh.run, with: {user: %s, become: %t, script: '" + script + "'}"
 
 	assert.Equal(t, "ops", o.run("web", fmt.Sprintf(stage, sshlab.User, false)).Outputs["user"])
 	assert.NoFileExists(t, web.Path("/var/log/sudo.log"))
@@ -82,36 +85,45 @@ func TestARebootThatIsNotPermittedFailsWithoutWaiting(t *testing.T) {
 	assert.Zero(t, o.lab.Count("web", sshlab.Shutdown))
 }
 
-// family is a script with a child in the background, a child that ignores SIGTERM, and a child in the foreground.
-const family = `sleep 7001 & (trap "" TERM; sleep 7002) & record began; sleep 7003`
+// endFamily runs a script that has children on two hosts, with sudo on one of them. One child ignores SIGTERM. It calls end
+// once they all run, and checks the results, and that no child is left.
+func endFamily(t *testing.T, timeout string, end func(operator), reason, message string) {
+	o := newOperator(t)
+	hosts := []*sshlab.Host{o.lab.AddHost("plain"), o.lab.AddHost("sudo")}
+	muster := o.Start("muster", "run", "--id", "job", o.plan("plain, {name: sudo, with: {do: {become: true}}}",
+		`action: ssh.run, with: {script: 'sleep 7001 & (trap "" TERM; sleep 7002) & sleep 7003'}, timeout: `+timeout))
+	for _, host := range hosts {
+		eventually(t, "three children", func() bool { return strings.Count(commandLines(host), "sleep 700") == 3 })
+	}
+	end(o)
+	muster.Wait()
+	report, _ := o.Report("status", "job")
+	for _, host := range hosts {
+		row := musterlab.Rows(report)["do "+host.Name]
+		assert.Equal(t, reason, row.Reason, host.Name)
+		assert.Contains(t, row.Message, message, host.Name)
+		assert.NotContains(t, commandLines(host), "sleep 700", host.Name)
+	}
+}
 
 func TestATimeoutEndsTheWholeProcessGroup(t *testing.T) {
-	withAndWithoutSudo(t, func(t *testing.T, o operator, web *sshlab.Host, become bool) {
-		row := o.result(o.start(fmt.Sprintf("action: ssh.run, timeout: 15s, with: {become: %t, script: '%s'}", become, family)))
-		assert.Equal(t, api.ReasonTimeout, row.Reason, row.Message)
-		assert.Contains(t, row.Message, "ended its process group")
-		assert.NotContains(t, commandLines(web), "sleep 700")
-	})
+	t.Parallel()
+	endFamily(t, "20s", func(operator) {}, api.ReasonTimeout, "ended its process group")
 }
 
 func TestCancellingNowEndsTheWholeProcessGroup(t *testing.T) {
-	withAndWithoutSudo(t, func(t *testing.T, o operator, web *sshlab.Host, become bool) {
-		muster := o.start(fmt.Sprintf("action: ssh.run, timeout: 3m, with: {become: %t, script: '%s'}", become, family))
-		eventually(t, "three children", func() bool { return strings.Count(commandLines(web), "sleep 700") >= 3 })
-		o.tool("muster", "cancel", "job", "--now")
-		row := o.result(muster)
-		assert.Equal(t, api.ReasonRunStopped, row.Reason, row.Message)
-		assert.Contains(t, row.Message, "ended the command's process group")
-		assert.NotContains(t, commandLines(web), "sleep 700")
-	})
+	t.Parallel()
+	cancel := func(o operator) { o.tool("muster", "cancel", "job", "--now") }
+	endFamily(t, "3m", cancel, api.ReasonRunStopped, "ended the command's process group")
 }
 
 func TestACommandOutlivesItsConnection(t *testing.T) {
 	withAndWithoutSudo(t, func(t *testing.T, o operator, web *sshlab.Host, become bool) {
-		muster := o.start(fmt.Sprintf("action: ssh.run, with: {become: %t, script: 'echo before; %s; echo after'}", become, held))
+		const stage = "action: ssh.run, with: {become: %t, script: 'echo before; %s; echo after'}"
+		muster := o.start(fmt.Sprintf(stage, become, held))
 		for range 2 {
-			eventually(t, "a connection to drop", func() bool { return web.DropConnections() > 0 })
 			logins := strings.Count(web.Log(), "Accepted")
+			eventually(t, "a connection to drop", func() bool { return web.DropConnections() > 0 })
 			eventually(t, "a new login", func() bool { return strings.Count(web.Log(), "Accepted") > logins })
 		}
 		release(web)
@@ -157,20 +169,22 @@ func TestASecretIsInNoCommandLineAndNoFile(t *testing.T) {
 		web.Configure(`ForceCommand printf '%s\n' "$SSH_ORIGINAL_COMMAND" >>commands; exec sh -c "$SSH_ORIGINAL_COMMAND"`)
 		data := t.TempDir()
 		o.Shell = o.With("MUSTER_SECRETS="+filepath.Dir(o.write("token", secret)), "MUSTER_DATA="+data)
-		muster := o.start(fmt.Sprintf(`action: ssh.run, with: {become: %t, env: {TOKEN: {secret: token}},
-  script: 'echo "the token is $TOKEN"; printf "token=%%s\nlength=%%s\n" "$TOKEN" ${#TOKEN} >"$MUSTER_OUTPUT"; %s'}`, become, held))
+		const script = `echo "the token is $TOKEN"; printf "%s\n" "copy=$TOKEN" "length=${#TOKEN}" >"$MUSTER_OUTPUT"; ` + held
+		const stage = "action: ssh.run, with: {become: %t, env: {TOKEN: {secret: token}}, script: '%s'}"
+		muster := o.start(fmt.Sprintf(stage, become, script))
+		assert.Contains(t, commandLines(web), "/script")
 		assert.NotContains(t, commandLines(web), secret)
 		release(web)
 
 		row := o.result(muster)
 		requireSuccess(t, row)
 		assert.Equal(t, fmt.Sprint(len(secret)), row.Outputs["length"])
-		assert.Equal(t, "***", row.Outputs["token"])
+		assert.Equal(t, "***", row.Outputs["copy"])
 		assert.Contains(t, o.tool("muster", "logs", "job", "web"), "the token is ***")
 		assert.NotContains(t, muster.Output(), secret)
 		assert.NotEmpty(t, web.Read("/home/ops/commands"))
 		assert.Empty(t, filesWith(t, web.Path("/"), secret))
-		assert.NotEmpty(t, filesWith(t, data, "record began"))
+		assert.NotEmpty(t, filesWith(t, data, "ssh.run"), "the store is there, and can be searched")
 		assert.Empty(t, filesWith(t, data, secret))
 	})
 }

@@ -1,7 +1,6 @@
 package ssh_test
 
 import (
-	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -189,8 +188,9 @@ func TestAnInventoryGivesTheUserAndThePort(t *testing.T) {
 	o := newOperator(t)
 	web := o.lab.AddHost("web")
 	web.Configure("Port 22", "Port 2222")
-	plan := o.File("targets: {all: {inventory: hosts.ini, group: all}}\nstages: [{name: do, targets: all, " + reportLogin + "}]")
-	inventory := fmt.Sprintf("web1 ansible_host=%s ansible_user=app ansible_port=2222\nweb2 ansible_host=%[1]s\n", web.Address)
+	plan := o.File(`targets: {all: {inventory: hosts.ini, group: all}}
+stages: [{name: do, targets: all, ` + reportLogin + `}]`)
+	inventory := "web1 ansible_user=app ansible_port=2222\nweb2\n[all:vars]\nansible_host=" + web.Address
 	require.NoError(t, os.WriteFile(filepath.Join(filepath.Dir(plan), "hosts.ini"), []byte(inventory), 0o600))
 
 	report, code := o.Report("run", plan)

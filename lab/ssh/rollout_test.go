@@ -112,8 +112,8 @@ func eventsByHost(records []sshlab.Record) map[string][]string {
 	return events
 }
 
-// mostDown returns the most hosts that were down at once, in each rack and in all. A host is down from the start of its script
-// until it answers a health check in a later boot.
+// mostDown returns the most hosts that were down at once, in each rack and in all. A host is down from the start of its
+// script until it answers a health check in a later boot.
 func mostDown(records []sshlab.Record) map[string]int {
 	most, down, patchedIn := map[string]int{}, map[string]int{}, map[string]string{}
 	for _, r := range records {

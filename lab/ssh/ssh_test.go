@@ -39,7 +39,7 @@ func (o operator) in(t *testing.T) operator {
 	return o
 }
 
-// withConfig returns an operator in the same lab who uses another ssh_config. $KEY and $KNOWN_HOSTS stand for the lab's files.
+// withConfig returns an operator who uses another ssh_config. In it, $KEY and $KNOWN_HOSTS stand for the lab's files.
 func (o operator) withConfig(format string, args ...any) operator {
 	text := strings.NewReplacer("$KEY", o.lab.Key, "$KNOWN_HOSTS", o.lab.KnownHosts).Replace(fmt.Sprintf(format, args...))
 	o.config = o.write("config", text)
@@ -54,7 +54,7 @@ func (o operator) write(name, text string) string {
 	return path
 }
 
-// plan writes a plan with one stage, named "do". targets are the entries of a YAML list, and stage has the stage's other keys.
+// plan writes a plan with one stage, named "do". targets are the entries of a YAML list. stage has the other keys.
 func (o operator) plan(targets, stage string) string {
 	return o.File(fmt.Sprintf("targets: {all: [%s]}\nstages: [{name: do, targets: all, %s}]\n", targets, stage))
 }
