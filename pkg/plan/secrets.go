@@ -22,8 +22,9 @@ var (
 	secretText = regexp.MustCompile(`PRIVATE KEY-----|://[^\s/:@]*:[^\s/@]+@` +
 		`|:.*\|\s*(sudo )?chpasswd|(?s:chpasswd:.*?\blist:)`)
 	assignment = regexp.MustCompile(`(?:^|[^\w/.-])([\w.-]+)["']?[ \t]*[:=][ \t]*["']?`)
-	// noLiteral matches an assigned value that is empty, a flag, or computed by a shell or a template.
-	noLiteral = regexp.MustCompile(`^(?i:$|[\s"']|(true|false|yes|no|null)\b|\$[({]|\$[a-z_]\w*(["'\s]|$)|\{\{)`)
+	// noLiteral matches an assigned value that is empty, a flag, or computed by a shell, printf or a template.
+	noLiteral = regexp.MustCompile(`^(?i:$|[\s"']|(true|false|yes|no|null)\b|\$[({]|\$[a-z_]\w*(["'\s]|$)|\{\{` +
+		`|%s(["'\s\\]|$)|\x60[^\x60\n]+\x60)`)
 )
 
 // ending returns the last 16 bytes of a key, in lower case and with _ for -. Keys are tested by their endings because

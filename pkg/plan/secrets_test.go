@@ -1,10 +1,14 @@
 package plan_test
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+
+	"github.com/muster-fleet/muster/pkg/plan"
+	"github.com/muster-fleet/muster/services"
 )
 
 func withUserData(data string) string {
@@ -104,4 +108,13 @@ func TestAReferenceInAPillarNeedsConsent(t *testing.T) {
 targets: {g: [a, {name: b, with: {s: {pillar: {key: {secret: s}}}}}]}
 stages: [{name: s, action: salt.state, targets: g, with: {states: a}}]
 `), "plan.yaml:2: stage s, for b: pillar: Salt would send")
+}
+
+func TestAScriptMayComputeASecret(t *testing.T) {
+	for script, refused := range map[string]bool{
+		`printf "token=%s\n" "$T"`: false, "token=`cat /run/token`": false, "token=%secret": true, "token=`secret": true,
+	} {
+		_, err := plan.Parse(services.Catalog(), "plan.yaml", []byte(afterEvent(fmt.Sprintf("action: ssh.run, with: {script: %q}", script))))
+		assert.Equal(t, refused, err != nil, script)
+	}
 }

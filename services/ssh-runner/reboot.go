@@ -43,7 +43,9 @@ func (r *runner) reboot(ctx context.Context, t *worker.Task, p spec.RebootParams
 		return errNoBootID
 	case isNoted && before != s.BootID:
 		t.Record("rebooted", true)
-		t.Output(spec.BootID, s.BootID)
+		if actsOnTarget(t, p.Login()) { // later stages take the output for the target's own
+			t.Output(spec.BootID, s.BootID)
+		}
 		t.Say("rebooted")
 		return nil
 	case t.Remembered(sentNote) == t.ID:

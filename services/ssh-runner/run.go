@@ -51,13 +51,18 @@ func (r *runner) run(ctx context.Context, t *worker.Task, p spec.RunParams) erro
 		c.patience = patience{}
 	}
 	verdict, err := c.look(ctx)
+	isScarce := descriptors.Wanted(descriptors.Hosts)
+	if isScarce && err == nil && errors.Is(verdict, errRunning) && c.startedHere { // a quick command should not need a second login
+		c.session.AwaitCommand(time.Second)
+		verdict, err = c.look(ctx)
+	}
 	if err != nil {
 		err = fmt.Errorf("%s: %w", c.session.conn, err)
 		c.disconnect()
 		return c.cannotAsk(ctx, err)
 	}
 	t.LookAgainIn(pollInterval)
-	if descriptors.Wanted(descriptors.Hosts) {
+	if isScarce {
 		c.disconnect()
 		t.LookAgainIn(scarceInterval)
 	}
