@@ -187,7 +187,7 @@ func (a *app) warnMissingWorkers(workers []string) {
 	}
 	for _, name := range workers {
 		service, _ := embedded.SplitWorkerName(name)
-		if w, _ := a.settings.Catalog.Worker(service); len(w.Settings) > 0 && !w.NeedsNoSettings {
+		if w, _ := a.settings.Catalog.Worker(service); !w.NeedsNoSettings() {
 			a.screen.Say("A server starts %s only if it has settings for it, such as %s.", name, w.Settings[0].Key)
 		}
 	}
