@@ -46,9 +46,9 @@ fuzz:
 
 lint: $(PYTHON_TOOLS)/installed
 	$(GOLANGCI_LINT) run ./... ./examples/worker/... ./lab/...
-	$(PYTHON_TOOLS)/bin/ruff check --no-cache lab deploy/salt
-	$(PYTHON_TOOLS)/bin/ruff format --no-cache --check lab deploy/salt
-	$(PYTHON_TOOLS)/bin/mypy --strict --cache-dir=/dev/null lab
+	$(PYTHON_TOOLS)/bin/ruff check --no-cache lab deploy/salt services/ansible-bridge
+	$(PYTHON_TOOLS)/bin/ruff format --no-cache --check lab deploy/salt services/ansible-bridge
+	$(PYTHON_TOOLS)/bin/mypy --strict --cache-dir=/dev/null lab services/ansible-bridge
 	$(PYTHON_TOOLS)/bin/mypy --cache-dir=/dev/null --config-file deploy/salt/pyproject.toml
 
 $(PYTHON_TOOLS)/installed:

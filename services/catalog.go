@@ -3,6 +3,7 @@ package services
 
 import (
 	"github.com/muster-fleet/muster/pkg/action"
+	ansiblespec "github.com/muster-fleet/muster/services/ansible-bridge/spec"
 	kubespec "github.com/muster-fleet/muster/services/kube-watcher/spec"
 	vmspec "github.com/muster-fleet/muster/services/kvm-provisioner/spec"
 	maasspec "github.com/muster-fleet/muster/services/maas-watcher/spec"
@@ -23,5 +24,6 @@ func Catalog() action.Catalog {
 		kubespec.Worker,
 		portspec.Worker,
 		sshspec.Worker,
+		ansiblespec.Worker,
 	}
 }

@@ -132,6 +132,15 @@ services:
       - *ca
       - {<<: *read-only, source: ./settings/ssh-runner, target: /etc/muster}
 
+  ansible-bridge:
+    <<: *service
+    profiles: [ansible-bridge]
+    command: [muster-ansible-bridge]
+    env_file: cluster/users/ansible-bridge.env
+    volumes:
+      - *ca
+      - {<<: *read-only, source: ./settings/ansible-bridge, target: /etc/muster}
+
   # The command line, as the operator: docker compose run --rm -T muster run - <site.yaml
   muster:
     <<: *service

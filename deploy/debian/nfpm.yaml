@@ -38,6 +38,7 @@ contents:
   - {src: deploy/systemd/sandbox.conf, dst: /lib/systemd/system/muster-kube-watcher@.service.d/10-sandbox.conf}
   - {src: deploy/systemd/sandbox.conf, dst: /lib/systemd/system/muster-port-prober@.service.d/10-sandbox.conf}
   - {src: deploy/systemd/sandbox.conf, dst: /lib/systemd/system/muster-ssh-runner@.service.d/10-sandbox.conf}
+  - {src: deploy/systemd/sandbox.conf, dst: /lib/systemd/system/muster-ansible-bridge@.service.d/10-sandbox.conf}
   - {src: deploy/systemd/sandbox.conf, dst: /lib/systemd/system/muster.service.d/10-sandbox.conf}
 
   # postinst lets each service's group into its own directory.
@@ -53,3 +54,4 @@ contents:
   - {dst: /etc/muster/kube-watcher, type: dir, file_info: {mode: 0o700}}
   - {dst: /etc/muster/port-prober, type: dir, file_info: {mode: 0o700}}
   - {dst: /etc/muster/ssh-runner, type: dir, file_info: {mode: 0o700}}
+  - {dst: /etc/muster/ansible-bridge, type: dir, file_info: {mode: 0o700}}

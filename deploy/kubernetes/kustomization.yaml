@@ -19,6 +19,7 @@ replicas:
   - {name: kube-watcher, count: 0}
   - {name: port-prober, count: 1}
   - {name: ssh-runner, count: 0}
+  - {name: ansible-bridge, count: 0}
 
 resources: [namespace.yaml, nats.yaml, services.yaml]
 patches:
@@ -43,5 +44,6 @@ secretGenerator:
   - {name: kube-watcher-user, envs: [cluster/users/kube-watcher.env]}
   - {name: port-prober-user, envs: [cluster/users/port-prober.env]}
   - {name: ssh-runner-user, envs: [cluster/users/ssh-runner.env]}
+  - {name: ansible-bridge-user, envs: [cluster/users/ansible-bridge.env]}
 configMapGenerator:
   - {name: nats-ca, files: [cluster/ca.pem]}

@@ -148,3 +148,18 @@ spec:
           envFrom: [{secretRef: {name: ssh-runner-user}}]
       volumes:
         - {name: settings, secret: {secretName: ssh-runner-settings, optional: true, defaultMode: 0440}}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: ansible-bridge}
+spec:
+  selector: {matchLabels: {app.kubernetes.io/name: ansible-bridge}}
+  template:
+    metadata: {labels: {app.kubernetes.io/name: ansible-bridge}}
+    spec:
+      containers:
+        - name: service
+          command: [muster-ansible-bridge]
+          envFrom: [{secretRef: {name: ansible-bridge-user}}]
+      volumes:
+        - {name: settings, secret: {secretName: ansible-bridge-settings, optional: true, defaultMode: 0440}}

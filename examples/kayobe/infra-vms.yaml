@@ -1,52 +1,43 @@
-# What `kayobe infra vm provision` does: create each VM on its hypervisor, then wait for SSH.
+# What `kayobe infra vm provision` does: create each VM on its hypervisor, then wait for SSH. Every value comes from your
+# Kayobe configuration, unchanged. With Kayobe's virtualenv active, and its kayobe-env sourced:
 #
-#   muster rehearse examples/kayobe/infra-vms.yaml --fail kvm02
-#   MUSTER_LIBVIRT_URI='qemu+ssh://stack@{host}/system' muster run examples/kayobe/infra-vms.yaml --limit monitoring
+#   source examples/kayobe/muster-env
+#   muster rehearse examples/kayobe/infra-vms.yaml
+#   muster run examples/kayobe/infra-vms.yaml --limit monitoring
+#
+# docs/migrating.md says what is left to Kayobe.
 name: infra-vms
 
-# Kayobe's kayobe_max_fail_percentage: for each stage that sets none.
-max_fail_percentage: 40
-# Kayobe has no such limit. Its count starts again in each play.
-max_lost_percentage: 50
-
 targets:
+  # No stage names this group. It gives each hypervisor its address.
+  kvm: {ansible: hypervisors}
   vms:
-    inventory: inventory
-    group: infra-vms
+    ansible: infra-vms
     parent_var: infra_vm_hypervisor
-    label_vars: [role]
+    label_vars: [muster_max_fail_percentage]
+    # muster-vars.yml derives the muster_ variables from Kayobe's.
     with_vars:
       create:
         cpu: $infra_vm_vcpus
         memory: ${infra_vm_memory_mb}MiB
-        image: $infra_vm_root_image
-        disks:
-          - {name: root, size: $infra_vm_root_capacity}
-          - {name: data, size: $infra_vm_data_capacity}
-        cloud_init:
-          user_data: {file: user-data.yaml}
-          network_config:
-            version: 2
-            ethernets:
-              admin:
-                match: {name: "e*"}
-                addresses: ["${ansible_host}/24"]
-                routes: [{to: default, via: $admin_gateway}]
+        firmware: $muster_firmware
+        machine: $muster_machine
+        disks: $muster_disks
+        nics: $muster_nics
+        cloud_init: $muster_cloud_init
 
 stages:
   - name: create
     action: vm.present
     targets: vms
-    with:
-      nics: [{bridge: br-admin}]
-    concurrency: {per: parent, max: 2}
-    # Kayobe's play runs on the hypervisors, so its percentage counts those: here, one of three may have a failed VM.
-    limits: {count: parent, max_fail_percentage: 34}
+    # Only a rehearsal without Kayobe uses these. Its VMs are made up, and have no variables.
+    with: {cpu: 4, memory: 16GiB, firmware: efi, machine: q35, disks: [], nics: [], cloud_init: {}}
+    # Kayobe's play runs on the hypervisors, so its percentage counts those.
+    limits: {count: parent, max_fail_percentage: {label: muster_max_fail_percentage}}
 
   - name: ssh
     action: port.wait
     targets: vms
     with: {port: 22, search_regex: ^SSH-}
     timeout: 360
-    # Kayobe's <playbook>_max_fail_percentage: for this stage alone.
-    max_fail_percentage: 20
+    limits: {max_fail_percentage: {label: muster_max_fail_percentage}}

@@ -78,6 +78,9 @@ type Spec[P any] struct {
 	Effect  Effect
 	// ReadOnlyIf, if set, names a parameter. A stage in which that parameter is true has the effect Waits.
 	ReadOnlyIf string
+	// TogetherIf, if set, names a parameter. In a stage in which that parameter is true, all targets start at once; see
+	// worker.Task.Together.
+	TogetherIf string
 	// Timeout is the default timeout, for a stage that does not set its own.
 	Timeout time.Duration
 	// NeedsParent makes a plan invalid if one of the action's targets has no parent.
@@ -145,6 +148,7 @@ type Action struct {
 	Timeout    time.Duration
 	Outputs    []string
 	ReadOnlyIf string
+	TogetherIf string
 	Destroys   Destruction
 	Barrier    func(stage Stage, later []Stage) bool
 	// Check validates parameters, and returns the default timeout for them.
@@ -160,7 +164,7 @@ type Action struct {
 func (s Spec[P]) Action() Action {
 	a := Action{
 		Name: s.Name, Traits: Traits{s.Service, s.Effect, s.NeedsParent, s.Inputs, s.PlanReasons},
-		Outputs: s.Outputs, ReadOnlyIf: s.ReadOnlyIf, Destroys: s.Destroys,
+		Outputs: s.Outputs, ReadOnlyIf: s.ReadOnlyIf, TogetherIf: s.TogetherIf, Destroys: s.Destroys,
 		Type: reflect.TypeFor[P](), Defaults: s.Defaults, Timeout: s.Timeout, Barrier: s.Barrier, Check: s.check,
 	}
 	if _, ok := any(new(P)).(needer); ok {

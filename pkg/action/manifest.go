@@ -32,6 +32,7 @@ type ManifestAction struct {
 	// Outputs may be left out. A plan can then use an output of any name.
 	Outputs     []string         `json:"outputs,omitempty"`
 	ReadOnlyIf  string           `json:"read_only_if,omitempty"`
+	TogetherIf  string           `json:"together_if,omitempty"`
 	PlanReasons []string         `json:"plan_reasons,omitempty"`
 	Destroys    Destruction      `json:"destroys,omitzero"`
 	Params      map[string]Shape `json:"params,omitempty"`
@@ -60,7 +61,7 @@ func (w Worker) Manifest() (*Manifest, error) {
 		m.Actions = append(m.Actions, ManifestAction{
 			Name: a.Name, Effect: &a.Effect, Timeout: Duration(a.Timeout),
 			NeedsParent: a.NeedsParent, Inputs: a.Inputs, Outputs: a.Outputs, PlanReasons: a.PlanReasons,
-			ReadOnlyIf: a.ReadOnlyIf, Destroys: a.Destroys, Params: params.Keys,
+			ReadOnlyIf: a.ReadOnlyIf, TogetherIf: a.TogetherIf, Destroys: a.Destroys, Params: params.Keys,
 		})
 	}
 	for _, s := range w.Sources {
@@ -90,7 +91,7 @@ func (m *Manifest) Worker() (Worker, error) {
 		timeout := time.Duration(a.Timeout)
 		w.Actions = append(w.Actions, Action{
 			Name: a.Name, Traits: Traits{m.Service, *a.Effect, a.NeedsParent, a.Inputs, a.PlanReasons},
-			Outputs: a.Outputs, ReadOnlyIf: a.ReadOnlyIf, Destroys: a.Destroys,
+			Outputs: a.Outputs, ReadOnlyIf: a.ReadOnlyIf, TogetherIf: a.TogetherIf, Destroys: a.Destroys,
 			Type: t, Defaults: reflect.Zero(t).Interface(), Timeout: timeout,
 			Check: func(params Params) (time.Duration, error) {
 				data, _ := json.Marshal(params) // cannot fail: the values are already JSON

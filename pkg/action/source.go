@@ -18,6 +18,15 @@ type SourceSpec[Q any] struct {
 	StandIn func(host string, name func(suffix string) string) api.Found
 }
 
+// HostQuery is the query of a source of hosts that have variables. A plan writes such a source as {NAME: PATTERN}, with the
+// inventory source's keys address_var, parent_var, label_vars and with_vars. The worker gives each host's Name, Vars and
+// Groups, and muster makes the targets from those.
+type HostQuery struct {
+	Pattern string `json:"pattern"`
+	// Variables names the variables that the plan uses.
+	Variables []string `json:"variables"`
+}
+
 // Decode reads a query and validates it.
 func (s SourceSpec[Q]) Decode(query json.RawMessage) (Q, error) {
 	var zero Q
@@ -34,6 +43,9 @@ type Source struct {
 	// Check validates a query.
 	Check func(json.RawMessage) error
 }
+
+// GivesHosts tells whether the source's query is a HostQuery.
+func (s Source) GivesHosts() bool { return s.Type == reflect.TypeFor[HostQuery]() }
 
 // Source converts the spec to an entry for Worker.Sources.
 func (s SourceSpec[Q]) Source() Source {

@@ -9,6 +9,10 @@ type Found struct {
 	Login   Login             `json:"login,omitzero"`
 	// With holds the target's own parameters, written as in a plan. Each key is the name of an action or of a stage.
 	With map[string]map[string]any `json:"with,omitempty"`
+	// Vars and Groups are set only in the answer to an action.HostQuery. They are the host's values of the variables that
+	// were asked for, and the inventory's groups that the host is in.
+	Vars   map[string]any `json:"vars,omitempty"`
+	Groups []string       `json:"groups,omitempty"`
 }
 
 // Login is the SSH user and port that a source gives for a target, such as an inventory's ansible_user and ansible_port.

@@ -47,6 +47,7 @@ func (p *parser) linkStages() {
 		if !s.IsBlock() {
 			p.checkParams(s, source)
 			p.checkDistinct(s, source)
+			p.checkTogether(s, source)
 		}
 	}
 	p.defaultBarriers()
@@ -61,6 +62,7 @@ func (p *parser) linkFlow(index int) {
 	s.Ignored = p.ignored(s, f["ignore"])
 	for j, n := range items(f["limits"]) {
 		p.checkLimit(s, s.Limits[j], n)
+		p.takeFromLabel(s, &s.Limits[j], n)
 	}
 	for j, n := range items(f["concurrency"]) {
 		p.checkPer(s, s.Concurrency[j].Per, n)
@@ -192,6 +194,31 @@ func (p *parser) checkLimit(s *Stage, l Limit, n *yaml.Node) {
 		p.checkPer(s, "parent", n)
 	}
 	p.checkPer(s, l.Per, n)
+}
+
+// takeFromLabel fills in a limit's max_fail_percentage: {label: NAME}. The targets that the limit counts must agree on it.
+func (p *parser) takeFromLabel(s *Stage, l *Limit, n *yaml.Node) {
+	if l.MaxFailLabel == "" {
+		return
+	}
+	l.MaxFail = "100" // for a stage without targets
+	var first *Target
+	for _, i := range s.Targets {
+		t := &p.plan.Targets[i]
+		if !l.Covers(t) {
+			continue
+		}
+		percent, ok := parsePercent(t.Labels[l.MaxFailLabel])
+		switch {
+		case !ok:
+			p.fail(n, "max_fail_percentage: %s needs a label %.80s with a number from 0 to 100", t.Name, l.MaxFailLabel)
+			return
+		case first != nil && percent != l.MaxFail:
+			p.fail(n, "max_fail_percentage: %s and %s differ in the label %.80s", first.Name, t.Name, l.MaxFailLabel)
+			return
+		}
+		first, l.MaxFail = t, percent
+	}
 }
 
 func (p *parser) checkPer(s *Stage, per string, n *yaml.Node) {

@@ -210,6 +210,8 @@ type parser struct {
 	uses     []pathUse
 	memberOf map[string]map[int]bool // the targets of a stage, by its name; a cache
 
+	hostGroups map[string][]string // the hosts in each group of the sources' inventories
+
 	otherStages []string        // nil unless the plan has the key other_stages
 	lacking     map[string]bool // the unknown stage names that have had a warning
 }

@@ -89,6 +89,8 @@ type Stage struct {
 	Retries    int           `json:"retries,omitempty"`
 	// ReadOnly is true if the parameters of all the stage's targets say that the action only reads; see action.Spec.
 	ReadOnly bool `json:"read_only,omitempty"`
+	// Together is true if the stage's targets must all start at once; see action.Spec.
+	Together bool `json:"together,omitempty"`
 	// NoLog keeps the stage's output text from being stored.
 	NoLog bool `json:"no_log,omitempty"`
 
@@ -119,6 +121,8 @@ type Limit struct {
 	MaxFail      Percent `json:"max_fail,omitempty"`
 	MaxFailures  *int    `json:"max_failures,omitempty"`
 	MinSucceeded int     `json:"min_succeeded,omitempty"`
+	// MaxFailLabel names the label from which MaxFail is taken, once the targets are known.
+	MaxFailLabel string `json:"max_fail_label,omitempty"`
 }
 
 // Batch is the size of one batch: a count, or a percentage of the stage. The zero Batch takes all remaining targets.

@@ -32,6 +32,8 @@ type Source struct {
 	// Service is the worker that gives the targets. It is empty for a source that reads files.
 	Service string `json:"-"`
 	Line    int    `json:"-"`
+	// Hosts is set if the worker gives hosts and their variables. It says how those become targets.
+	Hosts *InventoryQuery `json:"hosts,omitempty"`
 }
 
 // question identifies what a source asks, whatever its group is called.
@@ -77,6 +79,9 @@ func (p *parser) readSource(group string, n *yaml.Node) (members []int) {
 	default:
 		put(&p.plan.answers, source.question(), found)
 	}
+	if source.Hosts != nil && p.failures == before {
+		found = p.targetsOf(found, source, n)
+	}
 	defer func() { p.about = "" }()
 	for _, target := range found {
 		if p.failures > before {
@@ -116,7 +121,7 @@ func (p *parser) readFound(target api.Found, source Source, n *yaml.Node) []int 
 		return nil
 	}
 	var foundAt string
-	if source.Service != "" {
+	if source.Service != "" && source.Hosts == nil {
 		foundAt, target.Address = target.Address, ""
 	}
 	entry := nodeOf(p.entryOf(target), n.Line)
@@ -160,6 +165,8 @@ func (p *parser) source(group string, n *yaml.Node) Source {
 	switch {
 	case name == SourceInventory:
 		keys = append(keys, "group", "address_var", "parent_var", "label_vars", "with_vars")
+	case kind.GivesHosts():
+		keys = append(keys, "via", "address_var", "parent_var", "label_vars", "with_vars")
 	case kind.Check != nil:
 		keys = append(keys, "via")
 	}
@@ -173,9 +180,14 @@ func (p *parser) source(group string, n *yaml.Node) Source {
 	if p.failures > before {
 		return source
 	}
-	if name == SourceInventory {
+	switch {
+	case name == SourceInventory:
 		source.Query, _ = json.Marshal(p.inventoryQuery(f))
-	} else {
+	case kind.GivesHosts():
+		source.Hosts = new(p.inventoryQuery(f))
+		source.Query, _ = json.Marshal(p.hostQuery(n, p.text(value, name), *source.Hosts))
+		p.attachFilesIn(f["with_vars"])
+	default:
 		source.Query, _ = json.Marshal(p.param(value, name, kind.Type))
 	}
 	if source.Service != "" && len(source.Query) > maxQuery {
@@ -256,6 +268,9 @@ func nodeOf(value any, line int) *yaml.Node {
 // uses, and leaves out the hosts that are not targets.
 func (p *parser) addSubsets() {
 	for name, hosts := range p.inputs.Attached.Subsets {
+		put(&p.hostGroups, name, append(p.hostGroups[name], hosts...))
+	}
+	for name, hosts := range p.hostGroups {
 		if _, taken := p.plan.Groups[name]; taken || api.CheckName(name) != nil {
 			continue
 		}

@@ -229,8 +229,12 @@ func (p *parser) limit(n *yaml.Node) Limit {
 	l := Limit{
 		Per:          p.per(f["per"]),
 		Where:        p.where(f["where"]),
-		MaxFail:      p.percent(f["max_fail_percentage"], "max_fail_percentage"),
 		MinSucceeded: p.count(f["min_succeeded"], "min_succeeded", 0),
+	}
+	if maxFail := f["max_fail_percentage"]; maxFail != nil && maxFail.Kind == yaml.MappingNode {
+		l.MaxFailLabel = p.text(p.fields(maxFail, "max_fail_percentage", "label")["label"], "label")
+	} else {
+		l.MaxFail = p.percent(maxFail, "max_fail_percentage")
 	}
 	if f["max_failures"] != nil {
 		l.MaxFailures = new(p.count(f["max_failures"], "max_failures", 0))

@@ -115,11 +115,12 @@ func keyOfError(err error) string {
 	return ""
 }
 
-// awaitsService tells whether the stage is still waiting for targets from a worker's source. Such targets have no
-// parameters of their own, so the stage's parameters must be valid by themselves.
+// awaitsService tells whether the stage is still waiting for targets from a worker's source that gives them no parameters of
+// their own. The stage's parameters must then be valid by themselves.
 func (p *parser) awaitsService(s *Stage) bool {
 	return slices.ContainsFunc(p.plan.Unanswered, func(source Source) bool {
-		return source.Service != "" && slices.Contains(s.Unanswered, source.Group)
+		givesParams := source.Hosts != nil && source.Hosts.WithVars[s.Name] != nil
+		return source.Service != "" && !givesParams && slices.Contains(s.Unanswered, source.Group)
 	})
 }
 

@@ -31,9 +31,9 @@ type progress struct {
 // observeWaits returns a context under which any wait for a file descriptor pauses the try's timer. The first wait
 // starts reportWaits, which runs until ctx ends.
 func (t *try) observeWaits(ctx context.Context) context.Context {
-	startReporting := sync.OnceFunc(func() { go t.reportWaits(ctx) })
+	t.startReporting = sync.OnceFunc(func() { go t.reportWaits(ctx) })
 	return descriptors.Observe(ctx, func() func() {
-		startReporting()
+		t.startReporting()
 		t.w.descriptorWaits.Add(1)
 		t.deadline.pause()
 		return func() {
@@ -41,6 +41,14 @@ func (t *try) observeWaits(ctx context.Context) context.Context {
 			t.w.descriptorWaits.Add(-1)
 		}
 	})
+}
+
+// pauseInQueue pauses the try's timer after the Func has returned Queued.
+func (t *try) pauseInQueue() (resume func()) {
+	t.wasQueued.Store(true)
+	t.startReporting()
+	t.deadline.pause()
+	return t.deadline.resume
 }
 
 // reportWaits tells the coordinator when the try is waiting for file descriptors. It also asks the coordinator to extend
@@ -67,7 +75,8 @@ func (t *try) reportWaits(ctx context.Context) {
 		}
 		// Each extension is at least as long as the try's age, so a try needs only a few.
 		newDeadline := t.deadline.postpone(2*interval, max(t.deadline.now().Sub(t.msg.Opened), t.msg.Limit))
-		t.reportBusy(clock.Now().Sub(lastPausedAt) < busyReportedFor, newDeadline)
+		// An action that has a queue says for itself what the try is waiting for.
+		t.reportBusy(clock.Now().Sub(lastPausedAt) < busyReportedFor && !t.wasQueued.Load(), newDeadline)
 	}
 }
 

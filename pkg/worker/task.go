@@ -35,6 +35,8 @@ type Task struct {
 	// Inherited is true if the try was already open when this copy of the worker began to read its tasks. Another copy may
 	// have done part of the work.
 	Inherited bool
+	// Together is set in a stage whose targets start at once; see [action.Spec.TogetherIf]. Otherwise it is zero.
+	Together Cohort
 
 	// Target is the target's name, such as "cmp01.dc1.example".
 	Target string
@@ -60,6 +62,14 @@ type Task struct {
 	result   api.Result
 	scrub    scrubber
 	text     atomic.Pointer[textWriter] // nil until Text is called
+}
+
+// Cohort identifies tries that were opened together, and have the same parameters. They reach the worker one by one.
+type Cohort struct {
+	// ID is the same for all of the tries.
+	ID string
+	// Size is the number of tries.
+	Size int
 }
 
 // Now returns the time by the coordinator's clock. Use it for any time that you store with [Task.Remember], because the
@@ -190,6 +200,7 @@ type statusError struct {
 	reason   string
 	message  string
 	underWay bool // set by Working
+	queued   bool // set by Queued
 }
 
 func (e *statusError) Error() string { return e.message }
@@ -212,6 +223,12 @@ func Waiting(format string, args ...any) error {
 // try to end instead of skipping it. A dry run (--check) also waits, whereas Waiting would end its try with "would wait".
 func Working(format string, args ...any) error {
 	return &statusError{status: api.Running, message: fmt.Sprintf(format, args...), underWay: true}
+}
+
+// Queued is like [Waiting], but says that the target is waiting for its turn in this worker, such as for a free process. That is
+// not the target's fault, so its timeout is paused until the next call of the [Func]. A dry run (--check) waits too.
+func Queued(format string, args ...any) error {
+	return &statusError{status: api.Running, message: fmt.Sprintf(format, args...), queued: true}
 }
 
 // Fail returns the error with which a [Func] fails the try. The reason is a stable code for programs, such as

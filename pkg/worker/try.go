@@ -50,7 +50,10 @@ type try struct {
 	// notesUpdated is signalled each time notes is set.
 	notesUpdated chan struct{}
 	progress     progress
-	sent         sentEvents
+	// startReporting starts reportWaits, unless it is running. wasQueued is set once the Func has returned Queued.
+	startReporting func()
+	wasQueued      atomic.Bool
+	sent           sentEvents
 	// expired is set once the try has timed out. It holds the changes and outputs so far, in case the coordinator extends
 	// the deadline.
 	expired atomic.Pointer[api.Result]
@@ -90,7 +93,7 @@ func (t *try) run(ctx context.Context, inherited bool, before api.Result) {
 		ID: m.ID, Run: m.Run, Stage: m.Stage, Action: m.Action, Try: m.Try, Retry: m.Retry, Check: m.Check,
 		Started: cmp.Or(m.Started, m.Opened), Opened: m.Opened, Follows: m.Follows, Inherited: inherited,
 		Target: m.Target, Address: m.Address, Parent: m.Parent, ParentAddress: m.ParentAddress,
-		Login: m.Login, Inputs: m.Inputs,
+		Login: m.Login, Inputs: m.Inputs, Together: Cohort(m.Together),
 		try:      t,
 		scrub:    scrub,
 		Log:      scrub.logger().With().Str("run", m.Run).Str("stage", m.Stage).Str("target", m.Target).Logger(),
@@ -221,7 +224,7 @@ func (t *try) interpret(err error) (result api.Result, over bool) {
 		return t.end(api.Failed, api.ReasonWorkerFault, "the action returned Unchecked outside a check: "+state.message), true
 	case state.status != api.Running:
 		return t.qualify(t.end(state.status, state.reason, state.message)), true
-	case t.msg.Check && !state.underWay:
+	case t.msg.Check && !state.underWay && !state.queued:
 		return t.wouldWait(state.message), true
 	default:
 		t.backendErrors = 0
@@ -255,6 +258,9 @@ func (t *try) sleep(ctx context.Context, why error) {
 	clock, wait := t.w.cfg.Clock, cmp.Or(t.task.interval, t.handler.interval)
 	if t.backendErrors > 0 {
 		wait = t.retryDelay.Next()
+	}
+	if state, ok := errors.AsType[*statusError](why); ok && state.queued {
+		defer t.pauseInQueue()()
 	}
 	nextLook := clock.NewTimer(wait)
 	defer nextLook.Stop()

@@ -53,7 +53,9 @@ func actionsPage(catalog action.Catalog, specs specs) []byte {
 		p.comments = specs[source.Service.Name]
 		p.say("## The %s source", source.Name)
 		p.say("%s", p.spec(source.Name))
-		p.keys(help.Keys(reflect.Zero(source.Type), p.meaning))
+		if !source.GivesHosts() {
+			p.keys(help.Keys(reflect.Zero(source.Type), p.meaning))
+		}
 	}
 	return p.Bytes()
 }

@@ -129,20 +129,28 @@ func planSchema(catalog action.Catalog, specs specs) schema {
 
 func (b schemaBuilder) sources() []schema {
 	optional := about("If true, the source may give no targets.", flag)
-	sources := []schema{object(schema{
+	withHostKeys := func(keys schema) schema {
+		keys["address_var"] = about("The variable with a host's address. The default is as in Ansible.", text)
+		keys["parent_var"] = about("The variable with a host's parent.", text)
+		keys["label_vars"] = about("The variables that become labels.", listOf(text))
+		keys["with_vars"] = about("A host's own parameters by stage name; $name is a variable.", mapOf(typed("object")))
+		return keys
+	}
+	sources := []schema{object(withHostKeys(schema{
 		plan.SourceInventory: about("The path of an Ansible inventory, relative to the plan.", text),
 		"group":              about("A group or a pattern. The default is all.", text),
-		"address_var":        about("The variable with a host's address. The default is as in Ansible.", text),
-		"parent_var":         about("The variable with a host's parent.", text),
-		"label_vars":         about("The variables that become labels.", listOf(text)),
-		"with_vars":          about("A host's own parameters by stage name; $name is a variable.", mapOf(typed("object"))),
 		"optional":           optional,
-	}, plan.SourceInventory), object(schema{
+	}), plan.SourceInventory), object(schema{
 		plan.SourceManifests: about("The path of Kubernetes manifests, relative to the plan.", text), "optional": optional,
 	}, plan.SourceManifests)}
 	for _, source := range b.catalog.Sources() {
-		query := about(b.specs[source.Service.Name].spec(source.Name), b.forService(source.Service).describe(source.Type))
-		sources = append(sources, object(schema{source.Name: query, "optional": optional, "via": text}, source.Name))
+		keys, meaning := schema{"optional": optional, "via": text}, b.specs[source.Service.Name].spec(source.Name)
+		if source.GivesHosts() {
+			withHostKeys(keys)[source.Name] = about(meaning, text)
+		} else {
+			keys[source.Name] = about(meaning, b.forService(source.Service).describe(source.Type))
+		}
+		sources = append(sources, object(keys, source.Name))
 	}
 	return sources
 }
@@ -160,7 +168,7 @@ func (b schemaBuilder) stage() schema {
 		"per":                 nonNull("Applies the limit to each value of this label, or to each parent.", text),
 		"where":               nonNull("Applies the limit only to the targets with these labels.", mapOf(text)),
 		"count":               nonNull("Set to parent to count the parents that have a failed target.", text),
-		"max_fail_percentage": nonNull("", number),
+		"max_fail_percentage": schema{"anyOf": []schema{nonNull("", number), object(schema{"label": text}, "label")}},
 		"max_failures":        nonNull("", number),
 		"min_succeeded":       nonNull("", number),
 	})

@@ -7,6 +7,8 @@ package builtin
 import (
 	"github.com/muster-fleet/muster/internal/service/simsite"
 	"github.com/muster-fleet/muster/pkg/worker"
+	ansiblebridge "github.com/muster-fleet/muster/services/ansible-bridge"
+	ansiblebridgestandin "github.com/muster-fleet/muster/services/ansible-bridge/standin"
 	kubewatcher "github.com/muster-fleet/muster/services/kube-watcher"
 	kubewatcherstandin "github.com/muster-fleet/muster/services/kube-watcher/standin"
 	kvmprovisioner "github.com/muster-fleet/muster/services/kvm-provisioner"
@@ -40,5 +42,6 @@ func Workers() map[string]Worker {
 		"kube-watcher":    {Serve: kubewatcher.Serve, StandIn: kubewatcherstandin.New},
 		"port-prober":     {Serve: portprober.Serve, StandIn: portproberstandin.New},
 		"ssh-runner":      {Serve: sshrunner.Serve, StandIn: sshrunnerstandin.New},
+		"ansible-bridge":  {Serve: ansiblebridge.Serve, StandIn: ansiblebridgestandin.New},
 	}
 }

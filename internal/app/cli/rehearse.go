@@ -37,6 +37,9 @@ func (a *app) rehearseCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			if err := a.askAnsible(cmd.Context(), c); err != nil {
+				return err
+			}
 			if err := a.makeUpSourceTargets(c); err != nil {
 				return err
 			}
@@ -71,9 +74,22 @@ func (a *app) makeUpSourceTargets(c *checkedPlan) error {
 		c.attached.Groups[source.Group] = found
 		a.screen.Say("A rehearsal asks no real %s source: group %s gets %d made-up targets, such as %s.",
 			source.Kind, source.Group, len(found), found[0].Name)
+		if source.Hosts != nil {
+			a.screen.Say("Those have no variables for with_vars. To rehearse with the real hosts, set ansible.dir.")
+		}
 	}
+	return a.rebuild(c)
+}
+
+// rebuild checks the plan again after targets have been attached, and prints the warnings that are new.
+func (a *app) rebuild(c *checkedPlan) error {
 	if err := c.build(); err != nil {
 		return err
+	}
+	for _, warning := range c.Warnings {
+		if !slices.Contains(a.warned, warning.Error()) {
+			a.warn([]string{warning.Error()})
+		}
 	}
 	unmatched, err := c.applyLimit()
 	a.warn(unmatched)

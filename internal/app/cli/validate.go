@@ -20,8 +20,11 @@ func (a *app) validateCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "validate PLAN", Short: "Check a plan, and show its stages",
 		Example: "  muster validate site.yaml --vars production.yaml --limit 'cmp*' --set deploy.retries=2",
-		RunE: func(_ *cobra.Command, args []string) error {
+		RunE: func(cmd *cobra.Command, args []string) error {
 			c, err := a.loadPlan(&f, args)
+			if err == nil {
+				err = a.askAnsible(cmd.Context(), c)
+			}
 			if err != nil && a.json {
 				return a.printInvalid(err)
 			}

@@ -16,8 +16,8 @@ import (
 	"github.com/muster-fleet/muster/internal/text/yamldoc"
 )
 
-// listingAdvice ends the errors about an inventory that only Ansible itself can read.
-const listingAdvice = "save the output of `ansible-inventory --list` to a file, and use that file as the inventory"
+// ansibleAdvice ends the errors about an inventory that only Ansible itself can read.
+const ansibleAdvice = "use the source {ansible: PATTERN}, which asks Ansible itself (see docs/ansible.md)"
 
 var (
 	// ignoredName matches the files and directories that Ansible skips in an inventory directory.
@@ -83,9 +83,9 @@ func (inv *Inventory) readFile(path string) error {
 	case err != nil:
 		return err
 	case bytes.HasPrefix(text, []byte("#!")):
-		return place{path, 1}.errorf("this is a script, which muster does not run; %s", listingAdvice)
+		return place{path, 1}.errorf("this is a script, which muster does not run; %s", ansibleAdvice)
 	case isVault(text):
-		return place{path, 1}.errorf("this file is encrypted; %s", listingAdvice)
+		return place{path, 1}.errorf("this file is encrypted; %s", ansibleAdvice)
 	case !slices.Contains(yamlExtensions[1:], extension) && !yamlStart.Match(text):
 		return inv.readINI(path, string(text))
 	}

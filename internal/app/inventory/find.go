@@ -1,51 +1,37 @@
 package inventory
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
-	"strconv"
-	"strings"
 
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/plan"
 )
 
-// Find returns the targets that a plan's inventory source selects. If a host lacks a variable that a stage parameter
-// needs, the stage's own value for the parameter applies. If the stage has no such value, Find fails.
+// unusedSSHVars are the variables that change how Ansible connects, and that muster does not use.
+var unusedSSHVars = []string{
+	"ansible_ssh_args", "ansible_ssh_common_args", "ansible_ssh_extra_args",
+	"ansible_private_key_file", "ansible_ssh_private_key_file",
+}
+
+// Find returns the targets that a plan's inventory source selects.
 func (inv *Inventory) Find(query plan.InventoryQuery, stages []plan.Stage) ([]api.Found, error) {
 	names, err := inv.selectHosts(query.Group)
 	if err != nil {
 		return nil, err
 	}
 	found, seen := make([]api.Found, len(names)), map[string]bool{"ansible_host": true}
-	needsUser, needsPort := leavesToInventory(stages, "user"), leavesToInventory(stages, "port")
+	connects := plan.UsesHostLogin(stages)
 	for i, name := range names {
-		v := hostVars{inv: inv, host: name, seen: seen}
-		addressVar := query.AddressVar
-		if addressVar == "" {
-			addressVar = inv.defaultAddressVar(name)
-		}
-		found[i] = api.Found{Name: name, Address: v.text(addressVar), Parent: v.text(query.ParentVar)}
-		found[i].Labels, found[i].With = map[string]string{}, map[string]map[string]any{}
-		if found[i].Login, err = inv.login(name, needsUser, needsPort); err != nil {
+		if found[i], err = query.Target(name, hostVars{inv, name, seen}, stages); err != nil {
 			return nil, err
 		}
-		for _, label := range query.LabelVars {
-			if value := v.text(label); value != "" {
-				found[i].Labels[label] = value
+		for _, unused := range unusedSSHVars {
+			if connects && inv.sets(name, unused) {
+				inv.warn("muster does not use " + unused + "; put that setting into the SSH configuration (see docs/ssh.md)")
 			}
-		}
-		for _, stage := range stages {
-			if templates := query.WithVars[stage.Name]; templates != nil {
-				found[i].With[stage.Name] = v.params(stage, templates)
-			}
-		}
-		if v.err != nil {
-			return nil, v.err
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(seen)) {
@@ -87,87 +73,26 @@ func (inv *Inventory) selectHosts(pattern string) ([]string, error) {
 	return names, err
 }
 
-// hostVars looks up one host's variables, and remembers the first error.
+// hostVars implements plan.HostVars.
 type hostVars struct {
-	inv     *Inventory
-	host    string
-	seen    map[string]bool // for each variable looked up so far, whether any host has it
-	missing string          // the last variable that was looked up and that the host lacks
-	err     error
+	inv  *Inventory
+	host string
+	seen map[string]bool // for each variable looked up so far, whether any host has it
 }
 
-func (v *hostVars) get(name string) any {
-	switch name {
-	case "":
-		return nil
-	case "inventory_hostname":
-		return v.host
-	}
+func (v hostVars) Get(name string) (any, error) {
 	value, err := v.inv.Var(v.host, name)
-	v.err, v.seen[name] = cmp.Or(v.err, err), v.seen[name] || value != nil
-	if value == nil {
-		v.missing = name
-	}
-	return value
+	v.seen[name] = v.seen[name] || value != nil
+	return value, err
 }
 
-func (v *hostVars) text(name string) string {
-	switch value := v.get(name).(type) {
-	case nil:
-	case []any, map[string]any:
-		v.err = cmp.Or(v.err, fmt.Errorf("%s of %s must be a single value, not a list or a map", name, v.host))
-	case float64:
-		return strconv.FormatFloat(value, 'f', -1, 64)
-	default:
-		return fmt.Sprint(value)
+func (v hostVars) Connection(key string) (name string, value any, err error) {
+	name = "ansible_" + key
+	if older := "ansible_ssh_" + key; key == "host" {
+		name = v.inv.defaultAddressVar(v.host)
+	} else if v.inv.sets(v.host, older) {
+		name = older
 	}
-	return ""
-}
-
-// params fills in the templates of a stage's parameters with this host's variables. If a template needs a variable that
-// the host lacks, params omits that parameter, so the stage's own value applies.
-func (v *hostVars) params(stage plan.Stage, templates map[string]any) map[string]any {
-	params := map[string]any{}
-	for _, key := range slices.Sorted(maps.Keys(templates)) {
-		v.missing = ""
-		if value := v.fill(templates[key]); v.missing == "" {
-			params[key] = value
-		} else if _, hasDefault := stage.With[key]; !hasDefault {
-			v.err = cmp.Or(v.err, fmt.Errorf("%s has no variable %.80s, and stage %s has no %s to fall back on; "+
-				"if the $ is meant as text, write $$", v.host, v.missing, stage.Name, key))
-		}
-	}
-	return params
-}
-
-var placeholder = regexp.MustCompile(`\$(\$|\w+|\{\w+})`)
-
-// fill replaces each $name and ${name} with the host's variable. If a placeholder is the whole string, the result keeps
-// the variable's type, such as number or list.
-func (v *hostVars) fill(template any) any {
-	switch template := template.(type) {
-	case string:
-		if name := strings.Trim(template, "${}"); name != "" && placeholder.FindString(template) == template {
-			return v.get(name)
-		}
-		return placeholder.ReplaceAllStringFunc(template, func(match string) string {
-			if match == "$$" {
-				return "$"
-			}
-			return v.text(strings.Trim(match, "${}"))
-		})
-	case []any:
-		list := make([]any, len(template))
-		for i := range list {
-			list[i] = v.fill(template[i])
-		}
-		return list
-	case map[string]any:
-		object := map[string]any{}
-		for key := range template {
-			object[key] = v.fill(template[key])
-		}
-		return object
-	}
-	return template
+	value, err = v.inv.Var(v.host, name)
+	return name, value, err
 }

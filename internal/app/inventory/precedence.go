@@ -45,8 +45,7 @@ func (inv *Inventory) Var(hostName, name string) (any, error) {
 }
 
 func vaultAdvice(name string) string {
-	advice := "set it in a place that takes precedence over this file, or use the output of `ansible-inventory --list` " +
-		"as the inventory; that output holds the decrypted secrets, so save it in a private directory of its own"
+	advice := "set it in a place that takes precedence over this file, or " + ansibleAdvice
 	if name == "ansible_host" {
 		return "if the hosts are reached by name, set address_var: inventory_hostname. Otherwise " + advice
 	}

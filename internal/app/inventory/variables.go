@@ -15,8 +15,7 @@ import (
 )
 
 // templateProblem ends an error message that starts with the name of a variable or a description of a value.
-const templateProblem = "is a Jinja template, which muster does not render; " +
-	"save the output of `ansible-inventory --list`, replace its templates with plain values, and use it as the inventory"
+const templateProblem = "is a Jinja template, which the inventory source does not render; " + ansibleAdvice
 
 // variable is an undecoded value. It is decoded only if a plan uses it, so unused variables may be templates or
 // encrypted. Errors never quote the value.
@@ -75,7 +74,7 @@ func (inv *Inventory) decode(n *yaml.Node, depth int) (_ any, err error) {
 	}
 	switch {
 	case n.Tag == "!vault" || (len(n.Content) == 2 && n.Content[0].Value == "__ansible_vault"):
-		return nil, errors.New("is encrypted")
+		return nil, errors.New("is encrypted; " + ansibleAdvice)
 	case n.Tag == "!unsafe" && n.Kind == yaml.ScalarNode:
 		return n.Value, nil
 	case len(n.Content) == 2 && n.Content[0].Value == "__ansible_unsafe":

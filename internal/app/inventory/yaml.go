@@ -59,7 +59,7 @@ func (r yamlReader) read(root *yaml.Node) error {
 			meta = body
 			return nil
 		case name.Value == "plugin" && body.Kind == yaml.ScalarNode:
-			return r.at(name).errorf("this configures a plugin, which muster does not run; %s", listingAdvice)
+			return r.at(name).errorf("this configures a plugin, which muster does not run; %s", ansibleAdvice)
 		}
 		return r.readGroup(r.group(name.Value, r.at(name)), body, 0)
 	})

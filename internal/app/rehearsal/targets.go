@@ -27,6 +27,9 @@ func MakeUpTargets(catalog action.Catalog, p *plan.Plan, source plan.Source) (fo
 			target = kind.StandIn(target.Name, func(suffix string) string { return shortName(source.Group+suffix, i) })
 		}
 		target.Labels = map[string]string{}
+		if source.Hosts != nil {
+			target.Vars = madeUpVars(source, i)
+		}
 		for _, stage := range p.Stages {
 			if !slices.Contains(stage.Unanswered, source.Group) {
 				continue
@@ -36,6 +39,7 @@ func MakeUpTargets(catalog action.Catalog, p *plan.Plan, source plan.Source) (fo
 			}
 			for _, limit := range stage.Limits {
 				target.Labels[limit.Per] = "made-up"
+				target.Labels[limit.MaxFailLabel] = "100"
 				maps.Copy(target.Labels, limit.Where)
 			}
 		}
@@ -45,6 +49,21 @@ func MakeUpTargets(catalog action.Catalog, p *plan.Plan, source plan.Source) (fo
 		found = append(found, target)
 	}
 	return found
+}
+
+// madeUpVars returns a host's parent and labels. The variables of with_vars are left out, since their types are not known.
+func madeUpVars(source plan.Source, i int) map[string]any {
+	vars := map[string]any{}
+	for _, label := range source.Hosts.LabelVars {
+		vars[label] = "made-up"
+	}
+	if source.Hosts.AddressVar != "" {
+		vars[source.Hosts.AddressVar] = shortName(source.Group, i) + ".example"
+	}
+	if source.Hosts.ParentVar != "" {
+		vars[source.Hosts.ParentVar] = shortName(source.Group+"-parent", i) + ".example"
+	}
+	return vars
 }
 
 func shortName(group string, i int) string {

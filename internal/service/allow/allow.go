@@ -10,13 +10,15 @@ import (
 
 // The kinds of allow list. Each is also the key of its setting, such as allow.actions. The comments say what is checked.
 const (
-	Actions   = "actions"   // an action's name, or SourcePrefix followed by a source's name
-	Secrets   = "secrets"   // the name of a file in the secrets directory
-	Model     = "model"     // NODE:path:to:key, or NODE for all of a node
-	Images    = "images"    // a URL
-	Networks  = "networks"  // an IP address
-	Users     = "users"     // the name of an SSH login
-	Functions = "functions" // a Salt function, such as pkg.upgrade
+	Actions   = "actions"    // an action's name, or SourcePrefix followed by a source's name
+	Secrets   = "secrets"    // the name of a file in the secrets directory
+	Model     = "model"      // NODE:path:to:key, or NODE for all of a node
+	Images    = "images"     // a URL
+	Networks  = "networks"   // an IP address
+	Users     = "users"      // the name of an SSH login
+	Functions = "functions"  // a Salt function, such as pkg.upgrade
+	ExtraVars = "extra_vars" // the name of an Ansible variable that a plan sets
+	HostVars  = "host_vars"  // the name of an Ansible variable that a plan reads
 )
 
 const (
@@ -48,6 +50,8 @@ var kinds = map[string]struct {
 	Networks:  {"address", networkRule},
 	Users:     {"user", nameRule},
 	Functions: {"Salt function", nameRule},
+	ExtraVars: {"Ansible variable", nameRule},
+	HostVars:  {"Ansible variable", nameRule},
 }
 
 // Policy holds a service's allow lists. A kind that has no list is not limited, so the zero Policy allows everything.
@@ -94,12 +98,14 @@ func (p *Policy) Limit(kind string, entries ...string) error {
 // Close gives a kind an empty list, which refuses everything. If the kind already has a list, Close changes nothing.
 func (p *Policy) Close(kind string) { _ = p.Limit(kind) } // for a known kind, only an entry can cause an error
 
-// Serve sets the defaults for a service that runs other people's plans. Such a service refuses every secret and Salt
-// function that is not listed. The reclass service also refuses every model value that is not listed. The other services
-// read model values through the reclass service, so they need no such default.
+// Serve sets the defaults for a service that runs other people's plans. Such a service refuses every secret, Salt
+// function and Ansible variable that is not listed. The reclass service also refuses every model value that is not listed.
+// The other services read model values through the reclass service, so they need no such default.
 func (p *Policy) Serve(service string) {
 	p.Close(Secrets)
 	p.Close(Functions)
+	p.Close(ExtraVars)
+	p.Close(HostVars)
 	if service == api.ModelService {
 		p.Close(Model)
 	}

@@ -10,6 +10,7 @@ import (
 
 var allowKinds = []string{
 	allow.Actions, allow.Secrets, allow.Model, allow.Images, allow.Networks, allow.Users, allow.Functions,
+	allow.ExtraVars, allow.HostVars,
 }
 
 func (s *Settings) allowSettings() (all []setting) {

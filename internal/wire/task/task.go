@@ -48,6 +48,8 @@ type Message struct {
 	Unapplied []Unapplied `json:"unapplied,omitempty"`
 	// ReadOnly means that the stage has not locked its target, so the action must not write.
 	ReadOnly bool `json:"read_only,omitempty"`
+	// Together is set if the stage's targets start at once.
+	Together Cohort `json:"together,omitzero"`
 	// NoLog means that the worker must keep no output text of this try.
 	NoLog bool `json:"no_log,omitempty"`
 
@@ -84,6 +86,12 @@ type Message struct {
 	Opened   time.Time     `json:"opened,omitzero"`
 	Deadline time.Time     `json:"deadline,omitzero"`
 	Limit    time.Duration `json:"limit,omitempty"`
+}
+
+// Cohort identifies the tries that a stage has opened together. worker.Cohort explains the fields.
+type Cohort struct {
+	ID   string `json:"id"`
+	Size int    `json:"size"`
 }
 
 // MaxUnapplied limits the length of Message.Unapplied.

@@ -34,7 +34,7 @@ func (s *stage) awaitsEarlierStages() bool { return len(s.MaxUnavailable) > 0 &&
 // admit returns the record that starts the stage's next target, or that says which run the target is waiting for.
 // It returns nil if no target can start now.
 func (r *Run) admit(s *stage, m Moment) *Record {
-	if s.queued == 0 || r.phase != running || s.awaitsEarlierStages() {
+	if s.queued == 0 || r.phase != running || s.awaitsEarlierStages() || s.awaitsCohort() {
 		s.opensAt = time.Time{}
 		return nil
 	}
@@ -42,10 +42,7 @@ func (r *Run) admit(s *stage, m Moment) *Record {
 		return nil
 	}
 	for w := s.firstInLine(); w != nil; w = s.firstInLine() {
-		var holder *work
-		if w.locksHost() {
-			holder = r.locks.holder(w)
-		}
+		holder := r.lockHolder(w)
 		if holder == nil {
 			return r.startWork(w, m.Now)
 		}
@@ -53,6 +50,26 @@ func (r *Run) admit(s *stage, m Moment) *Record {
 		holder.awaitingUnlock.join(w)
 		if rec := r.note(w, m, lockMessage(w, holder)); rec != nil {
 			return rec
+		}
+		if s.awaitsCohort() {
+			break
+		}
+	}
+	return nil
+}
+
+// lockHolder returns the work whose lock keeps w from starting, or nil. A cohort begins only when all of its hosts are free.
+// Otherwise two runs could each hold a host that the other is waiting for.
+func (r *Run) lockHolder(w *work) *work {
+	if !w.locksHost() {
+		return nil
+	}
+	if !w.stage.beginsCohort() {
+		return r.locks.holder(w)
+	}
+	for _, member := range w.stage.ordered {
+		if holder := r.locks.holder(member); holder != nil && member.result.Status == api.Pending {
+			return holder
 		}
 	}
 	return nil

@@ -134,6 +134,7 @@ func (r *Run) openTry(w *work, rec Record) {
 	if w.result.Status == api.Pending {
 		w.values, _ = w.target.Values(w.stage.Stage, w.lookUp) // firstTry has checked them
 		r.begin(w, rec.Time)
+		w.joinCohort(rec.Cohort)
 	}
 	if top := w.topLevel(); top.stage.tracksOutages() && w.stage.Part != api.PartAlways {
 		top.down = true // this changes no count, since the target is inside

@@ -25,6 +25,9 @@ type Record struct {
 	TryDeadline   time.Time `json:"deadline,omitzero"`
 	StageDeadline time.Time `json:"until,omitzero"`
 
+	// Cohort is set in a try record of a stage whose targets start together.
+	Cohort task.Cohort `json:"cohort,omitzero"`
+
 	// NextTryAt is set in an again record.
 	NextTryAt time.Time `json:"at,omitzero"`
 	// Reason, in a note or an extended record, says that the backend is unreachable or that the worker is busy.

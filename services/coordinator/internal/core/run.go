@@ -61,6 +61,10 @@ type stage struct {
 	mostInside           int
 	firstEntry, lastExit time.Time
 
+	// cohort is the latest set of tries that the stage has begun to open together. unopened counts those still to be opened.
+	cohort   task.Cohort
+	unopened int
+
 	// gateOpen is true once no further failure in this stage or an earlier one can stop the run.
 	// The stages that follow wait for the gate.
 	gateOpen bool
@@ -107,7 +111,8 @@ type work struct {
 	// soakUntil is when the soak after this work ends. It is zero if the stage has no soak, or the work never started.
 	soakUntil time.Time
 
-	taskID        string // identifies the open try; empty if no try is open
+	taskID        string      // identifies the open try; empty if no try is open
+	cohort        task.Cohort // of the latest try; zero unless the stage's targets start together
 	tryStarted    time.Time
 	tryDeadline   time.Time
 	stageDeadline time.Time // when the stage's timeout ends for this target, across all tries

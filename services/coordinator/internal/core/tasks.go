@@ -54,7 +54,7 @@ func (w *work) taskUpdate(now time.Time) *TaskUpdate {
 		Try: w.attempts, Retry: w.failedBefore, Check: w.run.start.Check, Unapplied: w.unapplied(), NoLog: s.NoLog,
 		Target: t.Name, Address: t.address(), Parent: t.Parent, ParentAddress: t.parent.address(),
 		Login: t.Login, Inputs: w.inputs(), Files: w.run.start.Files, Notes: w.notes,
-		With: w.params(), Values: w.values,
+		With: w.params(), Values: w.values, Together: w.cohort,
 		Follows: w.previousEnd(), Sent: now, Started: w.started, Opened: w.tryStarted, Deadline: w.tryDeadline, Limit: w.timeout(),
 	}
 	return update

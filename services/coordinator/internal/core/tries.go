@@ -28,6 +28,9 @@ func (r *Run) try(w *work, now time.Time, number int, stageDeadline time.Time) *
 	rec := r.record(api.KindTry, now, w)
 	rec.Try, rec.Task = number, task.ID(r.start.UID, r.tasks+1)
 	rec.TryDeadline, rec.StageDeadline = stageDeadline, stageDeadline
+	if w.stage.Together {
+		rec.Cohort = w.cohortFor(rec.Task)
+	}
 	if limit := w.stage.TryTimeout; limit > 0 && now.Add(limit).Before(stageDeadline) {
 		rec.TryDeadline = now.Add(limit)
 	}

@@ -1,1 +1,0 @@
-infra_vm_data_capacity: 500G

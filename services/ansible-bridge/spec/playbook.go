@@ -1,0 +1,111 @@
+package spec
+
+import (
+	"cmp"
+	"maps"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/muster-fleet/muster/pkg/action"
+)
+
+// Playbook runs a playbook, limited to the target. Targets that are ready at the same time share one Ansible process, and each
+// gets its own result. A target succeeds if the playbook has run to its end for that host, and no task has failed there.
+var Playbook = action.Spec[PlaybookParams]{
+	Name: "ansible.playbook", Service: service, Effect: action.Changes, TogetherIf: "together", Timeout: time.Hour,
+	Outputs: []string{FailedTaskOutput}, PlanReasons: []string{ReasonUnmatched},
+}
+
+// PlaybookParams are the parameters of ansible.playbook.
+type PlaybookParams struct {
+	// Playbook is the path of a .yml or .yaml file within the setting ansible.dir. It is required.
+	Playbook string `json:"playbook"`
+	// Vars holds extra variables. Ansible never evaluates them as templates. A value may be {secret: NAME}.
+	Vars map[string]any `json:"vars"`
+	// Tags runs only the tasks with these tags.
+	Tags []string `json:"tags"`
+	// SkipTags leaves out the tasks with these tags.
+	SkipTags []string `json:"skip_tags"`
+	// Together runs all of the stage's targets in one process, for run_once and for plays that span hosts.
+	Together bool `json:"together"`
+}
+
+var (
+	playbookPath = regexp.MustCompile(`^(\w[\w.+ -]*/)*\w[\w.+ -]*\.ya?ml$`)
+	tagName      = regexp.MustCompile(`^\w[\w.:/+ -]*$`)
+	variableName = regexp.MustCompile(`^[A-Za-z_]\w*$`)
+)
+
+// Ansible's own variables decide which machine it connects to, and which programs it runs there and on the control host. So a
+// plan may set none of them.
+var (
+	reservedPrefixes = []string{"ansible_", "inventory_", "_"}
+	reservedNames    = []string{
+		"discovered_interpreter_python", "environment", "group_names", "groups", "hostvars", "lookup", "omit", "play_hosts",
+		"playbook_dir", "q", "query", "role_name", "role_names", "role_path", "vars",
+	}
+)
+
+// Validate checks the parameters.
+func (p *PlaybookParams) Validate() error {
+	if p.Playbook == "" {
+		return action.BadKey("playbook", "is missing")
+	}
+	if p.Playbook = path.Clean(p.Playbook); !playbookPath.MatchString(p.Playbook) {
+		return action.BadKey("playbook", "must be the path of a .yml or .yaml file within ansible.dir, such as playbooks/site.yml")
+	}
+	return cmp.Or(checkTags("tags", p.Tags, "never"), checkTags("skip_tags", p.SkipTags, "always"), checkVars(p.Vars))
+}
+
+// Needs returns what the allow lists must permit.
+func (p *PlaybookParams) Needs() map[string][]string {
+	return map[string][]string{"extra_vars": slices.Sorted(maps.Keys(p.Vars))}
+}
+
+// checkTags refuses the tag guard, with which a playbook's author has said that a task must never run, or must always run.
+func checkTags(key string, tags []string, guard string) error {
+	for _, tag := range tags {
+		switch {
+		case !tagName.MatchString(tag):
+			return action.BadKey(key, "%.80q is not a tag; write several tags as a list, such as [config, restart]", tag)
+		case strings.TrimSpace(tag) == guard:
+			return action.BadKey(key, "cannot have %s, which would apply to every task with that tag; name the tasks' other tags", guard)
+		}
+	}
+	return nil
+}
+
+func checkVars(vars map[string]any) error {
+	if _, isReference := action.AsReference(vars); isReference {
+		return nil // the worker checks the map that it refers to
+	}
+	for _, name := range slices.Sorted(maps.Keys(vars)) {
+		hasPrefix := func(prefix string) bool { return strings.HasPrefix(name, prefix) }
+		switch {
+		case !variableName.MatchString(name):
+			return action.BadKey("vars", "%.80q is not the name of a variable", name)
+		case slices.Contains(reservedNames, name), slices.ContainsFunc(reservedPrefixes, hasPrefix):
+			return action.BadKey("vars", "%.80s is reserved for Ansible, so a plan cannot set it; set it in the inventory", name)
+		case hasMarker(vars[name]):
+			return action.BadKey("vars", "%.80s has a key that starts with __ansible, which Ansible would decode", name)
+		}
+	}
+	return nil
+}
+
+func hasMarker(value any) bool {
+	switch value := value.(type) {
+	case []any:
+		return slices.ContainsFunc(value, hasMarker)
+	case map[string]any:
+		for key, item := range value {
+			if strings.HasPrefix(key, "__ansible") || hasMarker(item) {
+				return true
+			}
+		}
+	}
+	return false
+}
