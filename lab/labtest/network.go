@@ -88,6 +88,9 @@ func (n *Network) ip(on *Host, commands ...string) {
 	require.NoError(n.t, err, "%s: %s", commands, out)
 }
 
+// IP runs a batch of ip(8) commands on the host.
+func (h *Host) IP(commands ...string) { (&Network{t: h.t}).ip(h, commands...) }
+
 func (h *Host) path() string { return fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), h.namespace.Fd()) }
 
 // Enter changes a command so that it runs on the host.
