@@ -1,5 +1,5 @@
 // Package scale_test measures whole runs through the built programs, on stores that sync every write.
-// It has only benchmarks, and its targets are all on loopback.
+// It has only benchmarks, and its targets are all on loopback or in network namespaces of its own.
 package scale_test
 
 import (
