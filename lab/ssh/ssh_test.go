@@ -33,6 +33,12 @@ func newOperator(t *testing.T) operator {
 	return operator{musterlab.NewShell(t, "MUSTER_SSH_CONFIG="+lab.Config), t, lab, lab.Config}
 }
 
+// in returns an operator in the same lab for a subtest.
+func (o operator) in(t *testing.T) operator {
+	o.Shell, o.t = musterlab.NewShell(t, "MUSTER_SSH_CONFIG="+o.config), t
+	return o
+}
+
 // withConfig returns an operator in the same lab who uses another ssh_config. $KEY and $KNOWN_HOSTS stand for the lab's files.
 func (o operator) withConfig(format string, args ...any) operator {
 	text := strings.NewReplacer("$KEY", o.lab.Key, "$KNOWN_HOSTS", o.lab.KnownHosts).Replace(fmt.Sprintf(format, args...))
