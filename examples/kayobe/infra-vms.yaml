@@ -30,8 +30,8 @@ stages:
   - name: create
     action: vm.present
     targets: vms
-    # Only a rehearsal without Kayobe uses these. Its VMs are made up, and have no variables.
-    with: {cpu: 4, memory: 16GiB, firmware: efi, machine: q35, disks: [], nics: [], cloud_init: {}}
+    # Only a rehearsal without Kayobe uses this. Its VMs are made up, and have no variables.
+    with: {memory: 16GiB}
     # Kayobe's play runs on the hypervisors, so its percentage counts those.
     limits: {count: parent, max_fail_percentage: {label: muster_max_fail_percentage}}
 

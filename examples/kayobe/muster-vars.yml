@@ -6,10 +6,15 @@ muster_max_fail_percentage: >-
 muster_firmware: "{{ infra_vm_boot_firmware | default('bios', true) }}"
 muster_machine: "{{ infra_vm_machine | default('q35' if muster_firmware == 'efi' else 'pc', true) }}"
 
-# muster puts the VM's name before a disk's name itself.
+# muster keeps all disks in one pool. To use another, set both this and MUSTER_LIBVIRT_POOL.
+muster_pool: default
+
+# muster names a VM as the inventory does, and puts that name before each disk's name.
 muster_disks: >-
   {%- set disks = [] -%}
+  {%- set _ = infra_vm_name == inventory_hostname or undef() | mandatory('infra_vm_name differs from the host') -%}
   {%- for volume in infra_vm_volumes -%}
+    {%- set _ = volume.pool | default('default') == muster_pool or undef() | mandatory('a volume is not in muster_pool') -%}
     {%- set _ = disks.append({
       'name': volume.name | regex_replace('^' ~ infra_vm_name | regex_escape ~ '-', ''),
       'size': volume.capacity,
@@ -57,7 +62,7 @@ muster_network: >-
     {%- set _ = config.append({
       'type': 'nameserver',
       'address': resolv_nameservers,
-      'search': (resolv_search or resolv_domain or '').split(),
+      'search': (resolv_search | default(resolv_domain, true) | default('', true)).split(),
     }) -%}
   {%- endif -%}
   {{ config }}

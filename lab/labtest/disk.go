@@ -24,7 +24,7 @@ type Disk struct {
 // MountDisk creates dir and mounts a Disk on it until the test ends. The package's TestMain must call RunIsolated.
 func MountDisk(t testing.TB, dir string) *Disk {
 	t.Helper()
-	requireIsolation(t)
+	RequireIsolation(t)
 	require.NoError(t, os.MkdirAll(dir, 0o700))
 	require.NoError(t, syscall.Mount("tmpfs", dir, "tmpfs", 0, fullSize+",mode=700"))
 	t.Cleanup(func() { assert.NoError(t, syscall.Unmount(dir, syscall.MNT_DETACH)) })

@@ -50,7 +50,8 @@ func runInNamespaces() (int, error) {
 	return cmd.ProcessState.ExitCode(), nil
 }
 
-func requireIsolation(t testing.TB) {
+// RequireIsolation ends a test that does not run in the namespaces of RunIsolated.
+func RequireIsolation(t testing.TB) {
 	t.Helper()
 	if !isolated() {
 		Missing(t, "root permission (for RunIsolated)")

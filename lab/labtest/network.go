@@ -41,7 +41,7 @@ type Host struct {
 // RunIsolated.
 func NewNetwork(t testing.TB, sharedAddresses ...string) *Network {
 	t.Helper()
-	requireIsolation(t)
+	RequireIsolation(t)
 	return &Network{t: t, number: int(networkCount.Add(1)), sharedAddresses: sharedAddresses}
 }
 

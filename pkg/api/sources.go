@@ -13,6 +13,8 @@ type Found struct {
 	// were asked for, and the inventory's groups that the host is in.
 	Vars   map[string]any `json:"vars,omitempty"`
 	Groups []string       `json:"groups,omitempty"`
+	// MadeUp marks such a host in a rehearsal. It gets no parameters from with_vars, and keeps its Labels.
+	MadeUp bool `json:"made_up,omitempty"`
 }
 
 // Login is the SSH user and port that a source gives for a target, such as an inventory's ansible_user and ansible_port.

@@ -56,13 +56,15 @@ func (g givenVars) Connection(key string) (string, any, error) {
 // targetsOf makes targets from the hosts that a worker has given, and notes the hosts' groups.
 func (p *parser) targetsOf(hosts []api.Found, source Source, n *yaml.Node) (targets []api.Found) {
 	for _, host := range hosts {
-		target, err := source.Hosts.Target(host.Name, givenVars(host.Vars), p.plan.Stages)
+		keys := *source.Hosts
+		if host.MadeUp {
+			keys.WithVars = nil
+		}
+		target, err := keys.Target(host.Name, givenVars(host.Vars), p.plan.Stages)
 		if err != nil {
 			p.giveUpAt(n.Line, "group "+source.Group+": "+err.Error())
 		}
-		for label, value := range host.Labels { // which a rehearsal has made up
-			target.Labels[label] = value
-		}
+		maps.Copy(target.Labels, host.Labels)
 		for _, group := range host.Groups {
 			put(&p.hostGroups, group, append(p.hostGroups[group], host.Name))
 		}

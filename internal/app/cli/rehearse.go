@@ -74,7 +74,7 @@ func (a *app) makeUpSourceTargets(c *checkedPlan) error {
 		c.attached.Groups[source.Group] = found
 		a.screen.Say("A rehearsal asks no real %s source: group %s gets %d made-up targets, such as %s.",
 			source.Kind, source.Group, len(found), found[0].Name)
-		if source.Hosts != nil {
+		if source.Hosts != nil && source.Hosts.WithVars != nil {
 			a.screen.Say("Those have no variables for with_vars. To rehearse with the real hosts, set ansible.dir.")
 		}
 	}

@@ -28,7 +28,7 @@ func MakeUpTargets(catalog action.Catalog, p *plan.Plan, source plan.Source) (fo
 		}
 		target.Labels = map[string]string{}
 		if source.Hosts != nil {
-			target.Vars = madeUpVars(source, i)
+			target.Vars, target.MadeUp = madeUpVars(source, i), true
 		}
 		for _, stage := range p.Stages {
 			if !slices.Contains(stage.Unanswered, source.Group) {

@@ -65,5 +65,6 @@ class ActionModule(ActionBase):  # type: ignore[misc]
             try:
                 rendered[name] = templar.template(raw[name])
             except AnsibleError as error:
-                raise QuestionError(f"{name} of {host} cannot be rendered: {str(error)[-300:]}") from error
+                cause = str(error).rpartition("}: ")[2]  # older versions quote each template on the way to the cause
+                raise QuestionError(f"{name} of {host} cannot be rendered: {cause[:300]}") from error
         return {"name": host, "vars": rendered, "groups": raw["group_names"]}

@@ -1,0 +1,108 @@
+package ansible_test
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/muster-fleet/muster/lab/musterlab"
+	"github.com/muster-fleet/muster/pkg/api"
+)
+
+// The tasks in these tests run within Ansible's own process, so the hosts need not exist.
+
+const localHosts = "[web]\nweb1\nweb2\n[db]\ndb1\n[all:vars]\nansible_connection=local\n"
+
+func forEachVersion(t *testing.T, files map[string]string, test func(*testing.T, site)) {
+	t.Parallel()
+	for _, version := range versions {
+		t.Run(version, func(t *testing.T) { test(t, newSite(t, version, files)) })
+	}
+}
+
+func TestVariablesStayAsWrittenAndSecretsStayHidden(t *testing.T) {
+	const secret = "correct-horse-battery"
+	forEachVersion(t, map[string]string{"hosts": localHosts, "secrets/db": secret, "show.yml": `
+- hosts: web
+  gather_facts: false
+  vars: {alias: "{{ deep.list[0].text }}"}
+  tasks:
+    - debug: {msg: "seen: {{ top }} {{ alias }} {{ deep.keys() | sort | last }} {{ digits is string }} {{ count + 1 }}"}
+    - debug: {msg: "{{ db_password }} has {{ db_password | length }} letters"}
+    - {debug: {msg: hidden-by-no-log}, no_log: true}
+    - {fail: {msg: "hidden-by-no-log {{ item }}"}, loop: [1], no_log: true, ignore_errors: true}
+    - {fail: {}, tags: [unwanted]}
+    - assert: {that: "db_password not in lookup('pipe', 'cat /proc/$PPID/cmdline /proc/$PPID/environ')"}
+`}, func(t *testing.T, s site) {
+		s.Shell = s.With("MUSTER_SECRETS=" + filepath.Join(s.dir, "secrets"))
+		report, code := s.Report("run", "--id", "vars", s.plan("web1", `{playbook: show.yml, skip_tags: [unwanted], vars: {
+			top: "{{ 6 * 7 }}", deep: {list: [{text: "{% if 1 %}x{% endif %}"}], "{{ 1 + 1 }}": 0}, digits: "12", count: 1,
+			db_password: {secret: db}}}`))
+		logs := s.logs("vars", "web1")
+		require.Zero(t, code, "%+v\n%s", report, logs)
+		assert.Contains(t, logs, "seen: {{ 6 * 7 }} {% if 1 %}x{% endif %} {{ 1 + 1 }} True 2")
+		assert.Contains(t, logs, "has 21 letters")
+		assert.NotContains(t, logs, "hidden-by-no-log")
+		assert.NotContains(t, logs+s.stored(), secret)
+	})
+}
+
+// Ansible's statistics show such a host as healthy.
+func TestAHostThatAnotherHostsFailureCutShortHasNotSucceeded(t *testing.T) {
+	const play = "- {hosts: %s, gather_facts: false, %s tasks: [debug: {}, {fail: {}, when: inventory_hostname == '%s'}, debug: {}]}\n"
+	healthy := fmt.Sprintf(play, "all", "", "nobody")
+	forEachVersion(t, map[string]string{
+		"hosts":      localHosts,
+		"fatal.yml":  fmt.Sprintf(play, "db", "", "nobody") + fmt.Sprintf(play, "web", "any_errors_fatal: true,", "web1"),
+		"serial.yml": healthy + fmt.Sprintf(play, "web", "serial: 1,", "web1"),
+		"later.yml":  healthy + fmt.Sprintf(play, "web1", "", "web1") + fmt.Sprintf(play, "web", "", "nobody"),
+	}, func(t *testing.T, s site) {
+		plan, stages := "targets: {all: [web1, web2, db1]}\nstages:\n", []string{"fatal", "serial", "later"}
+		for _, name := range stages {
+			plan += fmt.Sprintf("- {name: %s, targets: all, action: ansible.playbook, ignore_errors: true, "+
+				"with: {playbook: %[1]s.yml, together: true}}\n", name)
+		}
+		report, _ := s.Report("run", s.File(plan))
+		rows := musterlab.Rows(report)
+		for _, name := range stages {
+			assert.Equal(t, "task_failed", rows[name+" web1"].Reason, name)
+			assert.Equal(t, "playbook_stopped", rows[name+" web2"].Reason, name)
+			assert.Equal(t, api.Succeeded, rows[name+" db1"].Status, "%s: %s", name, rows[name+" db1"].Message)
+		}
+	})
+}
+
+func TestAMissingRoleIsAnErrorOfThePlaybook(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, "ansible", map[string]string{"hosts": localHosts, "site.yml": "- {hosts: web, roles: [absent]}"})
+	report, _ := s.Report("run", "--id", "broken", s.plan("web1", "{playbook: site.yml}"))
+	assert.Equal(t, "playbook_error", musterlab.Rows(report)["do web1"].Reason)
+	assert.Contains(t, s.logs("broken", "web1"), "'absent' was not found")
+}
+
+func TestCancelNowEndsAnsibleAndItsWorkers(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, "ansible", map[string]string{"hosts": localHosts, "hang.yml": `
+- {hosts: web, gather_facts: false, tasks: [{name: Hang, raw: "echo $$ >{{ playbook_dir }}/pid; exec sleep 300"}]}
+`})
+	run := s.Start("muster", "run", "--id", "hang", s.plan("web1", "{playbook: hang.yml}"))
+	var pid []byte
+	require.Eventually(t, func() bool {
+		pid, _ = os.ReadFile(filepath.Join(s.dir, "pid"))
+		return len(pid) > 0
+	}, 2*time.Minute, 20*time.Millisecond)
+	s.Run("muster", "cancel", "hang", "--now")
+	assert.Equal(t, 1, run.Wait())
+	report, _ := s.Report("status", "hang")
+	assert.Contains(t, musterlab.Rows(report)["do web1"].Message, `muster ended the playbook at the task "Hang"`)
+	assert.Eventually(t, func() bool {
+		line, _ := os.ReadFile("/proc/" + strings.TrimSpace(string(pid)) + "/cmdline")
+		return len(line) == 0
+	}, time.Minute, 20*time.Millisecond)
+}
