@@ -86,6 +86,18 @@ func TestAMissingRoleIsAnErrorOfThePlaybook(t *testing.T) {
 	assert.Contains(t, s.logs("broken", "web1"), "'absent' was not found")
 }
 
+func TestAMisspeltTagIsNoSuccess(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, "ansible", map[string]string{"hosts": localHosts, "site.yml": `
+- {hosts: all, gather_facts: false, tasks: [{debug: {}, tags: always}]}
+- {hosts: web, gather_facts: false, tags: config, tasks: [debug: {}]}
+- {hosts: db, gather_facts: false, tags: cnofig, tasks: [debug: {}]}
+`})
+	report, _ := s.Report("run", s.plan("web1:db1", "{playbook: site.yml, tags: [config]}"))
+	assert.Equal(t, api.Succeeded, musterlab.Rows(report)["do web1"].Status)
+	assert.Equal(t, "unmatched", musterlab.Rows(report)["do db1"].Reason)
+}
+
 func TestCancelNowEndsAnsibleAndItsWorkers(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, "ansible", map[string]string{"hosts": localHosts, "hang.yml": `

@@ -122,11 +122,10 @@ func TestEveryExamplePlanIsRehearsed(t *testing.T) {
 	}
 }
 
-func TestTheKayobeExampleCountsHypervisorsAndTakesAnsiblesLimit(t *testing.T) {
+// lab/kayobe tests the example with Kayobe itself.
+func TestWithoutAnsibleTheKayobeExampleRehearsesOnMadeUpVMs(t *testing.T) {
 	t.Parallel()
 	u, plan := newUser(t), "../../../examples/kayobe/infra-vms.yaml"
-	u.exits(3, "rehearse", plan, "--fail", "kvm02")
-	summary := u.exits(1, "rehearse", plan, "--fail", "mon01:create,mon02:create").out.String()
-	assert.Contains(t, summary, "2 of 3 parents failed, and 34% allows 1")
-	assert.Len(t, u.exits(0, "rehearse", plan, "--limit", "registry:!reg02", "--json").results(), 2)
+	u.exits(0, "validate", plan)
+	assert.Contains(t, u.exits(3, "rehearse", plan, "--fail", "vms-parent02").out.String(), "1 of 3 targets lost")
 }

@@ -48,6 +48,10 @@ type Try struct {
 	Timeout time.Duration
 	// NoLog is the stage's no_log.
 	NoLog bool
+	// Together is the try's cohort, in a stage whose targets start at once.
+	Together task.Cohort
+	// Run defaults to a run of the try's own.
+	Run string
 }
 
 // Opened is a try that a worker has been given.
@@ -76,12 +80,12 @@ func (b *Bus) Open(try Try) *Opened {
 	require.NoError(b.t, err)
 	id, now, timeout := uuid.NewString(), b.Clock.Now(), cmp.Or(try.Timeout, time.Hour)
 	o := &Opened{b: b, noun: try.Action.Service.Noun, msg: task.Message{
-		V: task.Version, ID: id, Run: id[:8], Stage: "stage", Action: try.Action.Name, Try: 1,
+		V: task.Version, ID: id, Run: cmp.Or(try.Run, id[:8]), Stage: "stage", Action: try.Action.Name, Try: 1,
 		Retry: try.Retry, Check: try.Check, Unapplied: try.Unapplied, Target: try.Target, Address: try.Address,
 		Parent: try.Parent, ParentAddress: try.ParentAddress, Inputs: try.Inputs, Notes: try.Notes,
 		Started: try.Started, Opened: now.Add(min(timeout, 0)), Deadline: now.Add(timeout), Limit: timeout.Abs(),
 	}}
-	o.msg.NoLog, o.msg.Follows, o.msg.Login = try.NoLog, try.Follows, try.Login
+	o.msg.NoLog, o.msg.Follows, o.msg.Login, o.msg.Together = try.NoLog, try.Follows, try.Login, try.Together
 	if try.With != nil {
 		o.msg.With = []json.RawMessage{with}
 	}

@@ -11,6 +11,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ansible import context  # type: ignore[import-not-found]
 from ansible.plugins.callback import CallbackBase  # type: ignore[import-not-found]
 
 RECORD = Path(__file__).parent.parent
@@ -53,6 +54,12 @@ def parts(event: Any) -> tuple[str, Any, Any]:
     return event._host.get_name(), event._task, event._result
 
 
+def is_asked_for(task: Any) -> bool:
+    """Tells whether the plan's tags select a task. A misspelt tag selects none, although tasks with the tag `always` run."""
+    tags = set(context.CLIARGS["tags"])
+    return not tags or not tags.isdisjoint({"all", "tagged", "untagged", *map(str, task.tags)})
+
+
 def hosts_of(play: Any, variable: str) -> set[str]:
     return set(play.get_variable_manager().get_vars(play=play)[variable])
 
@@ -67,6 +74,7 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
         super().__init__()
         self.numbers = {host: n for n, host in enumerate((RECORD / "hosts").read_text().split())}
         self.results = {host: Result() for host in self.numbers}
+        self.asked_for: set[str] = set()  # the hosts that have had a task which the plan's tags select
         self.playbooks = 0
         self.plays: list[Any] = []  # the latest play that has begun, and those after it
         self.begun: set[str] = set()  # the hosts for which that play has begun; `serial` begins it for a few at a time
@@ -122,7 +130,8 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
             counts = stats.summarize(host)
             result.ok, result.changed, result.skipped = counts["ok"], counts["changed"], counts["skipped"]
             result.failures, result.unreachable = counts["failures"], counts["unreachable"]
-            result.ran, result.cut_short = host in stats.processed, host in unfinished
+            result.ran = host in stats.processed and host in self.asked_for
+            result.cut_short = host in unfinished
             self.save(host)
         replace("complete", "")
 
@@ -150,6 +159,8 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
 
     def log(self, event: Any, status: str, with_data: bool) -> None:
         host, task, data = parts(event)
+        if is_asked_for(task):
+            self.asked_for.add(host)
         text = f"{status}: {written_name(task)}\n"
         if with_data:
             shown = {key: value for key, value in data.items() if key not in ("stdout_lines", "stderr_lines")}

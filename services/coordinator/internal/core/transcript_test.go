@@ -137,6 +137,9 @@ func (s *scene) do(words []string) {
 	case "tasks":
 		for _, m := range s.open() {
 			fmt.Fprintf(&s.out, "  %s %s %s: stop %t, abort %t, read only %t", m.Run, m.Stage, m.Target, m.Stop, m.Abort, m.ReadOnly)
+			if m.Together.Size > 0 {
+				fmt.Fprintf(&s.out, ", one of %d from try %s", m.Together.Size, m.Together.ID[len(m.RunUID())+1:])
+			}
 			if !m.Follows.IsZero() {
 				s.out.WriteString(", follows " + s.when(m.Follows))
 			}
