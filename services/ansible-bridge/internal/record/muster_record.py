@@ -57,7 +57,9 @@ def parts(event: Any) -> tuple[str, Any, Any]:
 def is_asked_for(task: Any) -> bool:
     """Tells whether the plan's tags select a task. A misspelt tag selects none, although tasks with the tag `always` run."""
     tags = set(context.CLIARGS["tags"])
-    return not tags or not tags.isdisjoint({"all", "tagged", "untagged", *map(str, task.tags)})
+    return not tags or not tags.isdisjoint(
+        {"all", "tagged", "untagged", *map(str, task.tags)}
+    )
 
 
 def hosts_of(play: Any, variable: str) -> set[str]:
@@ -72,12 +74,18 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
 
     def __init__(self) -> None:
         super().__init__()
-        self.numbers = {host: n for n, host in enumerate((RECORD / "hosts").read_text().split())}
+        self.numbers = {
+            host: n for n, host in enumerate((RECORD / "hosts").read_text().split())
+        }
         self.results = {host: Result() for host in self.numbers}
-        self.asked_for: set[str] = set()  # the hosts that have had a task which the plan's tags select
+        self.asked_for: set[str] = (
+            set()
+        )  # the hosts that have had a task which the plan's tags select
         self.playbooks = 0
         self.plays: list[Any] = []  # the latest play that has begun, and those after it
-        self.begun: set[str] = set()  # the hosts for which that play has begun; `serial` begins it for a few at a time
+        self.begun: set[str] = (
+            set()
+        )  # the hosts for which that play has begun; `serial` begins it for a few at a time
 
     def v2_playbook_on_start(self, playbook: Any) -> None:
         self.playbooks += 1
@@ -88,7 +96,9 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
             self.plays, self.begun = self.plays[1:], set()
         self.begun |= hosts_of(play, "ansible_play_batch")
 
-    def v2_playbook_on_task_start(self, task: Any, is_conditional: bool = False) -> None:
+    def v2_playbook_on_task_start(
+        self, task: Any, is_conditional: bool = False
+    ) -> None:
         replace("task", written_name(task))
 
     def v2_playbook_on_handler_task_start(self, task: Any) -> None:
@@ -96,11 +106,18 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
 
     def v2_runner_on_ok(self, event: Any) -> None:
         host, task, data = parts(event)
-        self.log(event, "changed" if data.get("changed") else "ok", with_data=task.action.split(".")[-1] == "debug")
+        self.log(
+            event,
+            "changed" if data.get("changed") else "ok",
+            with_data=task.action.split(".")[-1] == "debug",
+        )
         result, name = self.results.get(host), written_name(task)
         if result and data.get("changed"):
             result.changed += 1
-            if name not in result.changed_tasks and len(result.changed_tasks) < MAX_CHANGED_TASKS:
+            if (
+                name not in result.changed_tasks
+                and len(result.changed_tasks) < MAX_CHANGED_TASKS
+            ):
                 result.changed_tasks.append(name)
             self.save(host)
 
@@ -108,7 +125,9 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
         self.log(event, "skipped", with_data=False)
 
     def v2_runner_on_failed(self, event: Any, ignore_errors: bool = False) -> None:
-        self.log(event, "failed, ignored" if ignore_errors else "failed", with_data=True)
+        self.log(
+            event, "failed, ignored" if ignore_errors else "failed", with_data=True
+        )
         if not ignore_errors:
             self.note_failure(event)
 
@@ -128,8 +147,15 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
         unfinished = self.unfinished()
         for host, result in self.results.items():
             counts = stats.summarize(host)
-            result.ok, result.changed, result.skipped = counts["ok"], counts["changed"], counts["skipped"]
-            result.failures, result.unreachable = counts["failures"], counts["unreachable"]
+            result.ok, result.changed, result.skipped = (
+                counts["ok"],
+                counts["changed"],
+                counts["skipped"],
+            )
+            result.failures, result.unreachable = (
+                counts["failures"],
+                counts["unreachable"],
+            )
             result.ran = host in stats.processed and host in self.asked_for
             result.cut_short = host in unfinished
             self.save(host)
@@ -141,7 +167,9 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
         A host's failure can end its play for the other hosts, as with any_errors_fatal. Ansible lists those in its retry
         file. A play or a batch in which every host has failed also ends the whole playbook.
         """
-        hosts = {host for file in RECORD.glob("*.retry") for host in file.read_text().split()}
+        hosts = {
+            host for file in RECORD.glob("*.retry") for host in file.read_text().split()
+        }
         if hosts:
             hosts |= hosts_of(self.plays[0], "ansible_play_hosts_all") - self.begun
             for play in self.plays[1:]:
@@ -151,7 +179,10 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
     def note_failure(self, event: Any) -> None:
         host, task, _ = parts(event)
         if result := self.results.get(host):
-            result.failed_task, result.failed_at = written_name(task), task.get_path() or ""
+            result.failed_task, result.failed_at = (
+                written_name(task),
+                task.get_path() or "",
+            )
             self.save(host)
 
     def save(self, host: str) -> None:
@@ -163,7 +194,11 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
             self.asked_for.add(host)
         text = f"{status}: {written_name(task)}\n"
         if with_data:
-            shown = {key: value for key, value in data.items() if key not in ("stdout_lines", "stderr_lines")}
+            shown = {
+                key: value
+                for key, value in data.items()
+                if key not in ("stdout_lines", "stderr_lines")
+            }
             text += self._dump_results(shown, indent=2) + "\n"
         self.append(host, text)
 

@@ -36,7 +36,12 @@ class ActionModule(ActionBase):  # type: ignore[misc]
         answer: dict[str, object]
         try:
             names = self.match(question["pattern"], task_vars["groups"])
-            answer = {"hosts": [self.describe(name, question["variables"], task_vars["hostvars"]) for name in names]}
+            answer = {
+                "hosts": [
+                    self.describe(name, question["variables"], task_vars["hostvars"])
+                    for name in names
+                ]
+            }
         except QuestionError as error:
             answer = {"error": str(error)}
         (HERE / "answer.json").write_text(json.dumps(answer, default=plain))
@@ -50,21 +55,31 @@ class ActionModule(ActionBase):  # type: ignore[misc]
                 inventory.add_host(host, group=group)
         known = set(groups["all"])  # which leaves out the implicit localhost
         try:
-            return [host.name for host in inventory.get_hosts(pattern) if host.name in known]
+            return [
+                host.name for host in inventory.get_hosts(pattern) if host.name in known
+            ]
         except AnsibleError as error:
             raise QuestionError(str(error).replace(", ignoring", "")) from error
 
-    def describe(self, host: str, names: list[str] | None, hostvars: Any) -> dict[str, object]:
+    def describe(
+        self, host: str, names: list[str] | None, hostvars: Any
+    ) -> dict[str, object]:
         if names is None:
             return {"name": host}
         # hostvars[host] would not do: before Ansible 2.19, it leaves a template that it cannot render as text.
         raw = hostvars.raw_get(host)
-        templar = self._templar.copy_with_new_env(available_variables={**raw, "hostvars": hostvars})
+        templar = self._templar.copy_with_new_env(
+            available_variables={**raw, "hostvars": hostvars}
+        )
         rendered = {}
         for name in filter(raw.__contains__, names):
             try:
                 rendered[name] = templar.template(raw[name])
             except AnsibleError as error:
-                cause = str(error).rpartition("}: ")[2]  # older versions quote each template on the way to the cause
-                raise QuestionError(f"{name} of {host} cannot be rendered: {cause[:300]}") from error
+                cause = str(error).rpartition("}: ")[
+                    2
+                ]  # older versions quote each template on the way to the cause
+                raise QuestionError(
+                    f"{name} of {host} cannot be rendered: {cause[:300]}"
+                ) from error
         return {"name": host, "vars": rendered, "groups": raw["group_names"]}
