@@ -38,6 +38,8 @@ func TestVariablesStayAsWrittenAndSecretsStayHidden(t *testing.T) {
     - {debug: {msg: hidden-by-no-log}, no_log: true}
     - {fail: {msg: "hidden-by-no-log {{ item }}"}, loop: [1], no_log: true, ignore_errors: true}
     - {fail: {}, tags: [unwanted]}
+    - assert: {that: "not query('fileglob', lookup('env', 'ANSIBLE_RETRY_FILES_SAVE_PATH') ~ '/vars')"}
+    - meta: refresh_inventory
     - assert: {that: "db_password not in lookup('pipe', 'cat /proc/$PPID/cmdline /proc/$PPID/environ')"}
 `}, func(t *testing.T, s site) {
 		s.Shell = s.With("MUSTER_SECRETS=" + filepath.Join(s.dir, "secrets"))

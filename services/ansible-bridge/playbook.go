@@ -64,11 +64,10 @@ func (x *try) takeUpNoted() error {
 	switch {
 	case err != nil:
 		return err
-	case result.State == record.NotStarted:
 	case byHand && result.State == record.Running:
 		x.queue.Watch(host.Record, x.t.Target)
 		return worker.Waiting("the playbook of an earlier try is still running")
-	case isOwn, !byHand && !result.HasFailed():
+	case result.State != record.NotStarted && (isOwn || !byHand && !result.HasFailed()):
 		// An earlier try may have ended without the result, as when no worker was running. Only a person may decide to run
 		// such a playbook again.
 		x.host = host

@@ -74,6 +74,7 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
 
     def __init__(self) -> None:
         super().__init__()
+        (RECORD / "vars").unlink(missing_ok=True)  # Ansible has read it by now
         self.numbers = {
             host: n for n, host in enumerate((RECORD / "hosts").read_text().split())
         }

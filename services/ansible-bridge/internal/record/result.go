@@ -145,9 +145,14 @@ func (h *Host) copy(w io.Writer, name string, from int64) int64 {
 	return n
 }
 
-// RemoveText removes the host's text, which is not masked. The last host to do so also removes the process's errors.
+// RemoveText removes the host's text, which is not masked, unless the process is running. The last host to do so also
+// removes the process's errors.
 func (h *Host) RemoveText() {
+	if running, err := h.IsRunning(); running || err != nil {
+		return
+	}
 	_ = os.Remove(h.path(h.files + ".log")) // there is none under no_log
+	_ = os.Remove(h.path(varsFile))         // left only by a process that was killed as it began
 	entries, err := os.ReadDir(h.dir)
 	if err == nil && !slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return filepath.Ext(e.Name()) == ".log" }) {
 		_ = os.Remove(h.path("errors"))

@@ -24,8 +24,12 @@ const (
 	// loader is a playbook that does nothing. Ansible loads the callback plugins beside each playbook that it is given, so this
 	// adds muster's plugin without replacing any of the site's.
 	loader = `[{name: Report to muster, hosts: "!all", gather_facts: false}]`
+	// varsFile may hold secrets. Ansible takes no pipe or unnamed file in its place. So the callback plugin removes it as soon as
+	// Ansible has read it, and the wrapper does if Ansible never gets that far.
+	varsFile = "vars"
 	// wrapper runs Ansible, and records its process group and its exit code. It outlives a TERM to the group.
-	wrapper = `record=$1; shift; echo $$ >"$record/pid" || exit; trap : TERM; "$@"; echo $? >"$record/exit"`
+	wrapper = `record=$1; shift; echo $$ >"$record/pid" || exit; trap : TERM; "$@"
+		code=$?; rm -f "$record/vars"; echo $code >"$record/exit"`
 )
 
 // Job is a playbook to run.
@@ -79,19 +83,20 @@ func (d *Draft) Close() { _ = d.lock.Close() }
 
 // Start starts the job for some hosts. The process has a session of its own, so it goes on if muster is killed. After an error,
 // nothing has been started.
-func (d *Draft) Start(s *site.Site, job Job, hosts []string) error {
+func (d *Draft) Start(s *site.Site, job Job, hosts []string) (err error) {
 	cmd, err := s.Command(d.arguments(job)...)
 	if err != nil {
 		return err
 	}
+	defer func() {
+		if err != nil {
+			_ = os.Remove(d.path("started")) // either may not have been written yet
+			_ = os.Remove(d.path(varsFile))
+		}
+	}()
 	if err := d.writeFiles(job, hosts); err != nil {
 		return err
 	}
-	vars, err := d.varsFile(job.Vars)
-	if err != nil {
-		return err
-	}
-	defer vars.Close()
 	if !job.NoLog {
 		errorLog, err := os.OpenFile(d.path("errors"), os.O_CREATE|os.O_WRONLY, 0o600)
 		if err != nil {
@@ -102,19 +107,22 @@ func (d *Draft) Start(s *site.Site, job Job, hosts []string) error {
 	}
 	cmd.Path, cmd.Args = "/bin/sh", append([]string{"sh", "-c", wrapper, "sh", d.dir}, cmd.Args...)
 	cmd.Env = append(cmd.Env, "ANSIBLE_RETRY_FILES_ENABLED=true", "ANSIBLE_RETRY_FILES_SAVE_PATH="+d.dir)
-	cmd.ExtraFiles, cmd.SysProcAttr = []*os.File{d.lock, vars}, &syscall.SysProcAttr{Setsid: true}
-	if err = d.markStarted(); err == nil {
-		err = cmd.Start()
+	cmd.ExtraFiles, cmd.SysProcAttr = []*os.File{d.lock}, &syscall.SysProcAttr{Setsid: true}
+	if err := d.markStarted(); err != nil {
+		return err
 	}
-	if err != nil {
-		return errors.Join(err, os.Remove(d.path("started")))
+	if err := cmd.Start(); err != nil {
+		return err
 	}
 	go func() { _ = cmd.Wait() }() // the exit code is in the record
 	return nil
 }
 
 func (d *Draft) arguments(job Job) []string {
-	args := []string{"--limit=@" + d.path("hosts"), "--extra-vars=@/dev/fd/4"} // the second of ExtraFiles
+	args := []string{"--limit=@" + d.path("hosts")}
+	if len(job.Vars) > 0 {
+		args = append(args, "--extra-vars=@"+d.path(varsFile))
+	}
 	if len(job.Tags) > 0 {
 		args = append(args, "--tags="+strings.Join(job.Tags, ","))
 	}
@@ -127,9 +135,12 @@ func (d *Draft) arguments(job Job) []string {
 	return append(args, d.path("muster.yml"), job.Playbook)
 }
 
-func (d *Draft) writeFiles(job Job, hosts []string) error {
+func (d *Draft) writeFiles(job Job, hosts []string) (err error) {
 	files := map[string][]byte{
 		"hosts": []byte(strings.Join(hosts, "\n")), "muster.yml": []byte(loader), "callback_plugins/muster_record.py": callback,
+	}
+	if files[varsFile], err = json.Marshal(unsafe(job.Vars)); err != nil {
+		return err
 	}
 	for n := 0; n < len(hosts) && !job.NoLog; n++ {
 		files[fmt.Sprint(n, ".log")] = nil
@@ -140,26 +151,6 @@ func (d *Draft) writeFiles(job Job, hosts []string) error {
 		}
 	}
 	return nil
-}
-
-// varsFile returns an open file with the variables, which may be secret. The file's name is removed before anything is written,
-// so the content goes when the process ends.
-func (d *Draft) varsFile(vars map[string]any) (*os.File, error) {
-	data, err := json.Marshal(unsafe(vars))
-	if err != nil {
-		return nil, err
-	}
-	file, err := os.CreateTemp(d.dir, "vars")
-	if err != nil {
-		return nil, err
-	}
-	if err = os.Remove(file.Name()); err == nil {
-		_, err = file.WriteAt(data, 0)
-	}
-	if err != nil {
-		return nil, errors.Join(err, file.Close())
-	}
-	return file, nil
 }
 
 // unsafe marks each text within a value, so that Ansible never evaluates it as a template.
