@@ -109,7 +109,7 @@ func TestCancelNowEndsAnsibleAndItsWorkers(t *testing.T) {
 	var pid []byte
 	require.Eventually(t, func() bool {
 		pid, _ = os.ReadFile(filepath.Join(s.dir, "pid"))
-		return len(pid) > 0
+		return len(pid) > 0 || run.Ended()
 	}, 2*time.Minute, 20*time.Millisecond)
 	s.Run("muster", "cancel", "hang", "--now")
 	assert.Equal(t, 1, run.Wait())

@@ -26,7 +26,7 @@ func newSSHSite(t *testing.T, names []string, more string, files map[string]stri
 	s := newSite(t, "ansible", files)
 	s.write("hosts", inventory+more)
 	s.write("group_vars/all.yml", "{ansible_python_interpreter: /usr/bin/python3, ansible_user: \"{{ 'o' ~ 'ps' }}\"}")
-	s.write("ansible.cfg", "[ssh_connection]\npipelining = true\nssh_args = -F "+lab.Config+"\n")
+	s.write("ansible.cfg", "[ssh_connection]\npipelining = true\nusetty = false\nssh_args = -F "+lab.Config+"\n")
 	// This configuration names the wrong user, so the ssh actions work only with the inventory's.
 	s.write("ssh_config", fmt.Sprintf("User nobody\nIdentityFile %s\nUserKnownHostsFile %s\n", lab.Key, lab.KnownHosts))
 	s.Shell = s.With("MUSTER_SSH_CONFIG=" + filepath.Join(s.dir, "ssh_config"))
@@ -94,8 +94,9 @@ func TestAKilledMusterNeitherRepeatsThePlaybookNorLosesItsResult(t *testing.T) {
 	first := s.Start("muster", args...)
 	require.Eventually(t, func() bool {
 		_, err := os.Stat(hosts["web1"].Path("/home/ops/runs"))
-		return err == nil
+		return err == nil || first.Ended()
 	}, 2*time.Minute, 20*time.Millisecond)
+	require.False(t, first.Ended())
 	first.Kill()
 
 	hosts["web1"].Write("/etc/go", "")

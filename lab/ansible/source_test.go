@@ -36,7 +36,7 @@ func TestTheSourceRendersTemplatesVaultsAndPlugins(t *testing.T) {
 		require.Zero(t, code, "%+v", report)
 		require.Len(t, musterlab.Rows(report), 1)
 		row := musterlab.Rows(report)["closed web2"]
-		assert.Contains(t, row.Message, fmt.Sprint("port ", port))
+		assert.Contains(t, row.Message, fmt.Sprint("127.0.0.1:", port))
 
 		for want, plan := range map[string]string{
 			"odd of web1 cannot be rendered: ": plan("web", "odd"), "pattern: wbe": plan("web:!wbe", "listen"),

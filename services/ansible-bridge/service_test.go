@@ -2,6 +2,7 @@ package ansiblebridge_test
 
 import (
 	"context"
+	"maps"
 	"os"
 	"path/filepath"
 	"strings"
@@ -65,7 +66,7 @@ func start(t *testing.T, configure ...func(*fixture)) *fixture {
 
 func (f *fixture) startWorker() {
 	cfg := f.bus.Worker()
-	cfg.Settings, cfg.Allow, cfg.Holder = f.settings, f.policy.Check, "test"
+	cfg.Settings, cfg.Allow, cfg.Holder = maps.Clone(f.settings), f.policy.Check, "test"
 	f.stop = f.bus.Go(func(ctx context.Context) error { return ansiblebridge.Serve(ctx, cfg) })
 }
 
@@ -168,11 +169,23 @@ func TestARestartedWorkerFollowsTheProcessAndCountsIt(t *testing.T) {
 
 func TestAStandbyOnAnotherMachineStartsNoSecondCopy(t *testing.T) {
 	f := start(t)
-	a := f.running(try("a"))
+	began, first := try("a"), f.settings["ansible.records"]
+	began.Started = f.clock.Now()
+	a := f.running(began)
 	f.stop()
 	f.settings["ansible.records"] = t.TempDir()
 	f.startWorker()
 	assert.Equal(t, api.ReasonOutcomeUnknown, a.Result().Reason)
+	assert.Equal(t, []string{"a"}, f.runs())
+
+	// The first machine still has the result.
+	f.write("go", "")
+	f.stop()
+	f.settings["ansible.records"] = first
+	f.startWorker()
+	again := try("a")
+	again.Started, again.Notes = began.Started, a.Notes()
+	requireSuccess(t, f.bus.Open(again))
 	assert.Equal(t, []string{"a"}, f.runs())
 }
 
