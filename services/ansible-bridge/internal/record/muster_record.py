@@ -79,14 +79,15 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
             host: n for n, host in enumerate((RECORD / "hosts").read_text().split())
         }
         self.results = {host: Result() for host in self.numbers}
-        self.asked_for: set[str] = (
-            set()
-        )  # the hosts that have had a task which the plan's tags select
         self.playbooks = 0
-        self.plays: list[Any] = []  # the latest play that has begun, and those after it
-        self.begun: set[str] = (
-            set()
-        )  # the hosts for which that play has begun; `serial` begins it for a few at a time
+        # The hosts that have had a task which the plan's tags select.
+        self.asked_for: set[str] = set()
+        # The latest play that has begun, and those after it.
+        self.plays: list[Any] = []
+        # `serial` begins a play for one batch of hosts at a time. These are the hosts
+        # of the play's latest batch, and those of all its batches so far.
+        self.batch: set[str] = set()
+        self.begun: set[str] = set()
 
     def v2_playbook_on_start(self, playbook: Any) -> None:
         self.playbooks += 1
@@ -95,7 +96,8 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
     def v2_playbook_on_play_start(self, play: Any) -> None:
         while self.plays[0]._uuid != play._uuid:
             self.plays, self.begun = self.plays[1:], set()
-        self.begun |= hosts_of(play, "ansible_play_batch")
+        self.batch = hosts_of(play, "ansible_play_batch")
+        self.begun |= self.batch
 
     def v2_playbook_on_task_start(
         self, task: Any, is_conditional: bool = False
@@ -157,7 +159,7 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
                 counts["failures"],
                 counts["unreachable"],
             )
-            result.ran = host in stats.processed and host in self.asked_for
+            result.ran = host in self.asked_for
             result.cut_short = host in unfinished
             self.save(host)
         replace("complete", "")
@@ -192,7 +194,8 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
     def log(self, event: Any, status: str, with_data: bool) -> None:
         host, task, data = parts(event)
         if is_asked_for(task):
-            self.asked_for.add(host)
+            # A run_once task stands for the batch, but only one host has its event.
+            self.asked_for |= self.batch if task.run_once else {host}
         text = f"{status}: {written_name(task)}\n"
         if with_data:
             shown = {

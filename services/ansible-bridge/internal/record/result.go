@@ -31,7 +31,7 @@ const (
 type Result struct {
 	// These count the host's tasks, as in Ansible's recap.
 	OK, Changed, Skipped, Failures, Unreachable int
-	// Ran is true if the host is in Ansible's statistics, and the job's tags have selected a task for it.
+	// Ran is true if a play has matched the host, and had a task that the job's tags select.
 	Ran bool
 	// CutShort is true if the playbook has work for the host that Ansible did not get to.
 	CutShort bool `json:"cut_short"`
