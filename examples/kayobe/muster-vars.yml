@@ -54,7 +54,11 @@ muster_network: >-
       {%- set _ = entry.update(mtu=device.mtu | int) -%}
     {%- endif -%}
     {%- if device.backend is defined -%}
-      {%- set _ = entry.update(type='vlan', vlan_link=[device.backend] | flatten | first, vlan_id=network | net_vlan | int) -%}
+      {%- set link = [device.backend] | flatten | first -%}
+      {%- set _ = entry.update(type='vlan', vlan_link=link, vlan_id=network | net_vlan | int) -%}
+      {%- if link not in network_interfaces | map('net_interface') and link not in config | map(attribute='name') -%}
+        {%- set _ = config.append({'type': 'physical', 'name': link}) -%}
+      {%- endif -%}
     {%- endif -%}
     {%- set _ = config.append(entry) -%}
   {%- endfor -%}

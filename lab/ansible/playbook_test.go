@@ -57,15 +57,17 @@ func TestVariablesStayAsWrittenAndSecretsStayHidden(t *testing.T) {
 
 // Ansible's statistics show such a host as healthy.
 func TestAHostThatAnotherHostsFailureCutShortHasNotSucceeded(t *testing.T) {
-	const play = "- {hosts: %s, gather_facts: false, %s tasks: [debug: {}, {fail: {}, when: inventory_hostname == '%s'}, debug: {}]}\n"
+	const play = "- {hosts: %s, gather_facts: false, %s " +
+		"tasks: [debug: {}, {fail: {}, when: inventory_hostname == '%s'}, debug: {}]}\n"
 	healthy := fmt.Sprintf(play, "all", "", "nobody")
 	forEachVersion(t, map[string]string{
 		"hosts":      localHosts,
 		"fatal.yml":  fmt.Sprintf(play, "db", "", "nobody") + fmt.Sprintf(play, "web", "any_errors_fatal: true,", "web1"),
+		"budget.yml": fmt.Sprintf(play, "db", "", "nobody") + fmt.Sprintf(play, "web", "max_fail_percentage: 0,", "web1"),
 		"serial.yml": healthy + fmt.Sprintf(play, "web", "serial: 1,", "web1"),
 		"later.yml":  healthy + fmt.Sprintf(play, "web1", "", "web1") + fmt.Sprintf(play, "web", "", "nobody"),
 	}, func(t *testing.T, s site) {
-		plan, stages := "targets: {all: [web1, web2, db1]}\nstages:\n", []string{"fatal", "serial", "later"}
+		plan, stages := "targets: {all: [web1, web2, db1]}\nstages:\n", []string{"fatal", "budget", "serial", "later"}
 		for _, name := range stages {
 			plan += fmt.Sprintf("- {name: %s, targets: all, action: ansible.playbook, ignore_errors: true, "+
 				"with: {playbook: %[1]s.yml, together: true}}\n", name)

@@ -14,17 +14,18 @@ import (
 )
 
 func TestTheSourceRendersTemplatesVaultsAndPlugins(t *testing.T) {
-	port := labtest.FreePort(t)
+	port, vault := labtest.FreePort(t), filepath.Join(labtest.Tools(), "ansible", "bin", "ansible-vault")
 	forEachVersion(t, map[string]string{
 		"ansible.cfg": "[defaults]\nvault_password_file = vault-key\n", "vault-key": "lab",
 		"hosts":     "[web]\nweb1 rack=r1\nweb2 rack=r2\n",
 		"racks.yml": "{plugin: ansible.builtin.constructed, keyed_groups: [{key: rack, prefix: rack}]}",
 		// These lie beside the playbooks.
-		"group_vars/web/plain.yml": `{ansible_host: "{{ '1.0.0.721' | backwards }}", listen: "{{ vaulted }}", odd: "{{ absent }}"}`,
+		"group_vars/web/plain.yml": `{ansible_host: "{{ '1.0.0.721' | backwards }}", listen: "{{ vaulted }}",
+  odd: "{{ absent }}"}`,
 		"group_vars/web/vault.yml": fmt.Sprint("vaulted: ", port),
 		"filter_plugins/own.py":    "class FilterModule:\n  def filters(self): return {'backwards': lambda text: text[::-1]}\n",
 	}, func(t *testing.T, s site) {
-		encrypt := exec.Command(filepath.Join(labtest.Tools(), "ansible/bin/ansible-vault"), "encrypt", "group_vars/web/vault.yml")
+		encrypt := exec.Command(vault, "encrypt", "group_vars/web/vault.yml")
 		encrypt.Dir, encrypt.Env = s.dir, s.Env
 		require.NoError(t, encrypt.Run())
 		s.Shell = s.With("MUSTER_ANSIBLE_INVENTORY=hosts,racks.yml")

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Installs Kayobe's inventory and filters, with the newest ansible-core that this Kayobe supports. Kayobe's other requirements
-# are left out, since only its own commands and playbooks need them.
+# Installs Kayobe's inventory and filters, with the newest ansible-core that this Kayobe supports. Kayobe's other
+# requirements are left out, since only its own commands and playbooks need them.
 set -euo pipefail
 
 version=18.6.0

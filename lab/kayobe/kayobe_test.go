@@ -106,7 +106,8 @@ func TestTheSampleGivesBothVMsWithKayobesValues(t *testing.T) {
 			"network_config": {"version": 1, "config": [
 				{"type": "physical", "name": "eth0", "mtu": 1450, "subnets": [{"type": "dhcp"}]},
 				{"type": "nameserver", "address": ["8.8.8.8", "8.8.4.4"], "search": []}]}}}`
-	const image = "https://cloud.centos.org/centos/10-stream/x86_64/images/CentOS-Stream-GenericCloud-x86_64-10-latest.x86_64.qcow2"
+	const image = "https://cloud.centos.org/centos/10-stream/x86_64/images/" +
+		"CentOS-Stream-GenericCloud-x86_64-10-latest.x86_64.qcow2"
 	for i, name := range []string{"ivm0", "ivm1"} {
 		vm := p.Targets[i+1]
 		assert.Equal(t, []string{name, "seed-hypervisor", ""}, []string{vm.Name, vm.Parent, vm.Address})
@@ -159,12 +160,10 @@ infra_vm_root_image: %s
 	for _, vm := range []string{"ivm0", "ivm1"} {
 		assert.Equal(t, api.Succeeded, musterlab.Rows(report)["ssh "+vm].Status)
 		xml := lab.XML(vm)
-		for _, want := range []string{"OVMF", "network='provision_oc'", vm + "-root", vm + "-data", ">262144</memory>"} {
+		for _, want := range []string{"'efi'", "network='provision_oc'", ".root.qcow2", ".data.qcow2", ">262144</memory>"} {
 			assert.Contains(t, xml, want)
 		}
-		seeds, _ := filepath.Glob(lab.VolumePath(vm + "*.iso"))
-		require.Len(t, seeds, 1)
-		seed, err := os.ReadFile(seeds[0])
+		seed, err := os.ReadFile(lab.VolumePath("muster." + vm + ".cloud-init.iso"))
 		require.NoError(t, err)
 		for _, want := range []string{addressOf(vm), "255.0.0.0", strings.TrimSpace(o.publicKey)} {
 			assert.True(t, strings.Contains(string(seed), want), "the cloud-init disk lacks %s", want)

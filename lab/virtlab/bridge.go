@@ -19,8 +19,8 @@ func (l *Lab) AddNetwork(name string) {
 	}))
 }
 
-// JoinBridge connects the test to br0, so that it reaches the guests at their own addresses. The package's TestMain must call
-// labtest.RunIsolated, and only one lab of a package may do this at a time.
+// JoinBridge connects the test to br0, so that it reaches the guests at their own addresses. The package's TestMain must
+// call labtest.RunIsolated, and only one lab of a package may do this at a time.
 func (l *Lab) JoinBridge() {
 	labtest.RequireIsolation(l.t)
 	run := func(cmd *exec.Cmd, commands ...string) {
@@ -31,5 +31,6 @@ func (l *Lab) JoinBridge() {
 	ip, daemon := labtest.Program(l.t, "ip"), fmt.Sprint(l.pid)
 	run(exec.Command(ip, "-batch", "-"),
 		"link add guests type veth peer name test netns "+daemon, "address add 10.0.0.2/8 dev guests", "link set guests up")
-	run(exec.Command(labtest.Program(l.t, "nsenter"), "--target", daemon, "--net", ip, "-batch", "-"), "link set test master br0 up")
+	run(exec.Command(labtest.Program(l.t, "nsenter"), "--target", daemon, "--net", ip, "-batch", "-"),
+		"link set test master br0 up")
 }

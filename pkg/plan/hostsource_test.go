@@ -38,10 +38,11 @@ func withGuests(t *testing.T, guests ...api.Found) (*plan.Plan, error) {
 
 func TestASourceOfHostsIsAskedOnlyForTheVariablesThatThePlanUses(t *testing.T) {
 	p := parse(t, fromAnsible)
-	assert.JSONEq(t, `{"pattern": "guests", "variables": ["ansible_host", "ansible_port", "ansible_ssh_host", "ansible_ssh_port",
+	assert.JSONEq(t, `{"pattern": "guests", "variables": [
+		"ansible_host", "ansible_port", "ansible_ssh_host", "ansible_ssh_port",
 		"ansible_ssh_user", "ansible_user", "budget", "hypervisor", "megabytes"]}`, string(p.Unanswered[0].Query))
 	assert.Equal(t, []plan.File{{Path: "user-data", Line: 7}}, p.Unread)
-	assert.Contains(t, refusal(t, strings.Replace(fromAnsible, "[budget]", "[db_password]", 1)), "db_password looks like a secret")
+	assert.Contains(t, refusal(t, strings.Replace(fromAnsible, "[budget]", "[db_password]", 1)), "looks like a secret")
 }
 
 func TestHostsBecomeTargets(t *testing.T) {

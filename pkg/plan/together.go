@@ -6,8 +6,8 @@ import (
 	"strings"
 )
 
-// checkTogether sets Stage.Together. It refuses whatever would keep some of the stage's targets from starting with the others,
-// since the worker would then wait for targets that are waiting for the worker.
+// checkTogether sets Stage.Together. It refuses whatever would keep some of the stage's targets from starting with the
+// others, since the worker would then wait for targets that are waiting for the worker.
 func (p *parser) checkTogether(s *Stage, source stageSource) {
 	key := source.action.TogetherIf
 	if key == "" {
@@ -34,7 +34,8 @@ func (p *parser) checkTogether(s *Stage, source stageSource) {
 			key, s.Name, s.Block)
 	}
 	splits := map[string]int{
-		"serial": len(s.Serial), "concurrency": len(s.Concurrency), "max_unavailable": len(s.MaxUnavailable), "retries": s.Retries,
+		"serial": len(s.Serial), "concurrency": len(s.Concurrency), "max_unavailable": len(s.MaxUnavailable),
+		"retries": s.Retries,
 	}
 	for _, other := range sortedKeys(splits) {
 		if splits[other] > 0 {

@@ -115,8 +115,8 @@ func keyOfError(err error) string {
 	return ""
 }
 
-// awaitsService tells whether the stage is still waiting for targets from a worker's source that gives them no parameters of
-// their own. The stage's parameters must then be valid by themselves.
+// awaitsService tells whether the stage is still waiting for targets from a worker's source that gives them no parameters
+// of their own. The stage's parameters must then be valid by themselves.
 func (p *parser) awaitsService(s *Stage) bool {
 	return slices.ContainsFunc(p.plan.Unanswered, func(source Source) bool {
 		givesParams := source.Hosts != nil && source.Hosts.WithVars[s.Name] != nil

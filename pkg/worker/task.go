@@ -225,8 +225,9 @@ func Working(format string, args ...any) error {
 	return &statusError{status: api.Running, message: fmt.Sprintf(format, args...), underWay: true}
 }
 
-// Queued is like [Waiting], but says that the target is waiting for its turn in this worker, such as for a free process. That is
-// not the target's fault, so its timeout is paused until the next call of the [Func]. A dry run (--check) waits too.
+// Queued is like [Waiting], but says that the target is waiting for its turn in this worker, such as for a free process.
+// That is not the target's fault, so its timeout is paused until the next call of the [Func]. A dry run (--check) waits
+// too.
 func Queued(format string, args ...any) error {
 	return &statusError{status: api.Running, message: fmt.Sprintf(format, args...), queued: true}
 }

@@ -16,8 +16,8 @@ import (
 	"github.com/muster-fleet/muster/services/ansible-bridge/spec"
 )
 
-// recordNote holds the id of a record, Task.ID and Task.Started. It is stored after the record has been made, and before the
-// process is started. So if the note names a record that this machine lacks, the playbook may have run elsewhere.
+// recordNote holds the id of a record, Task.ID and Task.Started. It is stored after the record has been made, and before
+// the process is started. So if the note names a record that this machine lacks, the playbook may have run elsewhere.
 const recordNote = "record"
 
 // patience is how long a try keeps asking an Ansible that cannot read its inventory, as while a plugin's server is down.

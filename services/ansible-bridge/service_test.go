@@ -277,7 +277,8 @@ func TestAServerSetsAndReadsOnlyTheVariablesThatAreListed(t *testing.T) {
 
 	_, err := f.bus.Find(spec.Hosts.Source(), action.HostQuery{Pattern: "all", Variables: []string{"rack", "dsn"}})
 	require.ErrorContains(t, err, `"dsn" is not in allow.host_vars`)
-	found, err := f.bus.Find(spec.Hosts.Source(), action.HostQuery{Pattern: "all", Variables: []string{"rack", "ansible_host"}})
+	listed := action.HostQuery{Pattern: "all", Variables: []string{"rack", "ansible_host"}}
+	found, err := f.bus.Find(spec.Hosts.Source(), listed)
 	require.NoError(t, err)
 	assert.Len(t, found, 3)
 }

@@ -10,8 +10,8 @@ import (
 	"github.com/muster-fleet/muster/services/ansible-bridge/spec"
 )
 
-// verdict returns the action's answer for a process that has ended. Its messages name tasks as the playbook writes them, and
-// hold nothing that a host has said.
+// verdict returns the action's answer for a process that has ended. Its messages name tasks as the playbook writes them,
+// and hold nothing that a host has said.
 func (x *try) verdict(r record.Result) error {
 	t, where := x.t, atTask(r.LatestTask)
 	if r.Changed > 0 {

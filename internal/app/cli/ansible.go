@@ -10,8 +10,9 @@ import (
 	ansiblespec "github.com/muster-fleet/muster/services/ansible-bridge/spec"
 )
 
-// askAnsible answers a plan's ansible sources with the Ansible on this machine, if the settings name one. It is for the commands
-// that start no real run. Like an inventory, those sources describe the site, and without them a preview would show little.
+// askAnsible answers a plan's ansible sources with the Ansible on this machine, if the settings name one. It is for the
+// commands that start no real run. Like an inventory, those sources describe the site, and without them a preview would
+// show little.
 func (a *app) askAnsible(ctx context.Context, c *checkedPlan) error {
 	asked := false
 	for _, source := range c.Unanswered {

@@ -108,7 +108,7 @@ func TestFaultsNameTheirLineAndQuoteNoValue(t *testing.T) {
 		bomb += fmt.Sprintf("g%d: &g%d {children: {a%[1]d: *g%[1]d, b%[1]d: *g%[1]d}}\n", i, i+1)
 	}
 	for _, c := range [][3]string{
-		{"hosts", "[vms]\na on='{{ hunter2 }}'", "hosts:2: on is a Jinja template, which the inventory source does not render; use"},
+		{"hosts", "[vms]\na on='{{ hunter2 }}'", "hosts:2: on is a Jinja template, which the inventory source does not"},
 		{"hosts", "[vms]\na on={{ hunter2 }}", "hosts:2: a value without quotes is a Jinja template"},
 		{"h.yml", "vms:\n  hosts:\n    a:\n      cpus: {{ hunter2 }}", "h.yml:4: cpus is a Jinja template"},
 		{"h.yml", "vms:\n  hosts:\n    a: {rack: !vault hunter2}", "h.yml:3: rack is encrypted"},

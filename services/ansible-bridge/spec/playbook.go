@@ -12,8 +12,9 @@ import (
 	"github.com/muster-fleet/muster/pkg/action"
 )
 
-// Playbook runs a playbook, limited to the target. Targets that are ready at the same time share one Ansible process, and each
-// gets its own result. A target succeeds if the playbook has run to its end for that host, and no task has failed there.
+// Playbook runs a playbook, limited to the target. Targets that are ready at the same time share one Ansible process, and
+// each gets its own result. A target succeeds if the playbook has run to its end for that host, and no task has failed
+// there.
 var Playbook = action.Spec[PlaybookParams]{
 	Name: "ansible.playbook", Service: service, Effect: action.Changes, TogetherIf: "together", Timeout: time.Hour,
 	Outputs: []string{FailedTaskOutput}, PlanReasons: []string{ReasonUnmatched},
@@ -39,8 +40,8 @@ var (
 	variableName = regexp.MustCompile(`^[A-Za-z_]\w*$`)
 )
 
-// Ansible's own variables decide which machine it connects to, and which programs it runs there and on the control host. So a
-// plan may set none of them.
+// Ansible's own variables decide which machine it connects to, and which programs it runs there and on the control host. So
+// a plan may set none of them.
 var (
 	reservedPrefixes = []string{"ansible_", "inventory_", "_"}
 	reservedNames    = []string{
@@ -55,7 +56,7 @@ func (p *PlaybookParams) Validate() error {
 		return action.BadKey("playbook", "is missing")
 	}
 	if p.Playbook = path.Clean(p.Playbook); !playbookPath.MatchString(p.Playbook) {
-		return action.BadKey("playbook", "must be the path of a .yml or .yaml file within ansible.dir, such as playbooks/site.yml")
+		return action.BadKey("playbook", "must be the path of a .yml or .yaml file within ansible.dir, such as site.yml")
 	}
 	return cmp.Or(checkTags("tags", p.Tags, "never"), checkTags("skip_tags", p.SkipTags, "always"), checkVars(p.Vars))
 }
@@ -72,7 +73,7 @@ func checkTags(key string, tags []string, guard string) error {
 		case !tagName.MatchString(tag):
 			return action.BadKey(key, "%.80q is not a tag; write several tags as a list, such as [config, restart]", tag)
 		case strings.TrimSpace(tag) == guard:
-			return action.BadKey(key, "cannot have %s, which would apply to every task with that tag; name the tasks' other tags", guard)
+			return action.BadKey(key, "cannot have %s, which guards tasks; name those tasks' other tags", guard)
 		}
 	}
 	return nil

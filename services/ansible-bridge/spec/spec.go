@@ -19,8 +19,8 @@ var Worker = action.Worker{
 	Settings: action.SettingsOf[Settings](),
 }
 
-// Hosts gives the hosts that match an Ansible pattern. It asks Ansible itself, so templates, vaults and inventory plugins work.
-// It also takes the inventory source's keys address_var, parent_var, label_vars and with_vars.
+// Hosts gives the hosts that match an Ansible pattern. It asks Ansible itself, so templates, vaults and inventory plugins
+// work. It also takes the inventory source's keys address_var, parent_var, label_vars and with_vars.
 var Hosts = action.SourceSpec[action.HostQuery]{Name: "ansible", Service: service}
 
 // Settings say how to run Ansible.

@@ -1,7 +1,7 @@
 // Package batch gathers the targets that are ready for the same playbook, and starts one Ansible process for them.
 //
-// A batch gathers members until a process is free. It then checks their names against the inventory, and makes a record. Each
-// member notes the record's id in the run's log, and confirms that. Only then does the process start.
+// A batch gathers members until a process is free. It then checks their names against the inventory, and makes a record.
+// Each member notes the record's id in the run's log, and confirms that. Only then does the process start.
 package batch
 
 import (
@@ -133,8 +133,8 @@ func (m *Member) Leave() Status {
 	return m.status
 }
 
-// Watch counts a process against the limit until it ends, and then wakes the target. Call it for each running process that a
-// try follows, since an earlier worker may have started that process.
+// Watch counts a process against the limit until it ends, and then wakes the target. Call it for each running process that
+// a try follows, since an earlier worker may have started that process.
 func (q *Queue) Watch(r record.Record, target string) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -178,8 +178,8 @@ func (q *Queue) locked(f func() bool) bool {
 	return f()
 }
 
-// tell changes the status of each member of a batch. A member whose status then has an error is turned away. The caller must
-// hold q.mu.
+// tell changes the status of each member of a batch. A member whose status then has an error is turned away. The caller
+// must hold q.mu.
 func (q *Queue) tell(b *batch, change func(m *Member)) {
 	for target, m := range b.members {
 		if change(m); m.status.Err != nil {

@@ -34,8 +34,8 @@ func (q *Queue) launch(b *batch) {
 	}
 }
 
-// close stops the gathering if the batch's turn has come, or if it never will. Only in the first case does it return targets,
-// and count the batch as starting. The caller must hold q.mu.
+// close stops the gathering if the batch's turn has come, or if it never will. Only in the first case does it return
+// targets, and count the batch as starting. The caller must hold q.mu.
 func (q *Queue) close(b *batch) (targets []string, closed bool) {
 	b.gathered = len(b.members) >= b.Size
 	if b.Size == 0 {
@@ -81,7 +81,8 @@ func (q *Queue) start(b *batch, targets []string) error {
 	return err
 }
 
-// startIfConfirmed starts the process once every member has confirmed. The caller must hold q.mu, so no member can leave meanwhile.
+// startIfConfirmed starts the process once every member has confirmed. The caller must hold q.mu, so no member can leave
+// meanwhile.
 func (q *Queue) startIfConfirmed(b *batch, draft *record.Draft) (done bool, err error) {
 	if b.Size > 0 && b.lostMember {
 		return true, ErrDissolved

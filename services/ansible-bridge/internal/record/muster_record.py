@@ -1,7 +1,7 @@
 """A callback plugin that writes each host's result and text into muster's record of this process.
 
-The file `hosts` lists the hosts. For the host on line N, counted from 0, the result is N.json and the text is N.log. The file
-`task` names the latest task, and `complete` says that the results are final.
+The file `hosts` lists the hosts. For the host on line N, counted from 0, the result is N.json and the text is N.log.
+The file `task` names the latest task, and `complete` says that the results are final.
 """
 
 from __future__ import annotations
@@ -55,7 +55,10 @@ def parts(event: Any) -> tuple[str, Any, Any]:
 
 
 def is_asked_for(task: Any) -> bool:
-    """Tells whether the plan's tags select a task. A misspelt tag selects none, although tasks with the tag `always` run."""
+    """Tells whether the plan's tags select a task.
+
+    A misspelt tag selects none, although the tasks with the tag `always` run.
+    """
     tags = set(context.CLIARGS["tags"])
     return not tags or not tags.isdisjoint(
         {"all", "tagged", "untagged", *map(str, task.tags)}

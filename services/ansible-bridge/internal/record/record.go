@@ -1,7 +1,8 @@
 // Package record starts Ansible detached from muster, and reads what became of it.
 //
-// Each process has a directory, its record. The process holds a lock on a file there for as long as it lives, and a callback
-// plugin writes each host's result there. So any worker on the same machine can follow a process that another has started.
+// Each process has a directory, its record. The process holds a lock on a file there for as long as it lives, and a
+// callback plugin writes each host's result there. So any worker on the same machine can follow a process that another has
+// started.
 package record
 
 import (
@@ -71,8 +72,9 @@ func (r Record) IsRunning() (bool, error) {
 	return false, err
 }
 
-// Stop ends the process: with TERM, and after killAfter with KILL. It returns when the process has ended, or a second later.
-// Many tries may call Stop at once. Only the first sends TERM, since a second would interrupt Ansible as it ends its workers.
+// Stop ends the process: with TERM, and after killAfter with KILL. It returns when the process has ended, or a second
+// later. Many tries may call Stop at once. Only the first sends TERM, since a second would interrupt Ansible as it ends its
+// workers.
 func (r Record) Stop() error {
 	mark, err := os.OpenFile(r.path("stopped"), os.O_CREATE|os.O_EXCL, 0o600)
 	mustTerm := !errors.Is(err, fs.ErrExist) // a full disk must not keep the process from being stopped

@@ -21,11 +21,11 @@ var callback []byte
 const (
 	// keepFor is how long a record stays after its process has ended.
 	keepFor = 7 * 24 * time.Hour
-	// loader is a playbook that does nothing. Ansible loads the callback plugins beside each playbook that it is given, so this
-	// adds muster's plugin without replacing any of the site's.
+	// loader is a playbook that does nothing. Ansible loads the callback plugins beside each playbook that it is given, so
+	// this adds muster's plugin without replacing any of the site's.
 	loader = `[{name: Report to muster, hosts: "!all", gather_facts: false}]`
-	// varsFile may hold secrets. Ansible takes no pipe or unnamed file in its place. So the callback plugin removes it as soon as
-	// Ansible has read it, and the wrapper does if Ansible never gets that far.
+	// varsFile may hold secrets. Ansible takes no pipe or unnamed file in its place. So the callback plugin removes it as soon
+	// as Ansible has read it, and the wrapper does if Ansible never gets that far.
 	varsFile = "vars"
 	// wrapper runs Ansible, and records its process group and its exit code. It outlives a TERM to the group.
 	wrapper = `record=$1; shift; echo $$ >"$record/pid" || exit; trap : TERM; "$@"
@@ -81,8 +81,8 @@ func (s Store) sweep() {
 // Close gives up this program's hold on the record. A process that has been started keeps its own.
 func (d *Draft) Close() { _ = d.lock.Close() }
 
-// Start starts the job for some hosts. The process has a session of its own, so it goes on if muster is killed. After an error,
-// nothing has been started.
+// Start starts the job for some hosts. The process has a session of its own, so it goes on if muster is killed. After an
+// error, nothing has been started.
 func (d *Draft) Start(s *site.Site, job Job, hosts []string) (err error) {
 	cmd, err := s.Command(d.arguments(job)...)
 	if err != nil {

@@ -70,8 +70,8 @@ func (s *Site) Hosts(ctx context.Context, query action.HostQuery) ([]api.Found, 
 	return answer.Hosts, nil
 }
 
-// writeQuestion fills the directory of the playbook that asks. The query goes into a file that only muster's plugin reads, so
-// Ansible never evaluates any of it.
+// writeQuestion fills the directory of the playbook that asks. The query goes into a file that only muster's plugin reads,
+// so Ansible never evaluates any of it.
 func (s *Site) writeQuestion(dir string, query action.HostQuery) error {
 	question, _ := json.Marshal(map[string]any{"pattern": query.Pattern, "variables": query.Variables, "dir": s.Dir})
 	err := errors.Join(

@@ -53,8 +53,8 @@ func (s *Site) path(name string) string {
 	return filepath.Join(s.Dir, name)
 }
 
-// Command returns ansible-playbook with the site's inventories and extra variables, and then args. muster's own variables are
-// left out of its environment, because they hold other services' credentials.
+// Command returns ansible-playbook with the site's inventories and extra variables, and then args. muster's own variables
+// are left out of its environment, because they hold other services' credentials.
 func (s *Site) Command(args ...string) (*exec.Cmd, error) {
 	var own []string
 	for _, name := range s.inventory {
@@ -85,8 +85,8 @@ func (s *Site) Command(args ...string) (*exec.Cmd, error) {
 // startsAsList matches a YAML document that is a list, after any comments, directives and "---".
 var startsAsList = regexp.MustCompile(`\A(\s|#.*\n|%.*\n|---)*(-\s|\[)`)
 
-// Playbook returns the absolute path of a playbook within the directory. Ansible never takes such a path for an option, or for
-// a collection's playbook.
+// Playbook returns the absolute path of a playbook within the directory. Ansible never takes such a path for an option, or
+// for a collection's playbook.
 func (s *Site) Playbook(name string) (string, error) {
 	path := filepath.Join(s.Dir, name)
 	resolved, err := filepath.EvalSymlinks(path)

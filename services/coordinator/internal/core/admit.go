@@ -58,8 +58,8 @@ func (r *Run) admit(s *stage, m Moment) *Record {
 	return nil
 }
 
-// lockHolder returns the work whose lock keeps w from starting, or nil. A cohort begins only when all of its hosts are free.
-// Otherwise two runs could each hold a host that the other is waiting for.
+// lockHolder returns the work whose lock keeps w from starting, or nil. A cohort begins only when all of its hosts are
+// free. Otherwise two runs could each hold a host that the other is waiting for.
 func (r *Run) lockHolder(w *work) *work {
 	if !w.locksHost() {
 		return nil

@@ -7,8 +7,8 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// A stage with Together opens the tries of all its pending works in a row. Those tries are a cohort. Each names the cohort and
-// its size, so the worker knows when it has them all. The works that a retry reopens form a new cohort.
+// A stage with Together opens the tries of all its pending works in a row. Those tries are a cohort. Each names the cohort
+// and its size, so the worker knows when it has them all. The works that a retry reopens form a new cohort.
 
 // beginsCohort tells whether the stage's next try would be the first of a cohort.
 func (s *stage) beginsCohort() bool { return s.Together && s.unopened == 0 }
