@@ -24,10 +24,22 @@ muster_disks: >-
   {%- endfor -%}
   {{ disks }}
 
+# A MAC address for each of Kayobe's networks. cloud-init finds a NIC by that address, and gives it the name that Kayobe
+# expects, whatever the guest's kernel would have called it.
+muster_macs: >-
+  {%- set macs = {} -%}
+  {%- for interface in infra_vm_interfaces if interface.net_name is defined -%}
+    {%- set digits = (inventory_hostname ~ '/' ~ interface.net_name) | hash('sha256') -%}
+    {%- set derived = ('52' ~ digits[:10]) | regex_findall('..') | join(':') -%}
+    {%- set _ = macs.update({interface.net_name: interface.mac | default(derived)}) -%}
+  {%- endfor -%}
+  {{ macs }}
+
 muster_nics: >-
   {%- set nics = [] -%}
   {%- for interface in infra_vm_interfaces -%}
-    {%- set _ = nics.append(dict(interface.items() | selectattr(0, 'in', ['network', 'bridge', 'mac', 'model']))) -%}
+    {%- set nic = dict(interface.items() | selectattr(0, 'in', ['network', 'bridge', 'mac', 'model'])) -%}
+    {%- set _ = nics.append(dict(nic, mac=muster_macs[interface.net_name]) if interface.net_name is defined else nic) -%}
   {%- endfor -%}
   {{ nics }}
 
@@ -49,7 +61,8 @@ muster_network: >-
     {%- if device.address is defined and device.bootproto == 'static' -%}
       {%- set subnet = dict(device.items() | selectattr(0, 'in', ['address', 'netmask', 'gateway']), type='static') -%}
     {%- endif -%}
-    {%- set entry = {'type': 'physical', 'name': device.device, 'subnets': [subnet]} -%}
+    {%- set entry = {'name': device.device, 'subnets': [subnet]} -%}
+    {%- set nic = dict({'mac_address': muster_macs[network]} if network in muster_macs else {}, type='physical') -%}
     {%- if device.mtu is defined -%}
       {%- set _ = entry.update(mtu=device.mtu | int) -%}
     {%- endif -%}
@@ -57,8 +70,10 @@ muster_network: >-
       {%- set link = [device.backend] | flatten | first -%}
       {%- set _ = entry.update(type='vlan', vlan_link=link, vlan_id=network | net_vlan | int) -%}
       {%- if link not in network_interfaces | map('net_interface') and link not in config | map(attribute='name') -%}
-        {%- set _ = config.append({'type': 'physical', 'name': link}) -%}
+        {%- set _ = config.append(dict(nic, name=link)) -%}
       {%- endif -%}
+    {%- else -%}
+      {%- set _ = entry.update(nic) -%}
     {%- endif -%}
     {%- set _ = config.append(entry) -%}
   {%- endfor -%}

@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -97,14 +98,15 @@ func TestTheSampleGivesBothVMsWithKayobesValues(t *testing.T) {
 	assert.Equal(t, []string{"seed-hypervisor", "192.168.33.4"}, []string{p.Targets[0].Name, p.Targets[0].Address})
 	// The sample takes its distribution from the machine that it is rendered on, and the lab runs on Debian.
 	const want = `{
-		"cpu": 4, "memory": "16384MiB", "firmware": "efi", "machine": "q35", "nics": [{"network": "provision_oc"}],
-		"disks": [{"name": "root", "size": "50G", "format": "qcow2", "image": %q},
+		"cpu": 4, "memory": "16384MiB", "firmware": "efi", "machine": "q35",
+		"nics": [{"network": "provision_oc", "mac": %[3]q}],
+		"disks": [{"name": "root", "size": "50G", "format": "qcow2", "image": %[1]q},
 			{"name": "data", "size": "100G", "format": "qcow2", "image": ""}],
 		"cloud_init": {
 			"user_data": {"users": [
-				{"name": "debian", "sudo": "ALL=(ALL) NOPASSWD:ALL", "shell": "/bin/bash", "ssh_authorized_keys": [%q]}]},
+				{"name": "debian", "sudo": "ALL=(ALL) NOPASSWD:ALL", "shell": "/bin/bash", "ssh_authorized_keys": [%[2]q]}]},
 			"network_config": {"version": 1, "config": [
-				{"type": "physical", "name": "eth0", "mtu": 1450, "subnets": [{"type": "dhcp"}]},
+				{"type": "physical", "name": "eth0", "mac_address": %[3]q, "mtu": 1450, "subnets": [{"type": "dhcp"}]},
 				{"type": "nameserver", "address": ["8.8.8.8", "8.8.4.4"], "search": []}]}}}`
 	const image = "https://cloud.centos.org/centos/10-stream/x86_64/images/" +
 		"CentOS-Stream-GenericCloud-x86_64-10-latest.x86_64.qcow2"
@@ -113,7 +115,7 @@ func TestTheSampleGivesBothVMsWithKayobesValues(t *testing.T) {
 		assert.Equal(t, []string{name, "seed-hypervisor", ""}, []string{vm.Name, vm.Parent, vm.Address})
 		params, err := json.Marshal(vm.With["create"])
 		require.NoError(t, err)
-		assert.JSONEq(t, fmt.Sprintf(want, image, strings.TrimSpace(o.publicKey)), string(params))
+		assert.JSONEq(t, fmt.Sprintf(want, image, strings.TrimSpace(o.publicKey), macOf(name)), string(params))
 	}
 	assert.Equal(t, plan.Percent("100"), p.Stages[0].Limits[0].MaxFail)
 }
@@ -134,10 +136,16 @@ func TestAVolumeInAnotherPoolIsRefused(t *testing.T) {
 	assert.Contains(t, ended.Err, "a volume is not in muster_pool")
 }
 
-// addressOf returns the address that a guest of the lab gives itself, from the MAC address that muster gives the guest.
+// macOf returns the MAC address that muster-vars.yml derives for a VM of the sample.
+func macOf(vm string) net.HardwareAddr {
+	sum := sha256.Sum256([]byte(vm + "/provision_oc"))
+	return append(net.HardwareAddr{0x52}, sum[:5]...)
+}
+
+// addressOf returns the address that a guest of the lab gives itself, from its MAC address.
 func addressOf(vm string) string {
-	sum := sha256.Sum256([]byte(vm + "/0"))
-	return fmt.Sprintf("10.%d.%d.%d", sum[2], sum[3], sum[4])
+	mac := macOf(vm)
+	return fmt.Sprintf("10.%d.%d.%d", mac[3], mac[4], mac[5])
 }
 
 func TestWithOtherAddressesSizesAndImageThePlanBootsBothVMs(t *testing.T) {
