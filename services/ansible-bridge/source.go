@@ -16,12 +16,20 @@ import (
 // connectionVar matches the variables that say where a host is reached. A plan may read them whatever allow.host_vars says.
 var connectionVar = regexp.MustCompile(`^ansible_(ssh_)?(host|user|port)$`)
 
+// CheckVariables refuses a query for a variable that the allow lists do not permit.
+func CheckVariables(query action.HostQuery, check func(kind, name string) error) error {
+	for _, name := range query.Variables {
+		if err := check(allow.HostVars, name); err != nil && !connectionVar.MatchString(name) {
+			return err
+		}
+	}
+	return nil
+}
+
 // hosts implements the ansible source.
 func (b *bridge) hosts(ctx context.Context, query action.HostQuery) ([]api.Found, error) {
-	for _, name := range query.Variables {
-		if err := b.w.Allow(allow.HostVars, name); err != nil && !connectionVar.MatchString(name) {
-			return nil, worker.Fail(api.ReasonInvalid, "%v", err)
-		}
+	if err := CheckVariables(query, b.w.Allow); err != nil {
+		return nil, worker.Fail(api.ReasonInvalid, "%v", err)
 	}
 	found, err := b.site.Hosts(ctx, query)
 	if _, isMistake := errors.AsType[site.QueryError](err); isMistake {

@@ -22,6 +22,9 @@ func (a *app) askAnsible(ctx context.Context, c *checkedPlan) error {
 		}
 		query, err := ansiblespec.Hosts.Decode(source.Query)
 		if err == nil {
+			err = ansiblebridge.CheckVariables(query, a.settings.Allow.Check)
+		}
+		if err == nil {
 			c.attached.Groups[source.Group], err = ansiblebridge.Hosts(ctx, a.settings.Values(ansiblespec.Worker, backend), query)
 		}
 		if err != nil {
