@@ -50,7 +50,7 @@ func runInNamespaces() (int, error) {
 	return cmd.ProcessState.ExitCode(), nil
 }
 
-// RequireIsolation ends a test that does not run in the namespaces of RunIsolated.
+// RequireIsolation calls Missing unless the test runs in the namespaces that RunIsolated makes.
 func RequireIsolation(t testing.TB) {
 	t.Helper()
 	if !isolated() {

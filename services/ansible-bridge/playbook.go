@@ -150,7 +150,7 @@ func (x *try) turnedAway(err error) error {
 	case errors.Is(err, batch.ErrDissolved):
 		return worker.Queued("%v", err)
 	}
-	const message = "Ansible cannot read its inventory, or cannot be started, so nothing was run; muster logs has the error"
+	const message = "cannot start Ansible or read its inventory, so nothing was run; muster logs has the error"
 	if x.failingSince.IsZero() {
 		x.failingSince = x.t.Now()
 		fmt.Fprintln(x.t.Text(), err) // it may quote the site's files, which are not for viewers

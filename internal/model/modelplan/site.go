@@ -14,13 +14,23 @@ import (
 // site holds the hosts that a model describes, while their plan is being generated.
 type site struct {
 	Options
-	nodes []*reclass.Node // sorted by name
+	members []*member          // the site's nodes, sorted by name
+	nodes   []*reclass.Node    // those of members that resolve
+	others  map[string]*member // the model's other nodes, by name
+	// doubtful lists the nodes that do not resolve, and that may describe hosts which the plan lacks.
+	doubtful []string
+
 	hosts map[string]*host
 	maas  maasSettings
-	// configNode is the target of the stage that generates missing node files. It is empty if the plan has no such stage.
-	configNode string
-	errs       errorList
-	warnings   warnings
+	// listedMachines holds the keys of maas:region:machines.
+	listedMachines []string
+	// listedVMs holds the VMs that any hypervisor lists, by their provider.
+	listedVMs map[string][]string
+	// declarers lists the nodes that declare nodes of the site. It is empty if the plan needs no stage that generates
+	// missing node files. The first is that stage's target.
+	declarers []string
+	errs      errorList
+	warnings  warnings
 }
 
 // host is a target of the plan.
@@ -79,16 +89,6 @@ func (s *site) readAndValidate(a action.Action, source key, read func() params) 
 	return p
 }
 
-// firstConfigNode returns the first node that declares other nodes in reclass:storage:node, or "" if there is none.
-func (s *site) firstConfigNode() string {
-	for _, node := range s.nodes {
-		if len(s.key(node, "reclass", "storage", "node").entries()) > 0 {
-			return node.Name
-		}
-	}
-	return ""
-}
-
 func shortName(name string) string {
 	short, _, _ := strings.Cut(name, ".")
 	return short
@@ -102,12 +102,25 @@ func (h *host) role() string {
 	return shortName(h.name)
 }
 
-func (s *site) node(name string) *reclass.Node {
-	i, found := slices.BinarySearchFunc(s.nodes, name, func(n *reclass.Node, name string) int {
-		return strings.Compare(n.Name, name)
+func (s *site) otherMembers() []*member {
+	return slices.SortedFunc(maps.Values(s.others), func(a, b *member) int { return strings.Compare(a.name, b.name) })
+}
+
+// member returns a node of the site, or nil.
+func (s *site) member(name string) *member {
+	i, found := slices.BinarySearchFunc(s.members, name, func(n *member, name string) int {
+		return strings.Compare(n.name, name)
 	})
 	if !found {
 		return nil
 	}
-	return s.nodes[i]
+	return s.members[i]
+}
+
+// node returns a node of the site, or nil if it does not exist or does not resolve.
+func (s *site) node(name string) *reclass.Node {
+	if n := s.member(name); n != nil {
+		return n.node
+	}
+	return nil
 }
