@@ -16,15 +16,16 @@ type Worker struct {
 	Actions  []Action
 	Sources  []Source
 	Settings []Setting
+	// SettingsAreOptional makes a server start a built-in worker even if none of its settings is set.
+	SettingsAreOptional bool
 }
 
 // KeepsModel tells whether this is the worker that serves the reclass model, and so answers a plan's {model: …}
 // references. A muster installation has only one model, so that worker cannot have named backends.
 func (w Worker) KeepsModel() bool { return w.Name == api.ModelService }
 
-// NeedsNoSettings tells whether a server starts this worker even if nothing is configured. That is so for a worker that
-// declares no settings, and for port-prober, most of whose actions use none.
-func (w Worker) NeedsNoSettings() bool { return len(w.Settings) == 0 || w.Noun == api.NounPort }
+// NeedsNoSettings tells whether a server starts this worker even if nothing is configured.
+func (w Worker) NeedsNoSettings() bool { return len(w.Settings) == 0 || w.SettingsAreOptional }
 
 // TakesReferences tells whether a plan can pass this worker a secret, a file or a value of the model.
 func (w Worker) TakesReferences() bool {

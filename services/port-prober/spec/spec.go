@@ -14,6 +14,8 @@ var Worker = action.Worker{
 	Summary:  "TCP ports, URLs and Prometheus",
 	Actions:  []action.Action{Wait.Action(), HTTP.Action(), Prometheus.Action()},
 	Settings: action.SettingsOf[Settings](),
+
+	SettingsAreOptional: true,
 }
 
 // Settings are all optional. Only prometheus.wait needs one, which is prometheus.url.
