@@ -102,23 +102,36 @@ func TestAMisspeltTagIsNoSuccess(t *testing.T) {
 	assert.Equal(t, "unmatched", musterlab.Rows(report)["do db1"].Reason)
 }
 
-func TestCancelNowEndsAnsibleAndItsWorkers(t *testing.T) {
-	t.Parallel()
-	s := newSite(t, "ansible", map[string]string{"hosts": localHosts, "hang.yml": `
-- {hosts: web, gather_facts: false, tasks: [{name: Hang, raw: "echo $$ >{{ playbook_dir }}/pid; exec sleep 300"}]}
-`})
-	run := s.Start("muster", "run", "--id", "hang", s.plan("web1", "{playbook: hang.yml}"))
-	var pid []byte
-	require.Eventually(t, func() bool {
-		pid, _ = os.ReadFile(filepath.Join(s.dir, "pid"))
-		return len(pid) > 0 || run.Ended()
-	}, 2*time.Minute, 20*time.Millisecond)
-	s.Run("muster", "cancel", "hang", "--now")
-	assert.Equal(t, 1, run.Wait())
-	report, _ := s.Report("status", "hang")
-	assert.Contains(t, musterlab.Rows(report)["do web1"].Message, `muster ended the playbook at the task "Hang"`)
-	assert.Eventually(t, func() bool {
-		line, _ := os.ReadFile("/proc/" + strings.TrimSpace(string(pid)) + "/cmdline")
-		return len(line) == 0
-	}, time.Minute, 20*time.Millisecond)
+// hang has a worker for each host. Each starts a command that notes its own id and its worker's, and then hangs.
+const hang = `
+- hosts: web
+  gather_facts: false
+  tasks: [{name: Hang, raw: "echo $$ $PPID >>{{ playbook_dir }}/pids; exec sleep 300", loop: [1, 2]}]
+`
+
+func TestCancelNowEndsAnsibleAndItsWorkersAndLeavesNoTemporaryFiles(t *testing.T) {
+	forEachVersion(t, map[string]string{"hosts": localHosts, "hang.yml": hang}, func(t *testing.T, s site) {
+		temp := t.TempDir()
+		s.Shell = s.With("ANSIBLE_LOCAL_TEMP=" + temp)
+		run := s.Start("muster", "run", "--id", "hang", s.plan("web", "{playbook: hang.yml, together: true}"))
+		var pids []string
+		require.Eventually(t, func() bool {
+			text, _ := os.ReadFile(filepath.Join(s.dir, "pids"))
+			pids = strings.Fields(string(text))
+			return len(pids) == 4 || run.Ended()
+		}, 2*time.Minute, 20*time.Millisecond)
+		require.Len(t, pids, 4)
+		s.Run("muster", "cancel", "hang", "--now")
+		assert.Equal(t, 1, run.Wait())
+		report, _ := s.Report("status", "hang")
+		assert.Contains(t, musterlab.Rows(report)["do web1"].Message, `muster ended the playbook at the task "Hang"`)
+		for _, pid := range pids {
+			assert.Eventually(t, func() bool {
+				line, _ := os.ReadFile("/proc/" + pid + "/cmdline")
+				return len(line) == 0
+			}, time.Minute, 20*time.Millisecond)
+		}
+		left, _ := os.ReadDir(temp)
+		assert.Empty(t, left)
+	})
 }

@@ -216,6 +216,15 @@ func TestAKilledAnsibleHasAnUnknownOutcome(t *testing.T) {
 	assert.Equal(t, api.ReasonOutcomeUnknown, f.bus.Do(try("a")).Reason)
 }
 
+func TestATryLastsUntilTheWorkersOfAKilledAnsibleHaveEnded(t *testing.T) {
+	f := start(t)
+	f.write("orphan", "")
+	o := f.bus.Open(try("a"))
+	o.Progress(`the playbook is running at the task "Orphan"`)
+	f.write("go", "")
+	assert.Equal(t, api.ReasonOutcomeUnknown, o.Result().Reason)
+}
+
 func TestOneTargetsTimeoutEndsTheProcessForAllAndARetryRunsAgain(t *testing.T) {
 	f := start(t)
 	patient := together("b", 2)

@@ -2,6 +2,7 @@
 
 The file `hosts` lists the hosts. For the host on line N, counted from 0, the result is N.json and the text is N.log.
 The file `task` names the latest task, and `complete` says that the results are final.
+The file `temp` names Ansible's temporary directory.
 """
 
 from __future__ import annotations
@@ -11,7 +12,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ansible import context  # type: ignore[import-not-found]
+from ansible import constants, context  # type: ignore[import-not-found]
 from ansible.plugins.callback import CallbackBase  # type: ignore[import-not-found]
 
 RECORD = Path(__file__).parent.parent
@@ -78,6 +79,7 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
         (RECORD / "vars").unlink(missing_ok=True)  # Ansible has read it by now
+        replace("temp", constants.DEFAULT_LOCAL_TMP)
         self.numbers = {
             host: n for n, host in enumerate((RECORD / "hosts").read_text().split())
         }

@@ -16,12 +16,11 @@ import (
 	"time"
 )
 
-const (
-	// PollInterval is the time between two looks at whether a process has ended.
-	PollInterval = 50 * time.Millisecond
-	// killAfter is how long a process has to end after TERM.
-	killAfter = 10 * time.Second
-)
+// PollInterval is the time between two looks at whether a process has ended.
+const PollInterval = 50 * time.Millisecond
+
+// signalled is the lowest exit code that the shell gives for a process that a signal has ended.
+const signalled = 128
 
 // Store is the absolute path of a directory of records.
 type Store string
@@ -55,8 +54,11 @@ func (r Record) read(name string) (string, error) {
 
 // IsRunning tells whether the process is running, or is about to be started.
 func (r Record) IsRunning() (bool, error) {
-	if exit, err := r.read("exit"); exit != "" || err != nil {
-		return false, err // a daemon that Ansible has left behind may still hold the lock
+	exit, err := r.read("exit")
+	// A daemon that Ansible has left behind may still hold the lock, so an exit code counts first. But if somebody else has
+	// killed Ansible, its workers go on with their tasks, and they hold the lock too.
+	if code, _ := strconv.Atoi(exit); err != nil || (exit != "" && (code < signalled || r.has("stopped"))) {
+		return false, err
 	}
 	lock, err := os.Open(r.path("lock"))
 	if errors.Is(err, fs.ErrNotExist) {
@@ -70,34 +72,4 @@ func (r Record) IsRunning() (bool, error) {
 		return true, nil
 	}
 	return false, err
-}
-
-// Stop ends the process: with TERM, and after killAfter with KILL. It returns when the process has ended, or a second
-// later. Many tries may call Stop at once. Only the first sends TERM, since a second would interrupt Ansible as it ends its
-// workers.
-func (r Record) Stop() error {
-	mark, err := os.OpenFile(r.path("stopped"), os.O_CREATE|os.O_EXCL, 0o600)
-	mustTerm := !errors.Is(err, fs.ErrExist) // a full disk must not keep the process from being stopped
-	if err == nil {
-		_ = mark.Close()
-	}
-	ticker := time.NewTicker(PollInterval)
-	defer ticker.Stop()
-	for began := time.Now(); ; <-ticker.C {
-		if running, err := r.IsRunning(); !running {
-			return err
-		}
-		text, err := r.read("pid")
-		group, _ := strconv.Atoi(text)
-		switch late := time.Since(began) > killAfter; {
-		case late && group > 1:
-			_ = syscall.Kill(-group, syscall.SIGKILL) // fails only if the process has just ended
-		case mustTerm && group > 1:
-			_ = syscall.Kill(-group, syscall.SIGTERM)
-			mustTerm = false
-		}
-		if time.Since(began) > killAfter+time.Second {
-			return err
-		}
-	}
 }

@@ -100,7 +100,7 @@ func (h *Host) state() (State, error) {
 		return Stopped, nil
 	}
 	exit, err := h.read("exit")
-	const signalled, interrupted = 128, 99
+	const interrupted = 99
 	if code, _ := strconv.Atoi(exit); code > 0 && code < signalled && code != interrupted {
 		return GaveUp, err
 	}
@@ -153,6 +153,10 @@ func (h *Host) RemoveText() {
 	}
 	_ = os.Remove(h.path(h.files + ".log")) // there is none under no_log
 	_ = os.Remove(h.path(varsFile))         // left only by a process that was killed as it began
+	// An Ansible that is killed leaves its temporary directory behind, with rendered templates and decrypted files.
+	if temp, _ := h.read("temp"); strings.HasPrefix(filepath.Base(temp), "ansible-local-") {
+		_ = os.RemoveAll(temp)
+	}
 	entries, err := os.ReadDir(h.dir)
 	if err == nil && !slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return filepath.Ext(e.Name()) == ".log" }) {
 		_ = os.Remove(h.path("errors"))

@@ -27,7 +27,7 @@ const (
 	// varsFile may hold secrets. Ansible takes no pipe or unnamed file in its place. So the callback plugin removes it as soon
 	// as Ansible has read it, and the wrapper does if Ansible never gets that far.
 	varsFile = "vars"
-	// wrapper runs Ansible, and records its process group and its exit code. It outlives a TERM to the group.
+	// wrapper runs Ansible, and records its own id and Ansible's exit code. It outlives a TERM to its group.
 	wrapper = `record=$1; shift; echo $$ >"$record/pid" || exit; trap : TERM; "$@"
 		code=$?; rm -f "$record/vars"; echo $code >"$record/exit"`
 )
@@ -118,8 +118,10 @@ func (d *Draft) Start(s *site.Site, job Job, hosts []string) (err error) {
 	return nil
 }
 
+func (r Record) limitArgument() string { return "--limit=@" + r.path("hosts") }
+
 func (d *Draft) arguments(job Job) []string {
-	args := []string{"--limit=@" + d.path("hosts")}
+	args := []string{d.limitArgument()}
 	if len(job.Vars) > 0 {
 		args = append(args, "--extra-vars=@"+d.path(varsFile))
 	}
