@@ -82,6 +82,32 @@ func TestAHostThatAnotherHostsFailureCutShortHasNotSucceeded(t *testing.T) {
 	})
 }
 
+// Ansible asks one host whether to end a play, and ends it for all.
+func TestAHostWhosePlayAnotherHostEndedHasNotSucceeded(t *testing.T) {
+	forEachVersion(t, map[string]string{"hosts": "h[1:8] ansible_connection=local", "end.yml": `
+- {hosts: all, gather_facts: false, tasks: [debug: {}, {meta: end_play, when: inventory_hostname == 'h2'}]}
+- hosts: h1:h2:h3
+  gather_facts: false
+  tasks: [{meta: end_play, when: inventory_hostname != 'h2'}, fail: {}]
+- hosts: h4:h5
+  gather_facts: false
+  tasks: [{block: [{fail: {}, when: inventory_hostname == 'h5'}], rescue: [meta: end_play]}, fail: {}]
+- hosts: h6:h7:h8
+  gather_facts: false
+  serial: 1
+  tasks: [{ansible.builtin.meta: end_play, when: inventory_hostname != 'h8'}, fail: {}]
+`}, func(t *testing.T, s site) {
+		report, _ := s.Report("run", s.plan("all", "{playbook: end.yml, together: true}"))
+		rows := musterlab.Rows(report)
+		for _, host := range []string{"h1", "h3", "h5", "h6", "h7"} {
+			assert.Equal(t, api.Succeeded, rows["do "+host].Status, "%s: %s", host, rows["do "+host].Message)
+		}
+		for _, host := range []string{"h2", "h4", "h8"} {
+			assert.Equal(t, "playbook_stopped", rows["do "+host].Reason, host)
+		}
+	})
+}
+
 func TestAMissingRoleIsAnErrorOfThePlaybook(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, "ansible", map[string]string{"hosts": localHosts, "site.yml": "- {hosts: web, roles: [absent]}"})

@@ -39,9 +39,9 @@ func (x *try) verdict(r record.Result) error {
 		return worker.Fail(spec.ReasonTaskFailed, "the task %q failed (%s)",
 			r.FailedTask, strings.TrimPrefix(r.FailedAt, x.site.Dir+"/"))
 	case r.CutShort:
-		return worker.Fail(spec.ReasonPlaybookStopped, "other hosts failed, so Ansible stopped before it had finished this host")
+		return worker.Fail(spec.ReasonPlaybookStopped, "another host failed or ended the play, so Ansible did not finish this host")
 	case !r.Ran:
-		return worker.Fail(spec.ReasonUnmatched, "no play matched the host, or the tags left no task for it")
+		return worker.Fail(spec.ReasonUnmatched, "no play matched the host, or none had a task to run there")
 	}
 	t.Say("ok=%d changed=%d skipped=%d", r.OK, r.Changed, r.Skipped)
 	return nil

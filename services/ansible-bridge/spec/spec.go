@@ -56,7 +56,7 @@ func (c *Count) UnmarshalText(text []byte) error {
 const (
 	ReasonTaskFailed      = "task_failed"      // a task failed on the host
 	ReasonUnmatched       = "unmatched"        // the host is not in the inventory, or the playbook has no task for it
-	ReasonPlaybookStopped = "playbook_stopped" // Ansible ended the playbook early, because other hosts failed
+	ReasonPlaybookStopped = "playbook_stopped" // Ansible ended the playbook early, because of another host
 	ReasonPlaybookError   = "playbook_error"   // Ansible gave up on the playbook, as for a syntax error or a missing role
 )
 

@@ -7,12 +7,14 @@ The file `temp` names Ansible's temporary directory.
 
 from __future__ import annotations
 
+import inspect
 import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from ansible import constants, context  # type: ignore[import-not-found]
+from ansible.errors import AnsibleError  # type: ignore[import-not-found]
 from ansible.plugins.callback import CallbackBase  # type: ignore[import-not-found]
 
 RECORD = Path(__file__).parent.parent
@@ -70,6 +72,41 @@ def hosts_of(play: Any, variable: str) -> set[str]:
     return set(play.get_variable_manager().get_vars(play=play)[variable])
 
 
+def strategy_locals() -> dict[str, Any]:
+    """Returns the variables of the strategy that is running a meta task.
+
+    No event says which hosts have reached such a task, or what its condition is for each.
+    """
+    found: dict[str, Any] = {}
+    for caller in reversed(inspect.stack(context=0)):
+        if caller.function in ("run", "_execute_meta"):
+            found.update(caller.frame.f_locals)
+    return found
+
+
+def left_behind(task: Any, batch: set[str], later: set[str]) -> set[str]:
+    """Returns the hosts whose play an end_play or an end_batch cuts short.
+
+    Ansible asks only the first host that reaches the task, and then ends the play for all. That is
+    right only for the hosts that would have ended the play themselves.
+    """
+    strategy = strategy_locals()
+    first, is_met = strategy["target_host"], strategy["_evaluate_conditional"]
+    arrived = {host.name for host, _ in strategy.get("host_tasks", [])}
+
+    def would_end(name: str) -> bool:
+        if name not in arrived and not (name in later and task.when):
+            return False
+        try:
+            return bool(is_met(strategy["self"]._inventory.get_host(name)))
+        except AnsibleError:  # as for a variable that the host has not set yet
+            return False
+
+    if not is_met(first):
+        return set()
+    return {name for name in (batch | later) - {first.name} if not would_end(name)}
+
+
 class CallbackModule(CallbackBase):  # type: ignore[misc]
     CALLBACK_VERSION = 2.0
     CALLBACK_TYPE = "aggregate"
@@ -93,6 +130,9 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
         # of the play's latest batch, and those of all its batches so far.
         self.batch: set[str] = set()
         self.begun: set[str] = set()
+        self.play: Any = None
+        # The hosts whose play another host has ended, with a meta task.
+        self.left_behind: set[str] = set()
 
     def v2_playbook_on_start(self, playbook: Any) -> None:
         self.playbooks += 1
@@ -101,16 +141,23 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
     def v2_playbook_on_play_start(self, play: Any) -> None:
         while self.plays[0]._uuid != play._uuid:
             self.plays, self.begun = self.plays[1:], set()
-        self.batch = hosts_of(play, "ansible_play_batch")
+        self.play, self.batch = play, hosts_of(play, "ansible_play_batch")
         self.begun |= self.batch
 
     def v2_playbook_on_task_start(
         self, task: Any, is_conditional: bool = False
     ) -> None:
         replace("task", written_name(task))
+        meta = task.action.split(".")[-1] == "meta" and task.args.get("_raw_params")
+        if meta in ("end_play", "end_batch"):
+            active = hosts_of(self.play, "ansible_play_hosts")
+            later = active - self.begun if meta == "end_play" else set()
+            # If the question fails, as with a later Ansible, no host counts as finished.
+            before, self.left_behind = self.left_behind, self.left_behind | active
+            self.left_behind = before | left_behind(task, active & self.batch, later)
 
     def v2_playbook_on_handler_task_start(self, task: Any) -> None:
-        replace("task", written_name(task))
+        self.v2_playbook_on_task_start(task)
 
     def v2_runner_on_ok(self, event: Any) -> None:
         host, task, data = parts(event)
@@ -152,7 +199,7 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
     def v2_playbook_on_stats(self, stats: Any) -> None:
         if self.playbooks == 1:  # muster's own, which only loads this plugin
             return
-        unfinished = self.unfinished()
+        unfinished = self.unfinished() | self.left_behind
         for host, result in self.results.items():
             counts = stats.summarize(host)
             result.ok, result.changed, result.skipped = (
