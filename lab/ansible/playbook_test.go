@@ -108,6 +108,21 @@ func TestAHostWhosePlayAnotherHostEndedHasNotSucceeded(t *testing.T) {
 	})
 }
 
+func TestATaskThatFailsAfterAChangeCountsAsAChange(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, "ansible", map[string]string{"hosts": localHosts, "site.yml": `
+- hosts: web
+  gather_facts: false
+  tasks:
+    - {block: [{name: Rescued, fail: {}, changed_when: true}], rescue: [debug: {}]}
+    - {name: Ignored, fail: {}, changed_when: true, ignore_errors: true}
+    - {name: Unchanged, fail: {}, ignore_errors: true}
+`})
+	report, code := s.Report("run", s.plan("web1", "{playbook: site.yml}"))
+	require.Zero(t, code, "%+v", report)
+	assert.Equal(t, map[string]any{"tasks": []any{"Rescued", "Ignored"}}, musterlab.Rows(report)["do web1"].Changes)
+}
+
 func TestAMissingRoleIsAnErrorOfThePlaybook(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, "ansible", map[string]string{"hosts": localHosts, "site.yml": "- {hosts: web, roles: [absent]}"})

@@ -65,7 +65,7 @@ stages:
 		"web1": "", "web2": "task_failed", "web3": "", "dead": "unreachable", "db1": "unmatched", "web": "unmatched",
 	} {
 		assert.Equal(t, reason, rows["roll "+target].Reason, "%s: %s", target, rows["upgrade "+target].Message)
-		assert.Equal(t, reason == "", rows["upgrade "+target].Changed, target)
+		assert.Equal(t, hosts[target] != nil, rows["upgrade "+target].Changed, target)
 	}
 	assert.Equal(t, `the task "Upgrade to {{ version }}" failed (upgrade.yml:5)`, rows["upgrade web2"].Message)
 	assert.Equal(t, "Upgrade to {{ version }}", rows["upgrade web2"].Outputs["failed_task"])

@@ -160,21 +160,13 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
         self.v2_playbook_on_task_start(task)
 
     def v2_runner_on_ok(self, event: Any) -> None:
-        host, task, data = parts(event)
+        _, task, data = parts(event)
         self.log(
             event,
             "changed" if data.get("changed") else "ok",
             with_data=task.action.split(".")[-1] == "debug",
         )
-        result, name = self.results.get(host), written_name(task)
-        if result and data.get("changed"):
-            result.changed += 1
-            if (
-                name not in result.changed_tasks
-                and len(result.changed_tasks) < MAX_CHANGED_TASKS
-            ):
-                result.changed_tasks.append(name)
-            self.save(host)
+        self.note_change(event)
 
     def v2_runner_on_skipped(self, event: Any) -> None:
         self.log(event, "skipped", with_data=False)
@@ -183,6 +175,7 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
         self.log(
             event, "failed, ignored" if ignore_errors else "failed", with_data=True
         )
+        self.note_change(event)
         if not ignore_errors:
             self.note_failure(event)
 
@@ -202,11 +195,7 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
         unfinished = self.unfinished() | self.left_behind
         for host, result in self.results.items():
             counts = stats.summarize(host)
-            result.ok, result.changed, result.skipped = (
-                counts["ok"],
-                counts["changed"],
-                counts["skipped"],
-            )
+            result.ok, result.skipped = counts["ok"], counts["skipped"]
             result.failures, result.unreachable = (
                 counts["failures"],
                 counts["unreachable"],
@@ -230,6 +219,19 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
             for play in self.plays[1:]:
                 hosts |= hosts_of(play, "ansible_play_hosts_all")
         return hosts
+
+    def note_change(self, event: Any) -> None:
+        """Counts a task that changed the host, even if the task then failed. Ansible's statistics leave that out."""
+        host, task, data = parts(event)
+        result, name = self.results.get(host), written_name(task)
+        if result and data.get("changed"):
+            result.changed += 1
+            if (
+                name not in result.changed_tasks
+                and len(result.changed_tasks) < MAX_CHANGED_TASKS
+            ):
+                result.changed_tasks.append(name)
+            self.save(host)
 
     def note_failure(self, event: Any) -> None:
         host, task, _ = parts(event)

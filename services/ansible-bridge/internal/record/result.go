@@ -29,7 +29,7 @@ const (
 
 // Result is what the callback plugin has written about a host. Most of it is known only in the state Complete.
 type Result struct {
-	// These count the host's tasks, as in Ansible's recap.
+	// These count the host's tasks, as in Ansible's recap. Changed also counts tasks that failed after a change.
 	OK, Changed, Skipped, Failures, Unreachable int
 	// Ran is true if a play has matched the host, and had a task that the job's tags select.
 	Ran bool
