@@ -303,6 +303,8 @@ func TestParametersThatCouldSteerAnsibleAreRefused(t *testing.T) {
 		`"--check" is not a tag`:                 {SkipTags: []string{"--check"}},
 		"cannot have never":                      {Tags: []string{"never "}},
 		"cannot have always":                     {SkipTags: []string{"always"}},
+		"cannot have tagged":                     {SkipTags: []string{"tagged"}},
+		"put it in quotes":                       {Vars: with{"ids": []any{9007199254740993.0}}},
 	} {
 		p.Playbook = "./site.yml"
 		assert.ErrorContains(t, p.Validate(), want)

@@ -3,6 +3,7 @@ package spec
 import (
 	"cmp"
 	"maps"
+	"math"
 	"path"
 	"regexp"
 	"slices"
@@ -58,7 +59,7 @@ func (p *PlaybookParams) Validate() error {
 	if p.Playbook = path.Clean(p.Playbook); !playbookPath.MatchString(p.Playbook) {
 		return action.BadKey("playbook", "must be the path of a .yml or .yaml file within ansible.dir, such as site.yml")
 	}
-	return cmp.Or(checkTags("tags", p.Tags, "never"), checkTags("skip_tags", p.SkipTags, "always"), checkVars(p.Vars))
+	return cmp.Or(checkTags("tags", p.Tags, "never"), checkTags("skip_tags", p.SkipTags, "always", "tagged"), checkVars(p.Vars))
 }
 
 // Needs returns what the allow lists must permit.
@@ -66,14 +67,16 @@ func (p *PlaybookParams) Needs() map[string][]string {
 	return map[string][]string{"extra_vars": slices.Sorted(maps.Keys(p.Vars))}
 }
 
-// checkTags refuses the tag guard, with which a playbook's author has said that a task must never run, or must always run.
-func checkTags(key string, tags []string, guard string) error {
+// checkTags refuses the tags that would override a playbook's author, who has said that a task must never run, or must
+// always run.
+func checkTags(key string, tags []string, refused ...string) error {
 	for _, tag := range tags {
 		switch {
 		case !tagName.MatchString(tag):
 			return action.BadKey(key, "%.80q is not a tag; write several tags as a list, such as [config, restart]", tag)
-		case strings.TrimSpace(tag) == guard:
-			return action.BadKey(key, "cannot have %s, which guards tasks; name those tasks' other tags", guard)
+		case slices.Contains(refused, strings.TrimSpace(tag)):
+			return action.BadKey(key, "cannot have %s, which would override the tag %s; name the tasks' other tags",
+				strings.TrimSpace(tag), refused[0])
 		}
 	}
 	return nil
@@ -90,23 +93,35 @@ func checkVars(vars map[string]any) error {
 			return action.BadKey("vars", "%.80q is not the name of a variable", name)
 		case slices.Contains(reservedNames, name), slices.ContainsFunc(reservedPrefixes, hasPrefix):
 			return action.BadKey("vars", "%.80s is reserved for Ansible, so a plan cannot set it; set it in the inventory", name)
-		case hasMarker(vars[name]):
+		case holds(vars[name], hasMarker):
 			return action.BadKey("vars", "%.80s has a key that starts with __ansible, which Ansible would decode", name)
+		case holds(vars[name], isInexact):
+			return action.BadKey("vars", "%.80s has a number that is too large to pass on exactly; put it in quotes", name)
 		}
 	}
 	return nil
 }
 
+// holds tells whether a value, or any value within it, matches.
+func holds(value any, matches func(any) bool) bool {
+	items, _ := value.([]any)
+	if object, isObject := value.(map[string]any); isObject {
+		items = slices.Collect(maps.Values(object))
+	}
+	return matches(value) || slices.ContainsFunc(items, func(item any) bool { return holds(item, matches) })
+}
+
 func hasMarker(value any) bool {
-	switch value := value.(type) {
-	case []any:
-		return slices.ContainsFunc(value, hasMarker)
-	case map[string]any:
-		for key, item := range value {
-			if strings.HasPrefix(key, "__ansible") || hasMarker(item) {
-				return true
-			}
+	object, _ := value.(map[string]any)
+	for key := range object {
+		if strings.HasPrefix(key, "__ansible") {
+			return true
 		}
 	}
 	return false
+}
+
+func isInexact(value any) bool {
+	number, _ := value.(float64)
+	return math.Abs(number) >= 1<<53
 }
