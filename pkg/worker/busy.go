@@ -51,6 +51,16 @@ func (t *try) pauseInQueue() (resume func()) {
 	return t.deadline.resume
 }
 
+// leaveQueue tells the coordinator how long the try has been queued. A worker that takes the try over knows only the
+// coordinator's deadline, and would otherwise count that time against the target.
+func (t *try) leaveQueue() {
+	t.progress.mu.Lock()
+	defer t.progress.mu.Unlock()
+	if newDeadline := t.deadline.catchUp(); !newDeadline.IsZero() {
+		t.reportProgress(newDeadline)
+	}
+}
+
 // reportWaits tells the coordinator when the try is waiting for file descriptors. It also asks the coordinator to extend
 // the deadline before that deadline passes.
 func (t *try) reportWaits(ctx context.Context) {

@@ -155,6 +155,12 @@ func (d *deadline) pausedSoFar() time.Duration {
 	return d.paused
 }
 
+func (d *deadline) timeLeft() time.Duration {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.left()
+}
+
 func (d *deadline) left() time.Duration { return d.at.Add(d.pausedSoFar()).Sub(d.coordinator.now()) }
 
 // postpone returns a later deadline to ask the coordinator for. It returns zero if the coordinator's deadline is still
@@ -168,4 +174,17 @@ func (d *deadline) postpone(margin, slack time.Duration) time.Time {
 	}
 	d.expected = now.Add(max(d.left(), margin) + slack).UTC()
 	return d.expected
+}
+
+// catchUp returns the deadline to ask the coordinator for, so that it covers the pauses so far. It returns zero if the
+// coordinator's deadline is late enough, or less than busyAfter too early.
+func (d *deadline) catchUp() time.Time {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	actual := d.at.Add(d.pausedSoFar()).UTC()
+	if actual.Sub(d.expected) < busyAfter {
+		return time.Time{}
+	}
+	d.expected = actual
+	return actual
 }

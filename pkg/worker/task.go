@@ -83,6 +83,9 @@ func (t *Task) Since(then time.Time) time.Duration { return t.Now().Sub(then) }
 // This call must ask the backend directly, not a cache. It has 30 seconds, and cannot begin a change.
 func (t *Task) Last() bool { return t.last }
 
+// TimeLeft returns how much of the try's timeout is left.
+func (t *Task) TimeLeft() time.Duration { return t.try.deadline.timeLeft() }
+
 // Aborted tells whether the run was stopped with `muster cancel --now`. An action that can end a change that is under way
 // should then do so, and return [Waiting] with a message that says what it has ended.
 func (t *Task) Aborted() bool { return t.try.aborted.Load() }

@@ -261,6 +261,8 @@ func (t *try) sleep(ctx context.Context, why error) {
 	}
 	if state, ok := errors.AsType[*statusError](why); ok && state.queued {
 		defer t.pauseInQueue()()
+	} else if t.wasQueued.Load() {
+		t.leaveQueue()
 	}
 	nextLook := clock.NewTimer(wait)
 	defer nextLook.Stop()

@@ -132,13 +132,12 @@ func (x *try) request(p spec.PlaybookParams) (r batch.Request, err error) {
 	if job.Playbook, err = x.site.Playbook(p.Playbook); err != nil {
 		return r, worker.Fail(api.ReasonInvalid, "%v", err)
 	}
-	// One target's timeout ends the process for all. So a retry, which has less time left, shares none with a first try.
-	shared := []any{t.Run, t.Stage, t.Try, job}
+	shared := []any{t.Run, t.Stage, job}
 	if p.Together {
 		shared = []any{t.Together.ID}
 	}
 	key, err := json.Marshal(shared)
-	return batch.Request{Target: t.Target, Job: job, Key: string(key), Size: t.Together.Size}, err
+	return batch.Request{Target: t.Target, Job: job, Key: string(key), Size: t.Together.Size, TimeLeft: t.TimeLeft()}, err
 }
 
 func (x *try) turnedAway(err error) error {

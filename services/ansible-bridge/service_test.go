@@ -132,6 +132,36 @@ func TestTargetsThatWaitForAProcessShareTheNextAndKeepTheirTimeout(t *testing.T)
 	assert.Equal(t, []string{"a", "b c"}, f.runs())
 }
 
+func TestATargetWithLittleTimeLeftGetsAProcessOfItsOwn(t *testing.T) {
+	f := start(t, oneProcess)
+	a, short := f.running(try("a")), try("b")
+	short.Timeout = timeout / 2
+	b := f.bus.Open(short)
+	b.Progress("waiting for an Ansible process")
+	c := f.bus.Open(try("c"))
+	c.Progress("waiting for an Ansible process")
+	f.write("go", "")
+	requireSuccess(t, a, b, c)
+	assert.ElementsMatch(t, []string{"a", "b", "c"}, f.runs())
+}
+
+// A worker that takes a try over knows only the coordinator's deadline.
+func TestTheCoordinatorLearnsHowLongATargetWaitedForAProcess(t *testing.T) {
+	f := start(t)
+	opened := f.clock.Now()
+	a := f.bus.Open(together("a", 2))
+	a.Progress("waiting for the other targets")
+	for f.clock.Since(opened) < 20*time.Minute {
+		f.clock.Advance(time.Minute)
+		<-f.clock.After(time.Second)
+	}
+	b := f.running(together("b", 2))
+	asked := a.Await(func(o api.Outcome) bool { return !o.Deadline.IsZero() })
+	assert.Greater(t, asked.Deadline.Sub(opened), timeout+time.Minute)
+	f.write("go", "")
+	requireSuccess(t, a, b)
+}
+
 func TestAStoppedRunStartsNothingAndWaitsForWhatIsRunning(t *testing.T) {
 	f := start(t, oneProcess)
 	a, b := f.running(try("a")), f.bus.Open(try("b"))

@@ -59,6 +59,14 @@ type Request struct {
 	Key string
 	// Size, unless it is 0, is the number of targets that must all be in the process.
 	Size int
+	// TimeLeft is what remains of the target's timeout. It does not shrink while the target waits in a batch.
+	TimeLeft time.Duration
+}
+
+// mayJoin tells whether the request may share a process with another. One target's timeout ends the process for all, so
+// targets that need not run together must have about the same time left.
+func (r Request) mayJoin(other Request) bool {
+	return r.Key == other.Key && (r.Size > 0 || (r.TimeLeft-other.TimeLeft).Abs() <= time.Second+other.TimeLeft/20)
 }
 
 type batch struct {
@@ -92,7 +100,7 @@ type Status struct {
 func (q *Queue) Join(ctx context.Context, r Request) *Member {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	i := slices.IndexFunc(q.open, func(b *batch) bool { return b.Key == r.Key })
+	i := slices.IndexFunc(q.open, func(b *batch) bool { return r.mayJoin(b.Request) })
 	if i < 0 {
 		i = len(q.open)
 		q.open = append(q.open, &batch{Request: r, members: map[string]*Member{}, created: time.Now()})
