@@ -2,6 +2,7 @@ package ansiblebridge
 
 import (
 	"context"
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -16,8 +17,9 @@ import (
 	"github.com/muster-fleet/muster/services/ansible-bridge/spec"
 )
 
-// recordNote holds the id of a record, Task.ID and Task.Started. It is stored after the record has been made, and before
-// the process is started. So if the note names a record that this machine lacks, the playbook may have run elsewhere.
+// recordNote holds the id of a record, Task.ID, Task.Started and a digest of the work. It is stored after the record has
+// been made, and before the process is started. So if the note names a record that this machine lacks, the playbook may
+// have run elsewhere.
 const recordNote = "record"
 
 // patience is how long a try keeps asking an Ansible that cannot read its inventory, as while a plugin's server is down.
@@ -39,7 +41,7 @@ func (b *bridge) playbook(ctx context.Context, t *worker.Task, p spec.PlaybookPa
 	x := worker.Memory[try](t)
 	x.bridge, x.t = b, t
 	if x.host == nil && x.member == nil {
-		if err := x.takeUpNoted(); err != nil {
+		if err := x.takeUpNoted(p); err != nil {
 			return err
 		}
 	}
@@ -53,25 +55,35 @@ func (b *bridge) playbook(ctx context.Context, t *worker.Task, p spec.PlaybookPa
 
 func (x *try) started() string { return x.t.Started.UTC().Format(time.RFC3339Nano) }
 
-// takeUpNoted sets x.host if the try has a process already, or must take over the process of an earlier try.
-func (x *try) takeUpNoted() error {
+// digest identifies the work that the try does. It changes if the plan is corrected, or an earlier stage is redone.
+func (x *try) digest(p spec.PlaybookParams) string {
+	// Viewers can read notes, so the digest must not confirm a guess at a secret.
+	vars := x.t.Masked(fmt.Sprint(p.Vars))
+	work := fmt.Appendf(nil, "%q %q %q %q %d", p.Playbook, p.Tags, p.SkipTags, vars, x.t.Follows.UnixMicro())
+	return fmt.Sprintf("%x", sha256.Sum256(work))
+}
+
+// takeUpNoted sets x.host if the try has a process already, or must take over the process of an earlier try. That try may
+// have ended without the result, as when no worker was running.
+func (x *try) takeUpNoted(p spec.PlaybookParams) error {
 	note := strings.Fields(x.t.Remembered(recordNote))
-	if len(note) != 3 {
+	if len(note) != 4 {
 		return nil
 	}
 	host, isOwn, byHand := x.store.Record(note[0]).Host(x.t.Target), note[1] == x.t.ID, note[2] != x.started()
 	result, err := host.Read()
+	// Targets that run together all run again, because the others would wait for one that has taken an earlier result.
+	isUsable := (result.State == record.Running || result.State == record.Complete) && note[3] == x.digest(p) && !p.Together
 	switch {
 	case err != nil:
 		return err
-	case byHand && result.State == record.Running:
+	case result.State != record.NotStarted && (isOwn || !result.HasFailed() && (isUsable || !byHand)):
+		x.host = host // only a person may decide to run a playbook again whose outcome is unknown
+	case result.State == record.Running:
 		x.queue.Watch(host.Record, x.t.Target)
 		return worker.Waiting("the playbook of an earlier try is still running")
-	case result.State != record.NotStarted && (isOwn || !byHand && !result.HasFailed()):
-		// An earlier try may have ended without the result, as when no worker was running. Only a person may decide to run
-		// such a playbook again.
-		x.host = host
 	default:
+		x.recordChanges(result) // the next process will find these done, and report no change
 		host.RemoveText()
 	}
 	return nil
@@ -110,7 +122,7 @@ func (x *try) start(ctx context.Context, p spec.PlaybookParams) error {
 	case status.Record.ID == "":
 		return worker.Queued("waiting for an Ansible process")
 	}
-	if err := x.t.Remember(ctx, recordNote, status.Record.ID+" "+x.t.ID+" "+x.started()); err != nil {
+	if err := x.t.Remember(ctx, recordNote, status.Record.ID+" "+x.t.ID+" "+x.started()+" "+x.digest(p)); err != nil {
 		return err
 	}
 	x.member.Confirm()

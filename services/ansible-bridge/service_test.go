@@ -219,7 +219,7 @@ func TestAStandbyOnAnotherMachineStartsNoSecondCopy(t *testing.T) {
 	assert.Equal(t, []string{"a"}, f.runs())
 }
 
-func TestOnlyAPersonRepeatsAPlaybookWhoseResultWasNotReported(t *testing.T) {
+func TestARetryTakesOverThePlaybookOfAnEarlierTryIfItDoesTheSameWork(t *testing.T) {
 	f := start(t)
 	next := try("a")
 	next.Started = f.clock.Now()
@@ -227,16 +227,24 @@ func TestOnlyAPersonRepeatsAPlaybookWhoseResultWasNotReported(t *testing.T) {
 	first.Close()
 
 	next.Notes = first.Notes()
-	automatic := f.running(next)
-	automatic.Close()
-
+	f.running(next).Close() // as for `retries`
 	next.Started = next.Started.Add(time.Hour)
-	byHand := f.bus.Open(next)
-	byHand.Progress("an earlier try is still running")
+	f.running(next).Close() // as for `muster retry`
+
+	corrected, redone := next, next
+	corrected.With, redone.Follows = with{"playbook": "site.yml", "vars": with{"version": 2}}, f.clock.Now()
+	waiting := f.bus.Open(corrected)
+	waiting.Progress("an earlier try is still running")
 	assert.Equal(t, []string{"a"}, f.runs())
+	f.write("no-change", "")
 	f.write("go", "")
-	requireSuccess(t, byHand)
+	requireSuccess(t, waiting) // with the change that the first process made
 	assert.Equal(t, []string{"a", "a"}, f.runs())
+
+	requireSuccess(t, f.bus.Open(next))
+	assert.Len(t, f.runs(), 2)
+	requireSuccess(t, f.bus.Open(redone))
+	assert.Len(t, f.runs(), 3)
 }
 
 func TestAKilledAnsibleHasAnUnknownOutcome(t *testing.T) {

@@ -14,9 +14,7 @@ import (
 // and hold nothing that a host has said.
 func (x *try) verdict(r record.Result) error {
 	t, where := x.t, atTask(r.LatestTask)
-	if r.Changed > 0 {
-		t.Record("tasks", r.ChangedTasks)
-	}
+	x.recordChanges(r)
 	switch {
 	case r.State == record.Gone:
 		return worker.Fail(api.ReasonOutcomeUnknown, "this machine has no record of the playbook, which may have run or may "+
@@ -45,6 +43,12 @@ func (x *try) verdict(r record.Result) error {
 	}
 	t.Say("ok=%d changed=%d skipped=%d", r.OK, r.Changed, r.Skipped)
 	return nil
+}
+
+func (x *try) recordChanges(r record.Result) {
+	if r.Changed > 0 {
+		x.t.Record("tasks", r.ChangedTasks)
+	}
 }
 
 func atTask(name string) string {
