@@ -34,11 +34,13 @@ func (s *stage) awaitsEarlierStages() bool { return len(s.MaxUnavailable) > 0 &&
 // admit returns the record that starts the stage's next target, or that says which run the target is waiting for.
 // It returns nil if no target can start now.
 func (r *Run) admit(s *stage, m Moment) *Record {
-	if s.queued == 0 || r.phase != running || s.awaitsEarlierStages() || s.awaitsCohort() {
+	// A cohort that has begun is completed, even if the run was paused or its time window closed in between.
+	midCohort := s.unopened > 0
+	if s.queued == 0 || r.isStopping() || (r.phase == paused && !midCohort) || s.awaitsEarlierStages() || s.awaitsCohort() {
 		s.opensAt = time.Time{}
 		return nil
 	}
-	if !r.start.Check && !s.isOpen(m.Now) { // a check changes nothing, so it need not wait
+	if !r.start.Check && !midCohort && !s.isOpen(m.Now) { // a check changes nothing, so it need not wait
 		return nil
 	}
 	for w := s.firstInLine(); w != nil; w = s.firstInLine() {

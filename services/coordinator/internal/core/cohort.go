@@ -2,6 +2,7 @@ package core
 
 import (
 	"cmp"
+	"slices"
 
 	"github.com/muster-fleet/muster/internal/wire/task"
 	"github.com/muster-fleet/muster/pkg/api"
@@ -12,6 +13,12 @@ import (
 
 // beginsCohort tells whether the stage's next try would be the first of a cohort.
 func (s *stage) beginsCohort() bool { return s.Together && s.unopened == 0 }
+
+// OpensCohort tells whether only some of a cohort's tries have been opened. Nothing should come between them: the worker
+// waits for the rest, and another run could lock their hosts.
+func (r *Run) OpensCohort() bool {
+	return !r.isStopping() && slices.ContainsFunc(r.stages, func(s *stage) bool { return s.unopened > 0 })
+}
 
 // awaitsCohort tells whether the stage is held back because some of its pending works could not start yet.
 func (s *stage) awaitsCohort() bool {

@@ -103,15 +103,16 @@ func (l *leader) decide(ctx context.Context) error {
 			}
 			// A run that was set aside made no decision, but it has unlocked its targets.
 			again = again || made > 0 || l.runs[run.ID()] == nil
-			l.moreToDecide = l.moreToDecide || made == maxPerTurn
+			l.moreToDecide = l.moreToDecide || made >= maxPerTurn
 		}
 	}
 	return nil
 }
 
-// takeTurn writes up to maxPerTurn of a run's decisions, and returns their number. It updates m after each commit.
+// takeTurn writes up to maxPerTurn of a run's decisions, and returns their number. It goes past that limit to complete a
+// cohort. It updates m after each commit.
 func (l *leader) takeTurn(ctx context.Context, run *liveRun, m *core.Moment) (made int, err error) {
-	for ; made < maxPerTurn && l.runs[run.ID()] == run; made++ {
+	for ; (made < maxPerTurn || run.OpensCohort()) && l.runs[run.ID()] == run; made++ {
 		rec := run.Next(*m)
 		if rec == nil {
 			break
