@@ -29,8 +29,8 @@ type Task struct {
 	// Opened is when this try began, and Started is when the target's first try in this stage began. `muster retry` resets
 	// Started. Both times are by the coordinator's clock, so compare them only through [Task.Now] or [Task.Since].
 	Started, Opened time.Time
-	// Follows is when the target last finished an earlier stage, or zero. It changes if a retry redoes such a stage, so store
-	// it in a note that must not outlast the redoing, such as a note that a reboot was sent.
+	// Follows is when the target last finished an earlier stage, or zero. It changes if a retry redoes such a stage, or
+	// comes after a rollback. So store it in a note that must not outlast those, such as a note that a reboot was sent.
 	Follows time.Time
 	// Inherited is true if the try was already open when this copy of the worker began to read its tasks. Another copy may
 	// have done part of the work.

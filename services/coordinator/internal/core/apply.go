@@ -135,6 +135,9 @@ func (r *Run) openTry(w *work, rec Record) {
 		w.values, _ = w.target.Values(w.stage.Stage, w.lookUp) // firstTry has checked them
 		r.begin(w, rec.Time)
 		w.joinCohort(rec.Cohort)
+		if w.stage.Part == api.PartRollback {
+			w.block.noteRollback(rec.Time)
+		}
 	}
 	if top := w.topLevel(); top.stage.tracksOutages() && w.stage.Part != api.PartAlways {
 		top.down = true // this changes no count, since the target is inside

@@ -3,6 +3,7 @@ package core
 import (
 	"cmp"
 	"encoding/json"
+	"maps"
 	"slices"
 	"time"
 
@@ -61,8 +62,26 @@ func (w *work) taskUpdate(now time.Time) *TaskUpdate {
 	return update
 }
 
-// previousEnd returns when the target last finished a stage that comes before the work's stage.
+// rolledBackNote is the one note that the coordinator writes. It says when a rollback began to undo what the work's other
+// notes describe. As a note, it lasts exactly as long as those do.
+const rolledBackNote = "rolled_back"
+
+// noteRollback marks the notes of a block's `stages` as rolled back.
+func (w *work) noteRollback(now time.Time) {
+	for _, inner := range w.inner {
+		if inner.stage.Part == api.PartStages && len(inner.notes) > 0 {
+			inner.notes = maps.Clone(inner.notes)
+			inner.notes[rolledBackNote] = now.UTC().Format(time.RFC3339Nano)
+		}
+	}
+}
+
+// previousEnd returns when the target last finished a stage that comes before the work's stage, or when the work was rolled
+// back if that is later.
 func (w *work) previousEnd() (last time.Time) {
+	if text := w.notes[rolledBackNote]; text != "" {
+		last, _ = time.Parse(time.RFC3339Nano, text)
+	}
 	for _, other := range w.target.works {
 		inSameBlock := w.block != nil && other.block == w.block && other.stage.index < w.stage.index
 		if (inSameBlock || w.topLevel().stage.earlier[other.stage.index]) && other.wasTried() && other.finished.After(last) {

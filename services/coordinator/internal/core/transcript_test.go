@@ -32,7 +32,7 @@ var update = flag.Bool("update", false, "rewrite the transcripts with what happe
 //	retry [limit=PATTERN] [from=STAGE]          busy DURATION TARGET: its worker asks for that long
 //	pause | resume | cancel [now=yes]           why | status: what the newest run's report says of its rollouts
 //	changed | halfway TARGET...                 output KEY=VALUE TARGET: the try succeeds with that output
-//	tasks: what the workers are told of the open tries
+//	tasks: what the workers are told of the open tries     remember TARGET: its worker stores a note
 //	correct plan=N [limit=] [from=]: a retry with the Nth plan. A line of "===" comes before each plan but the first.
 //	clock 2026-03-28T21:00 ZONE: sets the clock before a start. Times are then shown in that zone, and not as offsets.
 func TestTranscripts(t *testing.T) {
@@ -122,6 +122,10 @@ func (s *scene) do(words []string) {
 		m := open[slices.IndexFunc(open, func(m task.Message) bool { return m.Target == words[2] })]
 		busy := api.Result{Status: api.Running, Reason: api.ReasonWorkerBusy, Message: "no descriptor is free"}
 		s.again = s.deliver(m, api.Outcome{Result: busy, Deadline: deadline})
+	case "remember":
+		open := s.open()
+		m := open[slices.IndexFunc(open, func(m task.Message) bool { return m.Target == words[1] })]
+		s.deliver(m, api.Outcome{Result: api.Result{Status: api.Running}, Notes: task.Notes{"key": "value"}})
 	case "cancel":
 		s.write(s.last().Cancel(s.now, options["now"] != ""))
 	case "pause":
