@@ -58,8 +58,8 @@ func (x *try) started() string { return x.t.Started.UTC().Format(time.RFC3339Nan
 // digest identifies the work that the try does. It changes if the plan is corrected, or an earlier stage is redone.
 func (x *try) digest(p spec.PlaybookParams) string {
 	// Viewers can read notes, so the digest must not confirm a guess at a secret.
-	vars := x.t.Masked(fmt.Sprint(p.Vars))
-	work := fmt.Appendf(nil, "%q %q %q %q %d", p.Playbook, p.Tags, p.SkipTags, vars, x.t.Follows.UnixMicro())
+	vars := record.MapTexts(p.Vars, func(text string) any { return x.t.Masked(text) })
+	work, _ := json.Marshal([]any{p.Playbook, p.Tags, p.SkipTags, vars, x.t.Follows.UnixMicro()}) // they came from JSON
 	return fmt.Sprintf("%x", sha256.Sum256(work))
 }
 

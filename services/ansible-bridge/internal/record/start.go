@@ -141,7 +141,7 @@ func (d *Draft) writeFiles(job Job, hosts []string) (err error) {
 	files := map[string][]byte{
 		"hosts": []byte(strings.Join(hosts, "\n")), "muster.yml": []byte(loader), "callback_plugins/muster_record.py": callback,
 	}
-	if files[varsFile], err = json.Marshal(unsafe(job.Vars)); err != nil {
+	if files[varsFile], err = json.Marshal(MapTexts(job.Vars, unsafe)); err != nil {
 		return err
 	}
 	for n := 0; n < len(hosts) && !job.NoLog; n++ {
@@ -155,21 +155,24 @@ func (d *Draft) writeFiles(job Job, hosts []string) (err error) {
 	return nil
 }
 
-// unsafe marks each text within a value, so that Ansible never evaluates it as a template.
-func unsafe(value any) any {
+// unsafe marks a text, so that Ansible never evaluates it as a template.
+func unsafe(text string) any { return map[string]string{"__ansible_unsafe": text} }
+
+// MapTexts returns a copy of a value in which each text has been converted. The keys of maps stay as they are.
+func MapTexts(value any, convert func(string) any) any {
 	switch value := value.(type) {
 	case string:
-		return map[string]string{"__ansible_unsafe": value}
+		return convert(value)
 	case []any:
 		list := make([]any, len(value))
 		for i, item := range value {
-			list[i] = unsafe(item)
+			list[i] = MapTexts(item, convert)
 		}
 		return list
 	case map[string]any:
 		object := map[string]any{}
 		for key, item := range value {
-			object[key] = unsafe(item)
+			object[key] = MapTexts(item, convert)
 		}
 		return object
 	}
