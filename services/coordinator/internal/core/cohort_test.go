@@ -20,11 +20,11 @@ stages:
     action: ansible.playbook
     targets: all
     with: {playbook: join.yml, together: true}
-    only_during: [{from: "00:00", until: "01:00", zone: UTC}]
+    only_during: [{from: "00:00", until: "00:10", zone: UTC}]
 `))
 	require.NoError(t, err)
 	for name, intervene := range map[string]func(*world){
-		"the window closes": func(w *world) { w.now = w.now.Add(2 * time.Hour) },
+		"the window closes": func(w *world) { w.now = w.now.Add(30 * time.Minute) },
 		"the run is paused": func(w *world) {
 			rec, err := w.run("run").Pause(w.now)
 			require.NoError(t, err)
