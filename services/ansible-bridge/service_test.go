@@ -330,6 +330,17 @@ func TestAServerSetsAndReadsOnlyTheVariablesThatAreListed(t *testing.T) {
 	assert.Len(t, found, 3)
 }
 
+func TestOnlyAPreviewSaysWhyAVariableCannotBeRendered(t *testing.T) {
+	f := start(t)
+	f.write("answer.json", `{"error": "rack of a cannot be rendered", "cause": "no attribute 'hunter2'"}`)
+	query := action.HostQuery{Pattern: "all", Variables: []string{"rack"}}
+	_, err := f.bus.Find(spec.Hosts.Source(), query)
+	require.ErrorContains(t, err, "rack of a cannot be rendered")
+	assert.NotContains(t, err.Error(), "hunter2")
+	_, err = ansiblebridge.Hosts(t.Context(), f.settings, query)
+	assert.ErrorContains(t, err, "hunter2")
+}
+
 func TestParametersThatCouldSteerAnsibleAreRefused(t *testing.T) {
 	for want, p := range map[string]spec.PlaybookParams{
 		"ansible_connection is reserved":         {Vars: with{"ansible_connection": "local"}},

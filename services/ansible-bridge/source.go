@@ -32,7 +32,10 @@ func (b *bridge) hosts(ctx context.Context, query action.HostQuery) ([]api.Found
 		return nil, worker.Fail(api.ReasonInvalid, "%v", err)
 	}
 	found, err := b.site.Hosts(ctx, query)
-	if _, isMistake := errors.AsType[site.QueryError](err); isMistake {
+	switch mistake, isMistake := errors.AsType[site.QueryError](err); {
+	case mistake.Cause != "": // viewers can read why a published command was refused
+		return nil, worker.Fail(api.ReasonInvalid, "%s; to see why, run muster validate where ansible.dir is set", mistake.Message)
+	case isMistake:
 		return nil, worker.Fail(api.ReasonInvalid, "%v", err)
 	}
 	return found, err

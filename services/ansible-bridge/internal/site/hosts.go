@@ -36,9 +36,13 @@ var besidePlaybooks = []string{
 }
 
 // QueryError says that the pattern matches nothing, or that a variable cannot be rendered.
-type QueryError string
+type QueryError struct {
+	Message string
+	// Cause is what Ansible said of a variable. It may quote any other variable, even one from a vault.
+	Cause string
+}
 
-func (e QueryError) Error() string { return string(e) }
+func (e QueryError) Error() string { return strings.TrimSuffix(e.Message+": "+e.Cause, ": ") }
 
 // Hosts asks Ansible for the hosts that match a pattern, with their groups and variables. It connects to none of them.
 func (s *Site) Hosts(ctx context.Context, query action.HostQuery) ([]api.Found, error) {
@@ -54,8 +58,8 @@ func (s *Site) Hosts(ctx context.Context, query action.HostQuery) ([]api.Found, 
 		return nil, err
 	}
 	var answer struct {
-		Hosts []api.Found
-		Error string
+		Hosts        []api.Found
+		Error, Cause string
 	}
 	data, err := os.ReadFile(filepath.Join(dir, "answer.json"))
 	if err == nil {
@@ -65,7 +69,7 @@ func (s *Site) Hosts(ctx context.Context, query action.HostQuery) ([]api.Found, 
 	case err != nil:
 		return nil, fmt.Errorf("%s gave no list of hosts: %w", s.program, err)
 	case answer.Error != "":
-		return nil, QueryError(answer.Error)
+		return nil, QueryError{answer.Error, answer.Cause}
 	}
 	return answer.Hosts, nil
 }

@@ -18,7 +18,7 @@ HERE = Path(__file__).parent.parent
 
 
 class QuestionError(Exception):
-    """The pattern matches nothing, or a variable cannot be rendered."""
+    """The pattern matches nothing, or a variable cannot be rendered. See QueryError in hosts.go."""
 
 
 def plain(value: object) -> object:
@@ -43,7 +43,7 @@ class ActionModule(ActionBase):  # type: ignore[misc]
                 ]
             }
         except QuestionError as error:
-            answer = {"error": str(error)}
+            answer = dict(zip(("error", "cause"), error.args, strict=False))
         (HERE / "answer.json").write_text(json.dumps(answer, default=plain))
         return {"changed": False}
 
@@ -80,6 +80,6 @@ class ActionModule(ActionBase):  # type: ignore[misc]
                     2
                 ]  # older versions quote each template on the way to the cause
                 raise QuestionError(
-                    f"{name} of {host} cannot be rendered: {cause[:300]}"
+                    f"{name} of {host} cannot be rendered", cause[:300]
                 ) from error
         return {"name": host, "vars": rendered, "groups": raw["group_names"]}
