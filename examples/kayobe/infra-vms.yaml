@@ -3,7 +3,7 @@
 #
 #   source examples/kayobe/muster-env
 #   muster rehearse examples/kayobe/infra-vms.yaml
-#   muster run examples/kayobe/infra-vms.yaml --limit monitoring
+#   muster run examples/kayobe/infra-vms.yaml --limit GROUP
 #
 # docs/migrating.md says what is left to Kayobe.
 name: infra-vms
