@@ -34,7 +34,7 @@ func (b *bridge) hosts(ctx context.Context, query action.HostQuery) ([]api.Found
 	found, err := b.site.Hosts(ctx, query)
 	switch mistake, isMistake := errors.AsType[site.QueryError](err); {
 	case mistake.Cause != "": // viewers can read why a published command was refused
-		return nil, worker.Fail(api.ReasonInvalid, "%s; to see why, run muster validate where ansible.dir is set", mistake.Message)
+		return nil, worker.Fail(api.ReasonInvalid, "%s; muster validate shows why, where ansible.dir is set", mistake.Message)
 	case isMistake:
 		return nil, worker.Fail(api.ReasonInvalid, "%v", err)
 	}

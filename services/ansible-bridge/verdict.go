@@ -37,7 +37,7 @@ func (x *try) verdict(r record.Result) error {
 		return worker.Fail(spec.ReasonTaskFailed, "the task %q failed (%s)",
 			r.FailedTask, strings.TrimPrefix(r.FailedAt, x.site.Dir+"/"))
 	case r.CutShort:
-		return worker.Fail(spec.ReasonPlaybookStopped, "another host failed or ended the play, so Ansible did not finish this host")
+		return worker.Fail(spec.ReasonPlaybookStopped, "another host failed or ended the play before this host had finished")
 	case !r.Ran:
 		return worker.Fail(spec.ReasonUnmatched, "no play matched the host, or none had a task to run there")
 	}

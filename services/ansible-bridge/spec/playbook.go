@@ -59,7 +59,9 @@ func (p *PlaybookParams) Validate() error {
 	if p.Playbook = path.Clean(p.Playbook); !playbookPath.MatchString(p.Playbook) {
 		return action.BadKey("playbook", "must be the path of a .yml or .yaml file within ansible.dir, such as site.yml")
 	}
-	return cmp.Or(checkTags("tags", p.Tags, "never"), checkTags("skip_tags", p.SkipTags, "always", "tagged"), checkVars(p.Vars))
+	return cmp.Or(
+		checkTags("tags", p.Tags, "never"), checkTags("skip_tags", p.SkipTags, "always", "tagged"), checkVars(p.Vars),
+	)
 }
 
 // Needs returns what the allow lists must permit.
