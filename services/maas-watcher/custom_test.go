@@ -177,6 +177,7 @@ func TestALayoutThatTheMachineCannotHaveIsRefusedBeforeAnyWrite(t *testing.T) {
 			"boots from sda, on which the layout puts nothing"},
 		{`sdc: {type: raid, level: 0, devices: [sda, sdb], partition_schema: {part1: {` + root + `}}}`,
 			"name of a physical disk"},
+		{`vg: {type: lvm, devices: [sda], volume: {sdc: {` + root + `}}}`, "sdc is the name of a physical disk"},
 		{`md: {type: raid, level: 5, devices: [sda, sdb, sdc], partition_schema: {part1: {size: 4T, ` + root + `}}}`,
 			"does not fit"},
 	} {
@@ -185,6 +186,21 @@ func TestALayoutThatTheMachineCannotHaveIsRefusedBeforeAnyWrite(t *testing.T) {
 		s.fails(configure(host, params), "mismatch", c[1])
 	}
 	s.untouched(host)
+}
+
+// MAAS shows a volume as GROUP-NAME, but it is NAME that must be unique among the machine's block devices.
+func TestTheSimulatorRefusesAVolumeNameThatAnotherGroupHas(t *testing.T) {
+	s := watched(t)
+	s.ready(host, disks(false, "sda sdb"))
+	s.succeeds(configure(host, customLayout(t, `disk: {
+		a: {type: lvm, devices: [sda], volume: {b: {type: ext4, mount: /}}}, b: {type: lvm, devices: [sdb]}}`)))
+	m := s.machine(host)
+	has, err := s.operator.Storage(t.Context(), m)
+	require.NoError(t, err)
+	for _, name := range []string{"b", "sda"} {
+		require.ErrorContains(t, s.operator.CreateVolume(t.Context(), m.SystemID, has.VolumeGroups[1].ID, name, 0),
+			"already exists")
+	}
 }
 
 func TestADeployedMachineKeepsItsDisksAndInterfaces(t *testing.T) {
@@ -290,7 +306,7 @@ func randomLayout(dice *rand.Rand) (params with, mounts []string) {
 			group["type"], group["level"] = "raid", []int{0, 1, 5, 10, 6}[dice.IntN(map[int]int{2: 2, 3: 4, 4: 5}[n])]
 			split(name, "partition_schema", "part", gb, 1+dice.IntN(2))
 		} else {
-			split(name, "volume", "v", gb, 1+dice.IntN(2))
+			split(name, "volume", fmt.Sprint("v", i), gb, 1+dice.IntN(2))
 		}
 		dice.Shuffle(len(free), func(a, b int) { free[a], free[b] = free[b], free[a] })
 	}

@@ -42,6 +42,11 @@ func TestALayoutThatNoMachineCouldHaveIsRefused(t *testing.T) {
 		{`a: {type: lvm, devices: [sdb], volume: {v: {size: 50%}}}`, "100% for all that is left"},
 		{`sdb: {type: physical, partition_schema: {boot: {}}}`, "must be part1, part2"},
 		{`sdb: {type: physical, volume: {v: {}}}`, "volume needs type: lvm"},
+		{`a: {type: lvm, devices: [sdb], volume: {v: {}}}, b: {type: lvm, devices: [sdc], volume: {v: {}}}`,
+			"b: the volume v has the name of a volume of a"},
+		{`a: {type: lvm, devices: [sdb], volume: {sdb: {}}}`, "a: the volume sdb has the name of a disk or a RAID"},
+		{`m: {type: raid, level: 1, devices: [sdb, sdc]}, a: {type: lvm, devices: [m], volume: {m: {}}}`,
+			"a: the volume m has the name of a disk or a RAID"},
 		{`sda-part2: {type: physical}`, "two things would be named sda-part2"},
 	} {
 		_, err := decodeConfigure(t, "disk_layout: {type: custom, disk: {"+root+c[0]+"}}")

@@ -54,6 +54,9 @@ func (d DiskLayout) Devices(bootDisk string) ([]Device, error) {
 	if err == nil {
 		err = checkMembers(disks, devices, owners)
 	}
+	if err == nil {
+		err = checkVolumeNames(disks, devices)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("disk: %w", err)
 	}
@@ -223,6 +226,26 @@ func checkMembers(disks map[string]Disk, devices map[string]Device, owners map[s
 				devices[member] = Device{Name: member, Type: Physical}
 			}
 			usedBy[member] = name
+		}
+	}
+	return nil
+}
+
+// checkVolumeNames checks that no volume shares its name with a volume of another group, a disk or a RAID. MAAS shows a
+// volume as GROUP-NAME, but requires NAME to be unique on the machine.
+func checkVolumeNames(disks map[string]Disk, devices map[string]Device) error {
+	takenBy := map[string]string{}
+	for name, device := range devices {
+		if device.Type != LVM {
+			takenBy[name] = "a disk or a RAID"
+		}
+	}
+	for _, group := range slices.Sorted(maps.Keys(disks)) {
+		for _, name := range slices.Sorted(maps.Keys(disks[group].Volume)) {
+			if other := takenBy[name]; other != "" {
+				return fmt.Errorf("%s: the volume %s has the name of %s, which MAAS refuses; rename it", group, name, other)
+			}
+			takenBy[name] = "a volume of " + group
 		}
 	}
 	return nil

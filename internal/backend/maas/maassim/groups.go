@@ -28,8 +28,17 @@ var minRAIDMembers = map[string]int{"raid-0": 2, "raid-1": 2, "raid-5": 3, "raid
 
 const nameTaken = "Block device with this Node config and Name already exists."
 
+// hasBlockDevice reports whether a name is taken. MAAS stores a volume's name without its group's, so two groups cannot
+// have volumes of one name.
 func (m *machine) hasBlockDevice(name string) bool {
-	return slices.ContainsFunc(m.disks, func(d maas.Disk) bool { return d.Name == name })
+	return slices.ContainsFunc(m.disks, func(d maas.Disk) bool {
+		for _, g := range m.groups {
+			if g.level == "" && slices.Contains(g.provides, d.ID) {
+				return d.Name == g.name+"-"+name
+			}
+		}
+		return d.Name == name
+	})
 }
 
 // freeMembers returns the devices that a form lists by ID, or block devices by name. Each must be unused.
@@ -158,7 +167,7 @@ func (m *machine) operateVolumeGroup(g *group, r *http.Request) response {
 }
 
 func (m *machine) createVolume(g *group, form url.Values) response {
-	name, free := g.name+"-"+form.Get("name"), m.freeInGroup(g)
+	name, free := form.Get("name"), m.freeInGroup(g)
 	size, errs := parseSize(form, free, free)
 	switch {
 	case free < alignment:
@@ -168,7 +177,7 @@ func (m *machine) createVolume(g *group, form url.Values) response {
 	case m.hasBlockDevice(name):
 		errs = formErrors{"__all__": {nameTaken}}
 	default:
-		return m.showDevice(m.addVirtualDisk(g, name, size))
+		return m.showDevice(m.addVirtualDisk(g, g.name+"-"+name, size))
 	}
 	return errs.response()
 }

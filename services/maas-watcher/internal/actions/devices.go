@@ -3,6 +3,7 @@ package actions
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/dustin/go-humanize"
 
@@ -100,7 +101,7 @@ func checkFit(m maas.Machine, devices []spec.Device) error {
 			}
 			sizes[part.Name], free = size, free-size
 			if device.Type == spec.LVM {
-				blockDevices = append(blockDevices, part.Name)
+				blockDevices = append(blockDevices, strings.TrimPrefix(part.Name, device.Name+"-"))
 			}
 		}
 		for _, name := range blockDevices {
