@@ -47,7 +47,7 @@ func (s *site) readMachines() {
 		name := s.machineName(machine.name(), region)
 		if other := s.others[name]; other != nil && s.Site != "" {
 			s.warnings.add("these MAAS machines are left out, because their nodes belong to "+other.siteOrDomain()+
-				" (to plan sites together, name them all in --site, with commas)", name)
+				" ("+howToJoin+")", name)
 			continue
 		}
 		h := s.addHost(name, machine)
@@ -105,9 +105,14 @@ func (s *site) machineName(name string, region key) string {
 			candidates = append(candidates, n.name)
 		}
 	}
+	for _, n := range s.others {
+		if shortName(n.name) == name && n.builder != nil && s.member(n.builder.name) != nil {
+			candidates = append(candidates, n.name)
+		}
+	}
 	if len(candidates) > 1 {
 		region.at("machines", name).fail("this machine could be any of %s; set maas:region:domain",
-			strings.Join(candidates, ", "))
+			strings.Join(slices.Sorted(slices.Values(candidates)), ", "))
 	}
 	if len(candidates) > 0 {
 		return candidates[0]

@@ -23,6 +23,8 @@ type member struct {
 	declaredBy string
 	// site is the node's _param:cluster_name. It is empty if the node's site is not known; see inferSites.
 	site string
+	// builder is a node of another site, whose MAAS or libvirt builds this node. It is usually nil.
+	builder *member
 }
 
 // members resolves every node, and returns them sorted by name.
@@ -41,6 +43,7 @@ func (m *Model) members() []*member {
 		all = append(all, n)
 	}
 	inferSites(all)
+	findBuilders(all)
 	return all
 }
 
@@ -88,19 +91,20 @@ func (n *member) isHypervisor() bool {
 // describesHosts reports whether the node gives a plan any targets.
 func (n *member) describesHosts() bool { return n.isHypervisor() || n.machines() != nil }
 
-// vms returns the short names of the VMs that the node builds. A VM whose provider cannot be read is included.
+// vms returns the names of the VMs that the node builds. A VM whose provider cannot be read is included.
 func (n *member) vms() (names []string) {
 	if !n.isHypervisor() {
 		return nil
 	}
 	for _, cluster := range n.keys("salt", "control", "cluster") {
+		domain, _ := n.scalar("salt", "control", "cluster", cluster, "domain").(string)
 		for _, entry := range n.keys("salt", "control", "cluster", cluster, "node") {
 			text := func(name string) string {
 				value, _ := n.scalar("salt", "control", "cluster", cluster, "node", entry, name).(string)
 				return value
 			}
 			if cmp.Or(text("provider"), n.name) == n.name {
-				names = append(names, cmp.Or(text("name"), entry))
+				names = append(names, strings.TrimSuffix(cmp.Or(text("name"), entry)+"."+domain, "."))
 			}
 		}
 	}

@@ -136,8 +136,9 @@ func (s *site) addWarnings() {
 		}
 	}
 	for _, n := range s.otherMembers() {
-		if n.unwritten && slices.Contains(s.declarers, n.declaredBy) {
-			s.warnings.add("the stage "+stageGenerate+" also writes the missing node files of these other sites", n.siteOrDomain())
+		if slices.Contains(s.declarers, n.declaredBy) {
+			s.warnings.add("the stage "+stageGenerate+" also writes or updates the generated node files of these other sites",
+				n.siteOrDomain())
 		}
 	}
 	for _, h := range s.sortedHosts() {
@@ -146,7 +147,7 @@ func (s *site) addWarnings() {
 		}
 	}
 	for _, node := range s.nodes {
-		if s.hosts[node.Name] == nil {
+		if s.hosts[node.Name] == nil && !s.isBuiltElsewhere(node.Name) {
 			s.warnings.add("these nodes are neither MAAS machines nor VMs, so the plan does not wait for them", node.Name)
 		}
 		master := s.key(node, "salt", "master")

@@ -12,14 +12,18 @@ import (
 // howToPick ends the messages that ask the user to choose a site.
 const howToPick = `pick one with --site, or with "site" in a request`
 
+// howToJoin ends the warnings about hosts that two sites share.
+const howToJoin = "to plan sites together, name them all in --site, with commas"
+
 // maxSites is how many sites a message names.
 const maxSites = 30
 
 // inferSites gives a site to the nodes that name none. Such a node takes the site of the node that declares it, or else
 // the site of the other nodes in its domain, if they all have the same site.
 //
-// The same goes for a node that does not resolve, since the class that names its site may be the one that is broken. It
-// keeps the site in its outline only if nothing can be inferred.
+// The site in the outline of a node that does not resolve may be a default, which a broken class would have replaced. So
+// it counts only if another node of the domain has it too, or if nothing can be inferred. For such a node, the domain says
+// more than the declaring node, which may declare several sites.
 func inferSites(all []*member) {
 	siteOf, inDomain := map[string]string{}, map[string][]string{}
 	for _, n := range all {
@@ -33,13 +37,48 @@ func inferSites(all []*member) {
 	}
 	for _, n := range all {
 		switch sites := inDomain[domainOf(n.name)]; {
-		case siteOf[n.name] != "":
-		case siteOf[n.declaredBy] != "":
+		case slices.Contains(sites, n.site), siteOf[n.name] != "":
+		case siteOf[n.declaredBy] != "" && (n.err == nil || len(sites) != 1):
 			n.site = siteOf[n.declaredBy]
 		case len(sites) == 1:
 			n.site = sites[0]
 		}
 	}
+}
+
+// findBuilders sets member.builder. A MAAS that lists a short name means a node of another site only if its own site has no
+// node of that name, and the other site has no MAAS.
+func findBuilders(all []*member) {
+	type nameInSite struct{ short, site string }
+	listers, hasMAAS, exists := map[string][]*member{}, map[string]bool{}, map[nameInSite]bool{}
+	for _, n := range all {
+		exists[nameInSite{shortName(n.name), n.siteOrDomain()}] = true
+		machines := n.machines()
+		if machines != nil {
+			hasMAAS[n.siteOrDomain()] = true
+		}
+		for _, name := range slices.Concat(machines, n.vms()) {
+			listers[name] = append(listers[name], n)
+		}
+	}
+	for _, n := range all {
+		short, site := shortName(n.name), n.siteOrDomain()
+		builders := slices.Clone(listers[n.name])
+		for _, lister := range listers[short] {
+			if !hasMAAS[site] && !exists[nameInSite{short, lister.siteOrDomain()}] {
+				builders = append(builders, lister)
+			}
+		}
+		if builders != nil && !slices.ContainsFunc(builders, func(b *member) bool { return b.siteOrDomain() == site }) {
+			n.builder = builders[0]
+		}
+	}
+}
+
+// isBuiltElsewhere reports whether a node of the site is a machine or a VM of a site that the plan leaves out.
+func (s *site) isBuiltElsewhere(name string) bool {
+	n := s.member(name)
+	return n != nil && n.builder != nil && s.others[n.builder.name] != nil
 }
 
 // pickSite divides the model's nodes into those of the site that the plan is for, and the others.
@@ -66,7 +105,7 @@ func (s *site) pickSite(all []*member) error {
 }
 
 // onlySite picks the site for a user who named none. That works if only one site has machines or hypervisors. It leaves
-// out only the nodes that are clearly elsewhere: in another site and in another domain.
+// out only the nodes that are clearly elsewhere: in another domain, and in another site that has no host of the plan.
 func (s *site) onlySite(all []*member) (inSite func(*member) bool, _ error) {
 	sites := distinct(all, (*member).describesHosts, func(n *member) string { return n.site })
 	if len(sites) > 1 {
@@ -79,8 +118,10 @@ func (s *site) onlySite(all []*member) (inSite func(*member) bool, _ error) {
 			s.warnings.add("the plan covers several domains as one site (if they are separate sites, "+howToPick+")", domain)
 		}
 	}
+	served := distinct(all, func(n *member) bool { return n.builder != nil }, func(n *member) string { return n.site })
 	inSite = func(n *member) bool {
-		return len(sites) == 0 || n.site == "" || n.site == sites[0] || slices.Contains(domains, domainOf(n.name))
+		return len(sites) == 0 || n.site == "" || n.site == sites[0] || slices.Contains(served, n.site) ||
+			slices.Contains(domains, domainOf(n.name))
 	}
 	for _, n := range all {
 		if !inSite(n) {

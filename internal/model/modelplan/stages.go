@@ -135,7 +135,8 @@ func (s *site) stages(groups map[string][]*host) (stages []stage) {
 	return stages
 }
 
-// generateStage returns the stage that writes the missing node files. It leaves the files of other sites alone.
+// generateStage returns the stage that writes the missing node files. It uses only the declarations of the nodes that
+// declare this site.
 func (s *site) generateStage() stage {
 	st := stage{Name: stageGenerate, Action: modelspec.Generate.Name, Targets: []string{groupConfig},
 		comment: "The declared nodes get their files, from which Salt makes their pillars."}

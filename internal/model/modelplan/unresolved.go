@@ -90,9 +90,20 @@ func (s *site) warnOfUnresolved() (doubtful []string) {
 	return doubtful
 }
 
-// warnOfOtherSites warns of the nodes outside the site that the user might have expected in the plan.
+// warnOfOtherSites warns of the hosts that the site shares with others, and of the nodes outside the site that the user
+// might have expected in the plan.
 func (s *site) warnOfOtherSites() {
+	for _, n := range s.members {
+		if s.isBuiltElsewhere(n.name) {
+			s.warnings.add("the plan does not build these machines and VMs, because the MAAS or a hypervisor of "+
+				n.builder.siteOrDomain()+" does ("+howToJoin+")", n.name)
+		}
+	}
 	for _, n := range s.otherMembers() {
+		if h := s.hosts[n.name]; h != nil && h.parent != "" {
+			s.warnings.add("these VMs belong to "+n.siteOrDomain()+", but are in the plan, because its hypervisors build them",
+				n.name)
+		}
 		switch {
 		case n.err != nil:
 			s.warnings.addWithCause("these nodes outside the site do not resolve", n.name, causeOf(n.err))

@@ -51,7 +51,7 @@ func TestANodeThatThePlanNeedsMustResolve(t *testing.T) {
 	const hypervisor = "classes: [role.hypervisor]\n" + badValue
 	for want, edits := range map[string][]edit{
 		"kvm02.dc1.example, which builds VMs (ctl02.dc1.example, dbs02.dc1.example)": {node("kvm02.dc1.example", "classes: [")},
-		"kvm01.dc1.example, which builds VMs (ctl01, dbs01)": {
+		"kvm01.dc1.example, which builds VMs (ctl01.dc1.example, dbs01.dc1.example)": {
 			node("kvm01.dc1.example", hypervisor), node("kvm02.dc1.example", hypervisor)},
 		"mas01.dc1.example, which lists MAAS machines (kvm01, kvm02, cmp001)": {
 			{config, "  - site.machines\n", ""}, node("mas01.dc1.example", "classes: [gone, site.common, site.machines]")},

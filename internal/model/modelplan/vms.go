@@ -80,7 +80,9 @@ func (s *site) addHypervisor(node *reclass.Node, control key) *host {
 	h := s.hosts[node.Name]
 	if h == nil || !h.inMAAS {
 		h = s.addHost(node.Name, control)
-		s.warnings.add("these hypervisors are not in maas:region:machines, so they must be running already", node.Name)
+		if !s.isBuiltElsewhere(node.Name) {
+			s.warnings.add("these hypervisors are not in maas:region:machines, so they must be running already", node.Name)
+		}
 	}
 	h.hypervisor = true
 	var states []string
