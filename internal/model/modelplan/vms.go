@@ -140,16 +140,20 @@ func (s *site) addVM(parent *host, v vm) {
 		}
 		return
 	}
+	r := vmReader{vm: v, site: s, with: params{}}
 	if parent.with[stageControl] != nil {
+		if v.inherited(minionInstall).exists() {
+			r.warnNotApplied(minionInstall)
+		}
 		return // the salt.control state reads the VM's other settings itself
 	}
-	r := vmReader{vm: v, site: s, with: params{}}
 	h.with[stageVMs] = s.readAndValidate(vmspec.Present.Action(), v.entry, func() params {
 		r.readHardware(size)
 		r.readSeed()
 		r.warnUnknownKeys("", v.entry, "name", "provider", "size", "image", "mac", "seed", "cloud_init", "rng", "enable_vnc",
-			"loader", "machine", "cpu_mode", "cpuset", "autostart")
-		r.warnUnknownKeys("", v.cluster, "engine", "domain", "node", "config", "seed", "cloud_init", "rng", "enable_vnc")
+			"loader", "machine", "cpu_mode", "cpuset", "autostart", minionInstall)
+		r.warnUnknownKeys("", v.cluster, "engine", "domain", "node", "config", "seed", "cloud_init", "rng", "enable_vnc",
+			minionInstall)
 		return r.with
 	})
 	if h.with[stageVMs]["image"] == nil {

@@ -107,3 +107,27 @@ func TestTheImagesOfADiskProfileCountToo(t *testing.T) {
 		edit{vms, "system: {size: 20480}", own}, edit{vms, "system: {size: 20480}", own})
 	assert.NotContains(t, g.text, "salt.control", "the first disk's own image replaces the VM's")
 }
+
+func TestAModelCanSayWhereSaltComesFrom(t *testing.T) {
+	install := func(text string) edit { return edit{vms, "engine: virt", "engine: virt\n          minion_install: " + text} }
+	shared := install("{version: '${_param:salt_version}', repository: 'http://mirror.example/salt'}")
+	version := edit{vms, "  _param:", "  _param:\n    salt_version: 3007"}
+	g := generate(t, shared, version, edit{vms, "size: database", "size: database\n              seed: false"},
+		edit{vms, "size: control", "size: control\n              minion_install: {version: '3006.10'}"})
+	require.JSONEq(t, `{"master": ["192.0.2.2"], "install": {"version": "3006.10"}}`, g.param("ctl01", "vms", "minion"))
+	require.JSONEq(t, `{"master": ["192.0.2.2"], "install": {"version": "3007", "repository": "http://mirror.example/salt"}}`,
+		g.param("ctl02", "vms", "minion"))
+	require.Regexp(t, "(?m)does not apply minion_install.*: dbs01.dc1.example$", g.warnings)
+
+	bySalt := generateWith(t, modelplan.Options{VMs: modelplan.VMsBySalt}, shared, version)
+	require.Regexp(t, "does not apply minion_install.*: ctl01", bySalt.warnings)
+	require.Equal(t, generate(t).text, generate(t, version).text, "existing VMs must not come to differ from their plan")
+
+	for text, want := range map[string]string{
+		"{version: 3006.10}": "minion_install:version: must be text", "{}": "version needs", "3007": "must be a map",
+		"{version: 3007, repo: x}": "repo",
+	} {
+		_, err := modelplan.Generate(example(t, install(text)))
+		require.ErrorContains(t, err, want)
+	}
+}

@@ -1,6 +1,12 @@
 package modelplan
 
-import "slices"
+import (
+	"slices"
+	"strconv"
+)
+
+// minionInstall is the key, in a cluster or in a VM's entry, that says where Salt comes from. The formula ignores it.
+const minionInstall = "minion_install"
 
 // readSeed sets the parameters that configure ("seed") the new VM's Salt minion, pointing it at the hypervisor's Salt
 // masters. The formula seeds a minion either through cloud-init or offline, by mounting the VM's disk. The plan uses
@@ -34,6 +40,28 @@ func (r vmReader) readSeed() {
 	}
 	if !offline && config.exists() {
 		r.warnNotApplied("config")
+	}
+	r.readInstall(minion)
+}
+
+// readInstall sets minion.install, if the model asks for that. It is not derived from the model's own repositories: it goes
+// into the cloud-init disk, so every VM that was made without it would then differ from the plan.
+func (r vmReader) readInstall(minion params) {
+	install := r.inherited(minionInstall)
+	switch {
+	case !install.exists():
+	case r.with["minion"] == nil:
+		r.warnNotApplied(minionInstall)
+	default:
+		from := params{}
+		for _, entry := range install.entries() {
+			// A version such as 3007 may be a number. One such as 3006.10 may not, because YAML reads it as 3006.1.
+			if number, isWhole := entry.value.(int64); isWhole {
+				entry.value = strconv.FormatInt(number, 10)
+			}
+			from.set(entry.name(), entry.text())
+		}
+		minion["install"] = from
 	}
 }
 

@@ -1,6 +1,6 @@
 parameters:
   _param:
-    guest_image: https://images.example.org/noble-with-salt-minion.img   # a stock cloud image has no Salt
+    guest_image: https://images.example.org/noble-with-salt-minion.img   # a stock image needs minion_install
   salt:
     control:
       enabled: true
