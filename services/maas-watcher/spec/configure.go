@@ -18,7 +18,7 @@ type ConfigureParams struct {
 	// its `mac` is set.
 	Interface Interface `json:"interface"`
 	// Interfaces describes network interfaces, each under a label of your choice. Those that are not listed stay
-	// unchanged, unless they become members of a bond or a bridge.
+	// unchanged, unless they are parents of a listed one.
 	Interfaces map[string]Interface `json:"interfaces"`
 	DiskLayout DiskLayout           `json:"disk_layout"`
 }

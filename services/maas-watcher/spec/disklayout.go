@@ -23,7 +23,7 @@ type DiskLayout struct {
 	VolumeName     string   `json:"volume_name"`
 	VolumeSize     DiskSize `json:"volume_size"`
 	BootableDevice string   `json:"bootable_device"`
-	// Disk describes disks, RAIDs and volume groups, each under its name. Any disk that it does not use is left empty.
+	// Disk describes disks, RAIDs and volume groups, each under its name. The installation wipes unused disks too.
 	Disk map[string]Disk `json:"disk"`
 }
 
