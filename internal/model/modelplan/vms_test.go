@@ -109,7 +109,9 @@ func TestTheImagesOfADiskProfileCountToo(t *testing.T) {
 }
 
 func TestAModelCanSayWhereSaltComesFrom(t *testing.T) {
-	install := func(text string) edit { return edit{vms, "engine: virt", "engine: virt\n          minion_install: " + text} }
+	install := func(text string) edit {
+		return edit{vms, "engine: virt", "engine: virt\n          minion_install: " + text}
+	}
 	shared := install("{version: '${_param:salt_version}', repository: 'http://mirror.example/salt'}")
 	version := edit{vms, "  _param:", "  _param:\n    salt_version: 3007"}
 	g := generate(t, shared, version, edit{vms, "size: database", "size: database\n              seed: false"},
