@@ -54,6 +54,7 @@ func serveSaltPackages(t *testing.T) (url string, key []byte) {
 }
 
 // saltVersionFor returns the version of salt-minion that apt would install with a guest's sources, keys and preferences.
+// It returns "" if apt would install none.
 func saltVersionFor(t *testing.T, guest func(string) string) string {
 	root := t.TempDir()
 	for path := range strings.FieldsSeq(guest("find /etc/apt -type f")) {
@@ -63,15 +64,20 @@ func saltVersionFor(t *testing.T, guest func(string) string) string {
 		writeIn(t, root, empty, "")
 	}
 	writeIn(t, root, "apt.conf", fmt.Sprintf(`Dir %q; APT::Sandbox::User "root";`, root))
-	apt := func(args ...string) string {
+	apt := func(args ...string) (string, error) {
 		cmd := exec.Command(labtest.Program(t, "apt-get"), args...)
 		cmd.Env = []string{"PATH=/usr/bin:/bin", "APT_CONFIG=" + filepath.Join(root, "apt.conf")}
 		out, err := cmd.CombinedOutput()
-		require.NoError(t, err, "%s", out)
-		return string(out)
+		return string(out), err
 	}
-	apt("update", "--error-on=any")
-	match := regexp.MustCompile(`Inst salt-minion \((\S+)`).FindStringSubmatch(apt("install", "--simulate", "salt-minion"))
+	out, err := apt("update", "--error-on=any")
+	require.NoError(t, err, out)
+	out, err = apt("install", "--simulate", "salt-minion")
+	if strings.Contains(out, "has no installation candidate") {
+		return ""
+	}
+	require.NoError(t, err, out)
+	match := regexp.MustCompile(`Inst salt-minion \((\S+)`).FindStringSubmatch(out)
 	require.NotNil(t, match)
 	return match[1]
 }

@@ -143,6 +143,9 @@ func TestGuestsTakeTheirNamesFromCloudInit(t *testing.T) {
 		assert.Equal(t, "theirs", guest("cat /etc/ssh/ssh_host_rsa_key.pub"), "the user's ssh_keys are merged with muster's")
 		assert.Contains(t, guest("ip address show eth0"), fmt.Sprint("inet ", outputs["address"], "/"), "the agent's answer")
 		assert.Equal(t, "3007.10", saltVersionFor(t, guest))
+		assert.Empty(t, saltVersionFor(t, func(command string) string {
+			return strings.ReplaceAll(guest(command), "/^3007", "/^3005")
+		}), "no other version replaces one that the repository lacks")
 		assert.Equal(t, name, guest("hostname"))
 		assert.Equal(t, firmware, guest("test -d /sys/firmware/efi && echo efi || echo bios"))
 		assert.Equal(t, "2097152\n209715200", guest("cat /sys/block/vd[ab]/size"))

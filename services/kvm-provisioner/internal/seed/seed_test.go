@@ -64,7 +64,7 @@ func TestTheBytesOfADiskNeverChange(t *testing.T) {
 		"981a80b9b0c9923c": {},
 		"fa0ee33da47f6a59": {Minion: minion, CloudInit: &spec.CloudInit{UserData: "#!/bin/sh"}},
 		"d8d63be0fe3c668a": {Minion: minion, CloudInit: &spec.CloudInit{Datasource: "configdrive"}},
-		"361fa743b1eb2f10": {Minion: &spec.Minion{Install: install}},
+		"366771b233a75b22": {Minion: &spec.Minion{Install: install}},
 	} {
 		image, err := seed.Build(seed.Guest{Name: "ctl01", Instance: "id-1"}, p)
 		require.NoError(t, err)
