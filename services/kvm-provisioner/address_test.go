@@ -1,8 +1,11 @@
 package kvmprovisioner_test
 
 import (
+	"context"
+	"errors"
 	"net/netip"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -123,4 +126,27 @@ func TestOnlyAPlanThatNeedsAnAddressWaitsForOne(t *testing.T) {
 	for _, try := range unneeded {
 		assert.Empty(t, s.succeeds(try).Address)
 	}
+}
+
+func TestATwinIsSoughtAtThePlansAddressAndNotAtAnEarlierRuns(t *testing.T) {
+	s := newSite(t)
+	var moved atomic.Bool
+	s.cfg.Hypervisors = []string{"kvm02"}
+	s.cfg.Dial = func(ctx context.Context, host hypervisor.Host) (hypervisor.Conn, error) {
+		if moved.Load() && host.Address == "192.0.2.2" {
+			return nil, errors.New("no route to host")
+		}
+		return s.Dial(ctx, host)
+	}
+	s.serve()
+	earlier := vm("ctl01", nil)
+	earlier.Parent, earlier.ParentAddress = "kvm02", "192.0.2.2"
+	s.succeeds(earlier)
+
+	moved.Store(true)
+	try := addressed("ctl01", false)
+	try.Plan.Targets = append(try.Plan.Targets,
+		plan.Target{Name: "ctl02", Parent: "kvm02"}, plan.Target{Name: "kvm02", Address: "192.0.2.102"})
+	try.Plan.Stages[0].Targets = []int{0, 1}
+	s.fails(try, api.ReasonMismatch, "kvm02")
 }

@@ -74,12 +74,12 @@ func (m *Manager) Run(ctx context.Context) error {
 	}
 }
 
-// locate gives a host the address at which a run would dial it: the one that a task last gave, else its own, else the
-// one in the settings.
+// locate gives a host the address at which a run would dial it: its own, else the one that a task last gave, else the
+// one in the settings. Its own comes first, because that task may belong to a run from before the host was renumbered.
 func (m *Manager) locate(host hypervisor.Host) hypervisor.Host {
 	stored, _ := m.addresses.Load(host.Name)
 	lastUsed, _ := stored.(string)
-	host.Address = cmp.Or(lastUsed, host.Address, m.cfg.Hosts[host.Name])
+	host.Address = cmp.Or(host.Address, lastUsed, m.cfg.Hosts[host.Name])
 	return host
 }
 
