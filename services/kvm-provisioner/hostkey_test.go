@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/crypto/ssh"
 
+	"github.com/muster-fleet/muster/internal/backend/hypervisor/virtsim"
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
@@ -65,4 +66,19 @@ func TestAWorkerDiesWhileItSeedsAHostKey(t *testing.T) {
 			assert.Len(t, s.volumes(), 4)
 		})
 	}
+}
+
+func TestKeptDisksThatLackTheirCloudInitDiskGetNoNewHostKey(t *testing.T) {
+	s := newSite(t)
+	s.serve()
+	try := vm("ctl01", with{"host_key": true})
+	s.succeeds(try)
+	s.succeeds(removal("ctl01", with{"keep_volumes": true}))
+	for _, name := range s.volumeNames() {
+		if strings.HasSuffix(name, ".iso") {
+			require.NoError(t, s.connect().DeleteVolume(t.Context(), virtsim.Pool, name))
+		}
+	}
+	s.fails(try, api.ReasonMismatch, "the guest's host key is unknown")
+	assert.Empty(t, s.succeeds(vm("ctl01", with{"host_key": true, "accept": []string{"cloud_init"}})).Outputs)
 }

@@ -137,7 +137,7 @@ func (c creation) seedKeys(ctx context.Context, earlier []string) (keys seed.Key
 	if keys.Host = found.Host; keys.Host != (seed.HostKey{}) {
 		return keys, nil
 	}
-	if len(earlier) > 0 && c.accepts(spec.AcceptCloudInit) {
+	if c.accepts(spec.AcceptCloudInit) {
 		// A guest that has booted keeps the host key that it made itself. To output another key would lock ssh.* out.
 		if neverBooted, err := c.hasVolume(ctx, c.unfinishedName()); !neverBooted {
 			return keys, err
@@ -163,10 +163,20 @@ func (c creation) compareSeed(ctx context.Context, d *differences, domain hyperv
 // at its first boot, so a VM that boots from the earlier VM's disks would ignore new data.
 func (c creation) compareLeftoverSeed(ctx context.Context, d *differences) error {
 	earlier, err := c.earlierSeeds(ctx)
-	if err != nil || len(earlier) == 0 {
+	if err != nil {
 		return err
 	}
-	return c.compareSeedVolume(ctx, d, earlier[0])
+	if len(earlier) > 0 {
+		return c.compareSeedVolume(ctx, d, earlier[0])
+	}
+	if !c.params.HostKey {
+		return nil
+	}
+	neverBooted, err := c.hasVolume(ctx, c.unfinishedName())
+	if !neverBooted {
+		d.add(spec.AcceptCloudInit, "there is no cloud-init disk, so the guest's host key is unknown")
+	}
+	return err
 }
 
 // compareSeedVolume compares a cloud-init volume with the bytes that the plan would produce. If the lengths differ, it
