@@ -236,3 +236,16 @@ func TestAVMWhoseResizeFailsRunsAgainAsBefore(t *testing.T) {
 		})
 	}
 }
+
+func TestKeptDisksGrowIfThePlanAsks(t *testing.T) {
+	s := newSite(t).withSmallVM()
+	s.serve()
+	s.succeeds(removal("ctl01", with{"keep_volumes": true}))
+	s.fails(larger(with{"resize": false}), api.ReasonMismatch, "not 30GiB; set resize: true to grow them")
+	s.fails(larger(with{"disks": disks("20GiB", "9GiB")}), api.ReasonMismatch, "muster never shrinks a disk")
+	check := larger(nil)
+	check.Check = true
+	assert.Subset(t, s.succeeds(check).Changes, with{"disk system": "20GiB", "disk data": "30GiB"})
+	s.succeeds(larger(nil))
+	assert.Equal(t, asLarger, s.describe())
+}

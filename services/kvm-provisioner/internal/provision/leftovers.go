@@ -46,8 +46,23 @@ func (c creation) compareLeftovers(ctx context.Context, volumes []hypervisor.Vol
 	if err := c.compareLeftoverSeed(ctx, &d); err != nil {
 		return err
 	}
-	return c.requireAccepted(d, "an earlier VM left volumes on "+c.host+" that differ from the plan",
+	if c.task.Check && c.params.Resize {
+		c.recordGrowth(d)
+	}
+	return c.requireUsable(d, "an earlier VM left volumes on "+c.host+" that differ from the plan",
 		"delete them with vm.absent and force: true if no hypervisor uses them")
+}
+
+// requireUsable is requireAccepted for disks that a new domain is to take up. With `resize`, a disk may be too small,
+// because it grows before the domain starts.
+func (c creation) requireUsable(d differences, problem, remedy string) error {
+	others := d.where(func(diff difference) bool { return !diff.resizable })
+	if c.params.Resize {
+		d = others
+	} else if len(others.where(c.rejects)) == 0 {
+		remedy = "set resize: true to grow them"
+	}
+	return c.requireAccepted(d, problem, remedy)
 }
 
 // compareDisks compares each of the plan's disks with its volume, if volumes has one.

@@ -230,5 +230,5 @@ func (r replacement) checkKeptDisks(ctx context.Context, kept []hypervisor.Volum
 	if err != nil {
 		return err
 	}
-	return r.requireAccepted(d, "the disks that keep_volumes keeps differ from the plan", "leave keep_volumes out")
+	return r.requireUsable(d, "the disks that keep_volumes keeps differ from the plan", "leave keep_volumes out")
 }

@@ -51,8 +51,8 @@ func withSize(d hypervisor.Domain, size hypervisor.Size) hypervisor.Domain {
 
 func (c creation) plannedSize() hypervisor.Size { return desiredDomain(c.name, c.params).Size() }
 
-func (c creation) disksToGrow() (disks []spec.Disk) {
-	for _, diff := range c.toResize {
+func (d differences) disksToGrow() (disks []spec.Disk) {
+	for _, diff := range d {
 		if diff.disk != nil {
 			disks = append(disks, *diff.disk)
 		}
@@ -75,11 +75,16 @@ func (c creation) checkResize(ctx context.Context, domain hypervisor.Domain) err
 		if domain.Size() != resized.Size() {
 			c.task.Record("domain", describeDomain(resized, c.host))
 		}
-		for _, disk := range c.disksToGrow() {
-			c.task.Record("disk "+disk.Name, disk.Size.String())
-		}
+		c.recordGrowth(c.toResize)
 	}
 	return nil
+}
+
+// recordGrowth reports the disks that a real run would grow.
+func (c creation) recordGrowth(d differences) {
+	for _, disk := range d.disksToGrow() {
+		c.task.Record("disk "+disk.Name, disk.Size.String())
+	}
 }
 
 func (c creation) checkNoObstacles(ctx context.Context, domain hypervisor.Domain) error {
@@ -95,7 +100,7 @@ func (c creation) checkNoObstacles(ctx context.Context, domain hypervisor.Domain
 		return worker.Fail(reasonCannotResize, "the VM on %s keeps its size, because it has %s; change that with virsh first",
 			c.host, strings.Join(obstacles.Any, ", and "))
 	}
-	for _, disk := range c.disksToGrow() {
+	for _, disk := range c.toResize.disksToGrow() {
 		volume, err := c.conn.Volume(ctx, c.Pool, c.diskName(disk))
 		if err != nil {
 			return err
@@ -143,7 +148,7 @@ func (c creation) resize(ctx context.Context, domain hypervisor.Domain, state hy
 	if err := c.setSize(ctx, domain, c.plannedSize()); err != nil {
 		return err
 	}
-	for _, disk := range c.disksToGrow() {
+	for _, disk := range c.toResize.disksToGrow() {
 		grow := func() error { return c.conn.GrowVolume(ctx, c.Pool, c.diskName(disk), uint64(disk.Size)) }
 		if err := c.change("disk "+disk.Name, disk.Size.String(), grow); err != nil {
 			return err
