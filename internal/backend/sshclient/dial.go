@@ -188,7 +188,7 @@ func (c *Conn) logIn(ctx context.Context, stream net.Conn, r *route) error {
 	})
 	offered := "the host accepts no keys at all, and muster uses no password"
 	if ids != nil {
-		offered = ids.describe()
+		offered = ids.describe(r.to)
 		ids.closeAgent()
 	}
 	_, noCommonAlgorithm := errors.AsType[*ssh.AlgorithmNegotiationError](err)

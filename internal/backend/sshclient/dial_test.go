@@ -50,6 +50,10 @@ func TestEveryKeyIsOffered(t *testing.T) {
 	_, err = dial(t, h, sshclient.Destination{Name: "web1", IdentityFile: wrong})
 	require.ErrorIs(t, err, sshclient.ErrDenied)
 	assert.EqualError(t, err, fmt.Sprintf("deploy@127.0.0.1:%d: permission denied; muster offered %s", h.Port, wrong))
+
+	_, err = dial(t, h, sshclient.Destination{Name: "web1", IdentityFile: "/misspelt"})
+	assert.ErrorContains(t, err, "/misspelt: no such file")
+	assert.NotContains(t, err.Error(), "IdentityFile", "the configuration's keys would not be offered")
 }
 
 func TestTheAgentSignsForAKeyThatHasAPassphrase(t *testing.T) {

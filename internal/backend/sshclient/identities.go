@@ -44,7 +44,7 @@ func (d *Dialer) loadIdentities(ctx context.Context, r *route) *identities {
 		}
 		isInAgent := file.public != nil && slices.ContainsFunc(inAgent, signsWith(file.public))
 		switch {
-		case errors.Is(err, fs.ErrNotExist) || isInAgent:
+		case isInAgent, errors.Is(err, fs.ErrNotExist) && r.to.IdentityFile == "":
 		case err != nil:
 			ids.skipped = append(ids.skipped, fmt.Sprintf("%s: %v", path, err))
 		case file.signer == nil:
@@ -94,10 +94,12 @@ func signsWith(key ssh.PublicKey) func(ssh.Signer) bool {
 }
 
 // describe says which keys were offered, for the message of a denied login.
-func (ids *identities) describe() string {
-	offered := "muster has no key to offer; set IdentityFile in the SSH configuration, or load a key into the agent"
+func (ids *identities) describe(to Destination) string {
+	offered := "muster has no key to offer"
 	if len(ids.offered) > 0 {
 		offered = "muster offered " + strings.Join(ids.offered, ", ")
+	} else if to.IdentityFile == "" {
+		offered += "; set IdentityFile in the SSH configuration, or load a key into the agent"
 	}
 	return strings.Join(append([]string{offered}, ids.skipped...), "; ")
 }
