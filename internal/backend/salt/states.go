@@ -31,6 +31,8 @@ var (
 // ErrBusy means that the minion applied nothing, because it was applying other states.
 var ErrBusy = errors.New("the minion is applying other states")
 
+var errDisabled = errors.New("the highstate is disabled on this minion; `state.enable highstate` allows it again")
+
 // State is the outcome of one state. It omits the details of the changes, because a diff can contain secrets.
 type State struct {
 	// Name is the state's id and function, such as "ntp (service.running)".
@@ -64,6 +66,8 @@ func (r Return) States() ([]State, error) {
 		switch {
 		case bytes.HasPrefix(r.Value, []byte("[")) && slices.ContainsFunc(textsOf(r.Value), isBusy):
 			return nil, ErrBusy
+		case bytes.Contains(r.Value, []byte(`"Salt highstate run is disabled.`)):
+			return nil, errDisabled
 		case string(r.Value) == "false":
 			return nil, errors.New("the minion answered false instead of reporting the results of the states")
 		}

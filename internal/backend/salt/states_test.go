@@ -37,6 +37,8 @@ func TestOnlyOutcomesPassForStates(t *testing.T) {
 		`{"` + noStatesKey + `": {"comment": "No Top file or master_tops data matches found."}}`: "no entry of the top " +
 			"file matches this minion",
 		`{"` + noStatesKey + `": {"comment": "Unable to render top file: hunter2"}}`: "Unable to render top file",
+
+		`{"name": "Salt highstate run is disabled. To …", "result": "False", "comment": "Disabled"}`: errDisabled.Error(),
 	} {
 		_, err := Return{Value: []byte(value)}.States()
 		assert.EqualError(t, err, want, value)
