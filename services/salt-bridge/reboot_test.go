@@ -121,3 +121,16 @@ func TestARebootWaitsForStatesThatAreBeingApplied(t *testing.T) {
 	succeeded(t, states.Result(), "1 changed")
 	s.rebooted(t, try.Result(), 1)
 }
+
+func TestASilentMinionIsNotSaidToBeRebootingAfterItsCommandFailed(t *testing.T) {
+	s := start(t, saltsim.Config{})
+	s.master.Inject("web1", saltsim.RebootFails, 1)
+	try := briefly(reboot())
+	first := s.Open(try)
+	failed(t, first.Result(), "reboot_failed", "returned code 1")
+	s.master.Inject("web1", saltsim.DoesNotAnswer, saltsim.Always)
+	try.Notes = first.Notes()
+	retried := s.Do(try)
+	failed(t, retried, api.ReasonTimeout, "does not answer")
+	assert.False(t, retried.Changed)
+}

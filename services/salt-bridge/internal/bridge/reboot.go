@@ -51,8 +51,8 @@ func (b *bridge) reboot(ctx context.Context, t *worker.Task, p spec.RebootParams
 		return err
 	}
 	current, answered := ids.Values[t.Target]
-	noted := notedBoot(t)
-	requested := noted != "" && lastJobNote(t).ID != ""
+	noted, last := notedBoot(t), lastJobNote(t)
+	requested := noted != "" && last.ID != "" && !last.Failed
 	switch {
 	case current == "" && requested && ids.Errors[t.Target] == nil:
 		t.Record("reboot", "requested")
@@ -97,6 +97,7 @@ func (b *bridge) requestReboot(ctx context.Context, t *worker.Task, p spec.Reboo
 		}
 		writeOutput(t, j, answer)
 		if answer.Code != 0 && !answer.WasKilled() {
+			noteFailure(ctx, t, j)
 			return worker.Fail(reasonRebootFailed, "the reboot command %s", describeFailure(t, j, answer))
 		}
 		j.succeeded = true
