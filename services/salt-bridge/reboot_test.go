@@ -134,3 +134,12 @@ func TestASilentMinionIsNotSaidToBeRebootingAfterItsCommandFailed(t *testing.T) 
 	failed(t, retried, api.ReasonTimeout, "does not answer")
 	assert.False(t, retried.Changed)
 }
+
+func TestARebootWaitsForACallThatHasOutlastedItsTry(t *testing.T) {
+	s := start(t, saltsim.Config{})
+	s.master.Inject("web1", saltsim.CallHangs, 1)
+	failed(t, s.Do(briefly(call("pkg.upgrade"))), api.ReasonTimeout, "still running")
+	failed(t, s.Do(briefly(reboot())), api.ReasonTimeout, "busy with pkg.upgrade")
+	s.master.Heal("web1")
+	s.rebooted(t, s.Do(reboot()), 1)
+}

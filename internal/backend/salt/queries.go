@@ -69,6 +69,12 @@ func (p Process) IsState() bool {
 	return strings.HasPrefix(name, "state.")
 }
 
+// MayWrite reports whether the job might be changing its host. That is any job but those that ask how a minion is doing.
+func (p Process) MayWrite() bool {
+	name, _ := p.Function.(string)
+	return !slices.Contains([]string{"test.ping", "saltutil.running", "saltutil.find_job"}, name)
+}
+
 // Running returns the jobs that each minion is running.
 func (c *Client) Running(ctx context.Context, minions ...string) (Answers[[]Process], error) {
 	return ask[[]Process](ctx, c, minions, lowstate{"fun": "saltutil.running"})

@@ -39,8 +39,8 @@ type jobSpec struct {
 	once bool
 	// isState means that the job applies Salt states.
 	isState bool
-	// waitsForStates means that the job is not sent while the minion applies states.
-	waitsForStates bool
+	// waitsFor, if set, picks the other jobs that the minion must finish before this job is sent.
+	waitsFor func(salt.Process) bool
 	// resend means that the job is safe to repeat. If the minion loses the job, the bridge sends it one more time.
 	resend bool
 	// mayNotReturn means that a lost job does not fail the try, because the action can see the job's effect by itself.
@@ -208,7 +208,7 @@ func (b *bridge) sendWhenReady(ctx context.Context, t *worker.Task, j *job, w jo
 	}
 	last := lastJobNote(t)
 	i := slices.IndexFunc(processes, func(p salt.Process) bool {
-		return (w.once && p.JID == last.ID) || (w.waitsForStates && p.IsState())
+		return (w.once && p.JID == last.ID) || (w.waitsFor != nil && w.waitsFor(p))
 	})
 	if i < 0 {
 		return b.send(ctx, t, j, w, c)

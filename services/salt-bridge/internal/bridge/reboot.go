@@ -90,7 +90,7 @@ func (b *bridge) requestReboot(ctx context.Context, t *worker.Task, p spec.Reboo
 	if !j.succeeded {
 		answer, err := b.advanceJob(ctx, t, j, jobSpec{
 			function: salt.RebootFunction, kwargs: salt.Reboot(bootID, p.Command),
-			activity: "running the reboot command", once: true, waitsForStates: true, mayNotReturn: true,
+			activity: "running the reboot command", once: true, waitsFor: salt.Process.MayWrite, mayNotReturn: true,
 		})
 		if err != nil {
 			return err

@@ -89,7 +89,7 @@ func stateJob(p spec.StateParams, check bool) jobSpec {
 	}
 	return jobSpec{
 		function: function, kwargs: kwargs, activity: verb + nameStates(p),
-		once: true, isState: true, waitsForStates: true, resend: p.Resend || check,
+		once: true, isState: true, waitsFor: salt.Process.IsState, resend: p.Resend || check,
 	}
 }
 
