@@ -55,6 +55,8 @@ func TestAGuestThatHasBootedWithoutAHostKeyIsNotSaidToHaveOne(t *testing.T) {
 	assert.Empty(t, s.succeeds(accepting).Outputs)
 	s.succeeds(removal("ctl01", with{"keep_volumes": true}))
 	assert.Empty(t, s.succeeds(accepting).Outputs)
+	accepting.Target = "new"
+	assert.Contains(t, s.succeeds(accepting).Outputs, "host_key")
 }
 
 func TestAWorkerDiesWhileItSeedsAHostKey(t *testing.T) {

@@ -1,7 +1,9 @@
 package kvmprovisioner_test
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"testing"
@@ -248,4 +250,23 @@ func TestKeptDisksGrowIfThePlanAsks(t *testing.T) {
 	assert.Subset(t, s.succeeds(check).Changes, with{"disk system": "20GiB", "disk data": "30GiB"})
 	s.succeeds(larger(nil))
 	assert.Equal(t, asLarger, s.describe())
+}
+
+func TestAVMThatRunsAgainAsBeforeIsNotShutDownTwiceInATry(t *testing.T) {
+	s, starts := newSite(t).withSmallVM(), 0
+	s.cfg.Dial = intercept(s.Dial, func(_ hypervisor.Conn, call string, write func() error) error {
+		if call != "Start" {
+			return write()
+		}
+		switch starts++; starts {
+		case 1:
+			return &hypervisor.Refusal{Message: "no room"}
+		case 2:
+			return cmp.Or(write(), errors.New("the answer was lost"))
+		}
+		return write()
+	})
+	s.serve()
+	s.fails(larger(nil), "cannot_resize", "runs again with its old size")
+	assert.Equal(t, restarted, s.Counts()["ctl01"])
 }

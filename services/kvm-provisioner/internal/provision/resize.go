@@ -7,6 +7,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/muster-fleet/muster/internal/backend/hypervisor"
 	"github.com/muster-fleet/muster/pkg/worker"
@@ -22,6 +23,10 @@ const (
 	noteShutdown   = "shutdown"
 	shutdownFormat = "%s %d %d"
 	changeShutdown = "shutdown"
+	// noteGaveUp holds the id of a try whose resize has failed, so that the try does not shut the VM down a second time.
+	noteGaveUp = "gave_up"
+	// gaveUpTimeout is how long a VM stays down for the sake of that note, in real time.
+	gaveUpTimeout = 5 * time.Second
 )
 
 // shutdownNote returns the last try that asked the guest to shut down, or "", and the VM's size at that time.
@@ -169,6 +174,9 @@ func (c creation) setSize(ctx context.Context, domain hypervisor.Domain, size hy
 // shutDown presses the VM's power button. It does so at every look, because a guest that is booting misses the press.
 func (c creation) shutDown(ctx context.Context, state hypervisor.State) error {
 	switch begun := c.shutDownInThisTry(); {
+	case c.task.Remembered(noteGaveUp) == c.task.ID:
+		return worker.Fail(reasonCannotResize, "the resize failed, and the VM on %s runs again with its old size; "+
+			"the cause was lost in an outage, so retry to see it", c.host)
 	case begun && c.task.Last():
 		return worker.Fail(reasonStillUp, "the guest on %s has not shut down in time, and keeps its size; muster never "+
 			"forces a VM off. Shut the guest down yourself, or raise timeout. Then retry, which also starts the VM%s",
@@ -222,6 +230,9 @@ func (c creation) restartAsBefore(ctx context.Context, failure error) error {
 	if err != nil || status.State != hypervisor.Stopped || !domain.MadeByMuster() {
 		return cmp.Or(hypervisor.IgnoreNotFound(err), failure)
 	}
+	briefly, cancel := context.WithTimeout(ctx, gaveUpTimeout)
+	defer cancel()
+	_ = c.task.Remember(briefly, noteGaveUp, c.task.ID) // the VM must start even if no coordinator is running
 	err = c.checkSafeToStart(ctx, domain)
 	if err == nil && domain.Size() == c.plannedSize() { // any other size is not muster's doing
 		err = c.setSize(ctx, domain, before)
