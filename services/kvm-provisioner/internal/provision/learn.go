@@ -99,7 +99,7 @@ func (c creation) learnAddress(ctx context.Context, domain hypervisor.Domain) (r
 		return "", worker.Fail(reasonNoAddress, "running on %s, but libvirt knows no address for its first NIC; that takes "+
 			"a libvirt network with DHCP, or qemu-guest-agent in the guest%s", c.host, c.consoleNote(ctx))
 	case need == useful:
-		return "; neither libvirt nor DNS knows its address (set learn_address: false to skip this wait)", nil
+		return "; neither libvirt nor DNS knows its address (set learn_address: true to wait longer, or false not to wait)", nil
 	}
 	return "", nil
 }
