@@ -2,7 +2,7 @@
 # Try it with `muster rehearse examples/hypervisor-maintenance.yaml`, and add `--fail kvm05:reboot` to see a rack held.
 #
 # The states under `hypervisor.` stand for your own. On a server, allow.functions must list pkg.upgrade and
-# file.file_exists, and so must the master's external_auth.
+# file.file_exists. The master's external_auth must list those two, state.highstate and cmd.run_all.
 name: hypervisor-maintenance
 targets:
   hypervisors:
