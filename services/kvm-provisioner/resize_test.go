@@ -1,7 +1,9 @@
 package kvmprovisioner_test
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"testing"
@@ -235,4 +237,36 @@ func TestAVMWhoseResizeFailsRunsAgainAsBefore(t *testing.T) {
 			assert.Equal(t, want, s.describe())
 		})
 	}
+}
+
+func TestKeptDisksGrowIfThePlanAsks(t *testing.T) {
+	s := newSite(t).withSmallVM()
+	s.serve()
+	s.succeeds(removal("ctl01", with{"keep_volumes": true}))
+	s.fails(larger(with{"resize": false}), api.ReasonMismatch, "not 30GiB; set resize: true to grow them")
+	s.fails(larger(with{"disks": disks("20GiB", "9GiB")}), api.ReasonMismatch, "muster never shrinks a disk")
+	check := larger(nil)
+	check.Check = true
+	assert.Subset(t, s.succeeds(check).Changes, with{"disk system": "20GiB", "disk data": "30GiB"})
+	s.succeeds(larger(nil))
+	assert.Equal(t, asLarger, s.describe())
+}
+
+func TestAVMThatRunsAgainAsBeforeIsNotShutDownTwiceInATry(t *testing.T) {
+	s, starts := newSite(t).withSmallVM(), 0
+	s.cfg.Dial = intercept(s.Dial, func(_ hypervisor.Conn, call string, write func() error) error {
+		if call != "Start" {
+			return write()
+		}
+		switch starts++; starts {
+		case 1:
+			return &hypervisor.Refusal{Message: "no room"}
+		case 2:
+			return cmp.Or(write(), errors.New("the answer was lost"))
+		}
+		return write()
+	})
+	s.serve()
+	s.fails(larger(nil), "cannot_resize", "runs again with its old size")
+	assert.Equal(t, restarted, s.Counts()["ctl01"])
 }
