@@ -114,7 +114,8 @@ func TestAScriptMayComputeASecret(t *testing.T) {
 	for script, refused := range map[string]bool{
 		`printf "token=%s\n" "$T"`: false, "token=`cat /run/token`": false, "token=%secret": true, "token=`secret": true,
 	} {
-		_, err := plan.Parse(services.Catalog(), "plan.yaml", []byte(afterEvent(fmt.Sprintf("action: ssh.run, with: {script: %q}", script))))
+		text := afterEvent(fmt.Sprintf("action: ssh.run, with: {script: %q}", script))
+		_, err := plan.Parse(services.Catalog(), "plan.yaml", []byte(text))
 		assert.Equal(t, refused, err != nil, script)
 	}
 }

@@ -319,9 +319,11 @@ func TestARedirectToTheHostHeadersNameStaysOnTheSameServer(t *testing.T) {
 	})
 	front := site(t, func(w http.ResponseWriter, r *http.Request) {
 		assert.Equal(t, "k", r.Header.Get("X-Key"))
-		next := map[string]string{"/": "http://shop.invalid/health", "/health": strings.Replace(sick, "127.0.0.1", "shop.invalid", 1)}
+		otherPort := strings.Replace(sick, "127.0.0.1", "shop.invalid", 1)
+		next := map[string]string{"/": "http://shop.invalid/health", "/health": otherPort}
 		http.Redirect(w, r, next[r.URL.Path], http.StatusFound)
 	})
-	result := b.Do(once(get(with{"url": front, "follow_redirects": true, "headers": with{"Host": "shop.invalid", "X-Key": "k"}})))
+	headers := with{"Host": "shop.invalid", "X-Key": "k"}
+	result := b.Do(once(get(with{"url": front, "follow_redirects": true, "headers": headers})))
 	assert.Contains(t, result.Message, "503 Service Unavailable")
 }

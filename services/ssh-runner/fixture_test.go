@@ -74,14 +74,14 @@ func (f *fixture) read(name string) string {
 	return string(text)
 }
 
-func (f *fixture) touch(name string) {
-	require.NoError(f.t, os.WriteFile(filepath.Join(f.Home, name), nil, 0o600))
-}
+// release lets the script held go on.
+func (f *fixture) release() { require.NoError(f.t, os.WriteFile(f.Home+"/go", nil, 0o600)) }
 
 // await waits until a file in the home has a whole line.
 func (f *fixture) await(name string) string {
 	f.t.Helper()
-	require.Eventually(f.t, func() bool { return strings.HasSuffix(f.read(name), "\n") }, time.Minute, 5*time.Millisecond, name)
+	isWhole := func() bool { return strings.HasSuffix(f.read(name), "\n") }
+	require.Eventually(f.t, isWhole, time.Minute, 5*time.Millisecond, name)
 	return strings.TrimSpace(f.read(name))
 }
 

@@ -35,7 +35,10 @@ func job(p spec.RunParams) remote.Job {
 }
 
 func describeExit(code int) string {
-	meanings := map[int]string{126: ", which means that a program cannot be run", 127: ", which means that a program was not found"}
+	meanings := map[int]string{
+		126: ", which means that a program cannot be run",
+		127: ", which means that a program was not found",
+	}
 	return fmt.Sprintf("exited with %d%s", code, meanings[code])
 }
 

@@ -52,8 +52,8 @@ func (r *runner) run(ctx context.Context, t *worker.Task, p spec.RunParams) erro
 	}
 	verdict, err := c.look(ctx)
 	isScarce := descriptors.Wanted(descriptors.Hosts)
-	if isScarce && err == nil && errors.Is(verdict, errRunning) && c.startedHere { // a quick command should not need a second login
-		c.session.AwaitCommand(time.Second)
+	if isScarce && err == nil && errors.Is(verdict, errRunning) && c.startedHere {
+		c.session.AwaitCommand(time.Second) // a quick command should not need a second login
 		verdict, err = c.look(ctx)
 	}
 	if err != nil {
@@ -227,7 +227,8 @@ func (c *command) finish(state remote.State) (verdict, err error) {
 		if t.Aborted() {
 			return worker.Waiting("the run was cancelled with --now, so muster ended the command's process group"), nil
 		}
-		return worker.Fail(api.ReasonTimeout, "the command was still running at the timeout, so muster ended its process group"), nil
+		return worker.Fail(api.ReasonTimeout,
+			"the command was still running at the timeout, so muster ended its process group"), nil
 	}
 	changed, fault := report(t, c.record.ExitCode, outputs)
 	if changed {

@@ -89,7 +89,8 @@ func eachShell(t *testing.T, test func(t *testing.T, f *fixture)) {
 func TestArgumentsAndEnvStayText(t *testing.T) {
 	eachShell(t, func(t *testing.T, f *fixture) {
 		pieces := []string{
-			"'", `"`, `\`, "$HOME", "$(touch hacked)", "`touch hacked`", "\n", "\nEND\n", "\t", " ", "*", ";", "}", "#", "é", "%s", "-n",
+			"'", `"`, `\`, "$HOME", "$(touch hacked)", "`touch hacked`", "\n", "\nEND\n",
+			"\t", " ", "*", ";", "}", "#", "é", "%s", "-n",
 		}
 		random := rand.New(rand.NewPCG(19, 1))
 		words := []string{""}
@@ -134,7 +135,7 @@ func TestOnlyCancelNowEndsACommand(t *testing.T) {
 	f.await("runs")
 	opened.Stop()
 	opened.Progress("is running")
-	f.touch("go")
+	f.release()
 	assert.Equal(t, api.Succeeded, opened.Result().Status)
 
 	opened = f.bus.Open(try(spec.Run, with{"script": "trap '' TERM; sleep 600 & echo $! >child; wait"}))
@@ -155,7 +156,7 @@ func TestACommandOutlivesItsConnectionAndItsWorker(t *testing.T) {
 		f.Cut()
 		opened.Progress("lost touch")
 		f.stop()
-		f.touch("go")
+		f.release()
 		f.awaitEnd(pid)
 		f.Down.Store(false)
 		f.startWorker()
@@ -235,7 +236,7 @@ func TestALaterTryNeverRunsBesideAnEarlierOne(t *testing.T) {
 			opened = f.bus.Open(next)
 			opened.Progress("running")
 			assert.Equal(t, 1, f.runs())
-			f.touch("go")
+			f.release()
 			assert.Equal(t, api.Succeeded, opened.Result().Status)
 			assert.Equal(t, wantRuns, f.runs())
 			assert.Len(t, f.records(), 1)
@@ -267,7 +268,7 @@ func TestASecretIsInNoCommandLineAndStaysInNoFile(t *testing.T) {
 		text, _ := os.ReadFile(path)
 		assert.NotContains(t, string(text), secret)
 	}
-	f.touch("go")
+	f.release()
 	assert.Equal(t, api.Mask, opened.Result().Outputs["t"])
 	assert.Equal(t, api.Mask, strings.TrimSpace(opened.Text()))
 	files, _ := filepath.Glob(f.records()[0] + "/*")
@@ -300,7 +301,7 @@ func TestOldRecordsAreRemovedUnlessTheirCommandIsRunning(t *testing.T) {
 	}
 	f.bus.Do(try(spec.Run, with{"command": []string{"true"}}))
 	assert.NoDirExists(t, ended)
-	f.touch("go")
+	f.release()
 	assert.Equal(t, api.Succeeded, running.Result().Status)
 }
 
@@ -314,7 +315,8 @@ func TestACheckRunsOnlyAReadOnlyCommand(t *testing.T) {
 
 	check.With["read_only"] = true
 	result := f.bus.Do(check)
-	assert.Equal(t, api.Result{Status: api.Succeeded, Message: "the command exited with 0", Outputs: with{"exit_code": 0.0}}, result)
+	want := api.Result{Status: api.Succeeded, Message: "the command exited with 0", Outputs: with{"exit_code": 0.0}}
+	assert.Equal(t, want, result)
 	assert.Equal(t, 1, f.runs())
 	assert.Empty(t, f.records())
 }

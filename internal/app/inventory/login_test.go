@@ -41,7 +41,8 @@ func TestTheLoginIsReadOnlyForAStageThatNeedsIt(t *testing.T) {
 		_, _, err := login(vars, run)
 		assert.ErrorContains(t, err, want)
 	}
-	for _, stage := range []plan.Stage{{Action: "port.wait"}, {Action: "ssh.run", With: action.Params{"user": []byte(`"x"`)}}} {
+	run.With = action.Params{"user": []byte(`"x"`)}
+	for _, stage := range []plan.Stage{{Action: "port.wait"}, run} {
 		got, _, err := login(template, stage)
 		require.NoError(t, err)
 		assert.Zero(t, got)

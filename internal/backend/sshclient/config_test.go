@@ -46,7 +46,8 @@ Host *
   ProxyCommand none
   SomeNewDirective yes`
 	const jumps = " via everyone@inner:22 via hop@gate.example:2022"
-	for _, text := range []string{site, "\uFEFF" + strings.ReplaceAll(site, "\n", "\r\n\r\n"), strings.ReplaceAll(site, "Host", "HOST")} {
+	fromWindows := "\uFEFF" + strings.ReplaceAll(site, "\n", "\r\n\r\n")
+	for _, text := range []string{site, fromWindows, strings.ReplaceAll(site, "Host", "HOST")} {
 		d := configured(t, text, "HostName 192.0.2.7\nHost other\n  Port 1\n")
 		for to, want := range map[Destination]string{
 			{Name: "web1"}:                         "web@web1.dc1.example:22" + jumps,
@@ -64,8 +65,8 @@ Host *
 			assert.Equal(t, want, r.String(), to)
 		}
 	}
-	r, err := configured(t, "User u\nMatch final host 192.0.2.7\nProxyJump ssh://[2001:db8::1]:23\nHost 192.*\nProxyJump none\n"+
-		"Host a\nHostName 192.0.2.7", "").resolve(Destination{Name: "a"}, nil, 0)
+	r, err := configured(t, "User u\nMatch final host 192.0.2.7\nProxyJump ssh://[2001:db8::1]:23\n"+
+		"Host 192.*\nProxyJump none\nHost a\nHostName 192.0.2.7", "").resolve(Destination{Name: "a"}, nil, 0)
 	require.NoError(t, err)
 	assert.Equal(t, "u@192.0.2.7:22 via u@[2001:db8::1]:23", r.String())
 }

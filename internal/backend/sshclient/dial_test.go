@@ -113,7 +113,8 @@ func TestKnownHostsDecides(t *testing.T) {
 
 	kept := "# ours\n" + line("127.0.0.1", other) + "not a key"
 	wild := fmt.Sprintf("[127.*]:%d", h.Port)
-	write(t, h.KnownHosts, line(at, other)+line(knownhosts.HashHostname(at), other)+line("db1,"+at, other)+line(wild, other)+kept)
+	onlyThisHost := line(at, other) + line(knownhosts.HashHostname(at), other)
+	write(t, h.KnownHosts, onlyThisHost+line("db1,"+at, other)+line(wild, other)+kept)
 	kept = line("db1", other) + line(fmt.Sprintf("%s,!%s,![web1]:%d", wild, at, h.Port), other) + kept
 	conn, err := dial(t, h, sshclient.Destination{Name: "web1", Accept: sshclient.AcceptChanged})
 	require.NoError(t, err)

@@ -248,7 +248,8 @@ func (c *Conn) SaveHostKey() (saved bool, err error) {
 	if r.hashKnownHosts {
 		name = knownhosts.HashHostname(name)
 	}
-	text := file.without(port, host, strings.ToLower(r.to.Name)) + fmt.Sprintf("%s %s", name, ssh.MarshalAuthorizedKey(check.shown))
+	text := file.without(port, host, strings.ToLower(r.to.Name))
+	text += fmt.Sprintf("%s %s", name, ssh.MarshalAuthorizedKey(check.shown))
 	return true, renameio.WriteFile(path, []byte(text), 0o600, renameio.WithExistingPermissions())
 }
 
