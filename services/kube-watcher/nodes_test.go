@@ -30,6 +30,13 @@ type cordonedNode struct {
 }
 
 func startCordonedNode(t *testing.T) *cordonedNode {
+	n := newCordonedNode(t)
+	n.serve()
+	return n
+}
+
+// newCordonedNode starts the fake API server, but not the worker.
+func newCordonedNode(t *testing.T) *cordonedNode {
 	const node = `{"apiVersion": "v1", "kind": "Node", "spec": {"unschedulable": true},
 		"metadata": {"name": "cmp1",
 			"managedFields": [{"manager": "muster-drain", "fieldsV1": {"f:spec": {"f:unschedulable": {}}}}]},
@@ -49,9 +56,11 @@ func startCordonedNode(t *testing.T) *cordonedNode {
 		fmt.Fprintf(w, `{"apiVersion": "coordination.k8s.io/v1", "kind": "Lease",
 			"spec": {"renewTime": "2099-01-01T00:00:0%dZ"}}`, max(0, n.renewals.Add(-1)+1))
 	})
-	n.serve()
 	return n
 }
+
+// afterSalt is a plan in which an earlier stage may have rebooted the node.
+var afterSalt = &plan.Plan{Stages: []plan.Stage{{Name: "stage", After: []int{1}}, {Action: "salt.state"}}}
 
 func TestAReadyCountsOnlyOnceTheKubeletIsHeardFrom(t *testing.T) {
 	for name, c := range map[string]struct {
@@ -76,8 +85,7 @@ func TestAReadyCountsOnlyOnceTheKubeletIsHeardFrom(t *testing.T) {
 				n.renewals.Store(c.renewals)
 				try := n.Open(bustest.Try{
 					Action: a, Target: "node/cmp1", With: map[string]any{"ignore_boot_id": c.ignore},
-					Inputs: map[string]any{"boot_id": c.bootID},
-					Plan:   &plan.Plan{Stages: []plan.Stage{{Name: "stage", After: []int{1}}, {Action: "salt.state"}}},
+					Inputs: map[string]any{"boot_id": c.bootID}, Plan: afterSalt,
 				})
 				if c.doubt == "" {
 					assert.Equal(t, api.Succeeded, try.Result().Status)
@@ -93,6 +101,15 @@ func TestAReadyCountsOnlyOnceTheKubeletIsHeardFrom(t *testing.T) {
 				assert.Zero(t, n.patches.Load())
 			})
 		}
+	}
+}
+
+func TestANodeThatNoWorkerWatchedDoesNotTimeOut(t *testing.T) {
+	for _, a := range []action.Action{spec.Uncordon.Action(), spec.Wait.Action()} {
+		n := newCordonedNode(t)
+		try := n.Open(bustest.Try{Action: a, Target: "node/cmp1", Plan: afterSalt, Timeout: -time.Minute})
+		n.serve()
+		assert.Equal(t, api.ReasonInterrupted, try.Result().Reason, a.Name)
 	}
 }
 

@@ -8,6 +8,12 @@ import (
 	"github.com/muster-fleet/muster/services/kube-watcher/spec"
 )
 
+// uncordon is the state that one try of k8s.uncordon keeps between looks.
+type uncordon struct {
+	watching bool // BeginWatching has been called
+	witness  Witness
+}
+
 // Uncordon implements k8s.uncordon. It waits for the node to be ready even if it will not change the node, so that a
 // rollout does not drain the next node before this one is back.
 func (a *Actions) Uncordon(ctx context.Context, t *worker.Task, p spec.UncordonParams) error {
@@ -18,7 +24,14 @@ func (a *Actions) Uncordon(ctx context.Context, t *worker.Task, p spec.UncordonP
 	if err != nil {
 		return err
 	}
-	node, doubt, err := worker.Memory[Witness](t).Observe(ctx, a.Client, name, ExpectedBoot(t, p.IgnoreBootID))
+	state := worker.Memory[uncordon](t)
+	if !state.watching {
+		state.watching = true
+		if err := BeginWatching(t); err != nil {
+			return err
+		}
+	}
+	node, doubt, err := state.witness.Observe(ctx, a.Client, name, ExpectedBoot(t, p.IgnoreBootID))
 	switch {
 	case err != nil:
 		return err

@@ -9,6 +9,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/worker"
 	"github.com/muster-fleet/muster/services/kube-watcher/internal/cluster"
 	"github.com/muster-fleet/muster/services/kube-watcher/spec"
@@ -31,6 +32,16 @@ type Witness struct {
 	leaseRead   bool
 	renewTime   string // from the latest reading of the Lease
 	renewals    int
+}
+
+// BeginWatching must be called once in a try, before the first Observe. A Witness needs several looks. So a worker that
+// has taken the try over asks for the full timeout again, instead of blaming a node that nobody has watched.
+func BeginWatching(t *worker.Task) error {
+	if t.Inherited && t.Last() {
+		return worker.Fail(api.ReasonInterrupted, "timed out because no kube-watcher was running to hear from the kubelet")
+	}
+	t.StartOver()
+	return nil
 }
 
 // ExpectedBoot returns the boot id that an earlier stage gave for the target. It returns "" if none did, or if

@@ -22,10 +22,11 @@ func (t *try) expectReboots(ctx context.Context, p spec.WaitParams) error {
 		return nil
 	}
 	possible, err := worker.FromPlan(ctx, t.task, func(p *plan.Plan) bool { return mayFollowReboot(p, t.task.Stage) })
-	if possible || node.ExpectedBoot(t.task, false) != "" {
-		t.witnesses = map[string]*node.Witness{}
+	if err != nil || (!possible && node.ExpectedBoot(t.task, false) == "") {
+		return err
 	}
-	return err
+	t.witnesses = map[string]*node.Witness{}
+	return node.BeginWatching(t.task)
 }
 
 // mayFollowReboot reports whether any action other than Kubernetes' own runs before a stage. An action on other targets
