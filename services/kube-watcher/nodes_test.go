@@ -66,6 +66,7 @@ func TestAReadyCountsOnlyOnceTheKubeletIsHeardFrom(t *testing.T) {
 	for name, c := range map[string]struct {
 		renewals int32
 		bootID   string
+		drained  string // the boot id at the time of the drain
 		ignore   bool
 		doubt    string
 	}{
@@ -77,6 +78,9 @@ func TestAReadyCountsOnlyOnceTheKubeletIsHeardFrom(t *testing.T) {
 		"the right boot, down again": {bootID: "b1", doubt: "may be from before a reboot"},
 		"another boot":               {renewals: 2, bootID: "b2", doubt: `reports the boot id "b1", not "b2"`},
 		"another boot, accepted":     {renewals: 2, bootID: "b2", ignore: true},
+		"the drained boot":           {renewals: 2, bootID: "b2", drained: "b1", doubt: `reports the boot id "b1", not "b2"`},
+		"a later boot":               {renewals: 2, bootID: "b2", drained: "b0"},
+		"a later boot, down again":   {bootID: "b2", drained: "b0", doubt: "before a reboot"},
 	} {
 		for _, a := range []action.Action{spec.Uncordon.Action(), spec.Wait.Action()} {
 			t.Run(name+"/"+a.Name, func(t *testing.T) {
@@ -85,7 +89,7 @@ func TestAReadyCountsOnlyOnceTheKubeletIsHeardFrom(t *testing.T) {
 				n.renewals.Store(c.renewals)
 				try := n.Open(bustest.Try{
 					Action: a, Target: "node/cmp1", With: map[string]any{"ignore_boot_id": c.ignore},
-					Inputs: map[string]any{"boot_id": c.bootID}, Plan: afterSalt,
+					Inputs: map[string]any{"boot_id": c.bootID, "drained_boot_id": c.drained}, Plan: afterSalt,
 				})
 				if c.doubt == "" {
 					assert.Equal(t, api.Succeeded, try.Result().Status)
@@ -142,6 +146,7 @@ func TestADrainThatTimesOutNamesItsObstacleAndEvictsNothing(t *testing.T) {
 		result := n.Do(bustest.Try{Action: spec.Drain.Action(), Target: "CMP1", Timeout: -time.Minute})
 		assert.Equal(t, api.Result{
 			Status: api.Failed, Reason: api.ReasonTimeout, Message: "cordoned: cannot evict pod shop/web: " + want + " after 1m",
+			Outputs: map[string]any{"drained_boot_id": "b1"},
 		}, result)
 	}
 }

@@ -21,7 +21,7 @@ var (
 	// Wait waits until an object is ready or gone. With a selector, it waits for the objects that match.
 	Wait = action.Spec[WaitParams]{
 		Name: "k8s.wait", Service: service, Effect: action.Waits, Timeout: 2 * time.Minute,
-		Inputs:   []string{BootID},
+		Inputs:   []string{BootID, DrainedBootID},
 		Defaults: WaitParams{State: StatePresent, WaitSleep: k8sWaitSleep},
 	}
 	// Delete deletes an object, and waits until it is gone.

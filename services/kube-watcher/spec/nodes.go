@@ -11,6 +11,7 @@ var (
 	// Drain cordons a node, evicts its pods within their disruption budgets, and waits until they are gone.
 	Drain = action.Spec[DrainParams]{
 		Name: "k8s.drain", Service: service, Effect: action.Changes, Timeout: 15 * time.Minute,
+		Outputs:     []string{DrainedBootID},
 		PlanReasons: []string{ReasonNeedsConsent, ReasonNoNode},
 		Defaults:    DrainParams{WaitSleep: k8sWaitSleep},
 	}
@@ -18,13 +19,18 @@ var (
 	// that k8s.drain did not cordon.
 	Uncordon = action.Spec[UncordonParams]{
 		Name: "k8s.uncordon", Service: service, Effect: action.Changes, Timeout: 10 * time.Minute,
-		Inputs:   []string{BootID},
+		Inputs:   []string{BootID, DrainedBootID},
 		Defaults: UncordonParams{WaitSleep: k8sWaitSleep},
 	}
 )
 
-// BootID is the output in which an action that reboots a host gives the id of the new boot.
-const BootID = "boot_id"
+// The outputs of earlier stages that k8s.uncordon and k8s.wait take as inputs.
+const (
+	// BootID is the id of the new boot, from an action that reboots a host.
+	BootID = "boot_id"
+	// DrainedBootID is the boot id that the node had when k8s.drain last read it.
+	DrainedBootID = "drained_boot_id"
+)
 
 // The reason codes of k8s.drain and k8s.uncordon.
 const (

@@ -59,6 +59,7 @@ func (a *Actions) Drain(ctx context.Context, t *worker.Task, p spec.DrainParams)
 	case d.cordoned && !node.Spec.Unschedulable:
 		return worker.Fail(spec.ReasonUncordoned, "someone uncordoned the node during the drain")
 	}
+	t.Output(spec.DrainedBootID, node.Status.NodeInfo.BootID)
 	pods, err := d.podsToRemove(ctx, name, p)
 	switch {
 	case err != nil && node.Spec.Unschedulable:

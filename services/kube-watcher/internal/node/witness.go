@@ -44,19 +44,33 @@ func BeginWatching(t *worker.Task) error {
 	return nil
 }
 
-// ExpectedBoot returns the boot id that an earlier stage gave for the target. It returns "" if none did, or if
-// ignore is set.
-func ExpectedBoot(t *worker.Task, ignore bool) string {
-	if id, ok := t.Inputs[spec.BootID].(string); ok && !ignore {
-		return strings.TrimSpace(id)
+// Boot says which boot a node must be running. The zero Boot matches any boot.
+type Boot struct {
+	id      string // from the stage that rebooted the machine
+	drained string // from the drain, or empty
+}
+
+// ExpectedBoot returns the boot that earlier stages have given for the target. It returns the zero Boot if no stage has
+// rebooted the target, or if ignore is set.
+func ExpectedBoot(t *worker.Task, ignore bool) Boot {
+	id, _ := t.Inputs[spec.BootID].(string)
+	drained, _ := t.Inputs[spec.DrainedBootID].(string)
+	if id = strings.TrimSpace(id); id == "" || ignore {
+		return Boot{}
 	}
-	return ""
+	return Boot{id, drained}
+}
+
+// matches also accepts any other boot that began after the drain. Rebooting a machine once more is a common repair, and
+// must not hold up the retry.
+func (b Boot) matches(id string) bool {
+	return b.id == "" || strings.EqualFold(id, b.id) || (b.drained != "" && id != "" && id != b.drained)
 }
 
 // Observe reads a node, which is nil if it does not exist. doubt is empty if the node is Ready, its kubelet has been
-// heard from since the first call, and it runs the boot bootID. An empty bootID matches any boot.
+// heard from since the first call, and it runs the expected boot.
 func (w *Witness) Observe(
-	ctx context.Context, c *cluster.Client, name, bootID string,
+	ctx context.Context, c *cluster.Client, name string, boot Boot,
 ) (node *corev1.Node, doubt string, _ error) {
 	// The Lease is read first, so that the status is at least as recent as the renewals that vouch for it.
 	leaseErr := w.countRenewals(ctx, c, name)
@@ -77,13 +91,13 @@ func (w *Witness) Observe(
 		w.firstStatus = status
 	}
 	heard := status != w.firstStatus || w.renewals >= renewalsNeeded
-	otherBoot := bootID != "" && !strings.EqualFold(node.Status.NodeInfo.BootID, bootID)
+	otherBoot := !boot.matches(node.Status.NodeInfo.BootID)
 	switch {
 	case notReady(node) != "":
 		doubt = notReady(node)
 	case otherBoot && heard:
 		doubt = fmt.Sprintf("the kubelet reports the boot id %.40q, not %.40q "+
-			"(if the machine has rebooted again, set ignore_boot_id: true)", node.Status.NodeInfo.BootID, bootID)
+			"(if the machine has rebooted again, set ignore_boot_id: true)", node.Status.NodeInfo.BootID, boot.id)
 	case otherBoot:
 		doubt = "the node's Ready is from before the reboot"
 	case !heard && leaseErr != nil:

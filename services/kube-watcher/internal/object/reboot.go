@@ -22,7 +22,7 @@ func (t *try) expectReboots(ctx context.Context, p spec.WaitParams) error {
 		return nil
 	}
 	possible, err := worker.FromPlan(ctx, t.task, func(p *plan.Plan) bool { return mayFollowReboot(p, t.task.Stage) })
-	if err != nil || (!possible && node.ExpectedBoot(t.task, false) == "") {
+	if err != nil || (!possible && node.ExpectedBoot(t.task, false) == node.Boot{}) {
 		return err
 	}
 	t.witnesses = map[string]*node.Witness{}
@@ -64,8 +64,8 @@ func (t *try) judgeRebootedNode(
 	} else if verdict.State != ready.Ready || t.witnesses[name].Satisfied {
 		return verdict, nil
 	}
-	bootID := node.ExpectedBoot(t.task, p.IgnoreBootID || isMultiObject(p))
-	_, doubt, err := t.witnesses[name].Observe(ctx, t.Client, name, bootID)
+	boot := node.ExpectedBoot(t.task, p.IgnoreBootID || isMultiObject(p))
+	_, doubt, err := t.witnesses[name].Observe(ctx, t.Client, name, boot)
 	if doubt != "" && verdict.State == ready.Ready {
 		return notYet("%s", doubt), nil
 	}
