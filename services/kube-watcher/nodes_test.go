@@ -146,7 +146,7 @@ func TestADrainThatTimesOutNamesItsObstacleAndEvictsNothing(t *testing.T) {
 		result := n.Do(bustest.Try{Action: spec.Drain.Action(), Target: "CMP1", Timeout: -time.Minute})
 		assert.Equal(t, api.Result{
 			Status: api.Failed, Reason: api.ReasonTimeout, Message: "cordoned: cannot evict pod shop/web: " + want + " after 1m",
-			Outputs: map[string]any{"drained_boot_id": "b1"},
+			Outputs: map[string]any{"cordoned_node": "cmp1", "drained_boot_id": "b1"},
 		}, result)
 	}
 }

@@ -11,7 +11,7 @@ var (
 	// Drain cordons a node, evicts its pods within their disruption budgets, and waits until they are gone.
 	Drain = action.Spec[DrainParams]{
 		Name: "k8s.drain", Service: service, Effect: action.Changes, Timeout: 15 * time.Minute,
-		Outputs:     []string{DrainedBootID},
+		Outputs:     []string{CordonedNode, DrainedBootID},
 		PlanReasons: []string{ReasonNeedsConsent, ReasonNoNode},
 		Defaults:    DrainParams{WaitSleep: k8sWaitSleep},
 	}
@@ -19,7 +19,7 @@ var (
 	// that k8s.drain did not cordon.
 	Uncordon = action.Spec[UncordonParams]{
 		Name: "k8s.uncordon", Service: service, Effect: action.Changes, Timeout: 10 * time.Minute,
-		Inputs:   []string{BootID, DrainedBootID},
+		Inputs:   []string{BootID, CordonedNode, DrainedBootID},
 		Defaults: UncordonParams{WaitSleep: k8sWaitSleep},
 	}
 )
@@ -28,6 +28,8 @@ var (
 const (
 	// BootID is the id of the new boot, from an action that reboots a host.
 	BootID = "boot_id"
+	// CordonedNode is the node's name if k8s.drain has cordoned it. It is empty if the cordon is someone else's.
+	CordonedNode = "cordoned_node"
 	// DrainedBootID is the boot id that the node had when k8s.drain last read it.
 	DrainedBootID = "drained_boot_id"
 )

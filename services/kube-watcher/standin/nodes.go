@@ -16,6 +16,7 @@ const (
 )
 
 func (c *cluster) drain(_ context.Context, t *worker.Task, _ spec.DrainParams) error {
+	t.Output(spec.CordonedNode, t.Target)
 	t.Output(spec.DrainedBootID, "simulated")
 	if _, cordoned := c.cordoned.Load(t.Target); !cordoned {
 		if err := t.Change("cordoned", true, func() error {

@@ -28,7 +28,8 @@ type drain struct {
 	client *cluster.Client
 	task   *worker.Task
 
-	cordoned        bool // the try has cordoned the node, or has found it cordoned
+	cordoned        bool   // the try has cordoned the node, or has found it cordoned
+	ownCordon       string // the node's name, once the try has cordoned it or has found that only muster has
 	evicted         int
 	daemonSetExists map[types.UID]bool
 	// mustLeave has an entry for each pod that was seen since the cordon. It is nil until the first such list.
@@ -59,6 +60,10 @@ func (a *Actions) Drain(ctx context.Context, t *worker.Task, p spec.DrainParams)
 	case d.cordoned && !node.Spec.Unschedulable:
 		return worker.Fail(spec.ReasonUncordoned, "someone uncordoned the node during the drain")
 	}
+	if node.Spec.Unschedulable && otherCordoner(node) == "" {
+		d.ownCordon = name
+	}
+	t.Output(spec.CordonedNode, d.ownCordon)
 	t.Output(spec.DrainedBootID, node.Status.NodeInfo.BootID)
 	pods, err := d.podsToRemove(ctx, name, p)
 	switch {
@@ -99,7 +104,8 @@ func (d *drain) cordon(ctx context.Context, node *corev1.Node, pods []*corev1.Po
 	if err := changeNode(d.task, "cordoned", func(bool) error { return d.client.Cordon(ctx, node, false) }); err != nil {
 		return err
 	}
-	d.cordoned = true
+	d.cordoned, d.ownCordon = true, node.Name
+	d.task.Output(spec.CordonedNode, d.ownCordon)
 	d.task.LookAgainIn(schedulerLag)
 	return worker.Waiting("cordoned")
 }
@@ -124,7 +130,7 @@ func (d *drain) preview(ctx context.Context, node *corev1.Node, pods []*corev1.P
 	case len(pods) > 0:
 		d.task.Say("would change")
 	default:
-		d.task.Say("%s", drained(node, nil))
+		d.task.Say("%s", d.drained(node, nil))
 	}
 	return nil
 }
@@ -137,7 +143,7 @@ func (d *drain) removePods(ctx context.Context, node *corev1.Node, pods []*corev
 		return err
 	}
 	if len(pods) == 0 {
-		d.task.Say("%s", drained(node, staying))
+		d.task.Say("%s", d.drained(node, staying))
 		return nil
 	}
 	blocked, leaving, err := blockedPods(pods, func(pod *corev1.Pod) (string, error) { return d.evict(ctx, pod) })
@@ -189,9 +195,9 @@ func (d *drain) sortArrivals(pods []*corev1.Pod) (leaving, staying []*corev1.Pod
 }
 
 // drained returns the message of a drain that has succeeded.
-func drained(node *corev1.Node, staying []*corev1.Pod) string {
+func (d *drain) drained(node *corev1.Node, staying []*corev1.Pod) string {
 	message := "drained"
-	if who := otherCordoner(node); who != "" {
+	if who := otherCordoner(node); who != "" && d.ownCordon == "" {
 		message += "; " + who + " had already cordoned the node, so k8s.uncordon will leave it cordoned"
 	}
 	if len(staying) > 0 {

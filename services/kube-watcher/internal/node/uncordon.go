@@ -41,7 +41,13 @@ func (a *Actions) Uncordon(ctx context.Context, t *worker.Task, p spec.UncordonP
 		t.Say("Ready, and already schedulable")
 		return nil
 	}
-	if who := otherCordoner(node); who != "" {
+	switch who := otherCordoner(node); {
+	case who != "" && t.Inputs[spec.CordonedNode] == name:
+		// The rollout took this node out of service, so the node must keep its slot. Otherwise, whatever happened here could
+		// happen to each node in turn, until all were cordoned.
+		return worker.Fail(spec.ReasonLeftCordoned,
+			"Ready, but left cordoned, because %s has cordoned it since the drain; retry once it is uncordoned", who)
+	case who != "":
 		return worker.Ignore(spec.ReasonLeftCordoned, "Ready, but left cordoned, because %s cordoned it", who)
 	}
 	t.Say("Ready, and schedulable")
