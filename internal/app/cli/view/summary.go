@@ -131,12 +131,15 @@ func retried() func(api.Stage, api.Target) string {
 	}
 }
 
-// leftAlone returns a function for list that describes the targets that were left out because they were already deployed.
-// It describes each target only once, although such a target is left out of many stages.
+// leftAlone returns a function for list that describes the targets that an action chose to leave alone, such as a node that
+// someone else has cordoned. It describes a deployed machine only once, although that machine is left out of many stages.
 func leftAlone() func(api.Stage, api.Target) string {
 	named := map[string]bool{}
 	return func(_ api.Stage, t api.Target) string {
-		if t.Reason != api.ReasonAlreadyDeployed || named[t.Name] {
+		if t.Reason != api.ReasonAlreadyDeployed {
+			return when(t.Status == api.Ignored && t.Attempts > 0 && t.Message != "", cause(t.Result))
+		}
+		if named[t.Name] {
 			return ""
 		}
 		named[t.Name] = true
