@@ -144,7 +144,7 @@ func (d *drain) removePods(ctx context.Context, node *corev1.Node, pods []*corev
 	}
 	if len(pods) == 0 {
 		d.task.Say("%s", d.drained(node, staying))
-		return nil
+		return d.checkSpare(ctx, staying)
 	}
 	blocked, leaving, err := blockedPods(pods, func(pod *corev1.Pod) (string, error) { return d.evict(ctx, pod) })
 	switch {

@@ -9,8 +9,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/muster-fleet/muster/pkg/worker"
 	"github.com/muster-fleet/muster/services/kube-watcher/internal/cluster"
@@ -63,32 +61,6 @@ func (d *drain) requestEviction(ctx context.Context, pod *corev1.Pod, dry bool) 
 		failure = cmp.Or(permanent(err), err)
 	}
 	return "", worker.Explain(failure, "cannot evict pod "+pod.Namespace+"/"+pod.Name)
-}
-
-// budgetsOf names the disruption budgets that select a pod, as in " (web, all)". It returns "" if they cannot be read.
-func (d *drain) budgetsOf(ctx context.Context, pod *corev1.Pod) string {
-	type budget struct {
-		Spec struct {
-			Selector *metav1.LabelSelector `json:"selector"`
-		} `json:"spec"`
-	}
-	in := cluster.Collection{Kind: cluster.DisruptionBudgets, Namespace: pod.Namespace}
-	objects, _ := d.client.List(ctx, in, labels.Everything()) // the names only improve a message
-	var names []string
-	for _, o := range objects {
-		b, err := convert[budget](o)
-		if err != nil {
-			continue
-		}
-		selector, err := metav1.LabelSelectorAsSelector(b.Spec.Selector)
-		if err == nil && selector.Matches(labels.Set(pod.Labels)) {
-			names = append(names, o.GetName())
-		}
-	}
-	if len(names) == 0 {
-		return ""
-	}
-	return " (" + firstFew(names, ", ") + ")"
 }
 
 // blockedPods calls evict for each pod that is not terminating yet. It describes the pods that met an obstacle, with one
