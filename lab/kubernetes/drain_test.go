@@ -3,7 +3,6 @@ package kubernetes_test
 import (
 	"fmt"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -109,34 +108,18 @@ func cordons(t *testing.T, c *kubelab.Cluster) {
 	o := newNodeOperator(t, c, "*")
 	row, path := "it "+o.Name, "/api/v1/nodes/"+o.Name
 	kubectl := func(verb string) { require.Zero(t, o.Run("kubectl", verb, o.Name).Code) }
-	// uncordon posts statuses as a kubelet would, until the run has ended.
-	beats := 0
 	uncordon := func() api.Target {
-		result := make(chan outcome, 1)
-		end := o.begin("run", o.save("block.yaml", `
+		ended := o.postUntilEnd("first", o.begin("run", o.save("block.yaml", `
 targets: {nodes: [%s]}
 stages:
   - name: roll
     targets: nodes
     stages:
       - {name: it, action: k8s.uncordon, with: {wait_sleep: 200ms}}
-      - {name: next, action: k8s.wait, with: {kind: Node}}`, o.Name))
-		go func() {
-			defer close(result)
-			result <- end()
-		}()
-		for {
-			beats++
-			o.Patch(path+"/status", `status: {conditions: [{type: Ready, status: "True", lastHeartbeatTime: %q}]}`,
-				time.Unix(int64(beats), 0).UTC().Format(time.RFC3339))
-			select {
-			case ended := <-result:
-				assert.Zero(t, ended.code, ended.log)
-				ended.expect("next "+o.Name, "", "Ready")
-				return ended.rows[row]
-			case <-time.After(500 * time.Millisecond):
-			}
-		}
+      - {name: next, action: k8s.wait, with: {kind: Node}}`, o.Name)))
+		assert.Zero(t, ended.code, ended.log)
+		ended.expect("next "+o.Name, "", "Ready")
+		return ended.rows[row]
 	}
 	leftCordoned := func(by string) {
 		result := uncordon()

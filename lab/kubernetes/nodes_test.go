@@ -35,7 +35,8 @@ func TestNodes(t *testing.T) {
 	nodes := []*kubelab.Node{c.AddNode(t, "real1"), c.AddNode(t, "real2")}
 	together(t, c, map[string]scenario{
 		"consents": consents, "hopeless evictions": hopelessEvictions, "cordons": cordons, "dead node": deadNode,
-		"new budget": newBudget, "arrivals": arrivals,
+		"new budget": newBudget, "arrivals": arrivals, "killed": killedDrain, "rebooted again": rebootedAgain,
+		"lost cordon": lostCordon, "returning pods": returningPods,
 	})
 
 	c.StartControllers(t, "disruption", "nodelifecycle", "podgc", "taint-eviction-controller")
