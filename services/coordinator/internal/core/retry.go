@@ -214,12 +214,16 @@ func (r *Run) nothingToRetry(limit string, picked map[*target]bool) error {
 		"nothing to retry: no target%s has failed. To redo finished work, give both --limit and --from", scope)
 }
 
-// retryTargets returns the targets that the limit selects. Without a limit, it returns the targets that failed.
+// retryTargets returns the targets that the limit selects. Without a limit, it returns the targets that failed, or
+// that were stopped inside a block.
 func (r *Run) retryTargets(limit string) (map[*target]bool, error) {
 	picked := map[*target]bool{}
 	if limit == "" {
 		for _, t := range r.targets {
-			if slices.ContainsFunc(t.works, func(w *work) bool { return w.result.Status == api.Failed }) {
+			if slices.ContainsFunc(t.works, func(w *work) bool {
+				stoppedInside := w.block != nil && w.result.Reason == api.ReasonRunStopped && w.block.wasTried()
+				return w.result.Status == api.Failed || stoppedInside
+			}) {
 				picked[t] = true
 			}
 		}
