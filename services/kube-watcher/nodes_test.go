@@ -30,6 +30,13 @@ type cordonedNode struct {
 }
 
 func startCordonedNode(t *testing.T) *cordonedNode {
+	n := newCordonedNode(t)
+	n.serve()
+	return n
+}
+
+// newCordonedNode starts the fake API server, but not the worker.
+func newCordonedNode(t *testing.T) *cordonedNode {
 	const node = `{"apiVersion": "v1", "kind": "Node", "spec": {"unschedulable": true},
 		"metadata": {"name": "cmp1",
 			"managedFields": [{"manager": "muster-drain", "fieldsV1": {"f:spec": {"f:unschedulable": {}}}}]},
@@ -49,14 +56,17 @@ func startCordonedNode(t *testing.T) *cordonedNode {
 		fmt.Fprintf(w, `{"apiVersion": "coordination.k8s.io/v1", "kind": "Lease",
 			"spec": {"renewTime": "2099-01-01T00:00:0%dZ"}}`, max(0, n.renewals.Add(-1)+1))
 	})
-	n.serve()
 	return n
 }
+
+// afterSalt is a plan in which an earlier stage may have rebooted the node.
+var afterSalt = &plan.Plan{Stages: []plan.Stage{{Name: "stage", After: []int{1}}, {Action: "salt.state"}}}
 
 func TestAReadyCountsOnlyOnceTheKubeletIsHeardFrom(t *testing.T) {
 	for name, c := range map[string]struct {
 		renewals int32
 		bootID   string
+		drained  string // the boot id at the time of the drain
 		ignore   bool
 		doubt    string
 	}{
@@ -68,6 +78,9 @@ func TestAReadyCountsOnlyOnceTheKubeletIsHeardFrom(t *testing.T) {
 		"the right boot, down again": {bootID: "b1", doubt: "may be from before a reboot"},
 		"another boot":               {renewals: 2, bootID: "b2", doubt: `reports the boot id "b1", not "b2"`},
 		"another boot, accepted":     {renewals: 2, bootID: "b2", ignore: true},
+		"the drained boot":           {renewals: 2, bootID: "b2", drained: "b1", doubt: `reports the boot id "b1", not "b2"`},
+		"a later boot":               {renewals: 2, bootID: "b2", drained: "b0"},
+		"a later boot, down again":   {bootID: "b2", drained: "b0", doubt: "before a reboot"},
 	} {
 		for _, a := range []action.Action{spec.Uncordon.Action(), spec.Wait.Action()} {
 			t.Run(name+"/"+a.Name, func(t *testing.T) {
@@ -76,8 +89,7 @@ func TestAReadyCountsOnlyOnceTheKubeletIsHeardFrom(t *testing.T) {
 				n.renewals.Store(c.renewals)
 				try := n.Open(bustest.Try{
 					Action: a, Target: "node/cmp1", With: map[string]any{"ignore_boot_id": c.ignore},
-					Inputs: map[string]any{"boot_id": c.bootID},
-					Plan:   &plan.Plan{Stages: []plan.Stage{{Name: "stage", After: []int{1}}, {Action: "salt.state"}}},
+					Inputs: map[string]any{"boot_id": c.bootID, "drained_boot_id": c.drained}, Plan: afterSalt,
 				})
 				if c.doubt == "" {
 					assert.Equal(t, api.Succeeded, try.Result().Status)
@@ -93,6 +105,15 @@ func TestAReadyCountsOnlyOnceTheKubeletIsHeardFrom(t *testing.T) {
 				assert.Zero(t, n.patches.Load())
 			})
 		}
+	}
+}
+
+func TestANodeThatNoWorkerWatchedDoesNotTimeOut(t *testing.T) {
+	for _, a := range []action.Action{spec.Uncordon.Action(), spec.Wait.Action()} {
+		n := newCordonedNode(t)
+		try := n.Open(bustest.Try{Action: a, Target: "node/cmp1", Plan: afterSalt, Timeout: -time.Minute})
+		n.serve()
+		assert.Equal(t, api.ReasonInterrupted, try.Result().Reason, a.Name)
 	}
 }
 
@@ -125,6 +146,7 @@ func TestADrainThatTimesOutNamesItsObstacleAndEvictsNothing(t *testing.T) {
 		result := n.Do(bustest.Try{Action: spec.Drain.Action(), Target: "CMP1", Timeout: -time.Minute})
 		assert.Equal(t, api.Result{
 			Status: api.Failed, Reason: api.ReasonTimeout, Message: "cordoned: cannot evict pod shop/web: " + want + " after 1m",
+			Outputs: map[string]any{"cordoned_node": "cmp1", "drained_boot_id": "b1"},
 		}, result)
 	}
 }

@@ -121,3 +121,25 @@ func TestARebootWaitsForStatesThatAreBeingApplied(t *testing.T) {
 	succeeded(t, states.Result(), "1 changed")
 	s.rebooted(t, try.Result(), 1)
 }
+
+func TestASilentMinionIsNotSaidToBeRebootingAfterItsCommandFailed(t *testing.T) {
+	s := start(t, saltsim.Config{})
+	s.master.Inject("web1", saltsim.RebootFails, 1)
+	try := briefly(reboot())
+	first := s.Open(try)
+	failed(t, first.Result(), "reboot_failed", "returned code 1")
+	s.master.Inject("web1", saltsim.DoesNotAnswer, saltsim.Always)
+	try.Notes = first.Notes()
+	retried := s.Do(try)
+	failed(t, retried, api.ReasonTimeout, "does not answer")
+	assert.False(t, retried.Changed)
+}
+
+func TestARebootWaitsForACallThatHasOutlastedItsTry(t *testing.T) {
+	s := start(t, saltsim.Config{})
+	s.master.Inject("web1", saltsim.CallHangs, 1)
+	failed(t, s.Do(briefly(call("pkg.upgrade"))), api.ReasonTimeout, "still running")
+	failed(t, s.Do(briefly(reboot())), api.ReasonTimeout, "busy with pkg.upgrade")
+	s.master.Heal("web1")
+	s.rebooted(t, s.Do(reboot()), 1)
+}

@@ -80,7 +80,9 @@ func (s *site) addHypervisor(node *reclass.Node, control key) *host {
 	h := s.hosts[node.Name]
 	if h == nil || !h.inMAAS {
 		h = s.addHost(node.Name, control)
-		s.warnings.add("these hypervisors are not in maas:region:machines, so they must be running already", node.Name)
+		if !s.isBuiltElsewhere(node.Name) {
+			s.warnings.add("these hypervisors are not in maas:region:machines, so they must be running already", node.Name)
+		}
 	}
 	h.hypervisor = true
 	var states []string
@@ -138,16 +140,20 @@ func (s *site) addVM(parent *host, v vm) {
 		}
 		return
 	}
+	r := vmReader{vm: v, site: s, with: params{}}
 	if parent.with[stageControl] != nil {
+		if v.inherited(minionInstall).exists() {
+			r.warnNotApplied(minionInstall)
+		}
 		return // the salt.control state reads the VM's other settings itself
 	}
-	r := vmReader{vm: v, site: s, with: params{}}
 	h.with[stageVMs] = s.readAndValidate(vmspec.Present.Action(), v.entry, func() params {
 		r.readHardware(size)
 		r.readSeed()
 		r.warnUnknownKeys("", v.entry, "name", "provider", "size", "image", "mac", "seed", "cloud_init", "rng", "enable_vnc",
-			"loader", "machine", "cpu_mode", "cpuset", "autostart")
-		r.warnUnknownKeys("", v.cluster, "engine", "domain", "node", "config", "seed", "cloud_init", "rng", "enable_vnc")
+			"loader", "machine", "cpu_mode", "cpuset", "autostart", minionInstall)
+		r.warnUnknownKeys("", v.cluster, "engine", "domain", "node", "config", "seed", "cloud_init", "rng", "enable_vnc",
+			minionInstall)
 		return r.with
 	})
 	if h.with[stageVMs]["image"] == nil {

@@ -51,8 +51,8 @@ func (b *bridge) reboot(ctx context.Context, t *worker.Task, p spec.RebootParams
 		return err
 	}
 	current, answered := ids.Values[t.Target]
-	noted := notedBoot(t)
-	requested := noted != "" && lastJobNote(t).ID != ""
+	noted, last := notedBoot(t), lastJobNote(t)
+	requested := noted != "" && last.ID != "" && !last.Failed
 	switch {
 	case current == "" && requested && ids.Errors[t.Target] == nil:
 		t.Record("reboot", "requested")
@@ -90,13 +90,14 @@ func (b *bridge) requestReboot(ctx context.Context, t *worker.Task, p spec.Reboo
 	if !j.succeeded {
 		answer, err := b.advanceJob(ctx, t, j, jobSpec{
 			function: salt.RebootFunction, kwargs: salt.Reboot(bootID, p.Command),
-			activity: "running the reboot command", once: true, waitsForStates: true, mayNotReturn: true,
+			activity: "running the reboot command", once: true, waitsFor: salt.Process.MayWrite, mayNotReturn: true,
 		})
 		if err != nil {
 			return err
 		}
 		writeOutput(t, j, answer)
 		if answer.Code != 0 && !answer.WasKilled() {
+			noteFailure(ctx, t, j)
 			return worker.Fail(reasonRebootFailed, "the reboot command %s", describeFailure(t, j, answer))
 		}
 		j.succeeded = true
