@@ -102,6 +102,11 @@ stages: [{name: echo, action: ssh.run, targets: all, concurrency: 50, with: {com
 		b.ReportMetric(theirs.wall, "ansible-s")
 		b.ReportMetric(ours/percentile(psshCPU, 50), "of-pssh-cpu")
 		b.ReportMetric(ours/theirs.cpu, "of-ansible-cpu")
+
+		f.Configure("KexAlgorithms ^sntrup761x25519-sha512@openssh.com") // as in a stock sshd
+		stock := ansible(f.Addresses)
+		b.ReportMetric(stock.cpu, "stock-ansible-cpu-s")
+		b.ReportMetric(ours/stock.cpu, "of-stock-ansible-cpu")
 	}
 	b.ReportMetric(0, "ns/op")
 }

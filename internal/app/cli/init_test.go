@@ -61,7 +61,7 @@ func TestActionsShowsTheCatalogue(t *testing.T) {
 	for line := range strings.Lines(list + one) {
 		assert.LessOrEqual(t, len(line), 80, line)
 	}
-	assert.Len(t, decode[[]help.Action](u.exits(0, "actions", "k8s", "--json")), 3)
+	assert.Len(t, decode[[]help.Action](u.exits(0, "actions", "k8s", "--json")), 5)
 	assert.Equal(t, []string{"libvirt.uri"}, decode[help.Action](u.exits(0, "actions", "vm.wait", "--json")).Settings)
 	u.exits(2, "actions", "salt.stat").says(`did you mean "salt.state"?`)
 }
