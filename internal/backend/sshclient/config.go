@@ -13,6 +13,8 @@ import (
 
 const maxConfigMiB = 16
 
+var lineEnd = regexp.MustCompile(`\r\n?`)
+
 // directive is one line of a configuration file.
 type directive struct {
 	keyword string // as it is written
@@ -44,6 +46,7 @@ func readConfig(path string) (directives []directive, err error) {
 	if err != nil {
 		return nil, err
 	}
+	text = lineEnd.ReplaceAll(text, []byte("\n"))
 	text = hashInWord.ReplaceAll(structuringLine.ReplaceAll(text, []byte(plainPrefix+"$1")), []byte("$1\x00"))
 	parsed, err := ssh_config.DecodeBytes(append(text, '\n'))
 	if err != nil {

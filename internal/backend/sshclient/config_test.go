@@ -47,7 +47,9 @@ Host *
   SomeNewDirective yes`
 	const jumps = " via everyone@inner:22 via hop@gate.example:2022"
 	fromWindows := "\uFEFF" + strings.ReplaceAll(site, "\n", "\r\n\r\n")
-	for _, text := range []string{site, fromWindows, strings.ReplaceAll(site, "Host", "HOST")} {
+	for _, text := range []string{
+		site, fromWindows, strings.ReplaceAll(site, "\n", "\r"), strings.ReplaceAll(site, "Host", "HOST"),
+	} {
 		d := configured(t, text, "HostName 192.0.2.7\nHost other\n  Port 1\n")
 		for to, want := range map[Destination]string{
 			{Name: "web1"}:                         "web@web1.dc1.example:22" + jumps,
