@@ -8,7 +8,7 @@ maintainer: The muster project
 homepage: https://github.com/muster-fleet/muster
 description: |
   bring a site up, and say whether enough of it came up
-  muster drives MAAS, libvirt, Salt, reclass and Kubernetes over NATS.
+  muster drives SSH, Ansible, MAAS, libvirt, Salt, reclass and Kubernetes.
   This package has the command, each service by itself, and their systemd
   units. It starts none of them.
 depends: [systemd-standalone-sysusers | systemd | systemd-sysusers]

@@ -173,6 +173,8 @@ var backends = map[string]string{
 	"kvm-provisioner": "libvirt: {uri: 'qemu+ssh://root@127.0.0.1/system'}",
 	"salt-bridge":     "salt: {url: 'http://127.0.0.1:8000', username: muster, password: secret}",
 	"reclass":         "model: /srv/model",
+	"ssh-runner":      "ssh: {config: /dev/null}",
+	"ansible-bridge":  "ansible: {dir: /srv, program: /bin/false}",
 }
 
 const kubeconfig = `{current-context: c, contexts: [{name: c, context: {cluster: c}}],
