@@ -156,8 +156,8 @@ func TestTheCoordinatorLearnsHowLongATargetWaitedForAProcess(t *testing.T) {
 		<-f.clock.After(time.Second)
 	}
 	b := f.running(together("b", 2))
-	asked := a.Await(func(o api.Outcome) bool { return !o.Deadline.IsZero() })
-	assert.Greater(t, asked.Deadline.Sub(opened), timeout+time.Minute)
+	// A worker that was still starting when the try opened also asks for those few seconds, and does so first.
+	a.Await(func(o api.Outcome) bool { return o.Deadline.After(opened.Add(timeout + time.Minute)) })
 	f.write("go", "")
 	requireSuccess(t, a, b)
 }
