@@ -24,6 +24,10 @@ type Record struct {
 	// Now is set in the stopping record of `muster cancel --now`.
 	Now     bool    `json:"now,omitempty"`
 	Summary *Report `json:"summary,omitempty"`
+	// Command is set if a user's command caused the record.
+	Command *Command `json:"command,omitempty"`
+	// Approval is set in an approval record.
+	Approval *Approval `json:"approval,omitempty"`
 }
 
 // Kinds of Record.
@@ -41,6 +45,8 @@ const (
 	KindExtended   = "extended"   // deadlines were extended: a run's after an outage, or a try's after a delay in its worker
 	KindPaused     = "paused"     // nothing new starts until a resumed record
 	KindResumed    = "resumed"    // the pause has ended
+	KindApproval   = "approval"   // the stage waits for a person, as Approval describes
+	KindApproved   = "approved"   // the user in Command has answered the stage's request
 	KindStopping   = "stopping"   // the run will end with Status, and Message says why. A second one, with Now, may follow
 	KindRecalled   = "recalled"   // a worker was told to begin no further change in a try that is under way
 	KindFinished   = "finished"   // the last record, with Status and Summary

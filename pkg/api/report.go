@@ -131,6 +131,12 @@ type Report struct {
 	RetriedBy string    `json:"retried_by,omitempty"`
 	Started   time.Time `json:"started"`
 	Finished  time.Time `json:"finished,omitzero"`
+	// StartedBy and Reason are those of the command that started the run. Labels are the starter's own, and a retry keeps them.
+	StartedBy string            `json:"started_by,omitempty"`
+	Reason    string            `json:"reason,omitempty"`
+	Labels    map[string]string `json:"labels,omitempty"`
+	// Approvals lists the requests for approval that are open. Status stays "running".
+	Approvals []Approval `json:"approvals,omitempty"`
 	// Paused is true while `muster pause` keeps new work from starting. Status stays "running".
 	Paused bool `json:"paused,omitempty"`
 	// OutOfService gives the targets that have out_of_service set in any stage.

@@ -35,6 +35,9 @@ type StartRequest struct {
 	// Confirm, if set, makes the coordinator refuse a new run that would destroy data, with CodeUnconfirmed. To start that
 	// run, repeat the request with the error's Token here.
 	Confirm string `json:"confirm,omitempty"`
+	// Reason and Labels are kept in the report and in the history.
+	Reason string            `json:"reason,omitempty"`
+	Labels map[string]string `json:"labels,omitempty"`
 }
 
 // Started answers a StartRequest or a RetryRequest.
@@ -64,12 +67,21 @@ type RunRequest struct {
 	Run string `json:"run"`
 }
 
+// SteerRequest pauses or resumes a run.
+type SteerRequest struct {
+	Run string `json:"run"`
+	// Reason is kept in the history.
+	Reason string `json:"reason,omitempty"`
+}
+
 // CancelRequest stops a run. The targets that are inside a block go on to its end.
 type CancelRequest struct {
 	Run string `json:"run"`
 	// Now also ends the waits of those targets, and starts none of their remaining `stages`. Their `rollback` and `always`
 	// stages still run. It can be sent for a run that is stopping already.
 	Now bool `json:"now,omitempty"`
+	// Reason is kept in the history.
+	Reason string `json:"reason,omitempty"`
 }
 
 // WaitRequest is answered when the run has ended.
@@ -101,8 +113,9 @@ type RetryRequest struct {
 	Attachments json.RawMessage            `json:"attachments,omitempty"`
 	Set         []string                   `json:"set,omitempty"`
 	Vars        map[string]json.RawMessage `json:"vars,omitempty"`
-	// Confirm is as in a StartRequest.
+	// Confirm and Reason are as in a StartRequest.
 	Confirm string `json:"confirm,omitempty"`
+	Reason  string `json:"reason,omitempty"`
 }
 
 // Corrects tells whether the request changes the run's plan.

@@ -16,8 +16,9 @@ const (
 	SubjectRunRetry   = "muster.api.run.retry"   // RetryRequest → Started
 	SubjectRunOptions = "muster.api.run.options" // RunRequest → RunOptions
 	SubjectRunCancel  = "muster.api.run.cancel"  // CancelRequest → Report
-	SubjectRunPause   = "muster.api.run.pause"   // RunRequest → Report
-	SubjectRunResume  = "muster.api.run.resume"  // RunRequest → Report
+	SubjectRunPause   = "muster.api.run.pause"   // SteerRequest → Report
+	SubjectRunResume  = "muster.api.run.resume"  // SteerRequest → Report
+	SubjectRunApprove = "muster.api.run.approve" // ApproveRequest → Report
 	SubjectHostsGet   = "muster.api.hosts.get"   // HostsRequest → HostsPage
 
 	SubjectStoreRepair = "muster.api.store.repair" // no body → Repaired
@@ -29,11 +30,12 @@ const (
 // Subjects of commands. A command has the same body as the matching request, but is stored until a coordinator carries
 // it out.
 const (
-	CommandStart  = "muster.cmd.run.start"  // StartRequest, or a bare plan
-	CommandRetry  = "muster.cmd.run.retry"  // RetryRequest
-	CommandCancel = "muster.cmd.run.cancel" // CancelRequest
-	CommandPause  = "muster.cmd.run.pause"  // RunRequest
-	CommandResume = "muster.cmd.run.resume" // RunRequest
+	CommandStart   = "muster.cmd.run.start"   // StartRequest, or a bare plan
+	CommandRetry   = "muster.cmd.run.retry"   // RetryRequest
+	CommandCancel  = "muster.cmd.run.cancel"  // CancelRequest
+	CommandPause   = "muster.cmd.run.pause"   // SteerRequest
+	CommandResume  = "muster.cmd.run.resume"  // SteerRequest
+	CommandApprove = "muster.cmd.run.approve" // ApproveRequest
 )
 
 // The JetStream streams.

@@ -39,9 +39,10 @@ type Why struct {
 	MoreCauses int     `json:"more_causes,omitempty"`
 	// Gates lists the gates that are still closed.
 	Gates []Gate `json:"gates"`
-	// Paused and OutOfService are as in a Report.
-	Paused       bool  `json:"paused,omitempty"`
-	OutOfService Names `json:"out_of_service,omitzero"`
+	// Approvals, Paused and OutOfService are as in a Report.
+	Approvals    []Approval `json:"approvals,omitempty"`
+	Paused       bool       `json:"paused,omitempty"`
+	OutOfService Names      `json:"out_of_service,omitzero"`
 	// Rollouts describes each block that is unfinished, or in which a target that is down holds a slot.
 	Rollouts []Rollout `json:"rollouts,omitempty"`
 }

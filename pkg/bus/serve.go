@@ -29,6 +29,14 @@ type errorBody struct {
 // error that is not an *api.Error is sent with api.CodeUnavailable.
 type Handler func(ctx context.Context, body []byte) (any, error)
 
+type subjectKey struct{}
+
+// Subject returns the subject of the request that a Handler is answering, given the Handler's context.
+func Subject(ctx context.Context) string {
+	subject, _ := ctx.Value(subjectKey{}).(string)
+	return subject
+}
+
 // JSON returns a Handler that decodes each request with [Decode] and passes it to handle.
 func JSON[Request any](handle func(context.Context, Request) (any, error)) Handler {
 	return func(ctx context.Context, body []byte) (any, error) {
@@ -90,7 +98,7 @@ func Serve(ctx context.Context, conn *nats.Conn, name string, handlers map[strin
 	defer answering.Lock()
 	defer service.Stop() //nolint:errcheck // it fails only on a closed connection
 	for subject, handle := range handlers {
-		endpoint := strings.ReplaceAll(strings.TrimPrefix(subject, "muster.api."), ".", "-")
+		endpoint := strings.NewReplacer("muster.api.", "", ".", "-", "*", "any").Replace(subject)
 		if err := service.AddEndpoint(endpoint, micro.HandlerFunc(func(r micro.Request) {
 			// Ignore messages that a JetStream consumer delivers, which have a $JS. reply subject or none. Anyone who may read a
 			// stream can point a consumer at any subject, and could otherwise bypass the permissions on requests.
@@ -116,7 +124,7 @@ func Serve(ctx context.Context, conn *nats.Conn, name string, handlers map[strin
 // answer calls handle and publishes the reply. It does not use r.Respond, which would be a data race: micro reads the
 // request's state as soon as its own handler returns, and answer runs after that.
 func answer(ctx context.Context, conn *nats.Conn, r micro.Request, handle Handler) {
-	value, err := handle(ctx, r.Data())
+	value, err := handle(context.WithValue(ctx, subjectKey{}, r.Subject()), r.Data())
 	reply := nats.NewMsg(r.Reply())
 	if raw, ok := value.([]byte); ok {
 		reply.Data = raw

@@ -8,6 +8,7 @@ import (
 
 	"github.com/nats-io/nats-server/v2/server"
 
+	"github.com/muster-fleet/muster/internal/wire/sender"
 	"github.com/muster-fleet/muster/internal/wire/store"
 	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
@@ -96,6 +97,10 @@ func (all accounts) addRoutes(u User, users []User) {
 		sends = []string{"muster.api.>", "muster.source.>"}
 	}
 	for _, subject := range sends {
+		if slices.Contains(stamped, subject) {
+			all.routeStamped(u, subject)
+			continue
+		}
 		var served bool
 		for _, other := range users {
 			for _, serves := range other.Serves {
@@ -137,16 +142,29 @@ func (all accounts) routeRequests(from, to, subject string) {
 	if from == to {
 		return
 	}
-	var options string
-	switch {
-	case subject == discovery || strings.Contains(subject, ".MSG.NEXT."):
-		options = ", response_type: stream"
-	case strings.HasPrefix(subject, "muster.api."): // by default, NATS drops a reply that takes over two minutes
-		options = `, response_threshold: "720h"`
-	}
-	all[to].exports = appendUnique(all[to].exports, fmt.Sprintf("{service: %q%s}", subject, options))
+	all[to].exportService(subject)
 	entry := fmt.Sprintf("{service: {account: %q, subject: %q}}", to, subject)
 	all[from].imports = appendUnique(all[from].imports, entry)
+}
+
+// routeStamped lets a user send a subject to storeAccount, where it arrives with the user's name and role.
+func (all accounts) routeStamped(u User, subject string) {
+	arrivesAs := sender.Sender{Name: u.Name, Role: u.Role}.Stamp(subject)
+	all[storeAccount].exportService(arrivesAs)
+	own := all[accountOf(u.Name)]
+	own.imports = append(own.imports,
+		fmt.Sprintf("{service: {account: %q, subject: %q}, to: %q}", storeAccount, arrivesAs, subject))
+}
+
+func (a *account) exportService(subject string) {
+	var options string
+	switch _, public := sender.Split(subject); {
+	case subject == discovery || strings.Contains(subject, ".MSG.NEXT."):
+		options = ", response_type: stream"
+	case strings.HasPrefix(public, "muster.api."): // by default, NATS drops a reply that takes over two minutes
+		options = `, response_threshold: "720h"`
+	}
+	a.exports = appendUnique(a.exports, fmt.Sprintf("{service: %q%s}", subject, options))
 }
 
 // routeMessages delivers the messages on a subject of storeAccount to the account `into`, under the subject `as`.

@@ -10,6 +10,7 @@ import (
 	"slices"
 
 	"github.com/muster-fleet/muster/internal/wire/lease"
+	"github.com/muster-fleet/muster/internal/wire/sender"
 	"github.com/muster-fleet/muster/internal/wire/store"
 	"github.com/muster-fleet/muster/internal/wire/task"
 	"github.com/muster-fleet/muster/internal/wire/trytext"
@@ -19,9 +20,9 @@ import (
 
 // The names of the fixed users. Each worker also has a user, which is named after the worker's service.
 const (
-	Viewer      = "viewer"
-	CI          = "ci"
-	Operator    = "operator"
+	Viewer      = sender.Viewer
+	CI          = sender.CI
+	Operator    = sender.Operator
 	Admin       = "admin"
 	Coordinator = "coordinator"
 	Dashboard   = "dashboard"
@@ -36,6 +37,8 @@ const (
 // User is a NATS user and its permissions.
 type User struct {
 	Name string
+	// Role is set for a person or a program that uses muster, and empty for a service.
+	Role string
 	// Sends lists the subjects on which the user may publish and send requests.
 	Sends []string
 	// Serves lists the subjects on which the user answers requests.
@@ -57,25 +60,27 @@ func Users(workers action.Catalog) []User {
 	}
 	uploads := slices.Concat(putObjects(api.BucketBlobs), putObjects(api.BucketFiles))
 	text := append(readStream(api.StreamText), "$JS.API.CONSUMER.MSG.NEXT."+api.StreamText+".*")
-	run := slices.Concat(view, natsCLI, uploads, text, readStream(leases), []string{
-		api.SubjectRunStart, api.SubjectRunRetry, api.SubjectRunCancel, api.SubjectRunPause, api.SubjectRunResume,
-		api.SubjectRunOptions, "muster.cmd.>", events(api.NounCustom),
+	run := slices.Concat(view, natsCLI, uploads, text, readStream(leases), stamped, []string{
+		api.SubjectRunOptions, events(api.NounCustom),
 		api.SubjectDoctor + ".>", task.AllowSubject(">"), readLease,
 	})
 	users := []User{
-		{Name: Viewer, Sends: slices.Concat(view, natsCLI), Watches: true},
-		{Name: CI, Sends: run, Watches: true},
-		{Name: Operator, Watches: true, Sends: slices.Concat(run, []string{
+		{Name: Viewer, Role: Viewer, Sends: slices.Concat(view, natsCLI), Watches: true},
+		{Name: CI, Role: CI, Sends: run, Watches: true},
+		{Name: Operator, Role: Operator, Watches: true, Sends: slices.Concat(run, []string{
 			"muster.api.reclass.*", api.SubjectStoreRepair, "$JS.API.STREAM.INFO." + api.StreamCommands,
 		})},
 		{Name: Admin},
 		{Name: Dashboard, Sends: view},
 		{
-			Name: Coordinator, Serves: []string{"muster.api.run.*", api.SubjectHostsGet, api.SubjectStoreRepair, discovery},
+			Name: Coordinator,
+			Serves: []string{
+				"muster.api.run.*", sender.Anyone.Stamp("muster.api.run.*"), api.SubjectHostsGet, api.SubjectStoreRepair, discovery,
+			},
 			Sends: []string{
 				"$JS.API.>", "$JS.FC.>", "$O.>", "$KV." + lease.Bucket + "." + Coordinator,
 				"muster.run.>", "muster.task.>", "muster.log.>", store.Marks, "muster.source.>", events(api.NounCommand),
-				api.CommandCancel, api.SubjectModelPlan,
+				api.CommandCancel, sender.Anyone.Stamp(api.CommandCancel), api.SubjectModelPlan,
 				api.SubjectRunList, api.SubjectRunGet, api.SubjectHostsGet, // the coordinator's metrics use these requests
 			},
 		},
@@ -161,3 +166,10 @@ func objectMetadata(bucket string) string {
 // watched lists the subjects that a user with Watches may subscribe to. The user receives each message only after a
 // stream has stored it; see store.Echo.
 var watched = []string{store.Events, store.Runs}
+
+// stamped lists the subjects that change a run. They reach the coordinator with the user's name; see package sender. The
+// coordinator refuses what a user's role does not allow, so that the history shows the attempt.
+var stamped = []string{
+	api.SubjectRunStart, api.SubjectRunRetry, api.SubjectRunCancel, api.SubjectRunPause, api.SubjectRunResume,
+	api.SubjectRunApprove, store.Commands,
+}

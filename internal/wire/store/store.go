@@ -11,6 +11,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/muster-fleet/muster/internal/wire/lease"
+	"github.com/muster-fleet/muster/internal/wire/sender"
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
@@ -23,8 +24,9 @@ const (
 
 // The public subjects of the streams.
 const (
-	Events = "muster.event.>"
-	Runs   = "muster.run.>"
+	Events   = "muster.event.>"
+	Runs     = "muster.run.>"
+	Commands = "muster.cmd.>"
 )
 
 // Echo returns the subject on which a stream republishes each message that it has stored.
@@ -68,7 +70,7 @@ func Ensure(ctx context.Context, js jetstream.JetStream, layout Layout) (err err
 		Name: api.StreamEvents, Subjects: []string{Events}, RePublish: echoed(Events),
 		MaxBytes: size / 4, MaxAge: 7 * 24 * time.Hour, AllowAtomicPublish: true,
 	}, {
-		Name: api.StreamCommands, Subjects: []string{"muster.cmd.>"},
+		Name: api.StreamCommands, Subjects: []string{Commands, sender.Anyone.Stamp(Commands)},
 		MaxBytes: size / 16, Discard: jetstream.DiscardNew,
 	}, {
 		// Only the last message on each subject is needed, and the coordinator purges the older ones. MaxMsgsPerSubject cannot

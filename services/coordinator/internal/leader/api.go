@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/muster-fleet/muster/internal/wire/lease"
+	"github.com/muster-fleet/muster/internal/wire/sender"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/bus"
 	"github.com/muster-fleet/muster/services/coordinator/internal/core"
@@ -39,7 +40,11 @@ func (l *leader) handlers() map[string]bus.Handler {
 	}
 	for _, v := range l.verbs() {
 		if v.readOnly || l.Leads != nil {
-			handlers[v.request] = func(ctx context.Context, body []byte) (any, error) { return v.handle(ctx, body, origin{}) }
+			handle := func(ctx context.Context, body []byte) (any, error) {
+				by, _ := sender.Split(bus.Subject(ctx))
+				return v.handle(ctx, body, origin{by: by})
+			}
+			handlers[v.request], handlers[sender.Anyone.Stamp(v.request)] = handle, handle
 		}
 	}
 	for subject, handle := range handlers {

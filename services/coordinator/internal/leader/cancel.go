@@ -10,6 +10,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/muster-fleet/muster/internal/wire/sender"
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
@@ -18,7 +19,7 @@ import (
 func (l *leader) cancel(ctx context.Context, request api.CancelRequest, from origin) (id string, _ error) {
 	id = request.Run
 	if !from.isCommand() {
-		if err := l.cancelQueued(ctx, request); err != nil {
+		if err := l.cancelQueued(ctx, request, from.by); err != nil {
 			return "", err
 		}
 	}
@@ -42,7 +43,7 @@ func (l *leader) cancel(ctx context.Context, request api.CancelRequest, from ori
 
 // cancelQueued handles a run whose start command is still in the slow queue. It publishes a cancel command to follow
 // that start, and returns an error that makes the client ask again. For any other run it returns nil.
-func (l *leader) cancelQueued(ctx context.Context, request api.CancelRequest) error {
+func (l *leader) cancelQueued(ctx context.Context, request api.CancelRequest, by sender.Sender) error {
 	id := request.Run
 	start, err := ask(ctx, l, func() (uint64, error) {
 		if _, err := l.find(id); errors.Is(err, &api.Error{Code: api.CodeNotFound}) {
@@ -58,7 +59,8 @@ func (l *leader) cancelQueued(ctx context.Context, request api.CancelRequest) er
 		return err
 	}
 	body, _ := json.Marshal(request) // cannot fail: it holds only plain values
-	if _, err := l.JS.Publish(ctx, api.CommandCancel, body, jetstream.WithMsgID(fmt.Sprint("cancel-", start))); err != nil {
+	subject := by.Stamp(api.CommandCancel)
+	if _, err := l.JS.Publish(ctx, subject, body, jetstream.WithMsgID(fmt.Sprint("cancel-", start))); err != nil {
 		return fmt.Errorf("queue a cancel: %w", err)
 	}
 	return api.Errorf(api.CodeUnavailable, "run %.80q is still queued; it is cancelled as it starts", id)

@@ -12,6 +12,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/muster-fleet/muster/internal/text/textfile"
+	"github.com/muster-fleet/muster/internal/wire/sender"
 	"github.com/muster-fleet/muster/internal/wire/store"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/services/coordinator/internal/journal"
@@ -33,11 +34,17 @@ const (
 // errMustWait moves a command to the slow queue.
 var errMustWait = errors.New("the command must move to the slow queue")
 
-// origin identifies the published command that is being carried out. For a request, it is the zero value.
+// origin says who has sent the request or the published command that is being carried out. For a request, only by is set.
 type origin struct {
+	by       sender.Sender
 	sequence uint64
 	stored   time.Time
 	slow     bool // the command is in the slow queue
+}
+
+// command returns what a record says of the command that caused it.
+func (o origin) command(verb, reason string) *api.Command {
+	return &api.Command{By: o.by.Name, Verb: verb, Reason: reason}
 }
 
 // isCommand tells a published command from a request.
@@ -87,6 +94,7 @@ func (l *leader) readCommands(ctx context.Context, cursor journal.Cursor, slow c
 			return nil
 		}
 		from, runs := origin{sequence: m.Sequence, stored: m.Stored}, runsNamed(m)
+		from.by, _ = sender.Split(m.Subject)
 		v := l.verbFor(m.Subject)
 		err := l.checkOrder(ctx, v, runs)
 		if err == nil && wasWaiting && v.slow {
@@ -168,6 +176,7 @@ func (l *leader) serveSlowQueue(ctx context.Context, slow <-chan store.Message) 
 		}
 		var outcome error
 		from, began := origin{sequence: m.Sequence, stored: m.Stored, slow: true}, time.Now()
+		from.by, _ = sender.Split(m.Subject)
 		err := store.Persist(ctx, func() error {
 			outcome = l.carryOut(ctx, m, from)
 			if outcome == nil || isRefusal(outcome) {
@@ -212,12 +221,13 @@ func (l *leader) carryOut(ctx context.Context, m store.Message, from origin) (er
 
 // refuse publishes muster.event.command.refused.<the command's subject after muster.cmd>.
 func (l *leader) refuse(ctx context.Context, m store.Message, why *api.Error) error {
-	name := strings.TrimPrefix(m.Subject, "muster.cmd.")
+	_, command := sender.Split(m.Subject)
+	name := strings.TrimPrefix(command, "muster.cmd.")
 	if api.CheckName(name) != nil {
 		name = "unknown"
 	}
 	id := fmt.Sprintf("refused-%d-%d", m.Sequence, m.Stored.UnixNano())
-	refusal := api.Refusal{Command: m.Subject, Sequence: m.Sequence, Error: why}
+	refusal := api.Refusal{Command: command, Sequence: m.Sequence, Error: why}
 	event := api.NewEvent(id, Name, api.NounCommand, api.WhatRefused, name, refusal)
 	event.Time = l.Clock.Now().UTC()
 	body, _ := json.Marshal(event)

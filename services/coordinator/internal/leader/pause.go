@@ -7,7 +7,7 @@ import (
 )
 
 // pause keeps a run from starting anything new, and returns its id.
-func (l *leader) pause(ctx context.Context, request api.RunRequest, from origin) (string, error) {
+func (l *leader) pause(ctx context.Context, request api.SteerRequest, from origin) (string, error) {
 	return request.Run, l.tell(ctx, func() error {
 		run, err := l.find(request.Run)
 		if err != nil {
@@ -26,7 +26,7 @@ func (l *leader) pause(ctx context.Context, request api.RunRequest, from origin)
 }
 
 // resume ends a run's pause, and returns its id. It does nothing to a run that is not paused.
-func (l *leader) resume(ctx context.Context, request api.RunRequest, from origin) (string, error) {
+func (l *leader) resume(ctx context.Context, request api.SteerRequest, from origin) (string, error) {
 	return request.Run, l.tell(ctx, func() error {
 		run, err := l.find(request.Run)
 		if run == nil {

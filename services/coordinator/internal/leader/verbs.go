@@ -4,6 +4,7 @@ import (
 	"context"
 	"strings"
 
+	"github.com/muster-fleet/muster/internal/wire/sender"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/bus"
 )
@@ -44,7 +45,8 @@ func (l *leader) verbs() []verb {
 }
 
 // verbFor returns the verb of a command's subject. For an unknown subject, it returns a verb that refuses the command.
-func (l *leader) verbFor(command string) verb {
+func (l *leader) verbFor(stamped string) verb {
+	_, command := sender.Split(stamped)
 	var known []string
 	for _, v := range l.verbs() {
 		if v.command == command {
