@@ -143,6 +143,30 @@ func TestAMisspeltTagIsNoSuccess(t *testing.T) {
 	assert.Equal(t, "unmatched", musterlab.Rows(report)["do db1"].Reason)
 }
 
+// linger is an action whose worker stays a while after it has sent its result, as any worker may on a busy machine.
+const linger = `
+import time
+from ansible.executor.process import worker
+from ansible.plugins.action import ActionBase
+
+class ActionModule(ActionBase):
+    def run(self, tmp=None, task_vars=None):
+        queue = worker.current_worker._final_q
+        put = queue.put
+        queue.put = lambda result: (put(result), time.sleep(0.5))
+        return {}
+`
+
+func TestAWorkerThatOutlivesItsPlayDoesNotHangThePlaybook(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, "ansible", map[string]string{"hosts": localHosts, "action_plugins/linger.py": linger, "site.yml": `
+- {hosts: web, gather_facts: false, tasks: [debug: {}, debug: {}, linger: {}]}
+- {hosts: web, gather_facts: false, tasks: [debug: {}, debug: {}]}
+`})
+	report, code := s.Report("run", s.plan("web1", "{playbook: site.yml}"), "--set", "timeout=1m")
+	assert.Zero(t, code, "%+v", report)
+}
+
 // hang has a worker for each host. Each starts a command that notes its own id and its worker's, and then hangs.
 const hang = `
 - hosts: web

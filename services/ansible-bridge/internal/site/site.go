@@ -79,6 +79,9 @@ func (s *Site) Command(args ...string) (*exec.Cmd, error) {
 	})
 	// By default, Ansible only warns of an inventory that it cannot read, and goes on with part of the site.
 	cmd.Env = append(cmd.Env, "ANSIBLE_INVENTORY_ANY_UNPARSED_IS_FAILED=true", "ANSIBLE_NOCOLOR=true")
+	// At the end of a play, Ansible sends TERM to each worker that has not exited yet. In 2.19 such a worker can then send its
+	// result twice, and the next play hangs for ever. These settings make Ansible wait up to a minute for its workers first.
+	cmd.Env = append(cmd.Env, "ANSIBLE_WORKER_SHUTDOWN_POLL_COUNT=6000", "ANSIBLE_WORKER_SHUTDOWN_POLL_DELAY=0.01")
 	return cmd, nil
 }
 
