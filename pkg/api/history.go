@@ -1,6 +1,12 @@
 package api
 
-import "time"
+import (
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"time"
+)
 
 // The verbs of a Command.
 const (
@@ -30,3 +36,37 @@ type HistoryEntry struct {
 	// Refused is set if the command was not carried out.
 	Refused *Error `json:"refused,omitempty"`
 }
+
+// The limits of a reason and of a run's labels. Lengths are in bytes.
+const (
+	MaxReason     = 1000
+	MaxLabels     = 16
+	MaxLabelValue = 256
+	maxLabelKey   = 63
+)
+
+// CheckReason returns an error if a reason is too long.
+func CheckReason(reason string) error {
+	if len(reason) > MaxReason {
+		return fmt.Errorf("the reason has %d bytes, but may have at most %d", len(reason), MaxReason)
+	}
+	return nil
+}
+
+// CheckLabels returns an error if a run has too many labels, or if a key or a value is invalid.
+func CheckLabels(labels map[string]string) error {
+	if len(labels) > MaxLabels {
+		return fmt.Errorf("a run may have at most %d labels, not %d", MaxLabels, len(labels))
+	}
+	for _, key := range slices.Sorted(maps.Keys(labels)) {
+		if len(key) > maxLabelKey || !labelKey.MatchString(key) {
+			return fmt.Errorf("the label %.70q needs a key of 1 to %d letters, digits, and any of _ - . /", key, maxLabelKey)
+		}
+		if len(labels[key]) > MaxLabelValue {
+			return fmt.Errorf("the label %s has %d bytes, but may have at most %d", key, len(labels[key]), MaxLabelValue)
+		}
+	}
+	return nil
+}
+
+var labelKey = regexp.MustCompile(`^[\w./-]+$`)

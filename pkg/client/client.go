@@ -189,22 +189,37 @@ func (c *Client) Options(ctx context.Context, run string) (*api.RunOptions, erro
 
 // Cancel stops a run. It does not wait for the changes that are under way, or for the targets inside a block to leave it.
 func (c *Client) Cancel(ctx context.Context, run string) (*api.Report, error) {
-	return request[api.Report](ctx, c, api.SubjectRunCancel, api.CancelRequest{Run: run})
+	return c.CancelWith(ctx, api.CancelRequest{Run: run})
 }
 
 // CancelNow is Cancel, but the targets inside a block skip to the block's rollback and always stages.
 func (c *Client) CancelNow(ctx context.Context, run string) (*api.Report, error) {
-	return request[api.Report](ctx, c, api.SubjectRunCancel, api.CancelRequest{Run: run, Now: true})
+	return c.CancelWith(ctx, api.CancelRequest{Run: run, Now: true})
+}
+
+// CancelWith is Cancel with a whole request, which can give a reason.
+func (c *Client) CancelWith(ctx context.Context, cancel api.CancelRequest) (*api.Report, error) {
+	return request[api.Report](ctx, c, api.SubjectRunCancel, cancel)
 }
 
 // Pause keeps a run from starting anything new. The targets inside a block go on to its end.
 func (c *Client) Pause(ctx context.Context, run string) (*api.Report, error) {
-	return request[api.Report](ctx, c, api.SubjectRunPause, api.RunRequest{Run: run})
+	return c.PauseWith(ctx, api.SteerRequest{Run: run})
+}
+
+// PauseWith is Pause with a whole request, which can give a reason.
+func (c *Client) PauseWith(ctx context.Context, pause api.SteerRequest) (*api.Report, error) {
+	return request[api.Report](ctx, c, api.SubjectRunPause, pause)
 }
 
 // Resume ends a pause. It does nothing to a run that is not paused.
 func (c *Client) Resume(ctx context.Context, run string) (*api.Report, error) {
-	return request[api.Report](ctx, c, api.SubjectRunResume, api.RunRequest{Run: run})
+	return c.ResumeWith(ctx, api.SteerRequest{Run: run})
+}
+
+// ResumeWith is Resume with a whole request, which can give a reason.
+func (c *Client) ResumeWith(ctx context.Context, resume api.SteerRequest) (*api.Report, error) {
+	return request[api.Report](ctx, c, api.SubjectRunResume, resume)
 }
 
 // Repair sets aside the runs that a damaged store has affected, so that the coordinator can serve the other runs again.

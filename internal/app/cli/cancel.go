@@ -13,6 +13,7 @@ import (
 
 func (a *app) cancelCommand() *cobra.Command {
 	var detach, now bool
+	var reason string
 	cmd := &cobra.Command{
 		Use: "cancel RUN", Short: "Stop a run",
 		Long: "No more targets start, and waits end. Changes that are under way are waited for.\n\n" +
@@ -21,6 +22,7 @@ func (a *app) cancelCommand() *cobra.Command {
 		Example: "  muster cancel build-417\n  muster cancel build-417 --now",
 	}
 	a.addJSONFlag(cmd)
+	addReasonFlag(cmd, &reason)
 	cmd.Flags().BoolVar(&detach, "detach", false, "do not wait for the run to end")
 	cmd.Flags().BoolVar(&now, "now", false, "skip the remaining stages of the targets inside a block")
 	return a.withRun(cmd, func(ctx context.Context, s *session.Session, id string) error {
@@ -28,7 +30,7 @@ func (a *app) cancelCommand() *cobra.Command {
 			return errDetachEmbedded
 		}
 		a.takesOver = true
-		report, err := a.cancelRun(ctx, s, api.CancelRequest{Run: id, Now: now})
+		report, err := a.cancelRun(ctx, s, api.CancelRequest{Run: id, Now: now, Reason: reason})
 		if err != nil {
 			return err
 		}
@@ -58,10 +60,7 @@ func (a *app) cancelRun(ctx context.Context, s *session.Session, request api.Can
 			return nil, err
 		}
 	}
-	if request.Now {
-		return s.CancelNow(ctx, request.Run)
-	}
-	return s.Cancel(ctx, request.Run)
+	return s.CancelWith(ctx, request)
 }
 
 // explainCancel says which targets keep a cancelled run from ending, because they are inside a block.

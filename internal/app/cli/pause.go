@@ -16,8 +16,10 @@ func (a *app) pauseCommand() *cobra.Command {
 			"has started goes on, and the targets inside a block go on to its end.",
 	}
 	a.addJSONFlag(cmd)
+	var reason string
+	addReasonFlag(cmd, &reason)
 	return a.withRun(cmd, func(ctx context.Context, s *session.Session, id string) error {
-		if err := pauseRun(ctx, s, id); err != nil {
+		if err := pauseRun(ctx, s, api.SteerRequest{Run: id, Reason: reason}); err != nil {
 			return err
 		}
 		return a.showStatus(ctx, s, id)
@@ -25,17 +27,17 @@ func (a *app) pauseCommand() *cobra.Command {
 }
 
 // pauseRun pauses a run. An interrupted run stays interrupted.
-func pauseRun(ctx context.Context, s *session.Session, id string) error {
-	report, err := s.Get(ctx, id)
+func pauseRun(ctx context.Context, s *session.Session, request api.SteerRequest) error {
+	report, err := s.Get(ctx, request.Run)
 	switch {
 	case err != nil:
 		return err
-	case report.Status.Final():
-		return api.Errorf(api.CodeConflict, "run %s has ended, so there is nothing to pause", id)
+	case report.Status.Final() && s.Mode() == session.Reading: // any other coordinator refuses, and records that
+		return api.Errorf(api.CodeConflict, "run %s has ended, so there is nothing to pause", request.Run)
 	case s.IsInterrupted(report):
-		return s.PauseInterrupted(ctx, id)
+		return s.PauseInterrupted(ctx, request)
 	}
-	_, err = s.Pause(ctx, id)
+	_, err = s.PauseWith(ctx, request)
 	return err
 }
 

@@ -6,11 +6,14 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/muster-fleet/muster/internal/app/session"
+	"github.com/muster-fleet/muster/pkg/api"
 )
 
 func (a *app) resumeCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "resume RUN", Short: "Continue a paused or interrupted run, and follow it"}
 	a.addVerdictFlags(cmd)
+	var reason string
+	addReasonFlag(cmd, &reason)
 	return a.withRun(cmd, func(ctx context.Context, s *session.Session, id string) error {
 		report, err := s.Get(ctx, id)
 		if err != nil {
@@ -20,7 +23,7 @@ func (a *app) resumeCommand() *cobra.Command {
 		if err := a.resume(ctx, s, id); err != nil {
 			return err
 		}
-		if err := endPause(ctx, s, id); err != nil {
+		if err := endPause(ctx, s, api.SteerRequest{Run: id, Reason: reason}); err != nil {
 			return err
 		}
 		return a.follow(ctx, s, id)
@@ -28,10 +31,10 @@ func (a *app) resumeCommand() *cobra.Command {
 }
 
 // endPause ends a run's pause. It looks first, so that a user who may only watch can still follow a run that is not paused.
-func endPause(ctx context.Context, s *session.Session, id string) error {
-	report, err := s.Get(ctx, id)
+func endPause(ctx context.Context, s *session.Session, request api.SteerRequest) error {
+	report, err := s.Get(ctx, request.Run)
 	if err == nil && report.Paused {
-		_, err = s.Resume(ctx, id)
+		_, err = s.ResumeWith(ctx, request)
 	}
 	return err
 }

@@ -44,6 +44,7 @@ func (a *app) retryCommand() *cobra.Command {
 	}
 	a.addVerdictFlags(cmd)
 	a.addYesFlag(cmd)
+	addReasonFlag(cmd, &r.Reason)
 	r.options.register(cmd)
 	flags := cmd.Flags()
 	flags.StringVar(&r.planFile, "plan", "", "go on with the corrected plan in this `file`")

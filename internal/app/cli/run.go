@@ -24,8 +24,9 @@ var (
 
 // runFlags are the flags that `muster run` has in addition to planFlags.
 type runFlags struct {
-	id     string
-	detach bool
+	id, reason string
+	labels     []string
+	detach     bool
 }
 
 func (a *app) runCommand() *cobra.Command {
@@ -49,6 +50,8 @@ func (a *app) runCommand() *cobra.Command {
 	f.registerCheck(cmd)
 	a.addVerdictFlags(cmd)
 	a.addYesFlag(cmd)
+	addReasonFlag(cmd, &r.reason)
+	cmd.Flags().StringArrayVar(&r.labels, "label", nil, "label the run with `KEY=VALUE`, for its report and the history")
 	cmd.Flags().StringVar(&r.id, "id", "", "the run's `id`; the same id with the same plan joins or resumes that run")
 	cmd.Flags().BoolVar(&r.detach, "detach", false, "print the id and leave the run to the server")
 	return cmd
@@ -89,13 +92,14 @@ func (a *app) startOrJoin(ctx context.Context, s *session.Session, c *checkedPla
 	if err != nil {
 		return nil, err
 	}
-	original.request.ID = c.request.ID
+	original.request.ID, original.request.Reason, original.request.Labels = c.request.ID, c.request.Reason, c.request.Labels
 	return submit(original)
 }
 
-func (a *app) run(ctx context.Context, c *checkedPlan, r runFlags) error {
-	c.request.ID = cmp.Or(r.id, runid.New())
-	if err := checkRunID(c.request.ID); err != nil {
+func (a *app) run(ctx context.Context, c *checkedPlan, r runFlags) (err error) {
+	c.request.ID, c.request.Reason = cmp.Or(r.id, runid.New()), r.reason
+	c.request.Labels, err = parseLabels(r.labels)
+	if err := cmp.Or(err, checkRunID(c.request.ID)); err != nil {
 		return err
 	}
 	if !a.settings.HasServer() {

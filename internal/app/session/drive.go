@@ -29,16 +29,16 @@ func (s *Session) DriveToCancel(ctx context.Context, workers []string, cancel ap
 
 // PauseInterrupted pauses the run of a Reading session. It starts a coordinator just long enough to store the pause, and
 // starts no worker. The session is Reading again afterwards.
-func (s *Session) PauseInterrupted(ctx context.Context, runID string) error {
+func (s *Session) PauseInterrupted(ctx context.Context, pause api.SteerRequest) error {
 	if s.UsesUpStore() {
 		return ErrUpNotRunning
 	}
-	publishPause := func() error { return s.publish(ctx, api.CommandPause, api.RunRequest{Run: runID}) }
+	publishPause := func() error { return s.publish(ctx, api.CommandPause, pause) }
 	if err := s.startCoordinator(ctx, publishPause); err != nil {
 		return err
 	}
 	// A published command gets no answer. The same request returns once the pause is stored, or says why it was refused.
-	if _, err := s.Pause(ctx, runID); err != nil {
+	if _, err := s.PauseWith(ctx, pause); err != nil {
 		return err
 	}
 	return s.StopDriving(ctx)

@@ -52,6 +52,9 @@ func (r *Run) Resume(now time.Time) *Record {
 	return r.record(api.KindResumed, now, nil)
 }
 
+// CancelledOnRequest is the message of a cancelled run. The leader adds the user's name.
+const CancelledOnRequest = "cancelled on request"
+
 // Cancel returns the record that stops the run, or nil if that would change nothing. immediately is the flag --now. A run
 // that is stopping already keeps its verdict.
 func (r *Run) Cancel(now time.Time, immediately bool) *Record {
@@ -60,7 +63,7 @@ func (r *Run) Cancel(now time.Time, immediately bool) *Record {
 	case r.Finished() || r.phase == stoppingNow:
 		return nil
 	case !r.isStopping() && r.breach == nil:
-		rec = r.stopRecord(now, api.Cancelled, "cancelled on request")
+		rec = r.stopRecord(now, api.Cancelled, CancelledOnRequest)
 	case !immediately:
 		return nil
 	case r.isStopping():

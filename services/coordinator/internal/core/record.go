@@ -2,6 +2,7 @@ package core
 
 import (
 	"encoding/json"
+	"slices"
 	"time"
 
 	"github.com/muster-fleet/muster/internal/wire/task"
@@ -68,9 +69,15 @@ type Start struct {
 	FileKey string `json:"file_key,omitempty"`
 	// Events is the sequence of the last event that was stored before the run began.
 	Events uint64 `json:"events"`
+	// By and Reason come from the command that started the run. By is empty if that command had no known user.
+	By     string            `json:"by,omitempty"`
+	Reason string            `json:"reason,omitempty"`
+	Labels map[string]string `json:"labels,omitempty"`
 
 	// RetryOf is the id of the finished run that this run retries. The fields below come from that run.
 	RetryOf string `json:"retry_of,omitempty"`
+	// EarlierStarters names the users who started the earlier runs of the line, each once.
+	EarlierStarters []string `json:"earlier_starters,omitempty"`
 	// Kept holds the results that are not redone. Failed lists the failed works that are redone.
 	Kept   []Kept `json:"kept,omitempty"`
 	Failed []Ref  `json:"failed,omitempty"`
@@ -80,6 +87,15 @@ type Start struct {
 	Down []Ref `json:"down,omitempty"`
 	// Notes holds the workers' notes on the works that did not succeed.
 	Notes []WorkNotes `json:"notes,omitempty"`
+}
+
+// Starters names the users who started this run or an earlier run of its line, each once and the earliest first.
+func (s *Start) Starters() []string {
+	starters := slices.Clone(s.EarlierStarters)
+	if s.By != "" && !slices.Contains(starters, s.By) {
+		starters = append(starters, s.By)
+	}
+	return starters
 }
 
 // WorkNotes are a worker's notes on one work.

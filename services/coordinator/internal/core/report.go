@@ -22,6 +22,7 @@ func Heading(id string, started time.Time, start *Start) *api.Report {
 	return &api.Report{
 		Run: id, Name: api.Clip(start.Plan.Name, maxName), Status: api.Running, Check: start.Check,
 		Simulated: start.Simulated, RetryOf: start.RetryOf, Started: started,
+		StartedBy: start.By, Reason: start.Reason, Labels: start.Labels,
 	}
 }
 

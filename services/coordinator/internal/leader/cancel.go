@@ -12,6 +12,7 @@ import (
 
 	"github.com/muster-fleet/muster/internal/wire/sender"
 	"github.com/muster-fleet/muster/pkg/api"
+	"github.com/muster-fleet/muster/services/coordinator/internal/core"
 )
 
 // cancel stops a run, and returns its id. A request also ends the tries of workers that are not running. A published
@@ -34,7 +35,11 @@ func (l *leader) cancel(ctx context.Context, request api.CancelRequest, from ori
 		}
 		l.markDone(from)
 		now := l.moment().Now
-		if err := l.write(ctx, run, run.Cancel(now, request.Now)); err != nil || from.isCommand() {
+		rec := causedBy(run.Cancel(now, request.Now), from.command(api.VerbCancel, request.Reason))
+		if rec != nil && rec.Message == core.CancelledOnRequest && from.by.Name != "" {
+			rec.Message += " by " + from.by.Name
+		}
+		if err := l.write(ctx, run, rec); err != nil || from.isCommand() {
 			return err
 		}
 		return l.writeAll(ctx, run, run.Abandon(now, report.Missing)...)

@@ -15,6 +15,7 @@ import (
 	"github.com/muster-fleet/muster/internal/wire/sender"
 	"github.com/muster-fleet/muster/internal/wire/store"
 	"github.com/muster-fleet/muster/pkg/api"
+	"github.com/muster-fleet/muster/services/coordinator/internal/core"
 	"github.com/muster-fleet/muster/services/coordinator/internal/journal"
 )
 
@@ -45,6 +46,14 @@ type origin struct {
 // command returns what a record says of the command that caused it.
 func (o origin) command(verb, reason string) *api.Command {
 	return &api.Command{By: o.by.Name, Verb: verb, Reason: reason}
+}
+
+// causedBy adds a command to a record, and returns the record. rec is nil for a command that changes nothing.
+func causedBy(rec *core.Record, command *api.Command) *core.Record {
+	if rec != nil {
+		rec.Command = command
+	}
+	return rec
 }
 
 // isCommand tells a published command from a request.

@@ -21,7 +21,7 @@ func (l *leader) pause(ctx context.Context, request api.SteerRequest, from origi
 			return err
 		}
 		l.markDone(from)
-		return l.write(ctx, run, rec)
+		return l.write(ctx, run, causedBy(rec, from.command(api.VerbPause, request.Reason)))
 	})
 }
 
@@ -33,6 +33,6 @@ func (l *leader) resume(ctx context.Context, request api.SteerRequest, from orig
 			return err
 		}
 		l.markDone(from)
-		return l.write(ctx, run, run.Resume(l.moment().Now))
+		return l.write(ctx, run, causedBy(run.Resume(l.moment().Now), from.command(api.VerbResume, request.Reason)))
 	})
 }

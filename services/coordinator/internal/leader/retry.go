@@ -138,6 +138,7 @@ func (l *leader) retryLive(ctx context.Context, end lineEnd, request api.RetryRe
 		if err != nil {
 			return err
 		}
+		rec.Command = from.command(api.VerbRetry, request.Reason)
 		entry, err := journal.Encode(ctx, l.JS, rec)
 		if err != nil {
 			return err
@@ -171,7 +172,7 @@ func (l *leader) retryEnded(ctx context.Context, end lineEnd, request api.RetryR
 	case err != nil:
 		return nil, err
 	}
-	started, err := l.begin(ctx, request.ID, start, request.Confirm, from)
+	started, err := l.begin(ctx, request.ID, start, request.Confirm, from.command(api.VerbRetry, request.Reason), from)
 	if err == nil && !started.Joined {
 		started.Warnings = firstWarnings(warnings)
 	}

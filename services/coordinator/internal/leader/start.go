@@ -30,6 +30,9 @@ func (l *leader) start(ctx context.Context, body []byte, from origin) (*api.Star
 	if err := checkID(request.ID); err != nil {
 		return nil, err
 	}
+	if err := api.CheckLabels(request.Labels); err != nil {
+		return nil, api.Errorf(api.CodeBadRequest, "%v", err)
+	}
 	started, err := l.startOrJoin(ctx, request, from)
 	if len(request.Attachments) > 0 && errors.Is(err, &api.Error{Code: api.CodeConflict}) {
 		// If the same request came twice at once, each copy sealed its files with a different key, and so they seemed to
@@ -56,7 +59,7 @@ func (l *leader) startOrJoin(ctx context.Context, request api.StartRequest, from
 	if err := l.decodeLarge(ctx, from, request.Attachments, &attached); err != nil {
 		return nil, err
 	}
-	start := &core.Start{Check: request.Check, Simulated: l.Simulated}
+	start := &core.Start{Check: request.Check, Simulated: l.Simulated, Labels: request.Labels}
 	if start.FileKey, err = l.sealFiles(ctx, id, attached.Files); err != nil {
 		return nil, err
 	}
@@ -98,7 +101,7 @@ func (l *leader) startOrJoin(ctx context.Context, request api.StartRequest, from
 		start.Digest = digest(start.Plan, start.Only, start.Check)
 	}
 	start.Submission, _ = json.Marshal(document.Submission(start.Plan, attached)) // it holds only values from JSON
-	started, err := l.begin(ctx, id, start, request.Confirm, from)
+	started, err := l.begin(ctx, id, start, request.Confirm, from.command(api.VerbRun, request.Reason), from)
 	if err == nil {
 		started.Warnings = append(started.Warnings, firstWarnings(warnings)...)
 	}
@@ -233,7 +236,7 @@ func (l *leader) join(id, digest string) (*api.Started, error) {
 // begin starts a run, or joins the run that has this id. It does the slow work, such as storing blobs, outside the
 // leader's loop.
 func (l *leader) begin(
-	ctx context.Context, id string, start *core.Start, confirm string, from origin,
+	ctx context.Context, id string, start *core.Start, confirm string, command *api.Command, from origin,
 ) (_ *api.Started, err error) {
 	id = cmp.Or(id, runid.New())
 	if err := checkID(id); err != nil {
@@ -242,8 +245,9 @@ func (l *leader) begin(
 	if start.Events, err = journal.EventsBefore(ctx, l.JS, from.stored); err != nil {
 		return nil, err
 	}
-	start.UID = uuid.NewString()
+	start.UID, start.By, start.Reason = uuid.NewString(), command.By, command.Reason
 	rec := core.Started(id, l.Clock.Now().UTC(), start)
+	rec.Command = command
 	run, err := core.New(rec, &l.locks) // the run touches the locks only later, in the loop
 	if err != nil {
 		return nil, api.Errorf(api.CodeBadPlan, "%v", err)

@@ -1,0 +1,31 @@
+package cli
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/muster-fleet/muster/pkg/api"
+)
+
+// addReasonFlag gives a command the flag --reason, which refuses a text that the coordinator would refuse.
+func addReasonFlag(cmd *cobra.Command, reason *string) {
+	cmd.Flags().Func("reason", "say why, in a `text` that the history keeps", func(text string) error {
+		*reason = text
+		return api.CheckReason(text)
+	})
+}
+
+// parseLabels reads the values of --label.
+func parseLabels(flags []string) (map[string]string, error) {
+	labels := map[string]string{}
+	for _, flag := range flags {
+		key, value, hasValue := strings.Cut(flag, "=")
+		if !hasValue {
+			return nil, fmt.Errorf("--label takes KEY=VALUE, not %.70q", flag)
+		}
+		labels[key] = value
+	}
+	return labels, api.CheckLabels(labels)
+}
