@@ -21,6 +21,7 @@ import (
 	"github.com/muster-fleet/muster/internal/natsserver/access"
 	"github.com/muster-fleet/muster/internal/natsserver/broker"
 	"github.com/muster-fleet/muster/internal/wire/blob"
+	"github.com/muster-fleet/muster/internal/wire/sender"
 	"github.com/muster-fleet/muster/internal/wire/store"
 	"github.com/muster-fleet/muster/internal/wire/trytext"
 	"github.com/muster-fleet/muster/pkg/api"
@@ -35,11 +36,11 @@ type site struct {
 
 func newSite(t *testing.T) site {
 	t.Helper()
-	server, err := broker.Start(broker.Config{Workers: catalog(), Dir: t.TempDir()})
+	server, err := broker.Start(broker.Config{Workers: catalog(), Named: named, Dir: t.TempDir()})
 	require.NoError(t, err)
 	t.Cleanup(server.Stop)
 	s := site{t, map[string]*nats.Conn{}}
-	for _, user := range access.Names(catalog()) {
+	for _, user := range access.Names(catalog(), named...) {
 		conn, err := server.Connect(user)
 		require.NoError(t, err)
 		t.Cleanup(conn.Close)
@@ -75,11 +76,16 @@ func (s site) listen(user string, subjects ...string) (heard func() []*nats.Msg)
 }
 
 const (
-	readers   = "viewer dashboard " + starters
-	starters  = "ci operator"
+	readers   = "viewer vera dashboard " + starters
+	starters  = "ci deploy " + operators
+	operators = "operator alice"
 	modellers = "maas-watcher kvm-provisioner salt-bridge kube-watcher reclass port-prober"
 	workers   = modellers
 )
+
+var named = []access.Named{
+	{Name: "alice", Role: access.Operator}, {Name: "deploy", Role: access.CI}, {Name: "vera", Role: access.Viewer},
+}
 
 // catalog returns the workers that the tests name. Any other worker gets its rights by the same rules.
 func catalog() action.Catalog {
@@ -106,10 +112,10 @@ func TestEachUserReachesOnlyItsOwnSubjects(t *testing.T) {
 		{"muster.api.run.cancel", "coordinator", starters},
 		{"muster.cmd.run.start", "", starters},
 		{"muster.api.doctor.maas-watcher.east", "maas-watcher", starters},
-		{"muster.api.reclass.value", "reclass", "operator " + modellers},
-		{"muster.api.reclass.node", "reclass", "operator"},
-		{"muster.api.reclass.node_absent", "reclass", "operator"},
-		{"muster.api.reclass.plan", "reclass", "operator coordinator"},
+		{"muster.api.reclass.value", "reclass", operators + " " + modellers},
+		{"muster.api.reclass.node", "reclass", operators},
+		{"muster.api.reclass.node_absent", "reclass", operators},
+		{"muster.api.reclass.plan", "reclass", operators + " coordinator"},
 		{"muster.event.custom.go.a", "", starters},
 		{"muster.event.machine.status.a", "", "maas-watcher"},
 		{"muster.event.vm.result.a", "", "kvm-provisioner"},
@@ -150,7 +156,7 @@ func TestEachUserReachesOnlyItsOwnSubjects(t *testing.T) {
 		}
 		var arrived []string
 		for _, m := range ears[c.taker]() {
-			if m.Subject == c.subject {
+			if _, subject := sender.Split(m.Subject); subject == c.subject {
 				arrived = append(arrived, string(m.Data))
 			}
 		}
@@ -162,7 +168,7 @@ func TestNobodyOverhearsASecret(t *testing.T) {
 	t.Parallel()
 	const secret, ours = "hunter2", "kube-watcher reclass coordinator admin"
 	s, ears := newSite(t), map[string]func() []*nats.Msg{}
-	for _, user := range access.Names(catalog()) {
+	for _, user := range access.Names(catalog(), named...) {
 		if !slices.Contains(strings.Fields(ours+" operator"), user) {
 			ears[user] = s.listen(user, ">", "_INBOX.>", "_R_.>", "muster.>", "stored.>", "$O.>", "_INBOX.kube-watcher.>")
 		}
@@ -228,11 +234,12 @@ func TestNobodyWritesByWayOfTheServer(t *testing.T) {
 	ctx, stop := context.WithCancel(t.Context())
 	defer stop()
 	asked := make(chan string, 100)
+	handle := func(_ context.Context, body []byte) (any, error) {
+		asked <- string(body)
+		return nil, nil
+	}
 	go bus.Serve(ctx, s.conns["coordinator"], "test", map[string]bus.Handler{ //nolint:errcheck // Serve ends with the test
-		api.SubjectRunCancel: func(_ context.Context, body []byte) (any, error) {
-			asked <- string(body)
-			return nil, nil
-		},
+		api.SubjectRunCancel: handle, sender.Anyone.Stamp(api.SubjectRunCancel): handle,
 	})
 	cancel := func(body string) bool {
 		_, err := bus.Request[any](ctx, s.conns["ci"], api.SubjectRunCancel, body)

@@ -36,8 +36,8 @@ type accounts map[string]*account
 
 // Config returns the accounts section of a NATS configuration. The password function returns a user's password, or a
 // bcrypt hash of the password.
-func Config(workers action.Catalog, password func(user string) string) string {
-	users, all, order := Users(workers), accounts{}, []string{storeAccount}
+func Config(workers action.Catalog, password func(user string) string, named ...Named) string {
+	users, all, order := Users(workers, named...), accounts{}, []string{storeAccount}
 	for _, u := range users {
 		if name := accountOf(u.Name); all[name] == nil {
 			all[name] = &account{}

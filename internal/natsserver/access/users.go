@@ -47,8 +47,9 @@ type User struct {
 	Watches bool
 }
 
-// Users returns the fixed users and a user for each worker. Admin has no subject lists because it is unrestricted.
-func Users(workers action.Catalog) []User {
+// Users returns the fixed users, a user for each worker, and the named users. Admin has no subject lists because it is
+// unrestricted.
+func Users(workers action.Catalog, named ...Named) []User {
 	view := slices.Concat(readStream(api.StreamLog), readStream(api.StreamEvents), readMessages(api.StreamMarks), []string{
 		api.SubjectRunGet, api.SubjectRunList, api.SubjectRunTargets, api.SubjectRunWait, api.SubjectRunWhy,
 		api.SubjectHostsGet,
@@ -88,12 +89,15 @@ func Users(workers action.Catalog) []User {
 	for _, w := range workers {
 		users = append(users, workerUser(w))
 	}
+	for _, n := range named {
+		users = append(users, n.user(users))
+	}
 	return users
 }
 
 // Names lists the users' names.
-func Names(workers action.Catalog) (names []string) {
-	for _, u := range Users(workers) {
+func Names(workers action.Catalog, named ...Named) (names []string) {
+	for _, u := range Users(workers, named...) {
 		names = append(names, u.Name)
 	}
 	return names

@@ -34,6 +34,8 @@ type Config struct {
 	TLS *tls.Config
 	// Workers each get a NATS user.
 	Workers action.Catalog
+	// Named are the users that `muster user add` has added.
+	Named []access.Named
 	// Secret is the key from which the users' passwords are derived. The default is a random secret.
 	Secret string
 	Log    zerolog.Logger
@@ -70,7 +72,7 @@ func Start(cfg Config) (*Broker, error) {
 		// machine would refuse to create the streams.
 		JetStreamMaxStore: 1 << 50, JetStreamMaxMemory: 1 << 50,
 	}
-	users := access.Config(cfg.Workers, func(user string) string { return Password(secret, user) })
+	users := access.Config(cfg.Workers, func(user string) string { return Password(secret, user) }, cfg.Named...)
 	if err := options.ProcessConfigString(users); err != nil {
 		return nil, fmt.Errorf("set up the users of NATS: %w", err)
 	}

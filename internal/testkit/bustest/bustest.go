@@ -37,12 +37,13 @@ type Bus struct {
 	// Log prints warnings with the test's output, and everything if MUSTER_TEST_LOG is set.
 	Log zerolog.Logger
 
-	t    testing.TB
-	read map[string]uint64 // by subject: the sequence of the last event that Fact returned
+	t      testing.TB
+	server *broker.Broker
+	read   map[string]uint64 // by subject: the sequence of the last event that Fact returned
 }
 
-// Start starts a bus.
-func Start(t testing.TB) *Bus {
+// Start starts a bus, which has the fixed users and the given named users.
+func Start(t testing.TB, named ...access.Named) *Bus {
 	t.Helper()
 	level := zerolog.WarnLevel
 	if os.Getenv("MUSTER_TEST_LOG") != "" {
@@ -50,16 +51,24 @@ func Start(t testing.TB) *Bus {
 	}
 	b := &Bus{t: t, Clock: simclock.Start(t.Context()), read: map[string]uint64{}}
 	b.Log = zerolog.New(zerolog.NewTestWriter(t)).Level(level)
-	server, err := broker.Start(broker.Config{Dir: t.TempDir()})
+	server, err := broker.Start(broker.Config{Dir: t.TempDir(), Named: named})
 	require.NoError(t, err)
 	t.Cleanup(server.Stop)
-	b.Conn, err = server.Connect(access.Admin)
-	require.NoError(t, err)
-	t.Cleanup(b.Conn.Close)
+	b.server = server
+	b.Conn = b.As(access.Admin)
 	b.JS, err = jetstream.New(b.Conn)
 	require.NoError(t, err)
 	require.NoError(t, store.Ensure(t.Context(), b.JS, store.Layout{Memory: true}))
 	return b
+}
+
+// As connects as one of the fixed users, such as access.CI, or as a named user that was given to Start.
+func (b *Bus) As(user string) *nats.Conn {
+	b.t.Helper()
+	conn, err := b.server.Connect(user)
+	require.NoError(b.t, err)
+	b.t.Cleanup(conn.Close)
+	return conn
 }
 
 // Worker returns the configuration of a worker on this bus.
