@@ -5,6 +5,7 @@ import (
 	"maps"
 	"regexp"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -30,11 +31,36 @@ type Command struct {
 
 // HistoryEntry is a command that was carried out or refused.
 type HistoryEntry struct {
+	// ID is unique to the entry.
+	ID   string    `json:"id"`
 	Time time.Time `json:"time"`
 	Command
+	// Run is empty if a refused command named no valid run.
 	Run string `json:"run"`
-	// Refused is set if the command was not carried out.
+	// RetryOf is set if a retry started Run. It is the run that had ended.
+	RetryOf string `json:"retry_of,omitempty"`
+	// Name, Check and Labels are as in the report of the run that the command started.
+	Name   string            `json:"name,omitempty"`
+	Check  bool              `json:"check,omitempty"`
+	Labels map[string]string `json:"labels,omitempty"`
+	// Stage is the stage that was approved.
+	Stage string `json:"stage,omitempty"`
+	// Now is set for `muster cancel --now`.
+	Now bool `json:"now,omitempty"`
+	// Refused is set if the command was not carried out. A message that could quote the command's body is not kept.
 	Refused *Error `json:"refused,omitempty"`
+}
+
+// Subject returns the subject under which the entry is stored: muster.history.done.<run>.<id>, or
+// muster.history.refused.<user>.
+func (e HistoryEntry) Subject() string {
+	switch {
+	case e.Refused == nil:
+		return "muster.history.done." + e.Run + "." + e.ID
+	case e.By == "" || strings.ContainsAny(e.By, ".*> \t"):
+		return "muster.history.refused._"
+	}
+	return "muster.history.refused." + e.By
 }
 
 // The limits of a reason and of a run's labels. Lengths are in bytes.

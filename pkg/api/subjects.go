@@ -15,6 +15,7 @@ const (
 	SubjectRunWhy     = "muster.api.run.why"     // RunRequest → Why
 	SubjectRunRetry   = "muster.api.run.retry"   // RetryRequest → Started
 	SubjectRunOptions = "muster.api.run.options" // RunRequest → RunOptions
+	SubjectRunShow    = "muster.api.run.show"    // ShowRequest → Submitted
 	SubjectRunCancel  = "muster.api.run.cancel"  // CancelRequest → Report
 	SubjectRunPause   = "muster.api.run.pause"   // SteerRequest → Report
 	SubjectRunResume  = "muster.api.run.resume"  // SteerRequest → Report
@@ -44,6 +45,7 @@ const (
 	StreamCommands = "MUSTER_COMMANDS" // muster.cmd.>
 	StreamLog      = "MUSTER_LOG"      // muster.run.>, and the coordinator's own subjects
 	StreamMarks    = "MUSTER_MARKS"    // what the log must contain, so that lost messages are detected
+	StreamHistory  = "MUSTER_HISTORY"  // muster.history.>: who started and steered runs, and what was refused
 	StreamText     = "MUSTER_TEXT"     // muster.text.>: the output text of tries, which viewers cannot read
 )
 

@@ -113,7 +113,7 @@ func requestOnce[Answer any](ctx context.Context, c *Client, subject string, bod
 	timeout := shortTimeout
 	switch subject {
 	case api.SubjectRunStart, api.SubjectRunRetry, api.SubjectRunTargets, api.SubjectRunWhy, api.SubjectStoreRepair,
-		api.SubjectRunOptions:
+		api.SubjectRunOptions, api.SubjectRunShow:
 		timeout = longTimeout
 	}
 	if deadline, ok := ctx.Deadline(); ok && subject == api.SubjectRunStart {
@@ -185,6 +185,19 @@ func (c *Client) Retry(ctx context.Context, retry api.RetryRequest) (*api.Starte
 // Options returns the overrides and variables that a correction of the run's plan would keep.
 func (c *Client) Options(ctx context.Context, run string) (*api.RunOptions, error) {
 	return request[api.RunOptions](ctx, c, api.SubjectRunOptions, api.RunRequest{Run: run})
+}
+
+// Show returns the plan of a run as it was written, with its variables and overrides.
+func (c *Client) Show(ctx context.Context, run string) (*api.Submitted, error) {
+	whole, err := request[api.Submitted](ctx, c, api.SubjectRunShow, api.ShowRequest{Run: run})
+	for err == nil && whole.Next != 0 {
+		page, err := request[api.Submitted](ctx, c, api.SubjectRunShow, api.ShowRequest{Run: run, Offset: whole.Next})
+		if err != nil {
+			return nil, err
+		}
+		whole.Plan, whole.Next = whole.Plan+page.Plan, page.Next
+	}
+	return whole, err
 }
 
 // Cancel stops a run. It does not wait for the changes that are under way, or for the targets inside a block to leave it.

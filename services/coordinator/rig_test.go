@@ -10,6 +10,7 @@ import (
 	"github.com/jonboulle/clockwork"
 	"github.com/stretchr/testify/require"
 
+	"github.com/muster-fleet/muster/internal/natsserver/access"
 	"github.com/muster-fleet/muster/internal/testkit/bustest"
 	"github.com/muster-fleet/muster/internal/wire/store"
 	"github.com/muster-fleet/muster/pkg/api"
@@ -35,9 +36,9 @@ type rig struct {
 	pillar  map[string]any   // the last that the worker was given
 }
 
-func newRig(t *testing.T) *rig {
+func newRig(t *testing.T, users ...access.Named) *rig {
 	t.Parallel()
-	r := &rig{Bus: bustest.Start(t), t: t, clock: clockwork.NewFakeClock()}
+	r := &rig{Bus: bustest.Start(t, users...), t: t, clock: clockwork.NewFakeClock()}
 	r.answers, r.tries = map[string]error{}, map[string]bool{}
 	r.Clock, r.Client = r.clock, client.New(r.Conn)
 	r.config = coordinator.Config{

@@ -39,6 +39,8 @@ type Config struct {
 	Grace time.Duration
 	// Simulated marks every new run as a rehearsal.
 	Simulated bool
+	// LocalUser, if set, is recorded in place of the NATS user "operator". An embedded run names the operating system's user.
+	LocalUser string
 	// ReadOnly makes the coordinator answer queries only, without a lease. No other process may have the store open.
 	ReadOnly bool
 	// AroundSweep, if set, wraps each deletion of old blobs and files, and must call sweep. It lets a caller that monitors
@@ -60,7 +62,7 @@ func Run(ctx context.Context, cfg Config) error {
 	log := cfg.Log.With().Str("service", Name).Logger()
 	options := leader.Config{
 		JS: js, Clock: cfg.Clock, Log: log, Grace: cmp.Or(cfg.Grace, defaultGrace), Retain: cfg.Retain, Simulated: cfg.Simulated,
-		Catalog: cfg.Catalog, AroundSweep: cfg.AroundSweep,
+		Catalog: cfg.Catalog, AroundSweep: cfg.AroundSweep, LocalUser: cfg.LocalUser,
 	}
 	if options.Clock == nil {
 		options.Clock = clockwork.NewRealClock()

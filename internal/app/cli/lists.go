@@ -25,6 +25,12 @@ const recentRuns = 20
 //
 // An embedded run's store that cannot be read is skipped with a warning, unless no store at all can be read.
 func (a *app) forEachStore(ctx context.Context, maxRuns int, f func(s *session.Session, id string) error) error {
+	ids := embedded.RunIDs(a.settings.Data)
+	return a.forStores(ctx, ids[:min(maxRuns, len(ids))], f)
+}
+
+// forStores is forEachStore for the embedded runs with the given ids.
+func (a *app) forStores(ctx context.Context, ids []string, f func(s *session.Session, id string) error) error {
 	if a.settings.HasServer() {
 		s, err := a.dial(ctx)
 		if err != nil {
@@ -33,10 +39,9 @@ func (a *app) forEachStore(ctx context.Context, maxRuns int, f func(s *session.S
 		defer s.Close()
 		return f(s, "")
 	}
-	ids := embedded.RunIDs(a.settings.Data)
 	var errs []error
 	var readAny bool
-	for _, id := range append(ids[:min(maxRuns, len(ids))], "") {
+	for _, id := range append(ids, "") {
 		store := a.runStore(id)
 		if id == "" {
 			store = a.upStore()

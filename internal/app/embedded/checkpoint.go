@@ -108,7 +108,7 @@ func (h *Host) updateCheckpoint(ctx context.Context, change func(*checkpoint)) e
 	h.checkpointLock.Lock()
 	defer h.checkpointLock.Unlock()
 	lastSeqs := map[string]uint64{}
-	for _, name := range append(slices.Clone(dataStreams), api.StreamMarks) {
+	for _, name := range append(slices.Clone(dataStreams), api.StreamMarks, api.StreamHistory) {
 		stream, err := h.coordinatorJS.Stream(ctx, name)
 		if errors.Is(err, jetstream.ErrStreamNotFound) {
 			continue // an admin has deleted the stream

@@ -26,7 +26,7 @@ import (
 const leasesStream = "KV_" + lease.Bucket
 
 // dataStreams are the streams whose content cannot be recreated. MUSTER_MARKS and the leases are left out, because the
-// services can write them again. MUSTER_TEXT is left out, because no run depends on its output text.
+// services can write them again. MUSTER_TEXT is left out, and so is MUSTER_HISTORY, because no run depends on them.
 var dataStreams = []string{
 	api.StreamLog, api.StreamEvents, api.StreamCommands, "OBJ_" + api.BucketBlobs, "OBJ_" + api.BucketFiles,
 }
@@ -65,7 +65,7 @@ func (s Store) inspect() (*inspection, error) {
 			lastSeqs[name] = 0
 		}
 	}
-	for _, name := range append(slices.Clone(dataStreams), api.StreamMarks, api.StreamText, leasesStream) {
+	for _, name := range append(slices.Clone(dataStreams), api.StreamMarks, api.StreamText, api.StreamHistory, leasesStream) {
 		stream, err := files.Check(broker.StreamDir(string(s), name))
 		if err != nil {
 			return nil, fmt.Errorf("open the store %s: %w", s, err)
@@ -98,6 +98,9 @@ func (in *inspection) inspectStream(s *files.Stream, lastSeqs map[string]uint64)
 		}
 	case slices.Contains(dataStreams, s.Name):
 		in.addLoss(s.Name, loss, s.Affected())
+		in.fixes = append(in.fixes, s.DropIndex, s.Repair)
+	case s.Name == api.StreamHistory: // it cannot be written again, so whatever is intact stays
+		in.addWarning(loss+"; the history has lost entries, and no run is affected", s.Affected()...)
 		in.fixes = append(in.fixes, s.DropIndex, s.Repair)
 	case s.Name == api.StreamMarks && logIsDamaged:
 		loss += ", and the log is damaged too, so muster cannot tell which runs have been lost"

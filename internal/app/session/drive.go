@@ -5,7 +5,10 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"os"
+	"os/user"
 	"slices"
+	"strconv"
 
 	"github.com/muster-fleet/muster/internal/app/embedded"
 	"github.com/muster-fleet/muster/pkg/api"
@@ -85,8 +88,16 @@ func (s *Session) startCoordinator(ctx context.Context, beforeCoordinator func()
 		}
 	}
 	settings := s.opener.Settings
-	cfg := coordinator.Config{Catalog: settings.Catalog, Store: settings.Store, Grace: settings.Grace}
+	cfg := coordinator.Config{Catalog: settings.Catalog, Store: settings.Store, Grace: settings.Grace, LocalUser: localUser()}
 	return s.host.Serve(ctx, s.host.Coordinator(cfg))
+}
+
+// localUser returns the name of the operating system's user, or that user's id if it has no name, as in some containers.
+func localUser() string {
+	if current, err := user.Current(); err == nil && current.Username != "" {
+		return current.Username
+	}
+	return "uid-" + strconv.Itoa(os.Getuid())
 }
 
 // availableWorkers loads the outside workers if a run needs any, and leaves out those that are missing. A run must be

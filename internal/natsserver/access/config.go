@@ -8,6 +8,7 @@ import (
 
 	"github.com/nats-io/nats-server/v2/server"
 
+	"github.com/muster-fleet/muster/internal/wire/blob"
 	"github.com/muster-fleet/muster/internal/wire/sender"
 	"github.com/muster-fleet/muster/internal/wire/store"
 	"github.com/muster-fleet/muster/pkg/action"
@@ -101,6 +102,10 @@ func (all accounts) addRoutes(u User, users []User) {
 			all.routeStamped(u, subject)
 			continue
 		}
+		if own, isUpload := blob.OwnSubject(u.Name, subject); isUpload && u.Role == CI {
+			all.routeRenamed(u, subject, own)
+			continue
+		}
 		var served bool
 		for _, other := range users {
 			for _, serves := range other.Serves {
@@ -149,7 +154,11 @@ func (all accounts) routeRequests(from, to, subject string) {
 
 // routeStamped lets a user send a subject to storeAccount, where it arrives with the user's name and role.
 func (all accounts) routeStamped(u User, subject string) {
-	arrivesAs := sender.Sender{Name: u.Name, Role: u.Role}.Stamp(subject)
+	all.routeRenamed(u, subject, sender.Sender{Name: u.Name, Role: u.Role}.Stamp(subject))
+}
+
+// routeRenamed lets a user send a subject to storeAccount, where it arrives as another subject.
+func (all accounts) routeRenamed(u User, subject, arrivesAs string) {
 	all[storeAccount].exportService(arrivesAs)
 	own := all[accountOf(u.Name)]
 	own.imports = append(own.imports,

@@ -52,12 +52,12 @@ type User struct {
 func Users(workers action.Catalog, named ...Named) []User {
 	view := slices.Concat(readStream(api.StreamLog), readStream(api.StreamEvents), readMessages(api.StreamMarks), []string{
 		api.SubjectRunGet, api.SubjectRunList, api.SubjectRunTargets, api.SubjectRunWait, api.SubjectRunWhy,
-		api.SubjectHostsGet,
-	})
+		api.SubjectRunShow, api.SubjectHostsGet,
+	}, readStream(api.StreamHistory))
 	// The nats CLI needs these subjects to list the streams and services, and to follow a stream.
 	natsCLI := []string{
 		"$JS.API.CONSUMER.MSG.NEXT." + api.StreamLog + ".*", "$JS.API.CONSUMER.MSG.NEXT." + api.StreamEvents + ".*",
-		"$JS.API.STREAM.NAMES", "$JS.API.STREAM.LIST", discovery,
+		"$JS.API.CONSUMER.MSG.NEXT." + api.StreamHistory + ".*", "$JS.API.STREAM.NAMES", "$JS.API.STREAM.LIST", discovery,
 	}
 	uploads := slices.Concat(putObjects(api.BucketBlobs), putObjects(api.BucketFiles))
 	text := append(readStream(api.StreamText), "$JS.API.CONSUMER.MSG.NEXT."+api.StreamText+".*")
@@ -81,7 +81,7 @@ func Users(workers action.Catalog, named ...Named) []User {
 			Sends: []string{
 				"$JS.API.>", "$JS.FC.>", "$O.>", "$KV." + lease.Bucket + "." + Coordinator,
 				"muster.run.>", "muster.task.>", "muster.log.>", store.Marks, "muster.source.>", events(api.NounCommand),
-				api.CommandCancel, sender.Anyone.Stamp(api.CommandCancel), api.SubjectModelPlan,
+				api.CommandCancel, sender.Anyone.Stamp(api.CommandCancel), api.SubjectModelPlan, store.History,
 				api.SubjectRunList, api.SubjectRunGet, api.SubjectHostsGet, // the coordinator's metrics use these requests
 			},
 		},
@@ -159,7 +159,9 @@ func getObjects(bucket string) []string {
 // putObjects returns the subjects needed to store objects in a bucket. They allow reading an object's metadata, but not
 // its content.
 func putObjects(bucket string) []string {
-	return []string{"$O." + bucket + ".>", "$JS.API.STREAM.INFO.OBJ_" + bucket, objectMetadata(bucket)}
+	return []string{
+		"$O." + bucket + ".C.*", "$O." + bucket + ".M.*", "$JS.API.STREAM.INFO.OBJ_" + bucket, objectMetadata(bucket),
+	}
 }
 
 // objectMetadata returns the subject for reading the metadata of the objects in a bucket.

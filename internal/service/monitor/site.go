@@ -57,8 +57,11 @@ func (g gauges) readSite(ctx context.Context, js jetstream.JetStream) error {
 }
 
 func (g gauges) readStore(ctx context.Context, js jetstream.JetStream) error {
-	for _, name := range []string{api.StreamLog, api.StreamEvents, api.StreamCommands} {
+	for _, name := range []string{api.StreamLog, api.StreamEvents, api.StreamCommands, api.StreamHistory} {
 		stream, err := js.Stream(ctx, name)
+		if name == api.StreamHistory && errors.Is(err, jetstream.ErrStreamNotFound) {
+			continue // a server may have refused that stream
+		}
 		if err != nil {
 			return err
 		}

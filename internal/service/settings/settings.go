@@ -93,6 +93,7 @@ func (s *Settings) general() []setting {
 		}},
 		{key: "lease", set: duration(&s.Store.Lease, time.Second)},
 		{key: "grace", set: duration(&s.Grace, time.Second)},
+		{key: "history", set: duration(&s.Store.History, time.Second)},
 		{key: "retain", set: duration(&s.Retain, time.Second)},
 	})
 }

@@ -84,8 +84,13 @@ func IsRef(field json.RawMessage) bool { return len(field) >= 2 && field[0] == '
 
 // Inline returns the data that field refers to if field is a Ref. Otherwise it returns field unchanged.
 func Inline(ctx context.Context, js jetstream.JetStream, field json.RawMessage) (json.RawMessage, error) {
+	return InlineFrom(ctx, js, Shared, field)
+}
+
+// InlineFrom is Inline for a Ref to one of an uploader's objects.
+func InlineFrom(ctx context.Context, js jetstream.JetStream, uploader string, field json.RawMessage) (json.RawMessage, error) {
 	if !IsRef(field) {
 		return field, nil
 	}
-	return Large.Get(ctx, js, string(field[1:len(field)-1]))
+	return Large.GetFrom(ctx, js, uploader, string(field[1:len(field)-1]))
 }

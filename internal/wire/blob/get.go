@@ -2,6 +2,8 @@ package blob
 
 import (
 	"context"
+	"encoding/base64"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"path"
@@ -37,7 +39,12 @@ const (
 
 // Get returns the data that Put stored. It reads the chunks itself instead of calling the NATS library's Get. The
 // library would follow a link into another bucket, and would return too little from a replica that is behind.
-func (b Bucket) Get(ctx context.Context, js jetstream.JetStream, name string) (data []byte, err error) {
+func (b Bucket) Get(ctx context.Context, js jetstream.JetStream, name string) ([]byte, error) {
+	return b.GetFrom(ctx, js, Shared, name)
+}
+
+// GetFrom is Get for one of an uploader's objects.
+func (b Bucket) GetFrom(ctx context.Context, js jetstream.JetStream, uploader, name string) (data []byte, err error) {
 	if name == "" || len(name) > maxNameLength {
 		return nil, fmt.Errorf("read %.80q: %w", name, ErrMisnamed)
 	}
@@ -46,12 +53,12 @@ func (b Bucket) Get(ctx context.Context, js jetstream.JetStream, name string) (d
 	defer cancel(nil)
 	timer := time.AfterFunc(readTimeout, func() { cancel(jetstream.ErrObjectNotFound) })
 	defer timer.Stop()
-	info, err := b.describe(ctx, js, name)
-	if errors.Is(err, jetstream.ErrBadObjectMeta) || (err == nil && !validChunksID.MatchString(info.NUID)) {
+	info, err := b.describe(ctx, js, b.metadata(uploader)+base64.URLEncoding.EncodeToString([]byte(name)))
+	if err == nil && !validChunksID.MatchString(info.NUID) {
 		err = ErrMisnamed
 	}
 	if err == nil && info.Chunks > 0 {
-		query := store.Query{Stream: "OBJ_" + string(b), Subjects: "$O." + string(b) + ".C." + info.NUID}
+		query := store.Query{Stream: "OBJ_" + string(b), Subjects: b.chunks(uploader) + info.NUID}
 		err = store.Follow(ctx, js, query, func(m store.Message) error {
 			data = append(data, m.Data...)
 			info.Chunks--
@@ -70,16 +77,16 @@ func (b Bucket) Get(ctx context.Context, js jetstream.JetStream, name string) (d
 	return data, nil
 }
 
-// describe returns an object's metadata. On a cluster it polls for up to replicaLag if the object is not found.
-func (b Bucket) describe(ctx context.Context, js jetstream.JetStream, name string) (*jetstream.ObjectInfo, error) {
-	bucket, err := js.ObjectStore(ctx, string(b))
+// describe returns the metadata on a subject. On a cluster it polls for up to replicaLag if the object is not found.
+func (b Bucket) describe(ctx context.Context, js jetstream.JetStream, subject string) (*jetstream.ObjectInfo, error) {
+	stream, err := js.Stream(ctx, "OBJ_"+string(b))
 	if err != nil {
 		return nil, err
 	}
 	singleServer := js.Conn().ConnectedClusterName() == ""
 	began := time.Now()
 	for {
-		info, err := bucket.GetInfo(ctx, name)
+		info, err := readMetadata(ctx, stream, subject)
 		if !errors.Is(err, jetstream.ErrObjectNotFound) || singleServer || time.Since(began) > replicaLag {
 			return info, err
 		}
@@ -88,4 +95,20 @@ func (b Bucket) describe(ctx context.Context, js jetstream.JetStream, name strin
 		case <-time.After(50 * time.Millisecond):
 		}
 	}
+}
+
+func readMetadata(ctx context.Context, stream jetstream.Stream, subject string) (*jetstream.ObjectInfo, error) {
+	var info jetstream.ObjectInfo
+	m, err := stream.GetLastMsgForSubject(ctx, subject)
+	switch {
+	case errors.Is(err, jetstream.ErrMsgNotFound):
+		return nil, jetstream.ErrObjectNotFound
+	case err != nil:
+		return nil, err
+	case json.Unmarshal(m.Data, &info) != nil:
+		return nil, ErrMisnamed
+	case info.Deleted:
+		return nil, jetstream.ErrObjectNotFound
+	}
+	return &info, nil
 }

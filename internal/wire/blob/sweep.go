@@ -12,23 +12,27 @@ import (
 	"github.com/muster-fleet/muster/internal/wire/store"
 )
 
-// An unfinished upload counts as abandoned once it has had no new chunk for maxUploadTime.
-const maxUploadTime = 10 * time.Minute
+const (
+	// An unfinished upload counts as abandoned once it has had no new chunk for maxUploadTime.
+	maxUploadTime = 10 * time.Minute
+	// keepOwn is how long an object stays in an uploader's own part. The coordinator copies what a run needs as it starts.
+	keepOwn = time.Hour
+)
 
 // Sweep deletes each object for which garbage returns true. It also purges two things that NATS would keep for ever: the
 // markers of deleted objects, and the chunks of abandoned uploads.
 func (b Bucket) Sweep(ctx context.Context, js jetstream.JetStream, garbage func(name string, stored time.Time) bool) error {
-	return b.sweep(ctx, js, garbage, time.Now().Add(-maxUploadTime))
+	return b.sweep(ctx, js, garbage, time.Now())
 }
 
 func (b Bucket) sweep(
-	ctx context.Context, js jetstream.JetStream, garbage func(name string, stored time.Time) bool, abandoned time.Time,
+	ctx context.Context, js jetstream.JetStream, garbage func(name string, stored time.Time) bool, now time.Time,
 ) error {
 	stream, err := js.Stream(ctx, "OBJ_"+string(b))
 	if err != nil {
 		return fmt.Errorf("open %s: %w", b, err)
 	}
-	chunks, metas := "$O."+string(b)+".C.", "$O."+string(b)+".M."
+	chunks, metas := b.chunks(Shared), b.metadata(Shared)
 	info, err := stream.Info(ctx, jetstream.WithSubjectFilter(chunks+">"))
 	if err != nil {
 		return fmt.Errorf("list the subjects of %s: %w", b, err)
@@ -46,20 +50,22 @@ func (b Bucket) sweep(
 	query := store.Query{Stream: info.Config.Name, Subjects: metas + ">", Latest: true}
 	err = store.Read(ctx, js, query, func(m store.Message) error {
 		var object jetstream.ObjectInfo
-		if json.Unmarshal(m.Data, &object) == nil && !object.Deleted && !garbage(object.Name, m.Stored) {
-			delete(orphans, chunks+object.NUID)
+		uploader, _ := splitUploader(strings.TrimPrefix(m.Subject, metas))
+		expired := uploader != Shared && now.Sub(m.Stored) > keepOwn
+		if json.Unmarshal(m.Data, &object) == nil && !object.Deleted && !expired && !garbage(object.Name, m.Stored) {
+			delete(orphans, b.chunks(uploader)+object.NUID)
 			return nil
 		}
-		deleted[chunks+object.NUID] = true
+		deleted[b.chunks(uploader)+object.NUID] = true
 		return purge(m.Subject)
 	})
 	if err != nil {
 		return fmt.Errorf("list %s: %w", b, err)
 	}
 	for subject := range orphans {
-		if !deleted[subject] && validChunksID.MatchString(strings.TrimPrefix(subject, chunks)) {
+		if _, id := splitUploader(strings.TrimPrefix(subject, chunks)); !deleted[subject] && validChunksID.MatchString(id) {
 			last, err := stream.GetLastMsgForSubject(ctx, subject)
-			if err != nil || !last.Time.Before(abandoned) {
+			if err != nil || now.Sub(last.Time) <= maxUploadTime {
 				continue // the upload may still be under way; the next sweep checks again
 			}
 		}

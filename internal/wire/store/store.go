@@ -42,13 +42,15 @@ func echoed(subject string) *jetstream.RePublish {
 
 // Layout sizes the store. Zero values take the defaults.
 type Layout struct {
-	// LogSize limits the log, in bytes. Events, commands, blobs, files and output text each have their own limit, so that
-	// none can use up another's space. Those limits add up to three quarters of LogSize.
+	// LogSize limits the log, in bytes. Events, commands, blobs, files, output text and the history each have their own
+	// limit, so that none can use up another's space. Those limits add up to 13/16 of LogSize.
 	LogSize int64
 	// Replicas defaults to 3 on a cluster, and otherwise to 1.
 	Replicas int
 	// Lease is the TTL of the leases.
 	Lease time.Duration
+	// History is how long the history keeps an entry. Zero keeps the stream's limit, which is a year for a new stream.
+	History time.Duration
 	// Memory keeps all streams in memory instead of on disk. Rehearsals (simulated runs) use it.
 	Memory bool
 }
@@ -106,6 +108,10 @@ func Ensure(ctx context.Context, js jetstream.JetStream, layout Layout) (err err
 	})
 	if _, refused := errors.AsType[*jetstream.APIError](err); err != nil && !refused {
 		return fmt.Errorf("set up %s: %w", api.StreamText, err)
+	}
+	history := jetstream.StreamConfig{MaxBytes: size / 16, MaxAge: layout.History, Replicas: replicas, Storage: storage}
+	if err := ensureHistory(ctx, js, history); err != nil {
+		return err
 	}
 	// Create the leases last. The other services take that bucket as the sign that the store is ready.
 	if err := ensure(ctx, js.CreateKeyValue, js.CreateOrUpdateKeyValue, jetstream.KeyValueConfig{

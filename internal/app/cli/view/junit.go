@@ -113,6 +113,7 @@ func JUnit(w io.Writer, report *api.Report, notice string) error {
 	if report.Status != api.Succeeded && report.Status != api.Degraded {
 		last.Failure = &junitMessage{cmp.Or(report.Message, status(report)), last.Output}
 	}
+	last.Output = strings.TrimSpace(last.Output + " " + safe(origin(report)))
 	addSuite("(run)", []junitCase{last})
 
 	text, err := xml.MarshalIndent(root, "", "  ")

@@ -119,14 +119,14 @@ func Runs(w io.Writer, runs []api.Report) {
 		printLines(w, "There are no runs yet.")
 		return
 	}
-	rows := [][]string{{"RUN", "PLAN", "STATUS", "LOST", "STARTED", "TOOK", "RETRY OF"}}
+	rows := [][]string{{"RUN", "PLAN", "STATUS", "LOST", "STARTED", "TOOK", "BY", "RETRY OF"}}
 	for _, run := range safe(runs) {
 		rows = append(rows, []string{
 			run.Run, cmp.Or(run.Name, "-"),
 			status(&run) + when(run.Interrupted && run.Paused, " (paused)") + when(run.Check, " (check)"),
 			cmp.Or(when(run.Status != api.SetAside, fmt.Sprintf("%d of %d", run.Lost, run.Total)+outOfServiceCount(&run)), "-"),
 			cmp.Or(when(!run.Started.IsZero(), run.Started.Local().Format(time.DateTime)), "-"),
-			cmp.Or(took(&run), "-"), cmp.Or(run.RetryOf, "-"),
+			cmp.Or(took(&run), "-"), cmp.Or(run.StartedBy, "-"), cmp.Or(run.RetryOf, "-"),
 		})
 	}
 	printLines(w, table(rows)...)

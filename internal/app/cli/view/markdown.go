@@ -34,6 +34,9 @@ func Markdown(w io.Writer, report *api.Report, notice string) error {
 	if report.Message != "" {
 		printLines(&out, "", explanation(report.Status, escape(report.Message)))
 	}
+	if origin := origin(report); origin != "" {
+		printLines(&out, "", escape(origin))
+	}
 	if len(report.Stages) > 0 {
 		printLines(&out, "",
 			"| Stage | Action | Status | Total | Succeeded |"+when(report.Check, " Unchecked |")+" Failed | Skipped | Ignored |",

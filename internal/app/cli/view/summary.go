@@ -68,6 +68,9 @@ func Summary(w io.Writer, report *api.Report, notice string, palette Palette) {
 	if len(report.Stages) > 0 {
 		printLines(w, "")
 	}
+	if origin := origin(report); origin != "" {
+		printLines(w, fold(origin, "  ", widthOf(w)))
+	}
 	printLines(w, fold(verdict(report, palette), "  ", widthOf(w)))
 	if report.Message != "" {
 		printLines(w, fold(explanation(report.Status, report.Message), "  ", widthOf(w)))

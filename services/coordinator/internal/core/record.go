@@ -57,12 +57,13 @@ type Start struct {
 	// Digest is a hash of the request. A second request with the same id and digest joins the run.
 	Digest string     `json:"digest"`
 	Plan   *plan.Plan `json:"plan"`
-	// Submission is a plan.Submission, which only a correction reads. Format 1 has none.
+	// Submission is a plan.Submission, which a correction and `muster show` read. Format 1 has none.
 	Submission json.RawMessage `json:"submission,omitempty"`
 	// Only holds the indexes of the targets that --limit selects. Empty means all targets.
-	Only      []int `json:"only,omitempty"`
-	Check     bool  `json:"check,omitempty"`
-	Simulated bool  `json:"simulated,omitempty"`
+	Only      []int  `json:"only,omitempty"`
+	Limit     string `json:"limit,omitempty"` // the pattern that gave Only, for people to read
+	Check     bool   `json:"check,omitempty"`
+	Simulated bool   `json:"simulated,omitempty"`
 	// Files is the id of the run that the plan's files were uploaded for. A retry uses the files of the original run.
 	Files string `json:"files,omitempty"`
 	// FileKey names the stored key that encrypts the files' hashes in the plan.

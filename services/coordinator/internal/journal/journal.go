@@ -165,6 +165,9 @@ func RefuseIfFull(err error) error {
 func (j *Journal) Add(entry Entry, update *core.TaskUpdate) {
 	j.add(entry.message)
 	j.countInMark(entry.record, update != nil)
+	if entry.record.Command != nil {
+		j.AddHistory(historyOf(entry.record))
+	}
 	if update == nil {
 		return
 	}
@@ -193,7 +196,7 @@ func (j *Journal) Dirty() bool { return len(j.pending) > 0 }
 
 // BatchFull tells whether the next commit has reached its size limit. Commit before adding another record.
 func (j *Journal) BatchFull() bool {
-	const nextRecordAndCursor = 3
+	const nextRecordAndCursor = 4 // the record may come with a task and an entry of the history
 	return len(j.pending)+nextRecordAndCursor > store.BatchMessages || j.bytes > store.BatchBytes
 }
 

@@ -23,6 +23,8 @@ type Garbage struct {
 	Runs []string
 	// Tasks and commands with a sequence below these values are deleted.
 	Tasks, Commands uint64
+	// History is the sequence up to which the entries of the history have been copied, and are deleted.
+	History uint64
 }
 
 // Purge deletes the messages that garbage lists. It also deletes outdated cursors from the log, and outdated entries from
@@ -35,7 +37,7 @@ func (j *Journal) Purge(ctx context.Context, garbage Garbage) error {
 	if err := j.purgeRuns(ctx, garbage.Runs); err != nil {
 		return fmt.Errorf("delete finished runs from the log: %w", err)
 	}
-	errs := []error{j.PurgeCursors(ctx), purgeReplaced(ctx, marks)}
+	errs := []error{j.PurgeCursors(ctx), j.PurgeHistory(ctx, garbage.History), purgeReplaced(ctx, marks)}
 	for id, since := range j.purged {
 		if time.Since(since) > keepPurgedMark {
 			errs = append(errs, marks.Purge(ctx, jetstream.WithPurgeSubject(store.RunMarks+id)))

@@ -32,6 +32,7 @@ func (l *leader) handlers() map[string]bus.Handler {
 		api.SubjectRunTargets:  bus.JSON(l.targets),
 		api.SubjectRunWhy:      bus.JSON(l.why),
 		api.SubjectRunOptions:  bus.JSON(l.options),
+		api.SubjectRunShow:     bus.JSON(l.show),
 		api.SubjectRunWait:     bus.JSON(l.wait),
 		api.SubjectStoreRepair: bus.JSON(func(context.Context, struct{}) (any, error) { return api.Repaired{}, nil }),
 		api.SubjectHostsGet: bus.JSON(func(ctx context.Context, r api.HostsRequest) (any, error) {
@@ -41,8 +42,10 @@ func (l *leader) handlers() map[string]bus.Handler {
 	for _, v := range l.verbs() {
 		if v.readOnly || l.Leads != nil {
 			handle := func(ctx context.Context, body []byte) (any, error) {
-				by, _ := sender.Split(bus.Subject(ctx))
-				return v.handle(ctx, body, origin{by: by})
+				from := origin{by: l.senderOf(bus.Subject(ctx))}
+				answer, err := l.perform(ctx, v, body, from)
+				l.recordRefusedRequest(ctx, v, body, from, err)
+				return answer, err
 			}
 			handlers[v.request], handlers[sender.Anyone.Stamp(v.request)] = handle, handle
 		}

@@ -25,6 +25,14 @@ func (l *leader) serve(ctx context.Context, c call) error {
 	return c.run()
 }
 
+type preconditionKey struct{}
+
+// withPrecondition returns a context with which ask first runs check in the loop. If check returns a refusal, ask returns
+// that refusal and does not run its function.
+func withPrecondition(ctx context.Context, check func() error) context.Context {
+	return context.WithValue(ctx, preconditionKey{}, check)
+}
+
 // ask runs f in the loop, and returns its result after the next commit. If f returns an *api.Error, it must have changed
 // nothing, and ask returns that error. Any other error from f ends the term.
 func ask[T any](ctx context.Context, l *leader, f func() (T, error)) (T, error) {
@@ -32,6 +40,11 @@ func ask[T any](ctx context.Context, l *leader, f func() (T, error)) (T, error) 
 	var refusal error
 	safely := func() (_ T, err error) {
 		defer l.refuseOnPanic(&err)
+		if check, ok := ctx.Value(preconditionKey{}).(func() error); ok {
+			if err := check(); err != nil {
+				return none, err
+			}
+		}
 		return f()
 	}
 	c := call{done: make(chan struct{}), run: func() (err error) {

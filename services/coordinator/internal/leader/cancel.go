@@ -5,8 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -52,11 +50,7 @@ func (l *leader) cancelQueued(ctx context.Context, request api.CancelRequest, by
 	id := request.Run
 	start, err := ask(ctx, l, func() (uint64, error) {
 		if _, err := l.find(id); errors.Is(err, &api.Error{Code: api.CodeNotFound}) {
-			for _, sequence := range slices.Sorted(maps.Keys(l.slowCommands)) {
-				if l.slowCommands[sequence][0] == id {
-					return sequence, nil
-				}
-			}
+			return l.queuedStart(id), nil
 		}
 		return 0, nil
 	})
@@ -64,8 +58,8 @@ func (l *leader) cancelQueued(ctx context.Context, request api.CancelRequest, by
 		return err
 	}
 	body, _ := json.Marshal(request) // cannot fail: it holds only plain values
-	subject := by.Stamp(api.CommandCancel)
-	if _, err := l.JS.Publish(ctx, subject, body, jetstream.WithMsgID(fmt.Sprint("cancel-", start))); err != nil {
+	subject, once := l.stamp(by, api.CommandCancel), fmt.Sprintf("cancel-%d-%s-%t", start, by.Name, request.Now)
+	if _, err := l.JS.Publish(ctx, subject, body, jetstream.WithMsgID(once)); err != nil {
 		return fmt.Errorf("queue a cancel: %w", err)
 	}
 	return api.Errorf(api.CodeUnavailable, "run %.80q is still queued; it is cancelled as it starts", id)

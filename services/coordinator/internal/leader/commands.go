@@ -11,7 +11,6 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/muster-fleet/muster/internal/text/textfile"
 	"github.com/muster-fleet/muster/internal/wire/sender"
 	"github.com/muster-fleet/muster/internal/wire/store"
 	"github.com/muster-fleet/muster/pkg/api"
@@ -42,6 +41,31 @@ type origin struct {
 	stored   time.Time
 	slow     bool // the command is in the slow queue
 }
+
+// originOf returns the origin of a published command.
+func (l *leader) originOf(m store.Message) origin {
+	return origin{by: l.senderOf(m.Subject), sequence: m.Sequence, stored: m.Stored}
+}
+
+// senderOf returns the user who sent a request or a command.
+func (l *leader) senderOf(subject string) sender.Sender {
+	by, _ := sender.Split(subject)
+	if by.Name == sender.Operator && l.LocalUser != "" {
+		by.Name = l.LocalUser
+	}
+	return by
+}
+
+// stamp is the inverse of senderOf.
+func (l *leader) stamp(by sender.Sender, subject string) string {
+	if by.Role == sender.Operator && by.Name == l.LocalUser {
+		by.Name = sender.Operator
+	}
+	return by.Stamp(subject)
+}
+
+// slowCommand describes a command in the slow queue. id and run are as in its envelope.
+type slowCommand struct{ id, run, by string }
 
 // command returns what a record says of the command that caused it.
 func (o origin) command(verb, reason string) *api.Command {
@@ -91,7 +115,10 @@ func (l *leader) readCommands(ctx context.Context, cursor journal.Cursor, slow c
 	query := store.Query{Stream: api.StreamCommands, After: cursor.CommandsDone(), CaughtUp: func() error {
 		defer ready()
 		return l.tell(ctx, func() error {
-			gone := func(sequence uint64) bool { return l.slowCommands[sequence] == nil }
+			gone := func(sequence uint64) bool {
+				_, queued := l.slowCommands[sequence]
+				return !queued
+			}
 			l.journal.Cursor.Waiting = slices.DeleteFunc(l.journal.Cursor.Waiting, gone)
 			l.deciding = true
 			return nil
@@ -102,10 +129,8 @@ func (l *leader) readCommands(ctx context.Context, cursor journal.Cursor, slow c
 		if m.Sequence <= cursor.Commands && !wasWaiting {
 			return nil
 		}
-		from, runs := origin{sequence: m.Sequence, stored: m.Stored}, runsNamed(m)
-		from.by, _ = sender.Split(m.Subject)
-		v := l.verbFor(m.Subject)
-		err := l.checkOrder(ctx, v, runs)
+		from, named, v := l.originOf(m), readEnvelope(m.Data), l.verbFor(m.Subject)
+		err := l.checkOrder(ctx, v, named.ID, named.Run)
 		if err == nil && wasWaiting && v.slow {
 			err = errMustWait
 		} else if err == nil {
@@ -118,7 +143,8 @@ func (l *leader) readCommands(ctx context.Context, cursor journal.Cursor, slow c
 			full := api.Errorf(api.CodeUnavailable, "%d commands are already queued; send this one again later", maxSlowCommands)
 			return l.finishCommand(ctx, m, from, full)
 		}
-		if err := l.tell(ctx, func() error { return l.markWaiting(m.Sequence, runs) }); err != nil {
+		waiting := slowCommand{id: named.ID, run: named.Run, by: from.by.Name}
+		if err := l.tell(ctx, func() error { return l.markWaiting(m.Sequence, waiting) }); err != nil {
 			return err
 		}
 		select {
@@ -130,16 +156,9 @@ func (l *leader) readCommands(ctx context.Context, cursor journal.Cursor, slow c
 	})
 }
 
-// runsNamed returns a command's fields "id" (the run to create) and "run" (the run to act on). Either may be empty.
-func runsNamed(m store.Message) []string {
-	var named struct{ ID, Run string }
-	_ = json.Unmarshal(textfile.Decode(m.Data), &named) // a body that is only a plan names no run
-	return []string{named.ID, named.Run}
-}
-
 // checkOrder returns errMustWait if the slow queue holds an earlier command for one of the runs. An urgent command for a
 // live run never waits.
-func (l *leader) checkOrder(ctx context.Context, v verb, runs []string) error {
+func (l *leader) checkOrder(ctx context.Context, v verb, runs ...string) error {
 	behind, err := ask(ctx, l, func() (bool, error) {
 		return slices.ContainsFunc(runs, func(id string) bool {
 			return l.hasSlowCommand(id) && (!v.urgent || l.runs[id] == nil)
@@ -153,23 +172,33 @@ func (l *leader) checkOrder(ctx context.Context, v verb, runs []string) error {
 
 // hasSlowCommand tells whether a command in the slow queue names a run.
 func (l *leader) hasSlowCommand(id string) bool {
-	for _, runs := range l.slowCommands {
-		if id != "" && slices.Contains(runs, id) {
+	for _, c := range l.slowCommands {
+		if id != "" && (c.id == id || c.run == id) {
 			return true
 		}
 	}
 	return false
 }
 
+// queuedStart returns the sequence of the first command in the slow queue that would create a run, or 0.
+func (l *leader) queuedStart(id string) (first uint64) {
+	for sequence, c := range l.slowCommands {
+		if id != "" && c.id == id && (first == 0 || sequence < first) {
+			first = sequence
+		}
+	}
+	return first
+}
+
 // markWaiting moves the cursor past a command, but lists the command as waiting, so that the next leader still carries
 // it out.
-func (l *leader) markWaiting(sequence uint64, runs []string) error {
+func (l *leader) markWaiting(sequence uint64, c slowCommand) error {
 	if cursor := &l.journal.Cursor; sequence > cursor.Commands {
 		cursor.Commands = sequence
 		cursor.Waiting = append(cursor.Waiting, sequence)
 		l.needsCommit = true
 	}
-	l.slowCommands[sequence] = runs
+	l.slowCommands[sequence] = c
 	return nil
 }
 
@@ -184,8 +213,8 @@ func (l *leader) serveSlowQueue(ctx context.Context, slow <-chan store.Message) 
 		case m = <-slow:
 		}
 		var outcome error
-		from, began := origin{sequence: m.Sequence, stored: m.Stored, slow: true}, time.Now()
-		from.by, _ = sender.Split(m.Subject)
+		from, began := l.originOf(m), time.Now()
+		from.slow = true
 		err := store.Persist(ctx, func() error {
 			outcome = l.carryOut(ctx, m, from)
 			if outcome == nil || isRefusal(outcome) {
@@ -207,6 +236,7 @@ func (l *leader) serveSlowQueue(ctx context.Context, slow <-chan store.Message) 
 }
 
 // finishCommand publishes the refusal of a command, if outcome is one, and then moves the cursor past the command.
+// The same commit records the refusal for the history.
 func (l *leader) finishCommand(ctx context.Context, m store.Message, from origin, outcome error) error {
 	if refusal, ok := errors.AsType[*api.Error](outcome); ok && ctx.Err() == nil {
 		if err := l.refuse(ctx, m, refusal); err != nil {
@@ -218,13 +248,15 @@ func (l *leader) finishCommand(ctx context.Context, m store.Message, from origin
 	}
 	return l.tell(ctx, func() error {
 		l.markDone(from)
-		return nil
+		if outcome == nil {
+			return nil
+		}
+		return l.recordRefusal(ctx, refusedEntry(l.verbFor(m.Subject), m.Data, from, outcome))
 	})
 }
 
-func (l *leader) carryOut(ctx context.Context, m store.Message, from origin) (err error) {
-	defer l.refuseOnPanic(&err)
-	_, err = l.verbFor(m.Subject).handle(ctx, m.Data, from)
+func (l *leader) carryOut(ctx context.Context, m store.Message, from origin) error {
+	_, err := l.perform(ctx, l.verbFor(m.Subject), m.Data, from)
 	return err
 }
 

@@ -17,12 +17,15 @@ func (l *leader) correct(
 	ctx context.Context, run *core.Run, request api.RetryRequest, from origin,
 ) (_ *core.Start, warnings []string, _ error) {
 	var attached api.Attachments
-	if err := l.decodeLarge(ctx, from, request.Attachments, &attached); err != nil {
+	if err := l.decodeLarge(ctx, from, from.uploader(), request.Attachments, &attached); err != nil {
 		return nil, nil, err
 	}
 	files, fileKey := filesOf(run), run.Start().FileKey
 	if len(attached.Files) > 0 {
-		var err error
+		err := l.adoptFiles(ctx, files, attached.Files, from)
+		if err != nil {
+			return nil, nil, err
+		}
 		if fileKey, err = l.sealCorrectedFiles(ctx, run.ID(), files, attached.Files); err != nil {
 			return nil, nil, err
 		}

@@ -3,6 +3,8 @@ package leader
 import (
 	"context"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/muster-fleet/muster/internal/wire/blob"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/services/coordinator/internal/journal"
@@ -10,7 +12,9 @@ import (
 
 // sealFiles encrypts the hashes of a request's files in place, and returns the name of the key. If the run exists,
 // sealFiles uses the run's key, so that the same files give the same plan and the request can join the run.
-func (l *leader) sealFiles(ctx context.Context, id string, hashes map[string]string) (keyName string, err error) {
+func (l *leader) sealFiles(
+	ctx context.Context, id string, hashes map[string]string, from origin,
+) (keyName string, err error) {
 	if len(hashes) == 0 {
 		return "", nil
 	}
@@ -25,11 +29,45 @@ func (l *leader) sealFiles(ctx context.Context, id string, hashes map[string]str
 	case err != nil:
 		return "", err
 	case name == nil:
+		if err := l.adoptFiles(ctx, id, hashes, from); err != nil {
+			return "", err
+		}
 		return l.seal(ctx, id, "", hashes)
 	case *name == "": // the run has no files, or is in format 1
 		return "", nil
 	}
 	return l.seal(ctx, id, *name, hashes)
+}
+
+// adoptFiles copies a confined sender's uploads for the id files to where workers read them. It refuses a file that this
+// sender has not uploaded. Any other sender has uploaded to that place itself.
+func (l *leader) adoptFiles(ctx context.Context, files string, hashes map[string]string, from origin) error {
+	if !from.isConfined() {
+		return nil
+	}
+	ctx, cancel := from.readLimit(ctx)
+	defer cancel()
+	paths := map[string]string{} // by hash, so that each file is copied once
+	for path, hash := range hashes {
+		paths[hash] = path
+	}
+	g, ctx := errgroup.WithContext(ctx)
+	g.SetLimit(8)
+	for hash, path := range paths {
+		g.Go(func() error {
+			name := blob.FileName(files, hash)
+			content, err := blob.Files.GetFrom(ctx, l.JS, from.uploader(), name)
+			if blob.Unusable(err) {
+				return api.Errorf(api.CodeNotAllowed,
+					"the user %s has not uploaded the attachment %.80q, and may use only its own uploads", from.by.Name, path)
+			}
+			if err != nil {
+				return err
+			}
+			return journal.RefuseIfFull(blob.Files.Put(ctx, l.JS, name, content))
+		})
+	}
+	return g.Wait()
 }
 
 // sealCorrectedFiles is sealFiles for a correction of the run id, whose files are stored under the id files. All runs of a

@@ -47,6 +47,7 @@ type Config struct {
 	Log           zerolog.Logger
 	Grace, Retain time.Duration
 	Simulated     bool
+	LocalUser     string
 	// Leads tells whether the lease is still valid. If Leads is nil, the term is read-only.
 	Leads func() bool
 	// AroundSweep must call sweep, which deletes old blobs and files.
@@ -60,6 +61,8 @@ type leader struct {
 	events chan store.Message
 	// recent caches the finished run that was last used, because clients read a report page by page.
 	recent atomic.Pointer[core.Run]
+	// historyCopied is the log's sequence up to which the history stream has every entry.
+	historyCopied atomic.Uint64
 
 	// Only the loop may use the fields below.
 	journal   *journal.Journal
@@ -68,8 +71,10 @@ type leader struct {
 	runs      map[string]*liveRun    // the same runs, by id
 	finished  map[string]core.Record // the finished record of every other run, by id
 	retriedBy map[string]string      // maps a finished run's id to the id of its retry
-	// slowCommands holds the run ids that each command in the slow queue names, by the command's sequence.
-	slowCommands map[uint64][]string
+	// slowCommands holds the commands in the slow queue, by sequence.
+	slowCommands map[uint64]slowCommand
+	// refusalsInLog holds, by user, the sequences of the refusals that this term has written and may not have purged.
+	refusalsInLog map[string][]uint64
 
 	deciding       bool   // false until the commands that were stored before this term have been read
 	moreToDecide   bool   // a run has used up its turn
@@ -96,7 +101,8 @@ type liveRun struct {
 func Lead(ctx context.Context, cfg Config) error {
 	l := &leader{
 		Config: cfg, hosts: readiness.New(), calls: make(chan call, maxPerTurn), events: make(chan store.Message, maxPerTurn),
-		runs: map[string]*liveRun{}, retriedBy: map[string]string{}, slowCommands: map[uint64][]string{},
+		runs: map[string]*liveRun{}, retriedBy: map[string]string{}, slowCommands: map[uint64]slowCommand{},
+		refusalsInLog: map[string][]uint64{},
 	}
 	survey, err := l.openAndConfirmDamage(ctx)
 	if err == nil && len(l.journal.Damage()) > 0 {
@@ -128,6 +134,7 @@ func (l *leader) serveRuns(ctx context.Context) error {
 		g.Go(func() error { return l.readCommands(ctx, cursor, slow, readEvents) })
 		g.Go(func() error { return l.serveSlowQueue(ctx, slow) })
 		g.Go(func() error { return l.sweepRegularly(ctx) })
+		g.Go(func() error { return l.copyHistory(ctx) })
 		g.Go(func() error { return l.heartbeat(ctx) })
 	}
 	return g.Wait()

@@ -138,11 +138,14 @@ func (l *leader) refuseQueued(ctx context.Context, cause string) (unstarted []st
 			return nil
 		}
 		cursor.Commands = max(cursor.Commands, m.Sequence)
-		id := runsNamed(m)[0]
+		id := readEnvelope(m.Data).ID
 		if _, exists := l.finished[id]; !exists && api.CheckToken(id) == nil && !slices.Contains(unstarted, id) {
 			unstarted = append(unstarted, id)
 		}
-		return l.refuse(ctx, m, why)
+		if err := l.refuse(ctx, m, why); err != nil {
+			return err
+		}
+		return l.recordRefusal(ctx, refusedEntry(l.verbFor(m.Subject), m.Data, l.originOf(m), why))
 	})
 	cursor.Waiting = nil
 	return unstarted, err

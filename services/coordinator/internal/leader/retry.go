@@ -58,15 +58,20 @@ type lineEnd struct {
 	live       bool
 	// previous is the id of the run before this one. It is empty if the request named this run itself.
 	previous string
+	// notOwn is a refusal if this run belongs to another user. The sender may then follow the run, but start no work.
+	notOwn error
 }
 
 // retry redoes the failed work of a line's newest run. If that run is live, it reopens the work. If that run has
 // finished, retry starts a new run.
 func (l *leader) retry(ctx context.Context, request api.RetryRequest, from origin) (*api.Started, error) {
 	for {
-		end, err := ask(ctx, l, func() (lineEnd, error) { return l.findEnd(request) })
+		end, err := ask(ctx, l, func() (lineEnd, error) { return l.findEnd(request, from) })
 		if err != nil {
 			return nil, err
+		}
+		if end.notOwn != nil && request.Corrects() {
+			return nil, end.notOwn
 		}
 		var started *api.Started
 		if end.live {
@@ -80,15 +85,16 @@ func (l *leader) retry(ctx context.Context, request api.RetryRequest, from origi
 	}
 }
 
-func (l *leader) findEnd(request api.RetryRequest) (lineEnd, error) {
+func (l *leader) findEnd(request api.RetryRequest, from origin) (lineEnd, error) {
 	if _, err := l.find(request.Run); err != nil {
 		return lineEnd{}, err
 	}
 	line := l.line(request.Run)
 	if i := slices.Index(line, request.ID); i > 0 { // a repeated request: act on the same run as the first time
-		return lineEnd{id: line[i-1]}, nil
+		return lineEnd{id: line[i-1], notOwn: l.checkOwner(line[i-1], from)}, nil
 	}
 	end := lineEnd{id: line[len(line)-1]}
+	end.notOwn = l.checkOwner(end.id, from)
 	if run := l.runs[end.id]; run != nil {
 		end.live, end.digest = true, run.Start().Digest
 	}
@@ -118,6 +124,9 @@ func (l *leader) retryLive(ctx context.Context, end lineEnd, request api.RetryRe
 	}
 	if joins {
 		return &api.Started{Run: end.id, Joined: true}, nil
+	}
+	if end.notOwn != nil {
+		return nil, end.notOwn
 	}
 	if request.Corrects() {
 		return nil, api.Errorf(api.CodeConflict,
@@ -167,6 +176,8 @@ func (l *leader) retryEnded(ctx context.Context, end lineEnd, request api.RetryR
 	case run.Complete() && request.From == "" && nothingToRetry:
 		warnings = append([]string{"Nothing was run, because run " + end.id + " has succeeded."}, firstWarnings(warnings)...)
 		return &api.Started{Run: end.id, Joined: true, Ended: run.Report().Finished, Warnings: warnings}, nil
+	case end.notOwn != nil:
+		return nil, end.notOwn
 	case isConflict && len(warnings) > 0:
 		return nil, api.Errorf(api.CodeConflict, "%v\n%s", err, strings.Join(warnings, "\n"))
 	case err != nil:

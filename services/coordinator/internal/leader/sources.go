@@ -69,7 +69,7 @@ func (l *leader) askSources(
 			if err != nil {
 				return err
 			}
-			return l.decodeLarge(ctx, from, *answer, &answers[i])
+			return l.decodeLarge(ctx, from, blob.Shared, *answer, &answers[i])
 		})
 	}
 	err, groups := g.Wait(), map[string][]api.Found{}
@@ -80,11 +80,11 @@ func (l *leader) askSources(
 	return groups, err
 }
 
-// decodeLarge decodes JSON, which it first downloads if data only names a blob.
-func (l *leader) decodeLarge(ctx context.Context, from origin, data json.RawMessage, into any) error {
+// decodeLarge decodes JSON, which it first downloads if data only names one of the uploader's blobs.
+func (l *leader) decodeLarge(ctx context.Context, from origin, uploader string, data json.RawMessage, into any) error {
 	ctx, cancel := from.readLimit(ctx)
 	defer cancel()
-	data, err := blob.Inline(ctx, l.JS, data)
+	data, err := blob.InlineFrom(ctx, l.JS, uploader, data)
 	if err != nil && !blob.Unusable(err) {
 		return err
 	}

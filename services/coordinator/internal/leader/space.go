@@ -77,7 +77,9 @@ func (l *leader) sweep(ctx context.Context) error {
 	if !l.Leads() {
 		return errors.New("cannot purge old runs: this coordinator's lease has expired")
 	}
-	garbage := journal.Garbage{Tasks: l.purgeTasksBelow, Commands: l.journal.Cursor.CommandsDone() + 1}
+	garbage := journal.Garbage{
+		Tasks: l.purgeTasksBelow, Commands: l.journal.Cursor.CommandsDone() + 1, History: l.historyCopied.Load(),
+	}
 	oldest, keepFiles, purgedFiles := time.Now(), map[string]bool{}, map[string]bool{}
 	l.purgeTasksBelow = l.journal.Last()
 	for _, run := range l.live {

@@ -56,11 +56,11 @@ func (l *leader) startOrJoin(ctx context.Context, request api.StartRequest, from
 		return nil, err
 	}
 	var attached api.Attachments
-	if err := l.decodeLarge(ctx, from, request.Attachments, &attached); err != nil {
+	if err := l.decodeLarge(ctx, from, from.uploader(), request.Attachments, &attached); err != nil {
 		return nil, err
 	}
 	start := &core.Start{Check: request.Check, Simulated: l.Simulated, Labels: request.Labels}
-	if start.FileKey, err = l.sealFiles(ctx, id, attached.Files); err != nil {
+	if start.FileKey, err = l.sealFiles(ctx, id, attached.Files, from); err != nil {
 		return nil, err
 	}
 	document, err := plan.Read("plan", text, api.Options{Set: request.Set, Vars: request.Vars, VarFiles: attached.VarFiles})
@@ -92,7 +92,7 @@ func (l *leader) startOrJoin(ctx context.Context, request api.StartRequest, from
 		if start.Only, unmatched, err = start.Plan.Select(request.Limit); err != nil {
 			return nil, api.Errorf(api.CodeBadRequest, "%v", err)
 		}
-		warnings = append(warnings, unmatched...)
+		warnings, start.Limit = append(warnings, unmatched...), api.Clip(request.Limit, maxLimitShown)
 	}
 	if start.Plan.UsesFiles || start.FileKey != "" {
 		start.Files = id
@@ -167,7 +167,7 @@ func (l *leader) planText(ctx context.Context, request api.StartRequest, from or
 	case stored && !inline && !request.Model:
 		ctx, cancel := from.readLimit(ctx)
 		defer cancel()
-		text, err := blob.Large.Get(ctx, l.JS, request.PlanRef)
+		text, err := blob.Large.GetFrom(ctx, l.JS, from.uploader(), request.PlanRef)
 		if errors.Is(err, jetstream.ErrObjectNotFound) {
 			err = api.Errorf(api.CodeNotFound, "%s has no object named %.80q", api.BucketBlobs, request.PlanRef)
 		}

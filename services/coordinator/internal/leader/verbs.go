@@ -1,9 +1,12 @@
 package leader
 
 import (
+	"cmp"
 	"context"
+	"encoding/json"
 	"strings"
 
+	"github.com/muster-fleet/muster/internal/text/textfile"
 	"github.com/muster-fleet/muster/internal/wire/sender"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/bus"
@@ -42,6 +45,41 @@ func (l *leader) verbs() []verb {
 	}, {
 		request: api.SubjectRunResume, command: api.CommandResume, handle: actAndAnswer(decoding(l.resume), l.report),
 	}}
+}
+
+// name returns the verb as the history spells it.
+func (v verb) name() string {
+	if v.command == api.CommandStart {
+		return api.VerbRun
+	}
+	return cmp.Or(strings.TrimPrefix(v.command, "muster.cmd.run."), "unknown")
+}
+
+// envelope holds the fields that mean the same in the bodies of all verbs. ID is the run to create, and Run is the run to
+// act on. Any field may be empty.
+type envelope struct {
+	ID, Run, Stage, Reason string
+	Now                    bool
+}
+
+// readEnvelope reads what it can. The verb itself refuses a body that is invalid.
+func readEnvelope(body []byte) (named envelope) {
+	_ = json.Unmarshal(textfile.Decode(body), &named) // a body that is only a plan has none of the fields
+	return named
+}
+
+// perform carries out a request or a command, after the checks that all verbs share.
+func (l *leader) perform(ctx context.Context, v verb, body []byte, from origin) (_ any, err error) {
+	defer l.refuseOnPanic(&err)
+	named := readEnvelope(body)
+	if err := api.CheckReason(named.Reason); err != nil {
+		return nil, api.Errorf(api.CodeBadRequest, "%v", err)
+	}
+	ctx, err = l.confine(ctx, named, from)
+	if err != nil {
+		return nil, err
+	}
+	return v.handle(ctx, body, from)
 }
 
 // verbFor returns the verb of a command's subject. For an unknown subject, it returns a verb that refuses the command.
