@@ -42,6 +42,8 @@ func TestStoresOfEarlierVersionsOpenWhole(t *testing.T) {
 				require.NoError(t, err)
 				assertKept(t, decodeJSON(t, then), decode[any](u.exits(0, "status", id, "--json")), id)
 			}
+			assert.JSONEq(t, "[]", u.exits(0, "history", "--json").out.String())
+			u.exits(2, "show", "ended").says("did not keep the plan's text")
 			u.exits(3, "run", filepath.Join(u.env["MUSTER_DATA"], "plan.yaml"), "--id", "ended").says("exists already")
 			assert.Equal(t, "succeeded", u.exits(0, "retry", "sequel", "--json").results()["closed b"])
 			assert.Equal(t, "succeeded", u.exits(3, "resume", "interrupted", "--json").results()["closed b"])
