@@ -15,6 +15,7 @@ import (
 
 	"github.com/muster-fleet/muster/internal/service/daemon"
 	"github.com/muster-fleet/muster/internal/wire/lease"
+	"github.com/muster-fleet/muster/internal/wire/sender"
 	"github.com/muster-fleet/muster/internal/wire/servers"
 	"github.com/muster-fleet/muster/internal/wire/store"
 	"github.com/muster-fleet/muster/pkg/action"
@@ -39,6 +40,8 @@ type Config struct {
 	Grace time.Duration
 	// Simulated marks every new run as a rehearsal.
 	Simulated bool
+	// LocalUser, if set, is recorded in place of the name "operator". In an embedded run it is the operating system's user.
+	LocalUser string
 	// ReadOnly makes the coordinator answer queries only, without a lease. No other process may have the store open.
 	ReadOnly bool
 	// AroundSweep, if set, wraps each deletion of old blobs and files, and must call sweep. It lets a caller that monitors
@@ -62,6 +65,7 @@ func Run(ctx context.Context, cfg Config) error {
 		JS: js, Clock: cfg.Clock, Log: log, Grace: cmp.Or(cfg.Grace, defaultGrace), Retain: cfg.Retain, Simulated: cfg.Simulated,
 		Catalog: cfg.Catalog, AroundSweep: cfg.AroundSweep,
 	}
+	options.Senders.LocalUser = cfg.LocalUser
 	if options.Clock == nil {
 		options.Clock = clockwork.NewRealClock()
 	}
@@ -73,6 +77,13 @@ func Run(ctx context.Context, cfg Config) error {
 			return err
 		}
 		return nil
+	}
+	options.Senders.Required, err = sender.Stamps(ctx, cfg.Conn)
+	if ctx.Err() != nil {
+		return nil
+	}
+	if err != nil {
+		return err
 	}
 	var streamsReady bool // the streams have been set up since the last term
 	prepare := func(ctx context.Context) error {

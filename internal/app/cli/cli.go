@@ -178,7 +178,9 @@ func (a *app) rootCommand() *cobra.Command {
 			a.runsCommand(), a.statusCommand(), a.watchCommand(), a.whyCommand(), a.logsCommand(), a.hostsCommand(),
 		}},
 		{"Models:", []*cobra.Command{a.reclassCommand(), a.modelCommand()}},
-		{"Serve:", []*cobra.Command{a.upCommand(), a.envCommand(), a.clusterCommand(), a.doctorCommand(), a.repairCommand()}},
+		{"Serve:", []*cobra.Command{
+			a.upCommand(), a.envCommand(), a.userCommand(), a.clusterCommand(), a.doctorCommand(), a.repairCommand(),
+		}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
 		for _, cmd := range group.commands {

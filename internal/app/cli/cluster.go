@@ -16,7 +16,7 @@ func (a *app) clusterCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "cluster DIR HOST HOST HOST", Short: "Write the configuration of a NATS cluster, and each user's credentials",
 		Long: "Writes a configuration for a NATS server on each host, with TLS, synced writes and a user for each service and\n" +
-			"role. It starts nothing. Given only DIR, it rewrites the files there, and keeps the passwords and certificates.",
+			"role. It starts nothing. Given only DIR, it rewrites the files, and keeps the users, passwords and certificates.",
 		Example: "  muster cluster /etc/muster/cluster nats1.dc1.example nats2.dc1.example nats3.dc1.example",
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			if len(args) == 0 {

@@ -10,6 +10,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/muster-fleet/muster/internal/app/session"
+	"github.com/muster-fleet/muster/internal/wire/sender"
 	"github.com/muster-fleet/muster/internal/wire/servers"
 	"github.com/muster-fleet/muster/internal/wire/store"
 	"github.com/muster-fleet/muster/pkg/api"
@@ -63,7 +64,9 @@ func (a *app) abortIfForbidden(_ *nats.Conn, _ *nats.Subscription, err error) {
 	_, operation, _ := strings.Cut(err.Error(), "Violation for ")
 	// A failed upload tries to purge its chunks, which only the coordinator may do. That violation is ignored, because
 	// the upload's own error is more useful.
-	if errors.Is(err, nats.ErrPermissionViolation) && !strings.Contains(operation, ".PURGE.") {
+	// `muster doctor` explains a refusal of WhoAmI itself.
+	ignored := strings.Contains(operation, ".PURGE.") || strings.Contains(operation, sender.WhoAmI)
+	if errors.Is(err, nats.ErrPermissionViolation) && !ignored {
 		a.abort(api.Errorf(api.CodeNotAllowed, "this NATS user may not do that: NATS refuses a %s", operation))
 	}
 }

@@ -21,6 +21,7 @@ import (
 	"github.com/muster-fleet/muster/internal/app/embedded"
 	"github.com/muster-fleet/muster/internal/app/session"
 	"github.com/muster-fleet/muster/internal/wire/lease"
+	"github.com/muster-fleet/muster/internal/wire/sender"
 	"github.com/muster-fleet/muster/internal/wire/servers"
 	"github.com/muster-fleet/muster/internal/wire/store"
 	"github.com/muster-fleet/muster/pkg/action"
@@ -91,6 +92,9 @@ func (a *app) checkServer(ctx context.Context) []api.Finding {
 		return []api.Finding{failedFinding("nats", err)}
 	}
 	defer s.Close()
+	if err := sender.CheckUsers(s.Conn()); err != nil {
+		return []api.Finding{failedFinding("nats", err)}
+	}
 	return checkServices(ctx, s)
 }
 

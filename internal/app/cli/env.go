@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"path/filepath"
@@ -11,17 +12,23 @@ import (
 
 	"github.com/muster-fleet/muster/internal/app/session"
 	"github.com/muster-fleet/muster/internal/natsserver/access"
+	"github.com/muster-fleet/muster/internal/natsserver/cluster"
+	"github.com/muster-fleet/muster/internal/natsserver/roster"
 	"github.com/muster-fleet/muster/services"
 )
 
 func (a *app) envCommand() *cobra.Command {
-	var user string
+	var user, clusterDir string
 	cmd := &cobra.Command{
 		Use: "env [RUN]", Short: "Print the NATS_URL of `muster up` or of an embedded run, credentials included",
-		Example: "  eval \"$(muster env)\"\n  muster env --user ci", Args: cobra.MaximumNArgs(1),
+		Example: "  eval \"$(muster env)\"\n  muster env --user ci\n  muster env --user alice --cluster DIR",
+		Args:    cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if users := access.Names(a.settings.Catalog); !slices.Contains(users, user) {
-				return fmt.Errorf("--user is one of %s", strings.Join(users, ", "))
+			if clusterDir != "" && len(args) > 0 {
+				return errors.New("give either a run or --cluster")
+			}
+			if clusterDir != "" {
+				return a.printClusterEnv(clusterDir, user)
 			}
 			store, owner := a.upStore(), "`muster up`"
 			if len(args) == 1 {
@@ -29,6 +36,13 @@ func (a *app) envCommand() *cobra.Command {
 					return err
 				}
 				store, owner = a.runStore(args[0]), "run "+args[0]
+			}
+			named, err := roster.Read(string(store))
+			if err != nil {
+				return err
+			}
+			if users := access.Names(a.settings.Catalog, named...); !slices.Contains(users, user) {
+				return fmt.Errorf("--user is one of %s", strings.Join(users, ", "))
 			}
 			errNotRunning := fmt.Errorf("%s is not running on %s", owner, a.settings.Data)
 			if !store.Exists() {
@@ -61,10 +75,20 @@ func (a *app) envCommand() *cobra.Command {
 			return err
 		},
 	}
-	cmd.Flags().StringVar(&user, "user", access.Operator, "whose credentials: ci, viewer, admin, or a service's `name`")
+	cmd.Flags().StringVar(&user, "user", access.Operator, "whose credentials: a user's or a service's `name`")
+	addClusterFlag(cmd, &clusterDir)
 	users := access.Names(services.Catalog())
 	_ = cmd.RegisterFlagCompletionFunc("user", cobra.FixedCompletions(users, cobra.ShellCompDirectiveNoFileComp))
 	return cmd
+}
+
+func (a *app) printClusterEnv(dir, user string) error {
+	variables, err := cluster.Env(dir, user)
+	for _, variable := range variables {
+		name, value, _ := strings.Cut(variable, "=")
+		fmt.Fprintf(a.Out, "export %s=%s\n", name, shellQuote(value))
+	}
+	return err
 }
 
 // shellQuote quotes text so that a POSIX shell reads it as one word.

@@ -13,8 +13,6 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/muster-fleet/muster/internal/natsserver/access"
-	"github.com/muster-fleet/muster/internal/natsserver/broker"
 	"github.com/muster-fleet/muster/pkg/bus"
 )
 
@@ -53,10 +51,10 @@ func (s Store) URL(user string) (string, error) {
 	return serverURL.String(), nil
 }
 
-// connect connects as the operator to the process that serves the store. It trusts only the certificate in the address
+// connect connects as the given user to the process that serves the store. It trusts only the certificate in the address
 // file, so it needs neither the CA's certificate nor DNS.
-func (s Store) connect() (*nats.Conn, error) {
-	serverURL, cert, err := s.endpoint(access.Operator)
+func (s Store) connect(user string) (*nats.Conn, error) {
+	serverURL, cert, err := s.endpoint(user)
 	if err != nil {
 		return nil, err
 	}
@@ -81,12 +79,11 @@ func (s Store) endpoint(user string) (*url.URL, *serverCertificate, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	metadata, err := s.Metadata()
+	password, err := s.password(user)
 	if err != nil {
 		return nil, nil, err
 	}
-	credentials := url.UserPassword(user, broker.Password(metadata.Secret, user))
-	serverURL := &url.URL{Scheme: "nats", User: credentials, Host: address.Host}
+	serverURL := &url.URL{Scheme: "nats", User: url.UserPassword(user, password), Host: address.Host}
 	if address.Certificate == nil {
 		return serverURL, nil, nil
 	}

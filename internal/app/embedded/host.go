@@ -92,6 +92,12 @@ func (l *Lock) Open(cfg HostConfig) (*Host, error) {
 	if cfg.Listen == "" {
 		return h, nil
 	}
+	if l.isServer() {
+		if err := h.serveNamedUsers(); err != nil {
+			h.Close()
+			return nil, err
+		}
+	}
 	address := Address{Host: h.broker.Address(), Everywhere: h.broker.Everywhere()}
 	if cfg.TLS != nil {
 		address.Certificate = cfg.TLS.Certificates[0].Certificate[0]

@@ -19,11 +19,14 @@ import (
 	"github.com/muster-fleet/muster/services/coordinator"
 )
 
-// Coordinator returns the coordinator as a service of this host. The host fills in cfg's Conn, Holder, Clock, Log and
-// AroundSweep.
+// Coordinator returns the coordinator as a service of this host. The host fills in cfg's Conn, Holder, Clock, Log,
+// AroundSweep and LocalUser.
 func (h *Host) Coordinator(cfg coordinator.Config) Service {
 	if h.store != "" {
 		cfg.AroundSweep = h.aroundSweep
+	}
+	if !h.store.isServer() {
+		cfg.LocalUser = localUser()
 	}
 	s := Service{Name: coordinator.Name, User: access.Coordinator, Run: func(ctx context.Context, w worker.Config) error {
 		cfg.Conn, cfg.Holder, cfg.Clock, cfg.Log = w.Conn, w.Holder, w.Clock, w.Log

@@ -24,6 +24,8 @@ import (
 
 	"github.com/gofrs/flock"
 	"github.com/nats-io/nats.go"
+
+	"github.com/muster-fleet/muster/internal/natsserver/access"
 )
 
 const (
@@ -51,6 +53,9 @@ func (s Store) runID() string {
 	}
 	return ""
 }
+
+// isServer reports whether the store is that of `muster up`.
+func (s Store) isServer() bool { return s != "" && s.runID() == "" }
 
 // RunIDs lists the runs that have a store of their own, newest first.
 func RunIDs(dataDir string) []string {
@@ -152,7 +157,7 @@ func (s Store) LockOrConnect(ctx context.Context) (*Lock, *nats.Conn, error) {
 			_ = os.Remove(s.path(addressFile)) // a killed process may have left the file behind
 			return &Lock{s, file}, nil, nil
 		}
-		if conn, err := s.connect(); err == nil {
+		if conn, err := s.connect(access.Operator); err == nil {
 			return nil, conn, nil
 		}
 		select {

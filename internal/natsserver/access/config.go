@@ -29,21 +29,19 @@ func accountOf(user string) string {
 	return user
 }
 
-// account collects the entries of one account's users, exports and imports lists, in NATS configuration syntax.
-type account struct{ users, exports, imports []string }
+// account collects one account's users and exports, in NATS configuration syntax, and its imports.
+type account struct {
+	users, exports []string
+	imports        []Import
+}
 
 type accounts map[string]*account
 
 // Config returns the accounts section of a NATS configuration. The password function returns a user's password, or a
 // bcrypt hash of the password.
 func Config(workers action.Catalog, password func(user string) string, named ...Named) string {
-	users, all, order := Users(workers, named...), accounts{}, []string{storeAccount}
-	for _, u := range users {
-		if name := accountOf(u.Name); all[name] == nil {
-			all[name] = &account{}
-			order = appendUnique(order, name)
-		}
-	}
+	users := Users(workers, named...)
+	all, order := newAccounts(users)
 	for _, u := range users {
 		own := all[accountOf(u.Name)]
 		own.users = append(own.users, fmt.Sprintf("{user: %q, password: %q%s}", u.Name, password(u.Name), u.permissions()))
@@ -55,24 +53,55 @@ func Config(workers action.Catalog, password func(user string) string, named ...
 	for _, name := range order {
 		fmt.Fprintf(&b, "  %q {\n", name)
 		if name == storeAccount {
-			b.WriteString("    jetstream: enabled\n")
+			b.WriteString("    jetstream: enabled\n" + adminMappings())
 		}
 		a := all[name]
+		var imports []string
+		for _, i := range a.imports {
+			imports = append(imports, i.entry())
+		}
 		b.WriteString(list("    ", "users", a.users))
 		b.WriteString(list("    ", "exports", a.exports))
-		b.WriteString(list("    ", "imports", a.imports))
+		b.WriteString(list("    ", "imports", imports))
 		b.WriteString("  }\n")
 	}
 	return b.String() + "}\n"
 }
 
-// permissions returns the user's permissions block. The accounts already isolate the users, but a forbidden request
-// would simply get no answer. With permissions, the server reports a permissions violation.
+// newAccounts returns an empty account for each user, and the accounts' names in order.
+func newAccounts(users []User) (all accounts, order []string) {
+	all, order = accounts{}, []string{storeAccount}
+	for _, u := range users {
+		all[accountOf(u.Name)] = &account{}
+		order = appendUnique(order, accountOf(u.Name))
+	}
+	return all, order
+}
+
+// adminMappings stamps the admin's commands. The admin is in storeAccount, so no import does that.
+func adminMappings() string {
+	var b strings.Builder
+	for _, subject := range stamped {
+		fmt.Fprintf(&b, "      %q: %q\n", subject, sender.Sender{Name: Admin, Role: Operator}.Stamp(subject))
+	}
+	return "    mappings {\n" + b.String() + "    }\n"
+}
+
+// permissions returns the user's permissions block.
 func (u User) permissions() string {
 	if u.Name == Admin {
 		return ""
 	}
-	publish, subscribe := u.Sends, append([]string{"_INBOX.>"}, u.Serves...)
+	const indent = "        "
+	publish, subscribe := u.Allowed()
+	return ", permissions: {\n" + list(indent, "publish", quote(publish)) +
+		list(indent, "subscribe", quote(subscribe)) + "      }"
+}
+
+// Allowed returns the user's NATS permissions. The accounts already isolate the users, but a forbidden request would
+// simply get no answer. With permissions, the server reports a permissions violation.
+func (u User) Allowed() (publish, subscribe []string) {
+	publish, subscribe = append([]string{sender.WhoAmI}, u.Sends...), append([]string{"_INBOX.>"}, u.Serves...)
 	if len(u.Serves) > 0 {
 		publish = append([]string{"_R_.>"}, publish...) // for replies to requests from other accounts
 	}
@@ -82,9 +111,7 @@ func (u User) permissions() string {
 	if u.Watches {
 		subscribe = append(subscribe, "muster.>")
 	}
-	const indent = "        "
-	return ", permissions: {\n" + list(indent, "publish", quote(publish)) +
-		list(indent, "subscribe", quote(subscribe)) + "      }"
+	return publish, subscribe
 }
 
 // addRoutes adds the exports and imports that a user needs. Each subject that the user sends is routed to the account
@@ -139,42 +166,29 @@ func narrower(sent, served string) string {
 
 // routeRequests lets the account `from` send requests on a subject to the account `to`.
 func (all accounts) routeRequests(from, to, subject string) {
-	if from == to {
-		return
+	if from != to {
+		all.add(from, Import{Account: to, Subject: subject, As: subject})
 	}
-	all[to].exportService(subject)
-	entry := fmt.Sprintf("{service: {account: %q, subject: %q}}", to, subject)
-	all[from].imports = appendUnique(all[from].imports, entry)
 }
 
 // routeStamped lets a user send a subject to storeAccount, where it arrives with the user's name and role.
 func (all accounts) routeStamped(u User, subject string) {
 	arrivesAs := sender.Sender{Name: u.Name, Role: u.Role}.Stamp(subject)
-	all[storeAccount].exportService(arrivesAs)
-	own := all[accountOf(u.Name)]
-	own.imports = append(own.imports,
-		fmt.Sprintf("{service: {account: %q, subject: %q}, to: %q}", storeAccount, arrivesAs, subject))
-}
-
-func (a *account) exportService(subject string) {
-	var options string
-	switch _, public := sender.Split(subject); {
-	case subject == discovery || strings.Contains(subject, ".MSG.NEXT."):
-		options = ", response_type: stream"
-	case strings.HasPrefix(public, "muster.api."): // by default, NATS drops a reply that takes over two minutes
-		options = `, response_threshold: "720h"`
-	}
-	a.exports = appendUnique(a.exports, fmt.Sprintf("{service: %q%s}", subject, options))
+	all.add(accountOf(u.Name), Import{Account: storeAccount, Subject: arrivesAs, As: subject})
 }
 
 // routeMessages delivers the messages on a subject of storeAccount to the account `into`, under the subject `as`.
 func (all accounts) routeMessages(into, subject, as string) {
-	all[storeAccount].exports = appendUnique(all[storeAccount].exports, fmt.Sprintf("{stream: %q}", subject))
-	entry := fmt.Sprintf("{stream: {account: %q, subject: %q}, to: %q}", storeAccount, subject, as)
-	all[into].imports = appendUnique(all[into].imports, entry)
+	all.add(into, Import{Account: storeAccount, Subject: subject, As: as, Stream: true})
 }
 
-func appendUnique(entries []string, entry string) []string {
+// add gives an account an import, and gives the other account the matching export.
+func (all accounts) add(into string, i Import) {
+	all[i.Account].exports = appendUnique(all[i.Account].exports, i.exportEntry())
+	all[into].imports = appendUnique(all[into].imports, i)
+}
+
+func appendUnique[T comparable](entries []T, entry T) []T {
 	if slices.Contains(entries, entry) {
 		return entries
 	}

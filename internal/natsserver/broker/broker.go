@@ -34,7 +34,7 @@ type Config struct {
 	TLS *tls.Config
 	// Workers each get a NATS user.
 	Workers action.Catalog
-	// Named are the users that `muster user add` has added.
+	// Named are the named users. SetNamed changes them later.
 	Named []access.Named
 	// Secret is the key from which the users' passwords are derived. The default is a random secret.
 	Secret string
@@ -53,6 +53,7 @@ func StreamDir(dir, stream string) string {
 type Broker struct {
 	server *server.Server
 	secret string
+	logins *logins
 }
 
 // Password derives a user's password from the broker's Config.Secret.
@@ -72,7 +73,7 @@ func Start(cfg Config) (*Broker, error) {
 		// machine would refuse to create the streams.
 		JetStreamMaxStore: 1 << 50, JetStreamMaxMemory: 1 << 50,
 	}
-	users := access.Config(cfg.Workers, func(user string) string { return Password(secret, user) }, cfg.Named...)
+	users := access.Config(cfg.Workers, func(user string) string { return Password(secret, user) })
 	if err := options.ProcessConfigString(users); err != nil {
 		return nil, fmt.Errorf("set up the users of NATS: %w", err)
 	}
@@ -86,6 +87,7 @@ func Start(cfg Config) (*Broker, error) {
 			options.Host = address.IP.String()
 		}
 	}
+	logins := takeOverLogins(options, cfg.Workers)
 	s, err := server.NewServer(options)
 	if err != nil {
 		return nil, fmt.Errorf("start NATS: %w", err)
@@ -94,12 +96,18 @@ func Start(cfg Config) (*Broker, error) {
 		log: cfg.Log.With().Str("service", "nats").Logger(), fatal: make(chan error, 1), onWriteError: cfg.OnWriteError,
 	}
 	s.SetLoggerV2(log, false, false, false)
+	logins.server = s
 	s.Start()
 	if err := waitUntilReady(s, log.fatal); err != nil {
 		s.Shutdown()
 		return nil, fmt.Errorf("start NATS: %w", err)
 	}
-	return &Broker{server: s, secret: secret}, nil
+	b := &Broker{server: s, secret: secret, logins: logins}
+	if err := b.SetNamed(cfg.Named); err != nil {
+		b.Stop()
+		return nil, err
+	}
+	return b, nil
 }
 
 // waitUntilReady waits until the server accepts connections or reports a fatal error, for at most a minute.
@@ -134,12 +142,12 @@ func (b *Broker) Everywhere() bool { return b.server.Addr().(*net.TCPAddr).IP.Is
 
 // URL returns a nats:// URL for Address that includes the user's name and password.
 func (b *Broker) URL(user string) string {
-	return (&url.URL{Scheme: "nats", User: url.UserPassword(user, Password(b.secret, user)), Host: b.Address()}).String()
+	return (&url.URL{Scheme: "nats", User: url.UserPassword(user, b.logins.password(user)), Host: b.Address()}).String()
 }
 
 // Connect opens an in-process connection as the given user.
 func (b *Broker) Connect(user string) (*nats.Conn, error) {
-	return bus.Connect("", user, nats.InProcessServer(b.server), nats.UserInfo(user, Password(b.secret, user)))
+	return bus.Connect("", user, nats.InProcessServer(b.server), nats.UserInfo(user, b.logins.password(user)))
 }
 
 // Stop shuts the server down and waits until it has stopped.

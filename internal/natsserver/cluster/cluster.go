@@ -2,6 +2,7 @@
 // cluster's users:
 //
 //	cluster.json           the Spec
+//	users.json             the named users; see package roster
 //	ca.pem                 the CA certificate for clients
 //	nats/                  the configuration and certificates for all servers
 //	users/<user>.env       the user's NATS_URL and NATS_CA
@@ -32,6 +33,7 @@ import (
 
 	"github.com/muster-fleet/muster/deploy"
 	"github.com/muster-fleet/muster/internal/natsserver/access"
+	"github.com/muster-fleet/muster/internal/natsserver/roster"
 	"github.com/muster-fleet/muster/pkg/action"
 )
 
@@ -46,6 +48,23 @@ func Write(dir string, s Spec, workers action.Catalog) (newUsers []string, err e
 	if err := s.check(dir); err != nil {
 		return nil, err
 	}
+	// Spec.checkDir recognises a cluster's directory by users/, even after a crash, so that comes first.
+	if err := errors.Join(os.MkdirAll(dir, 0o755), os.MkdirAll(filepath.Join(dir, "users"), 0o700)); err != nil {
+		return nil, err
+	}
+	r, err := roster.Lock(dir)
+	if err != nil {
+		return nil, err
+	}
+	defer r.Unlock()
+	return s.write(dir, workers, r.Users)
+}
+
+// write writes every file but users.json. The caller holds the roster's lock, and dir is absolute.
+func (s Spec) write(dir string, workers action.Catalog, named []access.Named) (newUsers []string, err error) {
+	if err := access.Check(workers, named); err != nil {
+		return nil, err
+	}
 	files, err := certificates(dir, s.Hosts)
 	if err != nil {
 		return nil, err
@@ -53,8 +72,12 @@ func Write(dir string, s Spec, workers action.Catalog) (newUsers []string, err e
 	s.V = specVersion
 	files[specFile], _ = json.MarshalIndent(s, "", "  ")
 	hashes, ca := map[string]string{}, filepath.Join(dir, "ca.pem")
-	for _, user := range append(access.Names(workers), access.System) {
-		name := "users/" + user + ".env"
+	people := []string{access.Viewer, access.CI, access.Operator, access.Admin, access.System}
+	for _, n := range named {
+		people = append(people, n.Name)
+	}
+	for _, user := range append(access.Names(workers, named...), access.System) {
+		name := EnvFile(user)
 		password, err := readPassword(filepath.Join(dir, name))
 		if errors.Is(err, fs.ErrNotExist) {
 			password, newUsers = rand.Text(), append(newUsers, user)
@@ -70,20 +93,26 @@ func Write(dir string, s Spec, workers action.Catalog) (newUsers []string, err e
 		servers := strings.Join(s.urls("tls", url.UserPassword(user, password), s.Port), ",")
 		hashes[user] = string(hash)
 		files[name] = fmt.Appendf(nil, "NATS_URL=%s\nNATS_CA=%s\n", servers, ca)
-		if slices.Contains([]string{access.Viewer, access.CI, access.Operator, access.Admin, access.System}, user) {
-			files["contexts/"+user+".json"], _ = json.MarshalIndent(map[string]string{
+		if slices.Contains(people, user) {
+			files[ContextFile(user)], _ = json.MarshalIndent(map[string]string{
 				"description": "muster's " + user, "url": strings.Join(s.urls("tls", nil, s.Port), ","),
 				"user": user, "password": password, "ca": ca,
 			}, "", "  ")
 		}
 	}
 	files["nats/users.conf"] = []byte("# Written by `muster cluster`, which writes it anew each time.\n" +
-		access.Config(workers, func(user string) string { return hashes[user] }))
+		access.Config(workers, func(user string) string { return hashes[user] }, named...))
 	for i := range s.Hosts {
 		files[fmt.Sprintf("nats/nats-%d.conf", i)] = []byte(s.variables(i) + "\n" + deploy.NATS)
 	}
 	return newUsers, save(dir, files)
 }
+
+// EnvFile returns the name, within a cluster's directory, of the file with a user's NATS_URL and NATS_CA.
+func EnvFile(user string) string { return "users/" + user + ".env" }
+
+// ContextFile returns the name, within a cluster's directory, of a user's context for the nats CLI.
+func ContextFile(user string) string { return "contexts/" + user + ".json" }
 
 func readPassword(path string) (string, error) {
 	text, err := os.ReadFile(path)
@@ -130,10 +159,7 @@ func (s Spec) variables(i int) string {
 // Files are overwritten in place, so they keep any owner and mode that an administrator has set. Unchanged files are not
 // written at all, so a crash cannot destroy an existing password.
 func save(dir string, files map[string][]byte) error {
-	if err := os.MkdirAll(dir, 0o755); err != nil {
-		return err
-	}
-	// Reverse order writes users/ first. Spec.checkDir recognises a cluster's directory by users/, even after a crash.
+	// Reverse order writes users/ first, so that a password is on disk before anything that depends on it.
 	for _, name := range slices.Backward(slices.Sorted(maps.Keys(files))) {
 		path, mode := filepath.Join(dir, name), fs.FileMode(0o600)
 		if name == "ca.pem" {

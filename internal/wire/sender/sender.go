@@ -5,7 +5,10 @@
 // subject directly, and a stored command keeps it.
 package sender
 
-import "strings"
+import (
+	"net/url"
+	"strings"
+)
 
 // The roles that a person or a program can have.
 const (
@@ -28,7 +31,11 @@ func (s Sender) Stamp(subject string) string {
 	if s == (Sender{}) {
 		return subject
 	}
-	return prefix + s.Role + "." + s.Name + "." + strings.TrimPrefix(subject, "muster.")
+	name := s.Name
+	if s != Anyone { // the operating system's name for a user may contain dots or spaces
+		name = strings.ReplaceAll(url.PathEscape(name), ".", "%2E")
+	}
+	return prefix + s.Role + "." + name + "." + strings.TrimPrefix(subject, "muster.")
 }
 
 // Split is the inverse of Stamp.
@@ -38,5 +45,6 @@ func Split(stamped string) (_ Sender, subject string) {
 	if !isStamped || len(parts) < 3 {
 		return Sender{}, stamped
 	}
-	return Sender{Name: parts[1], Role: parts[0]}, "muster." + parts[2]
+	name, _ := url.PathUnescape(parts[1]) // Stamp has escaped it
+	return Sender{Name: name, Role: parts[0]}, "muster." + parts[2]
 }

@@ -41,7 +41,10 @@ func (l *leader) handlers() map[string]bus.Handler {
 	for _, v := range l.verbs() {
 		if v.readOnly || l.Leads != nil {
 			handle := func(ctx context.Context, body []byte) (any, error) {
-				by, _ := sender.Split(bus.Subject(ctx))
+				by, err := l.Senders.OfRequest(bus.Subject(ctx))
+				if err != nil {
+					return nil, err
+				}
 				return v.handle(ctx, body, origin{by: by})
 			}
 			handlers[v.request], handlers[sender.Anyone.Stamp(v.request)] = handle, handle

@@ -2,6 +2,7 @@ package leader
 
 import (
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -41,6 +42,10 @@ func (l *leader) cancel(ctx context.Context, request api.CancelRequest, from ori
 	})
 }
 
+// cancelID begins the message id of a queued cancel. It is random, because a user who published a command with the same
+// id first would have NATS drop the cancel as a repeat.
+var cancelID = rand.Text()
+
 // cancelQueued handles a run whose start command is still in the slow queue. It publishes a cancel command to follow
 // that start, and returns an error that makes the client ask again. For any other run it returns nil.
 func (l *leader) cancelQueued(ctx context.Context, request api.CancelRequest, by sender.Sender) error {
@@ -60,7 +65,7 @@ func (l *leader) cancelQueued(ctx context.Context, request api.CancelRequest, by
 	}
 	body, _ := json.Marshal(request) // cannot fail: it holds only plain values
 	subject := by.Stamp(api.CommandCancel)
-	if _, err := l.JS.Publish(ctx, subject, body, jetstream.WithMsgID(fmt.Sprint("cancel-", start))); err != nil {
+	if _, err := l.JS.Publish(ctx, subject, body, jetstream.WithMsgID(fmt.Sprint(cancelID, start, subject))); err != nil {
 		return fmt.Errorf("queue a cancel: %w", err)
 	}
 	return api.Errorf(api.CodeUnavailable, "run %.80q is still queued; it is cancelled as it starts", id)

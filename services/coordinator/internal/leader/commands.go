@@ -94,7 +94,7 @@ func (l *leader) readCommands(ctx context.Context, cursor journal.Cursor, slow c
 			return nil
 		}
 		from, runs := origin{sequence: m.Sequence, stored: m.Stored}, runsNamed(m)
-		from.by, _ = sender.Split(m.Subject)
+		from.by = l.Senders.OfCommand(m.Subject)
 		v := l.verbFor(m.Subject)
 		err := l.checkOrder(ctx, v, runs)
 		if err == nil && wasWaiting && v.slow {
@@ -176,7 +176,7 @@ func (l *leader) serveSlowQueue(ctx context.Context, slow <-chan store.Message) 
 		}
 		var outcome error
 		from, began := origin{sequence: m.Sequence, stored: m.Stored, slow: true}, time.Now()
-		from.by, _ = sender.Split(m.Subject)
+		from.by = l.Senders.OfCommand(m.Subject)
 		err := store.Persist(ctx, func() error {
 			outcome = l.carryOut(ctx, m, from)
 			if outcome == nil || isRefusal(outcome) {

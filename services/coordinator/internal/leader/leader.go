@@ -26,6 +26,7 @@ import (
 	"github.com/rs/zerolog"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/muster-fleet/muster/internal/wire/sender"
 	"github.com/muster-fleet/muster/internal/wire/store"
 	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
@@ -47,6 +48,8 @@ type Config struct {
 	Log           zerolog.Logger
 	Grace, Retain time.Duration
 	Simulated     bool
+	// Senders says who has sent a request or a command.
+	Senders sender.Rules
 	// Leads tells whether the lease is still valid. If Leads is nil, the term is read-only.
 	Leads func() bool
 	// AroundSweep must call sweep, which deletes old blobs and files.
