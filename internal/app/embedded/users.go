@@ -75,9 +75,6 @@ func (h *Host) serveNamedUsers() error {
 
 // AddUser adds a named user to the store of `muster up`. If `muster up` is running, the user can connect at once.
 func (s Store) AddUser(ctx context.Context, workers action.Catalog, name, role string) error {
-	if err := os.MkdirAll(string(s), 0o700); err != nil {
-		return err
-	}
 	r, err := roster.Lock(string(s))
 	if err != nil {
 		return err
@@ -99,9 +96,6 @@ func (s Store) AddUser(ctx context.Context, workers action.Catalog, name, role s
 // RemoveUser removes a named user from the store of `muster up`. If `muster up` is running, the user's connections are
 // closed before RemoveUser returns.
 func (s Store) RemoveUser(ctx context.Context, name string) error {
-	if err := os.MkdirAll(string(s), 0o700); err != nil {
-		return err
-	}
 	r, err := roster.Lock(string(s))
 	if err != nil {
 		return err
@@ -121,6 +115,9 @@ func (s Store) RemoveUser(ctx context.Context, name string) error {
 
 // announceUsers has a running `muster up` read its users again. If none is running, the next one reads them as it starts.
 func (s Store) announceUsers(ctx context.Context) error {
+	if !s.Exists() {
+		return nil
+	}
 	lock, conn, err := s.LockOrConnect(ctx)
 	if err != nil {
 		return err

@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/gofrs/flock"
 	"github.com/google/renameio/v2"
@@ -59,13 +60,19 @@ type Roster struct {
 	lock *flock.Flock
 }
 
-// Lock waits for the directory's lock, and reads its users. The directory must exist.
+// Lock waits for the directory's lock, and reads its users. It creates the directory if necessary.
 func Lock(dir string) (_ *Roster, err error) {
+	if _, err := os.Stat(dir); err != nil {
+		if err := errors.Join(os.MkdirAll(dir, 0o700), inheritOwner(dir)); err != nil {
+			return nil, err
+		}
+	}
 	r := &Roster{dir: dir, lock: flock.New(filepath.Join(dir, lockFile), flock.SetPermissions(0o600))}
 	if err := r.lock.Lock(); err != nil {
 		return nil, fmt.Errorf("lock the users of %s: %w", dir, err)
 	}
-	if r.Users, err = Read(dir); err != nil {
+	r.Users, err = Read(dir)
+	if err := errors.Join(err, inheritOwner(r.lock.Path())); err != nil {
 		r.Unlock()
 		return nil, err
 	}
@@ -99,5 +106,29 @@ func (r *Roster) Remove(name string) error {
 // Save writes Users to the file, in one step.
 func (r *Roster) Save() error {
 	data, _ := json.MarshalIndent(content{version, r.Users}, "", "  ") // cannot fail
-	return renameio.WriteFile(filepath.Join(r.dir, usersFile), data, 0o600)
+	file, err := renameio.NewPendingFile(filepath.Join(r.dir, usersFile),
+		renameio.WithTempDir(r.dir), renameio.WithPermissions(0o600))
+	if err != nil {
+		return err
+	}
+	defer file.Cleanup() //nolint:errcheck // at worst, a temporary file is left behind
+	_, err = file.Write(data)
+	if err := errors.Join(err, inheritOwner(file.Name())); err != nil {
+		return err
+	}
+	return file.CloseAtomicallyReplace()
+}
+
+// inheritOwner gives a file that root has created to the owner of its directory. Otherwise `sudo muster user add` would
+// leave a file that the service cannot read.
+func inheritOwner(path string) error {
+	if os.Geteuid() != 0 {
+		return nil
+	}
+	parent, err := os.Stat(filepath.Dir(path))
+	if err != nil {
+		return err
+	}
+	owner := parent.Sys().(*syscall.Stat_t)
+	return os.Lchown(path, int(owner.Uid), int(owner.Gid))
 }

@@ -99,7 +99,7 @@ var (
 	// blankLine ends a message's headers.
 	blankLine = []byte("\r\n\r\n")
 	// subjectAndJSON matches the subject of one of muster's messages without headers, plus the "{" that starts the body.
-	subjectAndJSON = regexp.MustCompile(`^muster\.(cmd\.run\.(start|retry|cancel)|log\.cursor|mark\.[\w.-]+)\{`)
+	subjectAndJSON = regexp.MustCompile(`^muster\.((by\.\w+\.[^.{]+\.)?cmd\.run\.[a-z]+|log\.cursor|mark\.[\w.-]+)\{`)
 )
 
 // scan calls each for every valid record in a block, and returns the byte ranges that are not part of a valid record.
