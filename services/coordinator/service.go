@@ -40,7 +40,7 @@ type Config struct {
 	Grace time.Duration
 	// Simulated marks every new run as a rehearsal.
 	Simulated bool
-	// LocalUser, if set, is recorded in place of the name "operator". In an embedded run it is the operating system's user.
+	// LocalUser, if set, is recorded in place of the NATS user "operator". An embedded run names the operating system's user.
 	LocalUser string
 	// ReadOnly makes the coordinator answer queries only, without a lease. No other process may have the store open.
 	ReadOnly bool
@@ -63,9 +63,8 @@ func Run(ctx context.Context, cfg Config) error {
 	log := cfg.Log.With().Str("service", Name).Logger()
 	options := leader.Config{
 		JS: js, Clock: cfg.Clock, Log: log, Grace: cmp.Or(cfg.Grace, defaultGrace), Retain: cfg.Retain, Simulated: cfg.Simulated,
-		Catalog: cfg.Catalog, AroundSweep: cfg.AroundSweep,
+		Catalog: cfg.Catalog, AroundSweep: cfg.AroundSweep, Senders: sender.Rules{LocalUser: cfg.LocalUser},
 	}
-	options.Senders.LocalUser = cfg.LocalUser
 	if options.Clock == nil {
 		options.Clock = clockwork.NewRealClock()
 	}

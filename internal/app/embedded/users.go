@@ -20,9 +20,9 @@ import (
 // that can write to the store can change the users. The answer is empty, or the text of an error.
 const rereadUsers = "muster.up.users.reread"
 
-// localUser returns the operating system's name for this process's user.
+// localUser returns the operating system's name for this process's user. In a container, the user may have only an id.
 func localUser() string {
-	if u, err := user.Current(); err == nil {
+	if u, err := user.Current(); err == nil && u.Username != "" {
 		return u.Username
 	}
 	return fmt.Sprint("uid-", os.Getuid())
