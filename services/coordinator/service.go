@@ -15,6 +15,7 @@ import (
 
 	"github.com/muster-fleet/muster/internal/service/daemon"
 	"github.com/muster-fleet/muster/internal/wire/lease"
+	"github.com/muster-fleet/muster/internal/wire/sender"
 	"github.com/muster-fleet/muster/internal/wire/servers"
 	"github.com/muster-fleet/muster/internal/wire/store"
 	"github.com/muster-fleet/muster/pkg/action"
@@ -62,7 +63,7 @@ func Run(ctx context.Context, cfg Config) error {
 	log := cfg.Log.With().Str("service", Name).Logger()
 	options := leader.Config{
 		JS: js, Clock: cfg.Clock, Log: log, Grace: cmp.Or(cfg.Grace, defaultGrace), Retain: cfg.Retain, Simulated: cfg.Simulated,
-		Catalog: cfg.Catalog, AroundSweep: cfg.AroundSweep, LocalUser: cfg.LocalUser,
+		Catalog: cfg.Catalog, AroundSweep: cfg.AroundSweep, Senders: sender.Rules{LocalUser: cfg.LocalUser},
 	}
 	if options.Clock == nil {
 		options.Clock = clockwork.NewRealClock()
@@ -75,6 +76,13 @@ func Run(ctx context.Context, cfg Config) error {
 			return err
 		}
 		return nil
+	}
+	options.Senders.Required, err = sender.Stamps(ctx, cfg.Conn)
+	if ctx.Err() != nil {
+		return nil
+	}
+	if err != nil {
+		return err
 	}
 	var streamsReady bool // the streams have been set up since the last term
 	prepare := func(ctx context.Context) error {

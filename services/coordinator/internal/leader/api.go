@@ -42,7 +42,11 @@ func (l *leader) handlers() map[string]bus.Handler {
 	for _, v := range l.verbs() {
 		if v.readOnly || l.Leads != nil {
 			handle := func(ctx context.Context, body []byte) (any, error) {
-				from := origin{by: l.senderOf(bus.Subject(ctx))}
+				by, err := l.Senders.OfRequest(bus.Subject(ctx))
+				if err != nil {
+					return nil, err
+				}
+				from := origin{by: by}
 				answer, err := l.perform(ctx, v, body, from)
 				l.recordRefusedRequest(ctx, v, body, from, err)
 				return answer, err

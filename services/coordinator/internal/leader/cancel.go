@@ -2,6 +2,7 @@ package leader
 
 import (
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -44,6 +45,10 @@ func (l *leader) cancel(ctx context.Context, request api.CancelRequest, from ori
 	})
 }
 
+// cancelID begins the message id of a queued cancel. It is random, because a user who published a command with the same
+// id first would have NATS drop the cancel as a repeat.
+var cancelID = rand.Text()
+
 // cancelQueued handles a run whose start command is still in the slow queue. It publishes a cancel command to follow
 // that start, and returns an error that makes the client ask again. For any other run it returns nil.
 func (l *leader) cancelQueued(ctx context.Context, request api.CancelRequest, by sender.Sender) error {
@@ -58,7 +63,7 @@ func (l *leader) cancelQueued(ctx context.Context, request api.CancelRequest, by
 		return err
 	}
 	body, _ := json.Marshal(request) // cannot fail: it holds only plain values
-	subject, once := l.stamp(by, api.CommandCancel), fmt.Sprintf("cancel-%d-%s-%t", start, by.Name, request.Now)
+	subject, once := by.Stamp(api.CommandCancel), fmt.Sprintf("%s-%d-%s-%t", cancelID, start, by.Name, request.Now)
 	if _, err := l.JS.Publish(ctx, subject, body, jetstream.WithMsgID(once)); err != nil {
 		return fmt.Errorf("queue a cancel: %w", err)
 	}

@@ -44,24 +44,7 @@ type origin struct {
 
 // originOf returns the origin of a published command.
 func (l *leader) originOf(m store.Message) origin {
-	return origin{by: l.senderOf(m.Subject), sequence: m.Sequence, stored: m.Stored}
-}
-
-// senderOf returns the user who sent a request or a command.
-func (l *leader) senderOf(subject string) sender.Sender {
-	by, _ := sender.Split(subject)
-	if by.Name == sender.Operator && l.LocalUser != "" {
-		by.Name = l.LocalUser
-	}
-	return by
-}
-
-// stamp is the inverse of senderOf.
-func (l *leader) stamp(by sender.Sender, subject string) string {
-	if by.Role == sender.Operator && by.Name == l.LocalUser {
-		by.Name = sender.Operator
-	}
-	return by.Stamp(subject)
+	return origin{by: l.Senders.OfCommand(m.Subject), sequence: m.Sequence, stored: m.Stored}
 }
 
 // slowCommand describes a command in the slow queue. id and run are as in its envelope.
