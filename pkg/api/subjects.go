@@ -51,8 +51,9 @@ const (
 
 // The object stores.
 const (
-	BucketBlobs = "MUSTER_BLOBS" // plans, records and parameters that are too large for a message
-	BucketFiles = "MUSTER_FILES" // the files that plans name, which only workers need to read
+	BucketBlobs   = "MUSTER_BLOBS"   // plans, records and parameters that are too large for a message
+	BucketFiles   = "MUSTER_FILES"   // the files that plans name, which only workers need to read
+	BucketUploads = "MUSTER_UPLOADS" // where the server puts a ci user's uploads to the other two buckets
 )
 
 const eventPrefix = "muster.event."

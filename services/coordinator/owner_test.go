@@ -7,6 +7,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -27,16 +29,15 @@ func TestACIUserSteersOnlyItsOwnRuns(t *testing.T) {
 	r.lead()
 	ctx := t.Context()
 	build.ok(build.Start(ctx, request("job", waitPlan)))
-	r.start("old", waitPlan) // the admin's commands have no name
-	for _, run := range []string{"job", "old"} {
+	ana.ok(ana.Start(ctx, request("manual", waitPlan)))
+	for _, run := range []string{"job", "manual"} {
 		deploy.notAllowed(deploy.Pause(ctx, run))
 		deploy.notAllowed(deploy.Resume(ctx, run))
 		deploy.notAllowed(deploy.Retry(ctx, api.RetryRequest{Run: run}))
 		deploy.notAllowed(deploy.Cancel(ctx, run))
 	}
 	deploy.notAllowed(deploy.Start(ctx, request("job", waitPlan)))
-	deploy.ok(deploy.Start(ctx, request("old", waitPlan)))
-	deploy.publish(api.CommandCancel, `{"run": "old", "RUN": "job"}`)
+	deploy.publish(api.CommandCancel, `{"run": "none", "RUN": "job"}`)
 	last := r.copied("muster.history.refused.deploy", 10)[9]
 	assert.Equal(t, "job", last.Run)
 	assert.Contains(t, last.Refused.Message, "was started by build")
@@ -57,6 +58,14 @@ func TestACIUserSteersOnlyItsOwnRuns(t *testing.T) {
 	r.verdict("anas")
 	build.notAllowed(build.Retry(ctx, api.RetryRequest{Run: "job"}))
 	build.notAllowed(build.Retry(ctx, api.RetryRequest{Run: "job", Set: []string{"hold.timeout=1h"}}))
+}
+
+func TestOnlyAnOperatorSteersARunWithoutARecordedStarter(t *testing.T) {
+	r, ana, build, _ := newTeam(t)
+	r.upgrade()
+	build.notAllowed(build.Cancel(t.Context(), "resumed"))
+	build.notAllowed(build.Retry(t.Context(), api.RetryRequest{Run: "failed"}))
+	ana.ok(ana.Retry(t.Context(), api.RetryRequest{Run: "failed"}))
 }
 
 func TestAQueuedStartBelongsToItsSender(t *testing.T) {
@@ -144,4 +153,11 @@ func TestACIUserUsesOnlyItsOwnUploads(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, content, got)
 	build.ok(build.Start(ctx, api.StartRequest{PlanRef: blob.Name([]byte(waitPlan))}))
+
+	// A write that replaces a whole bucket does not reach the files of a run.
+	rollup := nats.NewMsg("$O." + api.BucketFiles + ".M.x")
+	rollup.Header.Set(jetstream.MsgRollup, jetstream.MsgRollupAll)
+	deploy.ok(deploy.js.PublishMsg(ctx, rollup))
+	_, err = blob.Files.Get(ctx, r.JS, name)
+	assert.NoError(t, err)
 }

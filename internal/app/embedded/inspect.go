@@ -26,10 +26,13 @@ import (
 const leasesStream = "KV_" + lease.Bucket
 
 // dataStreams are the streams whose content cannot be recreated. MUSTER_MARKS and the leases are left out, because the
-// services can write them again. MUSTER_TEXT is left out, and so is MUSTER_HISTORY, because no run depends on them.
+// services can write them again. The text, the history and the uploads are left out, because no run depends on them.
 var dataStreams = []string{
 	api.StreamLog, api.StreamEvents, api.StreamCommands, "OBJ_" + api.BucketBlobs, "OBJ_" + api.BucketFiles,
 }
+
+// otherStreams are the streams that dataStreams leaves out.
+var otherStreams = []string{api.StreamMarks, api.StreamText, api.StreamHistory, "OBJ_" + api.BucketUploads, leasesStream}
 
 // inspection is the result of checking a store's files: what is wrong with them, and how to fix it.
 type inspection struct {
@@ -65,7 +68,7 @@ func (s Store) inspect() (*inspection, error) {
 			lastSeqs[name] = 0
 		}
 	}
-	for _, name := range append(slices.Clone(dataStreams), api.StreamMarks, api.StreamText, api.StreamHistory, leasesStream) {
+	for _, name := range slices.Concat(dataStreams, otherStreams) {
 		stream, err := files.Check(broker.StreamDir(string(s), name))
 		if err != nil {
 			return nil, fmt.Errorf("open the store %s: %w", s, err)

@@ -137,8 +137,10 @@ func TestEachUserReachesOnlyItsOwnSubjects(t *testing.T) {
 		{"$KV.MUSTER_LEASES.coordinator", "", "coordinator"},
 		{"$KV.MUSTER_LEASES.salt-bridge", "", "salt-bridge"},
 		{"$KV.MUSTER_LEASES.maas-watcher.east", "", "maas-watcher"},
-		{"$O.MUSTER_FILES.C.x", "", starters + " coordinator"},
-		{"$O.MUSTER_BLOBS.C.x", "", starters + " coordinator maas-watcher salt-bridge kube-watcher"},
+		{"$O.MUSTER_FILES.C.x", "", operators + " coordinator"},
+		{"$O.MUSTER_BLOBS.C.x", "", operators + " coordinator maas-watcher salt-bridge kube-watcher"},
+		{"$O.MUSTER_UPLOADS.C.deploy.x", "", "coordinator"},
+		{"muster.history.done.r.x", "", "coordinator"},
 		{"$JS.API.STREAM.MSG.GET.MUSTER_LOG", "", readers + " coordinator " + workers},
 		{"$JS.API.STREAM.MSG.GET.MUSTER_EVENTS", "", readers + " coordinator reclass"},
 		{"$JS.API.STREAM.MSG.GET.MUSTER_COMMANDS", "", "coordinator"},
@@ -288,7 +290,7 @@ func TestNobodyWritesByWayOfTheServer(t *testing.T) {
 func TestAnOverwrittenFileIsRefused(t *testing.T) {
 	t.Parallel()
 	s, name := newSite(t), blob.FileName("r", blob.Name([]byte("ours")))
-	require.NoError(t, blob.Files.Put(t.Context(), s.js("ci"), name, []byte("theirs")))
+	require.NoError(t, blob.Files.Put(t.Context(), s.js("operator"), name, []byte("theirs")))
 	_, err := blob.Files.Get(t.Context(), s.js("kube-watcher"), name)
 	assert.ErrorIs(t, err, blob.ErrMisnamed)
 }
@@ -304,6 +306,6 @@ func TestALinkToAFileIsNotFollowed(t *testing.T) {
 	meta := "$O.MUSTER_BLOBS.M." + base64.URLEncoding.EncodeToString([]byte(hash))
 	_, err := s.js("ci").Publish(t.Context(), meta, []byte(link))
 	require.NoError(t, err)
-	_, err = blob.Large.Get(t.Context(), s.js("coordinator"), hash)
+	_, err = blob.Large.GetFrom(t.Context(), s.js("coordinator"), "ci", hash)
 	assert.ErrorIs(t, err, blob.ErrMisnamed)
 }

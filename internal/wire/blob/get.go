@@ -45,6 +45,9 @@ func (b Bucket) Get(ctx context.Context, js jetstream.JetStream, name string) ([
 
 // GetFrom is Get for one of an uploader's objects.
 func (b Bucket) GetFrom(ctx context.Context, js jetstream.JetStream, uploader, name string) (data []byte, err error) {
+	if uploader != Shared {
+		b = Uploads
+	}
 	if name == "" || len(name) > maxNameLength {
 		return nil, fmt.Errorf("read %.80q: %w", name, ErrMisnamed)
 	}

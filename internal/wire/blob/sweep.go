@@ -12,12 +12,8 @@ import (
 	"github.com/muster-fleet/muster/internal/wire/store"
 )
 
-const (
-	// An unfinished upload counts as abandoned once it has had no new chunk for maxUploadTime.
-	maxUploadTime = 10 * time.Minute
-	// keepOwn is how long an object stays in an uploader's own part. The coordinator copies what a run needs as it starts.
-	keepOwn = time.Hour
-)
+// An unfinished upload counts as abandoned once it has had no new chunk for maxUploadTime.
+const maxUploadTime = 10 * time.Minute
 
 // Sweep deletes each object for which garbage returns true. It also purges two things that NATS would keep for ever: the
 // markers of deleted objects, and the chunks of abandoned uploads.
@@ -51,8 +47,7 @@ func (b Bucket) sweep(
 	err = store.Read(ctx, js, query, func(m store.Message) error {
 		var object jetstream.ObjectInfo
 		uploader, _ := splitUploader(strings.TrimPrefix(m.Subject, metas))
-		expired := uploader != Shared && now.Sub(m.Stored) > keepOwn
-		if json.Unmarshal(m.Data, &object) == nil && !object.Deleted && !expired && !garbage(object.Name, m.Stored) {
+		if json.Unmarshal(m.Data, &object) == nil && !object.Deleted && !garbage(object.Name, m.Stored) {
 			delete(orphans, b.chunks(uploader)+object.NUID)
 			return nil
 		}

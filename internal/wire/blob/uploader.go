@@ -1,12 +1,18 @@
 package blob
 
-import "strings"
+import (
+	"strings"
 
-// A user with the role ci has a part of each bucket to itself. The user stores objects with any NATS client, and the server
-// puts the user's name into each subject: $O.BUCKET.M.<name> becomes $O.BUCKET.M.<user>.<name>, and likewise for the chunks.
-// So the user can neither replace another's object, nor make an object out of another's chunks.
+	"github.com/muster-fleet/muster/pkg/api"
+)
 
-// Shared is the uploader of the objects that operators and services store.
+// Uploads holds what users with the role ci upload. Such a user stores objects in Large or Files, with any NATS client, and
+// the server rewrites each subject: $O.MUSTER_FILES.M.<name> becomes $O.MUSTER_UPLOADS.M.<user>.<name>, and likewise for the
+// chunks. So the user can neither replace another's object, nor make an object out of another's chunks. The coordinator
+// copies what a run needs as the run starts, so no run depends on this bucket.
+const Uploads Bucket = api.BucketUploads
+
+// Shared is the uploader of the objects that operators and services store, which go to the bucket that they name.
 const Shared = ""
 
 // OwnSubject returns the subject on which the store receives what an uploader sends to store or describe an object. ok is
@@ -14,7 +20,8 @@ const Shared = ""
 func OwnSubject(uploader, subject string) (_ string, ok bool) {
 	for _, b := range []Bucket{Large, Files} {
 		if strings.HasSuffix(subject, b.chunks(Shared)+"*") || strings.HasSuffix(subject, b.metadata(Shared)+"*") {
-			return strings.TrimSuffix(subject, "*") + uploader + ".*", true
+			moved := strings.ReplaceAll(subject, string(b), string(Uploads))
+			return strings.TrimSuffix(moved, "*") + uploader + ".*", true
 		}
 	}
 	return "", false

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -36,24 +35,16 @@ func ensureHistory(ctx context.Context, js jetstream.JetStream, cfg jetstream.St
 		existing = stream.CachedInfo().Config
 		cfg.MaxBytes = max(cfg.MaxBytes, existing.MaxBytes)
 	} else if !errors.Is(err, jetstream.ErrStreamNotFound) {
-		return unlessRefused(err)
+		return unlessRefused(api.StreamHistory, err)
 	}
 	// A command that only reads a store may lack the settings of `muster up`. Its defaults must not delete any history.
 	cfg.MaxAge = cmp.Or(cfg.MaxAge, existing.MaxAge)
 	cfg.Name, cfg.Subjects = api.StreamHistory, []string{History}
 	cfg.MaxMsgsPerSubject = min(max(cfg.MaxBytes/historyBytesPerRefusal, 1), maxRefusals)
 	err = ensure(ctx, js.CreateStream, js.CreateOrUpdateStream, cfg)
-	if err != nil && unlessRefused(err) == nil {
+	if isRefused(err) {
 		cfg.MaxBytes = existing.MaxBytes // a server that has no room left to reserve still accepts a stream without a size
 		err = ensure(ctx, js.CreateStream, js.CreateOrUpdateStream, cfg)
 	}
-	return unlessRefused(err)
-}
-
-// unlessRefused returns nil if err is the server's refusal of the history stream, and not a failure to reach the server.
-func unlessRefused(err error) error {
-	if _, refused := errors.AsType[*jetstream.APIError](err); err == nil || refused {
-		return nil
-	}
-	return fmt.Errorf("set up %s: %w", api.StreamHistory, err)
+	return unlessRefused(api.StreamHistory, err)
 }

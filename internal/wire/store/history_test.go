@@ -48,5 +48,7 @@ func TestAServerWithNoRoomToReserveStillKeepsAHistory(t *testing.T) {
 		require.NoError(t, store.Ensure(t.Context(), js, store.Layout{LogSize: size}))
 		_, err = js.Publish(t.Context(), "muster.history.done.job.1", []byte("{}"))
 		require.NoError(t, err)
+		_, err = js.ObjectStore(t.Context(), api.BucketUploads)
+		require.NoError(t, err)
 	}
 }

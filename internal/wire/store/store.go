@@ -42,8 +42,8 @@ func echoed(subject string) *jetstream.RePublish {
 
 // Layout sizes the store. Zero values take the defaults.
 type Layout struct {
-	// LogSize limits the log, in bytes. Events, commands, blobs, files, output text and the history each have their own
-	// limit, so that none can use up another's space. Those limits add up to 13/16 of LogSize.
+	// LogSize limits the log, in bytes. Events, commands, blobs, files, uploads, output text and the history each have
+	// their own limit, so that none can use up another's space. Those limits add up to 7/8 of LogSize.
 	LogSize int64
 	// Replicas defaults to 3 on a cluster, and otherwise to 1.
 	Replicas int
@@ -106,11 +106,15 @@ func Ensure(ctx context.Context, js jetstream.JetStream, layout Layout) (err err
 		Name: api.StreamText, Subjects: []string{"muster.text.>"}, MaxBytes: size / 4, MaxMsgsPerSubject: 1,
 		Replicas: replicas, Storage: storage,
 	})
-	if _, refused := errors.AsType[*jetstream.APIError](err); err != nil && !refused {
-		return fmt.Errorf("set up %s: %w", api.StreamText, err)
+	if err := unlessRefused(api.StreamText, err); err != nil {
+		return err
 	}
 	history := jetstream.StreamConfig{MaxBytes: size / 16, MaxAge: layout.History, Replicas: replicas, Storage: storage}
 	if err := ensureHistory(ctx, js, history); err != nil {
+		return err
+	}
+	uploads := jetstream.ObjectStoreConfig{Bucket: api.BucketUploads, MaxBytes: size / 16, Replicas: replicas, Storage: storage}
+	if err := ensureUploads(ctx, js, uploads); err != nil {
 		return err
 	}
 	// Create the leases last. The other services take that bucket as the sign that the store is ready.
@@ -120,6 +124,30 @@ func Ensure(ctx context.Context, js jetstream.JetStream, layout Layout) (err err
 		return fmt.Errorf("set up %s: %w", lease.Bucket, err)
 	}
 	return nil
+}
+
+// ensureUploads creates or updates the bucket for the uploads of ci users. A server that refuses it is still used.
+func ensureUploads(ctx context.Context, js jetstream.JetStream, cfg jetstream.ObjectStoreConfig) error {
+	err := ensure(ctx, js.CreateObjectStore, js.CreateOrUpdateObjectStore, cfg)
+	if isRefused(err) {
+		cfg.MaxBytes = -1 // as in ensureHistory
+		_, err = js.CreateObjectStore(ctx, cfg)
+	}
+	return unlessRefused(cfg.Bucket, err)
+}
+
+// isRefused tells the server's refusal of a stream from a failure to reach the server.
+func isRefused(err error) bool {
+	_, refused := errors.AsType[*jetstream.APIError](err)
+	return refused
+}
+
+// unlessRefused returns the error from setting up a stream that runs can do without, or nil if the server has refused it.
+func unlessRefused(name string, err error) error {
+	if err == nil || isRefused(err) {
+		return nil
+	}
+	return fmt.Errorf("set up %s: %w", name, err)
 }
 
 // safeLimit returns the size limit to give a stream. It lowers the limit only if the stream would be at most half full

@@ -105,6 +105,7 @@ func (l *leader) sweep(ctx context.Context) error {
 		return err
 	}
 	l.purgeText(ctx, garbage.Runs)
+	l.purgeUploads(ctx)
 	return l.AroundSweep(func() error {
 		ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 		defer cancel()
@@ -128,6 +129,16 @@ func (l *leader) purgeText(ctx context.Context, runs []string) {
 	}
 	if err := trytext.Purge(ctx, l.JS, runs, exists); err != nil {
 		l.Log.Warn().Err(err).Msg("cannot delete the output text of purged runs")
+	}
+}
+
+// purgeUploads deletes the old uploads of ci users. A failure does not end the term, because no run depends on them.
+func (l *leader) purgeUploads(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	isOld := func(_ string, stored time.Time) bool { return time.Since(stored) > blobGrace }
+	if err := blob.Uploads.Sweep(ctx, l.JS, isOld); err != nil {
+		l.Log.Warn().Err(err).Msg("cannot delete old uploads")
 	}
 }
 
