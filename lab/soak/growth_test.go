@@ -63,13 +63,13 @@ func (s *site) measure(h *history) {
 		h.add(gauge{service.name, "descriptors", 4}, float64(len(descriptors)))
 	}
 
-	// Measure what the services leave in NATS. Events are not measured: they are kept for a week, so they do grow.
+	// Measure what the services leave in NATS. Events and the history are kept longer than the test lasts, so they grow.
 	consumers := 0
 	streams := s.js.ListStreams(s.t.Context())
 	for stream := range streams.Info() {
 		consumers += stream.State.Consumers
 		switch name, messages := stream.Config.Name, float64(stream.State.Msgs); name {
-		case api.StreamEvents:
+		case api.StreamEvents, api.StreamHistory:
 		case api.StreamLog:
 			h.add(gauge{name, "messages", 1500}, messages) // a reading may come just before or just after a purge
 		case api.StreamMarks:

@@ -13,6 +13,7 @@ import (
 var bodies = []any{
 	api.StartRequest{}, api.Attachments{}, api.Started{}, api.RunRequest{}, api.WaitRequest{}, api.RetryRequest{},
 	api.CancelRequest{}, api.Repaired{}, api.RunOptions{},
+	api.SteerRequest{}, api.ApproveRequest{}, api.ShowRequest{}, api.Submitted{}, api.HistoryEntry{},
 	api.ListRequest{}, api.RunList{}, api.TargetsRequest{}, api.TargetsPage{}, api.HostsRequest{}, api.HostsPage{},
 	api.Why{}, api.Finding{}, api.Record{}, api.Event[any]{}, api.Fact{}, api.Outcome{}, api.Refusal{}, api.Signal{},
 	api.ValueRequest{}, api.Value{}, api.ModelPlanRequest{}, api.ModelPlan{},
