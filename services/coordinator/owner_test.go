@@ -96,8 +96,8 @@ func TestAQueuedStartBelongsToItsSender(t *testing.T) {
 	assert.Contains(t, string(reply.Data), "still queued")
 	close(answer)
 	assert.Equal(t, "cancelled on request by build", r.await("job.finished").Message)
-	assert.Equal(t, []string{"deploy cancel job not_allowed", "deploy run job not_allowed", "build run job", "build cancel job"},
-		brief(r.copied("", 4)))
+	want := []string{"deploy cancel job not_allowed", "deploy run job not_allowed", "build run job", "build cancel job"}
+	assert.Equal(t, want, brief(r.copied("", 4)))
 }
 
 func TestACIUserUsesOnlyItsOwnUploads(t *testing.T) {

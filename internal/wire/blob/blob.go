@@ -88,7 +88,9 @@ func Inline(ctx context.Context, js jetstream.JetStream, field json.RawMessage) 
 }
 
 // InlineFrom is Inline for a Ref to one of an uploader's objects.
-func InlineFrom(ctx context.Context, js jetstream.JetStream, uploader string, field json.RawMessage) (json.RawMessage, error) {
+func InlineFrom(
+	ctx context.Context, js jetstream.JetStream, uploader string, field json.RawMessage,
+) (json.RawMessage, error) {
 	if !IsRef(field) {
 		return field, nil
 	}

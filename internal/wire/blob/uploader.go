@@ -7,7 +7,7 @@ import (
 )
 
 // Uploads holds what users with the role ci upload. Such a user stores objects in Large or Files, with any NATS client, and
-// the server rewrites each subject: $O.MUSTER_FILES.M.<name> becomes $O.MUSTER_UPLOADS.M.<user>.<name>, and likewise for the
+// the server rewrites each subject: $O.MUSTER_FILES.M.<name> becomes $O.MUSTER_UPLOADS.M.<user>.<name>, and likewise for
 // chunks. So the user can neither replace another's object, nor make an object out of another's chunks. The coordinator
 // copies what a run needs as the run starts, so no run depends on this bucket.
 const Uploads Bucket = api.BucketUploads

@@ -113,7 +113,9 @@ func Ensure(ctx context.Context, js jetstream.JetStream, layout Layout) (err err
 	if err := ensureHistory(ctx, js, history); err != nil {
 		return err
 	}
-	uploads := jetstream.ObjectStoreConfig{Bucket: api.BucketUploads, MaxBytes: size / 16, Replicas: replicas, Storage: storage}
+	uploads := jetstream.ObjectStoreConfig{
+		Bucket: api.BucketUploads, MaxBytes: size / 16, Replicas: replicas, Storage: storage,
+	}
 	if err := ensureUploads(ctx, js, uploads); err != nil {
 		return err
 	}

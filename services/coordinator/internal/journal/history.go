@@ -40,7 +40,7 @@ func (p position) isPast(m store.Message) bool {
 // historyOf returns the entry for a record that has a Command.
 func historyOf(rec *core.Record) api.HistoryEntry {
 	entry := api.HistoryEntry{Time: rec.Time, Command: *rec.Command, Run: rec.Run, Now: rec.Now}
-	if rec.Kind != api.KindStopping { // a stopping record names the stage that breached a limit, which is not the user's choice
+	if rec.Kind != api.KindStopping { // that record names the stage that breached a limit, if any
 		entry.Stage = rec.Stage
 	}
 	if rec.Start != nil {
@@ -79,7 +79,8 @@ func CopyHistory(ctx context.Context, js jetstream.JetStream, copied func(sequen
 	if err != nil {
 		return fmt.Errorf("find the end of %s: %w", api.StreamHistory, err)
 	}
-	return store.Follow(ctx, js, store.Query{Stream: api.StreamLog, Subjects: store.HistoryOutbox}, func(m store.Message) error {
+	outbox := store.Query{Stream: api.StreamLog, Subjects: store.HistoryOutbox}
+	return store.Follow(ctx, js, outbox, func(m store.Message) error {
 		var entry api.HistoryEntry
 		if !done.isPast(m) && json.Unmarshal(m.Data, &entry) == nil {
 			at, _ := json.Marshal(position{m.Sequence, m.Stored}) // cannot fail
