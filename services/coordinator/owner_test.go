@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/base64"
 	"encoding/json"
+	"strings"
 	"testing"
 	"time"
 
@@ -85,7 +86,7 @@ func TestAQueuedStartBelongsToItsSender(t *testing.T) {
 		held, _ := lease.Held(t.Context(), r.JS, "salt-bridge")
 		return held
 	}, time.Minute, 10*time.Millisecond)
-	start, _ := json.Marshal(request("job", sourcePlan("{salt: '*'}")))
+	start, _ := json.Marshal(request("job", strings.Replace(waitPlan, "[a]", "{salt: '*'}", 1)))
 	build.publish(api.CommandStart, string(start))
 	require.Eventually(t, func() bool { return len(asked) > 0 }, time.Minute, 10*time.Millisecond)
 
