@@ -26,7 +26,7 @@ type Record struct {
 	Summary *Report `json:"summary,omitempty"`
 	// Command is set if a user's command caused the record.
 	Command *Command `json:"command,omitempty"`
-	// Approval is set in an approval record.
+	// Approval is set in an approval record, and in the approved record that answers it.
 	Approval *Approval `json:"approval,omitempty"`
 }
 

@@ -207,6 +207,15 @@ func (c *Client) Resume(ctx context.Context, run string) (*api.Report, error) {
 	return request[api.Report](ctx, c, api.SubjectRunResume, api.RunRequest{Run: run})
 }
 
+// Approve answers a request for approval that is open now. It is not repeated if it goes unanswered, because the run may
+// have opened its next request by then.
+func (c *Client) Approve(ctx context.Context, approval api.ApproveRequest) (*api.Report, error) {
+	if _, err := c.Get(ctx, approval.Run); err != nil { // Get waits for a coordinator to be active
+		return nil, err
+	}
+	return requestOnce[api.Report](ctx, c, api.SubjectRunApprove, approval)
+}
+
 // Repair sets aside the runs that a damaged store has affected, so that the coordinator can serve the other runs again.
 func (c *Client) Repair(ctx context.Context) (*api.Repaired, error) {
 	return request[api.Repaired](ctx, c, api.SubjectStoreRepair, struct{}{})

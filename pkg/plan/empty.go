@@ -17,7 +17,7 @@ import (
 // limitKeys are the keys of a plan or a stage that limit what may fail, or what may happen at once.
 var limitKeys = []string{
 	"max_fail_percentage", "max_lost_percentage", "limits", "serial", "concurrency", "barrier",
-	"max_unavailable", "soak", "only_during",
+	"max_unavailable", "soak", "only_during", "approval",
 }
 
 // isEmpty tells whether a node is null, blank text, or a list or map without entries.

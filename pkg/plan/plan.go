@@ -107,6 +107,8 @@ type Stage struct {
 	Soak time.Duration `json:"soak,omitempty"`
 	// OnlyDuring holds the times at which a target may start. If it is empty, any time will do.
 	OnlyDuring []Hours `json:"only_during,omitempty"`
+	// Approval says when the stage waits for a person.
+	Approval Approval `json:"approval,omitzero"`
 }
 
 // Limit bounds the failures among some of a stage's targets.

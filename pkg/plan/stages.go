@@ -20,7 +20,7 @@ var (
 	}
 	flowKeys = []string{
 		"targets", "after", "ignore", "max_fail_percentage", "limits", "barrier", "serial", "concurrency",
-		"max_unavailable", "soak", "only_during",
+		"max_unavailable", "soak", "only_during", "approval",
 	}
 	stageKeys = slices.Concat([]string{"name", "when", "unless"}, actionKeys, flowKeys, blockParts)
 )
@@ -129,6 +129,7 @@ func (p *parser) readFlow(source stageSource, maxFail Percent) Stage {
 		Soak:           p.duration(f["soak"], "soak", 0),
 		OnlyDuring:     each(f["only_during"], p.hours),
 	}
+	s.Approval = p.approval(f["approval"], s.Serial)
 	if max(len(s.Limits), len(s.Concurrency), len(s.MaxUnavailable), len(s.OnlyDuring)) > maxLimits {
 		p.fail(source.node, "a stage may have at most %d limits, and as many entries under concurrency, max_unavailable and "+
 			"only_during", maxLimits)

@@ -39,6 +39,8 @@ type Config struct {
 	Grace time.Duration
 	// Simulated marks every new run as a rehearsal.
 	Simulated bool
+	// OneUser says that every command comes from the same person, as in a run without a server.
+	OneUser bool
 	// ReadOnly makes the coordinator answer queries only, without a lease. No other process may have the store open.
 	ReadOnly bool
 	// AroundSweep, if set, wraps each deletion of old blobs and files, and must call sweep. It lets a caller that monitors
@@ -60,6 +62,7 @@ func Run(ctx context.Context, cfg Config) error {
 	log := cfg.Log.With().Str("service", Name).Logger()
 	options := leader.Config{
 		JS: js, Clock: cfg.Clock, Log: log, Grace: cmp.Or(cfg.Grace, defaultGrace), Retain: cfg.Retain, Simulated: cfg.Simulated,
+		OneUser: cfg.OneUser,
 		Catalog: cfg.Catalog, AroundSweep: cfg.AroundSweep,
 	}
 	if options.Clock == nil {

@@ -207,6 +207,7 @@ func (b schemaBuilder) stage() schema {
 		"concurrency":         nonNull("A sliding window: a count, a percentage, or {per, max}.", listOf(window)),
 		"max_unavailable":     nonNull("Like concurrency, but a target that has failed keeps its slot.", listOf(window)),
 		"only_during":         nonNull("The times at which a target may start.", listOf(hours)),
+		"approval":            nonNull("Wait for a person: start, batches, or {at, timeout, not_by_starter}.", approval),
 		"ignore":              about("Names, patterns or groups left out of this stage and its counts.", listOf(text)),
 		"stages":              about("Makes this a block: each target goes through these stages by itself.", innerStages),
 		"rollback":            about("A block's stages for a target that has failed.", innerStages),

@@ -31,12 +31,16 @@ func (w *work) markReady() {
 // stages, it is not known how many are lost and take a slot.
 func (s *stage) awaitsEarlierStages() bool { return len(s.MaxUnavailable) > 0 && s.notReady > 0 }
 
-// admit returns the record that starts the stage's next target, or that says which run the target is waiting for.
-// It returns nil if no target can start now.
+// admit returns the record that starts the stage's next target, that asks for approval, or that says which run the
+// target is waiting for. It returns nil if no target can start now.
 func (r *Run) admit(s *stage, m Moment) *Record {
 	// A cohort that has begun is completed, even if the run was paused or its time window closed in between.
 	midCohort := s.unopened > 0
 	if s.queued == 0 || r.isStopping() || (r.phase == paused && !midCohort) || s.awaitsEarlierStages() || s.awaitsCohort() {
+		s.opensAt = time.Time{}
+		return nil
+	}
+	if r.openRequest(s) != nil {
 		s.opensAt = time.Time{}
 		return nil
 	}
@@ -45,6 +49,9 @@ func (r *Run) admit(s *stage, m Moment) *Record {
 	}
 	for w := s.firstInLine(); w != nil; w = s.firstInLine() {
 		holder := r.lockHolder(w)
+		if holder == nil && r.needsApproval(w) {
+			return r.askForApproval(s, m.Now)
+		}
 		if holder == nil {
 			return r.startWork(w, m.Now)
 		}

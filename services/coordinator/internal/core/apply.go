@@ -32,6 +32,10 @@ func (r *Run) Apply(rec Record) (*TaskUpdate, error) {
 		r.phase = paused
 	case rec.Kind == api.KindResumed && r.phase == paused:
 		r.phase = running
+	case rec.Kind == api.KindApproval && s != nil && rec.Approval != nil:
+		r.applyRequest(s, *rec.Approval)
+	case rec.Kind == api.KindApproved && s != nil && rec.Approval != nil && rec.Command != nil:
+		r.applyApproval(s, rec.Record)
 	case rec.Kind == api.KindStopping:
 		r.applyStop(rec.Record)
 	case rec.Kind == api.KindFinished:
@@ -194,8 +198,10 @@ func (r *Run) reopen(refs []Ref) error {
 	if err := r.forEach(refs, func(w *work) { w.changedBefore = w.carriesChange() }); err != nil {
 		return err
 	}
+	r.withdrawRequests()
 	defer r.recount()
 	return r.forEach(refs, func(w *work) {
+		w.stage.approvedBatch = 0
 		w.failedBefore, w.attemptsBeforeRetry, w.timeoutExtensions = w.failedItself(), w.attempts, 0
 		w.result = api.Result{Status: api.Pending}
 		w.started, w.finished, w.soakUntil = time.Time{}, time.Time{}, time.Time{}

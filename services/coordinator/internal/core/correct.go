@@ -2,6 +2,7 @@ package core
 
 import (
 	"maps"
+	"reflect"
 
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/plan"
@@ -21,6 +22,7 @@ var notStarted = api.Result{Status: api.Skipped, Reason: api.ReasonRunStopped}
 func (r *Run) CorrectedRun(corrected *plan.Plan, limit, from string) (_ *Start, warnings []string, _ error) {
 	start := *r.start
 	start.Plan, start.Kept, start.Failed, start.Changed, start.Down, start.Notes = corrected, nil, nil, nil, nil, nil
+	start.Corrected = r.awaitsPlanApproval() || (r.start.Plan.HasApproval() && !reflect.DeepEqual(corrected, r.start.Plan))
 	if start.Only = r.limitIn(corrected); len(start.Only) == 0 && len(r.start.Only) > 0 {
 		return nil, nil, api.Errorf(api.CodeBadPlan, "the corrected plan has none of the targets that the run's --limit picked")
 	}

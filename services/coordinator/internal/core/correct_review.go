@@ -18,7 +18,7 @@ import (
 
 // checkCorrection returns the reason to refuse the correction, or nil.
 func (r *Run) checkCorrection(finished *Run) error {
-	if err := r.checkTargets(finished); err != nil {
+	if err := cmp.Or(r.checkTargets(finished), r.checkApprovalsKept(finished)); err != nil {
 		return err
 	}
 	for _, s := range finished.stages {

@@ -71,6 +71,9 @@ func (r *Run) extend(now time.Time, by time.Duration) {
 		if s.soakUntil.After(now.Add(-by)) {
 			s.soakUntil, s.opensAt = s.soakUntil.Add(by), time.Time{}
 		}
+		if until := r.approvalDeadline(s); !until.IsZero() {
+			s.request.Until = until.Add(by)
+		}
 		for _, w := range s.works {
 			if w.soakUntil.After(now.Add(-by)) {
 				w.soakUntil = w.soakUntil.Add(by)
@@ -92,6 +95,9 @@ func (r *Run) postpone(w *work, by time.Duration) {
 
 // checkAlarms returns the decision for an alarm that is due, or nil.
 func (r *Run) checkAlarms(m Moment) *Record {
+	if rec := r.checkApprovalTimeouts(m.Now); rec != nil {
+		return rec
+	}
 	if w := r.retryAlarms.due(m.Now); w != nil {
 		return r.try(w, m.Now, w.attempts+1, w.stageDeadline)
 	}
@@ -117,7 +123,7 @@ func (r *Run) Alarm(m Moment) time.Time {
 	}
 	at := Earliest(r.retryAlarms.first().at, r.eventAlarms.first().at, silence)
 	for _, s := range r.stages {
-		at = Earliest(at, s.opensAt)
+		at = Earliest(at, s.opensAt, r.approvalDeadline(s))
 	}
 	return at
 }

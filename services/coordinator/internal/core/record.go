@@ -71,6 +71,9 @@ type Start struct {
 
 	// RetryOf is the id of the finished run that this run retries. The fields below come from that run.
 	RetryOf string `json:"retry_of,omitempty"`
+	// Corrected says that a plan with approval was corrected, and nobody has approved anything since. A correction could
+	// avoid a request in many ways, as with a larger first batch. So no stage starts a target until a person has approved.
+	Corrected bool `json:"corrected,omitempty"`
 	// Kept holds the results that are not redone. Failed lists the failed works that are redone.
 	Kept   []Kept `json:"kept,omitempty"`
 	Failed []Ref  `json:"failed,omitempty"`

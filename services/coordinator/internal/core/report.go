@@ -32,6 +32,7 @@ func (r *Run) Report() *api.Report {
 	report.Total, report.Lost = r.targetTally.Total(), r.targetTally.Failed
 	report.Services, report.Budget = r.workers, r.lossBudget(r.targetTally)
 	report.Paused, report.OutOfService = r.phase == paused && !r.Finished(), r.outOfService()
+	report.Approvals = r.Approvals()
 	if r.isStopping() {
 		report.Status, report.Message = api.Stopping, r.stop.Message
 	}
@@ -46,6 +47,7 @@ func (r *Run) Report() *api.Report {
 			Ignored:   len(s.works) - s.tally.Total(), IgnoreErrors: s.IgnoreErrors, Targets: []api.Target{},
 			After: r.stageNames(s.After), Budgets: s.budgets(),
 			Stages: r.stageNames(s.Inner), Block: s.Block, Part: s.Part, Rollout: r.rollout(s),
+			Approval: s.describeApproval(),
 		})
 		if !s.IsBlock() {
 			report.Unchecked += s.unchecked

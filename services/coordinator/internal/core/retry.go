@@ -46,6 +46,7 @@ func (r *Run) retryRun(limit, from string, strict bool) (*Start, error) {
 	start := &Start{
 		Plan: r.start.Plan, Submission: r.start.Submission, Only: r.start.Only, Check: r.start.Check,
 		Simulated: r.start.Simulated, Files: r.start.Files, FileKey: r.start.FileKey, RetryOf: r.id,
+		Corrected: r.awaitsPlanApproval(),
 	}
 	for _, s := range r.stages {
 		for _, w := range s.works {

@@ -122,6 +122,8 @@ func (r *Run) explainNext(s *stage) string {
 	switch closed := r.closedGateBefore(s); {
 	case r.phase == paused:
 		return "when the run is resumed"
+	case r.openRequest(s) != nil:
+		return "when an operator approves"
 	case closed != nil:
 		return "when the gate of stage " + closed.Name + " opens"
 	case len(s.MaxUnavailable) > 0 && slices.ContainsFunc(s.ordered, waitsForStage):

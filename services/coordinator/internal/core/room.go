@@ -7,13 +7,16 @@ import (
 
 // Room returns how many more bytes of log the run needs to finish, assuming terse records.
 func (r *Run) Room() int64 {
-	const summary, perStage, perAfter, perRollout = 64 << 10, 4 << 10, 70, 64 << 10
+	const summary, perStage, perAfter, perRollout, perApproval = 64 << 10, 4 << 10, 70, 64 << 10, 4 << 10
 	room, works := r.room+summary, 0
 	for _, s := range r.stages {
 		room += int64(perStage + perAfter*len(s.After))
 		works += len(s.works)
 		if s.hasRollout() {
 			room += perRollout
+		}
+		if s.Approval.Asks() {
+			room += int64(perApproval * (1 + len(s.batches) - s.batch))
 		}
 	}
 	return room + int64(min(works, maxFailuresListed)*api.MaxOutputs) // the summary lists failures with their outputs

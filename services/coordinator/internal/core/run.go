@@ -2,10 +2,10 @@
 //
 // The unit of decision is a work, which is one target in one stage. A work has one or more tries.
 //
-// The package does no I/O and reads no clock. Next, HandleOutcome, Signal, Pause, Cancel, Retry and Extend each
-// return a decision as a Record, and Apply changes the run accordingly. Apply each record before asking for another. Apply
-// decides nothing, so any prefix of a run's records replays to a valid run. Only one piece of state can change without a
-// record; see workSignals.
+// The package does no I/O and reads no clock. Next, HandleOutcome, Signal, Pause, Cancel, Approve, Retry and Extend
+// each return a decision as a Record, and Apply changes the run accordingly. Apply each record before asking for another.
+// Apply decides nothing, so any prefix of a run's records replays to a valid run. Only one piece of state can change
+// without a record; see workSignals.
 package core
 
 import (
@@ -37,6 +37,7 @@ type Run struct {
 	stop     *api.Record // the latest stopping record, which has the verdict; nil until the run stops
 	finished *api.Record // the finished record, or nil
 
+	runApprovals
 	runCounts
 	agenda
 }
@@ -69,6 +70,7 @@ type stage struct {
 	// The stages that follow wait for the gate.
 	gateOpen bool
 
+	stageApprovals
 	stageCounts
 	awaitingGate, awaitingEnd waitList
 }

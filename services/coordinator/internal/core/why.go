@@ -37,6 +37,7 @@ func (r *Run) Why(absent []string) *api.Why {
 	report := r.Report()
 	why := &api.Why{Run: r.id, Status: report.Status, Message: report.Message, Causes: []api.Cause{}, Gates: []api.Gate{}}
 	why.Paused, why.OutOfService, why.Rollouts = report.Paused, report.OutOfService, openRollouts(report)
+	why.Approvals = report.Approvals
 	var problems []problem
 	affected := map[problem][]*work{}
 	for _, s := range r.stages {

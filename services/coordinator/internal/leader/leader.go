@@ -47,6 +47,7 @@ type Config struct {
 	Log           zerolog.Logger
 	Grace, Retain time.Duration
 	Simulated     bool
+	OneUser       bool
 	// Leads tells whether the lease is still valid. If Leads is nil, the term is read-only.
 	Leads func() bool
 	// AroundSweep must call sweep, which deletes old blobs and files.

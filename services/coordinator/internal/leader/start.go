@@ -239,6 +239,9 @@ func (l *leader) begin(
 	if err := checkID(id); err != nil {
 		return nil, err
 	}
+	if err := l.checkApprovable(start); err != nil {
+		return nil, err
+	}
 	if start.Events, err = journal.EventsBefore(ctx, l.JS, from.stored); err != nil {
 		return nil, err
 	}
