@@ -11,6 +11,7 @@ stages:
     targets: web
     serial: [1, "100%"]                        # one canary, then the rest
     soak: 10m                                  # after the canary
+    approval: batches                          # then an operator runs `muster approve`
     max_unavailable: [2, {per: rack, max: 1}]
     max_fail_percentage: 10
     stages:

@@ -107,6 +107,8 @@ type Stage struct {
 	Part  string `json:"part,omitempty"`
 	// Rollout is set for a block, and for a plain stage that has max_unavailable, soak or only_during.
 	Rollout *Rollout `json:"rollout,omitempty"`
+	// Approval says where the stage waits for a person in a real run, such as "before batch 2 of 2".
+	Approval string `json:"approval,omitempty"`
 	// After names the stages that this stage directly follows.
 	After []string `json:"after,omitempty"`
 	// Budgets show the state of the stage's first few limits. The stage's own max_fail_percentage comes first.

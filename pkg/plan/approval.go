@@ -71,7 +71,7 @@ func (p *parser) approval(n *yaml.Node, serial []Batch) (a Approval) {
 // warnAboutApproval warns of a stage that would never ask, because its first batch takes all of its targets.
 func (p *parser) warnAboutApproval() {
 	for i, s := range p.plan.Stages {
-		if !s.Approval.Batches || s.Approval.Start || len(s.Unanswered) > 0 {
+		if !s.Approval.Batches || s.Approval.Start || len(s.Unanswered) > 0 || p.failed() {
 			continue
 		}
 		if len(s.Targets)-len(s.Ignored) <= max(s.Serial[0].Count, 1) {

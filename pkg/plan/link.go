@@ -52,6 +52,7 @@ func (p *parser) linkStages() {
 	}
 	p.defaultBarriers()
 	p.warnAboutSerial()
+	p.warnAboutApproval()
 }
 
 // linkFlow resolves and checks the flowKeys of a block or a plain stage.

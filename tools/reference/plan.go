@@ -181,6 +181,11 @@ func (b schemaBuilder) stage() schema {
 		"zone":  nonNull("A time zone, such as Europe/Berlin.", text),
 	}, "zone")
 	hours["dependentRequired"] = schema{"from": []string{"until"}, "until": []string{"from"}}
+	approval := schema{"if": schema{"type": "object"}, "else": listOf(text), "then": object(schema{
+		"at":             nonNull("start, batches, or a list of both.", listOf(text)),
+		"timeout":        nonNull("The run stops if a request stays open for this long.", number),
+		"not_by_starter": nonNull("Whoever started the run, or a run that it retries, may not approve.", flag),
+	}, "at")}
 	actionKeys := schema{
 		"name":          text,
 		"when":          about("Only the targets for which this is true take part.", flag),

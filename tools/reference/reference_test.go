@@ -98,6 +98,8 @@ func TestTheSchemaAndTheReaderAgree(t *testing.T) {
 	}{{true, []string{
 		`stages: [{@, timeout: 1m, retries: 1, ignore_errors: true}], serial: [1, 100%], soak: 10m, barrier: true`,
 		`stages: [{@}], rollback: [{name: r, action: salt.refresh}], always: [{name: z, action: salt.refresh}]`,
+		`stages: [{@}], approval: start`, `action: salt.refresh, serial: 1, approval: [start, batches]`,
+		`stages: [{@}], serial: 1, approval: {at: batches, timeout: 4h, not_by_starter: true}`,
 		`stages: [{@}], rollback: [], always: null, timeout: null`,
 		`stages: [{@}], max_unavailable: [3, 10%, {per: rack, max: 50%}], concurrency: 25%`,
 		`stages: [{@}], only_during: [{days: [sat, sun], from: "22:00", until: "04:00", zone: Europe/Berlin}]`,
@@ -109,6 +111,7 @@ func TestTheSchemaAndTheReaderAgree(t *testing.T) {
 		`stages: [{@, serial: 1}]`, `stages: [{@, targets: all}]`, `stages: [{name: n, stages: [{@}]}]`,
 		`stages: [{name: i}]`, `stages: [{name: i, action: port.wait, with: {prot: 22}}]`,
 		`stages: [{@}], max_unavailable: {per: rack}`, `stages: [{@}], max_unavailable: null`,
+		`stages: [{@}], approval: null`, `stages: [{@}], approval: {timeout: 1h}`, `stages: [{@, approval: start}]`,
 		`stages: [{@}], serial: 1, soak: null`, `stages: [{@}], only_during: {days: sat}`,
 		`stages: [{@}], only_during: {from: "22:00", zone: UTC}`, `stages: [{@}], only_during: {day: sat, zone: UTC}`,
 	}}} {

@@ -172,7 +172,8 @@ func (a *app) rootCommand() *cobra.Command {
 			a.demoCommand(), a.initCommand(), a.actionsCommand(), a.validateCommand(), a.rehearseCommand(), a.planCommand(),
 		}},
 		{"Run:", []*cobra.Command{
-			a.runCommand(), a.pauseCommand(), a.resumeCommand(), a.retryCommand(), a.cancelCommand(), a.waitCommand(),
+			a.runCommand(), a.approveCommand(), a.pauseCommand(), a.resumeCommand(), a.retryCommand(), a.cancelCommand(),
+			a.waitCommand(),
 		}},
 		{"Look:", []*cobra.Command{
 			a.runsCommand(), a.statusCommand(), a.watchCommand(), a.whyCommand(), a.logsCommand(), a.hostsCommand(),

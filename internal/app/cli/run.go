@@ -223,6 +223,9 @@ func (a *app) followOrDetach(ctx context.Context, s *session.Session, started *a
 	a.warnMissingWorkers(started.Missing)
 	if report, err := s.Get(ctx, started.Run); err == nil { // the run has started, so an error must not fail the command
 		a.sayIfPaused(report)
+		for _, approval := range report.Approvals {
+			a.screen.Say("Stage %s is waiting for approval: %s", approval.Stage, approval.Command)
+		}
 	}
 	if a.json {
 		return view.JSON(a.Out, started)

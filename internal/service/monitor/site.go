@@ -106,6 +106,9 @@ func (g gauges) addRun(report *api.Report) {
 	g.gauge("muster_run_lost_targets", "run", report.Run).Set(float64(report.Lost))
 	g.gauge("muster_run_out_of_service_targets", "run", report.Run).Set(float64(report.OutOfService.Count))
 	g.flag("muster_run_paused", report.Paused, "run", report.Run)
+	for _, a := range report.Approvals {
+		g.gauge("muster_approval_requested_timestamp_seconds", "run", report.Run, "stage", a.Stage).Set(float64(a.Since.Unix()))
+	}
 	for _, s := range report.Stages {
 		if s.Block != "" { // the block's own gauges count its targets, so a sum over the stages counts a failure once
 			g.gauge("muster_block_inside_targets", "run", report.Run, "stage", s.Block, "at", s.Name).Set(float64(s.Running))

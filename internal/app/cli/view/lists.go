@@ -56,6 +56,7 @@ func Plan(w io.Writer, p *plan.Plan, only []int) {
 			section(w, "Targets enter "+s.Name+":", safe(pace(s)))
 		}
 	}
+	section(w, "Waits for approval:", safe(plannedApprovals(p)))
 	var conditions []string
 	for _, s := range p.Stages {
 		if s.When+s.Unless != "" {
@@ -130,6 +131,7 @@ func Runs(w io.Writer, runs []api.Report) {
 		})
 	}
 	printLines(w, table(rows)...)
+	section(w, "To approve:", approveCommands(safe(runs)))
 }
 
 // Hosts prints a line for each host.

@@ -99,6 +99,8 @@ func (p *Progress) Record(rec api.Record) {
 		p.line(rec, api.Degraded, "paused: no more targets start until `muster resume "+rec.Run+"`")
 	case api.KindResumed:
 		p.line(rec, api.Running, "resumed")
+	case api.KindApproval, api.KindApproved:
+		p.approval(rec)
 	case api.KindRetried:
 		p.line(rec, api.Running, "retry: "+rec.Message)
 	case api.KindStopping:
@@ -208,6 +210,9 @@ func (p *Progress) Counts(report *api.Report) {
 	}
 	if report.Paused {
 		panel[len(panel)-1] += ", until `muster resume " + report.Run + "`"
+	}
+	for _, a := range report.Approvals {
+		panel = append(panel, "To approve: "+a.Command)
 	}
 	panel = append(panel, rolloutPanel(report, width)...)
 	for _, work := range p.firstWaits() {

@@ -13,6 +13,9 @@ import (
 // maxWindowLines is how many windows `why` and a summary list for one stage.
 const maxWindowLines = 10
 
+// clockTime is the format of a time for which a run waits.
+const clockTime = "15:04:05 MST on Mon 2 Jan"
+
 func isBlock(s api.Stage) bool { return len(s.Stages) > 0 }
 
 func isInner(s api.Stage) bool { return s.Block != "" }
@@ -91,7 +94,7 @@ func slotHolders(r *api.Rollout) (lines []string) {
 
 // nextEntry says when the next target enters, as in "next target enters when a slot is free".
 func nextEntry(r *api.Rollout) string {
-	at := r.NextAt.Local().Format("15:04:05 MST on Mon 2 Jan")
+	at := r.NextAt.Local().Format(clockTime)
 	return "next target enters " + r.Next + when(!r.NextAt.IsZero(), ", at "+at)
 }
 

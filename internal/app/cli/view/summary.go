@@ -64,6 +64,8 @@ func Summary(w io.Writer, report *api.Report, notice string, palette Palette) {
 	}))
 	section(w, "Stopped, and rolled back:", setbacks.rolledBack)
 	section(w, "Got no slot:", setbacks.noSlot)
+	section(w, "A real run would wait for approval:", wouldAsk(report))
+	printApprovals(w, report.Approvals)
 
 	if len(report.Stages) > 0 {
 		printLines(w, "")
@@ -162,6 +164,8 @@ func status(report *api.Report) string {
 		return "interrupted"
 	case report.Paused:
 		return "paused"
+	case len(report.Approvals) > 0:
+		return "waiting for approval"
 	}
 	return string(report.Status)
 }

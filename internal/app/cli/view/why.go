@@ -27,6 +27,7 @@ func Why(w io.Writer, report *api.Report, why *api.Why, palette Palette) {
 	if why.Paused {
 		printLines(w, "", "The run is paused, and starts no more targets.", "  To end the pause:", "    muster resume "+why.Run)
 	}
+	printApprovals(w, why.Approvals)
 	for _, c := range why.Causes {
 		printCause(w, report, c, palette)
 	}
@@ -54,7 +55,8 @@ func Why(w io.Writer, report *api.Report, why *api.Why, palette Palette) {
 	if len(behind) > 0 {
 		printLines(w, wrap("", "Closed behind that: "+strings.Join(behind, ", ")+"."))
 	}
-	if len(why.Causes)+len(why.Gates)+len(why.Rollouts) == 0 && why.Message == "" && !why.Paused && len(report.Stages) > 0 {
+	listed := len(why.Causes) + len(why.Gates) + len(why.Rollouts) + len(why.Approvals)
+	if listed == 0 && why.Message == "" && !why.Paused && len(report.Stages) > 0 {
 		printLines(w, "Nothing has failed, and nothing is stuck.")
 	}
 }

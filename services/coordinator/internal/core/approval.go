@@ -89,7 +89,7 @@ func (r *Run) askForApproval(s *stage, now time.Time) *Record {
 		request.Until = now.Add(s.Approval.Timeout)
 	}
 	if r.needsSecondPerson(s) {
-		request.NotBy = r.start.Starters
+		request.NotBy = r.start.Starters()
 	}
 	rec := r.record(api.KindApproval, now, nil)
 	rec.Stage, rec.Message, rec.Approval = s.Name, request.Message, request

@@ -41,6 +41,8 @@ func (l *leader) verbs() []verb {
 		request: api.SubjectRunPause, command: api.CommandPause, handle: actAndAnswer(decoding(l.pause), l.report),
 	}, {
 		request: api.SubjectRunResume, command: api.CommandResume, handle: actAndAnswer(decoding(l.resume), l.report),
+	}, {
+		request: api.SubjectRunApprove, command: api.CommandApprove, handle: actAndAnswer(decoding(l.approve), l.report),
 	}}
 }
 
