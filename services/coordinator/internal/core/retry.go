@@ -47,7 +47,7 @@ func (r *Run) retryRun(limit, from string, strict bool) (*Start, error) {
 		Plan: r.start.Plan, Submission: r.start.Submission, Only: r.start.Only, Check: r.start.Check,
 		Simulated: r.start.Simulated, Files: r.start.Files, FileKey: r.start.FileKey, RetryOf: r.id,
 		Corrected: r.awaitsPlanApproval(),
-		Labels: r.start.Labels, EarlierStarters: r.start.Starters(),
+		Labels:    r.start.Labels, EarlierStarters: r.start.Starters(),
 	}
 	for _, s := range r.stages {
 		for _, w := range s.works {

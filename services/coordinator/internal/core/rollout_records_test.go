@@ -18,6 +18,7 @@ func (tr *rolloutTrial) judge(rec core.Record) {
 		return
 	}
 	rt, ref := tr.twinOf(rec.Run), core.Ref{Stage: rec.Stage, Target: rec.Target}
+	tr.judgeApprovals(rt, rec)
 	switch rec.Kind {
 	case api.KindEntered:
 		tr.judgeEntry(rt, rec)
@@ -40,7 +41,8 @@ func (tr *rolloutTrial) judge(rec core.Record) {
 		rt.paused = rec.Kind == api.KindPaused
 	case api.KindStopping:
 		if rt.stop == "" {
-			tr.expect((rec.Status == api.Failed) == rt.limitBreached(), "the run stops as %s", rec.Status)
+			timedOut := rec.Status == api.Failed && rt.approvalTimedOut(rec.Time)
+			tr.expect(timedOut || (rec.Status == api.Failed) == rt.limitBreached(), "the run stops as %s", rec.Status)
 			tr.expect(rec.Stage == "" || rt.stage(rec.Stage).Block == "", "an inner stage has no limit to stop the run")
 			rt.stop = rec.Status
 		}
@@ -82,6 +84,7 @@ func (tr *rolloutTrial) judgeStart(rec core.Record) {
 		twin: twin{&limited}, id: rec.Run, check: start.Check, others: &tr.twins,
 		rows: map[core.Ref]api.Result{}, gates: map[string]bool{}, visits: map[core.Ref]*visit{},
 		history: map[core.Ref]history{}, mostInside: map[windowKey]int{}, firstEntry: map[string]time.Time{},
+		requests: map[string]twinRequest{}, approved: map[string]int{},
 	}
 	tr.twins = append(tr.twins, rt)
 	if start.RetryOf == "" {
@@ -136,6 +139,7 @@ func (tr *rolloutTrial) judgeEntry(rt *rolloutTwin, rec core.Record) {
 	ref, obstacle := rt.ref(s, target), rt.obstacle(s, target, rec.Time)
 	tr.expect(obstacle == "", "%v starts in spite of: %s", ref, obstacle)
 	tr.expect(!rt.limitBreached(), "%v starts after a breach", ref)
+	tr.expect(!rt.needsApproval(s, target), "%v starts without approval", ref)
 	if s.IsBlock() || len(s.MaxUnavailable) > 0 {
 		next := rt.mayGoNext(s, rec.Time)
 		tr.expect(slices.Contains(next, target), "%v starts before the targets %v", ref, next)
@@ -293,10 +297,14 @@ func outcome(result api.Result) string {
 // judgeRest checks a run at a moment when the core has nothing more to decide.
 func (tr *rolloutTrial) judgeRest(rt *rolloutTwin) {
 	tr.expect(rt.stop != "" || !rt.limitBreached(), "%s goes on after a breach", rt.id)
+	tr.expect(!rt.approvalTimedOut(tr.now), "%s goes on after a request has timed out", rt.id)
 	for _, i := range rt.outer() {
 		s := rt.Stages[i]
 		for _, target := range s.Targets {
 			obstacle := rt.obstacle(s, target, tr.now)
+			if _, isOpen := rt.openRequest(s); isOpen && obstacle == "" {
+				obstacle = "approval"
+			}
 			tr.expect(obstacle != "", "%v of %s could start, but waits", rt.ref(s, target), rt.id)
 			tr.saw("a wait for " + obstacle)
 		}

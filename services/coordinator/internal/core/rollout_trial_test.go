@@ -272,6 +272,8 @@ func (tr *rolloutTrial) advance(withCommands bool) {
 	switch {
 	case withCommands && tr.oneIn(20):
 		tr.command(run)
+	case len(run.Approvals()) > 0 && tr.oneIn(6):
+		tr.approve(run)
 	case tr.oneIn(60):
 		tr.outage(time.Duration(tr.IntN(2)) * 7 * time.Minute)
 	case tr.oneIn(50):
@@ -292,12 +294,16 @@ func (tr *rolloutTrial) advance(withCommands bool) {
 	}
 }
 
-// unblock handles runs that have no decision to make and no open try. They must be paused, or wait for the clock.
+// unblock handles runs that have no decision to make and no open try. They must be paused, or wait for a person or
+// the clock.
 func (tr *rolloutTrial) unblock() {
 	tr.rest()
 	for _, run := range tr.live() {
 		if tr.twinOf(run.ID()).paused {
 			tr.write(run.Resume(tr.now))
+			return
+		}
+		if tr.approve(run) {
 			return
 		}
 	}

@@ -24,6 +24,9 @@ type rolloutTwin struct {
 	visits map[core.Ref]*visit
 	// history is handed on to the run's retry.
 	history map[core.Ref]history
+	// requests holds each stage's latest request. approved holds how many batches had ended at its latest approval.
+	requests map[string]twinRequest
+	approved map[string]int
 
 	paused, stopNow bool
 	stop            api.Status

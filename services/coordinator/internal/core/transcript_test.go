@@ -34,6 +34,7 @@ var update = flag.Bool("update", false, "rewrite the transcripts with what happe
 //	changed | halfway TARGET...                 output KEY=VALUE TARGET: the try succeeds with that output
 //	tasks: what the workers are told of the open tries     remember TARGET: its worker stores a note
 //	correct plan=N [limit=] [from=]: a retry with the Nth plan. A line of "===" comes before each plan but the first.
+//	approve [stage=STAGE] [request=N] [by=USER]. start, retry and correct take by= too.
 //	clock 2026-03-28T21:00 ZONE: sets the clock before a start. Times are then shown in that zone, and not as offsets.
 func TestTranscripts(t *testing.T) {
 	files, err := filepath.Glob("testdata/*.txt")
@@ -74,6 +75,7 @@ type scene struct {
 	plans []string
 	out   strings.Builder
 	again func()
+	by    string         // the user who gives the current command
 	zone  *time.Location // set by the command clock
 }
 
@@ -95,6 +97,7 @@ func (s *scene) do(words []string) {
 		key, value, _ := strings.Cut(word, "=")
 		options[key] = value
 	}
+	s.by = options["by"]
 	switch verb := words[0]; verb {
 	case "start":
 		start := &core.Start{Plan: s.plan, Check: options["check"] != ""}
@@ -130,6 +133,11 @@ func (s *scene) do(words []string) {
 		s.write(s.last().Cancel(s.now, options["now"] != ""))
 	case "pause":
 		rec, err := s.last().Pause(s.now)
+		s.write(rec)
+		s.describeRefusal(err)
+	case "approve":
+		number, _ := strconv.Atoi(options["request"])
+		rec, err := s.last().Approve(s.now, options["stage"], number, &api.Command{By: s.by})
 		s.write(rec)
 		s.describeRefusal(err)
 	case "resume":
@@ -172,6 +180,11 @@ func (s *scene) do(words []string) {
 			s.settle()
 		}
 	}
+}
+
+func (s *scene) start(id string, start *core.Start) {
+	start.By = s.by
+	s.world.start(id, start)
 }
 
 func (s *scene) last() *core.Run { return s.runs[len(s.runs)-1] }
@@ -250,6 +263,8 @@ func (s *scene) describe(rec core.Record) {
 		if rec.Now {
 			text = "stopping now: " + rec.Message
 		}
+	case api.KindApproval:
+		text = fmt.Sprintf("request %d at %s: %s", rec.Approval.Request, s.when(rec.Time), rec.Message)
 	case api.KindRetried:
 		text = "retried: " + rec.Message
 	default:
