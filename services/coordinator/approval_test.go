@@ -78,3 +78,23 @@ func TestAStoredApprovalAnswersOnlyARequestThatWasOpenBeforeIt(t *testing.T) {
 	assert.Equal(t, "stage hold: no approval came within 1h for batch 3 of 3, with 1 target", finished.Message)
 	assert.Empty(t, finished.Summary.Approvals)
 }
+
+func TestAnApprovalThatIsReadLateDoesNotAnswerANewerRequest(t *testing.T) {
+	r := newRig(t)
+	r.lead()
+	r.start("job", approvalPlan)
+	r.await("job.try.hold.a")
+	// A start that waits for the model's plan holds up the later commands that name the same run.
+	model, err := r.Conn.SubscribeSync(api.SubjectModelPlan)
+	require.NoError(t, err)
+	r.publish(api.CommandStart, api.StartRequest{ID: "job", Model: true})
+	question, err := model.NextMsg(time.Minute)
+	require.NoError(t, err)
+	early := r.publish(api.CommandApprove, theJob)
+	r.release("a")
+	r.await("job.approval.hold")
+	require.NoError(t, question.Respond([]byte("{}")))
+
+	assert.Contains(t, r.refusal(early).Message, "was published before run job asked")
+	assert.Len(t, r.report("job").Approvals, 1)
+}
