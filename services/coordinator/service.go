@@ -42,7 +42,7 @@ type Config struct {
 	Simulated bool
 	// OneUser says that every command comes from the same person, as in a run without a server.
 	OneUser bool
-	// LocalUser, if set, is recorded in place of the name "operator". In an embedded run it is the operating system's user.
+	// LocalUser, if set, is recorded in place of the NATS user "operator". An embedded run names the operating system's user.
 	LocalUser string
 	// ReadOnly makes the coordinator answer queries only, without a lease. No other process may have the store open.
 	ReadOnly bool
@@ -65,10 +65,8 @@ func Run(ctx context.Context, cfg Config) error {
 	log := cfg.Log.With().Str("service", Name).Logger()
 	options := leader.Config{
 		JS: js, Clock: cfg.Clock, Log: log, Grace: cmp.Or(cfg.Grace, defaultGrace), Retain: cfg.Retain, Simulated: cfg.Simulated,
-		OneUser: cfg.OneUser,
-		Catalog: cfg.Catalog, AroundSweep: cfg.AroundSweep,
+		Catalog: cfg.Catalog, AroundSweep: cfg.AroundSweep, Senders: sender.Rules{LocalUser: cfg.LocalUser}, OneUser: cfg.OneUser,
 	}
-	options.Senders.LocalUser = cfg.LocalUser
 	if options.Clock == nil {
 		options.Clock = clockwork.NewRealClock()
 	}

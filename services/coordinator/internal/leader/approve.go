@@ -13,8 +13,7 @@ import (
 // approve answers a run's open request for approval, and returns the run's id.
 func (l *leader) approve(ctx context.Context, request api.ApproveRequest, from origin) (string, error) {
 	if from.by != (sender.Sender{}) && from.by.Role != sender.Operator {
-		return "", api.Errorf(api.CodeNotAllowed, "only an operator can approve, and %s has the role %s",
-			from.by.Name, from.by.Role)
+		return "", api.Errorf(api.CodeNotAllowed, "only an operator can approve, and this user has the role %s", from.by.Role)
 	}
 	open, err := ask(ctx, l, func() (api.Approval, error) {
 		run, err := l.findToApprove(request.Run)
