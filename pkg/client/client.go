@@ -241,7 +241,11 @@ func (c *Client) Approve(ctx context.Context, approval api.ApproveRequest) (*api
 	if _, err := c.Get(ctx, approval.Run); err != nil { // Get waits for a coordinator to be active
 		return nil, err
 	}
-	return requestOnce[api.Report](ctx, c, api.SubjectRunApprove, approval)
+	report, err := requestOnce[api.Report](ctx, c, api.SubjectRunApprove, approval)
+	if errors.Is(err, errUnavailable) && c.js.Conn().IsClosed() {
+		return nil, nats.ErrConnectionClosed
+	}
+	return report, err
 }
 
 // Repair sets aside the runs that a damaged store has affected, so that the coordinator can serve the other runs again.

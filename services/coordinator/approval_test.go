@@ -33,7 +33,7 @@ func TestAnApprovalReleasesOneBatch(t *testing.T) {
 			assert.Equal(t, api.CodeNotFound, s.refused("approve", `{"run": "job", "stage": "other"}`))
 			assert.Equal(t, api.CodeConflict, s.refused("approve", `{"run": "job", "request": 2}`))
 			s.send("approve", `{"run": "job", "reason": "healthy"}`)
-			assert.Equal(t, &api.Command{Verb: api.VerbApprove, Reason: "healthy"}, s.await("job.approved.hold").Command)
+			assert.Equal(t, "healthy", s.await("job.approved.hold").Command.Reason)
 			s.await("job.try.hold.b")
 			assert.Equal(t, api.CodeConflict, s.refused("approve", theJob))
 

@@ -44,7 +44,7 @@ func (a *app) approveCommand() *cobra.Command {
 
 func (a *app) approve(ctx context.Context, s *session.Session, request api.ApproveRequest) error {
 	report, err := s.Approve(ctx, request)
-	if errors.Is(err, &api.Error{Code: api.CodeUnavailable}) && !s.OwnerLeft(err) {
+	if errors.Is(err, &api.Error{Code: api.CodeUnavailable}) {
 		a.screen.Say("The approval may have arrived. Before you repeat it, see: muster status %s", request.Run)
 	}
 	if err != nil {
