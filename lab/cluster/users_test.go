@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -17,10 +18,10 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// reload sends each server SIGHUP, and waits until the server has read its configuration again.
+// reload sends each server SIGHUP twice, as docs/cluster.md says. Each time, it waits until the server has reloaded.
 func (s *site) reload() {
 	s.t.Helper()
-	for _, node := range s.Nodes {
+	for _, node := range slices.Concat(s.Nodes, s.Nodes) {
 		reloads := func() int { return strings.Count(node.Output(), "Reloaded server configuration") }
 		before := reloads()
 		node.Signal(syscall.SIGHUP)

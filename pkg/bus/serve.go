@@ -21,6 +21,9 @@ const (
 	apiVersion = "1.0.0"
 )
 
+// endpointName turns a subject into the name that `nats micro info` shows.
+var endpointName = strings.NewReplacer("muster.api.", "", "muster.by.*.*.api.", "by-user-", ".", "-", "*", "any")
+
 type errorBody struct {
 	Error *api.Error `json:"error"`
 }
@@ -98,7 +101,7 @@ func Serve(ctx context.Context, conn *nats.Conn, name string, handlers map[strin
 	defer answering.Lock()
 	defer service.Stop() //nolint:errcheck // it fails only on a closed connection
 	for subject, handle := range handlers {
-		endpoint := strings.NewReplacer("muster.api.", "", ".", "-", "*", "any").Replace(subject)
+		endpoint := endpointName.Replace(subject)
 		if err := service.AddEndpoint(endpoint, micro.HandlerFunc(func(r micro.Request) {
 			// Ignore messages that a JetStream consumer delivers, which have a $JS. reply subject or none. Anyone who may read a
 			// stream can point a consumer at any subject, and could otherwise bypass the permissions on requests.

@@ -52,7 +52,7 @@ func (a *app) userAddCommand() *cobra.Command {
 			}
 			a.screen.Say("Added %s, with the role %s. Give the user ca.pem, and %s or %s.", name, role,
 				filepath.Join(dir, cluster.EnvFile(name)), filepath.Join(dir, cluster.ContextFile(name)))
-			a.sayHowToReload(dir, name+" cannot connect")
+			a.sayHowToReload(dir, name+" has no access")
 			return nil
 		},
 	}
@@ -147,7 +147,9 @@ func (a *app) checkWhoseUsers(clusterDir string) error {
 	return nil
 }
 
+// sayHowToReload asks for two reloads. The first creates a new user's account, and only the second activates its imports.
 func (a *app) sayHowToReload(dir, untilThen string) {
-	a.screen.Say("Now copy %s to each server, and send each nats-server SIGHUP. Until then, %s.",
-		filepath.Join(dir, "nats", "users.conf"), untilThen)
+	a.screen.Say("Now copy %s to each server. Then send each nats-server SIGHUP twice, a second apart.",
+		filepath.Join(dir, "nats", "users.conf"))
+	a.screen.Say("Until then, %s.", untilThen)
 }
