@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -31,15 +30,11 @@ stages:
 func TestOnlyANamedOperatorLetsARolloutPastItsCanary(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, "MUSTER_RETAIN=1s")
-	for name, role := range map[string]string{"pipeline": "ci", "oncall": "operator"} {
-		added := s.sh.Run("muster", "user", "add", name, "--role", role, "--cluster", s.Dir)
-		require.Zero(t, added.Code, added.Err)
-	}
-	for _, node := range s.Nodes {
-		node.Signal(syscall.SIGHUP)
-		node.Await(t, "Reloaded server configuration")
-	}
 	s.start("coordinator").Await(t, `"active"`)
+	for name, role := range map[string]string{"pipeline": "ci", "oncall": "operator"} {
+		succeeds(t, s.sh.Run("muster", "user", "add", name, "--role", role, "--cluster", s.Dir))
+	}
+	s.reload()
 	for _, run := range []string{"job", "other"} {
 		s.must("pipeline", "muster", "run", s.sh.File(fmt.Sprintf(canaryPlan, run)), "--id", run, "--reason", "patch", "--detach")
 		s.signal("healthy", run+"-canary")
