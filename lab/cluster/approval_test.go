@@ -64,7 +64,7 @@ func TestOnlyANamedOperatorLetsARolloutPastItsCanary(t *testing.T) {
 	})
 	s.stillWaits("other")
 
-	s.until("the history has the approval", func() bool { return slices.Contains(s.history("job"), "oncall approve (healthy)") })
+	s.until("the approval is listed", func() bool { return slices.Contains(s.history("job"), "oncall approve (healthy)") })
 	assert.Equal(t, []string{
 		"pipeline run (patch)",
 		"pipeline approve (): not_allowed",
@@ -80,13 +80,13 @@ func TestOnlyANamedOperatorLetsARolloutPastItsCanary(t *testing.T) {
 func (s *site) approveInTheNameOf(user, name string) {
 	conn := s.Connect(user)
 	conn.SetErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}) // the server reports each subject that it refuses
-	body := []byte(`{"run": "job"}`)
+	body, command := []byte(`{"run": "job"}`), api.Command{By: name, Verb: api.VerbApprove}
 	record, err := json.Marshal(api.Record{
 		V: 2, Kind: api.KindApproved, Run: "job", Stage: "roll", Approval: &api.Approval{Stage: "roll", Request: 1},
-		Command: &api.Command{By: name, Verb: api.VerbApprove},
+		Command: &command,
 	})
 	require.NoError(s.t, err)
-	entry, err := json.Marshal(api.HistoryEntry{ID: "forged", Run: "job", Command: api.Command{By: name, Verb: api.VerbApprove}})
+	entry, err := json.Marshal(api.HistoryEntry{ID: "forged", Run: "job", Command: command})
 	require.NoError(s.t, err)
 	for subject, data := range map[string][]byte{
 		"muster.by.operator." + name + ".api.run.approve": body,
