@@ -235,6 +235,19 @@ func (c *Client) ResumeWith(ctx context.Context, resume api.SteerRequest) (*api.
 	return request[api.Report](ctx, c, api.SubjectRunResume, resume)
 }
 
+// Approve answers a request for approval that is open now. It is not repeated if it goes unanswered, because the run may
+// have opened its next request by then.
+func (c *Client) Approve(ctx context.Context, approval api.ApproveRequest) (*api.Report, error) {
+	if _, err := c.Get(ctx, approval.Run); err != nil { // Get waits for a coordinator to be active
+		return nil, err
+	}
+	report, err := requestOnce[api.Report](ctx, c, api.SubjectRunApprove, approval)
+	if errors.Is(err, errUnavailable) && c.js.Conn().IsClosed() {
+		return nil, nats.ErrConnectionClosed
+	}
+	return report, err
+}
+
 // Repair sets aside the runs that a damaged store has affected, so that the coordinator can serve the other runs again.
 func (c *Client) Repair(ctx context.Context) (*api.Repaired, error) {
 	return request[api.Repaired](ctx, c, api.SubjectStoreRepair, struct{}{})

@@ -40,6 +40,8 @@ type Config struct {
 	Grace time.Duration
 	// Simulated marks every new run as a rehearsal.
 	Simulated bool
+	// OneUser says that every command comes from the same person, as in a run without a server.
+	OneUser bool
 	// LocalUser, if set, is recorded in place of the NATS user "operator". An embedded run names the operating system's user.
 	LocalUser string
 	// ReadOnly makes the coordinator answer queries only, without a lease. No other process may have the store open.
@@ -63,7 +65,7 @@ func Run(ctx context.Context, cfg Config) error {
 	log := cfg.Log.With().Str("service", Name).Logger()
 	options := leader.Config{
 		JS: js, Clock: cfg.Clock, Log: log, Grace: cmp.Or(cfg.Grace, defaultGrace), Retain: cfg.Retain, Simulated: cfg.Simulated,
-		Catalog: cfg.Catalog, AroundSweep: cfg.AroundSweep, Senders: sender.Rules{LocalUser: cfg.LocalUser},
+		Catalog: cfg.Catalog, AroundSweep: cfg.AroundSweep, Senders: sender.Rules{LocalUser: cfg.LocalUser}, OneUser: cfg.OneUser,
 	}
 	if options.Clock == nil {
 		options.Clock = clockwork.NewRealClock()

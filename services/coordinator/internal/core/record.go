@@ -77,6 +77,9 @@ type Start struct {
 
 	// RetryOf is the id of the finished run that this run retries. The fields below come from that run.
 	RetryOf string `json:"retry_of,omitempty"`
+	// Corrected says that a plan with approval was corrected, and nobody has approved anything since. A correction could
+	// avoid a request in many ways, as with a larger first batch. So no stage starts a target until a person has approved.
+	Corrected bool `json:"corrected,omitempty"`
 	// EarlierStarters names the users who started the earlier runs of the line, each once.
 	EarlierStarters []string `json:"earlier_starters,omitempty"`
 	// Kept holds the results that are not redone. Failed lists the failed works that are redone.

@@ -48,6 +48,7 @@ type Config struct {
 	Log           zerolog.Logger
 	Grace, Retain time.Duration
 	Simulated     bool
+	OneUser       bool
 	// Senders says who has sent a request or a command.
 	Senders sender.Rules
 	// Leads tells whether the lease is still valid. If Leads is nil, the term is read-only.
