@@ -37,7 +37,7 @@ var layers = []struct{ from, mayImport string }{
 	{`services$`, `pkg/action|` + declarations},
 	{`services/[^/]+/spec$`, basics + `|pkg/(api|action)|internal/model/(classmap|modeltext)`},
 	{`services/[^/]+/cmd/`, `pkg/worker|internal/service/daemon|services$`},
-	{`services/(coordinator|dashboard)`, basics + `|internal/(service|wire)/|pkg/`},
+	{`services/(coordinator|dashboard|notifier)`, basics + `|internal/(service|wire)/|pkg/`},
 	{`services/`, basics + `|internal/(backend|model|service|wire)/|pkg/`},
 }
 

@@ -31,6 +31,7 @@ contents:
   - {src: deploy/systemd/*.service, dst: /lib/systemd/system/}
   - {src: deploy/systemd/sandbox.conf, dst: /lib/systemd/system/muster-coordinator.service.d/10-sandbox.conf}
   - {src: deploy/systemd/sandbox.conf, dst: /lib/systemd/system/muster-dashboard.service.d/10-sandbox.conf}
+  - {src: deploy/systemd/sandbox.conf, dst: /lib/systemd/system/muster-notifier.service.d/10-sandbox.conf}
   - {src: deploy/systemd/sandbox.conf, dst: /lib/systemd/system/muster-maas-watcher@.service.d/10-sandbox.conf}
   - {src: deploy/systemd/sandbox.conf, dst: /lib/systemd/system/muster-kvm-provisioner@.service.d/10-sandbox.conf}
   - {src: deploy/systemd/sandbox.conf, dst: /lib/systemd/system/muster-salt-bridge@.service.d/10-sandbox.conf}
@@ -47,6 +48,7 @@ contents:
   - {dst: /etc/muster/server, type: dir, file_info: {mode: 0o700}}
   - {dst: /etc/muster/coordinator, type: dir, file_info: {mode: 0o700}}
   - {dst: /etc/muster/dashboard, type: dir, file_info: {mode: 0o700}}
+  - {dst: /etc/muster/notifier, type: dir, file_info: {mode: 0o700}}
   - {dst: /etc/muster/maas-watcher, type: dir, file_info: {mode: 0o700}}
   - {dst: /etc/muster/kvm-provisioner, type: dir, file_info: {mode: 0o700}}
   - {dst: /etc/muster/salt-bridge, type: dir, file_info: {mode: 0o700}}

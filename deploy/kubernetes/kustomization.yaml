@@ -8,10 +8,11 @@ images:
   # Where you pushed the image of deploy/Dockerfile.
   - {name: muster, newName: registry.example/muster, newTag: latest}
 
-# A second copy stands by. Give the dashboard or a backend's service its settings, and then a count.
+# A second copy stands by. Give the dashboard, the notifier or a backend's service its settings, and then a count.
 replicas:
   - {name: coordinator, count: 2}
   - {name: dashboard, count: 0}
+  - {name: notifier, count: 0}
   - {name: maas-watcher, count: 0}
   - {name: kvm-provisioner, count: 0}
   - {name: salt-bridge, count: 0}
@@ -37,6 +38,7 @@ secretGenerator:
       - cluster/nats/server-key.pem
   - {name: coordinator-user, envs: [cluster/users/coordinator.env]}
   - {name: dashboard-user, envs: [cluster/users/dashboard.env]}
+  - {name: notifier-user, envs: [cluster/users/notifier.env]}
   - {name: maas-watcher-user, envs: [cluster/users/maas-watcher.env]}
   - {name: kvm-provisioner-user, envs: [cluster/users/kvm-provisioner.env]}
   - {name: salt-bridge-user, envs: [cluster/users/salt-bridge.env]}

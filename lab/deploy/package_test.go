@@ -175,6 +175,7 @@ var backends = map[string]string{
 	"reclass":         "model: /srv/model",
 	"ssh-runner":      "ssh: {config: /dev/null}",
 	"ansible-bridge":  "ansible: {dir: /srv, program: /bin/false}",
+	"notifier":        "notify: [{url: 'http://127.0.0.1:8001/hook'}]",
 }
 
 const kubeconfig = `{current-context: c, contexts: [{name: c, context: {cluster: c}}],

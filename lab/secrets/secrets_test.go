@@ -6,6 +6,7 @@ import (
 	"encoding/base64"
 	"fmt"
 	"maps"
+	"net/url"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -170,6 +171,7 @@ func TestNoSecretShowsEvenIfTheBackendsRepeatThem(t *testing.T) {
 		"KUBECONFIG=" + in("kubeconfig"), "MUSTER_LIBVIRT_URI=" + libvirt.URI, "MUSTER_MODEL=" + in("model"),
 		"MUSTER_SECRETS=" + in("secrets"), "MUSTER_ALLOW_SECRETS=*", "MUSTER_ALLOW_MODEL=*", workers,
 		"MUSTER_LOG_LEVEL=debug", "MUSTER_METRICS=" + metrics, "MUSTER_DASHBOARD_PASSWORD=" + webPassword,
+		"MUSTER_NOTIFY_URL=http://127.0.0.1:1/" + url.PathEscape(m.at("webhook")),
 	})...)
 	up := server.Start("muster", "up", "--listen", "127.0.0.1:0", "--http", web)
 	up.Await(t, "muster is up")
@@ -198,6 +200,7 @@ func TestNoSecretShowsEvenIfTheBackendsRepeatThem(t *testing.T) {
 	}
 	assert.Contains(t, s.run("ci", 1, "doctor"), scrubbed)
 	up.Await(t, "trying again")
+	up.Await(t, "cannot deliver")
 
 	s.keep("the reports", readAll(t, in("report.xml"), in("report.md")))
 	s.keep("the metrics", get(t, "http://"+metrics+"/metrics", ""))
@@ -216,7 +219,7 @@ func TestNoSecretShowsEvenIfTheBackendsRepeatThem(t *testing.T) {
 		reached = append(reached, place)
 	}
 	assert.Contains(t, s.shown["muster logs"], "The start of this text was cut")
-	assert.Subset(t, append(reached, append(s.logins, "dashboard")...), slices.Collect(maps.Keys(m.byPlace)))
+	assert.Subset(t, append(reached, append(s.logins, "dashboard", "webhook")...), slices.Collect(maps.Keys(m.byPlace)))
 	for _, work := range []string{
 		"enlist refused", "commission broken", "deploy by-secret", "deploy by-file", "deploy by-model", "console guest",
 	} {

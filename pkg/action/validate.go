@@ -24,7 +24,7 @@ const maxInputs = 8
 // reserved are the names that muster itself uses, by their kind.
 var reserved = map[string][]string{
 	"name": {
-		"admin", "ci", "coordinator", "dashboard", "operator", "system", "viewer", // NATS users
+		"admin", "ci", "coordinator", "dashboard", "notifier", "operator", "system", "viewer", // NATS users
 		"cluster", "nats", "secrets", "store", // shown beside the workers, as by `muster doctor`
 	},
 	"noun":          {api.NounCommand, api.NounCustom},

@@ -18,6 +18,8 @@ type Record struct {
 	// RolledBack and OutOfService can be set in an ended record. They mean the same as in a report's Target.
 	RolledBack   bool `json:"rolled_back,omitempty"`
 	OutOfService bool `json:"out_of_service,omitempty"`
+	// Lost is set in the ended record by which a target is lost. A target that is lost already does not get it again.
+	Lost bool `json:"lost,omitempty"`
 	// Status is the run's verdict.
 	Status  Status `json:"status,omitempty"`
 	Message string `json:"message,omitempty"`

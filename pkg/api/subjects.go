@@ -45,6 +45,7 @@ const (
 	StreamLog      = "MUSTER_LOG"      // muster.run.>, and the coordinator's own subjects
 	StreamMarks    = "MUSTER_MARKS"    // what the log must contain, so that lost messages are detected
 	StreamText     = "MUSTER_TEXT"     // muster.text.>: the output text of tries, which viewers cannot read
+	StreamNotify   = "MUSTER_NOTIFY"   // the notifications that are not delivered yet
 )
 
 // The object stores.

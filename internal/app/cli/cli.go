@@ -173,7 +173,7 @@ func (a *app) rootCommand() *cobra.Command {
 		}},
 		{"Run:", []*cobra.Command{
 			a.runCommand(), a.approveCommand(), a.pauseCommand(), a.resumeCommand(), a.retryCommand(), a.cancelCommand(),
-			a.waitCommand(),
+			a.waitCommand(), a.notifyCommand(),
 		}},
 		{"Look:", []*cobra.Command{
 			a.runsCommand(), a.statusCommand(), a.watchCommand(), a.whyCommand(), a.logsCommand(), a.hostsCommand(),

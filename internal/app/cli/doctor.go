@@ -27,6 +27,7 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/bus"
 	"github.com/muster-fleet/muster/services/coordinator"
+	"github.com/muster-fleet/muster/services/notifier"
 )
 
 // diagnosis is what `muster doctor --json` prints.
@@ -117,6 +118,10 @@ func checkServices(ctx context.Context, s *session.Session) []api.Finding {
 	})
 	findings := []api.Finding{
 		{Service: "nats", OK: true, Message: "version " + s.Conn().ConnectedServerVersion() + ", with muster's streams"},
+	}
+	if on, _, _ := store.Notifications(ctx, js); on && !slices.Contains(running, notifier.Name) {
+		services = append(services, failedFinding(notifier.Name, errors.New(
+			"not running, so no webhook is told; start it, or turn notifications off by starting it once with `notify: []`")))
 	}
 	// The cluster is checked after the services, so that a server that has just failed explains a missing answer.
 	for _, problem := range servers.Faults(ctx, s.Conn()) {

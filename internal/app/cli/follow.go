@@ -37,6 +37,7 @@ func (a *app) follow(ctx context.Context, s *session.Session, id string) error {
 	if err != nil {
 		return err
 	}
+	a.awaitNotifications(ctx, s, id)
 	if err := a.printReport(ctx, s, report); err != nil {
 		return err
 	}

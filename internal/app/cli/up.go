@@ -16,6 +16,7 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/services/coordinator"
 	"github.com/muster-fleet/muster/services/dashboard"
+	"github.com/muster-fleet/muster/services/notifier"
 )
 
 func (a *app) upCommand() *cobra.Command {
@@ -78,6 +79,7 @@ func (a *app) up(ctx context.Context, listen, dashboardAddress string) error {
 		return err
 	}
 	defer stopMonitor()
+	host.StartNotifier(ctx, a.settings.Notify)
 	services = append(services, host.Coordinator(coordinator.Config{
 		Catalog: a.settings.Catalog, Store: a.settings.Store, Grace: a.settings.Grace, Retain: a.settings.Retain,
 	}))
@@ -90,6 +92,9 @@ func (a *app) up(ctx context.Context, listen, dashboardAddress string) error {
 		return err
 	}
 	running := append([]string{coordinator.Name}, workers...)
+	if len(a.settings.Notify) > 0 {
+		running = append(running, notifier.Name)
+	}
 	a.screen.Say("muster is up on %s, with: %s.", address.Host, strings.Join(running, ", "))
 	if web != nil {
 		a.printDashboardURL(web)

@@ -17,6 +17,7 @@ import (
 	"github.com/muster-fleet/muster/internal/natsserver/broker"
 	"github.com/muster-fleet/muster/internal/wire/store"
 	"github.com/muster-fleet/muster/pkg/action"
+	"github.com/muster-fleet/muster/services/notifier"
 )
 
 // HostConfig configures a Host. Every field is optional.
@@ -50,6 +51,7 @@ type Host struct {
 	ctx           context.Context //nolint:containedctx // the services' lifetime; Close cancels it
 	stop          context.CancelFunc
 	services      sync.WaitGroup
+	notifier      *notifier.Notifier // nil unless StartNotifier has started one
 
 	store          Store           // empty for an in-memory host
 	diskCtx        context.Context //nolint:containedctx // the parent of ctx; a failed write cancels it with the error

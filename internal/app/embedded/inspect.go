@@ -65,7 +65,7 @@ func (s Store) inspect() (*inspection, error) {
 			lastSeqs[name] = 0
 		}
 	}
-	for _, name := range append(slices.Clone(dataStreams), api.StreamMarks, api.StreamText, leasesStream) {
+	for _, name := range append(slices.Clone(dataStreams), api.StreamMarks, api.StreamText, api.StreamNotify, leasesStream) {
 		stream, err := files.Check(broker.StreamDir(string(s), name))
 		if err != nil {
 			return nil, fmt.Errorf("open the store %s: %w", s, err)

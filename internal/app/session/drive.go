@@ -85,6 +85,7 @@ func (s *Session) startCoordinator(ctx context.Context, beforeCoordinator func()
 		}
 	}
 	settings := s.opener.Settings
+	s.host.StartNotifier(ctx, settings.Notify)
 	cfg := coordinator.Config{Catalog: settings.Catalog, Store: settings.Store, Grace: settings.Grace, OneUser: true}
 	return s.host.Serve(ctx, s.host.Coordinator(cfg))
 }

@@ -98,7 +98,7 @@ func TestEachUserReachesOnlyItsOwnSubjects(t *testing.T) {
 	// taker is the user who receives the subject; "" means JetStream. senders are the users who may publish to the subject,
 	// besides admin, who may publish anywhere.
 	for _, c := range []struct{ subject, taker, senders string }{
-		{"muster.api.run.get", "coordinator", readers + " coordinator"},
+		{"muster.api.run.get", "coordinator", readers + " coordinator notifier"},
 		{"muster.api.run.wait", "coordinator", readers},
 		{"muster.api.hosts.get", "coordinator", readers + " coordinator"},
 		{"muster.api.run.start", "coordinator", starters},
@@ -127,6 +127,10 @@ func TestEachUserReachesOnlyItsOwnSubjects(t *testing.T) {
 		{"$JS.API.STREAM.MSG.GET.MUSTER_TEXT", "", starters + " coordinator"},
 		{"$JS.API.CONSUMER.CREATE.MUSTER_TEXT.x", "", starters + " coordinator"},
 		{"$JS.API.STREAM.PURGE.MUSTER_TEXT", "", "coordinator"},
+		{"muster.notify.state", "", "notifier"},
+		{"$JS.API.STREAM.PURGE.MUSTER_NOTIFY", "", "notifier coordinator"},
+		{"$JS.API.STREAM.MSG.DELETE.MUSTER_NOTIFY", "", "notifier coordinator"},
+		{"$KV.MUSTER_LEASES.notifier", "", "notifier"},
 		{"muster.log.cursor", "", "coordinator"},
 		{"$KV.MUSTER_LEASES.coordinator", "", "coordinator"},
 		{"$KV.MUSTER_LEASES.salt-bridge", "", "salt-bridge"},

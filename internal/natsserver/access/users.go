@@ -26,6 +26,7 @@ const (
 	Admin       = "admin"
 	Coordinator = "coordinator"
 	Dashboard   = "dashboard"
+	Notifier    = "notifier"
 )
 
 const (
@@ -63,6 +64,7 @@ func Users(workers action.Catalog) []User {
 	run := slices.Concat(view, natsCLI, uploads, text, readStream(leases), stamped, []string{
 		api.SubjectRunOptions, events(api.NounCustom),
 		api.SubjectDoctor + ".>", task.AllowSubject(">"), readLease,
+		"$JS.API.STREAM.INFO." + api.StreamNotify,
 	})
 	users := []User{
 		{Name: Viewer, Role: Viewer, Sends: slices.Concat(view, natsCLI), Watches: true},
@@ -72,6 +74,7 @@ func Users(workers action.Catalog) []User {
 		})},
 		{Name: Admin},
 		{Name: Dashboard, Sends: view},
+		notifierUser(),
 		{
 			Name: Coordinator,
 			Serves: []string{

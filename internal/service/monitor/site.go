@@ -12,6 +12,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/muster-fleet/muster/internal/wire/lease"
+	"github.com/muster-fleet/muster/internal/wire/store"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/client"
 )
@@ -48,7 +49,7 @@ func (g gauges) readSite(ctx context.Context, js jetstream.JetStream) error {
 		g.flag("muster_service_up", true, "service", service)
 	}
 	g.gauge("muster_service_up", "service", "coordinator") // 0 unless it was set above
-	err = errors.Join(err, g.readStore(ctx, js))
+	err = errors.Join(err, g.readStore(ctx, js), g.readNotifications(ctx, js))
 	if !slices.Contains(running, "coordinator") {
 		return errors.Join(err, errors.New("no coordinator is active"))
 	}
@@ -66,6 +67,15 @@ func (g gauges) readStore(ctx context.Context, js jetstream.JetStream) error {
 		g.gauge("muster_stream_limit_bytes", "stream", name).Set(float64(stream.CachedInfo().Config.MaxBytes))
 	}
 	return nil
+}
+
+func (g gauges) readNotifications(ctx context.Context, js jetstream.JetStream) error {
+	on, queued, err := store.Notifications(ctx, js)
+	if on {
+		g.gauge("muster_service_up", "service", "notifier")
+		g.gauge("muster_notifications_waiting").Set(float64(queued))
+	}
+	return err
 }
 
 func (g gauges) readRuns(ctx context.Context, c *client.Client) error {

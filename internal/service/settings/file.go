@@ -101,6 +101,8 @@ func (f *file) read(n *yaml.Node, prefix string, valid []string) error {
 			return fmt.Errorf("%s is given twice", origin)
 		case prefix == "" && key == "backends":
 			err = f.read(node, "backends.", nil)
+		case prefix == "" && key == notifyKey:
+			err = f.readWebhooks(node, origin)
 		case prefix == "backends.":
 			if err := api.CheckToken(yamldoc.Key(key)); err != nil {
 				return fmt.Errorf("%s: %w", origin, err)

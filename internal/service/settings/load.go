@@ -77,7 +77,7 @@ func load(s *Settings, flags map[string]string, env environment) (*Settings, err
 		return nil, err
 	}
 	generalErr := s.loadGeneral(flags, env, file)
-	return s, errors.Join(generalErr, s.loadBackends(env, file))
+	return s, errors.Join(generalErr, s.loadBackends(env, file), s.loadWebhooks(env, file))
 }
 
 func (s *Settings) loadGeneral(flags map[string]string, env environment, file *file) (err error) {

@@ -29,6 +29,8 @@ type Settings struct {
 	// Metrics is the address for metrics and health checks. If it is empty, they are not served.
 	Metrics   string
 	Dashboard Dashboard
+	// Notify is nil if the setting is absent, and empty for `notify: []`.
+	Notify []Webhook
 	// Allow limits what plans may ask of the services.
 	Allow allow.Policy
 	// Backend is the backend that a worker serves when it runs as a separate process.
@@ -64,6 +66,7 @@ func (s *Settings) general() []setting {
 		{key: "model", set: text(&s.Model), isPath: true},
 		{key: "secrets", set: text(&s.Secrets), isPath: true},
 		{key: workersKey, set: func(string) error { return nil }, isList: true}, // already read by addOutside
+		{key: notifyKey, set: func(string) error { return nil }},                // read by loadWebhooks
 		{key: "metrics", set: text(&s.Metrics)},
 		{key: "backend", set: func(value string) error {
 			s.Backend = value

@@ -73,6 +73,9 @@ func Ensure(ctx context.Context, js jetstream.JetStream, layout Layout) (err err
 		Name: api.StreamCommands, Subjects: []string{Commands, sender.Anyone.Stamp(Commands)},
 		MaxBytes: size / 16, Discard: jetstream.DiscardNew,
 	}, {
+		// The notifier limits its own queues. A limit here would let one dead webhook take the room of the others.
+		Name: api.StreamNotify, Subjects: []string{Notify}, MaxMsgsPerSubject: 1, AllowAtomicPublish: true,
+	}, {
 		// Only the last message on each subject is needed, and the coordinator purges the older ones. MaxMsgsPerSubject cannot
 		// do that job, because NATS does not persist the removals that a limit makes. After a crash, the old messages of a
 		// purged subject would come back.

@@ -141,5 +141,7 @@ func (r *Run) record(kind string, now time.Time, w *work) *Record {
 func (r *Run) ended(w *work, now time.Time, result api.Result) *Record {
 	rec := r.record(api.KindEnded, now, w)
 	rec.Result, rec.RolledBack, rec.OutOfService = &result, w.rolledBack(), w.staysDown(result) && !r.start.Check
+	rec.Lost = result.Status == api.Failed && !w.stage.IgnoreErrors && w.block == nil &&
+		!slices.ContainsFunc(w.target.works, (*work).lost)
 	return rec
 }

@@ -84,9 +84,11 @@ func (l *leader) sweep(ctx context.Context) error {
 		l.purgeTasksBelow, oldest = min(l.purgeTasksBelow, run.first), core.Earliest(oldest, run.Began())
 		keepFiles[run.Start().Files] = true
 	}
+	awaitsNotifier := l.awaitsNotifier(ctx)
 	for id, rec := range l.finished {
 		// A run is kept as long as its newest retry, so that its id still leads to that retry.
-		if last, ended := l.finished[l.newest(id)]; ended && l.Retain > 0 && l.Clock.Since(last.Time) > l.Retain {
+		last, ended := l.finished[l.newest(id)]
+		if ended && l.Retain > 0 && l.Clock.Since(last.Time) > l.Retain && !awaitsNotifier(last.Time) {
 			garbage.Runs = append(garbage.Runs, id)
 			purgedFiles[rec.Files] = true
 		} else {

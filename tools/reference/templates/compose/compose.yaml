@@ -66,6 +66,15 @@ services:
     # Beyond the container's loopback it needs dashboard.password in its settings.
     environment: {<<: *environment, MUSTER_DASHBOARD_LISTEN: "0.0.0.0:4280"}
     ports: ["127.0.0.1:4280:4280"]
+
+  notifier:
+    <<: *service
+    profiles: [notifier]
+    command: [muster-notifier]
+    env_file: cluster/users/notifier.env
+    volumes:
+      - *ca
+      - {<<: *read-only, source: ./settings/notifier, target: /etc/muster}
 {{- range .}}
 
   {{.Name}}:

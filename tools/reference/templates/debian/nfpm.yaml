@@ -30,6 +30,7 @@ contents:
   - {src: deploy/systemd/*.service, dst: /lib/systemd/system/}
   - {src: deploy/systemd/sandbox.conf, dst: /lib/systemd/system/muster-coordinator.service.d/10-sandbox.conf}
   - {src: deploy/systemd/sandbox.conf, dst: /lib/systemd/system/muster-dashboard.service.d/10-sandbox.conf}
+  - {src: deploy/systemd/sandbox.conf, dst: /lib/systemd/system/muster-notifier.service.d/10-sandbox.conf}
 {{- range .}}
   - {src: deploy/systemd/sandbox.conf, dst: /lib/systemd/system/{{unit .}}.d/10-sandbox.conf}
 {{- end}}
@@ -41,6 +42,7 @@ contents:
   - {dst: /etc/muster/server, type: dir, file_info: {mode: 0o700}}
   - {dst: /etc/muster/coordinator, type: dir, file_info: {mode: 0o700}}
   - {dst: /etc/muster/dashboard, type: dir, file_info: {mode: 0o700}}
+  - {dst: /etc/muster/notifier, type: dir, file_info: {mode: 0o700}}
 {{- range .}}
   - {dst: /etc/muster/{{.Name}}, type: dir, file_info: {mode: 0o700}}
 {{- end}}

@@ -7,10 +7,11 @@ images:
   # Where you pushed the image of deploy/Dockerfile.
   - {name: muster, newName: registry.example/muster, newTag: latest}
 
-# A second copy stands by. Give the dashboard or a backend's service its settings, and then a count.
+# A second copy stands by. Give the dashboard, the notifier or a backend's service its settings, and then a count.
 replicas:
   - {name: coordinator, count: 2}
   - {name: dashboard, count: 0}
+  - {name: notifier, count: 0}
 {{- range .}}
   - {name: {{.Name}}, count: {{if not .NeedsNoSettings}}0{{else}}1{{end}}}
 {{- end}}
@@ -31,6 +32,7 @@ secretGenerator:
       - cluster/nats/server-key.pem
   - {name: coordinator-user, envs: [cluster/users/coordinator.env]}
   - {name: dashboard-user, envs: [cluster/users/dashboard.env]}
+  - {name: notifier-user, envs: [cluster/users/notifier.env]}
 {{- range .}}
   - {name: {{.Name}}-user, envs: [cluster/users/{{.Name}}.env]}
 {{- end}}

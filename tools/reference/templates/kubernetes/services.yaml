@@ -30,6 +30,21 @@ spec:
           envFrom: [{secretRef: {name: dashboard-user}}]
       volumes:
         - {name: settings, secret: {secretName: dashboard-settings, optional: true, defaultMode: 0440}}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: notifier}
+spec:
+  selector: {matchLabels: {app.kubernetes.io/name: notifier}}
+  template:
+    metadata: {labels: {app.kubernetes.io/name: notifier}}
+    spec:
+      containers:
+        - name: service
+          command: [muster-notifier]
+          envFrom: [{secretRef: {name: notifier-user}}]
+      volumes:
+        - {name: settings, secret: {secretName: notifier-settings, optional: true, defaultMode: 0440}}
 {{- range .}}
 {{- $inCluster := eq .Name "kube-watcher"}}
 {{- if $inCluster}}

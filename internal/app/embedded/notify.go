@@ -1,0 +1,40 @@
+package embedded
+
+import (
+	"context"
+
+	"github.com/muster-fleet/muster/internal/natsserver/access"
+	"github.com/muster-fleet/muster/internal/service/settings"
+	"github.com/muster-fleet/muster/services/notifier"
+)
+
+// StartNotifier starts the notifier, unless the setting `notify` is absent. Call it before the coordinator starts. A failure
+// is only logged, because no run depends on notifications.
+func (h *Host) StartNotifier(ctx context.Context, webhooks []settings.Webhook) {
+	if webhooks == nil {
+		return
+	}
+	conn, err := h.connect(access.Notifier)
+	if err != nil {
+		h.log.Error().Err(err).Msg("cannot start the notifier")
+		return
+	}
+	n := notifier.New(notifier.Config{Conn: conn, Webhooks: webhooks, Holder: leaseHolder, Clock: h.clock, Log: h.log})
+	if err := n.Register(ctx); err != nil {
+		h.log.Warn().Err(err).Msg("cannot store the list of webhooks; trying again")
+	}
+	h.notifier = n
+	h.services.Go(func() {
+		defer conn.Close()
+		n.Run(h.ctx)
+	})
+}
+
+// AwaitNotifications waits until the host's notifier, if it has one, has delivered everything. If ctx ends first, the error
+// says what is left.
+func (h *Host) AwaitNotifications(ctx context.Context) error {
+	if h.notifier == nil {
+		return nil
+	}
+	return h.notifier.Drain(ctx)
+}
