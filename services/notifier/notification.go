@@ -3,6 +3,7 @@ package notifier
 import (
 	"crypto/sha256"
 	"fmt"
+	"strconv"
 	"time"
 
 	"github.com/muster-fleet/muster/internal/service/settings"
@@ -102,7 +103,7 @@ func finishedNotification(rec api.Record) notification {
 }
 
 func approvalNotification(rec api.Record, r *api.Report) notification {
-	n := newNotification(settings.EventApproval, r, rec.Time, fmt.Sprint(rec.Approval.Stage, " ", rec.Approval.Batch))
+	n := newNotification(settings.EventApproval, r, rec.Time, strconv.Itoa(rec.Approval.Request))
 	n.Data.Approval = &approval{Approval: *rec.Approval, Open: true}
 	return n
 }

@@ -127,7 +127,7 @@ func (s *sender) mayBeOpen(ctx context.Context, d details) bool {
 		return true
 	}
 	return report.Started.Equal(d.Started) && slices.ContainsFunc(report.Approvals, func(open api.Approval) bool {
-		return open.Stage == d.Approval.Stage && open.Batch == d.Approval.Batch
+		return open.Request == d.Approval.Request
 	})
 }
 

@@ -200,14 +200,6 @@ func TestATargetIsLostOnceAndNotByAnIgnoredError(t *testing.T) {
 	rc := r.receiver(http.StatusOK)
 	r.lead(0)
 	n, _ := r.notify(rc.wants("lost"))
-	plan := `
-targets: {a: [a], b: [b], c: [c]}
-stages:
-  - {name: ignored, targets: a, ignore_errors: true, ` + wait + `}
-  - {name: block, targets: b, after: [], stages: [{name: inner, ` + wait + `}], always: [{name: last, ` + wait + `}]}
-  - {name: left, targets: c, after: [], ` + wait + `}
-  - {name: right, targets: c, after: [], ` + wait + `}`
-	plan = strings.ReplaceAll(plan, "after: [],", "after: [], max_fail_percentage: 100,")
 	lost := func(run string) (targets []string) {
 		r.awaitEnd(run)
 		r.drain(n)
@@ -220,11 +212,18 @@ stages:
 		}
 		return targets
 	}
-	r.start(api.StartRequest{ID: "mixed"}, plan)
-	assert.ElementsMatch(t, []string{"b", "c"}, lost("mixed"))
-	retry, err := r.Retry(t.Context(), api.RetryRequest{Run: "mixed", Limit: "b"})
+	run := func(id, targets, stages string) []string {
+		r.start(api.StartRequest{ID: id}, "targets: {all: ["+targets+"]}\nstages: ["+strings.ReplaceAll(stages, "WAIT", wait)+"]")
+		return lost(id)
+	}
+	assert.Empty(t, run("ignored", "a", "{name: s, targets: all, ignore_errors: true, WAIT}"))
+	assert.Equal(t, []string{"a"}, run("block", "a",
+		"{name: s, targets: all, stages: [{name: inner, WAIT}], always: [{name: last, WAIT}]}"))
+	assert.Equal(t, []string{"a"}, run("twice", "a", "{name: s, targets: all, WAIT}, {name: t, targets: all, after: [], WAIT}"))
+	assert.ElementsMatch(t, []string{"a", "b"}, run("both", "a, b", "{name: s, targets: all, WAIT}"))
+	retry, err := r.Retry(t.Context(), api.RetryRequest{Run: "both", Limit: "b"})
 	require.NoError(t, err)
-	assert.Equal(t, []string{"b"}, lost(retry.Run), "the kept loss of c is no news")
+	assert.Equal(t, []string{"b"}, lost(retry.Run), "the earlier loss of a is no news")
 }
 
 func TestAnApprovalCarriesItsCommandUntilItIsAnswered(t *testing.T) {

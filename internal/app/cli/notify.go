@@ -44,7 +44,11 @@ func (a *app) notifyCommand() *cobra.Command {
 func (a *app) awaitNotifications(ctx context.Context, s *session.Session, id string) {
 	ctx, cancel := context.WithTimeout(ctx, notifyAtExit)
 	defer cancel()
-	if err := s.AwaitNotifications(ctx); err != nil {
+	await := s.AwaitNotifications
+	if a.takesOver && s.Mode() == session.Reading && !s.UsesUpStore() {
+		await = s.DeliverNotifications // the process that ended the run may have been killed before it could deliver
+	}
+	if err := await(ctx); err != nil {
 		a.screen.Say("warning: %v. To try again: muster notify %s", err, id)
 	}
 }
