@@ -76,7 +76,7 @@ func TestAReceiverThatWasDownHearsAfterTheNotifierWasKilled(t *testing.T) {
 	first.Await(t, `"active"`)
 	fail(t, ci, "receiver-down")
 	first.Await(t, "cannot deliver")
-	doctor := ci.Run("muster", "doctor")
+	doctor := ci.Run("muster", "doctor", "--json")
 	assert.Contains(t, doctor.Out, "webhook 1: connection refused")
 
 	first.Kill()
