@@ -113,7 +113,9 @@ func isCaughtUp(sub *subscriber, end uint64) bool {
 
 // collect returns a webhook's new notifications up to the sequence end, and advances sub.Read. An event that cannot be read
 // holds up no other, so the results are valid even with an error.
-func (c *collector) collect(ctx context.Context, s *sender, sub *subscriber, end uint64) (messages []*nats.Msg, errs error) {
+func (c *collector) collect(
+	ctx context.Context, s *sender, sub *subscriber, end uint64,
+) (messages []*nats.Msg, errs error) {
 	if isCaughtUp(sub, end) {
 		return nil, nil
 	}

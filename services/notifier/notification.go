@@ -77,7 +77,8 @@ type loss struct {
 func (l *losses) add(rec api.Record) {
 	l.Count++
 	if len(l.First) < maxLossesListed {
-		l.First = append(l.First, loss{rec.Target, rec.Stage, rec.Time, rec.Result.Reason, api.Clip(rec.Result.Message, maxMessage)})
+		message := api.Clip(rec.Result.Message, maxMessage)
+		l.First = append(l.First, loss{rec.Target, rec.Stage, rec.Time, rec.Result.Reason, message})
 	}
 }
 

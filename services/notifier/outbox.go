@@ -121,7 +121,8 @@ func (o *outbox) save(ctx context.Context, messages []*nats.Msg) error {
 	}
 	data, _ := json.Marshal(o.state) // cannot fail
 	guard := nats.Header{jetstream.ExpectedLastSubjSeqHeader: {strconv.FormatUint(o.revision, 10)}}
-	last, err := store.Append(ctx, o.js, append([]*nats.Msg{{Subject: store.NotifyState, Header: guard, Data: data}}, messages...))
+	batch := append([]*nats.Msg{{Subject: store.NotifyState, Header: guard, Data: data}}, messages...)
+	last, err := store.Append(ctx, o.js, batch)
 	if err != nil {
 		return fmt.Errorf("write to %s: %w", api.StreamNotify, err)
 	}

@@ -219,7 +219,8 @@ func TestATargetIsLostOnceAndNotByAnIgnoredError(t *testing.T) {
 	assert.Empty(t, run("ignored", "a", "{name: s, targets: all, ignore_errors: true, WAIT}"))
 	assert.Equal(t, []string{"a"}, run("block", "a",
 		"{name: s, targets: all, stages: [{name: inner, WAIT}], always: [{name: last, WAIT}]}"))
-	assert.Equal(t, []string{"a"}, run("twice", "a", "{name: s, targets: all, WAIT}, {name: t, targets: all, after: [], WAIT}"))
+	assert.Equal(t, []string{"a"}, run("twice", "a",
+		"{name: s, targets: all, WAIT}, {name: t, targets: all, after: [], WAIT}"))
 	assert.ElementsMatch(t, []string{"a", "b"}, run("both", "a, b", "{name: s, targets: all, WAIT}"))
 	retry, err := r.Retry(t.Context(), api.RetryRequest{Run: "both", Limit: "b"})
 	require.NoError(t, err)

@@ -40,7 +40,7 @@ func (a *app) notifyCommand() *cobra.Command {
 	})
 }
 
-// awaitNotifications gives the webhooks a moment to hear that an embedded run has ended, since this process is about to exit.
+// awaitNotifications gives the webhooks a moment to hear that an embedded run has ended, before this process exits.
 func (a *app) awaitNotifications(ctx context.Context, s *session.Session, id string) {
 	ctx, cancel := context.WithTimeout(ctx, notifyAtExit)
 	defer cancel()

@@ -8,8 +8,8 @@ import (
 	"github.com/muster-fleet/muster/services/notifier"
 )
 
-// StartNotifier starts the notifier, unless the setting `notify` is absent. Call it before the coordinator starts. A failure
-// is only logged, because no run depends on notifications.
+// StartNotifier starts the notifier, unless the setting `notify` is absent. Call it before the coordinator starts.
+// A failure is only logged, because no run depends on notifications.
 func (h *Host) StartNotifier(ctx context.Context, webhooks []settings.Webhook) {
 	if webhooks == nil {
 		return

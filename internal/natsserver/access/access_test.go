@@ -137,7 +137,7 @@ func TestEachUserReachesOnlyItsOwnSubjects(t *testing.T) {
 		{"$KV.MUSTER_LEASES.maas-watcher.east", "", "maas-watcher"},
 		{"$O.MUSTER_FILES.C.x", "", starters + " coordinator"},
 		{"$O.MUSTER_BLOBS.C.x", "", starters + " coordinator maas-watcher salt-bridge kube-watcher"},
-		{"$JS.API.STREAM.MSG.GET.MUSTER_LOG", "", readers + " coordinator " + workers},
+		{"$JS.API.STREAM.MSG.GET.MUSTER_LOG", "", readers + " coordinator notifier " + workers},
 		{"$JS.API.STREAM.MSG.GET.MUSTER_EVENTS", "", readers + " coordinator reclass"},
 		{"$JS.API.STREAM.MSG.GET.MUSTER_COMMANDS", "", "coordinator"},
 		{"$JS.API.STREAM.MSG.GET.OBJ_MUSTER_FILES", "", "coordinator " + modellers},
