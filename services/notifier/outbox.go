@@ -57,11 +57,15 @@ type outbox struct {
 func (n *Notifier) openOutbox(ctx context.Context) (*outbox, error) {
 	ctx, cancel := context.WithTimeout(ctx, 2*busTimeout)
 	defer cancel()
+	asked := time.Now()
 	stream, err := n.js.Stream(ctx, api.StreamNotify)
 	if err != nil {
 		return nil, fmt.Errorf("open %s: %w", api.StreamNotify, err)
 	}
-	created := stream.CachedInfo().TimeStamp.Add(-time.Since(n.created)) // by the server's clock
+	created := n.created
+	if serverNow := stream.CachedInfo().TimeStamp; serverNow.Before(asked) || serverNow.After(time.Now()) {
+		created = serverNow.Add(-time.Since(created)) // the server's clock differs, and it dates the records
+	}
 	box := &outbox{js: n.js, stream: stream}
 	m, err := stream.GetLastMsgForSubject(ctx, store.NotifyState)
 	if err == nil {
