@@ -47,6 +47,7 @@ const (
 	StreamMarks    = "MUSTER_MARKS"    // what the log must contain, so that lost messages are detected
 	StreamHistory  = "MUSTER_HISTORY"  // muster.history.>: who started and steered runs, and what was refused
 	StreamText     = "MUSTER_TEXT"     // muster.text.>: the output text of tries, which viewers cannot read
+	StreamNotify   = "MUSTER_NOTIFY"   // the notifications that are not delivered yet
 )
 
 // The object stores.

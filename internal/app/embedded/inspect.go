@@ -32,7 +32,7 @@ var dataStreams = []string{
 }
 
 // otherStreams are the streams that dataStreams leaves out.
-var otherStreams = []string{api.StreamMarks, api.StreamText, api.StreamHistory, "OBJ_" + api.BucketUploads, leasesStream}
+var otherStreams = []string{api.StreamMarks, api.StreamText, api.StreamNotify, api.StreamHistory, "OBJ_" + api.BucketUploads, leasesStream}
 
 // inspection is the result of checking a store's files: what is wrong with them, and how to fix it.
 type inspection struct {

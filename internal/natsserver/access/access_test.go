@@ -104,7 +104,7 @@ func TestEachUserReachesOnlyItsOwnSubjects(t *testing.T) {
 	// taker is the user who receives the subject; "" means JetStream. senders are the users who may publish to the subject,
 	// besides admin, who may publish anywhere.
 	for _, c := range []struct{ subject, taker, senders string }{
-		{"muster.api.run.get", "coordinator", readers + " coordinator"},
+		{"muster.api.run.get", "coordinator", readers + " coordinator notifier"},
 		{"muster.api.run.wait", "coordinator", readers},
 		{"muster.api.hosts.get", "coordinator", readers + " coordinator"},
 		{"muster.api.run.start", "coordinator", starters},
@@ -133,6 +133,10 @@ func TestEachUserReachesOnlyItsOwnSubjects(t *testing.T) {
 		{"$JS.API.STREAM.MSG.GET.MUSTER_TEXT", "", starters + " coordinator"},
 		{"$JS.API.CONSUMER.CREATE.MUSTER_TEXT.x", "", starters + " coordinator"},
 		{"$JS.API.STREAM.PURGE.MUSTER_TEXT", "", "coordinator"},
+		{"muster.notify.state", "", "notifier"},
+		{"$JS.API.STREAM.PURGE.MUSTER_NOTIFY", "", "notifier coordinator"},
+		{"$JS.API.STREAM.MSG.DELETE.MUSTER_NOTIFY", "", "notifier coordinator"},
+		{"$KV.MUSTER_LEASES.notifier", "", "notifier"},
 		{"muster.log.cursor", "", "coordinator"},
 		{"$KV.MUSTER_LEASES.coordinator", "", "coordinator"},
 		{"$KV.MUSTER_LEASES.salt-bridge", "", "salt-bridge"},
@@ -141,7 +145,7 @@ func TestEachUserReachesOnlyItsOwnSubjects(t *testing.T) {
 		{"$O.MUSTER_BLOBS.C.x", "", operators + " coordinator maas-watcher salt-bridge kube-watcher"},
 		{"$O.MUSTER_UPLOADS.C.deploy.x", "", "coordinator"},
 		{"muster.history.done.r.x", "", "coordinator"},
-		{"$JS.API.STREAM.MSG.GET.MUSTER_LOG", "", readers + " coordinator " + workers},
+		{"$JS.API.STREAM.MSG.GET.MUSTER_LOG", "", readers + " coordinator notifier " + workers},
 		{"$JS.API.STREAM.MSG.GET.MUSTER_EVENTS", "", readers + " coordinator reclass"},
 		{"$JS.API.STREAM.MSG.GET.MUSTER_COMMANDS", "", "coordinator"},
 		{"$JS.API.STREAM.MSG.GET.OBJ_MUSTER_FILES", "", "coordinator " + modellers},

@@ -26,6 +26,7 @@ const (
 	Admin       = "admin"
 	Coordinator = "coordinator"
 	Dashboard   = "dashboard"
+	Notifier    = "notifier"
 )
 
 const (
@@ -64,6 +65,7 @@ func Users(workers action.Catalog, named ...Named) []User {
 	run := slices.Concat(view, natsCLI, uploads, text, readStream(leases), stamped, []string{
 		api.SubjectRunOptions, events(api.NounCustom),
 		api.SubjectDoctor + ".>", task.AllowSubject(">"), readLease,
+		"$JS.API.STREAM.INFO." + api.StreamNotify,
 	})
 	users := []User{
 		{Name: Viewer, Role: Viewer, Sends: slices.Concat(view, natsCLI), Watches: true},
@@ -73,6 +75,7 @@ func Users(workers action.Catalog, named ...Named) []User {
 		})},
 		{Name: Admin},
 		{Name: Dashboard, Sends: view},
+		notifierUser(),
 		{
 			Name: Coordinator,
 			Serves: []string{
