@@ -42,6 +42,8 @@ const (
 	WhatReachable    = "reachable"    // minion: a Fact
 	WhatUnregistered = "unregistered" // minion: a Fact
 	WhatUnreachable  = "unreachable"  // minion: a Fact
+	WhatContact      = "contact"      // machine, vm, minion: a Contact
+	WhatMinion       = "minion"       // vm: a Fact with only Minion
 	WhatResult       = "result"       // any worker's noun: the Outcome of a try
 	WhatProgress     = "progress"     // any worker's noun: an Outcome that says what a running try is waiting for
 	WhatRemember     = "remember"     // any worker's noun: an Outcome with Notes for the coordinator to store
@@ -57,6 +59,8 @@ type Fact struct {
 	Parent   string `json:"parent,omitempty"` // a VM's hypervisor
 	// SameAs is the backend's name for the host. It is set if the event is published under a different name, from a plan.
 	SameAs string `json:"same_as,omitempty"`
+	// Minion is the minion id that vm.present gave a VM.
+	Minion string `json:"minion,omitempty"`
 }
 
 // Outcome is a worker's report on one try: one attempt at a stage's action on one target.

@@ -188,9 +188,12 @@ type HostsRequest struct {
 type HostsPage struct {
 	Hosts []Host `json:"hosts"`
 	Next  string `json:"next,omitempty"`
+	// Backends, on the first page, says which backends can be asked.
+	Backends []Backend `json:"backends,omitempty"`
 }
 
-// Host is the latest state that each worker has reported for one host.
+// Host is the latest state that each worker has reported for one host. If no worker has reported a run's target, its
+// address and parent are those in the plan.
 type Host struct {
 	Name    string    `json:"name"`
 	Address string    `json:"address,omitempty"`
@@ -198,6 +201,10 @@ type Host struct {
 	Machine *Sighting `json:"machine,omitempty"`
 	VM      *Sighting `json:"vm,omitempty"`
 	Minion  *Sighting `json:"minion,omitempty"`
+	// Aliases are the other names that backends and plans have for the host. A request's glob matches them too.
+	Aliases []string `json:"aliases,omitempty"`
+	// Run is the newest run that has the host as a target.
+	Run string `json:"run,omitempty"`
 }
 
 // Sighting is a state, and when it was reported.
@@ -206,4 +213,9 @@ type Sighting struct {
 	Message    string    `json:"message,omitempty"`
 	Time       time.Time `json:"time"`
 	AgeSeconds int64     `json:"age_seconds"`
+	// LastKnown is true if the backend cannot be asked, so that the state may have changed.
+	LastKnown bool `json:"last_known,omitempty"`
+	// Worker made the report. Name is its backend's name for the host, if that is not the host's Name.
+	Worker string `json:"worker,omitempty"`
+	Name   string `json:"name,omitempty"`
 }

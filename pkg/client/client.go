@@ -306,16 +306,25 @@ func (c *Client) Runs(ctx context.Context) ([]api.Report, error) {
 
 // Hosts returns the hosts whose names match a glob. An empty glob matches all hosts.
 func (c *Client) Hosts(ctx context.Context, match string) ([]api.Host, error) {
-	hosts := []api.Host{}
+	fleet, err := c.Fleet(ctx, match)
+	if err != nil {
+		return nil, err
+	}
+	return fleet.Hosts, nil
+}
+
+// Fleet is like Hosts, but also says which backends can be asked. It joins all pages into one.
+func (c *Client) Fleet(ctx context.Context, match string) (*api.HostsPage, error) {
+	fleet := &api.HostsPage{Hosts: []api.Host{}}
 	next := api.HostsRequest{Match: match}
 	for {
 		page, err := request[api.HostsPage](ctx, c, api.SubjectHostsGet, next)
 		if err != nil {
 			return nil, err
 		}
-		hosts = append(hosts, page.Hosts...)
+		fleet.Hosts, fleet.Backends = append(fleet.Hosts, page.Hosts...), append(fleet.Backends, page.Backends...)
 		if page.Next == "" {
-			return hosts, nil
+			return fleet, nil
 		}
 		next.After = page.Next
 	}

@@ -85,6 +85,7 @@ type Worker struct {
 	watchers []func(context.Context) error
 	outbox   outbox
 	texts    textSender
+	contacts contacts
 	log      zerolog.Logger // cfg.Log, with secrets masked
 
 	downloads *cache[string, []byte]  // large parameters and files, which a stage's targets share
@@ -218,7 +219,7 @@ func (w *Worker) Publish(what, name string, fact api.Fact) {
 	fact.Message = w.scrub().message(fact.Message)
 	fact.State, fact.Previous = shorten(fact.State, maxMessage), shorten(fact.Previous, maxMessage)
 	fact.Address, fact.Parent = dropIfTooLong(fact.Address), dropIfTooLong(fact.Parent)
-	fact.SameAs = dropIfTooLong(fact.SameAs)
+	fact.SameAs, fact.Minion = dropIfTooLong(fact.SameAs), w.scrub().message(fact.Minion)
 	w.Announce(what, name, fact)
 }
 

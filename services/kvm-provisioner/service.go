@@ -15,6 +15,7 @@ import (
 	"github.com/muster-fleet/muster/internal/process/descriptors"
 	"github.com/muster-fleet/muster/internal/service/allow"
 	"github.com/muster-fleet/muster/pkg/action"
+	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/worker"
 	"github.com/muster-fleet/muster/services/kvm-provisioner/internal/hypervisors"
 	"github.com/muster-fleet/muster/services/kvm-provisioner/internal/provision"
@@ -71,7 +72,13 @@ func Run(ctx context.Context, cfg Config) error {
 		NewKey:      seed.NewKey,
 		Resolves:    cfg.Resolves,
 	})
-	p.Register(p.Present)
+	p.Register(func(ctx context.Context, t *worker.Task, params spec.PresentParams) error {
+		err := p.Present(ctx, t, params)
+		if err == nil && !t.Check && params.Minion != nil {
+			w.Publish(api.WhatMinion, t.Target, api.Fact{Minion: cmp.Or(params.Minion.ID, t.Target)})
+		}
+		return err
+	})
 	w.ServeConsoles(p.Console)
 	return w.Run(ctx)
 }

@@ -17,7 +17,7 @@ var bodies = []any{
 	api.Why{}, api.Finding{}, api.Record{}, api.Event[any]{}, api.Fact{}, api.Outcome{}, api.Refusal{}, api.Signal{},
 	api.ValueRequest{}, api.Value{}, api.ModelPlanRequest{}, api.ModelPlan{},
 	api.NodeRequest{}, api.Node{}, api.Edit{}, api.ModelChange{},
-	api.Classification{}, api.Classified{}, api.ClassificationSwitch{}, api.Text{},
+	api.Classification{}, api.Classified{}, api.ClassificationSwitch{}, api.Text{}, api.Contact{},
 }
 
 // messagesSchema returns a schema that defines each message under its Go name. Every definition allows unknown fields,

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -122,40 +121,26 @@ func (a *app) hostsCommand() *cobra.Command {
 		Use: "hosts [GLOB]", Short: "Show each host's latest machine, VM and minion state, and its age",
 		Example: "  muster hosts 'kvm*'", Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			known := map[string]api.Host{}
+			var fleets []*api.HostsPage
 			err := a.forEachStore(cmd.Context(), recentRuns, func(s *session.Session, _ string) error {
-				hosts, err := s.Hosts(cmd.Context(), cmp.Or(args...))
-				for _, host := range hosts {
-					other := known[host.Name]
-					known[host.Name] = api.Host{
-						Name: host.Name, Address: cmp.Or(other.Address, host.Address), Parent: cmp.Or(other.Parent, host.Parent),
-						Machine: newer(host.Machine, other.Machine), VM: newer(host.VM, other.VM), Minion: newer(host.Minion, other.Minion),
-					}
+				fleet, err := s.Fleet(cmd.Context(), cmp.Or(args...))
+				if err == nil {
+					fleets = append(fleets, fleet)
 				}
 				return err
 			})
 			if err != nil {
 				return err
 			}
-			page := api.HostsPage{Hosts: []api.Host{}}
-			for _, name := range slices.Sorted(maps.Keys(known)) {
-				page.Hosts = append(page.Hosts, known[name])
-			}
+			page := mergeFleets(fleets)
 			if a.json {
 				return view.JSON(a.Out, page)
 			}
 			view.Hosts(a.Out, page.Hosts)
+			view.Backends(a.Out, page.Backends)
 			return nil
 		},
 	}
 	a.addJSONFlag(cmd)
 	return cmd
-}
-
-// newer returns the more recent of two sightings. Either may be nil.
-func newer(a, b *api.Sighting) *api.Sighting {
-	if a == nil || (b != nil && b.Time.After(a.Time)) {
-		return b
-	}
-	return a
 }

@@ -9,6 +9,7 @@ package access
 import (
 	"slices"
 
+	"github.com/muster-fleet/muster/internal/wire/facts"
 	"github.com/muster-fleet/muster/internal/wire/lease"
 	"github.com/muster-fleet/muster/internal/wire/sender"
 	"github.com/muster-fleet/muster/internal/wire/store"
@@ -123,6 +124,9 @@ func workerUser(service action.Worker) User {
 	if len(service.Sources) > 0 {
 		u.Sends = append(u.Sends, putObjects(api.BucketBlobs)...)
 		u.Serves = append(u.Serves, task.SourceSubject(service.Name, "*", "*"))
+	}
+	if facts.Services[service.Noun] != "" { // see Worker.Recall
+		u.Sends = append(u.Sends, readStream(api.StreamEvents)...)
 	}
 	if service.KeepsModel() {
 		u.Sends = append(u.Sends, readStream(api.StreamEvents)...)

@@ -142,7 +142,8 @@ func Hosts(w io.Writer, hosts []api.Host) {
 		if s == nil {
 			return "-"
 		}
-		return fmt.Sprintf("%s, %s ago", s.State, roundedDuration(time.Duration(s.AgeSeconds)*time.Second))
+		age := roundedDuration(time.Duration(s.AgeSeconds) * time.Second)
+		return fmt.Sprintf("%s%s, %s ago", when(s.LastKnown, "last known: "), s.State, age)
 	}
 	rows := [][]string{{"HOST", "MACHINE", "VM", "MINION", "ADDRESS", "PARENT"}}
 	for _, h := range safe(hosts) {

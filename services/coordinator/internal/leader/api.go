@@ -35,7 +35,7 @@ func (l *leader) handlers() map[string]bus.Handler {
 		api.SubjectRunWait:     bus.JSON(l.wait),
 		api.SubjectStoreRepair: bus.JSON(func(context.Context, struct{}) (any, error) { return api.Repaired{}, nil }),
 		api.SubjectHostsGet: bus.JSON(func(ctx context.Context, r api.HostsRequest) (any, error) {
-			return l.hosts.Page(ctx, r, l.Clock.Now())
+			return l.hosts.Page(ctx, r)
 		}),
 	}
 	for _, v := range l.verbs() {

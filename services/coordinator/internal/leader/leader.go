@@ -95,8 +95,9 @@ type liveRun struct {
 // Lead runs one term. It returns when ctx ends or an error ends the term.
 func Lead(ctx context.Context, cfg Config) error {
 	l := &leader{
-		Config: cfg, hosts: readiness.New(), calls: make(chan call, maxPerTurn), events: make(chan store.Message, maxPerTurn),
+		Config: cfg, calls: make(chan call, maxPerTurn), events: make(chan store.Message, maxPerTurn),
 		runs: map[string]*liveRun{}, retriedBy: map[string]string{}, slowCommands: map[uint64][]string{},
+		hosts: readiness.New(cfg.JS, cfg.Clock, cfg.Leads == nil),
 	}
 	survey, err := l.openAndConfirmDamage(ctx)
 	if err == nil && len(l.journal.Damage()) > 0 {
@@ -119,7 +120,7 @@ func (l *leader) serveRuns(ctx context.Context) error {
 	cursor.Waiting = slices.Clone(cursor.Waiting)
 	g, ctx := errgroup.WithContext(ctx)
 	g.Go(func() error { return l.loop(ctx) })
-	g.Go(func() error { return l.hosts.Follow(ctx, l.JS) })
+	g.Go(func() error { return l.hosts.Follow(ctx) })
 	g.Go(func() error { return bus.Serve(ctx, l.JS.Conn(), Name, l.handlers()) })
 	if l.Leads != nil {
 		// Events are read only after the stored commands, so that a run which such a command starts misses no event.

@@ -1,5 +1,5 @@
-// Package readiness combines the workers' events into the latest known state of every host. It stores nothing. The view
-// is rebuilt from the last event on each subject, so it knows only what the event stream still holds.
+// Package readiness combines the workers' events and the runs' plans into the latest known state of every host. It
+// stores nothing. The view is rebuilt from the events, so it knows only what the event stream still holds.
 package readiness
 
 import (
@@ -9,10 +9,12 @@ import (
 	"path"
 	"slices"
 	"sync"
-	"time"
 
+	"github.com/jonboulle/clockwork"
 	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/errgroup"
 
+	"github.com/muster-fleet/muster/internal/wire/facts"
 	"github.com/muster-fleet/muster/internal/wire/store"
 	"github.com/muster-fleet/muster/pkg/api"
 )
@@ -27,113 +29,119 @@ const (
 
 // View holds the latest known state of each host.
 type View struct {
-	ready chan struct{} // closed once Follow has read the stored events
-	mu    sync.Mutex
-	hosts map[string]api.Host
-	// shownAs maps a backend's name for a host to the name that a plan last used for that host.
-	shownAs map[string]string
+	js    jetstream.JetStream
+	clock clockwork.Clock
+	// readOnly is set if no other process has the store open. No worker runs then, whatever the leases say.
+	readOnly bool
+	ready    chan struct{} // closed once Follow has read the stored events
+	plans    plans
+
+	mu       sync.Mutex
+	reports  map[origin]facts.Report
+	minions  map[string]facts.Report // by VM: the event that names its minion
+	backends map[string]*backend     // by worker
 }
 
+// origin tells apart the reports that do not replace each other.
+type origin struct{ worker, parent, name string }
+
 // New returns an empty view. Page blocks until Follow has read the stored events.
-func New() *View {
-	return &View{ready: make(chan struct{}), hosts: map[string]api.Host{}, shownAs: map[string]string{}}
+func New(js jetstream.JetStream, clock clockwork.Clock, readOnly bool) *View {
+	return &View{
+		js: js, clock: clock, readOnly: readOnly, ready: make(chan struct{}),
+		reports: map[origin]facts.Report{}, minions: map[string]facts.Report{}, backends: map[string]*backend{},
+	}
 }
 
 // Follow keeps the view current until ctx ends or the reading fails.
-func (v *View) Follow(ctx context.Context, js jetstream.JetStream) error {
-	query := store.Query{Stream: api.StreamEvents, Subjects: "muster.event.>", Latest: true, CaughtUp: func() error {
-		close(v.ready)
-		return nil
-	}}
-	return store.Follow(ctx, js, query, func(m store.Message) error {
-		v.update(m)
-		return nil
+func (v *View) Follow(ctx context.Context) error {
+	for noun := range facts.Services {
+		if err := facts.Read(ctx, v.js, noun, ">", v.update); err != nil {
+			return err
+		}
+	}
+	g, ctx := errgroup.WithContext(ctx)
+	g.Go(func() error { return v.watchLeases(ctx) })
+	g.Go(func() error {
+		query := store.Query{Stream: api.StreamEvents, Subjects: store.Events, Latest: true, CaughtUp: func() error {
+			close(v.ready)
+			return nil
+		}}
+		return store.Follow(ctx, v.js, query, func(m store.Message) error {
+			if report, ok := facts.Parse(m); ok {
+				v.update(report)
+			}
+			return nil
+		})
 	})
+	return g.Wait()
 }
 
-// update adds an event to the view, if the event reports the state of a machine, a VM or a minion.
-func (v *View) update(m store.Message) {
-	noun, what, name, _ := api.SplitEventSubject(m.Subject)
-	var event api.Event[api.Fact]
-	if what == api.WhatResult || what == api.WhatProgress || json.Unmarshal(m.Data, &event) != nil || event.Data.State == "" {
-		return
-	}
-	for _, text := range []*string{&event.Data.State, &event.Data.Message, &event.Data.Address, &event.Data.Parent} {
+// update adds a report to the view, unless the view has it already.
+func (v *View) update(r facts.Report) {
+	for _, text := range []*string{&r.State, &r.Message, &r.Address, &r.Parent, &r.SameAs, &r.Minion} {
 		*text = api.Clip(*text, maxText)
 	}
-	seen := &api.Sighting{State: event.Data.State, Message: event.Data.Message, Time: cmp.Or(event.Time, m.Stored)}
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	if backendName := event.Data.SameAs; backendName != "" {
-		v.rename(backendName, name)
-	}
-	name = cmp.Or(v.shownAs[name], name)
-	host := v.hosts[name]
-	switch noun {
-	case api.NounMachine:
-		host.Machine = seen
-	case api.NounVM:
-		host.VM = seen
-	case api.NounMinion:
-		host.Minion = seen
-	default:
+	b := v.backend(r.Noun, r.Worker)
+	if r.Sequence <= b.read {
 		return
 	}
-	host.Name = name
-	host.Address, host.Parent = cmp.Or(event.Data.Address, host.Address), cmp.Or(event.Data.Parent, host.Parent)
-	v.hosts[name] = host
-}
-
-// rename moves a host's state from the backend's name for it to the name that a plan uses.
-func (v *View) rename(backendName, name string) {
-	was := cmp.Or(v.shownAs[backendName], backendName)
-	old, host := v.hosts[was], v.hosts[name]
-	host.VM, host.Minion = cmp.Or(host.VM, old.VM), cmp.Or(host.Minion, old.Minion)
-	host.Address, host.Parent = cmp.Or(host.Address, old.Address), cmp.Or(host.Parent, old.Parent)
-	delete(v.hosts, was)
-	v.hosts[name], v.shownAs[backendName] = host, name
+	switch r.What {
+	case api.WhatContact:
+		b.update(r)
+	case api.WhatMinion:
+		v.minions[r.Name] = r
+	default:
+		v.reports[origin{r.Worker, r.Parent, r.Name}] = r
+	}
+	b.read = r.Sequence
+	b.heardAt(r.Time)
 }
 
 // Page answers a request for hosts.
-func (v *View) Page(ctx context.Context, request api.HostsRequest, now time.Time) (*api.HostsPage, error) {
-	glob := cmp.Or(request.Match, "*")
-	if _, err := path.Match(glob, ""); err != nil {
-		return nil, api.Errorf(api.CodeBadRequest, "match: %.80q is not a valid glob pattern", glob)
+func (v *View) Page(ctx context.Context, request api.HostsRequest) (*api.HostsPage, error) {
+	if _, err := path.Match(cmp.Or(request.Match, "*"), ""); err != nil {
+		return nil, api.Errorf(api.CodeBadRequest, "match: %.80q is not a valid glob pattern", request.Match)
 	}
 	select {
 	case <-v.ready:
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
+	planned, err := v.plans.read(ctx, v.js)
+	if err == nil {
+		err = v.checkLeases(ctx, planned.workers)
+	}
+	if err != nil {
+		return nil, err
+	}
+	matches := func(name string) bool {
+		matched, _ := path.Match(request.Match, name)
+		return matched || request.Match == ""
+	}
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	var names []string
-	for name := range v.hosts {
-		if matches, _ := path.Match(glob, name); name > request.After && (matches || request.Match == "") {
-			names = append(names, name)
-		}
+	page := &api.HostsPage{Hosts: []api.Host{}}
+	if request.After == "" {
+		page.Backends = v.describeBackends()
 	}
-	slices.Sort(names)
-	page, size := &api.HostsPage{Hosts: []api.Host{}}, 0
-	for i, name := range names {
-		if size > pageBytes {
-			page.Next = names[i-1]
+	size := sizeOf(page)
+	for _, host := range v.hosts(planned.targets) {
+		if host.Name <= request.After || !(matches(host.Name) || slices.ContainsFunc(host.Aliases, matches)) {
+			continue
+		}
+		if size > pageBytes && len(page.Hosts) > 0 {
+			page.Next = page.Hosts[len(page.Hosts)-1].Name
 			break
 		}
-		host := v.hosts[name]
-		host.Machine, host.VM, host.Minion = withAge(host.Machine, now), withAge(host.VM, now), withAge(host.Minion, now)
-		data, _ := json.Marshal(host)
-		page.Hosts, size = append(page.Hosts, host), size+len(data)
+		page.Hosts, size = append(page.Hosts, host), size+sizeOf(host)
 	}
 	return page, nil
 }
 
-// withAge returns a copy of the sighting with AgeSeconds filled in.
-func withAge(s *api.Sighting, now time.Time) *api.Sighting {
-	if s == nil {
-		return nil
-	}
-	copied := *s
-	copied.AgeSeconds = int64(max(now.Sub(s.Time), 0).Seconds())
-	return &copied
+func sizeOf(value any) int {
+	data, _ := json.Marshal(value)
+	return len(data)
 }

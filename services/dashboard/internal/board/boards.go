@@ -120,8 +120,8 @@ func (all *Boards) Runs(ctx context.Context) (*Runs, error) {
 }
 
 // Fleet returns the latest state that the workers have reported for each host.
-func (all *Boards) Fleet(ctx context.Context) ([]api.Host, error) {
-	return request(ctx, all, func(ctx context.Context) ([]api.Host, error) { return all.client.Hosts(ctx, "") })
+func (all *Boards) Fleet(ctx context.Context) (*api.HostsPage, error) {
+	return request(ctx, all, func(ctx context.Context) (*api.HostsPage, error) { return all.client.Fleet(ctx, "") })
 }
 
 // request calls the coordinator with a timeout. If there is no answer, the error says whether NATS or the coordinator

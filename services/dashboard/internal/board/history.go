@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"slices"
 	"time"
 
 	"github.com/muster-fleet/muster/internal/wire/store"
@@ -55,16 +54,7 @@ func (all *Boards) History(ctx context.Context, run, host string) (*History, err
 	if err != nil {
 		return nil, err
 	}
-	events := store.Query{Stream: api.StreamEvents, Subjects: api.EventSubject("*", "*", host)}
-	return h, store.Read(ctx, all.js, events, func(m store.Message) error {
-		var event api.Event[api.Fact]
-		noun, _, _, _ := api.SplitEventSubject(m.Subject)
-		ofHost := slices.Contains([]string{api.NounMachine, api.NounVM, api.NounMinion}, noun)
-		if ofHost && json.Unmarshal(m.Data, &event) == nil && event.Data.State != "" {
-			h.Facts = appendNewest(h.Facts, Fact{cmp.Or(event.Time, m.Stored), noun, event.Data}, &h.Cut)
-		}
-		return nil
-	})
+	return h, all.addReports(ctx, h, host)
 }
 
 func appendNewest[T any](list []T, entry T, cut *bool) []T {

@@ -26,6 +26,7 @@ type Manager struct {
 	cfg      Config
 	w        *worker.Worker
 	requests chan linkRequest
+	contacts *contacts // set by Run
 	// addresses maps a hypervisor's name to the address that a task last gave for it.
 	addresses sync.Map
 }
@@ -44,6 +45,14 @@ func New(w *worker.Worker, cfg Config) *Manager {
 // Run maintains the connections until ctx ends. Each call of Run publishes every domain's state again, because another
 // copy of the worker may have published events since the last call.
 func (m *Manager) Run(ctx context.Context) error {
+	recalled, err := m.w.Recall(ctx)
+	if err != nil {
+		return err
+	}
+	m.contacts = &contacts{w: m.w, connected: map[string]int{}, recalled: recalled}
+	if !m.cfg.OneDaemon {
+		m.w.ReportContact("", nil) // each hypervisor's link reports for itself
+	}
 	var running sync.WaitGroup
 	defer running.Wait()
 	links := map[hypervisor.Host]*link{}

@@ -27,7 +27,7 @@ const (
 const pruneSlack = 32
 
 // gone is the state of a domain that has been removed.
-const gone hypervisor.State = "gone"
+const gone hypervisor.State = api.StateGone
 
 // link maintains the connection to one hypervisor, and reconnects whenever the connection is lost.
 type link struct {
@@ -113,9 +113,11 @@ func (l *link) run(ctx context.Context) {
 		}
 		err = panics.Catch(ctx, func() error { return l.serve(ctx, grant) })
 		grant.Release()
-		switch {
-		case ctx.Err() != nil:
+		if ctx.Err() != nil {
 			return
+		}
+		l.manager.contacts.failed(l.host.Name, cmp.Or(err, errLost))
+		switch {
 		case errors.Is(err, errClosedIdle):
 			log.Info().Msg("not watching this hypervisor for now: " + descriptors.Shortage())
 			delays.Reset()
@@ -150,6 +152,7 @@ func (l *link) serve(ctx context.Context, grant *descriptors.Grant) error {
 	defer l.resetAttempt()
 	defer a.conn.Close()
 	defer context.AfterFunc(ctx, a.conn.Close)()
+	defer l.manager.contacts.opened(l.host.Name)()
 	grant.Keep(1)
 	close(a.done)
 	l.wakeAll()
@@ -202,6 +205,16 @@ func (l *link) connect(ctx context.Context) (hypervisor.Conn, <-chan hypervisor.
 	if err != nil {
 		conn.Close()
 		return nil, nil, err
+	}
+	for name, was := range l.manager.contacts.takeRecalled(l.host.Name) {
+		l.mu.Lock()
+		if l.host.Name == "" {
+			l.parentNames[name] = cmp.Or(l.parentNames[name], was.Parent)
+		}
+		if _, exists := states[name]; !exists && l.published[name] == "" {
+			l.published[name] = hypervisor.State(was.State) // so that the loop below publishes the domain's removal
+		}
+		l.mu.Unlock()
 	}
 	for name := range l.published {
 		if _, exists := states[name]; !exists {

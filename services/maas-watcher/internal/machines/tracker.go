@@ -20,9 +20,6 @@ import (
 	"github.com/muster-fleet/muster/pkg/worker"
 )
 
-// absent is the state that is published for a machine that MAAS no longer lists.
-const absent = "Absent"
-
 // Tracker caches the machine records of one MAAS. Its reads block unless Watch is running.
 type Tracker struct {
 	client    *maas.Client
@@ -35,6 +32,8 @@ type Tracker struct {
 	normalReads, urgentReads, domainReads batch.Query[struct{}]
 	// listed is closed after the first listing of all machines. It is also closed if that listing fails while MAAS is up.
 	listed chan struct{}
+	// listNow asks for a listing before its interval has passed.
+	listNow chan struct{}
 
 	mu                 sync.Mutex
 	queries            uint64              // how many queries have started; also used to number each query
@@ -43,8 +42,9 @@ type Tracker struct {
 	hostnames          map[string]string   // by system ID
 	spelling           map[string]string   // MAAS's spelling of each host name, by lower-case host name
 	targets            map[string][]string // the names that plans have used for a machine, by lower-case host name
-	published          map[string]string   // the state that was last published, by the name in the event
+	published          map[string]api.Fact // the fact that was last published, by the name in the event
 	domains            Domains             // from the latest read
+	contact            contact
 }
 
 // entry is the latest result for one host name.
@@ -61,7 +61,7 @@ func NewTracker(client *maas.Client, w *worker.Worker, intervals Intervals) *Tra
 	t := &Tracker{
 		client: client, worker: w, intervals: intervals.orDefaults(), listed: make(chan struct{}),
 		entries: map[string]entry{}, hostnames: map[string]string{}, spelling: map[string]string{},
-		targets: map[string][]string{}, published: map[string]string{},
+		targets: map[string][]string{}, published: map[string]api.Fact{}, listNow: make(chan struct{}, 1),
 	}
 	newBatcher := func(read func(context.Context, []string) error, maxInFlight int) batch.Query[struct{}] {
 		send := func(ctx context.Context, names ...string) (struct{}, error) { return struct{}{}, read(ctx, names) }
@@ -178,6 +178,9 @@ func (t *Tracker) store(hostname string, e entry) {
 	}
 	t.entries[hostname] = e
 	delete(t.hostnames, before.machine.SystemID)
+	if before.exists && e.exists && before.machine.FQDN != e.machine.FQDN { // the machine has moved to another domain
+		t.publish(before.machine, api.Fact{State: api.StateAbsent})
+	}
 	if e.exists {
 		t.hostnames[e.machine.SystemID], t.spelling[key] = hostname, hostname
 		t.publishStatus(e.machine)
@@ -185,7 +188,7 @@ func (t *Tracker) store(hostname string, e entry) {
 		if t.spelling[key] == hostname {
 			delete(t.spelling, key)
 		}
-		t.publish(before.machine, api.Fact{State: absent})
+		t.publish(before.machine, api.Fact{State: api.StateAbsent})
 	}
 	if before.query != 0 && (before.exists != e.exists || before.machine.Status != e.machine.Status) {
 		for _, target := range t.targets[key] {
@@ -211,7 +214,7 @@ func (t *Tracker) pruneAbsent(awaited []string) {
 	t.queriesAtLastPrune = t.queries
 	maps.DeleteFunc(t.entries, func(hostname string, _ entry) bool { return !kept[key(hostname)] })
 	maps.DeleteFunc(t.targets, func(hostname string, _ []string) bool { return !kept[hostname] })
-	maps.DeleteFunc(t.published, func(name, _ string) bool { return !kept[key(name)] })
+	maps.DeleteFunc(t.published, func(name string, _ api.Fact) bool { return !kept[key(name)] })
 }
 
 func (t *Tracker) publishStatus(m maas.Machine) {
@@ -219,17 +222,18 @@ func (t *Tracker) publishStatus(m maas.Machine) {
 }
 
 // publish announces a new state under the machine's full name in MAAS, and under every other name that a plan has used
-// for the machine. It skips a name whose published state is unchanged.
+// for the machine. It skips a name whose published state and address are unchanged.
 func (t *Tracker) publish(m maas.Machine, fact api.Fact) {
 	for _, name := range append([]string{m.FQDN}, t.targets[strings.ToLower(m.Hostname)]...) {
-		if t.published[name] == fact.State || !t.domains.Matches(name, m) {
+		last := t.published[name]
+		if (last.State == fact.State && last.Address == fact.Address) || !t.domains.Matches(name, m) {
 			continue
 		}
-		fact.Previous = t.published[name]
+		fact.Previous = last.State
 		if name != m.FQDN {
 			fact.SameAs = m.FQDN
 		}
-		t.published[name] = fact.State
+		t.published[name] = fact
 		t.worker.Publish(api.WhatStatus, name, fact)
 	}
 }

@@ -48,7 +48,12 @@ func (i Intervals) orDefaults() Intervals {
 
 // Watch polls MAAS and serves reads until ctx ends. It starts by publishing the status of every machine.
 func (t *Tracker) Watch(ctx context.Context) error {
+	recalled, err := t.worker.Recall(ctx)
+	if err != nil {
+		return err
+	}
 	t.mu.Lock()
+	t.contact = contact{outages: 1, recalled: recalled[""]}
 	clear(t.published) // publish everything again: unsent events were dropped when the worker lost its lease
 	t.mu.Unlock()
 	var running sync.WaitGroup
@@ -59,11 +64,19 @@ func (t *Tracker) Watch(ctx context.Context) error {
 
 	// Start the event feed before listing the machines, so that no change can fall between the two.
 	feed := &eventFeed{client: t.client, clock: t.worker.Clock()}
-	events := func(ctx context.Context) error { return feed.poll(ctx, t.readChanged) }
+	events := func(ctx context.Context) error {
+		err := feed.poll(ctx, t.readChanged)
+		if ctx.Err() == nil {
+			t.polled(err)
+		}
+		return err
+	}
 	_ = panics.Catch(ctx, func() error { return events(ctx) }) // if this fails, t.repeat retries and logs the error
-	running.Go(func() { t.repeat(ctx, "follow MAAS's events", t.intervals.Events, events) })
-	running.Go(func() { t.repeat(ctx, "check the machines that runs wait for", t.intervals.Reconcile, t.reconcile) })
-	t.repeat(ctx, "list the machines", t.intervals.List, t.list)
+	running.Go(func() { t.repeat(ctx, "follow MAAS's events", t.intervals.Events, nil, events) })
+	running.Go(func() {
+		t.repeat(ctx, "check the machines that runs wait for", t.intervals.Reconcile, nil, t.reconcile)
+	})
+	t.repeat(ctx, "list the machines", t.intervals.List, t.listNow, t.list)
 	return nil
 }
 
@@ -120,13 +133,16 @@ func (t *Tracker) reconcile(ctx context.Context) error {
 func (t *Tracker) list(ctx context.Context) error {
 	t.mu.Lock()
 	t.pruneAbsent(t.worker.Targets())
-	expected := slices.Collect(maps.Keys(t.entries))
+	expected, outages := slices.Collect(maps.Keys(t.entries)), t.contact.outages
 	t.mu.Unlock()
 	all := func() ([]maas.Machine, error) { return t.client.Machines(ctx, maas.Selection{}) }
 	if _, err := t.client.WhoAmI(ctx); err != nil {
+		t.finishListing(outages, err)
 		return err
 	}
-	if err := t.refresh(expected, all); err != nil {
+	err := t.refresh(expected, all)
+	t.finishListing(outages, err)
+	if err != nil {
 		if _, pingErr := t.client.WhoAmI(ctx); pingErr != nil {
 			return err
 		}
@@ -142,8 +158,10 @@ func (t *Tracker) list(ctx context.Context) error {
 
 // repeat calls step at the given interval until ctx ends. After a slow step it still pauses for half the interval, to
 // limit the load on MAAS. After a failure it retries with backoff. It logs the first failure of a series, and the
-// recovery.
-func (t *Tracker) repeat(ctx context.Context, what string, every time.Duration, step func(context.Context) error) {
+// recovery. A signal on now ends a pause.
+func (t *Tracker) repeat(
+	ctx context.Context, what string, every time.Duration, now <-chan struct{}, step func(context.Context) error,
+) {
 	clock := t.worker.Clock()
 	retryDelay := backoff.New(firstRetryDelay, maxRetryDelay)
 	failing := false
@@ -168,6 +186,8 @@ func (t *Tracker) repeat(ctx context.Context, what string, every time.Duration, 
 		timer := clock.NewTimer(pause)
 		select {
 		case <-timer.Chan():
+		case <-now:
+			timer.Stop()
 		case <-ctx.Done():
 			timer.Stop()
 			return

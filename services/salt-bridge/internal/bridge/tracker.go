@@ -1,6 +1,7 @@
 package bridge
 
 import (
+	"context"
 	"maps"
 	"slices"
 	"sync"
@@ -21,6 +22,8 @@ type tracker struct {
 	clock                 logicalTime
 	registered, reachable map[string]observation
 	keys                  map[string]salt.Key // the latest full listing of the master's keys
+	// recalled holds the facts from before the last reset, until a listing has shown which keys are left.
+	recalled map[string]api.Fact
 }
 
 // logicalTime is a counter that orders requests and events.
@@ -33,16 +36,17 @@ type observation struct {
 }
 
 func newTracker(publish func(what, name string, fact api.Fact)) *tracker {
-	tr := &tracker{publish: publish}
-	tr.reset()
-	return tr
+	return &tracker{publish: publish, registered: map[string]observation{}, reachable: map[string]observation{}}
 }
 
-// reset forgets all observations, so that the state of every minion is published again.
-func (tr *tracker) reset() {
+// reset forgets all observations, so that the state of every minion is published again. It holds back new observations
+// until recall, which is Worker.Recall, has returned.
+func (tr *tracker) reset(ctx context.Context, recall func(context.Context) (map[string]map[string]api.Fact, error)) error {
 	tr.mu.Lock()
 	defer tr.mu.Unlock()
-	tr.registered, tr.reachable = map[string]observation{}, map[string]observation{}
+	recalled, err := recall(ctx)
+	tr.registered, tr.reachable, tr.recalled = map[string]observation{}, map[string]observation{}, recalled[""]
+	return err
 }
 
 // now advances the logical clock and returns the new time.
@@ -73,6 +77,12 @@ func (tr *tracker) listed(keys map[string]salt.Key, at logicalTime) {
 	tr.mu.Lock()
 	defer tr.mu.Unlock()
 	tr.keys = keys
+	for id := range tr.recalled {
+		if _, observed := tr.registered[id]; !observed && !keys[id].Accepted {
+			tr.registered[id] = observation{value: true} // so that the loop below publishes the key's removal
+		}
+	}
+	tr.recalled = nil
 	for id := range tr.registered {
 		if !keys[id].Accepted {
 			tr.setRegistered(id, false, at)

@@ -18,7 +18,9 @@ const (
 
 // watch reads the master's event stream until ctx ends, and reconnects whenever the stream breaks.
 func (b *bridge) watch(ctx context.Context) error {
-	b.tracker.reset()
+	if err := b.tracker.reset(ctx, b.w.Recall); err != nil {
+		return err
+	}
 	delays := backoff.New(retryDelay, maxRetryDelay)
 	for {
 		began := b.w.Clock().Now()
@@ -29,6 +31,7 @@ func (b *bridge) watch(ctx context.Context) error {
 		if b.w.Clock().Since(began) > maxRetryDelay {
 			delays.Reset()
 		}
+		b.w.ReportContact("", err)
 		b.w.Log().Warn().Err(err).Msg("cannot read Salt's event stream; reconnecting")
 		b.sleep(ctx, delays.Next())
 	}
@@ -96,6 +99,9 @@ func (b *bridge) resync(ctx context.Context) error {
 	if err != nil && ctx.Err() == nil {
 		b.w.Log().Warn().Err(err).Msg("cannot list the keys and ping the minions; retrying")
 	}
+	if ctx.Err() == nil {
+		b.w.ReportContact("", err)
+	}
 	return err
 }
 
@@ -103,10 +109,17 @@ func (b *bridge) resync(ctx context.Context) error {
 // treating a quiet stream as broken. The listing also detects key files that were added or removed by hand, for which
 // Salt sends no event.
 func (b *bridge) heartbeat(ctx context.Context) {
+	failing := false
 	for {
 		select {
 		case <-time.After(b.client.Timeout()):
-			_, _ = b.keys.Ask(ctx) // if the master stays down, the stream times out and watch reconnects
+			// If the master stays down, the stream times out and watch reconnects.
+			if failing {
+				failing = b.resync(ctx) != nil
+			} else if _, err := b.keys.Ask(ctx); err != nil && ctx.Err() == nil {
+				failing = true
+				b.w.ReportContact("", err)
+			}
 		case <-ctx.Done():
 			return
 		}
