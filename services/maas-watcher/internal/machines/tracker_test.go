@@ -10,6 +10,7 @@ import (
 
 	"github.com/muster-fleet/muster/internal/backend/maas"
 	"github.com/muster-fleet/muster/internal/testkit/bustest"
+	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/worker"
 	"github.com/muster-fleet/muster/services/maas-watcher/spec"
 )
@@ -36,5 +37,5 @@ func TestANameThatNobodyHasOrAwaitsIsForgotten(t *testing.T) {
 	list("kept")
 	assert.Equal(t, []string{"awaited", "kept"}, slices.Sorted(maps.Keys(tr.entries)))
 	assert.Equal(t, []string{"awaited", "kept"}, slices.Sorted(maps.Keys(tr.targets)))
-	assert.Equal(t, map[string]string{"kept.maas": "New"}, tr.published)
+	assert.Equal(t, map[string]api.Fact{"kept.maas": {State: "New"}}, tr.published)
 }
