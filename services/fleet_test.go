@@ -37,7 +37,7 @@ const (
 	waitTimeout = 90 * time.Second
 )
 
-// fleet is a bus with a coordinator. Its tests check the hosts that the coordinator puts together from the workers' reports.
+// fleet is a bus with a coordinator. Its tests check the hosts that the coordinator lists.
 type fleet struct {
 	*bustest.Bus
 	t           *testing.T
@@ -261,7 +261,8 @@ func TestAVMIsGoneOnlyIfItsHypervisorSaysSo(t *testing.T) {
 	stop()
 	require.NoError(t, f.dial(sim, "k1").Undefine(t.Context(), "on-k1"))
 	watch("k1", "k2")
-	f.shows("on-k1 gone k1", "on-k2 stopped? k2", "on-k3 stopped? k3", unasked+"kvm-provisioner k2", unasked+"kvm-provisioner k3")
+	f.shows("on-k1 gone k1", "on-k2 stopped? k2", "on-k3 stopped? k3",
+		unasked+"kvm-provisioner k2", unasked+"kvm-provisioner k3")
 	sim.Inject("k2", virtsim.Unreachable, 0)
 	f.shows("on-k1 gone k1", "on-k2 stopped k2", "on-k3 stopped? k3", unasked+"kvm-provisioner k3")
 }

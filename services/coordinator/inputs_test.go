@@ -141,6 +141,8 @@ func TestAQueuedStartReadsOnlyItsOwnEventsAgain(t *testing.T) {
 	r.publish("muster.event.custom.done.a", "")
 	r.await("witness.ended.wait.a") // so the loop has passed both
 
+	_, err := r.Hosts(t.Context(), "") // so the view of the hosts has opened its readers
+	require.NoError(t, err)
 	readers, err := r.Conn.SubscribeSync("$JS.API.CONSUMER.CREATE." + api.StreamEvents + ".>")
 	require.NoError(t, err)
 	require.NoError(t, r.Conn.Flush())

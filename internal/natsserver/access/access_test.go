@@ -134,7 +134,7 @@ func TestEachUserReachesOnlyItsOwnSubjects(t *testing.T) {
 		{"$O.MUSTER_FILES.C.x", "", starters + " coordinator"},
 		{"$O.MUSTER_BLOBS.C.x", "", starters + " coordinator maas-watcher salt-bridge kube-watcher"},
 		{"$JS.API.STREAM.MSG.GET.MUSTER_LOG", "", readers + " coordinator " + workers},
-		{"$JS.API.STREAM.MSG.GET.MUSTER_EVENTS", "", readers + " coordinator reclass"},
+		{"$JS.API.STREAM.MSG.GET.MUSTER_EVENTS", "", readers + " coordinator reclass maas-watcher kvm-provisioner salt-bridge"},
 		{"$JS.API.STREAM.MSG.GET.MUSTER_COMMANDS", "", "coordinator"},
 		{"$JS.API.STREAM.MSG.GET.OBJ_MUSTER_FILES", "", "coordinator " + modellers},
 		{"$JS.API.CONSUMER.CREATE.OBJ_MUSTER_FILES.x", "", "coordinator " + modellers},

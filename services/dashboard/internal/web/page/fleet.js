@@ -73,7 +73,8 @@ export function fleetPage(main, signal) {
 
   function draw() {
     const [matches, state] = [matcher(route().get('filter') ?? ''), route().get('state')];
-    const searchText = (host) => [host.name, host.address, host.parent, note(host), ...nouns.map((n) => label(host[n]))].join(' ');
+    const searchText = (host) =>
+      [host.name, host.address, host.parent, note(host), ...nouns.map((n) => label(host[n]))].join(' ');
     const shown = (hosts ?? [])
       .filter((host) => !state || nouns.some((noun) => `${noun} ${label(host[noun])}` === state))
       .filter((host) => matches(() => searchText(host)));
