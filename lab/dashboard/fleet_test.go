@@ -29,7 +29,8 @@ func TestTheFleetSaysWhenMAASCannotBeAsked(t *testing.T) {
 		"MUSTER_MAAS_EVENTS_INTERVAL=1s")
 	_, server := up(t, sh, "--listen", "127.0.0.1:0")
 	_, address := startDashboard(t, sh, server, "127.0.0.1:0")
-	_, err = client.New(connect(t, server)).Start(t.Context(), api.StartRequest{ID: "job", Plan: client.Plan([]byte(fleetPlan))})
+	request := api.StartRequest{ID: "job", Plan: client.Plan([]byte(fleetPlan))}
+	_, err = client.New(connect(t, server)).Start(t.Context(), request)
 	require.NoError(t, err)
 
 	b := newBrowser(t)
@@ -44,6 +45,6 @@ func TestTheFleetSaysWhenMAASCannotBeAsked(t *testing.T) {
 	assert.Zero(t, evaluate[int](b, "document.querySelectorAll('main .icon.succeeded').length"))
 	assert.Regexp(t, `(?s)kvm02.maas +last known: Deployed.*\nMAAS cannot be asked since \d`, sh.Run("muster", "hosts").Out)
 
-	b.open(address.String() + "#fleet?host=kvm01")
+	b.open(address.String() + "#fleet&host=kvm01")
 	b.shows("#host li", "MAAS: Deployed")
 }
