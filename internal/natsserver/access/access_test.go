@@ -146,7 +146,7 @@ func TestEachUserReachesOnlyItsOwnSubjects(t *testing.T) {
 		{"$O.MUSTER_UPLOADS.C.deploy.x", "", "coordinator"},
 		{"muster.history.done.r.x", "", "coordinator"},
 		{"$JS.API.STREAM.MSG.GET.MUSTER_LOG", "", readers + " coordinator notifier " + workers},
-		{"$JS.API.STREAM.MSG.GET.MUSTER_EVENTS", "", readers + " coordinator reclass"},
+		{"$JS.API.STREAM.MSG.GET.MUSTER_EVENTS", "", readers + " coordinator reclass maas-watcher kvm-provisioner salt-bridge"},
 		{"$JS.API.STREAM.MSG.GET.MUSTER_COMMANDS", "", "coordinator"},
 		{"$JS.API.STREAM.MSG.GET.OBJ_MUSTER_FILES", "", "coordinator " + modellers},
 		{"$JS.API.CONSUMER.CREATE.OBJ_MUSTER_FILES.x", "", "coordinator " + modellers},
