@@ -18,8 +18,9 @@ type Rollout struct {
 	InsideCount int      `json:"inside_count"`
 	// MostInside is the largest number of targets that have been inside at once.
 	MostInside int `json:"most_inside"`
-	// Waiting counts the targets that have not entered yet.
-	Waiting int `json:"waiting"`
+	// Waiting counts the targets that have not entered yet. FirstWaiting names the first 10 of them.
+	Waiting      int      `json:"waiting"`
+	FirstWaiting []string `json:"first_waiting,omitempty"`
 	// Batch is the number of the current batch, from 1 to Batches. Both are left out if the stage has no serial.
 	Batch   int `json:"batch,omitempty"`
 	Batches int `json:"batches,omitempty"`

@@ -3,7 +3,7 @@ package api
 import "slices"
 
 // Budget shows how close one limit is to being breached. If the limit applies to several groups, such as each rack,
-// Budget shows the group that can afford the fewest further failures.
+// there is a Budget for each group that is out of budget, or else for the group that can afford the fewest further failures.
 type Budget struct {
 	// Scope names the group, such as "rack r2" or "batch 3". It is empty for the stage's own max_fail_percentage.
 	Scope string `json:"scope,omitempty"`
@@ -14,6 +14,8 @@ type Budget struct {
 	Unfinished int    `json:"unfinished"`
 	// Allowed is how many may fail without breaching the limit.
 	Allowed int `json:"allowed"`
+	// MoreSpent counts the further groups of this limit that are out of budget, and that are not listed.
+	MoreSpent int `json:"more_spent,omitempty"`
 }
 
 // Left returns how many more failures the limit allows. It is negative once the limit is breached.
@@ -49,8 +51,8 @@ type Why struct {
 
 // Cause is one problem, with all the targets that it affects.
 type Cause struct {
-	// Status is Failed, Running for targets that are still waiting, or Skipped for targets that got no slot or that a
-	// retry's limit left out.
+	// Status is Failed, Running for targets that are still waiting, or Skipped for targets that got no slot, that a
+	// retry's limit left out, or that a cancel left unfinished.
 	Status Status `json:"status"`
 	// Reason is the reason in the targets' results, or ReasonNoService. It is empty for a normal wait.
 	Reason string `json:"reason,omitempty"`

@@ -167,7 +167,8 @@ func restoreAdvice(report *api.Report) (advice, command string) {
 	case report.RetriedBy != "":
 		return "The run has been retried since. For how the newest retry stands:", "muster why " + report.Run
 	case report.Status == api.Stopping:
-		return "Fix the cause, and retry when the run has ended:", "muster retry " + report.Run
+		return "Fix the cause, and retry when the run has ended:",
+			"muster watch " + report.Run + "; muster retry " + report.Run
 	case report.Status == api.Cancelled && down.Count > 0 && down.Count == len(down.First):
 		return "To retry only what is out of service:",
 			"muster retry " + report.Run + " --limit " + strings.Join(down.First, ",")

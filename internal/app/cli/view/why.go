@@ -39,6 +39,9 @@ func Why(w io.Writer, report *api.Report, why *api.Why, palette Palette) {
 		for _, line := range rolloutState(&rollout, maxWindowLines) {
 			printLines(w, wrap("  ", line))
 		}
+		if len(rollout.FirstWaiting) > 0 {
+			printLines(w, wrap("  ", "Waiting: "+names(api.Names{Count: rollout.Waiting, First: rollout.FirstWaiting})))
+		}
 	}
 	if why.Message != "" {
 		printLines(w, "", wrap("", explanation(why.Status, why.Message)))
@@ -86,6 +89,8 @@ func printCause(w io.Writer, report *api.Report, c api.Cause, palette Palette) {
 	}
 	if c.Command != "" {
 		printLines(w, wrap("  ", c.Advice), "    "+c.Command)
+	} else if c.Advice != "" {
+		printLines(w, wrap("  ", c.Advice))
 	}
 	if c.Correction != nil {
 		printLines(w, wrap("  ", c.Correction.Advice), "    "+c.Correction.Command)
@@ -110,6 +115,8 @@ func headline(c api.Cause) string {
 		return c.Subject + " got no slot in " + c.Stage
 	case c.Reason == api.ReasonOutsideLimit:
 		return c.Subject + ", left out of " + c.Stage
+	case c.Reason == api.ReasonRunStopped:
+		return c.Subject + ", left unfinished"
 	case c.Reason == api.ReasonNoService, c.Stage == "":
 		return c.Subject
 	case c.Reason == api.ReasonUnreachable && !slices.Contains(c.Targets.First, c.Subject):

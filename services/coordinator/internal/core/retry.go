@@ -3,6 +3,7 @@ package core
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/muster-fleet/muster/internal/text/suggest"
@@ -217,13 +218,13 @@ func (r *Run) nothingToRetry(limit string, picked map[*target]bool) error {
 // retryTargets returns the targets that the limit selects. Without a limit, it returns the targets that failed, or
 // that were stopped inside a block.
 func (r *Run) retryTargets(limit string) (map[*target]bool, error) {
+	if id, isCause := strings.CutPrefix(limit, causePrefix); isCause {
+		return r.targetsOfCause(id)
+	}
 	picked := map[*target]bool{}
 	if limit == "" {
 		for _, t := range r.targets {
-			if slices.ContainsFunc(t.works, func(w *work) bool {
-				stoppedInside := w.block != nil && w.result.Reason == api.ReasonRunStopped && w.block.wasTried()
-				return w.result.Status == api.Failed || stoppedInside
-			}) {
+			if slices.ContainsFunc(t.works, func(w *work) bool { return w.result.Status == api.Failed || w.stoppedInside() }) {
 				picked[t] = true
 			}
 		}

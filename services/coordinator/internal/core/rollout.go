@@ -72,6 +72,9 @@ func (r *Run) rollout(s *stage) *api.Rollout {
 			}
 			out.Inside = append(out.Inside, inside)
 		}
+		if w.result.Status == api.Pending && len(out.FirstWaiting) < maxSlotHolders {
+			out.FirstWaiting = append(out.FirstWaiting, w.target.Name)
+		}
 	}
 	if s.tally.Unfinished == 0 {
 		out.Finished = s.lastExit
@@ -86,7 +89,7 @@ func (r *Run) rollout(s *stage) *api.Rollout {
 // shorten removes the lists from a rollout, and keeps its counts.
 func shorten(rollout *api.Rollout) {
 	rollout.MoreWindows += len(rollout.Windows)
-	rollout.Inside, rollout.Windows = nil, nil
+	rollout.Inside, rollout.FirstWaiting, rollout.Windows = nil, nil, nil
 }
 
 func (s *stage) describeWindows() (described []api.Window, leftOut int) {

@@ -28,7 +28,7 @@ var workerReasons = []string{
 type problem struct {
 	status          api.Status
 	reason, subject string
-	stage           *stage // nil for a problem of a service or a backend, which affects all stages
+	stage           *stage // nil for a cancel, or a problem of a service or a backend, which affect all stages
 	message         string // without the target's name and address, so that similar messages are equal
 }
 
@@ -37,8 +37,23 @@ func (r *Run) Why(absent []string) *api.Why {
 	report := r.Report()
 	why := &api.Why{Run: r.id, Status: report.Status, Message: report.Message, Causes: []api.Cause{}, Gates: []api.Gate{}}
 	why.Paused, why.OutOfService, why.Rollouts = report.Paused, report.OutOfService, openRollouts(report)
-	var problems []problem
-	affected := map[problem][]*work{}
+	for _, s := range r.stages {
+		if !s.gateOpen && !r.isStopping() && !r.Finished() && (!s.IsBlock() || r.hasStageAfter(s)) {
+			why.Gates = append(why.Gates, r.explainGate(s))
+		}
+	}
+	problems, affected := r.problems(absent)
+	slices.SortStableFunc(problems, func(a, b problem) int { return r.urgency(a) - r.urgency(b) })
+	why.MoreCauses = max(len(problems)-maxCauses, 0)
+	for _, p := range problems[:len(problems)-why.MoreCauses] {
+		why.Causes = append(why.Causes, r.cause(p, affected[p]))
+	}
+	return why
+}
+
+// problems returns the run's problems in the order of the stages, and the works that have each problem.
+func (r *Run) problems(absent []string) (problems []problem, affected map[problem][]*work) {
+	affected = map[problem][]*work{}
 	for _, s := range r.stages {
 		for _, w := range s.works {
 			if p, ok := w.problem(absent); ok {
@@ -48,16 +63,8 @@ func (r *Run) Why(absent []string) *api.Why {
 				}
 			}
 		}
-		if !s.gateOpen && !r.isStopping() && !r.Finished() && (!s.IsBlock() || r.hasStageAfter(s)) {
-			why.Gates = append(why.Gates, r.explainGate(s))
-		}
 	}
-	slices.SortStableFunc(problems, func(a, b problem) int { return r.urgency(a) - r.urgency(b) })
-	why.MoreCauses = max(len(problems)-maxCauses, 0)
-	for _, p := range problems[:len(problems)-why.MoreCauses] {
-		why.Causes = append(why.Causes, r.cause(p, affected[p]))
-	}
-	return why
+	return problems, affected
 }
 
 func (r *Run) hasStageAfter(s *stage) bool {
@@ -85,6 +92,8 @@ func (w *work) problem(absent []string) (problem, bool) {
 		return problem{status: p.status, reason: p.reason, stage: s, message: w.result.Message}, true
 	case p.reason == api.ReasonOutsideLimit && w.block == nil:
 		return problem{status: api.Skipped, reason: p.reason, stage: s}, true
+	case p.reason == api.ReasonRunStopped && w.block == nil && w.run.wasCancelled():
+		return problem{status: api.Skipped, reason: p.reason}, true
 	case s.IsBlock() && p.status != api.Pending: // its inner works have the details
 		return p, false
 	case p.status == api.Running && slices.Contains(absent, s.worker()):
@@ -123,12 +132,12 @@ func withoutWord(text, word string) string {
 }
 
 // urgency ranks a problem, lowest first: a missing service, other problems of a service or a backend, the failures that
-// stopped the run, other failures, waits with a message, and other waits.
+// stopped the run, other failures, waits with a message, and the rest.
 func (r *Run) urgency(p problem) int {
 	switch {
 	case p.reason == api.ReasonNoService:
 		return 0
-	case p.stage == nil:
+	case p.stage == nil && p.status != api.Skipped:
 		return 1
 	case p.status == api.Failed && r.stoppedBy(p.stage):
 		return 2
@@ -175,10 +184,7 @@ func (r *Run) cause(p problem, works []*work) api.Cause {
 	if first.result.HasText {
 		c.Logs = "muster logs " + r.id + " " + first.target.Name
 	}
-	r.advise(&c, first)
-	if c.Status == api.Failed {
-		c.Correction = r.correction(first)
-	}
+	r.advise(&c, p, works)
 	return c
 }
 

@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -41,8 +42,12 @@ type Update struct {
 	Stale  string      `json:"stale,omitempty"`
 	Report *api.Report `json:"report,omitempty"`
 	Why    *api.Why    `json:"why,omitempty"`
+	// Forecast comes with the report of a check.
+	Forecast *Forecast `json:"forecast,omitempty"`
 	// StopsNow is true once `muster cancel --now` has been given for a run that is not finished yet.
 	StopsNow bool `json:"stops_now,omitempty"`
+	// Commands are the last records that a user's command caused, oldest first. Every update has them.
+	Commands []api.Record `json:"commands,omitempty"`
 	// Targets is set when the browser must replace its whole grid. Cells then holds every cell; otherwise Cells holds only
 	// the changed cells.
 	Targets []Target `json:"targets,omitzero"`
@@ -69,8 +74,10 @@ type board struct {
 	why    *api.Why
 	grid   *grid
 	latest time.Time // the time of the latest record
-	// stopsNow is true if the log has a stopping record with Now. A report does not say so.
-	stopsNow bool
+	// forecast is set for a check, and is replaced with the report.
+	forecast *Forecast
+	// steering holds the records that paused, resumed, approved, retried or stopped the run.
+	steering []api.Record
 	// version increases with every change to the board.
 	version uint64
 	// reportVersion and gridVersion are the versions at which the report and the grid were last replaced.
@@ -103,10 +110,14 @@ func (b *board) pollReport(ctx context.Context, found func()) {
 		if err == nil && b.report != nil && !report.Started.Equal(b.report.Started) {
 			return
 		}
+		var forecast *Forecast
+		if err == nil && why != b.why && report.Check {
+			forecast, err = b.fetchForecast(ctx)
+		}
 		b.change(func() {
 			b.reportErr = err
 			if err == nil && why != b.why {
-				b.report, b.why, b.reportVersion = report, why, b.version
+				b.report, b.why, b.forecast, b.reportVersion = report, why, forecast, b.version
 			}
 		})
 		if errors.Is(err, errNotFound) {
@@ -172,14 +183,16 @@ func (b *board) loadAndFollow(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	var stopsNow bool
-	if report.Status == api.Stopping {
-		if stopsNow, err = b.readStopsNow(ctx); err != nil {
-			return fmt.Errorf("read the run's log: %w", err)
-		}
+	through := last.Sequence
+	if report.Status.Final() { // nothing follows, and the run may have ended after that sequence
+		through = math.MaxUint64
+	}
+	steering, err := b.readSteering(ctx, through)
+	if err != nil {
+		return fmt.Errorf("read the run's log: %w", err)
 	}
 	fresh := newGrid(report)
-	b.change(func() { b.grid, b.gridVersion, b.stopsNow, b.logErr = fresh, b.version, stopsNow, nil })
+	b.change(func() { b.grid, b.gridVersion, b.steering, b.logErr = fresh, b.version, steering, nil })
 	if report.Status.Final() {
 		return nil
 	}
@@ -191,10 +204,13 @@ func (b *board) loadAndFollow(ctx context.Context) error {
 		}
 		b.change(func() {
 			b.grid.apply(record, b.version)
-			b.latest, b.stopsNow = record.Time, b.stopsNow || record.Now
+			b.latest = record.Time
+			if slices.Contains(steeringKinds, record.Kind) {
+				b.steering = append(b.steering, record)
+			}
 		})
 		switch record.Kind {
-		case api.KindPaused, api.KindResumed, api.KindStopping:
+		case api.KindPaused, api.KindResumed, api.KindStopping, api.KindApproval, api.KindApproved:
 			b.refreshReport()
 		case api.KindRetried:
 			b.refreshReport()
@@ -213,24 +229,6 @@ func (b *board) refreshReport() {
 	case b.outdated <- struct{}{}:
 	default: // a refresh is due already
 	}
-}
-
-// readStopsNow tells whether the run's log has a stopping record with Now.
-func (b *board) readStopsNow(ctx context.Context) (found bool, _ error) {
-	for _, stage := range []string{"", "*"} { // the record names a stage if that stage's limit stopped the run
-		subject := api.Record{Run: b.run, Kind: api.KindStopping, Stage: stage}.Subject()
-		err := store.Read(ctx, b.js, store.Query{Stream: api.StreamLog, Subjects: subject}, func(m store.Message) error {
-			var record api.Record
-			if json.Unmarshal(m.Data, &record) == nil && record.Now {
-				found = true
-			}
-			return nil
-		})
-		if err != nil {
-			return false, err
-		}
-	}
-	return found, nil
 }
 
 func (b *board) lastRecord(ctx context.Context) (*jetstream.RawStreamMsg, error) {
@@ -253,14 +251,14 @@ func (b *board) since(cursor string) (*Update, error) {
 		seen, _ = strconv.ParseUint(version, 10, 64)
 	}
 	u := &Update{Cursor: fmt.Sprintf("%s-%d", b.epoch, b.version), Now: max(millis(b.clock.Now()), millis(b.latest))}
-	u.StopsNow = b.stopsNow && !b.report.Status.Final()
+	u.StopsNow, u.Commands = stopsNow(b.steering) && !b.report.Status.Final(), lastCommands(b.steering)
 	if !b.js.Conn().IsConnected() {
 		u.Stale = b.unavailable().Error()
 	} else if err := cmp.Or(b.reportErr, b.logErr); err != nil {
 		u.Stale = err.Error()
 	}
 	if seen < b.reportVersion {
-		u.Report, u.Why = b.report, b.why
+		u.Report, u.Why, u.Forecast = b.report, b.why, b.forecast
 	}
 	switch {
 	case b.grid == nil:

@@ -28,7 +28,8 @@ type Cell struct {
 	Attempts int        `json:"attempts,omitempty"`
 	Started  int64      `json:"started,omitempty"`
 	Finished int64      `json:"finished,omitempty"`
-	// RolledBack and OutOfService are as in an api.Target.
+	// Changed, RolledBack and OutOfService are as in an api.Target.
+	Changed      bool `json:"changed,omitempty"`
 	RolledBack   bool `json:"rolled_back,omitempty"`
 	OutOfService bool `json:"out_of_service,omitempty"`
 
@@ -95,8 +96,8 @@ func (g *grid) apply(record api.Record, version uint64) {
 }
 
 func (c *Cell) set(result api.Result) {
-	c.Status, c.Reason, c.Message = result.Status, result.Reason, result.Message
-	if c.Status == api.Succeeded {
+	c.Status, c.Reason, c.Message, c.Changed = result.Status, result.Reason, result.Message, result.Changed
+	if c.Status == api.Succeeded && c.Reason != api.ReasonUnchecked {
 		c.Message = ""
 	} else if len(c.Message) > maxMessageBytes {
 		c.Message = strings.ToValidUTF8(c.Message[:maxMessageBytes], "") + "…"

@@ -8,6 +8,15 @@ export const notNeeded = (cell) => cell.reason === 'not_needed';
 /** Tells whether the cell is of a block that the target entered. The inner stages' cells then show what happened. */
 export const enteredBlock = (run, cell) => isBlock(run.report.stages[cell.stage]) && Boolean(cell.started);
 
+/** Returns the status to show for a result or a cell. In a check, only work that would change nothing has succeeded. */
+export function outcome(isCheck, { status, reason, changed }) {
+  if (status !== 'succeeded' || !isCheck) return status;
+  return reason === 'unchecked' ? reason : changed ? 'would_change' : status;
+}
+
+/** Returns the status to show for a stage. A stage that a check could not judge in full has not succeeded. */
+export const stageStatus = ({ status, unchecked }) => (status === 'succeeded' && unchecked > 0 ? 'unchecked' : status);
+
 export const outOfService = (target) => target.cells.some((cell) => cell.out_of_service);
 
 /** Returns a few words for a target's state in a block, or '' if its status says all. */

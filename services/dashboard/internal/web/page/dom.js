@@ -70,17 +70,20 @@ const shapes = {
   entered: 'M2 8h8M7 5l3 3-3 3M13.5 3v10',
   left: 'M2.5 3v10M6 8h8M11 5l3 3-3 3',
   gate: 'M4 7.5h8V13H4zM5.8 7.5V5.2a2.2 2.2 0 014.4 0v2.3',
+  would_change: 'M2.5 9c2-4.5 3.5-3 5.5-1s3.5 3.5 5.5-1',
+  unchecked: 'M5.5 5.8a2.5 2.5 0 113.7 2.2C8.4 8.5 8 9 8 10M8 12.8v.2',
+  approval: 'M8 2.5a2.5 2.5 0 100 5 2.5 2.5 0 000-5M3 13.5a5 4 0 0110 0',
   fold: 'M6 4l4 4-4 4',
 };
 
-export function icon(status, label = status) {
+export function icon(status, label = status.replace('_', ' ')) {
   const meaning = label ? { role: 'img', 'aria-label': label } : { 'aria-hidden': true };
   return h(`svg.icon.${status}`, { viewBox: '0 0 16 16', ...meaning }, h('path', { d: shapes[status] ?? shapes.pending }));
 }
 
 export const badge = (status) => h(`span.badge.${status}`, icon(status, ''), status.replace('_', ' '));
 
-const statuses = ['succeeded', 'failed', 'running', 'skipped', 'ignored', 'pending'];
+const statuses = ['succeeded', 'would_change', 'unchecked', 'failed', 'running', 'skipped', 'ignored', 'pending'];
 
 /** Draws a stacked bar with one segment for each status. */
 export function bar(counts) {

@@ -1,7 +1,7 @@
 // The table of a run's hosts, one row for each host. It shows stages or a timeline, with the rows in collapsible
 // groups.
 
-import { blockState, enteredBlock, isBlock, notNeeded, outOfService, stageTitle } from './cells.js';
+import { blockState, enteredBlock, isBlock, notNeeded, outcome, outOfService, stageTitle } from './cells.js';
 import { bar, h, icon, patch } from './dom.js';
 import { choose, link, route } from './route.js';
 import { column, filterBox, hostColumn, Rows } from './rows.js';
@@ -16,7 +16,9 @@ const has = (status) => (target) => target.cells.some((cell) => cell.status === 
 const failed = has('failed');
 // A failure that only follows from the parent's failure is drawn less prominently than its cause.
 const parentFailed = (cell) => cell.reason === 'parent_failed';
-const cellTag = (cell) => `span.cell.${cell.status}${parentFailed(cell) ? '.follows' : ''}`;
+const shown = (run, cell) => outcome(run.report.check, cell);
+const cellTag = (run, cell) =>
+  `span.cell.${shown(run, cell)}${run.sinceRetry(cell) ? '.retried' : parentFailed(cell) ? '.follows' : ''}`;
 const failedItself = (target) => target.cells.some((cell) => cell.status === 'failed' && !parentFailed(cell));
 const filters = {
   '': ['All', () => true], down: ['Out of service', outOfService], failed: ['Failed', failed],
@@ -49,16 +51,20 @@ function group(targets, grouping) {
 
 /** Returns a host's one-line note: the message or reason from its most important stage. */
 function note(run, target) {
-  const telling = target.cells.filter((c) => (c.message || c.reason) && !notNeeded(c));
-  const cell = ['failed', 'running', 'pending', 'skipped', 'ignored']
-    .map((status) => telling.find((c) => c.status === status)).find(Boolean);
-  const text = cell && `${run.report.stages[cell.stage].name}: ${cell.message || cell.reason.replaceAll('_', ' ')}`;
-  const style = cell?.status === 'failed' && !parentFailed(cell) ? 'failed' : 'quiet';
-  return h(`span.note.${style}`, { title: text }, run.short(text));
+  const telling = target.cells.filter((c) => (c.message || c.reason || shown(run, c) === 'would_change') && !notNeeded(c));
+  const cell = ['failed', 'running', 'pending', 'skipped', 'would_change', 'unchecked', 'ignored']
+    .map((status) => telling.find((c) => shown(run, c) === status)).find(Boolean);
+  if (!cell) return h('span.note');
+  const later = run.sinceRetry(cell);
+  const words = cell.message || (cell.reason ?? shown(run, cell)).replaceAll('_', ' ');
+  const since = later ? `${shown(run, later).replace('_', ' ')} in ${run.newest.report.run}. Before: ` : '';
+  const text = `${run.report.stages[cell.stage].name}: ${since}${words}`;
+  const style = cell.status === 'failed' && !parentFailed(cell) && !later ? 'failed' : 'quiet';
+  return h(`span.note.${style}`, { title: text }, text);
 }
 
 function describe(run, cell) {
-  return [`${stageTitle(run.report.stages[cell.stage])}: ${cell.status}`, cell.reason,
+  return [`${stageTitle(run.report.stages[cell.stage])}: ${shown(run, cell).replace('_', ' ')}`, cell.reason,
     cell.started && duration(run.took(cell)), cell.attempts > 1 && `${cell.attempts} tries`].filter(Boolean).join(', ');
 }
 
@@ -70,9 +76,9 @@ function stageCell(run, cell) {
   // The inner stage's cell shows a failure. The block's cell shows what became of the target.
   if (isBlock(stage) && blockState(cell)) {
     const state = cell.out_of_service ? 'down' : cell.rolled_back ? 'rolled_back' : cell.status;
-    return h(`span.cell.state.${state}`, { title }, icon(state, ''), blockState(cell));
+    return h(`span.cell.state.${state}${run.sinceRetry(cell) ? '.retried' : ''}`, { title }, icon(state, ''), blockState(cell));
   }
-  return h(cellTag(cell), { title }, icon(cell.status),
+  return h(cellTag(run, cell), { title }, icon(shown(run, cell)),
     cell.started && h('span.took', duration(run.took(cell)).split(' ')[0]),
     cell.attempts > 1 && h('b', `×${cell.attempts}`));
 }
@@ -81,8 +87,9 @@ function track(run, target) {
   const drawn = (cell) => (cell.started || cell.status === 'failed') && !enteredBlock(run, cell);
   return h('span.track', target.cells.filter(drawn).map((cell) => {
     const [from, to] = [run.position(cell.started ?? cell.finished), run.position(cell.finished ?? run.now)];
-    return h(cellTag(cell), { title: describe(run, cell), style: `left:${100 * from}%;width:${100 * (to - from)}%` },
-      cell.status !== 'succeeded' && icon(cell.status), h('span', run.report.stages[cell.stage].name));
+    return h(cellTag(run, cell),
+      { title: describe(run, cell), style: `left:${100 * from}%;width:${100 * (to - from)}%` },
+      shown(run, cell) !== 'succeeded' && icon(shown(run, cell)), h('span', run.report.stages[cell.stage].name));
   }));
 }
 
@@ -90,7 +97,10 @@ function groupRow(run, { title, members, folded, lost, down }, byTime) {
   const tally = (stage, index) => {
     if (!folded || stage.block) return h('span.tally'); // the block's bar counts each target once
     const counts = {};
-    for (const { cells } of members) if (cells[index]) counts[cells[index].status] = (counts[cells[index].status] ?? 0) + 1;
+    for (const { cells } of members) {
+      const status = cells[index] && shown(run, cells[index]);
+      if (status) counts[status] = (counts[status] ?? 0) + 1;
+    }
     return h('span.tally', Object.keys(counts).length > 0 && bar(counts));
   };
   return h('div.row.group', { 'aria-expanded': String(!folded) },

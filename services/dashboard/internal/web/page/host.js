@@ -1,9 +1,9 @@
 // The side panel with one host's history: what muster did to the host, and what the backends reported about the host.
 
-import { notNeeded, outOfService } from './cells.js';
+import { notNeeded, outcome, outOfService } from './cells.js';
 import { h, icon, patch } from './dom.js';
 import { backends } from './fleet.js';
-import { poll } from './poll.js';
+import { followHistory } from './history.js';
 import { link, runLink } from './route.js';
 import { dateAndTime, duration, timeOfDay } from './text.js';
 import { hostLink } from './why.js';
@@ -11,27 +11,37 @@ import { hostLink } from './why.js';
 const panel = document.getElementById('host');
 let shown = {};
 
+/** Returns the status of a result, and the words for it. A check has done nothing, so its words say what would happen. */
+function ending(result, check) {
+  const status = outcome(check, result);
+  if (!check) return [status, result.changed ? `${status}, changed` : status];
+  const words = { succeeded: 'would change nothing', would_change: 'would change', failed: 'would fail' }[status];
+  return [status, words ?? (result.changed ? `${status}, would change` : status)];
+}
+
 /** Shows that the host entered or left a block. The entries in between have the details. */
-function blockEntry({ kind, stage, result }) {
+function blockEntry({ kind, stage, result, check }) {
   if (kind === 'entered') return [icon('entered', ''), h('div', h('p', 'Entered ', h('b', stage)))];
-  return [icon('left', ''), h('div', h('p', 'Left ', h('b', stage), ': ', h(`span.${result.status}`, result.status)),
+  const [status, words] = check ? ending(result, check) : [result.status, result.status];
+  return [icon('left', ''), h('div', h('p', 'Left ', h('b', stage), ': ', h(`span.${status}`, words)),
     result.message && h('p.message.quiet', result.message))];
 }
 
-function recordEntry({ kind, stage, part, took, try: attempt, result = {}, message }) {
+function recordEntry({ kind, stage, part, took, try: attempt, result = {}, message, check }) {
   const [status, words] = {
-    try: ['running', attempt > 1 ? `began try ${attempt}` : 'began'],
+    try: ['running', check ? 'began its check' : attempt > 1 ? `began try ${attempt}` : 'began'],
     note: ['pending', ''],
     signal: ['pending', 'was signalled'],
     again: ['degraded', `try ${attempt} failed`],
     recalled: ['stopping', 'was asked to begin nothing more'],
-    ended: [result.status, result.changed ? `${result.status}, changed` : result.status],
+    ended: ending(result, check),
   }[kind] ?? ['pending', kind];
   const changes = Object.entries(result.changes ?? {})
     .map(([key, value]) => `${key}: ${typeof value === 'string' ? value : JSON.stringify(value, null, 2)}`).join('\n');
   return [icon(status, ''), h(kind === 'note' || status === 'skipped' ? 'div.quiet' : 'div',
     h('p', h('b', stage), part && part !== 'stages' && h('span.tag', part), ` ${words}`,
-      took !== undefined && h('span.quiet', ` (${duration(took)})`), result.reason && h('code.reason', result.reason)),
+      took !== undefined && h('span.quiet', ` (${duration(took)})`),
+      result.reason && result.reason !== status && h('code.reason', result.reason)),
     (message || result.message) && h('p.message', message || result.message),
     changes && h('pre', changes))];
 }
@@ -67,7 +77,8 @@ function mergeSuccesses(records) {
     const succeeded = record.part && record.kind === 'ended' && record.result?.status === 'succeeded';
     const start = succeeded ? merged.findLastIndex(({ kind }) => kind !== 'note' && kind !== 'signal') : -1;
     const began = merged[start];
-    if (began?.kind === 'try' && merged.slice(start).every(({ stage }) => stage === record.stage)) {
+    const sameWork = ({ stage, run }) => stage === record.stage && run === record.run;
+    if (began?.kind === 'try' && merged.slice(start).every(sameWork)) {
       merged.splice(start, Infinity, { ...record, took: Date.parse(record.time) - Date.parse(began.time) });
     } else merged.push(record);
   }
@@ -89,7 +100,7 @@ function mergeSkipped(records) {
 }
 
 /** Lists records and facts, newest first, with a heading for each run or day. */
-function entries({ records, facts, cut }, host, inRun, stages) {
+function entries({ records, facts, cut, spansRuns }, host, stages) {
   const all = [...facts, ...mergeSkipped(mergeSuccesses(markBlocks(records, stages)))]
     .map((entry) => ({ ...entry, at: Date.parse(entry.time) }))
     .sort((a, b) => a.at - b.at).reverse();
@@ -98,11 +109,12 @@ function entries({ records, facts, cut }, host, inRun, stages) {
   return h('ol', all.map((entry) => {
     const entryDay = new Date(entry.at).toDateString();
     const newDay = entryDay !== day;
-    const newRun = !inRun && entry.run && entry.run !== run;
+    const newRun = spansRuns && entry.run && entry.run !== run;
     day = entryDay;
     if (newRun) run = entry.run;
     return [
-      (newDay || newRun) && h('li.heading', day, newRun && [' · run ', h('a', { href: runLink(run, host) }, run)]),
+      (newDay || newRun) && h('li.heading', day, newRun && [entry.check ? ' · check ' : ' · run ',
+        h('a', { href: runLink(run, host) }, run)]),
       h(entry.part ? 'li.inner' : 'li', h('time', { title: dateAndTime(entry.at) }, timeOfDay(entry.at)),
         entry.noun ? factEntry(entry) : entry.crossesBlock ? blockEntry(entry) : recordEntry(entry)),
     ];
@@ -133,14 +145,13 @@ export function showHost(run, host, describe) {
         (address ?? reportedAddress) && h('span', address ?? reportedAddress),
         Object.entries(labels).map((pair) => h('span.tag', pair.join('=')))),
       problem && h('p.about.degraded', `Cannot read its history: ${problem}.`),
-      history && entries(history, host, run, stages));
+      history && entries(history, host, stages));
   };
   draw();
   // If the table has the focus, leave the focus there, so that the arrow keys move on to the next host.
   if (!focused.matches('.rows')) panel.focus({ preventScroll: true });
-  poll('history', () => ({ run: run ?? '', host }), shown.ended.signal, (answer, took) => {
+  followHistory(run, host, shown.ended.signal, (answer) => {
     history = answer;
     draw();
-    return Math.max(1500, 5 * took);
   }, (error) => draw(error.message));
 }

@@ -44,7 +44,7 @@ export function outageList(run, { count, down }) {
       down.length > firstNames
         && h('a', { href: link({ outage: inFull ? '' : 'all' }) }, inFull ? 'Show fewer' : 'Show all')),
     count <= maxExplained
-      ? h('dl', shown.map((target) => [h('dt', name(target)), h('dd.message', run.short(whatHappened(run, target)))]))
+      ? h('dl', shown.map((target) => [h('dt', name(target)), h('dd.message', whatHappened(run, target))]))
       : h('p.names', shown.map(name), count > shown.length && h('span', `and ${number(count - shown.length)} more`)),
   ];
 }

@@ -1,7 +1,7 @@
 // Shows how targets move through each block: who is inside and at which stage, and who holds each slot.
 // All of it comes from one report, so the parts agree with each other.
 
-import { isBlock } from './cells.js';
+import { isBlock, stageStatus } from './cells.js';
 import { bar, h, icon } from './dom.js';
 import { link, route } from './route.js';
 import { duration, number, plural } from './text.js';
@@ -56,8 +56,8 @@ function windows(run, { windows: all = [], more_windows: unreported = 0 }) {
     h('ul', shown.map((window) => slots(run, window))));
 }
 
-function summary({ rollout, total, succeeded, failed, skipped }) {
-  const counts = { waiting: rollout.waiting, inside: rollout.inside_count, succeeded, failed, skipped };
+function summary({ rollout, total, succeeded, unchecked, failed, skipped }) {
+  const counts = { waiting: rollout.waiting, inside: rollout.inside_count, succeeded, unchecked, failed, skipped };
   const listed = Object.entries(counts).filter(([, n]) => n > 0).map(([word, n]) => `${number(n)} ${word}`);
   return total > 0 ? listed.join(' · ') : 'no targets';
 }
@@ -73,13 +73,14 @@ function outlook(run, rollout) {
 
 function rolloutSection(run, stage) {
   const { rollout } = stage;
+  const counts = { ...stage, succeeded: stage.succeeded - (stage.unchecked ?? 0), pending: rollout.waiting };
   const unfinished = rollout.inside_count + rollout.waiting > 0;
   const underWay = unfinished && stage.status !== 'pending';
   const slotsHeld = rollout.windows?.some((window) => window.down.count > 0);
   return h('section.rollout',
-    h('header', h('h2', icon(stage.status), `Rollout of ${stage.name}`),
+    h('header', h('h2', icon(stageStatus(stage)), `Rollout of ${stage.name}`),
       unfinished && rollout.batches > 1 && h('span.tag', `batch ${number(rollout.batch)} of ${number(rollout.batches)}`),
-      bar({ ...stage, pending: rollout.waiting }), h('span.quiet', summary(stage)),
+      bar(counts), h('span.quiet', summary(counts)),
       h('p.outlook', outlook(run, rollout))),
     underWay && steps(run, stage),
     (underWay || slotsHeld) && windows(run, rollout));

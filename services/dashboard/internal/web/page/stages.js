@@ -1,9 +1,9 @@
 // The table of stages: each stage's progress, remaining failure budget and timing.
 
-import { enteredBlock, isBlock, notNeeded } from './cells.js';
+import { enteredBlock, isBlock, notNeeded, outcome, stageStatus } from './cells.js';
 import { bar, h, icon } from './dom.js';
 import { link } from './route.js';
-import { duration, number } from './text.js';
+import { duration, median, number } from './text.js';
 
 const slices = 200; // how many time slices a timeline has
 const maxPips = 10;
@@ -34,7 +34,9 @@ function budgets(stage) {
   // exceeded.
   const binding = (stage.budgets ?? [])
     .filter((b) => b.scope || b.failed > b.allowed || b.allowed < b.total - stage.skipped - 1);
-  return binding.length ? binding.map(budget) : stage.total > 0 && h('span.budget.quiet', 'one must succeed');
+  if (!binding.length) return stage.total > 0 && h('span.budget.quiet', 'one must succeed');
+  return binding.map((b) => [budget(b),
+    b.more_spent && h('span.budget.quiet', `and ${number(b.more_spent)} more with none left`)]);
 }
 
 /** Draws the time axis for the run so far, with ticks at round durations. */
@@ -53,12 +55,12 @@ export function axis(run) {
 function measure(run, index) {
   const slice = (time) => Math.min(slices - 1, Math.floor(run.position(time) * slices));
   const [arrivals, failures, times] = [new Int32Array(slices + 1), new Set(), []];
-  const counts = { succeeded: 0, failed: 0, running: 0, skipped: 0, ignored: 0, pending: 0 };
+  const counts = { succeeded: 0, would_change: 0, unchecked: 0, failed: 0, running: 0, skipped: 0, ignored: 0, pending: 0 };
   let slowest;
   for (const target of run.targets ?? []) {
     const cell = target.cells[index];
     if (!cell || notNeeded(cell)) continue;
-    counts[cell.status]++;
+    counts[outcome(run.report.check, cell)]++;
     if (cell.status === 'failed' && !enteredBlock(run, cell)) failures.add(slice(cell.finished));
     if (!cell.started) continue;
     const took = run.took(cell);
@@ -72,8 +74,8 @@ function measure(run, index) {
   const { name, block = name } = run.report.stages[index];
   const most = run.report.stages.find((stage) => stage.name === block).rollout?.most_inside || Infinity;
   let running = 0;
-  const median = Float64Array.from(times).sort()[times.length >> 1];
-  return { counts, busy: arrivals.map((n) => (running += n)).map((n) => Math.min(n, most)), failures, slowest, median };
+  const busy = arrivals.map((n) => (running += n)).map((n) => Math.min(n, most));
+  return { counts, busy, failures, slowest, median: median(times) };
 }
 
 function timeline({ busy, failures }) {
@@ -89,14 +91,16 @@ function stageRow(run, stage, index) {
   const time = measure(run, index);
   // The grid is more up to date than the report, so use the report's counts only until the grid has loaded.
   const pending = stage.total - stage.succeeded - stage.failed - stage.skipped - stage.running;
-  const counts = run.targets ? time.counts : { ...stage, pending };
+  const counts = run.targets ? time.counts : { ...stage, pending, succeeded: stage.succeeded - (stage.unchecked ?? 0) };
+  const passed = counts.succeeded + (counts.would_change ?? 0);
   const isRollback = stage.part === 'rollback';
   // Only the targets that fail need a rollback, so its row leaves out the targets that are still pending.
-  const total = isRollback ? counts.succeeded + counts.failed + counts.running : stage.total;
+  const total = isRollback ? passed + counts.failed + counts.running : stage.total;
   const unused = isRollback && total === 0;
   // An inner stage's status is "running" for most of a rollout, even while no target is in the stage.
-  let status = stage.status;
+  let status = stageStatus(stage);
   if (stage.block && status === 'running' && counts.running === 0) status = counts.failed > 0 ? 'degraded' : 'pending';
+  if (status === 'succeeded' && counts.would_change > 0) status = 'would_change';
   const count = (status) => counts[status] > 0 && h(`span.count.${status}`, icon(status), number(counts[status]));
   return h(stage.block ? 'tr.inner' : 'tr',
     h('th', { scope: 'row', title: stage.after && `after ${stage.after.join(', ')}` },
@@ -105,11 +109,12 @@ function stageRow(run, stage, index) {
       h('span.quiet', isBlock(stage) ? 'block' : stage.action)),
     h('td.progress', !isRollback && bar(counts)),
     h('td.figure', unused ? h('span.quiet', 'not needed')
-      : [number(counts.succeeded), h('span.quiet', ` / ${number(total)}`)]),
+      : [number(passed), h('span.quiet', ` / ${number(total)}`)]),
     // The block's row counts each target once. An inner row only says where the targets are, or where they failed.
     h('td', stage.block
-      ? [count('running'), counts.failed > 0 && h('span.quiet', `${number(counts.failed)} failed here`)]
-      : ['failed', 'running', 'skipped', 'ignored'].map(count)),
+      ? [['running', 'would_change', 'unchecked'].map(count),
+        counts.failed > 0 && h('span.quiet', `${number(counts.failed)} failed here`)]
+      : ['failed', 'running', 'would_change', 'unchecked', 'skipped', 'ignored'].map(count)),
     h('td', budgets(stage)),
     h('td.time', timeline(time)),
     h('td.figure.quiet', time.slowest && duration(time.median)),

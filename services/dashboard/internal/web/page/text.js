@@ -50,8 +50,14 @@ export function commonDomain(names) {
   return names.length > 1 && names.every((name) => name.endsWith(domain)) ? domain : '';
 }
 
-/** Removes a domain from every host name in the text. */
-export const shorten = (text, domain) => (domain ? text?.replaceAll(domain, '') : text);
+/** Removes a domain from the end of a host's name. */
+export const shorten = (name, domain) => (domain && name.endsWith(domain) ? name.slice(0, -domain.length) : name);
 
-/** Returns the status to show for a report or a why. A paused run's own status stays "running". */
-export const shownStatus = ({ status, paused }) => (paused ? 'paused' : status);
+/** Returns the median of some numbers, which is NaN if there are none. */
+export function median(values) {
+  const sorted = Float64Array.from(values).sort();
+  return (sorted[(sorted.length - 1) >> 1] + sorted[sorted.length >> 1]) / 2;
+}
+
+/** Returns the status to show for a report or a why. A run that is paused, or that waits for approval, is "running". */
+export const shownStatus = ({ status, paused, approvals }) => (paused ? 'paused' : approvals ? 'approval' : status);

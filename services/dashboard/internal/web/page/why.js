@@ -16,29 +16,36 @@ export function names(run, { count, first = [] }, limit = firstNames) {
   return [shown, count > shown.length && ` and ${number(count - shown.length)} more`];
 }
 
+/** Shows a command line, which a click copies. */
+export const command = (line) =>
+  h('p.command', h('code', line), h('button', { type: 'button', 'aria-label': `Copy ${line}` }, 'Copy'));
+
+const skipVerbs = { no_slot: 'got no slot in', outside_limit: 'left out of', run_stopped: 'left unfinished, from' };
+
 function cause(run, c) {
   const isHost = c.targets.count === 1 && c.targets.first?.[0] === c.subject;
   const failed = c.status === 'failed';
-  const skipped = c.reason === 'no_slot' ? 'got no slot' : 'left out';
-  const verb = { failed: 'failed', skipped }[c.status] ?? 'waiting';
+  const failure = run.report.check ? 'would fail in' : 'failed in';
+  const verb = { failed: failure, skipped: skipVerbs[c.reason] }[c.status] ?? 'waiting in';
   const stage = run.report.stages.find(({ name }) => name === c.stage);
   const subject = [h('b', isHost ? hostLink(c.subject, run.short(c.subject)) : run.short(c.subject)),
-    ` ${verb} in `, h('b', c.stage), stage?.block && h('span.quiet', ` ${stagePlace(stage)}`)];
+    c.stage && [` ${verb} `, h('b', c.stage)], stage?.block && h('span.quiet', ` ${stagePlace(stage)}`)];
   const children = c.children.count > 0 && [`${failed ? 'Lost with it' : 'Holds up'}: `, names(run, c.children)];
-  const advice = h('div.advice', [c, c.correction].map((step) => step && [
-    step.advice && h('p.quiet', step.advice),
-    step.command && h('p.command', h('code', step.command),
-      h('button', { type: 'button', 'aria-label': `Copy ${step.command}` }, 'Copy'))]));
+  const affected = h('p.quiet', !isHost && [names(run, c.targets), children && ' · '], children);
+  const logs = c.logs && !run.report.simulated && { advice: 'To see its output:', command: c.logs };
+  // Until the newest retry has loaded, the commands are those of a run that has been retried.
+  const steps = run.why.run === run.newestID ? [logs, c, c.correction] : [];
+  const advice = h('div.advice', steps.map((step) => step && [
+    step.advice && h('p.quiet', step.advice), step.command && command(step.command)]));
   if (!failed && !c.reason) { // an ordinary wait, not a problem
     return h('li.cause', icon('running', 'waiting'),
-      h('p.line', { title: c.message }, subject, ': ', h('bdi', c.message),
-        children && h('span.quiet', ' · ', children)), advice);
+      h('div', h('p.line', { title: c.message }, subject, ': ', h('bdi', c.message)), affected), advice);
   }
   return h('li.cause', c.status === 'running' ? icon('degraded', 'held up') : icon(c.status),
     h('div',
       h('p', subject, c.reason && h('code.reason', c.reason)),
       h('p.message', { title: c.message }, c.message),
-      h('p.quiet', !isHost && [names(run, c.targets), children && ' · '], children)),
+      affected),
     advice);
 }
 
@@ -58,6 +65,7 @@ function rollout(run, r) {
     h('p', h('b', r.stage), ': ',
       r.inside_count + r.waiting > 0 && `${number(r.inside_count)} inside, ${number(r.waiting)} waiting. `,
       r.next && [nextEntry(run, r), ' '],
+      r.first_waiting && ['Waiting: ', names(run, { count: r.waiting, first: r.first_waiting }), '. '],
       down.size > 0 && ['Down, and holding a slot: ', names(run, { count: listed.length, first: listed }),
         hasMore && ' and more', '.']));
 }
@@ -85,15 +93,17 @@ function gates(all) {
 
 export function explain(run, inFull) {
   const { why } = run;
-  const causes = inFull ? why.causes : why.causes.slice(0, firstCauses);
+  // What a cancel left unfinished comes last, and is always shown, because its command goes on with the run.
+  const causes = why.causes.filter((c, i) => inFull || i < firstCauses || c.reason === 'run_stopped');
   const hidden = why.causes.length - causes.length;
   const lost = !run.report.stages.length;
-  const calm = !why.message && !why.causes.length && !why.gates.length && !why.paused && !why.rollouts && !lost;
+  const calm = !why.message && !why.causes.length && !why.gates.length && !why.paused && !why.rollouts && !lost
+    && !why.approvals && !why.out_of_service;
   const aside = why.status === 'set_aside';
   return [
     h('header', h('h2', 'Why'),
       run.report.simulated && causes.some((c) => c.command) && h('span.quiet', 'The commands are those for a real run.'),
-      why.causes.length > firstCauses && h('a', { href: link({ causes: inFull ? '' : 'all' }) },
+      (inFull ? why.causes.length > firstCauses : hidden > 0) && h('a', { href: link({ causes: inFull ? '' : 'all' }) },
         inFull ? 'Show fewer' : `Show ${plural(hidden, 'more cause')}`)),
     h('ul',
       why.run !== run.report.run && h('li', icon('skipped', ''),
@@ -104,7 +114,10 @@ export function explain(run, inFull) {
       phase(run),
       (aside || lost) && h('li', icon('ignored', ''),
         h('p', aside ? 'It has no verdict, and cannot be retried.' : 'The records of its stages were lost.')),
-      calm && h('li', icon('succeeded', ''), h('p', 'Nobody is lost, and nothing is held up.')),
+      calm && (run.report.check
+        ? h('li', icon('ignored', ''), h('p', 'The check has found no failure.'))
+        : h('li', icon('succeeded', ''), h('p', 'Nobody is lost, and nothing is held up.'))),
+      why.approvals?.map(({ stage }) => h('li', icon('approval', ''), h('p', h('b', stage), ' is waiting for approval.'))),
       causes.map((c) => cause(run, c)),
       inFull && why.more_causes > 0 && h('li', icon('ignored', ''),
         h('p.quiet', `${plural(why.more_causes, 'further cause')} left out.`)),

@@ -1,0 +1,20 @@
+// What a check (--check) found: the same lists as in the terminal's summary. Its failures are under Why.
+
+import { h, icon } from './dom.js';
+import { names } from './why.js';
+
+function groups(run, status, title, list) {
+  return list && [h(`h3.${status}`, icon(status, ''), ` ${title}`), h('ul', list.map(({ targets, stage, lines }) => h('li',
+    h('p', names(run, targets), ' in ', h('b', stage)),
+    lines ? lines.map((line) => h('p.message', line)) : h('p.quiet', 'Too many to list. Each host’s history has its own.'))))];
+}
+
+export function forecast(run) {
+  const { caveat, changes, unchecked } = run.forecast;
+  const noChange = run.report.status === 'succeeded' && !changes && !unchecked && 'Nothing would change.';
+  return [
+    h('header', h('h2', 'Check'), h('p', ['This run changes nothing.', caveat, noChange].filter(Boolean).join(' '))),
+    groups(run, 'would_change', 'Would change', changes),
+    groups(run, 'unchecked', 'Unchecked', unchecked),
+  ];
+}
