@@ -181,6 +181,11 @@ func (b schemaBuilder) stage() schema {
 		"zone":  nonNull("A time zone, such as Europe/Berlin.", text),
 	}, "zone")
 	hours["dependentRequired"] = schema{"from": []string{"until"}, "until": []string{"from"}}
+	approval := schema{"if": schema{"type": "object"}, "else": listOf(text), "then": object(schema{
+		"at":             nonNull("start, batches, or a list of both.", listOf(text)),
+		"timeout":        nonNull("The run stops if a request stays open for this long.", number),
+		"not_by_starter": nonNull("Whoever started the run, or a run that it retries, may not approve.", flag),
+	}, "at")}
 	actionKeys := schema{
 		"name":          text,
 		"when":          about("Only the targets for which this is true take part.", flag),
@@ -207,6 +212,7 @@ func (b schemaBuilder) stage() schema {
 		"concurrency":         nonNull("A sliding window: a count, a percentage, or {per, max}.", listOf(window)),
 		"max_unavailable":     nonNull("Like concurrency, but a target that has failed keeps its slot.", listOf(window)),
 		"only_during":         nonNull("The times at which a target may start.", listOf(hours)),
+		"approval":            nonNull("Wait for a person: start, batches, or {at, timeout, not_by_starter}.", approval),
 		"ignore":              about("Names, patterns or groups left out of this stage and its counts.", listOf(text)),
 		"stages":              about("Makes this a block: each target goes through these stages by itself.", innerStages),
 		"rollback":            about("A block's stages for a target that has failed.", innerStages),
