@@ -21,9 +21,17 @@ import (
 // DefaultAddress is the address on which the dashboard listens by default.
 const DefaultAddress = "127.0.0.1:4280"
 
-// Config configures the service. Conn, Listener and Password are required.
+// Stores are the embedded stores of a data directory.
+type Stores = web.Stores
+
+// Store is one of the Stores, opened for reading.
+type Store = web.Store
+
+// Config configures the service. Listener and Password are required, and so is either Conn or Stores.
 type Config struct {
 	Conn *nats.Conn
+	// Stores, if set, are shown in place of the server behind Conn.
+	Stores Stores
 	// Listener is closed when Run returns.
 	Listener net.Listener
 	// Password is required from every browser, through HTTP basic authentication. Any user name is accepted.
@@ -47,10 +55,18 @@ func Run(ctx context.Context, cfg Config) error {
 		cfg.Clock = clockwork.NewRealClock()
 	}
 	log := cfg.Log.With().Str("service", "dashboard").Logger()
-	boards := board.New(cfg.Conn, cfg.Clock, log)
-	defer boards.Close()
+	var handler http.Handler
+	if cfg.Stores != nil {
+		router := web.NewRouter(cfg.Stores, log)
+		defer router.Close()
+		handler = router
+	} else {
+		boards := board.New(cfg.Conn, cfg.Clock, log)
+		defer boards.Close()
+		handler = web.Handler(boards)
+	}
 	server := &http.Server{
-		Handler:           web.Guard(web.Handler(boards), cfg.Hosts, cfg.Password),
+		Handler:           web.Guard(handler, cfg.Hosts, cfg.Password),
 		ReadHeaderTimeout: 10 * time.Second, WriteTimeout: 2 * time.Minute, IdleTimeout: 2 * time.Minute,
 		ErrorLog: stdlog.New(log, "", 0),
 	}

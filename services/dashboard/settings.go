@@ -10,6 +10,7 @@ import (
 	"os"
 	"strconv"
 
+	"github.com/rs/zerolog"
 	"golang.org/x/term"
 
 	"github.com/muster-fleet/muster/internal/service/daemon"
@@ -40,6 +41,7 @@ type Port struct {
 	scheme   string
 	hosts    []string
 	password password
+	fragment string
 }
 
 // Listen opens the dashboard's port. The port uses HTTPS if the settings include a certificate.
@@ -88,6 +90,14 @@ func (p *Port) Serve(ctx context.Context, w worker.Config) error {
 	})
 }
 
+// ServeStores is like Serve, but shows embedded stores.
+func (p *Port) ServeStores(ctx context.Context, stores Stores, log zerolog.Logger) error {
+	return Run(ctx, Config{Stores: stores, Listener: p, Password: p.password.text, Hosts: p.hosts, Log: log})
+}
+
+// OpenAt makes the URLs that the Port returns open the page of a run.
+func (p *Port) OpenAt(run string) { p.fragment = "run=" + run }
+
 // LoginURL returns the dashboard's URL. The URL includes the password if the password was generated, so it must not be
 // logged.
 func (p *Port) LoginURL() string {
@@ -116,5 +126,5 @@ func (p *Port) url() *url.URL {
 	if address.IP.IsUnspecified() {
 		host = "localhost:" + strconv.Itoa(address.Port)
 	}
-	return &url.URL{Scheme: p.scheme, Host: host, Path: "/"}
+	return &url.URL{Scheme: p.scheme, Host: host, Path: "/", Fragment: p.fragment}
 }

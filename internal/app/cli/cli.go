@@ -176,6 +176,7 @@ func (a *app) rootCommand() *cobra.Command {
 		}},
 		{"Look:", []*cobra.Command{
 			a.runsCommand(), a.statusCommand(), a.watchCommand(), a.whyCommand(), a.logsCommand(), a.hostsCommand(),
+			a.dashboardCommand(),
 		}},
 		{"Models:", []*cobra.Command{a.reclassCommand(), a.modelCommand()}},
 		{"Serve:", []*cobra.Command{a.upCommand(), a.envCommand(), a.clusterCommand(), a.doctorCommand(), a.repairCommand()}},

@@ -1,18 +1,80 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
+	"sync"
 	"syscall"
 
+	"github.com/spf13/cobra"
+
 	"github.com/muster-fleet/muster/internal/app/embedded"
+	"github.com/muster-fleet/muster/internal/app/overview"
 	"github.com/muster-fleet/muster/internal/natsserver/access"
+	"github.com/muster-fleet/muster/pkg/worker"
 	"github.com/muster-fleet/muster/services/dashboard"
 )
 
 // noDashboard is the value of --http that turns the dashboard off.
 const noDashboard = "off"
+
+func (a *app) dashboardCommand() *cobra.Command {
+	var http string
+	cmd := &cobra.Command{
+		Use: "dashboard [RUN]", Short: "Show the runs in a browser, whether they are live, interrupted or ended",
+		Long: "Serves the dashboard until Ctrl-C. It shows the server, if one is set. Otherwise it shows the embedded runs and\n" +
+			"those of `muster up`. It only reads, and keeps no other command from a run.",
+		Example: "  muster dashboard\n  muster dashboard build-417 --http 127.0.0.1:8080",
+		Args:    cobra.MaximumNArgs(1), ValidArgsFunction: a.completeRunID,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			// The setting dashboard.listen is not used, because `muster up` could not start while that port is taken.
+			port, err := a.openDashboard(http, a.settings.Data)
+			if err != nil {
+				return err
+			}
+			defer port.Close()
+			for _, id := range args {
+				if err := checkRunID(id); err != nil {
+					return err
+				}
+				port.OpenAt(id)
+				if !a.settings.HasServer() && !a.runStore(id).Exists() && !a.upStore().Exists() {
+					a.screen.Say("There is no run %s under %s yet. The page will show it once it starts.", id, a.settings.Data)
+				}
+			}
+			if a.settings.HasServer() {
+				return a.showServer(cmd.Context(), port)
+			}
+			return a.showStores(cmd.Context(), port)
+		},
+	}
+	cmd.Flags().StringVar(&http, "http", "",
+		"the `host:port` to listen on (default "+dashboard.DefaultAddress+", or a free port if that is taken)")
+	return cmd
+}
+
+func (a *app) showServer(ctx context.Context, port *dashboard.Port) error {
+	s, err := a.dial(ctx)
+	if err != nil {
+		return err
+	}
+	defer s.Close()
+	a.printDashboardURL(port)
+	return port.Serve(ctx, worker.Config{Conn: s.Conn(), Log: a.sessions.Log})
+}
+
+func (a *app) showStores(ctx context.Context, port *dashboard.Port) error {
+	stores := overview.New(a.sessions)
+	var reading sync.WaitGroup
+	defer reading.Wait()
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	reading.Go(func() { stores.Run(ctx) })
+	a.printDashboardURL(port)
+	return port.ServeStores(ctx, stores, a.sessions.Log)
+}
 
 // openDashboard opens the dashboard's port. An empty address means the default port or, if that is in use, any free port.
 // A generated password is stored in passwordDir, unless that is empty.

@@ -13,7 +13,6 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/muster-fleet/muster/internal/natsserver/access"
 	"github.com/muster-fleet/muster/internal/natsserver/broker"
 	"github.com/muster-fleet/muster/pkg/bus"
 )
@@ -53,10 +52,10 @@ func (s Store) URL(user string) (string, error) {
 	return serverURL.String(), nil
 }
 
-// connect connects as the operator to the process that serves the store. It trusts only the certificate in the address
+// connect connects as a user to the process that serves the store. It trusts only the certificate in the address
 // file, so it needs neither the CA's certificate nor DNS.
-func (s Store) connect() (*nats.Conn, error) {
-	serverURL, cert, err := s.endpoint(access.Operator)
+func (s Store) connect(user string) (*nats.Conn, error) {
+	serverURL, cert, err := s.endpoint(user)
 	if err != nil {
 		return nil, err
 	}

@@ -24,6 +24,8 @@ import (
 
 	"github.com/gofrs/flock"
 	"github.com/nats-io/nats.go"
+
+	"github.com/muster-fleet/muster/internal/natsserver/access"
 )
 
 const (
@@ -74,17 +76,7 @@ func creationTimes(dataDir string) map[string]time.Time {
 
 // ServedRunIDs lists the runs whose stores a live process is serving, newest first.
 func ServedRunIDs(dataDir string) []string {
-	return slices.DeleteFunc(RunIDs(dataDir), func(id string) bool {
-		store := RunStore(dataDir, id)
-		if _, err := store.Address(); err != nil {
-			return true
-		}
-		// A killed process leaves its address file behind, so only a held lock proves that the process is alive.
-		file := store.newFileLock()
-		defer file.Close()
-		wasFree, _ := file.TryLock()
-		return wasFree
-	})
+	return slices.DeleteFunc(RunIDs(dataDir), func(id string) bool { return !RunStore(dataDir, id).IsServed() })
 }
 
 func (s Store) path(name string) string { return filepath.Join(string(s), name) }
@@ -152,7 +144,7 @@ func (s Store) LockOrConnect(ctx context.Context) (*Lock, *nats.Conn, error) {
 			_ = os.Remove(s.path(addressFile)) // a killed process may have left the file behind
 			return &Lock{s, file}, nil, nil
 		}
-		if conn, err := s.connect(); err == nil {
+		if conn, err := s.connect(access.Operator); err == nil {
 			return nil, conn, nil
 		}
 		select {

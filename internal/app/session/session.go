@@ -5,6 +5,7 @@
 //	Remote           Remote
 //	LockOrConnect    Guest if another process serves the store, or else Locked
 //	Read             Guest if another process serves the store, or else Reading
+//	Peek             Guest if another process serves the store, or else Reading a copy of the store
 //	StartInNewStore  Guest if another process serves the store, or else Driving
 //	InMemory         InMemory
 //
@@ -21,6 +22,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -63,6 +65,8 @@ type Session struct {
 	store  embedded.Store // empty if the session was opened as Remote or InMemory
 	lock   *embedded.Lock // set if Locked, Reading or Driving
 	host   *embedded.Host // set if Reading, Driving or InMemory
+
+	copyDir string // the temporary directory of the copy that Peek made
 }
 
 // Mode returns the session's current mode.
@@ -128,6 +132,9 @@ func (s *Session) Close() {
 	s.disconnect()
 	if s.lock != nil {
 		s.lock.Release()
+	}
+	if s.copyDir != "" {
+		_ = os.RemoveAll(s.copyDir) // a copy that stays only wastes space
 	}
 	s.mode, s.lock = Closed, nil
 }

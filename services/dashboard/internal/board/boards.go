@@ -32,6 +32,7 @@ type Boards struct {
 	js     jetstream.JetStream
 	clock  clockwork.Clock
 	log    zerolog.Logger
+	pulse  *pulse
 
 	ctx       context.Context //nolint:containedctx // the lifetime of all boards; Close cancels it
 	stop      context.CancelFunc
@@ -46,6 +47,8 @@ func New(conn *nats.Conn, clock clockwork.Clock, log zerolog.Logger) *Boards {
 	js, _ := jetstream.New(conn) // only an option can make it fail
 	all := &Boards{client: client.New(conn), js: js, clock: clock, log: log, open: map[string]*board{}}
 	all.ctx, all.stop = context.WithCancel(context.Background())
+	all.pulse = newPulse()
+	all.following.Go(func() { all.pulse.watch(all.ctx, conn) })
 	return all
 }
 
@@ -69,7 +72,11 @@ func (all *Boards) Run(ctx context.Context, run, cursor string) (*Update, error)
 	}
 	select {
 	case <-b.ready:
-		return b.since(cursor)
+		update, err := b.since(cursor)
+		if err == nil && update.Stale == "" && all.pulse.untilSilent().Err() != nil {
+			update.Stale = all.unavailable().Error()
+		}
+		return update, err
 	case <-time.After(requestTimeout):
 		return nil, all.unavailable()
 	case <-ctx.Done():
@@ -127,13 +134,15 @@ func (all *Boards) Fleet(ctx context.Context) ([]api.Host, error) {
 // request calls the coordinator with a timeout. If there is no answer, the error says whether NATS or the coordinator
 // is down.
 func request[T any](ctx context.Context, all *Boards, ask func(context.Context) (T, error)) (none T, _ error) {
-	if !all.js.Conn().IsConnected() {
+	answering := all.pulse.untilSilent()
+	if !all.js.Conn().IsConnected() || answering.Err() != nil {
 		return none, all.unavailable()
 	}
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
+	defer context.AfterFunc(answering, cancel)()
 	answer, err := ask(ctx)
-	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
+	if err != nil && (errors.Is(ctx.Err(), context.DeadlineExceeded) || answering.Err() != nil) {
 		return none, all.unavailable()
 	}
 	return answer, err

@@ -21,9 +21,8 @@ var files embed.FS
 
 // Handler serves the page and its data. It accepts only GET and HEAD requests.
 func Handler(boards *board.Boards) http.Handler {
-	page, _ := fs.Sub(files, "page") // it fails only on an invalid name
 	mux := http.NewServeMux()
-	mux.Handle("GET /", http.FileServerFS(page))
+	mux.Handle("GET /", pageHandler())
 	mux.Handle("GET /data/runs", jsonHandler(func(r *http.Request) (any, error) { return boards.Runs(r.Context()) }))
 	mux.Handle("GET /data/fleet", jsonHandler(func(r *http.Request) (any, error) { return boards.Fleet(r.Context()) }))
 	mux.Handle("GET /data/run", jsonHandler(func(r *http.Request) (any, error) {
@@ -33,6 +32,11 @@ func Handler(boards *board.Boards) http.Handler {
 		return boards.History(r.Context(), r.FormValue("run"), r.FormValue("host"))
 	}))
 	return mux
+}
+
+func pageHandler() http.Handler {
+	page, _ := fs.Sub(files, "page") // it fails only on an invalid name
+	return http.FileServerFS(page)
 }
 
 // jsonHandler responds with a function's result as JSON. It encodes an error as an api.Error, as replies on the bus do.

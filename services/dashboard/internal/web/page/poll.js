@@ -5,6 +5,8 @@ import { timeOfDay } from './text.js';
 
 const requestTimeout = 30_000;
 const retryAfter = 1000;
+const probeInterval = 500;
+const maxUnanswered = 7;
 
 /**
  * Fetches data/NAME repeatedly until signal is aborted. query() returns the parameters of each request.
@@ -22,17 +24,40 @@ export async function poll(name, query, signal, onAnswer, onError) {
   }
 }
 
+// A relative URL would inherit the page's credentials, and fetch rejects URLs with credentials.
+const absolute = (path) => new URL(path, location.origin + location.pathname);
+
+/**
+ * Tells a frozen dashboard from one that is slow to answer a large request, by asking it for a small file. It aborts the
+ * request if several such probes go unanswered. Probes are counted, and not seconds, so that a busy browser raises no
+ * alarm.
+ */
+function abortIfFrozen(request) {
+  let unanswered = 0;
+  const probing = setInterval(() => {
+    unanswered += 1;
+    if (unanswered > maxUnanswered) request.abort();
+    else if (unanswered === 1) {
+      fetch(absolute('icon.svg'), { method: 'HEAD', cache: 'no-store', signal: request.signal })
+        .then(() => { unanswered = 0; }, () => {});
+    }
+  }, probeInterval);
+  request.signal.addEventListener('abort', () => clearInterval(probing));
+}
+
 async function fetchJSON(path, signal) {
-  // Build an absolute URL. A relative URL would inherit the page's credentials, and fetch rejects URLs with
-  // credentials.
-  const address = new URL(path, location.origin + location.pathname);
+  const request = new AbortController();
+  abortIfFrozen(request);
   try {
-    const response = await fetch(address, { signal: AbortSignal.any([signal, AbortSignal.timeout(requestTimeout)]) });
+    const response = await fetch(absolute(path),
+      { signal: AbortSignal.any([signal, request.signal, AbortSignal.timeout(requestTimeout)]) });
     if (response.status === 401) return { error: { message: 'the password was refused' } };
     const answer = await response.json();
     return response.ok ? { answer } : { error: answer.error ?? { message: `the answer was ${response.status}` } };
   } catch {
     return { error: { message: 'the dashboard does not answer' } };
+  } finally {
+    request.abort();
   }
 }
 
