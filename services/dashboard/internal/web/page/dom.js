@@ -4,12 +4,14 @@
 import { number, printable } from './text.js';
 
 const svgTags = new Set(['svg', 'path']);
+let textOnly = false; // true while textOf runs
 
 /**
  * Creates an element. The tag may include classes, as in 'span.note'. If the first child is a plain object, it holds
  * the attributes. Children that are false, null, undefined or '' are skipped.
  */
 export function h(tag, ...children) {
+  if (textOnly) return ` ${text(children)} `;
   const [name, ...classes] = tag.split('.');
   const element = svgTags.has(name)
     ? document.createElementNS('http://www.w3.org/2000/svg', name)
@@ -22,6 +24,25 @@ export function h(tag, ...children) {
   }
   element.append(...nodes(children));
   return element;
+}
+
+/**
+ * Returns the text of the element that draw() would build, including the labels of its icons. It builds no elements,
+ * which makes it fast enough to search 10,000 rows. So draw must only pass the results of h on, and not look into them.
+ */
+export function textOf(draw) {
+  textOnly = true;
+  try {
+    return draw();
+  } finally {
+    textOnly = false;
+  }
+}
+
+function text(child) {
+  if (typeof child === 'string') return child;
+  if (Array.isArray(child)) return child.reduce((all, part) => all + text(part), '');
+  return typeof child === 'number' ? String(child) : child?.['aria-label'] ?? '';
 }
 
 const present = (value) => value !== false && value !== null && value !== undefined;

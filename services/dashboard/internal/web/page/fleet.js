@@ -1,10 +1,11 @@
 // The fleet page: the latest state that each backend reported for each host, whether or not a run involves the host.
 
 import { h, icon, patch } from './dom.js';
+import { filterBox, rowFilter } from './filter.js';
 import { poll, showConnection } from './poll.js';
 import { link, route } from './route.js';
-import { column, filterBox, hostColumn, Rows } from './rows.js';
-import { commonDomain, duration, matcher, number, plural, shorten } from './text.js';
+import { column, hostColumn, Rows } from './rows.js';
+import { commonDomain, duration, number, plural, shorten } from './text.js';
 
 export const backends = { machine: 'MAAS', vm: 'libvirt', minion: 'Salt' };
 const nouns = Object.keys(backends);
@@ -54,11 +55,11 @@ export function fleetPage(main, signal) {
   document.title = 'Fleet · muster';
 
   function draw() {
-    const [matches, state] = [matcher(route().get('filter') ?? ''), route().get('state')];
-    const searchText = (host) => [host.name, host.address, host.parent, ...nouns.map((n) => host[n]?.state)].join(' ');
+    const state = route().get('state');
+    const matches = rowFilter(rows.drawRow, ({ seen }) => [seen.name, seen.parent]);
     const shown = (hosts ?? [])
       .filter((host) => !state || nouns.some((noun) => `${noun} ${host[noun]?.state}` === state))
-      .filter((host) => matches(() => searchText(host)));
+      .filter((host) => matches({ seen: host }));
     patch(count, hosts && plural(hosts.length, 'host'));
     patch(states, nouns.map((noun) => stateCounts(hosts ?? [], noun)));
     rows.show(

@@ -3,10 +3,12 @@
 
 import { blockState, enteredBlock, isBlock, notNeeded, outOfService, stageTitle } from './cells.js';
 import { bar, h, icon, patch } from './dom.js';
+import { filterBox, rowFilter } from './filter.js';
+import { memory } from './place.js';
 import { choose, link, route } from './route.js';
-import { column, filterBox, hostColumn, Rows } from './rows.js';
+import { column, hostColumn, Rows } from './rows.js';
 import { axis } from './stages.js';
-import { duration, matcher, number, plural } from './text.js';
+import { duration, number, plural } from './text.js';
 
 // If a run has more hosts than this, the groups start collapsed, and the groups with failures are listed first.
 const manyHosts = 200;
@@ -107,8 +109,23 @@ function stageColumn(stage, index, stages) {
   return column([h('small', caption), stage.name], { title: stageTitle(stage), class: stage.block ? 'inner' : 'block' });
 }
 
+/** Returns the width of a stage's column. The heading wraps, so a long name needs room for only a part of it. */
+function stageWidth(stage) {
+  const longestWord = Math.max(...stage.name.split(/(?<=-)/).map((word) => word.length));
+  const least = Math.max(Math.min(longestWord, 14), Math.ceil(stage.name.length / 3), isBlock(stage) ? 14 : 4) + 1;
+  return `minmax(${least}ch, ${Math.max(least, Math.min(stage.name.length, 14), 9)}ch)`;
+}
+
+/** Returns what the filter searches besides the text of a host's row. */
+const unseen = ({ target, heading }) => [heading, target.name, target.parent,
+  ...Object.entries(target.labels ?? {}).map(([key, value]) => `${key}=${value}`),
+  ...target.cells.filter((cell) => cell.reason || cell.message).flatMap((cell) => [cell.reason, cell.message])];
+
 export function hostGrid(run, signal) {
-  const toggled = new Set(); // the groups that the user has switched from their default, collapsed or expanded
+  // Whether a group is folded, for the groups that the user has folded or unfolded. Each search has its own choices, so
+  // that it begins with every match in sight.
+  const folds = (memory().folds ??= { all: new Map(), found: new Map(), search: '' });
+  const chosenFolds = () => (folds.search ? folds.found : folds.all);
   let derived = {}; // values derived from run.targets, kept until the targets are reloaded
   let byTime;
 
@@ -116,7 +133,7 @@ export function hostGrid(run, signal) {
     label: 'Hosts by stage', signal,
     open(row) {
       if (row.host) return location.assign(link({ host: row.host }));
-      if (!toggled.delete(row.key)) toggled.add(row.key);
+      chosenFolds().set(row.key, !row.folded);
       draw();
     },
     draw: (row) => (row.members ? groupRow(run, row, byTime) : h('div.row',
@@ -128,25 +145,25 @@ export function hostGrid(run, signal) {
   picker.addEventListener('change', () => choose({ group: picker.value }));
   const keys = [['/', 'filter'], ['↑ ↓', 'move'], ['Enter', 'open'], ['f', 'next failure'], ['Esc', 'close']];
   const element = h('section.hosts',
-    h('header', h('h2', 'Hosts'), shows, filterBox('Filter by name, label or message', rows),
+    h('header', h('h2', 'Hosts'), shows, filterBox('Filter by any word, or rack=r2', rows),
       h('label', 'Group by', picker), views),
     rows.element, h('footer', keys.map(([key, does]) => h('span', h('kbd', key), does))));
 
   function list(grouping, filter, show) {
-    const matches = matcher(filter);
-    const text = (t) => [t.name, t.parent, ...Object.entries(t.labels ?? {}).map((pair) => pair.join('=')),
-      ...t.cells.flatMap((cell) => [cell.reason, cell.message])].join(' ');
-    const wanted = (target) => filters[show][1](target) && matches(() => text(target));
+    const search = filter.trim() || show ? `${show} ${filter}` : '';
+    if (search !== folds.search) Object.assign(folds, { search, found: new Map() });
+    const matches = rowFilter(rows.drawRow, unseen);
+    const wanted = (heading) => (target) => filters[show][1](target) && matches({ host: target.name, target, heading });
     const row = (target) => ({ key: target.name, host: target.name, target });
-    if (!grouping.of) return run.targets.filter(wanted).map(row);
+    if (!grouping.of) return run.targets.filter(wanted('')).map(row);
     grouping.groups ??= group(run.targets, grouping);
     const large = run.targets.length > manyHosts;
-    const groups = grouping.groups.map((g) => ({ ...g, members: g.members.filter(wanted) }))
+    const groups = grouping.groups.map((g) => ({ ...g, members: g.members.filter(wanted(g.title)) }))
       .filter((g) => g.members.length);
     for (const g of groups) {
       g.lost = g.members.filter(failed).length;
       g.down = g.members.filter(outOfService).length;
-      g.folded = (large && !filter && !show && !byTime) !== toggled.has(g.key);
+      g.folded = chosenFolds().get(g.key) ?? (large && !search && !byTime);
     }
     if (large) groups.sort((a, b) => (b.down > 0) - (a.down > 0) || (b.lost > 0) - (a.lost > 0));
     // A collapsed group still shows the hosts that are out of service or failed themselves, but not those that failed
@@ -158,11 +175,10 @@ export function hostGrid(run, signal) {
   function draw() {
     const { targets = none, report: { stages } } = run;
     if (derived.targets !== targets) {
-      const longest = targets.reduce((max, target) => Math.max(max, run.short(target.name).length), 16);
+      const longest = targets.reduce((max, target) => Math.max(max, run.short(target.name).length), 0);
       derived = { targets, choices: groupings(targets) };
-      rows.element.style.setProperty('--name', `${Math.min(longest, 44) + 5}ch`);
-      const width = (s) => (isBlock(s) ? '120px' : `minmax(24px, ${Math.min(Math.max(s.name.length, 9), 14)}ch)`);
-      rows.element.style.setProperty('--stages', stages.map(width).join(' '));
+      rows.element.style.setProperty('--longest-name', `${longest + 5}ch`);
+      rows.element.style.setProperty('--stages', stages.map(stageWidth).join(' '));
     }
     const chosen = route();
     const key = derived.choices.has(chosen.get('group')) ? chosen.get('group') : derived.choices.keys().next().value;

@@ -1,7 +1,9 @@
 // The entry point. It shows the page that the URL selects, and the history panel if the URL also names a host.
 
+import { copy } from './copy.js';
 import { fleetPage } from './fleet.js';
 import { showHost } from './host.js';
+import { arrive } from './place.js';
 import { choose, route } from './route.js';
 import { runPage } from './run.js';
 import { runsPage } from './runs.js';
@@ -9,9 +11,18 @@ import { runsPage } from './runs.js';
 const main = document.querySelector('main');
 let page = {};
 
+/** Opening the history narrows the page, which makes the sections above the rows taller. The rows must not jump. */
+function keepRowsInPlace(change) {
+  const top = () => main.querySelector('.rows')?.getBoundingClientRect().top;
+  const before = top();
+  change();
+  if (scrollY > 0 && before < innerHeight) scrollBy(0, top() - before);
+}
+
 function navigate() {
   const now = route();
   const key = now.has('run') ? `run ${now.get('run')}` : now.has('fleet') ? 'fleet' : 'runs';
+  arrive(key === page.key);
   if (key !== page.key) {
     page.ended?.abort();
     main.replaceChildren();
@@ -22,7 +33,7 @@ function navigate() {
     document.getElementById('to-runs').ariaCurrent = key === 'fleet' ? null : 'page';
     document.getElementById('to-fleet').ariaCurrent = key === 'fleet' ? 'page' : null;
   }
-  showHost(now.get('run'), now.get('host'), page.describe);
+  keepRowsInPlace(() => showHost(now.get('run'), now.get('host'), page.describe));
   page.draw();
 }
 
@@ -38,12 +49,9 @@ addEventListener('keydown', (event) => {
   event.preventDefault();
 });
 
-// Clicking a command copies it and also selects it, because the clipboard API is not available over plain HTTP.
 addEventListener('click', ({ target }) => {
   const command = target.closest('.command');
-  if (!command) return;
-  getSelection().selectAllChildren(command.querySelector('code'));
-  navigator.clipboard?.writeText(command.querySelector('code').textContent).catch(() => {});
+  if (command) copy(command.querySelector('code'));
 });
 
 navigate();

@@ -14,4 +14,6 @@ export function link(changes, from = route()) {
 export const runLink = (run, host) => link({ run, host }, new URLSearchParams());
 
 /** Changes keys in the URL fragment without adding an entry to the browser's history. */
-export const choose = (changes) => location.replace(link(changes));
+export function choose(changes) {
+  if (link(changes) !== link({})) location.replace(link(changes));
+}

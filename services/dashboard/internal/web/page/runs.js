@@ -1,10 +1,11 @@
 // The page that lists the runs.
 
 import { badge, h, icon } from './dom.js';
+import { filterBox, rowFilter } from './filter.js';
 import { poll, showConnection } from './poll.js';
-import { route, runLink } from './route.js';
-import { column, filterBox, Rows } from './rows.js';
-import { dateAndTime, duration, matcher, number, shownStatus } from './text.js';
+import { runLink } from './route.js';
+import { column, Rows } from './rows.js';
+import { dateAndTime, duration, number, shownStatus } from './text.js';
 
 /** Returns the tags that distinguish a rehearsal or a --check run from a real run. */
 export const marks = (report) => [report.simulated && h('span.tag', 'simulated'), report.check && h('span.tag', 'check')];
@@ -23,7 +24,7 @@ export function runsPage(main, signal) {
     draw: ({ report }) => h('div.row',
       h('span', badge(shownStatus(report))),
       h('span.name', h('a', { href: runLink(report.run), tabindex: -1 }, report.run)),
-      h('span', report.name, marks(report)),
+      h('span.plan', h('span', { title: report.name }, report.name), marks(report)),
       h('span.quiet', Date.parse(report.started) > 0 && dateAndTime(report.started)),
       h('span.figure', Date.parse(report.started) > 0
         && duration((Date.parse(report.finished) || list.now) - Date.parse(report.started))),
@@ -38,16 +39,16 @@ export function runsPage(main, signal) {
   document.title = 'Runs · muster';
 
   function draw() {
-    const matches = matcher(route().get('filter') ?? '');
+    const matches = rowFilter(rows.drawRow, ({ report }) => [report.status]);
     const figure = (name) => column(name, { class: 'figure' });
     const head = [
       ['Status', 'Run', 'Plan', 'Started'].map((name) => column(name)),
       ['Took', 'Targets', 'Lost'].map(figure),
       column('Note'),
     ];
-    const shown = (list?.runs ?? []).filter((r) => matches(() => `${r.run} ${r.name} ${r.status} ${shownStatus(r)}`));
+    const shown = (list?.runs ?? []).map((r) => ({ key: r.run, report: r })).filter(matches);
     const noRuns = ['No runs yet. Start one with ', h('code', 'muster run PLAN')];
-    rows.show(head, shown.map((r) => ({ key: r.run, report: r })),
+    rows.show(head, shown,
       !list ? 'Loading…' : list.runs.length ? 'No run matches.' : noRuns);
   }
 

@@ -23,27 +23,6 @@ const dates = new Intl.DateTimeFormat('en-GB', {
 export const timeOfDay = (time) => times.format(new Date(time));
 export const dateAndTime = (time) => dates.format(new Date(time));
 
-/**
- * Returns a predicate for a filter. Every word of the filter must occur in the text, and * matches any characters. The
- * predicate takes a function that returns the text, so that an empty filter costs nothing.
- */
-export function matcher(filter) {
-  const words = filter.toLowerCase().split(/\s+/).filter(Boolean).map((word) => word.split('*'));
-  const containsInOrder = (text, parts) => {
-    let at = 0;
-    for (const part of parts) {
-      const found = text.indexOf(part, at);
-      if (found < 0) return false;
-      at = found + part.length;
-    }
-    return true;
-  };
-  return (describe) => {
-    const text = words.length ? describe().toLowerCase() : '';
-    return words.every((parts) => containsInOrder(text, parts));
-  };
-}
-
 /** Returns the domain that all the names end in, with its leading dot, or '' if they have none in common. */
 export function commonDomain(names) {
   const domain = /\.[a-z].*/i.exec(names[0] ?? '')?.[0] ?? '';
