@@ -40,9 +40,11 @@ type Why struct {
 	// Gates lists the gates that are still closed.
 	Gates []Gate `json:"gates"`
 	// Approvals, Paused and OutOfService are as in a Report.
-	Approvals    []Approval `json:"approvals,omitempty"`
-	Paused       bool       `json:"paused,omitempty"`
-	OutOfService Names      `json:"out_of_service,omitzero"`
+	Approvals []Approval `json:"approvals,omitempty"`
+	Paused    bool       `json:"paused,omitempty"`
+	// Interrupted is set by the CLI, as in a Report.
+	Interrupted  bool  `json:"interrupted,omitempty"`
+	OutOfService Names `json:"out_of_service,omitzero"`
 	// Rollouts describes each block that is unfinished, or in which a target that is down holds a slot.
 	Rollouts []Rollout `json:"rollouts,omitempty"`
 }

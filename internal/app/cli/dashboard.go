@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/signal"
 	"sync"
 	"syscall"
 
@@ -71,6 +72,10 @@ func (a *app) showStores(ctx context.Context, port *dashboard.Port) error {
 	defer reading.Wait()
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
+	if !signal.Ignored(syscall.SIGHUP) { // the copies of the stores must also be deleted when the terminal is closed
+		ctx, stop = signal.NotifyContext(ctx, syscall.SIGHUP)
+		defer stop()
+	}
 	reading.Go(func() { stores.Run(ctx) })
 	a.printDashboardURL(port)
 	return port.ServeStores(ctx, stores, a.sessions.Log)

@@ -90,6 +90,7 @@ func addEmbeddedAdvice(s *session.Session, why *api.Why, interrupted bool) {
 	if s.UsesUpStore() {
 		resumeCommand, envCommand = "muster up", "muster env"
 	}
+	why.Interrupted = interrupted
 	if interrupted {
 		why.Causes = slices.Insert(why.Causes, 0, api.Cause{
 			Status: api.Running, Reason: api.ReasonNoService, Subject: coordinator.Name, Message: "nothing is driving this run",

@@ -43,8 +43,6 @@ type Update struct {
 	Why    *api.Why    `json:"why,omitempty"`
 	// StopsNow is true once `muster cancel --now` has been given for a run that is not finished yet.
 	StopsNow bool `json:"stops_now,omitempty"`
-	// Interrupted is true if no process drives the store, so that none of its unfinished runs advances.
-	Interrupted bool `json:"interrupted,omitempty"`
 	// Targets is set when the browser must replace its whole grid. Cells then holds every cell; otherwise Cells holds only
 	// the changed cells.
 	Targets []Target `json:"targets,omitzero"`

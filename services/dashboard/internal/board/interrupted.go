@@ -23,7 +23,7 @@ func (u *Update) MarkInterrupted(resumeCommand string, since time.Time) {
 			Status: api.Running, Reason: api.ReasonNoService, Subject: "coordinator", Message: "nothing is driving this run",
 			Advice: "What follows is how it was left. To continue it:", Command: resumeCommand, Targets: nobody, Children: nobody,
 		}}, why.Causes)
+		why.Interrupted = true
 		u.Why = &why
 	}
-	u.Interrupted = true
 }

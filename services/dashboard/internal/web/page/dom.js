@@ -81,6 +81,7 @@ const shapes = {
   running: 'M5.5 4l6.5 4-6.5 4z',
   stopping: 'M6 4v8M10 4v8',
   paused: 'M8 1.5a6.5 6.5 0 100 13 6.5 6.5 0 000-13M6.4 5.7v4.6M9.6 5.7v4.6',
+  interrupted: 'M1.5 8H6M10 8h4.5M6 4.5v7M10 4.5v7',
   cancelled: 'M4.5 4.5h7v7h-7z',
   set_aside: 'M8 2.5a5.5 5.5 0 100 11 5.5 5.5 0 000-11M4.2 11.8l7.6-7.6',
   pending: 'M8 5.5a2.5 2.5 0 100 5 2.5 2.5 0 000-5',

@@ -26,7 +26,7 @@ export function runsPage(main, signal) {
       h('span.name', h('a', { href: runLink(report.run), tabindex: -1 }, report.run)),
       h('span.plan', h('span', { title: report.name }, report.name), marks(report)),
       h('span.quiet', Date.parse(report.started) > 0 && dateAndTime(report.started)),
-      h('span.figure', Date.parse(report.started) > 0
+      h('span.figure', Date.parse(report.started) > 0 && !report.interrupted
         && duration((Date.parse(report.finished) || list.now) - Date.parse(report.started))),
       h('span.figure', number(report.total)),
       h(`span.figure.${report.lost ? 'failed' : 'quiet'}`, number(report.lost)),

@@ -33,4 +33,4 @@ export function commonDomain(names) {
 export const shorten = (text, domain) => (domain ? text?.replaceAll(domain, '') : text);
 
 /** Returns the status to show for a report or a why. A paused run's own status stays "running". */
-export const shownStatus = ({ status, paused }) => (paused ? 'paused' : status);
+export const shownStatus = ({ status, paused, interrupted }) => (interrupted ? 'interrupted' : paused ? 'paused' : status);
