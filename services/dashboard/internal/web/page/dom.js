@@ -4,12 +4,14 @@
 import { number, printable } from './text.js';
 
 const svgTags = new Set(['svg', 'path']);
+let textOnly = false; // true while textOf runs
 
 /**
  * Creates an element. The tag may include classes, as in 'span.note'. If the first child is a plain object, it holds
  * the attributes. Children that are false, null, undefined or '' are skipped.
  */
 export function h(tag, ...children) {
+  if (textOnly) return ` ${text(children)} `;
   const [name, ...classes] = tag.split('.');
   const element = svgTags.has(name)
     ? document.createElementNS('http://www.w3.org/2000/svg', name)
@@ -22,6 +24,25 @@ export function h(tag, ...children) {
   }
   element.append(...nodes(children));
   return element;
+}
+
+/**
+ * Returns the text of the element that draw() would build, including the labels of its icons. It builds no elements,
+ * which makes it fast enough to search 10,000 rows. So draw must only pass the results of h on, and not look into them.
+ */
+export function textOf(draw) {
+  textOnly = true;
+  try {
+    return draw();
+  } finally {
+    textOnly = false;
+  }
+}
+
+function text(child) {
+  if (typeof child === 'string') return child;
+  if (Array.isArray(child)) return child.reduce((all, part) => all + text(part), '');
+  return typeof child === 'number' ? String(child) : child?.['aria-label'] ?? '';
 }
 
 const present = (value) => value !== false && value !== null && value !== undefined;
@@ -60,6 +81,7 @@ const shapes = {
   running: 'M5.5 4l6.5 4-6.5 4z',
   stopping: 'M6 4v8M10 4v8',
   paused: 'M8 1.5a6.5 6.5 0 100 13 6.5 6.5 0 000-13M6.4 5.7v4.6M9.6 5.7v4.6',
+  interrupted: 'M1.5 8H6M10 8h4.5M6 4.5v7M10 4.5v7',
   cancelled: 'M4.5 4.5h7v7h-7z',
   set_aside: 'M8 2.5a5.5 5.5 0 100 11 5.5 5.5 0 000-11M4.2 11.8l7.6-7.6',
   pending: 'M8 5.5a2.5 2.5 0 100 5 2.5 2.5 0 000-5',
