@@ -38,9 +38,9 @@ func TestAnEndedRunLeadsOnToItsNewestRetryAndShowsNoControlCharacter(t *testing.
 	signal(t, conn, "e", "a", api.Signal{Run: "third"})
 	b.shows(".why", "its newest retry, third , stands: succeeded")
 	assert.Zero(t, evaluate[int](b, "document.querySelectorAll('.command').length"))
-	b.shows(`header.run a[href="#run=second"]`, "^second$")
+	b.shows(`.retries a[href="#run=second"]`, "^second$")
 	evaluate[bool](b, `document.querySelector('.why a').click(), true`)
-	b.shows("header.run", "succeeded Run third Retry of second")
+	b.shows("header.run", "succeeded Run third")
 }
 
 func TestARunThatWasSetAsideSaysSoAndOffersNoRetry(t *testing.T) {

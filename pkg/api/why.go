@@ -1,6 +1,9 @@
 package api
 
-import "slices"
+import (
+	"slices"
+	"strings"
+)
 
 // Budget shows how close one limit is to being breached. If the limit applies to several groups, such as each rack,
 // there is a Budget for each group that is out of budget, or else for the group that can afford the fewest further failures.
@@ -49,6 +52,15 @@ type Why struct {
 	OutOfService Names `json:"out_of_service,omitzero"`
 	// Rollouts describes each block that is unfinished, or in which a target that is down holds a slot.
 	Rollouts []Rollout `json:"rollouts,omitempty"`
+}
+
+// ReachNATSWith makes each suggested nats command first take the server's URL from envCommand, such as "muster env".
+func (w *Why) ReachNATSWith(envCommand string) {
+	for i, cause := range w.Causes {
+		if strings.HasPrefix(cause.Command, "nats ") {
+			w.Causes[i].Command = `eval "$(` + envCommand + `)" && ` + cause.Command
+		}
+	}
 }
 
 // Cause is one problem, with all the targets that it affects.

@@ -30,6 +30,8 @@ type Store = web.Store
 // Config configures the service. Listener and Password are required, and so is either Conn or Stores.
 type Config struct {
 	Conn *nats.Conn
+	// EnvCommand is the `muster env` command that gives the URL of the server behind Conn, if that server is embedded.
+	EnvCommand string
 	// Stores, if set, are shown in place of the server behind Conn.
 	Stores Stores
 	// Listener is closed when Run returns.
@@ -63,6 +65,7 @@ func Run(ctx context.Context, cfg Config) error {
 	} else {
 		boards := board.New(cfg.Conn, cfg.Clock, log)
 		defer boards.Close()
+		boards.EnvCommand = cfg.EnvCommand
 		handler = web.Handler(boards)
 	}
 	server := &http.Server{

@@ -38,6 +38,9 @@ func Serve(ctx context.Context, p daemon.Process) error {
 // address before it starts anything else.
 type Port struct {
 	net.Listener
+	// EnvCommand is as in Config.
+	EnvCommand string
+
 	scheme   string
 	hosts    []string
 	password password
@@ -87,6 +90,7 @@ func Listen(s *settings.Settings, address, passwordDir string) (*Port, error) {
 func (p *Port) Serve(ctx context.Context, w worker.Config) error {
 	return Run(ctx, Config{
 		Conn: w.Conn, Listener: p, Password: p.password.text, Hosts: p.hosts, Clock: w.Clock, Log: w.Log,
+		EnvCommand: p.EnvCommand,
 	})
 }
 

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -97,9 +96,5 @@ func addEmbeddedAdvice(s *session.Session, why *api.Why, interrupted bool) {
 			Advice: "What follows is how it was left. To continue it:", Command: resumeCommand,
 		})
 	}
-	for i, cause := range why.Causes {
-		if strings.HasPrefix(cause.Command, "nats ") {
-			why.Causes[i].Command = `eval "$(` + envCommand + `)" && ` + cause.Command
-		}
-	}
+	why.ReachNATSWith(envCommand)
 }

@@ -66,6 +66,7 @@ func (a *app) up(ctx context.Context, listen, dashboardAddress string) error {
 			return err
 		}
 		defer web.Close()
+		web.EnvCommand = "muster env"
 		services = append(services, dashboardService(web))
 	}
 	host, err := a.openUpStore(ctx, lock, listen, tlsConfig)

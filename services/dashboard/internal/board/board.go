@@ -155,6 +155,9 @@ func (b *board) fetchReport(ctx context.Context) (*api.Report, *api.Why, error) 
 		return report, b.why, nil
 	}
 	why, err := b.client.Why(ctx, b.run)
+	if err == nil && b.EnvCommand != "" {
+		why.ReachNATSWith(b.EnvCommand)
+	}
 	return report, why, err
 }
 

@@ -28,6 +28,10 @@ const (
 
 // Boards reads runs and hosts. It is safe for concurrent use.
 type Boards struct {
+	// EnvCommand, if set, is the `muster env` command without which the nats CLI cannot reach this server. Set it before
+	// the first request.
+	EnvCommand string
+
 	client *client.Client
 	js     jetstream.JetStream
 	clock  clockwork.Clock

@@ -28,6 +28,8 @@ type Stores interface {
 type Store struct {
 	// Conn is closed as soon as it no longer shows the store as it is.
 	Conn *nats.Conn
+	// EnvCommand is the `muster env` command that gives the URL of the store's server.
+	EnvCommand string
 	// ResumeCommand is set if no process drives the store. It continues the store's runs.
 	ResumeCommand string
 	// Written is when the log of such a store was last written.
@@ -101,6 +103,7 @@ func (router *Router) open(r *http.Request) (Store, *board.Boards, error) {
 	}
 	if router.boards[store.Conn] == nil {
 		router.boards[store.Conn] = board.New(store.Conn, clockwork.NewRealClock(), router.log)
+		router.boards[store.Conn].EnvCommand = store.EnvCommand
 	}
 	return store, router.boards[store.Conn], nil
 }

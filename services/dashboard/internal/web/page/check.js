@@ -11,10 +11,13 @@ function groups(run, status, title, list) {
 
 export function forecast(run) {
   const { caveat, changes, unchecked } = run.forecast;
+  const asking = run.report.stages.filter((stage) => stage.approval);
   const noChange = run.report.status === 'succeeded' && !changes && !unchecked && 'Nothing would change.';
   return [
     h('header', h('h2', 'Check'), h('p', ['This run changes nothing.', caveat, noChange].filter(Boolean).join(' '))),
     groups(run, 'would_change', 'Would change', changes),
     groups(run, 'unchecked', 'Unchecked', unchecked),
+    asking.length > 0 && [h('h3.approval', icon('approval', ''), ' A real run would wait for approval'),
+      h('ul', asking.map(({ name, approval }) => h('li', h('b', name), `: ${approval}`)))],
   ];
 }

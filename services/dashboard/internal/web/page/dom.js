@@ -61,6 +61,12 @@ export function patch(element, ...children) {
   while (element.childNodes.length > fresh.length) element.lastChild.remove();
 }
 
+/** Fills a section, or hides it if there is no content. */
+export function fill(section, content) {
+  section.hidden = !content;
+  patch(section, content);
+}
+
 /** Updates a node in the document to match a newly built node. */
 export function renew(old, node) {
   if (old.isEqualNode(node)) return;

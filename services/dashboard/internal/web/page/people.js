@@ -1,13 +1,14 @@
 // Who started and steered a run, and whose approval the run is waiting for.
 
 import { h, icon } from './dom.js';
-import { dateAndTime, duration, plural } from './text.js';
+import { runLink } from './route.js';
+import { dateAndTime, duration } from './text.js';
 import { command } from './why.js';
 
-function approval(run, { stage, message, since, until, not_by: notBy, command: line }) {
-  const left = Date.parse(until) - run.now;
+function approval(now, { stage, message, since, until, not_by: notBy, command: line }, ofRun) {
+  const left = Date.parse(until) - now;
   return h('li',
-    h('p', h('b', stage), message && [': ', h('bdi', message)]),
+    h('p', ofRun, h('b', stage), message && [': ', h('bdi', message)]),
     h('p.quiet', `Waiting since ${dateAndTime(since)}.`,
       until && ` The run stops at ${dateAndTime(until)}${left > 0 ? `, in ${duration(left)},` : ''} unless it is approved.`,
       notBy && ` It cannot be approved by ${notBy.join(' or ')}.`),
@@ -17,8 +18,18 @@ function approval(run, { stage, message, since, until, not_by: notBy, command: l
 export function approvals(run) {
   const { approvals: open } = run.report;
   return open && [
-    h('header', h('h2', icon('approval', ''), ` Waiting for ${open.length > 1 ? plural(open.length, 'approval') : 'approval'}`)),
-    h('ul', open.map((request) => approval(run, request))),
+    h('header', h('h2', icon('approval', ''), ' Waiting for approval')),
+    h('ul', open.map((request) => approval(run.now, request))),
+  ];
+}
+
+/** Lists the open requests of all runs, above the list of runs. */
+export function allApprovals({ runs, now }) {
+  const waiting = runs.filter((report) => report.approvals);
+  return waiting.length > 0 && [
+    h('header', h('h2', icon('approval', ''), ' Waiting for approval')),
+    h('ul', waiting.map(({ run, approvals: open }) =>
+      open.map((request) => approval(now, request, [h('a', { href: runLink(run) }, run), ' · '])))),
   ];
 }
 

@@ -1,7 +1,7 @@
 // The page for one run: the targets that are out of service, its rollouts, why it stands as it does, its stages and hosts.
 
 import { forecast } from './check.js';
-import { badge, h, patch } from './dom.js';
+import { badge, fill, h, patch } from './dom.js';
 import { hostGrid } from './grid.js';
 import { retries } from './line.js';
 import { followLine, Run } from './model.js';
@@ -27,12 +27,6 @@ function heading({ report, started, now }) {
       report.stages.length > 0 && fact('Lost', `${number(report.lost)} of ${plural(report.total, 'target')}`),
       report.budget && fact('Loss budget', budget({ ...report.budget, scope: '' }))),
   ];
-}
-
-/** Fills a section, or hides it if there is no content. */
-function fill(section, content) {
-  section.hidden = !content;
-  patch(section, content);
 }
 
 export function runPage(main, signal) {

@@ -1,11 +1,12 @@
 // The page that lists the runs.
 
-import { badge, h, icon } from './dom.js';
+import { badge, fill, h, icon } from './dom.js';
 import { filterBox, rowFilter } from './filter.js';
+import { allApprovals, labelTags } from './people.js';
 import { poll, showConnection } from './poll.js';
 import { runLink } from './route.js';
 import { column, Rows } from './rows.js';
-import { dateAndTime, duration, number, shownStatus } from './text.js';
+import { dateAndTime, duration, number, plural, shownStatus } from './text.js';
 
 /** Returns the tags that distinguish a rehearsal or a --check run from a real run. */
 export const marks = (report) => [report.simulated && h('span.tag', 'simulated'), report.check && h('span.tag', 'check')];
@@ -13,8 +14,10 @@ export const marks = (report) => [report.simulated && h('span.tag', 'simulated')
 // A run that was retried no longer says how the site stands.
 const downCount = (report) => (report.retried_by ? 0 : report.out_of_service?.count ?? 0);
 
-const note = ({ retried_by: next, retry_of: previous, message }) =>
-  [next && `retried by ${next}`, message ?? (previous && `retry of ${previous}`)].filter(Boolean).join('; ');
+const note = ({ retried_by: next, retry_of: previous, message, unchecked, started_by: by, reason }) => [
+  next && `retried by ${next}`, message ?? (previous && `retry of ${previous}`),
+  unchecked && `${plural(unchecked, 'step')} unchecked`, [by && `started by ${by}`, reason].filter(Boolean).join(': '),
+].filter(Boolean).join('; ');
 
 export function runsPage(main, signal) {
   let list;
@@ -22,7 +25,7 @@ export function runsPage(main, signal) {
     label: 'Runs', signal,
     open: ({ key }) => location.assign(runLink(key)),
     draw: ({ report }) => h('div.row',
-      h('span', badge(shownStatus(report))),
+      h(report.check ? 'span.checked' : 'span', badge(shownStatus(report))),
       h('span.name', h('a', { href: runLink(report.run), tabindex: -1 }, report.run)),
       h('span.plan', h('span', { title: report.name }, report.name), marks(report)),
       h('span.quiet', Date.parse(report.started) > 0 && dateAndTime(report.started)),
@@ -30,12 +33,13 @@ export function runsPage(main, signal) {
         && duration((Date.parse(report.finished) || list.now) - Date.parse(report.started))),
       h('span.figure', number(report.total)),
       h(`span.figure.${report.lost ? 'failed' : 'quiet'}`, number(report.lost)),
-      h('span.quiet', { title: report.message },
+      h('span.quiet', { title: note(report) },
         downCount(report) > 0 && h('b.down', icon('down', ''), `${number(downCount(report))} out of service `),
-        note(report))),
+        note(report), labelTags(report))),
   });
   rows.element.classList.add('runs');
-  main.append(h('section', h('header', h('h1', 'Runs'), filterBox('Filter runs', rows)), rows.element));
+  const waiting = h('section.approvals', { hidden: true });
+  main.append(waiting, h('section', h('header', h('h1', 'Runs'), filterBox('Filter runs', rows)), rows.element));
   document.title = 'Runs · muster';
 
   function draw() {
@@ -47,6 +51,7 @@ export function runsPage(main, signal) {
       column('Note'),
     ];
     const shown = (list?.runs ?? []).map((r) => ({ key: r.run, report: r })).filter(matches);
+    fill(waiting, list?.runs && allApprovals(list));
     const noRuns = ['No runs yet. Start one with ', h('code', 'muster run PLAN')];
     rows.show(head, shown,
       !list ? 'Loading…' : list.runs.length ? 'No run matches.' : noRuns);

@@ -117,7 +117,8 @@ export function explain(run, inFull) {
       calm && (run.report.check
         ? h('li', icon('ignored', ''), h('p', 'The check has found no failure.'))
         : h('li', icon('succeeded', ''), h('p', 'Nobody is lost, and nothing is held up.'))),
-      why.approvals?.map(({ stage }) => h('li', icon('approval', ''), h('p', h('b', stage), ' is waiting for approval.'))),
+      why.approvals?.map(({ stage, command: line }) => h('li', icon('approval', ''),
+        h('div', h('p', h('b', stage), ' is waiting for approval.'), why.run !== run.report.run && command(line)))),
       causes.map((c) => cause(run, c)),
       inFull && why.more_causes > 0 && h('li', icon('ignored', ''),
         h('p.quiet', `${plural(why.more_causes, 'further cause')} left out.`)),
