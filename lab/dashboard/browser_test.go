@@ -102,3 +102,19 @@ func (b *browser) shows(selector, pattern string) {
 		assert.Regexp(c, pattern, text)
 	}, waitTimeout, 20*time.Millisecond, selector)
 }
+
+// holds waits until a JavaScript expression is true.
+func (b *browser) holds(condition string) {
+	b.t.Helper()
+	require.EventuallyWithT(b.t, func(c *assert.CollectT) {
+		value, err := chromedp.Run(b.ctx, chromedp.Evaluate[bool](condition))
+		require.NoError(c, err)
+		assert.True(c, value)
+	}, waitTimeout, 20*time.Millisecond, condition)
+}
+
+// back does what the browser's Back button does.
+func (b *browser) back() {
+	b.t.Helper()
+	evaluate[bool](b, "history.back(), true")
+}

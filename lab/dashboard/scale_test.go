@@ -119,6 +119,15 @@ func BenchmarkPage(b *testing.B) {
 		slices.Sort(keys)
 		b.ReportMetric(keys[len(keys)/2], "ms-key-median")
 		b.ReportMetric(keys[len(keys)*95/100], "ms-key-p95")
+		page.press("/")
+		cpu = page.cpuTime()
+		const words = "running rack=r2"
+		for _, key := range words {
+			page.press(string(key))
+			evaluate[float64](page, "drawn")
+		}
+		page.holds("document.querySelector('.rows').ariaRowCount === '201'")
+		b.ReportMetric(1000*(page.cpuTime()-cpu)/float64(len(words)), "ms-cpu-per-filter-key")
 		sh.Run("muster", "cancel", id, "--server", server)
 	}
 }

@@ -112,7 +112,7 @@ function stageColumn(stage, index, stages) {
 /** Returns the width of a stage's column. The heading wraps, so a long name needs room for only a part of it. */
 function stageWidth(stage) {
   const longestWord = Math.max(...stage.name.split(/(?<=-)/).map((word) => word.length));
-  const least = Math.max(Math.min(longestWord, 14), Math.ceil(stage.name.length / 3), isBlock(stage) ? 14 : 4) + 1;
+  const least = Math.max(Math.min(longestWord, 14), Math.ceil(stage.name.length / 3), isBlock(stage) ? 14 : 5) + 1;
   return `minmax(${least}ch, ${Math.max(least, Math.min(stage.name.length, 14), 9)}ch)`;
 }
 
