@@ -13,6 +13,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/muster-fleet/muster/internal/backend/maas"
+	"github.com/muster-fleet/muster/internal/backend/maas/maassim"
 	"github.com/muster-fleet/muster/lab/labtest"
 	"github.com/muster-fleet/muster/lab/musterlab"
 	"github.com/muster-fleet/muster/pkg/api"
@@ -66,7 +68,13 @@ func (d *desk) newestRetry(after string) string {
 }
 
 func TestTheRunPageAgreesWithTheTerminal(t *testing.T) {
-	sh, b := musterlab.NewShell(t), newBrowser(t)
+	sim, err := maassim.New(maassim.Config{Series: []string{"noble"}})
+	require.NoError(t, err)
+	t.Cleanup(sim.Close)
+	for _, name := range []string{"m", "n"} {
+		require.NoError(t, sim.Add(maassim.Machine{Name: name, Status: maas.Ready}))
+	}
+	sh, b := musterlab.NewShell(t, "MUSTER_MAAS_URL="+sim.URL, "MUSTER_MAAS_API_KEY="+sim.APIKey), newBrowser(t)
 	muster, server := up(t, sh, "--listen", "127.0.0.1:0", "--http", "127.0.0.1:0")
 	conn, page := connect(t, server), pageOf(t, muster)
 	for name, check := range map[string]func(*desk){
@@ -146,29 +154,33 @@ stages:
 func checkedRun(d *desk) {
 	d.start("dry", `
 targets: {all: [m, n]}
-stages: [{name: racked, action: event.wait, targets: all, with: {event: racked}, approval: start}]`, "--check")
+stages:
+  - {name: racked, action: event.wait, targets: all, with: {event: racked}, approval: start}
+  - {name: deploy, action: maas.deploy, targets: all}`, "--check")
 	d.shows("header.run", "succeeded check")
 	terminal := strings.Join(strings.Fields(d.sh.Run("muster", "status", "dry").Out), " ")
 	for _, words := range []string{
 		"2 steps unchecked, so a real run may still fail", "would wait for muster.event.custom.racked.NAME",
-		"A real run would wait for approval",
+		"A real run would wait for approval", "Would change",
 	} {
 		d.shows(".forecast", words)
 		assert.Contains(d.t, terminal, words)
 	}
 	d.shows(".stages tbody tr", `^\[unchecked\] racked .* 0 / 2`)
-	d.shows(".body .row", `m \[unchecked\] .*would wait for`)
+	d.shows(".body .row", `m \[unchecked\] \S+ \[would change\]`)
 	d.shows(".why", "^Why The check has found no failure.$")
 	for _, address := range []string{"#run=dry&host=m", "#fleet&host=m"} {
 		d.open(d.page + address)
-		d.shows("#host", "racked unchecked would wait")
+		d.shows("#host", "deploy would change .*racked unchecked would wait")
 	}
 	assert.Equal(d.t, []float64{5, 7}, evaluate[[]float64](d.browser,
 		"import('./text.js').then(({ median }) => [median([10, 0]), median([100, 7, 2])])"))
 }
 
 func approvedRun(d *desk) {
-	d.start("gated", "{targets: {all: [g]}, stages: [{name: s, action: event.wait, targets: all, with: {event: e}, approval: start}]}",
+	d.start("gated", `
+targets: {all: [g]}
+stages: [{name: s, action: event.wait, targets: all, with: {event: e}, approval: start}]`,
 		"--reason", "kernel fix", "--label", "ticket=417")
 	d.shows(".commands", `ticket=417 .*Started by \S+ : kernel fix`)
 	command := d.offered("gated", "muster approve")

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -119,7 +120,7 @@ func (r *reader) open(ctx context.Context) (dashboard.Store, error) {
 	if err != nil {
 		return dashboard.Store{}, err
 	}
-	store := dashboard.Store{Conn: r.session.Conn()}
+	store := dashboard.Store{Conn: r.session.Conn(), EnvCommand: strings.TrimSpace("muster env " + r.id)}
 	if r.session.Mode() == session.Reading {
 		store.ResumeCommand, store.Written = r.resumeCommand(), r.lastListing().version.Written
 	}
