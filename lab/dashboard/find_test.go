@@ -2,6 +2,7 @@ package dashboard_test
 
 import (
 	"fmt"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -70,9 +71,9 @@ func TestFindingThingsAndTheLayout(t *testing.T) {
 	machines := sh.File("targets: {all: ['" + longHost + "[10:49]']}\n" +
 		"stages: [{name: deploy, action: maas.deploy, targets: all}]")
 	rehearsal := sh.Start("muster", "rehearse", machines, "--http", "127.0.0.1:0")
-	rehearsal.Await(t, "until Ctrl-C")
 	address := func(fragment string) string {
 		if strings.HasPrefix(fragment, "fleet") {
+			rehearsal.Await(t, "until Ctrl-C")
 			page, _, _ := strings.Cut(pageOf(t, rehearsal), "#")
 			return page + "#" + fragment
 		}
@@ -105,15 +106,6 @@ func TestFindingThingsAndTheLayout(t *testing.T) {
 			b.filter(words)
 			b.shows(hosts, "^h25-3$")
 		}
-		for _, fragment := range []string{"", "fleet"} {
-			b.open("about:blank")
-			b.open(address(fragment))
-			b.shows(".body .row", ".")
-			// Durations are left out, because they change.
-			b.filter(evaluate[string](b, `document.querySelector('.body .row').innerText.replace(/\b\d+[sm]\b|\n/g, ' ')`))
-			b.shows(".body .name", `^(checked|storage\S+)(\n|$)`)
-			b.holds("document.querySelector('.rows').ariaRowCount < 20")
-		}
 	})
 
 	check("the box shows the filter that is applied", 1280, "filter=large", func(_ *testing.T, b *browser) {
@@ -134,7 +126,7 @@ func TestFindingThingsAndTheLayout(t *testing.T) {
 		b.shows(".group[aria-expanded=true] .name", "^h40-0$")
 	})
 
-	for _, fragment := range []string{"", "fleet", "run=large"} {
+	for _, fragment := range []string{"", "run=large", "fleet"} {
 		check("Back returns to the place in #"+fragment, 1280, fragment, func(_ *testing.T, b *browser) {
 			b.press("/" + kb.Enter + kb.End + kb.ArrowUp)
 			row := evaluate[string](b, "document.querySelector('[aria-selected] .name').textContent.trim()")
@@ -178,6 +170,15 @@ func TestFindingThingsAndTheLayout(t *testing.T) {
 		check("a long plan name leaves the check mark in sight", width, "filter=checked", func(_ *testing.T, b *browser) {
 			b.holds(`[...document.querySelectorAll('.row .tag')].some((tag) => tag.textContent === 'check'
 				&& tag.getBoundingClientRect().right <= tag.parentElement.getBoundingClientRect().right + 0.5)`)
+		})
+	}
+
+	for _, fragment := range []string{"filter=old29", "fleet&filter=" + longHost + "49"} {
+		check("every word of a row is found in #"+fragment, 1280, fragment, func(_ *testing.T, b *browser) {
+			row := evaluate[string](b, fmt.Sprintf(readTextScript, ".body .row"))
+			name := evaluate[string](b, fmt.Sprintf(readTextScript, ".body .name"))
+			b.filter(regexp.MustCompile(`\b\d+[smhd]\b|[][]`).ReplaceAllString(row, "")) // durations change
+			b.shows(".body .name", "^"+name+"$")
 		})
 	}
 
