@@ -14,6 +14,7 @@ import (
 	"github.com/muster-fleet/muster/internal/app/embedded"
 	"github.com/muster-fleet/muster/internal/app/overview"
 	"github.com/muster-fleet/muster/internal/natsserver/access"
+	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/worker"
 	"github.com/muster-fleet/muster/services/dashboard"
 )
@@ -66,6 +67,14 @@ func (a *app) showServer(ctx context.Context, port *dashboard.Port) error {
 	return port.Serve(ctx, worker.Config{Conn: s.Conn(), Log: a.sessions.Log})
 }
 
+// allStores implements dashboard.Stores. Its fleet is that of `muster hosts`.
+type allStores struct{ *overview.Overview }
+
+func (s allStores) Fleet(ctx context.Context) (api.HostsPage, error) {
+	fleets, err := s.Fleets(ctx, recentRuns)
+	return mergeFleets(fleets), err
+}
+
 func (a *app) showStores(ctx context.Context, port *dashboard.Port) error {
 	stores := overview.New(a.sessions)
 	var reading sync.WaitGroup
@@ -78,7 +87,7 @@ func (a *app) showStores(ctx context.Context, port *dashboard.Port) error {
 	}
 	reading.Go(func() { stores.Run(ctx) })
 	a.printDashboardURL(port)
-	return port.ServeStores(ctx, stores, a.sessions.Log)
+	return port.ServeStores(ctx, allStores{stores}, a.sessions.Log)
 }
 
 // openDashboard opens the dashboard's port. An empty address means the default port or, if that is in use, any free port.

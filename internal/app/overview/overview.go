@@ -27,7 +27,7 @@ const (
 	maxIdleCopies    = 4
 )
 
-// Overview implements dashboard.Stores. It is safe for concurrent use.
+// Overview reads the stores of one data directory. It is safe for concurrent use.
 type Overview struct {
 	opener  *session.Opener
 	dataDir string
@@ -133,7 +133,7 @@ func (o *Overview) retryChains(since time.Time) embedded.RetryChains {
 	return chains
 }
 
-// Open returns the store in which to read a run. For an empty id, it returns the store that knows most about the fleet.
+// Open returns the store in which to read a run. For an empty id, it returns the most recent store.
 func (o *Overview) Open(ctx context.Context, id string) (dashboard.Store, error) {
 	if id == "" {
 		return o.openLatest(ctx)

@@ -61,6 +61,7 @@ type reader struct {
 	id     string // empty for the store of `muster up`
 
 	listing    atomic.Pointer[listing]
+	lastFleet  atomic.Pointer[rememberedFleet]
 	refreshing atomic.Bool
 
 	mu      sync.Mutex // held while the store is being opened
@@ -85,7 +86,7 @@ func (r *reader) rows() (rows []api.Report) {
 		}
 		run.Interrupted = last.ofCopy && !run.Status.Final()
 		if run.Interrupted {
-			run.Message = "to continue it: " + r.resumeCommand()
+			run.Message = r.resumeCommand()
 		} else if last.err != nil && !run.Status.Final() {
 			run.Status, run.Paused, run.Message = statusNotAnswering, false, last.err.Error()
 		}

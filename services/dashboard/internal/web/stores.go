@@ -19,8 +19,10 @@ import (
 type Stores interface {
 	// Runs lists the runs of all stores, newest first.
 	Runs() []api.Report
-	// Open returns the store in which to read a run, or the fleet if run is empty. An error with the code api.CodeConflict
-	// means that the store cannot be read.
+	// Fleet returns what the stores together know of the hosts.
+	Fleet(ctx context.Context) (api.HostsPage, error)
+	// Open returns the store in which to read a run, or the most recent store if run is empty. An error with the code
+	// api.CodeConflict means that the store cannot be read.
 	Open(ctx context.Context, run string) (Store, error)
 }
 
@@ -53,6 +55,7 @@ func NewRouter(stores Stores, log zerolog.Logger) *Router {
 	router.Handle("GET /data/runs", jsonHandler(func(*http.Request) (any, error) {
 		return board.Runs{Now: time.Now().UnixMilli(), Runs: stores.Runs()}, nil
 	}))
+	router.Handle("GET /data/fleet", jsonHandler(func(r *http.Request) (any, error) { return stores.Fleet(r.Context()) }))
 	router.Handle("GET /data/run", jsonHandler(router.run))
 	router.HandleFunc("GET /data/", func(w http.ResponseWriter, r *http.Request) {
 		if _, boards, err := router.open(r); err != nil {
