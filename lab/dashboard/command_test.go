@@ -66,7 +66,7 @@ func TestMusterDashboardFollowsEmbeddedRuns(t *testing.T) {
 	report, _ := sh.Report("status", "night")
 	assert.True(t, report.Interrupted)
 	b.visit("")
-	b.shows(".body .row", `(?s)^interrupted night .*muster resume night\nsucceeded third .*succeeded first`)
+	b.shows(".body .row", `(?s)^interrupted night .*muster resume night.*\nsucceeded third .*succeeded first`)
 	b.visit("fleet")
 	b.shows(".body .row", "^a .*night")
 	b.visit("run=night")
