@@ -7,6 +7,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -25,6 +26,18 @@ stages: [{name: s, action: event.wait, targets: all, with: {event: e}, timeout: 
 func (b *browser) visit(fragment string) {
 	b.t.Helper()
 	evaluate[string](b, fmt.Sprintf("location.hash = %q", fragment))
+}
+
+// noticesFreeze checks that the page is grey while the process is frozen, and live before and after.
+func (b *browser) noticesFreeze(process *labtest.Process, problem string) {
+	b.t.Helper()
+	b.shows("#contact", "^Live$")
+	process.Signal(syscall.SIGSTOP)
+	frozen := time.Now()
+	b.shows(".stale #contact", problem)
+	b.t.Logf("%q after %s", problem, time.Since(frozen))
+	process.Signal(syscall.SIGCONT)
+	b.shows("#contact", "^Live$")
 }
 
 func TestMusterDashboardFollowsEmbeddedRuns(t *testing.T) {
@@ -120,19 +133,12 @@ func TestMusterDashboardShowsMusterUpAndNoticesAFreeze(t *testing.T) {
 	args := []string{"--listen", fmt.Sprint("127.0.0.1:", labtest.FreePort(t)), "--http", "off"}
 	muster, server := up(t, sh, args...)
 	require.Zero(t, sh.Run("muster", "run", sh.File(waitingPlan), "--server", server, "--id", "r", "--detach").Code)
-	freezes := func(process *labtest.Process, problem string) {
-		b.shows("#contact", "^Live$")
-		process.Signal(syscall.SIGSTOP)
-		b.shows(".stale #contact", problem)
-		process.Signal(syscall.SIGCONT)
-		b.shows("#contact", "^Live$")
-	}
 
 	ofServer := sh.Start("muster", "dashboard", "r", "--server", server, "--http", "127.0.0.1:0")
 	b.open(pageOf(t, ofServer))
 	b.shows("header.run", " running ")
-	freezes(muster, "no coordinator answers|cannot reach NATS")
-	freezes(ofServer, "the dashboard does not answer")
+	b.noticesFreeze(muster, "no coordinator answers|cannot reach NATS")
+	b.noticesFreeze(ofServer, "the dashboard does not answer")
 
 	b.open(pageOf(t, sh.Start("muster", "dashboard", "r", "--http", "127.0.0.1:0")))
 	b.shows("header.run", " running ")
@@ -143,6 +149,16 @@ func TestMusterDashboardShowsMusterUpAndNoticesAFreeze(t *testing.T) {
 	b.shows("header.run", " running ")
 	signal(t, connect(t, server), "e", "a", api.Signal{})
 	b.shows("header.run", " succeeded ")
+}
+
+func TestTheListOfRunsNoticesAFrozenCoordinator(t *testing.T) {
+	t.Parallel()
+	sh, b := musterlab.NewShell(t), newBrowser(t)
+	server := musterlab.StartNATS(t, 1).URL
+	coordinator := sh.With("NATS_URL=" + server).Start("muster-coordinator")
+	_, address := startDashboard(t, sh, server, "127.0.0.1:0")
+	b.open(address.String())
+	b.noticesFreeze(coordinator, "no coordinator answers")
 }
 
 func TestARehearsalThatHasEndedStillShowsItsVerdict(t *testing.T) {
