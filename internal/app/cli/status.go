@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -90,15 +89,12 @@ func addEmbeddedAdvice(s *session.Session, why *api.Why, interrupted bool) {
 	if s.UsesUpStore() {
 		resumeCommand, envCommand = "muster up", "muster env"
 	}
+	why.Interrupted = interrupted
 	if interrupted {
 		why.Causes = slices.Insert(why.Causes, 0, api.Cause{
 			Status: api.Running, Reason: api.ReasonNoService, Subject: coordinator.Name, Message: "nothing is driving this run",
 			Advice: "What follows is how it was left. To continue it:", Command: resumeCommand,
 		})
 	}
-	for i, cause := range why.Causes {
-		if strings.HasPrefix(cause.Command, "nats ") {
-			why.Causes[i].Command = `eval "$(` + envCommand + `)" && ` + cause.Command
-		}
-	}
+	why.ReachNATSWith(envCommand)
 }

@@ -4,12 +4,14 @@
 import { number, printable } from './text.js';
 
 const svgTags = new Set(['svg', 'path']);
+let textOnly = false; // true while textOf runs
 
 /**
  * Creates an element. The tag may include classes, as in 'span.note'. If the first child is a plain object, it holds
  * the attributes. Children that are false, null, undefined or '' are skipped.
  */
 export function h(tag, ...children) {
+  if (textOnly) return ` ${text(children)} `;
   const [name, ...classes] = tag.split('.');
   const element = svgTags.has(name)
     ? document.createElementNS('http://www.w3.org/2000/svg', name)
@@ -22,6 +24,25 @@ export function h(tag, ...children) {
   }
   element.append(...nodes(children));
   return element;
+}
+
+/**
+ * Returns the text of the element that draw() would build, including the labels of its icons. It builds no elements,
+ * which makes it fast enough to search 10,000 rows. So draw must only pass the results of h on, and not look into them.
+ */
+export function textOf(draw) {
+  textOnly = true;
+  try {
+    return draw();
+  } finally {
+    textOnly = false;
+  }
+}
+
+function text(child) {
+  if (typeof child === 'string') return child;
+  if (Array.isArray(child)) return child.reduce((all, part) => all + text(part), '');
+  return typeof child === 'number' ? String(child) : child?.['aria-label'] ?? '';
 }
 
 const present = (value) => value !== false && value !== null && value !== undefined;
@@ -38,6 +59,12 @@ export function patch(element, ...children) {
   const fresh = nodes(children).map((child) => (child instanceof Node ? child : new Text(child)));
   fresh.forEach((node, i) => (element.childNodes[i] ? renew(element.childNodes[i], node) : element.append(node)));
   while (element.childNodes.length > fresh.length) element.lastChild.remove();
+}
+
+/** Fills a section, or hides it if there is no content. */
+export function fill(section, content) {
+  section.hidden = !content;
+  patch(section, content);
 }
 
 /** Updates a node in the document to match a newly built node. */
@@ -60,6 +87,7 @@ const shapes = {
   running: 'M5.5 4l6.5 4-6.5 4z',
   stopping: 'M6 4v8M10 4v8',
   paused: 'M8 1.5a6.5 6.5 0 100 13 6.5 6.5 0 000-13M6.4 5.7v4.6M9.6 5.7v4.6',
+  interrupted: 'M1.5 8H6M10 8h4.5M6 4.5v7M10 4.5v7',
   cancelled: 'M4.5 4.5h7v7h-7z',
   set_aside: 'M8 2.5a5.5 5.5 0 100 11 5.5 5.5 0 000-11M4.2 11.8l7.6-7.6',
   pending: 'M8 5.5a2.5 2.5 0 100 5 2.5 2.5 0 000-5',
@@ -70,17 +98,20 @@ const shapes = {
   entered: 'M2 8h8M7 5l3 3-3 3M13.5 3v10',
   left: 'M2.5 3v10M6 8h8M11 5l3 3-3 3',
   gate: 'M4 7.5h8V13H4zM5.8 7.5V5.2a2.2 2.2 0 014.4 0v2.3',
+  would_change: 'M2.5 9c2-4.5 3.5-3 5.5-1s3.5 3.5 5.5-1',
+  unchecked: 'M5.5 5.8a2.5 2.5 0 113.7 2.2C8.4 8.5 8 9 8 10M8 12.8v.2',
+  approval: 'M8 2.5a2.5 2.5 0 100 5 2.5 2.5 0 000-5M3 13.5a5 4 0 0110 0',
   fold: 'M6 4l4 4-4 4',
 };
 
-export function icon(status, label = status) {
+export function icon(status, label = status.replace('_', ' ')) {
   const meaning = label ? { role: 'img', 'aria-label': label } : { 'aria-hidden': true };
   return h(`svg.icon.${status}`, { viewBox: '0 0 16 16', ...meaning }, h('path', { d: shapes[status] ?? shapes.pending }));
 }
 
 export const badge = (status) => h(`span.badge.${status}`, icon(status, ''), status.replace('_', ' '));
 
-const statuses = ['succeeded', 'failed', 'running', 'skipped', 'ignored', 'pending'];
+const statuses = ['succeeded', 'would_change', 'unchecked', 'failed', 'running', 'skipped', 'ignored', 'pending'];
 
 /** Draws a stacked bar with one segment for each status. */
 export function bar(counts) {

@@ -2,10 +2,11 @@
 
 import { backends, showBackends } from './backends.js';
 import { h, icon, patch } from './dom.js';
+import { filterBox, rowFilter } from './filter.js';
 import { poll, showConnection } from './poll.js';
 import { link, route } from './route.js';
-import { column, filterBox, hostColumn, Rows } from './rows.js';
-import { commonDomain, duration, matcher, number, plural, shorten } from './text.js';
+import { column, hostColumn, Rows } from './rows.js';
+import { commonDomain, duration, number, plural, shorten } from './text.js';
 
 export { backends };
 const nouns = Object.keys(backends);
@@ -72,12 +73,11 @@ export function fleetPage(main, signal) {
   document.title = 'Fleet · muster';
 
   function draw() {
-    const [matches, state] = [matcher(route().get('filter') ?? ''), route().get('state')];
-    const searchText = (host) =>
-      [host.name, host.address, host.parent, note(host), ...nouns.map((n) => label(host[n]))].join(' ');
+    const state = route().get('state');
+    const matches = rowFilter(rows.drawRow, ({ seen }) => [seen.name, seen.parent]);
     const shown = (hosts ?? [])
       .filter((host) => !state || nouns.some((noun) => `${noun} ${label(host[noun])}` === state))
-      .filter((host) => matches(() => searchText(host)));
+      .filter((host) => matches({ seen: host }));
     patch(count, hosts && plural(hosts.length, 'host'));
     patch(states, nouns.map((noun) => stateCounts(hosts ?? [], noun)));
     rows.show(

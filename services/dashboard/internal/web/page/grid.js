@@ -1,12 +1,14 @@
 // The table of a run's hosts, one row for each host. It shows stages or a timeline, with the rows in collapsible
 // groups.
 
-import { blockState, enteredBlock, isBlock, notNeeded, outOfService, stageTitle } from './cells.js';
+import { blockState, enteredBlock, isBlock, notNeeded, outcome, outOfService, stageTitle } from './cells.js';
 import { bar, h, icon, patch } from './dom.js';
+import { filterBox, rowFilter } from './filter.js';
+import { memory } from './place.js';
 import { choose, link, route } from './route.js';
-import { column, filterBox, hostColumn, Rows } from './rows.js';
+import { column, hostColumn, Rows } from './rows.js';
 import { axis } from './stages.js';
-import { duration, matcher, number, plural } from './text.js';
+import { duration, number, plural } from './text.js';
 
 // If a run has more hosts than this, the groups start collapsed, and the groups with failures are listed first.
 const manyHosts = 200;
@@ -16,7 +18,9 @@ const has = (status) => (target) => target.cells.some((cell) => cell.status === 
 const failed = has('failed');
 // A failure that only follows from the parent's failure is drawn less prominently than its cause.
 const parentFailed = (cell) => cell.reason === 'parent_failed';
-const cellTag = (cell) => `span.cell.${cell.status}${parentFailed(cell) ? '.follows' : ''}`;
+const shown = (run, cell) => outcome(run.report.check, cell);
+const cellTag = (run, cell) =>
+  `span.cell.${shown(run, cell)}${run.sinceRetry(cell) ? '.retried' : parentFailed(cell) ? '.follows' : ''}`;
 const failedItself = (target) => target.cells.some((cell) => cell.status === 'failed' && !parentFailed(cell));
 const filters = {
   '': ['All', () => true], down: ['Out of service', outOfService], failed: ['Failed', failed],
@@ -49,16 +53,20 @@ function group(targets, grouping) {
 
 /** Returns a host's one-line note: the message or reason from its most important stage. */
 function note(run, target) {
-  const telling = target.cells.filter((c) => (c.message || c.reason) && !notNeeded(c));
-  const cell = ['failed', 'running', 'pending', 'skipped', 'ignored']
-    .map((status) => telling.find((c) => c.status === status)).find(Boolean);
-  const text = cell && `${run.report.stages[cell.stage].name}: ${cell.message || cell.reason.replaceAll('_', ' ')}`;
-  const style = cell?.status === 'failed' && !parentFailed(cell) ? 'failed' : 'quiet';
-  return h(`span.note.${style}`, { title: text }, run.short(text));
+  const telling = target.cells.filter((c) => (c.message || c.reason || shown(run, c) === 'would_change') && !notNeeded(c));
+  const cell = ['failed', 'running', 'pending', 'skipped', 'would_change', 'unchecked', 'ignored']
+    .map((status) => telling.find((c) => shown(run, c) === status)).find(Boolean);
+  if (!cell) return h('span.note');
+  const later = run.sinceRetry(cell);
+  const words = cell.message || (cell.reason ?? shown(run, cell)).replaceAll('_', ' ');
+  const since = later ? `${shown(run, later).replace('_', ' ')} in ${run.newest.report.run}. Before: ` : '';
+  const text = `${run.report.stages[cell.stage].name}: ${since}${words}`;
+  const style = cell.status === 'failed' && !parentFailed(cell) && !later ? 'failed' : 'quiet';
+  return h(`span.note.${style}`, { title: text }, text);
 }
 
 function describe(run, cell) {
-  return [`${stageTitle(run.report.stages[cell.stage])}: ${cell.status}`, cell.reason,
+  return [`${stageTitle(run.report.stages[cell.stage])}: ${shown(run, cell).replace('_', ' ')}`, cell.reason,
     cell.started && duration(run.took(cell)), cell.attempts > 1 && `${cell.attempts} tries`].filter(Boolean).join(', ');
 }
 
@@ -70,9 +78,9 @@ function stageCell(run, cell) {
   // The inner stage's cell shows a failure. The block's cell shows what became of the target.
   if (isBlock(stage) && blockState(cell)) {
     const state = cell.out_of_service ? 'down' : cell.rolled_back ? 'rolled_back' : cell.status;
-    return h(`span.cell.state.${state}`, { title }, icon(state, ''), blockState(cell));
+    return h(`span.cell.state.${state}${run.sinceRetry(cell) ? '.retried' : ''}`, { title }, icon(state, ''), blockState(cell));
   }
-  return h(cellTag(cell), { title }, icon(cell.status),
+  return h(cellTag(run, cell), { title }, icon(shown(run, cell)),
     cell.started && h('span.took', duration(run.took(cell)).split(' ')[0]),
     cell.attempts > 1 && h('b', `×${cell.attempts}`));
 }
@@ -81,8 +89,9 @@ function track(run, target) {
   const drawn = (cell) => (cell.started || cell.status === 'failed') && !enteredBlock(run, cell);
   return h('span.track', target.cells.filter(drawn).map((cell) => {
     const [from, to] = [run.position(cell.started ?? cell.finished), run.position(cell.finished ?? run.now)];
-    return h(cellTag(cell), { title: describe(run, cell), style: `left:${100 * from}%;width:${100 * (to - from)}%` },
-      cell.status !== 'succeeded' && icon(cell.status), h('span', run.report.stages[cell.stage].name));
+    return h(cellTag(run, cell),
+      { title: describe(run, cell), style: `left:${100 * from}%;width:${100 * (to - from)}%` },
+      shown(run, cell) !== 'succeeded' && icon(shown(run, cell)), h('span', run.report.stages[cell.stage].name));
   }));
 }
 
@@ -90,7 +99,10 @@ function groupRow(run, { title, members, folded, lost, down }, byTime) {
   const tally = (stage, index) => {
     if (!folded || stage.block) return h('span.tally'); // the block's bar counts each target once
     const counts = {};
-    for (const { cells } of members) if (cells[index]) counts[cells[index].status] = (counts[cells[index].status] ?? 0) + 1;
+    for (const { cells } of members) {
+      const status = cells[index] && shown(run, cells[index]);
+      if (status) counts[status] = (counts[status] ?? 0) + 1;
+    }
     return h('span.tally', Object.keys(counts).length > 0 && bar(counts));
   };
   return h('div.row.group', { 'aria-expanded': String(!folded) },
@@ -107,8 +119,23 @@ function stageColumn(stage, index, stages) {
   return column([h('small', caption), stage.name], { title: stageTitle(stage), class: stage.block ? 'inner' : 'block' });
 }
 
+/** Returns the width of a stage's column. The heading wraps, so a long name needs room for only a part of it. */
+function stageWidth(stage) {
+  const longestWord = Math.max(...stage.name.split(/(?<=-)/).map((word) => word.length));
+  const least = Math.max(Math.min(longestWord, 14), Math.ceil(stage.name.length / 3), isBlock(stage) ? 14 : 5) + 1;
+  return `minmax(${least}ch, ${Math.max(least, Math.min(stage.name.length, 14), 9)}ch)`;
+}
+
+/** Returns what the filter searches besides the text of a host's row. */
+const unseen = ({ target, heading }) => [heading, target.name, target.parent,
+  ...Object.entries(target.labels ?? {}).map(([key, value]) => `${key}=${value}`),
+  ...target.cells.filter((cell) => cell.reason || cell.message).flatMap((cell) => [cell.reason, cell.message])];
+
 export function hostGrid(run, signal) {
-  const toggled = new Set(); // the groups that the user has switched from their default, collapsed or expanded
+  // Whether a group is folded, for the groups that the user has folded or unfolded. Each search has its own choices, so
+  // that it begins with every match in sight.
+  const folds = (memory().folds ??= { all: new Map(), found: new Map(), search: '' });
+  const chosenFolds = () => (folds.search ? folds.found : folds.all);
   let derived = {}; // values derived from run.targets, kept until the targets are reloaded
   let byTime;
 
@@ -116,7 +143,7 @@ export function hostGrid(run, signal) {
     label: 'Hosts by stage', signal,
     open(row) {
       if (row.host) return location.assign(link({ host: row.host }));
-      if (!toggled.delete(row.key)) toggled.add(row.key);
+      chosenFolds().set(row.key, !row.folded);
       draw();
     },
     draw: (row) => (row.members ? groupRow(run, row, byTime) : h('div.row',
@@ -128,25 +155,25 @@ export function hostGrid(run, signal) {
   picker.addEventListener('change', () => choose({ group: picker.value }));
   const keys = [['/', 'filter'], ['↑ ↓', 'move'], ['Enter', 'open'], ['f', 'next failure'], ['Esc', 'close']];
   const element = h('section.hosts',
-    h('header', h('h2', 'Hosts'), shows, filterBox('Filter by name, label or message', rows),
+    h('header', h('h2', 'Hosts'), shows, filterBox('Filter by any word, or rack=r2', rows),
       h('label', 'Group by', picker), views),
     rows.element, h('footer', keys.map(([key, does]) => h('span', h('kbd', key), does))));
 
   function list(grouping, filter, show) {
-    const matches = matcher(filter);
-    const text = (t) => [t.name, t.parent, ...Object.entries(t.labels ?? {}).map((pair) => pair.join('=')),
-      ...t.cells.flatMap((cell) => [cell.reason, cell.message])].join(' ');
-    const wanted = (target) => filters[show][1](target) && matches(() => text(target));
+    const search = filter.trim() || show ? `${show} ${filter}` : '';
+    if (search !== folds.search) Object.assign(folds, { search, found: new Map() });
+    const matches = rowFilter(rows.drawRow, unseen);
+    const wanted = (heading) => (target) => filters[show][1](target) && matches({ host: target.name, target, heading });
     const row = (target) => ({ key: target.name, host: target.name, target });
-    if (!grouping.of) return run.targets.filter(wanted).map(row);
+    if (!grouping.of) return run.targets.filter(wanted('')).map(row);
     grouping.groups ??= group(run.targets, grouping);
     const large = run.targets.length > manyHosts;
-    const groups = grouping.groups.map((g) => ({ ...g, members: g.members.filter(wanted) }))
+    const groups = grouping.groups.map((g) => ({ ...g, members: g.members.filter(wanted(g.title)) }))
       .filter((g) => g.members.length);
     for (const g of groups) {
       g.lost = g.members.filter(failed).length;
       g.down = g.members.filter(outOfService).length;
-      g.folded = (large && !filter && !show && !byTime) !== toggled.has(g.key);
+      g.folded = chosenFolds().get(g.key) ?? (large && !search && !byTime);
     }
     if (large) groups.sort((a, b) => (b.down > 0) - (a.down > 0) || (b.lost > 0) - (a.lost > 0));
     // A collapsed group still shows the hosts that are out of service or failed themselves, but not those that failed
@@ -158,11 +185,10 @@ export function hostGrid(run, signal) {
   function draw() {
     const { targets = none, report: { stages } } = run;
     if (derived.targets !== targets) {
-      const longest = targets.reduce((max, target) => Math.max(max, run.short(target.name).length), 16);
+      const longest = targets.reduce((max, target) => Math.max(max, run.short(target.name).length), 0);
       derived = { targets, choices: groupings(targets) };
-      rows.element.style.setProperty('--name', `${Math.min(longest, 44) + 5}ch`);
-      const width = (s) => (isBlock(s) ? '120px' : `minmax(24px, ${Math.min(Math.max(s.name.length, 9), 14)}ch)`);
-      rows.element.style.setProperty('--stages', stages.map(width).join(' '));
+      rows.element.style.setProperty('--longest-name', `${longest + 5}ch`);
+      rows.element.style.setProperty('--stages', stages.map(stageWidth).join(' '));
     }
     const chosen = route();
     const key = derived.choices.has(chosen.get('group')) ? chosen.get('group') : derived.choices.keys().next().value;
