@@ -29,7 +29,7 @@ func TestUsersComeAndGoWhileUpIsRunningOrStopped(t *testing.T) {
 	}
 	job := u.as("job0")
 	job.exits(0, "run", u.file(waitingPlan), "--id", "job", "--detach")
-	watching := alice.begin("watch", "job").says("hold")
+	watching := alice.begin("watch", "job").says("1 stage")
 
 	u.exits(0, "user", "remove", "job0")
 	job.exits(2, "runs").says("Authorization Violation")
