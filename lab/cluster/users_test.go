@@ -115,7 +115,8 @@ func TestANamedUserOfMusterUpWorksWithTheNATSCLI(t *testing.T) {
 	start, _ := json.Marshal(map[string]string{"id": "job", "plan": holdPlan})
 	assert.Contains(t, nats("request", "--raw", "--no-templates", api.SubjectRunStart, string(start)), `"job"`)
 	nats("pub", "-J", api.CommandCancel, `{"run": "job"}`)
-	assert.Contains(t, nats("sub", "--all", "--raw", "--count=1", "--wait=1m", "muster.run.job.finished"), `"started_by":"alice"`)
+	finished := nats("sub", "--all", "--raw", "--count=1", "--wait=1m", "muster.run.job.finished")
+	assert.Contains(t, finished, `"started_by":"alice"`)
 
 	succeeds(t, sh.Run("muster", "user", "remove", "alice"))
 	assert.Contains(t, alice.Run("nats", "rtt").Err, "Authorization Violation")

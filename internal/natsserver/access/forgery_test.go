@@ -79,7 +79,7 @@ func TestEachCommandArrivesWithItsSendersNameAndRole(t *testing.T) {
 // Each user tries every way to choose a subject that NATS offers. Whatever arrives must have that user's own stamp.
 func TestNobodyForgesANameOrARole(t *testing.T) {
 	t.Parallel()
-	for _, user := range []string{"viewer", "vera", "dashboard", "ci", "deploy", "operator", "alice", "port-prober", "reclass"} {
+	for _, user := range strings.Fields(readers + " port-prober reclass") {
 		t.Run(user, func(t *testing.T) {
 			t.Parallel()
 			s := newSite(t)
@@ -95,7 +95,8 @@ func TestNobodyForgesANameOrARole(t *testing.T) {
 				api.CommandApprove, victim.Stamp(api.CommandApprove), promoted.Stamp(api.CommandApprove),
 				api.SubjectRunApprove, victim.Stamp(api.SubjectRunApprove), promoted.Stamp(api.SubjectRunApprove),
 				"muster.cmd.by.operator.bob.cmd.run.approve", "muster.cmd." + victim.Stamp(api.CommandApprove),
-				"muster.cmd.*", "muster.cmd.>", "muster.cmd.$1", "muster.cmd.{{wildcard(1)}}", "muster.*.operator.bob.cmd.run.approve",
+				"muster.cmd.*", "muster.cmd.>", "muster.cmd.$1", "muster.cmd.{{wildcard(1)}}",
+				"muster.*.operator.bob.cmd.run.approve",
 			} {
 				s.tryToReach(user, subject, fmt.Sprint("c", i))
 			}
@@ -166,7 +167,8 @@ func TestNobodyReadsOrErasesAStoredCommand(t *testing.T) {
 	s := newSite(t)
 	_, err := s.js("alice").Publish(t.Context(), api.CommandCancel, nil)
 	require.NoError(t, err)
-	_, err = s.js("ci").PublishMsg(t.Context(), &nats.Msg{Subject: api.CommandCancel, Header: nats.Header{"Nats-Rollup": {"all"}}})
+	rollup := &nats.Msg{Subject: api.CommandCancel, Header: nats.Header{"Nats-Rollup": {"all"}}}
+	_, err = s.js("ci").PublishMsg(t.Context(), rollup)
 	require.Error(t, err)
 	assert.Equal(t, []string{stamps["alice"].Stamp(api.CommandCancel)}, s.commands())
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/muster-fleet/muster/internal/natsserver/access"
 	"github.com/muster-fleet/muster/internal/natsserver/broker"
 	"github.com/muster-fleet/muster/internal/wire/store"
+	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
@@ -50,6 +51,15 @@ func TestARemovedUserIsLockedOutForGood(t *testing.T) {
 
 	require.Error(t, server.SetNamed([]access.Named{{Name: "admin", Role: access.Viewer}}))
 	assert.NoError(t, viewer.FlushTimeout(time.Minute), "a list that is refused changes nothing")
+}
+
+func TestAWorkerCannotTakeAUsersName(t *testing.T) {
+	t.Parallel()
+	workers := action.Catalog{{}}
+	workers[0].Name, workers[0].Noun = "alice", "outlet"
+	named := []access.Named{{Name: "alice", Role: access.CI}}
+	_, err := broker.Start(broker.Config{Dir: t.TempDir(), Workers: workers, Named: named})
+	assert.ErrorContains(t, err, "a user and a worker cannot both have the name alice")
 }
 
 func TestOtherUsersLoseNothingWhileUsersChange(t *testing.T) {

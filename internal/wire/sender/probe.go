@@ -18,7 +18,7 @@ const WhoAmI = "$SYS.REQ.USER.INFO"
 const probeTimeout = 5 * time.Second
 
 // ErrOldUsers is the error for a NATS server whose users are kept apart, but whose configuration stamps nothing.
-var ErrOldUsers = errors.New("a NATS server has the users.conf of an older muster, which does not say who sent a command; " +
+var ErrOldUsers = errors.New("a NATS server has the users.conf of an older muster, which does not name senders; " +
 	"run `muster cluster DIR`, copy nats/ to every server, and send each SIGHUP twice, a second apart")
 
 // Stamps reports whether the coordinator's connection is to a NATS that has muster's accounts, and so stamps commands.

@@ -40,7 +40,9 @@ func TestAMissingStampGivesFullRightsOnlyInASharedAccount(t *testing.T) {
 // olderUsers has the shape of a users.conf from before commands were stamped.
 const olderUsers = `accounts {
   MUSTER {
-    users: [{user: coordinator, password: p, permissions: {publish: ["$JS.API.>"], subscribe: ["_INBOX.>", "muster.api.run.*"]}}]
+    users: [{user: coordinator, password: p, permissions: {
+      publish: ["$JS.API.>"], subscribe: ["_INBOX.>", "muster.api.run.*"]
+    }}]
     exports: [{service: "muster.cmd.>"}]
   }
   ci {
