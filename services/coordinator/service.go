@@ -82,7 +82,7 @@ func Run(ctx context.Context, cfg Config) error {
 		return nil
 	}
 	if err != nil {
-		return err
+		return fmt.Errorf("%w. If that is done, check that this service connects as the user %s", err, Name)
 	}
 	var streamsReady bool // the streams have been set up since the last term
 	prepare := func(ctx context.Context) error {

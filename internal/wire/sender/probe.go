@@ -26,7 +26,7 @@ var ErrOldUsers = errors.New("a NATS server has the users.conf of an older muste
 func Stamps(ctx context.Context, conn *nats.Conn) (bool, error) {
 	for {
 		stamps, err := askWhetherStamps(ctx, conn)
-		if err == nil || errors.Is(err, ErrOldUsers) || conn.IsClosed() {
+		if err == nil || errors.Is(err, ErrOldUsers) {
 			return stamps, err
 		}
 		select {
