@@ -177,10 +177,12 @@ func (a *app) rootCommand() *cobra.Command {
 		}},
 		{"Look:", []*cobra.Command{
 			a.runsCommand(), a.statusCommand(), a.watchCommand(), a.whyCommand(), a.logsCommand(), a.hostsCommand(),
-			a.dashboardCommand(),
+			a.historyCommand(), a.showCommand(), a.dashboardCommand(),
 		}},
 		{"Models:", []*cobra.Command{a.reclassCommand(), a.modelCommand()}},
-		{"Serve:", []*cobra.Command{a.upCommand(), a.envCommand(), a.clusterCommand(), a.doctorCommand(), a.repairCommand()}},
+		{"Serve:", []*cobra.Command{
+			a.upCommand(), a.envCommand(), a.userCommand(), a.clusterCommand(), a.doctorCommand(), a.repairCommand(),
+		}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
 		for _, cmd := range group.commands {

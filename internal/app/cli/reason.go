@@ -11,10 +11,19 @@ import (
 
 // addReasonFlag gives a command the flag --reason, which refuses a text that the coordinator would refuse.
 func addReasonFlag(cmd *cobra.Command, reason *string) {
-	cmd.Flags().Func("reason", "say why, in a `text` that the history keeps", func(text string) error {
-		*reason = text
-		return api.CheckReason(text)
-	})
+	cmd.Flags().Var((*reasonValue)(reason), "reason", "say why, in a `text` that the history keeps")
+}
+
+// reasonValue is a pflag.Value.
+type reasonValue string
+
+func (r *reasonValue) String() string { return string(*r) }
+
+func (*reasonValue) Type() string { return "string" }
+
+func (r *reasonValue) Set(text string) error {
+	*r = reasonValue(text)
+	return api.CheckReason(text)
 }
 
 // parseLabels reads the values of --label.

@@ -13,7 +13,6 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/muster-fleet/muster/internal/natsserver/broker"
 	"github.com/muster-fleet/muster/pkg/bus"
 )
 
@@ -52,7 +51,7 @@ func (s Store) URL(user string) (string, error) {
 	return serverURL.String(), nil
 }
 
-// connect connects as a user to the process that serves the store. It trusts only the certificate in the address
+// connect connects as the given user to the process that serves the store. It trusts only the certificate in the address
 // file, so it needs neither the CA's certificate nor DNS.
 func (s Store) connect(user string) (*nats.Conn, error) {
 	serverURL, cert, err := s.endpoint(user)
@@ -80,12 +79,11 @@ func (s Store) endpoint(user string) (*url.URL, *serverCertificate, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	metadata, err := s.Metadata()
+	password, err := s.password(user)
 	if err != nil {
 		return nil, nil, err
 	}
-	credentials := url.UserPassword(user, broker.Password(metadata.Secret, user))
-	serverURL := &url.URL{Scheme: "nats", User: credentials, Host: address.Host}
+	serverURL := &url.URL{Scheme: "nats", User: url.UserPassword(user, password), Host: address.Host}
 	if address.Certificate == nil {
 		return serverURL, nil, nil
 	}

@@ -54,6 +54,9 @@ func (s Store) runID() string {
 	return ""
 }
 
+// isServer reports whether the store is that of `muster up`.
+func (s Store) isServer() bool { return s != "" && s.runID() == "" }
+
 // RunIDs lists the runs that have a store of their own, newest first.
 func RunIDs(dataDir string) []string {
 	created := creationTimes(dataDir)

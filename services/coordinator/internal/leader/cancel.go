@@ -2,11 +2,10 @@ package leader
 
 import (
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -46,17 +45,17 @@ func (l *leader) cancel(ctx context.Context, request api.CancelRequest, from ori
 	})
 }
 
+// cancelID begins the message id of a queued cancel. It is random, because a user who published a command with the same
+// id first would have NATS drop the cancel as a repeat.
+var cancelID = rand.Text()
+
 // cancelQueued handles a run whose start command is still in the slow queue. It publishes a cancel command to follow
 // that start, and returns an error that makes the client ask again. For any other run it returns nil.
 func (l *leader) cancelQueued(ctx context.Context, request api.CancelRequest, by sender.Sender) error {
 	id := request.Run
 	start, err := ask(ctx, l, func() (uint64, error) {
 		if _, err := l.find(id); errors.Is(err, &api.Error{Code: api.CodeNotFound}) {
-			for _, sequence := range slices.Sorted(maps.Keys(l.slowCommands)) {
-				if l.slowCommands[sequence][0] == id {
-					return sequence, nil
-				}
-			}
+			return l.queuedStart(id), nil
 		}
 		return 0, nil
 	})
@@ -64,8 +63,8 @@ func (l *leader) cancelQueued(ctx context.Context, request api.CancelRequest, by
 		return err
 	}
 	body, _ := json.Marshal(request) // cannot fail: it holds only plain values
-	subject := by.Stamp(api.CommandCancel)
-	if _, err := l.JS.Publish(ctx, subject, body, jetstream.WithMsgID(fmt.Sprint("cancel-", start))); err != nil {
+	subject, once := by.Stamp(api.CommandCancel), fmt.Sprintf("%s-%d-%s-%t", cancelID, start, by.Name, request.Now)
+	if _, err := l.JS.Publish(ctx, subject, body, jetstream.WithMsgID(once)); err != nil {
 		return fmt.Errorf("queue a cancel: %w", err)
 	}
 	return api.Errorf(api.CodeUnavailable, "run %.80q is still queued; it is cancelled as it starts", id)
