@@ -146,6 +146,7 @@ stages:
 
 	d.start("cut", "{targets: {all: [p, q]}, stages: [{name: s, action: event.wait, targets: all, with: {event: e}}]}")
 	require.Zero(d.t, d.sh.Run("muster", "cancel", "cut").Code)
+	d.shows("header.run", "cut cancelled")
 	retry = d.paste(d.offered("cut", "left unfinished"))
 	d.answer(d.newestRetry("cut"), "e", "p q", "")
 	assert.Zero(d.t, retry.Wait())
