@@ -82,7 +82,7 @@ func TestABlockIsFollowedThroughAFailedRollbackAPauseAndARetry(t *testing.T) {
 	assert.Zero(t, r.count(".outage:not([hidden])"))
 
 	r.finish("a1", "drain !patch !undo tidy")
-	r.shows("header.run + section",
+	r.shows(".outage",
 		"^1 target is out of service a1 roll: failed in stage patch: .*<b>patch</b>.*undo failed too")
 	r.shows(".windows .blocked", "^rack <i>r1</i> 1 of 1 down a1$")
 	r.shows(".why", `\[skipped\] a2 got no slot in roll no_slot .*a1 is down`)
@@ -110,7 +110,7 @@ func TestABlockIsFollowedThroughAFailedRollbackAPauseAndARetry(t *testing.T) {
 	r.shows(".outage", "a1 roll: waits for its retry to begin")
 	r.shows(".outlook", "when the run is resumed")
 	evaluate[string](r.browser, "location.hash = 'filter=paused'")
-	r.shows(".body .row", "^paused r patch .* 1 out of service$")
+	r.shows(".body .row", "^paused r patch .* 1 out of service started by ")
 
 	evaluate[string](r.browser, "location.hash = 'run=r'")
 	r.shows(".outage", "a1")

@@ -49,8 +49,8 @@ stages:
 	require.Equal(t, []string{"state_error", api.ReasonTimeout},
 		[]string{rows["migrate named"].Reason, rows["slow timed"].Reason})
 	why := sh.Run("muster", "why", "job").Out
-	assert.Contains(t, why, "muster retry job --set slow.timeout=1m")
-	assert.Contains(t, why, "muster retry job --plan PLAN")
+	assert.Contains(t, why, "muster retry job --limit timed --set slow.timeout=1m")
+	assert.Contains(t, why, "muster retry job --limit named --plan PLAN")
 
 	touch(t, named, "let-go")
 	touch(t, timed, "let-go")

@@ -6,7 +6,7 @@ import (
 )
 
 // Budget shows how close one limit is to being breached. If the limit applies to several groups, such as each rack,
-// there is a Budget for each group that is out of budget, or else for the group that can afford the fewest further failures.
+// there is a Budget for each group that is out of budget, or else for the group with the fewest failures left.
 type Budget struct {
 	// Scope names the group, such as "rack r2" or "batch 3". It is empty for the stage's own max_fail_percentage.
 	Scope string `json:"scope,omitempty"`

@@ -89,7 +89,8 @@ stages:
 		[]string{results["door a"], results["door b"], results["door c"], results["door d"]})
 	why := ask(api.SubjectRunWhy, `{"run": "job"}`)
 	for _, want := range []string{
-		"muster retry job --plan PLAN", "muster retry job --from told --limit c", "held a secret", "too large for a number",
+		"muster retry job --limit d --plan PLAN", "muster retry job --from told --limit c",
+		"held a secret", "too large for a number",
 	} {
 		assert.Contains(t, why, want)
 	}

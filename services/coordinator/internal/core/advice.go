@@ -109,7 +109,8 @@ func (w *work) canBeRetried() bool {
 
 func (r *Run) wasCancelled() bool { return r.isStopping() && r.stop.Status == api.Cancelled }
 
-// afterEnd makes a command wait until the run has ended. The exit code of `muster watch` is the verdict, so && would not do.
+// afterEnd makes a command wait until the run has ended. The exit code of `muster watch` is the verdict, so the
+// commands are joined by a semicolon.
 func (r *Run) afterEnd(command string) string {
 	if r.Finished() {
 		return command

@@ -6,7 +6,7 @@ import { names } from './why.js';
 function groups(run, status, title, list) {
   return list && [h(`h3.${status}`, icon(status, ''), ` ${title}`), h('ul', list.map(({ targets, stage, lines }) => h('li',
     h('p', names(run, targets), ' in ', h('b', stage)),
-    lines ? lines.map((line) => h('p.message', line)) : h('p.quiet', 'Too many to list. Each host’s history has its own.'))))];
+    lines?.map((line) => h('p.message', line)) ?? h('p.quiet', 'Too many to list. See each host’s history.'))))];
 }
 
 export function forecast(run) {

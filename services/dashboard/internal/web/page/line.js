@@ -1,4 +1,4 @@
-// A run and its retries form a line. The line is taken from the list of runs, because each run may be in a store of its own.
+// A run and its retries form a line. It is taken from the list of runs, because each run may have a store of its own.
 
 import { badge, h, icon } from './dom.js';
 import { poll } from './poll.js';
