@@ -78,7 +78,8 @@ function stageCell(run, cell) {
   // The inner stage's cell shows a failure. The block's cell shows what became of the target.
   if (isBlock(stage) && blockState(cell)) {
     const state = cell.out_of_service ? 'down' : cell.rolled_back ? 'rolled_back' : cell.status;
-    return h(`span.cell.state.${state}${run.sinceRetry(cell) ? '.retried' : ''}`, { title }, icon(state, ''), blockState(cell));
+    const retried = run.sinceRetry(cell) ? '.retried' : '';
+    return h(`span.cell.state.${state}${retried}`, { title }, icon(state, ''), blockState(cell));
   }
   return h(cellTag(run, cell), { title }, icon(shown(run, cell)),
     cell.started && h('span.took', duration(run.took(cell)).split(' ')[0]),
