@@ -53,7 +53,7 @@ func (s *stage) tightest(counters []*counter) []api.Budget {
 			continue
 		}
 		seen[c.tally] = true
-		if b := c.budget(s); b.Failed > 0 && b.Left() <= 0 {
+		if b := c.budget(s); b.Failed > 0 && b.Left() <= 0 && b.Allowed < b.Total {
 			spent = append(spent, b)
 		} else {
 			others = append(others, b)

@@ -1,4 +1,4 @@
-// A run and its retries form a line. The line is taken from the list of runs, because each run may be in a store of its own.
+// A run and its retries form a line. It is taken from the list of runs, because each run may have a store of its own.
 
 import { badge, h, icon } from './dom.js';
 import { poll } from './poll.js';
@@ -33,11 +33,12 @@ function step(report, isShown) {
 }
 
 /** Lists every run of the line. On a run that was retried, it also says that the page shows the past. */
-export function retries({ line, report, newestID }) {
+export function retries({ line, report, newest, newestID }) {
+  const fresher = (listed) => [report, newest?.report].find((known) => known?.run === listed.run) ?? listed;
   return line.length > 1 && [
     h('header', h('h2', 'Retries'), newestID !== report.run && h('p', icon('degraded', ''),
       ' This page shows how the run ended. It has been retried since: ',
       h('a', { href: runLink(newestID) }, `go to ${newestID}`), '.')),
-    h('ol', line.map((run) => (run.run === report.run ? step(report, true) : step(run, false)))),
+    h('ol', line.map((run) => step(fresher(run), run.run === report.run))),
   ];
 }
