@@ -29,6 +29,7 @@ var Build = sync.OnceValues(func() ([]byte, error) {
 type Shell struct {
 	Env []string
 	t   testing.TB
+	bin string // the directory of muster's programs
 }
 
 // NewShell builds muster, and returns a shell with the given environment variables and an empty home directory.
@@ -36,16 +37,18 @@ func NewShell(t testing.TB, env ...string) *Shell {
 	t.Helper()
 	out, err := Build()
 	require.NoError(t, err, "%s", out)
-	return &Shell{t: t, Env: append(env, "HOME="+t.TempDir())}
+	return &Shell{t: t, bin: filepath.Join(labtest.Root(), "bin"), Env: append(env, "HOME="+t.TempDir())}
 }
 
 // With returns a copy of the shell with more environment variables. They override existing variables of the same name.
-func (s *Shell) With(env ...string) *Shell { return &Shell{t: s.t, Env: slices.Concat(s.Env, env)} }
+func (s *Shell) With(env ...string) *Shell {
+	return &Shell{t: s.t, bin: s.bin, Env: slices.Concat(s.Env, env)}
+}
 
 // Command returns a command without starting it. A program whose name starts with "muster" is taken from bin/. Any
 // other program, such as the nats CLI, is found by labtest.Program.
 func (s *Shell) Command(program string, args ...string) *exec.Cmd {
-	path := filepath.Join(labtest.Root(), "bin", program)
+	path := filepath.Join(s.bin, program)
 	if !strings.HasPrefix(program, "muster") {
 		path = labtest.Program(s.t, program)
 	}
