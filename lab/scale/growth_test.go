@@ -16,6 +16,34 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
+// BenchmarkBesideReleased takes 10,000 targets through five stages, with this version and with the released commit.
+func BenchmarkBesideReleased(b *testing.B) {
+	for b.Loop() {
+		ours, released := runBesideReleased(b, 3, 10_000, plan(10_000, quick(b, 5)...))
+
+		b.Logf("this version: %v; the released commit: %v", ours, released)
+		atMost(b, ours.cpu/released.cpu, 0.6, "of-the-cpu")
+		atMost(b, ours.peak/released.peak, 0.7, "of-the-memory")
+	}
+	b.ReportMetric(0, "ns/op")
+}
+
+// BenchmarkLargeFleet takes 100,000 targets through five stages. It compares that with the mean of two runs of 10,000
+// targets, one before and one after.
+func BenchmarkLargeFleet(b *testing.B) {
+	for b.Loop() {
+		before, _ := runEmbedded(b, 1, 10_000, plan(10_000, quick(b, 5)...))
+		many, _ := runEmbedded(b, 1, 100_000, plan(100_000, quick(b, 5)...))
+		after, _ := runEmbedded(b, 1, 10_000, plan(10_000, quick(b, 5)...))
+		few := mean(before, after)
+
+		b.Logf("100,000 targets: %v; 10,000 targets: %v", many, few)
+		atMost(b, many.cpu/few.cpu, 11, "times-the-cpu")
+		atMost(b, many.peak/1024, 1.2, "GiB")
+	}
+	b.ReportMetric(0, "ns/op")
+}
+
 // BenchmarkFiveStages takes 10,000 targets through five stages. It compares that with 1,000 targets, and with a NATS
 // server that only stores the same messages.
 func BenchmarkFiveStages(b *testing.B) {
@@ -77,7 +105,7 @@ func BenchmarkOneStage(b *testing.B) {
 		before, _ := runEmbedded(b, 5, 10_000, plan(10_000, quick(b, 1)...))
 		many, _ := runEmbedded(b, 1, 100_000, plan(100_000, quick(b, 1)...))
 		after, _ := runEmbedded(b, 5, 10_000, plan(10_000, quick(b, 1)...))
-		few := cost{(before.wall + after.wall) / 2, (before.cpu + after.cpu) / 2, (before.peak + after.peak) / 2}
+		few := mean(before, after)
 
 		b.ReportMetric(few.wall, "10k-s")
 		b.ReportMetric(many.wall, "100k-s")

@@ -24,10 +24,12 @@ const (
 // from the log. It acts as the worker, and publishes on a fixed schedule without waiting for the coordinator. As a
 // baseline, it publishes the same events with the coordinator stopped, and measures the time until NATS acknowledges
 // each.
-func BenchmarkEventToTask(b *testing.B) {
+func BenchmarkEventToTask(b *testing.B) { forBothVersions(b, eventToTask) }
+
+func eventToTask(b *testing.B, shell newShell) {
 	for b.Loop() {
 		server := musterlab.StartNATS(b, 1)
-		coordinator := musterlab.NewShell(b, "NATS_URL="+server.URL).Start("muster-coordinator")
+		coordinator := shell(b, "NATS_URL="+server.URL).Start("muster-coordinator")
 		o, ctx := connect(b, server.URL), deadline(b)
 		o.start(b, "run", plan(events, quick(b, 2)...))
 		readTasks := func(stage string) (tasks []task.Message, at map[string]time.Time, err error) {

@@ -34,7 +34,7 @@ func BenchmarkOpenPorts(b *testing.B) {
 			}
 			sh := musterlab.NewShell(b)
 			for b.Loop() {
-				ours, _ := runEmbedded(b, 9, hosts, plan)
+				ours, released := runBesideReleased(b, 9, hosts, plan)
 				cmd := exec.Command(labtest.Program(b, "ansible-playbook"), "-f", "50", "-i", sh.File(inventory), sh.File(playbook))
 				cmd.Env = []string{"HOME=" + b.TempDir(), "PATH=/usr/bin:/bin", "LC_ALL=C.UTF-8", "ANSIBLE_PIPELINING=true"}
 				theirs, out := measure(b, cmd)
@@ -42,6 +42,8 @@ func BenchmarkOpenPorts(b *testing.B) {
 
 				b.ReportMetric(ours.wall, "muster-s")
 				b.ReportMetric(ours.peak, "muster-MiB")
+				b.ReportMetric(released.wall, "released-s")
+				b.ReportMetric(released.peak, "released-MiB")
 				b.ReportMetric(theirs.wall, "ansible-s")
 				b.ReportMetric(theirs.wall/ours.wall, "times-faster")
 				b.ReportMetric(theirs.cpu/ours.cpu, "times-less-cpu")

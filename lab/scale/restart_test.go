@@ -19,10 +19,12 @@ import (
 // a run whose 10,000 targets wait for events in the last of five stages. Each time is measured from the start of the
 // process until a newly published event has ended one target's wait. It includes the time that NATS takes to recover
 // its store.
-func BenchmarkRestart(b *testing.B) {
+func BenchmarkRestart(b *testing.B) { forBothVersions(b, restart) }
+
+func restart(b *testing.B, shell newShell) {
 	const finished, targets = 1000, 10_000
 	for b.Loop() {
-		sh, listen := musterlab.NewShell(b), fmt.Sprint("127.0.0.1:", labtest.FreePort(b))
+		sh, listen := shell(b), fmt.Sprint("127.0.0.1:", labtest.FreePort(b))
 		up := func() *labtest.Process { return sh.Start("muster", "up", "--listen", listen, "--http", "off") }
 		process := up()
 		process.Await(b, "muster is up")

@@ -48,6 +48,10 @@ func quick(b *testing.B, stages int) []string {
 // cost is a process's wall time and CPU time in seconds, and its peak memory in MiB.
 type cost struct{ wall, cpu, peak float64 }
 
+func (c cost) String() string {
+	return fmt.Sprintf("%.3g s, %.3g s of CPU, %.0f MiB", c.wall, c.cpu, c.peak)
+}
+
 // measure runs a command that must succeed, and returns its cost and its output.
 func measure(b *testing.B, cmd *exec.Cmd) (cost, string) {
 	// On Linux a child inherits its parent's peak memory, so reset this process's peak first.
@@ -63,18 +67,64 @@ func measure(b *testing.B, cmd *exec.Cmd) (cost, string) {
 	}, process.Output()
 }
 
-// runEmbedded runs `muster run` several times, with NATS and the services embedded. It returns the median cost and the
-// last run's data directory.
-func runEmbedded(b *testing.B, times, targets int, plan string) (median cost, data string) {
-	sh := musterlab.NewShell(b)
-	var walls, cpus, peaks []float64
+// runOnce runs `muster run`, with NATS and the services embedded. It returns the cost and the data directory.
+func runOnce(b *testing.B, sh *musterlab.Shell, targets int, plan string) (_ cost, data string) {
+	data = b.TempDir()
+	c, out := measure(b, sh.Command("muster", "run", sh.File(plan), "--data", data, "--id", "run"))
+	require.Contains(b, strings.ReplaceAll(out, ",", ""), fmt.Sprintf(" 0 of %d targets lost", targets))
+	return c, data
+}
+
+// runEmbedded calls runOnce several times. It returns the median cost and the last run's data directory.
+func runEmbedded(b *testing.B, times, targets int, plan string) (_ cost, data string) {
+	sh, costs := musterlab.NewShell(b), make([]cost, times)
+	for i := range costs {
+		costs[i], data = runOnce(b, sh, targets, plan)
+	}
+	return median(costs), data
+}
+
+// runBesideReleased runs a plan several times with this version and with the released commit, and returns their median
+// costs. The versions take turns, so that a change in the machine's speed affects both.
+func runBesideReleased(b *testing.B, times, targets int, plan string) (ours, released cost) {
+	var costs [2][]cost
+	shells := []*musterlab.Shell{musterlab.NewShell(b), musterlab.NewReleasedShell(b)}
 	for range times {
-		data = b.TempDir()
-		c, out := measure(b, sh.Command("muster", "run", sh.File(plan), "--data", data, "--id", "run"))
-		require.Contains(b, strings.ReplaceAll(out, ",", ""), fmt.Sprintf(" 0 of %d targets lost", targets))
+		for i, sh := range shells {
+			c, _ := runOnce(b, sh, targets, plan)
+			costs[i] = append(costs[i], c)
+		}
+	}
+	return median(costs[0]), median(costs[1])
+}
+
+// forBothVersions runs a benchmark with this version, and then with the released commit.
+func forBothVersions(b *testing.B, run func(*testing.B, newShell)) {
+	b.Run("current", func(b *testing.B) { run(b, musterlab.NewShell) })
+	b.Run("released", func(b *testing.B) { run(b, musterlab.NewReleasedShell) })
+}
+
+type newShell func(t testing.TB, env ...string) *musterlab.Shell
+
+// atMost reports a figure, and fails the benchmark if the figure is above its target. It is for CPU time and memory. Wall
+// times are only reported, because they depend on the disk and on the machine's load.
+func atMost(b *testing.B, figure, target float64, unit string) {
+	b.ReportMetric(figure, unit)
+	if figure > target {
+		b.Errorf("%.4g %s, but the target is at most %.4g", figure, unit, target)
+	}
+}
+
+func median(costs []cost) cost {
+	var walls, cpus, peaks []float64
+	for _, c := range costs {
 		walls, cpus, peaks = append(walls, c.wall), append(cpus, c.cpu), append(peaks, c.peak)
 	}
-	return cost{percentile(walls, 50), percentile(cpus, 50), percentile(peaks, 50)}, data
+	return cost{percentile(walls, 50), percentile(cpus, 50), percentile(peaks, 50)}
+}
+
+func mean(a, b cost) cost {
+	return cost{(a.wall + b.wall) / 2, (a.cpu + b.cpu) / 2, (a.peak + b.peak) / 2}
 }
 
 func percentile[T cmp.Ordered](values []T, p int) T {
