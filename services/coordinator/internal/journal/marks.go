@@ -54,11 +54,16 @@ func (j *Journal) writeMarks(ctx context.Context, cursor json.RawMessage) error 
 		}
 	}
 	clear(j.changedMarks)
-	err := j.appendMarks(ctx, append(messages, markMessage(store.LogMark, store.Position{Sequence: j.last, Cursor: cursor})))
-	if err == nil {
-		j.marked = j.last
+	// Most commits change one run. Two single messages cost NATS far less than one atomic batch, which it stages in files.
+	if err := j.appendMarks(ctx, messages); err != nil {
+		return err
 	}
-	return err
+	end := markMessage(store.LogMark, store.Position{Sequence: j.last, Cursor: cursor})
+	if err := j.appendMarks(ctx, []*nats.Msg{end}); err != nil {
+		return err
+	}
+	j.marked = j.last
+	return nil
 }
 
 func markMessage(subject string, value any) *nats.Msg {
