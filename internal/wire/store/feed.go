@@ -66,10 +66,8 @@ func (f *feed) close() {
 
 // next returns the next message, or errIdle if the server says that it has none at the moment.
 func (f *feed) next(ctx context.Context) (Message, error) {
-	ctx, cancel := context.WithTimeout(ctx, feedTimeout)
-	defer cancel()
 	for {
-		msg, err := f.inbox.NextMsgWithContext(ctx)
+		msg, err := f.receive(ctx)
 		if errors.Is(err, context.DeadlineExceeded) {
 			return Message{}, errors.New("the NATS server has stopped sending heartbeats")
 		}
@@ -99,4 +97,14 @@ func (f *feed) next(ctx context.Context) (Message, error) {
 		}
 		return Message{}, errIdle
 	}
+}
+
+// receive waits for up to feedTimeout for a message of any kind. It sets no timer if a message has arrived already.
+func (f *feed) receive(ctx context.Context) (*nats.Msg, error) {
+	if queued, _, _ := f.inbox.Pending(); queued > 0 {
+		return f.inbox.NextMsgWithContext(ctx)
+	}
+	ctx, cancel := context.WithTimeout(ctx, feedTimeout)
+	defer cancel()
+	return f.inbox.NextMsgWithContext(ctx)
 }
