@@ -33,6 +33,8 @@ type Query struct {
 	Latest bool
 	// CaughtUp, if set, is called once, after the messages that were already stored at the start have been handled.
 	CaughtUp func() error
+
+	storedOnly bool // set by Read
 }
 
 // requestTimeout limits each request to NATS, because a request is never answered if its server dies. The NATS library
@@ -44,7 +46,7 @@ var ErrEnough = errors.New("read enough")
 
 // Read calls handle for each stored message that matches the query, in order, and then returns.
 func Read(ctx context.Context, js jetstream.JetStream, q Query, handle func(Message) error) error {
-	q.CaughtUp = func() error { return ErrEnough }
+	q.CaughtUp, q.storedOnly = func() error { return ErrEnough }, true
 	return Follow(ctx, js, q, handle)
 }
 
@@ -83,6 +85,9 @@ func follow(ctx context.Context, js jetstream.JetStream, q Query, handle func(Me
 	end, err := q.end(ctx, js)
 	if err != nil {
 		return failed(err)
+	}
+	if q.storedOnly && end <= q.After { // there is nothing to read, so no consumer is needed
+		return nil
 	}
 	feed, err := openFeed(ctx, js, q)
 	if err != nil {
