@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -44,6 +45,9 @@ func (t *try) bind(ctx context.Context) (boundFunc, error) {
 		return nil, Fail(api.ReasonInvalid, "%v", err)
 	}
 	for key, raw := range params {
+		if !bytes.ContainsRune(raw, '{') { // a reference is a JSON object
+			continue
+		}
 		isProgram := slices.Contains(t.handler.programs, key)
 		resolved, err := action.Params{key: raw}.Resolve(func(ref action.Reference) (any, error) {
 			return t.lookUp(ctx, ref, isProgram)

@@ -68,8 +68,10 @@ func (p *WaitParams) Validate() error {
 	default:
 		return action.BadKey("state", "%q is neither started nor stopped", p.State)
 	}
-	if _, err := regexp.Compile(p.SearchRegex); err != nil {
-		return action.BadKey("search_regex", "%v", err)
+	if p.SearchRegex != "" {
+		if _, err := regexp.Compile(p.SearchRegex); err != nil {
+			return action.BadKey("search_regex", "%v", err)
+		}
 	}
 	if p.SearchRegex != "" && p.State == "stopped" {
 		return action.BadKey("search_regex", "cannot be combined with state: stopped, because a closed port sends no data")
