@@ -6,6 +6,7 @@
 package task
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"strconv"
@@ -105,8 +106,23 @@ type Unapplied struct {
 	Waits  bool   `json:"waits,omitempty"`
 }
 
+// closing is the encoding of a message that closes a try. Half of all task messages are such messages.
+var closing, _ = json.Marshal(Message{V: Version, Closed: true})
+
+// Encode returns the message as it is stored.
+func (m Message) Encode() []byte {
+	if m.Closed {
+		return bytes.Clone(closing)
+	}
+	data, _ := json.Marshal(m) // cannot fail: it holds only plain values and JSON
+	return data
+}
+
 // Decode reads a stored message of this format or an older one. It returns an error for a newer format.
 func Decode(data []byte) (Message, error) {
+	if bytes.Equal(data, closing) {
+		return Message{V: Version, Closed: true}, nil
+	}
 	var m Message
 	if err := json.Unmarshal(data, &m); err != nil {
 		return Message{}, err

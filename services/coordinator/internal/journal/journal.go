@@ -182,8 +182,7 @@ func (j *Journal) Add(entry Entry, update *core.TaskUpdate) {
 }
 
 func (j *Journal) addTask(subject string, message task.Message) {
-	data, _ := json.Marshal(message) // cannot fail: it holds only plain values and JSON
-	j.add(&nats.Msg{Subject: subject, Data: data})
+	j.add(&nats.Msg{Subject: subject, Data: message.Encode()})
 }
 
 func (j *Journal) add(m *nats.Msg) {
