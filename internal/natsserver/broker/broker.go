@@ -69,6 +69,8 @@ func Start(cfg Config) (*Broker, error) {
 	options := &server.Options{
 		JetStream: true, StoreDir: cfg.Dir, SyncAlways: true, NoSigs: true, DontListen: cfg.Listen == "",
 		TLSConfig: cfg.TLS,
+		// Nearly every message has a subject of its own, so a cache of subjects would only miss.
+		NoSublistCache: true,
 		// Turn off the server's storage limits; each stream has its own limit. With the default limits, a server on a small
 		// machine would refuse to create the streams.
 		JetStreamMaxStore: 1 << 50, JetStreamMaxMemory: 1 << 50,
