@@ -139,8 +139,10 @@ func (f *follower) apply(ctx context.Context, subject string, msg task.Message, 
 	t.aborted.Store(msg.Abort)
 	f.tries[subject] = t
 	f.w.track(t)
+	t.setStarting(!f.w.simulated()) // a fake clock could move on while the outbox waits
 	f.running.Go(func() {
 		t.run(tryCtx, inherited, before)
+		t.setStarting(false)
 		f.w.untrack(t)
 		cancel()
 		t.task.storeRemainingText(ctx)

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/google/uuid"
@@ -21,6 +22,14 @@ import (
 
 // maxEvent limits the size of an event's body. By default, NATS accepts messages of up to 1 MiB.
 const maxEvent = 512 << 10
+
+// A batch costs NATS as much as a hundred events in it. So if at least minBurst tries have just started, the outbox waits
+// for their results. It waits for at most maxBurstWait, in real time.
+const (
+	minBurst     = 16
+	maxBurstWait = 40 * time.Millisecond
+	burstPoll    = 2 * time.Millisecond
+)
 
 // event is an encoded event that is ready to be stored.
 type event struct {
@@ -53,6 +62,8 @@ type outbox struct {
 	mu     sync.Mutex
 	queue  []event
 	filled chan struct{} // signalled by add
+	// starting counts the tries whose first look has not ended. It affects only when a batch is sent.
+	starting atomic.Int64
 }
 
 func newOutbox() outbox { return outbox{filled: make(chan struct{}, 1)} }
@@ -73,6 +84,12 @@ func (o *outbox) clear() {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.queue = nil
+}
+
+func (o *outbox) length() int {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return len(o.queue)
 }
 
 // take removes the next batch from the queue.
@@ -99,10 +116,26 @@ func (o *outbox) send(ctx context.Context, js jetstream.JetStream, log zerolog.L
 			return ctx.Err()
 		case <-o.filled:
 		}
-		for batch := o.take(); len(batch) > 0; batch = o.take() {
-			if err := storeBatch(ctx, js, batch, log); err != nil {
+		for o.length() > 0 {
+			o.awaitBurst(ctx)
+			if err := storeBatch(ctx, js, o.take(), log); err != nil {
 				return err
 			}
+		}
+	}
+}
+
+// awaitBurst lets the next batch fill up while many tries are starting.
+func (o *outbox) awaitBurst(ctx context.Context) {
+	if o.starting.Load() < minBurst {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, maxBurstWait)
+	defer cancel()
+	for ctx.Err() == nil && o.starting.Load() > 0 && o.length() < store.BatchMessages {
+		select {
+		case <-ctx.Done():
+		case <-time.After(burstPoll):
 		}
 	}
 }

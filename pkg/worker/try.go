@@ -65,6 +65,7 @@ type try struct {
 	lastWait      *statusError     // the latest Waiting or Working
 	backendErrors int              // how many looks in a row could not ask the backend
 	retryDelay    *backoff.Backoff // the delay after such a look
+	starting      bool             // the outbox counts this try as starting
 	noteTimedOut  bool             // the deadline passed while Remember waited for the coordinator
 	timedOut      bool             // even the last look gave no result
 	takenOverLate bool             // the try had been open for a while when this worker first read it
@@ -83,6 +84,17 @@ func (t *try) wakeUp() {
 	case t.wake <- struct{}{}:
 	default:
 	}
+}
+
+// setStarting tells the outbox whether the try is in its first look, so that its result may come at any moment.
+func (t *try) setStarting(starting bool) {
+	switch {
+	case starting && !t.starting:
+		t.w.outbox.starting.Add(1)
+	case !starting && t.starting:
+		t.w.outbox.starting.Add(-1)
+	}
+	t.starting = starting
 }
 
 // run carries out the try and reports its result. If the try timed out earlier and its deadline has been extended since,
@@ -176,6 +188,7 @@ func (t *try) lookUntilDone(ctx context.Context) api.Result {
 		if result, over := t.interpret(err); over {
 			return result
 		}
+		t.setStarting(false)
 		t.sleep(inTime, err)
 	}
 	if ctx.Err() != nil {
