@@ -2,6 +2,7 @@ package worker
 
 import (
 	"context"
+	"runtime"
 	"slices"
 	"sync"
 	"time"
@@ -141,6 +142,7 @@ func (f *follower) apply(ctx context.Context, subject string, msg task.Message, 
 	f.w.track(t)
 	t.setStarting(!f.w.simulated()) // a fake clock could move on while the outbox waits
 	f.running.Go(func() {
+		growStack()
 		t.run(tryCtx, inherited, before)
 		t.setStarting(false)
 		f.w.untrack(t)
@@ -178,4 +180,13 @@ func (w *Worker) untrack(t *try) {
 	if len(w.byTarget[name]) == 0 {
 		delete(w.byTarget, name)
 	}
+}
+
+// growStack makes the runtime enlarge a new goroutine's stack in one step, while the stack is nearly empty. A try would
+// otherwise outgrow its stack several times, and each time the runtime would copy and adjust every frame.
+//
+//go:noinline
+func growStack() {
+	var frame [10 << 10]byte
+	runtime.KeepAlive(&frame)
 }
