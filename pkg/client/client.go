@@ -301,7 +301,7 @@ func (c *Client) Report(ctx context.Context, run string) (*api.Report, error) {
 	stages := map[string]*api.Stage{}
 	for i := range report.Stages {
 		stage := &report.Stages[i]
-		stage.Targets, stages[stage.Name] = []api.Target{}, stage
+		stage.Targets, stages[stage.Name] = make([]api.Target, 0, max(stage.Total+stage.Ignored, 0)), stage
 	}
 	next := api.TargetsRequest{Run: run}
 	for {
