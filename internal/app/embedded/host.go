@@ -172,6 +172,7 @@ func (h *Host) Prepare(ctx context.Context, layout store.Layout) error {
 // ensureStreams creates or updates the streams. On a store, it also reports any recorded damage to the services, and
 // starts to watch the disk.
 func (h *Host) ensureStreams(ctx context.Context, layout store.Layout) error {
+	layout.Concurrent = true
 	err := store.Ensure(ctx, h.coordinatorJS, layout)
 	if h.store == "" {
 		return err

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/muster-fleet/muster/internal/wire/lease"
 	"github.com/muster-fleet/muster/internal/wire/sender"
@@ -53,10 +54,13 @@ type Layout struct {
 	History time.Duration
 	// Memory keeps all streams in memory instead of on disk. Rehearsals (simulated runs) use it.
 	Memory bool
+	// Concurrent sets the streams up all at once, so that they share the waits for the disk. Use it only for a server
+	// without storage limits. On any other server, the order decides which streams get room.
+	Concurrent bool
 }
 
 // Ensure creates muster's streams and buckets, or updates their settings to match the layout.
-func Ensure(ctx context.Context, js jetstream.JetStream, layout Layout) (err error) {
+func Ensure(ctx context.Context, js jetstream.JetStream, layout Layout) error {
 	size, replicas, storage := cmp.Or(layout.LogSize, defaultLogSize), layout.Replicas, jetstream.FileStorage
 	if replicas == 0 && js.Conn().ConnectedClusterName() != "" {
 		replicas = 3
@@ -64,6 +68,7 @@ func Ensure(ctx context.Context, js jetstream.JetStream, layout Layout) (err err
 	if layout.Memory {
 		storage = jetstream.MemoryStorage
 	}
+	var steps []func() error // the most important first, since a server may lack the room for all
 	for _, cfg := range []jetstream.StreamConfig{{
 		// An age limit would delete the start of an unfinished run, so the coordinator purges finished runs itself.
 		Name: api.StreamLog, Subjects: []string{Runs, "muster.task.>", "muster.log.>"}, RePublish: echoed(Runs),
@@ -84,42 +89,31 @@ func Ensure(ctx context.Context, js jetstream.JetStream, layout Layout) (err err
 		Name: api.StreamMarks, Subjects: []string{Marks}, AllowAtomicPublish: true,
 	}} {
 		cfg.Replicas, cfg.Storage = replicas, storage
-		if cfg.Discard == jetstream.DiscardNew {
-			if cfg.MaxBytes, err = safeLimit(ctx, js, cfg.Name, cfg.MaxBytes); err != nil {
-				return err
-			}
-		}
-		if err := ensure(ctx, js.CreateStream, js.CreateOrUpdateStream, cfg); err != nil {
-			return fmt.Errorf("set up %s, which reserves %d MiB: %w", cfg.Name, cfg.MaxBytes>>20, err)
-		}
+		steps = append(steps, func() error { return ensureStream(ctx, js, cfg) })
 	}
 	for _, cfg := range []jetstream.ObjectStoreConfig{
 		{Bucket: api.BucketBlobs, MaxBytes: size / 8}, {Bucket: api.BucketFiles, MaxBytes: size / 16},
 	} {
 		cfg.Replicas, cfg.Storage = replicas, storage
-		if cfg.MaxBytes, err = safeLimit(ctx, js, "OBJ_"+cfg.Bucket, cfg.MaxBytes); err != nil {
-			return err
-		}
-		if err := ensure(ctx, js.CreateObjectStore, js.CreateOrUpdateObjectStore, cfg); err != nil {
-			return fmt.Errorf("set up %s: %w", cfg.Bucket, err)
-		}
+		steps = append(steps, func() error { return ensureObjects(ctx, js, cfg) })
 	}
 	// Output text is not needed to carry out a run. So a server that refuses this stream, as for lack of room, is still used.
-	err = ensure(ctx, js.CreateStream, js.CreateOrUpdateStream, jetstream.StreamConfig{
+	text := jetstream.StreamConfig{
 		Name: api.StreamText, Subjects: []string{"muster.text.>"}, MaxBytes: size / 4, MaxMsgsPerSubject: 1,
 		Replicas: replicas, Storage: storage,
-	})
-	if err := unlessRefused(api.StreamText, err); err != nil {
-		return err
 	}
 	history := jetstream.StreamConfig{MaxBytes: size / 16, MaxAge: layout.History, Replicas: replicas, Storage: storage}
-	if err := ensureHistory(ctx, js, history); err != nil {
-		return err
-	}
 	uploads := jetstream.ObjectStoreConfig{
 		Bucket: api.BucketUploads, MaxBytes: size / 16, Replicas: replicas, Storage: storage,
 	}
-	if err := ensureUploads(ctx, js, uploads); err != nil {
+	steps = append(steps,
+		func() error {
+			return unlessRefused(text.Name, ensure(ctx, js.CreateStream, js.CreateOrUpdateStream, text))
+		},
+		func() error { return ensureHistory(ctx, js, history) },
+		func() error { return ensureUploads(ctx, js, uploads) },
+	)
+	if err := runSteps(steps, layout.Concurrent); err != nil {
 		return err
 	}
 	// Create the leases last. The other services take that bucket as the sign that the store is ready.
@@ -127,6 +121,41 @@ func Ensure(ctx context.Context, js jetstream.JetStream, layout Layout) (err err
 		Bucket: lease.Bucket, TTL: cmp.Or(layout.Lease, defaultLease), MaxBytes: 1 << 20, Replicas: replicas, Storage: storage,
 	}); err != nil {
 		return fmt.Errorf("set up %s: %w", lease.Bucket, err)
+	}
+	return nil
+}
+
+// runSteps runs the steps, either in order or all at once, and returns the first error.
+func runSteps(steps []func() error, concurrent bool) error {
+	var running errgroup.Group
+	for _, step := range steps {
+		if concurrent {
+			running.Go(step)
+		} else if err := step(); err != nil {
+			return err
+		}
+	}
+	return running.Wait()
+}
+
+func ensureStream(ctx context.Context, js jetstream.JetStream, cfg jetstream.StreamConfig) (err error) {
+	if cfg.Discard == jetstream.DiscardNew {
+		if cfg.MaxBytes, err = safeLimit(ctx, js, cfg.Name, cfg.MaxBytes); err != nil {
+			return err
+		}
+	}
+	if err := ensure(ctx, js.CreateStream, js.CreateOrUpdateStream, cfg); err != nil {
+		return fmt.Errorf("set up %s, which reserves %d MiB: %w", cfg.Name, cfg.MaxBytes>>20, err)
+	}
+	return nil
+}
+
+func ensureObjects(ctx context.Context, js jetstream.JetStream, cfg jetstream.ObjectStoreConfig) (err error) {
+	if cfg.MaxBytes, err = safeLimit(ctx, js, "OBJ_"+cfg.Bucket, cfg.MaxBytes); err != nil {
+		return err
+	}
+	if err := ensure(ctx, js.CreateObjectStore, js.CreateOrUpdateObjectStore, cfg); err != nil {
+		return fmt.Errorf("set up %s: %w", cfg.Bucket, err)
 	}
 	return nil
 }
