@@ -84,8 +84,9 @@ func (h *Host) start(ctx context.Context, services ...Service) error {
 }
 
 func (h *Host) awaitLease(ctx context.Context, name string) error {
+	began := time.Now()
 	for {
-		if err := h.sleepBetweenPolls(ctx); err != nil {
+		if err := h.sleepBetweenPolls(ctx, began); err != nil {
 			return err
 		}
 		if held, _ := lease.Held(ctx, h.JetStream(), name); held {
@@ -97,6 +98,7 @@ func (h *Host) awaitLease(ctx context.Context, name string) error {
 // awaitCoordinator returns once the coordinator answers a request. The coordinator answers only after it has checked
 // and replayed the log.
 func (h *Host) awaitCoordinator(ctx context.Context) error {
+	began := time.Now()
 	for {
 		requestCtx, cancel := context.WithTimeout(ctx, 5*time.Second)
 		_, err := bus.Request[api.RunList](requestCtx, h.Conn, api.SubjectRunList, api.ListRequest{})
@@ -104,20 +106,22 @@ func (h *Host) awaitCoordinator(ctx context.Context) error {
 		if !errors.Is(err, &api.Error{Code: api.CodeUnavailable}) {
 			return err
 		}
-		if err := h.sleepBetweenPolls(ctx); err != nil {
+		if err := h.sleepBetweenPolls(ctx, began); err != nil {
 			return err
 		}
 	}
 }
 
-// sleepBetweenPolls waits briefly for a service that is starting. It returns an error if the host fails or ctx ends.
-func (h *Host) sleepBetweenPolls(ctx context.Context) error {
+// sleepBetweenPolls waits briefly for a service that is starting. Most start at once, so the first waits are the
+// shortest. It returns an error if the host fails or ctx ends.
+func (h *Host) sleepBetweenPolls(ctx context.Context, began time.Time) error {
+	wait := min(max(time.Since(began)/10, time.Millisecond), 5*time.Millisecond)
 	select {
 	case err := <-h.Failed:
 		return err
 	case <-ctx.Done():
 		return ctx.Err()
-	case <-time.After(5 * time.Millisecond):
+	case <-time.After(wait):
 		return nil
 	}
 }
