@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/muster-fleet/muster/lab/labtest"
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
@@ -30,7 +31,8 @@ stages:
 func TestOnlyANamedOperatorLetsARolloutPastItsCanary(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, "MUSTER_RETAIN=1s")
-	s.start("coordinator").Await(t, `"active"`)
+	metrics := fmt.Sprint("127.0.0.1:", labtest.FreePort(t))
+	s.as("coordinator").With("MUSTER_METRICS="+metrics).Start("muster-coordinator").Await(t, `"active"`)
 	for name, role := range map[string]string{"pipeline": "ci", "oncall": "operator"} {
 		succeeds(t, s.sh.Run("muster", "user", "add", name, "--role", role, "--cluster", s.Dir))
 	}
@@ -63,6 +65,9 @@ func TestOnlyANamedOperatorLetsARolloutPastItsCanary(t *testing.T) {
 		return strings.Contains(s.as("viewer").Run("muster", "status", "job").Err, "there is no run")
 	})
 	s.stillWaits("other")
+	s.until("the metrics show the request", func() bool {
+		return strings.Contains(get("http://"+metrics+"/metrics"), `approval_requested_timestamp_seconds{run="other"`)
+	})
 
 	s.until("the approval is listed", func() bool { return slices.Contains(s.history("job"), "oncall approve (healthy)") })
 	assert.Equal(t, []string{
@@ -92,7 +97,7 @@ func (s *site) approveInTheNameOf(user, name string) {
 		"muster.by.operator." + name + ".api.run.approve": body,
 		"muster.by.operator." + name + ".cmd.run.approve": body,
 		"muster.run.job.approved.roll":                    record,
-		"muster.history.done.job.forged":                  entry,
+		"muster.history.done.job." + name + ".forged":     entry,
 		"muster.event.custom.approved.job-rest":           []byte("{}"),
 	} {
 		require.NoError(s.t, conn.PublishRequest(subject, conn.NewInbox(), data))

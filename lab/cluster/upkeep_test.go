@@ -122,6 +122,9 @@ func TestABackupIsRestoredOnANewCluster(t *testing.T) {
 	assert.JSONEq(t, ended, to.must("viewer", "muster", "status", "ended", "--json"))
 	last, code := to.as("viewer").Report("watch", "live")
 	assert.Zero(t, code)
+	assert.Equal(t, []string{"ci run ()", "ci cancel ()"}, to.history("ended"))
+	assert.Equal(t, []string{"ci run ()", "operator cancel ()"}, to.history("stale"))
+	to.must("ci", "muster", "run", plan, "--id", "new", "--detach") // uploads work again
 	assert.Equal(t, musterlab.Rows(first)["one a"], musterlab.Rows(last)["one a"], "finished work is kept")
 	require.NoError(t, listener.(*net.TCPListener).SetDeadline(time.Now().Add(100*time.Millisecond)))
 	_, err = listener.Accept()

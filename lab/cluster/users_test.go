@@ -5,7 +5,6 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -18,10 +17,16 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// reload sends each server SIGHUP twice, as docs/cluster.md says. Each time, it waits until the server has reloaded.
+// reload sends each server SIGHUP twice, as docs/cluster.md says.
 func (s *site) reload() {
 	s.t.Helper()
-	for _, node := range slices.Concat(s.Nodes, s.Nodes) {
+	s.reloadOnce()
+	s.reloadOnce()
+}
+
+func (s *site) reloadOnce() {
+	s.t.Helper()
+	for _, node := range s.Nodes {
 		reloads := func() int { return strings.Count(node.Output(), "Reloaded server configuration") }
 		before := reloads()
 		node.Signal(syscall.SIGHUP)
@@ -46,7 +51,11 @@ func TestAUserIsAddedToTheClusterAndRemoved(t *testing.T) {
 	succeeds(t, s.sh.Run("muster", "cluster", s.Dir))
 	alice := s.as("alice")
 	assert.Contains(t, alice.Run("muster", "runs").Err, "Authorization Violation")
-	s.reload()
+	s.reloadOnce()
+	early := alice.Start("muster", "runs")
+	early.Await(t, "another SIGHUP")
+	early.Kill()
+	s.reloadOnce()
 
 	succeeds(t, alice.Run("muster", "run", s.sh.File(holdPlan), "--id", "job", "--detach"))
 	context := filepath.Join(s.Dir, "contexts", "alice.json")
@@ -54,6 +63,18 @@ func TestAUserIsAddedToTheClusterAndRemoved(t *testing.T) {
 	report, _ := alice.Report("watch", "job")
 	assert.Equal(t, api.Cancelled, report.Status)
 	assert.Equal(t, "alice", report.StartedBy)
+
+	// The servers keep the account of a user whose role changes, but must not keep its rights.
+	succeeds(t, s.sh.Run("muster", "user", "remove", "alice", "--cluster", s.Dir))
+	succeeds(t, s.sh.Run("muster", "user", "add", "alice", "--role", "ci", "--cluster", s.Dir))
+	s.reload()
+	alice = s.as("alice")
+	assert.Contains(t, alice.Run("muster", "approve", "job").Err, "only an operator can approve")
+	s.must("alice", "nats", "--timeout", "1m", "pub", "-J", api.CommandApprove, `{"run": "job", "reason": "published"}`)
+	s.until("the command is refused", func() bool { return strings.Contains(strings.Join(s.history("job"), ""), "published") })
+	assert.Equal(t, []string{
+		"alice run ()", "alice cancel ()", "alice approve (): not_allowed", "alice approve (published): not_allowed",
+	}, s.history("job"))
 
 	open := s.Connect("alice")
 	succeeds(t, s.sh.Run("muster", "user", "remove", "alice", "--cluster", s.Dir))

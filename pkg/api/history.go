@@ -5,7 +5,6 @@ import (
 	"maps"
 	"regexp"
 	"slices"
-	"strings"
 	"time"
 )
 
@@ -49,18 +48,6 @@ type HistoryEntry struct {
 	Now bool `json:"now,omitempty"`
 	// Refused is set if the command was not carried out. A message that could quote the command's body is not kept.
 	Refused *Error `json:"refused,omitempty"`
-}
-
-// Subject returns the subject under which the entry is stored: muster.history.done.<run>.<id>, or
-// muster.history.refused.<user>.
-func (e HistoryEntry) Subject() string {
-	switch {
-	case e.Refused == nil:
-		return "muster.history.done." + e.Run + "." + e.ID
-	case e.By == "" || strings.ContainsAny(e.By, ".*> \t"):
-		return "muster.history.refused._"
-	}
-	return "muster.history.refused." + e.By
 }
 
 // The limits of a reason and of a run's labels. Lengths are in bytes.

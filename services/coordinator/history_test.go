@@ -236,6 +236,28 @@ func TestAFloodOfRefusalsDisplacesOnlyItself(t *testing.T) {
 	assert.Equal(t, 8, r.count(api.StreamHistory, "muster.history.refused.build"))
 }
 
+func TestAFloodOfCommandsDisplacesOnlyItsSendersEntries(t *testing.T) {
+	r, ana, build, _ := newTeam(t)
+	require.NoError(t, r.JS.DeleteStream(t.Context(), api.StreamHistory))
+	r.config.Store.LogSize = 4 << 20 // which leaves the history 256 KiB
+	r.lead()
+	ctx := t.Context()
+	build.ok(build.Start(ctx, request("job", waitPlan)))
+	ana.ok(ana.Start(ctx, request("manual", waitPlan)))
+	steer := api.SteerRequest{Run: "job", Reason: strings.Repeat("x", api.MaxReason)}
+	for range 125 {
+		build.ok(build.PauseWith(ctx, steer))
+		build.ok(build.ResumeWith(ctx, steer))
+	}
+	build.publish(api.CommandCancel, theJob)
+	ana.publish(api.CommandCancel, `{"run": "manual"}`)
+
+	assert.Equal(t, []string{"ana run manual", "ana cancel manual"}, brief(r.copied("muster.history.done.manual.>", 2)))
+	kept := r.count(api.StreamHistory, "muster.history.done.job.>")
+	assert.Less(t, kept, 250)
+	assert.Equal(t, api.VerbCancel, r.copied("muster.history.done.job.>", kept)[kept-1].Verb)
+}
+
 func TestNoUserWritesTheHistory(t *testing.T) {
 	r, ana, build, _ := newTeam(t)
 	for _, m := range []member{ana, build, r.member(access.Viewer)} {

@@ -95,9 +95,12 @@ func silentReplicas(info *jetstream.StreamInfo) (names []string) {
 }
 
 // serves tells whether the connection's server can serve muster's streams. It requests the stream info of MUSTER_LOG,
-// which every muster user is allowed to do. "Not found" counts as success, because only a cluster with a quorum can give
-// that answer.
+// which every muster user is allowed to do.
 func serves(ctx context.Context, conn *nats.Conn) bool {
 	_, err := Describe(ctx, conn, api.StreamLog)
-	return err == nil || errors.Is(err, jetstream.ErrStreamNotFound)
+	return isServed(err)
 }
+
+// isServed tells whether the outcome of Describe shows a working server. "Not found" does, because only a cluster with a
+// quorum can give that answer.
+func isServed(err error) bool { return err == nil || errors.Is(err, jetstream.ErrStreamNotFound) }

@@ -18,11 +18,15 @@ type server struct {
 	// name is the server's own name or, if it was not reached, its address.
 	name                       string
 	reached, jetStream, serves bool
+	// unrouted is true if JetStream runs, but this user's requests do not reach it.
+	unrouted bool
 
 	conn *nats.Conn // open until the survey's context ends
 }
 
-func serving(s server) bool { return s.serves }
+func serving(s server) bool  { return s.serves }
+func unrouted(s server) bool { return s.unrouted }
+func cutOff(s server) bool   { return s.jetStream && !s.serves && !s.unrouted }
 
 // survey connects separately to each of a connection's addresses, and returns the servers' states. It takes at most 3 s.
 // The caller must cancel ctx, which closes the new connections.
@@ -52,7 +56,11 @@ func visit(ctx context.Context, like *nats.Conn, address nats.Server) server {
 	}
 	context.AfterFunc(ctx, conn.Close)
 	enabled, _ := conn.ConnectedServerJetStream()
-	return server{name: conn.ConnectedServerName(), reached: true, jetStream: enabled, serves: serves(ctx, conn), conn: conn}
+	_, err = Describe(ctx, conn, api.StreamLog)
+	return server{
+		name: conn.ConnectedServerName(), reached: true, jetStream: enabled, serves: isServed(err),
+		unrouted: enabled && errors.Is(err, nats.ErrNoResponders), conn: conn,
+	}
 }
 
 // problem says why a server cannot serve muster's streams.
@@ -71,12 +79,19 @@ func (s server) problem() string {
 // guess: the request may just have been slow.
 var ErrNoLeader = errors.New("the NATS cluster has no quorum, or is still electing a leader")
 
+// errUnrouted is the state after the reload that creates a user's account. Only the next reload activates its imports.
+var errUnrouted = errors.New("NATS lets this user connect, but answers none of its requests. " +
+	"If the user is new, send each nats-server another SIGHUP")
+
 // Explain finds out why a cluster did not return a stream's info, and returns the cause as an error.
 func Explain(ctx context.Context, conn *nats.Conn, stream string) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	own, found := conn.ConnectedServerName(), survey(ctx, conn)
 	if !slices.ContainsFunc(found, serving) {
+		if slices.ContainsFunc(found, unrouted) && !slices.ContainsFunc(found, cutOff) {
+			return errUnrouted
+		}
 		var problems []string
 		for _, s := range found {
 			if !s.reached || !s.jetStream {

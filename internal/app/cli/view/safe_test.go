@@ -3,6 +3,7 @@ package view
 import (
 	"bytes"
 	"encoding/json"
+	"encoding/xml"
 	"errors"
 	"reflect"
 	"strings"
@@ -63,6 +64,7 @@ func TestNoFieldBringsAControlCharacterIntoAView(t *testing.T) {
 			"why":      func() { Why(&out, report, poisoned[*api.Why](status), false) },
 			"runs":     func() { Runs(&out, []api.Report{*report}) },
 			"hosts":    func() { Hosts(&out, poisoned[[]api.Host](status)) },
+			"history":  func() { History(&out, poisoned[[]api.HistoryEntry](status)) },
 			"findings": func() { Findings(&out, poisoned[[]api.Finding](status), "", nil, false) },
 			"junit":    func() { require.NoError(t, JUnit(&out, report, controls)) },
 			"markdown": func() { require.NoError(t, Markdown(&out, report, controls)) },
@@ -74,7 +76,9 @@ func TestNoFieldBringsAControlCharacterIntoAView(t *testing.T) {
 			},
 			"progress": func() {
 				progress := NewProgress(screen, report)
-				for _, kind := range []string{api.KindAgain, api.KindEnded, api.KindRetried, api.KindStopping, api.KindNote} {
+				for _, kind := range []string{
+					api.KindAgain, api.KindEnded, api.KindRetried, api.KindStopping, api.KindNote, api.KindApproval, api.KindApproved,
+				} {
 					record := poisoned[api.Record](status)
 					record.Kind = kind
 					progress.Record(record)
@@ -95,6 +99,24 @@ func TestNoFieldBringsAControlCharacterIntoAView(t *testing.T) {
 		require.NoError(t, json.Unmarshal(out.Bytes(), &decoded))
 		assert.Equal(t, poisoned[*api.Report](status).Stages[0].Targets[0].Changes, decoded.Stages[0].Targets[0].Changes)
 	}
+}
+
+func TestAReasonAndLabelsStayTextInAReport(t *testing.T) {
+	report := &api.Report{
+		Run: "job", Status: api.Succeeded, StartedBy: "ci_1", Reason: "</system-out>\n# [a](b) & @all",
+		Labels: map[string]string{"ticket": "<img>|`"},
+	}
+	var markdown, junit bytes.Buffer
+	require.NoError(t, Markdown(&markdown, report, ""))
+	assert.Regexp(t, `\nStarted by ci\\_1\. Reason\\: "\\</system-out\\>.+\\# \\\[a\\\]\(b\) \\& \\@all"`, markdown.String())
+	assert.Contains(t, markdown.String(), "ticket=\\<img\\>\\|\\`.\n")
+
+	require.NoError(t, JUnit(&junit, report, ""))
+	var parsed struct {
+		Output string `xml:"testsuite>testcase>system-out"`
+	}
+	require.NoError(t, xml.Unmarshal(junit.Bytes(), &parsed))
+	assert.Contains(t, parsed.Output, `Reason: "</system-out>\n# [a](b) & @all". Labels: ticket=<img>|`)
 }
 
 func TestARunWithoutItsRecordsIsShownAsWhatItIs(t *testing.T) {

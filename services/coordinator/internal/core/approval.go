@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -15,9 +16,12 @@ import (
 // A stage asks for approval in place of starting a target, so a request opens only when nothing else holds the stage back.
 // An approval holds for one run. A retry therefore asks again, and so does a stage whose work a live retry has reopened.
 
-// repeatWindow is how long after an approval another one must give its request's number. A batch can end so quickly that
-// the second half of a double click would find the next request open.
-const repeatWindow = 5 * time.Second
+// For a while after an approval, the next one must give its request's number, because it may be meant for the request that
+// has just been answered.
+const (
+	repeatWindow    = 5 * time.Second  // for the same user, who may have sent the command twice
+	colleagueWindow = 15 * time.Minute // for another user, who may have been looking at the same canary
+)
 
 // runApprovals is what a run knows of its requests. They are numbered from 1, across all stages.
 type runApprovals struct {
@@ -35,6 +39,7 @@ type stageApprovals struct {
 	// approvedBatch is the number of the batch in which the latest approval was given, counted from 1. It is 0 if none was.
 	approvedBatch int
 	approvedAt    time.Time
+	approvedBy    string
 }
 
 // needsApproval tells whether a person must approve before the work starts. A target that is down may start ahead of its
@@ -102,8 +107,8 @@ func (r *Run) needsSecondPerson(s *stage) bool {
 	return s.Approval.NotByStarter || (r.awaitsPlanApproval() && r.start.Plan.NeedsSecondPerson())
 }
 
-// FindRequest returns the open request that an approval would answer. stage and number may each be left out.
-func (r *Run) FindRequest(now time.Time, stage string, number int) (api.Approval, error) {
+// FindRequest returns the open request that a user's approval would answer. stage and number may each be left out.
+func (r *Run) FindRequest(now time.Time, stage string, number int, by string) (api.Approval, error) {
 	if s := r.stageNamed(stage); s != nil && s.Block != "" {
 		stage = s.Block
 	} else if s == nil && stage != "" {
@@ -116,9 +121,13 @@ func (r *Run) FindRequest(now time.Time, stage string, number int) (api.Approval
 		return api.Approval{}, r.explainNoRequest(stage, number, len(open))
 	}
 	for _, s := range r.stages {
-		if number == 0 && (stage == "" || stage == s.Name) && now.Sub(s.approvedAt).Abs() < repeatWindow {
-			return api.Approval{}, api.Errorf(api.CodeConflict, "run %s was approved a moment ago, and now waits for %s. "+
-				"To approve that too, give the request's number: %s", r.id, open[0].Message, open[0].Command)
+		window, when := repeatWindow, "a moment ago"
+		if s.approvedBy != by {
+			window, when = colleagueWindow, "by "+cmp.Or(s.approvedBy, "another user")+" a short while ago"
+		}
+		if number == 0 && (stage == "" || stage == s.Name) && now.Sub(s.approvedAt).Abs() < window {
+			return api.Approval{}, api.Errorf(api.CodeConflict, "run %s was approved %s, and now waits for %s. "+
+				"To approve that too, give the request's number: %s", r.id, when, open[0].Message, open[0].Command)
 		}
 	}
 	return open[0], nil
@@ -150,7 +159,7 @@ func (r *Run) explainNoRequest(stage string, number, matches int) error {
 
 // Approve returns the record that answers an open request. The caller has checked the user's role.
 func (r *Run) Approve(now time.Time, stage string, number int, command *api.Command) (*Record, error) {
-	request, err := r.FindRequest(now, stage, number)
+	request, err := r.FindRequest(now, stage, number, command.By)
 	if err != nil {
 		return nil, err
 	}
@@ -176,7 +185,7 @@ func (r *Run) applyApproval(s *stage, rec api.Record) {
 		r.answers = map[int]api.Record{}
 	}
 	r.answers[rec.Approval.Request], r.planApproved = rec, true
-	s.request, s.approvedBatch, s.approvedAt = nil, s.batch+1, rec.Time
+	s.request, s.approvedBatch, s.approvedAt, s.approvedBy = nil, s.batch+1, rec.Time, rec.Command.By
 }
 
 // withdrawRequests is for a live retry, after which a stage may have to wait for other things first.

@@ -83,8 +83,11 @@ func CopyHistory(ctx context.Context, js jetstream.JetStream, copied func(sequen
 	return store.Follow(ctx, js, outbox, func(m store.Message) error {
 		var entry api.HistoryEntry
 		if !done.isPast(m) && json.Unmarshal(m.Data, &entry) == nil {
+			if err := trimHistory(ctx, js); err != nil {
+				return fmt.Errorf("make room in %s: %w", api.StreamHistory, err)
+			}
 			at, _ := json.Marshal(position{m.Sequence, m.Stored}) // cannot fail
-			message := &nats.Msg{Subject: entry.Subject(), Data: m.Data, Header: nats.Header{positionHeader: {string(at)}}}
+			message := &nats.Msg{Subject: subjectOf(entry), Data: m.Data, Header: nats.Header{positionHeader: {string(at)}}}
 			ctx, cancel := context.WithTimeout(ctx, copyTimeout)
 			defer cancel()
 			ack, err := js.PublishMsg(ctx, message, jetstream.WithExpectLastSequence(last))

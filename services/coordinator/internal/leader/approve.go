@@ -20,7 +20,7 @@ func (l *leader) approve(ctx context.Context, request api.ApproveRequest, from o
 		if err != nil {
 			return api.Approval{}, err
 		}
-		return run.FindRequest(l.moment().Now, request.Stage, request.Request)
+		return run.FindRequest(l.moment().Now, request.Stage, request.Request, from.by.Name)
 	})
 	if err == nil && from.isCommand() {
 		err = l.checkAskedFirst(ctx, request.Run, open, from)
