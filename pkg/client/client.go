@@ -115,6 +115,8 @@ func requestOnce[Answer any](ctx context.Context, c *Client, subject string, bod
 	case api.SubjectRunStart, api.SubjectRunRetry, api.SubjectRunTargets, api.SubjectRunWhy, api.SubjectStoreRepair,
 		api.SubjectRunOptions, api.SubjectRunShow:
 		timeout = longTimeout
+	case api.SubjectRunApprove: // it is never repeated, so its one try gets all the time
+		timeout = retryFor
 	}
 	if deadline, ok := ctx.Deadline(); ok && subject == api.SubjectRunStart {
 		timeout = time.Until(deadline)
