@@ -71,7 +71,9 @@ func TestAUserIsAddedToTheClusterAndRemoved(t *testing.T) {
 	alice = s.as("alice")
 	assert.Contains(t, alice.Run("muster", "approve", "job").Err, "only an operator can approve")
 	s.must("alice", "nats", "--timeout", "1m", "pub", "-J", api.CommandApprove, `{"run": "job", "reason": "published"}`)
-	s.until("the command is refused", func() bool { return strings.Contains(strings.Join(s.history("job"), ""), "published") })
+	s.until("the command is refused", func() bool {
+		return strings.Contains(strings.Join(s.history("job"), ""), "published")
+	})
 	assert.Equal(t, []string{
 		"alice run ()", "alice cancel ()", "alice approve (): not_allowed", "alice approve (published): not_allowed",
 	}, s.history("job"))

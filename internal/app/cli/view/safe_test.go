@@ -77,7 +77,8 @@ func TestNoFieldBringsAControlCharacterIntoAView(t *testing.T) {
 			"progress": func() {
 				progress := NewProgress(screen, report)
 				for _, kind := range []string{
-					api.KindAgain, api.KindEnded, api.KindRetried, api.KindStopping, api.KindNote, api.KindApproval, api.KindApproved,
+					api.KindAgain, api.KindEnded, api.KindRetried, api.KindStopping, api.KindNote,
+					api.KindApproval, api.KindApproved,
 				} {
 					record := poisoned[api.Record](status)
 					record.Kind = kind
