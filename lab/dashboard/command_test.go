@@ -40,91 +40,149 @@ func (b *browser) noticesFreeze(process *labtest.Process, problem string) {
 	b.shows("#contact", "^Live$")
 }
 
-func TestMusterDashboardFollowsEmbeddedRuns(t *testing.T) {
+// watched is a data directory without a server, and a browser that shows it through `muster dashboard`.
+type watched struct {
+	*desk
+	data, temporary string
+	dashboard       *labtest.Process
+}
+
+func newWatched(t *testing.T, args ...string) *watched {
+	w := &watched{data: t.TempDir(), temporary: t.TempDir()}
+	w.desk = &desk{browser: newBrowser(t), sh: musterlab.NewShell(t, "MUSTER_DATA="+w.data)}
+	w.startDashboard(args...)
+	return w
+}
+
+func (w *watched) startDashboard(args ...string) {
+	args = append([]string{"dashboard", "--http", "127.0.0.1:0"}, args...)
+	w.dashboard = w.sh.With("TMPDIR="+w.temporary).Start("muster", args...)
+	w.open(pageOf(w.t, w.dashboard))
+}
+
+// run starts a run of the plan, and shows it.
+func (w *watched) run(id, plan string) *labtest.Process {
+	process := w.sh.Start("muster", "run", w.sh.File(plan), "--id", id)
+	w.visit("run=" + id)
+	return process
+}
+
+func (w *watched) isWaiting(id string) {
+	w.t.Helper()
+	w.shows("header.run", `(?s) running .*Run `+id+` `)
+	w.shows(".body .row", `a \[running\]`)
+}
+
+// end ends the wait of waitingPlan. It needs no acknowledgement, which the exiting process might not deliver.
+func (w *watched) end(id string, ok bool) {
+	body := fmt.Appendf(nil, `{"ok": %t}`, ok)
+	require.NoError(w.t, connect(w.t, exported(w.sh, id)).Publish(api.EventSubject(api.NounCustom, "e", "a"), body))
+}
+
+func (w *watched) copies() (names []string) {
+	names, err := filepath.Glob(filepath.Join(w.temporary, "*"))
+	require.NoError(w.t, err)
+	return names
+}
+
+func TestMusterDashboardShowsTheVerdictOfARunWhoseProcessExits(t *testing.T) {
 	t.Parallel()
-	data, temporary := t.TempDir(), t.TempDir()
-	sh, b := musterlab.NewShell(t, "MUSTER_DATA="+data), newBrowser(t)
-	file := sh.File(waitingPlan)
-	dashboard := sh.With("TMPDIR="+temporary).Start("muster", "dashboard", "first", "--http", "127.0.0.1:0")
-	b.open(pageOf(t, dashboard))
-	b.shows("main", `there is no run "first"`)
-	isWaiting := func(id string) {
-		b.shows("header.run", `(?s) running .*Run `+id+` `)
-		b.shows(".body .row", `a \[running\]`)
-	}
-	end := func(id string, ok bool) {
-		signal(t, connect(t, exported(sh, id)), "e", "a", api.Signal{OK: &ok})
+	w := newWatched(t, "first")
+	w.shows("main", `there is no run "first"`)
+	for _, id := range []string{"first", "second"} {
+		run := w.run(id, waitingPlan)
+		w.isWaiting(id)
+		w.end(id, true)
+		assert.Zero(t, run.Wait())
+		w.shows("header.run", " succeeded ")
+		w.shows(".body .row", `a \[succeeded\]`)
+		w.shows("#contact", "^Live$")
 	}
 
-	// The verdict is shown, although the run's process exits at that moment.
-	for _, id := range []string{"first", "second", "third"} {
-		run := sh.Start("muster", "run", file, "--id", id)
-		b.visit("run=" + id)
-		isWaiting(id)
-		end(id, true)
-		assert.Zero(t, run.Wait())
-		b.shows("header.run", " succeeded ")
-		b.shows(".body .row", `a \[succeeded\]`)
-		b.shows("#contact", "^Live$")
+	// The approval that the page offers reaches the embedded run.
+	run := w.run("gated", strings.Replace(waitingPlan, "timeout", "approval: start, timeout", 1))
+	require.Zero(t, w.paste(w.offered("gated", "muster approve")).Wait())
+	w.shows(".commands li", `Approved s by \S+`)
+	w.isWaiting("gated")
+	w.end("gated", true)
+	assert.Zero(t, run.Wait())
+	w.shows("header.run", " succeeded ")
+
+	// The copies of the stores hold secrets, so none may outlast the next start.
+	w.dashboard.Kill()
+	abandoned := w.copies()
+	require.NotEmpty(t, abandoned)
+	require.NoError(t, os.RemoveAll(filepath.Join(w.data, "runs/second/jetstream/MUSTER/streams", api.StreamLog)))
+	w.startDashboard()
+	for _, dir := range abandoned {
+		assert.NoDirExists(t, dir)
 	}
+	w.shows(".body .row", `(?s)succeeded first .*unreadable second .*muster repair second`)
+	assert.NoDirExists(t, filepath.Join(w.data, "runs/second/damaged"), "the dashboard must not repair a store")
+	w.dashboard.Signal(syscall.SIGINT)
+	assert.Zero(t, w.dashboard.Wait())
+	assert.Empty(t, w.copies())
+}
+
+func TestMusterDashboardFollowsAResumeAndALineOfRetries(t *testing.T) {
+	t.Parallel()
+	w := newWatched(t)
 
 	// A killed run is interrupted. Other commands can use its store while the page shows it.
-	run := sh.Start("muster", "run", file, "--id", "night")
-	b.visit("run=night")
-	isWaiting("night")
-	b.shows(".why", `muster env night\)" && nats pub`)
+	run := w.run("night", waitingPlan)
+	w.isWaiting("night")
+	w.shows(".why", `muster env night\)" && nats pub`)
 	run.Kill()
-	b.shows("header.run", " interrupted ")
-	b.shows(".why", "muster resume night")
-	report, _ := sh.Report("status", "night")
+	w.shows("header.run", " interrupted ")
+	w.shows(".why", "muster resume night")
+	report, _ := w.sh.Report("status", "night")
 	assert.True(t, report.Interrupted)
-	b.visit("")
-	b.shows(".body .row", `(?s)^interrupted night .*muster resume night.*\nsucceeded third .*succeeded first`)
-	b.visit("fleet")
-	b.shows(".body .row", "^a .*night")
-	b.visit("run=night")
-	run = sh.Start("muster", "resume", "night")
-	isWaiting("night")
-	end("night", false)
+	w.visit("")
+	w.shows(".body .row", `^interrupted night .*muster resume night`)
+	w.visit("fleet")
+	w.shows(".body .row", "^a .*night")
+	w.visit("run=night")
+	run = w.sh.Start("muster", "resume", "night")
+	w.isWaiting("night")
+	w.end("night", false)
 	assert.Equal(t, 1, run.Wait())
-	b.shows("header.run", " failed ")
+	w.shows("header.run", " failed ")
 
-	// The retry has a store of its own.
-	run = sh.Start("muster", "retry", "night", "--id", "again")
-	b.shows(".why", `newest retry, again .*running`)
+	// Each retry has a store of its own.
+	run = w.sh.Start("muster", "retry", "night", "--id", "again")
+	w.shows(".why", `newest retry, again .*running`)
+	w.end("again", false)
+	assert.Equal(t, 1, run.Wait())
+	run = w.sh.Start("muster", "retry", "again", "--id", "last")
+	w.shows(".why", `newest retry, last .*running`)
+	w.shows(".retries li", "^night .*\nagain .*\nlast ")
 	run.Kill()
-	b.shows(".why", `newest retry, again .*interrupted`)
-	b.shows(".why", "muster resume again")
-	run = sh.Start("muster", "resume", "again")
-	b.visit("run=again")
-	isWaiting("again")
-
-	run.Signal(syscall.SIGSTOP)
-	b.shows(".stale #contact", "Out of date since")
-	b.visit("")
-	b.shows(".body .row", `(?s)^not answering again .*\nfailed night .*retried by again`)
-	run.Signal(syscall.SIGCONT)
-	b.visit("run=again")
-	isWaiting("again")
-	end("again", true)
-	b.shows("header.run", " succeeded ")
-	assert.Zero(t, run.Wait())
+	w.shows(".why", `newest retry, last .*interrupted`)
+	w.shows(".why", "muster resume last")
+	w.visit("")
+	w.shows(".body .row", `^interrupted last .*\nfailed again .*retried by last.*\nfailed night .*retried by again`)
 
 	// A store that cannot be read hides no other, not even the run that it is a retry of.
-	require.NoError(t, os.WriteFile(filepath.Join(data, "runs/again/store.json"), []byte(`{"v": 99}`), 0o600))
-	require.NoError(t, os.RemoveAll(filepath.Join(data, "runs/third/jetstream/MUSTER/streams", api.StreamLog)))
-	b.shows("main", "written by a newer muster")
-	b.visit("")
-	b.shows(".body .row", `(?s)succeeded first .*unreadable third .*muster repair third`)
-	b.visit("run=night")
-	b.shows("header.run", `(?s) failed .*Run night `)
-	assert.NoDirExists(t, filepath.Join(data, "runs/third/damaged"), "the dashboard must not repair a store")
+	w.visit("run=last")
+	require.NoError(t, os.WriteFile(filepath.Join(w.data, "runs/last/store.json"), []byte(`{"v": 99}`), 0o600))
+	w.shows("main", "written by a newer muster")
+	w.visit("run=again")
+	w.shows("header.run", `(?s) failed .*Run again `)
+}
 
-	dashboard.Signal(syscall.SIGINT)
-	assert.Zero(t, dashboard.Wait())
-	left, err := os.ReadDir(temporary)
-	require.NoError(t, err)
-	assert.Empty(t, left)
+func TestMusterDashboardNoticesAFrozenRun(t *testing.T) {
+	t.Parallel()
+	w := newWatched(t)
+	run := w.run("night", waitingPlan)
+	w.isWaiting("night")
+	run.Signal(syscall.SIGSTOP)
+	w.shows(".stale #contact", "Out of date since")
+	w.visit("")
+	w.shows(".body .row", `^not answering night `)
+	w.visit("fleet")
+	w.shows(".stale #contact", "the process of night does not answer")
+	run.Signal(syscall.SIGCONT)
+	w.shows("#contact", "^Live$")
 }
 
 func TestMusterDashboardShowsMusterUpAndNoticesAFreeze(t *testing.T) {

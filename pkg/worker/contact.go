@@ -2,12 +2,15 @@ package worker
 
 import (
 	"context"
-	"fmt"
 	"sync"
+	"time"
 
 	"github.com/muster-fleet/muster/internal/wire/facts"
 	"github.com/muster-fleet/muster/pkg/api"
 )
+
+// recallTimeout limits how long Recall holds up a worker's watch, and so its tasks.
+const recallTimeout = 10 * time.Second
 
 // contacts remembers what ReportContact last published.
 type contacts struct {
@@ -19,13 +22,17 @@ type contacts struct {
 // earlier facts are out of date until [Worker.ReportContact] says otherwise. It returns the last fact about each host
 // that the backend then still had, by the fact's Parent and then by name. The caller must publish the state of every
 // host again, and report those that have gone meanwhile.
-func (w *Worker) Recall(ctx context.Context) (map[string]map[string]api.Fact, error) {
+//
+// No task depends on these facts. So if they cannot be read, Recall logs a warning and returns none.
+func (w *Worker) Recall(ctx context.Context) map[string]map[string]api.Fact {
 	w.contacts.mu.Lock()
 	w.contacts.reachable = map[string]bool{}
 	w.contacts.mu.Unlock()
 	w.Announce(api.WhatContact, w.cfg.Backend, api.Contact{Starting: true, Problem: "waiting for its first answer"})
 	known := map[string]map[string]api.Fact{}
-	err := facts.Read(ctx, w.js, w.service.Noun, ">", func(r facts.Report) {
+	reading, cancel := context.WithTimeout(ctx, recallTimeout)
+	defer cancel()
+	err := facts.Read(reading, w.js, w.service.Noun, ">", func(r facts.Report) {
 		switch {
 		case r.Worker != w.name() || r.State == "":
 		case r.Gone():
@@ -37,10 +44,13 @@ func (w *Worker) Recall(ctx context.Context) (map[string]map[string]api.Fact, er
 			known[r.Parent][r.Name] = r.Fact
 		}
 	})
-	if err != nil {
-		return nil, fmt.Errorf("read this worker's earlier reports: %w", err)
+	if err == nil {
+		return known
 	}
-	return known, nil
+	if ctx.Err() == nil {
+		w.log.Warn().Err(err).Msg("cannot read this worker's earlier reports, so hosts that have gone since are not reported")
+	}
+	return nil
 }
 
 // ReportContact says whether the backend, or one of its hypervisors, can be asked. Pass a nil problem only after

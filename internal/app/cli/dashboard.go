@@ -31,6 +31,7 @@ func (a *app) dashboardCommand() *cobra.Command {
 		Example: "  muster dashboard\n  muster dashboard build-417 --http 127.0.0.1:8080",
 		Args:    cobra.MaximumNArgs(1), ValidArgsFunction: a.completeRunID,
 		RunE: func(cmd *cobra.Command, args []string) error {
+			embedded.DeleteAbandonedCopies()
 			// The setting dashboard.listen is not used, because `muster up` could not start while that port is taken.
 			port, err := a.openDashboard(http, a.settings.Data)
 			if err != nil {

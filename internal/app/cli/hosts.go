@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 
 	"github.com/muster-fleet/muster/pkg/api"
@@ -10,9 +11,12 @@ import (
 // mergeFleets combines the hosts of several stores. For each host and backend it takes the store that knows best.
 func mergeFleets(fleets []*api.HostsPage) api.HostsPage {
 	merged := api.HostsPage{Hosts: []api.Host{}}
-	index := map[string]int{}
+	index, names := map[string]int{}, planNames(fleets)
 	for _, fleet := range fleets {
 		for _, host := range fleet.Hosts {
+			if name := names[machineOf(host)]; name != "" && name != host.Name {
+				host = renamed(host, name)
+			}
 			if i, known := index[host.Name]; known {
 				merged.Hosts[i] = mergeHost(merged.Hosts[i], host)
 				continue
@@ -33,6 +37,49 @@ func mergeFleets(fleets []*api.HostsPage) api.HostsPage {
 	}
 	slices.SortFunc(merged.Hosts, func(a, b api.Host) int { return cmp.Compare(a.Name, b.Name) })
 	return merged
+}
+
+// machine identifies a machine by its worker, and by its name in MAAS.
+type machine struct{ worker, name string }
+
+func machineOf(host api.Host) machine {
+	if host.Machine == nil {
+		return machine{}
+	}
+	return machine{host.Machine.Worker, cmp.Or(host.Machine.Name, host.Name)}
+}
+
+// planNames returns the names that plans have given to machines. Only the store of such a plan knows the name, but the other
+// stores list the machine too. A name that stands for several machines is left out.
+func planNames(fleets []*api.HostsPage) map[machine]string {
+	names, meant, ambiguous := map[machine]string{}, map[string]machine{}, map[string]bool{}
+	for _, fleet := range fleets {
+		for _, host := range fleet.Hosts {
+			if m := machineOf(host); m.name != "" {
+				ambiguous[host.Name] = ambiguous[host.Name] || cmp.Or(meant[host.Name], m) != m
+				meant[host.Name] = m
+				if m.name != host.Name {
+					names[m] = cmp.Or(names[m], host.Name)
+				}
+			}
+		}
+	}
+	maps.DeleteFunc(names, func(_ machine, name string) bool { return ambiguous[name] })
+	return names
+}
+
+// renamed returns a copy of the host under another name.
+func renamed(host api.Host, name string) api.Host {
+	for _, field := range []**api.Sighting{&host.Machine, &host.VM, &host.Minion} {
+		if *field != nil {
+			seen := **field
+			seen.Name = cmp.Or(seen.Name, host.Name)
+			*field = &seen
+		}
+	}
+	aliases := slices.DeleteFunc(slices.Concat(host.Aliases, []string{host.Name}), func(a string) bool { return a == name })
+	host.Name, host.Aliases = name, aliases
+	return host
 }
 
 // mergeHost keeps an address with the machine's state, and a parent with the VM's, so that neither outlives that state.

@@ -34,6 +34,8 @@ type HostConfig struct {
 	// OnDiskFailure is called if a write to the store fails after Prepare has created the streams. The server then stops,
 	// so the caller should give up any request that is waiting for an answer.
 	OnDiskFailure func(error)
+	// Scratch is set if the store is a Copy. See broker.Config.
+	Scratch bool
 }
 
 // Host is a NATS server in this process, together with the services that run beside it. Each service has its own
@@ -86,7 +88,7 @@ func (l *Lock) Open(cfg HostConfig) (*Host, error) {
 	h := &Host{store: l.Store, checkpoint: found.checkpoint, clock: cfg.Clock, onDiskFailure: cfg.OnDiskFailure}
 	err = h.startNATS(broker.Config{
 		Dir: string(l.Store), Listen: cfg.Listen, TLS: cfg.TLS, Workers: cfg.Catalog, Secret: metadata.Secret,
-		Log: cfg.Log, OnWriteError: h.diskFailed,
+		Log: cfg.Log, OnWriteError: h.diskFailed, Scratch: cfg.Scratch,
 	})
 	if err != nil {
 		return nil, err

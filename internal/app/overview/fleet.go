@@ -43,9 +43,15 @@ func (r *reader) fleet(ctx context.Context) (*api.HostsPage, error) {
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, listTimeout)
+	asking, cancel := context.WithTimeout(ctx, listTimeout)
 	defer cancel()
-	fleet, err := client.New(store.Conn).Fleet(ctx, "")
+	var fleet *api.HostsPage
+	if err = r.ping(store.Conn); err == nil {
+		fleet, err = client.New(store.Conn).Fleet(asking, "")
+	}
+	if err != nil && store.Conn.IsClosed() && ctx.Err() == nil {
+		return r.fleet(ctx) // the store's process has just started or exited
+	}
 	if err != nil || store.ResumeCommand == "" {
 		return fleet, err
 	}

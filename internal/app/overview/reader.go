@@ -10,6 +10,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/nats-io/nats.go"
+
 	"github.com/muster-fleet/muster/internal/app/embedded"
 	"github.com/muster-fleet/muster/internal/app/session"
 	"github.com/muster-fleet/muster/pkg/api"
@@ -23,6 +25,8 @@ const (
 	settleTime = 2 * time.Second
 	// listTimeout limits the wait for the list of a store's runs.
 	listTimeout = 30 * time.Second
+	// frozenAfter is how long a process may leave a ping unanswered before it counts as frozen.
+	frozenAfter = 4 * time.Second
 	// rereadAfter is how long a store counts as unreadable if it does not change. The cause may be a full temporary directory.
 	rereadAfter = 5 * time.Minute
 )
@@ -144,7 +148,10 @@ func (r *reader) refresh(ctx context.Context) {
 	guest, conn := r.session, r.session.Conn()
 	r.mu.Unlock()
 
-	runs, err := listRuns(ctx, client.New(conn))
+	var runs []api.Report
+	if err = r.ping(conn); err == nil {
+		runs, err = listRuns(ctx, client.New(conn))
+	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	switch {
@@ -154,6 +161,14 @@ func (r *reader) refresh(ctx context.Context) {
 	default:
 		r.listing.Store(&listing{runs: runs, made: time.Now()})
 	}
+}
+
+// ping tells a frozen process from one that is slow to answer a large request.
+func (r *reader) ping(conn *nats.Conn) error {
+	if conn.FlushTimeout(frozenAfter) != nil {
+		return api.Errorf(api.CodeUnavailable, "the process of %s does not answer", cmp.Or(r.id, "muster up"))
+	}
+	return nil
 }
 
 func listRuns(ctx context.Context, c *client.Client) ([]api.Report, error) {

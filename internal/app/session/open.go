@@ -72,7 +72,7 @@ func (s *Session) startReading(ctx context.Context) error {
 func (s *Session) openStore(ctx context.Context, mode Mode, listen string) error {
 	o := s.opener
 	host, err := s.lock.Open(embedded.HostConfig{
-		Catalog: o.Settings.Catalog, Listen: listen, Log: o.Log, OnDiskFailure: o.OnDiskFailure,
+		Catalog: o.Settings.Catalog, Listen: listen, Log: o.Log, OnDiskFailure: o.OnDiskFailure, Scratch: s.copy != nil,
 	})
 	if err != nil {
 		return err

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"strings"
 
 	"github.com/rs/zerolog"
@@ -31,34 +30,31 @@ func (o *Opener) Peek(ctx context.Context, store embedded.Store) (*Session, erro
 		s.connect(Guest, conn)
 		return s, nil
 	}
-	dir, err := os.MkdirTemp("", "muster-copy-")
+	private, err := embedded.NewCopy()
 	if err != nil {
 		return nil, err
 	}
-	s, err := o.readCopy(ctx, store, dir)
-	if err == nil {
-		s.copyDir = dir
-	} else {
-		_ = os.RemoveAll(dir)
+	// What is repaired in the copy, or fails there, has not happened to the store, and so is not logged.
+	s := &Session{opener: &Opener{Settings: o.Settings, Log: zerolog.Nop()}, copy: private}
+	err = s.readCopyOf(ctx, store)
+	switch {
+	case !store.Version().Equal(version): // the copy may show a run as interrupted that has just been resumed
+		err = embedded.ErrChanged
+	case err == nil:
+		return s, nil
+	case strings.Contains(err.Error(), private.Dir): // name the store, and not its copy
+		err = errors.New(strings.ReplaceAll(err.Error(), private.Dir, o.Settings.Data))
 	}
-	if !store.Version().Equal(version) { // the copy may show a run as interrupted that has just been resumed
-		if err == nil {
-			s.Close()
-		}
-		return nil, embedded.ErrChanged
-	}
-	if err != nil && strings.Contains(err.Error(), dir) { // name the store, and not its copy
-		err = errors.New(strings.ReplaceAll(err.Error(), dir, o.Settings.Data))
-	}
-	return s, err
+	s.Close()
+	return nil, err
 }
 
-func (o *Opener) readCopy(ctx context.Context, store embedded.Store, dir string) (*Session, error) {
-	clone, err := store.CopyToRead(dir)
-	if err != nil {
-		return nil, err
+func (s *Session) readCopyOf(ctx context.Context, store embedded.Store) (err error) {
+	if s.store, err = store.CopyToRead(s.copy.Dir); err != nil {
+		return err
 	}
-	// What is repaired in the copy, or fails there, has not happened to the store.
-	quiet := &Opener{Settings: o.Settings, Log: zerolog.Nop()}
-	return quiet.Read(ctx, clone)
+	if s.lock, _, err = s.store.LockOrConnect(ctx); err != nil { // nobody else knows the copy, so this locks it
+		return err
+	}
+	return s.startReading(ctx)
 }

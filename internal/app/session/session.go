@@ -22,7 +22,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -66,7 +65,7 @@ type Session struct {
 	lock   *embedded.Lock // set if Locked, Reading or Driving
 	host   *embedded.Host // set if Reading, Driving or InMemory
 
-	copyDir string // the temporary directory of the copy that Peek made
+	copy *embedded.Copy // set if Peek made the store
 }
 
 // Mode returns the session's current mode.
@@ -133,10 +132,10 @@ func (s *Session) Close() {
 	if s.lock != nil {
 		s.lock.Release()
 	}
-	if s.copyDir != "" {
-		_ = os.RemoveAll(s.copyDir) // a copy that stays only wastes space
+	if s.copy != nil {
+		s.copy.Delete()
 	}
-	s.mode, s.lock = Closed, nil
+	s.mode, s.lock, s.copy = Closed, nil, nil
 }
 
 func (s *Session) connect(mode Mode, conn *nats.Conn) {

@@ -2,7 +2,12 @@ package session_test
 
 import (
 	"context"
+	"os"
+	"path/filepath"
+	"runtime"
 	"testing"
+	"time"
+	"weak"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -68,4 +73,46 @@ func TestANewStoreIsDeletedOnlyIfItsRunWasRefused(t *testing.T) {
 		require.ErrorIs(t, err, failure)
 		assert.Equal(t, kept, embedded.RunStore(opener.Settings.Data, "job").Exists(), failure)
 	}
+}
+
+// interrupted returns the store of a run that no process drives.
+func interrupted(t *testing.T, opener *session.Opener) embedded.Store {
+	owner, _, err := opener.StartInNewStore(t.Context(), "job", nil, func(s *session.Session) (*api.Started, error) {
+		return s.Start(t.Context(), api.StartRequest{ID: "job", Plan: client.Plan([]byte(endlessPlan))})
+	})
+	require.NoError(t, err)
+	owner.Close()
+	return owner.Store()
+}
+
+func TestTheServerOfAClosedCopyLeavesMemory(t *testing.T) {
+	t.Parallel()
+	opener := newOpener(t)
+	s, err := opener.Peek(t.Context(), interrupted(t, opener))
+	require.NoError(t, err)
+	_, err = s.Get(t.Context(), "job")
+	require.NoError(t, err)
+	conn := weak.Make(s.Conn()) // the server refers to its host, and the host to this connection
+	s.Close()
+	assert.Eventually(t, func() bool {
+		runtime.GC()
+		return conn.Value() == nil
+	}, 100*time.Second, time.Second)
+}
+
+func TestOnlyAbandonedCopiesAreDeleted(t *testing.T) {
+	opener, temporary := newOpener(t), t.TempDir()
+	store := interrupted(t, opener)
+	t.Setenv("TMPDIR", temporary)
+	s, err := opener.Peek(t.Context(), store)
+	require.NoError(t, err)
+	defer s.Close()
+	abandoned, foreign := filepath.Join(temporary, "muster-copy-1"), filepath.Join(temporary, "muster-copy-of-mine")
+	for _, dir := range []string{abandoned, foreign} {
+		require.NoError(t, os.MkdirAll(filepath.Join(dir, "runs"), 0o700))
+	}
+	embedded.DeleteAbandonedCopies()
+	assert.NoDirExists(t, abandoned)
+	assert.DirExists(t, foreign)
+	assert.True(t, s.Store().Exists(), "the copy that is in use")
 }

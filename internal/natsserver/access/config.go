@@ -41,7 +41,15 @@ type accounts map[string]*account
 // Config returns the accounts section of a NATS configuration. The password function returns a user's password, or a
 // bcrypt hash of the password.
 func Config(workers action.Catalog, password func(user string) string, named ...Named) string {
-	users := Users(workers, named...)
+	return config(Users(workers, named...), password)
+}
+
+// AdminOnlyConfig is like Config, for a server whose only client is the admin.
+func AdminOnlyConfig(password func(user string) string) string {
+	return config([]User{{Name: Admin}}, password)
+}
+
+func config(users []User, password func(user string) string) string {
 	all, order := newAccounts(users)
 	for _, u := range users {
 		own := all[accountOf(u.Name)]

@@ -42,7 +42,17 @@ type Config struct {
 	// OnWriteError, if set, is called for each failed write that NATS does not recover from. It must not block. After such
 	// a write, NATS keeps answering requests, but stores nothing more in the affected stream until NATS is restarted.
 	OnWriteError func(error)
+	// Scratch is for a temporary copy of a store, which only this process uses. Writes are not synced, and every connection
+	// is the admin's.
+	//
+	// A process can start any number of such servers. Any other server stays in memory after Stop: a request from one
+	// account to another starts a timer in NATS that refers to the server, and runs for access.Import.ReplyTimeout.
+	Scratch bool
 }
+
+// scratchReplyTimeout is how long a Scratch server waits for JetStream's replies, and so how long it stays in memory after
+// Stop. Clients give up sooner.
+const scratchReplyTimeout = 10 * time.Second
 
 // StreamDir returns the directory of a stream's files, given the broker's Config.Dir.
 func StreamDir(dir, stream string) string {
@@ -51,9 +61,10 @@ func StreamDir(dir, stream string) string {
 
 // Broker is a running server.
 type Broker struct {
-	server *server.Server
-	secret string
-	logins *logins
+	server  *server.Server
+	secret  string
+	logins  *logins
+	scratch bool
 }
 
 // Password derives a user's password from the broker's Config.Secret.
@@ -67,13 +78,17 @@ func Password(secret, user string) string {
 func Start(cfg Config) (*Broker, error) {
 	secret := cmp.Or(cfg.Secret, rand.Text())
 	options := &server.Options{
-		JetStream: true, StoreDir: cfg.Dir, SyncAlways: true, NoSigs: true, DontListen: cfg.Listen == "",
+		JetStream: true, StoreDir: cfg.Dir, SyncAlways: !cfg.Scratch, NoSigs: true, DontListen: cfg.Listen == "",
 		TLSConfig: cfg.TLS,
 		// Turn off the server's storage limits; each stream has its own limit. With the default limits, a server on a small
 		// machine would refuse to create the streams.
 		JetStreamMaxStore: 1 << 50, JetStreamMaxMemory: 1 << 50,
 	}
-	users := access.Config(cfg.Workers, func(user string) string { return Password(secret, user) })
+	password := func(user string) string { return Password(secret, user) }
+	users := access.AdminOnlyConfig(password)
+	if !cfg.Scratch {
+		users = access.Config(cfg.Workers, password)
+	}
 	if err := options.ProcessConfigString(users); err != nil {
 		return nil, fmt.Errorf("set up the users of NATS: %w", err)
 	}
@@ -98,11 +113,15 @@ func Start(cfg Config) (*Broker, error) {
 	s.SetLoggerV2(log, false, false, false)
 	logins.server = s
 	s.Start()
-	if err := waitUntilReady(s, log.fatal); err != nil {
+	err = waitUntilReady(s, log.fatal)
+	if err == nil && cfg.Scratch {
+		err = s.SystemAccount().SetServiceExportResponseThreshold(server.JSApiPrefix+".>", scratchReplyTimeout)
+	}
+	if err != nil {
 		s.Shutdown()
 		return nil, fmt.Errorf("start NATS: %w", err)
 	}
-	b := &Broker{server: s, secret: secret, logins: logins}
+	b := &Broker{server: s, secret: secret, logins: logins, scratch: cfg.Scratch}
 	if err := b.SetNamed(cfg.Named); err != nil {
 		b.Stop()
 		return nil, err
@@ -147,6 +166,9 @@ func (b *Broker) URL(user string) string {
 
 // Connect opens an in-process connection as the given user.
 func (b *Broker) Connect(user string) (*nats.Conn, error) {
+	if b.scratch {
+		user = access.Admin
+	}
 	return bus.Connect("", user, nats.InProcessServer(b.server), nats.UserInfo(user, b.logins.password(user)))
 }
 

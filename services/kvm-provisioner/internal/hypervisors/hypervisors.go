@@ -45,11 +45,7 @@ func New(w *worker.Worker, cfg Config) *Manager {
 // Run maintains the connections until ctx ends. Each call of Run publishes every domain's state again, because another
 // copy of the worker may have published events since the last call.
 func (m *Manager) Run(ctx context.Context) error {
-	recalled, err := m.w.Recall(ctx)
-	if err != nil {
-		return err
-	}
-	m.contacts = &contacts{w: m.w, connected: map[string]int{}, recalled: recalled}
+	m.contacts = &contacts{w: m.w, connected: map[string]int{}, recalled: m.w.Recall(ctx)}
 	if !m.cfg.OneDaemon {
 		m.w.ReportContact("", nil) // each hypervisor's link reports for itself
 	}

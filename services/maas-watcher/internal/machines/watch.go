@@ -48,10 +48,7 @@ func (i Intervals) orDefaults() Intervals {
 
 // Watch polls MAAS and serves reads until ctx ends. It starts by publishing the status of every machine.
 func (t *Tracker) Watch(ctx context.Context) error {
-	recalled, err := t.worker.Recall(ctx)
-	if err != nil {
-		return err
-	}
+	recalled := t.worker.Recall(ctx)
 	t.mu.Lock()
 	t.contact = contact{outages: 1, recalled: recalled[""]}
 	clear(t.published) // publish everything again: unsent events were dropped when the worker lost its lease

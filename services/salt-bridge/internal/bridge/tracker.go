@@ -41,12 +41,10 @@ func newTracker(publish func(what, name string, fact api.Fact)) *tracker {
 
 // reset forgets all observations, so that the state of every minion is published again. It holds back new observations
 // until recall, which is Worker.Recall, has returned.
-func (tr *tracker) reset(ctx context.Context, recall func(context.Context) (map[string]map[string]api.Fact, error)) error {
+func (tr *tracker) reset(ctx context.Context, recall func(context.Context) map[string]map[string]api.Fact) {
 	tr.mu.Lock()
 	defer tr.mu.Unlock()
-	recalled, err := recall(ctx)
-	tr.registered, tr.reachable, tr.recalled = map[string]observation{}, map[string]observation{}, recalled[""]
-	return err
+	tr.registered, tr.reachable, tr.recalled = map[string]observation{}, map[string]observation{}, recall(ctx)[""]
 }
 
 // now advances the logical clock and returns the new time.

@@ -18,9 +18,7 @@ const (
 
 // watch reads the master's event stream until ctx ends, and reconnects whenever the stream breaks.
 func (b *bridge) watch(ctx context.Context) error {
-	if err := b.tracker.reset(ctx, b.w.Recall); err != nil {
-		return err
-	}
+	b.tracker.reset(ctx, b.w.Recall)
 	delays := backoff.New(retryDelay, maxRetryDelay)
 	for {
 		began := b.w.Clock().Now()

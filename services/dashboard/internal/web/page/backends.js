@@ -1,6 +1,6 @@
 // Says which backends cannot be asked, and since when.
 
-import { h, icon, patch } from './dom.js';
+import { h, icon } from './dom.js';
 import { dateAndTime } from './text.js';
 
 export const backends = { machine: 'MAAS', vm: 'libvirt', minion: 'Salt' };
@@ -12,16 +12,19 @@ function nameOf({ noun, worker, hypervisor }) {
 
 const maxShown = 5;
 
-/** Lists the problems in element. The header must not say "Live" while there is one, so that is replaced too. */
-export function showBackends(element, all = []) {
+/** Returns a short warning if any backend cannot be asked. */
+export function backendWarning(all = []) {
+  const names = new Set(all.filter(({ problem }) => problem).map(({ noun }) => backends[noun]));
+  return names.size > 0 && `Cannot ask ${[...names].join(' or ')}`;
+}
+
+export function backendProblems(all = []) {
   const problems = all.filter(({ problem }) => problem);
   const unused = Object.keys(backends).filter((noun) => !all.some((backend) => backend.noun === noun));
-  patch(element,
+  return [
     problems.slice(0, maxShown).map((backend) => h('p.problem', icon('degraded', ''),
       h('b', `${nameOf(backend)} cannot be asked since ${dateAndTime(backend.since)}`), `: ${backend.problem}`)),
     problems.length > maxShown && h('p.problem', `Nor can ${problems.slice(maxShown).map(nameOf).join(', ')}.`),
-    unused.length > 0 && h('p.quiet', `No worker has reported for ${unused.map((noun) => backends[noun]).join(' or ')}.`));
-  if (!problems.length) return;
-  const names = new Set(problems.map(({ noun }) => backends[noun]));
-  patch(document.getElementById('contact'), icon('degraded', ''), `Cannot ask ${[...names].join(' or ')}`);
+    unused.length > 0 && h('p.quiet', `No worker has reported for ${unused.map((noun) => backends[noun]).join(' or ')}.`),
+  ];
 }

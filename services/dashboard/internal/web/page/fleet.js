@@ -1,6 +1,6 @@
 // The fleet page: the latest state that each backend reported for each host, whether or not a run involves the host.
 
-import { backends, showBackends } from './backends.js';
+import { backendProblems, backends, backendWarning } from './backends.js';
 import { h, icon, patch } from './dom.js';
 import { filterBox, rowFilter } from './filter.js';
 import { poll, showConnection } from './poll.js';
@@ -8,7 +8,6 @@ import { link, route } from './route.js';
 import { column, hostColumn, Rows } from './rows.js';
 import { commonDomain, duration, number, plural, shorten } from './text.js';
 
-export { backends };
 const nouns = Object.keys(backends);
 
 /** Maps a backend's name for a state to the muster status whose icon represents that state. */
@@ -65,11 +64,10 @@ export function fleetPage(main, signal) {
         nouns.map((noun) => stateCell(seen[noun])), h('span.quiet', { title: message }, message));
     },
   });
-  const [count, states] = [h('span.quiet'), h('div.census')];
-  const problems = h('div.backends');
+  const [count, problems, states] = [h('span.quiet'), h('div.backends'), h('div.census')];
   rows.element.classList.add('fleet');
-  main.append(h('section', h('header', h('h1', 'Fleet'), count, filterBox('Filter hosts', rows)), states, rows.element));
-  states.before(problems);
+  main.append(h('section', h('header', h('h1', 'Fleet'), count, filterBox('Filter hosts', rows)),
+    problems, states, rows.element));
   document.title = 'Fleet · muster';
 
   function draw() {
@@ -89,8 +87,8 @@ export function fleetPage(main, signal) {
   poll('fleet', () => ({}), signal, (answer, took) => {
     hosts = answer.hosts;
     domain = commonDomain(hosts.map((host) => host.name));
-    showConnection();
-    showBackends(problems, answer.backends);
+    showConnection('', backendWarning(answer.backends));
+    patch(problems, backendProblems(answer.backends));
     draw();
     return Math.max(2000, 5 * took);
   }, (error) => showConnection(error.message));

@@ -1,8 +1,8 @@
 // The side panel with one host's history: what muster did to the host, and what the backends reported about the host.
 
+import { backends } from './backends.js';
 import { notNeeded, outcome, outOfService } from './cells.js';
 import { h, icon, patch } from './dom.js';
-import { backends } from './fleet.js';
 import { followHistory } from './history.js';
 import { link, runLink } from './route.js';
 import { dateAndTime, duration, timeOfDay } from './text.js';

@@ -65,12 +65,12 @@ let lastContact;
 
 /**
  * Updates the header's connection status. If problem is set, the page is marked as out of date, because stale data must
- * never look live.
+ * never look live. A warning takes the place of "Live" on a page that is only partly out of date.
  */
-export function showConnection(problem) {
+export function showConnection(problem, warning) {
   document.body.classList.toggle('stale', Boolean(problem));
   if (!problem) lastContact = Date.now();
   const since = lastContact ? `Out of date since ${timeOfDay(lastContact)}` : 'Nothing to show yet';
-  patch(document.getElementById('contact'),
-    problem ? [icon('degraded', ''), `${since}: ${problem}. Trying again.`] : [h('i.dot'), 'Live']);
+  const text = problem ? `${since}: ${problem}. Trying again.` : warning;
+  patch(document.getElementById('contact'), text ? [icon('degraded', ''), text] : [h('i.dot'), 'Live']);
 }
