@@ -180,7 +180,7 @@ func TestMusterDashboardNoticesAFrozenRun(t *testing.T) {
 	w.visit("")
 	w.shows(".body .row", `^not answering night `)
 	w.visit("fleet")
-	w.shows(".stale #contact", "the process of night does not answer")
+	w.shows(".stale #contact", "night: the process .* does not answer")
 	run.Signal(syscall.SIGCONT)
 	w.shows("#contact", "^Live$")
 }

@@ -1,8 +1,10 @@
 package overview
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -21,7 +23,7 @@ func (o *Overview) Fleets(ctx context.Context, maxRuns int) (fleets []*api.Hosts
 			if err == nil {
 				fleets = append(fleets, fleet)
 			} else if !errors.Is(err, errUnreadable) {
-				return nil, err
+				return nil, fmt.Errorf("%s: %w", cmp.Or(id, "muster up"), err)
 			}
 		}
 	}
@@ -46,7 +48,7 @@ func (r *reader) fleet(ctx context.Context) (*api.HostsPage, error) {
 	asking, cancel := context.WithTimeout(ctx, listTimeout)
 	defer cancel()
 	var fleet *api.HostsPage
-	if err = r.ping(store.Conn); err == nil {
+	if err = ping(store.Conn); err == nil {
 		fleet, err = client.New(store.Conn).Fleet(asking, "")
 	}
 	if err != nil && store.Conn.IsClosed() && ctx.Err() == nil {

@@ -149,7 +149,7 @@ func (r *reader) refresh(ctx context.Context) {
 	r.mu.Unlock()
 
 	var runs []api.Report
-	if err = r.ping(conn); err == nil {
+	if err = ping(conn); err == nil {
 		runs, err = listRuns(ctx, client.New(conn))
 	}
 	r.mu.Lock()
@@ -164,9 +164,9 @@ func (r *reader) refresh(ctx context.Context) {
 }
 
 // ping tells a frozen process from one that is slow to answer a large request.
-func (r *reader) ping(conn *nats.Conn) error {
+func ping(conn *nats.Conn) error {
 	if conn.FlushTimeout(frozenAfter) != nil {
-		return api.Errorf(api.CodeUnavailable, "the process of %s does not answer", cmp.Or(r.id, "muster up"))
+		return session.ErrNoAnswer
 	}
 	return nil
 }
