@@ -26,8 +26,8 @@ func (a *app) dashboardCommand() *cobra.Command {
 	var http string
 	cmd := &cobra.Command{
 		Use: "dashboard [RUN]", Short: "Show the runs in a browser, whether they are live, interrupted or ended",
-		Long: "Serves the dashboard until Ctrl-C. It shows the server, if one is set. Otherwise it shows the embedded runs and\n" +
-			"those of `muster up`. It only reads, and keeps no other command from a run.",
+		Long: "Serves the dashboard until Ctrl-C. It shows the server, if one is set. Otherwise it shows the embedded runs\n" +
+			"and those of `muster up`. It only reads, and keeps no other command from a run.",
 		Example: "  muster dashboard\n  muster dashboard build-417 --http 127.0.0.1:8080",
 		Args:    cobra.MaximumNArgs(1), ValidArgsFunction: a.completeRunID,
 		RunE: func(cmd *cobra.Command, args []string) error {

@@ -49,7 +49,7 @@ func machineOf(host api.Host) machine {
 	return machine{host.Machine.Worker, cmp.Or(host.Machine.Name, host.Name)}
 }
 
-// planNames returns the names that plans have given to machines. Only the store of such a plan knows the name, but the other
+// planNames returns the names that plans have given to machines. Only the store of such a plan knows the name, but other
 // stores list the machine too. A name that stands for several machines is left out.
 func planNames(fleets []*api.HostsPage) map[machine]string {
 	names, meant, ambiguous := map[machine]string{}, map[string]machine{}, map[string]bool{}

@@ -29,6 +29,8 @@ const (
 	frozenAfter = 4 * time.Second
 	// rereadAfter is how long a store counts as unreadable if it does not change. The cause may be a full temporary directory.
 	rereadAfter = 5 * time.Minute
+	// rereadAfterTimeout is the same for a store that took too long to read, which happens on a busy machine.
+	rereadAfterTimeout = 15 * time.Second
 )
 
 // The statuses of a row that stands for a store whose runs are not known.
@@ -49,6 +51,8 @@ type listing struct {
 	ofCopy  bool
 	version embedded.Version
 	made    time.Time
+	// rereadAt is when to try again, if the copy could not be read.
+	rereadAt time.Time
 }
 
 func (l listing) find(id string) *api.Report {
@@ -78,7 +82,7 @@ func (r *reader) lastListing() listing { return *cmp.Or(r.listing.Load(), &listi
 
 func (r *reader) isUpToDate() bool {
 	last := r.lastListing()
-	return last.ofCopy && last.version.Equal(r.store.Version()) && (last.err == nil || time.Since(last.made) < rereadAfter)
+	return last.ofCopy && last.version.Equal(r.store.Version()) && (last.err == nil || time.Now().Before(last.rereadAt))
 }
 
 // rows returns the store's rows in the list of runs. The earlier runs in a retry's store are left out.
@@ -219,7 +223,10 @@ func (r *reader) peek(ctx context.Context) (err error) {
 	}
 	if err != nil {
 		r.closeSession()
-		fresh.err = api.Errorf(errUnreadable.Code, "%v", err)
+		fresh.err, fresh.rereadAt = api.Errorf(errUnreadable.Code, "%v", err), time.Now().Add(rereadAfter)
+		if errors.Is(err, context.DeadlineExceeded) {
+			fresh.rereadAt = time.Now().Add(rereadAfterTimeout)
+		}
 	}
 	r.listing.Store(&fresh)
 	return fresh.err
