@@ -10,6 +10,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/nats-io/nats.go"
+
 	"github.com/muster-fleet/muster/internal/app/embedded"
 	"github.com/muster-fleet/muster/internal/app/session"
 	"github.com/muster-fleet/muster/pkg/api"
@@ -23,8 +25,12 @@ const (
 	settleTime = 2 * time.Second
 	// listTimeout limits the wait for the list of a store's runs.
 	listTimeout = 30 * time.Second
+	// frozenAfter is how long a process may leave a ping unanswered before it counts as frozen.
+	frozenAfter = 4 * time.Second
 	// rereadAfter is how long a store counts as unreadable if it does not change. The cause may be a full temporary directory.
 	rereadAfter = 5 * time.Minute
+	// rereadAfterTimeout is the same for a store that took too long to read, which happens on a busy machine.
+	rereadAfterTimeout = 15 * time.Second
 )
 
 // The statuses of a row that stands for a store whose runs are not known.
@@ -45,6 +51,8 @@ type listing struct {
 	ofCopy  bool
 	version embedded.Version
 	made    time.Time
+	// rereadAt is when to try again, if the copy could not be read.
+	rereadAt time.Time
 }
 
 func (l listing) find(id string) *api.Report {
@@ -74,7 +82,7 @@ func (r *reader) lastListing() listing { return *cmp.Or(r.listing.Load(), &listi
 
 func (r *reader) isUpToDate() bool {
 	last := r.lastListing()
-	return last.ofCopy && last.version.Equal(r.store.Version()) && (last.err == nil || time.Since(last.made) < rereadAfter)
+	return last.ofCopy && last.version.Equal(r.store.Version()) && (last.err == nil || time.Now().Before(last.rereadAt))
 }
 
 // rows returns the store's rows in the list of runs. The earlier runs in a retry's store are left out.
@@ -144,7 +152,10 @@ func (r *reader) refresh(ctx context.Context) {
 	guest, conn := r.session, r.session.Conn()
 	r.mu.Unlock()
 
-	runs, err := listRuns(ctx, client.New(conn))
+	var runs []api.Report
+	if err = ping(conn); err == nil {
+		runs, err = listRuns(ctx, client.New(conn))
+	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	switch {
@@ -154,6 +165,14 @@ func (r *reader) refresh(ctx context.Context) {
 	default:
 		r.listing.Store(&listing{runs: runs, made: time.Now()})
 	}
+}
+
+// ping tells a frozen process from one that is slow to answer a large request.
+func ping(conn *nats.Conn) error {
+	if conn.FlushTimeout(frozenAfter) != nil {
+		return session.ErrNoAnswer
+	}
+	return nil
 }
 
 func listRuns(ctx context.Context, c *client.Client) ([]api.Report, error) {
@@ -204,7 +223,10 @@ func (r *reader) peek(ctx context.Context) (err error) {
 	}
 	if err != nil {
 		r.closeSession()
-		fresh.err = api.Errorf(errUnreadable.Code, "%v", err)
+		fresh.err, fresh.rereadAt = api.Errorf(errUnreadable.Code, "%v", err), time.Now().Add(rereadAfter)
+		if errors.Is(err, context.DeadlineExceeded) {
+			fresh.rereadAt = time.Now().Add(rereadAfterTimeout)
+		}
 	}
 	r.listing.Store(&fresh)
 	return fresh.err
