@@ -133,7 +133,7 @@ type Report struct {
 	RetriedBy string    `json:"retried_by,omitempty"`
 	Started   time.Time `json:"started"`
 	Finished  time.Time `json:"finished,omitzero"`
-	// StartedBy and Reason are those of the command that started the run. Labels are the starter's own, and a retry keeps them.
+	// StartedBy and Reason are those of the command that started the run. Labels are the starter's own. A retry keeps them.
 	StartedBy string            `json:"started_by,omitempty"`
 	Reason    string            `json:"reason,omitempty"`
 	Labels    map[string]string `json:"labels,omitempty"`

@@ -26,7 +26,7 @@ func (a *app) dashboardCommand() *cobra.Command {
 	var http string
 	cmd := &cobra.Command{
 		Use: "dashboard [RUN]", Short: "Show the runs in a browser, whether they are live, interrupted or ended",
-		Long: "Serves the dashboard until Ctrl-C. It shows the server, if one is set. Otherwise it shows the embedded runs\n" +
+		Long: "Serves the dashboard until Ctrl-C. It shows the server if one is set, or else the embedded runs\n" +
 			"and those of `muster up`. It only reads, and keeps no other command from a run.",
 		Example: "  muster dashboard\n  muster dashboard build-417 --http 127.0.0.1:8080",
 		Args:    cobra.MaximumNArgs(1), ValidArgsFunction: a.completeRunID,

@@ -34,9 +34,9 @@ func text(into *string) func(string) error {
 	}
 }
 
-func duration(into *time.Duration, shortest time.Duration) func(string) error {
+func duration(into *time.Duration) func(string) error {
 	return func(value string) error {
-		if err := (action.Setting{Type: action.DurationSetting, Min: action.Duration(shortest)}).Check(value); err != nil {
+		if err := (action.Setting{Type: action.DurationSetting, Min: action.Duration(time.Second)}).Check(value); err != nil {
 			return err
 		}
 		return (*action.Duration)(into).UnmarshalText([]byte(value))

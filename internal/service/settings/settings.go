@@ -94,9 +94,9 @@ func (s *Settings) general() []setting {
 			}
 			return nil
 		}},
-		{key: "lease", set: duration(&s.Store.Lease, time.Second)},
-		{key: "grace", set: duration(&s.Grace, time.Second)},
-		{key: "history", set: duration(&s.Store.History, time.Second)},
-		{key: "retain", set: duration(&s.Retain, time.Second)},
+		{key: "lease", set: duration(&s.Store.Lease)},
+		{key: "grace", set: duration(&s.Grace)},
+		{key: "history", set: duration(&s.Store.History)},
+		{key: "retain", set: duration(&s.Retain)},
 	})
 }

@@ -129,7 +129,7 @@ func (v *View) Page(ctx context.Context, request api.HostsRequest) (*api.HostsPa
 	}
 	size := sizeOf(page)
 	for _, host := range v.hosts(planned.targets) {
-		if host.Name <= request.After || !(matches(host.Name) || slices.ContainsFunc(host.Aliases, matches)) {
+		if host.Name <= request.After || (!matches(host.Name) && !slices.ContainsFunc(host.Aliases, matches)) {
 			continue
 		}
 		if size > pageBytes && len(page.Hosts) > 0 {
