@@ -104,6 +104,28 @@ func TestAReceiverThatWasDownHearsAfterMusterUpWasKilled(t *testing.T) {
 	r.await("night")
 }
 
+func TestRepeatingOrResumingAnEndedRunDeliversWhatIsLeft(t *testing.T) {
+	t.Parallel()
+	for _, command := range []string{"run", "resume"} {
+		t.Run(command, func(t *testing.T) {
+			r := newReceiver(t)
+			plain := musterlab.NewShell(t)
+			sh := plain.With(r.setting())
+			fail(t, sh, "night")
+			r.start()
+			again := []string{"resume", "night"}
+			if command == "run" {
+				again = []string{"run", sh.File(failing), "--id", "night"}
+			}
+			assert.Contains(t, plain.Run("muster", again...).Err, "the setting `notify` is missing here")
+			require.Eventually(t, func() bool { // a busy machine may need more than the command's ten seconds
+				return sh.Run("muster", again...).Code == 1 && r.hasHeard("finished", "night") && r.hasHeard("lost", "night")
+			}, 3*time.Minute, 20*time.Millisecond)
+			assert.NotContains(t, plain.Run("muster", again...).Err, "webhook")
+		})
+	}
+}
+
 func TestARunWithoutAServerSaysWhatIsUndeliveredAndDeliversItLater(t *testing.T) {
 	r := newReceiver(t)
 	sh := musterlab.NewShell(t, r.setting())

@@ -154,7 +154,7 @@ func (c *collector) collect(
 }
 
 func (c *collector) lossesAreDue(ctx context.Context, sub *subscriber) bool {
-	if !c.cfg.Clock.Now().Before(c.nextLosses[sub.Queue]) {
+	if c.draining.Load() || !c.cfg.Clock.Now().Before(c.nextLosses[sub.Queue]) {
 		return true
 	}
 	finished, _ := store.Next(ctx, c.log, recordSubjects[settings.EventFinished], sub.Read[settings.EventLost])

@@ -35,6 +35,8 @@ type subscriber struct {
 	// Queue is a random name for the webhook's queue. Hash recognises the webhook's URL, and is salted with that name.
 	Queue string `json:"queue"`
 	Hash  string `json:"hash"`
+	// Wants is the webhook's format and events.
+	Wants string `json:"wants"`
 	// Read holds, by event, the sequence up to which the log has been read.
 	Read map[string]uint64 `json:"read"`
 	// Since is where to begin for an event that Read lacks. It is by the NATS server's clock.
@@ -42,7 +44,11 @@ type subscriber struct {
 }
 
 func (s subscriber) hash(w settings.Webhook) string {
-	return fmt.Sprintf("%x", sha256.Sum256([]byte(s.Queue+w.Format+w.URL)))
+	return fmt.Sprintf("%x", sha256.Sum256([]byte(s.Queue+w.URL)))
+}
+
+func wants(w settings.Webhook) string {
+	return fmt.Sprint(w.Format, slices.Sorted(slices.Values(w.Events)))
 }
 
 // outbox is MUSTER_NOTIFY. After an error from save, discard the outbox and open a new one.
@@ -80,6 +86,8 @@ func (n *Notifier) openOutbox(ctx context.Context) (*outbox, error) {
 		q := queue{n.js, stream, s.Queue}
 		if length, _ := q.length(ctx); length > 0 {
 			n.cfg.Log.Error().Int("notifications", length).Msg("dropping the undelivered notifications of a removed webhook")
+		} else {
+			n.cfg.Log.Warn().Msg("a webhook was removed, and is told nothing more")
 		}
 		if err := stream.Purge(ctx, jetstream.WithPurgeSubject(q.subject("*", "*"))); err != nil {
 			return nil, fmt.Errorf("delete the queue of a removed webhook: %w", err)
@@ -92,25 +100,27 @@ func (n *Notifier) openOutbox(ctx context.Context) (*outbox, error) {
 }
 
 // match returns a subscriber for each webhook, and the known subscribers that are left over. A webhook keeps its subscriber
-// wherever it moves in the list. If one URL has gone and another has come, the new URL takes the old one's queue over: that
-// is how a wrong or revoked URL is replaced.
+// wherever it moves in the list.
+//
+// A new URL takes over the subscriber in its place only if nothing but URLs has changed in the list. That is how a wrong or
+// revoked URL is replaced. After any other change, the queue may have been meant for other readers.
 func match(known []subscriber, webhooks []settings.Webhook, now time.Time) (matched, removed []subscriber) {
+	onlyURLsChanged := len(known) == len(webhooks)
 	matched, removed = make([]subscriber, len(webhooks)), slices.Clone(known)
 	for i, w := range webhooks {
-		if at := slices.IndexFunc(removed, func(s subscriber) bool { return s.Hash == s.hash(w) }); at >= 0 {
-			matched[i] = removed[at]
-			removed = slices.Delete(removed, at, at+1)
+		matched[i] = subscriber{Queue: rand.Text(), Read: map[string]uint64{}, Since: now}
+		if at := slices.IndexFunc(known, func(s subscriber) bool { return s.Hash == s.hash(w) }); at >= 0 {
+			matched[i] = known[at]
+			onlyURLsChanged = onlyURLsChanged && at == i
 		}
+		onlyURLsChanged = onlyURLsChanged && known[i].Wants == wants(w)
+	}
+	if onlyURLsChanged {
+		copy(matched, known)
 	}
 	for i, w := range webhooks {
-		switch {
-		case matched[i].Queue != "":
-		case len(removed) > 0:
-			matched[i], removed = removed[0], removed[1:]
-		default:
-			matched[i] = subscriber{Queue: rand.Text(), Read: map[string]uint64{}, Since: now}
-		}
-		matched[i].Hash = matched[i].hash(w)
+		matched[i].Hash, matched[i].Wants = matched[i].hash(w), wants(w)
+		removed = slices.DeleteFunc(removed, func(s subscriber) bool { return s.Queue == matched[i].Queue })
 	}
 	return matched, removed
 }

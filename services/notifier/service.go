@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/jonboulle/clockwork"
@@ -50,6 +51,8 @@ type Notifier struct {
 	created time.Time
 	// hurry makes the collector read the log without waiting for its next turn.
 	hurry chan struct{}
+	// draining is set during Drain, and makes the collector queue losses without gathering more.
+	draining atomic.Bool
 	// problems maps a webhook's number to why its last delivery failed, until one succeeds.
 	problems sync.Map
 }
@@ -103,20 +106,29 @@ func (n *Notifier) Run(ctx context.Context) {
 	})
 }
 
-// Drain waits until the webhooks have accepted everything about the runs that have ended. If ctx ends first, it returns an
-// error that says what is left. Run must be running.
+// Drain waits until the webhooks have accepted everything that has happened so far. If ctx ends first, it returns an error
+// that says what is left. Run must be running.
 func (n *Notifier) Drain(ctx context.Context) error {
+	if len(n.cfg.Webhooks) == 0 {
+		return nil
+	}
+	log, err := store.Info(ctx, n.js, api.StreamLog, "")
+	if err != nil {
+		return err
+	}
+	n.draining.Store(true)
+	defer n.draining.Store(false)
 	left := errors.New("the notifier has not caught up with the run")
 	for {
 		wake(n.hurry)
 		// In this order, because a notification is queued before the bookmark passes its record.
-		unread, logErr := store.FirstUnnotified(ctx, n.js)
-		on, queued, err := store.Notifications(ctx, n.js)
+		bookmark, bookmarkErr := store.ReadBookmark(ctx, n.js)
+		_, queued, err := store.Notifications(ctx, n.js)
 		switch {
-		case err != nil || logErr != nil:
+		case err != nil || bookmarkErr != nil:
 		case queued > 0:
 			left = errors.New(n.describe(queued))
-		case unread.IsZero() && (on || len(n.cfg.Webhooks) == 0):
+		case bookmark.Read >= log.State.LastSeq:
 			return nil
 		}
 		select {

@@ -91,7 +91,9 @@ func TestEachWebhookHasItsOwnQueueWhateverHappensToTheList(t *testing.T) {
 	assert.NotContains(t, string(state.Data), secret)
 	stop()
 
-	n, stop := r.notify(good.wants("finished"), fixed.wants("finished"), added.wants("finished"))
+	_, stop = r.notify(fixed.wants("finished"), good.wants("finished"))
+	stop()
+	n, stop := r.notify(good.wants("finished"), added.wants("finished"), fixed.wants("finished"))
 	r.store(finished("two", time.Now()))
 	r.drain(n)
 	assert.Len(t, good.all(), 2)
@@ -103,6 +105,70 @@ func TestEachWebhookHasItsOwnQueueWhateverHappensToTheList(t *testing.T) {
 	on, _, err := store.Notifications(t.Context(), r.admin)
 	require.NoError(t, err)
 	assert.False(t, on)
+}
+
+func TestAQueueGoesToNoOtherURLIfMoreThanURLsHasChanged(t *testing.T) {
+	type list = []settings.Webhook
+	for name, change := range map[string]func(kept, stranger settings.Webhook) list{
+		"another place":  func(kept, stranger settings.Webhook) list { return list{kept, stranger} },
+		"a shorter list": func(_, stranger settings.Webhook) list { return list{stranger} },
+		"other events": func(kept, stranger settings.Webhook) list {
+			stranger.Events = []string{"approval"}
+			return list{stranger, kept}
+		},
+		"another format": func(kept, stranger settings.Webhook) list {
+			stranger.Format = settings.FormatSlack
+			return list{stranger, kept}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			gone, kept, stranger := r.receiver(http.StatusBadGateway), r.receiver(http.StatusOK), r.receiver(http.StatusOK)
+			_, stop := r.notify(gone.wants("finished"), kept.wants("finished"))
+			r.store(finished("private", time.Now()))
+			r.until(0, func() bool { return gone.wasAsked() && kept.wasAsked() })
+			stop()
+			n, _ := r.notify(change(kept.wants("finished"), stranger.wants("finished"))...)
+			r.drain(n)
+			assert.Empty(t, stranger.all())
+			assert.Contains(t, r.logged(), "dropping the undelivered notifications of a removed webhook")
+		})
+	}
+}
+
+func TestAWebhookKeepsItsQueueWhenItsFormatIsCorrected(t *testing.T) {
+	r := newRig(t)
+	rc := r.receiver(http.StatusBadRequest)
+	webhook := rc.wants("finished")
+	_, stop := r.notify(webhook)
+	r.store(finished("one", time.Now()))
+	r.until(0, rc.wasAsked)
+	stop()
+	rc.answerWith(http.StatusOK)
+	webhook.Format = settings.FormatSlack
+	n, _ := r.notify(webhook)
+	r.drain(n)
+	assert.True(t, slices.ContainsFunc(rc.all(), func(e event) bool { return strings.HasPrefix(e.Text, "Run one ended") }))
+}
+
+func TestDrainDeliversTheLossesOfARunThatHasNotEnded(t *testing.T) {
+	r := newRig(t)
+	rc := r.receiver(http.StatusOK)
+	r.lead(0)
+	n, _ := r.notify(rc.wants("lost"))
+	for i, run := range []string{"one", "two"} { // the second loss would be left to gather for a minute
+		r.start(api.StartRequest{ID: run}, `
+targets: {all: [a], others: [b]}
+stages:
+  - {name: s, action: event.wait, targets: all, with: {event: never}, timeout: 1ms, max_fail_percentage: 100}
+  - {name: t, action: event.wait, targets: others, with: {event: never}, after: []}`)
+		r.until(0, func() bool {
+			report, err := r.Get(t.Context(), run)
+			return err == nil && report.Lost == 1 && !report.Status.Final()
+		})
+		r.drain(n)
+		assert.Len(t, rc.accepted(), i+1)
+	}
 }
 
 func TestRetryAfterIsObeyed(t *testing.T) {

@@ -2,9 +2,11 @@ package embedded
 
 import (
 	"context"
+	"errors"
 
 	"github.com/muster-fleet/muster/internal/natsserver/access"
 	"github.com/muster-fleet/muster/internal/service/settings"
+	"github.com/muster-fleet/muster/internal/wire/store"
 	"github.com/muster-fleet/muster/services/notifier"
 )
 
@@ -30,10 +32,15 @@ func (h *Host) StartNotifier(ctx context.Context, webhooks []settings.Webhook) {
 	})
 }
 
-// AwaitNotifications waits until the host's notifier, if it has one, has delivered everything. If ctx ends first, the error
-// says what is left.
+// AwaitNotifications waits until the host's notifier has delivered everything. If ctx ends first, the error says what is
+// left. A host without a notifier returns an error if the store's webhooks have yet to hear of something.
 func (h *Host) AwaitNotifications(ctx context.Context) error {
 	if h.notifier == nil {
+		// The errors are ignored, so that a user without webhooks never reads about them.
+		unread, _ := store.FirstUnnotified(ctx, h.JetStream())
+		if _, queued, _ := store.Notifications(ctx, h.JetStream()); queued > 0 || !unread.IsZero() {
+			return errors.New("the run's webhooks have not been told, because the setting `notify` is missing here")
+		}
 		return nil
 	}
 	return h.notifier.Drain(ctx)

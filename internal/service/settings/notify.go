@@ -117,7 +117,7 @@ func (s *Settings) loadWebhooks(env environment, file *file) error {
 				return err
 			}
 		}
-		isSame := func(other Webhook) bool { return other.URL == w.URL && other.Format == w.Format }
+		isSame := func(other Webhook) bool { return other.URL == w.URL }
 		switch {
 		case slices.ContainsFunc(s.Notify, isSame):
 			return fmt.Errorf("%s: webhook %d repeats an earlier one; list all its events in one entry", cmp.Or(origin, notifyKey),

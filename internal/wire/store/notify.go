@@ -31,6 +31,12 @@ type Bookmark struct {
 	Read uint64 `json:"read"`
 }
 
+// ReadBookmark returns the notifier's bookmark, which is zero if notifications are off.
+func ReadBookmark(ctx context.Context, js jetstream.JetStream) (bookmark Bookmark, err error) {
+	_, err = decodeNext(ctx, js, api.StreamNotify, NotifyState, 0, &bookmark)
+	return bookmark, err
+}
+
 // Next returns the first message on the subjects that has a sequence above after, or nil. It needs no consumer.
 func Next(ctx context.Context, stream jetstream.Stream, subjects string, after uint64) (*Message, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
