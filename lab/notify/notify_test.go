@@ -133,6 +133,11 @@ func TestARunWithoutAServerSaysWhatIsUndeliveredAndDeliversItLater(t *testing.T)
 	assert.Contains(t, ended.Err, "To try again: muster notify night")
 	assert.NotContains(t, ended.Out+ended.Err, secret)
 
+	other := sh.With("MUSTER_NOTIFY_URL=http://"+r.address+"/other", "MUSTER_NOTIFY_FORMAT=slack")
+	refused := other.Run("muster", "notify", "night")
+	assert.Equal(t, 1, refused.Code)
+	assert.Contains(t, refused.Err, "kept for a webhook that the setting")
+
 	r.start()
 	later := sh.Run("muster", "notify", "night")
 	require.Zero(t, later.Code, later.Err)

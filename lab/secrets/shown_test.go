@@ -130,7 +130,8 @@ func (s *search) readBus() {
 		stream, err := js.Stream(ctx, name)
 		require.NoError(s.t, err)
 		state := stream.CachedInfo().State
-		for at := max(state.FirstSeq, 1); at <= state.LastSeq && name != "OBJ_"+api.BucketFiles; at++ {
+		holdsFiles := name == "OBJ_"+api.BucketFiles || name == "OBJ_"+api.BucketUploads
+		for at := max(state.FirstSeq, 1); at <= state.LastSeq && !holdsFiles; at++ {
 			msg, err := stream.GetMsg(ctx, at)
 			if errors.Is(err, jetstream.ErrMsgNotFound) {
 				continue

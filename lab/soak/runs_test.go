@@ -168,10 +168,10 @@ func (s *site) browse(ctx context.Context) {
 	}
 }
 
-// fetch decodes a JSON response from the dashboard. Like the page, it retries after a 503, which means that the
-// dashboard timed out waiting for the coordinator.
+// fetch decodes a JSON response from the dashboard. Like the page, it pauses and retries after a 503, which the
+// dashboard gives at once while the coordinator is silent.
 func (s *site) fetch(path string, into any) {
-	for triesLeft := 3; ; triesLeft-- {
+	for triesLeft := 30; ; triesLeft-- {
 		answer, err := http.Get("http://anyone:sesame@" + s.dashboard + path)
 		if !assert.NoError(s.t, err) {
 			return
@@ -184,5 +184,6 @@ func (s *site) fetch(path string, into any) {
 			return
 		}
 		s.t.Logf("asking again for %s: %s", path, body)
+		<-time.After(2 * time.Second)
 	}
 }

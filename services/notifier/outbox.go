@@ -84,7 +84,15 @@ func (n *Notifier) openOutbox(ctx context.Context) (*outbox, error) {
 	box.Subscribers, removed = match(box.Subscribers, n.cfg.Webhooks, created)
 	for _, s := range removed {
 		q := queue{n.js, stream, s.Queue}
-		if length, _ := q.length(ctx); length > 0 {
+		length, err := q.length(ctx)
+		if err != nil {
+			return nil, err
+		}
+		if length > 0 && n.cfg.KeepQueues {
+			return nil, fmt.Errorf("%s kept for a webhook that the setting `notify` does not list here",
+				count(length, "notification"))
+		}
+		if length > 0 {
 			n.cfg.Log.Error().Int("notifications", length).Msg("dropping the undelivered notifications of a removed webhook")
 		} else {
 			n.cfg.Log.Warn().Msg("a webhook was removed, and is told nothing more")

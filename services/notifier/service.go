@@ -37,6 +37,9 @@ const Name = "notifier"
 type Config struct {
 	Conn     *nats.Conn
 	Webhooks []settings.Webhook
+	// KeepQueues makes it an error if the store has notifications for a webhook that is not in Webhooks. By default they
+	// are dropped.
+	KeepQueues bool
 	// Holder identifies this process in the lease. It defaults to a random id.
 	Holder string
 	// Clock measures the delays between notifications, and their age. It defaults to the real clock.

@@ -76,7 +76,7 @@ func TestARunIsKeptForTheNotifierButNotForTheReceiver(t *testing.T) {
 func TestEachWebhookHasItsOwnQueueWhateverHappensToTheList(t *testing.T) {
 	r := newRig(t)
 	good, added, fixed := r.receiver(http.StatusOK), r.receiver(http.StatusOK), r.receiver(http.StatusOK)
-	dead := settings.Webhook{URL: "http://127.0.0.1:1/" + secret, Events: []string{"finished"}}
+	dead := (&receiver{url: "http://127.0.0.1:1/" + secret}).wants("finished")
 	_, stop := r.notify(dead, good.wants("finished"))
 	r.store(finished("one", time.Now()))
 	r.until(0, good.wasAsked)

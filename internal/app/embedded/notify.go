@@ -16,13 +16,33 @@ func (h *Host) StartNotifier(ctx context.Context, webhooks []settings.Webhook) {
 	if webhooks == nil {
 		return
 	}
+	if err := h.startNotifier(ctx, notifier.Config{Webhooks: webhooks}); err != nil {
+		h.log.Error().Err(err).Msg("cannot start the notifier")
+	}
+}
+
+// DeliverNotifications starts the notifier, and waits as AwaitNotifications does. It drops nothing, since the caller may
+// have other settings than the run had.
+func (h *Host) DeliverNotifications(ctx context.Context, webhooks []settings.Webhook) error {
+	if len(webhooks) > 0 {
+		if err := h.startNotifier(ctx, notifier.Config{Webhooks: webhooks, KeepQueues: true}); err != nil {
+			return err
+		}
+	}
+	return h.AwaitNotifications(ctx)
+}
+
+func (h *Host) startNotifier(ctx context.Context, cfg notifier.Config) error {
 	conn, err := h.connect(access.Notifier)
 	if err != nil {
-		h.log.Error().Err(err).Msg("cannot start the notifier")
-		return
+		return err
 	}
-	n := notifier.New(notifier.Config{Conn: conn, Webhooks: webhooks, Holder: leaseHolder, Clock: h.clock, Log: h.log})
-	if err := n.Register(ctx); err != nil {
+	cfg.Conn, cfg.Holder, cfg.Clock, cfg.Log = conn, leaseHolder, h.clock, h.log
+	n := notifier.New(cfg)
+	if err := n.Register(ctx); err != nil && cfg.KeepQueues {
+		conn.Close()
+		return err
+	} else if err != nil {
 		h.log.Warn().Err(err).Msg("cannot store the list of webhooks; trying again")
 	}
 	h.notifier = n
@@ -30,6 +50,7 @@ func (h *Host) StartNotifier(ctx context.Context, webhooks []settings.Webhook) {
 		defer conn.Close()
 		n.Run(h.ctx)
 	})
+	return nil
 }
 
 // AwaitNotifications waits until the host's notifier has delivered everything. If ctx ends first, the error says what is

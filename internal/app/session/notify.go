@@ -13,6 +13,5 @@ func (s *Session) AwaitNotifications(ctx context.Context) error {
 
 // DeliverNotifications delivers what earlier processes have left undelivered in the store of a Reading session.
 func (s *Session) DeliverNotifications(ctx context.Context) error {
-	s.host.StartNotifier(ctx, s.opener.Settings.Notify)
-	return s.host.AwaitNotifications(ctx)
+	return s.host.DeliverNotifications(ctx, s.opener.Settings.Notify)
 }
