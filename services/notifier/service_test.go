@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -154,17 +155,14 @@ func TestAWebhookKeepsItsQueueWhenItsFormatIsCorrected(t *testing.T) {
 func TestDrainDeliversTheLossesOfARunThatHasNotEnded(t *testing.T) {
 	r := newRig(t)
 	rc := r.receiver(http.StatusOK)
-	r.lead(0)
+	_, err := r.connect(access.Coordinator).Subscribe(api.SubjectRunGet, func(m *nats.Msg) {
+		assert.NoError(t, m.Respond([]byte(`{"run": "one"}`)))
+	})
+	require.NoError(t, err)
 	n, _ := r.notify(rc.wants("lost"))
-	for i, run := range []string{"one", "two"} { // the second loss would be left to gather for a minute
-		r.start(api.StartRequest{ID: run}, `
-targets: {all: [a], others: [b]}
-stages:
-  - {name: s, action: event.wait, targets: all, with: {event: never}, timeout: 1ms, max_fail_percentage: 100}
-  - {name: t, action: event.wait, targets: others, with: {event: never}, after: []}`)
-		r.until(0, func() bool {
-			report, err := r.Get(t.Context(), run)
-			return err == nil && report.Lost == 1 && !report.Status.Final()
+	for i, target := range []string{"a", "b"} { // without Drain, the second loss would wait for a minute
+		r.store(api.Record{
+			Kind: api.KindEnded, Run: "one", Stage: "s", Target: target, Time: time.Now(), Lost: true, Result: &api.Result{},
 		})
 		r.drain(n)
 		assert.Len(t, rc.accepted(), i+1)

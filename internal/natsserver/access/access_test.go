@@ -148,6 +148,8 @@ func TestEachUserReachesOnlyItsOwnSubjects(t *testing.T) {
 		{"$JS.API.STREAM.MSG.GET.MUSTER_LOG", "", readers + " coordinator notifier " + workers},
 		{"$JS.API.STREAM.MSG.GET.MUSTER_EVENTS", "", readers + " coordinator reclass maas-watcher kvm-provisioner salt-bridge"},
 		{"$JS.API.STREAM.MSG.GET.MUSTER_COMMANDS", "", "coordinator"},
+		{"$JS.API.STREAM.MSG.GET.OBJ_MUSTER_UPLOADS", "", "coordinator"},
+		{"$JS.API.CONSUMER.CREATE.OBJ_MUSTER_UPLOADS.x", "", "coordinator"},
 		{"$JS.API.STREAM.MSG.GET.OBJ_MUSTER_FILES", "", "coordinator " + modellers},
 		{"$JS.API.CONSUMER.CREATE.OBJ_MUSTER_FILES.x", "", "coordinator " + modellers},
 		{"$JS.API.DIRECT.GET.OBJ_MUSTER_FILES.$O.MUSTER_FILES.C.x", "", "coordinator"},
