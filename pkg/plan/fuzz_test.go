@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -12,11 +13,13 @@ import (
 	"strings"
 	"testing"
 	"time"
+	"unicode/utf8"
 
 	"github.com/muster-fleet/muster/services"
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/muster-fleet/muster/internal/service/outside"
 	"github.com/muster-fleet/muster/internal/testkit/fuzztest"
 	"github.com/muster-fleet/muster/internal/text/hostrange"
 	"github.com/muster-fleet/muster/pkg/action"
@@ -24,6 +27,14 @@ import (
 	"github.com/muster-fleet/muster/pkg/plan"
 )
 
+const outsideManifest = `{"v": 1, "name": "dns", "noun": "record",
+  "actions": [{"name": "dns.record", "effect": "changes", "timeout": "1m", "outputs": ["id"], "params": {
+    "ttl": {"type": "count"}, "to": {"type": "list", "of": {"type": "text"}}}}],
+  "sources": [{"name": "zone", "query": {"type": "list", "of": {"type": "text"}}}],
+  "settings": [{"key": "dns.key", "type": "text", "secret": true}]}`
+
+// FuzzParse reads a plan, with the parameters of any action. It uses its second input in each way in which other text
+// meets a plan: as --set, as a file of variables, as --var, as a value from the run, and as an outside worker's manifest.
 func FuzzParse(f *testing.F) {
 	f.Add(everyKey, "ssh.with.port=1")
 	f.Add(rollout, "upgrade.with.states=b")
@@ -50,32 +61,98 @@ func FuzzParse(f *testing.F) {
 	f.Add(strings.Replace(withTargets(""), "[]", "{inventory: h, with_vars: {s: {port: $p}}}", 1),
 		"targets.g={maas: {pool: p}}")
 	f.Add(`{"targets": {"g": ["a"]}, "stages": [{"name": "s", "action": "maas.wait", "targets": "g"}]}`, "timeout=1e3")
-	f.Fuzz(func(t *testing.T, text, override string) {
-		read := func(text string, overrides ...string) (stored string, err error) {
-			var p *plan.Plan
-			fuzztest.Quickly(t, func() { p, err = plan.Parse(services.Catalog(), "plan.yaml", []byte(text), overrides...) })
-			if err != nil {
-				require.ErrorAs(t, err, new(*plan.Error))
-				if len(overrides) == 0 || !strings.HasPrefix(err.Error(), "--set ") {
-					fuzztest.NamesALine(t, err, "plan.yaml", text)
-				}
-				return "", err
-			}
-			if len(p.Targets) > 1000 {
-				t.Skip("more targets take longer, and show no more")
-			}
-			checkSound(t, p)
-			var again plan.Plan
-			stored = asJSON(t, p)
-			require.NoError(t, json.Unmarshal([]byte(stored), &again))
-			require.JSONEq(t, stored, asJSON(t, again), "a run's log gives it back")
-			return stored, nil
+	f.Add(withStage("serial: [1, 2], approval: {at: [start, batches], timeout: 4h, not_by_starter: true}"), "second.serial=1")
+	f.Add(withPillar("{x: [1]}", `{a: "${{ vars.x }}"}`), "x: &a {k: ['${{ run.id }}', {secret: s}]}\ny: {<<: *a}")
+	f.Add(withPillar("{x: a}", `{a: "https://h/${{ vars.x }}?q=${{ vars.x }}"}`), `{"$template": {"parts": []}}`)
+	f.Add(withAction("maas.configure", `{disk_layout: {type: custom, disk: {
+    sda: {type: physical, partition_schema: {part1: {size: 9G, type: ext4, mount: /}, part2: {size: 2GiB}}},
+    md0: {type: raid, level: 1, devices: [sdb], partitions: [sda-part2]},
+    vg: {type: lvm, devices: [md0], volume: {a: {size: 1T, type: swap, mount: none}, b: {size: 100%}}}}}}`),
+		"s.with.disk_layout={type: lvm, root_size: 20, volume_size: 9G}")
+	f.Add(withAction("maas.configure", `{interfaces: {bond0: {type: bond, parents: [eth0, eth1], mtu: 9000},
+    v: {type: vlan, parents: [bond0], vid: 7}, br0: {type: bridge, parents: [v], subnet: 192.0.2.0/24}}}`), "s.retries=1")
+	f.Add(withAction("prometheus.wait", `{query: 'sum by (a) (rate(e{b="${{ target.name }}"}[5m]))[1h:]', max: 1}`), "a")
+	f.Add(withAction("dns.record", "{ttl: 60, to: [a]}"), outsideManifest)
+	f.Fuzz(func(t *testing.T, text, other string) {
+		catalog := services.Catalog()
+		if strings.Contains(other, `"v"`) {
+			catalog = append(slices.Clip(catalog), readManifest(t, other)...)
 		}
-		stored, err := read(text)
-		saved, savedErr := read(fuzztest.AsWindowsSaves(text))
+		stored, err := readSoundly(t, catalog, text, api.Options{})
+		saved, savedErr := readSoundly(t, catalog, fuzztest.AsWindowsSaves(text), api.Options{})
 		require.Equal(t, stored, saved, "%v, but as Windows saves it: %v", err, savedErr)
-		_, _ = read(text, override)
+		_, _ = readSoundly(t, catalog, text, api.Options{Set: []string{other}})
+		if strings.Contains(text, "vars.") {
+			_, _ = readSoundly(t, catalog, text, fromFile(other))
+			_, _ = readSoundly(t, catalog, text, given("x", asJSON(t, other)))
+		}
+		checkStaysAValue(t, other)
 	})
+}
+
+// readSoundly returns a plan as it is stored. It fails the test unless the plan is sound, or the error says where it is.
+func readSoundly(t *testing.T, catalog action.Catalog, text string, options api.Options) (_ string, err error) {
+	var p *plan.Plan
+	fuzztest.Quickly(t, func() {
+		var document *plan.Document
+		if document, err = plan.Read("plan.yaml", []byte(text), options); err == nil {
+			p, err = document.Build(plan.Inputs{Catalog: catalog})
+		}
+	})
+	if err != nil {
+		var first *plan.Error
+		require.ErrorAs(t, err, &first)
+		switch {
+		case options.Set != nil && strings.HasPrefix(first.File, "--set "), options.Vars != nil && first.File == "--var x":
+		case options.VarFiles != nil && first.File == options.VarFiles[0].Name:
+			fuzztest.NamesALine(t, err, first.File, options.VarFiles[0].Text)
+		default:
+			fuzztest.NamesALine(t, err, "plan.yaml", text)
+		}
+		return "", err
+	}
+	if len(p.Targets) > 1000 {
+		t.Skip("more targets take longer, and show no more")
+	}
+	checkSound(t, p)
+	require.JSONEq(t, asJSON(t, p), asJSON(t, stored(t, p)), "a run's log gives it back")
+	return asJSON(t, p), nil
+}
+
+// readManifest returns the worker that a manifest describes, or none if the manifest is refused.
+func readManifest(t *testing.T, text string) []action.Worker {
+	path := filepath.Join(t.TempDir(), "worker.json")
+	require.NoError(t, os.WriteFile(path, []byte(text), 0o600))
+	var w action.Worker
+	var err error
+	fuzztest.Quickly(t, func() { w, err = outside.Load(path) })
+	if err != nil {
+		return nil
+	}
+	_, err = w.Manifest()
+	require.NoError(t, err, "what was read can be written")
+	return []action.Worker{w}
+}
+
+// checkStaysAValue checks that a text from --var or from the run is refused, or else arrives as it is, and only at its place.
+func checkStaysAValue(t *testing.T, value string) {
+	if !utf8.ValidString(value) { // JSON, in which values travel, has no form for it
+		return
+	}
+	place := places[len(value)%len(places)]
+	path, options := "${{ stages.first.outputs.x }}", api.Options{}
+	if len(value)%2 == 0 {
+		path, options = "${{ vars.x }}", given("x", asJSON(t, value))
+	}
+	pillar := strings.NewReplacer("PATH", path, "X", `"`+path+`"`).Replace(place.pillar)
+	p, err := buildWith(afterEvent("action: salt.state, with: {states: s, pillar: "+pillar+"}"), options)
+	if err != nil {
+		require.NotEmpty(t, options.Vars, "%v", err)
+		return
+	}
+	if params, err := fill(p, value); err == nil {
+		require.JSONEq(t, asJSON(t, place.want(value, value)), string(params["pillar"]))
+	}
 }
 
 // checkSound checks the invariants of a parsed plan that the coordinator and the workers rely on.

@@ -2,7 +2,6 @@ package sshrunner
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
 	"regexp"
 	"slices"
@@ -42,12 +41,10 @@ func describeExit(code int) string {
 	return fmt.Sprintf("exited with %d%s", code, meanings[code])
 }
 
-var outputLine = regexp.MustCompile(`^(\w[\w-]*)=(.*)$`)
-
 // report adds a command's exit code, and what it has written to $MUSTER_OUTPUT, to the result. If that file is not valid,
 // fault is the failure to return. The failure is not retried, since the command itself may have succeeded.
 func report(t *worker.Task, code int, file string) (changed bool, fault error) {
-	outputs, changed, err := parseOutputs(file)
+	outputs, changed, err := remote.ParseOutputs(file)
 	outputs["exit_code"] = code
 	if data, _ := json.Marshal(outputs); err == nil && max(len(data), len(file)) > api.MaxOutputs {
 		err = fmt.Errorf("its outputs take more than %d bytes", api.MaxOutputs)
@@ -61,29 +58,4 @@ func report(t *worker.Task, code int, file string) (changed bool, fault error) {
 	}
 	t.Say("the command %s", describeExit(code))
 	return changed, nil
-}
-
-// parseOutputs reads lines of the form KEY=VALUE. A value is text, except for true and false. A later line wins.
-func parseOutputs(file string) (outputs map[string]any, changed bool, err error) {
-	outputs = map[string]any{"changed": true}
-	for i, line := range strings.Split(textfile.Decode(file), "\n") {
-		parts := outputLine.FindStringSubmatch(strings.TrimSpace(line))
-		switch {
-		case strings.TrimSpace(line) == "":
-		case parts == nil:
-			return outputs, true, fmt.Errorf("line %d of $MUSTER_OUTPUT is not KEY=VALUE", i+1)
-		case parts[1] == spec.HostKey: // later stages would trust that key
-			return outputs, true, fmt.Errorf("%s in $MUSTER_OUTPUT is a name that muster uses itself", spec.HostKey)
-		case strings.EqualFold(parts[2], "true"), strings.EqualFold(parts[2], "false"):
-			outputs[parts[1]] = strings.EqualFold(parts[2], "true")
-		default:
-			outputs[parts[1]] = parts[2]
-		}
-	}
-	changed, isFlag := outputs["changed"].(bool)
-	if !isFlag {
-		return outputs, true, errors.New("changed in $MUSTER_OUTPUT is neither true nor false")
-	}
-	delete(outputs, "changed")
-	return outputs, changed, nil
 }

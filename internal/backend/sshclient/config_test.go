@@ -104,6 +104,7 @@ func TestWhatCannotBeHonouredIsRefusedByName(t *testing.T) {
 		"IdentityFile ~no-such-user/key":   "has ~no-such-user/",
 		"IdentityFile %C":                  "has %C",
 		"Include config":                   "nested more than",
+		"ProxyJump gate:65536":             "config:1: ProxyJump must have ports",
 		"ProxyJump gate":                   "also match the jump host gate",
 	} {
 		_, err := configured(t, text, "BindAddress 10.0.0.1").resolve(Destination{Name: "web1"}, nil, 0)
@@ -112,17 +113,14 @@ func TestWhatCannotBeHonouredIsRefusedByName(t *testing.T) {
 	}
 }
 
-func FuzzConfig(f *testing.F) {
-	f.Add("Host a* !b\n User=x # y\nMatch final host a\n ProxyJump u@j:22\nIdentityFile \"~/%h\"\n")
-	f.Fuzz(func(t *testing.T, text string) {
-		if strings.Contains(strings.ToLower(text), "include") {
-			return // it could name any file of this machine
-		}
-		r, err := configured(t, text, "").resolve(Destination{Name: "a"}, nil, 0)
-		if err != nil {
-			assert.ErrorIs(t, err, ErrConfig)
-		} else {
-			assert.Positive(t, r.port)
-		}
-	})
+// The answers are those of `ssh -G Web1`.
+func TestMatchIsReadAsSSHReadsIt(t *testing.T) {
+	for text, want := range map[string]string{
+		"Match final all\n HostName other":         "me@web1:22",
+		"Match originalhost WEB1\n HostName other": "me@other:22",
+	} {
+		r, err := configured(t, "User me\n"+text, "").resolve(Destination{Name: "Web1"}, nil, 0)
+		require.NoError(t, err)
+		assert.Equal(t, want, r.String(), text)
+	}
 }

@@ -3,7 +3,6 @@ package sshclient
 import (
 	"bytes"
 	"cmp"
-	"crypto/ed25519"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -11,7 +10,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/google/renameio/v2"
@@ -28,49 +26,6 @@ const (
 	AcceptNew                       // the key of a host that is not listed
 	AcceptChanged                   // also a key that differs from the listed one
 )
-
-// knownHostsFile is one parsed known_hosts file.
-type knownHostsFile struct {
-	check ssh.HostKeyCallback
-	lines []string
-}
-
-func readKnownHosts(path string) (file knownHostsFile, err error) {
-	text, err := os.ReadFile(path)
-	if err != nil {
-		return file, err
-	}
-	file.lines = strings.Split(string(text), "\n")
-	file.check, err = knownhosts.New(path)
-	return file, err
-}
-
-// knownKey is a line of known_hosts that matches a host.
-type knownKey struct {
-	knownhosts.KnownKey
-	isAuthority bool
-	// host is the name under which it was found.
-	host string
-}
-
-// Package knownhosts has no lookup function. But its error for a key that no host has lists the keys that it expected.
-var impossibleKey, _ = ssh.NewPublicKey(make(ed25519.PublicKey, ed25519.PublicKeySize))
-
-func (f knownHostsFile) lookUp(host string, port int) (keys []knownKey) {
-	err := f.check(net.JoinHostPort(host, strconv.Itoa(port)), &net.TCPAddr{}, impossibleKey)
-	if mismatch, ok := errors.AsType[*knownhosts.KeyError](err); ok {
-		for _, known := range mismatch.Want {
-			line := f.lines[min(known.Line, len(f.lines))-1]
-			keys = append(keys, knownKey{known, strings.HasPrefix(strings.TrimSpace(line), "@cert-authority"), host})
-		}
-	}
-	return keys
-}
-
-func (f knownHostsFile) revokes(key ssh.PublicKey) bool {
-	_, revoked := errors.AsType[*knownhosts.RevokedError](f.check("any:22", &net.TCPAddr{}, key))
-	return revoked
-}
 
 // hostKeyCheck decides whether a host is the one that a route means.
 type hostKeyCheck struct {
@@ -150,7 +105,7 @@ func (c *hostKeyCheck) algorithms() (list []string) {
 	}
 	for _, k := range known {
 		if !k.isAuthority {
-			addTypeOf(k.Key)
+			addTypeOf(k.key)
 		}
 	}
 	add(func(name string) bool { return name == ssh.KeyAlgoED25519 })
@@ -176,9 +131,9 @@ func (c *hostKeyCheck) verify(_ string, _ net.Addr, shown ssh.PublicKey) error {
 	var certificateErr error
 	isListed := slices.ContainsFunc(slices.Concat(c.listed, c.others), func(k knownKey) bool {
 		if !k.isAuthority {
-			return sameKey(k.Key, key)
+			return sameKey(k.key, key)
 		}
-		if certificate == nil || certificate.CertType != ssh.HostCert || !sameKey(k.Key, signer) {
+		if certificate == nil || certificate.CertType != ssh.HostCert || !sameKey(k.key, signer) {
 			return false
 		}
 		certificateErr = new(ssh.CertChecker).CheckCert(k.host, certificate)
@@ -206,7 +161,7 @@ func (c *hostKeyCheck) judge(key ssh.PublicKey, isListed bool, certificateErr er
 		return failure(ErrWrongHostKey, "its host certificate is not valid: %v", certificateErr)
 	case conflict >= 0:
 		return failure(ErrWrongHostKey, "its host key is %s, which differs from the key in %s:%d",
-			fingerprint, c.listed[conflict].Filename, c.listed[conflict].Line)
+			fingerprint, c.listed[conflict].path, c.listed[conflict].index+1)
 	case to.Accept == AcceptNew:
 		return nil
 	}
@@ -244,50 +199,11 @@ func (c *Conn) SaveHostKey() (saved bool, err error) {
 		return false, err
 	}
 	host, port := r.knownAs()
-	name := knownhosts.Normalize(net.JoinHostPort(host, strconv.Itoa(port)))
+	name := listedName(host, port)
 	if r.hashKnownHosts {
 		name = knownhosts.HashHostname(name)
 	}
 	text := file.without(port, host, strings.ToLower(r.to.Name))
 	text += fmt.Sprintf("%s %s", name, ssh.MarshalAuthorizedKey(check.shown))
 	return true, renameio.WriteFile(path, []byte(text), 0o600, renameio.WithExistingPermissions())
-}
-
-// without returns the file's text without the keys of the given hosts. The text ends with a whole line.
-func (f knownHostsFile) without(port int, hosts ...string) string {
-	var names []string
-	matching := map[int]bool{}
-	for _, host := range hosts {
-		names = append(names, knownhosts.Normalize(net.JoinHostPort(host, strconv.Itoa(port))))
-		if f.check != nil {
-			for _, known := range f.lookUp(host, port) {
-				matching[known.Line-1] = !known.isAuthority
-			}
-		}
-	}
-	var text strings.Builder
-	for i, line := range f.lines {
-		if matching[i] {
-			line = withoutNames(line, names)
-		}
-		if line != "" || (!matching[i] && i < len(f.lines)-1) {
-			text.WriteString(line + "\n")
-		}
-	}
-	return text.String()
-}
-
-// withoutNames changes a line that matches a host so that it matches only other hosts. It returns "" if it names no other.
-func withoutNames(line string, names []string) string {
-	list := strings.Fields(line)[0]
-	patterns := slices.DeleteFunc(strings.Split(list, ","), func(pattern string) bool {
-		return strings.HasPrefix(pattern, "|") || slices.Contains(names, pattern) // a hashed line names one host
-	})
-	if len(patterns) == 0 {
-		return ""
-	}
-	if strings.ContainsAny(list, "*?") {
-		patterns = append(patterns, "!"+strings.Join(names, ",!"))
-	}
-	return strings.Replace(line, list, strings.Join(patterns, ","), 1)
 }

@@ -167,7 +167,7 @@ func (o *options) set(d directive, in section) error {
 	switch {
 	case isSet && d.key != "identityfile" && d.key != "certificatefile":
 		return nil
-	case in.byNameOnly && d.key == "hostname": // the destination's own address wins
+	case d.key == "hostname" && (in.byNameOnly || o.final): // the destination's address wins, and so does the first pass
 		return nil
 	case in.doubt != nil:
 		return in.doubt
@@ -217,7 +217,8 @@ func (o *options) matchSection(d directive) section {
 				one = o.sectionFor(patterns, o.hostName())
 			}
 		case "originalhost":
-			one = o.sectionFor(patterns, o.to.host())
+			patterns, host := strings.Split(strings.ToLower(value), ","), strings.ToLower(o.to.host())
+			one = section{applies: matches(patterns, host, strings.ToLower(o.to.Name)), byNameOnly: !matches(patterns, host)}
 		case "user":
 			one.applies = matches(patterns, o.user())
 		case "localuser":

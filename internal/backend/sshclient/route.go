@@ -252,8 +252,11 @@ func (o *options) jumps() (hops []Destination, err error) {
 		if err != nil || u.Hostname() == "" {
 			return nil, d.errorf("must list hosts as [USER@]HOST[:PORT]")
 		}
-		port, _ := strconv.Atoi(u.Port()) // no port gives 0, and Parse has checked the digits
-		hops = append(hops, Destination{Name: u.Hostname(), User: u.User.Username(), Port: port})
+		port, err := strconv.ParseUint(u.Port(), 10, 16)
+		if u.Port() != "" && (err != nil || port == 0) {
+			return nil, d.errorf("must have ports from 1 to 65535")
+		}
+		hops = append(hops, Destination{Name: u.Hostname(), User: u.User.Username(), Port: int(port)})
 	}
 	return hops, nil
 }

@@ -15,7 +15,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/muster-fleet/muster/internal/service/outside"
-	"github.com/muster-fleet/muster/internal/testkit/fuzztest"
 	"github.com/muster-fleet/muster/pkg/action"
 )
 
@@ -73,20 +72,6 @@ func TestABadManifestIsRefusedWithItsCause(t *testing.T) {
 		_, err := outside.Load(path)
 		assert.ErrorContains(t, err, want)
 	}
-}
-
-func FuzzManifest(f *testing.F) {
-	f.Add(manifest)
-	f.Fuzz(func(t *testing.T, text string) {
-		path := write(t, "worker.json", text)
-		var w action.Worker
-		var err error
-		fuzztest.Quickly(t, func() { w, err = outside.Load(path) })
-		if err == nil {
-			_, err = w.Manifest()
-			assert.NoError(t, err, "what was read can be written")
-		}
-	})
 }
 
 func TestOneProcessValidatesManyTargetsAndGetsNoCredentials(t *testing.T) {

@@ -47,7 +47,7 @@ type Result struct {
 
 // HasFailed tells whether the host is known not to have got through the playbook.
 func (r Result) HasFailed() bool {
-	succeeded := r.Ran && !r.CutShort && r.Failures+r.Unreachable == 0
+	succeeded := r.Ran && !r.CutShort && r.Failures == 0 && r.Unreachable == 0
 	return r.State == Stopped || r.State == GaveUp || (r.State == Complete && !succeeded)
 }
 

@@ -124,7 +124,8 @@ func (s *Shell) Follow(r *Record, text io.Writer) (State, error) {
 	var state State
 	var from int
 	_, err = fmt.Sscan(strings.Join(words, " "), &state, &from, &r.ExitCode, &r.Digest)
-	if err != nil || !slices.Contains([]State{Prepared, Withdrawn, Running, Exited, Stopped, Survived, Lost, Gone}, state) {
+	isState := slices.Contains([]State{Prepared, Withdrawn, Running, Exited, Stopped, Survived, Lost, Gone}, state)
+	if err != nil || !isState || from < r.read {
 		return "", errors.New("the command's record on the host is damaged")
 	}
 	if state == Running {
