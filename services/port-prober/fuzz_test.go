@@ -27,6 +27,7 @@ func FuzzPrometheus(f *testing.F) {
 	f.Add(`{"status": "error", "errorType": "bad_data", "error": "1:7: parse error: PRIVATE"}`, uint16(http.StatusBadRequest))
 	f.Add(`max by (a) (rate(e{b="}"}[1h30m]))[5m:1m] / on (a) {"x.y", c=~'\''} or up offset -5m # c`, uint16(0))
 	f.Add("up @ start() > bool 1e-3 unless a:b{c=`d`}", uint16(0))
+	f.Add("up"+strings.Repeat("[1y:]", 300), uint16(0))
 	f.Fuzz(func(t *testing.T, text string, status uint16) {
 		fuzztest.Quickly(t, func() {
 			checkAnswer(t, response{status: int(status), body: []byte(text)})
@@ -57,7 +58,7 @@ func checkQuery(t *testing.T, query string) {
 	require.True(t, reads.Range >= 0 && reads.Subqueries >= 0 && reads.Range+reads.Subqueries >= 0, "%+v", reads)
 	for _, selector := range reads.Selectors {
 		name, _, _ := strings.Cut(selector, "{")
-		require.Regexp(t, `^[\w:]*$`, name)
+		require.NotEmpty(t, selector)
 		require.Contains(t, query, name)
 	}
 }

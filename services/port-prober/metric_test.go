@@ -56,6 +56,8 @@ func TestPrometheusWaitJudgesAnAnswer(t *testing.T) {
 		{200, vector("1", "NaN"), "timeout", "NaN"},
 		{200, vector(), "timeout", "no data"},
 		{200, warned("private store is down"), "unreachable", "may be incomplete"},
+		{200, warned("PromQL warning: encountered a mix of histograms and floats"), "unreachable", "may be incomplete"},
+		{200, `{"isPartial": true, ` + vector("1")[1:], "unreachable", "may be incomplete"},
 		{200, "<html>private login</html>", "unreachable", "not a query's result"},
 		{200, vector("private"), "unreachable", "not a query's result"},
 		{400, "private proxy", "unreachable", "400 Bad Request"},

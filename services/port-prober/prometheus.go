@@ -115,14 +115,17 @@ func readResult(answer response) ([]float64, error) {
 	var body struct {
 		Status, ErrorType, Error string
 		Warnings                 []string
+		IsPartial                bool // VictoriaMetrics sets this instead of a warning
 		Data                     struct {
 			ResultType string
 			Result     json.RawMessage
 		}
 	}
 	err := json.Unmarshal(answer.body, &body)
-	// A warning that starts with PromQL is a remark on the query. Any other says that some storage did not answer.
-	isIncomplete := slices.ContainsFunc(body.Warnings, func(w string) bool { return !strings.HasPrefix(w, "PromQL ") })
+	// Prometheus 2 lists harmless remarks among its warnings. Other warnings may mean that series are missing: some storage
+	// did not answer, or the query dropped them, as it does with a mix of histograms and floats.
+	mayLackSeries := func(warning string) bool { return !strings.HasPrefix(warning, "PromQL info") }
+	isIncomplete := body.IsPartial || slices.ContainsFunc(body.Warnings, mayLackSeries)
 	switch {
 	case answer.status == http.StatusBadRequest && body.ErrorType == "bad_data":
 		if place := parseErrorPlace.FindStringSubmatch(body.Error); place != nil {

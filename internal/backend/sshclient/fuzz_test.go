@@ -21,6 +21,7 @@ func FuzzConfig(f *testing.F) {
 	f.Add("Host a\n ProxyJump ssh://u@[::1]:2,k\nHost *\n UserKnownHostsFile ${HOME}/%k 'b c'\n IdentityAgent $A\n User D\\u")
 	f.Add("# ours\nA,b KEY c\n[a]:2?,!b KEY\n@cert-authority * KEY\n@revoked * KEY\n?,[*]:* KEY\r\nb KEY")
 	f.Add(knownhosts.HashHostname("a") + " KEY\n[a]:23,[b]:23 KEY\n")
+	f.Add("a,#,b KEY\na, KEY c")
 	path := filepath.Join(f.TempDir(), "config")
 	f.Fuzz(func(t *testing.T, text string) {
 		checkKnownHosts(t, strings.ReplaceAll(text, "KEY", someKey))

@@ -143,6 +143,9 @@ func (s *scanner) modifiers(reads Reads) (Reads, error) {
 			} else {
 				reads = Reads{Range: length}
 			}
+			if reads.Subqueries > units["y"] {
+				return Reads{}, errors.New("has subqueries that together reach back more than a year")
+			}
 		default:
 			return reads, nil
 		}

@@ -30,8 +30,8 @@ func FuzzRecord(f *testing.F) {
 	f.Add("changed=maybe\n"+spec.HostKey+"=x", "gone 4 0 none")
 	f.Add("status: done\n", "lost -1")
 	f.Fuzz(func(t *testing.T, body, words string) {
-		if strings.Contains(body, testMark) || strings.Contains(words, "\n") {
-			t.Skip("a real mark is random, and reply writes one line")
+		if strings.Contains(body, testMark) || strings.Contains(words, "\n") || len(body+words) > maxAnswer/2 {
+			t.Skip("a real mark is random, reply writes one line, and the host limits the text")
 		}
 		_, got, err := answering(body, words).ask("")
 		require.NoError(t, err)
