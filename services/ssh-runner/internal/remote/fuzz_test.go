@@ -28,7 +28,7 @@ func FuzzRecord(f *testing.F) {
 	f.Add("cut\nkernel=6.1\n", "exited 900 3 none")
 	f.Add("a=1\n\n b-c= x=y \nchanged=FALSE\na=true", "exited 4 0 d")
 	f.Add("changed=maybe\n"+spec.HostKey+"=x", "gone 4 0 none")
-	f.Add("status: done\n", "lost -1")
+	f.Add("status: done\n", "lost -1 0 none")
 	f.Fuzz(func(t *testing.T, body, words string) {
 		if strings.Contains(body, testMark) || strings.Contains(words, "\n") || len(body+words) > maxAnswer/2 {
 			t.Skip("a real mark is random, reply writes one line, and the host limits the text")
