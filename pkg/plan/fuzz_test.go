@@ -134,7 +134,7 @@ func readManifest(t *testing.T, text string) []action.Worker {
 	return []action.Worker{w}
 }
 
-// checkStaysAValue checks that a text from --var or from the run is refused, or else arrives as it is, and only at its place.
+// checkStaysAValue checks that a text from --var or from the run is refused, or arrives unchanged at its place.
 func checkStaysAValue(t *testing.T, value string) {
 	if !utf8.ValidString(value) { // JSON, in which values travel, has no form for it
 		return

@@ -133,7 +133,8 @@ func (f knownHostsFile) without(port int, hosts ...string) string {
 func withoutNames(line string, names []string) string {
 	list := strings.Fields(line)[0]
 	patterns := slices.DeleteFunc(strings.Split(list, ","), func(pattern string) bool {
-		isNoName := pattern == "" || strings.ContainsAny(pattern[:1], "#@|")                  // at the start, it would change the line's meaning
+		// Such a pattern names no host, and would change the meaning of a line that it began.
+		isNoName := pattern == "" || strings.ContainsAny(pattern[:1], "#@|")
 		return isNoName || isHashed(list) || slices.Contains(names, strings.ToLower(pattern)) // a hashed line names one host
 	})
 	if len(patterns) == 0 {

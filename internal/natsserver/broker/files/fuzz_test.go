@@ -26,7 +26,7 @@ func encode(sequence uint64, subject, headers string, body []byte) []byte {
 	return data
 }
 
-// FuzzBlock overwrites a part of a block, as a bad disk would. A fuzzer cannot guess a checksum, so the block is built here.
+// FuzzBlock overwrites a part of a block, as a bad disk would. A fuzzer cannot guess a checksum, so it gets a valid block.
 func FuzzBlock(f *testing.F) {
 	f.Add([]byte(`{"run":"job"}`), []byte{0xff}, uint16(0))
 	f.Add([]byte(`{}`), []byte{1}, uint16(20))

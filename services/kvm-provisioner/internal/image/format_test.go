@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// smallImages returns a qcow2 file with a header, an L1 table, an L2 table and one cluster, and a raw disk with one partition.
+// smallImages returns a qcow2 file with one cluster of data, and a raw disk with one partition.
 func smallImages() [][]byte {
 	qcow2, raw := make([]byte, 4*sector), make([]byte, 4*sector)
 	copy(qcow2, qcow2Magic)
