@@ -39,11 +39,9 @@ type Update struct {
 	// Now is the coordinator's time, in Unix milliseconds.
 	Now int64 `json:"now"`
 	// Stale, if not empty, says why the data may be out of date.
-	Stale  string      `json:"stale,omitempty"`
-	Report *api.Report `json:"report,omitempty"`
-	Why    *api.Why    `json:"why,omitempty"`
-	// Forecast comes with the report of a check.
-	Forecast *Forecast `json:"forecast,omitempty"`
+	Stale string `json:"stale,omitempty"`
+	// Overview is empty unless it has changed.
+	Overview
 	// StopsNow is true once `muster cancel --now` has been given for a run that is not finished yet.
 	StopsNow bool `json:"stops_now,omitempty"`
 	// Commands are the last records that a user's command caused, oldest first. Every update has them.
@@ -69,19 +67,16 @@ type board struct {
 	// outdated receives a value when a record changes the state of the whole run, so that the report is fetched immediately.
 	outdated chan struct{}
 
-	mu     sync.Mutex
-	report *api.Report
-	why    *api.Why
-	grid   *grid
-	latest time.Time // the time of the latest record
-	// forecast is set for a check, and is replaced with the report.
-	forecast *Forecast
+	mu       sync.Mutex
+	overview *Overview
+	grid     *grid
+	latest   time.Time // the time of the latest record
 	// steering holds the records that paused, resumed, approved, retried or stopped the run.
 	steering []api.Record
 	// version increases with every change to the board.
 	version uint64
-	// reportVersion and gridVersion are the versions at which the report and the grid were last replaced.
-	reportVersion, gridVersion uint64
+	// overviewVersion and gridVersion are the versions at which the overview and the grid were last replaced.
+	overviewVersion, gridVersion uint64
 	// reportErr is the last error from fetching the report, and logErr is the last error from following the run's log.
 	reportErr, logErr error
 }
@@ -100,24 +95,20 @@ func (b *board) change(edit func()) {
 	edit()
 }
 
-// pollReport fetches the run's report and explanation repeatedly, and calls found after each success. It returns when
+// pollReport fetches the run's overview repeatedly, and calls found after each success. It returns when
 // ctx ends, when the run no longer exists, or when a different run has taken the same id.
 func (b *board) pollReport(ctx context.Context, found func()) {
 	defer b.markReady()
 	for ctx.Err() == nil {
 		began := time.Now()
-		report, why, err := b.fetchReport(ctx)
-		if err == nil && b.report != nil && !report.Started.Equal(b.report.Started) {
+		fresh, err := b.fetchOverview(ctx, b.run, b.overview)
+		if err == nil && b.overview != nil && !fresh.Report.Started.Equal(b.overview.Report.Started) {
 			return
-		}
-		var forecast *Forecast
-		if err == nil && why != b.why && report.Check {
-			forecast, err = b.fetchForecast(ctx)
 		}
 		b.change(func() {
 			b.reportErr = err
-			if err == nil && why != b.why {
-				b.report, b.why, b.forecast, b.reportVersion = report, why, forecast, b.version
+			if err == nil && fresh != b.overview {
+				b.overview, b.overviewVersion = fresh, b.version
 			}
 		})
 		if errors.Is(err, errNotFound) {
@@ -128,9 +119,6 @@ func (b *board) pollReport(ctx context.Context, found func()) {
 		if err == nil {
 			found()
 			pause = min(max(10*time.Since(began), minPollInterval), maxPollInterval)
-			if report.Status.Final() {
-				pause = maxPollInterval
-			}
 		}
 		select {
 		case <-ctx.Done():
@@ -138,27 +126,6 @@ func (b *board) pollReport(ctx context.Context, found func()) {
 		case <-time.After(pause):
 		}
 	}
-}
-
-// fetchReport returns the run's report and its explanation, as in `muster why`. The explanation of a finished run does
-// not change, so the cached one is reused. A retried run is the exception, because its explanation describes the newest
-// retry.
-func (b *board) fetchReport(ctx context.Context) (*api.Report, *api.Why, error) {
-	report, err := request(ctx, b.Boards, func(ctx context.Context) (*api.Report, error) {
-		return b.client.Get(ctx, b.run)
-	})
-	if err != nil {
-		return report, b.why, err
-	}
-	alreadyFinished := b.report != nil && b.report.Status.Final()
-	if alreadyFinished && report.RetriedBy == "" && b.report.RetriedBy == "" {
-		return report, b.why, nil
-	}
-	why, err := b.client.Why(ctx, b.run)
-	if err == nil && b.EnvCommand != "" {
-		why.ReachNATSWith(b.EnvCommand)
-	}
-	return report, why, err
 }
 
 // follow keeps the grid up to date from the run's log. After any error it reloads the grid from a new report, so no
@@ -246,7 +213,7 @@ func (b *board) lastRecord(ctx context.Context) (*jetstream.RawStreamMsg, error)
 func (b *board) since(cursor string) (*Update, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.report == nil || errors.Is(b.reportErr, errNotFound) {
+	if b.overview == nil || errors.Is(b.reportErr, errNotFound) {
 		return nil, cmp.Or(b.reportErr, b.unavailable())
 	}
 	var seen uint64
@@ -254,14 +221,14 @@ func (b *board) since(cursor string) (*Update, error) {
 		seen, _ = strconv.ParseUint(version, 10, 64)
 	}
 	u := &Update{Cursor: fmt.Sprintf("%s-%d", b.epoch, b.version), Now: max(millis(b.clock.Now()), millis(b.latest))}
-	u.StopsNow, u.Commands = stopsNow(b.steering) && !b.report.Status.Final(), lastCommands(b.steering)
+	u.StopsNow, u.Commands = stopsNow(b.steering) && !b.overview.Report.Status.Final(), lastCommands(b.steering)
 	if !b.js.Conn().IsConnected() {
 		u.Stale = b.unavailable().Error()
 	} else if err := cmp.Or(b.reportErr, b.logErr); err != nil {
 		u.Stale = err.Error()
 	}
-	if seen < b.reportVersion {
-		u.Report, u.Why, u.Forecast = b.report, b.why, b.forecast
+	if seen < b.overviewVersion {
+		u.Overview = *b.overview
 	}
 	switch {
 	case b.grid == nil:

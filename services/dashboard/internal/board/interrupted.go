@@ -11,11 +11,15 @@ import (
 // stood still since the given time, and resumeCommand continues them.
 func (u *Update) MarkInterrupted(resumeCommand string, since time.Time) {
 	u.Now = millis(since)
-	// The report and the explanation are shared with other requests, so only copies are changed.
+	// The overview is shared with other requests, so only copies are changed.
 	if u.Report != nil && !u.Report.Status.Final() {
 		report := *u.Report
 		report.Interrupted = true
 		u.Report = &report
+	}
+	u.Line = slices.Clone(u.Line)
+	for i := range u.Line {
+		u.Line[i].Interrupted = !u.Line[i].Status.Final()
 	}
 	if u.Why != nil && !u.Why.Status.Final() {
 		why, nobody := *u.Why, api.Names{First: []string{}}

@@ -4,24 +4,22 @@ import (
 	"cmp"
 	"context"
 	"slices"
-	"time"
 
 	"github.com/muster-fleet/muster/internal/wire/facts"
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// namesTimeout limits the wait for the coordinator, so that a history can be read while no coordinator runs.
-const namesTimeout = 2 * time.Second
-
 // addReports adds what the backends have reported about a host, under whichever name each backend has for the host. Only
 // the coordinator knows those names. Without its answer, only the reports under the host's own name are found.
 func (all *Boards) addReports(ctx context.Context, h *History, name string) error {
-	asking, cancel := context.WithTimeout(ctx, namesTimeout)
-	defer cancel()
 	var host api.Host
-	if hosts, _ := all.client.Hosts(asking, name); len(hosts) == 1 {
-		host = hosts[0]
-	}
+	h.consult(ctx, func(ctx context.Context) error {
+		hosts, err := all.client.Hosts(ctx, name)
+		if len(hosts) == 1 {
+			host = hosts[0]
+		}
+		return err
+	})
 	var found []facts.Report
 	for noun, seen := range map[string]*api.Sighting{
 		api.NounMachine: host.Machine, api.NounVM: host.VM, api.NounMinion: host.Minion,

@@ -1,7 +1,7 @@
 // What a check (--check) found: the same lists as in the terminal's summary. Its failures are under Why.
 
 import { h, icon } from './dom.js';
-import { names } from './why.js';
+import { names } from './parts.js';
 
 function groups(run, status, title, list) {
   return list && [h(`h3.${status}`, icon(status, ''), ` ${title}`), h('ul', list.map(({ targets, stage, lines }) => h('li',

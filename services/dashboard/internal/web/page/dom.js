@@ -1,7 +1,7 @@
 // Helpers that build and update elements; no other file creates elements. A string always becomes a text node, so text
 // from a backend is never parsed as HTML.
 
-import { number, printable } from './text.js';
+import { number, printable, spaced } from './text.js';
 
 const svgTags = new Set(['svg', 'path']);
 let textOnly = false; // true while textOf runs
@@ -104,19 +104,19 @@ const shapes = {
   fold: 'M6 4l4 4-4 4',
 };
 
-export function icon(status, label = status.replace('_', ' ')) {
+export function icon(status, label = spaced(status)) {
   const meaning = label ? { role: 'img', 'aria-label': label } : { 'aria-hidden': true };
   return h(`svg.icon.${status}`, { viewBox: '0 0 16 16', ...meaning }, h('path', { d: shapes[status] ?? shapes.pending }));
 }
 
-export const badge = (status) => h(`span.badge.${status}`, icon(status, ''), status.replace('_', ' '));
+export const badge = (status) => h(`span.badge.${status}`, icon(status, ''), spaced(status));
 
 const statuses = ['succeeded', 'would_change', 'unchecked', 'failed', 'running', 'skipped', 'ignored', 'pending'];
 
 /** Draws a stacked bar with one segment for each status. */
 export function bar(counts) {
   const parts = statuses.filter((status) => counts[status] > 0);
-  const label = parts.map((status) => `${number(counts[status])} ${status}`).join(', ');
+  const label = parts.map((status) => `${number(counts[status])} ${spaced(status)}`).join(', ');
   return h('span.bar', { role: 'img', 'aria-label': label, title: label },
     parts.map((status) => h(`i.${status}`, { style: `flex-grow:${counts[status]}` })));
 }

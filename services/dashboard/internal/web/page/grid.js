@@ -8,7 +8,7 @@ import { memory } from './place.js';
 import { choose, link, route } from './route.js';
 import { column, hostColumn, Rows } from './rows.js';
 import { axis } from './stages.js';
-import { duration, number, plural } from './text.js';
+import { duration, number, plural, spaced } from './text.js';
 
 // If a run has more hosts than this, the groups start collapsed, and the groups with failures are listed first.
 const manyHosts = 200;
@@ -58,15 +58,15 @@ function note(run, target) {
     .map((status) => telling.find((c) => shown(run, c) === status)).find(Boolean);
   if (!cell) return h('span.note');
   const later = run.sinceRetry(cell);
-  const words = cell.message || (cell.reason ?? shown(run, cell)).replaceAll('_', ' ');
-  const since = later ? `${shown(run, later).replace('_', ' ')} in ${run.newest.report.run}. Before: ` : '';
+  const words = cell.message || spaced(cell.reason ?? shown(run, cell));
+  const since = later ? `${spaced(shown(run, later))} in ${run.newest.report.run}. Before: ` : '';
   const text = `${run.report.stages[cell.stage].name}: ${since}${words}`;
   const style = cell.status === 'failed' && !parentFailed(cell) && !later ? 'failed' : 'quiet';
   return h(`span.note.${style}`, { title: text }, text);
 }
 
 function describe(run, cell) {
-  return [`${stageTitle(run.report.stages[cell.stage])}: ${shown(run, cell).replace('_', ' ')}`, cell.reason,
+  return [`${stageTitle(run.report.stages[cell.stage])}: ${spaced(shown(run, cell))}`, cell.reason,
     cell.started && duration(run.took(cell)), cell.attempts > 1 && `${cell.attempts} tries`].filter(Boolean).join(', ');
 }
 

@@ -1,12 +1,12 @@
 // The side panel with one host's history: what muster did to the host, and what the backends reported about the host.
 
+import { backends } from './backends.js';
 import { notNeeded, outcome, outOfService } from './cells.js';
 import { h, icon, patch } from './dom.js';
-import { backends } from './fleet.js';
-import { followHistory } from './history.js';
+import { hostLink, labelTags } from './parts.js';
+import { poll } from './poll.js';
 import { link, runLink } from './route.js';
 import { dateAndTime, duration, timeOfDay } from './text.js';
-import { hostLink } from './why.js';
 
 const panel = document.getElementById('host');
 let shown = {};
@@ -100,9 +100,10 @@ function mergeSkipped(records) {
 }
 
 /** Lists records and facts, newest first, with a heading for each run or day. */
-function entries({ records, facts, cut, spansRuns }, host, stages) {
+function entries({ records, facts, cut, checks = [] }, host, stages) {
+  const spansRuns = records.some((record) => record.run !== shown.run);
   const all = [...facts, ...mergeSkipped(mergeSuccesses(markBlocks(records, stages)))]
-    .map((entry) => ({ ...entry, at: Date.parse(entry.time) }))
+    .map((entry) => ({ ...entry, at: Date.parse(entry.time), check: checks.includes(entry.run) }))
     .sort((a, b) => a.at - b.at).reverse();
   let day;
   let run;
@@ -136,22 +137,25 @@ export function showHost(run, host, describe) {
 
   let history;
   const draw = (problem) => {
-    const { parent, address, labels = {}, cells = [], stages } = describe?.(host) ?? {};
+    const { parent, address, labels, cells = [], stages } = describe?.(host) ?? {};
     const reportedAddress = history?.records.findLast((record) => record.result?.address)?.result.address;
     patch(panel,
       h('header', h('h2', host), h('a', { href: link({ host: '' }), 'aria-label': 'Close' }, h('kbd', 'Esc'))),
       h('p.about', outOfService({ cells }) && h('b.down', icon('down', ''), ' out of service'),
         parent && h('span', 'on ', hostLink(parent)),
         (address ?? reportedAddress) && h('span', address ?? reportedAddress),
-        Object.entries(labels).map((pair) => h('span.tag', pair.join('=')))),
+        labelTags(labels)),
       problem && h('p.about.degraded', `Cannot read its history: ${problem}.`),
+      !problem && history?.partial
+        && h('p.about.degraded', 'No coordinator answers, so entries may be missing, and a check looks like a real run.'),
       history && entries(history, host, stages));
   };
   draw();
   // If the table has the focus, leave the focus there, so that the arrow keys move on to the next host.
   if (!focused.matches('.rows')) panel.focus({ preventScroll: true });
-  followHistory(run, host, shown.ended.signal, (answer) => {
+  poll('history', () => ({ run: run ?? '', host }), shown.ended.signal, (answer, took) => {
     history = answer;
     draw();
+    return Math.max(1500, 5 * took);
   }, (error) => draw(error.message));
 }

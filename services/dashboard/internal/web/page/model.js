@@ -1,6 +1,5 @@
 // The page's copy of a run, and of the run's newest retry.
 
-import { lineOf, pollRuns } from './line.js';
 import { poll } from './poll.js';
 import { commonDomain, shorten } from './text.js';
 
@@ -8,8 +7,6 @@ import { commonDomain, shorten } from './text.js';
 export class Run {
   cursor = '';
   domain = '';
-  /** The reports of the run's line of retries, oldest first. */
-  line = [];
   /** The Run of the newest retry, if the run has been retried. It has no report until it has loaded. */
   newest;
 
@@ -17,7 +14,8 @@ export class Run {
     this.cursor = update.cursor;
     if (update.report) {
       this.report = { stages: [], ...update.report };
-      this.ownWhy = update.why;
+      this.line = update.line;
+      this.why = update.why; // of the line's newest run
       this.forecast = update.forecast;
     }
     this.stopsNow = update.stops_now;
@@ -32,18 +30,13 @@ export class Run {
     for (const cell of update.cells ?? []) this.targets[cell.target].cells[cell.stage] = cell;
   }
 
-  /** The explanation of the line's newest run, as in `muster why`. */
-  get why() {
-    return this.newest?.why ?? this.ownWhy;
-  }
-
-  get newestID() {
-    return this.line.at(-1)?.run ?? this.why.run;
+  get retried() {
+    return this.why.run !== this.report.run;
   }
 
   /** How many milliseconds to wait before the next request. */
   get pause() {
-    return !this.targets ? 100 : this.report.finished ? 2000 : 500;
+    return !this.targets ? 100 : this.report.finished ? 1000 : 500;
   }
 
   /** Returns the newest retry's cell for the target and stage of a cell that did not succeed, if its status is another. */
@@ -72,26 +65,26 @@ export class Run {
   }
 }
 
-/** Keeps run.line and run.newest up to date. It reports no errors, because the run's own poll meets the same. */
-export function followLine(run, id, signal, draw) {
-  let followed = { id };
-  pollRuns(signal, (runs) => {
-    run.line = lineOf(runs, id);
-    const newestID = run.line.at(-1)?.run ?? id;
-    if (newestID !== followed.id) {
-      followed.ended?.abort();
-      followed = { id: newestID, ended: new AbortController() };
-      run.newest = newestID === id ? undefined : follow(newestID, AbortSignal.any([signal, followed.ended.signal]), draw);
-    }
-    if (run.line.length > 1) draw();
-  }, () => {});
+/**
+ * Returns a function that points run.newest at the run's newest retry, and keeps it up to date. Errors are not reported,
+ * because the run's own poll meets the same.
+ */
+export function retryFollower(run, signal, draw) {
+  let followed = {};
+  return () => {
+    const id = run.retried ? run.why.run : undefined;
+    if (id === followed.id) return;
+    followed.ended?.abort();
+    followed = { id, ended: new AbortController() };
+    run.newest = id && follow(id, AbortSignal.any([signal, followed.ended.signal]), draw);
+  };
 }
 
 function follow(id, signal, draw) {
   const run = new Run();
   poll('run', () => ({ run: id, cursor: run.cursor }), signal, (update) => {
     run.apply(update);
-    if (update.report || update.cells) draw();
+    if (update.cells) draw();
     return run.pause;
   }, () => {});
   return run;

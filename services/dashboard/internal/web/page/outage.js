@@ -2,9 +2,9 @@
 
 import { outOfService } from './cells.js';
 import { h, icon } from './dom.js';
-import { link, route, runLink } from './route.js';
-import { number, plural } from './text.js';
-import { hostLink } from './why.js';
+import { hostLink, linkToRun } from './parts.js';
+import { link, route } from './route.js';
+import { number, plural, spaced } from './text.js';
 
 const maxExplained = 6; // up to this many targets get a line each
 const firstNames = 100;
@@ -23,18 +23,18 @@ function whatHappened(run, target) {
   const stage = run.report.stages[cell.stage].name;
   if (cell.status === 'pending') return `${stage}: waits for its retry to begin`;
   if (!cell.started) return `${stage}: still down from an earlier try`;
-  return `${stage}: ${cell.message || cell.reason?.replaceAll('_', ' ') || cell.status}`;
+  return `${stage}: ${cell.message || spaced(cell.reason ?? cell.status)}`;
 }
 
 /** Says how the newest retry stands, because this run's list may be out of date. */
 function afterRetry({ why }) {
   const count = why.out_of_service?.count;
-  return h('p', 'In its newest retry, ', h('a', { href: runLink(why.run) }, why.run), ', ',
+  return h('p', 'In its newest retry, ', linkToRun(why.run), ', ',
     count ? `${number(count)} ${count === 1 ? 'is' : 'are'}` : 'none is', ' out of service.');
 }
 
 export function outageList(run, { count, down }) {
-  const retried = run.why.run !== run.report.run;
+  const { retried } = run;
   const inFull = route().has('outage');
   const shown = inFull ? down : down.slice(0, firstNames);
   const name = (target) => hostLink(target.name, run.short(target.name));

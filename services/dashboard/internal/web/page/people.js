@@ -1,11 +1,10 @@
 // Who started and steered a run, and whose approval the run is waiting for.
 
 import { h, icon } from './dom.js';
-import { runLink } from './route.js';
+import { command, labelTags, linkToRun } from './parts.js';
 import { dateAndTime, duration } from './text.js';
-import { command } from './why.js';
 
-function approval(now, { stage, message, since, until, not_by: notBy, command: line }, ofRun) {
+function approval(now, ofRun, { stage, message, since, until, not_by: notBy, command: line }) {
   const left = Date.parse(until) - now;
   return h('li',
     h('p', ofRun, h('b', stage), message && [': ', h('bdi', message)]),
@@ -15,25 +14,12 @@ function approval(now, { stage, message, since, until, not_by: notBy, command: l
     command(line));
 }
 
-export function approvals(run) {
-  const { approvals: open } = run.report;
-  return open && [
-    h('header', h('h2', icon('approval', ''), ' Waiting for approval')),
-    h('ul', open.map((request) => approval(run.now, request))),
-  ];
+/** Lists the open requests of some runs. With named set, each request links to its run. */
+export function approvals(reports, now, named = false) {
+  const open = reports.flatMap(({ run, approvals: requests = [] }) =>
+    requests.map((request) => approval(now, named && [linkToRun(run), ' · '], request)));
+  return open.length > 0 && [h('header', icon('approval', ''), h('h2', 'Waiting for approval')), h('ul', open)];
 }
-
-/** Lists the open requests of all runs, above the list of runs. */
-export function allApprovals({ runs, now }) {
-  const waiting = runs.filter((report) => report.approvals);
-  return waiting.length > 0 && [
-    h('header', h('h2', icon('approval', ''), ' Waiting for approval')),
-    h('ul', waiting.map(({ run, approvals: open }) =>
-      open.map((request) => approval(now, request, [h('a', { href: runLink(run) }, run), ' · '])))),
-  ];
-}
-
-export const labelTags = ({ labels = {} }) => Object.entries(labels).map((pair) => h('span.tag', pair.join('=')));
 
 const done = {
   run: 'Started', retry: 'Retried', pause: 'Paused', resume: 'Resumed', approve: 'Approved', cancel: 'Cancelled',
@@ -50,7 +36,7 @@ export function commands({ report, commands: later }) {
   const { started: time, started_by: by, reason } = report;
   const start = { time, command: { verb: report.retry_of ? 'retry' : 'run', by, reason } };
   return (by || reason || report.labels || later.length > 0) && [
-    h('header', h('h2', 'Who'), labelTags(report)),
+    h('header', h('h2', 'Who'), labelTags(report.labels)),
     h('ol', [start, ...later].map(entry)),
   ];
 }

@@ -3,9 +3,9 @@
 
 import { isBlock, stageStatus } from './cells.js';
 import { bar, h, icon } from './dom.js';
+import { names, nextEntry } from './parts.js';
 import { link, route } from './route.js';
 import { duration, number, plural } from './text.js';
-import { names, nextEntry } from './why.js';
 
 const firstWindows = 12;
 const maxPips = 10;

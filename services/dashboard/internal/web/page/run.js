@@ -4,13 +4,13 @@ import { forecast } from './check.js';
 import { badge, fill, h, patch } from './dom.js';
 import { hostGrid } from './grid.js';
 import { retries } from './line.js';
-import { followLine, Run } from './model.js';
+import { retryFollower, Run } from './model.js';
 import { outage, outageList } from './outage.js';
+import { marks } from './parts.js';
 import { approvals, commands } from './people.js';
 import { poll, showConnection } from './poll.js';
 import { rollouts } from './rollout.js';
 import { route } from './route.js';
-import { marks } from './runs.js';
 import { budget, stageTable } from './stages.js';
 import { dateAndTime, duration, number, plural, shownStatus } from './text.js';
 import { explain } from './why.js';
@@ -32,10 +32,10 @@ function heading({ report, started, now }) {
 export function runPage(main, signal) {
   const id = route().get('run');
   const run = new Run();
-  const [head, why, stages] = [h('header.run'), h('section.why'), h('section.stages')];
-  const [down, rolling] = [h('section.outage'), h('div.rollouts')];
-  const [waiting, line, who, check] = ['approvals', 'retries', 'commands', 'forecast'].map((name) => h(`section.${name}`));
-  let followsLine = false;
+  const [head, rolling] = [h('header.run'), h('div.rollouts')];
+  const [waiting, line, down, check, why, who, stages] =
+    ['approvals', 'retries', 'outage', 'forecast', 'why', 'commands', 'stages'].map((name) => h(`section.${name}`));
+  const followRetry = retryFollower(run, signal, draw);
   const grid = hostGrid(run, signal);
   const show = (message) => main.replaceChildren(h('p.empty', message));
   show('Loading…');
@@ -44,14 +44,14 @@ export function runPage(main, signal) {
     if (!run.report) return;
     if (!head.isConnected) main.replaceChildren(head, waiting, line, down, check, rolling, why, who, stages, grid.element);
     const out = outage(run);
-    const retried = run.why.run !== id;
+    const { retried } = run;
     const state = [shownStatus(run.report), out.count > 0 && !retried && `${number(out.count)} out of service`,
       run.report.lost > 0 && `${number(run.report.lost)} lost`];
     document.title = `${state.filter(Boolean).join(', ')} · ${id} · muster`;
     stages.hidden = grid.element.hidden = !run.report.stages.length; // a run has no stages if its records were lost
     const gridTop = grid.element.getBoundingClientRect().top;
     patch(head, heading(run));
-    fill(waiting, approvals(run));
+    fill(waiting, approvals([run.report], run.now));
     fill(line, retries(run));
     fill(who, commands(run));
     fill(check, run.forecast && forecast(run));
@@ -69,10 +69,7 @@ export function runPage(main, signal) {
     const before = run.now;
     run.apply(update);
     showConnection(update.stale);
-    if (!followsLine && (run.report.finished || run.report.retry_of)) {
-      followsLine = true;
-      followLine(run, id, signal, draw);
-    }
+    followRetry();
     if (update.report || update.cells || run.now !== before) draw();
     return run.pause;
   }, (error) => {

@@ -2,14 +2,12 @@
 
 import { badge, fill, h, icon } from './dom.js';
 import { filterBox, rowFilter } from './filter.js';
-import { allApprovals, labelTags } from './people.js';
+import { labelTags, marks } from './parts.js';
+import { approvals } from './people.js';
 import { poll, showConnection } from './poll.js';
 import { runLink } from './route.js';
 import { column, Rows } from './rows.js';
 import { dateAndTime, duration, number, plural, shownStatus } from './text.js';
-
-/** Returns the tags that distinguish a rehearsal or a --check run from a real run. */
-export const marks = (report) => [report.simulated && h('span.tag', 'simulated'), report.check && h('span.tag', 'check')];
 
 // A run that was retried no longer says how the site stands.
 const downCount = (report) => (report.retried_by ? 0 : report.out_of_service?.count ?? 0);
@@ -35,7 +33,7 @@ export function runsPage(main, signal) {
       h(`span.figure.${report.lost ? 'failed' : 'quiet'}`, number(report.lost)),
       h('span.quiet', { title: note(report) },
         downCount(report) > 0 && h('b.down', icon('down', ''), `${number(downCount(report))} out of service `),
-        note(report), labelTags(report))),
+        note(report), labelTags(report.labels))),
   });
   rows.element.classList.add('runs');
   const waiting = h('section.approvals', { hidden: true });
@@ -51,7 +49,7 @@ export function runsPage(main, signal) {
       column('Note'),
     ];
     const shown = (list?.runs ?? []).map((r) => ({ key: r.run, report: r })).filter(matches);
-    fill(waiting, list?.runs && allApprovals(list));
+    fill(waiting, list?.runs && approvals(list.runs, list.now, true));
     const noRuns = ['No runs yet. Start one with ', h('code', 'muster run PLAN')];
     rows.show(head, shown,
       !list ? 'Loading…' : list.runs.length ? 'No run matches.' : noRuns);

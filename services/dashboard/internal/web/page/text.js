@@ -3,6 +3,9 @@
 /** Replaces control characters with spaces, because they could hide text or change its reading order. */
 export const printable = (text) => text.replace(/(?![\n\t])[\p{Cc}\p{Bidi_Control}\p{Zl}\p{Zp}]/gu, ' ');
 
+/** Turns a code such as no_slot into words. */
+export const spaced = (code) => code.replaceAll('_', ' ');
+
 const numbers = new Intl.NumberFormat('en');
 export const number = (n) => numbers.format(n);
 export const plural = (n, noun) => `${number(n)} ${noun}${n === 1 ? '' : 's'}`;
@@ -29,8 +32,8 @@ export function commonDomain(names) {
   return names.length > 1 && names.every((name) => name.endsWith(domain)) ? domain : '';
 }
 
-/** Removes a domain from the end of a host's name. */
-export const shorten = (name, domain) => (domain && name.endsWith(domain) ? name.slice(0, -domain.length) : name);
+/** Removes a domain from the end of a host's name, which may be undefined. */
+export const shorten = (name, domain) => (domain && name?.endsWith(domain) ? name.slice(0, -domain.length) : name);
 
 /** Returns the median of some numbers, which is NaN if there are none. */
 export function median(values) {

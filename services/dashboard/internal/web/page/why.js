@@ -2,25 +2,16 @@
 
 import { isBlock, stagePlace } from './cells.js';
 import { badge, h, icon } from './dom.js';
-import { link, runLink } from './route.js';
-import { dateAndTime, duration, number, plural, shownStatus } from './text.js';
+import { command, firstNames, hostLink, linkToRun, names, nextEntry } from './parts.js';
+import { link } from './route.js';
+import { number, plural, shownStatus } from './text.js';
 
 const firstCauses = 3;
-const firstNames = 6;
-
-export const hostLink = (host, text = host) => h('a', { href: link({ host }), title: host }, text);
-
-/** Links to the first few targets of an api.Names, and counts the rest. */
-export function names(run, { count, first = [] }, limit = firstNames) {
-  const shown = first.slice(0, limit).map((name, i) => [i > 0 && ', ', hostLink(name, run.short(name))]);
-  return [shown, count > shown.length && ` and ${number(count - shown.length)} more`];
-}
-
-/** Shows a command line, which a click copies. */
-export const command = (line) =>
-  h('p.command', h('code', line), h('button', { type: 'button', 'aria-label': `Copy ${line}` }, 'Copy'));
-
 const skipVerbs = { no_slot: 'got no slot in', outside_limit: 'left out of', run_stopped: 'left unfinished, from' };
+
+/** Shows what to do next. Each step may have a sentence and a command. */
+const advice = (...steps) => h('div.advice', steps.map((step) => step && [
+  step.advice && h('p.quiet', step.advice), step.command && command(step.command)]));
 
 function cause(run, c) {
   const isHost = c.targets.count === 1 && c.targets.first?.[0] === c.subject;
@@ -33,27 +24,17 @@ function cause(run, c) {
   const children = c.children.count > 0 && [`${failed ? 'Lost with it' : 'Holds up'}: `, names(run, c.children)];
   const affected = h('p.quiet', !isHost && [names(run, c.targets), children && ' · '], children);
   const logs = c.logs && !run.report.simulated && { advice: 'To see its output:', command: c.logs };
-  // Until the newest retry has loaded, the commands are those of a run that has been retried.
-  const steps = run.why.run === run.newestID ? [logs, c, c.correction] : [];
-  const advice = h('div.advice', steps.map((step) => step && [
-    step.advice && h('p.quiet', step.advice), step.command && command(step.command)]));
+  const steps = advice(logs, c, c.correction);
   if (!failed && !c.reason) { // an ordinary wait, not a problem
     return h('li.cause', icon('running', 'waiting'),
-      h('div', h('p.line', { title: c.message }, subject, ': ', h('bdi', c.message)), affected), advice);
+      h('div', h('p.line', { title: c.message }, subject, ': ', h('bdi', c.message)), affected), steps);
   }
   return h('li.cause', c.status === 'running' ? icon('degraded', 'held up') : icon(c.status),
     h('div',
       h('p', subject, c.reason && h('code.reason', c.reason)),
       h('p.message', { title: c.message }, c.message),
       affected),
-    advice);
-}
-
-/** Says when a rollout's next target can enter. */
-export function nextEntry(run, { next, next_at: at }) {
-  const wait = Date.parse(at) - run.now;
-  return ['The next target can enter ', h('b', next),
-    at && `: ${dateAndTime(at)}`, wait > 0 && `, in ${duration(wait)}`, '.'];
+    steps);
 }
 
 function rollout(run, r) {
@@ -75,7 +56,7 @@ function phase(run) {
   const { why } = run;
   if (why.paused) {
     return h('li.pause', icon('paused', ''), h('p', h('b', 'Paused: '),
-      'nothing new starts, and work that has begun goes on. To continue: ', h('code', `muster resume ${why.run}`)));
+      'nothing new starts, and work that has begun goes on.'), advice({ command: `muster resume ${why.run}` }));
   }
   const insideBlock = run.report.stages.some((stage) => isBlock(stage) && stage.running > 0);
   return run.report.status === 'stopping' && insideBlock && h('li', icon('stopping', ''),
@@ -106,9 +87,9 @@ export function explain(run, inFull) {
       (inFull ? why.causes.length > firstCauses : hidden > 0) && h('a', { href: link({ causes: inFull ? '' : 'all' }) },
         inFull ? 'Show fewer' : `Show ${plural(hidden, 'more cause')}`)),
     h('ul',
-      why.run !== run.report.run && h('li', icon('skipped', ''),
+      run.retried && h('li', icon('skipped', ''),
         h('p', 'This run was retried. This is how its newest retry, ',
-          h('a', { href: runLink(why.run) }, why.run), ', stands: ', badge(shownStatus(why)))),
+          linkToRun(why.run), ', stands: ', badge(shownStatus(why)))),
       why.message && h('li.stop', icon(aside || why.status === 'cancelled' ? why.status : 'failed', ''),
         h('p', h('b', aside ? 'Set aside: ' : 'Stopped: '), why.message)),
       phase(run),
@@ -118,7 +99,7 @@ export function explain(run, inFull) {
         ? h('li', icon('ignored', ''), h('p', 'The check has found no failure.'))
         : h('li', icon('succeeded', ''), h('p', 'Nobody is lost, and nothing is held up.'))),
       why.approvals?.map(({ stage, command: line }) => h('li', icon('approval', ''),
-        h('div', h('p', h('b', stage), ' is waiting for approval.'), why.run !== run.report.run && command(line)))),
+        h('p', h('b', stage), ' is waiting for approval.'), run.retried && advice({ command: line }))),
       causes.map((c) => cause(run, c)),
       inFull && why.more_causes > 0 && h('li', icon('ignored', ''),
         h('p.quiet', `${plural(why.more_causes, 'further cause')} left out.`)),
