@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/chromedp/chromedp"
 	"github.com/nats-io/nats.go"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -79,6 +80,7 @@ func TestTheRunPageAgreesWithTheTerminal(t *testing.T) {
 	conn, page := connect(t, server), pageOf(t, muster)
 	for name, check := range map[string]func(*desk){
 		"retries": lineOfRetries, "cancel": stoppingAndCancelled, "check": checkedRun, "approval": approvedRun,
+		"hostile text": hostileTextOnAPhone,
 	} {
 		t.Run(name, func(t *testing.T) { check(&desk{&browser{t, b.ctx}, sh, conn, page}) })
 	}
@@ -116,6 +118,8 @@ stages: [{name: s, action: event.wait, targets: all, with: {event: e}, limits: [
 	d.open(d.page + "#run=" + three + "&host=b2.dc1.example")
 	d.shows(".retries li", "^one degraded .*5 lost\n"+two+" degraded .*1 lost\n"+three+" succeeded")
 	d.shows("#host", "run one .* s succeeded")
+	d.open(d.page + "#run=one&host=b1.dc1.example")
+	d.shows("#host", "run "+three+" .* s succeeded .*run one .*bad disk")
 }
 
 func stoppingAndCancelled(d *desk) {
@@ -187,10 +191,37 @@ stages: [{name: s, action: event.wait, targets: all, with: {event: e}, approval:
 	command := d.offered("gated", "muster approve")
 	d.open(d.page + "#")
 	d.shows(".approvals", "gated · s .*"+regexp.QuoteMeta(command))
-	d.shows(".body .row", `approval gated .*started by \S+: kernel fix ticket=417`)
+	d.shows(".body .row", `needs approval gated .*started by \S+: kernel fix ticket=417`)
 	require.Zero(d.t, d.paste(command).Wait())
 	d.open(d.page + "#run=gated")
 	d.shows(".commands li", `Approved s by \S+`)
 	d.shows(".approvals[hidden]", "^$")
 	d.shows(".body .row", `g \[running\]`)
+}
+
+func hostileTextOnAPhone(d *desk) {
+	const markup = `<img src=x onerror="window.ran = true">`
+	text, id := markup+strings.Repeat("W", 80), strings.Repeat("long", 10)
+	d.do(chromedp.EmulateViewport(390, 800))
+	defer d.do(chromedp.EmulateViewport(1440, 1000))
+	d.start(id, `
+targets: {all: [h]}
+stages: [{name: s, action: event.wait, targets: all, with: {event: e}, approval: start}]`,
+		"--reason", text, "--label", "ticket="+text)
+	d.shows(".approvals", "muster approve")
+	require.Zero(d.t, d.sh.Run("muster", "cancel", id, "--reason", text).Code)
+	d.shows("header.run", " cancelled ")
+	require.Zero(d.t, d.sh.Run("muster", "retry", id, "--id", id+"2", "--detach", "--reason", text).Code)
+
+	for _, page := range []struct{ fragment, selector, pattern string }{
+		{"run=" + id, "main", "Retries .*needs approval.*Cancelled by \\S+ : "},
+		{"run=" + id + "2", "main", "Waiting for approval .*Retries .*Retried by \\S+ : "},
+		{"filter=" + id + "2", ".body .row", "ticket="},
+	} {
+		d.open(d.page + "#" + page.fragment)
+		d.shows(page.selector, page.pattern+regexp.QuoteMeta(text))
+		assert.Empty(d.t, evaluate[[]string](d.browser, tooWide), page.fragment)
+		assert.True(d.t, evaluate[bool](d.browser, "!window.ran && !document.querySelector('main img')"))
+	}
+	require.Zero(d.t, d.sh.Run("muster", "cancel", id+"2").Code)
 }

@@ -17,7 +17,7 @@ export function forecast(run) {
     h('header', h('h2', 'Check'), h('p', ['This run changes nothing.', caveat, noChange].filter(Boolean).join(' '))),
     groups(run, 'would_change', 'Would change', changes),
     groups(run, 'unchecked', 'Unchecked', unchecked),
-    asking.length > 0 && [h('h3.approval', icon('approval', ''), ' A real run would wait for approval'),
+    asking.length > 0 && [h('h3.needs_approval', icon('needs_approval', ''), ' A real run would wait for approval'),
       h('ul', asking.map(({ name, approval }) => h('li', h('b', name), `: ${approval}`)))],
   ];
 }

@@ -16,9 +16,10 @@ export function names(run, { count, first = [] }, limit = firstNames) {
   return [shown, count > shown.length && ` and ${number(count - shown.length)} more`];
 }
 
-/** Shows a command line, which a click copies. */
-export const command = (line) =>
-  h('p.command', h('code', line), h('button', { type: 'button', 'aria-label': `Copy ${line}` }, 'Copy'));
+/** Shows a command line, which a click copies. Each word is an element, so that no line breaks inside --limit. */
+export const command = (line) => h('p.command',
+  h('code', line.split(' ').map((word, i) => [i > 0 && ' ', h('span', word)])),
+  h('button', { type: 'button', 'aria-label': `Copy ${line}` }, 'Copy'));
 
 /** Returns the tags that distinguish a rehearsal or a --check run from a real run. */
 export const marks = (report) => [report.simulated && h('span.tag', 'simulated'), report.check && h('span.tag', 'check')];

@@ -18,7 +18,7 @@ function approval(now, ofRun, { stage, message, since, until, not_by: notBy, com
 export function approvals(reports, now, named = false) {
   const open = reports.flatMap(({ run, approvals: requests = [] }) =>
     requests.map((request) => approval(now, named && [linkToRun(run), ' · '], request)));
-  return open.length > 0 && [h('header', icon('approval', ''), h('h2', 'Waiting for approval')), h('ul', open)];
+  return open.length > 0 && [h('header', icon('needs_approval', ''), h('h2', 'Waiting for approval')), h('ul', open)];
 }
 
 const done = {

@@ -43,4 +43,4 @@ export function median(values) {
 
 /** Returns the status to show for a report or a why. In each of these cases the run's own status stays "running". */
 export const shownStatus = ({ status, interrupted, paused, approvals }) =>
-  (interrupted && 'interrupted') || (paused && 'paused') || (approvals && 'approval') || status;
+  (interrupted && 'interrupted') || (paused && 'paused') || (approvals && 'needs_approval') || status;

@@ -98,7 +98,7 @@ export function explain(run, inFull) {
       calm && (run.report.check
         ? h('li', icon('ignored', ''), h('p', 'The check has found no failure.'))
         : h('li', icon('succeeded', ''), h('p', 'Nobody is lost, and nothing is held up.'))),
-      why.approvals?.map(({ stage, command: line }) => h('li', icon('approval', ''),
+      why.approvals?.map(({ stage, command: line }) => h('li', icon('needs_approval', ''),
         h('p', h('b', stage), ' is waiting for approval.'), run.retried && advice({ command: line }))),
       causes.map((c) => cause(run, c)),
       inFull && why.more_causes > 0 && h('li', icon('ignored', ''),
