@@ -148,6 +148,7 @@ func TestARunThatWasRetriedSaysWhetherItsTargetsAreStillOutOfService(t *testing.
 	r.accepted(r.client.Retry(t.Context(), api.RetryRequest{Run: "r", ID: "second"}))
 	r.shows(".outage.retried", "^1 target was left out of service In its newest retry, second , none is out of service")
 	r.shows(".why", "roll : 1 inside, 3 waiting")
+	assert.Zero(t, r.count(".windows"), "the retry holds the slots now")
 }
 
 func TestASoakSaysWhenItEnds(t *testing.T) {

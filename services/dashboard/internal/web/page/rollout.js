@@ -76,7 +76,7 @@ function rolloutSection(run, stage) {
   const counts = { ...stage, succeeded: stage.succeeded - (stage.unchecked ?? 0), pending: rollout.waiting };
   const unfinished = rollout.inside_count + rollout.waiting > 0;
   const underWay = unfinished && stage.status !== 'pending';
-  const slotsHeld = rollout.windows?.some((window) => window.down.count > 0);
+  const slotsHeld = !run.retried && rollout.windows?.some((window) => window.down.count > 0);
   return h('section.rollout',
     h('header', h('h2', icon(stageStatus(stage)), `Rollout of ${stage.name}`),
       unfinished && rollout.batches > 1 && h('span.tag', `batch ${number(rollout.batch)} of ${number(rollout.batches)}`),

@@ -11,7 +11,7 @@ export const number = (n) => numbers.format(n);
 export const plural = (n, noun) => `${number(n)} ${noun}${n === 1 ? '' : 's'}`;
 
 export function duration(ms) {
-  const s = Math.max(0, Math.floor(ms / 1000));
+  const s = Math.max(0, Math.round(ms / 1000)); // as in the terminal
   const pair = (large, unit, small, smallUnit) => `${large}${unit}${small ? ` ${small}${smallUnit}` : ''}`;
   if (s < 60) return `${s}s`;
   if (s < 3600) return pair(Math.floor(s / 60), 'm', s % 60, 's');
