@@ -108,7 +108,7 @@ function stageRow(run, stage, index) {
       stage.block && stage.part !== 'stages' && h('span.tag', stage.part),
       h('span.quiet', isBlock(stage) ? 'block' : stage.action)),
     h('td.progress', !isRollback && bar(counts)),
-    h('td.figure', unused ? h('span.quiet', 'not needed')
+    h('td.figure', unused ? h('span.quiet', run.report.check ? 'unchecked' : 'not needed')
       : [number(passed), h('span.quiet', ` / ${number(total)}`)]),
     // The block's row counts each target once. An inner row only says where the targets are, or where they failed.
     h('td', stage.block
