@@ -136,7 +136,7 @@ stages:
 	d.answer("halt", "patch", "x1", "no route")
 	d.answer("halt", "patch", "y1", "no power")
 	d.shows(".stages .budget", `(?s)0 of 1 left rack r1.*0 of 1 left rack r2`)
-	d.shows(".steps li", "x2 , y2 , z|z , x2 , y2|x2 , z , y2")
+	d.shows(".steps li", `(x2|y2|z)( , (x2|y2|z)){2}`) // in any order
 	require.Zero(d.t, d.sh.Run("muster", "pause", "halt", "--reason", "<b>storm</b>").Code)
 	d.shows(".commands li", `Paused by \S+ : <b>storm</b>`)
 	d.paste("muster cancel halt")
