@@ -3,9 +3,9 @@
 
 import { isBlock, stageStatus } from './cells.js';
 import { bar, h, icon } from './dom.js';
+import { names, nextEntry } from './parts.js';
 import { link, route } from './route.js';
 import { duration, number, plural } from './text.js';
-import { names, nextEntry } from './why.js';
 
 const firstWindows = 12;
 const maxPips = 10;
@@ -76,7 +76,7 @@ function rolloutSection(run, stage) {
   const counts = { ...stage, succeeded: stage.succeeded - (stage.unchecked ?? 0), pending: rollout.waiting };
   const unfinished = rollout.inside_count + rollout.waiting > 0;
   const underWay = unfinished && stage.status !== 'pending';
-  const slotsHeld = rollout.windows?.some((window) => window.down.count > 0);
+  const slotsHeld = !run.retried && rollout.windows?.some((window) => window.down.count > 0);
   return h('section.rollout',
     h('header', h('h2', icon(stageStatus(stage)), `Rollout of ${stage.name}`),
       unfinished && rollout.batches > 1 && h('span.tag', `batch ${number(rollout.batch)} of ${number(rollout.batches)}`),
