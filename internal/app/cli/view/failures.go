@@ -158,11 +158,12 @@ func noSlotGroups(report *api.Report) (entries []string) {
 func outOfServiceHeading(count int) string { return plural(count, "target") + " left out of service:" }
 
 // restoreAdvice says how to bring back the targets that are out of service, and gives the command. Both are empty for a
-// rehearsal.
+// rehearsal, and if those targets only wait for a retry that is under way.
 func restoreAdvice(report *api.Report) (advice, command string) {
 	down := report.OutOfService
+	hasFailures := slices.ContainsFunc(report.Stages, func(s api.Stage) bool { return s.Failed > 0 })
 	switch {
-	case report.Simulated:
+	case report.Simulated, report.Status == api.Running && !hasFailures:
 		return "", ""
 	case report.RetriedBy != "":
 		return "The run has been retried since. For how the newest retry stands:", "muster why " + report.Run
