@@ -60,10 +60,13 @@ $(PYTHON_TOOLS)/installed:
 vuln:
 	$(GOVULNCHECK) ./...
 
-# One package at a time, since the peers need the processor. See lab/README.md.
+# One package at a time, since the peers need the processor. See lab/README.md. The run with Salt 3006 leaves out the tests
+# whose master is simulated.
 lab: build
 	go test -p 1 -count 1 -timeout 20m ./lab/...
-	MUSTER_LAB_SALT=3006 go test -count 1 -timeout 20m ./lab/salt
+	MUSTER_LAB_SALT=3006 go test -count 1 -timeout 20m -skip '^TestPipeline|^TestTheExampleDoesAll' ./lab/salt
+	@test -n "$$MUSTER_LAB_SAMPLES" || test -e ../shared/samples || \
+		echo "The tests of other people's models were skipped. See \"Samples\" in lab/README.md."
 
 # The long forms of the lab's tests of faults. See lab/README.md.
 chaos: build

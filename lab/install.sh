@@ -2,6 +2,8 @@
 # Installs the programs that the lab tests against, on Debian 12. It needs root, and skips what is already installed.
 set -euo pipefail
 
+"$(dirname "${BASH_SOURCE[0]}")/needs.sh"
+
 export TOOLS=${MUSTER_LAB_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/muster-lab}
 mkdir -p "$TOOLS/bin"
 scripts=$(dirname "${BASH_SOURCE[0]}")/install.d

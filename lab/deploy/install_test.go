@@ -32,17 +32,17 @@ GOPRIVATE=$MODULE GOBIN=$WORK go install "$MODULE/cmd/muster@main"
 
 func TestGoInstall(t *testing.T) {
 	t.Parallel()
-	needRoot(t)
 	work := t.TempDir()
 	cmd := exec.Command("bash", "-euo", "pipefail", "-c", goInstall)
 	cmd.Dir = labtest.Root()
 	cmd.Env = append(os.Environ(), "WORK="+work, "MODULE=github.com/muster-fleet/muster", "CGO_ENABLED=0")
 	cmd.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS}
-	run(t, cmd)
+	run(t, labtest.WithNetwork(t, cmd))
 	commit := run(t, exec.Command("git", "--git-dir", filepath.Join(work, "muster.git"), "rev-parse", "main"))
 
 	m := boot(t)
 	m.copy(filepath.Join(work, "muster"))
 	assert.Regexp(t, `^muster version v0\.0\.0-\d{14}-`+commit[:12]+` \(`, m.run("/root/muster version"))
 	m.tryOut("/root/muster")
+	m.rollOut("/root/muster")
 }

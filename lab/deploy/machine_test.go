@@ -25,14 +25,8 @@ type machine struct {
 	init string // the PID of the container's systemd
 }
 
-func needRoot(t *testing.T) {
-	if os.Geteuid() != 0 {
-		labtest.Missing(t, "root")
-	}
-}
-
 func boot(t *testing.T) *machine {
-	needRoot(t)
+	labtest.RequireIsolation(t)
 	labtest.Program(t, "systemd-nspawn")
 	cmd := exec.Command("bash", append([]string{"machine.sh", t.TempDir()}, cgroups(t)...)...)
 	// Make systemd-nspawn the first process of a new PID namespace. Otherwise, killing it would leave the container

@@ -19,6 +19,8 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
+func TestMain(m *testing.M) { os.Exit(labtest.RunIsolated(m)) }
+
 // services returns the name of each service that has its own executable.
 func services(t *testing.T) (names []string) {
 	dirs, _ := filepath.Glob(filepath.Join(labtest.Root(), "services/*/cmd/muster-*"))
@@ -31,17 +33,18 @@ func services(t *testing.T) (names []string) {
 
 func TestThePackage(t *testing.T) {
 	t.Parallel()
-	needRoot(t)
 	dist := t.TempDir()
 	// An empty DIST_FLAGS drops -trimpath, so that the build can reuse what `make build` has compiled.
-	run(t, exec.Command("make", "-C", labtest.Root(), "dist", "DIST="+dist, "ARCHES="+runtime.GOARCH, "DIST_FLAGS=",
-		"COMPRESSION=none", "NFPM="+labtest.Program(t, "nfpm")))
+	build := exec.Command("make", "-C", labtest.Root(), "dist", "DIST="+dist, "ARCHES="+runtime.GOARCH, "DIST_FLAGS=",
+		"COMPRESSION=none", "NFPM="+labtest.Program(t, "nfpm"))
+	run(t, labtest.WithNetwork(t, build))
 	debs, _ := filepath.Glob(filepath.Join(dist, "*.deb"))
 	require.Len(t, debs, 1)
 
 	t.Run("executables", func(t *testing.T) { checkExecutables(t, dist, debs[0]) })
 	for name, test := range map[string]func(*testing.T, *machine){
 		"units": checkUnits, "all in one": useAllInOne, "separate services": useSeparateServices,
+		"rollout": func(_ *testing.T, m *machine) { m.rollOut("muster") },
 	} {
 		t.Run(name, func(t *testing.T) {
 			m := boot(t)

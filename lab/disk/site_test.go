@@ -52,15 +52,11 @@ func newSite(t *testing.T, data string, machines map[string]maas.Status) *site {
 // up starts `muster up`. It returns true once the server is ready, or false if the server exits first.
 func (s *site) up() bool {
 	s.server = s.sh.Start("muster", "up", "--listen", "127.0.0.1:0", "--http", "off")
-	exited := make(chan struct{})
-	go func(server *labtest.Process) {
-		server.Wait()
-		close(exited)
-	}(s.server)
 	for giveUp := time.After(waitTimeout); !strings.Contains(s.server.Output(), "In another terminal"); {
-		select {
-		case <-exited:
+		if s.server.Ended() {
 			return false
+		}
+		select {
 		case <-giveUp:
 			require.FailNow(s.t, "muster up neither serves nor exits")
 		case <-time.After(10 * time.Millisecond):

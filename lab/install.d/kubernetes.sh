@@ -9,10 +9,6 @@ runtime_packages=(containerd runc containernetworking-plugins busybox-static)
 runtime=$(realpath -m "$TOOLS/containers")
 
 if [[ ! -f $prefix/installed || $(<"$prefix/installed") != "${packages[*]}" ]]; then
-	if ! command -v micromamba >/dev/null; then
-		echo "cannot install the Kubernetes programs: micromamba is not on PATH; install micromamba first" >&2
-		exit 1
-	fi
 	rm -rf "$prefix"
 	micromamba create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "${packages[@]}"
 	echo "${packages[*]}" >"$prefix/installed"

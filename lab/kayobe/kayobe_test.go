@@ -53,7 +53,7 @@ func newOperator(t *testing.T, extraVars string) operator {
 	cmd := exec.Command("bash", "-c", `source "$0" && env`, filepath.Join(example, "muster-env"))
 	cmd.Env = []string{
 		"PATH=/usr/bin:/bin", "HOME=" + home, "VIRTUAL_ENV=" + venv,
-		"KAYOBE_CONFIG_PATH=" + filepath.Join(labtest.Samples(t), "kayobe", "etc", "kayobe"),
+		"KAYOBE_CONFIG_PATH=" + labtest.Sample(t, "kayobe", "etc", "kayobe"),
 	}
 	out, err := cmd.Output()
 	require.NoError(t, err)

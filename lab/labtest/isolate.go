@@ -50,6 +50,16 @@ func runInNamespaces() (int, error) {
 	return cmd.ProcessState.ExitCode(), nil
 }
 
+// WithNetwork changes a command so that it runs in the machine's own network, which RunIsolated has left. It is for builds,
+// which may have to download Go modules.
+func WithNetwork(t testing.TB, cmd *exec.Cmd) *exec.Cmd {
+	t.Helper()
+	RequireIsolation(t)
+	cmd.Args = append([]string{"nsenter", fmt.Sprintf("--net=/proc/%d/ns/net", os.Getppid()), cmd.Path}, cmd.Args[1:]...)
+	cmd.Path = Program(t, "nsenter")
+	return cmd
+}
+
 // RequireIsolation calls Missing unless the test runs in the namespaces that RunIsolated makes.
 func RequireIsolation(t testing.TB) {
 	t.Helper()

@@ -4,7 +4,9 @@
 package labtest
 
 import (
+	"errors"
 	"fmt"
+	"io/fs"
 	"net"
 	"os"
 	"os/exec"
@@ -41,17 +43,23 @@ func Missing(t testing.TB, what string) {
 	t.Skipf("%s is missing; see lab/README.md", what)
 }
 
-// Samples returns the directory of real models and recorded answers, which are kept outside the repository.
-func Samples(t testing.TB) string {
+// Sample returns the path of a file or directory among the samples, which are other people's models and are kept outside
+// the repository. If there are no samples and MUSTER_LAB_SAMPLES is not set, the test is skipped, even under CI. Otherwise
+// the test fails if the path does not exist.
+func Sample(t testing.TB, path ...string) string {
 	t.Helper()
 	dir := os.Getenv("MUSTER_LAB_SAMPLES")
 	if dir == "" {
 		dir = filepath.Join(Root(), "..", "shared", "samples")
+		if _, err := os.Lstat(dir); errors.Is(err, fs.ErrNotExist) {
+			t.Skipf(`this test needs the sample %s; "Samples" in lab/README.md says how to get it`, filepath.Join(path...))
+		}
 	}
-	if _, err := os.Stat(dir); err != nil {
-		Missing(t, "the samples directory "+dir)
-	}
-	return dir
+	require.True(t, filepath.IsAbs(dir), "MUSTER_LAB_SAMPLES must be an absolute path, not %s", dir)
+	sample := filepath.Join(dir, filepath.Join(path...))
+	_, err := os.Stat(sample)
+	require.NoError(t, err, `a sample is missing; see "Samples" in lab/README.md`)
+	return sample
 }
 
 // Program returns the path of an external program, such as nats-server. It searches the Tools directory, then PATH,

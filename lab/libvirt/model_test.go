@@ -43,7 +43,7 @@ func (image anyURL) RoundTrip(*http.Request) (*http.Response, error) {
 // muster asks libvirtd to validate each definition against its schema, so a domain that gets defined is valid.
 func TestTheVMsOfARealModelPassLibvirtsSchema(t *testing.T) {
 	t.Parallel()
-	generated, err := modelplan.Generate(filepath.Join(labtest.Samples(t), "reclass", "opnfv-baremetal"))
+	generated, err := modelplan.Generate(labtest.Sample(t, "reclass", "opnfv-baremetal"))
 	require.NoError(t, err)
 	p, err := plan.Parse(services.Catalog(), "plan.yaml", generated.Plan)
 	require.NoError(t, err)

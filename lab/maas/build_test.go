@@ -15,7 +15,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/muster-fleet/muster/internal/backend/maas"
-	"github.com/muster-fleet/muster/lab/labtest"
 	"github.com/muster-fleet/muster/lab/musterlab"
 	"github.com/muster-fleet/muster/pkg/api"
 )
@@ -176,7 +175,7 @@ func TestSimulatorBuildsCustomStorageAsRecorded(t *testing.T) {
 func TestAModelWithCustomDisksGivesAPlanThatRehearses(t *testing.T) {
 	t.Parallel()
 	sh := musterlab.NewShell(t)
-	model := filepath.Join(labtest.Samples(t), "..", "cases", "model-custom-disks", "model")
+	model := filepath.Join("..", "model", "testdata", "custom-disks")
 	plan := sh.Run("muster", "plan", "--model", model)
 	require.Zero(t, plan.Code, plan.Err)
 	report, code := sh.Report("rehearse", sh.File(plan.Out))

@@ -73,7 +73,7 @@ func TestGenerateReproducesTheSamples(t *testing.T) {
 	t.Parallel()
 	sh := musterlab.NewShell(t)
 	for name, count := range map[string]int{"opnfv-baremetal": 23, "opnfv-virtual": 6} {
-		sample, dir := filepath.Join(labtest.Samples(t), "reclass", name), t.TempDir()
+		sample, dir := labtest.Sample(t, "reclass", name), t.TempDir()
 		require.NoError(t, os.CopyFS(dir, os.DirFS(sample)))
 		assert.False(t, edit(t, sh, "generate", "--model", dir).Changed, "the sample's own files are right")
 

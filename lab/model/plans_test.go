@@ -2,7 +2,6 @@ package model_test
 
 import (
 	"encoding/json"
-	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -11,25 +10,22 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/muster-fleet/muster/lab/labtest"
 	"github.com/muster-fleet/muster/lab/musterlab"
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// Each case has one feature of a public site's model. Their addresses are data, so the plans are only rehearsed.
+// Each model is invented, and has one feature that real sites have. Their addresses are data, so the plans are only
+// rehearsed.
 func TestAwkwardModelsGiveAPlanWithNoFlagAndRehearse(t *testing.T) {
 	t.Parallel()
 	for name, want := range map[string]struct{ warning, stage, host string }{
-		"model-one-bad-node":   {"cannot resolve ${_param:overlay_address}): spare01.north.example", "vms", "app01"},
-		"model-image-not-http": {"the salt.control state creates these VMs", "control", "hv01"},
-		"model-custom-disks":   {"no node in the model", "configure", "box01"},
+		"one-bad-node":   {"cannot resolve ${_param:overlay_address}): spare01.north.example", "vms", "app01"},
+		"image-not-http": {"the salt.control state creates these VMs", "control", "hv01"},
+		"custom-disks":   {"no node in the model", "configure", "box01"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			sh, dir := musterlab.NewShell(t), filepath.Join(labtest.Samples(t), "..", "cases", name, "model")
-			if _, err := os.Stat(dir); err != nil {
-				labtest.Missing(t, "the model "+dir)
-			}
+			sh, dir := musterlab.NewShell(t), filepath.Join("testdata", name)
 			planned := sh.Run("muster", "plan", "--model", dir)
 			require.Zero(t, planned.Code, planned.Err)
 			assert.Contains(t, planned.Err, want.warning)

@@ -65,7 +65,7 @@ type Ended struct {
 	Out, Err string
 }
 
-// Run runs a program and waits for it to exit.
+// Run runs a program and waits for it to exit. A program that hangs is killed, and fails the test.
 func (s *Shell) Run(program string, args ...string) Ended {
 	var stdout, stderr bytes.Buffer
 	cmd := s.Command(program, args...)

@@ -48,9 +48,12 @@ func scaled(b *testing.B, name string, nodes int) string {
 	dir := b.TempDir()
 	require.NoError(b, os.CopyFS(filepath.Join(dir, "classes"), os.DirFS(sample(b, name, "classes"))))
 	files := map[string]string{"reclass-config.yml": string(read(b, sample(b, name, "reclass-config.yml")))}
-	originals, err := filepath.Glob(sample(b, name, "nodes", "*", "*.yml"))
+	originals, err := filepath.Glob(filepath.Join(sample(b, name, "nodes"), "*", "*.yml"))
 	require.NoError(b, err)
-	originals = append(originals, glob(b, name, "nodes", "*.yml")...)
+	topLevel, err := filepath.Glob(filepath.Join(sample(b, name, "nodes"), "*.yml"))
+	require.NoError(b, err)
+	require.NotEmpty(b, topLevel)
+	originals = append(originals, topLevel...)
 	for i := range nodes {
 		files[fmt.Sprintf("nodes/n%d.example.yml", i)] = string(read(b, originals[i%len(originals)]))
 	}

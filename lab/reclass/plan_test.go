@@ -62,10 +62,10 @@ func TestPlanOfOPNFVBareMetal(t *testing.T) {
 }
 
 func TestDeclaredNodesHaveTheDataOfTheirGeneratedFiles(t *testing.T) {
-	for _, name := range []string{"opnfv-baremetal", "opnfv-virtual"} {
+	for name, nodes := range map[string]int{"opnfv-baremetal": 24, "opnfv-virtual": 7} {
 		model, err := modelplan.Open(ungenerated(t, name))
 		require.NoError(t, err)
-		for _, file := range glob(t, name, "expected", "*.json.gz") {
+		for _, file := range glob(t, nodes, sample(t, name), "expected", "*.json.gz") {
 			var want struct{ Parameters json.RawMessage }
 			require.NoError(t, json.Unmarshal(read(t, file), &want))
 			parameters, err := model.Value(strings.TrimSuffix(filepath.Base(file), ".json.gz"), nil)

@@ -23,14 +23,16 @@ import (
 )
 
 func sample(t testing.TB, path ...string) string {
-	return filepath.Join(append([]string{labtest.Samples(t), "reclass"}, path...)...)
+	t.Helper()
+	return labtest.Sample(t, "reclass", filepath.Join(path...))
 }
 
-func glob(t testing.TB, path ...string) []string {
+// glob returns the files that match a path. It fails the test unless there are count of them.
+func glob(t testing.TB, count int, path ...string) []string {
 	t.Helper()
-	files, err := filepath.Glob(sample(t, path...))
+	files, err := filepath.Glob(filepath.Join(path...))
 	require.NoError(t, err)
-	require.NotEmpty(t, files)
+	require.Len(t, files, count, "files that match %s", filepath.Join(path...))
 	return files
 }
 
@@ -81,7 +83,7 @@ func read(t testing.TB, path string) []byte {
 }
 
 func TestRecordedAnswers(t *testing.T) {
-	for _, file := range glob(t, "*", "expected", "*.json.gz") {
+	for _, file := range glob(t, 92, sample(t), "*", "expected", "*.json.gz") {
 		dir, name := filepath.Dir(filepath.Dir(file)), strings.TrimSuffix(filepath.Base(file), ".json.gz")
 		t.Run(filepath.Base(dir)+"/"+name, func(t *testing.T) {
 			got := nodeinfo(t, dir, name)
@@ -99,7 +101,7 @@ var culprit = regexp.MustCompile(`Class (\S+) not found|Class name (\S+) not|nod
 var knockOn = regexp.MustCompile(`.*None.*`)
 
 func TestRecordedErrors(t *testing.T) {
-	for _, file := range glob(t, "*", "expected", "*.error.txt") {
+	for _, file := range glob(t, 17, sample(t), "*", "expected", "*.error.txt") {
 		dir, name := filepath.Dir(filepath.Dir(file)), strings.TrimSuffix(filepath.Base(file), ".error.txt")
 		t.Run(filepath.Base(dir)+"/"+name, func(t *testing.T) {
 			got := nodeinfo(t, dir, name)
@@ -115,7 +117,7 @@ func TestRecordedErrors(t *testing.T) {
 }
 
 func TestCasesFromBugReports(t *testing.T) {
-	for _, file := range glob(t, "cases", "*", "expected*") {
+	for _, file := range glob(t, 5, "testdata", "cases", "*", "expected*") {
 		t.Run(filepath.Base(filepath.Dir(file)), func(t *testing.T) {
 			got := nodeinfo(t, filepath.Dir(file), "n1")
 			if filepath.Ext(file) == ".txt" {

@@ -68,7 +68,7 @@ func serve(t *testing.T, sh *musterlab.Shell, model string) object {
 func TestTheExtension(t *testing.T) {
 	t.Parallel()
 	const id = "kvm01.baremetal-mcp-ocata-ovs-ha.local"
-	sample, model := filepath.Join(labtest.Samples(t), "reclass", "opnfv-baremetal"), t.TempDir()
+	sample, model := labtest.Sample(t, "reclass", "opnfv-baremetal"), t.TempDir()
 	require.NoError(t, os.CopyFS(model, os.DirFS(sample)))
 	sh := musterlab.NewShell(t)
 	master := saltlab.Prepare(t, object{

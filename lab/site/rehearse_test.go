@@ -1,7 +1,6 @@
 package site_test
 
 import (
-	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -16,7 +15,7 @@ import (
 
 func TestTheOPNFVModelIsRehearsed(t *testing.T) {
 	sh := musterlab.NewShell(t)
-	rehearse := []string{"rehearse", "--model", filepath.Join(labtest.Samples(t), "reclass", "opnfv-baremetal")}
+	rehearse := []string{"rehearse", "--model", labtest.Sample(t, "reclass", "opnfv-baremetal")}
 
 	report, code := sh.Report(rehearse...)
 	require.Equal(t, 0, code)

@@ -79,7 +79,7 @@ func (r recorded) plan(open int) string {
 
 func TestAnsiblesRecordedRuns(t *testing.T) {
 	var rows []recorded
-	readSample(t, "ansible/max_fail_percentage.json", &rows)
+	readTestdata(t, "max_fail_percentage.json", &rows)
 	require.NotEmpty(t, rows)
 	for i, row := range rows {
 		t.Run(fmt.Sprint(i+1, "_", row.Kind), func(t *testing.T) {

@@ -1,4 +1,4 @@
-// Package verdicts_test checks the built program's verdicts against the sample cases in verdicts.json, and against
+// Package verdicts_test checks the built program's verdicts against the worked cases in verdicts.json, and against
 // recorded runs of Ansible. Every plan probes real ports on loopback.
 package verdicts_test
 
@@ -14,7 +14,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/muster-fleet/muster/lab/labtest"
 	"github.com/muster-fleet/muster/lab/musterlab"
 	"github.com/muster-fleet/muster/pkg/api"
 )
@@ -34,8 +33,8 @@ func openPort(t *testing.T) int {
 	return listener.Addr().(*net.TCPAddr).Port
 }
 
-func readSample(t *testing.T, name string, into any) {
-	data, err := os.ReadFile(filepath.Join(labtest.Samples(t), name))
+func readTestdata(t *testing.T, name string, into any) {
+	data, err := os.ReadFile(filepath.Join("testdata", name))
 	require.NoError(t, err)
 	require.NoError(t, json.Unmarshal(data, into))
 }
@@ -56,7 +55,7 @@ func TestWorkedCases(t *testing.T) {
 			}
 		}
 	}
-	readSample(t, "verdicts.json", &sample)
+	readTestdata(t, "verdicts.json", &sample)
 	require.NotEmpty(t, sample.Cases)
 	for _, c := range sample.Cases {
 		t.Run(c.Name, func(t *testing.T) {
