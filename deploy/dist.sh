@@ -18,7 +18,7 @@ for arch in "$@"; do
 
 	VERSION=$(go version -m "$PROGRAMS/muster" | awk '$1 == "mod" { print $3 }')
 	if [[ $VERSION != v* ]]; then
-		echo "make dist takes the version from git, so it needs a clone" >&2
+		echo "make dist takes the version from git, so it needs a clone, not an export or a worktree" >&2
 		exit 1
 	fi
 	# Files carry the commit's time, so that building it again gives the same bytes.

@@ -36,7 +36,7 @@ func (m *machine) rollOut(muster string) {
 	}
 	m.copy(lab.Key)
 	m.copy(lab.KnownHosts)
-	m.run(`cd /root; mkdir .ssh; mv key .ssh/id_ed25519; mv known_hosts .ssh/; echo User ` + sshlab.User + ` >.ssh/config`)
+	m.run(`cd /root; mkdir -p .ssh; mv key .ssh/id_ed25519; mv known_hosts .ssh/; echo User ` + sshlab.User + ` >.ssh/config`)
 	before := len(lab.Records())
 
 	// The machine has only loopback, so muster stays in the test's network, where the hosts are.
