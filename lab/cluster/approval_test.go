@@ -34,7 +34,7 @@ func TestOnlyANamedOperatorLetsARolloutPastItsCanary(t *testing.T) {
 	for name, role := range map[string]string{"pipeline": "ci", "oncall": "operator"} {
 		succeeds(t, s.sh.Run("muster", "user", "add", name, "--role", role, "--cluster", s.Dir))
 	}
-	s.reload()
+	s.Reload()
 	for _, run := range []string{"job", "other"} {
 		s.must("pipeline", "muster", "run", s.sh.File(fmt.Sprintf(canaryPlan, run)), "--id", run, "--reason", "patch", "--detach")
 		s.signal("healthy", run+"-canary")

@@ -55,7 +55,7 @@ func TestARunGoesOnThroughARollingUpgrade(t *testing.T) {
 	require.NoError(t, os.Remove(filepath.Join(s.Dir, "users", "viewer.env")))
 	assert.Contains(t, s.sh.Run("muster", "cluster", s.Dir).Err, "New passwords for: viewer.")
 	assert.Equal(t, before, s.As("ci"))
-	s.reload()
+	s.Reload()
 	assert.Contains(t, old.Run("muster", "runs").Err, "Authorization Violation")
 	s.must("viewer", "muster", "runs")
 	s.signal("users", "a")
@@ -147,7 +147,7 @@ func TestRestoresFindTheirResponderOnAnUpgradedCluster(t *testing.T) {
 		node.Await(t, "Server is ready")
 	}
 	require.Zero(t, s.sh.Run("muster", "cluster", s.Dir).Code)
-	s.reload()
+	s.Reload()
 	s.AwaitHealth()
 
 	admin := s.Connect("admin")

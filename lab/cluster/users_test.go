@@ -5,9 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -17,17 +15,6 @@ import (
 	"github.com/muster-fleet/muster/lab/musterlab"
 	"github.com/muster-fleet/muster/pkg/api"
 )
-
-// reload sends each server SIGHUP twice, as docs/cluster.md says. Each time, it waits until the server has reloaded.
-func (s *site) reload() {
-	s.t.Helper()
-	for _, node := range slices.Concat(s.Nodes, s.Nodes) {
-		reloads := func() int { return strings.Count(node.Output(), "Reloaded server configuration") }
-		before := reloads()
-		node.Signal(syscall.SIGHUP)
-		require.Eventually(s.t, func() bool { return reloads() > before }, 2*time.Minute, 10*time.Millisecond)
-	}
-}
 
 func succeeds(t *testing.T, ended musterlab.Ended) musterlab.Ended {
 	t.Helper()
@@ -46,7 +33,7 @@ func TestAUserIsAddedToTheClusterAndRemoved(t *testing.T) {
 	succeeds(t, s.sh.Run("muster", "cluster", s.Dir))
 	alice := s.as("alice")
 	assert.Contains(t, alice.Run("muster", "runs").Err, "Authorization Violation")
-	s.reload()
+	s.Reload()
 
 	succeeds(t, alice.Run("muster", "run", s.sh.File(holdPlan), "--id", "job", "--detach"))
 	context := filepath.Join(s.Dir, "contexts", "alice.json")
@@ -57,7 +44,7 @@ func TestAUserIsAddedToTheClusterAndRemoved(t *testing.T) {
 
 	open := s.Connect("alice")
 	succeeds(t, s.sh.Run("muster", "user", "remove", "alice", "--cluster", s.Dir))
-	s.reload()
+	s.Reload()
 	assert.Eventually(t, open.IsClosed, 2*time.Minute, 10*time.Millisecond)
 	assert.Contains(t, alice.Run("muster", "runs").Err, "Authorization Violation")
 	s.must("operator", "muster", "status", "job", "--json")

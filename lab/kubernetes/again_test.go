@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/muster-fleet/muster/lab/kubelab"
+	"github.com/muster-fleet/muster/lab/musterlab"
 )
 
 // successor deletes two objects and recreates them under the same names while muster is not running. This happens in
@@ -126,6 +127,30 @@ stages: [{name: do, action: k8s.apply, targets: objects, timeout: 10m, retries: 
 		assert.Nil(t, o.Get("batch/v1/jobs/removed"), command)
 		assert.Nil(t, o.Get("pods/once"), command)
 	}
+}
+
+// upgradedJobs lets the released muster apply two Jobs. Both finish before this version takes over, and one is removed.
+func upgradedJobs(t *testing.T, c *kubelab.Cluster) {
+	o := newOperator(t, c, "*")
+	o.save("jobs.yaml", "%s", jobManifest("removed")+jobManifest("kept"))
+	process := musterlab.NewReleasedShell(t).With(o.Env...).Start("muster", "run", "--id", "jobs", o.save("plan.yaml", `
+targets: {objects: {manifests: jobs.yaml}}
+stages: [{name: do, action: k8s.apply, targets: objects, timeout: 10m, retries: 1}]
+`))
+	kubelab.Until(t, "both are applied", func() bool { return len(o.List("batch/v1/jobs")) == 2 })
+	process.Kill()
+	for _, name := range []string{"removed", "kept"} {
+		o.Patch("batch/v1/jobs/"+name+"/status", jobCompleted)
+	}
+	o.removeJob("removed")
+	ended := o.muster("resume", "jobs")
+	ended.expect("do job/kept", "", "completed")
+	ended.expect("do job/removed", "outcome_unknown", "before muster was upgraded")
+	assert.Nil(t, o.Get("batch/v1/jobs/removed"))
+
+	end := o.begin("retry", "jobs")
+	kubelab.Until(t, "it is applied again", func() bool { return o.Patch("batch/v1/jobs/removed/status", jobCompleted) != nil })
+	end().expect("do job/removed", "", "completed")
 }
 
 // retriedJob lets muster see a Job fail, and then deletes the Job. `muster retry` must apply the Job again.

@@ -50,7 +50,7 @@ func TestCluster(t *testing.T) {
 	together(t, c, map[string]scenario{
 		"successor": successor, "retried deletion": retriedDeletion, "usurper": usurper, "overwritten": overwritten,
 		"vanishing job": vanishingJob, "unseen jobs": unseenJobs, "retried job": retriedJob, "refused job": refusedJob,
-		"blind deletion": blindDeletion,
+		"blind deletion": blindDeletion, "upgraded jobs": upgradedJobs,
 	})
 	t.Run("restart", func(t *testing.T) { restart(t, c) })
 	t.Run("controllers", func(t *testing.T) {

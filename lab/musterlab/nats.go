@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -59,6 +60,12 @@ func StartNATS(t testing.TB, nodes int) *NATS {
 // nodes listen on loopback and use an ordinary directory.
 func StartNATSOn(t testing.TB, network *labtest.Network, nodes int) *NATS {
 	t.Helper()
+	return startNATS(t, network, nodes, NewShell)
+}
+
+// startNATS runs `muster cluster` in a shell from newShell.
+func startNATS(t testing.TB, network *labtest.Network, nodes int, newShell func(testing.TB, ...string) *Shell) *NATS {
+	t.Helper()
 	n, store := &NATS{t: t}, t.TempDir()
 	port, monitor := fmt.Sprint(labtest.FreePort(t)), fmt.Sprint(labtest.FreePort(t))
 	if network != nil {
@@ -84,7 +91,7 @@ func StartNATSOn(t testing.TB, network *labtest.Network, nodes int) *NATS {
 		for _, node := range n.Nodes {
 			node.dir = filepath.Join(n.Dir, "nats")
 		}
-		written := NewShell(t).Run("muster", append([]string{
+		written := newShell(t).Run("muster", append([]string{
 			"cluster", n.Dir, "--store", store,
 			"--port", port, "--monitor-port", monitor, "--route-port", fmt.Sprint(labtest.FreePort(t)),
 		}, addresses...)...)
@@ -124,6 +131,17 @@ func (n *Node) Start() {
 	cmd := exec.Command(labtest.Program(n.t, "nats-server"), "-c", n.Name+".conf")
 	cmd.Dir = n.dir
 	n.Process = labtest.Start(n.t, n.Host.Enter(cmd))
+}
+
+// Reload sends each server SIGHUP twice, as docs/cluster.md says. Each time, it waits until the server has reloaded.
+func (n *NATS) Reload() {
+	n.t.Helper()
+	for _, node := range slices.Concat(n.Nodes, n.Nodes) {
+		reloads := func() int { return strings.Count(node.Output(), "Reloaded server configuration") }
+		before := reloads()
+		node.Signal(syscall.SIGHUP)
+		require.Eventually(n.t, func() bool { return reloads() > before }, 2*time.Minute, 10*time.Millisecond)
+	}
 }
 
 // AwaitHealth waits until Healthy is true.

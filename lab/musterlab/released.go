@@ -21,3 +21,9 @@ func NewReleasedShell(t testing.TB, env ...string) *Shell {
 	}
 	return &Shell{t: t, bin: bin, Env: append(env, "HOME="+t.TempDir())}
 }
+
+// StartReleasedCluster starts the three NATS servers that `muster cluster` of ReleasedCommit configures.
+func StartReleasedCluster(t testing.TB) *NATS {
+	t.Helper()
+	return startNATS(t, nil, 3, NewReleasedShell)
+}

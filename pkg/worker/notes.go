@@ -2,10 +2,14 @@ package worker
 
 import (
 	"context"
+	"time"
 
 	"github.com/muster-fleet/muster/internal/wire/task"
 	"github.com/muster-fleet/muster/pkg/api"
 )
+
+// format1NoteInterval is how often a note is sent for a try that was opened before an upgrade, until the note is stored.
+const format1NoteInterval = 5 * time.Second
 
 // Remember stores a note (a key and a value) in the run's log, and returns once the note is safely stored. If Remember
 // returns an error, the Func must return that error.
@@ -40,7 +44,14 @@ func (t *try) remember(ctx context.Context, key, value string) error {
 	outcome.Notes = note
 	t.report(api.WhatRemember, outcome)
 	for t.storedNotes()[key] != value {
+		// A coordinator of format 1 drops the note, and its successor does not read the event again.
+		var repeat <-chan time.Time
+		if t.msg.V == 1 {
+			repeat = time.After(format1NoteInterval)
+		}
 		select {
+		case <-repeat:
+			t.report(api.WhatRemember, outcome)
 		case <-t.notesUpdated:
 		case <-ctx.Done():
 			t.noteTimedOut = true

@@ -117,6 +117,20 @@ func TestAnErasureThatTheLogLacksIsRepeatedOnlyOnRequest(t *testing.T) {
 	s.accepted(host, maassim.Writes{Released: 2, Other: 1})
 }
 
+func TestAnErasureFromBeforeAnUpgradeIsNotRepeated(t *testing.T) {
+	s := newSite(t, in(maas.Deployed))
+	erase := release(host, with{"erase": true})
+	erase.Format1 = true
+	try := s.Open(erase)
+	client, err := maas.New(maas.Config{URL: s.maas.URL, APIKey: s.maas.APIKey})
+	require.NoError(t, err)
+	machine, _ := s.maas.Machine(host)
+	require.NoError(t, client.Release(t.Context(), machine.SystemID)) // all that the log shows if MAAS always erases
+	s.start()
+	assert.Equal(t, api.ReasonOutcomeUnknown, try.Result().Reason)
+	s.accepted(host, maassim.Writes{Released: 1})
+}
+
 func TestDisksAreNotErasedAgainBecauseTheReleaseFailedAfterwards(t *testing.T) {
 	s := watched(t, in(maas.Deployed))
 	s.maas.Inject(host, maassim.FailReleasing, 1)

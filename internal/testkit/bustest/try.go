@@ -34,6 +34,8 @@ type Try struct {
 	Unapplied []task.Unapplied
 	// Notes are what earlier tries stored with Task.Remember.
 	Notes map[string]string
+	// Format1 makes it a try that was opened before an upgrade from format 1. It replaces Notes.
+	Format1 bool
 	// Plan is the plan that worker.FromPlan reads. In that plan, the try's stage must have the name "stage". The default
 	// plan has only this try's target and stage.
 	Plan *plan.Plan
@@ -86,6 +88,9 @@ func (b *Bus) Open(try Try) *Opened {
 		Started: try.Started, Opened: now.Add(min(timeout, 0)), Deadline: now.Add(timeout), Limit: timeout.Abs(),
 	}}
 	o.msg.NoLog, o.msg.Follows, o.msg.Login, o.msg.Together = try.NoLog, try.Follows, try.Login, try.Together
+	if try.Format1 {
+		o.msg.Notes = task.Format1Try{Number: o.msg.Try, Opened: o.msg.Opened}.Notes()
+	}
 	if try.With != nil {
 		o.msg.With = []json.RawMessage{with}
 	}

@@ -1,6 +1,9 @@
 package task
 
-import "encoding/json"
+import (
+	"encoding/json"
+	"time"
+)
 
 // A try that is open during an upgrade keeps the message that the old coordinator wrote, so workers still read format 1.
 //
@@ -17,5 +20,30 @@ func decodeFormat1(data []byte) (Message, error) {
 	if old.Fingerprint != "" {
 		old.Inputs = map[string]any{"fingerprint": old.Fingerprint}
 	}
+	if !old.Closed {
+		old.Notes = Format1Try{Number: old.Try, Opened: old.Opened}.Notes()
+	}
 	return old.Message, err
+}
+
+// Format1Note is the key of the note that describes a Format1Try.
+const Format1Note = "format1"
+
+// Format1Try is the last try that was opened in format 1, for one stage and target. The workers of that format stored no
+// notes. So after such a try, the lack of a note does not show that a step was not taken.
+type Format1Try struct {
+	Number int       `json:"number"`
+	Opened time.Time `json:"opened"`
+}
+
+// Notes returns the notes that tell a worker of the try.
+func (f Format1Try) Notes() Notes {
+	text, _ := json.Marshal(f) // the time was itself read from JSON
+	return Notes{Format1Note: string(text)}
+}
+
+// ParseFormat1Note reads the value of Format1Note. It returns the zero value if there is no such note.
+func ParseFormat1Note(text string) (f Format1Try) {
+	_ = json.Unmarshal([]byte(text), &f)
+	return f
 }

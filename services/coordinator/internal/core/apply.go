@@ -149,6 +149,9 @@ func (r *Run) openTry(w *work, rec Record) {
 	if rec.Try == w.attempts { // an interrupted try is opened again under the same number
 		w.timeoutExtensions++
 	}
+	if rec.Notes != nil {
+		w.notes = rec.Notes
+	}
 	w.attempts, w.taskID, w.tryStarted = rec.Try, rec.Task, rec.Time
 	w.tryDeadline, w.stageDeadline = rec.TryDeadline, rec.StageDeadline
 	w.nextTryAt = time.Time{}

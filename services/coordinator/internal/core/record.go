@@ -33,7 +33,8 @@ type Record struct {
 	NextTryAt time.Time `json:"at,omitzero"`
 	// Reason, in a note or an extended record, says that the backend is unreachable or that the worker is busy.
 	Reason string `json:"reason,omitempty"`
-	// Notes, in a remembered record, holds all of the work's notes, not only the new ones.
+	// Notes, in a remembered record, holds all of the work's notes, not only the new ones. A try record that
+	// was read from format 1 has one too.
 	Notes task.Notes `json:"notes,omitempty"`
 	// Reopened, in a retried record, lists the works that become pending again.
 	Reopened []Ref `json:"reopened,omitempty"`

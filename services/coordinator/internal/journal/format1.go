@@ -3,15 +3,19 @@ package journal
 // This file holds all that the coordinator knows of stored format 1. Messages are converted in memory as they are read,
 // and are never rewritten. So a run that spans an upgrade has records in both formats.
 //
-// Format 1 differs from format 2 in two ways that need a conversion:
+// Format 1 differs from format 2 in these ways that need a conversion:
 //   - A plan did not describe its actions.
 //   - A result had no outputs. The fingerprint of a Salt minion's key was a field of the result.
+//   - Workers stored no notes. So each try gets a note which warns of that.
+//   - The cursor did not hold the time.
 
 import (
 	"bytes"
 	"encoding/json"
 	"strings"
+	"time"
 
+	"github.com/muster-fleet/muster/internal/wire/task"
 	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/services/coordinator/internal/core"
@@ -48,6 +52,9 @@ func unmarshalRecord(data []byte) (stored, error) {
 	if err := json.Unmarshal(data, &old); err != nil {
 		return rec, err
 	}
+	if rec.Kind == api.KindTry {
+		rec.Notes = task.Format1Try{Number: rec.Try, Opened: rec.Time}.Notes()
+	}
 	if rec.Result != nil {
 		old.Result.addOutputs(rec.Result)
 	}
@@ -65,6 +72,14 @@ func unmarshalRecord(data []byte) (stored, error) {
 		}
 	}
 	return rec, nil
+}
+
+// convertFormat1 takes the time at which a cursor of format 1 was stored as the start of the outage. That may be too
+// early, since an idle leader did not commit. So a target can gain time, but the upgrade costs it none.
+func (c *Cursor) convertFormat1(storedAt time.Time) {
+	if c.V == 1 {
+		c.LastLed = storedAt.UTC()
+	}
 }
 
 // UnmarshalOutcome decodes a worker's event. The event may date from before an upgrade, and then is converted.

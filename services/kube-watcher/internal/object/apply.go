@@ -147,6 +147,10 @@ func (t *try) create(ctx context.Context, force bool) error {
 	if t.mayHaveRun() {
 		return t.answer(outcomeUnknown)
 	}
+	if t.mayHaveRunInFormat1() {
+		return worker.Fail(api.ReasonOutcomeUnknown,
+			"the Job or Pod may have run and been removed before muster was upgraded; to run it, use `muster retry`")
+	}
 	// A Job gets a dry run even without --check. Before sending a Job, muster records in the run's log that the Job may
 	// have run, and clears that record if the server refuses. Without the dry run, a Job whose namespace is missing would
 	// write to the log twice on every poll.

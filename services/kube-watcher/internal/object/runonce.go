@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 
+	"github.com/muster-fleet/muster/internal/wire/task"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/services/kube-watcher/internal/ready"
 	"github.com/muster-fleet/muster/services/kube-watcher/spec"
@@ -41,6 +42,15 @@ func runsOnce(apiVersion, kind string, manifest []byte) bool {
 func (t *try) mayHaveRun() bool {
 	note := t.task.Remembered(appliedNote)
 	return note == noteSent || note == noteFailedIn+t.task.ID
+}
+
+// mayHaveRunInFormat1 reports whether a worker that stored no notes may have sent the Job since the last `muster retry`.
+func (t *try) mayHaveRunInFormat1() bool {
+	old := task.ParseFormat1Note(t.task.Remembered(task.Format1Note))
+	if !t.runsOnce || t.task.Check || old.Opened.Before(t.task.Started) || t.task.Remembered(appliedNote) != "" {
+		return false
+	}
+	return t.task.Inherited || old.Opened.Before(t.task.Opened)
 }
 
 // noteApplied records that the Job may have run. It does nothing for other kinds of object.

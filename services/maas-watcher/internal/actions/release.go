@@ -6,6 +6,7 @@ import (
 	"strconv"
 
 	"github.com/muster-fleet/muster/internal/backend/maas"
+	"github.com/muster-fleet/muster/internal/wire/task"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/worker"
 	"github.com/muster-fleet/muster/services/maas-watcher/spec"
@@ -29,7 +30,8 @@ func (h *Handlers) Release(ctx context.Context, t *worker.Task, p spec.ReleasePa
 		return l.notFound()
 	}
 	startedStatuses := []maas.Status{maas.DiskErasing}
-	if !p.Erase {
+	// If MAAS erases on every release, its log shows only a release for the request that a worker of format 1 sent.
+	if !p.Erase || task.ParseFormat1Note(t.Remembered(task.Format1Note)).Opened.Equal(t.Opened) {
 		startedStatuses = append(startedStatuses, maas.Releasing)
 	}
 	if err := l.recoverStarted(ctx, startedStatuses...); err != nil {

@@ -33,7 +33,11 @@ func (b *bridge) highstate(ctx context.Context, t *worker.Task, p spec.Highstate
 // state implements salt.state. Without p.States, it applies the highstate.
 func (b *bridge) state(ctx context.Context, t *worker.Task, p spec.StateParams) error {
 	w := stateJob(p, t.Check)
-	for j := currentJob(t); ; j.next() {
+	j := currentJob(t)
+	if err := b.findFormat1Job(ctx, t, j, w); err != nil {
+		return err
+	}
+	for ; ; j.next() {
 		answer, err := b.advanceJob(ctx, t, j, w)
 		if err != nil {
 			return err
