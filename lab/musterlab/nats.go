@@ -36,6 +36,8 @@ type NATS struct {
 	Dir string
 
 	t testing.TB
+	// pooled is true while the servers have the released configuration, with several connections between each pair.
+	pooled bool
 }
 
 // Node is one nats-server.
@@ -60,13 +62,12 @@ func StartNATS(t testing.TB, nodes int) *NATS {
 // nodes listen on loopback and use an ordinary directory.
 func StartNATSOn(t testing.TB, network *labtest.Network, nodes int) *NATS {
 	t.Helper()
-	return startNATS(t, network, nodes, NewShell)
+	return startNATS(t, network, nodes, false)
 }
 
-// startNATS runs `muster cluster` in a shell from newShell.
-func startNATS(t testing.TB, network *labtest.Network, nodes int, newShell func(testing.TB, ...string) *Shell) *NATS {
+func startNATS(t testing.TB, network *labtest.Network, nodes int, released bool) *NATS {
 	t.Helper()
-	n, store := &NATS{t: t}, t.TempDir()
+	n, store := &NATS{t: t, pooled: released}, t.TempDir()
 	port, monitor := fmt.Sprint(labtest.FreePort(t)), fmt.Sprint(labtest.FreePort(t))
 	if network != nil {
 		monitor = "8222" // the port that the health probes in deploy/ use
@@ -90,6 +91,10 @@ func startNATS(t testing.TB, network *labtest.Network, nodes int, newShell func(
 		n.Dir = t.TempDir()
 		for _, node := range n.Nodes {
 			node.dir = filepath.Join(n.Dir, "nats")
+		}
+		newShell := NewShell
+		if released {
+			newShell = NewReleasedShell
 		}
 		written := newShell(t).Run("muster", append([]string{
 			"cluster", n.Dir, "--store", store,
@@ -136,6 +141,7 @@ func (n *Node) Start() {
 // Reload sends each server SIGHUP twice, as docs/cluster.md says. Each time, it waits until the server has reloaded.
 func (n *NATS) Reload() {
 	n.t.Helper()
+	n.pooled = false
 	for _, node := range slices.Concat(n.Nodes, n.Nodes) {
 		reloads := func() int { return strings.Count(node.Output(), "Reloaded server configuration") }
 		before := reloads()
@@ -153,10 +159,19 @@ func (n *NATS) AwaitHealth() {
 // Healthy reports whether every node is running, has caught up on every stream, and is connected to all other nodes.
 func (n *NATS) Healthy() bool {
 	for _, node := range n.Nodes {
-		var routes struct {
-			Count int `json:"num_routes"`
+		var page struct {
+			Routes []struct {
+				Peer string `json:"remote_id"`
+			}
 		}
-		if !node.readMonitor("/healthz", new(any)) || !node.readMonitor("/routez", &routes) || routes.Count != len(n.Nodes)-1 {
+		if !node.readMonitor("/healthz", new(any)) || !node.readMonitor("/routez", &page) {
+			return false
+		}
+		peers := map[string]bool{}
+		for _, route := range page.Routes {
+			peers[route.Peer] = true
+		}
+		if len(peers) != len(n.Nodes)-1 || (len(page.Routes) != len(peers) && !n.pooled) {
 			return false
 		}
 	}

@@ -25,5 +25,5 @@ func NewReleasedShell(t testing.TB, env ...string) *Shell {
 // StartReleasedCluster starts the three NATS servers that `muster cluster` of ReleasedCommit configures.
 func StartReleasedCluster(t testing.TB) *NATS {
 	t.Helper()
-	return startNATS(t, nil, 3, NewReleasedShell)
+	return startNATS(t, nil, 3, true)
 }

@@ -57,8 +57,6 @@ func TestAnEmbeddedRunIsTakenOver(t *testing.T) {
 				s.checkTakeover(s.current, "")
 				s.current.Start("muster", "dashboard", "--http", s.page)
 				s.checkDashboard()
-				refused := s.released.Run("muster", "status", "job")
-				t.Logf("DOWNGRADE %+v", refused)
 			})
 		}
 	}

@@ -122,10 +122,11 @@ func TestAnErasureFromBeforeAnUpgradeIsNotRepeated(t *testing.T) {
 	erase := release(host, with{"erase": true})
 	erase.Format1 = true
 	try := s.Open(erase)
-	client, err := maas.New(maas.Config{URL: s.maas.URL, APIKey: s.maas.APIKey})
+	client, err := maas.NewClient(maas.Config{URL: s.maas.URL, APIKey: s.maas.APIKey})
 	require.NoError(t, err)
-	machine, _ := s.maas.Machine(host)
-	require.NoError(t, client.Release(t.Context(), machine.SystemID)) // all that the log shows if MAAS always erases
+	machines, err := client.Machines(t.Context())
+	require.NoError(t, err)
+	require.NoError(t, client.Release(t.Context(), machines[0].SystemID)) // all that the log shows if MAAS always erases
 	s.start()
 	assert.Equal(t, api.ReasonOutcomeUnknown, try.Result().Reason)
 	s.accepted(host, maassim.Writes{Released: 1})
