@@ -11,6 +11,7 @@ import (
 	"sync"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -54,7 +55,9 @@ func newCluster(t *testing.T) *cluster {
 	return c
 }
 
-func (c *cluster) as(sh *musterlab.Shell, user string) *musterlab.Shell { return sh.With(c.logins[user]...) }
+func (c *cluster) as(sh *musterlab.Shell, user string) *musterlab.Shell {
+	return sh.With(c.logins[user]...)
+}
 
 func (c *cluster) start(service string) *labtest.Process {
 	return c.as(c.current, service).Start("muster-" + service)
@@ -86,8 +89,6 @@ func (c *cluster) verdict(run string) string {
 	return status
 }
 
-func startOf(id, plan string) string { return fmt.Sprintf(`{"id": %q, "plan": %q}`, id, plan) }
-
 func (c *cluster) rewriteAndReload() {
 	c.exits(0, c.current, "muster", "cluster", c.nats.Dir)
 	c.nats.Reload()
@@ -102,11 +103,13 @@ func TestAClusterIsUpgraded(t *testing.T) {
 	for _, name := range append([]string{"coordinator", "dashboard"}, workers...) {
 		c.stop(c.old[name], syscall.SIGTERM)
 	}
-	c.publish("ci", "muster.cmd.run.start", startOf("queued", quickPlan))
+	pause := time.After(3 * time.Second) // long enough to count as an outage
+	c.publish("ci", "muster.cmd.run.start", fmt.Sprintf(`{"id": "queued", "plan": %q}`, quickPlan))
 	c.publish("operator", "muster.cmd.run.cancel", `{"run": "held"}`)
 	c.moveOn()
 	c.cli("admin", "backup", "account", "--force", "--no-consumers", c.path("backup"))
 	c.rewriteAndReload()
+	<-pause
 	services := []*labtest.Process{c.start("coordinator"), c.start("dashboard")}
 	for _, name := range workers {
 		services = append(services, c.start(name))
@@ -115,9 +118,9 @@ func TestAClusterIsUpgraded(t *testing.T) {
 	c.letFinish(c.as(c.current, "viewer"))
 	c.exits(3, c.as(c.released, "viewer"), "muster", "watch", "job")
 	c.exits(0, c.as(c.current, "operator"), "muster", "doctor")
-	t.Log("HISTORY", c.exits(0, c.as(c.current, "operator"), "muster", "history"))
 	assert.Contains(t, c.verdict("queued"), "succeeded")
 	assert.Contains(t, c.verdict("held"), "cancelled")
+	assert.Regexp(t, `cancel +held +done`, c.exits(0, c.as(c.current, "operator"), "muster", "history"))
 	assert.Contains(t, c.cli("viewer", "sub", "--all", "--raw", "--count=1", "--wait=1m", "muster.run.job.extended"),
 		"deadlines move", "the upgrade costs no target any of its timeout")
 
@@ -187,7 +190,7 @@ stages: [{name: s, action: salt.state, targets: all, with: {states: [motd], pill
 			{"run", sh.File(heldPlan), "--id", user, "--detach"}, {"cancel", user}, {"retry", user, "--detach"},
 			{"run", c.path("file.yaml")},
 		} {
-			c.t.Logf("OLDCLI %s %v %+v", user, args, sh.Run("muster", args...))
+			c.exits(0, sh, "muster", args...)
 		}
 	}
 }

@@ -124,7 +124,7 @@ func TestAnErasureFromBeforeAnUpgradeIsNotRepeated(t *testing.T) {
 	try := s.Open(erase)
 	client, err := maas.NewClient(maas.Config{URL: s.maas.URL, APIKey: s.maas.APIKey})
 	require.NoError(t, err)
-	machines, err := client.Machines(t.Context())
+	machines, err := client.Machines(t.Context(), maas.Selection{})
 	require.NoError(t, err)
 	require.NoError(t, client.Release(t.Context(), machines[0].SystemID)) // all that the log shows if MAAS always erases
 	s.start()

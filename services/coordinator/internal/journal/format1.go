@@ -74,12 +74,13 @@ func unmarshalRecord(data []byte) (stored, error) {
 	return rec, nil
 }
 
-// convertFormat1 takes the time at which a cursor of format 1 was stored as the start of the outage. That may be too
-// early, since an idle leader did not commit. So a target can gain time, but the upgrade costs it none.
-func (c *Cursor) convertFormat1(storedAt time.Time) {
-	if c.V == 1 {
-		c.LastLed = storedAt.UTC()
+// LastLed returns Cursor.LastLed. For a cursor of format 1, it returns when NATS stored the cursor, but no time after now.
+// That may be too early, since an idle leader did not commit. So a target can gain time, but an upgrade costs it none.
+func (j *Journal) LastLed(now time.Time) time.Time {
+	if j.Cursor.LastLed.IsZero() && j.cursorStoredAt.Before(now) {
+		return j.cursorStoredAt
 	}
+	return j.Cursor.LastLed
 }
 
 // UnmarshalOutcome decodes a worker's event. The event may date from before an upgrade, and then is converted.

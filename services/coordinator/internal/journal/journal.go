@@ -78,6 +78,8 @@ type Journal struct {
 	pending []*nats.Msg // the next commit
 	bytes   int         // the size of pending
 
+	cursorStoredAt time.Time // when NATS stored the cursor that Open found
+
 	damage   []store.Damage
 	reported bool // some of the damage had been reported before Open
 	// marked is the log's last sequence according to MUSTER_MARKS. An intact log is at least that long.

@@ -82,7 +82,7 @@ func (j *Journal) findEnd(ctx context.Context) (err error) {
 		err = json.Unmarshal(cursor.Data, &j.Cursor)
 		if err == nil {
 			j.Cursor.Torn = j.Cursor.Torn || torn
-			j.Cursor.convertFormat1(cursor.Time)
+			j.cursorStoredAt = cursor.Time
 			err = j.checkUnmarked(ctx)
 		}
 	}

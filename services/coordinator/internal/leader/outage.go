@@ -22,8 +22,9 @@ const (
 // extendDeadlines moves the deadlines of all live runs by the time since the previous leader last committed.
 func (l *leader) extendDeadlines(ctx context.Context) error {
 	now := l.Clock.Now()
+	lastLed := l.journal.LastLed(now)
 	for _, run := range slices.Clone(l.live) {
-		if err := l.writeAll(ctx, run, run.Extend(l.journal.Cursor.LastLed, now.UTC())); err != nil {
+		if err := l.writeAll(ctx, run, run.Extend(lastLed, now.UTC())); err != nil {
 			return err
 		}
 	}
