@@ -149,7 +149,7 @@ stages: [{name: do, action: k8s.apply, targets: objects, timeout: 10m, retries: 
 	assert.Nil(t, o.Get("batch/v1/jobs/removed"))
 
 	end := o.begin("retry", "jobs")
-	kubelab.Until(t, "it is applied again", func() bool { return o.Patch("batch/v1/jobs/removed/status", jobCompleted) != nil })
+	kubelab.Until(t, "it is applied", func() bool { return o.Patch("batch/v1/jobs/removed/status", jobCompleted) != nil })
 	end().expect("do job/removed", "", "completed")
 }
 

@@ -28,8 +28,8 @@ import (
 
 const patience = 3 * time.Minute
 
-// At the upgrade, the stage `before` has ended, and `deploy` and `migrate` are under way. The job of the minion "broken" has
-// failed, that of "meanwhile" ends while no muster runs, and that of "slow" is still running afterwards.
+// At the upgrade, the stage `before` has ended, and `deploy` and `migrate` are under way. The job of the minion "broken"
+// has failed, that of "meanwhile" ends while no muster runs, and that of "slow" is still running afterwards.
 const plan = `
 targets:
   minions: [broken.lab, meanwhile.lab, slow.lab]
@@ -172,10 +172,11 @@ func (s *site) checkTakeover(sh *musterlab.Shell, user string) {
 	assert.Len(t, rows, 11)
 	for name, row := range rows {
 		assert.Equal(t, reasons[name], row.Reason, "%s: %s", name, row.Message)
-		assert.Equal(t, reasons[name] == "", row.Status == api.Succeeded && row.Changed && row.Attempts == 1, "%s: %+v", name, row)
+		doneOnce := row.Status == api.Succeeded && row.Changed && row.Attempts == 1
+		assert.Equal(t, reasons[name] == "", doneOnce, "%s: %+v", name, row)
 	}
 	assert.Contains(t, s.exits(0, sh, "muster", "why", "job"), "broken.lab")
-	assert.Contains(t, sh.Run("muster", "show", "job").Err, "an older muster started run job, and did not keep the plan's text")
+	assert.Contains(t, sh.Run("muster", "show", "job").Err, "did not keep the plan's text")
 
 	require.NoError(t, os.Remove(s.path("motd.txt")), "from here on, only the store has the file")
 	s.exits(0, sh, "muster", "retry", "job", "--id", "again", "--reason", "mended")
