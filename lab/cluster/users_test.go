@@ -6,7 +6,6 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -16,23 +15,6 @@ import (
 	"github.com/muster-fleet/muster/lab/musterlab"
 	"github.com/muster-fleet/muster/pkg/api"
 )
-
-// reload sends each server SIGHUP twice, as docs/cluster.md says.
-func (s *site) reload() {
-	s.t.Helper()
-	s.reloadOnce()
-	s.reloadOnce()
-}
-
-func (s *site) reloadOnce() {
-	s.t.Helper()
-	for _, node := range s.Nodes {
-		reloads := func() int { return strings.Count(node.Output(), "Reloaded server configuration") }
-		before := reloads()
-		node.Signal(syscall.SIGHUP)
-		require.Eventually(s.t, func() bool { return reloads() > before }, 2*time.Minute, 10*time.Millisecond)
-	}
-}
 
 func succeeds(t *testing.T, ended musterlab.Ended) musterlab.Ended {
 	t.Helper()
@@ -51,11 +33,11 @@ func TestAUserIsAddedToTheClusterAndRemoved(t *testing.T) {
 	succeeds(t, s.sh.Run("muster", "cluster", s.Dir))
 	alice := s.as("alice")
 	assert.Contains(t, alice.Run("muster", "runs").Err, "Authorization Violation")
-	s.reloadOnce()
+	s.ReloadOnce()
 	early := alice.Start("muster", "runs")
 	early.Await(t, "another SIGHUP")
 	early.Kill()
-	s.reloadOnce()
+	s.ReloadOnce()
 
 	succeeds(t, alice.Run("muster", "run", s.sh.File(holdPlan), "--id", "job", "--detach"))
 	context := filepath.Join(s.Dir, "contexts", "alice.json")
@@ -67,7 +49,7 @@ func TestAUserIsAddedToTheClusterAndRemoved(t *testing.T) {
 	// The servers keep the account of a user whose role changes, but must not keep its rights.
 	succeeds(t, s.sh.Run("muster", "user", "remove", "alice", "--cluster", s.Dir))
 	succeeds(t, s.sh.Run("muster", "user", "add", "alice", "--role", "ci", "--cluster", s.Dir))
-	s.reload()
+	s.Reload()
 	alice = s.as("alice")
 	assert.Contains(t, alice.Run("muster", "approve", "job").Err, "only an operator can approve")
 	s.must("alice", "nats", "--timeout", "1m", "pub", "-J", api.CommandApprove, `{"run": "job", "reason": "published"}`)
@@ -80,7 +62,7 @@ func TestAUserIsAddedToTheClusterAndRemoved(t *testing.T) {
 
 	open := s.Connect("alice")
 	succeeds(t, s.sh.Run("muster", "user", "remove", "alice", "--cluster", s.Dir))
-	s.reload()
+	s.Reload()
 	assert.Eventually(t, open.IsClosed, 2*time.Minute, 10*time.Millisecond)
 	assert.Contains(t, alice.Run("muster", "runs").Err, "Authorization Violation")
 	s.must("operator", "muster", "status", "job", "--json")
