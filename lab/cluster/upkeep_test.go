@@ -38,7 +38,7 @@ func stop(t *testing.T, p *labtest.Process) {
 	assert.Zero(t, p.Wait())
 }
 
-// The test follows the upgrade steps in docs/cluster.md, but uses the same version before and after.
+// The test replaces passwords, services and NATS servers in turn. lab/upgrade starts from the released version.
 func TestARunGoesOnThroughARollingUpgrade(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, "MUSTER_LEASE=10m") // a lease cannot expire during the test, so a stopping service must release it
@@ -55,7 +55,7 @@ func TestARunGoesOnThroughARollingUpgrade(t *testing.T) {
 	require.NoError(t, os.Remove(filepath.Join(s.Dir, "users", "viewer.env")))
 	assert.Contains(t, s.sh.Run("muster", "cluster", s.Dir).Err, "New passwords for: viewer.")
 	assert.Equal(t, before, s.As("ci"))
-	s.reload()
+	s.Reload()
 	assert.Contains(t, old.Run("muster", "runs").Err, "Authorization Violation")
 	s.must("viewer", "muster", "runs")
 	s.signal("users", "a")
@@ -122,6 +122,9 @@ func TestABackupIsRestoredOnANewCluster(t *testing.T) {
 	assert.JSONEq(t, ended, to.must("viewer", "muster", "status", "ended", "--json"))
 	last, code := to.as("viewer").Report("watch", "live")
 	assert.Zero(t, code)
+	assert.Equal(t, []string{"ci run ()", "ci cancel ()"}, to.history("ended"))
+	assert.Equal(t, []string{"ci run ()", "operator cancel ()"}, to.history("stale"))
+	to.must("ci", "muster", "run", plan, "--id", "new", "--detach") // uploads work again
 	assert.Equal(t, musterlab.Rows(first)["one a"], musterlab.Rows(last)["one a"], "finished work is kept")
 	require.NoError(t, listener.(*net.TCPListener).SetDeadline(time.Now().Add(100*time.Millisecond)))
 	_, err = listener.Accept()
@@ -147,7 +150,7 @@ func TestRestoresFindTheirResponderOnAnUpgradedCluster(t *testing.T) {
 		node.Await(t, "Server is ready")
 	}
 	require.Zero(t, s.sh.Run("muster", "cluster", s.Dir).Code)
-	s.reload()
+	s.Reload()
 	s.AwaitHealth()
 
 	admin := s.Connect("admin")

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -76,7 +77,7 @@ func TestARunIsKeptForTheNotifierButNotForTheReceiver(t *testing.T) {
 func TestEachWebhookHasItsOwnQueueWhateverHappensToTheList(t *testing.T) {
 	r := newRig(t)
 	good, added, fixed := r.receiver(http.StatusOK), r.receiver(http.StatusOK), r.receiver(http.StatusOK)
-	dead := settings.Webhook{URL: "http://127.0.0.1:1/" + secret, Events: []string{"finished"}}
+	dead := (&receiver{url: "http://127.0.0.1:1/" + secret}).wants("finished")
 	_, stop := r.notify(dead, good.wants("finished"))
 	r.store(finished("one", time.Now()))
 	r.until(0, good.wasAsked)
@@ -91,7 +92,9 @@ func TestEachWebhookHasItsOwnQueueWhateverHappensToTheList(t *testing.T) {
 	assert.NotContains(t, string(state.Data), secret)
 	stop()
 
-	n, stop := r.notify(good.wants("finished"), fixed.wants("finished"), added.wants("finished"))
+	_, stop = r.notify(fixed.wants("finished"), good.wants("finished"))
+	stop()
+	n, stop := r.notify(good.wants("finished"), added.wants("finished"), fixed.wants("finished"))
 	r.store(finished("two", time.Now()))
 	r.drain(n)
 	assert.Len(t, good.all(), 2)
@@ -103,6 +106,67 @@ func TestEachWebhookHasItsOwnQueueWhateverHappensToTheList(t *testing.T) {
 	on, _, err := store.Notifications(t.Context(), r.admin)
 	require.NoError(t, err)
 	assert.False(t, on)
+}
+
+func TestAQueueGoesToNoOtherURLIfMoreThanURLsHasChanged(t *testing.T) {
+	type list = []settings.Webhook
+	for name, change := range map[string]func(kept, stranger settings.Webhook) list{
+		"another place":  func(kept, stranger settings.Webhook) list { return list{kept, stranger} },
+		"a shorter list": func(_, stranger settings.Webhook) list { return list{stranger} },
+		"other events": func(kept, stranger settings.Webhook) list {
+			stranger.Events = []string{"approval"}
+			return list{stranger, kept}
+		},
+		"another format": func(kept, stranger settings.Webhook) list {
+			stranger.Format = settings.FormatSlack
+			return list{stranger, kept}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			gone, kept, stranger := r.receiver(http.StatusBadGateway), r.receiver(http.StatusOK), r.receiver(http.StatusOK)
+			_, stop := r.notify(gone.wants("finished"), kept.wants("finished"))
+			r.store(finished("private", time.Now()))
+			r.until(0, func() bool { return gone.wasAsked() && kept.wasAsked() })
+			stop()
+			n, _ := r.notify(change(kept.wants("finished"), stranger.wants("finished"))...)
+			r.drain(n)
+			assert.Empty(t, stranger.all())
+			assert.Contains(t, r.logged(), "dropping the undelivered notifications of a removed webhook")
+		})
+	}
+}
+
+func TestAWebhookKeepsItsQueueWhenItsFormatIsCorrected(t *testing.T) {
+	r := newRig(t)
+	rc := r.receiver(http.StatusBadRequest)
+	webhook := rc.wants("finished")
+	_, stop := r.notify(webhook)
+	r.store(finished("one", time.Now()))
+	r.until(0, rc.wasAsked)
+	stop()
+	rc.answerWith(http.StatusOK)
+	webhook.Format = settings.FormatSlack
+	n, _ := r.notify(webhook)
+	r.drain(n)
+	assert.True(t, slices.ContainsFunc(rc.all(), func(e event) bool { return strings.HasPrefix(e.Text, "Run one ended") }))
+}
+
+func TestDrainDeliversTheLossesOfARunThatHasNotEnded(t *testing.T) {
+	r := newRig(t)
+	rc := r.receiver(http.StatusOK)
+	_, err := r.connect(access.Coordinator).Subscribe(api.SubjectRunGet, func(m *nats.Msg) {
+		assert.NoError(t, m.Respond([]byte(`{"run": "one"}`)))
+	})
+	require.NoError(t, err)
+	n, _ := r.notify(rc.wants("lost"))
+	for i, target := range []string{"a", "b"} { // without Drain, the second loss would wait for a minute
+		r.store(api.Record{
+			Kind: api.KindEnded, Run: "one", Stage: "s", Target: target, Time: time.Now(), Lost: true, Result: &api.Result{},
+		})
+		r.drain(n)
+		assert.Len(t, rc.accepted(), i+1)
+	}
 }
 
 func TestRetryAfterIsObeyed(t *testing.T) {
