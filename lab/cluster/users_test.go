@@ -33,7 +33,11 @@ func TestAUserIsAddedToTheClusterAndRemoved(t *testing.T) {
 	succeeds(t, s.sh.Run("muster", "cluster", s.Dir))
 	alice := s.as("alice")
 	assert.Contains(t, alice.Run("muster", "runs").Err, "Authorization Violation")
-	s.Reload()
+	s.ReloadOnce()
+	early := alice.Start("muster", "runs")
+	early.Await(t, "another SIGHUP")
+	early.Kill()
+	s.ReloadOnce()
 
 	succeeds(t, alice.Run("muster", "run", s.sh.File(holdPlan), "--id", "job", "--detach"))
 	context := filepath.Join(s.Dir, "contexts", "alice.json")
@@ -41,6 +45,20 @@ func TestAUserIsAddedToTheClusterAndRemoved(t *testing.T) {
 	report, _ := alice.Report("watch", "job")
 	assert.Equal(t, api.Cancelled, report.Status)
 	assert.Equal(t, "alice", report.StartedBy)
+
+	// The servers keep the account of a user whose role changes, but must not keep its rights.
+	succeeds(t, s.sh.Run("muster", "user", "remove", "alice", "--cluster", s.Dir))
+	succeeds(t, s.sh.Run("muster", "user", "add", "alice", "--role", "ci", "--cluster", s.Dir))
+	s.Reload()
+	alice = s.as("alice")
+	assert.Contains(t, alice.Run("muster", "approve", "job").Err, "only an operator can approve")
+	s.must("alice", "nats", "--timeout", "1m", "pub", "-J", api.CommandApprove, `{"run": "job", "reason": "published"}`)
+	s.until("the command is refused", func() bool {
+		return strings.Contains(strings.Join(s.history("job"), ""), "published")
+	})
+	assert.Equal(t, []string{
+		"alice run ()", "alice cancel ()", "alice approve (): not_allowed", "alice approve (published): not_allowed",
+	}, s.history("job"))
 
 	open := s.Connect("alice")
 	succeeds(t, s.sh.Run("muster", "user", "remove", "alice", "--cluster", s.Dir))

@@ -138,11 +138,18 @@ func (n *Node) Start() {
 	n.Process = labtest.Start(n.t, n.Host.Enter(cmd))
 }
 
-// Reload sends each server SIGHUP twice, as docs/cluster.md says. Each time, it waits until the server has reloaded.
+// Reload sends each server SIGHUP twice, as docs/cluster.md says.
 func (n *NATS) Reload() {
 	n.t.Helper()
+	n.ReloadOnce()
+	n.ReloadOnce()
+}
+
+// ReloadOnce sends each server SIGHUP, and waits until the server has reloaded.
+func (n *NATS) ReloadOnce() {
+	n.t.Helper()
 	n.pooled = false
-	for _, node := range slices.Concat(n.Nodes, n.Nodes) {
+	for _, node := range n.Nodes {
 		reloads := func() int { return strings.Count(node.Output(), "Reloaded server configuration") }
 		before := reloads()
 		node.Signal(syscall.SIGHUP)
