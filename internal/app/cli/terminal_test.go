@@ -93,6 +93,7 @@ func (c *command) exits(code int) *command {
 	c.t.Helper()
 	<-c.done
 	require.Equal(c.t, code, c.code, "%s\n%s", &c.out, &c.err)
+	require.NotContains(c.t, strings.ToLower(c.err.String()), "permissions violation", "muster lacks a right that it needs")
 	return c
 }
 

@@ -58,8 +58,8 @@ func (h *Host) startNotifier(ctx context.Context, cfg notifier.Config) error {
 func (h *Host) AwaitNotifications(ctx context.Context) error {
 	if h.notifier == nil {
 		// The errors are ignored, so that a user without webhooks never reads about them.
-		unread, _ := store.FirstUnnotified(ctx, h.JetStream())
-		if _, queued, _ := store.Notifications(ctx, h.JetStream()); queued > 0 || !unread.IsZero() {
+		unread, _ := store.FirstUnnotified(ctx, h.coordinatorJS)
+		if _, queued, _ := store.Notifications(ctx, h.coordinatorJS); queued > 0 || !unread.IsZero() {
 			return errors.New("the run's webhooks have not been told, because the setting `notify` is missing here")
 		}
 		return nil
