@@ -26,7 +26,7 @@ muster:
 demo: muster
 	bin/muster demo
 
-# Executables, Debian packages and their checksums. See docs/installing.md.
+# Executables, Debian packages and their checksums. See docs/reference/installing.md.
 dist:
 	NFPM='$(NFPM)' DIST_FLAGS='$(DIST_FLAGS)' COMPRESSION='$(COMPRESSION)' deploy/dist.sh '$(DIST)' $(ARCHES)
 

@@ -1,4 +1,4 @@
-# Upgrades nine hypervisors through Salt, one in each rack at a time, and reboots those that need it. See docs/salt.md.
+# Upgrades nine hypervisors through Salt, one in each rack at a time, and reboots those that need it. See docs/reference/salt.md.
 # Try it with `muster rehearse examples/hypervisor-maintenance.yaml`, and add `--fail kvm05:reboot` to see a rack held.
 #
 # The states under `hypervisor.` stand for your own. On a server, allow.functions must list pkg.upgrade and

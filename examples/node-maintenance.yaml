@@ -1,4 +1,4 @@
-# Upgrades and reboots the workers of a Kubernetes cluster, within the pods' disruption budgets. See docs/kubernetes.md.
+# Upgrades and reboots the workers of a Kubernetes cluster, within the pods' disruption budgets. See docs/reference/kubernetes.md.
 # Try it with `muster rehearse examples/node-maintenance.yaml`, and add `--fail cmp04:drain` to see a drain that is blocked.
 name: node-maintenance
 targets:

@@ -1,4 +1,4 @@
-# Patches twelve web servers through Salt, and keeps the site in service. See docs/rollouts.md.
+# Patches twelve web servers through Salt, and keeps the site in service. See docs/concepts/rollouts.md.
 # Try it with `muster rehearse examples/patch.yaml`, and add `--fail web05:healthy` to see a rollback.
 name: patch
 targets:

@@ -1,4 +1,4 @@
-# The settings of muster.service. /usr/share/doc/muster/docs/operating.md lists them all.
+# The settings of muster.service. /usr/share/doc/muster/docs/reference/operating.md lists them all.
 # A relative path starts from this directory, which only root and the service can enter.
 # After a change: systemctl restart muster
 

@@ -5,7 +5,7 @@
 #   muster rehearse examples/kayobe/infra-vms.yaml
 #   muster run examples/kayobe/infra-vms.yaml --limit GROUP
 #
-# docs/migrating.md says what is left to Kayobe.
+# docs/reference/migrating.md says what is left to Kayobe.
 name: infra-vms
 
 targets:

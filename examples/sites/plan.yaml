@@ -1,4 +1,4 @@
-# One plan for two sites. Each site's file gives its inventory and its limits. See docs/values.md.
+# One plan for two sites. Each site's file gives its inventory and its limits. See docs/reference/values.md.
 #   muster rehearse examples/sites/plan.yaml --vars examples/sites/staging.yaml
 #   muster rehearse examples/sites/plan.yaml --vars examples/sites/production.yaml --var version=2.10
 name: upgrade ${{ vars.site }}

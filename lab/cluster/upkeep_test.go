@@ -38,7 +38,7 @@ func stop(t *testing.T, p *labtest.Process) {
 	assert.Zero(t, p.Wait())
 }
 
-// The test follows the upgrade steps in docs/cluster.md, but uses the same version before and after.
+// The test follows the upgrade steps in docs/reference/cluster.md, but uses the same version before and after.
 func TestARunGoesOnThroughARollingUpgrade(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, "MUSTER_LEASE=10m") // a lease cannot expire during the test, so a stopping service must release it

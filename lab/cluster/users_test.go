@@ -17,7 +17,7 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// reload sends each server SIGHUP twice, as docs/cluster.md says.
+// reload sends each server SIGHUP twice, as docs/reference/cluster.md says.
 func (s *site) reload() {
 	s.t.Helper()
 	s.reloadOnce()

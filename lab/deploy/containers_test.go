@@ -21,10 +21,10 @@ import (
 	"github.com/muster-fleet/muster/lab/musterlab"
 )
 
-// prepared copies the YAML files of deploy/NAME to a new directory, runs the setup commands from docs/installing.md
+// prepared copies the YAML files of deploy/NAME to a new directory, runs the setup commands from docs/reference/installing.md
 // there, and returns the directory.
 func prepared(t *testing.T, name string) string {
-	manual, err := os.ReadFile(filepath.Join(labtest.Root(), "docs/installing.md"))
+	manual, err := os.ReadFile(filepath.Join(labtest.Root(), "docs/reference/installing.md"))
 	require.NoError(t, err)
 	_, script, found := strings.Cut(string(manual), "cd deploy/"+name+"\n")
 	require.True(t, found)

@@ -40,7 +40,7 @@ const (
 // functions, but no function on a minion.
 const KeysOnlyUser = "keys-only"
 
-// permissions are exactly the permissions that docs/salt.md tells operators to grant, and test.arg for salt.call.
+// permissions are exactly the permissions that docs/reference/salt.md tells operators to grant, and test.arg for salt.call.
 var permissions = []any{
 	"test.ping", "state.sls", "pillar.ls", "pillar.item", "pillar.keys", "match.compound",
 	"state.highstate", "cmd.run_all", "test.arg",

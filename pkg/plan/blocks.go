@@ -131,7 +131,7 @@ func (p *parser) warnAboutSerial() {
 			warned[i] = true
 			if !warned[j] { // one warning is enough for a chain of such stages
 				p.warn(p.stages[i].node, "stages %s and %s have the same %s, but each counts for itself, so %[1]s does "+
-					"not wait for %[2]s. To take a few targets at a time through both, put them in a block; see docs/rollouts.md",
+					"not wait for %[2]s. To take a few targets at a time through both, put them in a block; see docs/concepts/rollouts.md",
 					before.Name, s.Name, key)
 			}
 		}

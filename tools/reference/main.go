@@ -41,7 +41,7 @@ func generate() (map[string][]byte, error) {
 	if files["internal/app/builtin/builtin.go"], err = builtinSource(catalog); err != nil {
 		return nil, err
 	}
-	files["docs/actions.md"], files["docs/subjects.md"] = actionsPage(catalog, specs), subjectsPage(catalog, api)
+	files["docs/reference/actions.md"], files["docs/reference/subjects.md"] = actionsPage(catalog, specs), subjectsPage(catalog, api)
 	for path, value := range map[string]any{
 		"schemas/plan.schema.json": planSchema(catalog, specs), "schemas/messages.schema.json": messagesSchema(api),
 		"internal/app/help/texts.json": helpTexts(catalog, specs),

@@ -132,7 +132,7 @@ func (p *page) rights(catalog action.Catalog) {
 	p.say("## Who may send what")
 	p.say("A named user may send what its role may, and `admin` may send anything. NATS delivers a subject that changes a\n" +
 		"run as `muster.by.ROLE.NAME.…`, and the coordinator may still refuse it: only an operator approves, and a `ci`\n" +
-		"user steers only its own runs. [Security](security.md) says what else each user may do.")
+		"user steers only its own runs. [Security](../concepts/security.md) says what else each user may do.")
 	p.table("Subject", "Users")
 	senders := map[string][]string{}
 	for _, u := range access.Users(catalog) {

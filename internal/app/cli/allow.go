@@ -50,7 +50,7 @@ func (c *checkedPlan) checkAllowed(ctx context.Context, s *session.Session) erro
 	if _, err := s.Get(ctx, c.request.ID); err == nil {
 		return nil // the run exists, so the command only joins it
 	}
-	return allow.Refusal("the server does not allow this plan; see docs/allow.md\n%v", errors.Join(refusals...))
+	return allow.Refusal("the server does not allow this plan; see docs/reference/allow.md\n%v", errors.Join(refusals...))
 }
 
 // checkPrometheus refuses a local run that has no Prometheus for its prometheus.wait. port-prober starts without that

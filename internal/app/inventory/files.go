@@ -17,7 +17,7 @@ import (
 )
 
 // ansibleAdvice ends the errors about an inventory that only Ansible itself can read.
-const ansibleAdvice = "use the source {ansible: PATTERN}, which asks Ansible itself (see docs/ansible.md)"
+const ansibleAdvice = "use the source {ansible: PATTERN}, which asks Ansible itself (see docs/reference/ansible.md)"
 
 var (
 	// ignoredName matches the files and directories that Ansible skips in an inventory directory.

@@ -30,7 +30,7 @@ func (inv *Inventory) Find(query plan.InventoryQuery, stages []plan.Stage) ([]ap
 		}
 		for _, unused := range unusedSSHVars {
 			if connects && inv.sets(name, unused) {
-				inv.warn("muster does not use " + unused + "; put that setting into the SSH configuration (see docs/ssh.md)")
+				inv.warn("muster does not use " + unused + "; put that setting into the SSH configuration (see docs/reference/ssh.md)")
 			}
 		}
 	}

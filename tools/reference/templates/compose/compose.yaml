@@ -1,4 +1,4 @@
-# Three NATS servers and each service, on one machine. docs/installing.md has the commands that prepare this directory.
+# Three NATS servers and each service, on one machine. docs/reference/installing.md has the commands that prepare this directory.
 # The containers run as OWNER, since only that user can read cluster/ and settings/.
 name: muster
 

@@ -1,4 +1,4 @@
-# Three NATS servers and each service. docs/installing.md has the commands that prepare this directory.
+# Three NATS servers and each service. docs/reference/installing.md has the commands that prepare this directory.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: muster
