@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -35,6 +36,8 @@ type NATS struct {
 	Dir string
 
 	t testing.TB
+	// pooled is true while the servers have the released configuration, with several connections between each pair.
+	pooled bool
 }
 
 // Node is one nats-server.
@@ -59,7 +62,12 @@ func StartNATS(t testing.TB, nodes int) *NATS {
 // nodes listen on loopback and use an ordinary directory.
 func StartNATSOn(t testing.TB, network *labtest.Network, nodes int) *NATS {
 	t.Helper()
-	n, store := &NATS{t: t}, t.TempDir()
+	return startNATS(t, network, nodes, false)
+}
+
+func startNATS(t testing.TB, network *labtest.Network, nodes int, released bool) *NATS {
+	t.Helper()
+	n, store := &NATS{t: t, pooled: released}, t.TempDir()
 	port, monitor := fmt.Sprint(labtest.FreePort(t)), fmt.Sprint(labtest.FreePort(t))
 	if network != nil {
 		monitor = "8222" // the port that the health probes in deploy/ use
@@ -84,7 +92,11 @@ func StartNATSOn(t testing.TB, network *labtest.Network, nodes int) *NATS {
 		for _, node := range n.Nodes {
 			node.dir = filepath.Join(n.Dir, "nats")
 		}
-		written := NewShell(t).Run("muster", append([]string{
+		newShell := NewShell
+		if released {
+			newShell = NewReleasedShell
+		}
+		written := newShell(t).Run("muster", append([]string{
 			"cluster", n.Dir, "--store", store,
 			"--port", port, "--monitor-port", monitor, "--route-port", fmt.Sprint(labtest.FreePort(t)),
 		}, addresses...)...)
@@ -126,6 +138,25 @@ func (n *Node) Start() {
 	n.Process = labtest.Start(n.t, n.Host.Enter(cmd))
 }
 
+// Reload sends each server SIGHUP twice, as docs/reference/cluster.md says.
+func (n *NATS) Reload() {
+	n.t.Helper()
+	n.ReloadOnce()
+	n.ReloadOnce()
+}
+
+// ReloadOnce sends each server SIGHUP, and waits until it has reloaded.
+func (n *NATS) ReloadOnce() {
+	n.t.Helper()
+	n.pooled = false
+	for _, node := range n.Nodes {
+		reloads := func() int { return strings.Count(node.Output(), "Reloaded server configuration") }
+		before := reloads()
+		node.Signal(syscall.SIGHUP)
+		require.Eventually(n.t, func() bool { return reloads() > before }, 2*time.Minute, 10*time.Millisecond)
+	}
+}
+
 // AwaitHealth waits until Healthy is true.
 func (n *NATS) AwaitHealth() {
 	n.t.Helper()
@@ -135,10 +166,19 @@ func (n *NATS) AwaitHealth() {
 // Healthy reports whether every node is running, has caught up on every stream, and is connected to all other nodes.
 func (n *NATS) Healthy() bool {
 	for _, node := range n.Nodes {
-		var routes struct {
-			Count int `json:"num_routes"`
+		var page struct {
+			Routes []struct {
+				Peer string `json:"remote_id"`
+			}
 		}
-		if !node.readMonitor("/healthz", new(any)) || !node.readMonitor("/routez", &routes) || routes.Count != len(n.Nodes)-1 {
+		if !node.readMonitor("/healthz", new(any)) || !node.readMonitor("/routez", &page) {
+			return false
+		}
+		peers := map[string]bool{}
+		for _, route := range page.Routes {
+			peers[route.Peer] = true
+		}
+		if len(peers) != len(n.Nodes)-1 || (len(page.Routes) != len(peers) && !n.pooled) {
 			return false
 		}
 	}
