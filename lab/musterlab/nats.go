@@ -145,7 +145,7 @@ func (n *NATS) Reload() {
 	n.ReloadOnce()
 }
 
-// ReloadOnce sends each server SIGHUP, and waits until it has reloaded.
+// ReloadOnce sends each server SIGHUP, and waits until the server has reloaded.
 func (n *NATS) ReloadOnce() {
 	n.t.Helper()
 	n.pooled = false

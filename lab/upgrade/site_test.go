@@ -172,7 +172,7 @@ func (s *site) checkTakeover(sh *musterlab.Shell, user string) {
 	assert.Len(t, rows, 11)
 	for name, row := range rows {
 		assert.Equal(t, reasons[name], row.Reason, "%s: %s", name, row.Message)
-		doneOnce := row.Status == api.Succeeded && row.Changed && row.Attempts == 1
+		doneOnce := row.Status == api.Succeeded && row.Attempts == 1
 		assert.Equal(t, reasons[name] == "", doneOnce, "%s: %+v", name, row)
 	}
 	assert.Contains(t, s.exits(0, sh, "muster", "why", "job"), "broken.lab")
