@@ -38,6 +38,7 @@ func generate() (map[string][]byte, error) {
 	if err != nil {
 		return nil, err
 	}
+	files["docs/reference/plan-keys.md"] = planKeysPage(catalog, specs)
 	if files["internal/app/builtin/builtin.go"], err = builtinSource(catalog); err != nil {
 		return nil, err
 	}

@@ -12,7 +12,9 @@ import (
 // minInterval is the least that a plan may give as a pause, or as the timeout of one attempt.
 const minInterval = action.Duration(10 * time.Millisecond)
 
-// Wait waits until a TCP port accepts connections, or until it stops accepting them.
+// Wait waits until a TCP port accepts connections, or until it stops accepting them. The connection comes from the
+// machine on which port-prober runs. A failure says whether the last attempt was refused, timed out, had no route, or
+// found no such name.
 var Wait = action.Spec[WaitParams]{
 	Name: "port.wait", Service: service, Effect: action.Waits, Timeout: 6 * time.Minute,
 	Defaults: WaitParams{
@@ -22,16 +24,17 @@ var Wait = action.Spec[WaitParams]{
 
 // WaitParams are the parameters of port.wait.
 type WaitParams struct {
-	// Port is the TCP port, from 1 to 65535.
+	// Port is the TCP port, from 1 to 65535. It is required.
 	Port int `json:"port"`
 	// Host is the name or IP address to connect to. The default is the target's address, or the target's name if it has no
-	// address.
+	// address. An IPv6 address needs no brackets.
 	Host string `json:"host"`
 	// State is "started" to wait for an open port, or "stopped" to wait for a closed port. Ansible's "present" and
-	// "absent" are accepted as synonyms.
+	// "absent" are accepted as synonyms. A port counts as stopped if it refuses, times out or has no route, but not if the
+	// host's name does not resolve.
 	State string `json:"state"`
-	// SearchRegex is a regular expression that must match the data that the port sends after connecting. ^ and $ match at
-	// each line.
+	// SearchRegex is an RE2 expression that must match within the first 64 KiB that the port sends. ^ and $ match at each
+	// line.
 	SearchRegex string `json:"search_regex"`
 	// Delay is the wait before the first connection attempt of each try. It counts towards the timeout.
 	Delay action.Duration `json:"delay"`
