@@ -45,12 +45,12 @@ func describeExit(code int) string {
 // fault is the failure to return. The failure is not retried, since the command itself may have succeeded.
 func report(t *worker.Task, code int, file string) (changed bool, fault error) {
 	outputs, changed, err := remote.ParseOutputs(file)
-	outputs["exit_code"] = code
+	outputs[spec.ExitCode] = code
 	if data, _ := json.Marshal(outputs); err == nil && max(len(data), len(file)) > api.MaxOutputs {
 		err = fmt.Errorf("its outputs take more than %d bytes", api.MaxOutputs)
 	}
 	if err != nil {
-		t.Output("exit_code", code)
+		t.Output(spec.ExitCode, code)
 		return true, worker.Fail(api.ReasonInvalid, "the command succeeded, but %v", err)
 	}
 	for key, value := range outputs {

@@ -84,7 +84,7 @@ func (c *probe) look(t *worker.Task, p spec.RunParams) (verdict, err error) {
 	case state != remote.Exited:
 		c.latest = "the command ended without an exit code"
 	case code != 0:
-		t.Output("exit_code", code)
+		t.Output(spec.ExitCode, code)
 		c.latest = "the command " + describeExit(code)
 	default:
 		_, fault := report(t, code, outputs)

@@ -6,6 +6,7 @@ package main
 import (
 	"encoding/json"
 	"log"
+	"maps"
 	"os"
 
 	"github.com/muster-fleet/muster/services"
@@ -41,7 +42,8 @@ func generate() (map[string][]byte, error) {
 	if files["internal/app/builtin/builtin.go"], err = builtinSource(catalog); err != nil {
 		return nil, err
 	}
-	files["docs/reference/actions.md"], files["docs/reference/subjects.md"] = actionsPage(catalog, specs), subjectsPage(catalog, api)
+	maps.Copy(files, actionPages(catalog, specs))
+	files["docs/reference/subjects.md"] = subjectsPage(catalog, api)
 	for path, value := range map[string]any{
 		"schemas/plan.schema.json": planSchema(catalog, specs), "schemas/messages.schema.json": messagesSchema(api),
 		"internal/app/help/texts.json": helpTexts(catalog, specs),

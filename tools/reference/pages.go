@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"fmt"
 	"maps"
-	"reflect"
 	"regexp"
 	"slices"
 	"strings"
@@ -34,54 +33,6 @@ func (p *page) table(headings ...string) {
 	p.WriteString("\n")
 	p.row(headings...)
 	p.WriteString(strings.Repeat("|---", len(headings)) + "|\n")
-}
-
-func actionsPage(catalog action.Catalog, specs specs) []byte {
-	p := &page{}
-	p.WriteString("# Actions and sources\n")
-	p.say("%s It lists the keys; the page of each backend says what happens.", generated)
-	p.workers(catalog)
-	for _, a := range catalog.Actions() {
-		p.comments = specs[a.Service.Name]
-		p.say("## %s", a.Name)
-		p.say("%s", p.spec(a.Name))
-		described := help.Describe(catalog, a, p.meaning)
-		p.say("%s", described.Facts())
-		p.keys(described.Keys)
-	}
-	for _, source := range catalog.Sources() {
-		p.comments = specs[source.Service.Name]
-		p.say("## The %s source", source.Name)
-		p.say("%s", p.spec(source.Name))
-		if !source.GivesHosts() {
-			p.keys(help.Keys(reflect.Zero(source.Type), p.meaning))
-		}
-	}
-	return p.Bytes()
-}
-
-func (p *page) workers(catalog action.Catalog) {
-	p.table("Worker", "Acts on", "Its events' noun", "Its settings")
-	for _, w := range catalog {
-		var keys []string
-		for _, setting := range w.Settings {
-			keys = append(keys, "`"+setting.Key+"`")
-		}
-		p.row(w.Name, w.Summary, "`"+w.Noun+"`", strings.Join(keys, ", "))
-	}
-}
-
-// keys writes a table of keys. It writes nothing if there are none.
-func (p *page) keys(keys []help.Key) {
-	if len(keys) > 0 {
-		p.table("Key", "Takes", "Default", "Meaning")
-	}
-	for _, key := range keys {
-		if key.Default != "" {
-			key.Default = "`" + key.Default + "`"
-		}
-		p.row("`"+key.Name+"`", key.Takes, key.Default, key.Meaning)
-	}
 }
 
 // helpTexts returns the content of the help package's texts.json.

@@ -49,6 +49,21 @@ func TestNothingIsLeftOut(t *testing.T) {
 	}
 }
 
+func TestEveryKeySettingAndReasonOfAWorkerIsExplained(t *testing.T) {
+	catalog := services.Catalog()
+	specs, err := readSpecs(catalog)
+	require.NoError(t, err)
+	pages := actionPages(catalog, specs)
+	for path, text := range pages {
+		for line := range strings.Lines(string(text)) {
+			assert.NotRegexp(t, `\| (\.|\*\*Required\.\*\* )? \|$|\|  T`, strings.TrimSpace(line), "%s lacks a comment", path)
+		}
+	}
+	onDisk, err := filepath.Glob(actionsDir + "/*")
+	require.NoError(t, err)
+	assert.Len(t, onDisk, len(catalog), "%s has a page that is not a worker's", actionsDir)
+}
+
 func TestTheSchemaAndTheReaderAgree(t *testing.T) {
 	schema, err := jsonschema.NewCompiler().Compile("schemas/plan.schema.json")
 	require.NoError(t, err)

@@ -84,7 +84,7 @@ func TestEveryCommandInTheREADMERuns(t *testing.T) {
 func TestTheManualsCommandsExistAndItsLinksLead(t *testing.T) {
 	t.Parallel()
 	u := newUser(t)
-	for _, page := range glob(t, "*.md", "docs/*.md", "docs/*/*.md", "lab/*.md") {
+	for _, page := range glob(t, "*.md", "docs/*.md", "docs/*/*.md", "docs/reference/actions/*.md", "lab/*.md") {
 		for _, words := range commands(t, page) {
 			if words[0] == "muster" && words[1] != "reclass" { // which has flags of its own
 				help := u.exits(0, append(words[1:], "--help")...).out.String()

@@ -16,6 +16,10 @@ import (
 // Playbook runs a playbook, limited to the target. Targets that are ready at the same time share one Ansible process, and
 // each gets its own result. A target succeeds if the playbook has run to its end for that host, and no task has failed
 // there.
+//
+// A target has changed if any of its tasks reports a change, even a task that then fails. `muster logs` shows the host's
+// tasks, errors and `debug` output, except for tasks with `no_log`. `--check` is Ansible's check mode, and adds the diffs
+// to the logs.
 var Playbook = action.Spec[PlaybookParams]{
 	Name: "ansible.playbook", Service: service, Effect: action.Changes, TogetherIf: "together", Timeout: time.Hour,
 	Outputs: []string{FailedTaskOutput}, PlanReasons: []string{ReasonUnmatched},
@@ -23,15 +27,18 @@ var Playbook = action.Spec[PlaybookParams]{
 
 // PlaybookParams are the parameters of ansible.playbook.
 type PlaybookParams struct {
-	// Playbook is the path of a .yml or .yaml file within the setting ansible.dir. It is required.
+	// Playbook is the path of a .yml or .yaml file within the setting ansible.dir. It is required. A symbolic link that
+	// leads outside is refused. To run a collection's playbook, import it from your own.
 	Playbook string `json:"playbook"`
 	// Vars holds extra variables. Ansible never evaluates them as templates. A value may be {secret: NAME}.
 	Vars map[string]any `json:"vars"`
-	// Tags runs only the tasks with these tags.
+	// Tags runs only the tasks with these tags. It cannot list `never`.
 	Tags []string `json:"tags"`
-	// SkipTags leaves out the tasks with these tags.
+	// SkipTags leaves out the tasks with these tags. It cannot list `always` or `tagged`.
 	SkipTags []string `json:"skip_tags"`
-	// Together runs all of the stage's targets in one process, for run_once and for plays that span hosts.
+	// Together runs all of the stage's targets in one process, for run_once and for plays that span hosts. Such a stage
+	// cannot be in a block. It cannot have `serial`, `concurrency`, `max_unavailable`, `retries`, or parameters that differ
+	// by target.
 	Together bool `json:"together"`
 }
 

@@ -1,4 +1,9 @@
 // Package spec declares ansible-bridge, the worker that runs a site's own Ansible.
+//
+// # Reasons
+//
+// `unreachable` means that Ansible could not connect to the host, or that it could not read its inventory for a minute and
+// ran nothing.
 package spec
 
 import (
@@ -21,6 +26,12 @@ var Worker = action.Worker{
 
 // Hosts gives the hosts that match an Ansible pattern. It asks Ansible itself, so templates, vaults and inventory plugins
 // work. It also takes the inventory source's keys address_var, parent_var, label_vars and with_vars.
+//
+// It sees the inventories, `ansible.extra_vars`, and the `group_vars`, `host_vars` and plugins in `ansible.dir`. It
+// connects to no host. `--limit` and `ignore` can name the hosts' groups.
+//
+// The run is refused if a part of the pattern matches nothing, or if a variable cannot be rendered. Only `muster validate`
+// and `muster rehearse` show Ansible's error for that variable, because it may quote a vault.
 var Hosts = action.SourceSpec[action.HostQuery]{Name: "ansible", Service: service}
 
 // Settings say how to run Ansible.
@@ -31,7 +42,7 @@ type Settings struct {
 	Inventory []string `setting:"ansible.inventory,site"`
 	// ExtraVars lists files of extra variables, as paths from Dir. A path may have the wildcard *. A later file wins.
 	ExtraVars []string `setting:"ansible.extra_vars,site"`
-	// Program is the name of ansible-playbook, or its path from Dir.
+	// Program is the name of ansible-playbook, or its path from Dir. The default is ansible-playbook.
 	Program string `setting:"ansible.program"`
 	// Processes is the most playbooks that run at once. The default is 4.
 	Processes Count `setting:"ansible.processes"`
@@ -54,11 +65,17 @@ func (c *Count) UnmarshalText(text []byte) error {
 
 // The reasons of ansible.playbook. A host that Ansible cannot connect to has api.ReasonUnreachable.
 const (
-	ReasonTaskFailed      = "task_failed"      // a task failed on the host
-	ReasonUnmatched       = "unmatched"        // the host is not in the inventory, or the playbook has no task for it
-	ReasonPlaybookStopped = "playbook_stopped" // Ansible ended the playbook early, because of another host
-	ReasonPlaybookError   = "playbook_error"   // Ansible gave up on the playbook, as for a syntax error or a missing role
+	// ReasonTaskFailed means that a task failed on the host. The message names the task.
+	ReasonTaskFailed = "task_failed"
+	// ReasonUnmatched means that the host is not in the inventory, no play matched it, or the tags or `meta: end_host` left
+	// no task for it.
+	ReasonUnmatched = "unmatched"
+	// ReasonPlaybookStopped means that Ansible did not finish this host because of another host in the process, as with
+	// `any_errors_fatal` or `meta: end_play`.
+	ReasonPlaybookStopped = "playbook_stopped"
+	// ReasonPlaybookError means that Ansible gave up on the playbook, as for a syntax error or a missing role.
+	ReasonPlaybookError = "playbook_error"
 )
 
-// FailedTaskOutput holds the name of the task at which the host failed.
+// FailedTaskOutput holds the name of the task at which the host failed, as written: no template in it is rendered.
 const FailedTaskOutput = "failed_task"

@@ -14,6 +14,12 @@ import (
 // Parameters can identify the object instead.
 var (
 	// Apply applies a manifest with server-side apply, and waits until the object is ready.
+	//
+	// The field manager is `muster`. The report lists the fields that changed, but never their values. A change of status
+	// is no change.
+	//
+	// The try fails as `mismatch` if, during the wait, another object takes the name, or another writer changes what muster
+	// applied to a pod template.
 	Apply = action.Spec[ApplyParams]{
 		Name: "k8s.apply", Service: service, Effect: action.Changes, Timeout: 2 * time.Minute,
 		Defaults: ApplyParams{Wait: true, WaitSleep: k8sWaitSleep},
@@ -25,11 +31,16 @@ var (
 		Defaults: WaitParams{State: StatePresent, WaitSleep: k8sWaitSleep},
 	}
 	// Delete deletes an object, and waits until it is gone.
+	//
+	// It deletes the object whoever made it, and leaves its dependents to the garbage collector.
 	Delete = action.Spec[DeleteParams]{
 		Name: "k8s.delete", Service: service, Effect: action.Changes, Timeout: 2 * time.Minute,
 		Defaults: DeleteParams{Wait: true, WaitSleep: k8sWaitSleep},
 	}
 	// Source gives the objects that exist in a cluster when the run starts.
+	//
+	// If a rollout replaces a pod from this source, its target waits until all pods of its workload are ready. So one bad
+	// replacement fails every target that the workload has replaced.
 	Source = action.SourceSpec[Query]{
 		Name: "k8s", Service: service,
 		StandIn: func(_ string, name func(string) string) api.Found { return api.Found{Name: "pod/default/" + name("")} },
@@ -56,10 +67,13 @@ type ApplyParams struct {
 	ForceConflicts bool `json:"force_conflicts"`
 	// Wait waits until the object is ready. If it is false, the try succeeds as soon as the object is applied.
 	Wait bool `json:"wait"`
-	// Condition is an entry of status.conditions to wait for, instead of the usual readiness test for the kind.
+	// Condition is an entry of status.conditions to wait for, instead of the usual readiness test for the kind. A condition
+	// does not count if its `observedGeneration`, or the status's, is out of date. An object that has failed still fails
+	// the try.
 	Condition Condition `json:"condition"`
 	// ReadyIfExists lists the kinds and objects that count as ready as soon as they exist, whatever their status. Each
-	// entry is kind, kind/name or kind/namespace/name.
+	// entry is kind, kind/name or kind/namespace/name. The kind may be plural and may have its group, but cannot be a short
+	// name.
 	ReadyIfExists []string `json:"ready_if_exists"`
 	// WaitSleep is the pause between polls. It is only used if the cluster forbids watching.
 	WaitSleep action.Duration `json:"wait_sleep"`
@@ -86,7 +100,7 @@ type WaitParams struct {
 	// Namespace is used if neither the manifest nor the target's name has a namespace. It defaults to the namespace of
 	// the kubeconfig's context.
 	Namespace string `json:"namespace"`
-	// Name is the object's name. It defaults to the target's name.
+	// Name is the object's name. It defaults to the target's name, in lower case.
 	Name string `json:"name"`
 	// ShortName cuts the target's name at its first dot, so the host cmp01.dc1.example means the object cmp01.
 	ShortName bool `json:"short_name"`
@@ -98,18 +112,21 @@ type WaitParams struct {
 	Owner string `json:"owner"`
 
 	// Selector is a label selector. It makes the target stand for all matching objects of the kind, including objects that
-	// appear during the wait.
+	// appear during the wait. Under `state: absent`, nothing may match.
 	Selector string `json:"selector"`
 	// MinReady is how many matching objects must be ready. By default at least one object must match, and every match must
 	// be ready.
 	MinReady int `json:"min_ready"`
 
-	// State is present (ready), exists (ready or not) or absent.
+	// State is present (ready), exists (ready or not), or absent (gone, or replaced by an object with another UID).
 	State string `json:"state"`
-	// Condition is an entry of status.conditions to wait for, instead of the usual readiness test for the kind.
+	// Condition is an entry of status.conditions to wait for, instead of the usual readiness test for the kind. A condition
+	// does not count if its `observedGeneration`, or the status's, is out of date. An object that has failed still fails
+	// the try.
 	Condition Condition `json:"condition"`
 	// ReadyIfExists lists the kinds and objects that count as ready as soon as they exist, whatever their status. Each
-	// entry is kind, kind/name or kind/namespace/name.
+	// entry is kind, kind/name or kind/namespace/name. The kind may be plural and may have its group, but cannot be a short
+	// name.
 	ReadyIfExists []string `json:"ready_if_exists"`
 	// IgnoreBootID accepts a Node whose boot id differs from the boot_id that an earlier stage gave.
 	IgnoreBootID bool `json:"ignore_boot_id"`
@@ -149,14 +166,23 @@ func (p *WaitParams) Validate() error {
 // DeleteParams are the parameters of k8s.delete. They identify the object in the same way as the parameters of
 // k8s.wait.
 type DeleteParams struct {
-	Manifest  any    `json:"manifest" reference:"only"`
-	Kind      string `json:"kind"`
+	// Manifest identifies the object by its kind, namespace and name, if it is given.
+	Manifest any `json:"manifest" reference:"only"`
+	// Kind is the object's kind, in any form that kubectl accepts.
+	Kind string `json:"kind"`
+	// Namespace is used if neither the manifest nor the target's name has a namespace. It defaults to the namespace of the
+	// kubeconfig's context.
 	Namespace string `json:"namespace"`
-	Name      string `json:"name"`
-	ShortName bool   `json:"short_name"`
-	UID       string `json:"uid"`
+	// Name is the object's name. It defaults to the target's name, in lower case.
+	Name string `json:"name"`
+	// ShortName cuts the target's name at its first dot.
+	ShortName bool `json:"short_name"`
+	// UID identifies the object to delete. By default it is the first object that the stage finds under the name. The k8s
+	// source sets this parameter.
+	UID string `json:"uid"`
 	// Wait waits until the object is gone. If it is false, the try succeeds as soon as the deletion has begun.
-	Wait      bool            `json:"wait"`
+	Wait bool `json:"wait"`
+	// WaitSleep is the pause between polls. It is only used if the cluster forbids watching.
 	WaitSleep action.Duration `json:"wait_sleep"`
 }
 
@@ -229,10 +255,12 @@ func checkWaitSleep(pause action.Duration) error {
 
 // Query selects the objects that the k8s source turns into targets.
 type Query struct {
+	// Kind is the objects' kind, in any form that kubectl accepts. It is required.
 	Kind string `json:"kind"`
 	// Namespace defaults to the namespace of the kubeconfig's context.
-	Namespace     string `json:"namespace,omitempty"`
-	AllNamespaces bool   `json:"all_namespaces"`
+	Namespace string `json:"namespace,omitempty"`
+	// AllNamespaces selects objects from every namespace.
+	AllNamespaces bool `json:"all_namespaces"`
 	// Selector is a label selector, such as "app=web,tier!=cache".
 	Selector string `json:"selector,omitempty"`
 }

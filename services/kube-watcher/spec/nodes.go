@@ -9,6 +9,10 @@ import (
 // The actions that take a node out of service and bring it back. A target is a host, or is named node/NAME.
 var (
 	// Drain cordons a node, evicts its pods within their disruption budgets, and waits until they are gone.
+	//
+	// A target is a host, or `node/NAME`. Before it cordons the node, muster checks that it has the consent and the right
+	// to evict each pod. Static pods stay, and a pod that has finished or is terminating needs no consent. `muster logs`
+	// lists the evicted pods. The dry runs of `--check` take nothing from a budget.
 	Drain = action.Spec[DrainParams]{
 		Name: "k8s.drain", Service: service, Effect: action.Changes, Timeout: 15 * time.Minute,
 		Outputs:     []string{CordonedNode, DrainedBootID},
@@ -32,15 +36,6 @@ const (
 	CordonedNode = "cordoned_node"
 	// DrainedBootID is the boot id that the node had when k8s.drain last read it.
 	DrainedBootID = "drained_boot_id"
-)
-
-// The reason codes of k8s.drain and k8s.uncordon.
-const (
-	ReasonNeedsConsent = "needs_consent" // the node has a pod that the stage's parameters do not cover
-	ReasonNoNode       = "no_node"       // the cluster has no node of that name
-	ReasonUncordoned   = "uncordoned"    // someone uncordoned the node during the drain
-	ReasonPodsReturn   = "pods_return"   // new pods keep arriving on the cordoned node
-	ReasonLeftCordoned = "left_cordoned" // someone else cordoned the node
 )
 
 // DrainParams are the parameters of k8s.drain.

@@ -1,4 +1,12 @@
 // Package spec declares kube-watcher: the k8s.* actions, the k8s source and the settings.
+//
+// # Events
+//
+// While a try waits on a kind in a namespace, and for a minute afterwards, the worker watches those objects. It publishes
+// each change between `ready`, `waiting`, `failed` and `absent` as `muster.event.object.status.<kind>/<namespace>/<name>`.
+//
+// An event describes only the object's own status. To take a workload's pods or a claim's class into account, use
+// `k8s.wait`.
 package spec
 
 import (

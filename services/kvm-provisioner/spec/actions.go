@@ -10,6 +10,12 @@ import (
 
 // Present creates the target as a libvirt VM, unless the VM exists, and starts the VM. The target's parent is the
 // hypervisor.
+//
+// If only the VM's disks exist and they match the plan, muster uses them with their data. It waits for a paused VM. A new
+// VM uses KVM if the hypervisor has it, and otherwise software emulation.
+//
+// The VM's UUID and default MAC addresses derive from its name, so a VM that is made again keeps them. The name may have
+// 200 characters, but no `/`, `<` or `&`.
 var Present = action.Spec[PresentParams]{
 	Name: "vm.present", Service: service, Effect: action.Changes, Timeout: 10 * time.Minute, NeedsParent: true,
 	Defaults: PresentParams{CPU: 1, Firmware: "bios", Autostart: true, CheckFit: true, RNG: RNG{Enabled: true}},
@@ -17,6 +23,8 @@ var Present = action.Spec[PresentParams]{
 }
 
 // Wait waits until the target, a libvirt VM, reaches a given state. The target's parent is the hypervisor.
+//
+// It works for any VM, whoever made it, and for a VM that does not exist yet.
 var Wait = action.Spec[WaitParams]{
 	Name: "vm.wait", Service: service, Effect: action.Waits, Timeout: 10 * time.Minute, NeedsParent: true,
 	Defaults: WaitParams{State: "running"},
@@ -30,11 +38,13 @@ var Absent = action.Spec[AbsentParams]{
 
 // The outputs of vm.present.
 const (
-	// FingerprintOutput holds the fingerprint of the VM's Salt minion key.
+	// FingerprintOutput holds the fingerprint of the VM's Salt minion key. Every success reports it, and a later
+	// salt.registered accepts only that key.
 	FingerprintOutput = "fingerprint"
-	// HostKeyOutput holds the VM's public SSH host key, as "ssh-ed25519 AAAA…".
+	// HostKeyOutput holds the VM's public SSH host key, as "ssh-ed25519 AAAA…". Every success reports it, if the VM was
+	// made with `host_key`.
 	HostKeyOutput = "host_key"
-	// AddressOutput holds the address that libvirt gave for the VM.
+	// AddressOutput holds the address that libvirt gave for the VM. Later stages connect to it.
 	AddressOutput = "address"
 )
 
@@ -42,7 +52,8 @@ const (
 type WaitParams struct {
 	// State is the state to wait for: running, stopped, paused or absent.
 	State string `json:"state"`
-	// ShowConsole adds the last lines of the VM's serial console to a failure message. Those lines may contain secrets.
+	// ShowConsole adds the last ten lines of the VM's serial console to a failure message. Viewers can read those lines,
+	// which may contain secrets.
 	ShowConsole bool `json:"show_console"`
 }
 
@@ -56,11 +67,12 @@ func (p *WaitParams) Validate() error {
 
 // AbsentParams are the parameters of vm.absent.
 type AbsentParams struct {
-	// KeepVolumes keeps the VM's volumes, so that a later vm.present can reuse them.
+	// KeepVolumes keeps the VM's volumes, so that a later vm.present can reuse the disks and the minion's key. To delete
+	// them later, set Force.
 	KeepVolumes bool `json:"keep_volumes"`
-	// Force allows two removals that are otherwise refused. The first is a VM that muster did not create; its disks are
-	// kept. The second is the volumes of a VM that is not defined on its parent. Another hypervisor that shares the pool
-	// might be using those volumes.
+	// Force removes a VM that muster did not create, but keeps that VM's disks. It also deletes volumes that muster cannot
+	// prove to be unused, such as those of a VM that is not defined on its parent. Another hypervisor that shares the pool
+	// might be using those.
 	Force bool `json:"force"`
 }
 
@@ -68,9 +80,10 @@ type AbsentParams struct {
 type PresentParams struct {
 	// CPU is the number of virtual CPUs.
 	CPU int `json:"cpu"`
-	// Memory is the VM's memory, such as 4GiB. It is required.
+	// Memory is the VM's memory, such as 4GiB. 4G means the same. It is required.
 	Memory action.Size `json:"memory"`
-	// Image is the http or https URL of a qcow2 or raw disk image. Without an image, the first disk is blank.
+	// Image is the http or https URL of a qcow2 image, or of a raw image with a partition table. Without an image, the
+	// first disk is blank.
 	Image string `json:"image"`
 	// Checksum is the expected hash of Image, as sha256:HEX or sha512:HEX. The prefix is optional.
 	Checksum string `json:"checksum"`
@@ -79,26 +92,30 @@ type PresentParams struct {
 	// NICs lists the network interfaces, in the order in which the guest sees them. The default is one interface on
 	// libvirt's network "default". An empty list means no interfaces.
 	NICs []NIC `json:"nics"`
-	// CloudInit holds the data that cloud-init reads at the VM's first boot.
+	// CloudInit holds the data that cloud-init reads at the VM's first boot. Each of `user_data`, `network_config` and
+	// `network_data` may be a `{file: PATH}`, `{secret: NAME}` or `{model: …}`.
 	CloudInit *CloudInit `json:"cloud_init"`
-	// Minion makes cloud-init configure a Salt minion in the VM.
+	// Minion makes cloud-init configure a Salt minion in the VM, with a new RSA key. The settings go to the module
+	// `salt_minion` in the vendor data, so your user data overrides them.
 	Minion *Minion `json:"minion"`
-	// HostKey makes cloud-init install a new SSH host key in the VM. Its public half becomes the output host_key, and later
-	// ssh.* stages accept only that key.
+	// HostKey makes cloud-init install a new Ed25519 host key at the first boot, and generate no other. Later ssh.* stages
+	// accept only that key, so the VM needs no entry in known_hosts. Your user data may add keys of other types under
+	// `ssh_keys`.
 	HostKey bool `json:"host_key"`
-	// LearnAddress set to true waits until libvirt knows the address of the VM's first NIC, and false never asks. By default,
-	// muster asks if the VM has neither an address in the plan nor a name in DNS, and waits up to two minutes if a later
-	// stage connects to the VM.
+	// LearnAddress set to true waits until libvirt knows the VM's address, and so does a later stage that uses the output
+	// `address`. With false, muster never asks. By default, it asks only if the VM has no address in the plan, no name in
+	// DNS and no MAAS stage.
 	LearnAddress *bool `json:"learn_address"`
-	// Resize gives an existing VM the plan's cpu, memory and larger disks. A running VM is shut down gracefully for that, and
-	// started again.
+	// Resize gives an existing VM the plan's cpu, memory and larger disks. A running VM is shut down gracefully for that,
+	// and started again. Disks that were kept without a VM grow too.
 	Resize bool `json:"resize"`
 
-	// Firmware is bios or efi.
+	// Firmware is bios or efi. efi enrols no Secure Boot keys, and needs libvirt 7.2 or a Loader.
 	Firmware string `json:"firmware"`
 	// Loader is the path of the firmware file, under /usr/share on the hypervisor. By default, libvirt picks the file.
 	Loader string `json:"loader"`
-	// Machine is one of QEMU's machine types, such as q35.
+	// Machine is QEMU's machine type. The default is q35 if libvirt picks the UEFI firmware, and otherwise libvirt's
+	// choice.
 	Machine string `json:"machine"`
 	// CPUMode is host-model, host-passthrough or maximum. The default is host-model if the hypervisor has KVM.
 	CPUMode string `json:"cpu_mode"`
@@ -106,16 +123,18 @@ type PresentParams struct {
 	CPUSet string `json:"cpuset"`
 	// RNG configures the VM's random number generator.
 	RNG RNG `json:"rng"`
-	// VNC gives the VM a VNC display, which listens on the hypervisor's loopback address.
+	// VNC gives the VM a VNC display without a password, on the hypervisor's loopback address.
 	VNC bool `json:"vnc"`
-	// Autostart starts the VM whenever its hypervisor boots.
+	// Autostart starts the VM whenever its hypervisor boots. muster also corrects this on an existing VM.
 	Autostart bool `json:"autostart"`
-	// CheckFit checks that the hypervisor has the resources that the VM needs, before anything is written.
+	// CheckFit checks that the hypervisor has the resources that the VM needs, before anything is written. Set it to false
+	// to overcommit memory.
 	CheckFit bool `json:"check_fit"`
-	// Accept lists the ways in which an existing VM may differ from the plan: hardware, image, cloud_init, foreign (muster
-	// did not create the VM) and twin (another hypervisor has a VM of the same name).
+	// Accept lists the ways in which an existing VM may differ from the plan: `hardware`, `image`, `cloud_init`, `foreign`
+	// and `twin`. The VM then succeeds, and its message names the differences.
 	Accept []string `json:"accept"`
-	// ShowConsole adds the last lines of the VM's serial console to a failure message. Those lines may contain secrets.
+	// ShowConsole adds the last ten lines of the VM's serial console to a failure message. Viewers can read those lines,
+	// which may contain secrets.
 	ShowConsole bool `json:"show_console"`
 }
 
@@ -153,7 +172,8 @@ type NIC struct {
 	Network string `json:"network"`
 	// VirtualPort must be openvswitch if the bridge belongs to Open vSwitch.
 	VirtualPort string `json:"virtualport"`
-	// Model is the type of network card that QEMU emulates. It defaults to virtio.
+	// Model is the type of network card that QEMU emulates. It defaults to virtio. `muster validate` refuses a name that
+	// looks like a misspelling of a known model.
 	Model string `json:"model"`
 	// MAC defaults to an address that is derived from the VM's name and the interface's position.
 	MAC string `json:"mac"`
@@ -193,7 +213,7 @@ type Minion struct {
 	// Master lists one or more Salt masters. By default, the minion connects to the host "salt".
 	Master []string `json:"master"`
 	// Config holds further minion settings, as a map or as a reference to a map in the model. A master that is set here
-	// overrides Master.
+	// overrides Master. muster sets `rejected_retry: true` unless you set it here.
 	Config any `json:"config"`
 	// OwnKey stops muster from generating a key. Set it if the minion generates its own key, or the user data has a key.
 	OwnKey bool `json:"own_key"`
@@ -204,15 +224,15 @@ type Minion struct {
 
 // Install says where a Debian or Ubuntu guest gets Salt.
 type Install struct {
-	// Version is the version of Salt, in quotes, such as "3007" or "3007.1". It is required, because a minion must not be
-	// newer than its master.
+	// Version is the version of Salt, in quotes, such as "3007" or "3007.1". apt installs no other. It is required, because
+	// a minion must not be newer than its master.
 	Version string `json:"version"`
 	// Repository is the URL of an apt repository, such as a mirror. The default is the Salt Project's.
 	Repository string `json:"repository"`
 	// Suite is the repository's suite, whose component main has the package. It defaults to stable.
 	Suite string `json:"suite"`
-	// Key is the OpenPGP public key that signs the repository. Give an https URL, which the guest fetches, or the key in
-	// ASCII armour, as with {file: PATH}. The default is the Salt Project's URL.
+	// Key is the OpenPGP public key that signs the repository, in ASCII armour, as with {file: PATH}. It can also be an
+	// https URL, which the guest fetches without a proxy. The default is the Salt Project's URL.
 	Key any `json:"key"`
 }
 

@@ -1,4 +1,17 @@
 // Package spec declares the actions and settings of kvm-provisioner, the worker that manages VMs through libvirt.
+//
+// # Reasons
+//
+// `mismatch` means that the VM or its leftover disks differ from the plan, or that the VM is on another hypervisor. Nothing
+// was changed. `unreachable` can be about the hypervisor or the image's server.
+//
+// # Events
+//
+// `muster.event.vm.up.<name>` says that a VM runs. `muster.event.vm.down.<name>` says that it is `stopped`, `stopping`,
+// `paused`, `crashed` or `gone`. The data has `state`, `previous`, `message` and `parent`.
+//
+// The events cover every VM of a watched hypervisor, whoever made it. Each VM's state is published when the watch begins.
+// Changes during an outage are published when the outage ends.
 package spec
 
 import (
@@ -21,18 +34,20 @@ var Worker = action.Worker{
 
 // Settings say how to reach the hypervisors.
 type Settings struct {
-	// URI is a libvirt URI, in which {host} is replaced by the VM's hypervisor (the target's parent). A URI without {host}
-	// names a single hypervisor, and a plan with more than one parent is then refused.
+	// URI is a libvirt URI. In it, `{host}` stands for the parent's address in the plan, else for its address in
+	// Hypervisors, and else for its name.
 	URI string `setting:"libvirt.uri,required,site"`
 	// SSHConfig is a file in OpenSSH's format, for a URI with qemu+ssh. It defaults to the user's and the system's own.
 	SSHConfig string `setting:"libvirt.ssh_config,path,site"`
-	// Pool is the storage pool for images and disks. It defaults to "default".
+	// Pool is the storage pool for images and disks. The default is the pool named `default`.
 	Pool string `setting:"libvirt.pool,site"`
-	// Hypervisors lists the hypervisors to watch from startup, and for `muster doctor` to try. Each is NAME, or NAME=ADDRESS
-	// if it is reached at an address. Any other hypervisor is watched once a task uses it.
+	// Hypervisors lists hypervisors, each as NAME or NAME=ADDRESS. muster watches them from its start, and any other
+	// hypervisor once a task uses it. `muster doctor` tries their pools; on a server, it prefers an address that a run has
+	// given.
 	Hypervisors Hosts `setting:"libvirt.hypervisors"`
-	// SingleHost allows a plan to name several hypervisors although the URI has no {host}. All VMs then run on the one
-	// hypervisor that the URI names.
+	// SingleHost lets one machine play all of a plan's hypervisors, as in a lab. Without it, a URI that has no `{host}`
+	// serves only one parent. If the plan or the hypervisor has VMs of a second parent, every task fails as `invalid` and
+	// changes nothing.
 	SingleHost bool `setting:"libvirt.single_host"`
 }
 

@@ -12,34 +12,79 @@ import (
 )
 
 // Enlist adds a machine to MAAS, or corrects its power settings. MAAS starts commissioning a machine that is added.
+//
+// What it does depends on what MAAS already has:
+//   - If MAAS has neither the name nor a MAC address, muster creates the machine. If MAAS lacks the name's domain, the
+//     machine goes into the domain `maas`, provided that is the default domain.
+//   - If MAAS has the name with those MAC addresses, muster corrects the power settings and the architecture. A Deploying
+//     or Deployed machine that differs fails with `mismatch`.
+//   - If an unowned New machine has the MAC address, muster gives it the name and the settings. A retry of `maas.wait`
+//     commissions it.
+//   - If the name has other MAC addresses, or any other machine has the MAC address, the target fails with `mismatch`.
 var Enlist = action.Spec[EnlistParams]{
 	Name: "maas.enlist", Service: service, Effect: action.Changes, Timeout: 5 * time.Minute,
 	Outputs: outputs,
 }
 
-// Wait waits for a machine to reach a status. Each retry takes one step to recover the machine, such as commissioning
-// it again.
+// Wait waits for a machine to reach a status. Each retry takes one step to recover the machine, such as commissioning it
+// again.
+//
+// The first try only reads. It fails at once if the machine cannot reach the status by itself, as from New to Ready. A
+// retry first lets a running operation end, or reach MAAS's `node_timeout` (30 minutes by default).
+//
+// In a wait for Ready, a retry commissions a machine that is New or in Failed commissioning. That resets the machine's
+// storage and network settings. It releases a machine that is in Failed deployment or Releasing failed.
+//
+// In a wait for Deployed that does not also list Ready, a retry acts only if `distro_series` is set. It releases a failed
+// machine in the same way, and deploys a Ready or Allocated machine. It cannot repeat the failed installation, because MAAS
+// does not return the user data.
 var Wait = action.Spec[WaitParams]{
 	Name: "maas.wait", Service: service, Effect: action.Remedies, Timeout: 15 * time.Minute,
 	Outputs: outputs,
 }
 
 // Deploy installs an operating system on a machine, and waits until it is Deployed.
+//
+// The machine must be Ready or Allocated. A retry first releases a failed installation, and keeps the end of the
+// installer's log in the report.
+//
+// A machine that is already Deployed succeeds if it belongs to the API key's user and has the plan's release and kernel.
+// Otherwise it fails with `mismatch`. MAAS does not show user data, so release the machine first to apply new user data.
 var Deploy = action.Spec[DeployParams]{
 	Name: "maas.deploy", Service: service, Effect: action.Changes, Timeout: 30 * time.Minute,
 	Outputs: outputs,
 }
 
 // Release returns a machine to MAAS, even if the machine is Deployed, and waits until it is Ready.
+//
+// It refuses a machine that is locked, Broken or another user's. A machine in Failed disk erasing is erased again, even
+// without `erase`.
+//
+// With `erase`, success means that MAAS's log shows an erasure of any kind after the last installation. A Ready machine
+// without one is allocated and released, since MAAS erases only on a release. If muster asked for an erasure and the log
+// does not show it, the machine fails with `outcome_unknown`. Only `muster retry` then erases it again.
+//
+// From 3.5 on, a MAAS that erases on every release always uses the method in its own settings. If the plan asks for another
+// method, the machine fails with `refused` and is not released.
 var Release = action.Spec[ReleaseParams]{
 	Name: "maas.release", Service: service, Effect: action.Changes, Timeout: 30 * time.Minute,
 	Outputs: outputs, Destroys: action.Destruction{Verb: "release", Noun: "machine"},
 }
 
-// outputs are those of every action. The address is missing while MAAS knows none for the machine.
-var outputs = []string{"address"}
+// The output of every action.
+const (
+	// AddressOutput is a Deployed machine's address on the network that it boots from, also through a bond or a bridge.
+	// Without a link there, it is the address of the default route, or else the machine's only address. If none of these
+	// applies, the output is missing, and the target needs an `address`.
+	AddressOutput = "address"
+)
+
+var outputs = []string{AddressOutput}
 
 // Source lists machines from MAAS as targets.
+//
+// `{maas: {}}` gives every machine that the API key can see. A zone, pool or tag that MAAS lacks is an error. Each target
+// has MAAS's full name, the labels `zone` and `pool`, and an address if it is Deployed.
 var Source = action.SourceSpec[Query]{Name: "maas", Service: service}
 
 // EnlistParams are the parameters of maas.enlist. They describe a machine with the keys of salt-formula-maas.
@@ -49,23 +94,27 @@ type EnlistParams struct {
 	// Interface is salt-formula-maas's older way to give the MAC address. It overrides PXEInterfaceMAC. Only its `mac`
 	// may be set here.
 	Interface Interface `json:"interface"`
-	// PowerParameters holds power_type and the settings of that power driver. If it is empty, a new machine gets the
-	// power type manual.
+	// PowerParameters holds `power_type` and the settings of that power driver, under MAAS's or salt-formula-maas's names.
+	// `workaround_flags` can be a list. By default, a new machine gets the power type manual.
 	PowerParameters map[string]any `json:"power_parameters"`
 	// Architecture defaults to amd64/generic for a new machine.
 	Architecture string `json:"architecture"`
-	// IgnoreDeployedMachines makes the rest of the run skip a machine that is already Deployed.
+	// IgnoreDeployedMachines makes the rest of the run skip a machine that is already Deployed, and its children. The
+	// machine is `ignored`, with the reason `already_deployed`.
 	IgnoreDeployedMachines bool `json:"ignore_deployed_machines"`
-	// SkipBMCConfig makes MAAS keep using the BMC account in PowerParameters. By default, commissioning creates a new
-	// account.
+	// SkipBMCConfig makes MAAS use the BMC account in PowerParameters, in place of any other. By default, commissioning
+	// creates a new account. A later maas.enlist keeps that account, and so leaves `power_user`, `power_pass`, `k_g`,
+	// `cipher_suite_id` and `privilege_level` alone.
 	SkipBMCConfig bool `json:"skip_bmc_config"`
 
-	// Interfaces and the next three fields are keys of salt-formula-maas that belong in a maas.configure or maas.deploy
-	// stage. Setting any of them here gives an error that says where to move the key.
-	Interfaces   any `json:"interfaces"`
-	DiskLayout   any `json:"disk_layout"`
+	// Interfaces is refused here. Move it to a maas.configure stage.
+	Interfaces any `json:"interfaces"`
+	// DiskLayout is refused here. Move it to a maas.configure stage.
+	DiskLayout any `json:"disk_layout"`
+	// DistroSeries is refused here. Move it to a maas.deploy stage.
 	DistroSeries any `json:"distro_series"`
-	HWEKernel    any `json:"hwe_kernel"`
+	// HWEKernel is refused here. Move it to a maas.deploy stage.
+	HWEKernel any `json:"hwe_kernel"`
 }
 
 // Validate checks the parameters. It rewrites PXEInterfaceMAC and the keys of PowerParameters in MAAS's spelling.
@@ -168,12 +217,12 @@ func (p *EnlistParams) validatePower() error {
 // WaitParams are the parameters of maas.wait.
 type WaitParams struct {
 	// Status lists the statuses to wait for, in any letter case. Reaching any one of them is a success. The default is
-	// Ready.
+	// Ready. If Deployed is listed, the default timeout is 30m.
 	Status []string `json:"status"`
-	// IgnoreDeployedMachines makes the rest of the run skip a machine that is already Deployed when this stage first
-	// sees it.
+	// IgnoreDeployedMachines makes the rest of the run skip a machine that is already Deployed when this stage first sees
+	// it. In a wait for Ready, a Deploying machine is skipped once it is Deployed.
 	IgnoreDeployedMachines bool `json:"ignore_deployed_machines"`
-	// OverrideFailedTesting lets a retry accept a machine whose hardware tests failed.
+	// OverrideFailedTesting lets a retry accept a machine whose hardware tests failed, if no system is installed on it.
 	OverrideFailedTesting bool `json:"override_failed_testing"`
 	// SkipBMCConfig stops a retry from creating a BMC account when it commissions the machine. Setting skip_bmc_config in
 	// the target's maas.enlist stage has the same effect.
@@ -216,9 +265,12 @@ func (p *WaitParams) Timeout() time.Duration {
 
 // DeployParams are the parameters of maas.deploy. MAAS uses its defaults for keys that are not set.
 type DeployParams struct {
+	// DistroSeries is the OS release, such as jammy. By default, MAAS chooses.
 	DistroSeries string `json:"distro_series"`
-	HWEKernel    string `json:"hwe_kernel"`
-	// UserData is the text to pass to cloud-init, or a reference to a secret that holds the text.
+	// HWEKernel is the kernel. By default, MAAS chooses.
+	HWEKernel string `json:"hwe_kernel"`
+	// UserData is the text for cloud-init, or a `{file: PATH}` or `{secret: NAME}` that holds it. A byte-order mark is
+	// dropped, and CRLF becomes LF.
 	UserData any `json:"user_data" script:"true"`
 }
 
@@ -235,7 +287,8 @@ func validateUserData(userData any) error {
 
 // ReleaseParams are the parameters of maas.release.
 type ReleaseParams struct {
-	// Erase erases the disks before the release. MAAS can also be configured to erase them on every release.
+	// Erase erases the disks before the release. That can take hours, so raise the stage's `timeout`. MAAS can also be
+	// configured to erase on every release.
 	Erase bool `json:"erase"`
 	// QuickErase wipes only the start and the end of each disk. The default comes from MAAS's settings.
 	QuickErase *bool `json:"quick_erase"`
@@ -257,8 +310,11 @@ func (p *ReleaseParams) Validate() error {
 // Query selects the machines that are in any of the zones, are in any of the pools, and have all of the tags. An empty
 // query selects every machine.
 type Query struct {
+	// Zone selects the machines that are in any of these zones.
 	Zone []string `json:"zone"`
+	// Pool selects the machines that are in any of these pools.
 	Pool []string `json:"pool"`
+	// Tags selects the machines that have all of these tags.
 	Tags []string `json:"tags"`
 }
 

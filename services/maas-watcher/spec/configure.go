@@ -7,6 +7,10 @@ import (
 )
 
 // Configure sets the network interfaces and the storage layout of a Ready machine, for its next installation.
+//
+// It writes only what differs, and waits for a machine that is on its way to Ready. A Deploying or Deployed machine
+// succeeds if it has the settings, and otherwise fails with `mismatch`. Another user's machine always fails with
+// `mismatch`.
 var Configure = action.Spec[ConfigureParams]{
 	Name: "maas.configure", Service: service, Effect: action.Changes, Timeout: 30 * time.Minute, Barrier: protectsAddresses,
 	Outputs: outputs,
@@ -17,10 +21,12 @@ type ConfigureParams struct {
 	// Interface is salt-formula-maas's older form for a single static address. It applies to the boot interface unless
 	// its `mac` is set.
 	Interface Interface `json:"interface"`
-	// Interfaces describes network interfaces, each under a label of your choice. Those that are not listed stay
-	// unchanged, unless they are parents of a listed one.
+	// Interfaces describes network interfaces, each under a label of your choice. An interface that is not listed stays
+	// unchanged, unless it is a parent of a listed one, or MAAS lowers its MTU to that of the interface below it.
 	Interfaces map[string]Interface `json:"interfaces"`
-	DiskLayout DiskLayout           `json:"disk_layout"`
+	// DiskLayout is the storage layout. A new layout replaces all of the machine's storage settings. A size or name that
+	// you leave out is MAAS's choice in a new layout, and may be anything in an existing one.
+	DiskLayout DiskLayout `json:"disk_layout"`
 }
 
 // Validate checks the parameters. It moves Interface into Interfaces, and rewrites the values in MAAS's spelling.

@@ -14,16 +14,23 @@ import (
 // DiskLayout is a storage layout. MAAS uses its defaults for keys that are not set.
 type DiskLayout struct {
 	// Type is flat, lvm or custom.
-	Type       string   `json:"type"`
-	RootSize   DiskSize `json:"root_size"`
-	RootDevice string   `json:"root_device"`
+	Type string `json:"type"`
+	// RootSize is the size of the root partition. Both 20 and 20G mean 20 GiB.
+	RootSize DiskSize `json:"root_size"`
+	// RootDevice is the disk for the root partition. The default is the boot disk.
+	RootDevice string `json:"root_device"`
 	// PhysicalDevice is another name for RootDevice.
-	PhysicalDevice string   `json:"physical_device"`
-	VolumeGroup    string   `json:"volume_group"`
-	VolumeName     string   `json:"volume_name"`
-	VolumeSize     DiskSize `json:"volume_size"`
-	BootableDevice string   `json:"bootable_device"`
-	// Disk describes disks, RAIDs and volume groups, each under its name. The installation wipes unused disks too.
+	PhysicalDevice string `json:"physical_device"`
+	// VolumeGroup names the volume group of an lvm layout.
+	VolumeGroup string `json:"volume_group"`
+	// VolumeName names the root volume of an lvm layout.
+	VolumeName string `json:"volume_name"`
+	// VolumeSize is the size of that volume. It must be at least 4 MiB smaller than RootSize.
+	VolumeSize DiskSize `json:"volume_size"`
+	// BootableDevice is the disk to boot from, such as sda.
+	BootableDevice string `json:"bootable_device"`
+	// Disk describes disks, RAIDs and volume groups, each under its name. The installation wipes unused disks too. In a
+	// flat or lvm layout, nothing here need be mounted at /, since that type of layout places the root file system.
 	Disk map[string]Disk `json:"disk"`
 }
 
@@ -34,7 +41,7 @@ func (d DiskLayout) IsZero() bool { return d.Type == "" && d.BootableDevice == "
 type Disk struct {
 	// Type is physical, raid or lvm.
 	Type string `json:"type"`
-	// Level is a RAID's level: 0, 1, 5, 6 or 10.
+	// Level is a RAID's level: 0, 1, 5, 6 or 10. MAAS needs at least three members for level 10.
 	Level *int `json:"level"`
 	// Devices lists the whole disks, RAIDs and volumes that a RAID or a volume group is made of.
 	Devices []string `json:"devices"`
@@ -42,7 +49,8 @@ type Disk struct {
 	Partitions []string `json:"partitions"`
 	// PartitionSchema describes the partitions of a disk or a RAID, under the keys part1, part2 and so on.
 	PartitionSchema map[string]Volume `json:"partition_schema"`
-	// Volume describes the logical volumes of a volume group, each under its name.
+	// Volume describes the logical volumes of a volume group, each under its name. MAAS allows a name only once on a
+	// machine, even in different groups.
 	Volume map[string]Volume `json:"volume"`
 }
 

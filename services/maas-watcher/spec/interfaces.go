@@ -16,40 +16,54 @@ import (
 
 // Interface describes a network interface and its single link.
 type Interface struct {
-	// MAC says which physical interface is meant.
+	// MAC identifies a physical interface, and is required for one.
 	MAC string `json:"mac"`
 	// Type is eth (the default), bond, vlan or bridge.
 	Type string `json:"type"`
 	// Name renames a physical interface. For the other types, it defaults to the label.
 	Name string `json:"name"`
-	// Mode is auto, dhcp, static or link_up. unconfigured is an alias for link_up. The default is auto, except for a member
-	// of a bond or a bridge, and for a bond, a VLAN interface or a bridge that has no subnet.
+	// Mode sets the link, which replaces the interface's other links: auto, dhcp, static, or link_up (also called
+	// unconfigured). The default is auto. It is link_up for a member of a bond or bridge, and for a bond, VLAN interface or
+	// bridge that has no subnet.
 	Mode string `json:"mode"`
-	IP   string `json:"ip"`
+	// IP is the address of a static link. By default, the link gets a free address that the plan gives to no target.
+	IP string `json:"ip"`
 	// Subnet is the name or the CIDR of a subnet in MAAS. The default is a physical interface's current subnet.
 	Subnet string `json:"subnet"`
-	// Gateway makes this link the default route. It must equal the subnet's gateway in MAAS.
+	// Gateway makes this link the default route. It must equal the subnet's gateway in MAAS. If several links of one
+	// address family have a gateway, the last label's counts.
 	Gateway string `json:"gateway"`
 	// VLAN is the ID in MAAS's database, not the 802.1Q tag. It is not used if Subnet is set.
-	VLAN int      `json:"vlan"`
+	VLAN int `json:"vlan"`
+	// Tags are the interface's tags in MAAS.
 	Tags []string `json:"tags"`
-	MTU  int      `json:"mtu"`
+	// MTU is the interface's MTU. MAAS also gives it to each parent that has none, or a smaller one.
+	MTU int `json:"mtu"`
 	// Parents lists what a bond, a VLAN interface or a bridge is built on. Each is a label, or the name in MAAS of an
-	// interface that is not listed.
+	// interface that is not listed. Only a bond can have several. A member of a bond or bridge loses its link, and muster
+	// moves the parents to the VLAN that the subnets need.
 	Parents []string `json:"parents"`
-	// VID is the 802.1Q tag of a VLAN interface. The default is the tag of its subnet.
+	// VID is the 802.1Q tag of a VLAN interface. The default is the tag of its subnet, or of its bridge's subnet. The VLAN
+	// must exist in MAAS.
 	VID int `json:"vid"`
 	// BondMode is required for a bond, because it must suit the switch. Examples are 802.3ad and active-backup.
-	BondMode           string `json:"bond_mode"`
-	BondLACPRate       string `json:"bond_lacp_rate"`
+	BondMode string `json:"bond_mode"`
+	// BondLACPRate is the rate of LACP packets, as in MAAS.
+	BondLACPRate string `json:"bond_lacp_rate"`
+	// BondXmitHashPolicy is how a bond picks a member for each packet, as in MAAS.
 	BondXmitHashPolicy string `json:"bond_xmit_hash_policy"`
-	BondMIIMon         *int   `json:"bond_miimon"`
-	BondUpDelay        *int   `json:"bond_updelay"`
-	BondDownDelay      *int   `json:"bond_downdelay"`
+	// BondMIIMon is the time between a bond's link checks, in milliseconds.
+	BondMIIMon *int `json:"bond_miimon"`
+	// BondUpDelay is the wait before a bond uses a member that has come up, in milliseconds.
+	BondUpDelay *int `json:"bond_updelay"`
+	// BondDownDelay is the wait before a bond drops a member that has gone down, in milliseconds.
+	BondDownDelay *int `json:"bond_downdelay"`
 	// BridgeType is standard or ovs.
 	BridgeType string `json:"bridge_type"`
-	BridgeSTP  *bool  `json:"bridge_stp"`
-	BridgeFD   *int   `json:"bridge_fd"`
+	// BridgeSTP turns on a bridge's spanning tree protocol.
+	BridgeSTP *bool `json:"bridge_stp"`
+	// BridgeFD is a bridge's forward delay, in seconds.
+	BridgeFD *int `json:"bridge_fd"`
 }
 
 // IsVirtual reports whether the interface is a bond, a VLAN interface or a bridge.

@@ -14,6 +14,8 @@ import (
 )
 
 // HTTP waits until a URL gives a healthy answer. The default timeout grows by the length of `for`.
+//
+// Each request is a GET on a new connection. Messages leave out the URL's query, but viewers can read the plan.
 var HTTP = action.Spec[HTTPParams]{
 	Name: "http.wait", Service: service, Effect: action.Waits, Timeout: httpTimeout,
 	Defaults: HTTPParams{Sleep: action.Duration(time.Second), RequestTimeout: action.Duration(10 * time.Second)},
@@ -29,11 +31,11 @@ type HTTPParams struct {
 	Status []int `json:"status"`
 	// SearchRegex is a regular expression that must match within the first 1 MiB of the body. ^ and $ match at each line.
 	SearchRegex string `json:"search_regex"`
-	// Headers are sent with the request. A value may be {secret: NAME}. Host also gives the name that the server's
-	// certificate must have.
+	// Headers lists headers to send. Write credentials as `Authorization: {secret: NAME}`, where the secret is the whole
+	// value, such as "Bearer abc123". Headers do not follow a redirect to another scheme, host or port.
 	Headers map[string]any `json:"headers"`
 	// FollowRedirects judges the page that a redirect leads to, instead of the redirect. That page may be a login form, so
-	// set SearchRegex too.
+	// set SearchRegex too. muster follows up to ten redirects, but none from https to http.
 	FollowRedirects bool `json:"follow_redirects"`
 	// For is how long every answer must be healthy. The default is that one healthy answer is enough.
 	For action.Duration `json:"for"`

@@ -9,8 +9,15 @@ import (
 	"github.com/muster-fleet/muster/services/port-prober/internal/promql"
 )
 
-// Prometheus waits until a query gives at least one sample, and all its samples are within bounds. Samples from before
-// the stage began do not count. The default timeout grows by the length of `for`, and by the query's range.
+// Prometheus waits until a query gives at least one sample, and all its samples are within bounds. Samples from before the
+// stage began do not count. The default timeout grows by the length of `for`, and by the query's range.
+//
+// The try can fail for these reasons:
+//   - `timeout`: Prometheus answered, but the values were out of bounds, absent or old.
+//   - `unreachable`: Prometheus did not answer, refused the credentials or could not evaluate the query. A warning has the
+//     same effect, because it may mean that series are missing.
+//   - `invalid`: the query is not valid PromQL, or does not give numbers. This fails at once, so try a new query with
+//     `--check`.
 var Prometheus = action.Spec[PrometheusParams]{
 	Name: "prometheus.wait", Service: service, Effect: action.Waits, Timeout: prometheusTimeout,
 	Defaults: PrometheusParams{Sleep: action.Duration(5 * time.Second)},
@@ -33,7 +40,9 @@ type PrometheusParams struct {
 	Max *float64 `json:"max"`
 	// For is how long every answer must be within bounds. The default is that one such answer is enough.
 	For action.Duration `json:"for"`
-	// AllowOldSamples lets samples from before the stage began count. Set it for a check that comes before a change.
+	// AllowOldSamples lets samples from before the stage began count. Set it for a check that comes before a change. A
+	// selector that matches several metrics with the same labels, such as `{job="web"}`, needs it too, because Prometheus
+	// cannot give their timestamps.
 	AllowOldSamples bool `json:"allow_old_samples"`
 	// Sleep is the wait between queries.
 	Sleep action.Duration `json:"sleep"`

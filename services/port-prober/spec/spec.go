@@ -22,12 +22,15 @@ var Worker = action.Worker{
 type Settings struct {
 	// HTTPCAFile is a file of PEM certificates that http.wait trusts instead of the system's certificates.
 	HTTPCAFile string `setting:"http.ca_file,path"`
-	// PrometheusURL is the address of Prometheus without /api/v1, such as https://prometheus.example:9090.
+	// PrometheusURL is the address of Prometheus without /api/v1, such as https://prometheus.example:9090. A redirect is
+	// not followed. Without this setting, a plan with prometheus.wait is refused.
 	PrometheusURL string `setting:"prometheus.url,site"`
-	// PrometheusCAFile is like HTTPCAFile, for Prometheus.
+	// PrometheusCAFile is a file of PEM certificates to trust for Prometheus, instead of the system's certificates.
 	PrometheusCAFile string `setting:"prometheus.ca_file,path"`
-	// PrometheusUsername and PrometheusPassword are for basic authentication. PrometheusToken is a bearer token.
+	// PrometheusUsername is the user for basic authentication.
 	PrometheusUsername string `setting:"prometheus.username"`
+	// PrometheusPassword is the password for basic authentication.
 	PrometheusPassword string `setting:"prometheus.password,secret"`
-	PrometheusToken    string `setting:"prometheus.token,secret"`
+	// PrometheusToken is a bearer token, to use instead of basic authentication.
+	PrometheusToken string `setting:"prometheus.token,secret"`
 }

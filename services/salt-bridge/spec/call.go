@@ -19,16 +19,17 @@ const functionsList = "functions"
 type CallParams struct {
 	// Function is one function of an execution module, such as pkg.upgrade. On a server, allow.functions must list it.
 	Function string `json:"function"`
-	// Args are the positional arguments. Each keeps its type. Give a text of the form NAME=VALUE in Kwargs instead, because
-	// Salt would take it for a keyword argument.
+	// Args are the positional arguments. Each keeps its type, so put a version such as "1.10" in quotes. A text of the form
+	// NAME=VALUE is refused, because Salt would take it for a keyword argument: give it in Kwargs, under the parameter's
+	// name.
 	Args []any `json:"args"`
 	// Kwargs are the keyword arguments. Each keeps its type.
 	Kwargs map[string]any `json:"kwargs"`
 	// BroadcastSecrets allows a {secret: …} or {model: …} in Args and Kwargs. These are refused by default, because Salt
 	// sends a job's arguments to every minion of the master and keeps the arguments in its job cache.
 	BroadcastSecrets bool `json:"broadcast_secrets"`
-	// Output makes the return value the output `value`, which later stages can use and viewers can read. By default only
-	// `muster logs` shows the return value.
+	// Output makes the return value the output `value`. Later stages can use it, and viewers can read it, even under
+	// `no_log`. By default only `muster logs` shows the return value.
 	Output bool `json:"output"`
 }
 

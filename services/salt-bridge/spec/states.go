@@ -12,9 +12,11 @@ type StateParams struct {
 	States []string `json:"states"`
 	// SaltEnv is the environment from which the SLS files come. The default is the minion's own setting, or else base.
 	SaltEnv string `json:"saltenv"`
-	// PillarEnv is the environment from which the pillar is rendered for this job.
+	// PillarEnv is the environment from which the pillar is rendered for this job. If it does not exist, Salt renders no
+	// pillar files and reports no error.
 	PillarEnv string `json:"pillarenv"`
-	// Exclude lists SLS names whose states are left out. A name may be a glob, such as nova.*.
+	// Exclude lists SLS names whose states are left out. A name may be a glob, such as nova.*. State ids do not work, and
+	// Salt does not report a name that matches nothing.
 	Exclude []string `json:"exclude"`
 	// Pillar overrides values in the minion's pillar for this job.
 	Pillar map[string]any `json:"pillar"`
@@ -24,7 +26,8 @@ type StateParams struct {
 	// Resend sends the job one more time if the minion loses the job, for example because a state restarts the minion. Set
 	// it only for states that are safe to run twice.
 	Resend bool `json:"resend"`
-	// AllowEmpty makes the action succeed if the SLS files render to no states on the minion.
+	// AllowEmpty makes the action succeed if the SLS files render to no states on the minion. By default, that is a
+	// failure.
 	AllowEmpty bool `json:"allow_empty"`
 }
 
@@ -32,9 +35,11 @@ type StateParams struct {
 type HighstateParams struct {
 	// SaltEnv is the environment from which the top file and the SLS files come. The default is the minion's own setting.
 	SaltEnv string `json:"saltenv"`
-	// PillarEnv is the environment from which the pillar is rendered for this job.
+	// PillarEnv is the environment from which the pillar is rendered for this job. If it does not exist, Salt renders no
+	// pillar files and reports no error.
 	PillarEnv string `json:"pillarenv"`
-	// Exclude lists SLS names whose states are left out. A name may be a glob, such as nova.*.
+	// Exclude lists SLS names whose states are left out. A name may be a glob, such as nova.*. State ids do not work, and
+	// Salt does not report a name that matches nothing.
 	Exclude []string `json:"exclude"`
 	// Pillar overrides values in the minion's pillar for this job.
 	Pillar map[string]any `json:"pillar"`

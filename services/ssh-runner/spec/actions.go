@@ -12,6 +12,8 @@ var inputs = []string{HostKey}
 
 // Wait waits until a login works. Unlike the other ssh actions, it keeps trying while the host refuses the user or shows
 // another key than is known, as a host does during its first boot.
+//
+// It also keeps trying while the host is unreachable. Use it before the other actions on a host that may not be up yet.
 var Wait = action.Spec[WaitParams]{
 	Name: "ssh.wait", Service: service, Effect: action.Waits, Timeout: 10 * time.Minute,
 	Inputs: inputs, Outputs: []string{HostKey}, PlanReasons: []string{ReasonHostKey},
@@ -51,9 +53,12 @@ func (p *WaitParams) Needs() map[string][]string { return p.Login().needs() }
 
 // Run runs a command or a script once, and succeeds if it exits with 0. The command goes on if the connection is lost or
 // muster is restarted. Lines of the form KEY=VALUE that it writes to the file $MUSTER_OUTPUT become outputs.
+//
+// The command starts in the user's home, with no input and no terminal. An output is text, except for `true` and `false`.
+// Viewers can read outputs. A command counts as a change unless it writes `changed=false`. `--check` only tests the login.
 var Run = action.Spec[RunParams]{
 	Name: "ssh.run", Service: service, Effect: action.Changes, ReadOnlyIf: "read_only", Timeout: time.Hour,
-	Inputs: inputs, Outputs: []string{"exit_code", action.AnyOutput}, PlanReasons: []string{ReasonCommandFailed},
+	Inputs: inputs, Outputs: []string{ExitCode, action.AnyOutput}, PlanReasons: []string{ReasonCommandFailed},
 }
 
 // RunParams are the parameters of ssh.run.
@@ -65,16 +70,17 @@ type RunParams struct {
 	Script any `json:"script" program:"true"`
 	// Env holds environment variables for the command. A value may be {secret: NAME}.
 	Env action.Env `json:"env"`
-	// ReadOnly declares that the command changes nothing. It then also runs under --check, takes no lock, and is repeated
-	// until it exits with 0. The default timeout is then 10m.
+	// ReadOnly declares that the command changes nothing, as in a health check. It then also runs under --check and takes
+	// no lock. It is run again two seconds after each failure, until it exits with 0, and the default timeout is 10m.
 	ReadOnly bool `json:"read_only"`
-	// Host is another machine to connect to, on the target's behalf. The default is the target itself.
+	// Host is another machine to connect to on the target's behalf, such as a load balancer. The lock and the result are
+	// still the target's.
 	Host string `json:"host"`
 	// User is the user to log in as. The default is the inventory's ansible_user, or else as in the SSH configuration.
 	User string `json:"user"`
 	// Port is the SSH port. The default is the inventory's ansible_port, or else as in the SSH configuration.
 	Port int `json:"port"`
-	// Become acts as root, through sudo, which must need no password.
+	// Become acts as root, through `sudo -n -H sh`. sudo must need no password.
 	Become bool `json:"become"`
 }
 
@@ -112,6 +118,9 @@ func (p *RunParams) Login() Login { return Login{p.Host, p.User, p.Port, p.Becom
 func (p *RunParams) Needs() map[string][]string { return p.Login().needs() }
 
 // Reboot reboots a Linux host, and succeeds when a login shows another boot id than before.
+//
+// The host runs the command only if it still has the boot id that muster noted, so it never reboots twice. If the host
+// comes back after the timeout, a retry succeeds without another reboot, unless it has also redone an earlier stage.
 var Reboot = action.Spec[RebootParams]{
 	Name: "ssh.reboot", Service: service, Effect: action.Changes, Timeout: 20 * time.Minute,
 	Inputs: inputs, Outputs: []string{BootID}, PlanReasons: []string{ReasonCommandFailed},

@@ -1,4 +1,8 @@
 // Package spec declares ssh-runner, the worker that runs commands on hosts and reboots them, over SSH.
+//
+// # Reasons
+//
+// `unreachable` means that the host did not answer for a minute, and that nothing was run.
 package spec
 
 import "github.com/muster-fleet/muster/pkg/action"
@@ -22,17 +26,26 @@ type Settings struct {
 
 // The reasons of the ssh actions.
 const (
-	ReasonLoginDenied     = "login_denied"      // the host accepts none of the keys for the user
-	ReasonHostKey         = "host_key"          // the host's key is unknown, or is not the known one
-	ReasonNoShell         = "no_shell"          // the login gives no working POSIX shell, or sudo refused
-	ReasonCommandFailed   = "command_failed"    // the command exited with a code other than 0
-	ReasonCloudInitFailed = "cloud_init_failed" // cloud-init reports an error, or does not run on the host
+	// ReasonLoginDenied means that the host accepts none of the keys for the user. The message lists the keys that were
+	// offered.
+	ReasonLoginDenied = "login_denied"
+	// ReasonHostKey means that the host's key is unknown, or differs from the known one.
+	ReasonHostKey = "host_key"
+	// ReasonNoShell means that the login gives no POSIX shell, sudo wants a password, or `~/.muster` cannot be written.
+	// `muster logs` has the host's error.
+	ReasonNoShell = "no_shell"
+	// ReasonCommandFailed means that the command exited with another code than 0.
+	ReasonCommandFailed = "command_failed"
+	// ReasonCloudInitFailed means that the host's cloud-init reports an error, is disabled, or is missing.
+	ReasonCloudInitFailed = "cloud_init_failed"
 )
 
-// Outputs that other actions take as inputs.
+// The outputs of the ssh actions.
 const (
-	// HostKey is the public key that the target must show, as in "ssh-ed25519 AAAA…".
+	// ExitCode is the exit code of the command of ssh.run.
+	ExitCode = "exit_code"
+	// HostKey is the public key that the target must show, as in "ssh-ed25519 AAAA…". A command cannot set this output.
 	HostKey = "host_key"
-	// BootID is the kernel's boot id after a reboot.
+	// BootID is the kernel's boot id after a reboot. It lets k8s.uncordon tell a new `Ready` from an old one.
 	BootID = "boot_id"
 )

@@ -58,7 +58,7 @@ func (h hosts) run(_ context.Context, t *worker.Task, p spec.RunParams) error {
 	for key, value := range h.site.MadeUpOutputs(t.Stage) {
 		t.Output(key, value)
 	}
-	t.Output("exit_code", 0)
+	t.Output(spec.ExitCode, 0)
 	t.Say("the command exited with 0")
 	return nil
 }

@@ -18,13 +18,6 @@ const (
 	LastApplied = "kubectl.kubernetes.io/last-applied-configuration"
 )
 
-// The reason codes of a write that the server refuses.
-const (
-	ReasonRejected  = "rejected"
-	ReasonConflict  = "conflict"
-	ReasonForbidden = "forbidden"
-)
-
 // ApplyOptions are the options of Apply.
 type ApplyOptions struct {
 	Force, DryRun bool

@@ -12,6 +12,7 @@ import (
 
 	"github.com/muster-fleet/muster/pkg/worker"
 	"github.com/muster-fleet/muster/services/kube-watcher/internal/cluster"
+	"github.com/muster-fleet/muster/services/kube-watcher/spec"
 )
 
 // evict evicts a pod. If the server refuses for now, evict returns the obstacle, such as a disruption budget.
@@ -55,7 +56,7 @@ func (d *drain) requestEviction(ctx context.Context, pod *corev1.Pod, dry bool) 
 		apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause): // the pod is about to be deleted anyway
 		return err.Error(), nil
 	case strings.Contains(status.Message, "more than one PodDisruptionBudget"):
-		failure = worker.Fail(cluster.ReasonRejected,
+		failure = worker.Fail(spec.ReasonRejected,
 			"it has more than one disruption budget%s, and Kubernetes evicts no such pod", d.budgetsOf(ctx, pod))
 	default:
 		failure = cmp.Or(permanent(err), err)

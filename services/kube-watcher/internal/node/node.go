@@ -16,6 +16,7 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/worker"
 	"github.com/muster-fleet/muster/services/kube-watcher/internal/cluster"
+	"github.com/muster-fleet/muster/services/kube-watcher/spec"
 )
 
 // Actions implements the actions for one cluster.
@@ -75,9 +76,9 @@ func notReady(node *corev1.Node) string {
 func permanent(err error) error {
 	switch cluster.Status(err).Code {
 	case http.StatusForbidden:
-		return worker.Fail(cluster.ReasonForbidden, "%v", err)
+		return worker.Fail(spec.ReasonForbidden, "%v", err)
 	case http.StatusBadRequest, http.StatusUnprocessableEntity, http.StatusMethodNotAllowed:
-		return worker.Fail(cluster.ReasonRejected, "%v", err)
+		return worker.Fail(spec.ReasonRejected, "%v", err)
 	}
 	return nil
 }

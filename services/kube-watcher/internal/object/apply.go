@@ -39,7 +39,7 @@ func (a *Actions) Apply(ctx context.Context, task *worker.Task, p spec.ApplyPara
 	case errors.Is(err, cluster.ErrNoKind):
 		moved, _ := t.otherVersion(ctx) // only a hint for the message, so an error is ignored
 		if !t.mayBeCustom() {
-			return worker.Fail(cluster.ReasonRejected, "%v%s", err, moved)
+			return worker.Fail(spec.ReasonRejected, "%v%s", err, moved)
 		}
 		return t.waitForDependency(fmt.Errorf("%w%s", err, moved))
 	case err != nil:
@@ -216,14 +216,14 @@ func (t *try) preview(ctx context.Context, before *cluster.Object, force bool) (
 	case transfer.Managers == nil:
 		return after, t.writeError(refusal)
 	case transfer.Contested != "" && !force:
-		return nil, worker.Fail(cluster.ReasonConflict,
+		return nil, worker.Fail(spec.ReasonConflict,
 			"%s; set force_conflicts: true to remove the field anyway", transfer.Contested)
 	case !t.task.Check:
 		return nil, cmp.Or(t.task.Begin(func() error {
 			return t.writeError(t.Client.SetManagers(ctx, t.in, before, transfer.Managers))
 		}), errTransferred)
 	case refusal != nil:
-		return nil, worker.Fail(cluster.ReasonRejected,
+		return nil, worker.Fail(spec.ReasonRejected,
 			"%v; a real run may still succeed, because it first removes the fields that only kubectl applied",
 			t.redact(refusal))
 	}

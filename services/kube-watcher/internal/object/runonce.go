@@ -58,7 +58,7 @@ func (t *try) noteRefusal(ctx context.Context) error { return t.task.Remember(ct
 // noteFailure records that the Job or Pod has failed, which lets a later try apply it again. A crash loop is not
 // recorded, because the Job keeps running and may still complete.
 func (t *try) noteFailure(ctx context.Context, verdict ready.Verdict) error {
-	if !t.runsOnce || (verdict.Reason != ready.ReasonJobFailed && verdict.Reason != ready.ReasonPodFailed) {
+	if !t.runsOnce || (verdict.Reason != spec.ReasonJobFailed && verdict.Reason != spec.ReasonPodFailed) {
 		return nil
 	}
 	return t.task.Remember(ctx, appliedNote, noteFailedIn+t.task.ID)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/muster-fleet/muster/pkg/worker"
 	"github.com/muster-fleet/muster/services/kube-watcher/internal/cluster"
+	"github.com/muster-fleet/muster/services/kube-watcher/spec"
 )
 
 // malformedManifest matches the server's errors for a misspelt field and for a value of the wrong type. The server
@@ -45,13 +46,13 @@ func (t *try) writeError(err error) error {
 		temporaryRefusal.MatchString(message), apierrors.HasStatusCause(err, "NamespaceTerminating"):
 		return t.waitForDependency(reported)
 	case apierrors.HasStatusCause(err, metav1.CauseTypeFieldManagerConflict):
-		return worker.Fail(cluster.ReasonConflict, "%v; set force_conflicts: true to take these fields over", reported)
+		return worker.Fail(spec.ReasonConflict, "%v; set force_conflicts: true to take these fields over", reported)
 	case code == http.StatusForbidden:
-		return worker.Fail(cluster.ReasonForbidden, "%v", reported)
+		return worker.Fail(spec.ReasonForbidden, "%v", reported)
 	case code == http.StatusBadRequest, code == http.StatusUnprocessableEntity, code == http.StatusMethodNotAllowed,
 		code == http.StatusRequestEntityTooLarge,
 		code == http.StatusInternalServerError && malformedManifest.MatchString(message):
-		return worker.Fail(cluster.ReasonRejected, "%v", reported)
+		return worker.Fail(spec.ReasonRejected, "%v", reported)
 	case code == http.StatusInternalServerError:
 		reported = fmt.Errorf("the API server failed: %w", reported)
 	}

@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"sigs.k8s.io/cli-utils/pkg/kstatus/status"
+
+	"github.com/muster-fleet/muster/services/kube-watcher/spec"
 )
 
 // pod judges a pod. result is kstatus's result, and is nil if kstatus does not know the pod's phase.
@@ -19,11 +21,11 @@ func pod(o *object, result *status.Result) Verdict {
 	case phase == "Succeeded":
 		return done("completed")
 	case phase == "Failed":
-		return failed(ReasonPodFailed, join("the pod failed", problem))
+		return failed(spec.ReasonPodFailed, join("the pod failed", problem))
 	case result != nil && result.Status == status.CurrentStatus:
 		return done("running and ready")
 	case crashing:
-		return failed(ReasonCrashLoop, problem)
+		return failed(spec.ReasonCrashLoop, problem)
 	default:
 		return waiting("%s", join(cmp.Or(phase, "Pending")+", not ready", cmp.Or(problem, findCondition(o, "Ready").Message)))
 	}

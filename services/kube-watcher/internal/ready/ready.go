@@ -12,6 +12,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/cli-utils/pkg/kstatus/status"
+
+	"github.com/muster-fleet/muster/services/kube-watcher/spec"
 )
 
 type object = unstructured.Unstructured
@@ -24,15 +26,6 @@ const (
 	Ready   State = "ready"
 	Waiting State = "waiting"
 	Failed  State = "failed"
-)
-
-// The reason codes of a Failed verdict.
-const (
-	ReasonProgressDeadline = "progress_deadline"
-	ReasonJobFailed        = "job_failed"
-	ReasonPodFailed        = "pod_failed"
-	ReasonCrashLoop        = "crash_loop"
-	ReasonStalled          = "stalled"
 )
 
 // Verdict is an object's state, with a message that explains it.
@@ -70,10 +63,10 @@ func Judge(o *object, hasStatus bool) Verdict {
 	case err != nil:
 		return waiting("the object's status is not in the standard form; give the stage a condition to wait for")
 	case result.Status == status.FailedStatus && kind == "Deployment.apps":
-		return failed(ReasonProgressDeadline,
+		return failed(spec.ReasonProgressDeadline,
 			join("progress deadline exceeded", whyBlocked(o), findCondition(o, "Progressing").Message))
 	case result.Status == status.FailedStatus:
-		return failed(ReasonStalled, cmp.Or(result.Message, "stalled"))
+		return failed(spec.ReasonStalled, cmp.Or(result.Message, "stalled"))
 	case result.Status != status.CurrentStatus:
 		return waiting("%s", join("not ready", result.Message, whyBlocked(o)))
 	}
@@ -132,7 +125,7 @@ func requireCondition(conditionType string) func(*object) Verdict {
 func job(o *object) Verdict {
 	switch failure := findCondition(o, "Failed"); {
 	case failure.Status == "True":
-		return failed(ReasonJobFailed, join("the job failed", failure.Reason, failure.Message))
+		return failed(spec.ReasonJobFailed, join("the job failed", failure.Reason, failure.Message))
 	case findCondition(o, "Complete").Status == "True":
 		return done("completed")
 	case findCondition(o, "Suspended").Status == "True":

@@ -10,6 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/muster-fleet/muster/services/kube-watcher/spec"
 )
 
 var workloads = []string{"Deployment.apps", "ReplicaSet.apps", "StatefulSet.apps", "DaemonSet.apps", "Job.batch"}
@@ -63,7 +65,7 @@ func (w Workload) WithPodCause(verdict Verdict) Verdict {
 		problem, crashing := podProblem(pod)
 		message := join("pod "+pod.GetName(), problem)
 		if crashing && verdict.State == Waiting {
-			return failed(ReasonCrashLoop, message)
+			return failed(spec.ReasonCrashLoop, message)
 		}
 		if cause == "" && problem != "" {
 			cause = " (" + message + ")"

@@ -42,7 +42,7 @@ func (r removal) remove(ctx context.Context) error {
 	}
 	foreign := exists && !domain.MadeByMuster()
 	if foreign && !r.params.Force {
-		return worker.Fail(reasonNotOurs, "the domain on %s was not created by muster; set force: true to remove it", r.host)
+		return worker.Fail(spec.ReasonNotOurs, "the domain on %s was not created by muster; set force: true to remove it", r.host)
 	}
 	var volumes []hypervisor.Volume
 	if !r.params.KeepVolumes {
@@ -126,7 +126,7 @@ func (r removal) deletableVolumes(ctx context.Context) ([]hypervisor.Volume, err
 		return nil, err
 	}
 	if dependent := r.describeDependent(uses, volumes); dependent != "" {
-		return nil, worker.Fail(reasonInUse, "%s; remove that dependency first, or set keep_volumes: true", dependent)
+		return nil, worker.Fail(spec.ReasonInUse, "%s; remove that dependency first, or set keep_volumes: true", dependent)
 	}
 	hasDisk := slices.ContainsFunc(volumes, isDisk)
 	if hasDisk || slices.ContainsFunc(volumes, func(v hypervisor.Volume) bool { return r.isSeed(v.Name) }) {
@@ -139,7 +139,7 @@ func (r removal) deletableVolumes(ctx context.Context) ([]hypervisor.Volume, err
 	}
 	unreadable := slices.IndexFunc(uses, func(use hypervisor.FileUse) bool { return use.Unreadable })
 	if unreadable >= 0 && !r.params.Force {
-		return nil, worker.Fail(reasonInUse, "libvirt on %s cannot tell whether %s is an overlay of this VM's disks; "+
+		return nil, worker.Fail(spec.ReasonInUse, "libvirt on %s cannot tell whether %s is an overlay of this VM's disks; "+
 			"set keep_volumes: true, or set force: true if you know that it is not", r.host, uses[unreadable].File)
 	}
 	return volumes, r.checkNotLocked(ctx, volumes)
@@ -157,7 +157,7 @@ func (r removal) checkNotMoved(ctx context.Context) error {
 		return err
 	}
 	if host != "" {
-		return worker.Fail(reasonInUse, "%s has a domain of this name, which may be using the VM's disks on %s; "+
+		return worker.Fail(spec.ReasonInUse, "%s has a domain of this name, which may be using the VM's disks on %s; "+
 			"correct the parent, or set force: true if the two hypervisors share no pool", host, r.host)
 	}
 	if r.state != "" || r.task.Remembered(noteDomain) == r.host {
@@ -166,7 +166,7 @@ func (r removal) checkNotMoved(ctx context.Context) error {
 	if unfinished, err := r.hasVolume(ctx, r.unfinishedName()); err != nil || unfinished {
 		return err
 	}
-	return worker.Fail(reasonInUse, "%s has this VM's disks but not its domain, which may be on another hypervisor; "+
+	return worker.Fail(spec.ReasonInUse, "%s has this VM's disks but not its domain, which may be on another hypervisor; "+
 		"correct the parent, or set force: true if no hypervisor uses the disks", r.host)
 }
 
@@ -191,7 +191,7 @@ func (r removal) checkNotLocked(ctx context.Context, volumes []hypervisor.Volume
 			return err
 		}
 		if locked {
-			return worker.Fail(reasonInUse,
+			return worker.Fail(spec.ReasonInUse,
 				"%s is locked by a QEMU process other than this domain on %s, so the VM may have migrated; "+
 					"correct the parent, or set keep_volumes: true", volume.Name, r.host)
 		}

@@ -85,7 +85,7 @@ func diskSize(disk spec.Disk, imageSize uint64) (action.Size, error) {
 	needs := action.Size(imageSize)
 	size := cmp.Or(disk.Size, max(defaultDiskSize, needs))
 	if size < needs { // libvirt would accept a disk that is smaller than its image, and so truncate the guest's file system.
-		return 0, worker.Certain(worker.Fail(reasonBadImage,
+		return 0, worker.Certain(worker.Fail(spec.ReasonBadImage,
 			"the size of disk %s is %s, but its image needs %s; increase the size", disk.Name, size, needs))
 	}
 	return size, nil

@@ -9,6 +9,7 @@ import (
 	"github.com/muster-fleet/muster/internal/backend/hypervisor"
 	"github.com/muster-fleet/muster/internal/text/cpuset"
 	"github.com/muster-fleet/muster/pkg/worker"
+	"github.com/muster-fleet/muster/services/kvm-provisioner/spec"
 )
 
 const fitAdvice = "(set check_fit: false to skip this check)"
@@ -51,9 +52,9 @@ func (c creation) checkFit(ctx context.Context) error {
 func (c creation) requireSupport(s hypervisor.Support) error {
 	switch {
 	case len(s.Impossible) > 0:
-		return worker.Certain(worker.Fail(reasonDoesNotFit, "%s has %s", c.host, strings.Join(s.Impossible, "; ")))
+		return worker.Certain(worker.Fail(spec.ReasonDoesNotFit, "%s has %s", c.host, strings.Join(s.Impossible, "; ")))
 	case len(s.Missing) > 0:
-		return worker.Fail(reasonDoesNotFit, "%s has %s", c.host, strings.Join(s.Missing, "; "))
+		return worker.Fail(spec.ReasonDoesNotFit, "%s has %s", c.host, strings.Join(s.Missing, "; "))
 	}
 	return nil
 }
@@ -81,7 +82,7 @@ func (c creation) checkHardware(has hypervisor.Resources, d hypervisor.Domain) e
 	if lacks == nil {
 		return nil
 	}
-	failure := worker.Fail(reasonDoesNotFit, "%s has %s %s", c.host, strings.Join(lacks, "; "), fitAdvice)
+	failure := worker.Fail(spec.ReasonDoesNotFit, "%s has %s %s", c.host, strings.Join(lacks, "; "), fitAdvice)
 	if int(d.CPUs) > len(has.CPUs) || d.MemoryMiB > has.MemoryMiB {
 		return outOfRoom(c.task, failure)
 	}

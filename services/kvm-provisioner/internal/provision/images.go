@@ -92,7 +92,7 @@ func (s *stage) wantedBuild(placement image.Placement, fetched string) (string, 
 	if fetched != "" {
 		first, _ := s.builds.LoadOrStore(placement.URL, fetched)
 		if first != fetched {
-			return "", worker.Fail(reasonBadImage,
+			return "", worker.Fail(spec.ReasonBadImage,
 				"the image has changed on its server since it was fetched for the stage's first VM; "+
 					"add a checksum to the plan, or use a URL whose content does not change")
 		}
@@ -119,10 +119,10 @@ func (c creation) recordFetch(f *fetchState, result image.Result) error {
 // imageError converts a permanent fetch error to a failure of the try. Any other error is wrapped, and will be retried.
 func (c creation) imageError(err error) error {
 	if unusable, ok := errors.AsType[image.Unusable](err); ok {
-		return worker.Certain(worker.Fail(reasonBadImage, "cannot use the image: %s", unusable))
+		return worker.Certain(worker.Fail(spec.ReasonBadImage, "cannot use the image: %s", unusable))
 	}
 	if tooLarge, ok := errors.AsType[image.TooLarge](err); ok {
-		return worker.Fail(reasonDoesNotFit, "%s: %v", c.host, tooLarge)
+		return worker.Fail(spec.ReasonDoesNotFit, "%s: %v", c.host, tooLarge)
 	}
 	if err != nil {
 		return fmt.Errorf("fetch the image: %w", err)

@@ -96,7 +96,7 @@ func (c creation) learnAddress(ctx context.Context, domain hypervisor.Domain) (r
 		t.LookAgainIn(addressInterval)
 		return "", worker.Waiting("running on %s, but libvirt knows no address for it yet", c.host)
 	case need == demanded:
-		return "", worker.Fail(reasonNoAddress, "running on %s, but libvirt knows no address for its first NIC; that takes "+
+		return "", worker.Fail(spec.ReasonNoAddress, "running on %s, but libvirt knows no address for its first NIC; that takes "+
 			"a libvirt network with DHCP, or qemu-guest-agent in the guest%s", c.host, c.consoleNote(ctx))
 	case need == useful:
 		return "; neither libvirt nor DNS knows its address (set learn_address: true to wait longer, or false not to wait)", nil

@@ -6,6 +6,7 @@ import (
 
 	"github.com/muster-fleet/muster/internal/backend/hypervisor"
 	"github.com/muster-fleet/muster/pkg/worker"
+	"github.com/muster-fleet/muster/services/kvm-provisioner/spec"
 )
 
 // checkLeftovers checks the VM's existing disks before a new domain reuses them. Such disks are left behind by an
@@ -24,7 +25,7 @@ func (c creation) checkLeftovers(ctx context.Context) error {
 		return err
 	}
 	if hasDomain {
-		return worker.Fail(reasonInUse, "%s has this VM's disks but not its domain, which may have migrated; "+
+		return worker.Fail(spec.ReasonInUse, "%s has this VM's disks but not its domain, which may have migrated; "+
 			"correct the parent, or if no hypervisor has the VM, run vm.absent with force and keep_volumes", c.host)
 	}
 	return c.compareLeftovers(ctx, volumes)
@@ -81,7 +82,7 @@ func (c creation) compareDisks(ctx context.Context, volumes []hypervisor.Volume)
 // overlays.
 func (c creation) checkWritable(uses []hypervisor.FileUse, disks []hypervisor.Volume) error {
 	if dependent := c.describeDependent(uses, disks); dependent != "" {
-		return worker.Fail(reasonInUse, "%s, which this VM would write to; remove that dependency first", dependent)
+		return worker.Fail(spec.ReasonInUse, "%s, which this VM would write to; remove that dependency first", dependent)
 	}
 	return nil
 }

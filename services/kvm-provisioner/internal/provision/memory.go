@@ -7,6 +7,7 @@ import (
 
 	"github.com/muster-fleet/muster/internal/text/brief"
 	"github.com/muster-fleet/muster/pkg/worker"
+	"github.com/muster-fleet/muster/services/kvm-provisioner/spec"
 )
 
 // startingVMs tracks the VMs that this worker is starting on one libvirtd.
@@ -63,8 +64,9 @@ func (c creation) checkForecastMemory(ctx context.Context, f *forecast, stage in
 	}
 	switch {
 	case check(n.atBest) != nil:
-		return outOfRoom(c.task, worker.Fail(reasonDoesNotFit, "%s has memory for the VM only once stage %s has removed %s, "+
-			"which it cannot do before this VM's turn is over; %s", c.host, removal.Name, brief.Join(n.late, shownNames), advice))
+		return outOfRoom(c.task, worker.Fail(spec.ReasonDoesNotFit,
+			"%s has memory for the VM only once stage %s has removed %s, "+
+				"which it cannot do before this VM's turn is over; %s", c.host, removal.Name, brief.Join(n.late, shownNames), advice))
 	case check(n.atWorst) != nil:
 		return worker.Waiting("%s has memory for the VM only once stage %s has removed other VMs (%s); still waiting for %s",
 			c.host, removal.Name, advice, brief.Join(n.slow, shownNames))
@@ -139,6 +141,6 @@ func (c creation) checkTotalMemory(needsMiB map[string]uint, totalMiB uint) erro
 	if sum <= totalMiB {
 		return nil
 	}
-	return worker.Fail(reasonDoesNotFit, "%s has %s of memory, but its %d VMs need %s together %s",
+	return worker.Fail(spec.ReasonDoesNotFit, "%s has %s of memory, but its %d VMs need %s together %s",
 		c.host, mebibytes(totalMiB), count, mebibytes(sum), fitAdvice)
 }

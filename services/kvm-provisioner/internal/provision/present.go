@@ -105,10 +105,10 @@ func (c creation) advance(ctx context.Context, domain hypervisor.Domain, status 
 	case state == hypervisor.Running:
 		return c.succeed(ctx, domain)
 	case state == hypervisor.Crashed:
-		return worker.Fail(reasonStartFailed, "the VM has crashed on %s%s; stop it with virsh destroy, and retry",
+		return worker.Fail(spec.ReasonStartFailed, "the VM has crashed on %s%s; stop it with virsh destroy, and retry",
 			c.host, c.consoleNote(ctx))
 	case state == hypervisor.Stopped && c.started:
-		return worker.Fail(reasonStartFailed, "the VM started on %s, but stopped again%s", c.host, c.consoleNote(ctx))
+		return worker.Fail(spec.ReasonStartFailed, "the VM started on %s, but stopped again%s", c.host, c.consoleNote(ctx))
 	case state == hypervisor.Stopped:
 		return c.start(ctx, domain)
 	case state == hypervisor.Starting:
@@ -131,7 +131,8 @@ func (c creation) verifyDomain(ctx context.Context, domain hypervisor.Domain, st
 		return nil
 	}
 	if !domain.MadeByMuster() && !c.accepts(spec.AcceptForeign) {
-		return worker.Fail(reasonNotOurs, "the domain on %s was not created by muster; set accept: [foreign] to use it", c.host)
+		return worker.Fail(spec.ReasonNotOurs,
+			"the domain on %s was not created by muster; set accept: [foreign] to use it", c.host)
 	}
 	if c.accepted, err = c.findDifferences(ctx, domain, state); err != nil {
 		return err
@@ -277,7 +278,7 @@ func (c creation) powerOn(ctx context.Context, domain hypervisor.Domain) error {
 		var state hypervisor.State
 		state, err = c.conn.State(ctx, c.name)
 		if err == nil && state == hypervisor.Stopped {
-			return worker.Fail(reasonStartFailed, "%s: %s", c.host, refusal.Message)
+			return worker.Fail(spec.ReasonStartFailed, "%s: %s", c.host, refusal.Message)
 		}
 	}
 	c.started = c.started || err == nil

@@ -188,7 +188,7 @@ func (pv preview) checkBootable() error {
 		s := f.plan.Stages[i]
 		switch needsGuest := hasPrefix(s.Action, guestActions); {
 		case needsGuest && !s.IgnoreErrors && !f.isConditional(i, pv.name) && f.awaitsGuest(i, pv.task):
-			return worker.Certain(worker.Fail(reasonNoImage, "the VM has no image and would boot nothing, "+
+			return worker.Certain(worker.Fail(spec.ReasonNoImage, "the VM has no image and would boot nothing, "+
 				"but stage %s (%s) needs its guest; set image", s.Name, s.Action))
 		case !needsGuest && !hasPrefix(s.Action, passiveActions):
 			return nil

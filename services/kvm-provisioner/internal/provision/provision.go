@@ -23,20 +23,6 @@ import (
 	"github.com/muster-fleet/muster/services/kvm-provisioner/spec"
 )
 
-// The reason codes of failed tries.
-const (
-	reasonRefused      = "hypervisor_refused"
-	reasonDoesNotFit   = "does_not_fit"
-	reasonBadImage     = "bad_image"
-	reasonNoImage      = "no_image"
-	reasonStartFailed  = "start_failed"
-	reasonNotOurs      = "not_made_by_muster"
-	reasonInUse        = "volume_in_use"
-	reasonCannotResize = "cannot_resize"
-	reasonStillUp      = "shutdown_ignored"
-	reasonNoAddress    = "no_address"
-)
-
 // How often an action polls the hypervisor. Polling is only a fallback, because libvirt's events wake the try.
 const (
 	changeInterval = 10 * time.Second
@@ -121,7 +107,7 @@ func (p *Provisioner) withVM(ctx context.Context, t *worker.Task, fn func(vm) er
 
 func failIfRefused(host string, err error) error {
 	if refusal, ok := errors.AsType[*hypervisor.Refusal](err); ok {
-		return worker.Fail(reasonRefused, "%s: %s", host, refusal.Message)
+		return worker.Fail(spec.ReasonRefused, "%s: %s", host, refusal.Message)
 	}
 	return err
 }

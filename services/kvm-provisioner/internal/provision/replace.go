@@ -187,7 +187,7 @@ func (r replacement) checkNICModels() error {
 	for _, nic := range r.params.NICs {
 		hasModel := func(old hypervisor.NIC) bool { return old.Model == nic.Model }
 		if !nic.HasKnownModel() && !slices.ContainsFunc(r.old.NICs, hasModel) {
-			return worker.Certain(worker.Fail(reasonDoesNotFit, "muster knows no NIC model %s %s", nic.Model, fitAdvice))
+			return worker.Certain(worker.Fail(spec.ReasonDoesNotFit, "muster knows no NIC model %s %s", nic.Model, fitAdvice))
 		}
 	}
 	return nil

@@ -94,7 +94,7 @@ func (c creation) recordGrowth(d differences) {
 
 func (c creation) checkNoObstacles(ctx context.Context, domain hypervisor.Domain) error {
 	if missing := c.accepted.where(func(diff difference) bool { return diff.missing }); len(missing) > 0 {
-		return worker.Fail(reasonCannotResize, "the VM on %s keeps its size, because it might not start again: %s",
+		return worker.Fail(spec.ReasonCannotResize, "the VM on %s keeps its size, because it might not start again: %s",
 			c.host, missing)
 	}
 	obstacles, err := c.conn.ResizeObstacles(ctx, c.name, c.plannedSize())
@@ -102,7 +102,8 @@ func (c creation) checkNoObstacles(ctx context.Context, domain hypervisor.Domain
 		return err
 	}
 	if len(obstacles.Any) > 0 {
-		return worker.Fail(reasonCannotResize, "the VM on %s keeps its size, because it has %s; change that with virsh first",
+		return worker.Fail(spec.ReasonCannotResize,
+			"the VM on %s keeps its size, because it has %s; change that with virsh first",
 			c.host, strings.Join(obstacles.Any, ", and "))
 	}
 	for _, disk := range c.toResize.disksToGrow() {
@@ -121,7 +122,7 @@ func (c creation) checkNoObstacles(ctx context.Context, domain hypervisor.Domain
 		default:
 			continue
 		}
-		return worker.Fail(reasonCannotResize, "the VM on %s keeps its size, because disk %s cannot grow: %s",
+		return worker.Fail(spec.ReasonCannotResize, "the VM on %s keeps its size, because disk %s cannot grow: %s",
 			c.host, disk.Name, why)
 	}
 	return nil
@@ -175,10 +176,10 @@ func (c creation) setSize(ctx context.Context, domain hypervisor.Domain, size hy
 func (c creation) shutDown(ctx context.Context, state hypervisor.State) error {
 	switch begun := c.shutDownInThisTry(); {
 	case c.task.Remembered(noteGaveUp) == c.task.ID:
-		return worker.Fail(reasonCannotResize, "the resize failed, and the VM on %s runs again with its old size; "+
+		return worker.Fail(spec.ReasonCannotResize, "the resize failed, and the VM on %s runs again with its old size; "+
 			"the cause was lost in an outage, so retry to see it", c.host)
 	case begun && c.task.Last():
-		return worker.Fail(reasonStillUp, "the guest on %s has not shut down in time, and keeps its size; muster never "+
+		return worker.Fail(spec.ReasonStillUp, "the guest on %s has not shut down in time, and keeps its size; muster never "+
 			"forces a VM off. Shut the guest down yourself, or raise timeout. Then retry, which also starts the VM%s",
 			c.host, c.consoleNote(ctx))
 	case !begun && state != hypervisor.Running:

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/muster-fleet/muster/internal/backend/maas"
+	"github.com/muster-fleet/muster/services/maas-watcher/spec"
 )
 
 // linkToFreeAddress creates a static link for which the plan gives no address. MAAS would pick the lowest free address,
@@ -29,7 +30,7 @@ func (l *look) linkToFreeAddress(ctx context.Context, nic int, r maas.LinkReques
 			return err
 		}
 		if !address.IsValid() {
-			return l.fail(reasonRefused, "the subnet %s has no address left: all are in use or reserved by the plan; "+
+			return l.fail(spec.ReasonRefused, "the subnet %s has no address left: all are in use or reserved by the plan; "+
 				"free an address in MAAS, or use another subnet", r.Subnet)
 		}
 		r.Address = address.String()

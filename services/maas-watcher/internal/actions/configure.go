@@ -67,7 +67,8 @@ func (h *Handlers) Configure(ctx context.Context, t *worker.Task, p spec.Configu
 			"correct the plan, or release the machine so that these changes can be made: %s",
 			status, joinKeys(missing))
 	case status != maas.Ready:
-		return l.fail(reasonWrongStatus, "the machine is %s, but must be Ready for these changes: %s", status, joinKeys(missing))
+		return l.fail(spec.ReasonWrongStatus,
+			"the machine is %s, but must be Ready for these changes: %s", status, joinKeys(missing))
 	}
 	if t.Check {
 		for _, s := range missing {

@@ -47,8 +47,9 @@ func (l *look) eraseRequest(ctx context.Context, p spec.ReleaseParams) (send fun
 		// event log would show only the release, and muster could not confirm the erasure.
 		return func() error { return l.client.Release(ctx, id) }, nil
 	}
-	return nil, l.fail(reasonRefused, "MAAS is set to erase on every release, so it would ignore the plan's erase method "+
-		"and use its own (quick_erase %t, secure_erase %t); make the plan and MAAS's settings agree",
+	return nil, l.fail(spec.ReasonRefused,
+		"MAAS is set to erase on every release, so it would ignore the plan's erase method "+
+			"and use its own (quick_erase %t, secure_erase %t); make the plan and MAAS's settings agree",
 		defaults.Quick, defaults.Secure)
 }
 

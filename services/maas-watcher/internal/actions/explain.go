@@ -10,6 +10,7 @@ import (
 
 	"github.com/muster-fleet/muster/internal/backend/maas"
 	"github.com/muster-fleet/muster/services/maas-watcher/internal/machines"
+	"github.com/muster-fleet/muster/services/maas-watcher/spec"
 )
 
 // failures maps each failed status to its reason code, and to the script results that can explain the failure.
@@ -17,11 +18,11 @@ var failures = map[maas.Status]struct {
 	reason  string
 	results maas.ResultSet
 }{
-	maas.FailedCommissioning: {reasonCommissioning, maas.CommissioningResults},
-	maas.FailedTesting:       {reasonTesting, maas.TestingResults},
-	maas.FailedDeployment:    {reasonDeployment, maas.InstallationResults},
-	maas.FailedReleasing:     {reason: reasonRelease},
-	maas.FailedDiskErasing:   {reason: reasonRelease},
+	maas.FailedCommissioning: {spec.ReasonCommissioning, maas.CommissioningResults},
+	maas.FailedTesting:       {spec.ReasonTesting, maas.TestingResults},
+	maas.FailedDeployment:    {spec.ReasonDeployment, maas.InstallationResults},
+	maas.FailedReleasing:     {reason: spec.ReasonRelease},
+	maas.FailedDiskErasing:   {reason: spec.ReasonRelease},
 }
 
 // failStuck fails the try because the machine will not reach the goal without intervention.
@@ -31,7 +32,7 @@ func (l *look) failStuck(ctx context.Context, goal string) error {
 		return l.fail(failure.reason, "%s", l.describe(ctx))
 	}
 	if (m.Status == maas.New || m.Status == maas.Allocated) && strings.Contains(m.StatusMessage, "BMC") {
-		return l.fail(reasonBMC, "the machine went back to %s", l.describe(ctx))
+		return l.fail(spec.ReasonBMC, "the machine went back to %s", l.describe(ctx))
 	}
 	var advice string
 	switch m.Status {
@@ -46,7 +47,7 @@ func (l *look) failStuck(ctx context.Context, goal string) error {
 			advice = "; MAAS says: " + reason
 		}
 	}
-	return l.fail(reasonWrongStatus, "the machine is %s, which does not lead to %s%s", m.Status, goal, advice)
+	return l.fail(spec.ReasonWrongStatus, "the machine is %s, which does not lead to %s%s", m.Status, goal, advice)
 }
 
 // describe returns the machine's status and the cause of a failure, as explain does. If the script results cannot be

@@ -15,19 +15,7 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/worker"
 	"github.com/muster-fleet/muster/services/maas-watcher/internal/machines"
-)
-
-// The reason codes with which a try can fail.
-const (
-	reasonNotFound      = "not_found"
-	reasonWrongStatus   = "wrong_status"
-	reasonCommissioning = "commissioning_failed"
-	reasonTesting       = "testing_failed"
-	reasonDeployment    = "deployment_failed"
-	reasonRelease       = "release_failed"
-	reasonBMC           = "bmc_unreachable"
-	reasonNotOurs       = "not_ours"
-	reasonRefused       = "refused"
+	"github.com/muster-fleet/muster/services/maas-watcher/spec"
 )
 
 // Handlers serves the actions for one MAAS.
@@ -164,7 +152,7 @@ func (l *look) isUncommissioned() bool {
 }
 
 func (l *look) notFound() error {
-	failure := l.fail(reasonNotFound, "MAAS has no machine named %s, or hides it from this API key",
+	failure := l.fail(spec.ReasonNotFound, "MAAS has no machine named %s, or hides it from this API key",
 		machines.Hostname(l.task.Target))
 	if l.mayBePrepared() {
 		return failure

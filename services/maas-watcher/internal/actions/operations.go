@@ -5,6 +5,7 @@ import (
 	"context"
 
 	"github.com/muster-fleet/muster/internal/backend/maas"
+	"github.com/muster-fleet/muster/services/maas-watcher/spec"
 )
 
 func (l *look) commission(ctx context.Context, skipBMCConfig bool) error {
@@ -36,7 +37,7 @@ const notePermanentVM = "permanent_vm"
 func (l *look) releaseFailed(ctx context.Context) error {
 	m := l.machine
 	if m.VMHost.Name != "" && l.task.Remembered(notePermanentVM) != m.SystemID {
-		return l.fail(reasonNotOurs, "%s; the machine is a VM on %s that this stage did not allocate, "+
+		return l.fail(spec.ReasonNotOurs, "%s; the machine is a VM on %s that this stage did not allocate, "+
 			"and MAAS may delete the VM on release; use maas.release to release it anyway", l.describe(ctx), m.VMHost.Name)
 	}
 	return l.sendRelease(ctx, "was ", func() error { return l.client.Release(ctx, m.SystemID) }, false)

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/muster-fleet/muster/internal/backend/maas"
+	"github.com/muster-fleet/muster/services/maas-watcher/spec"
 )
 
 var (
@@ -50,7 +51,7 @@ func (l *look) correctionTo(ctx context.Context, want maas.Description, forceAcc
 	}
 	has, err := l.client.PowerParameters(ctx, m.SystemID)
 	if answer, answered := errors.AsType[*maas.Error](err); answered && answer.Refused() {
-		return c, l.fail(reasonRefused, "cannot read the power settings: %s", answer.Message)
+		return c, l.fail(spec.ReasonRefused, "cannot read the power settings: %s", answer.Message)
 	}
 	if err != nil {
 		return c, err

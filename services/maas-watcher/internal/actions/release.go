@@ -46,7 +46,7 @@ func (h *Handlers) Release(ctx context.Context, t *worker.Task, p spec.ReleasePa
 	case m.Status.LeadsTo(maas.Ready) || !m.Status.Known():
 		return l.keepWaiting()
 	case l.started:
-		return l.fail(reasonRelease, "the machine was released, but is now %s", l.describe(ctx))
+		return l.fail(spec.ReasonRelease, "the machine was released, but is now %s", l.describe(ctx))
 	}
 	return l.failStuck(ctx, "Ready")
 }

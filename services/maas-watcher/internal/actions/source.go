@@ -17,7 +17,7 @@ import (
 func (h *Handlers) Find(ctx context.Context, q spec.Query) ([]api.Found, error) {
 	selected, err := h.client.Machines(ctx, maas.Selection{Zones: q.Zone, Pools: q.Pool, Tags: q.Tags})
 	if answer, answered := errors.AsType[*maas.Error](err); answered && answer.Code == http.StatusBadRequest {
-		return nil, worker.Fail(reasonRefused, "%s", answer.Message)
+		return nil, worker.Fail(spec.ReasonRefused, "%s", answer.Message)
 	}
 	var found []api.Found
 	for _, m := range selected {

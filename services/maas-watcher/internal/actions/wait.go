@@ -95,7 +95,7 @@ func (l *look) remedy(ctx context.Context, goals []maas.Status, p spec.WaitParam
 			if err := l.checkAvailable(ctx); err != nil {
 				return err
 			}
-			return l.fail(reasonNotOurs, "%s; this stage did not allocate the machine, so a retry will not release it; "+
+			return l.fail(spec.ReasonNotOurs, "%s; this stage did not allocate the machine, so a retry will not release it; "+
 				"use maas.release", l.describe(ctx))
 		}
 	case slices.Contains(goals, maas.Deployed):
@@ -104,7 +104,7 @@ func (l *look) remedy(ctx context.Context, goals []maas.Status, p spec.WaitParam
 		case p.DistroSeries == "":
 			// Without distro_series, do not install. Repeating the last installation is not possible, because MAAS does not
 			// return its user data.
-			return l.fail(cmp.Or(failures[status].reason, reasonWrongStatus),
+			return l.fail(cmp.Or(failures[status].reason, spec.ReasonWrongStatus),
 				"%s; a retry installs only if the stage sets distro_series; also set user_data if the machine needs it",
 				l.describe(ctx))
 		case l.mayRelease():

@@ -11,6 +11,7 @@ import (
 	"github.com/muster-fleet/muster/internal/backend/maas"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/worker"
+	"github.com/muster-fleet/muster/services/maas-watcher/spec"
 )
 
 const (
@@ -107,7 +108,7 @@ func (l *look) handleWriteError(ctx context.Context, c change, err error) error 
 			l.serverErrors++
 		}
 		if l.serverErrors >= maxServerErrors {
-			return l.fail(reasonRefused, "cannot %s: MAAS reported a database conflict %d times; "+
+			return l.fail(spec.ReasonRefused, "cannot %s: MAAS reported a database conflict %d times; "+
 				"check that no other machine has the same BMC address", c.key, l.serverErrors)
 		}
 		l.unconfirmed, l.retryAt = &c, l.worker.Clock().Now().Add(answer.RetryAfter)
@@ -122,7 +123,7 @@ func (l *look) handleWriteError(ctx context.Context, c change, err error) error 
 		l.unconfirmed = &c
 		return err
 	case answer.BMCUnreachable() && l.exists:
-		return l.fail(reasonBMC, "cannot %s: %s", c.key, answer.Message)
+		return l.fail(spec.ReasonBMC, "cannot %s: %s", c.key, answer.Message)
 	case answer.BMCUnreachable(): // MAAS has created the machine despite the error
 		l.unconfirmed = &c
 	}
@@ -131,7 +132,7 @@ func (l *look) handleWriteError(ctx context.Context, c change, err error) error 
 	if changed || err != nil {
 		return l.lookAgain(err)
 	}
-	return l.fail(reasonRefused, "cannot %s: %s", c.key, answer.Message)
+	return l.fail(spec.ReasonRefused, "cannot %s: %s", c.key, answer.Message)
 }
 
 // reread replaces l.machine with a fresh record, and reports whether the record differs from c.before.
@@ -174,9 +175,9 @@ func (l *look) status() string {
 // administrator take another user's machine.
 func (l *look) checkAvailable(ctx context.Context) error {
 	if l.machine.Locked {
-		return l.fail(reasonNotOurs, "the machine is %s and locked; unlock it in MAAS first", l.machine.Status)
+		return l.fail(spec.ReasonNotOurs, "the machine is %s and locked; unlock it in MAAS first", l.machine.Status)
 	}
-	return l.checkOwner(ctx, reasonNotOurs)
+	return l.checkOwner(ctx, spec.ReasonNotOurs)
 }
 
 // checkOwner fails the try, with the given reason code, if the machine belongs to a user other than the API key's user.

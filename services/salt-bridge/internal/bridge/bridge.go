@@ -17,23 +17,6 @@ import (
 // pollInterval is how often a try polls the master when no event wakes the try.
 const pollInterval = 10 * time.Second
 
-// The reason codes with which a Salt action can fail, in addition to the general codes in package api.
-const (
-	reasonKeyPending    = "key_pending"
-	reasonKeyRejected   = "key_rejected"
-	reasonKeyDenied     = "key_denied"
-	reasonKeyMismatch   = "key_mismatch"
-	reasonRefreshFailed = "refresh_failed"
-	reasonStateFailed   = "state_failed"
-	reasonStateError    = "state_error"
-	reasonCallFailed    = "call_failed"
-	reasonRebootFailed  = "reboot_failed"
-	reasonJobLost       = "job_lost"
-	reasonMinionError   = "minion_error"
-	reasonUnknownMinion = "unknown_minion"
-	reasonForbidden     = "forbidden"
-)
-
 // Options turn on optional features of the bridge.
 type Options struct {
 	// Classify makes the bridge publish the classify and declassify requests that minions send.

@@ -43,7 +43,7 @@ func (b *bridge) callFunction(ctx context.Context, t *worker.Task, p spec.CallPa
 			// The failed job belongs to the previous try. This try is the retry, so it calls the function again.
 		default:
 			noteFailure(ctx, t, j)
-			return worker.Fail(reasonCallFailed, "%s %s", p.Function, describeFailure(t, j, answer))
+			return worker.Fail(spec.ReasonCallFailed, "%s %s", p.Function, describeFailure(t, j, answer))
 		}
 	}
 }

@@ -42,11 +42,11 @@ func checkKnown(ctx context.Context, t *worker.Task, keys map[string]salt.Key) e
 		}
 	}
 	if otherID != "" {
-		return worker.Certain(worker.Fail(reasonUnknownMinion,
+		return worker.Certain(worker.Fail(spec.ReasonUnknownMinion,
 			"the master has no key for this minion, and vm.present gives the VM the minion id %s; make the two names agree",
 			otherID))
 	}
-	return worker.Certain(worker.Fail(reasonUnknownMinion,
+	return worker.Certain(worker.Fail(spec.ReasonUnknownMinion,
 		"the master has no key for this minion, and no earlier stage would bring the minion up%s",
 		nearestMinion(t.Target, keys)))
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/muster-fleet/muster/internal/backend/salt"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/worker"
+	"github.com/muster-fleet/muster/services/salt-bridge/spec"
 )
 
 // A job is missing when the minion does not list it as running and the job cache has no result for it. A healthy job
@@ -177,7 +178,7 @@ func (b *bridge) handleMissingJob(ctx context.Context, t *worker.Task, j *job, w
 	case w.isState:
 		return worker.Fail(api.ReasonOutcomeUnknown, "the states were sent a second time, but %s", j.lostMessage(w))
 	default:
-		return worker.Fail(reasonJobLost, "%s", j.lostMessage(w))
+		return worker.Fail(spec.ReasonJobLost, "%s", j.lostMessage(w))
 	}
 	return j.working(w)
 }

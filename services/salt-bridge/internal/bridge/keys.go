@@ -90,7 +90,7 @@ func (b *bridge) registered(ctx context.Context, t *worker.Task, p spec.Register
 		case mayReplace:
 			return b.replaceKey(ctx, t, progress)
 		default:
-			return waitOrFail(t, reasonKeyMismatch,
+			return waitOrFail(t, spec.ReasonKeyMismatch,
 				"the master's key for this minion has the fingerprint "+actual[0]+", which is not the expected fingerprint")
 		}
 	}

@@ -58,7 +58,7 @@ func failIfForbidden[P any](action worker.Func[P]) worker.Func[P] {
 				return err
 			}
 		}
-		return worker.Fail(reasonForbidden, "%v", err)
+		return worker.Fail(spec.ReasonForbidden, "%v", err)
 	}
 }
 

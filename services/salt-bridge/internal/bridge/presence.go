@@ -31,7 +31,7 @@ func (b *bridge) explainNoAnswer(ctx context.Context, t *worker.Task, minionErro
 		if t.Last() || t.Check { // the try ends with this look
 			fmt.Fprint(t.Text(), minionError.Output())
 		}
-		return waitOrFail(t, reasonMinionError, "the minion answers with an error: "+minionError.Text())
+		return waitOrFail(t, spec.ReasonMinionError, "the minion answers with an error: "+minionError.Text())
 	}
 	keys, err := b.keys.Ask(ctx)
 	if err != nil {
@@ -44,18 +44,18 @@ func (b *bridge) explainNoAnswer(ctx context.Context, t *worker.Task, minionErro
 func explainKey(t *worker.Task, key salt.Key) error {
 	switch {
 	case key.Accepted && key.Denied:
-		return waitOrFail(t, reasonKeyDenied,
+		return waitOrFail(t, spec.ReasonKeyDenied,
 			"the master denied a second key for this minion, and the accepted key gets no answer; was the host rebuilt?")
 	case key.Accepted:
 		return worker.Waiting("the minion's key is accepted, but the minion does not answer")
 	case key.Pending:
-		return waitOrFail(t, reasonKeyPending, "the minion's key is still waiting to be accepted")
+		return waitOrFail(t, spec.ReasonKeyPending, "the minion's key is still waiting to be accepted")
 	case key.Rejected && slices.ContainsFunc(t.Unapplied(), worker.Unapplied.ChangesTarget): // that stage may delete the key
 		return worker.Waiting("the master has rejected the minion's key")
 	case key.Rejected: // rejecting a key is deliberate, so waiting would not help
-		return worker.Certain(worker.Fail(reasonKeyRejected, "the master has rejected the minion's key"))
+		return worker.Certain(worker.Fail(spec.ReasonKeyRejected, "the master has rejected the minion's key"))
 	case key.Denied:
-		return waitOrFail(t, reasonKeyDenied, "the master has denied the minion's key")
+		return waitOrFail(t, spec.ReasonKeyDenied, "the master has denied the minion's key")
 	}
 	return worker.Waiting("the master has no key for this minion")
 }

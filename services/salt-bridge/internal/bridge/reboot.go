@@ -60,7 +60,8 @@ func (b *bridge) reboot(ctx context.Context, t *worker.Task, p spec.RebootParams
 	case !answered:
 		return b.explainNoAnswer(ctx, t, ids.Errors[t.Target])
 	case current == "":
-		return worker.Fail(reasonRebootFailed, "the host has no boot id, so a reboot could not be confirmed; it must run Linux")
+		return worker.Fail(spec.ReasonRebootFailed,
+			"the host has no boot id, so a reboot could not be confirmed; it must run Linux")
 	case t.Check:
 		t.Record("reboot", "requested")
 		t.Say("would reboot")
@@ -98,7 +99,7 @@ func (b *bridge) requestReboot(ctx context.Context, t *worker.Task, p spec.Reboo
 		writeOutput(t, j, answer)
 		if answer.Code != 0 && !answer.WasKilled() {
 			noteFailure(ctx, t, j)
-			return worker.Fail(reasonRebootFailed, "the reboot command %s", describeFailure(t, j, answer))
+			return worker.Fail(spec.ReasonRebootFailed, "the reboot command %s", describeFailure(t, j, answer))
 		}
 		j.succeeded = true
 	}

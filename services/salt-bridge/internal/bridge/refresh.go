@@ -56,7 +56,7 @@ func (b *bridge) refresh(ctx context.Context, t *worker.Task, _ spec.RefreshPara
 			if t.NoLog() {
 				cause = hiddenByNoLog
 			}
-			return worker.Fail(reasonRefreshFailed, "%s failed: %s (job %s)", step.function, cause, j.id)
+			return worker.Fail(spec.ReasonRefreshFailed, "%s failed: %s (job %s)", step.function, cause, j.id)
 		}
 	}
 	t.Say("modules, grains and pillar are fresh")
@@ -89,7 +89,7 @@ func readPillarKeys(t *worker.Task, value json.RawMessage) (bool, error) {
 		return false, nil
 	}
 	if slices.Contains(keys, any("_errors")) {
-		return false, worker.Fail(reasonRefreshFailed,
+		return false, worker.Fail(spec.ReasonRefreshFailed,
 			"the minion's pillar does not render; see the master's log, or run: salt -L %s pillar.items", t.Target)
 	}
 	return true, nil

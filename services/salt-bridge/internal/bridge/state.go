@@ -47,7 +47,7 @@ func (b *bridge) state(ctx context.Context, t *worker.Task, p spec.StateParams) 
 		if t.NoLog() {
 			states, err = anonymous(states, err)
 		}
-		reason := reasonStateError
+		reason := spec.ReasonStateError
 		if err == nil {
 			reason, err = judgeStates(t, p, states, answer.Code)
 		}
@@ -131,7 +131,7 @@ func judgeStates(t *worker.Task, p spec.StateParams, states []salt.State, code i
 	if len(states) == 0 { // handled first, because Salt returns a failure code when there are no states
 		empty := nameStates(p) + " rendered to no states on this minion"
 		if !p.AllowEmpty {
-			return reasonStateError, errors.New(empty + "; if that is expected, set allow_empty: true")
+			return spec.ReasonStateError, errors.New(empty + "; if that is expected, set allow_empty: true")
 		}
 		t.Say("%s", empty)
 		return "", nil
@@ -152,10 +152,10 @@ func judgeStates(t *worker.Task, p spec.StateParams, states []salt.State, code i
 	}
 	switch {
 	case len(failed) > 0:
-		return reasonStateFailed, fmt.Errorf("%d of %s failed: %s",
+		return spec.ReasonStateFailed, fmt.Errorf("%d of %s failed: %s",
 			len(failed), countStates(len(states)), strings.Join(brief.List(failed, maxFailures), "; "))
 	case code != 0:
-		return reasonStateError, fmt.Errorf("no state failed, but the minion returned code %d", code)
+		return spec.ReasonStateError, fmt.Errorf("no state failed, but the minion returned code %d", code)
 	case t.Check:
 		t.Say("%d of %s would change", len(changed), countStates(len(states)))
 	default:
