@@ -39,8 +39,8 @@ func actionsIndex(catalog action.Catalog, specs specs) []byte {
 	p := &page{}
 	p.WriteString("# Actions and sources\n")
 	p.say("%s", generated)
-	p.say("An action is what a stage does to each target, and a source supplies a plan's targets. Each belongs to a worker,\n" +
-		"whose page has its keys, outputs, reasons and settings. `muster actions NAME` prints an action's keys too.")
+	p.say("An action is what a stage does to each target, and a source supplies a plan's targets. Each belongs to a\n" +
+		"worker, whose page has its keys, outputs, reasons and settings. `muster actions NAME` also prints the keys.")
 	p.table("Worker", "Acts on", "Its events' noun")
 	for _, w := range catalog {
 		p.row(fmt.Sprintf("[%[1]s](actions/%[1]s.md)", w.Name), w.Summary, code(w.Noun))
