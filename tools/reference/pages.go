@@ -54,7 +54,7 @@ func subjectsPage(catalog action.Catalog, c *comments) []byte {
 	p := &page{comments: c}
 	p.WriteString("# Subjects\n")
 	p.say("%s [The bus](bus.md) says how they are used, and\n"+
-		"[messages.schema.json](../schemas/messages.schema.json) defines each message that is named here.", generated)
+		"[messages.schema.json](../../schemas/messages.schema.json) defines each message that is named here.", generated)
 	for _, section := range [][3]string{
 		{"Subject", "Requests", "Subject"},
 		{"Command", "Commands", "Subject"},
