@@ -1,4 +1,5 @@
-# A small site: three hypervisors with a controller VM each, and six compute nodes in two racks.
+# Brings a small site up: three hypervisors with a controller VM each, and six compute nodes in two racks.
+# It then rolls an upgrade through the compute nodes.
 # `muster demo` rehearses it. Try: muster rehearse examples/site.yaml --fail kvm02
 name: example
 max_lost_percentage: 25
@@ -59,3 +60,14 @@ stages:
     with: {port: 22, search_regex: "^SSH-"}
     limits:
       - {where: {role: ctl}, min_succeeded: 2}
+
+  # A rollout: each compute node goes through these four stages by itself, and few are out of service at once.
+  - name: roll
+    targets: compute
+    serial: [1, "100%"]    # one canary, then the rest
+    max_unavailable: 3     # a node that was lost earlier counts as one of these
+    stages:
+      - {name: drain, action: salt.state, with: {states: [compute.drain]}}
+      - {name: upgrade, action: salt.state, with: {states: [compute.upgrade]}}
+      - {name: healthy, action: port.wait, with: {port: 16514}}
+      - {name: undrain, action: salt.state, with: {states: [compute.undrain]}}

@@ -61,7 +61,19 @@ func Open(t testing.TB, page string, env ...string) *Reader {
 		_ = syscall.Kill(-shell.PID(), syscall.SIGKILL) // the jobs too, even if bash itself has exited
 		_ = codes.Close()
 	})
+	_, err = fmt.Fprintln(r.input, makeFunction())
+	require.NoError(t, err)
 	return r
+}
+
+// makeFunction defines make for the shell. It runs in the real checkout with the test's own environment, so that Go finds
+// its caches.
+func makeFunction() string {
+	words := slices.Concat([]string{"env", "-i"}, os.Environ(), []string{"make", "-C", labtest.Root()})
+	for i, word := range words {
+		words[i] = quote(word)
+	}
+	return "make() { " + strings.Join(words, " ") + ` "$@"; }`
 }
 
 // Follow does all the steps that are left.

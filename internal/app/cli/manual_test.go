@@ -44,43 +44,6 @@ func commands(t *testing.T, page string) (lines [][]string) {
 	return lines
 }
 
-// The README's site.yaml is here a plan whose second host is down. CI runs its make targets.
-func TestEveryCommandInTheREADMERuns(t *testing.T) {
-	t.Parallel()
-	u, ran := newUser(t), 0
-	site, ci := u.doorPlan(newDoor(t, false), "1s"), read(t, "../../../.ci/run")
-	swap := strings.NewReplacer("examples/site.yaml", exampleSite, "examples/", "../../../examples/", "site.yaml", site,
-		"db01", "b")
-	for _, words := range commands(t, "../../../README.md") {
-		switch words[0] {
-		case "make":
-			assert.Contains(t, ci, "make "+words[1])
-		case "export":
-			for _, assignment := range words[1:] {
-				name, _, _ := strings.Cut(assignment, "=")
-				u.exits(2, "run", exampleSite).says(name)
-			}
-		case "bin/muster":
-			for i := range words {
-				words[i] = swap.Replace(words[i])
-			}
-			c := u.begin(words[1:]...)
-			if strings.Contains(strings.Join(words, " "), "--http") { // it serves until it is interrupted
-				c.says("The dashboard is at").interrupt()
-			}
-			<-c.done
-			assert.Contains(t, []int{0, 3, 130}, c.code, "%s\n%s", words, &c.err)
-			ran++
-		default:
-			t.Errorf("nothing runs %s", words)
-		}
-	}
-	assert.Greater(t, ran, 4)
-	for _, plan := range blocks(read(t, "../../../README.md"), "yaml") {
-		u.exits(0, "rehearse", u.file(plan))
-	}
-}
-
 func TestTheManualsCommandsExistAndItsLinksLead(t *testing.T) {
 	t.Parallel()
 	u := newUser(t)

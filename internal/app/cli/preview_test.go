@@ -85,10 +85,10 @@ func TestACheckOfASiteThatDoesNotExistYetPassesAndSaysWhatIsUnchecked(t *testing
 	markdown, junit := filepath.Join(t.TempDir(), "check.md"), filepath.Join(t.TempDir(), "check.xml")
 	summary := u.exits(0, "rehearse", exampleSite, "--check", "--markdown", markdown, "--junit", junit).out.String()
 	assert.Regexp(t, `\nssh +port.wait +unchecked +3 +- +3 +-`, summary)
-	assert.Contains(t, summary, "36 steps unchecked")
+	assert.Contains(t, summary, "60 steps unchecked")
 	assert.Contains(t, read(t, markdown), "ctl03.dc1.example in vms:\n        domain: 4 vCPU, 8GiB on PARENT\n")
 	assert.Contains(t, read(t, markdown), "ctl03.dc1.example in ssh:\n        stage vms may change the target first\n")
-	assert.Contains(t, read(t, junit), `failures="0" errors="0" skipped="36"`)
+	assert.Contains(t, read(t, junit), `failures="0" errors="0" skipped="42"`)
 
 	rebuild := decode[api.Report](u.exits(0, "rehearse", "../../../examples/rebuild.yaml", "--check", "--json"))
 	assert.Equal(t, 3, rebuild.Unchecked, "only the wait for SSH; MAAS's stages are judged after the release")

@@ -113,14 +113,14 @@ func addHTTPFlag(cmd *cobra.Command, http *string) {
 func (a *app) demoCommand() *cobra.Command {
 	var http string
 	cmd := &cobra.Command{
-		Use: "demo", Short: "Rehearse the bundled example site", Args: cobra.NoArgs,
+		Use: "demo", Short: "Rehearse bringing an example site up, and a rollout through it", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			c, err := a.checkPlan(&planFlags{}, "site.yaml", examples.Site)
 			if err != nil {
 				return err
 			}
 			a.screen.Say("In this demo kvm02 fails commissioning once, and cmp05 never deploys.")
-			a.screen.Say("The plan tolerates that loss.")
+			a.screen.Say("The plan tolerates that loss. It then rolls an upgrade through the other compute nodes.")
 			a.allowDegraded = true
 			return a.rehearse(cmd.Context(), c, simsite.Config{Seed: 1, Faults: []simsite.Fault{
 				{Target: "kvm02.dc1.example", Stage: "ready", Once: true},

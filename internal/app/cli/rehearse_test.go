@@ -25,10 +25,11 @@ func failures(c *command) map[string]string {
 	return failed
 }
 
-func TestTheDemoRetriesOneMachineAndToleratesOneLoss(t *testing.T) {
+func TestTheDemoRetriesOneMachineToleratesOneLossAndRollsOut(t *testing.T) {
 	summary := newUser(t).exits(0, "demo").out.String()
 	assert.Contains(t, summary, "kvm02.dc1.example in ready: 2 tries")
 	assert.Contains(t, summary, "cmp05.dc1.example in deploy: deployment_failed")
+	assert.Regexp(t, `\nroll +\(block\) +succeeded +6 +5 `, summary)
 	assert.Regexp(t, `Simulated run of example: degraded after .* 1 of 12 targets lost`, summary)
 }
 

@@ -1,0 +1,3 @@
+# What the three servers have in common.
+parameters:
+  role: web

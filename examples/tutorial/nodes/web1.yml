@@ -1,0 +1,4 @@
+classes: [web]
+parameters:
+  _param:
+    version: 1
