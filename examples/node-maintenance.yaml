@@ -1,4 +1,4 @@
-# Upgrades and reboots the workers of a Kubernetes cluster, within the pods' disruption budgets. See docs/reference/kubernetes.md.
+# Upgrades and reboots the workers of a Kubernetes cluster, within the pods' disruption budgets. See docs/recipes/kubernetes-nodes.md.
 # Try it with `muster rehearse examples/node-maintenance.yaml`, and add `--fail cmp04:drain` to see a drain that is blocked.
 name: node-maintenance
 targets:
@@ -24,8 +24,8 @@ stages:
           # Hold the Kubernetes packages with apt-mark, so that this leaves their version alone.
           script: |
             set -e
-            apt-get update
-            apt-get --yes --with-new-pkgs -o Dpkg::Options::=--force-confold upgrade
+            apt-get -o APT::Update::Error-Mode=any update
+            apt-get --yes --with-new-pkgs -o DPkg::Lock::Timeout=300 -o Dpkg::Options::=--force-confold upgrade
       - name: reboot
         action: ssh.reboot
         with: {become: true}

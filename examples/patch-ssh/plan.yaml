@@ -1,4 +1,4 @@
-# Patches and reboots web servers over SSH, while HAProxy keeps the site in service. See docs/reference/ssh.md.
+# Patches and reboots web servers over SSH, while HAProxy keeps the site in service. See docs/recipes/patch-and-reboot.md.
 # Try it with `muster rehearse examples/patch-ssh/plan.yaml`, and add `--fail web05:upgrade` to see a host stay out.
 name: patch-ssh
 vars: {balancer: lb01.dc1.example}

@@ -4,8 +4,8 @@ set -eu
 export DEBIAN_FRONTEND=noninteractive
 
 before=$(dpkg-query --show)
-apt-get update
-apt-get --yes --option Dpkg::Options::=--force-confold dist-upgrade
+apt-get --option APT::Update::Error-Mode=any update # by default, a mirror that is down gives only a warning
+apt-get --yes --option DPkg::Lock::Timeout=300 --option Dpkg::Options::=--force-confold dist-upgrade
 if [ "$(dpkg-query --show)" = "$before" ]; then
 	echo changed=false >>"$MUSTER_OUTPUT"
 fi
