@@ -5,7 +5,18 @@
 #   muster rehearse examples/kayobe/infra-vms.yaml
 #   muster run examples/kayobe/infra-vms.yaml --limit GROUP
 #
-# docs/reference/migrating.md says what is left to Kayobe.
+# These of Kayobe's variables are used:
+#
+#   infra_vm_hypervisor                  the parent; muster logs in as stack, unless MUSTER_LIBVIRT_URI says otherwise
+#   infra_vm_vcpus, _memory_mb           cpu, memory
+#   infra_vm_boot_firmware, _machine     firmware, machine
+#   infra_vm_volumes                     disks
+#   infra_vm_interfaces                  nics, with MAC addresses by which cloud-init gives them Kayobe's names
+#   infra_vm_network_interfaces          cloud_init.network_config, with their addresses and the resolv_ variables
+#   infra_vm_bootstrap_user              cloud_init.user_data, with the key in ssh_public_key_path
+#   infra_vm_provision_max_fail_percentage, or else kayobe_max_fail_percentage, is the limit of each stage
+#
+# infra_vm_provision_timeout is not read: use --set ssh.timeout=10m. docs/reference/migrating.md says what is left to Kayobe.
 name: infra-vms
 
 targets:
