@@ -114,7 +114,7 @@ func kubernetesNodes(t *testing.T, page string) {
 func siteFromModel(t *testing.T, page string) {
 	site := startRecipeSite(t)
 	site.bootMinions(t, modelVMs...)
-	site.salt.Inject("kvm02.dc1.example", saltsim.StateFails, saltsim.Always)
+	site.salt.Inject("dbs02.dc1.example", saltsim.RefreshFails, saltsim.Always) // the last stage, so that the retry is short
 
 	r := manual.Open(t, page, site.env...)
 	r.FollowUntil("muster doctor")
@@ -124,9 +124,7 @@ func siteFromModel(t *testing.T, page string) {
 	editExample(t, r, "model/classes/site/common.yml", "192.0.2.", "127.0.2.")
 	editExample(t, r, "model/classes/site/machines.yml", "198.51.100.", "127.0.3.")
 	r.FollowUntil("muster retry")
-	assert.Len(t, site.libvirt.Counts(), 2, "only kvm01 has its VMs")
-
-	site.salt.Heal("kvm02.dc1.example")
+	site.salt.Heal("dbs02.dc1.example")
 	r.Follow()
 	for _, vm := range modelVMs {
 		assert.Equal(t, 1, site.libvirt.Counts()[vm].Started, vm)
