@@ -1,8 +1,20 @@
 // Package action has the types that declare a worker: its actions, its sources of targets and its settings. It does no
 // I/O. To implement the declared actions, use package worker.
 //
-// An action's parameters are a struct, whose json tags give the keys in a plan. A field of type any, or a map or list of
-// any, may hold references to secrets; see Reference. muster reads these tags too:
+// A [Worker] lists the actions, each from a [Spec]. An action's name is two lower-case words with a dot between them. muster
+// refuses a worker that has another worker's name, noun or settings section, or the first word of another worker's actions.
+//
+// An action's parameters are a struct, whose json tags give the keys of a stage's `with`. A field can be a string, a bool,
+// an int (0 or more), another number, a [Duration], a [Size], an [Env], or a list, map or struct of those.
+//
+// Only a field of type any, or a map or list of any, may hold references such as {secret: NAME}, at any depth. It may also
+// have {file: PATH} as its whole value. The action gets the values, with every ${{ }} filled in.
+//
+// A method Validate on the struct runs when a plan is read, and again in the worker. The first time, a secret or a file is
+// still a reference, which [AsReference] recognises, and a value from the run is made up. Return [BadKey] to have the
+// error reported with its line.
+//
+// muster reads these tags too:
 //
 //	reference:"only"  the plan must give a reference, never the value itself
 //	distinct:"true"   no two targets of a stage may have the same value

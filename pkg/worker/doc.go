@@ -12,7 +12,8 @@
 //
 // # Writing an action
 //
-// A Func reads the target's state, takes the next step if one is needed, and returns without waiting:
+// A Func reads the target's state, takes the next step if one is needed, and returns without waiting. It must not sleep or
+// loop, and must return when ctx ends:
 //
 //	func powerOn(ctx context.Context, t *worker.Task, p powerParams) error {
 //		state, err := bmc.State(ctx, t.Address)
@@ -41,6 +42,8 @@
 //		return w.Run(ctx)
 //	}
 //
+// The worker starts only if serve has called Handle for each declared action, and [Supply] for each declared source.
+//
 // examples/worker in muster's repository is a complete worker. Package workertest runs a worker inside a Go test.
 //
 // # Output text
@@ -49,6 +52,15 @@
 // where `muster logs` prints them:
 //
 //	cmd.Stdout, cmd.Stderr = t.Text(), t.Text()
+//
+// What a Func writes to [Task.Log] is masked, and goes to muster's log. If muster has started the worker, it logs only the
+// stack frames from any other output, since nothing has masked that.
+//
+// # Checks
+//
+// Under --check, [Task.Change] reports the change and skips the write. [Waiting] makes the try unchecked. So does any
+// verdict after an earlier stage that may change the target or its parent; see [Task.Unapplied] and [Task.DependsOn].
+// Return [Unchecked] if the backend has no dry run, and [Certain] for a mistake that no earlier stage can put right.
 //
 // # Crashes and standbys
 //

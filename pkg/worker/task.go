@@ -49,6 +49,7 @@ type Task struct {
 	Login api.Login
 	// Inputs holds what earlier stages passed to [Task.Output] for this target. It has only the keys that the action lists
 	// in [action.Spec.Inputs], each with its latest value. A key that no stage has reported is missing.
+	// An input may take 512 bytes. It travels as JSON, so a number arrives as a float64.
 	Inputs map[string]any
 
 	// Log adds the run, stage and target to each entry, and masks secrets.
