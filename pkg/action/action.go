@@ -1,8 +1,8 @@
 // Package action has the types that declare a worker: its actions, its sources of targets and its settings. It does no
 // I/O. To implement the declared actions, use package worker.
 //
-// A [Worker] lists the actions, each from a [Spec]. An action's name is two lower-case words with a dot between them. muster
-// refuses a worker that has another worker's name, noun or settings section, or the first word of another worker's actions.
+// A [Worker] lists the actions, each from a [Spec]. An action's name is two lower-case words with a dot between them.
+// muster refuses a worker that shares its name, its noun, its settings section or an action's first word with another.
 //
 // An action's parameters are a struct, whose json tags give the keys of a stage's `with`. A field can be a string, a bool,
 // an int (0 or more), another number, a [Duration], a [Size], an [Env], or a list, map or struct of those.
