@@ -33,6 +33,7 @@ dist:
 # What follows from the workers' declarations: schemas, reference pages, deployment files and the list of their code.
 reference:
 	go run ./tools/reference
+	go run ./tools/commands
 
 # The race detector needs a C compiler. The tests run without it where there is none.
 test:

@@ -1,4 +1,4 @@
-// Command muster brings a site up, and says as early as it can be certain whether enough of it came up.
+// Command muster brings a site up, and rolls changes through it.
 package main
 
 import (

@@ -3,7 +3,7 @@ package api
 // Requests to the reclass service; see also SubjectModelValue and SubjectModelPlan. A request that edits the model takes
 // the parameters of the action with the same name, plus `check`.
 const (
-	SubjectModelNode = "muster.api.reclass.node" // NodeRequest → Node
+	SubjectModelNode = "muster.api.reclass.node" // NodeRequest → Node, with its passwords
 
 	SubjectModelNodePresent        = "muster.api.reclass.node_present"         // parameters → Edit
 	SubjectModelDynamicNodePresent = "muster.api.reclass.dynamic_node_present" // parameters → Edit

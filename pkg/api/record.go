@@ -43,11 +43,11 @@ const (
 	KindAgain      = "again"      // a try failed with Result, and another will follow
 	KindEnded      = "ended"      // a target finished a stage with Result
 	KindGate       = "gate"       // the stage's gate opened
-	KindRetried    = "retried"    // a retry reopened work that had finished
+	KindRetried    = "retried"    // a retry reopened work that had finished, and withdrew any request for approval
 	KindExtended   = "extended"   // deadlines were extended: a run's after an outage, or a try's after a delay in its worker
 	KindPaused     = "paused"     // nothing new starts until a resumed record
 	KindResumed    = "resumed"    // the pause has ended
-	KindApproval   = "approval"   // the stage waits for a person, as Approval describes
+	KindApproval   = "approval"   // the stage waits for a person, as Approval describes. A stop withdraws the request
 	KindApproved   = "approved"   // the user in Command has answered the stage's request
 	KindStopping   = "stopping"   // the run will end with Status, and Message says why. A second one, with Now, may follow
 	KindRecalled   = "recalled"   // a worker was told to begin no further change in a try that is under way

@@ -74,7 +74,7 @@ type Target struct {
 	Parent string            `json:"parent,omitempty"`
 	Labels map[string]string `json:"labels,omitempty"`
 	Result
-	Attempts int       `json:"attempts"`
+	Attempts int       `json:"attempts"` // the number of tries made
 	Started  time.Time `json:"started,omitzero"`
 	Finished time.Time `json:"finished,omitzero"`
 	// At is set in a block. It names the inner stage that the target is in, or in which it failed or was stopped.
@@ -86,7 +86,8 @@ type Target struct {
 	OutOfService bool `json:"out_of_service,omitempty"`
 }
 
-// Stage is one stage of a report. Total leaves out the ignored targets.
+// Stage is one stage of a report. Total leaves out the ignored targets. A stage is degraded if it lost a target, failed if
+// its limit stopped the run, and skipped if the stop cut it short.
 type Stage struct {
 	Name      string `json:"name"`
 	Action    string `json:"action"`
@@ -111,7 +112,7 @@ type Stage struct {
 	Approval string `json:"approval,omitempty"`
 	// After names the stages that this stage directly follows.
 	After []string `json:"after,omitempty"`
-	// Budgets show the state of the stage's first few limits. The stage's own max_fail_percentage comes first.
+	// Budgets show the state of at most eight of the stage's limits. The stage's own max_fail_percentage comes first.
 	Budgets []Budget `json:"budgets,omitempty"`
 	// IgnoreErrors is true if a target that fails this stage does not count as lost.
 	IgnoreErrors bool `json:"ignore_errors,omitempty"`
@@ -120,7 +121,8 @@ type Stage struct {
 	Targets []Target `json:"targets"`
 }
 
-// Report is the state of a run.
+// Report is the state of a run. On the bus it has at most 512 KiB. A larger report loses details until it fits: first the
+// lists in each rollout, then all but each stage's first and tightest budget, then `after`, and then the other budgets.
 type Report struct {
 	Run    string `json:"run"`
 	Name   string `json:"name"`

@@ -8,18 +8,18 @@ import "strings"
 // subjects, because its acknowledgement would be taken for the service's answer.
 const (
 	SubjectRunStart   = "muster.api.run.start"   // StartRequest, or a bare plan → Started
-	SubjectRunGet     = "muster.api.run.get"     // RunRequest → Report, with the first failures only
+	SubjectRunGet     = "muster.api.run.get"     // RunRequest → Report, with only the first 20 failures
 	SubjectRunList    = "muster.api.run.list"    // ListRequest → RunList
 	SubjectRunTargets = "muster.api.run.targets" // TargetsRequest → TargetsPage
 	SubjectRunWait    = "muster.api.run.wait"    // WaitRequest → Report, or only the status
-	SubjectRunWhy     = "muster.api.run.why"     // RunRequest → Why
+	SubjectRunWhy     = "muster.api.run.why"     // RunRequest → Why, for the newest run in the line of retries
 	SubjectRunRetry   = "muster.api.run.retry"   // RetryRequest → Started
 	SubjectRunOptions = "muster.api.run.options" // RunRequest → RunOptions
 	SubjectRunShow    = "muster.api.run.show"    // ShowRequest → Submitted
 	SubjectRunCancel  = "muster.api.run.cancel"  // CancelRequest → Report
-	SubjectRunPause   = "muster.api.run.pause"   // SteerRequest → Report
-	SubjectRunResume  = "muster.api.run.resume"  // SteerRequest → Report
-	SubjectRunApprove = "muster.api.run.approve" // ApproveRequest → Report
+	SubjectRunPause   = "muster.api.run.pause"   // SteerRequest → Report, or conflict if the run is stopping or has ended
+	SubjectRunResume  = "muster.api.run.resume"  // SteerRequest → Report; it does nothing unless the run is paused
+	SubjectRunApprove = "muster.api.run.approve" // ApproveRequest → Report, or conflict if no such request is open
 	SubjectHostsGet   = "muster.api.hosts.get"   // HostsRequest → HostsPage
 
 	SubjectStoreRepair = "muster.api.store.repair" // no body → Repaired

@@ -42,6 +42,10 @@ func generate() (map[string][]byte, error) {
 		return nil, err
 	}
 	files["docs/reference/actions.md"], files["docs/reference/subjects.md"] = actionsPage(catalog, specs), subjectsPage(catalog, api)
+	files["docs/reference/settings.md"] = settingsPage()
+	if files["docs/reference/metrics.md"], err = metricsPage(); err != nil {
+		return nil, err
+	}
 	for path, value := range map[string]any{
 		"schemas/plan.schema.json": planSchema(catalog, specs), "schemas/messages.schema.json": messagesSchema(api),
 		"internal/app/help/texts.json": helpTexts(catalog, specs),

@@ -3,6 +3,8 @@ package main
 import (
 	"maps"
 	"reflect"
+	"regexp"
+	"strings"
 
 	"github.com/invopop/jsonschema"
 
@@ -38,4 +40,15 @@ func messagesSchema(c *comments) *jsonschema.Schema {
 		maps.Copy(all.Definitions, reflector.Reflect(body).Definitions)
 	}
 	return all
+}
+
+// withFields adds the fields of a request after its name, so that "RunRequest" becomes "RunRequest `{run}`".
+func withFields(text string, messages jsonschema.Definitions) string {
+	return regexp.MustCompile(`^\w+Request\b`).ReplaceAllStringFunc(text, func(name string) string {
+		var keys []string
+		for field := messages[name].Properties.Oldest(); field != nil; field = field.Next() {
+			keys = append(keys, field.Key)
+		}
+		return name + " `{" + strings.Join(keys, ", ") + "}`"
+	})
 }

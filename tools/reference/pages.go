@@ -100,10 +100,10 @@ func helpTexts(catalog action.Catalog, specs specs) map[string]map[string]string
 }
 
 func subjectsPage(catalog action.Catalog, c *comments) []byte {
-	p := &page{comments: c}
+	p, messages := &page{comments: c}, messagesSchema(c).Definitions
 	p.WriteString("# Subjects\n")
 	p.say("%s [The bus](bus.md) says how they are used, and\n"+
-		"[messages.schema.json](../schemas/messages.schema.json) defines each message that is named here.", generated)
+		"[messages.schema.json](../../schemas/messages.schema.json) defines each message that is named here.", generated)
 	for _, section := range [][3]string{
 		{"Subject", "Requests", "Subject"},
 		{"Command", "Commands", "Subject"},
@@ -115,10 +115,10 @@ func subjectsPage(catalog action.Catalog, c *comments) []byte {
 		{"(Stream|Bucket)", "Streams and buckets", "Name"},
 	} {
 		p.say("## %s", section[1])
-		p.table(section[2], "")
+		p.table(section[2], "Meaning")
 		for _, constant := range c.constants {
 			if regexp.MustCompile("^" + section[0] + "[A-Z]").MatchString(constant.name) {
-				p.row("`"+constant.value+"`", constant.comment)
+				p.row("`"+constant.value+"`", withFields(constant.comment, messages))
 			}
 		}
 	}

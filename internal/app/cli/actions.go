@@ -18,6 +18,7 @@ import (
 func (a *app) actionsCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "actions [NAME]", Short: "List the actions, or show the keys of one", Args: cobra.MaximumNArgs(1),
+		Long:              "The list includes the actions of the workers in the setting `workers`.",
 		Example:           "  muster actions\n  muster actions salt\n  muster actions vm.present",
 		ValidArgsFunction: cobra.FixedCompletions(actionNames(services.Catalog()), cobra.ShellCompDirectiveNoFileComp),
 		RunE: func(_ *cobra.Command, args []string) error {

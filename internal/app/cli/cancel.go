@@ -16,9 +16,10 @@ func (a *app) cancelCommand() *cobra.Command {
 	var reason string
 	cmd := &cobra.Command{
 		Use: "cancel RUN", Short: "Stop a run",
-		Long: "No more targets start, and waits end. Changes that are under way are waited for.\n\n" +
-			"The targets inside a block go on to its end. With --now they skip its remaining\n" +
-			"stages, and run only its rollback and always stages. Nothing else is rolled back.",
+		Long: "No more targets start, and waits end. The command waits for the changes that are under way, and\n" +
+			"exits with 0 once the run has ended.\n\n" +
+			"The targets inside a block go on to its end. With --now they skip its remaining stages, and run\n" +
+			"only its rollback and always stages. Nothing else is rolled back.",
 		Example: "  muster cancel build-417\n  muster cancel build-417 --now",
 	}
 	a.addJSONFlag(cmd)

@@ -128,6 +128,8 @@ func (a *app) printError(err error, asJSON bool) {
 func addCompletionCommand(root *cobra.Command) {
 	root.InitDefaultCompletionCmd()
 	if completion, _, err := root.Find([]string{"completion"}); err == nil {
+		completion.Short = "Print a shell's completion script, which also completes the ids of runs"
+		completion.Long = "Takes bash, fish, powershell or zsh. `muster completion bash --help` says how to install it."
 		completion.Args = cobra.ArbitraryArgs
 		completion.RunE = func(*cobra.Command, []string) error {
 			return errors.New("completion takes bash, fish, powershell or zsh")
@@ -135,13 +137,24 @@ func addCompletionCommand(root *cobra.Command) {
 	}
 }
 
+// Commands returns the tree of commands, for a tool that reads their help. The commands cannot be run.
+func Commands() *cobra.Command {
+	root := new(app).rootCommand()
+	addCompletionCommand(root)
+	return root
+}
+
 func (a *app) rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "muster",
-		Short: "Bring a site up, and say as early as is certain whether enough of it came up",
-		Long: "muster brings a site up through MAAS, libvirt, Salt and Kubernetes, and says as\n" +
-			"early as it can be certain whether enough of it came up. Try `muster demo`.\n\n" +
-			"Exit codes: 0 succeeded, 1 failed or cancelled, 2 bad input or settings,\n3 degraded, 130 interrupted.",
+		Short: "Bring a site up, and roll changes through it",
+		Long: "muster brings a site up, and rolls changes through it. It says as early as it can be certain\n" +
+			"whether enough hosts succeeded. Try `muster demo`.\n\n" +
+			"Results go to standard output. Progress goes to standard error, as a live table on a terminal\n" +
+			"and as plain lines elsewhere. NO_COLOR turns colour off. With --json, a refusal is printed as\n" +
+			"{\"error\": {\"code\", \"message\"}}. A flag with an empty value is refused.\n\n" +
+			"Exit codes: 0 succeeded, 1 failed or cancelled, 2 bad input or settings, or another refusal, 3\n" +
+			"degraded, 130 interrupted.",
 		SilenceUsage: true, SilenceErrors: true,
 	}
 	a.addVersion(root)

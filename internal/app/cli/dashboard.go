@@ -27,7 +27,9 @@ func (a *app) dashboardCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "dashboard [RUN]", Short: "Show the runs in a browser, whether they are live, interrupted or ended",
 		Long: "Serves the dashboard until Ctrl-C. It shows the server if one is set, or else the embedded runs\n" +
-			"and those of `muster up`. It only reads, and keeps no other command from a run.",
+			"and those of `muster up`. With RUN, the printed URL opens that run.\n\n" +
+			"It only reads, and never blocks another command. If no process has a store open, it reads a copy\n" +
+			"in $TMPDIR. If it is killed, its next start deletes the copies.",
 		Example: "  muster dashboard\n  muster dashboard build-417 --http 127.0.0.1:8080",
 		Args:    cobra.MaximumNArgs(1), ValidArgsFunction: a.completeRunID,
 		RunE: func(cmd *cobra.Command, args []string) error {

@@ -21,6 +21,9 @@ func (a *app) envCommand() *cobra.Command {
 	var user, clusterDir string
 	cmd := &cobra.Command{
 		Use: "env [RUN]", Short: "Print the NATS_URL of `muster up` or of an embedded run, credentials included",
+		Long: "The nats CLI reads the same variable. So with RUN, you can publish the event that an embedded\n" +
+			"run waits for. If `muster up` has a certificate that does not name its --listen address, the URL\n" +
+			"has the certificate's first name.",
 		Example: "  eval \"$(muster env)\"\n  muster env --user ci\n  muster env --user alice --cluster DIR",
 		Args:    cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {

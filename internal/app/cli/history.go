@@ -17,8 +17,10 @@ import (
 func (a *app) historyCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "history [RUN]", Short: "List who started and steered runs, and what was refused",
-		Long: "Lists the commands that took effect or were refused, oldest first. With RUN, it lists those\n" +
-			"for that run, its retries and the runs that it retries. The run may have been purged.",
+		Long: "Lists the commands that took effect or were refused, oldest first. With RUN, it lists those for\n" +
+			"that run, its retries and the runs that it retries. The run may have been purged.\n\n" +
+			"With --json, each entry has `time`, `by`, `verb`, `run` and `reason`. A refused command also has\n" +
+			"`refused`.",
 		Example: "  muster history\n  muster history build-417 --json",
 		Args:    cobra.MaximumNArgs(1), ValidArgsFunction: a.completeRunID,
 		RunE: func(cmd *cobra.Command, args []string) error {

@@ -124,6 +124,12 @@ func (a *app) newestRuns(ctx context.Context, maxRuns int) ([]api.Report, error)
 func (a *app) hostsCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "hosts [GLOB]", Short: "Show each host's latest machine, VM and minion state, and its age",
+		Long: "Workers report changes, so an old state is still current unless it is marked as last known. The\n" +
+			"command then says which backend cannot be asked, why, and since when. It also lists the runs'\n" +
+			"targets that no backend reports. After a coordinator restarts, the list reaches back a week.\n\n" +
+			"A machine has the name that a plan used for it, and a minion is listed with its VM. A plan's\n" +
+			"short name matches a reported host only if no other host has that short name, and the plan gives\n" +
+			"no other address or parent.",
 		Example: "  muster hosts 'kvm*'", Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			var fleets []*api.HostsPage

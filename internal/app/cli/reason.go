@@ -11,7 +11,7 @@ import (
 
 // addReasonFlag gives a command the flag --reason, which refuses a text that the coordinator would refuse.
 func addReasonFlag(cmd *cobra.Command, reason *string) {
-	cmd.Flags().Var((*reasonValue)(reason), "reason", "say why, in a `text` that the history keeps")
+	cmd.Flags().Var((*reasonValue)(reason), "reason", "say why, in a `text` of up to 1,000 bytes that the history keeps")
 }
 
 // reasonValue is a pflag.Value.

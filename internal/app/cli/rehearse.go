@@ -29,9 +29,16 @@ func (a *app) rehearseCommand() *cobra.Command {
 	)
 	cmd := &cobra.Command{
 		Use: "rehearse PLAN", Short: "Run a plan against a simulated site, on a fast clock",
-		Long: "Runs the real coordinator and workers against a simulated MAAS, hypervisors and Salt master. It touches no\n" +
-			"real address, needs no credentials, and keeps nothing.",
-		Example: "  muster rehearse site.yaml --fail kvm02\n  muster rehearse --model /srv/salt/reclass --fail cmp001:deploy",
+		Long: "Runs the real coordinator and workers against a simulated MAAS, hypervisors and Salt master. It\n" +
+			"touches no real address, reads no real secret, and keeps nothing. The clock runs up to a\n" +
+			"thousand times faster, and skips the waits for `soak` and `only_during`.\n\n" +
+			"With `--fail kvm02` that host is dead: a machine times out, and a VM does not start. With\n" +
+			"`--fail kvm02:deploy` it fails that stage on every try. In a block, name an inner stage. A\n" +
+			"rollback stage runs only after another failure, so name both stages.\n\n" +
+			"With --http, a simulated minute takes a second or more, and the dashboard has a new password.",
+		Example: "  muster rehearse site.yaml --fail kvm02\n" +
+			"  muster rehearse --model /srv/salt/reclass --fail cmp001:deploy\n" +
+			"  muster rehearse patch.yaml --fail web05:healthy,web05:downgrade",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			c, err := a.loadPlan(&f, args)
 			if err != nil {
@@ -114,6 +121,7 @@ func (a *app) demoCommand() *cobra.Command {
 	var http string
 	cmd := &cobra.Command{
 		Use: "demo", Short: "Rehearse the bundled example site", Args: cobra.NoArgs,
+		Long: "The example loses a host on purpose, and the command still exits with 0.",
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			c, err := a.checkPlan(&planFlags{}, "site.yaml", examples.Site)
 			if err != nil {

@@ -26,9 +26,11 @@ type repairResult struct {
 func (a *app) repairCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "repair [RUN]", Short: "Go on with a damaged store, without the runs that the damage affects",
-		Long: "Repairs the server's store or, without a server, that of `muster up` or of the embedded run that is named.\n" +
-			"The runs that the damage affects are set aside: they get no verdict, and nothing more is done for them.\n" +
-			"It changes no host, and it leaves an undamaged store as it is.",
+		Long: "Repairs the server's store or, without a server, that of `muster up` or of the embedded run that\n" +
+			"is named. It changes no host, and it leaves an undamaged store as it is.\n\n" +
+			"Each unfinished run that has lost a message is set aside: it gets no verdict, and nothing more\n" +
+			"is done for it. Damage to the log's last commit, the events, the commands or the uploaded files\n" +
+			"could have hit any run. Then every unfinished run is set aside, and queued commands are refused.",
 		Example: "  muster repair\n  muster repair build-417", Args: cobra.MaximumNArgs(1), ValidArgsFunction: a.completeRunID,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			var id string

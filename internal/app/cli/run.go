@@ -36,6 +36,10 @@ func (a *app) runCommand() *cobra.Command {
 	)
 	cmd := &cobra.Command{
 		Use: "run PLAN", Short: "Run a plan, or the plan of a model, and follow it",
+		Long: "PLAN is a file, or - for standard input. The command exits with the run's verdict.\n\n" +
+			"If standard input and standard error are a terminal, `run` and `retry` ask before they release\n" +
+			"machines or delete the disks of VMs. Elsewhere, as in CI, they do not ask. Closing the output\n" +
+			"pipe, as `head` does, does not interrupt the run.",
 		Example: "  muster run site.yaml --id build-417 --vars production.yaml\n" +
 			"  muster run --model /srv/salt/reclass --limit 'cmp*' --check",
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -51,7 +55,7 @@ func (a *app) runCommand() *cobra.Command {
 	a.addVerdictFlags(cmd)
 	a.addYesFlag(cmd)
 	addReasonFlag(cmd, &r.reason)
-	cmd.Flags().StringArrayVar(&r.labels, "label", nil, "label the run with `KEY=VALUE`, for its report and the history")
+	cmd.Flags().StringArrayVar(&r.labels, "label", nil, "label the run and its retries with `KEY=VALUE`, up to 16 times")
 	cmd.Flags().StringVar(&r.id, "id", "", "the run's `id`; the same id with the same plan joins or resumes that run")
 	cmd.Flags().BoolVar(&r.detach, "detach", false, "print the id and leave the run to the server")
 	return cmd

@@ -14,8 +14,9 @@ import (
 func (a *app) showCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "show RUN", Short: "Print a run's plan as it was written, with its variables and overrides",
-		Long: "Prints the plan of a run. Comments at the top give the flags and the files of variables that the run\n" +
-			"was given. To run the plan again as it was, give the same flags, and keep the files that it names beside it.",
+		Long: "Prints the plan of a run. For a corrected retry, that is the corrected plan. Comments at the top\n" +
+			"give the flags and the files of variables that the run was given. To run the plan again as it\n" +
+			"was, give the same flags, and keep the files that it names beside it.",
 		Example: "  muster show build-417 > site.yaml",
 	}
 	a.addJSONFlag(cmd)

@@ -14,7 +14,11 @@ import (
 )
 
 func (a *app) statusCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "status RUN", Short: "Show how a run stands"}
+	cmd := &cobra.Command{
+		Use: "status RUN", Short: "Show how a run stands",
+		Long: "Exits with 0 whatever the verdict is. A block is shown as one stage, with its inner stages\n" +
+			"beneath it. An inner stage counts only the targets that ran it.",
+	}
 	a.addReportFlags(cmd)
 	return a.withRun(cmd, a.showStatus)
 }
@@ -38,6 +42,12 @@ func (a *app) watchCommand() *cobra.Command {
 func (a *app) whyCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "why RUN", Short: "Say what has failed or is stuck, why, and what to type next",
+		Long: "Lists the most pressing causes first: a fault of the bus, a service that is not running, a\n" +
+			"backend that cannot be asked, failures, and then waits of more than five seconds.\n\n" +
+			"Targets with the same trouble are one cause, and VMs are listed beneath the hypervisor that\n" +
+			"holds them up. A closed gate says how many more targets must succeed. A rollout says who is\n" +
+			"inside, and who holds each slot. If the plan may be at fault, `why` gives the retry that\n" +
+			"corrects it.",
 	}
 	a.addJSONFlag(cmd)
 	return a.withRun(cmd, a.why)

@@ -30,6 +30,10 @@ func (a *app) userAddCommand() *cobra.Command {
 	var role, dir string
 	cmd := &cobra.Command{
 		Use: "add NAME --role operator|ci|viewer", Short: "Add a user, with a new password", Args: cobra.ExactArgs(1),
+		Long: "A name may have small letters, digits, - and _. It cannot be the name of a role or a service.\n" +
+			"Under `muster up`, the user can connect at once.\n\n" +
+			"To change a user's role or password, remove the user and add the name again. The user still owns\n" +
+			"the runs that were started under that name.",
 		Example: "  muster user add alice --role operator\n  muster user add deploy --role ci --cluster /etc/muster/cluster",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			name := args[0]
@@ -66,6 +70,7 @@ func (a *app) userRemoveCommand() *cobra.Command {
 	var dir string
 	cmd := &cobra.Command{
 		Use: "remove NAME", Short: "Remove a user, and close the user's connections", Args: cobra.ExactArgs(1),
+		Long: "The user's runs go on, and commands that are already queued are carried out.",
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			name := args[0]
 			if err := a.checkWhoseUsers(dir); err != nil {

@@ -19,6 +19,8 @@ func (a *app) validateCommand() *cobra.Command {
 	var f planFlags
 	cmd := &cobra.Command{
 		Use: "validate PLAN", Short: "Check a plan, and show its stages",
+		Long: "With --json it prints `valid`, and then either `stages` and `warnings`, or `errors`. Each error\n" +
+			"has its `file` and `line`.",
 		Example: "  muster validate site.yaml --vars production.yaml --limit 'cmp*' --set deploy.retries=2",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			c, err := a.loadPlan(&f, args)

@@ -59,10 +59,10 @@ func Handler(conn *nats.Conn, site bool) http.Handler {
 		ctx, cancel := context.WithTimeout(r.Context(), scrapeTimeout)
 		defer cancel()
 		g := gauges{metrics.NewSet()}
-		g.flag("muster_nats_connected", conn.IsConnected())
+		g.flag(NATSConnected, conn.IsConnected())
 		if site {
 			err := g.readSite(ctx, js)
-			g.flag("muster_scrape_complete", err == nil)
+			g.flag(ScrapeComplete, err == nil)
 		}
 		w.Header().Set("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
 		g.WritePrometheus(w)

@@ -46,9 +46,9 @@ func (g gauges) flag(name string, value bool, labels ...string) {
 func (g gauges) readSite(ctx context.Context, js jetstream.JetStream) error {
 	running, err := lease.All(ctx, js)
 	for _, service := range running {
-		g.flag("muster_service_up", true, "service", service)
+		g.flag(ServiceUp, true, "service", service)
 	}
-	g.gauge("muster_service_up", "service", "coordinator") // 0 unless it was set above
+	g.gauge(ServiceUp, "service", "coordinator") // 0 unless it was set above
 	err = errors.Join(err, g.readStore(ctx, js), g.readNotifications(ctx, js))
 	if !slices.Contains(running, "coordinator") {
 		return errors.Join(err, errors.New("no coordinator is active"))
@@ -66,8 +66,8 @@ func (g gauges) readStore(ctx context.Context, js jetstream.JetStream) error {
 		if err != nil {
 			return err
 		}
-		g.gauge("muster_stream_bytes", "stream", name).Set(float64(stream.CachedInfo().State.Bytes))
-		g.gauge("muster_stream_limit_bytes", "stream", name).Set(float64(stream.CachedInfo().Config.MaxBytes))
+		g.gauge(StreamBytes, "stream", name).Set(float64(stream.CachedInfo().State.Bytes))
+		g.gauge(StreamLimitBytes, "stream", name).Set(float64(stream.CachedInfo().Config.MaxBytes))
 	}
 	return nil
 }
@@ -75,8 +75,8 @@ func (g gauges) readStore(ctx context.Context, js jetstream.JetStream) error {
 func (g gauges) readNotifications(ctx context.Context, js jetstream.JetStream) error {
 	on, queued, err := store.Notifications(ctx, js)
 	if on {
-		g.gauge("muster_service_up", "service", "notifier")
-		g.gauge("muster_notifications_waiting").Set(float64(queued))
+		g.gauge(ServiceUp, "service", "notifier")
+		g.gauge(NotificationsWaiting).Set(float64(queued))
 	}
 	return err
 }
@@ -89,17 +89,17 @@ func (g gauges) readRuns(ctx context.Context, c *client.Client) error {
 	for _, status := range []api.Status{
 		api.Running, api.Stopping, api.Succeeded, api.Degraded, api.Failed, api.Cancelled, api.SetAside,
 	} {
-		g.gauge("muster_runs", "status", string(status))
+		g.gauge(Runs, "status", string(status))
 	}
 	lastFinished := map[string]time.Time{} // by plan
 	for _, run := range runs {
-		g.gauge("muster_runs", "status", string(run.Status)).Inc()
+		g.gauge(Runs, "status", string(run.Status)).Inc()
 		if run.Status.Final() {
-			last := g.gauge("muster_last_finished_timestamp_seconds", "plan", run.Name, "status", string(run.Status))
+			last := g.gauge(LastFinishedTime, "plan", run.Name, "status", string(run.Status))
 			last.Set(max(last.Get(), float64(run.Finished.Unix())))
 			if !run.Check && run.Finished.After(lastFinished[run.Name]) {
 				lastFinished[run.Name] = run.Finished
-				g.gauge("muster_last_out_of_service_targets", "plan", run.Name).Set(float64(run.OutOfService.Count))
+				g.gauge(LastOutOfServiceTargets, "plan", run.Name).Set(float64(run.OutOfService.Count))
 			}
 			continue
 		}
@@ -114,17 +114,17 @@ func (g gauges) readRuns(ctx context.Context, c *client.Client) error {
 
 func (g gauges) addRun(report *api.Report) {
 	for _, service := range report.Missing {
-		g.gauge("muster_service_up", "service", service)
+		g.gauge(ServiceUp, "service", service)
 	}
-	g.gauge("muster_run_lost_targets", "run", report.Run).Set(float64(report.Lost))
-	g.gauge("muster_run_out_of_service_targets", "run", report.Run).Set(float64(report.OutOfService.Count))
-	g.flag("muster_run_paused", report.Paused, "run", report.Run)
+	g.gauge(RunLostTargets, "run", report.Run).Set(float64(report.Lost))
+	g.gauge(RunOutOfServiceTargets, "run", report.Run).Set(float64(report.OutOfService.Count))
+	g.flag(RunPaused, report.Paused, "run", report.Run)
 	for _, a := range report.Approvals {
-		g.gauge("muster_approval_requested_timestamp_seconds", "run", report.Run, "stage", a.Stage).Set(float64(a.Since.Unix()))
+		g.gauge(ApprovalRequestedTime, "run", report.Run, "stage", a.Stage).Set(float64(a.Since.Unix()))
 	}
 	for _, s := range report.Stages {
 		if s.Block != "" { // the block's own gauges count its targets, so a sum over the stages counts a failure once
-			g.gauge("muster_block_inside_targets", "run", report.Run, "stage", s.Block, "at", s.Name).Set(float64(s.Running))
+			g.gauge(BlockInsideTargets, "run", report.Run, "stage", s.Block, "at", s.Name).Set(float64(s.Running))
 			continue
 		}
 		if s.Rollout != nil {
@@ -134,19 +134,19 @@ func (g gauges) addRun(report *api.Report) {
 			api.Pending: s.Total - s.Running - s.Succeeded - s.Failed - s.Skipped, api.Running: s.Running,
 			api.Succeeded: s.Succeeded, api.Failed: s.Failed, api.Skipped: s.Skipped, api.Ignored: s.Ignored,
 		} {
-			g.gauge("muster_stage_targets", "run", report.Run, "stage", s.Name, "status", string(status)).Set(float64(count))
+			g.gauge(StageTargets, "run", report.Run, "stage", s.Name, "status", string(status)).Set(float64(count))
 		}
-		g.flag("muster_stage_gate_open", s.GateOpen, "run", report.Run, "stage", s.Name)
+		g.flag(StageGateOpen, s.GateOpen, "run", report.Run, "stage", s.Name)
 		if budget, ok := s.Tightest(); ok {
-			g.gauge("muster_stage_failures_left", "run", report.Run, "stage", s.Name).Set(float64(budget.Left()))
+			g.gauge(StageFailuresLeft, "run", report.Run, "stage", s.Name).Set(float64(budget.Left()))
 		}
 	}
 }
 
 // addRollout counts the windows instead of labelling each, because a window's group can be a rack or a hypervisor.
 func (g gauges) addRollout(run string, rollout *api.Rollout) {
-	full := g.gauge("muster_rollout_full_windows", "run", run, "stage", rollout.Stage)
-	blocked := g.gauge("muster_rollout_blocked_windows", "run", run, "stage", rollout.Stage)
+	full := g.gauge(RolloutFullWindows, "run", run, "stage", rollout.Stage)
+	blocked := g.gauge(RolloutBlockedWindows, "run", run, "stage", rollout.Stage)
 	for _, window := range rollout.Windows {
 		if window.Inside.Count+window.Down.Count >= window.Max {
 			full.Inc()
@@ -156,7 +156,7 @@ func (g gauges) addRollout(run string, rollout *api.Rollout) {
 		}
 	}
 	if !rollout.NextAt.IsZero() {
-		g.gauge("muster_rollout_next_timestamp_seconds", "run", run, "stage", rollout.Stage).Set(float64(rollout.NextAt.Unix()))
+		g.gauge(RolloutNextTime, "run", run, "stage", rollout.Stage).Set(float64(rollout.NextAt.Unix()))
 	}
 }
 
@@ -167,7 +167,7 @@ func (g gauges) readHosts(ctx context.Context, c *client.Client) error {
 			api.NounMachine: host.Machine, api.NounVM: host.VM, api.NounMinion: host.Minion,
 		} {
 			if seen != nil {
-				g.gauge("muster_hosts", "kind", noun, "state", seen.State).Inc()
+				g.gauge(Hosts, "kind", noun, "state", seen.State).Inc()
 			}
 		}
 	}

@@ -25,6 +25,8 @@ type setting struct {
 	isList bool
 	// alias is a second environment variable for the setting, such as NATS_URL, which other tools read too.
 	alias string
+	// help and byDefault are the setting's meaning and its default, for the reference page.
+	help, byDefault string
 }
 
 func text(into *string) func(string) error {
