@@ -46,6 +46,7 @@ var links = []struct{ from, to, why string }{
 	{`services/coordinator/internal/(core|threshold)$`, `nats-io|clockwork`, "the core does no I/O and reads no clock"},
 	{`services/coordinator`, `^internal/backend/|libvirt|k8s\.io`, "the coordinator links no backend"},
 	{`services/.*/cmd/`, `nats-server|cobra|/standin$|(maas|salt|virt)sim$`, "an executable links only what it needs"},
+	{`tools/reference$`, `^internal/app/builtin$`, "it writes that package, which may be out of date"},
 	{`pkg/(api|action|plan|reclass)$|` + declarations, `nats-io`, "plans and messages can be used without a bus"},
 }
 

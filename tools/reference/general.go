@@ -54,11 +54,11 @@ func metricsPage() ([]byte, error) {
 	p.say("%s [Operating](operating.md#metrics-and-health) says how to serve them.", generated)
 	p.say("Every service has Go's and the process's metrics, and the first gauge below. A coordinator reads the others from\n" +
 		"the bus at each scrape. A gauge with the label `run` exists while that run is under way.")
-	p.table("Gauge", "Labels", "Its value")
+	p.table("Gauge", "Labels", "Meaning")
 	for _, constant := range c.constants {
 		if strings.HasPrefix(constant.value, "muster_") {
 			meaning, labels, _ := strings.Cut(constant.comment, " Labels: ")
-			p.row("`"+constant.value+"`", strings.TrimSuffix(labels, "."), meaning)
+			p.row("`"+constant.value+"`", strings.TrimSuffix(labels, "."), "It "+meaning)
 		}
 	}
 	return p.Bytes(), nil

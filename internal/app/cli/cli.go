@@ -153,8 +153,8 @@ func (a *app) rootCommand() *cobra.Command {
 			"Results go to standard output. Progress goes to standard error, as a live table on a terminal\n" +
 			"and as plain lines elsewhere. NO_COLOR turns colour off. With --json, a refusal is printed as\n" +
 			"{\"error\": {\"code\", \"message\"}}. A flag with an empty value is refused.\n\n" +
-			"Exit codes: 0 succeeded, 1 failed or cancelled, 2 bad input or settings, or another refusal, 3\n" +
-			"degraded, 130 interrupted.",
+			"Exit codes: 0 succeeded, 1 failed or cancelled, 2 bad input or another refusal, 3 degraded,\n" +
+			"130 interrupted before the run ended.",
 		SilenceUsage: true, SilenceErrors: true,
 	}
 	a.addVersion(root)

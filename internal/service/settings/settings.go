@@ -76,7 +76,7 @@ func (s *Settings) general() []setting {
 		},
 		{
 			key: "key", set: text(&s.Key), isPath: true, alias: "NATS_KEY",
-			help: "The key of that client certificate.",
+			help: "The private key for `cert`.",
 		},
 		{
 			key: "tls.cert_file", set: text(&s.TLS.CertFile), isPath: true,
@@ -84,7 +84,7 @@ func (s *Settings) general() []setting {
 		},
 		{
 			key: "tls.key_file", set: text(&s.TLS.KeyFile), isPath: true,
-			help: "The key of that certificate.",
+			help: "The private key for `tls.cert_file`.",
 		},
 		{
 			key: "data", byDefault: "~/.local/state/muster", set: text(&s.Data), isPath: true,
