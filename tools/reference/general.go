@@ -52,8 +52,8 @@ func metricsPage() ([]byte, error) {
 	p := &page{}
 	p.WriteString("# Metrics\n")
 	p.say("%s [Operating](operating.md#metrics-and-health) says how to serve them.", generated)
-	p.say("Every service has Go's and the process's metrics, and the first gauge below. A coordinator reads the others from\n" +
-		"the bus at each scrape. A gauge with the label `run` exists while that run is under way.")
+	p.say("Every service has Go's and the process's metrics, and the first gauge below. A coordinator reads the\n" +
+		"others from the bus at each scrape. A gauge with the label `run` exists while that run is under way.")
 	p.table("Gauge", "Labels", "Meaning")
 	for _, constant := range c.constants {
 		if strings.HasPrefix(constant.value, "muster_") {
