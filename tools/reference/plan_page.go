@@ -26,7 +26,7 @@ func planKeysPage(catalog action.Catalog, specs specs) []byte {
 
 	p.say("## A source")
 	p.planKeys("A [source](plans.md#sources) has exactly one of these keys. "+
-		"[Actions and sources](actions.md#the-maas-source) lists the keys under it.", kinds)
+		"[Actions and sources](actions/maas-watcher.md#the-maas-source) lists the keys under it.", kinds)
 	p.planKeys("These keys can stand beside that key.", []planKey{optionalKey, sourceViaKey, groupKey})
 	p.planKeys("The sources `inventory` and `ansible` can also use each host's [variables](inventories.md).", hostKeys)
 
