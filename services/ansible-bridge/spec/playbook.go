@@ -37,8 +37,9 @@ type PlaybookParams struct {
 	// SkipTags leaves out the tasks with these tags. It cannot list `always` or `tagged`.
 	SkipTags []string `json:"skip_tags"`
 	// Together runs all of the stage's targets in one process, for run_once and for plays that span hosts. Such a stage
-	// cannot be in a block. It cannot have `serial`, `concurrency`, `max_unavailable`, `retries`, or parameters that differ
-	// by target.
+	// cannot be in a block. It cannot have `serial`, `concurrency`, `max_unavailable`, `retries`, or parameters that
+	// differ by target. The stage waits for all of its targets that are not lost. `muster retry` runs only the failed
+	// targets, unless you add `--from` and `--limit`.
 	Together bool `json:"together"`
 }
 

@@ -18,8 +18,11 @@ var (
 	// The field manager is `muster`. The report lists the fields that changed, but never their values. A change of status
 	// is no change.
 	//
-	// The try fails as `mismatch` if, during the wait, another object takes the name, or another writer changes what muster
-	// applied to a pod template.
+	// The try fails as `mismatch` if, during the wait, another object takes the name, or another writer changes what
+	// muster applied to a pod template.
+	//
+	// All objects of a stage are applied at once. An object waits for a missing namespace, definition, service account,
+	// priority class or runtime class. Put anything else that must come first in an earlier stage.
 	Apply = action.Spec[ApplyParams]{
 		Name: "k8s.apply", Service: service, Effect: action.Changes, Timeout: 2 * time.Minute,
 		Defaults: ApplyParams{Wait: true, WaitSleep: k8sWaitSleep},
@@ -33,6 +36,9 @@ var (
 	// Delete deletes an object, and waits until it is gone.
 	//
 	// It deletes the object whoever made it, and leaves its dependents to the garbage collector.
+	//
+	// If a try ended without reading the object, as in an outage, a retry deletes only an object that is certainly older
+	// than that try. Any other object fails as `mismatch`, and needs a new run.
 	Delete = action.Spec[DeleteParams]{
 		Name: "k8s.delete", Service: service, Effect: action.Changes, Timeout: 2 * time.Minute,
 		Defaults: DeleteParams{Wait: true, WaitSleep: k8sWaitSleep},
@@ -74,6 +80,8 @@ type ApplyParams struct {
 	// ReadyIfExists lists the kinds and objects that count as ready as soon as they exist, whatever their status. Each
 	// entry is kind, kind/name or kind/namespace/name. The kind may be plural and may have its group, but cannot be a short
 	// name.
+	// The Prometheus operator's ServiceMonitor, PodMonitor, Probe, PrometheusRule, ScrapeConfig and AlertmanagerConfig
+	// need no entry.
 	ReadyIfExists []string `json:"ready_if_exists"`
 	// WaitSleep is the pause between polls. It is only used if the cluster forbids watching.
 	WaitSleep action.Duration `json:"wait_sleep"`
@@ -127,6 +135,8 @@ type WaitParams struct {
 	// ReadyIfExists lists the kinds and objects that count as ready as soon as they exist, whatever their status. Each
 	// entry is kind, kind/name or kind/namespace/name. The kind may be plural and may have its group, but cannot be a short
 	// name.
+	// The Prometheus operator's ServiceMonitor, PodMonitor, Probe, PrometheusRule, ScrapeConfig and AlertmanagerConfig
+	// need no entry.
 	ReadyIfExists []string `json:"ready_if_exists"`
 	// IgnoreBootID accepts a Node whose boot id differs from the boot_id that an earlier stage gave.
 	IgnoreBootID bool `json:"ignore_boot_id"`

@@ -13,6 +13,13 @@ var (
 	// A target is a host, or `node/NAME`. Before it cordons the node, muster checks that it has the consent and the right
 	// to evict each pod. Static pods stay, and a pod that has finished or is terminating needs no consent. `muster logs`
 	// lists the evicted pods. The dry runs of `--check` take nothing from a budget.
+	//
+	// `muster why` names a budget that holds the drain up. On a dead node, pods never finish terminating, so the drain
+	// times out.
+	//
+	// A pod that tolerates the cordon may arrive during the drain. Such pods stay, and the result names them. A reboot
+	// would stop them, so the drain waits until their budgets can spare them all. muster does not see a pod that arrives
+	// later.
 	Drain = action.Spec[DrainParams]{
 		Name: "k8s.drain", Service: service, Effect: action.Changes, Timeout: 15 * time.Minute,
 		Outputs:     []string{CordonedNode, DrainedBootID},

@@ -29,6 +29,8 @@ const (
 	ReasonUncordoned = "uncordoned"
 	// ReasonPodsReturn means that new pods keep arriving on the cordoned node, as when a template sets `nodeName`.
 	ReasonPodsReturn = "pods_return"
-	// ReasonLeftCordoned means that someone else cordoned the node, so muster did not uncordon it.
+	// ReasonLeftCordoned means that someone else cordoned the node, so muster did not uncordon it. If that cordon came
+	// before the drain, the node is `ignored` once it is Ready, and the rollout goes on. If it came afterwards, the node
+	// fails and counts as out of service: uncordon it yourself, and then retry.
 	ReasonLeftCordoned = "left_cordoned"
 )

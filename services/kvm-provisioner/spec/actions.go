@@ -31,6 +31,23 @@ var Wait = action.Spec[WaitParams]{
 }
 
 // Absent powers off the target VM without a shutdown, and removes the VM from its hypervisor (the target's parent).
+//
+// It deletes the VM's disks. First it follows the backing chain of every volume and disk on the hypervisor. It fails with
+// `volume_in_use`, and changes nothing, in these cases:
+//   - Another VM has one of the volumes attached. Detach the volume.
+//   - A clone or an external snapshot is an overlay of a disk. Remove the clone, or merge the snapshot with
+//     `virsh blockcommit` and delete its file.
+//   - A stopped VM has a qcow2 disk that libvirt cannot read, as on a block device. Set `force` if that disk is no such
+//     overlay.
+//   - The parent has the disks but not the VM, as after a migration, `virsh undefine` or `keep_volumes`. Correct the
+//     parent, or set `force` if no hypervisor uses the disks.
+//   - The VM is stopped or missing, and another hypervisor has a VM of that name. Correct the parent, or set `force` if
+//     the two hypervisors share no pool.
+//   - The VM is stopped or missing, but a QEMU has locked a disk. `--check` does not test this. Correct the parent, or set
+//     `keep_volumes` to remove only the leftover definition.
+//
+// Disks without a VM need no `force` if muster began that VM on this parent and never defined it, or if this run removed
+// the VM.
 var Absent = action.Spec[AbsentParams]{
 	Name: "vm.absent", Service: service, Effect: action.Changes, Timeout: 10 * time.Minute, NeedsParent: true,
 	Destroys: action.Destruction{Verb: "delete the disks of", Noun: "VM", Unless: "keep_volumes"},
@@ -44,7 +61,8 @@ const (
 	// HostKeyOutput holds the VM's public SSH host key, as "ssh-ed25519 AAAA…". Every success reports it, if the VM was
 	// made with `host_key`.
 	HostKeyOutput = "host_key"
-	// AddressOutput holds the address that libvirt gave for the VM. Later stages connect to it.
+	// AddressOutput holds the address that libvirt gave for the VM. Later stages connect to it. muster prefers IPv4, and
+	// ignores link-local addresses.
 	AddressOutput = "address"
 )
 
@@ -83,9 +101,12 @@ type PresentParams struct {
 	// Memory is the VM's memory, such as 4GiB. 4G means the same. It is required.
 	Memory action.Size `json:"memory"`
 	// Image is the http or https URL of a qcow2 image, or of a raw image with a partition table. Without an image, the
-	// first disk is blank.
+	// first disk is blank. muster checks that the file is whole, so a raw image without partitions needs a Content-Length,
+	// chunked encoding or a checksum. A broken download is restarted only if the server gave a Content-Length.
 	Image string `json:"image"`
-	// Checksum is the expected hash of Image, as sha256:HEX or sha512:HEX. The prefix is optional.
+	// Checksum is the expected hash of Image, as sha256:HEX or sha512:HEX. The prefix is optional. With a checksum, each
+	// hypervisor fetches the image once. Without one, each stage fetches it again if its ETag, Last-Modified, length or
+	// redirect has changed, or if the server sends neither header.
 	Checksum string `json:"checksum"`
 	// Disks lists the VM's disks, which the guest sees as vda, vdb and so on. The default is one disk, named system.
 	Disks []Disk `json:"disks"`
@@ -100,14 +121,17 @@ type PresentParams struct {
 	Minion *Minion `json:"minion"`
 	// HostKey makes cloud-init install a new Ed25519 host key at the first boot, and generate no other. Later ssh.* stages
 	// accept only that key, so the VM needs no entry in known_hosts. Your user data may add keys of other types under
-	// `ssh_keys`.
+	// `ssh_keys`. muster refuses a #cloud-config that has its own Ed25519 key or turns vendor data off, but cannot see
+	// those settings in a multipart message or an #include.
 	HostKey bool `json:"host_key"`
 	// LearnAddress set to true waits until libvirt knows the VM's address, and so does a later stage that uses the output
 	// `address`. With false, muster never asks. By default, it asks only if the VM has no address in the plan, no name in
-	// DNS and no MAAS stage.
+	// DNS and no MAAS stage. It then waits up to two minutes if a later port.wait or ssh.* stage connects to the VM, or a
+	// stage uses `target.address`. Otherwise it asks only once.
 	LearnAddress *bool `json:"learn_address"`
 	// Resize gives an existing VM the plan's cpu, memory and larger disks. A running VM is shut down gracefully for that,
-	// and started again. Disks that were kept without a VM grow too.
+	// and started again. Disks that were kept without a VM grow too. A VM is not resized if muster did not make it, or if
+	// it differs in another way that `accept` does not list.
 	Resize bool `json:"resize"`
 
 	// Firmware is bios or efi. efi enrols no Secure Boot keys, and needs libvirt 7.2 or a Loader.
@@ -181,7 +205,7 @@ type NIC struct {
 
 // RNG is the virtio device that passes random numbers from the hypervisor to the guest.
 type RNG struct {
-	// Enabled gives the VM a random number generator. It defaults to true.
+	// Enabled gives the VM a random number generator.
 	Enabled bool `json:"enabled"`
 	// Backend is the hypervisor's source of random numbers: /dev/urandom (the default), /dev/random or /dev/hwrng.
 	Backend string `json:"backend"`

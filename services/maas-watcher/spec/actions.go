@@ -64,8 +64,10 @@ var Deploy = action.Spec[DeployParams]{
 // without one is allocated and released, since MAAS erases only on a release. If muster asked for an erasure and the log
 // does not show it, the machine fails with `outcome_unknown`. Only `muster retry` then erases it again.
 //
-// From 3.5 on, a MAAS that erases on every release always uses the method in its own settings. If the plan asks for another
-// method, the machine fails with `refused` and is not released.
+// From 3.5 on, a MAAS that erases on every release always uses the method in its own settings. If the plan asks for
+// another method, the machine fails with `refused` and is not released.
+//
+// A retry spares a machine that has been installed again since the first try, and fails with `mismatch`.
 var Release = action.Spec[ReleaseParams]{
 	Name: "maas.release", Service: service, Effect: action.Changes, Timeout: 30 * time.Minute,
 	Outputs: outputs, Destroys: action.Destruction{Verb: "release", Noun: "machine"},

@@ -11,6 +11,14 @@ import (
 // It writes only what differs, and waits for a machine that is on its way to Ready. A Deploying or Deployed machine
 // succeeds if it has the settings, and otherwise fails with `mismatch`. Another user's machine always fails with
 // `mismatch`.
+//
+// If a machine has part of a custom layout and nothing else, muster adds the rest. Otherwise it clears the storage
+// settings and starts again, but never deletes a disk from MAAS. A missing or small disk fails with `mismatch` before the
+// first write. A layout that lacks `/`, has a cycle or uses a device twice is refused when the plan is read.
+//
+// On a UEFI machine with nothing at `/boot/efi`, muster puts a 512 MiB EFI partition first on the boot disk. If the whole
+// boot disk is a member of a RAID or volume group, muster uses a partition that fills the disk. The RAID's other whole
+// disks get such a partition too.
 var Configure = action.Spec[ConfigureParams]{
 	Name: "maas.configure", Service: service, Effect: action.Changes, Timeout: 30 * time.Minute, Barrier: protectsAddresses,
 	Outputs: outputs,

@@ -17,7 +17,8 @@ const (
 	ReasonRelease = "release_failed"
 	// ReasonBMC means that no rack controller can power the machine. It fell back to its earlier status, or to Allocated.
 	ReasonBMC = "bmc_unreachable"
-	// ReasonNotOurs means that the machine is locked or belongs to another MAAS user, or a retry may not release it.
+	// ReasonNotOurs means that the machine is locked or belongs to another MAAS user, or a retry may not release it. In
+	// the last case, use `maas.release`.
 	ReasonNotOurs = "not_ours"
 	// ReasonRefused means that MAAS turned a request down, or answered three times with a conflict or an exception. The
 	// message quotes MAAS.

@@ -132,9 +132,9 @@ type RegisteredParams struct {
 	// `salt-call --local key.finger` or `salt-key -f` prints, in each target's own `with`; two targets cannot share one.
 	// The default is the fingerprint of the key that vm.present gave to the VM.
 	Fingerprint string `json:"fingerprint" distinct:"true"`
-	// ReplaceKey deletes the stale key of a rebuilt host, even with `accept: false`. If the fingerprint is known, any other
-	// key is stale, even if its minion answers. Otherwise, the accepted key is stale if its minion is silent for 30s while
-	// the master lists a denied key, however old.
+	// ReplaceKey deletes the stale key of a rebuilt host, even with `accept: false`. If the fingerprint is known, any
+	// other key is stale, even if its minion answers. Otherwise, the accepted key is stale if its minion is silent for 30s
+	// while the master lists a denied key, however old. A try replaces a key only once, and never replaces a rejected key.
 	ReplaceKey bool `json:"replace_key"`
 }
 

@@ -24,7 +24,9 @@ type StateParams struct {
 	// job's arguments to every minion of the master and keeps the arguments in its job cache.
 	BroadcastSecrets bool `json:"broadcast_secrets"`
 	// Resend sends the job one more time if the minion loses the job, for example because a state restarts the minion. Set
-	// it only for states that are safe to run twice.
+	// it only for states that are safe to run twice. A job counts as lost after 15s with this key, and after a minute
+	// without it. With this key, the report shows `resent`, and a minion that is silent at the timeout fails as `timeout`
+	// instead of `outcome_unknown`.
 	Resend bool `json:"resend"`
 	// AllowEmpty makes the action succeed if the SLS files render to no states on the minion. By default, that is a
 	// failure.
@@ -47,7 +49,9 @@ type HighstateParams struct {
 	// job's arguments to every minion of the master and keeps the arguments in its job cache.
 	BroadcastSecrets bool `json:"broadcast_secrets"`
 	// Resend sends the job one more time if the minion loses the job, for example because a state restarts the minion. Set
-	// it only for states that are safe to run twice.
+	// it only for states that are safe to run twice. A job counts as lost after 15s with this key, and after a minute
+	// without it. With this key, the report shows `resent`, and a minion that is silent at the timeout fails as `timeout`
+	// instead of `outcome_unknown`.
 	Resend bool `json:"resend"`
 	// AllowEmpty makes the action succeed if the SLS files render to no states on the minion.
 	// A minion that matches no entry of the top file still fails.
