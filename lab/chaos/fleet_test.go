@@ -1,6 +1,50 @@
 // Package chaos_test injects faults into muster's processes and NATS servers while runs are in progress. It kills and
 // pauses them, cuts the network between them, fills their disks and skews their clocks. libvirtd is real. MAAS and Salt
 // are simulated in the test's process, which is never disturbed.
+//
+// # The fleets
+//
+// In a fleet, two copies each of the coordinator and of the MAAS, libvirt and Salt workers run a six-stage plan again and
+// again. Each copy and each NATS server has its own network namespace, and each server has its own small disk. Several
+// fleets are disturbed side by side. One has a single NATS server and a lease of 3 s, one has the shipped cluster and
+// that lease, and one has the cluster and the default lease.
+//
+// # The blows
+//
+// A blow is one injected fault. The seed fixes the sequence of blows, but not what each blow interrupts.
+//
+//   - Kill, pause: a NATS server or the active copy of a service gets SIGKILL, or a SIGSTOP of up to two leases.
+//   - Cut-off server: a server loses its peers but keeps its clients. Often every service and every stream's leader is
+//     first moved to that server.
+//   - Cut between two servers: both still reach the third.
+//   - Lost quorum: all three servers are cut from each other, for longer than the timeout of a running event.wait.
+//   - Cut-off service: the active copy loses NATS but keeps its backend.
+//   - Full disk: a server's disk is full until a write has failed, and for up to a second more. Then the server is
+//     restarted.
+//   - Skewed clock: the workers restart with their clocks 7 to 66 minutes ahead or behind. The skew is injected into the
+//     process.
+//
+// # The checks
+//
+// Every run must end as the undisturbed first run did, in each target's status, reason and number of tries. The backends'
+// own counts must show each machine enlisted and deployed once, each state applied once, and each VM defined and started
+// once. Commands are published between the blows, and each acknowledged command must have been carried out.
+//
+// A fault that leaves a majority must let a small run end within 30 s. The cut between two servers is only timed, because
+// NATS's elections decide how long it takes. During a cut-off server, a lost quorum and a full disk, `muster doctor`,
+// /readyz and `muster why` must each name the cause.
+//
+// # Rollouts
+//
+// Each fleet also runs one rollout after another, so the same blows hit them; see rolloutPlan. One host fails its check
+// and is rolled back. Another also fails its rollback and keeps its slot, so the other host in its rack must not be
+// touched. A retry then brings these three through. Beside the fleets, an embedded `muster run` of the same plan, and
+// then its `muster retry`, is killed and resumed every few seconds.
+//
+// The checks read the records of the simulated MAAS and Salt master. A host is down from the start of its drain, release
+// or deployment until an undrain has succeeded. The most hosts down at once must be exactly two overall, and exactly one
+// in each rack. Each time that a host enters the block, each of its steps must run once and in order, including rollback
+// and always.
 package chaos_test
 
 import (

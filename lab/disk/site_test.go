@@ -1,5 +1,13 @@
 // Package disk_test runs `muster up` and `muster run` on damaged stores and on full disks. MAAS is simulated in the
 // test's process, and counts the changes that muster asks for.
+//
+// For the corruptions, `muster up` is killed while it holds nine runs: ended, cancelled, halfway, deploying, and still
+// queued. For each seed, a copy of its store gets one corruption: a flipped bit, a zeroed range, a file that is cut
+// short, or a deleted file or stream.
+//
+// The restart must either be whole, or be refused with a cause and then work after `muster repair`. Each run must keep
+// its verdict or be reported as set aside, and MAAS must see no change twice. A kill without a corruption must never be
+// taken for damage.
 package disk_test
 
 import (

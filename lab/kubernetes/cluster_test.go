@@ -1,4 +1,8 @@
 // Package kubernetes_test runs the built muster against a real control plane.
+//
+// To test maintenance, two real kubelets run a Deployment while muster drains them in turn, and a watch of the pods
+// checks the disruption budget. kubelab/node.sh keeps the kubelets from changing the machine's sysctls. The other tests
+// write the statuses of pods and nodes themselves.
 package kubernetes_test
 
 import (

@@ -1,5 +1,16 @@
 // Package reclass_test checks muster's resolver and generated plans against real models and against reclass's own
 // output.
+//
+// "Samples" in lab/README.md says where the models come from. Each sample has classes/, nodes/, reclass-config.yml and
+// expected/. The directory expected/ holds the answer of reclass 1.7.0 for each node. NODE.json.gz is the output of
+// `reclass -o json -n NODE`, without timestamp and uri. NODE.error.txt has "exit CODE" and the message.
+//
+// The OPNFV samples take more work, and no script does it:
+//
+//   - classes/service/NAME is metadata/service of salt-formulas/salt-formula-NAME on 2017-08-18.
+//   - nodes/_generated has the nodes that cfg01 declares.
+//   - opnfv-baremetal also needs a class that declares mas01, and must ignore the classes that the older classes/system
+//     lacks.
 package reclass_test
 
 import (

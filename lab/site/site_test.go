@@ -1,4 +1,8 @@
 // Package site_test has end-to-end tests that bring a whole site up.
+//
+// In the main test, a plan that is sent with `nats request` boots a guest, sees its SSH banner, and applies a state to a
+// real minion. Each service runs in its own process. The minion runs beside the guest, which is too small to hold it.
+// Other tests rehearse the OPNFV model.
 package site_test
 
 import (

@@ -1,5 +1,13 @@
 // Package soak_test repeats runs of every kind on one set of services, and fails if any service's use of resources
 // grows. NATS, libvirtd and Kubernetes' API server are real. MAAS and Salt are simulated in the test's process.
+//
+// Each service runs in its own process, with GOGC=25 so that its live heap can be read. Every 30 s there are eight runs,
+// which succeed, lose a machine, are retried, time out or are cancelled. The dashboard is polled, and `retain` is one
+// minute.
+//
+// After a warm-up, each gauge's lowest reading in the first third is compared with its lowest in the last third. The test
+// fails if a service gains 256 KiB of live heap, 4 MiB of resident memory, 8 goroutines or 4 descriptors. It also fails
+// if consumers pile up, or stored messages other than events and the history.
 package soak_test
 
 import (

@@ -1,4 +1,12 @@
 // Package ssh_test runs the built muster against real SSH servers, as an operator would.
+//
+// In the main test, one plan patches, reboots and checks twelve hosts in three racks. One host is a QEMU guest, and five
+// reboot after a delay. muster is killed while scripts run, and again during reboots. The hosts report their own events
+// to one journal. The journal must show that each host ran the script once and then booted once, that no health check
+// came before that boot, and that only one host in each rack was down at a time.
+//
+// The tests of logins give the same configuration to muster and to ssh. Both must arrive as the same user by the same
+// route, or both must be refused.
 package ssh_test
 
 import (

@@ -100,6 +100,7 @@ type Spec[P any] struct {
 	// Inputs names outputs of the target's earlier stages. The worker gets their values in Task.Inputs.
 	Inputs []string
 	// Outputs names the outputs that the action may give. A plan that uses any other is refused. See AnyOutput.
+	// If an outside worker lists none, a plan may use any name.
 	Outputs []string
 	// PlanReasons are the action's reason codes that usually mean a mistake in the plan. For these, `muster why` suggests a
 	// corrected plan.

@@ -33,9 +33,7 @@ func (a *app) logsCommand() *cobra.Command {
 	var target, stage string
 	cmd := &cobra.Command{
 		Use: "logs RUN TARGET", Short: "Print a target's output: stdout, stderr, diffs, a console",
-		Long: "Print the output text of each of a target's tries: what Salt's states printed\n" +
-			"and changed, a failed installer's log, or the console of a VM that never\n" +
-			"answered. For a retry, the text of the earlier runs comes first.",
+		Long:    "Prints the output text of each of a target's tries. For a retry, the text of the earlier runs\ncomes first.",
 		Example: "  muster logs build-417 db01\n  muster logs build-417 db01 --stage migrate",
 	}
 	cmd.Flags().StringVar(&stage, "stage", "", "print only the stage or block with this `name`")

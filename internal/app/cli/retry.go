@@ -33,10 +33,10 @@ func (a *app) retryCommand() *cobra.Command {
 	var limit string
 	cmd := &cobra.Command{
 		Use: "retry RUN", Short: "Give failed targets another go, and follow the run",
-		Long: "Makes failed targets, and what failed or was skipped because of them, unfinished again. A run that is under\n" +
-			"way goes on with them. After it has ended, a new run starts that keeps the work that succeeded.\n\n" +
-			"If RUN has been retried already, the newest of its retries is taken in its place. That one is joined if it is\n" +
-			"under way, and nothing is done if no work is left.\n\n" +
+		Long: "Redoes the failed work, and whatever failed or was skipped because of it. If the run is under way, the\n" +
+			"work is added to it. If the run has ended, a new run starts, and keeps the work that succeeded.\n\n" +
+			"If RUN has been retried already, the command acts on its newest retry. It joins a retry that is under\n" +
+			"way, and does nothing if no work is left.\n\n" +
 			"With --plan, --set, --var or --vars, the new run has a corrected plan. Stages and targets are matched by name:\n" +
 			"work that succeeded is kept, and new work is added. The run's own --set, variables and --limit still apply.",
 		Example: "  muster retry build-417\n  muster retry build-417 --limit 'kvm02*' --from deploy\n" +

@@ -1,4 +1,18 @@
 // Package store declares the streams and buckets that muster keeps in JetStream, and reads and writes them in bulk.
+//
+// The constants in package api say what each stream and bucket holds. Entries are deleted at these times:
+//
+//   - MUSTER_LOG, MUSTER_TEXT: when the coordinator purges the run. Text also goes when its stream is full.
+//   - MUSTER_MARKS: when a later mark replaces them. A purged run's mark stays for five minutes.
+//   - MUSTER_EVENTS: after a week, or when the stream is full.
+//   - MUSTER_HISTORY: after Layout.History, or when the stream is nearly full.
+//   - MUSTER_NOTIFY: once they are delivered, or after a week.
+//   - MUSTER_COMMANDS: once they have been carried out.
+//   - MUSTER_BLOBS: once every run that could refer to the blob has been purged.
+//   - MUSTER_FILES: when the run and its retries are purged. The bucket also has the key that encrypts the files' hashes
+//     in the log.
+//   - MUSTER_UPLOADS: after an hour. The coordinator copies what a run needs as the run starts.
+//   - MUSTER_LEASES: when the holder stops renewing its lease.
 package store
 
 import (

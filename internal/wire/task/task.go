@@ -3,6 +3,8 @@
 // Each pair of a stage and a target has one subject in the log. The last message on that subject says whether a try is
 // open, that is, whether a worker should be attempting the stage's action on that target. Workers acknowledge nothing: a
 // worker that starts reads the last message of each subject, and continues the open tries.
+//
+// Tasks only repeat what a run's records say, so the tasks of a finished run are soon purged.
 package task
 
 import (

@@ -6,6 +6,9 @@
 // each return a decision as a Record, and Apply changes the run accordingly. Apply each record before asking for another.
 // Apply decides nothing, so any prefix of a run's records replays to a valid run. Only one piece of state can change
 // without a record; see workSignals.
+//
+// A run is in one phase: running, paused, stopping, or stopping now. A target in a block has one work for each inner
+// stage, and one for the block itself. The block's work holds the slot and the lock, and counts in the limits.
 package core
 
 import (

@@ -8,6 +8,9 @@ package journal
 //   - A result had no outputs. The fingerprint of a Salt minion's key was a field of the result.
 //   - Workers stored no notes. So each try gets a note which warns of that.
 //   - The cursor did not hold the time.
+//
+// Format 1 also had no marks and no plan text, and named files by their plain hashes. The first leader of format 2 writes
+// marks for the unfinished runs.
 
 import (
 	"bytes"

@@ -10,6 +10,13 @@
 //
 // For example, readEvents passes a worker's event to handleEvent. That asks the run for a decision, which write applies.
 // Then decide writes the decisions that follow, and commit stores them all.
+//
+// While runs are under way, a leader commits at least every five seconds, and the cursor holds the time. The next leader
+// moves the deadlines by the gap, which also makes up for a clock that differs. A worker learns of the new deadline only
+// if it reports a timeout too early; its task is then sent again.
+//
+// A deadline passes only once every event up to that time has been read. To be sure of that, the leader asks the stream
+// for its last sequence, and waits until its cursor gets there.
 package leader
 
 import (
