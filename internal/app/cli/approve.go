@@ -15,7 +15,7 @@ func (a *app) approveCommand() *cobra.Command {
 	var request api.ApproveRequest
 	cmd := &cobra.Command{
 		Use: "approve RUN [STAGE]", Short: "Let a stage that waits for approval go on",
-		Long: "Approves the request that is open now, and no later request. It needs the role operator.\n" +
+		Long: "Approves the request that is open now in RUN itself, not in a retry of it. It needs the role operator.\n" +
 			"Name the stage if several are waiting. To refuse, use `muster cancel`.",
 		Example: "  muster approve build-417 --reason 'the canary is healthy'\n  muster approve build-417 roll --request 2",
 	}
