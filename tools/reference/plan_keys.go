@@ -98,7 +98,8 @@ var actionKeys = []planKey{
 		"The time for all of one target's tries together, counted from when its work starts. Each action has a " +
 			"default."},
 	{"retries", number,
-		"How many more tries a target gets after the first. The default is 0."},
+		"How many more tries a target gets after the first. The default is 0. " +
+			"A failure as `invalid`, `worker_fault` or `outcome_unknown` is tried again only by `muster retry`."},
 	{"retry_delay", number,
 		"The pause before each try after the first."},
 	{"try_timeout", number,
@@ -121,8 +122,8 @@ var flowKeys = []planKey{
 		"Names, ranges, groups, globs or `~regex` patterns to leave out of this stage and its counts. Those targets " +
 			"go on to the next stage. A name that is not in the plan is an error."},
 	{"max_fail_percentage", nonNull(number),
-		"The percentage of the targets that may fail, such as `25` or `\"12.5%\"`. With `serial`, it applies to " +
-			"each batch. The default is the plan's value, else 100."},
+		"The percentage of the targets that may fail, from 0 to 100, such as `25` or `\"12.5%\"`. With `serial`, it " +
+			"applies to each batch. The default is the plan's value, else 100."},
 	{"limits", nonNull(listOf(object(properties(limitKeys)))),
 		"Further limits on failures, all of which must hold."},
 	{"barrier", nonNull(flag),

@@ -34,7 +34,9 @@ func (a *app) modelCommand() *cobra.Command {
 		Long: "Edits the model that --model names. Without that flag it asks the reclass service if a server is set, and\n" +
 			"otherwise edits $MUSTER_MODEL. Only the service publishes events.\n\n" +
 			"A VALUE is JSON if it reads as that (8, false, null, [\"a\"], \"8\"), and otherwise text (0644, yes, 22.10).\n" +
-			"Text is never written as a reference.",
+			"Text is never written as a reference. Put -- before a VALUE that starts with a dash.\n\n" +
+			"An edit exits with 0, also under --check. It exits with 2 for bad input or a file that cannot be edited,\n" +
+			"and with 1 if trying again may help.",
 		Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
 	flags := cmd.PersistentFlags()

@@ -27,11 +27,18 @@ var (
 	// NodeAbsent deletes a node's file. It also deletes each cluster parameter that was set by this node's classification
 	// and by no other node's.
 	NodeAbsent = modelEdit("reclass.node_absent", NodeAbsentParams{})
-	// ClusterMetaPresent sets a parameter in a cluster's overrides file.
+	// ClusterMetaPresent sets a parameter in a cluster's overrides file. A missing file is created, but you must include
+	// its class in the model.
 	ClusterMetaPresent = modelEdit("reclass.cluster_meta_present", ClusterMetaPresentParams{Value: noValue{}})
 	// ClusterMetaAbsent removes a parameter from a cluster's overrides file.
 	ClusterMetaAbsent = modelEdit("reclass.cluster_meta_absent", ClusterMetaAbsentParams{})
-	// Generate writes the files of all nodes that the model declares in reclass:storage:node.
+	// Generate writes the files of all nodes that the model declares in reclass:storage:node. The stage's target
+	// does not matter. Values are written as they resolve on the declaring node, and dates become text. A node whose file
+	// is outside nodes/_generated is left alone.
+	//
+	// If the model sets reclass:storage:reclass_nodes_cleanup, the other nodes in _generated are deleted. Nodes that declare
+	// nodes are spared, and so are those that muster classified or registered. Nothing is deleted while a node that might
+	// declare others does not resolve.
 	Generate = modelEdit("reclass.generate", GenerateParams{})
 )
 
@@ -41,7 +48,8 @@ func modelEdit[P any](name string, defaults P) action.Spec[P] {
 
 // GenerateParams are the parameters of reclass.generate.
 type GenerateParams struct {
-	// DeclaredBy limits the action to the nodes that these nodes declare. Nothing is deleted then.
+	// DeclaredBy limits the action to the nodes that these nodes declare. Nothing is deleted then. The plan for one of a
+	// model's several sites sets this key.
 	DeclaredBy []string `json:"declared_by"`
 }
 
@@ -58,7 +66,8 @@ type NodePresentParams struct {
 	Environment string `json:"environment"`
 	// Classes replaces the file's list of classes.
 	Classes []string `json:"classes"`
-	// Parameters are set under _param. The other keys of _param are kept.
+	// Parameters holds the values to set under _param, whose other keys are kept. Each name is one key, with no colon
+	// or space.
 	Parameters map[string]any `json:"parameters"`
 }
 
