@@ -93,8 +93,8 @@ type Correction struct {
 	Command string `json:"command"`
 }
 
-// ReasonNoService is given when targets are waiting for a service that is not running.
-const ReasonNoService = "no_service"
+// ReasonNoService is found only in a Cause.
+const ReasonNoService = "no_service" // in `muster why`: targets are waiting for a service that is not running
 
 // Names gives the size of a set of targets, and the names of the first few.
 type Names struct {
