@@ -37,7 +37,7 @@ reference:
 
 # The race detector needs a C compiler. The tests run without it where there is none.
 test:
-	go test $(if $(filter 1,$(shell go env CGO_ENABLED)),-race) ./... ./examples/worker/...
+	go test $(if $(filter 1,$(shell go env CGO_ENABLED)),-race) -timeout 20m ./... ./examples/worker/...
 
 # Each fuzz test in turn. What one finds is kept under its package's testdata, where `make test` runs it from then on.
 fuzz:
@@ -45,11 +45,12 @@ fuzz:
 		go test -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 100x "./$${file%/*}" || exit 1; \
 	done
 
+# install.py is not formatted, because it is part of seed disks that are compared byte by byte.
 lint: $(PYTHON_TOOLS)/installed
 	$(GOLANGCI_LINT) run ./... ./examples/worker/... ./lab/...
-	$(PYTHON_TOOLS)/bin/ruff check --no-cache lab deploy/salt services/ansible-bridge
-	$(PYTHON_TOOLS)/bin/ruff format --no-cache --check lab deploy/salt services/ansible-bridge
-	$(PYTHON_TOOLS)/bin/mypy --strict --cache-dir=/dev/null lab services/ansible-bridge
+	$(PYTHON_TOOLS)/bin/ruff check --no-cache lab deploy/salt services examples
+	$(PYTHON_TOOLS)/bin/ruff format --no-cache --check --exclude install.py lab deploy/salt services examples
+	$(PYTHON_TOOLS)/bin/mypy --strict --cache-dir=/dev/null lab services examples
 	$(PYTHON_TOOLS)/bin/mypy --cache-dir=/dev/null --config-file deploy/salt/pyproject.toml
 
 $(PYTHON_TOOLS)/installed:

@@ -12,23 +12,23 @@ HEALTH_PAGES = {"/web1/health": "web1", "/web2/health": "web2", "/web3/status": 
 
 
 class Handler(BaseHTTPRequestHandler):
-    def do_GET(self):
+    def do_GET(self) -> None:
         name = HEALTH_PAGES.get(self.path)
         if name is None:
             return self.answer(404, "no such page; try " + ", ".join(HEALTH_PAGES))
         settings = (Path(__file__).parent / "nodes" / f"{name}.yml").read_text()
-        version = re.search(r"version: *(.*)", settings)[1].strip("'\"")
+        version = re.findall(r"version: *(.*)", settings)[0].strip("'\"")
         if version == "2":
             return self.answer(500, "version 2 cannot reach its database")
         return self.answer(200, f"{name} runs version {version}")
 
-    def answer(self, status, text):
+    def answer(self, status: int, text: str) -> None:
         self.send_response(status)
         self.send_header("Content-Type", "text/plain")
         self.end_headers()
         self.wfile.write(text.encode() + b"\n")
 
-    def log_message(self, *_):
+    def log_message(self, *_: object) -> None:
         """Keeps the terminal free for muster's output."""
 
 

@@ -21,8 +21,8 @@ import (
 	"github.com/muster-fleet/muster/lab/musterlab"
 )
 
-// prepared copies the YAML files of deploy/NAME to a new directory, runs the setup commands from docs/reference/installing.md
-// there, and returns the directory.
+// prepared copies the YAML files of deploy/NAME to a new directory, runs the setup commands from
+// docs/reference/installing.md there, and returns the directory.
 func prepared(t *testing.T, name string) string {
 	manual, err := os.ReadFile(filepath.Join(labtest.Root(), "docs/reference/installing.md"))
 	require.NoError(t, err)

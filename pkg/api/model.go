@@ -16,8 +16,10 @@ const (
 // ModelService is the name of the worker that answers these requests.
 const ModelService = "reclass"
 
-// NounModel is the noun of the events about a model.
-const NounModel = "model" // reclass
+// The noun of the events about a model.
+const (
+	NounModel = "model" // reclass
+)
 
 // The <what> of events about the model, and about minions that ask to be added to the model or removed from it.
 const (

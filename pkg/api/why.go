@@ -93,8 +93,10 @@ type Correction struct {
 	Command string `json:"command"`
 }
 
-// ReasonNoService is found only in a Cause.
-const ReasonNoService = "no_service" // in `muster why`: targets are waiting for a service that is not running
+// A reason that only a Cause has.
+const (
+	ReasonNoService = "no_service" // in `muster why`: targets are waiting for a service that is not running
+)
 
 // Names gives the size of a set of targets, and the names of the first few.
 type Names struct {

@@ -33,9 +33,8 @@ func (a *app) logsCommand() *cobra.Command {
 	var target, stage string
 	cmd := &cobra.Command{
 		Use: "logs RUN TARGET", Short: "Print a target's output: stdout, stderr, diffs, a console",
-		Long: "Print the output text of each of a target's tries: what Salt's states printed\n" +
-			"and changed, a failed installer's log, or the console of a VM that never\n" +
-			"answered. For a retry, the text of the earlier runs comes first.\n\n" +
+		Long: "Prints the output text of each of a target's tries. For a retry, the text of the\n" +
+			"earlier runs comes first.\n\n" +
 			"The run may be under way. TARGET may leave out its domain if only one target\n" +
 			"then matches. The command exits with 0 even if there is no text. It exits with 2\n" +
 			"for an unknown run, target or stage, and for a viewer. With --json it prints\n" +

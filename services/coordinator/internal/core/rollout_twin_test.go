@@ -10,8 +10,8 @@ import (
 	"github.com/muster-fleet/muster/services/coordinator/internal/core"
 )
 
-// rolloutTwin is the rules of docs/concepts/rollouts.md again, written to be read and not to be fast. It knows only what one run's
-// records have said, and works out every answer afresh.
+// rolloutTwin is the rules of docs/concepts/rollouts.md again, written to be read and not to be fast. It knows only
+// what one run's records have said, and works out every answer afresh.
 type rolloutTwin struct {
 	twin   // its plan has only the targets within --limit
 	id     string
