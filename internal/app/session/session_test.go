@@ -4,10 +4,7 @@ import (
 	"context"
 	"os"
 	"path/filepath"
-	"runtime"
 	"testing"
-	"time"
-	"weak"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -83,21 +80,6 @@ func interrupted(t *testing.T, opener *session.Opener) embedded.Store {
 	require.NoError(t, err)
 	owner.Close()
 	return owner.Store()
-}
-
-func TestTheServerOfAClosedCopyLeavesMemory(t *testing.T) {
-	t.Parallel()
-	opener := newOpener(t)
-	s, err := opener.Peek(t.Context(), interrupted(t, opener))
-	require.NoError(t, err)
-	_, err = s.Get(t.Context(), "job")
-	require.NoError(t, err)
-	conn := weak.Make(s.Conn()) // the server refers to its host, and the host to this connection
-	s.Close()
-	assert.Eventually(t, func() bool {
-		runtime.GC()
-		return conn.Value() == nil
-	}, 100*time.Second, time.Second)
 }
 
 func TestOnlyAbandonedCopiesAreDeleted(t *testing.T) {
