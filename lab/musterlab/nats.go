@@ -138,7 +138,7 @@ func (n *Node) Start() {
 	n.Process = labtest.Start(n.t, n.Host.Enter(cmd))
 }
 
-// Reload sends each server SIGHUP twice, as docs/cluster.md says.
+// Reload sends each server SIGHUP twice, as docs/reference/cluster.md says.
 func (n *NATS) Reload() {
 	n.t.Helper()
 	n.ReloadOnce()

@@ -95,7 +95,7 @@ func (c *cluster) rewriteAndReload() {
 	c.nats.AwaitHealth()
 }
 
-// The test follows "Upgrading" in docs/cluster.md.
+// The test follows "Upgrading" in docs/reference/cluster.md.
 func TestAClusterIsUpgraded(t *testing.T) {
 	c := newCluster(t)
 	c.exits(0, c.as(c.released, "ci"), "muster", "run", c.released.File(heldPlan), "--id", "held", "--detach")
@@ -195,7 +195,7 @@ stages: [{name: s, action: salt.state, targets: all, with: {states: [motd], pill
 	}
 }
 
-// checkReleasedBusManual does what the released docs/bus.md shows, with that page's subjects and bodies.
+// checkReleasedBusManual does what the released docs/reference/bus.md shows, with that page's subjects and bodies.
 func (c *cluster) checkReleasedBusManual() {
 	t := c.t
 	var started struct{ Run string }

@@ -3,7 +3,7 @@ package api
 // Requests to the reclass service; see also SubjectModelValue and SubjectModelPlan. A request that edits the model takes
 // the parameters of the action with the same name, plus `check`.
 const (
-	SubjectModelNode = "muster.api.reclass.node" // NodeRequest → Node
+	SubjectModelNode = "muster.api.reclass.node" // NodeRequest → Node, with its passwords
 
 	SubjectModelNodePresent        = "muster.api.reclass.node_present"         // parameters → Edit
 	SubjectModelDynamicNodePresent = "muster.api.reclass.dynamic_node_present" // parameters → Edit
@@ -16,8 +16,10 @@ const (
 // ModelService is the name of the worker that answers these requests.
 const ModelService = "reclass"
 
-// NounModel belongs to the reclass service.
-const NounModel = "model"
+// The noun of the events about a model.
+const (
+	NounModel = "model" // reclass
+)
 
 // The <what> of events about the model, and about minions that ask to be added to the model or removed from it.
 const (

@@ -6,6 +6,7 @@ package main
 import (
 	"encoding/json"
 	"log"
+	"maps"
 	"os"
 
 	"github.com/muster-fleet/muster/services"
@@ -38,10 +39,16 @@ func generate() (map[string][]byte, error) {
 	if err != nil {
 		return nil, err
 	}
+	files["docs/reference/plan-keys.md"] = planKeysPage(catalog, specs)
 	if files["internal/app/builtin/builtin.go"], err = builtinSource(catalog); err != nil {
 		return nil, err
 	}
-	files["docs/actions.md"], files["docs/subjects.md"] = actionsPage(catalog, specs), subjectsPage(catalog, api)
+	maps.Copy(files, actionPages(catalog, specs))
+	files["docs/reference/subjects.md"] = subjectsPage(catalog, api)
+	files["docs/reference/settings.md"] = settingsPage()
+	if files["docs/reference/metrics.md"], err = metricsPage(); err != nil {
+		return nil, err
+	}
 	for path, value := range map[string]any{
 		"schemas/plan.schema.json": planSchema(catalog, specs), "schemas/messages.schema.json": messagesSchema(api),
 		"internal/app/help/texts.json": helpTexts(catalog, specs),

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"fmt"
 	"maps"
-	"reflect"
 	"regexp"
 	"slices"
 	"strings"
@@ -36,54 +35,6 @@ func (p *page) table(headings ...string) {
 	p.WriteString(strings.Repeat("|---", len(headings)) + "|\n")
 }
 
-func actionsPage(catalog action.Catalog, specs specs) []byte {
-	p := &page{}
-	p.WriteString("# Actions and sources\n")
-	p.say("%s It lists the keys; the page of each backend says what happens.", generated)
-	p.workers(catalog)
-	for _, a := range catalog.Actions() {
-		p.comments = specs[a.Service.Name]
-		p.say("## %s", a.Name)
-		p.say("%s", p.spec(a.Name))
-		described := help.Describe(catalog, a, p.meaning)
-		p.say("%s", described.Facts())
-		p.keys(described.Keys)
-	}
-	for _, source := range catalog.Sources() {
-		p.comments = specs[source.Service.Name]
-		p.say("## The %s source", source.Name)
-		p.say("%s", p.spec(source.Name))
-		if !source.GivesHosts() {
-			p.keys(help.Keys(reflect.Zero(source.Type), p.meaning))
-		}
-	}
-	return p.Bytes()
-}
-
-func (p *page) workers(catalog action.Catalog) {
-	p.table("Worker", "Acts on", "Its events' noun", "Its settings")
-	for _, w := range catalog {
-		var keys []string
-		for _, setting := range w.Settings {
-			keys = append(keys, "`"+setting.Key+"`")
-		}
-		p.row(w.Name, w.Summary, "`"+w.Noun+"`", strings.Join(keys, ", "))
-	}
-}
-
-// keys writes a table of keys. It writes nothing if there are none.
-func (p *page) keys(keys []help.Key) {
-	if len(keys) > 0 {
-		p.table("Key", "Takes", "Default", "Meaning")
-	}
-	for _, key := range keys {
-		if key.Default != "" {
-			key.Default = "`" + key.Default + "`"
-		}
-		p.row("`"+key.Name+"`", key.Takes, key.Default, key.Meaning)
-	}
-}
-
 // helpTexts returns the content of the help package's texts.json.
 func helpTexts(catalog action.Catalog, specs specs) map[string]map[string]string {
 	texts := map[string]map[string]string{}
@@ -100,10 +51,10 @@ func helpTexts(catalog action.Catalog, specs specs) map[string]map[string]string
 }
 
 func subjectsPage(catalog action.Catalog, c *comments) []byte {
-	p := &page{comments: c}
+	p, messages := &page{comments: c}, messagesSchema(c).Definitions
 	p.WriteString("# Subjects\n")
 	p.say("%s [The bus](bus.md) says how they are used, and\n"+
-		"[messages.schema.json](../schemas/messages.schema.json) defines each message that is named here.", generated)
+		"[messages.schema.json](../../schemas/messages.schema.json) defines each message that is named here.", generated)
 	for _, section := range [][3]string{
 		{"Subject", "Requests", "Subject"},
 		{"Command", "Commands", "Subject"},
@@ -115,10 +66,10 @@ func subjectsPage(catalog action.Catalog, c *comments) []byte {
 		{"(Stream|Bucket)", "Streams and buckets", "Name"},
 	} {
 		p.say("## %s", section[1])
-		p.table(section[2], "")
+		p.table(section[2], "Meaning")
 		for _, constant := range c.constants {
 			if regexp.MustCompile("^" + section[0] + "[A-Z]").MatchString(constant.name) {
-				p.row("`"+constant.value+"`", constant.comment)
+				p.row("`"+constant.value+"`", withFields(constant.comment, messages))
 			}
 		}
 	}
@@ -132,7 +83,7 @@ func (p *page) rights(catalog action.Catalog) {
 	p.say("## Who may send what")
 	p.say("A named user may send what its role may, and `admin` may send anything. NATS delivers a subject that changes a\n" +
 		"run as `muster.by.ROLE.NAME.…`, and the coordinator may still refuse it: only an operator approves, and a `ci`\n" +
-		"user steers only its own runs. [Security](security.md) says what else each user may do.")
+		"user steers only its own runs. [Security](../concepts/security.md) says what else each user may do.")
 	p.table("Subject", "Users")
 	senders := map[string][]string{}
 	for _, u := range access.Users(catalog) {
