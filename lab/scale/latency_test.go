@@ -34,12 +34,13 @@ func eventToTask(b *testing.B, shell newShell) {
 		o.start(b, "run", plan(events, quick(b, 2)...))
 		readTasks := func(stage string) (tasks []task.Message, at map[string]time.Time, err error) {
 			at = map[string]time.Time{}
-			query := store.Query{Stream: api.StreamLog, Subjects: task.Subject("*", "*", "run", stage, ">")}
+			query := store.Query{Stream: api.StreamLog, Subjects: task.Address{Run: "run"}.Filter()}
 			err = store.Follow(ctx, o.js, query, func(m store.Message) error {
-				var t task.Message
-				err := json.Unmarshal(m.Data, &t)
-				tasks = append(tasks, t)
-				at[t.Target] = time.Now()
+				err := store.EachTask(m, func(t store.Task) {
+					if t.Stage == stage && !t.Closed {
+						tasks, at[t.Target] = append(tasks, t.Message), time.Now()
+					}
+				})
 				if len(tasks) == events {
 					return store.ErrEnough
 				}

@@ -19,6 +19,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/muster-fleet/muster/internal/process/backoff"
+	"github.com/muster-fleet/muster/internal/text/quickjson"
 	"github.com/muster-fleet/muster/internal/wire/blob"
 	"github.com/muster-fleet/muster/internal/wire/runid"
 	"github.com/muster-fleet/muster/internal/wire/servers"
@@ -386,7 +387,7 @@ func (c *Client) Watch(ctx context.Context, run string, handle func(api.Record))
 		return store.Follow(ctx, c.js, query, func(m store.Message) error {
 			query.After = m.Sequence // where to resume after an error
 			var record api.Record
-			if err := json.Unmarshal(m.Data, &record); err == nil {
+			if err := quickjson.Unmarshal(m.Data, &record); err == nil {
 				handle(record)
 			}
 			if record.Kind == api.KindFinished {

@@ -5,9 +5,9 @@ import (
 	"context"
 	"io"
 	"slices"
-	"strings"
 	"time"
 
+	"github.com/muster-fleet/muster/internal/wire/store"
 	"github.com/muster-fleet/muster/internal/wire/task"
 	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
@@ -83,9 +83,7 @@ func (t *try) requestConsole(result api.Result) (stored bool) {
 	vm, err := t.findVM(ctx)
 	if err == nil && vm.backend != "" && !vm.noLog {
 		var answer *task.ConsoleAnswer
-		request := task.ConsoleRequest{
-			Subject: task.Subject(t.w.service.Name, t.w.cfg.Backend, m.Run, m.Stage, m.Target), ID: m.ID,
-		}
+		request := task.ConsoleRequest{Sequence: t.sequence, ID: m.ID}
 		answer, err = bus.Request[task.ConsoleAnswer](ctx, t.w.cfg.Conn, task.ConsoleSubject(vm.backend), request)
 		stored = err == nil && answer.Stored
 	}
@@ -156,24 +154,11 @@ func (w *Worker) storeConsole(
 // openTryOf reads the try that a request points to from the log. The try belongs to another worker, so its Task can
 // make no change and reports no result.
 func (w *Worker) openTryOf(ctx context.Context, request task.ConsoleRequest) (*try, error) {
-	if !strings.HasPrefix(request.Subject, "muster.task.") {
-		return nil, api.Errorf(api.CodeBadRequest, "%.80q is not the subject of a task", request.Subject)
-	}
-	log, err := w.js.Stream(ctx, api.StreamLog)
+	stored, err := store.ReadOpenTask(ctx, w.js, request.Sequence, request.ID)
 	if err != nil {
 		return nil, err
 	}
-	stored, err := log.GetLastMsgForSubject(ctx, request.Subject)
-	if err != nil {
-		return nil, err
-	}
-	m, err := task.Decode(stored.Data)
-	if err != nil {
-		return nil, err
-	}
-	if m.Closed || m.ID != request.ID {
-		return nil, api.Errorf(api.CodeNotFound, "the try %.80q is not open", request.ID)
-	}
+	m := stored.Message
 	t, scrub := &try{w: w, js: w.js, msg: m, handler: handler{effect: action.Waits}}, scrubber{w, new(permanentSecrets)}
 	t.deadline.set(m.Deadline, w.coordinatorClock(m, 0))
 	t.setNotes(nil)

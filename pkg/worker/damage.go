@@ -51,17 +51,14 @@ func (f *follower) awaitDamage(ctx context.Context) error {
 	}
 }
 
-// closeTasksOfEndedRuns goes through the tasks that were already stored when the worker began to read, and closes those
+// dropTasksOfEndedRuns goes through the tasks that were already stored when the worker began to read, and drops those
 // whose runs have ended. It returns an error if the log has lost a task of an unfinished run.
 //
 // The worker checks this itself, because it may start before a coordinator has checked the log. If the message that
 // closed a try was lost, the worker would otherwise repeat that try.
-func (f *follower) closeTasksOfEndedRuns(ctx context.Context, backlog map[string]storedTask) (err error) {
+func (f *follower) dropTasksOfEndedRuns(ctx context.Context, backlog store.OpenTasks) (err error) {
 	marks := map[string]store.RunMark{}
-	for subject, msg := range backlog {
-		if msg.Closed {
-			continue
-		}
+	for key, msg := range backlog {
 		mark, known := marks[msg.Run]
 		if !known {
 			if mark, err = f.checkRun(ctx, msg.Run); err != nil {
@@ -69,21 +66,21 @@ func (f *follower) closeTasksOfEndedRuns(ctx context.Context, backlog map[string
 			}
 			marks[msg.Run] = mark
 		}
-		if mark.Heading.Status.Final() || (mark.Purged && msg.sequence <= mark.Sequence) {
-			backlog[subject] = closedTask
+		if mark.Heading.Status.Final() || (mark.Purged && msg.Sequence <= mark.Sequence) {
+			delete(backlog, key)
 		}
 	}
 	return nil
 }
 
-// checkRun returns a run's mark, in which the coordinator has recorded how many task messages the log must hold. It
+// checkRun returns a run's mark, in which the coordinator has recorded how many bundles of tasks the log must hold. It
 // returns an error if the run is unfinished and the log holds fewer.
 func (f *follower) checkRun(ctx context.Context, run string) (store.RunMark, error) {
 	mark, err := store.ReadRunMark(ctx, f.js, run)
 	if err != nil || mark.Heading.Status.Final() || mark.Tasks == 0 {
 		return mark, err
 	}
-	info, err := store.Info(ctx, f.js, api.StreamLog, task.Subject("*", "*", run, "*", ">"))
+	info, err := store.Info(ctx, f.js, api.StreamLog, task.Address{Run: run}.Filter())
 	if err != nil {
 		return mark, err
 	}
@@ -92,7 +89,7 @@ func (f *follower) checkRun(ctx context.Context, run string) (store.RunMark, err
 		missing -= int(count)
 	}
 	if missing > 0 {
-		return mark, fmt.Errorf("the log has lost %d tasks of run %s", missing, run)
+		return mark, fmt.Errorf("the log has lost tasks of run %s", run)
 	}
 	return mark, nil
 }

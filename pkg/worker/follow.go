@@ -20,22 +20,14 @@ type follower struct {
 	w       *Worker
 	js      jetstream.JetStream
 	lease   *lease.Lease
-	tries   map[string]*try // by subject; a try that has reported stays here until the coordinator closes it
+	tries   map[task.Key]*try // a try that has reported stays here until the coordinator closes it
 	running sync.WaitGroup
 }
-
-type storedTask struct {
-	task.Message
-	sequence uint64
-	at       time.Time // by the NATS server's clock
-}
-
-var closedTask = storedTask{Message: task.Message{Closed: true}}
 
 // follow serves tasks until ctx ends. It starts no try until it has caught up with the log, because a later message may
 // already have closed a try that it has just read.
 func (w *Worker) follow(ctx context.Context, js jetstream.JetStream, held *lease.Lease) error {
-	f := &follower{w: w, js: js, lease: held, tries: map[string]*try{}}
+	f := &follower{w: w, js: js, lease: held, tries: map[task.Key]*try{}}
 	defer f.running.Wait()
 	defer w.damage.Store(nil)
 	return store.Persist(ctx, func() error { return f.read(ctx) }, func(err error) {
@@ -45,22 +37,16 @@ func (w *Worker) follow(ctx context.Context, js jetstream.JetStream, held *lease
 	})
 }
 
-// read reads the last message on each task subject, and then each new message, until an error occurs.
+// read reads the worker's stored tasks, and then each new one, until an error occurs.
 func (f *follower) read(ctx context.Context) error {
 	if f.w.damage.Load() != nil { // there is no point in reading the tasks while the store is still damaged
 		if err := f.checkStore(ctx); err != nil {
 			return err
 		}
 	}
-	// backlog collects messages until the reader has caught up, and is nil afterwards. Each running try is first entered as
-	// closed, and its stored message then replaces that entry. If no message comes, the try was closed and purged while the
-	// worker was not reading.
-	backlog := map[string]storedTask{}
-	for subject := range f.tries {
-		backlog[subject] = closedTask
-	}
+	backlog := store.OpenTasks{} // nil once the reader has caught up
 	query := store.Query{
-		Stream: api.StreamLog, Subjects: task.Subject(f.w.service.Name, f.w.cfg.Backend, "*", "*", ">"), Latest: true,
+		Stream: api.StreamLog, Subjects: task.Address{Service: f.w.service.Name, Backend: f.w.cfg.Backend}.Filter(),
 		CaughtUp: func() error {
 			defer func() { backlog = nil }()
 			return f.applyBacklog(ctx, backlog)
@@ -70,26 +56,26 @@ func (f *follower) read(ctx context.Context) error {
 	defer stop(nil)
 	f.running.Go(func() { stop(f.awaitDamage(reading)) })
 	return store.Follow(reading, f.js, query, func(m store.Message) error {
-		msg, err := task.Decode(m.Data)
-		switch {
-		case err != nil:
+		if err := store.EachTask(m, func(t store.Task) {
+			if backlog != nil {
+				backlog.Apply(t)
+			} else {
+				f.apply(ctx, t, 0, false)
+			}
+		}); err != nil {
 			f.w.cfg.Log.Error().Err(err).Str("subject", m.Subject).
 				Msg("cannot read a task; if the coordinator is newer than this worker, upgrade the worker")
-		case backlog != nil:
-			backlog[m.Subject] = storedTask{msg, m.Sequence, m.Stored}
-		default:
-			f.apply(ctx, m.Subject, msg, 0, false)
 		}
 		return nil
 	})
 }
 
-// applyBacklog checks the store, and then applies the last message of each subject.
-func (f *follower) applyBacklog(ctx context.Context, backlog map[string]storedTask) error {
+// applyBacklog checks the store, and then makes the running tries match the open ones.
+func (f *follower) applyBacklog(ctx context.Context, backlog store.OpenTasks) error {
 	if err := f.checkStore(ctx); err != nil {
 		return err
 	}
-	if err := f.closeTasksOfEndedRuns(ctx, backlog); err != nil {
+	if err := f.dropTasksOfEndedRuns(ctx, backlog); err != nil {
 		return err
 	}
 	bus, err := f.w.busClock(ctx, f.js)
@@ -97,19 +83,30 @@ func (f *follower) applyBacklog(ctx context.Context, backlog map[string]storedTa
 		return err
 	}
 	f.w.eventClock.CompareAndSwap(nil, bus)
-	for subject, msg := range backlog {
-		f.apply(ctx, subject, msg.Message, bus.now().Sub(msg.at), true)
+	for key := range f.tries {
+		if _, open := backlog[key]; !open { // it was closed while the worker was not reading
+			f.drop(key)
+		}
+	}
+	for _, t := range backlog {
+		f.apply(ctx, t, bus.now().Sub(t.Stored), true)
 	}
 	return nil
 }
 
+// drop cancels a try, and forgets it.
+func (f *follower) drop(key task.Key) {
+	f.tries[key].cancel()
+	delete(f.tries, key)
+}
+
 // apply starts, updates or cancels a try, as a task message says. age is how long ago the message was stored. inherited
 // is true if the message was already stored when the worker began to read.
-func (f *follower) apply(ctx context.Context, subject string, msg task.Message, age time.Duration, inherited bool) {
-	current := f.tries[subject]
+func (f *follower) apply(ctx context.Context, stored store.Task, age time.Duration, inherited bool) {
+	msg, key := stored.Message, stored.Key()
+	current := f.tries[key]
 	if current != nil && current.msg.ID != msg.ID {
-		current.cancel()
-		delete(f.tries, subject)
+		f.drop(key)
 		current = nil
 	}
 	if msg.Closed {
@@ -131,14 +128,14 @@ func (f *follower) apply(ctx context.Context, subject string, msg task.Message, 
 	}
 	tryCtx, cancel := context.WithCancel(ctx)
 	t := &try{
-		w: f.w, js: f.js, lease: f.lease, msg: msg, cancel: cancel,
+		w: f.w, js: f.js, lease: f.lease, msg: msg, sequence: stored.Sequence, cancel: cancel,
 		wake: make(chan struct{}, 1), notesUpdated: make(chan struct{}, 1),
 	}
 	t.deadline.set(msg.Deadline, coordinator)
 	t.setNotes(msg.Notes)
 	t.stopped.Store(msg.Stop)
 	t.aborted.Store(msg.Abort)
-	f.tries[subject] = t
+	f.tries[key] = t
 	f.w.track(t)
 	t.setStarting(!f.w.simulated()) // a fake clock could move on while the outbox waits
 	f.running.Go(func() {

@@ -46,7 +46,7 @@ func (t *try) remember(ctx context.Context, key, value string) error {
 	for t.storedNotes()[key] != value {
 		// A coordinator of format 1 drops the note, and its successor does not read the event again.
 		var repeat <-chan time.Time
-		if t.msg.V == 1 {
+		if t.msg.Format1 {
 			repeat = time.After(format1NoteInterval)
 		}
 		select {

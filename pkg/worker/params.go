@@ -18,6 +18,7 @@ import (
 
 	"github.com/muster-fleet/muster/internal/process/descriptors"
 	"github.com/muster-fleet/muster/internal/service/allow"
+	"github.com/muster-fleet/muster/internal/text/quickjson"
 	"github.com/muster-fleet/muster/internal/text/textfile"
 	"github.com/muster-fleet/muster/internal/wire/blob"
 	"github.com/muster-fleet/muster/pkg/action"
@@ -35,7 +36,7 @@ func (t *try) bind(ctx context.Context) (boundFunc, error) {
 			return nil, err
 		}
 		var more action.Params
-		if err := json.Unmarshal(data, &more); err != nil {
+		if err := quickjson.Unmarshal(data, &more); err != nil {
 			return nil, Fail(api.ReasonInvalid, "the task's parameters are not a JSON object: %v", err)
 		}
 		params = action.Merge(params, more)

@@ -95,13 +95,10 @@ func TestLargeParametersComeFromTheBlobStoreAndLargeOutcomesAreCut(t *testing.T)
 	})
 	name, err := blob.Put(t.Context(), b.JS, []byte(`{"a": "`+large+`", "b": "shared"}`))
 	require.NoError(t, err)
-	message, err := json.Marshal(task.Message{
-		V: task.Version, ID: "id", Action: change.Name, Target: "a",
+	require.NoError(t, b.SendTask(service.Name, task.Message{
+		ID: "id", Run: "run", Stage: "stage", Action: change.Name, Target: "a",
 		With: []json.RawMessage{blob.Ref(name), []byte(`{"b": "own"}`)},
-	})
-	require.NoError(t, err)
-	_, err = b.JS.Publish(t.Context(), task.Subject(service.Name, task.DefaultBackend, "run", "stage", "a"), message)
-	require.NoError(t, err)
+	}))
 
 	got, _ := bustest.Await(b, api.EventSubject(service.Noun, api.WhatResult, "a"), 0, func(api.Outcome) bool { return true })
 	assert.Equal(t, api.Succeeded, got.Status)

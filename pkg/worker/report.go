@@ -1,8 +1,6 @@
 package worker
 
 import (
-	"maps"
-	"slices"
 	"sync"
 
 	"github.com/muster-fleet/muster/pkg/api"
@@ -14,8 +12,8 @@ const shortMessageBytes = 200
 // sentEvents holds the events that the coordinator must not miss, so that they can be sent again: the try's result, its
 // latest note from Task.Remember, and its latest request for more time.
 type sentEvents struct {
-	mu     sync.Mutex
-	byWhat map[string]event
+	mu                     sync.Mutex
+	result, note, moreTime *event
 }
 
 func (t *try) outcome(result api.Result) api.Outcome {
@@ -50,11 +48,13 @@ func (t *try) report(what string, outcome api.Outcome) {
 	}
 	t.sent.mu.Lock()
 	defer t.sent.mu.Unlock()
-	if what != api.WhatProgress || !outcome.Deadline.IsZero() {
-		if t.sent.byWhat == nil {
-			t.sent.byWhat = map[string]event{}
-		}
-		t.sent.byWhat[what] = e
+	switch {
+	case what == api.WhatResult:
+		t.sent.result = &e
+	case what == api.WhatRemember:
+		t.sent.note = &e
+	case !outcome.Deadline.IsZero():
+		t.sent.moreTime = &e
 	}
 	t.w.outbox.add(e)
 }
@@ -88,11 +88,13 @@ func withoutOutputs(outcome api.Outcome, message string) api.Outcome {
 func (t *try) reportAgain() {
 	t.sent.mu.Lock()
 	defer t.sent.mu.Unlock()
-	if result, ended := t.sent.byWhat[api.WhatResult]; ended {
-		t.w.outbox.add(result)
-		return
+	again := []*event{t.sent.moreTime, t.sent.note}
+	if t.sent.result != nil {
+		again = []*event{t.sent.result}
 	}
-	for _, what := range slices.Sorted(maps.Keys(t.sent.byWhat)) {
-		t.w.outbox.add(t.sent.byWhat[what])
+	for _, e := range again {
+		if e != nil {
+			t.w.outbox.add(*e)
+		}
 	}
 }

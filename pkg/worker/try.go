@@ -41,6 +41,7 @@ type try struct {
 	js       jetstream.JetStream
 	lease    *lease.Lease
 	msg      task.Message // the first message about this try
+	sequence uint64       // where the log has that message
 	cancel   context.CancelFunc
 	wake     chan struct{}
 	deadline deadline

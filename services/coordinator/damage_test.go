@@ -18,6 +18,7 @@ import (
 	"github.com/muster-fleet/muster/internal/testkit/bustest"
 	"github.com/muster-fleet/muster/internal/wire/servers"
 	"github.com/muster-fleet/muster/internal/wire/store"
+	"github.com/muster-fleet/muster/internal/wire/task"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/worker"
 	"github.com/muster-fleet/muster/services/coordinator/internal/journal"
@@ -157,11 +158,7 @@ func TestNoHoleInTheLogGoesUnnoticed(t *testing.T) {
 			if strings.HasPrefix(hole.Subject, "muster.run.ended.") {
 				assert.Contains(t, r.report("ended").Message, "cannot be retried", hole.Subject)
 			}
-			for _, m := range r.messages("muster.task.*.*.ended.>") {
-				last, err := r.stream(api.StreamLog).GetLastMsgForSubject(t.Context(), m.Subject)
-				require.NoError(t, err)
-				assert.Contains(t, string(last.Data), `"closed":true`)
-			}
+			assert.Empty(t, r.openTasks("ended"))
 		})
 	}
 }
@@ -221,7 +218,11 @@ func TestAWorkerRedoesNoTryWhoseEndIsLost(t *testing.T) {
 			r.verdict("later")
 			stopLeading()
 			stopWorking()
-			r.lose(r.messages("muster.task.*.*.job.apply.a")[1])
+			closings := slices.DeleteFunc(r.messages(task.Address{Run: "job"}.Filter()), func(m store.Message) bool {
+				return !strings.Contains(string(m.Data), `"closed":true`)
+			})
+			require.Len(t, closings, 1)
+			r.lose(closings[0])
 			clear(r.tries)
 
 			// No coordinator has checked the log when the worker reads it.
@@ -236,7 +237,7 @@ func TestAWorkerRedoesNoTryWhoseEndIsLost(t *testing.T) {
 				assert.Equal(t, 1, r.tried(), "only the new try")
 				return
 			}
-			for !strings.Contains(<-said, "the log has lost 1 tasks of run job") {
+			for !strings.Contains(<-said, "the log has lost tasks of run job") {
 				require.Zero(t, r.tried())
 			}
 			r.lead()

@@ -1,7 +1,6 @@
 package coordinator_test
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"testing"
@@ -103,12 +102,7 @@ func TestSilenceFailsATargetAndNoOtherServiceCanAnswerForIt(t *testing.T) {
 	r := newRig(t)
 	r.lead()
 	r.start("job", statePlan("a"))
-	log, err := r.JS.Stream(t.Context(), api.StreamLog)
-	require.NoError(t, err)
-	open, err := log.GetLastMsgForSubject(t.Context(), "muster.task.>")
-	require.NoError(t, err)
-	var try struct{ ID string }
-	require.NoError(t, json.Unmarshal(open.Data, &try))
+	try := r.openTasks("job")[0]
 
 	outcome := api.Outcome{Run: "job", Stage: "apply", Try: 1, Task: try.ID, Result: api.Result{Status: api.Succeeded}}
 	r.publish("muster.event.port.result.a", api.NewEvent("1", "port-prober", api.NounPort, api.WhatResult, "a", outcome))

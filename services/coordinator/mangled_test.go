@@ -86,8 +86,7 @@ targets: {all: [a]}
 stages:
   - {name: apply, action: salt.state, targets: all, with: {states: ntp}}
   - {name: wait, action: event.wait, targets: all, with: {event: done}}`)
-	var try struct{ ID string }
-	require.NoError(t, json.Unmarshal(r.messages("muster.task.>")[0].Data, &try))
+	try := r.openTasks("live")[0]
 
 	for seed := range uint64(300) {
 		m := mangler{rand.New(rand.NewPCG(seed, 0))}

@@ -3,6 +3,8 @@ package coordinator_test
 import (
 	"context"
 	"encoding/json"
+	"maps"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -145,3 +147,10 @@ func (r *rig) tick(d time.Duration) {
 }
 
 func code(code string) error { return &api.Error{Code: code} }
+
+// openTasks returns the open tries of a run, as a worker would read them.
+func (r *rig) openTasks(run string) []store.Task {
+	open, err := store.ReadOpenTasks(r.t.Context(), r.JS, run)
+	require.NoError(r.t, err)
+	return slices.Collect(maps.Values(open))
+}

@@ -94,11 +94,11 @@ func TestNoConsoleIsSavedWhereItMustNotBe(t *testing.T) {
 			opened.Result(), name)
 		assert.Empty(t, opened.Text(), name)
 	}
-	for code, request := range map[string]task.ConsoleRequest{
-		api.CodeBadRequest: {Subject: "muster.run.>", ID: "x"}, api.CodeNotFound: {Subject: "muster.task.>", ID: "x"},
-	} {
+	// The log now has records, tasks that open a try, and tasks that close one. None of them is an open try with this id.
+	for sequence := range uint64(20) {
+		request := task.ConsoleRequest{Sequence: sequence, ID: "x"}
 		_, err := bus.Request[task.ConsoleAnswer](t.Context(), s.Conn, task.ConsoleSubject(task.DefaultBackend), request)
-		assert.ErrorIs(t, err, &api.Error{Code: code})
+		assert.ErrorIs(t, err, &api.Error{Code: api.CodeNotFound}, sequence)
 	}
 }
 

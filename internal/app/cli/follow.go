@@ -114,7 +114,7 @@ func stopAndReport(ctx context.Context, s *session.Session, id string) (*api.Rep
 	return s.Get(ctx, id)
 }
 
-// awaitReport shows a run's progress until the run ends, and returns its full report. If nothing drives the run, it returns
+// awaitReport shows a run's progress until the run ends, and returns its report. If nothing drives the run, it returns
 // the report at once. It gives up if a service in this process fails.
 func (a *app) awaitReport(ctx context.Context, s *session.Session, id string) (*api.Report, error) {
 	ctx, cancel := context.WithCancelCause(ctx)
@@ -128,10 +128,16 @@ func (a *app) awaitReport(ctx context.Context, s *session.Session, id string) (*
 		}
 	}()
 	report, err := s.Get(ctx, id)
+	needsRows := true
 	if err == nil && !report.Status.Final() && s.Mode() != session.Reading {
-		err = a.showProgress(ctx, s, report)
+		progress := view.NewProgress(a.screen, report)
+		if err = a.showProgress(ctx, s, report, progress); err == nil && !a.writesRows() {
+			// In a large run, the rows take much time and memory.
+			report, err = s.Get(ctx, id)
+			needsRows = err == nil && !progress.AllWentPlainly(report)
+		}
 	}
-	if err == nil {
+	if err == nil && needsRows {
 		report, err = s.Report(ctx, id)
 	}
 	if err != nil && ctx.Err() != nil {
@@ -140,8 +146,7 @@ func (a *app) awaitReport(ctx context.Context, s *session.Session, id string) (*
 	return report, err
 }
 
-func (a *app) showProgress(ctx context.Context, s *session.Session, report *api.Report) error {
-	progress := view.NewProgress(a.screen, report)
+func (a *app) showProgress(ctx context.Context, s *session.Session, report *api.Report, progress *view.Progress) error {
 	a.sayIfPaused(report)
 	awaitsEvents := slices.ContainsFunc(report.Stages, func(s api.Stage) bool { return s.Action == action.EventWait.Name })
 	if awaitsEvents && s.Mode() == session.Driving {

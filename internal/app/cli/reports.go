@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -77,4 +78,9 @@ func (a *app) saveReports(report *api.Report, notice string) {
 			a.screen.Say("warning: the report was not saved: %v", err)
 		}
 	}
+}
+
+// writesRows tells whether the command gives out more than a summary of the run.
+func (a *app) writesRows() bool {
+	return a.json || slices.ContainsFunc(a.reportFiles, func(f *reportFile) bool { return f.path != "" })
 }

@@ -60,7 +60,7 @@ type Try struct {
 type Opened struct {
 	b       *Bus
 	noun    string
-	subject string
+	service string
 	notes   *nats.Subscription
 
 	mu  sync.Mutex
@@ -81,8 +81,8 @@ func (b *Bus) Open(try Try) *Opened {
 	with, err := json.Marshal(try.With)
 	require.NoError(b.t, err)
 	id, now, timeout := uuid.NewString(), b.Clock.Now(), cmp.Or(try.Timeout, time.Hour)
-	o := &Opened{b: b, noun: try.Action.Service.Noun, msg: task.Message{
-		V: task.Version, ID: id, Run: cmp.Or(try.Run, id[:8]), Stage: "stage", Action: try.Action.Name, Try: 1,
+	o := &Opened{b: b, noun: try.Action.Service.Noun, service: try.Action.Service.Name, msg: task.Message{
+		ID: id, Run: cmp.Or(try.Run, id[:8]), Stage: "stage", Action: try.Action.Name, Try: 1,
 		Retry: try.Retry, Check: try.Check, Unapplied: try.Unapplied, Target: try.Target, Address: try.Address,
 		Parent: try.Parent, ParentAddress: try.ParentAddress, Inputs: try.Inputs, Notes: try.Notes,
 		Started: try.Started, Opened: now.Add(min(timeout, 0)), Deadline: now.Add(timeout), Limit: timeout.Abs(),
@@ -94,7 +94,6 @@ func (b *Bus) Open(try Try) *Opened {
 	if try.With != nil {
 		o.msg.With = []json.RawMessage{with}
 	}
-	o.subject = task.Subject(try.Action.Service.Name, task.DefaultBackend, o.msg.Run, o.msg.Stage, try.Target)
 	o.storePlan(try, with)
 	o.echoNotes()
 	o.change(func() {})
@@ -190,11 +189,19 @@ func (o *Opened) update(edit func()) error {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	edit()
-	if o.closed {
-		return o.publish(o.subject, task.Message{V: task.Version, Closed: true})
-	}
 	o.msg.Sent = o.b.Clock.Now()
-	return o.publish(o.subject, o.msg)
+	if o.closed {
+		return o.b.SendTask(o.service, o.msg.Key().Closing())
+	}
+	return o.b.SendTask(o.service, o.msg)
+}
+
+// SendTask stores a message for the default backend of a worker.
+func (b *Bus) SendTask(service string, m task.Message) error {
+	bundle := task.Bundle{To: task.Address{Service: service, Backend: task.DefaultBackend, Run: m.Run}}
+	bundle.Add(m, 0)
+	_, err := b.JS.Publish(b.t.Context(), bundle.To.Subject(), bundle.Encode())
+	return err
 }
 
 func (o *Opened) publish(subject string, body any) error {

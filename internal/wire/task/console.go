@@ -5,9 +5,9 @@ package task
 // The request only points to the try. The worker that answers reads the target and its hypervisor from the log, so the
 // sender cannot make it connect to any other host.
 type ConsoleRequest struct {
-	// Subject is the subject of the try's messages, and ID is the try's id.
-	Subject string `json:"subject"`
-	ID      string `json:"id"`
+	// Sequence is the position in the log of the bundle that opened the try, and ID is the try's id.
+	Sequence uint64 `json:"sequence"`
+	ID       string `json:"id"`
 }
 
 // ConsoleAnswer is the answer to a ConsoleRequest.

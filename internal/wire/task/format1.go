@@ -2,28 +2,39 @@ package task
 
 import (
 	"encoding/json"
+	"errors"
+	"strings"
 	"time"
 )
 
 // A try that is open during an upgrade keeps the message that the old coordinator wrote, so workers still read format 1.
 //
+// Format 1 has no bundles: each message is stored by itself, and its subject ends in the run, the stage and the target.
+//
 // Format 1 has no field "inputs". Instead it has "fingerprint": the fingerprint of the Salt minion key that the action
 // vm.present gave the target. Without that fingerprint, the action salt.registered could accept or delete the wrong key.
 
 // decodeFormat1 reads a message of format 1. The fingerprint becomes the input "fingerprint".
-func decodeFormat1(data []byte) (Message, error) {
+func decodeFormat1(subject string, data []byte) (Message, error) {
 	var old struct {
 		Message
 		Fingerprint string `json:"fingerprint"`
 	}
-	err := json.Unmarshal(data, &old)
+	if err := json.Unmarshal(data, &old); err != nil {
+		return Message{}, err
+	}
+	tokens := strings.SplitN(subject, ".", 7)
+	if len(tokens) < 7 {
+		return Message{}, errors.New("the subject names no stage and target")
+	}
+	old.Format1, old.Run, old.Stage, old.Target = true, tokens[4], tokens[5], tokens[6]
 	if old.Fingerprint != "" {
 		old.Inputs = map[string]any{"fingerprint": old.Fingerprint}
 	}
 	if !old.Closed {
 		old.Notes = Format1Try{Number: old.Try, Opened: old.Opened}.Notes()
 	}
-	return old.Message, err
+	return old.Message, nil
 }
 
 // Format1Note is the key of the note that describes a Format1Try.

@@ -1,16 +1,17 @@
 // Package task is the private protocol from the coordinator to the workers.
 //
-// Each pair of a stage and a target has one subject in the log. The last message on that subject says whether a try is
-// open, that is, whether a worker should be attempting the stage's action on that target. Workers acknowledge nothing: a
-// worker that starts reads the last message of each subject, and continues the open tries.
+// For each pair of a stage and a target, the last Message in the log says whether a try is open, that is, whether a worker
+// should be attempting the stage's action on that target. Workers acknowledge nothing: a worker that starts reads its
+// messages from the beginning, and continues the open tries.
+//
+// NATS spends much more on a stored message than on its bytes. So the messages that a commit has for one worker are stored
+// together, as a Bundle.
 //
 // Tasks only repeat what a run's records say, so the tasks of a finished run are soon purged.
 package task
 
 import (
-	"bytes"
 	"encoding/json"
-	"fmt"
 	"strconv"
 	"strings"
 	"time"
@@ -18,16 +19,14 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// Version is the current format of Message.
-const Version = 2
-
 // DefaultBackend is the name of the backend that a stage uses if the plan does not select another with `via`.
 const DefaultBackend = "default"
 
-// Message opens, updates or closes a try. A message that closes a try has only V and Closed.
+// Message opens, updates or closes a try. A message that closes a try has only Closed and the fields of its Key.
 type Message struct {
-	V      int  `json:"v"`
 	Closed bool `json:"closed,omitempty"`
+	// Format1 means that a coordinator of format 1 wrote the message.
+	Format1 bool `json:"-"`
 	// Stop means that the run is stopping. The worker must begin no new change, and report once any change that is under
 	// way has ended.
 	Stop bool `json:"stop,omitempty"`
@@ -108,34 +107,15 @@ type Unapplied struct {
 	Waits  bool   `json:"waits,omitempty"`
 }
 
-// closing is the encoding of a message that closes a try. Half of all task messages are such messages.
-var closing, _ = json.Marshal(Message{V: Version, Closed: true})
+// Key names one target's work in one stage of a run.
+type Key struct{ Run, Stage, Target string }
 
-// Encode returns the message as it is stored.
-func (m Message) Encode() []byte {
-	if m.Closed {
-		return bytes.Clone(closing)
-	}
-	data, _ := json.Marshal(m) // cannot fail: it holds only plain values and JSON
-	return data
-}
+// Key returns the work that the message is about.
+func (m Message) Key() Key { return Key{m.Run, m.Stage, m.Target} }
 
-// Decode reads a stored message of this format or an older one. It returns an error for a newer format.
-func Decode(data []byte) (Message, error) {
-	if bytes.Equal(data, closing) {
-		return Message{V: Version, Closed: true}, nil
-	}
-	var m Message
-	if err := json.Unmarshal(data, &m); err != nil {
-		return Message{}, err
-	}
-	switch {
-	case m.V > Version:
-		return Message{}, fmt.Errorf("the task has format %d, but this worker reads only formats up to %d", m.V, Version)
-	case m.V == 1:
-		return decodeFormat1(data)
-	}
-	return m, nil
+// Closing returns the message that closes the work's try.
+func (k Key) Closing() Message {
+	return Message{Closed: true, Run: k.Run, Stage: k.Stage, Target: k.Target}
 }
 
 // ID returns the id of the nth try that a run opens. It uses the run's UID, which is unique, because the run's ordinary
@@ -144,11 +124,6 @@ func ID(runUID string, n int) string { return runUID + "-" + strconv.Itoa(n) }
 
 // RunUID returns the UID that the message's ID was made from.
 func (m Message) RunUID() string { return m.ID[:max(strings.LastIndex(m.ID, "-"), 0)] }
-
-// Subject returns the subject of the task messages for one target in one stage. Any part may be a wildcard.
-func Subject(service, backend, run, stage, target string) string {
-	return strings.Join([]string{"muster.task", service, backend, run, stage, target}, ".")
-}
 
 // SourceTimeout is how long the coordinator waits for a worker to list the targets of a source.
 const SourceTimeout = 2 * time.Minute

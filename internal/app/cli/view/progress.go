@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/muster-fleet/muster/internal/text/brief"
+	"github.com/muster-fleet/muster/internal/text/printable"
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
@@ -39,6 +40,8 @@ type Progress struct {
 	countsLogged time.Time              // when logCounts last printed
 	visits       map[stageTarget]*visit // the targets that are inside a block
 	said         map[string]bool        // the lines that sayOnce has printed
+	plain        int                    // counts the plain successes
+	retried      bool                   // a retry has reopened work, which may then end twice
 }
 
 // stageTarget identifies one target's work in one stage.
@@ -76,13 +79,22 @@ func (p *Progress) RefreshInterval() time.Duration {
 func (p *Progress) Record(rec api.Record) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	rec = safe(rec)
-	rec.Result = cmp.Or(rec.Result, &api.Result{}) // a malformed record, for which the run is set aside, may have no result
 	p.lastRecord = rec.Time
-	work := stageTarget{rec.Stage, rec.Target}
+	work := stageTarget{printable.Line(rec.Stage), printable.Line(rec.Target)}
 	if rec.Kind != api.KindSignal && rec.Kind != api.KindRecalled && rec.Kind != api.KindRemembered {
 		delete(p.waits, work)
 	}
+	if rec.Kind == api.KindTry {
+		return
+	}
+	if isPlainSuccess(rec) {
+		p.plain++
+		if stage := p.stages[rec.Stage]; !p.verbose && !isInner(stage) && !isBlock(stage) {
+			return
+		}
+	}
+	rec = safe(rec)
+	rec.Result = cmp.Or(rec.Result, &api.Result{}) // a malformed record, for which the run is set aside, may have no result
 	switch rec.Kind {
 	case api.KindNote:
 		p.waits[work] = rec.Message
@@ -102,11 +114,30 @@ func (p *Progress) Record(rec api.Record) {
 	case api.KindApproval, api.KindApproved:
 		p.approval(rec)
 	case api.KindRetried:
+		p.retried = true
 		p.line(rec, api.Running, "retry: "+rec.Message)
 	case api.KindStopping:
 		p.line(rec, rec.Status, "stopping"+when(rec.Now, " now")+": "+rec.Message)
 		p.explainStop(rec)
 	}
+}
+
+// isPlainSuccess tells whether a record ends a target's work in a way that a summary would not mention.
+func isPlainSuccess(rec api.Record) bool {
+	return rec.Kind == api.KindEnded && rec.Try <= 1 && rec.Result != nil &&
+		rec.Result.Status == api.Succeeded && rec.Result.Reason == ""
+}
+
+// AllWentPlainly tells whether the records showed that every target succeeded in every stage, at its first try. The run's
+// Summary is then the same with and without the targets' rows.
+func (p *Progress) AllWentPlainly(report *api.Report) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	rows := 0
+	for _, s := range report.Stages {
+		rows += s.Total + s.Ignored
+	}
+	return report.Status == api.Succeeded && !report.Check && p.plain == rows && !p.retried
 }
 
 func (p *Progress) ended(rec api.Record) {

@@ -39,7 +39,7 @@ func (r *Run) Apply(rec Record) (*TaskUpdate, error) {
 	case rec.Kind == api.KindStopping:
 		r.applyStop(rec.Record)
 	case rec.Kind == api.KindFinished:
-		r.finished = &rec.Record
+		r.finished = new(rec.Record)
 	default:
 		return nil, unreadable(rec)
 	}

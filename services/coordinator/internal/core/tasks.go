@@ -17,7 +17,7 @@ const InlineParams = 8 << 10
 
 // TaskUpdate is a message for a worker. It is committed together with the record that caused it.
 type TaskUpdate struct {
-	Subject string
+	To      task.Address
 	Message task.Message
 }
 
@@ -44,13 +44,13 @@ func (w *work) taskUpdate(now time.Time) *TaskUpdate {
 	if !s.hasWorker() {
 		return nil
 	}
-	update := &TaskUpdate{Subject: task.Subject(s.action.Service.Name, s.backend(), w.run.id, s.Name, t.Name)}
+	update := &TaskUpdate{To: task.Address{Service: s.action.Service.Name, Backend: s.backend(), Run: w.run.id}}
 	if w.taskID == "" {
-		update.Message = task.Message{V: task.Version, Closed: true}
+		update.Message = task.Key{Run: w.run.id, Stage: s.Name, Target: t.Name}.Closing()
 		return update
 	}
 	update.Message = task.Message{
-		V: task.Version, Stop: w.recalled, Abort: w.aborted,
+		Stop: w.recalled, Abort: w.aborted,
 		ID: w.taskID, Run: w.run.id, Stage: s.Name, Action: s.Action, ReadOnly: s.ReadOnly,
 		Try: w.attempts, Retry: w.failedBefore, Check: w.run.start.Check, Unapplied: w.unapplied(), NoLog: s.NoLog,
 		Target: t.Name, Address: t.address(), Parent: t.Parent, ParentAddress: t.parent.address(),

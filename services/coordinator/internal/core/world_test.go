@@ -26,7 +26,7 @@ type world struct {
 	locks *core.Locks
 	runs  []*core.Run
 	log   []stored
-	tasks map[string]task.Message // the open ones, by subject
+	tasks map[string]task.Message // the open ones, by worker and work
 	// terse makes the log nearly full.
 	terse bool
 	// onRecord sees each record before it is applied.
@@ -67,9 +67,9 @@ func (w *world) write(rec *core.Record) {
 	require.NoError(w.t, err)
 	w.log = append(w.log, stored{rec.Run, data})
 	if order := w.apply(data); order != nil && order.Message.Closed {
-		delete(w.tasks, order.Subject)
+		delete(w.tasks, fmt.Sprint(order.To, order.Message.Key()))
 	} else if order != nil {
-		w.tasks[order.Subject] = order.Message
+		w.tasks[fmt.Sprint(order.To, order.Message.Key())] = order.Message
 	}
 }
 
@@ -137,8 +137,8 @@ func (w *world) pass(d time.Duration) {
 }
 
 func (w *world) open() (tasks []task.Message) {
-	for _, subject := range slices.Sorted(maps.Keys(w.tasks)) {
-		tasks = append(tasks, w.tasks[subject])
+	for _, key := range slices.Sorted(maps.Keys(w.tasks)) {
+		tasks = append(tasks, w.tasks[key])
 	}
 	return tasks
 }

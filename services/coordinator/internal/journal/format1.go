@@ -18,6 +18,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/muster-fleet/muster/internal/text/quickjson"
 	"github.com/muster-fleet/muster/internal/wire/task"
 	"github.com/muster-fleet/muster/pkg/action"
 	"github.com/muster-fleet/muster/pkg/api"
@@ -90,7 +91,7 @@ func (j *Journal) LastLed(now time.Time) time.Time {
 // Events carry no version, so an event without outputs is treated as format 1.
 func UnmarshalOutcome(data []byte) (api.Event[api.Outcome], error) {
 	var event api.Event[api.Outcome]
-	if err := json.Unmarshal(data, &event); err != nil || len(event.Data.Outputs) > 0 {
+	if err := quickjson.Unmarshal(data, &event); err != nil || len(event.Data.Outputs) > 0 {
 		return event, err
 	}
 	var old api.Event[format1Result]

@@ -72,11 +72,12 @@ type Journal struct {
 
 	js      jetstream.JetStream
 	stream  jetstream.Stream
-	last    uint64      // the sequence of the log's last message
-	used    int64       // bytes in the log
-	size    int64       // the log's limit in bytes
-	pending []*nats.Msg // the next commit
-	bytes   int         // the size of pending
+	last    uint64         // the sequence of the log's last message
+	used    int64          // bytes in the log
+	size    int64          // the log's limit in bytes
+	pending []*nats.Msg    // the next commit, without its tasks
+	bundles []*task.Bundle // the tasks of the next commit
+	bytes   int            // the size of pending and bundles
 
 	cursorStoredAt time.Time // when NATS stored the cursor that Open found
 
@@ -166,7 +167,7 @@ func RefuseIfFull(err error) error {
 // replaced by the names of their blobs, which were stored when the run started.
 func (j *Journal) Add(entry Entry, update *core.TaskUpdate) {
 	j.add(entry.message)
-	j.countInMark(entry.record, update != nil)
+	j.countInMark(entry.record)
 	if entry.record.Command != nil {
 		j.AddHistory(historyOf(entry.record))
 	}
@@ -180,11 +181,9 @@ func (j *Journal) Add(entry Entry, update *core.TaskUpdate) {
 			message.With[i] = blob.Ref(blob.Name(layer))
 		}
 	}
-	j.addTask(update.Subject, message)
-}
-
-func (j *Journal) addTask(subject string, message task.Message) {
-	j.add(&nats.Msg{Subject: subject, Data: message.Encode()})
+	if startedBundle := j.addTask(update.To, message); startedBundle {
+		j.marks[update.To.Run].Tasks++
+	}
 }
 
 func (j *Journal) add(m *nats.Msg) {
@@ -193,17 +192,20 @@ func (j *Journal) add(m *nats.Msg) {
 }
 
 // Dirty tells whether anything has been added since the last commit.
-func (j *Journal) Dirty() bool { return len(j.pending) > 0 }
+func (j *Journal) Dirty() bool { return j.bytes > 0 }
 
 // BatchFull tells whether the next commit has reached its size limit. Commit before adding another record.
 func (j *Journal) BatchFull() bool {
-	const nextRecordAndCursor = 4 // the record may come with a task and an entry of the history
-	return len(j.pending)+nextRecordAndCursor > store.BatchMessages || j.bytes > store.BatchBytes
+	const nextRecordAndCursor = 4 // the record may come with a bundle and an entry of the history
+	return len(j.pending)+len(j.bundles)+nextRecordAndCursor > store.BatchMessages || j.bytes > store.BatchBytes
 }
 
 // Commit atomically stores the added messages and the cursor in the log. Then it records in MUSTER_MARKS what the log now
 // holds, so that a later loss can be detected.
 func (j *Journal) Commit(ctx context.Context) error {
+	for _, b := range j.bundles {
+		j.pending = append(j.pending, &nats.Msg{Subject: b.To.Subject(), Data: b.Encode()})
+	}
 	cursor, _ := json.Marshal(j.Cursor)
 	j.add(&nats.Msg{Subject: store.CursorSubject, Data: cursor})
 	j.pending[0].Header = nats.Header{jetstream.ExpectedLastSeqHeader: {strconv.FormatUint(j.last, 10)}}
@@ -215,6 +217,6 @@ func (j *Journal) Commit(ctx context.Context) error {
 		return fmt.Errorf("commit to the log: %w", err)
 	}
 	j.last, j.used = last, j.used+int64(j.bytes)
-	j.pending, j.bytes = nil, 0
+	j.pending, j.bundles, j.bytes = nil, nil, 0
 	return j.writeMarks(ctx, cursor)
 }

@@ -14,9 +14,9 @@ import (
 	"github.com/muster-fleet/muster/services/coordinator/internal/core"
 )
 
-// countInMark adds a record, and its task message if it has one, to the run's mark. The mark says how many of the run's
+// countInMark adds a record to the run's mark. The mark says how many of the run's
 // messages the log must hold.
-func (j *Journal) countInMark(rec *core.Record, withTask bool) {
+func (j *Journal) countInMark(rec *core.Record) {
 	if rec.Start != nil {
 		j.marks[rec.Run] = &store.RunMark{Heading: *core.Heading(rec.Run, rec.Time, rec.Start), Digest: rec.Start.Digest}
 	}
@@ -26,9 +26,6 @@ func (j *Journal) countInMark(rec *core.Record, withTask bool) {
 	}
 	m := j.marks[rec.Run]
 	m.Records++
-	if withTask {
-		m.Tasks++
-	}
 	if rec.Kind == api.KindFinished {
 		m.Heading.Status, m.Heading.Finished = rec.Status, rec.Time
 		m.Heading.Total, m.Heading.Lost = rec.Summary.Total, rec.Summary.Lost

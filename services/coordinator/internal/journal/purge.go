@@ -10,6 +10,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/muster-fleet/muster/internal/wire/store"
+	"github.com/muster-fleet/muster/internal/wire/task"
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
@@ -86,7 +87,7 @@ func (j *Journal) purgeRuns(ctx context.Context, ids []string) error {
 // purgeRun deletes a run's messages up to a sequence. Any later messages belong to a new run with the same id.
 func (j *Journal) purgeRun(ctx context.Context, id string, through uint64) error {
 	j.purged[id] = time.Now()
-	for _, subjects := range []string{runTasks(id), api.RunSubjects(id)} {
+	for _, subjects := range []string{task.Address{Run: id}.Filter(), api.RunSubjects(id)} {
 		if err := j.stream.Purge(ctx, jetstream.WithPurgeSubject(subjects), jetstream.WithPurgeSequence(through+1)); err != nil {
 			return err
 		}

@@ -75,7 +75,7 @@ func (j *Journal) Survey(ctx context.Context, locks *core.Locks) (*Survey, error
 		case m.Heading.Status.Final():
 			r.missing, r.Unusable = 1, errors.New("the log has lost the run's last record")
 		case missingTasks > 0:
-			r.missing, r.Unusable = missingTasks, fmt.Errorf("the log has lost %d of its %d tasks", missingTasks, m.Tasks)
+			r.missing, r.Unusable = missingTasks, fmt.Errorf("the log has lost %d of its %d messages to the workers", missingTasks, m.Tasks)
 		case !isMarked && r.First <= j.marked:
 			r.missing, r.Unusable = 1, errors.New("the run has no entry in "+api.StreamMarks+", so its records may be incomplete")
 		}
@@ -93,7 +93,7 @@ func (j *Journal) Survey(ctx context.Context, locks *core.Locks) (*Survey, error
 		survey.Unfinished = append(survey.Unfinished, r)
 	}
 	slices.SortFunc(survey.Unfinished, func(a, b *Replayed) int { return int(a.First) - int(b.First) })
-	survey.WithOpenTasks, err = j.findFinishedWithOpenTasks(ctx, tasks.open, unfinished)
+	survey.WithOpenTasks, err = j.confirmOpen(ctx, tasks.open)
 	if err != nil {
 		return nil, err
 	}

@@ -2,36 +2,64 @@ package journal
 
 import (
 	"context"
-	"encoding/json"
+	"errors"
+	"fmt"
 	"slices"
-	"strings"
+
+	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/muster-fleet/muster/internal/wire/store"
 	"github.com/muster-fleet/muster/internal/wire/task"
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// taskCounts describes the task messages in the log.
+// maxBundle is the size in bytes that a bundle of several tasks does not exceed.
+const maxBundle = 128 << 10
+
+// addTask adds a task to the next commit. It extends the worker's latest bundle if it can, and never an earlier one, so that
+// the worker gets the tasks of all runs in order.
+func (j *Journal) addTask(to task.Address, message task.Message) (startedBundle bool) {
+	limit := maxBundle
+	if maxPayload := int(j.js.Conn().MaxPayload()); maxPayload > 0 {
+		limit = min(limit, maxPayload/2)
+	}
+	for _, b := range slices.Backward(j.bundles) {
+		if b.To.Service != to.Service || b.To.Backend != to.Backend {
+			continue
+		}
+		if before := b.Size(); b.To == to && b.Add(message, limit) {
+			j.bytes += b.Size() - before
+			return false
+		}
+		break
+	}
+	b := &task.Bundle{To: to}
+	b.Add(message, limit)
+	j.bundles = append(j.bundles, b)
+	j.bytes += len(to.Subject()) + b.Size() + overhead
+	return true
+}
+
+// taskCounts describes the bundles in the log.
 type taskCounts struct {
-	// all counts each run's task messages, by run id. marked counts only those that were already stored when the run's
-	// counts were last written to MUSTER_MARKS, so that the two counts can be compared.
+	// all counts each run's bundles, by run id. marked counts only those that were already stored when the run's counts were
+	// last written to MUSTER_MARKS, so that the two counts can be compared.
 	all, marked map[string]int
-	// open maps the subject of each open task to the id of its run.
-	open map[string]string
+	// open holds the open tasks of the finished runs. In an intact log, there are none.
+	open store.OpenTasks
 }
 
 func (j *Journal) countTasks(
 	ctx context.Context, runs map[string]*Replayed, marks map[string]store.RunMark,
 ) (taskCounts, error) {
-	counts := taskCounts{all: map[string]int{}, marked: map[string]int{}, open: map[string]string{}}
-	err := store.Read(ctx, j.js, store.Query{Stream: api.StreamLog, Subjects: runTasks("*")}, func(m store.Message) error {
-		id := strings.SplitN(m.Subject, ".", 6)[4]
-		if isOpen(m) {
-			counts.open[m.Subject] = id
-		} else {
-			delete(counts.open, m.Subject)
-		}
-		if r := runs[id]; r != nil && m.Sequence > r.First { // earlier tasks belong to a purged run of the same id
+	counts := taskCounts{all: map[string]int{}, marked: map[string]int{}, open: store.OpenTasks{}}
+	query := store.Query{Stream: api.StreamLog, Subjects: task.Address{}.Filter()}
+	err := store.Read(ctx, j.js, query, func(m store.Message) error {
+		id := task.AddressOf(m.Subject).Run
+		switch r := runs[id]; {
+		case r == nil:
+			_ = store.EachTask(m, counts.open.Apply) // the workers skip what they cannot decode, so it opens no try
+		case m.Sequence > r.First: // earlier tasks belong to a purged run of the same id
 			counts.all[id]++
 			if m.Sequence <= marks[id].Sequence {
 				counts.marked[id]++
@@ -42,50 +70,34 @@ func (j *Journal) countTasks(
 	return counts, err
 }
 
-// findFinishedWithOpenTasks returns the ids of the finished runs that have an open task. It confirms each task with the
-// stream's leader, because a purge may have deleted the closing message while the tasks were being read.
-func (j *Journal) findFinishedWithOpenTasks(
-	ctx context.Context, open map[string]string, live map[string]*Replayed,
-) ([]string, error) {
+// confirmOpen returns the ids of the runs that have one of the open tasks. It asks the stream's leader whether each task is
+// still stored, because a purge may have deleted the closing message while the tasks were being read.
+func (j *Journal) confirmOpen(ctx context.Context, open store.OpenTasks) ([]string, error) {
 	var ids []string
-	for subject, id := range open {
-		if live[id] != nil || slices.Contains(ids, id) {
+	asked := map[uint64]bool{}
+	for _, t := range open {
+		if asked[t.Sequence] || slices.Contains(ids, t.Run) {
 			continue
 		}
-		var last struct{ Closed bool }
-		sequence, err := store.ReadLast(ctx, j.js, api.StreamLog, subject, &last)
-		if err != nil {
-			return nil, err
-		}
-		if sequence > 0 && !last.Closed {
-			ids = append(ids, id)
+		asked[t.Sequence] = true
+		switch _, err := j.stream.GetMsg(ctx, t.Sequence); {
+		case err == nil:
+			ids = append(ids, t.Run)
+		case !errors.Is(err, jetstream.ErrMsgNotFound):
+			return nil, fmt.Errorf("read a task of run %s: %w", t.Run, err)
 		}
 	}
 	return ids, nil
 }
 
-func runTasks(id string) string { return task.Subject("*", "*", id, "*", ">") }
-
-func isOpen(m store.Message) bool {
-	var message struct{ Closed bool }
-	return json.Unmarshal(m.Data, &message) == nil && !message.Closed
-}
-
 // CloseTasks adds a closing message for each open task of a run. It calls commit whenever the batch is full.
 func (j *Journal) CloseTasks(ctx context.Context, id string, commit func() error) error {
-	var open []string
-	err := store.Read(ctx, j.js, store.Query{Stream: api.StreamLog, Subjects: runTasks(id), Latest: true},
-		func(m store.Message) error {
-			if isOpen(m) {
-				open = append(open, m.Subject)
-			}
-			return nil
-		})
+	open, err := store.ReadOpenTasks(ctx, j.js, id)
 	if err != nil {
 		return err
 	}
-	for _, subject := range open {
-		j.addTask(subject, task.Message{V: task.Version, Closed: true})
+	for key, t := range open {
+		j.addTask(t.To, key.Closing())
 		if j.BatchFull() {
 			if err := commit(); err != nil {
 				return err
