@@ -8,10 +8,13 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
+
+	"github.com/muster-fleet/muster/internal/process/heap"
 )
 
 // Main calls Run with this process's standard streams and environment. SIGINT and SIGTERM interrupt the command.
 func Main(args []string) int {
+	heap.Limit()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
 	// Catch SIGPIPE, so that a run is not killed when the reader of its output exits, as `head` does. signal.Ignore would

@@ -45,7 +45,10 @@ type alarm struct {
 
 // alarmTime is the deadline of the open try or, between tries, the start of the next.
 func (w *work) alarmTime() time.Time {
-	if w.taskID != "" {
+	switch {
+	case w.activity == nil:
+		return time.Time{}
+	case w.taskID != "":
 		return w.tryDeadline
 	}
 	return w.nextTryAt

@@ -51,6 +51,10 @@ func unreadable(rec Record) error {
 }
 
 func (r *Run) applyToWork(rec Record, w *work) (*TaskUpdate, error) {
+	// Notes and signals can come before a work begins.
+	if w.activity == nil && rec.Kind != api.KindNote && rec.Kind != api.KindSignal {
+		w.activity = &activity{}
+	}
 	switch {
 	case rec.Kind == api.KindEntered && w.stage.IsBlock():
 		r.enter(w, rec)
@@ -87,7 +91,7 @@ func (r *Run) applyToWork(rec Record, w *work) (*TaskUpdate, error) {
 		return update, nil
 	case rec.Kind == api.KindEnded:
 		update := w.closeTry(rec)
-		w.finished, w.values = rec.Time, nil
+		w.finished = rec.Time
 		if w.wasTried() {
 			w.stage.lastExit = rec.Time
 		}
@@ -102,6 +106,7 @@ func (r *Run) applyToWork(rec Record, w *work) (*TaskUpdate, error) {
 			w.result = *rec.Result
 		})
 		r.release(w)
+		w.activity = nil
 		return update, nil
 	default:
 		return nil, unreadable(rec)

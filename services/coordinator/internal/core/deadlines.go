@@ -78,7 +78,7 @@ func (r *Run) extend(now time.Time, by time.Duration) {
 			if w.soakUntil.After(now.Add(-by)) {
 				w.soakUntil = w.soakUntil.Add(by)
 			}
-			if w.result.Status == api.Running && !s.IsBlock() {
+			if w.activity != nil && !s.IsBlock() {
 				r.postpone(w, by)
 			}
 		}

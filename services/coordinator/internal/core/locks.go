@@ -112,7 +112,9 @@ func (l *Locks) release(w *work) {
 func (r *Run) Unlock() {
 	for _, s := range r.stages {
 		for _, w := range s.works {
-			r.locks.release(w)
+			if w.activity != nil {
+				r.locks.release(w)
+			}
 		}
 	}
 }

@@ -92,7 +92,7 @@ type target struct {
 	deployed *target
 }
 
-// work is one target in one stage.
+// work is one target in one stage. A run may have 500,000, so keep it small.
 type work struct {
 	run     *Run
 	stage   *stage
@@ -102,13 +102,6 @@ type work struct {
 	// For one of those inner works, block is the block's work.
 	inner          []*work
 	block, failure *work
-	// down is true from the target's first try in a stage that tracksOutages, until the stage has restored the target.
-	// A block's always stages take a target down only by failing.
-	down bool
-	// excluded is true if the plan leaves the target out of the stage, whatever happens in the run.
-	excluded bool
-	// added marks the work that a corrected plan adds. It is set only while the corrected run is prepared.
-	added bool
 
 	result            api.Result
 	attempts          int
@@ -116,28 +109,42 @@ type work struct {
 	// soakUntil is when the soak after this work ends. It is zero if the stage has no soak, or the work never started.
 	soakUntil time.Time
 
-	taskID        string      // identifies the open try; empty if no try is open
-	cohort        task.Cohort // of the latest try; zero unless the stage's targets start together
-	tryStarted    time.Time
-	tryDeadline   time.Time
-	stageDeadline time.Time // when the stage's timeout ends for this target, across all tries
-	nextTryAt     time.Time // zero unless the work is between two tries
+	taskID string // identifies the open try; empty if no try is open
 	// attemptsBeforeRetry counts the tries before the latest `muster retry`. They do not use up the stage's retries.
 	attemptsBeforeRetry int
 	// timeoutExtensions counts how often an interrupted try was given the whole timeout again.
 	timeoutExtensions int
-	failedBefore      bool           // in this run, or in the run that it retries
-	changedBefore     bool           // an attempt before the latest `muster retry` changed the target; see carriesChange
-	recalled          bool           // the run is stopping, and the worker was told to begin nothing more
-	waitReason        string         // the reason code of the latest progress report
-	aborted           bool           // after `cancel --now`, the worker was also told to end what it has begun, if it can
-	notes             task.Notes     // kept until the work succeeds
-	values            map[string]any // of the ${{ }} in the parameters; they are fixed from the first try until the work ends
-	heldLocks         []heldLock
+	waitReason        string     // the reason code of the latest progress report
+	notes             task.Notes // kept until the work succeeds
 
+	// down is true from the target's first try in a stage that tracksOutages, until the stage has restored the target.
+	// A block's always stages take a target down only by failing.
+	down bool
+	// excluded is true if the plan leaves the target out of the stage, whatever happens in the run.
+	excluded bool
+	// added marks the work that a corrected plan adds. It is set only while the corrected run is prepared.
+	added         bool
+	failedBefore  bool // in this run, or in the run that it retries
+	changedBefore bool // an attempt before the latest `muster retry` changed the target; see carriesChange
+	recalled      bool // the run is stopping, and the worker was told to begin nothing more
+	aborted       bool // after `cancel --now`, the worker was also told to end what it has begun, if it can
+
+	*activity // nil unless the work is running
 	workSignals
 	workCounts
-	awaitingEnd, awaitingUnlock waitList
+	awaitingEnd waitList
+}
+
+// activity holds what a work needs only while it is running.
+type activity struct {
+	cohort         task.Cohort // of the latest try; zero unless the stage's targets start together
+	tryStarted     time.Time
+	tryDeadline    time.Time
+	stageDeadline  time.Time      // when the stage's timeout ends for this target, across all tries
+	nextTryAt      time.Time      // zero unless the work is between two tries
+	values         map[string]any // of the ${{ }} in the parameters; they are fixed at the first try
+	heldLocks      []heldLock
+	awaitingUnlock waitList
 }
 
 func (w *work) done() bool { return w.result.Status.Final() }

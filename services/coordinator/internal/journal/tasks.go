@@ -13,8 +13,9 @@ import (
 	"github.com/muster-fleet/muster/pkg/api"
 )
 
-// maxBundle is the size in bytes that a bundle of several tasks does not exceed.
-const maxBundle = 128 << 10
+// maxBundle is the size in bytes that a bundle of several tasks does not exceed. NATS reuses thousands of buffers
+// for delivery, and each keeps the size of the largest message that it has held.
+const maxBundle = 16 << 10
 
 // addTask adds a task to the next commit. It extends the worker's latest bundle if it can, and never an earlier one, so that
 // the worker gets the tasks of all runs in order.
