@@ -9,6 +9,7 @@ import (
 	"path"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/jonboulle/clockwork"
 	"github.com/nats-io/nats.go/jetstream"
@@ -55,25 +56,25 @@ func New(js jetstream.JetStream, clock clockwork.Clock, readOnly bool) *View {
 
 // Follow keeps the view current until ctx ends or the reading fails.
 func (v *View) Follow(ctx context.Context) error {
-	for noun := range facts.Services {
-		if err := facts.Read(ctx, v.js, noun, ">", v.update); err != nil {
-			return err
-		}
-	}
 	g, ctx := errgroup.WithContext(ctx)
 	g.Go(func() error { return v.watchLeases(ctx) })
-	g.Go(func() error {
-		query := store.Query{Stream: api.StreamEvents, Subjects: store.Events, Latest: true, CaughtUp: func() error {
-			close(v.ready)
-			return nil
-		}}
-		return store.Follow(ctx, v.js, query, func(m store.Message) error {
-			if report, ok := facts.Parse(m); ok {
-				v.update(report)
+	var caughtUp atomic.Int64
+	for noun := range facts.Services { // the other nouns have no facts, and in a large run they have most of the events
+		query := store.Query{Stream: api.StreamEvents, Subjects: api.EventSubject(noun, "*", ">"), CaughtUp: func() error {
+			if caughtUp.Add(1) == int64(len(facts.Services)) {
+				close(v.ready)
 			}
 			return nil
+		}}
+		g.Go(func() error {
+			return store.Follow(ctx, v.js, query, func(m store.Message) error {
+				if report, ok := facts.Parse(m); ok {
+					v.update(report)
+				}
+				return nil
+			})
 		})
-	})
+	}
 	return g.Wait()
 }
 
