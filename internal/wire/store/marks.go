@@ -39,7 +39,7 @@ type Position struct {
 type RunMark struct {
 	Sequence uint64 `json:"sequence"`
 	Records  int    `json:"records"`
-	// Tasks is meaningful only while the run is unfinished, because a finished run's tasks are purged.
+	// Tasks counts bundles. It is meaningful only while the run is unfinished, because a finished run's tasks are purged.
 	Tasks int `json:"tasks"`
 	// Heading is the run's report without its details, and Digest is the hash of the request that started the run. They let
 	// muster still report on the run if its records are lost.
