@@ -56,6 +56,9 @@ func (f *follower) read(ctx context.Context) error {
 	defer stop(nil)
 	f.running.Go(func() { stop(f.awaitDamage(reading)) })
 	return store.Follow(reading, f.js, query, func(m store.Message) error {
+		if backlog == nil && !f.w.simulated() {
+			defer f.w.outbox.expectBurst()() // the bundle's first try may end before its next has started
+		}
 		if err := store.EachTask(m, func(t store.Task) {
 			if backlog != nil {
 				backlog.Apply(t)

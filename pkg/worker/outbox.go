@@ -125,6 +125,12 @@ func (o *outbox) send(ctx context.Context, js jetstream.JetStream, log zerolog.L
 	}
 }
 
+// expectBurst makes the outbox act as if many tries were starting, until done is called.
+func (o *outbox) expectBurst() (done func()) {
+	o.starting.Add(minBurst)
+	return func() { o.starting.Add(-minBurst) }
+}
+
 // awaitBurst lets the next batch fill up while many tries are starting.
 func (o *outbox) awaitBurst(ctx context.Context) {
 	if o.starting.Load() < minBurst {
