@@ -2,6 +2,7 @@ package worker
 
 import (
 	"context"
+	"maps"
 	"runtime"
 	"slices"
 	"sync"
@@ -65,6 +66,9 @@ func (f *follower) read(ctx context.Context) error {
 		}); err != nil {
 			f.w.cfg.Log.Error().Err(err).Str("subject", m.Subject).
 				Msg("cannot read a task; if the coordinator is newer than this worker, upgrade the worker")
+			// The bundle may have closed any of its run's tries, and a closed try must not be started again.
+			run := task.AddressOf(m.Subject).Run
+			maps.DeleteFunc(backlog, func(key task.Key, _ store.Task) bool { return key.Run == run })
 		}
 		return nil
 	})

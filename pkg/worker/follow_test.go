@@ -12,6 +12,7 @@ import (
 
 	"github.com/muster-fleet/muster/internal/testkit/bustest"
 	"github.com/muster-fleet/muster/internal/wire/store"
+	"github.com/muster-fleet/muster/internal/wire/task"
 	"github.com/muster-fleet/muster/pkg/api"
 	"github.com/muster-fleet/muster/pkg/worker"
 )
@@ -77,4 +78,34 @@ func TestAnOutcomeThatTheBusHasLostIsReportedAgain(t *testing.T) {
 	interrupt(t, b)
 	assert.Equal(t, changed(result(api.Succeeded, "", "")), try.Result())
 	assert.EqualValues(t, 1, looks.Load())
+}
+
+func TestAWorkerThatStartsRepeatsNoTryThatMayHaveBeenClosed(t *testing.T) {
+	to := task.Address{Service: service.Name, Backend: task.DefaultBackend, Run: "job"}
+	for name, last := range map[string]string{
+		"closed":       `{"v":2,"groups":[{"first":{"closed":true,"run":"job","stage":"stage","target":"a"},"others":[]}]}`,
+		"newer format": `{"v":3}`,
+		"cut short":    `{"v":2,"groups":[{"first":{"closed":true,`,
+		"no tasks":     `{"v":2,"closed":true}`,
+	} {
+		t.Run(name, func(t *testing.T) {
+			b := bustest.Start(t)
+			other := b.Open(bustest.Try{Action: change.Action(), Target: "b", Timeout: 1000 * time.Hour})
+			b.Open(bustest.Try{Action: change.Action(), Target: "a", Run: to.Run, Timeout: 1000 * time.Hour})
+			_, err := b.JS.Publish(t.Context(), to.Subject(), []byte(last))
+			require.NoError(t, err)
+
+			var repeated atomic.Bool
+			cfg := b.Worker()
+			cfg.Log = zerolog.Nop()
+			cfg.OnTry = func(try *worker.Task) error {
+				repeated.CompareAndSwap(false, try.Run == to.Run)
+				return nil
+			}
+			stop := serve(b, cfg, func(context.Context, *worker.Task, params) error { return nil })
+			assert.Equal(t, api.Succeeded, other.Result().Status, "another run goes on")
+			stop() // this waits for every try that the worker has started
+			assert.False(t, repeated.Load())
+		})
+	}
 }

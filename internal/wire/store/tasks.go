@@ -45,7 +45,7 @@ func (open OpenTasks) Apply(t Task) {
 	}
 }
 
-// ReadOpenTasks returns a run's open tries. It skips what it cannot decode, as the workers do.
+// ReadOpenTasks returns a run's open tries. It skips a bundle that it cannot decode.
 func ReadOpenTasks(ctx context.Context, js jetstream.JetStream, run string) (OpenTasks, error) {
 	open := OpenTasks{}
 	return open, Read(ctx, js, Query{Stream: api.StreamLog, Subjects: task.Address{Run: run}.Filter()}, func(m Message) error {

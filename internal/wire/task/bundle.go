@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"iter"
 	"reflect"
@@ -138,6 +139,9 @@ func Decode(subject string, data []byte) (iter.Seq[Message], error) {
 	}
 	if err != nil {
 		return nil, err
+	}
+	if len(stored.Groups) == 0 {
+		return nil, errors.New("the bundle holds no task")
 	}
 	return func(yield func(Message) bool) {
 		for _, g := range stored.Groups {
