@@ -1,7 +1,7 @@
 // Package heap keeps a process with a large heap from using twice the memory that it needs.
 //
-// By default, Go collects garbage when the heap has doubled. That suits a small heap. A large run's heap is mostly the run's
-// state and NATS's caches, which last, so there it wastes much memory to save little time.
+// By default, Go collects garbage when the heap has doubled. That suits a small heap. A large run's heap is mostly the
+// run's state and NATS's caches, which last, so there it wastes much memory to save little time.
 package heap
 
 import (
@@ -11,7 +11,7 @@ import (
 	"runtime/metrics"
 )
 
-// Between two collections, the heap may grow by minRoom bytes plus sharePercent of its live size. It never more than doubles.
+// Between two collections, the heap may grow by minRoom bytes plus sharePercent of its live size. It at most doubles.
 const (
 	minRoom      = 48 << 20
 	sharePercent = 35

@@ -1,8 +1,8 @@
 // Package quickjson decodes the messages of which a run has several for each target. It gives the same values as
 // encoding/json, in less than half the time.
 //
-// It uses Go's mirror of encoding/json/v2. That mirror does not know the type json.Number, and its errors are not written for
-// users. So use encoding/json for plans and requests.
+// It uses Go's mirror of encoding/json/v2. That mirror does not know the type json.Number, and its errors are not written
+// for users. So use encoding/json for plans and requests.
 package quickjson
 
 import (

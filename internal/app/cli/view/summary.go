@@ -15,7 +15,8 @@ import (
 const maxListLines = 50
 
 // Summary prints the targets that a run left out of service, its stages, each failure with its cause, and the verdict. The
-// report must be a full one, with every target. notice explains why the command ran nothing, or is empty.
+// report must have every target's row, unless Progress.AllWentPlainly is true. notice explains why the command ran nothing,
+// or is empty.
 func Summary(w io.Writer, report *api.Report, notice string, palette Palette) {
 	report = safe(report)
 	setbacks := findSetbacks(report)

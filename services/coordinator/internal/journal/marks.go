@@ -14,8 +14,7 @@ import (
 	"github.com/muster-fleet/muster/services/coordinator/internal/core"
 )
 
-// countInMark adds a record to the run's mark. The mark says how many of the run's
-// messages the log must hold.
+// countInMark adds a record to the run's mark. The mark says how many of the run's messages the log must hold.
 func (j *Journal) countInMark(rec *core.Record) {
 	if rec.Start != nil {
 		j.marks[rec.Run] = &store.RunMark{Heading: *core.Heading(rec.Run, rec.Time, rec.Start), Digest: rec.Start.Digest}

@@ -75,7 +75,8 @@ func (j *Journal) Survey(ctx context.Context, locks *core.Locks) (*Survey, error
 		case m.Heading.Status.Final():
 			r.missing, r.Unusable = 1, errors.New("the log has lost the run's last record")
 		case missingTasks > 0:
-			r.missing, r.Unusable = missingTasks, fmt.Errorf("the log has lost %d of its %d messages to the workers", missingTasks, m.Tasks)
+			r.missing = missingTasks
+			r.Unusable = fmt.Errorf("the log has lost %d of its %d messages to the workers", missingTasks, m.Tasks)
 		case !isMarked && r.First <= j.marked:
 			r.missing, r.Unusable = 1, errors.New("the run has no entry in "+api.StreamMarks+", so its records may be incomplete")
 		}

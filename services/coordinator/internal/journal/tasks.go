@@ -17,8 +17,8 @@ import (
 // for delivery, and each keeps the size of the largest message that it has held.
 const maxBundle = 16 << 10
 
-// addTask adds a task to the next commit. It extends the worker's latest bundle if it can, and never an earlier one, so that
-// the worker gets the tasks of all runs in order.
+// addTask adds a task to the next commit. It extends the worker's latest bundle if it can, and never an earlier one, so
+// that the worker gets the tasks of all runs in order.
 func (j *Journal) addTask(to task.Address, message task.Message) (startedBundle bool) {
 	limit := maxBundle
 	if maxPayload := int(j.js.Conn().MaxPayload()); maxPayload > 0 {
@@ -59,7 +59,7 @@ func (j *Journal) countTasks(
 		id := task.AddressOf(m.Subject).Run
 		switch r := runs[id]; {
 		case r == nil:
-			_ = store.EachTask(m, counts.open.Apply) // the workers skip what they cannot decode, so it opens no try
+			_ = store.EachTask(m, counts.open.Apply) // a bundle that cannot be decoded opens no try at a worker either
 		case m.Sequence > r.First: // earlier tasks belong to a purged run of the same id
 			counts.all[id]++
 			if m.Sequence <= marks[id].Sequence {
