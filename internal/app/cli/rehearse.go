@@ -128,7 +128,7 @@ func (a *app) demoCommand() *cobra.Command {
 				return err
 			}
 			a.screen.Say("In this demo kvm02 fails commissioning once, and cmp05 never deploys.")
-			a.screen.Say("The plan tolerates that loss. It then rolls an upgrade through the other compute nodes.")
+			a.screen.Say("The plan tolerates that loss, and then upgrades the other compute nodes.")
 			a.allowDegraded = true
 			return a.rehearse(cmd.Context(), c, simsite.Config{Seed: 1, Faults: []simsite.Fault{
 				{Target: "kvm02.dc1.example", Stage: "ready", Once: true},
