@@ -4,7 +4,10 @@ import (
 	"context"
 	"os"
 	"path/filepath"
+	"runtime"
 	"testing"
+	"time"
+	"weak"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -24,6 +27,38 @@ func newOpener(t *testing.T) *session.Opener {
 	loaded, err := settings.Load(services.Catalog(), map[string]string{"data": t.TempDir()}, noEnv)
 	require.NoError(t, err)
 	return &session.Opener{Settings: loaded}
+}
+
+// This test comes first, so that the other tests run while the server's reply timer runs out. See broker.Config.Scratch.
+func TestTheServerOfAClosedCopyLeavesMemory(t *testing.T) {
+	opener := newOpener(t)
+	s, err := opener.Peek(t.Context(), interrupted(t, opener))
+	require.NoError(t, err)
+	_, err = s.Get(t.Context(), "job")
+	require.NoError(t, err)
+	conn := weak.Make(s.Conn()) // the server refers to its host, and the host to this connection
+	s.Close()
+	t.Parallel()
+	assert.Eventually(t, func() bool {
+		dropStoppedTimers()
+		runtime.GC()
+		return conn.Value() == nil
+	}, time.Minute, 500*time.Millisecond) // NATS's default reply timer takes two minutes
+}
+
+// dropStoppedTimers makes Go forget the timers that have been stopped. Go keeps such a timer, and all that its function
+// refers to, until more than a quarter of a processor's timers are stopped. The other servers in this process leave many
+// timers running, so that may never happen by itself.
+func dropStoppedTimers() {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	timers := make([]*time.Timer, 10_000)
+	for i := range timers {
+		timers[i] = time.AfterFunc(time.Hour, func() {})
+	}
+	for _, timer := range timers {
+		timer.Stop()
+	}
+	runtime.Gosched()
 }
 
 func TestModesFollowTheLock(t *testing.T) {

@@ -51,7 +51,7 @@ type Config struct {
 }
 
 // scratchReplyTimeout is how long a Scratch server waits for JetStream's replies, and so how long it stays in memory after
-// Stop. Clients give up sooner.
+// Stop. Clients give up sooner. A few servers may stay longer, because Go drops stopped timers only in batches.
 const scratchReplyTimeout = 10 * time.Second
 
 // StreamDir returns the directory of a stream's files, given the broker's Config.Dir.
