@@ -1,10 +1,13 @@
 package image
 
 import (
+	"bytes"
+	"math"
 	"math/rand/v2"
 	"slices"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )
 
@@ -24,11 +27,16 @@ func smallImages() [][]byte {
 	return [][]byte{qcow2, raw}
 }
 
-func checkFile(t *testing.T, file []byte) error {
+func checkFile(t testing.TB, file []byte) error {
+	read := 0
 	return rangeReader(func(offset, length uint64) ([]byte, error) {
 		require.LessOrEqual(t, length, uint64(8*maxL1Entries), "the file decides how much memory is taken")
+		require.True(t, length > 0 && offset <= math.MaxInt64-length, "neither HTTP nor libvirt can ask for this range")
 		rest := file[min(offset, uint64(len(file))):]
-		return slices.Clip(rest[:min(length, uint64(len(rest)))]), nil
+		data := slices.Clip(rest[:min(length, uint64(len(rest)))])
+		read += len(data)
+		require.LessOrEqual(t, read, 4*len(file), "at most the head, the L1 table, the L2 tables and one cluster are read")
+		return data, nil
 	}).checkComplete()
 }
 
@@ -49,5 +57,21 @@ func TestADamagedImageIsAcceptedOrUnusable(t *testing.T) {
 				require.True(t, isUnusable(err), "%v", err)
 			}
 		}
+	}
+}
+
+func TestTablesThatQEMUWouldRefuseAreUnusable(t *testing.T) {
+	for name, damage := range map[string]func(file []byte){
+		"a version from the future":    func(file []byte) { be.PutUint32(file[qcow2Version:], 4) },
+		"a size that no table can map": func(file []byte) { be.PutUint64(file[qcow2Size:], math.MaxUint64) },
+		"an L2 table between clusters": func(file []byte) { be.PutUint32(file[qcow2ClusterBits:], 11) },
+		"one L2 table in every L1 entry": func(file []byte) {
+			be.PutUint32(file[qcow2L1Entries:], sector/8)
+			copy(file[sector:], bytes.Repeat(file[sector:sector+8], sector/8))
+		},
+	} {
+		file := append(smallImages()[0], make([]byte, 4*sector)...)
+		damage(file)
+		assert.ErrorContains(t, checkFile(t, file), "qemu-img check", name)
 	}
 }

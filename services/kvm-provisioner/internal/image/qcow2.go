@@ -68,14 +68,22 @@ func (q qcow2) validate() error {
 	case q.hasBackingFile || q.features&qcow2ExternalData != 0:
 		// QEMU would open the other file on the hypervisor, and expose its content to the guest.
 		return Unusable("the qcow2 file depends on another file; flatten it with qemu-img convert")
-	case q.version < 2 || q.clusterBits < minClusterBits || q.clusterBits > maxClusterBits ||
-		q.l1Entries > maxL1Entries || q.l1Offset > entryOffset:
+	case q.version < 2 || q.version > 3 || q.clusterBits < minClusterBits || q.clusterBits > maxClusterBits ||
+		q.l1Entries > maxL1Entries || q.l1Offset > entryOffset || q.size > maxL1Entries*q.l2Entries()*q.clusterSize():
 		return Unusable("the file's qcow2 header is not valid; check the file with qemu-img check")
 	}
 	return nil
 }
 
 func (q qcow2) clusterSize() uint64 { return 1 << q.clusterBits }
+
+// l2Entries returns the number of entries in an L2 table, which fills one cluster.
+func (q qcow2) l2Entries() uint64 {
+	if q.features&qcow2ExtendedL2 != 0 {
+		return q.clusterSize() / 16
+	}
+	return q.clusterSize() / 8
+}
 
 // extent is the part of the file that holds one cluster of the disk.
 type extent struct {
@@ -90,17 +98,18 @@ func (q qcow2) checkComplete(f rangeReader) error {
 	if err != nil {
 		return err
 	}
-	entrySize := uint64(8)
-	if q.features&qcow2ExtendedL2 != 0 {
-		entrySize = 16
-	}
-	entries := q.clusterSize() / entrySize
+	entries, entrySize := q.l2Entries(), q.clusterSize()/q.l2Entries()
+	seen := map[uint64]bool{}
 	var last extent
 	for i := range uint64(q.l1Entries) {
 		offset := be.Uint64(l1[8*i:]) & entryOffset
 		if offset == 0 {
 			continue
 		}
+		if seen[offset] || offset%q.clusterSize() != 0 { // with tables that overlap, a small file could take days to read
+			return Unusable("the file's qcow2 tables are not valid; check the file with qemu-img check")
+		}
+		seen[offset] = true
 		l2, err := f.readFull(offset, q.clusterSize())
 		if err != nil {
 			return err
