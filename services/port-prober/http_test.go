@@ -89,6 +89,12 @@ func pages(w http.ResponseWriter, r *http.Request) {
 		}
 	case "/short":
 		w.Header().Set("Content-Length", "1000")
+	case "/upgrade":
+		conn, _, _ := http.NewResponseController(w).Hijack()
+		defer conn.Close()
+		fmt.Fprint(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n")
+		_, _ = io.Copy(io.Discard, conn)
+		return
 	case "/silent":
 		<-r.Context().Done()
 	}
@@ -118,6 +124,7 @@ func TestHTTPWaitJudgesAnAnswer(t *testing.T) {
 		{with{"url": url + "/loop", "follow_redirects": true}, "timeout", "redirects more than 10 times"},
 		{with{"url": url + "/endless"}, "", "200 OK"},
 		{with{"url": url + "/endless", "search_regex": "ok"}, "timeout", "nothing in the first 1 MiB"},
+		{with{"url": url + "/upgrade"}, "timeout", "101 Switching Protocols instead of 2xx"},
 		{with{"url": url + "/short"}, "timeout", "no complete HTTP answer"},
 		{with{"url": url + "/silent", "request_timeout": "50ms"}, "timeout", "timed out"},
 		{with{"url": fmt.Sprint("http://127.0.0.1:", garbled)}, "timeout", "no complete HTTP answer"},

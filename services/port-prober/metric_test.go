@@ -44,6 +44,7 @@ func TestPrometheusWaitJudgesAnAnswer(t *testing.T) {
 		return `{"status": "success", "data": {"resultType": "` + kind + `", "result": ` + result + `}}`
 	}
 	warned := func(warning string) string { return `{"warnings": ["` + warning + `"], ` + vector("1")[1:] }
+	informed := func(info string) string { return `{"infos": ["` + info + `"], ` + vector("1")[1:] }
 	cases := []struct {
 		status                int
 		body, reason, message string
@@ -51,6 +52,9 @@ func TestPrometheusWaitJudgesAnAnswer(t *testing.T) {
 		{200, vector("0", "0.5", "1"), "", "within bounds"},
 		{200, data("scalar", `[1, "1"]`), "", "within bounds"},
 		{200, warned("PromQL info: private"), "", "within bounds"},
+		{200, informed("PromQL info: metric might not be a counter: private"), "", "within bounds"},
+		{200, informed("PromQL info: ignored histogram in max aggregation"), "unreachable", "may be incomplete"},
+		{200, informed("PromQL info: incompatible sample types encountered"), "unreachable", "may be incomplete"},
 		{200, vector("1", "1.5", "0"), "timeout", "out of bounds: 1.5 is above max 1"},
 		{200, vector("1", "-Inf"), "timeout", "out of bounds: -Inf is below min 0"},
 		{200, vector("1", "NaN"), "timeout", "NaN"},
@@ -65,6 +69,8 @@ func TestPrometheusWaitJudgesAnAnswer(t *testing.T) {
 		{422, `{"errorType": "execution", "error": "private"}`, "unreachable", "cannot evaluate"},
 		{503, vector("1"), "unreachable", "cannot ask Prometheus at http://127.0.0.1:"},
 		{400, `{"errorType": "bad_data", "error": "1:4: parse error: private"}`, "invalid", "line 1, column 4"},
+		{400, `{"errorType": "bad_data", "error": "invalid parameter \"query\": context deadline exceeded"}`,
+			"unreachable", "too busy"},
 		{200, data("matrix", "[]"), "invalid", "gives a matrix"},
 		{200, data("vector", `[{"histogram": [1, {}]}]`), "invalid", "gives a histogram"},
 		{200, strings.Repeat(" ", 9<<20), "invalid", "more than 8 MiB"},

@@ -107,14 +107,18 @@ func badQuery(format string, args ...any) error {
 
 var (
 	parseErrorPlace = regexp.MustCompile(`\b(\d{1,5}):(\d{1,5}): parse error`)
-	errNotAResult   = errors.New("the answer is not a query's result; check prometheus.url")
+	// gaveUpInQueue matches the error of a query that ran out of time before its turn. Prometheus calls that bad data.
+	gaveUpInQueue = regexp.MustCompile(`^invalid parameter "query": context (deadline exceeded|canceled)$`)
+	// droppedSeries matches the infos with which Prometheus 3 says that it has left series out.
+	droppedSeries = regexp.MustCompile(`^PromQL info: (ignored histogram|incompatible sample types)`)
+	errNotAResult = errors.New("the answer is not a query's result; check prometheus.url")
 )
 
 // readResult returns an answer's samples. Its errors do not quote the answer.
 func readResult(answer response) ([]float64, error) {
 	var body struct {
 		Status, ErrorType, Error string
-		Warnings                 []string
+		Warnings, Infos          []string
 		IsPartial                bool // VictoriaMetrics sets this instead of a warning
 		Data                     struct {
 			ResultType string
@@ -125,8 +129,11 @@ func readResult(answer response) ([]float64, error) {
 	// Prometheus 2 lists harmless remarks among its warnings. Other warnings may mean that series are missing: some storage
 	// did not answer, or the query dropped them, as it does with a mix of histograms and floats.
 	mayLackSeries := func(warning string) bool { return !strings.HasPrefix(warning, "PromQL info") }
-	isIncomplete := body.IsPartial || slices.ContainsFunc(body.Warnings, mayLackSeries)
+	isIncomplete := body.IsPartial || slices.ContainsFunc(body.Warnings, mayLackSeries) ||
+		slices.ContainsFunc(body.Infos, droppedSeries.MatchString)
 	switch {
+	case gaveUpInQueue.MatchString(body.Error):
+		return nil, errors.New("it is too busy to start the query")
 	case answer.status == http.StatusBadRequest && body.ErrorType == "bad_data":
 		if place := parseErrorPlace.FindStringSubmatch(body.Error); place != nil {
 			return nil, badQuery("Prometheus cannot parse the query at line %s, column %s", place[1], place[2])

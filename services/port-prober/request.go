@@ -98,6 +98,9 @@ func (r request) exchange(ctx context.Context, conn net.Conn) (response, error) 
 		return response{}, err
 	}
 	defer resp.Body.Close()
+	if resp.StatusCode == http.StatusSwitchingProtocols { // the body is the bare connection, which ctx does not end
+		return response{status: resp.StatusCode}, nil
+	}
 	body, err := io.ReadAll(io.LimitReader(resp.Body, int64(r.maxBody)+1))
 	return response{resp.StatusCode, resp.Header.Get("Location"), body[:min(len(body), r.maxBody)], len(body) > r.maxBody}, err
 }
