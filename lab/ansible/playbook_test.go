@@ -123,6 +123,31 @@ func TestATaskThatFailsAfterAChangeCountsAsAChange(t *testing.T) {
 	assert.Equal(t, map[string]any{"tasks": []any{"Rescued", "Ignored"}}, musterlab.Rows(report)["do web1"].Changes)
 }
 
+// lost is an action that changes its host, and then cannot reach it.
+const lost = `
+from ansible.plugins.action import ActionBase
+
+class ActionModule(ActionBase):
+    def run(self, tmp=None, task_vars=None):
+        return {"changed": True, "unreachable": True, "msg": "gone"}
+`
+
+func TestTasksThatAnsibleReportsInUnusualWays(t *testing.T) {
+	forEachVersion(t, map[string]string{"hosts": localHosts, "action_plugins/lost.py": lost, "site.yml": `
+- {hosts: web, gather_facts: false, tasks: [{name: Has one event for all hosts, pause: {seconds: 1}}]}
+- hosts: db
+  gather_facts: false
+  tasks: [{block: [{name: Fatal, fail: {}}], always: [{name: Ignored, lost: {}, ignore_unreachable: true}]}]
+`}, func(t *testing.T, s site) {
+		report, _ := s.Report("run", s.plan("all", "{playbook: site.yml, together: true}"))
+		rows := musterlab.Rows(report)
+		assert.Equal(t, api.Succeeded, rows["do web1"].Status, rows["do web1"].Message)
+		assert.Equal(t, api.Succeeded, rows["do web2"].Status, rows["do web2"].Message)
+		assert.Contains(t, rows["do db1"].Message, `the task "Fatal" failed`)
+		assert.Equal(t, map[string]any{"tasks": []any{"Ignored"}}, rows["do db1"].Changes)
+	})
+}
+
 func TestAMissingRoleIsAnErrorOfThePlaybook(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, "ansible", map[string]string{"hosts": localHosts, "site.yml": "- {hosts: web, roles: [absent]}"})

@@ -180,8 +180,11 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
             self.note_failure(event)
 
     def v2_runner_on_unreachable(self, event: Any) -> None:
+        _, task, _ = parts(event)
         self.log(event, "unreachable", with_data=True)
-        self.note_failure(event)
+        self.note_change(event)
+        if not task.ignore_unreachable:
+            self.note_failure(event)
 
     def v2_on_file_diff(self, event: Any) -> None:
         host, _, data = parts(event)
@@ -248,8 +251,9 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
     def log(self, event: Any, status: str, with_data: bool) -> None:
         host, task, data = parts(event)
         if is_asked_for(task):
-            # A run_once task stands for the batch, but only one host has its event.
-            self.asked_for |= self.batch if task.run_once else {host}
+            # A task that runs once stands for the batch, but only one host has its event.
+            once = task.run_once or task.action.split(".")[-1] in ("add_host", "pause")
+            self.asked_for |= self.batch if once else {host}
         text = f"{status}: {written_name(task)}\n"
         if with_data:
             shown = {
