@@ -246,9 +246,10 @@ func (rc *receiver) wasAsked() bool { return len(rc.all()) > 0 }
 
 // accepted returns the accepted events, without repeats.
 func (rc *receiver) accepted() (events []event) {
+	seen := map[string]bool{}
 	for _, e := range rc.all() {
-		if e.accepted && !slices.ContainsFunc(events, func(seen event) bool { return seen.ID == e.ID }) {
-			events = append(events, e)
+		if e.accepted && !seen[e.ID] {
+			events, seen[e.ID] = append(events, e), true
 		}
 	}
 	return events

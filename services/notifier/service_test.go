@@ -224,7 +224,7 @@ func TestAFullQueueLeavesTheRestInTheLog(t *testing.T) {
 	for i := range 1150 {
 		records = append(records, finished(fmt.Sprint("run-", i), time.Now()))
 	}
-	n, _ := r.notify(rc.wants("finished"))
+	r.notify(rc.wants("finished"))
 	r.store(records...)
 	queued := func() int {
 		_, queued, _ := store.Notifications(t.Context(), r.admin)
@@ -233,8 +233,12 @@ func TestAFullQueueLeavesTheRestInTheLog(t *testing.T) {
 	r.until(0, func() bool { return queued() >= 1000 })
 	require.Never(t, func() bool { return queued() >= 1100 }, 1500*time.Millisecond, 100*time.Millisecond)
 	rc.answerWith(http.StatusOK)
-	r.until(time.Second, func() bool { return len(rc.all()) > 1 })
-	r.drain(n)
+	// The clock runs to the end, because on a slow machine any request may time out and be followed by a backoff. Each
+	// wait is for a few deliveries only.
+	for want := 50; want <= len(records); want += 50 {
+		r.until(time.Second, func() bool { return len(rc.accepted()) >= want })
+	}
+	r.until(time.Second, func() bool { return queued() == 0 })
 	assert.Len(t, rc.accepted(), len(records))
 }
 
