@@ -72,9 +72,22 @@ func subjectsPage(catalog action.Catalog, c *comments) []byte {
 				p.row("`"+constant.value+"`", withFields(constant.comment, messages))
 			}
 		}
+		if section[0] == "Noun" {
+			p.ownNouns(catalog)
+		}
 	}
 	p.rights(catalog)
 	return p.Bytes()
+}
+
+// ownNouns writes a row for each worker whose noun is in its declaration, and not among the constants of pkg/api.
+func (p *page) ownNouns(catalog action.Catalog) {
+	for _, w := range catalog {
+		isListed := func(c constant) bool { return strings.HasPrefix(c.name, "Noun") && c.value == w.Noun }
+		if !slices.ContainsFunc(p.constants, isListed) {
+			p.row(code(w.Noun), w.Name)
+		}
+	}
 }
 
 // rights writes a table of the users who may publish to each of muster's subjects. NATS's configuration is generated from
