@@ -115,7 +115,7 @@ func settingTypeOf(t reflect.Type) SettingType {
 		}
 	}
 	switch {
-	case !isText(t):
+	case !IsText(t):
 		return ""
 	case t.Kind() == reflect.Slice && t.Elem().Kind() == reflect.String:
 		return ListSetting
@@ -123,7 +123,8 @@ func settingTypeOf(t reflect.Type) SettingType {
 	return TextSetting
 }
 
-func isText(t reflect.Type) bool {
+// IsText tells whether a type reads itself from text, as Duration does.
+func IsText(t reflect.Type) bool {
 	return reflect.PointerTo(t).Implements(reflect.TypeFor[encoding.TextUnmarshaler]())
 }
 

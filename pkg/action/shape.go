@@ -59,7 +59,7 @@ func shapeOf(t reflect.Type, depth int) (Shape, error) {
 		return Shape{}, errTooDeep
 	case t == settingTypes[DurationSetting]: // encoding/json would read a time.Duration as nanoseconds
 		return Shape{}, fmt.Errorf("use action.Duration, not %s", t)
-	case isText(t) || kind == reflect.String:
+	case IsText(t) || kind == reflect.String:
 		return Shape{Type: "text"}, nil
 	case kind == reflect.Bool:
 		return Shape{Type: "bool"}, nil

@@ -179,10 +179,6 @@ func (p *parser) env(n *yaml.Node, key string) any {
 	return value
 }
 
-func isText(t reflect.Type) bool {
-	return reflect.PointerTo(t).Implements(reflect.TypeFor[encoding.TextUnmarshaler]())
-}
-
 // ordered reads a map whose order matters. JSON objects have no order, so it returns a list of maps with one key each,
 // as Salt does.
 func (p *parser) ordered(n *yaml.Node, key string) []any {

@@ -48,12 +48,12 @@ func (p *parser) template(n *yaml.Node, key string, t reflect.Type) any {
 	}
 	p.usePaths(*p.withOf, n)
 	stored := template{Parts: p.templates[n]}
-	if t != nil && t.Kind() == reflect.Slice && !isText(t) {
+	if t != nil && t.Kind() == reflect.Slice && !action.IsText(t) {
 		t, stored.List = t.Elem(), true
 	}
 	switch {
 	case t == nil || t.Kind() == reflect.Interface || (t.Kind() == reflect.Map && t.Elem().Kind() == reflect.Interface):
-	case isText(t) || t.Kind() == reflect.String:
+	case action.IsText(t) || t.Kind() == reflect.String:
 		stored.As = textKind
 	case t.Kind() == reflect.Bool:
 		stored.As = flagKind
