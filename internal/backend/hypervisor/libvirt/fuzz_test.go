@@ -70,7 +70,7 @@ func checkResize(t *testing.T, text string) {
 	}
 	require.NoError(t, xml.Unmarshal([]byte(resized), &after), resized)
 	require.Equal(t, []any{before.Name, before.Metadata, before.Devices}, []any{after.Name, after.Metadata, after.Devices})
-	if before.VCPU != nil && !strings.Contains(text, "xmlns") && !strings.Contains(text, ":") { // a namespace could hide the element
+	if before.VCPU != nil && !strings.Contains(text, "xmlns") && !strings.Contains(text, ":") { // no namespace hides it
 		require.EqualValues(t, 4, cmp.Or(after.VCPU.Current, after.VCPU.Value), resized)
 	}
 }
