@@ -14,7 +14,7 @@ import (
 
 // Main calls Run with this process's standard streams and environment. SIGINT and SIGTERM interrupt the command.
 func Main(args []string) int {
-	heap.Limit()
+	heap.Pace()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
 	// Catch SIGPIPE, so that a run is not killed when the reader of its output exits, as `head` does. signal.Ignore would

@@ -144,7 +144,7 @@ func (all accounts) addRoutes(u User, users []User) {
 		var served bool
 		for _, other := range users {
 			for _, serves := range other.Serves {
-				if server.SubjectsCollide(subject, serves) {
+				if collide(subject, serves) {
 					served = true
 					all.routeRequests(from, accountOf(other.Name), narrower(subject, serves))
 				}
@@ -167,6 +167,19 @@ func (all accounts) addRoutes(u User, users []User) {
 		}
 	}
 }
+
+// collide tells whether a message could match both subjects. Each start of an embedded server asks this for thousands of
+// pairs, so it first compares what comes before any wildcard.
+func collide(a, b string) bool {
+	for i := 0; i < min(len(a), len(b)) && !isWildcard(a[i]) && !isWildcard(b[i]); i++ {
+		if a[i] != b[i] {
+			return false
+		}
+	}
+	return server.SubjectsCollide(a, b)
+}
+
+func isWildcard(c byte) bool { return c == '*' || c == '>' }
 
 // narrower returns the more specific of two overlapping subjects. It assumes that a sent subject with a wildcard is
 // never more specific than the served subject, which is true of the lists in Users.

@@ -1,7 +1,8 @@
-// Package heap keeps a process with a large heap from using twice the memory that it needs.
+// Package heap fits the garbage collector's pace to the size of the heap.
 //
-// By default, Go collects garbage when the heap has doubled. That suits a small heap. A large run's heap is mostly the
-// run's state and NATS's caches, which last, so there it wastes much memory to save little time.
+// By default, Go collects garbage when the heap has doubled. A small run would then collect eight times in a tenth of a
+// second. A large run's heap is mostly the run's state and NATS's caches, which last, so doubling it wastes much memory to
+// save little time.
 package heap
 
 import (
@@ -11,20 +12,24 @@ import (
 	"runtime/metrics"
 )
 
-// Between two collections, the heap may grow by minRoom bytes plus sharePercent of its live size. It at most doubles.
+// Between two collections, a large heap may grow by baseRoom bytes plus sharePercent of its live size. A smaller heap may
+// double, and the smallest may grow by minRoom bytes.
 const (
-	minRoom      = 48 << 20
+	baseRoom     = 48 << 20
 	sharePercent = 35
+	minRoom      = 16 << 20
+	// Go lets no heap be smaller than this, multiplied by the percentage.
+	smallestHeap = 4 << 20
 )
 
-// Limit applies that rule after each collection. It does nothing if the environment sets GOGC.
-func Limit() {
+// Pace applies that rule after each collection. It does nothing if the environment sets GOGC.
+func Pace() {
 	if os.Getenv("GOGC") == "" {
 		adjust(100)
 	}
 }
 
-// adjust sets the collector's percentage, which is current so far, and arranges to be called after the next collection.
+// adjust sets the collector's percentage, whose value so far is current, and arranges to be called after the next collection.
 func adjust(current int) {
 	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
 	metrics.Read(live)
@@ -37,5 +42,7 @@ func adjust(current int) {
 
 // percent returns the value of GOGC for a heap with that many live bytes.
 func percent(live uint64) int {
-	return int(min(sharePercent+100*minRoom/max(live, 1), 100))
+	live = max(live, smallestHeap)
+	room := max(min(baseRoom+live*sharePercent/100, live), minRoom)
+	return int(100 * room / live)
 }

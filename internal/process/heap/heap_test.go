@@ -11,7 +11,7 @@ import (
 
 func TestALargeHeapGetsLessRoomUntilItShrinks(t *testing.T) {
 	t.Setenv("GOGC", "")
-	Limit()
+	Pace()
 	settlesAt := func(low, high uint64) {
 		t.Helper()
 		assert.Eventually(t, func() bool {
@@ -24,5 +24,5 @@ func TestALargeHeapGetsLessRoomUntilItShrinks(t *testing.T) {
 	large := make([]byte, 480<<20) // never touched, so it takes no real memory
 	settlesAt(44, 45)
 	runtime.KeepAlive(large)
-	settlesAt(100, 100)
+	settlesAt(400, 400)
 }
