@@ -79,6 +79,7 @@ type Journal struct {
 	bundles []*task.Bundle // the tasks of the next commit
 	bytes   int            // the size of pending and bundles
 
+	sincePurge     int       // how many messages have been committed since Purge was last called
 	cursorStoredAt time.Time // when NATS stored the cursor that Open found
 
 	damage   []store.Damage
@@ -217,6 +218,7 @@ func (j *Journal) Commit(ctx context.Context) error {
 		return fmt.Errorf("commit to the log: %w", err)
 	}
 	j.last, j.used = last, j.used+int64(j.bytes)
+	j.sincePurge += len(j.pending)
 	j.pending, j.bundles, j.bytes = nil, nil, 0
 	return j.writeMarks(ctx, cursor)
 }

@@ -19,6 +19,10 @@ import (
 // killed in that time, it restores the messages. The entry in MUSTER_MARKS tells the next leader to purge them again.
 const keepPurgedMark = 5 * time.Minute
 
+// Purge leaves the cursors for later if more than busyMessages have been committed since its last call. To delete them, NATS
+// would load every file that it has written meanwhile, just when a large run needs the memory.
+const busyMessages = 100_000
+
 // Garbage lists what Purge should delete.
 type Garbage struct {
 	Runs []string
@@ -38,7 +42,11 @@ func (j *Journal) Purge(ctx context.Context, garbage Garbage) error {
 	if err := j.purgeRuns(ctx, garbage.Runs); err != nil {
 		return fmt.Errorf("delete finished runs from the log: %w", err)
 	}
-	errs := []error{j.PurgeCursors(ctx), j.PurgeHistory(ctx, garbage.History), purgeReplaced(ctx, marks)}
+	errs := []error{j.PurgeHistory(ctx, garbage.History), purgeReplaced(ctx, marks)}
+	if j.sincePurge < busyMessages {
+		errs = append(errs, j.PurgeCursors(ctx))
+	}
+	j.sincePurge = 0
 	for id, since := range j.purged {
 		if time.Since(since) > keepPurgedMark {
 			errs = append(errs, marks.Purge(ctx, jetstream.WithPurgeSubject(store.RunMarks+id)))
