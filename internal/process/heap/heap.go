@@ -29,7 +29,7 @@ func Pace() {
 	}
 }
 
-// adjust sets the collector's percentage, whose value so far is current, and arranges to be called after the next collection.
+// adjust changes the collector's percentage from its current value, and arranges to be called after the next collection.
 func adjust(current int) {
 	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
 	metrics.Read(live)

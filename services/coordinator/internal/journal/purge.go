@@ -19,8 +19,8 @@ import (
 // killed in that time, it restores the messages. The entry in MUSTER_MARKS tells the next leader to purge them again.
 const keepPurgedMark = 5 * time.Minute
 
-// Purge leaves the cursors for later if more than busyMessages have been committed since its last call. To delete them, NATS
-// would load every file that it has written meanwhile, just when a large run needs the memory.
+// Purge leaves the cursors for later if busyMessages have been committed since its last call. To delete them, NATS would
+// load every file that it has written meanwhile, just when a large run needs the memory.
 const busyMessages = 100_000
 
 // Garbage lists what Purge should delete.

@@ -70,7 +70,7 @@ func TestTablesThatQEMUWouldRefuseAreUnusable(t *testing.T) {
 			copy(file[sector:], bytes.Repeat(file[sector:sector+8], sector/8))
 		},
 	} {
-		file := append(smallImages()[0], make([]byte, 4*sector)...)
+		file := slices.Concat(smallImages()[0], make([]byte, 4*sector))
 		damage(file)
 		assert.ErrorContains(t, checkFile(t, file), "qemu-img check", name)
 	}

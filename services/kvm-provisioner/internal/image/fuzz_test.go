@@ -45,7 +45,7 @@ func rarerImages() (files [][]byte) {
 	_, _ = w.Write(make([]byte, sector))
 	_ = w.Close()
 	for _, features := range []uint64{0, qcow2NotDeflate} {
-		file := append(smallImages()[0][:3*sector], deflated.Bytes()...)
+		file := slices.Concat(smallImages()[0][:3*sector], deflated.Bytes())
 		be.PutUint64(file[qcow2Features:], features)
 		be.PutUint64(file[2*sector:], entryCompressed|3*sector)
 		files = append(files, file)
@@ -55,13 +55,13 @@ func rarerImages() (files [][]byte) {
 	be.PutUint64(subclusters[qcow2Features:], qcow2ExtendedL2)
 	be.PutUint64(subclusters[2*sector+8:], 0xff)
 
-	twoTables := append(smallImages()[0], make([]byte, sector)...)
+	twoTables := slices.Concat(smallImages()[0], make([]byte, sector))
 	be.PutUint64(twoTables[qcow2Size:], 128*sector)
 	be.PutUint32(twoTables[qcow2L1Entries:], 2)
 	be.PutUint64(twoTables[sector+8:], 4*sector)
 
 	for _, block := range []int{sector, 4096} {
-		file := append(smallImages()[1][:sector], make([]byte, 2*block-sector)...)
+		file := slices.Concat(smallImages()[1][:sector], make([]byte, 2*block-sector))
 		copy(file[block:], gptMagic)
 		le.PutUint64(file[block+gptLastBlock:], 1)
 		files = append(files, file)
