@@ -22,7 +22,7 @@ func BenchmarkBesideReleased(b *testing.B) {
 		ours, released := runBesideReleased(b, 3, 10_000, plan(10_000, quick(b, 5)...))
 
 		b.Logf("this version: %v; the released commit: %v", ours, released)
-		b.ReportMetric(ours.cpu/released.cpu, "of-the-cpu")
+		atMost(b, ours.cpu/released.cpu, 0.6, "of-the-cpu")
 		atMost(b, ours.peak/released.peak, 0.7, "of-the-memory")
 	}
 	b.ReportMetric(0, "ns/op")
@@ -38,7 +38,7 @@ func BenchmarkLargeFleet(b *testing.B) {
 		few := mean(before, after)
 
 		b.Logf("100,000 targets: %v; 10,000 targets: %v", many, few)
-		b.ReportMetric(many.cpu/few.cpu, "times-the-cpu")
+		atMost(b, many.cpu/few.cpu, 11, "times-the-cpu")
 		atMost(b, many.peak/1024, 1.2, "GiB")
 	}
 	b.ReportMetric(0, "ns/op")

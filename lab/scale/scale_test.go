@@ -106,8 +106,8 @@ func forBothVersions(b *testing.B, run func(*testing.B, newShell)) {
 
 type newShell func(t testing.TB, env ...string) *musterlab.Shell
 
-// atMost reports a figure, and fails the benchmark if the figure is above its target. It is for memory. Times are only
-// reported, because even CPU time varies by a third on a shared machine.
+// atMost reports a figure, and fails the benchmark if the figure is above its target. It is for CPU time and memory. Wall
+// times are only reported, because they depend on the disk and on the machine's load.
 func atMost(b *testing.B, figure, target float64, unit string) {
 	b.ReportMetric(figure, unit)
 	if figure > target {
