@@ -18,18 +18,33 @@ const (
 
 // Append stores messages atomically, with one disk sync, and returns the sequence of the last message. After an error,
 // either all of the messages or none may have been stored.
-func Append(ctx context.Context, js jetstream.JetStream, messages []*nats.Msg) (_ uint64, err error) {
+func Append(ctx context.Context, js jetstream.JetStream, messages []*nats.Msg) (uint64, error) {
+	return AppendAfter(ctx, js, messages, func() error { return nil })
+}
+
+// AppendAfter is like Append, but stores nothing until ready has returned nil. Meanwhile NATS prepares the batch.
+func AppendAfter(ctx context.Context, js jetstream.JetStream, messages []*nats.Msg, ready func() error) (_ uint64, err error) {
 	defer func() { servers.Doubt(js.Conn(), err) }()
+	batch, _ := jetstreamext.NewBatchPublisher(js) // only an option can make it fail
+	last := len(messages) - 1
+	for _, m := range messages[:last] {
+		if err := batch.AddMsg(m); err != nil {
+			return 0, err
+		}
+	}
+	if err := ready(); err != nil {
+		return 0, err
+	}
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	if len(messages) == 1 {
+	if last == 0 {
 		ack, err := js.PublishMsg(ctx, messages[0])
 		if err != nil {
 			return 0, err
 		}
 		return ack.Sequence, nil
 	}
-	ack, err := jetstreamext.PublishMsgBatch(ctx, js, messages)
+	ack, err := batch.CommitMsg(ctx, messages[last])
 	if err != nil {
 		return 0, err
 	}

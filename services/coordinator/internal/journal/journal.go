@@ -94,6 +94,7 @@ type Journal struct {
 	marks map[string]*store.RunMark
 	// changedMarks holds the ids of the runs whose entries in marks have changed, and must be stored after the next commit.
 	changedMarks map[string]bool
+	marking      *marking // the marks that are being written, or nil
 }
 
 // Open finds the end of the log, and checks it for damage. If Damage then reports none, call Commit once before calling
@@ -201,8 +202,10 @@ func (j *Journal) BatchFull() bool {
 	return len(j.pending)+len(j.bundles)+nextRecordAndCursor > store.BatchMessages || j.bytes > store.BatchBytes
 }
 
-// Commit atomically stores the added messages and the cursor in the log. Then it records in MUSTER_MARKS what the log now
-// holds, so that a later loss can be detected.
+// Commit atomically stores the added messages and the cursor in the log. Then it begins to record in MUSTER_MARKS what the
+// log now holds, so that a later loss can be detected. Call AwaitMarks before you answer a request.
+//
+// The next commit is prepared meanwhile, but is stored only after those marks. So at most one commit lacks its marks.
 func (j *Journal) Commit(ctx context.Context) error {
 	for _, b := range j.bundles {
 		j.pending = append(j.pending, &nats.Msg{Subject: b.To.Subject(), Data: b.Encode()})
@@ -210,7 +213,7 @@ func (j *Journal) Commit(ctx context.Context) error {
 	cursor, _ := json.Marshal(j.Cursor)
 	j.add(&nats.Msg{Subject: store.CursorSubject, Data: cursor})
 	j.pending[0].Header = nats.Header{jetstream.ExpectedLastSeqHeader: {strconv.FormatUint(j.last, 10)}}
-	last, err := store.Append(ctx, j.js, j.pending)
+	last, err := store.AppendAfter(ctx, j.js, j.pending, j.AwaitMarks)
 	if err != nil {
 		if isFull(err) {
 			err = ErrFull
@@ -220,5 +223,6 @@ func (j *Journal) Commit(ctx context.Context) error {
 	j.last, j.used = last, j.used+int64(j.bytes)
 	j.sincePurge += len(j.pending)
 	j.pending, j.bundles, j.bytes = nil, nil, 0
-	return j.writeMarks(ctx, cursor)
+	j.startMarks(ctx, cursor)
+	return nil
 }

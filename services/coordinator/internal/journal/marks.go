@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/muster-fleet/muster/internal/wire/store"
 	"github.com/muster-fleet/muster/pkg/api"
@@ -32,12 +33,19 @@ func (j *Journal) countInMark(rec *core.Record) {
 	j.changedMarks[rec.Run] = true
 }
 
-// writeMarks records in MUSTER_MARKS what the log holds after a commit. It writes the message counts of each changed run
-// first, and the log's last sequence last. So if a run started before the recorded last sequence, the run is certain to
-// have its counts recorded too.
-func (j *Journal) writeMarks(ctx context.Context, cursor json.RawMessage) error {
+// marking is the write of one commit's marks.
+type marking struct {
+	sequence uint64 // where the commit ends
+	done     chan struct{}
+	err      error // set before done is closed
+}
+
+// startMarks begins to record in MUSTER_MARKS what the log holds after a commit. It writes the message counts of each
+// changed run first, and the log's last sequence last. So if a run started before the recorded last sequence, the run is
+// certain to have its counts recorded too.
+func (j *Journal) startMarks(ctx context.Context, cursor json.RawMessage) {
 	if j.marks == nil {
-		return nil
+		return
 	}
 	var messages []*nats.Msg
 	for id := range j.changedMarks {
@@ -50,15 +58,37 @@ func (j *Journal) writeMarks(ctx context.Context, cursor json.RawMessage) error 
 		}
 	}
 	clear(j.changedMarks)
-	// Most commits change one run. Two single messages cost NATS far less than one atomic batch, which it stages in files.
-	if err := j.appendMarks(ctx, messages); err != nil {
-		return err
-	}
 	end := markMessage(store.LogMark, store.Position{Sequence: j.last, Cursor: cursor})
-	if err := j.appendMarks(ctx, []*nats.Msg{end}); err != nil {
-		return err
+	write := &marking{sequence: j.last, done: make(chan struct{})}
+	j.marking = write
+	go func() {
+		defer close(write.done)
+		// Most commits change one run. Two single messages cost NATS far less than one atomic batch, which it stages in files.
+		if write.err = storeMarks(ctx, j.js, messages); write.err == nil {
+			write.err = storeMarks(ctx, j.js, []*nats.Msg{end})
+		}
+	}()
+}
+
+// MarksDone returns a channel that is closed when the marks that are being written are stored or have failed. AwaitMarks
+// then says which. The channel is nil if there is nothing to await.
+func (j *Journal) MarksDone() <-chan struct{} {
+	if j.marking == nil {
+		return nil
 	}
-	j.marked = j.last
+	return j.marking.done
+}
+
+// AwaitMarks returns once the marks of every commit so far are stored.
+func (j *Journal) AwaitMarks() error {
+	if j.marking == nil {
+		return nil
+	}
+	<-j.marking.done
+	if j.marking.err != nil {
+		return j.marking.err
+	}
+	j.marked, j.marking = j.marking.sequence, nil
 	return nil
 }
 
@@ -67,9 +97,17 @@ func markMessage(subject string, value any) *nats.Msg {
 	return &nats.Msg{Subject: subject, Data: data}
 }
 
+// appendMarks stores marks after those of the last commit.
 func (j *Journal) appendMarks(ctx context.Context, messages []*nats.Msg) error {
+	if err := j.AwaitMarks(); err != nil {
+		return err
+	}
+	return storeMarks(ctx, j.js, messages)
+}
+
+func storeMarks(ctx context.Context, js jetstream.JetStream, messages []*nats.Msg) error {
 	for batch := range slices.Chunk(messages, store.BatchMessages) {
-		if _, err := store.Append(ctx, j.js, batch); err != nil {
+		if _, err := store.Append(ctx, js, batch); err != nil {
 			return fmt.Errorf("write to %s: %w", api.StreamMarks, err)
 		}
 	}

@@ -99,7 +99,7 @@ func (l *leader) handleEvent(ctx context.Context, m store.Message) error {
 	l.journal.Cursor.Events = m.Sequence
 	l.catchUp()
 	if l.journal.BatchFull() {
-		return l.commit(ctx)
+		return l.commitAhead(ctx)
 	}
 	return nil
 }

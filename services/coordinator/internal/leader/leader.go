@@ -147,7 +147,9 @@ func (l *leader) serveRuns(ctx context.Context) error {
 		g.Go(func() error { return l.copyHistory(ctx) })
 		g.Go(func() error { return l.heartbeat(ctx) })
 	}
-	return g.Wait()
+	err := g.Wait()
+	_ = l.journal.AwaitMarks() // so that none of this term's marks follows the next term's
+	return err
 }
 
 // open makes the previous leader's commits fail, and then reads the log. If the log is already known to be damaged, open

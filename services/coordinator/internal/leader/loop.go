@@ -27,17 +27,28 @@ func (l *leader) loop(ctx context.Context) error {
 		if err := l.decide(ctx); err != nil {
 			return err
 		}
-		if l.moreToDecide && len(l.awaitingCommit) == 0 {
-			continue // nobody is waiting, so let the next turn fill the batch
-		}
-		if err := l.flush(ctx); err != nil {
+		if err := l.endTurn(ctx); err != nil {
 			return err
 		}
-		for _, c := range l.awaitingCommit {
-			close(c.done)
-		}
-		l.awaitingCommit = nil
 	}
+}
+
+// endTurn commits the turn's decisions, and answers the calls that wait for them.
+func (l *leader) endTurn(ctx context.Context) error {
+	if len(l.awaitingCommit) == 0 {
+		if l.moreToDecide || !l.dirty() { // nobody is waiting, so a busy run may fill the batch in the next turn
+			return nil
+		}
+		return l.commitAhead(ctx)
+	}
+	if err := l.flush(ctx); err != nil {
+		return err
+	}
+	for _, c := range l.awaitingCommit {
+		close(c.done)
+	}
+	l.awaitingCommit = nil
+	return nil
 }
 
 // takeInputs waits for one input, unless a run has more to decide. Then it also handles the events that are queued, so
@@ -57,6 +68,8 @@ func (l *leader) takeInputs(ctx context.Context) (err error) {
 	case <-ctx.Done():
 		return ctx.Err()
 	case <-noWait:
+	case <-l.journal.MarksDone():
+		err = l.journal.AwaitMarks()
 	case <-alarm:
 		err = l.probe(ctx)
 	case m := <-l.events:
@@ -121,7 +134,7 @@ func (l *leader) takeTurn(ctx context.Context, run *liveRun, m *core.Moment) (ma
 			return made, err
 		}
 		if l.journal.BatchFull() {
-			if err := l.commit(ctx); err != nil {
+			if err := l.commitAhead(ctx); err != nil {
 				return made, err
 			}
 			*m = l.moment()
@@ -177,15 +190,25 @@ func (l *leader) writeAll(ctx context.Context, run *liveRun, records ...*core.Re
 	return nil
 }
 
-// flush commits if there is anything to store.
+func (l *leader) dirty() bool { return l.journal.Dirty() || l.needsCommit }
+
+// flush commits if there is anything to store. It returns once every commit so far has its marks.
 func (l *leader) flush(ctx context.Context) error {
-	if l.journal.Dirty() || l.needsCommit {
+	if l.dirty() {
 		return l.commit(ctx)
 	}
-	return nil
+	return l.journal.AwaitMarks()
 }
 
 func (l *leader) commit(ctx context.Context) error {
+	if err := l.commitAhead(ctx); err != nil {
+		return err
+	}
+	return l.journal.AwaitMarks()
+}
+
+// commitAhead commits without waiting for the marks. It is for decisions that answer no request.
+func (l *leader) commitAhead(ctx context.Context) error {
 	if !l.Leads() {
 		return errors.New("cannot commit: this coordinator's lease has expired")
 	}
