@@ -81,7 +81,7 @@ func (f *feed) next(ctx context.Context) (Message, error) {
 			if meta.Sequence.Consumer != f.delivered {
 				return Message{}, errLost
 			}
-			return Message{msg.Subject, msg.Data, meta.Sequence.Stream, meta.Timestamp}, nil
+			return Message{msg.Subject, msg.Data, meta.Sequence.Stream, meta.Timestamp, meta.NumPending > 0}, nil
 		}
 		// A flow control message needs a reply before the server sends more. If that reply is overdue, each heartbeat repeats
 		// the reply subject in a header.

@@ -48,7 +48,7 @@ func Next(ctx context.Context, stream jetstream.Stream, subjects string, after u
 	if err != nil {
 		return nil, fmt.Errorf("read %s: %w", stream.CachedInfo().Config.Name, err)
 	}
-	return &Message{m.Subject, m.Data, m.Sequence, m.Time}, nil
+	return &Message{Subject: m.Subject, Data: m.Data, Sequence: m.Sequence, Stored: m.Time}, nil
 }
 
 // FirstUnnotified returns when the first run ended whose end the notifier has yet to read. It returns the zero time if

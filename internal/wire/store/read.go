@@ -19,6 +19,8 @@ type Message struct {
 	Data     []byte
 	Sequence uint64
 	Stored   time.Time
+	// More is set by Read and Follow if NATS already had the next message when it sent this one.
+	More bool
 }
 
 // Query selects messages of a stream.

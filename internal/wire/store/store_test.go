@@ -67,6 +67,18 @@ func TestRead(t *testing.T) {
 	}
 }
 
+func TestAMessageSaysWhetherMoreFollow(t *testing.T) {
+	js := bustest.Start(t).JS
+	write(t, js, "a1 b1 a2 a3 b2")
+	var more []bool
+	query := store.Query{Stream: api.StreamLog, Subjects: "muster.run.a"}
+	require.NoError(t, store.Read(t.Context(), js, query, func(m store.Message) error {
+		more = append(more, m.More)
+		return nil
+	}))
+	assert.Equal(t, []bool{true, true, false}, more)
+}
+
 func TestReadEndsWhenTheRestIsPurged(t *testing.T) {
 	js := bustest.Start(t).JS
 	for range 4 {

@@ -70,7 +70,8 @@ func ReadOpenTask(ctx context.Context, js jetstream.JetStream, sequence uint64, 
 		return Task{}, err
 	}
 	var t Task
-	if err := EachTask(Message{m.Subject, m.Data, m.Sequence, m.Time}, func(other Task) {
+	stored := Message{Subject: m.Subject, Data: m.Data, Sequence: m.Sequence, Stored: m.Time}
+	if err := EachTask(stored, func(other Task) {
 		if other.ID == id || (t.ID != "" && other.Key() == t.Key()) {
 			t = other
 		}

@@ -20,7 +20,12 @@ type eventProgress struct {
 	// probed is the time of the pending probe, or zero if there is none. last is the sequence that the probe found.
 	probed time.Time
 	last   uint64
+	// inTransit means that NATS had a further event when it sent the latest one.
+	inTransit bool
 }
+
+// maxTransit is how long one turn waits for events that are in transit, in real time.
+const maxTransit = 5 * time.Millisecond
 
 func (l *leader) readEvents(ctx context.Context, after uint64) error {
 	return store.Follow(ctx, l.JS, store.Query{Stream: api.StreamEvents, After: after}, func(m store.Message) error {
@@ -31,6 +36,24 @@ func (l *leader) readEvents(ctx context.Context, after uint64) error {
 			return ctx.Err()
 		}
 	})
+}
+
+// handleQueuedEvents handles up to maxPerTurn events that have arrived. It waits briefly for those that are stored but still
+// in transit, because a worker's batch of results would otherwise cost two commits.
+func (l *leader) handleQueuedEvents(ctx context.Context) error {
+	tooLate := time.After(maxTransit)
+	for n := 0; n < maxPerTurn && (len(l.events) > 0 || l.progress.inTransit); n++ {
+		select {
+		case m := <-l.events:
+			if err := l.handleEvent(ctx, m); err != nil {
+				return err
+			}
+		case <-tooLate:
+			tooLate = nil
+		}
+		l.progress.inTransit = l.progress.inTransit && tooLate != nil
+	}
+	return nil
 }
 
 // alarm returns when to probe next, or the zero time. No alarm is needed while a probe is pending, because the unread
@@ -96,7 +119,7 @@ func (l *leader) handleEvent(ctx context.Context, m store.Message) error {
 			return err
 		}
 	}
-	l.journal.Cursor.Events = m.Sequence
+	l.journal.Cursor.Events, l.progress.inTransit = m.Sequence, m.More
 	l.catchUp()
 	if l.journal.BatchFull() {
 		return l.commitAhead(ctx)

@@ -81,10 +81,10 @@ func (l *leader) takeInputs(ctx context.Context) (err error) {
 	for n := len(l.calls); l.moreToDecide && n > 0 && err == nil; n-- {
 		err = l.serve(ctx, <-l.calls)
 	}
-	for n := len(l.events); n > 0 && err == nil; n-- {
-		err = l.handleEvent(ctx, <-l.events)
+	if err != nil {
+		return err
 	}
-	return err
+	return l.handleQueuedEvents(ctx)
 }
 
 func (l *leader) moment() core.Moment {
