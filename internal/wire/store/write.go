@@ -23,7 +23,9 @@ func Append(ctx context.Context, js jetstream.JetStream, messages []*nats.Msg) (
 }
 
 // AppendAfter is like Append, but stores nothing until ready has returned nil. Meanwhile NATS prepares the batch.
-func AppendAfter(ctx context.Context, js jetstream.JetStream, messages []*nats.Msg, ready func() error) (_ uint64, err error) {
+func AppendAfter(
+	ctx context.Context, js jetstream.JetStream, messages []*nats.Msg, ready func() error,
+) (_ uint64, err error) {
 	defer func() { servers.Doubt(js.Conn(), err) }()
 	batch, _ := jetstreamext.NewBatchPublisher(js) // only an option can make it fail
 	last := len(messages) - 1

@@ -38,8 +38,8 @@ func (l *leader) readEvents(ctx context.Context, after uint64) error {
 	})
 }
 
-// handleQueuedEvents handles up to maxPerTurn events that have arrived. It waits briefly for those that are stored but still
-// in transit, because a worker's batch of results would otherwise cost two commits.
+// handleQueuedEvents handles up to maxPerTurn events that have arrived. It waits briefly for those that are stored but
+// still in transit, because a worker's batch of results would otherwise cost two commits.
 func (l *leader) handleQueuedEvents(ctx context.Context) error {
 	tooLate := time.After(maxTransit)
 	for n := 0; n < maxPerTurn && (len(l.events) > 0 || l.progress.inTransit); n++ {
