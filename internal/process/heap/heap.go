@@ -15,8 +15,8 @@ import (
 // Between two collections, a large heap may grow by baseRoom bytes plus sharePercent of its live size. A smaller heap may
 // double, and the smallest may grow by minRoom bytes.
 const (
-	baseRoom     = 48 << 20
-	sharePercent = 35
+	baseRoom     = 64 << 20
+	sharePercent = 25
 	minRoom      = 16 << 20
 	// Go lets no heap be smaller than this, multiplied by the percentage.
 	smallestHeap = 4 << 20

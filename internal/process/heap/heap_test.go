@@ -22,7 +22,7 @@ func TestALargeHeapGetsLessRoomUntilItShrinks(t *testing.T) {
 		}, time.Minute, time.Millisecond)
 	}
 	large := make([]byte, 480<<20) // never touched, so it takes no real memory
-	settlesAt(44, 45)
+	settlesAt(37, 38)
 	runtime.KeepAlive(large)
 	settlesAt(400, 400)
 }
